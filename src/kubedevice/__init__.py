@@ -1,0 +1,1 @@
+"""Kubernetes' device layer in Python."""

@@ -1,0 +1,148 @@
+"""What workloads ask for and what they are given, in the shape of resource.k8s.io/v1."""
+
+import msgspec
+
+from kubedevice.model.core import NodeSelector, Toleration
+from kubedevice.model.meta import Condition, Json, Object, ObjectMeta, Record
+from kubedevice.model.quantity import Quantity
+from kubedevice.model.slices import Opaque, Selector
+
+MAX_RESULTS = 32
+MAX_CONSUMERS = 256
+DELETE_PROTECTION = "resource.kubernetes.io/delete-protection"
+POD_CLAIM_ANNOTATION = "resource.kubernetes.io/pod-claim-name"
+ADMIN_ACCESS_LABEL = "resource.kubernetes.io/admin-access"
+
+
+class CapacityRequirements(Record, frozen=True):
+    requests: dict[str, Quantity] = {}
+
+
+class Wish(Record, frozen=True):
+    """What a request and each of its alternatives have in common."""
+
+    device_class_name: str = ""
+    selectors: tuple[Selector, ...] = ()
+    allocation_mode: str = ""
+    count: int = 0
+    tolerations: tuple[Toleration, ...] = ()
+    capacity: CapacityRequirements | None = None
+
+
+class ExactRequest(Wish, frozen=True):
+    admin_access: bool = False
+
+
+class SubRequest(Wish, frozen=True):
+    name: str = ""
+
+
+class Request(Record, frozen=True):
+    name: str = ""
+    exactly: ExactRequest | None = None
+    first_available: tuple[SubRequest, ...] = ()
+
+    def alternatives(self) -> list[tuple[str, Wish]]:
+        """Each way to satisfy the request, best first, under the name that its results would carry."""
+        if self.exactly:
+            return [(self.name, self.exactly)]
+        return [(f"{self.name}/{each.name}", each) for each in self.first_available]
+
+
+class Constraint(Record, frozen=True):
+    requests: tuple[str, ...] = ()
+    match_attribute: str = ""
+    distinct_attribute: str = ""
+
+
+class ClaimConfig(Record, frozen=True):
+    requests: tuple[str, ...] = ()
+    opaque: Opaque = Opaque()
+
+
+class DeviceClaim(Record, frozen=True):
+    requests: tuple[Request, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    config: tuple[ClaimConfig, ...] = ()
+
+
+class ClaimSpec(Record, frozen=True):
+    devices: DeviceClaim = DeviceClaim()
+
+
+class DeviceResult(Record, frozen=True):
+    request: str = ""
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+    share_id: str = msgspec.field(default="", name="shareID")
+    consumed_capacity: dict[str, Quantity] = {}
+
+
+class AllocationConfig(Record, frozen=True):
+    source: str = ""
+    requests: tuple[str, ...] = ()
+    opaque: Opaque = Opaque()
+
+
+class DeviceAllocation(Record, frozen=True):
+    results: tuple[DeviceResult, ...] = ()
+    config: tuple[AllocationConfig, ...] = ()
+
+
+class Allocation(Record, frozen=True):
+    devices: DeviceAllocation = DeviceAllocation()
+    node_selector: NodeSelector | None = None
+    allocation_timestamp: str = ""
+
+
+class Consumer(Record, frozen=True):
+    api_group: str = ""
+    resource: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class NetworkData(Record, frozen=True):
+    interface_name: str = ""
+    ips: tuple[str, ...] = ()
+    hardware_address: str = ""
+
+
+class DeviceStatus(Record, frozen=True):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    share_id: str = msgspec.field(default="", name="shareID")
+    conditions: tuple[Condition, ...] = ()
+    data: Json | None = None
+    network_data: NetworkData | None = None
+
+
+class ClaimStatus(Record, frozen=True):
+    allocation: Allocation | None = None
+    reserved_for: tuple[Consumer, ...] = ()
+    devices: tuple[DeviceStatus, ...] = ()
+
+
+class ResourceClaim(Object, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+    status: ClaimStatus = ClaimStatus()
+
+
+class TemplateSpec(Record, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: ClaimSpec = ClaimSpec()
+
+
+class ResourceClaimTemplate(Object, frozen=True):
+    spec: TemplateSpec = TemplateSpec()
+
+
+def names_request(references: tuple[str, ...], request: str) -> bool:
+    """Whether a constraint's or config's `requests` cover `request`, which may be `name/alternative`."""
+    return not references or request in references or request.partition("/")[0] in references

@@ -1,0 +1,192 @@
+"""The core kinds, as far as devices need them."""
+
+from kubedevice.model.meta import Condition, Excerpt, Json, Object, Record
+from kubedevice.model.quantity import Quantity
+
+
+class Requirement(Record, frozen=True):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+
+class NodeSelectorTerm(Record, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(Record, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class Taint(Record, frozen=True):
+    """On a node or on a device."""
+
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+    time_added: str = ""
+
+
+class Toleration(Record, frozen=True):
+    """Of a pod or of a device request."""
+
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+class Namespace(Object, frozen=True):
+    spec: Json = {}
+    status: Json = {}
+
+
+class NodeSpec(Excerpt, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Excerpt, frozen=True):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class ContainerClaim(Record, frozen=True):
+    name: str = ""
+    request: str = ""
+
+
+class Resources(Record, frozen=True):
+    limits: dict[str, Quantity] = {}
+    requests: dict[str, Quantity] = {}
+    claims: tuple[ContainerClaim, ...] = ()
+
+
+class EnvVar(Excerpt, frozen=True):
+    name: str = ""
+    value: str = ""
+    value_from: Json | None = None
+
+
+class Container(Excerpt, frozen=True):
+    name: str = ""
+    image: str = ""
+    env: tuple[EnvVar, ...] = ()
+    resources: Resources = Resources()
+    restart_policy: str = ""
+
+
+class PodClaim(Record, frozen=True):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class NodeAffinity(Excerpt, frozen=True):
+    required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+
+
+class Affinity(Record, frozen=True):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: Json | None = None
+    pod_anti_affinity: Json | None = None
+
+
+class SchedulingGate(Record, frozen=True):
+    name: str = ""
+
+
+class PodSpec(Excerpt, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    scheduling_gates: tuple[SchedulingGate, ...] = ()
+    overhead: dict[str, Quantity] = {}
+    resources: Resources | None = None
+    topology_spread_constraints: tuple[Json, ...] = ()
+    volumes: tuple[Json, ...] = ()
+
+
+class PodClaimStatus(Excerpt, frozen=True):
+    """The claim made from a template. Without a `resource_claim_name`, none is needed."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+
+
+class RequestMapping(Excerpt, frozen=True):
+    container_name: str = ""
+    resource_name: str = ""
+    request_name: str = ""
+
+
+class ExtendedResourceClaimStatus(Excerpt, frozen=True):
+    """The claim that the scheduler made for the pod's extended resources."""
+
+    request_mappings: tuple[RequestMapping, ...] = ()
+    resource_claim_name: str = ""
+
+
+class PodStatus(Excerpt, frozen=True):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    resource_claim_statuses: tuple[PodClaimStatus, ...] = ()
+    extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    def claim_name(self, entry: PodClaim) -> str | None:
+        """The ResourceClaim behind an entry: None if it is yet to be made, empty if none is needed."""
+        if entry.resource_claim_name:
+            return entry.resource_claim_name
+        recorded = (each for each in self.status.resource_claim_statuses if each.name == entry.name)
+        return next((each.resource_claim_name for each in recorded), None)
+
+
+class ObjectReference(Excerpt, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class EventSource(Excerpt, frozen=True):
+    component: str = ""
+    host: str = ""
+
+
+class Event(Object, frozen=True, forbid_unknown_fields=False):
+    involved_object: ObjectReference = ObjectReference()
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    source: EventSource = EventSource()
+    count: int = 0
+    first_timestamp: str = ""
+    last_timestamp: str = ""

@@ -1,0 +1,74 @@
+"""What every Kubernetes object has, and the base classes of all typed values."""
+
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+
+
+class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """A type of which we know every field. An empty string, zero or empty collection means unset."""
+
+
+class Excerpt(Record, frozen=True, forbid_unknown_fields=False):
+    """A type of which we model only what devices need. Encoding one loses the rest: patch it, never replace it."""
+
+
+class OwnerReference(Record, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+    block_owner_deletion: bool = False
+
+
+class ObjectMeta(Record, frozen=True):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str = ""
+    deletion_timestamp: str = ""
+    deletion_grace_period_seconds: int | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+    finalizers: tuple[str, ...] = ()
+    managed_fields: tuple[Json, ...] = ()
+    self_link: str = ""
+
+
+class Condition(Excerpt, frozen=True):
+    type: str = ""
+    status: str = ""
+    observed_generation: int = 0
+    last_transition_time: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class Object(Record, frozen=True):
+    """A top-level object. Its kind is its class name; `codec` adds and removes `apiVersion` and `kind`."""
+
+    metadata: ObjectMeta = ObjectMeta()
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """Namespace and name: unique within a kind."""
+        return self.metadata.namespace, self.metadata.name
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name

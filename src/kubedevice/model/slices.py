@@ -1,0 +1,135 @@
+"""What drivers and administrators publish, in the shape of resource.k8s.io/v1."""
+
+import msgspec
+
+from kubedevice.model.core import NodeSelector, Taint
+from kubedevice.model.meta import Json, Object, Record
+from kubedevice.model.quantity import Quantity
+
+MAX_DEVICES_PER_SLICE = 128
+
+
+class Attribute(Record, frozen=True):
+    """Exactly one field is set."""
+
+    int_value: int | None = msgspec.field(default=None, name="int")
+    bool_value: bool | None = msgspec.field(default=None, name="bool")
+    string: str | None = None
+    version: str | None = None
+    ints: tuple[int, ...] | None = None
+    bools: tuple[bool, ...] | None = None
+    strings: tuple[str, ...] | None = None
+    versions: tuple[str, ...] | None = None
+
+
+class ValidRange(Record, frozen=True):
+    min: Quantity | None = None
+    max: Quantity | None = None
+    step: Quantity | None = None
+
+
+class RequestPolicy(Record, frozen=True):
+    default: Quantity | None = None
+    valid_values: tuple[Quantity, ...] = ()
+    valid_range: ValidRange | None = None
+
+
+class Capacity(Record, frozen=True):
+    value: Quantity
+    request_policy: RequestPolicy | None = None
+
+
+class Counter(Record, frozen=True):
+    value: Quantity
+
+
+class CounterSet(Record, frozen=True):
+    name: str = ""
+    counters: dict[str, Counter] = {}
+
+
+class CounterConsumption(Record, frozen=True):
+    counter_set: str = ""
+    counters: dict[str, Counter] = {}
+
+
+class SliceDevice(Record, frozen=True):
+    name: str = ""
+    attributes: dict[str, Attribute] = {}
+    capacity: dict[str, Capacity] = {}
+    consumes_counters: tuple[CounterConsumption, ...] = ()
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
+    taints: tuple[Taint, ...] = ()
+    binds_to_node: bool = False
+    binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+    allow_multiple_allocations: bool = False
+    node_allocatable_resource_mappings: Json = {}
+
+
+class PoolReference(Record, frozen=True, omit_defaults=False):
+    name: str = ""
+    generation: int = 0
+    resource_slice_count: int = 0
+
+
+class SliceSpec(Record, frozen=True):
+    driver: str = ""
+    pool: PoolReference = PoolReference()
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
+    per_device_node_selection: bool = False
+    devices: tuple[SliceDevice, ...] = ()
+    shared_counters: tuple[CounterSet, ...] = ()
+
+
+class ResourceSlice(Object, frozen=True):
+    spec: SliceSpec = SliceSpec()
+
+
+class CelSelector(Record, frozen=True):
+    expression: str = ""
+
+
+class Selector(Record, frozen=True):
+    cel: CelSelector = CelSelector()
+
+
+class Opaque(Record, frozen=True):
+    driver: str = ""
+    parameters: Json | None = None
+
+
+class ClassConfig(Record, frozen=True):
+    opaque: Opaque = Opaque()
+
+
+class DeviceClassSpec(Record, frozen=True):
+    selectors: tuple[Selector, ...] = ()
+    config: tuple[ClassConfig, ...] = ()
+    extended_resource_name: str = ""
+
+
+class DeviceClass(Object, frozen=True):
+    spec: DeviceClassSpec = DeviceClassSpec()
+
+
+class TaintRuleSelector(Record, frozen=True):
+    device_class_name: str = ""
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    selectors: tuple[Selector, ...] = ()
+
+
+class TaintRuleSpec(Record, frozen=True):
+    device_selector: TaintRuleSelector | None = None
+    taint: Taint = Taint()
+
+
+class DeviceTaintRule(Object, frozen=True):
+    spec: TaintRuleSpec = TaintRuleSpec()
+    status: Json = {}
