@@ -1,0 +1,38 @@
+"""Spec files on disk."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kubedevice.cdi.rules import validate
+from kubedevice.cdi.spec import CdiError, Spec
+from kubedevice.system.files import write_atomically
+
+SUFFIXES = (".json", ".yaml")
+
+
+def write_spec(path: Path, spec: Spec) -> None:
+    """Validate, then replace the file in one step. Raises CdiError or OSError."""
+    validate(spec)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(spec)) + b"\n")
+
+
+def read_spec(path: Path) -> Spec:
+    """Parse strictly and validate. Raises CdiError or OSError."""
+    content = path.read_bytes()
+    try:
+        document = msgspec.json.decode(content) if path.suffix == ".json" else msgspec.yaml.decode(content)
+        spec = msgspec.convert(_without_nulls(document), Spec)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise CdiError(str(error)) from None
+    validate(spec)
+    return spec
+
+
+def _without_nulls(value: Any) -> Any:
+    """Go writes null for an empty list, and reads null as an absent key."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value

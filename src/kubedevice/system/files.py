@@ -1,0 +1,43 @@
+"""Writing files so that a reader, or a restart after a crash, sees the old content or the new and nothing between."""
+
+import os
+from pathlib import Path
+
+
+def write_atomically(path: Path, content: bytes, *, mode: int = 0o600, durable: bool = False) -> None:
+    """Replace `path`. With `durable`, the new content also survives a power cut once this returns.
+
+    The draft's name is fixed, so that a crash leaves at most one, which the next write or `remove` clears.
+    Callers therefore do not write one path from two places at once.
+    """
+    draft = _draft_of(path)
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode), "wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+    if durable:
+        _sync_directory(path.parent)
+
+
+def remove(path: Path) -> None:
+    """Remove a file that `write_atomically` wrote or began to write. An absent one is fine."""
+    _draft_of(path).unlink(missing_ok=True)
+    path.unlink(missing_ok=True)
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.tmp")
+
+
+def _sync_directory(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,102 @@
+"""The DRA node service: the driver serves, and the kubelet asks it to prepare and unprepare claims."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from kubedevice.system.protos import Schema
+from kubedevice.wire.rpc import Connection, Method, Service
+from kubedevice.wire.values import ClaimRef, ClaimResult, PreparedDevice, WireError
+
+# From the name that a plugin advertises to the name on the wire, newest first.
+_SERVICES = {
+    "v1.DRAPlugin": "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin",
+    "v1beta1.DRAPlugin": "k8s.io.kubelet.pkg.apis.dra.v1beta1.DRAPlugin",
+}
+VERSIONS = tuple(_SERVICES)
+KUBELET_DEADLINE = 45
+
+_schema = Schema(Path(__file__).with_suffix(".binpb"))
+_PREPARE, _UNPREPARE = (
+    Method(name, _schema.message(f"{name}Request"), _schema.message(f"{name}Response"))
+    for name in ("NodePrepareResources", "NodeUnprepareResources")
+)
+
+
+class DraHandler(Protocol):
+    """Both methods answer by claim uid."""
+
+    async def prepare(self, claims: Sequence[ClaimRef]) -> Mapping[str, ClaimResult]: ...
+
+    async def unprepare(self, claims: Sequence[ClaimRef]) -> Mapping[str, ClaimResult]: ...
+
+
+def dra_services(handler: DraHandler, versions: Sequence[str] = VERSIONS) -> list[Service]:
+    async def prepare(request: Any) -> Any:
+        results = await handler.prepare(_claims_in(request))
+        return _PREPARE.response(
+            claims={
+                uid: {"error": result.error, "devices": [_encode_device(each) for each in result.devices]}
+                for uid, result in results.items()
+            }
+        )
+
+    async def unprepare(request: Any) -> Any:
+        results = await handler.unprepare(_claims_in(request))
+        return _UNPREPARE.response(claims={uid: {"error": result.error} for uid, result in results.items()})
+
+    return [Service(_SERVICES[version], {_PREPARE: prepare, _UNPREPARE: unprepare}) for version in versions]
+
+
+class DraClient(Connection):
+    """The kubelet's side. Calls raise WireError, and return the answers as given, even for the wrong uids."""
+
+    def __init__(self, socket: Path, supported_versions: Sequence[str] = VERSIONS) -> None:
+        """Speaks the first of the plugin's versions that we know. With none, raises WireError."""
+        version = next((each for each in supported_versions if each in _SERVICES), None)
+        if version is None:
+            raise WireError(
+                f"the plugin supports {', '.join(supported_versions) or 'no version'}, "
+                f"but one of {', '.join(VERSIONS)} is needed",
+                "UNIMPLEMENTED",
+            )
+        super().__init__(socket)
+        self.version = version
+
+    async def prepare(self, claims: Sequence[ClaimRef], timeout: float = KUBELET_DEADLINE) -> dict[str, ClaimResult]:
+        return {
+            uid: ClaimResult(tuple(map(_decode_device, answer.devices)), answer.error)
+            for uid, answer in (await self._send(_PREPARE, claims, timeout)).items()
+        }
+
+    async def unprepare(self, claims: Sequence[ClaimRef], timeout: float = KUBELET_DEADLINE) -> dict[str, ClaimResult]:
+        answers = await self._send(_UNPREPARE, claims, timeout)
+        return {uid: ClaimResult(error=answer.error) for uid, answer in answers.items()}
+
+    async def _send(self, method: Method, claims: Sequence[ClaimRef], timeout: float) -> Any:
+        entries = [{"namespace": claim.namespace, "name": claim.name, "uid": claim.uid} for claim in claims]
+        return (await self._call(_SERVICES[self.version], method, method.request(claims=entries), timeout)).claims
+
+
+def _claims_in(request: Any) -> list[ClaimRef]:
+    return [ClaimRef(namespace=claim.namespace, name=claim.name, uid=claim.uid) for claim in request.claims]
+
+
+def _encode_device(device: PreparedDevice) -> dict[str, Any]:
+    return {
+        "request_names": device.requests,
+        "pool_name": device.pool,
+        "device_name": device.device,
+        "cdi_device_ids": device.cdi_ids,
+        "share_id": device.share_id or None,
+    }
+
+
+def _decode_device(device: Any) -> PreparedDevice:
+    return PreparedDevice(
+        pool=device.pool_name,
+        device=device.device_name,
+        requests=tuple(device.request_names),
+        cdi_ids=tuple(device.cdi_device_ids),
+        share_id=device.share_id,
+    )

@@ -1,0 +1,147 @@
+"""gRPC on Unix sockets: the only module that touches grpcio."""
+
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+from kubedevice.wire.paths import MAX_SOCKET_PATH, fits_socket
+from kubedevice.wire.values import WireError
+
+# grpcio reads these as it loads. Left alone, it writes to standard error whenever the process starts a child.
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+import grpc
+
+_GRACE_SECONDS = 1
+_CHANNEL_OPTIONS = (
+    ("grpc.default_authority", "localhost"),
+    ("grpc.enable_http_proxy", 0),
+    # A new channel must not inherit the back-off of an old one to the same path.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """A unary call and its message classes."""
+
+    name: str
+    request: Any
+    response: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """`name` includes the package. Each handler takes a request message and returns a response message."""
+
+    name: str
+    handlers: Mapping[Method, Callable[[Any], Awaitable[Any]]]
+
+
+@asynccontextmanager
+async def serving(sockets: Sequence[Path], services: Sequence[Service]) -> AsyncIterator[None]:
+    """Serve every service on every socket. The sockets appear in order, already answering, and go in reverse.
+
+    grpcio unlinks the path that it bound when it stops, even if a successor has taken that path. So it binds
+    a hidden name, which is then renamed over whatever is there, and we remove the socket only if it is still ours.
+    """
+    for path in sockets:
+        _check_length(path)
+    server = grpc.aio.server(handlers=[_generic_handler(service) for service in services])
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(server.stop, _GRACE_SECONDS)
+        drafts = [_bind_hidden(server, path, stack) for path in sockets]
+        await server.start()
+        for draft, path in zip(drafts, sockets, strict=True):
+            try:
+                inode = draft.stat().st_ino
+                draft.replace(path)
+            except OSError as error:
+                raise WireError(f"cannot serve on {path}: {error.strerror}") from error
+            stack.callback(_unlink_if_same, path, inode)
+        yield
+
+
+def _check_length(path: Path) -> None:
+    if not fits_socket(path):
+        raise WireError(
+            f"the socket path {path} is longer than the {MAX_SOCKET_PATH} bytes that the system allows: "
+            "use a shorter directory"
+        )
+
+
+def _bind_hidden(server: grpc.aio.Server, path: Path, stack: AsyncExitStack) -> Path:
+    draft = path.with_name(f".{os.urandom(3).hex()}")
+    _check_length(draft)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft.touch()  # says why a directory is unusable, which grpcio does not
+        draft.unlink()
+        server.add_insecure_port(_address(draft))
+        stack.callback(draft.unlink, missing_ok=True)
+        draft.chmod(0o600)
+    except OSError as error:
+        raise WireError(f"cannot serve on {path}: {error.strerror}") from error
+    except RuntimeError as error:
+        raise WireError(f"cannot serve on {path}: {error}") from error
+    return draft
+
+
+def _unlink_if_same(path: Path, inode: int) -> None:
+    with suppress(FileNotFoundError):
+        if path.stat().st_ino == inode:
+            path.unlink()
+
+
+def _address(path: Path) -> str:
+    return f"unix:{quote(os.fsencode(path.absolute()))}"
+
+
+def _generic_handler(service: Service) -> grpc.GenericRpcHandler:
+    def unary(method: Method, handle: Callable[[Any], Awaitable[Any]]) -> Any:
+        async def call(request: Any, _context: Any) -> Any:
+            return await handle(request)
+
+        return grpc.unary_unary_rpc_method_handler(call, method.request.FromString, method.response.SerializeToString)
+
+    methods = {method.name: unary(method, handle) for method, handle in service.handlers.items()}
+    return grpc.method_handlers_generic_handler(service.name, methods)
+
+
+class Connection:
+    """The calling side of a socket. It dials at the first call, and again after the server has restarted."""
+
+    def __init__(self, socket: Path) -> None:
+        _check_length(socket)
+        self.socket = socket
+        self._channel = grpc.aio.insecure_channel(_address(socket), _CHANNEL_OPTIONS)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def _call(self, service: str, method: Method, request: Any, timeout: float) -> Any:
+        call: Any = self._channel.unary_unary(
+            f"/{service}/{method.name}", method.request.SerializeToString, method.response.FromString
+        )
+        try:
+            response = await call(request, timeout=timeout)
+        except grpc.aio.AioRpcError as error:
+            code = error.code().name
+            cause = f"no answer within {timeout:g} s" if code == "DEADLINE_EXCEEDED" else f"{code}: {error.details()}"
+            raise WireError(f"{method.name}: {cause}", code) from None
+        if response is None:
+            raise WireError(f"{method.name}: the answer cannot be decoded", "INTERNAL")
+        return response
