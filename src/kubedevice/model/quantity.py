@@ -2,8 +2,8 @@
 
 import enum
 import re
-from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, total_ordering
+from typing import Final
 
 NANO = 10**9
 _BINARY_SUFFIXES = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
@@ -21,12 +21,16 @@ class Notation(enum.Enum):
     EXPONENT = "DecimalExponent"
 
 
-@dataclass(frozen=True, order=True, slots=True)
+@total_ordering
 class Quantity:
     """An amount such as `80Gi` or `500m`. Comparison is by value; the notation only affects printing."""
 
-    nanos: int
-    notation: Notation = field(default=Notation.DECIMAL, compare=False)
+    # Not a dataclass: msgspec would then read and write it as an object with two fields.
+    __slots__ = ("nanos", "notation")
+
+    def __init__(self, nanos: int, notation: Notation = Notation.DECIMAL) -> None:
+        self.nanos: Final = nanos
+        self.notation: Final = notation
 
     @staticmethod
     def parse(value: "str | int | float | Quantity") -> "Quantity":
@@ -36,6 +40,15 @@ class Quantity:
         if isinstance(value, bool) or not isinstance(value, str | int | float):
             raise ValueError(f"expected a quantity such as 80Gi, 500m or 4, got {value!r}")
         return _parse(str(value))
+
+    def __eq__(self, other: object) -> bool:
+        return self.nanos == other.nanos if isinstance(other, Quantity) else NotImplemented
+
+    def __lt__(self, other: "Quantity") -> bool:
+        return self.nanos < other.nanos if isinstance(other, Quantity) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.nanos)
 
     def __add__(self, other: "Quantity") -> "Quantity":
         return Quantity(self.nanos + other.nanos, self.notation if self.nanos else other.notation)

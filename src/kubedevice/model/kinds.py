@@ -1,0 +1,47 @@
+"""The kinds that we model, and where the API serves them."""
+
+from dataclasses import dataclass
+
+from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.core import Event, Namespace, Node, Pod
+from kubedevice.model.meta import Object
+from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+
+RESOURCE_GROUP = "resource.k8s.io"
+RESOURCE_VERSIONS = ("v1", "v1beta2", "v1beta1")
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    type: type[Object]
+    group: str
+    versions: tuple[str, ...]
+    """Newest first. The typed value has the shape of the first."""
+    plural: str
+    namespaced: bool
+
+    @property
+    def name(self) -> str:
+        return self.type.__name__
+
+    def api_version(self, version: str | None = None) -> str:
+        version = version or self.versions[0]
+        return f"{self.group}/{version}" if self.group else version
+
+
+KINDS = (
+    Kind(Namespace, "", ("v1",), "namespaces", namespaced=False),
+    Kind(Node, "", ("v1",), "nodes", namespaced=False),
+    Kind(Pod, "", ("v1",), "pods", namespaced=True),
+    Kind(Event, "", ("v1",), "events", namespaced=True),
+    Kind(DeviceClass, RESOURCE_GROUP, RESOURCE_VERSIONS, "deviceclasses", namespaced=False),
+    Kind(ResourceClaim, RESOURCE_GROUP, RESOURCE_VERSIONS, "resourceclaims", namespaced=True),
+    Kind(ResourceClaimTemplate, RESOURCE_GROUP, RESOURCE_VERSIONS, "resourceclaimtemplates", namespaced=True),
+    Kind(ResourceSlice, RESOURCE_GROUP, RESOURCE_VERSIONS, "resourceslices", namespaced=False),
+    Kind(DeviceTaintRule, RESOURCE_GROUP, ("v1", "v1beta2", "v1alpha3"), "devicetaintrules", namespaced=False),
+)
+_BY_TYPE = {kind.type: kind for kind in KINDS}
+
+
+def kind_of(object_type: type[Object]) -> Kind:
+    return _BY_TYPE[object_type]

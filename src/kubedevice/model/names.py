@@ -1,0 +1,72 @@
+"""Kubernetes' name formats. Each check returns what is wrong, or an empty string."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+NameCheck = Callable[[str], str]
+
+_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_LABEL = re.compile(_PART)
+_SUBDOMAIN = re.compile(rf"{_PART}(?:\.{_PART})*")
+_LABEL_TEXT = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]*[A-Za-z0-9])?")
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def _check(text: str, limit: int, pattern: re.Pattern[str], rule: str) -> str:
+    if len(text) > limit:
+        return f"must be no more than {limit} characters"
+    return "" if pattern.fullmatch(text) else rule
+
+
+@lru_cache(maxsize=4096)
+def dns_label(text: str) -> str:
+    return _check(text, 63, _LABEL, "must be lower-case letters, digits and '-', with a letter or digit at each end")
+
+
+@lru_cache(maxsize=4096)
+def dns_subdomain(text: str) -> str:
+    rule = "must be lower-case letters, digits, '-' and '.', with a letter or digit at each end of every part"
+    return _check(text, 253, _SUBDOMAIN, rule)
+
+
+def driver_name(text: str) -> str:
+    rule = "must be a DNS name such as gpu.example.com: letters, digits, '-' and '.'"
+    return _check(text.lower() if text.isascii() else text, 63, _SUBDOMAIN, rule)
+
+
+def pool_name(text: str) -> str:
+    if len(text) > 253:
+        return "must be no more than 253 characters"
+    return next(filter(None, map(dns_subdomain, text.split("/"))), "")
+
+
+def label_value(text: str) -> str:
+    rule = "must be letters, digits, '-', '_' and '.', with a letter or digit at each end"
+    return _check(text, 63, _LABEL_TEXT, rule) if text else ""
+
+
+@lru_cache(maxsize=4096)
+def label_key(text: str) -> str:
+    prefix, slash, name = text.rpartition("/")
+    if slash and (problem := dns_subdomain(prefix)):
+        return f"the part before '/' {problem}"
+    return label_value(name) if name else "the name must not be empty"
+
+
+@lru_cache(maxsize=4096)
+def attribute_name(text: str) -> str:
+    """Of an attribute or a capacity: `identifier` or `domain/identifier`."""
+    domain, slash, identifier = text.rpartition("/")
+    if slash and (problem := driver_name(domain)):
+        return f"the domain {problem}"
+    return _check(identifier, 32, _IDENTIFIER, "must be letters, digits and '_', not starting with a digit")
+
+
+def full_attribute_name(text: str) -> str:
+    return attribute_name(text) if "/" in text else "must include a domain, as in gpu.example.com/model"
+
+
+def is_extended_resource(name: str) -> bool:
+    """Whether a container resource comes from a device plugin or a DeviceClass, unlike `cpu` or `memory`."""
+    return "/" in name and ("kubernetes.io/" not in name or name.startswith("deviceclass.resource.kubernetes.io/"))

@@ -1,0 +1,103 @@
+"""What is wrong with an object or with the user's input."""
+
+import difflib
+import enum
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+
+class InputError(Exception):
+    """The user's mistake. Its message is complete: show it without a traceback."""
+
+
+class Key(str):
+    """A map key in a field path. It prints as `[key]`, where a field name prints as `.name`."""
+
+    __slots__ = ()
+
+
+FieldPath = tuple[str | int, ...]
+
+
+class Reason(enum.StrEnum):
+    """The values are the API server's cause reasons."""
+
+    REQUIRED = "FieldValueRequired"
+    INVALID = "FieldValueInvalid"
+    UNSUPPORTED = "FieldValueNotSupported"
+    DUPLICATE = "FieldValueDuplicate"
+    FORBIDDEN = "FieldValueForbidden"
+    NOT_FOUND = "FieldValueNotFound"
+    TOO_LONG = "FieldValueTooLong"
+    TOO_MANY = "FieldValueTooMany"
+    WRONG_TYPE = "FieldValueTypeInvalid"
+    UNKNOWN_FIELD = "FieldUnknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    path: FieldPath
+    reason: Reason
+    message: str
+
+    @property
+    def field(self) -> str:
+        parts = (f"[{part}]" if isinstance(part, int | Key) else f".{part}" for part in self.path)
+        return "".join(parts).removeprefix(".")
+
+    def under(self, *parent: str | int) -> "Problem":
+        return replace(self, path=(*parent, *self.path))
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}" if self.path else self.message
+
+
+def quoted(value: object) -> str:
+    """A value for a message: as JSON, so that control characters stay visible, and never long."""
+    text = json.dumps(value, default=str, ensure_ascii=False)
+    return text if len(text) <= 100 else text[:97] + "..."
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A suffix for a message, or nothing if no name is close."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word[:256].lower(), by_lower_case, n=1, cutoff=0.7)
+    return f"; did you mean {quoted(by_lower_case[close[0]])}?" if close else ""
+
+
+def required(path: FieldPath, detail: str = "") -> Problem:
+    return Problem(path, Reason.REQUIRED, f"Required value: {detail}" if detail else "Required value")
+
+
+def invalid(path: FieldPath, value: object, detail: str) -> Problem:
+    return Problem(path, Reason.INVALID, f"Invalid value: {quoted(value)}: {detail}")
+
+
+def unsupported(path: FieldPath, value: object, supported: Iterable[str]) -> Problem:
+    choices = ", ".join(map(quoted, sorted(supported)))
+    return Problem(path, Reason.UNSUPPORTED, f"Unsupported value: {quoted(value)}: supported values: {choices}")
+
+
+def duplicate(path: FieldPath, value: object) -> Problem:
+    return Problem(path, Reason.DUPLICATE, f"Duplicate value: {quoted(value)}")
+
+
+def forbidden(path: FieldPath, detail: str) -> Problem:
+    return Problem(path, Reason.FORBIDDEN, f"Forbidden: {detail}")
+
+
+def not_found(path: FieldPath, value: object, detail: str) -> Problem:
+    return Problem(path, Reason.NOT_FOUND, f"Not found: {quoted(value)}: {detail}")
+
+
+def too_long(path: FieldPath, limit: int) -> Problem:
+    return Problem(path, Reason.TOO_LONG, f"Too long: may not be more than {limit} bytes")
+
+
+def too_many(path: FieldPath, count: int, limit: int) -> Problem:
+    return Problem(path, Reason.TOO_MANY, f"Too many: {count}: must have at most {limit} items")
+
+
+def unknown_field(path: FieldPath, hint: str = "") -> Problem:
+    return Problem(path, Reason.UNKNOWN_FIELD, f"unknown field{hint}")

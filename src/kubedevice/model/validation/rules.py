@@ -1,0 +1,161 @@
+"""Checks that several kinds share. Each yields the problems it finds, under the path it is given."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
+
+from kubedevice.model import names
+from kubedevice.model.codec import content_key
+from kubedevice.model.core import NodeSelector, Requirement, Taint, Toleration
+from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.problems import (
+    FieldPath,
+    Key,
+    Problem,
+    Reason,
+    duplicate,
+    forbidden,
+    invalid,
+    required,
+    too_long,
+    too_many,
+    unsupported,
+)
+from kubedevice.model.slices import Opaque, Selector
+
+Problems = Iterator[Problem]
+SelectorCheck = Callable[[str], str | None]
+"""Says what is wrong with a CEL expression. It is passed in because `model` knows no CEL."""
+
+INT64 = range(-(2**63), 2**63)
+DEVICE_TAINT_EFFECTS = ("NoExecute", "NoSchedule", "None")
+_MAX_PAYLOAD_BYTES = 10 * 1024
+_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
+
+
+def name(path: FieldPath, text: str, check: names.NameCheck) -> Problems:
+    if not text:
+        yield required(path)
+    elif problem := check(text):
+        yield invalid(path, text, problem)
+
+
+def optional_name(path: FieldPath, text: str, check: names.NameCheck) -> Problems:
+    if text and (problem := check(text)):
+        yield invalid(path, text, problem)
+
+
+def at_most(path: FieldPath, items: Sized, limit: int) -> Problems:
+    if len(items) > limit:
+        yield too_many(path, len(items), limit)
+
+
+def unique(path: FieldPath, values: Iterable[Hashable], *field: str) -> Problems:
+    seen = set()
+    for index, value in enumerate(values):
+        if value in seen:
+            yield duplicate((*path, index, *field), value)
+        seen.add(value)
+
+
+def exactly_one(path: FieldPath, **fields: object) -> Problems:
+    chosen = [field for field, value in fields.items() if value]
+    rule = f"exactly one of {', '.join(f'`{field}`' for field in fields)} is required"
+    if not chosen:
+        yield required(path, rule)
+    elif len(chosen) > 1:
+        yield invalid(path, chosen, rule)
+
+
+def labels(path: FieldPath, values: dict[str, str]) -> Problems:
+    for key, value in values.items():
+        yield from name((*path, Key(key)), key, names.label_key)
+        yield from optional_name((*path, Key(key)), value, names.label_value)
+
+
+def metadata(meta: ObjectMeta, check: names.NameCheck) -> Problems:
+    if not meta.name:
+        yield required(("metadata", "name"), "name or generateName is required")
+    yield from optional_name(("metadata", "name"), meta.name, check)
+    yield from optional_name(("metadata", "namespace"), meta.namespace, names.dns_label)
+    if meta.labels:
+        yield from labels(("metadata", "labels"), meta.labels)
+
+
+def selectors(path: FieldPath, items: tuple[Selector, ...], check: SelectorCheck | None) -> Problems:
+    yield from at_most(path, items, 32)
+    for index, selector in enumerate(items[:32]):
+        here, expression = (*path, index, "cel", "expression"), selector.cel.expression
+        if not expression:
+            yield required(here)
+        elif len(expression.encode()) > _MAX_PAYLOAD_BYTES:
+            yield too_long(here, _MAX_PAYLOAD_BYTES)
+        elif check and (problem := check(expression)):
+            yield Problem(here, Reason.INVALID, problem)
+
+
+def payload(path: FieldPath, value: object) -> Problems:
+    if len(content_key(value)) > _MAX_PAYLOAD_BYTES:
+        yield too_long(path, _MAX_PAYLOAD_BYTES)
+
+
+def opaque(path: FieldPath, config: Opaque) -> Problems:
+    if config == Opaque():
+        yield required(path)
+        return
+    yield from name((*path, "driver"), config.driver, names.driver_name)
+    if config.parameters is None:
+        yield required((*path, "parameters"))
+    yield from payload((*path, "parameters"), config.parameters)
+
+
+def device_taint(path: FieldPath, taint: Taint) -> Problems:
+    yield from name((*path, "key"), taint.key, names.label_key)
+    yield from optional_name((*path, "value"), taint.value, names.label_value)
+    if not taint.effect:
+        yield required((*path, "effect"))
+    elif taint.effect not in DEVICE_TAINT_EFFECTS:
+        yield unsupported((*path, "effect"), taint.effect, DEVICE_TAINT_EFFECTS)
+
+
+def toleration(path: FieldPath, value: Toleration, effects: tuple[str, ...]) -> Problems:
+    yield from optional_name((*path, "key"), value.key, names.label_key)
+    if value.operator == "Exists" and value.value:
+        yield invalid((*path, "value"), value.value, "must be empty for operator `Exists`")
+    elif value.operator not in ("", "Equal", "Exists"):
+        yield unsupported((*path, "operator"), value.operator, ("Equal", "Exists"))
+    else:
+        yield from optional_name((*path, "value"), value.value, names.label_value)
+    if value.effect and value.effect not in effects:
+        yield unsupported((*path, "effect"), value.effect, effects)
+
+
+def node_selector(path: FieldPath, selector: NodeSelector) -> Problems:
+    path = (*path, "nodeSelectorTerms")
+    if not selector.node_selector_terms:
+        yield required(path, "must have at least one node selector term")
+    for index, term in enumerate(selector.node_selector_terms):
+        for position, expression in enumerate(term.match_expressions):
+            yield from _label_requirement((*path, index, "matchExpressions", position), expression)
+        for position, expression in enumerate(term.match_fields):
+            yield from _field_requirement((*path, index, "matchFields", position), expression)
+
+
+def _label_requirement(path: FieldPath, requirement: Requirement) -> Problems:
+    yield from name((*path, "key"), requirement.key, names.label_key)
+    operator, count = requirement.operator, len(requirement.values)
+    if operator not in _OPERATORS:
+        yield unsupported((*path, "operator"), operator, _OPERATORS)
+    elif operator in ("In", "NotIn") and not count:
+        yield required((*path, "values"), f"operator `{operator}` needs values")
+    elif operator in ("Exists", "DoesNotExist") and count:
+        yield forbidden((*path, "values"), f"operator `{operator}` takes no values")
+    elif operator in ("Gt", "Lt") and count != 1:
+        yield required((*path, "values"), f"operator `{operator}` needs a single value")
+
+
+def _field_requirement(path: FieldPath, requirement: Requirement) -> Problems:
+    if requirement.key != "metadata.name":
+        yield unsupported((*path, "key"), requirement.key, ["metadata.name"])
+    if requirement.operator not in ("In", "NotIn"):
+        yield unsupported((*path, "operator"), requirement.operator, ("In", "NotIn"))
+    if len(requirement.values) != 1:
+        yield required((*path, "values"), "must be a single value")

@@ -1,0 +1,236 @@
+"""Validation of slices, classes and taint rules.
+
+Where releases differ, the wider limit applies and both counter layouts pass: we read objects from many releases.
+"""
+
+from functools import lru_cache
+
+from kubedevice.model import names
+from kubedevice.model.core import NodeSelector
+from kubedevice.model.problems import FieldPath, Key, Problem, forbidden, invalid, required, too_long
+from kubedevice.model.quantity import Quantity
+from kubedevice.model.semver import Version
+from kubedevice.model.slices import (
+    MAX_DEVICES_PER_SLICE,
+    Attribute,
+    Capacity,
+    Counter,
+    DeviceClassSpec,
+    RequestPolicy,
+    SliceDevice,
+    SliceSpec,
+    TaintRuleSpec,
+    ValidRange,
+)
+from kubedevice.model.validation import rules
+from kubedevice.model.validation.rules import Problems, SelectorCheck
+
+_MAX_VALUE_BYTES = 64
+
+
+def device_class(spec: DeviceClassSpec, check: SelectorCheck | None) -> Problems:
+    yield from rules.selectors(("spec", "selectors"), spec.selectors, check)
+    yield from rules.at_most(("spec", "config"), spec.config, 32)
+    for index, config in enumerate(spec.config):
+        yield from rules.opaque(("spec", "config", index, "opaque"), config.opaque)
+    resource = spec.extended_resource_name
+    if resource and ("/" not in resource or "kubernetes.io/" in resource or names.label_key(resource)):
+        yield invalid(("spec", "extendedResourceName"), resource, "must be a name such as example.com/gpu")
+
+
+def taint_rule(spec: TaintRuleSpec, check: SelectorCheck | None) -> Problems:
+    yield from rules.device_taint(("spec", "taint"), spec.taint)
+    if selector := spec.device_selector:
+        path = ("spec", "deviceSelector")
+        yield from rules.optional_name((*path, "deviceClassName"), selector.device_class_name, names.dns_subdomain)
+        yield from rules.optional_name((*path, "driver"), selector.driver, names.driver_name)
+        yield from rules.optional_name((*path, "pool"), selector.pool, names.pool_name)
+        yield from rules.optional_name((*path, "device"), selector.device, names.dns_label)
+        yield from rules.selectors((*path, "selectors"), selector.selectors, check)
+
+
+def resource_slice(spec: SliceSpec) -> Problems:
+    yield from rules.name(("spec", "driver"), spec.driver, names.driver_name)
+    yield from rules.name(("spec", "pool", "name"), spec.pool.name, names.pool_name)
+    if spec.pool.generation < 0:
+        yield invalid(("spec", "pool", "generation"), spec.pool.generation, "must be greater than or equal to zero")
+    if spec.pool.resource_slice_count <= 0:
+        yield invalid(
+            ("spec", "pool", "resourceSliceCount"), spec.pool.resource_slice_count, "must be greater than zero"
+        )
+    yield from rules.exactly_one(
+        ("spec",),
+        nodeName=spec.node_name,
+        nodeSelector=spec.node_selector,
+        allNodes=spec.all_nodes,
+        perDeviceNodeSelection=spec.per_device_node_selection,
+    )
+    yield from _nodes(("spec",), spec.node_name, spec.node_selector)
+    yield from rules.at_most(("spec", "sharedCounters"), spec.shared_counters, 32)
+    yield from rules.unique(("spec", "sharedCounters"), (each.name for each in spec.shared_counters), "name")
+    for index, counter_set in enumerate(spec.shared_counters):
+        yield from rules.name(("spec", "sharedCounters", index, "name"), counter_set.name, names.dns_label)
+        yield from _counters(("spec", "sharedCounters", index, "counters"), counter_set.counters)
+    yield from rules.at_most(("spec", "devices"), spec.devices, MAX_DEVICES_PER_SLICE)
+    yield from rules.unique(("spec", "devices"), [device.name for device in spec.devices], "name")
+    for index, device in enumerate(spec.devices):
+        yield from _device(("spec", "devices", index), device, spec)
+
+
+def _nodes(path: FieldPath, node_name: str, selector: NodeSelector | None) -> Problems:
+    yield from rules.optional_name((*path, "nodeName"), node_name, names.dns_subdomain)
+    if selector:
+        yield from rules.node_selector((*path, "nodeSelector"), selector)
+        if (count := len(selector.node_selector_terms)) > 1:
+            yield invalid((*path, "nodeSelector", "nodeSelectorTerms"), count, "must have exactly one term")
+
+
+def _counters(path: FieldPath, counters: dict[str, Counter]) -> Problems:
+    if not counters:
+        yield required(path)
+    yield from rules.at_most(path, counters, 32)
+    for name in counters:
+        if problem := names.dns_label(name):
+            yield invalid((*path, Key(name)), name, problem)
+
+
+def _device(path: FieldPath, device: SliceDevice, spec: SliceSpec) -> Problems:
+    # A fleet has tens of thousands of devices, so the rare fields are looked at only when set.
+    if names.dns_label(device.name):
+        yield from rules.name((*path, "name"), device.name, names.dns_label)
+    if (count := len(device.attributes) + len(device.capacity)) > 32:
+        yield invalid(path, count, "the total number of attributes and capacities must not exceed 32")
+    for name, attribute in device.attributes.items():
+        if problem := _attribute(name, attribute):
+            yield problem.under(*path, "attributes", Key(name))
+    for name, capacity in device.capacity.items():
+        if capacity.request_policy or names.attribute_name(name):
+            yield from _capacity((*path, "capacity", Key(name)), name, capacity, device.allow_multiple_allocations)
+    if spec.per_device_node_selection or device.node_name or device.node_selector or device.all_nodes:
+        yield from _device_nodes(path, device, spec.per_device_node_selection)
+    if device.consumes_counters:
+        yield from _consumption((*path, "consumesCounters"), device, spec)
+    if device.taints:
+        yield from rules.at_most((*path, "taints"), device.taints, 16)
+        for index, taint in enumerate(device.taints):
+            yield from rules.device_taint((*path, "taints", index), taint)
+    if device.binding_conditions or device.binding_failure_conditions:
+        yield from _binding(path, device)
+
+
+@lru_cache(maxsize=4096)
+def _attribute(name: str, value: Attribute) -> Problem | None:
+    if problem := names.attribute_name(name):
+        return invalid((), name, problem)
+    lists = (value.ints, value.bools, value.strings, value.versions)
+    if (value.int_value, value.bool_value, value.string, value.version, *lists).count(None) != 7:
+        return invalid((), name, "exactly one value must be specified: int, bool, string or version")
+    if () in lists:
+        return invalid((), name, "a list must not be empty")
+    for number in value.ints or (value.int_value or 0,):
+        if number not in INT64:
+            return invalid(("ints" if value.ints else "int",), number, "must fit in 64 bits")
+    for text in value.strings or (value.string or "",):
+        if len(text.encode()) > _MAX_VALUE_BYTES:
+            return too_long(("strings" if value.strings else "string",), _MAX_VALUE_BYTES)
+    for text in value.versions or (() if value.version is None else (value.version,)):
+        field = ("versions" if value.versions else "version",)
+        if len(text) > _MAX_VALUE_BYTES:
+            return too_long(field, _MAX_VALUE_BYTES)
+        try:
+            Version(text)
+        except ValueError:
+            return invalid(field, text, "must be a semantic version such as 1.2.0, with no 'v' and no leading zeros")
+    return None
+
+
+def _device_nodes(path: FieldPath, device: SliceDevice, per_device: bool) -> Problems:
+    if not per_device:
+        yield forbidden(path, "a device may choose its nodes only if the slice sets `perDeviceNodeSelection`")
+        return
+    yield from rules.exactly_one(
+        path, nodeName=device.node_name, nodeSelector=device.node_selector, allNodes=device.all_nodes
+    )
+    yield from _nodes(path, device.node_name, device.node_selector)
+
+
+def _consumption(path: FieldPath, device: SliceDevice, spec: SliceSpec) -> Problems:
+    yield from rules.unique(path, [each.counter_set for each in device.consumes_counters], "counterSet")
+    for index, use in enumerate(device.consumes_counters):
+        yield from rules.name((*path, index, "counterSet"), use.counter_set, names.dns_label)
+        yield from _counters((*path, index, "counters"), use.counters)
+        # A slice without counter sets has the layout of 1.35, where they are in another slice of the pool.
+        if not spec.shared_counters:
+            continue
+        defined = next((each for each in spec.shared_counters if each.name == use.counter_set), None)
+        if defined is None:
+            yield invalid((*path, index, "counterSet"), use.counter_set, "must name one of the slice's sharedCounters")
+        elif unknown := sorted(use.counters.keys() - defined.counters.keys()):
+            yield invalid((*path, index, "counters"), unknown[0], f"must name a counter of the set {defined.name}")
+
+
+def _binding(path: FieldPath, device: SliceDevice) -> Problems:
+    lists = {
+        "bindingConditions": device.binding_conditions,
+        "bindingFailureConditions": device.binding_failure_conditions,
+    }
+    for field, conditions in lists.items():
+        if not conditions:
+            yield required((*path, field), "bindingConditions and bindingFailureConditions go together")
+        yield from rules.at_most((*path, field), conditions, 4)
+        yield from rules.unique((*path, field), conditions)
+        for index, condition in enumerate(conditions):
+            yield from rules.name((*path, field, index), condition, names.label_key)
+    for index, condition in enumerate(device.binding_failure_conditions):
+        if condition in device.binding_conditions:
+            yield invalid((*path, "bindingFailureConditions", index), condition, "must not be a binding condition too")
+
+
+def _capacity(path: FieldPath, name: str, capacity: Capacity, shareable: bool) -> Problems:
+    yield from rules.name(path, name, names.attribute_name)
+    if capacity.request_policy and not shareable:
+        yield forbidden((*path, "requestPolicy"), "allowMultipleAllocations must be true")
+    elif capacity.request_policy:
+        yield from _policy((*path, "requestPolicy"), capacity.request_policy, capacity.value)
+
+
+def _policy(path: FieldPath, policy: RequestPolicy, total: Quantity) -> Problems:
+    if policy.valid_values and policy.valid_range:
+        yield forbidden(path, "only one of `validValues` and `validRange` may be set")
+    elif policy.default is None:
+        if policy.valid_values or policy.valid_range:
+            yield required((*path, "default"), "required with `validValues` or `validRange`")
+    elif policy.valid_range:
+        yield from _range((*path, "validRange"), policy.valid_range, policy.default, total)
+    elif values := policy.valid_values:
+        path = (*path, "validValues")
+        yield from rules.at_most(path, values, 10)
+        yield from rules.unique(path, values)
+        for index, value in enumerate(values):
+            if index and value < values[index - 1]:
+                yield invalid((*path, index), value, "values must be in ascending order")
+            if value > total:
+                yield invalid((*path, index), value, f"must not exceed the capacity of {total}")
+        if policy.default not in values:
+            yield invalid(path, policy.default, "the default must be one of the values")
+
+
+def _range(path: FieldPath, valid: ValidRange, default: Quantity, total: Quantity) -> Problems:
+    if valid.min is None:
+        yield required((*path, "min"))
+        return
+    for field, bound in (("min", valid.min), ("max", valid.max)):
+        if bound is not None and bound > total:
+            yield invalid((*path, field), bound, f"must not exceed the capacity of {total}")
+    if default < valid.min:
+        yield invalid((*path, "min"), valid.min, f"must not exceed the default of {default}")
+    if valid.max is not None and valid.max < default:
+        yield invalid((*path, "max"), valid.max, f"must not be below the default of {default}")
+    if valid.step is None:
+        return
+    if valid.step.nanos <= 0 or valid.min + valid.step > total:
+        yield invalid((*path, "step"), valid.step, f"must be positive, and min + step must not exceed {total}")
+        return
+    for value in (default, valid.max):
+        if value is not None and (value - valid.min).nanos % valid.step.nanos:
+            yield invalid((*path, "step"), valid.step, f"{value} is not a whole number of steps from min")

@@ -1,0 +1,102 @@
+"""Conversion between API versions, on raw JSON. The input may be of any shape, and is never changed."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kubedevice.model.meta import Json
+from kubedevice.model.problems import FieldPath, Problem, unknown_field
+
+# Only v1beta1 differs from v1: its requests are flat, and its devices keep all but the name under `basic`.
+_FLAT_VERSION = "resource.k8s.io/v1beta1"
+_REQUESTS = {
+    "ResourceClaim": ("spec", "devices", "requests"),
+    "ResourceClaimTemplate": ("spec", "spec", "devices", "requests"),
+}
+_DEVICES = ("spec", "devices")
+_REQUEST_FIELDS = ("name", "firstAvailable")
+
+_Rewrite = Callable[[Json, FieldPath], Json]
+
+
+def convert(raw: Json, version: str) -> Json:
+    """The same object in another version of its group."""
+    group = str(raw.get("apiVersion", "")).rpartition("/")[0]
+    target = f"{group}/{version}" if group else version
+    if raw.get("apiVersion") == target:
+        return raw
+    converted = to_newest(raw, [])
+    if target == _FLAT_VERSION:
+        converted = _rewrite_kind(converted, _flatten_request, _nest_device)
+    return converted | {"apiVersion": target}
+
+
+def to_newest(raw: Json, problems: list[Problem]) -> Json:
+    """The object in the shape of v1. Fields that its own version lacks are left out and added to `problems`."""
+    if raw.get("kind") == "Pod":
+        return _rewrite(raw, ("spec", "resourceClaims"), _inline_claim_source)
+    if raw.get("apiVersion") != _FLAT_VERSION:
+        return raw
+
+    def nest_request(request: Json, path: FieldPath) -> Json:
+        if "exactly" in request:
+            problems.append(unknown_field((*path, "exactly"), "; v1beta1 has its fields directly in the request"))
+        nested = {key: value for key, value in request.items() if key in _REQUEST_FIELDS}
+        rest = {key: value for key, value in request.items() if key not in (*_REQUEST_FIELDS, "exactly")}
+        return nested | {"exactly": rest} if any(rest.values()) else nested
+
+    def flatten_device(device: Json, path: FieldPath) -> Json:
+        strays = (key for key in device if key not in ("name", "basic"))
+        problems.extend(unknown_field((*path, key), "; v1beta1 has all but the name under `basic`") for key in strays)
+        basic = device.get("basic") or {}
+        return (basic if isinstance(basic, dict) else {"basic": basic}) | {"name": device.get("name")}
+
+    return _rewrite_kind(raw, nest_request, flatten_device)
+
+
+def written_path(raw: Json, path: FieldPath) -> FieldPath:
+    """Where a field of the v1 shape stands in `raw`, so that a message names what the user wrote."""
+    if raw.get("apiVersion") != _FLAT_VERSION:
+        return path
+    if requests := _REQUESTS.get(raw["kind"]):
+        depth = len(requests) + 1
+        if path[: len(requests)] == requests and path[depth : depth + 1] == ("exactly",) and path[depth + 1 :]:
+            return path[:depth] + path[depth + 1 :]
+    elif path[:2] == _DEVICES and len(path) > 3 and path[3] not in ("name", "basic"):
+        if path[3] not in raw["spec"]["devices"][path[2]]:
+            return (*path[:3], "basic", *path[3:])
+    return path
+
+
+def _rewrite_kind(raw: Json, request: _Rewrite, device: _Rewrite) -> Json:
+    kind = raw.get("kind")
+    if kind in _REQUESTS:
+        return _rewrite(raw, _REQUESTS[kind], request)
+    return _rewrite(raw, _DEVICES, device) if kind == "ResourceSlice" else raw
+
+
+def _rewrite(raw: Json, path: tuple[str, ...], change: _Rewrite) -> Json:
+    """A copy with `change` applied to each item of the list at `path`, if there is one."""
+
+    def descend(value: Any, depth: int) -> Any:
+        if depth == len(path) and isinstance(value, list | tuple):
+            return [change(item, (*path, i)) if isinstance(item, dict) else item for i, item in enumerate(value)]
+        if depth < len(path) and isinstance(value, dict) and path[depth] in value:
+            return value | {path[depth]: descend(value[path[depth]], depth + 1)}
+        return value
+
+    rewritten: Json = descend(raw, 0)
+    return rewritten
+
+
+def _flatten_request(request: Json, _: FieldPath) -> Json:
+    return {key: value for key, value in request.items() if key != "exactly"} | dict(request.get("exactly") or {})
+
+
+def _nest_device(device: Json, _: FieldPath) -> Json:
+    return {"name": device.get("name"), "basic": {key: value for key, value in device.items() if key != "name"}}
+
+
+def _inline_claim_source(entry: Json, _: FieldPath) -> Json:
+    """Up to Kubernetes 1.30, a pod names its claim or template under `source`."""
+    source = entry.get("source")
+    return {key: value for key, value in entry.items() if key != "source"} | source if type(source) is dict else entry
