@@ -85,5 +85,5 @@ def _hint(name: str, fields: dict[str, inspect.Field]) -> str:
 
 
 def _wrong_type(path: FieldPath, wanted: str, value: object, hint: str = "") -> Problem:
-    found = {dict: "a mapping", list: "a list"}.get(type(value)) or quoted(value)
+    found = "a mapping" if isinstance(value, dict) else "a list" if isinstance(value, list) else quoted(value)
     return Problem(path, Reason.WRONG_TYPE, f"expected {wanted}, got {found}{hint}")

@@ -61,9 +61,8 @@ def written_path(raw: Json, path: FieldPath) -> FieldPath:
         depth = len(requests) + 1
         if path[: len(requests)] == requests and path[depth : depth + 1] == ("exactly",) and path[depth + 1 :]:
             return path[:depth] + path[depth + 1 :]
-    elif path[:2] == _DEVICES and len(path) > 3 and path[3] not in ("name", "basic"):
-        if path[3] not in raw["spec"]["devices"][path[2]]:
-            return (*path[:3], "basic", *path[3:])
+    elif path[:2] == _DEVICES and len(path) > 3 and path[3] not in ("name", *raw["spec"]["devices"][path[2]]):
+        return (*path[:3], "basic", *path[3:])
     return path
 
 

@@ -128,7 +128,7 @@ def _attribute(name: str, value: Attribute) -> Problem | None:
     if () in lists:
         return invalid((), name, "a list must not be empty")
     for number in value.ints or (value.int_value or 0,):
-        if number not in INT64:
+        if number not in rules.INT64:
             return invalid(("ints" if value.ints else "int",), number, "must fit in 64 bits")
     for text in value.strings or (value.string or "",):
         if len(text.encode()) > _MAX_VALUE_BYTES:
