@@ -6,6 +6,7 @@ from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Event, Namespace, Node, Pod
 from kubedevice.model.meta import Object
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet
 
 RESOURCE_GROUP = "resource.k8s.io"
 RESOURCE_VERSIONS = ("v1", "v1beta2", "v1beta1")
@@ -40,7 +41,15 @@ KINDS = (
     Kind(ResourceSlice, RESOURCE_GROUP, RESOURCE_VERSIONS, "resourceslices", namespaced=False),
     Kind(DeviceTaintRule, RESOURCE_GROUP, ("v1", "v1beta2", "v1alpha3"), "devicetaintrules", namespaced=False),
 )
-_BY_TYPE = {kind.type: kind for kind in KINDS}
+WORKLOAD_KINDS = (
+    Kind(Deployment, "apps", ("v1",), "deployments", namespaced=True),
+    Kind(ReplicaSet, "apps", ("v1",), "replicasets", namespaced=True),
+    Kind(StatefulSet, "apps", ("v1",), "statefulsets", namespaced=True),
+    Kind(DaemonSet, "apps", ("v1",), "daemonsets", namespaced=True),
+    Kind(Job, "batch", ("v1",), "jobs", namespaced=True),
+    Kind(CronJob, "batch", ("v1",), "cronjobs", namespaced=True),
+)
+_BY_TYPE = {kind.type: kind for kind in (*KINDS, *WORKLOAD_KINDS)}
 
 
 def kind_of(object_type: type[Object]) -> Kind:

@@ -10,6 +10,7 @@ from kubedevice.model.problems import FieldPath, Problem, Reason, forbidden
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.validation import claims, pods, rules, slices
 from kubedevice.model.validation.rules import SelectorCheck
+from kubedevice.model.workloads import Workload
 
 __all__ = ["SelectorCheck", "admin_access_problems", "validate", "validate_update"]
 
@@ -20,6 +21,8 @@ def validate(obj: Object, check_selector: SelectorCheck | None = None) -> list[P
     match obj:
         case Pod():
             problems += pods.pod_spec(("spec",), obj.spec)
+        case Workload():
+            problems += pods.workload(obj)
         case Node():
             problems += pods.node_spec(obj.spec)
         case ResourceSlice():

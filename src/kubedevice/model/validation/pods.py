@@ -6,6 +6,7 @@ from kubedevice.model.problems import FieldPath, Key, did_you_mean, duplicate, i
 from kubedevice.model.quantity import NANO
 from kubedevice.model.validation import rules
 from kubedevice.model.validation.rules import Problems
+from kubedevice.model.workloads import Workload
 
 _NODE_TAINT_EFFECTS = ("NoExecute", "NoSchedule", "PreferNoSchedule")
 
@@ -15,6 +16,14 @@ def node_spec(spec: NodeSpec) -> Problems:
         yield from rules.name(("spec", "taints", index, "key"), taint.key, names.label_key)
         if taint.effect not in _NODE_TAINT_EFFECTS:
             yield unsupported(("spec", "taints", index, "effect"), taint.effect, _NODE_TAINT_EFFECTS)
+
+
+def workload(obj: Workload) -> Problems:
+    path, spec = obj.pod_source
+    counts = {"replicas": spec.replicas, "parallelism": spec.parallelism, "completions": spec.completions or 0}
+    yield from (invalid((*path, field), count, "must not be negative") for field, count in counts.items() if count < 0)
+    yield from rules.labels((*path, "template", "metadata", "labels"), spec.template.metadata.labels)
+    yield from pod_spec((*path, "template", "spec"), spec.template.spec)
 
 
 def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:

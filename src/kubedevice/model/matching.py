@@ -1,0 +1,42 @@
+"""Node selectors, as slices, allocations and node affinity use them."""
+
+import re
+from collections.abc import Mapping
+
+from kubedevice.model.core import Node, NodeSelector, NodeSelectorTerm, Requirement
+
+_WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,19}")
+
+
+def only_node(name: str) -> NodeSelector:
+    return NodeSelector((NodeSelectorTerm(match_fields=(Requirement("metadata.name", "In", (name,)),)),))
+
+
+def selects(selector: NodeSelector, node: Node, any_labels: bool = False) -> bool:
+    """With `any_labels`, the node's labels are unknown and are taken to be whatever is asked for."""
+    return any(_term_selects(term, node, any_labels) for term in selector.node_selector_terms)
+
+
+def _term_selects(term: NodeSelectorTerm, node: Node, any_labels: bool) -> bool:
+    return (
+        bool(term.match_expressions or term.match_fields)
+        and all(_holds(each, {"metadata.name": node.name}) for each in term.match_fields)
+        and (any_labels or all(_holds(each, node.metadata.labels) for each in term.match_expressions))
+    )
+
+
+def _holds(requirement: Requirement, labels: Mapping[str, str]) -> bool:
+    value = labels.get(requirement.key)
+    match requirement.operator:
+        case "In":
+            return value in requirement.values
+        case "NotIn":
+            return value not in requirement.values
+        case "Exists":
+            return value is not None
+        case "DoesNotExist":
+            return value is None
+    if value is None or not _WHOLE_NUMBER.fullmatch(value) or not _WHOLE_NUMBER.fullmatch(requirement.values[0]):
+        return False
+    bound = int(requirement.values[0])
+    return int(value) > bound if requirement.operator == "Gt" else int(value) < bound

@@ -1,0 +1,84 @@
+"""Finds the lines of fields. Parsing keeps no positions, since only a message needs one."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from kubedevice.model.problems import FieldPath
+
+_JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}\n]|[^\s,:\[\]{}"]+')
+_OPENERS, _CLOSERS = ("{", "["), ("}", "]")
+
+_Token = tuple[int, str, str]
+"""The line, a bracket or nothing, and a scalar's text."""
+
+
+@dataclass
+class _Collection:
+    path: FieldPath
+    is_mapping: bool
+    items: int = 0
+    key: str = ""
+
+
+def find_lines(text: str, is_json: bool, paths: Iterable[FieldPath]) -> dict[FieldPath, int]:
+    """The line of each path, which starts with a document's index. An absent field gets its nearest parent's."""
+    paths = list(paths)
+    wanted = {path[:length] for path in paths for length in range(1, len(path) + 1)}
+    last_document = max(int(path[0]) for path in paths)
+    found: dict[FieldPath, int] = {}
+    for path, line in _positions(_json_tokens(text) if is_json else _yaml_tokens(text)):
+        if path in wanted:
+            found[path] = line
+        if len(found) == len(wanted) or int(path[0]) > last_document:
+            break
+    return {path: next((found[path[:n]] for n in range(len(path), 0, -1) if path[:n] in found), 0) for path in paths}
+
+
+def _positions(tokens: Iterable[_Token]) -> Iterator[tuple[FieldPath, int]]:
+    stack = [_Collection((), is_mapping=False)]
+    for line, bracket, scalar in tokens:
+        if bracket in _CLOSERS:
+            stack.pop()
+            continue
+        parent = stack[-1]
+        is_key = parent.is_mapping and parent.items % 2 == 0
+        if is_key:
+            parent.key = scalar
+        path = (*parent.path, parent.key if parent.is_mapping else parent.items)
+        if is_key or not parent.is_mapping:
+            yield path, line
+        parent.items += 1
+        if bracket:
+            stack.append(_Collection(path, is_mapping=bracket == "{"))
+
+
+def _json_tokens(text: str) -> Iterator[_Token]:
+    line = 1
+    for match in _JSON_TOKEN.finditer(text):
+        token = match[0]
+        if token == "\n":
+            line += 1
+        elif token in _OPENERS or token in _CLOSERS:
+            yield line, token, ""
+        else:
+            yield line, "", json.loads(token) if "\\" in token else token.strip('"')
+
+
+def _yaml_tokens(text: str) -> Iterator[_Token]:
+    import yaml
+
+    brackets: dict[type, str] = {
+        yaml.MappingStartEvent: "{",
+        yaml.MappingEndEvent: "}",
+        yaml.SequenceStartEvent: "[",
+        yaml.SequenceEndEvent: "]",
+        yaml.ScalarEvent: "",
+        yaml.AliasEvent: "",
+    }
+    event: Any
+    for event in yaml.parse(text, yaml.CBaseLoader):
+        if type(event) in brackets:
+            yield event.start_mark.line + 1, brackets[type(event)], getattr(event, "value", "")

@@ -1,0 +1,200 @@
+"""Turns files into typed, validated objects, collecting everything that is wrong on the way."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from kubedevice.model import codec
+from kubedevice.model.core import Event, Pod
+from kubedevice.model.kinds import KINDS, RESOURCE_GROUP, WORKLOAD_KINDS, Kind
+from kubedevice.model.meta import Json, Object
+from kubedevice.model.problems import InputError, Problem, Reason, did_you_mean, quoted
+from kubedevice.model.reading.documents import load_documents
+from kubedevice.model.reading.files import InputFile
+from kubedevice.model.reading.findings import Finding, Origin, describe
+from kubedevice.model.reading.limits import SyntaxProblem
+from kubedevice.model.reading.pod_fields import misspelt_fields
+from kubedevice.model.validation import SelectorCheck, validate
+from kubedevice.model.versions import written_path
+from kubedevice.model.workloads import Workload
+
+_KINDS = {kind.name: kind for kind in (*KINDS, *WORKLOAD_KINDS)}
+_SERVED = {(kind.api_version(version), kind.name): kind for kind in _KINDS.values() for version in kind.versions}
+_OUR_GROUPS = {kind.group for kind in _KINDS.values()}
+_INDEXES = re.compile(r"\[[^]]*\]")
+
+
+class Manifest(NamedTuple):
+    object: Object
+    origin: Origin
+    api_version: str
+
+    def finding(self, problem: Problem, is_error: bool = True) -> Finding:
+        """For a problem that shows only beside other objects."""
+        header = {"apiVersion": self.api_version, "kind": type(self.object).__name__}
+        return _finding(
+            codec.encode(self.object, self.api_version.rpartition("/")[2]) | header, self.origin, problem, is_error
+        )
+
+
+@dataclass
+class Manifests:
+    """The objects in input order. Those with errors are left out."""
+
+    items: list[Manifest] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    def raise_first_error(self) -> None:
+        errors = [finding for finding in self.findings if finding.is_error]
+        if errors:
+            more = f"\n({len(errors) - 1} more after this one)" if len(errors) > 1 else ""
+            raise InputError(describe(errors[:1])[0] + more)
+
+
+def read_manifests(files: Iterable[InputFile], check_selector: SelectorCheck, namespace: str = "default") -> Manifests:
+    reader = _Reader(check_selector, namespace)
+    for file in files:
+        reader.read(file)
+    return Manifests(list(reader.objects.values()), reader.findings)
+
+
+class _Reader:
+    def __init__(self, check_selector: SelectorCheck, namespace: str) -> None:
+        self.objects: dict[tuple[type, str, str], Manifest] = {}
+        self.findings: list[Finding] = []
+        self._check_selector = check_selector
+        self._namespace = namespace
+        self._generated: Counter[tuple[type, str, str]] = Counter()
+        self._warned: set[tuple[str, str]] = set()
+
+    def read(self, file: InputFile) -> None:
+        whole = Origin(file, False, ())
+        try:
+            documents, is_json = load_documents(
+                file, lambda line, text: self.findings.append(Finding(whole, text, is_error=False, line=line))
+            )
+        except SyntaxProblem as problem:
+            self.findings.append(Finding(whole, str(problem), line=problem.line))
+            return
+        for index, document in enumerate(documents):
+            if document is not None:
+                self._document(document, Origin(file, is_json, (index,)))
+
+    def _document(self, raw: Any, origin: Origin) -> None:
+        if problem := _header_problem(raw):
+            self.findings.append(Finding(origin, problem))
+        elif kind := _SERVED.get((raw["apiVersion"], raw["kind"])):
+            self._object(kind, raw, origin)
+        elif raw["kind"].endswith("List") and ("items" in raw or raw["kind"] == "List"):
+            self._list(raw, origin)
+        elif mistake := _kind_problem(raw["apiVersion"], raw["kind"]):
+            self.findings.append(Finding(origin.at(mistake[0]), f"{_subject(raw)}: {mistake[0]}: {mistake[1]}"))
+        elif _holds_pod_template(raw):
+            self._warn_once((raw["kind"], ""), origin, f"{_subject(raw)} is skipped: we cannot expand its pod template")
+
+    def _list(self, raw: Json, origin: Origin) -> None:
+        items = raw.get("items") or []
+        if not isinstance(items, list):
+            self.findings.append(Finding(origin.at("items"), f"{raw['kind']}: items: expected a list"))
+            return
+        # The items of a typed list, such as a PodList, may leave out what the list says.
+        header = {"apiVersion": raw["apiVersion"], "kind": raw["kind"].removesuffix("List")}
+        for index, item in enumerate(items):
+            self._document(header | item if header["kind"] and type(item) is dict else item, origin.at("items", index))
+
+    def _object(self, kind: Kind, raw: Json, origin: Origin) -> None:
+        obj, problems = codec.parse(kind.type, raw)
+        if obj is not None:
+            obj = self._named(kind, obj)
+            if isinstance(obj, Pod | Workload):
+                problems += misspelt_fields(
+                    raw, ("spec",) if isinstance(obj, Pod) else (*obj.pod_source[0], "template", "spec")
+                )
+            if obj.metadata.resource_version:
+                problems = self._forgive_unknown_fields(raw, origin, problems)
+            if not problems and not isinstance(obj, Event):
+                problems = validate(obj, self._check_selector)
+        if obj is None or problems:
+            self.findings += (_finding(raw, origin, problem) for problem in problems)
+            return
+        key = (kind.type, obj.metadata.namespace, obj.metadata.name)
+        if key in self.objects and self.objects[key].object != obj:
+            text = f"{_subject(raw)} replaces the one of that name in {self.objects[key].origin.file.name}"
+            self._warn_once((kind.name, "again"), origin, text)
+        self.objects[key] = Manifest(obj, origin, raw["apiVersion"])
+
+    def _named(self, kind: Kind, obj: Object) -> Object:
+        meta = obj.metadata
+        name, namespace = meta.name, (meta.namespace or self._namespace) if kind.namespaced else ""
+        if not name and meta.generate_name:
+            series = (kind.type, namespace, meta.generate_name)
+            while (kind.type, namespace, name := f"{meta.generate_name}{self._generated[series]}") in self.objects:
+                self._generated[series] += 1
+        if name == meta.name and namespace == meta.namespace:
+            return obj
+        return structs.replace(obj, metadata=structs.replace(meta, name=name, namespace=namespace))
+
+    def _forgive_unknown_fields(self, raw: Json, origin: Origin, problems: list[Problem]) -> list[Problem]:
+        """A server accepted this object, so it is of a newer release rather than mistyped."""
+        for problem in problems:
+            if problem.reason is Reason.UNKNOWN_FIELD:
+                finding = _finding(raw, origin, replace(problem, message="unknown field, ignored"))
+                self._warn_once((raw["kind"], _INDEXES.sub("", problem.field)), finding.origin, finding.message)
+        return [problem for problem in problems if problem.reason is not Reason.UNKNOWN_FIELD]
+
+    def _warn_once(self, topic: tuple[str, str], origin: Origin, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            self.findings.append(Finding(origin, message, is_error=False))
+
+
+def _finding(raw: Json, origin: Origin, problem: Problem, is_error: bool = True) -> Finding:
+    problem = replace(problem, path=written_path(raw, problem.path))
+    return Finding(origin.at(*problem.path), f"{_subject(raw)}: {problem}", is_error)
+
+
+def _subject(raw: Json) -> str:
+    meta = raw.get("metadata")
+    name = meta.get("name") or meta.get("generateName") if isinstance(meta, dict) else None
+    return f"{raw['kind'][:100]} {quoted(name)}" if name else raw["kind"][:100]
+
+
+def _header_problem(raw: Any) -> str:
+    if not isinstance(raw, dict):
+        found = "a list" if isinstance(raw, list) else quoted(raw)
+        return f"expected a Kubernetes object with apiVersion and kind, got {found}"
+    for name in ("apiVersion", "kind"):
+        if not raw.get(name):
+            near = next((key for key in raw if key != name and did_you_mean(key, [name])), None)
+            return f"{name}: Required value" + (f"; found {quoted(near)} instead" if near else "")
+        if not isinstance(raw[name], str):
+            return f"{name}: expected a string, got {quoted(raw[name])}"
+    return ""
+
+
+def _kind_problem(api_version: str, name: str) -> tuple[str, str] | None:
+    """The field at fault and why, unless this is simply somebody else's kind."""
+    group = api_version.rpartition("/")[0]
+    kind = _KINDS.get(name)
+    if kind and (group in _OUR_GROUPS or (did_you_mean(group, [RESOURCE_GROUP]) and kind.group == RESOURCE_GROUP)):
+        versions = ", ".join(map(kind.api_version, kind.versions))
+        return "apiVersion", f"{quoted(api_version)} is not supported; use {versions}"
+    if group == RESOURCE_GROUP and name != "ResourcePoolStatusRequest":
+        return "kind", f"not a supported kind of {api_version}{did_you_mean(name, _KINDS)}"
+    if group in _OUR_GROUPS and (
+        same := [known for known in _KINDS if name.lower() in (known.lower(), f"{known.lower()}s")]
+    ):
+        return "kind", f"unknown kind; did you mean {quoted(same[0])}?"
+    return None
+
+
+def _holds_pod_template(value: Any) -> bool:
+    if isinstance(value, dict):
+        spec = value.get("spec")
+        has_containers = isinstance(spec, dict) and isinstance(spec.get("containers"), list)
+        return has_containers or any(map(_holds_pod_template, value.values()))
+    return isinstance(value, list) and any(map(_holds_pod_template, value))

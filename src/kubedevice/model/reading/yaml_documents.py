@@ -1,0 +1,180 @@
+"""Builds values from libyaml's events.
+
+PyYAML's own loader is several times slower, reads scalars unlike kubectl, overflows the C stack on deep
+nesting, and expands aliases without bound.
+"""
+
+import base64
+import re
+from collections.abc import Callable
+from typing import Any
+
+import yaml
+from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent, SequenceStartEvent
+
+from kubedevice.model.problems import quoted
+from kubedevice.model.reading.limits import MAX_ALIAS_FACTOR, MAX_ALIAS_NODES, MAX_NESTING, SyntaxProblem
+from kubedevice.model.yaml_scalars import resolve
+
+Warn = Callable[[int, str], None]
+
+_TAG = "tag:yaml.org,2002:"
+_RESOLVED_TAGS = {_TAG + name for name in ("int", "float", "bool", "null")}
+_TEMPLATE = re.compile(r"\{\{.*\}\}")
+_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
+
+
+def load_yaml(text: str, warn: Warn) -> list[Any]:
+    """Every document, empty ones included. Raises SyntaxProblem."""
+    try:
+        try:
+            return _Builder(text, warn).documents()
+        except yaml.MarkedYAMLError as error:
+            raise _explain(error) from None
+        except yaml.reader.ReaderError as error:
+            line = text.encode()[: error.position].count(b"\n") + 1
+            raise SyntaxProblem(line, f"not YAML text: {error.reason}") from None
+    except SyntaxProblem as problem:
+        lines = text.split("\n", problem.line)
+        raise SyntaxProblem(problem.line, f"{problem}{_hint(lines[min(problem.line, len(lines)) - 1])}") from None
+
+
+def _explain(error: yaml.MarkedYAMLError) -> SyntaxProblem:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    cause = f"invalid YAML: {error.problem}"
+    if error.context and error.context_mark and error.context_mark.line + 1 != line:
+        cause += f" ({error.context} from line {error.context_mark.line + 1})"
+    return SyntaxProblem(line, cause)
+
+
+def _hint(line: str) -> str:
+    indentation = line[: len(line) - len(line.lstrip())]
+    if "\t" in indentation:
+        return "; indent with spaces, not tabs"
+    if "\xa0" in indentation:
+        return "; the line is indented with no-break spaces"
+    return "; this looks like a template, so render it first" if _TEMPLATE.search(line[:1000]) else ""
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+class _Builder:
+    def __init__(self, text: str, warn: Warn) -> None:
+        self._next: Callable[[], Any] = yaml.CBaseLoader(text).get_event
+        self._warn = warn
+        self._most_nodes = len(text)
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._nodes = 0
+        self._aliased = 0
+        self._deepest = 0
+
+    def documents(self) -> list[Any]:
+        documents = []
+        while (event := self._next()) is not None:
+            if type(event) is yaml.DocumentStartEvent:
+                self._anchors.clear()
+                nodes, aliased = self._nodes, self._aliased
+                documents.append(self._value(self._next(), 0))
+                self._check_aliases(event, self._nodes - nodes, self._aliased - aliased)
+        return documents
+
+    def _check_aliases(self, event: Any, nodes: int, aliased: int) -> None:
+        if self._nodes + self._aliased > MAX_ALIAS_NODES and nodes + aliased > MAX_ALIAS_FACTOR * nodes:
+            cause = f"aliases expand the document past the limit: {MAX_ALIAS_FACTOR} times its size and a million nodes"
+            raise SyntaxProblem(_line(event), cause)
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if event.anchor is None:
+            return self._content(event, depth)
+        if type(event) is AliasEvent:
+            return self._alias(event, depth)
+        # Until its value is complete the anchor is unknown, which rules out cycles.
+        self._anchors.pop(event.anchor, None)
+        before, deepest, self._deepest = self._nodes + self._aliased, self._deepest, depth
+        value = self._content(event, depth)
+        self._anchors[event.anchor] = value, self._nodes + self._aliased - before, self._deepest - depth
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            raise SyntaxProblem(_line(event), f"the alias *{event.anchor} has no complete anchor before it")
+        value, size, height = self._anchors[event.anchor]
+        self._nodes += 1
+        self._aliased += size - 1
+        self._reach(event, depth + height)
+        self._check_aliases(event, self._most_nodes, self._aliased)
+        return value
+
+    def _reach(self, event: Any, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise SyntaxProblem(_line(event), _TOO_DEEP)
+        self._deepest = max(self._deepest, depth)
+
+    def _content(self, event: Any, depth: int) -> Any:
+        self._nodes += 1
+        if type(event) is ScalarEvent:
+            try:
+                return (
+                    _tagged(event.tag, event.value)
+                    if event.tag
+                    else event.value
+                    if event.style
+                    else resolve(event.value)
+                )
+            except ValueError as error:
+                raise SyntaxProblem(_line(event), str(error)) from None
+        if depth >= self._deepest:
+            self._reach(event, depth + 1)
+        if type(event) is MappingStartEvent:
+            return self._mapping(depth + 1)
+        assert type(event) is SequenceStartEvent
+        items = []
+        while type(event := self._next()) is not SequenceEndEvent:
+            items.append(self._value(event, depth + 1))
+        return items
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        merged: set[str] | None = None
+        while type(event := self._next()) is not MappingEndEvent:
+            key = self._value(event, depth)
+            if type(key) is not str:
+                key = _key_text(key, event)
+            value = self._value(self._next(), depth)
+            if key == "<<" and type(event) is ScalarEvent and not event.style:
+                defaults = _merge_sources(value, event)
+                mapping.update(defaults)
+                merged = (merged or set()) | defaults.keys()
+                continue
+            if key in mapping and not (merged and key in merged):
+                self._repeated(key, event, depth)
+            mapping[key] = value
+        return mapping
+
+    def _repeated(self, key: str, event: Any, depth: int) -> None:
+        if depth == 1 and key in ("apiVersion", "kind"):
+            # kubectl would silently drop the first object.
+            raise SyntaxProblem(_line(event), f"{key} appears twice in one document; is a `---` line missing?")
+        self._warn(_line(event), f"the key {quoted(key)} appears twice; the later value counts")
+
+
+def _tagged(tag: str, text: str) -> Any:
+    if tag == _TAG + "binary":
+        return base64.b64decode(text).decode(errors="replace")
+    return resolve(text) if tag in _RESOLVED_TAGS else text
+
+
+def _key_text(key: Any, event: Any) -> str:
+    if not isinstance(key, int | float):
+        raise SyntaxProblem(_line(event), "a mapping key must be a string, a number or a boolean")
+    return str(key).lower()
+
+
+def _merge_sources(value: Any, event: Any) -> dict[str, Any]:
+    sources = value if isinstance(value, list) else [value]
+    if not all(isinstance(source, dict) for source in sources):
+        raise SyntaxProblem(_line(event), "`<<` needs a mapping or a list of mappings")
+    return {key: item for source in reversed(sources) for key, item in source.items()}
