@@ -1,0 +1,5 @@
+"""An API server for the kinds that devices need: REST and watches over one store in memory."""
+
+from kubedevice.apiserver.server import ApiServer
+
+__all__ = ["ApiServer"]

@@ -1,0 +1,80 @@
+"""The server's socket, token and lifetime."""
+
+import asyncio
+import json
+import secrets
+import socket
+from collections.abc import Collection
+from pathlib import Path
+from typing import Self
+
+from aiohttp import web
+
+from kubedevice.apiserver.catalog import VERSIONS, Catalog
+from kubedevice.apiserver.handler import Handler
+from kubedevice.apiserver.registry import Registry
+from kubedevice.apiserver.store import HISTORY, Store
+from kubedevice.model.meta import Json
+from kubedevice.model.validation import SelectorCheck
+from kubedevice.system.files import write_atomically
+
+_HOST = "127.0.0.1"
+_NAME = "kubedevice"
+
+
+class ApiServer:
+    """Serves on loopback, to whoever has the token, while its block lasts. A port in use raises OSError.
+
+    `versions` are those of resource.k8s.io to serve. A watch can catch up on `history` changes of its kind.
+    """
+
+    def __init__(
+        self,
+        check_selector: SelectorCheck | None = None,
+        port: int = 0,
+        versions: Collection[str] = VERSIONS,
+        history: int = HISTORY,
+    ) -> None:
+        self.token = secrets.token_urlsafe(32)
+        self._port = port
+        store = Store(history)
+        self._registry = Registry(store, check_selector)
+        self._handler = Handler(Catalog(versions), store, self._registry, self.token)
+
+    @property
+    def url(self) -> str:
+        return f"http://{_HOST}:{self._port}"
+
+    async def __aenter__(self) -> Self:
+        self._http = web.Server(self._handler, handler_cancellation=True, access_log=None)
+        loop = asyncio.get_running_loop()
+        self._listener = await loop.create_server(self._http, _HOST, self._port, backlog=socket.SOMAXCONN)
+        self._port = self._listener.sockets[0].getsockname()[1]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Cuts every connection, since a watch would not end by itself. That cancels its handler."""
+        self._listener.close()
+        await asyncio.sleep(0)  # a connection that was just accepted joins the list
+        for connection in self._http.connections:
+            if connection.transport:
+                connection.transport.abort()
+        await self._http.shutdown(timeout=1)
+
+    def restore(self, raw: Json) -> None:
+        """Load an object of a dump as it is, with no defaults and no validation, in place of any namesake.
+
+        It gets a resource version of this server, and a uid if it has none. The caller must not change it afterwards.
+        """
+        self._registry.restore(raw)
+
+    def write_kubeconfig(self, path: Path) -> None:
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": _NAME, "cluster": {"server": self.url}}],
+            "users": [{"name": _NAME, "user": {"token": self.token}}],
+            "contexts": [{"name": _NAME, "context": {"cluster": _NAME, "user": _NAME}}],
+            "current-context": _NAME,
+        }
+        write_atomically(path, json.dumps(config, indent=2).encode(), mode=0o600)
