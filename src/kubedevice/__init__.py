@@ -1,1 +1,42 @@
-"""Kubernetes' device layer in Python."""
+"""Kubernetes' device layer in Python.
+
+These names are the public ones. Each is imported when first used, so that the command line starts quickly.
+"""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # type checkers take it as true; importing `typing` for it would cost more than all the rest
+if TYPE_CHECKING:
+    from kubedevice.driver.base import Driver as Driver
+    from kubedevice.driver.devices import Capacity as Capacity
+    from kubedevice.driver.devices import Counters as Counters
+    from kubedevice.driver.devices import Device as Device
+    from kubedevice.driver.devices import Taint as Taint
+    from kubedevice.driver.edits import DeviceNode as DeviceNode
+    from kubedevice.driver.edits import Edits as Edits
+    from kubedevice.driver.edits import Hook as Hook
+    from kubedevice.driver.edits import Mount as Mount
+    from kubedevice.driver.edits import Status as Status
+    from kubedevice.driver.grants import Claim as Claim
+    from kubedevice.driver.grants import Grant as Grant
+    from kubedevice.model.quantity import Quantity as Quantity
+    from kubedevice.model.semver import Version as Version
+else:
+    _EXPORTS = {
+        "driver.base": ("Driver",),
+        "driver.devices": ("Capacity", "Counters", "Device", "Taint"),
+        "driver.edits": ("DeviceNode", "Edits", "Hook", "Mount", "Status"),
+        "driver.grants": ("Claim", "Grant"),
+        "model.quantity": ("Quantity",),
+        "model.semver": ("Version",),
+    }
+    _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,86 @@
+"""The class that a driver extends."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeAlias, TypeVar
+
+from kubedevice.driver.calls import call
+from kubedevice.driver.devices import Device
+from kubedevice.driver.edits import Edits
+from kubedevice.driver.errors import DriverError
+from kubedevice.driver.grants import Grant
+
+T = TypeVar("T")
+Returns: TypeAlias = T | Awaitable[T]
+
+
+class Driver:
+    """Set `name`, and write `discover` and `prepare`. The SDK does the rest.
+
+    Each method may be `async def`, or a plain `def`, which runs in a thread and so may block. Calls for different
+    claims overlap, unless they share a device. The constructor is all yours; it receives each `--driver-option`.
+    """
+
+    name: str
+    """A DNS name of at most 63 characters, such as `gpu.example.com`."""
+
+    node_name: str = ""
+    """The node that the driver runs on. Set after construction, before the first `discover`."""
+
+    _on_rescan: Callable[[], None] | None = None
+
+    def discover(self) -> Returns[Sequence[Device]]:
+        """All of this node's devices. Called at the start and after `rescan`."""
+        raise DriverError(f"{type(self).__name__} has no discover() method")
+
+    def prepare(self, grant: Grant) -> Returns[Edits]:
+        """Set the device up, and say what its containers get. An exception fails this claim only.
+
+        It may be called again for the same grant, after a reboot or a crash.
+        """
+        raise DriverError(f"{type(self).__name__} has neither a prepare() nor a prepare_claim() method")
+
+    def unprepare(self, grant: Grant) -> Returns[None]:
+        """Undo `prepare`, also one that failed or was cut short. The claim and the device may be gone by now.
+
+        It may be called in a later process than `prepare`, and more than once. An exception keeps the pod
+        terminating and the device held, until a retry succeeds.
+        """
+        return None
+
+    def prepare_claim(self, grants: Sequence[Grant]) -> Returns[Sequence[Edits]]:
+        """Instead of `prepare`, for a set-up that spans a claim's devices. Returns one `Edits` per grant, in order."""
+        return _each(self, "prepare", grants)
+
+    def unprepare_claim(self, grants: Sequence[Grant]) -> Returns[object]:
+        """Instead of `unprepare`, for all of a claim's devices at once."""
+        return _each(self, "unprepare", grants)
+
+    def rescan(self) -> None:
+        """Have `discover` called again, and the result published. Safe from any thread; returns at once."""
+        if notify := self._on_rescan:
+            notify()
+
+
+class Proxy(Driver, ABC):
+    """Internal: a driver for devices that someone else has published, in any pool."""
+
+    def discover(self) -> list[Device]:
+        return []
+
+    @abstractmethod
+    def find(self, pool: str, name: str) -> Device:
+        """The device that an allocation names."""
+
+
+def attach(driver: Driver, node_name: str, on_rescan: Callable[[], None] | None) -> None:
+    """Goes around `__setattr__`, since a driver may be a frozen dataclass."""
+    vars(driver).update(node_name=node_name, _on_rescan=on_rescan)
+
+
+def overrides(driver: Driver, method: str) -> bool:
+    return method in vars(driver) or getattr(type(driver), method) is not getattr(Driver, method)
+
+
+async def _each(driver: Driver, method: str, grants: Sequence[Grant]) -> list[Edits]:
+    return [await call(driver, method, grant) for grant in grants]

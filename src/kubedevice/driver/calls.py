@@ -1,0 +1,36 @@
+"""Calling a driver's methods, whichever way they are written."""
+
+import asyncio
+import inspect
+import logging
+from typing import Any
+
+from kubedevice.driver.errors import DriverError, place, source_files, summary
+from kubedevice.system.threads import in_daemon_thread
+
+log = logging.getLogger(__name__)
+
+
+async def call(driver: object, name: str, *arguments: object) -> Any:
+    """Await an `async def`, or run a `def` in a thread. Whatever it raises, `sys.exit` too, becomes a DriverError."""
+    method = getattr(driver, name)
+    try:
+        if inspect.iscoroutinefunction(method):
+            return _collected(await method(*arguments))
+        result = await in_daemon_thread(lambda: _collected(method(*arguments)), name)
+        if inspect.isasyncgen(result):
+            return [each async for each in result]
+        return await result if inspect.isawaitable(result) else result
+    except DriverError:
+        raise
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            raise
+        log.debug("%s failed", name, exc_info=error)
+        where = place(error, source_files(type(driver)))
+        raise DriverError(f"{name}() raised {summary(error)}" + (f" ({where})" if where else "")) from error
+
+
+def _collected(result: Any) -> Any:
+    return list(result) if inspect.isgenerator(result) else result

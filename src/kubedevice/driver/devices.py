@@ -1,0 +1,79 @@
+"""What a driver says of its hardware.
+
+Nothing is checked on construction: the SDK checks each device by itself, so that one bad device does not cost
+the node all the others.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal
+
+from kubedevice.model.quantity import Quantity
+from kubedevice.model.semver import Version
+
+Amount = str | int | float | Quantity
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """A shared device's capacity, with the amounts that a claim may take: a range, or one of `choices`.
+
+    A request is rounded up to the next such amount. A claim that names none takes `default`.
+    """
+
+    value: Amount
+    _: KW_ONLY
+    default: Amount | None = None
+    min: Amount | None = None
+    max: Amount | None = None
+    step: Amount | None = None
+    choices: Sequence[Amount] = ()
+
+    def __post_init__(self) -> None:
+        _freeze(self, "choices")
+
+
+@dataclass(frozen=True)
+class Counters:
+    """A device's part of something that several draw on, as partitions do on a GPU.
+
+    Devices that give the same `name` give the same `total`, and are in use together only while their `used` fits it.
+    """
+
+    name: str
+    _: KW_ONLY
+    total: Mapping[str, Amount]
+    used: Mapping[str, Amount]
+
+
+@dataclass(frozen=True)
+class Taint:
+    """Keeps a device from claims that do not tolerate it. `NoExecute` also evicts the pods that have it."""
+
+    key: str
+    _: KW_ONLY
+    value: str = ""
+    effect: Literal["NoSchedule", "NoExecute"] = "NoSchedule"
+
+
+@dataclass(frozen=True)
+class Device:
+    """`name` is a DNS label that stays the same across restarts. Several claims at once may hold a `shared` device."""
+
+    name: str
+    _: KW_ONLY
+    attributes: Mapping[str, str | int | bool | Version] = field(default_factory=dict)
+    capacity: Mapping[str, Amount | Capacity] = field(default_factory=dict)
+    taints: Sequence[Taint] = ()
+    counters: Sequence[Counters] = ()
+    shared: bool = False
+
+    def __post_init__(self) -> None:
+        _freeze(self, "taints")
+        _freeze(self, "counters")
+
+
+def _freeze(value: object, name: str) -> None:
+    """So that equality does not depend on the kind of sequence, which the checkpoint does not keep."""
+    if isinstance(members := getattr(value, name), list):
+        object.__setattr__(value, name, tuple(members))

@@ -1,0 +1,109 @@
+"""Answering the kubelet's DRA calls."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from kubedevice.driver.devices import Device
+from kubedevice.driver.errors import DriverError, summary
+from kubedevice.driver.holdings import grants_of, holder_of, holds_exactly, own_results, prepared_devices
+from kubedevice.driver.ledger import Ledger
+from kubedevice.driver.status import report_status
+from kubedevice.kube import ApiError, Background, Client
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.wire.values import ClaimRef, ClaimResult
+
+log = logging.getLogger(__name__)
+
+_Step = Callable[[ClaimRef], Awaitable[ClaimResult]]
+
+
+@dataclass(slots=True)
+class _Job:
+    step: _Step
+    result: asyncio.Future[ClaimResult]
+
+
+class DraService:
+    """Each claim gets an answer of its own, so that one bad claim does not hide among good ones.
+
+    The work belongs to `background`, not to the call: when the kubelet gives up on a slow prepare, it goes on,
+    and the retry joins it. Work on one claim is done in the order asked.
+    """
+
+    def __init__(
+        self, driver: str, client: Client, ledger: Ledger, find: Callable[[str, str], Device], background: Background
+    ) -> None:
+        self._driver = driver
+        self._client = client
+        self._ledger = ledger
+        self._find = find
+        self._background = background
+        self._latest: dict[str, _Job] = {}
+
+    async def prepare(self, claims: Sequence[ClaimRef]) -> dict[str, ClaimResult]:
+        return await self._answer(self._prepare, claims)
+
+    async def unprepare(self, claims: Sequence[ClaimRef]) -> dict[str, ClaimResult]:
+        return await self._answer(self._unprepare, claims)
+
+    async def _answer(self, step: _Step, claims: Sequence[ClaimRef]) -> dict[str, ClaimResult]:
+        jobs = {ref.uid: self._submit(step, ref) for ref in claims}
+        return {uid: await asyncio.shield(job.result) for uid, job in jobs.items()}
+
+    def _submit(self, step: _Step, ref: ClaimRef) -> _Job:
+        previous = self._latest.get(ref.uid)
+        if previous and previous.step == step:
+            return previous
+        job = self._latest[ref.uid] = _Job(step, asyncio.get_running_loop().create_future())
+        self._background.start(self._work(job, ref, previous))
+        return job
+
+    async def _work(self, job: _Job, ref: ClaimRef, previous: _Job | None) -> None:
+        result = ClaimResult(error="the driver is shutting down")
+        try:
+            if previous:
+                await asyncio.shield(previous.result)
+            result = await job.step(ref)
+        except Exception as error:
+            result = ClaimResult(error=_message(error))
+            if isinstance(error, DriverError | OSError):
+                log.info("the claim %s failed: %s", ref, result.error)  # the kubelet is the one to raise the alarm
+            else:
+                log.exception("the claim %s failed", ref)
+        finally:
+            job.result.set_result(result)
+            if self._latest[ref.uid] is job:
+                del self._latest[ref.uid]
+
+    async def _prepare(self, ref: ClaimRef) -> ClaimResult:
+        try:
+            claim = await self._client.get(ResourceClaim, ref.name, ref.namespace)
+        except ApiError as error:
+            raise DriverError(f"cannot read the claim {ref}: {error}") from error
+        results = own_results(claim, ref, self._driver)
+        holding = self._ledger.holding(ref.uid)
+        if holding and not holds_exactly(holding, results):
+            await self._ledger.release(ref.uid)
+            holding = None
+        if not results:
+            return ClaimResult()
+        if holding and self._ledger.is_current(holding):
+            self._ledger.write_cdi(holding)
+        else:
+            holding = await self._ledger.acquire(holder_of(claim), grants_of(claim, results, self._find))
+            log.info("prepared %s for the claim %s", ", ".join(each.device for each in results), ref)
+        await report_status(self._client, self._driver, claim, holding)
+        return ClaimResult(prepared_devices(self._driver, holding))
+
+    async def _unprepare(self, ref: ClaimRef) -> ClaimResult:
+        await self._ledger.release(ref.uid)
+        log.info("unprepared the claim %s", ref)
+        return ClaimResult()
+
+
+def _message(error: Exception) -> str:
+    """Protobuf refuses a string that is not valid Unicode, as one with a raw file name may be."""
+    message = str(error) if isinstance(error, DriverError) else summary(error)
+    return message.encode(errors="backslashreplace").decode()

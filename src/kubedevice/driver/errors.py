@@ -1,0 +1,48 @@
+"""Failures of a driver, worded for the person who wrote it."""
+
+import inspect
+import os
+import sysconfig
+import traceback
+from collections.abc import Collection
+from contextlib import suppress
+
+_NOT_THE_DRIVERS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, sysconfig.get_path("stdlib") + os.sep, "<")
+
+
+class DriverError(Exception):
+    """The message is complete, and fit to show without a traceback."""
+
+
+def summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def source_files(driver_class: type) -> set[str]:
+    """Where the class and its bases are written, not counting the SDK's."""
+    files = set()
+    for each in driver_class.__mro__:
+        if not each.__module__.startswith("kubedevice.driver."):
+            with suppress(TypeError, OSError):  # built in, or typed at a prompt
+                files.add(inspect.getfile(each))
+    return files
+
+
+def place(error: BaseException, own_files: Collection[str]) -> str:
+    """`file:line` of the deepest frame in the driver's files, else in any code but ours and Python's, else empty."""
+    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    found = [each for each in frames if each[0] in own_files]
+    found = found or [each for each in frames if not each[0].startswith(_NOT_THE_DRIVERS)]
+    return f"{short_path(found[-1][0])}:{found[-1][1]}" if found else ""
+
+
+def short_path(file: str) -> str:
+    """Relative, if it is under the working directory."""
+    with suppress(OSError):
+        return file.removeprefix(os.getcwd().rstrip(os.sep) + os.sep)
+    return file
+
+
+def a_type(value: object) -> str:
+    """How to name a value of the wrong type."""
+    return "None" if value is None else type(value).__name__

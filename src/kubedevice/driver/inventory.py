@@ -1,0 +1,73 @@
+"""The devices that a driver has now."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from kubedevice.driver.base import Driver
+from kubedevice.driver.calls import call
+from kubedevice.driver.checks import list_of
+from kubedevice.driver.devices import Device
+from kubedevice.driver.errors import DriverError
+from kubedevice.driver.layout import Content, lay_out
+from kubedevice.driver.offers import offers_of
+from kubedevice.kube.backoff import backoff
+
+log = logging.getLogger(__name__)
+
+FIRST_DELAY = 0.2
+LONGEST_DELAY = 60.0
+
+
+class Inventory:
+    def __init__(self, driver: Driver, node: str, on_scan: Callable[[Sequence[Content]], None]) -> None:
+        self._driver = driver
+        self._node = node
+        self._on_scan = on_scan
+        self._devices: dict[str, Device] = {}
+        self._reported: set[str] = set()
+        self._loop = asyncio.get_running_loop()
+        self._stale = asyncio.Event()
+
+    def find(self, pool: str, name: str) -> Device:
+        if pool != self._node:
+            raise DriverError(f"the device {name} is in the pool {pool}, but this driver serves {self._node}")
+        if name not in self._devices:
+            raise DriverError(f"the device {name} is not among those that discover() finds on {self._node}")
+        return self._devices[name]
+
+    def request_scan(self) -> None:
+        """Safe from any thread. Requests that come before a scan begins are all met by it."""
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._stale.set)
+
+    async def scan(self) -> None:
+        """Raises DriverError, and then changes nothing."""
+        self._stale.clear()
+        found = await call(self._driver, "discover")
+        try:
+            devices = list_of(found, Device, "its result")
+        except ValueError as error:
+            raise DriverError(f"discover() must return a list of Device: {error}") from None
+        offers, invalid = offers_of(devices)
+        slices, oversized = lay_out(offers)
+        for problem in invalid + oversized:
+            if problem not in self._reported:
+                log.warning("%s: %s", self._driver.name, problem)
+        self._reported = {*invalid, *oversized}
+        self._devices = {each.entry.name: each.device for each in offers}
+        self._on_scan(slices)
+
+    async def keep_scanning(self) -> None:
+        failures = 0
+        while True:
+            await self._stale.wait()
+            try:
+                await self.scan()
+                failures = 0
+            except DriverError as error:
+                log.warning("%s keeps its last devices: %s", self._driver.name, error)
+                failures += 1
+                await asyncio.sleep(backoff(failures, FIRST_DELAY, LONGEST_DELAY))
+                self._stale.set()

@@ -1,0 +1,69 @@
+"""Dividing a pool's devices among slices, within the limits of Kubernetes 1.34."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kubedevice.driver.offers import Offer
+from kubedevice.model.slices import MAX_DEVICES_PER_SLICE, CounterSet, SliceDevice
+
+MAX_COUNTERS_PER_SLICE = 32
+MAX_COUNTERS_USED_PER_SLICE = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """What a slice holds."""
+
+    devices: tuple[SliceDevice, ...] = ()
+    counter_sets: tuple[CounterSet, ...] = ()
+
+
+def lay_out(offers: Sequence[Offer]) -> tuple[list[Content], list[str]]:
+    """The slices, and a message for each group of devices that fits none.
+
+    There is always one: an empty slice says that the driver runs and has found nothing.
+    """
+    slices: list[list[Offer]] = [[]]
+    problems = []
+    for group in _inseparable(offers):
+        if not _excess(slices[-1] + group):
+            slices[-1] += group
+        elif excess := _excess(group):
+            names = ", ".join(each.name for each in _counter_sets(group))
+            problems.append(f"the devices that use the counters {names} are left out: one slice cannot hold {excess}")
+        else:
+            slices.append(group)
+    return [Content(tuple(offer.entry for offer in each), _counter_sets(each)) for each in slices], problems
+
+
+def _inseparable(offers: Sequence[Offer]) -> list[list[Offer]]:
+    """Devices linked by counter sets, directly or not, must be in one slice with those sets."""
+    parents: dict[str, str] = {}
+
+    def root(name: str) -> str:
+        while parents.setdefault(name, name) != name:
+            name = parents[name]
+        return name
+
+    for offer in offers:
+        for other in offer.counter_sets[1:]:
+            parents[root(other.name)] = root(offer.counter_sets[0].name)
+    groups: dict[str | int, list[Offer]] = {}
+    for index, offer in enumerate(offers):
+        groups.setdefault(root(offer.counter_sets[0].name) if offer.counter_sets else index, []).append(offer)
+    return list(groups.values())
+
+
+def _counter_sets(offers: Sequence[Offer]) -> tuple[CounterSet, ...]:
+    return tuple({each.name: each for offer in offers for each in offer.counter_sets}.values())
+
+
+def _excess(offers: Sequence[Offer]) -> str:
+    """Why these are too much for one slice, or empty."""
+    if len(offers) > MAX_DEVICES_PER_SLICE:
+        return f"more than {MAX_DEVICES_PER_SLICE} devices"
+    if sum(len(each.counters) for each in _counter_sets(offers)) > MAX_COUNTERS_PER_SLICE:
+        return f"more than {MAX_COUNTERS_PER_SLICE} counters"
+    if sum(len(use.counters) for each in offers for use in each.entry.consumes_counters) > MAX_COUNTERS_USED_PER_SLICE:
+        return f"more than {MAX_COUNTERS_USED_PER_SLICE} uses of counters"
+    return ""

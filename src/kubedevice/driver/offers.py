@@ -1,0 +1,129 @@
+"""From a driver's devices to their entries in slices."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from kubedevice.driver import devices as public
+from kubedevice.driver.checks import entries, expect, items, list_of, text
+from kubedevice.driver.errors import a_type
+from kubedevice.model.core import Taint
+from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.quantity import Quantity
+from kubedevice.model.semver import Version
+from kubedevice.model.slices import (
+    Attribute,
+    Capacity,
+    Counter,
+    CounterConsumption,
+    CounterSet,
+    PoolReference,
+    RequestPolicy,
+    ResourceSlice,
+    SliceDevice,
+    SliceSpec,
+    ValidRange,
+)
+from kubedevice.model.validation import validate
+
+# Our validation takes what any release takes, but one device over 1.34's limits would cost its whole slice.
+_MAX_TAINTS = 4
+_MAX_COUNTERS_USED = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A valid device, its entry in a slice, and the counter sets that must be published with it."""
+
+    device: public.Device
+    entry: SliceDevice
+    counter_sets: tuple[CounterSet, ...]
+
+
+def offers_of(devices: Iterable[public.Device]) -> tuple[list[Offer], list[str]]:
+    """The valid devices, and for each other a message."""
+    offers: dict[str, Offer] = {}
+    counter_sets: dict[str, CounterSet] = {}
+    problems = []
+    for device in devices:
+        try:
+            offer = _offer(device)
+            if offer.entry.name in offers:
+                raise ValueError("an earlier device has the same name")
+            for each in offer.counter_sets:
+                if counter_sets.get(each.name, each) != each:
+                    raise ValueError(f"an earlier device gives another total for the counters {each.name!r}")
+        except ValueError as error:
+            problems.append(f"the device {device.name!r} is left out: {error}")
+        else:
+            offers[offer.entry.name] = offer
+            counter_sets.update((each.name, each) for each in offer.counter_sets)
+    return list(offers.values()), problems
+
+
+def _offer(device: public.Device) -> Offer:
+    counters = list_of(device.counters, public.Counters, "counters")
+    sets = tuple(CounterSet(text(each.name, "Counters.name"), _counters(each.total, "total")) for each in counters)
+    entry = SliceDevice(
+        name=text(device.name, "name"),
+        attributes={name: _attribute(value, name) for name, value in entries(device.attributes, "attributes")},
+        capacity={name: _capacity(value, f"capacity[{name}]") for name, value in entries(device.capacity, "capacity")},
+        consumes_counters=tuple(
+            CounterConsumption(named.name, _counters(each.used, "used"))
+            for named, each in zip(sets, counters, strict=True)
+        ),
+        taints=tuple(map(_taint, list_of(device.taints, public.Taint, "taints"))),
+        allow_multiple_allocations=expect(device.shared, bool, "shared"),
+    )
+    if not device.shared and any(each.request_policy for each in entry.capacity.values()):
+        raise ValueError("a Capacity with a default, range or choices needs shared=True")
+    if len(entry.taints) > _MAX_TAINTS:
+        raise ValueError(f"it has more than {_MAX_TAINTS} taints")
+    if sum(len(each.counters) for each in entry.consumes_counters) > _MAX_COUNTERS_USED:
+        raise ValueError(f"it uses more than {_MAX_COUNTERS_USED} counters")
+    alone = SliceSpec("any", PoolReference("any", 1, 1), "any", devices=(entry,), shared_counters=sets)
+    if problems := validate(ResourceSlice(ObjectMeta("any"), alone)):
+        raise ValueError("; ".join(str(each).removeprefix("spec.devices[0]").lstrip(".: ") for each in problems))
+    return Offer(device, entry, sets)
+
+
+def _attribute(value: object, name: str) -> Attribute:
+    match value:
+        case bool():
+            return Attribute(bool_value=value)
+        case int():
+            return Attribute(int_value=int(value))
+        case str():
+            return Attribute(string=text(value, f"attributes[{name}]"))
+        case Version():
+            return Attribute(version=str(value))
+    raise ValueError(f"attributes[{name}] must be str, int, bool or Version, not {a_type(value)}")
+
+
+def _amount(value: public.Amount, what: str) -> Quantity:
+    try:
+        return Quantity.parse(value)
+    except ValueError as error:
+        raise ValueError(f"{what}: {error}") from None
+
+
+def _capacity(given: public.Amount | public.Capacity, what: str) -> Capacity:
+    if not isinstance(given, public.Capacity):
+        return Capacity(_amount(given, what))
+    default, *bounds = (
+        None if each is None else _amount(each, what) for each in (given.default, given.min, given.max, given.step)
+    )
+    policy = RequestPolicy(
+        default=default,
+        valid_values=tuple(_amount(each, what) for each in items(given.choices, f"{what}.choices")),
+        valid_range=ValidRange(*bounds) if any(each is not None for each in bounds) else None,
+    )
+    return Capacity(_amount(given.value, what), None if policy == RequestPolicy() else policy)
+
+
+def _counters(amounts: object, field: str) -> dict[str, Counter]:
+    what = f"Counters.{field}"
+    return {name: Counter(_amount(value, f"{what}[{name}]")) for name, value in entries(amounts, what)}
+
+
+def _taint(taint: public.Taint) -> Taint:
+    return Taint(text(taint.key, "Taint.key"), text(taint.value, "Taint.value"), text(taint.effect, "Taint.effect"))

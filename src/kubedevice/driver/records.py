@@ -1,0 +1,153 @@
+"""The checkpoint's file format. A release must read whatever earlier ones wrote: add fields only with defaults."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import msgspec
+
+from kubedevice.cdi.spec import NO_EDITS, ContainerEdits
+from kubedevice.driver.devices import Capacity, Counters, Device, Taint
+from kubedevice.driver.errors import DriverError
+from kubedevice.driver.grants import Claim, Grant
+from kubedevice.driver.holdings import Held, Holding
+from kubedevice.driver.outcome import Outcome
+from kubedevice.model.claims import DeviceStatus
+from kubedevice.model.meta import Json
+from kubedevice.model.quantity import Quantity
+from kubedevice.model.semver import Version
+
+FORMAT = 1
+
+
+class _Stored(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    pass
+
+
+class _Header(_Stored, frozen=True):
+    format: int
+
+
+class _Device(_Stored, frozen=True):
+    name: str
+    attributes: dict[str, str | int | bool | dict[str, str]] = {}
+    capacity: dict[str, str | int | float | Json] = {}
+    taints: tuple[Json, ...] = ()
+    counters: tuple[Json, ...] = ()
+    shared: bool = False
+
+
+class _Grant(_Stored, frozen=True):
+    id: str
+    device: _Device
+    pool: str
+    request: str
+    configs: tuple[Json, ...] = ()
+    capacity: dict[str, str] = {}
+    share_id: str | None = None
+    admin: bool = False
+    data: Any = None
+    set_up: bool = False
+    edits: ContainerEdits = NO_EDITS
+    foreign_ids: tuple[str, ...] = ()
+    status: DeviceStatus | None = None
+
+
+class _Record(_Header, frozen=True):
+    uid: str
+    namespace: str
+    name: str
+    pods: tuple[str, ...]
+    boot_id: str
+    ready: bool
+    grants: tuple[_Grant, ...]
+
+
+def encode(holding: Holding) -> bytes:
+    claim, grants = holding.claim, tuple(map(_store_grant, holding.held))
+    record = _Record(
+        FORMAT, claim.uid, claim.namespace, claim.name, tuple(claim.pods), holding.boot_id, holding.ready, grants
+    )
+    return msgspec.json.encode(record) + b"\n"
+
+
+def decode(content: bytes) -> Holding:
+    """Raises ValueError if the content is damaged, and DriverError if it is from a later release."""
+    try:
+        if (found := msgspec.json.decode(content, type=_Header).format) > FORMAT:
+            raise DriverError(f"it has format {found}, and this release of kubedevice reads only {FORMAT}")
+        record = msgspec.json.decode(content, type=_Record)
+        claim = Claim(uid=record.uid, namespace=record.namespace, name=record.name, pods=record.pods)
+        return Holding(claim, record.boot_id, record.ready, tuple(_load_grant(each, claim) for each in record.grants))
+    except (msgspec.DecodeError, TypeError, KeyError) as error:
+        raise ValueError(str(error)) from None
+
+
+def _store_grant(held: Held) -> _Grant:
+    grant = held.grant
+    return _Grant(
+        id=grant.id,
+        device=msgspec.convert(_plain(grant.device), _Device),
+        pool=grant.pool,
+        request=grant.request,
+        configs=tuple(map(dict, grant.configs)),
+        capacity=_plain(grant.capacity),
+        share_id=grant.share_id,
+        admin=grant.admin,
+        data=grant.data,
+        set_up=held.set_up,
+        edits=held.outcome.edits,
+        foreign_ids=held.outcome.foreign_ids,
+        status=held.outcome.status,
+    )
+
+
+def _plain(value: Any) -> Any:
+    """A checked device, or a part of one, as JSON. What a subclass adds is left out."""
+    if isinstance(value, Quantity):
+        return str(value)
+    if isinstance(value, Version):
+        return {"version": str(value)}
+    for kind in (Device, Capacity, Counters, Taint):
+        if isinstance(value, kind):
+            return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(kind)}
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, Collection):
+        return [_plain(each) for each in value]
+    return next((kind(value) for kind in (bool, int, float) if isinstance(value, kind)), None)
+
+
+def _load_grant(stored: _Grant, claim: Claim) -> Held:
+    grant = Grant(
+        id=stored.id,
+        device=_load_device(stored.device),
+        pool=stored.pool,
+        request=stored.request,
+        config=stored.configs[-1] if stored.configs else {},
+        configs=stored.configs,
+        capacity={name: Quantity.parse(amount) for name, amount in stored.capacity.items()},
+        share_id=stored.share_id,
+        admin=stored.admin,
+        claim=claim,
+        data=stored.data,
+    )
+    return Held(grant, stored.set_up, Outcome(stored.edits, stored.foreign_ids, stored.status))
+
+
+def _load_device(stored: _Device) -> Device:
+    return Device(
+        stored.name,
+        attributes={
+            name: Version(value["version"]) if isinstance(value, dict) else value
+            for name, value in stored.attributes.items()
+        },
+        capacity={
+            name: Capacity(**value) if isinstance(value, dict) else value for name, value in stored.capacity.items()
+        },
+        taints=[Taint(**each) for each in stored.taints],
+        counters=[Counters(**each) for each in stored.counters],
+        shared=stored.shared,
+    )

@@ -1,0 +1,126 @@
+"""From what follows `--driver` to a driver."""
+
+import hashlib
+import importlib
+import inspect
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import ModuleType
+
+from kubedevice.driver.base import Driver, overrides
+from kubedevice.driver.errors import DriverError, place, short_path, source_files, summary
+from kubedevice.drivers.options import constructor_arguments
+from kubedevice.model import names
+from kubedevice.model.problems import InputError, did_you_mean
+from kubedevice.system.imports import import_file, make_importable
+
+BUILT_IN = {"fake": "kubedevice.drivers.fake:FakeGpus"}
+
+
+def load_driver(spec: str, options: Mapping[str, str]) -> Driver:
+    """`spec` is a built-in's name, `file.py`, `file.py:Class` or `module:Class`. Raises InputError."""
+    driver_class = _find_class(spec)
+    try:
+        arguments = constructor_arguments(driver_class, options)
+    except ValueError as error:
+        raise InputError(f"{_label(spec, driver_class)} {error}") from None
+    with _blamed(spec, f"{driver_class.__name__}()", source_files(driver_class)):
+        driver = driver_class(**arguments)
+        problem = _incompleteness(driver)
+    if problem:
+        raise InputError(f"{_label(spec, driver_class)} {problem}")
+    return driver
+
+
+def _find_class(spec: str) -> type[Driver]:
+    target = BUILT_IN.get(spec, spec)
+    source, _, class_name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
+    if source.endswith(".py"):
+        module = _import_file(source)
+    elif class_name and all(part.isidentifier() for part in source.split(".")):
+        if spec not in BUILT_IN:
+            make_importable(Path.cwd())
+        module = _import_module(source)
+    else:
+        raise InputError(
+            f"{spec!r} is not a driver: expected {', '.join(BUILT_IN)}, a .py file or module:Class"
+            + did_you_mean(spec, BUILT_IN)
+        )
+    return _named_class(module, source, class_name) if class_name else _only_class(module, source)
+
+
+def _import_file(source: str) -> ModuleType:
+    path = Path(source).absolute()
+    if not path.is_file():
+        raise InputError(f"{source}: no such driver file")
+    # Not under its own name, which may be that of the very library that it imports.
+    name = f"kubedevice_driver_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    with _blamed(source, "importing the driver", {str(path)}):
+        return import_file(path, name)
+
+
+def _import_module(name: str) -> ModuleType:
+    with _blamed(name, "importing the driver"):
+        return importlib.import_module(name)
+
+
+@contextmanager
+def _blamed(source: str, action: str, own_files: Collection[str] = ()) -> Iterator[None]:
+    try:
+        yield
+    except DriverError as error:
+        raise InputError(f"{source}: {error}") from error
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SyntaxError) and error.filename and not error.filename.startswith("<"):
+            where = f"{short_path(str(error.filename))}:{error.lineno}"
+            raise InputError(f"{where}: {type(error).__name__}: {error.msg}") from error
+        raise InputError(f"{place(error, own_files) or source}: {action} raised {summary(error)}") from error
+
+
+def _is_driver_class(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Driver) and value is not Driver
+
+
+def _named_class(module: ModuleType, source: str, name: str) -> type[Driver]:
+    classes: dict[str, type[Driver]] = {key: each for key, each in vars(module).items() if _is_driver_class(each)}
+    if name not in classes:
+        raise InputError(f"{source} has no subclass of kubedevice.Driver named {name}{did_you_mean(name, classes)}")
+    return classes[name]
+
+
+def _only_class(module: ModuleType, source: str) -> type[Driver]:
+    """Classes defined in the file come before imported ones, and a base without a `name` does not count."""
+    found: list[type[Driver]] = list(dict.fromkeys(filter(_is_driver_class, vars(module).values())))
+    found = [each for each in found if each.__module__ == module.__name__] or found
+    bases = {base for each in found for base in each.__mro__[1:] if not hasattr(base, "name")}
+    found = [each for each in found if each not in bases]
+    if not found:
+        raise InputError(f"{source} defines no subclass of kubedevice.Driver")
+    if len(found) > 1:
+        choices = ", ".join(f"{each.__name__} ({_definition(each)})" for each in found)
+        raise InputError(f"{source} defines several drivers: {choices}. Choose one, as in {source}:{found[0].__name__}")
+    return found[0]
+
+
+def _incompleteness(driver: Driver) -> str:
+    name = getattr(driver, "name", None)
+    if not isinstance(name, str):
+        return 'needs a name, such as: name = "gpu.example.com"'
+    if problem := names.driver_name(name):
+        return f"has the name {name!r}, which {problem}"
+    if not overrides(driver, "discover"):
+        return "needs a discover() method"
+    if not overrides(driver, "prepare") and not overrides(driver, "prepare_claim"):
+        return "needs a prepare() or prepare_claim() method"
+    return ""
+
+
+def _label(spec: str, driver_class: type) -> str:
+    return f"the driver {spec}" if spec in BUILT_IN else f"{_definition(driver_class)}: {driver_class.__name__}"
+
+
+def _definition(driver_class: type) -> str:
+    with suppress(OSError, TypeError):  # made by code that has no source
+        return f"{short_path(inspect.getfile(driver_class))}:{inspect.getsourcelines(driver_class)[1]}"
+    return driver_class.__module__
