@@ -1,0 +1,22 @@
+"""Device selectors: CEL, with the variables, libraries and limits that Kubernetes gives it."""
+
+from kubedevice.cel.comparisons import Comparison, comparison
+from kubedevice.cel.devices import fingerprint, value_of
+from kubedevice.cel.errors import CompileError, EvaluationError
+from kubedevice.cel.reads import Read
+from kubedevice.cel.selector import Selector, check_selector, compile_selector
+from kubedevice.cel.source import conjuncts
+
+__all__ = [
+    "Comparison",
+    "CompileError",
+    "EvaluationError",
+    "Read",
+    "Selector",
+    "check_selector",
+    "comparison",
+    "compile_selector",
+    "conjuncts",
+    "fingerprint",
+    "value_of",
+]

@@ -1,0 +1,272 @@
+"""Compiles a tree to closures, which run within a budget of steps."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from kubedevice.cel.access import has, look_up, look_up_optional
+from kubedevice.cel.errors import BudgetSpent, EvaluationError
+from kubedevice.cel.library import resolve
+from kubedevice.cel.library.optionals import content_of
+from kubedevice.cel.tree import (
+    DEVICE,
+    Bind,
+    Call,
+    Constant,
+    Gather,
+    Has,
+    ListOf,
+    Lookup,
+    Loop,
+    MapOf,
+    Name,
+    Node,
+    descend,
+)
+from kubedevice.cel.values import TypeValue, Value, from_key, no_overload, to_key, weigh
+
+MAX_STEPS = 1_000_000
+# Raising and absorbing an error takes about as long as this many steps.
+_ERROR_STEPS = 3
+
+
+class _Frame:
+    """One evaluation. A variable's slot is the number of variables in scope before it."""
+
+    __slots__ = ("slots", "steps")
+
+    def __init__(self, device: Value) -> None:
+        self.slots: dict[int, Value] = {0: device}
+        self.steps = MAX_STEPS
+
+    def spend(self, steps: int) -> None:
+        self.steps -= steps
+        if self.steps < 0:
+            raise BudgetSpent
+
+
+class _Failed:
+    """The value of a `cel.bind` that failed. It is an error only where it is used."""
+
+    def __init__(self, error: EvaluationError) -> None:
+        self.message = str(error)
+
+
+_Run = Callable[[_Frame], Value]
+_Scope = tuple[str, ...]
+
+
+def build(tree: Node) -> Callable[[Value], Value]:
+    """A function of the value of `device`, which raises only EvaluationError."""
+    run = _compile(tree, (DEVICE,))
+
+    def evaluate(device: Value) -> Value:
+        try:
+            return run(_Frame(device))
+        except BudgetSpent:
+            raise EvaluationError("operation cancelled: actual cost limit exceeded") from None
+        except RecursionError:
+            raise EvaluationError("a value is nested too deeply") from None
+
+    return evaluate
+
+
+def _compile(node: Node, scope: _Scope) -> _Run:
+    match node:
+        case Constant(value):
+            return lambda _: value
+        case Name(name):
+            return _name(name, scope)
+        case Has(_, field):
+            operand = _compile(node.operand, scope)
+            return lambda frame: has(operand(frame), field)
+        case Lookup():
+            operand, key = _compile(node.operand, scope), _compile(node.key, scope)
+            find = look_up_optional if node.optional else look_up
+            return lambda frame: find(operand(frame), _paid_key(frame, key(frame)))
+        case Call(function, arguments):
+            return _call(function, [_compile(argument, scope) for argument in arguments])
+        case ListOf():
+            return _list(node, scope)
+        case MapOf():
+            return _map(node, scope)
+        case Bind():
+            return _bind(node, scope)
+    assert isinstance(node, Loop)
+    return _loop(node, scope)
+
+
+def _paid_key(frame: _Frame, key: Value) -> Value:
+    """Finding a long key means comparing all of it."""
+    if type(key) in (str, bytes) and len(key) > 1000:
+        frame.spend(len(key) // 1000)
+    return key
+
+
+def _name(name: str, scope: _Scope) -> _Run:
+    if name not in scope:
+        named_type = TypeValue(name)
+        return lambda _: named_type
+    slot = len(scope) - 1 - scope[::-1].index(name)
+
+    def run(frame: _Frame) -> Value:
+        value = frame.slots[slot]
+        if type(value) is _Failed:
+            raise EvaluationError(value.message)
+        return value
+
+    return run
+
+
+def _bind(node: Bind, scope: _Scope) -> _Run:
+    value, body, slot = _compile(node.value, scope), _compile(node.body, (*scope, node.name)), len(scope)
+
+    def run(frame: _Frame) -> Value:
+        try:
+            frame.slots[slot] = value(frame)
+        except EvaluationError as error:
+            frame.spend(_ERROR_STEPS)
+            frame.slots[slot] = _Failed(error)
+        return body(frame)
+
+    return run
+
+
+def _truth(value: Value) -> bool:
+    if type(value) is not bool:
+        raise no_overload()
+    return value
+
+
+def _decide(decisive: bool, tests: Iterable[_Run], frame: _Frame) -> bool:
+    """`||` if True decides, `&&` if False does. The deciding value wins over any error, before it or after."""
+    first_error = None
+    for test in tests:
+        try:
+            if _truth(test(frame)) is decisive:
+                return decisive
+        except EvaluationError as error:
+            frame.spend(_ERROR_STEPS)
+            first_error = first_error or str(error)
+    if first_error:
+        raise EvaluationError(first_error)
+    return not decisive
+
+
+def _call(function: str, arguments: list[_Run]) -> _Run:
+    match function, arguments:
+        case "_&&_" | "_||_", _:
+            decisive = function == "_||_"
+            return lambda frame: _decide(decisive, arguments, frame)
+        case "_?_:_", [condition, then, otherwise]:
+            return lambda frame: then(frame) if _truth(condition(frame)) else otherwise(frame)
+        case ".or", [first, second]:
+            return lambda frame: found if content_of(found := first(frame)) else second(frame)
+        case ".orValue", [first, second]:
+            return lambda frame: found[0] if (found := content_of(first(frame))) else second(frame)
+        case _, [first, second]:
+
+            def run_binary(frame: _Frame) -> Value:
+                left, right = first(frame), second(frame)
+                return _apply(function, (type(left), type(right)), (left, right), frame)
+
+            return run_binary
+
+    def run(frame: _Frame) -> Value:
+        values = tuple([argument(frame) for argument in arguments])
+        return _apply(function, tuple(map(type, values)), values, frame)
+
+    return run
+
+
+def _apply(function: str, kinds: tuple[type, ...], values: tuple[Value, ...], frame: _Frame) -> Value:
+    overload = resolve(function, kinds)
+    if overload is None:
+        raise no_overload()
+    # Paid in advance, so that nothing too large is ever built.
+    if steps := overload.cost(*values) if overload.cost else weigh(values, frame.steps):
+        frame.spend(steps)
+    return overload.run(*values)
+
+
+def _list(node: ListOf, scope: _Scope) -> _Run:
+    constants = tuple(item.value for item in node.items if isinstance(item, Constant))
+    if len(constants) == len(node.items):
+        return lambda _: constants
+    items = [(_compile(item, scope), position in node.optional) for position, item in enumerate(node.items)]
+
+    def run(frame: _Frame) -> Value:
+        frame.spend(len(items))
+        values: list[Value] = []
+        for item, optional in items:
+            values += content_of(item(frame)) if optional else (item(frame),)
+        return tuple(values)
+
+    return run
+
+
+def _map(node: MapOf, scope: _Scope) -> _Run:
+    entries = [
+        (_compile(key, scope), _compile(value, scope), position in node.optional)
+        for position, (key, value) in enumerate(zip(node.keys, node.values, strict=True))
+    ]
+
+    def run(frame: _Frame) -> Value:
+        frame.spend(2 * len(entries))
+        built = {}
+        for key, value, optional in entries:
+            name = to_key(_paid_key(frame, key(frame)))
+            if found := content_of(value(frame)) if optional else (value(frame),):
+                built[name] = found[0]
+            else:
+                built.pop(name, None)
+        return built
+
+    return run
+
+
+def _loop(node: Loop, scope: _Scope) -> _Run:
+    inner, slot, paired = (*scope, *node.names), len(scope), len(node.names) == 2
+    source, body = _compile(node.source, scope), _compile(node.body, inner)
+    keep = _compile(node.filter, inner) if node.filter else None
+    parts = [part for top in (node.filter, node.body) if top for part in descend(top)]
+    steps_per_round = 2 + sum(not isinstance(part, Constant) for part in parts)
+
+    def rounds(frame: _Frame) -> Iterator[Value]:
+        """Sets the loop's variables for each round that passes the filter, and yields its index or key."""
+        for key, value in _entries(source(frame), paired):
+            frame.spend(steps_per_round)
+            if paired:
+                frame.slots[slot + 1] = value
+            frame.slots[slot] = key if paired else value
+            if keep is None or _truth(keep(frame)):
+                yield key
+
+    def merged(frame: _Frame) -> Value:
+        built: dict[Value, Value] = {}
+        for _ in rounds(frame):
+            if not isinstance(entries := body(frame), dict):
+                raise no_overload()
+            frame.spend(len(entries) + weigh(tuple(entries), frame.steps))
+            if any(key in built for key in entries):
+                raise EvaluationError("insert failed: the key already exists")
+            built |= entries
+        return built
+
+    match node.gather:
+        case Gather.ALL | Gather.EXISTS:
+            decisive = node.gather is Gather.EXISTS
+            return lambda frame: _decide(decisive, (body for _ in rounds(frame)), frame)
+        case Gather.EXISTS_ONE:
+            return lambda frame: sum([_truth(body(frame)) for _ in rounds(frame)]) == 1
+        case Gather.LIST:
+            return lambda frame: tuple([body(frame) for _ in rounds(frame)])
+        case Gather.MAP_VALUES:
+            return lambda frame: {to_key(key): body(frame) for key in rounds(frame)}
+    return merged
+
+
+def _entries(source: Value, paired: bool) -> Iterable[tuple[Value, Value]]:
+    if type(source) is tuple:
+        return enumerate(source)
+    if not isinstance(source, dict):
+        raise no_overload()
+    return ((from_key(key), value if paired else from_key(key)) for key, value in source.items())

@@ -1,0 +1,112 @@
+"""Quantities."""
+
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from kubedevice.cel.errors import EvaluationError
+from kubedevice.cel.library.registry import Library, free
+from kubedevice.cel.values import INT_MAX, INT_MIN, Opaque
+from kubedevice.model.quantity import NANO, Notation, Quantity
+
+library = Library()
+
+_POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+# Kubernetes keeps a binary quantity in 64 bits only if it has no more digits than this.
+_BINARY_DIGITS = {"Ki": 11, "Mi": 8, "Gi": 5, "Ti": 2}
+_DECIMAL_DIGITS = 18
+
+
+@dataclass(frozen=True, slots=True)
+class Amount(Opaque):
+    """A quantity, and how Kubernetes would hold it: `1000m` equals `1`, yet only the second is an integer to it."""
+
+    type_name = "kubernetes.Quantity"
+    quantity: Quantity
+    # The power of ten by which a 64-bit count is scaled, or None for a number of arbitrary precision.
+    scale: int | None = field(compare=False)
+
+
+@library("quantity(string) -> quantity")
+def parse_amount(text: str) -> Amount:
+    try:
+        quantity = Quantity.parse(text)
+    except ValueError as error:
+        raise EvaluationError(str(error)) from None
+    return Amount(quantity, _scale(text, quantity.notation))
+
+
+@lru_cache(maxsize=1024)
+def _scale(text: str, notation: Notation) -> int | None:
+    found = re.fullmatch(r"[-+]?0*([0-9]*)\.?([0-9]*)(.*)", text)
+    assert found
+    whole, fraction, suffix = found[1] or "0", found[2], found[3]
+    if notation is Notation.BINARY:
+        return 0 if not fraction and len(whole) <= _BINARY_DIGITS.get(suffix, 0) else None
+    scale = (int(suffix[1:]) if notation is Notation.EXPONENT else _POWERS_OF_TEN[suffix]) - len(fraction)
+    return scale if len(whole + fraction) <= _DECIMAL_DIGITS and scale >= -9 else None
+
+
+@library("isQuantity(string) -> bool")
+def _is_quantity(text: str) -> bool:
+    try:
+        Quantity.parse(text)
+    except ValueError:
+        return False
+    return True
+
+
+@library("sign(quantity) -> int", cost=free)
+def _sign(amount: Amount) -> int:
+    return (amount.quantity.nanos > 0) - (amount.quantity.nanos < 0)
+
+
+@library("quantity compareTo(quantity) -> int", cost=free)
+def _compare(left: Amount, right: Amount) -> int:
+    return (left.quantity.nanos > right.quantity.nanos) - (left.quantity.nanos < right.quantity.nanos)
+
+
+library.add("quantity isGreaterThan(quantity) -> bool", lambda left, right: _compare(left, right) > 0, free)
+library.add("quantity isLessThan(quantity) -> bool", lambda left, right: _compare(left, right) < 0, free)
+
+
+@library("quantity isInteger() -> bool", cost=free)
+def _is_integer(amount: Amount) -> bool:
+    return amount.scale is not None and amount.scale >= 0 and INT_MIN <= int(amount.quantity) <= INT_MAX
+
+
+@library("quantity asInteger() -> int", cost=free)
+def _as_integer(amount: Amount) -> int:
+    if not _is_integer(amount):
+        raise EvaluationError("cannot convert value to integer")
+    return int(amount.quantity)
+
+
+@library("quantity asApproximateFloat() -> double", cost=free)
+def _as_double(amount: Amount) -> float:
+    try:
+        return float(amount.quantity)
+    except OverflowError:
+        return _sign(amount) * float("inf")
+
+
+def _as_amount(value: Amount | int) -> Amount:
+    return value if isinstance(value, Amount) else Amount(Quantity(value * NANO), 0)
+
+
+@library("quantity add(quantity) -> quantity", "quantity add(int) -> quantity", cost=free)
+def _add(left: Amount, addend: Amount | int) -> Amount:
+    right = _as_amount(addend)
+    total = left.quantity + right.quantity
+    if left.scale is None or right.scale is None:
+        return Amount(total, None)
+    if not right.quantity.nanos or not left.quantity.nanos:
+        return Amount(total, right.scale if right.quantity.nanos else left.scale)
+    scale = min(left.scale, right.scale)
+    return Amount(total, scale if INT_MIN <= total.nanos // 10 ** (scale + 9) <= INT_MAX else None)
+
+
+@library("quantity sub(quantity) -> quantity", "quantity sub(int) -> quantity", cost=free)
+def _subtract(left: Amount, subtrahend: Amount | int) -> Amount:
+    right = _as_amount(subtrahend)
+    return _add(left, Amount(Quantity(0) - right.quantity, right.scale))

@@ -1,0 +1,117 @@
+"""An expression as a tree, with CEL's macros as nodes of their own."""
+
+import enum
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kubedevice.cel.values import Value
+
+DEVICE = "device"
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Node:
+    offset: int = 0  # into the expression, in code points
+    type: bytes = b""  # serialised, as the checker inferred it
+
+
+@dataclass(slots=True, eq=False)
+class Constant(Node):
+    value: Value
+
+
+@dataclass(slots=True, eq=False)
+class Name(Node):
+    name: str
+
+
+@dataclass(slots=True, eq=False)
+class Has(Node):
+    operand: Node
+    field: str
+
+
+@dataclass(slots=True, eq=False)
+class Lookup(Node):
+    """`a.b` and `a[b]`, and with `optional`, `a.?b` and `a[?b]`."""
+
+    operand: Node
+    key: Node
+    optional: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Call(Node):
+    """A function or an operator. A method has a name that starts with a dot, and its receiver comes first."""
+
+    function: str
+    arguments: tuple[Node, ...]
+
+
+@dataclass(slots=True, eq=False)
+class ListOf(Node):
+    items: tuple[Node, ...]
+    optional: frozenset[int]
+
+
+@dataclass(slots=True, eq=False)
+class MapOf(Node):
+    keys: tuple[Node, ...]
+    values: tuple[Node, ...]
+    optional: frozenset[int]
+
+
+@dataclass(slots=True, eq=False)
+class Bind(Node):
+    name: str
+    value: Node
+    body: Node
+
+
+class Gather(enum.Enum):
+    """What a loop makes of the values of its body."""
+
+    ALL = enum.auto()
+    EXISTS = enum.auto()
+    EXISTS_ONE = enum.auto()
+    LIST = enum.auto()
+    MAP_VALUES = enum.auto()
+    MAP_ENTRIES = enum.auto()
+
+
+@dataclass(slots=True, eq=False)
+class Loop(Node):
+    """One name is a list's item or a map's key; two are the index or key, and the value."""
+
+    gather: Gather
+    names: tuple[str, ...]
+    source: Node
+    filter: Node | None
+    body: Node
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    match node:
+        case Has():
+            return (node.operand,)
+        case Lookup():
+            return node.operand, node.key
+        case Call():
+            return node.arguments
+        case ListOf():
+            return node.items
+        case MapOf():
+            return node.keys + node.values
+        case Bind():
+            return node.value, node.body
+        case Loop():
+            return (node.source, node.filter, node.body) if node.filter else (node.source, node.body)
+    return ()
+
+
+def descend(node: Node) -> Iterator[Node]:
+    """The node and all below it."""
+    waiting = [node]
+    while waiting:
+        yield (node := waiting.pop())
+        waiting += reversed(children(node))
