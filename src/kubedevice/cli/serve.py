@@ -37,6 +37,7 @@ def serve(
 ) -> None:
     """Run a driver on a real node, until SIGTERM."""
     import asyncio
+    import logging
 
     from kubedevice.driver import daemon
     from kubedevice.driver.errors import DriverError
@@ -44,10 +45,9 @@ def serve(
     from kubedevice.drivers.options import parse_options
     from kubedevice.model import names
     from kubedevice.model.problems import InputError
-    from kubedevice.system.logs import log_to_stderr
     from kubedevice.wire.paths import NodePaths
 
-    log_to_stderr(log_level)
+    logging.basicConfig(level=log_level.upper(), format="%(asctime)s %(levelname)s %(message)s")
     driver = load_driver(spec, parse_options(options))
     if not node_name:
         raise InputError("the node's name is needed: set NODE_NAME or pass --node-name")
