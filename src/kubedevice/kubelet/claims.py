@@ -1,0 +1,149 @@
+"""Which pods of the node hold which claims, and what the drivers made of those."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+
+from kubedevice.kube import ApiError, Client
+from kubedevice.kubelet.drivers import ClaimError, Drivers, Verb
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.core import Pod
+from kubedevice.wire.values import ClaimRef, PreparedDevice
+
+
+@dataclass(slots=True, eq=False)
+class _Held:
+    ref: ClaimRef
+    drivers: list[str]
+    pods: set[str] = field(default_factory=set)
+    devices: list[PreparedDevice] | None = None
+    """None until every driver has prepared it."""
+    busy: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Claims:
+    """Calls for different pods overlap, unless the pods share a claim. Both methods raise ClaimError."""
+
+    def __init__(self, client: Client, drivers: Drivers, call_timeout: float) -> None:
+        self._client = client
+        self._drivers = drivers
+        self._call_timeout = call_timeout
+        self._held: dict[tuple[str, str], _Held] = {}
+        self._by_pod: dict[str, list[_Held]] = {}
+
+    async def prepare(self, pod: Pod) -> dict[str, list[PreparedDevice]]:
+        """The devices of each of the pod's claims, by claim name.
+
+        Nothing is rolled back on failure. The pod holds its claims from before the first call, since a driver that
+        fails or hangs may have done half the work, and must be asked to undo it.
+        """
+        claims = [await self._fetch(pod, name, owned) for name, owned in claim_names(pod).items()]
+        for claim in claims:
+            self._check_against_node(claim)
+        held = [self._hold(claim, pod.metadata.uid) for claim in claims]
+        async with self._exclusively(held):
+            unprepared = [each for each in held if each.devices is None]
+            devices = await self._call_drivers("prepare", unprepared)
+            for each in unprepared:
+                each.devices = devices[each]
+            return {each.ref.name: each.devices or [] for each in held}
+
+    async def unprepare(self, pod_uid: str) -> None:
+        """Let go of the pod's claims, and unprepare those that no other pod holds. It keeps those on failure."""
+        held = self._by_pod.get(pod_uid, [])
+        async with self._exclusively(held):
+            shared = [each for each in held if len(each.pods) > 1]
+            self._release(pod_uid, shared)
+            last = [each for each in held if each not in shared]
+            for each in last:
+                each.devices = None  # whatever comes of the calls, a pod that arrives now must prepare again
+            await self._call_drivers("unprepare", last)
+            self._release(pod_uid, last)
+
+    async def _fetch(self, pod: Pod, name: str, owned: bool) -> ResourceClaim:
+        try:
+            claim = await self._client.get(ResourceClaim, name, pod.namespace)
+        except ApiError as error:
+            raise ClaimError(f"cannot read the claim {pod.namespace}/{name}: {error}") from None
+        if obstacle := obstacle_to_use(claim, pod, owned):
+            raise ClaimError(f"the claim {claim.full_name} {obstacle}")
+        return claim
+
+    def _check_against_node(self, claim: ResourceClaim) -> None:
+        for driver in _drivers_of(claim):
+            self._drivers.require(driver)
+        if claim.key in self._held and self._held[claim.key].ref.uid != claim.metadata.uid:
+            raise ClaimError(f"an earlier claim with the name {claim.full_name} is yet to be unprepared")
+
+    def _hold(self, claim: ResourceClaim, pod_uid: str) -> _Held:
+        ref = ClaimRef(namespace=claim.namespace, name=claim.name, uid=claim.metadata.uid)
+        held = self._held.setdefault(claim.key, _Held(ref, _drivers_of(claim)))
+        if pod_uid not in held.pods:
+            held.pods.add(pod_uid)
+            self._by_pod.setdefault(pod_uid, []).append(held)
+        return held
+
+    def _release(self, pod_uid: str, claims: Sequence[_Held]) -> None:
+        for each in claims:
+            each.pods.remove(pod_uid)
+            if not each.pods:
+                del self._held[each.ref.namespace, each.ref.name]
+        if remaining := [each for each in self._by_pod.pop(pod_uid, ()) if each not in claims]:
+            self._by_pod[pod_uid] = remaining
+
+    @contextlib.asynccontextmanager
+    async def _exclusively(self, claims: Sequence[_Held]) -> AsyncIterator[None]:
+        """One order for all pods rules out deadlock, and the deadline keeps them from queueing behind a hung driver."""
+        deadline = asyncio.get_running_loop().time() + self._call_timeout
+        async with contextlib.AsyncExitStack() as locks:
+            for each in sorted(claims, key=lambda each: each.ref.name):
+                try:
+                    async with asyncio.timeout_at(deadline):
+                        await locks.enter_async_context(each.busy)
+                except TimeoutError:
+                    raise ClaimError(
+                        f"the driver {' or '.join(each.drivers)} has been busy with the claim {each.ref} "
+                        f"for another pod for {self._call_timeout:g} s"
+                    ) from None
+            yield
+
+    async def _call_drivers(self, verb: Verb, claims: Sequence[_Held]) -> dict[_Held, list[PreparedDevice]]:
+        """Each driver in turn gets all of its claims in one call."""
+        devices: dict[_Held, list[PreparedDevice]] = {each: [] for each in claims}
+        for driver in dict.fromkeys(driver for each in claims for driver in each.drivers):
+            batch = [each for each in claims if driver in each.drivers]
+            results = await self._drivers.call(verb, driver, [each.ref for each in batch])
+            for each in batch:
+                devices[each] += results[each.ref.uid].devices
+        return devices
+
+
+def claim_names(pod: Pod) -> dict[str, bool]:
+    """The pod's ResourceClaims, each with whether it came from a template and so must be the pod's own."""
+    names = {}
+    for entry in pod.spec.resource_claims:
+        name = pod.claim_name(entry)
+        if name is None:
+            raise ClaimError(f'the claim for "{entry.name}" is yet to be made from its template')
+        if name:
+            names[name] = not entry.resource_claim_name
+    if extended := pod.status.extended_resource_claim_status:
+        names.setdefault(extended.resource_claim_name, False)
+    return names
+
+
+def obstacle_to_use(claim: ResourceClaim, pod: Pod, must_be_owned: bool) -> str:
+    uid = pod.metadata.uid
+    if must_be_owned and not any(each.controller and each.uid == uid for each in claim.metadata.owner_references):
+        return "was not made for this pod, which is not its owner"
+    if not claim.status.allocation:
+        return "is not allocated"
+    if not any(each.uid == uid for each in claim.status.reserved_for):
+        return "is not reserved for this pod"
+    return ""
+
+
+def _drivers_of(claim: ResourceClaim) -> list[str]:
+    results = claim.status.allocation.devices.results if claim.status.allocation else ()
+    return list(dict.fromkeys(each.driver for each in results))

@@ -1,0 +1,123 @@
+"""A node for tests: an API server, a kubelet, and drivers that are scripted at the level of gRPC."""
+
+import asyncio
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kubedevice.apiserver import ApiServer
+from kubedevice.cdi.files import write_spec
+from kubedevice.cdi.spec import ContainerEdits, Device, DeviceNode, Spec
+from kubedevice.kube import Client
+from kubedevice.kubelet import Kubelet, PodStart
+from kubedevice.model.core import Pod
+from kubedevice.wire.dra import VERSIONS, dra_services
+from kubedevice.wire.paths import NodePaths
+from kubedevice.wire.registration import registration_service
+from kubedevice.wire.rpc import serving
+from kubedevice.wire.values import DRA_PLUGIN, ClaimResult, PluginInfo, PreparedDevice
+from tests.support.api import running_api
+from tests.support.waiting import DEADLINE_SECONDS
+
+DICE = "dice.example.com"
+
+
+class ScriptedDriver:
+    """Gives each claim one device, which sets DIE to the claim's name. `override` answers in its place."""
+
+    def __init__(self, paths: NodePaths, name: str = DICE) -> None:
+        self.paths, self.name = paths, name
+        self.calls: list[tuple[str, list[str]]] = []
+        self.statuses: list[str | None] = []
+        self.override: dict[str, Callable[[list], Awaitable[dict]]] = {}
+
+    def serving(self, versions=VERSIONS, advertised=None, type=DRA_PLUGIN, socket: Path | None = None):
+        info = PluginInfo(type, self.name, "", tuple(versions if advertised is None else advertised))
+        services = [registration_service(info, self.statuses.append), *dra_services(self, versions)]
+        return serving([socket or self.paths.registration_socket(self.name)], services)
+
+    async def prepare(self, claims):
+        self.calls.append(("prepare", [each.name for each in claims]))
+        return await self.override.get("prepare", self.prepared)(claims)
+
+    async def unprepare(self, claims):
+        self.calls.append(("unprepare", [each.name for each in claims]))
+        return await self.override.get("unprepare", self.unprepared)(claims)
+
+    async def prepared(self, claims):
+        results = {}
+        for claim in claims:
+            edits = ContainerEdits(env=(f"DIE={claim.name}",), device_nodes=(DeviceNode("/dev/die", "/dev/null"),))
+            spec = Spec("0.5.0", f"{self.name}/die", (Device(claim.name, edits),))
+            write_spec(self.paths.cdi_dir / f"{self.name}-{claim.name}.json", spec)
+            device = PreparedDevice(pool="pool", device="die", cdi_ids=(f"{self.name}/die={claim.name}",))
+            results[claim.uid] = ClaimResult((device,))
+        return results
+
+    async def unprepared(self, claims):
+        return {claim.uid: ClaimResult() for claim in claims}
+
+
+@dataclass
+class Bench:
+    """A pod's uid is its name."""
+
+    server: ApiServer
+    client: Client
+    kubelet: Kubelet
+    driver: ScriptedDriver
+
+    def add_claim(self, name: str, pods: list[str], drivers=(DICE,), **metadata) -> None:
+        results = [{"request": "r", "driver": each, "pool": "pool", "device": "die"} for each in drivers]
+        status = {
+            "allocation": {"devices": {"results": results}},
+            "reservedFor": [{"resource": "pods", "name": each, "uid": each} for each in pods],
+        }
+        self.server.restore({"kind": "ResourceClaim", "metadata": {"name": name, **metadata}, "status": status})
+
+    def add_pod(self, name: str, claims: list[str], node_name: str = "node-1", status=None, **metadata) -> None:
+        container = {
+            "name": "main",
+            "env": [{"name": "OWN", "value": "1"}],
+            "resources": {"claims": [{"name": each} for each in claims]},
+        }
+        entries = [{"name": each, "resourceClaimName": each} for each in claims]
+        spec = {"nodeName": node_name, "containers": [container], "resourceClaims": entries}
+        metadata = {"name": name, "uid": name, **metadata}
+        self.server.restore({"kind": "Pod", "metadata": metadata, "spec": spec, "status": status or {}})
+
+    async def start(self, name: str, claims: list[str]) -> PodStart:
+        self.add_pod(name, claims)
+        return await self.kubelet.started(name)
+
+    async def stop(self, name: str, **options) -> str:
+        await self.client.delete(Pod, name, **options)
+        return await self.kubelet.stopped(name)
+
+    async def phases(self) -> dict[str, str]:
+        return {each.name: each.status.phase for each in await self.client.list(Pod)}
+
+
+@contextlib.asynccontextmanager
+async def short_paths() -> AsyncIterator[NodePaths]:
+    with tempfile.TemporaryDirectory(prefix="kd") as root:
+        yield NodePaths.under(Path(root))
+
+
+def on_node(test: Callable[[Bench], Awaitable[None]], with_driver: bool = True, **options) -> None:
+    """Run `test`. Unless `options` say otherwise, the kubelet retries nothing by the clock."""
+
+    async def main():
+        async with asyncio.timeout(DEADLINE_SECONDS), short_paths() as paths, running_api() as (server, client):
+            driver = ScriptedDriver(paths)
+            async with (
+                driver.serving() if with_driver else contextlib.nullcontext(),
+                Kubelet(client, "node-1", paths, **{"retry_seconds": 90} | options) as kubelet,
+            ):
+                if with_driver:
+                    await kubelet.registered(DICE)
+                await test(Bench(server, client, kubelet, driver))
+
+    asyncio.run(main())
