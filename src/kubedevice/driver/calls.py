@@ -21,9 +21,9 @@ async def call(driver: object, name: str, *arguments: object) -> Any:
         if inspect.isasyncgen(result):
             return [each async for each in result]
         return await result if inspect.isawaitable(result) else result
-    except DriverError:
+    except (DriverError, KeyboardInterrupt, GeneratorExit):
         raise
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
+    except BaseException as error:
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             raise

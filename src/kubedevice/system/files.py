@@ -1,6 +1,7 @@
 """Writing files so that a reader, or a restart after a crash, sees the old content or the new and nothing between."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -19,7 +20,8 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o600, durable: 
                 os.fsync(file.fileno())
         draft.replace(path)
     except BaseException:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
         raise
     if durable:
         _sync_directory(path.parent)
@@ -27,8 +29,9 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o600, durable: 
 
 def remove(path: Path) -> None:
     """Remove a file that `write_atomically` wrote or began to write. An absent one is fine."""
-    _draft_of(path).unlink(missing_ok=True)
-    path.unlink(missing_ok=True)
+    for each in (_draft_of(path), path):
+        if os.path.lexists(each):  # on a read-only file system, unlink fails even for an absent file
+            each.unlink(missing_ok=True)
 
 
 def _draft_of(path: Path) -> Path:

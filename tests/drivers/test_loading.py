@@ -1,0 +1,102 @@
+import re
+import sys
+
+import pytest
+
+from kubedevice.drivers.loading import load_driver
+from kubedevice.drivers.options import parse_options
+from kubedevice.model.problems import InputError
+
+HEAD = "from kubedevice import Driver\n"
+METHODS = "    def discover(self): return []\n    def prepare(self, grant): pass\n"
+GOOD = f"{HEAD}class Good(Driver):\n    name = 'good.example.com'\n{METHODS}"
+WITH_OPTIONS = f"""{GOOD}
+    def __init__(self, path, *, a_count: int = 0, ratio: float | None = None, on: bool = True, guessed=1):
+        self.got = path, a_count, ratio, on, guessed
+"""
+
+
+@pytest.fixture(autouse=True)
+def _own_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "path_hooks", list(sys.path_hooks))
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+
+
+def test_a_file_with_siblings_and_dataclasses_leaves_no_bytecode(tmp_path):
+    (tmp_path / "d" / "loading_parts").mkdir(parents=True)
+    (tmp_path / "d" / "loading_parts" / "base.py").write_text(GOOD)
+    (tmp_path / "d" / "json.py").write_text(
+        "from __future__ import annotations\nimport dataclasses, json\nfrom loading_parts.base import Good\n"
+        "@dataclasses.dataclass\nclass Mine(Good):\n    size: int | None = json.loads('1')\n"
+    )
+    driver = load_driver("d/json.py", {"size": "3"})
+    assert (type(driver).__name__, driver.size) == ("Mine", 3)
+    assert not list(tmp_path.rglob("__pycache__"))
+
+
+@pytest.mark.parametrize("spec", ["loading_two:Other", "loading_two.py:Other"])
+def test_a_class_chosen_by_name(tmp_path, spec):
+    (tmp_path / "loading_two.py").write_text(f"{GOOD}class Other(Good): pass")
+    assert type(load_driver(spec, {})).__name__ == "Other"
+    assert not list(tmp_path.rglob("__pycache__"))
+
+
+def test_a_nameless_base_is_not_a_rival(tmp_path):
+    (tmp_path / "d.py").write_text(f"{HEAD}class Base(Driver):\n{METHODS}class Real(Base):\n    name = 'real'")
+    assert load_driver("d.py", {}).name == "real"
+
+
+def test_options_are_converted(tmp_path):
+    (tmp_path / "d.py").write_text(WITH_OPTIONS)
+    options = parse_options(["path=a=1", "a-count=2", "ratio=.5", "on=False", "guessed=7"])
+    assert load_driver("d.py", options).got == ("a=1", 2, 0.5, False, 7)
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        ("\ndef (", [], "d.py:2: SyntaxError: invalid syntax"),
+        ("\n\nimport loading_absent", [], "d.py:3: importing the driver raised ModuleNotFoundError: No module named"),
+        ("import json\njson.loads('')", [], "d.py:2: importing the driver raised JSONDecodeError"),
+        ("import sys\nsys.exit('no card')", [], "d.py:2: importing the driver raised SystemExit: no card"),
+        (f"{GOOD}    def __init__(self): 1 / 0", [], "d.py:6: Good() raised ZeroDivisionError"),
+        (HEAD, [], "d.py defines no subclass of kubedevice.Driver"),
+        (f"{GOOD}class Other(Good): pass", [], "several drivers: Good (d.py:2), Other (d.py:6)"),
+        (f"{HEAD}class D(Driver):\n{METHODS}", [], "d.py:2: D needs a name"),
+        (GOOD.replace("good.example", "a_b"), [], "d.py:2: Good has the name 'a_b.com', which must be a DNS name"),
+        (GOOD.replace("discover", "find"), [], "needs a discover() method"),
+        (GOOD.replace("prepare", "ready"), [], "needs a prepare() or prepare_claim() method"),
+        (GOOD, ["x=1"], "Good has no option 'x': it takes none"),
+        (GOOD, ["x"], "is not of the form KEY=VALUE"),
+        (WITH_OPTIONS, [], "needs --driver-option path=VALUE"),
+        (WITH_OPTIONS, ["ration=1"], 'did you mean "ratio"?'),
+        (WITH_OPTIONS, ["a-count=two"], "needs a whole number for the option a-count, not 'two'"),
+        (WITH_OPTIONS, ["on=perhaps"], "needs true or false"),
+    ],
+)
+def test_a_bad_driver_file(tmp_path, source, options, message):
+    (tmp_path / "d.py").write_text(source)
+    with pytest.raises(InputError, match=re.escape(message)):
+        load_driver("d.py", parse_options(options))
+
+
+@pytest.mark.parametrize(
+    ("spec", "options", "message"),
+    [
+        ("absent.py", {}, "absent.py: no such driver file"),
+        ("fakes", {}, 'expected fake, a .py file or module:Class; did you mean "fake"?'),
+        ("loading_absent:D", {}, "loading_absent: importing the driver raised ModuleNotFoundError"),
+        ("json:JSONDecoder", {}, "json has no subclass of kubedevice.Driver named JSONDecoder"),
+        (
+            "fake",
+            {"gpus": "1"},
+            "the driver fake has no option 'gpus': its options are num_devices, partitions, shared",
+        ),
+        ("fake", {"num-devices": "-1"}, "fake: num_devices and partitions cannot be negative"),
+    ],
+)
+def test_a_bad_spec(spec, options, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load_driver(spec, options)
