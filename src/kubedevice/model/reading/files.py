@@ -29,7 +29,7 @@ class InputFile:
 def read_files(arguments: Iterable[str | os.PathLike[str]]) -> Iterator[InputFile]:
     """Each argument is a file, a directory (its manifests in name order) or `-` for standard input."""
     room = MAX_INPUT_BYTES
-    for argument in map(os.fspath, arguments):
+    for argument in (os.fspath(each) for each in arguments):
         try:
             for name, content in _contents(argument, room):
                 room -= len(content)

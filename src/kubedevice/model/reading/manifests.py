@@ -117,7 +117,7 @@ class _Reader:
             if obj.metadata.resource_version:
                 problems = self._forgive_unknown_fields(raw, origin, problems)
             if not problems and not isinstance(obj, Event):
-                problems = validate(obj, self._check_selector)
+                problems = [each for each in validate(obj, self._check_selector) if not _is_trimmed_uid(each)]
         if obj is None or problems:
             self.findings += (_finding(raw, origin, problem) for problem in problems)
             return
@@ -155,6 +155,11 @@ class _Reader:
 def _finding(raw: Json, origin: Origin, problem: Problem, is_error: bool = True) -> Finding:
     problem = replace(problem, path=written_path(raw, problem.path))
     return Finding(origin.at(*problem.path), f"{_subject(raw)}: {problem}", is_error)
+
+
+def _is_trimmed_uid(problem: Problem) -> bool:
+    """People take uids out of dumps, and a consumer's name is enough for us."""
+    return problem.path[:2] == ("status", "reservedFor") and problem.path[-1] == "uid"
 
 
 def _subject(raw: Json) -> str:

@@ -96,7 +96,7 @@ def claim_status(claim: ResourceClaim) -> Problems:
     elif status.reserved_for:
         yield forbidden(path, "may not be specified when the claim is not allocated")
     yield from rules.at_most(path, status.reserved_for, MAX_CONSUMERS)
-    yield from rules.unique(path, (consumer.uid for consumer in status.reserved_for))
+    yield from rules.unique(path, (consumer.uid or consumer.name for consumer in status.reserved_for))
     for index, consumer in enumerate(status.reserved_for):
         fields = {"resource": consumer.resource, "name": consumer.name, "uid": consumer.uid}
         yield from (required((*path, index, field)) for field, value in fields.items() if not value)

@@ -1,0 +1,3 @@
+from kubedevice.cli import main
+
+main()

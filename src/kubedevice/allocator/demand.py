@@ -1,0 +1,110 @@
+"""A pod's claims, compiled against an inventory and stripped of their names."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from kubedevice.allocator.capacity import consumption
+from kubedevice.allocator.inventory import Inventory
+from kubedevice.allocator.pools import Shelf
+from kubedevice.allocator.problem import members
+from kubedevice.allocator.selection import in_turn
+from kubedevice.allocator.views import NodeView
+from kubedevice.model.claims import MAX_RESULTS, ClaimSpec, Constraint, ExactRequest, Wish, names_request
+from kubedevice.model.problems import did_you_mean
+
+_REPELLING_EFFECTS = ("NoSchedule", "NoExecute")
+
+
+class MissingClass(LookupError):
+    pass
+
+
+class Fit(NamedTuple):
+    """What a wish makes of some devices, whoever holds them."""
+
+    matching: int
+    """Pass the selectors."""
+    failing: int
+    """A selector fails on them."""
+    large_enough: int
+    """Match, and have the capacity."""
+    tolerated: int
+
+
+class Alternative:
+    """A request, or one alternative of a request."""
+
+    def __init__(self, name: str, wish: Wish, rules: tuple[int, ...], inventory: Inventory) -> None:
+        if wish.device_class_name not in inventory.classes:
+            hint = did_you_mean(wish.device_class_name, inventory.classes)
+            raise MissingClass(f"request {name}: device class {wish.device_class_name} does not exist{hint}")
+        self.name = name
+        self.wish = wish
+        self.rules = rules
+        self.admin = isinstance(wish, ExactRequest) and wish.admin_access
+        self.wants_all = wish.allocation_mode == "All"
+        self.capacity = wish.capacity.requests if wish.capacity else {}
+        self.device_class = inventory.classes[wish.device_class_name]
+        selectors = (*self.device_class.spec.selectors, *wish.selectors)
+        self.selections = [inventory.selections.of(each.cel.expression) for each in selectors]
+
+    def fit(self, view: NodeView) -> Fit:
+        matching = failing = large_enough = untolerated = 0
+        for shelf, first in view.shelves:
+            passed, failed = in_turn(self.selections, shelf)
+            matching |= passed << first
+            failing |= failed << first
+            large_enough |= (self._large_enough(shelf, passed) if self.capacity or shelf.shareable else passed) << first
+            if shelf.taints:
+                untolerated |= self._untolerated(shelf) << first
+        return Fit(matching, failing, large_enough, ~untolerated)
+
+    def _large_enough(self, shelf: Shelf, devices: int) -> int:
+        driver, published = shelf.spec.driver, shelf.spec.devices
+        return sum(1 << i for i in members(devices) if consumption(driver, published[i], self.capacity) is not None)
+
+    def _untolerated(self, shelf: Shelf) -> int:
+        return sum(
+            1 << position
+            for position, taints in shelf.taints.items()
+            if any(
+                taint.effect in _REPELLING_EFFECTS and not any(each.tolerates(taint) for each in self.wish.tolerations)
+                for taint in taints
+            )
+        )
+
+
+class Demand:
+    """Raises MissingClass."""
+
+    def __init__(self, claims: Sequence[ClaimSpec], inventory: Inventory) -> None:
+        self.claims = claims
+        self.constraints: list[Constraint] = []
+        self.requests: list[tuple[int, list[Alternative]]] = []
+        """In search order, each with the index of its claim."""
+        self._inventory = inventory
+        for index, claim in enumerate(claims):
+            own = list(enumerate(claim.devices.constraints, len(self.constraints)))
+            self.constraints += claim.devices.constraints
+            for request in claim.devices.requests:
+                alternatives = [
+                    Alternative(
+                        name, wish, tuple(i for i, each in own if names_request(each.requests, name)), inventory
+                    )
+                    for name, wish in request.alternatives()
+                ]
+                self.requests.append((index, alternatives))
+        self.has_choices = any(len(alternatives) > 1 for _, alternatives in self.requests)
+
+    @cached_property
+    def risky_nodes(self) -> set[str]:
+        """Every node on which the search might end in an error, and perhaps others."""
+        inventory = self._inventory
+        alternatives = [each for _, group in self.requests for each in group]
+        if any(each.wants_all for each in alternatives) or sum(each.wish.count for each in alternatives) > MAX_RESULTS:
+            return set(inventory.nodes)
+        fallible = [each.selections for each in alternatives if any(s.can_raise for s in each.selections)]
+        risky = [shelf for pool in inventory.flawed_pools for shelf in pool.shelves] if alternatives else []
+        risky += (shelf for selections in fallible for shelf in inventory.shelves if in_turn(selections, shelf)[1])
+        return inventory.nodes_near(risky)

@@ -1,0 +1,92 @@
+"""The cluster's devices and who holds them."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+from kubedevice.allocator.pools import Pool, Shelf, group_into_pools
+from kubedevice.allocator.problem import members
+from kubedevice.allocator.selection import Selections, in_turn
+from kubedevice.allocator.views import NodeView
+from kubedevice.model.claims import Allocation
+from kubedevice.model.core import Node
+from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice, TaintRuleSpec
+
+
+class Inventory:
+    """Allocations come and go cheaply. When a node, slice, class or rule changes, build a new one."""
+
+    def __init__(
+        self,
+        nodes: Iterable[Node],
+        slices: Iterable[ResourceSlice],
+        classes: Iterable[DeviceClass],
+        rules: Iterable[DeviceTaintRule] = (),
+    ) -> None:
+        self.nodes = {node.name: node for node in nodes}
+        self.classes = {each.name: each for each in classes}
+        self.pools = {(pool.driver, pool.name): pool for pool in group_into_pools(slices)}
+        self.shelves = [shelf for pool in self.pools.values() for shelf in pool.shelves]
+        self.flawed_pools = [pool for pool in self.pools.values() if pool.flaw]
+        self.selections = Selections(self.shelves)
+        self.holdings: dict[Hashable, Allocation] = {}
+        self._views: dict[str, NodeView] = {}
+        # Positions in `shelves`, by node. Under "" are those that any node might see.
+        self._by_node: dict[str, list[int]] = defaultdict(list)
+        for position, shelf in enumerate(self.shelves):
+            for name in _node_names(shelf):
+                self._by_node[name].append(position)
+        self._pools_by_name: dict[str, list[Pool]] = defaultdict(list)
+        for pool in self.pools.values():
+            self._pools_by_name[pool.name].append(pool)
+        for rule in rules:
+            self._apply(rule.spec)
+
+    def view(self, node_name: str) -> NodeView:
+        if (view := self._views.get(node_name)) is None:
+            positions = sorted(self._by_node[node_name] + self._by_node[""])
+            view = self._views[node_name] = NodeView(self.nodes[node_name], (self.shelves[i] for i in positions))
+        return view
+
+    def nodes_near(self, shelves: Iterable[Shelf]) -> set[str]:
+        """Every node that sees one of the slices, and perhaps others."""
+        names = {name for shelf in shelves for name in _node_names(shelf)}
+        return set(self.nodes) if "" in names else names & self.nodes.keys()
+
+    def hold(self, holder: Hashable, allocation: Allocation) -> list[Pool]:
+        """Returns the pools that changed."""
+        self.release(holder)
+        self.holdings[holder] = allocation
+        return self._account(allocation, 1)
+
+    def release(self, holder: Hashable) -> None:
+        if allocation := self.holdings.pop(holder, None):
+            self._account(allocation, -1)
+
+    def _account(self, allocation: Allocation, sign: int) -> list[Pool]:
+        changed = []
+        for result in allocation.devices.results:
+            if pool := self.pools.get((result.driver, result.pool)):
+                pool.account(result, sign)
+                changed.append(pool)
+        return changed
+
+    def _apply(self, rule: TaintRuleSpec) -> None:
+        """A rule without a selector, or with a class that does not exist, taints nothing."""
+        where = rule.device_selector
+        if where is None or (where.device_class_name and where.device_class_name not in self.classes):
+            return
+        of_class = self.classes[where.device_class_name].spec.selectors if where.device_class_name else ()
+        selections = [self.selections.of(each.cel.expression) for each in (*of_class, *where.selectors)]
+        for pool in self._pools_by_name[where.pool] if where.pool else self.pools.values():
+            for shelf in pool.shelves if where.driver in ("", pool.driver) else ():
+                for position in members(in_turn(selections, shelf)[0]):
+                    if where.device in ("", shelf.spec.devices[position].name):
+                        shelf.taints[position] = (*shelf.taints.get(position, ()), rule.taint)
+
+
+def _node_names(shelf: Shelf) -> set[str]:
+    """The nodes that a slice names, or the empty name if it is for a selector or all nodes."""
+    if not shelf.spec.per_device_node_selection:
+        return {shelf.spec.node_name}
+    names = {device.node_name for device in shelf.spec.devices}
+    return {""} if "" in names else names

@@ -1,0 +1,142 @@
+"""Groups slices into pools, and keeps track of what is held in each."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from kubedevice.allocator.capacity import spelling
+from kubedevice.allocator.problem import Draws
+from kubedevice.model.claims import DeviceResult
+from kubedevice.model.core import Taint
+from kubedevice.model.slices import ResourceSlice, SliceDevice, SliceSpec
+
+CounterName = tuple[str, str]
+"""A counter set and a counter in it."""
+
+
+@dataclass(eq=False, slots=True)
+class Shelf:
+    """A current slice. Its masks number the devices by their position in it."""
+
+    pool: "Pool"
+    name: str
+    spec: SliceSpec
+    shareable: int
+    taints: dict[int, tuple[Taint, ...]]
+    """Of the tainted devices only."""
+    draws: tuple[Draws, ...] = ()
+    """By device, indexes into the pool's counters and amounts. Empty if no device consumes any."""
+    own_counters: range = range(0)
+    """The indexes of the pool's counters that this slice defines."""
+    held_whole: int = 0
+    in_use: int = 0
+    """Held whole or in part."""
+
+    @property
+    def everything(self) -> int:
+        return (1 << len(self.spec.devices)) - 1
+
+
+@dataclass(slots=True)
+class Use:
+    """What allocated claims hold of one device."""
+
+    whole: int = 0
+    shares: int = 0
+    consumed: Counter[str] = field(default_factory=Counter)
+
+
+class Pool:
+    def __init__(self, slices: list[ResourceSlice]) -> None:
+        generation = max(each.spec.pool.generation for each in slices)
+        current = sorted((each for each in slices if each.spec.pool.generation == generation), key=lambda s: s.name)
+        self.driver, self.name = current[0].spec.driver, current[0].spec.pool.name
+        self.stale_slices = [each.name for each in slices if each.spec.pool.generation != generation]
+        self.expected_slices = current[0].spec.pool.resource_slice_count
+        self.shelves = sorted((self._shelf(each) for each in current), key=_binds_late)
+        self.binds_late = _binds_late(self.shelves[-1])
+        self.flaw = ""
+        """Why the pool is invalid, if it is."""
+        self.counter_names: list[CounterName] = []
+        self.counters_left: list[int] = []
+        self.uses: dict[str, Use] = {}
+        self._places: dict[str, tuple[Shelf, int]] = {}
+        for shelf in self.shelves:
+            for position, device in enumerate(shelf.spec.devices):
+                if device.name in self._places:
+                    self.flaw = f"duplicate device name {device.name}"
+                self._places[device.name] = shelf, position
+        self._link_counters()
+
+    def __str__(self) -> str:
+        return f"{self.driver}/{self.name}"
+
+    @property
+    def complete(self) -> bool:
+        return len(self.shelves) == self.expected_slices
+
+    def _shelf(self, source: ResourceSlice) -> Shelf:
+        devices = source.spec.devices
+        shareable = sum(1 << i for i, device in enumerate(devices) if device.allow_multiple_allocations)
+        taints = {i: device.taints for i, device in enumerate(devices) if device.taints}
+        return Shelf(self, source.name, source.spec, shareable, taints)
+
+    def _link_counters(self) -> None:
+        """A device draws on the counter set in its own slice (1.34), or else on the pool's (1.35)."""
+        sets: dict[str, dict[Shelf, dict[str, int]]] = defaultdict(dict)
+        for shelf in self.shelves:
+            start = len(self.counters_left)
+            for counter_set in shelf.spec.shared_counters:
+                indexes = sets[counter_set.name][shelf] = {}
+                for name, counter in counter_set.counters.items():
+                    indexes[name] = len(self.counters_left)
+                    self.counter_names.append((counter_set.name, name))
+                    self.counters_left.append(counter.value.nanos)
+            shelf.own_counters = range(start, len(self.counters_left))
+        for shelf in self.shelves:
+            if any(device.consumes_counters for device in shelf.spec.devices):
+                shelf.draws = tuple(self._draws(shelf, device, sets) for device in shelf.spec.devices)
+
+    def _draws(self, shelf: Shelf, device: SliceDevice, sets: dict[str, dict[Shelf, dict[str, int]]]) -> Draws:
+        draws: list[tuple[int, int]] = []
+        for use in device.consumes_counters:
+            homes = sets[use.counter_set]
+            indexes = homes.get(shelf) or (next(iter(homes.values())) if len(homes) == 1 else {})
+            if use.counters.keys() <= indexes.keys():
+                draws += [(indexes[name], counter.value.nanos) for name, counter in use.counters.items()]
+            else:
+                fault = "defined twice" if len(homes) > 1 else "short of a counter it uses" if homes else "not defined"
+                self.flaw = f"device {device.name} consumes from the counter set {use.counter_set}, which is {fault}"
+        return tuple(draws)
+
+    def account(self, result: DeviceResult, sign: int) -> None:
+        """Adds (1) or removes (-1) a stored result. One for a device that is no longer published holds nothing."""
+        if result.admin_access or result.device not in self._places:
+            return
+        shelf, position = self._places[result.device]
+        device, bit = shelf.spec.devices[position], 1 << position
+        use = self.uses.setdefault(result.device, Use())
+        if result.share_id and device.allow_multiple_allocations:
+            use.shares += sign
+            for name, amount in result.consumed_capacity.items():
+                use.consumed[spelling(device.capacity, self.driver, name) or name] += sign * amount.nanos
+        else:
+            use.whole += sign
+        shelf.held_whole = shelf.held_whole | bit if use.whole else shelf.held_whole & ~bit
+        if bool(use.whole or use.shares) != bool(shelf.in_use & bit):
+            shelf.in_use ^= bit
+            for counter, drawn in shelf.draws[position] if shelf.draws else ():
+                self.counters_left[counter] -= sign * drawn
+
+
+def _binds_late(shelf: Shelf) -> bool:
+    """Devices with binding conditions make a pod wait, so their slices and pools are tried last."""
+    return any(device.binding_conditions for device in shelf.spec.devices)
+
+
+def group_into_pools(slices: Iterable[ResourceSlice]) -> list[Pool]:
+    """In search order."""
+    groups = defaultdict(list)
+    for each in slices:
+        groups[each.spec.driver, each.spec.pool.name].append(each)
+    return sorted(map(Pool, groups.values()), key=lambda pool: (pool.binds_late, pool.driver, pool.name))

@@ -1,0 +1,94 @@
+"""One pod on one node, reduced to numbers.
+
+Devices are numbered in search order, and a set of them is a bitmask. A Problem holds no names and is hashable,
+so nodes and pods that pose the same problem share one search.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+
+Draws = tuple[tuple[int, int], ...]
+"""Pairs of an index into `Problem.supply` and an amount."""
+
+
+class Option(NamedTuple):
+    """One way to satisfy a request: its only one, or an alternative of `firstAvailable`."""
+
+    candidates: int
+    """Devices that match, are reachable and tolerated, and that no other pod holds whole."""
+    size: int
+    """How many devices it takes."""
+    everything: int | None = None
+    """For mode `All`, the devices that must all be taken, candidates or not."""
+    raising: int = 0
+    """Devices on which the search fails with an error, if it comes to them before they are picked."""
+    admin: bool = False
+    rules: tuple[int, ...] = ()
+    """Indexes of the constraints that cover it."""
+    shares: tuple[Draws, ...] = ()
+    """By device, the capacity that a share would take. Empty if no device is shareable."""
+
+
+class Need(NamedTuple):
+    """A request. Those of one claim are adjacent."""
+
+    claim: int
+    options: tuple[Option, ...]
+
+
+class Rule(NamedTuple):
+    """A constraint."""
+
+    distinct: bool
+    values: tuple[int, ...]
+    """By device, a bitmask of its values of the attribute: none if it lacks it, several for a list."""
+
+
+class Problem(NamedTuple):
+    needs: tuple[Need, ...]
+    rules: tuple[Rule, ...] = ()
+    supply: tuple[int, ...] = ()
+    """What is left of each counter, and of each capacity of a shareable device."""
+    draws: tuple[Draws, ...] = ()
+    """By device, the counters that it takes when first picked. Empty if no device takes any."""
+    shareable: int = 0
+    """Devices that several requests may pick."""
+
+
+class Choice(NamedTuple):
+    option: int
+    devices: tuple[int, ...]
+
+
+class Solution(Struct, frozen=True):
+    choices: tuple[Choice, ...]
+    """One for each need."""
+
+
+class Impossible(Struct, frozen=True):
+    """There is no solution."""
+
+
+class Raised(Struct, frozen=True):
+    """The search came to a raising device, or to one that `All` must take and a constraint refuses."""
+
+    need: int
+    option: int
+    device: int
+
+
+class OutOfSteps(Struct, frozen=True):
+    """The budget ran out first. There may be a solution."""
+
+
+Answer = Solution | Impossible | Raised | OutOfSteps
+
+
+def members(mask: int) -> Iterator[int]:
+    """The positions of the set bits, ascending."""
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest

@@ -1,0 +1,104 @@
+"""The devices that one node can see, numbered in search order."""
+
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+
+from kubedevice.allocator.capacity import spelling
+from kubedevice.allocator.pools import Pool, Shelf
+from kubedevice.allocator.problem import Draws
+from kubedevice.model.core import Node
+from kubedevice.model.matching import selects
+from kubedevice.model.slices import Attribute, SliceDevice, SliceSpec
+
+
+def _serves(where: SliceSpec | SliceDevice, node: Node) -> bool:
+    if where.node_selector:
+        return selects(where.node_selector, node)
+    return where.all_nodes or where.node_name == node.name
+
+
+def reachable_from(node: Node, shelf: Shelf) -> int | None:
+    """The slice's devices that the node can use, or None if it does not see the slice at all."""
+    if shelf.spec.per_device_node_selection:
+        return sum(1 << i for i, device in enumerate(shelf.spec.devices) if _serves(device, node)) or None
+    return shelf.everything if _serves(shelf.spec, node) else None
+
+
+class NodeView:
+    """Everything here is fixed for as long as the slices are. What is held lives in the pools."""
+
+    def __init__(self, node: Node, shelves: Iterable[Shelf]) -> None:
+        self.node = node
+        self.shelves: list[tuple[Shelf, int]] = []
+        """With the number of each one's first device."""
+        self.size = self.reachable = self.shareable = self.in_flawed_pool = 0
+        for shelf in shelves:
+            if (reachable := reachable_from(node, shelf)) is not None:
+                self.shelves.append((shelf, self.size))
+                self.reachable |= reachable << self.size
+                self.shareable |= shelf.shareable << self.size
+                self.in_flawed_pool |= shelf.everything << self.size if shelf.pool.flaw else 0
+                self.size += len(shelf.spec.devices)
+        self.pools = list(dict.fromkeys(shelf.pool for shelf, _ in self.shelves))
+        self.counter_pools = [pool for pool in self.pools if pool.counters_left]
+        self._values: dict[str, tuple[tuple[int, ...], int]] = {}
+
+    def place(self, number: int) -> tuple[Shelf, int]:
+        """A device's slice and its position there."""
+        return next((shelf, number - first) for shelf, first in reversed(self.shelves) if first <= number)
+
+    def device(self, number: int) -> tuple[Pool, SliceDevice]:
+        shelf, position = self.place(number)
+        return shelf.pool, shelf.spec.devices[position]
+
+    def held_whole(self) -> int:
+        return sum([shelf.held_whole << first for shelf, first in self.shelves])
+
+    def in_use(self) -> int:
+        return sum([shelf.in_use << first for shelf, first in self.shelves])
+
+    @cached_property
+    def draws(self) -> tuple[Draws, ...]:
+        """By device, its counters as indexes into those of `counter_pools` laid end to end."""
+        starts, total = {}, 0
+        for pool in self.counter_pools:
+            starts[pool], total = total, total + len(pool.counters_left)
+        if not total:
+            return ()
+        draws: list[Draws] = []
+        for shelf, _ in self.shelves:
+            own = shelf.draws or ((),) * len(shelf.spec.devices)
+            start = starts.get(shelf.pool)
+            draws += [tuple((start + counter, amount) for counter, amount in each) for each in own] if start else own
+        return tuple(draws)
+
+    def values(self, attribute: str) -> tuple[tuple[int, ...], int]:
+        """By device, a bitmask of its values; and the devices that have any.
+
+        Values are numbered as they first appear, so nodes that differ only in the values look alike.
+        """
+        if attribute not in self._values:
+            bits: dict[Hashable, int] = {}
+            values, present = [], 0
+            for shelf, first in self.shelves:
+                for number, device in enumerate(shelf.spec.devices, first):
+                    mask = 0
+                    if (key := spelling(device.attributes, shelf.spec.driver, attribute)) is not None:
+                        present |= 1 << number
+                        for value in _typed_values(device.attributes[key]):
+                            mask |= bits.setdefault(value, 1 << len(bits))
+                    values.append(mask)
+            self._values[attribute] = tuple(values), present
+        return self._values[attribute]
+
+
+def _typed_values(attribute: Attribute) -> Iterable[Attribute]:
+    """Constraints compare type and value, and versions by their text."""
+    if attribute.ints or attribute.bools or attribute.strings or attribute.versions:
+        return (
+            *(Attribute(int_value=each) for each in attribute.ints or ()),
+            *(Attribute(bool_value=each) for each in attribute.bools or ()),
+            *(Attribute(string=each) for each in attribute.strings or ()),
+            *(Attribute(version=each) for each in attribute.versions or ()),
+        )
+    return (attribute,)

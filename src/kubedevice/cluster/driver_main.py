@@ -1,0 +1,59 @@
+"""What runs in a driver's own process. `driver_process` is the other end of its control socket."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+from pathlib import Path
+from typing import TextIO
+
+
+def _tell(control: TextIO, **message: object) -> None:
+    with contextlib.suppress(OSError):
+        print(json.dumps(message), file=control, flush=True)
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """The parent never writes, so the read ends only when the parent does, even if that was killed."""
+    os.read(lifeline, 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _serve(spec: str, options: dict[str, str], only_driver: bool, incoming: TextIO, outgoing: TextIO) -> None:
+    import asyncio
+
+    from kubedevice.driver.daemon import serve
+    from kubedevice.driver.errors import DriverError
+    from kubedevice.drivers.loading import load_driver
+    from kubedevice.model.problems import InputError
+    from kubedevice.system.logs import log_to_stderr
+    from kubedevice.wire.paths import NodePaths
+
+    log_to_stderr("warning")
+    try:
+        taken = options
+        driver = load_driver(spec, taken)
+        _tell(outgoing, name=driver.name, options=list(taken))
+        node = json.loads(incoming.readline())
+        paths, kubeconfig = NodePaths.under(Path(node["root"])), Path(node["kubeconfig"])
+        asyncio.run(
+            serve(driver, node_name=node["name"], paths=paths, kubeconfig=kubeconfig, on_ready=lambda: _tell(outgoing))
+        )
+    except (InputError, DriverError) as error:
+        _tell(outgoing, error=str(error))
+
+
+def main() -> None:
+    spec, options, only_driver, control, lifeline = json.loads(sys.argv.pop())
+    for descriptor in (control, lifeline):
+        os.set_inheritable(descriptor, False)
+    threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
+    channel = socket.socket(fileno=control)
+    _serve(spec, options, only_driver, channel.makefile("r"), channel.makefile("w"))
+
+
+if __name__ == "__main__":
+    main()

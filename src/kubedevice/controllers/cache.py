@@ -1,0 +1,72 @@
+"""One watch for each kind, shared by all controllers."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, TypeVar
+
+from kubedevice.kube import Client, Informer
+from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.core import Node, Pod
+from kubedevice.model.meta import Object
+from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+
+T = TypeVar("T", bound=Object)
+Key = tuple[str, str]
+
+
+class Cache:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._informers: list[Informer[Any]] = []
+        self._subscribers: dict[type[Object], list[Callable[[Any, Any], None]]] = defaultdict(list)
+        self._users: dict[Key, set[Key]] = defaultdict(set)
+        self.nodes = self._informer(Node)
+        self.slices = self._informer(ResourceSlice)
+        self.classes = self._informer(DeviceClass)
+        self.rules = self._informer(DeviceTaintRule)
+        self.templates = self._informer(ResourceClaimTemplate)
+        self.claims = self._informer(ResourceClaim)
+        self.pods = self._informer(Pod)
+        self.subscribe(Pod, self._index_pod)
+
+    def _informer(self, kind: type[T]) -> Informer[T]:
+        def tell_subscribers(old: T | None, new: T | None) -> None:
+            for subscriber in self._subscribers[kind]:
+                subscriber(old, new)
+
+        self._informers.append(informer := Informer(self._client, kind, on_change=tell_subscribers))
+        return informer
+
+    def subscribe(self, kind: type[T], on_change: Callable[[T | None, T | None], None]) -> None:
+        """Call it before `following`, which reports what exists as new."""
+        self._subscribers[kind].append(on_change)
+
+    @asynccontextmanager
+    async def following(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for informer in self._informers:
+                await stack.enter_async_context(informer)
+            yield
+
+    def pods_naming(self, claim_or_template: Key) -> set[Key]:
+        return self._users.get(claim_or_template, set())
+
+    def _index_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old:
+            for key in references(old):
+                self._users[key].discard(old.key)
+                if not self._users[key]:
+                    del self._users[key]
+        if new:
+            for key in references(new):
+                self._users[key].add(new.key)
+
+
+def references(pod: Pod) -> set[Key]:
+    """The claims and templates that a pod names."""
+    names = {entry.resource_claim_name or entry.resource_claim_template_name for entry in pod.spec.resource_claims}
+    names |= {status.resource_claim_name for status in pod.status.resource_claim_statuses}
+    if extended := pod.status.extended_resource_claim_status:
+        names.add(extended.resource_claim_name)
+    return {(pod.namespace, name) for name in names if name}

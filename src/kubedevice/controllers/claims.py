@@ -1,0 +1,125 @@
+"""Makes claims from templates, and frees and deletes them when their pods are done."""
+
+import contextlib
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from kubedevice.controllers.cache import Cache, Key, references
+from kubedevice.kube import Background, Client, NotFound, WorkQueue, record_event
+from kubedevice.model.claims import (
+    DELETE_PROTECTION,
+    POD_CLAIM_ANNOTATION,
+    ClaimStatus,
+    Consumer,
+    ResourceClaim,
+    ResourceClaimTemplate,
+)
+from kubedevice.model.codec import to_json
+from kubedevice.model.core import Pod, PodClaim, PodClaimStatus
+from kubedevice.model.meta import OwnerReference
+from kubedevice.placement.claims import MissingClaim, claim_from_template, generated_claim
+from kubedevice.placement.dumps import is_done
+
+
+class ClaimController:
+    def __init__(self, client: Client, cache: Cache) -> None:
+        self._client = client
+        self._cache = cache
+        self._pods = WorkQueue[Key]()
+        self._claims = WorkQueue[Key]()
+        self._made: dict[str, dict[str, str]] = defaultdict(dict)
+        """Claim names by pod uid and entry. Our own are noted at once, since the cache hears of them late."""
+        cache.subscribe(Pod, self._pod_changed)
+        cache.subscribe(ResourceClaim, self._claim_changed)
+        cache.subscribe(ResourceClaimTemplate, self._template_changed)
+
+    async def run(self) -> None:
+        async with Background() as background:
+            background.start(self._claims.run(self._tidy))
+            await self._pods.run(self._provide)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new and not is_done(new):
+            self._pods.add(new.key)
+        elif pod := new or old:
+            made = {(pod.namespace, name) for name in self._made.pop(pod.metadata.uid, {}).values()}
+            for key in references(pod) | made:
+                self._claims.add(key)
+
+    def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if claim := new or old:
+            owner, entry = _owning_pod(claim), claim.metadata.annotations.get(POD_CLAIM_ANNOTATION)
+            if new:
+                self._claims.add(new.key)
+                if owner and entry and not old:
+                    self._made[owner.uid][entry] = new.name
+            elif owner and entry and self._made.get(owner.uid, {}).pop(entry, None):
+                self._pods.add((claim.namespace, owner.name))
+
+    def _template_changed(self, old: ResourceClaimTemplate | None, new: ResourceClaimTemplate | None) -> None:
+        for key in self._cache.pods_naming(new.key) if new else ():
+            self._pods.add(key)
+
+    async def _provide(self, key: Key) -> None:
+        pod = self._cache.pods.objects.get(key)
+        if pod is None or is_done(pod) or pod.metadata.deletion_timestamp:
+            return
+        recorded = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
+        entries = [each for each in pod.spec.resource_claims if each.resource_claim_template_name]
+        try:
+            names = recorded | {e.name: await self._claim_for(pod, e) for e in entries if recorded.get(e.name) != ""}
+        except MissingClaim as missing:
+            await record_event(
+                self._client, pod, "Warning", "FailedResourceClaimCreation", str(missing), "resource_claim"
+            )
+            return
+        if names != recorded:
+            statuses = to_json([PodClaimStatus(entry, name) for entry, name in names.items()])
+            patch = {"metadata": {"uid": pod.metadata.uid}, "status": {"resourceClaimStatuses": statuses}}
+            await self._client.patch(Pod, pod.name, patch, pod.namespace, status=True)
+
+    async def _claim_for(self, pod: Pod, entry: PodClaim) -> str:
+        made, claims, templates = (
+            self._made[pod.metadata.uid],
+            self._cache.claims.objects,
+            self._cache.templates.objects,
+        )
+        if entry.name not in made:
+            claim = generated_claim(pod, entry, claims, templates)
+            made[entry.name] = (
+                claim or await self._client.create(claim_from_template(pod, entry, templates, claims))
+            ).name
+        return made[entry.name]
+
+    async def _tidy(self, key: Key) -> None:
+        claim = self._cache.claims.objects.get(key)
+        if claim is None:
+            return
+        reserved = claim.status.reserved_for
+        staying = tuple([each for each in reserved if each.resource != "pods" or await self._alive(claim, each)])
+        protected, deleting = DELETE_PROTECTION in claim.metadata.finalizers, claim.metadata.deletion_timestamp
+        # A claim that was allocated and never reserved stays allocated.
+        release = protected and not staying and bool(reserved or deleting)
+        status = ClaimStatus() if release else replace(claim.status, reserved_for=staying)
+        if status != claim.status:
+            claim = await self._client.update_status(replace(claim, status=status))
+        if release:
+            finalizers = tuple(each for each in claim.metadata.finalizers if each != DELETE_PROTECTION)
+            await self._client.update(replace(claim, metadata=replace(claim.metadata, finalizers=finalizers)))
+        if not staying and not deleting and (owner := _owning_pod(claim)) and not await self._alive(claim, owner):
+            with contextlib.suppress(NotFound):
+                await self._client.delete(ResourceClaim, claim.name, claim.namespace, claim.metadata.uid)
+
+    async def _alive(self, claim: ResourceClaim, reference: Consumer | OwnerReference) -> bool:
+        pod = self._cache.pods.objects.get((claim.namespace, reference.name))
+        if pod is None or pod.metadata.uid != reference.uid:
+            try:  # the pod may be newer than the cache
+                pod = await self._client.get(Pod, reference.name, claim.namespace)
+            except NotFound:
+                return False
+        return pod.metadata.uid == reference.uid and not is_done(pod)
+
+
+def _owning_pod(claim: ResourceClaim) -> OwnerReference | None:
+    return next((each for each in claim.metadata.owner_references if each.kind == "Pod" and each.controller), None)

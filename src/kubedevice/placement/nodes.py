@@ -1,0 +1,76 @@
+"""Whether a node takes a pod, devices aside. The reasons are worded as kube-scheduler's."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+from kubedevice.model.core import Container, Node, NodeSelector, PodSpec, Taint
+from kubedevice.model.matching import selects
+from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.names import is_extended_resource
+from kubedevice.model.quantity import NANO
+
+NOT_SELECTED = "node(s) didn't match Pod's node affinity/selector"
+_ASSUMED = "kubedevice.io/assumed"
+_CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+
+
+def assumed_node(name: str) -> Node:
+    """A node that the input does not declare. Its labels are unknown, so it satisfies any pod's selector."""
+    return Node(ObjectMeta(name=name, labels={"kubernetes.io/hostname": name}, annotations={_ASSUMED: "true"}))
+
+
+def required_affinity(spec: PodSpec) -> NodeSelector | None:
+    affinity = spec.affinity.node_affinity if spec.affinity else None
+    return affinity.required_during_scheduling_ignored_during_execution if affinity else None
+
+
+def repels(node: Node, spec: PodSpec) -> str:
+    """Why the pod may not go there however empty the node is, or nothing."""
+    if node.spec.unschedulable and not any(each.tolerates(_CORDON) for each in spec.tolerations):
+        return "node(s) were unschedulable"
+    for taint in node.spec.taints:
+        if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in spec.tolerations):
+            return f"node(s) had untolerated taint {{{taint.key}: {taint.value}}}"
+    any_labels = _ASSUMED in node.metadata.annotations
+    if not any_labels and not spec.node_selector.items() <= node.metadata.labels.items():
+        return NOT_SELECTED
+    affinity = required_affinity(spec)
+    return NOT_SELECTED if affinity and not selects(affinity, node, any_labels) else ""
+
+
+def allocatable(node: Node) -> dict[str, int]:
+    return {name: amount.nanos for name, amount in (node.status.allocatable or node.status.capacity).items()}
+
+
+def lacks(left: Mapping[str, int], requests: Mapping[str, int], from_claims: Collection[str]) -> str:
+    """Which resource runs out, or nothing. A node that does not list CPU, memory or pods has no limit on them."""
+    for name, amount in requests.items():
+        if amount > left[name] if name in left else is_extended_resource(name) and name not in from_claims:
+            return "Too many pods" if name == "pods" else f"Insufficient {name}"
+    return ""
+
+
+def container_requests(container: Container) -> dict[str, int]:
+    """A limit without a request is also the request."""
+    return {name: amount.nanos for name, amount in (container.resources.limits | container.resources.requests).items()}
+
+
+def pod_requests(spec: PodSpec) -> dict[str, int]:
+    """The most that the pod needs at any one time. Sidecars keep running while later containers start."""
+    running: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in spec.init_containers:
+        with_this = running + Counter(container_requests(container))
+        peak |= with_this
+        if container.restart_policy == "Always":
+            running = with_this
+    for container in spec.containers:
+        running.update(container_requests(container))
+    peak |= running
+    if spec.resources:
+        for name, amount in spec.resources.limits.items():
+            peak[name] = peak[name] or amount.nanos
+        for name, amount in spec.resources.requests.items():
+            peak[name] = amount.nanos
+    peak.update({name: amount.nanos for name, amount in spec.overhead.items()})
+    return {"pods": NANO, **+peak}

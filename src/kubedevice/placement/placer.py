@@ -1,0 +1,133 @@
+"""Decides where pods go, and keeps count of what those already placed use."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from kubedevice.allocator.demand import MissingClass
+from kubedevice.allocator.inventory import Inventory
+from kubedevice.allocator.pools import Pool
+from kubedevice.allocator.results import allocations
+from kubedevice.allocator.search import DEFAULT_BUDGET
+from kubedevice.allocator.translate import AllocationError
+from kubedevice.model.claims import MAX_CONSUMERS, Allocation, ResourceClaim
+from kubedevice.model.core import Pod
+from kubedevice.placement.claims import EXTENDED_RESOURCES, claim_for_extended_resources, classes_by_resource, consumer
+from kubedevice.placement.nodes import allocatable, pod_requests
+from kubedevice.placement.outcome import ExtendedClaim, Outcome, Verdict
+from kubedevice.placement.ranking import Ranking
+from kubedevice.placement.shape import OUT_OF_STEPS, Offer, Shape, shape_key
+
+_MOST_RANKINGS = 512
+
+Key = tuple[str, str]
+
+
+class Placer:
+    def __init__(self, inventory: Inventory, claims: Mapping[Key, ResourceClaim], budget: int = DEFAULT_BUDGET) -> None:
+        """`claims` is the caller's live collection. It is read only to keep new names unique."""
+        self.inventory = inventory
+        self.left = {name: allocatable(node) for name, node in inventory.nodes.items()}
+        self._claims = claims
+        self._budget = budget
+        self._classes = classes_by_resource(inventory.classes.values())
+        self._pod_counts = dict.fromkeys(inventory.nodes, 0)
+        self._residents: dict[Key, tuple[str, dict[str, int]]] = {}
+        self._changes: list[str | Pool] = []
+        self._rankings: dict[bytes, tuple[Ranking, int]] = {}
+        """Least recently used first, each with the number of changes that it has seen."""
+
+    def add_pod(self, pod: Pod, node_name: str) -> None:
+        if pod.key not in self._residents and node_name in self.left:
+            self._residents[pod.key] = node_name, pod_requests(pod.spec)
+            self._count(*self._residents[pod.key], 1)
+            self._changes.append(node_name)
+
+    def remove_pod(self, key: Key) -> None:
+        if key in self._residents:
+            self._count(*self._residents.pop(key), -1)
+            self._forget()
+
+    def set_allocation(self, claim: Key, allocation: Allocation | None) -> None:
+        held = self.inventory.holdings.get(claim)
+        if held == allocation:
+            return
+        if held:
+            self.inventory.release(claim)
+            self._forget()
+        if allocation:
+            self._changes += self.inventory.hold(claim, allocation)
+
+    def _count(self, node_name: str, requests: dict[str, int], sign: int) -> None:
+        self._pod_counts[node_name] += sign
+        left = self.left[node_name]
+        for name in requests.keys() & left.keys():
+            left[name] -= sign * requests[name]
+
+    def _forget(self) -> None:
+        self._rankings.clear()
+        self._changes.clear()
+
+    def decide(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> Outcome:
+        """Takes nothing: on a fit, call `add_pod` and `set_allocation`. `claims` is by the pod's name for each."""
+        distinct = list({claim.name: claim for claim in claims.values()}.values())
+        if reason := _must_wait(pod, distinct):
+            return Outcome(Verdict.DOES_NOT_FIT, reason)
+        pending = [claim for claim in distinct if not claim.status.allocation]
+        try:
+            ranking = self._ranking(pod, distinct)
+            found = ranking.best(lambda name: ranking.shape.try_node(name, self.left[name], self._budget))
+        except MissingClass as missing:
+            return Outcome(Verdict.DOES_NOT_FIT, str(missing))
+        except AllocationError as error:
+            owner = f"claim {pending[error.claim].full_name}" if error.claim < len(pending) else "extended resources"
+            return Outcome(Verdict.ERROR, f"{owner}: {error}")
+        if isinstance(found, Counter):
+            return _no_node(found, len(self.left))
+        return self._fit(pod, claims, pending, *found)
+
+    def _ranking(self, pod: Pod, claims: list[ResourceClaim]) -> Ranking:
+        key = shape_key(pod.spec, claims)
+        if key in self._rankings:
+            ranking, seen = self._rankings.pop(key)
+            if ranking.needs_news:
+                news = set(self._changes[seen:])
+                shelves = (shelf for pool in news if isinstance(pool, Pool) for shelf in pool.shelves)
+                ranking.changed(self.inventory.nodes_near(shelves) | {name for name in news if isinstance(name, str)})
+        else:
+            ranking = Ranking(Shape(pod.spec, claims, self.inventory, self._classes), self._pod_counts)
+            if len(self._rankings) == _MOST_RANKINGS:
+                del self._rankings[next(iter(self._rankings))]
+        self._rankings[key] = ranking, len(self._changes)
+        return ranking
+
+    def _fit(
+        self, pod: Pod, claims: Mapping[str, ResourceClaim], pending: list[ResourceClaim], node_name: str, offer: Offer
+    ) -> Outcome:
+        extended = None
+        if offer.mappings:
+            claim = claim_for_extended_resources(pod, offer.demand.claims[-1], self._claims)
+            extended = ExtendedClaim(claim, offer.mappings)
+            claims, pending = {**claims, EXTENDED_RESOURCES: claim}, [*pending, claim]
+        names = [claim.full_name for claim in pending]
+        fresh = dict(
+            zip(names, allocations(offer.demand, self.inventory.view(node_name), offer.solution, names), strict=True)
+        )
+        by_entry = {entry: claim.status.allocation or fresh[claim.full_name] for entry, claim in claims.items()}
+        return Outcome(Verdict.FITS, node=node_name, allocations=by_entry, extended=extended)
+
+
+def _must_wait(pod: Pod, claims: list[ResourceClaim]) -> str:
+    if gates := pod.spec.scheduling_gates:
+        return f"waiting for scheduling gates: {', '.join(gate.name for gate in gates)}"
+    for claim in claims:
+        if claim.metadata.deletion_timestamp:
+            return f'ResourceClaim "{claim.full_name}" is being deleted'
+        if len(claim.status.reserved_for) >= MAX_CONSUMERS and consumer(pod) not in claim.status.reserved_for:
+            return f'ResourceClaim "{claim.full_name}" already has the most consumers allowed, {MAX_CONSUMERS}'
+    return ""
+
+
+def _no_node(reasons: Counter[str], nodes: int) -> Outcome:
+    verdict = Verdict.UNDECIDED if OUT_OF_STEPS in reasons else Verdict.DOES_NOT_FIT
+    counts = ", ".join(f"{count} {reason}" for reason, count in sorted(reasons.items()))
+    return Outcome(verdict, f"0/{nodes} nodes are available: {counts}" if nodes else "there are no nodes")

@@ -1,0 +1,184 @@
+"""From manifests to a consistent little cluster and the pods to place on it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.core import Namespace, Node, Pod, PodStatus, Toleration
+from kubedevice.model.meta import Object, ObjectMeta
+from kubedevice.model.problems import InputError, Problem, Reason
+from kubedevice.model.reading.findings import describe
+from kubedevice.model.reading.manifests import Manifest, Manifests
+from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+from kubedevice.model.validation import admin_access_problems
+from kubedevice.model.workloads import Workload
+from kubedevice.placement.claims import MissingClaim, existing_claims
+from kubedevice.placement.dumps import is_done, reserved, settle, with_identity
+from kubedevice.placement.nodes import assumed_node, required_affinity
+from kubedevice.placement.workloads import Expander, TooManyPods, pinned
+
+DEFAULT_NODE = "node-1"
+
+T = TypeVar("T", bound=Object)
+Key = tuple[str, str]
+
+
+@dataclass
+class Scenario:
+    nodes: list[Node]
+    slices: list[ResourceSlice]
+    classes: list[DeviceClass]
+    rules: list[DeviceTaintRule]
+    templates: dict[Key, ResourceClaimTemplate]
+    namespaces: list[Namespace] = field(default_factory=list)
+    claims: dict[Key, ResourceClaim] = field(default_factory=dict)
+    pods: list[Pod] = field(default_factory=list)
+    """In input order. Exactly those that are bound have a `node_name`, and their claims are reserved for them."""
+    early: set[Key] = field(default_factory=set)
+    """Pods that name their node and need no allocation. They would bypass the scheduler, so they go first."""
+    warnings: list[str] = field(default_factory=list)
+
+    def turns(self) -> list[Pod]:
+        """The pods in the order in which they are placed."""
+        return sorted(self.pods, key=lambda pod: (not pod.spec.node_name, pod.key not in self.early))
+
+
+def build_scenario(manifests: Manifests, extra_nodes: Sequence[str] = ()) -> Scenario:
+    """Raises InputError. `extra_nodes` exist even if nothing names them."""
+    manifests.raise_first_error()
+    objects = [manifest.object for manifest in manifests.items]
+    scenario = Scenario(
+        _of(Node, objects),
+        _of(ResourceSlice, objects),
+        _of(DeviceClass, objects),
+        _of(DeviceTaintRule, objects),
+        {template.key: template for template in _of(ResourceClaimTemplate, objects)},
+        warnings=describe(manifests.findings),
+    )
+    given = _of(Pod, objects)
+    if not given and not _of(Workload, objects):
+        raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))
+    assumed = _assume_nodes(scenario, given, extra_nodes)
+    _assume_namespaces(scenario, manifests.items)
+    pods = [with_identity(pod) for pod in _expand(manifests.items, given, scenario.nodes)]
+    pods, scenario.claims = settle(pods, _of(ResourceClaim, objects))
+    _sort_out_bound_pods(scenario, [pod for pod in pods if not is_done(pod)])
+    scenario.warnings += _notes(scenario.pods, assumed)
+    return scenario
+
+
+def _of(kind: type[T], objects: Iterable[Object]) -> list[T]:
+    return [obj for obj in objects if isinstance(obj, kind)]
+
+
+def some(names: Sequence[str]) -> str:
+    """A list for a message, however long."""
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def _assume_nodes(scenario: Scenario, pods: list[Pod], extra: Sequence[str]) -> list[str]:
+    specs = [each.spec for each in scenario.slices]
+    named = {spec.node_name for spec in specs}
+    named |= {device.node_name for spec in specs if spec.per_device_node_selection for device in spec.devices}
+    named |= {pod.spec.node_name for pod in pods if pod.status.phase and not is_done(pod)}
+    declared = {node.name for node in scenario.nodes}
+    missing = sorted(named - declared - {""}) if any(named) or declared or extra else [DEFAULT_NODE]
+    if unexpected := [name for name in missing if name not in extra]:
+        scenario.warnings.append(
+            f"no Node is declared for {some(unexpected)}: assuming unlimited CPU and memory, "
+            "and any labels that a pod selects"
+        )
+    assumed = sorted({*missing, *extra} - declared)
+    scenario.nodes += map(assumed_node, assumed)
+    return [name for name in assumed if name not in unexpected]
+
+
+def _assume_namespaces(scenario: Scenario, manifests: list[Manifest]) -> None:
+    declared = {each.object.name: each.object for each in manifests if isinstance(each.object, Namespace)}
+    missing = sorted({each.object.namespace for each in manifests} - declared.keys() - {""})
+    wants_admin = set()
+    for manifest in manifests:
+        obj = manifest.object
+        problems = admin_access_problems(
+            obj, declared[obj.namespace].metadata.labels if obj.namespace in declared else {}
+        )
+        # The label is checked on creation, so a stored object may outlive it.
+        if problems and obj.namespace in declared and not obj.metadata.resource_version:
+            raise InputError(describe([manifest.finding(problems[0])])[0])
+        if problems:
+            wants_admin.add(obj.namespace)
+    if unexpected := [name for name in missing if name != "default" or name in wants_admin]:
+        scenario.warnings.append(f"no Namespace is declared for {some(unexpected)}: assuming it allows admin access")
+    assumed = [Namespace(ObjectMeta(name=name, labels={ADMIN_ACCESS_LABEL: "true"})) for name in missing]
+    scenario.namespaces = [*declared.values(), *assumed]
+
+
+def _expand(manifests: list[Manifest], given: list[Pod], nodes: list[Node]) -> list[Pod]:
+    workloads = _of(Workload, (manifest.object for manifest in manifests))
+    if not workloads:
+        return given
+    expander, pods = Expander(workloads, given, nodes), []
+    for manifest in manifests:
+        if isinstance(manifest.object, Pod):
+            pods.append(manifest.object)
+        elif isinstance(manifest.object, Workload):
+            try:
+                pods += expander.missing_pods(manifest.object)
+            except TooManyPods as error:
+                problem = Problem(manifest.object.pod_source[0], Reason.TOO_MANY, str(error))
+                raise InputError(describe([manifest.finding(problem)])[0]) from None
+    return pods
+
+
+def _sort_out_bound_pods(scenario: Scenario, pods: list[Pod]) -> None:
+    """A `nodeName` is a fact about a pod that came from a server with all its claims, and otherwise a wish."""
+    unallocated = []
+    for pod in pods:
+        claims = _allocated_claims(scenario, pod) if pod.spec.node_name else None
+        if claims is not None and pod.status.phase:
+            scenario.claims |= {claim.key: reserved(claim, pod) for claim in claims}
+            scenario.pods.append(pod)
+            continue
+        if pod.spec.node_name:
+            if claims is not None:
+                scenario.early.add(pod.key)
+            elif not pod.status.phase:
+                unallocated.append(pod.full_name)
+            # `nodeName` bypasses cordons and NoSchedule taints.
+            tolerations = (*pod.spec.tolerations, Toleration(operator="Exists", effect="NoSchedule"))
+            pod = replace(
+                pod, spec=replace(pinned(pod.spec, pod.spec.node_name), node_name="", tolerations=tolerations)
+            )
+        scenario.pods.append(replace(pod, status=PodStatus(resource_claim_statuses=pod.status.resource_claim_statuses)))
+    if unallocated:
+        scenario.warnings.append(
+            f"{some(unallocated)}: on a real cluster `nodeName` bypasses the scheduler, so nothing would allocate "
+            "the claims; use a `nodeSelector`"
+        )
+
+
+def _allocated_claims(scenario: Scenario, pod: Pod) -> list[ResourceClaim] | None:
+    try:
+        claims = existing_claims(pod, scenario.claims, scenario.templates).values()
+    except MissingClaim:
+        return None
+    allocated = [claim for claim in claims if claim and claim.status.allocation]
+    return allocated if len(allocated) == len(claims) else None
+
+
+def _notes(pods: list[Pod], unannounced_nodes: list[str]) -> list[str]:
+    waiting = [pod.spec for pod in pods if not pod.spec.node_name]
+    unmodelled = {
+        "pod affinity": any(s.affinity and (s.affinity.pod_affinity or s.affinity.pod_anti_affinity) for s in waiting),
+        "topology spread": any(spec.topology_spread_constraints for spec in waiting),
+        "volumes": any("persistentVolumeClaim" in each or "ephemeral" in each for s in waiting for each in s.volumes),
+    }
+    notes = []
+    if ignored := [name for name, used in unmodelled.items() if used]:
+        notes.append(f"placement ignores {', '.join(ignored)}; a real scheduler may choose other nodes, or none")
+    if unannounced_nodes and any(spec.node_selector or required_affinity(spec) for spec in waiting):
+        notes.append(f"no Node is declared for {some(unannounced_nodes)}: assuming it has any labels a pod selects")
+    return notes
