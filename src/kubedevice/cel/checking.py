@@ -7,9 +7,10 @@ from functools import cache
 from cel_expr_python import cel
 from google.protobuf import descriptor_pb2, descriptor_pool, struct_pb2
 
-from kubedevice.cel.decoding import TOO_DEEP, decode
+from kubedevice.cel.decoding import TOO_DEEP, decode, decode_unchecked
 from kubedevice.cel.errors import CompileError
-from kubedevice.cel.library import DECLARED
+from kubedevice.cel.growth import limit_types
+from kubedevice.cel.library import DECLARED, REPLACED
 from kubedevice.cel.library.registry import full_name
 from kubedevice.cel.source import tokens
 from kubedevice.cel.tree import DEVICE, Node
@@ -23,8 +24,13 @@ _MAX_MESSAGE = 300
 
 def check(expression: str) -> Node:
     """The typed tree of an expression. Raises CompileError for its first mistake."""
+    if "`" in expression and (quoted := [token for token in tokens(expression) if token[0].startswith("`")]):
+        raise CompileError.at("unsupported syntax: '`'", expression, quoted[0].start())
+    environment, respelled = _environment(), _respelled(expression)
     try:
-        serialised = _environment().compile(_respelled(expression)).serialize()
+        if "{" in expression or "transformMap" in expression:
+            limit_types(decode_unchecked(environment.compile(respelled, disable_check=True).serialize(), expression))
+        serialised = environment.compile(respelled).serialize()
     except RuntimeError as error:
         raise _first_complaint(str(error), expression) from None
     return decode(serialised, expression)
@@ -36,7 +42,7 @@ def _first_complaint(report: str, expression: str) -> CompileError:
     report = re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", report)
     found = _COMPLAINT.match(report)
     line, column, message = (int(found[1]), int(found[2]), found[3]) if found else (0, 0, report.partition("\n")[0])
-    message = message.removesuffix(" (in container '')")
+    message = re.sub(r"^(undeclared reference to '\.?\w+)[\w.]*'.*", r"\1'", message)
     if len(message) > _MAX_MESSAGE:
         message = f"{message[:_MAX_MESSAGE]}..."
     if not 1 <= line <= expression.count("\n") + 1:
@@ -76,7 +82,7 @@ def _environment() -> cel.Env:
         declaration = {"id": f"kubernetes_{number}", "args": parameters, "return": _declared_type(overload.result)}
         functions.setdefault(overload.name.removeprefix("."), []).append(declaration | receiver)
     config = {
-        "stdlib": {"exclude_functions": [{"name": name} for name in ("_<_", "_<=_", "_>_", "_>=_")]},
+        "stdlib": {"exclude_functions": [{"name": name} for name in REPLACED]},
         "extensions": [{"name": name} for name in _EXTENSIONS],
         "variables": [
             {"name": DEVICE, "type_name": _DEVICE_TYPE},

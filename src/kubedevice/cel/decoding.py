@@ -1,5 +1,7 @@
 """From the CEL library's serialised tree to ours."""
 
+from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ from kubedevice.cel.values import Uint
 from kubedevice.system.protos import Schema
 
 _SCHEMA = Schema(Path(__file__).with_name("checked.binpb"))
-_Envelope, _Term, _Type = map(_SCHEMA.message, ("Envelope", "Term", "Type"))
+_Envelope, _ParsedEnvelope, _Term, _Type = map(_SCHEMA.message, ("Envelope", "ParsedEnvelope", "Term", "Type"))
 _LOOKUPS = {"_[_]": False, "_[?_]": True, "_?._": True}
 _SCALARS = {1: "bool", 2: "int", 3: "uint", 4: "double", 5: "string", 6: "bytes"}
 _WELL_KNOWN = {1: "any", 2: "timestamp", 3: "duration"}
@@ -20,9 +22,15 @@ TOO_DEEP = "expression is nested too deeply"
 
 def decode(serialised: bytes, expression: str) -> Node:
     checked = _Envelope.FromString(serialised).content
-    return _Decoder(checked, expression).node(checked.root, 0)
+    return _Decoder(checked.types, checked.places.offsets, expression).node(checked.root, 0)
 
 
+def decode_unchecked(serialised: bytes, expression: str) -> Node:
+    parsed = _ParsedEnvelope.FromString(serialised).content
+    return _Decoder({}, parsed.places.offsets, expression).node(parsed.root, 0)
+
+
+@lru_cache(maxsize=1024)
 def describe_type(serialised: bytes, depth: int = 8) -> str:
     """A node's type as CEL writes it, such as `list(string)`."""
     found = _Type.FromString(serialised)
@@ -36,7 +44,7 @@ def describe_type(serialised: bytes, depth: int = 8) -> str:
         case "record":
             return str(found.record)
         case "meta":
-            return "type"
+            name, parameters = "type", [found.meta]
         case "list":
             name, parameters = "list", [found.list.item]
         case "map":
@@ -51,8 +59,8 @@ def describe_type(serialised: bytes, depth: int = 8) -> str:
 
 
 class _Decoder:
-    def __init__(self, checked: Any, expression: str) -> None:
-        self.types, self.offsets, self.expression = checked.types, checked.places.offsets, expression
+    def __init__(self, types: Mapping[int, bytes], offsets: Mapping[int, int], expression: str) -> None:
+        self.types, self.offsets, self.expression = types, offsets, expression
 
     def node(self, serialised: bytes, depth: int) -> Node:
         term = _Term.FromString(serialised)
@@ -74,11 +82,13 @@ class _Decoder:
             case "name":
                 name = term.name.name.removeprefix(".")
                 if name.startswith(f"{DEVICE}."):
-                    return Lookup(Name(DEVICE), Constant(name.partition(".")[2]))
+                    return Lookup(Name(DEVICE), Constant(name.partition(".")[2]), dotted=True)
                 return Name(name)
             case "selection":
                 operand, field = self.node(term.selection.operand, depth), term.selection.field
-                return Has(operand, field) if term.selection.presence_only else Lookup(operand, Constant(field))
+                if term.selection.presence_only:
+                    return Has(operand, field)
+                return Lookup(operand, Constant(field), dotted=True)
             case "call":
                 return self._call(term.call, depth)
             case "list":

@@ -19,5 +19,5 @@ class EvaluationError(Exception):
     """A selector gave no answer for a device. The same device always fails in the same way."""
 
 
-class BudgetSpent(Exception):
+class Aborted(Exception):
     """Ends an evaluation at once. Not an EvaluationError, because `||` and `exists` can absorb those."""

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from kubedevice.cel.access import has, look_up, look_up_optional
-from kubedevice.cel.errors import BudgetSpent, EvaluationError
+from kubedevice.cel.decoding import describe_type
+from kubedevice.cel.errors import Aborted, EvaluationError
 from kubedevice.cel.library import resolve
+from kubedevice.cel.library.lists import ZEROS
 from kubedevice.cel.library.optionals import content_of
 from kubedevice.cel.tree import (
     DEVICE,
@@ -21,9 +23,8 @@ from kubedevice.cel.tree import (
     Node,
     descend,
 )
-from kubedevice.cel.values import TypeValue, Value, from_key, no_overload, to_key, weigh
+from kubedevice.cel.values import MAX_STEPS, TypeValue, Value, from_key, hashable, no_overload, to_key, weigh
 
-MAX_STEPS = 1_000_000
 # Raising and absorbing an error takes about as long as this many steps.
 _ERROR_STEPS = 3
 
@@ -40,7 +41,7 @@ class _Frame:
     def spend(self, steps: int) -> None:
         self.steps -= steps
         if self.steps < 0:
-            raise BudgetSpent
+            raise Aborted("operation cancelled: actual cost limit exceeded")
 
 
 class _Failed:
@@ -61,8 +62,8 @@ def build(tree: Node) -> Callable[[Value], Value]:
     def evaluate(device: Value) -> Value:
         try:
             return run(_Frame(device))
-        except BudgetSpent:
-            raise EvaluationError("operation cancelled: actual cost limit exceeded") from None
+        except Aborted as reason:
+            raise EvaluationError(str(reason)) from None
         except RecursionError:
             raise EvaluationError("a value is nested too deeply") from None
 
@@ -82,6 +83,12 @@ def _compile(node: Node, scope: _Scope) -> _Run:
             operand, key = _compile(node.operand, scope), _compile(node.key, scope)
             find = look_up_optional if node.optional else look_up
             return lambda frame: find(operand(frame), _paid_key(frame, key(frame)))
+        case Call("@in", (wanted, ListOf(items) as listed)) if items and all(type(item) is Constant for item in items):
+            # Kubernetes makes a hash table of such a list.
+            needle = _compile(wanted, scope)
+            return _call("@in", [lambda frame: hashable(needle(frame)), _list(listed, scope)])
+        case Call(".sum", (summed,)) if (kind := describe_type(node.type)) in ZEROS:
+            return _call(".sum", [_compile(summed, scope), lambda _: ZEROS[kind]])
         case Call(function, arguments):
             return _call(function, [_compile(argument, scope) for argument in arguments])
         case ListOf():

@@ -3,10 +3,12 @@
 from functools import lru_cache
 
 from kubedevice.cel.checking import check
+from kubedevice.cel.cost import check_cost
 from kubedevice.cel.decoding import describe_type
 from kubedevice.cel.devices import view
 from kubedevice.cel.errors import CompileError, EvaluationError
 from kubedevice.cel.evaluation import build
+from kubedevice.cel.literals import check_literals
 from kubedevice.cel.reads import reads_of
 from kubedevice.cel.source import excerpt
 from kubedevice.cel.tree import Node
@@ -44,6 +46,8 @@ def compile_selector(expression: str) -> Selector:
     tree = check(expression)
     if (result := describe_type(tree.type)) not in ("bool", "dyn"):
         raise CompileError(f"must evaluate to bool or the unknown type, not {result}")
+    check_literals(tree, expression)
+    check_cost(tree, expression)
     return Selector(expression, tree)
 
 

@@ -38,6 +38,7 @@ class Lookup(Node):
     operand: Node
     key: Node
     optional: bool = False
+    dotted: bool = False
 
 
 @dataclass(slots=True, eq=False)

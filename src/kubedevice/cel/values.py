@@ -5,14 +5,16 @@ Dispatch is on the exact class, since Python counts a bool as an int.
 """
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from kubedevice.cel.errors import EvaluationError
+from kubedevice.cel.errors import Aborted, EvaluationError
 from kubedevice.model.semver import Version
 
 Value = Any
 INT_MIN, INT_MAX, UINT_MAX = -(2**63), 2**63 - 1, 2**64 - 1
+# The limit on both the estimated and the actual cost of a selector.
+MAX_STEPS = 1_000_000
 CHARACTERS_PER_STEP = 10
 
 
@@ -68,7 +70,8 @@ class Duration(Opaque):
 class Timestamp(Opaque):
     type_name = "google.protobuf.Timestamp"
     strict = False
-    nanos: int
+    nanos: int  # since 1970
+    offset: int = field(default=0, compare=False)  # seconds east of UTC, as it was written
 
 
 _TYPE_NAMES: dict[type, str] = {
@@ -108,6 +111,12 @@ def checked_uint(number: int) -> Uint:
     return Uint(number)
 
 
+def hashable(value: Value) -> Value:
+    if type(value) is Version:
+        raise Aborted("hash of unhashable type: a version can only be compared with semver('...')")
+    return value
+
+
 def to_key(value: Value) -> Value:
     kind = type(value)
     if kind is str or kind in NUMBERS:
@@ -116,7 +125,7 @@ def to_key(value: Value) -> Value:
         return BoolKey(value)
     if kind in (tuple, dict, Domains, Optional):
         raise EvaluationError(f"unsupported key type: {name_of_type(kind)}")
-    return value
+    return hashable(value)
 
 
 def from_key(key: Value) -> Value:

@@ -2,22 +2,39 @@
 
 from functools import lru_cache
 
-from kubedevice.cel.library import conversions, operators, optionals, quantities, regexes, strings, versions
+from kubedevice.cel.library import (
+    addresses,
+    conversions,
+    formats,
+    lists,
+    operators,
+    optionals,
+    printing,
+    quantities,
+    regexes,
+    strings,
+    times,
+    urls,
+    versions,
+)
 from kubedevice.cel.library.registry import Overload, full_name
 from kubedevice.cel.values import name_of_type
 
 # A module's `builtin` holds what the CEL library declares by itself, and its `library` what we declare to it.
-_BUILTIN = (conversions.builtin, operators.builtin, optionals.builtin, regexes.builtin, strings.builtin)
-_DECLARED = (
-    operators.ordering,
-    optionals.library,
-    quantities.library,
-    regexes.library,
-    strings.library,
-    versions.library,
-)
-DECLARED = [overload for library in _DECLARED for overload in library.overloads]
-_ALL = DECLARED + [overload for library in _BUILTIN for overload in library.overloads]
+_BUILTIN = [
+    overload
+    for module in (conversions, lists, operators, optionals, regexes, strings, times)
+    for overload in module.builtin.overloads
+]
+_ADDED = [
+    overload
+    for module in (addresses, formats, lists, optionals, printing, quantities, regexes, strings, urls, versions)
+    for overload in module.library.overloads
+]
+# Kubernetes has more overloads of these than the CEL library, which lets a function be replaced but not extended.
+REPLACED = ("_<_", "_<=_", "_>_", "_>=_", "string")
+DECLARED = _ADDED + [overload for overload in _BUILTIN if overload.name in REPLACED]
+_ALL: list[Overload] = _BUILTIN + _ADDED
 
 
 @lru_cache(maxsize=4096)

@@ -1,5 +1,6 @@
 """Conversions between the scalar types. They read and write numbers as Go does, which is stricter than Python."""
 
+import contextlib
 import math
 import re
 
@@ -62,9 +63,12 @@ def _parse_uint(text: str) -> Uint:
 def _parse_double(text: str) -> float:
     if re.fullmatch(r"(?ai)[-+]?inf(inity)?|nan", text):
         return float(text)
-    if not re.fullmatch(r"(?a)[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?", text) or math.isinf(float(text)):
-        raise unconvertible("double")
-    return float(text)
+    with contextlib.suppress(ValueError, OverflowError):
+        if re.fullmatch(r"(?ai)[-+]?0x[0-9a-f.]++p[-+]?\d++", text):
+            return float.fromhex(text)
+        if re.fullmatch(r"[-+0-9._eE]++", text) and math.isfinite(number := float(text)):
+            return number
+    raise unconvertible("double")
 
 
 @builtin("bool(string) -> bool")

@@ -9,8 +9,6 @@ from kubedevice.cel.library.registry import Library, free
 from kubedevice.cel.values import Value, checked_int, checked_uint, compare, equal, strictly_equal, to_key
 
 builtin = Library()
-# The CEL library only orders numbers of one type, so these replace its declarations.
-ordering = Library()
 
 builtin.add("!_(bool) -> bool", operator.not_, free)
 builtin.add("-_(int) -> int", lambda number: checked_int(-number), free)
@@ -21,7 +19,7 @@ builtin.add("@in(T, list) -> bool", lambda wanted, items: any(equal(wanted, item
 builtin.add("@in(T, map) -> bool", lambda key, entries: to_key(key) in entries, free)
 
 
-def _quotient(left: int, right: int) -> int:
+def quotient(left: int, right: int) -> int:
     if right == 0:
         raise EvaluationError("division by zero")
     return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
@@ -30,8 +28,8 @@ def _quotient(left: int, right: int) -> int:
 def _remainder(left: int, right: int) -> int:
     if right == 0:
         raise EvaluationError("modulus by zero")
-    quotient = _quotient(left, right)
-    return left - right * (checked_int(quotient) if right < 0 else quotient)
+    whole = quotient(left, right)
+    return left - right * (checked_int(whole) if right < 0 else whole)
 
 
 @builtin("_/_(double, double) -> double", cost=free)
@@ -51,13 +49,13 @@ def _add_ordering(symbol: str, holds: Callable[[int, int], bool]) -> None:
     numbers = ("int", "uint", "double")
     pairs = [(left, right) for left in numbers for right in numbers]
     for left, right in pairs + [(kind, kind) for kind in ("bool", "string", "bytes", "duration", "timestamp")]:
-        ordering.add(f"_{symbol}_({left}, {right}) -> bool", run, free if left in numbers else None)
+        builtin.add(f"_{symbol}_({left}, {right}) -> bool", run, free if left in numbers else None)
 
 
 for _symbol, _calculate in {"+": operator.add, "-": operator.sub, "*": operator.mul}.items():
     _add_whole(_symbol, _calculate)
     builtin.add(f"_{_symbol}_(double, double) -> double", _calculate, free)
-_add_whole("/", _quotient)
+_add_whole("/", quotient)
 _add_whole("%", _remainder)
 for _symbol, _holds in {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}.items():
     _add_ordering(_symbol, _holds)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from kubedevice.cel.errors import EvaluationError
-from kubedevice.cel.library.registry import Library, free
+from kubedevice.cel.library.registry import Library, accepts, free
 from kubedevice.cel.values import INT_MAX, INT_MIN, Opaque
 from kubedevice.model.quantity import NANO, Notation, Quantity
 
@@ -27,7 +27,11 @@ class Amount(Opaque):
     scale: int | None = field(compare=False)
 
 
-@library("quantity(string) -> quantity")
+def _parse_cost(text: str) -> int:
+    return 3 + len(text) // 10
+
+
+@library("quantity(string) -> quantity", cost=_parse_cost)
 def parse_amount(text: str) -> Amount:
     try:
         quantity = Quantity.parse(text)
@@ -47,13 +51,7 @@ def _scale(text: str, notation: Notation) -> int | None:
     return scale if len(whole + fraction) <= _DECIMAL_DIGITS and scale >= -9 else None
 
 
-@library("isQuantity(string) -> bool")
-def _is_quantity(text: str) -> bool:
-    try:
-        Quantity.parse(text)
-    except ValueError:
-        return False
-    return True
+library.add("isQuantity(string) -> bool", accepts(parse_amount), _parse_cost)
 
 
 @library("sign(quantity) -> int", cost=free)

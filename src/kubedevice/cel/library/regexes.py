@@ -20,6 +20,10 @@ _REFUSAL_COST = 100_000
 def compile_pattern(pattern: str) -> Any:
     import re2
 
+    if "\\C" in pattern.replace("\\\\", "") and "\\Q" not in pattern:
+        # RE2 can match a single byte; Go cannot.
+        raise EvaluationError("error parsing regexp: invalid escape sequence: \\C")
+
     options = re2.Options()
     options.log_errors, options.never_capture, options.max_mem = False, True, _MAX_MEMORY
     try:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+from kubedevice.cel.errors import EvaluationError
 from kubedevice.cel.values import Value
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Value])
@@ -13,6 +14,7 @@ _SIGNATURE = re.compile(r"(?:(\S+) )?(\S+)\((.*)\) -> (\S+)")
 _SHORT_NAMES = {
     "duration": "google.protobuf.Duration",
     "timestamp": "google.protobuf.Timestamp",
+    "null": "null_type",
     "optional": "optional_type",
     "quantity": "kubernetes.Quantity",
     "semver": "kubernetes.Semver",
@@ -40,6 +42,19 @@ def full_name(written: str) -> str:
 def free(*_: Value) -> int:
     """The cost of a function whose work does not grow with its arguments."""
     return 0
+
+
+def accepts(parse: Callable[..., Value]) -> Callable[..., bool]:
+    """The test that goes with a parser, as `isQuantity` does with `quantity`."""
+
+    def test(*arguments: Value) -> bool:
+        try:
+            parse(*arguments)
+        except EvaluationError:
+            return False
+        return True
+
+    return test
 
 
 class Library:

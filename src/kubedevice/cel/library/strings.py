@@ -43,7 +43,7 @@ def _char_at(text: str, position: int) -> str:
 def _index_of(text: str, part: str, start: int = 0) -> int:
     if start < 0:
         raise EvaluationError(f"index out of range: {start}")
-    return text.find(part, start) if part else min(start, len(text))
+    return text.find(part, start) if part else start
 
 
 @library(
@@ -58,7 +58,7 @@ def _last_index_of(text: str, part: str, start: int | None = None) -> int:
     if start < 0:
         raise EvaluationError(f"index out of range: {start}")
     if not part:
-        return min(start, len(text))
+        return start
     return text.rfind(part, 0, start + len(part)) if start < len(text) else -1
 
 

@@ -1,7 +1,7 @@
 """Semantic versions."""
 
 from kubedevice.cel.errors import EvaluationError
-from kubedevice.cel.library.registry import Library, free
+from kubedevice.cel.library.registry import Library, accepts, free
 from kubedevice.cel.values import UINT_MAX
 from kubedevice.model.semver import Version
 
@@ -46,10 +46,4 @@ def _normalized(text: str) -> str:
     return ".".join([*parts, "0", "0"][:3])
 
 
-@library("isSemver(string) -> bool", "isSemver(string, bool) -> bool", cost=_cost)
-def _is_version(text: str, normalize: bool = False) -> bool:
-    try:
-        parse_version(text, normalize)
-    except EvaluationError:
-        return False
-    return True
+library("isSemver(string) -> bool", "isSemver(string, bool) -> bool", cost=_cost)(accepts(parse_version))
