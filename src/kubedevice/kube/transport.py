@@ -149,7 +149,12 @@ async def _exchange(pool: httpx2.AsyncHTTPTransport, request: httpx2.Request) ->
     task = asyncio.current_task()
     assert task
     cancellations = task.cancelling()
-    reply = await pool.handle_async_request(request)
+    try:
+        reply = await pool.handle_async_request(request)
+    except httpx2.RequestError:
+        if task.cancelling() > cancellations:
+            raise asyncio.CancelledError from None
+        raise
     if task.cancelling() > cancellations:
         await reply.aclose()
         raise asyncio.CancelledError
