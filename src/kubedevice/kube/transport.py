@@ -93,7 +93,7 @@ class Transport:
             pool = await own_connection.enter_async_context(self._new_pool()) if own_connection else self._pools[-1]
             headers = self._headers(proof) + ([("Content-Type", media_type)] if content else [])
             request = httpx2.Request(method, url, headers=headers, content=content, extensions=extensions)
-            reply = await _exchange(pool, request)
+            reply = await pool.handle_async_request(request)
             if reply.is_success:
                 return reply
             async with contextlib.aclosing(reply):
@@ -142,23 +142,6 @@ class Transport:
             raise Unreachable(f"cannot reach the API server at {self._server}: {cause}") from error
         except (msgspec.DecodeError, UnicodeError) as error:
             raise Unreachable(f"{self._server} does not answer like an API server: {error}") from error
-
-
-async def _exchange(pool: httpx2.AsyncHTTPTransport, request: httpx2.Request) -> httpx2.Response:
-    """anyio ends a connection attempt by cancelling its caller, and can absorb our own cancellation along with it."""
-    task = asyncio.current_task()
-    assert task
-    cancellations = task.cancelling()
-    try:
-        reply = await pool.handle_async_request(request)
-    except httpx2.RequestError:
-        if task.cancelling() > cancellations:
-            raise asyncio.CancelledError from None
-        raise
-    if task.cancelling() > cancellations:
-        await reply.aclose()
-        raise asyncio.CancelledError
-    return reply
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
