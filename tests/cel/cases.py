@@ -256,6 +256,7 @@ FAILING = {
 REFUSED = {
     "unfinished": ("device.driver ==", "Syntax error"),
     "single equals sign": ("device.driver = 'a'", "Syntax error"),
+    "escape of a wide character": (r"'\é' == ''", ""),
     "unknown variable": ("node.name == 'a'", "undeclared reference to 'node'"),
     "unknown field": ("device.name == 'a'", "undefined field 'name'"),
     "unknown field in has": ("has(device.pool)", "undefined field 'pool'"),

@@ -28,11 +28,13 @@ def check(expression: str) -> Node:
         raise CompileError.at("unsupported syntax: '`'", expression, quoted[0].start())
     environment, respelled = _environment(), _respelled(expression)
     try:
-        if "{" in expression or "transformMap" in expression:
-            limit_types(decode_unchecked(environment.compile(respelled, disable_check=True).serialize(), expression))
+        limit_types(decode_unchecked(environment.compile(respelled, disable_check=True).serialize(), expression))
         serialised = environment.compile(respelled).serialize()
     except RuntimeError as error:
         raise _first_complaint(str(error), expression) from None
+    except UnicodeDecodeError as error:
+        # The library's report of a bad escape can cut a character in two, and then cannot become a str.
+        raise _first_complaint(error.object.decode(errors="replace"), expression) from None
     return decode(serialised, expression)
 
 
