@@ -24,18 +24,20 @@ def _die_with_parent(lifeline: int) -> None:
 
 def _serve(spec: str, options: dict[str, str], only_driver: bool, incoming: TextIO, outgoing: TextIO) -> None:
     import asyncio
+    import logging
 
     from kubedevice.driver.daemon import serve
     from kubedevice.driver.errors import DriverError
-    from kubedevice.drivers.loading import load_driver
+    from kubedevice.drivers.loading import construct, find_class
+    from kubedevice.drivers.options import options_for
     from kubedevice.model.problems import InputError
-    from kubedevice.system.logs import log_to_stderr
     from kubedevice.wire.paths import NodePaths
 
-    log_to_stderr("warning")
+    logging.basicConfig(level=logging.WARNING, format=f"driver {spec.replace('%', '%%')}: %(message)s")
     try:
-        taken = options
-        driver = load_driver(spec, taken)
+        driver_class = find_class(spec)
+        taken = options if only_driver else options_for(driver_class, options)
+        driver = construct(spec, driver_class, taken)
         _tell(outgoing, name=driver.name, options=list(taken))
         node = json.loads(incoming.readline())
         paths, kubeconfig = NodePaths.under(Path(node["root"])), Path(node["kubeconfig"])

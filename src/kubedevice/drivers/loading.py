@@ -20,7 +20,10 @@ BUILT_IN = {"fake": "kubedevice.drivers.fake:FakeGpus"}
 
 def load_driver(spec: str, options: Mapping[str, str]) -> Driver:
     """`spec` is a built-in's name, `file.py`, `file.py:Class` or `module:Class`. Raises InputError."""
-    driver_class = _find_class(spec)
+    return construct(spec, find_class(spec), options)
+
+
+def construct(spec: str, driver_class: type[Driver], options: Mapping[str, str]) -> Driver:
     try:
         arguments = constructor_arguments(driver_class, options)
     except ValueError as error:
@@ -33,7 +36,7 @@ def load_driver(spec: str, options: Mapping[str, str]) -> Driver:
     return driver
 
 
-def _find_class(spec: str) -> type[Driver]:
+def find_class(spec: str) -> type[Driver]:
     target = BUILT_IN.get(spec, spec)
     source, _, class_name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
     if source.endswith(".py"):

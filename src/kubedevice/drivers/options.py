@@ -25,6 +25,13 @@ def parse_options(pairs: Iterable[str]) -> dict[str, str]:
     return options
 
 
+def options_for(driver_class: type, options: Mapping[str, str]) -> dict[str, str]:
+    """Those that the constructor takes."""
+    parameters = inspect.signature(driver_class).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return {key: value for key, value in options.items() if takes_any or key.replace("-", "_") in parameters}
+
+
 def constructor_arguments(driver_class: type, options: Mapping[str, str]) -> dict[str, object]:
     """Raises ValueError for an option that is unknown, missing or of the wrong type."""
     parameters = inspect.signature(driver_class).parameters.values()

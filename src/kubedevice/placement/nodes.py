@@ -45,7 +45,11 @@ def allocatable(node: Node) -> dict[str, int]:
 def lacks(left: Mapping[str, int], requests: Mapping[str, int], from_claims: Collection[str]) -> str:
     """Which resource runs out, or nothing. A node that does not list CPU, memory or pods has no limit on them."""
     for name, amount in requests.items():
-        if amount > left[name] if name in left else is_extended_resource(name) and name not in from_claims:
+        if name in left:
+            short = amount > left[name]
+        else:
+            short = name not in from_claims if is_extended_resource(name) else bool(left) and "hugepages-" in name
+        if short:
             return "Too many pods" if name == "pods" else f"Insufficient {name}"
     return ""
 

@@ -1,0 +1,55 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ALPHA_GATES := DRAPartitionableDevices=true,DRADeviceTaints=true,DRAConsumableCapacity=true
+ALPHA_GATES := $(ALPHA_GATES),DRAExtendedResource=true,DRADeviceBindingConditions=true
+REAL_TESTS := $(BIN)/python -m pytest -q -m real
+
+.PHONY: demo test test-real test-install lint format protos bench clean
+
+demo: .venv/installed
+	$(BIN)/kubedevice run --driver fake --driver examples/dice.py -f examples/gpu-pods.yaml -f examples/dice-pod.yaml
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+
+# Needs root, apt-get and micromamba: see tools/realcluster.
+test-real: .venv/installed-dev
+	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_serve.py tests/real/test_api.py
+	tools/realcluster --version 1.32.3 -- $(REAL_TESTS) tests/real/test_serve.py
+	tools/realcluster --no-node --gates $(ALPHA_GATES) -- $(REAL_TESTS) tests/real \
+		--ignore tests/real/test_serve.py --ignore tests/real/test_api.py
+
+test-install: .venv/installed-dev
+	$(BIN)/python -m pytest -q -m install
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python tools/compile-protos --check
+
+format: .venv/installed-dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+protos: .venv/installed-dev
+	$(BIN)/python tools/compile-protos
+
+bench: .venv/installed
+	$(BIN)/python -m bench.startup
+
+clean:
+	rm -rf .venv build dist
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@ .venv/installed

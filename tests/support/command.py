@@ -1,0 +1,55 @@
+"""Runs the command line as a user would, in a directory of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+from tests.support.manifests import as_json
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+class Shell:
+    def __init__(self, directory):
+        self.directory = directory
+        # Short, or `run` would use /tmp instead and we could not see what it leaves.
+        self._temporary = tempfile.TemporaryDirectory(dir="/tmp")
+        self.environment = os.environ | {"TMPDIR": self._temporary.name}
+
+    def close(self):
+        self._temporary.cleanup()
+
+    def left_behind(self):
+        return os.listdir(self._temporary.name)
+
+    def write(self, name, text):
+        (self.directory / name).write_text(textwrap.dedent(text))
+        return name
+
+    def manifests(self, *objects):
+        return self.write("input.json", as_json(objects))
+
+    def start(self, *arguments, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command = [sys.executable, "-P", "-m", "kubedevice", *map(str, arguments)]
+        return subprocess.Popen(command, cwd=self.directory, env=self.environment, text=True, **pipes, **options)
+
+    def __call__(self, *arguments, stdin=""):
+        with self.start(*arguments) as process:
+            try:
+                stdout, stderr = process.communicate(stdin, timeout=90)
+            finally:
+                process.kill()
+        assert "Traceback" not in stderr, stderr
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def pods(self, *arguments):
+        done = self(*arguments, "-o", "json")
+        assert done.stdout, done.stderr
+        pods = json.loads(done.stdout)["pods"]
+        assert done.returncode == int(any(each["verdict"] != "fits" for each in pods))
+        return {each["name"]: each for each in pods}
