@@ -70,7 +70,9 @@ def parse(target: type[T], raw: Json, now: str = "") -> tuple[T | None, list[Pro
     """What a user wrote, with defaults filled in, and every problem with its shape. Validation comes next."""
     problems: list[Problem] = []
     obj, more = check_json(target, _body(target, raw, problems))
-    return (with_defaults(obj, now) if obj else None), problems + more
+    if obj is None or any(problem.reason is not Reason.UNKNOWN_FIELD for problem in problems):
+        return None, problems + more
+    return with_defaults(obj, now), problems + more
 
 
 def decode(target: type[T], raw: Json) -> T:

@@ -1,7 +1,21 @@
 """The core kinds, as far as devices need them."""
 
+import re
+
 from kubedevice.model.meta import Condition, Excerpt, Json, Object, Record
 from kubedevice.model.quantity import Quantity
+
+_WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,19}")
+
+
+def whole_number(text: str) -> int | None:
+    return int(text) if _WHOLE_NUMBER.fullmatch(text) else None
+
+
+def is_beyond(value: str, operator: str, bound: str) -> bool:
+    """The operators `Gt` and `Lt`, which hold for whole numbers only."""
+    left, right = whole_number(value), whole_number(bound)
+    return left is not None and right is not None and (left > right if operator == "Gt" else left < right)
 
 
 class Requirement(Record, frozen=True):
@@ -38,11 +52,11 @@ class Toleration(Record, frozen=True):
     toleration_seconds: int | None = None
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or self.value == taint.value)
-        )
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("Gt", "Lt"):
+            return is_beyond(taint.value, self.operator, self.value)
+        return self.operator == "Exists" or self.value == taint.value
 
 
 class Namespace(Object, frozen=True):

@@ -1,11 +1,8 @@
 """Node selectors, as slices, allocations and node affinity use them."""
 
-import re
 from collections.abc import Mapping
 
-from kubedevice.model.core import Node, NodeSelector, NodeSelectorTerm, Requirement
-
-_WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,19}")
+from kubedevice.model.core import Node, NodeSelector, NodeSelectorTerm, Requirement, is_beyond
 
 
 def only_node(name: str) -> NodeSelector:
@@ -36,7 +33,4 @@ def _holds(requirement: Requirement, labels: Mapping[str, str]) -> bool:
             return value is not None
         case "DoesNotExist":
             return value is None
-    if value is None or not _WHOLE_NUMBER.fullmatch(value) or not _WHOLE_NUMBER.fullmatch(requirement.values[0]):
-        return False
-    bound = int(requirement.values[0])
-    return int(value) > bound if requirement.operator == "Gt" else int(value) < bound
+    return value is not None and is_beyond(value, requirement.operator, requirement.values[0])

@@ -5,6 +5,9 @@ import enum
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import islice
+
+_MOST_SUGGESTIONS = 1000
 
 
 class InputError(Exception):
@@ -61,7 +64,7 @@ def quoted(value: object) -> str:
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A suffix for a message, or nothing if no name is close."""
-    by_lower_case = {name.lower(): name for name in known}
+    by_lower_case = {name.lower(): name for name in islice(known, _MOST_SUGGESTIONS)}
     close = difflib.get_close_matches(word[:256].lower(), by_lower_case, n=1, cutoff=0.7)
     return f"; did you mean {quoted(by_lower_case[close[0]])}?" if close else ""
 
@@ -97,6 +100,11 @@ def too_long(path: FieldPath, limit: int) -> Problem:
 
 def too_many(path: FieldPath, count: int, limit: int) -> Problem:
     return Problem(path, Reason.TOO_MANY, f"Too many: {count}: must have at most {limit} items")
+
+
+def wrong_type(path: FieldPath, wanted: str, value: object, hint: str = "") -> Problem:
+    found = "a mapping" if isinstance(value, dict) else "a list" if isinstance(value, list) else quoted(value)
+    return Problem(path, Reason.WRONG_TYPE, f"expected {wanted}, got {found}{hint}")
 
 
 def unknown_field(path: FieldPath, hint: str = "") -> Problem:

@@ -2,6 +2,7 @@
 
 import enum
 import re
+import reprlib
 from functools import lru_cache, total_ordering
 from typing import Final
 
@@ -38,7 +39,7 @@ class Quantity:
         if isinstance(value, Quantity):
             return value
         if isinstance(value, bool) or not isinstance(value, str | int | float):
-            raise ValueError(f"expected a quantity such as 80Gi, 500m or 4, got {value!r}")
+            raise ValueError(f"expected a quantity such as 80Gi, 500m or 4, got {reprlib.repr(value)}")
         return _parse(str(value))
 
     def __eq__(self, other: object) -> bool:

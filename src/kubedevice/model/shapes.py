@@ -9,7 +9,17 @@ from typing import Any
 
 from msgspec import inspect
 
-from kubedevice.model.problems import FieldPath, Key, Problem, Reason, did_you_mean, quoted, required, unknown_field
+from kubedevice.model.problems import (
+    FieldPath,
+    Key,
+    Problem,
+    Reason,
+    did_you_mean,
+    quoted,
+    required,
+    unknown_field,
+    wrong_type,
+)
 from kubedevice.model.quantity import Quantity
 
 _SCALARS: dict[type, tuple[type, str]] = {
@@ -39,11 +49,11 @@ def _conform(value: Any, shape: inspect.Type, path: FieldPath, problems: list[Pr
     elif isinstance(shape, inspect.CollectionType):
         if isinstance(value, list | tuple):
             return [_conform(item, shape.item_type, (*path, i), problems) for i, item in enumerate(value)]
-        problems.append(_wrong_type(path, "a list", value))
+        problems.append(wrong_type(path, "a list", value))
     elif isinstance(shape, inspect.StructType | inspect.DictType):
         value = {} if value is None else value
         if not isinstance(value, dict):
-            problems.append(_wrong_type(path, "a mapping", value))
+            problems.append(wrong_type(path, "a mapping", value))
         elif isinstance(shape, inspect.StructType):
             return _conform_struct(value, shape, path, problems)
         else:
@@ -58,7 +68,7 @@ def _conform_scalar(value: Any, wanted: type, description: str, path: FieldPath,
         return int(value)
     if type(value) is not wanted:
         needs_quotes = wanted is str and isinstance(value, int | float)
-        problems.append(_wrong_type(path, description, value, "; put it in quotes" if needs_quotes else ""))
+        problems.append(wrong_type(path, description, value, "; put it in quotes" if needs_quotes else ""))
     return value
 
 
@@ -82,8 +92,3 @@ def _hint(name: str, fields: dict[str, inspect.Field]) -> str:
             if isinstance(shape, inspect.StructType) and any(child.encode_name == name for child in shape.fields):
                 return f"; it belongs under {quoted(parent)}"
     return did_you_mean(name, fields)
-
-
-def _wrong_type(path: FieldPath, wanted: str, value: object, hint: str = "") -> Problem:
-    found = "a mapping" if isinstance(value, dict) else "a list" if isinstance(value, list) else quoted(value)
-    return Problem(path, Reason.WRONG_TYPE, f"expected {wanted}, got {found}{hint}")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kubedevice.model.meta import Json
-from kubedevice.model.problems import FieldPath, Problem, unknown_field
+from kubedevice.model.problems import FieldPath, Problem, unknown_field, wrong_type
 
 # Only v1beta1 differs from v1: its requests are flat, and its devices keep all but the name under `basic`.
 _FLAT_VERSION = "resource.k8s.io/v1beta1"
@@ -47,8 +47,10 @@ def to_newest(raw: Json, problems: list[Problem]) -> Json:
     def flatten_device(device: Json, path: FieldPath) -> Json:
         strays = (key for key in device if key not in ("name", "basic"))
         problems.extend(unknown_field((*path, key), "; v1beta1 has all but the name under `basic`") for key in strays)
-        basic = device.get("basic") or {}
-        return (basic if isinstance(basic, dict) else {"basic": basic}) | {"name": device.get("name")}
+        basic = device.get("basic")
+        if not isinstance(basic, dict | None):
+            problems.append(wrong_type((*path, "basic"), "a mapping", basic))
+        return (basic if isinstance(basic, dict) else {}) | {"name": device.get("name")}
 
     return _rewrite_kind(raw, nest_request, flatten_device)
 
@@ -61,8 +63,10 @@ def written_path(raw: Json, path: FieldPath) -> FieldPath:
         depth = len(requests) + 1
         if path[: len(requests)] == requests and path[depth : depth + 1] == ("exactly",) and path[depth + 1 :]:
             return path[:depth] + path[depth + 1 :]
-    elif path[:2] == _DEVICES and len(path) > 3 and path[3] not in ("name", *raw["spec"]["devices"][path[2]]):
-        return (*path[:3], "basic", *path[3:])
+    elif raw["kind"] == "ResourceSlice" and path[:2] == _DEVICES and len(path) > 3 and path[3] not in ("name", "basic"):
+        device = raw["spec"]["devices"][path[2]] or {}
+        is_stray = len(path) == 4 and path[3] in device
+        return path if is_stray else (*path[:3], "basic", *path[3:])
     return path
 
 

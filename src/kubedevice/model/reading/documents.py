@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 
 from kubedevice.model.reading.files import InputFile
-from kubedevice.model.reading.limits import MAX_NESTING, SyntaxProblem
+from kubedevice.model.reading.limits import MAX_NESTING, TOO_DEEP, SyntaxProblem
+from kubedevice.model.reading.lines import line_of_json_depth
 
 _STARTS_AS_JSON = re.compile(r"\s*[{\[]")
 _SPACE = re.compile(r"\s*")
@@ -34,8 +35,9 @@ def load_documents(file: InputFile, warn: Callable[[int, str], None]) -> tuple[l
 
     try:
         return load_yaml(file.text, warn), False
-    except SyntaxProblem:
-        if json_problem and file.name.lower().endswith(".json"):
+    except SyntaxProblem as problem:
+        # It was meant as whichever of the two it is for longer.
+        if json_problem and (json_problem.line >= problem.line or file.name.lower().endswith(".json")):
             raise json_problem from None
         raise
 
@@ -47,7 +49,7 @@ def _load_json(text: str) -> list[Any]:
         except msgspec.DecodeError:
             return _load_json_stream(text)
     except RecursionError:
-        raise SyntaxProblem(0, f"nested deeper than the limit of {MAX_NESTING} levels") from None
+        raise _too_deep(text) from None
 
 
 def _load_json_stream(text: str) -> list[Any]:
@@ -64,6 +66,10 @@ def _load_json_stream(text: str) -> list[Any]:
     return documents
 
 
+def _too_deep(text: str) -> SyntaxProblem:
+    return SyntaxProblem(line_of_json_depth(text, MAX_NESTING + 1), TOO_DEEP)
+
+
 def _check_nesting(text: str) -> None:
     """Reduces valid JSON to its brackets and peels off a level at a time, which beats walking the values."""
     structure = _ESCAPE.sub(b"", text.encode()).translate(_BRACKETS, _NOT_STRUCTURE)
@@ -71,4 +77,4 @@ def _check_nesting(text: str) -> None:
     for _ in range(MAX_NESTING):
         brackets = brackets.replace(b"[]", b"")
     if brackets:
-        raise SyntaxProblem(0, f"nested deeper than the limit of {MAX_NESTING} levels")
+        raise _too_deep(text)

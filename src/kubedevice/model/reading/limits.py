@@ -5,6 +5,10 @@ MAX_NESTING = 100
 # YAML aliases are refused when they exceed both.
 MAX_ALIAS_FACTOR = 100
 MAX_ALIAS_NODES = 1_000_000
+# Repeating a long string costs as much as repeating many short ones.
+CHARACTERS_PER_NODE = 64
+
+TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 
 
 class SyntaxProblem(Exception):

@@ -29,17 +29,34 @@ def find_lines(text: str, is_json: bool, paths: Iterable[FieldPath]) -> dict[Fie
     wanted = {path[:length] for path in paths for length in range(1, len(path) + 1)}
     last_document = max(int(path[0]) for path in paths)
     found: dict[FieldPath, int] = {}
-    for path, line in _positions(_json_tokens(text) if is_json else _yaml_tokens(text)):
+    for path, line in _positions(_json_tokens(text) if is_json else _yaml_tokens(text), wanted):
+        # Of a repeated key the last one counts, so the search goes on to the end of the object.
+        starts_object = len(path) == 1 or path[-2] == "items"
         if path in wanted:
             found[path] = line
-        if len(found) == len(wanted) or int(path[0]) > last_document:
+        elif starts_object and (len(found) == len(wanted) or int(path[0]) > last_document):
             break
     return {path: next((found[path[:n]] for n in range(len(path), 0, -1) if path[:n] in found), 0) for path in paths}
 
 
-def _positions(tokens: Iterable[_Token]) -> Iterator[tuple[FieldPath, int]]:
+def line_of_json_depth(text: str, depth: int) -> int:
+    """The line on which the nesting first reaches `depth`."""
+    for line, bracket, _ in _json_tokens(text):
+        depth += (bracket in _CLOSERS) - (bracket in _OPENERS)
+        if depth == 0:
+            return line
+    return 0
+
+
+def _positions(tokens: Iterable[_Token], wanted: set[FieldPath]) -> Iterator[tuple[FieldPath, int]]:
+    """Each document, and each key and item directly within a wanted path."""
     stack = [_Collection((), is_mapping=False)]
+    skipped_depth = 0
     for line, bracket, scalar in tokens:
+        if skipped_depth:
+            if bracket:
+                skipped_depth += 1 if bracket in _OPENERS else -1
+            continue
         if bracket in _CLOSERS:
             stack.pop()
             continue
@@ -51,8 +68,10 @@ def _positions(tokens: Iterable[_Token]) -> Iterator[tuple[FieldPath, int]]:
         if is_key or not parent.is_mapping:
             yield path, line
         parent.items += 1
-        if bracket:
+        if bracket and path in wanted:
             stack.append(_Collection(path, is_mapping=bracket == "{"))
+        elif bracket:
+            skipped_depth = 1
 
 
 def _json_tokens(text: str) -> Iterator[_Token]:

@@ -9,22 +9,24 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from kubedevice.model import codec
-from kubedevice.model.core import Event, Pod
+from kubedevice.model.core import Event
 from kubedevice.model.kinds import KINDS, RESOURCE_GROUP, WORKLOAD_KINDS, Kind
 from kubedevice.model.meta import Json, Object
-from kubedevice.model.problems import InputError, Problem, Reason, did_you_mean, quoted
+from kubedevice.model.problems import InputError, Problem, did_you_mean, quoted
 from kubedevice.model.reading.documents import load_documents
 from kubedevice.model.reading.files import InputFile
 from kubedevice.model.reading.findings import Finding, Origin, describe
+from kubedevice.model.reading.invalid_bytes import damaged_values
 from kubedevice.model.reading.limits import SyntaxProblem
-from kubedevice.model.reading.pod_fields import misspelt_fields
+from kubedevice.model.reading.pod_fields import Stray, stray_fields
 from kubedevice.model.validation import SelectorCheck, validate
 from kubedevice.model.versions import written_path
-from kubedevice.model.workloads import Workload
 
 _KINDS = {kind.name: kind for kind in (*KINDS, *WORKLOAD_KINDS)}
 _SERVED = {(kind.api_version(version), kind.name): kind for kind in _KINDS.values() for version in kind.versions}
 _OUR_GROUPS = {kind.group for kind in _KINDS.values()}
+# Real kinds of those groups whose names are close to one of ours.
+_LOOKALIKE_KINDS = ("PodTemplate", "ReplicationController", "ResourceQuota")
 _INDEXES = re.compile(r"\[[^]]*\]")
 
 
@@ -107,15 +109,13 @@ class _Reader:
             self._document(header | item if header["kind"] and type(item) is dict else item, origin.at("items", index))
 
     def _object(self, kind: Kind, raw: Json, origin: Origin) -> None:
+        if origin.file.has_invalid_bytes and (damage := next(damaged_values(raw), None)):
+            self.findings.append(Finding(origin.at(*damage.path), f"{_subject(raw)}: {damage}"))
+            return
         obj, problems = codec.parse(kind.type, raw)
         if obj is not None:
             obj = self._named(kind, obj)
-            if isinstance(obj, Pod | Workload):
-                problems += misspelt_fields(
-                    raw, ("spec",) if isinstance(obj, Pod) else (*obj.pod_source[0], "template", "spec")
-                )
-            if obj.metadata.resource_version:
-                problems = self._forgive_unknown_fields(raw, origin, problems)
+            problems = self._refused_fields(raw, origin, problems, is_stored=bool(obj.metadata.resource_version))
             if not problems and not isinstance(obj, Event):
                 problems = [each for each in validate(obj, self._check_selector) if not _is_trimmed_uid(each)]
         if obj is None or problems:
@@ -138,13 +138,16 @@ class _Reader:
             return obj
         return structs.replace(obj, metadata=structs.replace(meta, name=name, namespace=namespace))
 
-    def _forgive_unknown_fields(self, raw: Json, origin: Origin, problems: list[Problem]) -> list[Problem]:
-        """A server accepted this object, so it is of a newer release rather than mistyped."""
-        for problem in problems:
-            if problem.reason is Reason.UNKNOWN_FIELD:
+    def _refused_fields(self, raw: Json, origin: Origin, unknown: list[Problem], is_stored: bool) -> list[Problem]:
+        """Warns of the other unknown fields. An object that a server stored is of a newer release, not mistyped."""
+        reported = {problem.path for problem in unknown}
+        strays = [Stray(problem, is_mistake=True) for problem in unknown]
+        strays += (stray for stray in stray_fields(raw) if stray.problem.path not in reported)
+        for problem, is_mistake in strays:
+            if is_stored or not is_mistake:
                 finding = _finding(raw, origin, replace(problem, message="unknown field, ignored"))
                 self._warn_once((raw["kind"], _INDEXES.sub("", problem.field)), finding.origin, finding.message)
-        return [problem for problem in problems if problem.reason is not Reason.UNKNOWN_FIELD]
+        return [problem for problem, is_mistake in strays if is_mistake and not is_stored]
 
     def _warn_once(self, topic: tuple[str, str], origin: Origin, message: str) -> None:
         if topic not in self._warned:
@@ -190,10 +193,8 @@ def _kind_problem(api_version: str, name: str) -> tuple[str, str] | None:
         return "apiVersion", f"{quoted(api_version)} is not supported; use {versions}"
     if group == RESOURCE_GROUP and name != "ResourcePoolStatusRequest":
         return "kind", f"not a supported kind of {api_version}{did_you_mean(name, _KINDS)}"
-    if group in _OUR_GROUPS and (
-        same := [known for known in _KINDS if name.lower() in (known.lower(), f"{known.lower()}s")]
-    ):
-        return "kind", f"unknown kind; did you mean {quoted(same[0])}?"
+    if group in _OUR_GROUPS and name not in _LOOKALIKE_KINDS and (hint := did_you_mean(name, _KINDS)):
+        return "kind", f"unknown kind{hint}"
     return None
 
 

@@ -13,7 +13,14 @@ import yaml
 from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent, SequenceStartEvent
 
 from kubedevice.model.problems import quoted
-from kubedevice.model.reading.limits import MAX_ALIAS_FACTOR, MAX_ALIAS_NODES, MAX_NESTING, SyntaxProblem
+from kubedevice.model.reading.limits import (
+    CHARACTERS_PER_NODE,
+    MAX_ALIAS_FACTOR,
+    MAX_ALIAS_NODES,
+    MAX_NESTING,
+    TOO_DEEP,
+    SyntaxProblem,
+)
 from kubedevice.model.yaml_scalars import resolve
 
 Warn = Callable[[int, str], None]
@@ -21,7 +28,6 @@ Warn = Callable[[int, str], None]
 _TAG = "tag:yaml.org,2002:"
 _RESOLVED_TAGS = {_TAG + name for name in ("int", "float", "bool", "null")}
 _TEMPLATE = re.compile(r"\{\{.*\}\}")
-_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 
 
 def load_yaml(text: str, warn: Warn) -> list[Any]:
@@ -60,12 +66,17 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
+class _Merge:
+    """Stands for a `<<` key until its document is known to be within the limits, since merging copies."""
+
+
 class _Builder:
     def __init__(self, text: str, warn: Warn) -> None:
         self._next: Callable[[], Any] = yaml.CBaseLoader(text).get_event
         self._warn = warn
         self._most_nodes = len(text)
         self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._unmerged: list[dict[Any, Any]] = []
         self._nodes = 0
         self._aliased = 0
         self._deepest = 0
@@ -78,6 +89,9 @@ class _Builder:
                 nodes, aliased = self._nodes, self._aliased
                 documents.append(self._value(self._next(), 0))
                 self._check_aliases(event, self._nodes - nodes, self._aliased - aliased)
+                for mapping in self._unmerged:
+                    _merge(mapping)
+                self._unmerged.clear()
         return documents
 
     def _check_aliases(self, event: Any, nodes: int, aliased: int) -> None:
@@ -110,20 +124,18 @@ class _Builder:
 
     def _reach(self, event: Any, depth: int) -> None:
         if depth > MAX_NESTING:
-            raise SyntaxProblem(_line(event), _TOO_DEEP)
+            raise SyntaxProblem(_line(event), TOO_DEEP)
         self._deepest = max(self._deepest, depth)
 
     def _content(self, event: Any, depth: int) -> Any:
         self._nodes += 1
         if type(event) is ScalarEvent:
+            text = event.value
+            self._nodes += len(text) // CHARACTERS_PER_NODE
             try:
-                return (
-                    _tagged(event.tag, event.value)
-                    if event.tag
-                    else event.value
-                    if event.style
-                    else resolve(event.value)
-                )
+                if event.tag:
+                    return _tagged(event.tag, text)
+                return text if event.style else resolve(text)
             except ValueError as error:
                 raise SyntaxProblem(_line(event), str(error)) from None
         if depth >= self._deepest:
@@ -137,21 +149,21 @@ class _Builder:
         return items
 
     def _mapping(self, depth: int) -> dict[str, Any]:
-        mapping: dict[str, Any] = {}
-        merged: set[str] | None = None
+        mapping: dict[Any, Any] = {}
+        merges = False
         while type(event := self._next()) is not MappingEndEvent:
             key = self._value(event, depth)
             if type(key) is not str:
                 key = _key_text(key, event)
             value = self._value(self._next(), depth)
             if key == "<<" and type(event) is ScalarEvent and not event.style:
-                defaults = _merge_sources(value, event)
-                mapping.update(defaults)
-                merged = (merged or set()) | defaults.keys()
-                continue
-            if key in mapping and not (merged and key in merged):
+                key, value, merges = _Merge(), _merge_sources(value, event), True
+            elif key in mapping:
                 self._repeated(key, event, depth)
+                del mapping[key]
             mapping[key] = value
+        if merges:
+            self._unmerged.append(mapping)
         return mapping
 
     def _repeated(self, key: str, event: Any, depth: int) -> None:
@@ -163,7 +175,10 @@ class _Builder:
 
 def _tagged(tag: str, text: str) -> Any:
     if tag == _TAG + "binary":
-        return base64.b64decode(text).decode(errors="replace")
+        try:
+            return base64.b64decode(text).decode()
+        except ValueError:
+            raise ValueError("a !!binary value must be UTF-8 text in base64") from None
     return resolve(text) if tag in _RESOLVED_TAGS else text
 
 
@@ -173,8 +188,20 @@ def _key_text(key: Any, event: Any) -> str:
     return str(key).lower()
 
 
-def _merge_sources(value: Any, event: Any) -> dict[str, Any]:
+def _merge_sources(value: Any, event: Any) -> list[dict[str, Any]]:
     sources = value if isinstance(value, list) else [value]
     if not all(isinstance(source, dict) for source in sources):
         raise SyntaxProblem(_line(event), "`<<` needs a mapping or a list of mappings")
-    return {key: item for source in reversed(sources) for key, item in source.items()}
+    return sources
+
+
+def _merge(mapping: dict[Any, Any]) -> None:
+    """As in kubectl, `<<` overrides the keys before it, and of several sources the first wins."""
+    entries = list(mapping.items())
+    mapping.clear()
+    for key, value in entries:
+        if type(key) is _Merge:
+            for source in reversed(value):
+                mapping.update(source)
+        else:
+            mapping[key] = value

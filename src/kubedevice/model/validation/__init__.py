@@ -1,6 +1,7 @@
 """The API server's rules for what may be stored, on typed values with their defaults filled in."""
 
 from collections.abc import Mapping
+from itertools import islice
 
 from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
@@ -9,35 +10,40 @@ from kubedevice.model.meta import Object
 from kubedevice.model.problems import FieldPath, Problem, Reason, forbidden
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.validation import claims, pods, rules, slices
-from kubedevice.model.validation.rules import SelectorCheck
+from kubedevice.model.validation.rules import Problems, SelectorCheck
 from kubedevice.model.workloads import Workload
 
 __all__ = ["SelectorCheck", "admin_access_problems", "validate", "validate_update"]
 
+_MOST_PROBLEMS = 1000
+
 
 def validate(obj: Object, check_selector: SelectorCheck | None = None) -> list[Problem]:
-    """Every problem with the object. Without `check_selector`, CEL expressions are not compiled."""
-    problems = list(rules.metadata(obj.metadata, names.dns_label if type(obj) is Namespace else names.dns_subdomain))
+    """The problems with the object, up to a thousand. Without `check_selector`, CEL expressions are not compiled."""
+    return list(islice(_problems(obj, check_selector), _MOST_PROBLEMS))
+
+
+def _problems(obj: Object, check_selector: SelectorCheck | None) -> Problems:
+    yield from rules.metadata(obj.metadata, names.dns_label if type(obj) is Namespace else names.dns_subdomain)
     match obj:
         case Pod():
-            problems += pods.pod_spec(("spec",), obj.spec)
+            yield from pods.pod_spec(("spec",), obj.spec)
         case Workload():
-            problems += pods.workload(obj)
+            yield from pods.workload(obj)
         case Node():
-            problems += pods.node_spec(obj.spec)
+            yield from pods.node_spec(obj.spec)
         case ResourceSlice():
-            problems += slices.resource_slice(obj.spec)
+            yield from slices.resource_slice(obj.spec)
         case ResourceClaim():
-            problems += claims.claim_spec(("spec",), obj.spec, check_selector)
-            problems += claims.claim_status(obj)
+            yield from claims.claim_spec(("spec",), obj.spec, check_selector)
+            yield from claims.claim_status(obj)
         case ResourceClaimTemplate():
-            problems += rules.labels(("spec", "metadata", "labels"), obj.spec.metadata.labels)
-            problems += claims.claim_spec(("spec", "spec"), obj.spec.spec, check_selector)
+            yield from claims.template_metadata(obj.spec.metadata)
+            yield from claims.claim_spec(("spec", "spec"), obj.spec.spec, check_selector)
         case DeviceClass():
-            problems += slices.device_class(obj.spec, check_selector)
+            yield from slices.device_class(obj.spec, check_selector)
         case DeviceTaintRule():
-            problems += slices.taint_rule(obj.spec, check_selector)
-    return problems
+            yield from slices.taint_rule(obj.spec, check_selector)
 
 
 def validate_update(old: Object, new: Object) -> list[Problem]:

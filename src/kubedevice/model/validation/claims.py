@@ -1,20 +1,32 @@
 """Validation of claims and their templates."""
 
+import ipaddress
+
 from kubedevice.model import names
 from kubedevice.model.claims import (
     MAX_CONSUMERS,
     MAX_RESULTS,
     Allocation,
     ClaimSpec,
-    ClaimStatus,
     DeviceStatus,
+    NetworkData,
     Request,
     ResourceClaim,
     Wish,
 )
-from kubedevice.model.problems import FieldPath, Key, did_you_mean, forbidden, invalid, required, unsupported
+from kubedevice.model.codec import to_json
+from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.problems import FieldPath, Key, did_you_mean, forbidden, invalid, required, too_long, unsupported
 from kubedevice.model.validation import rules
 from kubedevice.model.validation.rules import Problems, SelectorCheck
+
+
+def template_metadata(meta: ObjectMeta) -> Problems:
+    path = ("spec", "metadata")
+    yield from rules.labels_and_annotations(path, meta)
+    for field in to_json(meta):
+        if field not in ("labels", "annotations"):
+            yield forbidden((*path, field), "a template gives its claims only labels and annotations")
 
 
 def claim_spec(path: FieldPath, spec: ClaimSpec, check: SelectorCheck | None) -> Problems:
@@ -75,13 +87,13 @@ def _wish(path: FieldPath, wish: Wish, check: SelectorCheck | None) -> Problems:
         yield unsupported((*path, "allocationMode"), wish.allocation_mode, ("All", "ExactCount"))
     elif wish.allocation_mode == "All" and wish.count:
         yield invalid((*path, "count"), wish.count, "must not be specified when allocationMode is 'All'")
-    elif wish.allocation_mode == "ExactCount" and wish.count <= 0:
-        yield invalid((*path, "count"), wish.count, "must be greater than zero")
-    elif wish.count not in rules.INT64:
-        yield invalid((*path, "count"), wish.count, "must fit in 64 bits")
+    elif wish.allocation_mode == "ExactCount":
+        yield from rules.at_least((*path, "count"), wish.count, 1)
     yield from rules.at_most((*path, "tolerations"), wish.tolerations, 16)
     for index, toleration in enumerate(wish.tolerations):
-        yield from rules.toleration((*path, "tolerations", index), toleration, rules.DEVICE_TAINT_EFFECTS)
+        yield from rules.toleration(
+            (*path, "tolerations", index), toleration, ("Equal", "Exists"), rules.DEVICE_TAINT_EFFECTS
+        )
     for name, amount in wish.capacity.requests.items() if wish.capacity else ():
         here = (*path, "capacity", "requests", Key(name))
         yield from rules.name(here, name, names.attribute_name)
@@ -101,8 +113,10 @@ def claim_status(claim: ResourceClaim) -> Problems:
         fields = {"resource": consumer.resource, "name": consumer.name, "uid": consumer.uid}
         yield from (required((*path, index, field)) for field, value in fields.items() if not value)
     yield from rules.unique(("status", "devices"), ((d.driver, d.pool, d.device, d.share_id) for d in status.devices))
+    results = status.allocation.devices.results if status.allocation else ()
+    allocated = {(each.driver, each.pool, each.device, each.share_id) for each in results}
     for index, device in enumerate(status.devices):
-        yield from _device_status(("status", "devices", index), device, status)
+        yield from _device_status(("status", "devices", index), device, allocated)
 
 
 def _allocation(path: FieldPath, allocation: Allocation, known: set[str]) -> Problems:
@@ -124,13 +138,31 @@ def _allocation(path: FieldPath, allocation: Allocation, known: set[str]) -> Pro
         yield from rules.node_selector((*path, "nodeSelector"), allocation.node_selector)
 
 
-def _device_status(path: FieldPath, device: DeviceStatus, status: ClaimStatus) -> Problems:
-    results = status.allocation.devices.results if status.allocation else ()
+def _device_status(path: FieldPath, device: DeviceStatus, allocated: set[tuple[str, str, str, str]]) -> Problems:
     identity = (device.driver, device.pool, device.device, device.share_id)
-    if identity not in {(each.driver, each.pool, each.device, each.share_id) for each in results}:
+    if identity not in allocated:
         yield invalid(path, "/".join(filter(None, identity)), "must be an allocated device in the claim")
     yield from rules.at_most((*path, "conditions"), device.conditions, 8)
     yield from rules.payload((*path, "data"), device.data)
     if device.network_data:
-        yield from rules.at_most((*path, "networkData", "ips"), device.network_data.ips, 16)
-        yield from rules.unique((*path, "networkData", "ips"), device.network_data.ips)
+        yield from _network_data((*path, "networkData"), device.network_data)
+
+
+def _network_data(path: FieldPath, data: NetworkData) -> Problems:
+    if len(data.interface_name.encode()) > 256:
+        yield too_long((*path, "interfaceName"), 256)
+    if len(data.hardware_address.encode()) > 128:
+        yield too_long((*path, "hardwareAddress"), 128)
+    yield from rules.at_most((*path, "ips"), data.ips, 16)
+    yield from rules.unique((*path, "ips"), data.ips)
+    for index, address in enumerate(data.ips):
+        if not _is_interface_address(address):
+            yield invalid((*path, "ips", index), address, "must be an address with a prefix length, as in 10.9.8.7/24")
+
+
+def _is_interface_address(text: str) -> bool:
+    try:
+        ipaddress.ip_interface(text)
+    except ValueError:
+        return False
+    return text.partition("/")[2].isdigit()

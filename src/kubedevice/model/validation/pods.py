@@ -1,19 +1,35 @@
 """Validation of pods and nodes, as far as it bears on devices."""
 
+from collections.abc import Collection
+
 from kubedevice.model import names
-from kubedevice.model.core import Container, NodeSpec, PodSpec
-from kubedevice.model.problems import FieldPath, Key, did_you_mean, duplicate, invalid, not_found, required, unsupported
+from kubedevice.model.core import Container, NodeSpec, PodSpec, Resources, Toleration
+from kubedevice.model.problems import (
+    FieldPath,
+    Key,
+    did_you_mean,
+    duplicate,
+    forbidden,
+    invalid,
+    not_found,
+    required,
+    unsupported,
+)
 from kubedevice.model.quantity import NANO
 from kubedevice.model.validation import rules
 from kubedevice.model.validation.rules import Problems
 from kubedevice.model.workloads import Workload
 
 _NODE_TAINT_EFFECTS = ("NoExecute", "NoSchedule", "PreferNoSchedule")
+_TOLERATION_OPERATORS = ("Equal", "Exists", "Gt", "Lt")
+_STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 
 
 def node_spec(spec: NodeSpec) -> Problems:
+    yield from rules.unique(("spec", "taints"), (f"{taint.key}:{taint.effect}" for taint in spec.taints))
     for index, taint in enumerate(spec.taints):
         yield from rules.name(("spec", "taints", index, "key"), taint.key, names.label_key)
+        yield from rules.optional_name(("spec", "taints", index, "value"), taint.value, names.label_value)
         if taint.effect not in _NODE_TAINT_EFFECTS:
             yield unsupported(("spec", "taints", index, "effect"), taint.effect, _NODE_TAINT_EFFECTS)
 
@@ -21,16 +37,17 @@ def node_spec(spec: NodeSpec) -> Problems:
 def workload(obj: Workload) -> Problems:
     path, spec = obj.pod_source
     counts = {"replicas": spec.replicas, "parallelism": spec.parallelism, "completions": spec.completions or 0}
-    yield from (invalid((*path, field), count, "must not be negative") for field, count in counts.items() if count < 0)
-    yield from rules.labels((*path, "template", "metadata", "labels"), spec.template.metadata.labels)
+    for field, count in counts.items():
+        yield from rules.at_least((*path, field), count, 0)
+    yield from rules.labels_and_annotations((*path, "template", "metadata"), spec.template.metadata)
     yield from pod_spec((*path, "template", "spec"), spec.template.spec)
 
 
 def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
     if not spec.containers:
         yield required((*path, "containers"))
-    claims = [entry.name for entry in spec.resource_claims]
-    yield from rules.unique((*path, "resourceClaims"), claims, "name")
+    claims = {entry.name: entry for entry in spec.resource_claims}
+    yield from rules.unique((*path, "resourceClaims"), [entry.name for entry in spec.resource_claims], "name")
     for index, entry in enumerate(spec.resource_claims):
         here = (*path, "resourceClaims", index)
         sources = {
@@ -48,6 +65,10 @@ def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
                 yield duplicate((*path, field, index, "name"), container.name)
             seen.add(container.name)
             yield from _container((*path, field, index), container, claims)
+    if spec.resources:
+        yield from _amounts((*path, "resources"), spec.resources)
+        if spec.resources.claims:
+            yield forbidden((*path, "resources", "claims"), "claims belong under a container's resources")
     yield from _node_choice(path, spec)
 
 
@@ -55,24 +76,49 @@ def _node_choice(path: FieldPath, spec: PodSpec) -> Problems:
     yield from rules.optional_name((*path, "nodeName"), spec.node_name, names.dns_subdomain)
     yield from rules.labels((*path, "nodeSelector"), spec.node_selector)
     for index, toleration in enumerate(spec.tolerations):
-        yield from rules.toleration((*path, "tolerations", index), toleration, _NODE_TAINT_EFFECTS)
+        yield from _toleration((*path, "tolerations", index), toleration)
     affinity = spec.affinity.node_affinity if spec.affinity else None
     if affinity and (selector := affinity.required_during_scheduling_ignored_during_execution):
         here = (*path, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
         yield from rules.node_selector(here, selector)
 
 
-def _container(path: FieldPath, container: Container, pod_claims: list[str]) -> Problems:
+def _toleration(path: FieldPath, toleration: Toleration) -> Problems:
+    yield from rules.toleration(path, toleration, _TOLERATION_OPERATORS, _NODE_TAINT_EFFECTS)
+    if not toleration.key and toleration.operator != "Exists":
+        yield invalid((*path, "operator"), toleration.operator, "must be `Exists` when there is no key")
+    if toleration.toleration_seconds is not None and toleration.effect != "NoExecute":
+        yield invalid((*path, "effect"), toleration.effect, "must be `NoExecute` with `tolerationSeconds`")
+
+
+def _container(path: FieldPath, container: Container, pod_claims: Collection[str]) -> Problems:
     yield from rules.name((*path, "name"), container.name, names.dns_label)
     path, resources = (*path, "resources"), container.resources
-    yield from rules.unique((*path, "claims"), ("/".join(filter(None, (c.name, c.request))) for c in resources.claims))
+    used: dict[str, set[str]] = {}
     for index, claim in enumerate(resources.claims):
+        # Naming no request uses them all.
+        earlier = used.setdefault(claim.name, set())
+        if earlier and (not claim.request or claim.request in earlier or "" in earlier):
+            yield duplicate((*path, "claims", index), f"{claim.name}/{claim.request}".removesuffix("/"))
+        earlier.add(claim.request)
         if claim.name not in pod_claims:
             detail = "must be a name in the pod's resourceClaims" + did_you_mean(claim.name, pod_claims)
             yield not_found((*path, "claims", index, "name"), claim.name, detail)
         yield from rules.optional_name((*path, "claims", index, "request"), claim.request, names.dns_label)
+    if resources.limits or resources.requests:
+        yield from _amounts(path, resources)
+
+
+def _resource_name(text: str) -> str:
+    if "/" in text or text in _STANDARD_RESOURCES or text.startswith("hugepages-"):
+        return names.label_key(text)
+    return "must be cpu, memory, ephemeral-storage, hugepages-<size>, or have a domain, as in example.com/gpu"
+
+
+def _amounts(path: FieldPath, resources: Resources) -> Problems:
     for field, amounts in (("limits", resources.limits), ("requests", resources.requests)):
         for name, amount in amounts.items():
+            yield from rules.name((*path, field, Key(name)), name, _resource_name)
             if amount.nanos < 0:
                 yield invalid((*path, field, Key(name)), amount, "must not be negative")
             elif names.is_extended_resource(name) and amount.nanos % NANO:

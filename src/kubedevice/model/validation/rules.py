@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 
 from kubedevice.model import names
 from kubedevice.model.codec import content_key
-from kubedevice.model.core import NodeSelector, Requirement, Taint, Toleration
+from kubedevice.model.core import NodeSelector, Requirement, Taint, Toleration, whole_number
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import (
     FieldPath,
@@ -43,6 +43,13 @@ def optional_name(path: FieldPath, text: str, check: names.NameCheck) -> Problem
         yield invalid(path, text, problem)
 
 
+def at_least(path: FieldPath, number: int, minimum: int) -> Problems:
+    if number < minimum:
+        yield invalid(path, number, "must be greater than zero" if minimum == 1 else f"must be at least {minimum}")
+    elif number not in INT64:
+        yield invalid(path, number, "must fit in 64 bits")
+
+
 def at_most(path: FieldPath, items: Sized, limit: int) -> Problems:
     if len(items) > limit:
         yield too_many(path, len(items), limit)
@@ -76,8 +83,14 @@ def metadata(meta: ObjectMeta, check: names.NameCheck) -> Problems:
         yield required(("metadata", "name"), "name or generateName is required")
     yield from optional_name(("metadata", "name"), meta.name, check)
     yield from optional_name(("metadata", "namespace"), meta.namespace, names.dns_label)
+    yield from labels_and_annotations(("metadata",), meta)
+
+
+def labels_and_annotations(path: FieldPath, meta: ObjectMeta) -> Problems:
     if meta.labels:
-        yield from labels(("metadata", "labels"), meta.labels)
+        yield from labels((*path, "labels"), meta.labels)
+    for key in meta.annotations:
+        yield from name((*path, "annotations", Key(key)), key.lower(), names.label_key)
 
 
 def selectors(path: FieldPath, items: tuple[Selector, ...], check: SelectorCheck | None) -> Problems:
@@ -116,12 +129,15 @@ def device_taint(path: FieldPath, taint: Taint) -> Problems:
         yield unsupported((*path, "effect"), taint.effect, DEVICE_TAINT_EFFECTS)
 
 
-def toleration(path: FieldPath, value: Toleration, effects: tuple[str, ...]) -> Problems:
+def toleration(path: FieldPath, value: Toleration, operators: tuple[str, ...], effects: tuple[str, ...]) -> Problems:
     yield from optional_name((*path, "key"), value.key, names.label_key)
     if value.operator == "Exists" and value.value:
         yield invalid((*path, "value"), value.value, "must be empty for operator `Exists`")
-    elif value.operator not in ("", "Equal", "Exists"):
-        yield unsupported((*path, "operator"), value.operator, ("Equal", "Exists"))
+    elif value.operator and value.operator not in operators:
+        yield unsupported((*path, "operator"), value.operator, operators)
+    elif value.operator in ("Gt", "Lt"):
+        if whole_number(value.value) is None:
+            yield invalid((*path, "value"), value.value, f"must be a whole number for operator `{value.operator}`")
     else:
         yield from optional_name((*path, "value"), value.value, names.label_value)
     if value.effect and value.effect not in effects:
@@ -150,6 +166,8 @@ def _label_requirement(path: FieldPath, requirement: Requirement) -> Problems:
         yield forbidden((*path, "values"), f"operator `{operator}` takes no values")
     elif operator in ("Gt", "Lt") and count != 1:
         yield required((*path, "values"), f"operator `{operator}` needs a single value")
+    for index, value in enumerate(requirement.values):
+        yield from optional_name((*path, "values", index), value, names.label_value)
 
 
 def _field_requirement(path: FieldPath, requirement: Requirement) -> Problems:
@@ -159,3 +177,5 @@ def _field_requirement(path: FieldPath, requirement: Requirement) -> Problems:
         yield unsupported((*path, "operator"), requirement.operator, ("In", "NotIn"))
     if len(requirement.values) != 1:
         yield required((*path, "values"), "must be a single value")
+    for index, value in enumerate(requirement.values):
+        yield from name((*path, "values", index), value, names.dns_subdomain)

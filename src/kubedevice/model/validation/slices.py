@@ -15,6 +15,7 @@ from kubedevice.model.slices import (
     Attribute,
     Capacity,
     Counter,
+    CounterSet,
     DeviceClassSpec,
     RequestPolicy,
     SliceDevice,
@@ -52,12 +53,8 @@ def taint_rule(spec: TaintRuleSpec, check: SelectorCheck | None) -> Problems:
 def resource_slice(spec: SliceSpec) -> Problems:
     yield from rules.name(("spec", "driver"), spec.driver, names.driver_name)
     yield from rules.name(("spec", "pool", "name"), spec.pool.name, names.pool_name)
-    if spec.pool.generation < 0:
-        yield invalid(("spec", "pool", "generation"), spec.pool.generation, "must be greater than or equal to zero")
-    if spec.pool.resource_slice_count <= 0:
-        yield invalid(
-            ("spec", "pool", "resourceSliceCount"), spec.pool.resource_slice_count, "must be greater than zero"
-        )
+    yield from rules.at_least(("spec", "pool", "generation"), spec.pool.generation, 0)
+    yield from rules.at_least(("spec", "pool", "resourceSliceCount"), spec.pool.resource_slice_count, 1)
     yield from rules.exactly_one(
         ("spec",),
         nodeName=spec.node_name,
@@ -73,8 +70,9 @@ def resource_slice(spec: SliceSpec) -> Problems:
         yield from _counters(("spec", "sharedCounters", index, "counters"), counter_set.counters)
     yield from rules.at_most(("spec", "devices"), spec.devices, MAX_DEVICES_PER_SLICE)
     yield from rules.unique(("spec", "devices"), [device.name for device in spec.devices], "name")
+    counter_sets = {each.name: each for each in spec.shared_counters}
     for index, device in enumerate(spec.devices):
-        yield from _device(("spec", "devices", index), device, spec)
+        yield from _device(("spec", "devices", index), device, spec.per_device_node_selection, counter_sets)
 
 
 def _nodes(path: FieldPath, node_name: str, selector: NodeSelector | None) -> Problems:
@@ -94,7 +92,7 @@ def _counters(path: FieldPath, counters: dict[str, Counter]) -> Problems:
             yield invalid((*path, Key(name)), name, problem)
 
 
-def _device(path: FieldPath, device: SliceDevice, spec: SliceSpec) -> Problems:
+def _device(path: FieldPath, device: SliceDevice, per_device: bool, counter_sets: dict[str, CounterSet]) -> Problems:
     # A fleet has tens of thousands of devices, so the rare fields are looked at only when set.
     if names.dns_label(device.name):
         yield from rules.name((*path, "name"), device.name, names.dns_label)
@@ -106,10 +104,10 @@ def _device(path: FieldPath, device: SliceDevice, spec: SliceSpec) -> Problems:
     for name, capacity in device.capacity.items():
         if capacity.request_policy or names.attribute_name(name):
             yield from _capacity((*path, "capacity", Key(name)), name, capacity, device.allow_multiple_allocations)
-    if spec.per_device_node_selection or device.node_name or device.node_selector or device.all_nodes:
-        yield from _device_nodes(path, device, spec.per_device_node_selection)
+    if per_device or device.node_name or device.node_selector or device.all_nodes:
+        yield from _device_nodes(path, device, per_device)
     if device.consumes_counters:
-        yield from _consumption((*path, "consumesCounters"), device, spec)
+        yield from _consumption((*path, "consumesCounters"), device, counter_sets)
     if device.taints:
         yield from rules.at_most((*path, "taints"), device.taints, 16)
         for index, taint in enumerate(device.taints):
@@ -154,18 +152,18 @@ def _device_nodes(path: FieldPath, device: SliceDevice, per_device: bool) -> Pro
     yield from _nodes(path, device.node_name, device.node_selector)
 
 
-def _consumption(path: FieldPath, device: SliceDevice, spec: SliceSpec) -> Problems:
+def _consumption(path: FieldPath, device: SliceDevice, counter_sets: dict[str, CounterSet]) -> Problems:
     yield from rules.unique(path, [each.counter_set for each in device.consumes_counters], "counterSet")
     for index, use in enumerate(device.consumes_counters):
         yield from rules.name((*path, index, "counterSet"), use.counter_set, names.dns_label)
         yield from _counters((*path, index, "counters"), use.counters)
         # A slice without counter sets has the layout of 1.35, where they are in another slice of the pool.
-        if not spec.shared_counters:
+        if not counter_sets:
             continue
-        defined = next((each for each in spec.shared_counters if each.name == use.counter_set), None)
+        defined = counter_sets.get(use.counter_set)
         if defined is None:
             yield invalid((*path, index, "counterSet"), use.counter_set, "must name one of the slice's sharedCounters")
-        elif unknown := sorted(use.counters.keys() - defined.counters.keys()):
+        elif unknown := [name for name in use.counters if name not in defined.counters]:
             yield invalid((*path, index, "counters"), unknown[0], f"must name a counter of the set {defined.name}")
 
 
@@ -182,7 +180,7 @@ def _binding(path: FieldPath, device: SliceDevice) -> Problems:
         for index, condition in enumerate(conditions):
             yield from rules.name((*path, field, index), condition, names.label_key)
     for index, condition in enumerate(device.binding_failure_conditions):
-        if condition in device.binding_conditions:
+        if condition in device.binding_conditions[:4]:
             yield invalid((*path, "bindingFailureConditions", index), condition, "must not be a binding condition too")
 
 
