@@ -74,7 +74,8 @@ class DraService:
                 log.exception("the claim %s failed", ref)
         finally:
             job.result.set_result(result)
-            if self._latest[ref.uid] is job:
+            # At shutdown a later job is cancelled in its wait, and may end before this one.
+            if self._latest.get(ref.uid) is job:
                 del self._latest[ref.uid]
 
     async def _prepare(self, ref: ClaimRef) -> ClaimResult:
