@@ -71,3 +71,7 @@ def errors(content, name="in.yaml") -> list[str]:
 
 def warnings(content) -> list[str]:
     return describe([each for each in read(content).findings if not each.is_error])
+
+
+def as_list(*items):
+    return {"apiVersion": "v1", "kind": "List", "items": list(items)}

@@ -1,5 +1,7 @@
 """Between raw JSON, in any served version, and typed values."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,9 +21,8 @@ class DecodeError(ValueError):
     """JSON that should have been sound, such as a server's reply, does not have the expected shape."""
 
 
-def _decode_quantity(_: type, value: Any) -> Quantity:
-    return Quantity.parse(value)
-
+# A list or a mapping cannot be cached. msgspec takes the TypeError as a refusal, which is right.
+_decode_quantity: Callable[..., Quantity] = lru_cache(4096, typed=True)(lambda _type, value: Quantity.decode(value))
 
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
 _SORTING_ENCODER = msgspec.json.Encoder(enc_hook=str, order="deterministic")
@@ -35,6 +36,11 @@ def to_json(value: object) -> Any:
 def content_key(value: object) -> bytes:
     """A hashable stand-in for a typed value. Values with equal keys are equal."""
     return _SORTING_ENCODER.encode(value)
+
+
+def text_decoder(target: type[V]) -> Callable[[msgspec.Raw], V]:
+    """The fastest way from JSON text to a typed value. It raises msgspec.DecodeError, even for a `null`."""
+    return msgspec.json.Decoder(target, dec_hook=_decode_quantity).decode
 
 
 def check_json(target: type[V], raw: Any) -> tuple[V | None, list[Problem]]:

@@ -50,6 +50,8 @@ WORKLOAD_KINDS = (
     Kind(CronJob, "batch", ("v1",), "cronjobs", namespaced=True),
 )
 _BY_TYPE = {kind.type: kind for kind in (*KINDS, *WORKLOAD_KINDS)}
+SERVED = {(kind.api_version(version), kind.name): kind for kind in _BY_TYPE.values() for version in kind.versions}
+"""By `apiVersion` and `kind`."""
 
 
 def kind_of(object_type: type[Object]) -> Kind:

@@ -30,6 +30,7 @@ def dns_subdomain(text: str) -> str:
     return _check(text, 253, _SUBDOMAIN, rule)
 
 
+@lru_cache(maxsize=4096)
 def driver_name(text: str) -> str:
     rule = "must be a DNS name such as gpu.example.com: letters, digits, '-' and '.'"
     return _check(text.lower() if text.isascii() else text, 63, _SUBDOMAIN, rule)
@@ -41,6 +42,7 @@ def pool_name(text: str) -> str:
     return next(filter(None, map(dns_subdomain, text.split("/"))), "")
 
 
+@lru_cache(maxsize=4096)
 def label_value(text: str) -> str:
     rule = "must be letters, digits, '-', '_' and '.', with a letter or digit at each end"
     return _check(text, 63, _LABEL_TEXT, rule) if text else ""

@@ -42,6 +42,11 @@ class Quantity:
             raise ValueError(f"expected a quantity such as 80Gi, 500m or 4, got {reprlib.repr(value)}")
         return _parse(str(value))
 
+    @staticmethod
+    def decode(value: "str | int | float | Quantity") -> "Quantity":
+        """As `parse`, for a field of an object. There, unlike in a selector, spaces may surround it."""
+        return Quantity.parse(value.strip(" \xa0") if isinstance(value, str) else value)
+
     def __eq__(self, other: object) -> bool:
         return self.nanos == other.nanos if isinstance(other, Quantity) else NotImplemented
 
@@ -85,16 +90,21 @@ class Quantity:
         return f"Quantity({str(self)!r})"
 
 
+def _may_lack_digits(suffix: str | None, exponent: str | None) -> bool:
+    """Kubernetes reads `Ki` and `.` as zero, except at scales for which its parser leaves 64 bits."""
+    return suffix not in ("Pi", "Ei") and int(exponent or 0) >= -9
+
+
 @lru_cache(maxsize=4096)
 def _parse(text: str) -> Quantity:
-    found = _SYNTAX.fullmatch(text) if len(text) <= _MAX_DIGITS else None
-    if not found or not (found[2] or found[3]):
+    found = _SYNTAX.fullmatch(text) if 0 < len(text) <= _MAX_DIGITS else None
+    if not found or not (found[2] or found[3] or _may_lack_digits(found[4], found[5])):
         raise ValueError(
             f"{text[:64]!r} is not a quantity: expected a number with one of the suffixes "
             "Ki Mi Gi Ti Pi Ei, n u m k M G T P E, or none"
         )
     sign, whole, fraction, suffix, exponent = found.groups("")
-    mantissa, scale = int(whole + fraction), 9 - len(fraction)
+    mantissa, scale = int(whole + fraction or 0), 9 - len(fraction)
     if exponent:
         if int(exponent) > _MAX_DIGITS:
             raise ValueError(f"the quantity {text!r} is too large")

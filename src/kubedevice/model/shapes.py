@@ -43,7 +43,7 @@ def _conform(value: Any, shape: inspect.Type, path: FieldPath, problems: list[Pr
         return _conform_scalar(value, *scalar, path, problems)
     if isinstance(shape, inspect.CustomType):
         try:
-            return Quantity.parse(0 if value is None else value)
+            return Quantity.decode(0 if value is None else value)
         except ValueError as error:
             problems.append(Problem(path, Reason.WRONG_TYPE, str(error)))
     elif isinstance(shape, inspect.CollectionType):

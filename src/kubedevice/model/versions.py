@@ -7,7 +7,7 @@ from kubedevice.model.meta import Json
 from kubedevice.model.problems import FieldPath, Problem, unknown_field, wrong_type
 
 # Only v1beta1 differs from v1: its requests are flat, and its devices keep all but the name under `basic`.
-_FLAT_VERSION = "resource.k8s.io/v1beta1"
+FLAT_VERSION = "resource.k8s.io/v1beta1"
 _REQUESTS = {
     "ResourceClaim": ("spec", "devices", "requests"),
     "ResourceClaimTemplate": ("spec", "spec", "devices", "requests"),
@@ -25,7 +25,7 @@ def convert(raw: Json, version: str) -> Json:
     if raw.get("apiVersion") == target:
         return raw
     converted = to_newest(raw, [])
-    if target == _FLAT_VERSION:
+    if target == FLAT_VERSION:
         converted = _rewrite_kind(converted, _flatten_request, _nest_device)
     return converted | {"apiVersion": target}
 
@@ -34,7 +34,7 @@ def to_newest(raw: Json, problems: list[Problem]) -> Json:
     """The object in the shape of v1. Fields that its own version lacks are left out and added to `problems`."""
     if raw.get("kind") == "Pod":
         return _rewrite(raw, ("spec", "resourceClaims"), _inline_claim_source)
-    if raw.get("apiVersion") != _FLAT_VERSION:
+    if raw.get("apiVersion") != FLAT_VERSION:
         return raw
 
     def nest_request(request: Json, path: FieldPath) -> Json:
@@ -57,7 +57,7 @@ def to_newest(raw: Json, problems: list[Problem]) -> Json:
 
 def written_path(raw: Json, path: FieldPath) -> FieldPath:
     """Where a field of the v1 shape stands in `raw`, so that a message names what the user wrote."""
-    if raw.get("apiVersion") != _FLAT_VERSION:
+    if raw.get("apiVersion") != FLAT_VERSION:
         return path
     if requests := _REQUESTS.get(raw["kind"]):
         depth = len(requests) + 1

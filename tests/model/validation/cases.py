@@ -27,7 +27,8 @@ class Case(NamedTuple):
     field: str | None = None
     """The first field at fault, or None if the object is valid."""
     real: str | None = SAME
-    """What Kubernetes 1.34 says instead: it names another field, or refuses what a later release allows."""
+    """What Kubernetes 1.34 says instead: it names another field, refuses what a later release allows, or (None) stores
+    an object that breaks the API's documented rules and has no clear meaning."""
 
 
 def wish(**exactly):
@@ -184,8 +185,7 @@ CLAIMS = {
     "repeated alternative": Case(claim(requests=alternatives("a", "a")), f"{REQUEST}.firstAvailable[1].name"),
     "bad alternative name": Case(claim(requests=alternatives("A")), f"{REQUEST}.firstAvailable[0].name"),
     "bad alternative count": Case(claim(requests=alternatives("a", count=-1)), f"{REQUEST}.firstAvailable[0].count"),
-    "16 tolerations": Case(wish(tolerations=taints(16))),
-    "17 tolerations": Case(wish(tolerations=taints(17)), f"{EXACTLY}.tolerations"),
+    "17 tolerations": Case(wish(tolerations=taints(17))),
     "toleration without a key": Case(wish(tolerations=[{"value": "a"}])),
     "bad toleration key": Case(wish(tolerations=taints(key="a b")), f"{EXACTLY}.tolerations[0].key"),
     "bad toleration value": Case(wish(tolerations=taints(value="a b")), f"{EXACTLY}.tolerations[0].value"),
@@ -195,14 +195,16 @@ CLAIMS = {
     "Gt on a device": Case(wish(tolerations=taints(operator="Gt", value="1")), f"{EXACTLY}.tolerations[0].operator"),
     "a node's effect": Case(wish(tolerations=taints(effect="PreferNoSchedule")), f"{EXACTLY}.tolerations[0].effect"),
     "capacity request": Case(wish(capacity={"requests": {"memory": "1Gi"}})),
-    "bad capacity name": Case(wish(capacity={"requests": {"a-b": "1"}}), f"{EXACTLY}.capacity.requests[a-b]"),
-    "negative capacity": Case(wish(capacity={"requests": {"a": "-1"}}), f"{EXACTLY}.capacity.requests[a]"),
+    "capacity that no device can have": Case(wish(capacity={"requests": {"a-b": "1"}})),
+    "negative capacity": Case(wish(capacity={"requests": {"a": "-1"}}), f"{EXACTLY}.capacity.requests[a]", real=None),
     "constraint on an alternative": Case(
         claim(requests=alternatives("a"), constraints=[{"requests": ["gpu/a"], "matchAttribute": MODEL}])
     ),
     "33 constraints": Case(claim(constraints=[{"matchAttribute": MODEL}] * 33), "spec.devices.constraints"),
     "empty constraint": Case(claim(constraints=[{}]), CONSTRAINT),
-    "match and distinct": Case(claim(constraints=[{"matchAttribute": MODEL, "distinctAttribute": MODEL}]), CONSTRAINT),
+    "match and distinct": Case(
+        claim(constraints=[{"matchAttribute": MODEL, "distinctAttribute": MODEL}]), CONSTRAINT, real=None
+    ),
     "match without a domain": Case(claim(constraints=[{"matchAttribute": "model"}]), f"{CONSTRAINT}.matchAttribute"),
     "distinct without a domain": Case(
         claim(constraints=[{"distinctAttribute": "a"}]), f"{CONSTRAINT}.distinctAttribute"
@@ -243,7 +245,9 @@ CLAIMS = {
 STATUSES = {
     "reserved claim": Case(allocated(reservedFor=consumers(*numbered(256)))),
     "257 consumers": Case(allocated(reservedFor=consumers(*numbered(257))), "status.reservedFor"),
-    "repeated consumer": Case(allocated(reservedFor=consumers("a", "a")), "status.reservedFor[1]"),
+    "repeated consumer": Case(
+        allocated(reservedFor=consumers("a", "a")), "status.reservedFor[1]", real="status.reservedFor[1].uid"
+    ),
     "consumer without a uid": Case(allocated(reservedFor=consumers("")), "status.reservedFor[0].uid"),
     "reserved but not allocated": Case(claim() | {"status": {"reservedFor": consumers("a")}}, "status.reservedFor"),
     "33 results": Case(allocated([RESULT] * 33), RESULTS),
@@ -260,7 +264,7 @@ STATUSES = {
     ),
     "device status": Case(reported(conditions=conditions(8), networkData={"ips": ["10.9.8.7/24", "fd00::1/64"]})),
     "status of another device": Case(reported(device="gpu-1"), "status.devices[0]"),
-    "repeated device status": Case(reported(2), "status.devices[1]"),
+    "repeated device status": Case(reported(2), "status.devices[1]", real="status.devices[1].deviceID"),
     "9 conditions": Case(reported(conditions=conditions(9)), "status.devices[0].conditions"),
     "too large status data": Case(reported(data={"a": "x" * 10240}), "status.devices[0].data"),
     "address without a prefix": Case(reported(networkData={"ips": ["10.9.8.7"]}), f"{NETWORK}.ips[0]"),
@@ -333,7 +337,7 @@ SLICES = {
     "bad device capacity name": Case(device(capacity=counters("a-b")), f"{DEVICE}.capacity[a-b]"),
     "device with its own node": Case(roaming_device(nodeName="node-1")),
     "device with two terms": Case(
-        roaming_device(nodeSelector=selector(terms=2)), f"{DEVICE}.nodeSelector.nodeSelectorTerms"
+        roaming_device(nodeSelector=selector(terms=2)), f"{DEVICE}.nodeSelector.nodeSelectorTerms", real=None
     ),
     "device that names no node": Case(roaming_device(), DEVICE),
     "device that may not name a node": Case(device(allNodes=True), DEVICE),
@@ -352,7 +356,9 @@ SLICES = {
     "more counters in a slice, as in 1.35": Case(
         resource_slice(sharedCounters=[card("a", 32), card("b", 32)]), real="spec.sharedCounters"
     ),
-    "33 counters in a set": Case(resource_slice(sharedCounters=[card(count=33)]), "spec.sharedCounters[0].counters"),
+    "33 counters in a set": Case(
+        resource_slice(sharedCounters=[card(count=33)]), "spec.sharedCounters[0].counters", real="spec.sharedCounters"
+    ),
     "33 counter sets": Case(
         resource_slice(sharedCounters=[card(name) for name in numbered(33)]), "spec.sharedCounters"
     ),

@@ -3,30 +3,42 @@
 import json
 import re
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from itertools import accumulate
+from operator import indexOf
+from typing import Any, Literal
 
 import msgspec
 
 from kubedevice.model.reading.files import InputFile
 from kubedevice.model.reading.limits import MAX_NESTING, TOO_DEEP, SyntaxProblem
-from kubedevice.model.reading.lines import line_of_json_depth
 
 _STARTS_AS_JSON = re.compile(r"\s*[{\[]")
 _SPACE = re.compile(r"\s*")
-_ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _STRING = re.compile(rb'"[^"]*"')
 _BRACKETS = bytes.maketrans(b"{}", b"[]")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STEPS = {ord("["): 1, ord("]"): -1, ord("\n"): 0}
+
+
+class _List(msgspec.Struct, rename="camel"):
+    api_version: str
+    kind: Literal["List"]
+    items: list[msgspec.Raw]
 
 
 def load_documents(file: InputFile, warn: Callable[[int, str], None]) -> tuple[list[Any], bool]:
-    """The documents, and whether the file was JSON. Raises SyntaxProblem."""
+    """The documents, and whether the file was JSON. Raises SyntaxProblem.
+
+    The items of a JSON List stay text, as `msgspec.Raw`, so that they need not all be in memory as dicts.
+    """
     json_problem = None
     if _STARTS_AS_JSON.match(file.text):
         try:
             documents = _load_json(file.text)
         except SyntaxProblem as problem:
             json_problem = problem
+        except RecursionError:
+            raise _too_deep(file.text) from None
         else:
             _check_nesting(file.text)
             return documents, True
@@ -43,13 +55,12 @@ def load_documents(file: InputFile, warn: Callable[[int, str], None]) -> tuple[l
 
 
 def _load_json(text: str) -> list[Any]:
-    try:
-        try:
-            return [msgspec.json.decode(text)]
-        except msgspec.DecodeError:
-            return _load_json_stream(text)
-    except RecursionError:
-        raise _too_deep(text) from None
+    with suppress(msgspec.DecodeError):
+        found = msgspec.json.decode(text, type=_List)
+        return [{"apiVersion": found.api_version, "kind": found.kind, "items": found.items}]
+    with suppress(msgspec.DecodeError):
+        return [msgspec.json.decode(text)]
+    return _load_json_stream(text)
 
 
 def _load_json_stream(text: str) -> list[Any]:
@@ -66,15 +77,22 @@ def _load_json_stream(text: str) -> list[Any]:
     return documents
 
 
-def _too_deep(text: str) -> SyntaxProblem:
-    return SyntaxProblem(line_of_json_depth(text, MAX_NESTING + 1), TOO_DEEP)
+def _outline(text: str, also: bytes = b"") -> bytes:
+    """JSON reduced to the brackets outside its strings, all made square. This beats walking the values."""
+    content = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    structure = content.translate(_BRACKETS, bytes(set(range(256)) - set(b'"[]{}' + also)))
+    return _STRING.sub(b"", structure.replace(b'""', b""))
 
 
 def _check_nesting(text: str) -> None:
-    """Reduces valid JSON to its brackets and peels off a level at a time, which beats walking the values."""
-    structure = _ESCAPE.sub(b"", text.encode()).translate(_BRACKETS, _NOT_STRUCTURE)
-    brackets = _STRING.sub(b"", structure.replace(b'""', b""))
+    brackets = _outline(text)
     for _ in range(MAX_NESTING):
         brackets = brackets.replace(b"[]", b"")
     if brackets:
         raise _too_deep(text)
+
+
+def _too_deep(text: str) -> SyntaxProblem:
+    outline = _outline(text, also=b"\n")
+    position = indexOf(accumulate(map(_STEPS.__getitem__, outline)), MAX_NESTING + 1)
+    return SyntaxProblem(outline.count(b"\n", 0, position) + 1, TOO_DEEP)

@@ -39,7 +39,7 @@ class InputFile:
 def read_files(arguments: Iterable[str | os.PathLike[str]]) -> Iterator[InputFile]:
     """Each argument is a file, a directory (its manifests in name order) or `-` for standard input."""
     room = MAX_INPUT_BYTES
-    for path in _paths(map(os.fspath, arguments)):
+    for path in _paths(os.fspath(each) for each in arguments):
         name = "<stdin>" if path == "-" else path
         with _reporting(name):
             if path == "-":
@@ -91,12 +91,13 @@ def _read(stream: BinaryIO, name: str, room: int) -> bytes:
     if found := _BINARY.search(head):
         line = head.count("\n", 0, found.start()) + 1
         raise InputError(f"{name}:{line}: not YAML or JSON text: it holds the control character {ord(found[0]):#04x}")
-    if len(chunk) < _HEAD_BYTES and len(chunk) <= room:
+    chunk += stream.read(_MOST_BUFFERED_BYTES - len(chunk)) if len(chunk) == _HEAD_BYTES else b""
+    if len(chunk) < _MOST_BUFFERED_BYTES and len(chunk) <= room:
         return chunk
-    from tempfile import SpooledTemporaryFile
+    from tempfile import TemporaryFile
 
     # A pipe's size shows only at its end, and an endless one must not fill the memory first.
-    with SpooledTemporaryFile(_MOST_BUFFERED_BYTES) as spool:
+    with TemporaryFile() as spool:
         while chunk:
             room -= len(chunk)
             if room < 0:

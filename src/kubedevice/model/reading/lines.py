@@ -39,15 +39,6 @@ def find_lines(text: str, is_json: bool, paths: Iterable[FieldPath]) -> dict[Fie
     return {path: next((found[path[:n]] for n in range(len(path), 0, -1) if path[:n] in found), 0) for path in paths}
 
 
-def line_of_json_depth(text: str, depth: int) -> int:
-    """The line on which the nesting first reaches `depth`."""
-    for line, bracket, _ in _json_tokens(text):
-        depth += (bracket in _CLOSERS) - (bracket in _OPENERS)
-        if depth == 0:
-            return line
-    return 0
-
-
 def _positions(tokens: Iterable[_Token], wanted: set[FieldPath]) -> Iterator[tuple[FieldPath, int]]:
     """Each document, and each key and item directly within a wanted path."""
     stack = [_Collection((), is_mapping=False)]

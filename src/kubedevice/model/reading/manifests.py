@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from msgspec import structs
+from msgspec import DecodeError, Raw, json, structs
 
 from kubedevice.model import codec
 from kubedevice.model.core import Event
-from kubedevice.model.kinds import KINDS, RESOURCE_GROUP, WORKLOAD_KINDS, Kind
+from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind
 from kubedevice.model.meta import Json, Object
 from kubedevice.model.problems import InputError, Problem, did_you_mean, quoted
 from kubedevice.model.reading.documents import load_documents
@@ -19,11 +19,11 @@ from kubedevice.model.reading.findings import Finding, Origin, describe
 from kubedevice.model.reading.invalid_bytes import damaged_values
 from kubedevice.model.reading.limits import SyntaxProblem
 from kubedevice.model.reading.pod_fields import Stray, stray_fields
-from kubedevice.model.validation import SelectorCheck, validate
+from kubedevice.model.reading.shortcut import Shortcut
+from kubedevice.model.validation import SelectorCheck, metadata_problems, validate
 from kubedevice.model.versions import written_path
 
-_KINDS = {kind.name: kind for kind in (*KINDS, *WORKLOAD_KINDS)}
-_SERVED = {(kind.api_version(version), kind.name): kind for kind in _KINDS.values() for version in kind.versions}
+_KINDS = {kind.name: kind for kind in SERVED.values()}
 _OUR_GROUPS = {kind.group for kind in _KINDS.values()}
 # Real kinds of those groups whose names are close to one of ours.
 _LOOKALIKE_KINDS = ("PodTemplate", "ReplicationController", "ResourceQuota")
@@ -69,6 +69,7 @@ class _Reader:
         self.objects: dict[tuple[type, str, str], Manifest] = {}
         self.findings: list[Finding] = []
         self._check_selector = check_selector
+        self._shortcut = Shortcut(check_selector)
         self._namespace = namespace
         self._generated: Counter[tuple[type, str, str]] = Counter()
         self._warned: set[tuple[str, str]] = set()
@@ -89,7 +90,7 @@ class _Reader:
     def _document(self, raw: Any, origin: Origin) -> None:
         if problem := _header_problem(raw):
             self.findings.append(Finding(origin, problem))
-        elif kind := _SERVED.get((raw["apiVersion"], raw["kind"])):
+        elif kind := SERVED.get((raw["apiVersion"], raw["kind"])):
             self._object(kind, raw, origin)
         elif raw["kind"].endswith("List") and ("items" in raw or raw["kind"] == "List"):
             self._list(raw, origin)
@@ -106,7 +107,25 @@ class _Reader:
         # The items of a typed list, such as a PodList, may leave out what the list says.
         header = {"apiVersion": raw["apiVersion"], "kind": raw["kind"].removesuffix("List")}
         for index, item in enumerate(items):
-            self._document(header | item if header["kind"] and type(item) is dict else item, origin.at("items", index))
+            here = origin.at("items", index)
+            if type(item) is Raw:
+                self._json_item(item, here)
+            else:
+                self._document(header | item if header["kind"] and type(item) is dict else item, here)
+
+    def _json_item(self, item: Raw, origin: Origin) -> None:
+        if not origin.file.has_invalid_bytes and (found := self._shortcut.read(item)):
+            kind, api_version, obj = found
+            obj = self._named(kind, obj)
+            if not next(metadata_problems(obj), None):
+                self._keep(Manifest(obj, origin, api_version))
+                return
+        try:
+            raw = json.decode(item)
+        except DecodeError as error:
+            self.findings.append(Finding(origin, f"invalid JSON: {error}"))
+        else:
+            self._document(raw, origin)
 
     def _object(self, kind: Kind, raw: Json, origin: Origin) -> None:
         if origin.file.has_invalid_bytes and (damage := next(damaged_values(raw), None)):
@@ -120,12 +139,17 @@ class _Reader:
                 problems = [each for each in validate(obj, self._check_selector) if not _is_trimmed_uid(each)]
         if obj is None or problems:
             self.findings += (_finding(raw, origin, problem) for problem in problems)
-            return
-        key = (kind.type, obj.metadata.namespace, obj.metadata.name)
-        if key in self.objects and self.objects[key].object != obj:
-            text = f"{_subject(raw)} replaces the one of that name in {self.objects[key].origin.file.name}"
-            self._warn_once((kind.name, "again"), origin, text)
-        self.objects[key] = Manifest(obj, origin, raw["apiVersion"])
+        else:
+            self._keep(Manifest(obj, origin, raw["apiVersion"]))
+
+    def _keep(self, manifest: Manifest) -> None:
+        obj = manifest.object
+        key = (type(obj), obj.metadata.namespace, obj.metadata.name)
+        if (earlier := self.objects.get(key)) and earlier.object != obj:
+            kind = type(obj).__name__
+            text = f"{kind} {quoted(obj.name)} replaces the one of that name in {earlier.origin.file.name}"
+            self._warn_once((kind, "again"), manifest.origin, text)
+        self.objects[key] = manifest
 
     def _named(self, kind: Kind, obj: Object) -> Object:
         meta = obj.metadata

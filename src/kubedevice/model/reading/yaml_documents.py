@@ -27,7 +27,13 @@ Warn = Callable[[int, str], None]
 
 _TAG = "tag:yaml.org,2002:"
 _RESOLVED_TAGS = {_TAG + name for name in ("int", "float", "bool", "null")}
-_TEMPLATE = re.compile(r"\{\{.*\}\}")
+_HINTS = (
+    (r"^ *\t", "indent with spaces, not tabs"),
+    (r"^[ -]*\xa0|:\xa0", "replace the no-break spaces with plain ones"),
+    (r"^```", "remove the Markdown fence"),
+    (r"^\s*(//|/\*)", "a comment starts with `#`"),
+    (r"\{\{.*\}\}", "this looks like a template, so render it first"),
+)
 
 
 def load_yaml(text: str, warn: Warn) -> list[Any]:
@@ -41,8 +47,8 @@ def load_yaml(text: str, warn: Warn) -> list[Any]:
             line = text.encode()[: error.position].count(b"\n") + 1
             raise SyntaxProblem(line, f"not YAML text: {error.reason}") from None
     except SyntaxProblem as problem:
-        lines = text.split("\n", problem.line)
-        raise SyntaxProblem(problem.line, f"{problem}{_hint(lines[min(problem.line, len(lines)) - 1])}") from None
+        lines = text.split("\n", problem.line)[: problem.line]
+        raise SyntaxProblem(problem.line, f"{problem}{_hint(lines[-3:])}") from None
 
 
 def _explain(error: yaml.MarkedYAMLError) -> SyntaxProblem:
@@ -53,13 +59,10 @@ def _explain(error: yaml.MarkedYAMLError) -> SyntaxProblem:
     return SyntaxProblem(line, cause)
 
 
-def _hint(line: str) -> str:
-    indentation = line[: len(line) - len(line.lstrip())]
-    if "\t" in indentation:
-        return "; indent with spaces, not tabs"
-    if "\xa0" in indentation:
-        return "; the line is indented with no-break spaces"
-    return "; this looks like a template, so render it first" if _TEMPLATE.search(line[:1000]) else ""
+def _hint(lines: list[str]) -> str:
+    """A parser often notices a mistake only on a later line, so look at the last few, latest first."""
+    found = (hint for line in reversed(lines) for pattern, hint in _HINTS if re.search(pattern, line[:1000]))
+    return next((f"; {hint}" for hint in found), "")
 
 
 def _line(event: Any) -> int:

@@ -1,7 +1,7 @@
 """The API server's rules for what may be stored, on typed values with their defaults filled in."""
 
 from collections.abc import Mapping
-from itertools import islice
+from itertools import chain, islice
 
 from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
@@ -13,18 +13,29 @@ from kubedevice.model.validation import claims, pods, rules, slices
 from kubedevice.model.validation.rules import Problems, SelectorCheck
 from kubedevice.model.workloads import Workload
 
-__all__ = ["SelectorCheck", "admin_access_problems", "validate", "validate_update"]
+__all__ = [
+    "SelectorCheck",
+    "admin_access_problems",
+    "content_problems",
+    "metadata_problems",
+    "validate",
+    "validate_update",
+]
 
 _MOST_PROBLEMS = 1000
 
 
 def validate(obj: Object, check_selector: SelectorCheck | None = None) -> list[Problem]:
     """The problems with the object, up to a thousand. Without `check_selector`, CEL expressions are not compiled."""
-    return list(islice(_problems(obj, check_selector), _MOST_PROBLEMS))
+    return list(islice(chain(metadata_problems(obj), content_problems(obj, check_selector)), _MOST_PROBLEMS))
 
 
-def _problems(obj: Object, check_selector: SelectorCheck | None) -> Problems:
-    yield from rules.metadata(obj.metadata, names.dns_label if type(obj) is Namespace else names.dns_subdomain)
+def metadata_problems(obj: Object) -> Problems:
+    return rules.metadata(obj.metadata, names.dns_label if type(obj) is Namespace else names.dns_subdomain)
+
+
+def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Problems:
+    """All the others. They never depend on the metadata."""
     match obj:
         case Pod():
             yield from pods.pod_spec(("spec",), obj.spec)

@@ -89,16 +89,13 @@ def _wish(path: FieldPath, wish: Wish, check: SelectorCheck | None) -> Problems:
         yield invalid((*path, "count"), wish.count, "must not be specified when allocationMode is 'All'")
     elif wish.allocation_mode == "ExactCount":
         yield from rules.at_least((*path, "count"), wish.count, 1)
-    yield from rules.at_most((*path, "tolerations"), wish.tolerations, 16)
     for index, toleration in enumerate(wish.tolerations):
         yield from rules.toleration(
             (*path, "tolerations", index), toleration, ("Equal", "Exists"), rules.DEVICE_TAINT_EFFECTS
         )
     for name, amount in wish.capacity.requests.items() if wish.capacity else ():
-        here = (*path, "capacity", "requests", Key(name))
-        yield from rules.name(here, name, names.attribute_name)
         if amount.nanos < 0:
-            yield invalid(here, amount, "must not be negative")
+            yield invalid((*path, "capacity", "requests", Key(name)), amount, "must not be negative")
 
 
 def claim_status(claim: ResourceClaim) -> Problems:

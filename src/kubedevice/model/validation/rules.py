@@ -74,21 +74,24 @@ def exactly_one(path: FieldPath, **fields: object) -> Problems:
 
 def labels(path: FieldPath, values: dict[str, str]) -> Problems:
     for key, value in values.items():
-        yield from name((*path, Key(key)), key, names.label_key)
-        yield from optional_name((*path, Key(key)), value, names.label_value)
+        if names.label_key(key) or names.label_value(value):
+            yield from name((*path, Key(key)), key, names.label_key)
+            yield from optional_name((*path, Key(key)), value, names.label_value)
 
 
 def metadata(meta: ObjectMeta, check: names.NameCheck) -> Problems:
     if not meta.name:
         yield required(("metadata", "name"), "name or generateName is required")
-    yield from optional_name(("metadata", "name"), meta.name, check)
-    yield from optional_name(("metadata", "namespace"), meta.namespace, names.dns_label)
-    yield from labels_and_annotations(("metadata",), meta)
+    elif problem := check(meta.name):
+        yield invalid(("metadata", "name"), meta.name, problem)
+    if meta.namespace and (problem := names.dns_label(meta.namespace)):
+        yield invalid(("metadata", "namespace"), meta.namespace, problem)
+    if meta.labels or meta.annotations:
+        yield from labels_and_annotations(("metadata",), meta)
 
 
 def labels_and_annotations(path: FieldPath, meta: ObjectMeta) -> Problems:
-    if meta.labels:
-        yield from labels((*path, "labels"), meta.labels)
+    yield from labels((*path, "labels"), meta.labels)
     for key in meta.annotations:
         yield from name((*path, "annotations", Key(key)), key.lower(), names.label_key)
 

@@ -5,7 +5,10 @@ Where releases differ, the wider limit applies and both counter layouts pass: we
 
 from functools import lru_cache
 
+from msgspec.structs import astuple
+
 from kubedevice.model import names
+from kubedevice.model.codec import to_json
 from kubedevice.model.core import NodeSelector
 from kubedevice.model.problems import FieldPath, Key, Problem, forbidden, invalid, required, too_long
 from kubedevice.model.quantity import Quantity
@@ -13,7 +16,6 @@ from kubedevice.model.semver import Version
 from kubedevice.model.slices import (
     MAX_DEVICES_PER_SLICE,
     Attribute,
-    Capacity,
     Counter,
     CounterSet,
     DeviceClassSpec,
@@ -71,8 +73,13 @@ def resource_slice(spec: SliceSpec) -> Problems:
     yield from rules.at_most(("spec", "devices"), spec.devices, MAX_DEVICES_PER_SLICE)
     yield from rules.unique(("spec", "devices"), [device.name for device in spec.devices], "name")
     counter_sets = {each.name: each for each in spec.shared_counters}
+    # A fleet has tens of thousands of devices, and those of a slice share most of their names and values.
+    has_bad_entry = _has_bad_entry(spec.devices)
     for index, device in enumerate(spec.devices):
-        yield from _device(("spec", "devices", index), device, spec.per_device_node_selection, counter_sets)
+        path = ("spec", "devices", index)
+        if has_bad_entry:
+            yield from _entries(path, device)
+        yield from _device(path, device, spec.per_device_node_selection, counter_sets)
 
 
 def _nodes(path: FieldPath, node_name: str, selector: NodeSelector | None) -> Problems:
@@ -92,21 +99,40 @@ def _counters(path: FieldPath, counters: dict[str, Counter]) -> Problems:
             yield invalid((*path, Key(name)), name, problem)
 
 
+def _has_bad_entry(devices: tuple[SliceDevice, ...]) -> bool:
+    """Whether `_entries` finds anything. It looks at each distinct name and value once."""
+    keys: set[str] = set()
+    values: set[Attribute] = set()
+    for device in devices:
+        keys.update(device.attributes, device.capacity)
+        values.update(device.attributes.values())
+    return any(map(names.attribute_name, keys)) or any(map(_attribute, values))
+
+
+def _entries(path: FieldPath, device: SliceDevice) -> Problems:
+    for name, attribute in device.attributes.items():
+        yield from rules.name((*path, "attributes", Key(name)), name, names.attribute_name)
+        if problem := _attribute(attribute):
+            yield problem.under(*path, "attributes", Key(name))
+    for name in device.capacity:
+        yield from rules.name((*path, "capacity", Key(name)), name, names.attribute_name)
+
+
 def _device(path: FieldPath, device: SliceDevice, per_device: bool, counter_sets: dict[str, CounterSet]) -> Problems:
-    # A fleet has tens of thousands of devices, so the rare fields are looked at only when set.
     if names.dns_label(device.name):
         yield from rules.name((*path, "name"), device.name, names.dns_label)
     if (count := len(device.attributes) + len(device.capacity)) > 32:
         yield invalid(path, count, "the total number of attributes and capacities must not exceed 32")
-    for name, attribute in device.attributes.items():
-        if problem := _attribute(name, attribute):
-            yield problem.under(*path, "attributes", Key(name))
     for name, capacity in device.capacity.items():
-        if capacity.request_policy or names.attribute_name(name):
-            yield from _capacity((*path, "capacity", Key(name)), name, capacity, device.allow_multiple_allocations)
+        if capacity.request_policy:
+            here = (*path, "capacity", Key(name), "requestPolicy")
+            if device.allow_multiple_allocations:
+                yield from _policy(here, capacity.request_policy, capacity.value)
+            else:
+                yield forbidden(here, "allowMultipleAllocations must be true")
     if per_device or device.node_name or device.node_selector or device.all_nodes:
         yield from _device_nodes(path, device, per_device)
-    if device.consumes_counters:
+    if device.consumes_counters and not _draws_on_one_known_set(device, counter_sets):
         yield from _consumption((*path, "consumesCounters"), device, counter_sets)
     if device.taints:
         yield from rules.at_most((*path, "taints"), device.taints, 16)
@@ -116,21 +142,25 @@ def _device(path: FieldPath, device: SliceDevice, per_device: bool, counter_sets
         yield from _binding(path, device)
 
 
+def _attribute(value: Attribute) -> Problem | None:
+    fields = astuple(value)
+    if fields.count(None) != len(fields) - 1:
+        return invalid((), to_json(value), "exactly one value must be specified: int, bool, string or version")
+    if value.string is not None:
+        return too_long(("string",), _MAX_VALUE_BYTES) if len(value.string.encode()) > _MAX_VALUE_BYTES else None
+    return _other_attribute(value)
+
+
 @lru_cache(maxsize=4096)
-def _attribute(name: str, value: Attribute) -> Problem | None:
-    if problem := names.attribute_name(name):
-        return invalid((), name, problem)
-    lists = (value.ints, value.bools, value.strings, value.versions)
-    if (value.int_value, value.bool_value, value.string, value.version, *lists).count(None) != 7:
-        return invalid((), name, "exactly one value must be specified: int, bool, string or version")
-    if () in lists:
-        return invalid((), name, "a list must not be empty")
+def _other_attribute(value: Attribute) -> Problem | None:
+    """Unlike strings, which include serial numbers, these values repeat."""
+    if () in astuple(value):
+        return invalid((), [], "a list must not be empty")
     for number in value.ints or (value.int_value or 0,):
         if number not in rules.INT64:
             return invalid(("ints" if value.ints else "int",), number, "must fit in 64 bits")
-    for text in value.strings or (value.string or "",):
-        if len(text.encode()) > _MAX_VALUE_BYTES:
-            return too_long(("strings" if value.strings else "string",), _MAX_VALUE_BYTES)
+    if any(len(text.encode()) > _MAX_VALUE_BYTES for text in value.strings or ()):
+        return too_long(("strings",), _MAX_VALUE_BYTES)
     for text in value.versions or (() if value.version is None else (value.version,)):
         field = ("versions" if value.versions else "version",)
         if len(text) > _MAX_VALUE_BYTES:
@@ -150,6 +180,15 @@ def _device_nodes(path: FieldPath, device: SliceDevice, per_device: bool) -> Pro
         path, nodeName=device.node_name, nodeSelector=device.node_selector, allNodes=device.all_nodes
     )
     yield from _nodes(path, device.node_name, device.node_selector)
+
+
+def _draws_on_one_known_set(device: SliceDevice, counter_sets: dict[str, CounterSet]) -> bool:
+    """The usual case, which needs no check beyond those of the set itself."""
+    use = device.consumes_counters[0]
+    defined = counter_sets.get(use.counter_set)
+    if defined is None or len(device.consumes_counters) > 1 or not use.counters:
+        return False
+    return use.counters.keys() <= defined.counters.keys()
 
 
 def _consumption(path: FieldPath, device: SliceDevice, counter_sets: dict[str, CounterSet]) -> Problems:
@@ -182,14 +221,6 @@ def _binding(path: FieldPath, device: SliceDevice) -> Problems:
     for index, condition in enumerate(device.binding_failure_conditions):
         if condition in device.binding_conditions[:4]:
             yield invalid((*path, "bindingFailureConditions", index), condition, "must not be a binding condition too")
-
-
-def _capacity(path: FieldPath, name: str, capacity: Capacity, shareable: bool) -> Problems:
-    yield from rules.name(path, name, names.attribute_name)
-    if capacity.request_policy and not shareable:
-        yield forbidden((*path, "requestPolicy"), "allowMultipleAllocations must be true")
-    elif capacity.request_policy:
-        yield from _policy((*path, "requestPolicy"), capacity.request_policy, capacity.value)
 
 
 def _policy(path: FieldPath, policy: RequestPolicy, total: Quantity) -> Problems:

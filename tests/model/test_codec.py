@@ -1,0 +1,83 @@
+import pytest
+
+from kubedevice.model import codec
+from kubedevice.model.core import Pod
+from kubedevice.model.kinds import SERVED
+from kubedevice.model.quantity import Quantity
+from kubedevice.model.slices import Attribute, Counter, ResourceSlice
+from tests.model.objects import claim, pod, request, resource_slice
+from tests.model.validation.cases import CASES, attribute, device
+
+
+def parse(raw):
+    return codec.parse(SERVED[raw["apiVersion"], raw["kind"]].type, raw)
+
+
+def test_every_valid_object_survives_every_version():
+    for name, case in CASES.items():
+        if case.field is None:
+            obj, _ = parse(case.raw)
+            for version in SERVED[case.raw["apiVersion"], case.raw["kind"]].versions:
+                assert codec.decode(type(obj), codec.encode(obj, version)) == obj, (name, version)
+
+
+@pytest.mark.parametrize("value", [{"int": 0}, {"bool": False}, {"string": ""}])
+def test_an_attribute_keeps_its_zero(value):
+    assert codec.to_json(codec.from_json(Attribute, value)) == value
+
+
+WRONG_SHAPES = {
+    "number for a string": (attribute(string=1), "attributes[a].string: expected a string, got 1; put it in quotes"),
+    "boolean for a number": (attribute(int=True), "attributes[a].int: expected a whole number, got true"),
+    "fraction": (attribute(int=1.5), "attributes[a].int: expected a whole number, got 1.5"),
+    "string for a boolean": (device(allNodes="true"), 'allNodes: expected true or false, got "true"'),
+    "mapping for a list": (device(taints={}), "taints: expected a list, got a mapping"),
+    "list for a mapping": (device(attributes=[]), "attributes: expected a mapping, got a list"),
+    "capacity without a value": (device(capacity={"a": {}}), "capacity[a].value: Required value"),
+    "bad quantity": (device(capacity={"a": {"value": "1GB"}}), "capacity[a].value: '1GB' is not a quantity"),
+    "list for a quantity": (device(capacity={"a": {"value": [1]}}), "capacity[a].value: expected a quantity"),
+}
+
+
+@pytest.mark.parametrize(("raw", "message"), WRONG_SHAPES.values(), ids=WRONG_SHAPES)
+def test_wrong_shape(raw, message):
+    obj, [problem] = parse(raw)
+    assert obj is None
+    assert str(problem).startswith(f"spec.devices[0].{message}")
+
+
+def test_true_is_no_quantity_even_after_one():
+    assert codec.from_json(Counter, {"value": 1}) == Counter(Quantity.parse(1))
+    with pytest.raises(codec.DecodeError, match="value: expected a quantity"):
+        codec.from_json(Counter, {"value": True})
+
+
+@pytest.mark.parametrize(
+    ("fields", "hint"),
+    [({"exacly": {}}, '; did you mean "exactly"?'), ({"count": 2}, '; it belongs under "exactly"'), ({"zzz": 1}, "")],
+)
+def test_an_unknown_field_still_gives_a_value(fields, hint):
+    obj, [problem] = parse(claim(requests=[request() | fields]))
+    assert (obj, problem.message) == (parse(claim())[0], f"unknown field{hint}")
+
+
+@pytest.mark.parametrize(
+    ("written", "plain"),
+    [
+        (device(taints=None, attributes=None), device()),
+        (attribute(int=2.0), attribute(int=2)),
+        (pod(hostname="a"), pod()),
+    ],
+)
+def test_same_meaning(written, plain):
+    assert parse(written) == (parse(plain)[0], [])
+
+
+def test_a_reply_needs_no_kind_and_may_have_newer_fields():
+    assert codec.decode(Pod, {"metadata": {"name": "a", "newer": 1}}).name == "a"
+    assert codec.decode(ResourceSlice, resource_slice(newer=1)) == parse(resource_slice())[0]
+
+
+def test_content_key():
+    assert codec.content_key({"a": 1, "b": 2}) == codec.content_key({"b": 2, "a": 1})
+    assert codec.content_key(Attribute(int_value=1)) != codec.content_key(Attribute(bool_value=True))
