@@ -8,7 +8,9 @@ import urllib.request
 
 import pytest
 
+from kubedevice.model import codec
 from kubedevice.model.kinds import KINDS, WORKLOAD_KINDS
+from kubedevice.model.problems import Reason
 from kubedevice.model.reading.pod_fields import stray_fields
 from kubedevice.model.yaml_writer import dump_yaml
 from tests.model.objects import claim, resource_slice
@@ -114,18 +116,24 @@ def test_kubectl_reads_back_the_strings_that_we_write():
     assert as_kubectl_reads(dump_yaml(list(SCALARS))) == list(SCALARS)
 
 
-@pytest.mark.parametrize("kind", [BY_NAME["Pod"], BY_NAME["Node"], *WORKLOAD_KINDS], ids=lambda kind: kind.name)
-def test_no_real_field_is_a_stray(send, kind):
+@pytest.mark.parametrize("name", BY_NAME)
+def test_no_real_field_is_unknown(send, name):
+    kind = BY_NAME[name]
     path = f"apis/{kind.group}" if kind.group else "api"
-    schemas = send("GET", f"/openapi/v3/{path}/v1")["components"]["schemas"]
+    version = "v1alpha3" if name == "DeviceTaintRule" else "v1"
+    schemas = send("GET", f"/openapi/v3/{path}/{version}")["components"]["schemas"]
 
     def every_field(schema):
         if reference := schema.get("allOf", [schema])[0].get("$ref"):
             return every_field(schemas[reference.rpartition("/")[2]])
         if "items" in schema:
             return [every_field(schema["items"])]
+        if "additionalProperties" in schema:
+            return {"key": every_field(schema["additionalProperties"])}
         return {name: every_field(each) for name, each in schema.get("properties", {}).items()}
 
-    raw = every_field(schemas[f"io.k8s.api.{kind.group or 'core'}.v1.{kind.name}"])
-    assert raw["spec"]
-    assert stray_fields(raw | {"kind": kind.name}) == []
+    raw = every_field(schemas[f"io.k8s.api.{kind.group.partition('.')[0] or 'core'}.{version}.{name}"])
+    raw |= {"apiVersion": kind.api_version(version), "kind": name}
+    assert raw["metadata"]["ownerReferences"]
+    assert stray_fields(raw) == []
+    assert [each.field for each in codec.parse(kind.type, raw)[1] if each.reason is Reason.UNKNOWN_FIELD] == []

@@ -24,7 +24,7 @@ _MARKS = (
 _BINARY = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
 _HEAD_BYTES = 1 << 16
 _CHUNK_BYTES = 1 << 20
-_MOST_BUFFERED_BYTES = 1 << 26
+_MOST_BUFFERED_BYTES = 1 << 25
 _TOO_LARGE = f"the input is larger than the limit of {MAX_INPUT_BYTES >> 30} GiB"
 
 
