@@ -38,6 +38,7 @@ protos: .venv/installed-dev
 
 bench: .venv/installed
 	$(BIN)/python -m bench.startup
+	$(BIN)/python -m bench.reading
 
 clean:
 	rm -rf .venv build dist
