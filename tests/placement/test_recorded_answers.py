@@ -21,7 +21,7 @@ def devices(allocations):
 
 
 @pytest.mark.skipif(not CASES.is_dir(), reason="the recorded answers are not beside this checkout")
-@pytest.mark.parametrize("folder", ["real", "random"])
+@pytest.mark.parametrize("folder", ["real", "random", "hard"])
 def test_plan_agrees(folder):
     paths = sorted((CASES / folder).glob("*.answer.json"))
     assert paths

@@ -65,6 +65,8 @@ class Choice(NamedTuple):
 class Solution(Struct, frozen=True):
     choices: tuple[Choice, ...]
     """One for each need."""
+    first: bool = True
+    """False if the budget ran out before it was shown to be the first. Kubernetes may then pick other devices."""
 
 
 class Impossible(Struct, frozen=True):

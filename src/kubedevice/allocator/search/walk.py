@@ -1,46 +1,34 @@
 """Depth-first search in Kubernetes' order: requests, then alternatives, then devices ascending.
 
-The first solution in that order is the answer, and an error counts only if the search comes to it first.
+The first solution in that order is the answer, and an error counts only if the search comes to it first. A guide
+changes neither: it only keeps the walk out of branches that hold no solution and no error.
 """
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from kubedevice.allocator.problem import (
-    Answer,
-    Choice,
-    Draws,
-    Impossible,
-    Option,
-    OutOfSteps,
-    Problem,
-    Raised,
-    Solution,
-    members,
-)
+from kubedevice.allocator.problem import Choice, Draws, Impossible, Option, Problem, Raised, Solution, members
+from kubedevice.allocator.search.steps import Steps
 from kubedevice.model.claims import MAX_RESULTS
 
-DEFAULT_BUDGET = 500_000
+if TYPE_CHECKING:
+    from kubedevice.allocator.search.guide import Guide
 
 
 class _Stop(Exception):
-    def __init__(self, answer: Answer) -> None:
-        self.answer = answer
+    def __init__(self, answer: Raised, devices: tuple[int, ...]) -> None:
+        self.answer, self.devices = answer, devices
 
 
-def solve(problem: Problem, budget: int = DEFAULT_BUDGET) -> Answer:
-    """`budget` counts devices tried, not seconds, so that the answer is the same on every machine."""
-    try:
-        return _Search(problem, budget).run()
-    except _Stop as stop:
-        return stop.answer
-
-
-class _Search:
+class Walk:
     """Each generator makes its picks, yields while they stand, and takes them back when resumed."""
 
-    def __init__(self, problem: Problem, budget: int) -> None:
+    def __init__(self, problem: Problem, steps: Steps) -> None:
+        self.trail: list[Choice] = []
+        """The choices that led to the answer. After an error the last one is unfinished."""
+        self.backtracked = False
         self._problem = problem
-        self._steps_left = budget
+        self._step = steps.spend
         self._supply = list(problem.supply)
         # A match keeps the values still common to its devices, and a distinct those already used.
         self._seen = [0 if rule.distinct else -1 for rule in problem.rules]
@@ -50,65 +38,71 @@ class _Search:
         self._picked_by_claim = [0] * claims
         self._results_by_claim = [0] * claims
 
-    def run(self) -> Answer:
+    def run(self, guide: "Guide | None" = None) -> Solution | Impossible | Raised:
         # A pod can have any number of requests, so they are a list of generators rather than a recursion.
-        pending: list[Iterator[Choice]] = []
-        choices: list[Choice] = []
-        while len(choices) < len(self._problem.needs):
-            if len(pending) == len(choices):
-                pending.append(self._choices(len(choices)))
-            if (choice := next(pending[-1], None)) is not None:
-                choices.append(choice)
-            elif choices:
-                pending.pop()
-                choices.pop()
-            else:
-                return Impossible()
-        return Solution(tuple(choices))
+        pending: list[Iterator[tuple[Choice, Guide | None]]] = []
+        trail = self.trail
+        try:
+            while len(trail) < len(self._problem.needs):
+                if len(pending) == len(trail):
+                    pending.append(self._choices(len(trail), guide))
+                if found := next(pending[-1], None):
+                    choice, guide = found
+                    trail.append(choice)
+                elif trail:
+                    pending.pop()
+                    trail.pop()
+                else:
+                    return Impossible()
+        except _Stop as stop:
+            trail.append(Choice(stop.answer.option, (*stop.devices, stop.answer.device)))
+            return stop.answer
+        return Solution(tuple(trail))
 
-    def _choices(self, position: int) -> Iterator[Choice]:
+    def _choices(self, position: int, guide: "Guide | None") -> Iterator[tuple[Choice, "Guide | None"]]:
         claim, options = self._problem.needs[position]
         for index, option in enumerate(options):
-            self._step()
+            self._step(1)
             if option.size == 0 or self._results_by_claim[claim] + option.size > MAX_RESULTS:
                 continue
             self._results_by_claim[claim] += option.size
             reach = option.candidates | option.raising if option.everything is None else option.everything
-            for devices in self._fill(position, index, reach, ()):
-                yield Choice(index, devices)
+            yield from self._fill(position, index, reach, (), guide and guide.choosing(index))
             self._results_by_claim[claim] -= option.size
 
-    def _fill(self, position: int, index: int, reach: int, devices: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    def _fill(
+        self, position: int, index: int, reach: int, devices: tuple[int, ...], guide: "Guide | None"
+    ) -> Iterator[tuple[Choice, "Guide | None"]]:
         claim, options = self._problem.needs[position]
         option = options[index]
         if len(devices) == option.size:
-            yield devices
+            if not guide or guide.hopeful():
+                yield Choice(index, devices), guide
             return
         blocked = (self._picked_by_claim[claim] if option.admin else self._picked) & ~self._problem.shareable
         if option.everything is not None:
             choices = reach & -reach & option.candidates & ~blocked
         else:
             choices = reach & ~blocked
-            if choices.bit_count() < option.size - len(devices) and not choices & option.raising:
+            if not choices & option.raising and (
+                choices.bit_count() < option.size - len(devices) or (guide and not guide.hopeful())
+            ):
+                self.backtracked |= bool(choices)
                 return
         for device in members(choices):
-            self._step()
+            self._step(1)
             if option.raising >> device & 1:
-                raise _Stop(Raised(position, index, device))
+                raise _Stop(Raised(position, index, device), devices)
             draws = self._draws(option, device)
-            if any(self._supply[resource] < amount for resource, amount in draws):
+            if draws and any(self._supply[resource] < amount for resource, amount in draws):
                 continue
             if (seen := self._narrowed(option, device)) is None:
                 if option.everything is not None:
-                    raise _Stop(Raised(position, index, device))
+                    raise _Stop(Raised(position, index, device), devices)
                 continue
             for _ in self._holding(claim, option, device, draws, seen):
-                yield from self._fill(position, index, reach & -(2 << device), (*devices, device))
-
-    def _step(self) -> None:
-        self._steps_left -= 1
-        if self._steps_left < 0:
-            raise _Stop(OutOfSteps())
+                further = reach & -(2 << device)
+                yield from self._fill(position, index, further, (*devices, device), guide and guide.picking(device))
 
     def _draws(self, option: Option, device: int) -> Draws:
         if option.admin:
@@ -135,6 +129,7 @@ class _Search:
         for resource, amount in draws:
             self._supply[resource] -= amount
         yield
+        self.backtracked = True
         for resource, amount in draws:
             self._supply[resource] += amount
         self._picked, self._charged, self._picked_by_claim[claim], self._seen = before

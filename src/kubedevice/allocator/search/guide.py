@@ -1,0 +1,139 @@
+"""Tells the walk whether anything lies ahead of its picks. It follows a witness for as long as it can."""
+
+from collections.abc import Iterator
+
+from kubedevice.allocator.problem import Choice, Problem, Solution, members
+from kubedevice.allocator.search.claim_limit import ClaimLimit
+from kubedevice.allocator.search.feasibility import Feasibility
+from kubedevice.allocator.search.goals import Goal, error_goals, solution_goal
+from kubedevice.allocator.search.greedy import completed
+from kubedevice.allocator.search.masks import lowest
+from kubedevice.allocator.search.situation import Situation, Witness, picking
+from kubedevice.allocator.search.steps import Steps
+from kubedevice.allocator.search.tables import Tables, Way
+
+
+class Scout:
+    """What all the guides of one search share."""
+
+    def __init__(self, problem: Problem, steps: Steps) -> None:
+        self.tables = Tables(problem, steps)
+        self.found: Solution | None = None
+        """The latest solution seen, which may not be the first."""
+        self._feasibility = Feasibility(self.tables)
+        self._limit = ClaimLimit(self.tables)
+
+    def guide(self) -> "Guide":
+        goal = solution_goal(self.tables)
+        return Guide(self, [*error_goals(self.tables, goal.situation), goal], (), None, 0, 0)
+
+    def witness(self, goal: Goal, trail: tuple[Choice, ...]) -> Witness | None:
+        def find(situation: Situation) -> Witness | None:
+            if goal.culprit:
+                return self._with_culprit(situation, goal.culprit[0] - len(trail), goal.culprit[1])
+            if goal.guess and all(situation.tasks) and (witness := completed(self.tables, situation, goal.guess)):
+                return witness
+            return self._feasibility.witness(situation)
+
+        return self._limit.witness(goal, [choice.option for choice in trail], find)
+
+    def _with_culprit(self, situation: Situation, index: int, devices: int) -> Witness | None:
+        [way] = situation.tasks[index]
+        rest = situation.having(index, (way._replace(size=way.size - 1),))
+        one = Way(way.mask & devices, 1, *way[2:])
+        if (witness := self._feasibility.witness(rest.only((*rest.tasks, (one,))))) is None:
+            return None
+        return (*witness[:index], (way.option, witness[index][1] | witness[-1][1]), *witness[index + 1 : -1])
+
+
+class Guide:
+    """One point of the walk."""
+
+    def __init__(
+        self,
+        scout: Scout,
+        goals: list[Goal],
+        trail: tuple[Choice, ...],
+        current: Choice | None,
+        picked: int,
+        futile: int,
+    ) -> None:
+        self._scout, self._goals = scout, goals
+        self._trail, self._current, self._picked = trail, current, picked
+        self._futile = futile
+        """Devices that the current need is known to get nowhere with."""
+        self._origin: tuple[Guide, int] | None = None
+
+    def hopeful(self) -> bool:
+        """False only if no solution lies ahead, and no error beyond the current need."""
+        goals = self._goals
+        while goals and goals[0].witness is None:
+            if (witness := self._scout.witness(goals[0], self._trail)) is None:
+                del goals[0]
+                continue
+            goals[0] = goals[0]._replace(witness=witness)
+            if goals[0].horizon == len(self._scout.tables.problem.needs):
+                self._scout.found = self._solution(witness)
+        if not goals and self._origin:
+            parent, twins = self._origin
+            parent._futile |= twins
+        return bool(goals)
+
+    def choosing(self, option: int) -> "Guide":
+        return Guide(self._scout, list(self._with_option(option)), self._trail, Choice(option, ()), self._picked, 0)
+
+    def picking(self, device: int) -> "Guide":
+        assert self._current
+        tables, bit = self._scout.tables, 1 << device
+        twins = bit if self._picked & bit else tables.twins[device] & ~self._picked
+        goals = [] if self._futile & bit else list(self._with_device(device, twins))
+        trail, current = self._trail, Choice(self._current.option, (*self._current.devices, device))
+        if len(current.devices) < tables.problem.needs[len(trail)].options[current.option].size:
+            guide = Guide(self._scout, goals, trail, current, self._picked | bit, self._futile)
+        else:
+            goals = [_past_first(goal) for goal in goals if not goal.culprit or goal.culprit[0] > len(trail)]
+            guide = Guide(self._scout, goals, (*trail, current), None, self._picked | bit, 0)
+        guide._origin = self, twins
+        return guide
+
+    def _with_option(self, option: int) -> Iterator[Goal]:
+        for goal in self._goals:
+            self._scout.tables.steps.spend(1 + len(goal.situation.tasks) // 50)
+            ways = tuple(way for way in goal.situation.tasks[0] if way.option == option)
+            if ways and goal.horizon > len(self._trail):
+                goal = goal._replace(situation=goal.situation.having(0, ways))
+                yield _doubted(goal) if goal.witness and goal.witness[0][0] != option else goal
+
+    def _with_device(self, device: int, twins: int) -> Iterator[Goal]:
+        bit = 1 << device
+        for goal in self._goals:
+            if not goal.situation.tasks[0][0].mask & bit:
+                continue
+            goal = goal._replace(situation=picking(self._scout.tables, goal.situation, 0, device))
+            if goal.culprit and goal.culprit[0] == len(self._trail) and goal.culprit[1] & bit:
+                goal = goal._replace(culprit=None)
+            if goal.witness and (own := goal.witness[0][1] & twins):
+                witness = goal.witness if own & bit else _swapped(goal.witness, device, lowest(own))
+                yield goal._replace(witness=((witness[0][0], witness[0][1] ^ bit), *witness[1:]))
+            else:
+                yield _doubted(goal)
+
+    def _solution(self, witness: Witness) -> Solution:
+        ahead = [Choice(option, tuple(members(devices))) for option, devices in witness]
+        if self._current:
+            ahead[0] = Choice(self._current.option, tuple(sorted(self._current.devices + ahead[0].devices)))
+        return Solution((*self._trail, *ahead), first=False)
+
+
+def _doubted(goal: Goal) -> Goal:
+    return goal._replace(witness=None, guess=tuple([devices for _, devices in goal.witness])) if goal.witness else goal
+
+
+def _past_first(goal: Goal) -> Goal:
+    situation = goal.situation.only(goal.situation.tasks[1:])
+    return goal._replace(situation=situation, witness=goal.witness and goal.witness[1:], guess=goal.guess[1:])
+
+
+def _swapped(witness: Witness, one: int, other: int) -> Witness:
+    both = 1 << one | 1 << other
+    return tuple([(option, mask ^ both if (mask & both).bit_count() == 1 else mask) for option, mask in witness])

@@ -1,0 +1,166 @@
+"""What is worked out once for a problem, for every part of the search to look up."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from functools import cached_property
+from typing import NamedTuple
+
+from kubedevice.allocator.problem import Draws, Option, Problem, members
+from kubedevice.allocator.search.masks import refined, spread, union
+from kubedevice.allocator.search.steps import Steps
+from kubedevice.allocator.search.stock import Card, Stock
+
+ORDINARY = 1
+"""The circle of all requests without admin access."""
+
+
+class Kind:
+    """What picking a device means for an option. Options that agree on it have the same Kind object."""
+
+    def __init__(self, circles: int, distinct: tuple[int, ...], costs: dict[int, int], refused: int) -> None:
+        self.circles = circles
+        """Two requests can pick the same unshareable device only if they have no circle in common."""
+        self.distinct = distinct
+        self.costs = costs
+        self.costly = union(1 << device for device in costs)
+        self.refused = refused
+        self.entry_costs: dict[int, int] = {}
+        """The counters of shareable devices, which only the first share pays."""
+
+    def cost(self, device: int, paid: int) -> int:
+        cost = self.costs.get(device, 0)
+        return cost + self.entry_costs.get(device, 0) if self.entry_costs and not paid >> device & 1 else cost
+
+
+class Attribute:
+    """Constraints on attributes that divide the devices alike have the same Attribute object."""
+
+    def __init__(self, values: tuple[int, ...]) -> None:
+        self.values = values
+        self.domain = union(values)
+        self.is_list = any(each & each - 1 for each in values)
+        self.having = [0] * self.domain.bit_length()
+        self.led_by = self.having.copy()
+        """Like `having`, but a device with several values is only under its first."""
+        for device, own in enumerate(values):
+            for position, value in enumerate(members(own)):
+                self.having[value] |= 1 << device
+                self.led_by[value] |= (not position) << device
+        self._devices: dict[int, int] = {}
+
+    def devices(self, domain: int) -> int:
+        if domain not in self._devices:
+            self._devices[domain] = spread(domain, self.having)
+        return self._devices[domain]
+
+
+class Way(NamedTuple):
+    """What is left of an option. Every device in the mask can be picked next."""
+
+    mask: int
+    size: int
+    kind: Kind
+    matches: tuple[tuple[int, int], ...]
+    """The match constraints that are still open, each with the values that it can still take."""
+    option: int
+
+
+Task = tuple[Way, ...]
+"""What is left of a request."""
+
+
+class Tables:
+    def __init__(self, problem: Problem, steps: Steps) -> None:
+        self.problem, self.steps, self.shareable = problem, steps, problem.shareable
+        self._options = [option for need in problem.needs for option in need.options]
+        self.devices = union(option.candidates | option.raising for option in self._options)
+        self._candidates = union(option.candidates for option in self._options)
+        per_device = 1 + sum(bool(option.shares) + len(option.rules) for option in self._options) // 8
+        steps.spend(len(self._options) + self.devices.bit_count() * per_device)
+        self.stock = Stock(problem, self._candidates)
+        attributes = {values: Attribute(values) for values in {rule.values for rule in problem.rules}}
+        self.attributes = [attributes[rule.values] for rule in problem.rules]
+        self._kinds: dict[Hashable, Kind] = {}
+        self._unaffordable: dict[Hashable, int] = {}
+        # Admin access is kept from its own claim's picks, and keeps ordinary requests of later claims from its own.
+        self._circles: dict[int, tuple[int, int]] = {}
+        with_admin = {need.claim for need in problem.needs if any(option.admin for option in need.options)}
+        circles = ORDINARY
+        for claim in dict.fromkeys(need.claim for need in problem.needs):
+            own = 1 << circles.bit_length() if claim in with_admin else 0
+            circles |= own
+            self._circles[claim] = circles, own
+
+    def tasks(self) -> tuple[Task, ...]:
+        return tuple(
+            tuple(self.way(claim, option, index) for index, option in enumerate(options) if option.size)
+            for claim, options in self.problem.needs
+        )
+
+    def way(self, claim: int, option: Option, index: int) -> Way:
+        rules = self.problem.rules
+        distinct = tuple(rule for rule in option.rules if rules[rule].distinct)
+        kind = self._kind(self._circles[claim][option.admin], distinct, not option.admin, option.shares)
+        mask = option.candidates & ~option.raising & ~kind.refused
+        mask &= -1 if option.everything is None else option.everything
+        for rule in option.rules:
+            mask &= self.attributes[rule].devices(self.attributes[rule].domain)
+        matches = tuple((rule, self.attributes[rule].domain) for rule in option.rules if not rules[rule].distinct)
+        return Way(mask, option.size, kind, matches, index)
+
+    def glance(self, claim: int, option: Option) -> Way:
+        """The search comes to one of the option's raising devices, which must only be free."""
+        return Way(option.raising, 1, self.free_kind(self._circles[claim][option.admin]), (), 0)
+
+    def free_kind(self, circles: int) -> Kind:
+        return self._kind(circles, (), False, ())
+
+    def unaffordable(self, kind: Kind, card: Card, supply: int, paid: int) -> int:
+        if not (devices := kind.costly & card.devices):
+            return 0
+        key = kind, card, supply & card.bits, paid & devices
+        if (found := self._unaffordable.get(key)) is None:
+            self.steps.spend(1 + devices.bit_count() // 8)
+            guards = card.guards
+            found = self._unaffordable[key] = union(
+                [1 << device for device in members(devices) if supply - kind.cost(device, paid) & guards != guards]
+            )
+        return found
+
+    @cached_property
+    def twins(self) -> dict[int, int]:
+        """By device, those that nothing in the problem tells from it for as long as none of them is picked."""
+        masks = [
+            mask for option in self._options for mask in (option.candidates, option.raising, option.everything or 0)
+        ]
+        attributes = list(dict.fromkeys(self.attributes))
+        kinds = [kind for kind in dict.fromkeys(self._kinds.values()) if kind.costly]
+        masks += (self.shareable, *(kind.refused for kind in self._kinds.values()))
+        self.steps.spend(self.devices.bit_count() * (2 + len(attributes) + len(kinds)) // 8)
+        twins = {}
+        for part in refined(self.devices, masks):
+            alike: dict[Hashable, int] = defaultdict(int)
+            for device in members(part & self._candidates):
+                costs = [(kind.costs.get(device), kind.entry_costs.get(device)) for kind in kinds]
+                alike[(*costs, *[each.values[device] for each in attributes])] |= 1 << device
+            twins |= {device: group for group in alike.values() for device in members(group)}
+        return twins
+
+    def _kind(self, circles: int, distinct: tuple[int, ...], pays: bool, shares: tuple[Draws, ...]) -> Kind:
+        counters = self.problem.draws if pays else ()
+        key = circles, distinct, bool(counters), (shares := shares if pays else ())
+        if key in self._kinds:
+            return self._kinds[key]
+        costs, entry_costs, refused = {}, {}, 0
+        for device in members(self._candidates if distinct or counters or shares else 0):
+            own = self.stock.cost(self.stock.values_drawn(distinct, device) + (shares[device] if shares else ()))
+            entry = self.stock.cost(counters[device]) if counters else 0
+            if own is None or entry is None:
+                refused |= 1 << device
+            elif entry and self.shareable >> device & 1:
+                costs[device], entry_costs[device] = own, entry
+            elif own or entry:
+                costs[device] = own + entry
+        kind = self._kinds[key] = Kind(circles, distinct, costs, refused)
+        kind.entry_costs = entry_costs
+        return kind
