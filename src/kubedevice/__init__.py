@@ -19,8 +19,15 @@ if TYPE_CHECKING:
     from kubedevice.driver.edits import Status as Status
     from kubedevice.driver.grants import Claim as Claim
     from kubedevice.driver.grants import Grant as Grant
+    from kubedevice.model.problems import InputError as InputError
     from kubedevice.model.quantity import Quantity as Quantity
     from kubedevice.model.semver import Version as Version
+    from kubedevice.placement.headroom import Headroom as Headroom
+    from kubedevice.placement.outcome import Verdict as Verdict
+    from kubedevice.placement.why.reason import Reason as Reason
+    from kubedevice.questions.answers import Plan as Plan
+    from kubedevice.questions.answers import PodPlan as PodPlan
+    from kubedevice.questions.api import plan as plan
 else:
     _EXPORTS = {
         "driver.base": ("Driver",),
@@ -29,6 +36,12 @@ else:
         "driver.grants": ("Claim", "Grant"),
         "model.quantity": ("Quantity",),
         "model.semver": ("Version",),
+        "model.problems": ("InputError",),
+        "placement.headroom": ("Headroom",),
+        "placement.outcome": ("Verdict",),
+        "placement.why.reason": ("Reason",),
+        "questions.answers": ("Plan", "PodPlan"),
+        "questions.api": ("plan",),
     }
     _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
     __all__ = sorted(_HOMES)

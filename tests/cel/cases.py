@@ -328,6 +328,5 @@ DIFFERENCES = {
     "nesting of 40": Difference("(" * 40 + "true" + ")" * 40, "refused", "true"),
     "list as a key": Difference("{[1]: 1}.size() == 1", "error", "true"),
     "message literal": Difference("google.protobuf.Duration{seconds: 1} == duration('1s')", "refused", "true"),
-    "quantity without digits": Difference("isQuantity('Ki')", "false", "true"),
     "capacity through an alias": Difference("cel.bind(d, device, d.capacity['x'].y > 1)", "error", "refused"),
 }

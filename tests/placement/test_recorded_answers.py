@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kubedevice.cli.loading import load_scenario
+from kubedevice.cli.loading import gather_inputs
 from kubedevice.model.codec import to_json
 from kubedevice.placement.planning import Planner
 

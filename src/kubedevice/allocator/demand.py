@@ -1,6 +1,6 @@
 """A pod's claims, compiled against an inventory and stripped of their names."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,13 +11,16 @@ from kubedevice.allocator.problem import members
 from kubedevice.allocator.selection import in_turn
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.claims import MAX_RESULTS, ClaimSpec, Constraint, ExactRequest, Wish, names_request
+from kubedevice.model.core import Taint
 from kubedevice.model.problems import did_you_mean
 
 _REPELLING_EFFECTS = ("NoSchedule", "NoExecute")
 
 
 class MissingClass(LookupError):
-    pass
+    def __init__(self, request: str, name: str, known: Iterable[str]) -> None:
+        super().__init__(f"request {request}: device class {name} does not exist{did_you_mean(name, known)}")
+        self.name = name
 
 
 class Fit(NamedTuple):
@@ -37,8 +40,7 @@ class Alternative:
 
     def __init__(self, name: str, wish: Wish, rules: tuple[int, ...], inventory: Inventory) -> None:
         if wish.device_class_name not in inventory.classes:
-            hint = did_you_mean(wish.device_class_name, inventory.classes)
-            raise MissingClass(f"request {name}: device class {wish.device_class_name} does not exist{hint}")
+            raise MissingClass(name, wish.device_class_name, inventory.classes)
         self.name = name
         self.wish = wish
         self.rules = rules
@@ -65,14 +67,10 @@ class Alternative:
         return sum(1 << i for i in members(devices) if consumption(driver, published[i], self.capacity) is not None)
 
     def _untolerated(self, shelf: Shelf) -> int:
-        return sum(
-            1 << position
-            for position, taints in shelf.taints.items()
-            if any(
-                taint.effect in _REPELLING_EFFECTS and not any(each.tolerates(taint) for each in self.wish.tolerations)
-                for taint in taints
-            )
-        )
+        return sum(1 << position for position, taints in shelf.taints.items() if any(map(self.minds, taints)))
+
+    def minds(self, taint: Taint) -> bool:
+        return taint.effect in _REPELLING_EFFECTS and not any(each.tolerates(taint) for each in self.wish.tolerations)
 
 
 class Demand:
@@ -83,7 +81,7 @@ class Demand:
         self.constraints: list[Constraint] = []
         self.requests: list[tuple[int, list[Alternative]]] = []
         """In search order, each with the index of its claim."""
-        self._inventory = inventory
+        self.inventory = inventory
         for index, claim in enumerate(claims):
             own = list(enumerate(claim.devices.constraints, len(self.constraints)))
             self.constraints += claim.devices.constraints
@@ -95,12 +93,15 @@ class Demand:
                     for name, wish in request.alternatives()
                 ]
                 self.requests.append((index, alternatives))
+        self.most_devices = sum(
+            max(MAX_RESULTS if each.wants_all else each.wish.count for each in group) for _, group in self.requests
+        )
         self.has_choices = any(len(alternatives) > 1 for _, alternatives in self.requests)
 
     @cached_property
     def risky_nodes(self) -> set[str]:
         """Every node on which the search might end in an error, and perhaps others."""
-        inventory = self._inventory
+        inventory = self.inventory
         alternatives = [each for _, group in self.requests for each in group]
         if any(each.wants_all for each in alternatives) or sum(each.wish.count for each in alternatives) > MAX_RESULTS:
             return set(inventory.nodes)

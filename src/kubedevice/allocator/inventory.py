@@ -56,17 +56,17 @@ class Inventory:
         """Returns the pools that changed."""
         self.release(holder)
         self.holdings[holder] = allocation
-        return self._account(allocation, 1)
+        return self._account(holder, allocation, 1)
 
     def release(self, holder: Hashable) -> None:
         if allocation := self.holdings.pop(holder, None):
-            self._account(allocation, -1)
+            self._account(holder, allocation, -1)
 
-    def _account(self, allocation: Allocation, sign: int) -> list[Pool]:
+    def _account(self, holder: Hashable, allocation: Allocation, sign: int) -> list[Pool]:
         changed = []
         for result in allocation.devices.results:
             if pool := self.pools.get((result.driver, result.pool)):
-                pool.account(result, sign)
+                pool.account(holder, result, sign)
                 changed.append(pool)
         return changed
 

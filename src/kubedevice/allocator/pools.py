@@ -1,13 +1,14 @@
 """Groups slices into pools, and keeps track of what is held in each."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from kubedevice.allocator.capacity import spelling
 from kubedevice.allocator.problem import Draws
 from kubedevice.model.claims import DeviceResult
 from kubedevice.model.core import Taint
+from kubedevice.model.quantity import Quantity
 from kubedevice.model.slices import ResourceSlice, SliceDevice, SliceSpec
 
 CounterName = tuple[str, str]
@@ -43,7 +44,8 @@ class Use:
 
     whole: int = 0
     shares: int = 0
-    consumed: Counter[str] = field(default_factory=Counter)
+    consumed: dict[str, int] = field(default_factory=dict)
+    holders: list[Hashable] = field(default_factory=list)
 
 
 class Pool:
@@ -58,6 +60,7 @@ class Pool:
         self.flaw = ""
         """Why the pool is invalid, if it is."""
         self.counter_names: list[CounterName] = []
+        self.counter_sizes: list[Quantity] = []
         self.counters_left: list[int] = []
         self.uses: dict[str, Use] = {}
         self._places: dict[str, tuple[Shelf, int]] = {}
@@ -91,6 +94,7 @@ class Pool:
                 for name, counter in counter_set.counters.items():
                     indexes[name] = len(self.counters_left)
                     self.counter_names.append((counter_set.name, name))
+                    self.counter_sizes.append(counter.value)
                     self.counters_left.append(counter.value.nanos)
             shelf.own_counters = range(start, len(self.counters_left))
         for shelf in self.shelves:
@@ -109,17 +113,19 @@ class Pool:
                 self.flaw = f"device {device.name} consumes from the counter set {use.counter_set}, which is {fault}"
         return tuple(draws)
 
-    def account(self, result: DeviceResult, sign: int) -> None:
+    def account(self, holder: Hashable, result: DeviceResult, sign: int) -> None:
         """Adds (1) or removes (-1) a stored result. One for a device that is no longer published holds nothing."""
         if result.admin_access or result.device not in self._places:
             return
         shelf, position = self._places[result.device]
         device, bit = shelf.spec.devices[position], 1 << position
         use = self.uses.setdefault(result.device, Use())
+        (use.holders.append if sign > 0 else use.holders.remove)(holder)
         if result.share_id and device.allow_multiple_allocations:
             use.shares += sign
             for name, amount in result.consumed_capacity.items():
-                use.consumed[spelling(device.capacity, self.driver, name) or name] += sign * amount.nanos
+                key = spelling(device.capacity, self.driver, name) or name
+                use.consumed[key] = use.consumed.get(key, 0) + sign * amount.nanos
         else:
             use.whole += sign
         shelf.held_whole = shelf.held_whole | bit if use.whole else shelf.held_whole & ~bit

@@ -32,6 +32,7 @@ class Selection:
     """What one selector says of every device."""
 
     def __init__(self, selector: cel.Selector, grouping: _Grouping) -> None:
+        self.expression = selector.expression
         self._grouping = grouping
         self._outcomes = [_outcome(selector, driver, device) for driver, device in grouping.examples]
         self._masks: dict[int, tuple[int, int]] = {}

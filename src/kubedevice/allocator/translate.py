@@ -12,14 +12,17 @@ from kubedevice.model.claims import MAX_RESULTS
 class AllocationError(Exception):
     """kube-scheduler would fail on this claim, and try the pod on no other node."""
 
-    def __init__(self, claim: int, cause: str) -> None:
+    def __init__(self, claim: int, code: str, cause: str, expression: str = "") -> None:
         super().__init__(cause)
         self.claim = claim
+        self.code = code
+        self.expression = expression
+        """The selector at fault, if one is."""
 
 
 def translate(demand: Demand, view: NodeView) -> Problem:
     """Raises AllocationError for what Kubernetes finds before it searches."""
-    return _Translation(demand, view).problem()
+    return Translation(demand, view).problem()
 
 
 def device_error(claim: int, alternative: Alternative, view: NodeView, number: int) -> AllocationError:
@@ -27,20 +30,19 @@ def device_error(claim: int, alternative: Alternative, view: NodeView, number: i
     shelf, position = view.place(number)
     device = f"{shelf.pool}/{shelf.spec.devices[position].name}"
     if shelf.pool.flaw:
-        return AllocationError(claim, f"pool {shelf.pool} is invalid: {shelf.pool.flaw}")
+        return AllocationError(claim, "invalid-pool", f"pool {shelf.pool} is invalid: {shelf.pool.flaw}")
     of_class = len(alternative.device_class.spec.selectors)
     for index, selection in enumerate(alternative.selections):
         if isinstance(error := selection.outcome(shelf, position), str):
             owner = f"class {alternative.device_class.name}: selector #{index}"
             owner = owner if index < of_class else f"selector #{index - of_class}"
-            return AllocationError(
-                claim, f"{owner}: CEL runtime error: {error} (request {alternative.name}, device {device})"
-            )
+            cause = f"{owner}: CEL runtime error: {error} (request {alternative.name}, device {device})"
+            return AllocationError(claim, "selector-error", cause, selection.expression)
     cause = f"cannot add device {device} because a claim constraint would not be satisfied"
-    return AllocationError(claim, f"request {alternative.name}: {cause}")
+    return AllocationError(claim, "constraint", f"request {alternative.name}: {cause}")
 
 
-class _Translation:
+class Translation:
     def __init__(self, demand: Demand, view: NodeView) -> None:
         self._demand, self._view = demand, view
         self._values = [view.values(each.match_attribute or each.distinct_attribute) for each in demand.constraints]
@@ -48,7 +50,8 @@ class _Translation:
         self._draws = view.draws
         self._free = ~view.held_whole()
         self._affordable = ~self._blocked_by_overdraft() if self._supply and min(self._supply) < 0 else -1
-        self._capacities: dict[tuple[int, str], int] = {}
+        self.capacities: dict[tuple[int, str], int] = {}
+        """The index into the problem's supply, by device and name. The counters come before these."""
         if self._draws and (paid_for := view.in_use() & view.shareable):
             self._draws = tuple(() if paid_for >> number & 1 else each for number, each in enumerate(self._draws))
             self._affordable |= paid_for
@@ -83,9 +86,8 @@ class _Translation:
         for pool in self._view.pools:
             if pool.flaw or not pool.complete:
                 state = f"is invalid: {pool.flaw}" if pool.flaw else "is incomplete"
-                raise AllocationError(
-                    claim, f"request {alternative.name}: asks for all devices, but pool {pool} {state}"
-                )
+                cause = f"request {alternative.name}: asks for all devices, but pool {pool} {state}"
+                raise AllocationError(claim, "invalid-pool" if pool.flaw else "incomplete-pool", cause)
         if failing:
             raise device_error(claim, alternative, self._view, next(members(failing)))
 
@@ -95,11 +97,11 @@ class _Translation:
             pool, device = self._view.device(number)
             draws = []
             for name, amount in (consumption(pool.driver, device, alternative.capacity) or {}).items():
-                if (number, name) not in self._capacities:
-                    self._capacities[number, name] = len(self._supply)
-                    used = pool.uses[device.name].consumed[name] if device.name in pool.uses else 0
+                if (number, name) not in self.capacities:
+                    self.capacities[number, name] = len(self._supply)
+                    used = pool.uses[device.name].consumed.get(name, 0) if device.name in pool.uses else 0
                     self._supply.append(device.capacity[name].value.nanos - used)
-                draws.append((self._capacities[number, name], amount.nanos))
+                draws.append((self.capacities[number, name], amount.nanos))
             shares[number] = tuple(draws)
         return tuple(shares)
 
@@ -119,6 +121,5 @@ def _check_size(needs: list[Need]) -> None:
         least[claim] += min(option.size for option in options)
     for claim, count in least.items():
         if count > MAX_RESULTS:
-            raise AllocationError(
-                claim, f"number of requested devices {count} exceeds the claim limit of {MAX_RESULTS}"
-            )
+            cause = f"number of requested devices {count} exceeds the claim limit of {MAX_RESULTS}"
+            raise AllocationError(claim, "claim-limit", cause)

@@ -1,17 +1,19 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import signal
 import sys
 
 import click
 
-from kubedevice.cli.plan import plan
+from kubedevice.cli.lint import lint
+from kubedevice.cli.plan import plan, why
 from kubedevice.cli.run import run
 from kubedevice.cli.serve import serve
 from kubedevice.cli.terminal import complain
 
 
-@click.group(commands=[run, plan, serve], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(commands=[run, plan, why, lint, serve], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="kubedevice", message="%(package)s %(version)s")
 def kubedevice() -> None:
     """How GPUs and other devices reach Kubernetes pods: try it without a cluster, then serve it on one.
@@ -21,6 +23,8 @@ def kubedevice() -> None:
 
 
 def main() -> None:
+    # Imports and input make many objects and few cycles, and the default collector would walk them again and again.
+    gc.set_threshold(200_000, 50, 100)
     try:
         status = kubedevice.main(prog_name="kubedevice", standalone_mode=False)
     except click.ClickException as error:

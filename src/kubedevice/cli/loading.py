@@ -1,20 +1,18 @@
-"""Reads what `-f` names."""
+"""Reads what `-f` and `--live` name."""
 
-from collections.abc import Sequence
+from pathlib import Path
 
-from kubedevice.cel import check_selector
-from kubedevice.cli.terminal import warn
-from kubedevice.model import names
-from kubedevice.model.problems import InputError
+import click
+
 from kubedevice.model.reading.files import read_files
-from kubedevice.model.reading.manifests import read_manifests
-from kubedevice.placement.scenario import Scenario, build_scenario
+from kubedevice.questions.inputs import Inputs, LiveCluster, gather
 
 
-def load_scenario(files: Sequence[str], namespace: str, extra_nodes: Sequence[str] = ()) -> Scenario:
-    if problem := names.dns_label(namespace):
-        raise InputError(f"the namespace {namespace!r} {problem}")
-    scenario = build_scenario(read_manifests(read_files(files), check_selector, namespace), extra_nodes)
-    for warning in scenario.warnings:
-        warn(warning)
-    return scenario
+def gather_inputs(
+    files: tuple[str, ...], live: bool, kubeconfig: Path | None, context: str | None, namespace: str | None
+) -> Inputs:
+    if not files and not live:
+        raise click.UsageError("give manifests with -f FILE, or read a cluster with --live")
+    if (kubeconfig or context) and not live:
+        raise click.UsageError("--kubeconfig and --context need --live")
+    return gather(read_files(files), namespace, LiveCluster(kubeconfig, context) if live else None)

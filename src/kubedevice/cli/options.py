@@ -1,19 +1,72 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
 import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
 
 files = click.option(
     "-f",
     "--filename",
     "files",
     multiple=True,
-    required=True,
     metavar="FILE",
     help="Manifests: a file, a directory, or - for standard input. Repeat it for more.",
 )
 namespace = click.option(
-    "-n", "--namespace", default="default", metavar="NAME", help="For objects that name none.", show_default=True
+    "-n", "--namespace", metavar="NAME", help="For objects that name none.  [default: default, or the context's]"
 )
 output = click.option(
     "-o", "--output", type=click.Choice(["text", "json", "yaml"]), default="text", help="The result's format."
+)
+release = click.option(
+    "--release", default="1.34", show_default=True, metavar="VERSION", help="The Kubernetes whose feature gates count."
+)
+connection = _together(
+    click.option("--kubeconfig", type=click.Path(path_type=Path), metavar="FILE", help="As for kubectl."),
+    click.option("--context", metavar="NAME", help="The kubeconfig's context."),
+)
+live = click.option("--live", is_flag=True, help="Add the objects of the cluster in the kubeconfig. Read only.")
+sources = _together(files, live, connection, namespace)
+"""For `cli.loading.gather_inputs`."""
+budget = click.option(
+    "--budget",
+    type=click.IntRange(min=1),
+    metavar="STEPS",
+    help="How long to search on one node before answering `undecided`.",
+)
+
+
+def _node_counts(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for pair in pairs:
+        name, _equals, number = pair.rpartition("=")
+        if not name or not number.isascii() or not number.isdigit() or len(number) > 9:
+            raise click.BadParameter(f"{pair!r} is not of the form NODE=N, as in node-1=3")
+        counts[name] = counts.get(name, 0) + int(number)
+    return counts
+
+
+what_if = _together(
+    click.option(
+        "--add-nodes",
+        multiple=True,
+        metavar="NODE=N",
+        callback=_node_counts,
+        help="Add N empty copies of a node, with its slices.",
+    ),
+    click.option("--without", multiple=True, metavar="NODE", help="Take a node away, and place its pods elsewhere."),
 )

@@ -1,32 +1,82 @@
-"""`kubedevice plan`."""
+"""`kubedevice plan` and `kubedevice why`."""
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from kubedevice.cli import options
 
+if TYPE_CHECKING:
+    from kubedevice.questions.answers import Plan
+
 
 @click.command()
-@options.files
-@options.namespace
+@options.sources
+@click.option("--headroom", is_flag=True, help="Say how many more pods of each workload fit, and what runs out.")
+@options.what_if
+@options.release
+@options.budget
 @options.output
-def plan(files: tuple[str, ...], namespace: str, output: str) -> int:
+def plan(headroom: bool, output: str, **shared: Any) -> int:
     """Show which pod gets which devices. Nothing is started.
 
-    Pods are placed in input order, on the nodes and devices that the input describes. To plan against a
-    cluster, add its objects:
+    Pods are placed in input order, on the nodes and devices that the input describes.
 
     \b
-      kubectl get nodes,deviceclasses,resourceslices,resourceclaims,pods -A -o yaml |
-        kubedevice plan -f - -f my-pod.yaml
+      kubedevice plan --live -f my-job.yaml
+      kubedevice plan -f cluster.yaml -f my-job.yaml --add-nodes node-1=2 --headroom
     """
-    import gc
+    from kubedevice.cli.report import report
 
-    # Nearly all that is allocated lives to the end, so collecting would only walk it again and again.
-    gc.disable()
-    from kubedevice.cli.loading import load_scenario
-    from kubedevice.cli.report import PodReport, report
-    from kubedevice.placement.planning import Planner
+    return report(_ask(headroom=headroom, **shared), output)
 
-    scenario = load_scenario(files, namespace)
-    outcomes = {pod.key: outcome for pod, outcome in Planner(scenario).place_all()}
-    return report([PodReport(pod, outcomes[pod.key]) for pod in scenario.pods], output)
+
+@click.command()
+@click.argument("pod", default="", required=False)
+@options.sources
+@options.what_if
+@options.release
+@options.budget
+@options.output
+def why(pod: str, output: str, **shared: Any) -> int:
+    """Say why pods do not fit, and the smallest changes with which they would.
+
+    POD is a name, or NAMESPACE/NAME. Without it, every pod that is stuck is explained.
+
+    \b
+      kubedevice why --live my-pod
+      kubedevice why -f cluster.yaml -f my-job.yaml
+    """
+    from kubedevice.cli.explanations import report_reasons
+
+    return report_reasons(_ask(explain=True, pod=pod, **shared), output)
+
+
+def _ask(
+    add_nodes: dict[str, int],
+    without: tuple[str, ...],
+    release: str,
+    budget: int | None,
+    explain: bool = False,
+    pod: str = "",
+    headroom: bool = False,
+    **sources: Any,
+) -> "Plan":
+    import sys
+
+    from kubedevice.allocator.search import DEFAULT_BUDGET
+    from kubedevice.cli.loading import gather_inputs
+    from kubedevice.cli.progress import progress_bar
+    from kubedevice.cli.terminal import warn
+    from kubedevice.model.features import parse_release
+    from kubedevice.placement.what_if import WhatIf
+    from kubedevice.questions.planning import Question, answer
+
+    what_if = WhatIf(add_nodes, without)
+    question = Question(parse_release(release), budget or DEFAULT_BUDGET, explain, pod, headroom, what_if)
+    # Somebody who types the manifests is not waiting for us.
+    with progress_bar(shown="-" not in sources["files"] or not sys.stdin.isatty()) as progress:
+        result = answer(gather_inputs(**sources), question, progress)
+    for warning in result.warnings:
+        warn(warning)
+    return result

@@ -1,21 +1,24 @@
 """The result of `plan` and `run`, for people and for programs."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from kubedevice.cli.formats import show_document
 from kubedevice.cli.terminal import printable, show
-from kubedevice.model.claims import Allocation, DeviceResult
-from kubedevice.model.codec import to_json
-from kubedevice.model.core import Pod
+from kubedevice.model.claims import DeviceResult
 from kubedevice.model.meta import Json
-from kubedevice.placement.outcome import Outcome, Verdict
+from kubedevice.model.phrases import counted
+from kubedevice.placement.headroom import Headroom
+from kubedevice.placement.outcome import Verdict
+from kubedevice.questions.answers import Plan, PodPlan, plan_document
 
 if TYPE_CHECKING:
     from kubedevice.kubelet import ContainerStart
+
+Containers = Mapping[tuple[str, str], Sequence["ContainerStart"]]
+"""By pod."""
 
 _HEADLINES = {
     Verdict.FITS: ("fits", "green"),
@@ -25,39 +28,20 @@ _HEADLINES = {
 }
 
 
-class PodReport(NamedTuple):
-    pod: Pod
-    outcome: Outcome
-    containers: "Sequence[ContainerStart] | None" = None
-
-
-def report(pods: Sequence[PodReport], output: str) -> int:
+def report(plan: Plan, output: str, containers: Containers | None = None) -> int:
     """Prints it, and returns the exit status."""
     if output == "text":
-        show("\n".join([*(line for pod in pods for line in _pod_lines(pod)), _summary(pods)]))
+        started = containers or {}
+        lines = [line for pod in plan.pods for line in _pod_lines(pod, started.get((pod.namespace, pod.name), ()))]
+        show("\n".join([*lines, summary(plan.pods), *_headroom_lines(plan.headroom or ())]))
     else:
-        show_document({"pods": [_pod_document(pod) for pod in pods]}, output)
-    return int(any(pod.outcome.verdict is not Verdict.FITS for pod in pods))
-
-
-def _pod_document(report: PodReport) -> Json:
-    pod, outcome, containers = report
-    document: Json = {"namespace": pod.namespace, "name": pod.name, "verdict": outcome.verdict}
-    if outcome.message:
-        document["message"] = outcome.message
-    if outcome.node:
-        document |= {"node": outcome.node, "allocations": {k: _allocation(v) for k, v in outcome.allocations.items()}}
-    if containers is not None:
-        document["containers"] = [_container_document(container) for container in containers]
-    return document
-
-
-def _allocation(allocation: Allocation) -> object:
-    """Encoding leaves out what is empty, but programs may count on `devices.results`."""
-    if allocation.devices.results:
-        return allocation
-    document = to_json(allocation)
-    return document | {"devices": {"results": []} | document.get("devices", {})}
+        document = plan_document(plan)
+        for pod in document["pods"] if containers is not None else ():
+            pod["containers"] = [
+                _container_document(each) for each in (containers or {})[pod["namespace"], pod["name"]]
+            ]
+        show_document(document, output)
+    return int(not plan.fits)
 
 
 def _container_document(container: "ContainerStart") -> Json:
@@ -77,17 +61,19 @@ def _container_document(container: "ContainerStart") -> Json:
     return {"name": container.name} | always | {key: value for key, value in if_any.items() if value}
 
 
-def _pod_lines(report: PodReport) -> Iterator[str]:
-    pod, outcome, containers = report
-    verdict, colour = _HEADLINES[outcome.verdict]
-    where = f" on {outcome.node}" if outcome.node else ""
-    yield f"{click.style(pod.full_name, bold=True)}: {click.style(verdict, fg=colour)}{where}"
-    if outcome.message:
-        yield "  " + printable(outcome.message, "    ")
-    for name, allocation in outcome.allocations.items():
+def headline(pod: PodPlan, names: str) -> str:
+    verdict, colour = _HEADLINES[pod.verdict]
+    return f"{click.style(names, bold=True)}: {click.style(verdict, fg=colour)}{f' on {pod.node}' if pod.node else ''}"
+
+
+def _pod_lines(pod: PodPlan, containers: Sequence["ContainerStart"]) -> Iterator[str]:
+    yield headline(pod, f"{pod.namespace}/{pod.name}")
+    if pod.message:
+        yield "  " + printable(pod.message, "    ")
+    for name, allocation in pod.allocations.items():
         yield f"  claim {name}"
         yield from _rows([(result.request, _device(result)) for result in allocation.devices.results], "no devices")
-    for container in containers or ():
+    for container in containers:
         yield f"  {'init container' if container.init else 'container'} {container.name}"
         yield from _rows(list(_edits(container)), "gets nothing")
     yield ""
@@ -117,6 +103,16 @@ def _rows(rows: list[tuple[str, str]], if_empty: str) -> list[str]:
     return lines or [f"    {if_empty}"]
 
 
-def _summary(pods: Sequence[PodReport]) -> str:
-    verdicts = Counter(pod.outcome.verdict for pod in pods)
-    return f"{verdicts[Verdict.FITS]} of {len(pods)} {'pod fits' if len(pods) == 1 else 'pods fit'}"
+def summary(pods: Sequence[PodPlan]) -> str:
+    return f"{sum(pod.fits for pod in pods)} of {len(pods)} {'pod fits' if len(pods) == 1 else 'pods fit'}"
+
+
+def _headroom_lines(rooms: Sequence[Headroom]) -> Iterator[str]:
+    if rooms:
+        yield "\nheadroom"
+    for room in rooms:
+        more = "no limit" if room.more is None else counted(room.more, "more pod")
+        yield f"  {click.style(f'{room.kind} {room.namespace}/{room.name}', bold=True)}: {more}"
+        if limit := room.limit:
+            where = f" on {counted(len(limit.nodes), 'node')}" if limit.nodes else ""
+            yield f"    then{where}: {printable(limit.message, '      ')}"

@@ -1,12 +1,14 @@
 """`kubedevice run`."""
 
+from typing import Any
+
 import click
 
 from kubedevice.cli import options
 
 
 @click.command()
-@options.files
+@options.sources
 @click.option(
     "--driver",
     "specs",
@@ -24,10 +26,17 @@ from kubedevice.cli import options
     metavar="SECONDS",
     help="How long a driver may take over any one step.  [default: 45, as for a kubelet]",
 )
-@options.namespace
+@options.release
+@options.budget
 @options.output
 def run(
-    files: tuple[str, ...], specs: tuple[str, ...], pairs: tuple[str, ...], timeout: float, namespace: str, output: str
+    specs: tuple[str, ...],
+    pairs: tuple[str, ...],
+    timeout: float,
+    release: str,
+    budget: int | None,
+    output: str,
+    **sources: Any,
 ) -> int:
     """Take pods to prepared containers on an embedded cluster.
 
@@ -46,14 +55,22 @@ def run(
     with interruptible(), ExitStack() as stack:
         drivers = [stack.enter_context(DriverProcess(spec, parse_options(pairs), len(specs) == 1)) for spec in specs]
         # The drivers load while we do.
-        from kubedevice.cli.loading import load_scenario
-        from kubedevice.cli.report import PodReport, report
+        from kubedevice.allocator.search import DEFAULT_BUDGET
+        from kubedevice.cli.loading import gather_inputs
+        from kubedevice.cli.report import report
         from kubedevice.cli.terminal import log_as_warnings, warn
+        from kubedevice.model.features import parse_release
         from kubedevice.placement.scenario import DEFAULT_NODE
+        from kubedevice.questions.answers import Plan, PodPlan
 
-        scenario = load_scenario(files, namespace, [DEFAULT_NODE] if drivers else [])
+        inputs = gather_inputs(**sources)
+        inputs.refuse_gaps()
+        scenario = inputs.scenario(parse_release(release), [DEFAULT_NODE] if drivers else [])
+        for warning in scenario.warnings:
+            warn(warning)
         from kubedevice.cluster.run import run_pods
 
         log_as_warnings()
-        results = run_until_interrupted(run_pods(scenario, drivers, timeout, warn))
-    return report([PodReport(pod, *results[pod.key]) for pod in scenario.pods], output)
+        results = run_until_interrupted(run_pods(scenario, drivers, timeout, warn, budget or DEFAULT_BUDGET))
+    plan = Plan(tuple(PodPlan.of(pod.key, results[pod.key][0]) for pod in scenario.pods))
+    return report(plan, output, {key: containers for key, (_, containers) in results.items()})

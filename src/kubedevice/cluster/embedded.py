@@ -48,7 +48,7 @@ class Cluster:
 
 @asynccontextmanager
 async def embedded_cluster(
-    scenario: Scenario, drivers: Sequence[DriverProcess], timeout: float, warn: Warn
+    scenario: Scenario, drivers: Sequence[DriverProcess], timeout: float, warn: Warn, budget: int
 ) -> AsyncIterator[Cluster]:
     """Entering has loaded all but the unbound pods, and the drivers have published. Leaving ends the drivers.
 
@@ -73,7 +73,7 @@ async def embedded_cluster(
             stack.push_async_callback(asyncio.to_thread, driver.stop)
             nodes.add_driver(DEFAULT_NODE, driver.name)
             await driver.serve(DEFAULT_NODE, nodes.root_of(DEFAULT_NODE), kubeconfig, timeout)
-        cache = await stack.enter_async_context(running_controllers(client))
+        cache = await stack.enter_async_context(running_controllers(client, budget))
         yield Cluster(server, client, cache, nodes, drivers)
 
 

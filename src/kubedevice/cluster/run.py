@@ -25,10 +25,10 @@ PodRun = tuple[Outcome, Sequence[ContainerStart]]
 
 
 async def run_pods(
-    scenario: Scenario, drivers: Sequence[DriverProcess], timeout: float, warn: Warn
+    scenario: Scenario, drivers: Sequence[DriverProcess], timeout: float, warn: Warn, budget: int
 ) -> dict[tuple[str, str], PodRun]:
     """By pod. Whatever was prepared is unprepared, also on cancellation."""
-    async with embedded_cluster(scenario, drivers, timeout, warn) as cluster:
+    async with embedded_cluster(scenario, drivers, timeout, warn, budget) as cluster:
         run = _Run(cluster, timeout, warn, [pod for pod in scenario.pods if pod.spec.node_name])
         try:
             results = {pod.key: await run.take_through(pod) for pod in scenario.turns()}

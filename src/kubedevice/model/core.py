@@ -137,6 +137,8 @@ class PodSpec(Excerpt, frozen=True):
     resources: Resources | None = None
     topology_spread_constraints: tuple[Json, ...] = ()
     volumes: tuple[Json, ...] = ()
+    scheduler_name: str = ""
+    scheduling_group: Json | None = None
 
 
 class PodClaimStatus(Excerpt, frozen=True):

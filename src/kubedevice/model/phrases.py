@@ -1,6 +1,10 @@
 """Small pieces of English for messages."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+_MOST_SUGGESTIONS = 1000
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
@@ -10,3 +14,10 @@ def some(names: Sequence[str], most: int = 3) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    """The known name that was probably meant, if one is close."""
+    by_lower_case = {name.lower(): name for name in islice(known, _MOST_SUGGESTIONS)}
+    close = difflib.get_close_matches(word[:256].lower(), by_lower_case, n=1, cutoff=0.7)
+    return by_lower_case[close[0]] if close else None

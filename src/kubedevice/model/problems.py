@@ -1,13 +1,11 @@
 """What is wrong with an object or with the user's input."""
 
-import difflib
 import enum
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import islice
 
-_MOST_SUGGESTIONS = 1000
+from kubedevice.model.phrases import nearest
 
 
 class InputError(Exception):
@@ -64,9 +62,8 @@ def quoted(value: object) -> str:
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A suffix for a message, or nothing if no name is close."""
-    by_lower_case = {name.lower(): name for name in islice(known, _MOST_SUGGESTIONS)}
-    close = difflib.get_close_matches(word[:256].lower(), by_lower_case, n=1, cutoff=0.7)
-    return f"; did you mean {quoted(by_lower_case[close[0]])}?" if close else ""
+    close = nearest(word, known)
+    return "" if close is None else f"; did you mean {quoted(close)}?"
 
 
 def required(path: FieldPath, detail: str = "") -> Problem:

@@ -10,13 +10,14 @@ from kubedevice.model.names import is_extended_resource
 from kubedevice.model.quantity import NANO
 
 NOT_SELECTED = "node(s) didn't match Pod's node affinity/selector"
+HOSTNAME = "kubernetes.io/hostname"
 _ASSUMED = "kubedevice.io/assumed"
-_CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 def assumed_node(name: str) -> Node:
     """A node that the input does not declare. Its labels are unknown, so it satisfies any pod's selector."""
-    return Node(ObjectMeta(name=name, labels={"kubernetes.io/hostname": name}, annotations={_ASSUMED: "true"}))
+    return Node(ObjectMeta(name=name, labels={HOSTNAME: name}, annotations={_ASSUMED: "true"}))
 
 
 def required_affinity(spec: PodSpec) -> NodeSelector | None:
@@ -26,16 +27,32 @@ def required_affinity(spec: PodSpec) -> NodeSelector | None:
 
 def repels(node: Node, spec: PodSpec) -> str:
     """Why the pod may not go there however empty the node is, or nothing."""
-    if node.spec.unschedulable and not any(each.tolerates(_CORDON) for each in spec.tolerations):
-        return "node(s) were unschedulable"
-    for taint in node.spec.taints:
-        if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in spec.tolerations):
-            return f"node(s) had untolerated taint {{{taint.key}: {taint.value}}}"
-    any_labels = _ASSUMED in node.metadata.annotations
+    if (node.spec.unschedulable or node.spec.taints) and (taints := untolerated(node, spec)):
+        key, value = taints[0].key, taints[0].value
+        return (
+            "node(s) were unschedulable" if taints[0] is CORDON else f"node(s) had untolerated taint {{{key}: {value}}}"
+        )
+    return "" if is_selected(node, spec) else NOT_SELECTED
+
+
+def untolerated(node: Node, spec: PodSpec) -> list[Taint]:
+    return [
+        taint
+        for taint in (*[CORDON] * node.spec.unschedulable, *node.spec.taints)
+        if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in spec.tolerations)
+    ]
+
+
+def is_selected(node: Node, spec: PodSpec) -> bool:
+    any_labels = is_assumed(node)
     if not any_labels and not spec.node_selector.items() <= node.metadata.labels.items():
-        return NOT_SELECTED
+        return False
     affinity = required_affinity(spec)
-    return NOT_SELECTED if affinity and not selects(affinity, node, any_labels) else ""
+    return not affinity or selects(affinity, node, any_labels)
+
+
+def is_assumed(node: Node) -> bool:
+    return _ASSUMED in node.metadata.annotations
 
 
 def allocatable(node: Node) -> dict[str, int]:
@@ -43,14 +60,14 @@ def allocatable(node: Node) -> dict[str, int]:
 
 
 def lacks(left: Mapping[str, int], requests: Mapping[str, int], from_claims: Collection[str]) -> str:
-    """Which resource runs out, or nothing. A node that does not list CPU, memory or pods has no limit on them."""
+    """The resource that runs out, or nothing. A node that does not list CPU, memory or pods has no limit on them."""
     for name, amount in requests.items():
         if name in left:
             short = amount > left[name]
         else:
             short = name not in from_claims if is_extended_resource(name) else bool(left) and "hugepages-" in name
         if short:
-            return "Too many pods" if name == "pods" else f"Insufficient {name}"
+            return name
     return ""
 
 

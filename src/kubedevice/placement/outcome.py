@@ -1,10 +1,12 @@
 """What became of a pod."""
 
 import enum
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.core import RequestMapping
+from kubedevice.placement.shape import Offer
 
 
 class Verdict(enum.StrEnum):
@@ -29,4 +31,9 @@ class Outcome:
     node: str = ""
     allocations: dict[str, Allocation] = field(default_factory=dict)
     """By the name in `pod.spec.resourceClaims`."""
+    claims: Mapping[str, ResourceClaim] = field(default_factory=dict, compare=False)
+    """By the same names, as they were before."""
     extended: ExtendedClaim | None = None
+    code: str = ""
+    """For a cause that has nothing to do with any one node."""
+    offer: Offer | None = field(default=None, compare=False)

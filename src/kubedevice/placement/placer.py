@@ -1,7 +1,7 @@
 """Decides where pods go, and keeps count of what those already placed use."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 
 from kubedevice.allocator.demand import MissingClass
 from kubedevice.allocator.inventory import Inventory
@@ -28,29 +28,36 @@ class Placer:
         self.inventory = inventory
         self.left = {name: allocatable(node) for name, node in inventory.nodes.items()}
         self._claims = claims
-        self._budget = budget
-        self._classes = classes_by_resource(inventory.classes.values())
-        self._pod_counts = dict.fromkeys(inventory.nodes, 0)
-        self._residents: dict[Key, tuple[str, dict[str, int]]] = {}
+        self.budget = budget
+        self.classes = classes_by_resource(inventory.classes.values())
+        self.pod_counts = dict.fromkeys(inventory.nodes, 0)
+        self.residents: dict[str, dict[Key, dict[str, int]]] = defaultdict(dict)
+        """By node, its pods and what each requests."""
+        self.version = 0
+        """Goes up with every change."""
+        self.node_of: dict[Key, str] = {}
         self._changes: list[str | Pool] = []
         self._rankings: dict[bytes, tuple[Ranking, int]] = {}
         """Least recently used first, each with the number of changes that it has seen."""
 
     def add_pod(self, pod: Pod, node_name: str) -> None:
-        if pod.key not in self._residents and node_name in self.left:
-            self._residents[pod.key] = node_name, pod_requests(pod.spec)
-            self._count(*self._residents[pod.key], 1)
+        key = pod.key
+        if key not in self.node_of and node_name in self.left:
+            self.node_of[key] = node_name
+            requests = self.residents[node_name][key] = pod_requests(pod.spec)
+            self._count(node_name, requests, 1)
             self._changes.append(node_name)
 
     def remove_pod(self, key: Key) -> None:
-        if key in self._residents:
-            self._count(*self._residents.pop(key), -1)
+        if node_name := self.node_of.pop(key, ""):
+            self._count(node_name, self.residents[node_name].pop(key), -1)
             self._forget()
 
     def set_allocation(self, claim: Key, allocation: Allocation | None) -> None:
         held = self.inventory.holdings.get(claim)
         if held == allocation:
             return
+        self.version += 1
         if held:
             self.inventory.release(claim)
             self._forget()
@@ -58,7 +65,8 @@ class Placer:
             self._changes += self.inventory.hold(claim, allocation)
 
     def _count(self, node_name: str, requests: dict[str, int], sign: int) -> None:
-        self._pod_counts[node_name] += sign
+        self.version += 1
+        self.pod_counts[node_name] += sign
         left = self.left[node_name]
         for name in requests.keys() & left.keys():
             left[name] -= sign * requests[name]
@@ -70,14 +78,14 @@ class Placer:
     def decide(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> Outcome:
         """Takes nothing: on a fit, call `add_pod` and `set_allocation`. `claims` is by the pod's name for each."""
         distinct = list({claim.name: claim for claim in claims.values()}.values())
-        if reason := _must_wait(pod, distinct):
-            return Outcome(Verdict.DOES_NOT_FIT, reason)
+        if waiting := must_wait(pod, distinct):
+            return waiting
         pending = [claim for claim in distinct if not claim.status.allocation]
         try:
             ranking = self._ranking(pod, distinct)
-            found = ranking.best(lambda name: ranking.shape.try_node(name, self.left[name], self._budget))
+            found = ranking.best(lambda name: ranking.shape.try_node(name, self.left[name], self.budget))
         except MissingClass as missing:
-            return Outcome(Verdict.DOES_NOT_FIT, str(missing))
+            return Outcome(Verdict.DOES_NOT_FIT, str(missing), code="missing-class")
         except AllocationError as error:
             owner = f"claim {pending[error.claim].full_name}" if error.claim < len(pending) else "extended resources"
             return Outcome(Verdict.ERROR, f"{owner}: {error}")
@@ -94,7 +102,7 @@ class Placer:
                 shelves = (shelf for pool in news if isinstance(pool, Pool) for shelf in pool.shelves)
                 ranking.changed(self.inventory.nodes_near(shelves) | {name for name in news if isinstance(name, str)})
         else:
-            ranking = Ranking(Shape(pod.spec, claims, self.inventory, self._classes), self._pod_counts)
+            ranking = Ranking(Shape(pod.spec, claims, self.inventory, self.classes), self.pod_counts)
             if len(self._rankings) == _MOST_RANKINGS:
                 del self._rankings[next(iter(self._rankings))]
         self._rankings[key] = ranking, len(self._changes)
@@ -113,18 +121,23 @@ class Placer:
             zip(names, allocations(offer.demand, self.inventory.view(node_name), offer.solution, names), strict=True)
         )
         by_entry = {entry: claim.status.allocation or fresh[claim.full_name] for entry, claim in claims.items()}
-        return Outcome(Verdict.FITS, node=node_name, allocations=by_entry, extended=extended)
+        return Outcome(
+            Verdict.FITS, node=node_name, allocations=by_entry, claims=claims, extended=extended, offer=offer
+        )
 
 
-def _must_wait(pod: Pod, claims: list[ResourceClaim]) -> str:
+def must_wait(pod: Pod, claims: Iterable[ResourceClaim]) -> Outcome | None:
     if gates := pod.spec.scheduling_gates:
-        return f"waiting for scheduling gates: {', '.join(gate.name for gate in gates)}"
+        message = f"waiting for scheduling gates: {', '.join(gate.name for gate in gates)}"
+        return Outcome(Verdict.DOES_NOT_FIT, message, code="scheduling-gates")
     for claim in claims:
         if claim.metadata.deletion_timestamp:
-            return f'ResourceClaim "{claim.full_name}" is being deleted'
+            message = f'ResourceClaim "{claim.full_name}" is being deleted'
+            return Outcome(Verdict.DOES_NOT_FIT, message, code="claim-deleted")
         if len(claim.status.reserved_for) >= MAX_CONSUMERS and consumer(pod) not in claim.status.reserved_for:
-            return f'ResourceClaim "{claim.full_name}" already has the most consumers allowed, {MAX_CONSUMERS}'
-    return ""
+            message = f'ResourceClaim "{claim.full_name}" already has the most consumers allowed, {MAX_CONSUMERS}'
+            return Outcome(Verdict.DOES_NOT_FIT, message, code="claim-full")
+    return None
 
 
 def _no_node(reasons: Counter[str], nodes: int) -> Outcome:

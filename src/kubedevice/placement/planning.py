@@ -1,6 +1,7 @@
 """Places a scenario's pods one after another, in memory."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
@@ -8,10 +9,10 @@ from kubedevice.allocator.inventory import Inventory
 from kubedevice.allocator.search import DEFAULT_BUDGET
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
-from kubedevice.placement.claims import EXTENDED_RESOURCES, MissingClaim, claim_from_template, existing_claims
+from kubedevice.placement.claims import MissingClaim, claim_from_template, existing_claims
 from kubedevice.placement.dumps import reserved
 from kubedevice.placement.outcome import Outcome, Verdict
-from kubedevice.placement.placer import Placer
+from kubedevice.placement.placer import Key, Placer
 from kubedevice.placement.scenario import Scenario
 
 
@@ -21,6 +22,7 @@ class Planner:
         self.claims = dict(scenario.claims)
         inventory = Inventory(scenario.nodes, scenario.slices, scenario.classes, scenario.rules)
         self.placer = Placer(inventory, self.claims, budget)
+        self._undo: dict[Key, ResourceClaim | None] | None = None
         for key, claim in self.claims.items():
             self.placer.set_allocation(key, claim.status.allocation)
 
@@ -38,24 +40,44 @@ class Planner:
         }
 
     def place(self, pod: Pod) -> Outcome:
+        outcome = self.decide(pod)
+        if outcome.verdict is Verdict.FITS:
+            self.commit(pod, outcome)
+        return outcome
+
+    def decide(self, pod: Pod) -> Outcome:
+        """Takes nothing."""
         try:
             claims = self.claims_of(pod)
         except MissingClaim as missing:
-            return Outcome(Verdict.DOES_NOT_FIT, str(missing))
-        if pod.spec.node_name:
-            held = {name: claim.status.allocation for name, claim in claims.items() if claim.status.allocation}
-            outcome = Outcome(Verdict.FITS, node=pod.spec.node_name, allocations=held)
-        else:
-            outcome = self.placer.decide(pod, claims)
-        if outcome.verdict is Verdict.FITS:
-            self._commit(
-                pod, claims | {EXTENDED_RESOURCES: outcome.extended.claim} if outcome.extended else claims, outcome
-            )
-        return outcome
+            return Outcome(Verdict.DOES_NOT_FIT, str(missing), code="missing-claim")
+        if not pod.spec.node_name:
+            return self.placer.decide(pod, claims)
+        held = {name: claim.status.allocation for name, claim in claims.items() if claim.status.allocation}
+        return Outcome(Verdict.FITS, node=pod.spec.node_name, allocations=held, claims=claims)
 
-    def _commit(self, pod: Pod, claims: dict[str, ResourceClaim], outcome: Outcome) -> None:
+    def commit(self, pod: Pod, outcome: Outcome) -> None:
         self.placer.add_pod(pod, outcome.node)
-        for name, claim in claims.items():
+        for name, claim in outcome.claims.items():
             allocation = outcome.allocations[name]
+            if self._undo is not None:
+                self._undo.setdefault(claim.key, self.claims.get(claim.key))
             self.claims[claim.key] = reserved(replace(claim, status=replace(claim.status, allocation=allocation)), pod)
             self.placer.set_allocation(claim.key, allocation)
+
+    @contextmanager
+    def trying_out(self) -> Iterator[None]:
+        """What is placed inside is taken back at the end."""
+        self._undo, pods = {}, set(self.placer.node_of)
+        try:
+            yield
+        finally:
+            for key in self.placer.node_of.keys() - pods:
+                self.placer.remove_pod(key)
+            for key, before in self._undo.items():
+                self.placer.set_allocation(key, before.status.allocation if before else None)
+                if before:
+                    self.claims[key] = before
+                else:
+                    del self.claims[key]
+            self._undo = None

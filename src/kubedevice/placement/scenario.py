@@ -9,15 +9,18 @@ from msgspec.structs import replace
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace, Node, Pod, PodStatus, Toleration
 from kubedevice.model.meta import Object, ObjectMeta
-from kubedevice.model.problems import InputError, Problem, Reason
+from kubedevice.model.phrases import some
+from kubedevice.model.problems import InputError, Problem, Reason, invalid
 from kubedevice.model.reading.findings import describe
 from kubedevice.model.reading.manifests import Manifest, Manifests
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.validation import admin_access_problems
 from kubedevice.model.workloads import Workload
+from kubedevice.placement.caveats import caveats
 from kubedevice.placement.claims import MissingClaim, existing_claims
 from kubedevice.placement.dumps import is_done, reserved, settle, with_identity
-from kubedevice.placement.nodes import assumed_node, required_affinity
+from kubedevice.placement.nodes import assumed_node
+from kubedevice.placement.what_if import Cluster, WhatIf
 from kubedevice.placement.workloads import Expander, TooManyPods, pinned
 
 DEFAULT_NODE = "node-1"
@@ -39,6 +42,8 @@ class Scenario:
     """In input order. Exactly those that are bound have a `node_name`, and their claims are reserved for them."""
     early: set[Key] = field(default_factory=set)
     """Pods that name their node and need no allocation. They would bypass the scheduler, so they go first."""
+    consumers: dict[Key, list[str]] = field(default_factory=dict)
+    """By claim, the pods that the input says it is reserved for, whether or not it has them."""
     warnings: list[str] = field(default_factory=list)
 
     def turns(self) -> list[Pod]:
@@ -46,37 +51,49 @@ class Scenario:
         return sorted(self.pods, key=lambda pod: (not pod.spec.node_name, pod.key not in self.early))
 
 
-def build_scenario(manifests: Manifests, extra_nodes: Sequence[str] = ()) -> Scenario:
+def build_scenario(manifests: Manifests, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None) -> Scenario:
     """Raises InputError. `extra_nodes` exist even if nothing names them."""
     manifests.raise_first_error()
     objects = [manifest.object for manifest in manifests.items]
     scenario = Scenario(
-        _of(Node, objects),
-        _of(ResourceSlice, objects),
-        _of(DeviceClass, objects),
-        _of(DeviceTaintRule, objects),
-        {template.key: template for template in _of(ResourceClaimTemplate, objects)},
+        of_kind(Node, objects),
+        of_kind(ResourceSlice, objects),
+        of_kind(DeviceClass, objects),
+        of_kind(DeviceTaintRule, objects),
+        {template.key: template for template in of_kind(ResourceClaimTemplate, objects)},
         warnings=describe(manifests.findings),
     )
-    given = _of(Pod, objects)
-    if not given and not _of(Workload, objects):
-        raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))
+    given, claims = of_kind(Pod, objects), of_kind(ResourceClaim, objects)
+    _check_uids(manifests.items)
     assumed = _assume_nodes(scenario, given, extra_nodes)
     _assume_namespaces(scenario, manifests.items)
+    if what_if:
+        before = Cluster(scenario.nodes, scenario.slices, given, claims)
+        scenario.nodes, scenario.slices, given, claims = what_if.applied_to(before, of_kind(Workload, objects))
+    scenario.consumers = {
+        claim.key: [each.name for each in claim.status.reserved_for] for claim in claims if claim.status.reserved_for
+    }
     pods = [with_identity(pod) for pod in _expand(manifests.items, given, scenario.nodes)]
-    pods, scenario.claims = settle(pods, _of(ResourceClaim, objects))
+    pods, scenario.claims = settle(pods, claims)
     _sort_out_bound_pods(scenario, [pod for pod in pods if not is_done(pod)])
-    scenario.warnings += _notes(scenario.pods, assumed)
+    scenario.warnings += caveats(scenario.pods, assumed)
     return scenario
 
 
-def _of(kind: type[T], objects: Iterable[Object]) -> list[T]:
+def of_kind(kind: type[T], objects: Iterable[Object]) -> list[T]:
     return [obj for obj in objects if isinstance(obj, kind)]
 
 
-def some(names: Sequence[str]) -> str:
-    """A list for a message, however long."""
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+def _check_uids(manifests: list[Manifest]) -> None:
+    """People make a pod by copying one from a dump. Claims know their pods by uid, and would mix the two up."""
+    owners: dict[str, Object] = {}
+    for manifest in manifests:
+        pod = manifest.object
+        if isinstance(pod, Pod) and (uid := pod.metadata.uid) and (first := owners.setdefault(uid, pod)) is not pod:
+            problem = invalid(
+                ("metadata", "uid"), uid, f"the pod {first.full_name} has it too; remove it from the copy"
+            )
+            raise InputError(describe([manifest.finding(problem)])[0])
 
 
 def _assume_nodes(scenario: Scenario, pods: list[Pod], extra: Sequence[str]) -> list[str]:
@@ -113,29 +130,39 @@ def _assume_namespaces(scenario: Scenario, manifests: list[Manifest]) -> None:
     if unexpected := [name for name in missing if name != "default" or name in wants_admin]:
         scenario.warnings.append(f"no Namespace is declared for {some(unexpected)}: assuming it allows admin access")
     assumed = [Namespace(ObjectMeta(name=name, labels={ADMIN_ACCESS_LABEL: "true"})) for name in missing]
+    ending = [name for name, each in declared.items() if _is_terminating(each)]
+    if in_use := sorted({each.object.namespace for each in manifests if not each.object.metadata.uid} & set(ending)):
+        scenario.warnings.append(f"the namespace {some(in_use)} is being deleted: a real cluster would refuse new pods")
+    for name in ending:
+        declared[name] = Namespace(replace(declared[name].metadata, deletion_timestamp=""))
     scenario.namespaces = [*declared.values(), *assumed]
 
 
+def _is_terminating(namespace: Namespace) -> bool:
+    return bool(namespace.metadata.deletion_timestamp) or namespace.status.get("phase") == "Terminating"
+
+
 def _expand(manifests: list[Manifest], given: list[Pod], nodes: list[Node]) -> list[Pod]:
-    workloads = _of(Workload, (manifest.object for manifest in manifests))
+    workloads = of_kind(Workload, (manifest.object for manifest in manifests))
     if not workloads:
         return given
-    expander, pods = Expander(workloads, given, nodes), []
+    expander, pods, unlisted = Expander(workloads, given, nodes), [], {pod.key: pod for pod in given}
     for manifest in manifests:
-        if isinstance(manifest.object, Pod):
-            pods.append(manifest.object)
+        if isinstance(manifest.object, Pod) and manifest.object.key in unlisted:
+            pods.append(unlisted.pop(manifest.object.key))
         elif isinstance(manifest.object, Workload):
             try:
                 pods += expander.missing_pods(manifest.object)
             except TooManyPods as error:
                 problem = Problem(manifest.object.pod_source[0], Reason.TOO_MANY, str(error))
                 raise InputError(describe([manifest.finding(problem)])[0]) from None
-    return pods
+    return [*unlisted.values(), *pods]
 
 
 def _sort_out_bound_pods(scenario: Scenario, pods: list[Pod]) -> None:
     """A `nodeName` is a fact about a pod that came from a server with all its claims, and otherwise a wish."""
-    unallocated = []
+    unallocated, incomplete, lost = [], [], []
+    nodes = {node.name for node in scenario.nodes}
     for pod in pods:
         claims = _allocated_claims(scenario, pod) if pod.spec.node_name else None
         if claims is not None and pod.status.phase:
@@ -147,12 +174,23 @@ def _sort_out_bound_pods(scenario: Scenario, pods: list[Pod]) -> None:
                 scenario.early.add(pod.key)
             elif not pod.status.phase:
                 unallocated.append(pod.full_name)
+            else:
+                incomplete.append(pod.full_name)
+            if pod.spec.node_name not in nodes:
+                lost.append(f"{pod.spec.node_name} (for {pod.full_name})")
             # `nodeName` bypasses cordons and NoSchedule taints.
             tolerations = (*pod.spec.tolerations, Toleration(operator="Exists", effect="NoSchedule"))
             pod = replace(
                 pod, spec=replace(pinned(pod.spec, pod.spec.node_name), node_name="", tolerations=tolerations)
             )
         scenario.pods.append(replace(pod, status=PodStatus(resource_claim_statuses=pod.status.resource_claim_statuses)))
+    if lost:
+        scenario.warnings.append(f"there is no node {some(lost)}")
+    if incomplete:
+        scenario.warnings.append(
+            f"{some(incomplete)}: bound, but with a claim that the input lacks or shows unallocated; "
+            "allocating it anew, perhaps to other devices than it really has"
+        )
     if unallocated:
         scenario.warnings.append(
             f"{some(unallocated)}: on a real cluster `nodeName` bypasses the scheduler, so nothing would allocate "
@@ -167,18 +205,3 @@ def _allocated_claims(scenario: Scenario, pod: Pod) -> list[ResourceClaim] | Non
         return None
     allocated = [claim for claim in claims if claim and claim.status.allocation]
     return allocated if len(allocated) == len(claims) else None
-
-
-def _notes(pods: list[Pod], unannounced_nodes: list[str]) -> list[str]:
-    waiting = [pod.spec for pod in pods if not pod.spec.node_name]
-    unmodelled = {
-        "pod affinity": any(s.affinity and (s.affinity.pod_affinity or s.affinity.pod_anti_affinity) for s in waiting),
-        "topology spread": any(spec.topology_spread_constraints for spec in waiting),
-        "volumes": any("persistentVolumeClaim" in each or "ephemeral" in each for s in waiting for each in s.volumes),
-    }
-    notes = []
-    if ignored := [name for name, used in unmodelled.items() if used]:
-        notes.append(f"placement ignores {', '.join(ignored)}; a real scheduler may choose other nodes, or none")
-    if unannounced_nodes and any(spec.node_selector or required_affinity(spec) for spec in waiting):
-        notes.append(f"no Node is declared for {some(unannounced_nodes)}: assuming it has any labels a pod selects")
-    return notes

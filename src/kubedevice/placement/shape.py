@@ -77,14 +77,20 @@ class Shape:
     def refusal(self, node_name: str, left: Mapping[str, int]) -> str:
         """Why the node is out before any device is looked at, or nothing."""
         node = self._inventory.nodes[node_name]
-        if reason := repels(node, self.spec) or lacks(left, self.requests, self._classes):
+        if reason := repels(node, self.spec):
             return reason
-        return "" if all(selects(reach, node) for reach in self.claim_reach) else CLAIM_ELSEWHERE
+        if resource := self.lacks(left):
+            return "Too many pods" if resource == "pods" else f"Insufficient {resource}"
+        return CLAIM_ELSEWHERE if self.claim_reach and not all(selects(each, node) for each in self.claim_reach) else ""
+
+    def lacks(self, left: Mapping[str, int]) -> str:
+        return lacks(left, self.requests, self._classes)
 
     def try_node(self, node_name: str, left: Mapping[str, int], budget: int) -> Offer | str:
         """An offer, or the reason why there is none. Raises AllocationError."""
-        if reason := self.refusal(node_name, left):
-            return reason
+        return self.refusal(node_name, left) or self.try_devices(node_name, left, budget)
+
+    def try_devices(self, node_name: str, left: Mapping[str, int], budget: int) -> Offer | str:
         demand, mappings = self.demand_for(left)
         answer = allocate(demand, self._inventory.view(node_name), budget)
         if isinstance(answer, Solution):

@@ -46,26 +46,27 @@ class Expander:
         self._nodes = sorted(nodes, key=lambda node: node.name)
         self._taken = {pod.key for pod in pods}
         self._room = MAX_PODS
-        self._workloads = {_id(each): each for each in workloads}
+        self._workloads = {id_of(each): each for each in workloads}
         self._pods: dict[_Id, list[Pod]] = defaultdict(list)
         for pod in pods:
-            if not pod.finished and not pod.metadata.deletion_timestamp and (owner := self._workload_of(pod)):
+            if not pod.finished and not pod.metadata.deletion_timestamp and (owner := self.workload_of(pod)):
                 self._pods[owner].append(pod)
-        self._running_crons = {_controller(job) for job in workloads if isinstance(job, Job) and not _ended(job)}
+        self._running_crons = {controller_of(job) for job in workloads if isinstance(job, Job) and not _ended(job)}
 
-    def _workload_of(self, pod: Pod) -> _Id | None:
-        owner = _controller(pod)
+    def workload_of(self, pod: Pod) -> _Id | None:
+        """Its kind, namespace and name. It need not be in the input."""
+        owner = controller_of(pod)
         if owner is None:
             # As an earlier expansion would have named and labelled it.
             stem, _, ordinal = pod.name.rpartition("-")
             namesakes = (self._workloads.get((kind, pod.namespace, stem)) for kind in _KINDS if ordinal.isdigit())
-            return next((_id(each) for each in namesakes if each and _has_template_labels(pod, each)), None)
+            return next((id_of(each) for each in namesakes if each and _has_template_labels(pod, each)), None)
         kind, namespace, name = owner
         parent = _PARENTS.get(kind)
         if parent and owner not in self._workloads:
             # A dump may hold a Deployment and its pods without the ReplicaSet between them, whose name extends its own.
             return parent, namespace, name.rpartition("-")[0]
-        if kind == "ReplicaSet" and (deployment := _controller(self._workloads[owner])) in self._workloads:
+        if kind == "ReplicaSet" and (deployment := controller_of(self._workloads[owner])) in self._workloads:
             return deployment
         return owner
 
@@ -73,7 +74,7 @@ class Expander:
         """Raises TooManyPods."""
         template = workload.pod_source[1].template
         specs = self._daemon_specs(workload) if isinstance(workload, DaemonSet) else None
-        missing = len(specs) if specs is not None else max(0, self._wanted(workload) - len(self._pods[_id(workload)]))
+        missing = len(specs) if specs is not None else max(0, self._wanted(workload) - len(self._pods[id_of(workload)]))
         self._room -= missing
         if self._room < 0:
             raise TooManyPods(f"the workloads expand to more than the limit of {MAX_PODS} pods")
@@ -90,7 +91,7 @@ class Expander:
                 yield key[1]
 
     def _wanted(self, workload: Workload) -> int:
-        spec, parent = workload.pod_source[1], self._workloads.get(_controller(workload) or ("", "", ""))
+        spec, parent = workload.pod_source[1], self._workloads.get(controller_of(workload) or ("", "", ""))
         if workload.metadata.deletion_timestamp or (
             isinstance(workload, ReplicaSet) and isinstance(parent, Deployment)
         ):
@@ -99,7 +100,7 @@ class Expander:
             return spec.replicas
         # In a manifest, `suspend` is how a job is handed to a queue, and the question is still whether it fits.
         paused = workload.spec.suspend and workload.metadata.resource_version
-        if paused or _ended(workload) or _id(workload) in self._running_crons:
+        if paused or _ended(workload) or id_of(workload) in self._running_crons:
             return 0
         if spec.completions is None:
             return 0 if workload.status.succeeded else spec.parallelism
@@ -108,7 +109,7 @@ class Expander:
     def _daemon_specs(self, workload: DaemonSet) -> list[PodSpec]:
         spec = workload.spec.template.spec
         spec = replace(spec, tolerations=spec.tolerations + _DAEMON_TOLERATIONS)
-        covered = {pod.spec.node_name or _pin_of(pod.spec) for pod in self._pods[_id(workload)]}
+        covered = {pod.spec.node_name or _pin_of(pod.spec) for pod in self._pods[id_of(workload)]}
         return [pinned(spec, node.name) for node in self._nodes if node.name not in covered and not repels(node, spec)]
 
 
@@ -116,11 +117,11 @@ _KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "CronJo
 _PARENTS = {"ReplicaSet": "Deployment", "Job": "CronJob"}
 
 
-def _id(obj: Object) -> _Id:
+def id_of(obj: Object) -> _Id:
     return type(obj).__name__, obj.namespace, obj.name
 
 
-def _controller(obj: Object) -> _Id | None:
+def controller_of(obj: Object) -> _Id | None:
     owners = sorted(obj.metadata.owner_references, key=lambda owner: not owner.controller)
     return (owners[0].kind, obj.namespace, owners[0].name) if owners else None
 

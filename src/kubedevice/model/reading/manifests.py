@@ -12,7 +12,7 @@ from kubedevice.model import codec
 from kubedevice.model.core import Event
 from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind
 from kubedevice.model.meta import Json, Object
-from kubedevice.model.problems import InputError, Problem, did_you_mean, quoted
+from kubedevice.model.problems import InputError, Problem, Reason, did_you_mean, quoted
 from kubedevice.model.reading.documents import load_documents
 from kubedevice.model.reading.files import InputFile
 from kubedevice.model.reading.findings import Finding, Origin, describe
@@ -49,6 +49,10 @@ class Manifests:
 
     items: list[Manifest] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    invalid: list[Manifest] = field(default_factory=list)
+    """Those left out that still have the shape of their kind."""
+    unreadable: list[tuple[str, str, str]] = field(default_factory=list)
+    """The kind, namespace and name of the others."""
 
     def raise_first_error(self) -> None:
         errors = [finding for finding in self.findings if finding.is_error]
@@ -61,13 +65,15 @@ def read_manifests(files: Iterable[InputFile], check_selector: SelectorCheck, na
     reader = _Reader(check_selector, namespace)
     for file in files:
         reader.read(file)
-    return Manifests(list(reader.objects.values()), reader.findings)
+    return Manifests(list(reader.objects.values()), reader.findings, reader.invalid, reader.unreadable)
 
 
 class _Reader:
     def __init__(self, check_selector: SelectorCheck, namespace: str) -> None:
         self.objects: dict[tuple[type, str, str], Manifest] = {}
         self.findings: list[Finding] = []
+        self.invalid: list[Manifest] = []
+        self.unreadable: list[tuple[str, str, str]] = []
         self._check_selector = check_selector
         self._shortcut = Shortcut(check_selector)
         self._namespace = namespace
@@ -132,15 +138,18 @@ class _Reader:
             self.findings.append(Finding(origin.at(*damage.path), f"{_subject(raw)}: {damage}"))
             return
         obj, problems = codec.parse(kind.type, raw)
-        if obj is not None:
+        if obj is None:
+            meta = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
+            namespace = str(meta.get("namespace") or self._namespace) if kind.namespaced else ""
+            self.unreadable.append((kind.name, namespace, str(meta.get("name"))))
+        else:
             obj = self._named(kind, obj)
             problems = self._refused_fields(raw, origin, problems, is_stored=bool(obj.metadata.resource_version))
-            if not problems and not isinstance(obj, Event):
-                problems = [each for each in validate(obj, self._check_selector) if not _is_trimmed_uid(each)]
-        if obj is None or problems:
-            self.findings += (_finding(raw, origin, problem) for problem in problems)
-        else:
-            self._keep(Manifest(obj, origin, raw["apiVersion"]))
+            if not isinstance(obj, Event):
+                found = validate(obj, self._check_selector)
+                problems += [each for each in found if not _is_trimmed_uid(each) and not _follows_from(each, problems)]
+            (self.invalid.append if problems else self._keep)(Manifest(obj, origin, raw["apiVersion"]))
+        self.findings += (_finding(raw, origin, problem) for problem in problems)
 
     def _keep(self, manifest: Manifest) -> None:
         obj = manifest.object
@@ -182,6 +191,12 @@ class _Reader:
 def _finding(raw: Json, origin: Origin, problem: Problem, is_error: bool = True) -> Finding:
     problem = replace(problem, path=written_path(raw, problem.path))
     return Finding(origin.at(*problem.path), f"{_subject(raw)}: {problem}", is_error)
+
+
+def _follows_from(problem: Problem, unknown_fields: list[Problem]) -> bool:
+    """A mistyped field is also a missing one, which need not be said."""
+    near = (problem.path, problem.path[:-1])
+    return problem.reason is Reason.REQUIRED and any(each.path[:-1] in near for each in unknown_fields)
 
 
 def _is_trimmed_uid(problem: Problem) -> bool:

@@ -1,0 +1,188 @@
+"""Requests that each have enough devices, and cannot all be served."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from functools import cached_property, lru_cache
+
+from kubedevice import cel
+from kubedevice.allocator.explain.conditions import read_of, shown
+from kubedevice.allocator.explain.funnel import Stage, Survey
+from kubedevice.allocator.explain.supply import describe_stocks, stocks
+from kubedevice.allocator.problem import Problem, members
+from kubedevice.allocator.search import feasible, shortage
+from kubedevice.model.claims import MAX_RESULTS
+from kubedevice.model.phrases import counted, some
+
+_PROBE_BUDGET = 20_000
+_PLENTY = 10**60
+
+
+def _only(problem: Problem, needs: Iterable[int], rules: Collection[int]) -> Problem:
+    kept = (problem.needs[each] for each in needs)
+    return problem._replace(
+        needs=tuple(
+            need._replace(
+                options=tuple(o._replace(rules=tuple(r for r in o.rules if r in rules)) for o in need.options)
+            )
+            for need in kept
+        )
+    )
+
+
+def _unlimited(problem: Problem) -> Problem:
+    needs = (need._replace(options=tuple(each._replace(shares=()) for each in need.options)) for need in problem.needs)
+    return problem._replace(needs=tuple(needs), supply=(), draws=())
+
+
+def _fails(problem: Problem) -> bool:
+    return feasible(problem, _PROBE_BUDGET) is False
+
+
+@lru_cache(maxsize=1024)
+def _classify(problem: Problem) -> tuple[str, tuple[int, ...], int]:
+    """The code, the requests or constraints that it is about, and how many devices are missing, if that is known."""
+    needs = range(len(problem.needs))
+    if crowd := shortage(problem):
+        return "competing-requests", crowd[0], crowd[2] - crowd[1].bit_count()
+    loose = _unlimited(problem)
+    if problem.supply and not _fails(loose):
+        return "counters" if problem.draws else "capacity-in-use", (), 1
+    if not problem.rules or _fails(_only(loose, needs, ())):
+        return "competing-requests", (), 1
+    alone = (rule for rule in range(len(problem.rules)) if _fails(_only(loose, needs, (rule,))))
+    return "constraint", next(((rule,) for rule in alone), ()), 1
+
+
+@lru_cache(maxsize=64)
+def _core(problem: Problem) -> tuple[list[int], list[int]]:
+    """Requests and constraints that still fail together, and of which none can be left out."""
+    needs, rules = list(range(len(problem.needs))), list(range(len(problem.rules)))
+    for rule in reversed(rules.copy()):
+        if _fails(_only(problem, needs, fewer := [each for each in rules if each != rule])):
+            rules = fewer
+    for need in reversed(needs.copy()):
+        if _fails(_only(problem, fewer := [each for each in needs if each != need], rules)):
+            needs = fewer
+    return needs, rules
+
+
+class Conflict:
+    stage = Stage.TOGETHER
+
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+        self.code, self._about, missing = _classify(survey.problem)
+        self.topic: Hashable = self._about
+        if self.code == "constraint" and self._about:
+            missing = self._best_value(self._about[0], range(len(survey.funnels)))[0]
+        self.distance = 0, missing
+
+    @cached_property
+    def _culprits(self) -> tuple[Sequence[int], Sequence[int]]:
+        problem = self.survey.problem
+        if self.code == "competing-requests" and self._about:
+            return self._about, ()
+        if self.code == "constraint":
+            every = range(len(problem.needs))
+            return _core(_only(_unlimited(problem), every, self._about or range(len(problem.rules))))
+        return _core(problem)
+
+    @property
+    def needs(self) -> Sequence[int]:
+        return self._culprits[0]
+
+    @property
+    def rules(self) -> Sequence[int]:
+        return self._culprits[1]
+
+    def describe(self, claim_names: Sequence[str], peers: Sequence[object]) -> str:
+        who = some([self.survey.label(claim_names, need) for need in self.needs], 4)
+        problem = self.survey.problem
+        if self.code == "competing-requests":
+            if crowd := shortage(problem):
+                names = [self.survey.view.device(each)[1].name for each in members(crowd[1])]
+                usable = f"only {len(names)} ({some(names)})"
+                return f"{who} compete: together they want {crowd[2]} devices, and can use {usable}"
+            cause = f"every choice needs some device twice, or more than {MAX_RESULTS} in a claim"
+            return f"{who} cannot all be served: {cause}"
+        constraints = some(list(dict.fromkeys(map(self._constraint_text, self.rules))))
+        if self.code == "constraint":
+            lack = self._what_it_lacks(self.rules[0]) if len(self.rules) == 1 else ""
+            return f"{constraints} cannot hold for {who}" + (f": {lack}" if lack else " all at once")
+        under = f" under {constraints}" if constraints else ""
+        return f"{who}{under}: together the devices take too much of {self._scarce_stocks()}"
+
+    def _constraint_text(self, rule: int) -> str:
+        kind = "distinctAttribute" if self.survey.problem.rules[rule].distinct else "matchAttribute"
+        return f"{kind} {self.survey.attribute_of(rule)}"
+
+    def _covered(self, rule: int, needs: Iterable[int]) -> list[tuple[int, int, int]]:
+        """Each request under the constraint, with its candidates and the fewest devices that it takes."""
+        covered = []
+        for need in needs:
+            options = [each for each in self.survey.problem.needs[need].options if rule in each.rules]
+            if options:
+                candidates = 0
+                for option in options:
+                    candidates |= option.candidates
+                covered.append((need, candidates, min(each.size for each in options)))
+        return covered
+
+    def _best_value(self, rule: int, needs: Iterable[int]) -> tuple[int, int]:
+        """How many devices are missing, and those that have the best value (for distinct: one for each value)."""
+        distinct, values = self.survey.problem.rules[rule]
+        covered = self._covered(rule, needs)
+        total, anyone = sum(size for _, _, size in covered), 0
+        for _, candidates, _ in covered:
+            anyone |= candidates
+        by_value: Counter[int] = Counter()
+        for device in members(anyone):
+            by_value.update(dict.fromkeys(members(values[device]), 1 << device))
+        if distinct:
+            return max(1, total - len(by_value)), sum({group & -group for group in by_value.values()})
+
+        def missing(group: int) -> int:
+            each = sum(max(0, size - (candidates & group).bit_count()) for _, candidates, size in covered)
+            return max(1, each, total - group.bit_count())
+
+        return min(((missing(group), group) for group in by_value.values()), default=(total, 0))
+
+    def _what_it_lacks(self, rule: int) -> str:
+        covered = self._covered(rule, self.needs)
+        total, devices = sum(size for _, _, size in covered), self._best_value(rule, self.needs)[1]
+        read = read_of("attributes", self.survey.attribute_of(rule))
+        values = [
+            cel.value_of(read, pool.driver, each) for pool, each in map(self.survey.view.device, members(devices))
+        ]
+        if not values:
+            return ""
+        if self.survey.problem.rules[rule].distinct:
+            if len(values) >= total:
+                return "the values that the requests can use overlap too much"
+            return (
+                f"{total} different values are needed, and the free devices have {len(values)} ({shown(tuple(values))})"
+            )
+        best = f"the best is {read.identifier} = {shown(values[0])}"
+        for need, candidates, size in covered if len(covered) > 1 else ():
+            if (has := (candidates & devices).bit_count()) < size:
+                name = self.survey.demand.requests[need][1][0].name.partition("/")[0]
+                return f"{best}, where request {name} wants {size} and finds {has}"
+        return f"{counted(total, 'device')} must share a value; {best}, with {devices.bit_count()} free"
+
+    def _scarce_stocks(self) -> str:
+        """Lifts the limit on each name in turn, and keeps those whose limit matters."""
+        core = _only(self.survey.problem, self.needs, self.rules)
+        names = [stock[:2] for stock in stocks(self.survey)]
+        for name in reversed(dict.fromkeys(names)):
+            supply = tuple(_PLENTY if each == name else left for each, left in zip(names, core.supply, strict=True))
+            if _fails(core._replace(supply=supply)):
+                core = core._replace(supply=supply)
+        draws = [
+            draw
+            for option in (option for need in core.needs for option in need.options)
+            for table in filter(None, (core.draws, option.shares))
+            for device in members(option.candidates)
+            for draw in table[device]
+            if core.supply[draw[0]] != _PLENTY
+        ]
+        return describe_stocks(self.survey, draws) or "what is left"

@@ -1,0 +1,170 @@
+"""How many of a node's devices pass each check, request by request."""
+
+import enum
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from kubedevice import cel
+from kubedevice.allocator.demand import Alternative, Demand
+from kubedevice.allocator.problem import Draws, Option, members
+from kubedevice.allocator.translate import Translation
+from kubedevice.allocator.views import NodeView
+from kubedevice.model.slices import SliceDevice
+
+
+class Stage(enum.IntEnum):
+    """A request that fails at a later stage came nearer."""
+
+    VISIBLE = 0
+    CLASS = 1
+    SELECTOR = 2
+    CAPACITY = 3
+    ATTRIBUTE = 4
+    TAINTS = 5
+    FREE = 6
+    SHARES = 7
+    COUNTERS = 8
+    TOGETHER = 9
+
+
+class Step(NamedTuple):
+    stage: Stage
+    subject: str
+    """A part of a selector, or an attribute."""
+    before: int
+    after: int
+
+
+class Funnel(NamedTuple):
+    alternative: Alternative
+    option: Option
+    steps: list[Step]
+
+    @property
+    def wanted(self) -> int:
+        return max(1, self.option.size)
+
+    @property
+    def left(self) -> int:
+        return self.steps[-1].after.bit_count()
+
+    @property
+    def is_short(self) -> bool:
+        return self.left < self.wanted
+
+    @property
+    def failing_step(self) -> Step:
+        """A node with a few devices of another class lacks the class, rather than devices."""
+        short = (step for step in self.steps if step.after.bit_count() < self.wanted)
+        return next((step for step in short if step.stage or not step.after), self.steps[0])
+
+    @property
+    def suitable(self) -> int:
+        """The devices that would do, were they idle."""
+        return next(step.before for step in self.steps if step.stage is Stage.FREE)
+
+
+@lru_cache(maxsize=1024)
+def parts_of(expression: str) -> tuple[str, ...]:
+    """The operands of its `&&`, if each can stand alone."""
+    parts = tuple(cel.conjuncts(expression))
+    return (expression,) if any(map(cel.check_selector, parts)) else parts
+
+
+class Survey:
+    """The funnels of a demand on one node. Raises AllocationError."""
+
+    def __init__(self, demand: Demand, view: NodeView) -> None:
+        self.demand, self.view = demand, view
+        self.translation = Translation(demand, view)
+        self.problem = self.translation.problem()
+        self.funnels = [
+            [self._funnel(*each) for each in zip(alternatives, need.options, strict=True)]
+            for (_, alternatives), need in zip(demand.requests, self.problem.needs, strict=True)
+        ]
+
+    def _funnel(self, alternative: Alternative, option: Option) -> Funnel:
+        steps, devices = [], (1 << self.view.size) - 1
+        for stage, subject, passing in self._checks(alternative, option):
+            steps.append(Step(stage, subject, devices, devices & passing))
+            devices &= passing
+        return Funnel(alternative, option, steps)
+
+    def _checks(self, alternative: Alternative, option: Option) -> Iterator[tuple[Stage, str, int]]:
+        view, fit = self.view, alternative.fit(self.view)
+        yield Stage.VISIBLE, "", view.reachable & ~view.in_flawed_pool
+        own = (Stage.CLASS, alternative.device_class.spec.selectors), (Stage.SELECTOR, alternative.wish.selectors)
+        for stage, selectors in own:
+            for part in (part for each in selectors for part in parts_of(each.cel.expression)):
+                selection = self.demand.inventory.selections.of(part)
+                yield stage, part, sum([selection.masks(shelf)[0] << first for shelf, first in view.shelves])
+        if alternative.capacity or fit.large_enough != fit.matching:
+            yield Stage.CAPACITY, "", fit.large_enough
+        for rule in () if alternative.wants_all else alternative.rules:
+            attribute = self.attribute_of(rule)
+            yield Stage.ATTRIBUTE, attribute, view.values(attribute)[1]
+        if ~fit.tolerated:
+            yield Stage.TAINTS, "", fit.tolerated
+        yield Stage.FREE, "", -1 if alternative.admin else ~view.held_whole()
+        if option.shares:
+            yield Stage.SHARES, "", ~self._beyond_supply(option.shares, option.candidates)
+        if self.problem.draws and not alternative.admin:
+            yield Stage.COUNTERS, "", option.candidates & ~self._beyond_supply(self.problem.draws, option.candidates)
+
+    def _beyond_supply(self, draws: Sequence[Draws], devices: int) -> int:
+        supply = self.problem.supply
+        return sum([1 << each for each in members(devices) if any(supply[i] < amount for i, amount in draws[each])])
+
+    def devices(self, mask: int) -> list[tuple[str, SliceDevice]]:
+        """Each with its driver."""
+        return [(pool.driver, device) for pool, device in map(self.view.device, members(mask))]
+
+    def attribute_of(self, rule: int) -> str:
+        constraint = self.demand.constraints[rule]
+        return constraint.match_attribute or constraint.distinct_attribute
+
+    def in_the_way(self, needs: Sequence[int]) -> int:
+        """The held devices that these requests could use, or that draw on the same counters as one they could."""
+        suitable = 0
+        for funnel in (funnel for need in needs for funnel in self.funnels[need] if not funnel.alternative.admin):
+            suitable |= funnel.suitable
+        held, draws = self.view.in_use(), self.view.draws
+        counters = {counter for device in members(suitable if draws else 0) for counter, _ in draws[device]}
+        rivals = (each for each in members(held if draws else 0) if any(i in counters for i, _ in draws[each]))
+        return held & suitable | sum(1 << each for each in rivals)
+
+    def label(self, claim_names: Sequence[str], need: int, option: int | None = None) -> str:
+        claim, alternatives = self.demand.requests[need]
+        name = alternatives[0].name.partition("/")[0] if option is None else alternatives[option].name
+        return f"request {name} of claim {claim_names[claim]}" if len(claim_names) > 1 else f"request {name}"
+
+    def lines(self, claim_names: Sequence[str], needs: Sequence[int]) -> Iterator[str]:
+        """Each funnel as a small table."""
+        for need in needs:
+            for option, funnel in enumerate(self.funnels[need]):
+                wanted = "all" if funnel.alternative.wants_all else funnel.wanted
+                yield f"{self.label(claim_names, need, option)} wants {wanted}:"
+                for step in funnel.steps:
+                    yield f"{step.after.bit_count():>5}  {_title(step, funnel.alternative)}"
+                    if not step.after:
+                        break
+
+
+def one_line(expression: str) -> str:
+    text = " ".join(expression.split())
+    return text if len(text) <= 160 else text[:157] + "..."
+
+
+def _title(step: Step, alternative: Alternative) -> str:
+    return {
+        Stage.VISIBLE: "devices visible",
+        Stage.CLASS: f"in class {alternative.device_class.name}: {one_line(step.subject)}",
+        Stage.SELECTOR: one_line(step.subject),
+        Stage.CAPACITY: "have the capacity",
+        Stage.ATTRIBUTE: f"have the attribute {step.subject}",
+        Stage.TAINTS: "have no untolerated taint",
+        Stage.FREE: "free",
+        Stage.SHARES: "have capacity left",
+        Stage.COUNTERS: "have counters left",
+    }[step.stage]

@@ -1,0 +1,120 @@
+"""A request that has too few devices by itself."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+from kubedevice.allocator.capacity import spelling
+from kubedevice.allocator.demand import Alternative
+from kubedevice.allocator.explain import conditions
+from kubedevice.allocator.explain.funnel import Funnel, Stage, Survey
+from kubedevice.allocator.explain.supply import describe_stocks, largest_share
+from kubedevice.allocator.problem import members
+from kubedevice.allocator.views import NodeView
+from kubedevice.model.core import Taint
+from kubedevice.model.phrases import counted, some
+
+_CODES = {
+    Stage.VISIBLE: "no-devices",
+    Stage.CLASS: "class",
+    Stage.SELECTOR: "selector",
+    Stage.CAPACITY: "capacity",
+    Stage.ATTRIBUTE: "constraint",
+    Stage.TAINTS: "device-taint",
+    Stage.FREE: "in-use",
+    Stage.SHARES: "capacity-in-use",
+    Stage.COUNTERS: "counters",
+}
+
+
+def taint_text(taint: Taint) -> str:
+    return f"{taint.key}{'=' if taint.value else ''}{taint.value}:{taint.effect}"
+
+
+def untolerated_taints(view: NodeView, alternative: Alternative, devices: int) -> list[Taint]:
+    found = (taint for shelf, position in map(view.place, members(devices)) for taint in shelf.taints.get(position, ()))
+    return list({taint_text(each): each for each in found if alternative.minds(each)}.values())
+
+
+def _distance(funnel: Funnel) -> tuple[int, int]:
+    step = funnel.failing_step
+    return Stage.TOGETHER - step.stage, funnel.wanted - step.after.bit_count()
+
+
+class Shortfall:
+    """Of several such requests it tells of the farthest from fitting, by its nearest alternative."""
+
+    rules: Sequence[int] = ()
+
+    def __init__(self, survey: Survey, needs: Sequence[int]) -> None:
+        self.survey, self.needs = survey, needs
+        self._need = max(needs, key=lambda need: min(map(_distance, survey.funnels[need])))
+        funnels = survey.funnels[self._need]
+        self._option = min(range(len(funnels)), key=lambda option: _distance(funnels[option]))
+        self._funnel = funnels[self._option]
+        self._step = step = self._funnel.failing_step
+        self.stage = step.stage
+        self.distance = _distance(self._funnel)
+        # The check dropped nothing, so there were too few to begin with.
+        self._is_scarce = step.after != 0 and (step.after == step.before or step.stage <= Stage.CLASS)
+        self.code = "too-few-devices" if self._is_scarce else _CODES[step.stage]
+        self.topic: Hashable = (self._need, self._option, step.subject) if step.before else None
+        """Nodes with the same code and topic are told as one."""
+
+    def describe(self, claim_names: Sequence[str], peers: Sequence[object]) -> str:
+        """`peers` are the misses of all nodes in the group, whose values count too."""
+        step, funnel = self._step, self._funnel
+        if not step.after and step.stage is Stage.VISIBLE:
+            return "no driver publishes a device for the node"
+        label = self.survey.label(claim_names, self._need, self._option)
+        left = step.after.bit_count()
+        wants = f"wants {'all ' * funnel.alternative.wants_all}{counted(funnel.wanted, 'device')}"
+        of_class = f"class {funnel.alternative.device_class.name}"
+        if self._is_scarce:
+            return f"{label} {wants} of {of_class}; the node has only {left}"
+        if step.stage >= Stage.FREE:
+            return f"{label} {wants}; {self._taken(left)}"
+        seen = [
+            device for peer in peers if isinstance(peer, Shortfall) for device in peer.survey.devices(peer._step.before)
+        ]
+        cause = self._cause(seen)
+        cause = f"{of_class}: {cause}" if step.stage is Stage.CLASS else cause
+        return f"{label} {wants} and finds {left}: {cause}" if left else f"{label}: {cause}"
+
+    def _cause(self, seen: conditions.Seen) -> str:
+        step = self._step
+        if step.stage is Stage.CAPACITY:
+            return "; ".join(self._capacities(seen)) or "the default share of a capacity is more than a device has"
+        if step.stage is Stage.TAINTS:
+            taints = [
+                taint_text(each) for each in untolerated_taints(self.survey.view, self._funnel.alternative, step.before)
+            ]
+            names = [device.name for _, device in self.survey.devices(step.before & ~step.after)]
+            return f"does not tolerate the taint {some(taints)} on {some(names)}"
+        if step.stage is Stage.ATTRIBUTE:
+            read = conditions.read_of("attributes", step.subject)
+            if conditions.values_of(read, seen):
+                return f"a constraint needs the attribute {step.subject}, which the others lack"
+            return f"for a constraint, {conditions.describe_absent(read, seen)}"
+        return conditions.describe(step.subject, seen)
+
+    def _capacities(self, seen: conditions.Seen) -> Iterator[str]:
+        for name, amount in self._funnel.alternative.capacity.items():
+            keys = ((device, spelling(device.capacity, driver, name)) for driver, device in seen)
+            most = [
+                largest_share(device.capacity[key], device.allow_multiple_allocations) for device, key in keys if key
+            ]
+            if not most:
+                yield conditions.describe_absent(conditions.read_of("capacity", name, seen[0][0]), seen)
+            elif max(most) < amount:
+                yield f"{name}: wants {amount}; the largest is {max(most)}"
+            elif min(most) < amount or len(most) < len(seen):
+                yield f"{name}: wants {amount}; devices offer {conditions.shown(tuple(sorted(set(most))))}"
+
+    def _taken(self, left: int) -> str:
+        step, survey = self._step, self.survey
+        if step.stage is Stage.FREE:
+            return f"{step.before.bit_count()} match, and {left or 'none'} {'are' if left > 1 else 'is'} free"
+        draws = self._funnel.option.shares if step.stage is Stage.SHARES else survey.problem.draws
+        supply = survey.problem.supply
+        short = [(i, amount) for each in members(step.before) for i, amount in draws[each] if supply[i] < amount]
+        what = describe_stocks(survey, short) or "a counter, which is overdrawn already"
+        return f"{step.before.bit_count()} match, and {left or 'none'} can be had, for lack of {what}"

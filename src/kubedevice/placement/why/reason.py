@@ -1,0 +1,15 @@
+"""One cause of a pod's trouble."""
+
+from msgspec import Struct
+
+
+class Reason(Struct, frozen=True):
+    code: str
+    """Stable, for programs."""
+    message: str
+    nodes: tuple[str, ...] = ()
+    """Where it holds, the nearest miss first. Empty for a cause that has nothing to do with nodes."""
+    fixes: tuple[str, ...] = ()
+    """Each is enough by itself: the pod was placed again with it, and fitted."""
+    details: tuple[str, ...] = ()
+    """Lines about the first of the nodes."""

@@ -1,0 +1,56 @@
+"""What an account may not see of a cluster, and what that leaves unknown."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.core import Node, Pod
+from kubedevice.model.kinds import kind_of
+from kubedevice.model.meta import Object
+from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+from kubedevice.placement.outcome import Outcome, Verdict
+from kubedevice.placement.why.reason import Reason
+
+# Without these a pod seems not to fit when it does. Without the others it seems to fit when it does not.
+_SUPPLY = (Node, ResourceSlice, DeviceClass)
+_OBSTACLES = (ResourceClaim, Pod, DeviceTaintRule)
+
+
+class Gap(NamedTuple):
+    kind: type[Object]
+    namespace: str = ""
+    """Empty for the whole cluster."""
+
+    def __str__(self) -> str:
+        kind = kind_of(self.kind)
+        scope = f" in the namespace {self.namespace}" if self.namespace else " in all namespaces" * kind.namespaced
+        return ".".join(filter(None, (kind.plural, kind.group))) + scope
+
+
+def gaps_for(pod: Pod, gaps: Sequence[Gap]) -> list[Gap]:
+    """Those that bear on where the pod can go."""
+    return [
+        gap
+        for gap in gaps
+        if (gap.kind in (*_SUPPLY, *_OBSTACLES) and not gap.namespace)
+        or (gap.kind in (ResourceClaim, ResourceClaimTemplate) and gap.namespace == pod.namespace)
+    ]
+
+
+def permission_reason(gaps: Sequence[Gap]) -> Reason:
+    return Reason("permission", f"this account may not list {', '.join(map(str, gaps))}")
+
+
+def stands(outcome: Outcome, gaps: Sequence[Gap]) -> bool:
+    """Whether the verdict would be the same if everything could be seen."""
+    if outcome.code in ("scheduling-gates", "claim-deleted", "claim-full"):
+        return True
+    if outcome.code == "missing-claim":
+        return not any(gap.namespace for gap in gaps)
+    if outcome.code == "missing-class":
+        return Gap(DeviceClass) not in gaps
+    return outcome.verdict is not Verdict.FITS and not any(gap.kind in _SUPPLY for gap in gaps)
+
+
+def can_see_devices(gaps: Sequence[Gap]) -> bool:
+    return Gap(ResourceSlice) not in gaps and Gap(DeviceClass) not in gaps and not any(gap.namespace for gap in gaps)

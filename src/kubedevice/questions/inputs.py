@@ -1,0 +1,120 @@
+"""Gathers the objects of files and of a live cluster."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kubedevice.cel import check_selector
+from kubedevice.model import names
+from kubedevice.model.claims import ADMIN_ACCESS_LABEL
+from kubedevice.model.core import Namespace, Pod
+from kubedevice.model.features import gates_needed
+from kubedevice.model.kinds import kind_of
+from kubedevice.model.meta import Object, ObjectMeta
+from kubedevice.model.problems import InputError, Problem, Reason
+from kubedevice.model.reading.files import InputFile
+from kubedevice.model.reading.findings import Finding, Origin, describe
+from kubedevice.model.reading.manifests import Manifest, Manifests, read_manifests
+from kubedevice.model.workloads import Workload
+from kubedevice.placement.scenario import Scenario, build_scenario
+from kubedevice.placement.what_if import WhatIf
+from kubedevice.questions.gaps import Gap, gaps_for, permission_reason
+
+_FROM_CLUSTER = Origin(InputFile("<cluster>", ""), False, ())
+
+
+@dataclass(frozen=True)
+class LiveCluster:
+    kubeconfig: Path | None = None
+    context: str | None = None
+
+
+@dataclass
+class Inputs:
+    manifests: Manifests
+    namespace: str
+    is_namespace_chosen: bool
+    gaps: list[Gap] = field(default_factory=list)
+
+    def written(self) -> list[Manifest]:
+        return [each for each in self.manifests.items if each.origin is not _FROM_CLUSTER]
+
+    def live_pods(self) -> set[tuple[str, str]]:
+        live = (each.object for each in self.manifests.items if each.origin is _FROM_CLUSTER)
+        return {each.key for each in live if isinstance(each, Pod)}
+
+    def refuse_gaps(self) -> None:
+        if hidden := gaps_for(Pod(), self.gaps):
+            raise InputError(f"cannot copy the cluster: {permission_reason(hidden).message}")
+
+    def scenario(self, release: int, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None) -> Scenario:
+        """Raises InputError."""
+        scenario = build_scenario(self.manifests, extra_nodes, what_if)
+        written = self.written()
+        has_pods = any(isinstance(each.object, Pod | Workload) for each in written)
+        if not has_pods and len(written) == len(self.manifests.items) and not self.gaps:
+            raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))
+        if has_pods and not scenario.pods:
+            scenario.warnings.append(
+                "nothing to place: the pods have ended or are being deleted, or there are 0 replicas"
+            )
+        scenario.warnings += describe(list(gate_findings(written, release, once=True)))
+        return scenario
+
+
+def checked_namespace(namespace: str) -> str:
+    if problem := names.dns_label(namespace):
+        raise InputError(f"the namespace {namespace!r} {problem}")
+    return namespace
+
+
+def gather(files: Iterable[InputFile], namespace: str | None, live: LiveCluster | None) -> Inputs:
+    """Raises InputError."""
+    default = "default"
+    if live:
+        from kubedevice.kube.kubeconfig import find_target
+
+        default = find_target(live.kubeconfig, live.context).namespace
+    default = checked_namespace(default if namespace is None else namespace)
+    inputs = Inputs(read_manifests(files, check_selector, default), default, namespace is not None)
+    inputs.manifests.raise_first_error()
+    if live:
+        _add_cluster(inputs, live)
+    return inputs
+
+
+def _add_cluster(inputs: Inputs, live: LiveCluster) -> None:
+    from kubedevice.questions.live import read_cluster
+
+    written = inputs.manifests.items
+    own = {inputs.namespace, *(each.object.namespace for each in written)} - {""}
+    snapshot = read_cluster(live.kubeconfig, live.context, own)
+    objects = snapshot.objects
+    if Gap(Namespace) in snapshot.gaps:
+        # They exist, and whatever is stored in them has passed the check of this label.
+        in_use = sorted({each.namespace for each in objects} - {""})
+        objects += [Namespace(ObjectMeta(name, labels={ADMIN_ACCESS_LABEL: "true"})) for name in in_use]
+    replaced = {_identity(each.object) for each in written}
+    written[:0] = [
+        Manifest(each, _FROM_CLUSTER, kind_of(type(each)).api_version())
+        for each in objects
+        if _identity(each) not in replaced
+    ]
+    inputs.gaps = snapshot.gaps
+
+
+def _identity(obj: Object) -> tuple[type, tuple[str, str]]:
+    return type(obj), obj.key
+
+
+def gate_findings(manifests: Iterable[Manifest], release: int, once: bool = False) -> Iterator[Finding]:
+    """For each gate that is off, the first field that needs it: in each object, or `once` in all."""
+    told = set()
+    for manifest in manifests:
+        for gate, path in gates_needed(manifest.object, release):
+            if gate not in told:
+                told.add(gate)
+                if complaint := gate.complaint(release):
+                    yield manifest.finding(Problem(path, Reason.FORBIDDEN, complaint))
+        if not once:
+            told.clear()
