@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import combinations
 
 from kubedevice.allocator.problem import members
-from kubedevice.allocator.search.masks import union
+from kubedevice.allocator.search.masks import spread, union
 from kubedevice.allocator.search.matching import Matching
 from kubedevice.allocator.search.narrowing import wanted
 from kubedevice.allocator.search.tables import ORDINARY, Attribute, Tables, Task
@@ -38,6 +38,21 @@ def matched_devices(tables: Tables, tasks: tuple[Task, ...]) -> list[int] | None
         return None
     exclusive = [i for i, (mask, _) in enumerate(wants) if circles[i] & ORDINARY and not mask & tables.shareable]
     return _through_values(tables, wants, covered, exclusive, guess)
+
+
+def attainable_devices(tables: Tables, tasks: tuple[Task, ...]) -> int:
+    """Those that the matchings leave to the first task, which has one way."""
+    [way] = tasks[0]
+    devices, circle = way.mask, way.kind.circles & -way.kind.circles
+    if not way.mask & tables.shareable:
+        wants = [_unshared(tables, *wanted(task)) for task in tasks if _common_circles(task) & circle]
+        devices &= Matching(wants, tables.steps).attainable(0)
+    for rule in way.kind.distinct:
+        attribute = tables.attributes[rule]
+        wants = [wanted(task) for task in tasks if all(rule in each.kind.distinct for each in task)]
+        values = Matching([(_values(tables, attribute, mask), size) for mask, size in wants], tables.steps)
+        devices &= spread(values.attainable(0), attribute.led_by)
+    return devices
 
 
 def _common_circles(task: Task) -> int:

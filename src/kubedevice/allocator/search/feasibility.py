@@ -1,11 +1,14 @@
 """Finds any solution of a situation, in whatever order is quickest."""
 
+from collections.abc import Hashable
+
 from kubedevice.allocator.search import branching
 from kubedevice.allocator.search.bins import Bins
 from kubedevice.allocator.search.covering import TooMany
 from kubedevice.allocator.search.device_bounds import matched_devices
 from kubedevice.allocator.search.greedy import completed
 from kubedevice.allocator.search.group_bounds import matched_values
+from kubedevice.allocator.search.merging import Merged
 from kubedevice.allocator.search.narrowing import Narrowing, wanted
 from kubedevice.allocator.search.packing import Packing
 from kubedevice.allocator.search.situation import Asking, Situation, Witness, groups, is_plain, narrowed
@@ -22,11 +25,13 @@ class Feasibility:
         self._bounds = SupplyBounds(tables)
         self._packing = Packing(tables, self._bounds)
         self._known: dict[Situation, Witness | None] = {}
+        self._loads: dict[Hashable, dict[int, None]] = {}
         # After listing loads has proved too much, it waits for a situation with fewer devices to pick.
         self._most_to_pack = self._most_to_bin = float("inf")
 
     def witness(self, situation: Situation) -> Witness | None:
-        stack = [self._decide(situation)]
+        merged = Merged(self.tables, situation.tasks)
+        stack = [self._decide(situation.only(merged.tasks))]
         answer: Witness | None = None
         while stack:
             try:
@@ -35,7 +40,7 @@ class Feasibility:
             except StopIteration as stop:
                 stack.pop()
                 answer = stop.value
-        return answer
+        return answer and merged.restored(answer)
 
     def _decide(self, situation: Situation) -> Asking[Witness | None]:
         self.tables.steps.spend(3 + sum(map(len, situation.tasks)) // 2)
@@ -81,7 +86,7 @@ class Feasibility:
             return None
         if len(values) > 1 and (witness := (yield situation.only(narrowed(tables, tasks, values)))):
             return witness
-        if size <= self._most_to_bin and (bins := Bins(tables, situation)).apply():
+        if size <= self._most_to_bin and (bins := Bins(tables, situation, self._loads)).apply():
             try:
                 return (yield from bins.decide())
             except TooMany:

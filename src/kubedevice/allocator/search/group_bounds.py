@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from itertools import accumulate
 
+from kubedevice.allocator.problem import members
 from kubedevice.allocator.search.masks import lowest, merged, spread, union
 from kubedevice.allocator.search.matching import Matching
 from kubedevice.allocator.search.narrowing import is_exclusive, wanted
@@ -16,26 +17,42 @@ _Demand = tuple[int, list[tuple[int, int]]]
 
 def matched_values(tables: Tables, tasks: tuple[Task, ...]) -> dict[int, int] | None:
     """A guess at the value of some constraints, or None if the values cannot hold them all."""
+    guess: dict[int, int] = {}
+    for attribute, demands in _demands(tables, tasks).items():
+        # Small groups let a value hold many, so the larger ones are also matched on their own.
+        sizes = {rule: sum(size for _, size in wants) for rule, (_, wants) in demands.items()}
+        for least in sorted(set(sizes.values()), reverse=True):
+            large = {rule: demand for rule, demand in demands.items() if sizes[rule] >= least}
+            if (matching := _match(tables, attribute, list(large.values()))).starved:
+                return None
+            guess |= zip(large, [1 << lowest(place) % len(attribute.having) for place in matching.given], strict=True)
+    return guess
+
+
+def attainable_values(tables: Tables, tasks: tuple[Task, ...]) -> int:
+    """The devices with a value that the matching leaves to the groups of the first task, which has one way."""
+    devices = -1
+    for attribute, demands in _demands(tables, tasks).items() if tasks[0][0].matches else ():
+        for rule in demands.keys() & dict(tasks[0][0].matches):
+            places = _match(tables, attribute, list(demands.values())).attainable(list(demands).index(rule))
+            devices &= attribute.devices(union([1 << place % len(attribute.having) for place in members(places)]))
+    return devices
+
+
+def _demands(tables: Tables, tasks: tuple[Task, ...]) -> dict[Attribute, dict[int, _Demand]]:
+    """By attribute and constraint. No task counts twice for an attribute."""
     by_attribute: dict[Attribute, dict[int, _Demand]] = defaultdict(dict)
     counted: dict[Attribute, set[int]] = defaultdict(set)
+    tables.steps.spend(len(tasks))
     for rule, group in sorted(groups(tasks).items(), key=lambda item: len(item[1].bound)):
         attribute = tables.attributes[rule]
         if own := [i for i in group.bound if i not in counted[attribute] and is_exclusive(tables, tasks[i])]:
             counted[attribute].update(own)
             by_attribute[attribute][rule] = group.domain, [wanted(tasks[index]) for index in own]
-    guess: dict[int, int] = {}
-    for attribute, demands in by_attribute.items():
-        # Small groups let a value hold many, so the larger ones are also matched on their own.
-        sizes = {rule: sum(size for _, size in wants) for rule, (_, wants) in demands.items()}
-        for least in sorted(set(sizes.values()), reverse=True):
-            large = {rule: demand for rule, demand in demands.items() if sizes[rule] >= least}
-            if (values := _match(tables, attribute, list(large.values()))) is None:
-                return None
-            guess |= zip(large, values, strict=True)
-    return guess
+    return by_attribute
 
 
-def _match(tables: Tables, attribute: Attribute, demands: list[_Demand]) -> list[int] | None:
+def _match(tables: Tables, attribute: Attribute, demands: list[_Demand]) -> Matching:
     masks = [mask for _, wants in demands for mask, _ in wants]
     parts = {*merged(masks), *(masks if len(set(masks)) <= 4 else ())}
     tables.steps.spend(len(parts) * (len(demands) + len(attribute.having)) // 4)
@@ -50,5 +67,4 @@ def _match(tables: Tables, attribute: Attribute, demands: list[_Demand]) -> list
     width = len(room)
     places = [union([1 << place * width + value for place in range(most)]) for value, most in enumerate(room)]
     reachable = {domain: spread(domain, places) for domain in {domain for domain, _ in demands}}
-    matching = Matching([(reachable[domain], 1) for domain, _ in demands], tables.steps)
-    return None if matching.starved else [1 << lowest(given) % width for given in matching.given]
+    return Matching([(reachable[domain], 1) for domain, _ in demands], tables.steps)

@@ -7,7 +7,8 @@ from kubedevice.allocator.search.claim_limit import ClaimLimit
 from kubedevice.allocator.search.feasibility import Feasibility
 from kubedevice.allocator.search.goals import Goal, error_goals, solution_goal
 from kubedevice.allocator.search.greedy import completed
-from kubedevice.allocator.search.masks import lowest
+from kubedevice.allocator.search.lookahead import worth_trying
+from kubedevice.allocator.search.masks import lowest, union
 from kubedevice.allocator.search.situation import Situation, Witness, picking
 from kubedevice.allocator.search.steps import Steps
 from kubedevice.allocator.search.tables import Tables, Way
@@ -37,6 +38,9 @@ class Scout:
 
         return self._limit.witness(goal, [choice.option for choice in trail], find)
 
+    def worth_trying(self, goal: Goal) -> int:
+        return worth_trying(self.tables, self._feasibility.narrowing, goal.situation)
+
     def _with_culprit(self, situation: Situation, index: int, devices: int) -> Witness | None:
         [way] = situation.tasks[index]
         rest = situation.having(index, (way._replace(size=way.size - 1),))
@@ -62,6 +66,7 @@ class Guide:
         self._trail, self._current, self._picked = trail, current, picked
         self._futile = futile
         """Devices that the current need is known to get nowhere with."""
+        self._looked_ahead = False
         self._origin: tuple[Guide, int] | None = None
 
     def hopeful(self) -> bool:
@@ -76,11 +81,13 @@ class Guide:
                 self._scout.found = self._solution(witness)
         if not goals and self._origin:
             parent, twins = self._origin
-            parent._futile |= twins
+            parent._rule_out(twins)
         return bool(goals)
 
     def choosing(self, option: int) -> "Guide":
-        return Guide(self._scout, list(self._with_option(option)), self._trail, Choice(option, ()), self._picked, 0)
+        return Guide(
+            self._scout, list(self._with_option(option)), self._trail, Choice(option, ()), self._picked, self._futile
+        )
 
     def picking(self, device: int) -> "Guide":
         assert self._current
@@ -91,10 +98,31 @@ class Guide:
         if len(current.devices) < tables.problem.needs[len(trail)].options[current.option].size:
             guide = Guide(self._scout, goals, trail, current, self._picked | bit, self._futile)
         else:
+            futile = self._futile & self._goals[0].situation.tasks[0][0].mask if self._next_is_alike() else 0
             goals = [_past_first(goal) for goal in goals if not goal.culprit or goal.culprit[0] > len(trail)]
-            guide = Guide(self._scout, goals, (*trail, current), None, self._picked | bit, 0)
-        guide._origin = self, twins
+            guide = Guide(self._scout, goals, (*trail, current), None, self._picked | bit, futile)
+        guide._origin = (self, twins) if goals else None
         return guide
+
+    def _rule_out(self, devices: int) -> None:
+        """One device has led nowhere, so it is worth a look at all the others."""
+        self._futile |= devices
+        if not self._looked_ahead:
+            self._looked_ahead = True
+            self._futile |= ~union([self._scout.worth_trying(goal) for goal in self._goals])
+
+    def _next_is_alike(self) -> bool:
+        """Whether the next need could swap devices with the current one, so that what fails for one fails for both."""
+        problem, position = self._scout.tables.problem, len(self._trail)
+        if len(self._goals) != 1 or self._goals[0].horizon < len(problem.needs) or position + 1 == len(problem.needs):
+            return False
+        own, following = self._goals[0].situation.tasks[:2]
+        return (
+            len(following) == len(problem.needs[position].options) == 1
+            and own[0][:4] == following[0][:4]
+            and own[0].size == 1
+            and (not own[0].mask & problem.shareable or problem.needs[position].options[0].size == 1)
+        )
 
     def _with_option(self, option: int) -> Iterator[Goal]:
         for goal in self._goals:

@@ -25,6 +25,22 @@ class Matching:
                 elif not self._augment(taker):
                     return
 
+    def attainable(self, taker: int) -> int:
+        """The bits that it has in some matching that serves everyone."""
+        spare, others = self._free | self.given[taker], list(range(len(self.given)))
+        while not self.starved:
+            self._steps.spend(1 + len(others) // 20)
+            stuck = []
+            for other in others:
+                if self._masks[other] & spare:
+                    spare |= self.given[other]
+                else:
+                    stuck.append(other)
+            if len(stuck) == len(others):
+                return self._masks[taker] & spare
+            others = stuck[::-1]
+        return 0
+
     def _augment(self, start: int) -> bool:
         came_from = {start: (start, 0)}
         queue, visited = [start], self.given[start]

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from kubedevice.allocator.search.covering import MOST, WIDTH, TooMany, cover, guards, packed
 from kubedevice.allocator.search.masks import union
+from kubedevice.allocator.search.merging import dealt
 from kubedevice.allocator.search.situation import Situation, Witness
 from kubedevice.allocator.search.stock import Card
 from kubedevice.allocator.search.supply_bounds import SupplyBounds
@@ -58,11 +59,9 @@ class Packing:
             while picks:
                 number, position, picks = picks
                 picked[number].append(devices[position])
-        given = {
-            index: devices
-            for tasks, own in zip(types, picked, strict=True)
-            for index, devices in dealt(own, tasks, ways)
-        }
+        given: dict[int, int] = {}
+        for tasks, own in zip(types, picked, strict=True):
+            given |= zip(tasks, dealt(own, [ways[index].size for index in tasks]), strict=True)
         return tuple((way.option, given[index]) for index, way in enumerate(ways))
 
     def shapes(self, situation: Situation, types: list[list[int]]) -> Iterable[tuple[Shape, list[int]]]:
@@ -151,12 +150,3 @@ def types_of(tables: Tables, ways: list[Way]) -> dict[Hashable, list[int]]:
     for index, way in enumerate(ways):
         types[way.mask, way.kind, way.size if way.mask & tables.shareable else 0].append(index)
     return types
-
-
-def dealt(devices: list[int], tasks: list[int], ways: list[Way]) -> Iterable[tuple[int, int]]:
-    """Deals devices out in turn if one comes up several times, so that no task gets it twice."""
-    devices, in_turn, start = sorted(devices), len(set(devices)) < len(devices), 0
-    for turn, index in enumerate(tasks):
-        own = devices[turn :: len(tasks)] if in_turn else devices[start : start + ways[index].size]
-        start += ways[index].size
-        yield index, union([1 << device for device in own])

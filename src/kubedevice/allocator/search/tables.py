@@ -47,6 +47,12 @@ class Attribute:
                 self.having[value] |= 1 << device
                 self.led_by[value] |= (not position) << device
         self._devices: dict[int, int] = {}
+        self._among: dict[int, int] = {}
+
+    def among(self, devices: int) -> int:
+        if devices not in self._among:
+            self._among[devices] = spread(devices, self.values)
+        return self._among[devices]
 
     def devices(self, domain: int) -> int:
         if domain not in self._devices:
