@@ -4,7 +4,7 @@ ALPHA_GATES := DRAPartitionableDevices=true,DRADeviceTaints=true,DRAConsumableCa
 ALPHA_GATES := $(ALPHA_GATES),DRAExtendedResource=true,DRADeviceBindingConditions=true
 REAL_TESTS := $(BIN)/python -m pytest -q -m real
 
-.PHONY: demo test test-real test-install lint format protos bench clean
+.PHONY: demo test test-real test-install lint format protos bench bench-real clean
 
 demo: .venv/installed
 	$(BIN)/kubedevice run --driver fake --driver examples/dice.py -f examples/gpu-pods.yaml -f examples/dice-pod.yaml
@@ -38,7 +38,13 @@ protos: .venv/installed-dev
 
 bench: .venv/installed
 	$(BIN)/python -m bench.startup
+	$(BIN)/python -m bench.search
+	$(BIN)/python -m bench.fleet
 	$(BIN)/python -m bench.reading
+
+# About ten minutes, and needs what test-real does.
+bench-real: .venv/installed
+	$(BIN)/python -m bench.fleet --real
 
 clean:
 	rm -rf .venv build dist

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from kubedevice.cli.loading import gather_inputs
+from kubedevice.model.reading.files import read_files
+from kubedevice.questions.inputs import gather
 from kubedevice.model.codec import to_json
 from kubedevice.placement.planning import Planner
 
@@ -27,7 +28,8 @@ def test_plan_agrees(folder):
     assert paths
     for path in paths:
         answer = json.loads(path.read_text())
-        scenario = load_scenario([str(path.parent / name) for name in answer["files"]], "default")
+        files = read_files(path.parent / name for name in answer["files"])
+        scenario = gather(files, None, None).scenario(34)
         for (pod, outcome), expected in zip(Planner(scenario).place_all(), answer["pods"], strict=True):
             assert (pod.name, outcome.verdict) == (expected["name"], expected["verdict"]), path.name
             if answer["compare"] == "devices" and outcome.node:

@@ -83,7 +83,6 @@ def test_a_daemon_set_covers_the_nodes_that_take_it():
 @pytest.mark.parametrize(
     ("objects", "message"),
     [
-        (ONE_GPU, "the input has no pod"),
         ([workload("Deployment", replicas=10**9)], r"input.json:\d+: Deployment .*limit of 150000 pods"),
         (
             [manifest("Namespace", "default"), claim("c", wish(adminAccess=True)), pod("p")],

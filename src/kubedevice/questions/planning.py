@@ -153,7 +153,8 @@ class _Answering:
         if outcome.offer and not outcome.offer.solution.first:
             self._note(pod, "the search budget ran out: the pod fits, but Kubernetes may pick other devices")
         if slow := self._timeouts.reason(pod, outcome):
-            self._note(pod, "".join([slow.message, *(f"\nto avoid it, {fix}" for fix in slow.fixes)]))
+            advice = () if self._question.explain else slow.fixes
+            self._note(pod, "".join([slow.message, *(f"\nto avoid it, {fix}" for fix in advice)]))
             yield slow
         if self._question.explain and not pod.spec.node_name:
             yield from unmet_bindings(outcome)

@@ -111,8 +111,6 @@ def _reaches(found: cel.Comparison, value: Any) -> bool:
 
 def nearer_conditions(expression: str, devices: Seen) -> Iterator[str]:
     """Selectors like this one that some of the devices pass, the least changed first."""
-    for read, meant in misspelt(expression, devices):
-        yield respelt(expression, read, meant)
     found = cel.comparison(expression)
     if not found or found.operator not in ("==", "<", "<=", ">", ">="):
         return

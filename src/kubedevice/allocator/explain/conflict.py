@@ -66,6 +66,14 @@ def _core(problem: Problem) -> tuple[list[int], list[int]]:
     return needs, rules
 
 
+def _by_value(values: Sequence[int], devices: int) -> dict[int, int]:
+    """The devices that have each value."""
+    found: Counter[int] = Counter()
+    for device in members(devices):
+        found.update(dict.fromkeys(members(values[device]), 1 << device))
+    return found
+
+
 class Conflict:
     stage = Stage.TOGETHER
 
@@ -107,8 +115,11 @@ class Conflict:
             return f"{who} cannot all be served: {cause}"
         constraints = some(list(dict.fromkeys(map(self._constraint_text, self.rules))))
         if self.code == "constraint":
-            lack = self._what_it_lacks(self.rules[0]) if len(self.rules) == 1 else ""
-            return f"{constraints} cannot hold for {who}" + (f": {lack}" if lack else " all at once")
+            if len(self.rules) == 1:
+                return ": ".join(
+                    filter(None, [f"{constraints} cannot hold for {who}", self._what_it_lacks(self.rules[0])])
+                )
+            return f"{len(self.rules)} constraints ({constraints}) cannot all hold for {who}{self._too_few_values()}"
         under = f" under {constraints}" if constraints else ""
         return f"{who}{under}: together the devices take too much of {self._scarce_stocks()}"
 
@@ -135,9 +146,7 @@ class Conflict:
         total, anyone = sum(size for _, _, size in covered), 0
         for _, candidates, _ in covered:
             anyone |= candidates
-        by_value: Counter[int] = Counter()
-        for device in members(anyone):
-            by_value.update(dict.fromkeys(members(values[device]), 1 << device))
+        by_value = _by_value(values, anyone)
         if distinct:
             return max(1, total - len(by_value)), sum({group & -group for group in by_value.values()})
 
@@ -168,6 +177,18 @@ class Conflict:
                 name = self.survey.demand.requests[need][1][0].name.partition("/")[0]
                 return f"{best}, where request {name} wants {size} and finds {has}"
         return f"{counted(total, 'device')} must share a value; {best}, with {devices.bit_count()} free"
+
+    def _too_few_values(self) -> str:
+        """For groups that each want one value of the same attribute, as pairs of a GPU and a NIC do."""
+        rules = self.survey.problem.rules
+        if len({rules[rule] for rule in self.rules}) > 1 or rules[self.rules[0]].distinct:
+            return ""
+        groups = [self._covered(rule, self.needs) for rule in self.rules]
+        able = sum(
+            any(all((candidates & devices).bit_count() >= size for _, candidates, size in group) for group in groups)
+            for devices in _by_value(rules[self.rules[0]].values, (1 << self.survey.view.size) - 1).values()
+        )
+        return f": only {counted(able, 'value')} can serve one of them" if able < len(groups) else ""
 
     def _scarce_stocks(self) -> str:
         """Lifts the limit on each name in turn, and keeps those whose limit matters."""

@@ -55,9 +55,11 @@ class Funnel(NamedTuple):
 
     @property
     def failing_step(self) -> Step:
-        """A node with a few devices of another class lacks the class, rather than devices."""
-        short = (step for step in self.steps if step.after.bit_count() < self.wanted)
-        return next((step for step in short if step.stage or not step.after), self.steps[0])
+        """Too few devices of the class are one step, so that its number is the class's own."""
+        of_class = [step for step in self.steps if step.stage <= Stage.CLASS]
+        if of_class[-1].after.bit_count() < self.wanted:
+            return next((step for step in of_class if not step.after), of_class[-1])
+        return next((step for step in self.steps if step.after.bit_count() < self.wanted), self.steps[-1])
 
     @property
     def suitable(self) -> int:

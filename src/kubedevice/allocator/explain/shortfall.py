@@ -53,8 +53,7 @@ class Shortfall:
         self._step = step = self._funnel.failing_step
         self.stage = step.stage
         self.distance = _distance(self._funnel)
-        # The check dropped nothing, so there were too few to begin with.
-        self._is_scarce = step.after != 0 and (step.after == step.before or step.stage <= Stage.CLASS)
+        self._is_scarce = step.after != 0 and step.stage <= Stage.CLASS
         self.code = "too-few-devices" if self._is_scarce else _CODES[step.stage]
         self.topic: Hashable = (self._need, self._option, step.subject) if step.before else None
         """Nodes with the same code and topic are told as one."""
@@ -110,11 +109,11 @@ class Shortfall:
                 yield f"{name}: wants {amount}; devices offer {conditions.shown(tuple(sorted(set(most))))}"
 
     def _taken(self, left: int) -> str:
-        step, survey = self._step, self.survey
+        step, survey, matching = self._step, self.survey, self._funnel.suitable.bit_count()
         if step.stage is Stage.FREE:
-            return f"{step.before.bit_count()} match, and {left or 'none'} {'are' if left > 1 else 'is'} free"
+            return f"{left or 'none'} of the {matching} that match {'are' if left > 1 else 'is'} free"
         draws = self._funnel.option.shares if step.stage is Stage.SHARES else survey.problem.draws
         supply = survey.problem.supply
         short = [(i, amount) for each in members(step.before) for i, amount in draws[each] if supply[i] < amount]
         what = describe_stocks(survey, short) or "a counter, which is overdrawn already"
-        return f"{step.before.bit_count()} match, and {left or 'none'} can be had, for lack of {what}"
+        return f"{left or 'none'} of the {matching} that match can be had, for lack of {what}"

@@ -48,13 +48,16 @@ def describe_stocks(survey: Survey, draws: Iterable[tuple[int, int]]) -> str:
     for index, amount in draws:
         takes = by_name.setdefault(known[index][:2], {})
         takes[index] = min(amount, takes.get(index, amount))
+    if len(by_name) > 2:
+        owners = list(dict.fromkeys(known[index].owner for takes in by_name.values() for index in takes))
+        return f"the {'counters' if next(iter(by_name))[0] else 'capacities'} {some([name for _, name in by_name])} in {some(owners, 4)}"
     parts = []
     for (is_counter, name), takes in by_name.items():
         fullest = sorted((known[index] for index in takes), key=lambda stock: -stock.left)
         least = fullest[0].amount(min(takes.values()))
         noun, taker = ("counter", "device") if is_counter else ("capacity", "share")
         parts.append(f"{noun} {name} (a {taker} takes {least}; {some([str(each) for each in fullest], 2)})")
-    return some(parts, 2)
+    return " and ".join(parts)
 
 
 def largest_share(capacity: Capacity, is_shareable: bool) -> Quantity:

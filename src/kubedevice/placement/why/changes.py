@@ -11,7 +11,7 @@ from kubedevice.allocator.explain.shortfall import taint_text, untolerated_taint
 from kubedevice.allocator.explain.supply import offers_of
 from kubedevice.model.claims import MAX_RESULTS, CapacityRequirements, Constraint, DeviceClaim, Wish
 from kubedevice.model.core import Taint, Toleration
-from kubedevice.model.phrases import counted, nearest
+from kubedevice.model.phrases import counted, nearest, some
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.slices import CelSelector, Selector
 from kubedevice.placement.why.draft import Change, Draft
@@ -33,14 +33,15 @@ def claim_ladders(draft: Draft, miss: Miss, names: Sequence[str]) -> Iterator[La
         if (claim := survey.demand.requests[need][0]) < len(draft.pending)
         for option, funnel in enumerate(survey.funnels[need])
     ]
-    for ladders in (_WishEditor.tolerations, _WishEditor.selectors, _WishEditor.capacities, _WishEditor.counts):
-        for editor in editors:
-            yield from filter(None, ladders(editor))
+    for ladders in (_WishEditor.tolerations, _WishEditor.capacities, _WishEditor.counts):
+        yield from (ladder for editor in editors for ladder in ladders(editor) if ladder)
     owners = [(index, each) for index, claim in enumerate(draft.pending) for each in claim.constraints]
     for rule in miss.rules or sorted({rule for editor in editors for rule in editor.rules}):
         index, constraint = owners[rule]
-        text = f"drop the constraint on {survey.attribute_of(rule)}"
+        scope = f" for {some(constraint.requests)}" if constraint.requests else ""
+        text = f"drop the constraint on {survey.attribute_of(rule)}{scope}"
         yield [Change(text, partial(Draft.with_claim, index=index, edit=partial(_without_constraint, constraint)))]
+    yield from (ladder for editor in editors for ladder in editor.selectors())
 
 
 def request_removals(draft: Draft, miss: Miss, names: Sequence[str]) -> Iterator[Ladder]:
@@ -98,6 +99,8 @@ class _WishEditor:
             yield [self._change(f"tolerate the taint {taint_text(taint)}", edit)]
 
     def selectors(self) -> Iterator[Ladder]:
+        for selector in self._alternative.wish.selectors:
+            yield from _respellings(selector.cel.expression, self._survey.devices(self._of_class()))
         for step in self._steps(Stage.SELECTOR):
             part, seen = step.subject, self._survey.devices(step.before or self._of_class())
             ladder = [
@@ -142,20 +145,24 @@ def class_changes(draft: Draft, missing: str, known: Sequence[str]) -> Iterator[
 
 def selector_repairs(expression: str, seen: conditions.Seen) -> Iterator[Ladder]:
     """For a selector that fails on some devices."""
-
-    def repair(text: str, new: str) -> Change:
-        def edit(wish: Wish) -> Wish:
-            selectors = (Selector(CelSelector(new)) if s.cel.expression == expression else s for s in wish.selectors)
-            return replace(wish, selectors=tuple(selectors))
-
-        return Change(text, partial(_with_every_wish, edit))
-
-    for read, meant in conditions.misspelt(expression, seen):
-        text = f"read `{conditions.path_of(meant)}` in place of `{conditions.path_of(read)}`"
-        yield [repair(text, conditions.respelt(expression, read, meant))]
+    yield from _respellings(expression, seen)
     lacking = [read for read in conditions.single_reads(expression) if not conditions.all_have(read, seen)]
     if guard := " && ".join(map(conditions.presence_of, lacking)):
-        yield [repair(f"begin the selector with `{guard} &&`", f"{guard} && ({expression}\n)")]
+        yield [_rewriting(f"begin the selector with `{guard} &&`", expression, f"{guard} && ({expression}\n)")]
+
+
+def _respellings(expression: str, seen: conditions.Seen) -> Iterator[Ladder]:
+    for read, meant in conditions.misspelt(expression, seen):
+        text = f"read `{conditions.path_of(meant)}` in place of `{conditions.path_of(read)}`"
+        yield [_rewriting(text, expression, conditions.respelt(expression, read, meant))]
+
+
+def _rewriting(text: str, old: str, new: str) -> Change:
+    def edit(wish: Wish) -> Wish:
+        selectors = (Selector(CelSelector(new)) if each.cel.expression == old else each for each in wish.selectors)
+        return replace(wish, selectors=tuple(selectors))
+
+    return Change(text, partial(_with_every_wish, edit))
 
 
 def _with_every_wish(edit: Callable[[Wish], Wish], draft: Draft) -> Draft:

@@ -104,6 +104,8 @@ class _Inquiry:
             yield Reason(outcome.code, outcome.message, fixes=fixes)
             if fixes or not self._thorough:
                 return
+            # What follows is for when the gates are gone.
+            self._draft = lift.apply(self._draft)
         try:
             shape = self._draft.shape(self._placer)
         except MissingClass as missing:

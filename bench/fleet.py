@@ -1,0 +1,62 @@
+"""How long `plan` takes on large clusters: as they grow, and with `--real`, beside kube-scheduler."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from bench.measure import KUBEDEVICE, ROOT, Cost, Table, median
+from kubedevice.model.yaml_writer import dump_yaml
+
+GATES = "DRAPartitionableDevices=true,DRADeviceTaints=true"
+
+
+def workload(directory: Path, name: str) -> Path:
+    path = directory / f"{name.replace(' ', '-')}.json"
+    with path.open("w") as file:
+        subprocess.run([sys.executable, ROOT / "tools/make-workload", *name.split()], stdout=file, check=True)
+    return path
+
+
+def plan(path: Path, runs: int = 5) -> Cost:
+    """With a release that has the gates on, so that nothing is warned of."""
+    return median(KUBEDEVICE, "plan", "--release", "1.36", "-o", "json", "-f", path, runs=runs)
+
+
+def scheduler_seconds(path: Path) -> float:
+    timer = [sys.executable, ROOT / "tools/time-scheduler", path]
+    command = [ROOT / "tools/realcluster", "--no-node", "--gates", GATES, "--", *timer]
+    figures = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
+    if figures["bound"] < figures["pods"]:
+        sys.exit(f"kube-scheduler did not place all of {path.name}: {figures}")
+    return figures["algorithm_s"]
+
+
+def scaling(directory: Path, table: Table) -> None:
+    small = workload(directory, "fleet 1000")
+    base, large = plan(small), plan(workload(directory, "fleet 5000"), runs=3)
+    (as_yaml := small.with_suffix(".yaml")).write_text(dump_yaml(json.loads(small.read_text())))
+    table.row("plan, fleet 1000", base.seconds, "s")
+    table.row("plan, fleet 5000 against fleet 1000", large.seconds / base.seconds, "x", 6, f"{large.seconds:.2f} s")
+    table.row("plan, fleet 5000", large.megabytes, "MB", 500)
+    table.row("plan, fleet 1000 as YAML, beyond JSON", plan(as_yaml, runs=3).seconds - base.seconds, "s", 2)
+
+
+def beside_the_scheduler(directory: Path, table: Table) -> None:
+    for name, factor in (("fleet 1000", 50), ("mig 200", 50), ("mixed 1000", 20)):
+        path = workload(directory, name)
+        theirs, ours = scheduler_seconds(path), plan(path).seconds
+        note = f"{ours:.2f} s against {theirs:.0f} s: 1/{theirs / ours:.0f}"
+        table.row(f"plan against kube-scheduler, {name}", 100 * ours / theirs, "%", 100 / factor, note)
+
+
+def main() -> None:
+    table = Table()
+    with tempfile.TemporaryDirectory() as directory:
+        (beside_the_scheduler if "--real" in sys.argv else scaling)(Path(directory), table)
+    table.finish()
+
+
+if __name__ == "__main__":
+    main()

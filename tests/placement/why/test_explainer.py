@@ -1,0 +1,108 @@
+import pytest
+
+import kubedevice
+from tests.allocator.cases import CASES as ALLOCATIONS
+from tests.placement.why.cases import BROKEN, CASES, C, sized, wanting
+from tests.support.manifests import A, claim, device_class, gpus, holding, node, pod, resource_slice, template, wish
+
+
+def reasons(*objects, **options):
+    return kubedevice.plan(objects, explain=True, **options).pods[-1].reasons
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_reason_and_fixes(name):
+    objects, code, says, fixes = CASES[name]
+    first = reasons(*objects)[0]
+    assert first.code == code
+    assert says in first.message
+    assert len(first.fixes) >= len(fixes), first.fixes
+    for expected in fixes:
+        assert any(expected in each for each in first.fixes), first.fixes
+
+
+@pytest.mark.parametrize("name", ALLOCATIONS)
+def test_explaining_changes_no_answer_and_leaves_no_pod_without_a_reason(name):
+    objects = [*ALLOCATIONS[name].objects, template("t", wish()), pod("after", templates=["t"])]
+    explained = kubedevice.plan(objects, explain=True).pods
+    assert [(each.verdict, each.allocations) for each in explained] == [
+        (each.verdict, each.allocations) for each in kubedevice.plan(objects).pods
+    ]
+    assert all(each.fits or each.reasons for each in explained)
+
+
+def test_the_funnel_counts_what_survives_each_step():
+    wanted = wish(2, f'{A}.model == "A100" && {C}.memory.isGreaterThan(quantity("50Gi"))')
+    [reason] = reasons(*wanting(sized(40, 80, 80), wanted, others=[holding("a", "gpu-2")]))
+    assert [line.split()[0] for line in reason.details[1:]] == ["3", "3", "3", "2", "1"]
+
+
+def test_nodes_are_grouped_nearest_miss_first_and_values_come_from_all():
+    big = wish(2, f'{C}.memory.compareTo(quantity("80Gi")) >= 0')
+    fleet = {"a-small": sized(16, 16), "b-medium": sized(40, 40), "c-full": sized(80, 80), "d-half": sized(80, 80)}
+    found = reasons(
+        *(node(name) for name in ["bare", *fleet]),
+        node("control", taints=[BROKEN]),
+        node("e-tainted", taints=[BROKEN]),
+        *(resource_slice(devices, name) for name, devices in (fleet | {"e-tainted": sized(80, 80)}).items()),
+        device_class(),
+        holding("x", "gpu-0", "gpu-1", pool="c-full"),
+        holding("y", "gpu-0", pool="d-half"),
+        claim("c", big),
+        pod("p", ["c"]),
+    )
+    assert [(each.code, each.nodes) for each in found] == [
+        ("in-use", ("d-half", "c-full")),
+        ("node-taint", ("e-tainted",)),
+        ("selector", ("a-small", "b-medium")),
+        ("no-devices", ("bare", "control")),
+    ]
+    assert "the largest is 40Gi" in found[2].message
+
+
+@pytest.mark.parametrize(
+    ("slices", "code"),
+    [
+        ([resource_slice(gpus(1), of=2)], "incomplete-pool"),
+        ([resource_slice(gpus(1), generation=2), resource_slice(gpus(4), name="old")], "stale-pool"),
+        ([resource_slice(gpus(1), of=2), resource_slice(gpus(1), name="twin", of=2)], "invalid-pool"),
+    ],
+)
+def test_troubled_pools_are_named(slices, code):
+    found = reasons(node(), device_class(), *slices, claim("c", wish(3)), pod("p", ["c"]))
+    assert [each.nodes for each in found if each.code == code] == [("node-1",)]
+
+
+def test_a_claim_that_is_allocated_elsewhere():
+    found = reasons(
+        node(taints=[BROKEN]),
+        node("node-2"),
+        device_class(),
+        resource_slice(gpus(1)),
+        resource_slice(gpus(1), "node-2"),
+        holding("c", "gpu-0"),
+        pod("p", ["c"]),
+    )
+    assert {each.code: each.fixes for each in found}["claim-elsewhere"] == (
+        "allocate claim default/c anew (fits on node-2)",
+    )
+
+
+def test_no_fix_is_offered_that_another_node_would_turn_into_an_error():
+    guarded = wish(where=f'has({A}.model) && {A}.model != "A100" && {A}.model.size() > 0')
+    objects = [*wanting(sized(40), guarded), node("node-2"), resource_slice(gpus(1), "node-2")]
+    fixes = [fix for reason in reasons(*objects) for fix in reason.fixes]
+    assert any('drop `device.attributes["gpu.example.com"].model != "A100"`' in each for each in fixes)
+    assert not any(each.startswith(f"in request r0, drop `has({A}.model)` (") for each in fixes)
+
+
+def test_a_gate_does_not_hide_the_next_trouble():
+    objects = [*wanting(gpus(1), wish(2))[:-1], pod("p", ["c"], schedulingGates=[{"name": "example.com/q"}])]
+    assert [(each.code, bool(each.fixes)) for each in reasons(*objects)] == [
+        ("scheduling-gates", False),
+        ("too-few-devices", True),
+    ]
+
+
+def test_a_spent_budget_is_a_reason():
+    assert reasons(*wanting(gpus(4), wish(2), wish(2, f"{A}.index < 2")), budget=1)[0].code == "budget"

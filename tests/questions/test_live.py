@@ -1,0 +1,97 @@
+"""Against the embedded API server. It has no RBAC, so refusals are added in the client; tests/real has real ones."""
+
+import asyncio
+
+import pytest
+
+import kubedevice
+from kubedevice.kube import Client, Forbidden
+from tests.support.api import running_api
+from tests.support.manifests import (
+    claim,
+    device_class,
+    gpus,
+    holding,
+    manifest,
+    node,
+    pod,
+    resource_slice,
+    running,
+    template,
+    wish,
+)
+
+OTHER = {"namespace": "other"}
+HERE = {"namespace": "default"}
+CLUSTER = [
+    manifest("Namespace", "other"),
+    node(),
+    device_class(),
+    resource_slice(gpus(2)),
+    resource_slice(gpus(8), "deleted-node"),
+    holding("theirs", "gpu-0", meta=OTHER, reserved_for=["x"]),
+    running("x", claims=["theirs"], meta=OTHER),
+    claim("big", wish(2), meta=HERE),
+    pod("stuck", ["big"], meta=HERE),
+]
+
+
+def ask(tmp_path, *sources, **options):
+    async def scenario():
+        async with running_api() as (server, _):
+            for each in CLUSTER:
+                server.restore(each)
+            server.write_kubeconfig(path := tmp_path / "kubeconfig")
+            return await asyncio.to_thread(kubedevice.plan, *sources, live=True, kubeconfig=path, **options)
+
+    return {each.name: each for each in asyncio.run(scenario()).pods}
+
+
+def test_only_pods_in_trouble_are_reported(tmp_path):
+    [(name, found)] = ask(tmp_path, explain=True).items()
+    assert (name, found.verdict) == ("stuck", "does-not-fit")
+    assert "claim other/theirs (pod x) holds gpu-0" in found.reasons[0].message
+
+
+def test_a_namespace_narrows_the_report(tmp_path):
+    assert ask(tmp_path, namespace="other") == {}
+
+
+def test_a_file_replaces_its_live_namesake(tmp_path):
+    assert ask(tmp_path, claim("big", wish(1)))["stuck"].fits
+
+
+@pytest.mark.parametrize(
+    ("hidden", "verdicts"),
+    [
+        ("Node", ("undecided", "undecided")),
+        ("ResourceSlice", ("undecided", "undecided")),
+        ("DeviceClass", ("undecided", "undecided")),
+        ("ResourceClaim", ("undecided", "does-not-fit")),
+        ("Pod", ("undecided", "does-not-fit")),
+        ("Namespace", ("fits", "does-not-fit")),
+    ],
+)
+def test_what_is_hidden_is_named_and_never_lets_a_pod_fit(tmp_path, monkeypatch, hidden, verdicts):
+    allowed = Client.list
+
+    async def restricted(self, kind, namespace=""):
+        if kind.__name__ == hidden and not namespace:
+            raise Forbidden(403, "Forbidden", "no")
+        return await allowed(self, kind, namespace)
+
+    monkeypatch.setattr(Client, "list", restricted)
+    pods = [claim("big", wish(9)), template("t", wish()), pod("small", templates=["t"])]
+    found = ask(tmp_path, pods, explain=True)
+    assert (found["small"].verdict, found["stuck"].verdict) == verdicts
+    if hidden != "Namespace":
+        for each in found.values():
+            assert [hidden.lower() in reason.message for reason in each.reasons if reason.code == "permission"] == [
+                True
+            ]
+            assert not any(reason.fixes for reason in each.reasons)
+
+
+def test_no_cluster_is_bad_input(tmp_path):
+    with pytest.raises(kubedevice.InputError, match="absent"):
+        kubedevice.plan(live=True, kubeconfig=tmp_path / "absent")
