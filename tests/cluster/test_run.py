@@ -1,6 +1,7 @@
 """`kubedevice run`, from the outside."""
 
 import os
+import random
 import signal
 
 import pytest
@@ -62,8 +63,12 @@ def diary(shell):
 
 
 def driver_has_gone(shell):
+    return all(has_gone(line.split()[1]) for line in diary(shell) if line.startswith("pid"))
+
+
+def has_gone(pid):
     try:
-        with open(f"/proc/{diary(shell)[0].split()[1]}/stat") as status:
+        with open(f"/proc/{pid}/stat") as status:
             return status.read().rpartition(")")[2].split()[0] == "Z"
     except (FileNotFoundError, ProcessLookupError):
         return True
@@ -153,24 +158,111 @@ def test_two_devices_setting_one_variable_get_a_warning(shell):
     assert "default/p: container main: two devices set the variable DIE" in done.stderr
 
 
+ENDED = "the driver diary.example.com is not running, or ended during the call to prepare; its process "
+OVERDUE = "NodePrepareResources: no answer within 5 s; its process was stopped for not answering"
+
+
 @pytest.mark.parametrize(
-    ("second", "message", "third"),
+    ("second", "message"),
     [
-        ("raise RuntimeError('on fire')", "RuntimeError: on fire", "fits"),
-        ("return Edits(device_nodes=['/dev/not-there'])", "/dev/not-there cannot be found", "fits"),
-        ("await asyncio.Future()", "diary.example.com", "fits"),
-        ("time.sleep(999)", "diary.example.com", "error"),
-        ("os._exit(3)", "is not running", "error"),
+        ("raise RuntimeError('on fire')", "prepare() raised RuntimeError: on fire (diarist.py:20)"),
+        ("return Edits(device_nodes=['/dev/not-there'])", "cannot be found on the host: No such file or directory"),
+        ("return Edits(mounts={'/x': '/absent'})", "/absent, the source of the mount /x, cannot be found on the host"),
+        ("await asyncio.Future()", OVERDUE),
+        ("time.sleep(999)", OVERDUE),
+        ("os._exit(3)", ENDED + "exited with status 3"),
+        ("os.kill(os.getpid(), 9)", ENDED + "was ended by SIGKILL"),
     ],
 )
-def test_a_failing_driver(shell, second, message, third):
-    p, q, r = shell.pods(*diarist(shell, second), "--timeout", "6").values()
-    assert [p["verdict"], q["verdict"], r["verdict"]] == ["fits", "error", third]
-    assert message in q["message"]
-    if third == "fits":
-        assert {"unprepare d0", "unprepare d2"} <= set(diary(shell))
+def test_a_failing_driver_fails_one_pod_and_all_is_unprepared(shell, second, message):
+    p, q, r = shell.pods(*diarist(shell, second), "--timeout", "5" if message is OVERDUE else "45").values()
+    assert [p["verdict"], q["verdict"], r["verdict"]] == ["fits", "error", "fits"]
+    assert q["message"].endswith(message)
+    calls = sorted(line for line in diary(shell) if not line.startswith("pid"))
+    assert calls == [f"{verb} d{i}" for verb in ("prepare", "unprepare") for i in range(3)]
     assert driver_has_gone(shell)
     assert shell.left_behind() == []
+
+
+def test_restarts_are_bounded(shell):
+    source = DIARIST.format(second="pass").replace('note(f"prepare', 'os._exit(3), (f"').replace("range(3)", "range(6)")
+    files = shell.manifests(template("t", wish(of="diary.example.com")), *(pod(n, templates=["t"]) for n in "pqrstu"))
+    done = shell("run", "--driver", shell.write("diarist.py", source), "-f", files)
+    assert (done.returncode, len(diary(shell))) == (1, 4)
+    assert done.stderr.count("exited with status 3, and after 3 restarts is given up") == 1
+    assert "0 of 6 pods fit" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("failure", "message"),
+    [("raise OSError('stuck')", "unprepare() raised OSError: stuck"), ("os._exit(3)", "status 3")],
+)
+def test_a_failing_unprepare_is_that_pods_error(shell, failure, message):
+    arguments = diarist(shell, "pass")
+    shell.write("diarist.py", DIARIST.format(second="pass") + f"            if grant.device.name == 'd1': {failure}\n")
+    p, q, r = shell.pods(*arguments).values()
+    assert [p["verdict"], q["verdict"], r["verdict"]] == ["fits", "error", "fits"]
+    assert message in q["message"]
+    assert q["containers"][0]["env"] == {"GOT": "d1"}
+    assert diary(shell)[-1] == "unprepare d0"
+
+
+def test_the_log_level_shows_a_drivers_logging_and_traceback(shell):
+    arguments = diarist(shell, "import logging; logging.info('a word'); raise RuntimeError('on fire')")
+    assert "a word" not in shell(*arguments).stderr
+    with shell.start(*arguments, "--log-level", "debug") as process:
+        _, stderr = process.communicate(timeout=60)
+    assert "driver diarist.py: a word" in stderr
+    assert 'diarist.py", line 20, in prepare' in stderr
+
+
+def test_a_driver_file_can_spawn_processes(shell):
+    source = """
+        import multiprocessing
+        from kubedevice import Device, Driver, Edits
+
+        def probe():
+            return "far"
+
+        class Spawner(Driver):
+            name = "dice.example.com"
+
+            def discover(self):
+                with multiprocessing.get_context("spawn").Pool(1) as pool:
+                    return [Device("die", attributes={"sides": 6, "from": pool.apply(probe)})]
+
+            def prepare(self, grant):
+                return Edits(env={"FROM": grant.device.attributes["from"]})
+    """
+    ran = shell.pods("run", "--driver", shell.write("my.driver.py", source), "-f", EXAMPLES / "dice-pod.yaml")
+    assert ran["gambler"]["containers"][0]["env"] == {"FROM": "far"}
+
+
+def test_a_missing_class_without_a_driver_gets_a_hint(shell):
+    done = shell("run", "-f", shell.manifests(node(), claim("c", wish()), pod("p", ["c"])))
+    assert done.returncode == 1
+    assert "--driver" in done.stderr
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_plan_and_run_agree_on_generated_input(shell, seed):
+    choose = random.Random(seed)
+
+    def any_wish():
+        return wish(choose.choice([1, 1, 2, 3, "all"]), choose.choice([None, f"{A}.index > 0", f"{A}.index < 2"]))
+
+    def wishes():
+        return [choose.choice([any_wish(), [any_wish(), any_wish()]]) for _ in range(choose.choice([1, 1, 2]))]
+
+    world = [device_class(), *map(node, "abc"), *(resource_slice(gpus(choose.randint(3, 8)), on) for on in "abc")]
+    world += [each for i in range(4) for each in (template(f"t{i}", *wishes()), claim(f"c{i}", *wishes()))]
+    uses = [{"claims": [f"c{i}"]} for i in range(4)] + [{"templates": [f"t{i}"]} for i in range(4)]
+    files = shell.manifests(*world, *(pod(f"p{i}", **choose.choice(uses) | choose.choice(uses)) for i in range(15)))
+    ran, planned = shell.pods("run", "-f", files), shell.pods("plan", "-f", files)
+    for each in ran.values():
+        del each["containers"]
+    assert ran == planned
+    assert {each["verdict"] for each in ran.values()} == {"fits", "does-not-fit"}
 
 
 @pytest.mark.parametrize(
@@ -179,7 +271,10 @@ def test_a_failing_driver(shell, second, message, third):
         ("import os\nraise ValueError('no card')", "bad.py:2: importing the driver raised ValueError: no card"),
         ("import os\nos._exit(7)", "exited with status 7 before it could load"),
         ("import time\ntime.sleep(999)", "did not load within 6 s"),
-        (DIARIST.format(second="pass").replace("return [Dev", "return 1 / 0 or [Dev"), "ZeroDivisionError"),
+        (
+            DIARIST.format(second="pass").replace("return [Dev", "return 1 / 0 or [Dev"),
+            "diary.example.com cannot start: discover() raised ZeroDivisionError",
+        ),
     ],
 )
 def test_a_driver_that_does_not_start(shell, source, message):
@@ -194,6 +289,7 @@ def test_a_driver_that_does_not_start(shell, source, message):
         (["--driver", "fake", "--driver", "fake"], "have the same name"),
         (["--driver", "fake", "--driver", EXAMPLES / "dice.py", "--driver-option", "x=1"], "none of the drivers has"),
         (["--driver-option", "x=1"], "needs a --driver"),
+        (["--timeout", "nan"], "not a number"),
     ],
 )
 def test_bad_usage(shell, arguments, message):
@@ -202,16 +298,28 @@ def test_bad_usage(shell, arguments, message):
     assert message in done.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT])
 def test_an_interrupted_run_unprepares_and_leaves_nothing(shell, number):
-    with shell.start(*diarist(shell, "await asyncio.Future()"), start_new_session=True) as process:
+    with shell.start(*diarist(shell, "await asyncio.sleep(1)"), start_new_session=True) as process:
         eventually_sync(lambda: "prepare d1" in diary(shell))
         os.killpg(process.pid, number)
         _, stderr = process.communicate(timeout=60)
     assert (process.returncode, shell.left_behind()) == (128 + number, [])
     assert "Traceback" not in stderr
-    assert "unprepare d0" in diary(shell)
+    assert diary(shell)[-2:] == ["unprepare d1", "unprepare d0"]
     assert driver_has_gone(shell)
+
+
+@pytest.mark.parametrize(("presses", "last"), [(1, "unprepare d0"), (2, "prepare d1")])
+def test_a_slow_driver_is_waited_for_unless_ctrl_c_comes_again(shell, presses, last):
+    with shell.start(*diarist(shell, "await asyncio.sleep(7)")) as process:
+        eventually_sync(lambda: "prepare d1" in diary(shell))
+        process.send_signal(signal.SIGINT)
+        assert any("Ctrl-C again to skip" in line for line in process.stderr)
+        if presses == 2:
+            process.send_signal(signal.SIGINT)
+        process.communicate(timeout=60)
+    assert (process.returncode, diary(shell)[-1], shell.left_behind()) == (130, last, [])
 
 
 def test_a_driver_does_not_outlive_a_killed_run(shell):

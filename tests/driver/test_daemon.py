@@ -4,11 +4,17 @@ import asyncio
 import signal
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import pytest
 
+from kubedevice.driver.plugin import Plugin
+from kubedevice.drivers.fake import FakeGpus
+from kubedevice.model.core import Node
+from kubedevice.wire.registration import RegistrationClient
+from kubedevice.wire.values import WireError
+from tests.support import manifests
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
 
@@ -44,6 +50,18 @@ class Stuck(Driver):
 """
 
 
+async def register(node):
+    async def accepted():
+        for socket in node.paths.registry.glob("*.sock"):
+            with suppress(WireError):
+                async with RegistrationClient(socket) as registration:
+                    await registration.notify()
+                return True
+        return False
+
+    await eventually(accepted)
+
+
 @asynccontextmanager
 async def serving(node, tmp_path, driver, *options):
     node.server.write_kubeconfig(tmp_path / "kubeconfig")
@@ -53,9 +71,14 @@ async def serving(node, tmp_path, driver, *options):
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-c", MAIN, *arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
+    if not await node.client.list(Node):
+        node.server.restore(manifests.node(NODE))
+    registering = asyncio.create_task(register(node))
     try:
         yield process
     finally:
+        registering.cancel()
+        await asyncio.gather(registering, return_exceptions=True)
         if process.returncode is None:
             process.kill()
         await process.wait()
@@ -127,5 +150,37 @@ async def test_a_failing_discover_ends_the_process_with_one_line(node, tmp_path)
         _, errors = await process.communicate()
     assert (process.returncode, errors.decode()) == (
         1,
-        f"Error: discover() raised OSError: no bus ({tmp_path}/bad.py:17)\n",
+        f"Error: the driver test.example.com cannot start: discover() raised OSError: no bus ({tmp_path}/bad.py:17)\n",
     )
+
+
+@on_a_node
+async def test_a_blocked_event_loop_is_reported_and_does_not_prevent_exit(node, tmp_path):
+    (tmp_path / "stuck.py").write_text(STUCK.replace("def discover", "async def discover"))
+    async with serving(node, tmp_path, tmp_path / "stuck.py", "method=discover", f"sign={tmp_path}/sign") as process:
+        assert b"stuck.py:14): an `async def` must not block" in await process.stderr.readline()
+        process.terminate()
+        _, errors = await process.communicate()
+    assert process.returncode == 1
+    assert b"has not stopped within 5 s" in errors
+
+
+@on_a_node
+async def test_devices_are_published_anyway_if_no_kubelet_registers_the_driver(node, caplog):
+    async with Plugin(FakeGpus(), node.client, node_name="typo", paths=node.paths, registration_wait=0.01):
+        assert await node.published()
+    assert f"Does one run, with the directory {node.paths.kubelet_dir}?" in caplog.text
+    assert "the cluster has no node typo" in caplog.text
+
+
+@on_a_node
+async def test_publishing_waits_for_registration(node):
+    plugin = Plugin(FakeGpus(), node.client, node_name=NODE, paths=node.paths, registration_wait=60)
+    starting = asyncio.create_task(plugin.__aenter__())
+    await eventually(lambda: list(node.paths.registry.glob("*.sock")))
+    await asyncio.wait([starting], timeout=0.5)
+    assert not await node.published()
+    await register(node)
+    await starting
+    assert await node.published()
+    await plugin.__aexit__(None, None, None)

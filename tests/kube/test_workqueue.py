@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from kubedevice.kube import Background, Unreachable, WorkQueue
+from kubedevice.kube import Unreachable, WorkQueue
+from kubedevice.system.background import Background
 from tests.support.waiting import eventually
 
 

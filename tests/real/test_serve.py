@@ -87,8 +87,13 @@ def serving(tmp_path, driver, *arguments):
         print(served.log.read_text())
 
 
-def start_pod(name, driver, count=1, parameters=None):
-    """A running pod with a claim of the same name."""
+def start_pod(name, driver, **claim):
+    create_pod(name, driver, **claim)
+    wait_until_running(name)
+
+
+def create_pod(name, driver, count=1, parameters=None):
+    """A pod with a claim of the same name."""
     version, wish = api_version(), {"deviceClassName": driver, "count": count}
     devices = {"requests": [{"name": "main", **({"exactly": wish} if version.endswith("/v1") else wish)}]}
     if parameters:
@@ -102,6 +107,9 @@ def start_pod(name, driver, count=1, parameters=None):
     }
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
     kubectl("create", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": [claim, pod]}))
+
+
+def wait_until_running(name):
     wait_for(f"the pod {name} to run", lambda: get("pod", name)["status"]["phase"] == "Running")
 
 
@@ -115,12 +123,14 @@ def delete_pods(*names):
 
 
 def test_dice_reach_a_pod_and_outlast_restarts_of_the_driver_and_the_kubelet(tmp_path):
+    create_pod("first", DICE)
     with serving(tmp_path, DICE, "--driver", EXAMPLES / "dice.py") as served:
         [published] = wait_for("a slice", lambda: slices(DICE))
         assert [device["name"] for device in published["spec"]["devices"]] == ["die-0", "die-1", "die-2", "die-3"]
         assert published["metadata"]["ownerReferences"][0]["name"] == os.environ["NODE_NAME"]
 
-        start_pod("first", DICE)
+        wait_until_running("first")
+        assert "FailedPrepareDynamicResources" not in kubectl("get", "events")
         assert inside("first", "echo $DIE; head -c 16 /dev/die | wc -c").split() == ["die-0", "16"]
         [first_file] = cdi_files(DICE)
 

@@ -11,12 +11,12 @@ from kubedevice.apiserver.admission import SERVER_METADATA, Write, without
 from kubedevice.apiserver.resources import BY_KIND_NAME, NAMESPACES, PODS, RESOURCES, Resource
 from kubedevice.apiserver.selection import field_of, select
 from kubedevice.apiserver.store import Key, Store, key_of, with_metadata
-from kubedevice.kube.clock import timestamp
 from kubedevice.model.identity import generated_name, stable_uid
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import required
 from kubedevice.model.validation import SelectorCheck
 from kubedevice.model.versions import convert, to_newest
+from kubedevice.system.clock import timestamp
 
 _NAMESPACED = [resource for resource in RESOURCES if resource.kind.namespaced]
 

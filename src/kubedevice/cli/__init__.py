@@ -10,10 +10,21 @@ from kubedevice.cli.lint import lint
 from kubedevice.cli.plan import plan, why
 from kubedevice.cli.run import run
 from kubedevice.cli.serve import serve
-from kubedevice.cli.terminal import complain
+from kubedevice.cli.terminal import complain, discard_output
 
 
-@click.group(commands=[run, plan, why, lint, serve], context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click would exit with 1, which is our "no"
+            discard_output(1)
+            return 128 + signal.SIGPIPE
+
+
+@click.group(
+    cls=_Commands, commands=[run, plan, why, lint, serve], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="kubedevice", message="%(package)s %(version)s")
 def kubedevice() -> None:
     """How GPUs and other devices reach Kubernetes pods: try it without a cluster, then serve it on one.
@@ -32,6 +43,10 @@ def main() -> None:
         status = error.exit_code
     except click.Abort:
         status = 128 + signal.SIGINT
+    except OSError as error:
+        discard_output(1)
+        complain("error", f"{error.filename or 'input or output failed'}: {error.strerror or error}")
+        status = 2
     except Exception as error:
         from kubedevice.model.problems import InputError
 

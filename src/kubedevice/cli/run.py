@@ -1,10 +1,18 @@
 """`kubedevice run`."""
 
+import math
+import re
 from typing import Any
 
 import click
 
 from kubedevice.cli import options
+
+
+def _a_number(_: click.Context, __: click.Parameter, value: float) -> float:
+    if math.isnan(value):
+        raise click.BadParameter("nan is not a number of seconds")
+    return value
 
 
 @click.command()
@@ -23,8 +31,16 @@ from kubedevice.cli import options
     "--timeout",
     type=click.FloatRange(0, 86400, min_open=True),
     default=45.0,
+    callback=_a_number,
     metavar="SECONDS",
     help="How long a driver may take over any one step.  [default: 45, as for a kubelet]",
+)
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"]),
+    default="warning",
+    show_default=True,
+    help="For the drivers' logging. debug adds their tracebacks.",
 )
 @options.release
 @options.budget
@@ -33,6 +49,7 @@ def run(
     specs: tuple[str, ...],
     pairs: tuple[str, ...],
     timeout: float,
+    log_level: str,
     release: str,
     budget: int | None,
     output: str,
@@ -53,7 +70,9 @@ def run(
     if pairs and not specs:
         raise click.UsageError("--driver-option needs a --driver")
     with interruptible(), ExitStack() as stack:
-        drivers = [stack.enter_context(DriverProcess(spec, parse_options(pairs), len(specs) == 1)) for spec in specs]
+        drivers = [
+            stack.enter_context(DriverProcess(spec, parse_options(pairs), len(specs) == 1, log_level)) for spec in specs
+        ]
         # The drivers load while we do.
         from kubedevice.allocator.search import DEFAULT_BUDGET
         from kubedevice.cli.loading import gather_inputs
@@ -72,5 +91,7 @@ def run(
 
         log_as_warnings()
         results = run_until_interrupted(run_pods(scenario, drivers, timeout, warn, budget or DEFAULT_BUDGET))
+    if not specs and any(re.search(r"device class \S+ does not exist", each.message) for each, _ in results.values()):
+        warn("a device class is missing and no driver runs: each --driver, such as `--driver fake`, brings its own")
     plan = Plan(tuple(PodPlan.of(pod.key, results[pod.key][0]) for pod in scenario.pods))
     return report(plan, output, {key: containers for key, (_, containers) in results.items()})

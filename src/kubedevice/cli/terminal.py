@@ -1,5 +1,6 @@
 """Writes to the terminal. Text from files and drivers is shown, never obeyed."""
 
+import os
 import re
 import sys
 
@@ -19,12 +20,20 @@ def _encodable(text: str, encoding: str | None) -> str:
 
 
 def show(text: str) -> None:
-    click.echo(_encodable(text, sys.stdout.encoding))
+    click.echo(_encodable(text, getattr(sys.stdout, "encoding", None)))
+
+
+def discard_output(descriptor: int) -> None:
+    """After a failed write, or Python would try it again at exit, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
 def complain(label: str, message: str) -> None:
     styled = click.style(f"{label}:", fg="red" if label == "error" else "yellow", bold=True)
-    click.echo(_encodable(f"{styled} {printable(message)}", sys.stderr.encoding), err=True)
+    try:
+        click.echo(_encodable(f"{styled} {printable(message)}", getattr(sys.stderr, "encoding", None)), err=True)
+    except OSError:  # nobody is there to tell, and clean-up must go on
+        discard_output(2)
 
 
 def warn(message: str) -> None:

@@ -7,72 +7,56 @@ import asyncio
 import contextlib
 import json
 import os
-import signal
 import socket
-import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from kubedevice.model.problems import InputError
-
-_STOP_SECONDS = 2.0
+from kubedevice.system.processes import STOP_SECONDS, Child
 
 
 class DriverProcess:
     """Entering starts it. Leaving ends it, and whatever it started."""
 
-    def __init__(self, spec: str, options: Mapping[str, str], only_driver: bool = True) -> None:
+    def __init__(
+        self, spec: str, options: Mapping[str, str], only_driver: bool = True, log_level: str = "warning"
+    ) -> None:
         """One of several drivers takes just those options that its constructor knows."""
         self.spec = spec
         self.options = dict(options)
         self.name = ""
         self.options_taken: list[str] = []
-        self._only_driver = only_driver
-        self._killed = False
-        self._received = b""
+        self._settings = [spec, self.options, only_driver, log_level]
+        self._resources = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        self._control, theirs = socket.socketpair()
-        self._control.setblocking(False)
-        watched, self._lifeline = os.pipe()
-        settings = json.dumps([self.spec, self.options, self._only_driver, theirs.fileno(), watched])
-        # In its own session, Ctrl-C does not reach it: it must outlive us long enough to unprepare.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "kubedevice.cluster.driver_main", settings],
-            stdin=subprocess.DEVNULL,
-            stdout=2,
-            pass_fds=(theirs.fileno(), watched),
-            start_new_session=True,
-        )
-        theirs.close()
-        os.close(watched)
+        self._launch()
         return self
 
     def __exit__(self, *_: object) -> None:
-        try:
-            self.stop()
-        finally:
-            self._control.close()
-            os.close(self._lifeline)
+        self._resources.close()
 
-    def stop(self) -> None:
-        """Asks first, then insists."""
-        try:
-            self._process.terminate()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(_STOP_SECONDS)
-        finally:
-            self.kill()
-            self._process.wait()
+    def _launch(self) -> None:
+        self._received = b""
+        self._control, theirs = socket.socketpair()
+        self._resources.enter_context(self._control).setblocking(False)
+        watched, lifeline = os.pipe()
+        self._resources.callback(os.close, lifeline)
+        settings = json.dumps([*self._settings, theirs.fileno(), watched])
+        command = [sys.executable, "-P", "-u", "-m", "kubedevice.cluster.driver_main", settings]
+        self.child = Child(command, (theirs.fileno(), watched))
+        self._resources.callback(self.child.stop)
+        theirs.close()
+        os.close(watched)
 
-    def kill(self) -> None:
-        """Once only: when the group has gone, its id may become another's."""
-        if not self._killed:
-            self._killed = True
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+    async def relaunch(self, timeout: float) -> None:
+        """Replaces the process with a new one, which is then ready to `serve`. Raises InputError."""
+        self.child.kill()
+        self._resources.close()
+        self._launch()
+        await self.load(timeout)
 
     async def load(self, timeout: float) -> None:
         """Waits until the driver is imported and constructed, and so has its `name`. Raises InputError."""
@@ -91,10 +75,11 @@ class DriverProcess:
             async with asyncio.timeout(timeout):
                 line = await self._line()
         except TimeoutError:
-            self.kill()
+            self.child.kill()
             raise InputError(f"the driver {self.spec} did not {step} within {timeout:g} s") from None
         if not line:
-            raise InputError(f"the driver {self.spec} {self._ending()} before it could {step}")
+            ending = self.child.ending(STOP_SECONDS) or "closed its connection to us"
+            raise InputError(f"the driver {self.spec} {ending} before it could {step}")
         reply = json.loads(line)
         if "error" in reply:
             raise InputError(reply["error"])
@@ -111,10 +96,3 @@ class DriverProcess:
             self._received += chunk
         line, _, self._received = self._received.partition(b"\n")
         return line
-
-    def _ending(self) -> str:
-        try:
-            status = self._process.wait(_STOP_SECONDS)
-        except subprocess.TimeoutExpired:
-            return "closed its connection to us"
-        return f"exited with status {status}" if status >= 0 else f"was ended by a signal ({signal.strsignal(-status)})"

@@ -1,6 +1,5 @@
 """A whole cluster in this process, but for the user's drivers."""
 
-import asyncio
 import resource
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -9,8 +8,10 @@ from dataclasses import dataclass
 from kubedevice.apiserver import ApiServer
 from kubedevice.cel import check_selector
 from kubedevice.cluster.contents import initial_objects, with_drivers
+from kubedevice.cluster.decisions import Decisions
 from kubedevice.cluster.driver_process import DriverProcess
 from kubedevice.cluster.nodes import Nodes
+from kubedevice.cluster.supervisor import Supervisor
 from kubedevice.cluster.workspace import workspace
 from kubedevice.controllers import running_controllers
 from kubedevice.controllers.cache import Cache
@@ -18,9 +19,6 @@ from kubedevice.kube import Client, connect_to
 from kubedevice.model.codec import encode
 from kubedevice.model.problems import InputError
 from kubedevice.placement.scenario import DEFAULT_NODE, Scenario
-from kubedevice.wire.paths import NodePaths
-from kubedevice.wire.registration import RegistrationClient
-from kubedevice.wire.values import WireError
 
 Warn = Callable[[str], None]
 
@@ -31,19 +29,8 @@ class Cluster:
     client: Client
     cache: Cache
     nodes: Nodes
-    drivers: Sequence[DriverProcess]
-
-    async def end_frozen_drivers(self, warn: Warn) -> None:
-        """One whose event loop is blocked would make every later call run to its deadline too."""
-        paths = NodePaths.under(self.nodes.root_of(DEFAULT_NODE))
-        for driver in self.drivers:
-            try:
-                async with RegistrationClient(paths.registration_socket(driver.name)) as registration:
-                    await registration.get_info(timeout=2)
-            except WireError as error:
-                if error.code == "DEADLINE_EXCEEDED":
-                    warn(f"the driver {driver.name} answers nothing and is ended; does an `async def` block?")
-                    driver.kill()
+    supervisor: Supervisor
+    decisions: Decisions
 
 
 @asynccontextmanager
@@ -66,15 +53,16 @@ async def embedded_cluster(
         for obj in initial_objects(scenario):
             server.restore(encode(obj))
         client = await stack.enter_async_context(connect_to(server.url, server.token))
-        nodes = Nodes(client, root, timeout, stack)
+        supervisor = Supervisor(drivers, DEFAULT_NODE, kubeconfig, timeout, warn)
+        stack.push_async_callback(supervisor.stop)  # before their directory and their API server go
+        nodes = Nodes(client, root, timeout, stack, supervisor.note_silence)
         nodes.add_stand_ins(scenario.slices, scenario.claims.values())
         for driver in drivers:
-            # Before its directory and its API server go, and off the loop, which it may need to hear from.
-            stack.push_async_callback(asyncio.to_thread, driver.stop)
             nodes.add_driver(DEFAULT_NODE, driver.name)
-            await driver.serve(DEFAULT_NODE, nodes.root_of(DEFAULT_NODE), kubeconfig, timeout)
-        cache = await stack.enter_async_context(running_controllers(client, budget))
-        yield Cluster(server, client, cache, nodes, drivers)
+        await supervisor.start(nodes.root_of(DEFAULT_NODE))
+        decisions = Decisions()
+        cache = await stack.enter_async_context(running_controllers(client, budget, decisions.note_stuck))
+        yield Cluster(server, client, cache, nodes, supervisor, decisions)
 
 
 async def _load(drivers: Sequence[DriverProcess], timeout: float) -> None:

@@ -9,6 +9,7 @@ from kubedevice.driver.plugin import Plugin
 from kubedevice.drivers.standin import StandIn
 from kubedevice.kube import Client
 from kubedevice.kubelet import Kubelet
+from kubedevice.kubelet.drivers import OnSilence
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.slices import ResourceSlice, SliceDevice
 from kubedevice.wire.paths import NodePaths
@@ -19,7 +20,10 @@ _ANY_NODE = ""
 class Nodes:
     """A node starts when it is first asked for, and stops with `stack`."""
 
-    def __init__(self, client: Client, root: Path, timeout: float, stack: AsyncExitStack) -> None:
+    def __init__(
+        self, client: Client, root: Path, timeout: float, stack: AsyncExitStack, on_silence: OnSilence
+    ) -> None:
+        self._on_silence = on_silence
         self._client = client
         self._root = root
         self._timeout = timeout
@@ -53,6 +57,7 @@ class Nodes:
                 stand_in = StandIn(name, self._devices[name])
                 plugin = Plugin(stand_in, self._client, node_name=node_name, paths=paths, publish=False)
                 await self._stack.enter_async_context(plugin)
-            kubelet = Kubelet(self._client, node_name, paths, self._timeout)
+            # A retry would bring down a restarted driver again, during some other pod's turn.
+            kubelet = Kubelet(self._client, node_name, paths, self._timeout, None, self._on_silence)
             self.kubelets[node_name] = await self._stack.enter_async_context(kubelet)
         return self.kubelets[node_name]

@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from kubedevice.cluster.driver_process import DriverProcess
 from kubedevice.cluster.embedded import Cluster, Warn, embedded_cluster
-from kubedevice.controllers.scheduler import refusal_of
 from kubedevice.kube import NotFound
-from kubedevice.kubelet import ContainerStart
+from kubedevice.kubelet import ContainerStart, Kubelet, PodStart
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Pod
@@ -17,8 +16,6 @@ from kubedevice.placement.claims import EXTENDED_RESOURCES
 from kubedevice.placement.outcome import Outcome, Verdict
 from kubedevice.placement.scenario import Scenario
 
-# After a failure or Ctrl-C, a driver may well be stuck, and is not given the whole timeout again.
-_GRACE_SECONDS = 5.0
 _PATIENCE_SECONDS = 3.0
 
 PodRun = tuple[Outcome, Sequence[ContainerStart]]
@@ -32,9 +29,18 @@ async def run_pods(
         run = _Run(cluster, timeout, warn, [pod for pod in scenario.pods if pod.spec.node_name])
         try:
             results = {pod.key: await run.take_through(pod) for pod in scenario.turns()}
-            await run.unprepare_all(timeout + 1)
-        finally:
-            await run.unprepare_all(_GRACE_SECONDS)
+            await run.unprepare_all()
+        except BaseException:
+            if drivers and run.holds_pods:
+                warn("unpreparing the devices; press Ctrl-C again to skip")
+            await run.unprepare_all()
+            for key, error in run.left_prepared.items():
+                warn(f"{'/'.join(key)}: {error}")
+            raise
+    for key, error in run.left_prepared.items():
+        outcome, containers = results[key]
+        message = "\n".join(filter(None, (outcome.message, error)))
+        results[key] = replace(outcome, verdict=Verdict.ERROR, message=message), containers
     return results
 
 
@@ -44,32 +50,39 @@ class _Run:
         self._timeout = timeout
         self._warn = warn
         self._submitted = {pod.key: pod for pod in bound}
-        self._failed: set[tuple[str, str]] = set()
+        self.left_prepared: dict[tuple[str, str], str] = {}
+        """Why, by pod."""
+
+    @property
+    def holds_pods(self) -> bool:
+        return bool(self._submitted)
 
     async def take_through(self, pod: Pod) -> PodRun:
+        cluster = self._cluster
+        for kubelet in list(cluster.nodes.kubelets.values()):
+            await cluster.supervisor.revive(kubelet)
         self._submitted[pod.key] = pod
         if not pod.spec.node_name:
-            self._cluster.server.restore(encode(pod))
-        pod = await self._cluster.cache.pods.until(lambda: self._decided(pod))
-        if not pod.spec.node_name and (refusal := refusal_of(pod)):
-            await self._cluster.client.delete(Pod, pod.name, pod.namespace)
+            cluster.server.restore(encode(pod))
+        decision = await cluster.decisions.on(pod.key, cluster.cache)
+        if isinstance(decision, Outcome):
+            with suppress(NotFound):
+                await cluster.client.delete(Pod, pod.name, pod.namespace)
             del self._submitted[pod.key]
-            return refusal, ()
+            return decision, ()
+        pod = decision
         outcome = Outcome(Verdict.FITS, node=pod.spec.node_name, allocations=await self._allocations(pod))
-        kubelet = await self._cluster.nodes.kubelet(pod.spec.node_name)
-        async with self._saying_so_if_slow(f"prepare {pod.full_name}"):
-            start = await kubelet.started(pod.metadata.uid)
+        start = await self._started(pod, await cluster.nodes.kubelet(pod.spec.node_name))
         for warning in start.warnings:
             self._warn(f"{pod.full_name}: {warning}")
-        if not start.error:
-            return outcome, start.containers
-        self._failed.add(pod.key)
-        await self._cluster.end_frozen_drivers(self._warn)
-        return replace(outcome, verdict=Verdict.ERROR, message=start.error), ()
+        if start.error:
+            return replace(outcome, verdict=Verdict.ERROR, message=start.error), ()
+        return outcome, start.containers
 
-    def _decided(self, pod: Pod) -> Pod | None:
-        current = self._cluster.cache.pods.objects.get(pod.key)
-        return current if current and (current.spec.node_name or refusal_of(current)) else None
+    async def _started(self, pod: Pod, kubelet: Kubelet) -> PodStart:
+        async with self._saying_so_if_slow(f"prepare {pod.full_name}"):
+            start = await kubelet.started(pod.metadata.uid)
+        return replace(start, error=await self._cluster.supervisor.explained(start.error))
 
     async def _allocations(self, pod: Pod) -> dict[str, Allocation]:
         names = {entry.name: pod.claim_name(entry) for entry in pod.spec.resource_claims}
@@ -83,21 +96,11 @@ class _Run:
                     allocations[entry] = claim.status.allocation
         return allocations
 
-    async def unprepare_all(self, patience: float) -> None:
-        """Last pod first. Once a driver has kept us waiting in vain, the rest share one short wait."""
-        loop = asyncio.get_running_loop()
-        give_up = None
-        for key, pod in reversed(list(self._submitted.items())):
-            deadline = give_up or loop.time() + (min(patience, _GRACE_SECONDS) if key in self._failed else patience)
-            try:
-                async with asyncio.timeout_at(deadline), self._saying_so_if_slow(f"unprepare {pod.full_name}"):
-                    error = await self._unprepare(key)
-            except TimeoutError:
-                error = "the driver did not answer in time"
-            if loop.time() >= deadline - 1:
-                give_up = give_up or loop.time() + _GRACE_SECONDS
-            if error:
-                self._warn(f"{pod.full_name} could not be unprepared: {error}")
+    async def unprepare_all(self) -> None:
+        """Last pod first. After a cancellation, another call takes up where this one was."""
+        for key in reversed(list(self._submitted)):
+            if error := await self._unprepare(key):
+                self.left_prepared[key] = f"its devices may still be set up: {error}"
             del self._submitted[key]
 
     async def _unprepare(self, key: tuple[str, str]) -> str:
@@ -105,9 +108,13 @@ class _Run:
         kubelet = self._cluster.nodes.kubelets.get(pod.spec.node_name) if pod else None
         if not pod or not kubelet:
             return ""
+        await self._started(pod, kubelet)  # an interruption may have left it under way
+        await self._cluster.supervisor.revive(kubelet)
         with suppress(NotFound):
             await self._cluster.client.delete(Pod, pod.name, pod.namespace)
-        return await kubelet.stopped(pod.metadata.uid)
+        async with self._saying_so_if_slow(f"unprepare {pod.full_name}"):
+            error = await kubelet.stopped(pod.metadata.uid)
+        return await self._cluster.supervisor.explained(error)
 
     @asynccontextmanager
     async def _saying_so_if_slow(self, step: str) -> AsyncIterator[None]:

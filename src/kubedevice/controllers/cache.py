@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
-from kubedevice.kube import Client, Informer
+from kubedevice.kube import ApiError, Client, Informer
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import Object
@@ -13,6 +13,8 @@ from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 
 T = TypeVar("T", bound=Object)
 Key = tuple[str, str]
+OnStuck = Callable[[Key, ApiError], None]
+"""Hears of a pod that cannot get further, because the API server refuses a write for it."""
 
 
 class Cache:

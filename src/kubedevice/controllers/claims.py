@@ -5,8 +5,8 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from kubedevice.controllers.cache import Cache, Key, references
-from kubedevice.kube import Background, Client, NotFound, WorkQueue, record_event
+from kubedevice.controllers.cache import Cache, Key, OnStuck, references
+from kubedevice.kube import Client, NotFound, WorkQueue, record_event
 from kubedevice.model.claims import (
     DELETE_PROTECTION,
     POD_CLAIM_ANNOTATION,
@@ -20,13 +20,14 @@ from kubedevice.model.core import Pod, PodClaim, PodClaimStatus
 from kubedevice.model.meta import OwnerReference
 from kubedevice.placement.claims import MissingClaim, claim_from_template, generated_claim
 from kubedevice.placement.dumps import is_done
+from kubedevice.system.background import Background
 
 
 class ClaimController:
-    def __init__(self, client: Client, cache: Cache) -> None:
+    def __init__(self, client: Client, cache: Cache, on_stuck: OnStuck | None) -> None:
         self._client = client
         self._cache = cache
-        self._pods = WorkQueue[Key]()
+        self._pods = WorkQueue(on_stuck=on_stuck)
         self._claims = WorkQueue[Key]()
         self._made: dict[str, dict[str, str]] = defaultdict(dict)
         """Claim names by pod uid and entry. Our own are noted at once, since the cache hears of them late."""

@@ -5,9 +5,8 @@ from http import HTTPStatus
 from msgspec.structs import replace
 
 from kubedevice.allocator.inventory import Inventory
-from kubedevice.controllers.cache import Cache, Key
+from kubedevice.controllers.cache import Cache, Key, OnStuck
 from kubedevice.kube import ApiError, Client, WorkQueue, record_event
-from kubedevice.kube.clock import timestamp
 from kubedevice.model.claims import DELETE_PROTECTION, Allocation, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.codec import to_json
 from kubedevice.model.core import ExtendedResourceClaimStatus, Node, Pod
@@ -17,6 +16,7 @@ from kubedevice.placement.claims import EXTENDED_RESOURCES, MissingClaim, existi
 from kubedevice.placement.dumps import is_done, reserved
 from kubedevice.placement.outcome import Outcome, Verdict
 from kubedevice.placement.placer import Placer
+from kubedevice.system.clock import timestamp
 
 _REASONS = {Verdict.DOES_NOT_FIT: "Unschedulable", Verdict.ERROR: "SchedulerError", Verdict.UNDECIDED: "Undecided"}
 _VERDICTS = {reason: verdict for verdict, reason in _REASONS.items()}
@@ -29,11 +29,11 @@ def refusal_of(pod: Pod) -> Outcome | None:
 
 
 class Scheduler:
-    def __init__(self, client: Client, cache: Cache, budget: int) -> None:
+    def __init__(self, client: Client, cache: Cache, budget: int, on_stuck: OnStuck | None) -> None:
         self._client = client
         self._cache = cache
         self._budget = budget
-        self._queue = WorkQueue[Key]()
+        self._queue = WorkQueue(on_stuck=on_stuck)
         self._refused: set[Key] = set()
         # These two run ahead of the cache, by our own writes: the next pod must not be given the same devices.
         self._claims: dict[Key, ResourceClaim] = {}

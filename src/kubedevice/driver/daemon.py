@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
-import signal
 from collections.abc import Callable
 from pathlib import Path
 
 from kubedevice.driver.base import Driver
+from kubedevice.driver.errors import source_files
 from kubedevice.driver.plugin import Plugin
-from kubedevice.kube import Background, connect
+from kubedevice.driver.watchdog import watchdog
+from kubedevice.kube import connect
+from kubedevice.system.background import Background
 from kubedevice.wire.paths import NodePaths
 
 log = logging.getLogger(__name__)
 
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+REGISTRATION_SECONDS = 10.0
 
 
 async def serve(
@@ -23,6 +25,7 @@ async def serve(
     paths: NodePaths,
     kubeconfig: Path | None,
     context: str | None = None,
+    registration_wait: float = REGISTRATION_SECONDS,
     on_ready: Callable[[], None] | None = None,
 ) -> None:
     """Run until SIGTERM or SIGINT, which also end a start that is stuck. Call it in the main thread.
@@ -32,19 +35,16 @@ async def serve(
     stop = asyncio.Event()
 
     async def run() -> None:
-        async with connect(kubeconfig, context) as client, Plugin(driver, client, node_name=node_name, paths=paths):
+        async with (
+            connect(kubeconfig, context) as client,
+            Plugin(driver, client, node_name=node_name, paths=paths, registration_wait=registration_wait),
+        ):
             log.info("serving %s on %s", driver.name, node_name)
             if on_ready:
                 on_ready()
             await asyncio.Future()
 
-    loop = asyncio.get_running_loop()
-    for each in _STOP_SIGNALS:
-        loop.add_signal_handler(each, stop.set)
-    try:
+    with watchdog(stop.set, source_files(type(driver))):
         async with Background() as background:
             background.start(run())
             await stop.wait()
-    finally:
-        for each in _STOP_SIGNALS:
-            loop.remove_signal_handler(each)

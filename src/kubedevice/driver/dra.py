@@ -10,8 +10,9 @@ from kubedevice.driver.errors import DriverError, summary
 from kubedevice.driver.holdings import grants_of, holder_of, holds_exactly, own_results, prepared_devices
 from kubedevice.driver.ledger import Ledger
 from kubedevice.driver.status import report_status
-from kubedevice.kube import ApiError, Background, Client
+from kubedevice.kube import ApiError, Client
 from kubedevice.model.claims import ResourceClaim
+from kubedevice.system.background import Background
 from kubedevice.wire.values import ClaimRef, ClaimResult
 
 log = logging.getLogger(__name__)

@@ -4,8 +4,9 @@ import inspect
 import os
 import sysconfig
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from types import FrameType
 
 _NOT_THE_DRIVERS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, sysconfig.get_path("stdlib") + os.sep, "<")
 
@@ -29,8 +30,12 @@ def source_files(driver_class: type) -> set[str]:
 
 
 def place(error: BaseException, own_files: Collection[str]) -> str:
+    return place_among(traceback.walk_tb(error.__traceback__), own_files)
+
+
+def place_among(stack: Iterable[tuple[FrameType, int]], own_files: Collection[str]) -> str:
     """`file:line` of the deepest frame in the driver's files, else in any code but ours and Python's, else empty."""
-    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    frames = [(frame.f_code.co_filename, line) for frame, line in stack]
     found = [each for each in frames if each[0] in own_files]
     found = found or [each for each in frames if not each[0].startswith(_NOT_THE_DRIVERS)]
     return f"{short_path(found[-1][0])}:{found[-1][1]}" if found else ""

@@ -12,7 +12,7 @@ from kubedevice.driver.devices import Device
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.layout import Content, lay_out
 from kubedevice.driver.offers import offers_of
-from kubedevice.kube.backoff import backoff
+from kubedevice.system.backoff import backoff
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
 """A driver at work on one node."""
 
+import asyncio
 import logging
 from contextlib import AsyncExitStack
 from types import TracebackType
@@ -12,7 +13,8 @@ from kubedevice.driver.errors import DriverError
 from kubedevice.driver.inventory import Inventory
 from kubedevice.driver.ledger import Ledger
 from kubedevice.driver.publisher import Publisher
-from kubedevice.kube import Background, Client
+from kubedevice.kube import Client
+from kubedevice.system.background import Background
 from kubedevice.system.boot import current_boot_id
 from kubedevice.wire import dra
 from kubedevice.wire.paths import NodePaths
@@ -27,6 +29,9 @@ class Plugin:
     """Entering means that the devices are discovered, the sockets answer and the slices are published.
 
     It raises DriverError otherwise. Leaving removes the sockets, and leaves prepared claims as they are.
+
+    Publishing first waits up to `registration_wait` seconds for the kubelet. A pod that is scheduled before that has
+    registered the driver fails to prepare, and the kubelet does not try it again for over a minute.
     """
 
     def __init__(
@@ -37,6 +42,7 @@ class Plugin:
         node_name: str,
         paths: NodePaths,
         publish: bool = True,
+        registration_wait: float = 0,
         boot_id: str | None = None,
     ) -> None:
         self._driver = driver
@@ -44,6 +50,8 @@ class Plugin:
         self._node_name = node_name
         self._paths = paths
         self._publish = publish
+        self._registration_wait = registration_wait
+        self._registered = asyncio.Event()
         self._boot_id = current_boot_id() if boot_id is None else boot_id
         self._stack = AsyncExitStack()
 
@@ -64,14 +72,30 @@ class Plugin:
         inventory = Inventory(driver, self._node_name, publisher.publish)
         attach(driver, self._node_name, inventory.request_scan)
         stack.callback(attach, driver, self._node_name, None)
-        await inventory.scan()
+        try:
+            await inventory.scan()
+        except DriverError as error:
+            raise DriverError(f"the driver {driver.name} cannot start: {error}") from error
 
         background = await stack.enter_async_context(Background())
         background.start(inventory.keep_scanning())
         find = driver.find if isinstance(driver, Proxy) else inventory.find
         await self._serve(stack, DraService(driver.name, self._client, self._open_ledger(), find, background))
+        if self._registration_wait:
+            await self._wait_for_registration()
         if self._publish:
             await stack.enter_async_context(publisher.running())
+
+    async def _wait_for_registration(self) -> None:
+        try:
+            await asyncio.wait_for(self._registered.wait(), self._registration_wait)
+        except TimeoutError:
+            log.warning(
+                "no kubelet has registered %s within %g s; publishing anyway. Does one run, with the directory %s?",
+                self._driver.name,
+                self._registration_wait,
+                self._paths.kubelet_dir,
+            )
 
     def _open_ledger(self) -> Ledger:
         directory = self._paths.driver_dir(self._driver.name)
@@ -95,5 +119,6 @@ class Plugin:
     def _on_registration(self, refusal: str | None) -> None:
         if refusal is None:
             log.info("the kubelet has registered %s", self._driver.name)
+            self._registered.set()
         else:
             log.error("the kubelet refuses %s: %s", self._driver.name, refusal)

@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from http import HTTPStatus
 from itertools import count
 
 from msgspec.structs import replace
@@ -13,11 +12,12 @@ from msgspec.structs import replace
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.layout import Content
 from kubedevice.driver.pool import Changes, content_of, dropped_features, plan_changes, slice_name
-from kubedevice.kube import ApiError, Background, Client, Conflict, Forbidden, Informer, NotFound, Unreachable
-from kubedevice.kube.backoff import backoff
+from kubedevice.kube import ApiError, Client, Forbidden, Informer, NotFound
 from kubedevice.model.core import Node
 from kubedevice.model.meta import OwnerReference
 from kubedevice.model.slices import ResourceSlice
+from kubedevice.system.background import Background
+from kubedevice.system.backoff import backoff
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +50,7 @@ class Publisher:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Entering waits until the slices are stored, for as long as the server is away. A refusal is a DriverError."""
+        await self._patiently(self._check_node)
         async with AsyncExitStack() as stack:
             informer = Informer(self._client, ResourceSlice, field_selector=self._selector, on_change=self._notice)
             await self._patiently(lambda: stack.enter_async_context(informer))
@@ -57,6 +58,14 @@ class Publisher:
             background = await stack.enter_async_context(Background())
             background.start(self._keep_in_sync())
             yield
+
+    async def _check_node(self) -> None:
+        try:
+            await self._client.get(Node, self._node)
+        except NotFound:
+            log.warning("the cluster has no node %s, so no pod can get these devices: is the name right?", self._node)
+        except Forbidden as error:
+            log.debug("cannot check the node's name: %s", error)
 
     def _notice(self, _old: ResourceSlice | None, new: ResourceSlice | None) -> None:
         if not new or self._seen_versions.get(new.name) != new.metadata.resource_version:
@@ -67,7 +76,7 @@ class Publisher:
             try:
                 await step()
             except ApiError as error:
-                if not _may_pass(error):
+                if not error.may_pass:
                     raise DriverError(f"cannot publish the devices of {self._driver}: {error}") from error
                 self._report(error)
                 await asyncio.sleep(backoff(failures, FIRST_DELAY, LONGEST_DELAY))
@@ -93,7 +102,7 @@ class Publisher:
                     await self._news.wait()
 
     def _report(self, error: ApiError) -> None:
-        level = logging.DEBUG if _is_race(error) else logging.WARNING
+        level = logging.DEBUG if error.is_race else logging.WARNING
         log.log(level, "cannot publish the devices of %s yet: %s", self._driver, error)
 
     async def _sync(self) -> bool:
@@ -131,12 +140,3 @@ class Publisher:
             log.info("the slices will have no owner: %s", error)
             return ()
         return (OwnerReference("v1", "Node", node.name, node.metadata.uid, controller=True),)
-
-
-def _is_race(error: ApiError) -> bool:
-    return isinstance(error, Conflict | NotFound) and error.reason != "NotServed"
-
-
-def _may_pass(error: ApiError) -> bool:
-    busy = error.code == HTTPStatus.TOO_MANY_REQUESTS or error.code >= HTTPStatus.INTERNAL_SERVER_ERROR
-    return busy or isinstance(error, Unreachable) or _is_race(error)

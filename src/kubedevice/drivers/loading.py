@@ -1,8 +1,8 @@
 """From what follows `--driver` to a driver."""
 
-import hashlib
 import importlib
 import inspect
+import logging
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,10 +10,13 @@ from types import ModuleType
 
 from kubedevice.driver.base import Driver, overrides
 from kubedevice.driver.errors import DriverError, place, short_path, source_files, summary
+from kubedevice.drivers.files import import_driver_file
 from kubedevice.drivers.options import constructor_arguments
 from kubedevice.model import names
 from kubedevice.model.problems import InputError, did_you_mean
-from kubedevice.system.imports import import_file, make_importable
+from kubedevice.system.imports import make_importable
+
+log = logging.getLogger(__name__)
 
 BUILT_IN = {"fake": "kubedevice.drivers.fake:FakeGpus"}
 
@@ -57,10 +60,8 @@ def _import_file(source: str) -> ModuleType:
     path = Path(source).absolute()
     if not path.is_file():
         raise InputError(f"{source}: no such driver file")
-    # Not under its own name, which may be that of the very library that it imports.
-    name = f"kubedevice_driver_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     with _blamed(source, "importing the driver", {str(path)}):
-        return import_file(path, name)
+        return import_driver_file(path)
 
 
 def _import_module(name: str) -> ModuleType:
@@ -75,6 +76,7 @@ def _blamed(source: str, action: str, own_files: Collection[str] = ()) -> Iterat
     except DriverError as error:
         raise InputError(f"{source}: {error}") from error
     except (Exception, SystemExit) as error:
+        log.debug("%s failed", action, exc_info=error)
         if isinstance(error, SyntaxError) and error.filename and not error.filename.startswith("<"):
             where = f"{short_path(str(error.filename))}:{error.lineno}"
             raise InputError(f"{where}: {type(error).__name__}: {error.msg}") from error

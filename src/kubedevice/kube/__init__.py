@@ -1,6 +1,5 @@
 """The client side of the Kubernetes API: typed calls, informers and work queues."""
 
-from kubedevice.kube.background import Background
 from kubedevice.kube.client import Client, connect, connect_to
 from kubedevice.kube.errors import ApiError, Conflict, Forbidden, NotFound, Unreachable
 from kubedevice.kube.events import record_event
@@ -9,7 +8,6 @@ from kubedevice.kube.workqueue import WorkQueue
 
 __all__ = [
     "ApiError",
-    "Background",
     "Client",
     "Conflict",
     "Forbidden",

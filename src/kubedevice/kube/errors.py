@@ -16,6 +16,16 @@ class ApiError(Exception):
         self.reason = reason
         self.message = message
 
+    @property
+    def may_pass(self) -> bool:
+        """Whether the same call could succeed later: the server was away or busy, or we lost a race."""
+        busy = self.code == HTTPStatus.TOO_MANY_REQUESTS or self.code >= HTTPStatus.INTERNAL_SERVER_ERROR
+        return busy or isinstance(self, Unreachable) or self.is_race
+
+    @property
+    def is_race(self) -> bool:
+        return isinstance(self, Conflict | NotFound) and self.reason != "NotServed"
+
 
 class NotFound(ApiError):
     """No such object, or the server does not serve its kind."""

@@ -4,11 +4,11 @@ import hashlib
 import logging
 
 from kubedevice.kube.client import Client
-from kubedevice.kube.clock import timestamp
 from kubedevice.kube.errors import ApiError, Conflict
 from kubedevice.model.core import Event, EventSource, ObjectReference
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object, ObjectMeta
+from kubedevice.system.clock import timestamp
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import Generic, Self, TypeVar
 
-from kubedevice.kube.background import Background
-from kubedevice.kube.backoff import backoff
 from kubedevice.kube.client import Client
 from kubedevice.kube.errors import ApiError, Unreachable
 from kubedevice.model.meta import Object
+from kubedevice.system.background import Background
+from kubedevice.system.backoff import backoff
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,15 @@ import logging
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
-from kubedevice.kube.background import Background
-from kubedevice.kube.backoff import backoff
-from kubedevice.kube.errors import ApiError, Conflict, NotFound
+from kubedevice.kube.errors import ApiError
+from kubedevice.system.background import Background
+from kubedevice.system.backoff import backoff
 
 log = logging.getLogger(__name__)
 
 K = TypeVar("K", bound=Hashable)
+
+_FAILURES_UNTIL_STUCK = 8
 
 
 class WorkQueue(Generic[K]):
@@ -19,9 +21,17 @@ class WorkQueue(Generic[K]):
 
     A key that is added while it waits is handled once. One that is added while it is being handled is handled again,
     since the handler may have read the state from before the change.
+
+    `on_stuck` hears of a key that the server refuses outright, or time after time. It is still tried again.
     """
 
-    def __init__(self, first_delay: float = 0.01, longest_delay: float = 30.0) -> None:
+    def __init__(
+        self,
+        first_delay: float = 0.01,
+        longest_delay: float = 30.0,
+        on_stuck: Callable[[K, ApiError], None] | None = None,
+    ) -> None:
+        self._on_stuck = on_stuck
         self._first_delay = first_delay
         self._longest_delay = longest_delay
         self._ready: asyncio.Queue[K] = asyncio.Queue()
@@ -65,9 +75,12 @@ class WorkQueue(Generic[K]):
                 self._ready.put_nowait(key)
 
     def _retry_later(self, key: K, error: ApiError) -> None:
-        lost_a_race = isinstance(error, Conflict | NotFound)
-        log.log(logging.DEBUG if lost_a_race else logging.WARNING, "%s will be tried again: %s", key, error)
         self._failures[key] = failures = self._failures.get(key, 0) + 1
+        if self._on_stuck and (not error.may_pass or failures >= _FAILURES_UNTIL_STUCK):
+            self._on_stuck(key, error)
+        else:
+            name = "/".join(filter(None, key)) if isinstance(key, tuple) else key
+            log.log(logging.DEBUG if error.is_race else logging.WARNING, "%s will be tried again: %s", name, error)
         if key not in self._wanted:
             delay = backoff(failures, self._first_delay, self._longest_delay)
             self._retries[key] = asyncio.get_running_loop().call_later(delay, self.add, key)

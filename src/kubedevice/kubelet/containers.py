@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from kubedevice.cdi.host import check_host
 from kubedevice.cdi.merge import Injection
 from kubedevice.cdi.resolver import Resolver
 from kubedevice.cdi.spec import CdiError, DeviceNode, Hook, IntelRdt, Mount, NetDevice
@@ -44,6 +45,7 @@ def start_containers(pod: Pod, devices: DevicesByClaim, resolver: Resolver) -> P
             ids = cdi_ids(pod, container, devices)
             try:
                 injection = resolver.resolve(ids)
+                check_host(injection)
             except CdiError as error:
                 return PodStart(error=f"cannot create the container {container.name}: {error}")
             containers.append(_started(container, init, ids, injection))

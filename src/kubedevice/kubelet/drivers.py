@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +11,8 @@ from kubedevice.wire.dra import DraClient
 from kubedevice.wire.values import ClaimRef, ClaimResult, PluginInfo, WireError
 
 Verb = Literal["prepare", "unprepare"]
+OnSilence = Callable[[str, bool], None]
+"""Hears of a call that got no answer: the driver's name, and whether it was the deadline that ended the call."""
 
 
 class ClaimError(Exception):
@@ -26,7 +28,8 @@ class _Instance:
 
 
 class Drivers:
-    def __init__(self, call_timeout: float) -> None:
+    def __init__(self, call_timeout: float, on_silence: OnSilence | None = None) -> None:
+        self._on_silence = on_silence
         self._call_timeout = call_timeout
         self._instances: dict[str, list[_Instance]] = {}
 
@@ -64,8 +67,11 @@ class Drivers:
         try:
             results = await method(claims, self._call_timeout)
         except WireError as error:
-            what = "is not running, or ended during the call" if error.code == "UNAVAILABLE" else "failed"
-            raise ClaimError(f"the driver {driver} {what}: {error}") from None
+            if self._on_silence and error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
+                self._on_silence(driver, error.code == "DEADLINE_EXCEEDED")
+            if error.code == "UNAVAILABLE":
+                raise ClaimError(f"the driver {driver} is not running, or ended during the call to {verb}") from None
+            raise ClaimError(f"the driver {driver} failed: {error}") from None
         finally:
             instance.calls.remove(done)
             done.set_result(None)

@@ -6,13 +6,14 @@ from collections import OrderedDict
 from typing import Self
 
 from kubedevice.cdi.resolver import Resolver
-from kubedevice.kube import Background, Client, Informer
+from kubedevice.kube import Client, Informer
 from kubedevice.kubelet.claims import Claims
 from kubedevice.kubelet.containers import PodStart
-from kubedevice.kubelet.drivers import Drivers
+from kubedevice.kubelet.drivers import Drivers, OnSilence
 from kubedevice.kubelet.plugins import Plugins
 from kubedevice.kubelet.worker import NodeServices, PodWorker
 from kubedevice.model.core import Pod
+from kubedevice.system.background import Background
 from kubedevice.wire.dra import KUBELET_DEADLINE
 from kubedevice.wire.paths import NodePaths
 from kubedevice.wire.values import DRA_PLUGIN
@@ -26,7 +27,7 @@ class Kubelet:
     """Runs the pods that are bound to `node_name`. Like a real one, it leaves them prepared when it stops.
 
     `call_timeout` is the deadline of each call to a driver. A pod that fails is tried again after `retry_seconds`,
-    then less and less often, and at once when a driver registers.
+    then less and less often, and at once when a driver registers. With None, each step has one attempt.
     """
 
     def __init__(
@@ -35,11 +36,12 @@ class Kubelet:
         node_name: str,
         paths: NodePaths,
         call_timeout: float = KUBELET_DEADLINE,
-        retry_seconds: float = 5.0,
+        retry_seconds: float | None = 5.0,
+        on_silence: OnSilence | None = None,
     ) -> None:
         self.node_name = node_name
         self.paths = paths
-        drivers = Drivers(call_timeout)
+        drivers = Drivers(call_timeout, on_silence)
         self._node = NodeServices(
             client, Claims(client, drivers, call_timeout), Resolver(paths.cdi_dirs), retry_seconds
         )

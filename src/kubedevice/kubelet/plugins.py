@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import Protocol
 
-from kubedevice.kube import Background
-from kubedevice.kube.backoff import backoff
 from kubedevice.kubelet.sockets import Socket, SocketWatcher, watching_sockets
+from kubedevice.system.background import Background
+from kubedevice.system.backoff import backoff
 from kubedevice.wire.registration import RegistrationClient
 from kubedevice.wire.values import PluginInfo, WireError
 
@@ -40,12 +40,14 @@ class Plugins:
         self._names: dict[Socket, str] = {}
         self._failures: dict[Socket, str] = {}
         self._settled = asyncio.Event()
+        self._watcher: SocketWatcher | None = None
 
     @contextlib.asynccontextmanager
     async def watching(self, registry: Path) -> AsyncIterator[None]:
         """Entering has tried the sockets that are there already, so that the first pods find their drivers."""
         registry.mkdir(parents=True, exist_ok=True)
         with watching_sockets(registry) as watcher:
+            self._watcher = watcher
             async with self._background:
                 self._reconcile(watcher.scan())
                 self._background.start(self._follow(watcher))
@@ -53,6 +55,8 @@ class Plugins:
                 yield
 
     async def registered(self, name: str, timeout: float) -> None:
+        if self._watcher:  # a socket that has just been replaced must not pass for its successor
+            self._reconcile(self._watcher.scan())
         try:
             async with asyncio.timeout(timeout):
                 await self._until(lambda: name in self._names.values())

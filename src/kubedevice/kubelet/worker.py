@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 from kubedevice.cdi.resolver import Resolver
 from kubedevice.kube import ApiError, Client, Conflict, NotFound, record_event
-from kubedevice.kube.backoff import backoff
-from kubedevice.kube.clock import timestamp
 from kubedevice.kubelet import status
 from kubedevice.kubelet.claims import Claims
 from kubedevice.kubelet.containers import PodStart, start_containers
 from kubedevice.kubelet.drivers import ClaimError
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import Json
+from kubedevice.system.backoff import backoff
+from kubedevice.system.clock import timestamp
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class NodeServices:
     client: Client
     claims: Claims
     resolver: Resolver
-    retry_seconds: float
+    retry_seconds: float | None
 
 
 class PodWorker:
@@ -72,9 +72,8 @@ class PodWorker:
             outcome, reported = await self._try_to_start()
             if not self.first_start.done():
                 self.first_start.set_result(outcome)
-            if reported and not outcome.error:
+            if (reported and not outcome.error) or not await self._wait_to_retry(failures):
                 return
-            await self._pause(failures)
 
     async def _try_to_start(self) -> tuple[PodStart, bool]:
         try:
@@ -100,9 +99,8 @@ class PodWorker:
             done = not error and await self._finish_deletion()
             if not self.first_stop.done():
                 self.first_stop.set_result(error)
-            if done:
+            if done or not await self._wait_to_retry(failures):
                 return
-            await self._pause(failures)
 
     async def _try_to_unprepare(self) -> str:
         try:
@@ -140,7 +138,10 @@ class PodWorker:
             return False
         return True
 
-    async def _pause(self, failures: int) -> None:
+    async def _wait_to_retry(self, failures: int) -> bool:
+        if self._node.retry_seconds is None:
+            return False
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(backoff(failures, self._node.retry_seconds, LONGEST_DELAY)):
                 await self._nudged.wait()
+        return True

@@ -36,11 +36,16 @@ def make_importable(directory: Path) -> None:
     importlib.invalidate_caches()
 
 
+def file_spec(path: Path, name: str) -> machinery.ModuleSpec:
+    spec = machinery.ModuleSpec(name, _ReadOnlyLoader(name, str(path)), origin=str(path))
+    spec.has_location = True
+    return spec
+
+
 def import_file(path: Path, name: str) -> ModuleType:
     """Run the file as the module `name`, with its siblings importable. Raises whatever it raises."""
     make_importable(path.parent)
-    spec = machinery.ModuleSpec(name, _ReadOnlyLoader(name, str(path)), origin=str(path))
-    spec.has_location = True
+    spec = file_spec(path, name)
     code = compile(path.read_bytes(), path, "exec", dont_inherit=True)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)  # dataclasses look their module up there
     exec(code, vars(module))

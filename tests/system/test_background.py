@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from kubedevice.kube import Background
+from kubedevice.system.background import Background
 
 
 @pytest.mark.parametrize("failing", ["task", "block"])
