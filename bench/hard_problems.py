@@ -1,4 +1,4 @@
-"""Families of problems on which a plain depth-first search is lost, each with a verdict that is true by construction."""
+"""Families of problems on which a plain depth-first search is lost, with verdicts that are true by construction."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from random import Random

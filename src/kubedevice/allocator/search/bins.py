@@ -36,10 +36,19 @@ class _Type:
         return [tuple([Way(way.mask & part, *way[1:]) for way in task]) for task in tasks]
 
 
+class Memory:
+    """What stays true of parts from one situation to the next."""
+
+    def __init__(self) -> None:
+        self.views: dict[Hashable, int] = {}
+        self.holds: dict[tuple[int, ...], bool] = {}
+        self.loads: dict[Hashable, dict[int, None]] = {}
+
+
 class Bins:
-    def __init__(self, tables: Tables, situation: Situation, known: dict[Hashable, dict[int, None]]) -> None:
-        """`known` keeps the loads of each shape of part from one situation to the next."""
-        self._tables, self._situation, self._known = tables, situation, known
+    def __init__(self, tables: Tables, situation: Situation, memory: Memory) -> None:
+        self._tables, self._situation, self._memory = tables, situation, memory
+        self._costly = union([way.mask & way.kind.costly for task in situation.tasks for way in task])
         tasks = situation.tasks
         alike: dict[tuple[bool, Hashable], list[list[int]]] = defaultdict(list)
         for unit in units(tasks):
@@ -61,9 +70,11 @@ class Bins:
         tasks = situation.tasks
         bins, stop_at = [], steps.left - _MOST_STEPS
         for part in parts:
-            if (shape := self._shape(part)) not in self._known:
-                self._known[shape] = yield from self._list_loads(part, stop_at)
-            bins.append(self._known[shape])
+            views = self._shape(part)
+            most = tuple([min(each.count, part.bit_count()) if each.exclusive else each.count for each in types])
+            if (views, most) not in self._memory.loads:
+                self._memory.loads[views, most] = yield from self._list_loads(part, views, stop_at)
+            bins.append(self._memory.loads[views, most])
         sizes = [1 if each.loose else sum(tasks[index][0].size for index in each.copies[0]) for each in types]
         if (loads := cover([each.count for each in types], bins, [sizes], steps)) is None:
             return None
@@ -77,29 +88,27 @@ class Bins:
         counts = zip(self._types, unpacked(load, len(self._types)), strict=True)
         return self._situation.only([task for each, count in counts if count for task in each.within(part, count)])
 
-    def _shape(self, part: int) -> Hashable:
-        """Equal for parts that hold the same loads: the same part again, or one without costs that is only shifted."""
+    def _shape(self, part: int) -> tuple[int, ...]:
+        """Numbers for how each type sees the part. They are the same for a part without costs that is only shifted."""
         tables, situation, shift = self._tables, self._situation, lowest(part)
-        shape: list[Hashable] = [(tables.shareable & part) >> shift]
-        costly, attributes = 0, {}
+        cards = (
+            [card for card in tables.stock.cards if card.devices & part & self._costly] if part & self._costly else []
+        )
+        stock = (part, situation.supply & union([card.bits for card in cards]), situation.paid & part) if cards else ()
+        numbers = []
         for each in self._types:
-            tasks = [situation.tasks[index] for index in each.copies[0]] if each.reach & part else []
+            shape: list[Hashable] = [stock, (tables.shareable & part) >> shift, each.loose]
             rules: dict[int, int] = {}
-            shape.append((each.loose, min(each.count, part.bit_count()) if each.exclusive else each.count, len(tasks)))
-            for number, task in enumerate(tasks):
-                for way in task:
-                    costly |= way.mask & way.kind.costly & part
+            for number, index in enumerate(each.copies[0] if each.reach & part else ()):
+                for way in situation.tasks[index]:
                     shape.append((number, (way.mask & part) >> shift, each.loose or way.size, way.kind))
                     for rule, domain in way.matches:
-                        if (key := (tables.attributes[rule], domain)) not in attributes:
-                            having = [key[0].having[value] & part for value in members(domain & key[0].among(part))]
-                            attributes[key] = frozenset([devices >> shift for devices in having])
-                        shape.append((rules.setdefault(rule, len(rules)), attributes[key]))
-        tables.steps.spend(1 + len(shape) // 5)
-        if costly:
-            bits = union([card.bits for card in tables.stock.cards if card.devices & costly])
-            shape.append((part, situation.supply & bits, situation.paid & part))
-        return tuple(shape)
+                        attribute = tables.attributes[rule]
+                        having = [attribute.having[value] & part for value in members(domain & attribute.among(part))]
+                        shape.append((rules.setdefault(rule, len(rules)), *[devices >> shift for devices in having]))
+            tables.steps.spend(len(shape) // 4)
+            numbers.append(self._memory.views.setdefault(tuple(shape), len(self._memory.views)))
+        return tuple(numbers)
 
     def _divided(self, tasks: tuple[Task, ...], types: list[_Type]) -> list[int]:
         spans: list[int] = []
@@ -107,8 +116,7 @@ class Bins:
             if not each.loose:
                 spans += self._spans(tuple(tasks[index] for index in each.copies[0]), each.reach)
         everything = union([each.reach for each in types])
-        costly = union([way.mask & way.kind.costly for task in tasks for way in task])
-        parts = merged([*spans, *(card.devices & costly for card in self._tables.stock.cards)])
+        parts = merged([*spans, *(card.devices & self._costly for card in self._tables.stock.cards)])
         self._tables.steps.spend(len(tasks) + len(spans) * len(parts) // 30)
         return [part for part in (*parts, everything & ~union(parts)) if part]
 
@@ -123,24 +131,28 @@ class Bins:
             span for way in unit[0] for span in ([way.mask] if way.size > 1 else (1 << d for d in members(way.mask)))
         ]
 
-    def _list_loads(self, part: int, stop_at: int) -> Asking[dict[int, None]]:
-        loads: dict[int, None] = {0: None}
+    def _list_loads(self, part: int, views: tuple[int, ...], stop_at: int) -> Asking[dict[int, None]]:
+        """In ascending order. A load is tried only if it holds with any one thing taken out."""
+        steps, holds = self._tables.steps, self._memory.holds
+        contents: dict[int, tuple[int, ...]] = {0: ()}
         for number, each in enumerate(self._types):
-            unit = 1 << WIDTH * number
-            layer = list(loads) if each.reach & part else []
+            layer = list(contents) if each.reach & part else []
             for _ in range(each.count):
                 layer, smaller = [], layer
-                for load in (load + unit for load in smaller):
-                    counts = unpacked(load, number + 1)
-                    if all(load - (1 << WIDTH * index) in loads for index, count in enumerate(counts) if count):
-                        if self._tables.steps.left < stop_at:
-                            raise TooMany
-                        if (yield self._filled(part, load)):
-                            loads[load] = None
+                steps.spend(len(smaller) // 2)
+                if steps.left < stop_at:
+                    raise TooMany
+                for before in smaller:
+                    load, content = before + (1 << WIDTH * number), (*contents[before], number)
+                    if all(load - (1 << WIDTH * index) in contents for index in content):
+                        if (key := tuple(sorted([views[index] for index in content]))) not in holds:
+                            holds[key] = (yield self._filled(part, load)) is not None
+                        if holds[key]:
+                            contents[load] = content
                             layer.append(load)
                 if not layer:
                     break
-        return loads
+        return dict.fromkeys(contents)
 
 
 def _assembled(tasks: tuple[Task, ...], types: list[_Type], filled: list[tuple[int, Witness]]) -> Witness:

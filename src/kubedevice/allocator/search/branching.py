@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-from kubedevice.allocator.search.masks import lowest
+from kubedevice.allocator.search.masks import lowest, spread
 from kubedevice.allocator.search.packing import Packing
 from kubedevice.allocator.search.situation import Asking, Situation, Witness, groups, narrowed, picking
 from kubedevice.allocator.search.supply_bounds import SupplyBounds
 from kubedevice.allocator.search.symmetry import alike_values, likeness, rules_of, units
-from kubedevice.allocator.search.tables import ORDINARY, Tables, Way
+from kubedevice.allocator.search.tables import ORDINARY, Tables, Task, Way
 
 
 def on_value(tables: Tables, situation: Situation, guess: dict[int, int]) -> Asking[Witness | None]:
@@ -31,30 +31,56 @@ def on_value(tables: Tables, situation: Situation, guess: dict[int, int]) -> Ask
     return None
 
 
-def on_way(situation: Situation) -> Asking[Witness | None]:
+def on_way(situation: Situation, ranked: tuple[Task, ...]) -> Asking[Witness | None]:
+    """`ranked` are the same tasks with their most promising ways first."""
     tasks = situation.tasks
     undecided = [index for index, task in enumerate(tasks) if len(task) > 1]
-    index = max(undecided, key=lambda index: min(way.size for way in tasks[index]) / len(tasks[index]))
-    left = tuple(sorted(tasks[index], key=lambda way: way.size))
-    while left:
+    index = max(undecided, key=lambda index: ranked[index][0].size / len(tasks[index]))
+    left = tasks[index]
+    for way in ranked[index]:
         rest = situation.only(left if task == tasks[index] else task for task in tasks)
-        if witness := (yield rest.having(index, left[:1])):
+        if witness := (yield rest.having(index, (way,))):
             return witness
-        left = left[1:]
+        left = tuple(other for other in left if other != way)
+    return None
+
+
+def contested_value(tables: Tables, situation: Situation, guess: list[int]) -> tuple[int, list[int], int] | None:
+    """A task that the guess gave another's device by way of a distinct value, those others, and the value's devices."""
+    ways = [way for [way] in situation.tasks]
+    for index, way in enumerate(ways):
+        for rule in way.kind.distinct if (foreign := guess[index] & ~way.mask) else ():
+            attribute = tables.attributes[rule]
+            devices = spread(attribute.values[lowest(foreign)], attribute.led_by) if not attribute.is_list else 0
+            rivals = [i for i, other in enumerate(ways) if rule in other.kind.distinct and other.mask & devices]
+            if index in rivals and len(rivals) > 1:
+                return index, [other for other in rivals if other != index], devices
+    return None
+
+
+def on_contest(situation: Situation, index: int, rivals: list[int], devices: int) -> Asking[Witness | None]:
+    """Either the task or its rivals go without the value."""
+    for losers in ([index], rivals):
+        ways = [
+            way._replace(mask=way.mask & ~devices) if i in losers else way for i, [way] in enumerate(situation.tasks)
+        ]
+        if witness := (yield situation.only((way,) for way in ways)):
+            return witness
     return None
 
 
 def on_device(
     tables: Tables, bounds: SupplyBounds, packing: Packing, situation: Situation, guess: list[int]
 ) -> Asking[Witness | None]:
-    """Of a plain task: admin access first, then the costliest, then the one with the least choice."""
+    """Of a plain task: admin access, then the costliest, then the most cramped."""
     ways = [way for [way] in situation.tasks]
 
-    def urgency(way: Way) -> tuple[int, ...]:
+    def urgency(index: int) -> tuple[int, ...]:
+        way = ways[index]
         spare = way.mask.bit_count() - way.size
         return spare > 0, way.kind.circles & ORDINARY, -bounds.weights(way)[0], spare
 
-    index = min(range(len(ways)), key=lambda index: urgency(ways[index]))
+    index = min(range(len(ways)), key=urgency)
     own = ways[index]
     mask = own.mask
     for devices in sorted(_alike_devices(packing, situation, own.mask), key=lambda devices: not devices & guess[index]):

@@ -56,7 +56,7 @@ def _above(situation: Situation, device: int) -> Situation:
     return situation.having(0, (way._replace(mask=way.mask & -(1 << device)),))
 
 
-def _descend(tables: Tables, situation: Situation, first: int, random: Random, ascending: bool, enough: int) -> float:
+def _descend(tables: Tables, situation: Situation, first: int, random: Random, ascending: bool, enough: float) -> float:
     """One estimate of how many picks the branch holds. Each is followed by a scan of the devices."""
     position = len(tables.problem.needs) - len(situation.tasks)
     total, width, choices, picked = 0.0, 1.0, first, 0

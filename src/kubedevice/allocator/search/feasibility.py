@@ -1,9 +1,7 @@
 """Finds any solution of a situation, in whatever order is quickest."""
 
-from collections.abc import Hashable
-
 from kubedevice.allocator.search import branching
-from kubedevice.allocator.search.bins import Bins
+from kubedevice.allocator.search.bins import Bins, Memory
 from kubedevice.allocator.search.covering import TooMany
 from kubedevice.allocator.search.device_bounds import matched_devices
 from kubedevice.allocator.search.greedy import completed
@@ -11,6 +9,7 @@ from kubedevice.allocator.search.group_bounds import matched_values
 from kubedevice.allocator.search.merging import Merged
 from kubedevice.allocator.search.narrowing import Narrowing, wanted
 from kubedevice.allocator.search.packing import Packing
+from kubedevice.allocator.search.prices import affordable_ways
 from kubedevice.allocator.search.situation import Asking, Situation, Witness, groups, is_plain, narrowed
 from kubedevice.allocator.search.supply_bounds import SupplyBounds
 from kubedevice.allocator.search.tables import ORDINARY, Tables, Task, Way
@@ -25,7 +24,7 @@ class Feasibility:
         self._bounds = SupplyBounds(tables)
         self._packing = Packing(tables, self._bounds)
         self._known: dict[Situation, Witness | None] = {}
-        self._loads: dict[Hashable, dict[int, None]] = {}
+        self._parts = Memory()
         # After listing loads has proved too much, it waits for a situation with fewer devices to pick.
         self._most_to_pack = self._most_to_bin = float("inf")
 
@@ -82,11 +81,16 @@ class Feasibility:
         size = sum([task[0].size for task in tasks])
         if all(map(is_plain, tasks)):
             return (yield from self._decide_devices(situation, guess, size))
+        if (ranked := affordable_ways(tables, self._bounds, situation)) is None:
+            return None
+        if sum(map(len, ranked)) < sum(map(len, tasks)):
+            kept = [tuple(way for way in task if way in own) for task, own in zip(tasks, ranked, strict=True)]
+            return (yield situation.only(kept))
         if (values := matched_values(tables, tasks)) is None:
             return None
         if len(values) > 1 and (witness := (yield situation.only(narrowed(tables, tasks, values)))):
             return witness
-        if size <= self._most_to_bin and (bins := Bins(tables, situation, self._loads)).apply():
+        if size <= self._most_to_bin and (bins := Bins(tables, situation, self._parts)).apply():
             try:
                 return (yield from bins.decide())
             except TooMany:
@@ -98,7 +102,7 @@ class Feasibility:
                 return witness
         if any(group.bound for group in groups(tasks).values()) or all(len(task) == 1 for task in tasks):
             return (yield from branching.on_value(tables, situation, values))
-        return (yield from branching.on_way(situation))
+        return (yield from branching.on_way(situation, ranked))
 
     def _decide_devices(self, situation: Situation, guess: list[int], size: int) -> Asking[Witness | None]:
         ordinary = [task for task in situation.tasks if task[0].kind.circles & ORDINARY]
@@ -110,6 +114,8 @@ class Feasibility:
                 return self._packing.decide(situation)
             except TooMany:
                 self._most_to_pack = size * 3 // 4
+        if contest := branching.contested_value(self.tables, situation, guess):
+            return (yield from branching.on_contest(situation, *contest))
         return (yield from branching.on_device(self.tables, self._bounds, self._packing, situation, guess))
 
     def _loosened(self, task: Task) -> Task:

@@ -24,15 +24,22 @@ class SupplyBounds:
         self._prices: dict[Kind, dict[tuple[int, ...], int]] = {}
         self._least: dict[Hashable, tuple[list[int], list[int]]] = {}
 
-    def suffice(self, situation: Situation) -> bool:
+    def supplies(self, situation: Situation) -> list[tuple[int, ...]]:
+        """By measure, what is left on each card that the tasks can draw on."""
         costly = union([way.mask & way.kind.costly for task in situation.tasks for way in task])
-        if not costly or not self._scales:
+        cards = [card for card in self._tables.stock.cards if card.devices & costly] if costly and self._scales else []
+        return list(zip(*[self._measure(card, situation.supply) for card in cards], strict=True))
+
+    def demand(self, way: Way) -> list[int]:
+        """By measure, the least that it takes."""
+        return self._cheapest(way)[1]
+
+    def suffice(self, situation: Situation) -> bool:
+        if not (supplies := self.supplies(situation)):
             return True
-        cards = [card for card in self._tables.stock.cards if card.devices & costly]
-        supplies = zip(*[self._measure(card, situation.supply) for card in cards], strict=True)
         least = [[self._cheapest(way) for way in task] for task in situation.tasks]
         sizes = [min([way.size for way in task]) for task in situation.tasks]
-        self._tables.steps.spend((len(cards) + len(least)) * (1 + len(self._scales)) // 4)
+        self._tables.steps.spend((len(supplies[0]) + len(least)) * (1 + len(self._scales)) // 4)
         for measure, supply in enumerate(supplies):
             if sum([min([total[measure] for _, total in ways]) for ways in least]) > sum(supply):
                 return False

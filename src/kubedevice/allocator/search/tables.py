@@ -143,7 +143,7 @@ class Tables:
         kinds = [kind for kind in dict.fromkeys(self._kinds.values()) if kind.costly]
         masks += (self.shareable, *(kind.refused for kind in self._kinds.values()))
         self.steps.spend(self.devices.bit_count() * (2 + len(attributes) + len(kinds)) // 8)
-        twins = {}
+        twins: dict[int, int] = {}
         for part in refined(self.devices, masks):
             alike: dict[Hashable, int] = defaultdict(int)
             for device in members(part & self._candidates):
