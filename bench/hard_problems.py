@@ -125,6 +125,9 @@ def distincts() -> Iterator[Hard]:
     root = [i % 64 // 2 for i in range(128)]
     switch = rule((each // 2 for each in root), True)
     yield Hard("16 pairs on distinct switches, 15 with NICs", pod(pairs, [*[rule(root)] * 16, switch]), Impossible)
+    models = rule((i % 10 for i in range(40)), True)
+    halves = [need(each, 5, c, claim=c) for c in range(4) for each in (span(0, 30), span(10, 40) & ~span(15, 20))]
+    yield Hard("4 claims of overlapping distinct requests", pod(halves, [models] * 4), Solution)
 
 
 # By profile: memory slices, where they can start, multiprocessors, and copy engines.

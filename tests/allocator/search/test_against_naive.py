@@ -30,12 +30,12 @@ def only_what_cannot_go_wrong(tables, situation, guess, completed=feasibility.co
     return completed(tables, situation, guess) if simple else None
 
 
-NO_GUESSING = [(feasibility, "completed", only_what_cannot_go_wrong)]
+NO_GUESSING = [(feasibility, "completed", only_what_cannot_go_wrong), (bins, "completed", only_what_cannot_go_wrong)]
 # Small problems seldom get past the first methods, so each row takes some away.
 HANDICAPS = {
     "none": [],
     "no guessing": NO_GUESSING,
-    "no table": [*NO_GUESSING, (covering, "_LARGEST_TABLE", 0)],
+    "no table": [*NO_GUESSING, (covering, "_SMALL_TABLE", -1), (covering, "_LARGEST_TABLE", -1)],
     "only branching": [*NO_GUESSING, (packing, "_MOST_STATES", 0), (bins, "_MOST_STEPS", -1)],
 }
 

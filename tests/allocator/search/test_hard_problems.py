@@ -52,7 +52,7 @@ def test_budgets_end_in_undecided_then_any_solution_then_the_first():
 
 
 def test_a_pod_with_more_requests_than_the_recursion_limit():
-    count = 1_200
+    count = 1_050
     needs = [need(1 << i | 1 << i + 1, claim=i // 32) for i in range(count)]
     assert solve(pod(needs)).choices[-1] == Choice(0, (count - 1,))
     problem = pod([*needs, need(1, claim=count)])

@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from kubedevice.allocator.problem import members
-from kubedevice.allocator.search.covering import MOST, WIDTH, TooMany, cover, unpacked
+from kubedevice.allocator.search.covering import cover
+from kubedevice.allocator.search.greedy import completed
+from kubedevice.allocator.search.loads import MOST, WIDTH, TooMany, unpacked
 from kubedevice.allocator.search.masks import lowest, merged, union
 from kubedevice.allocator.search.merging import dealt
-from kubedevice.allocator.search.narrowing import is_exclusive
+from kubedevice.allocator.search.narrowing import is_exclusive, wanted
 from kubedevice.allocator.search.situation import Asking, Situation, Witness, groups, is_plain, reach
 from kubedevice.allocator.search.symmetry import likeness, units
 from kubedevice.allocator.search.tables import Tables, Task, Way
@@ -24,6 +26,8 @@ class _Type:
     def __init__(self, tables: Tables, tasks: tuple[Task, ...], copies: list[list[int]], loose: bool) -> None:
         self.copies, self.loose = copies, loose
         self.exclusive = all(is_exclusive(tables, tasks[index]) for index in copies[0])
+        self.least = 1 if loose else self.exclusive * sum(wanted(tasks[index])[1] for index in copies[0])
+        """How many devices one of them keeps from the others."""
         self._tasks = tasks
         self.count = sum(tasks[index][0].size for [index] in copies) if loose else len(copies)
         self.reach = union([reach(tasks[index]) for index in copies[0]])
@@ -75,8 +79,7 @@ class Bins:
             if (views, most) not in self._memory.loads:
                 self._memory.loads[views, most] = yield from self._list_loads(part, views, stop_at)
             bins.append(self._memory.loads[views, most])
-        sizes = [1 if each.loose else sum(tasks[index][0].size for index in each.copies[0]) for each in types]
-        if (loads := cover([each.count for each in types], bins, [sizes], steps)) is None:
+        if (loads := cover([each.count for each in types], bins, [[each.least for each in types]], steps)) is None:
             return None
         filled = []
         for load, part in zip(loads, parts, strict=True):
@@ -87,6 +90,12 @@ class Bins:
     def _filled(self, part: int, load: int) -> Situation:
         counts = zip(self._types, unpacked(load, len(self._types)), strict=True)
         return self._situation.only([task for each, count in counts if count for task in each.within(part, count)])
+
+    def _holds(self, part: int, load: int, content: tuple[int, ...]) -> Asking[bool]:
+        if sum([self._types[index].least for index in content]) > part.bit_count():
+            return False
+        filled = self._filled(part, load)
+        return bool(completed(self._tables, filled, [0] * len(filled.tasks)) or (yield filled))
 
     def _shape(self, part: int) -> tuple[int, ...]:
         """Numbers for how each type sees the part. They are the same for a part without costs that is only shifted."""
@@ -146,7 +155,7 @@ class Bins:
                     load, content = before + (1 << WIDTH * number), (*contents[before], number)
                     if all(load - (1 << WIDTH * index) in contents for index in content):
                         if (key := tuple(sorted([views[index] for index in content]))) not in holds:
-                            holds[key] = (yield self._filled(part, load)) is not None
+                            holds[key] = yield from self._holds(part, load, content)
                         if holds[key]:
                             contents[load] = content
                             layer.append(load)

@@ -1,45 +1,32 @@
-"""Picks one load for each bin so that together they are exactly what is wanted.
+"""Picks one load for each bin so that together they are exactly what is wanted."""
 
-A load says how many things of each type a bin holds, packed into one integer. Any part of a load is a load too.
-"""
-
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from math import prod
-from operator import mul
 
+from kubedevice.allocator.search.filling import Filling, tightest_weights
+from kubedevice.allocator.search.loads import WIDTH, TooMany, guards, packed
 from kubedevice.allocator.search.steps import Steps
 
-WIDTH = 12
-MOST = (1 << WIDTH - 1) - 1
-"""Of one type. The bit above guards against borrowing."""
 _BITS_PER_STEP = 40_000
-_LARGEST_TABLE = 3_000 * _BITS_PER_STEP
-
-
-class TooMany(Exception):
-    """Listing the loads would cost more than it is likely to save."""
-
-
-def packed(counts: Sequence[int]) -> int:
-    return sum([count << WIDTH * index for index, count in enumerate(counts)])
-
-
-def unpacked(load: int, types: int) -> list[int]:
-    return [load >> shift & MOST for shift in range(0, WIDTH * types, WIDTH)]
-
-
-def guards(types: int) -> int:
-    return packed([MOST + 1] * types)
+# In steps.
+_SMALL_TABLE, _LARGEST_TABLE, _LONGEST_SEARCH = 1_500, 30_000, 15_000
 
 
 def cover(
     wanted: Sequence[int], bins: Sequence[Collection[int]], weights: Sequence[Sequence[int]], steps: Steps
 ) -> list[int] | None:
-    """`bins` list their loads in ascending order. `weights` are ways to size up the types; they only help to prune."""
-    work = prod(count + 1 for count in wanted) * sum(map(len, bins))
-    if work > _LARGEST_TABLE:
-        return _Search(wanted, bins, weights, steps).run()
-    steps.spend(work // _BITS_PER_STEP + sum(map(len, bins)) // 6)
+    """`bins` list their loads in ascending order. `weights` of the types only help to prune. Raises TooMany."""
+    table = prod(count + 1 for count in wanted) * sum(map(len, bins)) // _BITS_PER_STEP
+    if table > _SMALL_TABLE:
+        if (tightest := tightest_weights(wanted, bins, steps)) is None:
+            return None
+        try:
+            filling = Filling(wanted, bins, [*weights[:1], tightest, *weights[1:]], steps)
+            return filling.run(_LONGEST_SEARCH if table > _LARGEST_TABLE else table // 3)
+        except TooMany:
+            if table > _LARGEST_TABLE:
+                raise
+    steps.spend(table + sum(map(len, bins)) // 6)
     return _by_table(wanted, bins)
 
 
@@ -83,82 +70,3 @@ def _repeated(pattern: int, period: int, length: int) -> int:
         pattern |= pattern << period
         period *= 2
     return pattern & (1 << length) - 1
-
-
-class _Search:
-    """Fills bin after bin as far as it goes, and remembers what could not be held by the rest."""
-
-    def __init__(
-        self, wanted: Sequence[int], bins: Sequence[Collection[int]], weights: Sequence[Sequence[int]], steps: Steps
-    ) -> None:
-        self._wanted, self._steps, self._guard = wanted, steps, guards(len(wanted))
-        self._weights = weights = list(
-            dict.fromkeys([*(tuple(each) for each in weights if any(each)), (1,) * len(wanted)])
-        )
-        self._heaviest_first = sorted(range(len(wanted)), key=lambda index: -weights[0][index])
-        alike: dict[int, list[int]] = {}
-        for number, loads in enumerate(bins):
-            alike.setdefault(id(loads), []).append(number)
-        self._order = [
-            number for same in sorted(alike.values(), key=lambda same: len(bins[same[0]])) for number in same
-        ]
-        self._bins = [bins[number] for number in self._order]
-        ranked = {key: self._ranked(bins[same[0]]) for key, same in alike.items()}
-        self._loads = [ranked[id(loads)] for loads in self._bins]
-        best = {
-            key: [max(column) for column in zip(*[w for w, _ in loads], strict=True)] for key, loads in ranked.items()
-        }
-        self._room_after = [[0] * len(weights)]
-        for loads in reversed(self._bins[1:]):
-            self._room_after.insert(0, [a + b for a, b in zip(self._room_after[0], best[id(loads)], strict=True)])
-
-    def _ranked(self, loads: Collection[int]) -> list[tuple[list[int], int]]:
-        self._steps.spend(len(loads) * (2 + len(self._weights)) // 12)
-        columns = list(zip(*self._weights, strict=True))
-        weighed = {0: [0] * len(self._weights)}
-        for load in loads:
-            if load:
-                index = (load.bit_length() - 1) // WIDTH
-                weighed[load] = [
-                    a + b for a, b in zip(weighed[load - (1 << WIDTH * index)], columns[index], strict=True)
-                ]
-        return sorted([(weight, load) for load, weight in weighed.items()], reverse=True)
-
-    def run(self) -> list[int] | None:
-        failed: set[tuple[int, int]] = set()
-        lefts = [packed(self._wanted)]
-        pending = [self._fillings(0, lefts[0])]
-        while pending:
-            if (load := next(pending[-1], None)) is None:
-                pending.pop()
-                failed.add((len(pending), lefts.pop()))
-            elif not (left := lefts[-1] - load):
-                loads = dict(zip(self._order, map(int.__sub__, lefts, [*lefts[1:], 0]), strict=False))
-                return [loads.get(number, 0) for number in range(len(self._bins))]
-            elif len(pending) < len(self._bins) and (len(pending), left) not in failed:
-                lefts.append(left)
-                pending.append(self._fillings(len(pending), left))
-        return None
-
-    def _fillings(self, number: int, left: int) -> Iterator[int]:
-        counts, guard, loads = unpacked(left, len(self._wanted)), self._guard, self._bins[number]
-        least = [
-            sum(map(mul, each, counts)) - room
-            for each, room in zip(self._weights, self._room_after[number], strict=True)
-        ]
-        units = [1 << WIDTH * index for index in self._heaviest_first if counts[index]]
-        # If the bins that remain are all alike, this one may as well take the heaviest thing.
-        must = units[0] * MOST if loads is self._bins[-1] else 0
-        self._steps.spend(3)
-        for tried, (weight, load) in enumerate(self._loads[number]):
-            if weight[0] < least[0]:
-                return
-            if not tried % 32:
-                self._steps.spend(1)
-            if (must and not load & must) or (left | guard) - load & guard != guard:
-                continue
-            self._steps.spend(1)
-            if all(map(int.__ge__, weight, least)) and not any(
-                left - load & unit * MOST and load + unit in loads for unit in units
-            ):
-                yield load

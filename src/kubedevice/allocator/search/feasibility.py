@@ -2,10 +2,10 @@
 
 from kubedevice.allocator.search import branching
 from kubedevice.allocator.search.bins import Bins, Memory
-from kubedevice.allocator.search.covering import TooMany
 from kubedevice.allocator.search.device_bounds import matched_devices
 from kubedevice.allocator.search.greedy import completed
 from kubedevice.allocator.search.group_bounds import matched_values
+from kubedevice.allocator.search.loads import TooMany
 from kubedevice.allocator.search.merging import Merged
 from kubedevice.allocator.search.narrowing import Narrowing, wanted
 from kubedevice.allocator.search.packing import Packing
@@ -109,13 +109,15 @@ class Feasibility:
         if len(ordinary) < len(situation.tasks):
             if (yield situation.only(ordinary)) is None:
                 return None
+        elif not self._bounds.supplies(situation) and (
+            contest := branching.contested_value(self.tables, situation, guess)
+        ):
+            return (yield from branching.on_contest(situation, *contest))
         elif size <= self._most_to_pack:
             try:
                 return self._packing.decide(situation)
             except TooMany:
                 self._most_to_pack = size * 3 // 4
-        if contest := branching.contested_value(self.tables, situation, guess):
-            return (yield from branching.on_contest(situation, *contest))
         return (yield from branching.on_device(self.tables, self._bounds, self._packing, situation, guess))
 
     def _loosened(self, task: Task) -> Task:

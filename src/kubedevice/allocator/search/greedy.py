@@ -9,7 +9,7 @@ from kubedevice.allocator.search.tables import Tables, Task, Way
 
 def completed(tables: Tables, situation: Situation, guess: Sequence[int]) -> Witness | None:
     """Keeps as many of each task's guessed devices as go together, and fills up with the first that fit."""
-    tables.steps.spend(len(guess))
+    tables.steps.spend(2 + len(guess) * 3 // 2)
     ledger = _Ledger(tables, situation)
     ways = [_likeliest(task, devices) for task, devices in zip(situation.tasks, guess, strict=True)]
     given = [ledger.take(way, devices & way.mask, way.size) for way, devices in zip(ways, guess, strict=True)]

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple, TypeAlias
 
-from kubedevice.allocator.search.covering import MOST, WIDTH, TooMany, cover, guards, packed
+from kubedevice.allocator.search.covering import cover
+from kubedevice.allocator.search.loads import MOST, WIDTH, TooMany, guards, packed
 from kubedevice.allocator.search.masks import union
 from kubedevice.allocator.search.merging import dealt
 from kubedevice.allocator.search.situation import Situation, Witness

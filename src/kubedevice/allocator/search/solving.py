@@ -17,13 +17,19 @@ def traced(problem: Problem, steps: Steps, plain_first: bool = True) -> tuple[An
     # Most runs never need the guide, and start sooner without it.
     from kubedevice.allocator.search.guide import Scout
 
+    # Now and then the plain walk is the quicker one, so it gets a second chance.
+    reserve = steps.left // 10 if plain_first else 0
+    steps.left -= reserve
     scout = None
     try:
         scout = Scout(problem, steps)
         guide, walk = scout.guide(), Walk(problem, steps)
         return (walk.run(guide), walk) if guide.hopeful() else (Impossible(), None)
     except Exhausted:
-        return (scout and scout.found) or OutOfSteps(), None
+        steps.left = 0
+    finally:
+        steps.left += reserve
+    return _plain(problem, steps, reserve) or ((scout and scout.found) or OutOfSteps(), None)
 
 
 def feasible(problem: Problem, budget: int = DEFAULT_BUDGET) -> bool | None:
