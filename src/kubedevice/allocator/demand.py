@@ -96,7 +96,20 @@ class Demand:
         self.most_devices = sum(
             max(MAX_RESULTS if each.wants_all else each.wish.count for each in group) for _, group in self.requests
         )
+        self._without_choice = [group[0] for _, group in self.requests if len(group) == 1 and not group[0].admin]
         self.has_choices = any(len(alternatives) > 1 for _, alternatives in self.requests)
+
+    def plainly_lacks_devices(self, view: NodeView) -> bool:
+        """A quick no, which spares most nodes of a busy cluster the search. Not for the `risky_nodes`."""
+        for only in self._without_choice:
+            free = 0
+            for shelf, _ in view.shelves:
+                free += (in_turn(only.selections, shelf)[0] & ~shelf.held_whole).bit_count()
+                if free >= only.wish.count:
+                    break
+            else:
+                return True
+        return False
 
     @cached_property
     def risky_nodes(self) -> set[str]:

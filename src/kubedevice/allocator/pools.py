@@ -22,6 +22,7 @@ class Shelf:
     pool: "Pool"
     name: str
     spec: SliceSpec
+    everything: int
     shareable: int
     taints: dict[int, tuple[Taint, ...]]
     """Of the tainted devices only."""
@@ -32,10 +33,6 @@ class Shelf:
     held_whole: int = 0
     in_use: int = 0
     """Held whole or in part."""
-
-    @property
-    def everything(self) -> int:
-        return (1 << len(self.spec.devices)) - 1
 
 
 @dataclass(slots=True)
@@ -82,7 +79,7 @@ class Pool:
         devices = source.spec.devices
         shareable = sum(1 << i for i, device in enumerate(devices) if device.allow_multiple_allocations)
         taints = {i: device.taints for i, device in enumerate(devices) if device.taints}
-        return Shelf(self, source.name, source.spec, shareable, taints)
+        return Shelf(self, source.name, source.spec, (1 << len(devices)) - 1, shareable, taints)
 
     def _link_counters(self) -> None:
         """A device draws on the counter set in its own slice (1.34), or else on the pool's (1.35)."""

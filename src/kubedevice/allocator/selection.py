@@ -4,7 +4,6 @@ from collections.abc import Hashable, Sequence
 
 from kubedevice import cel
 from kubedevice.allocator.pools import Shelf
-from kubedevice.model.slices import SliceDevice
 
 
 class _Grouping:
@@ -14,68 +13,92 @@ class _Grouping:
         fingerprint = cel.fingerprint(reads)
         numbers: dict[Hashable, int] = {}
         patterns: dict[tuple[int, ...], int] = {}
-        self.examples: list[tuple[str, SliceDevice]] = []
+        self.views: list[object] = []
+        """One device of each group, as selectors see it."""
         self.pattern_of: dict[Shelf, int] = {}
         for shelf in shelves:
             driver, groups = shelf.spec.driver, []
             for device in shelf.spec.devices:
                 group = numbers.setdefault(fingerprint(driver, device), len(numbers))
-                if group == len(self.examples):
-                    self.examples.append((driver, device))
+                if group == len(self.views):
+                    self.views.append(cel.view(reads, driver, device))
                 groups.append(group)
             self.pattern_of[shelf] = patterns.setdefault(tuple(groups), len(patterns))
         self.patterns = list(patterns)
         """The distinct sequences of groups that slices have."""
 
 
+class _Test:
+    """A selector, or one operand of its `&&`, evaluated on every group."""
+
+    def __init__(self, selector: cel.Selector, grouping: _Grouping) -> None:
+        self._grouping = grouping
+        self._outcomes: list[bool | None] = []
+        for view in grouping.views:
+            try:
+                self._outcomes.append(selector.matches_view(view))
+            except cel.EvaluationError:
+                self._outcomes.append(None)
+        self._masks: dict[int, tuple[int, int]] = {}
+        self.can_raise = None in self._outcomes
+
+    def masks(self, shelf: Shelf) -> tuple[int, int]:
+        """The devices for which it is true, and those for which it is false."""
+        pattern = self._grouping.pattern_of[shelf]
+        if (masks := self._masks.get(pattern)) is None:
+            outcomes = list(enumerate(self._outcomes[group] for group in self._grouping.patterns[pattern]))
+            true = sum([1 << position for position, outcome in outcomes if outcome])
+            masks = self._masks[pattern] = true, sum([1 << position for position, each in outcomes if each is False])
+        return masks
+
+
 class Selection:
     """What one selector says of every device."""
 
-    def __init__(self, selector: cel.Selector, grouping: _Grouping) -> None:
+    def __init__(self, selector: cel.Selector, tests: Sequence[_Test]) -> None:
         self.expression = selector.expression
-        self._grouping = grouping
-        self._outcomes = [_outcome(selector, driver, device) for driver, device in grouping.examples]
-        self._masks: dict[int, tuple[int, int]] = {}
-        self.can_raise = any(isinstance(outcome, str) for outcome in self._outcomes)
+        self._selector, self._tests = selector, tests
+        self.can_raise = any(test.can_raise for test in tests)
+        """If false, it fails on no device."""
 
     def masks(self, shelf: Shelf) -> tuple[int, int]:
-        """The devices that match, and those on which the selector fails."""
-        pattern = self._grouping.pattern_of[shelf]
-        if (masks := self._masks.get(pattern)) is None:
-            matching = failing = 0
-            for position, group in enumerate(self._grouping.patterns[pattern]):
-                if (outcome := self._outcomes[group]) is True:
-                    matching |= 1 << position
-                elif outcome is not False:
-                    failing |= 1 << position
-            masks = self._masks[pattern] = matching, failing
-        return masks
+        """The devices that match, and those on which the selector fails. One false operand outweighs any error."""
+        matching, refused = shelf.everything, 0
+        for test in self._tests:
+            true, false = test.masks(shelf)
+            matching &= true
+            refused |= false
+        return matching, shelf.everything & ~(matching | refused)
 
     def outcome(self, shelf: Shelf, position: int) -> bool | str:
         """Whether the device matches, or the error."""
-        return self._outcomes[self._grouping.patterns[self._grouping.pattern_of[shelf]][position]]
-
-
-def _outcome(selector: cel.Selector, driver: str, device: SliceDevice) -> bool | str:
-    try:
-        return selector.matches(driver, device)
-    except cel.EvaluationError as error:
-        return str(error)
+        try:
+            return self._selector.matches(shelf.spec.driver, shelf.spec.devices[position])
+        except cel.EvaluationError as error:
+            return str(error)
 
 
 class Selections:
     def __init__(self, shelves: Sequence[Shelf]) -> None:
         self._shelves = shelves
         self._groupings: dict[frozenset[cel.Read], _Grouping] = {}
+        self._tests: dict[str, _Test] = {}
         self._selections: dict[str, Selection] = {}
 
     def of(self, expression: str) -> Selection:
         if expression not in self._selections:
             selector = cel.compile_selector(expression)
+            # Each operand reads less than the whole, so it has fewer groups, and other selectors may have it too.
+            parts = selector.parts if selector.is_cheap else (selector,)
+            self._selections[expression] = Selection(selector, [self._test(part) for part in parts])
+        return self._selections[expression]
+
+    def _test(self, selector: cel.Selector) -> _Test:
+        if (expression := selector.expression) not in self._tests:
             if selector.reads not in self._groupings:
                 self._groupings[selector.reads] = _Grouping(self._shelves, selector.reads)
-            self._selections[expression] = Selection(selector, self._groupings[selector.reads])
-        return self._selections[expression]
+            self._tests[expression] = _Test(selector, self._groupings[selector.reads])
+        return self._tests[expression]
 
 
 def in_turn(selections: Sequence[Selection], shelf: Shelf) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Device selectors: CEL, with the variables, libraries and limits that Kubernetes gives it."""
 
 from kubedevice.cel.comparisons import Comparison, comparison
-from kubedevice.cel.devices import fingerprint, value_of
+from kubedevice.cel.devices import fingerprint, value_of, view
 from kubedevice.cel.errors import CompileError, EvaluationError
 from kubedevice.cel.reads import Read
 from kubedevice.cel.selector import Selector, check_selector, compile_selector
@@ -19,4 +19,5 @@ __all__ = [
     "conjuncts",
     "fingerprint",
     "value_of",
+    "view",
 ]

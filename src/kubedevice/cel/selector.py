@@ -1,6 +1,7 @@
 """Compiling a selector, and asking it about a device."""
 
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache
 
 from kubedevice.cel.checking import check
 from kubedevice.cel.cost import check_cost
@@ -9,10 +10,10 @@ from kubedevice.cel.devices import view
 from kubedevice.cel.errors import CompileError, EvaluationError
 from kubedevice.cel.evaluation import build
 from kubedevice.cel.literals import check_literals
-from kubedevice.cel.reads import reads_of
-from kubedevice.cel.source import excerpt
-from kubedevice.cel.tree import Node
-from kubedevice.cel.values import name_of_type
+from kubedevice.cel.reads import Read, reads_of
+from kubedevice.cel.source import conjuncts, excerpt
+from kubedevice.cel.tree import Bind, Call, Loop, Node, descend
+from kubedevice.cel.values import Value, name_of_type
 from kubedevice.model.slices import SliceDevice
 
 MAX_BYTES = 10_240
@@ -23,18 +24,47 @@ class Selector:
 
     def __init__(self, expression: str, tree: Node) -> None:
         self.expression, self.tree = expression, tree
-        self.reads = reads_of(tree)
-        self._evaluate = build(tree)
+
+    @cached_property
+    def reads(self) -> frozenset[Read]:
+        return reads_of(self.tree)
+
+    @cached_property
+    def _evaluate(self) -> Callable[[Value], Value]:
+        return build(self.tree)
 
     def matches(self, driver: str, device: SliceDevice) -> bool:
         """Raises EvaluationError, which the scheduler treats as a failure and not as a mismatch."""
-        result = self._evaluate(view(self.reads, driver, device))
+        return self.matches_view(view(self.reads, driver, device))
+
+    def matches_view(self, device: Value) -> bool:
+        """For a `view` with the same reads, which several selectors can share."""
+        result = self._evaluate(device)
         if type(result) is not bool:
             raise EvaluationError(f"CEL result of type {name_of_type(type(result))} could not be converted to bool")
         return result
 
+    @cached_property
+    def parts(self) -> "tuple[Selector, ...]":
+        """The operands of its `&&`, or else the whole."""
+        texts, trees = conjuncts(self.expression), list(_operands(self.tree))
+        return tuple(map(Selector, texts, trees)) if len(texts) == len(trees) > 1 else (self,)
 
-@lru_cache(maxsize=1024)
+    @cached_property
+    def is_cheap(self) -> bool:
+        """Without loops and variables, nothing is evaluated twice, and the cost limit is out of reach."""
+        return not any(isinstance(node, Loop | Bind) for node in descend(self.tree))
+
+
+def _operands(node: Node) -> Iterator[Node]:
+    if isinstance(node, Call) and node.function == "_&&_":
+        for operand in node.arguments:
+            yield from _operands(operand)
+    else:
+        yield node
+
+
+@lru_cache(maxsize=4096)
 def compile_selector(expression: str) -> Selector:
     """Raises CompileError for an expression that the API server would refuse."""
     try:

@@ -44,6 +44,8 @@ def untolerated(node: Node, spec: PodSpec) -> list[Taint]:
 
 
 def is_selected(node: Node, spec: PodSpec) -> bool:
+    if not spec.node_selector and not spec.affinity:
+        return True
     any_labels = is_assumed(node)
     if not any_labels and not spec.node_selector.items() <= node.metadata.labels.items():
         return False

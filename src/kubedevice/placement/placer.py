@@ -14,8 +14,9 @@ from kubedevice.model.core import Pod
 from kubedevice.placement.claims import EXTENDED_RESOURCES, claim_for_extended_resources, classes_by_resource, consumer
 from kubedevice.placement.nodes import allocatable, pod_requests
 from kubedevice.placement.outcome import ExtendedClaim, Outcome, Verdict
-from kubedevice.placement.ranking import Ranking
-from kubedevice.placement.shape import OUT_OF_STEPS, Offer, Shape, shape_key
+from kubedevice.placement.ranking import Loads, Ranking
+from kubedevice.placement.shape import OUT_OF_STEPS, Offer, Shape, shape_key, wants_of
+from kubedevice.system.caches import by_identity
 
 _MOST_RANKINGS = 512
 
@@ -30,12 +31,14 @@ class Placer:
         self._claims = claims
         self.budget = budget
         self.classes = classes_by_resource(inventory.classes.values())
-        self.pod_counts = dict.fromkeys(inventory.nodes, 0)
+        self.loads = Loads(inventory.nodes)
         self.residents: dict[str, dict[Key, dict[str, int]]] = defaultdict(dict)
         """By node, its pods and what each requests."""
         self.version = 0
         """Goes up with every change."""
         self.node_of: dict[Key, str] = {}
+        self._requests = by_identity(pod_requests)
+        self._shape_key = by_identity(lambda spec, *wants: shape_key(spec, wants))
         self._changes: list[str | Pool] = []
         self._rankings: dict[bytes, tuple[Ranking, int]] = {}
         """Least recently used first, each with the number of changes that it has seen."""
@@ -44,7 +47,7 @@ class Placer:
         key = pod.key
         if key not in self.node_of and node_name in self.left:
             self.node_of[key] = node_name
-            requests = self.residents[node_name][key] = pod_requests(pod.spec)
+            requests = self.residents[node_name][key] = self._requests(pod.spec)
             self._count(node_name, requests, 1)
             self._changes.append(node_name)
 
@@ -66,7 +69,7 @@ class Placer:
 
     def _count(self, node_name: str, requests: dict[str, int], sign: int) -> None:
         self.version += 1
-        self.pod_counts[node_name] += sign
+        self.loads.add(node_name, sign)
         left = self.left[node_name]
         for name in requests.keys() & left.keys():
             left[name] -= sign * requests[name]
@@ -94,7 +97,7 @@ class Placer:
         return self._fit(pod, claims, pending, *found)
 
     def _ranking(self, pod: Pod, claims: list[ResourceClaim]) -> Ranking:
-        key = shape_key(pod.spec, claims)
+        key = self._shape_key(pod.spec, *wants_of(claims))
         if key in self._rankings:
             ranking, seen = self._rankings.pop(key)
             if ranking.needs_news:
@@ -102,7 +105,7 @@ class Placer:
                 shelves = (shelf for pool in news if isinstance(pool, Pool) for shelf in pool.shelves)
                 ranking.changed(self.inventory.nodes_near(shelves) | {name for name in news if isinstance(name, str)})
         else:
-            ranking = Ranking(Shape(pod.spec, claims, self.inventory, self.classes), self.pod_counts)
+            ranking = Ranking(Shape(pod.spec, claims, self.inventory, self.classes), self.loads)
             if len(self._rankings) == _MOST_RANKINGS:
                 del self._rankings[next(iter(self._rankings))]
         self._rankings[key] = ranking, len(self._changes)

@@ -7,7 +7,7 @@ from kubedevice.allocator.allocate import allocate
 from kubedevice.allocator.demand import Demand
 from kubedevice.allocator.inventory import Inventory
 from kubedevice.allocator.problem import Impossible, Solution
-from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.claims import ClaimSpec, ResourceClaim
 from kubedevice.model.codec import content_key
 from kubedevice.model.core import NodeSelector, PodSpec, RequestMapping
 from kubedevice.model.matching import selects
@@ -33,12 +33,16 @@ class Offer(NamedTuple):
         return sum([choice.option for choice in self.solution.choices])
 
 
-def shape_key(spec: PodSpec, claims: Sequence[ResourceClaim]) -> bytes:
+def wants_of(claims: Sequence[ResourceClaim]) -> list[ClaimSpec | NodeSelector | None]:
+    """Of an allocated claim, only where it can be reached matters."""
+    return [claim.status.allocation.node_selector if claim.status.allocation else claim.spec for claim in claims]
+
+
+def shape_key(spec: PodSpec, wants: Sequence[ClaimSpec | NodeSelector | None]) -> bytes:
     containers = [
         (each.name, each.resources, each.restart_policy) for each in (*spec.init_containers, *spec.containers)
     ]
     node_choice = spec.node_selector, spec.affinity, spec.tolerations
-    wants = [claim.status.allocation.node_selector if claim.status.allocation else claim.spec for claim in claims]
     return content_key((containers, len(spec.init_containers), spec.resources, spec.overhead, node_choice, wants))
 
 
@@ -65,7 +69,7 @@ class Shape:
 
     def demand_for(self, left: Mapping[str, int]) -> tuple[Demand, tuple[RequestMapping, ...]]:
         """An extended resource comes from a class only on nodes that do not offer it through a device plugin."""
-        resources = frozenset([name for name in self._classes if name not in left])
+        resources = frozenset([name for name in self._classes if name not in left] if self._classes else ())
         if resources not in self._demands:
             claim, mappings = extended_requests(self.spec, {name: self._classes[name] for name in resources})
             self._demands[resources] = (
@@ -92,7 +96,10 @@ class Shape:
 
     def try_devices(self, node_name: str, left: Mapping[str, int], budget: int) -> Offer | str:
         demand, mappings = self.demand_for(left)
-        answer = allocate(demand, self._inventory.view(node_name), budget)
+        view = self._inventory.view(node_name)
+        if node_name not in demand.risky_nodes and demand.plainly_lacks_devices(view):
+            return CANNOT_ALLOCATE
+        answer = allocate(demand, view, budget)
         if isinstance(answer, Solution):
             return Offer(demand, answer, mappings)
         return CANNOT_ALLOCATE if isinstance(answer, Impossible) else OUT_OF_STEPS

@@ -59,7 +59,7 @@ CASES = {
         wanting(sized(40, 80), wish(where=f'{A}.model == "A100" && {C}.memory.compareTo(quantity("100Gi")) >= 0')),
         "selector",
         "request r0: memory: wants 100Gi or more; the largest is 80Gi",
-        ('.memory.compareTo(quantity("80Gi")) >= 0` in place of',),
+        ('.memory.compareTo(quantity("80Gi")) >= 0`',),
     ),
     "too few are large enough": Case(
         wanting(sized(40, 40, 80), wish(2, f'{C}.memory.isGreaterThan(quantity("64Gi"))')),
@@ -71,10 +71,10 @@ CASES = {
         wanting(sized(40), wish(where=f'{A}.model == "a100"')),
         "selector",
         'model: wants "a100"; devices have "A100"; did you mean "A100"?',
-        ('.model == "A100"` in place of',),
+        ('.model == "A100"`',),
     ),
     "a value of the wrong type": Case(
-        wanting(gpus(2), wish(where=f'{A}.index == "1"')), "selector", "an int, not a string", (".index == 1` in",)
+        wanting(gpus(2), wish(where=f'{A}.index == "1"')), "selector", "an int, not a string", (".index == 1`",)
     ),
     "a selector of no simple shape": Case(
         wanting(sized(40), wish(where=f'{A}.model.startsWith("H")')), "selector", 'model is "A100"', ("drop `",)
@@ -211,7 +211,7 @@ CASES = {
         wanting([device("gpu-0", {"index": 0}, taints=[BROKEN])], wish(where=f"{A}.index > 0")),
         "selector",
         "the largest is 0",
-        ("tolerate the taint example.com/broken=ecc:NoSchedule, and in request r0, use `",),
+        ("tolerate the taint example.com/broken=ecc:NoSchedule, and in request r0, change",),
     ),
     "more than a claim may have": Case(wanting(gpus(40), wish(20), wish(20)), "claim-limit", "limit of 32"),
     "a missing claim": Case([node(), pod("p", ["c"])], "missing-claim", 'could not find ResourceClaim "default/c"'),

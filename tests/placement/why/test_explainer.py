@@ -54,10 +54,11 @@ def test_nodes_are_grouped_nearest_miss_first_and_values_come_from_all():
     assert [(each.code, each.nodes) for each in found] == [
         ("in-use", ("d-half", "c-full")),
         ("node-taint", ("e-tainted",)),
-        ("selector", ("a-small", "b-medium")),
+        ("selector", ("b-medium", "a-small")),
         ("no-devices", ("bare", "control")),
     ]
     assert "the largest is 40Gi" in found[2].message
+    assert 'quantity("40Gi")) >= 0` (fits on b-medium)' in found[2].fixes[0]
 
 
 @pytest.mark.parametrize(

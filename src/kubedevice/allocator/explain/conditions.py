@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from kubedevice import cel
@@ -107,6 +108,12 @@ def _reaches(found: cel.Comparison, value: Any) -> bool:
     if value == found.value:
         return "=" in found.operator
     return bool(value > found.value) == found.operator.startswith(">")
+
+
+@lru_cache(maxsize=256)
+def bound_of(expression: str) -> cel.Comparison | None:
+    found = cel.comparison(expression)
+    return found if found and found.operator in ("<", "<=", ">", ">=") else None
 
 
 def nearer_conditions(expression: str, devices: Seen) -> Iterator[str]:

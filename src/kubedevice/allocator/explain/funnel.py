@@ -69,8 +69,8 @@ class Funnel(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def parts_of(expression: str) -> tuple[str, ...]:
-    """The operands of its `&&`, if each can stand alone."""
-    parts = tuple(cel.conjuncts(expression))
+    """Those that could not be a selector by themselves are left together."""
+    parts = tuple(part.expression for part in cel.compile_selector(expression).parts)
     return (expression,) if any(map(cel.check_selector, parts)) else parts
 
 

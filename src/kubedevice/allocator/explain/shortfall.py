@@ -1,12 +1,14 @@
 """A request that has too few devices by itself."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
 
+from kubedevice import cel
 from kubedevice.allocator.capacity import spelling
 from kubedevice.allocator.demand import Alternative
 from kubedevice.allocator.explain import conditions
 from kubedevice.allocator.explain.funnel import Funnel, Stage, Survey
-from kubedevice.allocator.explain.supply import describe_stocks, largest_share
+from kubedevice.allocator.explain.supply import describe_stocks, largest_share, offers_of
 from kubedevice.allocator.problem import members
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.core import Taint
@@ -57,6 +59,17 @@ class Shortfall:
         self.code = "too-few-devices" if self._is_scarce else _CODES[step.stage]
         self.topic: Hashable = (self._need, self._option, step.subject) if step.before else None
         """Nodes with the same code and topic are told as one."""
+
+    def best_offer(self) -> tuple[Any, bool] | None:
+        """For a bound that the devices miss: the value that enough of them reach, and whether more is better."""
+        step, values, upward = self._step, list[Any](), True
+        if step.stage is Stage.CAPACITY and (name := next(iter(self._funnel.alternative.capacity), "")):
+            values = list(offers_of(self.survey.view, step.before, name))
+        elif step.stage is Stage.SELECTOR and (found := conditions.bound_of(step.subject)):
+            upward = found.operator.startswith(">")
+            seen = (cel.value_of(found.read, *each) for each in self.survey.devices(step.before))
+            values = [each for each in seen if type(each) is type(found.value)]
+        return (sorted(values, reverse=upward)[: self._funnel.wanted][-1], upward) if values else None
 
     def describe(self, claim_names: Sequence[str], peers: Sequence[object]) -> str:
         """`peers` are the misses of all nodes in the group, whose values count too."""

@@ -50,7 +50,8 @@ def describe_stocks(survey: Survey, draws: Iterable[tuple[int, int]]) -> str:
         takes[index] = min(amount, takes.get(index, amount))
     if len(by_name) > 2:
         owners = list(dict.fromkeys(known[index].owner for takes in by_name.values() for index in takes))
-        return f"the {'counters' if next(iter(by_name))[0] else 'capacities'} {some([name for _, name in by_name])} in {some(owners, 4)}"
+        noun = "counters" if next(iter(by_name))[0] else "capacities"
+        return f"the {noun} {some([name for _, name in by_name])} in {some(owners, 4)}"
     parts = []
     for (is_counter, name), takes in by_name.items():
         fullest = sorted((known[index] for index in takes), key=lambda stock: -stock.left)

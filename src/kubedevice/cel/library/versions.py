@@ -1,5 +1,7 @@
 """Semantic versions."""
 
+from functools import lru_cache
+
 from kubedevice.cel.errors import EvaluationError
 from kubedevice.cel.library.registry import Library, accepts, free
 from kubedevice.cel.values import UINT_MAX
@@ -23,6 +25,7 @@ def _cost(text: str, *_: bool) -> int:
 
 
 @library("semver(string) -> semver", "semver(string, bool) -> semver", cost=_cost)
+@lru_cache(maxsize=1024)
 def parse_version(text: str, normalize: bool = False) -> Version:
     if len(text) > _MAX_LENGTH:
         raise EvaluationError(f"a semantic version has at most {_MAX_LENGTH} characters")

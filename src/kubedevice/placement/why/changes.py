@@ -103,8 +103,9 @@ class _WishEditor:
             yield from _respellings(selector.cel.expression, self._survey.devices(self._of_class()))
         for step in self._steps(Stage.SELECTOR):
             part, seen = step.subject, self._survey.devices(step.before or self._of_class())
+            name = ", ".join(read.identifier or read.field for read in conditions.single_reads(part))
             ladder = [
-                self._change(f"use `{one_line(each)}` in place of `{one_line(part)}`", partial(_with_part, part, each))
+                self._change(f"change the condition on {name} to `{one_line(each)}`", partial(_with_part, part, each))
                 for each in conditions.nearer_conditions(part, seen)
             ]
             yield [*ladder, self._change(f"drop `{one_line(part)}`", partial(_with_part, part, ""))]

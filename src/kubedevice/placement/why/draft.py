@@ -85,7 +85,7 @@ def node_for(draft: Draft, placer: Placer, node_name: str = "") -> str:
                 return shape.try_node(name, _left_without(placer, name, draft.evicted), budget)
 
             if not node_name:
-                found = Ranking(shape, placer.pod_counts).best(try_node)
+                found = Ranking(shape, placer.loads).best(try_node)
                 return "" if isinstance(found, Counter) else found[0]
             if not isinstance(try_node(node_name), Offer):
                 return ""

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from kubedevice.allocator.demand import MissingClass
 from kubedevice.allocator.explain import Miss, conditions, find_miss
 from kubedevice.allocator.explain.funnel import Stage
+from kubedevice.allocator.explain.shortfall import Shortfall
 from kubedevice.allocator.problem import members
 from kubedevice.allocator.selection import in_turn
 from kubedevice.allocator.translate import AllocationError
@@ -18,7 +19,7 @@ from kubedevice.model.phrases import some
 from kubedevice.placement.claims import EXTENDED_RESOURCES
 from kubedevice.placement.outcome import Outcome
 from kubedevice.placement.planning import Planner
-from kubedevice.placement.shape import OUT_OF_STEPS, Offer, Shape, shape_key
+from kubedevice.placement.shape import OUT_OF_STEPS, Offer, Shape, shape_key, wants_of
 from kubedevice.placement.why.changes import claim_ladders, class_changes, request_removals, selector_repairs
 from kubedevice.placement.why.draft import Change, Draft
 from kubedevice.placement.why.fixes import MOST_FIXES, Fix, Workshop
@@ -79,7 +80,7 @@ class Explainer:
             self._known, self._version = {}, self._planner.placer.version
         draft = Draft.of(pod.spec, self._planner.claims_of(pod))
         allocated = tuple(claim.key for claim in draft.claims if claim.status.allocation)
-        key = shape_key(pod.spec, draft.claims), draft.entries, allocated, pod.spec.scheduling_gates
+        key = shape_key(pod.spec, wants_of(draft.claims)), draft.entries, allocated, pod.spec.scheduling_gates
         if key not in self._known:
             self._known[key] = tuple(_Inquiry(self._planner, draft, self._thorough).reasons(outcome))
         return self._known[key]
@@ -164,7 +165,7 @@ class _Inquiry:
         for miss in sorted(misses, key=lambda each: (each.distance, each.name)):
             groups[miss.cause.code, miss.cause.topic].append(miss)
         for rank, group in enumerate(groups.values()):
-            yield self._group_reason(group, self._thorough and rank < _REASONS_WITH_FIXES)
+            yield self._group_reason(_nearest_values_first(group), self._thorough and rank < _REASONS_WITH_FIXES)
         yield from pool_reasons(miss.devices for group in groups.values() for miss in group if miss.devices)
 
     def _group_reason(self, group: list[_NodeMiss], with_fixes: bool) -> Reason:
@@ -202,6 +203,18 @@ class _Inquiry:
         found = edits + workshop.together(by_release)
         found = found or workshop.together(ladders + by_release) + workshop.single(removals)
         return tuple(map(_fix_text, found[:MOST_FIXES]))
+
+
+def _nearest_values_first(group: list[_NodeMiss]) -> list[_NodeMiss]:
+    """Of the nodes whose GPUs are all too small, those with the largest came nearest."""
+    offers = {
+        each.name: found for each in group if isinstance(each.cause, Shortfall) and (found := each.cause.best_offer())
+    }
+    upward = any(more_is_better for _, more_is_better in offers.values())
+    known = sorted(
+        (each for each in group if each.name in offers), key=lambda each: offers[each.name][0], reverse=upward
+    )
+    return sorted(known + [each for each in group if each.name not in offers], key=lambda each: each.distance)
 
 
 def _fix_text(fix: Fix) -> str:

@@ -18,7 +18,7 @@ from kubedevice.model.slices import CelSelector, Selector
 from kubedevice.placement.claims import EXTENDED_RESOURCES
 from kubedevice.placement.outcome import Outcome
 from kubedevice.placement.placer import Placer
-from kubedevice.placement.shape import Offer, shape_key
+from kubedevice.placement.shape import Offer, shape_key, wants_of
 from kubedevice.placement.why.draft import Change, Draft, changed, node_for
 from kubedevice.placement.why.reason import Reason
 
@@ -50,7 +50,7 @@ class TimeoutAdvisor:
         if not _takes(problem := translate(offer.demand, view), SCHEDULER_STEP_LIMIT, self._ascending):
             return None
         draft = Draft.of(pod.spec, {name: each for name, each in outcome.claims.items() if name != EXTENDED_RESOURCES})
-        key = shape_key(draft.spec, draft.claims), draft.entries, problem
+        key = shape_key(draft.spec, wants_of(draft.claims)), draft.entries, problem
         if key not in self._advice:
             self._advice[key] = tuple(self._remedies(draft, offer, view, problem))
         message = (

@@ -1,0 +1,23 @@
+"""Remembers results for values that cannot be hashed."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+R = TypeVar("R")
+
+_MOST_ENTRIES = 4096
+
+
+def by_identity(function: Callable[..., R]) -> Callable[..., R]:
+    """For immutable arguments that are often the very same objects. It keeps them, so that no id is used again."""
+    known: dict[tuple[int, ...], tuple[R, tuple[object, ...]]] = {}
+
+    def remembering(*arguments: object) -> R:
+        key = tuple(map(id, arguments))
+        if key not in known:
+            if len(known) == _MOST_ENTRIES:
+                known.clear()
+            known[key] = function(*arguments), arguments
+        return known[key][0]
+
+    return remembering
