@@ -3,6 +3,7 @@ import pytest
 from bench.hard_problems import Cards, hard_problems, need, pod, sharing
 from kubedevice.allocator.problem import Choice, Impossible, OutOfSteps, Raised, Solution
 from kubedevice.allocator.search import feasible, solve
+from kubedevice.allocator.search.feasibility import Feasibility
 from kubedevice.allocator.search.solving import traced
 from kubedevice.allocator.search.steps import Steps
 from tests.allocator.search.naive import assert_valid
@@ -65,3 +66,10 @@ def test_a_problem_too_hard_ends_with_its_budget():
     amounts = [[20_000 + 7_919 * i * i % 9_973] for i in range(31)]
     amounts.append([800_000 - sum(amount for [amount] in amounts)])
     assert solve(sharing(8, [100_000], amounts), 20_000) == OutOfSteps()
+
+
+def test_the_plain_walk_gets_a_second_chance(monkeypatch):
+    monkeypatch.setattr(Feasibility, "witness", lambda self, situation: self.tables.steps.spend(10**9))
+    problem = pod([need(0xFFFF, 3), need(0b111, 3)])
+    assert solve(problem, 2_000) == OutOfSteps()
+    assert solve(problem, 20_000) == Solution((Choice(0, (3, 4, 5)), Choice(0, (0, 1, 2))))

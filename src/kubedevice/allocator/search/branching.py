@@ -60,7 +60,7 @@ def contested_value(tables: Tables, situation: Situation, guess: list[int]) -> t
 
 def on_contest(situation: Situation, index: int, rivals: list[int], devices: int) -> Asking[Witness | None]:
     """Either the task or its rivals go without the value."""
-    for losers in ([index], rivals):
+    for losers in (rivals, [index]):
         ways = [
             way._replace(mask=way.mask & ~devices) if i in losers else way for i, [way] in enumerate(situation.tasks)
         ]

@@ -112,4 +112,11 @@ def _through_values(
     behind = matching.given[len(masks) :]
     for index, given in zip(masks, matching.given, strict=False):
         guess[index] = given if index in direct else union(behind[gate] for gate in members(given >> first_gate))
+    # A value can lead a task to a device that suits only another task of its constraint, so they trade.
+    for inside in covered.values():
+        if any(guess[index] & ~wants[index][0] for index in inside):
+            devices = union(guess[index] for index in inside)
+            traded = Matching([(wants[index][0] & devices, wants[index][1]) for index in inside], tables.steps)
+            for index, given in zip(inside, traded.given, strict=True) if not traded.starved else ():
+                guess[index] = given
     return guess
