@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from kubedevice.allocator.problem import Impossible, OutOfSteps, Solution
+from kubedevice.allocator.problem import Impossible, Need, Option, OutOfSteps, Problem, Raised, Rule, Solution
 from kubedevice.allocator.search import bins, covering, feasibility, feasible, packing, shortage, solve
 from kubedevice.allocator.search.solving import traced
 from kubedevice.allocator.search.steps import DEFAULT_BUDGET, Steps
@@ -86,3 +86,10 @@ def test_feasible_and_shortage():
             assert not expected, seed
             assert found[1].bit_count() < found[2], seed
     assert short
+
+
+def test_devices_of_all_are_not_interchangeable():
+    """The error at device 2 is reached only if 1 is left free, although 3 and 5 are just like it otherwise."""
+    pair, everything = Option(0b111011, 2, rules=(0,)), Option(0b101110, 4, 0b101110, rules=(0,))
+    problem = Problem((Need(0, (pair,)), Need(0, (everything,))), (Rule(False, (1, 2, 0, 2, 4, 2)),))
+    assert traced(problem, Steps(DEFAULT_BUDGET), plain_first=False)[0] == naive(problem) == Raised(1, 0, 2)

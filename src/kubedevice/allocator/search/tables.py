@@ -142,6 +142,10 @@ class Tables:
         attributes = list(dict.fromkeys(self.attributes))
         kinds = [kind for kind in dict.fromkeys(self._kinds.values()) if kind.costly]
         masks += (self.shareable, *(kind.refused for kind in self._kinds.values()))
+        # How far `All` gets before a constraint refuses it depends on which of its devices are left.
+        masks += (
+            1 << each for each in members(union(option.everything or 0 for option in self._options if option.rules))
+        )
         self.steps.spend(self.devices.bit_count() * (2 + len(attributes) + len(kinds)) // 8)
         twins: dict[int, int] = {}
         for part in refined(self.devices, masks):
