@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kubedevice.driver.devices import Capacity as Capacity
     from kubedevice.driver.devices import Counters as Counters
     from kubedevice.driver.devices import Device as Device
+    from kubedevice.driver.devices import Health as Health
     from kubedevice.driver.devices import Taint as Taint
     from kubedevice.driver.edits import DeviceNode as DeviceNode
     from kubedevice.driver.edits import Edits as Edits
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 else:
     _EXPORTS = {
         "driver.base": ("Driver",),
-        "driver.devices": ("Capacity", "Counters", "Device", "Taint"),
+        "driver.devices": ("Capacity", "Counters", "Device", "Health", "Taint"),
         "driver.edits": ("DeviceNode", "Edits", "Hook", "Mount", "Status"),
         "driver.grants": ("Claim", "Grant"),
         "model.quantity": ("Quantity",),

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ from tests.placement.why.cases import sized
 from tests.placement.why.slow_claims import greedy_first, nic_last
 from tests.real.test_scheduler import ask_scheduler
 from tests.support.manifests import DRIVER, as_json, device_class, manifest, node, pod, resource_slice, template, wish
+from tests.support.real import kubectl
 from tests.support.waiting import eventually_sync
 
 pytestmark = pytest.mark.real
@@ -26,10 +26,6 @@ EXPECTED = {
     "no-plugin": ("device-plugin", "example.com/fpga"),
     "gated": ("scheduling-gates", "example.com/queue"),
 }
-
-
-def kubectl(*arguments, stdin=None):
-    return subprocess.run(["kubectl", *arguments], input=stdin, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 def has_been_scheduled_or_refused(namespace, count):

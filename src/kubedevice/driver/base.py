@@ -1,11 +1,11 @@
 """The class that a driver extends."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 from kubedevice.driver.calls import call
-from kubedevice.driver.devices import Device
+from kubedevice.driver.devices import Device, Health
 from kubedevice.driver.edits import Edits
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.grants import Grant
@@ -26,6 +26,12 @@ class Driver:
 
     node_name: str = ""
     """The node that the driver runs on. Set after construction, before the first `discover`."""
+
+    health_interval: float = 10.0
+    """Seconds between calls of `health` for a device."""
+
+    health_hold_down: float = 30.0
+    """Seconds for which a faulty device must stay healthy before it is used again."""
 
     _on_rescan: Callable[[], None] | None = None
 
@@ -56,8 +62,32 @@ class Driver:
         """Instead of `unprepare`, for all of a claim's devices at once."""
         return _each(self, "unprepare", grants)
 
+    def health(self, device: Device) -> Returns[Health]:
+        """Called every `health_interval`, and after `rescan`. An exception means unknown, which ends no fault."""
+        return Health()
+
+    def watch_devices(self) -> Returns[None]:
+        """Runs for as long as the driver is served: wait for events here, and call `rescan`. Restarted if it raises."""
+        return None
+
+    def device_classes(self) -> Mapping[str, str]:
+        """The DeviceClasses that come with the driver, each with its CEL selector."""
+        return {self.name: f'device.driver == "{self.name}"'}
+
+    def plugin_resources(self) -> Sequence[str]:
+        """Device plugin API: resources to register even while no device has them."""
+        return ()
+
+    def prefer(self, available: Sequence[Device], chosen: Sequence[Device], count: int) -> Returns[Sequence[Device]]:
+        """Device plugin API: the best `count` of `available`, `chosen` among them. By default, on few NUMA nodes."""
+        raise NotImplementedError
+
+    def pre_start(self, grants: Sequence[Grant]) -> Returns[None]:
+        """Device plugin API: called before each start of a container, for instance to reset its devices."""
+        return None
+
     def rescan(self) -> None:
-        """Have `discover` called again, and the result published. Safe from any thread; returns at once."""
+        """Have `discover` and `health` called again, and the result published. Safe from any thread."""
         if notify := self._on_rescan:
             notify()
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from kubedevice.driver import records
@@ -33,6 +34,13 @@ class Checkpoint:
 
     def get(self, uid: str) -> Holding | None:
         return _read(self._path(uid))
+
+    def holdings(self) -> Iterator[Holding]:
+        """Reads every file."""
+        for path in self._directory.glob("*.json"):
+            with suppress(DriverError):
+                if holding := _read(path):
+                    yield holding
 
     def rival(self, uid: str, devices: Iterable[DeviceKey]) -> tuple[DeviceKey, Holding] | None:
         """One of the devices that another claim has to itself, and that claim."""

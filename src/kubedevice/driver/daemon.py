@@ -3,11 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 from kubedevice.driver.base import Driver
 from kubedevice.driver.errors import source_files
 from kubedevice.driver.plugin import Plugin
+from kubedevice.driver.settings import DEFAULTS, Settings
 from kubedevice.driver.watchdog import watchdog
 from kubedevice.kube import connect
 from kubedevice.system.background import Background
@@ -27,6 +29,7 @@ async def serve(
     context: str | None = None,
     registration_wait: float = REGISTRATION_SECONDS,
     on_ready: Callable[[], None] | None = None,
+    settings: Settings = DEFAULTS,
 ) -> None:
     """Run until SIGTERM or SIGINT, which also end a start that is stuck. Call it in the main thread.
 
@@ -36,8 +39,10 @@ async def serve(
 
     async def run() -> None:
         async with (
-            connect(kubeconfig, context) as client,
-            Plugin(driver, client, node_name=node_name, paths=paths, registration_wait=registration_wait),
+            connect(kubeconfig, context) if settings.serves_dra else nullcontext() as client,
+            Plugin(
+                driver, client, node_name=node_name, paths=paths, registration_wait=registration_wait, settings=settings
+            ),
         ):
             log.info("serving %s on %s", driver.name, node_name)
             if on_ready:

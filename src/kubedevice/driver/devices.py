@@ -67,10 +67,27 @@ class Device:
     taints: Sequence[Taint] = ()
     counters: Sequence[Counters] = ()
     shared: bool = False
+    numa_nodes: Sequence[int] = ()
+    binding_conditions: Sequence[str] = ()
+    binding_failure_conditions: Sequence[str] = ()
+    resource: str = ""
+    """Its extended resource under the device plugin API; by default `<driver>/device`."""
+    plugin_id: str = ""
+    """Its id under the device plugin API; by default its name."""
 
     def __post_init__(self) -> None:
-        _freeze(self, "taints")
-        _freeze(self, "counters")
+        for each in ("taints", "counters", "numa_nodes", "binding_conditions", "binding_failure_conditions"):
+            _freeze(self, each)
+
+
+@dataclass(frozen=True)
+class Health:
+    """While a device is unhealthy it has `taint`, by default `<driver>/unhealthy` with the effect NoSchedule."""
+
+    state: Literal["healthy", "unhealthy", "unknown"] = "healthy"
+    message: str = ""
+    _: KW_ONLY
+    taint: Taint | None = None
 
 
 def _freeze(value: object, name: str) -> None:

@@ -45,6 +45,11 @@ class Holding:
         return [each.grant for each in self.held]
 
 
+def is_plugin_holder(claim: Claim) -> bool:
+    """An allocation through the device plugin API is kept as a claim without a namespace."""
+    return not claim.namespace
+
+
 def safe_token(text: str) -> str:
     """`text`, or a digest of it if it could not be part of a file name or CDI name. Claims are untrusted input."""
     return text if _SAFE.fullmatch(text) else hashlib.sha256(text.encode()).hexdigest()[:32]

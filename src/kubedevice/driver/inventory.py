@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 
 from kubedevice.driver.base import Driver
@@ -10,8 +10,7 @@ from kubedevice.driver.calls import call
 from kubedevice.driver.checks import list_of
 from kubedevice.driver.devices import Device
 from kubedevice.driver.errors import DriverError
-from kubedevice.driver.layout import Content, lay_out
-from kubedevice.driver.offers import offers_of
+from kubedevice.driver.offers import Offer, offers_of
 from kubedevice.system.backoff import backoff
 
 log = logging.getLogger(__name__)
@@ -21,11 +20,13 @@ LONGEST_DELAY = 60.0
 
 
 class Inventory:
-    def __init__(self, driver: Driver, node: str, on_scan: Callable[[Sequence[Content]], None]) -> None:
+    def __init__(self, driver: Driver, node: str) -> None:
         self._driver = driver
         self._node = node
-        self._on_scan = on_scan
-        self._devices: dict[str, Device] = {}
+        self.offers: dict[str, Offer] = {}
+        """The valid devices, by name."""
+        self.listeners: list[Callable[[], None]] = []
+        """Called after each scan."""
         self._reported: set[str] = set()
         self._loop = asyncio.get_running_loop()
         self._stale = asyncio.Event()
@@ -33,9 +34,9 @@ class Inventory:
     def find(self, pool: str, name: str) -> Device:
         if pool != self._node:
             raise DriverError(f"the device {name} is in the pool {pool}, but this driver serves {self._node}")
-        if name not in self._devices:
+        if name not in self.offers:
             raise DriverError(f"the device {name} is not among those that discover() finds on {self._node}")
-        return self._devices[name]
+        return self.offers[name].device
 
     def request_scan(self) -> None:
         """Safe from any thread. Requests that come before a scan begins are all met by it."""
@@ -51,13 +52,13 @@ class Inventory:
         except ValueError as error:
             raise DriverError(f"discover() must return a list of Device: {error}") from None
         offers, invalid = offers_of(devices)
-        slices, oversized = lay_out(offers)
-        for problem in invalid + oversized:
+        for problem in invalid:
             if problem not in self._reported:
                 log.warning("%s: %s", self._driver.name, problem)
-        self._reported = {*invalid, *oversized}
-        self._devices = {each.entry.name: each.device for each in offers}
-        self._on_scan(slices)
+        self._reported = set(invalid)
+        self.offers = {each.entry.name: each for each in offers}
+        for listener in self.listeners:
+            listener()
 
     async def keep_scanning(self) -> None:
         failures = 0

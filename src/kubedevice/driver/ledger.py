@@ -1,10 +1,10 @@
 """Taking a claim's grants through the driver, with the checkpoint always a step ahead of the hardware."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from kubedevice.cdi.files import write_spec
 from kubedevice.driver.base import Driver, overrides
@@ -13,7 +13,15 @@ from kubedevice.driver.checkpoint import Checkpoint
 from kubedevice.driver.edits import Edits
 from kubedevice.driver.errors import DriverError, a_type
 from kubedevice.driver.grants import Claim, Grant
-from kubedevice.driver.holdings import Held, Holding, cdi_file_name, cdi_spec, device_keys, exclusive_keys
+from kubedevice.driver.holdings import (
+    Held,
+    Holding,
+    cdi_file_name,
+    cdi_spec,
+    device_keys,
+    exclusive_keys,
+    is_plugin_holder,
+)
 from kubedevice.driver.outcome import as_json, outcome_of
 from kubedevice.system.files import remove
 from kubedevice.system.locks import KeyedLock
@@ -21,6 +29,14 @@ from kubedevice.system.locks import KeyedLock
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+
+class Observer(Protocol):
+    def admit(self, claim: Claim, grants: Sequence[Grant]) -> None:
+        """Called before anything is recorded or set up. Raises DriverError to refuse."""
+
+    def released(self, uid: str) -> None:
+        """Called when an admitted claim holds nothing any more, also after a failed prepare."""
 
 
 class Ledger:
@@ -35,6 +51,10 @@ class Ledger:
         self._cdi_dir = cdi_dir
         self._boot_id = boot_id
         self._devices = KeyedLock()
+        self.observer: Observer | None = None
+
+    def holdings(self) -> Iterator[Holding]:
+        return self._checkpoint.holdings()
 
     def holding(self, uid: str) -> Holding | None:
         return self._checkpoint.get(uid)
@@ -50,9 +70,13 @@ class Ledger:
     async def acquire(self, claim: Claim, grants: Sequence[Grant]) -> Holding:
         """Prepare all of the grants, or undo what was done and raise."""
         async with self._devices.holding(device_keys(grants)):
-            if rival := self._checkpoint.rival(claim.uid, exclusive_keys(grants)):
+            rival = self._checkpoint.rival(claim.uid, exclusive_keys(grants))
+            # The kubelet gives an init container's devices to a later container too.
+            if rival and not (is_plugin_holder(claim) and is_plugin_holder(rival[1].claim)):
                 (_, device), other = rival[0], rival[1].claim
                 raise DriverError(f"{device} is still held by the claim {other.namespace}/{other.name} ({other.uid})")
+            if self.observer:
+                self.observer.admit(claim, grants)
             earlier = self.holding(claim.uid)
             touched = {each.grant.id: each for each in earlier.held} if earlier else {}
             grants = [
@@ -62,8 +86,8 @@ class Ledger:
             def progress(ready: bool = False) -> Holding:
                 return Holding(claim, self._boot_id, ready, tuple(touched.get(each.id, Held(each)) for each in grants))
 
-            await self._checkpoint.put(progress())
             try:
+                await self._checkpoint.put(progress())
                 for batch in self._batches("prepare_claim", grants):
                     await self._prepare_batch(batch, touched)
                     if len(touched) < len(grants) and any(touched[each.id].grant.data is not None for each in batch):
@@ -127,6 +151,8 @@ class Ledger:
             raise failures[0]
         remove(self._cdi_path(holding.claim.uid))
         self._checkpoint.remove(holding.claim.uid)
+        if self.observer:
+            self.observer.released(holding.claim.uid)
 
     async def _put_if_possible(self, holding: Holding) -> None:
         """A full disk must not keep pods from ending, since that is how it gets emptier."""

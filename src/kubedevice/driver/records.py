@@ -10,7 +10,7 @@ from kubedevice.cdi.spec import NO_EDITS, ContainerEdits
 from kubedevice.driver.devices import Capacity, Counters, Device, Taint
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.grants import Claim, Grant
-from kubedevice.driver.holdings import Held, Holding
+from kubedevice.driver.holdings import Held, Holding, is_plugin_holder
 from kubedevice.driver.outcome import Outcome
 from kubedevice.model.claims import DeviceStatus
 from kubedevice.model.meta import Json
@@ -28,13 +28,18 @@ class _Header(_Stored, frozen=True):
     format: int
 
 
-class _Device(_Stored, frozen=True):
+class _Device(_Stored, frozen=True, rename=None):
     name: str
     attributes: dict[str, str | int | bool | dict[str, str]] = {}
     capacity: dict[str, str | int | float | Json] = {}
     taints: tuple[Json, ...] = ()
     counters: tuple[Json, ...] = ()
     shared: bool = False
+    numa_nodes: tuple[int, ...] = ()
+    binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+    resource: str = ""
+    plugin_id: str = ""
 
 
 class _Grant(_Stored, frozen=True):
@@ -131,7 +136,7 @@ def _load_grant(stored: _Grant, claim: Claim) -> Held:
         capacity={name: Quantity.parse(amount) for name, amount in stored.capacity.items()},
         share_id=stored.share_id,
         admin=stored.admin,
-        claim=claim,
+        claim=None if is_plugin_holder(claim) else claim,
         data=stored.data,
     )
     return Held(grant, stored.set_up, Outcome(stored.edits, stored.foreign_ids, stored.status))
@@ -150,4 +155,9 @@ def _load_device(stored: _Device) -> Device:
         taints=[Taint(**each) for each in stored.taints],
         counters=[Counters(**each) for each in stored.counters],
         shared=stored.shared,
+        numa_nodes=stored.numa_nodes,
+        binding_conditions=stored.binding_conditions,
+        binding_failure_conditions=stored.binding_failure_conditions,
+        resource=stored.resource,
+        plugin_id=stored.plugin_id,
     )

@@ -18,11 +18,13 @@ class NodePaths:
 
     kubelet_dir: Path = Path("/var/lib/kubelet")
     cdi_dirs: tuple[Path, ...] = (Path("/etc/cdi"), Path("/var/run/cdi"))
+    device_plugins: Path = Path("/var/lib/kubelet/device-plugins")
+    """The kubelet uses this one whatever its own directory is."""
 
     @staticmethod
     def under(root: Path) -> "NodePaths":
         """A node that lives wholly in one directory."""
-        return NodePaths(root, (root / "cdi",))
+        return NodePaths(root, (root / "cdi",), root / "device-plugins")
 
     @property
     def registry(self) -> Path:
@@ -31,6 +33,10 @@ class NodePaths:
     @property
     def plugins(self) -> Path:
         return self.kubelet_dir / "plugins"
+
+    @property
+    def pod_resources_socket(self) -> Path:
+        return self.kubelet_dir / "pod-resources" / "kubelet.sock"
 
     @property
     def cdi_dir(self) -> Path:

@@ -1,8 +1,8 @@
 """gRPC on Unix sockets: the only module that touches grpcio."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -30,19 +30,24 @@ _CHANNEL_OPTIONS = (
 
 @dataclass(frozen=True, slots=True)
 class Method:
-    """A unary call and its message classes."""
+    """A call and its message classes."""
 
     name: str
     request: Any
     response: Any
+    streams: bool = False
+    """Whether the server answers with a stream."""
 
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """`name` includes the package. Each handler takes a request message and returns a response message."""
+    """`name` includes the package. Each handler takes a request message and returns a response message.
+
+    That of a streaming method is an async generator. A WireError reaches the caller with its code.
+    """
 
     name: str
-    handlers: Mapping[Method, Callable[[Any], Awaitable[Any]]]
+    handlers: Mapping[Method, Callable[[Any], Any]]
 
 
 @asynccontextmanager
@@ -105,23 +110,36 @@ def _address(path: Path) -> str:
 
 
 def _generic_handler(service: Service) -> grpc.GenericRpcHandler:
-    def unary(method: Method, handle: Callable[[Any], Awaitable[Any]]) -> Any:
-        async def call(request: Any, _context: Any) -> Any:
-            return await handle(request)
+    def handler(method: Method, handle: Callable[[Any], Any]) -> Any:
+        async def unary(request: Any, context: Any) -> Any:
+            try:
+                return await handle(request)
+            except WireError as error:
+                await context.abort(grpc.StatusCode[error.code], str(error))
 
-        return grpc.unary_unary_rpc_method_handler(call, method.request.FromString, method.response.SerializeToString)
+        async def stream(request: Any, _context: Any) -> AsyncIterator[Any]:
+            async with aclosing(handle(request)) as responses:
+                async for response in responses:
+                    yield response
 
-    methods = {method.name: unary(method, handle) for method, handle in service.handlers.items()}
+        codecs = method.request.FromString, method.response.SerializeToString
+        if method.streams:
+            return grpc.unary_stream_rpc_method_handler(stream, *codecs)
+        return grpc.unary_unary_rpc_method_handler(unary, *codecs)
+
+    methods = {method.name: handler(method, handle) for method, handle in service.handlers.items()}
     return grpc.method_handlers_generic_handler(service.name, methods)
 
 
 class Connection:
     """The calling side of a socket. It dials at the first call, and again after the server has restarted."""
 
-    def __init__(self, socket: Path) -> None:
+    def __init__(self, socket: Path, largest_answer: int = 4 << 20) -> None:
         _check_length(socket)
         self.socket = socket
-        self._channel = grpc.aio.insecure_channel(_address(socket), _CHANNEL_OPTIONS)
+        self._channel = grpc.aio.insecure_channel(
+            _address(socket), (*_CHANNEL_OPTIONS, ("grpc.max_receive_message_length", largest_answer))
+        )
 
     async def __aenter__(self) -> Self:
         return self
@@ -139,9 +157,32 @@ class Connection:
         try:
             response = await call(request, timeout=timeout)
         except grpc.aio.AioRpcError as error:
-            code = error.code().name
-            cause = f"no answer within {timeout:g} s" if code == "DEADLINE_EXCEEDED" else f"{code}: {error.details()}"
-            raise WireError(f"{method.name}: {cause}", code) from None
-        if response is None:
-            raise WireError(f"{method.name}: the answer cannot be decoded", "INTERNAL")
-        return response
+            raise _failure(method, error, timeout) from None
+        return _decoded(method, response)
+
+    async def _stream(self, service: str, method: Method, request: Any) -> AsyncGenerator[Any, None]:
+        """Ends when the server ends it. Close it to hang up."""
+        opener: Any = self._channel.unary_stream(
+            f"/{service}/{method.name}", method.request.SerializeToString, method.response.FromString
+        )
+        call = opener(request)
+        try:
+            async for response in call:
+                yield _decoded(method, response)
+        except grpc.aio.AioRpcError as error:
+            raise _failure(method, error, None) from None
+        finally:
+            call.cancel()
+
+
+def _failure(method: Method, error: grpc.aio.AioRpcError, timeout: float | None) -> WireError:
+    code = error.code().name
+    is_late = code == "DEADLINE_EXCEEDED" and timeout is not None
+    cause = f"no answer within {timeout:g} s" if is_late else f"{code}: {error.details()}"
+    return WireError(f"{method.name}: {cause}", code)
+
+
+def _decoded(method: Method, response: Any) -> Any:
+    if response is None:
+        raise WireError(f"{method.name}: the answer cannot be decoded", "INTERNAL")
+    return response

@@ -1,0 +1,36 @@
+"""What the APIs that a driver is served over have in common."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from kubedevice.driver.arbiter import Arbiter
+from kubedevice.driver.base import Driver
+from kubedevice.driver.health import HealthMonitor
+from kubedevice.driver.inventory import Inventory
+from kubedevice.driver.ledger import Ledger
+from kubedevice.driver.settings import Settings
+from kubedevice.system.background import Background
+from kubedevice.wire.paths import NodePaths
+
+
+@dataclass(frozen=True)
+class Core:
+    driver: Driver
+    node_name: str
+    paths: NodePaths
+    settings: Settings
+    inventory: Inventory
+    health: HealthMonitor
+    ledger: Ledger
+    arbiter: Arbiter
+    background: Background
+    registered: dict[str, bool] = field(default_factory=dict)
+    """Whether the kubelet has accepted us: under "dra", and under each device plugin resource."""
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By event and resource: a device plugin's "allocations" and "restarts"."""
+
+    def on_change(self, listener: Callable[[], None]) -> None:
+        """Calls it when the devices, their health or the API that holds one may have changed."""
+        for source in (self.inventory, self.health, self.arbiter):
+            source.listeners.append(listener)

@@ -1,0 +1,58 @@
+"""When a device counts as faulty, and the file that remembers it. A release must read what earlier ones wrote."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from kubedevice.driver.devices import Health, Taint
+from kubedevice.system.files import write_atomically
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    health: Health
+    well_since: float | None = None
+    """By the monotonic clock, so it is not saved: after a restart the hold-down begins again."""
+
+
+def next_fault(fault: Fault | None, report: Health, now: float, hold_down: float) -> Fault | None:
+    """A fault ends only after reports have been healthy for the whole hold-down. Not knowing starts it again."""
+    if report.state == "unhealthy":
+        return Fault(report)
+    if fault is None or report.state == "unknown":
+        return fault and Fault(fault.health)
+    since = now if fault.well_since is None else fault.well_since
+    return None if now - since >= hold_down else replace(fault, well_since=since)
+
+
+class _Entry(msgspec.Struct, omit_defaults=True):
+    message: str = ""
+    taint: Taint | None = None
+
+
+class _File(msgspec.Struct):
+    format: int
+    faults: dict[str, _Entry]
+
+
+def load_faults(path: Path) -> dict[str, Fault]:
+    try:
+        stored = msgspec.json.decode(path.read_bytes(), type=_File)
+    except FileNotFoundError:
+        return {}
+    except (msgspec.DecodeError, OSError) as error:
+        log.warning("cannot read the earlier faults in %s, so devices are judged afresh: %s", path, error)
+        return {}
+    return {name: Fault(Health("unhealthy", each.message, taint=each.taint)) for name, each in stored.faults.items()}
+
+
+def save_faults(path: Path, faults: dict[str, Health]) -> None:
+    """Raises OSError."""
+    entries = {name: _Entry(each.message, each.taint) for name, each in faults.items()}
+    write_atomically(path, msgspec.json.encode(_File(FORMAT, entries)), durable=True)

@@ -1,0 +1,117 @@
+"""Drives kubectl and `kubedevice serve` inside tools/realcluster."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+CDI_DIR = Path("/var/run/cdi")
+DICE, LOCKERS, GPUS = "dice.example.com", "lockers.example.com", "gpu.example.com"
+
+
+def kubectl(*arguments, stdin=None):
+    done = subprocess.run(["kubectl", *arguments], input=stdin, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def get(*arguments):
+    return json.loads(kubectl("get", *arguments, "-o", "json"))
+
+
+def wait_for(what, condition):
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}\n{kubectl('get', 'events')}"
+        time.sleep(0.1)
+    return found
+
+
+def api_version():
+    served = kubectl("api-versions").split()
+    return "resource.k8s.io/v1" if "resource.k8s.io/v1" in served else "resource.k8s.io/v1beta1"
+
+
+def slices(driver):
+    return get("resourceslices", "--field-selector", f"spec.driver={driver}")["items"]
+
+
+def cdi_files(driver):
+    return list(CDI_DIR.glob(f"*{driver}*"))
+
+
+class Served:
+    def __init__(self, log, *arguments):
+        self.log, self.arguments = log, arguments
+
+    def start(self):
+        with self.log.open("w") as log:
+            command = [Path(sys.executable).with_name("kubedevice"), "serve", *self.arguments]
+            self.process = subprocess.Popen(command, stderr=log)
+        self.wait_for_registration(1)
+
+    def wait_for_registration(self, count):
+        def registered():
+            assert self.process.poll() is None, self.log.read_text()
+            return self.log.read_text().count("the kubelet has registered") >= count
+
+        wait_for("the kubelet to register the driver", registered)
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(timeout=30)
+
+
+@contextmanager
+def serving(tmp_path, driver, *arguments):
+    selector = {"cel": {"expression": f'device.driver == "{driver}"'}}
+    device_class = {"kind": "DeviceClass", "metadata": {"name": driver}, "spec": {"selectors": [selector]}}
+    kubectl("apply", "-f", "-", stdin=json.dumps({"apiVersion": api_version(), **device_class}))
+    served = Served(tmp_path / "driver.log", *arguments)
+    try:
+        served.start()
+        yield served
+        assert served.stop() == 0
+    finally:
+        served.process.kill()
+        served.process.wait()
+        print(served.log.read_text())
+
+
+def start_pod(name, driver, **claim):
+    create_pod(name, driver, **claim)
+    wait_until_running(name)
+
+
+def create_pod(name, driver, count=1, parameters=None):
+    """A pod with a claim of the same name."""
+    version, wish = api_version(), {"deviceClassName": driver, "count": count}
+    devices = {"requests": [{"name": "main", **({"exactly": wish} if version.endswith("/v1") else wish)}]}
+    if parameters:
+        devices["config"] = [{"opaque": {"driver": driver, "parameters": parameters}}]
+    claim = {"apiVersion": version, "kind": "ResourceClaim", "metadata": {"name": name}, "spec": {"devices": devices}}
+    spec = {
+        "containers": [{"name": "main", "image": "localhost/busybox:test", "resources": {"claims": [{"name": "it"}]}}],
+        "resourceClaims": [{"name": "it", "resourceClaimName": name}],
+        "automountServiceAccountToken": False,
+        "terminationGracePeriodSeconds": 1,
+    }
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+    kubectl("create", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": [claim, pod]}))
+
+
+def wait_until_running(name):
+    wait_for(f"the pod {name} to run", lambda: get("pod", name)["status"]["phase"] == "Running")
+
+
+def inside(pod, script):
+    return kubectl("exec", pod, "--", "sh", "-c", script).strip()
+
+
+def delete_pods(*names):
+    kubectl("delete", "pod", *names)
+    kubectl("delete", "resourceclaim", *names, "--wait=false")
