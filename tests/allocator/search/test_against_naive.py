@@ -89,7 +89,7 @@ def test_feasible_and_shortage():
 
 
 def test_devices_of_all_are_not_interchangeable():
-    """The error at device 2 is reached only if 1 is left free, although 3 and 5 are just like it otherwise."""
-    pair, everything = Option(0b111011, 2, rules=(0,)), Option(0b101110, 4, 0b101110, rules=(0,))
-    problem = Problem((Need(0, (pair,)), Need(0, (everything,))), (Rule(False, (1, 2, 0, 2, 4, 2)),))
-    assert traced(problem, Steps(DEFAULT_BUDGET), plain_first=False)[0] == naive(problem) == Raised(1, 0, 2)
+    """Taking device 0 leads nowhere. Taking 2, which is just like it otherwise, lets `All` come to an error."""
+    one, everything = Option(0b1111, 1, rules=(0,)), Option(0b1111, 4, 0b1111, rules=(0,))
+    problem = Problem((Need(0, (one,)), Need(0, (everything,))), (Rule(False, (1, 0, 1, 2)),))
+    assert traced(problem, Steps(DEFAULT_BUDGET), plain_first=False)[0] == naive(problem) == Raised(1, 0, 1)
