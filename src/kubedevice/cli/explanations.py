@@ -6,10 +6,11 @@ import click
 
 from kubedevice.cli.formats import show_document
 from kubedevice.cli.report import headline, summary
-from kubedevice.cli.terminal import printable, show
+from kubedevice.cli.terminal import show
 from kubedevice.model.phrases import counted, some
 from kubedevice.placement.why.reason import Reason
 from kubedevice.questions.answers import Plan, PodPlan, plan_document
+from kubedevice.system.text import printable
 
 _MOST_REASONS = 6
 _REASONS_IN_DETAIL = 1

@@ -17,11 +17,12 @@ def lint(files: tuple[str, ...], namespace: str | None, release: str, output: st
     1 if there is a finding.
     """
     from kubedevice.cli.formats import show_document
-    from kubedevice.cli.terminal import printable, show, warn
+    from kubedevice.cli.terminal import show, warn
     from kubedevice.model.features import parse_release
     from kubedevice.model.phrases import counted
     from kubedevice.model.reading.files import read_files
     from kubedevice.questions import lint as linting
+    from kubedevice.system.text import printable
 
     if not files:
         raise click.UsageError("give manifests with -f FILE")

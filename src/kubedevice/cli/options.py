@@ -70,3 +70,45 @@ what_if = _together(
     ),
     click.option("--without", multiple=True, metavar="NODE", help="Take a node away, and place its pods elsewhere."),
 )
+
+
+def _directory(flag: str, default: str, help: str) -> Callable[[Any], Any]:
+    return click.option(
+        flag, type=click.Path(path_type=Path), metavar="DIR", default=default, show_default=True, help=help
+    )
+
+
+served_driver = _together(
+    click.option("--driver", "spec", metavar="DRIVER", help="fake, nvidia, a .yaml or .py file, or module:Class."),
+    click.option(
+        "--driver-option", "driver_options", multiple=True, metavar="KEY=VALUE", help="For the driver's constructor."
+    ),
+    click.option(
+        "--api",
+        type=click.Choice(["dra", "device-plugin", "both"]),
+        help="What to serve.  [default: dra; device-plugin without --driver]",
+    ),
+    click.option(
+        "--plugin-version",
+        type=click.Choice(["v1beta1", "v1alpha"]),
+        default="v1beta1",
+        show_default=True,
+        help="Of the device plugin API.",
+    ),
+    click.option(
+        "--plugin-response",
+        type=click.Choice(["auto", "plain", "cdi"]),
+        default="auto",
+        show_default=True,
+        help="How the device plugin API hands devices over; auto uses CDI only where it must.",
+    ),
+    _directory("--kubelet-dir", "/var/lib/kubelet", "The kubelet's root."),
+    _directory("--cdi-dir", "/var/run/cdi", "Where CDI files go."),
+    click.option(
+        "--plugin-directory",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="Of the device plugin API.  [default: /var/lib/kubelet/device-plugins]",
+    ),
+)
+"""What `serve` takes, and `manifests` passes on to it."""

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 import click
 
 from kubedevice.cli.formats import show_document
-from kubedevice.cli.terminal import printable, show
+from kubedevice.cli.terminal import show
 from kubedevice.model.claims import DeviceResult
 from kubedevice.model.meta import Json
 from kubedevice.model.phrases import counted
 from kubedevice.placement.headroom import Headroom
 from kubedevice.placement.outcome import Verdict
 from kubedevice.questions.answers import Plan, PodPlan, plan_document
+from kubedevice.system.text import printable
 
 if TYPE_CHECKING:
     from kubedevice.kubelet import ContainerStart

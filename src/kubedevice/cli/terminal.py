@@ -1,18 +1,11 @@
 """Writes to the terminal. Text from files and drivers is shown, never obeyed."""
 
 import os
-import re
 import sys
 
 import click
 
-# Control characters but the line feed, and those that reorder text.
-_UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-def printable(text: str, indent: str = "  ") -> str:
-    """Later lines are indented, so that none can pass for a line of ours."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text).replace("\n", "\n" + indent)
+from kubedevice.system.text import printable
 
 
 def _encodable(text: str, encoding: str | None) -> str:

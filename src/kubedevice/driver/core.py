@@ -1,8 +1,9 @@
 """What the APIs that a driver is served over have in common."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from kubedevice.driver.arbiter import Arbiter
 from kubedevice.driver.base import Driver
@@ -11,6 +12,7 @@ from kubedevice.driver.inventory import Inventory
 from kubedevice.driver.ledger import Ledger
 from kubedevice.driver.settings import Settings
 from kubedevice.system.background import Background
+from kubedevice.system.durations import Durations
 from kubedevice.wire.paths import NodePaths
 
 
@@ -29,6 +31,10 @@ class Core:
     """Whether the kubelet has accepted us: under "dra", and under each device plugin resource."""
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By event and resource: a device plugin's "allocations" and "restarts"."""
+    durations: defaultdict[str, Durations] = field(default_factory=lambda: defaultdict(Durations))
+    """By operation, such as "prepare"."""
+    sockets: list[Path] = field(default_factory=list)
+    """Those that only a restart brings back."""
 
     def on_change(self, listener: Callable[[], None]) -> None:
         """Calls it when the devices, their health or the API that holds one may have changed."""

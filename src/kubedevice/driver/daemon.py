@@ -3,16 +3,17 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from kubedevice.driver.base import Driver
-from kubedevice.driver.errors import source_files
+from kubedevice.driver.errors import DriverError, source_files
 from kubedevice.driver.plugin import Plugin
+from kubedevice.driver.probes import Probes
 from kubedevice.driver.settings import DEFAULTS, Settings
 from kubedevice.driver.watchdog import watchdog
-from kubedevice.kube import connect
 from kubedevice.system.background import Background
+from kubedevice.system.endpoint import Address, CannotListen, listening
 from kubedevice.wire.paths import NodePaths
 
 log = logging.getLogger(__name__)
@@ -30,20 +31,30 @@ async def serve(
     registration_wait: float = REGISTRATION_SECONDS,
     on_ready: Callable[[], None] | None = None,
     settings: Settings = DEFAULTS,
+    listen: Address | None = None,
 ) -> None:
     """Run until SIGTERM or SIGINT, which also end a start that is stuck. Call it in the main thread.
 
-    Raises InputError for a bad kubeconfig, and DriverError if the driver cannot start.
+    Raises InputError for a bad kubeconfig, and DriverError if the driver cannot start or go on.
     """
     stop = asyncio.Event()
 
     async def run() -> None:
-        async with (
-            connect(kubeconfig, context) if settings.serves_dra else nullcontext() as client,
-            Plugin(
+        async with AsyncExitStack() as stack:
+            probes, client = Probes(), None
+            if listen:
+                try:
+                    log.info("listening on %s", await stack.enter_async_context(listening(listen, probes.pages())))
+                except CannotListen as error:
+                    raise DriverError(str(error)) from error
+            if settings.serves_dra:
+                from kubedevice.kube import connect
+
+                client = await stack.enter_async_context(connect(kubeconfig, context))
+            plugin = Plugin(
                 driver, client, node_name=node_name, paths=paths, registration_wait=registration_wait, settings=settings
-            ),
-        ):
+            )
+            probes.core = (await stack.enter_async_context(plugin)).core
             log.info("serving %s on %s", driver.name, node_name)
             if on_ready:
                 on_ready()

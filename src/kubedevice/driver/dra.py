@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from kubedevice.driver.status import report_status
 from kubedevice.kube import ApiError, Client
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.system.background import Background
+from kubedevice.system.durations import Durations
 from kubedevice.wire.values import ClaimRef, ClaimResult
 
 log = logging.getLogger(__name__)
@@ -42,6 +44,7 @@ class DraService:
         self._find = find
         self._background = background
         self._latest: dict[str, _Job] = {}
+        self.durations = {"prepare": Durations(), "unprepare": Durations()}
 
     async def prepare(self, claims: Sequence[ClaimRef]) -> dict[str, ClaimResult]:
         return await self._answer(self._prepare, claims)
@@ -63,6 +66,7 @@ class DraService:
 
     async def _work(self, job: _Job, ref: ClaimRef, previous: _Job | None) -> None:
         result = ClaimResult(error="the driver is shutting down")
+        started = time.monotonic()
         try:
             if previous:
                 await asyncio.shield(previous.result)
@@ -75,6 +79,8 @@ class DraService:
                 log.exception("the claim %s failed", ref)
         finally:
             job.result.set_result(result)
+            operation = "prepare" if job.step == self._prepare else "unprepare"
+            self.durations[operation].record(time.monotonic() - started, bool(result.error))
             # At shutdown a later job is cancelled in its wait, and may end before this one.
             if self._latest.get(ref.uid) is job:
                 del self._latest[ref.uid]

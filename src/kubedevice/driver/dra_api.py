@@ -41,12 +41,14 @@ async def serving_dra(core: Core, client: Client, publish: bool, registration_wa
 
     find = driver.find if isinstance(driver, Proxy) else core.inventory.find
     service = DraService(driver.name, client, core.ledger, find, core.background)
+    core.durations.update(service.durations)
     endpoint = paths.dra_socket(driver.name).absolute()
+    core.sockets.extend((endpoint, paths.registration_socket(driver.name)))
     info = PluginInfo(DRA_PLUGIN, driver.name, str(endpoint), dra.VERSIONS)
     services = [*dra.dra_services(service), registration_service(info, on_registration)]
     async with AsyncExitStack() as stack:
         try:
-            await stack.enter_async_context(serving([endpoint, paths.registration_socket(driver.name)], services))
+            await stack.enter_async_context(serving(core.sockets, services))
         except WireError as error:
             raise DriverError(str(error)) from error
         if registration_wait:

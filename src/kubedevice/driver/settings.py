@@ -12,6 +12,8 @@ class Settings:
     """`auto` answers plainly, which needs nothing of the runtime, unless the edits need CDI."""
     instance: str = ""
     """Tells this process from the one that replaces it in a rolling update: the pod's uid."""
+    replaces_generic_plugin: bool = False
+    """Whether generic-device-plugin's metrics are kept up, for its dashboards."""
 
     @property
     def serves_dra(self) -> bool:

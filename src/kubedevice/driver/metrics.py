@@ -1,0 +1,38 @@
+"""What a served driver tells Prometheus."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from kubedevice.driver.core import Core
+from kubedevice.driver.holdings import is_plugin_holder
+from kubedevice.system.metrics import Metric, counter, gauge, histogram
+
+
+def driver_metrics(core: Core) -> Iterator[Metric]:
+    states = Counter[str](core.health.of(name).state for name in core.inventory.offers)
+    by_health = {state: states[state] for state in ("healthy", "unhealthy", "unknown")}
+    yield gauge("kubedevice_devices", "Devices that the driver has found.", "health", by_health)
+    by_plugin = Counter(is_plugin_holder(each.claim) for each in core.ledger.holdings())
+    held = {"dra": by_plugin[False], "device-plugin": by_plugin[True]}
+    yield gauge("kubedevice_claims_held", "Claims, or device plugin allocations, that hold devices.", "api", held)
+    yield gauge("kubedevice_registered", "Whether the kubelet has accepted the plugin.", "plugin", core.registered)
+
+    made = {name: each.count for name, each in core.durations.items()}
+    failed = {name: each.failures for name, each in core.durations.items()}
+    yield counter("kubedevice_operations", "Operations that have ended, one per claim.", "operation", made)
+    yield counter("kubedevice_operation_errors", "Operations that have failed.", "operation", failed)
+    yield histogram("kubedevice_operation_duration_seconds", "How long operations took.", "operation", core.durations)
+    if core.settings.serves_device_plugin:
+        yield from plugin_metrics(core, "kubedevice_plugin")
+
+
+def plugin_metrics(core: Core, prefix: str) -> Iterator[Metric]:
+    """The three that generic-device-plugin has, each by resource."""
+    devices = Counter(dict.fromkeys(core.registered.keys() - {"dra"}, 0))
+    devices.update(each.device.resource or f"{core.driver.name}/device" for each in core.inventory.offers.values())
+    resources = sorted(devices)
+    yield gauge(
+        f"{prefix}_devices", "Devices of the resource.", "resource", {name: devices[name] for name in resources}
+    )
+    for event, help in (("allocations", "Containers given devices."), ("restarts", "Times that serving started over.")):
+        yield counter(f"{prefix}_{event}", help, "resource", {name: core.counts[event, name] for name in resources})
