@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 
+from kubedevice.cdi.directories import host_directories
 from kubedevice.driver.plugin import Plugin
 from kubedevice.drivers.standin import StandIn
 from kubedevice.kube import Client
@@ -57,6 +59,8 @@ class Nodes:
                 stand_in = StandIn(name, self._devices[name])
                 plugin = Plugin(stand_in, self._client, node_name=node_name, paths=paths, publish=False)
                 await self._stack.enter_async_context(plugin)
+            if self._running[node_name]:  # a real driver may name CDI devices of this machine's own specs
+                paths = replace(paths, cdi_dirs=(*host_directories(), *paths.cdi_dirs))
             # A retry would bring down a restarted driver again, during some other pod's turn.
             kubelet = Kubelet(self._client, node_name, paths, self._timeout, None, self._on_silence)
             self.kubelets[node_name] = await self._stack.enter_async_context(kubelet)

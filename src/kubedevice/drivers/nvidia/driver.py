@@ -1,0 +1,112 @@
+"""The driver. Its plain methods run in threads, which keeps NVML off the event loop."""
+
+import asyncio
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kubedevice.cdi.directories import host_directories
+from kubedevice.driver.base import Driver
+from kubedevice.driver.devices import Device, Health
+from kubedevice.driver.edits import Edits
+from kubedevice.driver.errors import DriverError
+from kubedevice.driver.grants import Grant
+from kubedevice.drivers.nvidia.cdi_ids import cdi_id
+from kubedevice.drivers.nvidia.config import check_config
+from kubedevice.drivers.nvidia.hardware import Part
+from kubedevice.drivers.nvidia.journal import Journal
+from kubedevice.drivers.nvidia.naming import CLASSES, DRIVER, GPU_RESOURCE, device_of
+from kubedevice.drivers.nvidia.specs import read_specs
+from kubedevice.drivers.nvidia.xids import APPLICATION_XIDS
+from kubedevice.drivers.sysfs import read_value
+from kubedevice.system.boot import current_boot_id
+
+if TYPE_CHECKING:
+    from kubedevice.drivers.nvidia.node import GpuNode
+
+RESCAN_SECONDS = 60.0
+
+
+class NvidiaGpus(Driver):
+    """NVML is loaded by the first `discover`, so that manifests can be printed on a machine without it."""
+
+    name = DRIVER
+
+    def __init__(
+        self,
+        mig_strategy: str = "mixed",
+        ignored_xids: str = APPLICATION_XIDS,
+        xid_file: str = f"/var/lib/kubelet/plugins/{DRIVER}/xids.json",
+        host_root: str = "/",
+    ) -> None:
+        if mig_strategy not in ("mixed", "single"):
+            raise DriverError(f"mig_strategy is mixed or single, not {mig_strategy!r}")
+        if not re.fullmatch(r"[0-9,\s]*", ignored_xids):
+            raise DriverError(f"ignored_xids is a list of numbers such as {APPLICATION_XIDS}, not {ignored_xids!r}")
+        self._resource_per_profile = mig_strategy == "mixed"
+        self._ignored_xids = {int(each) for each in re.findall("[0-9]+", ignored_xids)}
+        self._xid_file = Path(xid_file)
+        self._host_root = Path(host_root)
+
+    @cached_property
+    def _node(self) -> "GpuNode":
+        try:
+            from kubedevice.drivers.nvidia.node import GpuNode
+        except ModuleNotFoundError as error:
+            if error.name != "pynvml":
+                raise
+            raise DriverError("the package nvidia-ml-py is missing: pip install 'kubedevice[nvidia]'") from None
+        return GpuNode(Journal(self._xid_file, current_boot_id()), self._ignored_xids)
+
+    def device_classes(self) -> Mapping[str, str]:
+        return CLASSES
+
+    def plugin_resources(self) -> Sequence[str]:
+        return (GPU_RESOURCE,)
+
+    def discover(self) -> list[Device]:
+        sys_root, per_profile = self._host_root / "sys", self._resource_per_profile
+        return [device_of(part, sys_root, resource_per_profile=per_profile) for part in self._node.scan()]
+
+    def prepare_claim(self, grants: Sequence[Grant]) -> list[Edits]:
+        for grant in grants:
+            check_config(grant)
+        parts = [self._part(grant) for grant in grants]
+        specs = read_specs(host_directories())
+        mig_minors = self._mig_minors() if any(part.mig for part in parts) else {}
+        # CUDA images set this to "all", on which NVIDIA's runtime would add the node's other GPUs.
+        env = {"NVIDIA_VISIBLE_DEVICES": "void"}
+        return [Edits(cdi_devices=[cdi_id(part, specs, mig_minors)], env=env) for part in parts]
+
+    def health(self, device: Device) -> Health:
+        return self._node.health(device.name, self.health_interval)
+
+    async def watch_devices(self) -> None:
+        """NVML has no event for new MIG devices, hence the periodic scan."""
+        stop, heard = threading.Event(), set[int]()
+        try:
+            while True:
+                for minor in self._node.gpus.keys() - heard:
+                    heard.add(minor)
+                    arguments = (minor, self.rescan, stop)
+                    threading.Thread(target=self._node.listen, args=arguments, name="xids", daemon=True).start()
+                await asyncio.sleep(RESCAN_SECONDS)
+                self.rescan()
+        finally:
+            stop.set()
+
+    def _part(self, grant: Grant) -> Part:
+        if grant.admin:  # whoever comes to repair a GPU needs it even if it does not answer
+            return self._node.last_seen(grant.device.name)
+        try:
+            return self._node.read_afresh(grant.device.name)
+        except DriverError:
+            self.rescan()
+            raise
+
+    def _mig_minors(self) -> dict[str, str]:
+        table = read_value(self._host_root / "proc/driver/nvidia-caps/mig-minors").split()
+        return dict(zip(table[::2], table[1::2], strict=False))
