@@ -1,7 +1,7 @@
 """Taking a claim's grants through the driver, with the checkpoint always a step ahead of the hardware."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -52,6 +52,7 @@ class Ledger:
         self._boot_id = boot_id
         self._devices = KeyedLock()
         self.observer: Observer | None = None
+        self.needs_cdi: Callable[[Holding], bool] = lambda _: True
 
     def holdings(self) -> Iterator[Holding]:
         return self._checkpoint.holdings()
@@ -64,7 +65,7 @@ class Ledger:
         return holding.ready and holding.boot_id == self._boot_id
 
     def write_cdi(self, holding: Holding) -> None:
-        if spec := cdi_spec(self._driver.name, holding):
+        if self.needs_cdi(holding) and (spec := cdi_spec(self._driver.name, holding)):
             write_spec(self._cdi_path(holding.claim.uid), spec)
 
     async def acquire(self, claim: Claim, grants: Sequence[Grant]) -> Holding:
