@@ -7,6 +7,7 @@ import sys
 import click
 
 from kubedevice.cli.lint import lint
+from kubedevice.cli.manifests import manifests
 from kubedevice.cli.plan import plan, why
 from kubedevice.cli.run import run
 from kubedevice.cli.serve import serve
@@ -23,7 +24,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[run, plan, why, lint, serve], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[run, plan, why, lint, serve, manifests],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="kubedevice", message="%(package)s %(version)s")
 def kubedevice() -> None:

@@ -1,0 +1,109 @@
+"""`kubedevice manifests`."""
+
+import posixpath
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kubedevice.cli import options
+
+
+@click.command()
+@options.served_driver
+@click.option(
+    "--from", "source", metavar="FILE", help="Convert generic-device-plugin's DaemonSet; - is standard input."
+)
+@click.option("--image", metavar="IMAGE", help="Built from the Dockerfile.  [default: localhost/kubedevice:latest]")
+@click.option("-n", "--namespace", metavar="NAME", help="It must exist.  [default: kube-system]")
+@click.option(
+    "--release", default="1.34", show_default=True, metavar="VERSION", help="The cluster's oldest Kubernetes."
+)
+@click.option("--host-path", "host_paths", multiple=True, metavar="PATH", help="Also mount this from the node.")
+@click.option("--runtime-class", metavar="NAME", help="The RuntimeClass of the driver's pods.")
+@click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="The result's format.")
+def manifests(
+    spec: str | None,
+    driver_options: tuple[str, ...],
+    source: str | None,
+    api: Any,
+    plugin_version: Any,
+    plugin_response: Any,
+    kubelet_dir: Path,
+    cdi_dir: Path,
+    plugin_directory: Path | None,
+    image: str | None,
+    namespace: str | None,
+    release: str,
+    host_paths: tuple[str, ...],
+    runtime_class: str | None,
+    output: str,
+) -> None:
+    """Print what deploys a driver, for `kubectl apply -f -`."""
+    from kubedevice.cli.formats import show_document
+    from kubedevice.cli.terminal import log_as_warnings, warn
+    from kubedevice.deploy.drivers import Installation, driver_objects
+    from kubedevice.deploy.pods import IMAGE
+    from kubedevice.driver.settings import Settings
+    from kubedevice.drivers.loading import load_driver
+    from kubedevice.drivers.options import parse_options
+    from kubedevice.model import names
+    from kubedevice.model.yaml_writer import dump_yaml
+    from kubedevice.wire.paths import NodePaths
+
+    if (spec is None) == (source is None) or (driver_options and spec is None):
+        raise click.UsageError("give either --driver, with any --driver-option, or --from")
+    for flag, value, check in (
+        ("-n", namespace, names.dns_label),
+        ("--runtime-class", runtime_class, names.dns_subdomain),
+    ):
+        if value is not None and (problem := check(value)):
+            raise click.BadParameter(f"{value!r} {problem}", param_hint=flag)
+    if image is not None and image.split() != [image]:
+        raise click.BadParameter(f"{image!r} is not an image's name", param_hint="--image")
+    log_as_warnings()
+    installation = Installation(
+        release=_minor(release),
+        namespace=namespace or "kube-system",
+        image=image or IMAGE,
+        settings=Settings(
+            api=api or ("device-plugin" if spec is None else "dra"),
+            plugin_version=plugin_version,
+            plugin_response=plugin_response,
+        ),
+        paths=NodePaths(
+            _on_node("--kubelet-dir", kubelet_dir),
+            (_on_node("--cdi-dir", cdi_dir),),
+            _on_node("--plugin-directory", plugin_directory or NodePaths().device_plugins),
+        ),
+        host_paths=[str(_on_node("--host-path", Path(each))) for each in host_paths],
+        runtime_class=runtime_class,
+    )
+    if spec is not None:
+        objects = driver_objects(load_driver(spec, parse_options(driver_options)), spec, driver_options, installation)
+    else:
+        from kubedevice.deploy.conversion import converted
+        from kubedevice.deploy.originals import read_originals
+
+        objects = converted(read_originals(str(source)), installation, namespace, warn)
+    if image is None:
+        warn(f"the nodes need the image {IMAGE}: build it from the Dockerfile and load it there, or pass --image")
+    if output == "json":
+        show_document({"apiVersion": "v1", "kind": "List", "items": objects}, output)
+    else:
+        click.echo("---\n".join(map(dump_yaml, objects)).encode(), nl=False)
+
+
+def _minor(release: str) -> int:
+    """Any release will do here, since the device plugin API is older than those that we can imitate."""
+    major, minor, *_ = (*release.strip().removeprefix("v").split("."), "")
+    if major != "1" or not (minor.isascii() and minor.isdigit() and len(minor) < 4):
+        raise click.BadParameter(f"{release!r} is not a version such as 1.34", param_hint="--release")
+    return int(minor)
+
+
+def _on_node(flag: str, path: Path) -> Path:
+    normal = Path("/", posixpath.normpath(path).lstrip("/"))
+    if not path.is_absolute() or normal == Path("/"):
+        raise click.BadParameter(f"{str(path)!r} must be an absolute path on the node, below /", param_hint=flag)
+    return normal

@@ -1,0 +1,1 @@
+"""The manifests that run our daemons in a cluster."""

@@ -1,0 +1,189 @@
+"""From generic-device-plugin's DaemonSet to one that runs us in its place."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path, PurePosixPath
+
+from kubedevice.deploy import pods
+from kubedevice.deploy.drivers import Installation, cluster_objects
+from kubedevice.drivers.host import PluginOptions, from_plugin_flags
+from kubedevice.model.meta import Json
+from kubedevice.model.problems import InputError
+from kubedevice.model.quantity import Quantity
+from kubedevice.system.endpoint import Address
+from kubedevice.wire.paths import NodePaths
+
+PLUGIN = "generic-device-plugin"
+_USUAL_CONFIG = f"/etc/{PLUGIN}/config.yaml"
+_VARIABLES = ("DOMAIN", "PLUGIN_DIRECTORY", "LOG_LEVEL", "LISTEN")
+_SERVER_FIELDS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
+_SERVER_ANNOTATIONS = ("kubectl.kubernetes.io/last-applied-configuration", "deprecated.daemonset.template.generation")
+# At that plugin's 50m, Python would take seconds to start.
+_FLOORS = (
+    ("requests", "memory", pods.MEMORY_REQUEST),
+    ("limits", "memory", pods.MEMORY_LIMIT),
+    ("limits", "cpu", "500m"),
+)
+
+Warn = Callable[[str], None]
+
+
+def converted(objects: Sequence[Json], installation: Installation, namespace: str | None, warn: Warn) -> list[Json]:
+    """Other objects pass through. `namespace` is for those that name none. Raises InputError."""
+    result = [_as_applied(each) for each in objects]
+    found = [(each, container) for each in result if each.get("kind") == "DaemonSet" for container in _plugins(each)]
+    if not found:
+        raise InputError(f"there is no DaemonSet that runs {PLUGIN}")
+    added: list[Json] = []
+    for daemon_set, container in found:
+        metadata = daemon_set["metadata"]
+        if namespace and metadata.setdefault("namespace", namespace) != namespace:
+            raise InputError(f"the DaemonSet is in the namespace {metadata['namespace']}, and must stay there")
+        here = replace(installation, namespace=metadata.get("namespace", ""))
+        added += _convert(daemon_set, container, result, here, warn)
+    return added + result
+
+
+def _as_applied(obj: Json) -> Json:
+    obj = copy.deepcopy({key: value for key, value in obj.items() if key != "status"})
+    metadata = obj.get("metadata") or {}
+    for field in _SERVER_FIELDS:
+        metadata.pop(field, None)
+    for annotation in _SERVER_ANNOTATIONS:
+        (metadata.get("annotations") or {}).pop(annotation, None)
+    return obj
+
+
+def _plugins(daemon_set: Json) -> list[Json]:
+    """A mirror may have renamed the image, so the flags count too."""
+    return [
+        each
+        for each in daemon_set["spec"]["template"]["spec"]["containers"]
+        if PLUGIN in f"{each.get('image')} {each.get('name')}" or _values(_arguments(each), "device")
+    ]
+
+
+def _arguments(container: Json) -> list[str]:
+    words = [*(container.get("command") or ())[1:], *(container.get("args") or ())]
+    return [str(each) for each in words]
+
+
+def _values(arguments: Sequence[str], flag: str) -> list[str]:
+    return [
+        following if word == f"--{flag}" else word.partition("=")[2]
+        for word, following in pairwise([*arguments, ""])
+        if word.partition("=")[0] == f"--{flag}"
+    ]
+
+
+def _last(arguments: Sequence[str], flag: str) -> str | None:
+    return next(reversed(_values(arguments, flag)), None)
+
+
+def _convert(
+    daemon_set: Json, container: Json, objects: list[Json], installation: Installation, warn: Warn
+) -> list[Json]:
+    name, pod = daemon_set["metadata"]["name"], daemon_set["spec"]["template"]["spec"]
+    arguments = _arguments(container)
+    if arguments and not arguments[0].startswith("--"):
+        raise InputError(f"the DaemonSet {name} starts the plugin through another program, or is converted already")
+    for field in ("env", "volumeMounts"):
+        container[field] = container.get(field) or []
+    pod["volumes"] = pod.get("volumes") or []
+
+    options = _options(arguments, container, pod, objects)
+    if options and options.driver.name == "devic.es" and "devic.es" not in str((container, objects)):
+        if str(container.get("image")).partition("@")[0].endswith((":0.1.0", ":v0.1.0")):
+            arguments.append("--domain=squat.ai")
+            options = _options(arguments, container, pod, objects)
+        else:
+            warn(f"{name} will offer devic.es/…; if your pods ask for squat.ai/…, add --domain=squat.ai to its args")
+    if not options and installation.settings.serves_dra:
+        raise InputError(f"the DeviceClasses depend on the config of {name}: add its ConfigMap to the file")
+
+    container |= {"image": installation.image, "imagePullPolicy": "IfNotPresent", "command": ["kubedevice", "serve"]}
+    container["args"] = [*arguments, *installation.flags()]
+    defined = {each["name"] for each in container["env"]}
+    container["env"] += [each for each in installation.variables() if each["name"] not in defined]
+    _raise_resources(container)
+    if options and (port := _reachable_port(_last(arguments, "listen"), options)):
+        container |= {kind: probe for kind, probe in pods.probes(port).items() if not container.get(kind)}
+    mounts = installation.mounts(options.driver.name if options else None)
+    if installation.paths.device_plugins == NodePaths().device_plugins:  # it has mounted its own, wherever that is
+        mounts = [each for each in mounts if Path(each.path) != installation.paths.device_plugins]
+    pods.mount_host_paths(pod, container, mounts)
+    if installation.runtime_class:
+        pod["runtimeClassName"] = installation.runtime_class
+    # The old plugin must be gone before we register its resources.
+    rolling = (daemon_set["spec"].get("updateStrategy") or {}).get("rollingUpdate") or {}
+    if rolling.get("maxSurge") not in (None, 0, "0%"):
+        rolling |= {"maxSurge": 0, "maxUnavailable": rolling["maxSurge"]}
+
+    if not options or not installation.settings.serves_dra:
+        return []
+    if not installation.namespace:
+        raise InputError(f"the DaemonSet {name} names no namespace, and its account needs one: pass -n")
+    pod.pop("serviceAccount", None)
+    pod |= {"serviceAccountName": f"kubedevice-{name}", "automountServiceAccountToken": True}
+    labels = pods.labels_for(options.driver.name)
+    return cluster_objects(options.driver, pod["serviceAccountName"], labels, installation)
+
+
+def _options(arguments: Sequence[str], container: Json, pod: Json, objects: list[Json]) -> PluginOptions | None:
+    """What the plugin will read, or None if some of that is not in the manifests."""
+    variables = [each for each in container["env"] if each["name"] in _VARIABLES]
+    if (
+        container.get("envFrom")
+        or any("valueFrom" in each for each in variables)
+        or "$(" in str((arguments, variables))
+    ):
+        return None
+    config = _last(arguments, "config")
+    text = _mounted_text(PurePosixPath(config or _USUAL_CONFIG), container, pod, objects)
+    devices = _values(arguments, "device")
+    if text is None or (config and not text):
+        return None
+    return from_plugin_flags(
+        config=config,
+        domain=_last(arguments, "domain"),
+        devices=devices,
+        environ={each["name"]: str(each.get("value", "")) for each in variables},
+        config_text=text,
+    )
+
+
+def _mounted_text(path: PurePosixPath, container: Json, pod: Json, objects: list[Json]) -> str | None:
+    """Empty if no volume is there, and None if it is not a ConfigMap among `objects`."""
+    mounts = [each for each in container["volumeMounts"] if path.is_relative_to(each["mountPath"])]
+    if not mounts:
+        return ""
+    mount = max(mounts, key=lambda each: len(each["mountPath"]))
+    inner = str(PurePosixPath(mount.get("subPath", "")) / path.relative_to(mount["mountPath"]))
+    source: Json = next((each.get("configMap") or {} for each in pod["volumes"] if each["name"] == mount["name"]), {})
+    key = next((each["key"] for each in source.get("items") or () if each["path"] == inner), inner)
+    maps = (
+        each for each in objects if each.get("kind") == "ConfigMap" and each["metadata"]["name"] == source.get("name")
+    )
+    return next(((each.get("data") or {}).get(key) for each in maps), None)
+
+
+def _reachable_port(flag: str | None, options: PluginOptions) -> int | None:
+    listen = options.listen if flag is None else flag
+    try:
+        address = Address.parse(listen) if listen else None
+    except ValueError as error:
+        raise InputError(f"--listen: {error}") from None
+    return address.port if address and address.host in ("", "0.0.0.0", "::") else None
+
+
+def _raise_resources(container: Json) -> None:
+    resources = container["resources"] = container.get("resources") or {}
+    for kind, resource, floor in _FLOORS:
+        amounts = resources.get(kind) or {}
+        try:
+            if resource in amounts and Quantity.decode(amounts[resource]) < Quantity.parse(floor):
+                amounts[resource] = floor
+        except ValueError as error:
+            raise InputError(f"resources.{kind}.{resource} of the container {container['name']}: {error}") from None

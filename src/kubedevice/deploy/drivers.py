@@ -1,0 +1,143 @@
+"""Everything that runs a driver on a cluster's nodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kubedevice.deploy import pods, sources
+from kubedevice.deploy.access import account_objects
+from kubedevice.deploy.needs import Needs, kubelet_paths, needs_of, rules_for
+from kubedevice.driver.base import Driver
+from kubedevice.driver.settings import DEFAULTS, Settings
+from kubedevice.model.meta import Json
+from kubedevice.model.problems import InputError
+from kubedevice.wire.paths import NodePaths
+
+_CLASS_VERSIONS = ((34, "v1"), (32, "v1beta1"), (31, "v1alpha3"))
+_TWO_INSTANCES_SINCE = 33
+
+
+@dataclass(frozen=True, kw_only=True)
+class Installation:
+    """Where and how a driver is to run."""
+
+    release: int
+    namespace: str
+    image: str = pods.IMAGE
+    settings: Settings = DEFAULTS
+    paths: NodePaths
+    host_paths: Sequence[str] = ()
+    runtime_class: str | None = None
+
+    @property
+    def may_surge(self) -> bool:
+        """An older kubelet, or any for the device plugin API, drops both instances when the first of them leaves."""
+        return self.settings.api == "dra" and self.release >= _TWO_INSTANCES_SINCE
+
+    def flags(self) -> list[str]:
+        """Those of `serve` that differ from their defaults."""
+        usual, settings, paths = NodePaths(), self.settings, self.paths
+        choices = (
+            ("plugin-version", settings.plugin_version, DEFAULTS.plugin_version),
+            ("plugin-response", settings.plugin_response, DEFAULTS.plugin_response),
+            ("kubelet-dir", paths.kubelet_dir, usual.kubelet_dir),
+            ("cdi-dir", paths.cdi_dir, usual.cdi_dir),
+            ("plugin-directory", paths.device_plugins, usual.device_plugins),
+        )
+        changed = (pods.literal(f"--{flag}={value}") for flag, value, default in choices if value != default)
+        return [f"--api={settings.api}", *changed]
+
+    def variables(self) -> list[Json]:
+        instance = [pods.from_field("POD_UID", "metadata.uid")] if self.may_surge else []
+        return [pods.from_field("NODE_NAME", "spec.nodeName"), *instance]
+
+    def mounts(self, driver: str | None) -> list[pods.HostPath]:
+        return [
+            *kubelet_paths(self.paths, self.settings, driver),
+            *(pods.HostPath(each, "") for each in self.host_paths),
+        ]
+
+
+def driver_objects(driver: Driver, spec: str, options: Sequence[str], installation: Installation) -> list[Json]:
+    """`spec` and `options` are what `driver` was loaded from. Raises InputError."""
+    name = f"kubedevice-{driver.name.lower().replace('.', '-')}"
+    labels = pods.labels_for(driver.name.lower())
+    metadata = {"name": name, "namespace": installation.namespace, "labels": labels}
+    spec, files = _carried(spec)
+    needs = needs_of(driver, installation.paths)
+    arguments = [f"--driver={spec}", *(f"--driver-option={each}" for each in (*needs.options, *options))]
+    pod = _pod(driver.name, [pods.literal(each) for each in arguments], needs, installation)
+    template: Json = {"metadata": {"labels": labels}, "spec": pod}
+
+    objects = cluster_objects(driver, name, labels, installation)
+    if objects:
+        pod["serviceAccountName"] = name
+    else:
+        pod["automountServiceAccountToken"] = False
+    if files:
+        objects.append(sources.config_map(metadata, files))
+        volume = pods.unused_name("driver", [each["name"] for each in pod["volumes"]])
+        pod["volumes"].append({"name": volume} | sources.volume_source(name, files))
+        pod["containers"][0]["volumeMounts"].append({"name": volume, "mountPath": sources.MOUNT, "readOnly": True})
+        # The driver is read once, so a change must replace the pods.
+        template["metadata"]["annotations"] = {"checksum/driver": sources.checksum(files)}
+    surge = int(installation.may_surge)
+    strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge, "maxUnavailable": 1 - surge}}
+    daemon_set = {"selector": {"matchLabels": labels}, "updateStrategy": strategy, "template": template}
+    return [*objects, {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata, "spec": daemon_set}]
+
+
+def cluster_objects(driver: Driver, account: str, labels: Json, installation: Installation) -> list[Json]:
+    """The account and the DeviceClasses, which only DRA needs."""
+    if not installation.settings.serves_dra:
+        return []
+    version = next((version for since, version in _CLASS_VERSIONS if installation.release >= since), None)
+    if version is None:
+        raise InputError(f"DRA needs Kubernetes 1.31 or later: for 1.{installation.release} use --api device-plugin")
+    classes = [
+        {
+            "apiVersion": f"resource.k8s.io/{version}",
+            "kind": "DeviceClass",
+            "metadata": {"name": name.lower(), "labels": labels},
+            "spec": {"selectors": [{"cel": {"expression": expression}}]},
+        }
+        for name, expression in driver.device_classes().items()
+    ]
+    return [*account_objects(account, installation.namespace, labels, rules_for(driver)), *classes]
+
+
+def _carried(spec: str) -> tuple[str, sources.Files]:
+    """The driver as the pod names it, and the files that must be there for that."""
+    before, colon, class_name = spec.rpartition(":")
+    file, suffix = (before, colon + class_name) if before.endswith(".py") and class_name.isidentifier() else (spec, "")
+    if not file.lower().endswith((".py", ".yaml", ".yml", ".json")):
+        return spec, {}
+    return f"{sources.MOUNT}/{Path(file).name}{suffix}", sources.driver_files(Path(file))
+
+
+def _pod(driver: str, arguments: list[str], needs: Needs, installation: Installation) -> Json:
+    container = {
+        "name": "driver",
+        "image": installation.image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["kubedevice", "serve"],
+        "args": [*arguments, *installation.flags(), f"--listen=:{pods.PORT}", "--log-format=json"],
+        "env": [*installation.variables(), *({"name": key, "value": value} for key, value in needs.env.items())],
+        "ports": [{"name": "http", "containerPort": pods.PORT}],
+        **pods.probes("http"),
+        # No limit on CPU: throttling would delay the start of every pod that waits for a device.
+        "resources": {"requests": {"cpu": "10m", "memory": pods.MEMORY_REQUEST}, "limits": {"memory": needs.memory}},
+        "securityContext": pods.security_context(needs.privileged),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    pod: Json = {
+        "priorityClassName": "system-node-critical",
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        # It must outlast the pods that a taint evicts, which cannot end until their devices are unprepared.
+        "tolerations": [{"operator": "Exists"}],
+        "containers": [container],
+    }
+    if installation.runtime_class:
+        pod["runtimeClassName"] = installation.runtime_class
+    pods.mount_host_paths(pod, container, [*installation.mounts(driver), *needs.paths])
+    return pod
