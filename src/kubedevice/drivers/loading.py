@@ -18,15 +18,21 @@ from kubedevice.system.imports import make_importable
 
 log = logging.getLogger(__name__)
 
-BUILT_IN = {"fake": "kubedevice.drivers.fake:FakeGpus"}
+BUILT_IN = {"fake": "kubedevice.drivers.fake:FakeGpus", "nvidia": "kubedevice.drivers.nvidia:NvidiaGpus"}
+
+
+def is_host_config(spec: str) -> bool:
+    return spec.lower().endswith((".yaml", ".yml", ".json"))
 
 
 def load_driver(spec: str, options: Mapping[str, str]) -> Driver:
-    """`spec` is a built-in's name, `file.py`, `file.py:Class` or `module:Class`. Raises InputError."""
+    """`spec` is a built-in's name, `file.yaml`, `file.py`, `file.py:Class` or `module:Class`. Raises InputError."""
     return construct(spec, find_class(spec), options)
 
 
 def construct(spec: str, driver_class: type[Driver], options: Mapping[str, str]) -> Driver:
+    if is_host_config(spec):
+        options = {**options, "config": spec}
     try:
         arguments = constructor_arguments(driver_class, options)
     except ValueError as error:
@@ -40,6 +46,10 @@ def construct(spec: str, driver_class: type[Driver], options: Mapping[str, str])
 
 
 def find_class(spec: str) -> type[Driver]:
+    if is_host_config(spec):
+        from kubedevice.drivers.host import HostDevices
+
+        return HostDevices
     target = BUILT_IN.get(spec, spec)
     source, _, class_name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
     if source.endswith(".py"):
@@ -50,7 +60,7 @@ def find_class(spec: str) -> type[Driver]:
         module = _import_module(source)
     else:
         raise InputError(
-            f"{spec!r} is not a driver: expected {', '.join(BUILT_IN)}, a .py file or module:Class"
+            f"{spec!r} is not a driver: expected {', '.join(BUILT_IN)}, a .yaml or .py file, or module:Class"
             + did_you_mean(spec, BUILT_IN)
         )
     return _named_class(module, source, class_name) if class_name else _only_class(module, source)
@@ -73,6 +83,8 @@ def _import_module(name: str) -> ModuleType:
 def _blamed(source: str, action: str, own_files: Collection[str] = ()) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except DriverError as error:
         raise InputError(f"{source}: {error}") from error
     except (Exception, SystemExit) as error:
@@ -122,7 +134,9 @@ def _incompleteness(driver: Driver) -> str:
 
 
 def _label(spec: str, driver_class: type) -> str:
-    return f"the driver {spec}" if spec in BUILT_IN else f"{_definition(driver_class)}: {driver_class.__name__}"
+    if spec in BUILT_IN or is_host_config(spec):
+        return f"the driver {spec}"
+    return f"{_definition(driver_class)}: {driver_class.__name__}"
 
 
 def _definition(driver_class: type) -> str:

@@ -33,10 +33,10 @@ def numa_nodes_of(bus_id: str, sys_root: Path = Path("/sys")) -> tuple[int, ...]
     return (int(text),) if text.isdecimal() else ()
 
 
-def read_value(path: Path) -> str:
+def read_value(path: Path, strip: str | None = None) -> str:
     """Empty if the file is not there, as happens whenever a device goes while it is read."""
     try:
-        return path.read_bytes().decode(errors="replace").strip()
+        return path.read_bytes().decode(errors="replace").strip(strip)
     except OSError:
         return ""
 

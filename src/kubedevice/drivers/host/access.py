@@ -1,0 +1,76 @@
+"""What a container gets of a unit."""
+
+import posixpath
+import stat
+from collections.abc import Iterator
+
+from kubedevice.driver.edits import DeviceNode, Edits, Mount
+from kubedevice.driver.errors import DriverError
+from kubedevice.drivers.host.config import PathMatch
+from kubedevice.drivers.host.hardware import link_name, nodes_below
+from kubedevice.drivers.host.machine import Machine, is_node
+from kubedevice.drivers.host.units import Member, Unit
+
+_USB_CHILDREN = ("tty", "video4linux")
+
+
+def edits_for(unit: Unit, machine: Machine, *, over_dra: bool, needs_cdi: bool) -> Edits:
+    """Over the device plugin API, by default, exactly generic-device-plugin's answer.
+
+    That leaves links and directories to the runtime, which is better there: the kubelet reuses an answer after a
+    reboot, when a link may lead elsewhere. CDI takes only the nodes themselves.
+    """
+    any_user = over_dra if unit.group.any_user is None else unit.group.any_user
+    children = over_dra if unit.group.children is None else unit.group.children
+    further = [*_pci_nodes(unit), *(_usb_children(unit) if children else ())]
+    given: list[DeviceNode | Mount] = []
+    for member in (*unit.members, *(Member(path, PathMatch(path, permissions="rw")) for path in further)):
+        match, inside = member.match, _container_path(member)
+        mode = _mode(match.permissions) if any_user else None
+        if match.type == "Mount":
+            given.append(Mount(inside, host_path=member.path, read_only=match.read_only))
+        elif unit.group.paths and (over_dra or needs_cdi or any_user):
+            given += _resolved(member, inside, mode, machine)
+        else:
+            given.append(DeviceNode(inside, host_path=member.path, permissions=match.permissions, mode=mode))
+    return Edits(
+        device_nodes=[each for each in given if isinstance(each, DeviceNode)],
+        mounts=[each for each in given if isinstance(each, Mount)],
+    )
+
+
+def _container_path(member: Member) -> str:
+    path = member.match.mount_path or member.path
+    return path + posixpath.basename(member.path) if path.endswith("/") else path
+
+
+def _mode(permissions: str) -> int:
+    """The container's node is its own copy, so opening it to all users changes nothing on the host."""
+    return (0o444 if "r" in permissions else 0) | (0o222 if "w" in permissions else 0)
+
+
+def _resolved(member: Member, inside: str, mode: int | None, machine: Machine) -> Iterator[DeviceNode | Mount]:
+    permissions, status = member.match.permissions, machine.status(member.path)
+    if status is None:
+        raise DriverError(f"{member.path} is gone")
+    if is_node(status):
+        yield DeviceNode(inside, host_path=machine.resolve(member.path), permissions=permissions, mode=mode)
+    elif stat.S_ISDIR(status.st_mode):
+        if not (nodes := machine.nodes_under(member.path)):
+            raise DriverError(f"the directory {member.path} holds no device node; for its files, use `type: Mount`")
+        for node in nodes:
+            path = posixpath.join(inside, posixpath.relpath(node, member.path))
+            yield DeviceNode(path, host_path=machine.resolve(node), permissions=permissions, mode=mode)
+    else:  # a file or a socket, which a runtime would refuse as a device
+        yield Mount(inside, host_path=member.path, read_only="w" not in permissions)
+
+
+def _usb_children(unit: Unit) -> list[str]:
+    return [path for each in unit.usb_directories for kind, path in nodes_below(each) if kind in _USB_CHILDREN]
+
+
+def _pci_nodes(unit: Unit) -> Iterator[str]:
+    if directory := unit.pci_directory:
+        if "vfio" in link_name(directory / "driver") and (group := link_name(directory / "iommu_group")):
+            yield from ("/dev/vfio/vfio", f"/dev/vfio/{group}")
+        yield from (path for _, path in nodes_below(directory))

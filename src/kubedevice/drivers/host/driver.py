@@ -1,0 +1,134 @@
+"""The driver: it keeps the last scan, and turns its units into devices."""
+
+import os
+import re
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kubedevice.driver.base import Driver
+from kubedevice.driver.devices import Device, Health
+from kubedevice.driver.edits import Edits
+from kubedevice.driver.errors import DriverError
+from kubedevice.driver.grants import Grant
+from kubedevice.driver.settings import DEFAULTS, Settings
+from kubedevice.drivers.host.access import edits_for
+from kubedevice.drivers.host.config import Config
+from kubedevice.drivers.host.machine import Machine
+from kubedevice.drivers.host.naming import Names, name_units
+from kubedevice.drivers.host.reading import load_config
+from kubedevice.drivers.host.scan import scan
+from kubedevice.drivers.host.units import Unit
+from kubedevice.drivers.host.watching import Interests, keep_looking
+from kubedevice.model.problems import InputError
+from kubedevice.system.threads import in_daemon_thread
+
+_NUMA_NODE = "resource.kubernetes.io/numaNode"
+_LONGEST_ATTRIBUTE = 64
+
+
+class HostDevices(Driver):
+    health_interval = 60.0  # a scan finds faults, and asks for the check itself
+    health_hold_down = 5.0
+
+    served_with: Settings = DEFAULTS
+    """Set before the first `discover`: identical USB devices are offered singly only where DRA alone is served."""
+
+    def __init__(
+        self,
+        config: str | Path | Config,
+        *,
+        domain: str | None = None,
+        dev_root: str | Path = "/dev",
+        sys_root: str | Path = "/sys",
+        scan_interval: float = 5.0,
+    ) -> None:
+        """The roots are where this process sees the node's /dev and /sys. Raises InputError."""
+        if not 0 < scan_interval < float("inf"):
+            raise InputError(f"scan_interval must be a positive number of seconds, not {scan_interval}")
+        self.config = config if isinstance(config, Config) else load_config(config, domain)
+        self.name = self.config.domain
+        self._roots = Path(os.path.realpath(dev_root)), Path(os.path.realpath(sys_root))
+        self._scan_interval = scan_interval
+        self._scanning = threading.Lock()
+        self._units: list[Unit] = []
+        self._names: Names = {}
+        self._offered: dict[str, tuple[Unit, int]] = {}
+        """By device name: the unit, and which copy of it."""
+
+    def device_classes(self) -> dict[str, str]:
+        ours = f'device.driver == "{self.name}"'
+        return {self.name: ours} | {
+            f"{entry.name}.{self.name}": f'{ours} && device.attributes["{self.name}"].type == "{entry.name}"'
+            for entry in self.config.devices
+        }
+
+    def plugin_resources(self) -> list[str]:
+        return [f"{self.name}/{entry.name}" for entry in self.config.devices]
+
+    def discover(self) -> list[Device]:
+        with self._scanning:
+            self._units = self._scan(Machine(*self._roots))
+            self._names = name_units(self._units, self._names)
+            self._offered = {
+                f"{self._names[unit.key]}-{copy}": (unit, copy)
+                for unit in self._units
+                for copy in range(unit.group.count)
+            }
+            return [self._device(name, unit, copy) for name, (unit, copy) in self._offered.items()]
+
+    async def health(self, device: Device) -> Health:
+        if device.name not in self._offered:
+            return Health("unknown", "it is gone")
+        fault = self._offered[device.name][0].fault
+        return Health("unhealthy", fault) if fault else Health()
+
+    async def watch_devices(self) -> None:
+        await keep_looking(lambda: in_daemon_thread(self._look, "scan"), self._scan_interval)
+
+    def prepare_claim(self, grants: Sequence[Grant]) -> list[Edits]:
+        offered, machine = self._offered, Machine(*self._roots)
+        if gone := [grant.device.name for grant in grants if grant.device.name not in offered]:
+            raise DriverError(f"the device {gone[0]} is gone")
+        units = [offered[grant.device.name][0] for grant in grants]
+        over_dra = any(grant.claim for grant in grants)
+        needs_cdi = self.served_with.plugin_response == "cdi" or any(unit.group.any_user for unit in units)
+        return [
+            replace(edits_for(unit, machine, over_dra=over_dra, needs_cdi=needs_cdi), env=self._addresses(unit, units))
+            for unit in units
+        ]
+
+    def _scan(self, machine: Machine) -> list[Unit]:
+        return scan(self.config, machine, dra_only=not self.served_with.serves_device_plugin)
+
+    def _look(self) -> Interests:
+        machine = Machine(*self._roots)
+        with self._scanning:
+            if self._scan(machine) != self._units:
+                self.rescan()
+        return machine.interests
+
+    def _device(self, name: str, unit: Unit, copy: int) -> Device:
+        attributes = {key: _fitted(value) for key, value in unit.attributes.items() if value != ""}
+        return Device(
+            name,
+            attributes={"type": unit.entry, **attributes},
+            numa_nodes=[int(attributes[_NUMA_NODE])] if _NUMA_NODE in attributes else [],
+            resource=f"{self.name}/{unit.entry}",
+            plugin_id=unit.plugin_id(copy),
+        )
+
+    def _addresses(self, unit: Unit, units: Sequence[Unit]) -> dict[str, str]:
+        """In the variable that DPDK applications know from the SR-IOV device plugin."""
+        if not unit.pci_directory:
+            return {}
+        addresses = (each.pci_directory.name for each in units if each.pci_directory and each.entry == unit.entry)
+        return {re.sub(r"\W", "_", f"PCIDEVICE_{self.name}_{unit.entry}".upper()): ",".join(dict.fromkeys(addresses))}
+
+
+def _fitted(value: str | int) -> str | int:
+    """A device's odd or long strings must not make it invalid."""
+    if isinstance(value, int):
+        return value
+    return value.replace("\0", "").encode(errors="replace")[:_LONGEST_ATTRIBUTE].decode(errors="ignore")

@@ -1,0 +1,125 @@
+"""What sysfs says of USB devices, PCI functions, and the hardware behind a device node."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from kubedevice.drivers.host.config import PciMatch, UsbMatch
+from kubedevice.drivers.host.machine import list_directory
+from kubedevice.drivers.sysfs import normal_bus_id, pci_attributes, read_value
+
+Attributes = dict[str, str | int]
+
+_USB_PORT = re.compile(r"\d+-[\d.]+|usb\d+")
+_USB_INTERFACE = re.compile(r"\d+-[\d.]+:\d+\.(\d+)")
+
+
+@dataclass(frozen=True)
+class UsbDevice:
+    directory: Path
+    vendor: str
+    product: str
+    serial: str
+    bus: int
+    number: int
+
+    @property
+    def port(self) -> str:
+        return self.directory.name
+
+    @property
+    def node(self) -> str:
+        return f"/dev/bus/usb/{self.bus:03}/{self.number:03}"
+
+    def matches(self, match: UsbMatch) -> bool:
+        return (self.vendor, self.product) == (match.vendor, match.product) and match.serial in ("", self.serial)
+
+
+def usb_devices(sys_root: Path) -> list[UsbDevice]:
+    """In the order in which they were plugged in, on each bus."""
+    bus = sys_root / "bus/usb/devices"
+    found = (_usb_device(Path(os.path.realpath(bus / name))) for name in list_directory(bus) if ":" not in name)
+    return sorted(filter(None, found), key=lambda each: (each.bus, each.number))
+
+
+def _usb_device(directory: Path) -> UsbDevice | None:
+    vendor, product, bus, number = (read_value(directory / n) for n in ("idVendor", "idProduct", "busnum", "devnum"))
+    if not (vendor and product and bus.isdecimal() and number.isdecimal()):
+        return None
+    serial = read_value(directory / "serial", strip="\n")
+    return UsbDevice(directory, vendor.lower(), product.lower(), serial, int(bus), int(number))
+
+
+def usb_device_above(directory: Path) -> UsbDevice | None:
+    nearest = next((each for each in (directory, *directory.parents) if _USB_PORT.fullmatch(each.name)), None)
+    return _usb_device(nearest) if nearest else None
+
+
+def usb_interface_above(directory: Path) -> str:
+    return next((found[1] for part in reversed(directory.parts) if (found := _USB_INTERFACE.fullmatch(part))), "")
+
+
+def pci_functions(sys_root: Path, matches: tuple[PciMatch, ...]) -> list[Path]:
+    bus = sys_root / "bus/pci/devices"
+    links = (bus / name for name in sorted(list_directory(bus)))
+    return [Path(os.path.realpath(link)) for link in links if any(_pci_matches(link, each) for each in matches)]
+
+
+def _pci_matches(directory: Path, match: PciMatch) -> bool:
+    prefixes = {"vendor": match.vendor, "device": match.device, "class": match.class_prefix}
+    return (
+        match.address in ("", directory.name)
+        and all(_pci_id(directory, file).startswith(prefix) for file, prefix in prefixes.items() if prefix)
+        and (not match.driver or match.driver == link_name(directory / "driver"))
+    )
+
+
+def _pci_id(directory: Path, file: str) -> str:
+    return read_value(directory / file).removeprefix("0x")
+
+
+def link_name(link: Path) -> str:
+    try:
+        return os.path.basename(os.readlink(link))
+    except OSError:
+        return ""
+
+
+def directory_of_node(sys_root: Path, status: os.stat_result | None) -> Path | None:
+    kind = {stat.S_IFCHR: "char", stat.S_IFBLK: "block"}.get(stat.S_IFMT(status.st_mode)) if status else None
+    if not status or not kind:
+        return None
+    link = sys_root / "dev" / kind / f"{os.major(status.st_rdev)}:{os.minor(status.st_rdev)}"
+    return Path(os.path.realpath(link)) if os.path.exists(link) else None
+
+
+def attributes_of(sys_root: Path, directory: Path) -> Attributes:
+    """Of a device in sysfs, and of the USB device and the PCI function that it hangs on. Some may be empty."""
+    attributes: Attributes = {
+        "subsystem": link_name(directory / "subsystem"),
+        "kernelDriver": link_name(directory / "driver") or link_name(directory / "device/driver"),
+    }
+    if usb := usb_device_above(directory):
+        attributes |= {
+            "usbVendor": usb.vendor,
+            "usbProduct": usb.product,
+            "usbSerial": usb.serial,
+            "usbPort": usb.port,
+            "usbManufacturer": read_value(usb.directory / "manufacturer"),
+            "usbProductName": read_value(usb.directory / "product"),
+        }
+    if pci := next((each for each in (directory, *directory.parents) if normal_bus_id(each.name)), None):
+        attributes |= {f"pci{file.title()}": _pci_id(pci, file) for file in ("vendor", "device", "class")}
+        attributes |= pci_attributes(pci.name, sys_root)
+    return attributes
+
+
+def nodes_below(directory: Path) -> Iterator[tuple[str, str]]:
+    """The class and path of each node that drivers have made for a device, but not for those behind a hub or bridge."""
+    for parent, directories, files in os.walk(directory):
+        directories[:] = sorted(name for name in directories if not (_USB_PORT.fullmatch(name) or normal_bus_id(name)))
+        if "uevent" in files and (found := re.search(r"^DEVNAME=(.+)$", read_value(Path(parent, "uevent")), re.M)):
+            yield Path(parent).parent.name, f"/dev/{found[1]}"

@@ -1,0 +1,97 @@
+"""The node's files, under the names that they have on the node."""
+
+import os
+import posixpath
+import stat
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kubedevice.drivers.host.globs import compile_glob, is_glob
+
+# Each container has its own, which the host's must not replace.
+_PER_CONTAINER = frozenset({"/dev/pts", "/dev/shm", "/dev/fd", "/dev/mqueue", "/dev/console"})
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Make one for each scan: it notes where it has looked, which is where a change would matter."""
+
+    dev_root: Path
+    sys_root: Path
+    interests: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """Local directories, each with the names or globs that were sought there."""
+
+    def local(self, path: str) -> str:
+        """Where this process finds it."""
+        for prefix, root in (("/dev", self.dev_root), ("/sys", self.sys_root)):
+            if path == prefix or path.startswith(prefix + "/"):
+                return f"{root}{path.removeprefix(prefix)}"
+        return path
+
+    def resolve(self, path: str) -> str:
+        target = Path(os.path.realpath(self.local(path)))
+        for prefix, root in (("/dev", self.dev_root), ("/sys", self.sys_root)):
+            if target.is_relative_to(root):
+                return str(prefix / target.relative_to(root))
+        return str(target)
+
+    def status(self, path: str) -> os.stat_result | None:
+        """Follows links."""
+        try:
+            return os.stat(self.local(path))
+        except OSError:
+            return None
+
+    def glob(self, pattern: str) -> list[str]:
+        """Sorted bytewise. As in Go, a link to nothing matches a wildcard but not its own name."""
+        found = ["/"]
+        for part in filter(None, pattern.split("/")):
+            found = [posixpath.join(directory, name) for directory in found for name in self._names(directory, part)]
+        for path in found:
+            if os.path.islink(self.local(path)):
+                self._note_target(path)
+        if not is_glob(pattern):  # the spelling is kept, since the device's id is made of it
+            return [pattern] if self.status(pattern) else []
+        return sorted(found, key=os.fsencode)
+
+    def nodes_under(self, directory: str) -> list[str]:
+        """Links count only where there is nothing else: /dev/serial/by-id gives its links, /dev/snd its nodes."""
+        nodes = [path for path in self._files_under(directory) if is_node(self.status(path))]
+        return sorted([path for path in nodes if not os.path.islink(self.local(path))] or nodes)
+
+    def _files_under(self, directory: str) -> Iterator[str]:
+        for name in list_directory(self.local(directory)):
+            path = posixpath.join(directory, name)
+            if path in _PER_CONTAINER:
+                continue
+            if os.path.isdir(self.local(path)) and not os.path.islink(self.local(path)):
+                yield from self._files_under(path)
+            else:
+                yield path
+
+    def _names(self, directory: str, part: str) -> list[str]:
+        if not os.path.isdir(local := self.local(directory)):
+            return []
+        self.interests[local].add(part)
+        if is_glob(part):
+            return list(filter(compile_glob(part).fullmatch, list_directory(local)))
+        return [part] if os.path.lexists(self.local(posixpath.join(directory, part))) else []
+
+    def _note_target(self, link: str) -> None:
+        directory, name = os.path.split(os.path.realpath(self.local(link)))
+        while not os.path.isdir(directory):
+            directory, name = os.path.split(directory)
+        self.interests[directory].add("*" if is_glob(name) else name)
+
+
+def is_node(status: os.stat_result | None) -> bool:
+    return status is not None and stat.S_IFMT(status.st_mode) in (stat.S_IFCHR, stat.S_IFBLK, stat.S_IFIFO)
+
+
+def list_directory(directory: str | Path) -> list[str]:
+    try:
+        return os.listdir(directory)
+    except OSError:
+        return []

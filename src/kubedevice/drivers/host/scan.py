@@ -1,0 +1,85 @@
+"""From a config's groups to the units that the machine has now."""
+
+from collections.abc import Iterator, Sequence
+
+from kubedevice.drivers.host.config import Config, Group, PathMatch
+from kubedevice.drivers.host.hardware import (
+    UsbDevice,
+    attributes_of,
+    directory_of_node,
+    link_name,
+    pci_functions,
+    usb_devices,
+)
+from kubedevice.drivers.host.machine import Machine
+from kubedevice.drivers.host.naming import fixed_identity, joined, path_identity, usb_identity
+from kubedevice.drivers.host.units import Member, Unit
+from kubedevice.drivers.sysfs import read_value
+
+
+def scan(config: Config, machine: Machine, dra_only: bool) -> list[Unit]:
+    groups = [(entry.name, group) for entry in config.devices for group in entry.groups]
+    plugged = []
+    # sysfs sends no events, but the nodes that come and go with its devices do.
+    if any(group.usb for _, group in groups):
+        machine.glob("/dev/bus/usb/*/*")
+        plugged = usb_devices(machine.sys_root)
+    if any(group.pci for _, group in groups):
+        machine.glob("/dev/vfio/*")
+    units: list[Unit] = []
+    for entry, group in groups:
+        units += _path_units(entry, group, machine)
+        units += _usb_units(entry, group, machine, plugged, dra_only)
+        units += _pci_units(entry, group, machine)
+    return units
+
+
+def zipped(matches: Sequence[tuple[PathMatch, Sequence[str]]]) -> list[tuple[Member, ...]]:
+    """Pairs the paths' matches by position. A path with fewer starts over, up to its `limit`."""
+    present = [(match, found) for match, found in matches if found or not match.optional]
+    most = max((len(found) for _, found in present), default=0)
+    count = min([most, *(len(found) * match.limit for match, found in present)])
+    return [tuple(Member(found[index % len(found)], match) for match, found in present) for index in range(count)]
+
+
+def _path_units(entry: str, group: Group, machine: Machine) -> Iterator[Unit]:
+    for members in zipped([(match, machine.glob(match.path)) for match in group.paths]):
+        statuses = {each: machine.status(each.path) for each in members}
+        # An optional path that comes or goes must not rename a device that is in use.
+        naming = [each for each in members if not each.match.optional] or members
+        directories = {each.path: directory_of_node(machine.sys_root, statuses[each]) for each in naming}
+        identity = joined([path_identity(path, directory) for path, directory in directories.items()])
+        described = next(filter(None, directories.values()), None)
+        attributes = {"path": naming[0].path, **(attributes_of(machine.sys_root, described) if described else {})}
+        faults = (f"{each.path} is a link to nothing" for each in members if not statuses[each])
+        yield Unit(entry, group, identity, attributes, members, fault=next(faults, ""))
+
+
+def _usb_units(
+    entry: str, group: Group, machine: Machine, plugged: Sequence[UsbDevice], dra_only: bool
+) -> Iterator[Unit]:
+    found = [device for match in group.usb for device in plugged if device.matches(match)]
+    separate = dra_only and len(group.usb) == 1 if group.separate is None else group.separate
+    for devices in [[each] for each in found] if separate else filter(None, [found]):
+        first = devices[0]
+        if separate or len(group.usb) == 1:
+            identity = usb_identity(first)
+        else:  # a set of different devices, any of which may be absent
+            identity = fixed_identity(*filter(None, (group.usb[0].vendor, group.usb[0].product, group.usb[0].serial)))
+        refused = (each for each in devices if read_value(each.directory / "authorized") == "0")
+        yield Unit(
+            entry,
+            group,
+            identity,
+            {"path": first.node, **attributes_of(machine.sys_root, first.directory)},
+            members=tuple(Member(each.node, PathMatch(each.node, permissions="rw")) for each in devices),
+            usb_directories=tuple(each.directory for each in devices),
+            fault=next((f"the USB device at port {each.port} is not authorized" for each in refused), ""),
+        )
+
+
+def _pci_units(entry: str, group: Group, machine: Machine) -> Iterator[Unit]:
+    for directory in pci_functions(machine.sys_root, group.pci) if group.pci else ():
+        fault = "" if link_name(directory / "driver") else f"no kernel driver is bound to {directory.name}"
+        attributes = attributes_of(machine.sys_root, directory)
+        yield Unit(entry, group, fixed_identity(directory.name), attributes, pci_directory=directory, fault=fault)
