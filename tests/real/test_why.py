@@ -1,4 +1,4 @@
-"""`why --live` on pods that are really pending, and its advice before the real scheduler. Run it inside tools/realcluster."""
+"""`why --live` on pods that are really pending, and its advice on the real scheduler. Run it in tools/realcluster."""
 
 import json
 import os

@@ -62,6 +62,11 @@ class Plugin:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             self.core = core = await self._start_core(stack)
+            # First, so that what pods hold through it is never published.
+            if self._settings.serves_device_plugin:
+                from kubedevice.driver.device_plugin import serving_device_plugin
+
+                await stack.enter_async_context(serving_device_plugin(core))
             if self._settings.serves_dra and self._client:
                 from kubedevice.driver.dra_api import serving_dra
 

@@ -1,0 +1,92 @@
+"""The devices of each resource, by the ids that the kubelet knows them by."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from kubedevice.driver.checks import texts
+from kubedevice.driver.core import Core
+from kubedevice.driver.devices import Device
+from kubedevice.driver.errors import DriverError, summary
+from kubedevice.model.quantity import Quantity
+
+log = logging.getLogger(__name__)
+
+LONGEST_ID = 63
+MOST_DEVICES = 30_000
+"""Of one resource. A longer list could pass the 4 MiB at which the kubelet drops the stream."""
+
+
+def resource_of(driver: str, device: Device) -> str:
+    return device.resource or f"{driver}/device"
+
+
+def id_of(device: Device) -> str:
+    return device.plugin_id or device.name
+
+
+def overdraws(devices: Iterable[Device]) -> bool:
+    """Whether they need more of a counter than there is. The kubelet knows nothing of counters."""
+    used: Counter[tuple[str, str]] = Counter()
+    for counters in (each for device in devices for each in device.counters):
+        for name, amount in counters.used.items():
+            used[counters.name, name] += Quantity.parse(amount).nanos
+            if used[counters.name, name] > Quantity.parse(counters.total[name]).nanos:
+                return True
+    return False
+
+
+def nearby(available: Sequence[Device], chosen: Sequence[Device], count: int, held: Sequence[Device]) -> list[Device]:
+    """On the NUMA nodes of those already chosen, else on the fullest one that has enough, else on the emptiest."""
+    picked, names = list(chosen), {each.name for each in chosen}
+    rest = [each for each in available if each.name not in names]
+    sizes, wanted = Counter(tuple(each.numa_nodes) for each in rest), count - len(picked)
+    taken = {tuple(each.numa_nodes) for each in chosen}
+
+    def rank(device: Device) -> tuple[object, ...]:
+        size = sizes[nodes := tuple(device.numa_nodes)]
+        return nodes not in taken, size < wanted, size if size >= wanted else -size, nodes
+
+    for device in sorted(rest, key=rank):
+        if len(picked) < count and not (device.counters and overdraws([*held, *picked, device])):
+            picked.append(device)
+    names = {each.name for each in picked}
+    return [*picked, *(each for each in rest if each.name not in names)][:count]
+
+
+class Catalog:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._reported: set[str] = set()
+        try:
+            self._standing = texts(core.driver.plugin_resources(), "its result")
+        except Exception as error:
+            raise DriverError(f"plugin_resources() failed: {summary(error)}") from error
+        self.resources: dict[str, dict[str, Device]] = {}
+        self._update()
+        core.inventory.listeners.insert(0, self._update)
+
+    def _update(self) -> None:
+        driver, problems = self._core.driver.name, set()
+        resources: dict[str, dict[str, Device]] = {each: {} for each in self._standing}
+        for device in (each.device for each in self._core.inventory.offers.values()):
+            devices = resources.setdefault(resource := resource_of(driver, device), {})
+            if id_of(device) in devices:
+                problems.add(f"the device {device.name} is left out: an earlier one has the id {id_of(device)!r}")
+            elif len(id_of(device).encode()) > LONGEST_ID:
+                problems.add(f"the device {device.name} is left out: its id is longer than {LONGEST_ID} bytes")
+            elif len(devices) == MOST_DEVICES:
+                problems.add(f"only the first {MOST_DEVICES} devices of {resource} are offered")
+            else:
+                devices[id_of(device)] = device
+        for problem in sorted(problems - self._reported):
+            log.warning("%s: %s", driver, problem)
+        self._reported = problems
+        self.resources = resources or ({} if self.resources else {f"{driver}/device": {}})
+
+    def find(self, resource: str, ids: Iterable[str]) -> list[Device]:
+        """Each once, in the driver's order. Raises DriverError."""
+        known, wanted = self.resources.get(resource, {}), set(ids)
+        if unknown := sorted(wanted - known.keys()):
+            raise DriverError(f"{resource} has no device {unknown[0][:100]!r}")
+        return [device for each, device in known.items() if each in wanted]

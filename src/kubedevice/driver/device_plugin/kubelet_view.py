@@ -1,0 +1,81 @@
+"""Reads the kubelet's pod resources, and keeps what a restart of the driver could not learn from them again."""
+
+import logging
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from kubedevice.driver.device_plugin.leases import Census, Lease
+from kubedevice.system.files import remove, write_atomically
+from kubedevice.wire.pod_resources import PodResourcesClient
+from kubedevice.wire.values import WireError
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+def identity(socket: Path) -> tuple[int, int] | None:
+    """It changes when the socket is made anew, even with the same inode."""
+    try:
+        found = socket.stat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_mtime_ns
+
+
+class KubeletView:
+    def __init__(self, socket: Path, node_name: str, matters: bool) -> None:
+        self._socket, self._node_name = socket, node_name
+        self._level = logging.WARNING if matters else logging.DEBUG
+        self._censuses: dict[tuple[int, int], Census] = {}
+        self._failures = 0
+
+    async def census(self) -> Census | None:
+        """None while the kubelet does not answer."""
+        try:
+            if not (kubelet := identity(self._socket)):
+                raise WireError("there is no such socket")
+            async with PodResourcesClient(self._socket) as client:
+                pods = await client.pods(timeout=3)
+        except WireError as error:
+            self._failures += 1
+            if self._failures == 3:  # the kubelet may only be restarting
+                log.log(
+                    self._level, "cannot read %s (%s): no device is released until it is reused", self._socket, error
+                )
+            return None
+        self._failures, now = 0, time.monotonic()
+        if kubelet not in self._censuses:
+            self._censuses = {kubelet: Census(self._node_name, now - max(0, time.time() - kubelet[1] / 1e9))}
+        self._censuses[kubelet].record(pods, now)
+        return self._censuses[kubelet]
+
+
+class _File(msgspec.Struct):
+    format: int
+    witnesses: dict[str, list[str]]
+
+
+class WitnessFile:
+    """A release must read what earlier ones wrote."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self.saved = msgspec.json.decode(path.read_bytes(), type=_File).witnesses
+        except (OSError, msgspec.DecodeError):
+            self.saved = {}
+
+    def save(self, leases: Iterable[Lease]) -> None:
+        witnesses = {each.uid: sorted(each.witnesses) for each in leases if each.witnesses}
+        try:
+            if witnesses != self.saved and witnesses:
+                write_atomically(self._path, msgspec.json.encode(_File(FORMAT, witnesses)))
+            elif witnesses != self.saved:
+                remove(self._path)
+            self.saved = witnesses
+        except OSError as error:
+            log.warning("cannot write %s: %s", self._path, error)

@@ -1,0 +1,105 @@
+"""Answers the kubelet's calls for one resource."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import contextmanager
+
+from kubedevice.driver.base import overrides
+from kubedevice.driver.calls import call
+from kubedevice.driver.checks import list_of
+from kubedevice.driver.core import Core
+from kubedevice.driver.device_plugin.allocations import Allocations
+from kubedevice.driver.device_plugin.catalog import Catalog, id_of, nearby, overdraws
+from kubedevice.driver.devices import Device
+from kubedevice.driver.errors import DriverError
+from kubedevice.wire.device_plugin import HEALTHY, UNHEALTHY, Allocated, ListedDevice, Options
+from kubedevice.wire.values import WireError
+
+log = logging.getLogger(__name__)
+
+_PREFERENCE_SECONDS = 5.0
+
+
+class PluginService:
+    def __init__(self, core: Core, resource: str, catalog: Catalog, allocations: Allocations) -> None:
+        self._core, self._resource, self._catalog, self._allocations = core, resource, catalog, allocations
+        self.options = Options(pre_start=overrides(core.driver, "pre_start"), preference=True)
+        self.watchers: set[asyncio.Event] = set()
+        core.on_change(self._wake_watchers)
+        allocations.listeners.append(self._wake_watchers)
+
+    def _wake_watchers(self) -> None:
+        for each in self.watchers:
+            each.set()
+
+    async def watch(self) -> AsyncGenerator[Sequence[ListedDevice], None]:
+        self.watchers.add(changed := asyncio.Event())
+        try:
+            sent = None
+            while True:
+                changed.clear()
+                if (devices := self._listed()) != sent:
+                    yield (sent := devices)
+                await changed.wait()
+        finally:
+            self.watchers.discard(changed)
+
+    def _listed(self) -> list[ListedDevice]:
+        held = self._allocations.held()
+
+        def is_withdrawn(device: Device) -> bool:
+            overlaps = bool(device.counters) and overdraws([*held.values(), device])
+            return device.name not in held and (overlaps or bool(self._core.arbiter.rival(device, for_plugin=True)))
+
+        return [
+            ListedDevice(
+                id,
+                UNHEALTHY if self._core.health.of(each.name).state == "unhealthy" else HEALTHY,
+                tuple(each.numa_nodes) or None,
+            )
+            for id, each in self._catalog.resources.get(self._resource, {}).items()
+            if not is_withdrawn(each)
+        ]
+
+    async def prefer(self, available: Sequence[str], chosen: Sequence[str], count: int) -> Sequence[str]:
+        """Never fails, since that would fail the pod."""
+        known = self._catalog.resources.get(self._resource, {})
+        offered, fixed = (
+            self._catalog.find(self._resource, known.keys() & each) for each in ({*available, *chosen}, chosen)
+        )
+        names = {each.name for each in offered}
+        others = [each for name, each in self._allocations.held().items() if name not in names]
+        picked = await self._drivers_choice(offered, fixed, count) or nearby(offered, fixed, count, others)
+        return list(dict.fromkeys([*chosen, *map(id_of, picked), *available]))[: max(count, len(chosen))]
+
+    async def _drivers_choice(self, offered: list[Device], fixed: list[Device], count: int) -> list[Device]:
+        if not overrides(self._core.driver, "prefer"):
+            return []
+        try:
+            async with asyncio.timeout(_PREFERENCE_SECONDS):
+                picked = list_of(await call(self._core.driver, "prefer", offered, fixed, count), Device, "its result")
+        except (DriverError, ValueError, TimeoutError) as error:
+            log.warning("prefer() is ignored: %s", error or "it took too long")
+            return []
+        return [each for each in picked if each in offered]
+
+    async def allocate(self, ids: Sequence[str]) -> Allocated:
+        with self._refusing("allocate"):
+            allocated = await self._allocations.allocate(self._resource, ids)
+        self._core.counts["allocations", self._resource] += 1
+        return allocated
+
+    async def pre_start(self, ids: Sequence[str]) -> None:
+        with self._refusing("start a container with"):
+            await call(self._core.driver, "pre_start", self._allocations.grants(self._resource, ids))
+
+    @contextmanager
+    def _refusing(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except (DriverError, OSError) as error:
+            log.warning("cannot %s %s: %s", action, self._resource, error)
+            raise WireError(
+                str(error).encode(errors="backslashreplace").decode()[:2000], "FAILED_PRECONDITION"
+            ) from None

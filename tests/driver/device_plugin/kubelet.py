@@ -1,0 +1,71 @@
+"""The device plugin side of a kubelet, worked by the test."""
+
+import asyncio
+from contextlib import aclosing, asynccontextmanager, suppress
+
+from kubedevice.system.background import Background
+from kubedevice.wire.device_plugin import KUBELET_SOCKET, VERSIONS, PluginClient, kubelet_services
+from kubedevice.wire.pod_resources import ContainerResources, PluginDevices, PodResources, pod_resources_services
+from kubedevice.wire.rpc import serving
+from kubedevice.wire.values import WireError
+
+RESOURCE = "test.example.com/device"
+
+
+class Kubelet:
+    def __init__(self, paths, versions=VERSIONS, refusal=""):
+        self._paths, self._versions, self._refusal = paths, versions, refusal
+        self.plugins = {}
+        self.lists = {}
+        self.holders = {"other": ()}
+        """The ids that each pod is listed with."""
+        self.times_listed = 0
+
+    @asynccontextmanager
+    async def running(self):
+        for stale in self._paths.device_plugins.glob("*.sock"):
+            stale.unlink()
+        self.plugins, self.lists = {}, {}
+        async with (
+            Background() as self._background,
+            serving([self._paths.pod_resources_socket], pod_resources_services(self)),
+            serving([self._paths.device_plugins / KUBELET_SOCKET], kubelet_services(self._register, self._versions)),
+        ):
+            yield self
+
+    async def _register(self, registration):
+        if self._refusal:
+            raise WireError(self._refusal)
+        plugin = PluginClient(self._paths.device_plugins / registration.endpoint, registration.version)
+        await plugin.options()
+        self.plugins[registration.resource] = plugin
+        self.watching = self._background.start(self._watch(registration.resource, plugin))
+
+    async def _watch(self, resource, plugin):
+        async with plugin, aclosing(plugin.watch()) as lists:
+            with suppress(WireError):
+                async for devices in lists:
+                    self.lists[resource] = devices
+
+    def pods(self, version):
+        self.times_listed += 1
+        return [
+            PodResources("default", name, (ContainerResources("main", (PluginDevices(RESOURCE, tuple(ids)),)),))
+            for name, ids in self.holders.items()
+        ]
+
+    def offered(self, resource=RESOURCE):
+        return [each.id for each in self.lists.get(resource, ()) if each.health == "Healthy"]
+
+    async def allocate(self, *ids, pod=None):
+        """Without a pod, as for an init container."""
+        [answer] = await self.plugins[RESOURCE].allocate([ids])
+        if pod:
+            self.holders[pod] = ids
+        return answer
+
+    async def is_asked_again(self):
+        """The plugin has acted on one list by the time that it asks for the next."""
+        enough = self.times_listed + 2
+        while self.times_listed < enough:
+            await asyncio.sleep(0.005)
