@@ -1,0 +1,27 @@
+import ctypes
+import os
+import shutil
+import sys
+
+import pytest
+
+from tests.drivers.nvidia.machine import Machine, build_library
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    if sys.platform != "linux" or not shutil.which("cc"):
+        pytest.skip("the stand-in NVML library needs Linux and a C compiler, cc")
+    path = build_library(tmp_path_factory.mktemp("nvml"))
+    # Once it is loaded, the binding gets it by name, even on a machine that has the real one.
+    ctypes.CDLL(str(path))
+    return path
+
+
+@pytest.fixture
+def machine(library, tmp_path, monkeypatch):
+    machine = Machine(tmp_path / "machine", library)
+    # Never unset, since the threads of a test's driver may outlast it by one wait.
+    os.putenv("NVML_STANDIN", machine.environment["NVML_STANDIN"])
+    monkeypatch.setenv("KUBEDEVICE_CDI_DIRS", machine.environment["KUBEDEVICE_CDI_DIRS"])
+    return machine

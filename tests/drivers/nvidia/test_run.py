@@ -1,0 +1,59 @@
+"""`kubedevice run --driver nvidia`, from the outside."""
+
+import ctypes.util
+import json
+
+import pytest
+
+from tests.support.command import EXAMPLES
+
+RUN = ("run", "--driver", "nvidia", "-f", EXAMPLES / "nvidia-pods.yaml")
+
+
+@pytest.fixture
+def run(shell, machine):
+    shell.environment |= machine.environment
+    return (*RUN, "--driver-option", f"xid-file={machine.root}/xids.json")
+
+
+def test_the_example_pods_get_their_own_nodes_and_the_libraries(shell, run):
+    pods = shell.pods(*run)
+    expected = {
+        "whole-gpu": {"/dev/nvidia0"},
+        "mig-slice": {"/dev/nvidia1", "/dev/nvidia-caps/nvidia-cap170", "/dev/nvidia-caps/nvidia-cap171"},
+    }
+    for name, paths in expected.items():
+        [container] = pods[name]["containers"]
+        assert {each["path"] for each in container["deviceNodes"]} == {"/dev/nvidiactl", *paths}
+        assert [each["containerPath"] for each in container["mounts"]] == ["/usr/lib/libcuda.so.570.86.05"]
+        assert container["env"] == {"NVIDIA_VISIBLE_DEVICES": "void"}
+
+
+def test_a_faulty_gpu_is_passed_over(shell, machine, run):
+    machine.set(0, action=1)
+    [container] = shell.pods(*run)["whole-gpu"]["containers"]
+    assert "nvidia.com/gpu=GPU-2abc" in container["cdiDevices"]
+
+
+def test_without_a_spec_the_pod_is_told_how_to_make_one(shell, machine, run):
+    machine.spec.unlink()
+    assert "nvidia-ctk cdi generate" in json.dumps(shell.pods(*run)["whole-gpu"])
+
+
+def test_a_missing_library_is_one_message(shell):
+    if ctypes.util.find_library("nvidia-ml"):
+        pytest.skip("this machine has NVML")
+    shell.environment.pop("LD_LIBRARY_PATH", None)
+    done = shell(*RUN)
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert "libnvidia-ml.so.1 was not found" in line
+
+
+def test_a_missing_package_is_one_message(shell):
+    shell.write("sitecustomize.py", "import sys; sys.modules['pynvml'] = None")
+    shell.environment["PYTHONPATH"] = str(shell.directory)
+    done = shell(*RUN)
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert "pip install 'kubedevice[nvidia]'" in line
