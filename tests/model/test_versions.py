@@ -27,7 +27,16 @@ def test_round_trip(new, old):
     assert convert(new, "v1beta1") == old
     assert convert(old, "v1") == new
     assert convert(old, "v1beta2") == new | {"apiVersion": "resource.k8s.io/v1beta2"}
+    assert convert(convert(new, "v1alpha3"), "v1beta1") == old
     assert (new, old) == before
+
+
+def test_a_capacity_in_the_alpha_is_a_bare_quantity():
+    new = resource_slice(devices=[{"name": "a", "capacity": {"memory": {"value": "8Gi"}}}])
+    old = resource_slice("v1alpha3", devices=[{"name": "a", "basic": {"capacity": {"memory": "8Gi"}}}])
+    assert (convert(new, "v1alpha3"), convert(old, "v1")) == (old, new)
+    written = written_path(old, ("spec", "devices", 0, "capacity", "memory", "value"))
+    assert written == ("spec", "devices", 0, "basic", "capacity", "memory")
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote
 
-from kubedevice.kube.errors import ApiError, NotFound, from_status
+from kubedevice.kube.errors import ApiError, Forbidden, NotFound, from_status
 from kubedevice.kube.kubeconfig import Cluster, Target, User, find_target
 from kubedevice.kube.transport import Query, Transport
 from kubedevice.model.codec import decode, encode
 from kubedevice.model.core import Pod
+from kubedevice.model.features import release_of
 from kubedevice.model.kinds import Kind, kind_of
 from kubedevice.model.meta import Json, Object
 from kubedevice.model.versions import convert
@@ -95,10 +96,19 @@ class Client:
                 raw = {"metadata": event["object"]["metadata"]} if event["type"] == "BOOKMARK" else event["object"]
                 yield event["type"], served.decode(type, raw)
 
-    async def create(self, obj: T) -> T:
+    async def release(self) -> int | None:
+        """The minor number of the server's version, if it tells."""
+        try:
+            return release_of(str((await self._transport.call("GET", "/version")).get("gitVersion")))
+        except (Forbidden, NotFound):
+            return None
+
+    async def create(self, obj: T, dry_run: bool = False) -> T:
         served = await self._find(type(obj))
         path = served.path(obj.namespace or self.default_namespace)
-        return served.decode(type(obj), await self._transport.call("POST", path, body=encode(obj, served.version)))
+        query = {"dryRun": "All"} if dry_run else {}
+        reply = await self._transport.call("POST", path, query, body=encode(obj, served.version))
+        return served.decode(type(obj), reply)
 
     async def update(self, obj: T) -> T:
         """Replace the object. For pods and nodes use `patch`: their fields that we do not model would be lost."""
@@ -155,7 +165,7 @@ class Client:
         while True:
             page = await self._transport.call("GET", served.path(namespace), query)
             objects += (served.decode(type, each) for each in page.get("items") or ())
-            metadata = page.get("metadata", {})
+            metadata = page.get("metadata") or page.get("listMeta") or {}  # the second in 1.31's lists of slices
             if not metadata.get("continue"):
                 return objects, metadata.get("resourceVersion", "")
             query = {**query, "continue": metadata["continue"]}
@@ -169,14 +179,14 @@ class Client:
     async def _discover(self, kind: Kind) -> str:
         """The best version in which the server has the kind. A miss is not remembered: it may be turned on later."""
         async with self._discovering:
-            for version in kind.versions:
+            for version in kind.all_versions:
                 root = _root(kind, version)
                 if root not in self._plurals:
                     self._plurals[root] = await self._plurals_under(root)
                 if kind.plural in self._plurals[root]:
                     return version
             self._plurals.clear()
-        message = f"the cluster does not serve {kind.plural}.{kind.group} in any of {', '.join(kind.versions)}"
+        message = f"the cluster does not serve {kind.plural}.{kind.group} in any of {', '.join(kind.all_versions)}"
         raise NotFound(HTTPStatus.NOT_FOUND, "NotServed", message)
 
     async def _plurals_under(self, root: str) -> set[str]:

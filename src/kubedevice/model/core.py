@@ -69,9 +69,14 @@ class NodeSpec(Excerpt, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
+class NodeInfo(Excerpt, frozen=True):
+    kubelet_version: str = ""
+
+
 class NodeStatus(Excerpt, frozen=True):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
+    node_info: NodeInfo = NodeInfo()
 
 
 class Node(Object, frozen=True):

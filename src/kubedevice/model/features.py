@@ -1,5 +1,6 @@
 """The feature gates of DRA: which release has each on, and which fields need it."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -60,6 +61,12 @@ def parse_release(text: str) -> int:
     if major != "1" or minor not in map(str, RELEASES):
         raise InputError(f"the release {quoted(text)} is not known; use one from 1.{RELEASES[0]} to 1.{RELEASES[-1]}")
     return int(minor)
+
+
+def release_of(version: str) -> int | None:
+    """From what a server or kubelet says of itself, such as v1.33.4+k3s1."""
+    found = re.match(r"v?1\.([0-9]{1,4})\b", version)
+    return int(found[1]) if found else None
 
 
 def gates_needed(obj: Object, release: int) -> Uses:

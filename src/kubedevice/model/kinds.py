@@ -20,6 +20,12 @@ class Kind:
     """Newest first. The typed value has the shape of the first."""
     plural: str
     namespaced: bool
+    retired_versions: tuple[str, ...] = ()
+    """Those that only releases before 1.34 serve."""
+
+    @property
+    def all_versions(self) -> tuple[str, ...]:
+        return self.versions + self.retired_versions
 
     @property
     def name(self) -> str:
@@ -30,15 +36,19 @@ class Kind:
         return f"{self.group}/{version}" if self.group else version
 
 
+def _dra_kind(object_type: type[Object], plural: str, namespaced: bool) -> Kind:
+    return Kind(object_type, RESOURCE_GROUP, RESOURCE_VERSIONS, plural, namespaced, retired_versions=("v1alpha3",))
+
+
 KINDS = (
     Kind(Namespace, "", ("v1",), "namespaces", namespaced=False),
     Kind(Node, "", ("v1",), "nodes", namespaced=False),
     Kind(Pod, "", ("v1",), "pods", namespaced=True),
     Kind(Event, "", ("v1",), "events", namespaced=True),
-    Kind(DeviceClass, RESOURCE_GROUP, RESOURCE_VERSIONS, "deviceclasses", namespaced=False),
-    Kind(ResourceClaim, RESOURCE_GROUP, RESOURCE_VERSIONS, "resourceclaims", namespaced=True),
-    Kind(ResourceClaimTemplate, RESOURCE_GROUP, RESOURCE_VERSIONS, "resourceclaimtemplates", namespaced=True),
-    Kind(ResourceSlice, RESOURCE_GROUP, RESOURCE_VERSIONS, "resourceslices", namespaced=False),
+    _dra_kind(DeviceClass, "deviceclasses", namespaced=False),
+    _dra_kind(ResourceClaim, "resourceclaims", namespaced=True),
+    _dra_kind(ResourceClaimTemplate, "resourceclaimtemplates", namespaced=True),
+    _dra_kind(ResourceSlice, "resourceslices", namespaced=False),
     Kind(DeviceTaintRule, RESOURCE_GROUP, ("v1", "v1beta2", "v1alpha3"), "devicetaintrules", namespaced=False),
 )
 WORKLOAD_KINDS = (
@@ -50,7 +60,7 @@ WORKLOAD_KINDS = (
     Kind(CronJob, "batch", ("v1",), "cronjobs", namespaced=True),
 )
 _BY_TYPE = {kind.type: kind for kind in (*KINDS, *WORKLOAD_KINDS)}
-SERVED = {(kind.api_version(version), kind.name): kind for kind in _BY_TYPE.values() for version in kind.versions}
+SERVED = {(kind.api_version(version), kind.name): kind for kind in _BY_TYPE.values() for version in kind.all_versions}
 """By `apiVersion` and `kind`."""
 
 

@@ -6,8 +6,10 @@ from typing import Any
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import FieldPath, Problem, unknown_field, wrong_type
 
-# Only v1beta1 differs from v1: its requests are flat, and its devices keep all but the name under `basic`.
-FLAT_VERSION = "resource.k8s.io/v1beta1"
+# v1beta2 equals v1. In these two, requests are flat and devices keep all but the name under `basic`. In the alpha, a
+# capacity is also a bare quantity.
+_ALPHA = "resource.k8s.io/v1alpha3"
+FLAT_VERSIONS = ("resource.k8s.io/v1beta1", _ALPHA)
 _REQUESTS = {
     "ResourceClaim": ("spec", "devices", "requests"),
     "ResourceClaimTemplate": ("spec", "spec", "devices", "requests"),
@@ -25,8 +27,8 @@ def convert(raw: Json, version: str) -> Json:
     if raw.get("apiVersion") == target:
         return raw
     converted = to_newest(raw, [])
-    if target == FLAT_VERSION:
-        converted = _rewrite_kind(converted, _flatten_request, _nest_device)
+    if target in FLAT_VERSIONS:
+        converted = _rewrite_kind(converted, _flatten_request, _nest_alpha_device if target == _ALPHA else _nest_device)
     return converted | {"apiVersion": target}
 
 
@@ -34,30 +36,34 @@ def to_newest(raw: Json, problems: list[Problem]) -> Json:
     """The object in the shape of v1. Fields that its own version lacks are left out and added to `problems`."""
     if raw.get("kind") == "Pod":
         return _rewrite(raw, ("spec", "resourceClaims"), _inline_claim_source)
-    if raw.get("apiVersion") != FLAT_VERSION:
+    if raw.get("apiVersion") not in FLAT_VERSIONS:
         return raw
+    version = raw["apiVersion"].rpartition("/")[2]
 
     def nest_request(request: Json, path: FieldPath) -> Json:
         if "exactly" in request:
-            problems.append(unknown_field((*path, "exactly"), "; v1beta1 has its fields directly in the request"))
+            problems.append(unknown_field((*path, "exactly"), f"; {version} has its fields directly in the request"))
         nested = {key: value for key, value in request.items() if key in _REQUEST_FIELDS}
         rest = {key: value for key, value in request.items() if key not in (*_REQUEST_FIELDS, "exactly")}
         return nested | {"exactly": rest} if any(rest.values()) else nested
 
     def flatten_device(device: Json, path: FieldPath) -> Json:
         strays = (key for key in device if key not in ("name", "basic"))
-        problems.extend(unknown_field((*path, key), "; v1beta1 has all but the name under `basic`") for key in strays)
+        problems.extend(
+            unknown_field((*path, key), f"; {version} has all but the name under `basic`") for key in strays
+        )
         basic = device.get("basic")
         if not isinstance(basic, dict | None):
             problems.append(wrong_type((*path, "basic"), "a mapping", basic))
-        return (basic if isinstance(basic, dict) else {}) | {"name": device.get("name")}
+        flat = (basic if isinstance(basic, dict) else {}) | {"name": device.get("name")}
+        return _with_capacities(flat, lambda amount: {"value": amount}) if raw["apiVersion"] == _ALPHA else flat
 
     return _rewrite_kind(raw, nest_request, flatten_device)
 
 
 def written_path(raw: Json, path: FieldPath) -> FieldPath:
     """Where a field of the v1 shape stands in `raw`, so that a message names what the user wrote."""
-    if raw.get("apiVersion") != FLAT_VERSION:
+    if raw.get("apiVersion") not in FLAT_VERSIONS:
         return path
     if requests := _REQUESTS.get(raw["kind"]):
         depth = len(requests) + 1
@@ -66,6 +72,8 @@ def written_path(raw: Json, path: FieldPath) -> FieldPath:
     elif raw["kind"] == "ResourceSlice" and path[:2] == _DEVICES and len(path) > 3 and path[3] not in ("name", "basic"):
         device = raw["spec"]["devices"][path[2]] or {}
         is_stray = len(path) == 4 and path[3] in device
+        if raw["apiVersion"] == _ALPHA and path[3] == "capacity":
+            path = path[:5]
         return path if is_stray else (*path[:3], "basic", *path[3:])
     return path
 
@@ -97,6 +105,18 @@ def _flatten_request(request: Json, _: FieldPath) -> Json:
 
 def _nest_device(device: Json, _: FieldPath) -> Json:
     return {"name": device.get("name"), "basic": {key: value for key, value in device.items() if key != "name"}}
+
+
+def _nest_alpha_device(device: Json, path: FieldPath) -> Json:
+    """A request policy is lost: no release that serves the alpha has one."""
+    bare = _with_capacities(device, lambda entry: entry.get("value") if isinstance(entry, dict) else entry)
+    return _nest_device(bare, path)
+
+
+def _with_capacities(device: Json, change: Callable[[Any], Any]) -> Json:
+    if not isinstance(capacity := device.get("capacity"), dict):
+        return device
+    return device | {"capacity": {name: change(each) for name, each in capacity.items()}}
 
 
 def _inline_claim_source(entry: Json, _: FieldPath) -> Json:

@@ -1,5 +1,6 @@
 """The DRA node service: the driver serves, and the kubelet asks it to prepare and unprepare claims."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -8,10 +9,13 @@ from kubedevice.system.protos import Schema
 from kubedevice.wire.rpc import Connection, Method, Service
 from kubedevice.wire.values import ClaimRef, ClaimResult, PreparedDevice, WireError
 
+_ALPHA = "1.0.0"
+"""Kubelet 1.30 takes this string and its wire name for an incompatible protocol. A server can speak only one."""
 # From the name that a plugin advertises to the name on the wire, newest first.
 _SERVICES = {
     "v1.DRAPlugin": "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin",
     "v1beta1.DRAPlugin": "k8s.io.kubelet.pkg.apis.dra.v1beta1.DRAPlugin",
+    _ALPHA: "v1alpha3.Node",
 }
 VERSIONS = tuple(_SERVICES)
 KUBELET_DEADLINE = 45
@@ -48,20 +52,32 @@ def dra_services(handler: DraHandler, versions: Sequence[str] = VERSIONS) -> lis
     return [Service(_SERVICES[version], {_PREPARE: prepare, _UNPREPARE: unprepare}) for version in versions]
 
 
+def choose_version(supported: Sequence[str], release: int) -> str:
+    """Which of `VERSIONS` a kubelet of that release speaks to a plugin. Raises WireError if it would refuse."""
+    if release >= 34:
+        needed = "one of v1.DRAPlugin, v1beta1.DRAPlugin"
+        usable = [each for each in supported if each in _SERVICES and each != _ALPHA]
+    elif release >= 32:
+        needed = "one of v1beta1.DRAPlugin, v1alpha3.NodeService"
+        usable = ["v1beta1.DRAPlugin"] if "v1beta1.DRAPlugin" in supported else [_ALPHA for _ in supported]
+    elif release == 31:
+        needed = f"a version such as {_ALPHA}"
+        usable = [_ALPHA for each in supported if re.match(r"v?1\.[0-9]", each)]
+    else:
+        raise WireError(f"the DRA protocol of Kubernetes 1.{release} is not supported", "UNIMPLEMENTED")
+    if not usable:
+        offered = ", ".join(supported) or "no version"
+        raise WireError(f"the plugin supports {offered}, but {needed} is needed", "UNIMPLEMENTED")
+    return usable[0]
+
+
 class DraClient(Connection):
     """The kubelet's side. Calls raise WireError, and return the answers as given, even for the wrong uids."""
 
-    def __init__(self, socket: Path, supported_versions: Sequence[str] = VERSIONS) -> None:
-        """Speaks the first of the plugin's versions that we know. With none, raises WireError."""
-        version = next((each for each in supported_versions if each in _SERVICES), None)
-        if version is None:
-            raise WireError(
-                f"the plugin supports {', '.join(supported_versions) or 'no version'}, "
-                f"but one of {', '.join(VERSIONS)} is needed",
-                "UNIMPLEMENTED",
-            )
+    def __init__(self, socket: Path, supported_versions: Sequence[str] = VERSIONS, release: int = 34) -> None:
+        """Speaks what a kubelet of that release would. If that is nothing, raises WireError."""
+        self.version = choose_version(supported_versions, release)
         super().__init__(socket)
-        self.version = version
 
     async def prepare(self, claims: Sequence[ClaimRef], timeout: float = KUBELET_DEADLINE) -> dict[str, ClaimResult]:
         return {

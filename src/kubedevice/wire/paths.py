@@ -2,11 +2,14 @@
 
 import hashlib
 import os
+import re
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 MAX_SOCKET_PATH = 107 if sys.platform == "linux" else 103
+_TAG = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +48,31 @@ class NodePaths:
     def driver_dir(self, driver: str) -> Path:
         return self.plugins / driver
 
-    def registration_socket(self, driver: str) -> Path:
-        customary = self.registry / f"{driver}-reg.sock"
-        return customary if fits_socket(customary) else self.registry / f"{_digest(driver)}.sock"
+    def instance_tag(self, driver: str, instance: str) -> str:
+        """What stands for an instance in the names of its sockets: itself, or a digest if that would not do."""
+        fits = _TAG.fullmatch(instance) and fits_socket(self.registry / f"{driver}-{instance}-reg.sock")
+        return instance if fits or not instance else _digest(instance)[:8]
 
-    def dra_socket(self, driver: str) -> Path:
-        customary = self.driver_dir(driver) / "dra.sock"
-        return customary if fits_socket(customary) else self.plugins / f"{_digest(driver)}.sock"
+    def registration_socket(self, driver: str, tag: str = "") -> Path:
+        customary = self.registry / f"{_tagged(driver, tag)}-reg.sock"
+        return customary if fits_socket(customary) else self.registry / f"{_tagged(_digest(driver), tag)}.sock"
+
+    def dra_socket(self, driver: str, tag: str = "") -> Path:
+        customary = self.driver_dir(driver) / f"{_tagged('dra', tag)}.sock"
+        return customary if fits_socket(customary) else self.plugins / f"{_tagged(_digest(driver), tag)}.sock"
+
+    def instance_tags(self, driver: str) -> set[str]:
+        """Of the driver's instances, dead or alive, that have a DRA socket. One without a name has the empty tag."""
+        tags = set()
+        for directory, stem in ((self.driver_dir(driver), "dra"), (self.plugins, _digest(driver))):
+            with suppress(OSError):
+                found = (re.fullmatch(rf"{stem}(?:-(.+))?\.sock", name) for name in os.listdir(directory))
+                tags |= {each[1] or "" for each in found if each}
+        return tags
+
+
+def _tagged(stem: str, tag: str) -> str:
+    return f"{stem}-{tag}" if tag else stem
 
 
 def fits_socket(path: Path) -> bool:

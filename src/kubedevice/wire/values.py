@@ -1,6 +1,7 @@
 """What the protocols carry, in one form for all their versions."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 DRA_PLUGIN = "DRAPlugin"
 
@@ -42,6 +43,16 @@ class PreparedDevice:
     requests: tuple[str, ...] = ()
     cdi_ids: tuple[str, ...] = ()
     share_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceHealth:
+    """Kubelets before 1.36 skip `message`."""
+
+    pool: str
+    device: str
+    state: Literal["unknown", "healthy", "unhealthy"]
+    message: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -228,7 +228,7 @@ def _kind_problem(api_version: str, name: str) -> tuple[str, str] | None:
     group = api_version.rpartition("/")[0]
     kind = _KINDS.get(name)
     if kind and (group in _OUR_GROUPS or (did_you_mean(group, [RESOURCE_GROUP]) and kind.group == RESOURCE_GROUP)):
-        versions = ", ".join(map(kind.api_version, kind.versions))
+        versions = ", ".join(map(kind.api_version, kind.all_versions))
         return "apiVersion", f"{quoted(api_version)} is not supported; use {versions}"
     if group == RESOURCE_GROUP and name != "ResourcePoolStatusRequest":
         return "kind", f"not a supported kind of {api_version}{did_you_mean(name, _KINDS)}"

@@ -16,7 +16,7 @@ from kubedevice.model.meta import Object, ObjectMeta, Record
 from kubedevice.model.reading.pod_fields import stray_fields
 from kubedevice.model.slices import ResourceSlice, SliceSpec
 from kubedevice.model.validation import SelectorCheck, content_problems
-from kubedevice.model.versions import FLAT_VERSION
+from kubedevice.model.versions import FLAT_VERSIONS
 
 
 class _Envelope(Record, frozen=True):
@@ -44,7 +44,7 @@ class Shortcut:
             if kind is None:
                 return None
             # Slices never repeat, but we know all their fields and none has a default.
-            if kind.type is ResourceSlice and envelope.api_version != FLAT_VERSION and not envelope.status:
+            if kind.type is ResourceSlice and envelope.api_version not in FLAT_VERSIONS and not envelope.status:
                 obj = self._if_valid(ResourceSlice(spec=_decode_slice(envelope.spec)))
             else:
                 obj = self._remembered(
