@@ -29,3 +29,20 @@ def test_slices_keep_to_the_limits_with_counters_beside_their_devices(given, exp
     slices, problems = lay_out(offers_of(given)[0])
     assert [(len(each.devices), "".join(found.name for found in each.counter_sets)) for each in slices] == expected
     assert [each.partition("cannot hold ")[2] for each in problems] == ([left_out] if left_out else [])
+
+
+@pytest.mark.parametrize(
+    ("given", "expected", "left_out"),
+    [
+        ([], [(0, "")], 0),
+        (devices(129), [(128, ""), (1, "")], 0),
+        (devices(129, "a"), [(64, ""), (64, ""), (1, ""), (0, "a")], 0),
+        (devices(70) + devices(1, "a"), [(70, ""), (1, ""), (0, "a")], 0),
+        ([each for name in "abcdefghi" for each in devices(1, name)], [(9, ""), (0, "abcdefgh"), (0, "i")], 0),
+        (devices(1, "a", "b", "c") + devices(1, "a", "b"), [(1, ""), (0, "ab")], 1),
+    ],
+)
+def test_from_1_35_counters_have_slices_of_their_own(given, expected, left_out):
+    slices, problems = lay_out(offers_of(given)[0], release=35)
+    assert [(len(each.devices), "".join(found.name for found in each.counter_sets)) for each in slices] == expected
+    assert len(problems) == left_out

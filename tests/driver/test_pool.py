@@ -1,7 +1,7 @@
 import pytest
 
 from kubedevice.driver.layout import Content
-from kubedevice.driver.pool import Changes, dropped_features, plan_changes, slice_name
+from kubedevice.driver.pool import Changes, plan_changes, slice_name
 from kubedevice.model import names
 from kubedevice.model.core import Taint
 from kubedevice.model.meta import ObjectMeta
@@ -40,7 +40,6 @@ def test_changes(found, deleted, updated, created, generation):
 def test_what_the_server_dropped_is_not_sent_again_until_the_devices_change():
     sent, kept = content("a", taints=(Taint("hot"),)), content("a")
     found, trimmed = [stored("0", "a", count=1)], {"0": (sent, kept)}
-    assert dropped_features(sent, kept) == ["DRADeviceTaints"]
     assert plan_changes("d", "node", {"0": sent}, found, trimmed) == Changes()
     assert plan_changes("d", "node", {"0": content("b")}, found, trimmed).update
 

@@ -8,7 +8,7 @@ import threading
 import pytest
 from msgspec.structs import replace
 
-from kubedevice import Device, Driver, Taint, Version
+from kubedevice import Counters, Device, Driver, Taint, Version
 from kubedevice.apiserver import ApiServer
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.plugin import Plugin
@@ -158,3 +158,21 @@ def test_the_driver_waits_for_a_server_that_is_away_at_the_start_or_later(caplog
 
     with short_directory() as directory:
         asyncio.run(main(directory))
+
+
+@pytest.mark.parametrize(("release", "expected"), [(34, [(1, 1)]), (None, [(1, 1)]), (35, [(1, 0), (0, 1)])])
+@on_a_node
+async def test_counters_are_laid_out_as_the_server_wants(node, monkeypatch, release, expected):
+    assert await node.client.release() == 34
+    monkeypatch.setattr(node.client, "release", lambda: asyncio.sleep(0, release))
+    async with node.running(Shelf([Device("a", counters=[Counters("card", total={"n": 1}, used={"n": 1})])])):
+        assert [(len(each.spec.devices), len(each.spec.shared_counters)) for each in await node.slices()] == expected
+
+
+@on_a_node
+async def test_a_device_that_the_other_api_holds_is_withdrawn(node):
+    async with Plugin(Shelf([Device("a"), Device("b")]), node.client, node_name=NODE, paths=node.paths) as plugin:
+        plugin.core.arbiter.note_strangers([Device("a")])
+        await until_published(node, ["b"])
+        plugin.core.arbiter.note_strangers([])
+        await until_published(node, ["a", "b"])

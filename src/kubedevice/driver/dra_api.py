@@ -1,23 +1,33 @@
-"""A driver served over DRA: its sockets, its registration and its slices."""
+"""A driver served over DRA: its sockets, its registration, its health stream and its slices."""
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
 
-from kubedevice.driver.base import Proxy
 from kubedevice.driver.core import Core
 from kubedevice.driver.dra import DraService
 from kubedevice.driver.errors import DriverError
-from kubedevice.driver.layout import lay_out
+from kubedevice.driver.fallbacks import Stock
+from kubedevice.driver.health_stream import HealthStreams
+from kubedevice.driver.offers import slice_taint
+from kubedevice.driver.presence import Presence
 from kubedevice.driver.publisher import Publisher
-from kubedevice.kube import Client
-from kubedevice.wire import dra
-from kubedevice.wire.registration import registration_service
-from kubedevice.wire.rpc import serving
-from kubedevice.wire.values import DRA_PLUGIN, PluginInfo, WireError
+from kubedevice.kube import ApiError, Client, NotFound
+from kubedevice.model.core import Node
+from kubedevice.model.features import release_of
+from kubedevice.wire import dra, health
+from kubedevice.wire.values import WireError
 
 log = logging.getLogger(__name__)
+
+SEVERAL_INSTANCES_SINCE = 33
+ASKING_SECONDS = 2.0
+REREGISTRATION_SECONDS = 5.0
+_WIPE_LAG_SECONDS = 1.0
 
 
 @asynccontextmanager
@@ -27,60 +37,88 @@ async def serving_dra(core: Core, client: Client, publish: bool, registration_wa
     A pod that is scheduled before that has registered the driver fails to prepare, and the kubelet does not try it
     again for over a minute.
     """
-    driver, paths = core.driver, core.paths
-    registered = asyncio.Event()
+    driver = core.driver
     core.registered["dra"] = False
-
-    def on_registration(refusal: str | None) -> None:
-        core.registered["dra"] = refusal is None
-        if refusal is None:
-            log.info("the kubelet has registered %s", driver.name)
-            registered.set()
-        else:
-            log.error("the kubelet refuses %s: %s", driver.name, refusal)
-
-    find = driver.find if isinstance(driver, Proxy) else core.inventory.find
-    service = DraService(driver.name, client, core.ledger, find, core.background)
+    service = DraService(core, client)
     core.durations.update(service.durations)
-    endpoint = paths.dra_socket(driver.name).absolute()
-    core.sockets.extend((endpoint, paths.registration_socket(driver.name)))
-    info = PluginInfo(DRA_PLUGIN, driver.name, str(endpoint), dra.VERSIONS)
-    services = [*dra.dra_services(service), registration_service(info, on_registration)]
+    tag = await _instance_tag(core, client)
+    presence = Presence(core.paths, driver.name, tag, partial(core.registered.__setitem__, "dra"))
+    core.sockets.extend(presence.sockets)
+    streams = HealthStreams(core)
+    presence.listeners.append(streams.send_again)  # the kubelet forgets all health when any instance's stream ends
+    services = [*dra.dra_services(service), *health.health_services(streams.reports)]
+    versions = dra.VERSIONS + (health.VERSIONS if core.health.is_reported else ())
     async with AsyncExitStack() as stack:
         try:
-            await stack.enter_async_context(serving(core.sockets, services))
+            await stack.enter_async_context(presence.serving(services, versions))
         except WireError as error:
             raise DriverError(str(error)) from error
-        if registration_wait:
-            await _wait_for_registration(core, registered, registration_wait)
+        stack.callback(streams.close)
+        if registration_wait and not await presence.registered_since(0, registration_wait):
+            log.warning(
+                "no kubelet has registered %s within %g s; publishing anyway. Does one run, with the directory %s?",
+                driver.name,
+                registration_wait,
+                core.paths.kubelet_dir,
+            )
         if publish:
-            await stack.enter_async_context(_publisher(core, client).running())
+            publisher = Publisher(client, driver.name, core.node_name, _Surroundings(core, presence, registration_wait))
+            presence.listeners.append(publisher.look_again)
+            core.on_change(lambda: publisher.publish(_stock(core)))
+            publisher.publish(_stock(core))
+            await stack.enter_async_context(publisher.running())
         yield
 
 
-async def _wait_for_registration(core: Core, registered: asyncio.Event, seconds: float) -> None:
+async def _instance_tag(core: Core, client: Client) -> str:
+    """Empty unless the kubelet is known to take two instances: 1.31 refuses the second, and 1.32 drops both when the
+    first one goes. Taking over the first one's sockets works with every kubelet."""
+    if not core.settings.instance:
+        return ""
     try:
-        await asyncio.wait_for(registered.wait(), seconds)
-    except TimeoutError:
-        log.warning(
-            "no kubelet has registered %s within %g s; publishing anyway. Does one run, with the directory %s?",
-            core.driver.name,
-            seconds,
-            core.paths.kubelet_dir,
-        )
+        async with asyncio.timeout(ASKING_SECONDS):
+            release = await _kubelet_release(client, core.node_name)
+    except (ApiError, TimeoutError) as error:
+        log.info("cannot learn the kubelet's release: %s", str(error) or "the API server does not answer")
+        release = None
+    if release and release >= SEVERAL_INSTANCES_SINCE:
+        return core.paths.instance_tag(core.driver.name, core.settings.instance)
+    log.info("taking over the sockets of any earlier instance, since the kubelet may not take two")
+    return ""
 
 
-def _publisher(core: Core, client: Client) -> Publisher:
-    publisher = Publisher(client, core.driver.name, core.node_name)
-    reported: set[str] = set()
+async def _kubelet_release(client: Client, node_name: str) -> int | None:
+    """The server's own, where no kubelet has reported."""
+    try:
+        version = (await client.get(Node, node_name)).status.node_info.kubelet_version
+    except NotFound:
+        version = ""
+    return release_of(version) if version else await client.release()
 
-    def publish() -> None:
-        slices, oversized = lay_out(list(core.inventory.offers.values()))
-        for problem in set(oversized) - reported:
-            log.warning("%s: %s", core.driver.name, problem)
-        reported.update(oversized)
-        publisher.publish(slices)
 
-    core.inventory.listeners.append(publish)
-    publish()
-    return publisher
+def _stock(core: Core) -> Stock:
+    offers = core.inventory.offers
+    return Stock(
+        offers=list(offers.values()),
+        faults={name: slice_taint(taint) for name in offers if (taint := core.health.taint_of(name))},
+        taken={name for name, each in offers.items() if core.arbiter.rival(each.device, for_plugin=False)},
+    )
+
+
+@dataclass(frozen=True)
+class _Surroundings:
+    core: Core
+    presence: Presence
+    registration_wait: float
+
+    def leads(self) -> bool:
+        return self.presence.leads()
+
+    def held(self) -> set[str]:
+        return {grant.device.name for each in self.core.ledger.holdings() for grant in each.grants if not grant.admin}
+
+    async def after_wipe(self) -> None:
+        """A kubelet that starts wipes the slices about when it registers its drivers, mostly just before."""
+        if self.presence.registered_at is not None:
+            patience = min(self.registration_wait, REREGISTRATION_SECONDS)
+            await self.presence.registered_since(time.monotonic() - _WIPE_LAG_SECONDS, patience)

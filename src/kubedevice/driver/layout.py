@@ -1,13 +1,18 @@
-"""Dividing a pool's devices among slices, within the limits of Kubernetes 1.34."""
+"""Dividing a pool's devices among slices, within the limits of the server's release."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kubedevice.driver.abilities import COUNTERS_APART_SINCE
 from kubedevice.driver.offers import Offer
 from kubedevice.model.slices import MAX_DEVICES_PER_SLICE, CounterSet, SliceDevice
 
 MAX_COUNTERS_PER_SLICE = 32
 MAX_COUNTERS_USED_PER_SLICE = 1024
+# Where counters have slices of their own:
+MAX_SETS_PER_SLICE = 8
+MAX_SETS_PER_DEVICE = 2
+MAX_DEVICES_WITH_TAINTS_OR_COUNTERS = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,11 +23,36 @@ class Content:
     counter_sets: tuple[CounterSet, ...] = ()
 
 
-def lay_out(offers: Sequence[Offer]) -> tuple[list[Content], list[str]]:
+def lay_out(offers: Sequence[Offer], release: int = 34) -> tuple[list[Content], list[str]]:
     """The slices, and a message for each group of devices that fits none.
 
     There is always one: an empty slice says that the driver runs and has found nothing.
     """
+    return _counters_apart(offers) if release >= COUNTERS_APART_SINCE else _counters_within(offers)
+
+
+def _counters_apart(offers: Sequence[Offer]) -> tuple[list[Content], list[str]]:
+    problems = [
+        f"the device {each.entry.name!r} is left out: it uses more than {MAX_SETS_PER_DEVICE} sets of counters"
+        for each in offers
+        if len(each.counter_sets) > MAX_SETS_PER_DEVICE
+    ]
+    offers = [each for each in offers if len(each.counter_sets) <= MAX_SETS_PER_DEVICE]
+    slices: list[list[SliceDevice]] = [[]]
+    room = MAX_DEVICES_PER_SLICE
+    for entry in (each.entry for each in offers):
+        most = MAX_DEVICES_WITH_TAINTS_OR_COUNTERS if entry.taints or entry.consumes_counters else MAX_DEVICES_PER_SLICE
+        room = min(room, most)
+        if len(slices[-1]) >= room:
+            slices.append([])
+            room = most
+        slices[-1].append(entry)
+    sets = _counter_sets(offers)
+    groups = (sets[start : start + MAX_SETS_PER_SLICE] for start in range(0, len(sets), MAX_SETS_PER_SLICE))
+    return [*(Content(tuple(each)) for each in slices), *(Content(counter_sets=each) for each in groups)], problems
+
+
+def _counters_within(offers: Sequence[Offer]) -> tuple[list[Content], list[str]]:
     slices: list[list[Offer]] = [[]]
     problems = []
     for group in _inseparable(offers):

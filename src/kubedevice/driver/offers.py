@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from kubedevice.driver import devices as public
-from kubedevice.driver.checks import entries, expect, items, list_of, text
+from kubedevice.driver.checks import entries, expect, items, list_of, text, texts
 from kubedevice.driver.errors import a_type
 from kubedevice.model.core import Taint
 from kubedevice.model.meta import ObjectMeta
@@ -26,8 +28,10 @@ from kubedevice.model.slices import (
 from kubedevice.model.validation import validate
 
 # Our validation takes what any release takes, but one device over 1.34's limits would cost its whole slice.
-_MAX_TAINTS = 4
+MAX_TAINTS = 4
 _MAX_COUNTERS_USED = 32
+_MAX_ATTRIBUTES = 32
+_NUMA_NODE = "resource.kubernetes.io/numaNode"
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,19 +75,36 @@ def _offer(device: public.Device) -> Offer:
             CounterConsumption(named.name, _counters(each.used, "used"))
             for named, each in zip(sets, counters, strict=True)
         ),
-        taints=tuple(map(_taint, list_of(device.taints, public.Taint, "taints"))),
+        taints=tuple(map(slice_taint, list_of(device.taints, public.Taint, "taints"))),
         allow_multiple_allocations=expect(device.shared, bool, "shared"),
+        binds_to_node=bool(device.binding_conditions),
+        binding_conditions=texts(device.binding_conditions, "binding_conditions"),
+        binding_failure_conditions=texts(device.binding_failure_conditions, "binding_failure_conditions"),
     )
+    entry = _with_numa_node(entry, device.numa_nodes)
+    text(device.resource, "resource")
+    text(device.plugin_id, "plugin_id")
     if not device.shared and any(each.request_policy for each in entry.capacity.values()):
         raise ValueError("a Capacity with a default, range or choices needs shared=True")
-    if len(entry.taints) > _MAX_TAINTS:
-        raise ValueError(f"it has more than {_MAX_TAINTS} taints")
+    if len(entry.taints) > MAX_TAINTS:
+        raise ValueError(f"it has more than {MAX_TAINTS} taints")
     if sum(len(each.counters) for each in entry.consumes_counters) > _MAX_COUNTERS_USED:
         raise ValueError(f"it uses more than {_MAX_COUNTERS_USED} counters")
     alone = SliceSpec("any", PoolReference("any", 1, 1), "any", devices=(entry,), shared_counters=sets)
     if problems := validate(ResourceSlice(ObjectMeta("any"), alone)):
         raise ValueError("; ".join(str(each).removeprefix("spec.devices[0]").lstrip(".: ") for each in problems))
     return Offer(device, entry, sets)
+
+
+def _with_numa_node(entry: SliceDevice, given: object) -> SliceDevice:
+    """The standard attribute holds one node. It gives way to the driver's own attributes."""
+    nodes = list_of(given, int, "numa_nodes")
+    for node in nodes:
+        if isinstance(node, bool) or not 0 <= node < 2**63:
+            raise ValueError(f"numa_nodes must hold numbers from 0 up, not {node}; leave it empty if none is known")
+    if len(set(nodes)) != 1 or len(entry.attributes) + len(entry.capacity) >= _MAX_ATTRIBUTES:
+        return entry
+    return replace(entry, attributes={_NUMA_NODE: Attribute(int_value=int(nodes[0]))} | entry.attributes)
 
 
 def _attribute(value: object, name: str) -> Attribute:
@@ -125,5 +146,7 @@ def _counters(amounts: object, field: str) -> dict[str, Counter]:
     return {name: Counter(_amount(value, f"{what}[{name}]")) for name, value in entries(amounts, what)}
 
 
-def _taint(taint: public.Taint) -> Taint:
+def slice_taint(taint: public.Taint) -> Taint:
+    if taint.effect not in ("NoSchedule", "NoExecute"):
+        raise ValueError(f"Taint.effect must be NoSchedule or NoExecute, not {taint.effect!r}")
     return Taint(text(taint.key, "Taint.key"), text(taint.value, "Taint.value"), text(taint.effect, "Taint.effect"))

@@ -72,20 +72,6 @@ def plan_changes(
     )
 
 
-def dropped_features(sent: Content, stored: Content) -> list[str]:
-    """The feature gates that, being off, would explain the difference."""
-    return sorted(_features(sent) - _features(stored))
-
-
-def _features(content: Content) -> set[str]:
-    used = {
-        "DRADeviceTaints": any(each.taints for each in content.devices),
-        "DRAPartitionableDevices": bool(content.counter_sets),
-        "DRAConsumableCapacity": any(each.allow_multiple_allocations for each in content.devices),
-    }
-    return {gate for gate, is_used in used.items() if is_used}
-
-
 def _with_taint_times(devices: Sequence[SliceDevice], old: Sequence[SliceDevice]) -> tuple[SliceDevice, ...]:
     """A taint that stays keeps its time, from which tolerations count down to eviction."""
     stamped = {(device.name, replace(taint, time_added="")): taint for device in old for taint in device.taints}

@@ -3,15 +3,18 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import count
+from typing import Protocol
 
 from msgspec.structs import replace
 
+from kubedevice.driver.abilities import Abilities, ask_abilities, gates_of
 from kubedevice.driver.errors import DriverError
-from kubedevice.driver.layout import Content
-from kubedevice.driver.pool import Changes, content_of, dropped_features, plan_changes, slice_name
+from kubedevice.driver.fallbacks import Stock, publishable
+from kubedevice.driver.layout import Content, lay_out
+from kubedevice.driver.pool import Changes, content_of, plan_changes, slice_name
 from kubedevice.kube import ApiError, Client, Forbidden, Informer, NotFound
 from kubedevice.model.core import Node
 from kubedevice.model.meta import OwnerReference
@@ -24,28 +27,50 @@ log = logging.getLogger(__name__)
 FIRST_DELAY = 0.05
 LONGEST_DELAY = 30.0
 CALM_SECONDS = 60.0
+ABILITIES_SECONDS = 300.0
+"""For how long we trust what the server said of its features."""
+_UNUSED_INDEX = 0xFFFFF
+
+
+class Surroundings(Protocol):
+    """What the publisher must know of the node."""
+
+    def leads(self) -> bool:
+        """Whether this is the one among the driver's instances that publishes."""
+
+    def held(self) -> Collection[str]:
+        """The devices that claims have."""
+
+    async def after_wipe(self) -> None:
+        """Returns when slices that someone has deleted may come back."""
 
 
 class Publisher:
     """The pool is named after the node. Stopping leaves the slices, for a successor or for the kubelet to remove."""
 
-    def __init__(self, client: Client, driver: str, node: str) -> None:
+    def __init__(self, client: Client, driver: str, node: str, surroundings: Surroundings) -> None:
         self._client = client
         self._driver = driver
         self._node = node
+        self._surroundings = surroundings
         self._selector = f"spec.driver={driver},spec.nodeName={node}"
-        self._wanted: dict[str, Content] = {}
+        self._stock = Stock()
+        self._abilities: Abilities | None = None
+        self._asked_at = 0.0
+        self._shortfalls: list[str] = []
         self._trimmed: dict[str, tuple[Content, Content]] = {}
         self._seen_versions: dict[str, str] = {}
         self._suspect = asyncio.Event()
         self._news = asyncio.Event()
 
-    def publish(self, slices: Sequence[Content]) -> None:
-        wanted = {slice_name(self._driver, self._node, index): each for index, each in enumerate(slices)}
-        if wanted != self._wanted:
-            self._wanted = wanted
-            self._news.set()
-            self._suspect.set()
+    def publish(self, stock: Stock) -> None:
+        if stock != self._stock:
+            self._stock = stock
+            self.look_again()
+
+    def look_again(self) -> None:
+        self._news.set()
+        self._suspect.set()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -87,7 +112,9 @@ class Publisher:
         """Repairs in a row slow down as failures do, lest two writers who disagree flood the server."""
         setbacks, last_setback = 0, 0.0
         while True:
-            await self._suspect.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(ABILITIES_SECONDS if self._shortfalls else None):  # a gate may come on
+                    await self._suspect.wait()
             repairing = not self._news.is_set()
             try:
                 if not await self._sync() or not repairing:
@@ -102,17 +129,24 @@ class Publisher:
                     await self._news.wait()
 
     def _report(self, error: ApiError) -> None:
+        if not error.is_race:
+            self._abilities = None  # it may come back as another release, or with other gates
         level = logging.DEBUG if error.is_race else logging.WARNING
         log.log(level, "cannot publish the devices of %s yet: %s", self._driver, error)
 
     async def _sync(self) -> bool:
-        """Whether anything had to be written. It lists afresh: the watch may not have shown our last writes yet."""
-        self._suspect.clear()
-        self._news.clear()
-        stored = await self._client.list(ResourceSlice, field_selector=self._selector)
+        """Whether anything had to be written."""
+        stored = await self._stored()
+        if self._seen_versions.keys() - {each.name for each in stored} and self._surroundings.leads():
+            await self._surroundings.after_wipe()
+            stored = await self._stored()
+        if not self._surroundings.leads():
+            self._seen_versions = {}
+            return False
         self._seen_versions = {each.name: each.metadata.resource_version for each in stored}
-        changes = plan_changes(self._driver, self._node, self._wanted, stored, self._trimmed)
+        changes = plan_changes(self._driver, self._node, await self._wanted(), stored, self._trimmed)
         for each in changes.delete:
+            del self._seen_versions[each.name]
             with suppress(NotFound):
                 await self._client.delete(ResourceSlice, each.name, uid=each.metadata.uid)
         for each in changes.update:
@@ -123,14 +157,40 @@ class Publisher:
             self._note_reply(each, await self._client.create(owned))
         return changes != Changes()
 
+    async def _stored(self) -> list[ResourceSlice]:
+        """Listed afresh: the watch may not have shown our last writes yet."""
+        self._suspect.clear()
+        self._news.clear()
+        return await self._client.list(ResourceSlice, field_selector=self._selector)
+
+    async def _wanted(self) -> dict[str, Content]:
+        stock, abilities = self._stock, Abilities()
+        if stock.faults or gates_of(each.entry for each in stock.offers):
+            abilities = await self._current_abilities()
+        offers, notes = publishable(stock, abilities.gates, self._surroundings.held())
+        slices, oversized = lay_out(offers, abilities.release)
+        for each in notes + oversized:
+            if each not in self._shortfalls:
+                log.warning("%s: %s", self._driver, each)
+        self._shortfalls = notes + oversized
+        return {slice_name(self._driver, self._node, index): each for index, each in enumerate(slices)}
+
+    async def _current_abilities(self) -> Abilities:
+        if not self._abilities or time.monotonic() - self._asked_at >= ABILITIES_SECONDS:
+            name = slice_name(self._driver, self._node, _UNUSED_INDEX)
+            self._abilities = await ask_abilities(self._client, self._driver, self._node, name)
+            self._asked_at = time.monotonic()
+        return self._abilities
+
     def _note_reply(self, request: ResourceSlice, reply: ResourceSlice) -> None:
         self._seen_versions[reply.name] = reply.metadata.resource_version
         sent, stored = content_of(request), content_of(reply)
         if sent != stored and self._trimmed.get(reply.name) != (sent, stored):
             self._trimmed[reply.name] = sent, stored
-            gates = ", ".join(dropped_features(sent, stored))
-            cause = f"turn on the feature gates {gates}" if gates else "the cause is unknown"
-            log.warning("the API server dropped fields of the slice %s: %s", reply.name, cause)
+            log.warning("the API server has not stored the slice %s as it was sent", reply.name)
+        if self._abilities and (lost := gates_of(sent.devices) - gates_of(stored.devices)):
+            self._abilities = Abilities(self._abilities.gates - lost, self._abilities.release)
+            self.look_again()
 
     async def _owners(self) -> tuple[OwnerReference, ...]:
         """The node, so that its slices go when it does."""

@@ -1,0 +1,67 @@
+"""What an API server keeps of a slice. It drops the fields of a feature that is off, and says nothing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from kubedevice.kube import Client
+from kubedevice.model.core import Taint
+from kubedevice.model.features import BINDING_CONDITIONS, CONSUMABLE_CAPACITY, PARTITIONS, TAINTS, Gate
+from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.quantity import Quantity
+from kubedevice.model.slices import (
+    Counter,
+    CounterConsumption,
+    CounterSet,
+    PoolReference,
+    ResourceSlice,
+    SliceDevice,
+    SliceSpec,
+)
+
+COUNTERS_APART_SINCE = 35
+
+_ONE = {"one": Counter(Quantity.parse(1))}
+_SAMPLE = SliceDevice(
+    "sample",
+    consumes_counters=(CounterConsumption("sample", _ONE),),
+    taints=(Taint("sample", effect="NoSchedule"),),
+    allow_multiple_allocations=True,
+    binds_to_node=True,
+    binding_conditions=("Ready",),
+    binding_failure_conditions=("Failed",),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    """The default serves for devices that need no gate."""
+
+    gates: frozenset[Gate] = frozenset()
+    release: int = 34
+
+
+def gates_of(devices: Iterable[SliceDevice]) -> frozenset[Gate]:
+    """Those that the devices need."""
+    return frozenset(
+        gate
+        for each in devices
+        for gate, field in (
+            (TAINTS, each.taints),
+            (PARTITIONS, each.consumes_counters),
+            (CONSUMABLE_CAPACITY, each.allow_multiple_allocations),
+            (BINDING_CONDITIONS, each.binding_conditions),
+        )
+        if field
+    )
+
+
+async def ask_abilities(client: Client, driver: str, node: str, unused_name: str) -> Abilities:
+    """By a dry run: were a real slice to lose its counters, the scheduler could act on it before we had mended it."""
+    release = await client.release() or Abilities().release
+    spec = SliceSpec(driver, PoolReference(node, 1, 1), node, devices=(_SAMPLE,))
+    if release < COUNTERS_APART_SINCE:
+        spec = replace(spec, shared_counters=(CounterSet("sample", _ONE),))
+    reply = await client.create(ResourceSlice(ObjectMeta(unused_name), spec), dry_run=True)
+    return Abilities(gates_of(reply.spec.devices), release)

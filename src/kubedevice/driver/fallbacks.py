@@ -1,0 +1,121 @@
+"""What is safe to publish, given the devices' state and the features that the cluster has."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from dataclasses import replace as changed
+
+from msgspec.structs import replace
+
+from kubedevice.driver.offers import MAX_TAINTS, Offer
+from kubedevice.model.core import Taint
+from kubedevice.model.features import BINDING_CONDITIONS, CONSUMABLE_CAPACITY, PARTITIONS, TAINTS, Gate
+from kubedevice.model.quantity import Quantity
+from kubedevice.model.slices import Capacity, Counter, CounterSet
+
+_NOTHING = Quantity.parse(0)
+_NAMES_SHOWN = 5
+_Amounts = dict[tuple[str, str], Quantity]
+
+
+@dataclass(frozen=True, slots=True)
+class Stock:
+    offers: Sequence[Offer] = ()
+    faults: Mapping[str, Taint] = field(default_factory=dict)
+    """By device name."""
+    taken: Collection[str] = ()
+    """The devices that the device plugin API keeps from us."""
+
+
+def publishable(stock: Stock, gates: Collection[Gate], held: Collection[str]) -> tuple[list[Offer], list[str]]:
+    """The offers, which need no gate but `gates`, and a message for each way in which they fall short.
+
+    `held` names the devices that claims have now.
+    """
+    offers, notes = list(stock.offers), []
+
+    def note(gate: Gate, consequence: str, affected: Sequence[Offer]) -> None:
+        if affected:
+            notes.append(f"the cluster lacks the feature gate {gate.name}, so {consequence}: {_names(affected)}")
+
+    # First, so that a fault never brings out a device that overlaps the faulty one, which may be in use.
+    if PARTITIONS not in gates:
+        offers, overlapping = _without_overlap(offers, held)
+        note(PARTITIONS, "devices that overlap others are left out", overlapping)
+    offers = [_with_fault(each, stock.faults) for each in offers if each.entry.name not in stock.taken]
+    most_taints = MAX_TAINTS if TAINTS in gates else 0
+    if withdrawn := [each for each in offers if len(each.entry.taints) > most_taints]:
+        if most_taints:
+            notes.append(f"faulty devices with no room for one more taint are withdrawn: {_names(withdrawn)}")
+        else:
+            note(TAINTS, "faulty and tainted devices are withdrawn", withdrawn)
+        offers = _less_the_counters_of(
+            [each for each in withdrawn if each.entry.name in stock.faults or each.entry.name in held],
+            [each for each in offers if len(each.entry.taints) <= most_taints],
+        )
+    if CONSUMABLE_CAPACITY not in gates:
+        shared = [each for each in offers if each.entry.allow_multiple_allocations]
+        note(CONSUMABLE_CAPACITY, "shared devices go to one claim at a time", shared)
+        offers = [_exclusive(each) if each.entry.allow_multiple_allocations else each for each in offers]
+    if BINDING_CONDITIONS not in gates:
+        conditional = [each for each in offers if each.entry.binding_conditions]
+        note(BINDING_CONDITIONS, "pods are bound without waiting for the conditions of", conditional)
+        offers = [_unconditional(each) if each.entry.binding_conditions else each for each in offers]
+    return offers, notes
+
+
+def _names(offers: Sequence[Offer]) -> str:
+    more = f" and {len(offers) - _NAMES_SHOWN} more" if len(offers) > _NAMES_SHOWN else ""
+    return ", ".join(each.entry.name for each in offers[:_NAMES_SHOWN]) + more
+
+
+def _with_fault(offer: Offer, faults: Mapping[str, Taint]) -> Offer:
+    if not (taint := faults.get(offer.entry.name)):
+        return offer
+    others = (each for each in offer.entry.taints if (each.key, each.effect) != (taint.key, taint.effect))
+    return changed(offer, entry=replace(offer.entry, taints=(*others, taint)))
+
+
+def _uses(offer: Offer) -> _Amounts:
+    uses = offer.entry.consumes_counters
+    return {(use.counter_set, name): each.value for use in uses for name, each in use.counters.items()}
+
+
+def _without_overlap(offers: Sequence[Offer], held: Collection[str]) -> tuple[list[Offer], list[Offer]]:
+    """Devices that can all be in use at once, now without counters, and the rest. Held ones, then earlier ones win."""
+    sets = (each for offer in offers for each in offer.counter_sets)
+    left = {(each.name, name): counter.value for each in sets for name, counter in each.counters.items()}
+    losers = set()
+    for offer in sorted(offers, key=lambda each: each.entry.name not in held):
+        remainder = {key: left[key] - amount for key, amount in _uses(offer).items()}
+        if any(each < _NOTHING for each in remainder.values()):
+            losers.add(offer.entry.name)
+        else:
+            left |= remainder
+    winners = (each for each in offers if each.entry.name not in losers)
+    return (
+        [Offer(each.device, replace(each.entry, consumes_counters=()), ()) for each in winners],
+        [each for each in offers if each.entry.name in losers],
+    )
+
+
+def _less_the_counters_of(withdrawn: Sequence[Offer], offers: Sequence[Offer]) -> list[Offer]:
+    """The scheduler counts only the devices that it sees, so it would take what these draw to be free."""
+    drawn: _Amounts = {}
+    for offer in withdrawn:
+        drawn |= {key: drawn.get(key, _NOTHING) + amount for key, amount in _uses(offer).items()}
+
+    def reduced(whole: CounterSet) -> CounterSet:
+        left = {name: each.value - drawn.get((whole.name, name), _NOTHING) for name, each in whole.counters.items()}
+        return CounterSet(whole.name, {name: Counter(max(each, _NOTHING)) for name, each in left.items()})
+
+    return [changed(each, counter_sets=tuple(map(reduced, each.counter_sets))) for each in offers]
+
+
+def _exclusive(offer: Offer) -> Offer:
+    capacity = {name: Capacity(each.value) for name, each in offer.entry.capacity.items()}
+    return changed(offer, entry=replace(offer.entry, allow_multiple_allocations=False, capacity=capacity))
+
+
+def _unconditional(offer: Offer) -> Offer:
+    entry = replace(offer.entry, binds_to_node=False, binding_conditions=(), binding_failure_conditions=())
+    return changed(offer, entry=entry)
