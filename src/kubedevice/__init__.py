@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from kubedevice.driver.devices import Device as Device
     from kubedevice.driver.devices import Health as Health
     from kubedevice.driver.devices import Taint as Taint
+    from kubedevice.driver.edits import Condition as Condition
     from kubedevice.driver.edits import DeviceNode as DeviceNode
     from kubedevice.driver.edits import Edits as Edits
     from kubedevice.driver.edits import Hook as Hook
@@ -33,7 +34,7 @@ else:
     _EXPORTS = {
         "driver.base": ("Driver",),
         "driver.devices": ("Capacity", "Counters", "Device", "Health", "Taint"),
-        "driver.edits": ("DeviceNode", "Edits", "Hook", "Mount", "Status"),
+        "driver.edits": ("Condition", "DeviceNode", "Edits", "Hook", "Mount", "Status"),
         "driver.grants": ("Claim", "Grant"),
         "model.quantity": ("Quantity",),
         "model.semver": ("Version",),

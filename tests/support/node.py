@@ -95,7 +95,8 @@ class Node:
 
     def files(self) -> list[str]:
         """The names of the CDI and checkpoint files."""
-        return sorted(path.name for path in self.paths.kubelet_dir.rglob("*") if path.is_file())
+        found = self.paths.kubelet_dir.rglob("*")
+        return sorted(path.name for path in found if path.is_file() and not path.name.endswith("lock"))
 
     async def slices(self) -> list[ResourceSlice]:
         return sorted(await self.client.list(ResourceSlice), key=lambda each: each.name)

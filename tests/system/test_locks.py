@@ -3,9 +3,9 @@ import asyncio
 from kubedevice.system.locks import KeyedLock
 
 
-def test_only_overlapping_keys_wait_and_a_waiter_holds_nothing():
+def test_only_overlapping_keys_wait_and_a_waiter_holds_nothing(tmp_path):
     async def main():
-        lock, order = KeyedLock(), []
+        lock, order = KeyedLock(tmp_path / "lock"), []
 
         async def visit(keys):
             async with lock.holding(keys):

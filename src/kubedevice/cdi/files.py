@@ -1,5 +1,6 @@
 """Spec files on disk."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,12 @@ SUFFIXES = (".json", ".yaml")
 def write_spec(path: Path, spec: Spec) -> None:
     """Validate, then replace the file in one step. Raises CdiError or OSError."""
     validate(spec)
+    content = msgspec.json.format(msgspec.json.encode(spec)) + b"\n"
+    with suppress(OSError):
+        if path.read_bytes() == content:  # a write would make runtimes read all files again, and fail on a full disk
+            return
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, msgspec.json.format(msgspec.json.encode(spec)) + b"\n")
+    write_atomically(path, content)
 
 
 def read_spec(path: Path) -> Spec:

@@ -27,6 +27,9 @@ class Driver:
     node_name: str = ""
     """The node that the driver runs on. Set after construction, before the first `discover`."""
 
+    config_type: type | None = None
+    """A dataclass for the claim's opaque parameters. `Grant.config` is then one, and what does not fit is refused."""
+
     health_interval: float = 10.0
     """Seconds between calls of `health` for a device."""
 
@@ -61,6 +64,14 @@ class Driver:
     def unprepare_claim(self, grants: Sequence[Grant]) -> Returns[object]:
         """Instead of `unprepare`, for all of a claim's devices at once."""
         return _each(self, "unprepare", grants)
+
+    def bind(self, grant: Grant) -> Returns[None]:
+        """For a device with `binding_conditions`: slow set-up, for which the scheduler holds the pod back.
+
+        An exception makes the scheduler try again. It always precedes `prepare`, also after a reboot, and `unprepare`
+        undoes it even if the pod never comes.
+        """
+        return None
 
     def health(self, device: Device) -> Returns[Health]:
         """Called every `health_interval`, and after `rescan`. An exception means unknown, which ends no fault."""

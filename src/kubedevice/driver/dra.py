@@ -6,14 +6,15 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from kubedevice.driver.devices import Device
-from kubedevice.driver.errors import DriverError, summary
+from kubedevice.driver.base import Proxy
+from kubedevice.driver.binding import Binder
+from kubedevice.driver.core import Core
+from kubedevice.driver.errors import DriverError, message_of
 from kubedevice.driver.holdings import grants_of, holder_of, holds_exactly, own_results, prepared_devices
-from kubedevice.driver.ledger import Ledger
+from kubedevice.driver.recovery import Recovery
 from kubedevice.driver.status import report_status
 from kubedevice.kube import ApiError, Client
 from kubedevice.model.claims import ResourceClaim
-from kubedevice.system.background import Background
 from kubedevice.system.durations import Durations
 from kubedevice.wire.values import ClaimRef, ClaimResult
 
@@ -35,14 +36,19 @@ class DraService:
     and the retry joins it. Work on one claim is done in the order asked.
     """
 
-    def __init__(
-        self, driver: str, client: Client, ledger: Ledger, find: Callable[[str, str], Device], background: Background
-    ) -> None:
-        self._driver = driver
+    def __init__(self, core: Core, client: Client) -> None:
+        """Also starts the work on claims that the kubelet does not ask for."""
+        self._driver = core.driver.name
         self._client = client
-        self._ledger = ledger
-        self._find = find
-        self._background = background
+        self._ledger = core.ledger
+        self._find = core.driver.find if isinstance(core.driver, Proxy) else core.inventory.find
+        self._background = core.background
+        kubelet_state = core.paths.kubelet_dir / "dra_manager_state"
+        self._recovery = Recovery(self._driver, client, core.ledger, self._find, kubelet_state)
+        core.background.start(self._recovery.keep_sweeping())
+        binder = Binder(core, client, self._recovery)
+        core.inventory.listeners.append(binder.follow_devices)
+        binder.follow_devices()
         self._latest: dict[str, _Job] = {}
         self.durations = {"prepare": Durations(), "unprepare": Durations()}
 
@@ -72,8 +78,8 @@ class DraService:
                 await asyncio.shield(previous.result)
             result = await job.step(ref)
         except Exception as error:
-            result = ClaimResult(error=_message(error))
-            if isinstance(error, DriverError | OSError):
+            result = ClaimResult(error=message_of(error))
+            if isinstance(error, DriverError | OSError | ApiError):
                 log.info("the claim %s failed: %s", ref, result.error)  # the kubelet is the one to raise the alarm
             else:
                 log.exception("the claim %s failed", ref)
@@ -86,6 +92,13 @@ class DraService:
                 del self._latest[ref.uid]
 
     async def _prepare(self, ref: ClaimRef) -> ClaimResult:
+        async def in_turn() -> ClaimResult:
+            async with self._ledger.turn(ref.uid):
+                return await self._prepare_now(ref)
+
+        return await self._recovery.making_room(in_turn)
+
+    async def _prepare_now(self, ref: ClaimRef) -> ClaimResult:
         try:
             claim = await self._client.get(ResourceClaim, ref.name, ref.namespace)
         except ApiError as error:
@@ -106,12 +119,7 @@ class DraService:
         return ClaimResult(prepared_devices(self._driver, holding))
 
     async def _unprepare(self, ref: ClaimRef) -> ClaimResult:
-        await self._ledger.release(ref.uid)
+        async with self._ledger.turn(ref.uid):
+            await self._ledger.release(ref.uid, await self._recovery.lost_holding(ref))
         log.info("unprepared the claim %s", ref)
         return ClaimResult()
-
-
-def _message(error: Exception) -> str:
-    """Protobuf refuses a string that is not valid Unicode, as one with a raw file name may be."""
-    message = str(error) if isinstance(error, DriverError) else summary(error)
-    return message.encode(errors="backslashreplace").decode()

@@ -48,10 +48,22 @@ class Hook:
     timeout: int | None = None
 
 
+@dataclass(frozen=True)
+class Condition:
+    """A statement about a device, such as `Ready`. None means unknown. `reason` is one CamelCase word."""
+
+    type: str
+    _: KW_ONLY
+    status: bool | None = True
+    reason: str = "Prepared"
+    message: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Status:
     """Shown in the claim's `status.devices`. Each of `ips` has a prefix length."""
 
+    conditions: Sequence[Condition] = ()
     data: Mapping[str, Any] | None = None
     interface: str = ""
     ips: Sequence[str] = ()

@@ -15,6 +15,20 @@ class DriverError(Exception):
     """The message is complete, and fit to show without a traceback."""
 
 
+class Taken(DriverError):
+    """A device is not free yet. `holder` is the uid of the claim that has it."""
+
+    def __init__(self, message: str, holder: str) -> None:
+        super().__init__(message)
+        self.holder = holder
+
+
+def message_of(error: Exception) -> str:
+    """Protobuf and JSON refuse a string that is not valid Unicode, as one with a raw file name may be."""
+    message = str(error) if isinstance(error, DriverError) else summary(error)
+    return message.encode(errors="backslashreplace").decode()
+
+
 def summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 

@@ -28,8 +28,8 @@ class Grant:
     pool: str = ""
     request: str = ""
     """The request in the claim; `name/alternative` if it came from `firstAvailable`."""
-    config: Mapping[str, Any] = field(default_factory=dict)
-    """The opaque parameters in force: the last of `configs`, or empty."""
+    config: Any = field(default_factory=dict)
+    """The opaque parameters in force: the last of `configs`, or empty. A `Driver.config_type`, if there is one."""
     configs: Sequence[Mapping[str, Any]] = ()
     """All opaque parameters for this driver and request: the class's, then the claim's."""
     capacity: Mapping[str, Quantity] = field(default_factory=dict)

@@ -29,6 +29,8 @@ class Held:
     grant: Grant
     set_up: bool = False
     outcome: Outcome = field(default_factory=Outcome)
+    bound: bool = False
+    """Whether `bind` has succeeded since the machine started."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,8 @@ class Holding:
     boot_id: str
     ready: bool
     held: tuple[Held, ...]
+    awaits_pod: bool = False
+    """It was taken for `bind`, and the kubelet has not asked for it, so will not unprepare it either."""
 
     @property
     def grants(self) -> list[Grant]:
@@ -69,7 +73,12 @@ def own_results(claim: ResourceClaim, ref: ClaimRef, driver: str) -> list[Device
         raise DriverError(f"the claim {ref} has been replaced: its uid is {claim.metadata.uid}, not {ref.uid}")
     if not claim.status.allocation:
         raise DriverError(f"the claim {ref} is not allocated")
-    return [result for result in claim.status.allocation.devices.results if result.driver == driver]
+    return results_of(claim, driver)
+
+
+def results_of(claim: ResourceClaim, driver: str) -> list[DeviceResult]:
+    allocation = claim.status.allocation
+    return [result for result in allocation.devices.results if result.driver == driver] if allocation else []
 
 
 def holds_exactly(holding: Holding, results: Iterable[DeviceResult]) -> bool:

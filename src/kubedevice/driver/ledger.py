@@ -1,7 +1,8 @@
 """Taking a claim's grants through the driver, with the checkpoint always a step ahead of the hardware."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -10,8 +11,9 @@ from kubedevice.cdi.files import write_spec
 from kubedevice.driver.base import Driver, overrides
 from kubedevice.driver.calls import call
 from kubedevice.driver.checkpoint import Checkpoint
+from kubedevice.driver.configs import check_config_type, configured, configured_if_possible
 from kubedevice.driver.edits import Edits
-from kubedevice.driver.errors import DriverError, a_type
+from kubedevice.driver.errors import DriverError, Taken, a_type
 from kubedevice.driver.grants import Claim, Grant
 from kubedevice.driver.holdings import (
     Held,
@@ -21,6 +23,7 @@ from kubedevice.driver.holdings import (
     device_keys,
     exclusive_keys,
     is_plugin_holder,
+    safe_token,
 )
 from kubedevice.driver.outcome import as_json, outcome_of
 from kubedevice.system.files import remove
@@ -40,19 +43,28 @@ class Observer(Protocol):
 
 
 class Ledger:
-    """The caller keeps calls for one claim apart; calls that share a device are kept apart here.
+    """The caller keeps calls for one claim apart, by `turn`; calls that share a device are kept apart here.
 
-    Failures are DriverError or OSError. A cancelled call leaves things as a crash would, for the next to finish.
+    Both hold between processes too, as in a rolling update. Failures are DriverError or OSError. A cancelled call
+    leaves things as a crash would, for the next to finish.
     """
 
-    def __init__(self, driver: Driver, checkpoint: Checkpoint, cdi_dir: Path, boot_id: str) -> None:
+    def __init__(self, driver: Driver, directory: Path, cdi_dir: Path, boot_id: str) -> None:
+        check_config_type(driver)
         self._driver = driver
-        self._checkpoint = checkpoint
+        self._checkpoint = Checkpoint(directory / "claims")
+        self._locks = KeyedLock(directory / "lock")
         self._cdi_dir = cdi_dir
-        self._boot_id = boot_id
-        self._devices = KeyedLock()
+        self.boot_id = boot_id
         self.observer: Observer | None = None
         self.needs_cdi: Callable[[Holding], bool] = lambda _: True
+
+    def close(self) -> None:
+        self._locks.close()
+
+    def turn(self, uid: str) -> AbstractAsyncContextManager[None]:
+        """Do not wait for one claim's turn during another's."""
+        return self._locks.holding([f"claim {safe_token(uid)}"])
 
     def holdings(self) -> Iterator[Holding]:
         return self._checkpoint.holdings()
@@ -60,56 +72,131 @@ class Ledger:
     def holding(self, uid: str) -> Holding | None:
         return self._checkpoint.get(uid)
 
+    @property
+    def damaged(self) -> Set[str]:
+        """The `safe_token` of each uid whose record is lost, until it is mended."""
+        return self._checkpoint.damaged
+
     def is_current(self, holding: Holding) -> bool:
         """Whether its set-up stands. A reboot undoes it, and may renumber device nodes."""
-        return holding.ready and holding.boot_id == self._boot_id
+        return holding.ready and holding.boot_id == self.boot_id
 
     def write_cdi(self, holding: Holding) -> None:
         if self.needs_cdi(holding) and (spec := cdi_spec(self._driver.name, holding)):
             write_spec(self._cdi_path(holding.claim.uid), spec)
 
+    def refresh(self) -> None:
+        """Learn what another instance has taken and released, and tell the observer."""
+        for uid, holding in self._checkpoint.refresh().items():
+            self._announce(uid, holding)
+
     async def acquire(self, claim: Claim, grants: Sequence[Grant]) -> Holding:
-        """Prepare all of the grants, or undo what was done and raise."""
-        async with self._devices.holding(device_keys(grants)):
-            rival = self._checkpoint.rival(claim.uid, exclusive_keys(grants))
-            # The kubelet gives an init container's devices to a later container too.
-            if rival and not (is_plugin_holder(claim) and is_plugin_holder(rival[1].claim)):
-                (_, device), other = rival[0], rival[1].claim
-                raise DriverError(f"{device} is still held by the claim {other.namespace}/{other.name} ({other.uid})")
-            if self.observer:
-                self.observer.admit(claim, grants)
-            earlier = self.holding(claim.uid)
-            touched = {each.grant.id: each for each in earlier.held} if earlier else {}
-            grants = [
-                replace(each, data=touched[each.id].grant.data) if each.id in touched else each for each in grants
-            ]
+        """Bind and prepare all of the grants, or undo what was done and raise."""
+        return await self._take(claim, grants, prepare=True)
 
-            def progress(ready: bool = False) -> Holding:
-                return Holding(claim, self._boot_id, ready, tuple(touched.get(each.id, Held(each)) for each in grants))
+    async def bind(self, claim: Claim, grants: Sequence[Grant]) -> Holding:
+        """The same without preparing, ahead of the pod."""
+        holding = self.holding(claim.uid)
+        return holding if holding and self.is_current(holding) else await self._take(claim, grants, prepare=False)
 
-            try:
-                await self._checkpoint.put(progress())
-                for batch in self._batches("prepare_claim", grants):
-                    await self._prepare_batch(batch, touched)
-                    if len(touched) < len(grants) and any(touched[each.id].grant.data is not None for each in batch):
-                        await self._checkpoint.put(progress())
-                self.write_cdi(progress())
-                await self._checkpoint.put(holding := progress(ready=True))
-            except Exception:
-                await self._roll_back(replace(progress(), held=tuple(touched.values())))
-                raise
-            return holding
+    async def release(self, uid: str, lost: Holding | None = None) -> None:
+        """An unknown claim succeeds: the kubelet repeats this call, and makes it after a failed prepare too.
 
-    async def release(self, uid: str) -> None:
-        """An unknown claim succeeds: the kubelet repeats this call, and makes it after a failed prepare too."""
-        if holding := self.holding(uid):
-            async with self._devices.holding(device_keys(holding.grants)):
+        `lost` stands in for a damaged record.
+        """
+        if not (holding := self.holding(uid) or lost):
+            self._forget(uid)
+            return
+        async with self._devices(holding.grants):
+            if holding := self.holding(uid) or lost:
                 if holding.ready:
                     # Otherwise a crash halfway could leave a claim that passes for prepared.
                     await self._put_if_possible(replace(holding, ready=False))
                 await self._undo(holding)
-        else:
-            remove(self._cdi_path(uid))
+
+    async def mend(self, token: str, holding: Holding | None) -> None:
+        """Replace a damaged record with what its claim says, if there is one."""
+        self.refresh()
+        if token in self.damaged and holding and not self.holding(holding.claim.uid):
+            await self._checkpoint.put(holding)
+            self._announce(holding.claim.uid, holding)
+            log.warning("rebuilt the checkpoint of the claim %s/%s", holding.claim.namespace, holding.claim.name)
+        self._checkpoint.dismiss_damage(token)
+
+    def _devices(self, grants: Sequence[Grant]) -> AbstractAsyncContextManager[None]:
+        return self._locks.holding(f"device {pool} {name}" for pool, name in device_keys(grants))
+
+    def _announce(self, uid: str, holding: Holding | None) -> None:
+        if self.observer and holding:
+            with suppress(DriverError):  # it is too late to refuse
+                self.observer.admit(holding.claim, holding.grants)
+        elif self.observer:
+            self.observer.released(uid)
+
+    def _admit(self, claim: Claim, grants: Sequence[Grant]) -> None:
+        self.refresh()
+        for (_, device), other in self._checkpoint.rivals(claim.uid, exclusive_keys(grants)):
+            # The kubelet gives an init container's devices to a later container too.
+            if not (is_plugin_holder(claim) and is_plugin_holder(other)):
+                who = f"the claim {other.namespace}/{other.name} ({other.uid})"
+                who = "a pod, through the device plugin API" if is_plugin_holder(other) else who
+                raise Taken(f"{device} is still held by {who}", other.uid)
+        if self.observer:
+            self.observer.admit(claim, grants)
+
+    async def _take(self, claim: Claim, grants: Sequence[Grant], prepare: bool) -> Holding:
+        grants = [configured(self._driver, each) for each in grants]
+        async with self._devices(grants):
+            earlier = self.holding(claim.uid)
+            touched = self._resumed(earlier, grants)
+            grants = [touched[each.id].grant if each.id in touched else each for each in grants]
+            awaits_pod = not prepare and (earlier is None or earlier.awaits_pod)
+
+            def progress(ready: bool = False) -> Holding:
+                held = tuple(touched.get(each.id, Held(each)) for each in grants)
+                return Holding(claim, self.boot_id, ready, held, awaits_pod)
+
+            # The observer also weighs devices that only share counters, so those are recorded one at a time.
+            counters = [f"counters {each.name}" for grant in grants for each in grant.device.counters if self.observer]
+            async with self._locks.holding(counters):
+                self._admit(claim, grants)
+                try:
+                    await self._checkpoint.put(progress())
+                except Exception:
+                    if not earlier:
+                        self._forget(claim.uid)
+                    raise
+            try:
+                await self._bind(grants, touched)
+                for batch in self._batches("prepare_claim", grants) if prepare else ():
+                    await self._prepare_batch(batch, touched)
+                    if batch[-1] is not grants[-1] and any(touched[each.id].grant.data is not None for each in batch):
+                        await self._checkpoint.put(progress())
+                if prepare:
+                    self.write_cdi(progress())
+                await self._checkpoint.put(holding := progress(ready=prepare))
+            except Exception:
+                begun = tuple(touched[each.id] for each in grants if each.id in touched)
+                await self._roll_back(replace(progress(), held=begun))
+                raise
+            return holding
+
+    def _resumed(self, earlier: Holding | None, grants: Sequence[Grant]) -> dict[str, Held]:
+        """What an earlier attempt has left of these grants."""
+        before = {each.grant.id: each for each in earlier.held} if earlier else {}
+        same_boot = earlier is not None and earlier.boot_id == self.boot_id
+        return {
+            each.id: replace(held, grant=replace(each, data=held.grant.data), bound=held.bound and same_boot)
+            for each in grants
+            if (held := before.get(each.id))
+        }
+
+    async def _bind(self, grants: Sequence[Grant], touched: dict[str, Held]) -> None:
+        for grant in grants:
+            if grant.device.binding_conditions and not (held := touched.setdefault(grant.id, Held(grant))).bound:
+                if not grant.admin:  # it may be in use, and is only to be looked at
+                    await call(self._driver, "bind", grant)
+                touched[grant.id] = replace(held, bound=True)
 
     async def _prepare_batch(self, batch: Sequence[Grant], touched: dict[str, Held]) -> None:
         """Notes in `touched` how far each grant has come, also when it raises."""
@@ -120,7 +207,8 @@ class Ledger:
         try:
             # First what undoing needs, since the edits may turn out to be invalid.
             for grant, edits in zip(batch, answers, strict=True):
-                touched[grant.id] = Held(replace(grant, data=as_json(edits.data, "data")), set_up=True)
+                with_data = replace(grant, data=as_json(edits.data, "data"))
+                touched[grant.id] = replace(touched[grant.id], grant=with_data, set_up=True)
             for grant, edits in zip(batch, answers, strict=True):
                 touched[grant.id] = replace(touched[grant.id], outcome=outcome_of(edits))
         except ValueError as error:
@@ -140,9 +228,10 @@ class Ledger:
         for batch in reversed(self._batches("unprepare_claim", holding.held)):
             try:
                 if overrides(self._driver, "unprepare_claim") or overrides(self._driver, "unprepare"):
-                    await call(self._driver, "unprepare_claim", [each.grant for each in batch])
+                    grants = [configured_if_possible(self._driver, each.grant) for each in batch]
+                    await call(self._driver, "unprepare_claim", grants)
             except DriverError as error:
-                if any(each.set_up for each in batch):
+                if any(each.set_up or each.bound for each in batch):
                     failures.append(error)
                     kept[:0] = batch
                 else:  # there may be nothing to undo, and then no retry would ever succeed
@@ -150,10 +239,12 @@ class Ledger:
         if failures:
             await self._put_if_possible(replace(holding, ready=False, held=tuple(kept)))
             raise failures[0]
-        remove(self._cdi_path(holding.claim.uid))
-        self._checkpoint.remove(holding.claim.uid)
-        if self.observer:
-            self.observer.released(holding.claim.uid)
+        self._forget(holding.claim.uid)
+
+    def _forget(self, uid: str) -> None:
+        remove(self._cdi_path(uid))
+        self._checkpoint.remove(uid)
+        self._announce(uid, None)
 
     async def _put_if_possible(self, holding: Holding) -> None:
         """A full disk must not keep pods from ending, since that is how it gets emptier."""

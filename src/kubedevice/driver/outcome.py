@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from kubedevice.cdi import spec as cdi
 from kubedevice.cdi.rules import edit_problems, is_device_id
 from kubedevice.driver.checks import absolute_path, entries, expect, items, list_of, text, texts
-from kubedevice.driver.edits import DeviceNode, Edits, Hook, Mount, Status
+from kubedevice.driver.edits import Condition, DeviceNode, Edits, Hook, Mount, Status
+from kubedevice.model import meta
 from kubedevice.model.claims import DeviceStatus, NetworkData
 
 E = TypeVar("E", DeviceNode, Mount)
@@ -129,4 +130,14 @@ def _status(status: Status) -> DeviceStatus:
         hardware_address=text(status.hardware_address, "Status.hardware_address"),
     )
     data = None if status.data is None else as_json(dict(entries(status.data, "Status.data")), "Status.data")
-    return DeviceStatus(data=data, network_data=None if network == NetworkData() else network)
+    conditions = tuple(map(_condition, list_of(status.conditions, Condition, "Status.conditions")))
+    return DeviceStatus(conditions=conditions, data=data, network_data=None if network == NetworkData() else network)
+
+
+def _condition(condition: Condition) -> meta.Condition:
+    return meta.Condition(
+        type=text(condition.type, "Condition.type"),
+        status="Unknown" if condition.status is None else str(expect(condition.status, bool, "Condition.status")),
+        reason=text(condition.reason, "Condition.reason"),
+        message=text(condition.message, "Condition.message"),
+    )

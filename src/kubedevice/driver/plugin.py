@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Self
 from kubedevice.driver.arbiter import Arbiter
 from kubedevice.driver.base import Driver, attach, overrides
 from kubedevice.driver.calls import call
-from kubedevice.driver.checkpoint import Checkpoint
 from kubedevice.driver.core import Core
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.health import HealthMonitor
@@ -89,6 +88,7 @@ class Plugin:
         except DriverError as error:
             raise DriverError(f"the driver {driver.name} cannot start: {error}") from error
         ledger, arbiter = self._open_ledger(), Arbiter()
+        stack.callback(ledger.close)
         if self._settings.api == "both":
             arbiter.restore(ledger.holdings())
             ledger.observer = arbiter
@@ -105,10 +105,9 @@ class Plugin:
         directory = self._paths.driver_dir(self._driver.name)
         try:
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            checkpoint = Checkpoint(directory / "claims")
+            return Ledger(self._driver, directory, self._paths.cdi_dir, self._boot_id)
         except OSError as error:
             raise DriverError(f"cannot keep the driver's state in {directory}: {error.strerror}") from error
-        return Ledger(self._driver, checkpoint, self._paths.cdi_dir, self._boot_id)
 
 
 async def _keep_watching(driver: Driver) -> None:

@@ -56,6 +56,7 @@ class _Grant(_Stored, frozen=True):
     edits: ContainerEdits = NO_EDITS
     foreign_ids: tuple[str, ...] = ()
     status: DeviceStatus | None = None
+    bound: bool = False
 
 
 class _Record(_Header, frozen=True):
@@ -66,12 +67,21 @@ class _Record(_Header, frozen=True):
     boot_id: str
     ready: bool
     grants: tuple[_Grant, ...]
+    awaits_pod: bool = False
 
 
 def encode(holding: Holding) -> bytes:
     claim, grants = holding.claim, tuple(map(_store_grant, holding.held))
     record = _Record(
-        FORMAT, claim.uid, claim.namespace, claim.name, tuple(claim.pods), holding.boot_id, holding.ready, grants
+        FORMAT,
+        claim.uid,
+        claim.namespace,
+        claim.name,
+        tuple(claim.pods),
+        holding.boot_id,
+        holding.ready,
+        grants,
+        holding.awaits_pod,
     )
     return msgspec.json.encode(record) + b"\n"
 
@@ -83,8 +93,9 @@ def decode(content: bytes) -> Holding:
             raise DriverError(f"it has format {found}, and this release of kubedevice reads only {FORMAT}")
         record = msgspec.json.decode(content, type=_Record)
         claim = Claim(uid=record.uid, namespace=record.namespace, name=record.name, pods=record.pods)
-        return Holding(claim, record.boot_id, record.ready, tuple(_load_grant(each, claim) for each in record.grants))
-    except (msgspec.DecodeError, TypeError, KeyError) as error:
+        held = tuple(_load_grant(each, claim) for each in record.grants)
+        return Holding(claim, record.boot_id, record.ready, held, record.awaits_pod)
+    except (msgspec.DecodeError, TypeError, KeyError, RecursionError) as error:
         raise ValueError(str(error)) from None
 
 
@@ -104,6 +115,7 @@ def _store_grant(held: Held) -> _Grant:
         edits=held.outcome.edits,
         foreign_ids=held.outcome.foreign_ids,
         status=held.outcome.status,
+        bound=held.bound,
     )
 
 
@@ -139,7 +151,7 @@ def _load_grant(stored: _Grant, claim: Claim) -> Held:
         claim=None if is_plugin_holder(claim) else claim,
         data=stored.data,
     )
-    return Held(grant, stored.set_up, Outcome(stored.edits, stored.foreign_ids, stored.status))
+    return Held(grant, stored.set_up, Outcome(stored.edits, stored.foreign_ids, stored.status), stored.bound)
 
 
 def _load_device(stored: _Device) -> Device:

@@ -1,26 +1,71 @@
-"""Mutual exclusion by name."""
+"""Mutual exclusion by name, among tasks and among processes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Hashable, Iterable
+import fcntl
+import hashlib
+import os
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from pathlib import Path
+
+_POLL_SECONDS = 0.02
 
 
 class KeyedLock:
-    """Blocks run one at a time where their keys overlap. A waiter holds none of its keys, so none can deadlock."""
+    """Blocks run one at a time where their keys overlap. A waiter holds none of its keys, so none can deadlock.
 
-    def __init__(self) -> None:
-        self._held: dict[Hashable, asyncio.Event] = {}
+    Between processes a key is one byte of an empty file. That needs no room on the disk, and the kernel lets go of it
+    when its process dies.
+    """
+
+    def __init__(self, path: Path) -> None:
+        """Raises OSError. A process opens a path once: closing it releases all of the process's locks on it."""
+        self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        self._held: dict[int, asyncio.Event] = {}
+        self._abandoned: set[int] = set()
+
+    def close(self) -> None:
+        if not self._abandoned:
+            os.close(self._file)
 
     @asynccontextmanager
-    async def holding(self, keys: Iterable[Hashable]) -> AsyncIterator[None]:
-        wanted = set(keys)
-        while busy := next((self._held[key] for key in wanted if key in self._held), None):
-            await busy.wait()
+    async def holding(self, keys: Iterable[str]) -> AsyncIterator[None]:
+        """A cancelled block may leave a thread at work, so other processes stay out until this one ends or returns."""
+        wanted = sorted({_offset(key) for key in keys})
+        while True:
+            if busy := next((self._held[key] for key in wanted if key in self._held), None):
+                await busy.wait()
+            elif self._take(wanted):
+                break
+            else:
+                await asyncio.sleep(_POLL_SECONDS)
         released = asyncio.Event()
         self._held.update(dict.fromkeys(wanted, released))
+        self._abandoned.difference_update(wanted)
         try:
             yield
+        except asyncio.CancelledError:
+            self._abandoned.update(wanted)
+            raise
         finally:
             for key in wanted:
                 del self._held[key]
             released.set()
+            self._give_up(wanted)
+
+    def _take(self, offsets: list[int]) -> bool:
+        for index, offset in enumerate(offsets):
+            try:
+                fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
+            except (BlockingIOError, PermissionError):
+                self._give_up(offsets[:index])
+                return False
+        return True
+
+    def _give_up(self, offsets: list[int]) -> None:
+        for offset in set(offsets) - self._abandoned:
+            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, offset)
+
+
+def _offset(key: str) -> int:
+    return int.from_bytes(hashlib.sha256(key.encode(errors="surrogatepass")).digest()[:7])

@@ -1,0 +1,193 @@
+"""Mending what a reboot, a damaged checkpoint or a forgetful kubelet has left, by looking at the claims."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from kubedevice.driver.devices import Device
+from kubedevice.driver.errors import DriverError, Taken
+from kubedevice.driver.holdings import (
+    Held,
+    Holding,
+    grants_of,
+    holder_of,
+    holds_exactly,
+    is_plugin_holder,
+    results_of,
+    safe_token,
+)
+from kubedevice.driver.ledger import Ledger
+from kubedevice.driver.status import report_status
+from kubedevice.kube import ApiError, Client, NotFound
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.system.backoff import backoff
+from kubedevice.wire.values import ClaimRef
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+SWEEP_SECONDS = 600.0
+# The containers of a pod that was deleted by force outlive its claim. The kubelet notices within a minute or two.
+GRACE_SECONDS = 300.0
+_AT_ONCE = 8
+
+
+class Recovery:
+    """Leaves the device plugin API's holdings alone. `kubelet_state` is where the kubelet lists its claims."""
+
+    def __init__(
+        self, driver: str, client: Client, ledger: Ledger, find: Callable[[str, str], Device], kubelet_state: Path
+    ) -> None:
+        self._driver = driver
+        self._client = client
+        self._ledger = ledger
+        self._find = find
+        self._kubelet_state = kubelet_state
+        self._gone_since: dict[str, float] = {}
+
+    async def keep_sweeping(self) -> None:
+        failures = 0
+        while True:
+            failures = 0 if await self._sweep() else failures + 1
+            await asyncio.sleep(backoff(failures, 1, SWEEP_SECONDS) if failures else SWEEP_SECONDS)
+
+    async def making_room(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Do work that takes devices, and again if their holder turns out to be gone. Call it outside any turn."""
+        await self._rebuild()
+        while True:
+            try:
+                return await work()
+            except Taken as refusal:
+                if not await self.release_if_orphaned(refusal.holder):
+                    raise
+
+    async def lost_holding(self, ref: ClaimRef) -> Holding | None:
+        """What the claim holds by its allocation, if its record is damaged."""
+        if self._ledger.holding(ref.uid) or safe_token(ref.uid) not in self._ledger.damaged:
+            return None
+        claim = await self.fetch(ref.namespace, ref.name, ref.uid)
+        return self._rebuilt(claim) if claim else None
+
+    async def fetch(self, namespace: str, name: str, uid: str) -> ResourceClaim | None:
+        """None only if the server says that it is gone. Raises ApiError."""
+        try:
+            claim = await self._client.get(ResourceClaim, name, namespace)
+        except NotFound as error:
+            if error.reason != "NotFound":  # a proxy's answer, or a server without the API
+                raise
+            return None
+        return claim if claim.metadata.uid == uid else None
+
+    async def release_if_orphaned(self, uid: str) -> bool:
+        """Whether the claim holds nothing now."""
+        async with self._ledger.turn(uid):
+            if holding := self._ledger.holding(uid):
+                return not is_plugin_holder(holding.claim) and await self._review(holding) is None
+            return False
+
+    async def _sweep(self) -> bool:
+        """Whether all went well. CDI files come first, since they need no API server."""
+        known, doubtful, well = self._kubelet_claims() or b"", [], True
+        for holding in self._ledger.holdings():
+            if is_plugin_holder(holding.claim):
+                continue
+            if current := self._ledger.is_current(holding):
+                well &= await self._attempt(self._restore_cdi, holding.claim.uid)
+            if not current or holding.claim.uid.encode() not in known:
+                doubtful.append(holding.claim.uid)
+            await asyncio.sleep(0)
+        self._gone_since = {uid: self._gone_since[uid] for uid in self._gone_since.keys() & doubtful}
+        well &= await self._rebuild()
+
+        async def work(uids: Iterator[str]) -> bool:
+            return all([await self._attempt(self._restore, uid) for uid in uids])
+
+        queue = iter(doubtful)
+        return all(await asyncio.gather(*(work(queue) for _ in range(_AT_ONCE)))) and well
+
+    async def _attempt(self, step: Callable[[Holding], Awaitable[None]], uid: str) -> bool:
+        try:
+            async with self._ledger.turn(uid):
+                if holding := self._ledger.holding(uid):
+                    await step(holding)
+        except (ApiError, DriverError, OSError) as error:
+            log.warning("cannot check on the claim with the uid %s: %s", uid, error)
+            return False
+        return True
+
+    async def _restore_cdi(self, holding: Holding) -> None:
+        if self._ledger.is_current(holding):
+            self._ledger.write_cdi(holding)
+
+    async def _restore(self, holding: Holding) -> None:
+        """After a reboot the saved edits may name the wrong device nodes, so the driver is asked again."""
+        claim = await self._review(holding)
+        if not claim or not holding.ready or self._ledger.is_current(holding) or not claim.status.reserved_for:
+            return
+        results = results_of(claim, self._driver)
+        if holds_exactly(holding, results) and self._kubelet_knows(holding) is not False:
+            holding = await self._ledger.acquire(holder_of(claim), grants_of(claim, results, self._find))
+            log.info("prepared the claim %s again after a reboot", claim.full_name)
+            await report_status(self._client, self._driver, claim, holding)
+
+    async def _review(self, holding: Holding) -> ResourceClaim | None:
+        """None if the holding has been released. Otherwise its claim, which is empty if that is gone."""
+        holder = holding.claim
+        claim = await self.fetch(holder.namespace, holder.name, holder.uid) or ResourceClaim()
+        if holds_exactly(holding, results_of(claim, self._driver)):
+            self._gone_since.pop(holder.uid, None)
+            return claim
+        if self._may_be_in_use(holding):
+            return claim
+        await self._ledger.release(holder.uid)
+        self._gone_since.pop(holder.uid, None)
+        log.info("released the devices of the claim %s/%s, which no longer has them", holder.namespace, holder.name)
+        return None
+
+    def _may_be_in_use(self, holding: Holding) -> bool:
+        if holding.awaits_pod or holding.boot_id != self._ledger.boot_id:
+            return False
+        if (knows := self._kubelet_knows(holding)) is not None:
+            return knows
+        return time.monotonic() - self._gone_since.setdefault(holding.claim.uid, time.monotonic()) < GRACE_SECONDS
+
+    def _kubelet_knows(self, holding: Holding) -> bool | None:
+        """The kubelet lists a claim from before it prepares it until it has unprepared it."""
+        known = self._kubelet_claims()
+        return None if known is None else holding.claim.uid.encode() in known
+
+    def _kubelet_claims(self) -> bytes | None:
+        """Its format changes between releases, but each has the uids as plain text."""
+        try:
+            return self._kubelet_state.read_bytes() or None
+        except OSError:
+            return None
+
+    async def _rebuild(self) -> bool:
+        """A damaged record leaves only a uid, by which claims cannot be asked for. Hence the list."""
+        if not (tokens := set(self._ledger.damaged)):
+            return True
+        try:
+            claims = {safe_token(each.metadata.uid): each for each in await self._client.list(ResourceClaim)}
+            for token in tokens:
+                async with self._ledger.turn(token):
+                    await self._ledger.mend(token, self._rebuilt(claims[token]) if token in claims else None)
+        except (ApiError, DriverError, OSError) as error:
+            log.warning("cannot rebuild a damaged checkpoint from the claims yet: %s", error)
+            return False
+        return True
+
+    def _rebuilt(self, claim: ResourceClaim) -> Holding | None:
+        """It keeps the devices from others, and has them unprepared in the end. What `prepare` returned is lost."""
+        grants = grants_of(claim, results_of(claim, self._driver), self._find_or_name)
+        return Holding(holder_of(claim), self._ledger.boot_id, False, tuple(map(Held, grants))) if grants else None
+
+    def _find_or_name(self, pool: str, name: str) -> Device:
+        try:
+            return self._find(pool, name)
+        except DriverError:
+            return Device(name)
