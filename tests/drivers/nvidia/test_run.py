@@ -4,10 +4,12 @@ import ctypes.util
 import json
 
 import pytest
+import yaml
 
 from tests.support.command import EXAMPLES
 
-RUN = ("run", "--driver", "nvidia", "-f", EXAMPLES / "nvidia-pods.yaml")
+RUN = ("run", "--driver", "nvidia")
+PODS = EXAMPLES / "nvidia-pods.yaml"
 
 
 @pytest.fixture
@@ -17,7 +19,7 @@ def run(shell, machine):
 
 
 def test_the_example_pods_get_their_own_nodes_and_the_libraries(shell, run):
-    pods = shell.pods(*run)
+    pods = shell.pods(*run, "-f", PODS)
     expected = {
         "whole-gpu": {"/dev/nvidia0"},
         "mig-slice": {"/dev/nvidia1", "/dev/nvidia-caps/nvidia-cap170", "/dev/nvidia-caps/nvidia-cap171"},
@@ -29,22 +31,30 @@ def test_the_example_pods_get_their_own_nodes_and_the_libraries(shell, run):
         assert container["env"] == {"NVIDIA_VISIBLE_DEVICES": "void"}
 
 
+def test_the_drivers_own_classes_tell_gpus_from_mig_devices(shell, machine, run):
+    objects = yaml.safe_load_all(PODS.read_text())
+    machine.set(0, memory=8 << 30)  # too small, so a class of all devices would lead to the 40 GB MIG device
+    pods = shell.pods(*run, "-f", shell.manifests(*(each for each in objects if each["kind"] != "DeviceClass")))
+    assert "nvidia.com/gpu=GPU-2abc" in pods["whole-gpu"]["containers"][0]["cdiDevices"]
+    assert "nvidia.com/gpu=MIG-7c0" in pods["mig-slice"]["containers"][0]["cdiDevices"]
+
+
 def test_a_faulty_gpu_is_passed_over(shell, machine, run):
     machine.set(0, action=1)
-    [container] = shell.pods(*run)["whole-gpu"]["containers"]
+    [container] = shell.pods(*run, "-f", PODS)["whole-gpu"]["containers"]
     assert "nvidia.com/gpu=GPU-2abc" in container["cdiDevices"]
 
 
 def test_without_a_spec_the_pod_is_told_how_to_make_one(shell, machine, run):
     machine.spec.unlink()
-    assert "nvidia-ctk cdi generate" in json.dumps(shell.pods(*run)["whole-gpu"])
+    assert "nvidia-ctk cdi generate" in json.dumps(shell.pods(*run, "-f", PODS)["whole-gpu"])
 
 
 def test_a_missing_library_is_one_message(shell):
     if ctypes.util.find_library("nvidia-ml"):
         pytest.skip("this machine has NVML")
     shell.environment.pop("LD_LIBRARY_PATH", None)
-    done = shell(*RUN)
+    done = shell(*RUN, "-f", PODS)
     [line] = done.stderr.splitlines()
     assert done.returncode == 2
     assert "libnvidia-ml.so.1 was not found" in line
@@ -53,7 +63,7 @@ def test_a_missing_library_is_one_message(shell):
 def test_a_missing_package_is_one_message(shell):
     shell.write("sitecustomize.py", "import sys; sys.modules['pynvml'] = None")
     shell.environment["PYTHONPATH"] = str(shell.directory)
-    done = shell(*RUN)
+    done = shell(*RUN, "-f", PODS)
     [line] = done.stderr.splitlines()
     assert done.returncode == 2
     assert "pip install 'kubedevice[nvidia]'" in line
