@@ -15,6 +15,7 @@ test: .venv/installed-dev
 # Needs root, apt-get and micromamba: see tools/realcluster.
 test-real: .venv/installed-dev
 	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_serve.py tests/real/test_api.py
+	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_deploy.py
 	tools/realcluster --version 1.32.3 -- $(REAL_TESTS) tests/real/test_serve.py
 	tools/realcluster --no-node --gates $(ALPHA_GATES) -- $(REAL_TESTS) tests/real \
 		--ignore tests/real/test_serve.py --ignore tests/real/test_api.py
@@ -41,6 +42,7 @@ bench: .venv/installed
 	$(BIN)/python -m bench.search
 	$(BIN)/python -m bench.fleet
 	$(BIN)/python -m bench.reading
+	$(BIN)/python -m bench.daemon
 
 # About ten minutes, and needs what test-real does.
 bench-real: .venv/installed

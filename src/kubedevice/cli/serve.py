@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from kubedevice.driver.base import Driver
     from kubedevice.system.endpoint import Address
 
+PLUGIN_LISTEN = ":8080"
 _PATH = click.Path(path_type=Path)
 
 
@@ -38,14 +39,14 @@ _PATH = click.Path(path_type=Path)
 )
 @click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text; json without --driver]")
 @click.option("--device", "devices", multiple=True, metavar="SPEC", help="As for generic-device-plugin. Repeatable.")
-@click.option("--config", metavar="FILE", help="As for generic-device-plugin.")
+@click.option("--config", type=_PATH, metavar="FILE", help="As for generic-device-plugin.")
 @click.option("--domain", metavar="NAME", help="As for generic-device-plugin.  [default: devic.es]")
 @click.version_option(package_name="kubedevice", message="%(package)s %(version)s")
 def serve(
     spec: str | None,
     driver_options: tuple[str, ...],
     devices: tuple[str, ...],
-    config: str | None,
+    config: Path | None,
     domain: str | None,
     api: Any,
     plugin_version: Any,
@@ -92,8 +93,8 @@ def serve(
         given = from_plugin_flags(config=config, domain=domain, devices=devices, environ=os.environ)
         log_format = log_format or "json"
         _start_logging(log_level or given.log_level or "info", log_format, sys.stdout)
-        driver, listen = given.driver, given.listen if listen is None else listen
-        plugin_directory = plugin_directory or Path(given.plugin_directory)
+        driver, listen = given.driver, (given.listen or PLUGIN_LISTEN) if listen is None else listen
+        plugin_directory = plugin_directory or (Path(given.plugin_directory) if given.plugin_directory else None)
 
     settings = Settings(
         api=api or ("device-plugin" if spec is None else "dra"),
@@ -102,6 +103,8 @@ def serve(
         instance=_checked_instance(instance),
         replaces_generic_plugin=spec is None,
     )
+    if hasattr(driver, "served_with"):  # the host driver groups its devices by what the API can say
+        driver.served_with = settings
     plugin_directory = plugin_directory or NodePaths().device_plugins
     node_name, address = _node_name(node_name, settings.serves_dra), _address(listen)
     work = daemon.serve(

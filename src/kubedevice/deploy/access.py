@@ -1,6 +1,6 @@
 """An account for a daemon, and what it may do."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from kubedevice.model.meta import Json
@@ -12,9 +12,14 @@ class Rule(NamedTuple):
     group: str
     resource: str
     verbs: tuple[str, ...]
+    names: tuple[str, ...] = ()
+
+    def as_json(self) -> Json:
+        rule = {"apiGroups": [self.group], "resources": [self.resource], "verbs": list(self.verbs)}
+        return rule | ({"resourceNames": list(self.names)} if self.names else {})
 
 
-def account_objects(name: str, namespace: str, labels: Json, rules: Sequence[Rule]) -> list[Json]:
+def account_objects(name: str, namespace: str, labels: Json, rules: Iterable[Rule]) -> list[Json]:
     """A ServiceAccount with a ClusterRole of the same name."""
     metadata = {"name": name, "labels": labels}
     return [
@@ -23,9 +28,7 @@ def account_objects(name: str, namespace: str, labels: Json, rules: Sequence[Rul
             "apiVersion": f"{_RBAC}/v1",
             "kind": "ClusterRole",
             "metadata": metadata,
-            "rules": [
-                {"apiGroups": [each.group], "resources": [each.resource], "verbs": list(each.verbs)} for each in rules
-            ],
+            "rules": [each.as_json() for each in rules],
         },
         {
             "apiVersion": f"{_RBAC}/v1",

@@ -143,10 +143,10 @@ def _options(arguments: Sequence[str], container: Json, pod: Json, objects: list
     config = _last(arguments, "config")
     text = _mounted_text(PurePosixPath(config or _USUAL_CONFIG), container, pod, objects)
     devices = _values(arguments, "device")
-    if text is None or (config and not text):
+    if text is None or (not text and (config or not devices)):
         return None
     return from_plugin_flags(
-        config=config,
+        config=Path(config) if config else None,
         domain=_last(arguments, "domain"),
         devices=devices,
         environ={each["name"]: str(each.get("value", "")) for each in variables},
@@ -170,7 +170,7 @@ def _mounted_text(path: PurePosixPath, container: Json, pod: Json, objects: list
 
 
 def _reachable_port(flag: str | None, options: PluginOptions) -> int | None:
-    listen = options.listen if flag is None else flag
+    listen = (options.listen or f":{pods.PORT}") if flag is None else flag
     try:
         address = Address.parse(listen) if listen else None
     except ValueError as error:

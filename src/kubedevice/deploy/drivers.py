@@ -9,6 +9,7 @@ from kubedevice.deploy.access import account_objects
 from kubedevice.deploy.needs import Needs, kubelet_paths, needs_of, rules_for
 from kubedevice.driver.base import Driver
 from kubedevice.driver.settings import DEFAULTS, Settings
+from kubedevice.drivers.loading import is_host_config
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import InputError
 from kubedevice.wire.paths import NodePaths
@@ -110,7 +111,7 @@ def _carried(spec: str) -> tuple[str, sources.Files]:
     """The driver as the pod names it, and the files that must be there for that."""
     before, colon, class_name = spec.rpartition(":")
     file, suffix = (before, colon + class_name) if before.endswith(".py") and class_name.isidentifier() else (spec, "")
-    if not file.lower().endswith((".py", ".yaml", ".yml", ".json")):
+    if not (file.endswith(".py") or is_host_config(file)):
         return spec, {}
     return f"{sources.MOUNT}/{Path(file).name}{suffix}", sources.driver_files(Path(file))
 

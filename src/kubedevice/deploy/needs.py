@@ -1,18 +1,26 @@
 """What a driver needs of the API server and of its node."""
 
+import posixpath
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
+from pathlib import PurePosixPath
 
 from kubedevice.deploy.access import Rule
 from kubedevice.deploy.pods import MEMORY_LIMIT, HostPath
-from kubedevice.driver.base import Driver
+from kubedevice.driver.base import Driver, overrides
 from kubedevice.driver.settings import Settings
 from kubedevice.drivers.fake import FakeGpus
+from kubedevice.drivers.host import HostDevices
+from kubedevice.drivers.host.globs import is_glob
 from kubedevice.drivers.nvidia import NvidiaGpus
 from kubedevice.model.kinds import RESOURCE_GROUP
+from kubedevice.model.problems import InputError
 from kubedevice.wire.paths import NodePaths
 
 _DEV = HostPath("/dev", "Directory")
+_THE_IMAGES_OWN = re.compile(r"|etc|run|var(/lib|/run)?|usr(/local)?|(usr/(local/)?)?(s?bin|lib(64|/\w+-linux-gnu)?)")
 _ANY_POD_UID = "0" * 36
 
 
@@ -30,6 +38,8 @@ def needs_of(driver: Driver, paths: NodePaths) -> Needs:
     """A driver that we do not know, a subclass of ours included, is taken to set hardware up."""
     if type(driver) is FakeGpus:
         return Needs()
+    if type(driver) is HostDevices:
+        return Needs(paths=[_DEV, *_directories_of(driver)])
     if isinstance(driver, NvidiaGpus):
         return Needs(
             privileged=True,
@@ -42,14 +52,38 @@ def needs_of(driver: Driver, paths: NodePaths) -> Needs:
     return Needs(privileged=True, memory="256Mi", paths=[_DEV])
 
 
-def rules_for(driver: Driver) -> list[Rule]:
+def _directories_of(driver: HostDevices) -> list[HostPath]:
+    """Where its paths are sought. It only looks, so it needs no privileges; and every container has a /sys."""
+    patterns = (match.path for entry in driver.config.devices for group in entry.groups for match in group.paths)
+    found = set()
+    for pattern in patterns:
+        # The parent even of a plain path, which may come and go.
+        parts = PurePosixPath(posixpath.normpath(pattern)).parts[1:]
+        fixed = list(takewhile(lambda part: not is_glob(part), parts[:-1]))
+        if _THE_IMAGES_OWN.fullmatch("/".join(fixed)):
+            fixed = list(takewhile(lambda part: not is_glob(part), parts))
+        if _THE_IMAGES_OWN.fullmatch("/".join(fixed)):
+            raise InputError(
+                f"{pattern} cannot be sought from a pod, whose own /{'/'.join(fixed)} the node's would hide"
+            )
+        if fixed[0] not in ("dev", "sys", "proc"):
+            found.add("/" + "/".join(fixed))
+    return [HostPath(each, "", read_only=True) for each in sorted(found)]
+
+
+def rules_for(driver: Driver) -> Iterator[Rule]:
     """For DRA. The device plugin API needs none."""
-    return [
-        Rule(RESOURCE_GROUP, "resourceslices", ("list", "watch", "create", "update", "delete")),
-        Rule(RESOURCE_GROUP, "resourceclaims", ("get",)),
-        Rule(RESOURCE_GROUP, "resourceclaims/status", ("patch",)),
-        Rule("", "nodes", ("get",)),
-    ]
+    binds = overrides(driver, "bind")
+    yield Rule(RESOURCE_GROUP, "resourceslices", ("list", "watch", "create", "update", "delete"))
+    # A damaged checkpoint is rebuilt from the list.
+    yield Rule(RESOURCE_GROUP, "resourceclaims", ("get", "list", "watch") if binds else ("get", "list"))
+    if type(driver) not in (FakeGpus, HostDevices, NvidiaGpus):
+        yield Rule(RESOURCE_GROUP, "resourceclaims/status", ("patch",))
+        # From 1.36 on, which keeps it to this driver's entries in claims on the pod's node.
+        yield Rule(RESOURCE_GROUP, "resourceclaims/driver", ("associated-node:patch",), (driver.name,))
+    if binds:
+        yield Rule("", "events", ("get", "create", "patch"))
+    yield Rule("", "nodes", ("get",))
 
 
 def kubelet_paths(paths: NodePaths, settings: Settings, driver: str | None) -> Iterator[HostPath]:

@@ -34,7 +34,7 @@ class Core:
     durations: defaultdict[str, Durations] = field(default_factory=lambda: defaultdict(Durations))
     """By operation, such as "prepare"."""
     sockets: list[Path] = field(default_factory=list)
-    """Those that only a restart brings back."""
+    """Without these the process is of no use, and fails its liveness probe."""
 
     def on_change(self, listener: Callable[[], None]) -> None:
         """Calls it when the devices, their health or the API that holds one may have changed."""

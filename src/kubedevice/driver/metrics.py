@@ -28,8 +28,10 @@ def driver_metrics(core: Core) -> Iterator[Metric]:
 
 def plugin_metrics(core: Core, prefix: str) -> Iterator[Metric]:
     """The three that generic-device-plugin has, each by resource."""
+    from kubedevice.driver.device_plugin.catalog import resource_of
+
     devices = Counter(dict.fromkeys(core.registered.keys() - {"dra"}, 0))
-    devices.update(each.device.resource or f"{core.driver.name}/device" for each in core.inventory.offers.values())
+    devices.update(resource_of(core.driver.name, each.device) for each in core.inventory.offers.values())
     resources = sorted(devices)
     yield gauge(
         f"{prefix}_devices", "Devices of the resource.", "resource", {name: devices[name] for name in resources}

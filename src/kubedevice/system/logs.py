@@ -21,7 +21,7 @@ _CHATTY_LIBRARIES = ("asyncio", "grpc", "httpcore2", "httpx2")
 
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))
+        return printable(super().format(record)).encode(errors="backslashreplace").decode()
 
 
 class _Json(logging.Formatter):

@@ -1,0 +1,66 @@
+import asyncio
+
+import pytest
+
+from kubedevice.system.endpoint import MOST_CONNECTIONS, Address, CannotListen, Page, listening, probe_page
+from tests.support.daemon import fetch
+
+LOOPBACK = Address("127.0.0.1", 0)
+PAGES = {"/good": lambda: probe_page([]), "/bad": lambda: probe_page(["one", "two"]), "/broken": lambda: Page(1 / 0)}
+
+
+@pytest.mark.parametrize(
+    ("text", "address"), [(":80", ("", 80)), ("localhost:0", ("localhost", 0)), ("[::1]:65535", ("::1", 65535))]
+)
+def test_addresses(text, address):
+    assert Address.parse(text) == address
+    assert str(Address.parse(text)) == text
+
+
+@pytest.mark.parametrize("text", ["8080", "host", ":http", ":65536", ":-1", "::1:80", ":٣", "http://host:80"])
+def test_what_is_no_address(text):
+    with pytest.raises(ValueError, match="is not an address"):
+        Address.parse(text)
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "answer"),
+    [
+        ("GET", "/good?verbose", (200, "ok\n")),
+        ("HEAD", "/good", (200, "")),
+        ("GET", "/bad", (503, "one\ntwo\n")),
+        ("GET", "/broken", (500, "Internal Server Error\n")),
+        ("GET", "/", (404, "Not Found\n")),
+        ("POST", "/good", (405, "Method Not Allowed\n")),
+        ("not http", "at all", (400, "Bad Request\n")),
+    ],
+)
+def test_answers(method, path, answer):
+    async def main():
+        async with listening(LOOPBACK, PAGES) as address:
+            assert await fetch(address.port, path, method) == answer
+
+    asyncio.run(main())
+
+
+def test_silent_clients_keep_out_neither_a_probe_nor_the_exit():
+    async def main():
+        async with asyncio.timeout(5):
+            async with listening(LOOPBACK, PAGES) as address:
+                silent = [await asyncio.open_connection(*address) for _ in range(MOST_CONNECTIONS + 1)]
+                assert await fetch(address.port, "/good") == (200, "ok\n")
+                assert await silent[0][0].read() == b""
+            for reader, writer in silent:
+                assert await reader.read() == b""
+                writer.close()
+
+    asyncio.run(main())
+
+
+def test_a_port_that_is_taken():
+    async def main():
+        async with listening(LOOPBACK, PAGES) as address:
+            with pytest.raises(CannotListen, match=f"^cannot listen on {address}: Address already in use$"):
+                await listening(address, PAGES).__aenter__()
+
+    asyncio.run(main())
