@@ -86,7 +86,7 @@ def test_a_bad_driver_file(tmp_path, source, options, message):
     ("spec", "options", "message"),
     [
         ("absent.py", {}, "absent.py: no such driver file"),
-        ("fakes", {}, 'expected fake, a .py file or module:Class; did you mean "fake"?'),
+        ("fakes", {}, 'nvidia, a .yaml or .py file, or module:Class; did you mean "fake"?'),
         ("loading_absent:D", {}, "loading_absent: importing the driver raised ModuleNotFoundError"),
         ("json:JSONDecoder", {}, "json has no subclass of kubedevice.Driver named JSONDecoder"),
         (

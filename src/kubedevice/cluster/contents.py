@@ -5,27 +5,19 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from kubedevice.model.meta import Object, ObjectMeta
-from kubedevice.model.slices import CelSelector, DeviceClass, DeviceClassSpec, Selector
+from kubedevice.model.meta import Object
 from kubedevice.placement.scenario import Scenario
 
 
-def class_for(driver: str) -> DeviceClass:
-    selector = Selector(CelSelector(f'device.driver == "{driver}"'))
-    return DeviceClass(ObjectMeta(name=driver.lower()), DeviceClassSpec((selector,)))
-
-
 def with_drivers(scenario: Scenario, drivers: Collection[str], node_name: str) -> tuple[Scenario, list[str]]:
-    """Each driver gets its class, and publishes its own slices in place of the input's. Also returns warnings."""
-    declared = {each.name for each in scenario.classes}
-    classes = scenario.classes + [each for each in map(class_for, drivers) if each.name not in declared]
+    """Each driver publishes its own slices in place of the input's. Also returns warnings."""
     superseded = {(driver, node_name) for driver in drivers}
     slices = [each for each in scenario.slices if (each.spec.driver, each.spec.node_name) not in superseded]
     warnings = [
         f"the input's slices of {driver} on {node_name} are replaced by those that the driver publishes"
         for driver, _ in sorted(superseded & {(each.spec.driver, each.spec.node_name) for each in scenario.slices})
     ]
-    return replace(scenario, classes=classes, slices=slices), warnings
+    return replace(scenario, slices=slices), warnings
 
 
 def initial_objects(scenario: Scenario) -> Iterator[Object]:

@@ -27,6 +27,7 @@ class DriverProcess:
         self.spec = spec
         self.options = dict(options)
         self.name = ""
+        self.classes: dict[str, str] = {}
         self.options_taken: list[str] = []
         self._settings = [spec, self.options, only_driver, log_level]
         self._resources = contextlib.ExitStack()
@@ -61,14 +62,22 @@ class DriverProcess:
     async def load(self, timeout: float) -> None:
         """Waits until the driver is imported and constructed, and so has its `name`. Raises InputError."""
         reply = await self._reply("load", timeout)
-        self.name, self.options_taken = reply["name"], reply["options"]
+        self.name, self.classes, self.options_taken = reply["name"], reply["classes"], reply["options"]
 
     async def serve(self, node_name: str, root: Path, kubeconfig: Path, timeout: float) -> None:
-        """Waits until its sockets answer and its slices are published. Raises InputError."""
-        node = {"name": node_name, "root": str(root), "kubeconfig": str(kubeconfig)}
+        """Waits until its classes exist, its sockets answer and its slices are published. Raises InputError."""
+        await self._send(name=node_name, root=str(root), kubeconfig=str(kubeconfig))
+        await self._reply("discover and publish its devices", timeout)
+
+    async def survey(self, node_name: str, timeout: float) -> list[dict[str, Any]]:
+        """Instead of `load` and `serve`: the devices, as `drivers.survey` gives them. Raises InputError."""
+        await self.load(timeout)
+        await self._send(name=node_name)
+        return list((await self._reply("discover its devices", timeout))["devices"])
+
+    async def _send(self, **node: str) -> None:
         with contextlib.suppress(OSError):  # if it has gone, the reply says so
             await asyncio.get_running_loop().sock_sendall(self._control, json.dumps(node).encode() + b"\n")
-        await self._reply("discover and publish its devices", timeout)
 
     async def _reply(self, step: str, timeout: float) -> Any:
         try:

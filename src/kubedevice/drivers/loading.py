@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from kubedevice.driver.base import Driver, overrides
+from kubedevice.driver.checks import entries, text
 from kubedevice.driver.errors import DriverError, place, short_path, source_files, summary
 from kubedevice.drivers.files import import_driver_file
 from kubedevice.drivers.options import constructor_arguments
@@ -43,6 +44,16 @@ def construct(spec: str, driver_class: type[Driver], options: Mapping[str, str])
     if problem:
         raise InputError(f"{_label(spec, driver_class)} {problem}")
     return driver
+
+
+def device_classes(spec: str, driver: Driver) -> dict[str, str]:
+    """Raises InputError."""
+    with _blamed(spec, "device_classes()", source_files(type(driver))):
+        classes = driver.device_classes()
+    try:
+        return {name.lower(): text(selector, f"[{name!r}]") for name, selector in entries(classes, "its result")}
+    except ValueError as error:
+        raise InputError(f"{_label(spec, type(driver))}.device_classes() must map names to CEL: {error}") from None
 
 
 def find_class(spec: str) -> type[Driver]:

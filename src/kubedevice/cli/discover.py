@@ -1,0 +1,79 @@
+"""`kubedevice discover`."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from kubedevice.cli import options
+
+
+@click.command()
+@click.option(
+    "--driver", "spec", required=True, metavar="DRIVER", help="fake, nvidia, a .yaml or .py file, or module:Class."
+)
+@click.option("--driver-option", "pairs", multiple=True, metavar="KEY=VALUE", help="For the driver's constructor.")
+@click.option(
+    "--timeout",
+    type=click.IntRange(1, 86400),
+    default=20,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long the driver may take to load, and then to answer.",
+)
+@options.output
+def discover(spec: str, pairs: tuple[str, ...], timeout: int, output: str) -> None:
+    """Show the devices that a driver finds on this machine, and a claim to start from.
+
+    The text output is a manifest that `run` and kubectl take, with the devices as comments. Nothing is prepared.
+    """
+    from kubedevice.cli.interruption import interruptible, run_until_interrupted
+    from kubedevice.cluster.driver_process import DriverProcess
+    from kubedevice.drivers.options import parse_options
+
+    with interruptible(), DriverProcess(spec, parse_options(pairs)) as driver:
+        # The driver loads while we do.
+        from kubedevice.cli.formats import show_document
+        from kubedevice.cli.terminal import show, warn
+        from kubedevice.drivers.survey import starting_point
+        from kubedevice.model.yaml_writer import dump_yaml
+        from kubedevice.placement.scenario import DEFAULT_NODE
+        from kubedevice.system.text import printable
+
+        devices = run_until_interrupted(driver.survey(os.environ.get("NODE_NAME") or DEFAULT_NODE, timeout))
+    if not devices:
+        warn(f"the driver {driver.name} finds no device on this machine")
+    example = starting_point(driver.name, driver.classes, devices)
+    if output == "text":
+        for line in _listing(driver.name, list(driver.classes), devices):
+            show(f"# {printable(line, indent='#       ')}".rstrip())
+        show("---\n".join(map(dump_yaml, example)).rstrip())
+    else:
+        as_list = {"apiVersion": "v1", "kind": "List", "items": example}
+        found = {"driver": driver.name, "deviceClasses": driver.classes, "devices": devices, "example": as_list}
+        show_document(found, output)
+
+
+def _listing(driver: str, classes: list[str], devices: list[dict[str, Any]]) -> Iterator[str]:
+    yield f"{driver}: {len(devices)} {'device' if len(devices) == 1 else 'devices'}"
+    yield f"classes: {', '.join(classes)}"
+    before: list[str] = []
+    for device in devices:
+        details = list(_details(device))
+        if details != before:
+            yield ""
+        yield f"{device['name']}  {': '.join(filter(None, device['health'].values()))}"
+        yield from ["  the same attributes"] if details and details == before else details
+        before = details
+    yield ""
+
+
+def _details(device: dict[str, Any]) -> Iterator[str]:
+    for name, attribute in device.get("attributes", {}).items():
+        for value in attribute.values():
+            yield f"  {name}: {str(value).lower() if isinstance(value, bool) else value}"
+    for name, capacity in device.get("capacity", {}).items():
+        yield f"  capacity {name}: {capacity['value']}"
+    for taint in device.get("taints", ()):
+        yield f"  taint {taint['key']}: {taint['effect']}"
