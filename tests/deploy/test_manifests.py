@@ -13,7 +13,7 @@ from kubedevice.model.problems import InputError
 from tests.support.command import EXAMPLES
 
 ORIGINAL = Path(__file__).with_name("plugin-daemonset.yaml")
-STOCK = Path("/work/shared/samples/manifests/squat+generic-device-plugin/generic-device-plugin.yaml")
+STOCK = Path(__file__).parents[3] / "shared/samples/manifests/squat+generic-device-plugin/generic-device-plugin.yaml"
 KUBELET = "/var/lib/kubelet"
 DICE = (EXAMPLES / "dice.py").read_text()
 
