@@ -16,9 +16,10 @@ test: .venv/installed-dev
 test-real: .venv/installed-dev
 	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_serve.py tests/real/test_api.py
 	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_deploy.py
+	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_host.py
 	tools/realcluster --version 1.32.3 -- $(REAL_TESTS) tests/real/test_serve.py
 	tools/realcluster --no-node --gates $(ALPHA_GATES) -- $(REAL_TESTS) tests/real \
-		--ignore tests/real/test_serve.py --ignore tests/real/test_api.py --ignore tests/real/test_deploy.py
+		--ignore tests/real/test_host.py --ignore tests/real/test_serve.py --ignore tests/real/test_api.py --ignore tests/real/test_deploy.py
 
 test-install: .venv/installed-dev
 	$(BIN)/python -m pytest -q -m install

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import msgspec
 
-from kubedevice.driver.settings import Settings
 from kubedevice.drivers.host.config import Config, Entry
 from kubedevice.drivers.host.document import Document
 from kubedevice.drivers.host.driver import HostDevices
@@ -66,9 +65,7 @@ def from_plugin_flags(
             raise InputError(f"LOG_LEVEL: {problem}")
         file.fields["log-level"].fail(problem)
     file.document.report()
-    driver = HostDevices(checked)
-    driver.served_with = Settings(api="device-plugin")
-    return PluginOptions(driver, directory, level, listen)
+    return PluginOptions(HostDevices(checked), directory, level, listen)
 
 
 def _config_source(path: Path | None, text: str | None) -> InputFile | None:
