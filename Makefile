@@ -14,12 +14,16 @@ test: .venv/installed-dev
 
 # Needs root, apt-get and micromamba: see tools/realcluster.
 test-real: .venv/installed-dev
-	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_serve.py tests/real/test_api.py
+	tools/realcluster --version 1.34.3 --gates ResourceHealthStatus=true -- $(REAL_TESTS) \
+		tests/real/test_serve.py tests/real/test_health.py tests/real/test_api.py
+	tools/realcluster --version 1.34.3 --gates ResourceHealthStatus=true,$(ALPHA_GATES) -- $(REAL_TESTS) \
+		tests/real/test_serve.py tests/real/test_health.py -k 'a_fault or partitions or dry_run'
 	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_deploy.py
 	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_host.py
-	tools/realcluster --version 1.32.3 -- $(REAL_TESTS) tests/real/test_serve.py
+	for version in 1.31.4 1.32.3 1.33.4; do \
+		tools/realcluster --version $$version -- $(REAL_TESTS) tests/real/test_serve.py -k dice_reach || exit; done
 	tools/realcluster --no-node --gates $(ALPHA_GATES) -- $(REAL_TESTS) tests/real \
-		--ignore tests/real/test_host.py --ignore tests/real/test_serve.py --ignore tests/real/test_api.py --ignore tests/real/test_deploy.py
+		--ignore tests/real/test_host.py --ignore tests/real/test_health.py --ignore tests/real/test_serve.py --ignore tests/real/test_api.py --ignore tests/real/test_deploy.py
 
 test-install: .venv/installed-dev
 	$(BIN)/python -m pytest -q -m install

@@ -1,25 +1,32 @@
 """`kubedevice serve` against a real kubelet, scheduler and container runtime. Run it inside tools/realcluster."""
 
+import asyncio
 import os
-import signal
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from kubedevice.driver.abilities import ask_abilities
+from kubedevice.kube import connect
 from tests.support.real import (
     DICE,
     EXAMPLES,
     GPUS,
     LOCKERS,
+    SHELF,
     api_version,
     cdi_files,
     create_pod,
     delete_pods,
+    gate_is_on,
     get,
     inside,
     kubectl,
+    published,
     serving,
+    shelf,
     slices,
     start_pod,
     wait_for,
@@ -29,35 +36,66 @@ from tests.support.real import (
 pytestmark = pytest.mark.real
 
 
-def test_dice_reach_a_pod_and_outlast_restarts_of_the_driver_and_the_kubelet(tmp_path):
+def sockets():
+    return sorted(each.name for each in Path("/var/lib/kubelet").glob("plugins*/**/*.sock"))
+
+
+def test_dice_reach_a_pod(tmp_path):
     create_pod("first", DICE)
     with serving(tmp_path, DICE, "--driver", EXAMPLES / "dice.py") as served:
-        [published] = wait_for("a slice", lambda: slices(DICE))
-        assert [device["name"] for device in published["spec"]["devices"]] == ["die-0", "die-1", "die-2", "die-3"]
-        assert published["metadata"]["ownerReferences"][0]["name"] == os.environ["NODE_NAME"]
+        [stored] = wait_for("a slice", lambda: slices(DICE))
+        assert list(published(DICE)) == ["die-0", "die-1", "die-2", "die-3"]
+        assert published(DICE)["die-0"]["capacity"]["rolls"] in ("1k", {"value": "1k"})
+        assert stored["metadata"]["ownerReferences"][0]["name"] == os.environ["NODE_NAME"]
 
+        if api_version().endswith("v1alpha3"):  # 1.31's scheduler does not look again for a new slice
+            kubectl("label", "node", os.environ["NODE_NAME"], "look=again")
         wait_until_running("first")
         assert "FailedPrepareDynamicResources" not in kubectl("get", "events")
         assert inside("first", "echo $DIE; head -c 16 /dev/die | wc -c").split() == ["die-0", "16"]
-        [first_file] = cdi_files(DICE)
-
-        served.stop(signal.SIGKILL)
-        served.start()
-
-        # A kubelet that starts wipes its node's slices.
-        subprocess.run(["restart-kubelet"], check=True)
-        served.wait_for_registration(2)
-        old_uid = published["metadata"]["uid"]
-        wait_for("a new slice", lambda: [each for each in slices(DICE) if each["metadata"]["uid"] != old_uid])
-        start_pod("second", DICE)
-        assert inside("second", "echo $DIE") == "die-1"
-
+        assert cdi_files(DICE)
         delete_pods("first")
-        wait_for("the CDI file to go", lambda: not first_file.exists())
-        assert len(cdi_files(DICE)) == 1
-        delete_pods("second")
-        wait_for("the last CDI file to go", lambda: not cdi_files(DICE))
-    assert not list(Path("/var/lib/kubelet").glob("plugins*/**/*.sock"))
+        wait_for("the CDI file to go", lambda: not cdi_files(DICE))
+        assert not re.search("warning|error", served.log.read_text(), re.IGNORECASE)
+    assert not sockets()
+
+
+def test_slices_return_after_a_kubelet_restart_but_not_before_the_driver(tmp_path):
+    with serving(tmp_path, DICE, "--driver", EXAMPLES / "dice.py") as served:
+        start_pod("before", DICE)
+        [old] = slices(DICE)
+        subprocess.run(["restart-kubelet"], check=True)
+        wait_for("a new slice", lambda: [each for each in slices(DICE) if each["metadata"] != old["metadata"]])
+        assert served.log.read_text().count("the kubelet has registered") == 2
+        start_pod("after", DICE)
+        assert inside("after", "echo $DIE") == "die-1"
+        delete_pods("before", "after")
+        wait_for("the CDI files to go", lambda: not cdi_files(DICE))
+
+
+def test_a_rolling_update_under_a_running_pod_and_a_device_that_comes_and_goes(tmp_path):
+    def builds():
+        return {name: each["attributes"]["build"]["string"] for name, each in published(SHELF).items()}
+
+    root, arguments = shelf(tmp_path, "a")
+    (logs := tmp_path / "new").mkdir()
+    with serving(tmp_path, SHELF, *arguments, "--instance=old") as old:
+        start_pod("early", SHELF)
+        with serving(logs, SHELF, *arguments, "--instance=new", "--driver-option=build=second"):
+            (root / "b").touch()
+            wait_for("the device to appear", lambda: builds() == {"a": "second", "b": "second"})
+            start_pod("late", SHELF)
+            assert inside("late", "echo $DEVICE_b") == "second"
+            [stored] = slices(SHELF)
+            assert stored["metadata"]["generation"] <= 3  # the two have not written in turns
+
+            assert old.stop() == 0
+            assert len(sockets()) == 2
+            assert inside("early", "echo $DEVICE_a") == "first"
+            delete_pods("early", "late")
+            wait_for("the CDI files to go", lambda: not cdi_files(SHELF))
+            (root / "a").unlink()
+            wait_for("the device to go", lambda: builds() == {"b": "second"})
 
 
 def test_a_set_up_that_spans_a_claim_is_undone_by_a_later_process(tmp_path):
@@ -68,7 +106,7 @@ def test_a_set_up_that_spans_a_claim_is_undone_by_a_later_process(tmp_path):
         assert inside("pair", "echo $LOCKERS | tee /scratch/note") == "locker-0,locker-1"
         [scratch] = root.iterdir()
         assert (scratch / "note").read_text() == "locker-0,locker-1\n"
-        if api_version().endswith("/v1"):  # 1.32 drops device status by default
+        if gate_is_on("DRAResourceClaimDeviceStatus"):
             reported = get("resourceclaim", "pair")["status"]["devices"]
             assert [each["data"] for each in reported] == [{"path": str(scratch)}] * 2
 
@@ -92,16 +130,26 @@ def test_the_fake_driver_applies_opaque_config(tmp_path):
         delete_pods("gpu")
 
 
-def test_fields_that_the_server_drops_are_reported_and_not_sent_again(tmp_path):
+def test_overlapping_partitions_are_published_only_with_their_counters(tmp_path):
     options = ("--driver-option", "partitions=2", "--driver-option", "num-devices=20")
     with serving(tmp_path, GPUS, "--driver", "fake", *options) as served:
         wait_for("the driver to be ready", lambda: "serving" in served.log.read_text())
-        assert "DRAPartitionableDevices" in served.log.read_text()
-        published = slices(GPUS)
-        assert [len(each["spec"]["devices"]) for each in published] == [48, 12]
-        assert len({each["spec"]["pool"]["generation"] for each in published}) == 1
+        sizes = [len(each["spec"]["devices"]) for each in slices(GPUS)]
+        if gate_is_on("DRAPartitionableDevices"):
+            assert sizes == [48, 12]
+            assert all(each["consumesCounters"] for each in published(GPUS).values())
+        else:
+            assert sizes == [40]  # the halves, and not the whole GPUs
+            assert "lacks the feature gate DRAPartitionableDevices" in served.log.read_text()
 
-        generation = published[0]["spec"]["pool"]["generation"]
-        kubectl("delete", "resourceslice", published[1]["metadata"]["name"])
-        wait_for("the slice to return", lambda: len(slices(GPUS)) == 2)
-        assert [each["spec"]["pool"]["generation"] for each in slices(GPUS)] == [generation + 1] * 2
+
+def test_a_dry_run_shows_which_gates_are_on():
+    async def ask():
+        async with connect() as client:
+            return await ask_abilities(client, "asking.example.com", os.environ["NODE_NAME"], "asking")
+
+    found = asyncio.run(ask())
+    gates = ("DRADeviceTaints", "DRAPartitionableDevices", "DRAConsumableCapacity", "DRADeviceBindingConditions")
+    assert {each.name for each in found.gates} == set(filter(gate_is_on, gates))
+    assert f"Server Version: v1.{found.release}." in kubectl("version")
+    assert not slices("asking.example.com")

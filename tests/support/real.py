@@ -6,11 +6,13 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CDI_DIR = Path("/var/run/cdi")
 DICE, LOCKERS, GPUS = "dice.example.com", "lockers.example.com", "gpu.example.com"
+SHELF = "shelf.example.com"
 
 
 def kubectl(*arguments, stdin=None):
@@ -31,13 +33,35 @@ def wait_for(what, condition):
     return found
 
 
+@cache
 def api_version():
     served = kubectl("api-versions").split()
-    return "resource.k8s.io/v1" if "resource.k8s.io/v1" in served else "resource.k8s.io/v1beta1"
+    return next(each for name in ("v1", "v1beta1", "v1alpha3") if (each := f"resource.k8s.io/{name}") in served)
+
+
+def gate_is_on(name):
+    prefix = f'kubernetes_feature_enabled{{name="{name}"'
+    return any(
+        each.startswith(prefix) and each.endswith(" 1") for each in kubectl("get", "--raw=/metrics").splitlines()
+    )
 
 
 def slices(driver):
     return get("resourceslices", "--field-selector", f"spec.driver={driver}")["items"]
+
+
+def published(driver):
+    """The devices by name, in the shape of v1."""
+    devices = (device for each in slices(driver) for device in each["spec"].get("devices") or [])
+    return {each["name"]: each.get("basic", each) for each in devices}
+
+
+def shelf(tmp_path, *devices):
+    """The directory of tests/real/shelf.py, and the arguments that serve it."""
+    (root := tmp_path / "shelf").mkdir()
+    for each in devices:
+        (root / each).touch()
+    return root, ("--driver", Path(__file__).parents[1] / "real" / "shelf.py", "--driver-option", f"root={root}")
 
 
 def cdi_files(driver):
@@ -88,15 +112,15 @@ def start_pod(name, driver, **claim):
 
 
 def create_pod(name, driver, count=1, parameters=None):
-    """A pod with a claim of the same name."""
+    """A pod with a claim of the same name. 1.34 shows health only if the pod calls the claim by that name too."""
     version, wish = api_version(), {"deviceClassName": driver, "count": count}
     devices = {"requests": [{"name": "main", **({"exactly": wish} if version.endswith("/v1") else wish)}]}
     if parameters:
         devices["config"] = [{"opaque": {"driver": driver, "parameters": parameters}}]
     claim = {"apiVersion": version, "kind": "ResourceClaim", "metadata": {"name": name}, "spec": {"devices": devices}}
     spec = {
-        "containers": [{"name": "main", "image": "localhost/busybox:test", "resources": {"claims": [{"name": "it"}]}}],
-        "resourceClaims": [{"name": "it", "resourceClaimName": name}],
+        "containers": [{"name": "main", "image": "localhost/busybox:test", "resources": {"claims": [{"name": name}]}}],
+        "resourceClaims": [{"name": name, "resourceClaimName": name}],
         "automountServiceAccountToken": False,
         "terminationGracePeriodSeconds": 1,
     }
