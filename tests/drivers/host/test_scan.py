@@ -38,6 +38,7 @@ def test_ids_are_those_of_generic_device_plugin(machine):
         ("{path: /dev/b}, {path: /dev/absent, optional: true}", ["/dev/b"]),
         ("{path: /dev/absent, optional: true}", []),
         ("{path: /dev/*/x}", ["/dev/.d/x", "/dev/d/x"]),
+        ("{path: /dev/d/}, {path: //dev//b}, {path: '/dev/none/../a?'}", ["/dev/d/dev/b/dev/a2"]),
         ("{path: /dev/link}", ["/dev/link"]),
         ("{path: /dev/broken}", []),
     ],

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,7 +41,7 @@ class UsbDevice:
 def usb_devices(sys_root: Path) -> list[UsbDevice]:
     """In the order in which they were plugged in, on each bus."""
     bus = sys_root / "bus/usb/devices"
-    found = (_usb_device(Path(os.path.realpath(bus / name))) for name in list_directory(bus) if ":" not in name)
+    found = (_usb_device(_target(f"{bus}/{name}")) for name in list_directory(bus) if ":" not in name)
     return sorted(filter(None, found), key=lambda each: (each.bus, each.number))
 
 
@@ -54,7 +54,7 @@ def _usb_device(directory: Path) -> UsbDevice | None:
 
 
 def usb_device_above(directory: Path) -> UsbDevice | None:
-    nearest = next((each for each in (directory, *directory.parents) if _USB_PORT.fullmatch(each.name)), None)
+    nearest = _nearest(directory, _USB_PORT.fullmatch)
     return _usb_device(nearest) if nearest else None
 
 
@@ -65,7 +65,7 @@ def usb_interface_above(directory: Path) -> str:
 def pci_functions(sys_root: Path, matches: tuple[PciMatch, ...]) -> list[Path]:
     bus = sys_root / "bus/pci/devices"
     links = (bus / name for name in sorted(list_directory(bus)))
-    return [Path(os.path.realpath(link)) for link in links if any(_pci_matches(link, each) for each in matches)]
+    return [_target(str(link)) for link in links if any(_pci_matches(link, each) for each in matches)]
 
 
 def _pci_matches(directory: Path, match: PciMatch) -> bool:
@@ -81,6 +81,20 @@ def _pci_id(directory: Path, file: str) -> str:
     return read_value(directory / file).removeprefix("0x")
 
 
+def _nearest(directory: Path, is_wanted: Callable[[str], object]) -> Path | None:
+    """The directory itself, or the closest above it, whose name is wanted."""
+    parts = directory.parts
+    return next((Path(*parts[:end]) for end in range(len(parts), 1, -1) if is_wanted(parts[end - 1])), None)
+
+
+def _target(link: str) -> Path:
+    """sysfs' links lead straight to their directories, so this is `realpath` at a fraction of the cost."""
+    try:
+        return Path(os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link))))
+    except OSError:
+        return Path(link)
+
+
 def link_name(link: Path) -> str:
     try:
         return os.path.basename(os.readlink(link))
@@ -92,8 +106,8 @@ def directory_of_node(sys_root: Path, status: os.stat_result | None) -> Path | N
     kind = {stat.S_IFCHR: "char", stat.S_IFBLK: "block"}.get(stat.S_IFMT(status.st_mode)) if status else None
     if not status or not kind:
         return None
-    link = sys_root / "dev" / kind / f"{os.major(status.st_rdev)}:{os.minor(status.st_rdev)}"
-    return Path(os.path.realpath(link)) if os.path.exists(link) else None
+    link = f"{sys_root}/dev/{kind}/{os.major(status.st_rdev)}:{os.minor(status.st_rdev)}"
+    return _target(link) if os.path.exists(link) else None
 
 
 def attributes_of(sys_root: Path, directory: Path) -> Attributes:
@@ -111,7 +125,7 @@ def attributes_of(sys_root: Path, directory: Path) -> Attributes:
             "usbManufacturer": read_value(usb.directory / "manufacturer"),
             "usbProductName": read_value(usb.directory / "product"),
         }
-    if pci := next((each for each in (directory, *directory.parents) if normal_bus_id(each.name)), None):
+    if pci := _nearest(directory, normal_bus_id):
         attributes |= {f"pci{file.title()}": _pci_id(pci, file) for file in ("vendor", "device", "class")}
         attributes |= pci_attributes(pci.name, sys_root)
     return attributes

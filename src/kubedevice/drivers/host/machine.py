@@ -45,16 +45,14 @@ class Machine:
             return None
 
     def glob(self, pattern: str) -> list[str]:
-        """Sorted bytewise. As in Go, a link to nothing matches a wildcard but not its own name."""
+        """Clean paths, sorted bytewise. As in Go, a link to nothing matches a wildcard but not its own name."""
         found = ["/"]
-        for part in filter(None, pattern.split("/")):
+        for part in filter(None, posixpath.normpath(pattern).split("/")):
             found = [posixpath.join(directory, name) for directory in found for name in self._names(directory, part)]
         for path in found:
             if os.path.islink(self.local(path)):
                 self._note_target(path)
-        if not is_glob(pattern):  # the spelling is kept, since the device's id is made of it
-            return [pattern] if self.status(pattern) else []
-        return sorted(found, key=os.fsencode)
+        return sorted(found if is_glob(pattern) else filter(self.status, found), key=os.fsencode)
 
     def nodes_under(self, directory: str) -> list[str]:
         """Links count only where there is nothing else: /dev/serial/by-id gives its links, /dev/snd its nodes."""

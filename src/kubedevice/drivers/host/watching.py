@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sys
+import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
@@ -18,25 +19,25 @@ Interests = Mapping[str, Collection[str]]
 
 _BURST_SECONDS = 0.01
 _SETTLE_SECONDS = 0.25
+_IDLE_SHARE_OF_CPU = 0.001
+_MOST_INTERVALS = 6
 
 
 async def keep_looking(look: Callable[[], Awaitable[Interests]], interval: float) -> None:
-    """`look` scans, and returns the directories and globs on which its result depends."""
+    """`look` scans, and returns the directories and globs on which its result depends.
+
+    Where looks are costly, the periodic ones come less often than `interval`.
+    """
     with ExitStack() as stack:
         events = _Events(stack)
-        delay = interval
+        had_event = False
         while True:
-            while events.follow(await look()):
-                pass  # something may have come between the look and the new watch
-            try:
-                async with asyncio.timeout(delay):
-                    await events.wait()
-            except TimeoutError:
-                delay = interval
-            else:
-                await asyncio.sleep(_BURST_SECONDS)
-                # A node goes before its entry in sysfs does, so look once more.
-                delay = min(interval, _SETTLE_SECONDS)
+            started = time.process_time()
+            if events.follow(await look()):
+                continue  # something may have come between the look and the new watch
+            affordable = min((time.process_time() - started) / _IDLE_SHARE_OF_CPU, _MOST_INTERVALS * interval)
+            # A node goes before its entry in sysfs does, so an event is followed by a second look.
+            had_event = await events.wait(_SETTLE_SECONDS if had_event else max(interval, affordable))
 
 
 class _Events:
@@ -79,9 +80,16 @@ class _Events:
                 self._inotify.rm_watch(watch)
         return any(not globs <= before.get(watch, set()) for watch, globs in self._globs.items())
 
-    async def wait(self) -> None:
-        await self._seen.wait()
+    async def wait(self, seconds: float) -> bool:
+        """Whether an event came in that time."""
+        try:
+            async with asyncio.timeout(seconds):
+                await self._seen.wait()
+        except TimeoutError:
+            return False
+        await asyncio.sleep(_BURST_SECONDS)
         self._seen.clear()
+        return True
 
     def _read(self, inotify: "Inotify") -> None:
         while event := inotify.sync_get():
