@@ -12,6 +12,7 @@ from tests.support.manifests import (
     gpus,
     holding,
     node,
+    place,
     plan,
     pod,
     resource_slice,
@@ -145,5 +146,5 @@ def test_what_is_remembered_between_pods_changes_no_answer(seed):
     remembering, forgetting = Planner(scenario), Planner(scenario)
     for each in scenario.pods:
         forgetting.placer._forget()
-        expected, got = forgetting.place(each), remembering.place(each)
+        expected, got = place(forgetting, each), place(remembering, each)
         assert (got.verdict, got.node, got.allocations) == (expected.verdict, expected.node, expected.allocations)

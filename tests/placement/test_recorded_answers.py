@@ -5,10 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kubedevice.model.reading.files import read_files
-from kubedevice.questions.inputs import gather
-from kubedevice.model.codec import to_json
-from kubedevice.placement.planning import Planner
+import kubedevice
 
 CASES = Path(__file__).parents[3] / "shared" / "cases"
 
@@ -28,10 +25,9 @@ def test_plan_agrees(folder):
     assert paths
     for path in paths:
         answer = json.loads(path.read_text())
-        files = read_files(path.parent / name for name in answer["files"])
-        scenario = gather(files, None, None).scenario(34)
-        for (pod, outcome), expected in zip(Planner(scenario).place_all(), answer["pods"], strict=True):
-            assert (pod.name, outcome.verdict) == (expected["name"], expected["verdict"]), path.name
-            if answer["compare"] == "devices" and outcome.node:
-                got = outcome.node, devices(to_json(outcome.allocations))
+        plan = kubedevice.plan(path.parent / name for name in answer["files"]).to_dict()
+        for pod, expected in zip(plan["pods"], answer["pods"], strict=True):
+            assert (pod["name"], pod["verdict"]) == (expected["name"], expected["verdict"]), path.name
+            if answer["compare"] == "devices" and "node" in pod:
+                got = pod["node"], devices(pod["allocations"])
                 assert got == (expected["node"], devices(expected["allocations"])), path.name

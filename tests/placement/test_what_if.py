@@ -1,6 +1,8 @@
 import pytest
 
 import kubedevice
+from kubedevice.placement import headroom
+from tests.allocator.cases import CASES
 from tests.support.manifests import (
     brief,
     device,
@@ -78,6 +80,7 @@ def test_without_the_only_node_nothing_fits():
         ({"without": ["node1"]}, 'there is no node "node1"; did you mean "node-1"'),
         ({"add_nodes": {"other": 1}}, "there is no node"),
         ({"add_nodes": {"node-1": 10**9}}, "from 0 to 5000"),
+        ({"add_nodes": {"node-1": "2"}}, "must be whole"),
     ],
 )
 def test_refusals(options, message):
@@ -112,3 +115,33 @@ def test_headroom_may_have_no_limit():
 def test_headroom_on_a_shared_claim_ends_at_its_consumers():
     [room] = kubedevice.plan(BASE[1:3], holding("c", "gpu-0"), pod("p", ["c"]), headroom=True).headroom
     assert (room.more, room.limit.code) == (255, "claim-full")
+
+
+def test_headroom_keeps_to_the_node_that_a_template_names():
+    [room] = kubedevice.plan(
+        BASE, SECOND, workload("Deployment", "w", templates=["t"], nodeName="node-2"), headroom=True
+    ).headroom
+    assert (room.more, room.exact) == (1, True)
+
+
+def test_headroom_says_when_it_is_only_a_lower_bound():
+    wanting = [template("t", wish(2)), workload("Deployment", "w", 0, templates=["t"])]
+    [room] = kubedevice.plan(BASE, wanting, headroom=True, budget=1).headroom
+    assert (room.more, room.exact) == (0, False)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_counting_gives_the_headroom_that_placing_does(name, monkeypatch):
+    def as_template(each):
+        is_wanted = each["kind"] == "ResourceClaim" and not each["status"]
+        return (
+            manifest("ResourceClaimTemplate", each["metadata"]["name"], spec={"spec": each["spec"]})
+            if is_wanted
+            else each
+        )
+
+    *objects, old = map(as_template, CASES[name].objects)
+    objects.append(workload("Deployment", "w", 0, templates=[each["name"] for each in old["spec"]["resourceClaims"]]))
+    counted = kubedevice.plan(objects, headroom=True).headroom
+    monkeypatch.setattr(headroom, "_node_by_node", lambda *_: None)
+    assert counted == kubedevice.plan(objects, headroom=True).headroom

@@ -6,6 +6,7 @@ from tests.support.manifests import claim, device_class, gpus, holding, node, po
 BASE = [node(), device_class(), resource_slice(gpus(1))]
 STARTING = [*BASE, holding("c", "gpu-0", reserved_for=["p"]), running("p", phase="Pending", claims=["c"])]
 REFUSED = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "unbound volume"}
+PENDING = {"phase": "Pending", "conditions": [REFUSED]}
 
 
 def event(reason, minute, uid="uid-p"):
@@ -39,11 +40,23 @@ CASES = {
         "bypasses-scheduler",
         "nothing will allocate c",
     ),
-    "a cause that we do not model": (
-        [*BASE, pod("p", status={"phase": "Pending", "conditions": [REFUSED]})],
+    "a refusal that may be out of date": (
+        [*BASE, pod("p", status=PENDING)],
         "fits",
         "scheduler-said",
         "unbound volume",
+    ),
+    "a cause that we know we do not model": (
+        [*BASE, pod("p", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "x"}}], status=PENDING)],
+        "does-not-fit",
+        "scheduler-said",
+        "unbound volume",
+    ),
+    "another scheduler": (
+        [*BASE, pod("p", schedulerName="volcano", status={"phase": "Pending"})],
+        "fits",
+        "other-scheduler",
+        "volcano",
     ),
     "binding conditions": (waiting_for_binding(), "fits", "binding-conditions", "reports Attached for gpu-0"),
 }

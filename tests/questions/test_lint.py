@@ -45,6 +45,16 @@ CASES = {
     "a mistyped field is one mistake": ([claim("c", {"deviceClasName": "gpu"})], [("invalid", "deviceClassName")]),
     "a mistyped class": ([device_class(), claim("c", wish(of="gpus"))], [("reference", 'did you mean "gpu"')]),
     "a class that is simply elsewhere": ([device_class(), claim("c", wish(of="nic.example.com"))], []),
+    "a sibling class": ([device_class("gpu.nvidia.com"), claim("c", wish(of="mig.nvidia.com"))], []),
+    "a constant that cannot be parsed": (
+        [claim("c", wish(where='quantity("10GB").isInteger()'))],
+        [("selector", "10GB")],
+    ),
+    "a version that is gone": (
+        [device_class() | {"apiVersion": "resource.k8s.io/v1alpha3"}],
+        [("api-version", "does not have")],
+    ),
+    "a version that is off": ([device_class() | {"apiVersion": "resource.k8s.io/v1beta2"}], []),
     "admin access without the label": (
         [manifest("Namespace", "default"), claim("c", wish(adminAccess=True))],
         [("admin-access", "needs the label")],

@@ -47,6 +47,17 @@ def ask(tmp_path, *sources, **options):
     return {each.name: each for each in asyncio.run(scenario()).pods}
 
 
+def hide(monkeypatch, is_hidden):
+    allowed = Client.list
+
+    async def restricted(self, kind, namespace=""):
+        if is_hidden(kind.__name__, namespace):
+            raise Forbidden(403, "Forbidden", "no")
+        return await allowed(self, kind, namespace)
+
+    monkeypatch.setattr(Client, "list", restricted)
+
+
 def test_only_pods_in_trouble_are_reported(tmp_path):
     [(name, found)] = ask(tmp_path, explain=True).items()
     assert (name, found.verdict) == ("stuck", "does-not-fit")
@@ -73,14 +84,7 @@ def test_a_file_replaces_its_live_namesake(tmp_path):
     ],
 )
 def test_what_is_hidden_is_named_and_never_lets_a_pod_fit(tmp_path, monkeypatch, hidden, verdicts):
-    allowed = Client.list
-
-    async def restricted(self, kind, namespace=""):
-        if kind.__name__ == hidden and not namespace:
-            raise Forbidden(403, "Forbidden", "no")
-        return await allowed(self, kind, namespace)
-
-    monkeypatch.setattr(Client, "list", restricted)
+    hide(monkeypatch, lambda kind, namespace: kind == hidden and not namespace)
     pods = [claim("big", wish(9)), template("t", wish()), pod("small", templates=["t"])]
     found = ask(tmp_path, pods, explain=True)
     assert (found["small"].verdict, found["stuck"].verdict) == verdicts
@@ -90,6 +94,13 @@ def test_what_is_hidden_is_named_and_never_lets_a_pod_fit(tmp_path, monkeypatch,
                 True
             ]
             assert not any(reason.fixes for reason in each.reasons)
+
+
+def test_a_pod_that_does_not_start_is_undecided_without_its_events(tmp_path, monkeypatch):
+    hide(monkeypatch, lambda kind, _: kind == "Event")
+    monkeypatch.setitem(globals(), "CLUSTER", [node(), running("slow", phase="Pending", meta=HERE)])
+    found = ask(tmp_path, explain=True)["slow"]
+    assert (found.verdict, "events" in found.message) == ("undecided", True)
 
 
 def test_no_cluster_is_bad_input(tmp_path):

@@ -88,7 +88,7 @@ class TestLive:
             "missing-claim",
             "scheduling-gates",
         ]
-        hidden, said = pods["too-large"]["reasons"]
+        said, hidden = pods["too-large"]["reasons"]
         assert all(each in hidden["message"] for each in ("nodes", "resourceslices", "resourceclaims"))
         assert "cannot allocate all claims" in said["message"]
 
@@ -98,7 +98,7 @@ class TestLive:
         eventually_sync(lambda: shell.pods(*limited, "too-large")["too-large"]["reasons"][0]["code"] == "selector")
         # The holder is out of sight, so both devices seem free.
         [late] = shell.pods(*limited, "too-late").values()
-        assert (late["verdict"], late["reasons"][0]["code"]) == ("does-not-fit", "permission")
+        assert (late["verdict"], late["reasons"][-1]["code"]) == ("does-not-fit", "permission")
 
 
 @pytest.mark.parametrize("claim", [greedy_first, nic_last])

@@ -135,7 +135,15 @@ def scenario_of(*objects, extra_nodes=()):
 
 def plan(*objects, **options):
     """Outcomes by pod name, in the order of placing."""
-    return {each.name: outcome for each, outcome in Planner(scenario_of(*objects), **options).place_all()}
+    planner = Planner(scenario_of(*objects), **options)
+    return {each.name: place(planner, each) for each in planner.scenario.turns()}
+
+
+def place(planner, pod):
+    outcome = planner.decide(pod)
+    if outcome.verdict == "fits":
+        planner.commit(pod, outcome)
+    return outcome
 
 
 def brief(outcome):

@@ -42,6 +42,7 @@ class Alternative:
         if wish.device_class_name not in inventory.classes:
             raise MissingClass(name, wish.device_class_name, inventory.classes)
         self.name = name
+        self.request = name.partition("/")[0]
         self.wish = wish
         self.rules = rules
         self.admin = isinstance(wish, ExactRequest) and wish.admin_access

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from functools import cached_property
 
 from kubedevice.allocator.pools import Pool, Shelf, group_into_pools
 from kubedevice.allocator.problem import members
@@ -38,7 +39,11 @@ class Inventory:
         self._pools_by_name: dict[str, list[Pool]] = defaultdict(list)
         for pool in self.pools.values():
             self._pools_by_name[pool.name].append(pool)
-        for rule in rules:
+        self._rules = list(rules)
+        self.taint_sources: dict[int, str] = {}
+        """What added a taint to devices, by its `id`."""
+        for rule in self._rules:
+            self.taint_sources[id(rule.spec.taint)] = f"the DeviceTaintRule {rule.name}"
             self._apply(rule.spec)
 
     def view(self, node_name: str) -> NodeView:
@@ -46,6 +51,12 @@ class Inventory:
             positions = sorted(self._by_node[node_name] + self._by_node[""])
             view = self._views[node_name] = NodeView(self.nodes[node_name], (self.shelves[i] for i in positions))
         return view
+
+    @cached_property
+    def shared_shelves(self) -> list[Shelf]:
+        """Those of the pools that serve more than one node."""
+        served = ((pool, set().union(*map(_node_names, pool.shelves))) for pool in self.pools.values())
+        return [shelf for pool, names in served if len(names) > 1 or "" in names for shelf in pool.shelves]
 
     def nodes_near(self, shelves: Iterable[Shelf]) -> set[str]:
         """Every node that sees one of the slices, and perhaps others."""

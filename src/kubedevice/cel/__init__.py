@@ -1,6 +1,6 @@
 """Device selectors: CEL, with the variables, libraries and limits that Kubernetes gives it."""
 
-from kubedevice.cel.comparisons import Comparison, comparison
+from kubedevice.cel.comparisons import Comparison, bad_constants, comparison
 from kubedevice.cel.devices import fingerprint, value_of, view
 from kubedevice.cel.errors import CompileError, EvaluationError
 from kubedevice.cel.reads import Read
@@ -13,6 +13,7 @@ __all__ = [
     "EvaluationError",
     "Read",
     "Selector",
+    "bad_constants",
     "check_selector",
     "comparison",
     "compile_selector",

@@ -8,7 +8,7 @@ from kubedevice.cel.evaluation import build
 from kubedevice.cel.library.quantities import Amount
 from kubedevice.cel.reads import FIELDS, SECTIONS, Read, constant_key
 from kubedevice.cel.selector import compile_selector
-from kubedevice.cel.tree import DEVICE, Call, Constant, ListOf, Lookup, Name, Node
+from kubedevice.cel.tree import DEVICE, Call, Constant, ListOf, Lookup, Name, Node, children, descend
 from kubedevice.model.semver import Version
 
 Operator = Literal["==", "!=", "<", "<=", ">", ">=", "in", "not in", "includes"]
@@ -113,3 +113,16 @@ def _constant(node: Node) -> Scalar | None:
             if isinstance(value, int | str | Version):
                 return value
     return None
+
+
+def bad_constants(expression: str) -> list[str]:
+    """The errors of calls such as `quantity("10GB")`, which compile, and fail on every device that reaches them."""
+    errors = []
+    for node in descend(compile_selector(expression).tree):
+        is_parsed = isinstance(node, Call) and node.function in ("quantity", "semver", "url", "ip", "cidr")
+        if is_parsed and all(isinstance(each, Constant) for each in children(node)):
+            try:
+                build(node)(None)
+            except EvaluationError as error:
+                errors.append(str(error))
+    return errors

@@ -34,7 +34,8 @@ def report(plan: Plan, output: str, containers: Containers | None = None) -> int
     if output == "text":
         started = containers or {}
         lines = [line for pod in plan.pods for line in _pod_lines(pod, started.get((pod.namespace, pod.name), ()))]
-        show("\n".join([*lines, summary(plan.pods), *_headroom_lines(plan.headroom or ())]))
+        lines += [summary(plan.pods)] if plan.pods or not plan.headroom else []
+        show("\n".join([*lines, *_headroom_lines(plan.headroom or ())]).lstrip("\n"))
     else:
         document = plan_document(plan)
         for pod in document["pods"] if containers is not None else ():
@@ -113,6 +114,7 @@ def _headroom_lines(rooms: Sequence[Headroom]) -> Iterator[str]:
         yield "\nheadroom"
     for room in rooms:
         more = "no limit" if room.more is None else counted(room.more, "more pod")
+        more = more if room.exact else f"at least {more}" if room.more else "not known"
         yield f"  {click.style(f'{room.kind} {room.namespace}/{room.name}', bold=True)}: {more}"
         if limit := room.limit:
             where = f" on {counted(len(limit.nodes), 'node')}" if limit.nodes else ""

@@ -107,6 +107,7 @@ class Container(Excerpt, frozen=True):
     env: tuple[EnvVar, ...] = ()
     resources: Resources = Resources()
     restart_policy: str = ""
+    ports: tuple[Json, ...] = ()
 
 
 class PodClaim(Record, frozen=True):
@@ -143,6 +144,7 @@ class PodSpec(Excerpt, frozen=True):
     topology_spread_constraints: tuple[Json, ...] = ()
     volumes: tuple[Json, ...] = ()
     scheduler_name: str = ""
+    priority_class_name: str = ""
     scheduling_group: Json | None = None
 
 

@@ -1,6 +1,6 @@
 """The claims of a pod: finding them, and making those that come from templates or extended resources."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from itertools import count
 
 from kubedevice.model.claims import (
@@ -16,6 +16,7 @@ from kubedevice.model.claims import (
 from kubedevice.model.core import Pod, PodClaim, PodSpec, RequestMapping
 from kubedevice.model.identity import generated_name
 from kubedevice.model.meta import ObjectMeta, OwnerReference
+from kubedevice.model.problems import did_you_mean
 from kubedevice.model.quantity import NANO
 from kubedevice.model.slices import DeviceClass
 from kubedevice.placement.nodes import container_requests
@@ -24,8 +25,10 @@ EXTENDED_RESOURCES = "extended-resources"
 _IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
 _LONGEST_PREFIX = 57
 
-Claims = Mapping[tuple[str, str], ResourceClaim]
-Templates = Mapping[tuple[str, str], ResourceClaimTemplate]
+Key = tuple[str, str]
+"""A namespace and a name."""
+Claims = Mapping[Key, ResourceClaim]
+Templates = Mapping[Key, ResourceClaimTemplate]
 
 
 class MissingClaim(LookupError):
@@ -66,9 +69,10 @@ def generated_claim(pod: Pod, entry: PodClaim, claims: Claims, templates: Templa
     return None
 
 
-def _missing(kind: str, namespace: str, name: str, known: Iterable[tuple[str, str]]) -> str:
+def _missing(kind: str, namespace: str, name: str, known: Collection[Key]) -> str:
     elsewhere = next((other for other, same in known if same == name), None)
     hint = f" (there is one of that name in the namespace {elsewhere})" if elsewhere else ""
+    hint = hint or did_you_mean(name, (each for home, each in known if home == namespace))
     return f'could not find {kind} "{namespace}/{name}"{hint}'
 
 

@@ -9,9 +9,7 @@ from kubedevice.model.claims import POD_CLAIM_ANNOTATION, ClaimStatus, Consumer,
 from kubedevice.model.core import Pod, PodClaimStatus
 from kubedevice.model.identity import stable_uid
 from kubedevice.model.meta import OwnerReference
-from kubedevice.placement.claims import consumer
-
-Key = tuple[str, str]
+from kubedevice.placement.claims import Key, consumer
 
 
 def is_done(pod: Pod) -> bool:

@@ -4,6 +4,7 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from kubedevice.allocator.codes import Code
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.core import RequestMapping
 from kubedevice.placement.shape import Offer
@@ -34,6 +35,6 @@ class Outcome:
     claims: Mapping[str, ResourceClaim] = field(default_factory=dict, compare=False)
     """By the same names, as they were before."""
     extended: ExtendedClaim | None = None
-    code: str = ""
+    code: Code | None = None
     """For a cause that has nothing to do with any one node."""
     offer: Offer | None = field(default=None, compare=False)

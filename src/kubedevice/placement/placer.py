@@ -11,7 +11,13 @@ from kubedevice.allocator.search import DEFAULT_BUDGET
 from kubedevice.allocator.translate import AllocationError
 from kubedevice.model.claims import MAX_CONSUMERS, Allocation, ResourceClaim
 from kubedevice.model.core import Pod
-from kubedevice.placement.claims import EXTENDED_RESOURCES, claim_for_extended_resources, classes_by_resource, consumer
+from kubedevice.placement.claims import (
+    EXTENDED_RESOURCES,
+    Key,
+    claim_for_extended_resources,
+    classes_by_resource,
+    consumer,
+)
 from kubedevice.placement.nodes import allocatable, pod_requests
 from kubedevice.placement.outcome import ExtendedClaim, Outcome, Verdict
 from kubedevice.placement.ranking import Loads, Ranking
@@ -19,8 +25,6 @@ from kubedevice.placement.shape import OUT_OF_STEPS, Offer, Shape, shape_key, wa
 from kubedevice.system.caches import by_identity
 
 _MOST_RANKINGS = 512
-
-Key = tuple[str, str]
 
 
 class Placer:

@@ -9,10 +9,10 @@ from kubedevice.allocator.inventory import Inventory
 from kubedevice.allocator.search import DEFAULT_BUDGET
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
-from kubedevice.placement.claims import MissingClaim, claim_from_template, existing_claims
+from kubedevice.placement.claims import Key, MissingClaim, claim_from_template, existing_claims
 from kubedevice.placement.dumps import reserved
 from kubedevice.placement.outcome import Outcome, Verdict
-from kubedevice.placement.placer import Key, Placer
+from kubedevice.placement.placer import Placer
 from kubedevice.placement.scenario import Scenario
 
 
@@ -26,10 +26,6 @@ class Planner:
         for key, claim in self.claims.items():
             self.placer.set_allocation(key, claim.status.allocation)
 
-    def place_all(self) -> Iterator[tuple[Pod, Outcome]]:
-        for pod in self.scenario.turns():
-            yield pod, self.place(pod)
-
     def claims_of(self, pod: Pod) -> dict[str, ResourceClaim]:
         """Raises MissingClaim."""
         templates = self.scenario.templates
@@ -38,12 +34,6 @@ class Planner:
             name: claim or claim_from_template(pod, entries[name], templates, self.claims)
             for name, claim in existing_claims(pod, self.claims, templates).items()
         }
-
-    def place(self, pod: Pod) -> Outcome:
-        outcome = self.decide(pod)
-        if outcome.verdict is Verdict.FITS:
-            self.commit(pod, outcome)
-        return outcome
 
     def decide(self, pod: Pod) -> Outcome:
         """Takes nothing."""

@@ -16,8 +16,8 @@ from kubedevice.model.reading.manifests import Manifest, Manifests
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.validation import admin_access_problems
 from kubedevice.model.workloads import Workload
-from kubedevice.placement.caveats import caveats
-from kubedevice.placement.claims import MissingClaim, existing_claims
+from kubedevice.placement.caveats import NO_NODE_DECLARED, caveats
+from kubedevice.placement.claims import Key, MissingClaim, existing_claims
 from kubedevice.placement.dumps import is_done, reserved, settle, with_identity
 from kubedevice.placement.nodes import assumed_node
 from kubedevice.placement.what_if import Cluster, WhatIf
@@ -26,7 +26,6 @@ from kubedevice.placement.workloads import Expander, TooManyPods, pinned
 DEFAULT_NODE = "node-1"
 
 T = TypeVar("T", bound=Object)
-Key = tuple[str, str]
 
 
 @dataclass
@@ -44,6 +43,8 @@ class Scenario:
     """Pods that name their node and need no allocation. They would bypass the scheduler, so they go first."""
     consumers: dict[Key, list[str]] = field(default_factory=dict)
     """By claim, the pods that the input says it is reserved for, whether or not it has them."""
+    leaving: set[Key] = field(default_factory=set)
+    """Bound pods that are being deleted."""
     warnings: list[str] = field(default_factory=list)
 
     def turns(self) -> list[Pod]:
@@ -70,13 +71,14 @@ def build_scenario(manifests: Manifests, extra_nodes: Sequence[str] = (), what_i
     if what_if:
         before = Cluster(scenario.nodes, scenario.slices, given, claims)
         scenario.nodes, scenario.slices, given, claims = what_if.applied_to(before, of_kind(Workload, objects))
+    scenario.leaving = {pod.key for pod in given if pod.metadata.deletion_timestamp}
     scenario.consumers = {
         claim.key: [each.name for each in claim.status.reserved_for] for claim in claims if claim.status.reserved_for
     }
     pods = [with_identity(pod) for pod in _expand(manifests.items, given, scenario.nodes)]
     pods, scenario.claims = settle(pods, claims)
     _sort_out_bound_pods(scenario, [pod for pod in pods if not is_done(pod)])
-    scenario.warnings += caveats(scenario.pods, assumed)
+    scenario.warnings += caveats((pod.spec for pod in scenario.pods if not pod.spec.node_name), assumed)
     return scenario
 
 
@@ -105,7 +107,7 @@ def _assume_nodes(scenario: Scenario, pods: list[Pod], extra: Sequence[str]) -> 
     missing = sorted(named - declared - {""}) if any(named) or declared or extra else [DEFAULT_NODE]
     if unexpected := [name for name in missing if name not in extra]:
         scenario.warnings.append(
-            f"no Node is declared for {some(unexpected)}: assuming unlimited CPU and memory, "
+            f"{NO_NODE_DECLARED} for {some(unexpected)}: assuming unlimited CPU and memory, "
             "and any labels that a pod selects"
         )
     assumed = sorted({*missing, *extra} - declared)

@@ -14,7 +14,7 @@ from kubedevice.model.problems import InputError, did_you_mean, quoted
 from kubedevice.model.slices import ResourceSlice, SliceDevice, SliceSpec
 from kubedevice.model.workloads import Workload
 from kubedevice.placement.nodes import HOSTNAME
-from kubedevice.placement.workloads import controller_of, id_of, pinned
+from kubedevice.placement.workloads import belongs_to_its_node, controller_of, id_of, pinned
 
 MAX_ADDED_NODES = 5000
 """As many as the largest cluster that Kubernetes supports."""
@@ -40,8 +40,11 @@ class WhatIf:
         for name in (*self.add_nodes, *self.without):
             if name not in known:
                 raise InputError(f"there is no node {quoted(name)}{did_you_mean(name, known)}")
-        if min(self.add_nodes.values(), default=0) < 0 or sum(self.add_nodes.values()) > MAX_ADDED_NODES:
-            raise InputError(f"the number of nodes to add must be from 0 to {MAX_ADDED_NODES}")
+        if (
+            any(type(each) is not int or each < 0 for each in self.add_nodes.values())
+            or sum(self.add_nodes.values()) > MAX_ADDED_NODES
+        ):
+            raise InputError(f"the number of nodes to add must be whole, and from 0 to {MAX_ADDED_NODES}")
         for name, number in self.add_nodes.items():
             cluster = _with_clones(cluster, known[name], number, workloads)
         return _without(cluster, set(self.without)) if self.without else cluster
@@ -63,11 +66,6 @@ def _only_node_of(selector: NodeSelector | None) -> str:
     return ""
 
 
-def _belongs_to_its_node(pod: Pod) -> bool:
-    owner = controller_of(pod)
-    return owner is not None and owner[0] in ("DaemonSet", "Node")
-
-
 def _with_clones(cluster: Cluster, node: Node, number: int, workloads: Sequence[Workload]) -> Cluster:
     taken = {each.name for each in cluster.nodes} | {each.spec.pool.name for each in cluster.slices}
     names = (name for ordinal in count(1) if (name := f"{node.name[:230]}-copy-{ordinal}") not in taken)
@@ -77,7 +75,7 @@ def _with_clones(cluster: Cluster, node: Node, number: int, workloads: Sequence[
     daemons = [
         pod
         for pod in cluster.pods
-        if pod.spec.node_name == node.name and _belongs_to_its_node(pod) and controller_of(pod) not in declared
+        if pod.spec.node_name == node.name and belongs_to_its_node(pod) and controller_of(pod) not in declared
     ]
     nodes, slices, pods = cluster.nodes.copy(), cluster.slices.copy(), list[Pod]()
     for name in islice(names, number):
@@ -118,7 +116,7 @@ def _without(cluster: Cluster, gone: set[str]) -> Cluster:
     pods = [
         _unbound(pod) if pod.spec.node_name in gone and not pod.finished else pod
         for pod in cluster.pods
-        if not (pod.spec.node_name in gone and _belongs_to_its_node(pod))
+        if not (pod.spec.node_name in gone and belongs_to_its_node(pod))
     ]
     displaced = {pod.key for pod in cluster.pods if pod.spec.node_name in gone}
 

@@ -139,3 +139,9 @@ def _pin_of(spec: PodSpec) -> str:
     required = required_affinity(spec)
     fields = required.node_selector_terms[0].match_fields if required else ()
     return fields[0].values[0] if fields else ""
+
+
+def belongs_to_its_node(pod: Pod) -> bool:
+    """A DaemonSet's pod or a static one, which comes and goes with the node."""
+    owner = controller_of(pod)
+    return owner is not None and owner[0] in ("DaemonSet", "Node")

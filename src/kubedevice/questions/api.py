@@ -39,7 +39,9 @@ def plan(
     commands' flags. It prints nothing, and raises InputError for bad input.
     """
     what_if = WhatIf(add_nodes or {}, (without,) if isinstance(without, str) else tuple(without))
-    question = Question(parse_release(release), budget, explain, headroom=headroom, what_if=what_if)
+    question = Question(parse_release(str(release)), budget, explain, headroom=headroom, what_if=what_if)
+    if (kubeconfig or context) and not live:
+        raise InputError("kubeconfig and context need live=True")
     cluster = LiveCluster(Path(kubeconfig) if kubeconfig else None, context) if live else None
     files = list(_files(sources))
     # Reading a cluster runs an event loop, and the caller's thread may have one already.

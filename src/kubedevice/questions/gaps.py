@@ -8,12 +8,9 @@ from kubedevice.model.core import Node, Pod
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from kubedevice.placement.outcome import Outcome, Verdict
 from kubedevice.placement.why.reason import Reason
 
-# Without these a pod seems not to fit when it does. Without the others it seems to fit when it does not.
-_SUPPLY = (Node, ResourceSlice, DeviceClass)
-_OBSTACLES = (ResourceClaim, Pod, DeviceTaintRule)
+_DECISIVE = (Node, ResourceSlice, DeviceClass, ResourceClaim, Pod, DeviceTaintRule)
 
 
 class Gap(NamedTuple):
@@ -32,25 +29,10 @@ def gaps_for(pod: Pod, gaps: Sequence[Gap]) -> list[Gap]:
     return [
         gap
         for gap in gaps
-        if (gap.kind in (*_SUPPLY, *_OBSTACLES) and not gap.namespace)
+        if (gap.kind in _DECISIVE and not gap.namespace)
         or (gap.kind in (ResourceClaim, ResourceClaimTemplate) and gap.namespace == pod.namespace)
     ]
 
 
 def permission_reason(gaps: Sequence[Gap]) -> Reason:
     return Reason("permission", f"this account may not list {', '.join(map(str, gaps))}")
-
-
-def stands(outcome: Outcome, gaps: Sequence[Gap]) -> bool:
-    """Whether the verdict would be the same if everything could be seen."""
-    if outcome.code in ("scheduling-gates", "claim-deleted", "claim-full"):
-        return True
-    if outcome.code == "missing-claim":
-        return not any(gap.namespace for gap in gaps)
-    if outcome.code == "missing-class":
-        return Gap(DeviceClass) not in gaps
-    return outcome.verdict is not Verdict.FITS and not any(gap.kind in _SUPPLY for gap in gaps)
-
-
-def can_see_devices(gaps: Sequence[Gap]) -> bool:
-    return Gap(ResourceSlice) not in gaps and Gap(DeviceClass) not in gaps and not any(gap.namespace for gap in gaps)

@@ -3,16 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
+from kubedevice.allocator.codes import Code
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Event, Pod
 from kubedevice.model.meta import Object
 from kubedevice.model.phrases import some
+from kubedevice.placement.claims import Key
 from kubedevice.placement.outcome import Outcome
 from kubedevice.placement.why.reason import Reason
 
-Key = tuple[str, str]
-
-_FAILURES = {"FailedPrepareDynamicResources": "prepare-failed", "UnexpectedAdmissionError": "admission-failed"}
+_FAILURES: dict[str, Code] = {
+    "FailedPrepareDynamicResources": "prepare-failed",
+    "UnexpectedAdmissionError": "admission-failed",
+}
 # The kubelet gets to these only once the devices are prepared.
 _LATER_STEPS = ("Pulling", "Pulled", "Created", "Started", "FailedCreatePodSandBox")
 
@@ -35,6 +38,17 @@ class History:
             if each.type == "PodScheduled" and each.status == "False" and each.message:
                 return Reason("scheduler-said", f"kube-scheduler last said: {each.message}")
         return None
+
+    def other_scheduler(self, key: Key) -> Reason | None:
+        pod = self.pods.get(key)
+        if (
+            not pod
+            or pod.spec.node_name
+            or not pod.status.phase
+            or pod.spec.scheduler_name in ("", "default-scheduler")
+        ):
+            return None
+        return Reason("other-scheduler", f"the pod waits for the scheduler {pod.spec.scheduler_name}; does that run?")
 
     def is_starting(self, key: Key) -> bool:
         pod = self.pods.get(key)

@@ -7,7 +7,7 @@ from pathlib import Path
 from kubedevice.cel import check_selector
 from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL
-from kubedevice.model.core import Namespace, Pod
+from kubedevice.model.core import Namespace, Node, Pod
 from kubedevice.model.features import gates_needed
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object, ObjectMeta
@@ -16,6 +16,7 @@ from kubedevice.model.reading.files import InputFile
 from kubedevice.model.reading.findings import Finding, Origin, describe
 from kubedevice.model.reading.manifests import Manifest, Manifests, read_manifests
 from kubedevice.model.workloads import Workload
+from kubedevice.placement.caveats import NO_NODE_DECLARED
 from kubedevice.placement.scenario import Scenario, build_scenario
 from kubedevice.placement.what_if import WhatIf
 from kubedevice.questions.gaps import Gap, gaps_for, permission_reason
@@ -39,6 +40,9 @@ class Inputs:
     def written(self) -> list[Manifest]:
         return [each for each in self.manifests.items if each.origin is not _FROM_CLUSTER]
 
+    def written_pods(self) -> list[Pod | Workload]:
+        return [each.object for each in self.written() if isinstance(each.object, Pod | Workload)]
+
     def live_pods(self) -> set[tuple[str, str]]:
         live = (each.object for each in self.manifests.items if each.origin is _FROM_CLUSTER)
         return {each.key for each in live if isinstance(each, Pod)}
@@ -51,13 +55,10 @@ class Inputs:
         """Raises InputError."""
         scenario = build_scenario(self.manifests, extra_nodes, what_if)
         written = self.written()
-        has_pods = any(isinstance(each.object, Pod | Workload) for each in written)
-        if not has_pods and len(written) == len(self.manifests.items) and not self.gaps:
+        if not self.written_pods() and len(written) == len(self.manifests.items) and not self.gaps:
             raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))
-        if has_pods and not scenario.pods:
-            scenario.warnings.append(
-                "nothing to place: the pods have ended or are being deleted, or there are 0 replicas"
-            )
+        if Gap(Node) in self.gaps:
+            scenario.warnings = [each for each in scenario.warnings if not each.startswith(NO_NODE_DECLARED)]
         scenario.warnings += describe(list(gate_findings(written, release, once=True)))
         return scenario
 

@@ -1,21 +1,31 @@
 """Finds the mistakes in manifests that show without nodes or devices."""
 
 from collections.abc import Iterable, Iterator
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from kubedevice.allocator.pools import group_into_pools
-from kubedevice.cel import check_selector
+from kubedevice.cel import bad_constants, check_selector
 from kubedevice.model.claims import MAX_RESULTS, DeviceClaim, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace, Pod, PodSpec
+from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.meta import Object
 from kubedevice.model.problems import FieldPath, Problem, did_you_mean, forbidden, invalid, not_found
 from kubedevice.model.reading.files import InputFile
 from kubedevice.model.reading.findings import Finding, lines_of
 from kubedevice.model.reading.manifests import Manifest, Manifests, read_manifests
-from kubedevice.model.slices import DeviceClass, ResourceSlice
+from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice, Selector
 from kubedevice.model.validation import admin_access_problems
 from kubedevice.model.workloads import Workload
 from kubedevice.questions.inputs import checked_namespace, gate_findings
+
+_SERVED = {
+    "v1": range(34, 99),
+    "v1beta2": range(33, 99),
+    "v1beta1": range(32, 99),
+    "v1alpha3": range(31, 34),
+    "v1alpha2": range(27, 31),
+}
 
 
 class Remark(NamedTuple):
@@ -36,6 +46,7 @@ def lint(files: Iterable[InputFile], namespace: str, release: int) -> tuple[list
     everything = [*manifests.items, *manifests.invalid]
     found = [("invalid", each) for each in manifests.findings]
     found += _CrossChecks(manifests).findings(everything)
+    found += (each for manifest in everything for each in (*_doomed_selectors(manifest), *_unserved(manifest, release)))
     found += (("feature-gate", each) for each in gate_findings(everything, release))
     lines = lines_of([finding for _, finding in found])
     remarks = [
@@ -50,6 +61,44 @@ def _devices_of(obj: Object | None) -> tuple[FieldPath, DeviceClaim] | None:
     if isinstance(obj, ResourceClaim):
         return ("spec", "devices"), obj.spec.devices
     return (("spec", "spec", "devices"), obj.spec.spec.devices) if isinstance(obj, ResourceClaimTemplate) else None
+
+
+def _one_slip_apart(one: str, other: str) -> bool:
+    """Classes such as gpu.nvidia.com and mig.nvidia.com are alike on purpose."""
+    common = sum(each.size for each in SequenceMatcher(None, one.lower(), other).get_matching_blocks())
+    return common >= max(len(one), len(other)) - 1
+
+
+def _selectors_of(obj: Object) -> Iterator[tuple[FieldPath, tuple[Selector, ...]]]:
+    if isinstance(obj, DeviceClass):
+        yield ("spec",), obj.spec.selectors
+    elif found := _devices_of(obj):
+        for index, request in enumerate(found[1].requests):
+            for position, (_, wish) in enumerate(request.alternatives()):
+                within = ("exactly",) if request.exactly else ("firstAvailable", position)
+                yield (*found[0], "requests", index, *within), wish.selectors
+
+
+def _doomed_selectors(manifest: Manifest) -> Iterator[tuple[str, Finding]]:
+    for path, selectors in _selectors_of(manifest.object):
+        for index, expression in enumerate(each.cel.expression for each in selectors):
+            for error in () if check_selector(expression) else bad_constants(expression):
+                here = (*path, "selectors", index, "cel", "expression")
+                yield "selector", manifest.finding(invalid(here, expression, f"fails on every device: {error}"))
+
+
+def _unserved(manifest: Manifest, release: int) -> Iterator[tuple[str, Finding]]:
+    """A version that only has to be turned on is a warning."""
+    group, _, version = manifest.api_version.rpartition("/")
+    exists = release in _SERVED.get(version, ())
+    if (
+        group == RESOURCE_GROUP
+        and not isinstance(manifest.object, DeviceTaintRule)
+        and not (exists and version == "v1")
+    ):
+        cause = "serves it only with --runtime-config" if exists else "does not have it"
+        problem = invalid(("apiVersion",), manifest.api_version, f"Kubernetes 1.{release} {cause}")
+        yield "api-version", manifest.finding(problem, is_error=not exists)
 
 
 class _CrossChecks:
@@ -132,9 +181,10 @@ class _CrossChecks:
                 if (DeviceClass.__name__, "", name := wish.device_class_name) not in self._objects and name:
                     within = ("exactly",) if request.exactly else ("firstAvailable", position)
                     hint = did_you_mean(name, classes)
+                    is_slip = any(_one_slip_apart(name, each) for each in classes)
                     problem = not_found(
                         (*path, "requests", index, *within, "deviceClassName"),
                         name,
                         f"not among the input's classes{hint}",
                     )
-                    yield "reference" if hint else "unknown-class", problem
+                    yield "reference" if is_slip else "unknown-class", problem

@@ -10,6 +10,7 @@ from tests.support.manifests import (
     device_class,
     gpus,
     holding,
+    manifest,
     node,
     pod,
     resource_slice,
@@ -116,6 +117,7 @@ CASES = {
         wanting(gpus(1), wish(of="x"), others=[device_class("x", "gpu.example.org")]),
         "class",
         'class x: driver: wants "gpu.example.org"; devices have "gpu.example.com"',
+        ("use the device class gpu",),
     ),
     "no devices": Case([node(), device_class(), claim("c", wish()), pod("p", ["c"])], "no-devices", "no driver"),
     "too few devices": Case(
@@ -172,7 +174,7 @@ CASES = {
         wanting(on_numa(0, 0), wish(2), constraints=[{"matchAttribute": f"{DRIVER}/nuna"}]),
         "constraint",
         'did you mean "numa"?',
-        ("drop the constraint",),
+        (f"on {NUMA} (fits",),
     ),
     "a counter that another claim holds": Case(
         wanting(parts(half=40, whole=80), wish(where=f"{A}.size == 80"), others=[holding("a", "half")], counters=CARD),
@@ -193,7 +195,10 @@ CASES = {
         ("ask for 10G of bandwidth, not 25G",),
     ),
     "a mistyped capacity": Case(
-        wanting(NIC, wish(capacity={"bandwith": "1G"})), "capacity", 'did you mean "bandwidth"?', ("do not ask",)
+        wanting(NIC, wish(capacity={"bandwith": "1G"})),
+        "capacity",
+        'did you mean "bandwidth"?',
+        ("ask for bandwidth, not bandwith",),
     ),
     "capacity that shares hold": Case(
         wanting(NIC, wish(capacity={"bandwidth": "5G"}), others=[holding("a", "nic", **SHARE)]),
@@ -213,7 +218,72 @@ CASES = {
         "the largest is 0",
         ("tolerate the taint example.com/broken=ecc:NoSchedule, and in request r0, change",),
     ),
-    "more than a claim may have": Case(wanting(gpus(40), wish(20), wish(20)), "claim-limit", "limit of 32"),
+    "more than a claim may have": Case(
+        wanting(gpus(40), wish(20), wish(20)), "claim-limit", "limit of 32", ("ask for 12 devices, not 20",)
+    ),
+    "all under a constraint": Case(
+        wanting(on_numa(0, 1), wish("all"), constraints=[{"matchAttribute": NUMA}]), "constraint", "", ("drop the",)
+    ),
+    "one obstacle behind another": Case(
+        wanting(gpus(2), wish(3), wish(2)),
+        "too-few-devices",
+        "",
+        ("in request r0, ask for 1 device, not 3, and in request r1, ask for 1 device, not 2",),
+    ),
+    "a mistyped class and too many": Case(
+        wanting(gpus(2), wish(3, of="gpus")), "missing-class", "", ("class gpu, and in request r0, ask for 2 devices",)
+    ),
+    "two mistyped attributes": Case(
+        wanting(on_numa(0), wish(where=f"{A}.nuna == 0 && {A}.indx == 0")),
+        "selector-error",
+        'did you mean "numa"?',
+        (f"in place of `{A}.indx`, and read `{A}.numa`",),
+    ),
+    "a string taken for a version": Case(
+        wanting(sized(1), wish(where=f'{A}.model.isLessThan(semver("1.0.0"))')), "selector-error", "model is a string"
+    ),
+    "a value among several": Case(
+        wanting(sized(1), wish(where=f'{A}.model in ["a100", "x"]')), "selector", 'mean "A100"', ('== "A100"`',)
+    ),
+    "a later condition": Case(
+        wanting(on_numa(0, 1), wish(where=f"{A}.numa == 0 && {A}.index > 0")),
+        "selector",
+        "among the devices that pass its earlier conditions: index: wants more than 0; the largest is 0",
+    ),
+    "a taint from a rule": Case(
+        wanting(
+            gpus(1),
+            wish(),
+            others=[
+                manifest("DeviceTaintRule", "repair", spec={"taint": BROKEN, "deviceSelector": {"pool": "node-1"}})
+            ],
+        ),
+        "device-taint",
+        "(from the DeviceTaintRule repair)",
+    ),
+    "an extended resource from a class": Case(
+        asking({"example.com/gpu": 3}, device_class(extendedResourceName="example.com/gpu"), resource_slice(gpus(2))),
+        "too-few-devices",
+        "example.com/gpu in container main wants 3 devices",
+        ("ask for 2 of example.com/gpu, not 3",),
+    ),
+    "a large init container": Case(
+        [node(), pod("p", initContainers=[{"name": "load", "image": "x", "resources": {"limits": {"cpu": "9"}}}])],
+        "node-resource",
+        "wants 9 of cpu",
+        ("in container load, ask for 8 of cpu, not 9",),
+    ),
+    "a node that is down": Case(
+        asking({}, taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]),
+        "node-down",
+        "unreachable",
+    ),
+    "a mistyped label": Case(
+        [node(labels={"pool": "gpu-large"}), pod("p", nodeSelector={"pool": "gpu-lrage"})],
+        "node-selector",
+        "",
+        ("select pool=gpu-large",),
+    ),
     "a missing claim": Case([node(), pod("p", ["c"])], "missing-claim", 'could not find ResourceClaim "default/c"'),
     "a device plugin's resource": Case(
         asking({"example.com/gpu": 2}, running("x", limits={"example.com/gpu": 3}), room={"example.com/gpu": "4"}),
@@ -225,6 +295,7 @@ CASES = {
         asking({"example.com/gpus": 1}, room={"example.com/gpu": "4"}),
         "device-plugin",
         'does not offer; did you mean "example.com/gpu"?',
+        ("ask for example.com/gpu, not example.com/gpus",),
     ),
     "memory": Case(
         asking({"memory": "6Gi"}, running("x", limits={"memory": "1Gi"}), running("y", limits={"memory": "4Gi"})),

@@ -3,7 +3,19 @@ import pytest
 import kubedevice
 from tests.allocator.cases import CASES as ALLOCATIONS
 from tests.placement.why.cases import BROKEN, CASES, C, sized, wanting
-from tests.support.manifests import A, claim, device_class, gpus, holding, node, pod, resource_slice, template, wish
+from tests.support.manifests import (
+    A,
+    claim,
+    device,
+    device_class,
+    gpus,
+    holding,
+    node,
+    pod,
+    resource_slice,
+    template,
+    wish,
+)
 
 
 def reasons(*objects, **options):
@@ -90,19 +102,47 @@ def test_a_claim_that_is_allocated_elsewhere():
 
 
 def test_no_fix_is_offered_that_another_node_would_turn_into_an_error():
-    guarded = wish(where=f'has({A}.model) && {A}.model != "A100" && {A}.model.size() > 0')
-    objects = [*wanting(sized(40), guarded), node("node-2"), resource_slice(gpus(1), "node-2")]
-    fixes = [fix for reason in reasons(*objects) for fix in reason.fixes]
-    assert any('drop `device.attributes["gpu.example.com"].model != "A100"`' in each for each in fixes)
-    assert not any(each.startswith(f"in request r0, drop `has({A}.model)` (") for each in fixes)
+    """Without the first condition node-1 would do, but the second would then fail on node-2."""
+    wanted = wish(where=f'{A}.index > 5 && {A}.model == "A100"')
+    here = [device("gpu-0", {"index": 0, "model": "A100"})]
+    assert any("index" in each for each in reasons(*wanting(here, wanted))[0].fixes)
+    found = reasons(*wanting(here, wanted), node("node-2"), resource_slice(gpus(1), "node-2"))
+    assert found[0].fixes
+    assert all("drop `" in each and ".model" in each for reason in found for each in reason.fixes)
 
 
 def test_a_gate_does_not_hide_the_next_trouble():
     objects = [*wanting(gpus(1), wish(2))[:-1], pod("p", ["c"], schedulingGates=[{"name": "example.com/q"}])]
-    assert [(each.code, bool(each.fixes)) for each in reasons(*objects)] == [
-        ("scheduling-gates", False),
-        ("too-few-devices", True),
+    fix = "remove the scheduling gates, and in request r0, ask for 1 device, not 2 (fits on node-1)"
+    assert [(each.code, each.fixes) for each in reasons(*objects)] == [
+        ("scheduling-gates", (fix,)),
+        ("too-few-devices", (fix,)),
     ]
+
+
+def test_a_pod_that_names_its_node_is_explained_on_that_one():
+    objects = [node(), node("node-2"), device_class(), resource_slice(gpus(1), "node-2"), claim("c", wish())]
+    assert [(each.code, each.nodes) for each in reasons(*objects, pod("p", ["c"], nodeName="node-1"))] == [
+        ("no-devices", ("node-1",))
+    ]
+
+
+def test_the_fewest_releases_may_be_on_another_node():
+    small = [holding(f"small-{i}", f"gpu-{i}") for i in range(3)]
+    second = [
+        node("node-2"),
+        resource_slice(gpus(4), "node-2"),
+        holding("large", *(f"gpu-{i}" for i in range(4)), pool="node-2"),
+    ]
+    [reason] = reasons(*wanting(gpus(4), wish(4), others=small), *second)
+    assert reason.fixes[-1] == "release claim default/large (no pod) (fits on node-2)"
+
+
+def test_a_fix_works_when_it_is_typed_in():
+    too_much = f'{C}.memory.isGreaterThan(quantity("64Gi"))'
+    count, selector = reasons(*wanting(sized(40, 40, 80), wish(2, too_much)))[0].fixes
+    assert kubedevice.plan(wanting(sized(40, 40, 80), wish(int(count.split()[5]), too_much))).fits
+    assert kubedevice.plan(wanting(sized(40, 40, 80), wish(2, selector.split("`")[1]))).fits
 
 
 def test_a_spent_budget_is_a_reason():

@@ -1,7 +1,8 @@
 """Says why a demand does not fit on a node.
 
 `funnel` follows one request's devices through the checks. If every request has enough by itself, `conflict` finds
-what stops them together. `conditions` puts a selector and the values that it met into words.
+what stops them together. `conditions` puts a selector and the values that it met into words; `selectors` and
+`spelling` find what it might have been.
 """
 
 from kubedevice.allocator.demand import Demand

@@ -5,8 +5,10 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cached_property, lru_cache
 
 from kubedevice import cel
-from kubedevice.allocator.explain.conditions import read_of, shown
+from kubedevice.allocator.codes import Code
+from kubedevice.allocator.explain.conditions import shown
 from kubedevice.allocator.explain.funnel import Stage, Survey
+from kubedevice.allocator.explain.selectors import read_of
 from kubedevice.allocator.explain.supply import describe_stocks, stocks
 from kubedevice.allocator.problem import Problem, members
 from kubedevice.allocator.search import feasible, shortage
@@ -39,7 +41,7 @@ def _fails(problem: Problem) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _classify(problem: Problem) -> tuple[str, tuple[int, ...], int]:
+def _classify(problem: Problem) -> tuple[Code, tuple[int, ...], int]:
     """The code, the requests or constraints that it is about, and how many devices are missing, if that is known."""
     needs = range(len(problem.needs))
     if crowd := shortage(problem):
@@ -103,8 +105,8 @@ class Conflict:
     def rules(self) -> Sequence[int]:
         return self._culprits[1]
 
-    def describe(self, claim_names: Sequence[str], peers: Sequence[object]) -> str:
-        who = some([self.survey.label(claim_names, need) for need in self.needs], 4)
+    def describe(self, labels: Sequence[str], peers: Sequence[object]) -> str:
+        who = some([self.survey.label(labels, need) for need in self.needs], 4)
         problem = self.survey.problem
         if self.code == "competing-requests":
             if crowd := shortage(problem):
@@ -174,7 +176,7 @@ class Conflict:
         best = f"the best is {read.identifier} = {shown(values[0])}"
         for need, candidates, size in covered if len(covered) > 1 else ():
             if (has := (candidates & devices).bit_count()) < size:
-                name = self.survey.demand.requests[need][1][0].name.partition("/")[0]
+                name = self.survey.demand.requests[need][1][0].request
                 return f"{best}, where request {name} wants {size} and finds {has}"
         return f"{counted(total, 'device')} must share a value; {best}, with {devices.bit_count()} free"
 

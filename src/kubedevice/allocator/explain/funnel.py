@@ -2,12 +2,12 @@
 
 import enum
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
-from kubedevice import cel
 from kubedevice.allocator.demand import Alternative, Demand
-from kubedevice.allocator.problem import Draws, Option, members
+from kubedevice.allocator.explain.selectors import one_line, parts_of
+from kubedevice.allocator.problem import Draws, Problem, members
 from kubedevice.allocator.translate import Translation
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.slices import SliceDevice
@@ -38,12 +38,8 @@ class Step(NamedTuple):
 
 class Funnel(NamedTuple):
     alternative: Alternative
-    option: Option
+    wanted: int
     steps: list[Step]
-
-    @property
-    def wanted(self) -> int:
-        return max(1, self.option.size)
 
     @property
     def left(self) -> int:
@@ -67,33 +63,34 @@ class Funnel(NamedTuple):
         return next(step.before for step in self.steps if step.stage is Stage.FREE)
 
 
-@lru_cache(maxsize=1024)
-def parts_of(expression: str) -> tuple[str, ...]:
-    """Those that could not be a selector by themselves are left together."""
-    parts = tuple(part.expression for part in cel.compile_selector(expression).parts)
-    return (expression,) if any(map(cel.check_selector, parts)) else parts
-
-
 class Survey:
     """The funnels of a demand on one node. Raises AllocationError."""
 
     def __init__(self, demand: Demand, view: NodeView) -> None:
         self.demand, self.view = demand, view
-        self.translation = Translation(demand, view)
-        self.problem = self.translation.problem()
         self.funnels = [
-            [self._funnel(*each) for each in zip(alternatives, need.options, strict=True)]
-            for (_, alternatives), need in zip(demand.requests, self.problem.needs, strict=True)
+            [self._funnel(each, need, option) for option, each in enumerate(alternatives)]
+            for need, (_, alternatives) in enumerate(demand.requests)
         ]
 
-    def _funnel(self, alternative: Alternative, option: Option) -> Funnel:
+    @cached_property
+    def translation(self) -> Translation:
+        return Translation(self.demand, self.view)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """Most nodes fail a check that does not need it."""
+        return self.translation.problem()
+
+    def _funnel(self, alternative: Alternative, need: int, option: int) -> Funnel:
         steps, devices = [], (1 << self.view.size) - 1
-        for stage, subject, passing in self._checks(alternative, option):
+        for stage, subject, passing in self._checks(alternative, need, option):
             steps.append(Step(stage, subject, devices, devices & passing))
             devices &= passing
-        return Funnel(alternative, option, steps)
+        wanted = self.problem.needs[need].options[option].size if alternative.wants_all else alternative.wish.count
+        return Funnel(alternative, max(1, wanted), steps)
 
-    def _checks(self, alternative: Alternative, option: Option) -> Iterator[tuple[Stage, str, int]]:
+    def _checks(self, alternative: Alternative, need: int, index: int) -> Iterator[tuple[Stage, str, int]]:
         view, fit = self.view, alternative.fit(self.view)
         yield Stage.VISIBLE, "", view.reachable & ~view.in_flawed_pool
         own = (Stage.CLASS, alternative.device_class.spec.selectors), (Stage.SELECTOR, alternative.wish.selectors)
@@ -109,6 +106,9 @@ class Survey:
         if ~fit.tolerated:
             yield Stage.TAINTS, "", fit.tolerated
         yield Stage.FREE, "", -1 if alternative.admin else ~view.held_whole()
+        if not view.shareable and not view.counter_pools:
+            return
+        option = self.problem.needs[need].options[index]
         if option.shares:
             yield Stage.SHARES, "", ~self._beyond_supply(option.shares, option.candidates)
         if self.problem.draws and not alternative.admin:
@@ -136,26 +136,21 @@ class Survey:
         rivals = (each for each in members(held if draws else 0) if any(i in counters for i, _ in draws[each]))
         return held & suitable | sum(1 << each for each in rivals)
 
-    def label(self, claim_names: Sequence[str], need: int, option: int | None = None) -> str:
-        claim, alternatives = self.demand.requests[need]
-        name = alternatives[0].name.partition("/")[0] if option is None else alternatives[option].name
-        return f"request {name} of claim {claim_names[claim]}" if len(claim_names) > 1 else f"request {name}"
+    def label(self, labels: Sequence[str], need: int, option: int | None = None) -> str:
+        """`labels` has a text for each request, in which `{}` stands for its name."""
+        alternative = self.demand.requests[need][1][option or 0]
+        return labels[need].replace("{}", alternative.request if option is None else alternative.name)
 
-    def lines(self, claim_names: Sequence[str], needs: Sequence[int]) -> Iterator[str]:
+    def lines(self, labels: Sequence[str], needs: Sequence[int]) -> Iterator[str]:
         """Each funnel as a small table."""
         for need in needs:
             for option, funnel in enumerate(self.funnels[need]):
                 wanted = "all" if funnel.alternative.wants_all else funnel.wanted
-                yield f"{self.label(claim_names, need, option)} wants {wanted}:"
+                yield f"{self.label(labels, need, option)} wants {wanted}:"
                 for step in funnel.steps:
                     yield f"{step.after.bit_count():>5}  {_title(step, funnel.alternative)}"
                     if not step.after:
                         break
-
-
-def one_line(expression: str) -> str:
-    text = " ".join(expression.split())
-    return text if len(text) <= 160 else text[:157] + "..."
 
 
 def _title(step: Step, alternative: Alternative) -> str:

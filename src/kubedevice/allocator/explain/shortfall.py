@@ -5,16 +5,19 @@ from typing import Any
 
 from kubedevice import cel
 from kubedevice.allocator.capacity import spelling
+from kubedevice.allocator.codes import Code
 from kubedevice.allocator.demand import Alternative
 from kubedevice.allocator.explain import conditions
 from kubedevice.allocator.explain.funnel import Funnel, Stage, Survey
+from kubedevice.allocator.explain.selectors import Seen, bound_of, read_of, values_of
+from kubedevice.allocator.explain.spelling import describe_absent
 from kubedevice.allocator.explain.supply import describe_stocks, largest_share, offers_of
 from kubedevice.allocator.problem import members
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.core import Taint
 from kubedevice.model.phrases import counted, some
 
-_CODES = {
+_CODES: dict[Stage, Code] = {
     Stage.VISIBLE: "no-devices",
     Stage.CLASS: "class",
     Stage.SELECTOR: "selector",
@@ -56,7 +59,7 @@ class Shortfall:
         self.stage = step.stage
         self.distance = _distance(self._funnel)
         self._is_scarce = step.after != 0 and step.stage <= Stage.CLASS
-        self.code = "too-few-devices" if self._is_scarce else _CODES[step.stage]
+        self.code: Code = "too-few-devices" if self._is_scarce else _CODES[step.stage]
         self.topic: Hashable = (self._need, self._option, step.subject) if step.before else None
         """Nodes with the same code and topic are told as one."""
 
@@ -65,18 +68,18 @@ class Shortfall:
         step, values, upward = self._step, list[Any](), True
         if step.stage is Stage.CAPACITY and (name := next(iter(self._funnel.alternative.capacity), "")):
             values = list(offers_of(self.survey.view, step.before, name))
-        elif step.stage is Stage.SELECTOR and (found := conditions.bound_of(step.subject)):
+        elif step.stage is Stage.SELECTOR and (found := bound_of(step.subject)):
             upward = found.operator.startswith(">")
             seen = (cel.value_of(found.read, *each) for each in self.survey.devices(step.before))
             values = [each for each in seen if type(each) is type(found.value)]
         return (sorted(values, reverse=upward)[: self._funnel.wanted][-1], upward) if values else None
 
-    def describe(self, claim_names: Sequence[str], peers: Sequence[object]) -> str:
+    def describe(self, labels: Sequence[str], peers: Sequence[object]) -> str:
         """`peers` are the misses of all nodes in the group, whose values count too."""
         step, funnel = self._step, self._funnel
         if not step.after and step.stage is Stage.VISIBLE:
             return "no driver publishes a device for the node"
-        label = self.survey.label(claim_names, self._need, self._option)
+        label = self.survey.label(labels, self._need, self._option)
         left = step.after.bit_count()
         wants = f"wants {'all ' * funnel.alternative.wants_all}{counted(funnel.wanted, 'device')}"
         of_class = f"class {funnel.alternative.device_class.name}"
@@ -88,34 +91,41 @@ class Shortfall:
             device for peer in peers if isinstance(peer, Shortfall) for device in peer.survey.devices(peer._step.before)
         ]
         cause = self._cause(seen)
-        cause = f"{of_class}: {cause}" if step.stage is Stage.CLASS else cause
+        if step.stage is Stage.CLASS:
+            cause = f"{of_class}: {cause}"
+        elif any(
+            each.stage > Stage.CLASS and each.after != each.before for each in funnel.steps[: funnel.steps.index(step)]
+        ):
+            label += ", among the devices that pass its earlier conditions" + "," * bool(left)
         return f"{label} {wants} and finds {left}: {cause}" if left else f"{label}: {cause}"
 
-    def _cause(self, seen: conditions.Seen) -> str:
+    def _cause(self, seen: Seen) -> str:
         step = self._step
         if step.stage is Stage.CAPACITY:
             return "; ".join(self._capacities(seen)) or "the default share of a capacity is more than a device has"
         if step.stage is Stage.TAINTS:
+            sources = self.survey.demand.inventory.taint_sources
             taints = [
-                taint_text(each) for each in untolerated_taints(self.survey.view, self._funnel.alternative, step.before)
+                taint_text(each) + (f" (from {sources[id(each)]})" if id(each) in sources else "")
+                for each in untolerated_taints(self.survey.view, self._funnel.alternative, step.before)
             ]
             names = [device.name for _, device in self.survey.devices(step.before & ~step.after)]
             return f"does not tolerate the taint {some(taints)} on {some(names)}"
         if step.stage is Stage.ATTRIBUTE:
-            read = conditions.read_of("attributes", step.subject)
-            if conditions.values_of(read, seen):
+            read = read_of("attributes", step.subject)
+            if values_of(read, seen):
                 return f"a constraint needs the attribute {step.subject}, which the others lack"
-            return f"for a constraint, {conditions.describe_absent(read, seen)}"
+            return f"for a constraint, {describe_absent(read, seen)}"
         return conditions.describe(step.subject, seen)
 
-    def _capacities(self, seen: conditions.Seen) -> Iterator[str]:
+    def _capacities(self, seen: Seen) -> Iterator[str]:
         for name, amount in self._funnel.alternative.capacity.items():
             keys = ((device, spelling(device.capacity, driver, name)) for driver, device in seen)
             most = [
                 largest_share(device.capacity[key], device.allow_multiple_allocations) for device, key in keys if key
             ]
             if not most:
-                yield conditions.describe_absent(conditions.read_of("capacity", name, seen[0][0]), seen)
+                yield describe_absent(read_of("capacity", name, seen[0][0]), seen)
             elif max(most) < amount:
                 yield f"{name}: wants {amount}; the largest is {max(most)}"
             elif min(most) < amount or len(most) < len(seen):
@@ -125,7 +135,11 @@ class Shortfall:
         step, survey, matching = self._step, self.survey, self._funnel.suitable.bit_count()
         if step.stage is Stage.FREE:
             return f"{left or 'none'} of the {matching} that match {'are' if left > 1 else 'is'} free"
-        draws = self._funnel.option.shares if step.stage is Stage.SHARES else survey.problem.draws
+        draws = (
+            survey.problem.needs[self._need].options[self._option].shares
+            if step.stage is Stage.SHARES
+            else survey.problem.draws
+        )
         supply = survey.problem.supply
         short = [(i, amount) for each in members(step.before) for i, amount in draws[each] if supply[i] < amount]
         what = describe_stocks(survey, short) or "a counter, which is overdrawn already"

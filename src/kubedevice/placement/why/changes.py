@@ -5,8 +5,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from kubedevice.allocator.explain import Miss, conditions
-from kubedevice.allocator.explain.funnel import Funnel, Stage, Step, Survey, one_line, parts_of
+from kubedevice import cel
+from kubedevice.allocator.explain import Miss, selectors, spelling
+from kubedevice.allocator.explain.funnel import Funnel, Stage, Survey
+from kubedevice.allocator.explain.selectors import Seen, one_line, parts_of
 from kubedevice.allocator.explain.shortfall import taint_text, untolerated_taints
 from kubedevice.allocator.explain.supply import offers_of
 from kubedevice.model.claims import MAX_RESULTS, CapacityRequirements, Constraint, DeviceClaim, Wish
@@ -14,48 +16,92 @@ from kubedevice.model.core import Taint, Toleration
 from kubedevice.model.phrases import counted, nearest, some
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.slices import CelSelector, Selector
-from kubedevice.placement.why.draft import Change, Draft
+from kubedevice.placement.why.draft import Change, Draft, Ladder
 
-Ladder = list[Change]
-"""Ever larger steps in one direction. Only the first that works is offered."""
+_MOST_CLASSES = 8
 
 
 def toleration_of(taint: Taint) -> Toleration:
     return Toleration(taint.key, "Equal" if taint.value else "Exists", taint.value, taint.effect)
 
 
-def claim_ladders(draft: Draft, miss: Miss, names: Sequence[str]) -> Iterator[Ladder]:
+def claim_ladders(draft: Draft, miss: Miss, labels: Sequence[str]) -> Iterator[Ladder]:
     """The least drastic first."""
-    survey = miss.survey
-    editors = [
-        _WishEditor(survey, funnel, claim, survey.label(names, need, option))
-        for need in miss.needs
-        if (claim := survey.demand.requests[need][0]) < len(draft.pending)
-        for option, funnel in enumerate(survey.funnels[need])
-    ]
+    editors = _editors(draft, miss, labels)
     for ladders in (_WishEditor.tolerations, _WishEditor.capacities, _WishEditor.counts):
         yield from (ladder for editor in editors for ladder in ladders(editor) if ladder)
     owners = [(index, each) for index, claim in enumerate(draft.pending) for each in claim.constraints]
+    seen = miss.survey.devices(miss.survey.view.reachable)
     for rule in miss.rules or sorted({rule for editor in editors for rule in editor.rules}):
-        index, constraint = owners[rule]
-        scope = f" for {some(constraint.requests)}" if constraint.requests else ""
-        text = f"drop the constraint on {survey.attribute_of(rule)}{scope}"
-        yield [Change(text, partial(Draft.with_claim, index=index, edit=partial(_without_constraint, constraint)))]
+        yield _constraint_ladder(*owners[rule], seen)
     yield from (ladder for editor in editors for ladder in editor.selectors())
 
 
-def request_removals(draft: Draft, miss: Miss, names: Sequence[str]) -> Iterator[Ladder]:
+def other_classes(draft: Draft, miss: Miss, labels: Sequence[str]) -> Iterator[Ladder]:
+    """Only for a class that has no device on the node."""
+    known = sorted(miss.survey.demand.inventory.classes)
+    for editor in _editors(draft, miss, labels) if miss.code == "class" else ():
+        yield editor.classes(known)
+
+
+def request_removals(draft: Draft, miss: Miss, labels: Sequence[str]) -> Iterator[Ladder]:
     """Never of the only request: a pod without devices is no answer."""
     survey = miss.survey
     for need in reversed(miss.needs) if len(survey.funnels) > 1 else ():
         index, alternatives = survey.demand.requests[need]
         if index < len(draft.pending):
-            edit = partial(_without_request, alternatives[0].name.partition("/")[0])
-            yield [Change(f"drop {survey.label(names, need)}", partial(Draft.with_claim, index=index, edit=edit))]
+            edit = partial(_without_request, alternatives[0].request)
+            yield [Change(f"drop {survey.label(labels, need)}", partial(Draft.with_claim, index=index, edit=edit))]
 
 
-def _without_constraint(constraint: Constraint, claim: DeviceClaim) -> DeviceClaim:
-    return replace(claim, constraints=tuple(each for each in claim.constraints if each != constraint))
+def whole_claim_ladders(draft: Draft, index: int) -> Iterator[Ladder]:
+    """For a claim on which the scheduler fails outright: over the limit, or `All` where it cannot be had."""
+    claim = draft.pending[index]
+    yield from (_constraint_ladder(index, each, ()) for each in claim.constraints)
+    for name, wish in (each for request in claim.requests for each in request.alternatives()):
+        was = wish.count or "all"
+        yield [
+            Change(f"in request {name}, {text}", partial(Draft.with_wish, index=index, name=name, edit=edit))
+            for text, edit in _lower_counts(was, (wish.count or MAX_RESULTS + 1) - 1)
+        ]
+
+
+def _editors(draft: Draft, miss: Miss, labels: Sequence[str]) -> "list[_WishEditor]":
+    survey = miss.survey
+    return [
+        _WishEditor(survey, funnel, claim, survey.label(labels, need, option))
+        for need in miss.needs
+        if (claim := survey.demand.requests[need][0]) < len(draft.pending)
+        for option, funnel in enumerate(survey.funnels[need])
+    ]
+
+
+def _lower_counts(was: int | str, most: int) -> Iterator[tuple[str, Callable[[Wish], Wish]]]:
+    for count in range(min(most, MAX_RESULTS), 0, -1):
+        yield (
+            f"ask for {counted(count, 'device')}, not {was}",
+            partial(replace, allocation_mode="ExactCount", count=count),
+        )
+
+
+def _constraint_ladder(index: int, constraint: Constraint, seen: Seen) -> Ladder:
+    attribute = constraint.match_attribute or constraint.distinct_attribute
+    what = f"the constraint on {attribute}" + (f" for {some(constraint.requests)}" if constraint.requests else "")
+    steps: list[tuple[str, Constraint | None]] = [(f"drop {what}", None)]
+    if meant := spelling.correction(selectors.read_of("attributes", attribute), seen):
+        name, field = (
+            f"{meant.domain}/{meant.identifier}",
+            "match_attribute" if constraint.match_attribute else "distinct_attribute",
+        )
+        steps.insert(0, (f"put {what} on {name}", replace(constraint, **{field: name})))
+    return [
+        Change(text, partial(Draft.with_claim, index=index, edit=partial(_with_constraint, constraint, new)))
+        for text, new in steps
+    ]
+
+
+def _with_constraint(old: Constraint, new: Constraint | None, claim: DeviceClaim) -> DeviceClaim:
+    return replace(claim, constraints=tuple(filter(None, (new if each == old else each for each in claim.constraints))))
 
 
 def _without_request(name: str, claim: DeviceClaim) -> DeviceClaim:
@@ -65,13 +111,13 @@ def _without_request(name: str, claim: DeviceClaim) -> DeviceClaim:
 def _with_part(old: str, new: str, wish: Wish) -> Wish:
     """Replaces one operand of a selector's `&&`, or drops it."""
     rewritten = ([new if part == old else part for part in parts_of(each.cel.expression)] for each in wish.selectors)
-    joined = (" && ".join(f"({part})" for part in parts if part) for parts in rewritten)
+    joined = (" && ".join(filter(None, parts)) for parts in rewritten)
     return replace(wish, selectors=tuple(Selector(CelSelector(each)) for each in joined if each))
 
 
-def _with_capacity(name: str, amount: Quantity | None, wish: Wish) -> Wish:
+def _with_capacity(name: str, instead: dict[str, Quantity], wish: Wish) -> Wish:
     others = {key: value for key, value in (wish.capacity.requests if wish.capacity else {}).items() if key != name}
-    return replace(wish, capacity=CapacityRequirements(others if amount is None else others | {name: amount}))
+    return replace(wish, capacity=CapacityRequirements(others | instead))
 
 
 class _WishEditor:
@@ -83,9 +129,6 @@ class _WishEditor:
     def _change(self, text: str, edit: Callable[[Wish], Wish]) -> Change:
         apply = partial(Draft.with_wish, index=self._claim, name=self._alternative.name, edit=edit)
         return Change(f"in {self._label}, {text}", apply)
-
-    def _steps(self, stage: Stage) -> list[Step]:
-        return [step for step in self._funnel.steps if step.stage is stage]
 
     def _of_class(self) -> int:
         return next(step.before for step in self._funnel.steps if step.stage > Stage.CLASS)
@@ -101,73 +144,75 @@ class _WishEditor:
     def selectors(self) -> Iterator[Ladder]:
         for selector in self._alternative.wish.selectors:
             yield from _respellings(selector.cel.expression, self._survey.devices(self._of_class()))
-        for step in self._steps(Stage.SELECTOR):
+        for step in (each for each in self._funnel.steps if each.stage is Stage.SELECTOR):
             part, seen = step.subject, self._survey.devices(step.before or self._of_class())
-            name = ", ".join(read.identifier or read.field for read in conditions.single_reads(part))
+            name = ", ".join(read.identifier or read.field for read in selectors.single_reads(part))
             ladder = [
                 self._change(f"change the condition on {name} to `{one_line(each)}`", partial(_with_part, part, each))
-                for each in conditions.nearer_conditions(part, seen)
+                for each in selectors.nearer_conditions(part, seen)
             ]
             yield [*ladder, self._change(f"drop `{one_line(part)}`", partial(_with_part, part, ""))]
 
     def capacities(self) -> Iterator[Ladder]:
         devices = self._of_class()
+        seen = self._survey.devices(devices)
         for name, wanted in self._alternative.capacity.items():
             lower = sorted(
                 {each for each in offers_of(self._survey.view, devices, name) if each < wanted}, reverse=True
             )
-            ladder = [
-                self._change(f"ask for {each} of {name}, not {wanted}", partial(_with_capacity, name, each))
-                for each in lower[:8]
-            ]
-            yield [*ladder, self._change(f"do not ask for {name}", partial(_with_capacity, name, None))]
+            steps = [(f"ask for {each} of {name}, not {wanted}", {name: each}) for each in lower[:8]]
+            if seen and (meant := spelling.correction(selectors.read_of("capacity", name, seen[0][0]), seen)):
+                key = f"{meant.domain}/{meant.identifier}".removeprefix(f"{seen[0][0]}/")
+                steps.append((f"ask for {key}, not {name}", {key: wanted}))
+            steps.append((f"do not ask for {name}", {}))
+            yield [self._change(text, partial(_with_capacity, name, instead)) for text, instead in steps]
 
     def counts(self) -> Iterator[Ladder]:
-        was = "all" if self._alternative.wants_all else self._funnel.wanted
-        yield [
-            self._change(
-                f"ask for {counted(count, 'device')}, not {was}",
-                partial(replace, allocation_mode="ExactCount", count=count),
-            )
-            for count in range(min(self._funnel.wanted - 1, MAX_RESULTS), 0, -1)
+        was: int | str = "all" if self._alternative.wants_all else self._funnel.wanted
+        yield [self._change(*each) for each in _lower_counts(was, self._funnel.wanted - 1)]
+
+    def classes(self, known: Sequence[str]) -> Ladder:
+        own = self._alternative.device_class.name
+        others = sorted((each for each in known if each != own), key=lambda each: nearest(own, [each]) is None)
+        return [
+            self._change(f"use the device class {each}", partial(replace, device_class_name=each))
+            for each in others[:_MOST_CLASSES]
         ]
 
 
-def class_changes(draft: Draft, missing: str, known: Sequence[str]) -> Iterator[Ladder]:
+def class_changes(missing: str, known: Sequence[str]) -> Ladder:
     """The nearest name, or else any of a few."""
+
+    def use(name: str, wish: Wish) -> Wish:
+        return replace(wish, device_class_name=name) if wish.device_class_name == missing else wish
+
     close = nearest(missing, known)
-    for name in [close] if close else known[:8]:
-
-        def edit(wish: Wish, name: str = name) -> Wish:
-            return replace(wish, device_class_name=name) if wish.device_class_name == missing else wish
-
-        yield [Change(f"use the device class {name}", partial(_with_every_wish, edit))]
+    return [
+        Change(f"use the device class {name}", partial(Draft.with_every_wish, edit=partial(use, name)))
+        for name in ([close] if close else known[:_MOST_CLASSES])
+    ]
 
 
-def selector_repairs(expression: str, seen: conditions.Seen) -> Iterator[Ladder]:
-    """For a selector that fails on some devices."""
-    yield from _respellings(expression, seen)
-    lacking = [read for read in conditions.single_reads(expression) if not conditions.all_have(read, seen)]
-    if guard := " && ".join(map(conditions.presence_of, lacking)):
-        yield [_rewriting(f"begin the selector with `{guard} &&`", expression, f"{guard} && ({expression}\n)")]
+def selector_repairs(expression: str, seen: Seen) -> list[Ladder]:
+    """For a selector that fails on some devices: its names corrected, or else a guard."""
+    if corrections := list(_respellings(expression, seen)):
+        return corrections
+    guard = selectors.guard_for(expression, seen)
+    guarded = {expression: f"{guard} && ({expression}\n)"}
+    return [[_rewriting(f"begin the selector with `{guard} &&`", lambda old: guarded.get(old, old))]] if guard else []
 
 
-def _respellings(expression: str, seen: conditions.Seen) -> Iterator[Ladder]:
-    for read, meant in conditions.misspelt(expression, seen):
-        text = f"read `{conditions.path_of(meant)}` in place of `{conditions.path_of(read)}`"
-        yield [_rewriting(text, expression, conditions.respelt(expression, read, meant))]
+def _respellings(expression: str, seen: Seen) -> Iterator[Ladder]:
+    for read, meant in spelling.misspelt(expression, seen):
+
+        def respell(old: str, read: cel.Read = read, meant: cel.Read = meant) -> str:
+            return spelling.respelt(old, read, meant) if read in selectors.single_reads(old) else old
+
+        yield [_rewriting(f"read `{selectors.path_of(meant)}` in place of `{selectors.path_of(read)}`", respell)]
 
 
-def _rewriting(text: str, old: str, new: str) -> Change:
+def _rewriting(text: str, rewrite: Callable[[str], str]) -> Change:
     def edit(wish: Wish) -> Wish:
-        selectors = (Selector(CelSelector(new)) if each.cel.expression == old else each for each in wish.selectors)
-        return replace(wish, selectors=tuple(selectors))
+        return replace(wish, selectors=tuple(Selector(CelSelector(rewrite(s.cel.expression))) for s in wish.selectors))
 
-    return Change(text, partial(_with_every_wish, edit))
-
-
-def _with_every_wish(edit: Callable[[Wish], Wish], draft: Draft) -> Draft:
-    for index, claim in enumerate(draft.pending):
-        for name, _ in (each for request in claim.requests for each in request.alternatives()):
-            draft = draft.with_wish(index, name, edit)
-    return draft
+    return Change(text, partial(Draft.with_every_wish, edit=edit))

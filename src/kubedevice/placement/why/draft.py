@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,8 +11,9 @@ from kubedevice.allocator.demand import MissingClass
 from kubedevice.allocator.translate import AllocationError
 from kubedevice.cel import CompileError
 from kubedevice.model.claims import DeviceClaim, ExactRequest, Request, ResourceClaim, SubRequest, Wish
-from kubedevice.model.core import PodSpec
-from kubedevice.placement.placer import Key, Placer
+from kubedevice.model.core import PodSpec, RequestMapping
+from kubedevice.placement.claims import Key
+from kubedevice.placement.placer import Placer
 from kubedevice.placement.ranking import Ranking
 from kubedevice.placement.shape import Offer, Shape
 
@@ -56,6 +57,28 @@ class Draft(NamedTuple):
 
         return self.with_claim(index, lambda claim: replace(claim, requests=tuple(map(edited, claim.requests))))
 
+    def with_spec(self, **fields: Any) -> "Draft":
+        return self._replace(spec=replace(self.spec, **fields))
+
+    def with_every_wish(self, edit: Callable[[Wish], Wish]) -> "Draft":
+        draft = self
+        for index, claim in enumerate(self.pending):
+            for name, _ in (each for request in claim.requests for each in request.alternatives()):
+                draft = draft.with_wish(index, name, edit)
+        return draft
+
+    def labels(self, mappings: Sequence[RequestMapping]) -> list[str]:
+        """What to call each request of its demand. `{}` stands for the request's name."""
+        several = len(self.pending) > 1
+        return [
+            *(
+                f"request {{}} of claim {entry}" if several else "request {}"
+                for entry, claim in zip(self.entries, self.pending, strict=False)
+                for _ in claim.requests
+            ),
+            *(f"{each.resource_name} in container {each.container_name}" for each in mappings),
+        ]
+
     def shape(self, placer: Placer) -> Shape:
         """Raises MissingClass."""
         return Shape(self.spec, self.claims, placer.inventory, placer.classes)
@@ -64,6 +87,10 @@ class Draft(NamedTuple):
 class Change(NamedTuple):
     text: str
     apply: Callable[[Draft], Draft]
+
+
+Ladder = list[Change]
+"""Ever larger steps in one direction. Only the first that works is offered."""
 
 
 def changed(draft: Draft, changes: Sequence[Change]) -> Draft:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from kubedevice.allocator.codes import Code
 from kubedevice.allocator.explain import Miss
 from kubedevice.allocator.explain.funnel import Stage
 from kubedevice.allocator.pools import Pool
@@ -12,7 +13,7 @@ from kubedevice.placement.why.reason import Reason
 
 
 def pool_reasons(misses: Iterable[Miss]) -> Iterator[Reason]:
-    found: dict[str, dict[str, str]] = defaultdict(dict)
+    found: dict[Code, dict[str, str]] = defaultdict(dict)
     for miss in misses:
         view = miss.survey.view
         for pool in view.pools:
@@ -23,7 +24,7 @@ def pool_reasons(misses: Iterable[Miss]) -> Iterator[Reason]:
         yield Reason(code, next(iter(by_node.values())), tuple(by_node))
 
 
-def _troubles(pool: Pool) -> Iterator[tuple[str, str]]:
+def _troubles(pool: Pool) -> Iterator[tuple[Code, str]]:
     if pool.flaw:
         yield "invalid-pool", f"pool {pool} is invalid: {pool.flaw}"
     if not pool.complete:

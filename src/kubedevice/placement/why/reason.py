@@ -2,9 +2,11 @@
 
 from msgspec import Struct
 
+from kubedevice.allocator.codes import Code
+
 
 class Reason(Struct, frozen=True):
-    code: str
+    code: Code
     """Stable, for programs."""
     message: str
     nodes: tuple[str, ...] = ()

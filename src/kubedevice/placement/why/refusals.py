@@ -6,24 +6,29 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from kubedevice.allocator.codes import Code
 from kubedevice.allocator.explain.shortfall import taint_text
 from kubedevice.model.claims import ClaimStatus
-from kubedevice.model.core import Container, Node, PodSpec, Resources, Taint
+from kubedevice.model.core import Node, NodeSelector, NodeSelectorTerm, PodSpec, Taint
 from kubedevice.model.matching import selects
 from kubedevice.model.names import is_extended_resource
-from kubedevice.model.phrases import some
+from kubedevice.model.phrases import nearest, some
 from kubedevice.model.problems import did_you_mean
-from kubedevice.model.quantity import NANO, Notation, Quantity
-from kubedevice.placement.nodes import CORDON, container_requests, is_assumed, is_selected, untolerated
-from kubedevice.placement.placer import Key, Placer
+from kubedevice.model.quantity import NANO
+from kubedevice.placement.claims import Key
+from kubedevice.placement.nodes import CORDON, is_assumed, is_selected, required_affinity, untolerated
+from kubedevice.placement.placer import Placer
 from kubedevice.placement.shape import Shape
-from kubedevice.placement.why.changes import Ladder, toleration_of
-from kubedevice.placement.why.draft import Change, Draft
+from kubedevice.placement.why.amounts import amount_of, lowering, renaming
+from kubedevice.placement.why.changes import toleration_of
+from kubedevice.placement.why.draft import Change, Draft, Ladder
+
+_DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 @dataclass
 class Refusal:
-    code: str
+    code: Code
     topic: Hashable
     message: str
     ladder: Ladder = field(default_factory=list)
@@ -39,6 +44,8 @@ def refusals(draft: Draft, shape: Shape, placer: Placer, node_name: str) -> Iter
         change = Change(f"let the pod tolerate the taint {taint_text(taint)}", partial(_tolerating, taint))
         if taint is CORDON:
             yield Refusal("cordoned", None, "the node is cordoned", [change._replace(text=f"uncordon {node_name}")])
+        elif taint.key in _DOWN:
+            yield Refusal("node-down", None, f"the node is {taint.key.rpartition('/')[2].replace('-', ' ')}")
         elif taint.key != CORDON.key or not node.spec.unschedulable:
             yield Refusal(
                 "node-taint", taint_text(taint), f"the pod does not tolerate the taint {taint_text(taint)}", [change]
@@ -60,7 +67,7 @@ def refusals(draft: Draft, shape: Shape, placer: Placer, node_name: str) -> Iter
 
 
 def _tolerating(taint: Taint, draft: Draft) -> Draft:
-    return draft._replace(spec=replace(draft.spec, tolerations=(*draft.spec.tolerations, toleration_of(taint))))
+    return draft.with_spec(tolerations=(*draft.spec.tolerations, toleration_of(taint)))
 
 
 def _deallocated(key: Key, draft: Draft) -> Draft:
@@ -72,36 +79,45 @@ def _selection(node: Node, spec: PodSpec) -> Iterator[Refusal]:
     labels = node.metadata.labels
     for key, value in () if is_assumed(node) else spec.node_selector.items():
         if labels.get(key) != value:
-            found = f"has {labels[key]}" if key in labels else f"lacks that label{did_you_mean(key, labels)}"
-            change = Change(f"drop {key} from the pod's nodeSelector", partial(_without_label, key))
-            yield Refusal("node-selector", key, f"the pod selects {key}={value}; the node {found}", [change])
-    if not is_selected(node, replace(spec, node_selector={})):
-        change = Change(
-            "drop the pod's node affinity or nodeName", lambda d: d._replace(spec=replace(d.spec, affinity=None))
+            ladder = [Change(f"drop {key} from the pod's nodeSelector", partial(_with_label, key, {}))]
+            meant = key if key in labels else nearest(key, labels)
+            if meant and nearest(value, [labels[meant]]) is not None:
+                text = f"select {meant}={labels[meant]}, not {key}={value}"
+                ladder.insert(0, Change(text, partial(_with_label, key, {meant: labels[meant]})))
+            yield Refusal("node-selector", key, f"the pod selects {key}={value}; {_label_text(node, key)}", ladder)
+    if (affinity := required_affinity(spec)) and not is_selected(node, replace(spec, node_selector={})):
+        unmet = (
+            each
+            for each in affinity.node_selector_terms[0].match_expressions
+            if not selects(NodeSelector((NodeSelectorTerm((each,)),)), node)
         )
-        yield Refusal(
-            "node-affinity", None, "the pod's required node affinity or nodeName rules the node out", [change]
-        )
+        message = "the pod's node affinity or nodeName names other nodes"
+        if first := next(unmet, None):
+            wanted = " ".join([first.key, first.operator, some(first.values)]).strip()
+            message = f"the pod's node affinity requires {wanted}; {_label_text(node, first.key)}"
+        change = Change("drop the pod's node affinity", partial(Draft.with_spec, affinity=None))
+        yield Refusal("node-affinity", first and first.key, message, [change] if first else [])
 
 
-def _without_label(key: str, draft: Draft) -> Draft:
-    selector = {name: value for name, value in draft.spec.node_selector.items() if name != key}
-    return draft._replace(spec=replace(draft.spec, node_selector=selector))
+def _label_text(node: Node, key: str) -> str:
+    labels = node.metadata.labels
+    return f"the node has {labels[key]}" if key in labels else f"the node lacks that label{did_you_mean(key, labels)}"
 
 
-def amount_of(resource: str, nanos: int) -> Quantity:
-    in_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
-    return Quantity(nanos, Notation.BINARY if in_bytes else Notation.DECIMAL)
+def _with_label(key: str, instead: dict[str, str], draft: Draft) -> Draft:
+    others = {name: value for name, value in draft.spec.node_selector.items() if name != key}
+    return draft.with_spec(node_selector=others | instead)
 
 
 def _scarcity(draft: Draft, shape: Shape, placer: Placer, node: Node, resource: str) -> Refusal:
-    code = "device-plugin" if is_extended_resource(resource) else "node-resource"
+    code: Code = "device-plugin" if is_extended_resource(resource) else "node-resource"
     wanted, left = shape.requests[resource], placer.left[node.name]
     shown = partial(amount_of, resource)
     if resource not in left:
-        hint = did_you_mean(resource, [*left, *placer.classes])
-        message = f"the pod wants {shown(wanted)} of {resource}, which the node does not offer{hint}"
-        return Refusal(code, (resource, "absent"), message, missing=wanted)
+        known = [*left, *placer.classes]
+        message = f"the pod wants {shown(wanted)} of {resource}, which the node does not offer"
+        ladder = renaming(draft.spec, resource, close) if (close := nearest(resource, known)) else []
+        return Refusal(code, (resource, "absent"), message + did_you_mean(resource, known), ladder, wanted)
     allocatable = (node.status.allocatable or node.status.capacity)[resource].nanos
     held = allocatable - left[resource]
     if resource == "pods":
@@ -110,25 +126,5 @@ def _scarcity(draft: Draft, shape: Shape, placer: Placer, node: Node, resource: 
     message = f"the pod wants {shown(wanted)} of {resource}; {shown(allocatable)} allocatable, {shown(held)} held"
     if (capacity := node.status.capacity.get(resource)) and code == "device-plugin" and capacity.nanos > allocatable:
         message += f", {shown(capacity.nanos - allocatable)} more unhealthy"
-    missing = wanted - left[resource]
-    ladder = _smaller_request(draft.spec, resource, missing)
-    return Refusal(code, resource, message, ladder, missing, resource if held else "")
-
-
-def _smaller_request(spec: PodSpec, resource: str, missing: int) -> Ladder:
-    largest = max(spec.containers, key=lambda each: container_requests(each).get(resource, 0))
-    was = container_requests(largest).get(resource, 0)
-    if was <= missing:
-        return []
-    less = amount_of(resource, was - missing)
-
-    def lowered(container: Container) -> Container:
-        resources = container.resources
-        limits = resources.limits | {resource: less} if is_extended_resource(resource) else resources.limits
-        return replace(container, resources=Resources(limits, resources.requests | {resource: less}, resources.claims))
-
-    def apply(draft: Draft) -> Draft:
-        containers = (lowered(each) if each.name == largest.name else each for each in draft.spec.containers)
-        return draft._replace(spec=replace(draft.spec, containers=tuple(containers)))
-
-    return [Change(f"in container {largest.name}, ask for {less} of {resource}, not {amount_of(resource, was)}", apply)]
+    ladder = lowering(draft.spec, resource, left[resource])
+    return Refusal(code, resource, message, ladder, wanted - left[resource], resource if held else "")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kubedevice import cel
 from kubedevice.allocator.demand import Alternative
-from kubedevice.allocator.explain import conditions
+from kubedevice.allocator.explain import selectors
 from kubedevice.allocator.problem import Problem, members
 from kubedevice.allocator.search import SCHEDULER_STEP_LIMIT, scheduler_steps
 from kubedevice.allocator.translate import translate
@@ -88,7 +88,7 @@ def _orders(draft: Draft, offer: Offer, problem: Problem) -> Iterator[Change]:
 def _in_order(draft: Draft, offer: Offer, order: list[int]) -> Change:
     names: dict[int, list[str]] = {}
     for claim, alternatives in (offer.demand.requests[need] for need in order):
-        names.setdefault(claim, []).append(alternatives[0].name.partition("/")[0])
+        names.setdefault(claim, []).append(alternatives[0].request)
     claims = [*names, *(index for index in range(len(draft.claims)) if index not in names)]
 
     def sort(wanted: list[str], claim: DeviceClaim) -> DeviceClaim:
@@ -118,17 +118,17 @@ def _selectors(draft: Draft, offer: Offer, view: NodeView, problem: Problem) -> 
         picked = [(pool.driver, device) for pool, device in map(view.device, choice.devices)]
         others = [(p.driver, each) for p, each in map(view.device, members(need.options[choice.option].candidates))]
         for name in picked[0][1].attributes if claim < len(draft.pending) else ():
-            read = conditions.read_of("attributes", name, picked[0][0])
-            values = conditions.values_of(read, picked)
-            narrows = len(values) < len(conditions.values_of(read, others))
+            read = selectors.read_of("attributes", name, picked[0][0])
+            values = selectors.values_of(read, picked)
+            narrows = len(values) < len(selectors.values_of(read, others))
             if narrows and all(isinstance(each, str | int) for each in values):
-                narrower = conditions.condition(
+                narrower = selectors.condition(
                     read, *(("==", values[0]) if len(values) == 1 else ("in", sorted(values, key=str)))
                 )
                 by_read.setdefault(read, []).append((claim, alternatives[choice.option], narrower))
     # An attribute with few values, such as a NUMA node, is more likely than a serial number to mean the same elsewhere.
     everything = [(shelf.spec.driver, each) for shelf, _ in view.shelves for each in shelf.spec.devices]
-    for read in sorted(by_read, key=lambda read: len(conditions.values_of(read, everything))):
+    for read in sorted(by_read, key=lambda read: len(selectors.values_of(read, everything))):
         pins = by_read[read]
         yield from (_narrowed([pin]) for pin in pins[:4])
         if len(pins) > 1:
