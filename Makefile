@@ -20,10 +20,11 @@ test-real: .venv/installed-dev
 		tests/real/test_serve.py tests/real/test_health.py -k 'a_fault or partitions or dry_run'
 	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_deploy.py
 	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_host.py
+	tools/realcluster --version 1.34.3 --gates $(ALPHA_GATES) -- $(REAL_TESTS) tests/real/test_recovery.py
 	for version in 1.31.4 1.32.3 1.33.4; do \
 		tools/realcluster --version $$version -- $(REAL_TESTS) tests/real/test_serve.py -k dice_reach || exit; done
 	tools/realcluster --no-node --gates $(ALPHA_GATES) -- $(REAL_TESTS) tests/real \
-		--ignore tests/real/test_host.py --ignore tests/real/test_health.py --ignore tests/real/test_serve.py --ignore tests/real/test_api.py --ignore tests/real/test_deploy.py
+		--ignore tests/real/test_recovery.py --ignore tests/real/test_host.py --ignore tests/real/test_health.py --ignore tests/real/test_serve.py --ignore tests/real/test_api.py --ignore tests/real/test_deploy.py
 
 test-install: .venv/installed-dev
 	$(BIN)/python -m pytest -q -m install

@@ -1,0 +1,75 @@
+"""Network cards whose bandwidth several pods share, each through a port with an address of its own.
+
+The cards are simulated: a port is a symbolic link from its address to its grant, under `--driver-option root=DIR`.
+A real driver would create the interface, and hand it over with `Edits(network_devices=...)`.
+"""
+
+import ipaddress
+import os
+import re
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kubedevice import Capacity, Condition, Device, Driver, Edits, Grant, Status
+
+
+@dataclass(frozen=True)
+class PortConfig:
+    interface_name: str = "net1"
+    mtu: int = 1500
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z][a-z0-9]{0,14}", self.interface_name):
+            raise ValueError("interfaceName must be up to 15 lower-case letters and digits")
+        if not 576 <= self.mtu <= 9000:
+            raise ValueError(f"mtu must be between 576 and 9000, not {self.mtu}")
+
+
+class Nics(Driver):
+    name = "nic.example.com"
+    config_type = PortConfig
+
+    def __init__(self, cards: int = 2, subnet: str = "192.0.2.0/24", root: str = "") -> None:
+        self.cards = cards
+        self.subnet = ipaddress.IPv4Network(subnet)
+        self.root = Path(root or Path(tempfile.gettempdir(), f"nic-example-{os.getuid()}"))
+
+    def discover(self) -> list[Device]:
+        self.root.mkdir(mode=0o700, exist_ok=True)
+        bandwidth = Capacity("100G", default="1G", min="1G", max="100G", step="1G")
+        return [Device(f"nic-{i}", capacity={"bandwidth": bandwidth}, shared=True) for i in range(self.cards)]
+
+    def prepare(self, grant: Grant) -> Edits:
+        config: PortConfig = grant.config
+        address = ipaddress.IPv4Address((self.port_of(grant) or self.add_port(grant)).name)
+        rate = f"{int(grant.capacity.get('bandwidth', 100 * 10**9)) // 10**9}G"
+        status = Status(
+            conditions=[Condition("Ready", reason="LinkUp")],
+            interface=config.interface_name,
+            ips=[f"{address}/{self.subnet.prefixlen}"],
+            hardware_address=f"02:00:{address.packed.hex(':')}",
+            data={"mtu": config.mtu, "bandwidth": rate},
+        )
+        prefix = config.interface_name.upper()
+        return Edits(env={f"{prefix}_ADDRESS": str(address), f"{prefix}_BANDWIDTH": rate}, status=status)
+
+    def unprepare(self, grant: Grant) -> None:
+        if port := self.port_of(grant):
+            port.unlink()
+
+    def port_of(self, grant: Grant) -> Path | None:
+        """Asking the hardware makes `prepare` and `unprepare` safe to repeat."""
+        for port in self.root.iterdir():
+            with suppress(FileNotFoundError):  # just removed, for a claim on another card
+                if os.readlink(port) == grant.id:
+                    return port
+        return None
+
+    def add_port(self, grant: Grant) -> Path:
+        for address in self.subnet.hosts():
+            with suppress(FileExistsError):
+                (port := self.root / str(address)).symlink_to(grant.id)
+                return port
+        raise RuntimeError(f"{self.subnet} has no free address")

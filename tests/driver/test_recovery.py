@@ -1,0 +1,119 @@
+"""What the driver mends without being asked."""
+
+import shutil
+import stat
+
+import pytest
+
+from kubedevice.driver import recovery
+from kubedevice.model.claims import ResourceClaim
+from tests.driver.test_claims import Recorder
+from tests.support.node import on_a_node
+from tests.support.waiting import eventually
+
+
+def state(node):
+    return node.paths.driver_dir(Recorder.name)
+
+
+async def prepared(node, *devices):
+    claim = node.claim("old", *devices)
+    async with node.running(Recorder(), boot_id="first") as kubelet:
+        return claim, await kubelet.prepare(claim)
+
+
+@pytest.mark.parametrize(("boot_id", "calls"), [("first", []), ("second", ["prepare a"])])
+@on_a_node
+async def test_cdi_files_return_without_a_call_from_the_kubelet(node, boot_id, calls):
+    _, result = await prepared(node, "a")
+    shutil.rmtree(node.paths.cdi_dir)
+    async with node.running(driver := Recorder(), boot_id=boot_id):
+        await eventually(lambda: list(node.paths.cdi_dir.glob("*.json")))
+    assert (driver.calls, node.container(result).env) == (calls, {"A": "yes"})
+
+
+@pytest.mark.parametrize("damage", [b"", b'{"format": 1, "ui', b"\0" * 99, b"[" * 9999, None])
+@on_a_node
+async def test_a_damaged_record_is_rebuilt_so_that_its_device_is_guarded_and_unprepared(node, damage, caplog):
+    claim, _ = await prepared(node, "a")
+    record = state(node) / "claims" / "old-uid.json"
+    record.write_bytes(damage := record.read_bytes().replace(b"old-uid", b"odd-uid") if damage is None else damage)
+    async with node.running(driver := Recorder(), boot_id="first") as kubelet:
+        assert "a is still held by the claim default/old" in (await kubelet.prepare(node.claim("new", "a"))).error
+        assert not (await kubelet.unprepare(claim)).error
+    assert (driver.calls, node.files()) == (["unprepare a"], ["old-uid.corrupt"])
+    assert record.with_suffix(".corrupt").read_bytes() == damage
+    assert "is damaged" in caplog.text
+
+
+@on_a_node
+async def test_a_record_damaged_just_before_unprepare_is_still_undone(node):
+    async with node.running(driver := Recorder()) as kubelet:
+        await kubelet.prepare(claim := node.claim("c", "a"))
+        (state(node) / "claims" / "c-uid.json").write_text("{")
+        await kubelet.unprepare(claim)
+    assert (driver.calls, node.files()) == (["prepare a", "unprepare a"], ["c-uid.corrupt"])
+
+
+@pytest.mark.parametrize(
+    ("fate", "kubelet_state", "boot_id", "grace", "released"),
+    [
+        ("deleted", "{}", "first", 300, True),
+        ("replaced", "{}", "first", 300, True),
+        ("deallocated", "{}", "first", 300, True),
+        ("kept", "{}", "first", 0, False),
+        ("deleted", '{"ClaimUID": "old-uid"}', "first", 0, False),
+        ("deleted", None, "first", 300, False),
+        ("deleted", None, "first", 0, True),
+        ("deleted", None, "second", 300, True),
+    ],
+)
+@on_a_node
+async def test_a_device_is_taken_back_only_when_no_container_can_have_it(
+    node, monkeypatch, fate, kubelet_state, boot_id, grace, released
+):
+    monkeypatch.setattr(recovery, "GRACE_SECONDS", grace)
+    await prepared(node, "a")
+    if kubelet_state:
+        (node.paths.kubelet_dir / "dra_manager_state").write_text(kubelet_state)
+    if fate != "kept":
+        await node.client.delete(ResourceClaim, "old", "default")
+    if fate in ("replaced", "deallocated"):
+        node.claim("old", uid="other" if fate == "replaced" else "")
+    async with node.running(driver := Recorder(), boot_id=boot_id) as kubelet:
+        error = (await kubelet.prepare(node.claim("new", "a"))).error
+    assert (driver.calls, "still held" in error) == (["unprepare a", "prepare a"] * released, not released)
+
+
+@on_a_node
+async def test_a_forgotten_claim_is_released_even_if_nobody_wants_its_device(node, monkeypatch):
+    monkeypatch.setattr(recovery, "GRACE_SECONDS", 0.05)
+    monkeypatch.setattr(recovery, "SWEEP_SECONDS", 0.05)
+    async with node.running(driver := Recorder()) as kubelet:
+        await kubelet.prepare(node.claim("c", "a"))
+        await node.client.delete(ResourceClaim, "c", "default")
+        await eventually(lambda: "unprepare a" in driver.calls and not node.files())
+
+
+@on_a_node
+async def test_state_is_for_its_owner_only(node):
+    (state(node) / "claims").mkdir(mode=0o777, parents=True)
+    await prepared(node, "a")
+    paths = [*state(node).rglob("*"), *node.paths.cdi_dir.iterdir()]
+    assert len(paths) >= 4
+    assert [each for each in paths if stat.S_IMODE(each.stat().st_mode) & 0o077] == []
+
+
+@pytest.mark.parametrize("text", ["../../x", "/tmp/x", ".", "a\0b", "x" * 300, 'a","hooks":[{"path":"/bin/sh"}]'])
+@on_a_node
+async def test_nothing_in_a_claim_chooses_a_path_or_adds_an_edit(node, text):
+    smuggled = {"mounts": [{"hostPath": "/", "containerPath": "/host"}], "hooks": [{"path": text}], "env": [text]}
+    opaque = {"driver": Recorder.name, "parameters": {"containerEdits": smuggled, **smuggled}}
+    claim = node.claim("c", {"device": "shared", "shareID": text}, uid=text, config=[{"opaque": opaque}])
+    async with node.running(Recorder()) as kubelet:
+        container = node.container(await kubelet.prepare(claim))
+        assert container.env == {"SHARED": "yes"}
+        assert not (container.mounts or container.hooks or container.device_nodes)
+        assert len([*node.paths.cdi_dir.iterdir(), *(state(node) / "claims").iterdir()]) == len(node.files()) == 2
+        await kubelet.unprepare(claim)
+    assert node.files() == []
