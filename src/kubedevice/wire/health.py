@@ -54,5 +54,5 @@ def _encode(health: DeviceHealth) -> dict[str, Any]:
 
 
 def _decode(entry: Any) -> DeviceHealth:
-    state = _STATES[entry.health] if 0 <= entry.health < len(_STATES) else "unknown"
+    state = _STATES[entry.health if 0 <= entry.health < len(_STATES) else 0]
     return DeviceHealth(entry.device.pool_name, entry.device.device_name, state, entry.message)
