@@ -132,8 +132,18 @@ def test_the_host_driver_sees_its_paths_without_privileges(tmp_path, path, mount
     assert classes == ["devic.es", "it.devic.es"]
 
 
+@pytest.mark.parametrize("path", ["/usr/lib/*.so", "/*/id", "/etc"])
+def test_a_mount_that_would_hide_the_images_own_files_is_refused(tmp_path, path):
+    (tmp_path / "host.yaml").write_text(
+        json.dumps({"devices": [{"name": "it", "groups": [{"paths": [{"path": path}]}]}]})
+    )
+    with pytest.raises(InputError, match="cannot be sought from a pod"):
+        Printed("--driver", tmp_path / "host.yaml")
+
+
 def test_nvidia_keeps_its_state_under_the_kubelets_directory():
-    printed = Printed("--driver=nvidia", "--kubelet-dir=/k0s", "--runtime-class=nvidia")
+    printed = Printed("--driver=nvidia", "--kubelet-dir=/k0s", "--runtime-class=nvidia", "--node-selector=a.b/gpu=true")
+    assert printed.pod["nodeSelector"] == {"kubernetes.io/os": "linux", "a.b/gpu": "true"}
     option = printed.container["args"][1].removeprefix("--driver-option=")
     assert option == "xid_file=/k0s/plugins/gpu.nvidia.com/xids.json"
     assert load_driver("nvidia", dict([option.split("=")]))
@@ -229,6 +239,7 @@ def test_what_cannot_be_converted(objects, complaint):
         (["--driver=fake", "--release=new"], "not a version"),
         (["--driver=fake", "-n", "My Space"], "lower-case"),
         (["--driver=fake", "--kubelet-dir=kubelet"], "absolute path"),
+        (["--driver=fake", "--node-selector=gpu"], "KEY=VALUE"),
         (["--driver=fake", "--image="], "not an image"),
         (["--from", ORIGINAL, "-n", "other"], "must stay there"),
     ],

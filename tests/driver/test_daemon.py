@@ -4,7 +4,7 @@ import asyncio
 import signal
 import subprocess
 import sys
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
@@ -12,9 +12,8 @@ import pytest
 from kubedevice.driver.plugin import Plugin
 from kubedevice.drivers.fake import FakeGpus
 from kubedevice.model.core import Node
-from kubedevice.wire.registration import RegistrationClient
-from kubedevice.wire.values import WireError
 from tests.support import manifests
+from tests.support.daemon import register
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
 
@@ -48,18 +47,6 @@ class Stuck(Driver):
     def prepare(self, grant):
         self.hang_in("prepare")
 """
-
-
-async def register(node):
-    async def accepted():
-        for socket in node.paths.registry.glob("*.sock"):
-            with suppress(WireError):
-                async with RegistrationClient(socket) as registration:
-                    await registration.notify()
-                return True
-        return False
-
-    await eventually(accepted)
 
 
 @asynccontextmanager

@@ -20,6 +20,7 @@ from kubedevice.cli import options
     "--release", default="1.34", show_default=True, metavar="VERSION", help="The cluster's oldest Kubernetes."
 )
 @click.option("--host-path", "host_paths", multiple=True, metavar="PATH", help="Also mount this from the node.")
+@click.option("--node-selector", "node_labels", multiple=True, metavar="KEY=VALUE", help="Only nodes with this label.")
 @click.option("--runtime-class", metavar="NAME", help="The RuntimeClass of the driver's pods.")
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="The result's format.")
 def manifests(
@@ -36,6 +37,7 @@ def manifests(
     namespace: str | None,
     release: str,
     host_paths: tuple[str, ...],
+    node_labels: tuple[str, ...],
     runtime_class: str | None,
     output: str,
 ) -> None:
@@ -77,6 +79,7 @@ def manifests(
             _on_node("--plugin-directory", plugin_directory or NodePaths().device_plugins),
         ),
         host_paths=[str(_on_node("--host-path", Path(each))) for each in host_paths],
+        node_selector=dict(map(_label, node_labels)),
         runtime_class=runtime_class,
     )
     if spec is not None:
@@ -100,6 +103,15 @@ def _minor(release: str) -> int:
     if major != "1" or not (minor.isascii() and minor.isdigit() and len(minor) < 4):
         raise click.BadParameter(f"{release!r} is not a version such as 1.34", param_hint="--release")
     return int(minor)
+
+
+def _label(pair: str) -> tuple[str, str]:
+    from kubedevice.model import names
+
+    key, equals, value = pair.partition("=")
+    if problem := (names.label_key(key) or names.label_value(value)) if equals else "not of the form KEY=VALUE":
+        raise click.BadParameter(f"{pair!r}: {problem}", param_hint="--node-selector")
+    return key, value
 
 
 def _on_node(flag: str, path: Path) -> Path:

@@ -114,8 +114,7 @@ def _convert(
     if installation.paths.device_plugins == NodePaths().device_plugins:  # it has mounted its own, wherever that is
         mounts = [each for each in mounts if Path(each.path) != installation.paths.device_plugins]
     pods.mount_host_paths(pod, container, mounts)
-    if installation.runtime_class:
-        pod["runtimeClassName"] = installation.runtime_class
+    installation.place(pod)
     # The old plugin must be gone before we register its resources.
     rolling = (daemon_set["spec"].get("updateStrategy") or {}).get("rollingUpdate") or {}
     if rolling.get("maxSurge") not in (None, 0, "0%"):

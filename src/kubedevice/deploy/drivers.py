@@ -1,7 +1,7 @@
 """Everything that runs a driver on a cluster's nodes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kubedevice.deploy import pods, sources
@@ -28,11 +28,12 @@ class Installation:
     settings: Settings = DEFAULTS
     paths: NodePaths
     host_paths: Sequence[str] = ()
+    node_selector: Mapping[str, str] = field(default_factory=dict)
     runtime_class: str | None = None
 
     @property
     def may_surge(self) -> bool:
-        """An older kubelet, or any for the device plugin API, drops both instances when the first of them leaves."""
+        """Older kubelets, and the device plugin API, know only one instance of a driver."""
         return self.settings.api == "dra" and self.release >= _TWO_INSTANCES_SINCE
 
     def flags(self) -> list[str]:
@@ -51,6 +52,12 @@ class Installation:
     def variables(self) -> list[Json]:
         instance = [pods.from_field("POD_UID", "metadata.uid")] if self.may_surge else []
         return [pods.from_field("NODE_NAME", "spec.nodeName"), *instance]
+
+    def place(self, pod: Json) -> None:
+        if self.node_selector:
+            pod["nodeSelector"] = {**(pod.get("nodeSelector") or {}), **self.node_selector}
+        if self.runtime_class:
+            pod["runtimeClassName"] = self.runtime_class
 
     def mounts(self, driver: str | None) -> list[pods.HostPath]:
         return [
@@ -138,7 +145,6 @@ def _pod(driver: str, arguments: list[str], needs: Needs, installation: Installa
         "tolerations": [{"operator": "Exists"}],
         "containers": [container],
     }
-    if installation.runtime_class:
-        pod["runtimeClassName"] = installation.runtime_class
+    installation.place(pod)
     pods.mount_host_paths(pod, container, [*installation.mounts(driver), *needs.paths])
     return pod

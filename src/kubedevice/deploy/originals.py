@@ -74,6 +74,7 @@ class _Container(_Named):
 
 class _Pod(_Shape):
     containers: list[_Container]
+    node_selector: dict[str, str] | None = None
     volumes: list[_Volume] | None = None
 
 
