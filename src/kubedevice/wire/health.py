@@ -4,16 +4,16 @@ import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
 from kubedevice.system.protos import Schema
 from kubedevice.wire.rpc import Connection, Method, Service
-from kubedevice.wire.values import DeviceHealth
+from kubedevice.wire.values import DeviceHealth, HealthState
 
 VERSIONS = ("v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth")
 """Newest first. They are advertised under their names on the wire."""
 
-_STATES: Final = ("unknown", "healthy", "unhealthy")
+_STATES: tuple[HealthState, ...] = ("unknown", "healthy", "unhealthy")
 _schema = Schema(Path(__file__).with_suffix(".binpb"))
 _WATCH = Method(
     "NodeWatchResources",

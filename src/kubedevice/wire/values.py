@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 DRA_PLUGIN = "DRAPlugin"
+HealthState = Literal["unknown", "healthy", "unhealthy"]
 
 
 class WireError(Exception):
@@ -51,7 +52,7 @@ class DeviceHealth:
 
     pool: str
     device: str
-    state: Literal["unknown", "healthy", "unhealthy"]
+    state: HealthState
     message: str = ""
 
 
