@@ -23,6 +23,8 @@ test-real: .venv/installed-dev
 	tools/realcluster --version 1.34.3 --gates $(ALPHA_GATES) -- $(REAL_TESTS) tests/real/test_recovery.py
 	for version in 1.31.4 1.32.3 1.33.4; do \
 		tools/realcluster --version $$version -- $(REAL_TESTS) tests/real/test_serve.py -k dice_reach || exit; done
+	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_device_plugin.py
+	tools/realcluster --version 1.29.4 -- $(REAL_TESTS) tests/real/test_device_plugin.py -k released
 	tools/realcluster --no-node --gates $(ALPHA_GATES) -- $(REAL_TESTS) tests/real \
 		--ignore tests/real/test_recovery.py --ignore tests/real/test_host.py --ignore tests/real/test_health.py --ignore tests/real/test_serve.py --ignore tests/real/test_api.py --ignore tests/real/test_deploy.py
 

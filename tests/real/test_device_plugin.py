@@ -126,7 +126,7 @@ def test_a_refusal_ends_the_process_with_the_kubelets_reason(tmp_path, arguments
 
 def test_both_apis_contend_for_one_device(tmp_path):
     def published():
-        return [device["name"] for each in slices(DICE) for device in each["spec"].get("devices", [])]
+        return [device["name"] for each in slices(DICE) for device in each["spec"].get("devices") or ()]
 
     with serving(tmp_path, DICE, "--api", "both", "--driver", write_driver(tmp_path, 1)) as served:
         served.wait_for_registration(2)

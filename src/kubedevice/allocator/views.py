@@ -2,7 +2,9 @@
 
 from collections.abc import Hashable, Iterable
 from functools import cached_property
+from typing import Any
 
+from kubedevice import cel
 from kubedevice.allocator.capacity import spelling
 from kubedevice.allocator.pools import Pool, Shelf
 from kubedevice.allocator.problem import Draws
@@ -41,6 +43,7 @@ class NodeView:
                 self.size += len(shelf.spec.devices)
         self.pools = list(dict.fromkeys(shelf.pool for shelf, _ in self.shelves))
         self.counter_pools = [pool for pool in self.pools if pool.counters_left]
+        self._columns: dict[cel.Read, list[Any]] = {}
         self._values: dict[str, tuple[tuple[int, ...], int]] = {}
 
     def place(self, number: int) -> tuple[Shelf, int]:
@@ -50,6 +53,17 @@ class NodeView:
     def device(self, number: int) -> tuple[Pool, SliceDevice]:
         shelf, position = self.place(number)
         return shelf.pool, shelf.spec.devices[position]
+
+    @cached_property
+    def devices(self) -> list[tuple[str, SliceDevice]]:
+        """By number, each with its driver."""
+        return [(shelf.spec.driver, device) for shelf, _ in self.shelves for device in shelf.spec.devices]
+
+    def column(self, read: cel.Read) -> list[Any]:
+        """By device, the value that a selector would read."""
+        if read not in self._columns:
+            self._columns[read] = [cel.value_of(read, *each) for each in self.devices]
+        return self._columns[read]
 
     def held_whole(self) -> int:
         return sum([shelf.held_whole << first for shelf, first in self.shelves])

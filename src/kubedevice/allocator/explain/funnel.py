@@ -120,7 +120,7 @@ class Survey:
 
     def devices(self, mask: int) -> list[tuple[str, SliceDevice]]:
         """Each with its driver."""
-        return [(pool.driver, device) for pool, device in map(self.view.device, members(mask))]
+        return [self.view.devices[number] for number in members(mask)]
 
     def attribute_of(self, rule: int) -> str:
         constraint = self.demand.constraints[rule]

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from kubedevice import cel
 from kubedevice.allocator.capacity import spelling
 from kubedevice.allocator.codes import Code
 from kubedevice.allocator.demand import Alternative
@@ -70,8 +69,8 @@ class Shortfall:
             values = list(offers_of(self.survey.view, step.before, name))
         elif step.stage is Stage.SELECTOR and (found := bound_of(step.subject)):
             upward = found.operator.startswith(">")
-            seen = (cel.value_of(found.read, *each) for each in self.survey.devices(step.before))
-            values = [each for each in seen if type(each) is type(found.value)]
+            column, kind = self.survey.view.column(found.read), type(found.value)
+            values = [column[each] for each in members(step.before) if type(column[each]) is kind]
         return (sorted(values, reverse=upward)[: self._funnel.wanted][-1], upward) if values else None
 
     def describe(self, labels: Sequence[str], peers: Sequence[object]) -> str:
@@ -87,9 +86,8 @@ class Shortfall:
             return f"{label} {wants} of {of_class}; the node has only {left}"
         if step.stage >= Stage.FREE:
             return f"{label} {wants}; {self._taken(left)}"
-        seen = [
-            device for peer in peers if isinstance(peer, Shortfall) for device in peer.survey.devices(peer._step.before)
-        ]
+        alike = {peer._what_it_saw(): peer for peer in peers if isinstance(peer, Shortfall)}.values()
+        seen = [device for peer in alike for device in peer.survey.devices(peer._step.before)]
         cause = self._cause(seen)
         if step.stage is Stage.CLASS:
             cause = f"{of_class}: {cause}"
@@ -98,6 +96,14 @@ class Shortfall:
         ):
             label += ", among the devices that pass its earlier conditions" + "," * bool(left)
         return f"{label} {wants} and finds {left}: {cause}" if left else f"{label}: {cause}"
+
+    def _what_it_saw(self) -> Hashable:
+        """One node stands for all whose devices have the same values for a comparison."""
+        found = bound_of(self._step.subject) if self._step.stage is Stage.SELECTOR else None
+        column = self.survey.view.column(found.read) if found else None
+        return (
+            frozenset([column[each] for each in members(self._step.before)]) if column and None not in column else self
+        )
 
     def _cause(self, seen: Seen) -> str:
         step = self._step

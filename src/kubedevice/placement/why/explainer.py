@@ -22,7 +22,6 @@ from kubedevice.placement.why.refusals import Refusal
 
 _REASONS_WITH_FIXES = 4
 _MOST_FUNNELS = 3
-_MOST_PEERS = 2000
 
 
 class Explainer:
@@ -103,7 +102,7 @@ class _Inquiry:
             message, blamed = cause.message, holders.get(cause.resource, []) if cause.resource else []
             details += [f"also: {miss.describe(labels, [miss])}"] if miss else []
         else:
-            message = cause.describe(labels, [each.devices for each in group[:_MOST_PEERS]])
+            message = cause.describe(labels, [each.devices for each in group])
             blamed = holders.get("", []) if cause.stage >= Stage.FREE else []
             details[:0] = cause.survey.lines(labels, cause.needs[:_MOST_FUNNELS]) if cause.survey.view.size else ()
         message += f"; {some([text for text, _ in blamed], 2)}" if blamed else ""

@@ -12,6 +12,7 @@ from kubedevice.placement.why.proposals import propose, releases
 _MOST_EDITS = 3
 _MOST_LADDERS = 48
 _MOST_ROUNDS = 6
+_NODES_TO_LOOK_AT = 200
 _NODES_TO_CLEAR = 4
 
 
@@ -34,7 +35,9 @@ def find_fixes(planner: Planner, draft: Draft, group: Sequence[NodeMiss] = ()) -
 
 def _fewest_releases(planner: Planner, draft: Draft, group: Sequence[NodeMiss]) -> list[Fix]:
     """On the nearest node, or on one of those with the fewest holders."""
-    options = [(miss.name, releases(planner, draft, miss)) for miss in group[:200]]
+    if group and group[0].distance.unfitness:
+        return []
+    options = [(miss.name, releases(planner, draft, miss)) for miss in group[:_NODES_TO_LOOK_AT]]
     likely = options[:1] + sorted(options[1:], key=lambda each: len(each[1]))[:_NODES_TO_CLEAR]
     found = [fix for name, ladders in likely for fix in _Workshop(planner, draft, name).together(ladders)]
     return sorted(found, key=lambda fix: len(fix.changes))[:1]
