@@ -7,6 +7,8 @@ import pytest
 from kubedevice import Device, Driver, Grant, Quantity
 from kubedevice.driver.configs import check_config_type, configured, configured_if_possible
 from kubedevice.driver.errors import DriverError
+from tests.driver.test_claims import Recorder
+from tests.support.node import on_a_node
 
 
 @dataclass(frozen=True)
@@ -100,3 +102,17 @@ def test_a_config_that_no_longer_fits_does_not_stop_undoing():
 def test_a_type_without_fields_is_refused(kind):
     with pytest.raises(DriverError, match=r"the config_type of d\.example\.com"):
         check_config_type(driver(kind))
+
+
+@on_a_node
+async def test_the_driver_gets_its_type_also_from_the_checkpoint_and_never_a_bad_config(node):
+    def claim(name, vlan):
+        return node.claim(name, "a", config=[{"opaque": {"driver": Recorder.name, "parameters": {"vlanId": vlan}}}])
+
+    recorder = Recorder()
+    recorder.config_type = Config
+    async with node.running(recorder) as kubelet:
+        assert "vlanId: Expected `int`" in (await kubelet.prepare(claim("bad", "7"))).error
+        await kubelet.prepare(good := claim("good", 7))
+        await kubelet.unprepare(good)
+    assert [each.config for each in recorder.grants] == [Config(7)] * 2

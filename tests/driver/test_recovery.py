@@ -113,7 +113,7 @@ async def test_nothing_in_a_claim_chooses_a_path_or_adds_an_edit(node, text):
     async with node.running(Recorder()) as kubelet:
         container = node.container(await kubelet.prepare(claim))
         assert container.env == {"SHARED": "yes"}
-        assert not (container.mounts or container.hooks or container.device_nodes)
+        assert [*container.mounts, *container.hooks, *container.device_nodes] == []
         assert len([*node.paths.cdi_dir.iterdir(), *(state(node) / "claims").iterdir()]) == len(node.files()) == 2
         await kubelet.unprepare(claim)
     assert node.files() == []

@@ -70,7 +70,7 @@ class Ledger:
         return self._checkpoint.holdings()
 
     def holding(self, uid: str) -> Holding | None:
-        return self._checkpoint.get(uid)
+        return self._configured(self._checkpoint.get(uid))
 
     @property
     def damaged(self) -> Set[str]:
@@ -104,6 +104,7 @@ class Ledger:
 
         `lost` stands in for a damaged record.
         """
+        lost = self._configured(lost)
         if not (holding := self.holding(uid) or lost):
             self._forget(uid)
             return
@@ -122,6 +123,12 @@ class Ledger:
             self._announce(holding.claim.uid, holding)
             log.warning("rebuilt the checkpoint of the claim %s/%s", holding.claim.namespace, holding.claim.name)
         self._checkpoint.dismiss_damage(token)
+
+    def _configured(self, holding: Holding | None) -> Holding | None:
+        if holding is None or self._driver.config_type is None:
+            return holding
+        held = (replace(each, grant=configured_if_possible(self._driver, each.grant)) for each in holding.held)
+        return replace(holding, held=tuple(held))
 
     def _devices(self, grants: Sequence[Grant]) -> AbstractAsyncContextManager[None]:
         return self._locks.holding(f"device {pool} {name}" for pool, name in device_keys(grants))
@@ -228,8 +235,7 @@ class Ledger:
         for batch in reversed(self._batches("unprepare_claim", holding.held)):
             try:
                 if overrides(self._driver, "unprepare_claim") or overrides(self._driver, "unprepare"):
-                    grants = [configured_if_possible(self._driver, each.grant) for each in batch]
-                    await call(self._driver, "unprepare_claim", grants)
+                    await call(self._driver, "unprepare_claim", [each.grant for each in batch])
             except DriverError as error:
                 if any(each.set_up or each.bound for each in batch):
                     failures.append(error)
