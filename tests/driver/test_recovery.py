@@ -1,7 +1,10 @@
 """What the driver mends without being asked."""
 
+import asyncio
+import os
 import shutil
 import stat
+import threading
 
 import pytest
 
@@ -117,3 +120,15 @@ async def test_nothing_in_a_claim_chooses_a_path_or_adds_an_edit(node, text):
         assert len([*node.paths.cdi_dir.iterdir(), *(state(node) / "claims").iterdir()]) == len(node.files()) == 2
         await kubelet.unprepare(claim)
     assert node.files() == []
+
+
+@on_a_node
+async def test_a_driver_has_stopped_only_when_its_last_write_has_ended(node, monkeypatch):
+    begun, may_end = threading.Event(), threading.Event()
+    async with node.running(Recorder()) as kubelet:
+        monkeypatch.setattr(os, "fsync", lambda _: begun.set() or may_end.wait(20))
+        call = asyncio.create_task(kubelet.prepare(node.claim("c", "a")))
+        await eventually(begun.is_set)
+        call.cancel()
+        asyncio.get_running_loop().call_later(0.3, may_end.set)
+    assert node.files() == ["c-uid.json"]

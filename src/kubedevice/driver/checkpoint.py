@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator, Set
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,7 +77,13 @@ class Checkpoint:
 
     async def put(self, holding: Holding) -> None:
         token = safe_token(holding.claim.uid)
-        await asyncio.to_thread(write_atomically, self._path(token), records.encode(holding), durable=True)
+        write = partial(write_atomically, self._path(token), records.encode(holding), durable=True)
+        writing = asyncio.get_running_loop().run_in_executor(None, write)
+        try:
+            await asyncio.shield(writing)
+        except asyncio.CancelledError:
+            await asyncio.wait([writing])  # or the thread would write after the driver has stopped
+            raise
         self._note(holding, _stamp(self._path(token).stat()))
         self.dismiss_damage(token)
 
