@@ -19,7 +19,6 @@ import grpc
 
 _GRACE_SECONDS = 1
 _CHANNEL_OPTIONS = (
-    ("grpc.default_authority", "localhost"),
     ("grpc.enable_http_proxy", 0),
     # A new channel must not inherit the back-off of an old one to the same path.
     ("grpc.use_local_subchannel_pool", 1),
@@ -134,12 +133,11 @@ def _generic_handler(service: Service) -> grpc.GenericRpcHandler:
 class Connection:
     """The calling side of a socket. It dials at the first call, and again after the server has restarted."""
 
-    def __init__(self, socket: Path, largest_answer: int = 4 << 20) -> None:
+    def __init__(self, socket: Path, largest_answer: int = 4 << 20, authority: str = "localhost") -> None:
         _check_length(socket)
         self.socket = socket
-        self._channel = grpc.aio.insecure_channel(
-            _address(socket), (*_CHANNEL_OPTIONS, ("grpc.max_receive_message_length", largest_answer))
-        )
+        options = ("grpc.max_receive_message_length", largest_answer), ("grpc.default_authority", authority)
+        self._channel = grpc.aio.insecure_channel(_address(socket), (*_CHANNEL_OPTIONS, *options))
 
     async def __aenter__(self) -> Self:
         return self
