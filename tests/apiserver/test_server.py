@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import socket
+import ssl
 import stat
 
 import httpx2
 import pytest
 
 from kubedevice.apiserver import ApiServer
-from kubedevice.kube import ApiError, Informer, NotFound, Unreachable, connect_to
+from kubedevice.kube import ApiError, Informer, NotFound, Unreachable
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Namespace, Node, Pod
@@ -33,7 +34,7 @@ def with_api(test, **options):
 
 async def send(server, method, path, content=None, headers=None):
     headers = {"Authorization": f"Bearer {server.token}"} if headers is None else headers
-    async with httpx2.AsyncClient(trust_env=False, verify=False) as http:
+    async with httpx2.AsyncClient(trust_env=False, verify=ssl.create_default_context(cadata=server.authority)) as http:
         return await http.request(method, server.url + path, content=content, headers=headers)
 
 
@@ -187,22 +188,23 @@ def test_a_watcher_that_does_not_read_is_dropped_and_delays_nobody(monkeypatch):
     monkeypatch.setattr("kubedevice.apiserver.watch.MAX_BACKLOG", 5)
 
     async def test(server, client):
-        loop = asyncio.get_running_loop()
-        with socket.socket() as idler:
-            idler.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-            idler.setblocking(False)
-            await loop.sock_connect(idler, ("127.0.0.1", int(server.url.rpartition(":")[2])))
+        plain = socket.socket()
+        plain.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        plain.settimeout(DEADLINE_SECONDS)
+        trust = ssl.create_default_context(cadata=server.authority)
+        with trust.wrap_socket(plain, server_hostname="127.0.0.1") as idler:
+            await asyncio.to_thread(idler.connect, ("127.0.0.1", int(server.url.rpartition(":")[2])))
             idler.send(
                 f"GET {NODES}?watch=1 HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.token}\r\n\r\n".encode()
             )
-            assert b"200 OK" in await loop.sock_recv(idler, 100)
+            assert b"200 OK" in await asyncio.to_thread(idler.recv, 100)
             async with Informer(client, Node) as reader:
                 for index in range(30):
                     server.restore(encode(node(f"n{index}", annotations={"ballast": "x" * (1 << 20)})))
                     await reader.until(lambda count=index + 1: len(reader.objects) == count)
             received = 0
             with contextlib.suppress(ConnectionResetError):
-                while chunk := await loop.sock_recv(idler, 1 << 20):
+                while chunk := await asyncio.to_thread(idler.recv, 1 << 20):
                     received += len(chunk)
         assert received < 29 << 20
 
@@ -213,7 +215,7 @@ def test_leaving_ends_open_watches_and_every_task():
     async def main():
         async with contextlib.AsyncExitStack() as outlives_the_server:
             async with ApiServer() as server:
-                client = await outlives_the_server.enter_async_context(connect_to(server.url, server.token))
+                client = await outlives_the_server.enter_async_context(server.connect())
                 changes = client.watch(Namespace, "")
                 await anext(changes)
             with pytest.raises(Unreachable):

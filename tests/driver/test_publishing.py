@@ -124,7 +124,7 @@ async def test_a_failing_first_discover_starts_nothing(node, found, message):
 
 @on_a_node
 async def test_a_refusal_by_the_server_ends_the_start(node):
-    async with connect_to(node.server.url, "not the token") as stranger:
+    async with connect_to(node.server.url, "not the token", node.server.authority) as stranger:
         with pytest.raises(DriverError, match=r"cannot publish the devices of test\.example\.com"):
             async with Plugin(Shelf([]), stranger, node_name=NODE, paths=node.paths):
                 pass
@@ -145,7 +145,7 @@ def test_the_driver_waits_for_a_server_that_is_away_at_the_start_or_later(caplog
             stored = await client.list(ResourceSlice)
             return stored and stored[0].spec.devices[0].name == driver.devices[0].name
 
-        async with connect_to(server.url, server.token) as client, asyncio.TaskGroup() as tasks:
+        async with server.connect() as client, asyncio.TaskGroup() as tasks:
             running = tasks.create_task(run())
             for name in ("b", "c"):
                 caplog.clear()

@@ -79,7 +79,9 @@ def test_a_rejected_token_is_read_again(tmp_path):
     async def main():
         async with running_api() as (server, _):
             (tmp_path / "token").write_text("stale")
-            path = kubeconfig(tmp_path / "config", {"server": server.url}, {"tokenFile": "token"})
+            (tmp_path / "ca").write_text(server.authority)
+            cluster = {"server": server.url, "certificate-authority": "ca"}
+            path = kubeconfig(tmp_path / "config", cluster, {"tokenFile": "token"})
             async with connect(path) as client:
                 with pytest.raises(ApiError, match="Unauthorized"):
                     await client.list(Node)

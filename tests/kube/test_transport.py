@@ -62,12 +62,14 @@ def test_the_kubeconfigs_proxy_is_used_and_the_environments_spares_loopback(tmp_
     async def main():
         async with mock_server(proxy) as proxy_url:
             monkeypatch.setenv("http_proxy", proxy_url)
+            monkeypatch.setenv("https_proxy", proxy_url)
             monkeypatch.setenv("no_proxy", "")
             async with running_api() as (server, client):
                 assert await client.list(Node) == []
-                path = kubeconfig(tmp_path / "config", {"server": server.url, "proxy-url": proxy_url})
+                plain = server.url.replace("https:", "http:")
+                path = kubeconfig(tmp_path / "config", {"server": plain, "proxy-url": proxy_url})
                 async with connect(path) as proxied:
-                    assert [each.name for each in await proxied.list(Node)] == [f"via-proxy-to-{server.url[17:]}"]
+                    assert [each.name for each in await proxied.list(Node)] == [f"via-proxy-to-{plain[17:]}"]
 
     asyncio.run(main())
 

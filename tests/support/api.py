@@ -2,13 +2,17 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
-from kubedevice.apiserver import ApiServer
-from kubedevice.kube import Client, connect_to
+from kubedevice.apiserver import DEFAULT, ApiServer
+from kubedevice.kube import Client
 
 
 @asynccontextmanager
-async def running_api(**options) -> AsyncIterator[tuple[ApiServer, Client]]:
-    """`options` are those of `ApiServer`."""
-    async with ApiServer(**options) as server, connect_to(server.url, server.token) as client:
+async def running_api(versions=None, **options) -> AsyncIterator[tuple[ApiServer, Client]]:
+    """`options` are those of `ApiServer`. `versions` narrows those of resource.k8s.io."""
+    if versions:
+        resources = tuple(each for each in DEFAULT.resources if each[0] in versions)
+        options["configuration"] = replace(DEFAULT, resources=resources)
+    async with ApiServer(**options) as server, server.connect() as client:
         yield server, client

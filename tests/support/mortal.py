@@ -82,9 +82,10 @@ def _sabotage(step, how):
         wrap(name)
 
 
-async def _serve(url, token, root, hardware, instance, step=0, how=""):
+async def _serve(url, token, authority, root, hardware, instance, step=0, how=""):
     options = {"node_name": NODE, "paths": NodePaths.under(Path(root)), "settings": Settings(instance=instance)}
-    async with connect_to(url, token) as client, Plugin(Hardware(Path(hardware)), client, publish=False, **options):
+    driver = Hardware(Path(hardware))
+    async with connect_to(url, token, authority) as client, Plugin(driver, client, publish=False, **options):
         _sabotage(step, how)
         print(os.getpid(), flush=True)
         await asyncio.Future()
@@ -95,7 +96,8 @@ class Instance:
 
     def __init__(self, node, hardware, name, forker):
         self._node, self._forker = node, forker
-        self._arguments = [node.server.url, node.server.token, str(node.paths.kubelet_dir), str(hardware), name]
+        server = node.server
+        self._arguments = [server.url, server.token, server.authority, str(node.paths.kubelet_dir), str(hardware), name]
         self._socket = node.paths.dra_socket(Hardware.name, name)
 
     @asynccontextmanager

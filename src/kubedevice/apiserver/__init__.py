@@ -1,5 +1,6 @@
-"""An API server for the kinds that devices need: REST and watches over one store in memory."""
+"""An API server for the kinds that devices need: REST and watches over one store."""
 
 from kubedevice.apiserver.server import ApiServer
+from kubedevice.model.configuration import DEFAULT, Configuration, configure
 
-__all__ = ["ApiServer"]
+__all__ = ["DEFAULT", "ApiServer", "Configuration", "configure"]

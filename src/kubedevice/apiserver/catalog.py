@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 from kubedevice.apiserver.refusals import Refusal
 from kubedevice.apiserver.resources import NAMESPACES, RESOURCES, Resource
+from kubedevice.model.configuration import Configuration
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.meta import Json
-
-VERSIONS = ("v1", "v1beta2", "v1beta1", "v1alpha3")
-"""Of resource.k8s.io, in order of preference."""
 
 _RELEASE = {"major": "1", "minor": "34", "gitVersion": "v1.34.0+kubedevice", "platform": "kubedevice"}
 _VERBS = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"]
@@ -43,13 +41,12 @@ class Address(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, versions: Collection[str] = VERSIONS) -> None:
-        if unknown := set(versions) - set(VERSIONS):
-            raise ValueError(f"cannot serve {RESOURCE_GROUP} in {', '.join(sorted(unknown))}")
-        served = [version for version in VERSIONS if version in versions]
+    def __init__(self, configuration: Configuration) -> None:
         self._resources: dict[tuple[str, ...], dict[str, Resource]] = {("api", "v1"): _resources_in("", "v1")}
-        self._resources |= {("apis", RESOURCE_GROUP, each): _resources_in(RESOURCE_GROUP, each) for each in served}
-        self.documents = _group_documents(served) | {
+        for version, plural in configuration.resources:
+            if resource := _resources_in(RESOURCE_GROUP, version).get(plural):
+                self._resources.setdefault(("apis", RESOURCE_GROUP, version), {})[plural] = resource
+        self.documents = _group_documents([root[2] for root in self._resources if root[0] == "apis"]) | {
             "/" + "/".join(root): _resource_list("/".join(root[1:]), resources.values())
             for root, resources in self._resources.items()
         }
@@ -71,7 +68,9 @@ class Catalog:
 
 
 def _resources_in(group: str, version: str) -> dict[str, Resource]:
-    return {each.kind.plural: each for each in RESOURCES if each.kind.group == group and version in each.kind.versions}
+    return {
+        each.kind.plural: each for each in RESOURCES if each.kind.group == group and version in each.kind.all_versions
+    }
 
 
 def _verbs_of(resource: Resource) -> list[str]:

@@ -1,19 +1,23 @@
 """The server's socket, token and lifetime."""
 
 import asyncio
+import base64
 import json
 import secrets
 import socket
-from collections.abc import Collection
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Self
 
 from aiohttp import web
 
-from kubedevice.apiserver.catalog import VERSIONS, Catalog
+from kubedevice.apiserver.catalog import Catalog
 from kubedevice.apiserver.handler import Handler
 from kubedevice.apiserver.registry import Registry
 from kubedevice.apiserver.store import HISTORY, Store
+from kubedevice.apiserver.tls import Identity
+from kubedevice.kube import Client, connect_to
+from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.meta import Json
 from kubedevice.model.validation import SelectorCheck
 from kubedevice.system.files import write_atomically
@@ -23,32 +27,47 @@ _NAME = "kubedevice"
 
 
 class ApiServer:
-    """Serves on loopback, to whoever has the token, while its block lasts. A port in use raises OSError.
+    """Serves over TLS on loopback, to whoever has the token, while its block lasts. A port in use raises OSError.
 
-    `versions` are those of resource.k8s.io to serve. A watch can catch up on `history` changes of its kind.
+    A watch can catch up on `history` changes of its kind.
     """
 
     def __init__(
         self,
         check_selector: SelectorCheck | None = None,
+        *,
+        configuration: Configuration = DEFAULT,
+        data: Path | None = None,
         port: int = 0,
-        versions: Collection[str] = VERSIONS,
         history: int = HISTORY,
     ) -> None:
         self.token = secrets.token_urlsafe(32)
+        self.configuration = configuration
+        self.is_new = True
+        self._identity = Identity(_HOST)
         self._port = port
         store = Store(history)
         self._registry = Registry(store, check_selector)
-        self._handler = Handler(Catalog(versions), store, self._registry, self.token)
+        self._handler = Handler(Catalog(configuration), store, self._registry, self.token)
 
     @property
     def url(self) -> str:
-        return f"http://{_HOST}:{self._port}"
+        return f"https://{_HOST}:{self._port}"
+
+    @property
+    def authority(self) -> str:
+        """The certificate that clients must trust, in PEM."""
+        return self._identity.certificate
+
+    def connect(self) -> AbstractAsyncContextManager[Client]:
+        return connect_to(self.url, self.token, self.authority)
 
     async def __aenter__(self) -> Self:
         self._http = web.Server(self._handler, handler_cancellation=True, access_log=None)
         loop = asyncio.get_running_loop()
-        self._listener = await loop.create_server(self._http, _HOST, self._port, backlog=socket.SOMAXCONN)
+        self._listener = await loop.create_server(
+            lambda: self._identity.protect(self._http()), _HOST, self._port, backlog=socket.SOMAXCONN
+        )
         self._port = self._listener.sockets[0].getsockname()[1]
         return self
 
@@ -69,10 +88,11 @@ class ApiServer:
         self._registry.restore(raw)
 
     def write_kubeconfig(self, path: Path) -> None:
+        cluster = {"server": self.url, "certificate-authority-data": base64.b64encode(self.authority.encode()).decode()}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
-            "clusters": [{"name": _NAME, "cluster": {"server": self.url}}],
+            "clusters": [{"name": _NAME, "cluster": cluster}],
             "users": [{"name": _NAME, "user": {"token": self.token}}],
             "contexts": [{"name": _NAME, "context": {"cluster": _NAME, "user": _NAME}}],
             "current-context": _NAME,

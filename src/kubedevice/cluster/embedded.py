@@ -15,7 +15,7 @@ from kubedevice.cluster.supervisor import Supervisor
 from kubedevice.cluster.workspace import workspace
 from kubedevice.controllers import running_controllers
 from kubedevice.controllers.cache import Cache
-from kubedevice.kube import Client, connect_to
+from kubedevice.kube import Client
 from kubedevice.model.codec import encode
 from kubedevice.model.problems import InputError
 from kubedevice.placement.scenario import DEFAULT_NODE, Scenario
@@ -52,7 +52,7 @@ async def embedded_cluster(
         server.write_kubeconfig(kubeconfig := root / "kubeconfig")
         for obj in initial_objects(scenario):
             server.restore(encode(obj))
-        client = await stack.enter_async_context(connect_to(server.url, server.token))
+        client = await stack.enter_async_context(server.connect())
         supervisor = Supervisor(drivers, DEFAULT_NODE, kubeconfig, timeout, warn)
         stack.push_async_callback(supervisor.stop)  # before their directory and their API server go
         nodes = Nodes(client, root, timeout, stack, supervisor.note_silence)

@@ -207,8 +207,10 @@ async def connect(kubeconfig: Path | None = None, context: str | None = None) ->
         yield client
 
 
-def connect_to(url: str, token: str) -> contextlib.AbstractAsyncContextManager[Client]:
-    return _open(Target(Cluster(server=url), User(token=token), source=url))
+def connect_to(url: str, token: str, authority: str = "") -> contextlib.AbstractAsyncContextManager[Client]:
+    """`authority` is the certificate to trust, in PEM."""
+    cluster = Cluster(server=url, certificate_authority_data=authority.encode())
+    return _open(Target(cluster, User(token=token), source=url))
 
 
 @contextlib.asynccontextmanager

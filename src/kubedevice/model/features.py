@@ -20,6 +20,11 @@ class Gate(NamedTuple):
     name: str
     since: int
     on_since: int | None
+    until: int | None = None
+    """The last release that has it, if it was withdrawn."""
+
+    def exists_in(self, release: int) -> bool:
+        return self.since <= release <= (self.until or release)
 
     def complaint(self, release: int) -> str:
         """Why a default cluster of that release lacks the feature, or nothing."""
@@ -43,6 +48,25 @@ CONSUMABLE_CAPACITY = Gate("DRAConsumableCapacity", 34, 36)
 BINDING_CONDITIONS = Gate("DRADeviceBindingConditions", 34, 36)
 EXTENDED_RESOURCE = Gate("DRAExtendedResource", 34, 36)
 LIST_ATTRIBUTES = Gate("DRAListTypeAttributes", 36, None)
+CONTROL_PLANE_CONTROLLER = Gate("DRAControlPlaneController", 31, None, until=31)
+GATES = (
+    DRA,
+    ADMIN_ACCESS,
+    DEVICE_STATUS,
+    PRIORITIZED_LIST,
+    PARTITIONS,
+    TAINTS,
+    TAINT_RULES,
+    CONSUMABLE_CAPACITY,
+    BINDING_CONDITIONS,
+    EXTENDED_RESOURCE,
+    LIST_ATTRIBUTES,
+    CONTROL_PLANE_CONTROLLER,
+    Gate("DRASchedulerFilterTimeout", 34, 34),
+    Gate("KubeletPodResourcesDynamicResources", 27, 34),
+    Gate("KubeletPodResourcesGet", 27, 34),
+    Gate("ResourceHealthStatus", 31, 36),
+)
 
 Uses = Iterator[tuple[Gate, FieldPath]]
 

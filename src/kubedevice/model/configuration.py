@@ -1,0 +1,112 @@
+"""Which Kubernetes the embedded cluster imitates: its release, its feature gates, and what its API serves."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from kubedevice.model.features import CONTROL_PLANE_CONTROLLER, DRA, GATES
+from kubedevice.model.kinds import RESOURCE_GROUP
+from kubedevice.model.problems import InputError, did_you_mean, quoted
+
+_FOUR = ("deviceclasses", "resourceclaims", "resourceclaimtemplates", "resourceslices")
+_OF_V1ALPHA2 = (
+    "podschedulingcontexts",
+    "resourceclaimparameters",
+    "resourceclaims",
+    "resourceclaimtemplates",
+    "resourceclasses",
+    "resourceclassparameters",
+    "resourceslices",
+)
+_RESOURCES: dict[int, dict[str, tuple[str, ...]]] = {
+    30: {"v1alpha2": _OF_V1ALPHA2},
+    31: {"v1alpha3": (*_FOUR, "podschedulingcontexts")},
+    32: {"v1beta1": _FOUR, "v1alpha3": _FOUR},
+    33: {"v1beta2": _FOUR, "v1beta1": _FOUR, "v1alpha3": (*_FOUR, "devicetaintrules")},
+    34: {"v1": _FOUR, "v1beta2": _FOUR, "v1beta1": _FOUR, "v1alpha3": ("devicetaintrules",)},
+}
+"""What each release has in resource.k8s.io, by version in order of preference."""
+
+_TRUTHS = dict.fromkeys(("1", "t", "true"), True) | dict.fromkeys(("0", "f", "false"), False)
+_STAGES = ("api/all", "api/ga", "api/beta", "api/alpha")
+
+
+@dataclass(frozen=True, slots=True)
+class Configuration:
+    release: int
+    """The minor number."""
+    gates: frozenset[str]
+    """Those that are on."""
+    resources: tuple[tuple[str, str], ...]
+    """The version and plural of all that is served in resource.k8s.io, best version first."""
+
+    def is_on(self, gate_name: str) -> bool:
+        return gate_name in self.gates
+
+    def serves(self, plural: str) -> bool:
+        """Whether any version of resource.k8s.io has that resource."""
+        return any(each == plural for _, each in self.resources)
+
+
+def configure(release: int, feature_gates: str = "", runtime_config: str = "") -> Configuration:
+    """The options are spelled as kube-apiserver's. Before 1.34, DRA and its versions are on unless they say otherwise.
+
+    Raises InputError.
+    """
+    if release not in _RESOURCES:
+        known = f"1.{min(_RESOURCES)} to 1.{max(_RESOURCES)}"
+        raise InputError(f"the embedded cluster cannot be Kubernetes 1.{release}; use a release from {known}")
+    return Configuration(release, _gates(release, feature_gates), _resources(release, runtime_config))
+
+
+def _gates(release: int, text: str) -> frozenset[str]:
+    known = {gate.name: gate for gate in GATES if gate.exists_in(release)}
+    chosen = dict(_switches("--feature-gates", text, bare_is_on=False))
+    for name in chosen:
+        if name not in (*known, "AllAlpha", "AllBeta"):
+            hint = did_you_mean(name, known) or f"; those that bear on devices are {', '.join(sorted(known))}"
+            raise InputError(f"--feature-gates: {quoted(name)} is not a gate of our Kubernetes 1.{release}{hint}")
+    state = {DRA.name: True}
+    for name, gate in known.items():
+        if gate is not DRA:
+            is_beta = gate.on_since is not None and release >= gate.on_since
+            state[name] = chosen.get("AllBeta" if is_beta else "AllAlpha", is_beta)
+    state |= chosen
+    if state.get(CONTROL_PLANE_CONTROLLER.name) and not state[DRA.name]:
+        raise InputError(f"--feature-gates: {CONTROL_PLANE_CONTROLLER.name} needs {DRA.name}")
+    return frozenset(name for name in known if state[name])
+
+
+def _resources(release: int, text: str) -> tuple[tuple[str, str], ...]:
+    chosen = dict(_switches("--runtime-config", text, bare_is_on=True))
+    existing = [(version, plural) for version, plurals in _RESOURCES[release].items() for plural in plurals]
+    known = {key for each in existing for key in _keys(*each)} | set(_STAGES)
+    for key in chosen:
+        if key not in known:
+            versions = ", ".join(f"{RESOURCE_GROUP}/{each}" for each in _RESOURCES[release])
+            hint = f"; it takes {versions}, each alone or with /<resource>, and {', '.join(_STAGES)}"
+            raise InputError(f"--runtime-config: {quoted(key)} cannot be switched in our Kubernetes 1.{release}{hint}")
+
+    def is_served(version: str, plural: str) -> bool:
+        by_default = version == "v1" or "v1" not in _RESOURCES[release]
+        return next((chosen[key] for key in _keys(version, plural) if key in chosen), by_default)
+
+    return tuple(each for each in existing if is_served(*each))
+
+
+def _keys(version: str, plural: str) -> tuple[str, ...]:
+    """The entries of a runtime config that bear on a resource, the most specific first."""
+    stage = "alpha" if "alpha" in version else "beta" if "beta" in version else "ga"
+    return f"{RESOURCE_GROUP}/{version}/{plural}", f"{RESOURCE_GROUP}/{version}", f"api/{stage}", "api/all"
+
+
+def _switches(option: str, text: str, bare_is_on: bool) -> Iterator[tuple[str, bool]]:
+    for entry in filter(str.strip, text.split(",")):
+        name, _, value = (part.strip() for part in entry.partition("="))
+        truth = _TRUTHS.get(value.lower() or ("true" if bare_is_on else ""))
+        if truth is None:
+            raise InputError(f"{option}: {quoted(entry.strip())} must end in =true or =false")
+        yield name, truth
+
+
+DEFAULT = Configuration(34, frozenset(gate.name for gate in GATES if not gate.until), _resources(34, "api/all"))
+"""Every version of 1.34, and every feature, even those of later releases."""
