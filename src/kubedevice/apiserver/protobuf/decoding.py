@@ -12,13 +12,13 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from kubedevice.apiserver.protobuf.layout import SPREAD, Field, kind_layout, layouts_of
 from kubedevice.apiserver.protobuf.messages import WRAPPERS, message_class
+from kubedevice.apiserver.protobuf.nesting import MAX_DEPTH, is_too_deep
 from kubedevice.model.meta import Json
 
 MAGIC = b"k8s\x00"
 # The largest valid slice has about a fifth of this. No layout is recursive, so depth is bounded too.
 MAX_VALUES = 200_000
 _MAX_UNKNOWN_DEPTH = 8
-_MAX_JSON_DEPTH = 100
 
 
 def decode(body: bytes) -> Json:
@@ -43,12 +43,9 @@ def _time(parts: Json, precision: str) -> str | None:
 
 def _embedded_json(parts: Json) -> Any:
     value = msgspec.json.decode(parts.get("raw") or b"null")
-    level = [value]
-    for _ in range(_MAX_JSON_DEPTH):
-        nested = (each for each in level if isinstance(each, dict | list))
-        if not (level := [item for each in nested for item in (each.values() if isinstance(each, dict) else each)]):
-            return value
-    raise RecursionError
+    if is_too_deep(value):
+        raise RecursionError
+    return value
 
 
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
@@ -111,7 +108,7 @@ class _Reader:
         try:
             return _CONVERSIONS[type_name](value) if type_name in _CONVERSIONS else value
         except RecursionError:
-            raise ValueError(f"{path} is nested more than {_MAX_JSON_DEPTH} deep") from None
+            raise ValueError(f"{path} is nested more than {MAX_DEPTH} deep") from None
         except (ValueError, OverflowError, msgspec.DecodeError) as error:
             raise ValueError(f"{path} is not a valid {type_name}: {error}") from None
 

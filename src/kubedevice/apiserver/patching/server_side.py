@@ -1,0 +1,213 @@
+"""Server-side apply."""
+
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from kubedevice.apiserver.patching import managers
+from kubedevice.apiserver.patching.errors import ApplyConflict, PatchError, check_object
+from kubedevice.apiserver.patching.field_sets import (
+    FieldSet,
+    compare,
+    difference,
+    intersection,
+    is_member,
+    members,
+    stated,
+    union,
+)
+from kubedevice.apiserver.patching.managers import Entries, Identity, metadata_of, ownable
+from kubedevice.apiserver.patching.shapes import UNKNOWN, Shape, shape_of
+from kubedevice.model.meta import Json
+from kubedevice.model.quantity import Quantity
+
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_KUBECTL = "kubectl"
+
+
+def apply(live: Json | None, applied: Any, manager: str, force: bool, subresource: str, now: str) -> Json:
+    """`live` with the applied fields set, and without those that only `manager` owned and no longer states.
+
+    Raises ApplyConflict if that changes another manager's field, unless `force` takes the field over.
+    """
+    _check(live, applied)
+    shape = shape_of(applied)
+    config = _normalised(applied, shape, "")
+    claimed = stated(ownable(config, subresource), shape)
+    entry = managers.new_entry(manager, "Apply", applied, subresource, claimed)
+    others = _entries(live, subresource, now)
+    previous = others.pop(managers.identity(entry), {})
+    merged = _merge(live or {}, config, shape)
+    if previous:
+        owners = [claimed, {"f:metadata": {}}, *(each["fieldsV1"] for each in others.values())]
+        merged = _prune(merged, previous["fieldsV1"], owners, shape)
+    changed, removed = compare(ownable(live or {}, subresource), ownable(merged, subresource), shape)
+    if live and not force:
+        contested = difference(changed, _applied_on_the_client(live, shape)) if manager == _KUBECTL else changed
+        _refuse_conflicts(others, contested)
+    entries = managers.without(others, union(changed, removed))
+    if claimed:
+        time = now if changed or removed else previous.get("time")
+        entries[managers.identity(entry)] = entry | {"time": time} if time else entry
+    if manager == _KUBECTL and _annotations(merged).get(LAST_APPLIED):
+        merged = _with_last_applied(merged, applied)
+    return managers.with_entries(merged, entries)
+
+
+def _check(live: Json | None, applied: Any) -> None:
+    check_object(applied, "an applied configuration")
+    for key in ("apiVersion", "kind"):
+        if not applied.get(key) or not isinstance(applied[key], str):
+            raise PatchError(f"an applied configuration must state its {key}")
+        if live and applied[key] != live.get(key):
+            raise PatchError(f"the applied configuration has the {key} {applied[key]:.100}, not {live.get(key)}")
+    if metadata_of(applied).get("managedFields") is not None:
+        raise PatchError("metadata.managedFields must be nil")
+
+
+def _entries(live: Json | None, subresource: str, now: str) -> Entries:
+    if live and not metadata_of(live).get("managedFields"):
+        live = managers.record_update(None, managers.with_entries(live, {}), "before-first-apply", subresource, now)
+    return managers.entries_of(metadata_of(live or {}).get("managedFields") or [])
+
+
+def _normalised(value: Any, shape: Shape, path: str) -> Any:
+    """With quantities as they are stored, so that `0.5` does not contest `500m`. Refuses what cannot be merged."""
+    if shape.is_quantity and value is not None:
+        with suppress(ValueError):  # Validation says what is wrong with it.
+            return str(Quantity.decode(value))
+    if isinstance(value, dict):
+        if shape.merges_items:
+            raise PatchError(f"{path}: expected a list, got a mapping")
+        # Go clients write a null here.
+        fields = (each for each in value.items() if each != ("creationTimestamp", None) or not shape.fields)
+        return {key: _normalised(child, shape.child(key), f"{path}.{key:.100}") for key, child in fields}
+    if not isinstance(value, list):
+        return value
+    if shape.merges_items:
+        seen = set()
+        for element in map(shape.element, value):
+            if shape.keys and (element == "k:{}" or element[0] == "v"):
+                raise PatchError(f"{path}: an item lacks its key ({', '.join(shape.keys)})")
+            if element in seen:
+                raise PatchError(f"{path}: duplicate entries for key {_readable(element):.200}")
+            seen.add(element)
+    return [_normalised(item, shape.item or UNKNOWN, f"{path}[{index}]") for index, item in enumerate(value)]
+
+
+def _merge(live: Any, config: Any, shape: Shape) -> Any:
+    if config is None:
+        return live if live and shape.is_granular(live) else None
+    if not shape.is_granular(config):
+        return config
+    if isinstance(config, list):
+        return _merge_items(live if isinstance(live, list | tuple) else [], config, shape)
+    merged = dict(live) if isinstance(live, dict) else {}
+    for key, value in config.items():
+        merged[key] = _merge(merged.get(key), value, shape.child(key))
+        if merged[key] is None:
+            del merged[key]
+    return merged
+
+
+def _merge_items(live: Any, config: list[Any], shape: Shape) -> list[Any]:
+    """Applied items come in the applied order. The others keep their place before the shared item that they preceded."""
+    existing, wanted = shape.parts(live), shape.parts(config)
+    waiting = deque((shape.element(item), item) for item in live)
+    shared = deque(element for element in wanted if element in existing)
+    result = []
+    for element, item in wanted.items():
+        while waiting and not (shared and waiting[0][0] == shared[0]):
+            other, kept = waiting.popleft()
+            if other not in wanted:
+                result.append(kept)
+        result.append(_merge(existing.get(element), item, shape.part(element)))
+        if element in existing:
+            shared.popleft()
+    return result + [item for element, item in waiting if element not in wanted]
+
+
+def _prune(value: Any, previous: FieldSet, owners: list[FieldSet], shape: Shape) -> Any:
+    """`value` without what was in `previous` and is in none of `owners`."""
+    held: dict[str, list[FieldSet]] = {}
+    for owner in owners:
+        for element, node in owner.items():
+            held.setdefault(element, []).append(node)
+    is_mapping = isinstance(value, dict)
+    kept = []
+    for element, child in shape.parts(value).items() if is_mapping else ((shape.element(x), x) for x in value):
+        if element in previous:
+            nodes, child_shape = held.get(element, []), shape.part(element)
+            # To own anything in a struct is to own the struct. An item of a list or a map must be owned itself.
+            is_named = is_mapping and element[2:] in shape.fields
+            if not nodes if is_named else is_member(previous[element]) and not any(map(is_member, nodes)):
+                continue
+            if child and child_shape.is_granular(child):
+                child = _prune(child, previous[element], nodes, child_shape)
+                if not child and child_shape.item:
+                    continue
+        kept.append((element[2:], child))
+    return dict(kept) if is_mapping else [child for _, child in kept]
+
+
+def _refuse_conflicts(others: Entries, changed: FieldSet) -> None:
+    contested = {
+        _describe(who): ["".join(map(_readable, path)) for path in members(fields)]
+        for who in sorted(others)
+        if (fields := intersection(others[who]["fieldsV1"], changed))
+    }
+    causes = [
+        {"reason": "FieldManagerConflict", "message": f"conflict with {who}", "field": path}
+        for who, paths in contested.items()
+        for path in paths
+    ]
+    if len(causes) == 1:
+        raise ApplyConflict(f"Apply failed with 1 conflict: {causes[0]['message']}: {causes[0]['field']}", causes)
+    if causes:
+        lines = ("\n- ".join((f"conflicts with {who}:", *paths)) for who, paths in contested.items())
+        raise ApplyConflict(f"Apply failed with {len(causes)} conflicts: " + "\n".join(lines), causes)
+
+
+def _quoted(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _describe(who: Identity) -> str:
+    manager, _, version, subresource = who
+    through = f" with subresource {_quoted(subresource)}" if subresource else ""
+    return _quoted(manager) + through + (f" using {version}" if version else "")
+
+
+def _readable(element: str) -> str:
+    if element[0] == "k":
+        return (
+            "[" + ",".join(f"{key}={_quoted(value)}" for key, value in msgspec.json.decode(element[2:]).items()) + "]"
+        )
+    return f".{element[2:]}" if element[0] == "f" else f"[={element[2:]}]"
+
+
+def _annotations(obj: Json) -> Json:
+    annotations = metadata_of(obj).get("annotations")
+    return annotations if isinstance(annotations, dict) else {}
+
+
+def _applied_on_the_client(live: Json, shape: Shape) -> FieldSet:
+    """What kubectl last applied from the client and nobody has changed since. It takes that over without conflict."""
+    try:
+        last = msgspec.json.decode(_annotations(live).get(LAST_APPLIED, ""))
+        _check(live, last)
+        last = ownable(_normalised(last, shape, ""), "")
+    except (msgspec.DecodeError, PatchError, RecursionError):
+        return {}
+    return difference(stated(last, shape), union(*compare(last, ownable(live, ""), shape)))
+
+
+def _with_last_applied(merged: Json, applied: Json) -> Json:
+    """Kept current, so that the user can go back to client-side apply."""
+    if LAST_APPLIED in (annotations := _annotations(applied)):
+        rest = {key: value for key, value in annotations.items() if key != LAST_APPLIED}
+        applied = applied | {"metadata": applied["metadata"] | {"annotations": rest}}
+    text = msgspec.json.encode(applied, order="sorted").decode() + "\n"
+    return merged | {"metadata": merged["metadata"] | {"annotations": _annotations(merged) | {LAST_APPLIED: text}}}

@@ -1,0 +1,90 @@
+"""How each part of an object merges, and what its children are called in a field set."""
+
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from kubedevice.apiserver.protobuf.layout import Field, Layouts, json_fields, kind_layout, layouts_of
+from kubedevice.model.meta import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """A value that we know nothing of has the default: its mappings merge, and its lists are replaced."""
+
+    fields: dict[str, "Shape"] = field(default_factory=dict)
+    item: "Shape | None" = None
+    """Of a map or a list."""
+    atomic: bool = False
+    merges_items: bool = False
+    keys: dict[str, str | None] = field(default_factory=dict)
+    """Empty for a set."""
+    strategic: bool = False
+    always_there: bool = False
+    is_quantity: bool = False
+
+    def child(self, name: str) -> "Shape":
+        return self.fields.get(name) or self.item or UNKNOWN
+
+    def is_granular(self, value: Any) -> bool:
+        """Whether the parts of `value` have owners of their own."""
+        return not self.atomic if isinstance(value, dict) else self.merges_items and isinstance(value, list | tuple)
+
+    def element(self, item: Any) -> str:
+        """A list item's name in a field set."""
+        if not self.keys or not isinstance(item, dict):
+            return "v:" + _text(item)
+        named = ((key, item.get(key, default)) for key, default in self.keys.items())
+        return "k:" + _text({key: value for key, value in named if value is not None})
+
+    def parts(self, value: Any) -> Json:
+        """The children of a granular value, by their names in a field set."""
+        if isinstance(value, dict):
+            return {"f:" + name: child for name, child in value.items()}
+        return {self.element(item): item for item in value}
+
+    def part(self, element: str) -> "Shape":
+        return self.child(element[2:]) if element[0] == "f" else self.item or UNKNOWN
+
+
+UNKNOWN = Shape()
+_ATOM = Shape(atomic=True)
+
+
+def _text(value: Any) -> str:
+    return msgspec.json.encode(value, order="sorted").decode()
+
+
+def shape_of(obj: Json) -> Shape:
+    return _kind_shape(str(obj.get("apiVersion")), str(obj.get("kind")))
+
+
+@lru_cache(128)
+def _kind_shape(api_version: str, kind: str) -> Shape:
+    layouts = layouts_of(api_version)
+    known = _type_shape(layouts, kind).fields if kind_layout(api_version, kind) else {}
+    fields = known or {"metadata": _type_shape(layouts, "Metadata")}
+    frame = {name: replace(fields[name], always_there=True) for name in fields.keys() & {"metadata", "spec", "status"}}
+    return Shape(fields | frame)
+
+
+def _type_shape(layouts: Layouts, name: str, always_there: bool = False) -> Shape:
+    if not (layout := layouts.get(name)):
+        return Shape(atomic=True, is_quantity=True) if name == "quantity" else _ATOM
+    fields = {each.name: _field_shape(layouts, each) for each in json_fields(layouts, layout)}
+    return Shape(fields, atomic=layout.atomic, always_there=always_there)
+
+
+def _field_shape(layouts: Layouts, described: Field) -> Shape:
+    if described.form == "single":
+        return _type_shape(layouts, described.type, described.keeps_zero)
+    return Shape(
+        item=_type_shape(layouts, described.type),
+        atomic=described.atomic,
+        merges_items=described.form != "map" and not described.atomic,
+        keys=described.keys,
+        strategic=described.strategic,
+        always_there=described.keeps_zero,
+    )
