@@ -3,7 +3,7 @@
 These names are the public ones. Each is imported when first used, so that the command line starts quickly.
 """
 
-from importlib import import_module
+from kubedevice.system.exports import lazy_exports
 
 TYPE_CHECKING = False  # type checkers take it as true; importing `typing` for it would cost more than all the rest
 if TYPE_CHECKING:
@@ -45,13 +45,4 @@ else:
         "questions.answers": ("Plan", "PodPlan"),
         "questions.api": ("plan",),
     }
-    _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
-    __all__ = sorted(_HOMES)
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-    def __dir__() -> list[str]:
-        return __all__
+    __all__, __getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)

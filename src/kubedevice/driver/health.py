@@ -33,6 +33,7 @@ class HealthMonitor:
         self._faults = load_faults(path) if self.is_reported else {}
         self._saved = self._fault_reports()
         self._unknown: dict[str, Health] = {}
+        self._imposed: dict[str, Health] = {}
         self._asking: dict[str, asyncio.Task[Health]] = {}
         self._slots = asyncio.Semaphore(_MOST_AT_ONCE)
         self._due = asyncio.Event()
@@ -44,6 +45,15 @@ class HealthMonitor:
     def taint_of(self, name: str) -> Taint | None:
         fault = self._faults.get(name)
         return (fault.health.taint or Taint(f"{self._driver.name}/unhealthy")) if fault else None
+
+    async def impose(self, name: str, fault: Health | None) -> None:
+        """For tests of a driver: the fault stands whatever `health` says, and ends without a hold-down."""
+        self.is_reported = True
+        self._imposed = {key: each for key, each in (self._imposed | {name: fault}).items() if each}
+        self._faults.pop(name, None)
+        await self.check()
+        for listener in self.listeners:
+            listener()
 
     async def keep_checking(self) -> None:
         try:
@@ -75,7 +85,7 @@ class HealthMonitor:
         reports = {
             name: self._asking.pop(name).result() if task.done() else late for name, task in [*self._asking.items()]
         }
-        self._take(reports)
+        self._take(reports | self._imposed)
         if (faults := self._fault_reports()) != self._saved:
             try:
                 await asyncio.to_thread(save_faults, self._path, faults)

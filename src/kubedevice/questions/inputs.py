@@ -51,11 +51,13 @@ class Inputs:
         if hidden := gaps_for(Pod(), self.gaps):
             raise InputError(f"cannot copy the cluster: {permission_reason(hidden).message}")
 
-    def scenario(self, release: int, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None) -> Scenario:
+    def scenario(
+        self, release: int, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None, needs_pods: bool = True
+    ) -> Scenario:
         """Raises InputError."""
         scenario = build_scenario(self.manifests, extra_nodes, what_if)
         written = self.written()
-        if not self.written_pods() and len(written) == len(self.manifests.items) and not self.gaps:
+        if needs_pods and not self.written_pods() and len(written) == len(self.manifests.items) and not self.gaps:
             raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))
         if Gap(Node) in self.gaps:
             scenario.warnings = [each for each in scenario.warnings if not each.startswith(NO_NODE_DECLARED)]

@@ -1,11 +1,15 @@
 """Telling one boot of the machine from the next."""
 
+import os
 from pathlib import Path
+
+BOOT_ID_VARIABLE = "KUBEDEVICE_BOOT_ID"
+"""With it, tests make a driver believe in a reboot."""
 
 
 def current_boot_id() -> str:
     """Empty on a system that does not say."""
     try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return os.environ.get(BOOT_ID_VARIABLE) or Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     except OSError:
         return ""
