@@ -5,6 +5,7 @@ from http import HTTPStatus
 import msgspec
 from aiohttp import web
 
+from kubedevice.apiserver import protobuf
 from kubedevice.apiserver.admission import Write
 from kubedevice.apiserver.catalog import Address
 from kubedevice.apiserver.refusals import Refusal, bad_request
@@ -19,6 +20,11 @@ MAX_NESTING = 100
 
 async def read_object(request: web.BaseRequest) -> Json:
     """The body of a create or an update, or the options of a delete."""
+    if request.content_type == protobuf.MEDIA_TYPE:
+        try:
+            return protobuf.decode_body(await request.content.read())
+        except ValueError as error:
+            raise bad_request(str(error)) from None
     if "Content-Type" in request.headers and request.content_type != "application/json":
         raise unsupported_media_type(request, ["application/json"])
     return await read_json(request)

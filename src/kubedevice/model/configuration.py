@@ -1,6 +1,6 @@
 """Which Kubernetes the embedded cluster imitates: its release, its feature gates, and what its API serves."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kubedevice.model.features import CONTROL_PLANE_CONTROLLER, DRA, GATES

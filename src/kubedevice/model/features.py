@@ -48,6 +48,8 @@ CONSUMABLE_CAPACITY = Gate("DRAConsumableCapacity", 34, 36)
 BINDING_CONDITIONS = Gate("DRADeviceBindingConditions", 34, 36)
 EXTENDED_RESOURCE = Gate("DRAExtendedResource", 34, 36)
 LIST_ATTRIBUTES = Gate("DRAListTypeAttributes", 36, None)
+NODE_ALLOCATABLE = Gate("DRANodeAllocatableResources", 36, None)
+HEALTH_STATUS = Gate("ResourceHealthStatus", 31, 36)
 CONTROL_PLANE_CONTROLLER = Gate("DRAControlPlaneController", 31, None, until=31)
 GATES = (
     DRA,
@@ -61,11 +63,12 @@ GATES = (
     BINDING_CONDITIONS,
     EXTENDED_RESOURCE,
     LIST_ATTRIBUTES,
+    NODE_ALLOCATABLE,
+    HEALTH_STATUS,
     CONTROL_PLANE_CONTROLLER,
     Gate("DRASchedulerFilterTimeout", 34, 34),
     Gate("KubeletPodResourcesDynamicResources", 27, 34),
     Gate("KubeletPodResourcesGet", 27, 34),
-    Gate("ResourceHealthStatus", 31, 36),
 )
 
 Uses = Iterator[tuple[Gate, FieldPath]]

@@ -14,6 +14,13 @@ _REQUESTS = {
     "ResourceClaim": ("spec", "devices", "requests"),
     "ResourceClaimTemplate": ("spec", "spec", "devices", "requests"),
 }
+_POD_CLAIMS: dict[str, tuple[str, ...]] = {
+    "Pod": ("spec", "resourceClaims"),
+    "CronJob": ("spec", "jobTemplate", "spec", "template", "spec", "resourceClaims"),
+    **dict.fromkeys(
+        ("DaemonSet", "Deployment", "Job", "ReplicaSet", "StatefulSet"), ("spec", "template", "spec", "resourceClaims")
+    ),
+}
 _DEVICES = ("spec", "devices")
 _REQUEST_FIELDS = ("name", "firstAvailable")
 
@@ -34,8 +41,8 @@ def convert(raw: Json, version: str) -> Json:
 
 def to_newest(raw: Json, problems: list[Problem]) -> Json:
     """The object in the shape of v1. Fields that its own version lacks are left out and added to `problems`."""
-    if raw.get("kind") == "Pod":
-        return _rewrite(raw, ("spec", "resourceClaims"), _inline_claim_source)
+    if pod_claims := _POD_CLAIMS.get(str(raw.get("kind"))):
+        return _rewrite(raw, pod_claims, _inline_claim_source)
     if raw.get("apiVersion") not in FLAT_VERSIONS:
         return raw
     version = raw["apiVersion"].rpartition("/")[2]
@@ -59,6 +66,15 @@ def to_newest(raw: Json, problems: list[Problem]) -> Json:
         return _with_capacities(flat, lambda amount: {"value": amount}) if raw["apiVersion"] == _ALPHA else flat
 
     return _rewrite_kind(raw, nest_request, flatten_device)
+
+
+def with_claim_sources(raw: Json) -> Json:
+    """A pod or workload as Kubernetes 1.30 spells it. Other kinds are returned as they are."""
+
+    def nest(entry: Json, _: FieldPath) -> Json:
+        return {"name": entry.get("name"), "source": {key: value for key, value in entry.items() if key != "name"}}
+
+    return _rewrite(raw, _POD_CLAIMS[raw["kind"]], nest) if raw["kind"] in _POD_CLAIMS else raw
 
 
 def written_path(raw: Json, path: FieldPath) -> FieldPath:
