@@ -19,7 +19,7 @@ from kubedevice.wire.registration import registration_service
 from kubedevice.wire.rpc import serving
 from kubedevice.wire.values import DRA_PLUGIN, ClaimResult, PluginInfo, PreparedDevice
 from tests.support.api import running_api
-from tests.support.waiting import DEADLINE_SECONDS
+from tests.support.waiting import DEADLINE_SECONDS, eventually
 
 DICE = "dice.example.com"
 
@@ -33,9 +33,9 @@ class ScriptedDriver:
         self.statuses: list[str | None] = []
         self.override: dict[str, Callable[[list], Awaitable[dict]]] = {}
 
-    def serving(self, versions=VERSIONS, advertised=None, type=DRA_PLUGIN, socket: Path | None = None):
+    def serving(self, versions=VERSIONS, advertised=None, type=DRA_PLUGIN, socket: Path | None = None, extra=()):
         info = PluginInfo(type, self.name, "", tuple(versions if advertised is None else advertised))
-        services = [registration_service(info, self.statuses.append), *dra_services(self, versions)]
+        services = [registration_service(info, self.statuses.append), *dra_services(self, versions), *extra]
         return serving([socket or self.paths.registration_socket(self.name)], services)
 
     async def prepare(self, claims):
@@ -60,14 +60,41 @@ class ScriptedDriver:
         return {claim.uid: ClaimResult() for claim in claims}
 
 
+def health_of(pod: Pod) -> dict[str, dict[str, str]]:
+    """Of the first container."""
+    shown = (each for container in pod.status.container_statuses[:1] for each in container.allocated_resources_status)
+    return {each.name: {one.resource_id: one.health for one in each.resources} for each in shown}
+
+
 @dataclass
 class Bench:
     """A pod's uid is its name."""
 
     server: ApiServer
     client: Client
-    kubelet: Kubelet
     driver: ScriptedDriver
+    life: contextlib.AsyncExitStack
+    options: dict
+
+    async def restart(self, **options) -> None:
+        await self.life.aclose()
+        kubelet = Kubelet(self.client, "node-1", self.driver.paths, **self.options | options)
+        self.kubelet = await self.life.enter_async_context(kubelet)
+
+    async def health(self, name: str) -> dict[str, dict[str, str]]:
+        return health_of(await self.client.get(Pod, name))
+
+    async def shows(self, name: str, health: dict[str, dict[str, str]]) -> None:
+        async def matches():
+            return await self.health(name) == health
+
+        await eventually(matches)
+
+    async def ask(self, name: str, *containers: dict, init=(), status=None) -> PodStart:
+        spec = {"nodeName": "node-1", "containers": [*containers], "initContainers": [*init]}
+        pod = {"kind": "Pod", "metadata": {"name": name, "uid": name}, "spec": spec, "status": status or {}}
+        self.server.restore(pod)
+        return await self.kubelet.started(name)
 
     def add_claim(self, name: str, pods: list[str], drivers=(DICE,), **metadata) -> None:
         results = [{"request": "r", "driver": each, "pool": "pool", "device": "die"} for each in drivers]
@@ -114,10 +141,10 @@ def on_node(test: Callable[[Bench], Awaitable[None]], with_driver: bool = True, 
             driver = ScriptedDriver(paths)
             async with (
                 driver.serving() if with_driver else contextlib.nullcontext(),
-                Kubelet(client, "node-1", paths, **{"retry_seconds": 90} | options) as kubelet,
+                contextlib.AsyncExitStack() as life,
             ):
-                if with_driver:
-                    await kubelet.registered(DICE)
-                await test(Bench(server, client, kubelet, driver))
+                node = Bench(server, client, driver, life, {"retry_seconds": 90} | options)
+                await node.restart()
+                await test(node)
 
     asyncio.run(main())

@@ -198,10 +198,11 @@ def test_failures_are_retried_until_they_pass():
 
         node.driver.override = {"prepare": fails, "unprepare": fails}
         node.add_claim("a", ["pod"])
-        first = await node.start("pod", ["a"])
+        assert "jammed" in (await node.start("pod", ["a"])).error
+        assert node.kubelet.containers("pod") is None
         del node.driver.override["prepare"]
         await eventually(lambda: phases_are({"pod": "Running"}))
-        assert await node.kubelet.started("pod") == first
+        assert await node.kubelet.started("pod") == node.kubelet.containers("pod")
         assert await node.stop("pod") == f"the driver {DICE} could not unprepare the claim default/a: jammed"
         assert await node.phases() == {"pod": "Running"}
         del node.driver.override["unprepare"]
@@ -212,13 +213,12 @@ def test_failures_are_retried_until_they_pass():
 
 def test_a_pod_starts_as_soon_as_its_driver_registers():
     async def test(node):
-        async def is_running():
-            return await node.phases() == {"pod": "Running"}
-
         node.add_claim("a", ["pod"])
         assert (await node.start("pod", ["a"])).error == f"the driver {DICE} is not registered on this node"
         async with node.driver.serving():
-            await eventually(is_running)
+            await node.kubelet.registered(DICE)
+            assert (await node.kubelet.started("pod")).error == ""
+            assert await node.phases() == {"pod": "Running"}
 
     on_node(test, with_driver=False)
 

@@ -96,18 +96,6 @@ def test_calls_go_to_the_latest_instance():
     on_node(test)
 
 
-def test_a_new_kubelet_registers_its_drivers_before_it_prepares_its_pods_again():
-    async def test(node):
-        node.add_claim("a", ["pod"])
-        node.add_pod("pod", ["a"], node_name="node-2")
-        for _ in range(2):
-            async with Kubelet(node.client, "node-2", node.kubelet.paths) as kubelet:
-                assert (await kubelet.started("pod")).error == ""
-        assert node.driver.calls == [("prepare", ["a"])] * 2
-
-    on_node(test)
-
-
 def test_more_kubelets_than_inotify_instances_need_no_polling(monkeypatch):
     monkeypatch.setattr("kubedevice.kubelet.sockets.POLL_SECONDS", 3600)
 
@@ -115,7 +103,7 @@ def test_more_kubelets_than_inotify_instances_need_no_polling(monkeypatch):
         async with short_paths() as root, running_api() as (_, client), contextlib.AsyncExitStack() as stack:
             for name in map(str, range(150)):
                 kubelet = await stack.enter_async_context(
-                    Kubelet(client, name, NodePaths.under(root.kubelet_dir / name))
+                    Kubelet(client, name, NodePaths.under(root.kubelet_dir / name), serve_sockets=False)
                 )
             async with ScriptedDriver(kubelet.paths).serving():
                 await kubelet.registered(DICE)

@@ -2,35 +2,58 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from kubedevice.kube import ApiError, Client
+from kubedevice.kubelet.claim_checkpoint import FILE_NAME, ClaimState, encode_claims, read_claims
 from kubedevice.kubelet.drivers import ClaimError, Drivers, Verb
+from kubedevice.kubelet.state_file import StateFile
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.wire.values import ClaimRef, PreparedDevice
 
+_DevicesByDriver = dict[str, tuple[PreparedDevice, ...]]
+
 
 @dataclass(slots=True, eq=False)
-class _Held:
-    ref: ClaimRef
-    drivers: list[str]
-    pods: set[str] = field(default_factory=set)
-    devices: list[PreparedDevice] | None = None
-    """None until every driver has prepared it."""
+class _Held(ClaimState):
+    prepared: bool = False
+    """By every driver. It is not saved, so that the first sandbox after a restart prepares the claim again."""
     busy: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Claims:
-    """Calls for different pods overlap, unless the pods share a claim. Both methods raise ClaimError."""
+    """Calls for different pods overlap, unless the pods share a claim. Preparing and unpreparing raise ClaimError."""
 
-    def __init__(self, client: Client, drivers: Drivers, call_timeout: float) -> None:
+    def __init__(self, client: Client, drivers: Drivers, call_timeout: float, kubelet_dir: Path) -> None:
         self._client = client
         self._drivers = drivers
         self._call_timeout = call_timeout
         self._held: dict[tuple[str, str], _Held] = {}
         self._by_pod: dict[str, list[_Held]] = {}
+        self._path = kubelet_dir / FILE_NAME
+        self._file = StateFile(self._path, lambda: encode_claims(self._held.values()))
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        """Raises InputError if the checkpoint is damaged."""
+        for saved in read_claims(self._path):
+            held = self._held[saved.ref.namespace, saved.ref.name] = _Held(saved.ref, saved.devices, saved.pods)
+            for pod_uid in held.pods:
+                self._by_pod.setdefault(pod_uid, []).append(held)
+        try:
+            yield
+        finally:
+            self._file.flush()
+
+    def pod_uids(self) -> set[str]:
+        return set(self._by_pod)
+
+    def of(self, pod_uid: str) -> dict[str, ClaimState]:
+        """By claim name."""
+        return {each.ref.name: each for each in self._by_pod.get(pod_uid, ())}
 
     async def prepare(self, pod: Pod) -> dict[str, list[PreparedDevice]]:
         """The devices of each of the pod's claims, by claim name.
@@ -42,12 +65,14 @@ class Claims:
         for claim in claims:
             self._check_against_node(claim)
         held = [self._hold(claim, pod.metadata.uid) for claim in claims]
+        if held:
+            self._file.save()
         async with self._exclusively(held):
-            unprepared = [each for each in held if each.devices is None]
-            devices = await self._call_drivers("prepare", unprepared)
-            for each in unprepared:
-                each.devices = devices[each]
-            return {each.ref.name: each.devices or [] for each in held}
+            if unprepared := [each for each in held if not each.prepared]:
+                for each, devices in (await self._call_drivers("prepare", unprepared)).items():
+                    each.devices, each.prepared = devices, True
+                self._file.save()
+            return {each.ref.name: [one for devices in each.devices.values() for one in devices] for each in held}
 
     async def unprepare(self, pod_uid: str) -> None:
         """Let go of the pod's claims, and unprepare those that no other pod holds. It keeps those on failure."""
@@ -57,7 +82,7 @@ class Claims:
             self._release(pod_uid, shared)
             last = [each for each in held if each not in shared]
             for each in last:
-                each.devices = None  # whatever comes of the calls, a pod that arrives now must prepare again
+                each.prepared = False  # whatever comes of the calls, a pod that arrives now must prepare again
             await self._call_drivers("unprepare", last)
             self._release(pod_uid, last)
 
@@ -78,7 +103,7 @@ class Claims:
 
     def _hold(self, claim: ResourceClaim, pod_uid: str) -> _Held:
         ref = ClaimRef(namespace=claim.namespace, name=claim.name, uid=claim.metadata.uid)
-        held = self._held.setdefault(claim.key, _Held(ref, _drivers_of(claim)))
+        held = self._held.setdefault(claim.key, _Held(ref, dict.fromkeys(_drivers_of(claim), ())))
         if pod_uid not in held.pods:
             held.pods.add(pod_uid)
             self._by_pod.setdefault(pod_uid, []).append(held)
@@ -91,6 +116,8 @@ class Claims:
                 del self._held[each.ref.namespace, each.ref.name]
         if remaining := [each for each in self._by_pod.pop(pod_uid, ()) if each not in claims]:
             self._by_pod[pod_uid] = remaining
+        if claims:
+            self._file.save()
 
     @contextlib.asynccontextmanager
     async def _exclusively(self, claims: Sequence[_Held]) -> AsyncIterator[None]:
@@ -103,19 +130,19 @@ class Claims:
                         await locks.enter_async_context(each.busy)
                 except TimeoutError:
                     raise ClaimError(
-                        f"the driver {' or '.join(each.drivers)} has been busy with the claim {each.ref} "
+                        f"the driver {' or '.join(each.devices)} has been busy with the claim {each.ref} "
                         f"for another pod for {self._call_timeout:g} s"
                     ) from None
             yield
 
-    async def _call_drivers(self, verb: Verb, claims: Sequence[_Held]) -> dict[_Held, list[PreparedDevice]]:
+    async def _call_drivers(self, verb: Verb, claims: Sequence[_Held]) -> dict[_Held, _DevicesByDriver]:
         """Each driver in turn gets all of its claims in one call."""
-        devices: dict[_Held, list[PreparedDevice]] = {each: [] for each in claims}
-        for driver in dict.fromkeys(driver for each in claims for driver in each.drivers):
-            batch = [each for each in claims if driver in each.drivers]
+        devices: dict[_Held, _DevicesByDriver] = {each: {} for each in claims}
+        for driver in dict.fromkeys(driver for each in claims for driver in each.devices):
+            batch = [each for each in claims if driver in each.devices]
             results = await self._drivers.call(verb, driver, [each.ref for each in batch])
             for each in batch:
-                devices[each] += results[each.ref.uid].devices
+                devices[each][driver] = results[each.ref.uid].devices
         return devices
 
 

@@ -1,12 +1,13 @@
 """The registered DRA drivers, and calls to them with the checks that a kubelet makes of their answers."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+from kubedevice.kubelet.health import DriverHealth
 from kubedevice.kubelet.plugins import Refused
+from kubedevice.system.background import Background
 from kubedevice.wire.dra import DraClient
 from kubedevice.wire.values import ClaimRef, ClaimResult, PluginInfo, WireError
 
@@ -24,13 +25,25 @@ class _Instance:
 
     def __init__(self, client: DraClient) -> None:
         self.client = client
-        self.calls: set[asyncio.Future[None]] = set()
+        self.connected = True
 
 
 class Drivers:
-    def __init__(self, call_timeout: float, on_silence: OnSilence | None = None) -> None:
-        self._on_silence = on_silence
+    """`on_presence` hears whether a driver has an instance that can be called, whenever that may have changed."""
+
+    def __init__(
+        self,
+        call_timeout: float,
+        release: int,
+        health: DriverHealth,
+        on_presence: Callable[[str, bool], None],
+        on_silence: OnSilence | None,
+    ) -> None:
         self._call_timeout = call_timeout
+        self._release = release
+        self._health = health
+        self._on_presence = on_presence
+        self._on_silence = on_silence
         self._instances: dict[str, list[_Instance]] = {}
 
     @contextlib.asynccontextmanager
@@ -40,30 +53,43 @@ class Drivers:
         instances = self._instances.setdefault(info.name, [])
         if any(each.client.socket == endpoint for each in instances):
             raise Refused(f"the driver {info.name} is already registered with the endpoint {endpoint}")
+        if instances and self._release <= 31:
+            raise Refused(f"the driver {info.name} is already registered, and 1.{self._release} takes one instance")
         try:
-            instance = _Instance(DraClient(endpoint, info.supported_versions))
+            instance = _Instance(DraClient(endpoint, info.supported_versions, self._release))
         except WireError as error:
             raise Refused(str(error)) from None
-        async with instance.client:
+        async with instance.client, Background() as background:
             instances.append(instance)
+            self._note_presence(info.name)
+            background.start(self._health.follow(info.name, endpoint, info.supported_versions))
+            if self._release >= 34:
+                background.start(self._stay_connected(info.name, instance))
             try:
                 yield
             finally:
-                instances.remove(instance)
-                # A driver that shuts down may still answer, and closing the channel would cancel those who wait.
-                if instance.calls:
-                    await asyncio.wait(instance.calls)
+                # Before 1.33 a kubelet knows a driver by name alone, and either instance takes the other with it.
+                instances[:] = [each for each in instances if each is not instance and self._release >= 33]
+                self._note_presence(info.name)
+                await instance.client.drain()  # a driver that shuts down may still answer
+
+    async def _stay_connected(self, driver: str, instance: _Instance) -> None:
+        async for connected in instance.client.connectivity():
+            instance.connected = connected
+            self._note_presence(driver)
+
+    def _note_presence(self, driver: str) -> None:
+        self._on_presence(driver, any(each.connected for each in self._instances[driver]))
 
     def require(self, driver: str) -> None:
         if not self._instances.get(driver):
             raise ClaimError(f"the driver {driver} is not registered on this node")
 
     async def call(self, verb: Verb, driver: str, claims: Sequence[ClaimRef]) -> Mapping[str, ClaimResult]:
-        """One successful result for each claim, by uid, from the instance that registered last. Raises ClaimError."""
+        """One successful result for each claim, by uid, from the latest connected instance. Raises ClaimError."""
         self.require(driver)
-        instance = self._instances[driver][-1]
+        instance = max(reversed(self._instances[driver]), key=lambda each: each.connected)
         method = instance.client.prepare if verb == "prepare" else instance.client.unprepare
-        instance.calls.add(done := asyncio.Future[None]())
         try:
             results = await method(claims, self._call_timeout)
         except WireError as error:
@@ -72,9 +98,6 @@ class Drivers:
             if error.code == "UNAVAILABLE":
                 raise ClaimError(f"the driver {driver} is not running, or ended during the call to {verb}") from None
             raise ClaimError(f"the driver {driver} failed: {error}") from None
-        finally:
-            instance.calls.remove(done)
-            done.set_result(None)
         if fault := fault_in(results, verb, claims):
             raise ClaimError(f"the driver {driver} {fault}")
         return results

@@ -3,19 +3,31 @@
 import asyncio
 import contextlib
 from collections import OrderedDict
+from collections.abc import Collection
 from typing import Self
 
 from kubedevice.cdi.resolver import Resolver
 from kubedevice.kube import Client, Informer
 from kubedevice.kubelet.claims import Claims
 from kubedevice.kubelet.containers import PodStart
+from kubedevice.kubelet.devices import DeviceManager
 from kubedevice.kubelet.drivers import Drivers, OnSilence
-from kubedevice.kubelet.plugins import Plugins
+from kubedevice.kubelet.health import DriverHealth
+from kubedevice.kubelet.node_status import NodeReporter
+from kubedevice.kubelet.plugins import PluginHandler, Plugins
+from kubedevice.kubelet.pod_resources import PodResourcesLister
+from kubedevice.kubelet.reporter import PodReporter
+from kubedevice.kubelet.runtime import Runtime
+from kubedevice.kubelet.wiping import Wiper
 from kubedevice.kubelet.worker import NodeServices, PodWorker
 from kubedevice.model.core import Pod
+from kubedevice.model.meta import ObjectMeta
 from kubedevice.system.background import Background
+from kubedevice.wire.device_plugin import DEVICE_PLUGIN
 from kubedevice.wire.dra import KUBELET_DEADLINE
 from kubedevice.wire.paths import NodePaths
+from kubedevice.wire.pod_resources import pod_resources_services
+from kubedevice.wire.rpc import serving
 from kubedevice.wire.values import DRA_PLUGIN
 
 NEWS_SECONDS = 30.0
@@ -28,6 +40,13 @@ class Kubelet:
 
     `call_timeout` is the deadline of each call to a driver. A pod that fails is tried again after `retry_seconds`,
     then less and less often, and at once when a driver registers. With None, each step has one attempt.
+
+    A restart is to leave one kubelet and enter another on the same `paths`. Tell the second if the node has `rebooted`,
+    which ends all containers. Entering raises InputError for a damaged checkpoint, and WireError for a bad socket path.
+
+    With `wipe_slices` it deletes the node's slices on entering, and a driver's once that has gone, except those of
+    `drivers_to_spare`, which may grow later. `serve_sockets` is for the device plugin and pod resources sockets.
+    `align_numa` is the topology policy best-effort, under which a device plugin's preference cannot spoil alignment.
     """
 
     def __init__(
@@ -38,42 +57,89 @@ class Kubelet:
         call_timeout: float = KUBELET_DEADLINE,
         retry_seconds: float | None = 5.0,
         on_silence: OnSilence | None = None,
+        *,
+        release: int = 34,
+        wipe_slices: bool = False,
+        drivers_to_spare: Collection[str] = (),
+        rebooted: bool = False,
+        serve_sockets: bool = True,
+        align_numa: bool = False,
     ) -> None:
         self.node_name = node_name
         self.paths = paths
-        drivers = Drivers(call_timeout, on_silence)
-        self._node = NodeServices(
-            client, Claims(client, drivers, call_timeout), Resolver(paths.cdi_dirs), retry_seconds
-        )
-        self._plugins = Plugins({DRA_PLUGIN: drivers.register}, on_registered=self._retry_pods)
+        self._wipe_slices, self._rebooted, self._serve_sockets = wipe_slices, rebooted, serve_sockets
+        self._wiper = Wiper(client, node_name, release, drivers_to_spare)
+        health = DriverHealth(release, self._health_changed)
+        drivers = Drivers(call_timeout, release, health, self._wiper.note, on_silence)
+        claims = Claims(client, drivers, call_timeout, paths.kubelet_dir)
+        devices = DeviceManager(paths.device_plugins, call_timeout, align_numa, self._devices_changed)
+        runtime, resolver = Runtime(paths.kubelet_dir), Resolver(paths.cdi_dirs)
+        self._node = NodeServices(PodReporter(client), claims, health, devices, runtime, resolver, retry_seconds)
+        self._node_reporter = NodeReporter(client, node_name, devices.plugins.counts)
+        handlers: dict[str, PluginHandler] = {
+            DRA_PLUGIN: drivers.register,
+            DEVICE_PLUGIN: devices.plugins.register_watched,
+        }
+        self._plugins = Plugins(handlers, on_registered=self._retry_pods)
         self._pods = Informer(client, Pod, field_selector=f"spec.nodeName={node_name}", on_change=self._pod_changed)
+        self._lister = PodResourcesLister(self._pods.objects, claims, devices, release)
         self._workers: dict[str, PodWorker] = {}
         self._departed = OrderedDict[str, None]()
         self._background = Background()
 
     async def __aenter__(self) -> Self:
+        node = self._node
         async with contextlib.AsyncExitStack() as stack:
+            stack.enter_context(node.claims.restored())
+            node.runtime.load(self._rebooted)
+            await stack.enter_async_context(node.devices.running())
+            if self._wipe_slices:
+                await stack.enter_async_context(self._wiper.running())
             await stack.enter_async_context(self._plugins.watching(self.paths.registry))
+            stack.callback(self._wiper.stop)
             await stack.enter_async_context(self._background)
             await stack.enter_async_context(self._pods)
+            self._stop_vanished_pods()
+            self._background.start(self._node_reporter.run())
+            if self._serve_sockets:  # only now: a plugin that saw no pods would take their devices for free
+                services = pod_resources_services(self._lister)
+                await stack.enter_async_context(serving([self.paths.pod_resources_socket], services))
+                await stack.enter_async_context(node.devices.plugins.serving())
             self._stack = stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
+    def plugin_names(self) -> set[str]:
+        """The DRA drivers that are registered, and the resources whose device plugin is here and has sent a list."""
+        resources = self._node.devices.plugins.resources
+        return self._plugins.names(DRA_PLUGIN) | {name for name, each in resources.items() if each.listed}
+
     async def registered(self, driver_name: str, timeout: float = NEWS_SECONDS) -> None:
-        """Wait until the driver has been told that it is registered. The TimeoutError says what went wrong."""
-        await self._plugins.registered(driver_name, timeout)
+        """Wait until the name is among `plugin_names`. The TimeoutError says what went wrong."""
+        await self._plugins.registered(driver_name, timeout, self.plugin_names)
+
+    async def settled(self) -> None:
+        """Return once the Node's capacity and allocatable are as the device plugins have said. Raises ApiError."""
+        await self._node_reporter.report()
+
+    def containers(self, pod_uid: str) -> PodStart | None:
+        """Those of a pod that is running now."""
+        return self._node.runtime.running(pod_uid)
+
+    def metrics(self) -> dict[str, int]:
+        """The counters of the pod resources server, each under its name and labels as Prometheus writes them."""
+        return dict(self._lister.counters)
 
     async def started(self, pod_uid: str) -> PodStart:
-        """The outcome of the first attempt to start a pod that is bound to this node."""
+        """The outcome of the latest attempt to start a pod of this node. It waits for one that is under way or due."""
         try:
             async with asyncio.timeout(NEWS_SECONDS):
                 worker = await self._pods.until(lambda: self._workers.get(pod_uid))
         except TimeoutError:
             return PodStart(error=f"the pod has not reached the node {self.node_name}")
-        return await asyncio.shield(worker.first_start)
+        return await asyncio.shield(worker.latest_start)
 
     async def stopped(self, pod_uid: str) -> str:
         """The error of the first attempt to unprepare a pod that is deleted or finished. Empty if there was none."""
@@ -104,3 +170,23 @@ class Kubelet:
     def _retry_pods(self) -> None:
         for worker in self._workers.values():
             worker.nudge()
+
+    def _stop_vanished_pods(self) -> None:
+        """Those that were deleted while no kubelet ran."""
+        node = self._node
+        known = {*node.claims.pod_uids(), *node.devices.assignments, *node.runtime.sandboxes}
+        for uid in sorted(known - self._workers.keys()):
+            pod = Pod(metadata=ObjectMeta(uid=uid))
+            self._pod_changed(None, pod)
+            self._pod_changed(pod, None)
+
+    def _health_changed(self) -> None:
+        for pod in self._pods.objects.values():
+            self._workers[pod.metadata.uid].health_changed()
+
+    def _devices_changed(self, is_first_list: bool) -> None:
+        self._node_reporter.changed.set()
+        self._health_changed()
+        if is_first_list:
+            self._retry_pods()
+            self._plugins.announce()

@@ -37,7 +37,7 @@ class Plugins:
         self._on_registered = on_registered
         self._background = Background()
         self._tasks: dict[Socket, asyncio.Task[None]] = {}
-        self._names: dict[Socket, str] = {}
+        self._infos: dict[Socket, PluginInfo] = {}
         self._failures: dict[Socket, str] = {}
         self._settled = asyncio.Event()
         self._watcher: SocketWatcher | None = None
@@ -51,15 +51,19 @@ class Plugins:
             async with self._background:
                 self._reconcile(watcher.scan())
                 self._background.start(self._follow(watcher))
-                await self._until(lambda: all(each in self._names or each in self._failures for each in self._tasks))
+                await self._until(lambda: all(each in self._infos or each in self._failures for each in self._tasks))
                 yield
 
-    async def registered(self, name: str, timeout: float) -> None:
+    def names(self, type: str) -> set[str]:
+        return {each.name for each in self._infos.values() if each.type == type}
+
+    async def registered(self, name: str, timeout: float, usable: Callable[[], set[str]]) -> None:
+        """Wait for the name to be among the `usable` ones, which is looked at after each `announce`."""
         if self._watcher:  # a socket that has just been replaced must not pass for its successor
             self._reconcile(self._watcher.scan())
         try:
             async with asyncio.timeout(timeout):
-                await self._until(lambda: name in self._names.values())
+                await self._until(lambda: name in usable())
         except TimeoutError:
             causes = [f"{socket.path.name}: {cause}" for socket, cause in self._failures.items()]
             raise TimeoutError(
@@ -70,7 +74,7 @@ class Plugins:
         while not condition():
             await self._settled.wait()
 
-    def _announce(self) -> None:
+    def announce(self) -> None:
         self._settled.set()
         self._settled.clear()
 
@@ -82,9 +86,9 @@ class Plugins:
     def _reconcile(self, sockets: set[Socket]) -> None:
         for gone in self._tasks.keys() - sockets:
             self._tasks.pop(gone).cancel()
-            self._names.pop(gone, None)
+            self._infos.pop(gone, None)
             self._failures.pop(gone, None)
-            self._announce()
+            self.announce()
         for new in sorted(sockets - self._tasks.keys()):
             self._tasks[new] = self._background.start(self._keep_registered(new))
 
@@ -92,18 +96,18 @@ class Plugins:
         for failures in itertools.count(1):
             try:
                 async with contextlib.AsyncExitStack() as registration:
-                    self._names[socket] = await self._handshake(socket.path, registration)
+                    self._infos[socket] = await self._handshake(socket.path, registration)
                     self._failures.pop(socket, None)
-                    self._announce()
+                    self.announce()
                     self._on_registered()
                     await asyncio.Future()  # until the socket goes
             except (Refused, WireError) as error:
                 log.info("cannot register the plugin at %s: %s", socket.path, error)
                 self._failures[socket] = str(error)
-                self._announce()
+                self.announce()
             await asyncio.sleep(backoff(failures, FIRST_DELAY, LONGEST_DELAY))
 
-    async def _handshake(self, path: Path, registration: contextlib.AsyncExitStack) -> str:
+    async def _handshake(self, path: Path, registration: contextlib.AsyncExitStack) -> PluginInfo:
         async with RegistrationClient(path) as client:
             info = await client.get_info()
             try:
@@ -115,4 +119,4 @@ class Plugins:
                     await client.notify(str(refusal))
                 raise
             await client.notify()
-        return info.name
+        return info

@@ -1,147 +1,239 @@
-"""One pod's life on the node: prepare until it starts, wait for its end, unprepare until it can go."""
+"""One pod's life on the node: admit it, prepare until it starts, show its health, unprepare until it can go."""
 
 import asyncio
 import contextlib
 import itertools
 import logging
-from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from kubedevice.cdi.resolver import Resolver
-from kubedevice.kube import ApiError, Client, Conflict, NotFound, record_event
 from kubedevice.kubelet import status
 from kubedevice.kubelet.claims import Claims
 from kubedevice.kubelet.containers import PodStart, start_containers
+from kubedevice.kubelet.devices import DeviceManager, PluginError, Rejected
 from kubedevice.kubelet.drivers import ClaimError
+from kubedevice.kubelet.health import DriverHealth
+from kubedevice.kubelet.health_status import health_in
+from kubedevice.kubelet.reporter import PodReporter
+from kubedevice.kubelet.runtime import Runtime, Sandbox
 from kubedevice.model.core import Pod
-from kubedevice.model.meta import Json
+from kubedevice.system.background import Background
 from kubedevice.system.backoff import backoff
 from kubedevice.system.clock import timestamp
 
 log = logging.getLogger(__name__)
 
 LONGEST_DELAY = 90.0
+SLOW_SECONDS = 0.5
+"""A start that takes longer shows as ContainerCreating meanwhile."""
+ADMISSION_ERROR = "UnexpectedAdmissionError"
 
 
 @dataclass(frozen=True, slots=True)
 class NodeServices:
-    client: Client
+    reporter: PodReporter
     claims: Claims
+    health: DriverHealth
+    devices: DeviceManager
+    runtime: Runtime
     resolver: Resolver
     retry_seconds: float | None
 
 
+class _NotStarted(Exception):
+    def __init__(self, event: str, waiting_reason: str, cause: object) -> None:
+        super().__init__(str(cause))
+        self.event, self.waiting_reason = event, waiting_reason
+
+
 class PodWorker:
-    """`first_start` and `first_stop` hold the outcome of the first attempt at each, once the API server knows it."""
+    """`latest_start` and `first_stop` hold the outcome of an attempt once the API server knows it."""
 
     def __init__(self, pod: Pod, node: NodeServices) -> None:
-        self.first_start = asyncio.Future[PodStart]()
+        self.latest_start = asyncio.Future[PodStart]()
         self.first_stop = asyncio.Future[str]()
         self.ending = asyncio.Event()
         self._pod = pod
+        self._uid = pod.metadata.uid
         self._node = node
-        self._gone = False
+        self._gone = self._admitted = self._will_retry = False
         self._nudged = asyncio.Event()
+        self._health_news = asyncio.Event()
+        self._shown: status.Health | None = None
         self.observe(pod)
 
     def observe(self, pod: Pod | None) -> None:
         """The pod's latest state, or None once the API server no longer has it."""
         self._pod, self._gone = pod or self._pod, not pod
         if not self.ending.is_set() and (not pod or pod.finished or pod.metadata.deletion_timestamp):
+            self._node.devices.release(self._uid)  # at once: the next news may be of a pod that needs them
             self.ending.set()
-            self.nudge()
+            self._nudged.set()
+            self._health_news.set()
 
     def nudge(self) -> None:
         """Cut short the wait for the next attempt."""
         self._nudged.set()
+        self._expect_attempt()
+
+    def health_changed(self) -> None:
+        self._health_news.set()
 
     async def run(self) -> None:
         await self._start()
-        if not self.first_start.done():
-            self.first_start.set_result(
-                PodStart(error="the pod had finished or was being deleted before it could start")
-            )
+        if not self.latest_start.done():
+            error = "the pod had finished or was being deleted before it could start"
+            self.latest_start.set_result(PodStart(error=error))
+        if self._node.runtime.running(self._uid):
+            await self._show_health()
         await self.ending.wait()
         await self._stop()
+
+    def _expect_attempt(self) -> None:
+        if self._will_retry and self.latest_start.done() and not self.ending.is_set():
+            self.latest_start = asyncio.Future()
 
     async def _start(self) -> None:
         for failures in itertools.count(1):
             if self.ending.is_set():
-                return
+                break
             self._nudged.clear()
-            outcome, reported = await self._try_to_start()
-            if not self.first_start.done():
-                self.first_start.set_result(outcome)
-            if (reported and not outcome.error) or not await self._wait_to_retry(failures):
-                return
+            self._expect_attempt()
+            outcome, is_final = await self._try_to_start()
+            self._will_retry = not is_final and self._node.retry_seconds is not None
+            # A plugin that came during the attempt may make its outcome stale.
+            if not (self._will_retry and self._nudged.is_set() and not self.ending.is_set()):
+                self.latest_start.set_result(outcome)
+            if not self._will_retry:
+                break
+            await self._wait_to_retry(failures)
+        self._will_retry = False
 
     async def _try_to_start(self) -> tuple[PodStart, bool]:
+        node = self._node
         try:
-            devices = await self._node.claims.prepare(self._pod)
-        except ClaimError as error:
-            return await self._not_started("FailedPrepareDynamicResources", "ContainerCreating", str(error))
-        outcome = start_containers(self._pod, devices, self._node.resolver)
-        if outcome.error:
-            return await self._not_started("Failed", "CreateContainerError", outcome.error)
-        return outcome, await self._set_status(status.running(self._pod, timestamp()))
+            start = node.runtime.running(self._uid) or await self._run_containers()
+        except Rejected as error:
+            node.devices.release(self._uid)
+            await node.reporter.warn(self._pod, ADMISSION_ERROR, str(error))
+            reported = await node.reporter.set_status(self._pod, status.rejected(ADMISSION_ERROR, str(error)))
+            return PodStart(error=f"the node rejected the pod ({ADMISSION_ERROR}): {error}"), reported
+        except _NotStarted as error:
+            await node.reporter.warn(self._pod, error.event, str(error))
+            await self._show_waiting(error.waiting_reason, str(error))
+            return PodStart(error=str(error)), False
+        if not self.ending.is_set():
+            await self._show_running()
+        return start, True
 
-    async def _not_started(self, event: str, waiting_reason: str, error: str) -> tuple[PodStart, bool]:
-        log.info("the pod %s cannot start: %s", self._pod.full_name, error)
-        await record_event(self._node.client, self._pod, "Warning", event, error, "kubelet")
-        return PodStart(error=error), await self._set_status(
-            status.waiting(self._pod, waiting_reason, error, timestamp())
+    async def _run_containers(self) -> PodStart:
+        done = asyncio.Event()
+        async with Background() as background:
+            notice = None if self._will_retry else background.start(self._say_so_if_slow(done))
+            try:
+                start = await self._create_containers()
+            except (Rejected, _NotStarted):
+                await _finish(notice, done)
+                raise
+            self._node.runtime.run(self._uid, start)
+            await _finish(notice, done)
+        return start
+
+    async def _say_so_if_slow(self, done: asyncio.Event) -> None:
+        if not await _happens(done, SLOW_SECONDS):
+            await self._show_waiting("ContainerCreating", "")
+
+    async def _create_containers(self) -> PodStart:
+        node, pod = self._node, self._pod
+        try:
+            if not self._admitted:
+                await node.devices.admit(pod)
+                self._admitted = True
+        except PluginError as error:
+            raise _NotStarted("Failed", "ContainerCreating", error) from None
+        try:
+            claimed = await node.claims.prepare(pod)
+        except ClaimError as error:
+            raise _NotStarted("FailedPrepareDynamicResources", "ContainerCreating", error) from None
+        answers = {}
+        for container in (*pod.spec.init_containers, *pod.spec.containers):
+            assigned = node.devices.assigned(self._uid, container.name)
+            answers[container.name] = {resource: each.answer for resource, each in assigned.items()}
+            try:
+                await node.devices.pre_start(self._uid, container.name)
+            except PluginError as error:
+                raise _NotStarted("Failed", "CreateContainerConfigError", error) from None
+        start = start_containers(pod, claimed, node.resolver, answers)
+        if start.error:
+            raise _NotStarted("Failed", "CreateContainerError", start.error)
+        return start
+
+    async def _show_waiting(self, reason: str, message: str) -> None:
+        sandbox = self._node.runtime.sandboxes.get(self._uid)
+        await self._node.reporter.set_status(
+            self._pod, status.waiting(self._pod, sandbox, reason, message, timestamp())
         )
 
+    async def _show_running(self) -> bool:
+        node, pod = self._node, self._pod
+        self._health_news.clear()
+        claims = node.claims.of(self._uid)
+        health = {each.name: health_in(pod, each, claims, node.health, node.devices) for each in pod.spec.containers}
+        if health != self._shown:
+            new = status.running(pod, node.runtime.sandboxes[self._uid], health, timestamp())
+            self._shown = health if await node.reporter.set_status(pod, new) else None
+        return self._shown is not None
+
+    async def _show_health(self) -> None:
+        failures = 0
+        while not self.ending.is_set():
+            await _happens(self._health_news, backoff(failures + 1, 1, LONGEST_DELAY) if self._shown is None else None)
+            if not self.ending.is_set():
+                failures = 0 if await self._show_running() else failures + 1
+
     async def _stop(self) -> None:
+        sandbox = self._node.runtime.stop(self._uid)
+        self._node.devices.release(self._uid)
         for failures in itertools.count(1):
             self._nudged.clear()
             error = await self._try_to_unprepare()
-            done = not error and await self._finish_deletion()
+            done = not error and await self._finish_deletion(sandbox)
             if not self.first_stop.done():
                 self.first_stop.set_result(error)
-            if done or not await self._wait_to_retry(failures):
+            if done or self._node.retry_seconds is None:
                 return
+            await self._wait_to_retry(failures)
 
     async def _try_to_unprepare(self) -> str:
         try:
-            await self._node.claims.unprepare(self._pod.metadata.uid)
+            await self._node.claims.unprepare(self._uid)
         except ClaimError as error:
-            log.info("the pod %s cannot stop: %s", self._pod.full_name, error)
+            log.info("the pod %s cannot stop: %s", self._pod.full_name or self._uid, error)
             return str(error)
         return ""
 
-    async def _finish_deletion(self) -> bool:
-        pod = self._pod
+    async def _finish_deletion(self, sandbox: Sandbox | None) -> bool:
+        pod, reporter = self._pod, self._node.reporter
         if self._gone or not pod.metadata.deletion_timestamp:
             return True
         # A finalizer keeps the object, and then only its phase tells the controllers that its claims are free.
-        lingers = pod.metadata.finalizers and not pod.finished
-        if lingers and not await self._set_status(status.stopped(pod, timestamp())):
+        if pod.metadata.finalizers and not await reporter.set_status(pod, status.stopped(pod, sandbox, timestamp())):
             return False
-        return await self._write(self._node.client.delete(Pod, pod.name, pod.namespace, pod.metadata.uid, 0))
+        return await reporter.delete(pod)
 
-    async def _set_status(self, new: Json) -> bool:
-        pod = self._pod
-        if pod.finished:
-            return True
-        patch = {"metadata": {"uid": pod.metadata.uid}, "status": new}
-        return await self._write(self._node.client.patch(Pod, pod.name, patch, pod.namespace, status=True))
+    async def _wait_to_retry(self, failures: int) -> None:
+        await _happens(self._nudged, backoff(failures, self._node.retry_seconds or 0, LONGEST_DELAY))
 
-    async def _write(self, call: Awaitable[object]) -> bool:
-        """Whether there is no need to repeat the call, which is also so if the pod is gone or has been replaced."""
-        try:
-            await call
-        except (NotFound, Conflict):
-            pass
-        except ApiError as error:
-            log.warning("cannot update the pod %s: %s", self._pod.full_name, error)
-            return False
-        return True
 
-    async def _wait_to_retry(self, failures: int) -> bool:
-        if self._node.retry_seconds is None:
-            return False
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(backoff(failures, self._node.retry_seconds, LONGEST_DELAY)):
-                await self._nudged.wait()
-        return True
+async def _happens(event: asyncio.Event, seconds: float | None) -> bool:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
+async def _finish(notice: asyncio.Task[None] | None, done: asyncio.Event) -> None:
+    """A write that is under way must land before the next one."""
+    done.set()
+    if notice:
+        await notice

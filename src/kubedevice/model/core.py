@@ -2,6 +2,8 @@
 
 import re
 
+import msgspec
+
 from kubedevice.model.meta import Condition, Excerpt, Json, Object, Record
 from kubedevice.model.quantity import Quantity
 
@@ -168,11 +170,35 @@ class ExtendedResourceClaimStatus(Excerpt, frozen=True):
     resource_claim_name: str = ""
 
 
+class ResourceHealth(Excerpt, frozen=True):
+    resource_id: str = msgspec.field(default="", name="resourceID")
+    health: str = ""
+    message: str = ""
+
+
+class ResourceStatus(Excerpt, frozen=True):
+    """`name` is an extended resource, or `claim:` with the pod's name for a claim and perhaps `/` and a request."""
+
+    name: str = ""
+    resources: tuple[ResourceHealth, ...] = ()
+
+
+class ContainerStatus(Excerpt, frozen=True):
+    name: str = ""
+    ready: bool = False
+    restart_count: int = 0
+    allocated_resources_status: tuple[ResourceStatus, ...] = ()
+
+
 class PodStatus(Excerpt, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     resource_claim_statuses: tuple[PodClaimStatus, ...] = ()
     extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
+    reason: str = ""
+    message: str = ""
+    start_time: str = ""
+    container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(Object, frozen=True):

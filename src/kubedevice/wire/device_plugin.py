@@ -6,9 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from google.protobuf.message import DecodeError
+
 from kubedevice.system.protos import Schema
 from kubedevice.wire.rpc import Connection, Method, Service
 
+DEVICE_PLUGIN = "DevicePlugin"
+"""Its type in the plugin registry."""
 KUBELET_SOCKET = "kubelet.sock"
 HEALTHY, UNHEALTHY = "Healthy", "Unhealthy"
 
@@ -198,6 +202,18 @@ class PluginClient(Connection):
 
     async def pre_start(self, ids: Sequence[str], timeout: float = 30) -> None:
         await self._call(self._service, _PRE_START, _PRE_START.request(devices_ids=ids), timeout)
+
+
+def allocated_to_bytes(allocated: Allocated) -> bytes:
+    return bytes(_encode_allocated(allocated).SerializeToString(deterministic=True))
+
+
+def allocated_from_bytes(data: bytes) -> Allocated:
+    """Raises ValueError."""
+    try:
+        return _decode_allocated(_ALLOCATE_ONE.response.FromString(data))
+    except DecodeError as error:
+        raise ValueError(str(error)) from None
 
 
 def encode_topology(numa_nodes: Sequence[int] | None) -> dict[str, Any] | None:

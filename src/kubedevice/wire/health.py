@@ -39,9 +39,15 @@ class HealthClient(Connection):
 
     async def watch(self, version: str = VERSIONS[-1]) -> AsyncGenerator[list[DeviceHealth], None]:
         """Until the driver ends the stream; close it to hang up. Raises WireError."""
+        async with aclosing(self.watch_timed(version)) as stream:
+            async for devices in stream:
+                yield [each for each, _ in devices]
+
+    async def watch_timed(self, version: str) -> AsyncGenerator[list[tuple[DeviceHealth, int]], None]:
+        """Each device with the seconds for which its state holds, or 0 if the driver leaves that to the kubelet."""
         async with aclosing(self._stream(version, _WATCH, _WATCH.request())) as stream:
             async for response in stream:
-                yield [_decode(each) for each in response.devices]
+                yield [(_decode(each), each.health_check_timeout_seconds) for each in response.devices]
 
 
 def _encode(health: DeviceHealth) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """gRPC on Unix sockets: the only module that touches grpcio."""
 
+import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
@@ -136,6 +137,7 @@ class Connection:
     def __init__(self, socket: Path, largest_answer: int = 4 << 20, authority: str = "localhost") -> None:
         _check_length(socket)
         self.socket = socket
+        self._calls: set[asyncio.Future[None]] = set()
         options = ("grpc.max_receive_message_length", largest_answer), ("grpc.default_authority", authority)
         self._channel = grpc.aio.insecure_channel(_address(socket), (*_CHANNEL_OPTIONS, *options))
 
@@ -148,14 +150,39 @@ class Connection:
     async def close(self) -> None:
         await self._channel.close()
 
+    async def dial(self, timeout: float) -> None:
+        """Wait for a server that may not be listening yet. Raises WireError."""
+        try:
+            async with asyncio.timeout(timeout):
+                await self._channel.channel_ready()
+        except TimeoutError:
+            raise WireError(f"nothing answered on {self.socket} within {timeout:g} s", "UNAVAILABLE") from None
+
+    async def connectivity(self) -> AsyncIterator[bool]:
+        """Keep dialling, and tell whenever that succeeds or fails."""
+        while True:
+            state = self._channel.get_state(try_to_connect=True)
+            if state in (grpc.ChannelConnectivity.READY, grpc.ChannelConnectivity.TRANSIENT_FAILURE):
+                yield state is grpc.ChannelConnectivity.READY
+            await self._channel.wait_for_state_change(state)
+
+    async def drain(self) -> None:
+        """Wait for the calls that are under way. Closing would cancel those who wait for them."""
+        if self._calls:
+            await asyncio.wait(self._calls)
+
     async def _call(self, service: str, method: Method, request: Any, timeout: float) -> Any:
         call: Any = self._channel.unary_unary(
             f"/{service}/{method.name}", method.request.SerializeToString, method.response.FromString
         )
+        self._calls.add(done := asyncio.Future[None]())
         try:
             response = await call(request, timeout=timeout)
         except grpc.aio.AioRpcError as error:
             raise _failure(method, error, timeout) from None
+        finally:
+            self._calls.remove(done)
+            done.set_result(None)
         return _decoded(method, response)
 
     async def _stream(self, service: str, method: Method, request: Any) -> AsyncGenerator[Any, None]:

@@ -1,0 +1,178 @@
+"""Gives each container its devices when its pod is admitted, and remembers the plugins' answers."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from kubedevice.kubelet.devices.checkpoint import (
+    FILE_NAME,
+    Assignment,
+    Assignments,
+    encode_assignments,
+    read_assignments,
+)
+from kubedevice.kubelet.devices.choice import Need, Offer, affinity, choose, offer
+from kubedevice.kubelet.devices.endpoints import DevicePlugins, Resource
+from kubedevice.kubelet.state_file import StateFile
+from kubedevice.model.core import Container, Pod
+from kubedevice.wire.values import WireError
+
+PRE_START_SECONDS = 30.0
+
+
+class Rejected(Exception):
+    """The pod cannot have its devices, and fails for good."""
+
+
+class PluginError(Exception):
+    """The pod cannot start now. A retry may help."""
+
+
+class DeviceManager:
+    def __init__(
+        self, directory: Path, call_timeout: float, must_align: bool, on_change: Callable[[bool], None]
+    ) -> None:
+        self.plugins = DevicePlugins(directory, self._plugins_changed)
+        self.assignments: Assignments = {}
+        self._path = directory / FILE_NAME
+        self._file = StateFile(self._path, self._encode)
+        self._call_timeout = call_timeout
+        self._must_align = must_align
+        self._on_change = on_change
+        self._admitting = asyncio.Lock()
+        self._news = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self.assignments, names = read_assignments(self._path)
+        try:
+            async with self.plugins.background:
+                self.plugins.expect(sorted(names))
+                yield
+        finally:
+            self._file.flush()
+
+    def assigned(self, pod_uid: str, container_name: str) -> Mapping[str, Assignment]:
+        return self.assignments.get(pod_uid, {}).get(container_name, {})
+
+    async def admit(self, pod: Pod) -> None:
+        """Raises Rejected or PluginError. What an earlier kubelet assigned stays, and its plugin is not asked again."""
+        names = {name for each in (*pod.spec.init_containers, *pod.spec.containers) for name in self._wants(pod, each)}
+        if not names:
+            return
+        await self._await_return(names)
+        async with self._admitting:
+            reusable: dict[str, list[str]] = {name: [] for name in names}
+            for container, ends in _in_order(pod):
+                await self._serve(pod, container, reusable)
+                for name, assignment in self.assigned(pod.metadata.uid, container.name).items():
+                    others = [each for each in reusable.get(name, ()) if each not in assignment.ids]
+                    reusable[name] = [*assignment.ids, *others] if ends else others
+
+    async def pre_start(self, pod_uid: str, container_name: str) -> None:
+        """Raises PluginError."""
+        for name, assignment in self.assigned(pod_uid, container_name).items():
+            resource = self.plugins.resources.get(name)
+            if not resource or not resource.options.pre_start:
+                continue
+            if not resource.client:
+                raise PluginError(f"the device plugin for {name} is not running")
+            try:
+                await resource.client.pre_start([*assignment.ids], min(self._call_timeout, PRE_START_SECONDS))
+            except WireError as error:
+                raise PluginError(f"the device plugin for {name} failed: {error}") from None
+
+    def release(self, pod_uid: str) -> None:
+        """The API has no call for this."""
+        if self.assignments.pop(pod_uid, None):
+            self._file.save()
+
+    def _wants(self, pod: Pod, container: Container) -> dict[str, int]:
+        """Any other extended resource is served through DRA, or is only a number on the Node."""
+        extended = pod.status.extended_resource_claim_status
+        mappings = extended.request_mappings if extended else ()
+        through_dra = {each.resource_name for each in mappings if each.container_name == container.name}
+        held = self.assigned(pod.metadata.uid, container.name)
+        return {
+            name: int(amount)
+            for name, amount in sorted(container.resources.limits.items())
+            if (name in self.plugins.resources or name in held) and name not in through_dra and amount.nanos > 0
+        }
+
+    async def _await_return(self, names: set[str]) -> None:
+        def absent() -> list[str]:
+            return sorted(name for name, each in self.plugins.resources.items() if each.awaited and name in names)
+
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._call_timeout):
+                while absent():
+                    await self._news.wait()
+        if absent():
+            raise PluginError(f"the device plugin for {absent()[0]} has not registered since the kubelet started")
+
+    async def _serve(self, pod: Pod, container: Container, reusable: Mapping[str, Sequence[str]]) -> None:
+        held = self.assigned(pod.metadata.uid, container.name)
+        needs = {}
+        for name, count in self._wants(pod, container).items():
+            if name not in held:
+                needs[name] = self._need(name, count, reusable.get(name, ())[:count])
+            elif lost := held[name].ids.keys() - self._resource(name).healthy.keys():
+                raise Rejected(f"the pod's devices of {name} are no longer healthy: {', '.join(sorted(lost))}")
+        numa_nodes = affinity(needs.values())
+        for name, need in needs.items():
+            assignment = await self._allocate(name, need.count, offer(need, numa_nodes, self._must_align))
+            self.assignments.setdefault(pod.metadata.uid, {}).setdefault(container.name, {})[name] = assignment
+            self._file.save()
+
+    def _resource(self, name: str) -> Resource:
+        return self.plugins.resources.get(name) or Resource()
+
+    def _need(self, name: str, count: int, reused: Sequence[str]) -> Need:
+        resource = self._resource(name)
+        containers = (each for pod in self.assignments.values() for each in pod.values() if name in each)
+        in_use = {device_id for each in containers for device_id in each[name].ids}
+        free = {key: each.numa_nodes or () for key, each in resource.healthy.items() if key not in in_use}
+        if len(reused) + len(free) < count:
+            raise Rejected(
+                f"it asks for {count} of {name}, and the node has {len(reused) + len(free)} healthy and free"
+            )
+        return Need(count, reused, free, [_numa_nodes(resource, each) for each in reused])
+
+    async def _allocate(self, name: str, count: int, offered: Offer) -> Assignment:
+        resource = self._resource(name)
+        if not (client := resource.client):
+            raise Rejected(f"the device plugin for {name} is not running")
+        try:
+            preferred = []
+            if resource.options.preference and len(offered.taken) < count:
+                available = [*offered.taken, *offered.candidates]
+                preferred = await client.prefer(available, offered.taken, count, self._call_timeout)
+            ids = choose(offered, count, preferred)
+            answers = await client.allocate([ids], self._call_timeout)
+        except WireError as error:
+            raise Rejected(f"the device plugin for {name} failed: {error}") from None
+        if not answers:
+            raise Rejected(f"the device plugin for {name} answered Allocate for no container")
+        return Assignment({each: _numa_nodes(resource, each) for each in ids}, answers[0])
+
+    def _plugins_changed(self, is_first_list: bool) -> None:
+        self._file.save()
+        self._news.set()
+        self._news.clear()
+        self._on_change(is_first_list)
+
+    def _encode(self) -> bytes:
+        return encode_assignments(
+            self.assignments, {name: each.healthy for name, each in self.plugins.resources.items()}
+        )
+
+
+def _in_order(pod: Pod) -> Iterator[tuple[Container, bool]]:
+    """Each container, with whether it ends before the next one starts and so can hand on its devices."""
+    yield from ((each, each.restart_policy != "Always") for each in pod.spec.init_containers)
+    yield from ((each, False) for each in pod.spec.containers)
+
+
+def _numa_nodes(resource: Resource, device_id: str) -> tuple[int, ...]:
+    return (device_id in resource.devices and resource.devices[device_id].numa_nodes) or ()

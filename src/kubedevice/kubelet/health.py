@@ -1,0 +1,87 @@
+"""What DRA drivers say of their devices' health, for as long as it is fresh."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from kubedevice.wire.health import VERSIONS, HealthClient
+from kubedevice.wire.values import DeviceHealth, WireError
+
+log = logging.getLogger(__name__)
+
+FRESH_SECONDS = 30.0
+REOPEN_SECONDS = 5.0
+
+
+class _Stream:
+    """The word of one instance of a driver."""
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.devices: dict[tuple[str, str], DeviceHealth] = {}
+        self._expiries: dict[tuple[str, str], float] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._on_change = on_change
+
+    def hear(self, reports: Sequence[tuple[DeviceHealth, float]] = ()) -> None:
+        """Take in devices, each with the seconds for which its state holds, and drop those whose time is up."""
+        loop = asyncio.get_running_loop()
+        now, before = loop.time(), self.devices
+        heard = before | {(each.pool, each.device): each for each, _ in reports}
+        expiries = self._expiries | {(each.pool, each.device): now + seconds for each, seconds in reports}
+        self._expiries = {key: expiry for key, expiry in expiries.items() if expiry > now}
+        self.devices = {key: heard[key] for key in self._expiries}
+        if self._timer:
+            self._timer.cancel()
+        self._timer = loop.call_at(min(self._expiries.values()), self.hear) if self._expiries else None
+        if self.devices != before:
+            self._on_change()
+
+    def end(self) -> None:
+        self._expiries.clear()
+        self.hear()
+
+
+class DriverHealth:
+    def __init__(self, release: int, on_change: Callable[[], None]) -> None:
+        self._release = release
+        self._on_change = on_change
+        self._streams: dict[str, list[_Stream]] = {}
+
+    def of(self, driver: str, pool: str, device: str) -> DeviceHealth:
+        """The latest instance that knows the device decides."""
+        known = (each.devices.get((pool, device)) for each in reversed(self._streams.get(driver, ())))
+        return next(filter(None, known), DeviceHealth(pool, device, "unknown"))
+
+    async def follow(self, driver: str, endpoint: Path, advertised: Sequence[str]) -> None:
+        """Listen to one instance until cancelled, or until it turns out to have no such service."""
+        version = VERSIONS[0] if self._release >= 37 and VERSIONS[0] in advertised else VERSIONS[-1]
+        self._streams.setdefault(driver, []).append(stream := _Stream(self._on_change))
+        try:
+            while True:
+                try:
+                    await self._listen(endpoint, version, stream)
+                except WireError as error:
+                    if error.code == "UNIMPLEMENTED":
+                        return
+                    log.debug("the health stream of %s ended: %s", driver, error)
+                await asyncio.sleep(REOPEN_SECONDS)
+        finally:
+            self._streams[driver].remove(stream)
+
+    async def _listen(self, endpoint: Path, version: str, stream: _Stream) -> None:
+        try:
+            async with HealthClient(endpoint) as client, contextlib.aclosing(client.watch_timed(version)) as messages:
+                async for message in messages:
+                    stream.hear([self._as_read(*each) for each in message])
+        finally:
+            stream.end()
+
+    def _as_read(self, health: DeviceHealth, seconds: int) -> tuple[DeviceHealth, float]:
+        """Older kubelets know neither a device's own timeout nor its message."""
+        message = health.message if self._release >= 36 else ""
+        if len(encoded := message.encode()) > 1024:
+            message = encoded[:1021].decode(errors="ignore") + "..."
+        fresh_for = seconds if seconds > 0 and self._release >= 35 else FRESH_SECONDS
+        return DeviceHealth(health.pool, health.device, health.state, message), fresh_for
