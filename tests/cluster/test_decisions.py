@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from kubedevice.cluster.embedded import Options
 from kubedevice.cluster.run import run_pods
 from kubedevice.kube import Client
 from kubedevice.kube.errors import from_status
@@ -15,5 +16,5 @@ def test_a_lasting_refusal_becomes_the_pods_verdict(monkeypatch, call, code):
 
     monkeypatch.setattr(Client, call, refuse)
     world = node(), device_class(), resource_slice(gpus(1)), template("t", wish()), pod("p", templates=["t"])
-    [(outcome, _)] = asyncio.run(run_pods(scenario_of(*world), [], 45, print, 1000)).values()
+    [(outcome, _)] = asyncio.run(run_pods(scenario_of(*world), [], None, Options(), print)).values()
     assert (outcome.verdict, outcome.message) == ("error", "the API server refuses what the pod needs: not today")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,12 @@ from pathlib import Path
 from tests.support.manifests import as_json
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def serve_command(driver, *more):
+    """A Python driver as a program, for `--driver-command`."""
+    places = ["--kubelet-dir", "{plugins}/..", "--cdi-dir", "{cdi}", "--plugin-directory", "{device_plugins}"]
+    return shlex.join([sys.executable, "-m", "kubedevice", "serve", "--driver", str(driver), *places, *more])
 
 
 class Shell:

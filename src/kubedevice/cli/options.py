@@ -9,7 +9,7 @@ import click
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(command: F) -> F:
         for option in reversed(options):
             command = option(command)
@@ -35,12 +35,12 @@ output = click.option(
 release = click.option(
     "--release", default="1.34", show_default=True, metavar="VERSION", help="The Kubernetes whose feature gates count."
 )
-connection = _together(
+connection = together(
     click.option("--kubeconfig", type=click.Path(path_type=Path), metavar="FILE", help="As for kubectl."),
     click.option("--context", metavar="NAME", help="The kubeconfig's context."),
 )
 live = click.option("--live", is_flag=True, help="Add the objects of the cluster in the kubeconfig. Read only.")
-sources = _together(files, live, connection, namespace)
+sources = together(files, live, connection, namespace)
 """For `cli.loading.gather_inputs`."""
 budget = click.option(
     "--budget",
@@ -60,7 +60,7 @@ def _node_counts(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) 
     return counts
 
 
-what_if = _together(
+what_if = together(
     click.option(
         "--add-nodes",
         multiple=True,
@@ -78,7 +78,7 @@ def _directory(flag: str, default: str, help: str) -> Callable[[Any], Any]:
     )
 
 
-served_driver = _together(
+served_driver = together(
     click.option("--driver", "spec", metavar="DRIVER", help="fake, nvidia, a .yaml or .py file, or module:Class."),
     click.option(
         "--driver-option", "driver_options", multiple=True, metavar="KEY=VALUE", help="For the driver's constructor."

@@ -1,29 +1,60 @@
-"""What the API server holds before the first pod is submitted."""
+"""What the API server holds at the start."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import structs
 
-from kubedevice.model.meta import Object
+from kubedevice.cluster.runner import Api
+from kubedevice.model.codec import encode
+from kubedevice.model.meta import Json
+from kubedevice.model.names import is_extended_resource
+from kubedevice.model.slices import ResourceSlice
+from kubedevice.placement.claims import classes_by_resource
+from kubedevice.placement.nodes import HOSTNAME, pod_requests
 from kubedevice.placement.scenario import Scenario
 
-
-def with_drivers(scenario: Scenario, drivers: Collection[str], node_name: str) -> tuple[Scenario, list[str]]:
-    """Each driver publishes its own slices in place of the input's. Also returns warnings."""
-    superseded = {(driver, node_name) for driver in drivers}
-    slices = [each for each in scenario.slices if (each.spec.driver, each.spec.node_name) not in superseded]
-    warnings = [
-        f"the input's slices of {driver} on {node_name} are replaced by those that the driver publishes"
-        for driver, _ in sorted(superseded & {(each.spec.driver, each.spec.node_name) for each in scenario.slices})
-    ]
-    return replace(scenario, slices=slices), warnings
+HAS_KUBELET = "kubedevice.io/kubelet"
+"""An annotation on the nodes that we play. One that a user adds later has no kubelet, as on a real cluster."""
 
 
-def initial_objects(scenario: Scenario) -> Iterator[Object]:
-    yield from (*scenario.namespaces, *scenario.nodes, *scenario.classes, *scenario.slices, *scenario.rules)
-    yield from (*scenario.templates.values(), *scenario.claims.values())
-    for pod in scenario.pods:
-        if pod.spec.node_name:
-            # One that is terminating still holds its devices, and is to keep them to the end of the run.
-            yield structs.replace(pod, metadata=structs.replace(pod.metadata, deletion_timestamp=""))
+def own_node(name: str, release: int) -> Json:
+    """It lists no CPU or memory, and so has no limit on them."""
+    ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": name,
+            "labels": {HOSTNAME: name, "kubernetes.io/os": "linux"},
+            "annotations": {HAS_KUBELET: "true"},
+        },
+        "status": {"conditions": [ready], "nodeInfo": {"kubeletVersion": f"v1.{release}.0"}},
+    }
+
+
+def local_slices(scenario: Scenario, node_names: Collection[str]) -> list[ResourceSlice]:
+    """These wait until the drivers have started, since those replace their own."""
+    return [each for each in scenario.slices if each.spec.node_name in node_names]
+
+
+def without_pods(scenario: Scenario, held_back: Sequence[ResourceSlice]) -> Iterator[Json]:
+    later = {each.name for each in held_back}
+    slices = (each for each in scenario.slices if each.name not in later)
+    yield from map(encode, (*scenario.namespaces, *scenario.nodes, *scenario.classes, *slices, *scenario.rules))
+    yield from map(encode, (*scenario.templates.values(), *scenario.claims.values()))
+
+
+def bound_pods(scenario: Scenario) -> Iterator[Json]:
+    """One that is terminating still holds its devices, and is to keep them to the end of the run."""
+    for pod in (each for each in scenario.pods if each.spec.node_name):
+        yield encode(structs.replace(pod, metadata=structs.replace(pod.metadata, deletion_timestamp="")))
+
+
+def api_for(scenario: Scenario) -> Api:
+    """The device plugin API is served when a waiting pod asks for an extended resource that no class stands for."""
+    specs = {id(pod.spec): pod.spec for pod in scenario.pods if not pod.spec.node_name}.values()
+    asked = {name for spec in specs for name in pod_requests(spec) if is_extended_resource(name)}
+    backed = {name for name in asked if name in classes_by_resource(scenario.classes) or "kubernetes.io/" in name}
+    if asked == backed:
+        return "dra"
+    return "both" if backed or any(pod.spec.resource_claims for pod in scenario.pods) else "device-plugin"

@@ -7,11 +7,10 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
+    from kubedevice.cluster.in_process import InProcess
     from kubedevice.driver.base import Driver
 
 
@@ -26,37 +25,35 @@ def _die_with_parent(lifeline: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-async def _serve_node(
-    driver: "Driver", classes: dict[str, str], node: dict[str, str], on_ready: Callable[[], None]
+async def _serve_sites(
+    runner: "InProcess", driver: "Driver", sites: list[list[Any]], incoming: TextIO, outgoing: TextIO
 ) -> None:
-    from kubedevice.driver.daemon import serve
-    from kubedevice.wire.paths import NodePaths
+    import asyncio
 
-    paths, kubeconfig = NodePaths.under(Path(node["root"])), Path(node["kubeconfig"])
-    await _create_classes(driver.name, classes, kubeconfig)
-    # No pod is submitted before registration here, so publishing need not wait for it.
-    await serve(
-        driver, node_name=node["name"], paths=paths, kubeconfig=kubeconfig, registration_wait=0, on_ready=on_ready
-    )
-
-
-async def _create_classes(driver: str, classes: dict[str, str], kubeconfig: Path) -> None:
-    """Through the API, which checks them as it would on a real cluster. A class in the input comes first."""
-    from kubedevice.kube import ApiError, Conflict, connect
-    from kubedevice.model.meta import ObjectMeta
+    from kubedevice.cluster.runner import Site
+    from kubedevice.driver.errors import source_files
+    from kubedevice.driver.watchdog import watchdog
     from kubedevice.model.problems import InputError
-    from kubedevice.model.slices import CelSelector, DeviceClass, DeviceClassSpec, Selector
+    from kubedevice.system.background import Background
+    from kubedevice.system.threads import in_daemon_thread
 
-    async with connect(kubeconfig) as client:
-        for name, expression in classes.items():
-            try:
-                await client.create(
-                    DeviceClass(ObjectMeta(name), DeviceClassSpec((Selector(CelSelector(expression)),)))
-                )
-            except Conflict:
-                continue
-            except ApiError as error:
-                raise InputError(f"the driver {driver} has a device class that is refused: {error}") from None
+    async def serve() -> None:
+        try:
+            _tell(outgoing, names=await runner.serve([Site(*each) for each in sites], 0))
+            while await in_daemon_thread(incoming.readline, "control"):
+                try:
+                    await runner.release(0)
+                    _tell(outgoing)
+                except InputError as error:
+                    _tell(outgoing, error=str(error))
+        finally:
+            await runner.stop()
+
+    stop = asyncio.Event()
+    with watchdog(stop.set, source_files(type(driver))):
+        async with Background() as background:
+            background.start(serve())
+            await stop.wait()
 
 
 def _serve(
@@ -65,9 +62,10 @@ def _serve(
     import asyncio
     import logging
 
-    import kubedevice.driver.daemon  # noqa: F401 (now, while the parent is still loading)
+    import kubedevice.driver.dra_api  # noqa: F401 (now, while the parent is still loading)
+    from kubedevice.cluster.in_process import InProcess
     from kubedevice.driver.errors import DriverError
-    from kubedevice.drivers.loading import construct, device_classes, find_class
+    from kubedevice.drivers.loading import construct, find_class
     from kubedevice.drivers.options import options_for
     from kubedevice.model.problems import InputError
 
@@ -77,14 +75,14 @@ def _serve(
     try:
         driver_class = find_class(spec)
         taken = options if only_driver else options_for(driver_class, options)
-        driver = construct(spec, driver_class, taken)
-        classes = device_classes(spec, driver)
-        _tell(outgoing, name=driver.name, classes=classes, options=list(taken))
+        in_process = InProcess(spec, lambda: construct(spec, driver_class, taken))
+        driver = in_process.load_now()
+        _tell(outgoing, name=driver.name, classes=in_process.classes, options=list(taken))
         node = json.loads(incoming.readline())
         # Unlike `asyncio.run`, this answers before it waits for tasks that the driver has left behind.
         with asyncio.Runner() as runner:
-            if "root" in node:
-                runner.run(_serve_node(driver, classes, node, lambda: _tell(outgoing)))
+            if "sites" in node:
+                runner.run(_serve_sites(in_process, driver, node["sites"], incoming, outgoing))
             else:
                 from kubedevice.drivers.survey import survey
 

@@ -9,10 +9,10 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
+from kubedevice.cluster.runner import Site
 from kubedevice.model.problems import InputError
 from kubedevice.system.processes import STOP_SECONDS, Child
 
@@ -27,7 +27,7 @@ class DriverProcess:
         self.spec = spec
         self.options = dict(options)
         self.name = ""
-        self.classes: dict[str, str] = {}
+        self.classes: Mapping[str, str] = {}
         self.options_taken: list[str] = []
         self._settings = [spec, self.options, only_driver, log_level]
         self._resources = contextlib.ExitStack()
@@ -40,34 +40,43 @@ class DriverProcess:
         self._resources.close()
 
     def _launch(self) -> None:
-        self._received = b""
+        self._received, self._state = b"", "launched"
         self._control, theirs = socket.socketpair()
         self._resources.enter_context(self._control).setblocking(False)
         watched, lifeline = os.pipe()
         self._resources.callback(os.close, lifeline)
         settings = json.dumps([*self._settings, theirs.fileno(), watched])
         command = [sys.executable, "-P", "-u", "-m", "kubedevice.cluster.driver_main", settings]
-        self.child = Child(command, (theirs.fileno(), watched))
-        self._resources.callback(self.child.stop)
+        self._child = Child(command, (theirs.fileno(), watched))
+        self._resources.callback(self._child.stop)
         theirs.close()
         os.close(watched)
 
-    async def relaunch(self, timeout: float) -> None:
-        """Replaces the process with a new one, which is then ready to `serve`. Raises InputError."""
-        self.child.kill()
-        self._resources.close()
-        self._launch()
-        await self.load(timeout)
-
     async def load(self, timeout: float) -> None:
         """Waits until the driver is imported and constructed, and so has its `name`. Raises InputError."""
-        reply = await self._reply("load", timeout)
-        self.name, self.classes, self.options_taken = reply["name"], reply["classes"], reply["options"]
+        if self._state == "stopped":
+            self._launch()
+        if self._state == "launched":
+            reply = await self._reply("load", timeout)
+            self.name, self.classes, self.options_taken = reply["name"], reply["classes"], reply["options"]
+            self._state = "loaded"
 
-    async def serve(self, node_name: str, root: Path, kubeconfig: Path, timeout: float) -> None:
-        """Waits until its classes exist, its sockets answer and its slices are published. Raises InputError."""
-        await self._send(name=node_name, root=str(root), kubeconfig=str(kubeconfig))
-        await self._reply("discover and publish its devices", timeout)
+    async def serve(self, sites: Sequence[Site], timeout: float) -> Collection[str]:
+        await self._send(sites=sites)
+        return list((await self._reply("discover and publish its devices", timeout))["names"])
+
+    async def release(self, timeout: float) -> None:
+        await self._send()
+        await self._reply("unprepare its devices", timeout)
+
+    async def ending(self, wait: float = 0) -> str:
+        return await asyncio.to_thread(self._child.ending, wait) if wait else self._child.ending()
+
+    async def stop(self) -> None:
+        """Off the loop, which the driver may need to hear from."""
+        await asyncio.to_thread(self._child.stop)
+        self._resources.close()
+        self._state = "stopped"
 
     async def survey(self, node_name: str, timeout: float) -> list[dict[str, Any]]:
         """Instead of `load` and `serve`: the devices, as `drivers.survey` gives them. Raises InputError."""
@@ -75,19 +84,19 @@ class DriverProcess:
         await self._send(name=node_name)
         return list((await self._reply("discover its devices", timeout))["devices"])
 
-    async def _send(self, **node: str) -> None:
+    async def _send(self, **message: object) -> None:
         with contextlib.suppress(OSError):  # if it has gone, the reply says so
-            await asyncio.get_running_loop().sock_sendall(self._control, json.dumps(node).encode() + b"\n")
+            await asyncio.get_running_loop().sock_sendall(self._control, json.dumps(message).encode() + b"\n")
 
     async def _reply(self, step: str, timeout: float) -> Any:
         try:
             async with asyncio.timeout(timeout):
                 line = await self._line()
         except TimeoutError:
-            self.child.kill()
+            self._child.kill()
             raise InputError(f"the driver {self.spec} did not {step} within {timeout:g} s") from None
         if not line:
-            ending = self.child.ending(STOP_SECONDS) or "closed its connection to us"
+            ending = self._child.ending(STOP_SECONDS) or "closed its connection to us"
             raise InputError(f"the driver {self.spec} {ending} before it could {step}")
         reply = json.loads(line)
         if "error" in reply:
@@ -105,3 +114,12 @@ class DriverProcess:
             self._received += chunk
         line, _, self._received = self._received.partition(b"\n")
         return line
+
+
+async def check_options(drivers: Sequence[DriverProcess], timeout: float) -> None:
+    """Raises InputError for an option that none of them takes."""
+    for driver in drivers:
+        await driver.load(timeout)
+    for option in drivers[0].options if drivers else ():
+        if not any(option in driver.options_taken for driver in drivers):
+            raise InputError(f"none of the drivers has the option {option!r}")

@@ -1,79 +1,119 @@
 """A whole cluster in this process, but for the user's drivers."""
 
+import asyncio
 import resource
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-from kubedevice.apiserver import ApiServer
+from kubedevice.allocator.search import DEFAULT_BUDGET
+from kubedevice.apiserver import DEFAULT, ApiServer, Configuration
 from kubedevice.cel import check_selector
-from kubedevice.cluster.contents import initial_objects, with_drivers
 from kubedevice.cluster.decisions import Decisions
-from kubedevice.cluster.driver_process import DriverProcess
-from kubedevice.cluster.nodes import Nodes
+from kubedevice.cluster.nodes import NodeOptions, Nodes
+from kubedevice.cluster.runner import Api, Runner
 from kubedevice.cluster.supervisor import Supervisor
 from kubedevice.cluster.workspace import workspace
 from kubedevice.controllers import running_controllers
 from kubedevice.controllers.cache import Cache
-from kubedevice.kube import Client
+from kubedevice.kube import Client, Informer, NotFound
 from kubedevice.model.codec import encode
-from kubedevice.model.problems import InputError
-from kubedevice.placement.scenario import DEFAULT_NODE, Scenario
+from kubedevice.model.core import Node
+from kubedevice.model.meta import Json, Object
+from kubedevice.model.slices import DeviceClass, ResourceSlice
 
 Warn = Callable[[str], None]
+
+_CATCH_UP_SECONDS = 2.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    timeout: float = 45
+    """The longest wait for any one step of a driver."""
+    budget: int = DEFAULT_BUDGET
+    configuration: Configuration = DEFAULT
+    data: Path | None = None
+    port: int = 0
+    retries: bool = True
 
 
 @dataclass(frozen=True)
 class Cluster:
     server: ApiServer
+    kubeconfig: Path
     client: Client
     cache: Cache
     nodes: Nodes
     supervisor: Supervisor
     decisions: Decisions
+    warn: Warn
+    timeout: float
+
+    async def start_drivers(
+        self, runners: Sequence[Runner], node_names: Sequence[str], api: Api, held_back: Sequence[ResourceSlice] = ()
+    ) -> None:
+        """Raises InputError. The slices `held_back` are then stored, but for those of a driver that now runs."""
+        for runner in runners:
+            await self.supervisor.add(runner, node_names, api)
+        running = {runner.name for runner in runners} if api != "device-plugin" else set()
+        for driver, node in sorted({(s.spec.driver, s.spec.node_name) for s in held_back if s.spec.driver in running}):
+            self.warn(f"the input's slices of {driver} on {node} are replaced by those that the driver publishes")
+        for each in (kept := [each for each in held_back if each.spec.driver not in running]):
+            self.server.restore(encode(each))
+        self.nodes.note_devices(kept, ())
+        for name in node_names:
+            await self.catch_up(name)
+
+    async def catch_up(self, node_name: str) -> None:
+        """Waits until the scheduler has heard what the node's drivers have published so far."""
+        cache, selector = self.cache, f"spec.nodeName={node_name}"
+        with suppress(TimeoutError, NotFound):
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                for informer, stored in (
+                    (cache.nodes, [await self.client.get(Node, node_name)]),
+                    (cache.classes, await self.client.list(DeviceClass)),
+                    (cache.slices, await self.client.list(ResourceSlice, field_selector=selector)),
+                ):
+                    for each in stored:
+                        await informer.until(partial(_has_seen, informer, each))
+
+
+def _has_seen(informer: Informer[Any], stored: Object) -> bool:
+    seen = informer.objects.get(stored.key)
+    return seen is not None and int(seen.metadata.resource_version) >= int(stored.metadata.resource_version)
 
 
 @asynccontextmanager
-async def embedded_cluster(
-    scenario: Scenario, drivers: Sequence[DriverProcess], timeout: float, warn: Warn, budget: int
-) -> AsyncIterator[Cluster]:
-    """Entering has loaded all but the unbound pods, and the drivers have published. Leaving ends the drivers.
-
-    `timeout` is the longest wait for any one step of a driver. Raises InputError if one does not start.
-    """
-    await _load(drivers, timeout)
-    scenario, warnings = with_drivers(scenario, [driver.name for driver in drivers], DEFAULT_NODE)
-    for warning in warnings:
-        warn(warning)
+async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn) -> AsyncIterator[Cluster]:
+    """Entering has loaded the objects, as they are, and the controllers run. Leaving ends the drivers."""
     _allow_more_open_files()
     async with AsyncExitStack() as stack:
         root = stack.enter_context(workspace())
-        server = await stack.enter_async_context(ApiServer(check_selector))
-        server.write_kubeconfig(kubeconfig := root / "kubeconfig")
-        for obj in initial_objects(scenario):
-            server.restore(encode(obj))
+        server = ApiServer(check_selector, port=options.port, configuration=options.configuration, data=options.data)
+        await stack.enter_async_context(server)
+        server.write_kubeconfig(kubeconfig := (options.data or root).absolute() / "kubeconfig")
+        stack.callback(kubeconfig.unlink, missing_ok=True)
+        for each in objects:
+            server.restore(each)
         client = await stack.enter_async_context(server.connect())
-        supervisor = Supervisor(drivers, DEFAULT_NODE, kubeconfig, timeout, warn)
-        stack.push_async_callback(supervisor.stop)  # before their directory and their API server go
-        nodes = Nodes(client, root, timeout, stack, supervisor.note_silence)
-        nodes.add_stand_ins(scenario.slices, scenario.claims.values())
-        for driver in drivers:
-            nodes.add_driver(DEFAULT_NODE, driver.name)
-        await supervisor.start(nodes.root_of(DEFAULT_NODE))
         decisions = Decisions()
-        cache = await stack.enter_async_context(running_controllers(client, budget, decisions.note_stuck))
-        yield Cluster(server, client, cache, nodes, supervisor, decisions)
-
-
-async def _load(drivers: Sequence[DriverProcess], timeout: float) -> None:
-    by_name: dict[str, DriverProcess] = {}
-    for driver in drivers:
-        await driver.load(timeout)
-        if (other := by_name.setdefault(driver.name, driver)) is not driver:
-            raise InputError(f"the drivers {other.spec} and {driver.spec} have the same name, {driver.name}")
-    for option in drivers[0].options if drivers else ():
-        if not any(option in driver.options_taken for driver in drivers):
-            raise InputError(f"none of the drivers has the option {option!r}")
+        cache = await stack.enter_async_context(running_controllers(client, options.budget, decisions.note_stuck))
+        state = options.data / "nodes" if options.data else None
+        nodes = Nodes(
+            client,
+            root,
+            kubeconfig,
+            NodeOptions(options.timeout, options.configuration.release, options.retries, state),
+        )
+        nodes.note_devices(cache.slices.objects.values(), cache.claims.objects.values())
+        supervisor = Supervisor(client, nodes, options.timeout, warn)
+        stack.push_async_callback(supervisor.stop)  # before their directory and their API server go
+        stack.push_async_callback(nodes.close)
+        yield Cluster(server, kubeconfig, client, cache, nodes, supervisor, decisions, warn, options.timeout)
 
 
 def _allow_more_open_files() -> None:

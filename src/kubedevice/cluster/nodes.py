@@ -1,17 +1,20 @@
 """The embedded cluster's nodes: a kubelet each, and stand-ins for the drivers that are not running."""
 
+import asyncio
+import shutil
+import uuid
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kubedevice.cdi.directories import host_directories
+from kubedevice.cluster.runner import Api, Site
 from kubedevice.driver.plugin import Plugin
 from kubedevice.drivers.standin import StandIn
 from kubedevice.kube import Client
 from kubedevice.kubelet import Kubelet
-from kubedevice.kubelet.drivers import OnSilence
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.slices import ResourceSlice, SliceDevice
 from kubedevice.wire.paths import NodePaths
@@ -19,49 +22,114 @@ from kubedevice.wire.paths import NodePaths
 _ANY_NODE = ""
 
 
-class Nodes:
-    """A node starts when it is first asked for, and stops with `stack`."""
+@dataclass(frozen=True)
+class NodeOptions:
+    timeout: float
+    release: int
+    retries: bool
+    """Under `run` a retry would bring down a restarted driver again, during some other pod's turn."""
+    state: Path | None = None
+    """Where the nodes' directories outlive the cluster."""
 
-    def __init__(
-        self, client: Client, root: Path, timeout: float, stack: AsyncExitStack, on_silence: OnSilence
-    ) -> None:
-        self._on_silence = on_silence
-        self._client = client
-        self._root = root
-        self._timeout = timeout
-        self._stack = stack
-        self._roots: dict[str, Path] = {}
+
+class Nodes:
+    """A node starts when it is first asked for."""
+
+    def __init__(self, client: Client, root: Path, kubeconfig: Path, options: NodeOptions) -> None:
+        self._client, self._root, self._kubeconfig, self._options = client, root, kubeconfig, options
         self.kubelets: dict[str, Kubelet] = {}
+        self.with_drivers: list[str] = []
+        self.silent: dict[str, bool] = {}
+        """The drivers that have not answered a call, and whether that ran to its deadline."""
+        self.changing = asyncio.Lock()
+        """For callers that start and stop things side by side."""
+        self._roots: dict[str, Path] = {}
+        self._boot_id = ""
+        self._stand_ins = AsyncExitStack()
         self._needed: dict[str, set[str]] = defaultdict(set)
         self._running: dict[str, set[str]] = defaultdict(set)
+        self._stood_in: dict[str, set[str]] = defaultdict(set)
         self._devices: dict[str, dict[tuple[str, str], SliceDevice]] = defaultdict(dict)
 
-    def root_of(self, node_name: str) -> Path:
+    async def close(self) -> None:
+        await self.stop_kubelets(self.kubelets)
+        await self._stand_ins.aclose()
+
+    def _root_of(self, node_name: str) -> Path:
         """Numbered rather than named, to keep socket paths short."""
-        return self._roots.setdefault(node_name, self._root / str(len(self._roots)))
+        if node_name not in self._roots:
+            self._roots[node_name] = root = self._root / str(len(self._roots))
+            if self._options.state:
+                (lasting := self._options.state / node_name).mkdir(mode=0o700, parents=True, exist_ok=True)
+                root.symlink_to(lasting.absolute())
+        return self._roots[node_name]
 
-    def add_driver(self, node_name: str, driver: str) -> None:
-        """It runs there already, and needs no stand-in."""
-        self._running[node_name].add(driver)
+    def site(self, node_name: str, api: Api) -> Site:
+        return Site(node_name, str(self._root_of(node_name)), str(self._kubeconfig), self._boot_id, api)
 
-    def add_stand_ins(self, slices: Iterable[ResourceSlice], claims: Iterable[ResourceClaim]) -> None:
-        """For whatever a pod could be given: what the slices offer, and what the claims hold already."""
+    def note_running(self, node_name: str, drivers: Iterable[str]) -> None:
+        """They need no stand-in there."""
+        self._running[node_name].update(drivers)
+
+    def note_devices(self, slices: Iterable[ResourceSlice], claims: Iterable[ResourceClaim]) -> None:
+        """Whatever a pod could be given needs a stand-in: what the slices offer, and what the claims hold already."""
         for spec in sorted((each.spec for each in slices), key=lambda spec: spec.pool.generation):
             self._needed[spec.node_name or _ANY_NODE].add(spec.driver)
             self._devices[spec.driver].update(((spec.pool.name, device.name), device) for device in spec.devices)
         for allocation in filter(None, (claim.status.allocation for claim in claims)):
             self._needed[_ANY_NODE].update(result.driver for result in allocation.devices.results)
 
+    async def driver_kubelet(self, node_name: str) -> Kubelet:
+        """For a node that drivers are about to run on. Its stand-ins wait until it is known which are needed."""
+        if node_name not in self.with_drivers:
+            self.with_drivers.append(node_name)
+            await self.stop_kubelets([node_name] if node_name in self.kubelets else [])
+        return self.kubelets.get(node_name) or await self.start_kubelet(node_name)
+
     async def kubelet(self, node_name: str) -> Kubelet:
-        if node_name not in self.kubelets:
-            paths = NodePaths.under(self.root_of(node_name))
-            for name in sorted((self._needed[node_name] | self._needed[_ANY_NODE]) - self._running[node_name]):
-                stand_in = StandIn(name, self._devices[name])
-                plugin = Plugin(stand_in, self._client, node_name=node_name, paths=paths, publish=False)
-                await self._stack.enter_async_context(plugin)
-            if self._running[node_name]:  # a real driver may name CDI devices of this machine's own specs
-                paths = replace(paths, cdi_dirs=(*host_directories(), *paths.cdi_dirs))
-            # A retry would bring down a restarted driver again, during some other pod's turn.
-            kubelet = Kubelet(self._client, node_name, paths, self._timeout, None, self._on_silence)
-            self.kubelets[node_name] = await self._stack.enter_async_context(kubelet)
-        return self.kubelets[node_name]
+        """With its stand-ins registered."""
+        paths, running = NodePaths.under(self._root_of(node_name)), self._running[node_name]
+        missing = sorted((self._needed[node_name] | self._needed[_ANY_NODE]) - running)
+        running.update(missing)
+        self._stood_in[node_name].update(missing)
+        for name in missing:
+            plugin = Plugin(
+                StandIn(name, self._devices[name]), self._client, node_name=node_name, paths=paths, publish=False
+            )
+            await self._stand_ins.enter_async_context(plugin)
+        if kubelet := self.kubelets.get(node_name):
+            for name in missing:
+                await kubelet.registered(name)
+        return kubelet or await self.start_kubelet(node_name)
+
+    async def start_kubelet(self, node_name: str, rebooted: bool = False, wipe_slices: bool = False) -> Kubelet:
+        paths, options = NodePaths.under(self._root_of(node_name)), self._options
+        if has_drivers := node_name in self.with_drivers:
+            # A real driver may name CDI devices of this machine's own specs.
+            paths = replace(paths, cdi_dirs=(*host_directories(), *paths.cdi_dirs))
+        kubelet = Kubelet(
+            self._client,
+            node_name,
+            paths,
+            options.timeout,
+            5.0 if options.retries else None,
+            self.silent.__setitem__,
+            release=options.release,
+            wipe_slices=wipe_slices,
+            drivers_to_spare=self._stood_in[node_name],
+            rebooted=rebooted,
+            serve_sockets=has_drivers,
+        )
+        self.kubelets[node_name] = await kubelet.__aenter__()
+        return kubelet
+
+    async def stop_kubelets(self, node_names: Iterable[str]) -> None:
+        async with AsyncExitStack() as stack:
+            for name in list(node_names):
+                stack.push_async_exit(self.kubelets.pop(name))
+
+    def lose_power(self) -> None:
+        """With the kubelets and drivers stopped: what a reboot does to the nodes that have drivers."""
+        self._boot_id = str(uuid.uuid4())
+        for name in self.with_drivers:
+            shutil.rmtree(NodePaths.under(self._root_of(name)).cdi_dir, ignore_errors=True)

@@ -5,28 +5,42 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
-from kubedevice.cluster.driver_process import DriverProcess
-from kubedevice.cluster.embedded import Cluster, Warn, embedded_cluster
+from kubedevice.cluster.contents import api_for, bound_pods, local_slices, without_pods
+from kubedevice.cluster.embedded import Cluster, Options, Warn, embedded_cluster
+from kubedevice.cluster.runner import Api, Runner
 from kubedevice.kube import NotFound
 from kubedevice.kubelet import ContainerStart, Kubelet, PodStart
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Pod
+from kubedevice.model.names import is_extended_resource
 from kubedevice.placement.claims import EXTENDED_RESOURCES
+from kubedevice.placement.nodes import pod_requests
 from kubedevice.placement.outcome import Outcome, Verdict
-from kubedevice.placement.scenario import Scenario
+from kubedevice.placement.scenario import DEFAULT_NODE, Scenario
 
 _PATIENCE_SECONDS = 3.0
+_WITHDRAWAL_SECONDS = 0.25
 
 PodRun = tuple[Outcome, Sequence[ContainerStart]]
 
 
 async def run_pods(
-    scenario: Scenario, drivers: Sequence[DriverProcess], timeout: float, warn: Warn, budget: int
+    scenario: Scenario, drivers: Sequence[Runner], api: Api | None, options: Options, warn: Warn
 ) -> dict[tuple[str, str], PodRun]:
     """By pod. Whatever was prepared is unprepared, also on cancellation."""
-    async with embedded_cluster(scenario, drivers, timeout, warn, budget) as cluster:
-        run = _Run(cluster, timeout, warn, [pod for pod in scenario.pods if pod.spec.node_name])
+    own_nodes, api = [DEFAULT_NODE] if drivers else [], api or api_for(scenario)
+    held_back = local_slices(scenario, own_nodes)
+    async with embedded_cluster(without_pods(scenario, held_back), replace(options, retries=False), warn) as cluster:
+        await cluster.start_drivers(drivers, own_nodes, api, held_back)
+        for name in own_nodes:
+            await cluster.nodes.kubelet(name)
+        for pod in bound_pods(scenario):
+            cluster.server.restore(pod)
+        bound = [pod for pod in scenario.pods if pod.spec.node_name]
+        for each in bound:
+            await cluster.decisions.on(each.key, cluster.cache)
+        run = _Run(cluster, options.timeout, bound, api == "both" and bool(drivers))
         try:
             results = {pod.key: await run.take_through(pod) for pod in scenario.turns()}
             await run.unprepare_all()
@@ -45,10 +59,12 @@ async def run_pods(
 
 
 class _Run:
-    def __init__(self, cluster: Cluster, timeout: float, warn: Warn, bound: Sequence[Pod]) -> None:
+    def __init__(self, cluster: Cluster, timeout: float, bound: Sequence[Pod], has_two_apis: bool) -> None:
         self._cluster = cluster
         self._timeout = timeout
-        self._warn = warn
+        self._warn = cluster.warn
+        self._has_two_apis = has_two_apis
+        self._plugin_users: list[tuple[str, str]] = []
         self._submitted = {pod.key: pod for pod in bound}
         self.left_prepared: dict[tuple[str, str], str] = {}
         """Why, by pod."""
@@ -59,8 +75,9 @@ class _Run:
 
     async def take_through(self, pod: Pod) -> PodRun:
         cluster = self._cluster
-        for kubelet in list(cluster.nodes.kubelets.values()):
-            await cluster.supervisor.revive(kubelet)
+        await cluster.supervisor.revive()
+        if self._has_two_apis and self._submitted:
+            await self._let_withdrawals_arrive()
         self._submitted[pod.key] = pod
         if not pod.spec.node_name:
             cluster.server.restore(encode(pod))
@@ -77,7 +94,15 @@ class _Run:
             self._warn(f"{pod.full_name}: {warning}")
         if start.error:
             return replace(outcome, verdict=Verdict.ERROR, message=start.error), ()
+        if pod.spec.node_name == DEFAULT_NODE and any(map(is_extended_resource, pod_requests(pod.spec))):
+            self._plugin_users.append(pod.key)
         return outcome, start.containers
+
+    async def _let_withdrawals_arrive(self) -> None:
+        """What the last pod took through one API leaves the other a moment later."""
+        await asyncio.sleep(_WITHDRAWAL_SECONDS)
+        await self._cluster.nodes.kubelets[DEFAULT_NODE].settled()
+        await self._cluster.catch_up(DEFAULT_NODE)
 
     async def _started(self, pod: Pod, kubelet: Kubelet) -> PodStart:
         async with self._saying_so_if_slow(f"prepare {pod.full_name}"):
@@ -102,6 +127,8 @@ class _Run:
             if error := await self._unprepare(key):
                 self.left_prepared[key] = f"its devices may still be set up: {error}"
             del self._submitted[key]
+        for error in await self._cluster.supervisor.release():
+            self.left_prepared |= dict.fromkeys(self._plugin_users, f"its devices may still be set up: {error}")
 
     async def _unprepare(self, key: tuple[str, str]) -> str:
         pod = self._cluster.cache.pods.objects.get(key)
@@ -109,7 +136,7 @@ class _Run:
         if not pod or not kubelet:
             return ""
         await self._started(pod, kubelet)  # an interruption may have left it under way
-        await self._cluster.supervisor.revive(kubelet)
+        await self._cluster.supervisor.revive()
         with suppress(NotFound):
             await self._cluster.client.delete(Pod, pod.name, pod.namespace)
         async with self._saying_so_if_slow(f"unprepare {pod.full_name}"):

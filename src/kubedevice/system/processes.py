@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 STOP_SECONDS = 2.0
 
@@ -12,10 +12,12 @@ STOP_SECONDS = 2.0
 class Child:
     """It has its own session, so that Ctrl-C does not reach it. What it prints goes to our standard error."""
 
-    def __init__(self, command: Sequence[str], pass_fds: Sequence[int] = ()) -> None:
+    def __init__(
+        self, command: Sequence[str], pass_fds: Sequence[int] = (), environment: Mapping[str, str] | None = None
+    ) -> None:
         self._killed = False
         self._process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=pass_fds, start_new_session=True
+            command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=pass_fds, start_new_session=True, env=environment
         )
 
     def ending(self, wait: float = 0) -> str:

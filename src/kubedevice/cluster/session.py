@@ -1,0 +1,58 @@
+"""`kubedevice cluster`, from its start to its end."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from kubedevice.cluster.contents import local_slices, without_pods
+from kubedevice.cluster.embedded import Cluster, Options, Warn
+from kubedevice.cluster.lasting import lasting_cluster, tending
+from kubedevice.cluster.runner import Api, Runner
+from kubedevice.cluster.twin import Twin
+from kubedevice.model.problems import InputError
+from kubedevice.placement.scenario import Scenario
+from kubedevice.system.processes import STOP_SECONDS
+
+
+class Setup(NamedTuple):
+    options: Options
+    node_names: Sequence[str]
+    drivers: Sequence[Runner]
+    api: Api
+    dump: tuple[Scenario, Twin] | None
+
+
+async def run_cluster(setup: Setup, command: Sequence[str], on_ready: Callable[[Cluster], None], warn: Warn) -> int:
+    """Until the command ends, whose exit status it returns; without one, until it is cancelled."""
+    held_back, objects = [], []
+    if setup.dump:
+        scenario, twin = setup.dump
+        held_back = local_slices(scenario, setup.node_names)
+        objects = [*without_pods(replace(scenario, nodes=[]), held_back), *twin.nodes()]
+    async with lasting_cluster(objects, setup.node_names, setup.options, warn) as cluster:
+        await cluster.start_drivers(setup.drivers, setup.node_names, setup.api, held_back)
+        for pod in twin.pods() if setup.dump else ():
+            cluster.server.restore(pod)
+        async with tending(cluster):
+            on_ready(cluster)
+            return await (_run_command(command, cluster.kubeconfig) if command else asyncio.Future[int]())
+
+
+async def _run_command(command: Sequence[str], kubeconfig: Path) -> int:
+    try:
+        process = await asyncio.create_subprocess_exec(*command, env=os.environ | {"KUBECONFIG": str(kubeconfig)})
+    except OSError as error:
+        raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
+    try:
+        status = await process.wait()
+    except asyncio.CancelledError:
+        for end in (process.terminate, process.kill):
+            with suppress(ProcessLookupError, TimeoutError):
+                end()
+                await asyncio.wait_for(process.wait(), STOP_SECONDS)
+        raise
+    return status if status >= 0 else 128 - status

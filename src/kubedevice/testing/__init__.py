@@ -1,0 +1,18 @@
+"""An embedded cluster for a driver's tests. With kubedevice installed, pytest has the fixtures `cluster` and
+`async_cluster`. docs/testing.md has examples.
+
+These names are public. Each is imported when first used, since pytest loads this package in every run.
+"""
+
+from kubedevice.system.exports import lazy_exports
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kubedevice.testing.blocking import AsyncCluster as AsyncCluster
+    from kubedevice.testing.blocking import Cluster as Cluster
+    from kubedevice.testing.results import Container as Container
+    from kubedevice.testing.results import PodFailed as PodFailed
+    from kubedevice.testing.results import RunningPod as RunningPod
+else:
+    _EXPORTS = {"blocking": ("AsyncCluster", "Cluster"), "results": ("Container", "PodFailed", "RunningPod")}
+    __all__, __getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)

@@ -1,0 +1,115 @@
+"""The cluster as a test holds it. It runs in a thread of its own, so that a test may block, or have its own loop."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from kubedevice.apiserver import DEFAULT, configure
+from kubedevice.cluster.embedded import Options
+from kubedevice.model.features import parse_release
+from kubedevice.testing.workings import Workings
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_Method = Callable[Concatenate[Workings, P], Coroutine[Any, Any, T]]
+
+
+def _blocking(method: _Method[P, T]) -> "Callable[Concatenate[Cluster, P], T]":
+    @functools.wraps(method)
+    def call(self: "Cluster", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        __tracebackhide__ = True
+        return asyncio.run_coroutine_threadsafe(method(self._workings, *args, **kwargs), self._loop).result()
+
+    return call
+
+
+def _awaiting(method: _Method[P, T]) -> "Callable[Concatenate[AsyncCluster, P], Coroutine[Any, Any, T]]":
+    @functools.wraps(method)
+    async def call(self: "AsyncCluster", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        work = method(self._cluster._workings, *args, **kwargs)
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._cluster._loop))
+
+    return call
+
+
+class Cluster:
+    """Runs while its `with` block lasts. Leaving unprepares whatever the drivers still hold.
+
+    Every feature is on, unless `release` or `feature_gates` is given; they are as for `kubedevice cluster`.
+    """
+
+    def __init__(self, *, nodes: int = 1, release: str = "", feature_gates: str = "", timeout: float = 45) -> None:
+        chosen = configure(parse_release(release or "1.34"), feature_gates) if release or feature_gates else DEFAULT
+        self._nodes, self._options = nodes, Options(timeout=timeout, configuration=chosen)
+
+    def __enter__(self) -> Self:
+        ready: Future[None] = Future()
+        self._ended: Future[None] = Future()
+        threading.Thread(target=lambda: asyncio.run(self._live(ready)), name="cluster", daemon=True).start()
+        ready.result()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._ended.done():
+            self._loop.call_soon_threadsafe(self._stop.set)
+        self._ended.result()
+
+    async def _live(self, ready: Future[None]) -> None:
+        self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
+        try:
+            async with Workings.running(self._nodes, self._options) as self._workings:
+                ready.set_result(None)
+                await self._stop.wait()
+        except BaseException as error:
+            (self._ended if ready.done() else ready).set_exception(error)
+        else:
+            self._ended.set_result(None)
+
+    @property
+    def kubeconfig(self) -> Path:
+        """For kubectl, or any other client."""
+        return self._workings.kubeconfig
+
+    @property
+    def asynchronous(self) -> "AsyncCluster":
+        return AsyncCluster(self)
+
+    add_driver = _blocking(Workings.add_driver)
+    add_command = _blocking(Workings.add_command)
+    apply = _blocking(Workings.apply)
+    run_pod = _blocking(Workings.run_pod)
+    wait_for_pod = _blocking(Workings.wait_for_pod)
+    delete_pod = _blocking(Workings.delete_pod)
+    get = _blocking(Workings.get)
+    devices = _blocking(Workings.devices)
+    restart_drivers = _blocking(Workings.restart_drivers)
+    restart_kubelet = _blocking(Workings.restart_kubelet)
+    reboot = _blocking(Workings.reboot)
+    break_device = _blocking(Workings.break_device)
+    repair_device = _blocking(Workings.repair_device)
+
+
+class AsyncCluster:
+    """A running `Cluster`, with methods to await."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.kubeconfig = cluster.kubeconfig
+
+    add_driver = _awaiting(Workings.add_driver)
+    add_command = _awaiting(Workings.add_command)
+    apply = _awaiting(Workings.apply)
+    run_pod = _awaiting(Workings.run_pod)
+    wait_for_pod = _awaiting(Workings.wait_for_pod)
+    delete_pod = _awaiting(Workings.delete_pod)
+    get = _awaiting(Workings.get)
+    devices = _awaiting(Workings.devices)
+    restart_drivers = _awaiting(Workings.restart_drivers)
+    restart_kubelet = _awaiting(Workings.restart_kubelet)
+    reboot = _awaiting(Workings.reboot)
+    break_device = _awaiting(Workings.break_device)
+    repair_device = _awaiting(Workings.repair_device)

@@ -1,0 +1,46 @@
+"""What a test learns of a pod."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kubedevice.kubelet import ContainerStart
+
+
+class PodFailed(AssertionError):
+    """The pod did not start or stop. The message is the scheduler's or the kubelet's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Container:
+    """The mappings go from the path in the container to that on the host."""
+
+    name: str
+    env: Mapping[str, str]
+    device_nodes: Mapping[str, str]
+    mounts: Mapping[str, str]
+    groups: tuple[int, ...]
+    network_devices: Mapping[str, str]
+    cdi_devices: tuple[str, ...]
+
+    @staticmethod
+    def of(start: ContainerStart) -> "Container":
+        return Container(
+            name=start.name,
+            env=start.env,
+            device_nodes={each.path: each.host_path for each in start.device_nodes},
+            mounts={each.container_path: each.host_path for each in start.mounts},
+            groups=start.additional_gids,
+            network_devices={each.name: each.host_interface_name for each in start.net_devices},
+            cdi_devices=start.cdi_devices,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunningPod:
+    name: str
+    namespace: str
+    node: str
+    devices: tuple[str, ...]
+    """The names of those that its claims were allocated."""
+    containers: Mapping[str, Container]
+    """By name, init containers first."""

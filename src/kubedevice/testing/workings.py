@@ -1,0 +1,194 @@
+"""What a test can do to its cluster. All of it runs on the cluster's own event loop."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from itertools import count
+from typing import Any
+
+from kubedevice.cluster import upsets
+from kubedevice.cluster.driver_command import DriverCommand
+from kubedevice.cluster.embedded import Cluster, Options
+from kubedevice.cluster.in_process import InProcess
+from kubedevice.cluster.lasting import lasting_cluster, tending
+from kubedevice.cluster.runner import Api, Runner
+from kubedevice.controllers.scheduler import refusal_of
+from kubedevice.driver.base import Driver
+from kubedevice.driver.devices import Health
+from kubedevice.drivers.loading import load_driver
+from kubedevice.kube import NotFound
+from kubedevice.model.codec import encode
+from kubedevice.model.core import Pod
+from kubedevice.model.kinds import KINDS
+from kubedevice.model.problems import InputError, did_you_mean
+from kubedevice.model.reading.sources import Source
+from kubedevice.testing.applying import apply_sources, pod_asking_for
+from kubedevice.testing.results import Container, PodFailed, RunningPod
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.01
+_REFUSAL_SECONDS = 1.0
+"""How long a pod must stay refused or failed before we believe it: a slice or a freed device may be on its way."""
+
+
+class Workings:
+    def __init__(self, cluster: Cluster, node_names: list[str], stack: AsyncExitStack) -> None:
+        self._cluster, self._node_names, self._stack = cluster, node_names, stack
+        self._numbers = count(1)
+        self.kubeconfig = cluster.kubeconfig
+
+    @staticmethod
+    @asynccontextmanager
+    async def running(nodes: int, options: Options) -> "AsyncIterator[Workings]":
+        names = [f"node-{number}" for number in range(1, nodes + 1)]
+        async with (
+            AsyncExitStack() as stack,
+            lasting_cluster((), names, options, log.warning) as cluster,
+            tending(cluster),
+        ):
+            for name in names:
+                await cluster.nodes.driver_kubelet(name)
+            yield Workings(cluster, names, stack)
+
+    async def add_driver(
+        self, driver: Driver | Callable[[], Driver] | str | os.PathLike[str], api: Api = "dra"
+    ) -> None:
+        """A class or function is called for each node and restart. An instance is for one node, and lives on."""
+        if isinstance(driver, Driver) and len(self._node_names) > 1:
+            raise ValueError("each node needs a driver of its own: pass the class, or a function that makes one")
+
+        def make() -> Driver:
+            if isinstance(driver, str | os.PathLike):
+                return load_driver(os.fspath(driver), {})
+            return driver if isinstance(driver, Driver) else driver()
+
+        await self._add(InProcess(str(driver), make), api)
+
+    async def add_command(self, command: str) -> None:
+        """A driver in any language, as for `--driver-command`."""
+        await self._add(self._stack.enter_context(DriverCommand(command)), "dra")
+
+    async def _add(self, runner: Runner, api: Api) -> None:
+        async with self._cluster.nodes.changing:
+            await self._cluster.start_drivers([runner], self._node_names, api)
+
+    async def apply(self, *sources: Source) -> None:
+        """Creates or replaces objects: from files, directories, manifests as dicts, or YAML text."""
+        self._cluster.nodes.note_devices(await apply_sources(self._cluster.client, sources), ())
+
+    async def run_pod(
+        self, device_class: str = "", *, count: int = 1, selector: str = "", config: Mapping[str, Any] | None = None
+    ) -> RunningPod:
+        """Starts a pod whose container `main` claims devices, by default of the first driver's class."""
+        runner = next(iter(self._cluster.supervisor.runners), None)
+        if runner is None:
+            raise ValueError("add a driver first")
+        name, default = f"pod-{next(self._numbers)}", next(iter(runner.classes), runner.name.lower())
+        await self.apply(*pod_asking_for(name, device_class or default, count, selector, runner.name, config))
+        try:
+            return await self.wait_for_pod(name)
+        except PodFailed:
+            await self.delete_pod(name)
+            raise
+
+    async def wait_for_pod(self, name: str, namespace: str = "default", timeout: float = 30) -> RunningPod:
+        """Until its containers would run. Raises PodFailed as soon as it is plain that they will not."""
+        started, trouble, since = time.monotonic(), "", 0.0
+        while True:
+            state = await self._state_of(name, namespace)
+            if isinstance(state, RunningPod):
+                return state
+            trouble, since = (trouble, since) if state == trouble else (state, time.monotonic())
+            if (trouble and time.monotonic() - since > _REFUSAL_SECONDS) or time.monotonic() - started > timeout:
+                raise PodFailed(f"the pod {namespace}/{name} {trouble or f'has not started within {timeout:g} s'}")
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _state_of(self, name: str, namespace: str) -> RunningPod | str:
+        cache = self._cluster.cache
+        if (pod := cache.pods.objects.get((namespace, name))) is None:
+            return "does not exist"
+        if not pod.spec.node_name:
+            return f"is not scheduled: {refusal.message}" if (refusal := refusal_of(pod)) else ""
+        kubelet = self._cluster.nodes.kubelets.get(pod.spec.node_name)
+        if not kubelet:
+            return ""
+        if not (start := kubelet.containers(pod.metadata.uid)):
+            with suppress(TimeoutError):
+                error = (await asyncio.wait_for(kubelet.started(pod.metadata.uid), _POLL_SECONDS)).error
+                return error and f"cannot start: {error}"
+            return ""
+        claims = (
+            cache.claims.objects.get((namespace, pod.claim_name(each) or "")) for each in pod.spec.resource_claims
+        )
+        results = [each.status.allocation.devices.results for each in claims if each and each.status.allocation]
+        if len(results) < len(pod.spec.resource_claims):
+            return ""
+        return RunningPod(
+            name=name,
+            namespace=namespace,
+            node=pod.spec.node_name,
+            devices=tuple(each.device for group in results for each in group),
+            containers={each.name: Container.of(each) for each in start.containers},
+        )
+
+    async def delete_pod(self, name: str, namespace: str = "default") -> None:
+        """Returns when its claims are unprepared. Raises PodFailed if they cannot be."""
+        client = self._cluster.client
+        pod = await client.get(Pod, name, namespace)
+        await client.delete(Pod, name, namespace)
+        kubelet = self._cluster.nodes.kubelets.get(pod.spec.node_name)
+        if kubelet and (error := await kubelet.stopped(pod.metadata.uid)):
+            raise PodFailed(f"the pod {namespace}/{name} cannot stop: {error}")
+        pods = self._cluster.cache.pods
+        await pods.until(lambda: pod.key not in pods.objects)
+
+    async def get(self, kind: str, name: str, namespace: str = "default") -> dict[str, Any] | None:
+        """As JSON, or None if there is none. Of pods and nodes, the fields that bear on devices."""
+        known = {each.name: each for each in KINDS}
+        if kind not in known:
+            raise InputError(f"there is no kind {kind!r}{did_you_mean(kind, known)}")
+        with suppress(NotFound):
+            return encode(await self._cluster.client.get(known[kind].type, name, namespace))
+        return None
+
+    async def devices(self, node: str = "node-1") -> list[str]:
+        """The names of those in the node's slices."""
+        await self._cluster.catch_up(node)
+        slices = sorted(self._cluster.cache.slices.objects.values(), key=lambda each: each.name)
+        return [device.name for each in slices if each.spec.node_name == node for device in each.spec.devices]
+
+    async def restart_drivers(self) -> None:
+        async with self._cluster.nodes.changing:
+            await self._cluster.supervisor.stop()
+            await self._cluster.supervisor.start_again()
+
+    async def restart_kubelet(self) -> None:
+        """Pods keep running. As a real one does, it deletes its node's slices, which drivers must publish again."""
+        async with self._cluster.nodes.changing:
+            await upsets.restart_kubelets(self._cluster, self._node_names)
+
+    async def reboot(self) -> None:
+        """Drivers and kubelets start afresh, with a new boot id and no CDI files, and the pods start again."""
+        async with self._cluster.nodes.changing:
+            await upsets.reboot(self._cluster, self._node_names)
+
+    async def break_device(self, name: str, message: str = "broken by the test", node: str = "node-1") -> None:
+        """As if `health` had said so. Returns when the scheduler knows."""
+        await self._impose(name, Health("unhealthy", message), node)
+
+    async def repair_device(self, name: str, node: str = "node-1") -> None:
+        """With no hold-down."""
+        await self._impose(name, None, node)
+
+    async def _impose(self, name: str, health: Health | None, node: str) -> None:
+        cores = (
+            core for each in self._cluster.supervisor.runners if isinstance(each, InProcess) for core in each.cores
+        )
+        core = next((each for each in cores if each.node_name == node and name in each.inventory.offers), None)
+        if core is None:
+            raise ValueError(f"no Python driver has the device {name!r} on {node}")
+        await upsets.after_change(self._cluster, node, core.health.impose(name, health), core.settings.serves_dra)
