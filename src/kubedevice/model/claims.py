@@ -68,6 +68,8 @@ class DeviceClaim(Record, frozen=True):
 
 class ClaimSpec(Record, frozen=True):
     devices: DeviceClaim = DeviceClaim()
+    controller: str = ""
+    """Only in 1.31: the driver whose control-plane controller allocates the claim."""
 
 
 class DeviceResult(Record, frozen=True):
@@ -98,6 +100,8 @@ class Allocation(Record, frozen=True):
     devices: DeviceAllocation = DeviceAllocation()
     node_selector: NodeSelector | None = None
     allocation_timestamp: str = ""
+    controller: str = ""
+    """Only in 1.31."""
 
 
 class Consumer(Record, frozen=True):
@@ -127,6 +131,8 @@ class ClaimStatus(Record, frozen=True):
     allocation: Allocation | None = None
     reserved_for: tuple[Consumer, ...] = ()
     devices: tuple[DeviceStatus, ...] = ()
+    deallocation_requested: bool = False
+    """Only in 1.31."""
 
 
 class ResourceClaim(Object, frozen=True):

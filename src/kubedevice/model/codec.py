@@ -11,7 +11,7 @@ from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Json, Object
 from kubedevice.model.problems import Problem, Reason
 from kubedevice.model.quantity import Quantity
-from kubedevice.model.versions import convert, to_newest
+from kubedevice.model.versions import convert, to_newest, without_classic_fields
 
 T = TypeVar("T", bound=Object)
 V = TypeVar("V")
@@ -72,9 +72,10 @@ def _body(target: type[Object], raw: Json, problems: list[Problem]) -> Json:
     return body
 
 
-def parse(target: type[T], raw: Json, now: str = "") -> tuple[T | None, list[Problem]]:
+def parse(target: type[T], raw: Json, now: str = "", release: int | None = None) -> tuple[T | None, list[Problem]]:
     """What a user wrote, with defaults filled in, and every problem with its shape. Validation comes next."""
     problems: list[Problem] = []
+    raw = without_classic_fields(raw | {"kind": target.__name__}, problems, release)
     obj, more = check_json(target, _body(target, raw, problems))
     if obj is None or any(problem.reason is not Reason.UNKNOWN_FIELD for problem in problems):
         return None, problems + more

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from kubedevice.model.claims import ClaimSpec, Request, ResourceClaim, ResourceClaimTemplate, Wish
 from kubedevice.model.core import Taint
-from kubedevice.model.meta import Object
+from kubedevice.model.meta import AlphaObject, Object
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
 
 T = TypeVar("T", bound=Object)
@@ -24,6 +24,10 @@ def with_defaults(obj: T, now: str = "") -> T:
     if now and isinstance(obj, ResourceSlice):
         devices = (replace(each, taints=tuple(_taint(t, now) for t in each.taints)) for each in obj.spec.devices)
         return replace(obj, spec=replace(obj.spec, devices=tuple(devices)))
+    if isinstance(obj, AlphaObject):
+        from kubedevice.model.alpha import defaults
+
+        return defaults.with_defaults(obj)
     return obj
 
 
@@ -32,7 +36,7 @@ def _taint(taint: Taint, now: str) -> Taint:
 
 
 def _claim_spec(spec: ClaimSpec) -> ClaimSpec:
-    return ClaimSpec(replace(spec.devices, requests=tuple(map(_request, spec.devices.requests))))
+    return replace(spec, devices=replace(spec.devices, requests=tuple(map(_request, spec.devices.requests))))
 
 
 def _request(request: Request) -> Request:

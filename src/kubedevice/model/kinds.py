@@ -61,8 +61,22 @@ WORKLOAD_KINDS = (
 )
 _BY_TYPE = {kind.type: kind for kind in (*KINDS, *WORKLOAD_KINDS)}
 SERVED = {(kind.api_version(version), kind.name): kind for kind in _BY_TYPE.values() for version in kind.all_versions}
-"""By `apiVersion` and `kind`."""
+"""By `apiVersion` and `kind`, without the alpha kinds."""
 
 
 def kind_of(object_type: type[Object]) -> Kind:
-    return _BY_TYPE[object_type]
+    if kind := _BY_TYPE.get(object_type):
+        return kind
+    from kubedevice.model.alpha.kinds import BY_TYPE
+
+    return BY_TYPE[object_type]
+
+
+def find_kind(api_version: str, name: str) -> Kind | None:
+    """The kind of an object with that `apiVersion` and `kind`, the alpha kinds included."""
+    kind = SERVED.get((api_version, name))
+    if kind or not api_version.startswith(f"{RESOURCE_GROUP}/v1alpha"):
+        return kind
+    from kubedevice.model.alpha import kinds
+
+    return kinds.SERVED.get((api_version, name))

@@ -72,3 +72,7 @@ class Object(Record, frozen=True):
     @property
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class AlphaObject(Object, frozen=True):
+    """Of a kind that only Kubernetes 1.30 or 1.31 has. All that we know about it is in the package `alpha`."""

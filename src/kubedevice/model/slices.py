@@ -7,6 +7,8 @@ from kubedevice.model.meta import Json, Object, Record
 from kubedevice.model.quantity import Quantity
 
 MAX_DEVICES_PER_SLICE = 128
+NAMED_RESOURCES_MARK = "\0"
+"""Starts an expression that is in the CEL environment of 1.30. No valid one of a later release can start so."""
 
 
 class Attribute(Record, frozen=True):
@@ -111,6 +113,8 @@ class DeviceClassSpec(Record, frozen=True):
     selectors: tuple[Selector, ...] = ()
     config: tuple[ClassConfig, ...] = ()
     extended_resource_name: str = ""
+    suitable_nodes: NodeSelector | None = None
+    """Only in 1.31."""
 
 
 class DeviceClass(Object, frozen=True):

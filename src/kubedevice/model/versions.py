@@ -23,6 +23,16 @@ _POD_CLAIMS: dict[str, tuple[str, ...]] = {
 }
 _DEVICES = ("spec", "devices")
 _REQUEST_FIELDS = ("name", "firstAvailable")
+CLASSIC_FIELDS: dict[str, list[tuple[str, ...]]] = {
+    "DeviceClass": [("spec", "suitableNodes")],
+    "ResourceClaim": [
+        ("spec", "controller"),
+        ("status", "deallocationRequested"),
+        ("status", "allocation", "controller"),
+    ],
+    "ResourceClaimTemplate": [("spec", "spec", "controller")],
+}
+"""What v1alpha3 had in 1.31 for control-plane controllers. The typed values have room for it."""
 
 _Rewrite = Callable[[Json, FieldPath], Json]
 
@@ -75,6 +85,28 @@ def with_claim_sources(raw: Json) -> Json:
         return {"name": entry.get("name"), "source": {key: value for key, value in entry.items() if key != "name"}}
 
     return _rewrite(raw, _POD_CLAIMS[raw["kind"]], nest) if raw["kind"] in _POD_CLAIMS else raw
+
+
+def without_classic_fields(raw: Json, problems: list[Problem], release: int | None = None) -> Json:
+    """They are unknown fields, except in the v1alpha3 of 1.31. No `release` means that it may be 1.31."""
+    version = raw.get("apiVersion")
+    if version == "resource.k8s.io/v1alpha2" or (version == _ALPHA and release in (None, 31)):
+        return raw
+    for path in CLASSIC_FIELDS.get(raw["kind"], ()):
+        if (rest := without_field(raw, path)) is not raw:
+            problems.append(unknown_field(path, "; only Kubernetes 1.31 has it, in v1alpha3"))
+            raw = rest
+    return raw
+
+
+def without_field(raw: Json, path: tuple[str, ...]) -> Json:
+    """A copy, or `raw` itself if it has no such field."""
+    name, inner = path[0], raw.get(path[0])
+    if len(path) == 1:
+        return {key: value for key, value in raw.items() if key != name} if name in raw else raw
+    if isinstance(inner, dict) and (rest := without_field(inner, path[1:])) is not inner:
+        return raw | {name: rest}
+    return raw
 
 
 def written_path(raw: Json, path: FieldPath) -> FieldPath:

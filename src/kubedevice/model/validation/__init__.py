@@ -6,8 +6,8 @@ from itertools import chain, islice
 from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace, Node, Pod
-from kubedevice.model.meta import Object
-from kubedevice.model.problems import FieldPath, Problem, Reason, forbidden
+from kubedevice.model.meta import AlphaObject, Object
+from kubedevice.model.problems import Problem, forbidden
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.validation import claims, pods, rules, slices
 from kubedevice.model.validation.rules import Problems, SelectorCheck
@@ -53,35 +53,38 @@ def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Probl
             yield from claims.claim_spec(("spec", "spec"), obj.spec.spec, check_selector)
         case DeviceClass():
             yield from slices.device_class(obj.spec, check_selector)
+            if obj.spec.suitable_nodes:
+                yield from rules.node_selector(("spec", "suitableNodes"), obj.spec.suitable_nodes)
         case DeviceTaintRule():
             yield from slices.taint_rule(obj.spec, check_selector)
+        case AlphaObject():
+            from kubedevice.model.alpha import validation
+
+            yield from validation.content_problems(obj, check_selector)
 
 
 def validate_update(old: Object, new: Object) -> list[Problem]:
     """What may not change. The new object must pass `validate` too."""
-    fixed: dict[FieldPath, bool] = {}
-    problems = []
+    return list(_update_problems(old, new))
+
+
+def _update_problems(old: Object, new: Object) -> Problems:
     if isinstance(old, ResourceSlice) and isinstance(new, ResourceSlice):
-        fixed["spec", "driver"] = old.spec.driver == new.spec.driver
-        fixed["spec", "nodeName"] = old.spec.node_name == new.spec.node_name
-        fixed["spec", "pool", "name"] = old.spec.pool.name == new.spec.pool.name
+        yield from rules.immutable(("spec", "driver"), old.spec.driver, new.spec.driver)
+        yield from rules.immutable(("spec", "nodeName"), old.spec.node_name, new.spec.node_name)
+        yield from rules.immutable(("spec", "pool", "name"), old.spec.pool.name, new.spec.pool.name)
     elif isinstance(old, ResourceClaimTemplate) and isinstance(new, ResourceClaimTemplate):
-        fixed["spec",] = old.spec == new.spec
+        yield from rules.immutable(("spec",), old.spec, new.spec)
     elif isinstance(old, Pod) and isinstance(new, Pod):
-        fixed["spec",] = (old.spec.node_name, old.spec.resource_claims) == (
-            new.spec.node_name,
-            new.spec.resource_claims,
+        yield from rules.immutable(
+            ("spec",), *((each.spec.node_name, each.spec.resource_claims) for each in (old, new))
         )
     elif isinstance(old, ResourceClaim) and isinstance(new, ResourceClaim):
-        fixed["spec",] = old.spec == new.spec
-        before, after = old.status.allocation, new.status.allocation
-        fixed["status", "allocation"] = not before or not after or before == after
-        if new.metadata.deletion_timestamp and set(new.status.reserved_for) - set(old.status.reserved_for):
-            problems.append(
-                forbidden(("status", "reservedFor"), "a claim that is being deleted takes no new consumers")
-            )
-    changed = (path for path, same in fixed.items() if not same)
-    return problems + [Problem(path, Reason.INVALID, "Invalid value: field is immutable") for path in changed]
+        yield from claims.claim_update(old, new)
+    elif isinstance(new, AlphaObject):
+        from kubedevice.model.alpha import validation
+
+        yield from validation.update_problems(old, new)
 
 
 def admin_access_problems(obj: Object, namespace_labels: Mapping[str, str]) -> list[Problem]:

@@ -1,6 +1,7 @@
 """Validation of claims and their templates."""
 
 import ipaddress
+from typing import TYPE_CHECKING
 
 from kubedevice.model import names
 from kubedevice.model.claims import (
@@ -8,6 +9,7 @@ from kubedevice.model.claims import (
     MAX_RESULTS,
     Allocation,
     ClaimSpec,
+    ClaimStatus,
     DeviceStatus,
     NetworkData,
     Request,
@@ -20,6 +22,9 @@ from kubedevice.model.problems import FieldPath, Key, did_you_mean, forbidden, i
 from kubedevice.model.validation import rules
 from kubedevice.model.validation.rules import Problems, SelectorCheck
 
+if TYPE_CHECKING:
+    from kubedevice.model.alpha import v1alpha2
+
 
 def template_metadata(meta: ObjectMeta) -> Problems:
     path = ("spec", "metadata")
@@ -30,6 +35,7 @@ def template_metadata(meta: ObjectMeta) -> Problems:
 
 
 def claim_spec(path: FieldPath, spec: ClaimSpec, check: SelectorCheck | None) -> Problems:
+    yield from rules.optional_name((*path, "controller"), spec.controller, names.driver_name)
     path, devices = (*path, "devices"), spec.devices
     known = _request_names(spec)
     yield from rules.at_most((*path, "requests"), devices.requests, 32)
@@ -98,17 +104,42 @@ def _wish(path: FieldPath, wish: Wish, check: SelectorCheck | None) -> Problems:
             yield invalid((*path, "capacity", "requests", Key(name)), amount, "must not be negative")
 
 
-def claim_status(claim: ResourceClaim) -> Problems:
-    status, path = claim.status, ("status", "reservedFor")
-    if status.allocation:
-        yield from _allocation(("status", "allocation"), status.allocation, _request_names(claim.spec))
-    elif status.reserved_for:
+def claim_update(
+    old: "ResourceClaim | v1alpha2.ResourceClaim", new: "ResourceClaim | v1alpha2.ResourceClaim"
+) -> Problems:
+    before, after = old.status, new.status
+    if set(after.reserved_for) - set(before.reserved_for):
+        if new.metadata.deletion_timestamp:
+            yield forbidden(("status", "reservedFor"), "a claim that is being deleted takes no new consumers")
+        elif after.deallocation_requested:
+            yield forbidden(("status", "reservedFor"), "a claim that is to be deallocated takes no new consumers")
+    yield from rules.immutable(("spec",), old.spec, new.spec)
+    if before.allocation and after.allocation:
+        yield from rules.immutable(("status", "allocation"), before.allocation, after.allocation)
+    if after.deallocation_requested and not before.deallocation_requested and after.reserved_for:
+        yield forbidden(("status", "deallocationRequested"), "cannot be requested while `reservedFor` is set")
+    if before.deallocation_requested and not after.deallocation_requested and after.allocation:
+        yield forbidden(("status", "deallocationRequested"), "may not be cleared when `allocation` is set")
+
+
+def use_of_allocation(status: "ClaimStatus | v1alpha2.ClaimStatus") -> Problems:
+    path = ("status", "reservedFor")
+    if status.reserved_for and not status.allocation:
         yield forbidden(path, "may not be specified when the claim is not allocated")
-    yield from rules.at_most(path, status.reserved_for, MAX_CONSUMERS)
+    if status.deallocation_requested and not status.allocation:
+        yield forbidden(("status",), "`allocation` must be set when `deallocationRequested` is set")
     yield from rules.unique(path, (consumer.uid or consumer.name for consumer in status.reserved_for))
     for index, consumer in enumerate(status.reserved_for):
         fields = {"resource": consumer.resource, "name": consumer.name, "uid": consumer.uid}
         yield from (required((*path, index, field)) for field, value in fields.items() if not value)
+
+
+def claim_status(claim: ResourceClaim) -> Problems:
+    status = claim.status
+    if status.allocation:
+        yield from _allocation(("status", "allocation"), status.allocation, _request_names(claim.spec))
+    yield from rules.at_most(("status", "reservedFor"), status.reserved_for, MAX_CONSUMERS)
+    yield from use_of_allocation(status)
     yield from rules.unique(("status", "devices"), ((d.driver, d.pool, d.device, d.share_id) for d in status.devices))
     results = status.allocation.devices.results if status.allocation else ()
     allocated = {(each.driver, each.pool, each.device, each.share_id) for each in results}
@@ -131,6 +162,7 @@ def _allocation(path: FieldPath, allocation: Allocation, known: set[str]) -> Pro
             yield unsupported((*here, "source"), config.source, ("FromClaim", "FromClass"))
         yield from _references((*here, "requests"), config.requests, known)
         yield from rules.opaque((*here, "opaque"), config.opaque)
+    yield from rules.optional_name((*path, "controller"), allocation.controller, names.driver_name)
     if allocation.node_selector:
         yield from rules.node_selector((*path, "nodeSelector"), allocation.node_selector)
 

@@ -19,7 +19,7 @@ from kubedevice.model.problems import (
     too_many,
     unsupported,
 )
-from kubedevice.model.slices import Opaque, Selector
+from kubedevice.model.slices import NAMED_RESOURCES_MARK, Opaque, Selector
 
 Problems = Iterator[Problem]
 SelectorCheck = Callable[[str], str | None]
@@ -63,6 +63,11 @@ def unique(path: FieldPath, values: Iterable[Hashable], *field: str) -> Problems
         seen.add(value)
 
 
+def immutable(path: FieldPath, old: object, new: object) -> Problems:
+    if old != new:
+        yield Problem(path, Reason.INVALID, "Invalid value: field is immutable")
+
+
 def exactly_one(path: FieldPath, **fields: object) -> Problems:
     chosen = [field for field, value in fields.items() if value]
     rule = f"exactly one of {', '.join(f'`{field}`' for field in fields)} is required"
@@ -104,6 +109,8 @@ def selectors(path: FieldPath, items: tuple[Selector, ...], check: SelectorCheck
             yield required(here)
         elif len(expression.encode()) > _MAX_PAYLOAD_BYTES:
             yield too_long(here, _MAX_PAYLOAD_BYTES)
+        elif expression.startswith(NAMED_RESOURCES_MARK):
+            yield invalid(here, expression, "compilation failed: it starts with a control character")
         elif check and (problem := check(expression)):
             yield Problem(here, Reason.INVALID, problem)
 
