@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import http.client
+import json
 import socket
 import ssl
 import stat
+from types import SimpleNamespace
 
-import httpx2
 import pytest
 
 from kubedevice.apiserver import ApiServer
@@ -34,8 +36,15 @@ def with_api(test, **options):
 
 async def send(server, method, path, content=None, headers=None):
     headers = {"Authorization": f"Bearer {server.token}"} if headers is None else headers
-    async with httpx2.AsyncClient(trust_env=False, verify=ssl.create_default_context(cadata=server.authority)) as http:
-        return await http.request(method, server.url + path, content=content, headers=headers)
+
+    def ask():
+        address, tls = server.url.removeprefix("https://"), ssl.create_default_context(cadata=server.authority)
+        with contextlib.closing(http.client.HTTPSConnection(address, context=tls)) as connection:
+            connection.request(method, path, content, headers)
+            reply = connection.getresponse()
+            return SimpleNamespace(status_code=reply.status, headers=reply.headers, text=reply.read().decode())
+
+    return await asyncio.to_thread(ask)
 
 
 def test_every_request_needs_the_token_which_only_the_owner_can_read(tmp_path):
@@ -84,7 +93,7 @@ def test_odd_requests(method, path, content, code):
     async def test(server, _):
         reply = await send(server, method, path, content)
         assert reply.status_code == code, reply.text
-        assert code < 300 or reply.json()["kind"] == "Status"
+        assert code < 300 or json.loads(reply.text)["kind"] == "Status"
 
     with_api(test)
 

@@ -86,7 +86,7 @@ async def test_it_stands_in_for_generic_device_plugin_without_an_api_server(node
         names = ("devices", "allocations_total", "restarts_total")
         assert [metrics[f'generic_device_plugin_{name}{{resource="squat.ai/zero"}}'] for name in names] == [3, 0, 0]
         await eventually(lambda: list(node.paths.device_plugins.glob("*.sock")))
-        assert not (HEAVY | {"httpx2"}) & await modules_at_exit(served)
+        assert not (HEAVY | {"kubedevice.kube"}) & await modules_at_exit(served)
     assert not list(node.paths.kubelet_dir.rglob("*.sock"))
 
 
@@ -105,7 +105,7 @@ async def test_with_a_driver_nothing_listens_unasked_and_metrics_are_not_loaded(
     arguments = "--driver=fake", "--api=device-plugin"
     async with daemon(node, *arguments, program=TELLS_MODULES, listen=None, LISTEN="127.0.0.1:0") as served:
         await served.said("serving")
-        assert not {"prometheus_client", "httpx2"} & await modules_at_exit(served)
+        assert not {"prometheus_client", "kubedevice.kube"} & await modules_at_exit(served)
         assert not [each for each in served.log() if each["msg"].startswith("listening")]
 
 

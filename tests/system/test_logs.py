@@ -8,7 +8,7 @@ PROGRAM = """
 import logging, sys
 from kubedevice.system.logs import start_logging
 start_logging(*sys.argv[1:], sys.stdout)
-logging.getLogger("httpx2").info("library")
+logging.getLogger("grpc").info("library")
 logging.debug("debug")
 logging.warning("a\\nforged \\x1b[31m\\udcff line")
 logging.error("failed", exc_info=ValueError("cause"))

@@ -70,7 +70,7 @@ def _serve(
     from kubedevice.model.problems import InputError
 
     logging.basicConfig(level=log_level.upper(), format=f"driver {spec.replace('%', '%%')}: %(message)s")
-    for library in ("asyncio", "grpc", "httpcore2", "httpx2"):
+    for library in ("asyncio", "grpc"):
         logging.getLogger(library).setLevel(max(logging.WARNING, logging.root.level))
     try:
         driver_class = find_class(spec)

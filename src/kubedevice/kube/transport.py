@@ -3,23 +3,22 @@
 import asyncio
 import contextlib
 import ipaddress
+import os
 import ssl
-import tempfile
-import urllib.request
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from http import HTTPStatus
 from urllib.parse import urlencode, urlsplit
 
-import httpx2
+import h11
 import msgspec
 
+from kubedevice.kube.connections import Connection, Origin, Pool, Request
 from kubedevice.kube.credentials import Credentials, Proof
 from kubedevice.kube.errors import Unreachable, from_reply
 from kubedevice.kube.kubeconfig import Cluster, Target, bad_config
 from kubedevice.model.meta import Json
 
 CONCURRENT_CALLS = 16
-CONNECT_SECONDS = 10
 CALL_SECONDS = 70  # the server gives up after 60, and its own message says more than ours
 THROTTLED_ATTEMPTS = 5
 MAX_LINE_BYTES = 16 << 20
@@ -30,21 +29,22 @@ _decode = msgspec.json.Decoder(Json).decode
 
 
 class Transport:
-    """Calls share a few connections. Each stream has its own, outside the pool, whose upkeep grows with its size."""
+    """Calls share a few connections. A stream keeps one for as long as it lasts, and is not counted among them."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
         self._server = target.cluster.server.rstrip("/")
         self._credentials = Credentials(target)
-        self._proxy = proxy_for(target.cluster, urllib.request.getproxies_environment())
         self._turns = asyncio.Semaphore(CONCURRENT_CALLS)
+        self._origin = self._parsed(self._server, "server")
+        proxy = proxy_for(target.cluster, proxy_variables(os.environ))
+        self._proxy = self._parsed(proxy, "proxy") if proxy else None
         self._certificate = b""
-        self._tls = _tls_context(target, b"")
-        self._pools = [self._new_pool()]
+        self._pool = self._new_pool(b"")
 
     async def close(self) -> None:
-        for pool in self._pools:
-            await pool.aclose()
+        self._pool.close()
+        await asyncio.sleep(0)  # the event loop closes the sockets
 
     async def call(
         self,
@@ -54,57 +54,47 @@ class Transport:
         body: Json | None = None,
         media_type: str = "application/json",
     ) -> Json:
-        content = None if body is None else msgspec.json.encode(body)
+        request = Request(method, _with_query(path, query), ())
+        if body is not None:
+            request = request._replace(headers=[("Content-Type", media_type)], content=msgspec.json.encode(body))
         async with self._turns:
             with self._failures_as_unreachable():
-                reply = await self._send(method, path, query or {}, content, media_type, CALL_SECONDS)
-                async with contextlib.aclosing(reply):
-                    return _decode(await reply.aread())
+                pool, reply = await self._send(request, CALL_SECONDS)
+                try:
+                    return _decode(await reply.read())
+                finally:
+                    pool.give_back(reply)
 
     async def stream(self, path: str, query: Query, silent_seconds: float) -> AsyncGenerator[Json, None]:
         """Each line of the reply, until the server ends it."""
-        async with contextlib.AsyncExitStack() as stack:
-            with self._failures_as_unreachable():
-                reply = await self._send("GET", path, query, None, "", silent_seconds, own_connection=stack)
-                async with contextlib.aclosing(reply), contextlib.aclosing(_lines(reply.aiter_bytes())) as lines:
+        with self._failures_as_unreachable():
+            _, reply = await self._send(Request("GET", _with_query(path, query), ()), silent_seconds)
+            with contextlib.closing(reply):
+                async with contextlib.aclosing(reply.chunks()) as chunks, contextlib.aclosing(_lines(chunks)) as lines:
                     async for line in lines:
                         yield _decode(line)
 
-    async def _send(
-        self,
-        method: str,
-        path: str,
-        query: Query,
-        content: bytes | None,
-        media_type: str,
-        silent_seconds: float,
-        own_connection: contextlib.AsyncExitStack | None = None,
-    ) -> httpx2.Response:
+    async def _send(self, request: Request, silent_seconds: float) -> tuple[Pool, Connection]:
         """A successful reply, its body unread. 401 and 429 are retried: the server did nothing with those."""
-        url = f"{self._server}{path}?{urlencode({key: value for key, value in query.items() if value})}".rstrip("?")
-        extensions = {
-            "timeout": {"connect": CONNECT_SECONDS, "read": silent_seconds, "write": CALL_SECONDS},
-            "sni_hostname": self._target.cluster.tls_server_name,
-        }
         renewed, attempts = False, 0
         while True:
             proof = await self._credentials.current()
-            self._present(proof.certificate_and_key)
-            pool = await own_connection.enter_async_context(self._new_pool()) if own_connection else self._pools[-1]
-            headers = self._headers(proof) + ([("Content-Type", media_type)] if content else [])
-            request = httpx2.Request(method, url, headers=headers, content=content, extensions=extensions)
-            reply = await pool.handle_async_request(request)
-            if reply.is_success:
-                return reply
-            async with contextlib.aclosing(reply):
-                error = from_reply(reply.status_code, await reply.aread())
+            pool = self._pool_for(proof.certificate_and_key)
+            signed = request._replace(headers=[*self._headers(proof), *request.headers])
+            reply, status = await pool.ask(signed, silent_seconds)
+            if status < HTTPStatus.MULTIPLE_CHOICES:
+                return pool, reply
+            pause = reply.headers.get(b"retry-after", b"")
+            try:
+                error = from_reply(status, await reply.read())
+            finally:
+                pool.give_back(reply)
             attempts += 1
             if error.code == HTTPStatus.UNAUTHORIZED and not renewed:
                 self._credentials.rejected(proof)
                 renewed = True
             elif error.code == HTTPStatus.TOO_MANY_REQUESTS and attempts < THROTTLED_ATTEMPTS:
-                pause = reply.headers.get("Retry-After", "")
-                await asyncio.sleep(min(int(pause), 10) if pause.isdecimal() else 1)
+                await asyncio.sleep(min(float(pause), 10) if pause.isdigit() else 1)
             else:
                 raise error
 
@@ -120,28 +110,38 @@ class Transport:
         ]
         return [(name, value) for name, value in headers if value]
 
-    def _present(self, certificate: bytes) -> None:
+    def _pool_for(self, certificate: bytes) -> Pool:
         """A connection keeps the certificate that it began with, so a new certificate needs a new pool."""
         if certificate != self._certificate:
-            self._tls = _tls_context(self._target, certificate)
+            old, self._pool = self._pool, self._new_pool(certificate)
             self._certificate = certificate
-            self._pools.append(self._new_pool())
+            old.close()
+        return self._pool
 
-    def _new_pool(self) -> httpx2.AsyncHTTPTransport:
+    def _new_pool(self, certificate: bytes) -> Pool:
+        tls = _tls_context(self._target, certificate) if self._origin.is_secure else None
+        return Pool(self._origin, tls, self._target.cluster.tls_server_name, self._proxy)
+
+    def _parsed(self, url: str, role: str) -> Origin:
         try:
-            return httpx2.AsyncHTTPTransport(verify=self._tls, proxy=self._proxy)
-        except (ValueError, ImportError, httpx2.InvalidURL) as error:
-            raise bad_config(self._target.source, f"cannot use the proxy: {error}") from None
+            return Origin.parse(url)
+        except ValueError as error:
+            raise bad_config(self._target.source, f"cannot use the {role}: {error}") from None
 
     @contextlib.contextmanager
     def _failures_as_unreachable(self) -> Iterator[None]:
         try:
             yield
-        except (httpx2.RequestError, OSError) as error:
-            cause = str(error) or type(error).__name__
+        except (h11.ProtocolError, OSError) as error:
+            cause = str(error) or ("it does not answer" if isinstance(error, TimeoutError) else type(error).__name__)
             raise Unreachable(f"cannot reach the API server at {self._server}: {cause}") from error
         except (msgspec.DecodeError, UnicodeError) as error:
             raise Unreachable(f"{self._server} does not answer like an API server: {error}") from error
+
+
+def _with_query(path: str, query: Query | None) -> str:
+    given = {key: value for key, value in (query or {}).items() if value}
+    return f"{path}?{urlencode(given)}" if given else path
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
@@ -157,6 +157,13 @@ async def _lines(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
         unfinished += rest
         if len(unfinished) > MAX_LINE_BYTES:
             raise msgspec.DecodeError(f"a line of more than {MAX_LINE_BYTES} bytes")
+
+
+def proxy_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """Lower case wins. `urllib.request` could tell too, but loads much that a daemon has no room for."""
+    return {
+        key: environ.get(f"{key}_proxy", environ.get(f"{key.upper()}_PROXY", "")) for key in ("http", "https", "no")
+    }
 
 
 def proxy_for(cluster: Cluster, proxies: Mapping[str, str]) -> str | None:
@@ -182,8 +189,6 @@ def _covers(exemption: str, host: str) -> bool:
 def _tls_context(target: Target, certificate_and_key: bytes) -> ssl.SSLContext:
     cluster = target.cluster
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if cluster.server.startswith("http://"):
-        return context  # unused, but with none given the library would spend time loading the system's authorities
     try:
         if cluster.insecure_skip_tls_verify:
             context.check_hostname = False
@@ -198,6 +203,8 @@ def _tls_context(target: Target, certificate_and_key: bytes) -> ssl.SSLContext:
         raise bad_config(target.source, f"cannot load the certificate authority: {error}") from None
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in Go, the authority need not be a root
     if certificate_and_key:
+        import tempfile
+
         with tempfile.NamedTemporaryFile(buffering=0) as file:  # OpenSSL takes a key only from a file
             file.write(certificate_and_key)
             try:

@@ -16,7 +16,7 @@ LEVELS = {
     "error": logging.ERROR,
     "none": logging.CRITICAL + 1,
 }
-_CHATTY_LIBRARIES = ("asyncio", "grpc", "httpcore2", "httpx2")
+_CHATTY_LIBRARIES = ("asyncio", "grpc")
 
 
 class _Text(logging.Formatter):
