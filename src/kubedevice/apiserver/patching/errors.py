@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from kubedevice.model.meta import Json
 from kubedevice.apiserver.protobuf.nesting import MAX_DEPTH, is_too_deep
+from kubedevice.model.meta import Json
 
 
 class PatchError(ValueError):

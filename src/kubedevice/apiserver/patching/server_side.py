@@ -113,7 +113,7 @@ def _merge(live: Any, config: Any, shape: Shape) -> Any:
 
 
 def _merge_items(live: Any, config: list[Any], shape: Shape) -> list[Any]:
-    """Applied items come in the applied order. The others keep their place before the shared item that they preceded."""
+    """Applied items come in the applied order. Each other one stays before the shared item that it preceded."""
     existing, wanted = shape.parts(live), shape.parts(config)
     waiting = deque((shape.element(item), item) for item in live)
     shared = deque(element for element in wanted if element in existing)
