@@ -87,7 +87,7 @@ class Schemas:
             return {"type": "object", "additionalProperties": value} | atomic
         list_type = "atomic" if field.atomic else "map" if field.keys else "set"
         schema: Json = {"type": "array", "items": value, "x-kubernetes-list-type": list_type}
-        if field.keys:
+        if list_type == "map":
             schema["x-kubernetes-list-map-keys"] = list(field.keys)
         if field.strategic:
             schema["x-kubernetes-patch-strategy"] = "merge"

@@ -9,7 +9,7 @@ type's fields into the parent.
     []T       a list that is replaced whole
     [=]T      a list that merges as a set
     [a+b=x]T  a list that merges by the fields a and b, the second being x if absent; strategic patches use only a
-    [~a]T     as above, but strategic patches replace it
+    [~a]T     as above, but strategic patches replace it; [!a]T is merged by those alone
     {}T       a map; {!}T is owned whole
 """
 
@@ -36,7 +36,7 @@ _FILES = {
     "resource.k8s.io/v1alpha2": ("resource-v1alpha2", "scheduling"),
 }
 """A later file's types replace those of an earlier one."""
-_FIELD = re.compile(r"(\d+) (\S+)(?: (?:\[(~?)(.*)\]|\{(!?)\})?(\w+)(\??))?")
+_FIELD = re.compile(r"(\d+) (\S+)(?: (?:\[([~!]?)(.*)\]|\{(!?)\})?(\w+)(\??))?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,13 +96,13 @@ def _read(file: str) -> Layouts:
 def _parse_field(text: str) -> Field:
     match = _FIELD.fullmatch(text)
     assert match, text
-    number, name, replaced, keys, atomic, type_name, zero = match.groups()
+    number, name, mode, keys, atomic, type_name, zero = match.groups()
     common = int(number), name, type_name or "string"
     if atomic is not None:
         return Field(*common, "map", atomic=bool(atomic))
     if keys is None:
         return Field(*common, keeps_zero=bool(zero))
     if keys == "=":
-        return Field(*common, "set", strategic=not replaced)
+        return Field(*common, "set", strategic=not mode)
     defaults = {key: default or None for key, default in re.findall(r"(\w+)=?(\w*)", keys)}
-    return Field(*common, "list", bool(zero), keys=defaults, strategic=bool(keys) and not replaced, atomic=not keys)
+    return Field(*common, "list", bool(zero), defaults, bool(keys) and mode != "~", atomic=not keys or mode == "!")
