@@ -1,11 +1,12 @@
 """The device plugins' resources in the Node's capacity and allocatable."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 from collections.abc import Callable, Mapping
 
-from kubedevice.kube import ApiError, Client, NotFound
+from kubedevice.kube import ApiError, Client, Conflict, NotFound
 from kubedevice.model.core import Node
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.system.backoff import backoff
@@ -55,5 +56,6 @@ class NodeReporter:
         try:
             await self._client.patch(Node, self._node_name, {"status": status}, status=True)
         except NotFound:
-            await self._client.create(Node(metadata=ObjectMeta(name=self._node_name)))
+            with contextlib.suppress(Conflict):
+                await self._client.create(Node(metadata=ObjectMeta(name=self._node_name)))
             await self._client.patch(Node, self._node_name, {"status": status}, status=True)

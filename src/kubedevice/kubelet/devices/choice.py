@@ -11,7 +11,7 @@ _MOST_NUMA_NODES = 8
 class Need(NamedTuple):
     """Of one container for one resource."""
 
-    count: int
+    total: int
     reused: Sequence[str]
     """From the pod's init containers. They are taken first."""
     free: Mapping[str, tuple[int, ...]]
@@ -20,7 +20,7 @@ class Need(NamedTuple):
 
     @property
     def missing(self) -> int:
-        return self.count - len(self.reused)
+        return self.total - len(self.reused)
 
     def on(self, numa_nodes: Collection[int]) -> list[str]:
         return [each for each, nodes in self.free.items() if any(node in numa_nodes for node in nodes)]

@@ -121,7 +121,7 @@ class DeviceManager:
                 raise Rejected(f"the pod's devices of {name} are no longer healthy: {', '.join(sorted(lost))}")
         numa_nodes = affinity(needs.values())
         for name, need in needs.items():
-            assignment = await self._allocate(name, need.count, offer(need, numa_nodes, self._must_align))
+            assignment = await self._allocate(name, need.total, offer(need, numa_nodes, self._must_align))
             self.assignments.setdefault(pod.metadata.uid, {}).setdefault(container.name, {})[name] = assignment
             self._file.save()
 

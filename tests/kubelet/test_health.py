@@ -1,0 +1,101 @@
+import asyncio
+import contextlib
+
+import pytest
+
+from kubedevice.kube import ApiError
+from kubedevice.model.core import Pod
+from kubedevice.wire.health import health_services
+from kubedevice.wire.values import ClaimResult, DeviceHealth, PreparedDevice
+from tests.kubelet.node import DICE, on_node
+from tests.support.waiting import eventually
+
+
+def die(health):
+    return {"claim:a": {f"{DICE}/die=a": health}}
+
+
+@contextlib.asynccontextmanager
+async def reporting(node):
+    """Yields a queue of states and messages. None ends the stream."""
+    queue = asyncio.Queue()
+
+    async def reports():
+        while said := await queue.get():
+            yield [DeviceHealth("pool", "die", *said)]
+
+    async with node.driver.serving(extra=health_services(reports)):
+        await node.kubelet.registered(DICE)
+        node.add_claim("a", ["pod"])
+        await node.start("pod", ["a"])
+        yield queue
+        await node.life.aclose()
+
+
+def test_health_follows_the_stream_expires_and_returns(monkeypatch):
+    monkeypatch.setattr("kubedevice.kubelet.health.REOPEN_SECONDS", 0.01)
+
+    async def test(node):
+        async with reporting(node) as queue:
+            assert await node.health("pod") == die("Unknown")
+            for said, shown in [(["healthy"], "Healthy"), (None, "Unknown"), (["unhealthy"], "Unhealthy")]:
+                queue.put_nowait(said)
+                await node.shows("pod", die(shown))
+            monkeypatch.setattr("kubedevice.kubelet.health.FRESH_SECONDS", 0.05)
+            queue.put_nowait(["unhealthy"])
+            await node.shows("pod", die("Unknown"))
+
+    on_node(test, with_driver=False)
+
+
+@pytest.mark.parametrize(("release", "message"), [(34, ""), (37, "x" * 1021 + "...")], ids=["1.34", "1.37"])
+def test_later_releases_show_the_message(release, message):
+    async def test(node):
+        async with reporting(node) as queue:
+            queue.put_nowait(["unhealthy", "x" * 2000])
+            await node.shows("pod", die("Unhealthy"))
+            [container] = (await node.client.get(Pod, "pod")).status.container_statuses
+            assert container.allocated_resources_status[0].resources[0].message == message
+
+    on_node(test, with_driver=False, release=release)
+
+
+def test_no_two_devices_are_shown_under_one_id():
+    async def test(node):
+        async def alike(claims):
+            await node.driver.prepared(claims)
+            ids = {"one": (f"{DICE}/die=a",), "two": (f"{DICE}/die=a",), "bare": ()}
+            devices = tuple(PreparedDevice(pool="pool", device=name, cdi_ids=each) for name, each in ids.items())
+            return {claims[0].uid: ClaimResult(devices)}
+
+        node.driver.override["prepare"] = alike
+        node.add_claim("a", ["pod"])
+        await node.start("pod", ["a"])
+        assert [*(await node.health("pod"))["claim:a"]] == [f"{DICE}/die=a", f"{DICE}/pool/two", f"{DICE}/pool/bare"]
+
+    on_node(test)
+
+
+@pytest.mark.parametrize("code", [422, 503])
+def test_a_refused_status_does_not_freeze_the_pod(code, monkeypatch):
+    monkeypatch.setattr("kubedevice.kubelet.worker.LONGEST_DELAY", 0.01)
+
+    async def test(node):
+        patch, refusals = node.client.patch, []
+
+        async def picky(type, name, body, *rest, **options):
+            if "allocatedResourcesStatus" in str(body) and (code == 422 or not refusals):
+                refusals.append(code)
+                raise ApiError(code, "Refused", "not now")
+            return await patch(type, name, body, *rest, **options)
+
+        async def is_running():
+            return await node.phases() == {"pod": "Running"}
+
+        monkeypatch.setattr(node.client, "patch", picky)
+        node.add_claim("a", ["pod"])
+        await node.start("pod", ["a"])
+        await eventually(is_running)
+        assert refusals == [code]
+
+    on_node(test)
