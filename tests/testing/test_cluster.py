@@ -52,7 +52,7 @@ def test_failures_say_why(cluster):
         cluster.run_pod(config={"jam": True})
     with pytest.raises(PodFailed, match=r"is not scheduled: .*cannot allocate"):
         cluster.run_pod(count=3)
-    with pytest.raises(InputError, match="<source 0>:2"):
+    with pytest.raises(InputError, match="<source 0>:3"):
         cluster.apply("apiVersion: v1\nkind: [\n")
 
 
