@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from kubedevice.cli.check import check
 from kubedevice.cli.cluster import cluster
 from kubedevice.cli.discover import discover
 from kubedevice.cli.lint import lint
@@ -27,7 +28,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, plan, why, lint, cluster, serve, discover, manifests],
+    commands=[run, plan, why, lint, check, cluster, serve, discover, manifests],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="kubedevice", message="%(package)s %(version)s")

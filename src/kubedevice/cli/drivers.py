@@ -21,6 +21,14 @@ def _a_number(_: click.Context, __: click.Parameter, value: float) -> float:
     return value
 
 
+timeout = click.option(
+    "--timeout",
+    type=click.FloatRange(0, 86400, min_open=True),
+    default=45.0,
+    callback=_a_number,
+    metavar="SECONDS",
+    help="How long a driver may take over any one step.  [default: 45, as for a kubelet]",
+)
 options = together(
     click.option(
         "--driver",
@@ -49,14 +57,7 @@ options = together(
         type=click.Choice(["dra", "device-plugin", "both"]),
         help="What each --driver serves.  [default: dra; for run, what the pods ask for]",
     ),
-    click.option(
-        "--timeout",
-        type=click.FloatRange(0, 86400, min_open=True),
-        default=45.0,
-        callback=_a_number,
-        metavar="SECONDS",
-        help="How long a driver may take over any one step.  [default: 45, as for a kubelet]",
-    ),
+    timeout,
     click.option(
         "--log-level",
         type=click.Choice(["debug", "info", "warning", "error"]),

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+BOOT_ID_FILE = Path("/proc/sys/kernel/random/boot_id")
 BOOT_ID_VARIABLE = "KUBEDEVICE_BOOT_ID"
 """With it, tests make a driver believe in a reboot."""
 
@@ -10,6 +11,6 @@ BOOT_ID_VARIABLE = "KUBEDEVICE_BOOT_ID"
 def current_boot_id() -> str:
     """Empty on a system that does not say."""
     try:
-        return os.environ.get(BOOT_ID_VARIABLE) or Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return os.environ.get(BOOT_ID_VARIABLE) or BOOT_ID_FILE.read_text().strip()
     except OSError:
         return ""

@@ -5,20 +5,40 @@ import os
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 STOP_SECONDS = 2.0
 
 
 class Child:
-    """It has its own session, so that Ctrl-C does not reach it. What it prints goes to our standard error."""
+    """It has its own session, so that Ctrl-C does not reach it.
+
+    What it prints goes to our standard error, or to the descriptor `output`. By default it has our environment.
+    """
 
     def __init__(
-        self, command: Sequence[str], pass_fds: Sequence[int] = (), environment: Mapping[str, str] | None = None
+        self,
+        command: Sequence[str],
+        pass_fds: Sequence[int] = (),
+        environment: Mapping[str, str] | None = None,
+        output: int = 2,
     ) -> None:
         self._killed = False
         self._process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=pass_fds, start_new_session=True, env=environment
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=pass_fds,
+            env=environment,
+            start_new_session=True,
         )
+
+    def ask_to_stop(self) -> None:
+        """SIGTERM to all of its group, since a wrapper such as `go run` would not pass it on."""
+        if not self._killed:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGTERM)
 
     def ending(self, wait: float = 0) -> str:
         """How it ended, as in `was ended by SIGSEGV`. Empty if it still runs after `wait` seconds."""
@@ -47,3 +67,13 @@ class Child:
             self._killed = True
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
+
+
+def marked_processes(variable: str, value: str) -> list[int]:
+    """Those that started with the variable so set, which finds a child's children even in other sessions."""
+    mark, found = f"{variable}={value}".encode(), []
+    for each in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if mark in (each / "environ").read_bytes().split(b"\0"):
+                found.append(int(each.name))
+    return found

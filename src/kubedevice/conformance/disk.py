@@ -1,0 +1,137 @@
+"""The node's files: what a driver writes there, and what a crash or a reboot leaves of it."""
+
+import os
+import shutil
+import socket
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from kubedevice.cdi.directories import host_directories
+from kubedevice.cdi.files import SUFFIXES
+from kubedevice.cdi.host import check_host
+from kubedevice.cdi.merge import Injection
+from kubedevice.cdi.resolver import Resolver
+from kubedevice.conformance.namespace import show_as_boot_id
+from kubedevice.system.boot import current_boot_id
+from kubedevice.wire.paths import NodePaths
+
+_LARGEST_STATE = 1 << 24
+
+
+class Disk:
+    def __init__(self, root: Path, standard_paths: bool) -> None:
+        self.paths = NodePaths() if standard_paths else NodePaths.under(root)
+        self.kubeconfig = root / "kubeconfig"
+        self.temporary = root / "tmp"
+        """The driver's TMPDIR. A reboot empties it."""
+        self._searched = self.paths.cdi_dirs if standard_paths else (*host_directories(), self.paths.cdi_dir)
+        self._boot_file = root / "boot_id"
+        self._unchanging_boot_id = "" if standard_paths else current_boot_id()
+        self._vendor_specs = {each for directory in self.paths.cdi_dirs for each in directory.glob("*")}
+        self.wipe()
+        if standard_paths:
+            show_as_boot_id(self._boot_file)
+
+    @property
+    def boot_id(self) -> str:
+        return self._boot_file.read_text().strip()
+
+    def wipe(self) -> None:
+        """As on a node that the driver has never run on."""
+        for each in (self.paths.registry, self.paths.plugins, self.paths.device_plugins, *self.paths.cdi_dirs):
+            self._empty(each)
+        self.reboot()
+
+    def reboot(self) -> None:
+        self._empty(self.paths.cdi_dir)
+        self._empty(self.temporary)
+        self._boot_file.write_text(f"{uuid.uuid4()}\n")
+
+    def remembers_real_boot(self) -> bool:
+        """Whether the driver has saved the machine's own boot id, and so cannot tell that we have rebooted."""
+        real = self._unchanging_boot_id.encode()
+        for each in self.paths.kubelet_dir.rglob("*") if real else ():
+            with suppress(OSError):
+                if each.is_file() and each.stat().st_size < _LARGEST_STATE and real in each.read_bytes():
+                    return True
+        return False
+
+    def remove_dead_sockets(self) -> None:
+        for directory in (self.paths.registry, self.paths.plugins, self.paths.device_plugins):
+            for each in sockets_under(directory):
+                if not is_listening(each):
+                    each.unlink(missing_ok=True)
+
+    def spec_files(self) -> list[Path]:
+        """Those that the driver has written."""
+        found = (each for directory in self.paths.cdi_dirs for each in directory.glob("*"))
+        return sorted(each for each in found if each.suffix in SUFFIXES and each not in self._vendor_specs)
+
+    def specs_naming(self, uid: str) -> list[str]:
+        names = []
+        for each in self.spec_files():
+            with suppress(OSError):
+                if uid in each.name or uid.encode() in each.read_bytes():
+                    names.append(each.name)
+        return names
+
+    def resolve(self, ids: Sequence[str]) -> Injection:
+        """Raises CdiError."""
+        return Resolver(self._searched).resolve(ids)
+
+    def create_container(self, ids: Sequence[str]) -> Injection:
+        """Raises CdiError wherever a runtime would fail."""
+        check_host(injection := self.resolve(ids))
+        return injection
+
+    @contextmanager
+    def unwritable_cdi(self) -> Iterator[None]:
+        """A file takes each directory's place, since root ignores permissions."""
+        aside = {each: each.with_name(f".{each.name}-aside") for each in self.paths.cdi_dirs}
+        for directory, away in aside.items():
+            directory.rename(away)
+            directory.touch()
+        try:
+            yield
+        finally:
+            for directory, away in aside.items():
+                _remove(directory)
+                away.rename(directory)
+
+    def _empty(self, directory: Path) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        for each in set(directory.iterdir()) - self._vendor_specs:
+            _remove(each)
+
+
+@contextmanager
+def scratch_disk(standard_paths: bool) -> Iterator[Disk]:
+    """Its path is as long as /var/lib/kubelet, so that a socket's name fits exactly when it would on a node."""
+    parent = "/tmp" if os.access("/tmp", os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix="kd-", dir=parent, ignore_cleanup_errors=True) as root:
+        yield Disk(Path(root), standard_paths)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def sockets_under(directory: Path) -> list[Path]:
+    found = (Path(parent, name) for parent, _, names in os.walk(directory) for name in names)
+    return sorted(filter(Path.is_socket, found))
+
+
+def is_listening(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(str(path))
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return True

@@ -1,0 +1,75 @@
+"""One run of the driver's program."""
+
+import asyncio
+import os
+import signal
+import uuid
+from contextlib import suppress
+
+from kubedevice.cluster.command_line import CommandLine
+from kubedevice.conformance.transcript import shortened
+from kubedevice.model.problems import InputError
+from kubedevice.system.processes import Child, marked_processes
+
+_MARK = "KUBEDEVICE_CHECK_PROCESS"
+_KEPT_BYTES = 16384
+_KEPT_LINES = 10
+
+
+class Process:
+    """Like a container, it takes all that it started with it. Raises InputError if the program cannot be run."""
+
+    def __init__(self, command: CommandLine, pod_uid: str) -> None:
+        self.pod_uid = pod_uid
+        self._mark = uuid.uuid4().hex
+        self._printed = b""
+        self._is_open = True
+        self._pipe, theirs = os.pipe()
+        try:
+            self._child = Child(command.arguments, environment=command.environment | {_MARK: self._mark}, output=theirs)
+        except OSError as error:
+            os.close(self._pipe)
+            raise InputError(f"cannot run {command.arguments[0]}: {error.strerror}") from None
+        finally:
+            os.close(theirs)
+        os.set_blocking(self._pipe, False)
+        asyncio.get_running_loop().add_reader(self._pipe, self._read)
+
+    def ending(self) -> str:
+        """Empty while it runs."""
+        return self._child.ending()
+
+    def last_output(self) -> list[str]:
+        self._read()
+        lines = [each for each in self._printed.decode(errors="replace").splitlines() if each.strip()]
+        return [shortened(each) for each in lines[-_KEPT_LINES:]]
+
+    def ask_to_stop(self) -> None:
+        self._child.ask_to_stop()
+
+    def has_stopped(self) -> bool:
+        """`ending` comes last, since it would kill a program that outlives its wrapper to clean up."""
+        return not marked_processes(_MARK, self._mark) and bool(self.ending())
+
+    def kill(self) -> None:
+        self._child.kill()
+        self._child.ending(wait=5)
+        for pid in marked_processes(_MARK, self._mark):
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        self._read()
+        self._close()
+
+    def _read(self) -> None:
+        if self._is_open:
+            with suppress(BlockingIOError):
+                if chunk := os.read(self._pipe, 1 << 20):
+                    self._printed = (self._printed + chunk)[-_KEPT_BYTES:]
+                else:
+                    self._close()
+
+    def _close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            asyncio.get_running_loop().remove_reader(self._pipe)
+            os.close(self._pipe)

@@ -1,0 +1,131 @@
+"""The CDI files behind a driver's answers."""
+
+from pathlib import Path
+
+from kubedevice.cdi.files import SUFFIXES, read_spec
+from kubedevice.cdi.rules import lowest_version
+from kubedevice.cdi.spec import CdiError
+from kubedevice.conformance.dra_side import cdi_ids
+from kubedevice.conformance.rig import Rig
+from kubedevice.conformance.rule import Advice, Broken, Skip, dra_rule
+from kubedevice.conformance.steps import (
+    container_of,
+    new_claim,
+    new_claims,
+    require_container,
+    samples,
+    successor,
+    wide_claim,
+    working_driver,
+)
+from kubedevice.conformance.writes import watching_writes
+
+NO_IDS = "the driver's answers have no CDI IDs"
+
+
+@dra_rule(
+    "cdi-ids-resolve",
+    "When prepare returns, every CDI ID resolves, and what it names exists on the host",
+    "The pod fails with CreateContainerError",
+)
+async def cdi_ids_resolve(rig: Rig) -> None:
+    driver, ids = await working_driver(rig), []
+    async for claim in samples(rig):
+        devices = await driver.prepared(claim)
+        require_container(rig, devices, f"right after preparing {claim}")
+        ids += cdi_ids(devices)
+    if not ids:
+        raise Skip(NO_IDS)
+
+
+@dra_rule(
+    "cdi-files-valid",
+    "CDI files are valid, are renamed into place, and claim the lowest version that fits",
+    "A runtime discards a file that is invalid, half written or too new, and the pod fails with CreateContainerError",
+)
+async def cdi_files_valid(rig: Rig) -> None:
+    driver, advice, count = await working_driver(rig), "", 0
+    written: list[Path] = []
+    with watching_writes(rig.disk.paths.cdi_dirs, written.append):
+        async for claim in samples(rig):
+            await driver.prepared(claim)
+            for path in rig.disk.spec_files():
+                count += 1
+                try:
+                    spec = read_spec(path)
+                except (CdiError, OSError) as error:
+                    raise Broken(f"{path.name} is invalid: {error}") from None
+                if spec.cdi_version != (lowest := lowest_version(spec)):
+                    advice = f"{path.name} claims version {spec.cdi_version}, where {lowest} would do"
+    if in_place := [each.name for each in written if each.suffix in SUFFIXES]:
+        raise Broken(f"{in_place[0]} was written in place: write it under a name such as *.tmp, and rename it")
+    if advice:
+        raise Advice(advice)
+    if not count:
+        raise Skip("the driver writes no CDI files")
+
+
+@dra_rule(
+    "cdi-names-unique",
+    "No two devices of a claim share their first CDI ID, and no two claims define the same ID",
+    "With ResourceHealthStatus on, a repeated first ID gets the pod's status refused, and it shows ContainerCreating "
+    "for good. An ID that is defined twice gives CreateContainerError, or another claim's edits",
+)
+async def cdi_names_unique(rig: Rig) -> None:
+    driver = await working_driver(rig)
+    devices = await driver.prepared(await wide_claim(rig))
+    if not cdi_ids(devices):
+        raise Skip(NO_IDS)
+    owners: dict[str, str] = {}
+    for each in (device for device in devices if device.cdi_ids):
+        if (owner := owners.setdefault(each.cdi_ids[0], each.device)) != each.device:
+            raise Broken(f"{owner} and {each.device} both have {each.cdi_ids[0]} first: put shared IDs last")
+    await rig.release_claims()
+    first, *others = await new_claims(rig, 2)
+    alone = await container_of(rig, devices := await driver.prepared(first))
+    for other in others:
+        await driver.prepared(other)
+        if require_container(rig, devices, f"once {other} is prepared too") != alone:
+            raise Broken(f"preparing {other} changed what the CDI IDs of {first} give a container")
+
+
+@dra_rule(
+    "failed-prepare",
+    "A prepare that cannot write its CDI file fails, can be tried again, and leaks nothing",
+    "After a full disk the pod fails with CreateContainerError, or the device is lost until the driver restarts",
+)
+async def failed_prepare(rig: Rig) -> None:
+    driver, claim = await working_driver(rig), await new_claim(rig)
+    await container_of(rig, await driver.prepared(claim))
+    await driver.unprepared(claim)
+    for is_retried in (True, False):
+        claim = await successor(rig, claim)
+        with rig.disk.unwritable_cdi():
+            rig.transcript.note("made the CDI directory unwritable for one call")
+            has_failed = await driver.refuses(claim)
+        if is_retried:
+            when = "after its CDI file could not be written"
+            require_container(rig, await driver.prepared(claim, when), f"on preparing {claim} {when}")
+        if not has_failed:
+            raise Skip("prepare did not fail for want of a CDI directory")
+        await driver.unprepared(claim, "after a failed prepare")
+    await driver.prepared(await successor(rig, claim), f"on the device for which {claim} failed")
+
+
+@dra_rule(
+    "unprepare-own-files",
+    "Unprepare removes the claim's CDI files, and leaves those of other claims",
+    "Files pile up until the node reboots, or another pod's container cannot restart",
+)
+async def unprepare_own_files(rig: Rig) -> None:
+    driver = await working_driver(rig)
+    leaving, *staying = await new_claims(rig, 2)
+    if not cdi_ids(await driver.prepared(leaving)):
+        raise Skip(NO_IDS)
+    kept = [await driver.prepared(each) for each in staying]
+    before = [await container_of(rig, each) for each in kept]
+    await driver.unprepared(leaving)
+    if [require_container(rig, each, f"for {staying[0]}, once {leaving} is unprepared") for each in kept] != before:
+        raise Broken(f"unpreparing {leaving} changed what {staying[0]} gives a container")
+    if not await rig.happens(lambda: not rig.disk.specs_naming(leaving.ref.uid), rig.patience.quiet):
+        raise Broken(f"{', '.join(rig.disk.specs_naming(leaving.ref.uid))} stayed after {leaving} was unprepared")
