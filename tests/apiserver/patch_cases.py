@@ -198,7 +198,7 @@ HISTORIES = {
             ("apply", "n", only(containers=[box("z")])),
         ],
         boxes,
-        "z:one d:one c:one a:one",
+        "d:one c:one z:one a:one",
     ),
     "a key with a default": (
         [

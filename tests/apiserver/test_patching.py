@@ -133,9 +133,9 @@ def test_work_is_bounded(patcher, patch, cause, monkeypatch):
         patcher(BASE, patch)
 
 
-WORDS = st.sampled_from(
-    ["name", "a", "containers", "ports", "containerPort", "labels", "annotations", "finalizers", "managedFields", "$patch", "delete", "replace", "$retainKeys", "$setElementOrder/containers", "$deleteFromPrimitiveList/finalizers", "op", "path", "from", "add", "move", "/spec"]
-)
+FIELDS = ("name", "a", "containers", "ports", "containerPort", "labels", "annotations", "finalizers", "managedFields")
+DIRECTIVES = ("$patch", "$retainKeys", "$setElementOrder/containers", "$deleteFromPrimitiveList/finalizers")
+WORDS = st.sampled_from((*FIELDS, *DIRECTIVES, "delete", "replace", "op", "path", "from", "add", "move", "/spec"))
 VALUES = st.recursive(
     st.none() | st.integers(0, 1) | WORDS,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=3),

@@ -45,7 +45,8 @@ def v3_index(resources: Iterable[Described]) -> Json:
 
 def v3_document(group: str, version: str, resources: Iterable[Described]) -> Json:
     """The document of one group version. Resources of others are passed over."""
-    schemas, paths = Schemas(group, version), {}
+    schemas = Schemas(group, version)
+    paths: Json = {}
     for each in resources:
         if (each.group, each.version) == (group, version):
             paths |= _paths(each, schemas.add_kind(each.kind))

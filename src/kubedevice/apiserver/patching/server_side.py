@@ -41,7 +41,7 @@ def apply(live: Json | None, applied: Any, manager: str, force: bool, subresourc
     previous = others.pop(managers.identity(entry), {})
     merged = _merge(live or {}, config, shape)
     if previous:
-        owners = [claimed, {"f:metadata": {}}, *(each["fieldsV1"] for each in others.values())]
+        owners: list[FieldSet] = [claimed, {"f:metadata": {}}, *(each["fieldsV1"] for each in others.values())]
         merged = _prune(merged, previous["fieldsV1"], owners, shape)
     changed, removed = compare(ownable(live or {}, subresource), ownable(merged, subresource), shape)
     if live and not force:

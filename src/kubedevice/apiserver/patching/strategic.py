@@ -39,8 +39,9 @@ class _Merger:
         changes = {key: value for key, value in patch.items() if not key.startswith((_PATCH, _RETAIN, _ORDER, _DELETE))}
         if _RETAIN in patch:
             merged = _retain(merged, _list_at(patch, _RETAIN), changes)
-        reordered = [key.removeprefix(_ORDER) for key in patch if key.startswith(_ORDER)]
-        for key, value in ({key: [] for key in reordered if key in merged} | changes).items():
+        ordered = (key.removeprefix(_ORDER) for key in patch if key.startswith(_ORDER))
+        reordered: Json = {key: [] for key in ordered if key in merged}
+        for key, value in (reordered | changes).items():
             child = shape.child(key)
             if value is None or (key not in merged and isinstance(value, dict) and value.get(_PATCH) == "delete"):
                 merged.pop(key, None)

@@ -79,7 +79,8 @@ class _Reader:
 
     def _object(self, name: str, message: Any, path: str) -> Json:
         self._refuse_unknown(message, path)
-        fields, result = self._layouts[name].fields, {}
+        fields = self._layouts[name].fields
+        result: Json = {}
         for descriptor, value in message.ListFields():
             field = fields[descriptor.index]
             if field.name == SPREAD:
