@@ -1,61 +1,13 @@
 import asyncio
-from contextlib import asynccontextmanager
 
 import pytest
 
-from kubedevice.controllers import running_controllers
 from kubedevice.controllers.scheduler import refusal_of
 from kubedevice.model.claims import DELETE_PROTECTION, ResourceClaim
-from kubedevice.model.codec import parse
-from kubedevice.model.core import Event, Pod
-from kubedevice.model.kinds import KINDS
-from tests.support.api import running_api
-from tests.support.manifests import claim, device_class, gpus, node, pod, resource_slice, template, wish
-from tests.support.waiting import eventually
+from kubedevice.model.core import Pod
+from tests.controllers.plane import WORLD, control_plane
+from tests.support.manifests import claim, gpus, pod, resource_slice, wish
 
-TYPES = {kind.name: kind.type for kind in KINDS}
-
-
-class Plane:
-    def __init__(self, client):
-        self.client = client
-
-    async def apply(self, *objects):
-        for raw in objects:
-            await self.client.create(parse(TYPES[raw["kind"]], raw)[0])
-
-    async def pod_once(self, name, condition):
-        async def look():
-            found = await self.client.get(Pod, name)
-            return found if condition(found) else None
-
-        return await eventually(look)
-
-    async def bound(self, name):
-        return await self.pod_once(name, lambda found: found.spec.node_name)
-
-    async def refused(self, name):
-        return refusal_of(await self.pod_once(name, refusal_of))
-
-    async def claims_once(self, condition):
-        async def look():
-            return condition(await self.client.list(ResourceClaim))
-
-        await eventually(look)
-
-    async def remove(self, name):
-        await self.client.delete(Pod, name, grace_seconds=0)
-
-
-@asynccontextmanager
-async def control_plane(*objects):
-    async with running_api() as (_, client), running_controllers(client):
-        plane = Plane(client)
-        await plane.apply(*objects)
-        yield plane
-
-
-WORLD = [node(), device_class(), resource_slice(gpus(1)), template("t", wish())]
 
 
 def test_a_generated_claim_is_allocated_reserved_and_collected():
@@ -92,7 +44,7 @@ def test_a_refused_pod_is_tried_again_when_what_it_lacks_arrives(late):
     async def scenario():
         async with control_plane(*WORLD[:late], *WORLD[late + 1 :], pod("p", templates=["t"])) as plane:
             assert (await plane.refused("p")).verdict == "does-not-fit"
-            assert "FailedScheduling" in [event.reason for event in await plane.client.list(Event)]
+            await plane.event("p", "FailedScheduling")
             await plane.apply(WORLD[late])
             await plane.bound("p")
 

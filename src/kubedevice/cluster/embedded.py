@@ -101,7 +101,14 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
             server.restore(each)
         client = await stack.enter_async_context(server.connect())
         decisions = Decisions()
-        cache = await stack.enter_async_context(running_controllers(client, options.budget, decisions.note_stuck))
+        controllers = running_controllers(
+            client,
+            options.budget,
+            decisions.note_stuck,
+            configuration=options.configuration,
+            as_planned=not options.retries,
+        )
+        cache = await stack.enter_async_context(controllers)
         state = options.data / "nodes" if options.data else None
         nodes = Nodes(
             client,

@@ -6,18 +6,37 @@ from contextlib import asynccontextmanager
 from kubedevice.allocator.search import DEFAULT_BUDGET
 from kubedevice.controllers.cache import Cache, OnStuck
 from kubedevice.controllers.claims import ClaimController
+from kubedevice.controllers.eviction import Evictor
 from kubedevice.controllers.scheduler import Scheduler
+from kubedevice.controllers.settings import Settings
 from kubedevice.kube import Client
+from kubedevice.model.configuration import DEFAULT, Configuration
+from kubedevice.model.features import TAINTS
 from kubedevice.system.background import Background
 
 
 @asynccontextmanager
 async def running_controllers(
-    client: Client, budget: int = DEFAULT_BUDGET, on_stuck: OnStuck | None = None
+    client: Client,
+    budget: int = DEFAULT_BUDGET,
+    on_stuck: OnStuck | None = None,
+    *,
+    configuration: Configuration = DEFAULT,
+    as_planned: bool = False,
+    binding_timeout: float = 600.0,
 ) -> AsyncIterator[Cache]:
-    cache = Cache(client)
-    controllers = ClaimController(client, cache, on_stuck), Scheduler(client, cache, budget, on_stuck)
+    """With `as_planned`, every pod gets at once the verdict and message that `plan` would give it, and keeps them.
+
+    Nothing then waits for binding conditions or another scheduler, and nothing is evicted or allocated anew.
+    """
+    cache, settings = Cache(client), Settings(configuration, budget, as_planned, binding_timeout)
+    work = [
+        ClaimController(client, cache, on_stuck, settings.workers).run,
+        Scheduler(client, cache, settings, on_stuck).run,
+    ]
+    if not as_planned and settings.has(TAINTS):
+        work.append(Evictor(client, cache).run)
     async with cache.following(), Background() as background:
-        for controller in controllers:
-            background.start(controller.run())
+        for run in work:
+            background.start(run())
         yield cache

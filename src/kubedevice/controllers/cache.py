@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
-from kubedevice.kube import ApiError, Client, Informer
+from kubedevice.kube import ApiError, Client, Informer, NotFound
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import Object
@@ -23,16 +23,18 @@ class Cache:
         self._informers: list[Informer[Any]] = []
         self._subscribers: dict[type[Object], list[Callable[[Any, Any], None]]] = defaultdict(list)
         self._users: dict[Key, set[Key]] = defaultdict(set)
-        self.nodes = self._informer(Node)
-        self.slices = self._informer(ResourceSlice)
-        self.classes = self._informer(DeviceClass)
-        self.rules = self._informer(DeviceTaintRule)
-        self.templates = self._informer(ResourceClaimTemplate)
-        self.claims = self._informer(ResourceClaim)
-        self.pods = self._informer(Pod)
+        self.nodes = self.informer(Node)
+        self.slices = self.informer(ResourceSlice)
+        self.classes = self.informer(DeviceClass)
+        self.rules = self.informer(DeviceTaintRule)
+        self.templates = self.informer(ResourceClaimTemplate)
+        self.claims = self.informer(ResourceClaim)
+        self.pods = self.informer(Pod)
         self.subscribe(Pod, self._index_pod)
 
-    def _informer(self, kind: type[T]) -> Informer[T]:
+    def informer(self, kind: type[T]) -> Informer[T]:
+        """Call it before `following`. A kind that the server does not serve has no objects."""
+
         def tell_subscribers(old: T | None, new: T | None) -> None:
             for subscriber in self._subscribers[kind]:
                 subscriber(old, new)
@@ -48,7 +50,11 @@ class Cache:
     async def following(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             for informer in self._informers:
-                await stack.enter_async_context(informer)
+                try:
+                    await stack.enter_async_context(informer)
+                except NotFound as error:
+                    if error.reason != "NotServed":
+                        raise
             yield
 
     def pods_naming(self, claim_or_template: Key) -> set[Key]:

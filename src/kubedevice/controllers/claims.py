@@ -6,9 +6,10 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from kubedevice.controllers.cache import Cache, Key, OnStuck, references
-from kubedevice.kube import Client, NotFound, WorkQueue, record_event
+from kubedevice.kube import ApiError, Client, NotFound, WorkQueue, record_event
 from kubedevice.model.claims import (
     DELETE_PROTECTION,
+    MAX_CONSUMERS,
     POD_CLAIM_ANNOTATION,
     ClaimStatus,
     Consumer,
@@ -18,13 +19,14 @@ from kubedevice.model.claims import (
 from kubedevice.model.codec import to_json
 from kubedevice.model.core import Pod, PodClaim, PodClaimStatus
 from kubedevice.model.meta import OwnerReference
-from kubedevice.placement.claims import MissingClaim, claim_from_template, generated_claim
+from kubedevice.placement.claims import MissingClaim, claim_from_template, consumer, generated_claim
 from kubedevice.placement.dumps import is_done
 from kubedevice.system.background import Background
 
 
 class ClaimController:
-    def __init__(self, client: Client, cache: Cache, on_stuck: OnStuck | None) -> None:
+    def __init__(self, client: Client, cache: Cache, on_stuck: OnStuck | None, workers: int) -> None:
+        self._workers = workers
         self._client = client
         self._cache = cache
         self._pods = WorkQueue(on_stuck=on_stuck)
@@ -37,12 +39,14 @@ class ClaimController:
 
     async def run(self) -> None:
         async with Background() as background:
-            background.start(self._claims.run(self._tidy))
-            await self._pods.run(self._provide)
+            background.start(self._claims.run(self._tidy, self._workers))
+            await self._pods.run(self._provide, self._workers)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and not is_done(new):
             self._pods.add(new.key)
+            for key in references(new) if new.spec.node_name else ():
+                self._claims.add(key)
         elif pod := new or old:
             made = {(pod.namespace, name) for name in self._made.pop(pod.metadata.uid, {}).values()}
             for key in references(pod) | made:
@@ -68,17 +72,26 @@ class ClaimController:
             return
         recorded = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
         entries = [each for each in pod.spec.resource_claims if each.resource_claim_template_name]
-        try:
-            names = recorded | {e.name: await self._claim_for(pod, e) for e in entries if recorded.get(e.name) != ""}
-        except MissingClaim as missing:
-            await record_event(
-                self._client, pod, "Warning", "FailedResourceClaimCreation", str(missing), "resource_claim"
-            )
-            return
+        names = dict(recorded)
+        for entry in (each for each in entries if recorded.get(each.name) != ""):
+            try:
+                names[entry.name] = await self._claim_for(pod, entry)
+            except MissingClaim:
+                name = f'"{entry.resource_claim_template_name}"'
+                cause = f"resource claim template {name}: resourceclaimtemplate.resource.k8s.io {name} not found"
+                await self._complain(pod, entry, cause)
+                return
+            except ApiError as error:
+                await self._complain(pod, entry, f"create ResourceClaim: {error}")
+                raise
         if names != recorded:
             statuses = to_json([PodClaimStatus(entry, name) for entry, name in names.items()])
             patch = {"metadata": {"uid": pod.metadata.uid}, "status": {"resourceClaimStatuses": statuses}}
             await self._client.patch(Pod, pod.name, patch, pod.namespace, status=True)
+
+    async def _complain(self, pod: Pod, entry: PodClaim, cause: str) -> None:
+        message = f"PodResourceClaim {entry.name}: {cause}"
+        await record_event(self._client, pod, "Warning", "FailedResourceClaimCreation", message, "resource_claim")
 
     async def _claim_for(self, pod: Pod, entry: PodClaim) -> str:
         made, claims, templates = (
@@ -99,6 +112,7 @@ class ClaimController:
             return
         reserved = claim.status.reserved_for
         staying = tuple([each for each in reserved if each.resource != "pods" or await self._alive(claim, each)])
+        staying = (*staying, *self._unreserved_users(claim))[:MAX_CONSUMERS]
         protected, deleting = DELETE_PROTECTION in claim.metadata.finalizers, claim.metadata.deletion_timestamp
         # A claim that was allocated and never reserved stays allocated.
         release = protected and not staying and bool(reserved or deleting)
@@ -111,6 +125,20 @@ class ClaimController:
         if not staying and not deleting and (owner := _owning_pod(claim)) and not await self._alive(claim, owner):
             with contextlib.suppress(NotFound):
                 await self._client.delete(ResourceClaim, claim.name, claim.namespace, claim.metadata.uid)
+
+    def _unreserved_users(self, claim: ResourceClaim) -> list[Consumer]:
+        """Pods that were given a node by somebody other than the scheduler."""
+        if not claim.status.allocation or claim.metadata.deletion_timestamp:
+            return []
+        reserved = {each.uid for each in claim.status.reserved_for}
+        pods = (self._cache.pods.objects.get(key) for key in sorted(self._cache.pods_naming(claim.key)))
+        return [
+            consumer(pod)
+            for pod in pods
+            if pod and pod.spec.node_name and pod.metadata.uid not in reserved
+            if not pod.finished and not pod.metadata.deletion_timestamp
+            if claim.name in map(pod.claim_name, pod.spec.resource_claims)
+        ]
 
     async def _alive(self, claim: ResourceClaim, reference: Consumer | OwnerReference) -> bool:
         pod = self._cache.pods.objects.get((claim.namespace, reference.name))

@@ -1,171 +1,237 @@
-"""Binds pods to nodes, allocating their claims on the way. `placement` makes the decisions."""
+"""Binds pods to nodes, allocating their claims on the way. `placement` makes the decisions.
 
+Pods are decided one at a time, in order of arrival. The writes for several then go on together.
+"""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
 
 from msgspec.structs import replace
 
-from kubedevice.allocator.inventory import Inventory
-from kubedevice.controllers.cache import Cache, Key, OnStuck
-from kubedevice.kube import ApiError, Client, WorkQueue, record_event
-from kubedevice.model.claims import DELETE_PROTECTION, Allocation, ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.codec import to_json
-from kubedevice.model.core import ExtendedResourceClaimStatus, Node, Pod
-from kubedevice.model.meta import Condition, Json, Object
-from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from kubedevice.placement.claims import EXTENDED_RESOURCES, MissingClaim, existing_claims
-from kubedevice.placement.dumps import is_done, reserved
+from kubedevice.controllers.binding_conditions import readiness
+from kubedevice.controllers.cache import Cache, Key, OnStuck, references
+from kubedevice.controllers.ledger import Ledger
+from kubedevice.controllers.reports import SCHEDULER, Reporter, refusal_of
+from kubedevice.controllers.reservations import Reservations, is_free_for
+from kubedevice.controllers.settings import Settings
+from kubedevice.controllers.timing import Alarms, Pace
+from kubedevice.kube import ApiError, Client, WorkQueue
+from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.core import Pod
+from kubedevice.model.features import BINDING_CONDITIONS, DEVICE_STATUS
+from kubedevice.model.matching import selects
+from kubedevice.model.meta import Object
+from kubedevice.placement.claims import MissingClaim, existing_claims
+from kubedevice.placement.dumps import is_done
 from kubedevice.placement.outcome import Outcome, Verdict
-from kubedevice.placement.placer import Placer
+from kubedevice.placement.shape import CLAIM_ELSEWHERE
+from kubedevice.system.background import Background
 from kubedevice.system.clock import timestamp
 
-_REASONS = {Verdict.DOES_NOT_FIT: "Unschedulable", Verdict.ERROR: "SchedulerError", Verdict.UNDECIDED: "Undecided"}
-_VERDICTS = {reason: verdict for verdict, reason in _REASONS.items()}
+__all__ = ["Scheduler", "refusal_of"]
 
-
-def refusal_of(pod: Pod) -> Outcome | None:
-    """What the scheduler has recorded on a pod that it could not place."""
-    failed = (each for each in pod.status.conditions if each.type == "PodScheduled" and each.status == "False")
-    return next((Outcome(_VERDICTS.get(each.reason, Verdict.DOES_NOT_FIT), each.message) for each in failed), None)
+_REST_SECONDS = 1.0
+"""After a device has failed to bind, since the next attempt may well pick it again."""
 
 
 class Scheduler:
-    def __init__(self, client: Client, cache: Cache, budget: int, on_stuck: OnStuck | None) -> None:
-        self._client = client
-        self._cache = cache
-        self._budget = budget
+    def __init__(self, client: Client, cache: Cache, settings: Settings, on_stuck: OnStuck | None) -> None:
+        self._client, self._cache, self._settings = client, cache, settings
+        self._awaits_devices = settings.has(BINDING_CONDITIONS, DEVICE_STATUS) and not settings.as_planned
         self._queue = WorkQueue(on_stuck=on_stuck)
-        self._refused: set[Key] = set()
-        # These two run ahead of the cache, by our own writes: the next pod must not be given the same devices.
-        self._claims: dict[Key, ResourceClaim] = {}
-        self._bound: dict[Key, tuple[Pod, str]] = {}
-        self._placer: Placer | None = None
-        for kind in (Node, ResourceSlice, DeviceClass, DeviceTaintRule):
-            cache.subscribe(kind, self._inventory_changed)
+        self._refused: dict[Key, None] = {}
+        """In the order of their first refusal."""
+        self._room = asyncio.Event()
+        self._retries = Pace()
+        self._writing: dict[Key, asyncio.Event] = {}
+        """The claims that are being written for some pod, each with the signal that this is over."""
+        self._waiting: dict[Key, list[Key]] = {}
+        """The pods that have a node and their claims, and wait for binding conditions."""
+        self._deadlines, self._resting = Alarms(self._queue.add), Alarms(self._queue.add)
+        self._ledger = Ledger(cache, settings, self._room.set)
+        self._reservations = Reservations(client, self._ledger)
+        self._reporter = Reporter(client, cache, self._ledger, settings, lambda: bool(self._writing))
         cache.subscribe(ResourceClaimTemplate, self._reference_changed)
-        cache.subscribe(ResourceClaim, self._claim_changed)
+        cache.subscribe(ResourceClaim, self._reference_changed)
         cache.subscribe(Pod, self._pod_changed)
 
     async def run(self) -> None:
-        await self._queue.run(self._schedule)
+        async with Background() as background:
+            background.start(self._reporter.run())
+            background.start(self._retry_refused())
+            await self._queue.run(self._schedule, self._settings.workers)
 
-    def _inventory_changed(self, old: Object | None, new: Object | None) -> None:
-        self._placer = None
-        self._retry_refused()
-
-    def _retry_refused(self) -> None:
-        for key in sorted(self._refused):
-            self._queue.add(key)
-        self._refused.clear()
+    async def _retry_refused(self) -> None:
+        """A burst of changes costs one round, and rounds take a small share of the time."""
+        while await self._room.wait():
+            await self._retries.rested()
+            self._room.clear()
+            for key in self._refused:
+                self._queue.add(key)
 
     def _reference_changed(self, old: Object | None, new: Object | None) -> None:
-        for key in sorted(self._cache.pods_naming(new.key) - self._bound.keys()) if new else ():
-            self._queue.add(key)
-
-    def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
-        if new:
-            self._note_claim(new)
-        elif old:
-            self._claims.pop(old.key, None)
-            if self._placer:
-                self._placer.set_allocation(old.key, None)
-        if old and old.status.allocation and not (new and new.status.allocation):
-            self._retry_refused()
-        self._reference_changed(old, new)
-
-    def _note_claim(self, claim: ResourceClaim) -> ResourceClaim:
-        known = self._claims.get(claim.key)
-        if known is None or int(known.metadata.resource_version) < int(claim.metadata.resource_version):
-            self._claims[claim.key] = claim
-            if self._placer:
-                self._placer.set_allocation(claim.key, claim.status.allocation)
-        return claim
+        if changed := new or old:
+            for key in sorted(self._cache.pods_naming(changed.key)):
+                if key in self._waiting or key not in self._ledger.placed:
+                    self._queue.add(key)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if new and not is_done(new):
-            if new.spec.node_name:
-                self._note_bound(new, new.spec.node_name)
-            elif not old or (old.spec, old.status.resource_claim_statuses) != (
-                new.spec,
-                new.status.resource_claim_statuses,
-            ):
+        if new and not is_done(new) and not new.spec.node_name:
+            if not old or _wants(old) != _wants(new):
                 self._queue.add(new.key)
         elif old:
-            self._refused.discard(old.key)
-            if self._bound.pop(old.key, None):
-                if self._placer:
-                    self._placer.remove_pod(old.key)
-                self._retry_refused()
+            self._refused.pop(old.key, None)
+            self._waiting.pop(old.key, None)
+            self._deadlines.cancel(old.key)
+            self._resting.cancel(old.key)
 
-    def _note_bound(self, pod: Pod, node_name: str) -> None:
-        self._bound[pod.key] = pod, node_name
-        if self._placer:
-            self._placer.add_pod(pod, node_name)
+    def _pending(self, key: Key) -> Pod | None:
+        pod = self._cache.pods.objects.get(key)
+        if pod is None or is_done(pod) or pod.spec.node_name or key in self._resting:
+            return None
+        return pod if self._settings.as_planned or pod.spec.scheduler_name in ("", SCHEDULER) else None
 
-    def _current_placer(self) -> Placer:
-        if self._placer is None:
-            cache = self._cache
-            inventory = Inventory(
-                cache.nodes.objects.values(),
-                cache.slices.objects.values(),
-                cache.classes.objects.values(),
-                cache.rules.objects.values(),
-            )
-            self._placer = Placer(inventory, self._claims, self._budget)
-            for key, claim in self._claims.items():
-                self._placer.set_allocation(key, claim.status.allocation)
-            for pod, node_name in self._bound.values():
-                self._placer.add_pod(pod, node_name)
-        return self._placer
+    def _is_pending(self, pod: Pod) -> bool:
+        current = self._pending(pod.key)
+        return current is not None and current.metadata.uid == pod.metadata.uid
 
     async def _schedule(self, key: Key) -> None:
-        pod = self._cache.pods.objects.get(key)
-        if pod is None or is_done(pod) or key in self._bound:
+        if not (pod := self._pending(key)):
             return
-        try:
-            found = existing_claims(pod, self._claims, self._cache.templates.objects)
-        except MissingClaim as missing:
-            await self._refuse(pod, Outcome(Verdict.DOES_NOT_FIT, str(missing)))
-            return
-        claims = {name: claim for name, claim in found.items() if claim}
-        if len(claims) < len(found):
-            return  # the claim controller is about to make the rest
-        outcome = self._current_placer().decide(pod, claims)
+        if key in self._waiting:
+            await self._bind_when_ready(pod)
+        elif pod.spec.scheduling_gates and not self._settings.as_planned:
+            await self._reporter.gated(pod)
+        elif key not in self._ledger.placed:
+            try:
+                await self._attempt(pod)
+            except MissingClaim as missing:
+                await self._reporter.refused(pod, Outcome(Verdict.DOES_NOT_FIT, str(missing)))
+
+    async def _attempt(self, pod: Pod) -> None:
+        await self._reservations.drop_extended_claim(pod)
+        with ExitStack() as stack:
+            async with self._ledger.turn:
+                for key in references(pod) & self._writing.keys():
+                    await self._written(key)
+                found = existing_claims(pod, self._ledger.claims, self._cache.templates.objects)
+                claims = {name: claim for name, claim in found.items() if claim}
+                if len(claims) < len(found):
+                    return  # the claim controller is about to make the rest
+                outcome = await self._decide(pod, claims)
+                if not self._is_pending(pod):
+                    return
+                stack.enter_context(self._holding(pod, (outcome.claims or claims).values(), outcome))
+            if outcome.verdict is Verdict.FITS:
+                await self._carry_out(pod, outcome)
+            else:
+                await self._refuse(pod, outcome, claims)
+
+    async def _written(self, claim: Key) -> None:
+        if done := self._writing.get(claim):
+            await done.wait()
+
+    async def _decide(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> Outcome:
+        self._refused[pod.key] = None  # already now, so that a change during the search brings it back
+        began = time.monotonic()
+        outcome = await self._ledger.consult(lambda placer: placer.decide(pod, claims))
         if outcome.verdict is not Verdict.FITS:
-            await self._refuse(pod, outcome)
-            return
+            self._retries.charge(began)
+            return outcome
+        self._refused.pop(pod.key, None)
+        if not self._awaits_devices:
+            return outcome
+        stamped = {
+            entry: outcome.claims[entry].status.allocation or replace(each, allocation_timestamp=timestamp())
+            for entry, each in outcome.allocations.items()
+        }
+        return dataclasses.replace(outcome, allocations=stamped)
+
+    @contextmanager
+    def _holding(self, pod: Pod, claims: Iterable[ResourceClaim], outcome: Outcome) -> Iterator[None]:
+        """Keeps what the pod was given from the pods after it, and its claims from their writes."""
+        keys, done = {claim.key for claim in claims}, asyncio.Event()
+        self._writing |= dict.fromkeys(keys, done)
+        if outcome.node:
+            self._ledger.place(pod, outcome.node)
+        for entry, allocation in outcome.allocations.items():
+            self._ledger.promise(outcome.claims[entry].key, allocation)
         try:
-            await self._bind(pod, claims, outcome)
+            yield
+        finally:
+            for key in keys:
+                self._ledger.end_promise(key)
+                self._writing.pop(key, None)
+            done.set()
+
+    async def _carry_out(self, pod: Pod, outcome: Outcome) -> None:
+        try:
+            claims = await self._reservations.make(pod, outcome)
         except ApiError as error:
+            self._give_up_node(pod)
             if error.code != HTTPStatus.UNPROCESSABLE_ENTITY:
                 raise
-            await self._refuse(pod, Outcome(Verdict.ERROR, f"the API server refuses the allocation: {error}"))
+            message = f"the API server refuses the allocation: {error}"
+            self._rest(pod)
+            await self._reporter.failed(pod, message, Outcome(Verdict.ERROR))
+            return
+        if self._is_pending(pod):
+            self._waiting[pod.key] = [claim.key for claim in claims]
+            await self._bind_when_ready(pod)
 
-    async def _bind(self, pod: Pod, claims: dict[str, ResourceClaim], outcome: Outcome) -> None:
-        if extended := outcome.extended:
-            claims[EXTENDED_RESOURCES] = claim = self._note_claim(await self._client.create(extended.claim))
-            status = ExtendedResourceClaimStatus(extended.mappings, claim.name)
-            await self._set_status(pod, {"extendedResourceClaimStatus": to_json(status)})
-        for entry, claim in {claim.name: (entry, claim) for entry, claim in claims.items()}.values():
-            await self._reserve(claim, outcome.allocations[entry], pod)
-        await self._client.bind(pod, outcome.node)
-        current = self._cache.pods.objects.get(pod.key)
-        if current and current.metadata.uid == pod.metadata.uid and not is_done(current):
-            self._note_bound(pod, outcome.node)
+    async def _bind_when_ready(self, pod: Pod) -> None:
+        node_name = self._ledger.placed[pod.key][1]
+        claims = [self._ledger.claims.get(key) for key in self._waiting[pod.key]] if self._awaits_devices else []
+        states = [(each, readiness(each, self._settings.binding_timeout, time.time())) for each in claims if each]
+        if len(states) < len(claims) or ("", node_name) not in self._cache.nodes.objects:
+            self._give_up_node(pod)
+            self._queue.add(pod.key)
+        elif failed := [(claim, state.failure) for claim, state in states if state.failure]:
+            for claim, _ in failed:
+                await self._reservations.withdraw(pod, claim)
+            self._give_up_node(pod)
+            self._rest(pod)
+            message = f'running PreBind plugin "DynamicResources": {failed[0][1]}'
+            await self._reporter.failed(pod, message, Outcome(Verdict.ERROR))
+        elif deadlines := [state.deadline for _, state in states if state.deadline]:
+            if pod.key not in self._deadlines:
+                message = f"waiting for binding conditions for device on node {node_name}"
+                self._reporter.tell(pod, "Normal", "BindingConditionsPending", message)
+            self._deadlines.set(pod.key, min(deadlines))
+        else:
+            await self._client.bind(pod, node_name)
+            self._waiting.pop(pod.key, None)
+            self._reporter.scheduled(pod, node_name)
 
-    async def _reserve(self, claim: ResourceClaim, allocation: Allocation, pod: Pod) -> None:
-        if not claim.status.allocation and DELETE_PROTECTION not in claim.metadata.finalizers:
-            metadata = replace(claim.metadata, finalizers=(*claim.metadata.finalizers, DELETE_PROTECTION))
-            claim = self._note_claim(await self._client.update(replace(claim, metadata=metadata)))
-        wanted = reserved(replace(claim, status=replace(claim.status, allocation=allocation)), pod)
-        self._note_claim(await self._client.update_status(wanted))
+    def _give_up_node(self, pod: Pod) -> None:
+        if self._is_pending(pod):
+            self._waiting.pop(pod.key, None)
+            self._deadlines.cancel(pod.key)
+            self._ledger.unplace(pod.key)
 
-    async def _refuse(self, pod: Pod, outcome: Outcome) -> None:
-        self._refused.add(pod.key)
-        if refusal_of(pod) != outcome:
-            await record_event(self._client, pod, "Warning", "FailedScheduling", outcome.message, "default-scheduler")
-            condition = Condition("PodScheduled", "False", 0, timestamp(), _REASONS[outcome.verdict], outcome.message)
-            await self._set_status(pod, {"conditions": [to_json(condition)]})
+    def _rest(self, pod: Pod) -> None:
+        self._resting.set(pod.key, time.time() + _REST_SECONDS)
 
-    async def _set_status(self, pod: Pod, status: Json) -> None:
-        patch = {"metadata": {"uid": pod.metadata.uid}, "status": status}
-        await self._client.patch(Pod, pod.name, patch, pod.namespace, status=True)
+    async def _refuse(self, pod: Pod, outcome: Outcome, claims: Mapping[str, ResourceClaim]) -> None:
+        blocking = None if self._settings.as_planned else self._blocking_claim(pod, outcome, claims.values())
+        if blocking:
+            await self._reservations.withdraw(pod, blocking)
+        explained = claims if outcome.misses and not blocking else None
+        await self._reporter.refused(pod, outcome, explained, deallocated=bool(blocking))
+
+    def _blocking_claim(self, pod: Pod, outcome: Outcome, claims: Iterable[ResourceClaim]) -> ResourceClaim | None:
+        """An allocated claim that keeps the pod from some node, and that may be allocated anew."""
+        for claim in claims if CLAIM_ELSEWHERE in outcome.misses else ():
+            reach = claim.status.allocation.node_selector if claim.status.allocation else None
+            nodes = self._cache.nodes.objects.values()
+            if reach and is_free_for(pod, claim) and not all(selects(reach, node) for node in nodes):
+                return claim
+        return None
+
+
+def _wants(pod: Pod) -> object:
+    return pod.spec, pod.status.resource_claim_statuses

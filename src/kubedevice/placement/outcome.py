@@ -38,3 +38,5 @@ class Outcome:
     code: Code | None = None
     """For a cause that has nothing to do with any one node."""
     offer: Offer | None = field(default=None, compare=False)
+    misses: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """If every node was tried in vain, how many gave each reason."""

@@ -150,4 +150,5 @@ def must_wait(pod: Pod, claims: Iterable[ResourceClaim]) -> Outcome | None:
 def _no_node(reasons: Counter[str], nodes: int) -> Outcome:
     verdict = Verdict.UNDECIDED if OUT_OF_STEPS in reasons else Verdict.DOES_NOT_FIT
     counts = ", ".join(f"{count} {reason}" for reason, count in sorted(reasons.items()))
-    return Outcome(verdict, f"0/{nodes} nodes are available: {counts}" if nodes else "there are no nodes")
+    message = f"0/{nodes} nodes are available: {counts}" if nodes else "there are no nodes"
+    return Outcome(verdict, message, misses=reasons)

@@ -1,8 +1,14 @@
 """Times as the API writes them."""
 
 import time
+from datetime import datetime
 
 
 def timestamp(seconds: float | None = None) -> str:
     """Seconds since the epoch, by default now."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def seconds_of(text: str) -> float:
+    """The reverse of `timestamp`. Empty text stands for the epoch."""
+    return datetime.fromisoformat(text).timestamp() if text else 0.0

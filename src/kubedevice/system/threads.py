@@ -9,8 +9,11 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def in_daemon_thread(work: Callable[[], T], name: str) -> T:
-    """Like `asyncio.to_thread`, but a stuck call neither uses up a pool nor keeps the process from exiting."""
+async def in_daemon_thread(work: Callable[[], T], name: str, hold: float = 0.0) -> T:
+    """Like `asyncio.to_thread`, but a stuck call neither uses up a pool nor keeps the process from exiting.
+
+    The event loop stands still for the first `hold` seconds, so that quick work need not compete with it for the GIL.
+    """
     loop = asyncio.get_running_loop()
     done = asyncio.Event()
     results: list[T] = []
@@ -24,7 +27,9 @@ async def in_daemon_thread(work: Callable[[], T], name: str) -> T:
         with contextlib.suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(done.set)
 
-    threading.Thread(target=run, name=name, daemon=True).start()
+    thread = threading.Thread(target=run, name=name, daemon=True)
+    thread.start()
+    thread.join(hold)
     await done.wait()
     if failures:
         raise failures[0]

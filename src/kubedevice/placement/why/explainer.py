@@ -9,6 +9,7 @@ from kubedevice.model.core import Pod
 from kubedevice.model.phrases import some
 from kubedevice.placement.claims import EXTENDED_RESOURCES
 from kubedevice.placement.outcome import Outcome
+from kubedevice.placement.placer import Placer
 from kubedevice.placement.planning import Planner
 from kubedevice.placement.shape import Shape, shape_key, wants_of
 from kubedevice.placement.why.draft import Draft
@@ -39,16 +40,22 @@ class Explainer:
         if self._version != self._planner.placer.version:
             self._known, self._version = {}, self._planner.placer.version
         draft = Draft.of(pod.spec, self._planner.claims_of(pod))
-        allocated = tuple(claim.key for claim in draft.claims if claim.status.allocation)
-        key = shape_key(pod.spec, wants_of(draft.claims)), draft.entries, allocated, pod.spec.scheduling_gates
-        if key not in self._known:
-            self._known[key] = tuple(_Inquiry(self._planner, draft, self._thorough).reasons(outcome))
+        if (key := likeness(draft)) not in self._known:
+            inquiry = Inquiry(self._planner.placer, draft, self._planner if self._thorough else None)
+            self._known[key] = tuple(inquiry.reasons(outcome))
         return self._known[key]
 
 
-class _Inquiry:
-    def __init__(self, planner: Planner, draft: Draft, thorough: bool) -> None:
-        self._planner, self._placer, self._thorough = planner, planner.placer, thorough
+def likeness(draft: Draft) -> Hashable:
+    """Drafts that agree in this have the same reasons."""
+    allocated = tuple(claim.key for claim in draft.claims if claim.status.allocation)
+    return shape_key(draft.spec, wants_of(draft.claims)), draft.entries, allocated, draft.spec.scheduling_gates
+
+
+class Inquiry:
+    def __init__(self, placer: Placer, draft: Draft, planner: Planner | None = None) -> None:
+        """Holders and fixes take a planner."""
+        self._planner, self._placer = planner, placer
         self._as_given = draft
         self._draft = LIFT_GATES.apply(draft)
 
@@ -68,7 +75,7 @@ class _Inquiry:
             yield from list(self._errors(shape)) or self._by_node(shape)
 
     def _fixes(self, group: Sequence[NodeMiss] = ()) -> tuple[str, ...]:
-        return tuple(map(str, find_fixes(self._planner, self._as_given, group))) if self._thorough else ()
+        return tuple(map(str, find_fixes(self._planner, self._as_given, group))) if self._planner else ()
 
     def _errors(self, shape: Shape) -> Iterator[Reason]:
         names = [*self._draft.entries[: len(self._draft.pending)], EXTENDED_RESOURCES]
@@ -97,7 +104,7 @@ class _Inquiry:
         nearest, cause = group[0], group[0].cause
         details = [f"also: {each.message}" for each in nearest.refusals if each is not cause]
         miss, labels = nearest.devices, nearest.labels
-        holders = holders_of(self._planner, self._draft, nearest) if self._thorough else {}
+        holders = holders_of(self._planner, self._draft, nearest) if self._planner else {}
         if isinstance(cause, Refusal):
             message, blamed = cause.message, holders.get(cause.resource, []) if cause.resource else []
             details += [f"also: {miss.describe(labels, [miss])}"] if miss else []

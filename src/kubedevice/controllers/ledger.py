@@ -1,0 +1,161 @@
+"""The scheduler's picture of the cluster. It runs ahead of the cache, so that no device is given out twice."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+from kubedevice.allocator.inventory import Inventory
+from kubedevice.controllers.cache import Cache, Key
+from kubedevice.controllers.settings import Settings
+from kubedevice.model.claims import Allocation, ResourceClaim
+from kubedevice.model.core import Node, Pod
+from kubedevice.model.features import EXTENDED_RESOURCE, TAINTS
+from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+from kubedevice.placement.dumps import is_done
+from kubedevice.placement.placer import Placer
+from kubedevice.system.threads import in_daemon_thread
+
+T = TypeVar("T")
+_Stock = Node | ResourceSlice | DeviceClass | DeviceTaintRule
+_HOLD_SECONDS = 0.02
+
+
+class Ledger:
+    """Changes are only noted, and reach the placer when it is next consulted: a search may be reading it."""
+
+    def __init__(self, cache: Cache, settings: Settings, on_room: Callable[[], None]) -> None:
+        """`on_room` hears of each change after which a refused pod might fit."""
+        self.claims: dict[Key, ResourceClaim] = {}
+        self.placed: dict[Key, tuple[Pod, str]] = {}
+        """The pods that are bound or about to be, each with its node."""
+        self.turn = asyncio.Lock()
+        """Hold it to `consult`, and until the answer is noted here."""
+        self._cache, self._settings, self._on_room = cache, settings, on_room
+        self._promised: dict[Key, Allocation] = {}
+        self._placer: Placer | None = None
+        self._outdated = True
+        self._changed_claims: set[Key] = set()
+        self._changed_pods: set[Key] = set()
+        cache.subscribe(Node, self._stock_changed)
+        cache.subscribe(ResourceSlice, self._stock_changed)
+        cache.subscribe(DeviceClass, self._stock_changed)
+        cache.subscribe(DeviceTaintRule, self._stock_changed)
+        cache.subscribe(ResourceClaim, self._claim_changed)
+        cache.subscribe(Pod, self._pod_changed)
+
+    async def consult(self, question: Callable[[Placer], T]) -> T:
+        """A question that takes long goes on in a thread, beside the event loop."""
+        current = self._catching_up()
+
+        def answer() -> T:
+            self._placer = current()
+            return question(self._placer)
+
+        return answer() if self._settings.as_planned else await in_daemon_thread(answer, "scheduler", _HOLD_SECONDS)
+
+    def place(self, pod: Pod, node_name: str) -> None:
+        if pod.key not in self.placed or self.placed[pod.key][1] != node_name:
+            self.placed[pod.key] = pod, node_name
+            self._touch(self._changed_pods, pod.key)
+
+    def unplace(self, key: Key) -> None:
+        if self.placed.pop(key, None):
+            self._touch(self._changed_pods, key)
+            self._on_room()
+
+    def promise(self, claim: Key, allocation: Allocation) -> None:
+        """The devices are taken until `end_promise`, by when the claim has them or never will."""
+        self._promised[claim] = allocation
+        self._touch(self._changed_claims, claim)
+
+    def end_promise(self, claim: Key) -> None:
+        if (promised := self._promised.pop(claim, None)) and promised != self._allocation(claim):
+            self._touch(self._changed_claims, claim)
+            self._on_room()
+
+    def written(self, claim: ResourceClaim) -> ResourceClaim:
+        """Notes the server's reply to a write, unless the claim has gone since."""
+        if claim.key in self.claims:
+            self.note(claim)
+        return claim
+
+    def note(self, claim: ResourceClaim) -> ResourceClaim:
+        known = self.claims.get(claim.key)
+        if known is None or int(known.metadata.resource_version) < int(claim.metadata.resource_version):
+            self.claims[claim.key] = claim
+            self._allocation_changed(claim.key, known.status.allocation if known else None)
+        return claim
+
+    def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if new:
+            self.note(new)
+        elif old and (known := self.claims.get(old.key)) and known.metadata.uid == old.metadata.uid:
+            del self.claims[old.key]
+            self._allocation_changed(old.key, known.status.allocation)
+
+    def _allocation_changed(self, key: Key, before: Allocation | None) -> None:
+        if before != self._allocation(key):
+            self._touch(self._changed_claims, key)
+            if before:
+                self._on_room()
+
+    def _allocation(self, key: Key) -> Allocation | None:
+        claim = self.claims.get(key)
+        return (claim.status.allocation if claim else None) or self._promised.get(key)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new and not is_done(new):
+            if new.spec.node_name:
+                self.place(new, new.spec.node_name)
+        elif old:
+            self.unplace(old.key)
+
+    def _stock_changed(self, old: _Stock | None, new: _Stock | None) -> None:
+        if not old or not new or _what_matters(old) != _what_matters(new):
+            self._outdated = True
+            self._on_room()
+
+    def _touch(self, changed: set[Key], key: Key) -> None:
+        if not self._outdated:
+            changed.add(key)
+
+    def _catching_up(self) -> Callable[[], Placer]:
+        """Copies what has changed, and leaves the work of applying it to the caller's thread."""
+        kept = None if self._outdated else self._placer
+        claim_keys = self._changed_claims if kept else [*self.claims, *self._promised]
+        allocations = {key: self._allocation(key) for key in claim_keys}
+        pods = {key: self.placed.get(key) for key in (self._changed_pods if kept else self.placed)}
+        empty_placer = (lambda: kept) if kept else self._rebuilding()
+        self._outdated, self._changed_claims, self._changed_pods = False, set(), set()
+
+        def catch_up() -> Placer:
+            placer = empty_placer()
+            for key, allocation in allocations.items():
+                placer.set_allocation(key, allocation)
+            for key, place in pods.items():
+                placer.remove_pod(key)
+                if place:
+                    placer.add_pod(*place)
+            return placer
+
+        return catch_up
+
+    def _rebuilding(self) -> Callable[[], Placer]:
+        cache, settings = self._cache, self._settings
+        nodes, slices = list(cache.nodes.objects.values()), list(cache.slices.objects.values())
+        classes = list(cache.classes.objects.values())
+        rules = list(cache.rules.objects.values()) if settings.has(TAINTS) else []
+
+        def rebuild() -> Placer:
+            placer = Placer(Inventory(nodes, slices, classes, rules), self.claims, settings.budget)
+            if not settings.has(EXTENDED_RESOURCE):
+                placer.classes = {}
+            return placer
+
+        return rebuild
+
+
+def _what_matters(obj: _Stock) -> object:
+    if isinstance(obj, Node):
+        return obj.spec, obj.metadata.labels, obj.status.allocatable or obj.status.capacity
+    return obj.spec

@@ -1,0 +1,22 @@
+"""What the controllers are told."""
+
+from dataclasses import dataclass
+
+from kubedevice.model.configuration import Configuration
+from kubedevice.model.features import Gate
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    configuration: Configuration
+    budget: int
+    as_planned: bool
+    binding_timeout: float
+
+    def has(self, *gates: Gate) -> bool:
+        return all(self.configuration.is_on(gate.name) for gate in gates)
+
+    @property
+    def workers(self) -> int:
+        """How many objects a controller writes at once. With one, names and order repeat from run to run."""
+        return 1 if self.as_planned else 8
