@@ -141,7 +141,7 @@ def test_a_dump_loads_as_it_is_and_can_be_written_to_though_invalid():
         async with Informer(client, Pod) as pods:
             server.restore({"kind": "Pod", "metadata": metadata | deleting, "status": {"phase": "Running"}})
             [loaded] = (await pods.until(lambda: pods.objects)).values()
-        assert (loaded.metadata.uid, loaded.metadata.resource_version, loaded.status.phase) == ("kept", "2", "Running")
+        assert (loaded.metadata.uid, loaded.metadata.resource_version, loaded.status.phase) == ("kept", "5", "Running")
         assert loaded.metadata.deletion_timestamp == deleting["deletionTimestamp"]
         assert (await client.patch(Pod, "a", {"status": {"phase": "Failed"}}, "unknown", status=True)).finished
         server.restore(beta | {"metadata": {"name": "b"}})
@@ -172,7 +172,7 @@ def test_a_version_outside_the_history_has_expired(since):
     async def test(_, client):
         for name in "abc":
             await client.create(node(name))
-        async with contextlib.aclosing(client.watch(Node, "2")) as changes:
+        async with contextlib.aclosing(client.watch(Node, "5")) as changes:
             assert [(await anext(changes))[1].name for _ in range(2)] == ["b", "c"]
         with pytest.raises(ApiError, match="too old resource version") as caught:
             await anext(client.watch(Node, since))
@@ -194,7 +194,7 @@ def test_bookmarks_carry_a_quiet_watch_past_changes_that_it_does_not_select(monk
 
 
 def test_a_watcher_that_does_not_read_is_dropped_and_delays_nobody(monkeypatch):
-    monkeypatch.setattr("kubedevice.apiserver.watch.MAX_BACKLOG", 5)
+    monkeypatch.setattr("kubedevice.apiserver.watch.MAX_BACKLOG_BYTES", 5 << 20)
 
     async def test(server, client):
         plain = socket.socket()
@@ -225,7 +225,7 @@ def test_leaving_ends_open_watches_and_every_task():
         async with contextlib.AsyncExitStack() as outlives_the_server:
             async with ApiServer() as server:
                 client = await outlives_the_server.enter_async_context(server.connect())
-                changes = client.watch(Namespace, "")
+                changes = client.watch(Namespace, "", field_selector="metadata.name=default")
                 await anext(changes)
             with pytest.raises(Unreachable):
                 await anext(changes)

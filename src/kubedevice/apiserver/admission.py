@@ -2,15 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain, islice
 
-from kubedevice.apiserver import refusals
+from kubedevice.apiserver import gating, refusals, schemas
+from kubedevice.apiserver.raw import Key, with_metadata, without
 from kubedevice.apiserver.resources import Resource
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim
 from kubedevice.model.codec import decode, encode, parse, to_json
+from kubedevice.model.configuration import Configuration
 from kubedevice.model.defaults import with_defaults
 from kubedevice.model.meta import Json, Object
-from kubedevice.model.problems import Problem, Reason, forbidden, invalid, quoted
-from kubedevice.model.validation import SelectorCheck, admin_access_problems, validate, validate_update
+from kubedevice.model.names import label_key
+from kubedevice.model.problems import (
+    FieldPath,
+    Problem,
+    Reason,
+    forbidden,
+    invalid,
+    quoted,
+    too_long,
+    unknown_field,
+)
+from kubedevice.model.validation import SelectorCheck, admin_access_problems, content_problems, rules, validate_update
 from kubedevice.model.versions import to_newest, written_path
 
 SERVER_METADATA = (
@@ -21,6 +34,9 @@ SERVER_METADATA = (
     "deletionTimestamp",
     "deletionGracePeriodSeconds",
 )
+_MOST_PROBLEMS = 1000
+_MAX_ANNOTATION_BYTES = 256 << 10
+_ADMIN_ACCESS_LABELS = {33: "resource.k8s.io/admin-access", 34: ADMIN_ACCESS_LABEL}
 
 
 @dataclass(slots=True)
@@ -34,97 +50,157 @@ class Write:
     subresource: str = ""
     dry_run: bool = False
     field_validation: str = "Warn"
+    manager: str = "kubedevice"
+    is_apply: bool = False
+    """If so, the object comes with its `managedFields` worked out."""
     warnings: list[str] = field(default_factory=list)
 
     @property
-    def key(self) -> tuple[str, str]:
+    def key(self) -> Key:
         return self.namespace, self.name
 
 
-def stored_form(write: Write, sent: Json, now: str) -> Json:
-    """The object in the newest version, with its defaults, in the namespace of the URL."""
-    kind = write.resource.kind
-    expected = {"apiVersion": kind.api_version(write.version), "kind": kind.name}
-    for name, value in expected.items():
-        if (sent.get(name) or value) != value:
-            raise refusals.bad_request(f"the object's {name} is {quoted(sent[name])}, but the URL is for {value}")
-    sent = sent | expected
-    obj, problems = parse(kind.type, sent, now)
+@dataclass(frozen=True, slots=True)
+class Admission:
+    configuration: Configuration
+    check_selector: SelectorCheck | None = None
+
+    def stored_form(self, write: Write, sent: Json, now: str) -> Json:
+        """The object in the newest version, with its defaults, in the namespace of the URL."""
+        resource, kind = write.resource, write.resource.kind
+        expected = {"apiVersion": kind.api_version(write.version), "kind": kind.name}
+        for name, value in expected.items():
+            if (sent.get(name) or value) != value:
+                raise refusals.bad_request(f"the object's {name} is {quoted(sent[name])}, but the URL is for {value}")
+        sent = sent | expected
+        body, problems = _read(resource, sent, now)
+        if body is None:
+            causes = "; ".join(str(each) for each in problems[:20] if each.reason is not Reason.UNKNOWN_FIELD)
+            raise refusals.bad_request(f"cannot be read as a {kind.name} of {write.version}: {causes}")
+        body, too_new = gating.remove_unknown(resource.gated, self.configuration, body)
+        _report_unknown_fields(write, sent, [each.path for each in problems] + too_new)
+        namespace, name = (body["metadata"].get(each, "") for each in ("namespace", "name"))
+        if kind.namespaced and namespace not in ("", write.namespace):
+            raise refusals.bad_request(f"the object's namespace is {quoted(namespace)}, unlike that in the URL")
+        if write.name and name != write.name:
+            raise refusals.bad_request(f"the object's name is {quoted(name)}, unlike that in the URL")
+        return with_metadata(body, namespace=write.namespace if kind.namespaced else None)
+
+    def successor(self, write: Write, old: Json, sent: Json) -> Json:
+        """The next state of `old`: only its status, or everything but that, comes from the client."""
+        resource = write.resource
+        if write.subresource == "status":
+            new = old | {"status": sent.get("status") or {}}
+            if write.is_apply:
+                new = with_metadata(new, managedFields=sent["metadata"].get("managedFields"))
+        else:
+            kept = {name: old["metadata"][name] for name in SERVER_METADATA if name in old["metadata"]}
+            new = sent | {"metadata": without(sent["metadata"], *SERVER_METADATA) | kept}
+            if "status" in resource.subresources:
+                new["status"] = old.get("status") or {}
+        new = self.settled(resource, new, old)
+        if new.get("spec") != old.get("spec"):
+            if new.get("spec") == _normal(resource, old).get("spec"):
+                return new | {"spec": old.get("spec", {})}
+            if resource.counts_generations:
+                return with_metadata(new, generation=old["metadata"].get("generation", 0) + 1)
+        return new
+
+    def settled(self, resource: Resource, new: Json, old: Json | None) -> Json:
+        return resource.settle(gating.drop_disabled(resource.gated, self.configuration, new, old), old)
+
+    def problems_of_new(self, resource: Resource, raw: Json, namespace_labels: Mapping[str, str]) -> list[Problem]:
+        obj = decode(resource.kind.type, raw)
+        problems = [*_problems(resource, obj, self.check_selector), *resource.check(raw, None)]
+        return problems + self._unless_allowed([each.path for each in admin_access_problems(obj, {})], namespace_labels)
+
+    def problems_of_change(
+        self, resource: Resource, before: Json, after: Json, namespace_labels: Mapping[str, str]
+    ) -> list[Problem]:
+        """Only what the change brings: an object from a dump was never validated, and must still be able to move on."""
+        old, new = (with_defaults(decode(resource.kind.type, each)) for each in (before, after))
+        same_spec = before.get("spec") == after.get("spec")
+        check = None if same_spec and "spec" in after else self.check_selector
+        problems = _problems(resource, new, check)
+        if problems:
+            inherited = set(_problems(resource, old, check))
+            problems = [each for each in problems if each not in inherited]
+        if old.metadata.deletion_timestamp and set(new.metadata.finalizers) - set(old.metadata.finalizers):
+            problems.append(forbidden(("metadata", "finalizers"), "none can be added once deletion has begun"))
+        own = list(resource.check(after, before if same_spec else _normal(resource, before)))
+        problems += own + [each for each in validate_update(old, new) if all(each.path != x.path for x in own)]
+        return problems + self._unless_allowed(_new_admin_results(old, new), namespace_labels)
+
+    def _unless_allowed(self, admin_uses: list[FieldPath], namespace_labels: Mapping[str, str]) -> list[Problem]:
+        label = _ADMIN_ACCESS_LABELS.get(self.configuration.release)
+        if not label or namespace_labels.get(label) == "true":
+            return []
+        return [
+            forbidden(each, f'admin access needs the label `{label}: "true"` on the namespace') for each in admin_uses
+        ]
+
+
+def _read(resource: Resource, sent: Json, now: str) -> tuple[Json | None, list[Problem]]:
+    """In the newest version and with its defaults, unless it has problems other than unknown fields."""
+    problems: list[Problem] = []
+    if not resource.modelled:
+        sent = schemas.conform(to_newest(sent, []), problems)
+        if any(each.reason is not Reason.UNKNOWN_FIELD for each in problems):
+            return None, problems
+    obj, more = parse(resource.kind.type, sent, now)
     if not obj:
-        causes = "; ".join(str(each) for each in problems if each.reason is not Reason.UNKNOWN_FIELD)
-        raise refusals.bad_request(f"cannot be read as a {kind.name} of {write.version}: {causes}")
-    _report_unknown_fields(write, sent, problems)
-    if kind.namespaced and obj.namespace not in ("", write.namespace):
-        raise refusals.bad_request(f"the object's namespace is {quoted(obj.namespace)}, unlike that in the URL")
-    if write.name and obj.name != write.name:
-        raise refusals.bad_request(f"the object's name is {quoted(obj.name)}, unlike that in the URL")
-    metadata = without(to_json(obj.metadata), "namespace") | ({"namespace": write.namespace} if kind.namespaced else {})
-    body = {"spec": {}, **encode(obj)} if write.resource.modelled else to_newest(sent, [])
-    return {"apiVersion": "", "kind": "", "metadata": {}} | body | {"metadata": metadata}
+        return None, problems + more
+    if resource.modelled:
+        has_spec = "spec" in obj.__struct_fields__
+        return {"metadata": {}} | ({"spec": {}} if has_spec else {}) | encode(obj), more
+    return resource.default(sent | {"metadata": to_json(obj.metadata)}), problems + more
 
 
-def _report_unknown_fields(write: Write, sent: Json, problems: list[Problem]) -> None:
-    fields = (Problem(written_path(sent, each.path), each.reason, "").field for each in problems)
-    notes = [f"unknown field {quoted(each)}" for each in fields]
+def _normal(resource: Resource, stored: Json) -> Json:
+    """As it would be had it been sent. What came from a dump may lack defaults, or have fields of a later release."""
+    return _read(resource, stored, "")[0] or stored
+
+
+def _report_unknown_fields(write: Write, sent: Json, paths: list[FieldPath]) -> None:
+    notes = [f"unknown field {quoted(unknown_field(written_path(sent, each)).field)}" for each in paths[:100]]
     if notes and write.field_validation == "Strict":
         raise refusals.bad_request(f"strict decoding error: {', '.join(notes)}")
     if write.field_validation == "Warn":
         write.warnings += notes
 
 
-def successor(write: Write, old: Json, sent: Json) -> Json:
-    """The next state of `old`: only its status, or everything but that, comes from the client."""
-    resource = write.resource
-    if write.subresource == "status":
-        return resource.settle(old | {"status": sent.get("status") or {}}, old)
-    kept = {name: old["metadata"][name] for name in SERVER_METADATA if name in old["metadata"]}
-    new = sent | {"metadata": without(sent["metadata"], *SERVER_METADATA) | kept}
-    if "status" in resource.subresources:
-        new["status"] = old.get("status") or {}
-    if resource.counts_generations and new.get("spec") != old.get("spec"):
-        new["metadata"]["generation"] = kept.get("generation", 0) + 1
-    return resource.settle(new, old)
+def _problems(resource: Resource, obj: Object, check_selector: SelectorCheck | None) -> list[Problem]:
+    found = chain(
+        rules.metadata(obj.metadata, resource.name_rule), _of_metadata(obj), content_problems(obj, check_selector)
+    )
+    return list(islice(found, _MOST_PROBLEMS))
 
 
-def problems_of_new(
-    resource: Resource, raw: Json, namespace_labels: Mapping[str, str], check_selector: SelectorCheck | None
-) -> list[Problem]:
-    obj = decode(resource.kind.type, raw)
-    return validate(obj, check_selector) + admin_access_problems(obj, namespace_labels)
-
-
-def problems_of_change(
-    resource: Resource, before: Json, after: Json, namespace_labels: Mapping[str, str], check: SelectorCheck | None
-) -> list[Problem]:
-    """Only what the change brings: an object from a dump was never validated, and must still be able to move on."""
-    old, new = (with_defaults(decode(resource.kind.type, each)) for each in (before, after))
-    if before.get("spec") == after.get("spec"):
-        check = None
-    problems = validate(new, check)
-    if problems:
-        inherited = set(validate(old, check))
-        problems = [each for each in problems if each not in inherited]
-    if old.metadata.deletion_timestamp and set(new.metadata.finalizers) - set(old.metadata.finalizers):
-        problems.append(forbidden(("metadata", "finalizers"), "none can be added once deletion has begun"))
-    return problems + validate_update(old, new) + _new_admin_results(old, new, namespace_labels)
+def _of_metadata(obj: Object) -> rules.Problems:
+    """What only a server cares about."""
+    metadata, owners = obj.metadata, ("metadata", "ownerReferences")
+    if sum(len(key) + len(value.encode()) for key, value in metadata.annotations.items()) > _MAX_ANNOTATION_BYTES:
+        yield too_long(("metadata", "annotations"), _MAX_ANNOTATION_BYTES)
+    for each in metadata.owner_references:
+        parts = {"apiVersion": each.api_version, "kind": each.kind, "name": each.name, "uid": each.uid}
+        yield from (invalid((*owners, name), "", "must not be empty") for name, value in parts.items() if not value)
+    if len(controllers := [each.name for each in metadata.owner_references if each.controller]) > 1:
+        yield invalid(owners, controllers, "only one can be the controller")
+    for each_name in metadata.finalizers:
+        yield from rules.name(("metadata", "finalizers"), each_name, label_key)
 
 
 def changed_uid(uid: str) -> Problem:
     return invalid(("metadata", "uid"), uid, "field is immutable")
 
 
-def _new_admin_results(old: Object, new: Object, namespace_labels: Mapping[str, str]) -> list[Problem]:
+def _new_admin_results(old: Object, new: Object) -> list[FieldPath]:
     if not isinstance(old, ResourceClaim) or not isinstance(new, ResourceClaim):
         return []
-    if old.status.allocation or not new.status.allocation or namespace_labels.get(ADMIN_ACCESS_LABEL) == "true":
+    if old.status.allocation or not new.status.allocation:
         return []
-    detail = f'admin access needs the label `{ADMIN_ACCESS_LABEL}: "true"` on the namespace {new.namespace}'
     return [
-        forbidden(("status", "allocation", "devices", "results", index, "adminAccess"), detail)
+        ("status", "allocation", "devices", "results", index, "adminAccess")
         for index, result in enumerate(new.status.allocation.devices.results)
         if result.admin_access
     ]
-
-
-def without(raw: Json, *keys: str) -> Json:
-    return {key: value for key, value in raw.items() if key not in keys}

@@ -2,43 +2,61 @@
 
 import hmac
 import json
-from collections.abc import Iterable
-from dataclasses import replace
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
+from typing import Any
 
 import msgspec
 from aiohttp import web
 
-from kubedevice.apiserver import requests
-from kubedevice.apiserver.admission import Write, without
+from kubedevice.apiserver import paging, patching, refusals, requests
+from kubedevice.apiserver.admission import Write
 from kubedevice.apiserver.catalog import Address, Catalog
-from kubedevice.apiserver.patches import PATCHES
+from kubedevice.apiserver.collector import Collector
+from kubedevice.apiserver.discovery import Discovery
 from kubedevice.apiserver.refusals import Refusal
-from kubedevice.apiserver.registry import Registry
-from kubedevice.apiserver.store import Store, key_of
+from kubedevice.apiserver.registry import DeleteOptions, Registry
+from kubedevice.apiserver.scale import rescaled, scale_of
+from kubedevice.apiserver.store import Store, encoded
+from kubedevice.apiserver.views import View, negotiate
 from kubedevice.apiserver.watch import Watch
 from kubedevice.model.meta import Json
-from kubedevice.model.versions import convert
 
 MAX_WARNINGS = 20
-_BOUND = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "code": 201}
+_APPLY = "application/apply-patch+yaml"
+_PATCHES = {
+    "application/json-patch+json": patching.json_patch,
+    "application/merge-patch+json": patching.merge_patch,
+    "application/strategic-merge-patch+json": patching.strategic_patch,
+}
+
+_log = logging.getLogger(__name__)
 
 
 class Handler:
     def __init__(self, catalog: Catalog, store: Store, registry: Registry, token: str) -> None:
         self._catalog = catalog
+        self._discovery = Discovery(catalog)
         self._store = store
         self._registry = registry
+        self._collector = Collector(store, registry)
         self._authorization = f"Bearer {token}".encode()
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
             self._authenticate(request)
-            if request.method == "GET" and (document := self._catalog.documents.get(request.path.rstrip("/"))):
-                return _reply(document)
+            if request.method == "GET" and (document := self._discovery.find(request.path.rstrip("/"))):
+                return web.Response(body=document.content, headers={"Content-Type": document.media_type})
             return await self._dispatch(request, self._catalog.locate(request.path))
         except Refusal as refusal:
-            return _reply(refusal.status, refusal.code)
+            return _reply(msgspec.json.encode(refusal.status), refusal.code)
+
+    def save_unacknowledged(self) -> None:
+        """For changes that came by no request, so that there is nobody to refuse. A failure is logged."""
+        with suppress(Refusal):
+            self._save()
 
     def _authenticate(self, request: web.BaseRequest) -> None:
         offered = request.headers.get("Authorization", "").encode(errors="replace")
@@ -46,55 +64,103 @@ class Handler:
             raise Refusal(HTTPStatus.UNAUTHORIZED, "Unauthorized", "Unauthorized")
 
     async def _dispatch(self, request: web.BaseRequest, address: Address) -> web.StreamResponse:
+        form, include = negotiate(request.headers.get("Accept", "")), request.query.get("includeObject", "")
+        view = View(address.resource, address.version, self._catalog.release, form, include)
         match address.verb(request.method):
             case "get":
-                found = self._registry.get(address.resource, (address.namespace, address.name))
-                return _reply(convert(found, address.version))
+                return _reply(_shown(view, address, self._registry.get(address.resource, address.key)))
             case "list" if requests.flag(request, "watch"):
-                return await Watch(self._store, request, address).serve()
+                return await Watch(self._store, request, address, view).serve()
             case "list":
-                return self._list(
-                    address, self._store.select(address.resource, requests.selection_of(request, address))
-                )
+                return self._list(request, address, view)
+            case "delete":
+                return self._delete(address, view, await requests.read_delete_options(request))
             case "deletecollection":
-                write, options = requests.write_of(request, address), await requests.read_delete_options(request)
-                selected = self._store.select(address.resource, requests.selection_of(request, address))
-                gone = [self._registry.delete(replace(write, name=key_of(each)[1]), options) for each in selected]
-                return self._list(address, gone)
-            case "create" if address.subresource == "binding":
-                self._registry.bind(requests.write_of(request, address), await requests.read_object(request))
-                return _reply(_BOUND, HTTPStatus.CREATED)
+                return self._delete_all(request, address, view, await requests.read_delete_options(request))
             case verb:
-                write = requests.write_of(request, address)
-                written = convert(await self._write(verb, request, write), address.version)
-                return _reply(written, HTTPStatus.CREATED if verb == "create" else HTTPStatus.OK, write.warnings)
+                body = await (_read_patch(request) if verb == "patch" else requests.read_object(request))
+                return self._write(verb, request, address, view, body)
 
-    async def _write(self, verb: str, request: web.BaseRequest, write: Write) -> Json:
-        if verb == "create":
-            return self._registry.create(write, await requests.read_object(request))
-        if verb == "update":
-            return self._registry.update(write, await requests.read_object(request))
-        if verb == "delete":
-            return self._registry.delete(write, await requests.read_delete_options(request))
-        apply = PATCHES.get(request.content_type)
-        if not apply:
-            raise requests.unsupported_media_type(request, list(PATCHES))
-        patch = await requests.read_json(request)
-        return self._registry.patch(write, lambda current: apply(current, patch))
+    def _list(self, request: web.BaseRequest, address: Address, view: View) -> web.Response:
+        query, selection = request.query, requests.selection_of(request, address)
+        moment = requests.number(request, "resourceVersion") if query.get("resourceVersionMatch") == "Exact" else None
+        limit, token = requests.number(request, "limit"), query.get("continue", "")
+        return _reply(view.many(*paging.page(self._store, address.resource, selection, limit, token, moment)))
 
-    def _list(self, address: Address, objects: list[Json]) -> web.Response:
-        """Always in one piece, which a server may choose whatever `limit` says."""
-        kind = address.resource.kind
-        return _reply(
-            {
-                "kind": f"{kind.name}List",
-                "apiVersion": kind.api_version(address.version),
-                "metadata": {"resourceVersion": str(self._store.revision)},
-                "items": [without(convert(each, address.version), "apiVersion", "kind") for each in objects],
-            }
-        )
+    def _delete(self, address: Address, view: View, options: DeleteOptions) -> web.Response:
+        with self._transaction():
+            last, has_gone = self._registry.delete(address.resource, address.key, options)
+        if has_gone and not address.resource.returns_deleted:
+            return _reply(msgspec.json.encode(refusals.deleted(address.resource.kind, last)))
+        return _reply(view.one(encoded(last)))
+
+    def _delete_all(
+        self, request: web.BaseRequest, address: Address, view: View, options: DeleteOptions
+    ) -> web.Response:
+        selected = self._store.select(address.resource, requests.selection_of(request, address))
+        with self._transaction():
+            gone = [self._registry.delete(address.resource, each.key, options)[0] for each in selected]
+        return _reply(view.many(map(encoded, gone), {"resourceVersion": str(self._store.revision)}))
+
+    def _write(self, verb: str, request: web.BaseRequest, address: Address, view: View, body: Any) -> web.Response:
+        write, is_new = requests.write_of(request, address), verb == "create"
+        with self._transaction():
+            if address.subresource == "binding":
+                self._registry.bind(write, body)
+                return _reply(msgspec.json.encode(refusals.success(code=201)), HTTPStatus.CREATED)
+            if verb == "create":
+                written = self._registry.create(write, body)
+            elif verb == "patch":
+                written, is_new = self._patch(request, write, body)
+            elif address.subresource == "scale":
+                written = self._registry.patch(write, lambda workload: rescaled(workload, body))
+            else:
+                written = self._registry.update(write, body)
+        return _reply(_shown(view, address, written), HTTPStatus.CREATED if is_new else HTTPStatus.OK, write.warnings)
+
+    def _patch(self, request: web.BaseRequest, write: Write, patch: Any) -> tuple[Json, bool]:
+        """Also says whether it created the object."""
+        change = _PATCHES.get(request.content_type, patching.merge_patch)
+        force = requests.force(request, is_apply=request.content_type == _APPLY)
+        try:
+            if write.subresource == "scale":
+                return self._registry.patch(write, lambda x: rescaled(x, change(scale_of(x), patch))), False
+            if request.content_type == _APPLY:
+                return self._registry.apply(write, patch, force)
+            return self._registry.patch(write, lambda current: change(current, patch)), False
+        except patching.PatchError as error:
+            raise refusals.of_patch(error) from None
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        """Nothing in it may pause. So no watcher or reader learns of a change before it is durable."""
+        self.save_unacknowledged()  # or the collector would judge what was restored
+        try:
+            yield
+        finally:
+            self._collector.collect()
+            self._save()
+
+    def _save(self) -> None:
+        try:
+            self._store.save()
+        except OSError as error:
+            _log.error("%s", error)
+            raise Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "InternalError", str(error)) from None
 
 
-def _reply(body: Json, code: HTTPStatus = HTTPStatus.OK, warnings: Iterable[str] = ()) -> web.Response:
+async def _read_patch(request: web.BaseRequest) -> Any:
+    if request.content_type == _APPLY:
+        return requests.parse_yaml(await requests.read_body(request))
+    if request.content_type in _PATCHES:
+        return requests.parse_json(await requests.read_body(request))
+    raise requests.unsupported_media_type(request, [*_PATCHES, _APPLY])
+
+
+def _shown(view: View, address: Address, obj: Json) -> bytes:
+    return encoded(scale_of(obj)) if address.subresource == "scale" else view.one(encoded(obj))
+
+
+def _reply(body: bytes, code: HTTPStatus = HTTPStatus.OK, warnings: Iterable[str] = ()) -> web.Response:
     headers = [("Warning", f"299 - {json.dumps(each)}") for each in list(warnings)[:MAX_WARNINGS]]
-    return web.Response(body=msgspec.json.encode(body), status=code, content_type="application/json", headers=headers)
+    return web.Response(body=body, status=code, headers=[("Content-Type", "application/json"), *headers])

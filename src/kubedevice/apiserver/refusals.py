@@ -1,11 +1,14 @@
-"""The errors with which the server answers. Clients branch on their code and reason."""
+"""The Status objects with which the server answers. Clients branch on an error's code and reason."""
 
 from collections.abc import Sequence
 from http import HTTPStatus
 
+from kubedevice.apiserver.patching import ApplyConflict, PatchError
 from kubedevice.model.kinds import Kind
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import Problem, quoted
+
+MAX_BODY_BYTES = 3 << 20
 
 
 class Refusal(Exception):
@@ -22,6 +25,25 @@ class Refusal(Exception):
             **({"details": details} if details else {}),
             "code": code.value,
         }
+
+
+def success(**fields: object) -> Json:
+    return {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", **fields}
+
+
+def deleted(kind: Kind, obj: Json) -> Json:
+    return success(details=_details(kind, obj["metadata"]["name"]) | {"uid": obj["metadata"]["uid"]})
+
+
+def too_large(what: str) -> Refusal:
+    message = f"{what} is larger than the limit of {MAX_BODY_BYTES} bytes"
+    return Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "RequestEntityTooLarge", message)
+
+
+def of_patch(error: PatchError) -> Refusal:
+    reason = {409: "Conflict", 413: "RequestEntityTooLarge", 422: "Invalid"}.get(error.code, "BadRequest")
+    details = {"causes": error.causes} if isinstance(error, ApplyConflict) else None
+    return Refusal(HTTPStatus(error.code), reason, str(error), details)
 
 
 def bad_request(message: str) -> Refusal:
@@ -50,23 +72,37 @@ def forbidden(kind: Kind, name: str, cause: str) -> Refusal:
     return Refusal(HTTPStatus.FORBIDDEN, "Forbidden", message, _details(kind, name))
 
 
+def namespace_terminating(kind: Kind, name: str, namespace: str) -> Refusal:
+    """Controllers look for this cause, to stop trying."""
+    message = f"the namespace {namespace} is being deleted"
+    refusal = forbidden(kind, name, message)
+    cause = {"reason": "NamespaceTerminating", "message": message, "field": "metadata.namespace"}
+    refusal.status["details"]["causes"] = [cause]
+    return refusal
+
+
 def invalid(kind: Kind, name: str, problems: Sequence[Problem]) -> Refusal:
+    return _invalid(kind.group, kind.name, name, problems)
+
+
+def invalid_options(kind_name: str, problem: Problem) -> Refusal:
+    return _invalid("meta.k8s.io", kind_name, "", [problem])
+
+
+def _invalid(group: str, kind_name: str, name: str, problems: Sequence[Problem]) -> Refusal:
     listed = str(problems[0]) if len(problems) == 1 else f"[{', '.join(map(str, problems))}]"
     causes = [{"reason": each.reason.value, "message": each.message, "field": each.field} for each in problems]
-    return Refusal(
-        HTTPStatus.UNPROCESSABLE_ENTITY,
-        "Invalid",
-        f"{_qualified(kind.name, kind)} {quoted(name)} is invalid: {listed}",
-        _details(kind, name) | {"kind": kind.name, "causes": causes},
-    )
+    details = {"name": name, "group": group, "kind": kind_name, "causes": causes}
+    message = f"{_qualified(kind_name, group)} {quoted(name)} is invalid: {listed}"
+    return Refusal(HTTPStatus.UNPROCESSABLE_ENTITY, "Invalid", message, {key: x for key, x in details.items() if x})
 
 
-def _qualified(word: str, kind: Kind) -> str:
-    return f"{word}.{kind.group}" if kind.group else word
+def _qualified(word: str, group: str) -> str:
+    return f"{word}.{group}" if group else word
 
 
 def _subject(kind: Kind, name: str) -> str:
-    return f"{_qualified(kind.plural, kind)} {quoted(name)}"
+    return f"{_qualified(kind.plural, kind.group)} {quoted(name)}"
 
 
 def _details(kind: Kind, name: str) -> Json:

@@ -3,22 +3,26 @@
 import time
 from collections import Counter
 from collections.abc import Callable
+from typing import Literal
 
 import msgspec
 
-from kubedevice.apiserver import admission, refusals
-from kubedevice.apiserver.admission import SERVER_METADATA, Write, without
-from kubedevice.apiserver.resources import BY_KIND_NAME, NAMESPACES, PODS, RESOURCES, Resource
-from kubedevice.apiserver.selection import field_of, select
-from kubedevice.apiserver.store import Key, Store, key_of, with_metadata
+from kubedevice.apiserver import patching, refusals
+from kubedevice.apiserver.admission import SERVER_METADATA, Admission, Write, changed_uid
+from kubedevice.apiserver.raw import Key, at, is_terminating, key_of, text_at, with_metadata, without
+from kubedevice.apiserver.refusals import MAX_BODY_BYTES
+from kubedevice.apiserver.resources import BY_TYPE, NAMESPACES, PODS, Resource
+from kubedevice.apiserver.store import Store, encoded
+from kubedevice.apiserver.views import in_version
 from kubedevice.model.identity import generated_name, stable_uid
 from kubedevice.model.meta import Json
-from kubedevice.model.problems import required
-from kubedevice.model.validation import SelectorCheck
-from kubedevice.model.versions import convert, to_newest
+from kubedevice.model.problems import required, unsupported
+from kubedevice.model.versions import to_newest
 from kubedevice.system.clock import timestamp
 
-_NAMESPACED = [resource for resource in RESOURCES if resource.kind.namespaced]
+ORPHAN, FOREGROUND = "orphan", "foregroundDeletion"
+_FINALIZERS = {"Orphan": [ORPHAN], "Foreground": [FOREGROUND], "Background": []}
+_PERMANENT_NAMESPACES = ("default", "kube-public", "kube-system")
 
 
 class Preconditions(msgspec.Struct, frozen=True, rename="camel"):
@@ -29,18 +33,19 @@ class Preconditions(msgspec.Struct, frozen=True, rename="camel"):
 class DeleteOptions(msgspec.Struct, frozen=True, rename="camel"):
     grace_period_seconds: int | None = None
     preconditions: Preconditions | None = None
-    dry_run: list[str] | None = None
+    propagation_policy: str | None = None
+    orphan_dependents: bool | None = None
+    dry_run: list[Literal["All"]] | None = None
 
 
 class Registry:
-    def __init__(
-        self, store: Store, check_selector: SelectorCheck | None = None, clock: Callable[[], float] = time.time
-    ) -> None:
+    def __init__(self, store: Store, admission: Admission, clock: Callable[[], float] = time.time) -> None:
         self._store = store
-        self._check_selector = check_selector
+        self._admission = admission
         self._clock = clock
         self._next_attempts = Counter[tuple[Resource, str, str]]()
-        self.create(Write(NAMESPACES, "v1"), {"metadata": {"name": "default"}})
+        for name in (*_PERMANENT_NAMESPACES, "kube-node-lease"):
+            self.create(Write(NAMESPACES, "v1"), {"metadata": {"name": name}})
 
     def get(self, resource: Resource, key: Key) -> Json:
         if found := self._store.get(resource, key):
@@ -49,29 +54,29 @@ class Registry:
 
     def create(self, write: Write, sent: Json) -> Json:
         resource, now = write.resource, timestamp(self._clock())
-        new = admission.stored_form(write, sent, now)
+        new = self._admission.stored_form(write, sent, now)
         if new["metadata"].get("resourceVersion"):
             raise refusals.bad_request("a new object must not have a resourceVersion")
         name = new["metadata"].get("name") or self._generate_name(write, new["metadata"].get("generateName"))
         key = write.namespace, name
-        if write.namespace and _terminating(self.get(NAMESPACES, ("", write.namespace))):
-            raise refusals.forbidden(resource.kind, name, f"the namespace {write.namespace} is being deleted")
+        if write.namespace:
+            self._check_namespace(write, name)
         new["metadata"] = without(new["metadata"], *SERVER_METADATA)
+        new = self._with_managers(write, None, new, now)
         new = with_metadata(new, name=name, uid=self._new_uid(resource, key), creationTimestamp=now)
         if resource.counts_generations:
             new["metadata"]["generation"] = 1
         if resource.first_status is not None:
             new["status"] = resource.first_status
-        new = resource.settle(new, None)
-        labels = self._labels_of(write.namespace)
-        if problems := admission.problems_of_new(resource, new, labels, self._check_selector):
+        new = self._admission.settled(resource, new, None)
+        if problems := self._admission.problems_of_new(resource, new, self._labels_of(write.namespace)):
             raise refusals.invalid(resource.kind, name, problems)
-        if self._store.get(resource, key):
+        if self._store.find(resource, key):
             raise refusals.already_exists(resource.kind, name)
         return new if write.dry_run else self._store.put(resource, new)
 
     def update(self, write: Write, sent: Json) -> Json:
-        new = admission.stored_form(write, sent, timestamp(self._clock()))
+        new = self._admission.stored_form(write, sent, timestamp(self._clock()))
         old = self.get(write.resource, write.key)
         _check(write.resource, old, Preconditions(uid=new["metadata"].get("uid")))
         return self._replace(write, old, new)
@@ -79,18 +84,29 @@ class Registry:
     def patch(self, write: Write, change: Callable[[Json], Json]) -> Json:
         """`change` sees the object in the client's version."""
         old = self.get(write.resource, write.key)
-        new = admission.stored_form(write, change(convert(old, write.version)), timestamp(self._clock()))
+        new = self._admission.stored_form(write, change(self._shown(write, old)), timestamp(self._clock()))
         if (uid := new["metadata"].get("uid")) not in (None, old["metadata"]["uid"]):
-            raise refusals.invalid(write.resource.kind, write.name, [admission.changed_uid(uid)])
+            raise refusals.invalid(write.resource.kind, write.name, [changed_uid(uid)])
         return self._replace(write, old, new)
 
+    def apply(self, write: Write, applied: object, force: bool) -> tuple[Json, bool]:
+        """Server-side apply. Also says whether that created the object."""
+        write.is_apply = True
+
+        def merged(live: Json | None) -> Json:
+            return patching.apply(live, applied, write.manager, force, write.subresource, timestamp(self._clock()))
+
+        if write.subresource or self._store.find(write.resource, write.key):
+            return self.patch(write, merged), False
+        if uid := at(applied, "metadata.uid"):
+            raise refusals.conflict(write.resource.kind, write.name, f"no object has the uid {uid}")
+        return self.create(write, merged(None)), True
+
     def bind(self, write: Write, binding: Json) -> None:
-        pod, node = self.get(PODS, write.key), field_of(binding, "target.name")
+        pod, node = self.get(PODS, write.key), text_at(binding, "target.name")
         if not node:
             raise refusals.invalid(PODS.kind, write.name, [required(("target", "name"))])
-        _check(
-            PODS, pod, Preconditions(field_of(binding, "metadata.uid"), field_of(binding, "metadata.resourceVersion"))
-        )
+        _check(PODS, pod, Preconditions(text_at(binding, "metadata.uid"), text_at(binding, "metadata.resourceVersion")))
         if obstacle := _obstacle_to_binding(pod):
             raise refusals.conflict(PODS.kind, write.name, obstacle)
         status = pod.get("status") or {}
@@ -100,70 +116,83 @@ class Registry:
             spec = (pod.get("spec") or {}) | {"nodeName": node}
             self._store.put(PODS, pod | {"spec": spec, "status": status | {"conditions": conditions}})
 
-    def delete(self, write: Write, options: DeleteOptions) -> Json:
-        """Remove the object, or mark it if a finalizer, a kubelet or a namespace's contents must be waited for."""
-        resource, old = write.resource, self.get(write.resource, write.key)
+    def delete(self, resource: Resource, key: Key, options: DeleteOptions) -> tuple[Json, bool]:
+        """Remove the object, or mark it if something must be waited for. Also says whether it has gone."""
+        old = self.get(resource, key)
         _check(resource, old, options.preconditions or Preconditions())
-        if resource is NAMESPACES and write.name == "default":
-            raise refusals.forbidden(resource.kind, write.name, "this namespace may not be deleted")
+        if self.is_permanent(resource, key):
+            raise refusals.forbidden(resource.kind, key[1], "this namespace may not be deleted")
         new = _marked(old, resource.grace_seconds(old, options.grace_period_seconds), self._clock())
-        if write.dry_run or options.dry_run:
-            return new
-        if resource is not NAMESPACES:
-            return self._commit(resource, old, new)
-        for contained in _NAMESPACED:
-            for each in self._store.select(contained, select(contained, write.name)):
-                self.delete(Write(contained, "", *key_of(each)), DeleteOptions())
-        if not self._store.get(resource, write.key):
-            return new
-        return self._commit(resource, old, new | {"status": {"phase": "Terminating"}})
+        new = with_metadata(new, finalizers=_finalizers(resource, old, options))
+        if resource is NAMESPACES:
+            new["status"] = {"phase": "Terminating"}
+        if _may_go(resource, new):
+            return old if options.dry_run else self._store.remove(resource, key), True
+        return new if options.dry_run else self.commit(resource, old, new), False
+
+    def is_permanent(self, resource: Resource, key: Key) -> bool:
+        return resource is NAMESPACES and key[1] in _PERMANENT_NAMESPACES
+
+    def commit(self, resource: Resource, old: Json, new: Json) -> Json:
+        """Store a change without checking it, or remove the object if nothing holds it any more."""
+        if _may_go(resource, new):
+            return self._store.remove(resource, key_of(old))
+        return old if new == old else self._store.put(resource, new)
 
     def restore(self, dumped: Json) -> None:
-        resource = BY_KIND_NAME[dumped["kind"]]
+        resource = BY_TYPE[dumped.get("apiVersion", "v1"), dumped["kind"]]
         new: Json = to_newest(dumped, []) | {"apiVersion": resource.kind.api_version()}
         new["metadata"] = metadata = without(new["metadata"], "namespace")
         if resource.kind.namespaced:
             metadata["namespace"] = dumped["metadata"].get("namespace") or "default"
         key = key_of(new)
-        old = self._store.get(resource, key)
+        old = self._store.find(resource, key)
         if not metadata.get("uid"):
-            metadata["uid"] = old["metadata"]["uid"] if old else self._new_uid(resource, key)
-        if old and old["metadata"]["uid"] != metadata["uid"]:
+            metadata["uid"] = old.uid if old else self._new_uid(resource, key)
+        if old and old.uid != metadata["uid"]:
             self._store.remove(resource, key)
         self._store.put(resource, new)
 
     def _replace(self, write: Write, old: Json, sent: Json) -> Json:
         resource = write.resource
         _check(resource, old, Preconditions(resource_version=sent["metadata"].get("resourceVersion")))
-        new = admission.successor(write, old, sent)
-        labels = self._labels_of(write.namespace)
-        if problems := admission.problems_of_change(resource, old, new, labels, self._check_selector):
+        new = self._admission.successor(write, old, sent)
+        if problems := self._admission.problems_of_change(resource, old, new, self._labels_of(write.namespace)):
             raise refusals.invalid(resource.kind, write.name, problems)
-        return new if write.dry_run else self._commit(resource, old, new)
+        new = self._with_managers(write, old, new, timestamp(self._clock()))
+        if write.is_apply and patching.differs_only_in_times(old, new):
+            return old
+        if len(encoded(new)) > MAX_BODY_BYTES and len(encoded(new)) > len(encoded(old)):
+            raise refusals.too_large("the changed object")
+        return new if write.dry_run else self.commit(resource, old, new)
 
-    def _commit(self, resource: Resource, old: Json, new: Json) -> Json:
-        if not self._may_go(resource, new):
-            return old if new == old else self._store.put(resource, new)
-        removed = self._store.remove(resource, key_of(old))
-        namespace = self._store.get(NAMESPACES, ("", key_of(old)[0]))
-        if namespace and self._may_go(NAMESPACES, namespace):
-            self._store.remove(NAMESPACES, key_of(namespace))
-        return removed
+    def _with_managers(self, write: Write, old: Json | None, new: Json, now: str) -> Json:
+        if write.is_apply:
+            return new
+        before, after = old and self._shown(write, old), self._shown(write, new)
+        recorded = patching.record_update(before, after, write.manager, write.subresource, now)
+        return with_metadata(new, managedFields=recorded["metadata"].get("managedFields"))
 
-    def _may_go(self, resource: Resource, obj: Json) -> bool:
-        metadata = obj["metadata"]
-        if not _terminating(obj) or metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds"):
-            return False
-        contents = _NAMESPACED if resource is NAMESPACES else ()
-        return not any(self._store.select(each, select(each, metadata["name"])) for each in contents)
+    def _shown(self, write: Write, obj: Json) -> Json:
+        return in_version(obj, write.version, self._admission.configuration.release)
+
+    def _check_namespace(self, write: Write, name: str) -> None:
+        namespace = self._store.find(NAMESPACES, ("", write.namespace))
+        if not namespace:
+            raise refusals.not_found(NAMESPACES.kind, write.namespace)
+        if namespace.terminating:
+            raise refusals.namespace_terminating(write.resource.kind, name, write.namespace)
 
     def _labels_of(self, namespace: str) -> dict[str, str]:
-        found = self._store.get(NAMESPACES, ("", namespace))
-        return (found and found["metadata"].get("labels")) or {}
+        found = self._store.find(NAMESPACES, ("", namespace))
+        return found.labels if found else {}
 
     def _new_uid(self, resource: Resource, key: Key) -> str:
-        predecessors = self._store.removals(resource, key)
-        return stable_uid(resource.kind.name, *key, *([predecessors] if predecessors else []))
+        """Unlike that of any earlier holder of the name, even one from before a restart."""
+        predecessors, life = self._store.removals(resource, key), self._store.first_revision
+        return stable_uid(
+            resource.kind.name, *key, *([predecessors, life] if life else [predecessors] if predecessors else [])
+        )
 
     def _generate_name(self, write: Write, prefix: str | None) -> str:
         """The first name that no object has had. The search resumes where the last one for this prefix ended."""
@@ -172,7 +201,7 @@ class Registry:
         resource, series = write.resource, (write.resource, write.namespace, prefix)
         while True:
             key = write.namespace, generated_name(prefix, self._next_attempts[series])
-            if not self._store.get(resource, key) and not self._store.removals(resource, key):
+            if not self._store.find(resource, key) and not self._store.removals(resource, key):
                 return key[1]
             self._next_attempts[series] += 1
 
@@ -187,18 +216,37 @@ def _check(resource: Resource, stored: Json, expected: Preconditions) -> None:
         raise refusals.conflict(resource.kind, metadata["name"], cause)
 
 
+def _may_go(resource: Resource, obj: Json) -> bool:
+    """A namespace is the collector's to remove."""
+    metadata = obj["metadata"]
+    is_held = metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds") or resource is NAMESPACES
+    return is_terminating(obj) and not is_held
+
+
+def _finalizers(resource: Resource, obj: Json, options: DeleteOptions) -> list[str]:
+    """The object's own, and the one that tells the collector what to do with its dependents."""
+    present: list[str] = obj["metadata"].get("finalizers") or []
+    policy = options.propagation_policy or {True: "Orphan", False: "Background", None: ""}[options.orphan_dependents]
+    if not policy and (is_terminating(obj) or ORPHAN in present or FOREGROUND in present):
+        return present
+    wanted = _FINALIZERS.get(policy or resource.propagation)
+    if wanted is None:
+        raise refusals.invalid_options("DeleteOptions", unsupported(("propagationPolicy",), policy, _FINALIZERS))
+    return [each for each in present if each not in (ORPHAN, FOREGROUND)] + wanted
+
+
 def _obstacle_to_binding(pod: Json) -> str:
-    if _terminating(pod):
+    if is_terminating(pod):
         return "the pod is being deleted"
-    if node := field_of(pod, "spec.nodeName"):
+    if node := text_at(pod, "spec.nodeName"):
         return f"the pod is already assigned to the node {node}"
-    return "the pod has scheduling gates" if (pod.get("spec") or {}).get("schedulingGates") else ""
+    return "the pod has scheduling gates" if at(pod, "spec.schedulingGates") else ""
 
 
 def _marked(obj: Json, grace_seconds: int, now: float) -> Json:
     """A second deletion can only shorten the wait."""
     metadata = obj["metadata"]
-    if _terminating(obj):
+    if is_terminating(obj):
         if grace_seconds >= (metadata.get("deletionGracePeriodSeconds") or 0):
             return obj
     elif metadata.get("generation"):
@@ -206,7 +254,3 @@ def _marked(obj: Json, grace_seconds: int, now: float) -> Json:
     return with_metadata(
         obj, deletionTimestamp=timestamp(now + grace_seconds), deletionGracePeriodSeconds=grace_seconds
     )
-
-
-def _terminating(obj: Json) -> bool:
-    return bool(obj["metadata"].get("deletionTimestamp"))

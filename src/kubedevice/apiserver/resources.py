@@ -1,121 +1,266 @@
 """How the server treats each kind. Whatever differs between kinds is a column here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
+import msgspec
+
+from kubedevice.apiserver import columns, core_defaults, gating, kind_rules
+from kubedevice.apiserver.columns import Column
+from kubedevice.model import names
+from kubedevice.model.alpha import v1alpha2
+from kubedevice.model.alpha.scheduling import PodSchedulingContext
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Event, Namespace, Node, Pod
 from kubedevice.model.kinds import Kind, kind_of
-from kubedevice.model.meta import Json
+from kubedevice.model.meta import Json, Object
+from kubedevice.model.problems import Problem
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet
 
-DEFAULT_GRACE_SECONDS = 30
 _REFERENCE_FIELDS = ("apiVersion", "kind", "namespace", "name", "uid", "resourceVersion", "fieldPath")
+_NAME_AND_AGE = columns.between_name_and_age()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Resource:
     kind: Kind
     short_names: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
     subresources: tuple[str, ...] = ()
+    columns: tuple[Column, ...] = _NAME_AND_AGE
     fields: tuple[str, ...] = ()
     """What field selectors may name, besides name and namespace."""
     index: str = "metadata.name"
     """The field by which many clients select at once. Their lists and watches touch only what matches it."""
     modelled: bool = False
     """Whether the model has every field. If so the object is stored in canonical form, otherwise as it was sent."""
+    gated: gating.Fields = field(default_factory=dict)
+    name_rule: names.NameCheck = names.dns_subdomain
     counts_generations: bool = False
     first_status: Json | None = None
     """What replaces the status of a new object."""
+    default: Callable[[Json], Json] = field(default=lambda sent: sent)
+    """Defaults that the model does not fill in."""
     settle: Callable[[Json, Json | None], Json] = field(default=lambda new, old: new)
     """The server's own changes to an object that is about to replace `old`."""
+    check: Callable[[Json, Json | None], Iterable[Problem]] = field(default=lambda new, old: ())
+    """Rules about fields that the model does not have."""
     grace_seconds: Callable[[Json, int | None], int] = field(default=lambda stored, requested: 0)
     """How long a deleted object stays, for someone else to finish its deletion."""
+    returns_deleted: bool = True
+    """Whether a deletion is answered with the object, rather than with a Status."""
+    propagation: str = "Background"
+    """What becomes of dependents unless the deletion says."""
+
+    @cached_property
+    def id(self) -> str:
+        """Its name in a data directory, with the version in which it is stored."""
+        return f"{self.kind.api_version()}/{self.kind.plural}"
+
+    @cached_property
+    def selectable(self) -> tuple[str, ...]:
+        return "metadata.namespace", "metadata.name", *self.fields
+
+    @cached_property
+    def index_position(self) -> int:
+        return self.selectable.index(self.index)
 
 
-def _label_with_name(new: Json, _: Json | None) -> Json:
-    metadata = new["metadata"]
-    labels = metadata.get("labels", {}) | {"kubernetes.io/metadata.name": metadata.get("name", "")}
-    return new | {"metadata": metadata | {"labels": labels}}
+def _plain(group: str, name: str, plural: str, namespaced: bool = True) -> Kind:
+    """A kind that is not in the model."""
+    made = msgspec.defstruct(name, [], bases=(Object,), frozen=True, forbid_unknown_fields=False)
+    assert issubclass(made, Object)
+    return Kind(made, group, ("v1",), plural, namespaced)
 
 
-def _drop_status_of_released_devices(new: Json, old: Json | None) -> Json:
-    """The controller that deallocates need not know what the drivers reported."""
-    status = new["status"]
-    if not old or not status.get("devices"):
-        return new
-    released = _allocated_devices(old) - _allocated_devices(new)
-    kept = [each for each in status["devices"] if _device_id(each) not in released]
-    others = {key: value for key, value in status.items() if key != "devices"}
-    return new | {"status": others | {"devices": kept} if kept else others}
-
-
-def _allocated_devices(claim: Json) -> set[tuple[str, ...]]:
-    allocation = (claim.get("status") or {}).get("allocation") or {}
-    return set(map(_device_id, allocation.get("devices", {}).get("results", ())))
-
-
-def _device_id(entry: Json) -> tuple[str, ...]:
-    return tuple(entry.get(part, "") for part in ("driver", "pool", "device", "shareID"))
-
-
-def _pod_grace_seconds(pod: Json, requested: int | None) -> int:
-    """Only a pod that may be running has a kubelet to wait for."""
-    spec, status = pod.get("spec") or {}, pod.get("status") or {}
-    if not spec.get("nodeName") or status.get("phase") in ("Succeeded", "Failed"):
-        return 0
-    seconds = spec.get("terminationGracePeriodSeconds") if requested is None else requested
-    if not isinstance(seconds, int):
-        return DEFAULT_GRACE_SECONDS
-    return 1 if seconds < 0 else min(seconds, 2**31)
+def _workload(
+    workload: type[Object],
+    short_names: tuple[str, ...],
+    default: Callable[[Json], Json],
+    subresources: tuple[str, ...] = ("scale", "status"),
+    shown: tuple[Column, ...] = _NAME_AND_AGE,
+) -> Resource:
+    return Resource(
+        kind_of(workload),
+        short_names,
+        ("all",),
+        subresources,
+        shown,
+        gated=gating.WORKLOAD,
+        counts_generations=True,
+        first_status={},
+        default=default,
+        check=kind_rules.check_selector,
+        returns_deleted=False,
+    )
 
 
 NAMESPACES = Resource(
     kind_of(Namespace),
     short_names=("ns",),
     subresources=("status",),
+    columns=columns.NAMESPACE,
     fields=("status.phase",),
+    name_rule=names.dns_label,
     first_status={"phase": "Active"},
-    settle=_label_with_name,
+    settle=kind_rules.label_namespace,
 )
 PODS = Resource(
     kind_of(Pod),
     short_names=("po",),
+    categories=("all",),
     subresources=("binding", "status"),
-    fields=("spec.nodeName", "status.phase"),
+    columns=columns.POD,
+    fields=("spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase"),
     index="spec.nodeName",
+    gated=gating.POD,
     counts_generations=True,
     first_status={"phase": "Pending"},
-    grace_seconds=_pod_grace_seconds,
+    default=core_defaults.pod,
+    settle=kind_rules.classify_new_pod,
+    check=kind_rules.check_pod,
+    grace_seconds=kind_rules.pod_grace_seconds,
 )
-RESOURCES = (
+_CORE = (
     NAMESPACES,
     PODS,
-    Resource(kind_of(Node), short_names=("no",), subresources=("status",)),
+    Resource(
+        kind_of(Node),
+        short_names=("no",),
+        subresources=("status",),
+        columns=columns.NODE,
+        default=core_defaults.node,
+        returns_deleted=False,
+    ),
     Resource(
         kind_of(Event),
         short_names=("ev",),
-        fields=("reason", "type", *(f"involvedObject.{each}" for each in _REFERENCE_FIELDS)),
+        columns=columns.EVENT,
+        fields=("reason", "reportingComponent", "type", *(f"involvedObject.{each}" for each in _REFERENCE_FIELDS)),
         index="involvedObject.name",
+        name_rule=kind_rules.path_segment,
+        returns_deleted=False,
     ),
-    Resource(kind_of(DeviceClass), modelled=True, counts_generations=True),
+    Resource(
+        _plain("", "ConfigMap", "configmaps"),
+        short_names=("cm",),
+        columns=columns.CONFIG_MAP,
+        check=kind_rules.check_frozen_data,
+        returns_deleted=False,
+    ),
+    Resource(_plain("coordination.k8s.io", "Lease", "leases"), columns=columns.LEASE, returns_deleted=False),
+)
+_WORKLOADS = (
+    _workload(Deployment, ("deploy",), core_defaults.deployment, shown=columns.DEPLOYMENT),
+    _workload(ReplicaSet, ("rs",), core_defaults.replica_set, shown=columns.REPLICA_SET),
+    _workload(StatefulSet, ("sts",), core_defaults.stateful_set),
+    _workload(DaemonSet, ("ds",), core_defaults.daemon_set, ("status",)),
+    Resource(
+        kind_of(Job),
+        categories=("all",),
+        subresources=("status",),
+        columns=columns.JOB,
+        gated=gating.WORKLOAD,
+        counts_generations=True,
+        first_status={},
+        default=core_defaults.job,
+        settle=kind_rules.label_new_job,
+        check=kind_rules.check_job,
+        returns_deleted=False,
+        propagation="Orphan",
+    ),
+    Resource(
+        kind_of(CronJob),
+        short_names=("cj",),
+        categories=("all",),
+        subresources=("status",),
+        counts_generations=True,
+        first_status={},
+        default=core_defaults.cron_job,
+        returns_deleted=False,
+    ),
+)
+_DEVICES = (
+    Resource(kind_of(DeviceClass), modelled=True, gated=gating.CLASS, counts_generations=True),
     Resource(
         kind_of(ResourceClaim),
         subresources=("status",),
+        columns=columns.CLAIM,
         modelled=True,
+        gated=gating.CLAIM,
         first_status={},
-        settle=_drop_status_of_released_devices,
+        settle=kind_rules.drop_status_of_released_devices,
     ),
-    Resource(kind_of(ResourceClaimTemplate), modelled=True),
+    Resource(kind_of(ResourceClaimTemplate), modelled=True, gated=gating.TEMPLATE),
     Resource(
         kind_of(ResourceSlice),
+        columns=columns.SLICE,
         fields=("spec.nodeName", "spec.driver"),
         index="spec.nodeName",
         modelled=True,
+        gated=gating.SLICE,
         counts_generations=True,
     ),
+    Resource(kind_of(DeviceTaintRule), columns=columns.TAINT_RULE, modelled=True, counts_generations=True),
+)
+_ALPHA = (
+    Resource(kind_of(v1alpha2.ResourceClass), columns=columns.RESOURCE_CLASS, modelled=True),
     Resource(
-        kind_of(DeviceTaintRule), subresources=("status",), modelled=True, counts_generations=True, first_status={}
+        kind_of(v1alpha2.ResourceClaim),
+        subresources=("status",),
+        columns=columns.CLAIM_OF_1_30,
+        modelled=True,
+        first_status={},
+    ),
+    Resource(kind_of(v1alpha2.ResourceClaimTemplate), columns=columns.TEMPLATE_OF_1_30, modelled=True),
+    Resource(kind_of(v1alpha2.ResourceClaimParameters), columns=columns.PARAMETERS, modelled=True),
+    Resource(kind_of(v1alpha2.ResourceClassParameters), columns=columns.PARAMETERS, modelled=True),
+    Resource(
+        kind_of(v1alpha2.ResourceSlice),
+        columns=columns.SLICE_OF_1_30,
+        fields=("nodeName", "driverName"),
+        index="nodeName",
+        modelled=True,
+    ),
+    Resource(
+        kind_of(PodSchedulingContext),
+        subresources=("status",),
+        columns=columns.SCHEDULING_CONTEXT,
+        modelled=True,
+        first_status={},
     ),
 )
-BY_KIND_NAME = {resource.kind.name: resource for resource in RESOURCES}
+_ONLY_STORED = (  # what comes with drivers and samples, and means nothing here
+    Resource(_plain("", "PersistentVolumeClaim", "persistentvolumeclaims"), short_names=("pvc",)),
+    Resource(_plain("", "ResourceQuota", "resourcequotas"), short_names=("quota",)),
+    Resource(
+        _plain("", "Secret", "secrets"), fields=("type",), check=kind_rules.check_frozen_data, returns_deleted=False
+    ),
+    Resource(_plain("", "Service", "services"), short_names=("svc",), categories=("all",)),
+    Resource(_plain("", "ServiceAccount", "serviceaccounts"), short_names=("sa",)),
+    *(
+        Resource(_plain(*row), name_rule=kind_rules.path_segment, returns_deleted=False)
+        for row in (
+            ("rbac.authorization.k8s.io", "ClusterRole", "clusterroles", False),
+            ("rbac.authorization.k8s.io", "ClusterRoleBinding", "clusterrolebindings", False),
+            ("rbac.authorization.k8s.io", "Role", "roles", True),
+            ("rbac.authorization.k8s.io", "RoleBinding", "rolebindings", True),
+            ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy", "validatingadmissionpolicies", False),
+            (
+                "admissionregistration.k8s.io",
+                "ValidatingAdmissionPolicyBinding",
+                "validatingadmissionpolicybindings",
+                False,
+            ),
+            ("node.k8s.io", "RuntimeClass", "runtimeclasses", False),
+            ("scheduling.k8s.io", "PriorityClass", "priorityclasses", False),
+        )
+    ),
+)
+RESOURCES = (*_CORE, *_WORKLOADS, *_DEVICES, *_ALPHA, *_ONLY_STORED)
+BY_TYPE = {
+    (each.kind.api_version(version), each.kind.name): each for each in RESOURCES for version in each.kind.all_versions
+}
+"""By `apiVersion` and `kind`."""

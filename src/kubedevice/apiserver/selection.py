@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
+
+import msgspec
 
 from kubedevice.apiserver.refusals import bad_request
-from kubedevice.apiserver.resources import Resource
 from kubedevice.model import names
-from kubedevice.model.meta import Json
 from kubedevice.model.problems import quoted
 
 _FIELD_TERM = re.compile(r"([^!=]*)(!=|==|=)([^=]*)")
@@ -16,10 +16,11 @@ _LABEL_TERM = re.compile(
     r"(?:\s*(?P<operator>!=|==|=|<|>)\s*(?P<value>\S*)|\s+(?P<set_operator>in|notin)\s*\((?P<values>[^()]*)\))?"
 )
 _LABEL_TERMS = re.compile(r"(?:^|,)((?:\([^)]*\)?|[^,(])*)")
+_OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": "absent"}
 
 
 class FieldTerm(NamedTuple):
-    path: str
+    position: int
     value: str
     equal: bool = True
 
@@ -28,6 +29,13 @@ class LabelTerm(NamedTuple):
     key: str
     operator: str
     values: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        if self.operator in ("in", "notin"):
+            return f"{self.key} {self.operator} ({','.join(sorted(self.values))})"
+        return {"exists": self.key, "absent": f"!{self.key}"}.get(
+            self.operator
+        ) or self.key + self.operator + self.values[0]
 
     def matches(self, labels: dict[str, str]) -> bool:
         value = labels.get(self.key)
@@ -45,46 +53,62 @@ class LabelTerm(NamedTuple):
         return int(value) > int(self.values[0]) if self.operator == ">" else int(value) < int(self.values[0])
 
 
+class _Expression(msgspec.Struct, frozen=True):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[str, ...] = ()
+
+
+class LabelSelector(msgspec.Struct, frozen=True, rename="camel"):
+    """As a workload has it."""
+
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[_Expression, ...] = ()
+
+    def terms(self) -> list[LabelTerm]:
+        equal = (LabelTerm(key, "=", (value,)) for key, value in self.match_labels.items())
+        others = (LabelTerm(x.key, _OPERATORS[x.operator], x.values) for x in self.match_expressions)
+        return sorted((*equal, *others))
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.terms()))
+
+
 @dataclass(frozen=True, slots=True)
 class Selection:
     fields: tuple[FieldTerm, ...] = ()
     labels: tuple[LabelTerm, ...] = ()
 
-    def matches(self, obj: Json) -> bool:
-        labels = obj["metadata"].get("labels") or {}
-        return all((field_of(obj, term.path) == term.value) == term.equal for term in self.fields) and all(
-            term.matches(labels) for term in self.labels
-        )
+    def matches(self, fields: tuple[str, ...], labels: dict[str, str]) -> bool:
+        for position, value, equal in self.fields:
+            if (fields[position] == value) != equal:
+                return False
+        return not self.labels or all(term.matches(labels) for term in self.labels)
 
-    def required_value(self, path: str) -> str | None:
+    def required_value(self, position: int) -> str | None:
         """The value that every selected object has in that field, if there is one."""
-        return next((term.value for term in self.fields if term.path == path and term.equal), None)
+        return next((term.value for term in self.fields if term.position == position and term.equal), None)
 
 
-def field_of(obj: Json, path: str) -> str:
-    """An unset field reads as empty."""
-    value: Any = obj
-    for step in path.split("."):
-        value = value.get(step) if isinstance(value, dict) else None
-    return value if isinstance(value, str) else ""
-
-
-def select(resource: Resource, namespace: str = "", field_selector: str = "", label_selector: str = "") -> Selection:
-    fields = [_field_term(resource, term) for term in field_selector.split(",") if term]
+def select(
+    selectable: tuple[str, ...], namespace: str = "", field_selector: str = "", label_selector: str = ""
+) -> Selection:
+    """`selectable` are the paths of the fields that `Selection.matches` will be given."""
+    fields = [_field_term(selectable, term) for term in field_selector.split(",") if term]
     if namespace:
-        fields.append(FieldTerm("metadata.namespace", namespace))
+        fields.append(FieldTerm(selectable.index("metadata.namespace"), namespace))
     labels = map(_label_term, _LABEL_TERMS.findall(label_selector)) if label_selector.strip() else ()
     return Selection(tuple(fields), tuple(labels))
 
 
-def _field_term(resource: Resource, term: str) -> FieldTerm:
+def _field_term(selectable: tuple[str, ...], term: str) -> FieldTerm:
     found = _FIELD_TERM.fullmatch(term)
     if not found:
         raise bad_request(f"invalid field selector: {quoted(term)} is not field=value or field!=value")
     path, operator, value = found.groups()
-    if path not in ("metadata.name", *["metadata.namespace"] * resource.kind.namespaced, *resource.fields):
+    if path not in selectable:
         raise bad_request(f"field label not supported: {path}")
-    return FieldTerm(path, value, operator != "!=")
+    return FieldTerm(selectable.index(path), value, operator != "!=")
 
 
 def _label_term(term: str) -> LabelTerm:

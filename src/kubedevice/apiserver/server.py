@@ -5,13 +5,15 @@ import base64
 import json
 import secrets
 import socket
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, ExitStack, closing
 from pathlib import Path
 from typing import Self
 
 from aiohttp import web
 
+from kubedevice.apiserver.admission import Admission
 from kubedevice.apiserver.catalog import Catalog
+from kubedevice.apiserver.disk import Disk
 from kubedevice.apiserver.handler import Handler
 from kubedevice.apiserver.registry import Registry
 from kubedevice.apiserver.store import HISTORY, Store
@@ -29,6 +31,7 @@ _NAME = "kubedevice"
 class ApiServer:
     """Serves over TLS on loopback, to whoever has the token, while its block lasts. A port in use raises OSError.
 
+    With `data`, objects are kept in that directory; entering raises InputError if it is in use or unreadable.
     A watch can catch up on `history` changes of its kind.
     """
 
@@ -44,11 +47,14 @@ class ApiServer:
         self.token = secrets.token_urlsafe(32)
         self.configuration = configuration
         self.is_new = True
+        """Whether there was no data to start from. It is known once the block is entered."""
+        self._data = data
         self._identity = Identity(_HOST)
         self._port = port
-        store = Store(history)
-        self._registry = Registry(store, check_selector)
-        self._handler = Handler(Catalog(configuration), store, self._registry, self.token)
+        self._store = Store(history)
+        self._registry = Registry(self._store, Admission(configuration, check_selector))
+        self._handler = Handler(Catalog(configuration), self._store, self._registry, self.token)
+        self._stack = ExitStack()
 
     @property
     def url(self) -> str:
@@ -64,11 +70,17 @@ class ApiServer:
 
     async def __aenter__(self) -> Self:
         self._http = web.Server(self._handler, handler_cancellation=True, access_log=None)
-        loop = asyncio.get_running_loop()
-        self._listener = await loop.create_server(
-            lambda: self._identity.protect(self._http()), _HOST, self._port, backlog=socket.SOMAXCONN
-        )
-        self._port = self._listener.sockets[0].getsockname()[1]
+        with ExitStack() as stack:
+            self._listener = await asyncio.get_running_loop().create_server(
+                lambda: self._identity.protect(self._http()), _HOST, self._port, backlog=socket.SOMAXCONN
+            )
+            stack.callback(self._listener.close)
+            self._port = self._listener.sockets[0].getsockname()[1]
+            if self._data:
+                self._store.attach(stack.enter_context(closing(Disk(self._data))))
+                self.is_new = not self._store.first_revision
+            self._stack = stack.pop_all()
+        self._save_soon()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -78,14 +90,22 @@ class ApiServer:
         for connection in self._http.connections:
             if connection.transport:
                 connection.transport.abort()
-        await self._http.shutdown(timeout=1)
+        with self._stack:
+            self._handler.save_unacknowledged()
+            await self._http.shutdown(timeout=1)
 
     def restore(self, raw: Json) -> None:
         """Load an object of a dump as it is, with no defaults and no validation, in place of any namesake.
 
-        It gets a resource version of this server, and a uid if it has none. The caller must not change it afterwards.
+        It gets a resource version of this server, and a uid if it has none.
+        Objects that are restored without a pause between them reach the data directory together, or not at all.
         """
+        if not self._store.unsaved:
+            self._save_soon()
         self._registry.restore(raw)
+
+    def _save_soon(self) -> None:
+        asyncio.get_running_loop().call_soon(self._handler.save_unacknowledged)
 
     def write_kubeconfig(self, path: Path) -> None:
         cluster = {"server": self.url, "certificate-authority-data": base64.b64encode(self.authority.encode()).decode()}

@@ -10,88 +10,116 @@ from kubedevice.apiserver import requests
 from kubedevice.apiserver.catalog import Address
 from kubedevice.apiserver.refusals import Refusal
 from kubedevice.apiserver.store import Store, WatchEvent
-from kubedevice.model.versions import convert
+from kubedevice.apiserver.views import View
 
 BOOKMARK_SECONDS = 60.0
 DEFAULT_SECONDS = 1800
-MAX_BACKLOG = 10_000
-_EVENTS_PER_WRITE = 100
-
-_encode_lines = msgspec.json.Encoder().encode_lines
+MAX_BACKLOG_BYTES = 16 << 20
+_BYTES_PER_WRITE = 64 << 10
 
 
 class Watch:
     """Writers never wait for a watcher. One that falls too far behind is cut off, and resumes or lists again."""
 
-    def __init__(self, store: Store, request: web.BaseRequest, address: Address) -> None:
+    def __init__(self, store: Store, request: web.BaseRequest, address: Address, view: View) -> None:
         self._store = store
         self._request = request
-        self._address = address
+        self._resource = address.resource
+        self._view = view
         self._selection = requests.selection_of(request, address)
         self._since = requests.number(request, "resourceVersion")
+        self._initial = requests.flag(request, "sendInitialEvents") if "sendInitialEvents" in request.query else None
         self._bookmarks = requests.flag(request, "allowWatchBookmarks")
         self._seconds = requests.number(request, "timeoutSeconds") or DEFAULT_SECONDS
         self._response = web.StreamResponse(headers={"Content-Type": "application/json"})
         self._backlog: list[WatchEvent] = []
-        self._arrived = asyncio.Event()
+        self._backlog_bytes = 0
+        self._is_writing = False
+        self._has_headings = False
+        self._woken = asyncio.Event()
 
     async def serve(self) -> web.StreamResponse:
         with contextlib.suppress(ConnectionError):
             try:
-                opening = self._opening()
+                self._backlog = self._opening()
             except Refusal as refusal:
                 await self._response.prepare(self._request)
-                await self._response.write(_encode_lines([{"type": "ERROR", "object": refusal.status}]))
+                await self._send([WatchEvent("ERROR", msgspec.json.encode(refusal.status))])
                 return self._response
-            with self._store.listening(self._address.resource, self._selection, self._hear):
+            with self._store.listening(self._resource, self._selection, self):
                 await self._response.prepare(self._request)
-                await self._send(opening)
                 await self._relay()
         return self._response
 
+    def hear(self, event: WatchEvent) -> None:
+        """A burst alone is no reason to drop a watcher: it must also be holding up our last write."""
+        if self._is_writing and self._backlog_bytes > MAX_BACKLOG_BYTES:
+            self.drop()
+        else:
+            self._backlog.append(event)
+            self._backlog_bytes += len(event.text)
+            self._woken.set()
+
+    def drop(self) -> None:
+        self._backlog.clear()
+        if self._request.transport:
+            self._request.transport.abort()
+
     def _opening(self) -> list[WatchEvent]:
         """What the client has missed, or with no version to go by, everything there is."""
-        resource, announced = self._address.resource, requests.flag(self._request, "sendInitialEvents")
-        if self._since and not announced:
-            return self._store.events_since(resource, self._selection, self._since)
-        events = [WatchEvent("ADDED", each) for each in self._store.select(resource, self._selection)]
-        if announced:
+        if self._since and not self._initial:
+            return self._store.events_since(self._resource, self._selection, self._since)
+        if self._initial is False:
+            return []
+        events = [WatchEvent("ADDED", each.text) for each in self._store.select(self._resource, self._selection)]
+        if self._initial:
             events.append(self._bookmark(annotations={"k8s.io/initial-events-end": "true"}))
         return events
 
-    def _hear(self, event: WatchEvent) -> None:
-        if len(self._backlog) < MAX_BACKLOG:
-            self._backlog.append(event)
-            self._arrived.set()
-        elif self._request.transport:
-            self._request.transport.abort()
-
     async def _relay(self) -> None:
-        clock = asyncio.get_running_loop().time
-        end = clock() + self._seconds
-        while clock() < end:
-            pause = min(clock() + BOOKMARK_SECONDS, end)
-            while clock() < pause:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout_at(pause):
-                        await self._arrived.wait()
+        loop = asyncio.get_running_loop()
+        end = loop.time() + self._seconds
+        while loop.time() < end:
+            await self._relay_until(min(loop.time() + BOOKMARK_SECONDS, end))
+            # The bookmark follows the backlog, or it would vouch for changes that the client has not seen.
+            await self._send(self._take_backlog() + ([self._bookmark()] if self._bookmarks else []))
+
+    async def _relay_until(self, moment: float) -> None:
+        is_time = False
+
+        def ring() -> None:
+            nonlocal is_time
+            is_time = True
+            self._woken.set()
+
+        alarm = asyncio.get_running_loop().call_at(moment, ring)
+        try:
+            while not is_time:
                 await self._send(self._take_backlog())
-            if self._bookmarks:
-                # Together with the backlog, or it would vouch for changes that the client has not seen.
-                await self._send([*self._take_backlog(), self._bookmark()])
+                await self._woken.wait()
+        finally:
+            alarm.cancel()
 
     def _take_backlog(self) -> list[WatchEvent]:
-        self._arrived.clear()
-        events, self._backlog = self._backlog, []
+        self._woken.clear()
+        events, self._backlog, self._backlog_bytes = self._backlog, [], 0
         return events
 
     def _bookmark(self, **metadata: object) -> WatchEvent:
-        kind = self._address.resource.kind
-        metadata["resourceVersion"] = str(self._store.revision)
-        return WatchEvent("BOOKMARK", {"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata})
+        return WatchEvent("BOOKMARK", self._view.bookmark(metadata | {"resourceVersion": str(self._store.revision)}))
 
     async def _send(self, events: list[WatchEvent]) -> None:
-        for start in range(0, len(events), _EVENTS_PER_WRITE):
-            batch = events[start : start + _EVENTS_PER_WRITE]
-            lines = [{"type": each.type, "object": convert(each.object, self._address.version)} for each in batch]
-            await self._response.write(_encode_lines(lines))
+        lines = bytearray()
+        for event in events:
+            lines += b'{"type":"%b","object":%b}\n' % (event.type.encode(), self._shown(event))
+            if len(lines) > _BYTES_PER_WRITE or event is events[-1]:
+                self._is_writing = True
+                await self._response.write(bytes(lines))
+                self._is_writing = False
+                lines.clear()
+
+    def _shown(self, event: WatchEvent) -> bytes:
+        if event.type in ("BOOKMARK", "ERROR"):
+            return event.text
+        headings, self._has_headings = not self._has_headings, True
+        return self._view.one(event.text, headings)
