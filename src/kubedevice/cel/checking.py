@@ -7,6 +7,7 @@ from functools import cache
 from cel_expr_python import cel
 from google.protobuf import descriptor_pb2, descriptor_pool, struct_pb2
 
+from kubedevice.cel import named_resources
 from kubedevice.cel.decoding import TOO_DEEP, decode, decode_unchecked
 from kubedevice.cel.errors import CompileError
 from kubedevice.cel.growth import limit_types
@@ -22,11 +23,11 @@ _COMPLAINT = re.compile(r"ERROR: <input>:(-?\d+):(-?\d+): (.*)")
 _MAX_MESSAGE = 300
 
 
-def check(expression: str) -> Node:
-    """The typed tree of an expression. Raises CompileError for its first mistake."""
+def check(expression: str, named: bool = False) -> Node:
+    """The typed tree of an expression, `named` if it is of 1.30. Raises CompileError for its first mistake."""
     if "`" in expression and (quoted := [token for token in tokens(expression) if token[0].startswith("`")]):
         raise CompileError.at("unsupported syntax: '`'", expression, quoted[0].start())
-    environment, respelled = _environment(), _respelled(expression)
+    environment, respelled = _environment(named), _respelled(expression)
     try:
         limit_types(decode_unchecked(environment.compile(respelled, disable_check=True).serialize(), expression))
         serialised = environment.compile(respelled).serialize()
@@ -76,17 +77,23 @@ def _respelled(expression: str) -> str:
 
 
 @cache
-def _environment() -> cel.Env:
+def _environment(named: bool) -> cel.Env:
     functions: dict[str, list[Json]] = {}
     for number, overload in enumerate(DECLARED):
         parameters = [_declared_type(parameter) for parameter in overload.parameters]
         receiver = {"target": parameters.pop(0)} if overload.name.startswith(".") else {}
         declaration = {"id": f"kubernetes_{number}", "args": parameters, "return": _declared_type(overload.result)}
         functions.setdefault(overload.name.removeprefix("."), []).append(declaration | receiver)
+    of_instance = [
+        {"name": f"{named_resources.VARIABLE}.{name}", **_declared_type(f"map<string,{values}>")}
+        for name, values in named_resources.TYPES.items()
+    ]
     config = {
         "stdlib": {"exclude_functions": [{"name": name} for name in REPLACED]},
         "extensions": [{"name": name} for name in _EXTENSIONS],
-        "variables": [
+        "variables": of_instance
+        if named
+        else [
             {"name": DEVICE, "type_name": _DEVICE_TYPE},
             # No field of a message can have this type, and the longest name wins.
             {"name": f"{DEVICE}.capacity", **_declared_type("map<string,map<string,quantity>>")},

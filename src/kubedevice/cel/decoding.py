@@ -5,6 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from kubedevice.cel import named_resources
 from kubedevice.cel.errors import CompileError
 from kubedevice.cel.tree import DEVICE, Bind, Call, Constant, Gather, Has, ListOf, Lookup, Loop, MapOf, Name, Node
 from kubedevice.cel.values import Uint
@@ -83,6 +84,9 @@ class _Decoder:
                 name = term.name.name.removeprefix(".")
                 if name.startswith(f"{DEVICE}."):
                     return Lookup(Name(DEVICE), Constant(name.partition(".")[2]), dotted=True)
+                if (domain := name.removeprefix(named_resources.VARIABLE)) in named_resources.DOMAINS:
+                    section = Lookup(Name(DEVICE), Constant(named_resources.section_of(domain)), dotted=True)
+                    return Lookup(section, Constant(domain))
                 return Name(name)
             case "selection":
                 operand, field = self.node(term.selection.operand, depth), term.selection.field

@@ -6,6 +6,7 @@ from functools import lru_cache
 from kubedevice.cel.errors import EvaluationError
 from kubedevice.cel.library.quantities import parse_amount
 from kubedevice.cel.library.versions import parse_version
+from kubedevice.cel.named_resources import DOMAINS, entries_in
 from kubedevice.cel.reads import SECTIONS, Read
 from kubedevice.cel.values import Domains, Value
 from kubedevice.model.quantity import Notation, Quantity
@@ -60,6 +61,9 @@ def _entries(read: Read, driver: str, device: SliceDevice) -> dict[tuple[str, st
     """What a read covers, by domain and identifier. A full name wins over a bare one that means the same."""
     if read.field not in SECTIONS:
         return {}
+    if read.domain in DOMAINS:
+        named = entries_in(device).items()
+        return {key: entry for key, entry in named if key[0] == read.domain and read.identifier in (key[1], None)}
     published: Mapping[str, _Published] = device.attributes if read.field == "attributes" else device.capacity
     found: dict[tuple[str, str], _Published] = {}
     for name in _candidate_names(read, published):
@@ -97,7 +101,7 @@ def _fingerprint_part(read: Read) -> Fingerprint:
         return lambda driver, _: driver
     if field == "allowMultipleAllocations":
         return lambda _, device: device.allow_multiple_allocations
-    if domain is None or identifier is None:
+    if domain is None or identifier is None or domain in DOMAINS:
         return lambda driver, device: frozenset(
             (name, _capacity_key(entry) if isinstance(entry, Capacity) else entry)
             for name, entry in _entries(read, driver, device).items()

@@ -1,6 +1,7 @@
 """Compiling a selector, and asking it about a device."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property, lru_cache
 
 from kubedevice.cel.checking import check
@@ -10,11 +11,12 @@ from kubedevice.cel.devices import view
 from kubedevice.cel.errors import CompileError, EvaluationError
 from kubedevice.cel.evaluation import build
 from kubedevice.cel.literals import check_literals
+from kubedevice.cel.named_resources import is_named
 from kubedevice.cel.reads import Read, reads_of
 from kubedevice.cel.source import conjuncts, excerpt
 from kubedevice.cel.tree import Bind, Call, Loop, Node, descend
 from kubedevice.cel.values import Value, name_of_type
-from kubedevice.model.slices import SliceDevice
+from kubedevice.model.slices import NAMED_RESOURCES_MARK, SliceDevice
 
 MAX_BYTES = 10_240
 
@@ -66,25 +68,41 @@ def _operands(node: Node) -> Iterator[Node]:
 
 @lru_cache(maxsize=4096)
 def compile_selector(expression: str) -> Selector:
-    """Raises CompileError for an expression that the API server would refuse."""
+    """Raises CompileError for an expression that the API server would refuse, in 1.30 as in later releases."""
+    if not is_named(expression):
+        return _compile(expression, False)
+    try:
+        return _compile(expression, True)
+    except CompileError as error:
+        with suppress(CompileError):  # it may have a variable of its own that is called `attributes`
+            return _compile(expression, False)
+        raise error from None
+
+
+@lru_cache(maxsize=4096)
+def _compile(expression: str, named: bool) -> Selector:
     try:
         size = len(expression.encode())
     except UnicodeEncodeError as error:
         raise CompileError.at("not valid Unicode", expression, error.start) from None
     if size > MAX_BYTES:
         raise CompileError(f"too long: may not be more than {MAX_BYTES} bytes")
-    tree = check(expression)
-    if (result := describe_type(tree.type)) not in ("bool", "dyn"):
+    tree = check(expression, named)
+    if (result := describe_type(tree.type)) != "bool" and named:
+        raise CompileError(f"must evaluate to bool, not {result}")
+    if result not in ("bool", "dyn"):
         raise CompileError(f"must evaluate to bool or the unknown type, not {result}")
     check_literals(tree, expression)
-    check_cost(tree, expression)
+    if not named:
+        check_cost(tree, expression)
     return Selector(expression, tree)
 
 
 def check_selector(expression: str) -> str | None:
-    """None if the expression is valid, or else the text of a validation error."""
+    """None if the expression is valid, or else the text of a validation error. A mark says that it is one of 1.30."""
+    named, expression = expression.startswith(NAMED_RESOURCES_MARK), expression.removeprefix(NAMED_RESOURCES_MARK)
     try:
-        compile_selector(expression)
+        _compile(expression, named)
     except CompileError as error:
         place = f"\n{excerpt(expression, error.line, error.column)}" if error.line else ""
         return f"compilation failed: {error.message}{place}"

@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 
 Json = dict[str, Any]
+TRANSLATED = "kubedevice.io/translated"
+"""An annotation on a modern object that stands for one of the alpha API. See `alpha.notes`."""
 
 
 class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True, gc=False):

@@ -11,6 +11,7 @@ from kubedevice.allocator.search import DEFAULT_BUDGET
 from kubedevice.allocator.translate import AllocationError
 from kubedevice.model.claims import MAX_CONSUMERS, Allocation, ResourceClaim
 from kubedevice.model.core import Pod
+from kubedevice.model.meta import TRANSLATED
 from kubedevice.placement.claims import (
     EXTENDED_RESOURCES,
     Key,
@@ -144,6 +145,11 @@ def must_wait(pod: Pod, claims: Iterable[ResourceClaim]) -> Outcome | None:
         if len(claim.status.reserved_for) >= MAX_CONSUMERS and consumer(pod) not in claim.status.reserved_for:
             message = f'ResourceClaim "{claim.full_name}" already has the most consumers allowed, {MAX_CONSUMERS}'
             return Outcome(Verdict.DOES_NOT_FIT, message, code="claim-full")
+        if TRANSLATED in claim.metadata.annotations:
+            from kubedevice.placement.alpha import obstacle
+
+            if outcome := obstacle(pod, claim):
+                return outcome
     return None
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from kubedevice.placement.nodes import NOT_SELECTED
-from kubedevice.placement.shape import OUT_OF_STEPS, Offer, Shape
+from kubedevice.placement.shape import OUT_OF_STEPS, SELECTOR_FAILS, Offer, Shape
 
 
 class Loads:
@@ -67,7 +67,7 @@ class Ranking:
         while self._unchecked:
             try_node(self._unchecked[-1])
             self._unchecked.pop()
-        undecided, regret = 0, 0
+        undecided, regret, for_now = 0, 0, Counter[str]()
         while regret <= max(self._by_regret):
             front = self._loads.emptiest(self._by_regret[regret] & self._open & ~undecided)
             regret += not front
@@ -80,9 +80,10 @@ class Ranking:
                         return name, offer
                     self._by_regret[regret] ^= bit
                     self._by_regret[offer.regret] |= bit
-                elif offer == OUT_OF_STEPS:
+                elif offer in (OUT_OF_STEPS, SELECTOR_FAILS):  # either may pass when devices are taken
                     undecided |= bit
+                    for_now[offer] += 1
                 else:
                     self._open ^= bit
                     self._reasons[offer] += 1
-        return self._reasons + Counter({OUT_OF_STEPS: undecided.bit_count()})
+        return self._reasons + for_now

@@ -7,16 +7,22 @@ from kubedevice.allocator.allocate import allocate
 from kubedevice.allocator.demand import Demand
 from kubedevice.allocator.inventory import Inventory
 from kubedevice.allocator.problem import Impossible, Solution
+from kubedevice.allocator.translate import AllocationError
+from kubedevice.cel import is_named
 from kubedevice.model.claims import ClaimSpec, ResourceClaim
 from kubedevice.model.codec import content_key
 from kubedevice.model.core import NodeSelector, PodSpec, RequestMapping
 from kubedevice.model.matching import selects
+from kubedevice.model.meta import TRANSLATED
 from kubedevice.placement.claims import extended_requests
 from kubedevice.placement.nodes import lacks, pod_requests, repels, required_affinity
 
 CANNOT_ALLOCATE = "cannot allocate all claims"
 CLAIM_ELSEWHERE = "resourceclaim not available on the node"
 OUT_OF_STEPS = "search budget ran out"
+SELECTOR_FAILS = "checking structured parameters failed"
+"""In 1.30 an error of a selector rules out only the node."""
+UNSUITABLE = "excluded by resource class"
 
 
 class Offer(NamedTuple):
@@ -61,6 +67,13 @@ class Shape:
         self._classes = {name: classes[name] for name in self.requests if name in classes}
         self._demands = {frozenset[str](): (Demand(self._pending, inventory), tuple[RequestMapping, ...]())}
         self.widest_demand = self.demand_for({})[0]
+        used = (each.device_class for _, alternatives in self.widest_demand.requests for each in alternatives)
+        self.class_reach = {
+            each.name: each.spec.suitable_nodes
+            for each in used
+            if each.spec.suitable_nodes and TRANSLATED in each.metadata.annotations
+        }
+        """Only the classes of 1.30 limit the nodes of claims that the scheduler allocates."""
 
     def possible_nodes(self) -> set[str] | None:
         """The only nodes worth a look, if the pod's affinity names them."""
@@ -85,6 +98,8 @@ class Shape:
             return reason
         if resource := self.lacks(left):
             return "Too many pods" if resource == "pods" else f"Insufficient {resource}"
+        if self.class_reach and not all(selects(each, node) for each in self.class_reach.values()):
+            return UNSUITABLE
         return CLAIM_ELSEWHERE if self.claim_reach and not all(selects(each, node) for each in self.claim_reach) else ""
 
     def lacks(self, left: Mapping[str, int]) -> str:
@@ -92,7 +107,12 @@ class Shape:
 
     def try_node(self, node_name: str, left: Mapping[str, int], budget: int) -> Offer | str:
         """An offer, or the reason why there is none. Raises AllocationError."""
-        return self.refusal(node_name, left) or self.try_devices(node_name, left, budget)
+        try:
+            return self.refusal(node_name, left) or self.try_devices(node_name, left, budget)
+        except AllocationError as error:
+            if is_named(error.expression):
+                return SELECTOR_FAILS
+            raise
 
     def try_devices(self, node_name: str, left: Mapping[str, int], budget: int) -> Offer | str:
         demand, mappings = self.demand_for(left)

@@ -10,7 +10,7 @@ from kubedevice.model.claims import ADMIN_ACCESS_LABEL
 from kubedevice.model.core import Namespace, Node, Pod
 from kubedevice.model.features import gates_needed
 from kubedevice.model.kinds import kind_of
-from kubedevice.model.meta import Object, ObjectMeta
+from kubedevice.model.meta import AlphaObject, Object, ObjectMeta
 from kubedevice.model.problems import InputError, Problem, Reason
 from kubedevice.model.reading.files import InputFile
 from kubedevice.model.reading.findings import Finding, Origin, describe
@@ -36,6 +36,8 @@ class Inputs:
     namespace: str
     is_namespace_chosen: bool
     gaps: list[Gap] = field(default_factory=list)
+    of_1_30: list[Object] = field(default_factory=list)
+    """The objects of the alpha kinds as they were. `manifests` has their translations."""
 
     def written(self) -> list[Manifest]:
         return [each for each in self.manifests.items if each.origin is not _FROM_CLUSTER]
@@ -83,6 +85,11 @@ def gather(files: Iterable[InputFile], namespace: str | None, live: LiveCluster 
     inputs.manifests.raise_first_error()
     if live:
         _add_cluster(inputs, live)
+    if any(each.api_version.endswith(("v1alpha2", "v1alpha3")) for each in inputs.manifests.items):
+        from kubedevice.placement.alpha import translated
+
+        inputs.of_1_30 = [each.object for each in inputs.manifests.items if isinstance(each.object, AlphaObject)]
+        inputs.manifests.items = translated(inputs.manifests.items)
     return inputs
 
 

@@ -47,6 +47,10 @@ class _Reading:
 
     async def snapshot(self) -> Snapshot:
         objects = [each for kind in _KINDS for each in await self._everywhere(kind)]
+        if await self._client.release() == 30:
+            from kubedevice.model.alpha.kinds import READ_FOR_PLANNING
+
+            objects += [each for kind in READ_FOR_PLANNING for each in await self._everywhere(kind)]
         pods = sorted((each for each in objects if isinstance(each, Pod)), key=lambda p: p.metadata.creation_timestamp)
         objects = [each for each in objects if not isinstance(each, Pod)] + list(pods)
         stuck = {pod.namespace for pod in pods if pod.spec.node_name and pod.status.phase in ("Pending", "Failed")}

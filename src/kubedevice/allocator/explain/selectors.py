@@ -8,10 +8,11 @@ from functools import lru_cache
 from typing import Any
 
 from kubedevice import cel
+from kubedevice.cel import named_resources
 from kubedevice.model.phrases import nearest
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.semver import Version
-from kubedevice.model.slices import SliceDevice
+from kubedevice.model.slices import NAMED_RESOURCES_MARK, SliceDevice
 
 Seen = Sequence[tuple[str, SliceDevice]]
 """Devices, each with its driver."""
@@ -23,7 +24,8 @@ _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*")
 def parts_of(expression: str) -> tuple[str, ...]:
     """The operands of its `&&`. If one could not be a selector by itself, they are left together."""
     parts = tuple(part.expression for part in cel.compile_selector(expression).parts)
-    return (expression,) if any(map(cel.check_selector, parts)) else parts
+    mark = NAMED_RESOURCES_MARK * cel.is_named(expression)
+    return (expression,) if any(cel.check_selector(mark + part) for part in parts) else parts
 
 
 def one_line(expression: str) -> str:
@@ -52,7 +54,13 @@ def path_of(read: cel.Read) -> str:
     if read.identifier is None:
         return f"device.{read.field}"
     step = f".{read.identifier}" if _PLAIN_NAME.fullmatch(read.identifier) else f"[{json.dumps(read.identifier)}]"
-    return f"device.{read.field}[{json.dumps(read.domain)}]{step}"
+    return _map_of(read) + step
+
+
+def _map_of(read: cel.Read) -> str:
+    if read.domain in named_resources.DOMAINS:
+        return f"{named_resources.VARIABLE}{read.domain}"
+    return f"device.{read.field}[{json.dumps(read.domain)}]"
 
 
 def condition(read: cel.Read, operator: str, value: object) -> str:
@@ -65,9 +73,7 @@ def condition(read: cel.Read, operator: str, value: object) -> str:
 def guard_for(expression: str, devices: Seen) -> str:
     """A condition that is false for the devices that lack something that the selector reads, or nothing."""
     lacking = (read for read in single_reads(expression) if any(cel.value_of(read, *each) is None for each in devices))
-    return " && ".join(
-        f"{json.dumps(each.identifier)} in device.{each.field}[{json.dumps(each.domain)}]" for each in lacking
-    )
+    return " && ".join(f"{json.dumps(each.identifier)} in {_map_of(each)}" for each in lacking)
 
 
 @lru_cache(maxsize=256)

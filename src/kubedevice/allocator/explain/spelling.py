@@ -5,11 +5,16 @@ from collections.abc import Iterable, Iterator
 
 from kubedevice import cel
 from kubedevice.allocator.explain.selectors import Seen, path_of, read_of, single_reads
+from kubedevice.cel import named_resources
 from kubedevice.model.phrases import nearest, some
 from kubedevice.model.problems import did_you_mean, quoted
 
 
-def _published(devices: Seen) -> set[cel.Read]:
+def _published(devices: Seen, like: cel.Read) -> set[cel.Read]:
+    """As a selector with that read would spell them."""
+    if like.domain in named_resources.DOMAINS:
+        keys = {key for _, device in devices for key in named_resources.entries_in(device)}
+        return {read_of(named_resources.section_of(domain), name, domain) for domain, name in keys}
     names = {("attributes", name, driver) for driver, device in devices for name in device.attributes}
     names |= {("capacity", name, driver) for driver, device in devices for name in device.capacity}
     return {read_of(*each) for each in names}
@@ -24,7 +29,7 @@ def _meant(read: cel.Read, published: Iterable[cel.Read]) -> cel.Read | None:
 
 def correction(read: cel.Read, devices: Seen) -> cel.Read | None:
     """None if some device has it, or none has anything like it."""
-    published = _published(devices)
+    published = _published(devices, read)
     return None if not read.identifier or read in published else _meant(read, published)
 
 
@@ -37,29 +42,30 @@ def misspelt(expression: str, devices: Seen) -> Iterator[tuple[cel.Read, cel.Rea
 def respelt(expression: str, read: cel.Read, meant: cel.Read) -> str:
     for old, new in zip(read, meant, strict=True):
         if old and new and old != new:
-            expression = re.sub(rf"(?<=[.?\"']){re.escape(old)}(?![\w-])", new, expression)
+            pattern = rf"(?<=[.?\"']){re.escape(old.removeprefix('.'))}(?![\w-])"
+            expression = re.sub(pattern, new.removeprefix("."), expression)
     return expression
 
 
 def describe_absence(expression: str, devices: Seen) -> str:
     """Names what the selector reads and no device has, or nothing."""
-    published = _published(devices)
-    absent = [read for read in single_reads(expression) if read.identifier and read not in published]
+    reads = [read for read in single_reads(expression) if read.identifier]
+    published = _published(devices, reads[0]) if reads else set()
+    absent = [read for read in reads if read not in published]
     return " Also, ".join(describe_absent(read, devices) for read in absent[:3])
 
 
 def describe_absent(read: cel.Read, devices: Seen) -> str:
-    published = _published(devices)
-    text = (
-        f"no device has the {'attribute' if read.field == 'attributes' else 'capacity'} {read.domain}/{read.identifier}"
-    )
+    published, is_named = _published(devices, read), read.domain in named_resources.DOMAINS
+    noun = "attribute" if read.field == "attributes" else "capacity"
+    text = f"no device has {path_of(read) if is_named else f'the {noun} {read.domain}/{read.identifier}'}"
     if meant := _meant(read, published):
-        if meant.field != read.field:
+        if meant.field != read.field or is_named:
             return f"{text}; did you mean {path_of(meant)}?"
         name = meant.identifier if meant.domain == read.domain else f"{meant.domain}/{meant.identifier}"
         return f"{text}; did you mean {quoted(name)}?"
     domains = {each.domain or "" for each in published}
-    if read.domain not in domains and (hint := did_you_mean(read.domain or "", sorted(domains))):
+    if not is_named and read.domain not in domains and (hint := did_you_mean(read.domain or "", sorted(domains))):
         return text + hint
     others = sorted(f"{each.identifier}" for each in published if each[:2] == read[:2])
     return f"{text}; they have {some(others, 8)}" if others else text

@@ -22,3 +22,4 @@ KINDS = (
 )
 BY_TYPE = {kind.type: kind for kind in KINDS}
 SERVED = {(kind.api_version(version), kind.name): kind for kind in KINDS for version in kind.versions}
+READ_FOR_PLANNING = [kind.type for kind in KINDS if kind.type not in (v1alpha2.NodeResourceSlice, PodSchedulingContext)]

@@ -10,7 +10,7 @@ from msgspec import DecodeError, Raw, json, structs
 
 from kubedevice.model import codec
 from kubedevice.model.core import Event
-from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind
+from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_kind
 from kubedevice.model.meta import Json, Object
 from kubedevice.model.problems import InputError, Problem, Reason, did_you_mean, quoted
 from kubedevice.model.reading.documents import load_documents
@@ -96,7 +96,7 @@ class _Reader:
     def _document(self, raw: Any, origin: Origin) -> None:
         if problem := _header_problem(raw):
             self.findings.append(Finding(origin, problem))
-        elif kind := SERVED.get((raw["apiVersion"], raw["kind"])):
+        elif kind := find_kind(raw["apiVersion"], raw["kind"]):
             self._object(kind, raw, origin)
         elif raw["kind"].endswith("List") and ("items" in raw or raw["kind"] == "List"):
             self._list(raw, origin)
@@ -231,7 +231,12 @@ def _kind_problem(api_version: str, name: str) -> tuple[str, str] | None:
         versions = ", ".join(map(kind.api_version, kind.all_versions))
         return "apiVersion", f"{quoted(api_version)} is not supported; use {versions}"
     if group == RESOURCE_GROUP and name != "ResourcePoolStatusRequest":
-        return "kind", f"not a supported kind of {api_version}{did_you_mean(name, _KINDS)}"
+        from kubedevice.model.alpha import kinds
+
+        if versions := ", ".join(version for version, each in kinds.SERVED if each == name):
+            return "apiVersion", f"{quoted(api_version)} has no such kind; only {versions} has"
+        known = [*(each for version, each in kinds.SERVED if version == api_version), *_KINDS]
+        return "kind", f"not a supported kind of {api_version}{did_you_mean(name, known)}"
     if group in _OUR_GROUPS and name not in _LOOKALIKE_KINDS and (hint := did_you_mean(name, _KINDS)):
         return "kind", f"unknown kind{hint}"
     return None

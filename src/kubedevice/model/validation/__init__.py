@@ -6,7 +6,7 @@ from itertools import chain, islice
 from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace, Node, Pod
-from kubedevice.model.meta import AlphaObject, Object
+from kubedevice.model.meta import TRANSLATED, AlphaObject, Object
 from kubedevice.model.problems import Problem, forbidden
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.validation import claims, pods, rules, slices
@@ -27,7 +27,11 @@ _MOST_PROBLEMS = 1000
 
 def validate(obj: Object, check_selector: SelectorCheck | None = None) -> list[Problem]:
     """The problems with the object, up to a thousand. Without `check_selector`, CEL expressions are not compiled."""
-    return list(islice(chain(metadata_problems(obj), content_problems(obj, check_selector)), _MOST_PROBLEMS))
+    problems = content_problems(obj, check_selector)
+    if TRANSLATED in obj.metadata.annotations and isinstance(obj, ResourceClaim):
+        # These two follow the rules of 1.30, which they have passed.
+        problems = (each for each in problems if each.path[-1] not in ("expression", "device"))
+    return list(islice(chain(metadata_problems(obj), problems), _MOST_PROBLEMS))
 
 
 def metadata_problems(obj: Object) -> Problems:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from kubedevice.allocator.demand import MissingClass
 from kubedevice.allocator.explain.conditions import describe_failure
 from kubedevice.allocator.explain.funnel import Stage
+from kubedevice.cel import is_named
 from kubedevice.model.core import Pod
 from kubedevice.model.phrases import some
 from kubedevice.placement.claims import EXTENDED_RESOURCES
@@ -23,6 +24,8 @@ from kubedevice.placement.why.refusals import Refusal
 
 _REASONS_WITH_FIXES = 4
 _MOST_FUNNELS = 3
+_STOPS_POD = ("an error on one node stops the pod, even if another node fits",)
+_RULES_OUT_NODE = ("in Kubernetes 1.30 an error rules out the node, even if another of its devices fits",)
 
 
 class Explainer:
@@ -72,7 +75,9 @@ class Inquiry:
         if not self._placer.left:
             yield Reason("no-nodes", "there are no nodes")
         else:
-            yield from list(self._errors(shape)) or self._by_node(shape)
+            yield from (failures := list(self._errors(shape)))
+            if all(each.details == _RULES_OUT_NODE for each in failures):
+                yield from self._by_node(shape, {name for each in failures for name in each.nodes})
 
     def _fixes(self, group: Sequence[NodeMiss] = ()) -> tuple[str, ...]:
         return tuple(map(str, find_fixes(self._planner, self._as_given, group))) if self._planner else ()
@@ -84,11 +89,11 @@ class Inquiry:
                 describe_failure(error.expression, devices_shown(shape, error.expression)) if error.expression else ""
             )
             message = "; ".join(filter(None, [f"claim {names[error.claim]}: {error}", hint]))
-            details = ("an error on one node stops the pod, even if another node fits",)
+            details = _RULES_OUT_NODE if is_named(error.expression) else _STOPS_POD
             yield Reason(error.code, message, nodes, () if rank else self._fixes(), details)
 
-    def _by_node(self, shape: Shape) -> Iterator[Reason]:
-        names = list(candidates(shape, self._placer))
+    def _by_node(self, shape: Shape, ruled_out: set[str]) -> Iterator[Reason]:
+        names = [name for name in candidates(shape, self._placer) if name not in ruled_out]
         misses = node_misses(self._draft, shape, self._placer, names)
         if len(misses) < len(names):
             return  # only its gates keep it from the others

@@ -114,7 +114,8 @@ def errors(shape: Shape, placer: Placer) -> list[tuple[AllocationError, tuple[st
     groups: dict[Hashable, tuple[AllocationError, list[str]]] = {}
     for name in sorted(shape.widest_demand.risky_nodes):
         try:
-            shape.try_node(name, placer.left[name], placer.budget)
+            if not shape.refusal(name, placer.left[name]):
+                shape.try_devices(name, placer.left[name], placer.budget)
         except AllocationError as error:
             groups.setdefault((error.code, error.expression), (error, []))[1].append(name)
     return [(first, tuple(names)) for first, names in groups.values()]

@@ -56,6 +56,9 @@ def refusals(draft: Draft, shape: Shape, placer: Placer, node_name: str) -> Iter
     while resource := shape.lacks(left):
         yield _scarcity(draft, shape, placer, node, resource)
         left[resource] = shape.requests[resource]
+    for name, suitable in shape.class_reach.items():
+        if not selects(suitable, node):
+            yield Refusal("class", name, f"the node is not among the suitableNodes of the ResourceClass {name}")
     for index, claim in enumerate(draft.claims):
         reach = claim.status.allocation.node_selector if claim.status.allocation else None
         if reach and not selects(reach, node):

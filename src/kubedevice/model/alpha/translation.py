@@ -1,0 +1,140 @@
+"""1.30's classes and claims in the modern shape, which is all that the allocator and the controllers know.
+
+A claim of a class without structured parameters becomes one with `spec.controller`, as 1.31 would have it.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from kubedevice.model.alpha import v1alpha2
+from kubedevice.model.alpha.allocations import alpha_allocation, modern_allocation, opaque, request_name
+from kubedevice.model.alpha.catalog import Catalog, Unresolved
+from kubedevice.model.alpha.notes import Notes, notes_in, with_notes, without_notes
+from kubedevice.model.claims import (
+    DELETE_PROTECTION,
+    ClaimConfig,
+    ClaimSpec,
+    ClaimStatus,
+    DeviceClaim,
+    ExactRequest,
+    Request,
+    ResourceClaim,
+    ResourceClaimTemplate,
+    TemplateSpec,
+)
+from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.slices import CelSelector, ClassConfig, DeviceClass, DeviceClassSpec, Selector
+
+IMMEDIATE = "unallocated immediate resourceclaim"
+"""The scheduler leaves these to a control-plane controller, even where the class has structured parameters."""
+
+
+def modern_classes(resource_class: v1alpha2.ResourceClass, catalog: Catalog) -> Iterator[DeviceClass]:
+    """The class for its own driver, and then one for each other driver that a claim might ask for."""
+    own, parameters = resource_class.driver_name, v1alpha2.ResourceClassParameters()
+    with suppress(Unresolved):  # its claims say so
+        parameters = catalog.of_class(resource_class)
+    for driver in (own, *sorted(catalog.requested_drivers - {own})):
+        filters = (each.named_resources for each in parameters.filters if each.driver_name == driver)
+        selectors = (
+            *_selectors(_of_driver(driver)),
+            *(s for each in filters if each for s in _selectors(each.selector)),
+        )
+        vendor = (each.parameters for each in parameters.vendor_parameters if each.driver_name == driver)
+        config = tuple(ClassConfig(each) for one in vendor for each in opaque(driver, one))
+        metadata = replace(resource_class.metadata, name=_class_name(resource_class, driver))
+        spec = DeviceClassSpec(selectors, config, suitable_nodes=resource_class.suitable_nodes)
+        yield DeviceClass(with_notes(metadata, Notes(driver=own)), spec)
+
+
+def _class_name(resource_class: v1alpha2.ResourceClass, driver: str) -> str:
+    name = resource_class.name
+    return name if driver == resource_class.driver_name else f"{name}-for-{driver.lower()}"
+
+
+def _of_driver(driver: str) -> str:
+    return f"device.driver == {json.dumps(driver)}"
+
+
+def _selectors(*expressions: str) -> tuple[Selector, ...]:
+    return tuple(Selector(CelSelector(each)) for each in expressions if each not in ("", "true"))
+
+
+def modern_template(template: v1alpha2.ResourceClaimTemplate, catalog: Catalog) -> ResourceClaimTemplate:
+    spec, notes = _modern_spec(template.spec.spec, template.namespace, catalog)
+    return ResourceClaimTemplate(template.metadata, TemplateSpec(with_notes(template.spec.metadata, notes), spec))
+
+
+def modern_claim(claim: v1alpha2.ResourceClaim, catalog: Catalog) -> ResourceClaim:
+    spec, notes = _modern_spec(claim.spec, claim.namespace, catalog)
+    status, allocation = claim.status, None
+    if status.allocation:
+        handles = status.allocation.resource_handles
+        is_built_in = v1alpha2.DELETE_PROTECTION in claim.metadata.finalizers or (
+            not spec.controller and any(each.structured_data for each in handles)
+        )
+        allocation = modern_allocation(status.allocation, "" if is_built_in else status.driver_name)
+        handlers = tuple(dict.fromkeys(each.driver_name for each in handles)) or (status.driver_name,)
+        notes = replace(notes, shareable=status.allocation.shareable, handlers=handlers)
+    metadata = _renamed_finalizer(claim.metadata, v1alpha2.DELETE_PROTECTION, DELETE_PROTECTION)
+    modern_status = ClaimStatus(allocation, status.reserved_for, deallocation_requested=status.deallocation_requested)
+    return ResourceClaim(with_notes(metadata, notes), spec, modern_status)
+
+
+def _modern_spec(spec: v1alpha2.ClaimSpec, namespace: str, catalog: Catalog) -> tuple[ClaimSpec, Notes]:
+    """Without its class in the catalog, a claim goes by a DeviceClass of that name, if there is one."""
+    resource_class = catalog.classes.get(spec.resource_class_name)
+    driver = resource_class.driver_name if resource_class else ""
+    notes = Notes(spec, driver, obstacle=IMMEDIATE * (spec.allocation_mode == v1alpha2.IMMEDIATE))
+    any_one = DeviceClaim((Request(request_name("", 0, [""]), _one_of(spec.resource_class_name)),))
+    if resource_class and not resource_class.structured_parameters:
+        return ClaimSpec(any_one, controller=driver), notes
+    try:
+        if resource_class:
+            catalog.of_class(resource_class)
+        parameters = catalog.of_claim(spec, namespace, driver)
+    except Unresolved as error:
+        return ClaimSpec(any_one), replace(notes, obstacle=notes.obstacle or str(error))
+    devices = _devices(parameters, spec.resource_class_name, resource_class)
+    return ClaimSpec(devices), replace(notes, shareable=parameters.shareable)
+
+
+def _devices(
+    parameters: v1alpha2.ResourceClaimParameters, class_name: str, resource_class: v1alpha2.ResourceClass | None
+) -> DeviceClaim:
+    requests, config = [], []
+    drivers = [each.driver_name for each in parameters.driver_requests]
+    for entry in parameters.driver_requests:
+        driver = entry.driver_name
+        own_class = _class_name(resource_class, driver) if resource_class else class_name
+        pin = _of_driver(driver) if driver and not resource_class else ""
+        config += (ClaimConfig((), each) for each in opaque(driver, entry.vendor_parameters))
+        for index, request in enumerate(entry.requests):
+            name = request_name(driver, index, drivers)
+            selector = request.named_resources.selector if request.named_resources else ""
+            requests.append(Request(name, _one_of(own_class, pin, selector)))
+            config += (ClaimConfig((name,), each) for each in opaque(driver, request.vendor_parameters))
+    return DeviceClaim(tuple(requests), config=tuple(config))
+
+
+def _one_of(class_name: str, *expressions: str) -> ExactRequest:
+    return ExactRequest(class_name, _selectors(*expressions), "ExactCount", 1)
+
+
+def alpha_claim(claim: ResourceClaim, stored: v1alpha2.ClaimStatus) -> v1alpha2.ResourceClaim:
+    """A translated claim as 1.30 has it. An allocation that is `stored` stays as it is, opaque handles and all."""
+    notes, status = notes_in(claim.metadata), claim.status
+    driver, allocation = stored.driver_name, None
+    if status.allocation:
+        allocation = stored.allocation or alpha_allocation(status.allocation, notes.shareable)
+        driver = driver if stored.allocation else status.allocation.controller or notes.driver
+    metadata = _renamed_finalizer(without_notes(claim.metadata), DELETE_PROTECTION, v1alpha2.DELETE_PROTECTION)
+    alpha_status = v1alpha2.ClaimStatus(driver, allocation, status.reserved_for, status.deallocation_requested)
+    return v1alpha2.ResourceClaim(metadata, notes.spec, alpha_status)
+
+
+def _renamed_finalizer(meta: ObjectMeta, old: str, new: str) -> ObjectMeta:
+    return replace(meta, finalizers=tuple(new if each == old else each for each in meta.finalizers))
