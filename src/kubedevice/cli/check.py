@@ -85,7 +85,9 @@ def check(
     if junit:
         junit.write_bytes(b"")  # better to fail now, and an interrupted run leaves no old report
     try:
-        results = run_until_interrupted(suite.check(subject, Patience(timeout), chosen, expected, _show_progress))
+        results = run_until_interrupted(
+            suite.check(subject, Patience(step=timeout, start=timeout), chosen, expected, _show_progress)
+        )
     finally:
         _show_progress(None)
     if junit:

@@ -167,7 +167,16 @@ class Registry:
         """Oldest first."""
         self.obstacle: Blocked | None = None
         """What is wrong with the last socket that did not register."""
+        self._obstacle_since = 0.0
         background.start(self._watch())
+
+    def is_hopeless(self) -> bool:
+        return bool(self.obstacle) and time.monotonic() - self._obstacle_since > self._patience.brief
+
+    def _blame(self, rule: str, message: str) -> None:
+        if not self.obstacle or self.obstacle.culprit != rule:
+            self._obstacle_since = time.monotonic()
+        self.obstacle = Blocked(rule, message)
 
     def forget(self) -> None:
         for each in self._handshakes.values():
@@ -190,26 +199,27 @@ class Registry:
             problem = f"its path is longer than {MAX_SOCKET_PATH} bytes"
         else:
             return is_listening(path)
-        self.obstacle = self.obstacle or Blocked("registration-socket", f"{path} is no use: {problem}")
+        if not self.obstacle:
+            self._blame("registration-socket", f"{path} is no use: {problem}")
         return False
 
     async def _register(self, socket: Path) -> None:
-        self.obstacle = Blocked("get-info-in-time", f"{socket} does not answer GetInfo")
+        self._blame("get-info-in-time", f"{socket} does not answer GetInfo")
         while True:
             try:
                 info = await get_info(socket, self._transcript, self._patience.step)
                 break
             except WireError as error:
-                self.obstacle = Blocked("get-info-in-time", str(error))
+                self._blame("get-info-in-time", str(error))
                 await asyncio.sleep(0.5)
         instance = Instance(socket, info, self._transcript, self._patience)
         if info.type not in (DRA_PLUGIN, "DevicePlugin"):
-            self.obstacle = Blocked("plugin-info", f"the type {info.type!r} is neither DRAPlugin nor DevicePlugin")
+            self._blame("plugin-info", f"the type {info.type!r} is neither DRAPlugin nor DevicePlugin")
             return
         if not instance.endpoint.is_absolute():
-            self.obstacle = Blocked("plugin-info", f"the endpoint {info.endpoint!r} is not an absolute path")
+            self._blame("plugin-info", f"the endpoint {info.endpoint!r} is not an absolute path")
             return
-        self.obstacle = Blocked("plugin-info", f"nothing listens on the endpoint {instance.endpoint}")
+        self._blame("plugin-info", f"nothing listens on the endpoint {instance.endpoint}")
         while not is_listening(instance.endpoint):
             await asyncio.sleep(POLL_SECONDS)
         self.obstacle = None

@@ -71,6 +71,7 @@ class Rig:
         self.usual_socket: Path | None = None
         """Where the driver registers without a POD_UID."""
         self._latest: Process | None = None
+        self._is_starting = False
         self._first_registered = 0.0
         self._apis: set[Api] = set()
         self._resource_names: set[str] = set()
@@ -116,6 +117,7 @@ class Rig:
         environment |= {"POD_UID": pod_uid} if pod_uid else {}
         self._latest = Process(CommandLine(arguments, environment), pod_uid)
         self.processes.append(self._latest)
+        self._is_starting, self.registry.obstacle = True, None
         self.transcript.note(f"started the driver{pod_uid and f' with POD_UID={pod_uid}'}")
 
     def kill(self, leave_sockets: bool = False) -> None:
@@ -155,7 +157,7 @@ class Rig:
             with suppress(Broken):  # it is for the rule to find that the driver has ended
                 await self.happens(lambda: api in self._note_apis(), left)
             if api is Api.DRA and api not in self._apis and self.registry.obstacle:
-                await self.happens(lambda: api in self._note_apis() or not self.registry.obstacle, self.patience.step)
+                await self._registers(lambda: api in self._note_apis() or not self.registry.obstacle)
                 if api not in self._note_apis() and self.registry.obstacle:
                     raise self.registry.obstacle
             if api not in self._note_apis():
@@ -180,7 +182,7 @@ class Rig:
     async def resources(self) -> list[Resource]:
         """All that the device plugin has ever registered. It is started if need be."""
         self._run_alone()
-        if not await self.happens(lambda: self._resource_names <= self.manager.resources.keys(), self.patience.step):
+        if not await self._registers(lambda: self._resource_names <= self.manager.resources.keys()):
             missing = ", ".join(sorted(self._resource_names - self.manager.resources.keys()))
             raise Broken(f"{missing} did not register within {self.patience.step:g} s")
         return [resource for _, resource in sorted(self.manager.resources.items())]
@@ -240,9 +242,16 @@ class Rig:
         def live() -> list[Instance]:
             return [each for each in self.registry.instances.values() if is_listening(each.socket)]
 
-        if not await self.happens(lambda: len(live()) >= count, self.patience.step):
-            raise Broken(str(self.registry.obstacle or f"the driver did not register within {self.patience.step:g} s"))
+        if not await self._registers(lambda: len(live()) >= count):
+            raise Broken(str(self.registry.obstacle or f"the driver did not register within {self.patience.start:g} s"))
         return live()
+
+    async def _registers(self, condition: Callable[[], object]) -> bool:
+        """Gives up early on a socket that keeps failing in the same way."""
+        seconds = self.patience.start if self._is_starting else self.patience.step
+        await self.happens(lambda: condition() or self.registry.is_hopeless(), seconds)
+        self._is_starting = False
+        return bool(condition())
 
     def _note_apis(self) -> set[Api]:
         self._resource_names |= self.manager.resources.keys()
@@ -254,7 +263,7 @@ class Rig:
     async def _start_first(self) -> None:
         self.start()
         try:
-            await self.happens(self._note_apis, self.patience.step)
+            await self._registers(self._note_apis)
             await self.happens(lambda: not self.manager.is_dialling, self.patience.brief)
         except Broken as error:
             if self.subject.is_ours and str(error).endswith("status 2"):
@@ -264,7 +273,7 @@ class Rig:
             paths = self.disk.paths
             raise self.registry.obstacle or Blocked(
                 "registration-socket",
-                f"within {self.patience.step:g} s the driver has neither made a socket in {paths.registry} nor called "
+                f"within {self.patience.start:g} s the driver has neither made a socket in {paths.registry} nor called "
                 f"the one in {paths.device_plugins}"
                 + ("" if self.subject.standard_paths else ". If its paths are fixed, use --standard-paths"),
             )

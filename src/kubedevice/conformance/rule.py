@@ -100,6 +100,8 @@ class Patience:
     """After which a kubelet takes an unmentioned device's health as unknown."""
     quiet: float = 1
     """How long to watch before concluding that something does not happen."""
+    start: float = 45
+    """For the driver to start and register."""
 
     @property
     def brief(self) -> float:

@@ -272,7 +272,7 @@ async def advertised_options(rig: Rig) -> None:
     for each in resources:
         candidates = each.healthy_ids()[-_MOST_CANDIDATES:]
         candidates = candidates[len(candidates) > 2 :]
-        questions = ([], 1), (candidates[-1:], min(2, len(candidates)))
+        questions: list[tuple[list[str], int]] = [([], 1), (candidates[-1:], min(2, len(candidates)))]
         for chosen, count in questions if each.options.preference and candidates else ():
             preferred = await each.prefer(candidates, chosen, count)
             if len(set(preferred)) != count or not set(chosen) <= set(preferred) <= set(candidates):

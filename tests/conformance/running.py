@@ -1,0 +1,27 @@
+"""Runs the suite on the planted driver, with short waits."""
+
+import asyncio
+import shlex
+import sys
+from pathlib import Path
+
+from kubedevice.conformance.rig import Subject
+from kubedevice.conformance.rule import Patience
+from kubedevice.conformance.suite import check
+
+PLANTED = Path(__file__).with_name("planted.py")
+PLACES = ("{registry}", "{plugins}", "{device_plugins}", "{cdi}")
+STEP = 20
+
+
+def planted(api, defect="none", places=PLACES):
+    return [sys.executable, "-P", str(PLANTED), api, defect, *places]
+
+
+def command(api, defect="none", places=PLACES):
+    return "--driver-command", shlex.join(planted(api, defect, places))
+
+
+def judge(words, rules, step=STEP, **options):
+    patience = Patience(step, health=1.5, quiet=0.3, start=max(step, STEP))
+    return {each.rule.name: each for each in asyncio.run(check(Subject(words), patience, rules, **options))}
