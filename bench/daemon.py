@@ -11,10 +11,13 @@ from pathlib import Path
 from bench.measure import Table
 from kubedevice.kube import Informer
 from kubedevice.model.slices import ResourceSlice
+from tests.driver.device_plugin.kubelet import Kubelet
+from tests.drivers.nvidia.machine import Machine, build_library
 from tests.support.daemon import daemon, dra_flags, register
 from tests.support.node import new_node
 
 MEGABYTES, HELD = 55, 500
+KINDS = ("fake", "host", "nvidia")
 PROBE_SECONDS = 10 / 3  # the two probes that `manifests` prints, together
 
 
@@ -52,26 +55,45 @@ async def watching(node):
 
 
 @asynccontextmanager
-async def scraped(node, *arguments):
-    async with daemon(node, *await dra_flags(node), *arguments) as served:
+async def scraped(node, *arguments, **variables):
+    async with daemon(node, *await dra_flags(node), *arguments, **variables) as served:
         await register(node)
         await served.said("serving")
         await served.metrics()
         yield served
 
 
-async def start(table: Table) -> None:
-    answering, publishing = [], []
-    for _ in range(8):
-        async with new_node() as node, watching(node) as published:
+@asynccontextmanager
+async def subject(kind: str):
+    """A node with the kubelet's sockets, and `serve`'s arguments and variables for that driver."""
+    names = {"fake": "gpu.example.com", "host": "devic.es", "nvidia": "gpu.nvidia.com"}
+    async with new_node(names[kind]) as node, Kubelet(node.paths).running():
+        root = node.paths.kubelet_dir
+        if kind == "fake":
+            yield node, ["--driver=fake"], {}
+        elif kind == "host":
+            (root / "dev").mkdir()
+            (root / "dev/port").touch()
+            groups = [{"paths": [{"path": f"{root}/dev/port*", "type": "Mount"}]}]
+            (root / "host.yaml").write_text(json.dumps({"devices": [{"name": "port", "groups": groups}]}))
+            yield node, [f"--driver={root}/host.yaml", "--api=both"], {}
+        else:
+            machine = Machine(root / "machine", build_library(root))
+            yield node, ["--driver=nvidia", f"--driver-option=host_root={machine.root}"], machine.environment
+
+
+async def start(table: Table, kind: str) -> None:
+    publishing, working = [], []
+    for _ in range(6):
+        async with subject(kind) as (node, arguments, variables), Informer(node.client, ResourceSlice) as slices:
             flags, started = await dra_flags(node), time.perf_counter()
-            async with daemon(node, *flags, "--driver=fake"):
+            async with daemon(node, *flags, *arguments, **variables) as served:
                 await register(node)
-                answering.append(time.perf_counter() - started)
-                await published(8)
+                await asyncio.wait_for(slices.until(lambda: slices.objects), 30)
                 publishing.append(time.perf_counter() - started)
-    table.row("serve: start to registered", statistics.median(answering[1:]) * 1000, "ms", 400)
-    table.row("serve: start to slices published", statistics.median(publishing[1:]) * 1000, "ms", 400)
+                working.append(cpu_seconds(served))
+    note = f"CPU {statistics.median(working[1:]) * 1000:.0f} ms"
+    table.row(f"serve {kind}: start to slices published", statistics.median(publishing[1:]) * 1000, "ms", 400, note)
 
 
 async def cycle(node, kubelet, number: int, device: str) -> float:
@@ -85,65 +107,89 @@ async def cycle(node, kubelet, number: int, device: str) -> float:
     return seconds
 
 
-async def memory(table: Table, cycles: int) -> None:
-    async with new_node("gpu.example.com") as node, scraped(node, "--driver=fake") as served, node.dial() as kubelet:
-        table.row("serve: resident, metrics on", resident(served), "MB", MEGABYTES)
-        sizes = []
+async def memory(table: Table, kind: str, cycles: int) -> None:
+    async with (
+        subject(kind) as (node, arguments, variables),
+        scraped(node, *arguments, **variables) as served,
+        node.dial() as kubelet,
+    ):
+        table.row(f"serve {kind}: resident, metrics on", resident(served), "MB", MEGABYTES)
+        sizes, devices = [], await node.published()
         for tenth in range(10):
             for number in range(cycles // 10):
-                await cycle(node, kubelet, tenth * cycles + number, f"gpu-{number % 8}")
+                await cycle(node, kubelet, tenth * cycles + number, devices[number % len(devices)])
             await served.metrics()
             sizes.append(resident(served))
-        table.row(f"serve: most resident over {cycles:,} prepare cycles", max(sizes), "MB", MEGABYTES)
-        table.row("serve: growth after the first tenth of them", sizes[-1] - sizes[0], "MB", 0.5)
+        table.row(f"serve {kind}: most resident over {cycles:,} prepare cycles", max(sizes), "MB", MEGABYTES)
+        table.row(f"serve {kind}: growth after the first tenth of them", sizes[-1] - sizes[0], "MB", 0.5)
 
 
-async def latency(table: Table) -> None:
-    arguments = "--driver=fake", f"--driver-option=num_devices={HELD + 1}"
-    async with new_node("gpu.example.com") as node, scraped(node, *arguments) as served, node.dial() as kubelet:
-        for number in range(HELD):
-            if error := (await kubelet.prepare(node.claim(f"held-{number}", f"gpu-{number}"))).error:
-                raise SystemExit(error)
-        seconds = [await cycle(node, kubelet, number, f"gpu-{HELD}") for number in range(1000)]
-        note = f"median {statistics.median(seconds) * 1000:.1f} ms"
-        table.row(f"serve: prepare, p99 with {HELD} claims held", p99(seconds) * 1000, "ms", 20, note)
-        table.row(f"serve: resident with those, and {HELD + 1} devices", resident(served), "MB")
+async def latency(table: Table, kind: str) -> None:
+    async with subject(kind) as (node, arguments, variables):
+        if kind == "fake":
+            arguments.append(f"--driver-option=num_devices={HELD + 1}")
+        for number in range(HELD if kind == "host" else 0):
+            (node.paths.kubelet_dir / f"dev/port{number}").touch()
+        async with scraped(node, *arguments, **variables) as served, node.dial() as kubelet:
+            spare, *others = await node.published()
+            for number in range(HELD):
+                # No node has that many GPUs, but any number of claims may have admin access.
+                device = {"device": others[number % len(others)], "adminAccess": number >= len(others)}
+                if error := (await kubelet.prepare(node.claim(f"held-{number}", device))).error:
+                    raise SystemExit(error)
+            before = cpu_seconds(served)
+            seconds = [await cycle(node, kubelet, number, spare) for number in range(1000)]
+            note = (
+                f"median {statistics.median(seconds) * 1000:.1f} ms; CPU {cpu_seconds(served) - before:.1f} ms a cycle"
+            )
+            table.row(f"serve {kind}: prepare, p99 with {HELD} claims held", p99(seconds) * 1000, "ms", 20, note)
+            await served.metrics()
+            table.row(f"serve {kind}: resident with those", resident(served), "MB", MEGABYTES)
 
 
-async def host(table: Table, idle_seconds: float) -> None:
-    async with new_node() as node, watching(node) as published:
-        (dev := node.paths.kubelet_dir / "dev").mkdir()
-        groups = [{"paths": [{"path": f"{dev}/port*", "type": "Mount"}]}]
-        (config := dev.with_name("host.yaml")).write_text(json.dumps({"devices": [{"name": "port", "groups": groups}]}))
-        async with scraped(node, f"--driver={config}") as served:
-            seconds = []
-            for number in range(1, 21):
-                await asyncio.sleep(0.25)  # a plug of its own, not part of a burst
-                started = time.perf_counter()
-                (dev / f"port{number}").touch()
-                await published(number)
-                seconds.append(time.perf_counter() - started)
-            note = f"median {statistics.median(seconds) * 1000:.0f} ms"
-            table.row("serve: hot-plug to published slice, slowest of 20", max(seconds) * 1000, "ms", 200, note)
+async def plug(table: Table, kind: str) -> None:
+    async with subject(kind) as (node, arguments, _), watching(node) as published, scraped(node, *arguments):
+        seconds = []
+        for number in range(2, 22):
+            await asyncio.sleep(0.25)  # a plug of its own, not part of a burst
+            started = time.perf_counter()
+            (node.paths.kubelet_dir / f"dev/port{number}").touch()
+            await published(number)
+            seconds.append(time.perf_counter() - started)
+        note = f"median {statistics.median(seconds) * 1000:.0f} ms"
+        table.row(f"serve {kind}: hot-plug to published slice, slowest of 20", max(seconds) * 1000, "ms", 200, note)
 
-            before, started = cpu_seconds(served), time.perf_counter()
-            while time.perf_counter() - started < idle_seconds:
-                await asyncio.sleep(PROBE_SECONDS)
-                await served.get("/readyz")
-            share = (cpu_seconds(served) - before) / (time.perf_counter() - started)
-            table.row("serve: idle CPU of the host driver, with probes", share * 100, "%", 0.2)
-            table.row("serve: resident, host driver, metrics on", resident(served), "MB", MEGABYTES)
+
+async def idle(table: Table, kind: str, seconds: float) -> None:
+    async with subject(kind) as (node, arguments, variables), scraped(node, *arguments, **variables) as served:
+        await asyncio.sleep(PROBE_SECONDS)
+        before, started = cpu_seconds(served), time.perf_counter()
+        while time.perf_counter() - started < seconds:
+            await asyncio.sleep(PROBE_SECONDS)
+            await served.get("/readyz")
+        share = (cpu_seconds(served) - before) / (time.perf_counter() - started)
+        table.row(f"serve {kind}: idle CPU, with probes", share * 100, "%", 0.2)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cycles", type=int, default=10_000)
     parser.add_argument("--idle-seconds", type=float, default=60)
-    parser.add_argument("--only", choices=["start", "memory", "latency", "host"], action="append")
+    parser.add_argument("--only", choices=["start", "memory", "latency", "plug", "idle"], action="append")
+    parser.add_argument("--driver", choices=KINDS, action="append", help="host is served with --api both")
     options, table = parser.parse_args(), Table()
-    for part, *arguments in ((start,), (memory, options.cycles), (latency,), (host, options.idle_seconds)):
-        if part.__name__ in (options.only or [part.__name__]):
-            asyncio.run(part(table, *arguments))
+    kinds = options.driver or KINDS
+
+    def runs(part, *arguments, among=KINDS):
+        is_wanted = part.__name__ in (options.only or [part.__name__])
+        return [part(table, kind, *arguments) for kind in kinds if is_wanted and kind in among]
+
+    async def measure() -> None:
+        for each in (*runs(start), *runs(memory, options.cycles), *runs(latency), *runs(plug, among=["host"])):
+            await each
+        await asyncio.gather(*runs(idle, options.idle_seconds))
+
+    asyncio.run(measure())
     table.finish()
 
 

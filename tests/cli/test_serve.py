@@ -91,6 +91,13 @@ async def test_it_stands_in_for_generic_device_plugin_without_an_api_server(node
 
 
 @on_a_node
+async def test_a_warning_about_the_config_is_logged_like_any_other(node):
+    async with daemon(node, "--device", "{name: zero, colour: red, groups: [{paths: [{path: /dev/zero}]}]}") as served:
+        await served.said("serving")
+        assert [each["level"] for each in served.log() if "colour" in each["msg"]] == ["warn"]
+
+
+@on_a_node
 async def test_a_flag_beats_the_environment_which_beats_the_file(node, tmp_path):
     config = tmp_path / "config.yaml"
     config.write_text(f"domain: file.example\nlog-level: none\nlisten: 127.0.0.1:0\ndevices: [{ZERO}]")

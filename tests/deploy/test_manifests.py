@@ -8,7 +8,6 @@ import yaml
 from click.testing import CliRunner
 
 from kubedevice.cli.manifests import manifests
-from kubedevice.drivers.loading import load_driver
 from kubedevice.model.problems import InputError
 from tests.support.command import EXAMPLES
 
@@ -72,8 +71,13 @@ def test_rights_grow_with_what_the_driver_can_do(tmp_path):
     (binding := tmp_path / "binding.py").write_text(DICE + "\n    def bind(self, grant): ...\n")
     fake, dice, binder = (Printed("--driver", each).verbs() for each in ("fake", EXAMPLES / "dice.py", binding))
     assert list(fake) == ["resourceslices", "resourceclaims", "nodes"]
-    assert dice == fake | {"resourceclaims/status": ["patch"], "resourceclaims/driver": ["associated-node:patch"]}
-    assert binder == dice | {"resourceclaims": ["get", "list", "watch"], "events": ["get", "create", "patch"]}
+    # Its devices may have binding conditions, though it has no `bind`.
+    assert dice == fake | {
+        "resourceclaims": ["get", "list", "watch"],
+        "resourceclaims/status": ["patch"],
+        "resourceclaims/driver": ["associated-node:patch"],
+    }
+    assert binder == dice | {"events": ["get", "create", "patch"]}
 
 
 def test_a_python_driver_travels_with_its_neighbours_and_loads_again(tmp_path):
@@ -144,9 +148,7 @@ def test_a_mount_that_would_hide_the_images_own_files_is_refused(tmp_path, path)
 def test_nvidia_keeps_its_state_under_the_kubelets_directory():
     printed = Printed("--driver=nvidia", "--kubelet-dir=/k0s", "--runtime-class=nvidia", "--node-selector=a.b/gpu=true")
     assert printed.pod["nodeSelector"] == {"kubernetes.io/os": "linux", "a.b/gpu": "true"}
-    option = printed.container["args"][1].removeprefix("--driver-option=")
-    assert option == "xid_file=/k0s/plugins/gpu.nvidia.com/xids.json"
-    assert load_driver("nvidia", dict([option.split("=")]))
+    assert "/k0s/plugins/gpu.nvidia.com" in printed.host_paths
     assert printed.host_paths.count("/var/run/cdi") == 1
     assert printed.pod["runtimeClassName"] == "nvidia"
 

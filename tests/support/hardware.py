@@ -25,7 +25,7 @@ class FakeMachine:
     def driver(self, *groups, api="dra", name="it", **options):
         (self.root / "host.yaml").write_text(f"devices: [{{name: {name}, groups: [{', '.join(groups)}]}}]")
         driver = HostDevices(self.root / "host.yaml", dev_root=self.dev, sys_root=self.sys, **options)
-        driver.served_with = Settings(api=api)
+        driver._served_with = Settings(api=api)
         return driver
 
     def nodes(self, *names):
@@ -92,7 +92,7 @@ def names(driver):
 
 def edits_of(driver, index=0):
     """What a container gets of one device, in CDI's terms, over the API that the driver is served with."""
-    claim = Claim(uid="u", namespace="n", name="c") if driver.served_with.serves_dra else None
+    claim = Claim(uid="u", namespace="n", name="c") if driver._served_with.serves_dra else None
     [edits] = driver.prepare_claim([Grant(id="g", device=driver.discover()[index], claim=claim)])
     return outcome_of(edits).edits
 

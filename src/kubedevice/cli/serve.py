@@ -87,12 +87,14 @@ def serve(
         driver = load_driver(spec, parse_options(driver_options))
     else:
         from kubedevice.drivers.host import from_plugin_flags
+        from kubedevice.system.logs import held_back
 
         if driver_options:
             raise click.UsageError("--driver-option needs --driver")
-        given = from_plugin_flags(config=config, domain=domain, devices=devices, environ=os.environ)
         log_format = log_format or "json"
-        _start_logging(log_level or given.log_level or "info", log_format, sys.stdout)
+        with held_back():
+            given = from_plugin_flags(config=config, domain=domain, devices=devices, environ=os.environ)
+            _start_logging(log_level or given.log_level or "info", log_format, sys.stdout)
         driver, listen = given.driver, (given.listen or PLUGIN_LISTEN) if listen is None else listen
         plugin_directory = plugin_directory or (Path(given.plugin_directory) if given.plugin_directory else None)
 
@@ -103,8 +105,6 @@ def serve(
         instance=_checked_instance(instance),
         replaces_generic_plugin=spec is None,
     )
-    if hasattr(driver, "served_with"):  # the host driver groups its devices by what the API can say
-        driver.served_with = settings
     plugin_directory = plugin_directory or NodePaths().device_plugins
     node_name, address = _node_name(node_name, settings.serves_dra), _address(listen)
     work = daemon.serve(

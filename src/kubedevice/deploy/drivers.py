@@ -72,8 +72,8 @@ def driver_objects(driver: Driver, spec: str, options: Sequence[str], installati
     labels = pods.labels_for(driver.name.lower())
     metadata = {"name": name, "namespace": installation.namespace, "labels": labels}
     spec, files = _carried(spec)
-    needs = needs_of(driver, installation.paths)
-    arguments = [f"--driver={spec}", *(f"--driver-option={each}" for each in (*needs.options, *options))]
+    needs = needs_of(driver)
+    arguments = [f"--driver={spec}", *(f"--driver-option={each}" for each in options)]
     pod = _pod(driver.name, [pods.literal(each) for each in arguments], needs, installation)
     template: Json = {"metadata": {"labels": labels}, "spec": pod}
 

@@ -30,11 +30,9 @@ class Needs:
     memory: str = MEMORY_LIMIT
     paths: Sequence[HostPath] = ()
     env: Mapping[str, str] = field(default_factory=dict)
-    options: Sequence[str] = ()
-    """For the driver's constructor, unless the user says otherwise."""
 
 
-def needs_of(driver: Driver, paths: NodePaths) -> Needs:
+def needs_of(driver: Driver) -> Needs:
     """A driver that we do not know, a subclass of ours included, is taken to set hardware up."""
     if type(driver) is FakeGpus:
         return Needs()
@@ -47,7 +45,6 @@ def needs_of(driver: Driver, paths: NodePaths) -> Needs:
             paths=[HostPath("/etc/cdi", read_only=True), HostPath("/var/run/cdi", read_only=True)],
             # On these NVIDIA's runtime puts NVML in the container.
             env={"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"},
-            options=[f"xid_file={paths.driver_dir(driver.name) / 'xids.json'}"],
         )
     return Needs(privileged=True, memory="256Mi", paths=[_DEV])
 
@@ -73,15 +70,16 @@ def _directories_of(driver: HostDevices) -> list[HostPath]:
 
 def rules_for(driver: Driver) -> Iterator[Rule]:
     """For DRA. The device plugin API needs none."""
-    binds = overrides(driver, "bind")
+    is_built_in = type(driver) in (FakeGpus, HostDevices, NvidiaGpus)
     yield Rule(RESOURCE_GROUP, "resourceslices", ("list", "watch", "create", "update", "delete"))
-    # A damaged checkpoint is rebuilt from the list.
-    yield Rule(RESOURCE_GROUP, "resourceclaims", ("get", "list", "watch") if binds else ("get", "list"))
-    if type(driver) not in (FakeGpus, HostDevices, NvidiaGpus):
+    # A damaged checkpoint is rebuilt from the list. The watch, which reveals no more than that, is for binding
+    # conditions: only `discover` could tell whether a device has them.
+    yield Rule(RESOURCE_GROUP, "resourceclaims", ("get", "list") if is_built_in else ("get", "list", "watch"))
+    if not is_built_in:
         yield Rule(RESOURCE_GROUP, "resourceclaims/status", ("patch",))
         # From 1.36 on, which keeps it to this driver's entries in claims on the pod's node.
         yield Rule(RESOURCE_GROUP, "resourceclaims/driver", ("associated-node:patch",), (driver.name,))
-    if binds:
+    if overrides(driver, "bind"):
         yield Rule("", "events", ("get", "create", "patch"))
     yield Rule("", "nodes", ("get",))
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from kubedevice.driver.calls import call
@@ -9,6 +10,7 @@ from kubedevice.driver.devices import Device, Health
 from kubedevice.driver.edits import Edits
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.grants import Grant
+from kubedevice.driver.settings import DEFAULTS, Settings
 
 T = TypeVar("T")
 Returns: TypeAlias = T | Awaitable[T]
@@ -37,6 +39,8 @@ class Driver:
     """Seconds for which a faulty device must stay healthy before it is used again."""
 
     _on_rescan: Callable[[], None] | None = None
+    _served_with: Settings = DEFAULTS
+    _state_path: Path | None = None
 
     def discover(self) -> Returns[Sequence[Device]]:
         """All of this node's devices. Called at the start and after `rescan`."""
@@ -102,6 +106,17 @@ class Driver:
         if notify := self._on_rescan:
             notify()
 
+    def state_directory(self) -> Path:
+        """A private directory for the driver's own files, which outlasts restarts, updates and reboots.
+
+        It is there from the first `discover` on. In a rolling update two processes share it.
+        """
+        if self._state_path is None:
+            raise DriverError("state_directory() is known from the first discover() on, not in the constructor")
+        for each in (self._state_path.parent, self._state_path):
+            each.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self._state_path
+
 
 class Proxy(Driver, ABC):
     """Internal: a driver for devices that someone else has published, in any pool."""
@@ -114,9 +129,11 @@ class Proxy(Driver, ABC):
         """The device that an allocation names."""
 
 
-def attach(driver: Driver, node_name: str, on_rescan: Callable[[], None] | None) -> None:
+def attach(
+    driver: Driver, node_name: str, state: Path, on_rescan: Callable[[], None] | None, settings: Settings = DEFAULTS
+) -> None:
     """Goes around `__setattr__`, since a driver may be a frozen dataclass."""
-    vars(driver).update(node_name=node_name, _on_rescan=on_rescan)
+    vars(driver).update(node_name=node_name, _state_path=state, _on_rescan=on_rescan, _served_with=settings)
 
 
 def overrides(driver: Driver, method: str) -> bool:

@@ -13,15 +13,17 @@ from kubedevice.driver import records
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.grants import Claim
 from kubedevice.driver.holdings import DeviceKey, Holding, exclusive_keys, safe_token
+from kubedevice.system.attendance import Attendance
 from kubedevice.system.files import remove, write_atomically
 
 log = logging.getLogger(__name__)
 
-_Stamp = tuple[int, int, int]
+Stamp = tuple[int, int, int]
+"""It changes whenever a record is written."""
 
 
 class _Entry(NamedTuple):
-    stamp: _Stamp
+    stamp: Stamp
     claim: Claim
     exclusive: tuple[DeviceKey, ...]
 
@@ -30,7 +32,10 @@ class Checkpoint:
     """A file per claim, so that a write costs the same however many are held, and damage affects only one.
 
     The files are the truth, and another process may change them. Memory has only an index of who holds which device,
-    which `refresh` brings up to date. A file that cannot be read is `.damaged` until its claim has been looked for,
+    which `refresh` brings up to date. That looks at every file only while another process is there, as in a rolling
+    update, and once after it has gone.
+
+    A file that cannot be read is `.damaged` until its claim has been looked for,
     and `.corrupt` from then on.
     """
 
@@ -38,12 +43,20 @@ class Checkpoint:
         """Raises OSError."""
         self._directory = directory
         self._index: dict[str, _Entry] = {}
-        self._unusable: dict[str, _Stamp] = {}
+        self._holders: dict[DeviceKey, tuple[Claim, ...]] = {}
+        self._alone_at: int | None = None
+        """While the index can be trusted: the number of arrivals when we last found ourselves alone."""
+        self._unusable: dict[str, Stamp] = {}
         self.damaged: set[str] = set()
         """The `safe_token` of each uid whose record is lost."""
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         directory.chmod(0o700)
+        self._attendance = Attendance(directory.with_suffix(".lock"))
+        self._attendance.announce()
         self.refresh()
+
+    def close(self) -> None:
+        self._attendance.close()
 
     def get(self, uid: str) -> Holding | None:
         return self._read(safe_token(uid))
@@ -55,8 +68,35 @@ class Checkpoint:
                 if holding := self._read(path.stem):
                     yield holding
 
+    def claims(self) -> Iterator[tuple[Claim, Stamp]]:
+        """As of the last `refresh`."""
+        return ((each.claim, each.stamp) for each in self._index.values())
+
+    def stamp(self, uid: str) -> Stamp | None:
+        """Of the file as it is now."""
+        try:
+            stamp = _stamp(self._path(token := safe_token(uid)).stat())
+        except FileNotFoundError:
+            return None
+        if token not in self._index or self._index[token].stamp != stamp:
+            self.doubt()
+        return stamp
+
+    def doubt(self) -> None:
+        """Have the next `refresh` look at every file."""
+        self._alone_at = None
+
     def refresh(self) -> dict[str, Holding | None]:
         """What someone else has changed since the last time, by uid."""
+        # In this order, whoever comes after the second step is noticed by the next call's first.
+        if (arrivals := self._attendance.arrivals()) == self._alone_at:
+            return {}
+        is_alone = self._attendance.is_alone()
+        changes = self._scan()
+        self._alone_at = arrivals if is_alone else None
+        return changes
+
+    def _scan(self) -> dict[str, Holding | None]:
         stamps, self.damaged = self._list()
         changes: dict[str, Holding | None] = {}
         for token, stamp in stamps.items():
@@ -66,14 +106,13 @@ class Checkpoint:
                 self._note(holding, stamp)
                 changes[holding.claim.uid] = holding
         for token in self._index.keys() - stamps.keys() - self.damaged:
-            changes[self._index.pop(token).claim.uid] = None
+            changes[self._index[token].claim.uid] = None
+            self._drop(token)
         return changes
 
     def rivals(self, uid: str, devices: Set[DeviceKey]) -> Iterator[tuple[DeviceKey, Claim]]:
         """Those of the devices that another claim has to itself, each with that claim."""
-        for _, claim, exclusive in self._index.values():
-            if not devices.isdisjoint(exclusive) and claim.uid != uid:
-                yield min(devices & set(exclusive)), claim
+        return ((key, each) for key in sorted(devices) for each in self._holders.get(key, ()) if each.uid != uid)
 
     async def put(self, holding: Holding) -> None:
         token = safe_token(holding.claim.uid)
@@ -83,21 +122,27 @@ class Checkpoint:
             await asyncio.shield(writing)
         except asyncio.CancelledError:
             await asyncio.wait([writing])  # or the thread would write after the driver has stopped
+            self.doubt()
+            raise
+        except OSError:
+            self.doubt()  # the file may be in place all the same
             raise
         self._note(holding, _stamp(self._path(token).stat()))
         self.dismiss_damage(token)
 
     def remove(self, uid: str) -> None:
         remove(self._path(token := safe_token(uid)))
-        self._index.pop(token, None)
+        self._drop(token)
         self.dismiss_damage(token)
 
     def dismiss_damage(self, token: str) -> None:
-        self.damaged.discard(token)
+        if token in self.damaged:
+            self.damaged.remove(token)
+            self.doubt()
         with suppress(FileNotFoundError):
             self._path(token, "damaged").replace(self._path(token, "corrupt"))
 
-    def _list(self) -> tuple[dict[str, _Stamp], set[str]]:
+    def _list(self) -> tuple[dict[str, Stamp], set[str]]:
         stamps, damaged = {}, set()
         directory = os.open(self._directory, os.O_RDONLY)
         try:
@@ -114,13 +159,22 @@ class Checkpoint:
             os.close(directory)
         return stamps, damaged
 
-    def _note(self, holding: Holding, stamp: _Stamp) -> None:
-        self._index[safe_token(holding.claim.uid)] = _Entry(stamp, holding.claim, tuple(exclusive_keys(holding.grants)))
+    def _note(self, holding: Holding, stamp: Stamp) -> None:
+        self._drop(token := safe_token(holding.claim.uid))
+        self._index[token] = entry = _Entry(stamp, holding.claim, tuple(exclusive_keys(holding.grants)))
+        for key in entry.exclusive:
+            self._holders[key] = (*self._holders.get(key, ()), entry.claim)
+
+    def _drop(self, token: str) -> None:
+        if entry := self._index.pop(token, None):
+            for key in entry.exclusive:
+                if others := tuple(each for each in self._holders.pop(key) if each is not entry.claim):
+                    self._holders[key] = others
 
     def _path(self, token: str, suffix: str = "json") -> Path:
         return self._directory / f"{token}.{suffix}"
 
-    def _read_once(self, token: str, stamp: _Stamp) -> Holding | None:
+    def _read_once(self, token: str, stamp: Stamp) -> Holding | None:
         """One file that we cannot use must not fail every claim, nor fill the log."""
         try:
             return None if self._unusable.get(token) == stamp else self._read(token)
@@ -148,5 +202,5 @@ class Checkpoint:
         return holding
 
 
-def _stamp(status: os.stat_result) -> _Stamp:
+def _stamp(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_mtime_ns, status.st_size

@@ -1,6 +1,8 @@
 """When a device counts as faulty, and the file that remembers it. A release must read what earlier ones wrote."""
 
+import fcntl
 import logging
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -52,7 +54,11 @@ def load_faults(path: Path) -> dict[str, Fault]:
     return {name: Fault(Health("unhealthy", each.message, taint=each.taint)) for name, each in stored.faults.items()}
 
 
-def save_faults(path: Path, faults: dict[str, Health]) -> None:
-    """Raises OSError."""
-    entries = {name: _Entry(each.message, each.taint) for name, each in faults.items()}
-    write_atomically(path, msgspec.json.encode(_File(FORMAT, entries)), durable=True)
+def save_faults(path: Path, faults: dict[str, Health], before: dict[str, Health]) -> None:
+    """Only what has changed since `before`: another process may keep other devices' faults there. Raises OSError."""
+    with open(os.open(path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        stored = {name: each.health for name, each in load_faults(path).items() if name in faults or name not in before}
+        stored |= {name: each for name, each in faults.items() if each != before.get(name)}
+        entries = {name: _Entry(each.message, each.taint) for name, each in stored.items()}
+        write_atomically(path, msgspec.json.encode(_File(FORMAT, entries)), durable=True)

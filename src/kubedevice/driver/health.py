@@ -88,7 +88,7 @@ class HealthMonitor:
         self._take(reports | self._imposed)
         if (faults := self._fault_reports()) != self._saved:
             try:
-                await asyncio.to_thread(save_faults, self._path, faults)
+                await asyncio.to_thread(save_faults, self._path, faults, self._saved)
                 self._saved = faults
             except OSError as error:
                 log.warning("cannot save the devices' faults: %s", error)

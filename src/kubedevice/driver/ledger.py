@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 from kubedevice.cdi.files import write_spec
 from kubedevice.driver.base import Driver, overrides
 from kubedevice.driver.calls import call
-from kubedevice.driver.checkpoint import Checkpoint
+from kubedevice.driver.checkpoint import Checkpoint, Stamp
 from kubedevice.driver.configs import check_config_type, configured, configured_if_possible
 from kubedevice.driver.edits import Edits
 from kubedevice.driver.errors import DriverError, Taken, a_type
@@ -60,6 +60,7 @@ class Ledger:
         self.needs_cdi: Callable[[Holding], bool] = lambda _: True
 
     def close(self) -> None:
+        self._checkpoint.close()
         self._locks.close()
 
     def turn(self, uid: str) -> AbstractAsyncContextManager[None]:
@@ -68,6 +69,14 @@ class Ledger:
 
     def holdings(self) -> Iterator[Holding]:
         return self._checkpoint.holdings()
+
+    def claims(self) -> Iterator[tuple[Claim, Stamp]]:
+        """Those that hold something, without reading their records."""
+        self.refresh()
+        return self._checkpoint.claims()
+
+    def stamp(self, uid: str) -> Stamp | None:
+        return self._checkpoint.stamp(uid)
 
     def holding(self, uid: str) -> Holding | None:
         return self._configured(self._checkpoint.get(uid))
@@ -141,6 +150,8 @@ class Ledger:
             self.observer.released(uid)
 
     def _admit(self, claim: Claim, grants: Sequence[Grant]) -> None:
+        if any(self._checkpoint.rivals(claim.uid, exclusive_keys(grants))):
+            self._checkpoint.doubt()  # an operator may have removed the record
         self.refresh()
         for (_, device), other in self._checkpoint.rivals(claim.uid, exclusive_keys(grants)):
             # The kubelet gives an init container's devices to a later container too.

@@ -12,7 +12,7 @@ def driver_metrics(core: Core) -> Iterator[Metric]:
     states = Counter[str](core.health.of(name).state for name in core.inventory.offers)
     by_health = {state: states[state] for state in ("healthy", "unhealthy", "unknown")}
     yield gauge("kubedevice_devices", "Devices that the driver has found.", "health", by_health)
-    by_plugin = Counter(is_plugin_holder(each.claim) for each in core.ledger.holdings())
+    by_plugin = Counter(is_plugin_holder(claim) for claim, _ in core.ledger.claims())
     held = {"dra": by_plugin[False], "device-plugin": by_plugin[True]}
     yield gauge("kubedevice_claims_held", "Claims, or device plugin allocations, that hold devices.", "api", held)
     yield gauge("kubedevice_registered", "Whether the kubelet has accepted the plugin.", "plugin", core.registered)

@@ -81,8 +81,9 @@ class Plugin:
     async def _start_core(self, stack: AsyncExitStack) -> Core:
         driver = self._driver
         inventory = Inventory(driver, self._node_name)
-        attach(driver, self._node_name, inventory.request_scan)
-        stack.callback(attach, driver, self._node_name, None)
+        state = self._paths.driver_dir(driver.name) / "state"
+        attach(driver, self._node_name, state, inventory.request_scan, self._settings)
+        stack.callback(attach, driver, self._node_name, state, None, self._settings)
         try:
             await inventory.scan()
         except DriverError as error:

@@ -15,9 +15,9 @@ from kubedevice.model.codec import to_json
 async def survey(driver: Driver, node_name: str) -> list[dict[str, Any]]:
     """Each valid device as a slice would hold it, with its health. Raises DriverError."""
     inventory = Inventory(driver, node_name)
-    attach(driver, node_name, None)
-    await inventory.scan()
     with TemporaryDirectory() as scratch:
+        attach(driver, node_name, Path(scratch, "state"), None)
+        await inventory.scan()
         monitor = HealthMonitor(driver, inventory, Path(scratch, "faults.json"))
         await monitor.check()
     return [

@@ -2,6 +2,8 @@
 
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TextIO
 
@@ -35,6 +37,29 @@ class _Json(logging.Formatter):
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)
         return json.dumps(entry)
+
+
+class _Keeper(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.records: list[logging.LogRecord] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.records.append(record)
+
+
+@contextmanager
+def held_back() -> Iterator[None]:
+    """For warnings from a config that itself says how to log. Call `start_logging` within the block."""
+    handler = _Keeper()
+    logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
+        for each in handler.records:
+            if logging.root.isEnabledFor(each.levelno):
+                logging.root.handle(each)
 
 
 def start_logging(level: str, format: str, stream: TextIO) -> None:

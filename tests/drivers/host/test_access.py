@@ -35,7 +35,7 @@ def test_links_and_directories_are_resolved_for_cdi_only(machine, match, over_dr
     assert nodes_of(machine.driver(group)) == over_dra
     plugin = machine.driver(group, api="device-plugin")
     assert nodes_of(plugin) == as_before
-    plugin.served_with = Settings(api="device-plugin", plugin_response="cdi")
+    plugin._served_with = Settings(api="device-plugin", plugin_response="cdi")
     assert nodes_of(plugin) == over_dra
 
 

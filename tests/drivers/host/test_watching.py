@@ -18,7 +18,7 @@ needs_inotify = pytest.mark.skipif(sys.platform != "linux", reason="inotify is L
 async def watched(driver):
     """Gives a function that waits for exactly these devices."""
     inventory = Inventory(driver, "node")
-    attach(driver, "node", inventory.request_scan)
+    attach(driver, "node", None, inventory.request_scan)
     await inventory.scan()
     async with Background() as background:
         background.start(inventory.keep_scanning())

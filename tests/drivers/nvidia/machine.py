@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 
+from kubedevice.driver.base import attach
 from kubedevice.drivers.nvidia import NvidiaGpus
 from kubedevice.system.files import write_atomically
 
@@ -47,7 +48,8 @@ class Machine:
         self.write_spec()
 
     def driver(self, **options):
-        driver = NvidiaGpus(**{"xid_file": str(self.root / "xids.json"), "host_root": str(self.root)} | options)
+        driver = NvidiaGpus(**{"host_root": str(self.root)} | options)
+        attach(driver, "node", self.root / "state", None)
         driver.health_interval, driver.health_hold_down = 0.2, 0.05
         return driver
 

@@ -15,7 +15,7 @@ PODS = EXAMPLES / "nvidia-pods.yaml"
 @pytest.fixture
 def run(shell, machine):
     shell.environment |= machine.environment
-    return (*RUN, "--driver-option", f"xid-file={machine.root}/xids.json")
+    return RUN
 
 
 def test_the_example_pods_get_their_own_nodes_and_the_libraries(shell, run):

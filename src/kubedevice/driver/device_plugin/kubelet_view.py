@@ -2,12 +2,13 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
 
 from kubedevice.driver.device_plugin.leases import Census, Lease
+from kubedevice.driver.ledger import Ledger
 from kubedevice.system.files import remove, write_atomically
 from kubedevice.wire.pod_resources import PodResourcesClient
 from kubedevice.wire.values import WireError
@@ -32,6 +33,10 @@ class KubeletView:
         self._level = logging.WARNING if matters else logging.DEBUG
         self._censuses: dict[tuple[int, int], Census] = {}
         self._failures = 0
+
+    @property
+    def answers(self) -> bool:
+        return not self._failures
 
     async def census(self) -> Census | None:
         """None while the kubelet does not answer."""
@@ -60,22 +65,28 @@ class _File(msgspec.Struct):
 
 
 class WitnessFile:
-    """A release must read what earlier ones wrote."""
+    """A release must read what earlier ones wrote. Other processes keep their leases in it too."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        try:
-            self.saved = msgspec.json.decode(path.read_bytes(), type=_File).witnesses
-        except (OSError, msgspec.DecodeError):
-            self.saved = {}
+        self._ours = self.load()
 
-    def save(self, leases: Iterable[Lease]) -> None:
-        witnesses = {each.uid: sorted(each.witnesses) for each in leases if each.witnesses}
+    def load(self) -> dict[str, list[str]]:
         try:
-            if witnesses != self.saved and witnesses:
-                write_atomically(self._path, msgspec.json.encode(_File(FORMAT, witnesses)))
-            elif witnesses != self.saved:
-                remove(self._path)
-            self.saved = witnesses
+            return msgspec.json.decode(self._path.read_bytes(), type=_File).witnesses
+        except (OSError, msgspec.DecodeError):
+            return {}
+
+    async def save(self, leases: Collection[Lease], ledger: Ledger) -> None:
+        if (ours := {each.uid: sorted(each.witnesses) for each in leases if each.witnesses}) == self._ours:
+            return
+        try:
+            async with ledger.turn(self._path.name):
+                others = {claim.uid for claim, _ in ledger.claims()} - {each.uid for each in leases}
+                if witnesses := {uid: pods for uid, pods in self.load().items() if uid in others} | ours:
+                    write_atomically(self._path, msgspec.json.encode(_File(FORMAT, witnesses)))
+                else:
+                    remove(self._path)
+            self._ours = ours
         except OSError as error:
             log.warning("cannot write %s: %s", self._path, error)

@@ -8,6 +8,7 @@ lists no pods until it has reached the API server.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from kubedevice.driver.checkpoint import Stamp
 from kubedevice.driver.devices import Device
 from kubedevice.wire.pod_resources import PodResources
 
@@ -32,6 +33,8 @@ class Lease:
     """While it has never been listed: the pods of which one must be its holder."""
     has_failed: bool = False
     """To be released."""
+    stamp: Stamp | None = None
+    """Of its record as we know it. Another one means that another instance has given the devices out anew."""
 
 
 @dataclass

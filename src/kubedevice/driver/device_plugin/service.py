@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -46,7 +47,7 @@ class PluginService:
             self.watchers.discard(changed)
 
     def _listed(self) -> list[ListedDevice]:
-        held = self._allocations.held()
+        held, renumbered = self._allocations.held(), self._allocations.renumbered()
 
         def is_withdrawn(device: Device) -> bool:
             overlaps = bool(device.counters) and overdraws([*held.values(), device])
@@ -59,7 +60,7 @@ class PluginService:
                 tuple(each.numa_nodes) or None,
             )
             for id, each in self._catalog.resources.get(self._resource, {}).items()
-            if not is_withdrawn(each)
+            if each.name not in renumbered and not is_withdrawn(each)
         ]
 
     async def prefer(self, available: Sequence[str], chosen: Sequence[str], count: int) -> Sequence[str]:
@@ -85,8 +86,13 @@ class PluginService:
         return [each for each in picked if each in offered]
 
     async def allocate(self, ids: Sequence[str]) -> Allocated:
-        with self._refusing("allocate"):
-            allocated = await self._allocations.allocate(self._resource, ids)
+        started, failed = time.monotonic(), True
+        try:
+            with self._refusing("allocate"):
+                allocated = await self._allocations.allocate(self._resource, ids)
+            failed = False
+        finally:
+            self._core.durations["allocate"].record(time.monotonic() - started, failed)
         self._core.counts["allocations", self._resource] += 1
         return allocated
 

@@ -12,7 +12,6 @@ from kubedevice.driver.devices import Device, Health
 from kubedevice.driver.edits import Edits
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.grants import Grant
-from kubedevice.driver.settings import DEFAULTS, Settings
 from kubedevice.drivers.host.access import edits_for
 from kubedevice.drivers.host.config import Config
 from kubedevice.drivers.host.machine import Machine
@@ -31,9 +30,6 @@ _LONGEST_ATTRIBUTE = 64
 class HostDevices(Driver):
     health_interval = 60.0  # a scan finds faults, and asks for the check itself
     health_hold_down = 5.0
-
-    served_with: Settings = DEFAULTS
-    """Set before the first `discover`: identical USB devices are offered singly only where DRA alone is served."""
 
     def __init__(
         self,
@@ -93,14 +89,15 @@ class HostDevices(Driver):
             raise DriverError(f"the device {gone[0]} is gone")
         units = [offered[grant.device.name][0] for grant in grants]
         over_dra = any(grant.claim for grant in grants)
-        needs_cdi = self.served_with.plugin_response == "cdi" or any(unit.group.any_user for unit in units)
+        needs_cdi = self._served_with.plugin_response == "cdi" or any(unit.group.any_user for unit in units)
         return [
             replace(edits_for(unit, machine, over_dra=over_dra, needs_cdi=needs_cdi), env=self._addresses(unit, units))
             for unit in units
         ]
 
     def _scan(self, machine: Machine) -> list[Unit]:
-        return scan(self.config, machine, dra_only=not self.served_with.serves_device_plugin)
+        """Identical USB devices are offered singly only where DRA alone is served."""
+        return scan(self.config, machine, dra_only=not self._served_with.serves_device_plugin)
 
     def _look(self) -> Interests:
         machine = Machine(*self._roots)

@@ -39,7 +39,6 @@ class NvidiaGpus(Driver):
         self,
         mig_strategy: str = "mixed",
         ignored_xids: str = APPLICATION_XIDS,
-        xid_file: str = f"/var/lib/kubelet/plugins/{DRIVER}/xids.json",
         host_root: str = "/",
     ) -> None:
         if mig_strategy not in ("mixed", "single"):
@@ -48,7 +47,6 @@ class NvidiaGpus(Driver):
             raise DriverError(f"ignored_xids is a list of numbers such as {APPLICATION_XIDS}, not {ignored_xids!r}")
         self._resource_per_profile = mig_strategy == "mixed"
         self._ignored_xids = {int(each) for each in re.findall("[0-9]+", ignored_xids)}
-        self._xid_file = Path(xid_file)
         self._host_root = Path(host_root)
 
     @cached_property
@@ -59,7 +57,7 @@ class NvidiaGpus(Driver):
             if error.name != "pynvml":
                 raise
             raise DriverError("the package nvidia-ml-py is missing: pip install 'kubedevice[nvidia]'") from None
-        return GpuNode(Journal(self._xid_file, current_boot_id()), self._ignored_xids)
+        return GpuNode(Journal(self.state_directory() / "xids.json", current_boot_id()), self._ignored_xids)
 
     def device_classes(self) -> Mapping[str, str]:
         return CLASSES

@@ -52,7 +52,7 @@ class Journal:
     def _load(self) -> dict[str, list[Xid]]:
         try:
             stored = msgspec.json.decode(self._path.read_bytes(), type=_File)
-        except (FileNotFoundError, PermissionError):  # the latter: a user's `run` on a node
+        except FileNotFoundError:
             return {}
         except (msgspec.DecodeError, OSError) as error:
             log.warning("cannot read the earlier XIDs in %s: %s", self._path, error)

@@ -1,0 +1,57 @@
+import asyncio
+import os
+from contextlib import closing
+
+from kubedevice import Claim, Device, Grant, Health
+from kubedevice.driver.checkpoint import Checkpoint
+from kubedevice.driver.faults import load_faults, save_faults
+from kubedevice.driver.holdings import Held, Holding
+from tests.driver.test_claims import Recorder
+from tests.support.node import on_a_node
+
+
+def put(checkpoint, uid, device):
+    claim = Claim(uid=uid, namespace="default", name=uid)
+    grant = Grant(id=uid, device=Device(device), pool="node", claim=claim)
+    asyncio.run(checkpoint.put(Holding(claim, "boot", True, (Held(grant),))))
+
+
+def holders(checkpoint, device):
+    checkpoint.refresh()
+    return [claim.uid for _, claim in checkpoint.rivals("new", {("node", device)})]
+
+
+def test_other_instances_are_noticed_and_files_are_left_alone_otherwise(tmp_path, monkeypatch):
+    with closing(Checkpoint(tmp_path / "claims")) as ours:
+        with closing(Checkpoint(tmp_path / "claims")) as brief:
+            put(brief, "first", "a")
+        assert holders(ours, "a") == ["first"]
+        with closing(Checkpoint(tmp_path / "claims")) as other:
+            assert holders(ours, "b") == []
+            put(other, "first", "b")
+            assert (holders(ours, "a"), holders(ours, "b")) == ([], ["first"])
+            other.remove("first")
+        assert holders(ours, "b") == []
+        monkeypatch.setattr(os, "listdir", None)
+        put(ours, "second", "b")
+        assert holders(ours, "b") == ["second"]
+        ours.remove("second")
+        assert holders(ours, "b") == []
+
+
+@on_a_node
+async def test_a_record_removed_by_hand_frees_its_device(node):
+    async with node.running(Recorder()) as kubelet:
+        await kubelet.prepare(node.claim("old", "a"))
+        (node.paths.driver_dir(Recorder.name) / "claims/old-uid.json").unlink()
+        assert not (await kubelet.prepare(node.claim("new", "a"))).error
+
+
+def test_two_processes_keep_each_others_faults(tmp_path):
+    path, fault = tmp_path / "faults.json", Health("unhealthy")
+    save_faults(path, {"a": fault}, {})
+    save_faults(path, {"b": fault}, {})
+    assert load_faults(path).keys() == {"a", "b"}
+    save_faults(path, {}, {"a": fault})
+    save_faults(path, {"a": fault, "b": fault, "c": fault}, {"a": fault, "b": fault})
+    assert load_faults(path).keys() == {"b", "c"}
