@@ -102,7 +102,8 @@ class Bench:
             "allocation": {"devices": {"results": results}},
             "reservedFor": [{"resource": "pods", "name": each, "uid": each} for each in pods],
         }
-        self.server.restore({"kind": "ResourceClaim", "metadata": {"name": name, **metadata}, "status": status})
+        claim = {"kind": "ResourceClaim", "metadata": {"name": name, **metadata}, "status": status}
+        self.server.restore({"apiVersion": "resource.k8s.io/v1", **claim})
 
     def add_pod(self, name: str, claims: list[str], node_name: str = "node-1", status=None, **metadata) -> None:
         container = {

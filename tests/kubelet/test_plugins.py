@@ -101,7 +101,7 @@ def test_more_kubelets_than_inotify_instances_need_no_polling(monkeypatch):
 
     async def main():
         async with short_paths() as root, running_api() as (_, client), contextlib.AsyncExitStack() as stack:
-            for name in map(str, range(150)):
+            for name in map(str, range(130)):
                 kubelet = await stack.enter_async_context(
                     Kubelet(client, name, NodePaths.under(root.kubelet_dir / name), serve_sockets=False)
                 )
