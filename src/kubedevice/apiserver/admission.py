@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from kubedevice.apiserver import gating, refusals, schemas
-from kubedevice.apiserver.raw import Key, with_metadata, without
+from kubedevice.apiserver.raw import Key, at, with_metadata, without
 from kubedevice.apiserver.resources import Resource
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim
 from kubedevice.model.codec import decode, encode, parse, to_json
@@ -51,6 +51,7 @@ class Write:
     dry_run: bool = False
     field_validation: str = "Warn"
     manager: str = "kubedevice"
+    is_patch: bool = False
     is_apply: bool = False
     """If so, the object comes with its `managedFields` worked out."""
     warnings: list[str] = field(default_factory=list)
@@ -76,7 +77,7 @@ class Admission:
         body, problems = _read(resource, sent, now)
         if body is None:
             causes = "; ".join(str(each) for each in problems[:20] if each.reason is not Reason.UNKNOWN_FIELD)
-            raise refusals.bad_request(f"cannot be read as a {kind.name} of {write.version}: {causes}")
+            raise refusals.unreadable(f"cannot be read as a {kind.name} of {write.version}: {causes}", write.is_patch)
         body, too_new = gating.remove_unknown(resource.gated, self.configuration, body)
         _report_unknown_fields(write, sent, [each.path for each in problems] + too_new)
         namespace, name = (body["metadata"].get(each, "") for each in ("namespace", "name"))
@@ -99,11 +100,10 @@ class Admission:
             if "status" in resource.subresources:
                 new["status"] = old.get("status") or {}
         new = self.settled(resource, new, old)
-        if new.get("spec") != old.get("spec"):
-            if new.get("spec") == _normal(resource, old).get("spec"):
-                return new | {"spec": old.get("spec", {})}
-            if resource.counts_generations:
-                return with_metadata(new, generation=old["metadata"].get("generation", 0) + 1)
+        if new.get("spec") != old.get("spec") and new.get("spec") == _normal(resource, old).get("spec"):
+            new = without(new, "spec") | ({"spec": old["spec"]} if "spec" in old else {})
+        if any(at(new, path) != at(old, path) for path in resource.generation_of):
+            return with_metadata(new, generation=old["metadata"].get("generation", 0) + 1)
         return new
 
     def settled(self, resource: Resource, new: Json, old: Json | None) -> Json:
@@ -164,7 +164,7 @@ def _normal(resource: Resource, stored: Json) -> Json:
 def _report_unknown_fields(write: Write, sent: Json, paths: list[FieldPath]) -> None:
     notes = [f"unknown field {quoted(unknown_field(written_path(sent, each)).field)}" for each in paths[:100]]
     if notes and write.field_validation == "Strict":
-        raise refusals.bad_request(f"strict decoding error: {', '.join(notes)}")
+        raise refusals.unreadable(f"strict decoding error: {', '.join(notes)}", write.is_patch)
     if write.field_validation == "Warn":
         write.warnings += notes
 

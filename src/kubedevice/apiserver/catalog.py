@@ -7,7 +7,7 @@ from kubedevice.apiserver.raw import Key
 from kubedevice.apiserver.refusals import Refusal
 from kubedevice.apiserver.resources import NAMESPACES, RESOURCES, Resource
 from kubedevice.model.configuration import Configuration
-from kubedevice.model.kinds import RESOURCE_GROUP
+from kubedevice.model.kinds import RESOURCE_GROUP, Kind
 from kubedevice.model.problems import InputError
 
 _VERBS = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"]
@@ -25,6 +25,8 @@ class Address(NamedTuple):
     """A URL's path, taken apart. Without a name it is a collection."""
 
     resource: Resource
+    kind: Kind
+    """The resource's own, or its alias."""
     version: str
     namespace: str = ""
     name: str = ""
@@ -50,14 +52,15 @@ class Catalog:
     def __init__(self, configuration: Configuration) -> None:
         """Raises InputError rather than serve a part of what the configuration names."""
         self.release = configuration.release
-        self.served: dict[tuple[str, str], dict[str, Resource]] = {}
+        self.served: dict[tuple[str, str], dict[str, tuple[Resource, Kind]]] = {}
         """By group and version, the preferred version first, and then by plural."""
         rows = {(x.kind.group, version, x.kind.plural): x for x in RESOURCES for version in x.kind.all_versions}
         always = (key for key in rows if key[0] != RESOURCE_GROUP)
         for group, version, plural in (*always, *((RESOURCE_GROUP, *each) for each in configuration.resources)):
             if (group, version, plural) not in rows:
                 raise InputError(f"cannot serve the group {group}: there is no store for {version}/{plural}")
-            self.served.setdefault((group, version), {})[plural] = rows[group, version, plural]
+            resource = rows[group, version, plural]
+            self.served.setdefault((group, version), {}).update({x.plural: (resource, x) for x in resource.kinds})
 
     def locate(self, path: str) -> Address:
         steps = path.strip("/").split("/")
@@ -67,9 +70,9 @@ class Catalog:
         if len(rest) > 2 and rest[0] == "namespaces" and rest[2] in resources:
             namespace, rest = rest[1], rest[2:]
         plural, name, subresource, *excess = rest + [""] * (3 - len(rest))
-        resource = resources.get(plural)
-        if resource and root == "apis" and all(steps) and not excess and subresource in ("", *resource.subresources):
-            in_scope = bool(namespace or not name) if resource.kind.namespaced else not namespace
-            if in_scope:
-                return Address(resource, version, namespace, name, subresource)
+        if plural in resources and root == "apis" and all(steps) and not excess:
+            resource, kind = resources[plural]
+            in_scope = bool(namespace or not name) if kind.namespaced else not namespace
+            if in_scope and subresource in ("", *resource.subresources):
+                return Address(resource, kind, version, namespace, name, subresource)
         raise Refusal(HTTPStatus.NOT_FOUND, "NotFound", "the server could not find the requested resource")

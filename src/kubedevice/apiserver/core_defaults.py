@@ -57,8 +57,7 @@ def daemon_set(obj: Json) -> Json:
 def job(obj: Json) -> Json:
     defaults = {"parallelism": 1, "backoffLimit": 6, "completionMode": "NonIndexed", "suspend": False}
     once = {"completions": 1} if at(obj, "spec.parallelism") is None else {}
-    obj = _workload(obj, defaults | once | {"manualSelector": False, "podReplacementPolicy": "TerminatingOrFailed"})
-    return with_metadata(obj, labels=obj["metadata"].get("labels") or at(obj, "spec.template.metadata.labels"))
+    return _workload(obj, defaults | once | {"manualSelector": False, "podReplacementPolicy": "TerminatingOrFailed"})
 
 
 def cron_job(obj: Json) -> Json:

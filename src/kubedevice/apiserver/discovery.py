@@ -9,6 +9,7 @@ import msgspec
 from kubedevice.apiserver import openapi, scale
 from kubedevice.apiserver.catalog import Catalog, verbs_of
 from kubedevice.apiserver.resources import Resource
+from kubedevice.model.kinds import Kind
 from kubedevice.model.meta import Json
 
 _BODIES = {
@@ -65,19 +66,18 @@ class Discovery:
 
     def _described(self) -> list[openapi.Described]:
         return [
-            openapi.Described(group, version, each.kind.name, plural, each.kind.namespaced, each.subresources)
+            openapi.Described(group, version, kind.name, kind.plural, kind.namespaced, resource.subresources)
             for (group, version), resources in self._catalog.served.items()
-            for plural, each in resources.items()
+            for resource, kind in resources.values()
         ]
 
 
-def _resource_list(group_version: str, resources: Iterable[Resource]) -> Json:
-    entries = sorted((entry for each in resources for entry in _entries(each)), key=lambda entry: entry["name"])
+def _resource_list(group_version: str, resources: Iterable[tuple[Resource, Kind]]) -> Json:
+    entries = sorted((entry for each in resources for entry in _entries(*each)), key=lambda entry: entry["name"])
     return {"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": group_version, "resources": entries}
 
 
-def _entries(resource: Resource) -> Iterator[Json]:
-    kind = resource.kind
+def _entries(resource: Resource, kind: Kind) -> Iterator[Json]:
     common = {"singularName": "", "namespaced": kind.namespaced, "kind": kind.name}
     aliases = {"shortNames": resource.short_names, "categories": resource.categories}
     names = {"name": kind.plural, "singularName": kind.name.lower()} | {key: x for key, x in aliases.items() if x}

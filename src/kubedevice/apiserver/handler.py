@@ -65,7 +65,7 @@ class Handler:
 
     async def _dispatch(self, request: web.BaseRequest, address: Address) -> web.StreamResponse:
         form, include = negotiate(request.headers.get("Accept", "")), request.query.get("includeObject", "")
-        view = View(address.resource, address.version, self._catalog.release, form, include)
+        view = View(address.resource, address.kind, address.version, self._catalog.release, form, include)
         match address.verb(request.method):
             case "get":
                 return _reply(_shown(view, address, self._registry.get(address.resource, address.key)))
@@ -104,6 +104,8 @@ class Handler:
 
     def _write(self, verb: str, request: web.BaseRequest, address: Address, view: View, body: Any) -> web.Response:
         write, is_new = requests.write_of(request, address), verb == "create"
+        if isinstance(body, dict) and body.get("kind") == address.kind.name:
+            body = body | {"kind": address.resource.kind.name}
         with self._transaction():
             if address.subresource == "binding":
                 self._registry.bind(write, body)

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from kubedevice.apiserver.patching import ApplyConflict, PatchError
 from kubedevice.model.kinds import Kind
 from kubedevice.model.meta import Json
-from kubedevice.model.problems import Problem, quoted
+from kubedevice.model.problems import Key, Problem, Reason, quoted
 
 MAX_BODY_BYTES = 3 << 20
 
@@ -82,7 +82,23 @@ def namespace_terminating(kind: Kind, name: str, namespace: str) -> Refusal:
 
 
 def invalid(kind: Kind, name: str, problems: Sequence[Problem]) -> Refusal:
-    return _invalid(kind.group, kind.name, name, problems)
+    return _invalid(kind.group, kind.name, name, [_as_kubernetes_puts_it(each) for each in problems])
+
+
+def _as_kubernetes_puts_it(problem: Problem) -> Problem:
+    """It names a map of labels, where the model names the entry."""
+    path, message = problem.path, problem.message
+    if len(path) > 1 and isinstance(path[-1], Key) and path[-2] in ("labels", "annotations", "nodeSelector"):
+        path = path[:-1]
+    if problem.reason is Reason.INVALID and not message.startswith("Invalid value"):
+        message = f"Invalid value: {message}"
+    return Problem(path, problem.reason, message)
+
+
+def unreadable(cause: str, is_patched: bool) -> Refusal:
+    if is_patched:
+        return _invalid("", "", "", [Problem(("patch",), Reason.INVALID, f"Invalid value: {cause}")])
+    return bad_request(cause)
 
 
 def invalid_options(kind_name: str, problem: Problem) -> Refusal:

@@ -64,7 +64,7 @@ class Registry:
         new["metadata"] = without(new["metadata"], *SERVER_METADATA)
         new = self._with_managers(write, None, new, now)
         new = with_metadata(new, name=name, uid=self._new_uid(resource, key), creationTimestamp=now)
-        if resource.counts_generations:
+        if resource.generation_of:
             new["metadata"]["generation"] = 1
         if resource.first_status is not None:
             new["status"] = resource.first_status
@@ -83,7 +83,7 @@ class Registry:
 
     def patch(self, write: Write, change: Callable[[Json], Json]) -> Json:
         """`change` sees the object in the client's version."""
-        old = self.get(write.resource, write.key)
+        old, write.is_patch = self.get(write.resource, write.key), not write.is_apply
         new = self._admission.stored_form(write, change(self._shown(write, old)), timestamp(self._clock()))
         if (uid := new["metadata"].get("uid")) not in (None, old["metadata"]["uid"]):
             raise refusals.invalid(write.resource.kind, write.name, [changed_uid(uid)])
@@ -141,7 +141,7 @@ class Registry:
 
     def restore(self, dumped: Json) -> None:
         resource = BY_TYPE[dumped.get("apiVersion", "v1"), dumped["kind"]]
-        new: Json = to_newest(dumped, []) | {"apiVersion": resource.kind.api_version()}
+        new: Json = to_newest(dumped, []) | {"apiVersion": resource.kind.api_version(), "kind": resource.kind.name}
         new["metadata"] = metadata = without(new["metadata"], "namespace")
         if resource.kind.namespaced:
             metadata["namespace"] = dumped["metadata"].get("namespace") or "default"

@@ -93,7 +93,10 @@ async def read_delete_options(request: web.BaseRequest) -> DeleteOptions:
 def write_of(request: web.BaseRequest, address: Address) -> Write:
     manager = request.query.get("fieldManager") or request.headers.get("User-Agent", "").partition("/")[0]
     return Write(
-        *address,
+        address.resource,
+        address.version,
+        *address.key,
+        address.subresource,
         dry_run=bool(_choice(request, "dryRun", "All")),
         field_validation=_choice(request, "fieldValidation", "Ignore", "Warn", "Strict") or "Warn",
         manager="".join(filter(str.isprintable, manager[:128])) or "unknown",

@@ -1,7 +1,7 @@
 """How the server treats each kind. Whatever differs between kinds is a column here."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import msgspec
@@ -20,6 +20,7 @@ from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet
 
 _REFERENCE_FIELDS = ("apiVersion", "kind", "namespace", "name", "uid", "resourceVersion", "fieldPath")
+_SPEC = ("spec",)
 _NAME_AND_AGE = columns.between_name_and_age()
 
 
@@ -38,7 +39,8 @@ class Resource:
     """Whether the model has every field. If so the object is stored in canonical form, otherwise as it was sent."""
     gated: gating.Fields = field(default_factory=dict)
     name_rule: names.NameCheck = names.dns_subdomain
-    counts_generations: bool = False
+    generation_of: tuple[str, ...] = ()
+    """The fields whose changes `metadata.generation` counts."""
     first_status: Json | None = None
     """What replaces the status of a new object."""
     default: Callable[[Json], Json] = field(default=lambda sent: sent)
@@ -53,11 +55,17 @@ class Resource:
     """Whether a deletion is answered with the object, rather than with a Status."""
     propagation: str = "Background"
     """What becomes of dependents unless the deletion says."""
+    alias: Kind | None = None
+    """Another name under which the same objects are served."""
 
     @cached_property
     def id(self) -> str:
         """Its name in a data directory, with the version in which it is stored."""
         return f"{self.kind.api_version()}/{self.kind.plural}"
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return (self.kind, self.alias) if self.alias else (self.kind,)
 
     @cached_property
     def selectable(self) -> tuple[str, ...]:
@@ -89,7 +97,7 @@ def _workload(
         subresources,
         shown,
         gated=gating.WORKLOAD,
-        counts_generations=True,
+        generation_of=_SPEC,
         first_status={},
         default=default,
         check=kind_rules.check_selector,
@@ -116,7 +124,7 @@ PODS = Resource(
     fields=("spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase"),
     index="spec.nodeName",
     gated=gating.POD,
-    counts_generations=True,
+    generation_of=_SPEC,
     first_status={"phase": "Pending"},
     default=core_defaults.pod,
     settle=kind_rules.classify_new_pod,
@@ -153,7 +161,10 @@ _CORE = (
     Resource(_plain("coordination.k8s.io", "Lease", "leases"), columns=columns.LEASE, returns_deleted=False),
 )
 _WORKLOADS = (
-    _workload(Deployment, ("deploy",), core_defaults.deployment, shown=columns.DEPLOYMENT),
+    replace(
+        _workload(Deployment, ("deploy",), core_defaults.deployment, shown=columns.DEPLOYMENT),
+        generation_of=("spec", "metadata.annotations"),
+    ),
     _workload(ReplicaSet, ("rs",), core_defaults.replica_set, shown=columns.REPLICA_SET),
     _workload(StatefulSet, ("sts",), core_defaults.stateful_set),
     _workload(DaemonSet, ("ds",), core_defaults.daemon_set, ("status",)),
@@ -163,7 +174,7 @@ _WORKLOADS = (
         subresources=("status",),
         columns=columns.JOB,
         gated=gating.WORKLOAD,
-        counts_generations=True,
+        generation_of=_SPEC,
         first_status={},
         default=core_defaults.job,
         settle=kind_rules.label_new_job,
@@ -176,14 +187,14 @@ _WORKLOADS = (
         short_names=("cj",),
         categories=("all",),
         subresources=("status",),
-        counts_generations=True,
+        generation_of=_SPEC,
         first_status={},
         default=core_defaults.cron_job,
         returns_deleted=False,
     ),
 )
 _DEVICES = (
-    Resource(kind_of(DeviceClass), modelled=True, gated=gating.CLASS, counts_generations=True),
+    Resource(kind_of(DeviceClass), modelled=True, gated=gating.CLASS, generation_of=_SPEC),
     Resource(
         kind_of(ResourceClaim),
         subresources=("status",),
@@ -201,9 +212,9 @@ _DEVICES = (
         index="spec.nodeName",
         modelled=True,
         gated=gating.SLICE,
-        counts_generations=True,
+        generation_of=_SPEC,
     ),
-    Resource(kind_of(DeviceTaintRule), columns=columns.TAINT_RULE, modelled=True, counts_generations=True),
+    Resource(kind_of(DeviceTaintRule), columns=columns.TAINT_RULE, modelled=True, generation_of=_SPEC),
 )
 _ALPHA = (
     Resource(kind_of(v1alpha2.ResourceClass), columns=columns.RESOURCE_CLASS, modelled=True),
@@ -222,6 +233,7 @@ _ALPHA = (
         columns=columns.SLICE_OF_1_30,
         fields=("nodeName", "driverName"),
         index="nodeName",
+        alias=kind_of(v1alpha2.NodeResourceSlice),
         modelled=True,
     ),
     Resource(
@@ -261,6 +273,9 @@ _ONLY_STORED = (  # what comes with drivers and samples, and means nothing here
 )
 RESOURCES = (*_CORE, *_WORKLOADS, *_DEVICES, *_ALPHA, *_ONLY_STORED)
 BY_TYPE = {
-    (each.kind.api_version(version), each.kind.name): each for each in RESOURCES for version in each.kind.all_versions
+    (kind.api_version(version), kind.name): each
+    for each in RESOURCES
+    for kind in each.kinds
+    for version in kind.all_versions
 }
 """By `apiVersion` and `kind`."""

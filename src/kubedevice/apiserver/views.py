@@ -12,6 +12,7 @@ from kubedevice.apiserver.columns import Column
 from kubedevice.apiserver.refusals import Refusal
 from kubedevice.apiserver.resources import Resource
 from kubedevice.apiserver.store import encoded
+from kubedevice.model.kinds import Kind
 from kubedevice.model.meta import Json
 from kubedevice.model.versions import convert, with_claim_sources
 
@@ -39,6 +40,7 @@ def in_version(obj: Json, version: str, release: int) -> Json:
 @dataclass(frozen=True, slots=True)
 class View:
     resource: Resource
+    kind: Kind
     version: str
     release: int
     form: str = ""
@@ -51,7 +53,7 @@ class View:
         return _partial(text) if self.form else self._whole(text)
 
     def many(self, texts: Iterable[bytes], metadata: Json) -> bytes:
-        kind = self.resource.kind
+        kind = self.kind
         if self.form == _TABLE:
             return self._table(texts, metadata, headings=True)
         if self.form:
@@ -62,16 +64,16 @@ class View:
         return _list(kind.api_version(self.version), kind.name, dict.fromkeys(names, metadata), items)
 
     def bookmark(self, metadata: Json) -> bytes:
-        kind = self.resource.kind
+        kind = self.kind
         if self.form == _TABLE:
             return self._table([], {"resourceVersion": metadata["resourceVersion"]}, headings=False)
         api_version, name = (_META, _PARTIAL) if self.form else (kind.api_version(self.version), kind.name)
         return encode({"kind": name, "apiVersion": api_version, "metadata": metadata})
 
     def _whole(self, text: bytes) -> bytes:
-        if self.version == self.resource.kind.versions[0] and self.release > 30:
+        if self.version == self.kind.versions[0] and self.kind is self.resource.kind and self.release > 30:
             return text
-        return _converted(text, self.version, self.release)
+        return _converted(text, self.kind.name, self.version, self.release)
 
     def _table(self, texts: Iterable[bytes], metadata: Json, headings: bool) -> bytes:
         columns, rows = self.resource.columns, []
@@ -88,8 +90,8 @@ class View:
 
 
 @lru_cache(4)  # every watcher asks for the latest change
-def _converted(text: bytes, version: str, release: int) -> bytes:
-    return encoded(in_version(decode(text), version, release))
+def _converted(text: bytes, kind: str, version: str, release: int) -> bytes:
+    return encoded(in_version(decode(text), version, release) | {"kind": kind})
 
 
 def _partial(text: bytes) -> bytes:
