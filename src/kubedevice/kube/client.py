@@ -56,6 +56,10 @@ class Client:
         served = await self._find(type)
         return served.decode(type, await self._transport.call("GET", self._path_of(served, namespace, name)))
 
+    async def get_whole(self, type: type[Object], name: str, namespace: str = "") -> Json:
+        """As the server has it, with the fields that we do not model."""
+        return await self._transport.call("GET", self._path_of(await self._find(type), namespace, name))
+
     async def list(
         self, type: type[T], namespace: str = "", field_selector: str = "", label_selector: str = ""
     ) -> builtins.list[T]:
@@ -109,6 +113,13 @@ class Client:
         query = {"dryRun": "All"} if dry_run else {}
         reply = await self._transport.call("POST", path, query, body=encode(obj, served.version))
         return served.decode(type(obj), reply)
+
+    async def create_whole(self, type: type[T], raw: Json, namespace: str = "") -> T:
+        """From JSON in the served version, which may have fields that we do not model."""
+        served = await self._find(type)
+        body = raw | {"apiVersion": served.kind.api_version(served.version), "kind": served.kind.name}
+        path = served.path(namespace or self.default_namespace)
+        return served.decode(type, await self._transport.call("POST", path, body=body))
 
     async def update(self, obj: T) -> T:
         """Replace the object. For pods and nodes use `patch`: their fields that we do not model would be lost."""

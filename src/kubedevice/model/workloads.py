@@ -1,4 +1,4 @@
-"""The kinds that make pods from a template. They are only ever read from manifests."""
+"""The kinds that make pods from a template."""
 
 from kubedevice.model.core import PodSpec
 from kubedevice.model.meta import Condition, Excerpt, Object, ObjectMeta, Record
