@@ -1,10 +1,10 @@
 import asyncio
 import contextlib
+from unittest.mock import AsyncMock
 
 import pytest
 
 from kubedevice.kube import ApiError
-from kubedevice.model.core import Pod
 from kubedevice.wire.health import health_services
 from kubedevice.wire.values import ClaimResult, DeviceHealth, PreparedDevice
 from tests.kubelet.node import DICE, on_node
@@ -48,14 +48,15 @@ def test_health_follows_the_stream_expires_and_returns(monkeypatch):
     on_node(test, with_driver=False)
 
 
-@pytest.mark.parametrize(("release", "message"), [(34, ""), (37, "x" * 1021 + "...")], ids=["1.34", "1.37"])
-def test_later_releases_show_the_message(release, message):
+@pytest.mark.parametrize(("release", "message"), [(34, None), (37, "x" * 1021 + "...")], ids=["1.34", "1.37"])
+def test_later_releases_report_the_message(release, message, monkeypatch):
     async def test(node):
+        monkeypatch.setattr(node.client, "patch", patch := AsyncMock(wraps=node.client.patch))
         async with reporting(node) as queue:
             queue.put_nowait(["unhealthy", "x" * 2000])
             await node.shows("pod", die("Unhealthy"))
-            [container] = (await node.client.get(Pod, "pod")).status.container_statuses
-            assert container.allocated_resources_status[0].resources[0].message == message
+            [container] = patch.call_args.args[2]["status"]["containerStatuses"]
+            assert container["allocatedResourcesStatus"][0]["resources"][0].get("message") == message
 
     on_node(test, with_driver=False, release=release)
 
