@@ -9,7 +9,6 @@ from tests.controllers.plane import WORLD, control_plane
 from tests.support.manifests import claim, gpus, pod, resource_slice, wish
 
 
-
 def test_a_generated_claim_is_allocated_reserved_and_collected():
     async def scenario():
         async with control_plane(*WORLD, pod("p", templates=["t"])) as plane:

@@ -9,6 +9,7 @@ from kubedevice.controllers.claims import ClaimController
 from kubedevice.controllers.eviction import Evictor
 from kubedevice.controllers.scheduler import Scheduler
 from kubedevice.controllers.settings import Settings
+from kubedevice.controllers.workloads import workload_controllers
 from kubedevice.kube import Client
 from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.features import TAINTS
@@ -36,6 +37,8 @@ async def running_controllers(
     ]
     if not as_planned and settings.has(TAINTS):
         work.append(Evictor(client, cache).run)
+    if not as_planned:
+        work += [each.run for each in workload_controllers(client, cache)]
     async with cache.following(), Background() as background:
         for run in work:
             background.start(run())

@@ -20,7 +20,7 @@ OnStuck = Callable[[Key, ApiError], None]
 class Cache:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._informers: list[Informer[Any]] = []
+        self._informers: dict[type[Object], Informer[Any]] = {}
         self._subscribers: dict[type[Object], list[Callable[[Any, Any], None]]] = defaultdict(list)
         self._users: dict[Key, set[Key]] = defaultdict(set)
         self.nodes = self.informer(Node)
@@ -39,8 +39,7 @@ class Cache:
             for subscriber in self._subscribers[kind]:
                 subscriber(old, new)
 
-        self._informers.append(informer := Informer(self._client, kind, on_change=tell_subscribers))
-        return informer
+        return self._informers.setdefault(kind, Informer(self._client, kind, on_change=tell_subscribers))
 
     def subscribe(self, kind: type[T], on_change: Callable[[T | None, T | None], None]) -> None:
         """Call it before `following`, which reports what exists as new."""
@@ -49,7 +48,7 @@ class Cache:
     @asynccontextmanager
     async def following(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            for informer in self._informers:
+            for informer in self._informers.values():
                 try:
                     await stack.enter_async_context(informer)
                 except NotFound as error:

@@ -1,0 +1,118 @@
+"""Gives each template of a Deployment a ReplicaSet, and moves the replicas to the current one."""
+
+from kubedevice.controllers.cache import Cache
+from kubedevice.controllers.workloads.owners import Dependents, OwnerController, condition, controller_of
+from kubedevice.controllers.workloads.rollout import DeploymentSpec, Size, next_sizes
+from kubedevice.controllers.workloads.templates import active, ready_count, with_entries
+from kubedevice.kube import Client, record_event
+from kubedevice.model.codec import content_key, from_json
+from kubedevice.model.core import Pod, whole_number
+from kubedevice.model.identity import generated_name
+from kubedevice.model.meta import Json, Object
+from kubedevice.model.workloads import ReplicaSet, Workload
+
+_HASH = "pod-template-hash"
+_REVISION = "deployment.kubernetes.io/revision"
+
+
+class Deployments(OwnerController[ReplicaSet]):
+    def __init__(
+        self, client: Client, cache: Cache, kind: type[Workload], sets: Dependents[ReplicaSet], pods: Dependents[Pod]
+    ) -> None:
+        super().__init__(client, cache, kind, sets)
+        self._pods = pods
+        cache.subscribe(Pod, self._pod_changed)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        """That a terminating pod has gone does not show in its ReplicaSet."""
+        if old and not new and (owner := controller_of(old)):
+            self._dependent_changed(None, self._dependents.objects.get((old.namespace, owner.name)))
+
+    async def sync(self, owner: Workload, whole: Json) -> Json:
+        spec, digest = from_json(DeploymentSpec, whole["spec"]), _digest(whole["spec"]["template"])
+        if not spec.paused:
+            await self._make_current(owner, whole, digest)
+        sets = sorted(self._dependents.of(owner), key=_revision)
+        if sets:
+            sizes = [self._size(each) for each in sets]
+            for each, replicas in zip(sets, next_sizes(spec, sizes[-1], sizes[:-1]), strict=True):
+                await self._scale(owner, each, replicas)
+            spent = [each for each, size in zip(sets[:-1], sizes, strict=False) if not any(size)]
+            await self._dependents.delete(spent[: max(0, len(spent) - spec.revision_history_limit)])
+        return self._status(owner, whole, spec, digest)
+
+    async def _make_current(self, owner: Workload, whole: Json, digest: str) -> None:
+        """The template's ReplicaSet exists, and has the highest revision."""
+        sets = self._dependents.of(owner)
+        current = next((each for each in sets if each.metadata.labels.get(_HASH) == digest), None)
+        revision = max((_revision(each) + (each is not current) for each in sets), default=1)
+        if current is None:
+            await self._dependents.create(owner, [_replica_set(owner.name, whole["spec"], digest, revision)])
+        elif _revision(current) != revision:
+            await self._dependents.patch(current, {"metadata": {"annotations": {_REVISION: str(revision)}}})
+
+    def _size(self, replica_set: ReplicaSet) -> Size:
+        pods = self._pods.of(replica_set)
+        return Size(replica_set.spec.replicas, ready_count(pods), sum(not pod.finished for pod in pods))
+
+    async def _scale(self, owner: Workload, replica_set: ReplicaSet, replicas: int) -> None:
+        if replicas != (before := replica_set.spec.replicas):
+            await self._dependents.patch(replica_set, {"spec": {"replicas": replicas}})
+            way = "up" if replicas > before else "down"
+            message = f"Scaled {way} replica set {replica_set.name} from {before} to {replicas}"
+            await record_event(self._client, owner, "Normal", "ScalingReplicaSet", message, "deployment-controller")
+
+    def _status(self, owner: Workload, whole: Json, spec: DeploymentSpec, digest: str) -> Json:
+        pods = [pod for each in self._dependents.of(owner) for pod in active(self._pods.of(each))]
+        ready, updated = ready_count(pods), sum(pod.metadata.labels.get(_HASH) == digest for pod in pods)
+        available, done = ready >= spec.least_available, len(pods) == ready == updated == spec.replicas
+        has, level = ("has", "Available") if available else ("does not have", "Unavailable")
+        reason, state = (
+            ("NewReplicaSetAvailable", "has successfully progressed")
+            if done
+            else ("ReplicaSetUpdated", "is progressing")
+        )
+        return {
+            "observedGeneration": whole["metadata"].get("generation"),
+            "replicas": len(pods),
+            "updatedReplicas": updated,
+            "readyReplicas": ready,
+            "availableReplicas": ready,
+            "unavailableReplicas": max(len(pods), spec.replicas) - ready,
+            "conditions": [
+                condition(
+                    whole, "Available", available, f"MinimumReplicas{level}", f"Deployment {has} minimum availability."
+                ),
+                condition(whole, "Progressing", True, reason, f'ReplicaSet "{_set_name(owner.name, digest)}" {state}.'),
+            ],
+        }
+
+
+def _digest(template: Json) -> str:
+    metadata = template.get("metadata") or {}
+    text = content_key((metadata.get("labels") or {}, metadata.get("annotations") or {}, template.get("spec"))).decode()
+    return "".join(generated_name(text, half)[-5:] for half in range(2))
+
+
+def _revision(obj: Object) -> int:
+    return whole_number(obj.metadata.annotations.get(_REVISION, "")) or 0
+
+
+def _set_name(deployment: str, digest: str) -> str:
+    return f"{deployment[:242].rstrip('.')}-{digest}"
+
+
+def _replica_set(deployment: str, spec: Json, digest: str, revision: int) -> Json:
+    template, selector = with_entries(spec["template"], "labels", {_HASH: digest}), spec.get("selector") or {}
+    return {
+        "metadata": {
+            "name": _set_name(deployment, digest),
+            "labels": template["metadata"]["labels"],
+            "annotations": {_REVISION: str(revision)},
+        },
+        "spec": {
+            "replicas": 0,
+            "selector": selector | {"matchLabels": (selector.get("matchLabels") or {}) | {_HASH: digest}},
+            "template": template,
+        },
+    }

@@ -1,0 +1,154 @@
+"""What the controllers of objects that own others have in common."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Generic, TypeVar
+
+from kubedevice.controllers.cache import Cache, Key
+from kubedevice.controllers.timing import Alarms, Pace
+from kubedevice.kube import ApiError, Client, Informer, NotFound, WorkQueue, record_event
+from kubedevice.model.codec import from_json, to_json
+from kubedevice.model.kinds import kind_of
+from kubedevice.model.meta import Condition, Json, Object, OwnerReference
+from kubedevice.model.workloads import Workload
+from kubedevice.system.clock import timestamp
+
+T = TypeVar("T", bound=Object)
+
+BATCH = 100
+"""The most that one owner makes or deletes before others have their turn."""
+_CATCH_UP_SECONDS = 5.0
+
+
+def controller_of(obj: Object) -> OwnerReference | None:
+    return next((each for each in obj.metadata.owner_references if each.controller), None)
+
+
+class Dependents(Generic[T]):
+    """Objects by their owner. A write returns once the cache shows it, so that no count is acted on twice."""
+
+    def __init__(self, client: Client, cache: Cache, kind: type[T], informer: Informer[T]) -> None:
+        self.kind = kind
+        self.objects = informer.objects
+        self._client, self._informer = client, informer
+        self._by_owner: dict[str, dict[Key, T]] = defaultdict(dict)
+        self._version = 0
+        cache.subscribe(kind, self._changed)
+
+    def of(self, owner: Object) -> list[T]:
+        return list(self._by_owner.get(owner.metadata.uid, {}).values())
+
+    def _changed(self, old: T | None, new: T | None) -> None:
+        if old and (owner := controller_of(old)):
+            del self._by_owner[owner.uid][old.key]
+            if not self._by_owner[owner.uid]:
+                del self._by_owner[owner.uid]
+        if new:
+            self._version = max(self._version, int(new.metadata.resource_version))
+            if owner := controller_of(new):
+                self._by_owner[owner.uid][new.key] = new
+
+    async def create(self, owner: Object, bodies: Iterable[Json]) -> None:
+        kind = kind_of(type(owner))
+        reference = OwnerReference(kind.api_version(), kind.name, owner.name, owner.metadata.uid, True, True)
+        made = None
+        try:
+            for body in bodies:
+                metadata = body["metadata"] | {"ownerReferences": [to_json(reference)]}
+                made = await self._client.create_whole(self.kind, body | {"metadata": metadata}, owner.namespace)
+        except ApiError:
+            await self._heard_of(made)
+            raise
+        await self._heard_of(made)
+
+    async def patch(self, obj: T, patch: Json) -> None:
+        await self._heard_of(await self._client.patch(self.kind, obj.name, patch, obj.namespace))
+
+    async def delete(self, unwanted: Iterable[T]) -> None:
+        for obj in unwanted:
+            with suppress(NotFound, TimeoutError):
+                await self._client.delete(self.kind, obj.name, obj.namespace, obj.metadata.uid)
+                await asyncio.wait_for(self._informer.until(partial(self._is_going, obj)), _CATCH_UP_SECONDS)
+
+    def _is_going(self, obj: T) -> bool:
+        seen = self.objects.get(obj.key)
+        return not seen or seen.metadata.uid != obj.metadata.uid or bool(seen.metadata.deletion_timestamp)
+
+    async def _heard_of(self, obj: T | None) -> None:
+        version = int(obj.metadata.resource_version) if obj else 0
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                await self._informer.until(lambda: self._version >= version)
+
+
+class OwnerController(ABC, Generic[T]):
+    def __init__(self, client: Client, cache: Cache, kind: type[Workload], dependents: Dependents[T]) -> None:
+        self._client, self._kind, self._dependents = client, kind, dependents
+        self._owners = cache.informer(kind).objects
+        self._queue = WorkQueue[Key]()
+        self._alarms = Alarms(self._queue.add)
+        self._pace = Pace()
+        cache.subscribe(kind, self._owner_changed)
+        cache.subscribe(dependents.kind, self._dependent_changed)
+
+    async def run(self) -> None:
+        await self._queue.run(self._reconcile)
+
+    @abstractmethod
+    async def sync(self, owner: Workload, whole: Json) -> Json:
+        """Takes a step toward the spec, and returns the fields of the status. `whole` is all that the server has."""
+
+    def _owner_changed(self, old: Workload | None, new: Workload | None) -> None:
+        if new:
+            self._queue.add(new.key)
+        elif old:
+            self._alarms.cancel(old.key)
+
+    def _dependent_changed(self, old: T | None, new: T | None) -> None:
+        for obj in filter(None, (old, new)):
+            if (owner := controller_of(obj)) and owner.kind == self._kind.__name__:
+                self._queue.add((obj.namespace, owner.name))
+
+    async def _reconcile(self, key: Key) -> None:
+        if (owner := self._owners.get(key)) is None or owner.metadata.deletion_timestamp:
+            return
+        await self._pace.rested()
+        began = time.monotonic()
+        whole = await self._client.get_whole(self._kind, owner.name, owner.namespace)
+        self._pace.charge(began)  # pods change far more often than it is worth counting them
+        metadata = whole["metadata"]
+        if metadata["uid"] != owner.metadata.uid or metadata.get("deletionTimestamp"):
+            return
+        try:
+            status = await self.sync(owner, whole)
+        except ApiError as error:
+            if not error.may_pass:
+                component = f"{self._kind.__name__.lower()}-controller"
+                await record_event(
+                    self._client, owner, "Warning", "FailedCreate", f"Error creating: {error}", component
+                )
+            raise
+        stored = whole.get("status") or {}
+        if changes := {
+            name: value or None for name, value in status.items() if (stored.get(name) or 0) != (value or 0)
+        }:
+            patch = {"metadata": {"uid": owner.metadata.uid}, "status": changes}
+            await self._client.patch(self._kind, owner.name, patch, owner.namespace, status=True)
+
+
+def condition(whole: Json, type: str, holds: bool, reason: str, message: str) -> Json:
+    """It keeps its time for as long as its status stays."""
+    stored = (from_json(Condition, each) for each in (whole.get("status") or {}).get("conditions") or ())
+    since = next((each.last_transition_time for each in stored if (each.type, each.status) == (type, str(holds))), "")
+    return {
+        "type": type,
+        "status": str(holds),
+        "lastTransitionTime": since or timestamp(),
+        "reason": reason,
+        "message": message,
+    }
