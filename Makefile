@@ -51,6 +51,7 @@ bench: .venv/installed
 	$(BIN)/python -m bench.fleet
 	$(BIN)/python -m bench.reading
 	$(BIN)/python -m bench.daemon
+	$(BIN)/python -m bench.check
 
 # About ten minutes, and needs what test-real does.
 bench-real: .venv/installed

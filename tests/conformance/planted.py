@@ -299,6 +299,8 @@ async def serve_plugin(_stack):
 
 
 async def main():
+    if has("starts only once"):
+        (CDI.parent / "pid").touch(exist_ok=False)
     if has("starts children"):
         subprocess.Popen(["sleep", "600"])
         subprocess.Popen(["sleep", "600"], start_new_session=True)

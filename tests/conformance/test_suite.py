@@ -68,3 +68,9 @@ def test_an_expected_failure_is_excused_and_one_that_passes_is_reported():
     assert [(each.outcome, each.is_expected) for each in results.values()] == [("fail", True), ("warn", False)]
     assert results["list-size"].summary == "passes, though it was expected to fail"
     assert is_success([*results.values()])
+
+
+def test_a_driver_that_starts_only_once_is_not_waited_for_in_every_rule():
+    results = judge(planted("dra", "starts only once"), ["stale-sockets", "remembers-claims", "cdi-after-reboot"])
+    assert [each.outcome for each in results.values()] == ["fail", "skip", "skip"]
+    assert "FileExistsError" in results["stale-sockets"].output[-1]

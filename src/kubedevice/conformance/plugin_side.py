@@ -1,6 +1,7 @@
 """The kubelet's part towards a device plugin. It is lenient, and keeps what it saw for the rules to judge."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
@@ -32,6 +33,7 @@ class Resource:
     def __init__(self, registration: Registration, socket: Path, transcript: Transcript, patience: Patience) -> None:
         self.registration, self.name, self._socket = registration, registration.resource, socket
         self._transcript, self._patience = transcript, patience
+        self.since = time.monotonic()
         self.called_register = True
         self.options = Options()
         self.dial_back_failure = ""

@@ -7,7 +7,6 @@ import uuid
 from contextlib import suppress
 
 from kubedevice.cluster.command_line import CommandLine
-from kubedevice.conformance.transcript import shortened
 from kubedevice.model.problems import InputError
 from kubedevice.system.processes import Child, marked_processes
 
@@ -42,7 +41,7 @@ class Process:
     def last_output(self) -> list[str]:
         self._read()
         lines = [each for each in self._printed.decode(errors="replace").splitlines() if each.strip()]
-        return [shortened(each) for each in lines[-_KEPT_LINES:]]
+        return lines[-_KEPT_LINES:]
 
     def ask_to_stop(self) -> None:
         self._child.ask_to_stop()

@@ -71,7 +71,7 @@ class Rig:
         self.usual_socket: Path | None = None
         """Where the driver registers without a POD_UID."""
         self._latest: Process | None = None
-        self._is_starting = False
+        self._is_starting = self._is_wiped = False
         self._first_registered = 0.0
         self._apis: set[Api] = set()
         self._resource_names: set[str] = set()
@@ -134,6 +134,7 @@ class Rig:
     async def terminate_oldest(self) -> None:
         self.transcript.note(f"sent SIGTERM to the {'older instance' if self.processes[1:] else 'driver'}")
         process, grace = self.processes[0], min(_GRACE_SECONDS, self.patience.step)
+        self.manager.forget()  # a server waits for open streams before it stops
         process.ask_to_stop()
         deadline = time.monotonic() + grace
         while not process.has_stopped() and time.monotonic() < deadline:
@@ -148,7 +149,7 @@ class Rig:
         self.transcript.note("rebooted: a new boot id, and an empty CDI directory and TMPDIR")
 
     async def require(self, api: Api) -> None:
-        """Starts the driver for the first time. Raises Skip if it does not speak that."""
+        """Starts the driver on an empty node. Raises Skip if it does not speak that, and Blocked."""
 
         async def find_out() -> None:
             if not self._first_registered:
@@ -163,7 +164,17 @@ class Rig:
             if api not in self._note_apis():
                 raise Skip(f"the driver does not register for {api.value}")
 
+        async def start_afresh() -> None:
+            try:
+                await (self.dra() if api is Api.DRA else self.resources())
+            except Broken as error:
+                culprit = "stale-sockets" if api is Api.DRA else "registers-again"
+                raise Blocked(culprit, f"once killed, it does not start again even on an empty node: {error}") from None
+
         await self.once(api, find_out)
+        if self._is_wiped:
+            await self.once(api, start_afresh)
+            self._is_wiped = False
 
     async def dra(self) -> Instance:
         """The driver's only process, which is started if need be."""
@@ -201,6 +212,7 @@ class Rig:
             self.claims.live.clear()
             self.kill()
             self.disk.wipe()
+            self._is_wiped = True
             await self.manager.start()
 
     async def release_claims(self) -> None:

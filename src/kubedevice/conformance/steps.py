@@ -41,7 +41,7 @@ async def published(rig: Rig) -> Stock:
     async def wait() -> None:
         if await rig.happens(look, rig.patience.step):
             return
-        if found[0].devices:
+        if not found[0].is_empty:
             why = "they are tainted, in an incomplete pool, for another node, or not in the class"
             raise Blocked("publishes-devices", f"none of the devices of {name} can be allocated: {why}")
         if others := {each.spec.driver for each in slices} - {name}:

@@ -59,12 +59,10 @@ class Stock:
         self.driver, self._class, self._node = driver, driver.lower(), node
         self._classes = [device_class(self._class, f'device.driver == "{driver}"'), *classes]
         self._slices = slices
-        self.devices = {
-            (each.spec.pool.name, device.name): device
-            for each in slices
-            if each.spec.driver == driver
-            for device in each.spec.devices
-        }
+        own = [each.spec for each in slices if each.spec.driver == driver]
+        self.is_empty = not any(each.devices for each in own)
+        local = (each for each in own if each.node_name == node.name)
+        self.local_devices = {(each.pool.name, device.name) for each in local for device in each.devices}
 
     def one_device(self) -> ClaimSpec:
         return ClaimSpec(DeviceClaim((self._exactly("device"),)))

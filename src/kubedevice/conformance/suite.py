@@ -17,7 +17,7 @@ def rule_names(option: str, values: Sequence[str]) -> set[str]:
     names = {name.strip() for value in values for name in value.split(",")} - {""}
     if values and not names:
         raise InputError(f"{option} needs the name of a rule; --list shows them")
-    for name in sorted(names - RULES.keys()):
+    if name := min(names - RULES.keys(), default=""):
         raise InputError(f"{option}: there is no rule {name!r}{did_you_mean(name, RULES) or '; --list shows them'}")
     return names
 
@@ -79,7 +79,7 @@ async def _judged(rig: Rig, rule: Rule) -> Result:
 
 
 def _with_evidence(rig: Rig, rule: Rule, outcome: Outcome, summary: str) -> Result:
-    output = rig.last_output() if outcome == "fail" else []
+    output = [shortened(each, 240) for each in rig.last_output()] if outcome == "fail" else []
     return Result(rule, outcome, shortened(summary), tuple(rig.transcript.lines), tuple(output))
 
 

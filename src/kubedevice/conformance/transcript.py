@@ -10,11 +10,10 @@ from kubedevice.wire.values import WireError
 T = TypeVar("T")
 
 _MOST_LINES = 14
-_LONGEST_LINE = 500
 
 
-def shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_LINE else f"{text[: _LONGEST_LINE - 3]}..."
+def shortened(text: str, longest: int = 500) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 3]}..."
 
 
 class Transcript:

@@ -1,6 +1,7 @@
 """The device plugin API."""
 
 import os
+import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -147,7 +148,8 @@ async def registers_again(rig: Rig) -> None:
 )
 async def lists_devices(rig: Rig) -> None:
     resources = await _listed(rig)
-    await rig.happens(lambda: any(each.stream_ending for each in resources), rig.patience.quiet)
+    left = max((each.since for each in resources), default=0) + 2 * rig.patience.quiet - time.monotonic()
+    await rig.happens(lambda: any(each.stream_ending for each in resources), max(left, rig.patience.quiet / 5))
     for each in resources:
         if each.stream_ending:
             raise Broken(f"the stream of {each.name} did not stay open: {each.stream_ending}")

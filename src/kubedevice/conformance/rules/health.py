@@ -31,7 +31,7 @@ async def _require_health(rig: Rig, driver: Instance) -> None:
 async def health_resent(rig: Rig) -> None:
     def unmentioned(start: int, stop: int | None = None) -> list[str]:
         mentioned = set().union(*(devices for _, devices in driver.health_reports[start:stop]))
-        return sorted("/".join(each) for each in stock.devices.keys() - mentioned)
+        return sorted("/".join(each) for each in stock.local_devices - mentioned)
 
     driver = await rig.dra()
     await _require_health(rig, driver)

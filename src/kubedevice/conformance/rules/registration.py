@@ -15,6 +15,9 @@ from kubedevice.wire import dra, health
 from kubedevice.wire.health import HealthClient
 from kubedevice.wire.values import WireError
 
+_GO_REPAIR_SECONDS = 90
+"""It trusts its memory of a new slice for 60 s, and waits 30 s after a deletion."""
+
 
 @dra_rule(
     "registration-socket",
@@ -205,8 +208,8 @@ async def publishes_devices(rig: Rig) -> None:
     stock, driver = await published(rig), await rig.dra()
     if not (before := await own_slices()):
         raise Skip("none of the driver's slices belongs to the node, so the kubelet would not delete them")
-    # Go's library waits 30 s before it repairs anything, and up to 60 s for a slice that it has just made.
-    patience = 2 * rig.patience.step
+    patience = 3 * rig.patience.step
+    hint = f" (Go's library may take {_GO_REPAIR_SECONDS} s: raise --timeout)" * (patience <= _GO_REPAIR_SECONDS)
     for when in ("", " just after their creation"):
         for each in await own_slices():
             with suppress(NotFound):
@@ -216,4 +219,4 @@ async def publishes_devices(rig: Rig) -> None:
             await driver.get_info(rig.patience.step)
             await driver.notify()
         if not await rig.happens(are_back, patience):
-            raise Broken(f"slices that were deleted{when} are not back after {patience:g} s")
+            raise Broken(f"slices that were deleted{when} are not back after {patience:g} s{hint}")
