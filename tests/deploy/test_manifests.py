@@ -237,7 +237,7 @@ def test_what_cannot_be_converted(objects, complaint):
     [
         ([], "give either"),
         (["--driver=fake", "--from=-"], "give either"),
-        (["--driver=fake", "--release=1.30"], "use --api device-plugin"),
+        (["--driver=fake", "--release=1.29"], "use --api device-plugin"),
         (["--driver=fake", "--release=new"], "not a version"),
         (["--driver=fake", "-n", "My Space"], "lower-case"),
         (["--driver=fake", "--kubelet-dir=kubelet"], "absolute path"),

@@ -10,7 +10,8 @@ from kubedevice.deploy.needs import Needs, kubelet_paths, needs_of, rules_for
 from kubedevice.driver.base import Driver
 from kubedevice.driver.settings import DEFAULTS, Settings
 from kubedevice.drivers.loading import is_host_config
-from kubedevice.model.meta import Json
+from kubedevice.model.codec import encode
+from kubedevice.model.meta import Json, ObjectMeta
 from kubedevice.model.problems import InputError
 from kubedevice.wire.paths import NodePaths
 
@@ -100,8 +101,11 @@ def cluster_objects(driver: Driver, account: str, labels: Json, installation: In
     if not installation.settings.serves_dra:
         return []
     version = next((version for since, version in _CLASS_VERSIONS if installation.release >= since), None)
+    access = account_objects(account, installation.namespace, labels, rules_for(driver))
+    if installation.release == 30:
+        return [*access, *_resource_classes(driver, labels, installation.namespace)]
     if version is None:
-        raise InputError(f"DRA needs Kubernetes 1.31 or later: for 1.{installation.release} use --api device-plugin")
+        raise InputError(f"DRA needs Kubernetes 1.30 or later: for 1.{installation.release} use --api device-plugin")
     classes = [
         {
             "apiVersion": f"resource.k8s.io/{version}",
@@ -111,7 +115,15 @@ def cluster_objects(driver: Driver, account: str, labels: Json, installation: In
         }
         for name, expression in driver.device_classes().items()
     ]
-    return [*account_objects(account, installation.namespace, labels, rules_for(driver)), *classes]
+    return [*access, *classes]
+
+
+def _resource_classes(driver: Driver, labels: Json, namespace: str) -> list[Json]:
+    from kubedevice.model.alpha.classes import resource_class
+
+    classes = driver.device_classes().items()
+    made = (resource_class(ObjectMeta(name.lower(), labels=labels), selector, namespace) for name, selector in classes)
+    return [encode(each) for objects in made for each in objects]
 
 
 def _carried(spec: str) -> tuple[str, sources.Files]:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -39,6 +39,10 @@ async def serving_dra(core: Core, client: Client, publish: bool, registration_wa
     """
     driver = core.driver
     core.registered["dra"] = False
+    if is_1_30 := await _server_release(client) == 30:
+        from kubedevice.kube.alpha.client import TranslatingClient
+
+        client = TranslatingClient(client)
     service = DraService(core, client)
     core.durations.update(service.durations)
     tag = await _instance_tag(core, client)
@@ -48,12 +52,21 @@ async def serving_dra(core: Core, client: Client, publish: bool, registration_wa
     presence.listeners.append(streams.send_again)  # the kubelet forgets all health when any instance's stream ends
     services = [*dra.dra_services(service), *health.health_services(streams.reports)]
     versions = dra.VERSIONS + (health.VERSIONS if core.health.is_reported else ())
+    surroundings, close_streams = _Surroundings(core, presence, registration_wait), streams.close
+    if is_1_30:
+        from kubedevice.driver.named import Listings
+        from kubedevice.wire import dra_named
+
+        listings = Listings(driver.name, partial(_stock, core), surroundings.held)
+        core.on_change(listings.look_again)
+        services = [dra_named.named_service(service, listings.stream if publish else None)]
+        versions, close_streams, publish = dra_named.VERSIONS, listings.close, False
     async with AsyncExitStack() as stack:
         try:
             await stack.enter_async_context(presence.serving(services, versions))
         except WireError as error:
             raise DriverError(str(error)) from error
-        stack.callback(streams.close)
+        stack.callback(close_streams)
         if registration_wait and not await presence.registered_since(0, registration_wait):
             log.warning(
                 "no kubelet has registered %s within %g s; publishing anyway. Does one run, with the directory %s?",
@@ -62,12 +75,20 @@ async def serving_dra(core: Core, client: Client, publish: bool, registration_wa
                 core.paths.kubelet_dir,
             )
         if publish:
-            publisher = Publisher(client, driver.name, core.node_name, _Surroundings(core, presence, registration_wait))
+            publisher = Publisher(client, driver.name, core.node_name, surroundings)
             presence.listeners.append(publisher.look_again)
             core.on_change(lambda: publisher.publish(_stock(core)))
             publisher.publish(_stock(core))
             await stack.enter_async_context(publisher.running())
         yield
+
+
+async def _server_release(client: Client) -> int | None:
+    """If the server is away we take it to be modern. Should it be 1.30, publishing fails and the driver restarts."""
+    with suppress(ApiError, TimeoutError):
+        async with asyncio.timeout(ASKING_SECONDS):
+            return await client.release()
+    return None
 
 
 async def _instance_tag(core: Core, client: Client) -> str:

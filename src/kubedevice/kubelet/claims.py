@@ -12,6 +12,7 @@ from kubedevice.kubelet.drivers import ClaimError, Drivers, Verb
 from kubedevice.kubelet.state_file import StateFile
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
+from kubedevice.model.meta import TRANSLATED
 from kubedevice.wire.values import ClaimRef, PreparedDevice
 
 _DevicesByDriver = dict[str, tuple[PreparedDevice, ...]]
@@ -172,5 +173,10 @@ def obstacle_to_use(claim: ResourceClaim, pod: Pod, must_be_owned: bool) -> str:
 
 
 def _drivers_of(claim: ResourceClaim) -> list[str]:
+    if TRANSLATED in claim.metadata.annotations:
+        from kubedevice.model.alpha.notes import notes_in
+
+        if handlers := notes_in(claim.metadata).handlers:
+            return list(handlers)
     results = claim.status.allocation.devices.results if claim.status.allocation else ()
     return list(dict.fromkeys(each.driver for each in results))

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+from kubedevice.kube import Client
 from kubedevice.kubelet.health import DriverHealth
 from kubedevice.kubelet.plugins import Refused
 from kubedevice.system.background import Background
@@ -38,7 +39,10 @@ class Drivers:
         health: DriverHealth,
         on_presence: Callable[[str, bool], None],
         on_silence: OnSilence | None,
+        client: Client,
+        node_name: str,
     ) -> None:
+        self._client, self._node_name = client, node_name
         self._call_timeout = call_timeout
         self._release = release
         self._health = health
@@ -56,10 +60,14 @@ class Drivers:
         if instances and self._release <= 31:
             raise Refused(f"the driver {info.name} is already registered, and 1.{self._release} takes one instance")
         try:
-            instance = _Instance(DraClient(endpoint, info.supported_versions, self._release))
+            instance = _Instance(self._dial(info, endpoint))
         except WireError as error:
             raise Refused(str(error)) from None
         async with instance.client, Background() as background:
+            if self._release == 30:
+                from kubedevice.kubelet.named import start_publishing
+
+                await start_publishing(instance.client, background)
             instances.append(instance)
             self._note_presence(info.name)
             background.start(self._health.follow(info.name, endpoint, info.supported_versions))
@@ -72,6 +80,13 @@ class Drivers:
                 instances[:] = [each for each in instances if each is not instance and self._release >= 33]
                 self._note_presence(info.name)
                 await instance.client.drain()  # a driver that shuts down may still answer
+
+    def _dial(self, info: PluginInfo, endpoint: Path) -> DraClient:
+        if self._release != 30:
+            return DraClient(endpoint, info.supported_versions, self._release)
+        from kubedevice.kubelet.named import NamedDriver
+
+        return NamedDriver(self._client, self._node_name, info.name, endpoint, info.supported_versions)
 
     async def _stay_connected(self, driver: str, instance: _Instance) -> None:
         async for connected in instance.client.connectivity():

@@ -68,9 +68,13 @@ class Kubelet:
         self.node_name = node_name
         self.paths = paths
         self._wipe_slices, self._rebooted, self._serve_sockets = wipe_slices, rebooted, serve_sockets
+        if release == 30:
+            from kubedevice.kube.alpha.client import TranslatingClient
+
+            client = TranslatingClient(client)
         self._wiper = Wiper(client, node_name, release, drivers_to_spare)
         health = DriverHealth(release, self._health_changed)
-        drivers = Drivers(call_timeout, release, health, self._wiper.note, on_silence)
+        drivers = Drivers(call_timeout, release, health, self._wiper.note, on_silence, client, node_name)
         claims = Claims(client, drivers, call_timeout, paths.kubelet_dir)
         devices = DeviceManager(paths.device_plugins, call_timeout, align_numa, self._devices_changed)
         runtime, resolver = Runtime(paths.kubelet_dir), Resolver(paths.cdi_dirs)

@@ -37,7 +37,7 @@ class DraHandler(Protocol):
 
 def dra_services(handler: DraHandler, versions: Sequence[str] = VERSIONS) -> list[Service]:
     async def prepare(request: Any) -> Any:
-        results = await handler.prepare(_claims_in(request))
+        results = await handler.prepare(claims_in(request))
         return _PREPARE.response(
             claims={
                 uid: {"error": result.error, "devices": [_encode_device(each) for each in result.devices]}
@@ -46,7 +46,7 @@ def dra_services(handler: DraHandler, versions: Sequence[str] = VERSIONS) -> lis
         )
 
     async def unprepare(request: Any) -> Any:
-        results = await handler.unprepare(_claims_in(request))
+        results = await handler.unprepare(claims_in(request))
         return _UNPREPARE.response(claims={uid: {"error": result.error} for uid, result in results.items()})
 
     return [Service(_SERVICES[version], {_PREPARE: prepare, _UNPREPARE: unprepare}) for version in versions]
@@ -94,7 +94,7 @@ class DraClient(Connection):
         return (await self._call(_SERVICES[self.version], method, method.request(claims=entries), timeout)).claims
 
 
-def _claims_in(request: Any) -> list[ClaimRef]:
+def claims_in(request: Any) -> list[ClaimRef]:
     return [ClaimRef(namespace=claim.namespace, name=claim.name, uid=claim.uid) for claim in request.claims]
 
 

@@ -1,12 +1,15 @@
 """A driver's device classes as 1.30 can have them."""
 
 import json
+import logging
 import re
 
 from kubedevice.model.alpha import v1alpha2
 from kubedevice.model.alpha.named import attribute_name
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.meta import Object, ObjectMeta
+
+log = logging.getLogger(__name__)
 
 _TEXT = r"""["']([^"'\\]*)["']"""
 _DRIVER = re.compile(rf"device\.driver\s*==\s*{_TEXT}")
@@ -21,6 +24,7 @@ def resource_class(metadata: ObjectMeta, expression: str, namespace: str) -> lis
     first, *rest = (part.strip() for part in expression.split("&&"))
     pin, comparisons = _DRIVER.fullmatch(first), [found for each in rest if (found := _ATTRIBUTE.fullmatch(each))]
     if not pin or len(comparisons) < len(rest):
+        log.warning("the class %s is left out: its selector has no equivalent in Kubernetes 1.30", metadata.name)
         return []
     driver = pin[1]
     if not comparisons:
