@@ -79,6 +79,8 @@ async def subject(kind: str):
             yield node, [f"--driver={root}/host.yaml", "--api=both"], {}
         else:
             machine = Machine(root / "machine", build_library(root))
+            # As on a node, NVIDIA's spec is sought where the claims' files are too.
+            machine.environment["KUBEDEVICE_CDI_DIRS"] += f":{node.paths.cdi_dir}"
             yield node, ["--driver=nvidia", f"--driver-option=host_root={machine.root}"], machine.environment
 
 

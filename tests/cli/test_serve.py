@@ -112,7 +112,7 @@ async def test_with_a_driver_nothing_listens_unasked_and_metrics_are_not_loaded(
     arguments = "--driver=fake", "--api=device-plugin"
     async with daemon(node, *arguments, program=TELLS_MODULES, listen=None, LISTEN="127.0.0.1:0") as served:
         await served.said("serving")
-        assert not {"prometheus_client", "kubedevice.kube"} & await modules_at_exit(served)
+        assert not {"kubedevice.system.metrics", "kubedevice.kube"} & await modules_at_exit(served)
         assert not [each for each in served.log() if each["msg"].startswith("listening")]
 
 

@@ -19,7 +19,8 @@ class Arbiter:
     """The ledger's observer. Each API is told late what the other holds, so both may offer one device for a moment."""
 
     def __init__(self) -> None:
-        self.listeners: list[Callable[[], None]] = []
+        self.listeners: dict[bool, list[Callable[[], None]]] = {False: [], True: []}
+        """By whether they speak for the device plugin API. Each hears only of what the other API holds."""
         self._holders: dict[bool, dict[_Part, dict[str, str]]] = {False: {}, True: {}}
         """By whether through the device plugin API: for each part, its holders' uids and descriptions."""
         self._held: dict[str, tuple[bool, set[_Part]]] = {}
@@ -69,5 +70,5 @@ class Arbiter:
             self._holders[by_plugin].setdefault(part, {})[uid] = who
         if parts:
             self._held[uid] = by_plugin, parts
-        for listener in self.listeners if parts != before else ():
+        for listener in self.listeners[not (by_plugin if parts else was_by_plugin)] if parts != before else ():
             listener()

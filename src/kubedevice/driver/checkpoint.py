@@ -26,6 +26,7 @@ class _Entry(NamedTuple):
     stamp: Stamp
     claim: Claim
     exclusive: tuple[DeviceKey, ...]
+    names: tuple[str, ...]
 
 
 class Checkpoint:
@@ -71,6 +72,10 @@ class Checkpoint:
     def claims(self) -> Iterator[tuple[Claim, Stamp]]:
         """As of the last `refresh`."""
         return ((each.claim, each.stamp) for each in self._index.values())
+
+    def device_names(self) -> set[str]:
+        """Of every grant, as of the last `refresh`."""
+        return {name for each in self._index.values() for name in each.names}
 
     def stamp(self, uid: str) -> Stamp | None:
         """Of the file as it is now."""
@@ -161,7 +166,8 @@ class Checkpoint:
 
     def _note(self, holding: Holding, stamp: Stamp) -> None:
         self._drop(token := safe_token(holding.claim.uid))
-        self._index[token] = entry = _Entry(stamp, holding.claim, tuple(exclusive_keys(holding.grants)))
+        names = tuple(each.device.name for each in holding.grants)
+        self._index[token] = entry = _Entry(stamp, holding.claim, tuple(exclusive_keys(holding.grants)), names)
         for key in entry.exclusive:
             self._holders[key] = (*self._holders.get(key, ()), entry.claim)
 

@@ -36,7 +36,7 @@ class Core:
     sockets: list[Path] = field(default_factory=list)
     """Without these the process is of no use, and fails its liveness probe."""
 
-    def on_change(self, listener: Callable[[], None]) -> None:
-        """Calls it when the devices, their health or the API that holds one may have changed."""
-        for source in (self.inventory, self.health, self.arbiter):
-            source.listeners.append(listener)
+    def on_change(self, listener: Callable[[], None], for_plugin: bool = False) -> None:
+        """Calls it when the devices, their health or what the other API holds may have changed."""
+        for listeners in (self.inventory.listeners, self.health.listeners, self.arbiter.listeners[for_plugin]):
+            listeners.append(listener)

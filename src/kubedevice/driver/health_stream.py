@@ -55,7 +55,7 @@ class HealthStreams:
     def _report(self) -> list[DeviceHealth]:
         core, present = self._core, self._core.inventory.offers
         found = ((name, core.health.of(name)) for name in present)
-        gone = {grant.device.name for each in core.ledger.holdings() for grant in each.grants} - present.keys()
+        gone = core.ledger.device_names() - present.keys()
         return [
             *(DeviceHealth(core.node_name, name, health.state, health.message) for name, health in found),
             *(DeviceHealth(core.node_name, name, "unhealthy", "the device is gone") for name in sorted(gone)),

@@ -121,8 +121,12 @@ def grants_of(claim: ResourceClaim, results: Iterable[DeviceResult], find: Calla
     return list(grants.values())
 
 
+def cdi_file_prefix(driver: str) -> str:
+    return f"{_cdi_kind(driver).replace('/', '-')}_"
+
+
 def cdi_file_name(driver: str, uid: str) -> str:
-    return f"{_cdi_kind(driver).replace('/', '-')}_{safe_token(uid)}.json"
+    return f"{cdi_file_prefix(driver)}{safe_token(uid)}.json"
 
 
 def cdi_spec(driver: str, holding: Holding) -> cdi.Spec | None:

@@ -75,6 +75,10 @@ class Ledger:
         self.refresh()
         return self._checkpoint.claims()
 
+    def device_names(self) -> set[str]:
+        self.refresh()
+        return self._checkpoint.device_names()
+
     def stamp(self, uid: str) -> Stamp | None:
         return self._checkpoint.stamp(uid)
 

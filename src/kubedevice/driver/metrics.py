@@ -19,7 +19,7 @@ def driver_metrics(core: Core) -> Iterator[Metric]:
 
     made = {name: each.count for name, each in core.durations.items()}
     failed = {name: each.failures for name, each in core.durations.items()}
-    yield counter("kubedevice_operations", "Operations that have ended, one per claim.", "operation", made)
+    yield counter("kubedevice_operations", "Operations that have ended, one per claim or container.", "operation", made)
     yield counter("kubedevice_operation_errors", "Operations that have failed.", "operation", failed)
     yield histogram("kubedevice_operation_duration_seconds", "How long operations took.", "operation", core.durations)
     if core.settings.serves_device_plugin:

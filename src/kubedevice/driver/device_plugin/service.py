@@ -20,6 +20,8 @@ from kubedevice.wire.values import WireError
 log = logging.getLogger(__name__)
 
 _PREFERENCE_SECONDS = 5.0
+BURST_SECONDS = 0.1
+"""Changes within this time go out as one list, whose cost grows with the devices."""
 
 
 class PluginService:
@@ -27,7 +29,7 @@ class PluginService:
         self._core, self._resource, self._catalog, self._allocations = core, resource, catalog, allocations
         self.options = Options(pre_start=overrides(core.driver, "pre_start"), preference=True)
         self.watchers: set[asyncio.Event] = set()
-        core.on_change(self._wake_watchers)
+        core.on_change(self._wake_watchers, for_plugin=True)
         allocations.listeners.append(self._wake_watchers)
 
     def _wake_watchers(self) -> None:
@@ -43,6 +45,7 @@ class PluginService:
                 if (devices := self._listed()) != sent:
                     yield (sent := devices)
                 await changed.wait()
+                await asyncio.sleep(BURST_SECONDS)
         finally:
             self.watchers.discard(changed)
 

@@ -1,5 +1,6 @@
 """The node's NVIDIA CDI specs, as a runtime would find them."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,9 +10,12 @@ from pathlib import Path
 
 from kubedevice.cdi.files import SUFFIXES, read_spec
 from kubedevice.cdi.spec import CdiError, ContainerEdits, Spec
+from kubedevice.driver.holdings import cdi_file_prefix
+from kubedevice.drivers.nvidia.naming import DRIVER
 
 KINDS = ("nvidia.com/gpu", "k8s.device-plugin.nvidia.com/gpu")
 """The container toolkit's, and the one that NVIDIA's device plugin leaves."""
+_OUR_CLAIMS = cdi_file_prefix(DRIVER)
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,8 @@ def read_specs(directories: Sequence[Path]) -> Specs:
 
 def _spec_files(directory: Path) -> list[Path]:
     with suppress(OSError):
-        return sorted(path for path in directory.iterdir() if path.suffix in SUFFIXES)
+        paths = (directory / name for name in os.listdir(directory) if not name.startswith(_OUR_CLAIMS))
+        return sorted(path for path in paths if path.suffix in SUFFIXES)
     return []
 
 
