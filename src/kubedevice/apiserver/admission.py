@@ -74,7 +74,7 @@ class Admission:
             if (sent.get(name) or value) != value:
                 raise refusals.bad_request(f"the object's {name} is {quoted(sent[name])}, but the URL is for {value}")
         sent = sent | expected
-        body, problems = _read(resource, sent, now)
+        body, problems = _read(resource, sent, now, self.configuration.release)
         if body is None:
             causes = "; ".join(str(each) for each in problems[:20] if each.reason is not Reason.UNKNOWN_FIELD)
             raise refusals.unreadable(f"cannot be read as a {kind.name} of {write.version}: {causes}", write.is_patch)
@@ -140,14 +140,14 @@ class Admission:
         ]
 
 
-def _read(resource: Resource, sent: Json, now: str) -> tuple[Json | None, list[Problem]]:
+def _read(resource: Resource, sent: Json, now: str, release: int | None = None) -> tuple[Json | None, list[Problem]]:
     """In the newest version and with its defaults, unless it has problems other than unknown fields."""
     problems: list[Problem] = []
     if not resource.modelled:
         sent = schemas.conform(to_newest(sent, []), problems)
         if any(each.reason is not Reason.UNKNOWN_FIELD for each in problems):
             return None, problems
-    obj, more = parse(resource.kind.type, sent, now)
+    obj, more = parse(resource.kind.type, sent, now, release)
     if not obj:
         return None, problems + more
     if resource.modelled:
@@ -158,6 +158,8 @@ def _read(resource: Resource, sent: Json, now: str) -> tuple[Json | None, list[P
 
 def _normal(resource: Resource, stored: Json) -> Json:
     """As it would be had it been sent. What came from a dump may lack defaults, or have fields of a later release."""
+    if resource.modelled:
+        return stored | encode(with_defaults(decode(resource.kind.type, stored)))
     return _read(resource, stored, "")[0] or stored
 
 
