@@ -32,7 +32,7 @@ def _object(api_version, kind, name="sample", **fields):
 
 def pod_spec(release, **more):
     source = {"resourceClaimName": "absent"}
-    resources = {"claims": [{"name": "die"}], "limits": {"cpu": 0.5, "example.com/die": 1}}
+    resources = {"claims": [{"name": "die"}], "limits": {"cpu": "500m", "example.com/die": "1"}}
     return {
         "containers": [{"name": "main", "image": "busybox:1", "resources": resources, "ports": [{"containerPort": 1}]}],
         "resourceClaims": [{"name": "die", **({"source": source} if release == 30 else source)}],
@@ -95,7 +95,7 @@ def _structured(release):
         return {"devices": {"requests": [{"name": "die", **({"exactly": wish} if release > 32 else wish)}]}}
 
     def slice_spec(**more):
-        device = {"attributes": {"sides": {"int": 6}}, "capacity": {"rolls": {"value": 2000} if release > 31 else 2000}}
+        device = {"attributes": {"sides": {"int": 6}}, "capacity": {"rolls": {"value": "2k"} if release > 31 else "2k"}}
         device = {"name": "die-0", **(device | more if release > 32 else {"basic": device | more})}
         return {
             "driver": DRIVER,
@@ -242,10 +242,13 @@ def steps(release) -> Iterator[Step]:
     yield Step("get resourceslices --field-selector colour=red")
     yield Step("get resourceclaims -w --request-timeout=1s", shows="table")
     yield Step(f"describe {kinds} -l script", shows="headings")
-    yield Step("explain resourceclaim.spec --recursive", shows="fields")
+    yield Step("explain resourceclaim.spec" + " --recursive" * (release == 34), shows="fields")
     yield Step("wait resourceclaim sample --for=jsonpath={.metadata.labels.side}=server")
     yield Step("scale deployment sample --replicas=2")
     yield Step("get deployment sample --subresource=scale -o json", shows="json")
+    container = {"name": "main", "image": "busybox", "resources": {"limits": {"cpu": 0.5, "memory": "1024Mi"}}}
+    pod = _object("v1", "Pod", "defaulted", spec=pod_spec(release, containers=[container]))
+    yield Step("create --dry-run=server -o json -f -", [pod], "json")
     yield Step("create configmap typed --from-literal=a=b -o json", shows="json")
     yield Step("delete --wait=false -f -", labelled())
     yield Step("get resourceclaims", shows="table")

@@ -67,9 +67,9 @@ def complaints(log):
 
 
 def writes(log):
-    """The codes with which the server answered writes."""
+    """The codes with which the server answered writes. kubectl repeats one that loses a race with a controller."""
     replies = re.findall(r'(POST|PUT|PATCH|DELETE)(?:" url="| )https://[^/]+([^?" ]+)\S* (?:status=")?(\d{3})', log)
-    return [" ".join(each) for each in replies]
+    return {f"{method} {path}": code for method, path, code in replies}
 
 
 SHOWN = {
@@ -148,7 +148,7 @@ def test_both_servers_give_the_same_results(results):
 
 
 def test_the_script_sees_what_it_is_meant_to_compare(results):
-    codes = {write[-3:] for _, ours, _ in results for write in ours["writes"]}
+    codes = {code for _, ours, _ in results for code in ours["writes"].values()}
     assert codes >= {"200", "201", "400", "404", "409", "422"}
     assert any(each[1] for _, ours, _ in results for each in ours["complaints"] if isinstance(each, tuple))
     assert [step.command for step, ours, _ in results if step.shows != "text" and not ours["output"]] == []

@@ -3,10 +3,10 @@
 Kubernetes does this some time after the request. Here it is part of it, so that a crash cannot leave it half done.
 """
 
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Iterator
 
-from kubedevice.apiserver.raw import Key, at, key_of, with_metadata
+from kubedevice.apiserver.raw import Key, at, key_of, with_metadata, without
 from kubedevice.apiserver.registry import FOREGROUND, ORPHAN, DeleteOptions, Registry
 from kubedevice.apiserver.resources import BY_TYPE, NAMESPACES, RESOURCES, Resource
 from kubedevice.apiserver.selection import select
@@ -22,14 +22,14 @@ class Collector:
     def collect(self) -> None:
         """Follow up on the unsaved changes, and on those that this causes."""
         changes, seen = self._store.unsaved, 0
-        due = deque[Place]()
+        due = OrderedDict[Place, None]()
         while True:
             while seen < len(changes):
-                due += self._affected(*changes[seen])
+                due |= dict.fromkeys(self._affected(*changes[seen]))
                 seen += 1
             if not due:
                 return
-            resource, key = due.popleft()
+            (resource, key), _ = due.popitem(last=False)
             if obj := self._store.get(resource, key):
                 self._examine(resource, obj)
 
@@ -43,7 +43,7 @@ class Collector:
             affected += self._store.dependents(old.uid)
             if namespace and not self._store.population(namespace):
                 affected.append((NAMESPACES, ("", namespace)))
-        if old and old.owners and owners_changed:
+        if old and old.owners and (owners_changed or old.terminating):
             owners = (_owner_place(each, namespace) for each in _references(old.decode()))
             affected += [each for each in owners if each and (found := self._store.find(*each)) and found.terminating]
         return affected
@@ -76,8 +76,12 @@ class Collector:
         if kept:
             self._registry.commit(resource, obj, with_metadata(obj, ownerReferences=kept))
         elif _references(obj) and not self._registry.is_permanent(resource, key_of(obj)):
-            waits_in_turn = is_awaited and self._store.dependents(obj["metadata"]["uid"])
-            self._delete(resource, key_of(obj), "Foreground" if waits_in_turn else "Background")
+            places = self._store.dependents(obj["metadata"]["uid"]) if is_awaited else []
+            if any((found := self._store.find(*each)) and _is_waiting(found) for each in places):
+                # It may be a ring, in which each would wait for the next.
+                unblocked = [without(each, "blockOwnerDeletion") for each in _references(obj)]
+                self._registry.commit(resource, obj, with_metadata(obj, ownerReferences=unblocked))
+            self._delete(resource, key_of(obj), "Foreground" if places else "Background")
 
     def _wait_for_dependents(self, resource: Resource, obj: Json) -> None:
         uid = obj["metadata"]["uid"]

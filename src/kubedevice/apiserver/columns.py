@@ -30,6 +30,8 @@ class Column(NamedTuple):
     cell: Callable[[Json], object]
     type: str = "string"
     priority: int = 0
+    classic_cell: Callable[[Json], object] | None = None
+    """In place of `cell` up to 1.31."""
 
 
 def text(name: str, path: str, absent: str = "", priority: int = 0) -> Column:
@@ -78,13 +80,19 @@ def _claim_state(claim: Json) -> str:
     return ",".join(name for name, holds in states.items() if holds) or "pending"
 
 
+def _classic_claim_state(claim: Json) -> str:
+    state = _claim_state(claim)
+    is_wanted_back = is_terminating(claim) or at(claim, "status.deallocationRequested")
+    return f"{state},deallocating" if state.endswith("allocated") and is_wanted_back else state
+
+
 def _class_and_mode(spec: str) -> tuple[Column, Column]:
     return text("ResourceClassName", f"{spec}.resourceClassName"), text("AllocationMode", f"{spec}.allocationMode")
 
 
 def _origin(parameters: Json) -> str:
     kind, group, name = (text_at(parameters, f"generatedFrom.{each}") for each in ("kind", "apiGroup", "name"))
-    return f"{group}.{kind} {name}" if kind else ""
+    return f"{kind}{group and '.'}{group} {name}" if kind else ""
 
 
 def _pod_ready(pod: Json) -> str:
@@ -176,9 +184,10 @@ _TEMPLATE = (
     Column("Selector", selector_text, priority=1),
 )
 _REPLICAS_READY = Column("Ready", lambda obj: f"{at(obj, 'status.readyReplicas') or 0}/{at(obj, 'spec.replicas')}")
+_CLAIM_STATE = Column("State", _claim_state, classic_cell=_classic_claim_state)
 
-CLAIM = between_name_and_age(Column("State", _claim_state))
-CLAIM_OF_1_30 = between_name_and_age(*_class_and_mode("spec"), Column("State", _claim_state))
+CLAIM = between_name_and_age(_CLAIM_STATE)
+CLAIM_OF_1_30 = between_name_and_age(*_class_and_mode("spec"), _CLAIM_STATE)
 TEMPLATE_OF_1_30 = between_name_and_age(*_class_and_mode("spec.spec"))
 SLICE_OF_1_30 = between_name_and_age(text("Node", "nodeName"), text("Driver", "driverName"))
 RESOURCE_CLASS = between_name_and_age(text("DriverName", "driverName"))

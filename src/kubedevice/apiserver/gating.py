@@ -20,7 +20,6 @@ def _under(parent: str, names: str) -> tuple[str, ...]:
 def _of_claim_spec(spec: str) -> dict[Gate, tuple[str, ...]]:
     request = f"{spec}.devices.requests.*"
     return {
-        features.CONTROL_PLANE_CONTROLLER: (f"{spec}.controller",),
         features.ADMIN_ACCESS: (f"{request}.exactly.adminAccess",),
         features.PRIORITIZED_LIST: (f"{request}.firstAvailable",),
         features.TAINTS: _under(request, "exactly.tolerations firstAvailable.*.tolerations"),
@@ -36,8 +35,11 @@ def _of_pod_spec(spec: str) -> tuple[str, ...]:
 
 
 _RESULT, _DEVICE = "status.allocation.devices.results.*", "spec.devices.*"
-_OF_CLAIM_STATUS = {
-    features.CONTROL_PLANE_CONTROLLER: _under("status", "deallocationRequested allocation.controller"),
+_OF_CLAIM_ALONE = {
+    features.CONTROL_PLANE_CONTROLLER: (  # 1.31 leaves a template's controller, to drop it from each claim
+        "spec.controller",
+        *_under("status", "deallocationRequested allocation.controller"),
+    ),
     features.ADMIN_ACCESS: _under(_RESULT, "adminAccess"),
     features.PRIORITIZED_LIST: (),
     features.TAINTS: _under(_RESULT, "tolerations"),
@@ -49,7 +51,7 @@ _OF_CLAIM_STATUS = {
     ),
 }
 
-CLAIM: Fields = {gate: _of_claim_spec("spec").get(gate, ()) + paths for gate, paths in _OF_CLAIM_STATUS.items()}
+CLAIM: Fields = {gate: _of_claim_spec("spec").get(gate, ()) + paths for gate, paths in _OF_CLAIM_ALONE.items()}
 TEMPLATE: Fields = _of_claim_spec("spec.spec")
 CLASS: Fields = {
     features.CONTROL_PLANE_CONTROLLER: ("spec.suitableNodes",),

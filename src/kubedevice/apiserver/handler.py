@@ -79,6 +79,8 @@ class Handler:
                 return self._delete_all(request, address, view, await requests.read_delete_options(request))
             case verb:
                 body = await (_read_patch(request) if verb == "patch" else requests.read_object(request))
+                if isinstance(body, dict) and body.get("kind") == address.kind.name:
+                    body = body | {"kind": address.resource.kind.name}  # which differs under an alias
                 return self._write(verb, request, address, view, body)
 
     def _list(self, request: web.BaseRequest, address: Address, view: View) -> web.Response:
@@ -103,22 +105,24 @@ class Handler:
         return _reply(view.many(map(encoded, gone), {"resourceVersion": str(self._store.revision)}))
 
     def _write(self, verb: str, request: web.BaseRequest, address: Address, view: View, body: Any) -> web.Response:
-        write, is_new = requests.write_of(request, address), verb == "create"
-        if isinstance(body, dict) and body.get("kind") == address.kind.name:
-            body = body | {"kind": address.resource.kind.name}
-        with self._transaction():
-            if address.subresource == "binding":
+        write = requests.write_of(request, address)
+        if address.subresource == "binding":
+            with self._transaction():
                 self._registry.bind(write, body)
-                return _reply(msgspec.json.encode(refusals.success(code=201)), HTTPStatus.CREATED)
-            if verb == "create":
-                written = self._registry.create(write, body)
-            elif verb == "patch":
-                written, is_new = self._patch(request, write, body)
-            elif address.subresource == "scale":
-                written = self._registry.patch(write, lambda workload: rescaled(workload, body))
-            else:
-                written = self._registry.update(write, body)
+            return _reply(msgspec.json.encode(refusals.success(code=201)), HTTPStatus.CREATED)
+        try:
+            with self._transaction():
+                written, is_new = self._patch(request, write, body) if verb == "patch" else self._put(verb, write, body)
+        except Refusal as refusal:
+            return _reply(msgspec.json.encode(refusal.status), refusal.code, write.warnings)
         return _reply(_shown(view, address, written), HTTPStatus.CREATED if is_new else HTTPStatus.OK, write.warnings)
+
+    def _put(self, verb: str, write: Write, sent: Json) -> tuple[Json, bool]:
+        if verb == "create":
+            return self._registry.create(write, sent), True
+        if write.subresource == "scale":
+            return self._registry.patch(write, lambda workload: rescaled(workload, sent)), False
+        return self._registry.update(write, sent), False
 
     def _patch(self, request: web.BaseRequest, write: Write, patch: Any) -> tuple[Json, bool]:
         """Also says whether it created the object."""

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal
 
 import msgspec
@@ -16,8 +17,8 @@ from kubedevice.apiserver.store import Store, encoded
 from kubedevice.apiserver.views import in_version
 from kubedevice.model.identity import generated_name, stable_uid
 from kubedevice.model.meta import Json
-from kubedevice.model.problems import required, unsupported
-from kubedevice.model.versions import to_newest
+from kubedevice.model.problems import Problem, required, unsupported
+from kubedevice.model.versions import to_newest, written_path
 from kubedevice.system.clock import timestamp
 
 ORPHAN, FOREGROUND = "orphan", "foregroundDeletion"
@@ -70,7 +71,7 @@ class Registry:
             new["status"] = resource.first_status
         new = self._admission.settled(resource, new, None)
         if problems := self._admission.problems_of_new(resource, new, self._labels_of(write.namespace)):
-            raise refusals.invalid(resource.kind, name, problems)
+            raise self._invalid(write, new, problems)
         if self._store.find(resource, key):
             raise refusals.already_exists(resource.kind, name)
         return new if write.dry_run else self._store.put(resource, new)
@@ -158,13 +159,20 @@ class Registry:
         _check(resource, old, Preconditions(resource_version=sent["metadata"].get("resourceVersion")))
         new = self._admission.successor(write, old, sent)
         if problems := self._admission.problems_of_change(resource, old, new, self._labels_of(write.namespace)):
-            raise refusals.invalid(resource.kind, write.name, problems)
+            raise self._invalid(write, new, problems)
         new = self._with_managers(write, old, new, timestamp(self._clock()))
         if write.is_apply and patching.differs_only_in_times(old, new):
             return old
         if len(encoded(new)) > MAX_BODY_BYTES and len(encoded(new)) > len(encoded(old)):
             raise refusals.too_large("the changed object")
         return new if write.dry_run else self.commit(resource, old, new)
+
+    def _invalid(self, write: Write, obj: Json, problems: list[Problem]) -> refusals.Refusal:
+        """From 1.33 on, fields are named as v1 has them, whichever version was sent."""
+        if self._admission.configuration.release < 33:
+            shown = self._shown(write, obj)
+            problems = [replace(each, path=written_path(shown, each.path)) for each in problems]
+        return refusals.invalid(write.resource.kind, obj["metadata"]["name"], problems)
 
     def _with_managers(self, write: Write, old: Json | None, new: Json, now: str) -> Json:
         if write.is_apply:

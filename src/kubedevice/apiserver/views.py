@@ -82,7 +82,9 @@ class View:
             shown = (
                 b"null" if self.include == "None" else self._whole(text) if self.include == "Object" else _partial(text)
             )
-            rows.append({"cells": [_cell(column, obj) for column in columns], "object": msgspec.Raw(shown)})
+            rows.append(
+                {"cells": [_cell(column, obj, self.release) for column in columns], "object": msgspec.Raw(shown)}
+            )
         definitions = [_heading(each) for each in columns] if headings else None
         return encode(
             {"kind": _TABLE, "apiVersion": _META, "metadata": metadata, "columnDefinitions": definitions, "rows": rows}
@@ -107,8 +109,8 @@ def _heading(column: Column) -> Json:
     return {"name": column.name, "type": column.type, "format": style, "description": "", "priority": column.priority}
 
 
-def _cell(column: Column, obj: Json) -> object:
+def _cell(column: Column, obj: Json, release: int) -> object:
     try:
-        return column.cell(obj)
+        return column.classic_cell(obj) if column.classic_cell and release <= 31 else column.cell(obj)
     except (AttributeError, KeyError, TypeError, ValueError):  # fields outside the model may hold anything
         return "<unknown>"
