@@ -10,7 +10,7 @@ from kubedevice.allocator.selection import Selections, in_turn
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.claims import Allocation
 from kubedevice.model.core import Node
-from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice, TaintRuleSpec
+from kubedevice.model.slices import ORIGIN_ANNOTATION, DeviceClass, DeviceTaintRule, ResourceSlice, TaintRuleSpec
 
 
 class Inventory:
@@ -43,7 +43,10 @@ class Inventory:
         self.taint_sources: dict[int, str] = {}
         """What added a taint to devices, by its `id`."""
         for rule in self._rules:
-            self.taint_sources[id(rule.spec.taint)] = f"the DeviceTaintRule {rule.name}"
+            fault = rule.metadata.annotations.get(ORIGIN_ANNOTATION)
+            self.taint_sources[id(rule.spec.taint)] = (
+                f"the fault {fault}" if fault else f"the DeviceTaintRule {rule.name}"
+            )
             self._apply(rule.spec)
 
     def view(self, node_name: str) -> NodeView:

@@ -9,6 +9,7 @@ import click
 from kubedevice.cli.check import check
 from kubedevice.cli.cluster import cluster
 from kubedevice.cli.discover import discover
+from kubedevice.cli.faults import faults
 from kubedevice.cli.lint import lint
 from kubedevice.cli.manifests import manifests
 from kubedevice.cli.plan import plan, why
@@ -28,7 +29,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, plan, why, lint, check, cluster, serve, discover, manifests],
+    commands=[run, plan, why, lint, check, cluster, serve, discover, manifests, faults],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="kubedevice", message="%(package)s %(version)s")

@@ -9,10 +9,15 @@ from kubedevice.questions.inputs import Inputs, LiveCluster, gather
 
 
 def gather_inputs(
-    files: tuple[str, ...], live: bool, kubeconfig: Path | None, context: str | None, namespace: str | None
+    files: tuple[str, ...],
+    live: bool,
+    kubeconfig: Path | None,
+    context: str | None,
+    namespace: str | None,
+    heeds_reports: bool = True,
 ) -> Inputs:
     if not files and not live:
         raise click.UsageError("give manifests with -f FILE, or read a cluster with --live")
     if (kubeconfig or context) and not live:
         raise click.UsageError("--kubeconfig and --context need --live")
-    return gather(read_files(files), namespace, LiveCluster(kubeconfig, context) if live else None)
+    return gather(read_files(files), namespace, LiveCluster(kubeconfig, context) if live else None, heeds_reports)

@@ -14,6 +14,7 @@ from kubedevice.cli import options
 @click.option(
     "--from", "source", metavar="FILE", help="Convert generic-device-plugin's DaemonSet; - is standard input."
 )
+@click.option("--faults", is_flag=True, help="Deploy `faults watch`, with the flags that follow a --.")
 @click.option("--image", metavar="IMAGE", help="Built from the Dockerfile.  [default: localhost/kubedevice:latest]")
 @click.option("-n", "--namespace", metavar="NAME", help="It must exist.  [default: kube-system]")
 @click.option(
@@ -23,10 +24,13 @@ from kubedevice.cli import options
 @click.option("--node-selector", "node_labels", multiple=True, metavar="KEY=VALUE", help="Only nodes with this label.")
 @click.option("--runtime-class", metavar="NAME", help="The RuntimeClass of the driver's pods.")
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="The result's format.")
+@click.argument("watch_flags", nargs=-1, metavar="[-- FLAGS]")
 def manifests(
     spec: str | None,
     driver_options: tuple[str, ...],
     source: str | None,
+    faults: bool,
+    watch_flags: tuple[str, ...],
     api: Any,
     plugin_version: Any,
     plugin_response: Any,
@@ -41,7 +45,7 @@ def manifests(
     runtime_class: str | None,
     output: str,
 ) -> None:
-    """Print what deploys a driver, for `kubectl apply -f -`."""
+    """Print what deploys a driver or the fault controller, for `kubectl apply -f -`."""
     from kubedevice.cli.formats import show_document
     from kubedevice.cli.terminal import log_as_warnings, warn
     from kubedevice.deploy.drivers import Installation, driver_objects
@@ -53,8 +57,10 @@ def manifests(
     from kubedevice.model.yaml_writer import dump_yaml
     from kubedevice.wire.paths import NodePaths
 
-    if (spec is None) == (source is None) or (driver_options and spec is None):
-        raise click.UsageError("give either --driver, with any --driver-option, or --from")
+    if (spec is not None) + (source is not None) + faults != 1 or (driver_options and spec is None):
+        raise click.UsageError("give either --driver, with any --driver-option, or --from, or --faults")
+    if watch_flags and not faults:
+        raise click.UsageError(f"unexpected argument {watch_flags[0]!r}: only --faults takes any")
     for flag, value, check in (
         ("-n", namespace, names.dns_label),
         ("--runtime-class", runtime_class, names.dns_subdomain),
@@ -84,6 +90,11 @@ def manifests(
     )
     if spec is not None:
         objects = driver_objects(load_driver(spec, parse_options(driver_options)), spec, driver_options, installation)
+    elif faults:
+        from kubedevice.cli.faults import meaning_of
+        from kubedevice.deploy.faults import controller_objects
+
+        objects = controller_objects(watch_flags, meaning_of(watch_flags), installation)
     else:
         from kubedevice.deploy.conversion import converted
         from kubedevice.deploy.originals import read_originals

@@ -38,3 +38,18 @@ def account_objects(name: str, namespace: str, labels: Json, rules: Iterable[Rul
             "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
         },
     ]
+
+
+def role_objects(
+    name: str, namespace: str, account: tuple[str, str], labels: Json, rules: Iterable[Rule]
+) -> list[Json]:
+    """What an account, given by namespace and name, may do in one namespace."""
+    head = {"apiVersion": f"{_RBAC}/v1", "metadata": {"name": name, "namespace": namespace, "labels": labels}}
+    binding = {
+        "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": account[1], "namespace": account[0]}],
+    }
+    return [
+        {"kind": "Role", **head, "rules": [each.as_json() for each in rules]},
+        {"kind": "RoleBinding", **head, **binding},
+    ]

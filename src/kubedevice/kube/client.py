@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import contextlib
 import random
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -18,7 +18,7 @@ from kubedevice.model.core import Pod
 from kubedevice.model.features import release_of
 from kubedevice.model.kinds import Kind, kind_of
 from kubedevice.model.meta import Json, Object
-from kubedevice.model.versions import convert
+from kubedevice.model.versions import convert, with_claim_sources
 
 T = TypeVar("T", bound=Object)
 
@@ -50,6 +50,7 @@ class Client:
         self._transport = transport
         self._served: dict[type[Object], _Served] = {}
         self._plurals: dict[str, set[str]] = {}
+        self._release: int | None = None
         self._discovering = asyncio.Lock()
 
     async def get(self, type: type[T], name: str, namespace: str = "") -> T:
@@ -67,21 +68,31 @@ class Client:
         return objects
 
     async def snapshot(
-        self, type: type[T], namespace: str = "", field_selector: str = "", label_selector: str = ""
+        self,
+        type: type[T],
+        namespace: str = "",
+        field_selector: str = "",
+        label_selector: str = "",
+        keep: Callable[[T], T] = lambda whole: whole,
     ) -> tuple[builtins.list[T], str]:
-        """The objects at one moment, and the resource version from which to watch for what follows."""
+        """What to `keep` of the objects at one moment, and the resource version from which to watch what follows."""
         served = await self._find(type)
         query = {"fieldSelector": field_selector, "labelSelector": label_selector}
         try:
-            return await self._pages(type, served, namespace, {**query, "limit": PAGE_SIZE})
+            return await self._pages(type, served, namespace, {**query, "limit": PAGE_SIZE}, keep)
         except ApiError as error:
             if error.code != HTTPStatus.GONE:
                 raise
         # The snapshot expired between two pages, as it might again. One reply cannot.
-        return await self._pages(type, served, namespace, query)
+        return await self._pages(type, served, namespace, query, keep)
 
     async def watch(
-        self, type: type[T], resource_version: str, namespace: str = "", field_selector: str = ""
+        self,
+        type: type[T],
+        resource_version: str,
+        namespace: str = "",
+        field_selector: str = "",
+        label_selector: str = "",
     ) -> AsyncGenerator[tuple[str, T], None]:
         """ADDED, MODIFIED, DELETED or BOOKMARK with its object, until the server hangs up. `Informer` goes on."""
         served = await self._find(type)
@@ -91,6 +102,7 @@ class Client:
             "allowWatchBookmarks": "true",
             "resourceVersion": resource_version,
             "fieldSelector": field_selector,
+            "labelSelector": label_selector,
             "timeoutSeconds": seconds,
         }
         async with contextlib.aclosing(self._transport.stream(served.path(namespace), query, seconds + 30)) as events:
@@ -99,6 +111,10 @@ class Client:
                     raise from_status(event["object"])
                 raw = {"metadata": event["object"]["metadata"]} if event["type"] == "BOOKMARK" else event["object"]
                 yield event["type"], served.decode(type, raw)
+
+    async def version_of(self, type: type[Object]) -> str:
+        """The one that we use with this server. Raises NotFound if it does not serve the kind."""
+        return (await self._find(type)).version
 
     async def release(self) -> int | None:
         """The minor number of the server's version, if it tells."""
@@ -111,7 +127,10 @@ class Client:
         served = await self._find(type(obj))
         path = served.path(obj.namespace or self.default_namespace)
         query = {"dryRun": "All"} if dry_run else {}
-        reply = await self._transport.call("POST", path, query, body=encode(obj, served.version))
+        body = encode(obj, served.version)
+        if isinstance(obj, Pod) and obj.spec.resource_claims and await self._is_1_30():
+            body = with_claim_sources(body)
+        reply = await self._transport.call("POST", path, query, body=body)
         return served.decode(type(obj), reply)
 
     async def create_whole(self, type: type[T], raw: Json, namespace: str = "") -> T:
@@ -159,6 +178,10 @@ class Client:
         path = self._path_of(await self._find(Pod), pod.namespace, pod.name, "binding")
         await self._transport.call("POST", path, body=binding)
 
+    async def _is_1_30(self) -> bool:
+        self._release = self._release or await self.release()
+        return self._release == 30
+
     def _path_of(self, served: _Served, namespace: str, name: str, *subresource: str) -> str:
         if name in ("", ".", ".."):  # the path would be the collection's, where DELETE removes everything
             raise NotFound(HTTPStatus.NOT_FOUND, "NotFound", f'no {served.kind.name} can be named "{name}"')
@@ -170,12 +193,12 @@ class Client:
         return served.decode(type(obj), await self._transport.call("PUT", path, body=encode(obj, served.version)))
 
     async def _pages(
-        self, type: type[T], served: _Served, namespace: str, query: Query
+        self, type: type[T], served: _Served, namespace: str, query: Query, keep: Callable[[T], T]
     ) -> tuple[builtins.list[T], str]:
         objects: builtins.list[T] = []
         while True:
             page = await self._transport.call("GET", served.path(namespace), query)
-            objects += (served.decode(type, each) for each in page.get("items") or ())
+            objects += (keep(served.decode(type, each)) for each in page.get("items") or ())
             metadata = page.get("metadata") or page.get("listMeta") or {}  # the second in 1.31's lists of slices
             if not metadata.get("continue"):
                 return objects, metadata.get("resourceVersion", "")

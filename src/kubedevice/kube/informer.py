@@ -30,6 +30,9 @@ class Informer(Generic[T]):
     `on_change(old, new)` runs after `objects` has changed; None stands for absent, and `old` is always the `new` of
     an earlier call. An object that was replaced by a namesake is reported as one deletion and one addition. An
     exception from the callback ends the block.
+
+    `keep` trims each object to what is needed. A watch that says nothing for `silence` seconds is opened anew, since
+    a connection can die without a word.
     """
 
     def __init__(
@@ -39,19 +42,24 @@ class Informer(Generic[T]):
         namespace: str = "",
         field_selector: str = "",
         on_change: Callable[[T | None, T | None], object] = lambda old, new: None,
+        *,
+        label_selector: str = "",
+        keep: Callable[[T], T] = lambda whole: whole,
+        silence: float | None = None,
     ) -> None:
+        self._selectors = field_selector, label_selector
+        self._keep, self._silence = keep, silence
         self.objects: dict[tuple[str, str], T] = {}
         self._client = client
         self._type = type
         self._namespace = namespace
-        self._field_selector = field_selector
         self._on_change = on_change
         self._resume_from = ""
         self._changed = asyncio.Event()
         self._background = Background()
 
     async def __aenter__(self) -> Self:
-        self._replace_all(*await self._client.snapshot(self._type, self._namespace, self._field_selector))
+        self._replace_all(*await self._client.snapshot(self._type, self._namespace, *self._selectors, self._keep))
         await self._background.__aenter__()
         self._background.start(self._follow())
         return self
@@ -83,19 +91,20 @@ class Informer(Generic[T]):
 
     async def _list(self) -> ApiError | None:
         try:
-            snapshot = await self._client.snapshot(self._type, self._namespace, self._field_selector)
+            snapshot = await self._client.snapshot(self._type, self._namespace, *self._selectors, self._keep)
         except ApiError as error:
             return error
         self._replace_all(*snapshot)
         return None
 
     async def _watch(self) -> ApiError | None:
-        changes = self._client.watch(self._type, self._resume_from, self._namespace, self._field_selector)
+        changes = self._client.watch(self._type, self._resume_from, self._namespace, *self._selectors)
         async with contextlib.aclosing(changes):
             while True:
                 try:
-                    change, obj = await anext(changes)
-                except StopAsyncIteration:
+                    async with asyncio.timeout(self._silence):
+                        change, obj = await anext(changes)
+                except (StopAsyncIteration, TimeoutError):
                     return None
                 except ApiError as error:
                     return error
@@ -104,8 +113,9 @@ class Informer(Generic[T]):
                     if old := self.objects.pop(obj.key, None):
                         self._report(old, None)
                 elif change != "BOOKMARK":
-                    old, self.objects[obj.key] = self.objects.get(obj.key), obj
-                    self._report(old, obj)
+                    old, new = self.objects.get(obj.key), self._keep(obj)
+                    self.objects[obj.key] = new
+                    self._report(old, new)
 
     def _replace_all(self, listed: list[T], resource_version: str) -> None:
         before = dict(self.objects)

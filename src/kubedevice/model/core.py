@@ -75,10 +75,16 @@ class NodeInfo(Excerpt, frozen=True):
     kubelet_version: str = ""
 
 
+class NodeAddress(Excerpt, frozen=True):
+    type: str = ""
+    address: str = ""
+
+
 class NodeStatus(Excerpt, frozen=True):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     node_info: NodeInfo = NodeInfo()
+    addresses: tuple[NodeAddress, ...] = ()
 
 
 class Node(Object, frozen=True):

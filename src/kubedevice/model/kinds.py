@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.coordination import ConfigMap, Lease
 from kubedevice.model.core import Event, Namespace, Node, Pod
 from kubedevice.model.meta import Object
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
@@ -59,8 +60,15 @@ WORKLOAD_KINDS = (
     Kind(Job, "batch", ("v1",), "jobs", namespaced=True),
     Kind(CronJob, "batch", ("v1",), "cronjobs", namespaced=True),
 )
-_BY_TYPE = {kind.type: kind for kind in (*KINDS, *WORKLOAD_KINDS)}
-SERVED = {(kind.api_version(version), kind.name): kind for kind in _BY_TYPE.values() for version in kind.all_versions}
+_CLIENT_ONLY = (
+    Kind(ConfigMap, "", ("v1",), "configmaps", namespaced=True),
+    Kind(Lease, "coordination.k8s.io", ("v1",), "leases", namespaced=True),
+)
+"""In manifests and in our API server they are carried as they come."""
+_BY_TYPE = {kind.type: kind for kind in (*KINDS, *WORKLOAD_KINDS, *_CLIENT_ONLY)}
+SERVED = {
+    (kind.api_version(version), kind.name): kind for kind in (*KINDS, *WORKLOAD_KINDS) for version in kind.all_versions
+}
 """By `apiVersion` and `kind`, without the alpha kinds."""
 
 

@@ -7,6 +7,8 @@ from kubedevice.model.meta import Json, Object, Record
 from kubedevice.model.quantity import Quantity
 
 MAX_DEVICES_PER_SLICE = 128
+ORIGIN_ANNOTATION = "kubedevice.io/fault"
+"""On a DeviceTaintRule: the hardware fault that it stands for, in words."""
 NAMED_RESOURCES_MARK = "\0"
 """Starts an expression that is in the CEL environment of 1.30. No valid one of a later release can start so."""
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from kubedevice.cel import check_selector
 from kubedevice.model import names
-from kubedevice.model.claims import ADMIN_ACCESS_LABEL
+from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace, Node, Pod
 from kubedevice.model.features import gates_needed
 from kubedevice.model.kinds import kind_of
-from kubedevice.model.meta import AlphaObject, Object, ObjectMeta
+from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import InputError, Problem, Reason
 from kubedevice.model.reading.files import InputFile
 from kubedevice.model.reading.findings import Finding, Origin, describe
@@ -22,6 +22,7 @@ from kubedevice.placement.what_if import WhatIf
 from kubedevice.questions.gaps import Gap, gaps_for, permission_reason
 
 _FROM_CLUSTER = Origin(InputFile("<cluster>", ""), False, ())
+_FROM_REPORTS = Origin(InputFile("<fault reports>", ""), False, ())
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,17 @@ class Inputs:
     manifests: Manifests
     namespace: str
     is_namespace_chosen: bool
+    is_live: bool = False
     gaps: list[Gap] = field(default_factory=list)
-    of_1_30: list[Object] = field(default_factory=list)
-    """The objects of the alpha kinds as they were. `manifests` has their translations."""
+    untranslated: list[Manifest] = field(default_factory=list)
+    """The input as it was, if it is in an alpha version. `manifests` then has its translation."""
 
     def written(self) -> list[Manifest]:
-        return [each for each in self.manifests.items if each.origin is not _FROM_CLUSTER]
+        return [
+            each
+            for each in self.manifests.items
+            if each.origin is not _FROM_CLUSTER and each.origin is not _FROM_REPORTS
+        ]
 
     def written_pods(self) -> list[Pod | Workload]:
         return [each.object for each in self.written() if isinstance(each.object, Pod | Workload)]
@@ -59,10 +65,11 @@ class Inputs:
         """Raises InputError."""
         scenario = build_scenario(self.manifests, extra_nodes, what_if)
         written = self.written()
-        if needs_pods and not self.written_pods() and len(written) == len(self.manifests.items) and not self.gaps:
+        if needs_pods and not self.written_pods() and not self.is_live:
             raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))
         if Gap(Node) in self.gaps:
             scenario.warnings = [each for each in scenario.warnings if not each.startswith(NO_NODE_DECLARED)]
+        written = [each for each in written if not each.api_version.endswith("v1alpha2")]  # it has no gated fields
         scenario.warnings += describe(list(gate_findings(written, release, once=True)))
         return scenario
 
@@ -73,7 +80,9 @@ def checked_namespace(namespace: str) -> str:
     return namespace
 
 
-def gather(files: Iterable[InputFile], namespace: str | None, live: LiveCluster | None) -> Inputs:
+def gather(
+    files: Iterable[InputFile], namespace: str | None, live: LiveCluster | None, heeds_reports: bool = True
+) -> Inputs:
     """Raises InputError."""
     default = "default"
     if live:
@@ -81,16 +90,29 @@ def gather(files: Iterable[InputFile], namespace: str | None, live: LiveCluster 
 
         default = find_target(live.kubeconfig, live.context).namespace
     default = checked_namespace(default if namespace is None else namespace)
-    inputs = Inputs(read_manifests(files, check_selector, default), default, namespace is not None)
+    inputs = Inputs(read_manifests(files, check_selector, default), default, namespace is not None, bool(live))
     inputs.manifests.raise_first_error()
     if live:
         _add_cluster(inputs, live)
-    if any(each.api_version.endswith(("v1alpha2", "v1alpha3")) for each in inputs.manifests.items):
+    if uses_alpha(inputs.manifests.items):
         from kubedevice.placement.alpha import translated
 
-        inputs.of_1_30 = [each.object for each in inputs.manifests.items if isinstance(each.object, AlphaObject)]
-        inputs.manifests.items = translated(inputs.manifests.items)
+        inputs.untranslated = inputs.manifests.items
+        inputs.manifests.items = translated(inputs.untranslated)
+    if heeds_reports and inputs.manifests.config_maps:
+        _add_reports(inputs.manifests, default)
     return inputs
+
+
+def uses_alpha(manifests: Iterable[Manifest]) -> bool:
+    return any(each.api_version.endswith(("v1alpha2", "v1alpha3")) or _is_classic(each.object) for each in manifests)
+
+
+def _is_classic(obj: Object) -> bool:
+    """What a live cluster gave does not tell its version."""
+    if isinstance(obj, ResourceClaimTemplate):
+        return bool(obj.spec.spec.controller)
+    return isinstance(obj, ResourceClaim) and bool(obj.spec.controller)
 
 
 def _add_cluster(inputs: Inputs, live: LiveCluster) -> None:
@@ -111,6 +133,20 @@ def _add_cluster(inputs: Inputs, live: LiveCluster) -> None:
         if _identity(each) not in replaced
     ]
     inputs.gaps = snapshot.gaps
+
+
+def _add_reports(manifests: Manifests, namespace: str) -> None:
+    from kubedevice.questions.reports import objects_from_reports
+
+    given = [each.object for each in manifests.items]
+    objects, findings = objects_from_reports(manifests.config_maps, given, namespace)
+    known = set(map(_identity, given))
+    manifests.findings += findings
+    manifests.items += (
+        Manifest(each, _FROM_REPORTS, kind_of(type(each)).api_version())
+        for each in objects
+        if _identity(each) not in known
+    )
 
 
 def _identity(obj: Object) -> tuple[type, tuple[str, str]]:

@@ -1,7 +1,7 @@
 """A client that takes and gives modern claims, slices and classes, and speaks v1alpha2. Other kinds pass through."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -64,20 +64,30 @@ class TranslatingClient(Client):
         return found[0]
 
     async def snapshot(
-        self, type: type[T], namespace: str = "", field_selector: str = "", label_selector: str = ""
+        self,
+        type: type[T],
+        namespace: str = "",
+        field_selector: str = "",
+        label_selector: str = "",
+        keep: Callable[[T], T] = lambda whole: whole,
     ) -> tuple[list[T], str]:
         if type not in ALPHA_OF:
-            return await super().snapshot(type, namespace, field_selector, label_selector)
+            return await super().snapshot(type, namespace, field_selector, label_selector, keep)
         objects, version = await super().snapshot(ALPHA_OF[type], namespace, _fields(field_selector), label_selector)
-        return self._modern(objects), version
+        return [keep(each) for each in self._modern(objects)], version
 
     async def watch(
-        self, type: type[T], resource_version: str, namespace: str = "", field_selector: str = ""
+        self,
+        type: type[T],
+        resource_version: str,
+        namespace: str = "",
+        field_selector: str = "",
+        label_selector: str = "",
     ) -> AsyncGenerator[tuple[str, T], None]:
         is_translated = type in ALPHA_OF
         fields = _fields(field_selector) if is_translated else field_selector
         changes: AsyncGenerator[tuple[str, Any], None]
-        changes = super().watch(ALPHA_OF.get(type, type), resource_version, namespace, fields)
+        changes = super().watch(ALPHA_OF.get(type, type), resource_version, namespace, fields, label_selector)
         async with contextlib.aclosing(changes):
             async for change, obj in changes:
                 for each in self._modern([obj]) if is_translated else [obj]:

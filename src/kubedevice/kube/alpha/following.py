@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import contextlib
 import itertools
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -57,16 +57,26 @@ class _FollowingClient(TranslatingClient):
         return (await super().snapshot(type, namespace, field_selector, label_selector))[0]
 
     async def snapshot(
-        self, type: type[T], namespace: str = "", field_selector: str = "", label_selector: str = ""
+        self,
+        type: type[T],
+        namespace: str = "",
+        field_selector: str = "",
+        label_selector: str = "",
+        keep: Callable[[T], T] = lambda whole: whole,
     ) -> tuple[builtins.list[T], str]:
         if type not in ALPHA_OF or namespace or field_selector or label_selector:
-            return await super().snapshot(type, namespace, field_selector, label_selector)
+            return await super().snapshot(type, namespace, field_selector, label_selector, keep)
         self._catch_up()
         self._watchers[type][ticket := next(self._tickets)] = asyncio.Queue()
-        return [*self._shown[type].values()], ticket
+        return [keep(each) for each in self._shown[type].values()], ticket
 
     async def watch(
-        self, type: type[T], resource_version: str, namespace: str = "", field_selector: str = ""
+        self,
+        type: type[T],
+        resource_version: str,
+        namespace: str = "",
+        field_selector: str = "",
+        label_selector: str = "",
     ) -> AsyncGenerator[tuple[str, T], None]:
         if changes := self._watchers.get(type, {}).get(resource_version):
             try:
@@ -74,7 +84,8 @@ class _FollowingClient(TranslatingClient):
                     yield await changes.get()
             finally:
                 del self._watchers[type][resource_version]
-        async with contextlib.aclosing(super().watch(type, resource_version, namespace, field_selector)) as events:
+        events = super().watch(type, resource_version, namespace, field_selector, label_selector)
+        async with contextlib.aclosing(events):
             async for event in events:
                 yield event
 

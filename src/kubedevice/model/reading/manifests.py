@@ -53,6 +53,8 @@ class Manifests:
     """Those left out that still have the shape of their kind."""
     unreadable: list[tuple[str, str, str]] = field(default_factory=list)
     """The kind, namespace and name of the others."""
+    config_maps: list[tuple[Json, Origin]] = field(default_factory=list)
+    """As they were written, each version of one included: some are fault reports."""
 
     def raise_first_error(self) -> None:
         errors = [finding for finding in self.findings if finding.is_error]
@@ -65,7 +67,9 @@ def read_manifests(files: Iterable[InputFile], check_selector: SelectorCheck, na
     reader = _Reader(check_selector, namespace)
     for file in files:
         reader.read(file)
-    return Manifests(list(reader.objects.values()), reader.findings, reader.invalid, reader.unreadable)
+    return Manifests(
+        list(reader.objects.values()), reader.findings, reader.invalid, reader.unreadable, reader.config_maps
+    )
 
 
 class _Reader:
@@ -74,6 +78,7 @@ class _Reader:
         self.findings: list[Finding] = []
         self.invalid: list[Manifest] = []
         self.unreadable: list[tuple[str, str, str]] = []
+        self.config_maps: list[tuple[Json, Origin]] = []
         self._check_selector = check_selector
         self._shortcut = Shortcut(check_selector)
         self._namespace = namespace
@@ -98,6 +103,8 @@ class _Reader:
             self.findings.append(Finding(origin, problem))
         elif kind := find_kind(raw["apiVersion"], raw["kind"]):
             self._object(kind, raw, origin)
+        elif (raw["apiVersion"], raw["kind"]) == ("v1", "ConfigMap"):
+            self.config_maps.append((raw, origin))
         elif raw["kind"].endswith("List") and ("items" in raw or raw["kind"] == "List"):
             self._list(raw, origin)
         elif mistake := _kind_problem(raw["apiVersion"], raw["kind"]):

@@ -1,0 +1,80 @@
+"""The Deployment and RBAC of `faults watch`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from kubedevice.deploy import pods
+from kubedevice.deploy.access import Rule, account_objects, role_objects
+from kubedevice.deploy.drivers import Installation
+from kubedevice.faults.sources import CLUSTERD_NAMESPACE
+from kubedevice.model.kinds import RESOURCE_GROUP
+from kubedevice.model.meta import Json
+
+NAME = "kubedevice-faults"
+_READ = ("list", "watch")
+
+
+def controller_objects(flags: Sequence[str], options: Mapping[str, Any], installation: Installation) -> list[Json]:
+    """`options` are what the flags mean."""
+    namespace, labels = installation.namespace, pods.labels_for("faults")
+    objects = account_objects(NAME, namespace, labels, _cluster_rules(options))
+    lease = [
+        Rule("coordination.k8s.io", "leases", ("create",)),
+        Rule("coordination.k8s.io", "leases", ("get", "update"), (NAME,)),
+    ]
+    objects += role_objects(NAME, namespace, (namespace, NAME), labels, lease)
+    if options["clusterd"]:
+        objects += role_objects(
+            f"{NAME}-reports", CLUSTERD_NAMESPACE, (namespace, NAME), labels, [Rule("", "configmaps", _READ)]
+        )
+    container = {
+        "name": "controller",
+        "image": installation.image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["kubedevice", "faults", "watch"],
+        "args": [*map(pods.literal, flags), f"--namespace={namespace}", f"--listen=:{pods.PORT}", "--log-format=json"],
+        "ports": [{"name": "http", "containerPort": pods.PORT}],
+        **pods.probes("http"),
+        "resources": {"requests": {"cpu": "10m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+            "runAsNonRoot": True,
+            "runAsUser": 65534,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels}}
+    pod: Json = {
+        "serviceAccountName": NAME,
+        "affinity": {
+            "podAntiAffinity": {
+                "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]
+            }
+        },
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "containers": [container],
+    }
+    installation.place(pod)
+    spec = {
+        "replicas": 1 if options["dry_run"] or options["no_leader_election"] else 2,
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    }
+    metadata = {"name": NAME, "namespace": namespace, "labels": labels}
+    return [*objects, {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}]
+
+
+def _cluster_rules(options: Mapping[str, Any]) -> Iterator[Rule]:
+    writes = not options["dry_run"]
+    if not options["clusterd"]:
+        yield Rule("", "configmaps", _READ)
+    # It takes its own taints off nodes again even after --taint-nodes is dropped, but only if it still may.
+    yield Rule("", "nodes", _READ + ("get", "patch") * (writes and options["taint_nodes"]))
+    yield Rule("", "pods", ("list",))
+    yield Rule(RESOURCE_GROUP, "resourceclaims", ("get",))
+    yield Rule(RESOURCE_GROUP, "resourceslices", _READ)
+    yield Rule(RESOURCE_GROUP, "devicetaintrules", _READ + ("get", "create", "update", "delete") * writes)
+    if writes:
+        yield Rule("", "events", ("create", "get", "patch"))

@@ -1,0 +1,178 @@
+"""The latest good reports of each node. A bad or older one changes nothing."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from kubedevice.faults.gojson import ReportError
+from kubedevice.faults.reports import DeviceInfo, NodeInfo, SwitchInfo
+from kubedevice.faults.sources import Part, Report, Source, read_per_node, read_record, records_of, source_of
+from kubedevice.model.coordination import ConfigMap
+
+STALE_SECONDS = 900.0
+"""The device plugin writes at least every five minutes."""
+_MOVING_SECONDS = 30.0
+"""A node that has left one of ClusterD's shards may be about to appear in another."""
+
+Cause = Literal["malformed", "check-code", "older"]
+
+
+class Rejection(NamedTuple):
+    cause: Cause
+    message: str
+
+
+class Effect(NamedTuple):
+    """Of one ConfigMap on the cache."""
+
+    nodes: list[str]
+    rejections: list[Rejection]
+
+
+@dataclass(slots=True)
+class _Entry:
+    report: Report
+    owner: str
+    """The ConfigMap's name."""
+    uid: str
+    heard: float
+    """When its time last moved on, by our own clock."""
+    text_hash: int = 0
+
+
+@dataclass(frozen=True)
+class NodeReports:
+    """Values, so a copy by nature. All are None for an unknown node."""
+
+    device: DeviceInfo | None = None
+    switch: SwitchInfo | None = None
+    node: NodeInfo | None = None
+    uids: dict[Part, str] = field(default_factory=dict)
+    stale_at: float | None = None
+    """When the device info goes stale, unless more comes."""
+    unreadable: frozenset[Part] = frozenset()
+    """Parts of which we have nothing, though a report may well exist."""
+
+
+class ReportCache:
+    def __init__(self, verify: bool = True) -> None:
+        self._verify = verify
+        self._entries: dict[Part, dict[str, _Entry]] = {part: {} for part in Part}
+        self._by_shard: dict[str, set[str]] = {}
+        self._gone: dict[str, float] = {}
+        """When each node whose device info was removed counts as stale."""
+        self._unreadable: dict[str, set[Source]] = {}
+        """By ConfigMap."""
+        self.rejected = Counter[Cause]()
+
+    @property
+    def nodes(self) -> set[str]:
+        return self._gone.keys() | {node for entries in self._entries.values() for node in entries}
+
+    def look_up(self, nodes: Iterable[str]) -> dict[str, NodeReports]:
+        return {node: self.of(node) for node in nodes}
+
+    def of(self, node: str) -> NodeReports:
+        entries = {part: each[node] for part, each in self._entries.items() if node in each}
+        reports: dict[str, Any] = {part.value: entry.report for part, entry in entries.items()}
+        stale_at = entries[Part.DEVICE].heard + STALE_SECONDS if Part.DEVICE in entries else self._gone.get(node)
+        broken = (each for sources in self._unreadable.values() for each in sources if each.node in (node, ""))
+        unreadable = frozenset(each.part for each in broken if each.part not in entries)
+        return NodeReports(
+            **reports, uids={k: v.uid for k, v in entries.items()}, stale_at=stale_at, unreadable=unreadable
+        )
+
+    def apply(self, config_map: ConfigMap, now: float | None) -> Effect:
+        """Without `now`, a report counts as heard at its own time."""
+        effect, source = Effect([], []), source_of(config_map)
+        if source is None:
+            return effect
+        if self._unreadable.pop(config_map.name, None):
+            effect.nodes.extend([source.node] if source.node else self.nodes)
+        try:
+            if source.node:
+                reports = read_per_node(config_map, source.part, self._verify)
+                entries = {part: self._entry(config_map, each, now) for part, each in reports.items()}
+                if self._is_current(source.part, source.node, entries[source.part], effect):
+                    for part, entry in entries.items():
+                        self._store(part, source.node, entry, effect)
+            else:
+                self._apply_shard(config_map, source.part, now, effect)
+        except ReportError as error:
+            self._reject(config_map, source, error, effect)
+        return effect
+
+    def remove(self, config_map: ConfigMap, now: float) -> Effect:
+        effect, source = Effect([], []), source_of(config_map)
+        if source is not None:
+            effect.nodes.extend(self.nodes if self._unreadable.pop(config_map.name, None) and not source.node else ())
+            nodes = [source.node] if source.node else self._by_shard.pop(config_map.name, set())
+            for node in nodes:
+                self._drop(config_map.name, node, now + (0 if source.node else _MOVING_SECONDS), effect)
+        return effect
+
+    def forget(self, node: str) -> None:
+        """The node has left the cluster, so the loss of its report means nothing."""
+        self._gone.pop(node, None)
+
+    def _apply_shard(self, config_map: ConfigMap, part: Part, now: float | None, effect: Effect) -> None:
+        records = dict(records_of(config_map, part))
+        for node, record in records.items():
+            known, text_hash = self._entries[part].get(node), hash(bytes(record))
+            if known and (known.text_hash, known.owner) == (text_hash, config_map.name):
+                continue
+            try:
+                entry = self._entry(config_map, read_record(part, record), now)
+            except ReportError as error:
+                self._reject(config_map, Source(part, node), ReportError(f"for {node}, {error}"), effect)
+                continue
+            entry.text_hash = text_hash
+            if self._is_current(part, node, entry, effect):
+                self._store(part, node, entry, effect)
+        for node in self._by_shard.get(config_map.name, set()) - records.keys():
+            self._drop(config_map.name, node, now + _MOVING_SECONDS if now else 0, effect)
+        self._by_shard[config_map.name] = set(records)
+
+    def _entry(self, config_map: ConfigMap, report: Report, now: float | None) -> _Entry:
+        return _Entry(report, config_map.name, config_map.metadata.uid, report.update_time if now is None else now)
+
+    def _is_current(self, part: Part, node: str, entry: _Entry, effect: Effect) -> bool:
+        """An object that was made anew may come from a clock that was set back."""
+        known = self._entries[part].get(node)
+        if not known or not 0 < entry.report.update_time < known.report.update_time:
+            return True
+        if known.owner == entry.owner:
+            if known.uid != entry.uid:
+                return True
+            behind = known.report.update_time - entry.report.update_time
+            self._count(
+                Rejection("older", f"{entry.owner}: the report for {node} is {behind} s older than the last"), effect
+            )
+        return False
+
+    def _store(self, part: Part, node: str, entry: _Entry, effect: Effect) -> None:
+        known = self._entries[part].get(node)
+        if known and known.report.update_time == entry.report.update_time:
+            entry.heard = known.heard
+        self._entries[part][node] = entry
+        if part is Part.DEVICE:
+            self._gone.pop(node, None)
+        effect.nodes.append(node)
+
+    def _drop(self, owner: str, node: str, stale_at: float, effect: Effect) -> None:
+        for part, entries in self._entries.items():
+            if node in entries and entries[node].owner == owner:
+                del entries[node]
+                if part is Part.DEVICE:
+                    self._gone[node] = stale_at
+        effect.nodes.append(node)
+
+    def _reject(self, config_map: ConfigMap, source: Source, error: ReportError, effect: Effect) -> None:
+        self._unreadable.setdefault(config_map.name, set()).add(source)
+        cause: Cause = "check-code" if "CheckCode does not match" in str(error) else "malformed"
+        self._count(Rejection(cause, f"{config_map.name}: {error}"), effect)
+
+    def _count(self, rejection: Rejection, effect: Effect) -> None:
+        self.rejected[rejection.cause] += 1
+        effect.rejections.append(rejection)

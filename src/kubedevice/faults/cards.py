@@ -1,0 +1,98 @@
+"""Between cards and the devices that a DRA driver publishes for them."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from kubedevice.faults.reports import Card, DeviceInfo, Topology, cards_in
+from kubedevice.model.core import Node
+from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.names import is_extended_resource, label_key
+from kubedevice.model.slices import (
+    MAX_DEVICES_PER_SLICE,
+    Attribute,
+    CelSelector,
+    DeviceClass,
+    DeviceClassSpec,
+    PoolReference,
+    ResourceSlice,
+    Selector,
+    SliceDevice,
+    SliceSpec,
+)
+
+DRIVER = "npu.huawei.com"
+USUAL_CARDS = 8
+
+
+class Published(NamedTuple):
+    pool: str
+    device: str
+    card: int | None
+
+
+def device_name(card: Card) -> str:
+    """A card's own name has capitals, which a device's may not."""
+    return str(card).lower()
+
+
+def published_in(source: ResourceSlice) -> list[Published]:
+    return [
+        Published(source.spec.pool.name, each.name, _card_of(source.spec.driver, each)) for each in source.spec.devices
+    ]
+
+
+def _card_of(driver: str, device: SliceDevice) -> int | None:
+    attribute = device.attributes.get("physicId") or device.attributes.get(f"{driver}/physicId")
+    if attribute and attribute.int_value is not None:
+        return attribute.int_value
+    if attribute and attribute.string and attribute.string.isascii() and attribute.string.isdigit():
+        return int(attribute.string)
+    return next((card.id for card in cards_in([device.name])), None)
+
+
+def inventory_of(node: Node | None) -> frozenset[Card]:
+    """All of the node's cards, if its device plugin has noted them there."""
+    with suppress(ValueError, RecursionError):
+        noted = json.loads(node.metadata.annotations.get("baseDeviceInfos", "{}")) if node else {}
+        return cards_in(noted if isinstance(noted, dict) else ())
+    return frozenset()
+
+
+def slice_for(driver: str, node_name: str, info: DeviceInfo, node: Node | None, topology: Topology) -> ResourceSlice:
+    """For a node that no slice describes. Cards that the device plugin has given out are left out."""
+    inventory = inventory_of(node) | info.cards
+    ring_size = 4 if max(inventory, default=Card(0, "")).id < USUAL_CARDS else 8
+    addresses = (each.address for each in node.status.addresses if each.type == "InternalIP") if node else iter(())
+    place = topology.places.get(next(addresses, ""))
+    numbers = {"superPodId": info.super_pod_id, "serverIndex": info.server_index, "rackId": info.rack_id}
+    numbers |= {"torId": place.tor_id, "sliceId": place.slice_id} if place else {}
+    common = {
+        name: Attribute(int_value=each) for name, each in numbers.items() if each is not None and 0 <= each < 2**31
+    }
+    devices = [
+        SliceDevice(
+            device_name(card),
+            {
+                "deviceType": Attribute(string=card.family),
+                "physicId": Attribute(int_value=card.id),
+                "ring": Attribute(int_value=card.id // ring_size),
+                **common,
+            },
+        )
+        for card in sorted(inventory if info.free is None else info.cards)[:MAX_DEVICES_PER_SLICE]
+    ]
+    spec = SliceSpec(driver, PoolReference(node_name, 1, 1), node_name, devices=tuple(devices))
+    return ResourceSlice(ObjectMeta(f"{node_name}-{driver}"), spec)
+
+
+def class_for(driver: str, infos: Iterable[DeviceInfo]) -> DeviceClass:
+    """Where all reports name one resource, pods may ask for that too."""
+    resources = {
+        each.resource for each in infos if is_extended_resource(each.resource) and not label_key(each.resource)
+    }
+    selector = Selector(CelSelector(f'device.driver == "{driver}"'))
+    return DeviceClass(
+        ObjectMeta(driver), DeviceClassSpec((selector,), (), resources.pop() if len(resources) == 1 else "")
+    )

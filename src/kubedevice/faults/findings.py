@@ -1,0 +1,149 @@
+"""Which faults a node's reports show, and the taint that each calls for."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kubedevice.faults.cache import NodeReports
+from kubedevice.faults.reports import Alarm, Card, DeviceInfo, NodeInfo, SwitchInfo
+from kubedevice.faults.sources import Part
+
+Severity = Literal["", "None", "NoSchedule", "NoExecute"]
+"""A taint's effect, or nothing for a harmless report."""
+_RISING: tuple[Severity, ...] = ("", "None", "NoSchedule", "NoExecute")
+
+_HARMLESS = ("NotHandleFault", "NormalNPU", "NormalNetwork", "NotHandle")
+# In upstream's rising order. A level that is not here is judged by the list of unhealthy cards.
+_CARD_LEVELS: dict[str, tuple[str, Severity]] = {
+    "SubHealthFault": ("degraded", "None"),
+    "RestartRequest": ("fault", "NoExecute"),
+    "RestartBusiness": ("fault", "NoExecute"),
+    "RestartNPU": ("fault", "NoExecute"),
+    "PreSeparateNPU": ("fault", "NoSchedule"),
+    "SeparateNPU": ("fault", "NoExecute"),
+    "ManuallySeparateNPU": ("isolated", "NoExecute"),
+}
+_NODE_LEVELS: dict[str, Severity] = {"PreSeparateFault": "NoSchedule", "SeparateFault": "NoExecute"}
+_SWITCH_LEVELS: dict[str, Severity] = {
+    "PreSeparate": "NoSchedule",
+    "RestartRequest": "NoExecute",
+    "Separate": "NoExecute",
+}
+
+
+class FaultId(NamedTuple):
+    card: int | None
+    """None for the whole node."""
+    key: str
+    """Of its taint, without the prefix."""
+
+    @property
+    def part(self) -> Part:
+        """The report that tells of it."""
+        if self.card is not None or self.key == "stale":
+            return Part.DEVICE
+        return Part.NODE if self.key == "node" else Part.SWITCH
+
+
+class Fault(Struct, frozen=True, gc=False):
+    card: Card | None
+    key: str
+    level: str
+    severity: Severity
+    codes: tuple[str, ...] = ()
+    since: float = 0
+    """When it was raised, in Unix seconds, or zero."""
+    reported: int = 0
+    """The time of a report that showed it. No older one from the same object can end it."""
+    uid: str = ""
+    well_since: float | None = None
+    """Since when reports have not shown it, during the hold-down."""
+
+    @property
+    def id(self) -> FaultId:
+        return FaultId(self.card.id if self.card else None, self.key)
+
+
+def find_faults(reports: NodeReports) -> dict[FaultId, Fault]:
+    found: dict[FaultId, Fault] = {}
+    for part, report, faults in (
+        (Part.DEVICE, reports.device, _card_faults(reports.device) if reports.device else ()),
+        (Part.SWITCH, reports.switch, _switch_faults(reports.switch) if reports.switch else ()),
+        (Part.NODE, reports.node, _node_faults(reports.node) if reports.node else ()),
+    ):
+        for fault in faults:
+            time = report.update_time if report else 0
+            fault = replace(fault, reported=time, uid=reports.uids.get(part, ""))
+            found[fault.id] = _merged(found[fault.id], fault) if fault.id in found else fault
+    return {id: each if each.since else replace(each, since=each.reported) for id, each in found.items()}
+
+
+def _merged(one: Fault, other: Fault) -> Fault:
+    order = list(_CARD_LEVELS)
+    worse = max(one, other, key=lambda f: (_RISING.index(f.severity), order.index(f.level) if f.level in order else -1))
+    since = min(filter(None, (one.since, other.since)), default=0)
+    return replace(worse, codes=tuple(sorted({*one.codes, *other.codes})), since=since)
+
+
+def _fault(card: Card | None, key: str, level: str, severity: Severity, alarms: Iterable[Alarm]) -> Fault:
+    alarms = list(alarms)
+    since = min((each.raised for each in alarms if each.raised), default=0)
+    return Fault(card, key, level, severity, tuple(sorted({each.code for each in alarms})), since)
+
+
+def _card_faults(info: DeviceInfo) -> Iterator[Fault]:
+    explained: set[Card] = set(info.separated)
+    for entry in info.entries:
+        if (card := entry.card) is None:
+            continue
+        if entry.type == "CardNetworkUnhealthy":
+            # Only the list decides.
+            is_listed = card in info.network_unhealthy
+            yield _fault(
+                card, "network" if is_listed else "", entry.level, "NoSchedule" if is_listed else "", entry.alarms
+            )
+            continue
+        # An entry's PreSeparateNPU can hide a level that moves work, so each code's own counts too.
+        levels = {entry.level, *(each.level for each in entry.alarms if each.level)} - set(_HARMLESS)
+        if not levels:
+            yield _fault(card, "", entry.level, "", entry.alarms)
+        for level in sorted(levels):
+            key, severity = _CARD_LEVELS.get(level) or (
+                "fault",
+                "NoExecute" if card in info.unhealthy else "NoSchedule",
+            )
+            explained.update([card] if key != "degraded" else [])
+            yield _fault(card, key, level or "Unknown", severity, entry.alarms)
+    yield from (Fault(card, "fault", "Unhealthy", "NoExecute") for card in info.unhealthy - explained)
+    yield from (Fault(card, "isolated", "ManuallySeparateNPU", "NoExecute") for card in info.separated)
+    yield from (Fault(card, "resetting", "Recovering", "NoSchedule") for card in info.recovering)
+    yield from (Fault(card, "network", "NetworkUnhealthy", "NoSchedule") for card in info.network_unhealthy)
+
+
+def _by_status(key: str, status: str, alarms: Iterable[Alarm]) -> Iterator[Fault]:
+    """Only where no level explains it: ClusterD rewrites the status of a pre-separated node by whether it is busy."""
+    severities: dict[str, Severity] = {"UnHealthy": "NoExecute", "PreSeparate": "NoSchedule"}
+    if status in severities:
+        yield _fault(None, key, status, severities[status], alarms)
+
+
+def _switch_faults(info: SwitchInfo) -> Iterator[Fault]:
+    levels = {info.level, *(each.level for each in info.alarms)}
+    serious = [
+        _fault(None, "switch", level, _SWITCH_LEVELS[level], info.alarms)
+        for level in sorted(levels & _SWITCH_LEVELS.keys())
+    ]
+    yield from serious or _by_status("switch", info.status, info.alarms)
+    if "SubHealthFault" in levels:
+        yield _fault(None, "degraded", "SubHealthFault", "None", info.alarms)
+
+
+def _node_faults(info: NodeInfo) -> Iterator[Fault]:
+    serious = [
+        _fault(None, "node", each.level, _NODE_LEVELS[each.level], map(Alarm, each.codes))
+        for each in info.parts
+        if each.level in _NODE_LEVELS
+    ]
+    yield from serious or _by_status("node", info.status, (Alarm(code) for each in info.parts for code in each.codes))

@@ -1,0 +1,105 @@
+"""What a series of reports comes to, all at once."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from kubedevice.faults.cache import ReportCache
+from kubedevice.faults.cards import Published, class_for, published_in, slice_for
+from kubedevice.faults.findings import Fault, Severity
+from kubedevice.faults.gojson import ReportError
+from kubedevice.faults.reports import Topology
+from kubedevice.faults.rules import Policy, admit, rule_for, size_of, targets_of, usual_target
+from kubedevice.faults.sources import TOPOLOGY
+from kubedevice.faults.tracking import STALE, Faults, advance
+from kubedevice.model.coordination import ConfigMap
+from kubedevice.model.core import Node
+from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+
+_NONE_SINCE = 35
+"""The release that first takes the effect None."""
+
+
+class Verdict(NamedTuple):
+    node: str
+    fault: Fault
+    effect: Severity
+    rules: list[DeviceTaintRule]
+    is_capped: bool
+    is_published: bool
+
+
+class Fleet:
+    """Without `now`, nothing goes stale and there is no hold-down."""
+
+    def __init__(self, policy: Policy, now: float | None) -> None:
+        self._policy, self._now = policy, now
+        self.cache = ReportCache(policy.verify)
+        self.topology = Topology()
+        self._faults: dict[str, Faults] = defaultdict(dict)
+
+    def read(self, config_map: ConfigMap, heard: float | None = None) -> list[str]:
+        """Returns what was wrong with it."""
+        if config_map.key == TOPOLOGY:
+            try:
+                self.topology = Topology.read(config_map.data)
+            except ReportError as error:
+                return [f"{config_map.name}: {error}"]
+        effect = self.cache.apply(config_map, heard)
+        for node, reports in self.cache.look_up(effect.nodes).items():
+            time = reports.device.update_time if reports.device else 0
+            self._faults[node] = advance(self._faults[node], reports, time, self._hold_down, may_go_stale=False)
+        return [each.message for each in effect.rejections]
+
+    @property
+    def _hold_down(self) -> float:
+        return 0 if self._now is None else self._policy.hold_down
+
+    def verdicts(self, slices: Iterable[ResourceSlice], release: int) -> list[Verdict]:
+        """By node, then card."""
+        policy, published = self._policy, published_by_node(slices, self._policy.driver)
+        found: list[tuple[str, Fault]] = []
+        silent = set()
+        for node, reports in self.cache.look_up(sorted(self.cache.nodes)).items():
+            faults = advance(self._faults[node], reports, self._now or 0, self._hold_down, self._now is not None)
+            silent.update([node] if STALE in faults else [])
+            found += ((node, faults[id]) for id in sorted(faults, key=lambda id: (id.card is not None, id)))
+        # The oldest go first. Silence never evicts.
+        wanting = [each for each in found if policy.wanted_effect(each[1]) == "NoExecute"]
+        evicting = sorted((each for each in wanting if each[0] not in silent), key=lambda each: each[1].since)
+        sizes = (size_of(fault, published.get(node, ()), self.cache.of(node).device) for node, fault in evicting)
+        held_back = set(wanting) - {
+            each for each, may in zip(evicting, admit(sizes, policy.most_evictions), strict=True) if may
+        }
+        verdicts = []
+        for node, fault in found:
+            effect = "NoSchedule" if (node, fault) in held_back else policy.wanted_effect(fault)
+            targets = targets_of(fault, policy.driver, published.get(node, ()))
+            rules = [
+                rule_for(node, fault, effect, each) for each in targets or [usual_target(node, fault, policy.driver)]
+            ]
+            is_capped = (node, fault) in held_back and node not in silent
+            verdicts.append(Verdict(node, fault, effect, rules * can_write(effect, release), is_capped, bool(targets)))
+        return verdicts
+
+    def devices(
+        self, slices: Sequence[ResourceSlice], nodes: Mapping[str, Node]
+    ) -> tuple[list[ResourceSlice], DeviceClass]:
+        """Slices for the nodes that have none of the driver, and a class for them."""
+        driver = self._policy.driver
+        unpublished = sorted(self.cache.nodes - published_by_node(slices, driver).keys())
+        infos = {name: each.device for name, each in self.cache.look_up(unpublished).items() if each.device}
+        made = [slice_for(driver, name, info, nodes.get(name), self.topology) for name, info in infos.items()]
+        return made, class_for(driver, infos.values())
+
+
+def can_write(effect: Severity, release: int) -> bool:
+    return bool(effect) and (effect != "None" or release >= _NONE_SINCE)
+
+
+def published_by_node(slices: Iterable[ResourceSlice], driver: str) -> dict[str, list[Published]]:
+    found: dict[str, list[Published]] = {}
+    for each in slices:
+        if each.spec.driver == driver:
+            found.setdefault(each.spec.node_name or each.spec.pool.name, []).extend(published_in(each))
+    return found

@@ -1,0 +1,196 @@
+"""The reports as typed values, from MindCluster 6.0 on. Decoding raises ReportError."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Self
+
+from msgspec import Struct
+
+from kubedevice.faults.gojson import Fields, ReportError, decode, expect
+
+_CARD = re.compile(r"([A-Za-z][A-Za-z0-9]{0,31})-([0-9]{1,4})")
+# Most times are in milliseconds, and some in seconds. No time in seconds is this large before the year 5000.
+_MILLISECONDS_FROM = 10**11
+
+
+class Card(NamedTuple):
+    id: int
+    family: str
+    """`Ascend910`, `npu` and so on."""
+
+    def __str__(self) -> str:
+        return f"{self.family}-{self.id}"
+
+
+def cards_in(names: Iterable[str]) -> frozenset[Card]:
+    """Names with more dashes are virtual slices, and are left out."""
+    return frozenset(Card(int(found[2]), found[1]) for name in names if (found := _CARD.fullmatch(name.strip())))
+
+
+class Alarm(Struct, frozen=True, gc=False):
+    code: str
+    level: str = ""
+    raised: float = 0
+    """In Unix seconds, or zero."""
+
+
+def _alarms(codes: Iterable[str], by_code: Mapping[str, object]) -> tuple[Alarm, ...]:
+    known = {code: Fields(each, "a fault's time and level") for code, each in by_code.items()}
+    found = []
+    for code in dict.fromkeys(filter(None, [*codes, *known])):
+        time = known[code].get("fault_time", int) if code in known else 0
+        level = known[code].get("fault_level", str) if code in known else ""
+        found.append(
+            Alarm(
+                code, level, time / 1000 if _MILLISECONDS_FROM <= time < 10**15 else max(0, time) % _MILLISECONDS_FROM
+            )
+        )
+    return tuple(found)
+
+
+class FaultEntry(Struct, frozen=True, gc=False):
+    type: str
+    card: Card | None
+    level: str
+    alarms: tuple[Alarm, ...]
+
+    @classmethod
+    def read(cls, fields: Fields) -> Self:
+        levels = (fields.get(name, str) for name in ("fault_handling", "fault_level", "large_model_fault_level"))
+        codes = (each.strip() for each in fields.get("fault_code", str).split(","))
+        return cls(
+            fields.get("fault_type", str),
+            next(iter(cards_in([fields.get("npu_name", str)])), None),
+            next(filter(None, levels), ""),
+            _alarms(codes, fields.get("fault_time_and_level_map", dict)),
+        )
+
+
+class DeviceInfo(Struct, frozen=True, gc=False):
+    update_time: int = 0
+    resource: str = ""
+    """Such as `huawei.com/Ascend910`."""
+    free: frozenset[Card] | None = None
+    """Healthy and unallocated, so no inventory. None from a writer that no longer lists them."""
+    unhealthy: frozenset[Card] = frozenset()
+    network_unhealthy: frozenset[Card] = frozenset()
+    recovering: frozenset[Card] = frozenset()
+    separated: frozenset[Card] = frozenset()
+    """By an operator's hand."""
+    entries: tuple[FaultEntry, ...] = ()
+    super_pod_id: int = 0
+    server_index: int = 0
+    rack_id: int | None = None
+
+    @classmethod
+    def read(cls, inner: Fields, outer: Fields, separated: str = "") -> Self:
+        """Keys are told apart by their suffix alone, since sites rename the prefixes."""
+        lists: dict[str, list[str]] = {}
+        entries, resources = [], []
+        for key, value in inner.get("DeviceList", dict).items():
+            domain, slash, name = key.rpartition("/")
+            family, _, suffix = name.partition("-")
+            text = expect(value, str, key)
+            resources.append((bool(suffix), domain + slash + family))
+            if suffix != "Fault":
+                lists.setdefault(suffix, []).extend(text.split(","))
+            elif text:
+                entries += [FaultEntry.read(Fields(each, "a fault")) for each in expect(decode(text, key), list, key)]
+        return cls(
+            update_time=inner.get("UpdateTime", int),
+            resource=min(resources, default=(False, ""))[1],
+            free=cards_in(lists[""]) if "" in lists else None,
+            unhealthy=cards_in(lists.get("Unhealthy", ())),
+            network_unhealthy=cards_in(lists.get("NetworkUnhealthy", ())),
+            recovering=cards_in(lists.get("Recovering", ())),
+            separated=cards_in(separated.split(",")),
+            entries=tuple(entries),
+            super_pod_id=outer.get("SuperPodID", int),
+            server_index=outer.get("ServerIndex", int),
+            rack_id=None if outer.raw("RackID") is None else outer.get("RackID", int),
+        )
+
+    @property
+    def cards(self) -> frozenset[Card]:
+        """Those that it names. A healthy card that is in use is not among them."""
+        named = (entry.card for entry in self.entries if entry.card)
+        return self.unhealthy.union(self.free or (), self.network_unhealthy, self.recovering, self.separated, named)
+
+
+class SwitchInfo(Struct, frozen=True, gc=False):
+    """Of the bus switch inside a server, not of the rack's."""
+
+    update_time: int = 0
+    level: str = ""
+    status: str = ""
+    alarms: tuple[Alarm, ...] = ()
+
+    @classmethod
+    def read(cls, fields: Fields) -> Self:
+        by_port = _alarms((), fields.get("FaultTimeAndLevelMap", dict))
+        alarms = [Alarm(each.code.rsplit("_", 2)[0], each.level, each.raised) for each in by_port]
+        for text in fields.texts("FaultCode"):
+            event = (
+                Fields(decode(text, "an item of FaultCode"), "an item of FaultCode") if text.startswith("{") else None
+            )
+            code = event.get("AssembledFaultCode", str) if event else text
+            if code and all(each.code != code for each in alarms):
+                alarms += _alarms((), {code: {"fault_time": event.get("AlarmRaisedTime", int) if event else 0}})
+        return cls(
+            fields.get("UpdateTime", int), fields.get("FaultLevel", str), fields.get("NodeStatus", str), tuple(alarms)
+        )
+
+
+class PartFault(Struct, frozen=True, gc=False):
+    type: str
+    """A part of the server, such as `CPU`."""
+    id: int
+    level: str
+    codes: tuple[str, ...]
+
+
+class NodeInfo(Struct, frozen=True, gc=False):
+    update_time: int = 0
+    """Zero from a writer that does not say."""
+    status: str = ""
+    parts: tuple[PartFault, ...] = ()
+
+    @classmethod
+    def read(cls, fields: Fields, update_time: int = 0) -> Self:
+        parts = (
+            PartFault(
+                each.get("DeviceType", str),
+                each.get("DeviceId", int),
+                each.get("FaultLevel", str),
+                each.texts("FaultCode"),
+            )
+            for each in fields.objects("FaultDevList")
+        )
+        return cls(update_time or fields.get("UpdateTime", int), fields.get("NodeStatus", str), tuple(parts))
+
+
+class Place(NamedTuple):
+    tor_id: int
+    slice_id: int
+    """The server's position under its switch."""
+
+
+class Topology(Struct, frozen=True):
+    """The top-of-rack switches. It has no health data."""
+
+    servers_per_switch: int = 0
+    is_single_layer: bool = False
+    places: Mapping[str, Place] = {}
+    """By a server's address, which is its Node's first InternalIP."""
+
+    @classmethod
+    def read(cls, data: Mapping[str, str]) -> Self:
+        if "tor_info" not in data:
+            raise ReportError("it has no key tor_info")
+        fields = Fields(decode(data["tor_info"], "tor_info"), "tor_info")
+        places = {
+            server.get("server_ip", str): Place(switch.get("tor_id", int), server.get("slice_id", int))
+            for switch in fields.objects("server_list")
+            for server in switch.objects("server")
+        }
+        return cls(fields.get("tor_count", int), data.get("tor_level", "").strip() == "single_layer", places)

@@ -1,0 +1,110 @@
+"""Faults as DeviceTaintRules, and back: a controller that restarts finds its state in its rules."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from kubedevice.faults.cards import DRIVER, USUAL_CARDS, Published, device_name
+from kubedevice.faults.findings import Fault, Severity
+from kubedevice.faults.reports import DeviceInfo
+from kubedevice.faults.tracking import HOLD_DOWN_SECONDS
+from kubedevice.model.core import Taint
+from kubedevice.model.identity import stable_uid
+from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.names import label_value
+from kubedevice.model.phrases import some
+from kubedevice.model.slices import ORIGIN_ANNOTATION, DeviceTaintRule, TaintRuleSelector, TaintRuleSpec
+
+TAINT_PREFIX = "kubedevice/"
+OWNER = ("app.kubernetes.io/managed-by", "kubedevice-faults")
+MOST_EVICTIONS = 64
+FORMAT = 1
+_STATE = "kubedevice.io/fault-state"
+_MOST_CODES = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    evict: bool = False
+    most_evictions: int = MOST_EVICTIONS
+    """How many devices may be under a new NoExecute taint, or on a newly tainted node, at once."""
+    hold_down: float = HOLD_DOWN_SECONDS
+    degraded: Severity = "None"
+    taint_nodes: bool = False
+    driver: str = DRIVER
+    verify: bool = True
+
+    def wanted_effect(self, fault: Fault) -> Severity:
+        severity = self.degraded if fault.key == "degraded" else fault.severity
+        return "NoSchedule" if severity == "NoExecute" and not self.evict else severity
+
+
+class _State(msgspec.Struct):
+    format: int
+    node: str
+    fault: Fault
+
+
+def describe(node: str, fault: Fault) -> str:
+    codes = f" ({some(fault.codes)})" if fault.codes else ""
+    return f"{fault.level}{codes} on {f'{fault.card} of ' if fault.card else ''}{node}"
+
+
+def taint_for(fault: Fault, effect: str) -> Taint:
+    return Taint(TAINT_PREFIX + fault.key, "Unknown" if label_value(fault.level) else fault.level, effect)
+
+
+def targets_of(fault: Fault, driver: str, published: Sequence[Published]) -> list[TaintRuleSelector]:
+    """Of the devices that the node publishes."""
+    if fault.card is None:
+        return [TaintRuleSelector(driver=driver, pool=pool) for pool in sorted({each.pool for each in published})]
+    devices = sorted({each[:2] for each in published if each.card == fault.card.id})
+    return [TaintRuleSelector(driver=driver, pool=pool, device=device) for pool, device in devices]
+
+
+def usual_target(node: str, fault: Fault, driver: str) -> TaintRuleSelector:
+    """What the driver would publish. A selector always has a pool: an empty one would match every device."""
+    return TaintRuleSelector(driver=driver, pool=node, device=device_name(fault.card) if fault.card else "")
+
+
+def rule_for(node: str, fault: Fault, effect: str, target: TaintRuleSelector) -> DeviceTaintRule:
+    words = re.sub(r"[^a-z0-9]+", "-", f"{fault.key}-{target.pool}-{target.device}".lower())[:200].strip("-")
+    name = f"kubedevice-{words}-{stable_uid(node, fault.key, target.driver, target.pool, target.device)[:6]}"
+    saved = replace(
+        fault, codes=tuple(each[:100] for each in fault.codes[:_MOST_CODES]), level=fault.level[:100], well_since=None
+    )
+    annotations = {
+        ORIGIN_ANNOTATION: describe(node, saved),
+        _STATE: msgspec.json.encode(_State(FORMAT, node, saved)).decode(),
+    }
+    metadata = ObjectMeta(name, labels=dict([OWNER]), annotations=annotations)
+    return DeviceTaintRule(metadata, TaintRuleSpec(target, taint_for(fault, effect)))
+
+
+def fault_in(rule: DeviceTaintRule) -> tuple[str, Fault] | None:
+    """The node and the fault, for a rule that we made. None for anybody else's."""
+    if OWNER in rule.metadata.labels.items() and rule.name.startswith("kubedevice-"):
+        with suppress(msgspec.DecodeError):
+            state = msgspec.json.decode(rule.metadata.annotations.get(_STATE, ""), type=_State)
+            return (state.node, state.fault) if state.format <= FORMAT else None
+    return None
+
+
+def admit(sizes: Iterable[int], room: int) -> list[bool]:
+    """Which of these faults may evict, by their number of devices. One that is too large does not block the rest."""
+    admitted = []
+    for size in sizes:
+        admitted.append(size <= room)
+        room -= size * admitted[-1]
+    return admitted
+
+
+def size_of(fault: Fault, published: Sequence[Published], info: DeviceInfo | None) -> int:
+    """How many devices it concerns, as far as can be known."""
+    if fault.card:
+        return max(1, sum(each.card == fault.card.id for each in published))
+    return len(published) or max([USUAL_CARDS, *(card.id + 1 for card in (info.cards if info else ()))])

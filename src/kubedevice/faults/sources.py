@@ -1,0 +1,103 @@
+"""The ConfigMaps that carry reports, and what each says of which node."""
+
+import enum
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from kubedevice.faults.checkcode import device_check_code, node_check_code, verify
+from kubedevice.faults.gojson import Fields, ReportError, decode
+from kubedevice.faults.reports import DeviceInfo, NodeInfo, SwitchInfo
+from kubedevice.model import names
+from kubedevice.model.coordination import ConfigMap
+
+PER_NODE_LABEL = "mx-consumer-cim"
+AGGREGATE_LABEL = "mx-consumer-volcano"
+DEVICE_NAMESPACE, CLUSTERD_NAMESPACE = "kube-system", "mindx-dl"
+TOPOLOGY = ("kube-system", "basic-tor-node-cm")
+
+Report = DeviceInfo | SwitchInfo | NodeInfo
+
+
+class Part(enum.StrEnum):
+    DEVICE = "device"
+    SWITCH = "switch"
+    NODE = "node"
+
+    @property
+    def prefix(self) -> str:
+        return f"mindx-dl-{self}info-"
+
+
+class Source(NamedTuple):
+    part: Part
+    node: str
+    """Empty for one of ClusterD's aggregates."""
+
+
+_AGGREGATE = re.compile(r"cluster-info-(device|switch|node)-(?:[0-9]+|cm)")
+
+
+def source_of(config_map: ConfigMap) -> Source | None:
+    """None for any other ConfigMap. The namespace counts: others may be open to anybody."""
+    namespace, name = config_map.key
+    if namespace == CLUSTERD_NAMESPACE and (found := _AGGREGATE.fullmatch(name)):
+        return Source(Part(found[1]), "")
+    for part, home in ((Part.DEVICE, DEVICE_NAMESPACE), (Part.NODE, CLUSTERD_NAMESPACE)):
+        if namespace == home and name.startswith(part.prefix) and name != part.prefix:
+            return Source(part, name.removeprefix(part.prefix))
+    return None
+
+
+def _value(config_map: ConfigMap, key: str) -> str:
+    if key not in config_map.data:
+        raise ReportError(f"it has no key {key}")
+    return config_map.data[key]
+
+
+def _envelope(config_map: ConfigMap, key: str, inner: str) -> tuple[Fields, Fields]:
+    outer = Fields(decode(_value(config_map, key), key), key)
+    if outer.raw(inner) is None:
+        raise ReportError(f"{key} has no {inner}")
+    return Fields(outer.raw(inner), inner), outer
+
+
+def read_per_node(config_map: ConfigMap, part: Part, check: bool) -> dict[Part, Report]:
+    """Raises ReportError."""
+    data = config_map.data
+    if part is Part.NODE:
+        inner, _ = _envelope(config_map, "NodeInfo", "NodeInfo")
+        if check:
+            verify(data["NodeInfo"], "NodeInfo", node_check_code)
+        time = 0
+        with suppress(ValueError, OverflowError):  # earlier writers put other things there
+            time = int(datetime.fromisoformat(data.get("updateTime", "")).timestamp())
+        return {part: NodeInfo.read(inner, time)}
+    inner, outer = _envelope(config_map, "DeviceInfoCfg", "DeviceInfo")
+    if check:
+        verify(data["DeviceInfoCfg"], "DeviceInfo", device_check_code)
+    found: dict[Part, Report] = {part: DeviceInfo.read(inner, outer, data.get("ManuallySeparateNPU", ""))}
+    if data.get("SwitchInfoCfg"):
+        found[Part.SWITCH] = SwitchInfo.read(Fields(decode(data["SwitchInfoCfg"], "SwitchInfoCfg"), "SwitchInfoCfg"))
+    return found
+
+
+def records_of(config_map: ConfigMap, part: Part) -> Iterator[tuple[str, msgspec.Raw]]:
+    """An aggregate's nodes, with their records still as text: most have not changed. Raises ReportError."""
+    text = _value(config_map, config_map.name)
+    records = decode(text, config_map.name, dict[str, msgspec.Raw] | None) if text.strip() else None
+    for key, record in (records or {}).items():
+        if key.startswith(part.prefix) and not names.dns_subdomain(node := key.removeprefix(part.prefix)):
+            yield node, record
+
+
+def read_record(part: Part, record: msgspec.Raw) -> Report:
+    """Raises ReportError."""
+    fields = Fields(decode(record, "the record"), "the record")
+    if part is Part.DEVICE:
+        return DeviceInfo.read(fields, fields)
+    return SwitchInfo.read(fields) if part is Part.SWITCH else NodeInfo.read(fields)

@@ -1,0 +1,209 @@
+"""Keeps each node's rules and taints in step with its reports."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+
+from kubedevice.faults.findings import Fault, FaultId, Severity
+from kubedevice.faults.fleet import can_write
+from kubedevice.faults.holders import affected
+from kubedevice.faults.rules import (
+    TAINT_PREFIX,
+    Policy,
+    describe,
+    fault_in,
+    rule_for,
+    size_of,
+    taint_for,
+    targets_of,
+    usual_target,
+)
+from kubedevice.faults.tracking import STALE, Faults, advance, deadlines
+from kubedevice.kube import Client, WorkQueue
+from kubedevice.model.core import Node, Taint
+from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.phrases import some
+from kubedevice.model.slices import DeviceTaintRule
+from kubedevice.remedy.allowance import Allowance
+from kubedevice.remedy.overview import NO_RULES, unmatched
+from kubedevice.remedy.view import View
+from kubedevice.remedy.writer import NODE_TAINT_KEYS, Writer
+
+log = logging.getLogger(__name__)
+
+_WORKERS = 8
+
+
+class Controller:
+    """It holds nothing that it cannot find again in its rules and taints, so it may be killed at any moment."""
+
+    def __init__(
+        self,
+        client: Client,
+        policy: Policy,
+        clusterd: bool = False,
+        dry_run: bool = False,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._policy, self._clock = policy, clock
+        self._queue = WorkQueue[str]()
+        self.view = View(client, policy, clusterd, self._queue.add, clock)
+        self.writer = Writer(client, dry_run)
+        self.allowance = Allowance(policy.most_evictions)
+        self.faults: dict[str, Faults] = {}
+        self.capped: set[str] = set()
+        """The nodes with a fault that waits for room under the cap."""
+        self.is_ready = False
+        self._announced: dict[str, Faults] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    async def run(self) -> None:
+        async with self.view.following():
+            if self.view.release is None:
+                log.warning(
+                    "%s: faults reach pods as events%s", NO_RULES, ", and nodes as taints" * self._policy.taint_nodes
+                )
+            for node in self.view.rules.keys() | self.view.node_names():
+                self._restore(node)
+            self.is_ready = True
+            log.info("watching the reports of %d nodes", len(self.view.cache.nodes))
+            try:
+                await self._queue.run(self._reconcile, _WORKERS)
+            finally:
+                for timer in self._timers.values():
+                    timer.cancel()
+
+    def _restore(self, node: str) -> None:
+        standing = [
+            (found[1], rule.spec.taint) for rule in self.view.rules.get(node, {}).values() if (found := fault_in(rule))
+        ]
+        on_node = [
+            (
+                Fault(
+                    None,
+                    each.key.removeprefix(TAINT_PREFIX),
+                    each.value,
+                    "NoExecute" if each.effect == "NoExecute" else "NoSchedule",
+                ),
+                each,
+            )
+            for each in self._node_taints(node)
+        ]
+        if standing or on_node:
+            self.faults[node] = self._announced[node] = {fault.id: fault for fault, _ in on_node + standing}
+        for fault, taint in [*(each for each in standing if each[1].effect == "NoExecute"), *on_node]:
+            began = datetime.fromisoformat(taint.time_added).timestamp() if taint.time_added else self._clock()
+            self.allowance.note((node, fault.id), began, self._size(node, fault))
+
+    def _node_taints(self, node: str) -> list[Taint]:
+        known = self.view.node(node)
+        return [each for each in known.spec.taints if each.key in NODE_TAINT_KEYS] if known else []
+
+    def _size(self, node: str, fault: Fault) -> int:
+        return size_of(fault, self.view.published(node), self.view.cache.of(node).device)
+
+    async def _reconcile(self, node: str) -> None:
+        faults = self._advance(node)
+        effects = {id: self._effect(node, fault, STALE in faults) for id, fault in faults.items()}
+        if self.view.release:
+            rules = [rule for id, fault in faults.items() for rule in self._rules(node, fault, effects[id])]
+            await self.writer.set_rules(node, rules, self.view.rules.get(node, {}))
+        if known := self.view.node(node):
+            drastic = (id for id in faults if self._taints_node(id) and self.allowance.has((node, id)))
+            await self.writer.set_node_taints(known, [taint_for(faults[id], effects[id]) for id in drastic])
+        await self._announce(node, faults, effects)
+
+    def _advance(self, node: str) -> Faults:
+        view, now, before = self.view, self._clock(), self.faults.get(node, {})
+        reports = view.cache.of(node)
+        if view.node(node) is None and reports.device is None and reports.node is None and not reports.unreadable:
+            view.cache.forget(node)
+            faults: Faults = {}  # the node has left the cluster
+        else:
+            faults = {
+                id: each for id, each in advance(before, reports, now, self._policy.hold_down).items() if each.severity
+            }
+        self.faults[node] = faults
+        if not faults:
+            del self.faults[node]
+        self.capped.discard(node)
+        for id in before.keys() - faults.keys():
+            self._end_eviction(node, id)
+        self._wake_at(node, min(deadlines(faults, view.cache.of(node), self._policy.hold_down), default=None))
+        return faults
+
+    def _wake_at(self, key: str, when: float | None) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+        if when is not None:
+            wake = (lambda: self._queue.add(key)) if key else self._retry_capped
+            self._timers[key] = asyncio.get_running_loop().call_later(max(0.01, when - self._clock()), wake)
+
+    def _end_eviction(self, node: str, id: FaultId) -> None:
+        if self.allowance.end((node, id)):
+            self._retry_capped()
+
+    def _retry_capped(self) -> None:
+        for node in sorted(self.capped, key=lambda node: min(each.since for each in self.faults[node].values())):
+            self._queue.add(node)
+
+    def _taints_node(self, id: FaultId) -> bool:
+        return self._policy.taint_nodes and TAINT_PREFIX + id.key in NODE_TAINT_KEYS
+
+    def _effect(self, node: str, fault: Fault, is_silent: bool) -> Severity:
+        wanted, key, now = self._policy.wanted_effect(fault), (node, fault.id), self._clock()
+        if wanted != "NoExecute" and not self._taints_node(fault.id):
+            self._end_eviction(node, fault.id)
+            return wanted
+        # Nothing drastic begins on a report that has gone stale, or for a fault that is already over.
+        if self.allowance.has(key) or is_silent or fault.well_since is not None:
+            return wanted if self.allowance.has(key) else "NoSchedule"
+        if self.allowance.ask(key, self._size(node, fault), now):
+            return wanted
+        self.capped.add(node)
+        self._wake_at("", self.allowance.next_room(now))
+        return "NoSchedule"
+
+    def _rules(self, node: str, fault: Fault, effect: Severity) -> Iterator[DeviceTaintRule]:
+        if not can_write(effect, self.view.release or 0):
+            return
+        # While a driver restarts, its slices are gone, and the devices keep the names that they had.
+        earlier = [
+            rule.spec.device_selector
+            for rule in self.view.rules.get(node, {}).values()
+            if (found := fault_in(rule))
+            and found[1].id == fault.id
+            and rule.spec.device_selector
+            and rule.spec.device_selector.pool
+        ]
+        targets = targets_of(fault, self._policy.driver, self.view.published(node)) or earlier
+        yield from (
+            rule_for(node, fault, effect, each) for each in targets or [usual_target(node, fault, self._policy.driver)]
+        )
+
+    async def _announce(self, node: str, faults: Faults, effects: dict[FaultId, Severity]) -> None:
+        told = self._announced.get(node, {})
+        begun = [fault for id, fault in faults.items() if id not in told or told[id].level != fault.level]
+        subject = self.view.node(node) or Node(ObjectMeta(node))
+        published, info, driver = self.view.published(node), self.view.cache.of(node).device, self._policy.driver
+        holders = await self.writer.holders_on(node, driver, published, info.resource if info else "") if begun else []
+        for fault in begun:
+            text, pods = describe(node, fault), affected(fault, holders) if fault.id != STALE else []
+            waits = "; its eviction waits for room under the cap" * (
+                node in self.capped and not self.allowance.has((node, fault.id))
+            )
+            names = some([each.pod.full_name for each in pods]) or "no pod"
+            log.warning("%s: %s, affecting %s%s", text, effects[fault.id], names, waits)
+            if self.view.release and not targets_of(fault, driver, published):
+                log.warning("%s", unmatched([text], driver))
+            await self.writer.tell(subject, "Warning", "DeviceFault", text)
+            for pod, cards in pods:
+                doubt = " (the pod does not say which cards it has)" * (cards is None and fault.card is not None)
+                await self.writer.tell(pod, "Warning", "DeviceFault", text + doubt)
+        for id in told.keys() - faults.keys():
+            log.info("%s is over", text := describe(node, told[id]))
+            await self.writer.tell(subject, "Normal", "DeviceRecovered", f"{text} is over")
+        self._announced.pop(node, None)
+        self._announced.update({node: faults} if faults else {})

@@ -1,0 +1,91 @@
+"""`faults watch` as the whole job of a process."""
+
+import logging
+import os
+import socket
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from time import time
+from typing import NamedTuple
+
+from kubedevice.kube import ApiError, Client, connect
+from kubedevice.kube.leadership import Leadership
+from kubedevice.model.problems import InputError
+from kubedevice.remedy.controller import Controller
+from kubedevice.system.endpoint import Address, CannotListen, Page, listening, probe_page
+
+log = logging.getLogger(__name__)
+
+LEASE = "kubedevice-faults"
+
+
+class Station(NamedTuple):
+    kubeconfig: Path | None
+    context: str | None
+    lease_namespace: str | None
+    """None to act without a lease."""
+    listen: Address | None
+
+
+async def watch(station: Station, make: Callable[[Client], Controller]) -> None:
+    """Until cancelled. Raises InputError for what a retry cannot mend."""
+    current: list[Controller] = []
+
+    async def control(client: Client) -> None:
+        current[:] = [make(client)]
+        try:
+            await current[0].run()
+        finally:
+            current.clear()
+
+    pages = {
+        "/healthz": lambda: probe_page([]),
+        # One that waits for the lease is ready, or a rolling update could not go on.
+        "/readyz": lambda: probe_page(["listing the reports" for each in current if not each.is_ready]),
+        "/metrics": lambda: _metrics(current[0] if current else None),
+    }
+    try:
+        async with AsyncExitStack() as stack:
+            if station.listen:
+                log.info("listening on %s", await stack.enter_async_context(listening(station.listen, pages)))
+            client = await stack.enter_async_context(connect(station.kubeconfig, station.context))
+            if station.lease_namespace is None:
+                await control(client)
+            else:
+                identity = f"{socket.gethostname()}-{os.urandom(4).hex()}"
+                await Leadership(client, station.lease_namespace, LEASE, identity).lead(lambda: control(client))
+    except (ApiError, CannotListen) as error:
+        raise InputError(str(error)) from None
+
+
+def _metrics(controller: Controller | None) -> Page:
+    from kubedevice.system.metrics import counter, gauge, metrics_page
+
+    metrics = [
+        gauge(
+            "kubedevice_faults_leader", "Whether this process is the one that acts.", "lease", {LEASE: bool(controller)}
+        )
+    ]
+    if controller:
+        cache = controller.view.cache
+        faults = Counter(id.key for each in controller.faults.values() for id in each)
+        rejected = {cause: cache.rejected[cause] for cause in ("malformed", "check-code", "older")}
+        nodes = {"reporting": len(cache.nodes), "faulty": len(controller.faults), "capped": len(controller.capped)}
+        evicting = {"evicting": controller.allowance.in_use(time())}
+        metrics += [
+            gauge("kubedevice_faults", "Faults that stand, by the key of their taint.", "key", faults),
+            gauge(
+                "kubedevice_faults_nodes", "Nodes with reports, with faults, and waiting for the cap.", "state", nodes
+            ),
+            gauge("kubedevice_faults_devices", "Devices that count against the cap.", "state", evicting),
+            counter("kubedevice_faults_rejected_reports", "Reports that were ignored.", "cause", rejected),
+            counter(
+                "kubedevice_faults_writes",
+                "Writes to the API server, the lease's aside.",
+                "action",
+                controller.writer.writes,
+            ),
+        ]
+    return metrics_page(metrics)

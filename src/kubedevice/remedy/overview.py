@@ -1,0 +1,111 @@
+"""`faults show`: the faults in some reports, with their taints and the pods that they affect."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from kubedevice.faults.fleet import Fleet, Verdict, published_by_node
+from kubedevice.faults.holders import Holder, affected, holders_among
+from kubedevice.faults.rules import Policy, describe
+from kubedevice.faults.sources import AGGREGATE_LABEL, CLUSTERD_NAMESPACE, PER_NODE_LABEL, source_of
+from kubedevice.kube import ApiError, Client, NotFound, connect
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.coordination import ConfigMap
+from kubedevice.model.core import Pod
+from kubedevice.model.meta import Object
+from kubedevice.model.phrases import counted, some
+from kubedevice.model.problems import InputError
+from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
+
+NO_RULES = "the cluster serves no DeviceTaintRules (it needs the gate DRADeviceTaints, and their API version turned on)"
+_RELEASE_OF_VERSION = {"v1alpha3": 34, "v1beta2": 36, "v1": 37}
+
+
+class Row(NamedTuple):
+    verdict: Verdict
+    pods: list[Holder]
+
+
+class LiveReports(NamedTuple):
+    config_maps: list[ConfigMap]
+    release: int | None
+    """The oldest that serves rules in the cluster's version of them. None if it serves none."""
+
+
+def rule_version(release: int) -> str:
+    return [version for version, since in _RELEASE_OF_VERSION.items() if since <= max(release, 34)][-1]
+
+
+def read_live_reports(kubeconfig: Path | None, context: str | None, clusterd: bool) -> LiveReports:
+    """Raises InputError."""
+
+    async def read() -> LiveReports:
+        async with connect(kubeconfig, context) as client:
+            namespace, label = watched(clusterd)
+            found = await client.list(ConfigMap, namespace, label_selector=label)
+            return LiveReports([each for each in found if source_of(each)], await rules_release(client))
+
+    try:
+        return asyncio.run(read())
+    except ApiError as error:
+        raise InputError(f"cannot read the cluster's reports: {error}") from None
+
+
+def watched(clusterd: bool) -> tuple[str, str]:
+    """The namespace and the label selector."""
+    return (CLUSTERD_NAMESPACE, f"{AGGREGATE_LABEL}=true") if clusterd else ("", f"{PER_NODE_LABEL}=true")
+
+
+async def rules_release(client: Client) -> int | None:
+    try:
+        return _RELEASE_OF_VERSION[await client.version_of(DeviceTaintRule)]
+    except NotFound:
+        return None
+
+
+def last_written(config_map: ConfigMap) -> float | None:
+    """By the server's clock, since a node's may be off. Not for an aggregate, which is rewritten whatever nodes do."""
+    source = source_of(config_map)
+    stamps = [str(each.get("time", "")) for each in config_map.metadata.managed_fields]
+    latest = max([*stamps, config_map.metadata.creation_timestamp])
+    return datetime.fromisoformat(latest).timestamp() if source and source.node and latest else None
+
+
+def rows_of(fleet: Fleet, objects: Sequence[Object], policy: Policy, release: int) -> list[Row]:
+    slices = [each for each in objects if isinstance(each, ResourceSlice)]
+    claims = {each.key: each for each in objects if isinstance(each, ResourceClaim)}
+    pods: dict[str, list[Pod]] = defaultdict(list)
+    for pod in (each for each in objects if isinstance(each, Pod)):
+        pods[pod.spec.node_name].append(pod)
+    published, rows = published_by_node(slices, policy.driver), []
+    for verdict in fleet.verdicts(slices, release):
+        info = fleet.cache.of(verdict.node).device
+        holders = holders_among(
+            pods[verdict.node], claims, policy.driver, published.get(verdict.node, ()), info.resource if info else ""
+        )
+        rows.append(Row(verdict, affected(verdict.fault, holders)))
+    return rows
+
+
+def remarks(rows: Sequence[Row], policy: Policy) -> Iterable[str]:
+    verdicts = [row.verdict for row in rows]
+    if capped := [describe(each.node, each.fault) for each in verdicts if each.is_capped]:
+        cap = counted(policy.most_evictions, "device")
+        yield f"beyond the cap of {cap}, so only closed to new pods: {some(capped)}"
+    if idle := [describe(each.node, each.fault) for each in verdicts if each.rules and not each.is_published]:
+        yield unmatched(idle, policy.driver)
+
+
+def unmatched(faults: Sequence[str], driver: str) -> str:
+    consequence = "under the device plugin, rules do nothing"
+    return f"no published device of {driver} matches the rule for {some(faults)}; {consequence}"
+
+
+def age(since: float, now: float | None) -> str:
+    seconds = max(0, int((time.time() if now is None else now) - since))
+    units = ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (120, 60, "m"), (0, 1, "s"))
+    return next(f"{seconds // size}{unit}" for least, size, unit in units if seconds >= least) if since else "-"

@@ -1,0 +1,139 @@
+"""The fault controller's writes. In a dry run they are logged instead."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from kubedevice.faults.cards import Published
+from kubedevice.faults.holders import Holder, claim_keys, holders_among
+from kubedevice.faults.rules import TAINT_PREFIX, fault_in
+from kubedevice.kube import Client, Conflict, NotFound, record_event
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.codec import to_json
+from kubedevice.model.core import Node, Pod, Taint
+from kubedevice.model.meta import Object
+from kubedevice.model.slices import DeviceTaintRule
+from kubedevice.system.clock import timestamp
+
+log = logging.getLogger(__name__)
+
+NODE_TAINT_KEYS = (TAINT_PREFIX + "node", TAINT_PREFIX + "switch")
+_COMPONENT = "kubedevice-faults"
+
+
+def _essence(taint: Taint) -> Taint:
+    return replace(taint, time_added="")
+
+
+def _is_up_to_date(stored: DeviceTaintRule, wanted: DeviceTaintRule) -> bool:
+    same_spec = replace(stored.spec, taint=_essence(stored.spec.taint)) == wanted.spec
+    return same_spec and wanted.metadata.annotations.items() <= stored.metadata.annotations.items()
+
+
+class Writer:
+    def __init__(self, client: Client, dry_run: bool) -> None:
+        self._client, self._dry_run = client, dry_run
+        self.writes = Counter[str]()
+        self._told: dict[str, set[str]] = {}
+        self._written: dict[str, dict[str, DeviceTaintRule | None]] = {}
+        """By node: our latest writes, until the watch has caught up with them."""
+
+    async def set_rules(
+        self, node: str, wanted: Sequence[DeviceTaintRule], seen: Mapping[str, DeviceTaintRule]
+    ) -> None:
+        """New rules come before old ones go, so that a faulty device is never without one."""
+        stored = self._stored(node, seen)
+        outdated = [each for each in wanted if each.name not in stored or not _is_up_to_date(stored[each.name], each)]
+        obsolete = [stored[name] for name in sorted(stored.keys() - {each.name for each in wanted})]
+        steps = [f"write the rule {each.name}: {each.spec.taint.effect}" for each in outdated]
+        if self._only_says(f"{node} rules", steps + [f"delete the rule {each.name}" for each in obsolete]):
+            return
+        try:
+            for rule in outdated:
+                self._written.setdefault(node, {})[rule.name] = await self._write_rule(rule, stored.get(rule.name))
+            for rule in obsolete:
+                with suppress(NotFound):
+                    await self._client.delete(DeviceTaintRule, rule.name, uid=rule.metadata.uid)
+                    self.writes["delete"] += 1
+                self._written.setdefault(node, {})[rule.name] = None
+        except (Conflict, NotFound):
+            self._written.pop(node, None)
+            raise
+
+    def _stored(self, node: str, seen: Mapping[str, DeviceTaintRule]) -> dict[str, DeviceTaintRule]:
+        """A write counts until the next look, which the watch's news of it brings about."""
+        written = self._written.pop(node, {})
+        return {
+            name: rule
+            for name, rule in (
+                dict(seen) | {k: v for k, v in written.items() if not _has_arrived(v, seen.get(k))}
+            ).items()
+            if rule
+        }
+
+    async def _write_rule(self, rule: DeviceTaintRule, stored: DeviceTaintRule | None) -> DeviceTaintRule | None:
+        if stored is None:
+            try:
+                created = await self._client.create(rule)
+                self.writes["create"] += 1
+                return created
+            except Conflict:
+                stored = await self._client.get(DeviceTaintRule, rule.name)
+                if not fault_in(stored):
+                    log.warning("the rule %s is somebody else's, and is left as it is", rule.name)
+                    return None
+                if _is_up_to_date(stored, rule):
+                    return stored
+        # A toleration's seconds count from this time, which must be when the effect began.
+        began = stored.spec.taint.time_added if stored.spec.taint.effect == rule.spec.taint.effect else timestamp()
+        metadata = replace(stored.metadata, annotations=stored.metadata.annotations | rule.metadata.annotations)
+        spec = replace(rule.spec, taint=replace(rule.spec.taint, time_added=began))
+        updated = await self._client.update(replace(stored, metadata=metadata, spec=spec))
+        self.writes["update"] += 1
+        return updated
+
+    async def set_node_taints(self, seen: Node, wanted: Sequence[Taint]) -> None:
+        def ours(node: Node) -> dict[Taint, Taint]:
+            return {_essence(each): each for each in node.spec.taints if each.key in NODE_TAINT_KEYS}
+
+        if ours(seen).keys() == set(wanted):
+            return
+        listed = ", ".join(f"{each.key}:{each.effect}" for each in wanted) or "none"
+        if self._only_says(f"{seen.name} taints", [f"set our taints on the node {seen.name} to {listed}"]):
+            return
+        node = await self._client.get(Node, seen.name)
+        if (present := ours(node)).keys() != set(wanted):
+            taints = [each for each in node.spec.taints if each.key not in NODE_TAINT_KEYS]
+            taints += (present.get(each) or replace(each, time_added=timestamp()) for each in wanted)
+            precondition = {"resourceVersion": node.metadata.resource_version}
+            await self._client.patch(Node, node.name, {"metadata": precondition, "spec": {"taints": to_json(taints)}})
+            self.writes["node"] += 1
+
+    async def holders_on(self, node: str, driver: str, published: Sequence[Published], resource: str) -> list[Holder]:
+        """Read when a fault begins. Watching every pod of a large cluster would cost far more."""
+        pods, claims = await self._client.list(Pod, field_selector=f"spec.nodeName={node}"), {}
+        for key in {key for pod in pods if not pod.finished for key in claim_keys(pod)}:
+            with suppress(NotFound):
+                claims[key] = await self._client.get(ResourceClaim, key[1], key[0])
+        return holders_among(pods, claims, driver, published, resource)
+
+    async def tell(self, obj: Object, type: str, reason: str, message: str) -> None:
+        if not self._dry_run:
+            await record_event(self._client, obj, type, reason, message, _COMPONENT)
+            self.writes["event"] += 1
+
+    def _only_says(self, topic: str, steps: Sequence[str]) -> bool:
+        """Logs the steps, and returns whether that is all."""
+        for step in steps:
+            if step not in self._told.get(topic, ()):
+                log.info("%s %s", "would" if self._dry_run else "going to", step)
+        self._told.pop(topic, None)
+        self._told.update({topic: set(steps)} if self._dry_run and steps else {})
+        return self._dry_run
+
+
+def _has_arrived(written: DeviceTaintRule | None, seen: DeviceTaintRule | None) -> bool:
+    return bool(written and seen and int(seen.metadata.resource_version) >= int(written.metadata.resource_version))
