@@ -2,10 +2,11 @@
 
 import asyncio
 import functools
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from kubedevice.controllers import running_controllers
 from kubedevice.controllers.scheduler import refusal_of
+from kubedevice.kube.alpha.following import following_client
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.codec import parse
 from kubedevice.model.configuration import DEFAULT
@@ -78,7 +79,8 @@ class Plane:
 async def control_plane(*objects, configuration=DEFAULT, **options):
     async with (
         running_api(configuration=configuration) as (server, client),
-        running_controllers(client, configuration=configuration, **options) as cache,
+        following_client(client) if configuration.release == 30 else nullcontext(client) as modern,
+        running_controllers(modern, configuration=configuration, **options) as cache,
     ):
         plane = Plane(server, client, cache)
         await plane.apply(*objects)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from kubedevice.controllers.cache import Cache, Key, OnStuck, references
 from kubedevice.kube import ApiError, Client, NotFound, WorkQueue, record_event
+from kubedevice.model.alpha.notes import is_immediate
 from kubedevice.model.claims import (
     DELETE_PROTECTION,
     MAX_CONSUMERS,
@@ -19,7 +20,7 @@ from kubedevice.model.claims import (
 from kubedevice.model.codec import to_json
 from kubedevice.model.core import Pod, PodClaim, PodClaimStatus
 from kubedevice.model.meta import OwnerReference
-from kubedevice.placement.claims import MissingClaim, claim_from_template, consumer, generated_claim
+from kubedevice.placement.claims import MissingClaim, claim_from_template, consumer, generated_claim, outlives_consumers
 from kubedevice.placement.dumps import is_done
 from kubedevice.system.background import Background
 
@@ -115,8 +116,10 @@ class ClaimController:
         staying = (*staying, *self._unreserved_users(claim))[:MAX_CONSUMERS]
         protected, deleting = DELETE_PROTECTION in claim.metadata.finalizers, claim.metadata.deletion_timestamp
         # A claim that was allocated and never reserved stays allocated.
-        release = protected and not staying and bool(reserved or deleting)
+        release = protected and not staying and bool(deleting or (reserved and not outlives_consumers(claim)))
         status = ClaimStatus() if release else replace(claim.status, reserved_for=staying)
+        if reserved and not staying and _is_drivers_to_free(claim):
+            status = replace(status, deallocation_requested=True)
         if status != claim.status:
             claim = await self._client.update_status(replace(claim, status=status))
         if release:
@@ -152,3 +155,10 @@ class ClaimController:
 
 def _owning_pod(claim: ResourceClaim) -> OwnerReference | None:
     return next((each for each in claim.metadata.owner_references if each.kind == "Pod" and each.controller), None)
+
+
+def _is_drivers_to_free(claim: ResourceClaim) -> bool:
+    """In classic DRA. One that 1.30 allocated without a pod stays allocated."""
+    if not claim.status.allocation or not claim.status.allocation.controller:
+        return False
+    return not is_immediate(claim.metadata)

@@ -77,6 +77,13 @@ class Reporter:
         message = outcome.message if plain else upstream_sentence(pod, outcome, nodes, release, deallocated)
         await self.failed(pod, message, outcome, claims)
 
+    async def needs_classic_dra(self, pod: Pod, claim: ResourceClaim) -> None:
+        """Tools match upstream's whole message, so our reason has an event of its own."""
+        message = "resourceclaim depends on disabled DRAControlPlaneController feature"
+        await self.refused(pod, Outcome(Verdict.DOES_NOT_FIT, message))
+        why = f"claim {claim.name} is left to {claim.spec.controller}, which takes 1.31 with that feature gate on"
+        self.tell(pod, "Normal", "ClassicDRADisabled", why)
+
     async def failed(
         self, pod: Pod, message: str, outcome: Outcome, claims: Mapping[str, ResourceClaim] | None = None
     ) -> None:

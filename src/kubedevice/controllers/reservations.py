@@ -43,9 +43,11 @@ class Reservations:
     async def withdraw(self, pod: Pod, claim: ResourceClaim) -> None:
         """Takes back the pod's reservation, and with it the allocation if nobody else has one."""
         others = tuple(each for each in claim.status.reserved_for if each.uid != pod.metadata.uid)
-        await self._write(
-            replace(claim, status=replace(claim.status, reserved_for=others) if others else ClaimStatus())
-        )
+        status = replace(claim.status, reserved_for=others)
+        if not others:
+            by_driver = status.allocation and status.allocation.controller
+            status = replace(status, deallocation_requested=True) if by_driver else ClaimStatus()
+        await self._write(replace(claim, status=status))
 
     async def drop_extended_claim(self, pod: Pod) -> None:
         """One that an earlier attempt made suits only the node that was chosen then."""

@@ -14,12 +14,14 @@ from msgspec.structs import replace
 
 from kubedevice.controllers.binding_conditions import readiness
 from kubedevice.controllers.cache import Cache, Key, OnStuck, references
+from kubedevice.controllers.classic import Contexts, Proposal, left_to_drivers, propose
 from kubedevice.controllers.ledger import Ledger
 from kubedevice.controllers.reports import SCHEDULER, Reporter, refusal_of
 from kubedevice.controllers.reservations import Reservations, is_free_for
 from kubedevice.controllers.settings import Settings
 from kubedevice.controllers.timing import Alarms, Pace
 from kubedevice.kube import ApiError, Client, WorkQueue
+from kubedevice.model.alpha.scheduling import PodSchedulingContext
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Pod
 from kubedevice.model.features import BINDING_CONDITIONS, DEVICE_STATUS
@@ -58,6 +60,8 @@ class Scheduler:
         cache.subscribe(ResourceClaimTemplate, self._reference_changed)
         cache.subscribe(ResourceClaim, self._reference_changed)
         cache.subscribe(Pod, self._pod_changed)
+        cache.subscribe(PodSchedulingContext, self._context_changed)
+        self._contexts = Contexts(client, cache) if settings.has_classic_dra else None
 
     async def run(self) -> None:
         async with Background() as background:
@@ -78,6 +82,10 @@ class Scheduler:
             for key in sorted(self._cache.pods_naming(changed.key)):
                 if key in self._waiting or key not in self._ledger.placed:
                     self._queue.add(key)
+
+    def _context_changed(self, old: Object | None, new: Object | None) -> None:
+        if context := new or old:
+            self._queue.add(context.key)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and not is_done(new) and not new.spec.node_name:
@@ -122,6 +130,12 @@ class Scheduler:
                 claims = {name: claim for name, claim in found.items() if claim}
                 if len(claims) < len(found):
                     return  # the claim controller is about to make the rest
+                if not self._contexts and (classic := [each for each in claims.values() if each.spec.controller]):
+                    await self._reporter.needs_classic_dra(pod, classic[0])
+                    return
+                if self._contexts and left_to_drivers(claims):
+                    await self._negotiate(pod, claims, self._contexts)
+                    return
                 outcome = await self._decide(pod, claims)
                 if not self._is_pending(pod):
                     return
@@ -134,6 +148,17 @@ class Scheduler:
     async def _written(self, claim: Key) -> None:
         if done := self._writing.get(claim):
             await done.wait()
+
+    async def _negotiate(self, pod: Pod, claims: Mapping[str, ResourceClaim], contexts: Contexts) -> None:
+        """Once the drivers have allocated, the pod is placed like any other whose claims are allocated."""
+        self._refused[pod.key], context = None, contexts.of(pod)
+        answer = await self._ledger.consult(lambda placer: propose(placer, pod, claims, context))
+        if isinstance(answer, Proposal):
+            await contexts.write(context, answer.spec)
+            sentence = answer.sentence(len(self._cache.nodes.objects))
+            await self._reporter.failed(pod, sentence, Outcome(Verdict.DOES_NOT_FIT))
+        else:
+            await self._refuse(pod, answer, claims)
 
     async def _decide(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> Outcome:
         self._refused[pod.key] = None  # already now, so that a change during the search brings it back
@@ -206,6 +231,8 @@ class Scheduler:
             await self._client.bind(pod, node_name)
             self._waiting.pop(pod.key, None)
             self._reporter.scheduled(pod, node_name)
+            if self._contexts:
+                await self._contexts.remove(pod)
 
     def _give_up_node(self, pod: Pod) -> None:
         if self._is_pending(pod):
@@ -219,8 +246,10 @@ class Scheduler:
     async def _refuse(self, pod: Pod, outcome: Outcome, claims: Mapping[str, ResourceClaim]) -> None:
         blocking = None if self._settings.as_planned else self._blocking_claim(pod, outcome, claims.values())
         if blocking:
+            if self._contexts:  # or the driver would allocate the claim for the same node again
+                await self._contexts.unselect(pod)
             await self._reservations.withdraw(pod, blocking)
-        explained = claims if outcome.misses and not blocking else None
+        explained = claims if outcome.misses and not blocking and not left_to_drivers(claims) else None
         await self._reporter.refused(pod, outcome, explained, deallocated=bool(blocking))
 
     def _blocking_claim(self, pod: Pod, outcome: Outcome, claims: Iterable[ResourceClaim]) -> ResourceClaim | None:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from kubedevice.model.core import Node, Pod
 from kubedevice.placement.nodes import allocatable, pod_requests
 from kubedevice.placement.outcome import Outcome, Verdict
-from kubedevice.placement.shape import OUT_OF_STEPS
+from kubedevice.placement.shape import CANNOT_ALLOCATE, OUT_OF_STEPS
 
 GATED = "Scheduling is blocked due to non-empty scheduling gates"
 _TAINTED = "node(s) had untolerated taint"
@@ -37,6 +37,8 @@ def upstream_sentence(
 
 
 def _reworded(reason: str, release: int) -> str:
+    if reason == CANNOT_ALLOCATE and release == 30:
+        return "resourceclaim cannot be allocated for the node (unsuitable)"
     if reason == OUT_OF_STEPS:
         return "timed out trying to allocate devices"
     return f"{_TAINTED}(s)" if release >= 34 and reason.startswith(_TAINTED) else reason

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kubedevice.model.configuration import Configuration
-from kubedevice.model.features import Gate
+from kubedevice.model.features import CONTROL_PLANE_CONTROLLER, Gate
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +15,10 @@ class Settings:
 
     def has(self, *gates: Gate) -> bool:
         return all(self.configuration.is_on(gate.name) for gate in gates)
+
+    @property
+    def has_classic_dra(self) -> bool:
+        return self.configuration.release == 30 or self.has(CONTROL_PLANE_CONTROLLER)
 
     @property
     def workers(self) -> int:

@@ -98,7 +98,7 @@ class Placer:
             owner = f"claim {pending[error.claim].full_name}" if error.claim < len(pending) else "extended resources"
             return Outcome(Verdict.ERROR, f"{owner}: {error}")
         if isinstance(found, Counter):
-            return _no_node(found, len(self.left))
+            return no_node(found, len(self.left))
         return self._fit(pod, claims, pending, *found)
 
     def _ranking(self, pod: Pod, claims: list[ResourceClaim]) -> Ranking:
@@ -142,6 +142,8 @@ def must_wait(pod: Pod, claims: Iterable[ResourceClaim]) -> Outcome | None:
         if claim.metadata.deletion_timestamp:
             message = f'ResourceClaim "{claim.full_name}" is being deleted'
             return Outcome(Verdict.DOES_NOT_FIT, message, code="claim-deleted")
+        if claim.status.deallocation_requested:
+            return Outcome(Verdict.DOES_NOT_FIT, "resourceclaim must be reallocated", code="claim-deleted")
         if len(claim.status.reserved_for) >= MAX_CONSUMERS and consumer(pod) not in claim.status.reserved_for:
             message = f'ResourceClaim "{claim.full_name}" already has the most consumers allowed, {MAX_CONSUMERS}'
             return Outcome(Verdict.DOES_NOT_FIT, message, code="claim-full")
@@ -153,7 +155,7 @@ def must_wait(pod: Pod, claims: Iterable[ResourceClaim]) -> Outcome | None:
     return None
 
 
-def _no_node(reasons: Counter[str], nodes: int) -> Outcome:
+def no_node(reasons: Counter[str], nodes: int) -> Outcome:
     verdict = Verdict.UNDECIDED if OUT_OF_STEPS in reasons else Verdict.DOES_NOT_FIT
     counts = ", ".join(f"{count} {reason}" for reason, count in sorted(reasons.items()))
     message = f"0/{nodes} nodes are available: {counts}" if nodes else "there are no nodes"
