@@ -109,7 +109,9 @@ def test_an_unknown_field_draws_a_warning():
 
 def test_selectors_go_to_the_given_checker():
     async def test(_, client):
-        with pytest.raises(ApiError, match=r"spec\.selectors\[0\]\.cel\.expression: cannot compile 1 \+"):
+        with pytest.raises(
+            ApiError, match=r"spec\.selectors\[0\]\.cel\.expression: Invalid value: cannot compile 1 \+"
+        ):
             await client.create(DeviceClass(ObjectMeta(name="a"), DeviceClassSpec((Selector(CelSelector("1 +")),))))
 
     with_api(test, check_selector=lambda expression: f"cannot compile {expression}")

@@ -12,6 +12,7 @@ from kubedevice.model import names
 from kubedevice.model.alpha import v1alpha2
 from kubedevice.model.alpha.scheduling import PodSchedulingContext
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.coordination import ConfigMap, Lease
 from kubedevice.model.core import Event, Namespace, Node, Pod
 from kubedevice.model.kinds import Kind, kind_of
 from kubedevice.model.meta import Json, Object
@@ -152,13 +153,13 @@ _CORE = (
         returns_deleted=False,
     ),
     Resource(
-        _plain("", "ConfigMap", "configmaps"),
+        kind_of(ConfigMap),
         short_names=("cm",),
         columns=columns.CONFIG_MAP,
         check=kind_rules.check_frozen_data,
         returns_deleted=False,
     ),
-    Resource(_plain("coordination.k8s.io", "Lease", "leases"), columns=columns.LEASE, returns_deleted=False),
+    Resource(kind_of(Lease), columns=columns.LEASE, returns_deleted=False),
 )
 _WORKLOADS = (
     replace(

@@ -18,7 +18,7 @@ from kubedevice.apiserver.handler import Handler
 from kubedevice.apiserver.registry import Registry
 from kubedevice.apiserver.store import HISTORY, Store
 from kubedevice.apiserver.tls import Identity
-from kubedevice.kube import Client, connect_to
+from kubedevice.kube.client import Client, connect_through
 from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.meta import Json
 from kubedevice.model.validation import SelectorCheck
@@ -55,6 +55,7 @@ class ApiServer:
         self._registry = Registry(self._store, Admission(configuration, check_selector))
         self._handler = Handler(Catalog(configuration), self._store, self._registry, self.token)
         self._stack = ExitStack()
+        self._listener: asyncio.Server | None = None
 
     @property
     def url(self) -> str:
@@ -66,7 +67,8 @@ class ApiServer:
         return self._identity.certificate
 
     def connect(self) -> AbstractAsyncContextManager[Client]:
-        return connect_to(self.url, self.token, self.authority)
+        """A client for this process. It speaks HTTP over socket pairs, since TLS would add 300 KiB to each watch."""
+        return connect_through(self._dial, self.token)
 
     async def __aenter__(self) -> Self:
         self._http = web.Server(self._handler, handler_cancellation=True, access_log=None)
@@ -85,7 +87,8 @@ class ApiServer:
 
     async def __aexit__(self, *_: object) -> None:
         """Cuts every connection, since a watch would not end by itself. That cancels its handler."""
-        self._listener.close()
+        if self._listener:
+            self._listener.close()
         await asyncio.sleep(0)  # a connection that was just accepted joins the list
         for connection in self._http.connections:
             if connection.transport:
@@ -103,6 +106,17 @@ class ApiServer:
         if not self._store.unsaved:
             self._save_soon()
         self._registry.restore(raw)
+
+    async def _dial(self) -> socket.socket:
+        if not self._listener or not self._listener.is_serving():
+            raise ConnectionRefusedError("it is not running")
+        ours, theirs = socket.socketpair()
+        try:
+            await asyncio.get_running_loop().connect_accepted_socket(self._http, ours)
+        except BaseException:
+            theirs.close()
+            raise
+        return theirs
 
     def _save_soon(self) -> None:
         asyncio.get_running_loop().call_soon(self._handler.save_unacknowledged)

@@ -16,7 +16,7 @@ _DAY = datetime.timedelta(days=1)
 
 
 class _SmallBuffered(SSLProtocol):
-    max_size = 20 << 10  # one record; asyncio's 256 KiB for each connection is 128 MiB for 500 watches
+    max_size = 4 << 10  # asyncio's 256 KiB for each connection is 128 MiB for 500 watches
 
 
 class Identity:

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote
 
+from kubedevice.kube.connections import Dial
 from kubedevice.kube.errors import ApiError, Forbidden, NotFound, from_status
 from kubedevice.kube.kubeconfig import Cluster, Target, User, find_target
 from kubedevice.kube.transport import Query, Transport
 from kubedevice.model.codec import decode, encode
 from kubedevice.model.core import Pod
 from kubedevice.model.features import release_of
-from kubedevice.model.kinds import Kind, kind_of
+from kubedevice.model.kinds import RESOURCE_GROUP, Kind, kind_of
 from kubedevice.model.meta import Json, Object
 from kubedevice.model.versions import convert, with_claim_sources
 
@@ -39,6 +40,9 @@ class _Served(NamedTuple):
 
     def decode(self, type: type[T], raw: Json) -> T:
         """The items of a list come without their version."""
+        if (self.kind.group == RESOURCE_GROUP or type is Pod) and "managedFields" in (raw.get("metadata") or ()):
+            # They would be half of a cache's memory. An update that omits them leaves them as they are.
+            raw = raw | {"metadata": {key: x for key, x in raw["metadata"].items() if key != "managedFields"}}
         return decode(type, raw | {"apiVersion": self.kind.api_version(self.version)})
 
 
@@ -247,9 +251,14 @@ def connect_to(url: str, token: str, authority: str = "") -> contextlib.Abstract
     return _open(Target(cluster, User(token=token), source=url))
 
 
+def connect_through(dial: Dial, token: str) -> contextlib.AbstractAsyncContextManager[Client]:
+    """To a server in this process."""
+    return _open(Target(Cluster(server="http://localhost"), User(token=token)), dial)
+
+
 @contextlib.asynccontextmanager
-async def _open(target: Target) -> AsyncIterator[Client]:
-    transport = Transport(target)
+async def _open(target: Target, dial: Dial | None = None) -> AsyncIterator[Client]:
+    transport = Transport(target, dial)
     try:
         yield Client(transport, target.namespace)
     finally:

@@ -8,7 +8,7 @@ import ssl
 import time
 import zlib
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from typing import NamedTuple, Self
 from urllib.parse import quote, unquote, urlsplit
 
@@ -22,6 +22,8 @@ _GZIP = zlib.MAX_WBITS | 16
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 Headers = Sequence[tuple[str, str]]
+Dial = Callable[[], Awaitable[socket.socket]]
+"""Gives a socket with the server at its other end, in place of TCP."""
 
 
 class Origin(NamedTuple):
@@ -163,8 +165,15 @@ class _Gunzip:
 class Pool:
     """Connections that were made with one TLS context. Whoever gets one from `ask` passes it to `give_back`."""
 
-    def __init__(self, server: Origin, tls: ssl.SSLContext | None, server_name: str, proxy: Origin | None) -> None:
-        self._server, self._tls, self._proxy = server, tls, proxy
+    def __init__(
+        self,
+        server: Origin,
+        tls: ssl.SSLContext | None,
+        server_name: str,
+        proxy: Origin | None,
+        dial: Dial | None = None,
+    ) -> None:
+        self._server, self._tls, self._proxy, self._dial = server, tls, proxy, dial
         self._server_name = server_name or server.host
         self._proxy_tls = ssl.create_default_context() if proxy and proxy.is_secure else None
         self._idle: deque[Connection] = deque()
@@ -213,6 +222,8 @@ class Pool:
         return Request(request.method, target, headers, request.content)
 
     async def _connect(self) -> Connection:
+        if self._dial:
+            return Connection(*await asyncio.open_connection(sock=await self._dial()))
         if not self._proxy:
             return await _open(self._server, self._tls, self._server_name)
         connection = await _open(self._proxy, self._proxy_tls, self._proxy.host)

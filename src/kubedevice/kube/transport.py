@@ -12,7 +12,7 @@ from urllib.parse import urlencode, urlsplit
 import h11
 import msgspec
 
-from kubedevice.kube.connections import Connection, Origin, Pool, Request
+from kubedevice.kube.connections import Connection, Dial, Origin, Pool, Request
 from kubedevice.kube.credentials import Credentials, Proof
 from kubedevice.kube.errors import Unreachable, from_reply
 from kubedevice.kube.kubeconfig import Cluster, Target, bad_config
@@ -31,8 +31,8 @@ _decode = msgspec.json.Decoder(Json).decode
 class Transport:
     """Calls share a few connections. A stream keeps one for as long as it lasts, and is not counted among them."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, dial: Dial | None = None) -> None:
+        self._target, self._dial = target, dial
         self._server = target.cluster.server.rstrip("/")
         self._credentials = Credentials(target)
         self._turns = asyncio.Semaphore(CONCURRENT_CALLS)
@@ -120,7 +120,7 @@ class Transport:
 
     def _new_pool(self, certificate: bytes) -> Pool:
         tls = _tls_context(self._target, certificate) if self._origin.is_secure else None
-        return Pool(self._origin, tls, self._target.cluster.tls_server_name, self._proxy)
+        return Pool(self._origin, tls, self._target.cluster.tls_server_name, self._proxy, self._dial)
 
     def _parsed(self, url: str, role: str) -> Origin:
         try:

@@ -44,8 +44,6 @@ def update_problems(old: Object, new: Object) -> Problems:
     if isinstance(old, api.ResourceSlice) and isinstance(new, api.ResourceSlice):
         yield from rules.immutable(("nodeName",), old.node_name, new.node_name)
         yield from rules.immutable(("driverName",), old.driver_name, new.driver_name)
-    elif isinstance(old, api.ResourceClass) and isinstance(new, api.ResourceClass):
-        yield from rules.immutable(("driverName",), old.driver_name, new.driver_name)
     elif isinstance(old, api.ResourceClaimTemplate) and isinstance(new, api.ResourceClaimTemplate):
         yield from rules.immutable(("spec",), old.spec, new.spec)
     elif isinstance(old, api.ResourceClaim) and isinstance(new, api.ResourceClaim):
