@@ -19,9 +19,11 @@ _PROFILES = {
 }
 
 
-def build_library(directory):
+def build_library(directory, poll_ms=10):
+    """It looks for events every `poll_ms`."""
     library, source = directory / "libnvidia-ml.so.1", Path(__file__).with_name("nvml.c")
-    subprocess.run(["cc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-o", library, source], check=True)
+    flags = "-shared", "-fPIC", f"-DPOLL_MS={poll_ms}", f"-Wl,-soname,{library.name}"
+    subprocess.run(["cc", *flags, "-o", library, source], check=True)
     return library
 
 

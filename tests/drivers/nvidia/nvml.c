@@ -124,7 +124,7 @@ int nvmlDeviceRegisterEvents(handle h, u64 types, struct set *set) {
 }
 
 int nvmlEventSetWait_v2(struct set *set, struct event *out, unsigned milliseconds) {
-    for (unsigned waited = 0; waited < milliseconds; waited += 10, usleep(10000)) {
+    for (unsigned waited = 0; waited < milliseconds; waited += POLL_MS, usleep(POLL_MS * 1000)) {
         char line[64];
         clearerr(set->events);
         if (fgets(line, sizeof line, set->events) && sscanf(line, "%llu %u", &out->data, &out->gi) == 2) {

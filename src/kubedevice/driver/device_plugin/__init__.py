@@ -5,7 +5,7 @@ The API has no release call, so `leases` works out from the kubelet's pod resour
 """
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import aclosing, asynccontextmanager
 
 from kubedevice.driver.core import Core
 from kubedevice.driver.device_plugin.allocations import Allocations
@@ -19,7 +19,7 @@ from kubedevice.system.background import Background
 async def serving_device_plugin(core: Core) -> AsyncIterator[None]:
     """Entering does not wait for the kubelet. Its lasting refusal of a resource is raised as a DriverError."""
     catalog = Catalog(core)
-    with closing(Allocations(core, catalog)) as allocations:
+    async with aclosing(Allocations(core, catalog)) as allocations:
         await allocations.restore()
         async with _serving_resources(core, catalog, allocations):
             yield

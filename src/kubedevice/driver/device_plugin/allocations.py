@@ -40,10 +40,12 @@ class Allocations:
         self._kubelet = KubeletView(core.paths.pod_resources_socket, core.node_name, undoes or core.settings.serves_dra)
         self._witnesses = WitnessFile(core.paths.driver_dir(core.driver.name) / "init-containers.json")
         self._ownership = Ownership(core.paths.driver_dir(core.driver.name))
+        self._may_have_strangers = core.settings.serves_dra
         self._ledger.needs_cdi = lambda each: not is_plugin_holder(each.claim) or uses_cdi(core.settings, each)
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         self._ownership.close()
+        await self._kubelet.close()
 
     def held(self) -> dict[str, Device]:
         """By name."""
@@ -112,9 +114,7 @@ class Allocations:
     async def keep_releasing(self) -> None:
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(
-                    BUSY_SECONDS if self._leases or self._core.settings.serves_dra else IDLE_SECONDS
-                ):
+                async with asyncio.timeout(BUSY_SECONDS if self._leases or self._may_have_strangers else IDLE_SECONDS):
                     await self._news.wait()
                 await asyncio.sleep(_ADMITTED_SECONDS)
             self._news.clear()
@@ -211,7 +211,9 @@ class Allocations:
         if self._core.settings.serves_dra and (census.in_use or census.is_complete(time.monotonic())):
             found = (self._catalog.resources.get(resource, {}).get(id) for resource, id in census.in_use)
             held = self.held()
-            self._core.arbiter.note_strangers([each for each in found if each and each.name not in held])
+            strangers = [each for each in found if each and each.name not in held]
+            self._core.arbiter.note_strangers(strangers)
+            self._may_have_strangers = bool(strangers) or not census.is_complete(time.monotonic())
 
     async def _try_to_release(self, lease: Lease) -> None:
         try:

@@ -14,10 +14,10 @@ from kubedevice.wire.values import WireError
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.5
+POLL_SECONDS = 1.0
 MOST_REFUSALS = 3
 """In a row. A refusal has no code of its own, and one may come of a kubelet that is still starting."""
-_UNWATCHED_POLLS = 10
+_UNWATCHED_POLLS = 5
 _NO_ANSWER = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED")
 
 
@@ -59,7 +59,7 @@ class Endpoint:
             if kubelet and (kubelet != registered_with or unwatched > _UNWATCHED_POLLS):
                 registered_with, unwatched = kubelet if await self._register() else None, 0
             self._core.registered[self._resource] = kubelet is not None and kubelet == registered_with
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS if self._core.registered[self._resource] else POLL_SECONDS / 2)
 
     async def _register(self) -> bool:
         registration = Registration(self._core.settings.plugin_version, self._socket.name, self._resource)

@@ -33,6 +33,12 @@ class KubeletView:
         self._level = logging.WARNING if matters else logging.DEBUG
         self._censuses: dict[tuple[int, int], Census] = {}
         self._failures = 0
+        self._client: PodResourcesClient | None = None
+
+    async def close(self) -> None:
+        if client := self._client:
+            self._client = None
+            await client.close()
 
     @property
     def answers(self) -> bool:
@@ -43,9 +49,12 @@ class KubeletView:
         try:
             if not (kubelet := identity(self._socket)):
                 raise WireError("there is no such socket")
-            async with PodResourcesClient(self._socket) as client:
-                pods = await client.pods(timeout=3)
+            if kubelet not in self._censuses:
+                await self.close()
+            self._client = self._client or PodResourcesClient(self._socket)  # dialling costs more than asking
+            pods = await self._client.pods(timeout=3)
         except WireError as error:
+            await self.close()
             self._failures += 1
             if self._failures == 3:  # the kubelet may only be restarting
                 log.log(
