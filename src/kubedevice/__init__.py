@@ -7,6 +7,9 @@ from kubedevice.system.exports import lazy_exports
 
 TYPE_CHECKING = False  # type checkers take it as true; importing `typing` for it would cost more than all the rest
 if TYPE_CHECKING:
+    from kubedevice.credentials.provider import Credentials as Credentials
+    from kubedevice.credentials.provider import ImageRequest as ImageRequest
+    from kubedevice.credentials.provider import provide_credentials as provide_credentials
     from kubedevice.driver.base import Driver as Driver
     from kubedevice.driver.devices import Capacity as Capacity
     from kubedevice.driver.devices import Counters as Counters
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from kubedevice.questions.api import plan as plan
 else:
     _EXPORTS = {
+        "credentials.provider": ("Credentials", "ImageRequest", "provide_credentials"),
         "driver.base": ("Driver",),
         "driver.devices": ("Capacity", "Counters", "Device", "Health", "Taint"),
         "driver.edits": ("Condition", "DeviceNode", "Edits", "Hook", "Mount", "Status"),

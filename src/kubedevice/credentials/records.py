@@ -1,0 +1,156 @@
+"""Pull intents and pulled records, in the kubelet's own files."""
+
+import hashlib
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+
+from kubedevice.model.meta import Excerpt
+from kubedevice.system.clock import timestamp
+from kubedevice.system.files import remove, write_atomically
+
+DIRECTORY = "image_manager"
+"""Below the kubelet's root."""
+_WRITTEN_VERSION = "kubelet.config.k8s.io/v1alpha1"
+_LARGEST_FILE = 1 << 24
+
+
+class AccountUse(Excerpt, frozen=True):
+    uid: str
+    namespace: str
+    name: str
+
+
+class SecretUse(AccountUse, frozen=True):
+    credential_hash: str = ""
+
+
+class Access(Excerpt, frozen=True):
+    """Who has proved that they may use an image."""
+
+    kubernetes_secrets: tuple[SecretUse, ...] | None = None
+    kubernetes_service_accounts: tuple[AccountUse, ...] | None = None
+    node_pods_accessible: bool = False
+
+    def joined(self, other: "Access") -> "Access":
+        if self.node_pods_accessible or other.node_pods_accessible:
+            return EVERY_POD
+        return Access(
+            _joined(self.kubernetes_secrets, other.kubernetes_secrets),
+            _joined(self.kubernetes_service_accounts, other.kubernetes_service_accounts),
+        )
+
+
+EVERY_POD = Access(node_pods_accessible=True)
+Use = TypeVar("Use", bound=AccountUse)
+
+
+def coordinates(use: AccountUse) -> tuple[str, str, str]:
+    return use.namespace, use.name, use.uid
+
+
+def _joined(old: tuple[Use, ...] | None, new: tuple[Use, ...] | None) -> tuple[Use, ...] | None:
+    latest = {coordinates(each): each for each in (*(old or ()), *(new or ()))}
+    return tuple(latest[key] for key in sorted(latest)) or None
+
+
+class _Stored(Excerpt, frozen=True):
+    api_version: Literal["kubelet.config.k8s.io/v1alpha1", "kubelet.config.k8s.io/v1beta1"]
+
+
+class PullIntent(_Stored, frozen=True):
+    kind: Literal["ImagePullIntent"]
+    image: str
+
+
+class PulledRecord(_Stored, frozen=True):
+    kind: Literal["ImagePulledRecord"]
+    image_ref: str
+    last_updated_time: datetime | None = None
+    credential_mapping: dict[str, Access] | None = None
+
+
+Stored = TypeVar("Stored", PullIntent, PulledRecord)
+
+
+class CorruptRecord(Exception):
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(f"{path}: {problem}")
+        self.path, self.problem = path, problem
+
+
+class Records:
+    """`directory` is the kubelet's `image_manager`. It is created by the first write."""
+
+    def __init__(self, directory: Path) -> None:
+        self._pulling, self._pulled = directory / "pulling", directory / "pulled"
+
+    def has_intent(self, image: str) -> bool:
+        return (self._pulling / _file_name(image)).exists()
+
+    def write_intent(self, image: str) -> None:
+        _write(self._pulling / _file_name(image), "ImagePullIntent", {"image": image})
+
+    def remove_intent(self, image: str) -> None:
+        remove(self._pulling / _file_name(image))
+
+    def has_record(self, image_ref: str) -> bool:
+        return (self._pulled / _file_name(image_ref)).exists()
+
+    def record(self, image_ref: str) -> PulledRecord | None:
+        """Raises CorruptRecord."""
+        return _read(self._pulled / _file_name(image_ref), PulledRecord) if self.has_record(image_ref) else None
+
+    def grant(self, image_ref: str, name: str, access: Access | None) -> None:
+        """Adds to the record, or replaces a corrupt one. Without `access` it says only that the kubelet pulled."""
+        try:
+            before = self.record(image_ref)
+        except CorruptRecord:
+            before = None
+        known = (before.credential_mapping if before else None) or {}
+        mapping = known | ({name: known.get(name, Access()).joined(access)} if access else {})
+        if before is None or mapping != known:
+            entries = {key: {"kubernetesSecrets": None} | msgspec.to_builtins(mapping[key]) for key in sorted(mapping)}
+            fields = {"lastUpdatedTime": timestamp(), "imageRef": image_ref, "credentialMapping": entries}
+            _write(self._pulled / _file_name(image_ref), "ImagePulledRecord", {k: v for k, v in fields.items() if v})
+
+    def intents(self) -> Iterator[PullIntent | CorruptRecord]:
+        return _read_all(self._pulling, PullIntent)
+
+    def records(self) -> Iterator[PulledRecord | CorruptRecord]:
+        return _read_all(self._pulled, PulledRecord)
+
+
+def _file_name(key: str) -> str:
+    return f"sha256-{hashlib.sha256(key.encode()).hexdigest()}"
+
+
+def _write(path: Path, kind: str, fields: dict[str, object]) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_atomically(path, msgspec.json.encode({"kind": kind, "apiVersion": _WRITTEN_VERSION, **fields}) + b"\n")
+
+
+def _read(path: Path, target: type[Stored]) -> Stored:
+    try:
+        if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
+            raise CorruptRecord(path, f"not a plain file of at most {_LARGEST_FILE >> 20} MiB")
+        found = msgspec.json.decode(path.read_bytes(), type=target)
+    except OSError as error:
+        raise CorruptRecord(path, f"cannot read: {error.strerror}") from None
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise CorruptRecord(path, str(error)) from None
+    if path.name != _file_name(found.image if isinstance(found, PullIntent) else found.image_ref):
+        raise CorruptRecord(path, "the file's name belongs to another image")
+    return found
+
+
+def _read_all(directory: Path, target: type[Stored]) -> Iterator[Stored | CorruptRecord]:
+    for path in sorted(directory.iterdir()) if directory.is_dir() else ():
+        if path.name.startswith("sha256-") and not path.name.endswith(".tmp"):
+            try:
+                yield _read(path, target)
+            except CorruptRecord as error:
+                yield error

@@ -1,0 +1,86 @@
+"""Takes secrets out of what a provider prints."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from urllib.parse import quote, quote_plus
+
+HIDDEN = "***"
+
+_SECRET_WORD = r"(?:password|passwd|pwd|secret|token|api[-_]?key|access[-_]?key|private[-_]?key|authorization)"
+_STRING = r'"(?:[^"\\]|\\.)*+"?'
+_LABELLED = re.compile(
+    rf"""({_SECRET_WORD}(?:\\?["'])?[ \t]*+[:=][ \t]*+)((?:basic |bearer )?(?:{_STRING}|'[^'\n]*+'?|[^\s&]++))""", re.I
+)
+_SHAPED = re.compile(
+    r"(?<=\bBearer )[\w.~+/=-]{8,}|(?<=\bBasic )[A-Za-z0-9+/=]{16,}|\beyJ[\w-]{8,}+(?:\.[\w-]*+){0,4}"
+    r"|(?<=://)[^\s/@:]*+:[^\s/@]++(?=@)"
+)
+_VALUES = re.compile(rf"({_STRING})(\s*+:)?|[^\s\"'{{}}\[\],:=]++", re.S)
+_SHORT = 4
+_MOST_GUESSES = 500
+
+
+class Redactor:
+    """Hides the secrets that it is given, also in their usual encodings."""
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        forms = {form for secret in set(secrets) for form in _forms(secret) if form.strip()}
+        self._forms = sorted(forms, key=len, reverse=True)
+
+    def hide(self, text: str) -> str:
+        for form in self._forms:
+            if len(form) >= _SHORT:
+                text = text.replace(form, HIDDEN)
+            elif form in text:  # or a password `a` would be given away by the holes in every word
+                text = re.sub(rf"(?<![^\W_]){re.escape(form)}(?![^\W_])", HIDDEN, text)
+        return text
+
+    def scrub(self, text: str) -> str:
+        """For free text: also hides whatever is labelled or shaped like a secret."""
+        return _LABELLED.sub(rf"\1{HIDDEN}", _SHAPED.sub(HIDDEN, self.hide(text)))
+
+
+def _forms(secret: str) -> Iterator[str]:
+    raw = secret.encode(errors="replace")
+    yield from (secret, quote(raw, safe=""), quote(raw), quote_plus(raw), repr(secret)[1:-1], repr(raw)[2:-1])
+    yield from (json.dumps(secret, ensure_ascii=each)[1:-1] for each in (True, False))
+    yield from (line.strip() for line in secret.splitlines() if len(line.strip()) > 2 * _SHORT)
+    if len(raw) >= _SHORT:
+        yield base64.b64encode(raw).decode().rstrip("=")
+        # Within longer base64, as of `user:password`, it has one of three spellings.
+        yield from (
+            base64.b64encode(raw[skip : skip + (len(raw) - skip) // 3 * 3]).decode()
+            for skip in range(3)
+            if len(raw) - skip >= 6
+        )
+
+
+def is_secret_name(name: str) -> bool:
+    """Of a variable or a flag. One that names a file or an address is not."""
+    return bool(re.search(rf"(?:{_SECRET_WORD}|pass|key|credentials?)$", name, re.I))
+
+
+def labelled_secrets(text: str) -> list[str]:
+    """The values in `password=…` and the like."""
+    return [_unquoted(found[2]) for found in _LABELLED.finditer(text)][:_MOST_GUESSES]
+
+
+def possible_secrets(answer: str) -> list[str] | None:
+    """Every value in an answer that is not understood, since any may be the password. None if they are too many."""
+    values = set()
+    for found in _VALUES.finditer(answer):
+        if not found[2] and len(value := _unquoted(found[0])) >= _SHORT:
+            values.add(value)
+            if len(values) > _MOST_GUESSES:
+                return None
+    return [*values, *labelled_secrets(answer)]
+
+
+def _unquoted(text: str) -> str:
+    if text.startswith('"'):
+        with suppress(ValueError):
+            return str(json.loads(text))
+    return text.strip("\"'")
