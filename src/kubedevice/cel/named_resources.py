@@ -4,6 +4,7 @@ Each map is given to the rest of this package as a domain of the device, under a
 """
 
 from kubedevice.cel.source import tokens
+from kubedevice.cel.tree import DEVICE
 from kubedevice.model.slices import Attribute, Capacity, SliceDevice
 
 VARIABLE = "attributes"
@@ -33,7 +34,7 @@ def is_named(expression: str) -> bool:
         return False
     words = ["", *(token[0] for token in tokens(expression)), "", ""]
     return any(
-        word == VARIABLE and not words[at - 1].startswith(".") and words[at + 1] + words[at + 2] in DOMAINS
+        word == VARIABLE and words[at + 1] + words[at + 2] in DOMAINS and words[max(at - 2, 0) : at] != [DEVICE, "."]
         for at, word in enumerate(words)
     )
 

@@ -93,10 +93,17 @@ def _load_dump(sources: dict[str, Any], release: int, node_names: list[str]) -> 
 
     inputs = gather_inputs(**sources)
     inputs.refuse_gaps()
+    if release == 31 and inputs.untranslated:  # its classic claims are for a driver's controller to allocate
+        inputs.manifests.items = inputs.untranslated
     scenario = inputs.scenario(release, node_names, needs_pods=False)
     for warning in scenario.warnings:
         warn(warning)
-    return scenario, Twin(inputs.manifests, scenario)
+    twin = Twin(inputs.manifests, scenario)
+    if release <= 31:
+        from kubedevice.cluster.alpha_twin import split_off_alpha
+
+        scenario, twin.alpha = split_off_alpha(scenario, inputs.untranslated or inputs.manifests.items, release)
+    return scenario, twin
 
 
 def _announce(running: "Cluster") -> None:

@@ -32,7 +32,7 @@ async def run_cluster(setup: Setup, command: Sequence[str], on_ready: Callable[[
     if setup.dump:
         scenario, twin = setup.dump
         held_back = local_slices(scenario, setup.node_names)
-        objects = [*without_pods(replace(scenario, nodes=[]), held_back), *twin.nodes()]
+        objects = [*without_pods(replace(scenario, nodes=[]), held_back), *twin.nodes(), *twin.alpha]
     async with lasting_cluster(objects, setup.node_names, setup.options, warn) as cluster:
         await cluster.start_drivers(setup.drivers, setup.node_names, setup.api, held_back)
         for pod in twin.pods() if setup.dump else ():

@@ -8,7 +8,7 @@ from kubedevice.model.alpha import v1alpha2
 from kubedevice.model.alpha.catalog import Catalog
 from kubedevice.model.alpha.named import modern_slices
 from kubedevice.model.alpha.notes import notes_in, with_notes
-from kubedevice.model.alpha.translation import IMMEDIATE, modern_claim, modern_classes, modern_template
+from kubedevice.model.alpha.translation import modern_claim, modern_classes, modern_template
 from kubedevice.model.claims import ClaimSpec, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import AlphaObject, Object, ObjectMeta
@@ -20,9 +20,6 @@ def obstacle(pod: Pod, claim: ResourceClaim) -> Outcome | None:
     """Why the pod must wait for a translated claim, whatever the node."""
     notes, name = notes_in(claim.metadata), f'ResourceClaim "{claim.full_name}"'
     if not claim.status.allocation:
-        if notes.obstacle == IMMEDIATE:
-            message = f"{IMMEDIATE}: the scheduler leaves {name} to a control-plane controller"
-            return Outcome(Verdict.DOES_NOT_FIT, message, code="missing-claim")
         if notes.obstacle:
             return Outcome(Verdict.DOES_NOT_FIT, f"{name}: {notes.obstacle}", code="missing-claim")
         return None

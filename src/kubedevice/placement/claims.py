@@ -15,7 +15,7 @@ from kubedevice.model.claims import (
 )
 from kubedevice.model.core import Pod, PodClaim, PodSpec, RequestMapping
 from kubedevice.model.identity import generated_name
-from kubedevice.model.meta import ObjectMeta, OwnerReference
+from kubedevice.model.meta import TRANSLATED, ObjectMeta, OwnerReference
 from kubedevice.model.problems import did_you_mean
 from kubedevice.model.quantity import NANO
 from kubedevice.model.slices import DeviceClass
@@ -41,6 +41,15 @@ def consumer(pod: Pod) -> Consumer:
 
 def owns(pod: Pod, claim: ResourceClaim) -> bool:
     return any(owner.controller and owner.uid == pod.metadata.uid for owner in claim.metadata.owner_references)
+
+
+def outlives_consumers(claim: ResourceClaim) -> bool:
+    """Whether it stays allocated when its last pod has gone, as an `Immediate` claim of 1.30 does."""
+    if TRANSLATED not in claim.metadata.annotations:
+        return False
+    from kubedevice.model.alpha.notes import is_immediate
+
+    return is_immediate(claim.metadata)
 
 
 def existing_claims(pod: Pod, claims: Claims, templates: Templates) -> dict[str, ResourceClaim | None]:

@@ -9,7 +9,7 @@ from kubedevice.model.claims import POD_CLAIM_ANNOTATION, ClaimStatus, Consumer,
 from kubedevice.model.core import Pod, PodClaimStatus
 from kubedevice.model.identity import stable_uid
 from kubedevice.model.meta import OwnerReference
-from kubedevice.placement.claims import Key, consumer
+from kubedevice.placement.claims import Key, consumer, outlives_consumers
 
 
 def is_done(pod: Pod) -> bool:
@@ -71,7 +71,7 @@ def _pod(claim: ResourceClaim, reference: OwnerReference | Consumer, pods: dict[
 def _status(claim: ResourceClaim, pods: dict[Key, Pod]) -> ClaimStatus:
     consumers = claim.status.reserved_for
     known = [_pod(claim, each, pods) if each.resource == "pods" else None for each in consumers]
-    if consumers and all(pod and is_done(pod) for pod in known):
+    if consumers and all(pod and is_done(pod) for pod in known) and not outlives_consumers(claim):
         return ClaimStatus()
     return replace(claim.status, reserved_for=tuple(each for each in consumers if each.resource != "pods"))
 

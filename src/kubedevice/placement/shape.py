@@ -22,7 +22,7 @@ CLAIM_ELSEWHERE = "resourceclaim not available on the node"
 OUT_OF_STEPS = "search budget ran out"
 SELECTOR_FAILS = "checking structured parameters failed"
 """In 1.30 an error of a selector rules out only the node."""
-UNSUITABLE = "excluded by resource class"
+UNSUITABLE = "excluded by resource class node filter"
 
 
 class Offer(NamedTuple):

@@ -17,7 +17,7 @@ from kubedevice.model.reading.manifests import Manifest, Manifests, read_manifes
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice, Selector
 from kubedevice.model.validation import admin_access_problems
 from kubedevice.model.workloads import Workload
-from kubedevice.questions.inputs import checked_namespace, gate_findings
+from kubedevice.questions.inputs import checked_namespace, gate_findings, uses_alpha
 
 _SERVED = {
     "v1": range(34, 99),
@@ -48,6 +48,10 @@ def lint(files: Iterable[InputFile], namespace: str, release: int) -> tuple[list
     found += _CrossChecks(manifests).findings(everything)
     found += (each for manifest in everything for each in (*_doomed_selectors(manifest), *_unserved(manifest, release)))
     found += (("feature-gate", each) for each in gate_findings(everything, release))
+    if uses_alpha(everything):
+        from kubedevice.questions.alpha_lint import alpha_findings
+
+        found += alpha_findings(everything)
     lines = lines_of([finding for _, finding in found])
     remarks = [
         (finding.is_error, Remark(finding.origin.file.name, line, code, finding.message))

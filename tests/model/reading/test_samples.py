@@ -19,6 +19,5 @@ REFUSED_BY_KUBERNETES = {
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="the sample manifests are not beside the repository")
 def test_we_refuse_only_what_kubernetes_refuses():
     paths = [path for path in SAMPLES.rglob("*") if path.suffix in (".yaml", ".yml", ".json")]
-    supported = [path for path in paths if "-v1alpha2" not in path.name]
-    refused = {str(path.relative_to(SAMPLES)) for path in supported if errors(path.read_bytes())}
+    refused = {str(path.relative_to(SAMPLES)) for path in paths if errors(path.read_bytes())}
     assert refused == REFUSED_BY_KUBERNETES

@@ -8,6 +8,8 @@ from typing import Any
 
 from kubedevice.model.alpha import v1alpha2
 from kubedevice.model.claims import Allocation, AllocationConfig, DeviceAllocation, DeviceResult
+from kubedevice.model.core import NodeSelector, NodeSelectorTerm, Requirement
+from kubedevice.model.matching import only_node
 from kubedevice.model.slices import Opaque
 
 
@@ -46,7 +48,15 @@ def _config(driver: str, data: v1alpha2.StructuredData, drivers: Collection[str]
 def alpha_allocation(allocation: Allocation, shareable: bool) -> v1alpha2.Allocation:
     drivers = dict.fromkeys(each.driver for each in allocation.devices.results)
     handles = (v1alpha2.ResourceHandle(each, structured_data=_data(each, allocation.devices)) for each in drivers)
-    return v1alpha2.Allocation(tuple(handles), allocation.node_selector, shareable)
+    return v1alpha2.Allocation(tuple(handles), _reach(allocation), shareable)
+
+
+def _reach(allocation: Allocation) -> NodeSelector | None:
+    """1.30 names a node by its label."""
+    results = allocation.devices.results
+    if results and allocation.node_selector == only_node(results[0].pool):
+        return NodeSelector((NodeSelectorTerm((Requirement("kubernetes.io/hostname", "In", (results[0].pool,)),)),))
+    return allocation.node_selector
 
 
 def _data(driver: str, devices: DeviceAllocation) -> v1alpha2.StructuredData:

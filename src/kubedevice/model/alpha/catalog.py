@@ -17,7 +17,6 @@ from kubedevice.model.alpha.v1alpha2 import (
 )
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.meta import Object
-from kubedevice.model.phrases import some
 
 P = TypeVar("P", ResourceClaimParameters, ResourceClassParameters)
 _Lookup = tuple[type, str, str, str, str]
@@ -25,7 +24,7 @@ _Lookup = tuple[type, str, str, str, str]
 
 
 class Unresolved(LookupError):
-    """A reference leads to no parameters, or to several."""
+    """A reference leads to no parameters."""
 
 
 class Catalog:
@@ -63,11 +62,9 @@ class Catalog:
     def _find(self, kind: type[P], reference: ClaimParametersReference, namespace: str) -> P:
         candidates = self._parameters.get((kind, namespace, reference.api_group, reference.kind, reference.name), ())
         found = [each for each in candidates if isinstance(each, kind)]
-        if len(found) == 1:
-            return found[0]
+        if found:  # of several, Kubernetes takes whichever it meets first
+            return min(found, key=lambda each: each.name)
         name = f'{reference.kind} "{namespace}/{reference.name}"'
-        if found:
-            raise Unresolved(f"several {kind.__name__} are generated from {name}: {some([p.name for p in found])}")
         if _is_built_in(reference, kind):
             raise Unresolved(f"could not find {name}")
         raise Unresolved(f"no {kind.__name__} is generated from {name}; the driver's controller makes them")

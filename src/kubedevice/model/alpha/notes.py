@@ -38,3 +38,8 @@ def with_notes(meta: ObjectMeta, notes: Notes) -> ObjectMeta:
 
 def without_notes(meta: ObjectMeta) -> ObjectMeta:
     return replace(meta, annotations={key: value for key, value in meta.annotations.items() if key != TRANSLATED})
+
+
+def is_immediate(meta: ObjectMeta) -> bool:
+    """Such a claim keeps its allocation when its last consumer has gone."""
+    return notes_in(meta).spec.allocation_mode == v1alpha2.IMMEDIATE

@@ -4,6 +4,7 @@ A claim of a class without structured parameters becomes one with `spec.controll
 """
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -28,9 +29,6 @@ from kubedevice.model.claims import (
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.slices import CelSelector, ClassConfig, DeviceClass, DeviceClassSpec, Selector
 
-IMMEDIATE = "unallocated immediate resourceclaim"
-"""The scheduler leaves these to a control-plane controller, even where the class has structured parameters."""
-
 
 def modern_classes(resource_class: v1alpha2.ResourceClass, catalog: Catalog) -> Iterator[DeviceClass]:
     """The class for its own driver, and then one for each other driver that a claim might ask for."""
@@ -41,7 +39,7 @@ def modern_classes(resource_class: v1alpha2.ResourceClass, catalog: Catalog) -> 
         filters = (each.named_resources for each in parameters.filters if each.driver_name == driver)
         selectors = (
             *_selectors(_of_driver(driver)),
-            *(s for each in filters if each for s in _selectors(each.selector)),
+            *(s for each in filters if each for s in _selectors(_named(each.selector))),
         )
         vendor = (each.parameters for each in parameters.vendor_parameters if each.driver_name == driver)
         config = tuple(ClassConfig(each) for one in vendor for each in opaque(driver, one))
@@ -57,6 +55,12 @@ def _class_name(resource_class: v1alpha2.ResourceClass, driver: str) -> str:
 
 def _of_driver(driver: str) -> str:
     return f"device.driver == {json.dumps(driver)}"
+
+
+def _named(selector: str) -> str:
+    """A selector is known to be of 1.30, with that release's limits and rule for errors, by what it reads."""
+    is_evident = selector in ("true", "false") or re.search(r"attributes\s*\.", selector)
+    return selector if is_evident else f"({selector}\n) || size(attributes.int) < 0"
 
 
 def _selectors(*expressions: str) -> tuple[Selector, ...]:
@@ -88,7 +92,7 @@ def _modern_spec(spec: v1alpha2.ClaimSpec, namespace: str, catalog: Catalog) -> 
     """Without its class in the catalog, a claim goes by a DeviceClass of that name, if there is one."""
     resource_class = catalog.classes.get(spec.resource_class_name)
     driver = resource_class.driver_name if resource_class else ""
-    notes = Notes(spec, driver, obstacle=IMMEDIATE * (spec.allocation_mode == v1alpha2.IMMEDIATE))
+    notes = Notes(spec, driver)
     any_one = DeviceClaim((Request(request_name("", 0, [""]), _one_of(spec.resource_class_name)),))
     if resource_class and not resource_class.structured_parameters:
         return ClaimSpec(any_one, controller=driver), notes
@@ -97,7 +101,7 @@ def _modern_spec(spec: v1alpha2.ClaimSpec, namespace: str, catalog: Catalog) -> 
             catalog.of_class(resource_class)
         parameters = catalog.of_claim(spec, namespace, driver)
     except Unresolved as error:
-        return ClaimSpec(any_one), replace(notes, obstacle=notes.obstacle or str(error))
+        return ClaimSpec(any_one), replace(notes, obstacle=str(error))
     devices = _devices(parameters, spec.resource_class_name, resource_class)
     return ClaimSpec(devices), replace(notes, shareable=parameters.shareable)
 
@@ -114,7 +118,7 @@ def _devices(
         config += (ClaimConfig((), each) for each in opaque(driver, entry.vendor_parameters))
         for index, request in enumerate(entry.requests):
             name = request_name(driver, index, drivers)
-            selector = request.named_resources.selector if request.named_resources else ""
+            selector = _named(request.named_resources.selector) if request.named_resources else ""
             requests.append(Request(name, _one_of(own_class, pin, selector)))
             config += (ClaimConfig((name,), each) for each in opaque(driver, request.vendor_parameters))
     return DeviceClaim(tuple(requests), config=tuple(config))

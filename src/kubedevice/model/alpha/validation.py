@@ -5,6 +5,7 @@ from collections.abc import Sized
 from kubedevice.model import names
 from kubedevice.model.alpha import v1alpha2 as api
 from kubedevice.model.alpha.scheduling import MAX_NODES, PodSchedulingContext
+from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.codec import to_json
 from kubedevice.model.meta import Object
 from kubedevice.model.problems import FieldPath, Problem, Reason, forbidden, invalid, required, too_long, unsupported
@@ -48,6 +49,13 @@ def update_problems(old: Object, new: Object) -> Problems:
         yield from rules.immutable(("spec",), old.spec, new.spec)
     elif isinstance(old, api.ResourceClaim) and isinstance(new, api.ResourceClaim):
         yield from claims.claim_update(old, new)
+
+
+def translated_claim(claim: ResourceClaim, check: SelectorCheck | None) -> Problems:
+    """It may also have the selectors and the dotted device names of 1.30."""
+    either = check and (lambda text: check(NAMED_RESOURCES_MARK + text) and check(text))
+    yield from claims.claim_spec(("spec",), claim.spec, either)
+    yield from claims.claim_status(claim, names.dns_subdomain)
 
 
 def _driver(path: FieldPath, name: str) -> Problems:

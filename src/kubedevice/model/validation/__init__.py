@@ -27,11 +27,7 @@ _MOST_PROBLEMS = 1000
 
 def validate(obj: Object, check_selector: SelectorCheck | None = None) -> list[Problem]:
     """The problems with the object, up to a thousand. Without `check_selector`, CEL expressions are not compiled."""
-    problems = content_problems(obj, check_selector)
-    if TRANSLATED in obj.metadata.annotations and isinstance(obj, ResourceClaim):
-        # These two follow the rules of 1.30, which they have passed.
-        problems = (each for each in problems if each.path[-1] not in ("expression", "device"))
-    return list(islice(chain(metadata_problems(obj), problems), _MOST_PROBLEMS))
+    return list(islice(chain(metadata_problems(obj), content_problems(obj, check_selector)), _MOST_PROBLEMS))
 
 
 def metadata_problems(obj: Object) -> Problems:
@@ -39,7 +35,7 @@ def metadata_problems(obj: Object) -> Problems:
 
 
 def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Problems:
-    """All the others. They never depend on the metadata."""
+    """All the others. The metadata can only excuse some, by saying that a claim is translated."""
     match obj:
         case Pod():
             yield from pods.pod_spec(("spec",), obj.spec)
@@ -49,6 +45,10 @@ def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Probl
             yield from pods.node_spec(obj.spec)
         case ResourceSlice():
             yield from slices.resource_slice(obj.spec)
+        case ResourceClaim() if TRANSLATED in obj.metadata.annotations:
+            from kubedevice.model.alpha import validation
+
+            yield from validation.translated_claim(obj, check_selector)
         case ResourceClaim():
             yield from claims.claim_spec(("spec",), obj.spec, check_selector)
             yield from claims.claim_status(obj)

@@ -134,10 +134,10 @@ def use_of_allocation(status: "ClaimStatus | v1alpha2.ClaimStatus") -> Problems:
         yield from (required((*path, index, field)) for field, value in fields.items() if not value)
 
 
-def claim_status(claim: ResourceClaim) -> Problems:
+def claim_status(claim: ResourceClaim, device_name: names.NameCheck = names.dns_label) -> Problems:
     status = claim.status
     if status.allocation:
-        yield from _allocation(("status", "allocation"), status.allocation, _request_names(claim.spec))
+        yield from _allocation(("status", "allocation"), status.allocation, _request_names(claim.spec), device_name)
     yield from rules.at_most(("status", "reservedFor"), status.reserved_for, MAX_CONSUMERS)
     yield from use_of_allocation(status)
     yield from rules.unique(("status", "devices"), ((d.driver, d.pool, d.device, d.share_id) for d in status.devices))
@@ -147,14 +147,14 @@ def claim_status(claim: ResourceClaim) -> Problems:
         yield from _device_status(("status", "devices", index), device, allocated)
 
 
-def _allocation(path: FieldPath, allocation: Allocation, known: set[str]) -> Problems:
+def _allocation(path: FieldPath, allocation: Allocation, known: set[str], device_name: names.NameCheck) -> Problems:
     yield from rules.at_most((*path, "devices", "results"), allocation.devices.results, MAX_RESULTS)
     for index, result in enumerate(allocation.devices.results):
         here = (*path, "devices", "results", index)
         yield from _reference((*here, "request"), result.request, known)
         yield from rules.name((*here, "driver"), result.driver, names.driver_name)
         yield from rules.name((*here, "pool"), result.pool, names.pool_name)
-        yield from rules.name((*here, "device"), result.device, names.dns_label)
+        yield from rules.name((*here, "device"), result.device, device_name)
     yield from rules.at_most((*path, "devices", "config"), allocation.devices.config, 64)
     for index, config in enumerate(allocation.devices.config):
         here = (*path, "devices", "config", index)

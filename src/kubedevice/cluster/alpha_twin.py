@@ -1,0 +1,36 @@
+"""What a twin of Kubernetes 1.30 holds: the dump's own objects, where the scenario has their translations."""
+
+from dataclasses import replace
+
+from msgspec import structs
+
+from kubedevice.model.alpha import v1alpha2
+from kubedevice.model.alpha.scheduling import PodSchedulingContext
+from kubedevice.model.alpha.translation import alpha_claim
+from kubedevice.model.codec import encode
+from kubedevice.model.kinds import RESOURCE_GROUP
+from kubedevice.model.meta import AlphaObject, Json
+from kubedevice.model.problems import InputError, invalid
+from kubedevice.model.reading.findings import describe
+from kubedevice.model.reading.manifests import Manifest
+from kubedevice.placement.scenario import Scenario
+
+
+def split_off_alpha(scenario: Scenario, given: list[Manifest], release: int) -> tuple[Scenario, list[Json]]:
+    """For 1.30 and 1.31. Raises InputError for an object of the other API, since nothing converts between the two."""
+    for each in given:
+        if each.api_version.startswith(RESOURCE_GROUP) and not isinstance(each.object, PodSchedulingContext):
+            if isinstance(each.object, AlphaObject) != (release == 30):
+                problem = invalid(("apiVersion",), each.api_version, f"Kubernetes 1.{release} does not have it")
+                raise InputError(describe([each.finding(problem)])[0])
+    objects = [each.object for each in given if isinstance(each.object, AlphaObject)]
+    if release != 30:
+        return scenario, [encode(each) for each in objects]
+    stored = {each.key: each.status for each in objects if isinstance(each, v1alpha2.ResourceClaim)}
+    objects = [
+        each for each in objects if not isinstance(each, v1alpha2.ResourceClaim | v1alpha2.NodeResourceSlice)
+    ] + [
+        *(v1alpha2.ResourceSlice(*structs.astuple(o)) for o in objects if isinstance(o, v1alpha2.NodeResourceSlice)),
+        *(alpha_claim(claim, stored[key]) for key, claim in scenario.claims.items()),
+    ]
+    return replace(scenario, slices=[], classes=[], templates={}, claims={}), [encode(each) for each in objects]
