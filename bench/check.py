@@ -28,8 +28,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as directory:
             machine = Machine(Path(directory, "machine"), build_library(Path(directory)))
             environment = [f"{name}={value}" for name, value in machine.environment.items()]
-            options = f"--driver-option=xid-file={machine.root}/xids.json", f"--driver-option=host-root={machine.root}"
-            seconds = once("env", *environment, KUBEDEVICE, "check", "--driver", "nvidia", *options).seconds
+            option = f"--driver-option=host-root={machine.root}"
+            seconds = once("env", *environment, KUBEDEVICE, "check", "--driver", "nvidia", option).seconds
             table.row("check --driver nvidia, on a stand-in library", seconds, "s", BAR_SECONDS)
     else:
         print("check --driver nvidia is left out: its stand-in library needs a C compiler, cc")

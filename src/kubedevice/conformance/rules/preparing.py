@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from kubedevice.conformance.claims import Claim
-from kubedevice.conformance.dra_side import Answers, Devices, describe_devices
+from kubedevice.conformance.dra_side import Answers, Devices, Instance, describe_devices
 from kubedevice.conformance.rig import Rig
 from kubedevice.conformance.rule import Broken, Skip, Stage, dra_rule
 from kubedevice.conformance.steps import (
@@ -202,11 +202,25 @@ async def overlapping_calls(rig: Rig) -> None:
             raise answer
         # To refuse a call while another is under way is safe: the kubelet tries again.
         if not isinstance(answer, BaseException) and (own := answer.get(claim.ref.uid)) and not own.error:
-            _require_same(settled[claim], own.devices, "in calls that overlapped")
-    await asyncio.gather(*(driver.unprepare(each) for each in claims), return_exceptions=True)
-    for claim in claims:
-        await driver.unprepared(claim, "after calls that overlapped")
+            try:
+                _require_same(settled[claim], own.devices, "in calls that overlapped")
+            except Broken:
+                await _skip_unless_repeatable(rig, driver)
+                raise
+    endings = await asyncio.gather(*(driver.unprepared(each) for each in claims), return_exceptions=True)
+    for claim, failure in zip(claims, endings, strict=True):
+        if failure:
+            await driver.unprepared(claim, "after calls that overlapped")
         await require_released(rig, driver, claim, "after calls that overlapped")
+
+
+async def _skip_unless_repeatable(rig: Rig, driver: Instance) -> None:
+    await rig.release_claims()
+    first = await driver.prepared(claim := await new_claim(rig))
+    try:
+        _require_same(first, await driver.prepared(claim), "")
+    except Broken:
+        raise Skip("needs answers that agree without any overlap: see prepare-repeatable") from None
 
 
 @dra_rule(

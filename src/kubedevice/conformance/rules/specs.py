@@ -19,6 +19,7 @@ from kubedevice.conformance.steps import (
     working_driver,
 )
 from kubedevice.conformance.writes import watching_writes
+from kubedevice.wire.values import WireError
 
 NO_IDS = "the driver's answers have no CDI IDs"
 
@@ -98,6 +99,10 @@ async def failed_prepare(rig: Rig) -> None:
     driver, claim = await working_driver(rig), await new_claim(rig)
     await container_of(rig, await driver.prepared(claim))
     await driver.unprepared(claim)
+    try:
+        await driver.unprepared(claim)
+    except (Broken, WireError):
+        raise Skip("needs an unprepare that takes an unknown claim: see unprepare-repeatable") from None
     for is_retried in (True, False):
         claim = await successor(rig, claim)
         with rig.disk.unwritable_cdi():
