@@ -190,10 +190,10 @@ async def test_every_type_of_attribute_and_the_handles_cross_the_wire(tmp_path):
         return prepare.response(claims={"u": {"cdi_devices": ["a/b=c"]}})
 
     handles = {"u": [v1alpha2.ResourceHandle(DRIVER, structured_data=data), v1alpha2.ResourceHandle(DRIVER, "opaque")]}
-    async with serving([tmp_path / "s"], [Service(service.name, {**service.handlers, prepare: record})]):
-        async with NamedClient(tmp_path / "s", ["1.0.0"], handles) as client:
-            assert [each async for each in client.listings()] == [[model]]
-            answer = await client.prepare([ClaimRef(namespace="n", name="c", uid="u")])
+    recording, socket = Service(service.name, {**service.handlers, prepare: record}), tmp_path / "s"
+    async with serving([socket], [recording]), NamedClient(socket, ["1.0.0"], handles) as client:
+        assert [each async for each in client.listings()] == [[model]]
+        answer = await client.prepare([ClaimRef(namespace="n", name="c", uid="u")])
     [sent] = seen[0].structured_resource_handle
     assert (sent.vendor_class_parameters.json, sent.results[0].model.named_resources.text) == (b'{"a":1}', "x")
     assert (seen[1].resource_handle, answer["u"].devices[0].cdi_ids) == ("opaque", ("a/b=c",))

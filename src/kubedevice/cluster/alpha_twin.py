@@ -18,19 +18,19 @@ from kubedevice.placement.scenario import Scenario
 
 def split_off_alpha(scenario: Scenario, given: list[Manifest], release: int) -> tuple[Scenario, list[Json]]:
     """For 1.30 and 1.31. Raises InputError for an object of the other API, since nothing converts between the two."""
-    for each in given:
-        if each.api_version.startswith(RESOURCE_GROUP) and not isinstance(each.object, PodSchedulingContext):
-            if isinstance(each.object, AlphaObject) != (release == 30):
-                problem = invalid(("apiVersion",), each.api_version, f"Kubernetes 1.{release} does not have it")
-                raise InputError(describe([each.finding(problem)])[0])
+    for each in (each for each in given if each.api_version.startswith(RESOURCE_GROUP)):
+        is_in_both = isinstance(each.object, PodSchedulingContext)
+        if not is_in_both and isinstance(each.object, AlphaObject) != (release == 30):
+            problem = invalid(("apiVersion",), each.api_version, f"Kubernetes 1.{release} does not have it")
+            raise InputError(describe([each.finding(problem)])[0])
     objects = [each.object for each in given if isinstance(each.object, AlphaObject)]
     if release != 30:
         return scenario, [encode(each) for each in objects]
     stored = {each.key: each.status for each in objects if isinstance(each, v1alpha2.ResourceClaim)}
-    objects = [
-        each for each in objects if not isinstance(each, v1alpha2.ResourceClaim | v1alpha2.NodeResourceSlice)
-    ] + [
-        *(v1alpha2.ResourceSlice(*structs.astuple(o)) for o in objects if isinstance(o, v1alpha2.NodeResourceSlice)),
-        *(alpha_claim(claim, stored[key]) for key, claim in scenario.claims.items()),
-    ]
+    objects = [_renamed(each) for each in objects if not isinstance(each, v1alpha2.ResourceClaim)]
+    objects += (alpha_claim(claim, stored[key]) for key, claim in scenario.claims.items())
     return replace(scenario, slices=[], classes=[], templates={}, claims={}), [encode(each) for each in objects]
+
+
+def _renamed(obj: AlphaObject) -> AlphaObject:
+    return v1alpha2.ResourceSlice(*structs.astuple(obj)) if isinstance(obj, v1alpha2.NodeResourceSlice) else obj

@@ -22,7 +22,8 @@ def attribute_name(name: str) -> str:
 def named_entries(device: SliceDevice) -> dict[str, Attribute | Capacity]:
     """By their names in 1.30. Where two come to the same name, the first wins."""
     entries: dict[str, Attribute | Capacity] = {}
-    for name, entry in (*device.attributes.items(), *device.capacity.items()):
+    published: list[tuple[str, Attribute | Capacity]] = [*device.attributes.items(), *device.capacity.items()]
+    for name, entry in published:
         entries.setdefault(attribute_name(name), entry)
     return entries
 

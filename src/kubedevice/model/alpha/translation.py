@@ -109,7 +109,7 @@ def _modern_spec(spec: v1alpha2.ClaimSpec, namespace: str, catalog: Catalog) -> 
 def _devices(
     parameters: v1alpha2.ResourceClaimParameters, class_name: str, resource_class: v1alpha2.ResourceClass | None
 ) -> DeviceClaim:
-    requests, config = [], []
+    requests, config = list[Request](), list[ClaimConfig]()
     drivers = [each.driver_name for each in parameters.driver_requests]
     for entry in parameters.driver_requests:
         driver = entry.driver_name
