@@ -90,9 +90,9 @@ class Connection:
     async def ask(self, request: Request, silent_seconds: float) -> int:
         """The reply's status."""
         self._silent_seconds = silent_seconds
-        headers = [(name, value.encode()) for name, value in request.headers]
+        headers = [(name.encode(), value.encode()) for name, value in request.headers]
         if request.content:
-            headers.append(("Content-Length", b"%d" % len(request.content)))
+            headers.append((b"Content-Length", b"%d" % len(request.content)))
         head = h11.Request(method=request.method, target=request.target, headers=headers)
         events = (head, h11.Data(request.content), h11.EndOfMessage())
         # Not drained: a server may refuse a request without reading all of it.
