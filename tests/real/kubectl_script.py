@@ -146,7 +146,8 @@ def _of_1_30():
     origin = {"apiGroup": DRIVER, "kind": "Config", "name": "a"}
 
     def requests(selector):
-        return [{"driverName": DRIVER, "requests": [{"namedResources": {"selector": selector}}]}]
+        vendor = {"vendorParameters": {"a": 1}}
+        return [{"driverName": DRIVER, "requests": [{"namedResources": {"selector": selector}} | vendor]} | vendor]
 
     instances = [{"name": "die-0", "attributes": [{"name": "sides", "int": 6}]}]
     return [

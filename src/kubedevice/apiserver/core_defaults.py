@@ -72,7 +72,7 @@ def _workload(obj: Json, defaults: Json, **settled: Json) -> Json:
 
 
 def _strategy(given: Json | None, **rolling: object) -> Json:
-    strategy = {"type": "RollingUpdate"} | (given or {})
+    strategy: Json = {"type": "RollingUpdate"} | (given or {})
     if strategy["type"] != "RollingUpdate":
         return strategy
     return strategy | {"rollingUpdate": rolling | strategy.get("rollingUpdate", {})}
