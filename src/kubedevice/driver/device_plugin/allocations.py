@@ -1,55 +1,58 @@
-"""Takes the kubelet's allocations through the ledger, and gives them up when their pods have ended."""
+"""Takes the kubelet's allocations through the ledger, and gives them up again."""
 
 import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from contextlib import asynccontextmanager
 
-from kubedevice.driver.base import overrides
 from kubedevice.driver.core import Core
 from kubedevice.driver.device_plugin.catalog import Catalog, id_of, overdraws, resource_of
-from kubedevice.driver.device_plugin.kubelet_view import KubeletView, WitnessFile
-from kubedevice.driver.device_plugin.leases import ADMISSION_SECONDS, Census, DeviceId, Lease, gives_way
+from kubedevice.driver.device_plugin.kubelet_view import KubeletView
+from kubedevice.driver.device_plugin.leases import DeviceId, Lease, gives_way, has_ended, is_surely_over
 from kubedevice.driver.device_plugin.ownership import Ownership
 from kubedevice.driver.device_plugin.responses import response_for, uses_cdi
 from kubedevice.driver.devices import Device
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.grants import Claim, Grant
-from kubedevice.driver.holdings import Holding, is_plugin_holder
+from kubedevice.driver.holdings import PLUGIN_UID_PREFIX, Holding, is_plugin_holder
+from kubedevice.system.background import Background
 from kubedevice.wire.device_plugin import Allocated
 
 log = logging.getLogger(__name__)
 
-IDLE_SECONDS = 10.0
-BUSY_SECONDS = 2.0
-_ADMITTED_SECONDS = 0.3
+ALLOCATE_SECONDS = 30.0
+"""The kubelet sets no deadline, and admits no other pod while it waits."""
+RELEASE_SECONDS = 10.0
+"""Until then a pod waits for the device. Withholding it sooner would fail pods that are already on their way."""
+SHUN_SECONDS = 600.0
 
 
 class Allocations:
-    """One holding for each set of devices that a container was given. Another instance may make and end them too."""
+    """One holding for each set of devices that a container was given. Another instance may make and end them too.
 
-    def __init__(self, core: Core, catalog: Catalog) -> None:
+    The driver works in `background`, so that nobody waits for a device but those who want it, and not for long.
+    """
+
+    def __init__(self, core: Core, catalog: Catalog, kubelet: KubeletView, background: Background) -> None:
         self._core, self._catalog, self._ledger = core, catalog, core.ledger
+        self._kubelet, self._background = kubelet, background
         self.listeners: list[Callable[[], None]] = []
-        self._leases: dict[str, Lease] = {}
-        self._lock = asyncio.Lock()
-        self._news = asyncio.Event()
-        undoes = overrides(core.driver, "unprepare") or overrides(core.driver, "unprepare_claim")
-        self._kubelet = KubeletView(core.paths.pod_resources_socket, core.node_name, undoes or core.settings.serves_dra)
-        self._witnesses = WitnessFile(core.paths.driver_dir(core.driver.name) / "init-containers.json")
+        self.leases: dict[str, Lease] = {}
+        self._releases: dict[Lease, asyncio.Task[None]] = {}
+        self._allocating: dict[str, asyncio.Task[None]] = {}
+        self._failed_at: dict[str, float] = {}
+        """Both by the device's name."""
         self._ownership = Ownership(core.paths.driver_dir(core.driver.name))
-        self._may_have_strangers = core.settings.serves_dra
         self._ledger.needs_cdi = lambda each: not is_plugin_holder(each.claim) or uses_cdi(core.settings, each)
 
-    async def aclose(self) -> None:
+    def close(self) -> None:
         self._ownership.close()
-        await self._kubelet.close()
 
     def held(self) -> dict[str, Device]:
         """By name."""
-        return {device.name: device for lease in self._leases.values() for device in lease.devices.values()}
+        return {device.name: device for lease in self.leases.values() for device in lease.devices.values()}
 
     def renumbered(self) -> set[str]:
         """The names of devices that a pod holds by an earlier id, as after a replug. The kubelet takes them for free.
@@ -57,86 +60,111 @@ class Allocations:
         None while it does not list its pods, since we would never learn that they are.
         """
         offers = self._core.inventory.offers
-        held = (each for lease in self._leases.values() for each in lease.devices.items() if self._kubelet.answers)
+        held = (each for lease in self.leases.values() for each in lease.devices.items() if self._kubelet.answers)
         return {each.name for id, each in held if each.name in offers and self._id(offers[each.name].device) != id}
 
-    async def restore(self) -> None:
-        """After a reboot the kubelet replays its saved answers without calling Allocate, so all is set up anew."""
-        self._follow_ledger()
-        saved = self._witnesses.load()
-        for lease in self._leases.values():
-            lease.witnesses = frozenset(saved.get(lease.uid, ())) or None
-            lease.granted, lease.was_listed = time.monotonic() - ADMISSION_SECONDS, not lease.witnesses
-            try:
-                async with self._ledger.turn(lease.uid):
-                    if (holding := self._ledger.holding(lease.uid)) and self._ledger.is_current(holding):
-                        self._ledger.write_cdi(holding)
-                    elif holding and holding.ready:
-                        devices = self._catalog.find(holding.claim.name, (id for _, id in lease.devices))
-                        await self._acquire(holding.claim, devices)
-                        lease.devices, lease.stamp = self._by_id(devices), self._ledger.stamp(lease.uid)
-            except (DriverError, OSError) as error:
-                log.warning("cannot set %s up again: %s", _names(lease), error)
-        await self._release_ended()
+    def stuck(self) -> set[str]:
+        """The names of devices whose release fails or takes too long."""
+        return {name for lease in self.leases.values() if lease.failure for name in lease.names}
+
+    def drawbacks(self) -> dict[str, tuple[int, float]]:
+        """By name, for devices that another one should be preferred to. The greater, the worse."""
+        since = time.monotonic() - SHUN_SECONDS
+        self._failed_at = {name: when for name, when in self._failed_at.items() if when > since}
+        busy = (name for each in self.leases.values() if each.workers or each.ended for name in each.names)
+        return (
+            dict.fromkeys(self.held(), (1, 0.0))
+            | dict.fromkeys(busy, (2, 0.0))
+            | {name: (3, when) for name, when in self._failed_at.items()}
+            | dict.fromkeys(self.stuck(), (4, 0.0))
+        )
+
+    def note_free(self, resource: str, ids: Iterable[str]) -> None:
+        free = {(resource, id) for id in ids}
+        for lease in self.leases.values():
+            lease.was_offered |= not free.isdisjoint(lease.devices)
 
     async def allocate(self, resource: str, ids: Sequence[str]) -> Allocated:
         """Raises DriverError or OSError."""
-        devices = self._catalog.find(resource, ids)
-        if not devices:
+        if not (devices := self._catalog.find(resource, ids)):
             return Allocated()
-        claim, wanted = _holder(resource, ids), self._by_id(devices)
-        async with self._lock:
-            self._follow_ledger()
-            await self._make_way(wanted)
-            if overdraws((self.held() | {each.name: each for each in devices}).values()):
-                raise DriverError(
-                    f"{', '.join(each.name for each in devices)} would overlap a partition that is in use"
-                )
-            is_new = claim.uid not in self._leases
-            lease = self._leases.setdefault(claim.uid, Lease(claim.uid, wanted, time.monotonic()))
+        names = [each.name for each in devices]
+        answer: asyncio.Future[Allocated] = asyncio.get_running_loop().create_future()
+
+        async def work() -> None:
             try:
-                holding = await self._take(lease, claim, devices)
-                return response_for(self._core.settings, self._core.driver.name, holding)
-            except (DriverError, OSError):
-                if is_new:
-                    await self._try_to_release(lease)
-                raise
+                await self._allocate(holder(resource, ids), devices, answer)
+            except Exception as error:
+                self._failed_at.update(dict.fromkeys(names, time.monotonic()))
+                if not answer.done():
+                    answer.set_exception(error)
             finally:
-                lease.granted = time.monotonic()
-                self._changed()
+                answer.cancel()
+                for name in names:
+                    del self._allocating[name]
+
+        deadline = asyncio.timeout(ALLOCATE_SECONDS)
+        try:
+            async with deadline:
+                while earlier := {self._allocating[name] for name in names if name in self._allocating}:
+                    await asyncio.wait(earlier)
+                self._allocating.update(dict.fromkeys(names, self._background.start(work())))
+                return await answer
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            self._failed_at.update(dict.fromkeys(names, time.monotonic()))
+            raise DriverError(f"preparing {', '.join(names)} takes longer than {ALLOCATE_SECONDS:g} s") from None
 
     def grants(self, resource: str, ids: Sequence[str]) -> list[Grant]:
         """Raises DriverError."""
-        claim = _holder(resource, ids)
+        claim = holder(resource, ids)
         holding = self._ledger.holding(claim.uid)
-        return holding.grants if holding else self._new_grants(claim, self._catalog.find(resource, ids))
+        return holding.grants if holding else self.new_grants(claim, self._catalog.find(resource, ids))
 
-    async def keep_releasing(self) -> None:
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(BUSY_SECONDS if self._leases or self._may_have_strangers else IDLE_SECONDS):
-                    await self._news.wait()
-                await asyncio.sleep(_ADMITTED_SECONDS)
-            self._news.clear()
-            async with self._lock:
-                await self._release_ended()
+    def new_grants(self, claim: Claim, devices: Sequence[Device]) -> list[Grant]:
+        return [Grant(id=f"{claim.uid}-{each.name}", device=each, pool=self._core.node_name) for each in devices]
 
-    def _follow_ledger(self) -> None:
+    def follow_ledger(self) -> None:
         """Take on the holdings of our resources that an earlier or another instance has made, and drop its releases."""
-        before = dict(self._leases)
+        before = dict(self.leases)
         try:
-            self._ownership.serve(self._catalog.resources)
+            self._ownership.serve(self._catalog.resources if self._core.settings.serves_device_plugin else ())
             stamps = {claim.uid: stamp for claim, stamp in self._ledger.claims() if self._is_ours(claim)}
             for uid in before.keys() - stamps.keys():
-                del self._leases[uid]
+                if not before[uid].workers:
+                    del self.leases[uid]
             for uid, stamp in stamps.items():
-                if (uid not in before or before[uid].stamp != stamp) and (holding := self._ledger.holding(uid)):
+                is_news = uid not in before or (before[uid].stamp != stamp and not before[uid].workers)
+                if is_news and (holding := self._ledger.holding(uid)):
                     devices = self._by_id([each.device for each in holding.grants])
-                    self._leases[uid] = Lease(uid, devices, time.monotonic(), stamp=stamp)
+                    self.leases[uid] = Lease(uid, devices, time.monotonic(), stamp=stamp)
         except (DriverError, OSError) as error:
             log.warning("cannot read the checkpoint: %s", error)
-        if self._leases != before:
-            self._changed()
+        if self.leases != before:
+            self.changed()
+
+    async def prepare_again(self, lease: Lease, claim: Claim) -> None:
+        """In its turn."""
+        lease.workers += 1
+        try:
+            devices = self._catalog.find(claim.name, (id for _, id in lease.devices))
+            await self._acquire(claim, devices, keep=True)
+            lease.devices = self._by_id(devices)
+        finally:
+            lease.workers -= 1
+            lease.stamp = self._ledger.stamp(lease.uid)
+
+    def release(self, lease: Lease) -> asyncio.Task[None]:
+        """Begins that, unless it has begun. The task ends when it has succeeded or failed."""
+        if lease not in self._releases:
+            lease.ended = lease.ended or time.monotonic()
+            self._releases[lease] = self._background.start(self._release(lease))
+        return self._releases[lease]
+
+    def changed(self) -> None:
+        for listener in self.listeners:
+            listener()
 
     def _is_ours(self, claim: Claim) -> bool:
         def is_wanted() -> bool:
@@ -145,23 +173,54 @@ class Allocations:
 
         return is_plugin_holder(claim) and self._ownership.covers(claim.name, is_wanted)
 
-    async def _take(self, lease: Lease, claim: Claim, devices: Sequence[Device]) -> Holding:
-        async with self._ledger.turn(claim.uid):
-            try:
-                if (holding := self._ledger.holding(claim.uid)) and self._ledger.is_current(holding):
-                    self._ledger.write_cdi(holding)
-                    return holding
-                return await self._acquire(claim, devices)
-            finally:
-                lease.stamp = self._ledger.stamp(claim.uid)
+    @asynccontextmanager
+    async def _working_on(self, lease: Lease) -> AsyncIterator[None]:
+        lease.workers += 1
+        try:
+            async with self._ledger.turn(lease.uid):
+                yield
+        finally:
+            lease.workers -= 1
 
-    async def _acquire(self, claim: Claim, devices: Sequence[Device]) -> Holding:
-        holding = await self._ledger.acquire(claim, self._new_grants(claim, devices))
+    async def _allocate(self, claim: Claim, devices: Sequence[Device], answer: asyncio.Future[Allocated]) -> None:
+        """If `answer` is cancelled, the pod has been refused."""
+        self.follow_ledger()
+        forerunners = await self._make_way(wanted := self._by_id(devices))
+        if overdraws((self.held() | {each.name: each for each in devices}).values()):
+            raise DriverError(f"{', '.join(each.name for each in devices)} would overlap a partition that is in use")
+        is_unwanted = claim.uid not in self.leases
+        lease = self.leases.setdefault(claim.uid, Lease(claim.uid, wanted, time.monotonic(), forerunners=forerunners))
+        try:
+            async with self._working_on(lease):
+                holding = await self._take(lease, claim, devices)
+            response = response_for(self._core.settings, self._core.driver.name, holding)
+            if not answer.done():
+                answer.set_result(response)
+                is_unwanted = False
+            for each in devices:
+                self._failed_at.pop(each.name, None)
+        except asyncio.CancelledError:
+            is_unwanted = False  # the next process sees to it
+            raise
+        finally:
+            lease.granted, lease.was_offered = time.monotonic(), False
+            if is_unwanted:
+                await asyncio.wait([self.release(lease)], timeout=RELEASE_SECONDS)
+            self.changed()
+
+    async def _take(self, lease: Lease, claim: Claim, devices: Sequence[Device]) -> Holding:
+        try:
+            if (holding := self._ledger.holding(claim.uid)) and self._ledger.is_current(holding):
+                self._ledger.write_cdi(holding)
+                return holding
+            return await self._acquire(claim, devices)
+        finally:
+            lease.stamp = self._ledger.stamp(claim.uid)
+
+    async def _acquire(self, claim: Claim, devices: Sequence[Device], keep: bool = False) -> Holding:
+        holding = await self._ledger.acquire(claim, self.new_grants(claim, devices), keep)
         log.info("prepared %s for %s", ", ".join(each.name for each in devices), claim.name)
         return holding
-
-    def _new_grants(self, claim: Claim, devices: Sequence[Device]) -> list[Grant]:
-        return [Grant(id=f"{claim.uid}-{each.name}", device=each, pool=self._core.node_name) for each in devices]
 
     def _by_id(self, devices: Sequence[Device]) -> dict[DeviceId, Device]:
         return {self._id(each): each for each in devices}
@@ -169,84 +228,67 @@ class Allocations:
     def _id(self, device: Device) -> DeviceId:
         return resource_of(self._core.driver.name, device), id_of(device)
 
-    async def _make_way(self, wanted: dict[DeviceId, Device]) -> None:
-        """What the last holder left is undone before the next one's set-up, never after it."""
+    async def _make_way(self, wanted: dict[DeviceId, Device]) -> frozenset[str]:
+        """What the last holder left is undone before the next one's set-up, never after it. Returns its witnesses."""
         names = {each.name for each in wanted.values()}
         earlier = [
             lease
-            for lease in self._leases.values()
+            for lease in self.leases.values()
             if any(id in wanted or each.name in names for id, each in lease.devices.items())
         ]
-        census = await self._kubelet.census() if earlier else None
+        if not earlier:
+            return frozenset()
+        census = await self._kubelet.census()
+        record = None if all(map(is_surely_over, earlier)) else await self._kubelet.fresh_record()
+        now, over = time.monotonic(), []
         for lease in earlier:
             if not wanted.keys().isdisjoint(lease.devices):
-                has_ended = gives_way(lease, census, time.monotonic())
-            elif census and not census.has_ended(lease, time.monotonic()):
-                raise DriverError(f"a pod still holds {_names(lease)} by an earlier id")
+                is_over = gives_way(lease, census, record, now)
+            elif census and not has_ended(lease, census, record, now):
+                raise DriverError(f"a pod still holds {', '.join(lease.names)} by an earlier id")
             else:  # without the list, its other devices may well be in use
-                has_ended = bool(census) or names >= {each.name for each in lease.devices.values()}
-            if has_ended:
-                await self._release(lease)
-
-    async def _release_ended(self) -> None:
-        answered = self._kubelet.answers
-        census = await self._kubelet.census()
-        if self._kubelet.answers != answered:
-            self._changed()
-        self._follow_ledger()
-        if not census:
-            return
-        census.observe(self._leases.values())
-        now = time.monotonic()
-        ended = [each for each in self._leases.values() if census.has_ended(each, now)]
-        # An init container's lease and a later container's may have a device in common.
-        staying = {id for each in self._leases.values() if each not in ended for id in each.devices}
-        for lease in ended:
-            if staying.isdisjoint(lease.devices):
-                await self._try_to_release(lease)
-        await self._witnesses.save(self._leases.values(), self._ledger)
-        self._note_strangers(census)
-
-    def _note_strangers(self, census: Census) -> None:
-        if self._core.settings.serves_dra and (census.in_use or census.is_complete(time.monotonic())):
-            found = (self._catalog.resources.get(resource, {}).get(id) for resource, id in census.in_use)
-            held = self.held()
-            strangers = [each for each in found if each and each.name not in held]
-            self._core.arbiter.note_strangers(strangers)
-            self._may_have_strangers = bool(strangers) or not census.is_complete(time.monotonic())
-
-    async def _try_to_release(self, lease: Lease) -> None:
-        try:
-            await self._release(lease)
-        except (DriverError, OSError) as error:
-            if not lease.has_failed:
-                log.warning("cannot release %s yet: %s", _names(lease), error)
-            lease.has_failed = True
+                is_over = bool(census) or names >= set(lease.names)
+            if is_over:
+                over.append(lease)
+        for lease in over:
+            if not (await asyncio.wait([self.release(lease)], timeout=RELEASE_SECONDS))[0]:
+                self._note_stuck(lease)
+            if self.leases.get(lease.uid) is lease and lease.failure:
+                raise DriverError(f"cannot release {', '.join(lease.names)} from its last pod: {lease.failure}")
+        return frozenset(pod for lease in over for pod in lease.witnesses or ())
 
     async def _release(self, lease: Lease) -> None:
-        async with self._ledger.turn(lease.uid):
-            if (stamp := self._ledger.stamp(lease.uid)) not in (lease.stamp, None):
-                return  # another instance has just given the devices out anew
-            try:
-                await self._ledger.release(lease.uid)
-            finally:
-                lease.stamp = self._ledger.stamp(lease.uid)
-        del self._leases[lease.uid]
-        if stamp:
-            log.info("released %s", _names(lease))
-        self._changed()
+        timer = asyncio.get_running_loop().call_later(RELEASE_SECONDS, self._note_stuck, lease)
+        try:
+            async with self._working_on(lease):
+                if self.leases.get(lease.uid) is not lease:
+                    return
+                if (stamp := self._ledger.stamp(lease.uid)) not in (lease.stamp, None):
+                    lease.failure = ""
+                    return  # another instance has just given the devices out anew
+                try:
+                    await self._ledger.release(lease.uid)
+                finally:
+                    lease.stamp = self._ledger.stamp(lease.uid)
+            del self.leases[lease.uid]
+            if stamp:
+                log.info("released %s", ", ".join(lease.names))
+            self.changed()
+        except (DriverError, OSError) as error:
+            self._note_stuck(lease, str(error))
+        finally:
+            timer.cancel()
+            del self._releases[lease]
 
-    def _changed(self) -> None:
-        self._news.set()
-        for listener in self.listeners:
-            listener()
+    def _note_stuck(self, lease: Lease, cause: str = "") -> None:
+        cause = cause or f"unprepare() takes longer than {RELEASE_SECONDS:g} s"
+        is_news, lease.failure = not lease.failure, cause
+        if is_news:
+            log.warning("%s is unhealthy until it can be released: %s", ", ".join(lease.names), cause)
+            self.changed()
 
 
-def _names(lease: Lease) -> str:
-    return ", ".join(each.name for each in lease.devices.values())
-
-
-def _holder(resource: str, ids: Sequence[str]) -> Claim:
+def holder(resource: str, ids: Collection[str]) -> Claim:
     """The same devices give the same uid, and so the CDI ids that the kubelet has saved stay good."""
     digest = hashlib.sha256("\0".join([resource, *sorted(set(ids))]).encode()).hexdigest()
-    return Claim(uid=f"plugin-{digest[:20]}", namespace="", name=resource)
+    return Claim(uid=f"{PLUGIN_UID_PREFIX}{digest[:20]}", namespace="", name=resource)

@@ -19,7 +19,7 @@ Interests = Mapping[str, Collection[str]]
 
 _BURST_SECONDS = 0.01
 _SETTLE_SECONDS = 0.25
-_IDLE_SHARE_OF_CPU = 0.001
+_IDLE_SHARE_OF_CPU = 0.0003
 _MOST_INTERVALS = 6
 
 
