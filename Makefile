@@ -4,7 +4,7 @@ ALPHA_GATES := DRAPartitionableDevices=true,DRADeviceTaints=true,DRAConsumableCa
 ALPHA_GATES := $(ALPHA_GATES),DRAExtendedResource=true,DRADeviceBindingConditions=true
 REAL_TESTS := $(BIN)/python -m pytest -q -m real
 
-.PHONY: demo test test-real test-install lint format protos bench bench-real clean
+.PHONY: demo test test-real test-install test-browser lint format protos bench bench-real clean
 
 demo: .venv/installed
 	$(BIN)/kubedevice run --driver fake --driver examples/dice.py -f examples/gpu-pods.yaml -f examples/dice-pod.yaml
@@ -31,6 +31,10 @@ test-real: .venv/installed-dev
 test-install: .venv/installed-dev
 	$(BIN)/python -m pytest -q -m install
 
+# Needs chromium on PATH, or its path in CHROMIUM.
+test-browser: .venv/installed-browser
+	$(BIN)/python -m pytest -q -m browser tests/usage/test_browser.py
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -51,11 +55,14 @@ bench: .venv/installed
 	$(BIN)/python -m bench.fleet
 	$(BIN)/python -m bench.reading
 	$(BIN)/python -m bench.daemon
+	$(BIN)/python -m bench.cluster
 	$(BIN)/python -m bench.check
+	$(BIN)/python -m bench.provider
 
 # About ten minutes, and needs what test-real does.
 bench-real: .venv/installed
 	$(BIN)/python -m bench.fleet --real
+	$(BIN)/python -m bench.cluster --real
 
 clean:
 	rm -rf .venv build dist
@@ -71,3 +78,7 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@ .venv/installed
+
+.venv/installed-browser: .venv/installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[browser]'
+	touch $@

@@ -8,6 +8,7 @@ import click
 
 from kubedevice.cli.check import check
 from kubedevice.cli.cluster import cluster
+from kubedevice.cli.credentials import credentials
 from kubedevice.cli.discover import discover
 from kubedevice.cli.faults import faults
 from kubedevice.cli.lint import lint
@@ -16,6 +17,7 @@ from kubedevice.cli.plan import plan, why
 from kubedevice.cli.run import run
 from kubedevice.cli.serve import serve
 from kubedevice.cli.terminal import complain, discard_output
+from kubedevice.cli.usage import usage
 
 
 class _Commands(click.Group):
@@ -29,7 +31,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, plan, why, lint, check, cluster, serve, discover, manifests, faults],
+    commands=[run, plan, why, lint, check, cluster, serve, discover, manifests, usage, faults, credentials],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="kubedevice", message="%(package)s %(version)s")

@@ -20,6 +20,8 @@ class Answer:
     failure: str = ""
     """Why there is no response."""
     stderr: str = ""
+    leaks: bool = False
+    """Whether its standard error had the token or a password in it."""
     redactor: Redactor = field(default_factory=Redactor, repr=False)
     """For showing patterns and user names, in which a provider may have put a secret."""
 
@@ -43,7 +45,9 @@ def judge(config: ProviderConfig, request: Request, run: Run, earlier_passwords:
     redactor = Redactor([*secrets, *passwords])
     guesses = [] if response else possible_secrets(stdout)
     stderr = _shown_stderr(run.stderr, None if guesses is None else [*secrets, *passwords, *_unlike(request, guesses)])
-    return Answer(None if failure else response, failure if run.failure else redactor.hide(failure), stderr, redactor)
+    leaks = any(len(each) > 3 and each in run.stderr.decode(errors="replace") for each in {request.token, *passwords})
+    failure = failure if run.failure else redactor.hide(failure)
+    return Answer(None if failure else response, failure, stderr, leaks, redactor)
 
 
 def _configured_secrets(config: ProviderConfig) -> Iterator[str]:

@@ -149,7 +149,8 @@ def _candidates(pod: Pod, image: Image, asked: list[Consultation]) -> list[_Cand
     for secret, login in logins_for(image, ((each, login) for each in pod.pull_secrets for login in each.logins)):
         use = SecretUse(secret.uid, pod.namespace, secret.name, login.hash)
         found.append(_Candidate(Source("secret", f"{pod.namespace}/{secret.name}"), Access((use,))))
-    for each, _ in logins_for(image, ((each, login) for each in asked for login in each.answer.logins)):
+    answered = [(each, login) for each in asked for login in each.answer.logins]
+    for each, _ in logins_for(image, answered):
         if each.for_account and pod.account:
             access = Access(None, (AccountUse(pod.account.uid, pod.namespace, pod.account.name),))
             found.append(_Candidate(Source("provider", each.provider, f"{pod.namespace}/{pod.account.name}"), access))
