@@ -70,6 +70,8 @@ class Rig:
         """What has been found not to work, so that no later rule waits for it again."""
         self.usual_socket: Path | None = None
         """Where the driver registers without a POD_UID."""
+        self.startup_seconds = 0.0
+        """How long the driver first took to register."""
         self._latest: Process | None = None
         self._is_starting = self._is_wiped = False
         self._first_registered = 0.0
@@ -273,6 +275,7 @@ class Rig:
         return self._apis
 
     async def _start_first(self) -> None:
+        started = time.monotonic()
         self.start()
         try:
             await self._registers(self._note_apis)
@@ -290,6 +293,7 @@ class Rig:
                 + ("" if self.subject.standard_paths else ". If its paths are fixed, use --standard-paths"),
             )
         self._first_registered = time.monotonic()
+        self.startup_seconds = self._first_registered - started
 
 
 @asynccontextmanager

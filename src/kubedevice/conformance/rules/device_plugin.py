@@ -132,8 +132,9 @@ async def registers_again(rig: Rig) -> None:
     rig.transcript.note("stopped the kubelet")
     rig.start()
     with suppress(Broken):
-        await rig.happens(lambda: sockets_under(rig.disk.paths.device_plugins), 2 * rig.patience.quiet)
-        await rig.watch_for(rig.patience.quiet / 4)
+        ample = rig.patience.quiet + 5 * rig.startup_seconds  # it may not serve until a kubelet is there
+        await rig.happens(lambda: sockets_under(rig.disk.paths.device_plugins), ample)
+        await rig.watch_for(max(rig.patience.quiet / 4, rig.startup_seconds / 2))
     await restart_kubelet("late")
     await restart_kubelet("again", pause=rig.patience.quiet / 10)
     await restart_kubelet("twice in a row")
