@@ -42,6 +42,11 @@ class Source(NamedTuple):
 _AGGREGATE = re.compile(r"cluster-info-(device|switch|node)-(?:[0-9]+|cm)")
 
 
+def watched(clusterd: bool) -> tuple[str, str]:
+    """The namespace and the label selector."""
+    return (CLUSTERD_NAMESPACE, f"{AGGREGATE_LABEL}=true") if clusterd else ("", f"{PER_NODE_LABEL}=true")
+
+
 def source_of(config_map: ConfigMap) -> Source | None:
     """None for any other ConfigMap. The namespace counts: others may be open to anybody."""
     namespace, name = config_map.key

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from kubedevice.faults.fleet import Fleet, Verdict, published_by_node
 from kubedevice.faults.holders import Holder, affected, holders_among
 from kubedevice.faults.rules import Policy, describe
-from kubedevice.faults.sources import AGGREGATE_LABEL, CLUSTERD_NAMESPACE, PER_NODE_LABEL, source_of
+from kubedevice.faults.sources import source_of, watched
 from kubedevice.kube import ApiError, Client, NotFound, connect
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.coordination import ConfigMap
@@ -53,11 +53,6 @@ def read_live_reports(kubeconfig: Path | None, context: str | None, clusterd: bo
         return asyncio.run(read())
     except ApiError as error:
         raise InputError(f"cannot read the cluster's reports: {error}") from None
-
-
-def watched(clusterd: bool) -> tuple[str, str]:
-    """The namespace and the label selector."""
-    return (CLUSTERD_NAMESPACE, f"{AGGREGATE_LABEL}=true") if clusterd else ("", f"{PER_NODE_LABEL}=true")
 
 
 async def rules_release(client: Client) -> int | None:

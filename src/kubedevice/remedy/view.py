@@ -1,39 +1,25 @@
 """What the fault controller watches, cut down so that 5,000 nodes fit in memory."""
 
-import logging
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kubedevice.faults.cache import ReportCache
 from kubedevice.faults.cards import Published, published_in
 from kubedevice.faults.rules import OWNER, TAINT_PREFIX, Policy, fault_in
 from kubedevice.kube import Client, Informer, NotFound
-from kubedevice.model.coordination import ConfigMap
 from kubedevice.model.core import Node, NodeSpec
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice, SliceDevice
-from kubedevice.remedy.overview import rules_release, watched
-
-log = logging.getLogger(__name__)
-
-T = TypeVar("T", bound=Object)
-
-SILENCE_SECONDS = 90.0
-"""The server sends a bookmark each minute, so a watch that says nothing for longer is dead."""
+from kubedevice.remedy.feed import ReportFeed
+from kubedevice.remedy.overview import rules_release
 
 
 def _identity_of(obj: Object) -> ObjectMeta:
     meta = obj.metadata
     return ObjectMeta(meta.name, namespace=meta.namespace, uid=meta.uid, resource_version=meta.resource_version)
-
-
-def _bare(obj: T) -> T:
-    return replace(obj, metadata=_identity_of(obj))
 
 
 def _bare_node(node: Node) -> Node:
@@ -62,23 +48,14 @@ class View:
         on_news: Callable[[str], None],
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self._client, self._on_news, self._clock = client, on_news, clock
-        self.cache = ReportCache(policy.verify)
+        self._client, self._on_news = client, on_news
+        self._reports = ReportFeed(client, clusterd=clusterd, verify=policy.verify, on_news=on_news, clock=clock)
+        self.cache = self._reports.cache
         self.release: int | None = None
         """As far as rules go. None if the cluster serves none."""
         self.rules: dict[str, dict[str, DeviceTaintRule]] = defaultdict(dict)
         """Our own, by node and name."""
         self._slices: dict[str, dict[str, ResourceSlice]] = defaultdict(dict)
-        namespace, label = watched(clusterd)
-        self._reports = Informer(
-            client,
-            ConfigMap,
-            namespace,
-            on_change=self._report_changed,
-            label_selector=label,
-            keep=_bare,
-            silence=SILENCE_SECONDS,
-        )
         self._nodes = Informer(client, Node, on_change=self._node_changed, keep=_bare_node)
         self._published = Informer(
             client, ResourceSlice, "", f"spec.driver={policy.driver}", self._slice_changed, keep=_bare_slice
@@ -109,14 +86,6 @@ class View:
 
     def published(self, node: str) -> list[Published]:
         return [each for source in self._slices.get(node, {}).values() for each in published_in(source)]
-
-    def _report_changed(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
-        if changed := new or old:
-            effect = self.cache.apply(changed, self._clock()) if new else self.cache.remove(changed, self._clock())
-            for rejection in effect.rejections:
-                log.warning("a report is ignored: %s", rejection.message)
-            for node in effect.nodes:
-                self._on_news(node)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if (node := new or old) and (not old or not new or old.spec != new.spec):

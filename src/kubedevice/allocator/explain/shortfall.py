@@ -7,7 +7,7 @@ from kubedevice.allocator.capacity import spelling
 from kubedevice.allocator.codes import Code
 from kubedevice.allocator.demand import Alternative
 from kubedevice.allocator.explain import conditions
-from kubedevice.allocator.explain.funnel import Funnel, Stage, Survey
+from kubedevice.allocator.explain.funnel import Funnel, Stage, Step, Survey
 from kubedevice.allocator.explain.selectors import Seen, bound_of, read_of, values_of
 from kubedevice.allocator.explain.spelling import describe_absent
 from kubedevice.allocator.explain.supply import describe_stocks, largest_share, offers_of
@@ -85,7 +85,8 @@ class Shortfall:
         if self._is_scarce:
             return f"{label} {wants} of {of_class}; the node has only {left}"
         if step.stage >= Stage.FREE:
-            return f"{label} {wants}; {self._taken(left)}"
+            barred = (each for each in funnel.steps if each.stage is Stage.TAINTS and each.after != each.before)
+            return "; ".join([f"{label} {wants}", self._taken(left), *(f"it {self._taints(each)}" for each in barred)])
         alike = {peer._what_it_saw(): peer for peer in peers if isinstance(peer, Shortfall)}.values()
         seen = [device for peer in alike for device in peer.survey.devices(peer._step.before)]
         cause = self._cause(seen)
@@ -110,19 +111,22 @@ class Shortfall:
         if step.stage is Stage.CAPACITY:
             return "; ".join(self._capacities(seen)) or "the default share of a capacity is more than a device has"
         if step.stage is Stage.TAINTS:
-            sources = self.survey.demand.inventory.taint_sources
-            taints = [
-                taint_text(each) + (f" (from {sources[id(each)]})" if id(each) in sources else "")
-                for each in untolerated_taints(self.survey.view, self._funnel.alternative, step.before)
-            ]
-            names = [device.name for _, device in self.survey.devices(step.before & ~step.after)]
-            return f"does not tolerate the taint {some(taints)} on {some(names)}"
+            return self._taints(step)
         if step.stage is Stage.ATTRIBUTE:
             read = read_of("attributes", step.subject)
             if values_of(read, seen):
                 return f"a constraint needs the attribute {step.subject}, which the others lack"
             return f"for a constraint, {describe_absent(read, seen)}"
         return conditions.describe(step.subject, seen)
+
+    def _taints(self, step: Step) -> str:
+        sources = self.survey.demand.inventory.taint_sources
+        taints = [
+            taint_text(each) + (f" (from {sources[id(each)]})" if id(each) in sources else "")
+            for each in untolerated_taints(self.survey.view, self._funnel.alternative, step.before)
+        ]
+        names = [device.name for _, device in self.survey.devices(step.before & ~step.after)]
+        return f"does not tolerate the taint {some(taints)} on {some(names)}"
 
     def _capacities(self, seen: Seen) -> Iterator[str]:
         for name, amount in self._funnel.alternative.capacity.items():

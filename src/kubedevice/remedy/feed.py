@@ -1,0 +1,82 @@
+"""A cluster's fault reports by node, kept current."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from typing import Self
+
+from msgspec.structs import replace
+
+from kubedevice.faults.cache import NodeReports, ReportCache
+from kubedevice.faults.gojson import ReportError
+from kubedevice.faults.reports import Topology
+from kubedevice.faults.sources import TOPOLOGY, watched
+from kubedevice.kube import Client, Informer
+from kubedevice.kube.config_maps import CachedConfigMap
+from kubedevice.model.coordination import ConfigMap
+
+log = logging.getLogger(__name__)
+
+SILENCE_SECONDS = 90.0
+"""The server sends a bookmark each minute, so a watch that says nothing for longer is dead."""
+
+
+def _without_managers(config_map: ConfigMap) -> ConfigMap:
+    return replace(config_map, metadata=replace(config_map.metadata, managed_fields=(), annotations={}))
+
+
+class ReportFeed:
+    """Entering has listed the reports, or raises ApiError. `on_news` is told each node whose reports changed."""
+
+    def __init__(
+        self,
+        client: Client,
+        *,
+        clusterd: bool = False,
+        verify: bool = True,
+        on_news: Callable[[str], object] = lambda node: None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.cache = ReportCache(verify)
+        self._on_news, self._clock = on_news, clock
+        namespace, label = watched(clusterd)
+        self._informer = Informer(
+            client,
+            ConfigMap,
+            namespace,
+            on_change=self._changed,
+            label_selector=label,
+            keep=_without_managers,
+            silence=SILENCE_SECONDS,
+        )
+        self._topology_source = CachedConfigMap(client, *TOPOLOGY, clock=clock)
+        self._topology: tuple[ConfigMap | None, Topology] = None, Topology()
+
+    async def __aenter__(self) -> Self:
+        await self._informer.__aenter__()
+        return self
+
+    async def __aexit__(self, *details: object) -> None:
+        await self._informer.__aexit__(*details)
+
+    def look_up(self, nodes: Iterable[str]) -> dict[str, NodeReports]:
+        return self.cache.look_up(nodes)
+
+    async def topology(self) -> Topology:
+        """At most a minute old. Empty if the cluster has none; a malformed one leaves the last good one."""
+        source, (read_from, topology) = await self._topology_source.get(), self._topology
+        if source != read_from:
+            try:
+                topology = Topology.read(source.data) if source else Topology()
+            except ReportError as error:
+                log.warning("the topology is ignored: %s", error)
+            self._topology = source, topology
+        return topology
+
+    def _changed(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
+        if changed := new or old:
+            effect = self.cache.apply(changed, self._clock()) if new else self.cache.remove(changed, self._clock())
+            for rejection in effect.rejections:
+                log.warning("a report is ignored: %s", rejection.message)
+            for node in effect.nodes:
+                self._on_news(node)

@@ -1,0 +1,86 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from kubedevice.testing import device_report
+from tests.support.command import EXAMPLES
+from tests.support.manifests import pod, template, wish
+
+SAMPLES = Path(__file__).parents[3] / "shared/samples/faults"
+REPORTS, PODS = EXAMPLES / "npu-reports.yaml", EXAMPLES / "npu-pods.yaml"
+
+
+@pytest.mark.skipif(not SAMPLES.exists(), reason="the public samples are not here")
+@pytest.mark.parametrize(
+    ("names", "status", "expected"),
+    [
+        ("device-healthy tor-topology", 0, ""),
+        ("device-card-fault", 0, "b3:fault!"),
+        ("device-card-fault device-wrong-checkcode", 1, "b3:fault!"),
+        ("device-network-fault", 0, "c5:network"),
+        ("device-all-levels", 0, "d2:fault! d3:fault! d4:fault! d5:fault! d5:resetting d6:fault d7:isolated!"),
+        ("device-recovery-sequence", 1, ""),
+        ("device-npu-keys", 0, "f1:fault!"),
+        ("switch-fault node-fault", 0, "g:switch! h:node! i:node"),
+        ("clusterd-aggregate", 0, "b3:fault! c5:network g:switch! h:node!"),
+        ("upstream-device-faults", 0, "u0:network u4:fault!"),
+    ],
+)
+def test_the_samples_give_what_they_expect(shell, names, status, expected):
+    def short(spec):
+        where, taint = spec["deviceSelector"], spec["taint"]
+        key = taint["key"].removeprefix("kubedevice/") + "!" * (taint["effect"] == "NoExecute")
+        return f"{where['pool'][-1]}{where.get('device', '')[-1:]}:{key}"
+
+    done = shell("faults", "show", "--evict", "-o", "json", *(f"-f{SAMPLES / each}.yaml" for each in names.split()))
+    assert done.returncode == status
+    assert [short(each["spec"]) for each in json.loads(done.stdout)["items"]] == expected.split()
+
+
+def test_the_table_names_the_pods_and_keeps_text_as_text(shell):
+    def holder(name, **annotations):
+        return pod(name, meta={"annotations": annotations}, limits={"huawei.com/Ascend910": "1"}, nodeName="a")
+
+    pods = [holder(f"on-{i}", **{"huawei.com/AscendReal": f"Ascend910-{i}"}) for i in (2, 3)] + [holder("unsure")]
+    report = device_report("a", {3: "Bad\x1b[2J"}, update_time=1_800_000_000)
+    done = shell("faults", "show", "--now", "1800000300", "-f", shell.manifests(report, *pods))
+    assert "\x1b" not in done.stdout + done.stderr
+    assert done.stdout.splitlines()[1].split()[3:] == [
+        "80E18402",
+        "5m",
+        "kubedevice/fault:NoSchedule",
+        "default/on-3,",
+        "default/unsure?",
+    ]
+    assert "no published device" in done.stderr
+
+
+@pytest.mark.parametrize("command", ["plan", "run"])
+def test_the_examples_rules_are_kept_and_the_faulty_cards_avoided(shell, command):
+    placed = {
+        name: (each["node"], [int(device["device"][-1]) for device in each["allocations"]["npu"]["devices"]["results"]])
+        for name, each in shell.pods(command, "-f", REPORTS, "-f", PODS).items()
+    }
+    assert placed == {
+        "whole-node": ("npu-2", [*range(8)]),
+        "ring": ("npu-1", [4, 5, 6, 7]),
+        "split": ("npu-3", [0, 4]),
+        "solo": ("npu-1", [0]),
+    }
+
+
+@pytest.mark.parametrize(("count", "rivals"), [(8, []), (4, ["first"])])
+def test_why_names_the_fault(shell, count, rivals):
+    objects = [device_report("a", {3: "SeparateNPU"}), template("npus", wish(count, of="npu.huawei.com"))]
+    done = shell(
+        "why", "p", "-f", shell.manifests(*objects, *(pod(each, templates=["npus"]) for each in [*rivals, "p"]))
+    )
+    assert done.returncode == 1
+    assert "the fault SeparateNPU (80E18402) on Ascend910-3 of a" in " ".join(done.stdout.split())
+
+
+@pytest.mark.parametrize("flags", [["--evikt"], ["--listen", ":1"], ["--driver-name", "No Name"]])
+def test_a_deployment_is_not_printed_for_flags_that_would_fail(shell, flags):
+    done = shell("manifests", "--faults", "--", *flags)
+    assert (done.returncode, done.stdout) == (2, "")

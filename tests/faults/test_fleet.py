@@ -1,0 +1,143 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from kubedevice.faults.checkcode import device_check_code, node_check_code
+from kubedevice.faults.fleet import Fleet
+from kubedevice.faults.rules import Policy, fault_in
+from kubedevice.model.codec import decode
+from kubedevice.model.coordination import ConfigMap
+from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
+from kubedevice.testing import clusterd_reports, device_report, node_report
+from tests.support.manifests import device, resource_slice
+
+VECTORS = Path(__file__).parents[3] / "shared/samples/faults/checkcode-vectors.json"
+T = 1_800_000_000
+
+
+def report(faults=None, at=0, node="a", **more):
+    return device_report(node, faults, update_time=T + at, **more)
+
+
+def judge(*reports, now=None, slices=(), release=34, **policy):
+    """The verdicts, and what was wrong."""
+    fleet = Fleet(Policy(**{"evict": True} | policy), now and T + now)
+    problems = [text for each in reports for text in fleet.read(decode(ConfigMap, each))]
+    return fleet.verdicts([decode(ResourceSlice, each) for each in slices], release), problems
+
+
+def taints(*reports, **options):
+    rules = [rule.spec for each in judge(*reports, **options)[0] for rule in each.rules]
+    return [
+        f"{each.device_selector.pool}/{each.device_selector.device} {each.taint.key}:{each.taint.effect}".replace(
+            "kubedevice/", ""
+        ).replace("ascend910-", "")
+        for each in rules
+    ]
+
+
+def edited(config_map, key, old, new):
+    assert old in config_map["data"][key]
+    return config_map | {"data": config_map["data"] | {key: config_map["data"][key].replace(old, new)}}
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (report(), []),
+        (report({1: "NotHandleFault"}), []),
+        (report({1: "SubHealthFault"}), []),
+        *[
+            (report({1: level}), ["a/1 fault:NoExecute"])
+            for level in ("RestartRequest", "RestartBusiness", "RestartNPU", "FreeRestartNPU", "SeparateNPU", "New")
+        ],
+        (report({1: "PreSeparateNPU"}), ["a/1 fault:NoSchedule"]),
+        (report({1: "ManuallySeparateNPU"}), ["a/1 isolated:NoExecute"]),
+        (report(recovering=[2]), ["a/2 resetting:NoSchedule"]),
+        (report(network_unhealthy=[2]), ["a/2 network:NoSchedule"]),
+        (report({1: "SeparateNPU"}, family="npu"), ["a/npu-1 fault:NoExecute"]),
+        (report(switch="Separate"), ["a/ switch:NoExecute"]),
+        (report(switch="PreSeparate"), ["a/ switch:NoSchedule"]),
+        (node_report("a"), ["a/ node:NoExecute"]),
+        (node_report("a", "PreSeparateFault"), ["a/ node:NoSchedule"]),
+        (node_report("a", "NotHandleFault"), []),
+    ],
+)
+def test_each_level_has_its_taint_from_the_node_and_through_clusterd(given, expected):
+    assert taints(given) == expected
+    assert taints(*clusterd_reports([given])) == expected
+    assert taints(given, evict=False) == [each.replace("NoExecute", "NoSchedule") for each in expected]
+
+
+def test_a_degraded_card_is_tainted_where_the_release_or_the_policy_allows():
+    degraded = report({1: "SubHealthFault"})
+    assert taints(degraded, release=35) == ["a/1 degraded:None"]
+    assert taints(degraded, degraded="NoSchedule") == ["a/1 degraded:NoSchedule"]
+
+
+BROKEN = report({3: "SeparateNPU"}, at=100)
+WELL = report(at=200)
+
+
+@pytest.mark.parametrize(
+    ("later", "complaint"),
+    [
+        (report(at=99), "1 s older"),
+        (edited(WELL, "DeviceInfoCfg", "Ascend910-7", "Ascend910-9"), "CheckCode does not match"),
+        (WELL | {"data": {}}, "no key DeviceInfoCfg"),
+        *[(WELL | {"data": {"DeviceInfoCfg": text}}, "DeviceInfo") for text in ("", "{", "[]", "null", "[" * 10**5)],
+        (WELL | {"data": WELL["data"] | {"SwitchInfoCfg": '{"UpdateTime": "x"}'}}, "UpdateTime"),
+    ],
+)
+def test_a_bad_report_is_named_and_the_last_good_one_stays(later, complaint):
+    assert taints(BROKEN, later) == ["a/3 fault:NoExecute"]
+    [problem] = judge(BROKEN, later)[1]
+    assert problem.startswith("mindx-dl-deviceinfo-a: ")
+    assert complaint in problem
+
+
+@pytest.mark.parametrize(
+    ("reports", "now", "expected"),
+    [
+        ([BROKEN, WELL], None, []),
+        ([BROKEN, WELL], 259, ["a/3 fault:NoExecute"]),
+        ([BROKEN, WELL], 260, []),
+        ([BROKEN, report(at=200, recovering=[3])], 500, ["a/3 fault:NoExecute", "a/3 resetting:NoSchedule"]),
+        ([WELL], 1099, []),
+        ([WELL], 1100, ["a/ stale:NoSchedule"]),
+        ([BROKEN], 5000, ["a/ stale:NoSchedule", "a/3 fault:NoSchedule"]),
+    ],
+)
+def test_time_counts_only_when_it_is_given(reports, now, expected):
+    assert taints(*reports, now=now) == expected
+
+
+def test_the_oldest_faults_evict_first_and_a_large_one_blocks_no_others():
+    reports = [report({0: "SeparateNPU"}, 30), report(None, 10, "b", switch="Separate")]
+    reports += [report({0: "SeparateNPU"}, 20, "c")]
+    assert taints(*reports, most_evictions=1) == [
+        "a/0 fault:NoSchedule",
+        "b/ switch:NoSchedule",
+        "c/0 fault:NoExecute",
+    ]
+
+
+def test_a_card_is_found_among_published_devices_by_its_physic_id():
+    devices = [device(name, {"physicId": card}) for name, card in (("x", 2), ("y-half", 3), ("z-half", 3))]
+    published = resource_slice(devices, on="a", pool="rack", driver="npu.huawei.com")
+    assert taints(BROKEN, slices=[published]) == ["rack/y-half fault:NoExecute", "rack/z-half fault:NoExecute"]
+
+
+def test_a_rule_of_format_1_gives_its_fault_back():
+    raw = json.loads(Path(__file__).with_name("rule-format-1.json").read_text())
+    [verdict], _ = judge(BROKEN)
+    assert fault_in(decode(DeviceTaintRule, raw)) == ("a", verdict.fault)
+    assert [each.name for each in verdict.rules] == [raw["metadata"]["name"]]
+
+
+@pytest.mark.skipif(not VECTORS.exists(), reason="the public samples are not here")
+def test_the_check_codes_are_those_that_go_computes():
+    functions = {"device": device_check_code, "node": node_check_code}
+    vectors = json.loads(VECTORS.read_text())
+    assert [functions[each["kind"]](each["value"]) for each in vectors] == [each["sha256"] for each in vectors]

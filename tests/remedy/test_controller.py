@@ -1,0 +1,229 @@
+import asyncio
+import time
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+import pytest
+
+from kubedevice.apiserver import DEFAULT
+from kubedevice.faults.rules import OWNER, Policy
+from kubedevice.kube.config_maps import create_or_update
+from kubedevice.model.codec import decode
+from kubedevice.model.coordination import ConfigMap
+from kubedevice.model.core import Event, Namespace, Node, Pod
+from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.slices import DeviceTaintRule
+from kubedevice.remedy import ReportFeed
+from kubedevice.remedy.controller import Controller
+from kubedevice.system.background import Background
+from kubedevice.testing import clusterd_reports, device_report, node_report, tor_topology
+from tests.support import manifests
+from tests.support.api import running_api
+from tests.support.waiting import eventually
+
+
+class Fleet:
+    def __init__(self, client):
+        self.client, self.ahead, self._time = client, 0, int(time.time())
+
+    def report(self, node, faults=None, **more):
+        self._time += 1
+        return device_report(node, faults, update_time=self._time, **more)
+
+    async def write(self, *reports):
+        for each in reports:
+            await create_or_update(self.client, decode(ConfigMap, each))
+
+    async def rules(self):
+        specs = [each.spec for each in await self.client.list(DeviceTaintRule)]
+        return sorted(f"{s.device_selector.pool} {s.taint.key.split('/')[-1]}:{s.taint.effect}" for s in specs)
+
+    async def expect(self, *rules):
+        async def holds():
+            return await self.rules() == sorted(rules)
+
+        await eventually(holds)
+
+    async def settle(self, controller):
+        """A report on another node has been dealt with, so those before it have been too."""
+        await self.write(self.report("marker", recovering=[0]))
+        await eventually(lambda: "marker" in controller.faults)
+        await self.write(self.report("marker"))
+        await eventually(lambda: "marker" not in controller.faults)
+
+    @asynccontextmanager
+    async def controlled(self, clusterd=False, dry_run=False, **policy):
+        controller = Controller(self.client, Policy(**policy), clusterd, dry_run, lambda: time.time() + self.ahead)
+        async with Background() as background:
+            background.start(controller.run())
+            await eventually(lambda: controller.is_ready)
+            yield controller
+
+
+def on_a_fleet(test, **options):
+    async def main():
+        async with running_api(**options) as (_, client):
+            await client.create(Namespace(ObjectMeta("mindx-dl")))
+            for name in "abc":
+                await client.create(Node(ObjectMeta(name)))
+            await test(Fleet(client))
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("clusterd", [False, True])
+def test_a_rule_comes_with_a_fault_and_goes_after_the_hold_down(clusterd):
+    async def test(fleet):
+        async def write(report):
+            await fleet.write(*(clusterd_reports([report]) if clusterd else [report]))
+
+        async with fleet.controlled(clusterd, evict=True) as controller:
+            await write(fleet.report("a", {3: "SeparateNPU"}, recovering=[1]))
+            await fleet.expect("a fault:NoExecute", "a resetting:NoSchedule")
+            await write(fleet.report("a"))
+            await fleet.expect("a fault:NoExecute")
+            fleet.ahead = 61
+            await write(fleet.report("a"))
+            await fleet.expect()
+            assert (controller.writer.writes["create"], controller.writer.writes["update"]) == (2, 0)
+
+    on_a_fleet(test)
+
+
+def test_neither_a_restart_nor_a_repeated_report_writes_anything():
+    async def test(fleet):
+        await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
+        async with fleet.controlled(evict=True):
+            await fleet.expect("a fault:NoExecute")
+        before = await fleet.client.list(DeviceTaintRule)
+        async with fleet.controlled(evict=True) as controller:
+            await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
+            await fleet.settle(controller)
+            await fleet.expect("a fault:NoExecute")
+            assert controller.allowance.in_use(time.time()) == 1
+        assert await fleet.client.list(DeviceTaintRule) == before
+
+    on_a_fleet(test)
+
+
+@pytest.mark.parametrize("what", ["malformed", "older", "deleted"])
+def test_a_successor_lifts_nothing_without_a_good_report(what):
+    async def test(fleet):
+        healthy, broken = fleet.report("a"), fleet.report("a", {3: "SeparateNPU"})
+        await fleet.write(broken)
+        async with fleet.controlled(evict=True, hold_down=0):
+            await fleet.expect("a fault:NoExecute")
+        if what == "deleted":
+            await fleet.client.delete(ConfigMap, broken["metadata"]["name"], "kube-system")
+        else:
+            await fleet.write(healthy if what == "older" else healthy | {"data": {"DeviceInfoCfg": "{"}})
+        async with fleet.controlled(evict=True, hold_down=0) as controller:
+            await fleet.settle(controller)
+            assert "a fault:NoExecute" in await fleet.rules()
+            await fleet.write(fleet.report("a"))
+            await fleet.expect()
+
+    on_a_fleet(test)
+
+
+def test_a_lost_report_closes_the_node_until_the_node_is_gone_too():
+    async def test(fleet):
+        await fleet.write(report := fleet.report("a"))
+        async with fleet.controlled(evict=True):
+            await fleet.client.delete(ConfigMap, report["metadata"]["name"], "kube-system")
+            await fleet.expect("a stale:NoSchedule")
+            await fleet.client.delete(Node, "a")
+            await fleet.expect()
+
+    on_a_fleet(test)
+
+
+def test_a_capped_fault_evicts_when_there_is_room():
+    async def test(fleet):
+        async with fleet.controlled(evict=True, most_evictions=1, hold_down=0):
+            await fleet.write(fleet.report("a", {0: "SeparateNPU"}))
+            await fleet.expect("a fault:NoExecute")
+            await fleet.write(fleet.report("b", {0: "SeparateNPU"}))
+            await fleet.expect("a fault:NoExecute", "b fault:NoSchedule")
+            await fleet.write(fleet.report("a"))
+            await fleet.expect("b fault:NoExecute")
+
+    on_a_fleet(test)
+
+
+def test_only_its_own_rules_are_touched_and_they_are_put_back():
+    async def test(fleet):
+        spec = {"deviceSelector": {"pool": "a"}, "taint": {"key": "kubedevice/theirs", "effect": "NoSchedule"}}
+        theirs = manifests.manifest("DeviceTaintRule", "theirs", {"labels": dict([OWNER])}, spec=spec)
+        await fleet.client.create_whole(DeviceTaintRule, theirs)
+        await fleet.write(fleet.report("a", {0: "SeparateNPU"}))
+        async with fleet.controlled():
+            await fleet.expect("a fault:NoSchedule", "a theirs:NoSchedule")
+            [ours] = [each for each in await fleet.client.list(DeviceTaintRule) if each.name != "theirs"]
+            await fleet.client.delete(DeviceTaintRule, ours.name)
+            await fleet.expect("a fault:NoSchedule", "a theirs:NoSchedule")
+
+    on_a_fleet(test)
+
+
+def test_a_dry_run_only_logs(caplog):
+    async def test(fleet):
+        await fleet.write(fleet.report("a", {0: "SeparateNPU"}), node_report("b"))
+        async with fleet.controlled(dry_run=True, evict=True, taint_nodes=True):
+            await eventually(lambda: "would write the rule" in caplog.text and "would set our taints" in caplog.text)
+        assert not await fleet.rules()
+        assert not await fleet.client.list(Event)
+        assert not (await fleet.client.get(Node, "b")).spec.taints
+
+    caplog.set_level("INFO")
+    on_a_fleet(test)
+
+
+def test_without_rules_pods_get_events_and_nodes_get_taints_under_the_cap(caplog):
+    async def test(fleet):
+        async def tainted():
+            return {n.name: [(t.key, t.effect) for t in n.spec.taints] for n in await fleet.client.list(Node)}
+
+        async def taints_are(**expected):
+            async def holds():
+                return await tainted() == {name: expected.get(name, []) for name in "abc"}
+
+            await eventually(holds)
+
+        async def warned():
+            return [e.involved_object.name for e in await fleet.client.list(Event) if e.involved_object.kind == "Pod"]
+
+        for card in (0, 1):
+            meta = {"namespace": "default", "annotations": {"huawei.com/AscendReal": f"Ascend910-{card}"}}
+            pod = manifests.pod(f"on-{card}", meta=meta, limits={"huawei.com/Ascend910": "1"}, nodeName="a")
+            await fleet.client.create_whole(Pod, pod)
+        async with fleet.controlled(evict=True, taint_nodes=True, most_evictions=8) as controller:
+            await fleet.write(fleet.report("a", {1: "PreSeparateNPU"}), node_report("b"))
+            assert await eventually(warned) == ["on-1"]
+            await taints_are(b=[("kubedevice/node", "NoExecute")])
+            await fleet.write(node_report("c"))
+            await eventually(lambda: controller.capped == {"c"})
+            await taints_are(b=[("kubedevice/node", "NoExecute")])
+            await fleet.client.delete(ConfigMap, "mindx-dl-nodeinfo-b", "mindx-dl")
+            await taints_are(c=[("kubedevice/node", "NoExecute")])
+
+    on_a_fleet(test, configuration=replace(DEFAULT, resources=()))
+    assert "serves no DeviceTaintRules" in caplog.text
+
+
+def test_the_feed_answers_by_node_and_reads_the_topology_once_a_minute():
+    async def test(fleet):
+        await fleet.write(fleet.report("a", {3: "SeparateNPU"}), tor_topology([["10.0.0.1"]]))
+        async with ReportFeed(fleet.client, clock=lambda: fleet.ahead) as feed:
+            found = feed.look_up(["a", "unknown"])
+            assert ([each.id for each in found["a"].device.unhealthy], found["unknown"].device) == ([3], None)
+            assert (await feed.topology()).places["10.0.0.1"].tor_id == 0
+            await fleet.write(moved := tor_topology([[], ["10.0.0.1"]]))
+            assert (await feed.topology()).places["10.0.0.1"].tor_id == 0
+            fleet.ahead = 61
+            assert (await feed.topology()).places["10.0.0.1"].tor_id == 1
+            await fleet.write(moved | {"data": {"tor_info": "{"}})
+            fleet.ahead = 122
+            assert (await feed.topology()).places["10.0.0.1"].tor_id == 1
+
+    on_a_fleet(test)
