@@ -1,6 +1,7 @@
 """Times whole processes, and prints figures beside their bars."""
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parent.parent
 KUBEDEVICE = Path(sys.executable).with_name("kubedevice")
 # An installed package has its bytecode cached.
-_ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 
 
 class Cost(NamedTuple):
@@ -21,13 +22,17 @@ class Cost(NamedTuple):
 
 def once(*command: object, status: int = 0) -> Cost:
     started = time.perf_counter()
-    process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL, cwd=ROOT, env=_ENVIRONMENT)
+    process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL, cwd=ROOT, env=ENVIRONMENT)
     _, wait_status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - started
     process.returncode = os.waitstatus_to_exitcode(wait_status)
     if process.returncode != status:
         sys.exit(f"{command} exited with status {process.returncode}")
-    return Cost(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    return Cost(seconds, megabytes(usage))
+
+
+def megabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def median(*command: object, runs: int, status: int = 0) -> Cost:

@@ -23,7 +23,7 @@ DiceAllocator = runpy.run_path(str(EXAMPLES / "dice_controller.py"))["DiceAlloca
 DICE = DiceAllocator.name
 CLASSIC = configure(31, "DRAControlPlaneController=true")
 OF_1_31 = {"apiVersion": "resource.k8s.io/v1alpha3"}
-NODES = [node("node-1"), node("node-2")]
+NODES = [node(name, {"kubernetes.io/hostname": name}) for name in ("node-1", "node-2")]
 
 
 def dice(name, count=1, controller=DICE):

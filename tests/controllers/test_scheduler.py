@@ -10,7 +10,8 @@ from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.configuration import configure
 from kubedevice.model.core import Node, Pod, Taint, Toleration
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
-from kubedevice.placement.placer import Placer
+from kubedevice.placement.placer import Placer, TakesLong
+from kubedevice.placement.planning import Planner
 from tests.controllers.plane import WORLD, control_plane, in_loop
 from tests.support.manifests import (
     DRIVER,
@@ -23,6 +24,7 @@ from tests.support.manifests import (
     node,
     pod,
     resource_slice,
+    scenario_of,
     template,
     wish,
 )
@@ -126,7 +128,9 @@ async def test_a_class_serves_an_extended_resource_only_with_the_gate(gate):
 @in_loop
 async def test_the_api_answers_during_a_long_search(monkeypatch):
     searching, finish, decide = threading.Event(), threading.Event(), Placer.decide
-    monkeypatch.setattr(Placer, "decide", lambda *each: searching.set() or (finish.wait(20) and decide(*each)))
+    monkeypatch.setattr(
+        Placer, "decide", lambda *each, **how: searching.set() or (finish.wait(20) and decide(*each, **how))
+    )
     async with control_plane(pod("p")) as plane:
         await eventually(searching.is_set)
         await plane.apply(node())  # which the search under way does not see
@@ -245,3 +249,25 @@ async def test_as_planned_nothing_waits_and_nothing_is_allocated_anew():
             await plane.refused("q")
         ).message == "0/1 nodes are available: 1 resourceclaim not available on the node"
         assert (await plane.client.get(ResourceClaim, "far")).status.allocation
+
+
+def test_a_hurried_decision_is_the_same_or_none():
+    planner = Planner(scenario_of(*WORLD, pod("p", templates=["t"])))
+    [wanting] = planner.scenario.pods
+    question = wanting, planner.claims_of(wanting)
+    with pytest.raises(TakesLong):
+        planner.placer.decide(*question, hurry=True)
+    assert planner.placer.decide(*question) == planner.placer.decide(*question, hurry=True)
+    planner.placer.budget = 0
+    with pytest.raises(TakesLong):
+        planner.placer.decide(*question, hurry=True)
+
+
+@in_loop
+async def test_pods_with_long_names_get_their_own_claims_and_lose_them_while_pending():
+    names = [f"{'p' * 60}-{number}" for number in range(10)]
+    async with control_plane(*WORLD[1:], *(pod(name, templates=["t"]) for name in names)) as plane:
+        await plane.claims_once(lambda claims: len(claims) == len(names))
+        for name in names:
+            await plane.remove(name)
+        await plane.claims_once(lambda claims: not claims)

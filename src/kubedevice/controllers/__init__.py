@@ -32,7 +32,7 @@ async def running_controllers(
     """
     cache, settings = Cache(client), Settings(configuration, budget, as_planned, binding_timeout)
     work = [
-        ClaimController(client, cache, on_stuck, settings.workers).run,
+        ClaimController(client, cache, settings, on_stuck).run,
         Scheduler(client, cache, settings, on_stuck).run,
     ]
     if not as_planned and settings.has(TAINTS):

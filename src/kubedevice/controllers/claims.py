@@ -6,6 +6,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from kubedevice.controllers.cache import Cache, Key, OnStuck, references
+from kubedevice.controllers.settings import Settings
 from kubedevice.kube import ApiError, Client, NotFound, WorkQueue, record_event
 from kubedevice.model.alpha.notes import is_immediate
 from kubedevice.model.claims import (
@@ -26,8 +27,8 @@ from kubedevice.system.background import Background
 
 
 class ClaimController:
-    def __init__(self, client: Client, cache: Cache, on_stuck: OnStuck | None, workers: int) -> None:
-        self._workers = workers
+    def __init__(self, client: Client, cache: Cache, settings: Settings, on_stuck: OnStuck | None) -> None:
+        self._settings = settings
         self._client = client
         self._cache = cache
         self._pods = WorkQueue(on_stuck=on_stuck)
@@ -40,8 +41,8 @@ class ClaimController:
 
     async def run(self) -> None:
         async with Background() as background:
-            background.start(self._claims.run(self._tidy, self._workers))
-            await self._pods.run(self._provide, self._workers)
+            background.start(self._claims.run(self._tidy, self._settings.workers))
+            await self._pods.run(self._provide, self._settings.workers)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and not is_done(new):
@@ -102,10 +103,20 @@ class ClaimController:
         )
         if entry.name not in made:
             claim = generated_claim(pod, entry, claims, templates)
-            made[entry.name] = (
-                claim or await self._client.create(claim_from_template(pod, entry, templates, claims))
-            ).name
+            claim = claim or await self._client.create(self._new_claim(pod, entry))
+            made[entry.name] = claim.name
         return made[entry.name]
+
+    def _new_claim(self, pod: Pod, entry: PodClaim) -> ResourceClaim:
+        """It has the finalizer already, which saves the scheduler a write.
+
+        Unless it must have the name that `plan` gives it, the server picks one: long pod names share a prefix.
+        """
+        planned = self._settings.as_planned
+        taken = self._cache.claims.objects if planned else {}
+        claim = claim_from_template(pod, entry, self._cache.templates.objects, taken)
+        finalizers = () if claim.spec.controller else (DELETE_PROTECTION,)
+        return replace(claim, metadata=replace(claim.metadata, name=claim.name * planned, finalizers=finalizers))
 
     async def _tidy(self, key: Key) -> None:
         claim = self._cache.claims.objects.get(key)
@@ -131,7 +142,7 @@ class ClaimController:
 
     def _unreserved_users(self, claim: ResourceClaim) -> list[Consumer]:
         """Pods that were given a node by somebody other than the scheduler."""
-        if not claim.status.allocation or claim.metadata.deletion_timestamp:
+        if not claim.status.allocation or claim.status.deallocation_requested or claim.metadata.deletion_timestamp:
             return []
         reserved = {each.uid for each in claim.status.reserved_for}
         pods = (self._cache.pods.objects.get(key) for key in sorted(self._cache.pods_naming(claim.key)))

@@ -1,7 +1,8 @@
 """The scheduler's picture of the cluster. It runs ahead of the cache, so that no device is given out twice."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import TypeVar
 
 from kubedevice.allocator.inventory import Inventory
@@ -12,12 +13,12 @@ from kubedevice.model.core import Node, Pod
 from kubedevice.model.features import EXTENDED_RESOURCE, TAINTS
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.placement.dumps import is_done
-from kubedevice.placement.placer import Placer
+from kubedevice.placement.outcome import Outcome
+from kubedevice.placement.placer import Placer, TakesLong
 from kubedevice.system.threads import in_daemon_thread
 
 T = TypeVar("T")
 _Stock = Node | ResourceSlice | DeviceClass | DeviceTaintRule
-_HOLD_SECONDS = 0.02
 
 
 class Ledger:
@@ -29,7 +30,7 @@ class Ledger:
         self.placed: dict[Key, tuple[Pod, str]] = {}
         """The pods that are bound or about to be, each with its node."""
         self.turn = asyncio.Lock()
-        """Hold it to `consult`, and until the answer is noted here."""
+        """Hold it to `decide` or `consult`, and until the answer is noted here."""
         self._cache, self._settings, self._on_room = cache, settings, on_room
         self._promised: dict[Key, Allocation] = {}
         self._placer: Placer | None = None
@@ -43,15 +44,22 @@ class Ledger:
         cache.subscribe(ResourceClaim, self._claim_changed)
         cache.subscribe(Pod, self._pod_changed)
 
+    async def decide(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> Outcome:
+        """Most decisions cost less than a thread does."""
+        if not self._outdated and not self._settings.as_planned:
+            with suppress(TakesLong):
+                return self._catching_up()().decide(pod, claims, hurry=True)
+        return await self.consult(lambda placer: placer.decide(pod, claims))
+
     async def consult(self, question: Callable[[Placer], T]) -> T:
-        """A question that takes long goes on in a thread, beside the event loop."""
+        """In a thread, so that the API server goes on answering."""
         current = self._catching_up()
 
         def answer() -> T:
             self._placer = current()
             return question(self._placer)
 
-        return answer() if self._settings.as_planned else await in_daemon_thread(answer, "scheduler", _HOLD_SECONDS)
+        return answer() if self._settings.as_planned else await in_daemon_thread(answer, "scheduler")
 
     def place(self, pod: Pod, node_name: str) -> None:
         if pod.key not in self.placed or self.placed[pod.key][1] != node_name:
@@ -125,11 +133,11 @@ class Ledger:
         claim_keys = self._changed_claims if kept else [*self.claims, *self._promised]
         allocations = {key: self._allocation(key) for key in claim_keys}
         pods = {key: self.placed.get(key) for key in (self._changed_pods if kept else self.placed)}
-        empty_placer = (lambda: kept) if kept else self._rebuilding()
+        starting_point: Callable[[], Placer] = (lambda: kept) if kept else self._rebuilding()
         self._outdated, self._changed_claims, self._changed_pods = False, set(), set()
 
         def catch_up() -> Placer:
-            placer = empty_placer()
+            placer = starting_point()
             for key, allocation in allocations.items():
                 placer.set_allocation(key, allocation)
             for key, place in pods.items():

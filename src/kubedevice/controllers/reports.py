@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from kubedevice.controllers.cache import Cache, Key
@@ -23,7 +23,7 @@ _SCHEDULED = "PodScheduled"
 _REASONS = {Verdict.DOES_NOT_FIT: "Unschedulable", Verdict.ERROR: "SchedulerError", Verdict.UNDECIDED: "Undecided"}
 _VERDICTS = {reason: verdict for verdict, reason in _REASONS.items()}
 _MOST_REASONS = 3
-_PAUSE_SECONDS = 0.05
+_PAUSE_SECONDS = 0.1
 
 
 def refusal_of(pod: Pod) -> Outcome | None:
@@ -43,12 +43,9 @@ class _News(NamedTuple):
 
 
 class Reporter:
-    def __init__(
-        self, client: Client, cache: Cache, ledger: Ledger, settings: Settings, is_busy: Callable[[], bool]
-    ) -> None:
-        """Events trickle while the scheduler `is_busy`."""
+    def __init__(self, client: Client, cache: Cache, ledger: Ledger, settings: Settings) -> None:
         self._client, self._cache, self._ledger, self._settings = client, cache, ledger, settings
-        self._is_busy = is_busy
+        self._latest = 0.0
         self._queue = WorkQueue[Key]()
         self._news: dict[Key, dict[str, _News]] = {}
         """By pod, the latest for each reason."""
@@ -93,11 +90,12 @@ class Reporter:
 
     def _add(self, news: _News) -> None:
         if not self._settings.as_planned:
+            self._latest = time.monotonic()
             self._news.setdefault(news.pod.key, {})[news.reason] = news
             self._queue.add(news.pod.key)
 
     async def _post(self, key: Key) -> None:
-        if self._is_busy():
+        if time.monotonic() - self._latest < _PAUSE_SECONDS:  # events only trickle while decisions keep coming
             await asyncio.sleep(_PAUSE_SECONDS)
         for pod, type, reason, message, to_explain in self._news.pop(key, {}).values():
             why = await self._why(pod, *to_explain) if to_explain else ""

@@ -37,7 +37,7 @@ from kubedevice.system.clock import timestamp
 __all__ = ["Scheduler", "refusal_of"]
 
 _REST_SECONDS = 1.0
-"""After a device has failed to bind, since the next attempt may well pick it again."""
+"""After an allocation has been given up, since the next attempt may well make the same."""
 
 
 class Scheduler:
@@ -56,7 +56,7 @@ class Scheduler:
         self._deadlines, self._resting = Alarms(self._queue.add), Alarms(self._queue.add)
         self._ledger = Ledger(cache, settings, self._room.set)
         self._reservations = Reservations(client, self._ledger)
-        self._reporter = Reporter(client, cache, self._ledger, settings, lambda: bool(self._writing))
+        self._reporter = Reporter(client, cache, self._ledger, settings)
         cache.subscribe(ResourceClaimTemplate, self._reference_changed)
         cache.subscribe(ResourceClaim, self._reference_changed)
         cache.subscribe(Pod, self._pod_changed)
@@ -108,6 +108,7 @@ class Scheduler:
         return current is not None and current.metadata.uid == pod.metadata.uid
 
     async def _schedule(self, key: Key) -> None:
+        await asyncio.sleep(0)  # a round of refusals that are no news would never yield
         if not (pod := self._pending(key)):
             return
         if key in self._waiting:
@@ -163,7 +164,7 @@ class Scheduler:
     async def _decide(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> Outcome:
         self._refused[pod.key] = None  # already now, so that a change during the search brings it back
         began = time.monotonic()
-        outcome = await self._ledger.consult(lambda placer: placer.decide(pod, claims))
+        outcome = await self._ledger.decide(pod, claims)
         if outcome.verdict is not Verdict.FITS:
             self._retries.charge(began)
             return outcome
@@ -249,6 +250,7 @@ class Scheduler:
             if self._contexts:  # or the driver would allocate the claim for the same node again
                 await self._contexts.unselect(pod)
             await self._reservations.withdraw(pod, blocking)
+            self._rest(pod)
         explained = claims if outcome.misses and not blocking and not left_to_drivers(claims) else None
         await self._reporter.refused(pod, outcome, explained, deallocated=bool(blocking))
 

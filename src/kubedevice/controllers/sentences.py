@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from kubedevice.model.core import Node, Pod
-from kubedevice.placement.nodes import allocatable, pod_requests
+from kubedevice.placement.nodes import pod_requests
 from kubedevice.placement.outcome import Outcome, Verdict
 from kubedevice.placement.shape import CANNOT_ALLOCATE, OUT_OF_STEPS
 
@@ -52,7 +52,8 @@ def _crowded_nodes(pod: Pod, reason: str, count: int, nodes: Collection[Node], r
         return count
     resource = reason.removeprefix(_SHORT_OF)
     wanted = pod_requests(pod.spec)[resource]
-    return min(count, sum(allocatable(node).get(resource, 0) >= wanted for node in nodes))
+    sizes = ((node.status.allocatable or node.status.capacity).get(resource) for node in nodes)
+    return min(count, sum(size.nanos >= wanted for size in sizes if size is not None))
 
 
 def _tally(counts: Counter[str]) -> str:

@@ -1,7 +1,8 @@
 """Decides where pods go, and keeps count of what those already placed use."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import count
 
 from kubedevice.allocator.demand import MissingClass
 from kubedevice.allocator.inventory import Inventory
@@ -26,6 +27,12 @@ from kubedevice.placement.shape import OUT_OF_STEPS, Offer, Shape, shape_key, wa
 from kubedevice.system.caches import by_identity
 
 _MOST_RANKINGS = 512
+_HURRIED_STEPS = 2000
+_HURRIED_NODES = 64
+
+
+class TakesLong(Exception):
+    """A decision cannot be had in a hurry. What was learned on the way is kept."""
 
 
 class Placer:
@@ -83,15 +90,18 @@ class Placer:
         self._rankings.clear()
         self._changes.clear()
 
-    def decide(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> Outcome:
-        """Takes nothing: on a fit, call `add_pod` and `set_allocation`. `claims` is by the pod's name for each."""
+    def decide(self, pod: Pod, claims: Mapping[str, ResourceClaim], hurry: bool = False) -> Outcome:
+        """Takes nothing: on a fit, call `add_pod` and `set_allocation`. `claims` is by the pod's name for each.
+
+        In a hurry it gives the same answer, or raises TakesLong.
+        """
         distinct = list({claim.name: claim for claim in claims.values()}.values())
         if waiting := must_wait(pod, distinct):
             return waiting
         pending = [claim for claim in distinct if not claim.status.allocation]
         try:
-            ranking = self._ranking(pod, distinct)
-            found = ranking.best(lambda name: ranking.shape.try_node(name, self.left[name], self.budget))
+            ranking = self._ranking(pod, distinct, hurry)
+            found = ranking.best(self._trying(ranking.shape, hurry))
         except MissingClass as missing:
             return Outcome(Verdict.DOES_NOT_FIT, str(missing), code="missing-class")
         except AllocationError as error:
@@ -101,7 +111,18 @@ class Placer:
             return no_node(found, len(self.left))
         return self._fit(pod, claims, pending, *found)
 
-    def _ranking(self, pod: Pod, claims: list[ResourceClaim]) -> Ranking:
+    def _trying(self, shape: Shape, hurry: bool) -> Callable[[str], Offer | str]:
+        tried = count()
+
+        def try_briefly(name: str) -> Offer | str:
+            answer = shape.try_node(name, self.left[name], min(self.budget, _HURRIED_STEPS))
+            if answer == OUT_OF_STEPS or next(tried) == _HURRIED_NODES:
+                raise TakesLong
+            return answer
+
+        return try_briefly if hurry else lambda name: shape.try_node(name, self.left[name], self.budget)
+
+    def _ranking(self, pod: Pod, claims: list[ResourceClaim], hurry: bool) -> Ranking:
         key = self._shape_key(pod.spec, *wants_of(claims))
         if key in self._rankings:
             ranking, seen = self._rankings.pop(key)
@@ -109,6 +130,8 @@ class Placer:
                 news = set(self._changes[seen:])
                 shelves = (shelf for pool in news if isinstance(pool, Pool) for shelf in pool.shelves)
                 ranking.changed(self.inventory.nodes_near(shelves) | {name for name in news if isinstance(name, str)})
+        elif hurry:
+            raise TakesLong  # its selectors may have to see every device
         else:
             ranking = Ranking(Shape(pod.spec, claims, self.inventory, self.classes), self.loads)
             if len(self._rankings) == _MOST_RANKINGS:
@@ -157,6 +180,6 @@ def must_wait(pod: Pod, claims: Iterable[ResourceClaim]) -> Outcome | None:
 
 def no_node(reasons: Counter[str], nodes: int) -> Outcome:
     verdict = Verdict.UNDECIDED if OUT_OF_STEPS in reasons else Verdict.DOES_NOT_FIT
-    counts = ", ".join(f"{count} {reason}" for reason, count in sorted(reasons.items()))
+    counts = ", ".join(f"{number} {reason}" for reason, number in sorted(reasons.items()))
     message = f"0/{nodes} nodes are available: {counts}" if nodes else "there are no nodes"
     return Outcome(verdict, message, misses=reasons)

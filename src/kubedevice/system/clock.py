@@ -10,5 +10,8 @@ def timestamp(seconds: float | None = None) -> str:
 
 
 def seconds_of(text: str) -> float:
-    """The reverse of `timestamp`. Empty text stands for the epoch."""
-    return datetime.fromisoformat(text).timestamp() if text else 0.0
+    """The reverse of `timestamp`. Text that is no time stands for the epoch."""
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        return 0.0

@@ -9,11 +9,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def in_daemon_thread(work: Callable[[], T], name: str, hold: float = 0.0) -> T:
-    """Like `asyncio.to_thread`, but a stuck call neither uses up a pool nor keeps the process from exiting.
-
-    The event loop stands still for the first `hold` seconds, so that quick work need not compete with it for the GIL.
-    """
+async def in_daemon_thread(work: Callable[[], T], name: str) -> T:
+    """Like `asyncio.to_thread`, but a stuck call neither uses up a pool nor keeps the process from exiting."""
     loop = asyncio.get_running_loop()
     done = asyncio.Event()
     results: list[T] = []
@@ -27,9 +24,7 @@ async def in_daemon_thread(work: Callable[[], T], name: str, hold: float = 0.0) 
         with contextlib.suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(done.set)
 
-    thread = threading.Thread(target=run, name=name, daemon=True)
-    thread.start()
-    thread.join(hold)
+    threading.Thread(target=run, name=name, daemon=True).start()
     await done.wait()
     if failures:
         raise failures[0]

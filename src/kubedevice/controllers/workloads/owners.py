@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 from kubedevice.controllers.cache import Cache, Key
 from kubedevice.controllers.timing import Alarms, Pace
 from kubedevice.kube import ApiError, Client, Informer, NotFound, WorkQueue, record_event
-from kubedevice.model.codec import from_json, to_json
+from kubedevice.model.codec import DecodeError, from_json, to_json
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Condition, Json, Object, OwnerReference
 from kubedevice.model.workloads import Workload
@@ -126,12 +126,12 @@ class OwnerController(ABC, Generic[T]):
             return
         try:
             status = await self.sync(owner, whole)
+        except DecodeError as error:
+            await self._complain(owner, "InvalidSpec", str(error))
+            return
         except ApiError as error:
             if not error.may_pass:
-                component = f"{self._kind.__name__.lower()}-controller"
-                await record_event(
-                    self._client, owner, "Warning", "FailedCreate", f"Error creating: {error}", component
-                )
+                await self._complain(owner, "FailedCreate", f"Error creating: {error}")
             raise
         stored = whole.get("status") or {}
         if changes := {
@@ -139,6 +139,9 @@ class OwnerController(ABC, Generic[T]):
         }:
             patch = {"metadata": {"uid": owner.metadata.uid}, "status": changes}
             await self._client.patch(self._kind, owner.name, patch, owner.namespace, status=True)
+
+    async def _complain(self, owner: Workload, reason: str, message: str) -> None:
+        await record_event(self._client, owner, "Warning", reason, message, f"{self._kind.__name__.lower()}-controller")
 
 
 def condition(whole: Json, type: str, holds: bool, reason: str, message: str) -> Json:
