@@ -15,6 +15,7 @@ from kubedevice.cli import options
     "--from", "source", metavar="FILE", help="Convert generic-device-plugin's DaemonSet; - is standard input."
 )
 @click.option("--faults", is_flag=True, help="Deploy `faults watch`, with the flags that follow a --.")
+@click.option("--usage-exporter", is_flag=True, help="Deploy `usage export` on every node.")
 @click.option("--image", metavar="IMAGE", help="Built from the Dockerfile.  [default: localhost/kubedevice:latest]")
 @click.option("-n", "--namespace", metavar="NAME", help="It must exist.  [default: kube-system]")
 @click.option(
@@ -30,6 +31,7 @@ def manifests(
     driver_options: tuple[str, ...],
     source: str | None,
     faults: bool,
+    usage_exporter: bool,
     watch_flags: tuple[str, ...],
     api: Any,
     plugin_version: Any,
@@ -45,7 +47,7 @@ def manifests(
     runtime_class: str | None,
     output: str,
 ) -> None:
-    """Print what deploys a driver or the fault controller, for `kubectl apply -f -`."""
+    """Print what deploys a driver, the fault controller or the exporter, for `kubectl apply -f -`."""
     from kubedevice.cli.formats import show_document
     from kubedevice.cli.terminal import log_as_warnings, warn
     from kubedevice.deploy.drivers import Installation, driver_objects
@@ -57,8 +59,10 @@ def manifests(
     from kubedevice.model.yaml_writer import dump_yaml
     from kubedevice.wire.paths import NodePaths
 
-    if (spec is not None) + (source is not None) + faults != 1 or (driver_options and spec is None):
-        raise click.UsageError("give either --driver, with any --driver-option, or --from, or --faults")
+    if (spec is not None) + (source is not None) + faults + usage_exporter != 1 or (driver_options and spec is None):
+        raise click.UsageError(
+            "give either --driver, with any --driver-option, or --from, --faults or --usage-exporter"
+        )
     if watch_flags and not faults:
         raise click.UsageError(f"unexpected argument {watch_flags[0]!r}: only --faults takes any")
     for flag, value, check in (
@@ -90,6 +94,10 @@ def manifests(
     )
     if spec is not None:
         objects = driver_objects(load_driver(spec, parse_options(driver_options)), spec, driver_options, installation)
+    elif usage_exporter:
+        from kubedevice.deploy.usage import exporter_objects
+
+        objects = exporter_objects(installation)
     elif faults:
         from kubedevice.cli.faults import meaning_of
         from kubedevice.deploy.faults import controller_objects
@@ -100,7 +108,7 @@ def manifests(
         from kubedevice.deploy.originals import read_originals
 
         objects = converted(read_originals(str(source)), installation, namespace, warn)
-    if image is None:
+    if image is None and IMAGE in str(objects):
         warn(f"the nodes need the image {IMAGE}: build it from the Dockerfile and load it there, or pass --image")
     if output == "json":
         show_document({"apiVersion": "v1", "kind": "List", "items": objects}, output)

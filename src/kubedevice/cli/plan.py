@@ -16,7 +16,13 @@ if TYPE_CHECKING:
 @options.what_if
 @options.release
 @options.budget
-@options.output
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json", "yaml", "html"]),
+    default="text",
+    help="The result's format. html is a map of the devices after the plan.",
+)
 def plan(headroom: bool, output: str, **shared: Any) -> int:
     """Show which pod gets which devices. Nothing is started.
 
@@ -28,7 +34,11 @@ def plan(headroom: bool, output: str, **shared: Any) -> int:
     """
     from kubedevice.cli.report import report
 
-    return report(_ask(headroom=headroom, **shared), output)
+    if output != "html":
+        return report(_ask(headroom=headroom, **shared), output)
+    if headroom:
+        raise click.UsageError("-o html does not show --headroom")
+    return int(not _ask(as_page=True, **shared).fits)
 
 
 @click.command()
@@ -60,6 +70,7 @@ def _ask(
     explain: bool = False,
     pod: str = "",
     headroom: bool = False,
+    as_page: bool = False,
     **sources: Any,
 ) -> "Plan":
     import sys
@@ -67,7 +78,7 @@ def _ask(
     from kubedevice.allocator.search import DEFAULT_BUDGET
     from kubedevice.cli.loading import gather_inputs
     from kubedevice.cli.progress import progress_bar
-    from kubedevice.cli.terminal import warn
+    from kubedevice.cli.terminal import show, warn
     from kubedevice.model.features import parse_release
     from kubedevice.placement.what_if import WhatIf
     from kubedevice.questions.planning import Question, answer
@@ -76,7 +87,14 @@ def _ask(
     question = Question(parse_release(release), budget or DEFAULT_BUDGET, explain, pod, headroom, what_if)
     # Somebody who types the manifests is not waiting for us.
     with progress_bar(shown="-" not in sources["files"] or not sys.stdin.isatty()) as progress:
-        result = answer(gather_inputs(**sources), question, progress)
+        if as_page:
+            from kubedevice.usage.page import plan_page
+
+            result, page = plan_page(gather_inputs(**sources), question, progress)
+        else:
+            result = answer(gather_inputs(**sources), question, progress)
     for warning in result.warnings:
         warn(warning)
+    if as_page:
+        show(page)
     return result

@@ -41,20 +41,26 @@ class Question:
 
 def answer(inputs: Inputs, question: Question, progress: Progress) -> Plan:
     """Raises InputError."""
+    return answer_with_state(inputs, question, progress)[0]
+
+
+def answer_with_state(inputs: Inputs, question: Question, progress: Progress) -> tuple[Plan, Planner]:
+    """The planner is as the plan leaves it. Raises InputError."""
     if type(question.budget) is not int or question.budget < 1:
         raise InputError("the budget must be a whole number, at least 1")
-    return _Answering(inputs, question, progress).plan()
+    answering = _Answering(inputs, question, progress)
+    return answering.plan(), answering.planner
 
 
 class _Answering:
     def __init__(self, inputs: Inputs, question: Question, progress: Progress) -> None:
         self._inputs, self._question, self._progress = inputs, question, progress
         self._scenario = inputs.scenario(question.release, what_if=question.what_if)
-        self._planner = Planner(self._scenario, question.budget)
+        self.planner = Planner(self._scenario, question.budget)
         self._history = History(each.object for each in inputs.manifests.items)
         self._live = inputs.live_pods()
-        self._explainer = Explainer(self._planner, thorough=not any(gaps_for(Pod(), inputs.gaps)))
-        self._timeouts = TimeoutAdvisor(self._planner.placer, question.release)
+        self._explainer = Explainer(self.planner, thorough=not any(gaps_for(Pod(), inputs.gaps)))
+        self._timeouts = TimeoutAdvisor(self.planner.placer, question.release)
         self._warnings = list(self._scenario.warnings)
         self._notes: dict[str, list[str]] = {}
         """Further warnings, each with the pods that it is about."""
@@ -84,7 +90,7 @@ class _Answering:
             if len(found) == len(reported) and not self._question.headroom:
                 break
             self._progress("placing pods", done, len(turns))
-            outcome, key = self._planner.decide(pod), pod.key
+            outcome, key = self.planner.decide(pod), pod.key
             if key in reported:
                 found[key] = self._judged(pod, outcome)
             # On the cluster, a pod that the scheduler has refused holds nothing.
@@ -92,7 +98,7 @@ class _Answering:
             if outcome.verdict is Verdict.FITS and not (
                 is_refused and (explain or key not in found or not found[key].fits)
             ):
-                self._planner.commit(pod, outcome)
+                self.planner.commit(pod, outcome)
         return found
 
     def _after_binding(self, key: Key) -> Reason | None:
@@ -155,4 +161,4 @@ class _Answering:
             if gaps := gaps_for(Pod(owner.metadata), self._inputs.gaps):
                 yield Headroom(type(owner).__name__, owner.namespace, owner.name, 0, False, permission_reason(gaps))
             else:
-                yield headroom(self._planner, owner, spec, tick)
+                yield headroom(self.planner, owner, spec, tick)

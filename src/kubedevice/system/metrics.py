@@ -27,6 +27,12 @@ def gauge(name: str, help: str, label: str, values: Mapping[str, float]) -> Metr
     return Metric(name, "gauge", help, [(_labels({label: key}), value) for key, value in values.items()])
 
 
+def labelled_gauge(name: str, help: str, samples: Iterable[tuple[Mapping[str, str], float]]) -> Metric:
+    """To Prometheus an empty label is an absent one, and a repeated series an error."""
+    series = {_labels({key: text for key, text in labels.items() if text}): value for labels, value in samples}
+    return Metric(name, "gauge", help, list(series.items()))
+
+
 def counter(name: str, help: str, label: str, values: Mapping[str, float]) -> Metric:
     return gauge(f"{name}_total", help, label, values)._replace(kind="counter")
 

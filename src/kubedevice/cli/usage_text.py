@@ -1,0 +1,135 @@
+"""The result of `usage`, for people: a table of devices, and a map of nodes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import click
+
+from kubedevice.model.phrases import counted, some
+from kubedevice.system.text import printable
+from kubedevice.usage.devices import MARKS, TAINTED_AND_HELD, DeviceUse, State, by_place, in_words, totals
+
+MOST_LINES = 40
+_HEADINGS = ("NODE", "DRIVER", "DEVICE", "STATE", "CLAIM", "PODS", "NOTES")
+_SIGNS: dict[str, tuple[str, str | None]] = {
+    State.HELD: ("#", "blue"),
+    State.PARTLY_HELD: ("+", "cyan"),
+    State.BLOCKED: ("-", None),
+    TAINTED_AND_HELD: ("!", "red"),
+    State.TAINTED: ("x", "yellow"),
+    State.UNKNOWN: ("?", None),
+    State.FREE: (".", None),
+}
+
+_Tally = tuple[int, ...]
+"""How many devices have each of the marks."""
+
+
+def _one_line(text: str) -> str:
+    return printable(text.replace("\n", "\\n"))
+
+
+def summary(devices: Sequence[DeviceUse]) -> str:
+    counts = totals(devices)
+    states = ", ".join(f"{count} {in_words(state)}" for state, count in counts.items() if count)
+    return f"{counted(sum(counts.values()), 'device')}: {states}" if devices else "no devices"
+
+
+def table_lines(devices: Sequence[DeviceUse]) -> list[str]:
+    table = [_HEADINGS, *([_one_line(cell) or "-" for cell in _cells(each)] for each in devices)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join([*map(str.ljust, cells[:-1], widths), cells[-1]]) for cells in table] if devices else []
+
+
+def _cells(device: DeviceUse) -> list[str]:
+    claims = [
+        f"{each.namespace}/{each.claim}" + " (admin)" * each.admin_access for each in device.holders if each.claim
+    ]
+    pods = [f"{each.namespace}/{pod}" for each in device.holders for pod in each.pods]
+    notes = [f"{each} from {each.source}" for each in device.taints]
+    notes += [f"overlaps {some(device.blocked_by)}"] * bool(device.blocked_by)
+    notes += ["in no slice"] * (not device.published)
+    return [
+        device.place,
+        device.driver or device.resource,
+        device.name or f"({counted(device.count, 'device')})",
+        device.state,
+        some(list(dict.fromkeys(claims))),
+        some(list(dict.fromkeys(pods))),
+        "; ".join(notes),
+    ]
+
+
+def overview_lines(devices: Sequence[DeviceUse], width: int) -> Iterator[str]:
+    """The map, and the table if there is room for it."""
+    yield from map_lines(devices, width)
+    taken = [each for each in devices if each.holders or each.taints]
+    if len(taken) > MOST_LINES:
+        yield "For who holds what, narrow it with --node or --state, or use -o table or -o html."
+    elif taken:
+        yield from (*table_lines(taken), "")
+
+
+def map_lines(devices: Sequence[DeviceUse], width: int) -> Iterator[str]:
+    """A line for each node. In a large cluster, one for all the nodes that are alike, the tainted first."""
+    places = by_place(devices)
+    if len(places) <= MOST_LINES:
+        rows = [(name, [(each.mark, each.count) for each in group]) for name, group in places.items()]
+    else:
+        rows = list(_rows_of_alike(places))
+    if not rows:
+        return
+    names = [_shortened(_one_line(name), max(12, width // 2 - 4)) for name, _ in rows]
+    rooms = [f"{sum(n for mark, n in runs if mark == State.FREE)}/{sum(n for _, n in runs)} free" for _, runs in rows]
+    name_width, room_width = max(map(len, names)), max(map(len, rooms))
+    for name, room, (_, runs) in zip(names, rooms, rows, strict=True):
+        yield f"{name:{name_width}}  {room:>{room_width}}  {_signs(runs, width - name_width - room_width - 4)}"
+    used = {each.mark for each in devices}
+    yield from ("", "  ".join(f"{_painted(mark, 1)} {in_words(mark)}" for mark in MARKS if mark in used), "")
+
+
+def _rows_of_alike(places: dict[str, list[DeviceUse]]) -> Iterator[tuple[str, list[tuple[str, int]]]]:
+    alike: dict[_Tally, list[str]] = defaultdict(list)
+    for name, group in places.items():
+        alike[_tally([(each.mark, each.count) for each in group])].append(name)
+
+    def rank(tally: _Tally) -> tuple[bool, int]:
+        return not (tally[MARKS.index(State.TAINTED)] or tally[MARKS.index(TAINTED_AND_HELD)]), -len(alike[tally])
+
+    order = sorted(alike, key=rank)
+    for tally in order[:MOST_LINES]:
+        yield some(alike[tally], 1), list(zip(MARKS, tally, strict=True))
+    if rest := order[MOST_LINES:]:
+        runs = [(mark, count * len(alike[tally])) for tally in rest for mark, count in zip(MARKS, tally, strict=True)]
+        yield (
+            f"the other {sum(len(alike[each]) for each in rest)} together",
+            list(zip(MARKS, _tally(runs), strict=True)),
+        )
+
+
+def _tally(runs: Sequence[tuple[str, int]]) -> _Tally:
+    counts: Counter[str] = Counter()
+    for mark, count in runs:
+        counts[mark] += count
+    return tuple(counts[mark] for mark in MARKS)
+
+
+def _shortened(name: str, most: int) -> str:
+    """Nodes' names tend to differ at either end."""
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}..{name[-(most - most // 2 - 1) :]}"
+
+
+def _signs(runs: Sequence[tuple[str, int]], room: int) -> str:
+    """A sign for each device, or if they are too many, a bar to scale in which no state vanishes."""
+    total = sum(count for _, count in runs)
+    if total > room:
+        spare = max(0, room - len(MARKS))
+        runs = [(mark, 1 + n * spare // total) for mark, n in zip(MARKS, _tally(runs), strict=True) if n]
+    joined = ((mark, sum(count for _, count in run)) for mark, run in groupby(runs, key=lambda each: each[0]))
+    return "".join(_painted(mark, count) for mark, count in joined if count)
+
+
+def _painted(mark: str, count: int) -> str:
+    sign, colour = _SIGNS[mark]
+    return click.style(sign * count, fg=colour) if colour else sign * count

@@ -1,0 +1,1 @@
+"""Who holds which device: in a cluster, after a plan, or on one node."""

@@ -1,0 +1,141 @@
+"""Devices with their state and holders. Encoded, these values are what `usage -o json` prints."""
+
+import enum
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kubedevice.model.quantity import Quantity
+
+
+class State(enum.StrEnum):
+    FREE = "free"
+    HELD = "held"
+    PARTLY_HELD = "partly-held"
+    BLOCKED = "blocked"
+    """Nobody holds it, but it overlaps a device that is held."""
+    TAINTED = "tainted"
+    UNKNOWN = "unknown"
+    """Whoever might hold it is hidden from this account."""
+
+
+TAINTED_AND_HELD = "tainted-held"
+MARKS = (State.HELD, State.PARTLY_HELD, State.BLOCKED, TAINTED_AND_HELD, State.TAINTED, State.UNKNOWN, State.FREE)
+"""What a map tells apart, in the order of its legend."""
+
+
+class _Value(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    pass
+
+
+class Holder(_Value, frozen=True):
+    """A claim, or under the device plugin API a pod. From a kubelet there is one for each container."""
+
+    namespace: str
+    pods: tuple[str, ...]
+    claim: str = ""
+    container: str = ""
+    replica: str = ""
+    """Of a device that a plugin offers several times."""
+    capacity: dict[str, Quantity] = {}
+    admin_access: bool = False
+
+
+class DeviceTaint(_Value, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+    source: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' * bool(self.value)}{self.value}:{self.effect}"
+
+
+UNHEALTHY = DeviceTaint("unhealthy", "NoSchedule", source="the kubelet, which does not offer it")
+"""The device plugin API has no taints, but this is what its health amounts to."""
+
+
+class DeviceUse(_Value, frozen=True):
+    node: str
+    """Empty if it serves several nodes."""
+    name: str
+    """Empty for a plugin's devices that are only counted."""
+    state: State
+    holders: tuple[Holder, ...]
+    taints: tuple[DeviceTaint, ...]
+    driver: str = ""
+    pool: str = ""
+    resource: str = ""
+    count: int = 1
+    blocked_by: tuple[str, ...] = ()
+    published: bool = True
+    attributes: dict[str, object] = {}
+    capacity: dict[str, Quantity] = {}
+
+    @property
+    def place(self) -> str:
+        return self.node or f"pool {self.pool}"
+
+    @property
+    def mark(self) -> str:
+        is_both = self.state is State.TAINTED and any(not each.admin_access for each in self.holders)
+        return TAINTED_AND_HELD if is_both else self.state
+
+    @property
+    def title(self) -> str:
+        return self.name or f"{self.count} of {self.resource}"
+
+
+class Usage(Struct, frozen=True):
+    devices: list[DeviceUse]
+    warnings: list[str]
+
+    def only(self, nodes: Collection[str], states: Collection[str]) -> "Usage":
+        """`nodes` are patterns. Either may be empty, for all."""
+        chosen = [
+            each
+            for each in self.devices
+            if (not states or each.state in states)
+            and (not nodes or any(fnmatchcase(each.node, pattern) for pattern in nodes))
+        ]
+        return replace(self, devices=chosen)
+
+
+def with_taints(state: State, taints: Iterable[DeviceTaint]) -> State:
+    """A taint with any other effect only informs."""
+    return State.TAINTED if any(each.effect in ("NoSchedule", "NoExecute") for each in taints) else state
+
+
+def in_order(devices: Iterable[DeviceUse]) -> list[DeviceUse]:
+    """gpu-2 comes before gpu-10, and pools of several nodes come last."""
+    return sorted(
+        devices, key=lambda d: (not d.node, _padded(d.place), d.driver or d.resource, d.pool, _padded(d.name))
+    )
+
+
+@lru_cache(maxsize=4096)
+def _padded(name: str) -> str:
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), name)
+
+
+def by_place(devices: Iterable[DeviceUse]) -> dict[str, list[DeviceUse]]:
+    places = defaultdict(list)
+    for each in devices:
+        places[each.place].append(each)
+    return places
+
+
+def totals(devices: Iterable[DeviceUse]) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for each in devices:
+        counts[each.state] += each.count
+    return {state.value: counts[state] for state in State}
+
+
+def in_words(mark: str) -> str:
+    return "tainted and held" if mark == TAINTED_AND_HELD else mark.replace("-", " ")

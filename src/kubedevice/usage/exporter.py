@@ -1,0 +1,69 @@
+"""`usage export`: asks the kubelet at intervals, and serves the last answer."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from kubedevice.model.problems import InputError
+from kubedevice.system.endpoint import Address, CannotListen, Page, listening, probe_page
+from kubedevice.system.metrics import Metric, counter, gauge, metrics_page
+from kubedevice.usage.metrics import device_metrics
+from kubedevice.usage.node import node_devices
+from kubedevice.usage.sources import Station, Surroundings, ask_kubelet, complaint, surroundings
+from kubedevice.wire.values import WireError
+
+log = logging.getLogger(__name__)
+
+STALE_SECONDS = 120.0
+"""Pods run on while their kubelet restarts, so its last answer stays true for a while."""
+_RETRY_SECONDS = 1.0
+
+
+class Exporter:
+    def __init__(self, station: Station, interval: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._station, self._interval, self._clock = station, interval, clock
+        self._devices: list[Metric] | None = None
+        self._failing_since: float | None = None
+        self._failures = 0
+
+    async def run(self, address: Address) -> None:
+        """Until cancelled. Raises InputError."""
+        pages = {
+            "/metrics": self._metrics,
+            "/healthz": lambda: probe_page([]),
+            "/readyz": lambda: probe_page(["the kubelet has not answered yet"] * (self._devices is None)),
+        }
+        try:
+            async with listening(address, pages) as bound, surroundings(self._station) as known:
+                log.info("listening on %s", bound)
+                while True:
+                    await self._refresh(known)
+                    is_well = self._failing_since is None
+                    await asyncio.sleep(self._interval if is_well else min(self._interval, _RETRY_SECONDS))
+        except CannotListen as error:
+            raise InputError(str(error)) from None
+
+    async def _refresh(self, known: Surroundings) -> None:
+        try:
+            listing = await ask_kubelet(self._station)
+        except WireError as error:
+            self._failures += 1
+            if self._failing_since is None:
+                self._failing_since = self._clock()
+                log.warning("%s", complaint(self._station.socket, error))
+            elif self._devices and self._clock() - self._failing_since > STALE_SECONDS:
+                self._devices = []
+            return
+        if self._failing_since is not None:
+            log.info("the kubelet answers")
+        self._failing_since = None
+        self._devices = device_metrics(node_devices(self._station.node, listing, known.context()))
+
+    def _metrics(self) -> Page:
+        node, is_up = self._station.node, self._devices is not None and self._failing_since is None
+        own = (
+            gauge("kubedevice_usage_kubelet_up", "Whether the kubelet answered last time.", "hostname", {node: is_up}),
+            counter("kubedevice_usage_kubelet_errors", "Calls that failed.", "hostname", {node: self._failures}),
+        )
+        return metrics_page([*(self._devices or ()), *own])

@@ -1,0 +1,124 @@
+"""Who holds what on one node, from its kubelet's answers and whatever the API server adds."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kubedevice.allocator.inventory import Inventory
+from kubedevice.model.claims import Allocation, DeviceAllocation, DeviceResult
+from kubedevice.model.core import Pod
+from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+from kubedevice.usage.devices import UNHEALTHY, DeviceUse, Holder, State, in_order
+from kubedevice.usage.published import DeviceId, dra_devices
+from kubedevice.wire.pod_resources import ClaimedDevice, PluginDevices, PodResources
+
+_REPLICA = re.compile(r"(.+)(?:::|/vgpu)([0-9]+)", re.DOTALL)
+
+_Holders = dict[tuple[str, ...], None]
+"""The namespace, pod, container, claim and replica of each, without the kubelet's repeats."""
+
+
+class Listing(NamedTuple):
+    pods: Sequence[PodResources]
+    allocatable: Sequence[PluginDevices] | None = None
+    """None if the kubelet does not tell."""
+
+
+class Context(NamedTuple):
+    """The node's objects in the API server."""
+
+    slices: Sequence[ResourceSlice] = ()
+    pods: Sequence[Pod] = ()
+    rules: Sequence[DeviceTaintRule] = ()
+    classes: Sequence[DeviceClass] = ()
+
+
+def node_devices(node: str, listing: Listing, context: Context) -> list[DeviceUse]:
+    # Before 1.34 a kubelet lists finished pods, with any claim that another pod still uses.
+    finished = {pod.key for pod in context.pods if pod.finished}
+    pods = [pod for pod in listing.pods if (pod.namespace, pod.name) not in finished]
+    plugged = list(_plugin_devices(node, pods, listing.allocatable))
+    return in_order(_merged(_claimed_devices(node, pods, context), plugged))
+
+
+def _holders(found: _Holders) -> tuple[Holder, ...]:
+    return tuple(Holder(space, (pod,), claim, container, n) for space, pod, container, claim, n in sorted(found))
+
+
+def _claimed_devices(node: str, pods: Iterable[PodResources], context: Context) -> list[DeviceUse]:
+    found: dict[DeviceId, _Holders] = defaultdict(dict)
+    for pod in pods:
+        for container in pod.containers:
+            for claim in container.claims:
+                for id in _ids(claim.devices):
+                    found[id][pod.namespace, pod.name, container.name, claim.name, ""] = None
+    inventory = Inventory((), context.slices, context.classes, context.rules)
+    # A kubelet does not say how much of a shareable device is taken, so each counts as a share of no size.
+    results = tuple(DeviceResult("", *id, share_id="some") for id in found)
+    inventory.hold(node, Allocation(DeviceAllocation(results)))
+    devices = dra_devices(inventory, {id: _holders(each) for id, each in found.items()}, dict.fromkeys(found, node))
+    # We see only the node's own slices, so the device may well be in another.
+    return [each if each.published else replace(each, published=True) for each in devices]
+
+
+def _ids(devices: Iterable[ClaimedDevice]) -> Iterator[DeviceId]:
+    """Older kubelets know only the CDI names."""
+    for each in devices:
+        yield from ((each.driver, each.pool, name) for name in ((each.device,) if each.device else each.cdi_ids))
+
+
+def _replicas(entries: Iterable[PluginDevices]) -> Iterator[tuple[tuple[str, str], str]]:
+    """Each resource and device, with the number of the replica if its id has one."""
+    for entry in entries:
+        for id in entry.ids:
+            match = _REPLICA.fullmatch(id)
+            yield ((entry.resource, match[1]), match[2]) if match else ((entry.resource, id), "")
+
+
+def _plugin_devices(
+    node: str, pods: Iterable[PodResources], allocatable: Sequence[PluginDevices] | None
+) -> Iterator[DeviceUse]:
+    found: dict[tuple[str, str], _Holders] = defaultdict(dict)
+    for pod in pods:
+        for container in pod.containers:
+            for device, replica in _replicas(container.devices):
+                found[device][pod.namespace, pod.name, container.name, "", replica] = None
+    offered: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for device, replica in _replicas(allocatable or ()):
+        offered[device].add(replica)
+    for device in found.keys() | offered.keys():
+        holders = _holders(found[device])
+        if allocatable is not None and not offered[device]:
+            state = State.TAINTED
+        elif not holders:
+            state = State.FREE
+        else:
+            state = State.PARTLY_HELD if offered[device] - {each.replica for each in holders} else State.HELD
+        yield DeviceUse(node, device[1], state, holders, (UNHEALTHY,) * (state is State.TAINTED), resource=device[0])
+
+
+def _merged(claimed: list[DeviceUse], plugged: list[DeviceUse]) -> Iterator[DeviceUse]:
+    """A device that both APIs offer is one device, if a plugin's id for it is the `uuid` that it alone publishes."""
+    by_uuid: dict[object, list[int]] = defaultdict(list)
+    for position, each in enumerate(claimed):
+        by_uuid[attribute(each, "uuid")].append(position)
+    for each in plugged:
+        if len(twins := by_uuid.pop(each.name, [])) != 1:
+            yield each
+            continue
+        twin = claimed[twins[0]]
+        state = min(twin.state, each.state, key=_PRECEDENCE.index)
+        holders, taints = twin.holders + each.holders, twin.taints + each.taints
+        claimed[twins[0]] = replace(twin, state=state, holders=holders, taints=taints, resource=each.resource)
+    yield from claimed
+
+
+_PRECEDENCE = (State.TAINTED, State.HELD, State.PARTLY_HELD, State.BLOCKED, State.FREE)
+
+
+def attribute(device: DeviceUse, name: str) -> str:
+    """Empty if it has none."""
+    return str(device.attributes.get(name, device.attributes.get(f"{device.driver}/{name}", "")))

@@ -1,0 +1,256 @@
+"use strict";
+
+const PLACES_AT_ONCE = 240;
+const CELLS_AT_ONCE = 256;
+const STORIES_AT_ONCE = 30;
+// Counted devices get a cell each, unless the node has more than this.
+const MOST_COUNTED_CELLS = 64;
+const VERDICTS = {
+  "fits": "would fit, and is not placed yet",
+  "does-not-fit": "does not fit",
+  "error": "error",
+  "undecided": "undecided",
+};
+
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+const map = byId("map");
+const search = byId("search");
+const number = new Intl.NumberFormat("en").format;
+const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+const sizeOf = (devices) => devices.reduce((sum, each) => sum + each.count, 0);
+
+const places = data.places.map(([name, rows]) => ({
+  name,
+  devices: rows.map(([title, mark, count, facts]) => ({ place: name, title, mark, count, facts, matches: true })),
+}));
+const factTexts = data.facts.map(([heading, label, value]) =>
+  (heading === "Attributes" || heading === "Capacity" ? `${label}=${value}` : value).toLowerCase());
+const deviceOf = new WeakMap();
+const chosenMarks = new Set();
+let found = [];
+let selected = null;
+
+// Strings among the children become text nodes, never markup.
+function make(tag, className, ...children) {
+  const element = document.createElement(tag);
+  if (className) element.className = className;
+  element.append(...children);
+  return element;
+}
+
+function sign(mark, tag = "span") {
+  return make(tag, `cell ${data.marks[mark][0]}`);
+}
+
+// Appends the items a batch at a time, behind a button.
+function appendInBatches(parent, items, size, render, from = 0) {
+  parent.append(...items.slice(from, from + size).map(render));
+  if (from + size >= items.length) return;
+  const button = make("button", "more", `${number(items.length - from - size)} more`);
+  button.onclick = () => {
+    const last = button.previousElementSibling;
+    button.remove();
+    appendInBatches(parent, items, size, render, from + size);
+    last.nextElementSibling.focus();
+  };
+  parent.append(button);
+}
+
+// The map
+
+function cell(device, showsCount) {
+  const button = sign(device.mark, "button");
+  if (showsCount && device.count > 1) button.append(number(device.count));
+  const holder = device.facts.map((each) => data.facts[each]).find(([, label]) => label === "pod");
+  button.title = `${device.title}: ${data.marks[device.mark][1]}${holder ? `, ${holder[2]}` : ""}`;
+  button.setAttribute("aria-label", `${device.place}, ${button.title}`);
+  button.classList.toggle("dim", !device.matches);
+  if (device === selected) button.setAttribute("aria-current", "true");
+  button.tabIndex = -1;
+  deviceOf.set(button, device);
+  return button;
+}
+
+function card({ name, devices }) {
+  const size = sizeOf(devices);
+  const free = sizeOf(devices.filter((each) => data.marks[each.mark][0] === "free"));
+  const isLarge = size > MOST_COUNTED_CELLS;
+  let shown = isLarge ? devices : devices.flatMap((each) => Array(each.count).fill(each));
+  if (shown.length > CELLS_AT_ONCE) shown = shown.filter((each) => each.matches);
+  const cells = make("div", "cells");
+  appendInBatches(cells, shown, CELLS_AT_ONCE, (each) => cell(each, isLarge));
+  const room = make("span", "quiet", `${number(free)} of ${number(size)} free`);
+  return make("section", "place", make("h2", "", make("span", "", name), room), cells);
+}
+
+function showMorePlaces() {
+  const from = map.childElementCount;
+  map.append(...found.slice(from, from + PLACES_AT_ONCE).map(card));
+  const left = found.length - map.childElementCount;
+  byId("more").hidden = left <= 0;
+  byId("more").textContent = `${number(left)} more`;
+}
+
+function showDetails(device) {
+  const parts = [
+    make("h2", "", sign(device.mark), device.title),
+    make("p", "quiet", `${data.marks[device.mark][1]}, ${device.place}`),
+  ];
+  let current = null;
+  for (const [heading, label, value] of device.facts.map((each) => data.facts[each])) {
+    if (heading !== current) parts.push(make("h3", "", (current = heading)), make("dl"));
+    parts.at(-1).append(make("dt", "", label), make("dd", "", value));
+  }
+  byId("details").replaceChildren(...parts);
+  byId("details").scrollTop = 0;
+}
+
+// Pending pods
+
+function story({ verdict, message, reasons, pods }) {
+  const names = pods.slice(0, 3).join(", ") + (pods.length > 3 ? ` and ${number(pods.length - 3)} more` : "");
+  const article = make("article", verdict, make("h3", "", names), make("p", "quiet", VERDICTS[verdict]));
+  if (message) article.append(make("p", "", message));
+  for (const reason of reasons) {
+    article.append(make("p", "", reason.nodes ? `On ${reason.nodes}: ${reason.message}` : reason.message));
+    if (reason.details.length) article.append(make("pre", "", reason.details.join("\n")));
+    article.append(...reason.fixes.map((fix) => make("p", "", make("b", "", "Fix: "), fix)));
+  }
+  return article;
+}
+
+function showPending(words) {
+  if (!data.pending) return;
+  const stories = data.pending.map((each) => {
+    const told = [each.message, ...each.reasons.map((reason) => reason.message)].join("\n").toLowerCase();
+    const left = words.filter((word) => !told.includes(word));
+    return { ...each, pods: each.pods.filter((name) => left.every((word) => name.toLowerCase().includes(word))) };
+  }).filter((each) => each.pods.length);
+  const [shown, all] = [stories, data.pending].map((some) => some.reduce((sum, each) => sum + each.pods.length, 0));
+  const heading = all ? (shown < all ? `${number(shown)} of ` : "") + counted(all, "pending pod") : "No pending pods";
+  byId("pending").hidden = false;
+  byId("pending").replaceChildren(make("h2", "", heading));
+  appendInBatches(byId("pending"), stories, STORIES_AT_ONCE, story);
+}
+
+// Search
+
+function matcher(word) {
+  const inFact = factTexts.map((text) => text.includes(word));
+  return (device) =>
+    device.place.toLowerCase().includes(word) ||
+    device.title.toLowerCase().includes(word) ||
+    data.marks[device.mark][1].includes(word) ||
+    device.facts.some((each) => inFact[each]);
+}
+
+function extent(somePlaces, devices) {
+  const pools = somePlaces.filter((each) => each.name.startsWith("pool ")).length;
+  const nodes = counted(somePlaces.length - pools, "node");
+  return `${counted(devices, "device")} on ${nodes}${pools ? ` and in ${counted(pools, "shared pool")}` : ""}`;
+}
+
+function refresh() {
+  const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+  const tests = words.map(matcher);
+  let matching = 0;
+  found = places.filter(({ devices }) => {
+    const before = matching;
+    for (const device of devices) {
+      device.matches = (!chosenMarks.size || chosenMarks.has(device.mark)) && tests.every((test) => test(device));
+      if (device.matches) matching += device.count;
+    }
+    return matching > before;
+  });
+  byId("summary").textContent = (words.length || chosenMarks.size ? "Found " : "") + extent(found, matching);
+  map.replaceChildren();
+  map.parentElement.scrollTop = 0;
+  showMorePlaces();
+  const first = map.querySelector(".cell:not(.dim)");
+  if (first) first.tabIndex = 0;
+  showPending(words);
+}
+
+function showLegend() {
+  const totals = data.marks.map(() => 0);
+  for (const { devices } of places) for (const each of devices) totals[each.mark] += each.count;
+  data.marks.forEach(([name, label], mark) => {
+    if (!totals[mark]) return;
+    const part = byId("bar").appendChild(make("span", name));
+    part.style.flexGrow = totals[mark];
+    const button = byId("legend").appendChild(make("button", "", sign(mark), make("b", "", number(totals[mark])), label));
+    button.setAttribute("aria-pressed", false);
+    button.onclick = () => {
+      if (!chosenMarks.delete(mark)) chosenMarks.add(mark);
+      button.setAttribute("aria-pressed", chosenMarks.has(mark));
+      refresh();
+    };
+  });
+}
+
+// Keyboard: the map is one stop for Tab. Left and right go by device, up and down by node.
+
+function neighbour(from, key) {
+  const place = from.closest(".place");
+  if (!place.nextElementSibling) showMorePlaces();
+  const cellsOf = (each) => (each ? [...each.querySelectorAll(".cell")] : []);
+  const [before, own, after] = [place.previousElementSibling, place, place.nextElementSibling].map(cellsOf);
+  const at = own.indexOf(from);
+  return {
+    ArrowLeft: own[at - 1] ?? before.at(-1),
+    ArrowRight: own[at + 1] ?? after[0],
+    ArrowUp: before[at] ?? before.at(-1),
+    ArrowDown: after[at] ?? after.at(-1),
+    Home: own[0],
+    End: own.at(-1),
+  }[key];
+}
+
+map.addEventListener("keydown", (event) => {
+  const next = deviceOf.has(event.target) && !event.altKey && neighbour(event.target, event.key);
+  if (!next) return;
+  event.preventDefault();
+  next.focus();
+});
+map.addEventListener("focusin", ({ target }) => {
+  if (!deviceOf.has(target)) return;
+  map.querySelector('.cell[tabindex="0"]')?.setAttribute("tabindex", -1);
+  target.tabIndex = 0;
+});
+map.addEventListener("click", ({ target }) => {
+  if (!deviceOf.has(target)) return;
+  map.querySelectorAll("[aria-current]").forEach((each) => each.removeAttribute("aria-current"));
+  target.setAttribute("aria-current", "true");
+  showDetails((selected = deviceOf.get(target)));
+});
+document.addEventListener("keydown", (event) => {
+  if (event.key === "/" && event.target !== search) {
+    event.preventDefault();
+    search.focus();
+    search.select();
+  } else if (event.key === "Enter" && event.target === search) {
+    event.preventDefault();
+    const first = map.querySelector(".cell:not(.dim)");
+    first?.focus();
+    first?.click();
+  } else if (event.key === "Escape" && search.value) {
+    search.value = "";
+    search.focus();
+    refresh();
+  }
+});
+search.addEventListener("input", refresh);
+byId("more").onclick = showMorePlaces;
+new IntersectionObserver((entries) => entries.at(-1).isIntersecting && showMorePlaces(), {
+  root: map.parentElement,
+  rootMargin: "600px",
+}).observe(byId("more"));
+
+document.title = `${data.title} - kubedevice`;
+byId("title").textContent = data.title;
+byId("warnings").hidden = !data.warnings.length;
+byId("warnings").firstElementChild.textContent = counted(data.warnings.length, "warning");
+appendInBatches(byId("warnings").lastElementChild, data.warnings, STORIES_AT_ONCE, (each) => make("li", "", each));
+showLegend();
+refresh();

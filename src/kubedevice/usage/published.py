@@ -1,0 +1,105 @@
+"""The state of the devices in slices, once an inventory knows what is held."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from kubedevice.allocator.inventory import Inventory
+from kubedevice.allocator.pools import Pool, Shelf, Use
+from kubedevice.model.slices import Attribute, Capacity, SliceDevice
+from kubedevice.usage.devices import DeviceTaint, DeviceUse, Holder, State, with_taints
+
+DeviceId = tuple[str, str, str]
+"""A driver, a pool and a device."""
+
+
+def dra_devices(
+    inventory: Inventory,
+    holders: Mapping[DeviceId, Sequence[Holder]],
+    nodes: Mapping[DeviceId, str],
+    idle: State = State.FREE,
+) -> list[DeviceUse]:
+    """Each once. A held device that no slice has is put on the node that `nodes` names."""
+    found = {
+        (each.driver, each.pool, each.name): each
+        for pool in inventory.pools.values()
+        for each in _of_pool(pool, inventory.taint_sources, holders, idle)
+    }
+    for id in holders.keys() - found.keys():
+        driver, pool, name = id
+        state = idle if all(each.admin_access for each in holders[id]) else State.HELD
+        found[id] = DeviceUse(nodes[id], name, state, tuple(holders[id]), (), driver, pool, published=False)
+    return list(found.values())
+
+
+def pool_warnings(inventory: Inventory) -> Iterator[str]:
+    for pool in inventory.pools.values():
+        if pool.flaw:
+            yield f"the pool {pool} is invalid, so that even its free devices cannot be allocated: {pool.flaw}"
+        elif not pool.complete:
+            yield f"the pool {pool} is incomplete: it has {len(pool.shelves)} of {pool.expected_slices} slices"
+
+
+def _of_pool(
+    pool: Pool, sources: Mapping[int, str], holders: Mapping[DeviceId, Sequence[Holder]], idle: State
+) -> Iterator[DeviceUse]:
+    takers = _takers(pool)
+    for shelf in pool.shelves:
+        for position, device in enumerate(shelf.spec.devices):
+            taints = tuple(
+                DeviceTaint(each.key, each.effect, each.value, sources.get(id(each), "its driver"))
+                for each in shelf.taints.get(position, ())
+            )
+            short = _short_counters(shelf, position)
+            state = _held(device, pool.uses.get(device.name)) or (State.BLOCKED if short else idle)
+            yield DeviceUse(
+                shelf.spec.node_name or device.node_name,
+                device.name,
+                with_taints(state, taints) if taints else state,
+                tuple(holders.get((pool.driver, pool.name, device.name), ())),
+                taints,
+                pool.driver,
+                pool.name,
+                blocked_by=tuple(dict.fromkeys(name for counter in short for name in takers.get(counter, ()))),
+                attributes={name: _plain(each) for name, each in device.attributes.items()},
+                capacity={name: each.value for name, each in device.capacity.items()},
+            )
+
+
+def _takers(pool: Pool) -> dict[int, list[str]]:
+    """By counter, the held devices that draw on it."""
+    takers: dict[int, list[str]] = {}
+    for shelf in pool.shelves:
+        for position, draws in enumerate(shelf.draws):
+            for counter, amount in draws if shelf.in_use >> position & 1 else ():
+                if amount:
+                    takers.setdefault(counter, []).append(shelf.spec.devices[position].name)
+    return takers
+
+
+def _short_counters(shelf: Shelf, position: int) -> list[int]:
+    if not shelf.draws or shelf.in_use >> position & 1:
+        return []
+    return [counter for counter, amount in shelf.draws[position] if amount > shelf.pool.counters_left[counter]]
+
+
+def _held(device: SliceDevice, use: Use | None) -> State | None:
+    if use is None or not (use.whole or use.shares):
+        return None
+    is_spent = (
+        each.value.nanos - use.consumed[name] < _least(each)
+        for name, each in device.capacity.items()
+        if use.consumed.get(name)
+    )
+    return State.HELD if use.whole or any(is_spent) else State.PARTLY_HELD
+
+
+def _least(capacity: Capacity) -> int:
+    """The smallest share that anybody could still be given."""
+    policy = capacity.request_policy
+    smallest = policy and (policy.valid_range.min if policy.valid_range else min(policy.valid_values, default=None))
+    return max(1, smallest.nanos if smallest else 0)
+
+
+def _plain(attribute: Attribute) -> object:
+    return next((each for each in msgspec.structs.astuple(attribute) if each is not None), None)

@@ -1,0 +1,70 @@
+"""Clusters and kubelets for the tests of `usage`."""
+
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from kubedevice.model.reading.files import InputFile
+from kubedevice.questions.inputs import gather
+from kubedevice.usage.cluster import usage_now
+from kubedevice.wire.pod_resources import (
+    ClaimedDevice,
+    ContainerResources,
+    HeldClaim,
+    PluginDevices,
+    PodResources,
+    pod_resources_services,
+)
+from kubedevice.wire.rpc import serving
+from tests.support.manifests import DRIVER, as_json
+
+HOSTILE = '</script><img src=x onerror="window.hit=1">\x1b[2J\u202e"\\\nfake{a="b"} 1'
+GPU = "nvidia.com/gpu"
+
+
+def inputs_of(*objects):
+    return gather([InputFile("input.json", as_json(objects))], None, None)
+
+
+def usage_of(*objects, gaps=()):
+    inputs = inputs_of(*objects)
+    inputs.gaps = list(gaps)
+    return usage_now(inputs, inputs.scenario(34, needs_pods=False))
+
+
+def brief(devices):
+    """Each as in "gpu-0 held p q"."""
+    return [" ".join([d.title, d.state, *(pod for each in d.holders for pod in each.pods)]) for d in devices]
+
+
+def plugged(pod, *ids):
+    return PodResources("default", pod, (ContainerResources("main", tuple(PluginDevices(GPU, (id,)) for id in ids)),))
+
+
+def claiming(pod, *devices, driver=DRIVER, pool="node-1"):
+    held = (each if isinstance(each, ClaimedDevice) else ClaimedDevice(driver, pool, each) for each in devices)
+    return PodResources("default", pod, (ContainerResources("main", claims=(HeldClaim("default", "c", tuple(held)),)),))
+
+
+class Kubelet:
+    def __init__(self, socket):
+        self.socket, self.listed, self.offered, self.refusals = socket, [], [], []
+
+    def pods(self, version):
+        if self.refusals:
+            raise self.refusals.pop()
+        return self.listed
+
+    def allocatable(self):
+        if isinstance(self.offered, Exception):
+            raise self.offered
+        return [PluginDevices(GPU, tuple(self.offered))]
+
+    def running(self, only_v1alpha1=False):
+        return serving([self.socket], pod_resources_services(self)[only_v1alpha1:])
+
+
+@contextmanager
+def a_kubelet():
+    with tempfile.TemporaryDirectory(dir="/tmp") as directory:  # a socket's path must be short
+        yield Kubelet(Path(directory, "kubelet.sock"))

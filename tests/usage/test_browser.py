@@ -1,0 +1,118 @@
+"""The page in headless Chromium: make test-browser."""
+
+import pytest
+
+from kubedevice.placement.outcome import Verdict
+from kubedevice.placement.why.reason import Reason
+from kubedevice.questions.answers import PodPlan
+from kubedevice.usage.devices import DeviceTaint, DeviceUse, Holder, State, Usage
+from kubedevice.usage.page import usage_page
+from tests.cli.test_usage import FLEET, run
+from tests.support.browser import chromium
+from tests.usage.samples import HOSTILE
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def plan():
+    return run("plan", *FLEET, "-o", "html").stdout
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Any error, and any request but for the page, fails the test."""
+    page, troubles, path = browser.new_page(offline=True), [], tmp_path / "page.html"
+    page.on("pageerror", lambda error: troubles.append(error))
+    page.on("console", lambda message: troubles.append(message.text))
+    page.on("request", lambda request: request.url == path.as_uri() or troubles.append(request.url))
+
+    def load(html):
+        path.write_text(html)
+        page.goto(path.as_uri())
+        return page
+
+    yield load
+    page.close()
+    assert not troubles
+
+
+def places(page):
+    return page.locator(".place h2 span:first-child").all_inner_texts()
+
+
+def test_map_details_and_pending_pods(visit, plan):
+    page = visit(plan)
+    assert page.inner_text("#summary") == "36 devices on 5 nodes and in 1 shared pool"
+    assert page.locator("#map .cell").count() == 36
+    page.click("#map .tainted-held")
+    assert all(each in page.inner_text("#details") for each in ("default/fine-tune", "replace-fan", "80Gi"))
+    assert all(each in page.inner_text("#pending") for each in ("default/pretrain-3", "does not fit", "Fix: "))
+
+
+def test_search_and_states(visit, plan):
+    page = visit(plan)
+    for words, expected in {"FINE-tune": ["train-2"], "xid train": ["train-3"], "model=half": ["serve-1"]}.items():
+        page.fill("#search", words)
+        assert places(page) == expected
+    assert page.locator("#map .cell:not(.dim)").count() == 2
+    page.fill("#search", "pretrain-3")
+    assert (places(page), page.locator("#pending article").count()) == ([], 1)
+    page.fill("#search", "")
+    page.click("#legend button:has(.tainted)")
+    assert places(page) == ["older-1", "train-3"]
+
+
+def test_the_keyboard_is_enough(visit, plan):
+    page = visit(plan)
+    for key in ("/", *"train", "Enter", "ArrowDown", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    assert "tainted and held, train-2" in page.inner_text("#details")
+    assert page.locator('#map [tabindex="0"]').count() == 1
+    page.keyboard.press("Escape")
+    assert len(places(page)) == 6
+
+
+def test_states_differ_without_colour_and_there_is_a_dark_scheme(visit, plan):
+    page = visit(plan)
+    signs = page.eval_on_selector_all("#legend .cell", "all => all.map(e => getComputedStyle(e, '::before').content)")
+    assert len(set(signs)) == len(signs) == 6
+    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
+
+
+def test_names_and_messages_stay_text(visit):
+    x = HOSTILE
+    device = DeviceUse(x, x, State.TAINTED, (Holder(x, (x,), x),), (DeviceTaint(x, x, x, x),), x, attributes={x: x})
+    pending = PodPlan(x, x, Verdict.ERROR, x, reasons=(Reason("permission", x, (x,), (x,), (x,)),))
+    page = visit(usage_page("t", Usage([device], [x]), [pending]))
+    page.click("#map .cell")
+    for part in ("#map", "#details", "#pending", "#warnings"):
+        assert "</script><img" in page.text_content(part)
+        assert "\u202e" not in page.text_content(part)
+    assert page.locator("img").count() == 0
+
+
+def test_5000_nodes_are_drawn_as_they_are_needed(visit):
+    devices = [
+        DeviceUse(f"n{i}", f"gpu-{j}", State.HELD, (Holder("ns", (f"pod-{i}-{j}",)),), ())
+        for i in range(5000)
+        for j in range(8)
+    ]
+    devices.append(DeviceUse("kvm", "", State.FREE, (), (), resource="a/kvm", count=10**9))
+    page = visit(usage_page("t", Usage(devices, []), None))
+    drawn = page.locator(".place").count()
+    assert drawn < 500
+    page.locator("#more").scroll_into_view_if_needed()
+    page.locator(".place").nth(drawn).wait_for()
+    page.fill("#search", "pod-4999-7")
+    assert places(page) == ["n4999"]
+    page.fill("#search", "kvm")
+    assert page.locator("#map .cell").all_inner_texts() == ["1,000,000,000"]

@@ -1,0 +1,120 @@
+import logging
+import re
+from contextlib import asynccontextmanager
+
+import aiohttp
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from kubedevice.model.slices import ResourceSlice
+from kubedevice.system.background import Background
+from kubedevice.system.endpoint import Address
+from kubedevice.usage.exporter import STALE_SECONDS, Exporter
+from kubedevice.usage.sources import Station
+from kubedevice.wire.pod_resources import ClaimedDevice
+from tests.support.api import running_api
+from tests.support.manifests import device, resource_slice
+from tests.support.waiting import eventually
+from tests.usage.samples import GPU, HOSTILE, claiming, plugged
+
+pytestmark = pytest.mark.anyio
+
+HOST = {"Hostname": "node-1", "hostname": "node-1"}
+POD = {"namespace": "default", "container": "main"}
+
+
+class Scraper:
+    now = 0.0
+
+    async def get(self, path):
+        async with aiohttp.request("GET", f"http://{self.address}{path}") as reply:
+            return reply.status, await reply.text()
+
+    async def series(self, name="device_held"):
+        families = text_string_to_metric_families((await self.get("/metrics"))[1])
+        return [(s.labels, s.value) for each in families for s in each.samples if s.name == f"kubedevice_{name}"]
+
+    async def until(self, name, check):
+        async def checked():
+            return [found] if check(found := await self.series(name)) else None
+
+        return (await eventually(checked))[0]
+
+
+@pytest.fixture
+def exporting(kubelet, caplog):
+    @asynccontextmanager
+    async def start(interval=0.02):
+        caplog.set_level(logging.INFO)
+        scraper = Scraper()
+        exporter = Exporter(Station("node-1", kubelet.socket), interval, lambda: scraper.now)
+        async with Background() as background:
+            background.start(exporter.run(Address("127.0.0.1", 0)))
+            scraper.address = (await eventually(lambda: re.search(r"listening on (\S+)", caplog.text)))[1]
+            yield scraper
+
+    return start
+
+
+async def test_a_plugins_devices_need_no_cluster(kubelet, exporting):
+    kubelet.listed = [plugged(HOSTILE, "GPU-a::1", "GPU-a::1")]
+    kubelet.offered = ["GPU-a::0", "GPU-a::1", "nvidia3/gi7"]
+    async with kubelet.running(), exporting() as scraper:
+        assert await scraper.until("device_held", bool) == [
+            (HOST | POD | {"resource": GPU, "device_id": "GPU-a", "UUID": "GPU-a", "pod": HOSTILE, "vgpu": "1"}, 1),
+            (HOST | {"resource": GPU, "device_id": "nvidia3/gi7", "device": "nvidia3", "GPU_I_ID": "7"}, 0),
+        ]
+        assert [labels["state"] for labels, _ in await scraper.series("device_info")] == ["partly-held", "free"]
+
+
+async def test_slices_add_labels_and_idle_devices(kubelet, exporting, tmp_path):
+    attributes = {"uuid": "MIG-m", "parentUUID": "GPU-p", "profile": "1g.10gb", "productName": "H100"}
+    attributes["resource.kubernetes.io/pciBusID"] = "0000:3b:00.0"
+    devices = [device("gpu-2-mig-1g10gb-19-0", attributes), device("gpu-3", {"gpu.nvidia.com/uuid": "GPU-idle"})]
+    kubelet.listed = [claiming("p", devices[0]["name"], driver="gpu.nvidia.com")]
+    async with running_api() as (server, client), kubelet.running():
+        server.write_kubeconfig(tmp_path / "kubeconfig")
+        async with exporting() as scraper:
+            await scraper.until("device_held", bool)
+            for node in ("node-2", "node-1"):
+                await client.create_whole(ResourceSlice, resource_slice(devices, node, driver="gpu.nvidia.com"))
+            held, idle = await scraper.until("device_held", lambda found: len(found) > 1)
+    assert held[0] == HOST | POD | {
+        "UUID": "GPU-p",
+        "modelName": "H100",
+        "pci_bus_id": "00000000:3B:00.0",
+        "device": "nvidia2",
+        "GPU_I_PROFILE": "1g.10gb",
+        "pod": "p",
+        "dra_claim_name": "c",
+        "dra_claim_namespace": "default",
+        "dra_driver_name": "gpu.nvidia.com",
+        "dra_pool_name": "node-1",
+        "dra_device_name": "gpu-2-mig-1g10gb-19-0",
+        "dra_mig_profile": "1g.10gb",
+        "dra_mig_device_uuid": "MIG-m",
+    }
+    assert (idle[0]["UUID"], "pod" in idle[0], idle[1]) == ("GPU-idle", False, 0)
+
+
+async def test_outlasts_the_kubelet(kubelet, exporting):
+    kubelet.listed = [claiming("p", "gpu-0")]
+    async with exporting() as scraper:
+        assert [(await scraper.get(path))[0] for path in ("/healthz", "/readyz")] == [200, 503]
+        async with kubelet.running():
+            before = await scraper.until("device_held", bool)
+        await scraper.until("usage_kubelet_up", lambda found: not found[0][1])
+        assert await scraper.series() == before
+        scraper.now += STALE_SECONDS + 1
+        await scraper.until("device_held", lambda found: not found)
+        kubelet.listed = [claiming("q", "gpu-0")]
+        async with kubelet.running():
+            assert (await scraper.until("device_held", bool))[0][0]["pod"] == "q"
+            assert (await scraper.series("usage_kubelet_up"))[0][1] == 1
+
+
+async def test_a_reply_of_20_megabytes(kubelet, exporting):
+    bulky = ClaimedDevice("d", "pool", "gpu-0", ("x" * 1024,) * 1024)
+    kubelet.listed = [claiming(f"p{i}", bulky) for i in range(20)]
+    async with kubelet.running(), exporting(interval=60) as scraper:
+        assert len(await scraper.until("device_held", bool)) == 20
