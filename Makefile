@@ -1,10 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ALPHA_GATES := DRAPartitionableDevices=true,DRADeviceTaints=true,DRAConsumableCapacity=true
-ALPHA_GATES := $(ALPHA_GATES),DRAExtendedResource=true,DRADeviceBindingConditions=true
-REAL_TESTS := $(BIN)/python -m pytest -q -m real
 
-.PHONY: demo test test-real test-install test-browser lint format protos bench bench-real clean
+.PHONY: demo test test-install test-browser lint format protos bench bench-real clean
 
 demo: .venv/installed
 	$(BIN)/kubedevice run --driver fake --driver examples/dice.py -f examples/gpu-pods.yaml -f examples/dice-pod.yaml
@@ -12,21 +9,8 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
 
-# Needs root, apt-get and micromamba: see tools/realcluster.
-test-real: .venv/installed-dev
-	tools/realcluster --version 1.34.3 --gates ResourceHealthStatus=true -- $(REAL_TESTS) \
-		tests/real/test_serve.py tests/real/test_health.py tests/real/test_api.py
-	tools/realcluster --version 1.34.3 --gates ResourceHealthStatus=true,$(ALPHA_GATES) -- $(REAL_TESTS) \
-		tests/real/test_serve.py tests/real/test_health.py -k 'a_fault or partitions or dry_run'
-	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_deploy.py
-	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_host.py
-	tools/realcluster --version 1.34.3 --gates $(ALPHA_GATES) -- $(REAL_TESTS) tests/real/test_recovery.py
-	for version in 1.31.4 1.32.3 1.33.4; do \
-		tools/realcluster --version $$version -- $(REAL_TESTS) tests/real/test_serve.py -k dice_reach || exit; done
-	tools/realcluster --version 1.34.3 -- $(REAL_TESTS) tests/real/test_device_plugin.py
-	tools/realcluster --version 1.29.4 -- $(REAL_TESTS) tests/real/test_device_plugin.py -k released
-	tools/realcluster --no-node --gates $(ALPHA_GATES) -- $(REAL_TESTS) tests/real \
-		--ignore tests/real/test_recovery.py --ignore tests/real/test_host.py --ignore tests/real/test_health.py --ignore tests/real/test_serve.py --ignore tests/real/test_api.py --ignore tests/real/test_deploy.py
+# test-real needs root, apt-get and micromamba: see tools/realcluster.
+include tests/real/suites.mk
 
 test-install: .venv/installed-dev
 	$(BIN)/python -m pytest -q -m install

@@ -1,0 +1,39 @@
+# Each suite has a cluster of its own: tools/realcluster's flags, then pytest's arguments. `make real-NAME` runs one.
+, := ,
+HEALTH := ResourceHealthStatus=true
+ALPHA := DRAPartitionableDevices=true,DRADeviceTaints=true,DRAConsumableCapacity=true
+ALPHA := $(ALPHA),DRAExtendedResource=true,DRADeviceBindingConditions=true
+
+define suite
+REAL_SUITES += real-$1
+REAL_FILES += $(filter test_%.py,$3)
+real-$1: .venv/installed-dev
+	@tools/realcluster $2 -- $$(BIN)/python -m pytest -q -m real -p no:cacheprovider --durations=3 $(patsubst test_%.py,tests/real/test_%.py,$3)
+endef
+
+# The longest come first.
+$(eval $(call suite,serve,--gates $(HEALTH),test_serve.py test_health.py test_api.py))
+$(eval $(call suite,recovery,--gates $(ALPHA),test_recovery.py))
+$(eval $(call suite,scheduler,--no-node --gates $(ALPHA),test_cel.py test_scheduler.py test_validation.py test_why.py))
+$(eval $(call suite,device-plugin,,test_device_plugin.py))
+$(eval $(call suite,kubelet,--gates $(HEALTH),test_kubelet.py))
+$(eval $(call suite,credentials,,test_credentials.py))
+$(eval $(call suite,alpha,--gates $(HEALTH)$(,)$(ALPHA),test_serve.py test_health.py -k 'a_fault or partitions or dry_run'))
+$(eval $(call suite,faults,--gates DRADeviceTaints=true,test_faults.py))
+$(eval $(call suite,host,,test_host.py))
+$(eval $(call suite,tutorial,,test_tutorial.py))
+$(eval $(call suite,deploy,,test_usage.py test_deploy.py))
+$(eval $(call suite,bodies,--no-node --gates $(ALPHA),test_openapi.py test_patching.py test_protobuf.py))
+$(eval $(call suite,structured,--version 1.30.3,test_structured.py))
+$(eval $(call suite,classic,--version 1.31.4 --gates DRAControlPlaneController=true,test_classic.py))
+$(eval $(call suite,device-plugin-1.29.4,--version 1.29.4,test_device_plugin.py -k released))
+$(foreach v,1.30.3 1.31.4 1.34.3,$(eval $(call suite,kubectl-$v,--version $v --no-node,test_kubectl.py)))
+$(foreach v,1.31.4 1.32.3 1.33.4,$(eval $(call suite,dice-$v,--version $v,test_serve.py -k dice_reach)))
+
+FORGOTTEN := $(filter-out $(REAL_FILES),$(notdir $(wildcard tests/real/test_*.py)))
+
+.PHONY: test-real $(REAL_SUITES)
+# Three at a time, since they mostly wait for Kubernetes.
+test-real: .venv/installed-dev
+	$(if $(FORGOTTEN),$(error no suite in tests/real/suites.mk runs $(FORGOTTEN)))
+	$(MAKE) --no-print-directory --jobs 3 --output-sync --keep-going $(REAL_SUITES)
