@@ -73,3 +73,10 @@ def test_run_refuses_a_bad_config_and_a_bad_class(shell):
         done = shell("run", "--driver", driver, "-f", EXAMPLES / "dice-pod.yaml")
         assert done.returncode == 2
         assert message in done.stderr
+
+
+def test_the_plugins_flags_stand_in_for_a_driver(shell):
+    entry = "{name: zero, groups: [{count: 2, paths: [{path: /dev/zero}]}]}"
+    found = json.loads(shell("discover", "--device", entry, "--domain", "squat.ai", "-o", "json").stdout)
+    assert [each["devicePlugin"]["resource"] for each in found["devices"]] == ["squat.ai/zero"] * 2
+    assert "give either" in shell("discover", "--driver", "fake", "--device", entry).stderr

@@ -130,7 +130,7 @@ def test_the_host_driver_sees_its_paths_without_privileges(tmp_path, path, mount
     config = {"devices": [{"name": "it", "groups": [{"paths": [{"path": path, "type": "Mount"}]}]}]}
     (tmp_path / "host.yaml").write_text(json.dumps(config))
     printed = Printed("--driver", tmp_path / "host.yaml")
-    assert printed.host_paths[3:] == ["/dev", *mounted]
+    assert printed.host_paths[4:] == ["/dev", *mounted]
     assert "privileged" not in printed.container["securityContext"]
     classes = [each["metadata"]["name"] for each in printed.objects if each["kind"] == "DeviceClass"]
     assert classes == ["devic.es", "it.devic.es"]
@@ -200,6 +200,17 @@ def test_a_config_in_a_config_map_gives_the_classes():
     assert f"{KUBELET}/plugins" in convert(daemon_set).host_paths
     with pytest.raises(InputError, match="add its ConfigMap"):
         convert(daemon_set, flags=["--api=both"])
+
+
+def test_a_converted_daemon_set_can_move_on_to_both_apis_and_to_dra():
+    first = convert(original(), flags=["--kubelet-dir=/k0s"])
+    both = Printed("--from=-", "--api=both", stdin=first.text)
+    assert both.container["args"] == [*first.container["args"][:-2], "--api=both", "--kubelet-dir=/k0s"]
+    assert (both.container["image"], both.container["command"]) == ("ours", ["kubedevice", "serve"])
+    assert "/k0s/plugins_registry" in both.host_paths
+    assert Printed("--from=-", "--api=both", stdin=both.text).objects == both.objects
+    dra = Printed("--from=-", "--api=dra", stdin=both.text)
+    assert [each for each in dra.container["args"] if each.startswith("--api")] == ["--api=dra"]
 
 
 def test_the_old_default_domain_is_kept_where_the_tag_shows_it():

@@ -54,7 +54,12 @@ async def test_a_restart_does_not_forget_a_fault_and_the_hold_down_ends_it(node)
 
 
 @pytest.mark.parametrize(
-    ("content", "taint"), [(None, Taint("example.com/heat", value="98", effect="NoExecute")), (b"{", None)]
+    ("content", "taint"),
+    [
+        (None, Taint("example.com/heat", value="98", effect="NoExecute")),
+        (b"{", None),
+        (b'{"format": 2, "faults": {"a": {}}}', None),
+    ],
 )
 @on_a_node
 async def test_the_first_format_and_a_damaged_file(node, content, taint):
@@ -104,3 +109,22 @@ async def test_a_watcher_that_fails_is_started_again(node):
 
     async with served(node, Watching(Health())) as plugin:
         await eventually(lambda: plugin.core.health.taint_of("a"))
+
+
+@on_a_node
+async def test_calls_that_hang_do_not_hide_the_faults_of_other_devices(node, monkeypatch):
+    monkeypatch.setattr(health, "SLOT_SECONDS", 0.01)
+    monkeypatch.setattr(health, "PATIENCE_SECONDS", 0.05)
+
+    class Hanging(Driver):
+        name, health_interval = "test.example.com", 0.01
+
+        def discover(self):
+            return [Device(f"d{i}") for i in range(40)]
+
+        async def health(self, device):
+            return Health("unhealthy") if device.name == "d39" else await asyncio.Future()
+
+    async with served(node, Hanging()) as plugin:
+        await eventually(lambda: plugin.core.health.of("d39").state == "unhealthy")
+        assert plugin.core.health.of("d0").state == "unknown"

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from kubedevice.driver import recovery
+from kubedevice.driver import recovery, sweep
 from kubedevice.model.claims import ResourceClaim
 from tests.driver.test_claims import Recorder
 from tests.support.node import on_a_node
@@ -91,7 +91,7 @@ async def test_a_device_is_taken_back_only_when_no_container_can_have_it(
 @on_a_node
 async def test_a_forgotten_claim_is_released_even_if_nobody_wants_its_device(node, monkeypatch):
     monkeypatch.setattr(recovery, "GRACE_SECONDS", 0.05)
-    monkeypatch.setattr(recovery, "SWEEP_SECONDS", 0.05)
+    monkeypatch.setattr(sweep, "SWEEP_SECONDS", 0.05)
     async with node.running(driver := Recorder()) as kubelet:
         await kubelet.prepare(node.claim("c", "a"))
         await node.client.delete(ResourceClaim, "c", "default")

@@ -100,3 +100,35 @@ def test_a_bad_driver_file(tmp_path, source, options, message):
 def test_a_bad_spec(spec, options, message):
     with pytest.raises(InputError, match=re.escape(message)):
         load_driver(spec, options)
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("health_interval = '10s'", "health_interval '10s', which must be a number of seconds"),
+        ("health_interval = 0", "above 0"),
+        ("health_hold_down = None", "health_hold_down None"),
+        ("def __init__(self): self.health = {}", r"hides the method health\(\)"),
+    ],
+)
+def test_a_setting_of_the_wrong_kind(tmp_path, line, complaint):
+    (tmp_path / "d.py").write_text(f"{GOOD}    {line}\n")
+    with pytest.raises(InputError, match=complaint):
+        load_driver("d.py", {})
+
+
+@pytest.mark.parametrize(
+    ("line", "meant"),
+    [
+        ("def unprepar(self, grant): pass", "unprepare"),
+        ("def preStart(self, grants): pass", "pre_start"),
+        ("health_intervall = 3", "health_interval"),
+        ("def prepared(self): pass", None),
+        ("healthy = True", None),
+        ("def reset(self): pass", None),
+    ],
+)
+def test_a_name_that_is_almost_a_hooks_is_warned_of(tmp_path, caplog, line, meant):
+    (tmp_path / "d.py").write_text(f"{GOOD}    {line}\n")
+    load_driver("d.py", {})
+    assert re.findall(r"did you mean (\w+)", caplog.text) == ([meant] if meant else [])

@@ -15,6 +15,7 @@ from tests.support.real import DICE, EXAMPLES, Served, create_pod, get, inside, 
 pytestmark = pytest.mark.real
 
 RESOURCE = f"{DICE}/device"
+IDLE = {"nodeName": "node-1", "automountServiceAccountToken": False, "terminationGracePeriodSeconds": 0}
 DRIVER = """
     from pathlib import Path
     from kubedevice import Device, Driver, Edits, Health
@@ -111,13 +112,28 @@ def test_pods_get_devices_which_are_released_after_them(tmp_path):
         wait_for("the broken device to leave allocatable", lambda: allocatable() == "2")
 
 
+def test_init_containers_in_turn_are_each_released_on_the_kubelets_word(tmp_path):
+    """Pod resources do not list the device, so they cannot tell its holders from each other or the bystander."""
+    with plugin_only(tmp_path, "--driver", write_driver(tmp_path, 1)) as served:
+        wait_for("the resource", lambda: allocatable() == "1")
+        kubectl("run", "bystander", "--image=localhost/busybox:test", f"--overrides={json.dumps({'spec': IDLE})}")
+        for count in (1, 2):
+            ask_plugin("turn", in_init_container=True, nodeName="node-1")
+            wait_for("its set-up", lambda count=count: served.log.read_text().count("prepared die-0") == count)
+            kubectl("delete", "pod", "turn")
+        wait_for("both to be released", lambda: served.log.read_text().count("released die-0") == 2)
+        kubectl("delete", "pod", "bystander", "--wait=false")
+
+
 @pytest.mark.parametrize(
-    ("arguments", "reason"), [(["--plugin-version", "v1alpha"], "UNIMPLEMENTED"), ([], 'ResourceName "die" is invalid')]
+    ("arguments", "name", "reason"),
+    [
+        (["--plugin-version", "v1alpha"], DICE, "UNIMPLEMENTED"),
+        ([], "kubernetes.io", '"kubernetes.io/device" is invalid'),
+    ],
 )
-def test_a_refusal_ends_the_process_with_the_kubelets_reason(tmp_path, arguments, reason):
-    (driver := tmp_path / "dice.py").write_text(
-        (EXAMPLES / "dice.py").read_text().replace("attributes=", 'resource="die", attributes=')
-    )
+def test_a_refusal_ends_the_process_with_the_kubelets_reason(tmp_path, arguments, name, reason):
+    (driver := tmp_path / "dice.py").write_text((EXAMPLES / "dice.py").read_text().replace(DICE, name))
     command = [Path(sys.executable).with_name("kubedevice"), "serve", "--api", "device-plugin", "--driver", driver]
     done = subprocess.run([*command, *arguments], capture_output=True, text=True, timeout=60)
     assert done.returncode == 1

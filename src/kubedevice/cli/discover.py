@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,10 +12,11 @@ from kubedevice.cli import options
 
 
 @click.command()
-@click.option(
-    "--driver", "spec", required=True, metavar="DRIVER", help="fake, nvidia, a .yaml or .py file, or module:Class."
-)
+@click.option("--driver", "spec", metavar="DRIVER", help="fake, nvidia, a .yaml or .py file, or module:Class.")
 @click.option("--driver-option", "pairs", multiple=True, metavar="KEY=VALUE", help="For the driver's constructor.")
+@click.option("--device", "entries", multiple=True, metavar="SPEC", help="As for serve, in place of --driver.")
+@click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="As for serve, in place of --driver.")
+@click.option("--domain", metavar="NAME", help="With --device or --config.  [default: devic.es]")
 @click.option(
     "--timeout",
     type=click.IntRange(1, 86400),
@@ -23,7 +26,15 @@ from kubedevice.cli import options
     help="How long the driver may take to load, and then to answer.",
 )
 @options.output
-def discover(spec: str, pairs: tuple[str, ...], timeout: int, output: str) -> None:
+def discover(
+    spec: str | None,
+    pairs: tuple[str, ...],
+    entries: tuple[str, ...],
+    config: Path | None,
+    domain: str | None,
+    timeout: int,
+    output: str,
+) -> None:
     """Show the devices that a driver finds on this machine, and a claim to start from.
 
     The text output is a manifest that `run` and kubectl take, with the devices as comments. Nothing is prepared.
@@ -32,7 +43,10 @@ def discover(spec: str, pairs: tuple[str, ...], timeout: int, output: str) -> No
     from kubedevice.cluster.driver_process import DriverProcess
     from kubedevice.drivers.options import parse_options
 
-    with interruptible(), DriverProcess(spec, parse_options(pairs)) as driver:
+    if (spec is None) != bool(entries or config) or (pairs if spec is None else domain):
+        raise click.UsageError("give either --driver, with any --driver-option, or --device or --config")
+    with interruptible(), ExitStack() as stack:
+        process = None if spec is None else stack.enter_context(DriverProcess(spec, parse_options(pairs)))
         # The driver loads while we do.
         from kubedevice.cli.formats import show_document
         from kubedevice.cli.terminal import show, warn
@@ -41,6 +55,7 @@ def discover(spec: str, pairs: tuple[str, ...], timeout: int, output: str) -> No
         from kubedevice.placement.scenario import DEFAULT_NODE
         from kubedevice.system.text import printable
 
+        driver = process or _InPlaceOfThePlugin(entries, config, domain)
         devices = run_until_interrupted(driver.survey(os.environ.get("NODE_NAME") or DEFAULT_NODE, timeout))
     if not devices:
         warn(f"the driver {driver.name} finds no device on this machine")
@@ -53,6 +68,30 @@ def discover(spec: str, pairs: tuple[str, ...], timeout: int, output: str) -> No
         as_list = {"apiVersion": "v1", "kind": "List", "items": example}
         found = {"driver": driver.name, "deviceClasses": driver.classes, "devices": devices, "example": as_list}
         show_document(found, output)
+
+
+class _InPlaceOfThePlugin:
+    """What `serve` offers without `--driver`. The code is all ours, so it needs no process of its own."""
+
+    def __init__(self, entries: tuple[str, ...], config: Path | None, domain: str | None) -> None:
+        from kubedevice.cli.terminal import log_as_warnings
+        from kubedevice.drivers.host import from_plugin_flags
+
+        log_as_warnings()
+        self._driver = from_plugin_flags(config=config, domain=domain, devices=entries, environ=os.environ).driver
+        self.name, self.classes = self._driver.name, self._driver.device_classes()
+
+    async def survey(self, node_name: str, timeout: float) -> list[dict[str, Any]]:
+        import asyncio
+
+        from kubedevice.driver.errors import DriverError
+        from kubedevice.driver.settings import Settings
+        from kubedevice.drivers.survey import survey
+
+        try:
+            return await asyncio.wait_for(survey(self._driver, node_name, Settings(api="device-plugin")), timeout)
+        except (DriverError, TimeoutError) as error:
+            raise click.ClickException(str(error) or f"the devices were not found within {timeout:g} s") from None
 
 
 def _listing(driver: str, classes: list[str], devices: list[dict[str, Any]]) -> Iterator[str]:

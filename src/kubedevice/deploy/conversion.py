@@ -1,7 +1,7 @@
 """From generic-device-plugin's DaemonSet to one that runs us in its place."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
@@ -16,6 +16,7 @@ from kubedevice.system.endpoint import Address
 from kubedevice.wire.paths import NodePaths
 
 PLUGIN = "generic-device-plugin"
+_COMMAND = ("kubedevice", "serve")
 _USUAL_CONFIG = f"/etc/{PLUGIN}/config.yaml"
 _VARIABLES = ("DOMAIN", "PLUGIN_DIRECTORY", "LOG_LEVEL", "LISTEN")
 _SERVER_FIELDS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
@@ -43,7 +44,13 @@ def converted(objects: Sequence[Json], installation: Installation, namespace: st
             raise InputError(f"the DaemonSet is in the namespace {metadata['namespace']}, and must stay there")
         here = replace(installation, namespace=metadata.get("namespace", ""))
         added += _convert(daemon_set, container, result, here, warn)
-    return added + result
+    renewed = set(map(_key, added))
+    return added + [each for each in result if _key(each) not in renewed]
+
+
+def _key(obj: Json) -> tuple[object, ...]:
+    metadata = obj.get("metadata") or {}
+    return obj.get("kind"), metadata.get("namespace"), metadata.get("name")
 
 
 def _as_applied(obj: Json) -> Json:
@@ -61,13 +68,34 @@ def _plugins(daemon_set: Json) -> list[Json]:
     return [
         each
         for each in daemon_set["spec"]["template"]["spec"]["containers"]
-        if PLUGIN in f"{each.get('image')} {each.get('name')}" or _values(_arguments(each), "device")
+        if PLUGIN in f"{each.get('image')} {each.get('name')}" or _is_ours(each) or _values(_arguments(each), "device")
     ]
 
 
 def _arguments(container: Json) -> list[str]:
-    words = [*(container.get("command") or ())[1:], *(container.get("args") or ())]
-    return [str(each) for each in words]
+    program = len(_COMMAND) if _is_ours(container) else 1
+    return [str(each) for each in (*(container.get("command") or ())[program:], *(container.get("args") or ()))]
+
+
+def _is_ours(container: Json) -> bool:
+    """Converted earlier. One that serves a `--driver` was not."""
+    words = [str(each) for each in (*(container.get("command") or ()), *(container.get("args") or ()))]
+    return tuple((container.get("command") or ())[: len(_COMMAND)]) == _COMMAND and not _values(words, "driver")
+
+
+def _without(arguments: Sequence[str], flags: Collection[str]) -> list[str]:
+    pairs = pairwise(["", *arguments])
+    return [word for before, word in pairs if word.partition("=")[0] not in flags and before not in flags]
+
+
+def _with_earlier_paths(installation: Installation, arguments: Sequence[str]) -> Installation:
+    """Those of an earlier conversion stand unless others are given, and its new mounts must follow them."""
+    paths, usual = installation.paths, NodePaths()
+    if paths.kubelet_dir == usual.kubelet_dir and (earlier := _last(arguments, "kubelet-dir")):
+        paths = replace(paths, kubelet_dir=Path(earlier))
+    if paths.cdi_dir == usual.cdi_dir and (earlier := _last(arguments, "cdi-dir")):
+        paths = replace(paths, cdi_dirs=(Path(earlier),))
+    return replace(installation, paths=paths)
 
 
 def _values(arguments: Sequence[str], flag: str) -> list[str]:
@@ -88,13 +116,19 @@ def _convert(
     name, pod = daemon_set["metadata"]["name"], daemon_set["spec"]["template"]["spec"]
     arguments = _arguments(container)
     if arguments and not arguments[0].startswith("--"):
-        raise InputError(f"the DaemonSet {name} starts the plugin through another program, or is converted already")
+        raise InputError(f"the DaemonSet {name} starts the plugin through another program")
+    installation = _with_earlier_paths(installation, arguments)
     for field in ("env", "volumeMounts"):
         container[field] = container.get(field) or []
     pod["volumes"] = pod.get("volumes") or []
 
     options = _options(arguments, container, pod, objects)
-    if options and options.driver.name == "devic.es" and "devic.es" not in str((container, objects)):
+    if (
+        options
+        and not _is_ours(container)
+        and options.driver.name == "devic.es"
+        and "devic.es" not in str((container, objects))
+    ):
         if str(container.get("image")).partition("@")[0].endswith((":0.1.0", ":v0.1.0")):
             arguments.append("--domain=squat.ai")
             options = _options(arguments, container, pod, objects)
@@ -103,8 +137,12 @@ def _convert(
     if not options and installation.settings.serves_dra:
         raise InputError(f"the DeviceClasses depend on the config of {name}: add its ConfigMap to the file")
 
-    container |= {"image": installation.image, "imagePullPolicy": "IfNotPresent", "command": ["kubedevice", "serve"]}
-    container["args"] = [*arguments, *installation.flags()]
+    flags = installation.flags()
+    if not _is_ours(container):
+        container |= {"image": installation.image, "imagePullPolicy": "IfNotPresent", "command": [*_COMMAND]}
+    elif installation.image != pods.IMAGE:
+        container["image"] = installation.image
+    container["args"] = [*_without(arguments, {each.partition("=")[0] for each in flags}), *flags]
     defined = {each["name"] for each in container["env"]}
     container["env"] += [each for each in installation.variables() if each["name"] not in defined]
     _raise_resources(container)

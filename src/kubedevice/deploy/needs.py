@@ -90,7 +90,8 @@ def kubelet_paths(paths: NodePaths, settings: Settings, driver: str | None) -> I
         yield HostPath(str(paths.registry), "Directory")
     if settings.serves_device_plugin:
         yield HostPath(str(paths.device_plugins), "Directory")
-        yield HostPath(str(paths.pod_resources_socket.parent), "Directory", read_only=True)
+    # DRA alone needs it to learn when pods end that got their devices from an earlier `--api both`.
+    yield HostPath(str(paths.pod_resources_socket.parent), "Directory", read_only=True)
     # All of `plugins` only if need be: it holds other plugins' sockets, and their volumes' mounts.
     if driver is None:
         yield HostPath(str(paths.plugins))

@@ -45,7 +45,7 @@ class DraService:
         self._background = core.background
         kubelet_state = core.paths.kubelet_dir / "dra_manager_state"
         self._recovery = Recovery(self._driver, client, core.ledger, self._find, kubelet_state)
-        core.background.start(self._recovery.keep_sweeping())
+        core.background.start(self._recovery.sweep.keep_sweeping(at_once=True))
         binder = Binder(core, client, self._recovery)
         core.inventory.listeners.append(binder.follow_devices)
         binder.follow_devices()

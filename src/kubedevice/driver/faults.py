@@ -1,19 +1,15 @@
-"""When a device counts as faulty, and the file that remembers it. A release must read what earlier ones wrote."""
+"""When a device counts as faulty, and the file that remembers it."""
 
 import fcntl
-import logging
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
 from kubedevice.driver.devices import Health, Taint
-from kubedevice.system.files import write_atomically
-
-log = logging.getLogger(__name__)
-
-FORMAT = 1
+from kubedevice.system import stored
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,27 +34,22 @@ class _Entry(msgspec.Struct, omit_defaults=True):
     taint: Taint | None = None
 
 
-class _File(msgspec.Struct):
-    format: int
+class _File(stored.Stored):
+    format: Literal[1]
     faults: dict[str, _Entry]
 
 
 def load_faults(path: Path) -> dict[str, Fault]:
-    try:
-        stored = msgspec.json.decode(path.read_bytes(), type=_File)
-    except FileNotFoundError:
-        return {}
-    except (msgspec.DecodeError, OSError) as error:
-        log.warning("cannot read the earlier faults in %s, so devices are judged afresh: %s", path, error)
-        return {}
-    return {name: Fault(Health("unhealthy", each.message, taint=each.taint)) for name, each in stored.faults.items()}
+    found = stored.load(path, _File, "earlier faults are forgotten and devices are judged afresh")
+    entries = found.faults if found else {}
+    return {name: Fault(Health("unhealthy", each.message, taint=each.taint)) for name, each in entries.items()}
 
 
 def save_faults(path: Path, faults: dict[str, Health], before: dict[str, Health]) -> None:
     """Only what has changed since `before`: another process may keep other devices' faults there. Raises OSError."""
     with open(os.open(path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        stored = {name: each.health for name, each in load_faults(path).items() if name in faults or name not in before}
-        stored |= {name: each for name, each in faults.items() if each != before.get(name)}
-        entries = {name: _Entry(each.message, each.taint) for name, each in stored.items()}
-        write_atomically(path, msgspec.json.encode(_File(FORMAT, entries)), durable=True)
+        kept = {name: each.health for name, each in load_faults(path).items() if name in faults or name not in before}
+        kept |= {name: each for name, each in faults.items() if each != before.get(name)}
+        entries = {name: _Entry(each.message, each.taint) for name, each in kept.items()}
+        stored.save(path, _File(1, entries), durable=True)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from kubedevice.driver.offers import offers_of
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 5.0
+SLOT_SECONDS = 0.25
+"""A call that takes longer makes room for the next, so that one hung card cannot hide the faults of the others."""
 _HEALTHY = Health()
 _LONGEST_MESSAGE = 1024
 _MOST_AT_ONCE = 16
@@ -77,10 +79,11 @@ class HealthMonitor:
         if not self.is_reported:
             return
         offers = self._inventory.offers
-        for name in offers.keys() - self._asking.keys():
+        due = [name for name in offers if name not in self._asking]
+        for name in due:
             self._asking[name] = asyncio.create_task(self._ask(offers[name].device))
-        if self._asking:
-            await asyncio.wait(self._asking.values(), timeout=PATIENCE_SECONDS)
+        if due:
+            await asyncio.wait([self._asking[name] for name in due], timeout=PATIENCE_SECONDS)
         late = Health("unknown", f"health() has not answered within {PATIENCE_SECONDS:g} s")
         reports = {
             name: self._asking.pop(name).result() if task.done() else late for name, task in [*self._asking.items()]
@@ -114,8 +117,12 @@ class HealthMonitor:
             listener()
 
     async def _ask(self, device: Device) -> Health:
+        await self._slots.acquire()
+        slot = ExitStack()
+        slot.callback(self._slots.release)
+        slot.callback(asyncio.get_running_loop().call_later(SLOT_SECONDS, slot.close).cancel)
         try:
-            async with self._slots:
+            with slot:
                 return _checked(await call(self._driver, "health", device))
         except DriverError as error:
             return _checked(Health("unknown", str(error)))

@@ -16,6 +16,9 @@ from kubedevice.wire.values import ClaimRef, PreparedDevice
 
 DeviceKey = tuple[str, str]
 
+PLUGIN_UID_PREFIX = "plugin-"
+"""Of holders through the device plugin API. It is all that a damaged record tells."""
+
 _SAFE = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?")
 # A device's first CDI ID must be its own, or the kubelet reports health under a repeated ID and the pod's status is
 # refused. CDI has no device without edits, so one that only refers to other vendors' devices gets this.

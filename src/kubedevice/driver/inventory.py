@@ -10,7 +10,7 @@ from kubedevice.driver.calls import call
 from kubedevice.driver.checks import list_of
 from kubedevice.driver.devices import Device
 from kubedevice.driver.errors import DriverError
-from kubedevice.driver.offers import Offer, offers_of
+from kubedevice.driver.offers import Offer, offers_of, resource_problem
 from kubedevice.system.backoff import backoff
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,8 @@ class Inventory:
         """The valid devices, by name."""
         self.listeners: list[Callable[[], None]] = []
         """Called after each scan."""
+        self.resource_problem = ""
+        """If there are devices, and each has a resource name that the kubelet would refuse: the first one's fault."""
         self._reported: set[str] = set()
         self._loop = asyncio.get_running_loop()
         self._stale = asyncio.Event()
@@ -56,6 +58,8 @@ class Inventory:
             if problem not in self._reported:
                 log.warning("%s: %s", self._driver.name, problem)
         self._reported = set(invalid)
+        faults = [] if offers else [each.resource and resource_problem(str(each.resource)) for each in devices]
+        self.resource_problem = faults[0] if faults and all(faults) else ""
         self.offers = {each.entry.name: each for each in offers}
         for listener in self.listeners:
             listener()

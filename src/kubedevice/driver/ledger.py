@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence, Set
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -37,6 +37,9 @@ T = TypeVar("T")
 class Observer(Protocol):
     def admit(self, claim: Claim, grants: Sequence[Grant]) -> None:
         """Called before anything is recorded or set up. Raises DriverError to refuse."""
+
+    def note(self, claim: Claim, grants: Sequence[Grant]) -> None:
+        """Called for what is held already, when it is too late to refuse."""
 
     def released(self, uid: str) -> None:
         """Called when an admitted claim holds nothing any more, also after a failed prepare."""
@@ -98,14 +101,26 @@ class Ledger:
         if self.needs_cdi(holding) and (spec := cdi_spec(self._driver.name, holding)):
             write_spec(self._cdi_path(holding.claim.uid), spec)
 
+    def has_lost_cdi(self, uid: str) -> bool:
+        try:
+            holding = None if self._cdi_path(uid).exists() else self.holding(uid)
+        except (DriverError, OSError):
+            return False
+        return bool(
+            holding and self.is_current(holding) and self.needs_cdi(holding) and cdi_spec(self._driver.name, holding)
+        )
+
     def refresh(self) -> None:
         """Learn what another instance has taken and released, and tell the observer."""
         for uid, holding in self._checkpoint.refresh().items():
             self._announce(uid, holding)
 
-    async def acquire(self, claim: Claim, grants: Sequence[Grant]) -> Holding:
-        """Bind and prepare all of the grants, or undo what was done and raise."""
-        return await self._take(claim, grants, prepare=True)
+    async def acquire(self, claim: Claim, grants: Sequence[Grant], keep: bool = False) -> Holding:
+        """Bind and prepare all of the grants, or undo what was done and raise.
+
+        With `keep`, a failure leaves the earlier record in place, since its holder has the devices all the same.
+        """
+        return await self._take(claim, grants, prepare=True, keep=keep)
 
     async def bind(self, claim: Claim, grants: Sequence[Grant]) -> Holding:
         """The same without preparing, ahead of the pod."""
@@ -134,7 +149,7 @@ class Ledger:
         if token in self.damaged and holding and not self.holding(holding.claim.uid):
             await self._checkpoint.put(holding)
             self._announce(holding.claim.uid, holding)
-            log.warning("rebuilt the checkpoint of the claim %s/%s", holding.claim.namespace, holding.claim.name)
+            log.warning("rebuilt the checkpoint of %s", _described(holding.claim))
         self._checkpoint.dismiss_damage(token)
 
     def _configured(self, holding: Holding | None) -> Holding | None:
@@ -148,8 +163,7 @@ class Ledger:
 
     def _announce(self, uid: str, holding: Holding | None) -> None:
         if self.observer and holding:
-            with suppress(DriverError):  # it is too late to refuse
-                self.observer.admit(holding.claim, holding.grants)
+            self.observer.note(holding.claim, holding.grants)
         elif self.observer:
             self.observer.released(uid)
 
@@ -166,7 +180,7 @@ class Ledger:
         if self.observer:
             self.observer.admit(claim, grants)
 
-    async def _take(self, claim: Claim, grants: Sequence[Grant], prepare: bool) -> Holding:
+    async def _take(self, claim: Claim, grants: Sequence[Grant], prepare: bool, keep: bool = False) -> Holding:
         grants = [configured(self._driver, each) for each in grants]
         async with self._devices(grants):
             earlier = self.holding(claim.uid)
@@ -199,7 +213,7 @@ class Ledger:
                 await self._checkpoint.put(holding := progress(ready=prepare))
             except Exception:
                 begun = tuple(touched[each.id] for each in grants if each.id in touched)
-                await self._roll_back(replace(progress(), held=begun))
+                await self._roll_back(replace(progress(), held=begun), earlier if keep else None)
                 raise
             return holding
 
@@ -236,14 +250,13 @@ class Ledger:
         except ValueError as error:
             raise DriverError(f"{method}() returned invalid Edits for {grant.device.name}: {error}") from None
 
-    async def _roll_back(self, holding: Holding) -> None:
+    async def _roll_back(self, holding: Holding, earlier: Holding | None) -> None:
         try:
-            await self._undo(holding)
+            await self._undo(holding, earlier)
         except (DriverError, OSError) as error:
-            claim = holding.claim
-            log.warning("could not undo the failed prepare of %s/%s: %s", claim.namespace, claim.name, error)
+            log.warning("could not undo the failed prepare of %s: %s", _described(holding.claim), error)
 
-    async def _undo(self, holding: Holding) -> None:
+    async def _undo(self, holding: Holding, earlier: Holding | None = None) -> None:
         """Unprepare in reverse. What fails stays in the checkpoint, for the kubelet's next try."""
         failures: list[DriverError] = []
         kept: list[Held] = []
@@ -258,9 +271,12 @@ class Ledger:
                 else:  # there may be nothing to undo, and then no retry would ever succeed
                     log.info("ignored, as the grant was never fully prepared: %s", error)
         if failures:
-            await self._put_if_possible(replace(holding, ready=False, held=tuple(kept)))
+            await self._put_if_possible(earlier or replace(holding, ready=False, held=tuple(kept)))
             raise failures[0]
-        self._forget(holding.claim.uid)
+        if earlier:
+            await self._put_if_possible(earlier)
+        else:
+            self._forget(holding.claim.uid)
 
     def _forget(self, uid: str) -> None:
         remove(self._cdi_path(uid))
@@ -280,6 +296,10 @@ class Ledger:
 
     def _cdi_path(self, uid: str) -> Path:
         return self._cdi_dir / cdi_file_name(self._driver.name, uid)
+
+
+def _described(claim: Claim) -> str:
+    return f"an allocation of {claim.name}" if is_plugin_holder(claim) else f"the claim {claim.namespace}/{claim.name}"
 
 
 def _checked_answers(method: str, answers: object, count: int) -> Sequence[Edits]:

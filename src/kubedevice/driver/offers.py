@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from kubedevice.driver import devices as public
 from kubedevice.driver.checks import entries, expect, items, list_of, text, texts
 from kubedevice.driver.errors import a_type
+from kubedevice.model import names
 from kubedevice.model.core import Taint
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.quantity import Quantity
@@ -64,6 +65,17 @@ def offers_of(devices: Iterable[public.Device]) -> tuple[list[Offer], list[str]]
     return list(offers.values()), problems
 
 
+def resource_problem(resource: str) -> str:
+    """Why the kubelet would refuse it as a device plugin's, or nothing."""
+    if "/" not in resource:
+        problem: str | None = "needs a domain, as in example.com/gpu"
+    elif "kubernetes.io/" in resource or resource.startswith("requests."):
+        problem = "is reserved for Kubernetes"
+    else:
+        problem = names.label_key(resource) or names.label_key(f"requests.{resource}")
+    return f"the resource {resource!r} {problem}" if problem else ""
+
+
 def _offer(device: public.Device) -> Offer:
     counters = list_of(device.counters, public.Counters, "counters")
     sets = tuple(CounterSet(text(each.name, "Counters.name"), _counters(each.total, "total")) for each in counters)
@@ -82,7 +94,8 @@ def _offer(device: public.Device) -> Offer:
         binding_failure_conditions=texts(device.binding_failure_conditions, "binding_failure_conditions"),
     )
     entry = _with_numa_node(entry, device.numa_nodes)
-    text(device.resource, "resource")
+    if text(device.resource, "resource") and (problem := resource_problem(device.resource)):
+        raise ValueError(problem)
     text(device.plugin_id, "plugin_id")
     if not device.shared and any(each.request_policy for each in entry.capacity.values()):
         raise ValueError("a Capacity with a default, range or choices needs shared=True")

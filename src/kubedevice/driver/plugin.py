@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from itertools import count
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
@@ -13,6 +13,7 @@ from kubedevice.driver.calls import call
 from kubedevice.driver.core import Core
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.health import HealthMonitor
+from kubedevice.driver.holdings import PLUGIN_UID_PREFIX, is_plugin_holder
 from kubedevice.driver.inventory import Inventory
 from kubedevice.driver.ledger import Ledger
 from kubedevice.driver.settings import DEFAULTS, Settings
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from kubedevice.kube import Client
 
 log = logging.getLogger(__name__)
+
+LEFTOVER_SECONDS = 30.0
 
 
 class Plugin:
@@ -66,6 +69,8 @@ class Plugin:
                 from kubedevice.driver.device_plugin import serving_device_plugin
 
                 await stack.enter_async_context(serving_device_plugin(core))
+            else:
+                core.background.start(_see_to_leftovers(core))
             if self._settings.serves_dra and self._client:
                 from kubedevice.driver.dra_api import serving_dra
 
@@ -92,7 +97,7 @@ class Plugin:
         stack.callback(ledger.close)
         if self._settings.api == "both":
             arbiter.restore(ledger.holdings())
-            ledger.observer = arbiter
+            ledger.observer, arbiter.is_blind = arbiter, True
         health = HealthMonitor(driver, inventory, self._paths.driver_dir(driver.name) / "faults.json")
         background = await stack.enter_async_context(Background())
         await health.check()
@@ -109,6 +114,24 @@ class Plugin:
             return Ledger(self._driver, directory, self._paths.cdi_dir, self._boot_id)
         except OSError as error:
             raise DriverError(f"cannot keep the driver's state in {directory}: {error.strerror}") from error
+
+
+async def _see_to_leftovers(core: Core) -> None:
+    """Of an instance that served the device plugin API, and in a rolling update may still do so for a while."""
+
+    def are_there() -> bool:
+        with suppress(OSError):
+            held = any(is_plugin_holder(claim) for claim, _ in core.ledger.claims())
+            return held or any(each.startswith(PLUGIN_UID_PREFIX) for each in core.ledger.damaged)
+        return False
+
+    while not are_there():
+        await asyncio.sleep(LEFTOVER_SECONDS)
+    from kubedevice.driver.device_plugin import release_leftovers
+
+    core.arbiter.restore(core.ledger.holdings())
+    core.ledger.observer = core.arbiter
+    await release_leftovers(core)
 
 
 async def _keep_watching(driver: Driver) -> None:

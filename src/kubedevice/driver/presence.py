@@ -10,6 +10,7 @@ from pathlib import Path
 
 from kubedevice.system.background import Background
 from kubedevice.system.backoff import backoff
+from kubedevice.system.files import identity
 from kubedevice.wire.paths import NodePaths
 from kubedevice.wire.registration import registration_service
 from kubedevice.wire.rpc import Service, serving
@@ -89,7 +90,7 @@ class Presence:
     def _others(self) -> set[tuple[int, int]]:
         tags = self._paths.instance_tags(self._driver) - ({self._tag} if self._endpoint.is_ours() else set())
         endpoints = (self._paths.dra_socket(self._driver, tag) for tag in tags)
-        return {identity for path in endpoints if (identity := _identity(path)) and not _is_dead(path)}
+        return {found for path in endpoints if (found := identity(path)) and not _is_dead(path)}
 
     def _remove_dead_instances(self) -> None:
         """The kubelet deletes no socket: it would go on dialling these, and 1.33 would send its calls there."""
@@ -142,26 +143,17 @@ class _Socket:
             fresh = AsyncExitStack()
             await fresh.enter_async_context(serving([self.path], self.services))
             earlier.push_async_callback(self._stack.aclose)
-            self._stack, self.identity = fresh, _identity(self.path)
+            self._stack, self.identity = fresh, identity(self.path)
 
     async def close(self) -> None:
         await self._stack.aclose()
 
     def is_ours(self) -> bool:
-        found = _identity(self.path)
+        found = identity(self.path)
         return bool(found and self.identity and found[1] == self.identity[1])
 
     def is_lost(self) -> bool:
         return not self.is_ours() and _is_dead(self.path)
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    """When the socket was made, and its inode."""
-    try:
-        found = path.stat()
-    except OSError:
-        return None
-    return found.st_mtime_ns, found.st_ino
 
 
 def _is_dead(path: Path) -> bool:

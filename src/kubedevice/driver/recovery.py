@@ -1,15 +1,15 @@
 """Mending what a reboot, a damaged checkpoint or a forgetful kubelet has left, by looking at the claims."""
 
-import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
 from kubedevice.driver.devices import Device
 from kubedevice.driver.errors import DriverError, Taken
 from kubedevice.driver.holdings import (
+    PLUGIN_UID_PREFIX,
     Held,
     Holding,
     grants_of,
@@ -21,23 +21,21 @@ from kubedevice.driver.holdings import (
 )
 from kubedevice.driver.ledger import Ledger
 from kubedevice.driver.status import report_status
+from kubedevice.driver.sweep import Sweep
 from kubedevice.kube import ApiError, Client, NotFound
 from kubedevice.model.claims import ResourceClaim
-from kubedevice.system.backoff import backoff
 from kubedevice.wire.values import ClaimRef
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-SWEEP_SECONDS = 600.0
 # The containers of a pod that was deleted by force outlive its claim. The kubelet notices within a minute or two.
 GRACE_SECONDS = 300.0
-_AT_ONCE = 8
 
 
 class Recovery:
-    """Leaves the device plugin API's holdings alone. `kubelet_state` is where the kubelet lists its claims."""
+    """The `Holders` of DRA's sweep. `kubelet_state` is where the kubelet lists its claims."""
 
     def __init__(
         self, driver: str, client: Client, ledger: Ledger, find: Callable[[str, str], Device], kubelet_state: Path
@@ -48,16 +46,11 @@ class Recovery:
         self._find = find
         self._kubelet_state = kubelet_state
         self._gone_since: dict[str, float] = {}
-
-    async def keep_sweeping(self) -> None:
-        failures = 0
-        while True:
-            failures = 0 if await self._sweep() else failures + 1
-            await asyncio.sleep(backoff(failures, 1, SWEEP_SECONDS) if failures else SWEEP_SECONDS)
+        self.sweep = Sweep(ledger, self)
 
     async def making_room(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do work that takes devices, and again if their holder turns out to be gone. Call it outside any turn."""
-        await self._rebuild()
+        await self.sweep.rebuild()
         while True:
             try:
                 return await work()
@@ -89,39 +82,19 @@ class Recovery:
                 return not is_plugin_holder(holding.claim) and await self._review(holding) is None
             return False
 
-    async def _sweep(self) -> bool:
-        """Whether all went well. CDI files come first, since they need no API server."""
-        known, doubtful, well = self._kubelet_claims() or b"", [], True
-        for holding in self._ledger.holdings():
-            if is_plugin_holder(holding.claim):
-                continue
-            if current := self._ledger.is_current(holding):
-                well &= await self._attempt(self._restore_cdi, holding.claim.uid)
-            if not current or holding.claim.uid.encode() not in known:
-                doubtful.append(holding.claim.uid)
-            await asyncio.sleep(0)
-        self._gone_since = {uid: self._gone_since[uid] for uid in self._gone_since.keys() & doubtful}
-        well &= await self._rebuild()
+    def covers(self, holding: Holding) -> bool:
+        return not is_plugin_holder(holding.claim)
 
-        async def work(uids: Iterator[str]) -> bool:
-            return all([await self._attempt(self._restore, uid) for uid in uids])
+    def doubted(self, uids: list[str]) -> list[str]:
+        known = self._kubelet_claims() or b""
+        self._gone_since = {uid: since for uid, since in self._gone_since.items() if self._ledger.stamp(uid)}
+        return [uid for uid in uids if uid.encode() not in known]
 
-        queue = iter(doubtful)
-        return all(await asyncio.gather(*(work(queue) for _ in range(_AT_ONCE)))) and well
-
-    async def _attempt(self, step: Callable[[Holding], Awaitable[None]], uid: str) -> bool:
+    async def restore(self, holding: Holding) -> None:
         try:
-            async with self._ledger.turn(uid):
-                if holding := self._ledger.holding(uid):
-                    await step(holding)
-        except (ApiError, DriverError, OSError) as error:
-            log.warning("cannot check on the claim with the uid %s: %s", uid, error)
-            return False
-        return True
-
-    async def _restore_cdi(self, holding: Holding) -> None:
-        if self._ledger.is_current(holding):
-            self._ledger.write_cdi(holding)
+            await self._restore(holding)
+        except ApiError as error:
+            raise DriverError(str(error)) from error
 
     async def _restore(self, holding: Holding) -> None:
         """After a reboot the saved edits may name the wrong device nodes, so the driver is asked again."""
@@ -167,19 +140,17 @@ class Recovery:
         except OSError:
             return None
 
-    async def _rebuild(self) -> bool:
+    async def rebuild(self) -> None:
         """A damaged record leaves only a uid, by which claims cannot be asked for. Hence the list."""
-        if not (tokens := set(self._ledger.damaged)):
-            return True
+        if not (tokens := {each for each in self._ledger.damaged if not each.startswith(PLUGIN_UID_PREFIX)}):
+            return
         try:
             claims = {safe_token(each.metadata.uid): each for each in await self._client.list(ResourceClaim)}
-            for token in tokens:
-                async with self._ledger.turn(token):
-                    await self._ledger.mend(token, self._rebuilt(claims[token]) if token in claims else None)
-        except (ApiError, DriverError, OSError) as error:
-            log.warning("cannot rebuild a damaged checkpoint from the claims yet: %s", error)
-            return False
-        return True
+        except ApiError as error:
+            raise DriverError(f"the claims cannot be listed: {error}") from error
+        for token in tokens:
+            async with self._ledger.turn(token):
+                await self._ledger.mend(token, self._rebuilt(claims[token]) if token in claims else None)
 
     def _rebuilt(self, claim: ResourceClaim) -> Holding | None:
         """It keeps the devices from others, and has them unprepared in the end. What `prepare` returned is lost."""

@@ -3,8 +3,10 @@
 import importlib
 import inspect
 import logging
+import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from difflib import get_close_matches
 from pathlib import Path
 from types import ModuleType
 
@@ -20,6 +22,7 @@ from kubedevice.system.imports import make_importable
 log = logging.getLogger(__name__)
 
 BUILT_IN = {"fake": "kubedevice.drivers.fake:FakeGpus", "nvidia": "kubedevice.drivers.nvidia:NvidiaGpus"}
+_OURS = [name for name in vars(Driver) if not name.startswith("_")]
 
 
 def is_host_config(spec: str) -> bool:
@@ -43,6 +46,10 @@ def construct(spec: str, driver_class: type[Driver], options: Mapping[str, str])
         problem = _incompleteness(driver)
     if problem:
         raise InputError(f"{_label(spec, driver_class)} {problem}")
+    for name, hook in _near_misses(driver):
+        log.warning(
+            "%s has %s, which kubedevice does not use; did you mean %s?", _label(spec, driver_class), name, hook
+        )
     return driver
 
 
@@ -137,11 +144,33 @@ def _incompleteness(driver: Driver) -> str:
         return 'needs a name, such as: name = "gpu.example.com"'
     if problem := names.driver_name(name):
         return f"has the name {name!r}, which {problem}"
+    for setting, least in (("health_interval", "above 0"), ("health_hold_down", "from 0 up")):
+        value = getattr(driver, setting)
+        is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+        if not is_number or value < 0 or (value == 0 and setting == "health_interval"):
+            return f"has the {setting} {value!r}, which must be a number of seconds {least}"
+    for hook in _OURS:
+        if callable(getattr(Driver, hook)) and not callable(value := getattr(driver, hook)):
+            return f"has a {type(value).__name__} named {hook}, which hides the method {hook}(); rename it"
+    typos = {hook: f"; is {name} a typo?" for name, hook in _near_misses(driver)}
     if not overrides(driver, "discover"):
-        return "needs a discover() method"
+        return f"needs a discover() method{typos.get('discover', '')}"
     if not overrides(driver, "prepare") and not overrides(driver, "prepare_claim"):
-        return "needs a prepare() or prepare_claim() method"
+        return f"needs a prepare() or prepare_claim() method{typos.get('prepare') or typos.get('prepare_claim', '')}"
     return ""
+
+
+def _near_misses(driver: Driver) -> Iterator[tuple[str, str]]:
+    """Each of the class's own names that is almost that of a hook or setting which it leaves as it is."""
+    for name in dir(type(driver)):
+        if not name.startswith("_") and name not in _OURS:
+            close = get_close_matches(name.lower(), _OURS, n=1, cutoff=0.85)
+            if close and not overrides(driver, close[0]) and _is_method(driver, name) == _is_method(Driver, close[0]):
+                yield name, close[0]
+
+
+def _is_method(owner: object, name: str) -> bool:
+    return inspect.isroutine(inspect.getattr_static(owner, name))
 
 
 def _label(spec: str, driver_class: type) -> str:

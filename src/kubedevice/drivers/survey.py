@@ -9,14 +9,15 @@ from kubedevice.driver.base import Driver, attach
 from kubedevice.driver.health import HealthMonitor
 from kubedevice.driver.inventory import Inventory
 from kubedevice.driver.offers import Offer
+from kubedevice.driver.settings import DEFAULTS, Settings
 from kubedevice.model.codec import to_json
 
 
-async def survey(driver: Driver, node_name: str) -> list[dict[str, Any]]:
+async def survey(driver: Driver, node_name: str, settings: Settings = DEFAULTS) -> list[dict[str, Any]]:
     """Each valid device as a slice would hold it, with its health. Raises DriverError."""
     inventory = Inventory(driver, node_name)
     with TemporaryDirectory() as scratch:
-        attach(driver, node_name, Path(scratch, "state"), None)
+        attach(driver, node_name, Path(scratch, "state"), None, settings)
         await inventory.scan()
         monitor = HealthMonitor(driver, inventory, Path(scratch, "faults.json"))
         await monitor.check()

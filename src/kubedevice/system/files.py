@@ -3,6 +3,22 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Identity(NamedTuple):
+    """It changes when a file or socket is made anew, even with the same inode. A later one is greater."""
+
+    written_ns: int
+    inode: int
+
+
+def identity(path: Path) -> Identity | None:
+    try:
+        found = path.stat()
+    except OSError:
+        return None
+    return Identity(found.st_mtime_ns, found.st_ino)
 
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o600, durable: bool = False) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from kubedevice.driver.device_plugin import allocations, endpoint, leases, service
+from kubedevice.driver.device_plugin import endpoint, leases, service, upkeep
 
 
 @pytest.fixture(autouse=True)
@@ -8,5 +8,7 @@ def short_waits(monkeypatch):
     monkeypatch.setattr(endpoint, "POLL_SECONDS", 0.01)
     monkeypatch.setattr(service, "BURST_SECONDS", 0)
     monkeypatch.setattr(leases, "SETTLE_SECONDS", 0)
-    for name in ("IDLE_SECONDS", "BUSY_SECONDS", "_ADMITTED_SECONDS"):
-        monkeypatch.setattr(allocations, name, 0.01)
+    monkeypatch.setattr(leases, "RECORDING_SECONDS", 0.1)
+    monkeypatch.setattr(upkeep, "REFRESH_SECONDS", 0.05)
+    for name in ("IDLE_SECONDS", "BUSY_SECONDS", "ADMITTED_SECONDS"):
+        monkeypatch.setattr(upkeep, name, 0.01)

@@ -1,9 +1,11 @@
 """The device plugin side of a kubelet, worked by the test."""
 
 import asyncio
+import json
 from contextlib import aclosing, asynccontextmanager, suppress
 
 from kubedevice.system.background import Background
+from kubedevice.system.files import write_atomically
 from kubedevice.wire.device_plugin import KUBELET_SOCKET, VERSIONS, PluginClient, kubelet_services
 from kubedevice.wire.pod_resources import ContainerResources, PluginDevices, PodResources, pod_resources_services
 from kubedevice.wire.rpc import serving
@@ -69,3 +71,41 @@ class Kubelet:
         enough = self.times_listed + 2
         while self.times_listed < enough:
             await asyncio.sleep(0.005)
+
+
+class RecordingKubelet(Kubelet):
+    """As the real one, it writes its checkpoint after an allocation and on each list, but not when a pod ends."""
+
+    def __init__(self, paths):
+        super().__init__(paths)
+        self.assigned = []
+        """A pod's name and a container's ids."""
+
+    async def _watch(self, resource, plugin):
+        async with plugin, aclosing(plugin.watch()) as lists:
+            with suppress(WireError):
+                async for devices in lists:
+                    self.lists[resource] = devices
+                    self.write_checkpoint()
+
+    async def allocate(self, *ids, pod, init=False):
+        self.holders.setdefault(pod, ())
+        answer = await super().allocate(*ids, pod=None if init else pod)
+        self.assigned.append((pod, ids))
+        self.write_checkpoint()
+        return answer
+
+    def end(self, pod, stays_listed=False):
+        self.assigned = [each for each in self.assigned if each[0] != pod]
+        self.holders[pod] = ()
+        if not stays_listed:
+            del self.holders[pod]
+
+    def write_checkpoint(self):
+        entries = [
+            {"PodUID": pod, "ContainerName": "c", "ResourceName": RESOURCE, "DeviceIDs": {"-1": ids}, "AllocResp": ""}
+            for pod, ids in self.assigned
+        ]
+        content = {"Data": {"PodDeviceEntries": entries or None, "RegisteredDevices": {}}, "Checksum": 1}
+        self._paths.device_plugins.mkdir(parents=True, exist_ok=True)
+        write_atomically(self._paths.device_plugins / "kubelet_internal_checkpoint", json.dumps(content).encode())

@@ -44,7 +44,7 @@ class Recorder(Driver):
 
 
 def served(node, driver, api="device-plugin", boot_id="first", **settings):
-    client = node.client if api == "both" else None
+    client = node.client if api != "device-plugin" else None
     return Plugin(
         driver, client, node_name=NODE, paths=node.paths, boot_id=boot_id, settings=Settings(api=api, **settings)
     )
@@ -293,13 +293,33 @@ async def test_of_two_apis_that_race_exactly_one_wins(node):
         node.dial() as dra,
     ):
 
-        async def allocate(name, head_start):
-            await asyncio.sleep(head_start)
-            return await kubelet.allocate(name, pod=name)
+        async def after(delay, call):
+            await asyncio.sleep(delay)
+            return await call
 
-        for index, name in enumerate(names):
+        winners = set()
+        for name, lead in zip(names, [-0.3, *(each / 2000 for each in range(18)), 0.3], strict=True):
             claimed, allocated = await asyncio.gather(
-                dra.prepare(node.claim(name, name)), allocate(name, index / 2000), return_exceptions=True
+                after(-lead, dra.prepare(node.claim(name, name))),
+                after(lead, kubelet.allocate(name, pod=name)),
+                return_exceptions=True,
             )
             assert bool(claimed.error) != isinstance(allocated, WireError)
-    assert driver.calls == [f"+{each}" for each in names]
+            winners.add("plugin" if claimed.error else "dra")
+    assert (winners, driver.calls) == ({"plugin", "dra"}, [f"+{each}" for each in names])
+
+
+@on_a_node
+async def test_a_bad_resource_name_costs_only_its_device_unless_all_have_one(node, caplog):
+    class Sloppy(Recorder):
+        def plugin_resources(self):
+            return ["kubernetes.io/mine"]
+
+    bad = Device("bad", resource="example.com/Not Valid")
+    async with registered(node, Sloppy([Device("a"), bad]), api="both") as kubelet:
+        assert ([*kubelet.lists], kubelet.offered(), await node.published()) == ([RESOURCE], ["a"], ["a"])
+    assert "'bad' is left out: the resource 'example.com/Not Valid'" in caplog.text
+    assert "'kubernetes.io/mine' is reserved" in caplog.text
+    with pytest.raises(DriverError, match=r"no device of \S+ has a valid resource name: the resource 'die' needs"):
+        async with served(node, Recorder([Device("a", resource="die"), bad])):
+            pass

@@ -1,6 +1,6 @@
 import pytest
 
-from kubedevice.drivers.host import HostDevices, flags, from_plugin_flags
+from kubedevice.drivers.host import flags, from_plugin_flags
 from kubedevice.model.problems import InputError
 
 FUSE = "{name: fuse, groups: [{count: 2, paths: [{path: /dev/fuse}]}]}"
@@ -83,13 +83,20 @@ def test_a_bare_usb_id_is_read_as_before_with_a_warning_if_that_surprises(caplog
         assert (f'is read as the id "{expected}"' in caplog.text) == (expected not in written.lower())
 
 
-def test_what_ran_before_still_starts_and_converts_to_a_clean_file(tmp_path, caplog):
+def test_what_ran_before_still_starts(caplog):
     sloppy = "{name: it, count: 2, groups: [{}, {cuont: 2, usb: [{vendor: 1209, product: 000F, serial: '01'}]}]}"
     mount = "{name: m1, groups: [{anyUser: true, paths: [{path: /a*, type: Mount, readOnly: true, limit: 2}]}]}"
     pci = "{name: p1, groups: [{pci: [{vendor: '8086', class: '03'}]}]}"
     options = from_plugin_flags(devices=[sloppy, mount, pci], domain="squat.ai", environ={})
     assert 'groups[1].cuont: unknown key; did you mean "count"?' in caplog.text
-    caplog.clear()
-    (tmp_path / "converted.yaml").write_text(options.config_text())
-    assert HostDevices(tmp_path / "converted.yaml").config == options.driver.config
-    assert not caplog.text
+    assert [each.name for each in options.driver.config.devices] == ["it", "m1", "p1"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "skipped"),
+    [("readOnly: true", "readOnly"), ("type: Mount, permissions: r", "permissions"), ("permissions: r", None)],
+)
+def test_a_restriction_that_does_not_apply_is_warned_of(caplog, keys, skipped):
+    from_plugin_flags(config_text=f"devices:\n- {{name: ab, groups: [{{paths: [{{path: /a, {keys}}}]}}]}}", environ={})
+    assert bool(caplog.text) == bool(skipped)
+    assert not skipped or ("config.yaml:2" in caplog.text and f"paths[0].{skipped}: is skipped" in caplog.text)

@@ -145,3 +145,11 @@ def test_health(machine):
     machine.write(usb, authorized=1)
     (pci / "driver").symlink_to("../nvidia")
     assert [each.state for each in reports()] == ["healthy"] * 3
+
+
+def test_a_directory_without_nodes_is_unhealthy_until_it_has_one(machine):
+    (machine.dev / "snd").mkdir()
+    driver = machine.driver("{paths: [{path: /dev/snd}]}")
+    assert "holds no device node" in asyncio.run(driver.health(*driver.discover())).message
+    machine.nodes("snd/pcm0")
+    assert asyncio.run(driver.health(*driver.discover())).state == "healthy"

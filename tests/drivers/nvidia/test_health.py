@@ -131,9 +131,11 @@ def test_the_journal_reads_format_1_for_the_same_boot_only(tmp_path, caplog):
     path.write_text(f'{{"format": 1, "boot_id": "a", "gpus": {{"GPU-0": [{xid}]}}}}')
     assert Journal(path, "a").revise("GPU-0", list) == [Xid(48, None, 1.5, awaits_recovery=True)]
     assert Journal(path, "b").revise("GPU-0", list) == []
+    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
+    assert Journal(path, "a").revise("GPU-0", list) == []
     os.truncate(path, 20)
     assert Journal(path, "a").revise("GPU-0", list) == []
-    assert "cannot read the earlier XIDs" in caplog.text
+    assert "earlier XIDs are forgotten" in caplog.text
 
 
 def test_a_journal_that_cannot_be_saved_still_remembers(tmp_path, caplog):

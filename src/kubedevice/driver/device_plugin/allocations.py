@@ -7,12 +7,15 @@ import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager
 
+from kubedevice.driver.checkpoint import Stamp
 from kubedevice.driver.core import Core
+from kubedevice.driver.device_plugin import leases
 from kubedevice.driver.device_plugin.catalog import Catalog, id_of, overdraws, resource_of
 from kubedevice.driver.device_plugin.kubelet_view import KubeletView
 from kubedevice.driver.device_plugin.leases import DeviceId, Lease, gives_way, has_ended, is_surely_over
 from kubedevice.driver.device_plugin.ownership import Ownership
 from kubedevice.driver.device_plugin.responses import response_for, uses_cdi
+from kubedevice.driver.device_plugin.witnesses import WitnessFile
 from kubedevice.driver.devices import Device
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.grants import Claim, Grant
@@ -44,6 +47,7 @@ class Allocations:
         self._allocating: dict[str, asyncio.Task[None]] = {}
         self._failed_at: dict[str, float] = {}
         """Both by the device's name."""
+        self.witnesses = WitnessFile(core.paths.driver_dir(core.driver.name) / "init-containers.json")
         self._ownership = Ownership(core.paths.driver_dir(core.driver.name))
         self._ledger.needs_cdi = lambda each: not is_plugin_holder(each.claim) or uses_cdi(core.settings, each)
 
@@ -137,8 +141,7 @@ class Allocations:
             for uid, stamp in stamps.items():
                 is_news = uid not in before or (before[uid].stamp != stamp and not before[uid].workers)
                 if is_news and (holding := self._ledger.holding(uid)):
-                    devices = self._by_id([each.device for each in holding.grants])
-                    self.leases[uid] = Lease(uid, devices, time.monotonic(), stamp=stamp)
+                    self.leases[uid] = self._adopted(holding, stamp)
         except (DriverError, OSError) as error:
             log.warning("cannot read the checkpoint: %s", error)
         if self.leases != before:
@@ -165,6 +168,14 @@ class Allocations:
     def changed(self) -> None:
         for listener in self.listeners:
             listener()
+
+    def _adopted(self, holding: Holding, stamp: Stamp) -> Lease:
+        """Its maker has had time to save any witnesses, unless the record is new."""
+        uid, age = holding.claim.uid, max(0, time.time() - stamp[1] / 1e9)
+        lease = Lease(uid, self._by_id([each.device for each in holding.grants]), time.monotonic(), stamp=stamp)
+        if age > leases.ADMISSION_SECONDS:
+            lease.witnesses = frozenset(self.witnesses.load().get(uid, ()))
+        return lease
 
     def _is_ours(self, claim: Claim) -> bool:
         def is_wanted() -> bool:
@@ -196,7 +207,7 @@ class Allocations:
             response = response_for(self._core.settings, self._core.driver.name, holding)
             if not answer.done():
                 answer.set_result(response)
-                is_unwanted = False
+                is_unwanted, lease.ended, lease.failure = False, None, ""
             for each in devices:
                 self._failed_at.pop(each.name, None)
         except asyncio.CancelledError:
@@ -255,6 +266,7 @@ class Allocations:
                 self._note_stuck(lease)
             if self.leases.get(lease.uid) is lease and lease.failure:
                 raise DriverError(f"cannot release {', '.join(lease.names)} from its last pod: {lease.failure}")
+        self.follow_ledger()
         return frozenset(pod for lease in over for pod in lease.witnesses or ())
 
     async def _release(self, lease: Lease) -> None:

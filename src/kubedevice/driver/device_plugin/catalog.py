@@ -2,12 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from kubedevice.driver.checks import texts
 from kubedevice.driver.core import Core
 from kubedevice.driver.devices import Device
 from kubedevice.driver.errors import DriverError, summary
+from kubedevice.driver.offers import resource_problem
 from kubedevice.model.quantity import Quantity
 
 log = logging.getLogger(__name__)
@@ -18,7 +19,7 @@ MOST_DEVICES = 30_000
 
 
 def resource_of(driver: str, device: Device) -> str:
-    return device.resource or f"{driver}/device"
+    return device.resource or f"{driver.lower()}/device"
 
 
 def id_of(device: Device) -> str:
@@ -34,6 +35,16 @@ def overdraws(devices: Iterable[Device]) -> bool:
             if used[counters.name, name] > Quantity.parse(counters.total[name]).nanos:
                 return True
     return False
+
+
+def soundest(
+    available: Sequence[Device], chosen: Sequence[Device], count: int, drawbacks: Mapping[str, tuple[int, float]]
+) -> list[Device]:
+    """Without those whose drawbacks are greater than need be."""
+    names = {each.name for each in chosen}
+    grades = {each.name: (0, 0.0) if each.name in names else drawbacks.get(each.name, (0, 0.0)) for each in available}
+    worst = max(sorted(grades.values())[:count], default=(0, 0.0))
+    return [each for each in available if grades[each.name] <= worst]
 
 
 def nearby(available: Sequence[Device], chosen: Sequence[Device], count: int, held: Sequence[Device]) -> list[Device]:
@@ -59,9 +70,12 @@ class Catalog:
         self._core = core
         self._reported: set[str] = set()
         try:
-            self._standing = texts(core.driver.plugin_resources(), "its result")
+            standing = texts(core.driver.plugin_resources(), "its result") if core.settings.serves_device_plugin else ()
         except Exception as error:
             raise DriverError(f"plugin_resources() failed: {summary(error)}") from error
+        self._standing = [each for each in standing if not resource_problem(each)]
+        for problem in filter(None, map(resource_problem, standing)):
+            log.warning("%s: one of plugin_resources() is left out: %s", core.driver.name, problem)
         self.resources: dict[str, dict[str, Device]] = {}
         self._update()
         core.inventory.listeners.insert(0, self._update)
@@ -82,7 +96,7 @@ class Catalog:
         for problem in sorted(problems - self._reported):
             log.warning("%s: %s", driver, problem)
         self._reported = problems
-        self.resources = resources or ({} if self.resources else {f"{driver}/device": {}})
+        self.resources = resources or ({} if self.resources else {f"{driver.lower()}/device": {}})
 
     def find(self, resource: str, ids: Iterable[str]) -> list[Device]:
         """Each once, in the driver's order. Raises DriverError."""

@@ -5,9 +5,9 @@ import hashlib
 import logging
 
 from kubedevice.driver.core import Core
-from kubedevice.driver.device_plugin.kubelet_view import identity
 from kubedevice.driver.device_plugin.service import PluginService
 from kubedevice.driver.errors import DriverError
+from kubedevice.system.files import identity
 from kubedevice.wire.device_plugin import KUBELET_SOCKET, KubeletClient, Registration, plugin_service
 from kubedevice.wire.rpc import serving
 from kubedevice.wire.values import WireError

@@ -1,101 +1,117 @@
-"""Reads the kubelet's pod resources, and keeps what a restart of the driver could not learn from them again."""
+"""Reads what the kubelet says of the devices in use: its pod resources, and its checkpoint."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Collection
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import replace
 
 import msgspec
 
-from kubedevice.driver.device_plugin.leases import Census, Lease
-from kubedevice.driver.ledger import Ledger
-from kubedevice.system.files import remove, write_atomically
+from kubedevice.driver.device_plugin.leases import Census, Record
+from kubedevice.system.files import Identity, identity
+from kubedevice.wire.device_plugin import KUBELET_SOCKET
+from kubedevice.wire.paths import NodePaths
 from kubedevice.wire.pod_resources import PodResourcesClient
 from kubedevice.wire.values import WireError
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+REWRITE_SECONDS = 2.0
+EAGER_LAG_SECONDS = 1.1
+"""The embedded kubelet writes each change unasked, a second late at most."""
 
 
-def identity(socket: Path) -> tuple[int, int] | None:
-    """It changes when the socket is made anew, even with the same inode."""
-    try:
-        found = socket.stat()
-    except OSError:
-        return None
-    return found.st_ino, found.st_mtime_ns
+class _Entry(msgspec.Struct):
+    resource: str = msgspec.field(name="ResourceName")
+    ids: dict[str, list[str]] = msgspec.field(name="DeviceIDs")
+    """By NUMA node."""
+
+
+class _Data(msgspec.Struct, rename="pascal"):
+    pod_device_entries: list[_Entry] | None
+
+
+class _Checkpoint(msgspec.Struct, rename="pascal"):
+    """It is no public API, so any other shape counts as unreadable."""
+
+    data: _Data
+    format: int | None = None
+    """Only the embedded kubelet's has one."""
 
 
 class KubeletView:
-    def __init__(self, socket: Path, node_name: str, matters: bool) -> None:
-        self._socket, self._node_name = socket, node_name
+    def __init__(self, paths: NodePaths, node_name: str, matters: bool, can_ask: bool) -> None:
+        self._socket, self._node_name, self._can_ask = paths.pod_resources_socket, node_name, can_ask
+        self._checkpoint = paths.device_plugins / "kubelet_internal_checkpoint"
         self._level = logging.WARNING if matters else logging.DEBUG
-        self._censuses: dict[tuple[int, int], Census] = {}
+        self.resenders: list[Callable[[], bool]] = []
+        """Each sends a resource's list again, if the kubelet listens. That makes it write its checkpoint."""
+        self._censuses: dict[Identity, Census] = {}
         self._failures = 0
-        self._client: PodResourcesClient | None = None
-
-    async def close(self) -> None:
-        if client := self._client:
-            self._client = None
-            await client.close()
+        self._read_from: Identity | None = None
+        self._record: Record | None = None
+        self._is_eager = False
 
     @property
     def answers(self) -> bool:
         return not self._failures
 
     async def census(self) -> Census | None:
-        """None while the kubelet does not answer."""
+        """None while the kubelet does not answer. Asking also makes it forget the devices of ended pods."""
         try:
             if not (kubelet := identity(self._socket)):
                 raise WireError("there is no such socket")
-            if kubelet not in self._censuses:
-                await self.close()
-            self._client = self._client or PodResourcesClient(self._socket)  # dialling costs more than asking
-            pods = await self._client.pods(timeout=3)
+            async with PodResourcesClient(self._socket) as client:
+                pods = await client.pods(timeout=3)
         except WireError as error:
-            await self.close()
             self._failures += 1
             if self._failures == 3:  # the kubelet may only be restarting
-                log.log(
-                    self._level, "cannot read %s (%s): no device is released until it is reused", self._socket, error
-                )
+                message = "cannot read %s (%s): the devices of ended pods stay held. Is its directory mounted?"
+                log.log(self._level, message, self._socket, error)
             return None
         self._failures, now = 0, time.monotonic()
         if kubelet not in self._censuses:
-            self._censuses = {kubelet: Census(self._node_name, now - max(0, time.time() - kubelet[1] / 1e9))}
+            self._censuses = {kubelet: Census(self._node_name, now - max(0, time.time() - kubelet.written_ns / 1e9))}
         self._censuses[kubelet].record(pods, now)
         return self._censuses[kubelet]
 
+    def has_no_checkpoint(self) -> bool:
+        """Then the kubelet has never had a device plugin."""
+        return bool(identity(self._checkpoint.with_name(KUBELET_SOCKET))) and not identity(self._checkpoint)
 
-class _File(msgspec.Struct):
-    format: int
-    witnesses: dict[str, list[str]]
+    def record(self) -> Record | None:
+        """As it lies there. None if it cannot be read."""
+        if (found := identity(self._checkpoint)) != self._read_from:
+            self._read_from, self._record = found, self._read() if found else None
+        if self._record and self._is_eager:
+            return replace(self._record, as_of=time.monotonic() - EAGER_LAG_SECONDS)
+        return self._record
 
+    async def fresh_record(self) -> Record | None:
+        """None if the kubelet cannot be made to write it."""
+        if not (record := self.record()) or self._is_eager:
+            return record
+        before, asked = self._read_from, time.monotonic()
+        if not any(resend() for resend in self.resenders):
+            return None
+        while identity(self._checkpoint) == before:
+            if time.monotonic() - asked > REWRITE_SECONDS:
+                return None
+            await asyncio.sleep(0.01)
+        if record := self.record():
+            self._record = replace(record, as_of=asked)
+        return self._record
 
-class WitnessFile:
-    """A release must read what earlier ones wrote. Other processes keep their leases in it too."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._ours = self.load()
-
-    def load(self) -> dict[str, list[str]]:
+    def _read(self) -> Record | None:
         try:
-            return msgspec.json.decode(self._path.read_bytes(), type=_File).witnesses
-        except (OSError, msgspec.DecodeError):
-            return {}
-
-    async def save(self, leases: Collection[Lease], ledger: Ledger) -> None:
-        if (ours := {each.uid: sorted(each.witnesses) for each in leases if each.witnesses}) == self._ours:
-            return
-        try:
-            async with ledger.turn(self._path.name):
-                others = {claim.uid for claim, _ in ledger.claims()} - {each.uid for each in leases}
-                if witnesses := {uid: pods for uid, pods in self.load().items() if uid in others} | ours:
-                    write_atomically(self._path, msgspec.json.encode(_File(FORMAT, witnesses)))
-                else:
-                    remove(self._path)
-            self._ours = ours
-        except OSError as error:
-            log.warning("cannot write %s: %s", self._path, error)
+            found = msgspec.json.decode(self._checkpoint.read_bytes(), type=_Checkpoint)
+        except (OSError, ValueError) as error:
+            log.debug("cannot read %s: %s", self._checkpoint, error)
+            return None
+        self._is_eager = found.format is not None
+        assignments = frozenset(
+            (each.resource, frozenset(id for ids in each.ids.values() for id in ids))
+            for each in found.data.pod_device_entries or ()
+        )
+        return Record(assignments, can_refresh=self._can_ask or self._is_eager)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from kubedevice.driver.base import overrides
@@ -11,7 +11,7 @@ from kubedevice.driver.calls import call
 from kubedevice.driver.checks import list_of
 from kubedevice.driver.core import Core
 from kubedevice.driver.device_plugin.allocations import Allocations
-from kubedevice.driver.device_plugin.catalog import Catalog, id_of, nearby, overdraws
+from kubedevice.driver.device_plugin.catalog import Catalog, id_of, nearby, overdraws, soundest
 from kubedevice.driver.devices import Device
 from kubedevice.driver.errors import DriverError
 from kubedevice.wire.device_plugin import HEALTHY, UNHEALTHY, Allocated, ListedDevice, Options
@@ -25,7 +25,10 @@ BURST_SECONDS = 0.1
 
 
 class PluginService:
-    def __init__(self, core: Core, resource: str, catalog: Catalog, allocations: Allocations) -> None:
+    def __init__(
+        self, core: Core, resource: str, catalog: Catalog, allocations: Allocations, on_watch: Callable[[], None]
+    ) -> None:
+        self._on_watch, self._resends = on_watch, 0
         self._core, self._resource, self._catalog, self._allocations = core, resource, catalog, allocations
         self.options = Options(pre_start=overrides(core.driver, "pre_start"), preference=True)
         self.watchers: set[asyncio.Event] = set()
@@ -36,14 +39,22 @@ class PluginService:
         for each in self.watchers:
             each.set()
 
+    def resend(self) -> bool:
+        """Whether anybody listens."""
+        self._resends += 1
+        self._wake_watchers()
+        return bool(self.watchers)
+
     async def watch(self) -> AsyncGenerator[Sequence[ListedDevice], None]:
         self.watchers.add(changed := asyncio.Event())
+        self._on_watch()
         try:
             sent = None
             while True:
                 changed.clear()
-                if (devices := self._listed()) != sent:
-                    yield (sent := devices)
+                if (news := (self._listed(), self._resends)) != sent:
+                    sent = news
+                    yield news[0]
                 await changed.wait()
                 await asyncio.sleep(BURST_SECONDS)
         finally:
@@ -51,6 +62,7 @@ class PluginService:
 
     def _listed(self) -> list[ListedDevice]:
         held, renumbered = self._allocations.held(), self._allocations.renumbered()
+        stuck = self._allocations.stuck()
 
         def is_withdrawn(device: Device) -> bool:
             overlaps = bool(device.counters) and overdraws([*held.values(), device])
@@ -59,7 +71,7 @@ class PluginService:
         return [
             ListedDevice(
                 id,
-                UNHEALTHY if self._core.health.of(each.name).state == "unhealthy" else HEALTHY,
+                UNHEALTHY if each.name in stuck or self._core.health.of(each.name).state == "unhealthy" else HEALTHY,
                 tuple(each.numa_nodes) or None,
             )
             for id, each in self._catalog.resources.get(self._resource, {}).items()
@@ -72,8 +84,10 @@ class PluginService:
         offered, fixed = (
             self._catalog.find(self._resource, known.keys() & each) for each in ({*available, *chosen}, chosen)
         )
+        self._allocations.note_free(self._resource, {*available} - {*chosen})
         names = {each.name for each in offered}
         others = [each for name, each in self._allocations.held().items() if name not in names]
+        offered = soundest(offered, fixed, count, self._allocations.drawbacks())
         picked = await self._drivers_choice(offered, fixed, count) or nearby(offered, fixed, count, others)
         return list(dict.fromkeys([*chosen, *map(id_of, picked), *available]))[: max(count, len(chosen))]
 

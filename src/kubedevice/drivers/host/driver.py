@@ -97,7 +97,9 @@ class HostDevices(Driver):
 
     def _scan(self, machine: Machine) -> list[Unit]:
         """Identical USB devices are offered singly only where DRA alone is served."""
-        return scan(self.config, machine, dra_only=not self._served_with.serves_device_plugin)
+        settings = self._served_with
+        expands = settings.serves_dra or settings.plugin_response == "cdi"
+        return scan(self.config, machine, dra_only=not settings.serves_device_plugin, expands=expands)
 
     def _look(self) -> Interests:
         machine = Machine(*self._roots)

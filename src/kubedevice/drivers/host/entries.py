@@ -67,6 +67,11 @@ def _path(node: Node) -> PathMatch:
     permissions = fields["permissions"].text() or "mrw"
     if kind != "Mount" and not set(permissions) <= set("rwm"):
         fields["permissions"].fail(f"{quoted(permissions)} must be made of the letters r, w and m")
+    # Both are skipped as generic-device-plugin skips them, so that a config gives the same under either.
+    if kind == "Mount" and fields["permissions"].value is not None:
+        fields["permissions"].warn("is skipped, since it applies only to a Device; for a Mount, use readOnly")
+    if kind != "Mount" and fields["readOnly"].value is True:
+        fields["readOnly"].warn("is skipped, since it applies only to a Mount; for a Device, use `permissions: r`")
     return PathMatch(
         path=path,
         mount_path=mount_path,

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from kubedevice.drivers.host.config import Config, Entry
 from kubedevice.drivers.host.document import Document
 from kubedevice.drivers.host.driver import HostDevices
@@ -28,14 +26,6 @@ class PluginOptions:
     plugin_directory: str | None
     log_level: str | None
     listen: str | None
-
-    def config_text(self) -> str:
-        """A file for `--driver` that gives the same resources and devices."""
-        from kubedevice.model.yaml_writer import dump_yaml
-
-        config = self.driver.config
-        with_groups = tuple(each for each in config.devices if each.groups)
-        return dump_yaml(msgspec.json.decode(msgspec.json.encode(Config(config.domain, with_groups))))
 
 
 def from_plugin_flags(

@@ -1,5 +1,7 @@
 """From a config's groups to the units that the machine has now."""
 
+import os
+import stat
 from collections.abc import Iterator, Sequence
 
 from kubedevice.drivers.host.config import Config, Group, PathMatch
@@ -17,7 +19,8 @@ from kubedevice.drivers.host.units import Member, Unit
 from kubedevice.drivers.sysfs import read_value
 
 
-def scan(config: Config, machine: Machine, dra_only: bool) -> list[Unit]:
+def scan(config: Config, machine: Machine, dra_only: bool, expands: bool = True) -> list[Unit]:
+    """`expands`: whether we look for the nodes in a directory, which a plain answer leaves to the runtime."""
     groups = [(entry.name, group) for entry in config.devices for group in entry.groups]
     plugged = []
     # sysfs sends no events, but the nodes that come and go with its devices do.
@@ -28,7 +31,7 @@ def scan(config: Config, machine: Machine, dra_only: bool) -> list[Unit]:
         machine.glob("/dev/vfio/*")
     units: list[Unit] = []
     for entry, group in groups:
-        units += _path_units(entry, group, machine)
+        units += _path_units(entry, group, machine, expands or bool(group.any_user))
         units += _usb_units(entry, group, machine, plugged, dra_only)
         units += _pci_units(entry, group, machine)
     return units
@@ -42,7 +45,7 @@ def zipped(matches: Sequence[tuple[PathMatch, Sequence[str]]]) -> list[tuple[Mem
     return [tuple(Member(found[index % len(found)], match) for match, found in present) for index in range(count)]
 
 
-def _path_units(entry: str, group: Group, machine: Machine) -> Iterator[Unit]:
+def _path_units(entry: str, group: Group, machine: Machine, expands: bool) -> Iterator[Unit]:
     for members in zipped([(match, machine.glob(match.path)) for match in group.paths]):
         statuses = {each: machine.status(each.path) for each in members}
         # An optional path that comes or goes must not rename a device that is in use.
@@ -51,8 +54,17 @@ def _path_units(entry: str, group: Group, machine: Machine) -> Iterator[Unit]:
         identity = joined([path_identity(path, directory) for path, directory in directories.items()])
         described = next(filter(None, directories.values()), None)
         attributes = {"path": naming[0].path, **(attributes_of(machine.sys_root, described) if described else {})}
-        faults = (f"{each.path} is a link to nothing" for each in members if not statuses[each])
+        faults = filter(None, (_fault(each, statuses[each], machine, expands) for each in members))
         yield Unit(entry, group, identity, attributes, members, fault=next(faults, ""))
+
+
+def _fault(member: Member, status: os.stat_result | None, machine: Machine, expands: bool) -> str:
+    if not status:
+        return f"{member.path} is a link to nothing"
+    is_directory = member.match.type == "Device" and stat.S_ISDIR(status.st_mode)
+    if expands and is_directory and not machine.nodes_under(member.path):
+        return f"the directory {member.path} holds no device node; for its files, use `type: Mount`"
+    return ""
 
 
 def _usb_units(

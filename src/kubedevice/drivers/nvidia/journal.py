@@ -1,22 +1,19 @@
-"""The open XIDs of each GPU, kept across restarts but not reboots. A release must read what earlier ones wrote."""
+"""The open XIDs of each GPU, kept across restarts but not reboots."""
 
 import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
-
-import msgspec
+from typing import Literal
 
 from kubedevice.drivers.nvidia.xids import Xid
-from kubedevice.system.files import write_atomically
+from kubedevice.system import stored
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
 
-
-class _File(msgspec.Struct):
-    format: int
+class _File(stored.Stored):
+    format: Literal[1]
     boot_id: str
     gpus: dict[str, list[Xid]]
 
@@ -50,17 +47,11 @@ class Journal:
             return list(after)
 
     def _load(self) -> dict[str, list[Xid]]:
-        try:
-            stored = msgspec.json.decode(self._path.read_bytes(), type=_File)
-        except FileNotFoundError:
-            return {}
-        except (msgspec.DecodeError, OSError) as error:
-            log.warning("cannot read the earlier XIDs in %s: %s", self._path, error)
-            return {}
-        return stored.gpus if stored.boot_id == self._boot_id else {}
+        found = stored.load(self._path, _File, "the GPUs' earlier XIDs are forgotten")
+        return found.gpus if found and found.boot_id == self._boot_id else {}
 
     def _save(self) -> None:
         try:
-            write_atomically(self._path, msgspec.json.encode(_File(FORMAT, self._boot_id, self._gpus)))
+            stored.save(self._path, _File(1, self._boot_id, self._gpus))
         except OSError as error:
             log.warning("a restart will forget the GPUs' XIDs, since %s cannot be written: %s", self._path, error)

@@ -1,0 +1,44 @@
+"""Keeps the witnesses of init containers' leases, for a successor that cannot rely on the kubelet's checkpoint."""
+
+import logging
+from collections.abc import Collection
+from pathlib import Path
+from typing import Literal
+
+from kubedevice.driver.device_plugin.leases import Lease
+from kubedevice.driver.ledger import Ledger
+from kubedevice.system import stored
+from kubedevice.system.files import remove
+
+log = logging.getLogger(__name__)
+
+
+class _File(stored.Stored):
+    format: Literal[1]
+    witnesses: dict[str, list[str]]
+
+
+class WitnessFile:
+    """Other processes keep their leases in it too."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._ours: dict[str, list[str]] | None = None
+
+    def load(self) -> dict[str, list[str]]:
+        found = stored.load(self._path, _File, "only the kubelet's checkpoint tells of init containers")
+        return found.witnesses if found else {}
+
+    async def save(self, leases: Collection[Lease], ledger: Ledger) -> None:
+        if (ours := {each.uid: sorted(each.witnesses) for each in leases if each.witnesses}) == self._ours:
+            return
+        try:
+            async with ledger.turn(self._path.name):
+                others = {claim.uid for claim, _ in ledger.claims()} - {each.uid for each in leases}
+                if witnesses := {uid: pods for uid, pods in self.load().items() if uid in others} | ours:
+                    stored.save(self._path, _File(1, witnesses))
+                else:
+                    remove(self._path)
+            self._ours = ours
+        except OSError as error:
+            log.warning("cannot write %s: %s", self._path, error)
