@@ -42,7 +42,7 @@ _provider_options = options.together(
     ),
     click.option(
         "--timeout",
-        type=click.FloatRange(min=0, min_open=True),
+        type=click.IntRange(min=1, max=86400),
         default=60,
         show_default=True,
         metavar="SECONDS",

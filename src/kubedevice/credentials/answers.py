@@ -37,15 +37,15 @@ def judge(config: ProviderConfig, request: Request, run: Run, earlier_passwords:
         response = decode_response(run.stdout, request.api_version)
     except BadAnswer as error:
         failure = failure or f"its answer {error}"
-    stdout = run.stdout.decode(errors="replace")
+    stdout, said = run.stdout.decode(errors="replace"), run.stderr.decode(errors="replace")
     passwords = [each.password for each in response.logins] if response else labelled_secrets(stdout)
     attributes = config.token_attributes
     if not failure and attributes and attributes.cache_type == "ServiceAccount" and request.token in passwords:
         failure = request.token and "its answer has the token as a password, which needs cacheType Token"
     redactor = Redactor([*secrets, *passwords])
-    guesses = [] if response else possible_secrets(stdout)
+    guesses = [] if response or not said else possible_secrets(stdout, said)
     stderr = _shown_stderr(run.stderr, None if guesses is None else [*secrets, *passwords, *_unlike(request, guesses)])
-    leaks = any(len(each) > 3 and each in run.stderr.decode(errors="replace") for each in {request.token, *passwords})
+    leaks = any(len(each) > 3 and each in said for each in {request.token, *passwords})
     failure = failure if run.failure else redactor.hide(failure)
     return Answer(None if failure else response, failure, stderr, leaks, redactor)
 

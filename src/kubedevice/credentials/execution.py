@@ -50,8 +50,11 @@ async def run_provider(command: Sequence[str], variables: Mapping[str, str], req
     """Unless it succeeds it is ended with all that it started, also when this is cancelled."""
     mark = os.urandom(8).hex()
     try:
+        # The config is UTF-8, whatever the locale.
+        arguments = [each.encode() for each in command[1:]]
+        environment = os.environb | {k.encode(): v.encode() for k, v in {**variables, _MARK: mark}.items()}
         transport, collector = await asyncio.get_running_loop().subprocess_exec(
-            _Collector, *command, env={**os.environ, **variables, _MARK: mark}, start_new_session=True
+            _Collector, command[0], *arguments, env=environment, start_new_session=True
         )
     except OSError as error:
         return Run(f"cannot be started: {error.strerror}{_START_HINTS.get(error.errno or 0, '')}")

@@ -11,6 +11,8 @@ from kubedevice.credentials.keyring import Login
 from kubedevice.credentials.provider import CACHE_KEY_TYPES, REQUEST_KIND, RESPONSE_KIND
 from kubedevice.model.problems import did_you_mean
 
+MOST_LOGINS = 1000
+
 
 class BadAnswer(Exception):
     """Its message quotes no value of the answer that could be a secret."""
@@ -59,8 +61,9 @@ def decode_response(output: bytes, api_version: str) -> Response:
     seconds = parse_duration(duration) if isinstance(duration, str) else None
     if duration is not None and seconds is None:
         raise BadAnswer(f"has a bad cacheDuration: it {HOW_TO_WRITE}")
-    logins = tuple(_login(*each) for each in _mapping(raw.get("auth"), "auth").items())
-    return Response(raw["cacheKeyType"], seconds, logins)
+    if len(auth := _mapping(raw.get("auth"), "auth")) > MOST_LOGINS:
+        raise BadAnswer(f"has more than our limit of {MOST_LOGINS} entries in auth")
+    return Response(raw["cacheKeyType"], seconds, tuple(_login(*each) for each in auth.items()))
 
 
 def _parse(output: bytes) -> Mapping[str, Any]:
@@ -103,4 +106,5 @@ def _login(pattern: str, value: Any) -> Login:
     _refuse_unknown(entry, ("username", "password"), " in an entry of auth")
     if not all(isinstance(each, str | None) for each in entry.values()):
         raise BadAnswer("must have strings as username and password")
-    return Login(pattern, entry.get("username") or "", entry.get("password") or "")
+    texts = (pattern, entry.get("username") or "", entry.get("password") or "")
+    return Login(*(re.sub("[\ud800-\udfff]", "\ufffd", each) for each in texts))  # as Go reads half a character

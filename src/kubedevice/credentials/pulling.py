@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -124,14 +125,11 @@ class ImagePolicy:
 
     def _settle_intents(self, records: Records) -> None:
         """An image whose pull was cut short must not pass for a preloaded one."""
-        for intent in list(records.intents()):
-            try:
-                image = parse_image(intent.image) if isinstance(intent, PullIntent) else None
-            except InputError:
-                continue
-            if isinstance(intent, PullIntent) and image and self._is_present(image):
-                records.grant(_image_ref(image), image.name, None)
-                records.remove_intent(intent.image)
+        for written in [each.image for each in records.intents() if isinstance(each, PullIntent)]:
+            with suppress(InputError):
+                if self._is_present(image := parse_image(written)):
+                    records.grant(_image_ref(image), image.name, None)
+                    records.remove_intent(written)
 
 
 def default_pull_policy(image: Image) -> str:

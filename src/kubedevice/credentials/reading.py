@@ -1,7 +1,7 @@
 """Reads a provider config from a file or a directory, with file and line for each mistake."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -141,7 +141,7 @@ class _Reader:
         self._names.add(provider.name)
 
 
-def _find_repeated_keys(file: InputFile, report: Any) -> None:
+def _find_repeated_keys(file: InputFile, report: Callable[[int, str], None]) -> None:
     """The JSON reader lets them pass and the kubelet does not. JSON is nearly always YAML too."""
     from kubedevice.model.reading.yaml_documents import load_yaml
 

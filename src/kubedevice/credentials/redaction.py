@@ -18,7 +18,10 @@ _SHAPED = re.compile(
     r"(?<=\bBearer )[\w.~+/=-]{8,}|(?<=\bBasic )[A-Za-z0-9+/=]{16,}|\beyJ[\w-]{8,}+(?:\.[\w-]*+){0,4}"
     r"|(?<=://)[^\s/@:]*+:[^\s/@]++(?=@)"
 )
-_VALUES = re.compile(rf"({_STRING})(\s*+:)?|[^\s\"'{{}}\[\],:=]++", re.S)
+_LONG_WORD = re.compile(r"(?<!sha256:)(?<![\w+=-])[\w+=-]{24,}", re.ASCII)
+# As in `cannot get a token: connection refused`.
+_PROSE = re.compile(r"(?<= )(?:token|secret): [A-Za-z][a-z]{0,11}:? \S")
+_VALUES = re.compile(rf"({_STRING})(\s*+:)?|([^\s\"'{{}}\[\],:=]{{4,}}+)", re.S)
 _SHORT = 4
 _MOST_GUESSES = 500
 
@@ -40,14 +43,24 @@ class Redactor:
 
     def scrub(self, text: str) -> str:
         """For free text: also hides whatever is labelled or shaped like a secret."""
-        return _LABELLED.sub(rf"\1{HIDDEN}", _SHAPED.sub(HIDDEN, self.hide(text)))
+        return _LONG_WORD.sub(_unless_readable, _LABELLED.sub(_unless_prose, _SHAPED.sub(HIDDEN, self.hide(text))))
+
+
+def _unless_prose(found: re.Match[str]) -> str:
+    return found[0] if _PROSE.match(found.string, found.start()) else found[1] + HIDDEN
+
+
+def _unless_readable(found: re.Match[str]) -> str:
+    word = found[0]
+    is_random = re.search("[0-9a-f]{32}", word) or all(re.search(each, word) for each in ("[a-z]", "[A-Z]", "[0-9]"))
+    return HIDDEN if is_random else word
 
 
 def _forms(secret: str) -> Iterator[str]:
     raw = secret.encode(errors="replace")
     yield from (secret, quote(raw, safe=""), quote(raw), quote_plus(raw), repr(secret)[1:-1], repr(raw)[2:-1])
     yield from (json.dumps(secret, ensure_ascii=each)[1:-1] for each in (True, False))
-    yield from (line.strip() for line in secret.splitlines() if len(line.strip()) > 2 * _SHORT)
+    yield from (line.strip() for line in secret.splitlines()[:_MOST_GUESSES] if len(line.strip()) > 2 * _SHORT)
     if len(raw) >= _SHORT:
         yield base64.b64encode(raw).decode().rstrip("=")
         # Within longer base64, as of `user:password`, it has one of three spellings.
@@ -60,7 +73,7 @@ def _forms(secret: str) -> Iterator[str]:
 
 def is_secret_name(name: str) -> bool:
     """Of a variable or a flag. One that names a file or an address is not."""
-    return bool(re.search(rf"(?:{_SECRET_WORD}|pass|key|credentials?)$", name, re.I))
+    return bool(re.search(rf"(?:{_SECRET_WORD}|pass|pw|auth|key|credentials?)$", name, re.I))
 
 
 def labelled_secrets(text: str) -> list[str]:
@@ -68,15 +81,19 @@ def labelled_secrets(text: str) -> list[str]:
     return [_unquoted(found[2]) for found in _LABELLED.finditer(text)][:_MOST_GUESSES]
 
 
-def possible_secrets(answer: str) -> list[str] | None:
-    """Every value in an answer that is not understood, since any may be the password. None if they are too many."""
-    values = set()
-    for found in _VALUES.finditer(answer):
-        if not found[2] and len(value := _unquoted(found[0])) >= _SHORT:
-            values.add(value)
-            if len(values) > _MOST_GUESSES:
-                return None
-    return [*values, *labelled_secrets(answer)]
+def possible_secrets(answer: str, stderr: str) -> list[str] | None:
+    """The values in an answer that is not understood, since any may be the password. None if they are too many.
+
+    Of a flood, the first ones and those that `stderr` repeats word for word.
+    """
+    values = _values(answer)
+    repeated = set(values[_MOST_GUESSES:]).intersection(_values(stderr)) if len(values) > _MOST_GUESSES else set()
+    return None if len(repeated) > _MOST_GUESSES else [*values[:_MOST_GUESSES], *repeated]
+
+
+def _values(text: str) -> list[str]:
+    found = dict.fromkeys(string or word for string, colon, word in _VALUES.findall(text) if not colon)
+    return [each for each in map(_unquoted, found) if len(each) >= _SHORT]
 
 
 def _unquoted(text: str) -> str:
