@@ -206,3 +206,11 @@ async def test_r11_versions_come_in_order_of_priority_and_an_empty_one_is_left_o
 def test_r11_a_store_that_cannot_be_set_up_fails_the_group():
     with pytest.raises(InputError, match=r"cannot serve the group resource\.k8s\.io: .* v1/widgets"):
         ApiServer(configuration=replace(DEFAULT, resources=(*DEFAULT.resources, ("v1", "widgets"))))
+
+
+@in_loop
+async def test_a_devices_explicit_false_comes_back():
+    flags = {"allowMultipleAllocations": False, "bindsToNode": False}
+    async with serving() as api:
+        stored = await api.create(f"{DRA}/v1/resourceslices", "s", spec=publishing(**flags))
+    assert stored["spec"]["devices"] == [{"name": "d", **flags}]

@@ -23,6 +23,7 @@ from kubedevice.model.problems import (
     too_long,
     unknown_field,
 )
+from kubedevice.model.slices import ResourceSlice
 from kubedevice.model.validation import SelectorCheck, admin_access_problems, content_problems, rules, validate_update
 from kubedevice.model.versions import to_newest, written_path
 
@@ -34,6 +35,7 @@ SERVER_METADATA = (
     "deletionTimestamp",
     "deletionGracePeriodSeconds",
 )
+_DEVICE_FLAGS = ("allowMultipleAllocations", "bindsToNode")
 _MOST_PROBLEMS = 1000
 _MAX_ANNOTATION_BYTES = 256 << 10
 _ADMIN_ACCESS_LABELS = {33: "resource.k8s.io/admin-access", 34: ADMIN_ACCESS_LABEL}
@@ -152,8 +154,17 @@ def _read(resource: Resource, sent: Json, now: str, release: int | None = None) 
         return None, problems + more
     if resource.modelled:
         has_spec = "spec" in obj.__struct_fields__
-        return {"metadata": {}} | ({"spec": {}} if has_spec else {}) | encode(obj), more
+        body = {"metadata": {}} | ({"spec": {}} if has_spec else {}) | encode(obj)
+        if isinstance(obj, ResourceSlice):
+            _keep_explicit_false(body, to_newest(sent, []))
+        return body, more
     return resource.default(sent | {"metadata": to_json(obj.metadata)}), problems + more
+
+
+def _keep_explicit_false(body: Json, sent: Json) -> None:
+    """The Go library takes the loss of one for a feature that is turned off."""
+    for device, as_sent in zip(body["spec"].get("devices", ()), at(sent, ("spec", "devices")) or (), strict=False):
+        device.update({name: False for name in _DEVICE_FLAGS if (as_sent or {}).get(name) is False})
 
 
 def _normal(resource: Resource, stored: Json) -> Json:
