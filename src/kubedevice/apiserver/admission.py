@@ -163,7 +163,7 @@ def _read(resource: Resource, sent: Json, now: str, release: int | None = None) 
 
 def _keep_explicit_false(body: Json, sent: Json) -> None:
     """The Go library takes the loss of one for a feature that is turned off."""
-    for device, as_sent in zip(body["spec"].get("devices", ()), at(sent, ("spec", "devices")) or (), strict=False):
+    for device, as_sent in zip(body["spec"].get("devices", ()), at(sent, "spec.devices") or (), strict=False):
         device.update({name: False for name in _DEVICE_FLAGS if (as_sent or {}).get(name) is False})
 
 
