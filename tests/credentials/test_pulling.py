@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import hashlib
 import json
 from dataclasses import replace
 
@@ -138,3 +139,16 @@ def test_secrets_are_read_in_both_formats_and_never_quoted():
     with pytest.raises(InputError, match=r"the secret s: \.dockercfg is not") as caught:
         read("dockercfg", {"a.example": "sesame"})
     assert caught.value.__context__ is None
+
+
+@pytest.mark.parametrize("version", ["v1alpha1", "v1beta1"])
+def test_a_stored_record_of_each_version_is_read(tmp_path, version):
+    (tmp_path / "pulled").mkdir()
+    (tmp_path / "pulled" / f"sha256-{hashlib.sha256(b'sha256:1').hexdigest()}").write_text(
+        f'{{"kind":"ImagePulledRecord","apiVersion":"kubelet.config.k8s.io/{version}",'
+        '"lastUpdatedTime":"2026-01-02T03:04:05Z","imageRef":"sha256:1","credentialMapping":{"a.example/x":'
+        '{"kubernetesSecrets":null,"kubernetesServiceAccounts":[{"uid":"2","namespace":"default","name":"red"}]}}}\n'
+    )
+    (image,) = list_records(tmp_path)["images"]
+    assert (image["name"], image["lastUpdatedTime"]) == ("a.example/x", "2026-01-02T03:04:05Z")
+    assert image["serviceAccounts"] == [{"namespace": "default", "name": "red", "uid": "2"}]

@@ -112,7 +112,7 @@ def _read_request() -> tuple[str, ImageRequest]:
     return raw["apiVersion"], ImageRequest(image, token=token, annotations=annotations)
 
 
-def _response(version: str, request: ImageRequest, result: object) -> dict[str, object]:
+def _response(version: str, request: ImageRequest, result: Any) -> dict[str, object]:
     """An answer is cached whole, so of several credentials the narrowest key and the shortest time hold."""
     logins = [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
     if not all(isinstance(each, Credentials) for each in logins):
