@@ -45,7 +45,7 @@ items:
   metadata: {name: replace-fan}
   spec:
     deviceSelector: {driver: gpu.example.com, pool: train-2, device: gpu-1}
-    taint: {key: example.com/overheats, effect: NoSchedule}
+    taint: {key: example.com/hot, effect: NoSchedule}
 - apiVersion: resource.k8s.io/v1
   kind: ResourceClaim
   metadata: {name: tuning}

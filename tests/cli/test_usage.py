@@ -34,7 +34,7 @@ def marks(data):
 
 def test_json_and_yaml():
     document = json.loads(run("usage", *FLEET, "--node", "*-2", "--state", "tainted", "-o", "json").stdout)
-    taint = {"key": "example.com/overheats", "effect": "NoSchedule", "source": "the DeviceTaintRule replace-fan"}
+    taint = {"key": "example.com/hot", "effect": "NoSchedule", "source": "the DeviceTaintRule replace-fan"}
     assert document["devices"] == [
         {
             "node": "train-2",
@@ -136,4 +136,4 @@ def test_manifests_mount_the_sockets_directory():
     [container] = objects["DaemonSet"]["spec"]["template"]["spec"]["containers"]
     assert [each["mountPath"] for each in container["volumeMounts"]] == ["/k/pod-resources"]
     assert "--socket=/k/pod-resources/kubelet.sock" in container["args"]
-    assert {verb for rule in objects["ClusterRole"]["rules"] for verb in rule["verbs"]} == {"list", "watch"}
+    assert {verb for rule in objects["ClusterRole"]["rules"] for verb in rule["verbs"]} == {"get", "list", "watch"}

@@ -7,7 +7,7 @@ from kubedevice.usage.node import Context, Listing, node_devices
 from kubedevice.wire.pod_resources import ClaimedDevice, PluginDevices
 from tests.support.manifests import device, gpus, resource_slice, running
 from tests.usage.samples import GPU, brief, claiming, inputs_of, plugged
-from tests.usage.test_cluster import PARTS, RULE, SHARED
+from tests.usage.test_cluster import ONE, PARTS, RULE, SHARED
 
 CASES = {
     "an id on two NUMA nodes": ([plugged("p", "a", "a")], ["a", "a", "b"], [], ["a held p", "b free"]),
@@ -30,6 +30,7 @@ CASES = {
         [running("p", phase="Succeeded")],
         ["gpu-0 held q"],
     ),
+    "a claim that can be learned of nowhere": ([], [], [ONE, running("p", claims=["c"])], ["gpu-0 unknown"]),
     "a device of both APIs": (
         [plugged("p", "GPU-1")],
         ["GPU-1"],

@@ -1,10 +1,15 @@
 import pytest
 from aiohttp import web
 
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.core import Pod
 from kubedevice.model.problems import InputError
+from kubedevice.model.slices import ResourceSlice
 from kubedevice.usage.sources import Station, usage_on_node
 from kubedevice.wire.values import WireError
 from tests.kube.mock import kubeconfig, mock_server
+from tests.support.api import running_api
+from tests.support.manifests import gpus, holding, pod, resource_slice
 from tests.usage.samples import brief, claiming, plugged
 
 pytestmark = pytest.mark.anyio
@@ -23,6 +28,20 @@ async def test_falls_back_to_v1alpha1(kubelet, station):
         usage = await usage_on_node(station)
     assert brief(usage.devices) == ["a held p"]
     assert "v1alpha1" in usage.warnings[0]
+
+
+async def test_asks_the_api_server_for_claims_that_the_kubelet_does_not_list(kubelet, station, tmp_path):
+    claim = holding("c", "gpu-1")
+    async with kubelet.running(only_v1alpha1=True), running_api() as (server, client):
+        server.write_kubeconfig(tmp_path / "kubeconfig")
+        await client.create_whole(ResourceSlice, resource_slice(gpus(2)))
+        await client.create_whole(ResourceClaim, claim)
+        await client.patch(ResourceClaim, "c", {"status": claim["status"]}, status=True)
+        for name, node in (("q", "node-1"), ("far", "node-2")):
+            await client.create_whole(Pod, pod(name, ["c"], nodeName=node))
+        devices = (await usage_on_node(station)).devices
+    assert brief(devices) == ["gpu-0 free", "gpu-1 held q", "a held p"]
+    assert devices[1].holders[0].container == "main"
 
 
 async def test_waits_out_the_rate_limit(kubelet, station):
@@ -44,7 +63,7 @@ async def test_names_what_it_may_not_list(kubelet, station, tmp_path, caplog):
     async with kubelet.running(), mock_server(refuse) as url:
         kubeconfig(tmp_path / "kubeconfig", {"server": url})
         assert brief((await usage_on_node(station)).devices) == EVERYTHING
-    assert "finished pods may be listed: cannot list pods: not for you" in caplog.text
+    assert "are missing: cannot list pods: not for you" in caplog.text
 
 
 async def test_errors_name_their_cause(kubelet, station, tmp_path):

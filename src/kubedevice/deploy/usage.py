@@ -10,6 +10,7 @@ NAME = "kubedevice-usage"
 _READ = ("list", "watch")
 _RULES = (
     Rule("", "pods", _READ),
+    Rule(RESOURCE_GROUP, "resourceclaims", ("get",)),
     *(Rule(RESOURCE_GROUP, each, _READ) for each in ("resourceslices", "deviceclasses", "devicetaintrules")),
 )
 

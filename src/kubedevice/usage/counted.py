@@ -29,8 +29,11 @@ def counted_devices(
     for node, name in stock.keys() | held.keys():
         taken = sum(count for _, count in held[node, name])
         capacity, healthy = stock.get((node, name), (taken, taken))
-        groups = [(State.HELD, count, (Holder(pod.namespace, (pod.name,)),)) for pod, count in held[node, name]]
-        groups += (State.TAINTED, capacity - max(healthy, taken), ()), (idle, healthy - taken, ())
+        groups = (
+            *((State.HELD, count, (Holder(pod.namespace, (pod.name,)),)) for pod, count in held[node, name]),
+            (State.TAINTED, capacity - max(healthy, taken), ()),
+            (idle, healthy - taken, ()),
+        )
         usage.devices.extend(
             DeviceUse(node, "", state, holders, (UNHEALTHY,) * (state is State.TAINTED), resource=name, count=count)
             for state, count, holders in groups

@@ -57,8 +57,8 @@ class Exporter:
             return
         if self._failing_since is not None:
             log.info("the kubelet answers")
+        self._devices = device_metrics(node_devices(self._station.node, listing, await known.context(listing)))
         self._failing_since = None
-        self._devices = device_metrics(node_devices(self._station.node, listing, known.context()))
 
     def _metrics(self) -> Page:
         node, is_up = self._station.node, self._devices is not None and self._failing_since is None

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -34,6 +34,20 @@ class Context(NamedTuple):
     pods: Sequence[Pod] = ()
     rules: Sequence[DeviceTaintRule] = ()
     classes: Sequence[DeviceClass] = ()
+    allocations: Mapping[tuple[str, str], Allocation] = {}
+    """Of the `untold_claims` that could be read, by namespace and name."""
+
+
+def untold_claims(listed: Iterable[PodResources], pods: Iterable[Pod]) -> Iterator[tuple[Pod, str, str]]:
+    """Pods, each with its name for a claim and the claim's own.
+
+    A kubelet lists no claims in v1alpha1, nor by default before 1.34, and never one that no running container names.
+    """
+    told = {(pod.namespace, pod.name, claim.name) for pod in listed for c in pod.containers for claim in c.claims}
+    for pod in pods:
+        for entry in () if pod.finished else pod.spec.resource_claims:
+            if (name := pod.claim_name(entry)) and (*pod.key, name) not in told:
+                yield pod, entry.name, name
 
 
 def node_devices(node: str, listing: Listing, context: Context) -> list[DeviceUse]:
@@ -48,18 +62,28 @@ def _holders(found: _Holders) -> tuple[Holder, ...]:
     return tuple(Holder(space, (pod,), claim, container, n) for space, pod, container, claim, n in sorted(found))
 
 
-def _claimed_devices(node: str, pods: Iterable[PodResources], context: Context) -> list[DeviceUse]:
+def _claimed_devices(node: str, pods: Sequence[PodResources], context: Context) -> list[DeviceUse]:
     found: dict[DeviceId, _Holders] = defaultdict(dict)
     for pod in pods:
         for container in pod.containers:
             for claim in container.claims:
                 for id in _ids(claim.devices):
                     found[id][pod.namespace, pod.name, container.name, claim.name, ""] = None
+    idle = State.FREE
+    for user, entry, name in untold_claims(pods, context.pods):
+        if (allocation := context.allocations.get((user.namespace, name))) is None:
+            idle = State.UNKNOWN
+            continue
+        containers = [c.name for c in user.spec.containers if any(each.name == entry for each in c.resources.claims)]
+        for result in allocation.devices.results:
+            for container_name in () if result.admin_access else containers or [""]:
+                found[result.driver, result.pool, result.device][*user.key, container_name, name, ""] = None
     inventory = Inventory((), context.slices, context.classes, context.rules)
     # A kubelet does not say how much of a shareable device is taken, so each counts as a share of no size.
     results = tuple(DeviceResult("", *id, share_id="some") for id in found)
     inventory.hold(node, Allocation(DeviceAllocation(results)))
-    devices = dra_devices(inventory, {id: _holders(each) for id, each in found.items()}, dict.fromkeys(found, node))
+    holders = {id: _holders(each) for id, each in found.items()}
+    devices = dra_devices(inventory, holders, dict.fromkeys(found, node), idle)
     # We see only the node's own slices, so the device may well be in another.
     return [each if each.published else replace(each, published=True) for each in devices]
 
@@ -116,7 +140,7 @@ def _merged(claimed: list[DeviceUse], plugged: list[DeviceUse]) -> Iterator[Devi
     yield from claimed
 
 
-_PRECEDENCE = (State.TAINTED, State.HELD, State.PARTLY_HELD, State.BLOCKED, State.FREE)
+_PRECEDENCE = (State.TAINTED, State.HELD, State.PARTLY_HELD, State.BLOCKED, State.UNKNOWN, State.FREE)
 
 
 def attribute(device: DeviceUse, name: str) -> str:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kubedevice.kube import ApiError, Client, Informer, NotFound, connect
-from kubedevice.model.core import Pod, PodStatus
+from kubedevice.model.claims import Allocation, ResourceClaim
+from kubedevice.model.core import Container, Pod, PodSpec, PodStatus, Resources
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import InputError
@@ -18,17 +19,18 @@ from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.system.background import Background
 from kubedevice.system.backoff import backoff
 from kubedevice.usage.devices import Usage
-from kubedevice.usage.node import Context, Listing, node_devices
+from kubedevice.usage.node import Context, Listing, node_devices, untold_claims
 from kubedevice.wire.pod_resources import VERSIONS, PodResourcesClient
 from kubedevice.wire.values import WireError
 
 log = logging.getLogger(__name__)
 
-FIRST_ANSWER_SECONDS = 5.0
+ANSWER_SECONDS = 5.0
 FIRST_DELAY, LONGEST_DELAY = 1.0, 120.0
+_NOTHING = Allocation()
 _LOSSES: dict[type[Object], str] = {
     ResourceSlice: "idle DRA devices, attributes and taints are missing",
-    Pod: "finished pods may be listed",
+    Pod: "finished pods may be listed, and claims that the kubelet does not list are missing",
     DeviceTaintRule: "the taints of rules are missing",
     DeviceClass: "the taints of rules for a class are missing",
 }
@@ -46,15 +48,14 @@ class Station(NamedTuple):
 async def ask_kubelet(station: Station) -> Listing:
     """Dials anew, since a restart replaces the socket. Raises WireError."""
     async with PodResourcesClient(station.socket, station.versions) as client:
-        for attempt in count(1):
+        for attempt in range(1, 5):
             try:
                 return await _listing(client, "v1" in station.versions)
             except WireError as error:
-                # All of a node's monitors share one limit.
-                if "rate limit" not in str(error) or attempt == 5:
+                if "rate limit" not in str(error):  # which all of a node's monitors share
                     raise
-                await asyncio.sleep(backoff(attempt, 0.05, 1))
-    raise AssertionError
+            await asyncio.sleep(backoff(attempt, 0.05, 1))
+        return await _listing(client, "v1" in station.versions)
 
 
 async def _listing(client: PodResourcesClient, has_v1: bool) -> Listing:
@@ -71,17 +72,46 @@ class Surroundings:
     """Whatever cannot be listed is done without, and tried again."""
 
     def __init__(self) -> None:
-        self.informers: dict[type[Object], Informer[Any]] = {}
+        self.client: Client | None = None
+        self._informers: dict[type[Object], Informer[Any]] = {}
+        self._allocations: dict[tuple[str, str], Allocation] = {}
+        """By a pod's uid and a claim's name. An allocation does not change under a bound pod."""
+        self._has_complained = False
 
-    def context(self) -> Context:
-        known = (self.informers[kind].objects.values() if kind in self.informers else () for kind in _LOSSES)
-        return Context(*map(list, known))
+    async def context(self, listing: Listing) -> Context:
+        slices, pods, rules, classes = (
+            list(self._informers[kind].objects.values()) if kind in self._informers else [] for kind in _LOSSES
+        )
+        wanted = {(pod.metadata.uid, name): pod.namespace for pod, _, name in untold_claims(listing.pods, pods)}
+        self._allocations = {
+            key: each for key, each in self._allocations.items() if key in wanted and each is not _NOTHING
+        }
+        with suppress(TimeoutError):
+            async with asyncio.timeout(ANSWER_SECONDS):
+                for key in wanted.keys() - self._allocations.keys():
+                    await self._read_claim(key, wanted[key])
+        allocations = {(wanted[key], key[1]): each for key, each in self._allocations.items()}
+        return Context(slices, pods, rules, classes, allocations)
+
+    async def _read_claim(self, key: tuple[str, str], namespace: str) -> None:
+        assert self.client
+        try:
+            allocation = (await self.client.get(ResourceClaim, key[1], namespace)).status.allocation
+        except NotFound:
+            allocation = None
+        except ApiError as error:
+            if not self._has_complained:
+                log.warning("the state of idle DRA devices is unknown: cannot get resourceclaims: %s", error)
+            self._has_complained = True
+            return
+        # A pod that bypassed the scheduler holds nothing, and another pod may yet have its claim allocated.
+        self._allocations[key] = allocation or _NOTHING
 
     async def follow(self, client: Client, kind: type[Object], node: str, tried: asyncio.Event) -> None:
         selector = f"spec.nodeName={node}" if kind in (ResourceSlice, Pod) else ""
         for failures in count(1):
             try:
-                async with Informer(client, kind, field_selector=selector, keep=_needed) as self.informers[kind]:
+                async with Informer(client, kind, field_selector=selector, keep=_needed) as self._informers[kind]:
                     tried.set()
                     await asyncio.Future()
             except ApiError as error:
@@ -96,7 +126,9 @@ def _needed(whole: Object) -> Object:
         return whole
     given = whole.metadata
     metadata = ObjectMeta(given.name, namespace=given.namespace, uid=given.uid, resource_version=given.resource_version)
-    return Pod(metadata, status=PodStatus(whole.status.phase))
+    containers = (Container(c.name, resources=Resources(claims=c.resources.claims)) for c in whole.spec.containers)
+    spec = PodSpec(tuple(containers), resource_claims=whole.spec.resource_claims)
+    return Pod(metadata, spec, PodStatus(whole.status.phase, (), whole.status.resource_claim_statuses))
 
 
 @asynccontextmanager
@@ -105,7 +137,7 @@ async def surroundings(station: Station) -> AsyncIterator[Surroundings]:
     known = Surroundings()
     async with AsyncExitStack() as stack:
         try:
-            client = await stack.enter_async_context(connect(station.kubeconfig, station.context))
+            client = known.client = await stack.enter_async_context(connect(station.kubeconfig, station.context))
         except InputError as error:
             if station.kubeconfig or station.context:
                 raise
@@ -116,7 +148,7 @@ async def surroundings(station: Station) -> AsyncIterator[Surroundings]:
             for kind, event in tried.items():
                 background.start(known.follow(client, kind, station.node, event))
             with suppress(TimeoutError):
-                async with asyncio.timeout(FIRST_ANSWER_SECONDS):
+                async with asyncio.timeout(ANSWER_SECONDS):
                     for event in tried.values():
                         await event.wait()
             for kind in (kind for kind, event in tried.items() if not event.is_set()):
@@ -131,7 +163,7 @@ async def usage_on_node(station: Station) -> Usage:
     except WireError as error:
         raise InputError(complaint(station.socket, error)) from None
     async with surroundings(station) as known:
-        devices = node_devices(station.node, listing, known.context())
+        devices = node_devices(station.node, listing, await known.context(listing))
     untold = ["the kubelet does not list its plugins' idle devices; in v1alpha1 it does not list claims either"]
     return Usage(devices, untold if listing.allocatable is None else [])
 

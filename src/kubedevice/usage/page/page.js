@@ -1,6 +1,6 @@
 "use strict";
 
-const PLACES_AT_ONCE = 240;
+const PLACES_AT_ONCE = 60;
 const CELLS_AT_ONCE = 256;
 const STORIES_AT_ONCE = 30;
 // Counted devices get a cell each, unless the node has more than this.
@@ -28,6 +28,10 @@ const factTexts = data.facts.map(([heading, label, value]) =>
   (heading === "Attributes" || heading === "Capacity" ? `${label}=${value}` : value).toLowerCase());
 const deviceOf = new WeakMap();
 const chosenMarks = new Set();
+const endOfMap = new IntersectionObserver((entries) => entries.at(-1).isIntersecting && showMorePlaces(), {
+  root: map.parentElement,
+  rootMargin: "200px",
+});
 let found = [];
 let selected = null;
 
@@ -90,6 +94,9 @@ function showMorePlaces() {
   const left = found.length - map.childElementCount;
   byId("more").hidden = left <= 0;
   byId("more").textContent = `${number(left)} more`;
+  // Observing anew reports again if the end is still in sight, as on a large screen.
+  endOfMap.disconnect();
+  if (left > 0) endOfMap.observe(byId("more"));
 }
 
 function showDetails(device) {
@@ -114,8 +121,9 @@ function story({ verdict, message, reasons, pods }) {
   if (message) article.append(make("p", "", message));
   for (const reason of reasons) {
     article.append(make("p", "", reason.nodes ? `On ${reason.nodes}: ${reason.message}` : reason.message));
-    if (reason.details.length) article.append(make("pre", "", reason.details.join("\n")));
     article.append(...reason.fixes.map((fix) => make("p", "", make("b", "", "Fix: "), fix)));
+    const details = make("details", "", make("summary", "quiet", "Details"), make("pre", "", reason.details.join("\n")));
+    if (reason.details.length) article.append(details);
   }
   return article;
 }
@@ -242,10 +250,6 @@ document.addEventListener("keydown", (event) => {
 });
 search.addEventListener("input", refresh);
 byId("more").onclick = showMorePlaces;
-new IntersectionObserver((entries) => entries.at(-1).isIntersecting && showMorePlaces(), {
-  root: map.parentElement,
-  rootMargin: "600px",
-}).observe(byId("more"));
 
 document.title = `${data.title} - kubedevice`;
 byId("title").textContent = data.title;
