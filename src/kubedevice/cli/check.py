@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kubedevice.cli import drivers, options
+from kubedevice.cli import drivers, kubelet, options
 from kubedevice.cli.terminal import show
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ _COLOURS = {"pass": "green", "fail": "red", "warn": "yellow", "skip": None}
 @click.option("--expect-fail", multiple=True, metavar="RULE,...", help="Their failures do not count.")
 @click.option("--list", "lists", is_flag=True, help="Show the rules, and run nothing.")
 @drivers.timeout
+@kubelet.config
 @click.option("--junit", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Also write JUnit XML.")
 @options.output
 def check(
@@ -49,6 +50,7 @@ def check(
     expect_fail: tuple[str, ...],
     lists: bool,
     timeout: float,
+    kubelet_config: Path | None,
     junit: Path | None,
     output: str,
 ) -> int:
@@ -80,13 +82,15 @@ def check(
     expected = suite.rule_names("--expect-fail", expect_fail)
     if not chosen:
         raise click.UsageError("--skip leaves no rule to judge")
+    config = click.get_current_context().with_resource(kubelet.configured(kubelet_config, "1.34"))
     words = split_command(command or "") if spec is None else _serve_command(spec, pairs)
     subject = Subject(words, spec is not None, standard_paths, _extras(files, spec, pairs))
+    gates_off = config.gates_off if config else frozenset()
     if junit:
         junit.write_bytes(b"")  # better to fail now, and an interrupted run leaves no old report
     try:
         results = run_until_interrupted(
-            suite.check(subject, Patience(step=timeout, start=timeout), chosen, expected, _show_progress)
+            suite.check(subject, Patience(step=timeout, start=timeout), chosen, expected, _show_progress, gates_off)
         )
     finally:
         _show_progress(None)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubedevice.cli import drivers, options
+from kubedevice.cli import drivers, kubelet, options
 
 if TYPE_CHECKING:
     from kubedevice.cluster.embedded import Cluster
@@ -31,6 +31,7 @@ _MOST_NODES = 500
 )
 @click.option("--feature-gates", multiple=True, metavar="NAME=BOOL,...", help="As in Kubernetes.")
 @click.option("--runtime-config", multiple=True, metavar="API=BOOL,...", help="As in Kubernetes.")
+@kubelet.config
 @click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="PORT", help="On loopback.  [default: any]")
 @options.budget
 def cluster(
@@ -42,6 +43,7 @@ def cluster(
     release: str,
     feature_gates: tuple[str, ...],
     runtime_config: tuple[str, ...],
+    kubelet_config: Path | None,
     port: int,
     budget: int | None,
     **rest: Any,
@@ -56,22 +58,29 @@ def cluster(
     """
     from kubedevice.cli.interruption import interruptible, run_until_interrupted
 
-    with interruptible(), drivers.launched(rest) as runners:
+    with interruptible(), kubelet.configured(kubelet_config, release) as config, drivers.launched(rest) as runners:
         from kubedevice.allocator.search import DEFAULT_BUDGET
         from kubedevice.apiserver import configure
         from kubedevice.cli.terminal import log_as_warnings, warn
         from kubedevice.cluster.embedded import Options
         from kubedevice.cluster.session import Setup, run_cluster
-        from kubedevice.model.features import parse_release
+        from kubedevice.model.features import GATES, parse_release
 
-        configuration = configure(parse_release(release), ",".join(feature_gates), ",".join(runtime_config))
+        # What the kubelet turns on is of no use unless the API server has it too.
+        needed = [f"{gate.name}=true" for gate in GATES if config and config.gates.get(gate.name)]
+        configuration = configure(parse_release(release), ",".join([*needed, *feature_gates]), ",".join(runtime_config))
         has_dump = bool(rest["files"] or rest["live"])
         if nodes == 0 and runners:
             raise click.UsageError("a driver needs a node to run on")
         count = int(bool(runners) or not has_dump) if nodes is None else nodes
         names = [f"node-{number}" for number in range(1, count + 1)]
         settings = Options(
-            timeout=timeout, budget=budget or DEFAULT_BUDGET, configuration=configuration, data=data, port=port
+            timeout=timeout,
+            budget=budget or DEFAULT_BUDGET,
+            configuration=configuration,
+            data=data,
+            port=port,
+            kubelet_gates_off=config.gates_off if config else frozenset(),
         )
         dump = (
             _load_dump(rest, configuration.release, names)

@@ -16,6 +16,8 @@ from kubedevice.questions.answers import Plan, PodPlan, plan_document
 from kubedevice.system.text import printable
 
 if TYPE_CHECKING:
+    from kubedevice.cluster.pulls import Pulls
+    from kubedevice.credentials.pulling import Decision
     from kubedevice.kubelet import ContainerStart
 
 Containers = Mapping[tuple[str, str], Sequence["ContainerStart"]]
@@ -29,18 +31,22 @@ _HEADLINES = {
 }
 
 
-def report(plan: Plan, output: str, containers: Containers | None = None) -> int:
+def report(plan: Plan, output: str, containers: Containers | None = None, pulls: "Pulls | None" = None) -> int:
     """Prints it, and returns the exit status."""
+    pulls = pulls or {}
     if output == "text":
         started = containers or {}
-        lines = [line for pod in plan.pods for line in _pod_lines(pod, started.get((pod.namespace, pod.name), ()))]
+        keyed = ((pod, (pod.namespace, pod.name)) for pod in plan.pods)
+        lines = [line for pod, key in keyed for line in _pod_lines(pod, started.get(key, ()), pulls.get(key, {}))]
         lines += [summary(plan.pods)] if plan.pods or not plan.headroom else []
         show("\n".join([*lines, *_headroom_lines(plan.headroom or ())]).lstrip("\n"))
     else:
         document = plan_document(plan)
         for pod in document["pods"] if containers is not None else ():
+            key = pod["namespace"], pod["name"]
             pod["containers"] = [
-                _container_document(each) for each in (containers or {})[pod["namespace"], pod["name"]]
+                _container_document(each) | _pull_document(pulls.get(key, {}).get(each.name))
+                for each in (containers or {})[key]
             ]
         show_document(document, output)
     return int(not plan.fits)
@@ -63,12 +69,31 @@ def _container_document(container: "ContainerStart") -> Json:
     return {"name": container.name} | always | {key: value for key, value in if_any.items() if value}
 
 
+def _pull_document(pull: "Decision | None") -> Json:
+    if pull is None:
+        return {}
+    credentials = [
+        {"kind": each.kind, "name": each.name}
+        | ({"serviceAccount": each.service_account} if each.service_account else {})
+        for each in pull.credentials
+    ]
+    error = {"error": pull.error} if pull.error else {}
+    return {"imagePull": {"pulls": pull.pulls, "reason": pull.reason, "credentials": credentials, **error}}
+
+
+def _pull_rows(pull: "Decision | None") -> list[tuple[str, str]]:
+    if pull is None:
+        return []
+    whose = f"with {', or else '.join(map(str, pull.credentials))}" if pull.credentials else "without credentials"
+    return [("image", f"{f'would be pulled {whose}' if pull.pulls else pull.error or 'not pulled'}: {pull.reason}")]
+
+
 def headline(pod: PodPlan, names: str) -> str:
     verdict, colour = _HEADLINES[pod.verdict]
     return f"{click.style(names, bold=True)}: {click.style(verdict, fg=colour)}{f' on {pod.node}' if pod.node else ''}"
 
 
-def _pod_lines(pod: PodPlan, containers: Sequence["ContainerStart"]) -> Iterator[str]:
+def _pod_lines(pod: PodPlan, containers: Sequence["ContainerStart"], pulls: Mapping[str, "Decision"]) -> Iterator[str]:
     yield headline(pod, f"{pod.namespace}/{pod.name}")
     if pod.message:
         yield "  " + printable(pod.message, "    ")
@@ -77,7 +102,7 @@ def _pod_lines(pod: PodPlan, containers: Sequence["ContainerStart"]) -> Iterator
         yield from _rows([(result.request, _device(result)) for result in allocation.devices.results], "no devices")
     for container in containers:
         yield f"  {'init container' if container.init else 'container'} {container.name}"
-        yield from _rows(list(_edits(container)), "gets nothing")
+        yield from _rows([*_pull_rows(pulls.get(container.name)), *_edits(container)], "gets nothing")
     yield ""
 
 

@@ -38,6 +38,11 @@ _PATH = click.Path(path_type=Path)
     help="all, debug (adds the driver's tracebacks), info (default), warn, error or none.",
 )
 @click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text; json without --driver]")
+@click.option(
+    "--tracing-endpoint",
+    metavar="HOST:PORT",
+    help="Send spans there, by OTLP over gRPC.  [default: OTEL_EXPORTER_OTLP_ENDPOINT, or none]",
+)
 @click.option("--device", "devices", multiple=True, metavar="SPEC", help="As for generic-device-plugin. Repeatable.")
 @click.option("--config", type=_PATH, metavar="FILE", help="As for generic-device-plugin.")
 @click.option("--domain", metavar="NAME", help="As for generic-device-plugin.  [default: devic.es]")
@@ -61,6 +66,7 @@ def serve(
     listen: str | None,
     log_level: str | None,
     log_format: str | None,
+    tracing_endpoint: str | None,
 ) -> None:
     """Run a driver on a real node, until SIGTERM.
 
@@ -77,6 +83,7 @@ def serve(
     from kubedevice.driver.settings import Settings
     from kubedevice.drivers.loading import load_driver
     from kubedevice.drivers.options import parse_options
+    from kubedevice.wire import traces
     from kubedevice.wire.paths import NodePaths
 
     driver: Driver
@@ -107,6 +114,10 @@ def serve(
     )
     plugin_directory = plugin_directory or NodePaths().device_plugins
     node_name, address = _node_name(node_name, settings.serves_dra), _address(listen)
+    if tracing_endpoint:
+        traced = traces.exporting(driver.name, traces.Destination(tracing_endpoint))
+    else:
+        traced = traces.as_environment_says(driver.name)
     work = daemon.serve(
         driver,
         node_name=node_name,
@@ -118,7 +129,8 @@ def serve(
         on_ready=_settle_memory,
     )
     try:
-        asyncio.run(work)
+        with traced:
+            asyncio.run(work)
     except DriverError as error:
         if log_format != "json" or not logging.root.isEnabledFor(logging.ERROR):
             raise click.ClickException(str(error)) from error

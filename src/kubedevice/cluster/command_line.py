@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kubedevice.model.problems import InputError, did_you_mean
+from kubedevice.system import tracing
 from kubedevice.wire.paths import NodePaths
 
 PLACEHOLDERS = ("kubeconfig", "node", "registry", "plugins", "device_plugins", "cdi")
@@ -42,5 +43,5 @@ def fill_in(words: list[str], node_name: str, paths: NodePaths, kubeconfig: Path
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("KUBERNETES_SERVICE_")}
     return CommandLine(
         [_PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), word) for word in words],
-        inherited | {"KUBECONFIG": str(kubeconfig), "NODE_NAME": node_name},
+        inherited | tracing.variables() | {"KUBECONFIG": str(kubeconfig), "NODE_NAME": node_name},
     )

@@ -36,6 +36,7 @@ async def _serve_sites(
     from kubedevice.model.problems import InputError
     from kubedevice.system.background import Background
     from kubedevice.system.threads import in_daemon_thread
+    from kubedevice.wire.traces import as_environment_says
 
     async def serve() -> None:
         try:
@@ -50,7 +51,7 @@ async def _serve_sites(
             await runner.stop()
 
     stop = asyncio.Event()
-    with watchdog(stop.set, source_files(type(driver))):
+    with watchdog(stop.set, source_files(type(driver))), as_environment_says(driver.name):
         async with Background() as background:
             background.start(serve())
             await stop.wait()

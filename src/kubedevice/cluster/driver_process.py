@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from kubedevice.cluster.runner import Site
 from kubedevice.model.problems import InputError
+from kubedevice.system import tracing
 from kubedevice.system.processes import STOP_SECONDS, Child
 
 
@@ -47,7 +48,7 @@ class DriverProcess:
         self._resources.callback(os.close, lifeline)
         settings = json.dumps([*self._settings, theirs.fileno(), watched])
         command = [sys.executable, "-P", "-u", "-m", "kubedevice.cluster.driver_main", settings]
-        self._child = Child(command, (theirs.fileno(), watched))
+        self._child = Child(command, (theirs.fileno(), watched), os.environ | tracing.variables())
         self._resources.callback(self._child.stop)
         theirs.close()
         os.close(watched)

@@ -39,6 +39,7 @@ class Options:
     data: Path | None = None
     port: int = 0
     retries: bool = True
+    kubelet_gates_off: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,9 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
             client,
             root,
             kubeconfig,
-            NodeOptions(options.timeout, options.configuration.release, options.retries, state),
+            NodeOptions(
+                options.timeout, options.configuration.release, options.retries, state, options.kubelet_gates_off
+            ),
         )
         nodes.note_devices(cache.slices.objects.values(), cache.claims.objects.values())
         supervisor = Supervisor(client, nodes, options.timeout, warn)

@@ -30,6 +30,7 @@ class NodeOptions:
     """Under `run` a retry would bring down a restarted driver again, during some other pod's turn."""
     state: Path | None = None
     """Where the nodes' directories outlive the cluster."""
+    gates_off: frozenset[str] = frozenset()
 
 
 class Nodes:
@@ -119,6 +120,7 @@ class Nodes:
             drivers_to_spare=self._stood_in[node_name],
             rebooted=rebooted,
             serve_sockets=has_drivers,
+            gates_off=options.gates_off,
         )
         self.kubelets[node_name] = await kubelet.__aenter__()
         return kubelet

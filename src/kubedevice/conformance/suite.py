@@ -5,11 +5,15 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from kubedevice.conformance.rig import Rig, Subject, rig_for
-from kubedevice.conformance.rule import Advice, Blocked, Broken, Outcome, Patience, Result, Rule, Skip
+from kubedevice.conformance.rule import Advice, Api, Blocked, Broken, Outcome, Patience, Result, Rule, Skip
 from kubedevice.conformance.rules import RULES
 from kubedevice.conformance.transcript import shortened
+from kubedevice.model.features import DRA, HEALTH_STATUS
 from kubedevice.model.problems import InputError, did_you_mean
 from kubedevice.wire.values import WireError
+
+_DYING_SECONDS = 0.1
+"""A call fails a moment before the process that it killed has gone."""
 
 
 def rule_names(option: str, values: Sequence[str]) -> set[str]:
@@ -28,6 +32,7 @@ async def check(
     chosen: Collection[str] = RULES,
     expected: Collection[str] = (),
     on_start: Callable[[Rule], None] = lambda _: None,
+    gates_off: Collection[str] = (),
 ) -> list[Result]:
     """A result for each chosen rule, and for any other whose failure kept those from being judged."""
     results: dict[str, Result] = {}
@@ -35,6 +40,9 @@ async def check(
     async with rig_for(subject, patience) as rig:
         for rule in sorted((each for each in RULES.values() if each.name in chosen), key=lambda each: each.stage):
             if rule.name in blockers:
+                continue
+            if gate := next((each for each in _gates_of(rule) if each in gates_off), ""):
+                results[rule.name] = Result(rule, "skip", f"the kubelet's config turns {gate} off")
                 continue
             on_start(rule)
             rig.transcript.lines.clear()
@@ -45,14 +53,21 @@ async def check(
                 result = Result(rule, "skip", f"cannot be judged until {obstacle.culprit} passes")
                 if obstacle.culprit not in blockers:
                     blockers.add(obstacle.culprit)
-                    results[obstacle.culprit] = _with_evidence(rig, RULES[obstacle.culprit], "fail", str(obstacle))
+                    message = await _with_ending(rig, str(obstacle))
+                    results[obstacle.culprit] = _with_evidence(rig, RULES[obstacle.culprit], "fail", message)
                     await rig.tidy(is_suspect=True)
             else:
                 await rig.tidy(is_suspect=result.outcome == "fail")
             results.setdefault(rule.name, replace(result, seconds=time.monotonic() - started))
+        await rig.release_allocations()
     # Nothing excuses a failure that has left other rules unjudged.
     excused = set(expected) - blockers
     return [_excused(results[name]) if name in excused else results[name] for name in RULES if name in results]
+
+
+def _gates_of(rule: Rule) -> list[str]:
+    """Without any of these the kubelet never makes the rule's calls."""
+    return [DRA.name] * (rule.api is Api.DRA) + [HEALTH_STATUS.name] * rule.name.startswith("health-")
 
 
 async def _judged(rig: Rig, rule: Rule) -> Result:
@@ -67,8 +82,7 @@ async def _judged(rig: Rig, rule: Rule) -> Result:
     except (Broken, WireError) as error:
         outcome, summary = "warn" if rule.is_advice else "fail", str(error)
     try:
-        # A call fails a moment before the process that it killed has gone.
-        await rig.watch_for(0 if outcome in ("pass", "skip") else 0.1)
+        await rig.watch_for(0 if outcome in ("pass", "skip") else _DYING_SECONDS)
     except Broken as error:
         if str(error) not in summary:
             summary = str(error) if outcome in ("pass", "skip") else f"{summary}; {error}"
@@ -76,6 +90,14 @@ async def _judged(rig: Rig, rule: Rule) -> Result:
     return (
         Result(rule, outcome, summary) if outcome in ("pass", "skip") else _with_evidence(rig, rule, outcome, summary)
     )
+
+
+async def _with_ending(rig: Rig, summary: str) -> str:
+    try:
+        await rig.watch_for(_DYING_SECONDS)
+    except Broken as error:
+        return summary if str(error) in summary else f"{summary}; {error}"
+    return summary
 
 
 def _with_evidence(rig: Rig, rule: Rule, outcome: Outcome, summary: str) -> Result:

@@ -31,6 +31,7 @@ from kubedevice.placement.claims import MissingClaim, existing_claims
 from kubedevice.placement.dumps import is_done
 from kubedevice.placement.outcome import Outcome, Verdict
 from kubedevice.placement.shape import CLAIM_ELSEWHERE
+from kubedevice.system import tracing
 from kubedevice.system.background import Background
 from kubedevice.system.clock import timestamp
 
@@ -117,7 +118,8 @@ class Scheduler:
             await self._reporter.gated(pod)
         elif key not in self._ledger.placed:
             try:
-                await self._attempt(pod)
+                with tracing.pod_span("schedule", key, pod.metadata.uid):
+                    await self._attempt(pod)
             except MissingClaim as missing:
                 await self._reporter.refused(pod, Outcome(Verdict.DOES_NOT_FIT, str(missing)))
 
@@ -141,6 +143,7 @@ class Scheduler:
                 if not self._is_pending(pod):
                     return
                 stack.enter_context(self._holding(pod, (outcome.claims or claims).values(), outcome))
+            tracing.note({"kubedevice.verdict": outcome.verdict, "k8s.node.name": outcome.node or ""})
             if outcome.verdict is Verdict.FITS:
                 await self._carry_out(pod, outcome)
             else:

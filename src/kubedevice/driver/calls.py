@@ -6,13 +6,30 @@ import logging
 from typing import Any
 
 from kubedevice.driver.errors import DriverError, place, source_files, summary
+from kubedevice.driver.grants import Grant
+from kubedevice.system import tracing
 from kubedevice.system.threads import in_daemon_thread
 
 log = logging.getLogger(__name__)
 
+_DEFAULTS = "kubedevice.driver.base"
+
 
 async def call(driver: object, name: str, *arguments: object) -> Any:
     """Await an `async def`, or run a `def` in a thread. Whatever it raises, `sys.exit` too, becomes a DriverError."""
+    with _span(driver, name, arguments) if tracing.tracer else tracing.NO_SPAN:
+        return await _call(driver, name, arguments)
+
+
+def _span(driver: object, name: str, arguments: tuple[object, ...]) -> tracing.Span:
+    """Only for what the driver has written itself, and not for what goes on all the time."""
+    if name in ("health", "watch_devices") or getattr(getattr(driver, name), "__module__", "") == _DEFAULTS:
+        return tracing.NO_SPAN
+    device = {"kubedevice.device": arguments[0].device.name} if arguments and isinstance(arguments[0], Grant) else {}
+    return tracing.span(name, {"kubedevice.driver": getattr(driver, "name", ""), **device}, starts_trace=True)
+
+
+async def _call(driver: object, name: str, arguments: tuple[object, ...]) -> Any:
     method = getattr(driver, name)
     try:
         if inspect.iscoroutinefunction(method):

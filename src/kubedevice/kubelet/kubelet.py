@@ -64,6 +64,7 @@ class Kubelet:
         rebooted: bool = False,
         serve_sockets: bool = True,
         align_numa: bool = False,
+        gates_off: frozenset[str] = frozenset(),
     ) -> None:
         self.node_name = node_name
         self.paths = paths
@@ -78,7 +79,9 @@ class Kubelet:
         claims = Claims(client, drivers, call_timeout, paths.kubelet_dir)
         devices = DeviceManager(paths.device_plugins, call_timeout, align_numa, self._devices_changed)
         runtime, resolver = Runtime(paths.kubelet_dir), Resolver(paths.cdi_dirs)
-        self._node = NodeServices(PodReporter(client), claims, health, devices, runtime, resolver, retry_seconds)
+        self._node = NodeServices(
+            PodReporter(client), claims, health, devices, runtime, resolver, retry_seconds, gates_off
+        )
         self._node_reporter = NodeReporter(client, node_name, devices.plugins.counts)
         handlers: dict[str, PluginHandler] = {
             DRA_PLUGIN: drivers.register,
@@ -86,7 +89,7 @@ class Kubelet:
         }
         self._plugins = Plugins(handlers, on_registered=self._retry_pods)
         self._pods = Informer(client, Pod, field_selector=f"spec.nodeName={node_name}", on_change=self._pod_changed)
-        self._lister = PodResourcesLister(self._pods.objects, claims, devices, release)
+        self._lister = PodResourcesLister(self._pods.objects, claims, devices, release, gates_off)
         self._workers: dict[str, PodWorker] = {}
         self._departed = OrderedDict[str, None]()
         self._background = Background()

@@ -9,6 +9,7 @@ from kubedevice.kubelet.claims import Claims
 from kubedevice.kubelet.containers import claims_used
 from kubedevice.kubelet.devices import DeviceManager
 from kubedevice.model.core import Container, Pod
+from kubedevice.model.features import LISTED_CLAIMS, POD_RESOURCES_GET
 from kubedevice.wire.pod_resources import ClaimedDevice, ContainerResources, HeldClaim, PluginDevices, PodResources
 from kubedevice.wire.values import WireError
 
@@ -33,13 +34,20 @@ class RateLimit:
 
 class PodResourcesLister:
     def __init__(
-        self, pods: Mapping[tuple[str, str], Pod], claims: Claims, devices: DeviceManager, release: int
+        self,
+        pods: Mapping[tuple[str, str], Pod],
+        claims: Claims,
+        devices: DeviceManager,
+        release: int,
+        gates_off: frozenset[str] = frozenset(),
     ) -> None:
         self._pods = pods
         self._claims = claims
         self._devices = devices
         self._is_recent = release >= 34
-        """From then on it has Get, shows claims, and leaves out finished pods."""
+        """From then on it leaves out finished pods."""
+        self._has_get = self._is_recent and POD_RESOURCES_GET.name not in gates_off
+        self._shows_claims = self._is_recent and LISTED_CLAIMS.name not in gates_off
         self._limit = RateLimit()
         self.counters = Counter[str]()
 
@@ -52,12 +60,12 @@ class PodResourcesLister:
 
     def pod(self, namespace: str, name: str) -> PodResources:
         self._accept("v1", "requests_get")
-        if self._is_recent and (pod := self._pods.get((namespace, name))):
+        if self._has_get and (pod := self._pods.get((namespace, name))):
             return self._describe(pod)
         self._count("errors_get", "v1")
         # Clients tell the two apart by these words.
         missing = f"pod {name} in namespace {namespace} not found"
-        raise WireError(missing if self._is_recent else "PodResources API Get method disabled")
+        raise WireError(missing if self._has_get else "PodResources API Get method disabled")
 
     def allocatable(self) -> list[PluginDevices]:
         self._accept("v1", "requests_get_allocatable")
@@ -89,7 +97,7 @@ class PodResourcesLister:
             for device_id, numa_nodes in assignment.ids.items()
             for entry in _entries(resource, device_id, numa_nodes or None)
         )
-        held = self._claims.of(pod.metadata.uid) if self._is_recent else {}
+        held = self._claims.of(pod.metadata.uid) if self._shows_claims else {}
         claims = (held[use.claim_name] for use in claims_used(pod, container) if use.claim_name in held)
         return ContainerResources(container.name, tuple(devices), tuple(map(_describe_claim, claims)))
 

@@ -17,6 +17,8 @@ from kubedevice.kubelet.health_status import health_in
 from kubedevice.kubelet.reporter import PodReporter
 from kubedevice.kubelet.runtime import Runtime, Sandbox
 from kubedevice.model.core import Pod
+from kubedevice.model.features import DRA, HEALTH_STATUS
+from kubedevice.system import tracing
 from kubedevice.system.background import Background
 from kubedevice.system.backoff import backoff
 from kubedevice.system.clock import timestamp
@@ -38,6 +40,7 @@ class NodeServices:
     runtime: Runtime
     resolver: Resolver
     retry_seconds: float | None
+    gates_off: frozenset[str] = frozenset()
 
 
 class _NotStarted(Exception):
@@ -131,7 +134,8 @@ class PodWorker:
         async with Background() as background:
             notice = None if self._will_retry else background.start(self._say_so_if_slow(done))
             try:
-                start = await self._create_containers()
+                with tracing.pod_span("start pod", self._pod.key, self._uid):
+                    start = await self._create_containers()
             except (Rejected, _NotStarted):
                 await _finish(notice, done)
                 raise
@@ -152,7 +156,7 @@ class PodWorker:
         except PluginError as error:
             raise _NotStarted("Failed", "ContainerCreating", error) from None
         try:
-            claimed = await node.claims.prepare(pod)
+            claimed = {} if DRA.name in node.gates_off else await node.claims.prepare(pod)
         except ClaimError as error:
             raise _NotStarted("FailedPrepareDynamicResources", "ContainerCreating", error) from None
         answers = {}
@@ -178,7 +182,8 @@ class PodWorker:
         node, pod = self._node, self._pod
         self._health_news.clear()
         claims = node.claims.of(self._uid)
-        health = {each.name: health_in(pod, each, claims, node.health, node.devices) for each in pod.spec.containers}
+        watched = () if HEALTH_STATUS.name in node.gates_off else pod.spec.containers
+        health = {each.name: health_in(pod, each, claims, node.health, node.devices) for each in watched}
         if health != self._shown:
             new = status.running(pod, node.runtime.sandboxes[self._uid], health, timestamp())
             self._shown = health if await node.reporter.set_status(pod, new) else None
@@ -206,7 +211,8 @@ class PodWorker:
 
     async def _try_to_unprepare(self) -> str:
         try:
-            await self._node.claims.unprepare(self._uid)
+            with tracing.pod_span("stop pod", self._pod.key, self._uid):
+                await self._node.claims.unprepare(self._uid)
         except ClaimError as error:
             log.info("the pod %s cannot stop: %s", self._pod.full_name or self._uid, error)
             return str(error)

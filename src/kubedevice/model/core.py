@@ -112,6 +112,7 @@ class EnvVar(Excerpt, frozen=True):
 class Container(Excerpt, frozen=True):
     name: str = ""
     image: str = ""
+    image_pull_policy: str = ""
     env: tuple[EnvVar, ...] = ()
     resources: Resources = Resources()
     restart_policy: str = ""
@@ -138,6 +139,10 @@ class SchedulingGate(Record, frozen=True):
     name: str = ""
 
 
+class LocalReference(Excerpt, frozen=True):
+    name: str = ""
+
+
 class PodSpec(Excerpt, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -154,6 +159,9 @@ class PodSpec(Excerpt, frozen=True):
     scheduler_name: str = ""
     priority_class_name: str = ""
     scheduling_group: Json | None = None
+    image_pull_secrets: tuple[LocalReference, ...] = ()
+    service_account_name: str = ""
+    service_account: str = ""
 
 
 class PodClaimStatus(Excerpt, frozen=True):

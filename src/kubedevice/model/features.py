@@ -50,6 +50,8 @@ EXTENDED_RESOURCE = Gate("DRAExtendedResource", 34, 36)
 LIST_ATTRIBUTES = Gate("DRAListTypeAttributes", 36, None)
 NODE_ALLOCATABLE = Gate("DRANodeAllocatableResources", 36, None)
 HEALTH_STATUS = Gate("ResourceHealthStatus", 31, 36)
+LISTED_CLAIMS = Gate("KubeletPodResourcesDynamicResources", 27, 34)
+POD_RESOURCES_GET = Gate("KubeletPodResourcesGet", 27, 34)
 CONTROL_PLANE_CONTROLLER = Gate("DRAControlPlaneController", 31, None, until=31)
 GATES = (
     DRA,
@@ -67,8 +69,8 @@ GATES = (
     HEALTH_STATUS,
     CONTROL_PLANE_CONTROLLER,
     Gate("DRASchedulerFilterTimeout", 34, 34),
-    Gate("KubeletPodResourcesDynamicResources", 27, 34),
-    Gate("KubeletPodResourcesGet", 27, 34),
+    LISTED_CLAIMS,
+    POD_RESOURCES_GET,
 )
 
 Uses = Iterator[tuple[Gate, FieldPath]]

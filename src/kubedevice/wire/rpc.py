@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
+from kubedevice.system import tracing
 from kubedevice.wire.paths import MAX_SOCKET_PATH, fits_socket
 from kubedevice.wire.values import WireError
 
@@ -19,6 +20,8 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 import grpc
 
 _GRACE_SECONDS = 1
+_WORTH_A_TRACE = ("NodePrepareResources", "NodeUnprepareResources", "Allocate", "PreStartContainer")
+"""The other calls only continue one."""
 _CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     # A new channel must not inherit the back-off of an old one to the same path.
@@ -113,7 +116,8 @@ def _generic_handler(service: Service) -> grpc.GenericRpcHandler:
     def handler(method: Method, handle: Callable[[Any], Any]) -> Any:
         async def unary(request: Any, context: Any) -> Any:
             try:
-                return await handle(request)
+                with _answering(service, method, context):
+                    return await handle(request)
             except WireError as error:
                 await context.abort(grpc.StatusCode[error.code], str(error))
 
@@ -129,6 +133,12 @@ def _generic_handler(service: Service) -> grpc.GenericRpcHandler:
 
     methods = {method.name: handler(method, handle) for method, handle in service.handlers.items()}
     return grpc.method_handlers_generic_handler(service.name, methods)
+
+
+def _answering(service: Service, method: Method, context: Any) -> tracing.Span:
+    if not (tracer := tracing.tracer):
+        return tracing.NO_SPAN
+    return tracer.answering(service.name, method.name, context.invocation_metadata(), method.name in _WORTH_A_TRACE)
 
 
 class Connection:
@@ -176,13 +186,15 @@ class Connection:
             f"/{service}/{method.name}", method.request.SerializeToString, method.response.FromString
         )
         self._calls.add(done := asyncio.Future[None]())
-        try:
-            response = await call(request, timeout=timeout)
-        except grpc.aio.AioRpcError as error:
-            raise _failure(method, error, timeout) from None
-        finally:
-            self._calls.remove(done)
-            done.set_result(None)
+        tracer = tracing.tracer
+        with tracer.calling(service, method.name, method.name in _WORTH_A_TRACE) if tracer else tracing.NO_SPAN:
+            try:
+                response = await call(request, timeout=timeout, metadata=tracer.headers() if tracer else None)
+            except grpc.aio.AioRpcError as error:
+                raise _failure(method, error, timeout) from None
+            finally:
+                self._calls.remove(done)
+                done.set_result(None)
         return _decoded(method, response)
 
     async def _stream(self, service: str, method: Method, request: Any) -> AsyncGenerator[Any, None]:

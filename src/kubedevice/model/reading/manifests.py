@@ -55,6 +55,8 @@ class Manifests:
     """The kind, namespace and name of the others."""
     config_maps: list[tuple[Json, Origin]] = field(default_factory=list)
     """As they were written, each version of one included: some are fault reports."""
+    credentials: list[tuple[Json, Origin]] = field(default_factory=list, repr=False)
+    """Secrets and ServiceAccounts as they were written, unchecked."""
 
     def raise_first_error(self) -> None:
         errors = [finding for finding in self.findings if finding.is_error]
@@ -67,9 +69,8 @@ def read_manifests(files: Iterable[InputFile], check_selector: SelectorCheck, na
     reader = _Reader(check_selector, namespace)
     for file in files:
         reader.read(file)
-    return Manifests(
-        list(reader.objects.values()), reader.findings, reader.invalid, reader.unreadable, reader.config_maps
-    )
+    items = list(reader.objects.values())
+    return Manifests(items, reader.findings, reader.invalid, reader.unreadable, reader.config_maps, reader.credentials)
 
 
 class _Reader:
@@ -79,6 +80,7 @@ class _Reader:
         self.invalid: list[Manifest] = []
         self.unreadable: list[tuple[str, str, str]] = []
         self.config_maps: list[tuple[Json, Origin]] = []
+        self.credentials: list[tuple[Json, Origin]] = []
         self._check_selector = check_selector
         self._shortcut = Shortcut(check_selector)
         self._namespace = namespace
@@ -105,6 +107,8 @@ class _Reader:
             self._object(kind, raw, origin)
         elif (raw["apiVersion"], raw["kind"]) == ("v1", "ConfigMap"):
             self.config_maps.append((raw, origin))
+        elif raw["apiVersion"] == "v1" and raw["kind"] in ("Secret", "ServiceAccount"):
+            self.credentials.append((raw, origin))
         elif raw["kind"].endswith("List") and ("items" in raw or raw["kind"] == "List"):
             self._list(raw, origin)
         elif mistake := _kind_problem(raw["apiVersion"], raw["kind"]):

@@ -1,0 +1,172 @@
+"""Reads a KubeletConfiguration, and refuses what the kubelet would in the fields that we use."""
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from kubedevice.credentials import config as provider_config
+from kubedevice.credentials import verification
+from kubedevice.credentials.verification import Verification
+from kubedevice.model.codec import check_json
+from kubedevice.model.features import DRA, GATES, Gate
+from kubedevice.model.meta import Excerpt
+from kubedevice.model.problems import InputError, Problem, forbidden, invalid, quoted, unknown_field, unsupported
+from kubedevice.model.reading.documents import load_documents
+from kubedevice.model.reading.files import InputFile, read_files
+from kubedevice.model.reading.findings import Finding, Origin, describe
+from kubedevice.model.reading.limits import SyntaxProblem
+from kubedevice.wire.traces import MILLION, Destination
+
+API_VERSION, KIND = "kubelet.config.k8s.io/v1beta1", "KubeletConfiguration"
+DEFAULT_ENDPOINT = "localhost:4317"
+VERIFICATION = Gate(verification.GATE, 33, 35)
+PROVIDER_TOKENS = Gate(provider_config.TOKEN_GATE, 33, 34)
+_TRACING = Gate("KubeletTracing", 25, 27)
+_GATES = {each.name: each for each in (*GATES, VERIFICATION, PROVIDER_TOKENS, _TRACING)}
+_LOCKED_SINCE = {_TRACING.name: 34, DRA.name: 35}
+_POLICY, _ALLOWLIST = "imagePullCredentialsVerificationPolicy", "preloadedImagesVerificationAllowlist"
+_HOST_AND_PORT = re.compile(r"(\[[^\]\s]*\]|[^\s/?#\[\]\\^`{|}]*?)(:[0-9]*)?")
+_MOST_SHOWN = 20
+_MOST_SPELLED = 1000
+
+
+class _Tracing(Excerpt, frozen=True):
+    endpoint: str | None = None
+    sampling_rate_per_million: int | None = None
+
+
+class _Document(Excerpt, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    feature_gates: dict[str, bool | None] | None = None
+    image_pull_credentials_verification_policy: str | None = None
+    preloaded_images_verification_allowlist: tuple[str, ...] | None = None
+    tracing: _Tracing | None = None
+
+
+@dataclass(frozen=True)
+class KubeletConfig:
+    release: int = 34
+    gates: Mapping[str, bool] = field(default_factory=dict)
+    """Of the gates that we know, those that the file sets, by name or through AllAlpha and AllBeta."""
+    verification: Verification = field(default_factory=Verification)
+    tracing: Destination | None = None
+    warnings: tuple[str, ...] = ()
+
+    def is_on(self, gate: Gate) -> bool:
+        return self.gates.get(gate.name, not gate.complaint(self.release))
+
+    @property
+    def gates_off(self) -> frozenset[str]:
+        return frozenset(name for name, is_on in self.gates.items() if not is_on)
+
+
+def read_kubelet_config(path: Path, release: int) -> KubeletConfig:
+    """Raises InputError, with file and line."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a directory; name one {KIND} file")
+    return parse_kubelet_config(next(read_files([path])), release)
+
+
+def parse_kubelet_config(file: InputFile, release: int) -> KubeletConfig:
+    warnings: list[str] = []
+    try:
+        documents, is_json = load_documents(file, lambda line, text: warnings.append(f"{file.name}:{line}: {text}"))
+    except SyntaxProblem as problem:
+        raise InputError(f"{file.name}:{problem.line}: {problem}") from None
+    # kubeadm's files have it among other documents.
+    mappings = [(index, each) for index, each in enumerate(documents) if isinstance(each, dict)]
+    if not mappings:
+        raise InputError(f"{file.name}:1: expected a mapping with apiVersion: {API_VERSION} and kind: {KIND}")
+    index, raw = next((each for each in mappings if each[1].get("kind") == KIND), mappings[0])
+
+    def located(problems: list[Problem]) -> list[str]:
+        origin = Origin(file, is_json, (index,))
+        return describe([Finding(origin.at(*each.path), str(each)) for each in problems[:_MOST_SHOWN]])
+
+    document, problems = check_json(_Document, raw)
+    if document is None:
+        raise InputError("\n".join(located(problems)))
+    config = _config_of(document, release)
+    if problems := list(_problems(document, config)):
+        raise InputError("\n".join(located(problems)))
+    return replace(config, warnings=(*warnings, *located(list(_doubts(raw, document, config)))))
+
+
+def _config_of(document: _Document, release: int) -> KubeletConfig:
+    given, gates = document.feature_gates or {}, {}
+    for name, gate in _GATES.items():
+        is_stable = gate in (DRA, _TRACING) and release >= 34
+        stage = "AllAlpha" if gate.complaint(release) else "AllBeta"
+        setting = name if name in given or is_stable else stage
+        if setting in given and gate.exists_in(release):
+            gates[name] = bool(given[setting])
+    policy = document.image_pull_credentials_verification_policy or Verification.policy
+    tracing = document.tracing
+    return KubeletConfig(
+        release,
+        gates,
+        Verification(policy, document.preloaded_images_verification_allowlist or ()),
+        Destination(tracing.endpoint or DEFAULT_ENDPOINT, tracing.sampling_rate_per_million or 0) if tracing else None,
+    )
+
+
+def _problems(document: _Document, config: KubeletConfig) -> Iterator[Problem]:
+    for key, found, wanted in (("apiVersion", document.api_version, API_VERSION), ("kind", document.kind, KIND)):
+        if found != wanted:
+            yield unsupported((key,), found, [wanted])
+    release = config.release
+    for name, is_on in (document.feature_gates or {}).items():
+        if name in _GATES and not _GATES[name].exists_in(release):
+            yield forbidden(("featureGates", name), f"Kubernetes 1.{release} does not have this gate")
+        elif not is_on and release >= _LOCKED_SINCE.get(name, release + 1):
+            yield forbidden(("featureGates", name), f"is locked to true in Kubernetes 1.{release}")
+    if config.is_on(VERIFICATION):
+        yield from config.verification.problems()
+    elif VERIFICATION.exists_in(release):
+        needs = f"needs the feature gate {VERIFICATION.name} to be on"
+        yield from (forbidden((key,), needs) for key in _verification_keys(document))
+    if config.tracing:
+        yield from (each.under("tracing") for each in _tracing_problems(config.tracing, config.is_on(_TRACING)))
+
+
+def _verification_keys(document: _Document) -> list[str]:
+    has_policy = bool(document.image_pull_credentials_verification_policy)
+    return [_POLICY] * has_policy + [_ALLOWLIST] * bool(document.preloaded_images_verification_allowlist)
+
+
+def _tracing_problems(tracing: Destination, has_gate: bool) -> Iterator[Problem]:
+    if not has_gate:
+        yield forbidden((), f"needs the feature gate {_TRACING.name} to be on")
+    if not 0 <= (tracing.rate_per_million or 0) <= MILLION:
+        yield invalid(("samplingRatePerMillion",), tracing.rate_per_million, f"must be from 0 to {MILLION}")
+    scheme, _, rest = (tracing.endpoint if "//" in tracing.endpoint else f"dns://{tracing.endpoint}").partition("://")
+    host = rest.partition("/")[0]
+    if scheme.lower() not in ("dns", "unix", "unix-abstract"):
+        yield invalid(("endpoint",), tracing.endpoint, "write HOST:PORT, or use the scheme dns, unix or unix-abstract")
+    elif not _HOST_AND_PORT.fullmatch(host) or not re.search(r"^[^:]*$|:[0-9]*$|\]$", host):
+        yield invalid(("endpoint",), tracing.endpoint, "must be of the form HOST:PORT")
+
+
+def _doubts(raw: dict[str, Any], document: _Document, config: KubeletConfig) -> Iterator[Problem]:
+    """We know only our own fields and gates, so all that we can spot is a slip in one of those."""
+    for path, given, known in (
+        ((), raw, ("featureGates", "tracing", _POLICY, _ALLOWLIST)),
+        (("tracing",), raw.get("tracing") or (), ("endpoint", "samplingRatePerMillion")),
+        (("featureGates",), document.feature_gates or (), tuple(_GATES)),
+    ):
+        spellings = {each.lower(): each for each in known}
+        for key in (str(each) for each in list(given)[:_MOST_SPELLED] if each not in known):
+            if close := difflib.get_close_matches(key[:256].lower(), spellings, n=1, cutoff=0.9):
+                yield unknown_field((*path, key), f", ignored; did you mean {quoted(spellings[close[0]])}?")
+    if not VERIFICATION.exists_in(config.release):
+        ignored = f" in Kubernetes 1.{config.release}, ignored"
+        yield from (unknown_field((key,), ignored) for key in _verification_keys(document))
+    if document.tracing and document.tracing.sampling_rate_per_million is None:
+        note = "without samplingRatePerMillion no trace is begun; 1000000 traces every pod"
+        yield replace(unknown_field(("tracing",)), message=note)
+    if DRA.name in config.gates_off:
+        yield replace(unknown_field(("featureGates",)), message=f"with {DRA.name} off, pods start without their claims")
