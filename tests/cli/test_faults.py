@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 
 from kubedevice.testing import device_report
 from tests.support.command import EXAMPLES
@@ -84,3 +85,18 @@ def test_why_names_the_fault(shell, count, rivals):
 def test_a_deployment_is_not_printed_for_flags_that_would_fail(shell, flags):
     done = shell("manifests", "--faults", "--", *flags)
     assert (done.returncode, done.stdout) == (2, "")
+
+
+def test_a_deployment_that_taints_nodes_tolerates_those_taints(shell):
+    *_, deployment = yaml.safe_load_all(shell("manifests", "--faults", "--", "--taint-nodes").stdout)
+    tolerated = deployment["spec"]["template"]["spec"]["tolerations"]
+    assert tolerated == [{"key": f"kubedevice/{each}", "operator": "Exists"} for each in ("node", "switch")]
+
+
+@pytest.mark.parametrize(("namespace", "status", "rules"), [(None, 0, 1), ("default", 1, 0)])
+def test_a_report_in_a_file_may_omit_its_namespace_but_not_name_another(shell, namespace, status, rules):
+    report = device_report("a", {3: "SeparateNPU"})
+    report["metadata"]["namespace"] = namespace
+    done = shell("faults", "show", "-o", "json", "-f", shell.manifests(report))
+    assert (done.returncode, len(json.loads(done.stdout)["items"])) == (status, rules)
+    assert ("belongs in the namespace kube-system" in done.stderr) == bool(status)

@@ -84,6 +84,9 @@ WELL = report(at=200)
     ("later", "complaint"),
     [
         (report(at=99), "1 s older"),
+        (report(at=-T), "older"),
+        (report(at=-T - 1), "older"),
+        (edited(WELL, "DeviceInfoCfg", str(T + 200), "9" * 400), "UpdateTime is out of range"),
         (edited(WELL, "DeviceInfoCfg", "Ascend910-7", "Ascend910-9"), "CheckCode does not match"),
         (WELL | {"data": {}}, "no key DeviceInfoCfg"),
         *[(WELL | {"data": {"DeviceInfoCfg": text}}, "DeviceInfo") for text in ("", "{", "[]", "null", "[" * 10**5)],
@@ -106,11 +109,36 @@ def test_a_bad_report_is_named_and_the_last_good_one_stays(later, complaint):
         ([BROKEN, report(at=200, recovering=[3])], 500, ["a/3 fault:NoExecute", "a/3 resetting:NoSchedule"]),
         ([WELL], 1099, []),
         ([WELL], 1100, ["a/ stale:NoSchedule"]),
-        ([BROKEN], 5000, ["a/ stale:NoSchedule", "a/3 fault:NoSchedule"]),
+        ([BROKEN], 5000, ["a/ stale:NoSchedule", "a/3 fault:NoExecute"]),
+        ([BROKEN, WELL], 5000, ["a/ stale:NoSchedule"]),
     ],
 )
 def test_time_counts_only_when_it_is_given(reports, now, expected):
     assert taints(*reports, now=now) == expected
+
+
+def test_a_hold_down_does_not_run_out_in_silence():
+    assert taints(BROKEN, WELL, now=5000, hold_down=3600) == ["a/ stale:NoSchedule", "a/3 fault:NoExecute"]
+
+
+@pytest.mark.parametrize("record", ["null", "{}"])
+def test_an_empty_record_of_clusterd_lifts_nothing(record):
+    shard, name = clusterd_reports([BROKEN])[0], "cluster-info-device-0"
+    empty = shard | {"data": {name: f'{{"mindx-dl-deviceinfo-a": {record}}}'}}
+    assert taints(shard, empty) == ["a/3 fault:NoExecute"]
+
+
+@pytest.mark.parametrize("resource", ["my-site.org/cards", "example.com/big-npu", "npu"])
+def test_a_site_may_rename_the_resource(resource):
+    renamed = edited(report({3: "SeparateNPU"}, recovering=[1]), "DeviceInfoCfg", "huawei.com/Ascend910", resource)
+    assert taints(renamed, verify=False) == ["a/1 resetting:NoSchedule", "a/3 fault:NoExecute"]
+
+
+def test_a_card_in_use_is_not_offered_because_a_harmless_entry_names_it():
+    fleet, faults = Fleet(Policy(), None), {0: "NotHandleFault", 1: "SubHealthFault", 2: "NotHandleFault"}
+    fleet.read(decode(ConfigMap, report(faults | {3: "SeparateNPU"}, cards=5, in_use=[0, 1])))
+    [made], _ = fleet.devices([], {})
+    assert [each.name[-1] for each in made.spec.devices] == ["2", "3", "4"]
 
 
 def test_the_oldest_faults_evict_first_and_a_large_one_blocks_no_others():

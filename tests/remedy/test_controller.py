@@ -12,7 +12,7 @@ from kubedevice.model.codec import decode
 from kubedevice.model.coordination import ConfigMap
 from kubedevice.model.core import Event, Namespace, Node, Pod
 from kubedevice.model.meta import ObjectMeta
-from kubedevice.model.slices import DeviceTaintRule
+from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
 from kubedevice.remedy import ReportFeed
 from kubedevice.remedy.controller import Controller
 from kubedevice.system.background import Background
@@ -147,6 +147,114 @@ def test_a_capped_fault_evicts_when_there_is_room():
             await fleet.expect("a fault:NoExecute", "b fault:NoSchedule")
             await fleet.write(fleet.report("a"))
             await fleet.expect("b fault:NoExecute")
+
+    on_a_fleet(test)
+
+
+def test_at_the_start_the_oldest_fault_gets_the_room():
+    async def test(fleet):
+        await fleet.write(*(fleet.report(node, {0: "SeparateNPU"}) for node in "cab"))
+        async with fleet.controlled(evict=True, most_evictions=1):
+            await fleet.expect("a fault:NoSchedule", "b fault:NoSchedule", "c fault:NoExecute")
+
+    on_a_fleet(test)
+
+
+def test_a_closed_node_needs_room_again_before_it_evicts():
+    async def test(fleet):
+        async with fleet.controlled(evict=True, taint_nodes=True, most_evictions=8) as controller:
+            await fleet.write(node_report("a", "PreSeparateFault"))
+            await fleet.expect("a node:NoSchedule")
+            fleet.ahead = 601
+            await fleet.write(node_report("b"))
+            await fleet.expect("a node:NoSchedule", "b node:NoExecute")
+            await fleet.write(node_report("a"))
+            await eventually(lambda: controller.capped == {"a"})
+            await fleet.settle(controller)
+            assert [each.effect for each in (await fleet.client.get(Node, "a")).spec.taints] == ["NoSchedule"]
+            await fleet.client.delete(ConfigMap, "mindx-dl-nodeinfo-b", "mindx-dl")
+            await fleet.expect("a node:NoExecute")
+
+    on_a_fleet(test)
+
+
+def test_a_report_that_was_stale_before_the_start_evicts_nobody_but_node_info_does():
+    async def test(fleet):
+        await fleet.write(fleet.report("a", {0: "SeparateNPU"}))
+        fleet.ahead = 1000
+        async with fleet.controlled(evict=True):
+            await fleet.expect("a fault:NoSchedule", "a stale:NoSchedule")
+            await fleet.write(node_report("a"))
+            await fleet.expect("a fault:NoSchedule", "a stale:NoSchedule", "a node:NoExecute")
+            await fleet.write(fleet.report("a", {0: "SeparateNPU"}))
+            await fleet.expect("a fault:NoExecute", "a node:NoExecute")
+
+    on_a_fleet(test)
+
+
+def test_a_report_that_is_lost_during_the_hold_down_stops_it():
+    async def test(fleet):
+        await fleet.write(report := fleet.report("a", {0: "SeparateNPU"}))
+        async with fleet.controlled() as controller:
+            await fleet.write(fleet.report("a"))
+            await eventually(lambda: controller.faults["a"][0, "fault"].well_since)
+            await fleet.client.delete(ConfigMap, report["metadata"]["name"], "kube-system")
+            await fleet.expect("a fault:NoSchedule", "a stale:NoSchedule")
+            fleet.ahead = 61
+            await fleet.write(fleet.report("a"))
+            await fleet.expect("a fault:NoSchedule")
+            assert controller.faults["a"][0, "fault"].well_since > time.time() + 30
+
+    on_a_fleet(test)
+
+
+def test_a_switchs_rule_stands_while_its_record_moves_between_shards():
+    async def test(fleet):
+        def switches(shard, *reports):
+            return clusterd_reports(reports, shard)[1]
+
+        async def rewrite(*shards):
+            await fleet.write(*shards)
+            for marker, stands in (({"recovering": [0]}, True), ({}, False)):
+                await fleet.write(clusterd_reports([fleet.report("b", **marker)], 9)[0])
+                await eventually(lambda stands=stands: ("b" in controller.faults) == stands)
+
+        await fleet.write(*clusterd_reports([broken := fleet.report("a", switch="Separate")]))
+        async with fleet.controlled(clusterd=True) as controller:
+            await rewrite(switches(0))
+            assert "a" in controller.faults
+            await rewrite(switches(1, broken))
+            await rewrite(switches(1))
+            await fleet.expect("a switch:NoSchedule")
+            fleet.ahead = 31
+            await fleet.write(clusterd_reports([fleet.report("a")])[0])
+            await fleet.expect()
+
+    on_a_fleet(test)
+
+
+def test_a_successor_keeps_a_switchs_rule_when_the_key_is_left_out():
+    async def test(fleet):
+        await fleet.write(fleet.report("a", switch="Separate"))
+        async with fleet.controlled():
+            await fleet.expect("a switch:NoSchedule")
+        del (later := fleet.report("a"))["data"]["SwitchInfoCfg"]
+        await fleet.write(later)
+        async with fleet.controlled() as controller:
+            await fleet.settle(controller)
+            await fleet.expect("a switch:NoSchedule")
+
+    on_a_fleet(test)
+
+
+def test_a_node_that_still_publishes_devices_has_not_left():
+    async def test(fleet):
+        published = manifests.resource_slice([manifests.device("npu-0")], on="x", pool="x", driver="npu.huawei.com")
+        await fleet.client.create_whole(ResourceSlice, published)
+        await fleet.write(report := fleet.report("x", {0: "SeparateNPU"}))
+        async with fleet.controlled():
+            await fleet.client.delete(ConfigMap, report["metadata"]["name"], "kube-system")
+            await fleet.expect("x fault:NoSchedule", "x stale:NoSchedule")
 
     on_a_fleet(test)
 

@@ -104,6 +104,7 @@ def show(clusterd: bool, now: float | None, release: str, output: str, **given: 
     from kubedevice.cli.loading import gather_inputs
     from kubedevice.cli.terminal import warn
     from kubedevice.faults.fleet import Fleet
+    from kubedevice.faults.sources import last_written
     from kubedevice.model.codec import encode
     from kubedevice.model.features import parse_release
     from kubedevice.model.reading.findings import describe
@@ -118,13 +119,11 @@ def show(clusterd: bool, now: float | None, release: str, output: str, **given: 
     if given["live"]:
         config_maps, served = overview.read_live_reports(given["kubeconfig"], given["context"], clusterd)
         problems += (
-            f"a report is ignored: {text}"
-            for each in config_maps
-            for text in fleet.read(each, overview.last_written(each))
+            f"a report is ignored: {text}" for each in config_maps for text in fleet.read(each, last_written(each))
         )
         minor, notes = served or minor, [overview.NO_RULES] * (served is None)
         notes += [f"affected pods may be missing: {permission_reason(inputs.gaps).message}"] if inputs.gaps else []
-    problems += describe(read_reports(fleet, inputs.manifests.config_maps, inputs.namespace))
+    problems += describe(read_reports(fleet, inputs.manifests.config_maps))
     rows = overview.rows_of(fleet, [each.object for each in inputs.manifests.items], policy, minor)
     if not fleet.cache.nodes and not problems and not fleet.topology.places:
         notes.append(

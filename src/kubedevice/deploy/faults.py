@@ -6,6 +6,7 @@ from typing import Any
 from kubedevice.deploy import pods
 from kubedevice.deploy.access import Rule, account_objects, role_objects
 from kubedevice.deploy.drivers import Installation
+from kubedevice.faults.rules import NODE_TAINT_KEYS
 from kubedevice.faults.sources import CLUSTERD_NAMESPACE
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.meta import Json
@@ -57,6 +58,9 @@ def controller_objects(flags: Sequence[str], options: Mapping[str, Any], install
         "containers": [container],
     }
     installation.place(pod)
+    if options["taint_nodes"]:
+        # Or its own taints could leave it nowhere to run, and nobody would lift them.
+        pod["tolerations"] = [{"key": key, "operator": "Exists"} for key in NODE_TAINT_KEYS]
     spec = {
         "replicas": 1 if options["dry_run"] or options["no_leader_election"] else 2,
         "selector": {"matchLabels": labels},

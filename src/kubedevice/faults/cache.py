@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from kubedevice.faults.checkcode import CheckCodeError
 from kubedevice.faults.gojson import ReportError
 from kubedevice.faults.reports import DeviceInfo, NodeInfo, SwitchInfo
 from kubedevice.faults.sources import Part, Report, Source, read_per_node, read_record, records_of, source_of
@@ -53,6 +54,13 @@ class NodeReports:
     """When the device info goes stale, unless more comes."""
     unreadable: frozenset[Part] = frozenset()
     """Parts of which we have nothing, though a report may well exist."""
+    moving_until: dict[Part, float] = field(default_factory=dict)
+    """For parts that have left a shard: until when their absence means nothing."""
+
+
+def is_older(report: Report, time: int) -> bool:
+    """Only node and switch info may come without a time."""
+    return report.update_time < time and (report.update_time != 0 or isinstance(report, DeviceInfo))
 
 
 class ReportCache:
@@ -60,15 +68,17 @@ class ReportCache:
         self._verify = verify
         self._entries: dict[Part, dict[str, _Entry]] = {part: {} for part in Part}
         self._by_shard: dict[str, set[str]] = {}
-        self._gone: dict[str, float] = {}
-        """When each node whose device info was removed counts as stale."""
+        self._gone: dict[str, dict[Part, float]] = {}
+        """By node: from when each part that was removed counts as absent."""
         self._unreadable: dict[str, set[Source]] = {}
         """By ConfigMap."""
+        self._unreadable_sources = Counter[Source]()
         self.rejected = Counter[Cause]()
 
     @property
     def nodes(self) -> set[str]:
-        return self._gone.keys() | {node for entries in self._entries.values() for node in entries}
+        lost = {node for node, parts in self._gone.items() if Part.DEVICE in parts}
+        return lost.union(*self._entries.values())
 
     def look_up(self, nodes: Iterable[str]) -> dict[str, NodeReports]:
         return {node: self.of(node) for node in nodes}
@@ -76,11 +86,14 @@ class ReportCache:
     def of(self, node: str) -> NodeReports:
         entries = {part: each[node] for part, each in self._entries.items() if node in each}
         reports: dict[str, Any] = {part.value: entry.report for part, entry in entries.items()}
-        stale_at = entries[Part.DEVICE].heard + STALE_SECONDS if Part.DEVICE in entries else self._gone.get(node)
-        broken = (each for sources in self._unreadable.values() for each in sources if each.node in (node, ""))
-        unreadable = frozenset(each.part for each in broken if each.part not in entries)
+        gone = {part: time for part, time in self._gone.get(node, {}).items() if part not in entries}
+        broken = (part for part in Part for name in (node, "") if self._unreadable_sources[Source(part, name)])
         return NodeReports(
-            **reports, uids={k: v.uid for k, v in entries.items()}, stale_at=stale_at, unreadable=unreadable
+            **reports,
+            uids={part: entry.uid for part, entry in entries.items()},
+            stale_at=entries[Part.DEVICE].heard + STALE_SECONDS if Part.DEVICE in entries else gone.get(Part.DEVICE),
+            unreadable=frozenset(broken).difference(entries),
+            moving_until=gone,
         )
 
     def apply(self, config_map: ConfigMap, now: float | None) -> Effect:
@@ -88,8 +101,7 @@ class ReportCache:
         effect, source = Effect([], []), source_of(config_map)
         if source is None:
             return effect
-        if self._unreadable.pop(config_map.name, None):
-            effect.nodes.extend([source.node] if source.node else self.nodes)
+        self._forget_rejections(config_map.name, effect)
         try:
             if source.node:
                 reports = read_per_node(config_map, source.part, self._verify)
@@ -106,10 +118,10 @@ class ReportCache:
     def remove(self, config_map: ConfigMap, now: float) -> Effect:
         effect, source = Effect([], []), source_of(config_map)
         if source is not None:
-            effect.nodes.extend(self.nodes if self._unreadable.pop(config_map.name, None) and not source.node else ())
+            self._forget_rejections(config_map.name, effect)
             nodes = [source.node] if source.node else self._by_shard.pop(config_map.name, set())
             for node in nodes:
-                self._drop(config_map.name, node, now + (0 if source.node else _MOVING_SECONDS), effect)
+                self._drop(config_map.name, node, now, effect)
         return effect
 
     def forget(self, node: str) -> None:
@@ -131,7 +143,7 @@ class ReportCache:
             if self._is_current(part, node, entry, effect):
                 self._store(part, node, entry, effect)
         for node in self._by_shard.get(config_map.name, set()) - records.keys():
-            self._drop(config_map.name, node, now + _MOVING_SECONDS if now else 0, effect)
+            self._drop(config_map.name, node, now, effect)
         self._by_shard[config_map.name] = set(records)
 
     def _entry(self, config_map: ConfigMap, report: Report, now: float | None) -> _Entry:
@@ -140,7 +152,7 @@ class ReportCache:
     def _is_current(self, part: Part, node: str, entry: _Entry, effect: Effect) -> bool:
         """An object that was made anew may come from a clock that was set back."""
         known = self._entries[part].get(node)
-        if not known or not 0 < entry.report.update_time < known.report.update_time:
+        if not known or not is_older(entry.report, known.report.update_time):
             return True
         if known.owner == entry.owner:
             if known.uid != entry.uid:
@@ -156,21 +168,25 @@ class ReportCache:
         if known and known.report.update_time == entry.report.update_time:
             entry.heard = known.heard
         self._entries[part][node] = entry
-        if part is Part.DEVICE:
-            self._gone.pop(node, None)
         effect.nodes.append(node)
 
-    def _drop(self, owner: str, node: str, stale_at: float, effect: Effect) -> None:
+    def _drop(self, owner: str, node: str, now: float | None, effect: Effect) -> None:
+        is_shard = owner.startswith("cluster-info-") and not owner.endswith("-cm")
         for part, entries in self._entries.items():
             if node in entries and entries[node].owner == owner:
                 del entries[node]
-                if part is Part.DEVICE:
-                    self._gone[node] = stale_at
+                self._gone.setdefault(node, {})[part] = 0 if now is None else now + _MOVING_SECONDS * is_shard
         effect.nodes.append(node)
+
+    def _forget_rejections(self, name: str, effect: Effect) -> None:
+        for source in self._unreadable.pop(name, ()):
+            self._unreadable_sources[source] -= 1
+            effect.nodes.extend([source.node] if source.node else self.nodes)
 
     def _reject(self, config_map: ConfigMap, source: Source, error: ReportError, effect: Effect) -> None:
         self._unreadable.setdefault(config_map.name, set()).add(source)
-        cause: Cause = "check-code" if "CheckCode does not match" in str(error) else "malformed"
+        self._unreadable_sources[source] += 1
+        cause: Cause = "check-code" if isinstance(error, CheckCodeError) else "malformed"
         self._count(Rejection(cause, f"{config_map.name}: {error}"), effect)
 
     def _count(self, rejection: Rejection, effect: Effect) -> None:

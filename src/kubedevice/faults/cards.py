@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from kubedevice.faults.cache import NodeReports
+from kubedevice.faults.findings import find_faults
 from kubedevice.faults.reports import Card, DeviceInfo, Topology, cards_in
 from kubedevice.model.core import Node
 from kubedevice.model.meta import ObjectMeta
@@ -71,6 +73,9 @@ def slice_for(driver: str, node_name: str, info: DeviceInfo, node: Node | None, 
     common = {
         name: Attribute(int_value=each) for name, each in numbers.items() if each is not None and 0 <= each < 2**31
     }
+    # A card that is neither free nor closed is in use, even if a harmless entry names it.
+    faults = find_faults(NodeReports(info)).values()
+    closed = {each.card for each in faults if each.card and each.severity in ("NoSchedule", "NoExecute")}
     devices = [
         SliceDevice(
             device_name(card),
@@ -81,7 +86,7 @@ def slice_for(driver: str, node_name: str, info: DeviceInfo, node: Node | None, 
                 **common,
             },
         )
-        for card in sorted(inventory if info.free is None else info.cards)[:MAX_DEVICES_PER_SLICE]
+        for card in sorted(inventory if info.free is None else info.free | closed)[:MAX_DEVICES_PER_SLICE]
     ]
     spec = SliceSpec(driver, PoolReference(node_name, 1, 1), node_name, devices=tuple(devices))
     return ResourceSlice(ObjectMeta(f"{node_name}-{driver}"), spec)

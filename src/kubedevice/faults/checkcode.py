@@ -7,6 +7,10 @@ import msgspec
 from kubedevice.faults.gojson import Fields, ReportError, decode, digest, expect, marshal
 
 
+class CheckCodeError(ReportError):
+    """The report is well formed, but not what its writer wrote."""
+
+
 def device_check_code(device_info: object) -> str:
     fields = Fields(device_info, "DeviceInfo")
     listed = None
@@ -39,6 +43,6 @@ def verify(text: str, inner: str, check_code: Callable[[object], str]) -> None:
     if claimed != computed:
         as_written = Fields(decode(text, inner, dict[str, msgspec.Raw]), inner).raw(inner)
         if as_written is None or claimed != digest(bytes(as_written)):
-            raise ReportError(
+            raise CheckCodeError(
                 f"its CheckCode does not match: it is {claimed[:12] or 'missing'}, and the content's is {computed[:12]}"
             )

@@ -11,7 +11,7 @@ from kubedevice.faults.gojson import ReportError
 from kubedevice.faults.reports import Topology
 from kubedevice.faults.rules import Policy, admit, rule_for, size_of, targets_of, usual_target
 from kubedevice.faults.sources import TOPOLOGY
-from kubedevice.faults.tracking import STALE, Faults, advance
+from kubedevice.faults.tracking import Faults, advance
 from kubedevice.model.coordination import ConfigMap
 from kubedevice.model.core import Node
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
@@ -59,26 +59,21 @@ class Fleet:
         """By node, then card."""
         policy, published = self._policy, published_by_node(slices, self._policy.driver)
         found: list[tuple[str, Fault]] = []
-        silent = set()
         for node, reports in self.cache.look_up(sorted(self.cache.nodes)).items():
             faults = advance(self._faults[node], reports, self._now or 0, self._hold_down, self._now is not None)
-            silent.update([node] if STALE in faults else [])
             found += ((node, faults[id]) for id in sorted(faults, key=lambda id: (id.card is not None, id)))
-        # The oldest go first. Silence never evicts.
         wanting = [each for each in found if policy.wanted_effect(each[1]) == "NoExecute"]
-        evicting = sorted((each for each in wanting if each[0] not in silent), key=lambda each: each[1].since)
-        sizes = (size_of(fault, published.get(node, ()), self.cache.of(node).device) for node, fault in evicting)
-        held_back = set(wanting) - {
-            each for each, may in zip(evicting, admit(sizes, policy.most_evictions), strict=True) if may
-        }
+        wanting.sort(key=lambda each: each[1].since)  # the oldest go first
+        sizes = (size_of(fault, published.get(node, ()), self.cache.of(node).device) for node, fault in wanting)
+        held_back = {each for each, may in zip(wanting, admit(sizes, policy.most_evictions), strict=True) if not may}
         verdicts = []
         for node, fault in found:
-            effect = "NoSchedule" if (node, fault) in held_back else policy.wanted_effect(fault)
+            is_capped = (node, fault) in held_back
+            effect = "NoSchedule" if is_capped else policy.wanted_effect(fault)
             targets = targets_of(fault, policy.driver, published.get(node, ()))
             rules = [
                 rule_for(node, fault, effect, each) for each in targets or [usual_target(node, fault, policy.driver)]
             ]
-            is_capped = (node, fault) in held_back and node not in silent
             verdicts.append(Verdict(node, fault, effect, rules * can_write(effect, release), is_capped, bool(targets)))
         return verdicts
 

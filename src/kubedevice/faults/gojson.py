@@ -29,6 +29,8 @@ def expect(value: object, kind: type[T], what: str) -> T:
         return kind()
     if type(value) is not kind:
         raise ReportError(f"{what} must be {_TYPE_NAMES[kind]}")
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ReportError(f"{what} is out of range")
     return value
 
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from kubedevice.faults.gojson import Fields, ReportError, decode, expect
 
 _CARD = re.compile(r"([A-Za-z][A-Za-z0-9]{0,31})-([0-9]{1,4})")
+_SUFFIXES = ("Unhealthy", "NetworkUnhealthy", "Recovering", "Fault")
 # Most times are in milliseconds, and some in seconds. No time in seconds is this large before the year 5000.
 _MILLISECONDS_FROM = 10**11
 
@@ -20,6 +21,12 @@ class Card(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.family}-{self.id}"
+
+
+def _split_key(key: str) -> tuple[str, str]:
+    """The resource, and the suffix that says what is listed."""
+    resource, _, suffix = key.rpartition("-")
+    return (resource, suffix) if suffix in _SUFFIXES else (key, "")
 
 
 def cards_in(names: Iterable[str]) -> frozenset[Card]:
@@ -86,19 +93,19 @@ class DeviceInfo(Struct, frozen=True, gc=False):
     def read(cls, inner: Fields, outer: Fields, separated: str = "") -> Self:
         """Keys are told apart by their suffix alone, since sites rename the prefixes."""
         lists: dict[str, list[str]] = {}
-        entries, resources = [], []
-        for key, value in inner.get("DeviceList", dict).items():
-            domain, slash, name = key.rpartition("/")
-            family, _, suffix = name.partition("-")
-            text = expect(value, str, key)
-            resources.append((bool(suffix), domain + slash + family))
+        entries, listed = [], inner.get("DeviceList", dict)
+        resources = {_split_key(key)[0] for key in listed}
+        for key, value in listed.items():
+            text, suffix = expect(value, str, key), _split_key(key)[1]
+            if not suffix and key.rpartition("-")[0] in resources:
+                continue  # a list of a kind that we do not know
             if suffix != "Fault":
                 lists.setdefault(suffix, []).extend(text.split(","))
             elif text:
                 entries += [FaultEntry.read(Fields(each, "a fault")) for each in expect(decode(text, key), list, key)]
         return cls(
             update_time=inner.get("UpdateTime", int),
-            resource=min(resources, default=(False, ""))[1],
+            resource=min(resources, default=""),
             free=cards_in(lists[""]) if "" in lists else None,
             unhealthy=cards_in(lists.get("Unhealthy", ())),
             network_unhealthy=cards_in(lists.get("NetworkUnhealthy", ())),

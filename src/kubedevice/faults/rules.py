@@ -20,6 +20,7 @@ from kubedevice.model.phrases import some
 from kubedevice.model.slices import ORIGIN_ANNOTATION, DeviceTaintRule, TaintRuleSelector, TaintRuleSpec
 
 TAINT_PREFIX = "kubedevice/"
+NODE_TAINT_KEYS = (TAINT_PREFIX + "node", TAINT_PREFIX + "switch")
 OWNER = ("app.kubernetes.io/managed-by", "kubedevice-faults")
 MOST_EVICTIONS = 64
 FORMAT = 1

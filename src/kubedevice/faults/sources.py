@@ -14,6 +14,7 @@ from kubedevice.faults.gojson import Fields, ReportError, decode
 from kubedevice.faults.reports import DeviceInfo, NodeInfo, SwitchInfo
 from kubedevice.model import names
 from kubedevice.model.coordination import ConfigMap
+from kubedevice.model.meta import ObjectMeta
 
 PER_NODE_LABEL = "mx-consumer-cim"
 AGGREGATE_LABEL = "mx-consumer-volcano"
@@ -56,6 +57,19 @@ def source_of(config_map: ConfigMap) -> Source | None:
         if namespace == home and name.startswith(part.prefix) and name != part.prefix:
             return Source(part, name.removeprefix(part.prefix))
     return None
+
+
+def home_of(name: str) -> str:
+    """The namespace in which a ConfigMap of this name is a report or the topology, or nothing."""
+    candidates = (ConfigMap(ObjectMeta(name, namespace=each)) for each in (DEVICE_NAMESPACE, CLUSTERD_NAMESPACE))
+    return next((each.namespace for each in candidates if source_of(each) or each.key == TOPOLOGY), "")
+
+
+def last_written(config_map: ConfigMap) -> float | None:
+    """By the server's clock, since a node's may be off. Not for an aggregate, which is rewritten whatever nodes do."""
+    source = source_of(config_map)
+    latest = max((str(each.get("time") or "") for each in config_map.metadata.managed_fields), default="")
+    return datetime.fromisoformat(latest).timestamp() if source and source.node and latest else None
 
 
 def _value(config_map: ConfigMap, key: str) -> str:

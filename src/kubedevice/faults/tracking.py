@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from kubedevice.faults.cache import NodeReports
+from kubedevice.faults.cache import NodeReports, is_older
 from kubedevice.faults.findings import Fault, FaultId, find_faults
 from kubedevice.faults.sources import Part
 
@@ -26,39 +26,39 @@ def advance(before: Faults, reports: NodeReports, now: float, hold_down: float, 
         )
     after = dict(current)
     for id, fault in before.items():
-        if not _speaks_of(reports, fault):
-            after[id] = fault
-        elif id in current:
-            if (fault.level, fault.severity, fault.codes) == (
-                current[id].level,
-                current[id].severity,
-                current[id].codes,
-            ):
+        if not _speaks_of(reports, fault, now):
+            after[id] = replace(fault, well_since=None)
+        elif new := current.get(id):
+            if (fault.level, fault.severity, fault.codes) == (new.level, new.severity, new.codes):
                 after[id] = replace(fault, well_since=None)
-        elif id.key == "fault" and reports.device and fault.card:
+        elif id.key == "fault" and reports.device:
             is_down = any(each.id == id.card for each in reports.device.unhealthy | reports.device.recovering)
-            since = None if is_down else now if fault.well_since is None else fault.well_since
-            if since is None or now - since < hold_down:
-                after[id] = replace(fault, well_since=since)
+            since = now if fault.well_since is None else fault.well_since
+            known_until = reports.stale_at if is_silent and reports.stale_at else now
+            if is_down or known_until - since < hold_down:
+                after[id] = replace(fault, well_since=None if is_down or is_silent else since)
     return after
 
 
-def _speaks_of(reports: NodeReports, fault: Fault) -> bool:
+def _speaks_of(reports: NodeReports, fault: Fault, now: float) -> bool:
     """Whether there is a report that is new enough to end or change the fault."""
     part = fault.id.part
     report = {Part.DEVICE: reports.device, Part.SWITCH: reports.switch, Part.NODE: reports.node}[part]
     if report is None:
-        # A healthy node has no node info, and ClusterD lists a switch only while it has something to say of it.
-        return part not in reports.unreadable and (
-            part is Part.NODE or (part is Part.SWITCH and reports.device is not None)
-        )
+        if part is Part.DEVICE or part in reports.unreadable or now < reports.moving_until.get(part, 0):
+            return False
+        # A healthy node has no node info, and ClusterD lists a switch only while it has something to say of it. But
+        # the object that told of a switch's fault does not end it by leaving the key out.
+        is_same_object = bool(fault.uid) and fault.uid == reports.uids.get(Part.DEVICE)
+        return part is Part.NODE or (reports.device is not None and not is_same_object)
     if fault.id == STALE:
         return report.update_time != fault.reported
-    return not 0 < report.update_time < fault.reported or reports.uids.get(part, "") != fault.uid
+    return not is_older(report, fault.reported) or reports.uids.get(part, "") != fault.uid
 
 
-def deadlines(faults: Faults, reports: NodeReports, hold_down: float) -> Iterator[float]:
+def deadlines(faults: Faults, reports: NodeReports, now: float, hold_down: float) -> Iterator[float]:
     """When `advance` may give something else with no new report."""
     yield from (each.well_since + hold_down for each in faults.values() if each.well_since is not None)
+    yield from (each for each in reports.moving_until.values() if each > now)
     if reports.stale_at is not None and STALE not in faults:
         yield reports.stale_at

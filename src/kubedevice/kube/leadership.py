@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from kubedevice.kube.client import Client
-from kubedevice.kube.errors import ApiError, NotFound
+from kubedevice.kube.errors import ApiError, Conflict, NotFound
 from kubedevice.model.coordination import Lease, LeaseSpec
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.system.background import Background
@@ -27,7 +27,6 @@ class Leadership:
         self._client, self._identity, self._seconds = client, identity, seconds
         self._metadata = ObjectMeta(name, namespace=namespace)
         self._seen: tuple[LeaseSpec | None, float] = None, 0.0
-        self.is_leader = False
 
     async def lead(self, work: Callable[[], Awaitable[None]]) -> None:
         """Runs `work` whenever we lead, and cancels it before anybody else can. Raises a lasting ApiError."""
@@ -39,14 +38,12 @@ class Leadership:
             while not await self._try_to_hold():
                 await asyncio.sleep(self._seconds / 7)
             log.info("leading as %s", self._identity)
-            self.is_leader = True
             try:
                 async with Background() as background:
                     background.start(run())
                     await self._keep_holding()
                 log.warning("the lease is lost")
             finally:
-                self.is_leader = False
                 await self._give_up()
 
     async def _keep_holding(self) -> None:
@@ -67,7 +64,9 @@ class Leadership:
         except ApiError as error:
             if not error.may_pass:
                 raise
-            log.log(logging.DEBUG if error.is_race else logging.WARNING, "cannot hold the lease: %s", error)
+            log.log(
+                logging.DEBUG if isinstance(error, Conflict) else logging.WARNING, "cannot hold the lease: %s", error
+            )
             return False
 
     async def _take_or_renew(self) -> bool:
@@ -80,6 +79,8 @@ class Leadership:
             return True
         held = lease.spec
         if held != self._seen[0]:
+            if held.holder_identity not in ("", self._identity, self._seen[0] and self._seen[0].holder_identity):
+                log.info("waiting: %s leads", held.holder_identity)
             self._seen = held, time.monotonic()
         if held.holder_identity == self._identity:
             ours = replace(held, renew_time=now)

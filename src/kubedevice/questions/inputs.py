@@ -100,7 +100,7 @@ def gather(
         inputs.untranslated = inputs.manifests.items
         inputs.manifests.items = translated(inputs.untranslated)
     if heeds_reports and inputs.manifests.config_maps:
-        _add_reports(inputs.manifests, default)
+        _add_reports(inputs.manifests)
     return inputs
 
 
@@ -135,11 +135,11 @@ def _add_cluster(inputs: Inputs, live: LiveCluster) -> None:
     inputs.gaps = snapshot.gaps
 
 
-def _add_reports(manifests: Manifests, namespace: str) -> None:
+def _add_reports(manifests: Manifests) -> None:
     from kubedevice.questions.reports import objects_from_reports
 
     given = [each.object for each in manifests.items]
-    objects, findings = objects_from_reports(manifests.config_maps, given, namespace)
+    objects, findings = objects_from_reports(manifests.config_maps, given)
     known = set(map(_identity, given))
     manifests.findings += findings
     manifests.items += (

@@ -4,39 +4,39 @@ from collections.abc import Sequence
 
 from kubedevice.faults.fleet import Fleet
 from kubedevice.faults.rules import Policy
-from kubedevice.faults.sources import TOPOLOGY, source_of
+from kubedevice.faults.sources import home_of
 from kubedevice.model.codec import DecodeError, decode
 from kubedevice.model.coordination import ConfigMap
 from kubedevice.model.core import Node
-from kubedevice.model.meta import Json, Object, ObjectMeta
+from kubedevice.model.meta import Json, Object
 from kubedevice.model.reading.findings import Finding, Origin
 from kubedevice.model.slices import DeviceClass, ResourceSlice
 
 
-def read_reports(fleet: Fleet, config_maps: Sequence[tuple[Json, Origin]], namespace: str) -> list[Finding]:
+def read_reports(fleet: Fleet, config_maps: Sequence[tuple[Json, Origin]]) -> list[Finding]:
     """In input order, so that several versions of one object tell its story. Returns what was wrong with them."""
     findings: list[Finding] = []
     for raw, origin in config_maps:
         given = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
-        header = ConfigMap(ObjectMeta(str(given.get("name")), namespace=str(given.get("namespace") or namespace)))
-        if source_of(header) or header.key == TOPOLOGY:
-            try:
-                problems = fleet.read(decode(ConfigMap, raw | {"metadata": given | {"namespace": header.namespace}}))
-            except DecodeError as error:
-                problems = [f"{header.name}: {error}"]
-        elif any(source_of(ConfigMap(ObjectMeta(header.name, namespace=each))) for each in ("kube-system", "mindx-dl")):
-            problems = [f"{header.name}: no such report belongs in the namespace {header.namespace}"]
+        name = str(given.get("name"))
+        if not (home := home_of(name)):
+            continue
+        if (given.get("namespace") or home) != home:
+            problems = [f"{name}: it belongs in the namespace {home}, not {given['namespace']}"]
         else:
-            problems = []
+            try:
+                problems = fleet.read(decode(ConfigMap, raw | {"metadata": given | {"namespace": home}}))
+            except DecodeError as error:
+                problems = [f"{name}: {error}"]
         findings += (Finding(origin, f"a report is ignored: {each}", is_error=False) for each in problems)
     return findings
 
 
 def objects_from_reports(
-    config_maps: Sequence[tuple[Json, Origin]], objects: Sequence[Object], namespace: str
+    config_maps: Sequence[tuple[Json, Origin]], objects: Sequence[Object]
 ) -> tuple[list[Object], list[Finding]]:
     fleet = Fleet(Policy(), now=None)
-    findings = read_reports(fleet, config_maps, namespace)
+    findings = read_reports(fleet, config_maps)
     slices = [each for each in objects if isinstance(each, ResourceSlice)]
     made, device_class = fleet.devices(slices, {each.name: each for each in objects if isinstance(each, Node)})
     needs_class = made and not any(isinstance(each, DeviceClass) and each.name == device_class.name for each in objects)

@@ -10,6 +10,7 @@ from kubedevice.faults.findings import Fault, FaultId, Severity
 from kubedevice.faults.fleet import can_write
 from kubedevice.faults.holders import affected
 from kubedevice.faults.rules import (
+    NODE_TAINT_KEYS,
     TAINT_PREFIX,
     Policy,
     describe,
@@ -20,20 +21,26 @@ from kubedevice.faults.rules import (
     targets_of,
     usual_target,
 )
+from kubedevice.faults.sources import Part
 from kubedevice.faults.tracking import STALE, Faults, advance, deadlines
 from kubedevice.kube import Client, WorkQueue
 from kubedevice.model.core import Node, Taint
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.phrases import some
 from kubedevice.model.slices import DeviceTaintRule
-from kubedevice.remedy.allowance import Allowance
+from kubedevice.remedy.allowance import Allowance, Grant
 from kubedevice.remedy.overview import NO_RULES, unmatched
 from kubedevice.remedy.view import View
-from kubedevice.remedy.writer import NODE_TAINT_KEYS, Writer
+from kubedevice.remedy.writer import Writer
 
 log = logging.getLogger(__name__)
 
 _WORKERS = 8
+
+
+def _fault_behind(node_taint: Taint) -> Fault:
+    severity: Severity = "NoExecute" if node_taint.effect == "NoExecute" else "NoSchedule"
+    return Fault(None, node_taint.key.removeprefix(TAINT_PREFIX), node_taint.value, severity)
 
 
 class Controller:
@@ -67,6 +74,7 @@ class Controller:
                 )
             for node in self.view.rules.keys() | self.view.node_names():
                 self._restore(node)
+            self._admit_oldest_first()
             self.is_ready = True
             log.info("watching the reports of %d nodes", len(self.view.cache.nodes))
             try:
@@ -79,23 +87,18 @@ class Controller:
         standing = [
             (found[1], rule.spec.taint) for rule in self.view.rules.get(node, {}).values() if (found := fault_in(rule))
         ]
-        on_node = [
-            (
-                Fault(
-                    None,
-                    each.key.removeprefix(TAINT_PREFIX),
-                    each.value,
-                    "NoExecute" if each.effect == "NoExecute" else "NoSchedule",
-                ),
-                each,
-            )
-            for each in self._node_taints(node)
-        ]
+        on_node = [(_fault_behind(each), each) for each in self._node_taints(node)]
         if standing or on_node:
             self.faults[node] = self._announced[node] = {fault.id: fault for fault, _ in on_node + standing}
         for fault, taint in [*(each for each in standing if each[1].effect == "NoExecute"), *on_node]:
             began = datetime.fromisoformat(taint.time_added).timestamp() if taint.time_added else self._clock()
-            self.allowance.note((node, fault.id), began, self._size(node, fault))
+            self.allowance.note((node, fault.id), Grant(began, self._size(node, fault), taint.effect == "NoExecute"))
+
+    def _admit_oldest_first(self) -> None:
+        """The queue has the nodes in the order of their names, which must not decide who gets room under the cap."""
+        found = [(node, each) for node in sorted(self.view.cache.nodes) for each in self._advance(node).values()]
+        for node, fault in sorted(found, key=lambda each: each[1].since):
+            self._effect(node, fault)
 
     def _node_taints(self, node: str) -> list[Taint]:
         known = self.view.node(node)
@@ -106,7 +109,7 @@ class Controller:
 
     async def _reconcile(self, node: str) -> None:
         faults = self._advance(node)
-        effects = {id: self._effect(node, fault, STALE in faults) for id, fault in faults.items()}
+        effects = {id: self._effect(node, fault) for id, fault in faults.items()}
         if self.view.release:
             rules = [rule for id, fault in faults.items() for rule in self._rules(node, fault, effects[id])]
             await self.writer.set_rules(node, rules, self.view.rules.get(node, {}))
@@ -118,7 +121,7 @@ class Controller:
     def _advance(self, node: str) -> Faults:
         view, now, before = self.view, self._clock(), self.faults.get(node, {})
         reports = view.cache.of(node)
-        if view.node(node) is None and reports.device is None and reports.node is None and not reports.unreadable:
+        if not (view.node(node) or reports.device or reports.node or reports.unreadable or view.published(node)):
             view.cache.forget(node)
             faults: Faults = {}  # the node has left the cluster
         else:
@@ -131,7 +134,7 @@ class Controller:
         self.capped.discard(node)
         for id in before.keys() - faults.keys():
             self._end_eviction(node, id)
-        self._wake_at(node, min(deadlines(faults, view.cache.of(node), self._policy.hold_down), default=None))
+        self._wake_at(node, min(deadlines(faults, view.cache.of(node), now, self._policy.hold_down), default=None))
         return faults
 
     def _wake_at(self, key: str, when: float | None) -> None:
@@ -152,15 +155,20 @@ class Controller:
     def _taints_node(self, id: FaultId) -> bool:
         return self._policy.taint_nodes and TAINT_PREFIX + id.key in NODE_TAINT_KEYS
 
-    def _effect(self, node: str, fault: Fault, is_silent: bool) -> Severity:
+    def _effect(self, node: str, fault: Fault) -> Severity:
         wanted, key, now = self._policy.wanted_effect(fault), (node, fault.id), self._clock()
         if wanted != "NoExecute" and not self._taints_node(fault.id):
             self._end_eviction(node, fault.id)
             return wanted
-        # Nothing drastic begins on a report that has gone stale, or for a fault that is already over.
-        if self.allowance.has(key) or is_silent or fault.well_since is not None:
-            return wanted if self.allowance.has(key) else "NoSchedule"
-        if self.allowance.ask(key, self._size(node, fault), now):
+        if not (evicts := wanted == "NoExecute"):
+            self.allowance.stop_evicting(key)
+        if self.allowance.has(key, evicts):
+            return wanted
+        # Nothing drastic begins on a report that has gone stale, or for a fault that is already over. Node info has
+        # a writer of its own.
+        if (STALE in self.faults[node] and fault.id.part is not Part.NODE) or fault.well_since is not None:
+            return "NoSchedule"
+        if self.allowance.ask(key, Grant(now, self._size(node, fault), evicts)):
             return wanted
         self.capped.add(node)
         self._wake_at("", self.allowance.next_room(now))
@@ -191,9 +199,10 @@ class Controller:
         holders = await self.writer.holders_on(node, driver, published, info.resource if info else "") if begun else []
         for fault in begun:
             text, pods = describe(node, fault), affected(fault, holders) if fault.id != STALE else []
-            waits = "; its eviction waits for room under the cap" * (
-                node in self.capped and not self.allowance.has((node, fault.id))
+            held_back = effects[fault.id] != self._policy.wanted_effect(fault) or (
+                self._taints_node(fault.id) and not self.allowance.has((node, fault.id))
             )
+            waits = "; it waits for room under the cap" * (held_back and node in self.capped)
             names = some([each.pod.full_name for each in pods]) or "no pod"
             log.warning("%s: %s, affecting %s%s", text, effects[fault.id], names, waits)
             if self.view.release and not targets_of(fault, driver, published):

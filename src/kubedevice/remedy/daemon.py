@@ -1,5 +1,6 @@
 """`faults watch` as the whole job of a process."""
 
+import asyncio
 import logging
 import os
 import socket
@@ -19,6 +20,7 @@ from kubedevice.system.endpoint import Address, CannotListen, Page, listening, p
 log = logging.getLogger(__name__)
 
 LEASE = "kubedevice-faults"
+_RETRY_SECONDS = 2.0
 
 
 class Station(NamedTuple):
@@ -40,6 +42,17 @@ async def watch(station: Station, make: Callable[[Client], Controller]) -> None:
         finally:
             current.clear()
 
+    async def control_as_leader(client: Client) -> None:
+        """We often come to lead just as the server returns, when its first lists may still fail."""
+        while True:
+            try:
+                await control(client)
+            except ApiError as error:
+                if not error.may_pass:
+                    raise
+                log.warning("cannot start yet: %s", error)
+                await asyncio.sleep(_RETRY_SECONDS)
+
     pages = {
         "/healthz": lambda: probe_page([]),
         # One that waits for the lease is ready, or a rolling update could not go on.
@@ -55,7 +68,9 @@ async def watch(station: Station, make: Callable[[Client], Controller]) -> None:
                 await control(client)
             else:
                 identity = f"{socket.gethostname()}-{os.urandom(4).hex()}"
-                await Leadership(client, station.lease_namespace, LEASE, identity).lead(lambda: control(client))
+                await Leadership(client, station.lease_namespace, LEASE, identity).lead(
+                    lambda: control_as_leader(client)
+                )
     except (ApiError, CannotListen) as error:
         raise InputError(str(error)) from None
 

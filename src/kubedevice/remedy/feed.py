@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kubedevice.faults.cache import NodeReports, ReportCache
 from kubedevice.faults.gojson import ReportError
 from kubedevice.faults.reports import Topology
-from kubedevice.faults.sources import TOPOLOGY, watched
+from kubedevice.faults.sources import TOPOLOGY, last_written, watched
 from kubedevice.kube import Client, Informer
 from kubedevice.kube.config_maps import CachedConfigMap
 from kubedevice.model.coordination import ConfigMap
@@ -21,8 +21,9 @@ SILENCE_SECONDS = 90.0
 """The server sends a bookmark each minute, so a watch that says nothing for longer is dead."""
 
 
-def _without_managers(config_map: ConfigMap) -> ConfigMap:
-    return replace(config_map, metadata=replace(config_map.metadata, managed_fields=(), annotations={}))
+def _trimmed(config_map: ConfigMap) -> ConfigMap:
+    times = tuple({"time": each.get("time")} for each in config_map.metadata.managed_fields)
+    return replace(config_map, metadata=replace(config_map.metadata, managed_fields=times, annotations={}))
 
 
 class ReportFeed:
@@ -46,14 +47,16 @@ class ReportFeed:
             namespace,
             on_change=self._changed,
             label_selector=label,
-            keep=_without_managers,
+            keep=_trimmed,
             silence=SILENCE_SECONDS,
         )
+        self._has_listed = False
         self._topology_source = CachedConfigMap(client, *TOPOLOGY, clock=clock)
         self._topology: tuple[ConfigMap | None, Topology] = None, Topology()
 
     async def __aenter__(self) -> Self:
         await self._informer.__aenter__()
+        self._has_listed = True
         return self
 
     async def __aexit__(self, *details: object) -> None:
@@ -75,7 +78,10 @@ class ReportFeed:
 
     def _changed(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
         if changed := new or old:
-            effect = self.cache.apply(changed, self._clock()) if new else self.cache.remove(changed, self._clock())
+            now = self._clock()
+            # A report is no fresher for our having just started.
+            heard = now if self._has_listed else min(now, last_written(changed) or now)
+            effect = self.cache.apply(changed, heard) if new else self.cache.remove(changed, now)
             for rejection in effect.rejections:
                 log.warning("a report is ignored: %s", rejection.message)
             for node in effect.nodes:

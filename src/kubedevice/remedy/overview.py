@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,14 +59,6 @@ async def rules_release(client: Client) -> int | None:
         return _RELEASE_OF_VERSION[await client.version_of(DeviceTaintRule)]
     except NotFound:
         return None
-
-
-def last_written(config_map: ConfigMap) -> float | None:
-    """By the server's clock, since a node's may be off. Not for an aggregate, which is rewritten whatever nodes do."""
-    source = source_of(config_map)
-    stamps = [str(each.get("time", "")) for each in config_map.metadata.managed_fields]
-    latest = max([*stamps, config_map.metadata.creation_timestamp])
-    return datetime.fromisoformat(latest).timestamp() if source and source.node and latest else None
 
 
 def rows_of(fleet: Fleet, objects: Sequence[Object], policy: Policy, release: int) -> list[Row]:

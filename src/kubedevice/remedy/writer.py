@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kubedevice.faults.cards import Published
 from kubedevice.faults.holders import Holder, claim_keys, holders_among
-from kubedevice.faults.rules import TAINT_PREFIX, fault_in
+from kubedevice.faults.rules import NODE_TAINT_KEYS, fault_in
 from kubedevice.kube import Client, Conflict, NotFound, record_event
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.codec import to_json
@@ -20,7 +20,6 @@ from kubedevice.system.clock import timestamp
 
 log = logging.getLogger(__name__)
 
-NODE_TAINT_KEYS = (TAINT_PREFIX + "node", TAINT_PREFIX + "switch")
 _COMPONENT = "kubedevice-faults"
 
 
@@ -38,62 +37,45 @@ class Writer:
         self._client, self._dry_run = client, dry_run
         self.writes = Counter[str]()
         self._told: dict[str, set[str]] = {}
-        self._written: dict[str, dict[str, DeviceTaintRule | None]] = {}
-        """By node: our latest writes, until the watch has caught up with them."""
 
     async def set_rules(
         self, node: str, wanted: Sequence[DeviceTaintRule], seen: Mapping[str, DeviceTaintRule]
     ) -> None:
-        """New rules come before old ones go, so that a faulty device is never without one."""
-        stored = self._stored(node, seen)
+        """New rules come before old ones go, so that a faulty device is never without one.
+
+        `seen` may lag behind our own writes. The server then refuses the repeat, and the watch brings another look.
+        """
+        stored = dict(seen)
         outdated = [each for each in wanted if each.name not in stored or not _is_up_to_date(stored[each.name], each)]
         obsolete = [stored[name] for name in sorted(stored.keys() - {each.name for each in wanted})]
         steps = [f"write the rule {each.name}: {each.spec.taint.effect}" for each in outdated]
         if self._only_says(f"{node} rules", steps + [f"delete the rule {each.name}" for each in obsolete]):
             return
-        try:
-            for rule in outdated:
-                self._written.setdefault(node, {})[rule.name] = await self._write_rule(rule, stored.get(rule.name))
-            for rule in obsolete:
-                with suppress(NotFound):
-                    await self._client.delete(DeviceTaintRule, rule.name, uid=rule.metadata.uid)
-                    self.writes["delete"] += 1
-                self._written.setdefault(node, {})[rule.name] = None
-        except (Conflict, NotFound):
-            self._written.pop(node, None)
-            raise
+        for rule in outdated:
+            await self._write_rule(rule, stored.get(rule.name))
+        for rule in obsolete:
+            with suppress(NotFound):
+                await self._client.delete(DeviceTaintRule, rule.name, uid=rule.metadata.uid)
+                self.writes["delete"] += 1
 
-    def _stored(self, node: str, seen: Mapping[str, DeviceTaintRule]) -> dict[str, DeviceTaintRule]:
-        """A write counts until the next look, which the watch's news of it brings about."""
-        written = self._written.pop(node, {})
-        return {
-            name: rule
-            for name, rule in (
-                dict(seen) | {k: v for k, v in written.items() if not _has_arrived(v, seen.get(k))}
-            ).items()
-            if rule
-        }
-
-    async def _write_rule(self, rule: DeviceTaintRule, stored: DeviceTaintRule | None) -> DeviceTaintRule | None:
+    async def _write_rule(self, rule: DeviceTaintRule, stored: DeviceTaintRule | None) -> None:
         if stored is None:
-            try:
-                created = await self._client.create(rule)
+            with suppress(Conflict):
+                await self._client.create(rule)
                 self.writes["create"] += 1
-                return created
-            except Conflict:
-                stored = await self._client.get(DeviceTaintRule, rule.name)
-                if not fault_in(stored):
-                    log.warning("the rule %s is somebody else's, and is left as it is", rule.name)
-                    return None
-                if _is_up_to_date(stored, rule):
-                    return stored
+                return
+            stored = await self._client.get(DeviceTaintRule, rule.name)
+            if not fault_in(stored):
+                log.warning("the rule %s is somebody else's, and is left as it is", rule.name)
+                return
+            if _is_up_to_date(stored, rule):
+                return
         # A toleration's seconds count from this time, which must be when the effect began.
         began = stored.spec.taint.time_added if stored.spec.taint.effect == rule.spec.taint.effect else timestamp()
         metadata = replace(stored.metadata, annotations=stored.metadata.annotations | rule.metadata.annotations)
         spec = replace(rule.spec, taint=replace(rule.spec.taint, time_added=began))
-        updated = await self._client.update(replace(stored, metadata=metadata, spec=spec))
+        await self._client.update(replace(stored, metadata=metadata, spec=spec))
         self.writes["update"] += 1
-        return updated
 
     async def set_node_taints(self, seen: Node, wanted: Sequence[Taint]) -> None:
         def ours(node: Node) -> dict[Taint, Taint]:
@@ -133,7 +115,3 @@ class Writer:
         self._told.pop(topic, None)
         self._told.update({topic: set(steps)} if self._dry_run and steps else {})
         return self._dry_run
-
-
-def _has_arrived(written: DeviceTaintRule | None, seen: DeviceTaintRule | None) -> bool:
-    return bool(written and seen and int(seen.metadata.resource_version) >= int(written.metadata.resource_version))
