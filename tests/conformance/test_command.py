@@ -100,16 +100,17 @@ def test_a_driver_that_never_registers_and_ignores_sigterm_fails_and_is_ended(sh
     assert marked_processes("OWNER", owner) == []
 
 
-def test_ctrl_c_ends_the_driver_and_its_children_and_nothing_else(shell):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_signal_ends_the_driver_and_its_children_and_nothing_else(shell, number, status):
     shell.environment["OWNER"] = owner = str(shell.directory)
     with (
         subprocess.Popen(["sleep", "600"], env=shell.environment) as bystander,
         shell.start("check", *command("dra", "starts children")) as process,
     ):
         try:
-            eventually_sync(lambda: len(marked_processes("OWNER", owner)) >= 5)
-            process.send_signal(signal.SIGINT)
-            assert (*process.communicate(timeout=30), process.returncode) == ("", "", 130)
+            eventually_sync(lambda: len(marked_processes("OWNER", owner)) >= 6)  # with `check` and its guard
+            process.send_signal(number)
+            assert (*process.communicate(timeout=30), process.returncode) == ("", "", status)
             eventually_sync(lambda: marked_processes("OWNER", owner) == [bystander.pid])
         finally:
             process.kill()

@@ -6,6 +6,7 @@ import pytest
 
 from kubedevice.conformance.rules import RULES
 from kubedevice.conformance.suite import is_success
+from kubedevice.conformance.transcript import Transcript
 from tests.conformance.running import judge, planted
 
 
@@ -45,6 +46,23 @@ def test_what_keeps_rules_from_being_judged_fails_once_and_cannot_be_excused(api
     assert {results[each].summary for each in rules} == {f"cannot be judged until {culprit} passes"}
     assert not is_success([*results.values()])
     assert ("panic: nil map" in results[culprit].output) == (defect == "dies in prepare")
+
+
+def test_a_crash_in_prepare_is_not_blamed_on_the_rule_that_first_meets_it():
+    results = judge(planted("dra", "dies in prepare"), ["get-info-in-time", "prepare-in-time"])
+    assert names_with("fail", results) == ["prepare-in-time"]
+    failure = results["prepare-in-time"]
+    assert failure.summary.endswith("the driver exited with status 3")
+    assert failure.calls[-1].startswith("NodePrepareResources(claim-1) -> UNAVAILABLE")
+    assert "panic: nil map" in failure.output
+
+
+def test_a_daemon_that_the_driver_has_started_is_not_waited_for(monkeypatch):
+    notes = []
+    monkeypatch.setattr(Transcript, "note", lambda _, line: notes.append(line))
+    assert names_with("pass", judge(planted("dra", "starts children"), ["shutdown-keeps-claims"]))
+    assert "sent SIGTERM to the driver" in notes
+    assert not [each for each in notes if each.startswith("killed it after")]
 
 
 def test_a_driver_that_exits_is_shown_with_its_last_lines():

@@ -15,6 +15,7 @@ from kubedevice.cdi.host import check_host
 from kubedevice.cdi.merge import Injection
 from kubedevice.cdi.resolver import Resolver
 from kubedevice.conformance.namespace import show_as_boot_id
+from kubedevice.driver.holdings import PLUGIN_UID_PREFIX
 from kubedevice.system.boot import current_boot_id
 from kubedevice.wire.paths import NodePaths
 
@@ -24,7 +25,7 @@ _LARGEST_STATE = 1 << 24
 class Disk:
     def __init__(self, root: Path, standard_paths: bool) -> None:
         self.paths = NodePaths() if standard_paths else NodePaths.under(root)
-        self.kubeconfig = root / "kubeconfig"
+        self.root, self.kubeconfig = root, root / "kubeconfig"
         self.temporary = root / "tmp"
         """The driver's TMPDIR. A reboot empties it."""
         self._searched = self.paths.cdi_dirs if standard_paths else (*host_directories(), self.paths.cdi_dir)
@@ -64,6 +65,13 @@ class Disk:
             for each in sockets_under(directory):
                 if not is_listening(each):
                     each.unlink(missing_ok=True)
+
+    def has_plugin_holdings(self) -> bool:
+        return any(self.paths.plugins.rglob(f"{PLUGIN_UID_PREFIX}*.json"))
+
+    def record_no_allocations(self) -> None:
+        checkpoint = self.paths.device_plugins / "kubelet_internal_checkpoint"
+        checkpoint.write_text('{"Format": 1, "Data": {"PodDeviceEntries": []}}')
 
     def spec_files(self) -> list[Path]:
         """Those that the driver has written."""

@@ -2,11 +2,11 @@
 
 import asyncio
 import os
-import signal
 import uuid
 from contextlib import suppress
 
 from kubedevice.cluster.command_line import CommandLine
+from kubedevice.conformance.guard import kill_marked
 from kubedevice.model.problems import InputError
 from kubedevice.system.processes import Child, marked_processes
 
@@ -48,14 +48,18 @@ class Process:
 
     def has_stopped(self) -> bool:
         """`ending` comes last, since it would kill a program that outlives its wrapper to clean up."""
-        return not marked_processes(_MARK, self._mark) and bool(self.ending())
+        return not any(map(self._was_asked, marked_processes(_MARK, self._mark))) and bool(self.ending())
+
+    def _was_asked(self, pid: int) -> bool:
+        """A daemon in a group of its own gets no SIGTERM, and ends with the container."""
+        with suppress(ProcessLookupError):
+            return os.getpgid(pid) == self._child.pid
+        return False
 
     def kill(self) -> None:
         self._child.kill()
         self._child.ending(wait=5)
-        for pid in marked_processes(_MARK, self._mark):
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, signal.SIGKILL)
+        kill_marked(_MARK, self._mark)
         self._read()
         self._close()
 

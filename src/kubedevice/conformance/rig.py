@@ -15,6 +15,7 @@ from kubedevice.cluster.command_line import CommandLine, fill_in
 from kubedevice.conformance.claims import NAMESPACE, Claims
 from kubedevice.conformance.disk import Disk, is_listening, scratch_disk
 from kubedevice.conformance.dra_side import POLL_SECONDS, Instance, Registry
+from kubedevice.conformance.guard import guarding
 from kubedevice.conformance.plugin_side import DeviceManager, Resource
 from kubedevice.conformance.process import Process
 from kubedevice.conformance.rule import Api, Blocked, Broken, Patience, Skip
@@ -53,8 +54,16 @@ class Subject:
 
 class Rig:
     def __init__(
-        self, subject: Subject, patience: Patience, disk: Disk, server: ApiServer, client: Client, tasks: Background
+        self,
+        subject: Subject,
+        patience: Patience,
+        disk: Disk,
+        server: ApiServer,
+        client: Client,
+        tasks: Background,
+        guard_variables: dict[str, str],
     ) -> None:
+        self._guard_variables = guard_variables
         self.subject, self.patience, self.disk, self.client = subject, patience, disk, client
         self.transcript = Transcript()
         self.claims = Claims(server, client, NODE.name, self.transcript)
@@ -115,7 +124,11 @@ class Rig:
         arguments, environment = fill_in(self.subject.command, NODE.name, self.disk.paths, self.disk.kubeconfig)
         arguments += [f"--kubelet-dir={self.disk.paths.kubelet_dir}"] * self.subject.is_ours
         environment.pop("POD_UID", None)
-        environment |= {"TMPDIR": str(self.disk.temporary), BOOT_ID_VARIABLE: self.disk.boot_id}
+        environment |= {
+            "TMPDIR": str(self.disk.temporary),
+            BOOT_ID_VARIABLE: self.disk.boot_id,
+            **self._guard_variables,
+        }
         environment |= {"POD_UID": pod_uid} if pod_uid else {}
         self._latest = Process(CommandLine(arguments, environment), pod_uid)
         self.processes.append(self._latest)
@@ -156,7 +169,8 @@ class Rig:
         async def find_out() -> None:
             if not self._first_registered:
                 await self.once("start", self._start_first)
-            left = self._first_registered + 2 * self.patience.quiet - time.monotonic()
+            # A driver that is slow to register for one API may be as slow again for the other.
+            left = self._first_registered + max(2 * self.patience.quiet, self.startup_seconds) - time.monotonic()
             with suppress(Broken):  # it is for the rule to find that the driver has ended
                 await self.happens(lambda: api in self._note_apis(), left)
             if api is Api.DRA and api not in self._apis and self.registry.obstacle:
@@ -235,6 +249,14 @@ class Rig:
         if failure:
             raise failure
 
+    async def release_allocations(self) -> None:
+        """The device plugin API has no call for that. Our SDK learns it from the kubelet's checkpoint."""
+        if self.subject.is_ours and self.disk.has_plugin_holdings():
+            with suppress(Broken):
+                await self.resources()
+                self.disk.record_no_allocations()
+                await self.happens(lambda: not self.disk.has_plugin_holdings(), self.patience.step)
+
     async def close(self) -> None:
         """Also after an interruption, the hardware is given back if the driver will do so at once."""
         try:
@@ -300,12 +322,15 @@ class Rig:
 async def rig_for(subject: Subject, patience: Patience) -> AsyncIterator[Rig]:
     async with AsyncExitStack() as stack:
         disk = stack.enter_context(scratch_disk(subject.standard_paths))
+        guard_variables = stack.enter_context(guarding(disk.root))
         server = await stack.enter_async_context(ApiServer(check_selector))
         server.write_kubeconfig(disk.kubeconfig)
         for each in (NODE, Namespace(ObjectMeta(name=NAMESPACE)), *subject.extras.classes, *subject.extras.slices):
             server.restore(encode(each))
         client = await stack.enter_async_context(server.connect())
-        rig = Rig(subject, patience, disk, server, client, await stack.enter_async_context(Background()))
+        rig = Rig(
+            subject, patience, disk, server, client, await stack.enter_async_context(Background()), guard_variables
+        )
         stack.push_async_callback(rig.manager.stop)
         await rig.manager.start()
         stack.push_async_callback(rig.close)

@@ -33,6 +33,7 @@ class Child:
             env=environment,
             start_new_session=True,
         )
+        self.pid = self._process.pid
 
     def ask_to_stop(self) -> None:
         """SIGTERM to all of its group, since a wrapper such as `go run` would not pass it on."""

@@ -47,7 +47,7 @@ async def get_info_in_time(rig: Rig) -> None:
     driver = await rig.dra()
     for _ in range(3):
         await ask()
-    with suppress(Blocked, Skip):
+    with suppress(Skip):
         claim = await new_claim(rig)
         preparing = asyncio.gather(driver.prepare(claim), return_exceptions=True)
         try:
