@@ -79,8 +79,42 @@ def test_a_broken_device_is_avoided_until_it_is_repaired(cluster, _):
     assert cluster.run_pod().devices == ("lock-0",)
 
 
+def test_a_pods_status_shows_its_broken_device_at_once(cluster):
+    def health():
+        [container] = cluster.get("Pod", held.name)["status"]["containerStatuses"]
+        return [each["health"] for each in container["allocatedResourcesStatus"][0]["resources"]]
+
+    cluster.add_driver(Locks)
+    held = cluster.run_pod(count=2)
+    assert health() == ["Unknown", "Unknown"]
+    cluster.break_device("lock-1")
+    assert health() == ["Healthy", "Unhealthy"]
+    cluster.repair_device("lock-1")
+    assert health() == ["Healthy", "Healthy"]
+
+
+def test_config_goes_to_the_driver_of_the_class(cluster):
+    cluster.add_driver(EXAMPLES / "dice.py")
+    cluster.add_driver(Locks)
+    with pytest.raises(PodFailed, match="it is jammed"):
+        cluster.run_pod("locks.example.com", config={"jam": True})
+
+
+def test_mistakes_are_named(cluster):
+    with pytest.raises(ValueError, match="device-plugin, both, not 'device_plugin'"):
+        cluster.add_driver(Locks, api="device_plugin")
+    with pytest.raises(ValueError, match="there is no node 'node-7'"):
+        cluster.devices("node-7")
+    for _ in range(2):
+        cluster.apply(pod("p"))
+    with pytest.raises(InputError, match="default/p exists and cannot be changed"):
+        cluster.apply(pod("p", claims=["c"]))
+
+
 def test_the_device_plugin_api(cluster):
     cluster.add_driver(Locks, api="device-plugin")
+    with pytest.raises(ValueError, match=r"a limit on locks\.example\.com/device"):
+        cluster.run_pod()
     cluster.break_device("lock-0")
     cluster.apply(pod("p", limits={"locks.example.com/device": 1}))
     main = cluster.wait_for_pod("p").containers["main"]

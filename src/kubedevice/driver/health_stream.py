@@ -25,12 +25,11 @@ class HealthStreams:
         core.on_change(self._send_if_changed)
 
     async def reports(self) -> AsyncGenerator[list[DeviceHealth], None]:
-        is_reported = self._core.health.is_reported
         self._streams.add(due := asyncio.Event())
         try:
             while not self._is_closed:
                 due.clear()
-                if is_reported:
+                if is_reported := self._core.health.is_reported:  # a test's `break_device` may turn it on
                     self._last = self._report()
                     yield self._last
                 with suppress(TimeoutError):

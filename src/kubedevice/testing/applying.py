@@ -11,6 +11,7 @@ from kubedevice.kube import Client, Conflict
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL
 from kubedevice.model.core import Namespace, Node, Pod
 from kubedevice.model.meta import Json, Object, ObjectMeta
+from kubedevice.model.problems import InputError
 from kubedevice.model.reading.manifests import read_manifests
 from kubedevice.model.reading.sources import Source, files_of
 from kubedevice.model.slices import ResourceSlice
@@ -18,32 +19,43 @@ from kubedevice.model.workloads import Workload
 from kubedevice.placement.workloads import Expander
 
 
-async def apply_sources(client: Client, sources: Iterable[Source]) -> list[ResourceSlice]:
-    """Returns the slices among them. A workload becomes pods `<name>-0`, `<name>-1` and so on. Raises InputError."""
-    manifests = read_manifests(files_of(sources), check_selector)
-    manifests.raise_first_error()
-    objects = [each.object for each in manifests.items]
-    workloads = [each for each in objects if isinstance(each, Workload)]
-    expander = Expander(workloads, [], await client.list(Node) if workloads else [])
-    for name in (
-        {each.namespace for each in objects} - {""} - {each.name for each in objects if isinstance(each, Namespace)}
-    ):
-        with suppress(Conflict):
-            await client.create(Namespace(ObjectMeta(name, labels={ADMIN_ACCESS_LABEL: "true"})))
-    # Pods come last, so that none is refused for want of what follows it.
-    for each in sorted(objects, key=lambda each: (not isinstance(each, Namespace), isinstance(each, Pod | Workload))):
-        for made in expander.missing_pods(each) if isinstance(each, Workload) else [each]:
-            await _create_or_replace(client, made)
-    return [each for each in objects if isinstance(each, ResourceSlice)]
+class Applier:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._pods: dict[tuple[str, str], Pod] = {}
+        """As they were written, before the server and the scheduler added to them."""
 
+    async def apply(self, sources: Iterable[Source]) -> list[ResourceSlice]:
+        """Returns the slices among them. A workload becomes the pods `<name>-0` and so on. Raises InputError."""
+        manifests = read_manifests(files_of(sources), check_selector)
+        manifests.raise_first_error()
+        objects = [each.object for each in manifests.items]
+        workloads = [each for each in objects if isinstance(each, Workload)]
+        expander = Expander(workloads, [], await self._client.list(Node) if workloads else [])
+        for name in (
+            {each.namespace for each in objects} - {""} - {each.name for each in objects if isinstance(each, Namespace)}
+        ):
+            with suppress(Conflict):
+                await self._client.create(Namespace(ObjectMeta(name, labels={ADMIN_ACCESS_LABEL: "true"})))
+        # Pods come last, so that none is refused for want of what follows it.
+        for each in sorted(
+            objects, key=lambda each: (not isinstance(each, Namespace), isinstance(each, Pod | Workload))
+        ):
+            for made in expander.missing_pods(each) if isinstance(each, Workload) else [each]:
+                await self._create_or_replace(made)
+        return [each for each in objects if isinstance(each, ResourceSlice)]
 
-async def _create_or_replace(client: Client, obj: Object) -> None:
-    obj = replace(obj, metadata=replace(obj.metadata, resource_version="", uid=""))
-    try:
-        await client.create(obj)
-    except Conflict:
-        if not isinstance(obj, Pod):
-            await client.update(obj)
+    async def _create_or_replace(self, obj: Object) -> None:
+        obj = replace(obj, metadata=replace(obj.metadata, resource_version="", uid=""))
+        try:
+            await self._client.create(obj)
+        except Conflict:
+            if not isinstance(obj, Pod):
+                await self._client.update(obj)
+            elif self._pods.get(obj.key) != obj:
+                raise InputError(f"the pod {obj.full_name} exists and cannot be changed: delete it first") from None
+        if isinstance(obj, Pod):
+            self._pods[obj.key] = obj
 
 
 def pod_asking_for(

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import count
-from typing import Any
+from typing import Any, get_args
 
 from kubedevice.cluster import upsets
 from kubedevice.cluster.driver_command import DriverCommand
@@ -22,23 +22,25 @@ from kubedevice.drivers.loading import load_driver
 from kubedevice.kube import NotFound
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Pod
+from kubedevice.model.features import HEALTH_STATUS
 from kubedevice.model.kinds import KINDS
 from kubedevice.model.problems import InputError, did_you_mean
 from kubedevice.model.reading.sources import Source
-from kubedevice.testing.applying import apply_sources, pod_asking_for
+from kubedevice.testing.applying import Applier, pod_asking_for
 from kubedevice.testing.results import Container, PodFailed, RunningPod
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.01
+_STATUS_SECONDS = 2.0
 _REFUSAL_SECONDS = 1.0
 """How long a pod must stay refused or failed before we believe it: a slice or a freed device may be on its way."""
 
 
 class Workings:
-    def __init__(self, cluster: Cluster, node_names: list[str], stack: AsyncExitStack) -> None:
+    def __init__(self, cluster: Cluster, node_names: list[str], stack: AsyncExitStack, shows_health: bool) -> None:
         self._cluster, self._node_names, self._stack = cluster, node_names, stack
-        self._numbers = count(1)
+        self._numbers, self._applier, self._shows_health = count(1), Applier(cluster.client), shows_health
         self.kubeconfig = cluster.kubeconfig
 
     @staticmethod
@@ -52,12 +54,14 @@ class Workings:
         ):
             for name in names:
                 await cluster.nodes.driver_kubelet(name)
-            yield Workings(cluster, names, stack)
+            yield Workings(cluster, names, stack, options.configuration.is_on(HEALTH_STATUS.name))
 
     async def add_driver(
         self, driver: Driver | Callable[[], Driver] | str | os.PathLike[str], api: Api = "dra"
     ) -> None:
         """A class or function is called for each node and restart. An instance is for one node, and lives on."""
+        if api not in get_args(Api):
+            raise ValueError(f"api must be one of {', '.join(get_args(Api))}, not {api!r}")
         if isinstance(driver, Driver) and len(self._node_names) > 1:
             raise ValueError("each node needs a driver of its own: pass the class, or a function that makes one")
 
@@ -78,15 +82,20 @@ class Workings:
 
     async def apply(self, *sources: Source) -> None:
         """Creates or replaces objects: from files, directories, manifests as dicts, or YAML text."""
-        self._cluster.nodes.note_devices(await apply_sources(self._cluster.client, sources), ())
+        self._cluster.nodes.note_devices(await self._applier.apply(sources), ())
 
     async def run_pod(
         self, device_class: str = "", *, count: int = 1, selector: str = "", config: Mapping[str, Any] | None = None
     ) -> RunningPod:
         """Starts a pod whose container `main` claims devices, by default of the first driver's class."""
-        runner = next(iter(self._cluster.supervisor.runners), None)
-        if runner is None:
+        if not (runners := [*self._cluster.supervisor.runners]):
             raise ValueError("add a driver first")
+        plugins = sorted(self._cluster.nodes.kubelets[self._node_names[0]].plugin_names())
+        if plugins and all("/" in each for each in plugins):
+            raise ValueError(
+                f"run_pod makes a claim, but no driver serves DRA: apply a pod with a limit on {plugins[0]}"
+            )
+        runner = next((each for each in runners if device_class in (*each.classes, each.name.lower())), runners[0])
         name, default = f"pod-{next(self._numbers)}", next(iter(runner.classes), runner.name.lower())
         await self.apply(*pod_asking_for(name, device_class or default, count, selector, runner.name, config))
         try:
@@ -125,7 +134,7 @@ class Workings:
             cache.claims.objects.get((namespace, pod.claim_name(each) or "")) for each in pod.spec.resource_claims
         )
         results = [each.status.allocation.devices.results for each in claims if each and each.status.allocation]
-        if len(results) < len(pod.spec.resource_claims):
+        if len(results) < len(pod.spec.resource_claims) or pod.status.phase != "Running":
             return ""
         return RunningPod(
             name=name,
@@ -157,6 +166,8 @@ class Workings:
 
     async def devices(self, node: str = "node-1") -> list[str]:
         """The names of those in the node's slices."""
+        if not await self.get("Node", node):
+            raise ValueError(f"there is no node {node!r}")
         await self._cluster.catch_up(node)
         slices = sorted(self._cluster.cache.slices.objects.values(), key=lambda each: each.name)
         return [device.name for each in slices if each.spec.node_name == node for device in each.spec.devices]
@@ -177,7 +188,7 @@ class Workings:
             await upsets.reboot(self._cluster, self._node_names)
 
     async def break_device(self, name: str, message: str = "broken by the test", node: str = "node-1") -> None:
-        """As if `health` had said so. Returns when the scheduler knows."""
+        """As if `health` had said so. Returns when the scheduler knows, and the status of a pod that holds it."""
         await self._impose(name, Health("unhealthy", message), node)
 
     async def repair_device(self, name: str, node: str = "node-1") -> None:
@@ -191,4 +202,20 @@ class Workings:
         core = next((each for each in cores if each.node_name == node and name in each.inventory.offers), None)
         if core is None:
             raise ValueError(f"no Python driver has the device {name!r} on {node}")
+        pods, before = self._cluster.cache.pods, {}
+        for pod in [each for each in pods.objects.values() if each.spec.node_name == node and self._shows_health]:
+            if isinstance(state := await self._state_of(pod.name, pod.namespace), RunningPod) and name in state.devices:
+                before[pod.key] = _unhealthy_count(pod)
+
+        def is_shown() -> bool:
+            return all(key not in pods.objects or _unhealthy_count(pods.objects[key]) != before[key] for key in before)
+
         await upsets.after_change(self._cluster, node, core.health.impose(name, health), core.settings.serves_dra)
+        with suppress(TimeoutError):  # it may have been so already
+            async with asyncio.timeout(_STATUS_SECONDS):
+                await pods.until(is_shown)
+
+
+def _unhealthy_count(pod: Pod) -> int:
+    groups = (group for each in pod.status.container_statuses for group in each.allocated_resources_status)
+    return sum(each.health == "Unhealthy" for group in groups for each in group.resources)
