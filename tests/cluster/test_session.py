@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from kubedevice.kube import connect
+from kubedevice.model.claims import DELETE_PROTECTION
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.slices import ResourceSlice
 from tests.cluster.test_other_drivers import CLAIMING, DIARY
@@ -80,7 +81,8 @@ def test_each_node_runs_the_drivers(shell):
 
 def test_a_dump_becomes_a_twin_that_goes_on_working(shell):
     dump = [node("gpu-a"), device_class(), resource_slice(gpus(1), "gpu-a"), template("t", wish())]
-    dump += [holding("c", "gpu-0", pool="gpu-a", reserved_for=["old"]), running("old", "gpu-a", claims=["c"])]
+    dump += [holding("c", "gpu-0", pool="gpu-a", meta={"finalizers": [DELETE_PROTECTION]}, reserved_for=["old"])]
+    dump += [running("old", "gpu-a", claims=["c"])]
     with started(shell, "-f", shell.manifests(*dump, pod("next", templates=["t"]))) as ask:
         assert [each.name for each in ask(lambda client: client.list(Node))] == ["gpu-a"]
         ask(until_running("old"))
@@ -96,7 +98,7 @@ def test_devices_stay_prepared_only_with_a_data_directory(shell, keeps_data):
     assert (shell.directory / "die-0").exists() == keeps_data
     if keeps_data:
         with started(shell, *arguments) as ask:
-            assert "in use" in shell("cluster", "--data", "data", "--", sys.executable, "-c", "").stderr
+            assert "another cluster" in shell("cluster", "--data", "data", "--", sys.executable, "-c", "").stderr
             ask(until_running("new"))
             ask(lambda client: client.delete(Pod, "new"))
             ask(until_no_pods)
