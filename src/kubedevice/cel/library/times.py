@@ -8,14 +8,12 @@ from kubedevice.cel.errors import EvaluationError
 from kubedevice.cel.library.conversions import unconvertible
 from kubedevice.cel.library.operators import quotient
 from kubedevice.cel.library.registry import Library, free
-from kubedevice.cel.values import INT_MAX, INT_MIN, Duration, Timestamp, checked_int
+from kubedevice.cel.values import Duration, Timestamp, checked_int
 
 builtin = Library()
+from kubedevice.system.go_durations import nanos_of
 
 _SECOND = 10**9
-_UNITS = {"ns": 1, "us": 10**3, "\xb5s": 10**3, "\u03bcs": 10**3, "ms": 10**6, "s": _SECOND}
-_UNITS |= {"m": 60 * _SECOND, "h": 3600 * _SECOND}
-_DURATION_PART = rf"(?=\.?[0-9])0*+([0-9]{{0,19}}+)(?:\.([0-9]*+))?({'|'.join(_UNITS)})"
 _RFC_3339 = r"(?a)(\d{4})-(\d\d)-(\d\d)T(\d\d?):(\d\d):(\d\d)(?:[.,](\d+))?(?:Z|([-+])([01]\d|2[0-4]):([0-5]\d|60))"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_799
@@ -25,12 +23,7 @@ _ZONE_COST = 200
 
 @builtin("duration(string) -> duration", cost=len)
 def parse_duration(text: str) -> Duration:
-    if not re.fullmatch(rf"[-+]?(?:0|(?:{_DURATION_PART})+)", text):
-        raise unconvertible(Duration.type_name)
-    nanos = 0
-    for whole, fraction, unit in re.findall(_DURATION_PART, text):
-        nanos += int(f"0{whole}{fraction[:18]}") * _UNITS[unit] // 10 ** len(fraction[:18])
-    if not INT_MIN <= (nanos := -nanos if text.startswith("-") else nanos) <= INT_MAX:
+    if (nanos := nanos_of(text)) is None:
         raise unconvertible(Duration.type_name)
     return Duration(nanos)
 
