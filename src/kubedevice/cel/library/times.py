@@ -9,9 +9,9 @@ from kubedevice.cel.library.conversions import unconvertible
 from kubedevice.cel.library.operators import quotient
 from kubedevice.cel.library.registry import Library, free
 from kubedevice.cel.values import Duration, Timestamp, checked_int
+from kubedevice.system.go_durations import NANOS_IN, nanos_of
 
 builtin = Library()
-from kubedevice.system.go_durations import nanos_of
 
 _SECOND = 10**9
 _RFC_3339 = r"(?a)(\d{4})-(\d\d)-(\d\d)T(\d\d?):(\d\d):(\d\d)(?:[.,](\d+))?(?:Z|([-+])([01]\d|2[0-4]):([0-5]\d|60))"
@@ -112,10 +112,10 @@ _add_accessor("getMinutes", lambda wall: wall.minute)
 _add_accessor("getSeconds", lambda wall: wall.second)
 _add_accessor("getMilliseconds", lambda wall: wall.microsecond // 1000)
 
-builtin.add("duration getHours() -> int", lambda span: quotient(span.nanos, _UNITS["h"]), free)
-builtin.add("duration getMinutes() -> int", lambda span: quotient(span.nanos, _UNITS["m"]), free)
-builtin.add("duration getSeconds() -> int", lambda span: quotient(span.nanos, _UNITS["s"]), free)
-builtin.add("duration getMilliseconds() -> int", lambda span: quotient(span.nanos, _UNITS["ms"]), free)
+builtin.add("duration getHours() -> int", lambda span: quotient(span.nanos, NANOS_IN["h"]), free)
+builtin.add("duration getMinutes() -> int", lambda span: quotient(span.nanos, NANOS_IN["m"]), free)
+builtin.add("duration getSeconds() -> int", lambda span: quotient(span.nanos, NANOS_IN["s"]), free)
+builtin.add("duration getMilliseconds() -> int", lambda span: quotient(span.nanos, NANOS_IN["ms"]), free)
 builtin.add("timestamp(int) -> timestamp", lambda seconds: _timestamp(seconds * _SECOND))
 builtin.add("int(timestamp) -> int", lambda time: time.nanos // _SECOND)
 builtin.add("int(duration) -> int", lambda span: span.nanos)
