@@ -100,3 +100,11 @@ def test_a_report_in_a_file_may_omit_its_namespace_but_not_name_another(shell, n
     done = shell("faults", "show", "-o", "json", "-f", shell.manifests(report))
     assert (done.returncode, len(json.loads(done.stdout)["items"])) == (status, rules)
     assert ("belongs in the namespace kube-system" in done.stderr) == bool(status)
+
+
+def test_device_info_under_another_name_is_not_passed_over_in_silence(shell):
+    report = device_report("a", {3: "SeparateNPU"})
+    report["metadata"]["name"] = "mindx-dl-device-info-a"
+    done = shell("faults", "show", "-f", shell.manifests(device_report("b"), report))
+    assert done.returncode == 1
+    assert "mindx-dl-device-info-a: device info must be named mindx-dl-deviceinfo-NODE" in done.stderr

@@ -48,3 +48,14 @@ def test_a_dead_leaders_lease_is_taken_and_a_lost_one_ends_the_work():
             assert (await client.get(Lease, "job", "default")).spec.holder_identity == "b"
 
     asyncio.run(main())
+
+
+def test_a_namespace_that_is_missing_is_named(caplog):
+    async def main():
+        async with running_api() as (_, client):
+            task = asyncio.create_task(Leadership(client, "absent", "job", "a").lead(asyncio.Future))
+            await eventually(lambda: 'namespaces "absent" not found' in caplog.text)
+            task.cancel()
+
+    caplog.set_level("WARNING")
+    asyncio.run(main())

@@ -92,14 +92,16 @@ def test_a_rule_comes_with_a_fault_and_goes_after_the_hold_down(clusterd):
 
 def test_neither_a_restart_nor_a_repeated_report_writes_anything():
     async def test(fleet):
-        await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
+        rules = "a fault:NoExecute", "b resetting:NoSchedule", "c node:NoSchedule"
+        await fleet.write(fleet.report("a", {3: "SeparateNPU"}), fleet.report("b", recovering=[1]))
+        await fleet.write(node_report("c", "PreSeparateFault"))
         async with fleet.controlled(evict=True):
-            await fleet.expect("a fault:NoExecute")
+            await fleet.expect(*rules)
         before = await fleet.client.list(DeviceTaintRule)
         async with fleet.controlled(evict=True) as controller:
             await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
             await fleet.settle(controller)
-            await fleet.expect("a fault:NoExecute")
+            await fleet.expect(*rules)
             assert controller.allowance.in_use(time.time()) == 1
         assert await fleet.client.list(DeviceTaintRule) == before
 

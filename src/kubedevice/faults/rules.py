@@ -78,6 +78,7 @@ def rule_for(node: str, fault: Fault, effect: str, target: TaintRuleSelector) ->
     saved = replace(
         fault, codes=tuple(each[:100] for each in fault.codes[:_MOST_CODES]), level=fault.level[:100], well_since=None
     )
+    saved = replace(saved, since=float(saved.since))  # as a successor reads it, or it would write the rule again
     annotations = {
         ORIGIN_ANNOTATION: describe(node, saved),
         _STATE: msgspec.json.encode(_State(FORMAT, node, saved)).decode(),

@@ -26,7 +26,7 @@ from kubedevice.faults.tracking import STALE, Faults, advance, deadlines
 from kubedevice.kube import Client, WorkQueue
 from kubedevice.model.core import Node, Taint
 from kubedevice.model.meta import ObjectMeta
-from kubedevice.model.phrases import some
+from kubedevice.model.phrases import counted, some
 from kubedevice.model.slices import DeviceTaintRule
 from kubedevice.remedy.allowance import Allowance, Grant
 from kubedevice.remedy.overview import NO_RULES, unmatched
@@ -76,7 +76,7 @@ class Controller:
                 self._restore(node)
             self._admit_oldest_first()
             self.is_ready = True
-            log.info("watching the reports of %d nodes", len(self.view.cache.nodes))
+            log.info("watching the reports of %s", counted(len(self.view.cache.nodes), "node"))
             try:
                 await self._queue.run(self._reconcile, _WORKERS)
             finally:
