@@ -9,15 +9,25 @@ from bench.fleet import workload
 from bench.measure import KUBEDEVICE, Table
 from tests.support.browser import chromium
 
-PAINTED = "await new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
-LOAD = f"async () => {{ {PAINTED}; return performance.now() }}"
-SEARCH = f"""async (words) => {{
-    const began = performance.now(), box = document.getElementById("search");
+PAINTED = "() => new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+SEARCH = """(words) => {
+    const box = document.getElementById("search");
     box.value = words;
     box.dispatchEvent(new Event("input"));
-    {PAINTED};
-    return performance.now() - began;
-}}"""
+}"""
+
+
+def milliseconds(page, act, *arguments) -> float:
+    """Of CPU time on the page's own thread until it has painted, so that other processes do not count."""
+    taken = []
+    for _ in range(3):
+        session = page.context.new_cdp_session(page)
+        session.send("Performance.enable", {"timeDomain": "threadTicks"})
+        act(*arguments)
+        page.evaluate(PAINTED)
+        taken += (m["value"] for m in session.send("Performance.getMetrics")["metrics"] if m["name"] == "TaskDuration")
+        session.detach()
+    return 1000 * statistics.median(taken)
 
 
 def main() -> None:
@@ -28,14 +38,11 @@ def main() -> None:
         path.write_bytes(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         table.row("the page of fleet 5000", path.stat().st_size / 1e6, "MB")
         with chromium() as browser:
-            page, loads = browser.new_page(), []
-            for _ in range(3):
-                page.goto(path.as_uri())
-                loads.append(page.evaluate(LOAD))
-            table.row("load, until painted", statistics.median(loads), "ms", 2000, page.inner_text("#summary"))
+            page = browser.new_page()
+            table.row("load", milliseconds(page, page.goto, path.as_uri()), "ms", 1000, page.inner_text("#summary"))
             for words in ("gpu", "4999", "held gpu-7"):
-                took = statistics.median(page.evaluate(SEARCH, words) for _ in range(3))
-                table.row(f"search for {words!r}, until painted", took, "ms", 500, page.inner_text("#summary"))
+                took = milliseconds(page, page.evaluate, SEARCH, words)
+                table.row(f"search for {words!r}", took, "ms", 200, page.inner_text("#summary"))
     table.finish()
 
 

@@ -15,9 +15,14 @@ pytestmark = pytest.mark.browser
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """One for all tests, since each costs a process. With it, its errors and its requests for anything but a page."""
     with chromium() as browser:
-        yield browser
+        page, troubles = browser.new_page(offline=True), []
+        page.on("pageerror", lambda error: troubles.append(error))
+        page.on("console", lambda message: troubles.append(message.text))
+        page.on("request", lambda request: request.url.endswith("/page.html") or troubles.append(request.url))
+        yield page, troubles
 
 
 @pytest.fixture(scope="module")
@@ -26,12 +31,9 @@ def plan():
 
 
 @pytest.fixture
-def visit(browser, tmp_path):
-    """Any error, and any request but for the page, fails the test."""
-    page, troubles, path = browser.new_page(offline=True), [], tmp_path / "page.html"
-    page.on("pageerror", lambda error: troubles.append(error))
-    page.on("console", lambda message: troubles.append(message.text))
-    page.on("request", lambda request: request.url == path.as_uri() or troubles.append(request.url))
+def visit(tab, tmp_path):
+    (page, troubles), path = tab, tmp_path / "page.html"
+    troubles.clear()
 
     def load(html):
         path.write_text(html)
@@ -39,7 +41,6 @@ def visit(browser, tmp_path):
         return page
 
     yield load
-    page.close()
     assert not troubles
 
 
