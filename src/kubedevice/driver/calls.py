@@ -25,8 +25,13 @@ def _span(driver: object, name: str, arguments: tuple[object, ...]) -> tracing.S
     """Only for what the driver has written itself, and not for what goes on all the time."""
     if name in ("health", "watch_devices") or getattr(getattr(driver, name), "__module__", "") == _DEFAULTS:
         return tracing.NO_SPAN
-    device = {"kubedevice.device": arguments[0].device.name} if arguments and isinstance(arguments[0], Grant) else {}
-    return tracing.span(name, {"kubedevice.driver": getattr(driver, "name", ""), **device}, starts_trace=True)
+    attributes = {"kubedevice.driver": getattr(driver, "name", "")}
+    given = arguments[0] if arguments and isinstance(arguments[0], list) else arguments
+    if grants := [each for each in given if isinstance(each, Grant)]:
+        if claim := grants[0].claim:  # the device plugin API has none
+            attributes["kubedevice.claim"] = f"{claim.namespace}/{claim.name}"
+        attributes["kubedevice.device"] = ",".join(each.device.name for each in grants)
+    return tracing.span(name, attributes)
 
 
 async def _call(driver: object, name: str, arguments: tuple[object, ...]) -> Any:

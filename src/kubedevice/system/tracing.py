@@ -16,8 +16,8 @@ class Tracer(Protocol):
     variables: Mapping[str, str]
     """What a child process needs in its environment to send its spans to the same place."""
 
-    def span(self, name: str, attributes: Attributes, starts_trace: bool) -> Span:
-        """A child of the current span. With none, there is a span only if it `starts_trace`."""
+    def span(self, name: str, attributes: Attributes) -> Span:
+        """A child of the current span, if there is one."""
 
     def pod_span(self, name: str, uid: str, attributes: Attributes) -> Span:
         """The first span of a pod is the parent of its later ones, whichever task makes them."""
@@ -25,7 +25,8 @@ class Tracer(Protocol):
     def note(self, attributes: Attributes) -> None:
         """Adds to the current span."""
 
-    def calling(self, service: str, method: str, starts_trace: bool) -> Span: ...
+    def calling(self, service: str, method: str, starts_trace: bool) -> Span:
+        """Outside a trace there is a span only if it `starts_trace`. The same holds for `answering`."""
 
     def headers(self) -> Headers:
         """What makes a server continue the current span's trace."""
@@ -46,8 +47,8 @@ def installed(new: Tracer) -> Iterator[None]:
         tracer = before
 
 
-def span(name: str, attributes: Attributes, starts_trace: bool = False) -> Span:
-    return tracer.span(name, attributes, starts_trace) if tracer else NO_SPAN
+def span(name: str, attributes: Attributes) -> Span:
+    return tracer.span(name, attributes) if tracer else NO_SPAN
 
 
 def pod_span(name: str, key: tuple[str, str], uid: str) -> Span:

@@ -64,8 +64,8 @@ class _Tracer:
         self._tracer, self.variables = tracer, variables
         self._firsts = OrderedDict[str, SpanContext]()
 
-    def span(self, name: str, attributes: Attributes, starts_trace: bool) -> Span:
-        return self._start(name, attributes) if starts_trace or _is_in_trace(None) else NO_SPAN
+    def span(self, name: str, attributes: Attributes) -> Span:
+        return self._start(name, attributes)
 
     @contextmanager
     def pod_span(self, name: str, uid: str, attributes: Attributes) -> Iterator[None]:
@@ -91,7 +91,7 @@ class _Tracer:
         return self._call(service, method, SpanKind.SERVER, _W3C.extract(dict(headers), Context()), starts_trace)
 
     def _call(self, service: str, method: str, kind: SpanKind, parent: Context | None, starts_trace: bool) -> Span:
-        if not starts_trace and not _is_in_trace(parent):
+        if not starts_trace and not trace.get_current_span(parent).get_span_context().is_valid:
             return NO_SPAN
         attributes = {"rpc.system": "grpc", "rpc.service": service, "rpc.method": method}
         return self._start(f"{service}/{method}", attributes, kind, parent)
@@ -108,10 +108,6 @@ class _Tracer:
             except Exception as error:
                 span.set_status(StatusCode.ERROR, str(error))
                 raise
-
-
-def _is_in_trace(context: Context | None) -> bool:
-    return trace.get_current_span(context).get_span_context().is_valid
 
 
 def exporting(service: str, destination: Destination | None) -> AbstractContextManager[None]:

@@ -31,6 +31,7 @@ class Destination(NamedTuple):
             "OTEL_EXPORTER_OTLP_TRACES_INSECURE": str(not self.endpoint.startswith("https://")).lower(),
             "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "grpc",
             "OTEL_TRACES_EXPORTER": "otlp",
+            "OTEL_BSP_SCHEDULE_DELAY": "200",  # in ms: a driver that is killed takes its unsent spans along
         } | ({} if self.rate_per_million is None else sampling)
 
 

@@ -22,6 +22,7 @@ from kubedevice.model.workloads import Workload
 
 _NODE_TAINT_EFFECTS = ("NoExecute", "NoSchedule", "PreferNoSchedule")
 _TOLERATION_OPERATORS = ("Equal", "Exists", "Gt", "Lt")
+_PULL_POLICIES = ("Always", "IfNotPresent", "Never")
 _STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 
 
@@ -64,6 +65,8 @@ def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
             if container.name in seen:
                 yield duplicate((*path, field, index, "name"), container.name)
             seen.add(container.name)
+            if (policy := container.image_pull_policy) and policy not in _PULL_POLICIES:
+                yield unsupported((*path, field, index, "imagePullPolicy"), policy, _PULL_POLICIES)
             yield from _container((*path, field, index), container, claims)
     if spec.resources:
         yield from _amounts((*path, "resources"), spec.resources)
