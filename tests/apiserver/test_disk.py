@@ -35,13 +35,11 @@ def execute(directory, script):
 async def test_objects_and_versions_outlive_the_server_in_files_of_the_owner_s(tmp_path):
     data = tmp_path / "new" / "data"
     async with serving(data=data) as api:
-        assert api.server.is_new
         api.server.restore({"kind": "ConfigMap", "metadata": {"name": "dumped"}})
         kept, gone = await api.create(MAPS, "kept", data={"a": "b"}), await api.create(MAPS, "gone")
         await api.ok("DELETE", f"{MAPS}/gone")
         assert {stat.S_IMODE(each.stat().st_mode) for each in (data, *data.iterdir())} == {0o700, 0o600}
     async with serving(data=data) as api:
-        assert not api.server.is_new
         assert (await api.names(MAPS), await api.ok("GET", f"{MAPS}/kept")) == (["dumped", "kept"], kept)
         again = (await api.create(MAPS, "gone"))["metadata"]
         assert again["uid"] != gone["metadata"]["uid"]

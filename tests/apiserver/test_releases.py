@@ -69,6 +69,8 @@ async def test_r5_class_parameters_are_a_full_resource():
         assert await api.names(f"{path}?fieldSelector=metadata.name!=a") == ["b"]
         table = await api.ok("GET", f"{path}/a", Accept=TABLE)
         assert [each["name"] for each in table["columnDefinitions"]] == ["Name", "GeneratedFrom", "Age"]
+        rows = (await api.ok("GET", path, Accept=TABLE))["rows"]
+        assert [each["cells"][:2] for each in rows] == [["a", f"Config.{DRIVER} c"], ["b", ""]]
         assert (await api.ok("DELETE", f"{path}/a"))["generatedFrom"] == origin
 
 

@@ -8,13 +8,24 @@ from pathlib import Path
 
 import pytest
 
+from kubedevice.cluster.embedded import Options, embedded_cluster
 from kubedevice.kube import connect
-from kubedevice.model.claims import DELETE_PROTECTION
-from kubedevice.model.core import Node, Pod
+from kubedevice.model.claims import DELETE_PROTECTION, ResourceClaim
+from kubedevice.model.core import Namespace, Node, Pod
+from kubedevice.model.problems import InputError
 from kubedevice.model.slices import ResourceSlice
 from tests.cluster.test_other_drivers import CLAIMING, DIARY
 from tests.support.manifests import device_class, gpus, holding, node, pod, resource_slice, running, template, wish
 from tests.support.waiting import eventually
+
+HELD = [
+    node("gpu-a"),
+    device_class(),
+    resource_slice(gpus(1), "gpu-a"),
+    template("t", wish()),
+    holding("c", "gpu-0", pool="gpu-a", meta={"finalizers": [DELETE_PROTECTION]}, reserved_for=["old"]),
+    running("old", "gpu-a", claims=["c"]),
+]
 
 
 @contextmanager
@@ -77,13 +88,11 @@ def test_each_node_runs_the_drivers(shell):
     with started(shell, "--nodes", "3", "--driver", "fake") as ask:
         slices = ask(lambda client: client.list(ResourceSlice))
         assert sorted(each.spec.node_name for each in slices) == ["node-1", "node-2", "node-3"]
+        assert all(each.metadata.creation_timestamp for each in ask(lambda client: client.list(Node)))
 
 
 def test_a_dump_becomes_a_twin_that_goes_on_working(shell):
-    dump = [node("gpu-a"), device_class(), resource_slice(gpus(1), "gpu-a"), template("t", wish())]
-    dump += [holding("c", "gpu-0", pool="gpu-a", meta={"finalizers": [DELETE_PROTECTION]}, reserved_for=["old"])]
-    dump += [running("old", "gpu-a", claims=["c"])]
-    with started(shell, "-f", shell.manifests(*dump, pod("next", templates=["t"]))) as ask:
+    with started(shell, "-f", shell.manifests(*HELD, pod("next", templates=["t"]))) as ask:
         assert [each.name for each in ask(lambda client: client.list(Node))] == ["gpu-a"]
         ask(until_running("old"))
         ask(lambda client: client.delete(Pod, "old"))
@@ -103,6 +112,62 @@ def test_devices_stay_prepared_only_with_a_data_directory(shell, keeps_data):
             ask(lambda client: client.delete(Pod, "new"))
             ask(until_no_pods)
             assert not (shell.directory / "die-0").exists()
+
+
+def test_a_dumps_pods_keep_their_claims_while_the_drivers_start(shell):
+    arguments = ["--driver", shell.write("dice.py", DIARY), "-f", shell.manifests(*HELD, pod("next", templates=["t"]))]
+    with started(shell, *arguments) as ask:
+        held = ask(lambda client: client.get(ResourceClaim, "c"))
+        assert [each.name for each in held.status.reserved_for] == ["old"]
+    assert {name: each.get("node") for name, each in shell.pods("run", *arguments).items()} == {
+        "old": "gpu-a",
+        "next": None,
+    }
+
+
+def test_a_data_directory_takes_a_dump_once_and_whole(shell):
+    arguments = ["--data", "data", "-f", shell.manifests(*HELD)]
+    twice = ["--driver", shell.write("dice.py", DIARY)] * 2
+    assert "the same name" in shell("cluster", *twice, *arguments, "--", "true").stderr
+    assert (shell.directory / "data" / "objects.sqlite").exists()
+    with started(shell, *arguments) as ask:
+        ask(lambda client: client.delete(Pod, "old", grace_seconds=0))
+    with started(shell, *arguments) as ask:
+        assert not ask(lambda client: client.list(Pod))
+
+
+def test_what_is_written_by_hand_or_assumed_looks_as_if_it_had_been_applied(shell):
+    gated = pod("p", meta={"namespace": "team"}, schedulingGates=[{"name": "g"}])
+    with started(shell, "--nodes", "1", "-f", shell.manifests(gated)) as ask:
+        team, loaded = (
+            ask(lambda client: client.get(Namespace, "team")),
+            ask(lambda client: client.get(Pod, "p", "team")),
+        )
+        assert all(each.metadata.creation_timestamp for each in (team, loaded, *ask(lambda client: client.list(Node))))
+        assert (team.status, team.metadata.labels["kubernetes.io/metadata.name"]) == ({"phase": "Active"}, "team")
+        assert [each.reason for each in loaded.status.conditions] == ["SchedulingGated"]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_replaced"),
+    [
+        ("clusters:\n- name: kubedevice\n", True),
+        ("clusters:\n- name: kubedevice\n- name: work\n", False),
+        ("{[", False),
+    ],
+)
+def test_only_its_own_kubeconfig_is_replaced_in_a_data_directory(tmp_path, text, is_replaced):
+    async def start():
+        async with embedded_cluster((), Options(data=tmp_path), print):
+            assert "token" in kubeconfig.read_text()
+
+    (kubeconfig := tmp_path / "kubeconfig").write_text(text)
+    if is_replaced:
+        asyncio.run(start())
+    else:
+        with pytest.raises(InputError, match="would be replaced"):
+            asyncio.run(start())
+        assert (kubeconfig.read_text(), list(tmp_path.iterdir())) == (text, [kubeconfig])
 
 
 async def until_no_pods(client):

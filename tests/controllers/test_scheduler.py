@@ -97,7 +97,13 @@ async def test_gated_pods_wait_and_those_of_other_schedulers_are_left_alone():
     async with control_plane(
         node(), pod("other", schedulerName="x"), pod("p", schedulingGates=[{"name": "g"}])
     ) as plane:
-        await plane.pod_once("p", lambda found: any("scheduling gates" in c.message for c in found.status.conditions))
+        await plane.apply(pod("later"))
+        await plane.bound("later")
+        gated = await plane.client.get(Pod, "p")
+        [condition] = gated.status.conditions
+        assert (gated.spec.node_name, condition.reason) == ("", "SchedulingGated")
+        assert condition.message == "Scheduling is blocked due to non-empty scheduling gates"
+        assert condition.last_transition_time == gated.metadata.creation_timestamp
         await plane.client.patch(Pod, "p", {"spec": {"schedulingGates": None}})
         await plane.event("p", "Scheduled", "Successfully assigned default/p to node-1")
         other = await plane.client.get(Pod, "other")

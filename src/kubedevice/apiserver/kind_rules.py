@@ -67,10 +67,20 @@ def classify_new_pod(new: Json, old: Json | None) -> Json:
         quality = "BestEffort"
     else:
         quality = "Guaranteed" if all(limit and request == limit for request, limit in amounts) else "Burstable"
-    status = new["status"] | {"qosClass": quality}
-    if spec.get("schedulingGates"):
-        status["conditions"] = [{"type": "PodScheduled", "status": "False", "reason": "SchedulingGated"}]
-    return new | {"status": status}
+    return mark_if_gated(new | {"status": new["status"] | {"qosClass": quality}})
+
+
+def mark_if_gated(pod: Json) -> Json:
+    if not at(pod, "spec.schedulingGates"):
+        return pod
+    condition = {
+        "type": "PodScheduled",
+        "status": "False",
+        "lastTransitionTime": pod["metadata"]["creationTimestamp"],
+        "reason": "SchedulingGated",
+        "message": "Scheduling is blocked due to non-empty scheduling gates",
+    }
+    return pod | {"status": pod["status"] | {"conditions": [condition]}}
 
 
 def check_pod(new: Json, old: Json | None) -> Problems:

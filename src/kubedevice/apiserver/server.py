@@ -15,7 +15,10 @@ from kubedevice.apiserver.admission import Admission
 from kubedevice.apiserver.catalog import Catalog
 from kubedevice.apiserver.disk import Disk
 from kubedevice.apiserver.handler import Handler
+from kubedevice.apiserver.raw import at
+from kubedevice.apiserver.refusals import Refusal
 from kubedevice.apiserver.registry import Registry
+from kubedevice.apiserver.requests import parse_yaml
 from kubedevice.apiserver.store import HISTORY, Store
 from kubedevice.apiserver.tls import Identity
 from kubedevice.kube.client import Client, connect_through
@@ -26,6 +29,15 @@ from kubedevice.system.files import write_atomically
 
 _HOST = "127.0.0.1"
 _NAME = "kubedevice"
+
+
+def is_own_kubeconfig(path: Path) -> bool:
+    """Whether `write_kubeconfig` made it. `kubectl config` may have rewritten it since, as YAML."""
+    try:
+        clusters = at(parse_yaml(path.read_bytes()), "clusters")
+    except (OSError, Refusal):
+        return False
+    return isinstance(clusters, list) and [at(each, "name") for each in clusters] == [_NAME]
 
 
 class ApiServer:
@@ -46,8 +58,6 @@ class ApiServer:
     ) -> None:
         self.token = secrets.token_urlsafe(32)
         self.configuration = configuration
-        self.is_new = True
-        """Whether there was no data to start from. It is known once the block is entered."""
         self._data = data
         self._identity = Identity(_HOST)
         self._port = port
@@ -80,7 +90,6 @@ class ApiServer:
             self._port = self._listener.sockets[0].getsockname()[1]
             if self._data:
                 self._store.attach(stack.enter_context(closing(Disk(self._data))))
-                self.is_new = not self._store.first_revision
             self._stack = stack.pop_all()
         self._save_soon()
         return self

@@ -12,6 +12,7 @@ from kubedevice.model.slices import ResourceSlice
 from kubedevice.placement.claims import classes_by_resource
 from kubedevice.placement.nodes import HOSTNAME, pod_requests
 from kubedevice.placement.scenario import Scenario
+from kubedevice.system.clock import timestamp
 
 HAS_KUBELET = "kubedevice.io/kubelet"
 """An annotation on the nodes that we play. One that a user adds later has no kubelet, as on a real cluster."""
@@ -19,12 +20,15 @@ HAS_KUBELET = "kubedevice.io/kubelet"
 
 def own_node(name: str, release: int) -> Json:
     """It lists no CPU or memory, and so has no limit on them."""
+    now = timestamp()
     ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
+    ready |= {"lastHeartbeatTime": now, "lastTransitionTime": now}
     return {
         "apiVersion": "v1",
         "kind": "Node",
         "metadata": {
             "name": name,
+            "creationTimestamp": now,
             "labels": {HOSTNAME: name, "kubernetes.io/os": "linux"},
             "annotations": {HAS_KUBELET: "true"},
         },

@@ -1,6 +1,7 @@
 """A whole cluster in this process, but for the user's drivers."""
 
 import asyncio
+import os
 import resource
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -11,6 +12,7 @@ from typing import Any
 
 from kubedevice.allocator.search import DEFAULT_BUDGET
 from kubedevice.apiserver import DEFAULT, ApiServer, Configuration
+from kubedevice.apiserver.server import is_own_kubeconfig
 from kubedevice.cel import check_selector
 from kubedevice.cluster.decisions import Decisions
 from kubedevice.cluster.nodes import NodeOptions, Nodes
@@ -18,11 +20,12 @@ from kubedevice.cluster.runner import Api, Runner
 from kubedevice.cluster.supervisor import Supervisor
 from kubedevice.cluster.workspace import workspace
 from kubedevice.controllers import running_controllers
-from kubedevice.controllers.cache import Cache
+from kubedevice.controllers.cache import Cache, Key
 from kubedevice.kube import Client, Informer, NotFound
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Node
 from kubedevice.model.meta import Json, Object
+from kubedevice.model.problems import InputError
 from kubedevice.model.slices import DeviceClass, ResourceSlice
 
 Warn = Callable[[str], None]
@@ -38,7 +41,10 @@ class Options:
     configuration: Configuration = DEFAULT
     data: Path | None = None
     port: int = 0
-    retries: bool = True
+    as_planned: bool = False
+    """For `run`: each pod gets `plan`'s verdict, and one attempt to prepare its devices."""
+    expected_pods: frozenset[Key] = frozenset()
+    """Those that will be loaded once the drivers run. Their claims are kept meanwhile."""
     kubelet_gates_off: frozenset[str] = frozenset()
 
 
@@ -94,9 +100,12 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
     _allow_more_open_files()
     async with AsyncExitStack() as stack:
         root = stack.enter_context(workspace())
+        kubeconfig = (options.data or root).absolute() / "kubeconfig"
+        if os.path.lexists(kubeconfig) and not is_own_kubeconfig(kubeconfig):
+            raise InputError(f"{kubeconfig} is not this cluster's, and would be replaced; use another data directory")
         server = ApiServer(check_selector, port=options.port, configuration=options.configuration, data=options.data)
         await stack.enter_async_context(server)
-        server.write_kubeconfig(kubeconfig := (options.data or root).absolute() / "kubeconfig")
+        server.write_kubeconfig(kubeconfig)
         stack.callback(kubeconfig.unlink, missing_ok=True)
         for each in objects:
             server.restore(each)
@@ -111,7 +120,8 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
             options.budget,
             decisions.note_stuck,
             configuration=options.configuration,
-            as_planned=not options.retries,
+            as_planned=options.as_planned,
+            expected_pods=options.expected_pods,
         )
         cache = await stack.enter_async_context(controllers)
         state = options.data / "nodes" if options.data else None
@@ -120,7 +130,7 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
             root,
             kubeconfig,
             NodeOptions(
-                options.timeout, options.configuration.release, options.retries, state, options.kubelet_gates_off
+                options.timeout, options.configuration.release, options.as_planned, state, options.kubelet_gates_off
             ),
         )
         nodes.note_devices(cache.slices.objects.values(), cache.claims.objects.values())

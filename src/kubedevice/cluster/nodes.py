@@ -20,14 +20,15 @@ from kubedevice.model.slices import ResourceSlice, SliceDevice
 from kubedevice.wire.paths import NodePaths
 
 _ANY_NODE = ""
+_RETRY_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
 class NodeOptions:
     timeout: float
     release: int
-    retries: bool
-    """Under `run` a retry would bring down a restarted driver again, during some other pod's turn."""
+    as_planned: bool
+    """Then kubelets retry nothing, which would bring down a restarted driver again during some other pod's turn."""
     state: Path | None = None
     """Where the nodes' directories outlive the cluster."""
     gates_off: frozenset[str] = frozenset()
@@ -113,7 +114,7 @@ class Nodes:
             node_name,
             paths,
             options.timeout,
-            5.0 if options.retries else None,
+            None if options.as_planned else _RETRY_SECONDS,
             self.silent.__setitem__,
             release=options.release,
             wipe_slices=wipe_slices,

@@ -31,7 +31,8 @@ async def run_pods(
     """By pod. Whatever was prepared is unprepared, also on cancellation."""
     own_nodes, api = [DEFAULT_NODE] if drivers else [], api or api_for(scenario)
     held_back = local_slices(scenario, own_nodes)
-    async with embedded_cluster(without_pods(scenario, held_back), replace(options, retries=False), warn) as cluster:
+    options = replace(options, as_planned=True, expected_pods=frozenset(pod.key for pod in scenario.pods))
+    async with embedded_cluster(without_pods(scenario, held_back), options, warn) as cluster:
         await cluster.start_drivers(drivers, own_nodes, api, held_back)
         for name in own_nodes:
             await cluster.nodes.kubelet(name)

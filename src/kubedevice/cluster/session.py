@@ -8,14 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from kubedevice.apiserver.disk import FILE_NAME
 from kubedevice.cluster.contents import local_slices, without_pods
 from kubedevice.cluster.embedded import Cluster, Options, Warn
 from kubedevice.cluster.lasting import lasting_cluster, tending
 from kubedevice.cluster.runner import Api, Runner
-from kubedevice.cluster.twin import Twin
+from kubedevice.cluster.twin import Twin, as_stored
 from kubedevice.model.problems import InputError
 from kubedevice.placement.scenario import Scenario
 from kubedevice.system.processes import STOP_SECONDS
+
+_STARTED = "started"
+"""A file in a data directory. A first start that fails leaves half a dump there, which the next must load again."""
 
 
 class Setup(NamedTuple):
@@ -28,15 +32,25 @@ class Setup(NamedTuple):
 
 async def run_cluster(setup: Setup, command: Sequence[str], on_ready: Callable[[Cluster], None], warn: Warn) -> int:
     """Until the command ends, whose exit status it returns; without one, until it is cancelled."""
-    held_back, objects = [], []
-    if setup.dump:
-        scenario, twin = setup.dump
+    options, dump = setup.options, setup.dump
+    if dump and options.data and all((options.data / name).exists() for name in (_STARTED, FILE_NAME)):
+        # Loading it again would bring back deleted pods, on devices that others may have by now.
+        warn(f"{options.data} holds a cluster already, which goes on from where it was; the input is not loaded")
+        dump = None
+    held_back, objects, pods = [], [], []
+    if dump:
+        scenario, twin = dump
         held_back = local_slices(scenario, setup.node_names)
         objects = [*without_pods(replace(scenario, nodes=[]), held_back), *twin.nodes(), *twin.alpha]
-    async with lasting_cluster(objects, setup.node_names, setup.options, warn) as cluster:
+        pods = list(twin.pods())
+        options = replace(options, expected_pods=frozenset(pod.key for pod in scenario.pods))
+    async with lasting_cluster(map(as_stored, objects), setup.node_names, options, warn) as cluster:
         await cluster.start_drivers(setup.drivers, setup.node_names, setup.api, held_back)
-        for pod in twin.pods() if setup.dump else ():
-            cluster.server.restore(pod)
+        for pod in pods:
+            cluster.server.restore(as_stored(pod))
+        if options.data:
+            await asyncio.sleep(0)  # in which what was restored is saved
+            (options.data / _STARTED).touch(0o600)
         async with tending(cluster):
             on_ready(cluster)
             return await (_run_command(command, cluster.kubeconfig) if command else asyncio.Future[int]())

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from kubedevice.apiserver.kind_rules import label_namespace, mark_if_gated
 from kubedevice.cluster.contents import HAS_KUBELET
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Node, Pod
@@ -10,6 +11,15 @@ from kubedevice.model.meta import Json, Object
 from kubedevice.model.reading.manifests import Manifests
 from kubedevice.model.reading.sources import as_written
 from kubedevice.placement.scenario import Scenario
+from kubedevice.system.clock import timestamp
+
+
+def as_stored(raw: Json) -> Json:
+    """With what a server would have added, which an object that is written by hand, or assumed, lacks."""
+    raw = raw | {"metadata": {"creationTimestamp": timestamp()} | raw["metadata"]}
+    if raw["kind"] == "Namespace":
+        return label_namespace(raw, None) | {"status": {"phase": "Active"}}
+    return mark_if_gated(raw) if raw["kind"] == "Pod" else raw
 
 
 class Twin:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from kubedevice.allocator.search import DEFAULT_BUDGET
-from kubedevice.controllers.cache import Cache, OnStuck
+from kubedevice.controllers.cache import Cache, Key, OnStuck
 from kubedevice.controllers.claims import ClaimController
 from kubedevice.controllers.eviction import Evictor
 from kubedevice.controllers.scheduler import Scheduler
@@ -25,12 +25,14 @@ async def running_controllers(
     configuration: Configuration = DEFAULT,
     as_planned: bool = False,
     binding_timeout: float = 600.0,
+    expected_pods: frozenset[Key] = frozenset(),
 ) -> AsyncIterator[Cache]:
     """With `as_planned`, every pod gets at once the verdict and message that `plan` would give it, and keeps them.
 
     Nothing then waits for binding conditions or another scheduler, and nothing is evicted or allocated anew.
+    The `expected_pods` are yet to be loaded, and keep their claims meanwhile.
     """
-    cache, settings = Cache(client), Settings(configuration, budget, as_planned, binding_timeout)
+    cache, settings = Cache(client), Settings(configuration, budget, as_planned, binding_timeout, expected_pods)
     work = [
         ClaimController(client, cache, settings, on_stuck).run,
         Scheduler(client, cache, settings, on_stuck).run,

@@ -33,6 +33,7 @@ class ClaimController:
         self._cache = cache
         self._pods = WorkQueue(on_stuck=on_stuck)
         self._claims = WorkQueue[Key]()
+        self._expected = set(settings.expected_pods)
         self._made: dict[str, dict[str, str]] = defaultdict(dict)
         """Claim names by pod uid and entry. Our own are noted at once, since the cache hears of them late."""
         cache.subscribe(Pod, self._pod_changed)
@@ -45,6 +46,8 @@ class ClaimController:
             await self._pods.run(self._provide, self._settings.workers)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new:
+            self._expected.discard(new.key)
         if new and not is_done(new):
             self._pods.add(new.key)
             for key in references(new) if new.spec.node_name else ():
@@ -155,7 +158,9 @@ class ClaimController:
         ]
 
     async def _alive(self, claim: ResourceClaim, reference: Consumer | OwnerReference) -> bool:
-        pod = self._cache.pods.objects.get((claim.namespace, reference.name))
+        if (key := (claim.namespace, reference.name)) in self._expected:
+            return True
+        pod = self._cache.pods.objects.get(key)
         if pod is None or pod.metadata.uid != reference.uid:
             try:  # the pod may be newer than the cache
                 pod = await self._client.get(Pod, reference.name, claim.namespace)

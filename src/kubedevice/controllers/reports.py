@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kubedevice.controllers.cache import Cache, Key
 from kubedevice.controllers.ledger import Ledger
 from kubedevice.controllers.pods import condition_of, set_condition
-from kubedevice.controllers.sentences import GATED, upstream_sentence
+from kubedevice.controllers.sentences import upstream_sentence
 from kubedevice.controllers.settings import Settings
 from kubedevice.controllers.timing import Pace
 from kubedevice.kube import Client, WorkQueue, record_event
@@ -61,9 +61,6 @@ class Reporter:
 
     def tell(self, pod: Pod, type: str, reason: str, message: str) -> None:
         self._add(_News(pod, type, reason, message))
-
-    async def gated(self, pod: Pod) -> None:
-        await set_condition(self._client, pod, _SCHEDULED, "False", "SchedulingGated", GATED)
 
     async def refused(
         self, pod: Pod, outcome: Outcome, claims: Mapping[str, ResourceClaim] | None = None, deallocated: bool = False

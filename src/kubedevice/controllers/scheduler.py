@@ -102,7 +102,8 @@ class Scheduler:
         pod = self._cache.pods.objects.get(key)
         if pod is None or is_done(pod) or pod.spec.node_name or key in self._resting:
             return None
-        return pod if self._settings.as_planned or pod.spec.scheduler_name in ("", SCHEDULER) else None
+        is_our_turn = pod.spec.scheduler_name in ("", SCHEDULER) and not pod.spec.scheduling_gates
+        return pod if is_our_turn or self._settings.as_planned else None
 
     def _is_pending(self, pod: Pod) -> bool:
         current = self._pending(pod.key)
@@ -114,8 +115,6 @@ class Scheduler:
             return
         if key in self._waiting:
             await self._bind_when_ready(pod)
-        elif pod.spec.scheduling_gates and not self._settings.as_planned:
-            await self._reporter.gated(pod)
         elif key not in self._ledger.placed:
             try:
                 with tracing.pod_span("schedule", key, pod.metadata.uid):

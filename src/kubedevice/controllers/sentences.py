@@ -8,7 +8,6 @@ from kubedevice.placement.nodes import pod_requests
 from kubedevice.placement.outcome import Outcome, Verdict
 from kubedevice.placement.shape import CANNOT_ALLOCATE, OUT_OF_STEPS
 
-GATED = "Scheduling is blocked due to non-empty scheduling gates"
 _TAINTED = "node(s) had untolerated taint"
 _SHORT_OF = "Insufficient "
 

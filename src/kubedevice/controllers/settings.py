@@ -12,6 +12,7 @@ class Settings:
     budget: int
     as_planned: bool
     binding_timeout: float
+    expected_pods: frozenset[tuple[str, str]]
 
     def has(self, *gates: Gate) -> bool:
         return all(self.configuration.is_on(gate.name) for gate in gates)
