@@ -82,9 +82,8 @@ def test_one_trace_goes_from_scheduling_into_the_driver(shell, receiver, flag):
 
 
 def test_the_device_plugin_api_is_traced_too(shell, receiver):
-    file = shell.manifests(pod("old", limits={"example.com/die": "1"}))
-    driver = CURIOUS.replace('name = "dice.example.com"', 'name = "dice.example.com"; resource = "example.com/die"')
-    done = shell("run", "--driver", shell.write("d.py", driver), "-f", file, *config(shell, receiver.endpoint))
+    file = shell.manifests(pod("old", limits={f"{DICE}/device": "1"}))
+    done = shell("run", "--driver", shell.write("d.py", CURIOUS), "-f", file, *config(shell, receiver.endpoint))
     assert receiver.named("prepare"), done.stdout + done.stderr
     allocate = "v1beta1.DevicePlugin/Allocate"
     assert [name for _, name in path_to(receiver, "prepare")] == [
