@@ -70,6 +70,10 @@ def ask_plugin(name, in_init_container=False, **spec):
     )
 
 
+def start_idle_pod(name):
+    kubectl("run", name, "--image=localhost/busybox:test", f"--overrides={json.dumps({'spec': IDLE})}")
+
+
 def reaches(pod, phase):
     wait_for(f"the pod {pod} to be {phase}", lambda: get("pod", pod)["status"]["phase"] == phase)
 
@@ -107,16 +111,18 @@ def test_pods_get_devices_which_are_released_after_them(tmp_path):
         kubectl("delete", "pod", "player")
         wait_for("only the deleted pod's device to be released", lambda: set_up(tmp_path) == ["die-1"])
         kubectl("delete", "pod", "loader")
+        start_idle_pod("next")  # 1.29.4 forgets the pod that it admitted last only when it admits another
         (tmp_path / "broken-die-2").touch()
         wait_for("the init container's device to be released", lambda: not set_up(tmp_path))
         wait_for("the broken device to leave allocatable", lambda: allocatable() == "2")
+        kubectl("delete", "pod", "next", "--wait=false")
 
 
-def test_init_containers_in_turn_are_each_released_on_the_kubelets_word(tmp_path):
+def test_init_containers_in_turn_each_get_a_set_up_of_their_own(tmp_path):
     """Pod resources do not list the device, so they cannot tell its holders from each other or the bystander."""
     with plugin_only(tmp_path, "--driver", write_driver(tmp_path, 1)) as served:
         wait_for("the resource", lambda: allocatable() == "1")
-        kubectl("run", "bystander", "--image=localhost/busybox:test", f"--overrides={json.dumps({'spec': IDLE})}")
+        start_idle_pod("bystander")
         for count in (1, 2):
             ask_plugin("turn", in_init_container=True, nodeName="node-1")
             wait_for("its set-up", lambda count=count: served.log.read_text().count("prepared die-0") == count)

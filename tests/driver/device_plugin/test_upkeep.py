@@ -87,6 +87,16 @@ async def test_dra_does_not_get_what_an_earlier_plugin_gave_to_an_init_container
 
 
 @on_a_node
+async def test_a_listed_pod_that_has_ended_frees_its_device_though_the_checkpoint_keeps_it(node):
+    async with registered(node, Recorder(), RecordingKubelet(node.paths), api="both") as kubelet:
+        await kubelet.allocate("a", pod="p")
+        await kubelet.is_asked_again()
+        await eventually(lambda: _published(node, [*"bcd"]))
+        del kubelet.holders["p"]
+        await eventually(lambda: _published(node, [*"abcd"]))
+
+
+@on_a_node
 async def test_dra_gets_nothing_before_the_kubelet_has_spoken(node):
     async with served(node, Recorder(), api="both"), node.dial() as dra:
         assert await node.published() == []

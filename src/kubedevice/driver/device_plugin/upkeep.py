@@ -39,6 +39,7 @@ class Upkeep:
         """What the kubelet said when its checkpoint was last refreshed, and when."""
         self._given_out: set[DeviceId] | None = None
         """By the kubelet, once that is known."""
+        self._once_ours: set[DeviceId] = set()
         self._cdi_seen: Identity | None = None
         self._awaiting: set[str] = set()
         """The uids of records that cannot be mended before the kubelet says more."""
@@ -93,7 +94,9 @@ class Upkeep:
         self._census, self._record = census, record
         listed = census.in_use if census else set()
         if record:
-            self._given_out = listed | record.in_use
+            # An older kubelet keeps the pod that it admitted last in its checkpoint, even once that has ended.
+            self._once_ours = (self._once_ours & record.in_use) | {id for each in settled for id in each.devices}
+            self._given_out = listed | (record.in_use - self._once_ours)
         elif census and census.is_complete(time.monotonic()):
             self._given_out = listed
         elif self._given_out is not None or self._kubelet.has_no_checkpoint():

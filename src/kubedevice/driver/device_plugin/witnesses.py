@@ -8,7 +8,7 @@ from typing import Literal
 from kubedevice.driver.device_plugin.leases import Lease
 from kubedevice.driver.ledger import Ledger
 from kubedevice.system import stored
-from kubedevice.system.files import remove
+from kubedevice.system.files import Identity, identity, remove
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +24,13 @@ class WitnessFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._ours: dict[str, list[str]] | None = None
+        self._loaded: tuple[Identity | None, dict[str, list[str]]] = None, {}
 
     def load(self) -> dict[str, list[str]]:
-        found = stored.load(self._path, _File, "only the kubelet's checkpoint tells of init containers")
-        return found.witnesses if found else {}
+        if (version := identity(self._path)) != self._loaded[0]:
+            found = stored.load(self._path, _File, "only the kubelet's checkpoint tells of init containers")
+            self._loaded = version, found.witnesses if found else {}
+        return self._loaded[1]
 
     async def save(self, leases: Collection[Lease], ledger: Ledger) -> None:
         if (ours := {each.uid: sorted(each.witnesses) for each in leases if each.witnesses}) == self._ours:
