@@ -154,7 +154,7 @@ def _read(resource: Resource, sent: Json, now: str, release: int | None = None) 
         return None, problems + more
     if resource.modelled:
         has_spec = "spec" in obj.__struct_fields__
-        body = {"metadata": {}} | ({"spec": {}} if has_spec else {}) | encode(obj)
+        body: Json = {"metadata": {}} | ({"spec": {}} if has_spec else {}) | encode(obj)
         if isinstance(obj, ResourceSlice):
             _keep_explicit_false(body, to_newest(sent, []))
         return body, more
