@@ -62,17 +62,24 @@ class Upkeep:
             log.warning("DRA gets no device until the kubelet says which ones it has given to pods")
 
     async def keep_looking(self) -> None:
+        stirred = time.monotonic()
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(
-                    BUSY_SECONDS if self._leases or self._core.settings.api == "both" else IDLE_SECONDS
-                ):
+                async with asyncio.timeout(self._pause(time.monotonic() - stirred)):
                     await self._news.wait()
+                stirred = time.monotonic()
                 await asyncio.sleep(ADMITTED_SECONDS)
             self._news.clear()
             if self._core.settings.serves_device_plugin or self._leases or self._damaged():
                 await self._ask_kubelet()
             await self._act()
+
+    def _pause(self, calm_seconds: float) -> float:
+        """A pod that has run for long is unlikely to end this second, and each look costs CPU."""
+        if self._allocations.stuck():
+            return BUSY_SECONDS
+        is_waiting = self._leases or (self._core.settings.api == "both" and self._given_out != set())
+        return min(IDLE_SECONDS, max(BUSY_SECONDS, calm_seconds / 10)) if is_waiting else IDLE_SECONDS
 
     def note_strangers(self) -> None:
         if self._core.settings.api == "both" and self._given_out is not None:
