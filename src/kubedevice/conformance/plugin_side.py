@@ -142,5 +142,7 @@ class DeviceManager:
             await resource.dial_back()
         finally:
             self.is_dialling = False
+        if earlier := self.resources.get(resource.name):  # a second try must not hide how the first went
+            resource.dial_back_failure = resource.dial_back_failure or earlier.dial_back_failure
         self.resources[resource.name] = resource
         self._streams.append(self._background.start(resource.follow_devices()))
