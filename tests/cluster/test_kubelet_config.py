@@ -94,3 +94,12 @@ def test_slips_are_warned_of(body, warning):
     (found,) = read(HEADER + body).warnings
     assert found.startswith("k.yaml:3: ")
     assert warning in found
+
+
+@pytest.mark.parametrize(
+    ("right", "slip"), [("featureGates", "featuregates"), (VERIFICATION.name, VERIFICATION.name[:-1])]
+)
+def test_a_refusal_names_the_slip_that_caused_it(right, slip):
+    with pytest.raises(InputError, match="needs the feature gate") as refusal:
+        read(f"{HEADER}{GATE.replace(right, slip)}{POLICY}: AlwaysVerify")
+    assert f'did you mean "{right}"' in str(refusal.value)

@@ -91,9 +91,11 @@ def parse_kubelet_config(file: InputFile, release: int) -> KubeletConfig:
     if document is None:
         raise InputError("\n".join(located(problems)))
     config = _config_of(document, release)
+    slips = list(_slips(raw, document))
     if problems := list(_problems(document, config)):
-        raise InputError("\n".join(located(problems)))
-    return replace(config, warnings=(*warnings, *located(list(_doubts(raw, document, config)))))
+        # A misspelt gate is often why another field is refused.
+        raise InputError("\n".join(located(problems + slips)))
+    return replace(config, warnings=(*warnings, *located([*slips, *_doubts(document, config)])))
 
 
 def _config_of(document: _Document, release: int) -> KubeletConfig:
@@ -151,7 +153,7 @@ def _tracing_problems(tracing: Destination, has_gate: bool) -> Iterator[Problem]
         yield invalid(("endpoint",), tracing.endpoint, "must be of the form HOST:PORT")
 
 
-def _doubts(raw: dict[str, Any], document: _Document, config: KubeletConfig) -> Iterator[Problem]:
+def _slips(raw: dict[str, Any], document: _Document) -> Iterator[Problem]:
     """We know only our own fields and gates, so all that we can spot is a slip in one of those."""
     for path, given, known in (
         ((), raw, ("featureGates", "tracing", _POLICY, _ALLOWLIST)),
@@ -162,6 +164,9 @@ def _doubts(raw: dict[str, Any], document: _Document, config: KubeletConfig) -> 
         for key in (str(each) for each in list(given)[:_MOST_SPELLED] if each not in known):
             if close := difflib.get_close_matches(key[:256].lower(), spellings, n=1, cutoff=0.9):
                 yield unknown_field((*path, key), f", ignored; did you mean {quoted(spellings[close[0]])}?")
+
+
+def _doubts(document: _Document, config: KubeletConfig) -> Iterator[Problem]:
     if not VERIFICATION.exists_in(config.release):
         ignored = f" in Kubernetes 1.{config.release}, ignored"
         yield from (unknown_field((key,), ignored) for key in _verification_keys(document))
