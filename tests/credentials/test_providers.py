@@ -174,3 +174,9 @@ def test_a_script_without_an_interpreter_is_not_given_to_a_shell(tmp_path):
     provider = scripted(tmp_path, "")
     (tmp_path / "one").write_text(prints(answer()))
     assert consult(provider).answer.failure.endswith("a script needs a #! line")
+
+
+def test_a_script_with_windows_line_ends_gets_a_hint(tmp_path):
+    provider = scripted(tmp_path, "")
+    (tmp_path / "one").write_bytes(b"#!/bin/sh\r\n")
+    assert "CRLF" in consult(provider).answer.failure

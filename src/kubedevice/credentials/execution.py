@@ -15,7 +15,10 @@ TIMEOUT_SECONDS = 60.0
 MOST_OUTPUT_BYTES = 1 << 20
 _MARK = "KUBEDEVICE_PROVIDER_RUN"
 _STREAMS = {1: "standard output", 2: "standard error"}
-_START_HINTS = {errno.ENOEXEC: "; a script needs a #! line", errno.ENOENT: "; does its #! line name a missing program?"}
+_START_HINTS = {
+    errno.ENOEXEC: "; a script needs a #! line",
+    errno.ENOENT: "; does its #! line name a missing program, or end in CRLF?",
+}
 
 
 @dataclass(frozen=True)
