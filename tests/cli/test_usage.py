@@ -137,3 +137,8 @@ def test_manifests_mount_the_sockets_directory():
     assert [each["mountPath"] for each in container["volumeMounts"]] == ["/k/pod-resources"]
     assert "--socket=/k/pod-resources/kubelet.sock" in container["args"]
     assert {verb for rule in objects["ClusterRole"]["rules"] for verb in rule["verbs"]} == {"get", "list", "watch"}
+
+
+def test_a_pattern_that_matches_no_node_is_named():
+    done = run("usage", *FLEET, "--node", "trian-*", "--node", "serve-1", "--state", "tainted")
+    assert (done.stdout, done.stderr) == ("no devices\n", 'warning: no node with devices matches "trian-*"\n')

@@ -70,8 +70,9 @@ def usage(nodes: tuple[str, ...], states: tuple[str, ...], output: str, **given:
         raise click.UsageError("--socket, --socket-version and --node-name do not go with -f or --live")
     else:
         found, pending = _of_cluster(given, explain=output == "html")
+    found = found.only(nodes, states)
     _warn_of(found)
-    _show(found.only(nodes, states), pending, output)
+    _show(found, pending, output)
     return 0
 
 

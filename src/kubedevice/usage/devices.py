@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from msgspec import Struct
-from msgspec.structs import replace
 
+from kubedevice.model.problems import quoted
 from kubedevice.model.quantity import Quantity
 
 
@@ -103,7 +103,13 @@ class Usage(Struct, frozen=True):
             if (not states or each.state in states)
             and (not nodes or any(fnmatchcase(each.node, pattern) for pattern in nodes))
         ]
-        return replace(self, devices=chosen)
+        known = {each.node for each in self.devices} if nodes else set()
+        missed = [
+            f"no node with devices matches {quoted(pattern)}"
+            for pattern in nodes
+            if not any(fnmatchcase(node, pattern) for node in known)
+        ]
+        return Usage(chosen, [*missed, *self.warnings])
 
 
 def with_taints(state: State, taints: Iterable[DeviceTaint]) -> State:
