@@ -3,24 +3,38 @@
 import gc
 import signal
 import sys
+from importlib import import_module
 
 import click
 
-from kubedevice.cli.check import check
-from kubedevice.cli.cluster import cluster
-from kubedevice.cli.credentials import credentials
-from kubedevice.cli.discover import discover
-from kubedevice.cli.faults import faults
-from kubedevice.cli.lint import lint
-from kubedevice.cli.manifests import manifests
-from kubedevice.cli.plan import plan, why
-from kubedevice.cli.run import run
-from kubedevice.cli.serve import serve
 from kubedevice.cli.terminal import complain, discard_output
-from kubedevice.cli.usage import usage
+
+_COMMANDS = (
+    "run",
+    "plan",
+    "why",
+    "lint",
+    "check",
+    "cluster",
+    "serve",
+    "discover",
+    "manifests",
+    "usage",
+    "faults",
+    "credentials",
+)
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        """Loads only that one, or all for a name that is unknown, so that click can suggest another."""
+        for each in [name] if name in _COMMANDS else _COMMANDS:
+            self.add_command(getattr(import_module(f"{__name__}.{'plan' if each == 'why' else each}"), each))
+        return self.commands.get(name)
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
@@ -31,7 +45,6 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, plan, why, lint, check, cluster, serve, discover, manifests, usage, faults, credentials],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="kubedevice", message="%(package)s %(version)s")
