@@ -14,7 +14,9 @@ endef
 # The longest come first.
 $(eval $(call suite,serve,--gates $(HEALTH),test_serve.py test_health.py test_api.py))
 $(eval $(call suite,recovery,--gates $(ALPHA),test_recovery.py))
-$(eval $(call suite,scheduler,--no-node --gates $(ALPHA),test_cel.py test_scheduler.py test_validation.py test_why.py))
+$(eval $(call suite,scheduler,--no-node --gates $(ALPHA),test_scheduler.py test_validation.py))
+$(eval $(call suite,why,--no-node --gates $(ALPHA),test_why.py))
+$(eval $(call suite,cel,--no-node,test_cel.py))
 $(eval $(call suite,device-plugin,,test_device_plugin.py))
 $(eval $(call suite,kubelet,--gates $(HEALTH),test_kubelet.py))
 $(eval $(call suite,credentials,,test_credentials.py test_tracing.py))

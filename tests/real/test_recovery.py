@@ -131,7 +131,9 @@ def test_a_device_that_the_kubelet_has_forgotten_goes_to_the_next_pod(tmp_path):
         assert record.stem in Path("/var/lib/kubelet/dra_manager_state").read_text()
         content = record.read_bytes()
         kubectl("delete", "pod/forgotten", "resourceclaim/forgotten")
+        served.stop()
         record.write_bytes(content)
+        served.start()
 
         create_pod("next", "dice.example.com")
         wait_until_running("next")
