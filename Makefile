@@ -42,7 +42,6 @@ bench: .venv/installed
 	$(BIN)/python -m bench.cluster
 	$(BIN)/python -m bench.check
 	$(BIN)/python -m bench.faults
-	$(BIN)/python -m bench.usage
 	$(BIN)/python -m bench.provider
 
 # About ten minutes, and needs what test-real does.
