@@ -18,7 +18,7 @@ from kubedevice.wire.values import DRA_PLUGIN, PluginInfo, WireError
 
 log = logging.getLogger(__name__)
 
-SECONDS_ALONE = 1.0
+SECONDS_ALONE = 3.0
 SECONDS_IN_COMPANY = 0.1
 FIRST_DELAY = 2.0
 LONGEST_DELAY = 60.0

@@ -18,7 +18,7 @@ from kubedevice.system.files import Identity, identity
 
 log = logging.getLogger(__name__)
 
-IDLE_SECONDS = 10.0
+IDLE_SECONDS = 30.0
 BUSY_SECONDS = 2.0
 ADMITTED_SECONDS = 0.3
 REFRESH_SECONDS = 15.0
@@ -79,7 +79,7 @@ class Upkeep:
         if self._allocations.stuck():
             return BUSY_SECONDS
         is_waiting = self._leases or (self._core.settings.api == "both" and self._given_out != set())
-        return min(IDLE_SECONDS, max(BUSY_SECONDS, calm_seconds / 10)) if is_waiting else IDLE_SECONDS
+        return min(IDLE_SECONDS / 3, max(BUSY_SECONDS, calm_seconds / 10)) if is_waiting else IDLE_SECONDS
 
     def note_strangers(self) -> None:
         if self._core.settings.api == "both" and self._given_out is not None:
