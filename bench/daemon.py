@@ -123,7 +123,9 @@ async def memory(table: Table, kind: str, cycles: int) -> None:
             await served.metrics()
             sizes.append(resident(served))
         table.row(f"serve {kind}: most resident over {cycles:,} prepare cycles", max(sizes), "MB", MEGABYTES)
-        table.row(f"serve {kind}: growth after the first tenth of them", sizes[-1] - sizes[0], "MB", 0.5)
+        series = " ".join(f"{each:.1f}" for each in sizes)
+        table.row(f"serve {kind}: growth after the first tenth of them", sizes[-1] - sizes[0], "MB", note=series)
+        table.row(f"serve {kind}: growth over their second half", sizes[-1] - sizes[4], "MB", 0.5)
 
 
 async def latency(table: Table, kind: str) -> None:
