@@ -124,8 +124,7 @@ async def memory(table: Table, kind: str, cycles: int) -> None:
             sizes.append(resident(served))
         table.row(f"serve {kind}: most resident over {cycles:,} prepare cycles", max(sizes), "MB", MEGABYTES)
         series = " ".join(f"{each:.1f}" for each in sizes)
-        table.row(f"serve {kind}: growth after the first tenth of them", sizes[-1] - sizes[0], "MB", note=series)
-        table.row(f"serve {kind}: growth over their second half", sizes[-1] - sizes[4], "MB", 0.5)
+        table.row(f"serve {kind}: growth after the first tenth of them", sizes[-1] - sizes[0], "MB", 0.5, series)
 
 
 async def latency(table: Table, kind: str) -> None:
