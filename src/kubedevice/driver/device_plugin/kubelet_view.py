@@ -64,6 +64,9 @@ class KubeletView:
                 raise WireError("there is no such socket")
             async with PodResourcesClient(self._socket) as client:
                 pods = await client.pods(timeout=3)
+            # A new kubelet's empty list, booked to the old one, would say that every pod has ended.
+            if identity(self._socket) != kubelet:
+                raise WireError("the kubelet restarted during the call")
         except WireError as error:
             self._failures += 1
             if self._failures == 3:  # the kubelet may only be restarting
