@@ -1,8 +1,8 @@
 """What an API server keeps of a slice. It drops the fields of a feature that is off, and says nothing."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from kubedevice.kube import Client
@@ -34,8 +34,7 @@ _SAMPLE = SliceDevice(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Abilities:
+class Abilities(Struct, frozen=True):
     """The default serves for devices that need no gate."""
 
     gates: frozenset[Gate] = frozenset()

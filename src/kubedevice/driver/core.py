@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from kubedevice.driver.arbiter import Arbiter
 from kubedevice.driver.base import Driver
@@ -16,8 +17,7 @@ from kubedevice.system.durations import Durations
 from kubedevice.wire.paths import NodePaths
 
 
-@dataclass(frozen=True)
-class Core:
+class Core(Struct, frozen=True):
     driver: Driver
     node_name: str
     paths: NodePaths

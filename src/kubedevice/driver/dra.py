@@ -4,7 +4,8 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from kubedevice.driver.base import Proxy
 from kubedevice.driver.binding import Binder
@@ -23,8 +24,7 @@ log = logging.getLogger(__name__)
 _Step = Callable[[ClaimRef], Awaitable[ClaimResult]]
 
 
-@dataclass(slots=True)
-class _Job:
+class _Job(Struct):
     step: _Step
     result: asyncio.Future[ClaimResult]
 

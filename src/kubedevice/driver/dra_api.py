@@ -5,8 +5,9 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from kubedevice.driver.core import Core
 from kubedevice.driver.dra import DraService
@@ -126,8 +127,7 @@ def _stock(core: Core) -> Stock:
     )
 
 
-@dataclass(frozen=True)
-class _Surroundings:
+class _Surroundings(Struct, frozen=True):
     core: Core
     presence: Presence
     registration_wait: float

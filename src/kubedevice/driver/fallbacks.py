@@ -1,9 +1,8 @@
 """What is safe to publish, given the devices' state and the features that the cluster has."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from dataclasses import replace as changed
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from kubedevice.driver.offers import MAX_TAINTS, Offer
@@ -17,8 +16,7 @@ _NAMES_SHOWN = 5
 _Amounts = dict[tuple[str, str], Quantity]
 
 
-@dataclass(frozen=True, slots=True)
-class Stock:
+class Stock(Struct, frozen=True):
     offers: Sequence[Offer] = ()
     faults: Mapping[str, Taint] = field(default_factory=dict)
     """By device name."""
@@ -72,7 +70,7 @@ def _with_fault(offer: Offer, faults: Mapping[str, Taint]) -> Offer:
     if not (taint := faults.get(offer.entry.name)):
         return offer
     others = (each for each in offer.entry.taints if (each.key, each.effect) != (taint.key, taint.effect))
-    return changed(offer, entry=replace(offer.entry, taints=(*others, taint)))
+    return replace(offer, entry=replace(offer.entry, taints=(*others, taint)))
 
 
 def _uses(offer: Offer) -> _Amounts:
@@ -108,14 +106,14 @@ def _less_the_counters_of(withdrawn: Sequence[Offer], offers: Sequence[Offer]) -
         left = {name: each.value - drawn.get((whole.name, name), _NOTHING) for name, each in whole.counters.items()}
         return CounterSet(whole.name, {name: Counter(max(each, _NOTHING)) for name, each in left.items()})
 
-    return [changed(each, counter_sets=tuple(map(reduced, each.counter_sets))) for each in offers]
+    return [replace(each, counter_sets=tuple(map(reduced, each.counter_sets))) for each in offers]
 
 
 def _exclusive(offer: Offer) -> Offer:
     capacity = {name: Capacity(each.value) for name, each in offer.entry.capacity.items()}
-    return changed(offer, entry=replace(offer.entry, allow_multiple_allocations=False, capacity=capacity))
+    return replace(offer, entry=replace(offer.entry, allow_multiple_allocations=False, capacity=capacity))
 
 
 def _unconditional(offer: Offer) -> Offer:
     entry = replace(offer.entry, binds_to_node=False, binding_conditions=(), binding_failure_conditions=())
-    return changed(offer, entry=entry)
+    return replace(offer, entry=entry)

@@ -2,18 +2,17 @@
 
 import fcntl
 import os
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from kubedevice.driver.devices import Health, Taint
 from kubedevice.system import stored
 
 
-@dataclass(frozen=True, slots=True)
-class Fault:
+class Fault(Struct, frozen=True):
     health: Health
     well_since: float | None = None
     """By the monotonic clock, so it is not saved: after a restart the hold-down begins again."""
@@ -29,7 +28,7 @@ def next_fault(fault: Fault | None, report: Health, now: float, hold_down: float
     return None if now - since >= hold_down else replace(fault, well_since=since)
 
 
-class _Entry(msgspec.Struct, omit_defaults=True):
+class _Entry(Struct, omit_defaults=True):
     message: str = ""
     taint: Taint | None = None
 

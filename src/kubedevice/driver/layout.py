@@ -1,7 +1,8 @@
 """Dividing a pool's devices among slices, within the limits of the server's release."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from kubedevice.driver.abilities import COUNTERS_APART_SINCE
 from kubedevice.driver.offers import Offer
@@ -15,8 +16,7 @@ MAX_SETS_PER_DEVICE = 2
 MAX_DEVICES_WITH_TAINTS_OR_COUNTERS = 64
 
 
-@dataclass(frozen=True, slots=True)
-class Content:
+class Content(Struct, frozen=True):
     """What a slice holds."""
 
     devices: tuple[SliceDevice, ...] = ()

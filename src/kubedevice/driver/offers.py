@@ -1,8 +1,8 @@
 """From a driver's devices to their entries in slices."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from kubedevice.driver import devices as public
@@ -35,8 +35,7 @@ _MAX_ATTRIBUTES = 32
 _NUMA_NODE = "resource.kubernetes.io/numaNode"
 
 
-@dataclass(frozen=True, slots=True)
-class Offer:
+class Offer(Struct, frozen=True):
     """A valid device, its entry in a slice, and the counter sets that must be published with it."""
 
     device: public.Device

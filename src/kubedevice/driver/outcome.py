@@ -3,8 +3,9 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from kubedevice.cdi import spec as cdi
 from kubedevice.cdi.rules import edit_problems, is_device_id
@@ -16,8 +17,7 @@ from kubedevice.model.claims import DeviceStatus, NetworkData
 E = TypeVar("E", DeviceNode, Mount)
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     """What preparing one grant came to. `status` does not yet name its device."""
 
     edits: cdi.ContainerEdits = cdi.NO_EDITS

@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from kubedevice.driver.layout import Content
@@ -11,8 +11,7 @@ from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.slices import PoolReference, ResourceSlice, SliceDevice, SliceSpec
 
 
-@dataclass(frozen=True, slots=True)
-class Changes:
+class Changes(Struct, frozen=True):
     delete: tuple[ResourceSlice, ...] = ()
     update: tuple[ResourceSlice, ...] = ()
     create: tuple[ResourceSlice, ...] = ()

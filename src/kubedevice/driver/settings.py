@@ -1,11 +1,11 @@
 """How a driver is served."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
+
+class Settings(Struct, frozen=True, kw_only=True):
     api: Literal["dra", "device-plugin", "both"] = "dra"
     plugin_version: Literal["v1beta1", "v1alpha"] = "v1beta1"
     plugin_response: Literal["auto", "plain", "cdi"] = "auto"

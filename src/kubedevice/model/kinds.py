@@ -1,6 +1,6 @@
 """The kinds that we model, and where the API serves them."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.coordination import ConfigMap, Lease
@@ -13,8 +13,7 @@ RESOURCE_GROUP = "resource.k8s.io"
 RESOURCE_VERSIONS = ("v1", "v1beta2", "v1beta1")
 
 
-@dataclass(frozen=True, slots=True)
-class Kind:
+class Kind(Struct, frozen=True):
     type: type[Object]
     group: str
     versions: tuple[str, ...]

@@ -2,11 +2,11 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from google.protobuf.message import DecodeError
+from msgspec import Struct, field
 
 from kubedevice.system.protos import Schema
 from kubedevice.wire.rpc import Connection, Method, Service
@@ -62,8 +62,7 @@ class MountSpec(NamedTuple):
     read_only: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Allocated:
+class Allocated(Struct, frozen=True):
     """What one container gets."""
 
     env: Mapping[str, str] = field(default_factory=dict)

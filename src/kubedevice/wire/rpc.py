@@ -4,10 +4,11 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
+
+from msgspec import Struct
 
 from kubedevice.system import tracing
 from kubedevice.wire.paths import MAX_SOCKET_PATH, fits_socket
@@ -31,8 +32,7 @@ _CHANNEL_OPTIONS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Method:
+class Method(Struct, frozen=True):
     """A call and its message classes."""
 
     name: str
@@ -42,8 +42,7 @@ class Method:
     """Whether the server answers with a stream."""
 
 
-@dataclass(frozen=True, slots=True)
-class Service:
+class Service(Struct, frozen=True):
     """`name` includes the package. Each handler takes a request message and returns a response message.
 
     That of a streaming method is an async generator. A WireError reaches the caller with its code.

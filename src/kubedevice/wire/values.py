@@ -1,7 +1,8 @@
 """What the protocols carry, in one form for all their versions."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 DRA_PLUGIN = "DRAPlugin"
 HealthState = Literal["unknown", "healthy", "unhealthy"]
@@ -15,8 +16,7 @@ class WireError(Exception):
         self.code = code
 
 
-@dataclass(frozen=True, slots=True)
-class PluginInfo:
+class PluginInfo(Struct, frozen=True):
     """An empty `endpoint` means the registration socket itself."""
 
     type: str
@@ -25,8 +25,7 @@ class PluginInfo:
     supported_versions: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ClaimRef:
+class ClaimRef(Struct, frozen=True, kw_only=True):
     namespace: str
     name: str
     uid: str
@@ -35,8 +34,7 @@ class ClaimRef:
         return f"{self.namespace}/{self.name}"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PreparedDevice:
+class PreparedDevice(Struct, frozen=True, kw_only=True):
     """No `requests` means all of the claim's."""
 
     pool: str
@@ -46,8 +44,7 @@ class PreparedDevice:
     share_id: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class DeviceHealth:
+class DeviceHealth(Struct, frozen=True):
     """Kubelets before 1.36 skip `message`."""
 
     pool: str
@@ -56,8 +53,7 @@ class DeviceHealth:
     message: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class ClaimResult:
+class ClaimResult(Struct, frozen=True):
     """A driver's answer for one claim. That of unprepare has no devices."""
 
     devices: tuple[PreparedDevice, ...] = ()

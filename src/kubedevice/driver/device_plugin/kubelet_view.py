@@ -4,9 +4,9 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 import msgspec
+from msgspec.structs import replace
 
 from kubedevice.driver.device_plugin.leases import Census, Record
 from kubedevice.system.files import Identity, identity

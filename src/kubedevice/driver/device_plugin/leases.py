@@ -6,8 +6,9 @@ written. Without it, an unlisted device is taken to be in use for as long as a p
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
+
+from msgspec import Struct, field
 
 from kubedevice.driver.checkpoint import Stamp
 from kubedevice.driver.devices import Device
@@ -28,8 +29,7 @@ Assignment = tuple[str, frozenset[str]]
 """A resource, and the ids that one container has of it."""
 
 
-@dataclass(eq=False)
-class Lease:
+class Lease(Struct, eq=False):
     uid: str
     devices: dict[DeviceId, Device]
     granted: float
@@ -54,8 +54,7 @@ class Lease:
         return [each.name for each in self.devices.values()]
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(Struct, frozen=True, dict=True):
     """What the kubelet's checkpoint says."""
 
     assignments: frozenset[Assignment]
@@ -69,8 +68,7 @@ class Record:
         return {(resource, id) for resource, ids in self.assignments for id in ids}
 
 
-@dataclass
-class Census:
+class Census(Struct):
     """What one run of the kubelet has listed."""
 
     node_name: str

@@ -3,9 +3,10 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+
+from msgspec import Struct
 
 from kubedevice.model.problems import FieldPath, InputError, Problem, Reason, did_you_mean, wrong_type
 from kubedevice.model.reading.documents import load_documents
@@ -58,11 +59,10 @@ class Document:
             log.warning("%s", line)
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(Struct, frozen=True):
     """A value, None if absent. One of the wrong type is noted and reads as absent."""
 
-    document: Document = field(repr=False)
+    document: Document
     path: FieldPath
     value: Any
 

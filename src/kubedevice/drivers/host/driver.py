@@ -1,5 +1,6 @@
 """The driver: it keeps the last scan, and turns its units into devices."""
 
+import asyncio
 import os
 import re
 import threading
@@ -25,6 +26,8 @@ from kubedevice.system.threads import in_daemon_thread
 
 _NUMA_NODE = "resource.kubernetes.io/numaNode"
 _LONGEST_ATTRIBUTE = 64
+_HEAD_START_SECONDS = 0.2
+"""For publishing, before inotify is loaded, which runs ldconfig. The first look finds what came meanwhile."""
 
 
 class HostDevices(Driver):
@@ -81,6 +84,7 @@ class HostDevices(Driver):
         return Health("unhealthy", fault) if fault else Health()
 
     async def watch_devices(self) -> None:
+        await asyncio.sleep(_HEAD_START_SECONDS)
         await keep_looking(lambda: in_daemon_thread(self._look, "scan"), self._scan_interval)
 
     def prepare_claim(self, grants: Sequence[Grant]) -> list[Edits]:

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from kubedevice.drivers.host.config import Config, Entry
 from kubedevice.drivers.host.document import Document
@@ -18,8 +19,7 @@ _CONFIG_NAMES = ("config.json", "config.yaml", "config.yml")
 _LOG_LEVELS = ("all", "debug", "info", "warn", "warning", "error", "none")
 
 
-@dataclass(frozen=True)
-class PluginOptions:
+class PluginOptions(Struct, frozen=True):
     """The last three are as the environment or the file set them. The caller's own flags beat them."""
 
     driver: HostDevices

@@ -4,8 +4,9 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from kubedevice.drivers.host.config import PciMatch, UsbMatch
 from kubedevice.drivers.host.machine import list_directory
@@ -17,8 +18,7 @@ _USB_PORT = re.compile(r"\d+-[\d.]+|usb\d+")
 _USB_INTERFACE = re.compile(r"\d+-[\d.]+:\d+\.(\d+)")
 
 
-@dataclass(frozen=True)
-class UsbDevice:
+class UsbDevice(Struct, frozen=True):
     directory: Path
     vendor: str
     product: str

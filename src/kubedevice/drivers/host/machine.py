@@ -5,8 +5,9 @@ import posixpath
 import stat
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from kubedevice.drivers.host.globs import compile_glob, is_glob
 
@@ -14,8 +15,7 @@ from kubedevice.drivers.host.globs import compile_glob, is_glob
 _PER_CONTAINER = frozenset({"/dev/pts", "/dev/shm", "/dev/fd", "/dev/mqueue", "/dev/console"})
 
 
-@dataclass(frozen=True)
-class Machine:
+class Machine(Struct, frozen=True):
     """Make one for each scan: it notes where it has looked, which is where a change would matter."""
 
     dev_root: Path

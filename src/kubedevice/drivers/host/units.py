@@ -2,31 +2,29 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from kubedevice.drivers.host.config import Group, PathMatch
 from kubedevice.drivers.host.hardware import Attributes
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(Struct, frozen=True):
     """A matched path, and the line of the config that says how a container gets it."""
 
     path: str
     match: PathMatch
 
 
-@dataclass(frozen=True)
-class Identity:
+class Identity(Struct, frozen=True):
     """The words for a name. `by_port` serves where two devices have the same serial number."""
 
     words: tuple[str, ...]
     by_port: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Unit:
+class Unit(Struct, frozen=True):
     entry: str
     group: Group
     identity: Identity

@@ -1,7 +1,8 @@
 """What NVML says of the hardware, as plain values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 
 class NvmlError(Exception):
@@ -12,8 +13,7 @@ class GpuLost(NvmlError):
     """The GPU has fallen off the bus."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Mig:
+class Mig(Struct, frozen=True, kw_only=True):
     uuid: str
     index: int
     gpu_instance: int
@@ -27,8 +27,7 @@ class Mig:
     engines: Mapping[str, int]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Gpu:
+class Gpu(Struct, frozen=True, kw_only=True):
     handle: object
     """Kept, because a look-up by UUID fails when any GPU of the node is lost."""
     uuid: str
@@ -48,8 +47,7 @@ class Gpu:
     """None unless MIG mode is on."""
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Struct, frozen=True):
     """What can be given out: a whole GPU, or one of its MIG devices."""
 
     gpu: Gpu

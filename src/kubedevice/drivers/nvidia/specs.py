@@ -4,9 +4,10 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+
+from msgspec import Struct
 
 from kubedevice.cdi.files import SUFFIXES, read_spec
 from kubedevice.cdi.spec import CdiError, ContainerEdits, Spec
@@ -18,15 +19,13 @@ KINDS = ("nvidia.com/gpu", "k8s.device-plugin.nvidia.com/gpu")
 _OUR_CLAIMS = cdi_file_prefix(DRIVER)
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     path: Path
     edits: ContainerEdits
     shared: ContainerEdits
 
 
-@dataclass(frozen=True)
-class Specs:
+class Specs(Struct, frozen=True):
     directories: Sequence[Path]
     entries: dict[str, list[Entry]]
     """By CDI id. A runtime refuses an id that has several."""

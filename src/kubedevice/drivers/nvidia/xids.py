@@ -1,7 +1,9 @@
 """What XIDs and NVML's recovery action mean for a device's health. No XID has a message that takes it back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from kubedevice.driver.devices import Health, Taint
 from kubedevice.drivers.nvidia.naming import DRIVER
@@ -26,8 +28,7 @@ _ACTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Xid:
+class Xid(Struct, frozen=True):
     number: int
     gpu_instance: int | None
     seen_at: float

@@ -7,9 +7,10 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
+
+from msgspec import Struct
 
 from kubedevice.model.problems import InputError
 from kubedevice.model.reading.limits import MAX_INPUT_BYTES
@@ -28,8 +29,7 @@ _MOST_BUFFERED_BYTES = 1 << 25
 _TOO_LARGE = f"the input is larger than the limit of {MAX_INPUT_BYTES >> 30} GiB"
 
 
-@dataclass(frozen=True, eq=False)
-class InputFile:
+class InputFile(Struct, frozen=True, eq=False):
     name: str
     text: str
     has_invalid_bytes: bool = False

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from kubedevice.model.problems import FieldPath
 from kubedevice.model.reading.files import InputFile
@@ -21,8 +22,7 @@ class Origin(NamedTuple):
         return Origin(self.file, self.is_json, (*self.path, *path))
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
+class Finding(Struct, frozen=True):
     origin: Origin
     message: str
     is_error: bool = True

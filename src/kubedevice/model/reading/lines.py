@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from kubedevice.model.problems import FieldPath
 
@@ -15,8 +16,7 @@ _Token = tuple[int, str, str]
 """The line, a bracket or nothing, and a scalar's text."""
 
 
-@dataclass
-class _Collection:
+class _Collection(Struct):
     path: FieldPath
     is_mapping: bool
     items: int = 0
