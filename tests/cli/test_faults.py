@@ -57,6 +57,14 @@ def test_the_table_names_the_pods_and_keeps_text_as_text(shell):
     assert "no published device" in done.stderr
 
 
+@pytest.mark.parametrize(("flags", "warns"), [([], True), (["--evict"], False)])
+def test_show_says_when_the_controller_wrote_another_effect(shell, flags, warns):
+    written = shell.write("rules.json", shell("faults", "show", "--evict", "-o", "json", "-f", REPORTS).stdout)
+    done = shell("faults", "show", *flags, "-f", REPORTS, "-f", written)
+    assert done.returncode == 0
+    assert ("other effects than these: NoExecute for SeparateNPU (80E18402)" in done.stderr) == warns
+
+
 @pytest.mark.parametrize("command", ["plan", "run"])
 def test_the_examples_rules_are_kept_and_the_faulty_cards_avoided(shell, command):
     placed = {

@@ -27,6 +27,8 @@ _RELEASE_OF_VERSION = {"v1alpha3": 34, "v1beta2": 36, "v1": 37}
 class Row(NamedTuple):
     verdict: Verdict
     pods: list[Holder]
+    other_effect: str | None
+    """That of a rule which exists for this fault, if it is not the verdict's."""
 
 
 class LiveReports(NamedTuple):
@@ -64,6 +66,7 @@ async def rules_release(client: Client) -> int | None:
 def rows_of(fleet: Fleet, objects: Sequence[Object], policy: Policy, release: int) -> list[Row]:
     slices = [each for each in objects if isinstance(each, ResourceSlice)]
     claims = {each.key: each for each in objects if isinstance(each, ResourceClaim)}
+    effects = {each.name: each.spec.taint.effect for each in objects if isinstance(each, DeviceTaintRule)}
     pods: dict[str, list[Pod]] = defaultdict(list)
     for pod in (each for each in objects if isinstance(each, Pod)):
         pods[pod.spec.node_name].append(pod)
@@ -73,7 +76,9 @@ def rows_of(fleet: Fleet, objects: Sequence[Object], policy: Policy, release: in
         holders = holders_among(
             pods[verdict.node], claims, policy.driver, published.get(verdict.node, ()), info.resource if info else ""
         )
-        rows.append(Row(verdict, affected(verdict.fault, holders)))
+        existing = (effects[rule.name] for rule in verdict.rules if rule.name in effects)
+        other_effect = next((each for each in existing if each != verdict.effect), None)
+        rows.append(Row(verdict, affected(verdict.fault, holders), other_effect))
     return rows
 
 
@@ -84,6 +89,8 @@ def remarks(rows: Sequence[Row], policy: Policy) -> Iterable[str]:
         yield f"beyond the cap of {cap}, so only closed to new pods: {some(capped)}"
     if idle := [describe(each.node, each.fault) for each in verdicts if each.rules and not each.is_published]:
         yield unmatched(idle, policy.driver)
+    if others := [f"{other} for {describe(each.node, each.fault)}" for each, _, other in rows if other]:
+        yield f"the existing rules have other effects than these: {some(others)}; pass the flags of `faults watch`"
 
 
 def unmatched(faults: Sequence[str], driver: str) -> str:
