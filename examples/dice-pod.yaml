@@ -25,7 +25,7 @@ spec:
   containers:
   - name: main
     image: busybox
-    command: [sh, -c, 'echo "rolling $DIE"; od -An -N1 -tu1 /dev/die']
+    command: [sh, -c, 'echo "rolling $DIE"; od -An -N1 -tu1 /dev/die; sleep 3600']
     resources:
       claims:
       - name: luck

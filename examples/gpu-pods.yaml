@@ -46,6 +46,7 @@ spec:
   containers:
   - name: train
     image: busybox
+    command: [sleep, "3600"]
     resources:
       claims:
       - name: accelerators
@@ -61,6 +62,7 @@ spec:
   containers:
   - name: kernel
     image: busybox
+    command: [sleep, "3600"]
     resources:
       claims:
       - name: accelerator

@@ -24,7 +24,7 @@ spec:
   containers:
   - name: main
     image: busybox
-    command: [od, -N4, /dev/mine]
+    command: [sh, -c, 'od -N4 /dev/mine; sleep 3600']
     resources:
       claims:
       - name: zero
