@@ -15,10 +15,13 @@ from tests.driver.device_plugin.kubelet import Kubelet
 from tests.drivers.nvidia.machine import Machine, build_library
 from tests.support.daemon import daemon, dra_flags, register
 from tests.support.node import new_node
+from tests.support.waiting import eventually
 
 MEGABYTES, HELD = 55, 500
 KINDS = ("fake", "host", "nvidia")
 PROBE_SECONDS = 10 / 3  # the two probes that `manifests` prints, together
+PORTS = "devic.es/port"
+CALM_SECONDS = 100  # after a pod has come, until the kubelet is asked about it least often
 
 
 def resident(served) -> float:
@@ -65,9 +68,9 @@ async def scraped(node, *arguments, **variables):
 
 @asynccontextmanager
 async def subject(kind: str):
-    """A node with the kubelet's sockets, and `serve`'s arguments and variables for that driver."""
+    """A node with its `kubelet`, and `serve`'s arguments and variables for that driver."""
     names = {"fake": "gpu.example.com", "host": "devic.es", "nvidia": "gpu.nvidia.com"}
-    async with new_node(names[kind]) as node, Kubelet(node.paths).running():
+    async with new_node(names[kind]) as node, Kubelet(node.paths, resource=PORTS).running() as node.kubelet:
         root = node.paths.kubelet_dir
         if kind == "fake":
             yield node, ["--driver=fake"], {}
@@ -163,15 +166,17 @@ async def plug(table: Table, kind: str) -> None:
         table.row(f"serve {kind}: hot-plug to published slice, slowest of 20", max(seconds) * 1000, "ms", 200, note)
 
 
-async def idle(table: Table, kind: str, seconds: float) -> None:
+async def idle(table: Table, kind: str, seconds: float, with_pod: bool = False) -> None:
     async with subject(kind) as (node, arguments, variables), scraped(node, *arguments, **variables) as served:
-        await asyncio.sleep(PROBE_SECONDS)
+        if with_pod:
+            await node.kubelet.allocate(*await eventually(lambda: node.kubelet.offered(PORTS)), pod="holder")
+        await asyncio.sleep(CALM_SECONDS if with_pod else PROBE_SECONDS)
         before, started = cpu_seconds(served), time.perf_counter()
         while time.perf_counter() - started < seconds:
             await asyncio.sleep(PROBE_SECONDS)
             await served.get("/readyz")
         share = (cpu_seconds(served) - before) / (time.perf_counter() - started)
-        table.row(f"serve {kind}: idle CPU, with probes", share * 100, "%", 0.2)
+        table.row(f"serve {kind}: idle CPU, with probes{' and a device plugin pod' * with_pod}", share * 100, "%", 0.2)
 
 
 def main() -> None:
@@ -190,7 +195,7 @@ def main() -> None:
     async def measure() -> None:
         for each in (*runs(start), *runs(memory, options.cycles), *runs(latency), *runs(plug, among=["host"])):
             await each
-        await asyncio.gather(*runs(idle, options.idle_seconds))
+        await asyncio.gather(*runs(idle, options.idle_seconds), *runs(idle, options.idle_seconds, True, among=["host"]))
 
     asyncio.run(measure())
     table.finish()

@@ -15,7 +15,8 @@ RESOURCE = "test.example.com/device"
 
 
 class Kubelet:
-    def __init__(self, paths, versions=VERSIONS, refusal=""):
+    def __init__(self, paths, versions=VERSIONS, refusal="", resource=RESOURCE):
+        self._resource = resource
         self._paths, self._versions, self._refusal = paths, versions, refusal
         self.plugins = {}
         self.lists = {}
@@ -52,7 +53,7 @@ class Kubelet:
     def pods(self, version):
         self.times_listed += 1
         return [
-            PodResources("default", name, (ContainerResources("main", (PluginDevices(RESOURCE, tuple(ids)),)),))
+            PodResources("default", name, (ContainerResources("main", (PluginDevices(self._resource, tuple(ids)),)),))
             for name, ids in self.holders.items()
         ]
 
@@ -61,7 +62,7 @@ class Kubelet:
 
     async def allocate(self, *ids, pod=None):
         """Without a pod, as for an init container."""
-        [answer] = await self.plugins[RESOURCE].allocate([ids])
+        [answer] = await self.plugins[self._resource].allocate([ids])
         if pod:
             self.holders[pod] = ids
         return answer

@@ -1,5 +1,5 @@
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 
 from kubedevice.driver.device_plugin.kubelet_view import KubeletView
 from kubedevice.wire.pod_resources import PodResourcesClient
@@ -19,7 +19,7 @@ async def test_a_new_kubelets_list_is_not_taken_for_the_old_ones(node, monkeypat
         await running.enter_async_context(kubelet.running())
         return await list_pods(client, timeout)
 
-    async with AsyncExitStack() as running:
+    async with AsyncExitStack() as running, aclosing(view):
         await running.enter_async_context(kubelet.running())
         assert (await view.census()).is_complete(time.monotonic())
         monkeypatch.setattr(PodResourcesClient, "pods", restart_then_list)

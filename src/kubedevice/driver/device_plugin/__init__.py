@@ -6,7 +6,7 @@ The API has no release call, so `upkeep` asks the kubelet, and `leases` works ou
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from contextlib import aclosing, asynccontextmanager, closing
 
 from kubedevice.driver.base import overrides
 from kubedevice.driver.core import Core
@@ -50,7 +50,7 @@ async def _keeping_leases(core: Core, catalog: Catalog) -> AsyncIterator[Callabl
             kubelet.resenders.append(service.resend)
             return service
 
-        async with background:
+        async with aclosing(kubelet), background:
             await upkeep.start()
             background.start(upkeep.keep_looking())
             background.start(upkeep.sweep.keep_sweeping(at_once=False))

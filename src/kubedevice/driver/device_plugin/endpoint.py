@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+from contextlib import suppress
 
 from kubedevice.driver.core import Core
 from kubedevice.driver.device_plugin.service import PluginService
@@ -18,6 +19,7 @@ POLL_SECONDS = 1.0
 MOST_REFUSALS = 3
 """In a row. A refusal has no code of its own, and one may come of a kubelet that is still starting."""
 _UNWATCHED_POLLS = 5
+_WATCHED_POLLS = 5
 _NO_ANSWER = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED")
 
 
@@ -59,7 +61,19 @@ class Endpoint:
             if kubelet and (kubelet != registered_with or unwatched > _UNWATCHED_POLLS):
                 registered_with, unwatched = kubelet if await self._register() else None, 0
             self._core.registered[self._resource] = kubelet is not None and kubelet == registered_with
-            await asyncio.sleep(POLL_SECONDS if self._core.registered[self._resource] else POLL_SECONDS / 2)
+            await self._pause()
+
+    async def _pause(self) -> None:
+        """A kubelet that goes ends its stream, so there is little need to look while that lasts."""
+        if not self._core.registered[self._resource]:
+            await asyncio.sleep(POLL_SECONDS / 2)
+        elif not self._service.watchers:
+            await asyncio.sleep(POLL_SECONDS)
+        else:
+            self._service.hung_up.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_WATCHED_POLLS * POLL_SECONDS):
+                    await self._service.hung_up.wait()
 
     async def _register(self) -> bool:
         registration = Registration(self._core.settings.plugin_version, self._socket.name, self._resource)

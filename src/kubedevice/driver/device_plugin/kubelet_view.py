@@ -12,7 +12,7 @@ from kubedevice.driver.device_plugin.leases import Census, Record
 from kubedevice.system.files import Identity, identity
 from kubedevice.wire.device_plugin import KUBELET_SOCKET
 from kubedevice.wire.paths import NodePaths
-from kubedevice.wire.pod_resources import PodResourcesClient
+from kubedevice.wire.pod_resources import PodResources, PodResourcesClient
 from kubedevice.wire.values import WireError
 
 log = logging.getLogger(__name__)
@@ -48,6 +48,9 @@ class KubeletView:
         self.resenders: list[Callable[[], bool]] = []
         """Each sends a resource's list again, if the kubelet listens. That makes it write its checkpoint."""
         self._censuses: dict[Identity, Census] = {}
+        self._client: PodResourcesClient | None = None
+        self._asking = asyncio.Lock()
+        """Hanging up would cancel another caller's call."""
         self._failures = 0
         self._read_from: Identity | None = None
         self._record: Record | None = None
@@ -59,25 +62,43 @@ class KubeletView:
 
     async def census(self) -> Census | None:
         """None while the kubelet does not answer. Asking also makes it forget the devices of ended pods."""
-        try:
-            if not (kubelet := identity(self._socket)):
-                raise WireError("there is no such socket")
-            async with PodResourcesClient(self._socket) as client:
-                pods = await client.pods(timeout=3)
-            # A new kubelet's empty list, booked to the old one, would say that every pod has ended.
-            if identity(self._socket) != kubelet:
-                raise WireError("the kubelet restarted during the call")
-        except WireError as error:
-            self._failures += 1
-            if self._failures == 3:  # the kubelet may only be restarting
-                message = "cannot read %s (%s): the devices of ended pods stay held. Is its directory mounted?"
-                log.log(self._level, message, self._socket, error)
-            return None
+        async with self._asking:
+            try:
+                kubelet, pods = await self._list()
+            except WireError as error:
+                await self._hang_up()
+                self._failures += 1
+                if self._failures == 3:  # the kubelet may only be restarting
+                    message = "cannot read %s (%s): the devices of ended pods stay held. Is its directory mounted?"
+                    log.log(self._level, message, self._socket, error)
+                return None
         self._failures, now = 0, time.monotonic()
         if kubelet not in self._censuses:
             self._censuses = {kubelet: Census(self._node_name, now - max(0, time.time() - kubelet.written_ns / 1e9))}
         self._censuses[kubelet].record(pods, now)
         return self._censuses[kubelet]
+
+    async def aclose(self) -> None:
+        async with self._asking:
+            await self._hang_up()
+
+    async def _list(self) -> tuple[Identity, list[PodResources]]:
+        if not (kubelet := identity(self._socket)):
+            raise WireError("there is no such socket")
+        if kubelet not in self._censuses:
+            await self._hang_up()
+        # Kept open, since dialling costs several times as much as the call.
+        self._client = self._client or PodResourcesClient(self._socket)
+        pods = await self._client.pods(timeout=3)
+        # A new kubelet's empty list, booked to the old one, would say that every pod has ended.
+        if identity(self._socket) != kubelet:
+            raise WireError("the kubelet restarted during the call")
+        return kubelet, pods
+
+    async def _hang_up(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            await client.close()
 
     def has_no_checkpoint(self) -> bool:
         """Then the kubelet has never had a device plugin."""

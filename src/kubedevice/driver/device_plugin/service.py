@@ -32,6 +32,8 @@ class PluginService:
         self._core, self._resource, self._catalog, self._allocations = core, resource, catalog, allocations
         self.options = Options(pre_start=overrides(core.driver, "pre_start"), preference=True)
         self.watchers: set[asyncio.Event] = set()
+        self.hung_up = asyncio.Event()
+        """Set whenever a stream ends."""
         core.on_change(self._wake_watchers, for_plugin=True)
         allocations.listeners.append(self._wake_watchers)
 
@@ -59,6 +61,7 @@ class PluginService:
                 await asyncio.sleep(BURST_SECONDS)
         finally:
             self.watchers.discard(changed)
+            self.hung_up.set()
 
     def _listed(self) -> list[ListedDevice]:
         held, renumbered = self._allocations.held(), self._allocations.renumbered()
