@@ -161,6 +161,13 @@ async def test_preference_keeps_to_few_numa_nodes(node, available, chosen, count
         assert await kubelet.plugins[RESOURCE].prefer([*available], [*chosen], count) == [*expected]
 
 
+@pytest.mark.parametrize(("available", "count", "expected"), [("abcd", 1, "d"), ("abcd", 2, "dc"), ("abc", 2, "ba")])
+@on_a_node
+async def test_beside_dra_preference_starts_from_the_last_device(node, available, count, expected):
+    async with registered(node, Recorder(), api="both") as kubelet:
+        assert await kubelet.plugins[RESOURCE].prefer([*available], [], count) == [*expected]
+
+
 @on_a_node
 async def test_a_drivers_own_preference_and_pre_start(node):
     class Particular(Recorder):

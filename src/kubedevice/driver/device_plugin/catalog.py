@@ -48,15 +48,19 @@ def soundest(
 
 
 def nearby(available: Sequence[Device], chosen: Sequence[Device], count: int, held: Sequence[Device]) -> list[Device]:
-    """On the NUMA nodes of those already chosen, else on the fullest one that has enough, else on the emptiest."""
+    """On the NUMA nodes of those already chosen, else on the fullest one that has enough, else on the emptiest.
+
+    Among equals, the earliest.
+    """
     picked, names = list(chosen), {each.name for each in chosen}
     rest = [each for each in available if each.name not in names]
     sizes, wanted = Counter(tuple(each.numa_nodes) for each in rest), count - len(picked)
     taken = {tuple(each.numa_nodes) for each in chosen}
+    order = {nodes: index for index, nodes in enumerate(sizes)}
 
     def rank(device: Device) -> tuple[object, ...]:
         size = sizes[nodes := tuple(device.numa_nodes)]
-        return nodes not in taken, size < wanted, size if size >= wanted else -size, nodes
+        return nodes not in taken, size < wanted, size if size >= wanted else -size, order[nodes]
 
     for device in sorted(rest, key=rank):
         if len(picked) < count and not (device.counters and overdraws([*held, *picked, device])):

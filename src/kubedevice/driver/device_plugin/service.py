@@ -91,7 +91,9 @@ class PluginService:
         names = {each.name for each in offered}
         others = [each for name, each in self._allocations.held().items() if name not in names]
         offered = soundest(offered, fixed, count, self._allocations.drawbacks())
-        picked = await self._drivers_choice(offered, fixed, count) or nearby(offered, fixed, count, others)
+        # The scheduler gives claims the first free devices, so from the other end the two APIs rarely meet.
+        in_order = offered[::-1] if self._core.settings.serves_dra else offered
+        picked = await self._drivers_choice(offered, fixed, count) or nearby(in_order, fixed, count, others)
         return list(dict.fromkeys([*chosen, *map(id_of, picked), *available]))[: max(count, len(chosen))]
 
     async def _drivers_choice(self, offered: list[Device], fixed: list[Device], count: int) -> list[Device]:
