@@ -260,3 +260,18 @@ def test_what_cannot_be_converted(objects, complaint):
 def test_bad_usage(arguments, complaint):
     with pytest.raises(InputError, match=complaint):
         Printed(*arguments)
+
+
+@pytest.mark.parametrize(("release", "kind"), [("1.34", "DeviceClass"), ("1.30", "ResourceClass")])
+def test_the_classes_alone(release, kind):
+    result = CliRunner().invoke(manifests, ["--driver=fake", "--classes-only", f"--release={release}"])
+    objects = list(yaml.safe_load_all(result.stdout))
+    assert Printed("--driver=fake", f"--release={release}").one(kind) in objects
+    assert all(each["kind"].startswith(kind) for each in objects)
+    assert result.stderr == ""
+
+
+@pytest.mark.parametrize("arguments", [["--faults"], ["--driver=fake", "--api=device-plugin"]])
+def test_only_dra_drivers_have_classes(arguments):
+    with pytest.raises(InputError, match="needs a --driver that serves DRA"):
+        Printed("--classes-only", *arguments)

@@ -27,7 +27,7 @@ _MOST_NODES = 500
 @drivers.options
 @options.sources
 @click.option(
-    "--release", default="1.34", show_default=True, metavar="VERSION", help="The Kubernetes to be, from 1.30."
+    "--release", default="1.34", show_default=True, metavar="VERSION", help="The Kubernetes to be, 1.30 to 1.34."
 )
 @click.option("--feature-gates", multiple=True, metavar="NAME=BOOL,...", help="As in Kubernetes.")
 @click.option("--runtime-config", multiple=True, metavar="API=BOOL,...", help="As in Kubernetes.")

@@ -16,6 +16,7 @@ from kubedevice.cli import options
 )
 @click.option("--faults", is_flag=True, help="Deploy `faults watch`, with the flags that follow a --.")
 @click.option("--usage-exporter", is_flag=True, help="Deploy `usage export` on every node.")
+@click.option("--classes-only", is_flag=True, help="Only the driver's DeviceClasses, for one that is served by hand.")
 @click.option("--image", metavar="IMAGE", help="Built from the Dockerfile.  [default: localhost/kubedevice:latest]")
 @click.option("-n", "--namespace", metavar="NAME", help="It must exist.  [default: kube-system]")
 @click.option(
@@ -32,6 +33,7 @@ def manifests(
     source: str | None,
     faults: bool,
     usage_exporter: bool,
+    classes_only: bool,
     watch_flags: tuple[str, ...],
     api: Any,
     plugin_version: Any,
@@ -63,6 +65,8 @@ def manifests(
         raise click.UsageError(
             "give either --driver, with any --driver-option, or --from, --faults or --usage-exporter"
         )
+    if classes_only and (spec is None or api == "device-plugin"):
+        raise click.UsageError("--classes-only needs a --driver that serves DRA")
     if watch_flags and not faults:
         raise click.UsageError(f"unexpected argument {watch_flags[0]!r}: only --faults takes any")
     for flag, value, check in (
@@ -94,6 +98,8 @@ def manifests(
     )
     if spec is not None:
         objects = driver_objects(load_driver(spec, parse_options(driver_options)), spec, driver_options, installation)
+        if classes_only:
+            objects = [each for each in objects if each["apiVersion"].startswith("resource.k8s.io/")]
     elif usage_exporter:
         from kubedevice.deploy.usage import exporter_objects
 
