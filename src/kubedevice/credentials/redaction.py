@@ -11,8 +11,16 @@ HIDDEN = "***"
 
 _SECRET_WORD = r"(?:password|passwd|pwd|secret|token|api[-_]?key|access[-_]?key|private[-_]?key|authorization)"
 _STRING = r'"(?:[^"\\]|\\.)*+"?'
+_SHORT_WORD = r"""(?:(?<=[_-])(?:pass|pw|auth)|(?<=["'])(?:pass|auth)(?=\\?["']))(?![\\"' \t:=]{1,8}\{)"""
+"""As in `REGISTRY_PASS`, or Docker's `"auth"`. Not alone in a sentence, nor before an object, as in an answer."""
+_VALUE = rf"""(?:{_STRING}|'[^'\n]*+'?|[^\s&]++)"""
 _LABELLED = re.compile(
-    rf"""({_SECRET_WORD}(?:\\?["'])?[ \t]*+[:=][ \t]*+)((?:basic |bearer )?(?:{_STRING}|'[^'\n]*+'?|[^\s&]++))""", re.I
+    rf"""((?:{_SECRET_WORD}|{_SHORT_WORD})(?:\\?["'])?[ \t]*+[:=][ \t]*+)((?:basic |bearer )?{_VALUE})""", re.I
+)
+# As a shell prints its commands under `set -x`.
+_FLAGGED = re.compile(
+    rf"(?<!\S)(--(?:[a-z]++-){{0,3}}(?:{_SECRET_WORD}|pass)[ \t]++(?!-|(?:is|must|needs|or|and) )"
+    rf"|(?:-u|--user|--creds)[ =](?=[^\s:]*+:\S)){_VALUE}"
 )
 _SHAPED = re.compile(
     r"(?<=\bBearer )[\w.~+/=-]{8,}|(?<=\bBasic )[A-Za-z0-9+/=]{16,}|\beyJ[\w-]{8,}+(?:\.[\w-]*+){0,4}"
@@ -43,7 +51,8 @@ class Redactor:
 
     def scrub(self, text: str) -> str:
         """For free text: also hides whatever is labelled or shaped like a secret."""
-        return _LONG_WORD.sub(_unless_readable, _LABELLED.sub(_unless_prose, _SHAPED.sub(HIDDEN, self.hide(text))))
+        text = _FLAGGED.sub(rf"\1{HIDDEN}", _SHAPED.sub(HIDDEN, self.hide(text)))
+        return _LONG_WORD.sub(_unless_readable, _LABELLED.sub(_unless_prose, text))
 
 
 def _unless_prose(found: re.Match[str]) -> str:
