@@ -75,6 +75,9 @@ def test_a_file_as_people_save_it(encoding):
         ("{AllAlpha: true, KubeletEnsureSecretPulledImages: false}", 34, False, True),
         ("{AllBeta: false}", 35, False, True),
         ("{DynamicResourceAllocation: false}", 34, False, False),
+        ("{AllAlpha: false}", 31, False, False),
+        ("{AllAlpha: false, AllBeta: true}", 32, False, True),
+        ("{AllAlpha: true, AllBeta: false}", 33, True, False),
     ],
 )
 def test_gates(gates, release, verifies, has_dra):
@@ -87,6 +90,11 @@ def test_gates(gates, release, verifies, has_dra):
     [
         ("featuregates: {}", 'did you mean "featureGates"'),
         ("featureGates: {ResourceHealthStatu: true}", 'did you mean "ResourceHealthStatus"'),
+        ("featureGates: {EnsureSecretPulledImages: true}", f'does not know; did you mean "{VERIFICATION.name}"'),
+        ("featureGates: {pod-resources-get: false}", 'did you mean "KubeletPodResourcesGet"'),
+        ("featureGates: {DRA: false}", 'did you mean "DynamicResourceAllocation"'),
+        ("featureGates: {ResourceHealthStatus=true}", 'did you mean "ResourceHealthStatus"'),
+        ("featureGates: {allAlpha: true}", 'did you mean "AllAlpha"'),
         ("tracing: {}", "without samplingRatePerMillion no trace is begun"),
     ],
 )
@@ -94,6 +102,11 @@ def test_slips_are_warned_of(body, warning):
     (found,) = read(HEADER + body).warnings
     assert found.startswith("k.yaml:3: ")
     assert warning in found
+
+
+def test_other_gates_of_the_kubelet_are_no_slips():
+    gates = ("AllAlpha", "APIServerTracing", "KubeletPodResourcesListUseActivePods", "RotateKubeletServerCertificate")
+    assert read(f"{HEADER}featureGates:\n" + "".join(f"  {each}: true\n" for each in gates)).warnings == ()
 
 
 @pytest.mark.parametrize(

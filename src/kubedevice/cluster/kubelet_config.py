@@ -2,8 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ VERIFICATION = Gate(verification.GATE, 33, 35)
 PROVIDER_TOKENS = Gate(provider_config.TOKEN_GATE, 33, 34)
 _TRACING = Gate("KubeletTracing", 25, 27)
 _GATES = {each.name: each for each in (*GATES, VERIFICATION, PROVIDER_TOKENS, _TRACING)}
+_STAGES = ("AllAlpha", "AllBeta")
 _LOCKED_SINCE = {_TRACING.name: 34, DRA.name: 35}
 _POLICY, _ALLOWLIST = "imagePullCredentialsVerificationPolicy", "preloadedImagesVerificationAllowlist"
 _HOST_AND_PORT = re.compile(r"(\[[^\]\s]*\]|[^\s/?#\[\]\\^`{|}]*?)(:[0-9]*)?")
@@ -102,8 +104,8 @@ def _config_of(document: _Document, release: int) -> KubeletConfig:
     given, gates = document.feature_gates or {}, {}
     for name, gate in _GATES.items():
         is_stable = gate in (DRA, _TRACING) and release >= 34
-        stage = "AllAlpha" if gate.complaint(release) else "AllBeta"
-        setting = name if name in given or is_stable else stage
+        is_beta = not gate.complaint(release) or (gate is DRA and release >= 32)  # as a beta, DRA stayed off
+        setting = name if name in given or is_stable else _STAGES[is_beta]
         if setting in given and gate.exists_in(release):
             gates[name] = bool(given[setting])
     policy = document.image_pull_credentials_verification_policy or Verification.policy
@@ -158,12 +160,22 @@ def _slips(raw: dict[str, Any], document: _Document) -> Iterator[Problem]:
     for path, given, known in (
         ((), raw, ("featureGates", "tracing", _POLICY, _ALLOWLIST)),
         (("tracing",), raw.get("tracing") or (), ("endpoint", "samplingRatePerMillion")),
-        (("featureGates",), document.feature_gates or (), tuple(_GATES)),
     ):
-        spellings = {each.lower(): each for each in known}
-        for key in (str(each) for each in list(given)[:_MOST_SPELLED] if each not in known):
-            if close := difflib.get_close_matches(key[:256].lower(), spellings, n=1, cutoff=0.9):
-                yield unknown_field((*path, key), f", ignored; did you mean {quoted(spellings[close[0]])}?")
+        for key, meant in _misspelt(given, known, {}):
+            yield unknown_field((*path, key), f", ignored; did you mean {quoted(meant)}?")
+    short_names = {name.removeprefix("Kubelet"): name for name in _GATES} | {"DRA": DRA.name}
+    for key, meant in _misspelt(document.feature_gates or (), (*_GATES, *_STAGES), short_names):
+        note = f"ignored here, but a kubelet refuses a gate that it does not know; did you mean {quoted(meant)}?"
+        yield replace(unknown_field(("featureGates", key)), message=note)
+
+
+def _misspelt(given: Iterable[Any], known: Sequence[str], aliases: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Each key with what it may stand for. One may still have its `=true` from the command line."""
+    spellings = {each.lower(): each for each in known} | {alias.lower(): each for alias, each in aliases.items()}
+    for key in (str(each) for each in islice(given, _MOST_SPELLED) if each not in known):
+        letters = re.sub(r"=.*|[\W_]", "", key[:256].lower())
+        if close := difflib.get_close_matches(letters, spellings, n=1, cutoff=0.9):
+            yield key, spellings[close[0]]
 
 
 def _doubts(document: _Document, config: KubeletConfig) -> Iterator[Problem]:
