@@ -39,7 +39,7 @@ def environments(pods):
     [
         ([ASKING], ["die-0 plugin"]),
         ([device_class(DICE, DICE, extendedResourceName=RESOURCE), ASKING], ["die-0 dra"]),
-        ([ASKING, *CLAIMING, pod("late", limits={RESOURCE: 1})], ["die-0 plugin", "die-1 dra", None]),
+        ([ASKING, *CLAIMING, pod("late", limits={RESOURCE: 1})], ["die-1 plugin", "die-0 dra", None]),
     ],
     ids=["device plugin", "through DRA", "both"],
 )

@@ -1,4 +1,3 @@
-import time
 from contextlib import AsyncExitStack, aclosing
 
 from kubedevice.driver.device_plugin.kubelet_view import KubeletView
@@ -21,7 +20,7 @@ async def test_a_new_kubelets_list_is_not_taken_for_the_old_ones(node, monkeypat
 
     async with AsyncExitStack() as running, aclosing(view):
         await running.enter_async_context(kubelet.running())
-        assert (await view.census()).is_complete(time.monotonic())
+        assert (await view.census()).is_complete
         monkeypatch.setattr(PodResourcesClient, "pods", restart_then_list)
         assert await view.census() is None
-        assert not (await view.census()).is_complete(time.monotonic())
+        assert not (await view.census()).is_complete

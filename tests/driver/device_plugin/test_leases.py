@@ -1,6 +1,7 @@
 import pytest
 
 from kubedevice import Device
+from kubedevice.driver.device_plugin import leases
 from kubedevice.driver.device_plugin.leases import Census, Lease, Record, gives_way, has_ended
 from kubedevice.wire.pod_resources import ContainerResources, PluginDevices, PodResources
 
@@ -54,3 +55,20 @@ def test_a_device_that_the_kubelet_has_named_as_free_is_undone_before_its_reuse(
 
 def test_a_pod_that_is_back_under_its_name_is_a_witness_beside_a_new_one():
     assert not has_ended(*after("web-0", "web-0 q", "web-0", forerunners=frozenset({"ns/web-0"})), None, GRANTED + 60)
+
+
+@pytest.mark.parametrize(("record", "ended"), [(NAMED, False), (FRESH, True), (STUCK, True), (None, True)])
+def test_a_kubelet_that_has_long_known_no_pods_may_be_cut_off(record, ended):
+    lease, _ = after("old", "old p*")
+    (restarted := Census("node", GRANTED)).record([], GRANTED + 600)
+    assert has_ended(lease, restarted, record, GRANTED + 600) == ended
+
+
+def test_an_early_list_does_not_become_complete_by_waiting(monkeypatch):
+    monkeypatch.setattr(leases, "SETTLE_SECONDS", 2)
+    lease, _ = after("old", "old p*")
+    restarted, some = Census("node", GRANTED), [PodResources("ns", "old", ())]
+    restarted.record(some, GRANTED + 10)
+    assert not has_ended(lease, restarted, None, GRANTED + 600)
+    restarted.record(some, GRANTED + 12)
+    assert has_ended(lease, restarted, None, GRANTED + 12)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from kubedevice import Device
-from kubedevice.driver.device_plugin import leases, ownership
+from kubedevice.driver.device_plugin import kubelet_view, leases, ownership
 from kubedevice.wire.values import WireError
 from tests.driver.device_plugin.kubelet import Kubelet
 from tests.driver.device_plugin.test_serving import Recorder, registered, served
@@ -110,3 +110,19 @@ async def test_without_pod_resources_a_replugged_device_is_not_withheld_for_good
         await eventually(lambda: kubelet.offered() == ["new"])
         await kubelet.allocate("new")
     assert driver.calls == ["+a", "-a", "+a"]
+
+
+@on_a_node
+async def test_failed_lists_do_not_take_a_replugged_device_from_its_pod(node, monkeypatch):
+    def refuse(version):
+        kubelet.times_listed += 1
+        raise WireError("rejected by rate limit", "RESOURCE_EXHAUSTED")
+
+    monkeypatch.setattr(kubelet_view, "MOST_FAILURES", 10**6)
+    async with registered(node, driver := Recorder([Device("a", plugin_id="old")])) as kubelet:
+        await replug(driver, kubelet)
+        kubelet.pods = refuse
+        await kubelet.is_asked_again()
+        with pytest.raises(WireError, match="still holds a"):
+            await kubelet.allocate("new")
+        assert (kubelet.offered(), driver.calls) == ([], ["+a"])

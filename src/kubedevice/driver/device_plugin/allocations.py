@@ -255,7 +255,7 @@ class Allocations:
         for lease in earlier:
             if not wanted.keys().isdisjoint(lease.devices):
                 is_over = gives_way(lease, census, record, now)
-            elif census and not has_ended(lease, census, record, now):
+            elif self._kubelet.answers and not has_ended(lease, census, record, now):
                 raise DriverError(f"a pod still holds {', '.join(lease.names)} by an earlier id")
             else:  # without the list, its other devices may well be in use
                 is_over = bool(census) or names >= set(lease.names)

@@ -17,6 +17,7 @@ from kubedevice.wire.values import WireError
 
 log = logging.getLogger(__name__)
 
+MOST_FAILURES = 3
 REWRITE_SECONDS = 2.0
 EAGER_LAG_SECONDS = 1.1
 """The embedded kubelet writes each change unasked, a second late at most."""
@@ -58,7 +59,8 @@ class KubeletView:
 
     @property
     def answers(self) -> bool:
-        return not self._failures
+        """One that has answered before may only be restarting, or busy."""
+        return self._failures < (MOST_FAILURES if self._censuses else 1)
 
     async def census(self) -> Census | None:
         """None while the kubelet does not answer. Asking also makes it forget the devices of ended pods."""
@@ -68,7 +70,7 @@ class KubeletView:
             except WireError as error:
                 await self._hang_up()
                 self._failures += 1
-                if self._failures == 3:  # the kubelet may only be restarting
+                if self._failures == MOST_FAILURES:
                     message = "cannot read %s (%s): the devices of ended pods stay held. Is its directory mounted?"
                     log.log(self._level, message, self._socket, error)
                 return None

@@ -21,7 +21,7 @@ RECORDING_SECONDS = 1.0
 SETTLE_SECONDS = 2.0
 """After its first pod, the time in which a kubelet learns of the others."""
 EMPTY_NODE_SECONDS = 300.0
-"""After this, a kubelet that lists no pod is believed."""
+"""After this, a kubelet that lists no pod is believed, unless its checkpoint says otherwise."""
 
 DeviceId = tuple[str, str]
 """A resource and an id."""
@@ -79,6 +79,8 @@ class Census(Struct):
     """By pod."""
     synced: float | None = None
     has_listed: bool = False
+    is_complete: bool = False
+    """Whether the last list can be trusted to name every pod. Waiting does not make an early one so."""
 
     def record(self, pods: Sequence[PodResources], now: float) -> None:
         self.assignments = {
@@ -94,9 +96,7 @@ class Census(Struct):
         # Static pods are named after the node, and are known without the API server.
         if self.synced is None and any(not pod.name.endswith(f"-{self.node_name}") for pod in pods):
             self.synced = now
-
-    def is_complete(self, now: float) -> bool:
-        return now - self.started > EMPTY_NODE_SECONDS or (
+        self.is_complete = now - self.started > EMPTY_NODE_SECONDS or (
             self.synced is not None and now - self.synced >= SETTLE_SECONDS
         )
 
@@ -121,15 +121,18 @@ def has_ended(lease: Lease, census: Census | None, record: Record | None, now: f
         return True
     if is_held(lease, census, None):
         return False
-    if census and census.is_complete(now) and lease.was_listed:
+    # One that has listed no pod of the API server may be cut off from it, and then only its checkpoint knows.
+    if census and census.is_complete and census.synced is not None and lease.was_listed:
         return True
     if record and is_held(lease, None, record):
         if record.can_refresh:
             return False
     elif record and record.as_of > lease.granted + RECORDING_SECONDS:
         return True
-    if not census or not census.is_complete(now) or lease.witnesses is None:
+    if not census or not census.is_complete:
         return False
+    if lease.was_listed or lease.witnesses is None:
+        return lease.was_listed
     return now - lease.granted > ADMISSION_SECONDS and census.first_seen.keys().isdisjoint(lease.witnesses)
 
 

@@ -104,7 +104,7 @@ class Upkeep:
             # An older kubelet keeps the pod that it admitted last in its checkpoint, even once that has ended.
             self._once_ours = (self._once_ours & record.in_use) | {id for each in settled for id in each.devices}
             self._given_out = listed | (record.in_use - self._once_ours)
-        elif census and census.is_complete(time.monotonic()):
+        elif census and census.is_complete:
             self._given_out = listed
         elif self._given_out is not None or self._kubelet.has_no_checkpoint():
             self._given_out = listed | (self._given_out or set())
