@@ -1,5 +1,6 @@
 import asyncio
 import os
+import sys
 from contextlib import closing
 
 from kubedevice import Claim, Device, Grant, Health
@@ -55,3 +56,15 @@ def test_two_processes_keep_each_others_faults(tmp_path):
     save_faults(path, {}, {"a": fault})
     save_faults(path, {"a": fault, "b": fault, "c": fault}, {"a": fault, "b": fault})
     assert load_faults(path).keys() == {"b", "c"}
+
+
+@on_a_node
+async def test_no_name_of_a_claim_is_interned(node, monkeypatch):
+    """Python 3.12 never frees those, so a daemon would grow with every claim."""
+    interned, intern = [], sys.intern
+    async with node.running(Recorder()) as kubelet:
+        claim = node.claim("c", (await node.published())[0], uid="one-of-millions")
+        monkeypatch.setattr(sys, "intern", lambda text: interned.append(text) or intern(text))
+        assert (await kubelet.prepare(claim)).devices
+        assert not (await kubelet.unprepare(claim)).error
+    assert [each for each in interned if claim.uid in each] == []

@@ -1,5 +1,6 @@
 """Spec files on disk."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,14 @@ from kubedevice.system.files import write_atomically
 SUFFIXES = (".json", ".yaml")
 
 
-def write_spec(path: Path, spec: Spec) -> None:
+def write_spec(path: Path | str, spec: Spec) -> None:
     """Validate, then replace the file in one step. Raises CdiError or OSError."""
     validate(spec)
     content = msgspec.json.format(msgspec.json.encode(spec)) + b"\n"
-    with suppress(OSError):
-        if path.read_bytes() == content:  # a write would make runtimes read all files again, and fail on a full disk
+    with suppress(OSError), open(path, "rb") as file:
+        if file.read() == content:  # a write would make runtimes read all files again, and fail on a full disk
             return
-    path.parent.mkdir(parents=True, exist_ok=True)
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     write_atomically(path, content)
 
 

@@ -1,6 +1,7 @@
 """Which claims this node holds, kept across crashes and reboots."""
 
 import asyncio
+import glob
 import logging
 import os
 from collections.abc import Iterator, Set
@@ -64,9 +65,9 @@ class Checkpoint:
 
     def holdings(self) -> Iterator[Holding]:
         """Reads every file."""
-        for path in self._directory.glob("*.json"):
+        for name in glob.glob("*.json", root_dir=self._directory):
             with suppress(DriverError, OSError):
-                if holding := self._read(path.stem):
+                if holding := self._read(name.removesuffix(".json")):
                     yield holding
 
     def claims(self) -> Iterator[tuple[Claim, Stamp]]:
@@ -80,7 +81,7 @@ class Checkpoint:
     def stamp(self, uid: str) -> Stamp | None:
         """Of the file as it is now."""
         try:
-            stamp = _stamp(self._path(token := safe_token(uid)).stat())
+            stamp = _stamp(os.stat(self._path(token := safe_token(uid))))
         except FileNotFoundError:
             return None
         if token not in self._index or self._index[token].stamp != stamp:
@@ -132,7 +133,7 @@ class Checkpoint:
         except OSError:
             self.doubt()  # the file may be in place all the same
             raise
-        self._note(holding, _stamp(self._path(token).stat()))
+        self._note(holding, _stamp(os.stat(self._path(token))))
         self.dismiss_damage(token)
 
     def remove(self, uid: str) -> None:
@@ -145,7 +146,7 @@ class Checkpoint:
             self.damaged.remove(token)
             self.doubt()
         with suppress(FileNotFoundError):
-            self._path(token, "damaged").replace(self._path(token, "corrupt"))
+            os.replace(self._path(token, "damaged"), self._path(token, "corrupt"))
 
     def _list(self) -> tuple[dict[str, Stamp], set[str]]:
         stamps, damaged = {}, set()
@@ -177,8 +178,8 @@ class Checkpoint:
                 if others := tuple(each for each in self._holders.pop(key) if each is not entry.claim):
                     self._holders[key] = others
 
-    def _path(self, token: str, suffix: str = "json") -> Path:
-        return self._directory / f"{token}.{suffix}"
+    def _path(self, token: str, suffix: str = "json") -> str:
+        return os.path.join(self._directory, f"{token}.{suffix}")
 
     def _read_once(self, token: str, stamp: Stamp) -> Holding | None:
         """One file that we cannot use must not fail every claim, nor fill the log."""
@@ -192,7 +193,8 @@ class Checkpoint:
     def _read(self, token: str) -> Holding | None:
         path = self._path(token)
         try:
-            holding = records.decode(path.read_bytes())
+            with open(path, "rb") as file:
+                holding = records.decode(file.read())
             if safe_token(holding.claim.uid) != token:
                 raise ValueError("it is the record of another claim")
         except FileNotFoundError:
@@ -202,7 +204,7 @@ class Checkpoint:
         except ValueError as error:
             log.warning("the checkpoint %s is damaged (%s), and is set aside", path, error)
             with suppress(FileNotFoundError):  # the other instance was quicker
-                path.replace(self._path(token, "damaged"))
+                os.replace(path, self._path(token, "damaged"))
             self.damaged.add(token)
             return None
         return holding

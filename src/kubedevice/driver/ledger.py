@@ -1,6 +1,7 @@
 """Taking a claim's grants through the driver, with the checkpoint always a step ahead of the hardware."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
@@ -103,7 +104,7 @@ class Ledger:
 
     def has_lost_cdi(self, uid: str) -> bool:
         try:
-            holding = None if self._cdi_path(uid).exists() else self.holding(uid)
+            holding = None if os.path.exists(self._cdi_path(uid)) else self.holding(uid)
         except (DriverError, OSError):
             return False
         return bool(
@@ -294,8 +295,8 @@ class Ledger:
         """One at a time if the driver works that way, so that we know how far it came."""
         return [members] if overrides(self._driver, method) else [[each] for each in members]
 
-    def _cdi_path(self, uid: str) -> Path:
-        return self._cdi_dir / cdi_file_name(self._driver.name, uid)
+    def _cdi_path(self, uid: str) -> str:
+        return os.path.join(self._cdi_dir, cdi_file_name(self._driver.name, uid))
 
 
 def _described(claim: Claim) -> str:

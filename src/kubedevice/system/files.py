@@ -1,4 +1,7 @@
-"""Writing files so that a reader, or a restart after a crash, sees the old content or the new and nothing between."""
+"""Writing files so that a reader, or a restart after a crash, sees the old content or the new and nothing between.
+
+A daemon gives the name of each claim's file as text. pathlib would intern it, and Python 3.12 never frees those.
+"""
 
 import os
 from contextlib import suppress
@@ -21,7 +24,7 @@ def identity(path: Path) -> Identity | None:
     return Identity(found.st_mtime_ns, found.st_ino)
 
 
-def write_atomically(path: Path, content: bytes, *, mode: int = 0o600, durable: bool = False) -> None:
+def write_atomically(path: Path | str, content: bytes, *, mode: int = 0o600, durable: bool = False) -> None:
     """Replace `path`. With `durable`, the new content also survives a power cut once this returns.
 
     The draft's name is fixed, so that a crash leaves at most one, which the next write or `remove` clears.
@@ -34,27 +37,29 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o600, durable: 
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        draft.replace(path)
+        os.replace(draft, path)
     except BaseException:
         with suppress(OSError):
-            draft.unlink()
+            os.unlink(draft)
         raise
     if durable:
-        _sync_directory(path.parent)
+        _sync_directory(os.path.dirname(path) or ".")
 
 
-def remove(path: Path) -> None:
+def remove(path: Path | str) -> None:
     """Remove a file that `write_atomically` wrote or began to write. An absent one is fine."""
     for each in (_draft_of(path), path):
         if os.path.lexists(each):  # on a read-only file system, unlink fails even for an absent file
-            each.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                os.unlink(each)
 
 
-def _draft_of(path: Path) -> Path:
-    return path.with_name(f".{path.name}.tmp")
+def _draft_of(path: Path | str) -> str:
+    directory, name = os.path.split(path)
+    return os.path.join(directory, f".{name}.tmp")
 
 
-def _sync_directory(directory: Path) -> None:
+def _sync_directory(directory: str) -> None:
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         os.fsync(descriptor)
