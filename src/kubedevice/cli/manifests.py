@@ -52,8 +52,8 @@ def manifests(
     """Print what deploys a driver, the fault controller or the exporter, for `kubectl apply -f -`."""
     from kubedevice.cli.formats import show_document
     from kubedevice.cli.terminal import log_as_warnings, warn
-    from kubedevice.deploy.drivers import Installation, driver_objects
-    from kubedevice.deploy.pods import IMAGE
+    from kubedevice.deploy.drivers import Installation, class_objects, driver_objects
+    from kubedevice.deploy.pods import IMAGE, labels_for
     from kubedevice.driver.settings import Settings
     from kubedevice.drivers.loading import load_driver
     from kubedevice.drivers.options import parse_options
@@ -97,9 +97,11 @@ def manifests(
         runtime_class=runtime_class,
     )
     if spec is not None:
-        objects = driver_objects(load_driver(spec, parse_options(driver_options)), spec, driver_options, installation)
+        driver = load_driver(spec, parse_options(driver_options))
         if classes_only:
-            objects = [each for each in objects if each["apiVersion"].startswith("resource.k8s.io/")]
+            objects = class_objects(driver, labels_for(driver.name.lower()), installation)
+        else:
+            objects = driver_objects(driver, spec, driver_options, installation)
     elif usage_exporter:
         from kubedevice.deploy.usage import exporter_objects
 

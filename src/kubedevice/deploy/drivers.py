@@ -100,13 +100,18 @@ def cluster_objects(driver: Driver, account: str, labels: Json, installation: In
     """The account and the DeviceClasses, which only DRA needs."""
     if not installation.settings.serves_dra:
         return []
-    version = next((version for since, version in _CLASS_VERSIONS if installation.release >= since), None)
     access = account_objects(account, installation.namespace, labels, rules_for(driver))
+    return [*access, *class_objects(driver, labels, installation)]
+
+
+def class_objects(driver: Driver, labels: Json, installation: Installation) -> list[Json]:
+    """Raises InputError."""
     if installation.release == 30:
-        return [*access, *_resource_classes(driver, labels, installation.namespace)]
+        return _resource_classes(driver, labels, installation.namespace)
+    version = next((version for since, version in _CLASS_VERSIONS if installation.release >= since), None)
     if version is None:
         raise InputError(f"DRA needs Kubernetes 1.30 or later: for 1.{installation.release} use --api device-plugin")
-    classes = [
+    return [
         {
             "apiVersion": f"resource.k8s.io/{version}",
             "kind": "DeviceClass",
@@ -115,7 +120,6 @@ def cluster_objects(driver: Driver, account: str, labels: Json, installation: In
         }
         for name, expression in driver.device_classes().items()
     ]
-    return [*access, *classes]
 
 
 def _resource_classes(driver: Driver, labels: Json, namespace: str) -> list[Json]:
