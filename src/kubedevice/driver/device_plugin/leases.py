@@ -131,8 +131,10 @@ def has_ended(lease: Lease, census: Census | None, record: Record | None, now: f
         return True
     if not census or not census.is_complete:
         return False
-    if lease.was_listed or lease.witnesses is None:
-        return lease.was_listed
+    if lease.was_listed:
+        return True
+    if lease.witnesses is None:
+        return False
     return now - lease.granted > ADMISSION_SECONDS and census.first_seen.keys().isdisjoint(lease.witnesses)
 
 
