@@ -111,7 +111,7 @@ def test_a_write_avoids_a_connection_that_the_server_has_just_closed():
         (SILENCE, "does not answer"),
         (reply()[:-3], "does not answer"),
         (HANG_UP, "without an answer"),
-        (b"SSH-2.0\r\n\r\n", "illegal status line"),
+        (b"SSH-2.0\r\n\r\n", "this is not HTTP"),
         (reply(NODE, b"Content-Encoding: gzip"), "bad gzip data"),
     ],
 )

@@ -57,6 +57,21 @@ def test_silent_clients_keep_out_neither_a_probe_nor_the_exit():
     asyncio.run(main())
 
 
+@pytest.mark.parametrize(
+    ("sent", "answer"), [(b"", b""), (b"GET /" + b"x" * 20_000, b"HTTP/1.1 431")], ids=["slow", "long"]
+)
+def test_a_request_that_never_ends_is_ended(sent, answer, monkeypatch):
+    async def main():
+        async with asyncio.timeout(20), listening(LOOPBACK, PAGES) as address:
+            reader, writer = await asyncio.open_connection(*address)
+            writer.write(sent)
+            assert (await reader.read())[:12] == answer
+            writer.close()
+
+    monkeypatch.setattr("kubedevice.system.endpoint.REQUEST_SECONDS", 20 if answer else 0.2)
+    asyncio.run(main())
+
+
 def test_a_port_that_is_taken():
     async def main():
         async with listening(LOOPBACK, PAGES) as address:

@@ -1,4 +1,4 @@
-"""HTTP/1.1 connections to one server, direct or through a proxy. Failures are OSError or h11.ProtocolError."""
+"""HTTP/1.1 connections to one server, direct or through a proxy. Failures are OSError or BadMessage."""
 
 import asyncio
 import base64
@@ -12,11 +12,12 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Seque
 from typing import NamedTuple, Self
 from urllib.parse import quote, unquote, urlsplit
 
-import h11
+from kubedevice.system.http import BadMessage, ReplyReader, head
 
 CONNECT_SECONDS = 10
 IDLE_SECONDS = 30  # under the 60 after which load balancers hang up
 _CHUNK_BYTES = 1 << 16
+_LARGEST_HEAD = 1 << 16
 _GZIP = zlib.MAX_WBITS | 16
 # A watch is silent for minutes, in which a NAT could forget it, or the server's machine die, unnoticed.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
@@ -69,10 +70,14 @@ class Connection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
         self._socket = writer.get_extra_info("socket")
-        self._http = h11.Connection(h11.CLIENT)
+        self._reply = ReplyReader(_LARGEST_HEAD)
         self._silent_seconds = 0.0
-        self.headers: dict[bytes, bytes] = {}
+        self._is_read = False
         self.idle_since = 0.0
+
+    @property
+    def headers(self) -> dict[bytes, bytes]:
+        return self._reply.headers
 
     def keep_alive(self) -> None:
         if self._socket is None:  # the server has hung up already, as `ask` will find
@@ -89,24 +94,26 @@ class Connection:
 
     async def ask(self, request: Request, silent_seconds: float) -> int:
         """The reply's status."""
-        self._silent_seconds = silent_seconds
-        headers = [(name.encode(), value.encode()) for name, value in request.headers]
-        if request.content:
-            headers.append((b"Content-Length", b"%d" % len(request.content)))
-        head = h11.Request(method=request.method, target=request.target, headers=headers)
-        events = (head, h11.Data(request.content), h11.EndOfMessage())
+        self._silent_seconds, self._is_read = silent_seconds, False
+        length = [("Content-Length", str(len(request.content)))] if request.content else []
+        first_line = f"{request.method} {request.target} HTTP/1.1"
         # Not drained: a server may refuse a request without reading all of it.
-        self._writer.write(b"".join(self._http.send(each) or b"" for each in events))
-        while not isinstance(reply := await self._next_event(), h11.Response):
-            pass
-        self.headers = dict(reply.headers)
-        return reply.status_code
+        self._writer.write(head(first_line, [*request.headers, *length]) + request.content)
+        while not self._reply.status:
+            await self._receive()
+        return self._reply.status
 
     async def chunks(self) -> AsyncGenerator[bytes, None]:
         gzip = _Gunzip() if self.headers.get(b"content-encoding", b"").lower() == b"gzip" else None
-        while isinstance(event := await self._next_event(), h11.Data):
-            for chunk in gzip.feed(event.data) if gzip else [event.data]:
-                yield bytes(chunk)
+        while (body := self._reply.body) or not self._reply.is_complete:
+            if not body:
+                await self._receive()
+                continue
+            data = b"".join(body)
+            body.clear()
+            for chunk in gzip.feed(data) if gzip else [data]:
+                yield chunk
+        self._is_read = True
 
     async def read(self) -> bytes:
         return b"".join([each async for each in self.chunks()])
@@ -114,15 +121,12 @@ class Connection:
     async def start_tls(self, tls: ssl.SSLContext, name: str) -> None:
         """Within a tunnel, where HTTP begins anew."""
         await self._writer.start_tls(tls, server_hostname=name)
-        self._http = h11.Connection(h11.CLIENT)
+        self._reply = ReplyReader(_LARGEST_HEAD)
 
     def rest(self) -> bool:
         """Makes it ready for another request, if this one has ended cleanly."""
-        if self._http.our_state is not h11.DONE or self._http.their_state is not h11.DONE:
-            return False
-        self._http.start_next_cycle()
         self.idle_since = time.monotonic()
-        return not self._http.trailing_data[0]
+        return self._is_read and self._reply.start_next()
 
     def is_stale(self) -> bool:
         if self._writer.is_closing() or self._reader.at_eof() or time.monotonic() - self.idle_since > IDLE_SECONDS:
@@ -132,14 +136,15 @@ class Connection:
         poll.register(self._socket, select.POLLIN)
         return bool(poll.poll(0))
 
-    async def _next_event(self) -> object:
-        while (event := self._http.next_event()) is h11.NEED_DATA:
-            async with asyncio.timeout(self._silent_seconds):
-                data = await self._reader.read(_CHUNK_BYTES)
-            if not data and self._http.their_state is h11.SEND_RESPONSE:
-                raise ConnectionResetError("the connection was closed without an answer")
-            self._http.receive_data(data)
-        return event
+    async def _receive(self) -> None:
+        async with asyncio.timeout(self._silent_seconds):
+            data = await self._reader.read(_CHUNK_BYTES)
+        if data:
+            self._reply.feed(data)
+        elif self._reply.status:
+            self._reply.feed_end()
+        else:
+            raise ConnectionResetError("the connection was closed without an answer")
 
 
 class _Gunzip:
@@ -155,7 +160,7 @@ class _Gunzip:
             try:
                 piece = self._member.decompress(data, _CHUNK_BYTES)
             except zlib.error as error:
-                raise h11.RemoteProtocolError(f"bad gzip data: {error}") from None
+                raise BadMessage(f"bad gzip data: {error}") from None
             data = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
             if not piece and not data:
                 return

@@ -78,7 +78,6 @@ def _no_credentials(cause: str) -> ApiError:
 def _bearer(token: str) -> str:
     token = token.strip()
     if not (token.isascii() and token.isprintable()):
-        # h11 would refuse it too, in a message that quotes it.
         raise _no_credentials("the token has characters that a header cannot carry")
     return token and f"Bearer {token}"
 

@@ -9,7 +9,6 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from http import HTTPStatus
 from urllib.parse import urlencode, urlsplit
 
-import h11
 import msgspec
 
 from kubedevice.kube.connections import Connection, Dial, Origin, Pool, Request
@@ -17,6 +16,7 @@ from kubedevice.kube.credentials import Credentials, Proof
 from kubedevice.kube.errors import Unreachable, from_reply
 from kubedevice.kube.kubeconfig import Cluster, Target, bad_config
 from kubedevice.model.meta import Json
+from kubedevice.system.http import BadMessage
 
 CONCURRENT_CALLS = 16
 CALL_SECONDS = 70  # the server gives up after 60, and its own message says more than ours
@@ -132,7 +132,7 @@ class Transport:
     def _failures_as_unreachable(self) -> Iterator[None]:
         try:
             yield
-        except (h11.ProtocolError, OSError) as error:
+        except (BadMessage, OSError) as error:
             cause = str(error) or ("it does not answer" if isinstance(error, TimeoutError) else type(error).__name__)
             raise Unreachable(f"cannot reach the API server at {self._server}: {cause}") from error
         except (msgspec.DecodeError, UnicodeError) as error:

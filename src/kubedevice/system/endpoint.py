@@ -7,11 +7,11 @@ import asyncio
 import logging
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from http import HTTPStatus
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
-import h11
+from kubedevice.system.http import BadMessage, HeadTooLarge, RequestReader, head
 
 log = logging.getLogger(__name__)
 
@@ -62,34 +62,16 @@ def probe_page(problems: Sequence[str]) -> Page:
 @asynccontextmanager
 async def listening(address: Address, pages: Pages) -> AsyncIterator[Address]:
     """Gives the address with the port that it got. Raises CannotListen."""
-    visitors: dict[asyncio.StreamWriter, None] = {}
-
-    async def visit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(visitors) >= MOST_CONNECTIONS:
-            # The oldest goes, so that clients who say nothing cannot lock the kubelet's probes out.
-            oldest = next(iter(visitors))
-            del visitors[oldest]
-            oldest.transport.abort()
-        visitors[writer] = None
-        try:
-            with suppress(OSError):
-                async with asyncio.timeout(REQUEST_SECONDS):
-                    await _converse(reader, writer, pages)
-                    writer.close()
-                    await writer.wait_closed()
-        finally:
-            visitors.pop(writer, None)
-            writer.transport.abort()
-
+    visitors: dict[asyncio.Transport, None] = {}
     listener = _bind(address)
-    server = await asyncio.start_server(visit, sock=listener, limit=_LARGEST_REQUEST)
+    server = await asyncio.get_running_loop().create_server(lambda: _Visit(pages, visitors), sock=listener)
     try:
         yield address._replace(port=listener.getsockname()[1])
     finally:
         server.close()
-        for writer in list(visitors):
-            writer.transport.abort()
         while visitors:
+            for each in list(visitors):
+                each.abort()
             await asyncio.sleep(0)
 
 
@@ -103,24 +85,48 @@ def _bind(address: Address) -> socket.socket:
         raise CannotListen(f"cannot listen on {address}: {cause}") from error
 
 
-async def _converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, pages: Pages) -> None:
-    connection = h11.Connection(h11.SERVER, _LARGEST_REQUEST)
-    try:
-        while (request := connection.next_event()) is h11.NEED_DATA:
-            connection.receive_data(await reader.read(_LARGEST_REQUEST))
-        if not isinstance(request, h11.Request):
-            return
-        page, has_body = _page_for(request, pages), request.method != b"HEAD"
-    except h11.RemoteProtocolError as error:
-        page, has_body = _refusal(HTTPStatus(error.error_status_hint)), True
-    headers = [("Content-Type", page.media_type), ("Content-Length", str(len(page.body))), ("Connection", "close")]
-    if page.status == HTTPStatus.METHOD_NOT_ALLOWED:
-        headers.append(("Allow", "GET, HEAD"))
-    head = connection.send(h11.Response(status_code=page.status, reason=page.status.phrase, headers=headers))
-    writer.write(head + page.body if has_body else head)
+class _Visit(asyncio.Protocol):
+    """One request and its answer. `visitors` are the open connections, oldest first."""
+
+    def __init__(self, pages: Pages, visitors: dict[asyncio.Transport, None]) -> None:
+        self._pages, self._visitors = pages, visitors
+        self._request = RequestReader(_LARGEST_REQUEST)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        if len(self._visitors) >= MOST_CONNECTIONS:
+            # The oldest goes, so that clients who say nothing cannot lock the kubelet's probes out.
+            oldest = next(iter(self._visitors))
+            del self._visitors[oldest]
+            oldest.abort()
+        self._transport = cast(asyncio.Transport, transport)
+        self._visitors[self._transport] = None
+        self._deadline = asyncio.get_running_loop().call_later(REQUEST_SECONDS, self._transport.abort)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        self._visitors.pop(self._transport, None)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._request.feed(data)
+        except HeadTooLarge:
+            self._answer(_refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE))
+        except BadMessage:
+            self._answer(_refusal(HTTPStatus.BAD_REQUEST))
+        else:
+            if self._request.is_complete:
+                self._answer(_page_for(self._request, self._pages))
+
+    def _answer(self, page: Page) -> None:
+        headers = [("Content-Type", page.media_type), ("Content-Length", str(len(page.body))), ("Connection", "close")]
+        if page.status == HTTPStatus.METHOD_NOT_ALLOWED:
+            headers.append(("Allow", "GET, HEAD"))
+        body = b"" if self._request.method == b"HEAD" else page.body
+        self._transport.write(head(f"HTTP/1.1 {page.status.value} {page.status.phrase}", headers) + body)
+        self._transport.close()
 
 
-def _page_for(request: h11.Request, pages: Pages) -> Page:
+def _page_for(request: RequestReader, pages: Pages) -> Page:
     path = request.target.partition(b"?")[0].decode("latin-1")
     if path not in pages:
         return _refusal(HTTPStatus.NOT_FOUND)

@@ -1,0 +1,119 @@
+"""HTTP/1.1 messages to and from bytes, with no I/O."""
+
+from collections.abc import Iterable
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser, HttpResponseParser
+
+
+class BadMessage(Exception):
+    pass
+
+
+class HeadTooLarge(BadMessage):
+    pass
+
+
+def head(first_line: str, headers: Iterable[tuple[str, str]]) -> bytes:
+    """Raises BadMessage, without quoting a value, which may be a secret."""
+    lines = [first_line, *(f"{name}: {value}" for name, value in headers)]
+    for line in lines:
+        if "\r" in line or "\n" in line or "\0" in line:
+            where = "the first line" if line is first_line else f"the header {line.partition(':')[0]}"
+            raise BadMessage(f"{where} has a character that HTTP cannot carry")
+    return "\r\n".join([*lines, "", ""]).encode()
+
+
+class _Reader:
+    """Reads one message. The parser calls the methods named `on_…`."""
+
+    _parser: HttpRequestParser | HttpResponseParser
+
+    def __init__(self, largest_head: int) -> None:
+        self._largest_head = largest_head
+        self._fruitless_bytes = 0
+        self._is_overrun = False
+        self.is_complete = False
+
+    def feed(self, data: bytes) -> None:
+        """Raises BadMessage."""
+        self._fruitless_bytes += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (HttpParserError, HttpParserUpgrade) as error:
+            if not self.is_complete:
+                raise BadMessage(f"this is not HTTP/1.1: {error}") from None
+            self._is_overrun = True
+        if self._fruitless_bytes > self._largest_head:
+            raise HeadTooLarge(f"more than {self._largest_head} bytes of headers")
+
+    def on_message_begin(self) -> None:
+        if self.is_complete:
+            raise BadMessage  # stops the parser
+
+
+class RequestReader(_Reader):
+    """It is complete at the end of the head: a body is never read."""
+
+    _parser: HttpRequestParser
+
+    def __init__(self, largest_head: int) -> None:
+        self._parser = HttpRequestParser(self)
+        super().__init__(largest_head)
+        self.method = self.target = b""
+
+    def feed(self, data: bytes) -> None:
+        """Lines may also end in a bare line feed, as when typed into netcat."""
+        super().feed(data.replace(b"\r", b"").replace(b"\n", b"\r\n"))
+
+    def on_url(self, piece: bytes) -> None:
+        self.target += piece
+
+    def on_headers_complete(self) -> None:
+        self.method, self.is_complete, self._fruitless_bytes = self._parser.get_method(), True, 0
+
+
+class ReplyReader(_Reader):
+    """`status` is 0 until the head of the final reply has come. Whoever reads `body` empties it."""
+
+    _parser: HttpResponseParser
+
+    def __init__(self, largest_head: int) -> None:
+        self._parser = HttpResponseParser(self)
+        self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True)
+        super().__init__(largest_head)
+        self._keeps_alive = False
+        self.status = 0
+        self.headers: dict[bytes, bytes] = {}
+        """The names are in lower case."""
+        self.body: list[bytes] = []
+
+    def feed_end(self) -> None:
+        """The server has hung up after the head. Raises BadMessage unless that is how it ends this reply."""
+        if b"content-length" in self.headers or b"transfer-encoding" in self.headers:
+            raise BadMessage("the connection was closed in the middle of an answer")
+        self.is_complete = True
+
+    def start_next(self) -> bool:
+        """Makes it ready for another reply, if this one has ended cleanly and the server allows another."""
+        if not self.is_complete or not self._keeps_alive or self._is_overrun:
+            return False
+        self.status, self.headers, self.body, self.is_complete, self._keeps_alive = 0, {}, [], False, False
+        return True
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.status:  # else it is a trailer
+            self.headers[name.lower()] = value.strip()
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:
+            self.status, self._fruitless_bytes = status, 0
+        else:
+            self.headers.clear()
+
+    def on_body(self, piece: bytes) -> None:
+        self.body.append(piece)
+        self._fruitless_bytes = 0
+
+    def on_message_complete(self) -> None:
+        if self.status:
+            self.is_complete, self._keeps_alive, self._fruitless_bytes = True, self._parser.should_keep_alive(), 0
