@@ -4,6 +4,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 import pytest
+from msgspec import structs
 
 from kubedevice import Capacity, Claim, Counters, Device, Grant, Quantity, Taint, Version
 from kubedevice.cdi.spec import ContainerEdits, DeviceNode
@@ -58,7 +59,9 @@ def test_a_drivers_own_types_are_saved_as_plain_ones():
 
     attributes = {"s": enum.StrEnum("Colour", ["red"]).red, "i": enum.IntEnum("Level", ["low"]).low}
     device = WithHandle("d", attributes=MappingProxyType(attributes), capacity={"m": Quantity.parse("1k")}, handle=open)
-    [grant] = records.decode(records.encode(replace(HOLDING, held=(Held(replace(GRANT, device=device)),)))).grants
+    [grant] = records.decode(
+        records.encode(structs.replace(HOLDING, held=(Held(replace(GRANT, device=device)),)))
+    ).grants
     assert grant.device == Device("d", attributes={"s": "red", "i": 1}, capacity={"m": "1k"})
 
 

@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Literal
 
 import msgspec
@@ -171,7 +170,7 @@ class Registry:
         """From 1.33 on, fields are named as v1 has them, whichever version was sent."""
         if self._admission.configuration.release < 33:
             shown = self._shown(write, obj)
-            problems = [replace(each, path=written_path(shown, each.path)) for each in problems]
+            problems = [each._replace(path=written_path(shown, each.path)) for each in problems]
         return refusals.invalid(write.resource.kind, obj["metadata"]["name"], problems)
 
     def _with_managers(self, write: Write, old: Json | None, new: Json, now: str) -> Json:

@@ -166,7 +166,7 @@ def _slips(raw: dict[str, Any], document: _Document) -> Iterator[Problem]:
     short_names = {name.removeprefix("Kubelet"): name for name in _GATES} | {"DRA": DRA.name}
     for key, meant in _misspelt(document.feature_gates or (), (*_GATES, *_STAGES), short_names):
         note = f"ignored here, but a kubelet refuses a gate that it does not know; did you mean {quoted(meant)}?"
-        yield replace(unknown_field(("featureGates", key)), message=note)
+        yield unknown_field(("featureGates", key))._replace(message=note)
 
 
 def _misspelt(given: Iterable[Any], known: Sequence[str], aliases: Mapping[str, str]) -> Iterator[tuple[str, str]]:
@@ -184,6 +184,6 @@ def _doubts(document: _Document, config: KubeletConfig) -> Iterator[Problem]:
         yield from (unknown_field((key,), ignored) for key in _verification_keys(document))
     if document.tracing and document.tracing.sampling_rate_per_million is None:
         note = "without samplingRatePerMillion no trace is begun; 1000000 traces every pod"
-        yield replace(unknown_field(("tracing",)), message=note)
+        yield unknown_field(("tracing",))._replace(message=note)
     if DRA.name in config.gates_off:
-        yield replace(unknown_field(("featureGates",)), message=f"with {DRA.name} off, pods start without their claims")
+        yield unknown_field(("featureGates",))._replace(message=f"with {DRA.name} off, pods start without their claims")

@@ -6,7 +6,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from kubedevice.cdi.directories import host_directories
@@ -108,7 +108,7 @@ class Nodes:
         paths, options = NodePaths.under(self._root_of(node_name)), self._options
         if has_drivers := node_name in self.with_drivers:
             # A real driver may name CDI devices of this machine's own specs.
-            paths = replace(paths, cdi_dirs=(*host_directories(), *paths.cdi_dirs))
+            paths = paths._replace(cdi_dirs=(*host_directories(), *paths.cdi_dirs))
         kubelet = Kubelet(
             self._client,
             node_name,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -155,7 +155,7 @@ def _find_repeated_keys(file: InputFile, report: Callable[[int, str], None]) -> 
 def _without_secrets(problem: Problem) -> Problem:
     if problem.reason is Reason.WRONG_TYPE and problem.path[:1] in (("env",), ("args",)):
         hint = "; put it in quotes" if problem.message.endswith("in quotes") else ""
-        return replace(problem, message=problem.message.partition(", got ")[0] + hint)
+        return problem._replace(message=problem.message.partition(", got ")[0] + hint)
     return problem
 
 

@@ -92,9 +92,9 @@ def _with_earlier_paths(installation: Installation, arguments: Sequence[str]) ->
     """Those of an earlier conversion stand unless others are given, and its new mounts must follow them."""
     paths, usual = installation.paths, NodePaths()
     if paths.kubelet_dir == usual.kubelet_dir and (earlier := _last(arguments, "kubelet-dir")):
-        paths = replace(paths, kubelet_dir=Path(earlier))
+        paths = paths._replace(kubelet_dir=Path(earlier))
     if paths.cdi_dir == usual.cdi_dir and (earlier := _last(arguments, "cdi-dir")):
-        paths = replace(paths, cdi_dirs=(Path(earlier),))
+        paths = paths._replace(cdi_dirs=(Path(earlier),))
     return replace(installation, paths=paths)
 
 

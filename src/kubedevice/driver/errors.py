@@ -2,13 +2,13 @@
 
 import inspect
 import os
-import sysconfig
 import traceback
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from types import FrameType
 
-_NOT_THE_DRIVERS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, sysconfig.get_path("stdlib") + os.sep, "<")
+_PACKAGE, _STANDARD_LIBRARY = os.path.dirname(os.path.dirname(__file__)), os.path.dirname(traceback.__file__)
+_NOT_THE_DRIVERS = (_PACKAGE + os.sep, _STANDARD_LIBRARY + os.sep, "<")
 
 
 class DriverError(Exception):

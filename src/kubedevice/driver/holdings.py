@@ -3,7 +3,8 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from kubedevice.cdi import spec as cdi
 from kubedevice.cdi.rules import make_spec
@@ -25,8 +26,7 @@ _SAFE = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?")
 _PLACEHOLDER = cdi.ContainerEdits(env=("KUBEDEVICE=1",))
 
 
-@dataclass(frozen=True, slots=True)
-class Held:
+class Held(Struct, frozen=True):
     """A grant that the driver may have acted on. It is `set_up` once the driver has said so."""
 
     grant: Grant
@@ -36,8 +36,7 @@ class Held:
     """Whether `bind` has succeeded since the machine started."""
 
 
-@dataclass(frozen=True, slots=True)
-class Holding:
+class Holding(Struct, frozen=True):
     """All that is known of one claim on this node. It is `ready` when containers may use every grant."""
 
     claim: Claim

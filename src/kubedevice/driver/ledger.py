@@ -1,12 +1,14 @@
 """Taking a claim's grants through the driver, with the checkpoint always a step ahead of the hardware."""
 
+import dataclasses
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import AbstractAsyncContextManager
-from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, TypeVar
+
+from msgspec.structs import replace
 
 from kubedevice.cdi.files import write_spec
 from kubedevice.driver.base import Driver, overrides
@@ -223,7 +225,9 @@ class Ledger:
         before = {each.grant.id: each for each in earlier.held} if earlier else {}
         same_boot = earlier is not None and earlier.boot_id == self.boot_id
         return {
-            each.id: replace(held, grant=replace(each, data=held.grant.data), bound=held.bound and same_boot)
+            each.id: replace(
+                held, grant=dataclasses.replace(each, data=held.grant.data), bound=held.bound and same_boot
+            )
             for each in grants
             if (held := before.get(each.id))
         }
@@ -244,7 +248,7 @@ class Ledger:
         try:
             # First what undoing needs, since the edits may turn out to be invalid.
             for grant, edits in zip(batch, answers, strict=True):
-                with_data = replace(grant, data=as_json(edits.data, "data"))
+                with_data = dataclasses.replace(grant, data=as_json(edits.data, "data"))
                 touched[grant.id] = replace(touched[grant.id], grant=with_data, set_up=True)
             for grant, edits in zip(batch, answers, strict=True):
                 touched[grant.id] = replace(touched[grant.id], outcome=outcome_of(edits))

@@ -6,7 +6,6 @@ import logging
 import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from difflib import get_close_matches
 from pathlib import Path
 from types import ModuleType
 
@@ -16,6 +15,7 @@ from kubedevice.driver.errors import DriverError, place, short_path, source_file
 from kubedevice.drivers.files import import_driver_file
 from kubedevice.drivers.options import constructor_arguments
 from kubedevice.model import names
+from kubedevice.model.phrases import nearest
 from kubedevice.model.problems import InputError, did_you_mean
 from kubedevice.system.imports import make_importable
 
@@ -164,9 +164,9 @@ def _near_misses(driver: Driver) -> Iterator[tuple[str, str]]:
     """Each of the class's own names that is almost that of a hook or setting which it leaves as it is."""
     for name in dir(type(driver)):
         if not name.startswith("_") and name not in _OURS:
-            close = get_close_matches(name.lower(), _OURS, n=1, cutoff=0.85)
-            if close and not overrides(driver, close[0]) and _is_method(driver, name) == _is_method(Driver, close[0]):
-                yield name, close[0]
+            close = nearest(name, _OURS, likeness=0.85)
+            if close and not overrides(driver, close) and _is_method(driver, name) == _is_method(Driver, close):
+                yield name, close
 
 
 def _is_method(owner: object, name: str) -> bool:

@@ -1,6 +1,5 @@
 """Small pieces of English for messages."""
 
-import difflib
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
@@ -16,8 +15,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def nearest(word: str, known: Iterable[str]) -> str | None:
+def nearest(word: str, known: Iterable[str], likeness: float = 0.7) -> str | None:
     """The known name that was probably meant, if one is close."""
+    import difflib  # a daemon rarely needs it
+
     by_lower_case = {name.lower(): name for name in islice(known, _MOST_SUGGESTIONS)}
-    close = difflib.get_close_matches(word[:256].lower(), by_lower_case, n=1, cutoff=0.7)
+    close = difflib.get_close_matches(word[:256].lower(), by_lower_case, n=1, cutoff=likeness)
     return by_lower_case[close[0]] if close else None

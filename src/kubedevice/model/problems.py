@@ -3,7 +3,7 @@
 import enum
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from kubedevice.model.phrases import nearest
 
@@ -36,8 +36,7 @@ class Reason(enum.StrEnum):
     UNKNOWN_FIELD = "FieldUnknown"
 
 
-@dataclass(frozen=True, slots=True)
-class Problem:
+class Problem(NamedTuple):
     path: FieldPath
     reason: Reason
     message: str
@@ -48,7 +47,7 @@ class Problem:
         return "".join(parts).removeprefix(".")
 
     def under(self, *parent: str | int) -> "Problem":
-        return replace(self, path=(*parent, *self.path))
+        return self._replace(path=(*parent, *self.path))
 
     def __str__(self) -> str:
         return f"{self.field}: {self.message}" if self.path else self.message

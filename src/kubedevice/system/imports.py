@@ -1,4 +1,4 @@
-"""Importing a user's code without leaving `__pycache__` beside it."""
+"""Importing a user's code without leaving `__pycache__` beside it, and a library's only once it is needed."""
 
 import importlib
 import importlib.util
@@ -18,6 +18,16 @@ class _ReadOnlyLoader(machinery.SourceFileLoader):
 _find_read_only = machinery.FileFinder.path_hook(
     (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES), (_ReadOnlyLoader, machinery.SOURCE_SUFFIXES)
 )
+
+
+def load_on_first_use(name: str) -> None:
+    """For a costly module that a library takes with `from package import module`, and may never use."""
+    package, _, short_name = name.rpartition(".")
+    if name not in sys.modules and (spec := importlib.util.find_spec(name)) and spec.loader:
+        spec.loader = importlib.util.LazyLoader(spec.loader)
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        setattr(sys.modules[package], short_name, module)
 
 
 def make_importable(directory: Path) -> None:

@@ -5,15 +5,14 @@ import os
 import re
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 MAX_SOCKET_PATH = 107 if sys.platform == "linux" else 103
 _TAG = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 
-@dataclass(frozen=True, slots=True)
-class NodePaths:
+class NodePaths(NamedTuple):
     """The defaults are those of a real node.
 
     Runtimes read all of `cdi_dirs`, and a later one wins. Drivers write to the last.

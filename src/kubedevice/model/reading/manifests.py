@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from msgspec import DecodeError, Raw, json, structs
@@ -189,7 +189,7 @@ class _Reader:
         strays += (stray for stray in stray_fields(raw) if stray.problem.path not in reported)
         for problem, is_mistake in strays:
             if is_stored or not is_mistake:
-                finding = _finding(raw, origin, replace(problem, message="unknown field, ignored"))
+                finding = _finding(raw, origin, problem._replace(message="unknown field, ignored"))
                 self._warn_once((raw["kind"], _INDEXES.sub("", problem.field)), finding.origin, finding.message)
         return [problem for problem, is_mistake in strays if is_mistake and not is_stored]
 
@@ -200,7 +200,7 @@ class _Reader:
 
 
 def _finding(raw: Json, origin: Origin, problem: Problem, is_error: bool = True) -> Finding:
-    problem = replace(problem, path=written_path(raw, problem.path))
+    problem = problem._replace(path=written_path(raw, problem.path))
     return Finding(origin.at(*problem.path), f"{_subject(raw)}: {problem}", is_error)
 
 
