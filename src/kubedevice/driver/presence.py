@@ -105,6 +105,8 @@ class Presence:
         company, complaint = self._others(), ""
         while True:
             await asyncio.sleep(SECONDS_IN_COMPANY if company else SECONDS_ALONE)
+            if not company and not complaint and self._is_undisturbed():
+                continue
             self._remove_dead_instances()
             try:
                 reopened = await self._restore_sockets()
@@ -117,6 +119,11 @@ class Presence:
             before, company = company, self._others()
             for listener in self.listeners if reopened or company != before else ():
                 listener()
+
+    def _is_undisturbed(self) -> bool:
+        """As it is for months on end, so finding that out must cost little."""
+        has_sockets = self._endpoint.is_ours() and self._registration.is_ours()
+        return has_sockets and self._retry_at is None and self._paths.instance_tags(self._driver) == {self._tag}
 
     async def _restore_sockets(self) -> bool:
         """Whether the endpoint had to be. A successor that took our paths may have left, as in a rollback."""

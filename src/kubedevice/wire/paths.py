@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,11 +64,18 @@ class NodePaths(NamedTuple):
     def instance_tags(self, driver: str) -> set[str]:
         """Of the driver's instances, dead or alive, that have a DRA socket. One without a name has the empty tag."""
         tags = set()
-        for directory, stem in ((self.driver_dir(driver), "dra"), (self.plugins, _digest(driver))):
+        for directory, pattern in _dra_socket_names(self, driver):
             with suppress(OSError):
-                found = (re.fullmatch(rf"{stem}(?:-(.+))?\.sock", name) for name in os.listdir(directory))
+                found = map(pattern.fullmatch, os.listdir(directory))
                 tags |= {each[1] or "" for each in found if each}
         return tags
+
+
+@lru_cache(16)  # a daemon asks every few seconds
+def _dra_socket_names(paths: NodePaths, driver: str) -> tuple[tuple[str, re.Pattern[str]], ...]:
+    """Each directory that may hold one, and the pattern of their names there."""
+    homes = (paths.driver_dir(driver), "dra"), (paths.plugins, _digest(driver))
+    return tuple((str(directory), re.compile(rf"{stem}(?:-(.+))?\.sock")) for directory, stem in homes)
 
 
 def _tagged(stem: str, tag: str) -> str:

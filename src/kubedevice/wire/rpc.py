@@ -23,7 +23,10 @@ import grpc
 _GRACE_SECONDS = 1
 _WORTH_A_TRACE = ("NodePrepareResources", "NodeUnprepareResources", "Allocate", "PreStartContainer")
 """The other calls only continue one."""
+# Pings that measure a link's bandwidth tell nothing of a Unix socket, and each wakes all of grpcio's threads.
+_NO_PINGS = ("grpc.http2.bdp_probe", 0)
 _CHANNEL_OPTIONS = (
+    _NO_PINGS,
     ("grpc.enable_http_proxy", 0),
     # A new channel must not inherit the back-off of an old one to the same path.
     ("grpc.use_local_subchannel_pool", 1),
@@ -61,7 +64,7 @@ async def serving(sockets: Sequence[Path], services: Sequence[Service]) -> Async
     """
     for path in sockets:
         _check_length(path)
-    server = grpc.aio.server(handlers=[_generic_handler(service) for service in services])
+    server = grpc.aio.server(handlers=[_generic_handler(service) for service in services], options=[_NO_PINGS])
     async with AsyncExitStack() as stack:
         stack.push_async_callback(server.stop, _GRACE_SECONDS)
         drafts = [_bind_hidden(server, path, stack) for path in sockets]
