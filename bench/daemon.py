@@ -4,9 +4,11 @@ import argparse
 import asyncio
 import json
 import statistics
+import sys
 import time
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from bench.measure import Table
 from kubedevice.kube import Informer
@@ -14,7 +16,7 @@ from kubedevice.model.slices import ResourceSlice
 from tests.driver.device_plugin.kubelet import Kubelet
 from tests.drivers.nvidia.machine import Machine, build_library
 from tests.support.daemon import daemon, dra_flags, register
-from tests.support.node import new_node
+from tests.support.node import Node, new_node
 from tests.support.waiting import eventually
 
 MEGABYTES, HELD = 55, 500
@@ -22,6 +24,7 @@ KINDS = ("fake", "host", "nvidia")
 PROBE_SECONDS = 10 / 3  # the two probes that `manifests` prints, together
 PORTS = "devic.es/port"
 CALM_SECONDS = 100  # after a pod has come, until the kubelet is asked about it least often
+LIBRARIES = "import asyncio, click, google.protobuf.descriptor_pb2, grpc, msgspec, os; os._exit(0)"
 
 
 def resident(served) -> float:
@@ -66,38 +69,56 @@ async def scraped(node, *arguments, **variables):
         yield served
 
 
+class Subject(NamedTuple):
+    node: Node
+    plugin_kubelet: Kubelet
+    arguments: list[str]
+    """Of `serve`, like the variables."""
+    variables: dict[str, str]
+
+
 @asynccontextmanager
 async def subject(kind: str):
-    """A node with its `kubelet`, and `serve`'s arguments and variables for that driver."""
     names = {"fake": "gpu.example.com", "host": "devic.es", "nvidia": "gpu.nvidia.com"}
-    async with new_node(names[kind]) as node, Kubelet(node.paths, resource=PORTS).running() as node.kubelet:
+    async with new_node(names[kind]) as node, Kubelet(node.paths, resource=PORTS).running() as kubelet:
         root = node.paths.kubelet_dir
         if kind == "fake":
-            yield node, ["--driver=fake"], {}
+            yield Subject(node, kubelet, ["--driver=fake"], {})
         elif kind == "host":
             (root / "dev").mkdir()
             (root / "dev/port").touch()
             groups = [{"paths": [{"path": f"{root}/dev/port*", "type": "Mount"}]}]
             (root / "host.yaml").write_text(json.dumps({"devices": [{"name": "port", "groups": groups}]}))
-            yield node, [f"--driver={root}/host.yaml", "--api=both"], {}
+            yield Subject(node, kubelet, [f"--driver={root}/host.yaml", "--api=both"], {})
         else:
             machine = Machine(root / "machine", build_library(root, poll_ms=1000))  # its polling is not our cost
             # As on a node, NVIDIA's spec is sought where the claims' files are too.
             machine.environment["KUBEDEVICE_CDI_DIRS"] += f":{node.paths.cdi_dir}"
-            yield node, ["--driver=nvidia", f"--driver-option=host_root={machine.root}"], machine.environment
+            arguments = ["--driver=nvidia", f"--driver-option=host_root={machine.root}"]
+            yield Subject(node, kubelet, arguments, machine.environment)
+
+
+async def libraries_alone() -> float:
+    """Seconds for a process that only imports them. It shows how fast the machine is just now."""
+    started = time.perf_counter()
+    if await (await asyncio.create_subprocess_exec(sys.executable, "-c", LIBRARIES)).wait():
+        raise SystemExit("the libraries cannot be imported")
+    return time.perf_counter() - started
 
 
 async def start(table: Table, kind: str) -> None:
-    publishing, working = [], []
+    publishing, working, ratios = [], [], []
     for _ in range(6):
-        async with subject(kind) as (node, arguments, variables), Informer(node.client, ResourceSlice) as slices:
+        async with subject(kind) as (node, _, arguments, variables), Informer(node.client, ResourceSlice) as slices:
             flags, started = await dra_flags(node), time.perf_counter()
             async with daemon(node, *flags, *arguments, **variables) as served:
                 await register(node)
                 await asyncio.wait_for(slices.until(lambda: slices.objects), 30)
                 publishing.append(time.perf_counter() - started)
                 working.append(cpu_seconds(served))
-    note = f"CPU {statistics.median(working[1:]) * 1000:.0f} ms"
+        ratios.append(publishing[-1] / await libraries_alone())
+    cpu, ratio = statistics.median(working[1:]), statistics.median(ratios[1:])
+    note = f"CPU {cpu * 1000:.0f} ms; {ratio:.1f} times an import of its libraries alone"
     table.row(f"serve {kind}: start to slices published", statistics.median(publishing[1:]) * 1000, "ms", 400, note)
 
 
@@ -114,7 +135,7 @@ async def cycle(node, kubelet, number: int, device: str) -> float:
 
 async def memory(table: Table, kind: str, cycles: int) -> None:
     async with (
-        subject(kind) as (node, arguments, variables),
+        subject(kind) as (node, _, arguments, variables),
         scraped(node, *arguments, **variables) as served,
         node.dial() as kubelet,
     ):
@@ -131,7 +152,7 @@ async def memory(table: Table, kind: str, cycles: int) -> None:
 
 
 async def latency(table: Table, kind: str) -> None:
-    async with subject(kind) as (node, arguments, variables):
+    async with subject(kind) as (node, _, arguments, variables):
         if kind == "fake":
             arguments.append(f"--driver-option=num_devices={HELD + 1}")
         for number in range(HELD if kind == "host" else 0):
@@ -154,7 +175,7 @@ async def latency(table: Table, kind: str) -> None:
 
 
 async def plug(table: Table, kind: str) -> None:
-    async with subject(kind) as (node, arguments, _), watching(node) as published, scraped(node, *arguments):
+    async with subject(kind) as (node, _, arguments, _), watching(node) as published, scraped(node, *arguments):
         seconds = []
         for number in range(2, 22):
             await asyncio.sleep(0.25)  # a plug of its own, not part of a burst
@@ -167,9 +188,9 @@ async def plug(table: Table, kind: str) -> None:
 
 
 async def idle(table: Table, kind: str, seconds: float, with_pod: bool = False) -> None:
-    async with subject(kind) as (node, arguments, variables), scraped(node, *arguments, **variables) as served:
+    async with subject(kind) as (node, kubelet, arguments, variables), scraped(node, *arguments, **variables) as served:
         if with_pod:
-            await node.kubelet.allocate(*await eventually(lambda: node.kubelet.offered(PORTS)), pod="holder")
+            await kubelet.allocate(*await eventually(lambda: kubelet.offered(PORTS)), pod="holder")
         await asyncio.sleep(CALM_SECONDS if with_pod else PROBE_SECONDS)
         before, started = cpu_seconds(served), time.perf_counter()
         while time.perf_counter() - started < seconds:
