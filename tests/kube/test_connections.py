@@ -111,7 +111,7 @@ def test_a_write_avoids_a_connection_that_the_server_has_just_closed():
         (SILENCE, "does not answer"),
         (reply()[:-3], "does not answer"),
         (HANG_UP, "without an answer"),
-        (b"SSH-2.0\r\n\r\n", "this is not HTTP"),
+        (b"SSH-2.0\r\n\r\n", "is not HTTP"),
         (reply(NODE, b"Content-Encoding: gzip"), "bad gzip data"),
     ],
 )
@@ -140,7 +140,10 @@ def test_a_cancelled_call_closes_its_connection():
     run(main)
 
 
-def test_tls_goes_through_a_proxys_tunnel(tmp_path):
+@pytest.mark.parametrize(
+    "headers", [b"", b"Content-Length: 0\r\nTransfer-Encoding: chunked\r\n", b"Via: one,\r\n two\r\n"]
+)
+def test_tls_goes_through_a_proxys_tunnel(tmp_path, headers):
     login, tunnels = b"Proxy-Authorization: Basic " + base64.b64encode(b"me:p@ss"), []
 
     async def copy(reader, writer):
@@ -159,7 +162,7 @@ def test_tls_goes_through_a_proxys_tunnel(tmp_path):
                 assert server.token.encode() not in head
                 tunnels.append(head.partition(b" HTTP")[0].decode())
                 far_reader, far_writer = await asyncio.open_connection(origin.host, origin.port)
-                writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                writer.write(b"HTTP/1.1 200 OK\r\n" + headers + b"\r\n")
                 try:
                     await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
                 finally:
@@ -182,6 +185,21 @@ def test_tls_goes_through_a_proxys_tunnel(tmp_path):
                 for unusable in (f"socks5://me:secret@{address}", "http://me:secret"):
                     with pytest.raises(InputError, match=r"cannot use the proxy: (?!.*secret)"):
                         await call(unusable)
+
+    run(main)
+
+
+def test_a_proxy_that_speaks_no_http_is_named(tmp_path):
+    async def proxy(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"SSH-2.0\r\n")
+
+    async def main():
+        async with serving(proxy) as address:
+            cluster = {"server": f"https://{address}", "proxy-url": f"http://{address}"}
+            async with connect(kubeconfig(tmp_path / "config", cluster, {"token": "token"})) as client:
+                with pytest.raises(Unreachable, match=f"from the proxy {address}, what came is not HTTP"):
+                    await client.list(Node)
 
     run(main)
 

@@ -1,9 +1,12 @@
 import asyncio
+import gc
 
 import pytest
 
 from kubedevice.system.endpoint import MOST_CONNECTIONS, Address, CannotListen, Page, listening, probe_page
+from kubedevice.system.http import RequestReader
 from tests.support.daemon import fetch
+from tests.support.waiting import eventually
 
 LOOPBACK = Address("127.0.0.1", 0)
 PAGES = {"/good": lambda: probe_page([]), "/bad": lambda: probe_page(["one", "two"]), "/broken": lambda: Page(1 / 0)}
@@ -70,6 +73,20 @@ def test_a_request_that_never_ends_is_ended(sent, answer, monkeypatch):
 
     monkeypatch.setattr("kubedevice.system.endpoint.REQUEST_SECONDS", 20 if answer else 0.2)
     asyncio.run(main())
+
+
+def test_a_request_is_forgotten_without_the_garbage_collector():
+    async def main():
+        async with listening(LOOPBACK, PAGES) as address:
+            await fetch(address.port, "/good")
+            await eventually(lambda: not any(type(each) is RequestReader for each in gc.get_objects()))
+
+    gc.collect()
+    gc.disable()
+    try:
+        asyncio.run(main())
+    finally:
+        gc.enable()
 
 
 def test_a_port_that_is_taken():

@@ -24,6 +24,9 @@ steps = pytest.mark.parametrize("step", [1, 7, 10_000])
         (SIZED, True),
         (SIZED.replace(b"\r\n", b"\n"), True),
         (CHUNKED + b"\r\n", True),
+        (CHUNKED.replace(b"\n1\r", b"\n1 \r") + b"\r\n", True),
+        (CHUNKED.replace(b"OK\r\n", b"OK\r\nContent-Length: 1\r\n") + b"\r\n", True),
+        (SIZED.replace(b"OK\r\n", b"OK\r\nFolded: a\r\n b\r\nOdd: \x01\r\n"), True),
         (CHUNKED + b"Content-Encoding: trailer\r\n\r\n", True),
         (b"HTTP/1.1 103 Hints\r\nContent-Encoding: hint\r\n\r\n" + SIZED, True),
         (SIZED.replace(b"1.1", b"1.0"), False),
@@ -95,6 +98,20 @@ def test_trailers_cannot_grow_for_ever():
 def test_a_request_in_any_pieces(data, step):
     request = fed(RequestReader(LIMIT), data, step)
     assert (request.method, request.target, request.is_complete) == (b"GET", b"/a?b", True)
+
+
+@steps
+@pytest.mark.parametrize(
+    ("data", "error"),
+    [
+        (b"GET /a\rb HTTP/1.1\r\n\r\n", BadMessage),
+        (b"GET /" + b"x" * LIMIT + b" HTTP/1.1\r\n\r\n", HeadTooLarge),
+        (b"\r\n" * LIMIT, HeadTooLarge),
+    ],
+)
+def test_what_is_no_request(data, error, step):
+    with pytest.raises(error):
+        fed(RequestReader(LIMIT), data, step)
 
 
 def test_a_head():

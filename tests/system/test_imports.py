@@ -21,6 +21,7 @@ def library(tmp_path, monkeypatch):
 def test_a_module_is_loaded_when_it_is_first_used(library):
     load_on_first_use("some_library.costly")
     user = import_module("some_library.user")
+    assert "user.py" in str([getattr(each, "__file__", "") for each in sys.modules.values()])
     assert library.loads == []
     assert (user.ask(), user.ask(), library.loads) == (42, 42, [1])
 

@@ -236,13 +236,21 @@ class Pool:
             if self._tls:
                 address = f"{_bracketed(self._server.host)}:{self._server.port}"
                 request = Request("CONNECT", address, [("Host", address), *_login(self._proxy)])
-                if (status := await connection.ask(request, CONNECT_SECONDS)) >= 300:
-                    raise ConnectionRefusedError(f"the proxy {self._proxy.authority} answers HTTP {status}")
+                await _tunnel(connection, request, self._proxy)
                 await connection.start_tls(self._tls, self._server_name)
         except BaseException:
             connection.close()
             raise
         return connection
+
+
+async def _tunnel(connection: Connection, request: Request, proxy: Origin) -> None:
+    try:
+        status = await connection.ask(request, CONNECT_SECONDS)
+    except BadMessage as error:
+        raise BadMessage(f"from the proxy {proxy.authority}, {error}") from None
+    if status >= 300:
+        raise ConnectionRefusedError(f"the proxy {proxy.authority} answers HTTP {status}")
 
 
 def _login(proxy: Origin) -> list[tuple[str, str]]:

@@ -104,6 +104,7 @@ class _Visit(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._deadline.cancel()
+        self._request.close()
         self._visitors.pop(self._transport, None)
 
     def data_received(self, data: bytes) -> None:

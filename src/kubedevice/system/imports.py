@@ -20,14 +20,22 @@ _find_read_only = machinery.FileFinder.path_hook(
 )
 
 
+class _StandIn:
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(importlib.import_module(self.__name__), attribute)
+
+
 def load_on_first_use(name: str) -> None:
-    """For a costly module that a library takes with `from package import module`, and may never use."""
+    """For a costly module that a library takes with `from package import module`, and may never use.
+
+    Not importlib's LazyLoader: its modules are in `sys.modules`, where code that only walks that would load them.
+    """
     package, _, short_name = name.rpartition(".")
-    if name not in sys.modules and (spec := importlib.util.find_spec(name)) and spec.loader:
-        spec.loader = importlib.util.LazyLoader(spec.loader)
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        setattr(sys.modules[package], short_name, module)
+    if name not in sys.modules and importlib.util.find_spec(name):
+        setattr(sys.modules[package], short_name, _StandIn(name))
 
 
 def make_importable(directory: Path) -> None:
