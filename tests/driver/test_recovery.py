@@ -9,9 +9,10 @@ import threading
 import pytest
 
 from kubedevice.driver import recovery, sweep
+from kubedevice.driver.plugin import Plugin
 from kubedevice.model.claims import ResourceClaim
 from tests.driver.test_claims import Recorder
-from tests.support.node import on_a_node
+from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
 
 
@@ -47,6 +48,66 @@ async def test_a_damaged_record_is_rebuilt_so_that_its_device_is_guarded_and_unp
     assert (driver.calls, node.files()) == (["unprepare a"], ["old-uid.corrupt"])
     assert record.with_suffix(".corrupt").read_bytes() == damage
     assert "is damaged" in caplog.text
+
+
+async def damaged(node):
+    claim, result = await prepared(node, "a")
+    (state(node) / "claims" / "old-uid.json").write_text("")
+    return claim, result
+
+
+@pytest.mark.parametrize("lost", ["with the record", "later"])
+@on_a_node
+async def test_a_cdi_file_returns_even_if_the_record_was_damaged(node, lost):
+    claim, result = await damaged(node)
+    if lost == "later":
+        async with node.running(driver := Recorder(), boot_id="first") as kubelet:
+            await kubelet.prepare(node.claim("new", "a"))
+        assert driver.calls == []
+    shutil.rmtree(node.paths.cdi_dir)
+    async with node.running(driver := Recorder(), boot_id="first") as kubelet:
+        await eventually(lambda: list(node.paths.cdi_dir.glob("*.json")))
+        assert node.container(result).env == {"A": "yes"}
+        await kubelet.unprepare(claim)
+    assert (driver.calls, node.files()) == (["prepare a", "unprepare a"], ["old-uid.corrupt"])
+
+
+@pytest.mark.parametrize("mishap", ["failure", "stop"])
+@on_a_node
+async def test_a_rebuilt_claim_stays_held_and_is_tried_again_until_it_is_prepared(node, mishap):
+    class Broken(Recorder):
+        async def prepare(self, grant):
+            self.calls.append("tried")
+            await asyncio.sleep(60 if mishap == "stop" else 0)
+            raise OSError("no bus")
+
+    await damaged(node)
+    shutil.rmtree(node.paths.cdi_dir)
+    async with node.running(driver := Broken(), boot_id="first") as kubelet:
+        await eventually(lambda: "tried" in driver.calls)
+        if mishap == "failure":
+            assert "a is still held" in (await kubelet.prepare(node.claim("new", "a"))).error
+    async with node.running(Recorder(), boot_id="first"):
+        await eventually(lambda: list(node.paths.cdi_dir.glob("*.json")))
+
+
+@on_a_node
+async def test_a_rebuilt_claim_that_is_half_unprepared_is_not_prepared_again(node):
+    class Stuck(Recorder):
+        async def unprepare(self, grant):
+            self.calls.append("stuck")
+            await asyncio.sleep(60)
+
+    claim, _ = await damaged(node)
+    async with node.running(driver := Stuck(), boot_id="first") as kubelet:
+        call = asyncio.create_task(kubelet.unprepare(claim))
+        await eventually(lambda: driver.calls)
+        call.cancel()
+    shutil.rmtree(node.paths.cdi_dir)
+    async with Plugin(driver := Recorder(), node.client, node_name=NODE, paths=node.paths, boot_id="first") as plugin:
+        core = plugin.core
+        await recovery.Recovery(driver.name, node.client, core.ledger, core.inventory.find, state(node)).sweep.once()
+    assert driver.calls == []
 
 
 @on_a_node

@@ -124,6 +124,22 @@ def test_the_scheduler_waits_for_a_bitstream_which_is_loaded_again_after_a_reboo
         assert (list((tmp_path / "hardware").iterdir()), cdi_files(FPGA)) == ([], [])
 
 
+def test_a_container_restarts_after_both_its_record_and_its_cdi_file_were_lost(tmp_path):
+    dice = "dice.example.com"
+    with serving(tmp_path, dice, "--driver", EXAMPLES / "dice.py") as served:
+        start_pod("unlucky", dice)
+        served.stop(signal.SIGKILL)
+        [record], [spec] = (PLUGINS / dice / "claims").iterdir(), cdi_files(dice)
+        record.write_text("")
+        spec.unlink()
+        served.start()
+        wait_for("the CDI file to return", spec.exists)
+        restart_container("unlucky")
+        assert inside("unlucky", "echo $DIE") == "die-0"
+        delete_pods("unlucky")
+        record.with_suffix(".corrupt").unlink()
+
+
 def test_a_device_that_the_kubelet_has_forgotten_goes_to_the_next_pod(tmp_path):
     with serving(tmp_path, "dice.example.com", "--driver", EXAMPLES / "dice.py") as served:
         start_pod("forgotten", "dice.example.com")

@@ -45,6 +45,8 @@ class Holding(Struct, frozen=True):
     held: tuple[Held, ...]
     awaits_pod: bool = False
     """It was taken for `bind`, and the kubelet has not asked for it, so will not unprepare it either."""
+    is_rebuilt: bool = False
+    """From its claim, after its record was damaged. It is not `ready`, yet containers may be using it."""
 
     @property
     def grants(self) -> list[Grant]:

@@ -104,9 +104,12 @@ class Ledger:
         if self.needs_cdi(holding) and (spec := cdi_spec(self._driver.name, holding)):
             write_spec(self._cdi_path(holding.claim.uid), spec)
 
+    def has_cdi(self, uid: str) -> bool:
+        return os.path.exists(self._cdi_path(uid))
+
     def has_lost_cdi(self, uid: str) -> bool:
         try:
-            holding = None if os.path.exists(self._cdi_path(uid)) else self.holding(uid)
+            holding = None if self.has_cdi(uid) else self.holding(uid)
         except (DriverError, OSError):
             return False
         return bool(
@@ -141,9 +144,9 @@ class Ledger:
             return
         async with self._devices(holding.grants):
             if holding := self.holding(uid) or lost:
-                if holding.ready:
+                if holding.ready or holding.is_rebuilt:
                     # Otherwise a crash halfway could leave a claim that passes for prepared.
-                    await self._put_if_possible(replace(holding, ready=False))
+                    await self._put_if_possible(holding := replace(holding, ready=False, is_rebuilt=False))
                 await self._undo(holding)
 
     async def mend(self, token: str, holding: Holding | None) -> None:
@@ -190,10 +193,11 @@ class Ledger:
             touched = self._resumed(earlier, grants)
             grants = [touched[each.id].grant if each.id in touched else each for each in grants]
             awaits_pod = not prepare and (earlier is None or earlier.awaits_pod)
+            is_rebuilt = earlier is not None and earlier.is_rebuilt
 
             def progress(ready: bool = False) -> Holding:
                 held = tuple(touched.get(each.id, Held(each)) for each in grants)
-                return Holding(claim, self.boot_id, ready, held, awaits_pod)
+                return Holding(claim, self.boot_id, ready, held, awaits_pod, is_rebuilt and not ready)
 
             # The observer also weighs devices that only share counters, so those are recorded one at a time.
             counters = [f"counters {each.name}" for grant in grants for each in grant.device.counters if self.observer]

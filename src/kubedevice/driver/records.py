@@ -68,6 +68,7 @@ class _Record(_Header, frozen=True):
     ready: bool
     grants: tuple[_Grant, ...]
     awaits_pod: bool = False
+    rebuilt: bool = False
 
 
 def encode(holding: Holding) -> bytes:
@@ -82,6 +83,7 @@ def encode(holding: Holding) -> bytes:
         holding.ready,
         grants,
         holding.awaits_pod,
+        holding.is_rebuilt,
     )
     return msgspec.json.encode(record) + b"\n"
 
@@ -94,7 +96,7 @@ def decode(content: bytes) -> Holding:
         record = msgspec.json.decode(content, type=_Record)
         claim = Claim(uid=record.uid, namespace=record.namespace, name=record.name, pods=record.pods)
         held = tuple(_load_grant(each, claim) for each in record.grants)
-        return Holding(claim, record.boot_id, record.ready, held, record.awaits_pod)
+        return Holding(claim, record.boot_id, record.ready, held, record.awaits_pod, record.rebuilt)
     except (msgspec.DecodeError, TypeError, KeyError, RecursionError) as error:
         raise ValueError(str(error)) from None
 

@@ -97,15 +97,22 @@ class Recovery:
             raise DriverError(str(error)) from error
 
     async def _restore(self, holding: Holding) -> None:
-        """After a reboot the saved edits may name the wrong device nodes, so the driver is asked again."""
         claim = await self._review(holding)
-        if not claim or not holding.ready or self._ledger.is_current(holding) or not claim.status.reserved_for:
+        if not claim or not claim.status.reserved_for or not (occasion := self._occasion_to_prepare(holding)):
             return
         results = results_of(claim, self._driver)
         if holds_exactly(holding, results) and self._kubelet_knows(holding) is not False:
-            holding = await self._ledger.acquire(holder_of(claim), grants_of(claim, results, self._find))
-            log.info("prepared the claim %s again after a reboot", claim.full_name)
+            grants = grants_of(claim, results, self._find)
+            holding = await self._ledger.acquire(holder_of(claim), grants, keep=holding.is_rebuilt)
+            log.info("prepared the claim %s again %s", claim.full_name, occasion)
             await report_status(self._client, self._driver, claim, holding)
+
+    def _occasion_to_prepare(self, holding: Holding) -> str:
+        """Empty if there is none. A reboot may have renumbered the device nodes that the saved edits name."""
+        if holding.is_rebuilt:
+            is_needed = holding.boot_id != self._ledger.boot_id or not self._ledger.has_cdi(holding.claim.uid)
+            return "after its record was damaged" if is_needed else ""
+        return "after a reboot" if holding.ready and not self._ledger.is_current(holding) else ""
 
     async def _review(self, holding: Holding) -> ResourceClaim | None:
         """None if the holding has been released. Otherwise its claim, which is empty if that is gone."""
@@ -149,13 +156,17 @@ class Recovery:
         except ApiError as error:
             raise DriverError(f"the claims cannot be listed: {error}") from error
         for token in tokens:
+            holding = self._rebuilt(claims[token]) if token in claims else None
             async with self._ledger.turn(token):
-                await self._ledger.mend(token, self._rebuilt(claims[token]) if token in claims else None)
+                await self._ledger.mend(token, holding)
+            if holding:
+                self.sweep.hasten()  # its CDI file may be lost too
 
     def _rebuilt(self, claim: ResourceClaim) -> Holding | None:
         """It keeps the devices from others, and has them unprepared in the end. What `prepare` returned is lost."""
         grants = grants_of(claim, results_of(claim, self._driver), self._find_or_name)
-        return Holding(holder_of(claim), self._ledger.boot_id, False, tuple(map(Held, grants))) if grants else None
+        held = tuple(map(Held, grants))
+        return Holding(holder_of(claim), self._ledger.boot_id, False, held, is_rebuilt=True) if held else None
 
     def _find_or_name(self, pool: str, name: str) -> Device:
         try:
