@@ -91,7 +91,7 @@ async def subject(kind: str):
             (root / "host.yaml").write_text(json.dumps({"devices": [{"name": "port", "groups": groups}]}))
             yield Subject(node, kubelet, [f"--driver={root}/host.yaml", "--api=both"], {})
         else:
-            machine = Machine(root / "machine", build_library(root, poll_ms=1000))  # its polling is not our cost
+            machine = Machine(root / "machine", build_library(root, poll_ms=5000))  # its polling is not our cost
             # As on a node, NVIDIA's spec is sought where the claims' files are too.
             machine.environment["KUBEDEVICE_CDI_DIRS"] += f":{node.paths.cdi_dir}"
             arguments = ["--driver=nvidia", f"--driver-option=host_root={machine.root}"]

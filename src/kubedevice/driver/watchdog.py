@@ -12,6 +12,7 @@ import time
 import traceback
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from types import FrameType
 
 from kubedevice.driver.errors import place_among
 
@@ -55,6 +56,8 @@ def _watch(
                     return
                 if number[0] in _STOP_SIGNALS:
                     break
+            elif _is_idle():
+                continue  # waking the loop would cost more than all the rest of this thread
             elif answered.is_set():
                 answered.clear()
                 warned = False
@@ -68,7 +71,18 @@ def _watch(
         os._exit(1)
 
 
+def _main_frame() -> FrameType | None:
+    return sys._current_frames().get(threading.main_thread().ident or 0)
+
+
+def _is_idle() -> bool:
+    """Whether the loop itself is waiting for events. A driver that blocks may be in `select` too."""
+    frame = _main_frame()
+    caller = frame.f_back if frame and frame.f_code.co_name == "select" else None
+    return caller is not None and caller.f_globals.get("__name__") == "asyncio.base_events"
+
+
 def _where(own_files: Collection[str]) -> str:
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    frame = _main_frame()
     found = place_among(reversed(list(traceback.walk_stack(frame))), own_files) if frame else ""
     return f" (it is at {found})" if found else ""
