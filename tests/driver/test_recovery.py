@@ -75,16 +75,13 @@ async def test_a_cdi_file_returns_even_if_the_record_was_damaged(node, lost):
 @pytest.mark.parametrize("mishap", ["failure", "stop"])
 @on_a_node
 async def test_a_rebuilt_claim_stays_held_and_is_tried_again_until_it_is_prepared(node, mishap):
-    class Broken(Recorder):
-        async def prepare(self, grant):
-            self.calls.append("tried")
-            await asyncio.sleep(60 if mishap == "stop" else 0)
-            raise OSError("no bus")
-
+    driver = Recorder("prepare a")
+    if mishap == "stop":
+        driver.gates["prepare a"] = asyncio.Event()
     await damaged(node)
     shutil.rmtree(node.paths.cdi_dir)
-    async with node.running(driver := Broken(), boot_id="first") as kubelet:
-        await eventually(lambda: "tried" in driver.calls)
+    async with node.running(driver, boot_id="first") as kubelet:
+        await eventually(lambda: "prepare a" in driver.calls)
         if mishap == "failure":
             assert "a is still held" in (await kubelet.prepare(node.claim("new", "a"))).error
     async with node.running(Recorder(), boot_id="first"):
@@ -93,13 +90,10 @@ async def test_a_rebuilt_claim_stays_held_and_is_tried_again_until_it_is_prepare
 
 @on_a_node
 async def test_a_rebuilt_claim_that_is_half_unprepared_is_not_prepared_again(node):
-    class Stuck(Recorder):
-        async def unprepare(self, grant):
-            self.calls.append("stuck")
-            await asyncio.sleep(60)
-
+    driver = Recorder()
+    driver.gates["unprepare a"] = asyncio.Event()
     claim, _ = await damaged(node)
-    async with node.running(driver := Stuck(), boot_id="first") as kubelet:
+    async with node.running(driver, boot_id="first") as kubelet:
         call = asyncio.create_task(kubelet.unprepare(claim))
         await eventually(lambda: driver.calls)
         call.cancel()

@@ -146,7 +146,8 @@ class Ledger:
             if holding := self.holding(uid) or lost:
                 if holding.ready or holding.is_rebuilt:
                     # Otherwise a crash halfway could leave a claim that passes for prepared.
-                    await self._put_if_possible(holding := replace(holding, ready=False, is_rebuilt=False))
+                    holding = replace(holding, ready=False, is_rebuilt=False)
+                    await self._put_if_possible(holding)
                 await self._undo(holding)
 
     async def mend(self, token: str, holding: Holding | None) -> None:
