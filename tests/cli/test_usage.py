@@ -130,12 +130,24 @@ def test_mistakes(arguments, says):
     assert says in run(*arguments).exception.format_message()
 
 
+@pytest.mark.parametrize(("flags", "address"), [([], ("127.0.0.1", 9401)), (["--listen", ":9401"], ("", 9401))])
+def test_export_listens_on_loopback_unless_told_otherwise(monkeypatch, flags, address):
+    async def note(_, given):
+        asked.append(given)
+
+    asked = []
+    monkeypatch.setattr("kubedevice.usage.exporter.Exporter.run", note)
+    monkeypatch.setattr("kubedevice.system.logs.start_logging", lambda *_: None)
+    run("usage", "export", *flags)
+    assert asked == [address]
+
+
 def test_manifests_mount_the_sockets_directory():
     done = run("manifests", "--usage-exporter", "--kubelet-dir", "/k", "--image", "i", "-o", "json")
     objects = {each["kind"]: each for each in json.loads(done.stdout)["items"]}
     [container] = objects["DaemonSet"]["spec"]["template"]["spec"]["containers"]
     assert [each["mountPath"] for each in container["volumeMounts"]] == ["/k/pod-resources"]
-    assert "--socket=/k/pod-resources/kubelet.sock" in container["args"]
+    assert {"--socket=/k/pod-resources/kubelet.sock", "--listen=:8080"} <= set(container["args"])
     assert {verb for rule in objects["ClusterRole"]["rules"] for verb in rule["verbs"]} == {"get", "list", "watch"}
 
 

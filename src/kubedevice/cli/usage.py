@@ -151,7 +151,13 @@ def _show(found: "Usage", pending: "list[PodPlan] | None", output: str) -> None:
 @usage.command()
 @_kubelet
 @options.connection
-@click.option("--listen", default=":9401", show_default=True, metavar="[HOST]:PORT", help="For /metrics and probes.")
+@click.option(
+    "--listen",
+    default="127.0.0.1:9401",
+    show_default=True,
+    metavar="[HOST]:PORT",
+    help="For /metrics and probes. Without a host, on every interface.",
+)
 @click.option(
     "--interval", type=float, default=10, show_default=True, metavar="SECONDS", help="How often to ask the kubelet."
 )
