@@ -108,7 +108,7 @@ def test_a_signal_ends_the_driver_and_its_children_and_nothing_else(shell, numbe
         shell.start("check", *command("dra", "starts children")) as process,
     ):
         try:
-            eventually_sync(lambda: len(marked_processes("OWNER", owner)) >= 6)  # with `check` and its guard
+            eventually_sync(lambda: len(marked_processes("OWNER", owner)) >= 7)  # with `check` and its guards
             process.send_signal(number)
             assert (*process.communicate(timeout=30), process.returncode) == ("", "", status)
             eventually_sync(lambda: marked_processes("OWNER", owner) == [bystander.pid])

@@ -3,10 +3,8 @@
 import contextlib
 import json
 import os
-import signal
 import socket
 import sys
-import threading
 from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
@@ -17,12 +15,6 @@ if TYPE_CHECKING:
 def _tell(control: TextIO, **message: object) -> None:
     with contextlib.suppress(OSError):
         print(json.dumps(message), file=control, flush=True)
-
-
-def _die_with_parent(lifeline: int) -> None:
-    """The parent never writes, so the read ends only when the parent does, even if that was killed."""
-    os.read(lifeline, 1)
-    os.killpg(0, signal.SIGKILL)
 
 
 async def _serve_sites(
@@ -93,10 +85,8 @@ def _serve(
 
 
 def main() -> None:
-    spec, options, only_driver, log_level, control, lifeline = json.loads(sys.argv.pop())
-    for descriptor in (control, lifeline):
-        os.set_inheritable(descriptor, False)
-    threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
+    spec, options, only_driver, log_level, control = json.loads(sys.argv.pop())
+    os.set_inheritable(control, False)
     channel = socket.socket(fileno=control)
     _serve(spec, options, only_driver, log_level, channel.makefile("r"), channel.makefile("w"))
 

@@ -44,14 +44,11 @@ class DriverProcess:
         self._received, self._state = b"", "launched"
         self._control, theirs = socket.socketpair()
         self._resources.enter_context(self._control).setblocking(False)
-        watched, lifeline = os.pipe()
-        self._resources.callback(os.close, lifeline)
-        settings = json.dumps([*self._settings, theirs.fileno(), watched])
+        settings = json.dumps([*self._settings, theirs.fileno()])
         command = [sys.executable, "-P", "-u", "-m", "kubedevice.cluster.driver_main", settings]
-        self._child = Child(command, (theirs.fileno(), watched), os.environ | tracing.variables())
+        self._child = Child(command, [theirs.fileno()], os.environ | tracing.variables())
         self._resources.callback(self._child.stop)
         theirs.close()
-        os.close(watched)
 
     async def load(self, timeout: float) -> None:
         """Waits until the driver is imported and constructed, and so has its `name`. Raises InputError."""

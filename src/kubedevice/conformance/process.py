@@ -2,15 +2,12 @@
 
 import asyncio
 import os
-import uuid
 from contextlib import suppress
 
 from kubedevice.cluster.command_line import CommandLine
-from kubedevice.conformance.guard import kill_marked
 from kubedevice.model.problems import InputError
-from kubedevice.system.processes import Child, marked_processes
+from kubedevice.system.processes import Child
 
-_MARK = "KUBEDEVICE_CHECK_PROCESS"
 _KEPT_BYTES = 16384
 _KEPT_LINES = 10
 
@@ -20,12 +17,11 @@ class Process:
 
     def __init__(self, command: CommandLine, pod_uid: str) -> None:
         self.pod_uid = pod_uid
-        self._mark = uuid.uuid4().hex
         self._printed = b""
         self._is_open = True
         self._pipe, theirs = os.pipe()
         try:
-            self._child = Child(command.arguments, environment=command.environment | {_MARK: self._mark}, output=theirs)
+            self._child = Child(command.arguments, environment=command.environment, output=theirs)
         except OSError as error:
             os.close(self._pipe)
             raise InputError(f"cannot run {command.arguments[0]}: {error.strerror}") from None
@@ -48,7 +44,7 @@ class Process:
 
     def has_stopped(self) -> bool:
         """`ending` comes last, since it would kill a program that outlives its wrapper to clean up."""
-        return not any(map(self._was_asked, marked_processes(_MARK, self._mark))) and bool(self.ending())
+        return not any(map(self._was_asked, self._child.processes())) and bool(self.ending())
 
     def _was_asked(self, pid: int) -> bool:
         """A daemon in a group of its own gets no SIGTERM, and ends with the container."""
@@ -59,7 +55,6 @@ class Process:
     def kill(self) -> None:
         self._child.kill()
         self._child.ending(wait=5)
-        kill_marked(_MARK, self._mark)
         self._read()
         self._close()
 

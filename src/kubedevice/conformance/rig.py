@@ -15,7 +15,6 @@ from kubedevice.cluster.command_line import CommandLine, fill_in
 from kubedevice.conformance.claims import NAMESPACE, Claims
 from kubedevice.conformance.disk import Disk, is_listening, scratch_disk
 from kubedevice.conformance.dra_side import POLL_SECONDS, Instance, Registry
-from kubedevice.conformance.guard import guarding
 from kubedevice.conformance.plugin_side import DeviceManager, Resource
 from kubedevice.conformance.process import Process
 from kubedevice.conformance.rule import Api, Blocked, Broken, Patience, Skip
@@ -29,6 +28,7 @@ from kubedevice.model.problems import InputError
 from kubedevice.placement.scenario import DEFAULT_NODE
 from kubedevice.system.background import Background
 from kubedevice.system.boot import BOOT_ID_VARIABLE
+from kubedevice.system.guard import Guard
 from kubedevice.wire.values import WireError
 
 NODE = Node(
@@ -322,7 +322,7 @@ class Rig:
 async def rig_for(subject: Subject, patience: Patience) -> AsyncIterator[Rig]:
     async with AsyncExitStack() as stack:
         disk = stack.enter_context(scratch_disk(subject.standard_paths))
-        guard_variables = stack.enter_context(guarding(disk.root))
+        guard_variables = stack.enter_context(Guard(disk.root)).variables
         server = await stack.enter_async_context(ApiServer(check_selector))
         server.write_kubeconfig(disk.kubeconfig)
         for each in (NODE, Namespace(ObjectMeta(name=NAMESPACE)), *subject.extras.classes, *subject.extras.slices):

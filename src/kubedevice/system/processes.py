@@ -7,11 +7,13 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from kubedevice.system.guard import Guard
+
 STOP_SECONDS = 2.0
 
 
 class Child:
-    """It has its own session, so that Ctrl-C does not reach it.
+    """It has its own session, so that Ctrl-C does not reach it. It ends when we do, in whatever way.
 
     What it prints goes to our standard error, or to the descriptor `output`. By default it has our environment.
     """
@@ -24,16 +26,24 @@ class Child:
         output: int = 2,
     ) -> None:
         self._killed = False
-        self._process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            pass_fds=pass_fds,
-            env=environment,
-            start_new_session=True,
-        )
+        with contextlib.ExitStack() as stack:
+            self._guard = stack.enter_context(Guard())
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=pass_fds,
+                env={**(os.environ if environment is None else environment), **self._guard.variables},
+                start_new_session=True,
+            )
+            self._guard.add_session(self._process.pid)
+            self._guarding = stack.pop_all()
         self.pid = self._process.pid
+
+    def processes(self) -> set[int]:
+        """Those of it and its descendants that still run. It needs /proc."""
+        return set() if self._killed else self._guard.processes()
 
     def ask_to_stop(self) -> None:
         """SIGTERM to all of its group, since a wrapper such as `go run` would not pass it on."""
@@ -56,6 +66,7 @@ class Child:
     def stop(self) -> None:
         """Asks first, then insists."""
         try:
+            self._guard.note_sessions()
             self._process.terminate()
             self.ending(STOP_SECONDS)
         finally:
@@ -66,8 +77,7 @@ class Child:
         """Once only: when the group has gone, its id may become another's."""
         if not self._killed:
             self._killed = True
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            self._guarding.close()
 
 
 def marked_processes(variable: str, value: str) -> list[int]:
