@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from kubedevice.driver.edits import Status as Status
     from kubedevice.driver.grants import Claim as Claim
     from kubedevice.driver.grants import Grant as Grant
+    from kubedevice.driver.host_path import HostPath as HostPath
     from kubedevice.model.problems import InputError as InputError
     from kubedevice.model.quantity import Quantity as Quantity
     from kubedevice.model.semver import Version as Version
@@ -40,6 +41,7 @@ else:
         "driver.devices": ("Capacity", "Counters", "Device", "Health", "Taint"),
         "driver.edits": ("Condition", "DeviceNode", "Edits", "Hook", "Mount", "Status"),
         "driver.grants": ("Claim", "Grant"),
+        "driver.host_path": ("HostPath",),
         "model.quantity": ("Quantity",),
         "model.semver": ("Version",),
         "model.problems": ("InputError",),

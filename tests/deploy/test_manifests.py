@@ -9,32 +9,13 @@ from click.testing import CliRunner
 
 from kubedevice.cli.manifests import manifests
 from kubedevice.model.problems import InputError
+from tests.deploy.printed import Printed
 from tests.support.command import EXAMPLES
 
 ORIGINAL = Path(__file__).with_name("plugin-daemonset.yaml")
 STOCK = Path(__file__).parents[3] / "shared/samples/manifests/squat+generic-device-plugin/generic-device-plugin.yaml"
 KUBELET = "/var/lib/kubelet"
 DICE = (EXAMPLES / "dice.py").read_text()
-
-
-class Printed:
-    def __init__(self, *arguments, stdin=None):
-        result = CliRunner().invoke(manifests, list(map(str, arguments)), input=stdin, catch_exceptions=False)
-        if result.exit_code:
-            raise InputError(result.stderr)
-        self.text, self.warnings = result.stdout, result.stderr
-        self.objects = list(yaml.safe_load_all(result.stdout))
-        self.kinds = [each["kind"] for each in self.objects]
-        self.spec = self.one("DaemonSet")["spec"]
-        self.pod = self.spec["template"]["spec"]
-        self.container = self.pod["containers"][0]
-        self.host_paths = [each["hostPath"]["path"] for each in self.pod["volumes"] if "hostPath" in each]
-
-    def one(self, kind):
-        return next(each for each in self.objects if each["kind"] == kind)
-
-    def verbs(self):
-        return {each["resources"][0]: each["verbs"] for each in self.one("ClusterRole")["rules"]}
 
 
 @pytest.mark.parametrize(
@@ -67,17 +48,16 @@ def test_the_device_plugin_api_gets_no_account():
     ]
 
 
-def test_rights_grow_with_what_the_driver_can_do(tmp_path):
-    (binding := tmp_path / "binding.py").write_text(DICE + "\n    def bind(self, grant): ...\n")
-    fake, dice, binder = (Printed("--driver", each).verbs() for each in ("fake", EXAMPLES / "dice.py", binding))
-    assert list(fake) == ["resourceslices", "resourceclaims", "nodes"]
+def test_rights_grow_with_what_the_driver_can_do():
+    fake, dice = (Printed("--driver", each).verbs() for each in ("fake", EXAMPLES / "dice.py"))
+    assert list(fake) == ["resourceslices", "resourceclaims", "events", "nodes"]
+    assert fake["events"] == ["get", "create", "patch"]
     # Its devices may have binding conditions, though it has no `bind`.
     assert dice == fake | {
         "resourceclaims": ["get", "list", "watch"],
         "resourceclaims/status": ["patch"],
         "resourceclaims/driver": ["associated-node:patch"],
     }
-    assert binder == dice | {"events": ["get", "create", "patch"]}
 
 
 def test_a_python_driver_travels_with_its_neighbours_and_loads_again(tmp_path):
@@ -165,7 +145,7 @@ def test_a_conversion_keeps_identity_placement_and_devices(path):
     assert all(printed.pod[key] == value for key, value in old_pod.items() if key not in ("containers", "volumes"))
     assert printed.container["args"] == [*old_pod["containers"][0]["args"], "--api=device-plugin"]
     assert printed.container["image"] == "ours:1"
-    assert printed.container["resources"]["limits"] == {"cpu": "500m", "memory": "128Mi"}
+    assert printed.container["resources"]["limits"] == {"cpu": "500m", "memory": "192Mi"}
     assert printed.container["readinessProbe"]["httpGet"] == {"path": "/readyz", "port": 8080}
     assert printed.host_paths[:3] == [f"{KUBELET}/device-plugins", "/dev", f"{KUBELET}/pod-resources"]
 

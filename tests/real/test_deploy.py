@@ -51,7 +51,7 @@ def test_the_converted_daemon_set_applies_over_the_original():
     assert converted.returncode == 0, converted.stderr
     kubectl("apply", "-f", "-", stdin=converted.stdout)
     [container] = get("-n", "kube-system", "daemonset", "shop-devices")["spec"]["template"]["spec"]["containers"]
-    assert (container["image"], container["resources"]["limits"]["memory"]) == ("localhost/kubedevice:latest", "128Mi")
+    assert (container["image"], container["resources"]["limits"]["memory"]) == ("localhost/kubedevice:latest", "192Mi")
     kubectl("delete", "-f", ORIGINAL, "--wait=false")
 
 

@@ -2,11 +2,14 @@
 
 import posixpath
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from kubedevice.cli import options
+
+if TYPE_CHECKING:
+    from kubedevice.driver.host_path import HostPath
 
 
 @click.command()
@@ -22,7 +25,7 @@ from kubedevice.cli import options
 @click.option(
     "--release", default="1.34", show_default=True, metavar="VERSION", help="The cluster's oldest Kubernetes."
 )
-@click.option("--host-path", "host_paths", multiple=True, metavar="PATH", help="Also mount this from the node.")
+@click.option("--host-path", "host_paths", multiple=True, metavar="PATH[:TYPE]", help="Also mount this from the node.")
 @click.option("--node-selector", "node_labels", multiple=True, metavar="KEY=VALUE", help="Only nodes with this label.")
 @click.option("--runtime-class", metavar="NAME", help="The RuntimeClass of the driver's pods.")
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="The result's format.")
@@ -92,7 +95,7 @@ def manifests(
             (_on_node("--cdi-dir", cdi_dir),),
             _on_node("--plugin-directory", plugin_directory or NodePaths().device_plugins),
         ),
-        host_paths=[str(_on_node("--host-path", Path(each))) for each in host_paths],
+        host_paths=list(map(_host_path, host_paths)),
         node_selector=dict(map(_label, node_labels)),
         runtime_class=runtime_class,
     )
@@ -139,6 +142,18 @@ def _label(pair: str) -> tuple[str, str]:
     if problem := (names.label_key(key) or names.label_value(value)) if equals else "not of the form KEY=VALUE":
         raise click.BadParameter(f"{pair!r}: {problem}", param_hint="--node-selector")
     return key, value
+
+
+def _host_path(text: str) -> "HostPath":
+    from kubedevice.deploy.mounts import TYPES, completed
+    from kubedevice.driver.host_path import HostPath
+
+    kind = next((each for each in TYPES if text.endswith(f":{each}")), None)
+    path = _on_node("--host-path", Path(text.removesuffix(f":{kind}") if kind else text))
+    try:
+        return completed(HostPath(path, type=kind), repr(text))
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--host-path") from None
 
 
 def _on_node(flag: str, path: Path) -> Path:

@@ -18,16 +18,16 @@ _QUIET_SECONDS = 0.4
 _PUBLISHING_SECONDS = 10.0
 
 
-async def create_classes(client: Client, driver: str, classes: Mapping[str, str]) -> None:
+async def create_classes(client: Client, runner: Runner, classes: Mapping[str, str]) -> None:
     """Through the API, which checks them as on a real cluster. A class that exists comes first."""
     for name, expression in classes.items():
+        resource = runner.extended_resources.get(name, "")
+        spec = DeviceClassSpec((Selector(CelSelector(expression)),), extended_resource_name=resource)
         try:
             with suppress(Conflict):
-                await client.create(
-                    DeviceClass(ObjectMeta(name), DeviceClassSpec((Selector(CelSelector(expression)),)))
-                )
+                await client.create(DeviceClass(ObjectMeta(name), spec))
         except ApiError as error:
-            raise InputError(f"the driver {driver} has a device class that is refused: {error}") from None
+            raise InputError(f"the driver {runner.spec} has a device class that is refused: {error}") from None
 
 
 async def wait_for_arrival(
@@ -66,7 +66,7 @@ async def wait_for_arrival(
     # A resource has a slash in its name, and a DRA driver does not.
     for driver in (each for each in expected if is_stranger and "/" not in each):
         runner.name = driver
-        await create_classes(client, runner.spec, {driver.lower(): f'device.driver == "{driver}"'})
+        await create_classes(client, runner, {driver.lower(): f'device.driver == "{driver}"'})
         await until(
             "publish a slice",
             partial(_has_published, client, driver, kubelets),

@@ -20,6 +20,7 @@ class DriverCommand:
         self._words = split_command(command)
         self.spec, self.name = Path(self._words[0]).name, ""
         self.classes: Mapping[str, str] = {}
+        self.extended_resources: Mapping[str, str] = {}
         self._children: list[Child] = []
 
     def __enter__(self) -> Self:

@@ -70,7 +70,13 @@ def _serve(
         taken = options if only_driver else options_for(driver_class, options)
         in_process = InProcess(spec, lambda: construct(spec, driver_class, taken))
         driver = in_process.load_now()
-        _tell(outgoing, name=driver.name, classes=in_process.classes, options=list(taken))
+        _tell(
+            outgoing,
+            name=driver.name,
+            classes=in_process.classes,
+            resources=in_process.extended_resources,
+            options=list(taken),
+        )
         node = json.loads(incoming.readline())
         # Unlike `asyncio.run`, this answers before it waits for tasks that the driver has left behind.
         with asyncio.Runner() as runner:

@@ -29,6 +29,7 @@ class DriverProcess:
         self.options = dict(options)
         self.name = ""
         self.classes: Mapping[str, str] = {}
+        self.extended_resources: Mapping[str, str] = {}
         self.options_taken: list[str] = []
         self._settings = [spec, self.options, only_driver, log_level]
         self._resources = contextlib.ExitStack()
@@ -57,6 +58,7 @@ class DriverProcess:
         if self._state == "launched":
             reply = await self._reply("load", timeout)
             self.name, self.classes, self.options_taken = reply["name"], reply["classes"], reply["options"]
+            self.extended_resources = reply["resources"]
             self._state = "loaded"
 
     async def serve(self, sites: Sequence[Site], timeout: float) -> Collection[str]:

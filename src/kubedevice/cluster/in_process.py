@@ -11,7 +11,7 @@ from kubedevice.driver.errors import DriverError
 from kubedevice.driver.holdings import is_plugin_holder
 from kubedevice.driver.plugin import Plugin
 from kubedevice.driver.settings import Settings
-from kubedevice.drivers.loading import device_classes
+from kubedevice.drivers.loading import device_classes, extended_resources
 from kubedevice.kube import connect
 from kubedevice.model.problems import InputError
 from kubedevice.wire.paths import NodePaths
@@ -23,6 +23,7 @@ class InProcess:
     def __init__(self, spec: str, make: Callable[[], Driver]) -> None:
         self.spec, self.name = spec, ""
         self.classes: Mapping[str, str] = {}
+        self.extended_resources: Mapping[str, str] = {}
         self.cores: list[Core] = []
         self._make = make
         self._stack = AsyncExitStack()
@@ -33,6 +34,7 @@ class InProcess:
     def load_now(self) -> Driver:
         self._first = self._make()
         self.name, self.classes = self._first.name, device_classes(self.spec, self._first)
+        self.extended_resources = extended_resources(self.spec, self._first)
         return self._first
 
     async def serve(self, sites: Sequence[Site], timeout: float) -> Collection[str]:

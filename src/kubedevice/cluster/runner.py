@@ -23,6 +23,8 @@ class Runner(Protocol):
     name: str
     """Known after `load`, or for a program, once it has registered."""
     classes: Mapping[str, str]
+    extended_resources: Mapping[str, str]
+    """By class."""
 
     async def load(self, timeout: float) -> None:
         """Also after `stop`, to start afresh."""

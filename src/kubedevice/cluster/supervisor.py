@@ -50,7 +50,7 @@ class Supervisor:
         if other := next((each for each in self.runners if runner.name and each.name == runner.name), None):
             raise InputError(f"the drivers {other.spec} and {runner.spec} have the same name, {runner.name}")
         self._charges.append(charge := _Charge(runner, node_names, api))
-        await create_classes(self._client, runner.spec, runner.classes)
+        await create_classes(self._client, runner, runner.classes)
         await self._serve(charge)
 
     async def stop(self) -> None:

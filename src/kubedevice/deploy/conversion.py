@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from kubedevice.deploy import pods
 from kubedevice.deploy.drivers import Installation, cluster_objects
+from kubedevice.deploy.mounts import mount_host_paths
 from kubedevice.drivers.host import PluginOptions, from_plugin_flags
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import InputError
@@ -151,7 +152,7 @@ def _convert(
     mounts = installation.mounts(options.driver.name if options else None)
     if installation.paths.device_plugins == NodePaths().device_plugins:  # it has mounted its own, wherever that is
         mounts = [each for each in mounts if Path(each.path) != installation.paths.device_plugins]
-    pods.mount_host_paths(pod, container, mounts)
+    mount_host_paths(pod, container, mounts)
     installation.place(pod)
     # The old plugin must be gone before we register its resources.
     rolling = (daemon_set["spec"].get("updateStrategy") or {}).get("rollingUpdate") or {}

@@ -1,18 +1,22 @@
 """Everything that runs a driver on a cluster's nodes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kubedevice.deploy import pods, sources
 from kubedevice.deploy.access import account_objects
+from kubedevice.deploy.mounts import add_volume, mount_host_paths
 from kubedevice.deploy.needs import Needs, kubelet_paths, needs_of, rules_for
 from kubedevice.driver.base import Driver
+from kubedevice.driver.host_path import HostPath
 from kubedevice.driver.settings import DEFAULTS, Settings
-from kubedevice.drivers.loading import is_host_config
+from kubedevice.drivers.loading import device_classes, extended_resources, is_host_config
 from kubedevice.model.codec import encode
+from kubedevice.model.features import EXTENDED_RESOURCE
 from kubedevice.model.meta import Json, ObjectMeta
 from kubedevice.model.problems import InputError
+from kubedevice.system.endpoint import Address
 from kubedevice.wire.paths import NodePaths
 
 _CLASS_VERSIONS = ((34, "v1"), (32, "v1beta1"), (31, "v1alpha3"))
@@ -28,14 +32,15 @@ class Installation:
     image: str = pods.IMAGE
     settings: Settings = DEFAULTS
     paths: NodePaths
-    host_paths: Sequence[str] = ()
+    host_paths: Sequence[HostPath] = ()
+    host_network: bool = False
     node_selector: Mapping[str, str] = field(default_factory=dict)
     runtime_class: str | None = None
 
     @property
     def may_surge(self) -> bool:
-        """Older kubelets, and the device plugin API, know only one instance of a driver."""
-        return self.settings.api == "dra" and self.release >= _TWO_INSTANCES_SINCE
+        """Older kubelets, and the device plugin API, know only one instance of a driver. Two cannot share a port."""
+        return self.settings.api == "dra" and self.release >= _TWO_INSTANCES_SINCE and not self.host_network
 
     def flags(self) -> list[str]:
         """Those of `serve` that differ from their defaults."""
@@ -60,11 +65,8 @@ class Installation:
         if self.runtime_class:
             pod["runtimeClassName"] = self.runtime_class
 
-    def mounts(self, driver: str | None) -> list[pods.HostPath]:
-        return [
-            *kubelet_paths(self.paths, self.settings, driver),
-            *(pods.HostPath(each, "") for each in self.host_paths),
-        ]
+    def mounts(self, driver: str | None) -> list[HostPath]:
+        return [*kubelet_paths(self.paths, self.settings, driver), *self.host_paths]
 
 
 def driver_objects(driver: Driver, spec: str, options: Sequence[str], installation: Installation) -> list[Json]:
@@ -74,6 +76,7 @@ def driver_objects(driver: Driver, spec: str, options: Sequence[str], installati
     metadata = {"name": name, "namespace": installation.namespace, "labels": labels}
     spec, files = _carried(spec)
     needs = needs_of(driver)
+    installation = replace(installation, host_network=needs.host_network)
     arguments = [f"--driver={spec}", *(f"--driver-option={each}" for each in options)]
     pod = _pod(driver.name, [pods.literal(each) for each in arguments], needs, installation)
     template: Json = {"metadata": {"labels": labels}, "spec": pod}
@@ -85,8 +88,7 @@ def driver_objects(driver: Driver, spec: str, options: Sequence[str], installati
         pod["automountServiceAccountToken"] = False
     if files:
         objects.append(sources.config_map(metadata, files))
-        volume = pods.unused_name("driver", [each["name"] for each in pod["volumes"]])
-        pod["volumes"].append({"name": volume} | sources.volume_source(name, files))
+        volume = add_volume(pod, "driver", sources.volume_source(name, files))
         pod["containers"][0]["volumeMounts"].append({"name": volume, "mountPath": sources.MOUNT, "readOnly": True})
         # The driver is read once, so a change must replace the pods.
         template["metadata"]["annotations"] = {"checksum/driver": sources.checksum(files)}
@@ -111,22 +113,26 @@ def class_objects(driver: Driver, labels: Json, installation: Installation) -> l
     version = next((version for since, version in _CLASS_VERSIONS if installation.release >= since), None)
     if version is None:
         raise InputError(f"DRA needs Kubernetes 1.30 or later: for 1.{installation.release} use --api device-plugin")
+    served = extended_resources(driver.name, driver)
+    fields = {name: {"extendedResourceName": resource} for name, resource in served.items()}
+    if not EXTENDED_RESOURCE.exists_in(installation.release):
+        fields = {}
     return [
         {
             "apiVersion": f"resource.k8s.io/{version}",
             "kind": "DeviceClass",
-            "metadata": {"name": name.lower(), "labels": labels},
-            "spec": {"selectors": [{"cel": {"expression": expression}}]},
+            "metadata": {"name": name, "labels": labels},
+            "spec": {"selectors": [{"cel": {"expression": expression}}]} | fields.get(name, {}),
         }
-        for name, expression in driver.device_classes().items()
+        for name, expression in device_classes(driver.name, driver).items()
     ]
 
 
 def _resource_classes(driver: Driver, labels: Json, namespace: str) -> list[Json]:
     from kubedevice.model.alpha.classes import resource_class
 
-    classes = driver.device_classes().items()
-    made = (resource_class(ObjectMeta(name.lower(), labels=labels), selector, namespace) for name, selector in classes)
+    classes = device_classes(driver.name, driver).items()
+    made = (resource_class(ObjectMeta(name, labels=labels), selector, namespace) for name, selector in classes)
     return [encode(each) for objects in made for each in objects]
 
 
@@ -140,15 +146,21 @@ def _carried(spec: str) -> tuple[str, sources.Files]:
 
 
 def _pod(driver: str, arguments: list[str], needs: Needs, installation: Installation) -> Json:
+    if needs.host_network:
+        # No `ports`: each would be a host port, which the scheduler gives to one pod whatever its address.
+        address = pods.loopback_address(driver)
+        listening = pods.probes(address.port, address.host)
+    else:
+        address = Address("", pods.PORT)
+        listening = {"ports": [{"name": "http", "containerPort": pods.PORT}], **pods.probes("http")}
     container = {
         "name": "driver",
         "image": installation.image,
         "imagePullPolicy": "IfNotPresent",
         "command": ["kubedevice", "serve"],
-        "args": [*arguments, *installation.flags(), f"--listen=:{pods.PORT}", "--log-format=json"],
+        "args": [*arguments, *installation.flags(), f"--listen={address}", "--log-format=json"],
         "env": [*installation.variables(), *({"name": key, "value": value} for key, value in needs.env.items())],
-        "ports": [{"name": "http", "containerPort": pods.PORT}],
-        **pods.probes("http"),
+        **listening,
         # No limit on CPU: throttling would delay the start of every pod that waits for a device.
         "resources": {"requests": {"cpu": "10m", "memory": pods.MEMORY_REQUEST}, "limits": {"memory": needs.memory}},
         "securityContext": pods.security_context(needs.privileged),
@@ -161,6 +173,8 @@ def _pod(driver: str, arguments: list[str], needs: Needs, installation: Installa
         "tolerations": [{"operator": "Exists"}],
         "containers": [container],
     }
+    if needs.host_network:
+        pod |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
     installation.place(pod)
-    pods.mount_host_paths(pod, container, [*installation.mounts(driver), *needs.paths])
+    mount_host_paths(pod, container, [*installation.mounts(driver), *needs.paths])
     return pod

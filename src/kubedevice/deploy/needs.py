@@ -3,13 +3,17 @@
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import PurePosixPath
+from typing import Any
 
 from kubedevice.deploy.access import Rule
-from kubedevice.deploy.pods import MEMORY_LIMIT, HostPath
-from kubedevice.driver.base import Driver, overrides
+from kubedevice.deploy.mounts import DEV, completed, place_of
+from kubedevice.deploy.pods import MEMORY_LIMIT
+from kubedevice.driver.base import Driver
+from kubedevice.driver.checks import expect, items
+from kubedevice.driver.host_path import HostPath
 from kubedevice.driver.settings import Settings
 from kubedevice.drivers.fake import FakeGpus
 from kubedevice.drivers.host import HostDevices
@@ -19,34 +23,47 @@ from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.problems import InputError
 from kubedevice.wire.paths import NodePaths
 
-_DEV = HostPath("/dev", "Directory")
 _THE_IMAGES_OWN = re.compile(r"|etc|run|var(/lib|/run)?|usr(/local)?|(usr/(local/)?)?(s?bin|lib(64|/\w+-linux-gnu)?)")
 _ANY_POD_UID = "0" * 36
 
 
 @dataclass(frozen=True, kw_only=True)
 class Needs:
-    privileged: bool = False
-    memory: str = MEMORY_LIMIT
-    paths: Sequence[HostPath] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
+    privileged: bool
+    host_network: bool
+    memory: str
+    paths: Sequence[HostPath]
+    env: Mapping[str, str]
 
 
 def needs_of(driver: Driver) -> Needs:
-    """A driver that we do not know, a subclass of ours included, is taken to set hardware up."""
-    if type(driver) is FakeGpus:
-        return Needs()
+    """What it declares, and what we know of the built-in ones. Raises InputError."""
+    try:
+        privileged = expect(driver.privileged, bool, "privileged")
+        host_network = expect(driver.host_network, bool, "host_network")
+        paths = [_declared(each, f"host_paths[{n}]") for n, each in enumerate(items(driver.host_paths, "host_paths"))]
+        if not privileged and any(each.mount_propagation == "Bidirectional" for each in paths):
+            raise ValueError("a Bidirectional host path needs privileged = True")
+    except ValueError as error:
+        raise InputError(f"the driver {driver.name}: {error}") from None
+    memory, env = "256Mi", {}
+    if type(driver) in (FakeGpus, HostDevices):  # a subclass may set hardware up
+        privileged, memory = False, MEMORY_LIMIT
     if type(driver) is HostDevices:
-        return Needs(paths=[_DEV, *_directories_of(driver)])
-    if isinstance(driver, NvidiaGpus):
-        return Needs(
-            privileged=True,
-            memory="256Mi",
-            paths=[HostPath("/etc/cdi", read_only=True), HostPath("/var/run/cdi", read_only=True)],
-            # On these NVIDIA's runtime puts NVML in the container.
-            env={"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"},
-        )
-    return Needs(privileged=True, memory="256Mi", paths=[_DEV])
+        paths += [DEV, *_directories_of(driver)]
+    elif isinstance(driver, NvidiaGpus):
+        # On these NVIDIA's runtime puts NVML and the GPUs' nodes in the container.
+        env = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"}
+    elif privileged:
+        paths.append(DEV)
+    return Needs(privileged=privileged, host_network=host_network, memory=memory, paths=paths, env=env)
+
+
+def _declared(given: Any, what: str) -> HostPath:
+    path = completed(given if isinstance(given, HostPath) else HostPath(given), what)
+    if _THE_IMAGES_OWN.fullmatch(str(place_of(path))[1:]):
+        raise ValueError(f"{what} would hide the image's own {place_of(path)}: give it a mount_path")
+    return path
 
 
 def _directories_of(driver: HostDevices) -> list[HostPath]:
@@ -65,7 +82,7 @@ def _directories_of(driver: HostDevices) -> list[HostPath]:
             )
         if fixed[0] not in ("dev", "sys", "proc"):
             found.add("/" + "/".join(fixed))
-    return [HostPath(each, "", read_only=True) for each in sorted(found)]
+    return [completed(HostPath(each, read_only=True), each) for each in sorted(found)]
 
 
 def rules_for(driver: Driver) -> Iterator[Rule]:
@@ -79,24 +96,25 @@ def rules_for(driver: Driver) -> Iterator[Rule]:
         yield Rule(RESOURCE_GROUP, "resourceclaims/status", ("patch",))
         # From 1.36 on, which keeps it to this driver's entries in claims on the pod's node.
         yield Rule(RESOURCE_GROUP, "resourceclaims/driver", ("associated-node:patch",), (driver.name,))
-    if overrides(driver, "bind"):
-        yield Rule("", "events", ("get", "create", "patch"))
+    yield Rule("", "events", ("get", "create", "patch"))
     yield Rule("", "nodes", ("get",))
 
 
 def kubelet_paths(paths: NodePaths, settings: Settings, driver: str | None) -> Iterator[HostPath]:
     """Where the kubelet makes a directory it must be there, so that a wrong `--kubelet-dir` shows in the events."""
     if settings.serves_dra:
-        yield HostPath(str(paths.registry), "Directory")
+        yield HostPath(paths.registry, type="Directory")
     if settings.serves_device_plugin:
-        yield HostPath(str(paths.device_plugins), "Directory")
+        yield HostPath(paths.device_plugins, type="Directory")
     # DRA alone needs it to learn when pods end that got their devices from an earlier `--api both`.
-    yield HostPath(str(paths.pod_resources_socket.parent), "Directory", read_only=True)
+    yield HostPath(paths.pod_resources_socket.parent, type="Directory", read_only=True)
     # All of `plugins` only if need be: it holds other plugins' sockets, and their volumes' mounts.
     if driver is None:
-        yield HostPath(str(paths.plugins))
+        yield HostPath(paths.plugins, type="DirectoryOrCreate")
     elif settings.serves_dra:
-        yield HostPath(str(paths.dra_socket(driver, paths.instance_tag(driver, _ANY_POD_UID)).parent))
+        yield HostPath(
+            paths.dra_socket(driver, paths.instance_tag(driver, _ANY_POD_UID)).parent, type="DirectoryOrCreate"
+        )
     else:
-        yield HostPath(str(paths.driver_dir(driver)))
-    yield HostPath(str(paths.cdi_dir))
+        yield HostPath(paths.driver_dir(driver), type="DirectoryOrCreate")
+    yield HostPath(paths.cdi_dir, type="DirectoryOrCreate")

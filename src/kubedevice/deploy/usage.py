@@ -3,6 +3,8 @@
 from kubedevice.deploy import pods
 from kubedevice.deploy.access import Rule, account_objects
 from kubedevice.deploy.drivers import Installation
+from kubedevice.deploy.mounts import mount_host_paths
+from kubedevice.driver.host_path import HostPath
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.meta import Json
 
@@ -37,7 +39,7 @@ def exporter_objects(installation: Installation) -> list[Json]:
     }
     installation.place(pod)
     # The directory, since a restart of the kubelet replaces the socket.
-    pods.mount_host_paths(pod, container, [pods.HostPath(str(socket.parent), "Directory", read_only=True)])
+    mount_host_paths(pod, container, [HostPath(socket.parent, type="Directory", read_only=True)])
     spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
     metadata = {"name": NAME, "namespace": installation.namespace, "labels": labels}
     daemon_set = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata, "spec": spec}

@@ -7,9 +7,10 @@ from typing import TypeAlias, TypeVar
 
 from kubedevice.driver.calls import call
 from kubedevice.driver.devices import Device, Health
-from kubedevice.driver.edits import Edits
+from kubedevice.driver.edits import AnyPath, Edits
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.grants import Grant
+from kubedevice.driver.host_path import HostPath
 from kubedevice.driver.settings import DEFAULTS, Settings
 
 T = TypeVar("T")
@@ -37,6 +38,15 @@ class Driver:
 
     health_hold_down: float = 30.0
     """Seconds for which a faulty device must stay healthy before it is used again."""
+
+    host_paths: Sequence[AnyPath | HostPath] = ()
+    """For `manifests`: what the driver's pod mounts from its node. A privileged one gets /dev as well."""
+
+    host_network: bool = False
+    """For `manifests`: whether the pod is in the node's network, as it must be to see the node's links."""
+
+    privileged: bool = True
+    """For `manifests`: if not, the pod has no capabilities, opens no device, and writes only to its host paths."""
 
     _on_rescan: Callable[[], None] | None = None
     _served_with: Settings = DEFAULTS
@@ -88,6 +98,10 @@ class Driver:
     def device_classes(self) -> Mapping[str, str]:
         """The DeviceClasses that come with the driver, each with its CEL selector."""
         return {self.name: f'device.driver == "{self.name}"'}
+
+    def extended_resources(self) -> Mapping[str, str]:
+        """By DeviceClass, the extended resource that it serves to pods without a claim, such as `example.com/gpu`."""
+        return {}
 
     def plugin_resources(self) -> Sequence[str]:
         """Device plugin API: resources to register even while no device has them."""

@@ -63,6 +63,25 @@ def device_classes(spec: str, driver: Driver) -> dict[str, str]:
         raise InputError(f"{_label(spec, type(driver))}.device_classes() must map names to CEL: {error}") from None
 
 
+def extended_resources(spec: str, driver: Driver) -> dict[str, str]:
+    """By DeviceClass. Raises InputError."""
+    with _blamed(spec, "extended_resources()", source_files(type(driver))):
+        given = driver.extended_resources()
+    try:
+        served = {name.lower(): text(resource, f"[{name!r}]") for name, resource in entries(given, "its result")}
+        for name, resource in served.items():
+            if name not in (classes := device_classes(spec, driver)):
+                raise ValueError(f"device_classes() has no {name!r}{did_you_mean(name, classes)}")
+            if not names.is_extended_resource(resource):
+                raise ValueError(f"{resource!r} is not a name such as example.com/gpu")
+            if list(served.values()).count(resource) > 1:
+                raise ValueError(f"only one class can serve {resource}")
+    except ValueError as error:
+        label = _label(spec, type(driver))
+        raise InputError(f"{label}.extended_resources() must map classes to resources: {error}") from None
+    return served
+
+
 def find_class(spec: str) -> type[Driver]:
     if is_host_config(spec):
         from kubedevice.drivers.host import HostDevices

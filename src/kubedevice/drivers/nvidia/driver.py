@@ -14,6 +14,7 @@ from kubedevice.driver.devices import Device, Health
 from kubedevice.driver.edits import Edits
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.grants import Grant
+from kubedevice.driver.host_path import HostPath
 from kubedevice.drivers.nvidia.cdi_ids import cdi_id
 from kubedevice.drivers.nvidia.config import check_config
 from kubedevice.drivers.nvidia.hardware import Part
@@ -34,6 +35,9 @@ class NvidiaGpus(Driver):
     """NVML is loaded by the first `discover`, so that manifests can be printed on a machine without it."""
 
     name = DRIVER
+    host_paths = tuple(
+        HostPath(each, type="DirectoryOrCreate", read_only=True) for each in ("/etc/cdi", "/var/run/cdi")
+    )
 
     def __init__(
         self,

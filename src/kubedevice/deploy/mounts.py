@@ -1,0 +1,97 @@
+"""Host paths as a pod's volumes and mounts."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import get_args
+
+from kubedevice.driver.checks import absolute_path, expect
+from kubedevice.driver.host_path import HostPath, HostPathType
+from kubedevice.model.meta import Json
+
+DEV = HostPath("/dev", type="Directory")
+TYPES: tuple[HostPathType, ...] = get_args(HostPathType)
+_PROPAGATIONS = (None, "HostToContainer", "Bidirectional")
+
+
+def completed(given: HostPath, what: str) -> HostPath:
+    """With clean paths and a type: without one, a runtime makes a directory of whatever is absent.
+
+    Raises ValueError.
+    """
+    path = _clean(absolute_path(given.path, what))
+    place = _clean(absolute_path(given.mount_path or path, f"{what}.mount_path"))
+    expect(given.read_only, bool, f"{what}.read_only")
+    if given.type not in (None, *TYPES):
+        raise ValueError(f"{what}.type must be one of {', '.join(TYPES)}, not {given.type!r}")
+    if given.mount_propagation not in _PROPAGATIONS:
+        raise ValueError(f"{what}.mount_propagation must be HostToContainer or Bidirectional")
+    if not given.type and place == path and path.is_relative_to(DEV.path):  # its nodes come and go
+        return replace(DEV, read_only=given.read_only, mount_propagation=given.mount_propagation)
+    return replace(given, path=path, mount_path=place, type=given.type or _likely_type(path, given.read_only))
+
+
+def _clean(path: str) -> PurePosixPath:
+    return PurePosixPath("/", posixpath.normpath(path).lstrip("/"))
+
+
+def _likely_type(path: PurePosixPath, read_only: bool) -> HostPathType:
+    if path.suffix in (".sock", ".socket"):
+        return "Socket"
+    if path.suffix not in ("", ".d"):
+        return "File"
+    return "Directory" if read_only else "DirectoryOrCreate"
+
+
+def place_of(path: HostPath) -> PurePosixPath:
+    """Where the container has it."""
+    return PurePosixPath(path.mount_path or path.path)
+
+
+def mount_host_paths(pod: Json, container: Json, paths: Iterable[HostPath]) -> None:
+    """Adds those that the container does not see yet."""
+    volumes, mounts = pod.setdefault("volumes", []), container.setdefault("volumeMounts", [])
+    for each in paths:
+        if not _is_shown(each, mounts, volumes):
+            source = {"hostPath": {"path": str(each.path), "type": each.type}}
+            mount = {"name": add_volume(pod, PurePosixPath(each.path).name, source), "mountPath": str(place_of(each))}
+            optional = {"readOnly": each.read_only, "mountPropagation": each.mount_propagation}
+            mounts.append(mount | {key: value for key, value in optional.items() if value})
+    if any(PurePosixPath(each["mountPath"]) == place_of(DEV) for each in mounts):
+        _move_termination_log(container)
+
+
+def _move_termination_log(container: Json) -> None:
+    """The runtime would create the usual one in the node's /dev, and leave it there."""
+    if PurePosixPath(container.get("terminationMessagePath") or DEV.path).is_relative_to(DEV.path):
+        container["terminationMessagePath"] = "/termination-log"
+
+
+def _is_shown(wanted: HostPath, mounts: list[Json], volumes: list[Json]) -> bool:
+    place = place_of(wanted)
+    above = [each for each in mounts if place.is_relative_to(each["mountPath"])]
+    if not above:
+        return False
+    mount = max(above, key=lambda each: len(each["mountPath"]))
+    below = place.relative_to(mount["mountPath"])
+    if not below.parts:
+        return True
+    source = next((each.get("hostPath") for each in volumes if each["name"] == mount["name"]), None)
+    return (
+        source is not None
+        and PurePosixPath(source["path"], mount.get("subPath", ""), below) == PurePosixPath(wanted.path)
+        and (wanted.read_only or not mount.get("readOnly"))
+        and wanted.mount_propagation in (None, mount.get("mountPropagation"))
+        and not str(wanted.type).endswith("OrCreate")
+    )
+
+
+def add_volume(pod: Json, hint: str, source: Json) -> str:
+    """Returns its name, an unused DNS label that resembles the hint."""
+    taken = [each["name"] for each in pod["volumes"]]
+    stem = re.sub("[^a-z0-9]+", "-", hint.lower())[:56].strip("-") or "host"
+    name = next(name for name in (stem, *(f"{stem}-{n + 2}" for n in range(len(taken)))) if name not in taken)
+    pod["volumes"].append({"name": name} | source)
+    return name
