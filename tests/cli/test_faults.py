@@ -6,7 +6,7 @@ import yaml
 
 from kubedevice.testing import device_report
 from tests.support.command import EXAMPLES
-from tests.support.manifests import pod, template, wish
+from tests.support.manifests import device, device_class, pod, resource_slice, template, wish
 
 SAMPLES = Path(__file__).parents[3] / "shared/samples/faults"
 REPORTS, PODS = EXAMPLES / "npu-reports.yaml", EXAMPLES / "npu-pods.yaml"
@@ -55,6 +55,53 @@ def test_the_table_names_the_pods_and_keeps_text_as_text(shell):
         "default/unsure?",
     ]
     assert "no published device" in done.stderr
+
+
+def test_a_family_with_a_dash_has_its_fault_and_its_pods(shell):
+    def holder(name, cards):
+        resource = "huawei.com/Ascend310P-VPro"
+        return pod(name, meta={"annotations": {resource: cards}}, limits={resource: "1"}, nodeName="a")
+
+    pods = [holder(f"on-{i}", f"Ascend310P-VPro-{i}") for i in (2, 3)] + [holder("odd", "Ascend310P-VPro-1,what")]
+    report = device_report("a", {3: "SeparateNPU"}, family="Ascend310P-VPro")
+    done = shell("faults", "show", "-f", shell.manifests(report, *pods))
+    _, row, summary = done.stdout.splitlines()
+    assert (done.returncode, row.split()[1], summary) == (0, "Ascend310P-VPro-3", "1 of 1 node with faults")
+    assert row.endswith("default/on-3, default/odd?")
+
+
+@pytest.mark.parametrize(
+    ("objects", "name", "faulty"),
+    [
+        ([device_report("a", {3: "SeparateNPU"}, family="mine-2", cards=0)], "mine-2-3", 1),
+        ([device_report("a", family="mine-2", cards=1)], "mine-2-0", 0),
+        (
+            [device_report("a", {3: "SeparateNPU"}), resource_slice([device("x")], on="a", driver="npu.huawei.com")],
+            "x",
+            1,
+        ),
+    ],
+    ids=["faulty", "free", "published"],
+)
+def test_a_name_that_tells_no_card_is_never_passed_over(shell, objects, name, faulty):
+    done = shell("faults", "show", "-f", shell.manifests(*objects))
+    assert done.returncode == 1
+    assert done.stdout.endswith(f"{faulty} of 1 node with faults; not every card's name was understood\n")
+    assert f"cannot tell which card of a is meant by '{name}'" in done.stderr
+
+
+def test_plan_avoids_a_node_with_a_fault_of_an_unknown_card(shell):
+    published = resource_slice([device("npu-0")], on="a", pool="a", driver="npu.huawei.com")
+    objects = [
+        published,
+        device_class("npus", "npu.huawei.com"),
+        template("t", wish(of="npus")),
+        pod("p", templates=["t"]),
+    ]
+    assert shell("plan", "-f", shell.manifests(*objects)).returncode == 0
+    done = shell("plan", "-f", shell.manifests(*objects, device_report("a", {0: "SeparateNPU"}, family="mine-2")))
+    assert done.returncode == 1
+    assert "cannot tell which card of a" in done.stderr
 
 
 @pytest.mark.parametrize(("flags", "warns"), [([], True), (["--evict"], False)])

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from kubedevice.controllers.workloads.rollout import DeploymentSpec, RollingUpdate, Size, Strategy, next_sizes
@@ -113,6 +115,17 @@ async def test_an_indexed_job_runs_each_index_until_it_succeeds():
             await end(plane, each, "Succeeded")
         status = await status_once(plane, Job, succeeded=3, active=0, completedIndexes="0-2")
         assert true_conditions(status) == {"Complete": "CompletionsReached"}
+
+
+@in_loop
+async def test_a_clock_that_is_set_back_does_not_delay_the_replacement_of_a_failed_pod(monkeypatch):
+    async with control_plane() as plane:
+        await plane.client.create_whole(Deployment, deployment(1))
+        [pod] = await unfinished(plane, 1)
+        real = time.time
+        monkeypatch.setattr(time, "time", lambda: real() - 3600)
+        await end(plane, pod, "Failed")
+        await plane.all_once(Pod, lambda pods: len(pods) == 2)
 
 
 @in_loop

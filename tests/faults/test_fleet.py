@@ -134,6 +134,107 @@ def test_a_site_may_rename_the_resource(resource):
     assert taints(renamed, verify=False) == ["a/1 resetting:NoSchedule", "a/3 fault:NoExecute"]
 
 
+def listing(lists, at=200, separated="", resource="huawei.com/Ascend910"):
+    """A report with just these lists, by the suffix of their keys."""
+    info = {"DeviceList": {resource + suffix: text for suffix, text in lists.items()}, "UpdateTime": T + at}
+    text = json.dumps({"DeviceInfo": info, "CheckCode": device_check_code(info)})
+    return report() | {"data": {"DeviceInfoCfg": text, "ManuallySeparateNPU": separated}}
+
+
+def entry(name, level="SeparateNPU", type="CardUnhealthy"):
+    return json.dumps([{"fault_type": type, "npu_name": name, "fault_handling": level}])
+
+
+def naming(name):
+    """A report for each field that can close a card, by the taint that it gives."""
+    empty = {"-Unhealthy": ""}
+    return {
+        "fault:NoExecute": listing({"-Unhealthy": name}),
+        "network:NoSchedule": listing(empty | {"-NetworkUnhealthy": name}),
+        "resetting:NoSchedule": listing(empty | {"-Recovering": name}),
+        "fault:NoSchedule": listing(empty | {"-Fault": entry(name, "PreSeparateNPU")}),
+        "isolated:NoExecute": listing(empty, separated=name),
+    }
+
+
+@pytest.mark.parametrize("taint", naming(""))
+@pytest.mark.parametrize("name", ["Ascend310P-VPro-3", "my-own-npu-3", "Ascend310P-2c-100-3", "Ascend310P-3-99"])
+def test_every_field_finds_a_card_whose_name_has_dashes(name, taint):
+    devices = [device(f"ascend310p-vpro-{card}") for card in (2, 3)]
+    published = resource_slice(devices, on="a", pool="a", driver="npu.huawei.com")
+    assert taints(naming(name)[taint], slices=[published]) == [f"a/ascend310p-vpro-3 {taint}"]
+
+
+@pytest.mark.parametrize("field", naming(""))
+def test_an_unknown_name_closes_the_node_evicts_nobody_and_lifts_nothing(field):
+    unknown = naming("card three")[field]
+    assert taints(unknown) == ["a/ unknown-card:NoSchedule"]
+    assert taints(BROKEN, unknown) == ["a/ unknown-card:NoSchedule", "a/3 fault:NoExecute"]
+    assert taints(BROKEN, unknown, report(at=300)) == []
+    assert taints(unknown, report(at=300), now=359) == ["a/ unknown-card:NoSchedule"]
+
+
+@pytest.mark.parametrize(
+    ("lists", "expected"),
+    [
+        ({"-Unhealthy": "what,Ascend910-1"}, ["a/ unknown-card:NoSchedule", "a/1 fault:NoExecute"]),
+        ({"-Fault": entry("")}, ["a/ unknown-card:NoSchedule"]),
+        ({"-Fault": entry("", "", "NodeUnhealthy")}, []),
+        ({"-Fault": entry("what", "NotHandleFault")}, []),
+        ({"": "what"}, []),
+    ],
+)
+def test_an_unknown_name_closes_the_node_only_for_a_fault(lists, expected):
+    assert taints(listing(lists)) == expected
+
+
+def test_a_node_with_several_families_offers_each_card_once():
+    lists = {"": "Ascend310P-0", "-VPro": "Ascend310P-VPro-1", "-V": "Ascend310P-V-2", "-Warm": "Ascend310P-5"}
+    lists |= {"-Unhealthy": "Ascend310P-3", "-Fault": entry("Ascend310P-IPro-3"), "-2c": "Ascend310P-2c-100-4"}
+    fleet = Fleet(Policy(), None)
+    fleet.read(decode(ConfigMap, listing(lists, resource="huawei.com/Ascend310P")))
+    [made], made_class = fleet.devices([], {})
+    assert [each.attributes["physicId"].int_value for each in made.spec.devices] == [0, 1, 2, 3]
+    assert made_class.spec.extended_resource_name == ""
+
+
+@pytest.mark.parametrize(
+    ("lists", "expected"),
+    [
+        ({}, ["a/2 network:NoSchedule", "a/3 fault:NoExecute"]),
+        ({"": "Ascend910-0"}, ["a/2 network:NoSchedule", "a/3 fault:NoExecute"]),
+        ({"": "Ascend910-2,Ascend910-3"}, ["a/2 network:NoSchedule"]),
+        ({"-Unhealthy": ""}, ["a/2 network:NoSchedule"]),
+        ({"-NetworkUnhealthy": ""}, ["a/3 fault:NoExecute"]),
+    ],
+)
+def test_a_list_that_is_left_out_ends_no_fault(lists, expected):
+    assert taints(report({3: "SeparateNPU"}, network_unhealthy=[2]), listing(lists)) == expected
+
+
+@pytest.mark.parametrize("record", ["{}", "null"])
+def test_a_record_without_a_status_ends_no_fault_of_a_node_or_switch(record):
+    shards = clusterd_reports([report(switch="Separate"), node_report("a")])
+    for shard in shards:
+        shard["metadata"]["uid"] = shard["metadata"]["name"]
+    emptied = [
+        shard | {"data": {shard["metadata"]["name"]: f'{{"mindx-dl-{part}info-a": {record}}}'}}
+        for shard, part in zip(shards[1:], ("switch", "node"), strict=True)
+    ]
+    assert taints(*shards, *emptied) == ["a/ node:NoExecute", "a/ switch:NoExecute"]
+
+
+def test_a_record_under_an_unknown_key_is_named_and_ends_nothing():
+    shard = clusterd_reports([node_report("a")])[2]
+    renamed = edited(shard, "cluster-info-node-cm", "mindx-dl-nodeinfo-a", "a")
+    assert taints(shard, renamed) == ["a/ node:NoExecute"]
+    assert "must be mindx-dl-nodeinfo-NODE, unlike 'a'" in judge(renamed)[1][0]
+
+
+def test_a_hold_down_does_not_run_out_while_the_latest_report_is_unreadable():
+    assert taints(BROKEN, WELL, WELL | {"data": {"DeviceInfoCfg": "{"}}, now=500) == ["a/3 fault:NoExecute"]
+
+
 def test_a_card_in_use_is_not_offered_because_a_harmless_entry_names_it():
     fleet, faults = Fleet(Policy(), None), {0: "NotHandleFault", 1: "SubHealthFault", 2: "NotHandleFault"}
     fleet.read(decode(ConfigMap, report(faults | {3: "SeparateNPU"}, cards=5, in_use=[0, 1])))

@@ -23,7 +23,8 @@ from tests.support.waiting import eventually
 
 
 class Fleet:
-    def __init__(self, client):
+    def __init__(self, client, own_clock):
+        self._clock = None if own_clock else lambda: time.time() + self.ahead
         self.client, self.ahead, self._time = client, 0, int(time.time())
 
     def report(self, node, faults=None, **more):
@@ -53,20 +54,20 @@ class Fleet:
 
     @asynccontextmanager
     async def controlled(self, clusterd=False, dry_run=False, **policy):
-        controller = Controller(self.client, Policy(**policy), clusterd, dry_run, lambda: time.time() + self.ahead)
+        controller = Controller(self.client, Policy(**policy), clusterd, dry_run, *filter(None, [self._clock]))
         async with Background() as background:
             background.start(controller.run())
             await eventually(lambda: controller.is_ready)
             yield controller
 
 
-def on_a_fleet(test, **options):
+def on_a_fleet(test, own_clock=False, **options):
     async def main():
         async with running_api(**options) as (_, client):
             await client.create(Namespace(ObjectMeta("mindx-dl")))
             for name in "abc":
                 await client.create(Node(ObjectMeta(name)))
-            await test(Fleet(client))
+            await test(Fleet(client, own_clock))
 
     asyncio.run(main())
 
@@ -135,6 +136,93 @@ def test_a_lost_report_closes_the_node_until_the_node_is_gone_too():
             await fleet.client.delete(ConfigMap, report["metadata"]["name"], "kube-system")
             await fleet.expect("a stale:NoSchedule")
             await fleet.client.delete(Node, "a")
+            await fleet.expect()
+
+    on_a_fleet(test)
+
+
+def set_wall_clock(monkeypatch, by):
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + by)
+
+
+def test_a_clock_that_is_set_back_prolongs_no_hold_down(monkeypatch):
+    async def test(fleet):
+        await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
+        async with fleet.controlled(hold_down=1) as controller:
+            await fleet.write(fleet.report("a"))
+            await eventually(lambda: "a" not in controller.faults or controller.faults["a"][3, "fault"].well_since)
+            set_wall_clock(monkeypatch, -3600)
+            await fleet.expect()
+
+    on_a_fleet(test, own_clock=True)
+
+
+def test_a_clock_that_is_set_forward_ends_no_hold_down_frees_no_cap_and_makes_nothing_stale(monkeypatch):
+    async def test(fleet):
+        await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
+        async with fleet.controlled(evict=True, most_evictions=1) as controller:
+            await fleet.write(well := fleet.report("a"))
+            await eventually(lambda: controller.faults["a"][3, "fault"].well_since)
+            set_wall_clock(monkeypatch, 3600)
+            await fleet.write(well | {"data": well["data"] | {"Description": "again"}})
+            await fleet.write(fleet.report("b", {0: "SeparateNPU"}))
+            await fleet.settle(controller)
+            await fleet.expect("a fault:NoExecute", "b fault:NoSchedule")
+
+    on_a_fleet(test, own_clock=True)
+
+
+def test_a_successor_whose_clock_is_behind_waits_no_longer_for_the_cap_or_for_staleness():
+    async def test(fleet):
+        await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
+        async with fleet.controlled(evict=True):
+            await fleet.expect("a fault:NoExecute")
+        fleet.ahead = -86400
+        async with fleet.controlled(evict=True) as controller:
+            assert controller.evicting == 1
+            fleet.ahead += 901
+            assert controller.evicting == 0
+            await fleet.write(node_report("a", "NotHandleFault"))
+            await fleet.expect("a fault:NoExecute", "a stale:NoSchedule")
+
+    on_a_fleet(test)
+
+
+def test_an_unknown_name_closes_the_node_and_keeps_its_rules_also_for_a_successor(caplog):
+    async def test(fleet):
+        await fleet.write(fleet.report("a", {3: "SeparateNPU"}, family="Ascend310P-VPro"))
+        async with fleet.controlled(evict=True, hold_down=0):
+            await fleet.expect("a fault:NoExecute")
+            await fleet.write(fleet.report("a", {3: "SeparateNPU"}, family="mine-2", cards=0))
+            await fleet.expect("a fault:NoExecute", "a unknown-card:NoSchedule")
+        async with fleet.controlled(evict=True, hold_down=0) as controller:
+            await fleet.settle(controller)
+            await fleet.expect("a fault:NoExecute", "a unknown-card:NoSchedule")
+            await fleet.write(fleet.report("a"))
+            await fleet.expect()
+
+    on_a_fleet(test)
+    assert "cannot tell which card of a is meant by 'mine-2-3'" in caplog.text
+
+
+def test_an_aggregate_that_vanishes_tells_of_no_recovery():
+    async def test(fleet):
+        async def settle(controller):
+            for marker, stands in (({"recovering": [0]}, True), ({}, False)):
+                await fleet.write(clusterd_reports([fleet.report("b", **marker)], 9)[0])
+                await eventually(lambda stands=stands: ("b" in controller.faults) == stands)
+
+        await fleet.write(*clusterd_reports([fleet.report("a", switch="Separate"), node_report("a")]))
+        async with fleet.controlled(clusterd=True) as controller:
+            for name in ("cluster-info-node-cm", "cluster-info-switch-0"):
+                await fleet.client.delete(ConfigMap, name, "mindx-dl")
+            await settle(controller)
+            await fleet.expect("a node:NoSchedule", "a switch:NoSchedule")
+        async with fleet.controlled(clusterd=True) as controller:
+            await settle(controller)
+            await fleet.expect("a node:NoSchedule", "a switch:NoSchedule")
+            await fleet.write(*clusterd_reports([])[1:])
             await fleet.expect()
 
     on_a_fleet(test)

@@ -11,13 +11,14 @@ from kubedevice.system.text import printable
 _HEADINGS = ("NODE", "CARD", "LEVEL", "CODES", "AGE", "TAINT", "PODS")
 
 
-def show_faults(rows: Sequence[Row], nodes: int, ignored: int, now: float | None) -> None:
+def show_faults(rows: Sequence[Row], nodes: int, ignored: int, has_unknown_names: bool, now: float | None) -> None:
     table = [_HEADINGS, *([printable(each).replace("\n", " ") for each in _cells(row, now)] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table] if rows else []
     faulty = len({row.verdict.node for row in rows if row.verdict.effect})
     summary = f"{faulty} of {counted(nodes, 'node')} with faults"
-    show("\n".join([*lines, summary + (f"; {counted(ignored, 'report')} ignored" if ignored else "")]))
+    summary += f"; {counted(ignored, 'report')} ignored" if ignored else ""
+    show("\n".join([*lines, summary + "; not every card's name was understood" * has_unknown_names]))
 
 
 def _cells(row: Row, now: float | None) -> list[str]:

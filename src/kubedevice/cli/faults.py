@@ -95,7 +95,8 @@ def faults() -> None:
 def show(clusterd: bool, now: float | None, release: str, output: str, **given: Any) -> int:
     """Show the faults in reports, their taints, and the pods that they affect.
 
-    -o json and -o yaml give the DeviceTaintRules, for kubectl apply. Exit status 1 if a report had to be ignored.
+    -o json and -o yaml give the DeviceTaintRules, for kubectl apply. Exit status 1 if a report had to be ignored,
+    or a card's name was not understood.
     """
     import time
 
@@ -124,19 +125,21 @@ def show(clusterd: bool, now: float | None, release: str, output: str, **given: 
         minor, notes = served or minor, [overview.NO_RULES] * (served is None)
         notes += [f"affected pods may be missing: {permission_reason(inputs.gaps).message}"] if inputs.gaps else []
     problems += describe(read_reports(fleet, inputs.manifests.config_maps))
-    rows = overview.rows_of(fleet, [each.object for each in inputs.manifests.items], policy, minor)
+    objects = [each.object for each in inputs.manifests.items]
+    rows = overview.rows_of(fleet, objects, policy, minor)
     if not fleet.cache.nodes and not problems and not fleet.topology.places:
         notes.append(
             "there are no fault reports" + ("; does this cluster need --clusterd?" * (given["live"] and not clusterd))
         )
-    for text in (*problems, *notes, *overview.remarks(rows, policy)):
+    unknown = overview.unknown_names(fleet, objects, rows, policy)
+    for text in (*problems, *unknown, *notes, *overview.remarks(rows, policy)):
         warn(text)
     if output == "text":
-        show_faults(rows, len(fleet.cache.nodes), len(problems), now)
+        show_faults(rows, len(fleet.cache.nodes), len(problems), bool(unknown), now)
     else:
         items = [encode(rule, overview.rule_version(minor)) for row in rows for rule in row.verdict.rules]
         show_document({"apiVersion": "v1", "kind": "List", "items": items}, output)
-    return int(bool(problems))
+    return int(bool(problems or unknown))
 
 
 @faults.command()

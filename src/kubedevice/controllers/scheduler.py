@@ -244,7 +244,7 @@ class Scheduler:
             self._ledger.unplace(pod.key)
 
     def _rest(self, pod: Pod) -> None:
-        self._resting.set(pod.key, time.time() + _REST_SECONDS)
+        self._resting.set_in(pod.key, _REST_SECONDS)
 
     async def _refuse(self, pod: Pod, outcome: Outcome, claims: Mapping[str, ResourceClaim]) -> None:
         blocking = None if self._settings.as_planned else self._blocking_claim(pod, outcome, claims.values())

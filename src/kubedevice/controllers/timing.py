@@ -36,9 +36,12 @@ class Alarms:
         return key in self._timers
 
     def set(self, key: Key, at: float) -> None:
-        """`at` is in seconds since the epoch."""
+        """For a time that comes from the API, in seconds since the epoch."""
+        self.set_in(key, at - time.time())
+
+    def set_in(self, key: Key, seconds: float) -> None:
         self.cancel(key)
-        self._timers[key] = asyncio.get_running_loop().call_later(at - time.time(), self._go_off, key)
+        self._timers[key] = asyncio.get_running_loop().call_later(seconds, self._go_off, key)
 
     def cancel(self, key: Key) -> bool:
         """Whether there was one."""

@@ -10,6 +10,7 @@ from kubedevice.faults.gojson import ReportError
 from kubedevice.faults.reports import DeviceInfo, NodeInfo, SwitchInfo
 from kubedevice.faults.sources import Part, Report, Source, read_per_node, read_record, records_of, source_of
 from kubedevice.model.coordination import ConfigMap
+from kubedevice.model.phrases import some
 
 STALE_SECONDS = 900.0
 """The device plugin writes at least every five minutes."""
@@ -29,6 +30,8 @@ class Effect(NamedTuple):
 
     nodes: list[str]
     rejections: list[Rejection]
+    remarks: list[str]
+    """On what was not understood in a report that is used."""
 
 
 @dataclass(slots=True)
@@ -53,7 +56,7 @@ class NodeReports:
     stale_at: float | None = None
     """When the device info goes stale, unless more comes."""
     unreadable: frozenset[Part] = frozenset()
-    """Parts of which we have nothing, though a report may well exist."""
+    """Parts whose latest report we lack, though one may well exist."""
     moving_until: dict[Part, float] = field(default_factory=dict)
     """For parts that have left a shard: until when their absence means nothing."""
 
@@ -63,8 +66,16 @@ def is_older(report: Report, time: int) -> bool:
     return report.update_time < time and (report.update_time != 0 or isinstance(report, DeviceInfo))
 
 
+def unknown_cards(node: str, names: Iterable[str]) -> str:
+    return f"cannot tell which card of {node} is meant by {_quoted(names)}; a card's name is FAMILY-NUMBER"
+
+
+def _quoted(texts: Iterable[str]) -> str:
+    return some([repr(each[:80]) for each in sorted(texts)])
+
+
 class ReportCache:
-    def __init__(self, verify: bool = True) -> None:
+    def __init__(self, verify: bool = True, clusterd: bool = False) -> None:
         self._verify = verify
         self._entries: dict[Part, dict[str, _Entry]] = {part: {} for part in Part}
         self._by_shard: dict[str, set[str]] = {}
@@ -73,6 +84,8 @@ class ReportCache:
         self._unreadable: dict[str, set[Source]] = {}
         """By ConfigMap."""
         self._unreadable_sources = Counter[Source]()
+        self._without_aggregate = set(Part) if clusterd else set()
+        """ClusterD blanks an aggregate that has nothing to say, so one that is missing tells of no recovery."""
         self.rejected = Counter[Cause]()
 
     @property
@@ -87,18 +100,29 @@ class ReportCache:
         entries = {part: each[node] for part, each in self._entries.items() if node in each}
         reports: dict[str, Any] = {part.value: entry.report for part, entry in entries.items()}
         gone = {part: time for part, time in self._gone.get(node, {}).items() if part not in entries}
-        broken = (part for part in Part for name in (node, "") if self._unreadable_sources[Source(part, name)])
         return NodeReports(
             **reports,
             uids={part: entry.uid for part, entry in entries.items()},
             stale_at=entries[Part.DEVICE].heard + STALE_SECONDS if Part.DEVICE in entries else gone.get(Part.DEVICE),
-            unreadable=frozenset(broken).difference(entries),
+            unreadable=frozenset(part for part in Part if self._is_unreadable(part, node)),
             moving_until=gone,
+        )
+
+    def owner_of(self, part: Part, node: str) -> str:
+        """The name of the ConfigMap from which we have the report, or nothing."""
+        return entry.owner if (entry := self._entries[part].get(node)) else ""
+
+    def _is_unreadable(self, part: Part, node: str) -> bool:
+        if owner := self.owner_of(part, node):
+            rejected = self._unreadable.get(owner)
+            return rejected is not None and any(Source(each, name) in rejected for each in Part for name in (node, ""))
+        return part in self._without_aggregate or any(
+            self._unreadable_sources[Source(part, name)] for name in (node, "")
         )
 
     def apply(self, config_map: ConfigMap, now: float | None) -> Effect:
         """Without `now`, a report counts as heard at its own time."""
-        effect, source = Effect([], []), source_of(config_map)
+        effect, source = Effect([], [], []), source_of(config_map)
         if source is None:
             return effect
         self._forget_rejections(config_map.name, effect)
@@ -116,10 +140,12 @@ class ReportCache:
         return effect
 
     def remove(self, config_map: ConfigMap, now: float) -> Effect:
-        effect, source = Effect([], []), source_of(config_map)
+        effect, source = Effect([], [], []), source_of(config_map)
         if source is not None:
             self._forget_rejections(config_map.name, effect)
             nodes = [source.node] if source.node else self._by_shard.pop(config_map.name, set())
+            if not source.node:
+                self._without_aggregate.add(source.part)
             for node in nodes:
                 self._drop(config_map.name, node, now, effect)
         return effect
@@ -129,7 +155,13 @@ class ReportCache:
         self._gone.pop(node, None)
 
     def _apply_shard(self, config_map: ConfigMap, part: Part, now: float | None, effect: Effect) -> None:
-        records = dict(records_of(config_map, part))
+        records, strays = records_of(config_map, part)
+        if strays:
+            error = ReportError(f"the key of a record must be {part.prefix}NODE, unlike {_quoted(strays)}")
+            self._reject(config_map, Source(part, ""), error, effect)
+        if part in self._without_aggregate:
+            self._without_aggregate.remove(part)
+            effect.nodes.extend(self.nodes.union(self._gone))
         for node, record in records.items():
             known, text_hash = self._entries[part].get(node), hash(bytes(record))
             if known and (known.text_hash, known.owner) == (text_hash, config_map.name):
@@ -142,9 +174,13 @@ class ReportCache:
             entry.text_hash = text_hash
             if self._is_current(part, node, entry, effect):
                 self._store(part, node, entry, effect)
-        for node in self._by_shard.get(config_map.name, set()) - records.keys():
-            self._drop(config_map.name, node, now, effect)
+        missing = self._by_shard.get(config_map.name, set()) - records.keys()
         self._by_shard[config_map.name] = set(records)
+        if strays:  # any of which may be the record of a missing node
+            self._by_shard[config_map.name] |= missing
+        else:
+            for node in missing:
+                self._drop(config_map.name, node, now, effect)
 
     def _entry(self, config_map: ConfigMap, report: Report, now: float | None) -> _Entry:
         return _Entry(report, config_map.name, config_map.metadata.uid, report.update_time if now is None else now)
@@ -168,6 +204,8 @@ class ReportCache:
         if known and known.report.update_time == entry.report.update_time:
             entry.heard = known.heard
         self._entries[part][node] = entry
+        if isinstance(entry.report, DeviceInfo) and entry.report.unknown_names:
+            effect.remarks.append(f"{entry.owner}: {unknown_cards(node, entry.report.unknown_names)}")
         effect.nodes.append(node)
 
     def _drop(self, owner: str, node: str, now: float | None, effect: Effect) -> None:
@@ -185,6 +223,7 @@ class ReportCache:
 
     def _reject(self, config_map: ConfigMap, source: Source, error: ReportError, effect: Effect) -> None:
         self._unreadable.setdefault(config_map.name, set()).add(source)
+        effect.nodes.extend([source.node] if source.node else self._by_shard.get(config_map.name, ()))
         self._unreadable_sources[source] += 1
         cause: Cause = "check-code" if isinstance(error, CheckCodeError) else "malformed"
         self._count(Rejection(cause, f"{config_map.name}: {error}"), effect)

@@ -1,13 +1,15 @@
 """Between cards and the devices that a DRA driver publishes for them."""
 
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 from kubedevice.faults.cache import NodeReports
+from kubedevice.faults.card_names import Card, card_of, whole_cards_in
 from kubedevice.faults.findings import find_faults
-from kubedevice.faults.reports import Card, DeviceInfo, Topology, cards_in
+from kubedevice.faults.reports import DeviceInfo, Topology
 from kubedevice.model.core import Node
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.names import is_extended_resource, label_key
@@ -35,8 +37,8 @@ class Published(NamedTuple):
 
 
 def device_name(card: Card) -> str:
-    """A card's own name has capitals, which a device's may not."""
-    return str(card).lower()
+    """A card's own name may have capitals and other marks, which a device's may not."""
+    return re.sub("[._]", "-", str(card).lower())
 
 
 def published_in(source: ResourceSlice) -> list[Published]:
@@ -51,20 +53,20 @@ def _card_of(driver: str, device: SliceDevice) -> int | None:
         return attribute.int_value
     if attribute and attribute.string and attribute.string.isascii() and attribute.string.isdigit():
         return int(attribute.string)
-    return next((card.id for card in cards_in([device.name])), None)
+    return card.id if (card := card_of(device.name)) else None
 
 
-def inventory_of(node: Node | None) -> frozenset[Card]:
-    """All of the node's cards, if its device plugin has noted them there."""
+def inventory_of(node: Node | None) -> list[str]:
+    """The names of all of the node's cards, if its device plugin has noted them there."""
     with suppress(ValueError, RecursionError):
         noted = json.loads(node.metadata.annotations.get("baseDeviceInfos", "{}")) if node else {}
-        return cards_in(noted if isinstance(noted, dict) else ())
-    return frozenset()
+        return list(noted) if isinstance(noted, dict) else []
+    return []
 
 
 def slice_for(driver: str, node_name: str, info: DeviceInfo, node: Node | None, topology: Topology) -> ResourceSlice:
     """For a node that no slice describes. Cards that the device plugin has given out are left out."""
-    inventory = inventory_of(node) | info.cards
+    inventory = whole_cards_in(inventory_of(node)) | info.cards
     ring_size = 4 if max(inventory, default=Card(0, "")).id < USUAL_CARDS else 8
     addresses = (each.address for each in node.status.addresses if each.type == "InternalIP") if node else iter(())
     place = topology.places.get(next(addresses, ""))
@@ -76,6 +78,8 @@ def slice_for(driver: str, node_name: str, info: DeviceInfo, node: Node | None, 
     # A card that is neither free nor closed is in use, even if a harmless entry names it.
     faults = find_faults(NodeReports(info)).values()
     closed = {each.card for each in faults if each.card and each.severity in ("NoSchedule", "NoExecute")}
+    # One card can go by two names, as `Ascend310P-3` and `Ascend310P-VPro-3`.
+    by_id = {card.id: card for card in sorted(inventory if info.free is None else info.free | closed)}
     devices = [
         SliceDevice(
             device_name(card),
@@ -86,7 +90,7 @@ def slice_for(driver: str, node_name: str, info: DeviceInfo, node: Node | None, 
                 **common,
             },
         )
-        for card in sorted(inventory if info.free is None else info.free | closed)[:MAX_DEVICES_PER_SLICE]
+        for card in list(by_id.values())[:MAX_DEVICES_PER_SLICE]
     ]
     spec = SliceSpec(driver, PoolReference(node_name, 1, 1), node_name, devices=tuple(devices))
     return ResourceSlice(ObjectMeta(f"{node_name}-{driver}"), spec)
@@ -95,7 +99,7 @@ def slice_for(driver: str, node_name: str, info: DeviceInfo, node: Node | None, 
 def class_for(driver: str, infos: Iterable[DeviceInfo]) -> DeviceClass:
     """Where all reports name one resource, pods may ask for that too."""
     resources = {
-        each.resource for each in infos if is_extended_resource(each.resource) and not label_key(each.resource)
+        name for each in infos for name in each.resources if is_extended_resource(name) and not label_key(name)
     }
     selector = Selector(CelSelector(f'device.driver == "{driver}"'))
     return DeviceClass(

@@ -7,12 +7,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubedevice.faults.cache import NodeReports
-from kubedevice.faults.reports import Alarm, Card, DeviceInfo, NodeInfo, SwitchInfo
+from kubedevice.faults.card_names import Card
+from kubedevice.faults.reports import Alarm, DeviceInfo, NodeInfo, SwitchInfo
 from kubedevice.faults.sources import Part
 
 Severity = Literal["", "None", "NoSchedule", "NoExecute"]
 """A taint's effect, or nothing for a harmless report."""
 _RISING: tuple[Severity, ...] = ("", "None", "NoSchedule", "NoExecute")
+
+UNKNOWN_CARD = "unknown-card"
+"""The key of a fault whose card we cannot tell from its name. It closes all of the node's cards, and evicts nobody."""
 
 _HARMLESS = ("NotHandleFault", "NormalNPU", "NormalNetwork", "NotHandle")
 # In upstream's rising order. A level that is not here is judged by the list of unhealthy cards.
@@ -42,7 +46,7 @@ class FaultId(NamedTuple):
     @property
     def part(self) -> Part:
         """The report that tells of it."""
-        if self.card is not None or self.key == "stale":
+        if self.card is not None or self.key in ("stale", UNKNOWN_CARD):
             return Part.DEVICE
         return Part.NODE if self.key == "node" else Part.SWITCH
 
@@ -64,6 +68,9 @@ class Fault(Struct, frozen=True, gc=False):
     @property
     def id(self) -> FaultId:
         return FaultId(self.card.id if self.card else None, self.key)
+
+    def is_milder_than(self, other: "Fault") -> bool:
+        return _RISING.index(self.severity) < _RISING.index(other.severity)
 
 
 def find_faults(reports: NodeReports) -> dict[FaultId, Fault]:
@@ -94,32 +101,40 @@ def _fault(card: Card | None, key: str, level: str, severity: Severity, alarms: 
 
 
 def _card_faults(info: DeviceInfo) -> Iterator[Fault]:
-    explained: set[Card] = set(info.separated)
+    explained = {card.id for card in info.separated}
+    unknown = set(info.unknown_closed)
     for entry in info.entries:
+        # An entry's PreSeparateNPU can hide a level that moves work, so each code's own counts too.
+        levels = {entry.level, *(each.level for each in entry.alarms if each.level)} - set(_HARMLESS)
         if (card := entry.card) is None:
+            # An entry with neither a name nor a level is how the node as a whole is mentioned.
+            if entry.type != "CardNetworkUnhealthy" and (levels if entry.name else any(levels)):
+                unknown.add(entry.name or "no name")
             continue
         if entry.type == "CardNetworkUnhealthy":
             # Only the list decides.
-            is_listed = card in info.network_unhealthy
+            is_listed = card.is_among(info.network_unhealthy)
             yield _fault(
                 card, "network" if is_listed else "", entry.level, "NoSchedule" if is_listed else "", entry.alarms
             )
             continue
-        # An entry's PreSeparateNPU can hide a level that moves work, so each code's own counts too.
-        levels = {entry.level, *(each.level for each in entry.alarms if each.level)} - set(_HARMLESS)
         if not levels:
             yield _fault(card, "", entry.level, "", entry.alarms)
         for level in sorted(levels):
             key, severity = _CARD_LEVELS.get(level) or (
                 "fault",
-                "NoExecute" if card in info.unhealthy else "NoSchedule",
+                "NoExecute" if card.is_among(info.unhealthy) else "NoSchedule",
             )
-            explained.update([card] if key != "degraded" else [])
+            explained.update([card.id] if key != "degraded" else [])
             yield _fault(card, key, level or "Unknown", severity, entry.alarms)
-    yield from (Fault(card, "fault", "Unhealthy", "NoExecute") for card in info.unhealthy - explained)
+    yield from (
+        Fault(card, "fault", "Unhealthy", "NoExecute") for card in sorted(info.unhealthy) if card.id not in explained
+    )
     yield from (Fault(card, "isolated", "ManuallySeparateNPU", "NoExecute") for card in info.separated)
     yield from (Fault(card, "resetting", "Recovering", "NoSchedule") for card in info.recovering)
     yield from (Fault(card, "network", "NetworkUnhealthy", "NoSchedule") for card in info.network_unhealthy)
+    if unknown:
+        yield Fault(None, UNKNOWN_CARD, "UnknownCard", "NoSchedule", tuple(sorted(unknown)))
 
 
 def _by_status(key: str, status: str, alarms: Iterable[Alarm]) -> Iterator[Fault]:

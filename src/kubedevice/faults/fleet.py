@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from kubedevice.faults.cache import ReportCache
-from kubedevice.faults.cards import Published, class_for, published_in, slice_for
+from kubedevice.faults.cache import ReportCache, unknown_cards
+from kubedevice.faults.card_names import unknown_among
+from kubedevice.faults.cards import Published, class_for, inventory_of, published_in, slice_for
 from kubedevice.faults.findings import Fault, Severity
 from kubedevice.faults.gojson import ReportError
 from kubedevice.faults.reports import Topology
 from kubedevice.faults.rules import Policy, admit, rule_for, size_of, targets_of, usual_target
-from kubedevice.faults.sources import TOPOLOGY
+from kubedevice.faults.sources import TOPOLOGY, Part
 from kubedevice.faults.tracking import Faults, advance
 from kubedevice.model.coordination import ConfigMap
 from kubedevice.model.core import Node
@@ -36,6 +37,8 @@ class Fleet:
         self._policy, self._now = policy, now
         self.cache = ReportCache(policy.verify)
         self.topology = Topology()
+        self.remarks: list[tuple[str, str]] = []
+        """On names of cards that were not understood, each after the name of its node's ConfigMap."""
         self._faults: dict[str, Faults] = defaultdict(dict)
 
     def read(self, config_map: ConfigMap, heard: float | None = None) -> list[str]:
@@ -46,6 +49,7 @@ class Fleet:
             except ReportError as error:
                 return [f"{config_map.name}: {error}"]
         effect = self.cache.apply(config_map, heard)
+        self.remarks += ((config_map.name, each) for each in effect.remarks)
         for node, reports in self.cache.look_up(effect.nodes).items():
             time = reports.device.update_time if reports.device else 0
             self._faults[node] = advance(self._faults[node], reports, time, self._hold_down, may_go_stale=False)
@@ -85,6 +89,10 @@ class Fleet:
         unpublished = sorted(self.cache.nodes - published_by_node(slices, driver).keys())
         infos = {name: each.device for name, each in self.cache.look_up(unpublished).items() if each.device}
         made = [slice_for(driver, name, info, nodes.get(name), self.topology) for name, info in infos.items()]
+        for name in infos:
+            if unknown := unknown_among(inventory_of(nodes.get(name))):
+                remark = f"the annotation baseDeviceInfos: {unknown_cards(name, unknown)}"
+                self.remarks.append((self.cache.owner_of(Part.DEVICE, name), remark))
         return made, class_for(driver, infos.values())
 
 

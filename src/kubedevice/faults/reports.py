@@ -1,26 +1,17 @@
 """The reports as typed values, from MindCluster 6.0 on. Decoding raises ReportError."""
 
-import re
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import NamedTuple, Self
 
 from msgspec import Struct
 
+from kubedevice.faults.card_names import Card, card_of, cards_in, names_in, unknown_among, whole_cards_in
 from kubedevice.faults.gojson import Fields, ReportError, decode, expect
 
-_CARD = re.compile(r"([A-Za-z][A-Za-z0-9]{0,31})-([0-9]{1,4})")
 _SUFFIXES = ("Unhealthy", "NetworkUnhealthy", "Recovering", "Fault")
 # Most times are in milliseconds, and some in seconds. No time in seconds is this large before the year 5000.
 _MILLISECONDS_FROM = 10**11
-
-
-class Card(NamedTuple):
-    id: int
-    family: str
-    """`Ascend910`, `npu` and so on."""
-
-    def __str__(self) -> str:
-        return f"{self.family}-{self.id}"
 
 
 def _split_key(key: str) -> tuple[str, str]:
@@ -29,9 +20,16 @@ def _split_key(key: str) -> tuple[str, str]:
     return (resource, suffix) if suffix in _SUFFIXES else (key, "")
 
 
-def cards_in(names: Iterable[str]) -> frozenset[Card]:
-    """Names with more dashes are virtual slices, and are left out."""
-    return frozenset(Card(int(found[2]), found[1]) for name in names if (found := _CARD.fullmatch(name.strip())))
+def _resources_among(listed: Mapping[str, str]) -> set[str]:
+    """One key may extend another as `Ascend310P-VPro` does `Ascend310P`, or be a list of a kind that we do not know."""
+    stems = {_split_key(key)[0] for key in listed}
+    return {
+        stem
+        for stem in stems
+        if stem.rpartition("-")[0] not in stems
+        or any(f"{stem}-{suffix}" in listed for suffix in _SUFFIXES)
+        or any(stem.endswith(f"/{card.family}") for card in cards_in(names_in(listed[stem])))
+    }
 
 
 class Alarm(Struct, frozen=True, gc=False):
@@ -57,7 +55,9 @@ def _alarms(codes: Iterable[str], by_code: Mapping[str, object]) -> tuple[Alarm,
 
 class FaultEntry(Struct, frozen=True, gc=False):
     type: str
+    name: str
     card: Card | None
+    """None if the name does not tell."""
     level: str
     alarms: tuple[Alarm, ...]
 
@@ -65,9 +65,11 @@ class FaultEntry(Struct, frozen=True, gc=False):
     def read(cls, fields: Fields) -> Self:
         levels = (fields.get(name, str) for name in ("fault_handling", "fault_level", "large_model_fault_level"))
         codes = (each.strip() for each in fields.get("fault_code", str).split(","))
+        name = fields.get("npu_name", str).strip()
         return cls(
             fields.get("fault_type", str),
-            next(iter(cards_in([fields.get("npu_name", str)])), None),
+            name,
+            card_of(name),
             next(filter(None, levels), ""),
             _alarms(codes, fields.get("fault_time_and_level_map", dict)),
         )
@@ -75,8 +77,10 @@ class FaultEntry(Struct, frozen=True, gc=False):
 
 class DeviceInfo(Struct, frozen=True, gc=False):
     update_time: int = 0
-    resource: str = ""
-    """Such as `huawei.com/Ascend910`."""
+    resources: tuple[str, ...] = ()
+    """Such as `huawei.com/Ascend910`. A node with cards of several families has several."""
+    lists: frozenset[str] = frozenset()
+    """The suffixes of those that it has, such as `Unhealthy`. One that is left out says nothing."""
     free: frozenset[Card] | None = None
     """Healthy and unallocated, so no inventory. None from a writer that no longer lists them."""
     unhealthy: frozenset[Card] = frozenset()
@@ -88,34 +92,50 @@ class DeviceInfo(Struct, frozen=True, gc=False):
     super_pod_id: int = 0
     server_index: int = 0
     rack_id: int | None = None
+    unknown_names: frozenset[str] = frozenset()
+    """Those, in any field, that do not tell which card is meant."""
+    unknown_closed: frozenset[str] = frozenset()
+    """Those of them that are listed as unhealthy, recovering or separated."""
 
     @classmethod
     def read(cls, inner: Fields, outer: Fields, separated: str = "") -> Self:
         """Keys are told apart by their suffix alone, since sites rename the prefixes."""
         lists: dict[str, list[str]] = {}
-        entries, listed = [], inner.get("DeviceList", dict)
-        resources = {_split_key(key)[0] for key in listed}
-        for key, value in listed.items():
-            text, suffix = expect(value, str, key), _split_key(key)[1]
-            if not suffix and key.rpartition("-")[0] in resources:
-                continue  # a list of a kind that we do not know
+        entries: list[FaultEntry] = []
+        listed = {key: expect(value, str, key) for key, value in inner.get("DeviceList", dict).items()}
+        resources = _resources_among(listed)
+        for key, text in listed.items():
+            resource, suffix = _split_key(key)
+            if resource not in resources:
+                continue
+            names = lists.setdefault(suffix, [])
             if suffix != "Fault":
-                lists.setdefault(suffix, []).extend(text.split(","))
+                names += names_in(text)
             elif text:
                 entries += [FaultEntry.read(Fields(each, "a fault")) for each in expect(decode(text, key), list, key)]
+        closed = unknown_among(chain(names_in(separated), *(lists.get(suffix, ()) for suffix in _SUFFIXES)))
         return cls(
             update_time=inner.get("UpdateTime", int),
-            resource=min(resources, default=""),
-            free=cards_in(lists[""]) if "" in lists else None,
+            resources=tuple(sorted(resources)),
+            lists=frozenset(lists),
+            free=whole_cards_in(lists[""]) if "" in lists else None,
             unhealthy=cards_in(lists.get("Unhealthy", ())),
             network_unhealthy=cards_in(lists.get("NetworkUnhealthy", ())),
             recovering=cards_in(lists.get("Recovering", ())),
-            separated=cards_in(separated.split(",")),
+            separated=cards_in(names_in(separated)),
             entries=tuple(entries),
+            unknown_names=closed.union(
+                unknown_among(lists.get("", ())), (each.name for each in entries if each.name and not each.card)
+            ),
+            unknown_closed=closed,
             super_pod_id=outer.get("SuperPodID", int),
             server_index=outer.get("ServerIndex", int),
             rack_id=None if outer.raw("RackID") is None else outer.get("RackID", int),
         )
+
+    @property
+    def resource(self) -> str:
+        return min(self.resources, default="")
 
     @property
     def cards(self) -> frozenset[Card]:

@@ -2,7 +2,6 @@
 
 import enum
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
@@ -105,13 +104,20 @@ def read_per_node(config_map: ConfigMap, part: Part, check: bool) -> dict[Part, 
     return found
 
 
-def records_of(config_map: ConfigMap, part: Part) -> Iterator[tuple[str, msgspec.Raw]]:
-    """An aggregate's nodes, with their records still as text: most have not changed. Raises ReportError."""
+def records_of(config_map: ConfigMap, part: Part) -> tuple[dict[str, msgspec.Raw], list[str]]:
+    """An aggregate's records by node, and its keys that name no node. Raises ReportError.
+
+    The records are still text: most have not changed.
+    """
     text = _value(config_map, config_map.name)
-    records = decode(text, config_map.name, dict[str, msgspec.Raw] | None) if text.strip() else None
-    for key, record in (records or {}).items():
+    given = decode(text, config_map.name, dict[str, msgspec.Raw] | None) if text.strip() else None
+    records, strays = {}, []
+    for key, record in (given or {}).items():
         if key.startswith(part.prefix) and not names.dns_subdomain(node := key.removeprefix(part.prefix)):
-            yield node, record
+            records[node] = record
+        else:
+            strays.append(key)
+    return records, strays
 
 
 def read_record(part: Part, record: msgspec.Raw) -> Report:

@@ -2,9 +2,7 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Iterator
-from datetime import datetime
 
 from kubedevice.faults.findings import Fault, FaultId, Severity
 from kubedevice.faults.fleet import can_write
@@ -32,6 +30,7 @@ from kubedevice.remedy.allowance import Allowance, Grant
 from kubedevice.remedy.overview import NO_RULES, unmatched
 from kubedevice.remedy.view import View
 from kubedevice.remedy.writer import Writer
+from kubedevice.system.clock import seconds_of, steady_clock
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +51,11 @@ class Controller:
         policy: Policy,
         clusterd: bool = False,
         dry_run: bool = False,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] | None = None,
     ) -> None:
-        self._policy, self._clock = policy, clock
+        self._policy, self._clock = policy, clock or steady_clock()
         self._queue = WorkQueue[str]()
-        self.view = View(client, policy, clusterd, self._queue.add, clock)
+        self.view = View(client, policy, clusterd, self._queue.add, self._clock)
         self.writer = Writer(client, dry_run)
         self.allowance = Allowance(policy.most_evictions)
         self.faults: dict[str, Faults] = {}
@@ -65,6 +64,11 @@ class Controller:
         self.is_ready = False
         self._announced: dict[str, Faults] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    @property
+    def evicting(self) -> int:
+        """How many devices count against the cap."""
+        return self.allowance.in_use(self._clock())
 
     async def run(self) -> None:
         async with self.view.following():
@@ -91,7 +95,8 @@ class Controller:
         if standing or on_node:
             self.faults[node] = self._announced[node] = {fault.id: fault for fault, _ in on_node + standing}
         for fault, taint in [*(each for each in standing if each[1].effect == "NoExecute"), *on_node]:
-            began = datetime.fromisoformat(taint.time_added).timestamp() if taint.time_added else self._clock()
+            # It has begun, whatever a clock that was set back since makes of its time.
+            began = min(self._clock(), seconds_of(taint.time_added) or self._clock())
             self.allowance.note((node, fault.id), Grant(began, self._size(node, fault), taint.effect == "NoExecute"))
 
     def _admit_oldest_first(self) -> None:
@@ -121,7 +126,8 @@ class Controller:
     def _advance(self, node: str) -> Faults:
         view, now, before = self.view, self._clock(), self.faults.get(node, {})
         reports = view.cache.of(node)
-        if not (view.node(node) or reports.device or reports.node or reports.unreadable or view.published(node)):
+        has_report = reports.device or reports.node or Part.DEVICE in reports.unreadable
+        if not (view.node(node) or has_report or view.published(node)):
             view.cache.forget(node)
             faults: Faults = {}  # the node has left the cluster
         else:
@@ -196,7 +202,7 @@ class Controller:
         begun = [fault for id, fault in faults.items() if id not in told or told[id].level != fault.level]
         subject = self.view.node(node) or Node(ObjectMeta(node))
         published, info, driver = self.view.published(node), self.view.cache.of(node).device, self._policy.driver
-        holders = await self.writer.holders_on(node, driver, published, info.resource if info else "") if begun else []
+        holders = await self.writer.holders_on(node, driver, published, info.resources if info else ()) if begun else []
         for fault in begun:
             text, pods = describe(node, fault), affected(fault, holders) if fault.id != STALE else []
             held_back = effects[fault.id] != self._policy.wanted_effect(fault) or (

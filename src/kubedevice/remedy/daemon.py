@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
-from time import time
 from typing import NamedTuple
 
 from kubedevice.kube import ApiError, Client, connect
@@ -88,7 +87,7 @@ def _metrics(controller: Controller | None) -> Page:
         faults = Counter(id.key for each in controller.faults.values() for id in each)
         rejected = {cause: cache.rejected[cause] for cause in ("malformed", "check-code", "older")}
         nodes = {"reporting": len(cache.nodes), "faulty": len(controller.faults), "capped": len(controller.capped)}
-        evicting = {"evicting": controller.allowance.in_use(time())}
+        evicting = {"evicting": controller.evicting}
         metrics += [
             gauge("kubedevice_faults", "Faults that stand, by the key of their taint.", "key", faults),
             gauge(

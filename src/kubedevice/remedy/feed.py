@@ -1,7 +1,6 @@
 """A cluster's fault reports by node, kept current."""
 
 import logging
-import time
 from collections.abc import Callable, Iterable
 from typing import Self
 
@@ -14,6 +13,7 @@ from kubedevice.faults.sources import TOPOLOGY, last_written, watched
 from kubedevice.kube import Client, Informer
 from kubedevice.kube.config_maps import CachedConfigMap
 from kubedevice.model.coordination import ConfigMap
+from kubedevice.system.clock import steady_clock
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +36,10 @@ class ReportFeed:
         clusterd: bool = False,
         verify: bool = True,
         on_news: Callable[[str], object] = lambda node: None,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] | None = None,
     ) -> None:
-        self.cache = ReportCache(verify)
+        clock = clock or steady_clock()
+        self.cache = ReportCache(verify, clusterd)
         self._on_news, self._clock = on_news, clock
         namespace, label = watched(clusterd)
         self._informer = Informer(
@@ -84,5 +85,7 @@ class ReportFeed:
             effect = self.cache.apply(changed, heard) if new else self.cache.remove(changed, now)
             for rejection in effect.rejections:
                 log.warning("a report is ignored: %s", rejection.message)
+            for remark in effect.remarks:
+                log.warning("%s", remark)
             for node in effect.nodes:
                 self._on_news(node)

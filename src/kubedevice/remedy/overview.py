@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from kubedevice.faults.cache import unknown_cards
 from kubedevice.faults.fleet import Fleet, Verdict, published_by_node
 from kubedevice.faults.holders import Holder, affected, holders_among
 from kubedevice.faults.rules import Policy, describe
@@ -74,12 +75,24 @@ def rows_of(fleet: Fleet, objects: Sequence[Object], policy: Policy, release: in
     for verdict in fleet.verdicts(slices, release):
         info = fleet.cache.of(verdict.node).device
         holders = holders_among(
-            pods[verdict.node], claims, policy.driver, published.get(verdict.node, ()), info.resource if info else ""
+            pods[verdict.node], claims, policy.driver, published.get(verdict.node, ()), info.resources if info else ()
         )
         existing = (effects[rule.name] for rule in verdict.rules if rule.name in effects)
         other_effect = next((each for each in existing if each != verdict.effect), None)
         rows.append(Row(verdict, affected(verdict.fault, holders), other_effect))
     return rows
+
+
+def unknown_names(fleet: Fleet, objects: Sequence[Object], rows: Sequence[Row], policy: Policy) -> list[str]:
+    """Those in the reports, and those of devices that could be a faulty card which was not found."""
+    published = published_by_node((each for each in objects if isinstance(each, ResourceSlice)), policy.driver)
+    nodes = {each.node for each, _, _ in rows if each.effect and not each.is_published}
+    devices = {node: [each.device for each in published.get(node, ()) if each.card is None] for node in sorted(nodes)}
+    return [text for _, text in fleet.remarks] + [
+        f"devices without the attribute physicId: {unknown_cards(node, names)}"
+        for node, names in devices.items()
+        if names
+    ]
 
 
 def remarks(rows: Sequence[Row], policy: Policy) -> Iterable[str]:

@@ -1,6 +1,5 @@
 """What the fault controller watches, cut down so that 5,000 nodes fit in memory."""
 
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -46,7 +45,7 @@ class View:
         policy: Policy,
         clusterd: bool,
         on_news: Callable[[str], None],
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float],
     ) -> None:
         self._client, self._on_news = client, on_news
         self._reports = ReportFeed(client, clusterd=clusterd, verify=policy.verify, on_news=on_news, clock=clock)

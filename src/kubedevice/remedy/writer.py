@@ -94,13 +94,15 @@ class Writer:
             await self._client.patch(Node, node.name, {"metadata": precondition, "spec": {"taints": to_json(taints)}})
             self.writes["node"] += 1
 
-    async def holders_on(self, node: str, driver: str, published: Sequence[Published], resource: str) -> list[Holder]:
+    async def holders_on(
+        self, node: str, driver: str, published: Sequence[Published], resources: Sequence[str]
+    ) -> list[Holder]:
         """Read when a fault begins. Watching every pod of a large cluster would cost far more."""
         pods, claims = await self._client.list(Pod, field_selector=f"spec.nodeName={node}"), {}
         for key in {key for pod in pods if not pod.finished for key in claim_keys(pod)}:
             with suppress(NotFound):
                 claims[key] = await self._client.get(ResourceClaim, key[1], key[0])
-        return holders_among(pods, claims, driver, published, resource)
+        return holders_among(pods, claims, driver, published, resources)
 
     async def tell(self, obj: Object, type: str, reason: str, message: str) -> None:
         if not self._dry_run:

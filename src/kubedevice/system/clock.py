@@ -1,7 +1,14 @@
-"""Times as the API writes them."""
+"""Times as the API writes them, and a clock for durations that may have begun at such a time."""
 
 import time
+from collections.abc import Callable
 from datetime import datetime
+
+
+def steady_clock() -> Callable[[], float]:
+    """The monotonic clock, shifted to show seconds since the epoch now. Setting the system's time does not move it."""
+    shift = time.time() - time.monotonic()
+    return lambda: time.monotonic() + shift
 
 
 def timestamp(seconds: float | None = None) -> str:
