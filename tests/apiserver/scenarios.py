@@ -117,11 +117,32 @@ async def malformed_requests_are_refused(client, http):
         ("PATCH", f"{CLAIMS}/target", {}, {}, 415, "UnsupportedMediaType"),
         ("GET", SLICES, {"fieldSelector": "spec.pool.colour=red"}, None, 400, "BadRequest"),
         ("GET", SLICES, {"labelSelector": "a in b"}, None, 400, "BadRequest"),
-        ("GET", f"{CLAIMS}/target/scale", {}, None, 404, "NotFound"),
+        ("GET", f"{CLAIMS}/target/scale", {}, None, 404, "NotServed"),
         ("DELETE", f"{CLAIMS}/never-made", {}, None, 404, "NotFound"),
     ]:
         await refused(http.call(method, path, query, body), code, reason)
     assert "device" not in (await http.call("POST", CLAIMS, body=typo))["spec"]
+
+
+@scenario
+async def a_404_names_what_is_absent_unless_it_is_the_url(client, http):
+    absent = claim("absent", resource_version="1")
+    for call, subject in [
+        (lambda: client.get(ResourceClaim, "absent"), ("resourceclaims", "absent")),
+        (lambda: client.get(ResourceClaim, "absent", "nowhere"), ("resourceclaims", "absent")),
+        (lambda: client.delete(ResourceClaim, "absent"), ("resourceclaims", "absent")),
+        (lambda: client.update(absent), ("resourceclaims", "absent")),
+        (lambda: client.update_status(absent), ("resourceclaims", "absent")),
+        (lambda: client.patch(ResourceClaim, "absent", {}), ("resourceclaims", "absent")),
+        (lambda: client.patch(ResourceClaim, "absent", {}, status=True), ("resourceclaims", "absent")),
+        (lambda: client.bind(pod("absent"), "n"), ("pods", "absent")),
+        (lambda: client.create(claim("lost", namespace="nowhere")), ("namespaces", "nowhere")),
+    ]:
+        with pytest.raises(NotFound) as caught:
+            await call()
+        assert (caught.value.plural, caught.value.name) == subject
+    for path in (f"{DRA}/v9", f"{DRA}/v9/resourceslices/a", f"{DRA}/v1/gadgets/a", "/apis/example.com/v1/gadgets/a"):
+        await refused(http.call("GET", path), 404, "NotServed")
 
 
 @scenario

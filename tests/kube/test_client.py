@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 from msgspec.structs import replace
 
-from kubedevice.kube import Informer, NotFound, connect_to
+from kubedevice.kube import Informer, NoResourceMatch, NotFound, connect_to
 from kubedevice.model.claims import ClaimStatus, ResourceClaim
 from kubedevice.model.codec import to_json
 from kubedevice.model.core import Node
@@ -36,13 +36,13 @@ def test_the_version_is_found_for_each_kind():
         async with running_api(versions=["v1beta1", "v1alpha3"]) as (_, client):
             assert (await client.list(ResourceSlice), await client.list(DeviceTaintRule)) == ([], [])
         async with running_api(versions=["v1beta1"]) as (_, client):
-            with pytest.raises(NotFound, match=r"does not serve devicetaintrules\.resource\.k8s\.io"):
+            with pytest.raises(NoResourceMatch, match=r"does not serve devicetaintrules\.resource\.k8s\.io"):
                 await client.list(DeviceTaintRule)
 
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("name", ["", ".", "..", "a?b"])
+@pytest.mark.parametrize("name", ["", ".", "..", "a?b", "a/b"])
 def test_a_strange_name_deletes_nothing_else(name):
     async def main():
         async with running_api() as (_, client):

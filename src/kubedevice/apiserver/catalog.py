@@ -75,4 +75,4 @@ class Catalog:
             in_scope = bool(namespace or not name) if kind.namespaced else not namespace
             if in_scope and subresource in ("", *resource.subresources):
                 return Address(resource, kind, version, namespace, name, subresource)
-        raise Refusal(HTTPStatus.NOT_FOUND, "NotFound", "the server could not find the requested resource")
+        raise Refusal(HTTPStatus.NOT_FOUND, "NotFound", "the server could not find the requested resource", {})

@@ -21,7 +21,7 @@ from kubedevice.cluster.supervisor import Supervisor
 from kubedevice.cluster.workspace import workspace
 from kubedevice.controllers import running_controllers
 from kubedevice.controllers.cache import Cache, Key
-from kubedevice.kube import Client, Informer, NotFound
+from kubedevice.kube import Client, Informer, NoResourceMatch, NotFound
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Node
 from kubedevice.model.meta import Json, Object
@@ -78,7 +78,7 @@ class Cluster:
     async def catch_up(self, node_name: str) -> None:
         """Waits until the scheduler has heard what the node's drivers have published so far."""
         cache, selector = self.cache, f"spec.nodeName={node_name}"
-        with suppress(TimeoutError, NotFound):
+        with suppress(TimeoutError, NotFound, NoResourceMatch):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
                 for informer, stored in (
                     (cache.nodes, [await self.client.get(Node, node_name)]),

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from kubedevice.kube import ApiError, Client, Informer, NotFound
+from kubedevice.kube import ApiError, Client, Informer, NoResourceMatch
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import Object
@@ -49,11 +49,8 @@ class Cache:
     async def following(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             for informer in self._informers.values():
-                try:
+                with suppress(NoResourceMatch):
                     await stack.enter_async_context(informer)
-                except NotFound as error:
-                    if error.reason != "NotServed":
-                        raise
             yield
 
     def pods_naming(self, claim_or_template: Key) -> set[Key]:

@@ -69,9 +69,7 @@ class Recovery:
         """None only if the server says that it is gone. Raises ApiError."""
         try:
             claim = await self._client.get(ResourceClaim, name, namespace)
-        except NotFound as error:
-            if error.reason != "NotFound":  # a proxy's answer, or a server without the API
-                raise
+        except NotFound:
             return None
         return claim if claim.metadata.uid == uid else None
 

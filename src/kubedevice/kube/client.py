@@ -1,26 +1,29 @@
 """Typed calls to the API server, in whichever version it serves."""
 
-import asyncio
 import builtins
 import contextlib
 import random
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote
 
+from kubedevice.kube import replies
 from kubedevice.kube.connections import Dial
-from kubedevice.kube.errors import ApiError, Forbidden, NotFound, from_status
+from kubedevice.kube.discovery import TRUSTED_SECONDS, Discovery, root_of
+from kubedevice.kube.errors import ApiError, Forbidden, NotFound, NotServed, from_status
 from kubedevice.kube.kubeconfig import Cluster, Target, User, find_target
 from kubedevice.kube.transport import Query, Transport
-from kubedevice.model.codec import decode, encode
+from kubedevice.model.codec import DecodeError, decode, encode
 from kubedevice.model.core import Pod
 from kubedevice.model.features import release_of
 from kubedevice.model.kinds import RESOURCE_GROUP, Kind, kind_of
-from kubedevice.model.meta import Json, Object
+from kubedevice.model.meta import Json, Object, ObjectMeta
 from kubedevice.model.versions import convert, with_claim_sources
 
+R = TypeVar("R")
 T = TypeVar("T", bound=Object)
 
 PAGE_SIZE = 500
@@ -36,14 +39,18 @@ class _Served(NamedTuple):
     def path(self, namespace: str, *rest: str) -> str:
         scope = ("namespaces", namespace) if namespace and self.kind.namespaced else ()
         steps = (quote(each, safe="") for each in (*scope, self.kind.plural, *rest))
-        return "/".join((_root(self.kind, self.version), *steps))
+        return "/".join((root_of(self.kind, self.version), *steps))
 
-    def decode(self, type: type[T], raw: Json) -> T:
+    def decode(self, type: type[T], raw: Json, name: str = "") -> T:
         """The items of a list come without their version."""
-        if (self.kind.group == RESOURCE_GROUP or type is Pod) and "managedFields" in (raw.get("metadata") or ()):
+        metadata = replies.object_in(raw, self.kind, name)["metadata"]
+        if (self.kind.group == RESOURCE_GROUP or type is Pod) and "managedFields" in metadata:
             # They would be half of a cache's memory. An update that omits them leaves them as they are.
-            raw = raw | {"metadata": {key: x for key, x in raw["metadata"].items() if key != "managedFields"}}
-        return decode(type, raw | {"apiVersion": self.kind.api_version(self.version)})
+            raw = raw | {"metadata": {key: x for key, x in metadata.items() if key != "managedFields"}}
+        try:
+            return decode(type, raw | {"apiVersion": self.kind.api_version(self.version)})
+        except DecodeError as error:
+            raise replies.unexpected(f"a {self.kind.name}", error) from None
 
 
 class Client:
@@ -52,18 +59,23 @@ class Client:
     def __init__(self, transport: Transport, default_namespace: str) -> None:
         self.default_namespace = default_namespace
         self._transport = transport
-        self._served: dict[type[Object], _Served] = {}
-        self._plurals: dict[str, set[str]] = {}
-        self._release: int | None = None
-        self._discovering = asyncio.Lock()
+        self._discovery = Discovery(transport)
+        self._release: tuple[int | None, float] | None = None
 
     async def get(self, type: type[T], name: str, namespace: str = "") -> T:
-        served = await self._find(type)
-        return served.decode(type, await self._transport.call("GET", self._path_of(served, namespace, name)))
+        async def get(served: _Served) -> T:
+            return served.decode(type, await self._transport.call("GET", self._path_of(served, namespace, name)), name)
+
+        return await self._call(type, get, name)
 
     async def get_whole(self, type: type[Object], name: str, namespace: str = "") -> Json:
         """As the server has it, with the fields that we do not model."""
-        return await self._transport.call("GET", self._path_of(await self._find(type), namespace, name))
+
+        async def get(served: _Served) -> Json:
+            reply = await self._transport.call("GET", self._path_of(served, namespace, name))
+            return replies.object_in(reply, served.kind, name)
+
+        return await self._call(type, get, name)
 
     async def list(
         self, type: type[T], namespace: str = "", field_selector: str = "", label_selector: str = ""
@@ -80,15 +92,15 @@ class Client:
         keep: Callable[[T], T] = lambda whole: whole,
     ) -> tuple[builtins.list[T], str]:
         """What to `keep` of the objects at one moment, and the resource version from which to watch what follows."""
-        served = await self._find(type)
-        query = {"fieldSelector": field_selector, "labelSelector": label_selector}
+        whole = {"fieldSelector": field_selector, "labelSelector": label_selector}
+        paged: Query = {**whole, "limit": PAGE_SIZE}
         try:
-            return await self._pages(type, served, namespace, {**query, "limit": PAGE_SIZE}, keep)
+            return await self._call(type, lambda served: self._pages(type, served, namespace, paged, keep))
         except ApiError as error:
             if error.code != HTTPStatus.GONE:
                 raise
         # The snapshot expired between two pages, as it might again. One reply cannot.
-        return await self._pages(type, served, namespace, query, keep)
+        return await self._call(type, lambda served: self._pages(type, served, namespace, whole, keep))
 
     async def watch(
         self,
@@ -99,7 +111,6 @@ class Client:
         label_selector: str = "",
     ) -> AsyncGenerator[tuple[str, T], None]:
         """ADDED, MODIFIED, DELETED or BOOKMARK with its object, until the server hangs up. `Informer` goes on."""
-        served = await self._find(type)
         seconds = random.randint(*WATCH_SECONDS)
         query: Query = {
             "watch": "true",
@@ -109,40 +120,44 @@ class Client:
             "labelSelector": label_selector,
             "timeoutSeconds": seconds,
         }
-        async with contextlib.aclosing(self._transport.stream(served.path(namespace), query, seconds + 30)) as events:
-            async for event in events:
-                if event["type"] == "ERROR":
-                    raise from_status(event["object"])
-                raw = {"metadata": event["object"]["metadata"]} if event["type"] == "BOOKMARK" else event["object"]
-                yield event["type"], served.decode(type, raw)
+
+        async def begin(served: _Served) -> tuple[_Served, Json | None, AsyncGenerator[Json, None]]:
+            lines = self._transport.stream(served.path(namespace), query, seconds + 30)
+            return served, await anext(lines, None), lines
+
+        served, line, lines = await self._call(type, begin)
+        async with contextlib.aclosing(lines):
+            while line is not None:
+                change, raw = replies.event_in(line)
+                if change == "ERROR":
+                    raise from_status(raw)
+                if change == "BOOKMARK":
+                    yield change, type(metadata=ObjectMeta(resource_version=replies.bookmark_in(raw)))
+                else:
+                    yield change, served.decode(type, raw)
+                line = await anext(lines, None)
 
     async def version_of(self, type: type[Object]) -> str:
-        """The one that we use with this server. Raises NotFound if it does not serve the kind."""
-        return (await self._find(type)).version
+        """The best one in which the server has the kind now. Raises NotServed if there is none."""
+        return await self._discovery.best_version(kind_of(type))
 
     async def release(self) -> int | None:
-        """The minor number of the server's version, if it tells."""
+        """The minor number of the server's version now, if it tells."""
         try:
-            return release_of(str((await self._transport.call("GET", "/version")).get("gitVersion")))
-        except (Forbidden, NotFound):
+            return release_of(replies.git_version_in(await self._transport.call("GET", "/version")))
+        except (Forbidden, NotServed):
             return None
 
     async def create(self, obj: T, dry_run: bool = False) -> T:
-        served = await self._find(type(obj))
-        path = served.path(obj.namespace or self.default_namespace)
-        query = {"dryRun": "All"} if dry_run else {}
-        body = encode(obj, served.version)
+        body = encode(obj)
         if isinstance(obj, Pod) and obj.spec.resource_claims and await self._is_1_30():
             body = with_claim_sources(body)
-        reply = await self._transport.call("POST", path, query, body=body)
-        return served.decode(type(obj), reply)
+        return await self._post(type(obj), body, obj.namespace, {"dryRun": "All"} if dry_run else {})
 
     async def create_whole(self, type: type[T], raw: Json, namespace: str = "") -> T:
-        """From JSON in the served version, which may have fields that we do not model."""
-        served = await self._find(type)
-        body = raw | {"apiVersion": served.kind.api_version(served.version), "kind": served.kind.name}
-        path = served.path(namespace or self.default_namespace)
-        return served.decode(type, await self._transport.call("POST", path, body=body))
+        """From JSON, which may have fields that we do not model. Without an `apiVersion` it is in the newest."""
+        kind = kind_of(type)
+        return await self._post(type, {"apiVersion": kind.api_version(), **raw, "kind": kind.name}, namespace, {})
 
     async def update(self, obj: T) -> T:
         """Replace the object. For pods and nodes use `patch`: their fields that we do not model would be lost."""
@@ -153,13 +168,16 @@ class Client:
 
     async def patch(self, type: type[T], name: str, patch: Json, namespace: str = "", status: bool = False) -> T:
         """Apply a JSON merge patch in the model's shape. A `metadata.resourceVersion` in it is a precondition."""
-        served = await self._find(type)
-        kind = served.kind
-        if served.version != kind.versions[0] and patch.get("spec"):
-            patch = convert(patch | {"apiVersion": kind.api_version(), "kind": kind.name}, served.version)
-        path = self._path_of(served, namespace, name, *["status"] * status)
-        reply = await self._transport.call("PATCH", path, body=patch, media_type="application/merge-patch+json")
-        return served.decode(type, reply)
+
+        async def send(served: _Served) -> T:
+            kind, body = served.kind, patch
+            if served.version != kind.versions[0] and patch.get("spec"):
+                body = convert(patch | {"apiVersion": kind.api_version(), "kind": kind.name}, served.version)
+            path = self._path_of(served, namespace, name, *["status"] * status)
+            reply = await self._transport.call("PATCH", path, body=body, media_type="application/merge-patch+json")
+            return served.decode(type, reply, name)
+
+        return await self._call(type, send, name)
 
     async def delete(
         self, type: type[Object], name: str, namespace: str = "", uid: str = "", grace_seconds: int | None = None
@@ -170,7 +188,11 @@ class Client:
             options["preconditions"] = {"uid": uid}
         if grace_seconds is not None:
             options["gracePeriodSeconds"] = grace_seconds
-        await self._transport.call("DELETE", self._path_of(await self._find(type), namespace, name), body=options)
+
+        async def delete(served: _Served) -> Json:
+            return await self._transport.call("DELETE", self._path_of(served, namespace, name), body=options)
+
+        replies.check_done(await self._call(type, delete, name), kind_of(type), name)
 
     async def bind(self, pod: Pod, node_name: str) -> None:
         binding = {
@@ -179,63 +201,68 @@ class Client:
             "metadata": {"name": pod.name, "uid": pod.metadata.uid},
             "target": {"apiVersion": "v1", "kind": "Node", "name": node_name},
         }
-        path = self._path_of(await self._find(Pod), pod.namespace, pod.name, "binding")
-        await self._transport.call("POST", path, body=binding)
+
+        async def bind(served: _Served) -> Json:
+            path = self._path_of(served, pod.namespace, pod.name, "binding")
+            return await self._transport.call("POST", path, body=binding)
+
+        reply = await self._call(Pod, bind, pod.name, pod.namespace or self.default_namespace)
+        replies.check_done(reply, kind_of(Pod), pod.name)
+
+    async def _call(
+        self, type: type[Object], call: Callable[[_Served], Awaitable[R]], name: str = "", namespace: str = ""
+    ) -> R:
+        """In whichever version is served. Only the absence of the object `name`, or of `namespace`, is NotFound."""
+        kind = kind_of(type)
+
+        async def call_in(version: str) -> R:
+            try:
+                return await call(_Served(kind, version))
+            except NotFound as error:
+                if (error.plural, error.name) in ((kind.plural, name), ("namespaces", namespace)):
+                    raise
+                raise NotServed(error.message) from None
+
+        return await self._discovery.in_served_version(kind, call_in)
 
     async def _is_1_30(self) -> bool:
-        self._release = self._release or await self.release()
-        return self._release == 30
+        if not self._release or time.monotonic() - self._release[1] > TRUSTED_SECONDS:
+            self._release = await self.release(), time.monotonic()
+        return self._release[0] == 30
 
     def _path_of(self, served: _Served, namespace: str, name: str, *subresource: str) -> str:
-        if name in ("", ".", ".."):  # the path would be the collection's, where DELETE removes everything
-            raise NotFound(HTTPStatus.NOT_FOUND, "NotFound", f'no {served.kind.name} can be named "{name}"')
+        if name in ("", ".", "..") or "/" in name:  # the path would be another's, such as the whole collection's
+            raise NotFound(f'no {served.kind.name} can be named "{name}"', served.kind.plural, name)
         return served.path(namespace or self.default_namespace, name, *subresource)
 
+    async def _post(self, type: type[T], body: Json, namespace: str, query: Query) -> T:
+        namespace = namespace or self.default_namespace
+
+        async def post(served: _Served) -> T:
+            reply = await self._transport.call("POST", served.path(namespace), query, convert(body, served.version))
+            return served.decode(type, reply)
+
+        return await self._call(type, post, namespace=namespace)
+
     async def _put(self, obj: T, *subresource: str) -> T:
-        served = await self._find(type(obj))
-        path = self._path_of(served, obj.namespace, obj.name, *subresource)
-        return served.decode(type(obj), await self._transport.call("PUT", path, body=encode(obj, served.version)))
+        async def put(served: _Served) -> T:
+            path = self._path_of(served, obj.namespace, obj.name, *subresource)
+            reply = await self._transport.call("PUT", path, body=encode(obj, served.version))
+            return served.decode(type(obj), reply, obj.name)
+
+        return await self._call(type(obj), put, obj.name)
 
     async def _pages(
         self, type: type[T], served: _Served, namespace: str, query: Query, keep: Callable[[T], T]
     ) -> tuple[builtins.list[T], str]:
         objects: builtins.list[T] = []
         while True:
-            page = await self._transport.call("GET", served.path(namespace), query)
-            objects += (keep(served.decode(type, each)) for each in page.get("items") or ())
-            metadata = page.get("metadata") or page.get("listMeta") or {}  # the second in 1.31's lists of slices
-            if not metadata.get("continue"):
-                return objects, metadata.get("resourceVersion", "")
-            query = {**query, "continue": metadata["continue"]}
-
-    async def _find(self, type: type[Object]) -> _Served:
-        if type not in self._served:
-            kind = kind_of(type)
-            self._served[type] = _Served(kind, await self._discover(kind) if kind.group else kind.versions[0])
-        return self._served[type]
-
-    async def _discover(self, kind: Kind) -> str:
-        """The best version in which the server has the kind. A miss is not remembered: it may be turned on later."""
-        async with self._discovering:
-            for version in kind.all_versions:
-                root = _root(kind, version)
-                if root not in self._plurals:
-                    self._plurals[root] = await self._plurals_under(root)
-                if kind.plural in self._plurals[root]:
-                    return version
-            self._plurals.clear()
-        message = f"the cluster does not serve {kind.plural}.{kind.group} in any of {', '.join(kind.all_versions)}"
-        raise NotFound(HTTPStatus.NOT_FOUND, "NotServed", message)
-
-    async def _plurals_under(self, root: str) -> set[str]:
-        try:
-            return {each["name"] for each in (await self._transport.call("GET", root)).get("resources") or ()}
-        except NotFound:
-            return set()
-
-
-def _root(kind: Kind, version: str) -> str:
-    return f"/apis/{kind.group}/{version}" if kind.group else f"/api/{version}"
+            reply = await self._transport.call("GET", served.path(namespace), query)
+            items, resource_version, next_page = replies.page_in(reply, served.kind)
+            objects += (keep(served.decode(type, each)) for each in items)
+            if not next_page:
+                return objects, resource_version
+            query = {**query, "continue": next_page}
 
 
 @contextlib.asynccontextmanager

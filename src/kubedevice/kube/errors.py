@@ -18,17 +18,34 @@ class ApiError(Exception):
 
     @property
     def may_pass(self) -> bool:
-        """Whether the same call could succeed later: the server was away or busy, or we lost a race."""
+        """Whether the same call could succeed later: the server was away, busy or being upgraded, or we lost a race."""
         busy = self.code == HTTPStatus.TOO_MANY_REQUESTS or self.code >= HTTPStatus.INTERNAL_SERVER_ERROR
-        return busy or isinstance(self, Unreachable) or self.is_race
+        away = isinstance(self, Unreachable | NotServed) and not isinstance(self, NoResourceMatch)
+        return busy or away or self.is_race
 
     @property
     def is_race(self) -> bool:
-        return isinstance(self, Conflict | NotFound) and self.reason != "NotServed"
+        return isinstance(self, Conflict | NotFound)
 
 
 class NotFound(ApiError):
-    """No such object, or the server does not serve its kind."""
+    """The server says that the object asked for does not exist, or for a creation, that its namespace does not."""
+
+    def __init__(self, message: str, plural: str, name: str) -> None:
+        super().__init__(HTTPStatus.NOT_FOUND, "NotFound", message)
+        self.plural = plural
+        self.name = name
+
+
+class NotServed(ApiError):
+    """Any other 404, as for a version that the server lacks or from a proxy. It says nothing of what exists."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(HTTPStatus.NOT_FOUND, "NotServed", message)
+
+
+class NoResourceMatch(NotServed):
+    """Discovery has never shown this client the kind, in any version: the cluster has it switched off."""
 
 
 class Conflict(ApiError):
@@ -46,22 +63,44 @@ class Unreachable(ApiError):
         super().__init__(0, "Unreachable", message)
 
 
-_BY_CODE: dict[int, type[ApiError]] = {
-    HTTPStatus.FORBIDDEN: Forbidden,
-    HTTPStatus.NOT_FOUND: NotFound,
-    HTTPStatus.CONFLICT: Conflict,
-}
+class _Details(msgspec.Struct):
+    name: str = ""
+    kind: str = ""
 
 
-def from_status(status: Json) -> ApiError:
-    code = status.get("code", 0)
-    return _BY_CODE.get(code, ApiError)(code, status.get("reason", ""), status.get("message", f"HTTP {code}"))
+class _Status(msgspec.Struct):
+    kind: str = ""
+    code: int = 0
+    reason: str = ""
+    message: str = ""
+    details: _Details | None = None
+
+
+_BY_CODE: dict[int, type[ApiError]] = {HTTPStatus.FORBIDDEN: Forbidden, HTTPStatus.CONFLICT: Conflict}
+
+
+def _from(status: _Status, code: int) -> ApiError:
+    message, details = status.message or f"HTTP {code}", status.details
+    if code != HTTPStatus.NOT_FOUND:
+        return _BY_CODE.get(code, ApiError)(code, status.reason, message)
+    if (status.kind, status.reason) == ("Status", "NotFound") and details and details.name:
+        return NotFound(message, details.kind, details.name)
+    return NotServed(message)
+
+
+def from_status(raw: Json) -> ApiError:
+    """The error with which a watch ends."""
+    try:
+        status = msgspec.convert(raw, _Status)
+    except msgspec.ValidationError as error:
+        return Unreachable(f"the API server's error is not a Status: {error}")
+    return _from(status, status.code)
 
 
 def from_reply(code: int, body: bytes) -> ApiError:
     """The error in a reply, which is a Status unless a proxy on the way wrote it."""
     try:
-        status = msgspec.json.decode(body, type=Json)
-    except msgspec.DecodeError:
-        status = {"message": f"HTTP {code}: {body[:200].decode(errors='replace').strip()}"}
-    return from_status({**status, "code": code})
+        status = msgspec.json.decode(body, type=_Status)
+    except (msgspec.DecodeError, UnicodeError):
+        status = _Status(message=f"HTTP {code}: {body[:200].decode(errors='replace').strip()}")
+    return _from(status, code)

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from typing import Generic, Self, TypeVar
 
 from kubedevice.kube.client import Client
-from kubedevice.kube.errors import ApiError, Unreachable
+from kubedevice.kube.errors import ApiError, NoResourceMatch, NotServed, Unreachable
 from kubedevice.model.meta import Object
 from kubedevice.system.background import Background
 from kubedevice.system.backoff import backoff
@@ -32,7 +32,8 @@ class Informer(Generic[T]):
     exception from the callback ends the block.
 
     `keep` trims each object to what is needed. A watch that says nothing for `silence` seconds is opened anew, since
-    a connection can die without a word.
+    a connection can die without a word. An `optional` kind that the cluster has switched off has no objects until it
+    is switched on.
     """
 
     def __init__(
@@ -46,9 +47,10 @@ class Informer(Generic[T]):
         label_selector: str = "",
         keep: Callable[[T], T] = lambda whole: whole,
         silence: float | None = None,
+        optional: bool = False,
     ) -> None:
         self._selectors = field_selector, label_selector
-        self._keep, self._silence = keep, silence
+        self._keep, self._silence, self._optional = keep, silence, optional
         self.objects: dict[tuple[str, str], T] = {}
         self._client = client
         self._type = type
@@ -59,7 +61,8 @@ class Informer(Generic[T]):
         self._background = Background()
 
     async def __aenter__(self) -> Self:
-        self._replace_all(*await self._client.snapshot(self._type, self._namespace, *self._selectors, self._keep))
+        if (error := await self._list()) and not (self._optional and isinstance(error, NoResourceMatch)):
+            raise error
         await self._background.__aenter__()
         self._background.start(self._follow())
         return self
@@ -84,7 +87,7 @@ class Informer(Generic[T]):
                 failures = 0
             # A server that keeps hanging up at once is failing too, however politely.
             failures += 1
-            if error and error.code != HTTPStatus.GONE:
+            if error and error.code != HTTPStatus.GONE and not isinstance(error, NoResourceMatch):
                 level = logging.WARNING if failures > 3 else logging.DEBUG
                 log.log(level, "watching %s: %s", self._type.__name__, error)
             await asyncio.sleep(backoff(failures, FIRST_DELAY, LONGEST_DELAY))
@@ -137,4 +140,4 @@ class Informer(Generic[T]):
 
 def _needs_new_list(error: ApiError) -> bool:
     """Any refusal may mean that the server lacks our version: 410 if that is too old, 504 if it is too new."""
-    return not isinstance(error, Unreachable) and error.code != HTTPStatus.TOO_MANY_REQUESTS
+    return not isinstance(error, Unreachable | NotServed) and error.code != HTTPStatus.TOO_MANY_REQUESTS

@@ -6,7 +6,7 @@ import itertools
 import logging
 from collections.abc import AsyncIterator, Collection
 
-from kubedevice.kube import ApiError, Client, Conflict, NotFound
+from kubedevice.kube import ApiError, Client, Conflict, NoResourceMatch, NotFound
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.system.background import Background
 from kubedevice.system.backoff import backoff
@@ -64,7 +64,7 @@ class Wiper:
                 if each.spec.driver not in self._spared:
                     with contextlib.suppress(NotFound, Conflict):
                         await self._client.delete(ResourceSlice, each.name, uid=each.metadata.uid)
-        except NotFound:
+        except NoResourceMatch:
             pass  # the cluster has no DRA
         except ApiError as error:
             log.warning("cannot delete the slices with %s: %s", selector, error)

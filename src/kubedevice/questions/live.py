@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from kubedevice.kube import ApiError, Client, Forbidden, NotFound, connect
+from kubedevice.kube import ApiError, Client, Forbidden, NoResourceMatch, connect
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Event, Namespace, Node, Pod
 from kubedevice.model.kinds import kind_of
@@ -74,5 +74,5 @@ class _Reading:
         except Forbidden:
             self._gaps.append(Gap(kind, namespace))
             return None
-        except NotFound:
+        except NoResourceMatch:
             return []  # a kind that is not served has no objects

@@ -12,7 +12,7 @@ from kubedevice.faults.fleet import Fleet, Verdict, published_by_node
 from kubedevice.faults.holders import Holder, affected, holders_among
 from kubedevice.faults.rules import Policy, describe
 from kubedevice.faults.sources import source_of, watched
-from kubedevice.kube import ApiError, Client, NotFound, connect
+from kubedevice.kube import ApiError, Client, NoResourceMatch, connect
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.coordination import ConfigMap
 from kubedevice.model.core import Pod
@@ -60,7 +60,7 @@ def read_live_reports(kubeconfig: Path | None, context: str | None, clusterd: bo
 async def rules_release(client: Client) -> int | None:
     try:
         return _RELEASE_OF_VERSION[await client.version_of(DeviceTaintRule)]
-    except NotFound:
+    except NoResourceMatch:
         return None
 
 

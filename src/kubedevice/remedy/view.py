@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from msgspec.structs import replace
 
 from kubedevice.faults.cards import Published, published_in
 from kubedevice.faults.rules import OWNER, TAINT_PREFIX, Policy, fault_in
-from kubedevice.kube import Client, Informer, NotFound
+from kubedevice.kube import Client, Informer
 from kubedevice.model.core import Node, NodeSpec
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice, SliceDevice
@@ -57,7 +57,13 @@ class View:
         self._slices: dict[str, dict[str, ResourceSlice]] = defaultdict(dict)
         self._nodes = Informer(client, Node, on_change=self._node_changed, keep=_bare_node)
         self._published = Informer(
-            client, ResourceSlice, "", f"spec.driver={policy.driver}", self._slice_changed, keep=_bare_slice
+            client,
+            ResourceSlice,
+            "",
+            f"spec.driver={policy.driver}",
+            self._slice_changed,
+            keep=_bare_slice,
+            optional=True,
         )
         self._own_rules = Informer(
             client, DeviceTaintRule, on_change=self._rule_changed, label_selector="=".join(OWNER)
@@ -68,8 +74,7 @@ class View:
         """Entering has listed everything."""
         self.release = await rules_release(self._client)
         async with AsyncExitStack() as stack:
-            with suppress(NotFound):  # a cluster without DRA
-                await stack.enter_async_context(self._published)
+            await stack.enter_async_context(self._published)
             if self.release:
                 await stack.enter_async_context(self._own_rules)
             await stack.enter_async_context(self._nodes)

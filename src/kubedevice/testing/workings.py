@@ -19,7 +19,7 @@ from kubedevice.controllers.scheduler import refusal_of
 from kubedevice.driver.base import Driver
 from kubedevice.driver.devices import Health
 from kubedevice.drivers.loading import load_driver
-from kubedevice.kube import NotFound
+from kubedevice.kube import NoResourceMatch, NotFound
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Pod
 from kubedevice.model.features import HEALTH_STATUS
@@ -160,7 +160,7 @@ class Workings:
         known = {each.name: each for each in KINDS}
         if kind not in known:
             raise InputError(f"there is no kind {kind!r}{did_you_mean(kind, known)}")
-        with suppress(NotFound):
+        with suppress(NotFound, NoResourceMatch):
             return encode(await self._cluster.client.get(known[kind].type, name, namespace))
         return None
 

@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kubedevice.kube import ApiError, Client, Informer, NotFound, connect
+from kubedevice.kube import ApiError, Client, Informer, NoResourceMatch, NotFound, connect
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.core import Container, Pod, PodSpec, PodStatus, Resources
 from kubedevice.model.kinds import kind_of
@@ -115,7 +115,7 @@ class Surroundings:
                     tried.set()
                     await asyncio.Future()
             except ApiError as error:
-                if failures == 1 and not isinstance(error, NotFound):
+                if failures == 1 and not isinstance(error, NoResourceMatch):
                     log.warning("%s: cannot list %s: %s", _LOSSES[kind], kind_of(kind).plural, error)
             tried.set()
             await asyncio.sleep(backoff(failures, FIRST_DELAY, LONGEST_DELAY))

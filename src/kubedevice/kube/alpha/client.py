@@ -60,7 +60,7 @@ class TranslatingClient(Client):
             return await super().get(type, name, namespace)
         found: list[T] = self._modern([await super().get(ALPHA_OF[type], name, namespace)])
         if not found:
-            raise NotFound(HTTPStatus.NOT_FOUND, "NotFound", f'the slice "{name}" belongs to no node')
+            raise NotFound(f'the slice "{name}" belongs to no node', "resourceslices", name)
         return found[0]
 
     async def snapshot(

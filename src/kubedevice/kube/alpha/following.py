@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from kubedevice.kube.alpha.client import ALPHA_OF, TranslatingClient
 from kubedevice.kube.client import Client
-from kubedevice.kube.errors import NotFound
+from kubedevice.kube.errors import NoResourceMatch
 from kubedevice.kube.informer import Informer
 from kubedevice.model.alpha.catalog import Catalog
 from kubedevice.model.alpha.v1alpha2 import ResourceClaimParameters, ResourceClass, ResourceClassParameters
@@ -31,7 +31,7 @@ async def following_client(client: Client) -> AsyncIterator[Client]:
     following = _FollowingClient(client)
     async with contextlib.AsyncExitStack() as stack:
         for informer in following.sources.values():
-            with contextlib.suppress(NotFound):  # a resource that is switched off has no objects
+            with contextlib.suppress(NoResourceMatch):  # a resource that is switched off has no objects
                 await stack.enter_async_context(informer)
         yield following
 
