@@ -4,11 +4,10 @@ Its methods block, so they are plain `def`. Try `--driver-option count=2`.
 """
 
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from kubedevice import Device, Driver, Edits, Grant, Status
+from kubedevice import Device, Driver, Edits, Grant, HostPath, Status
 
 
 class Lockers(Driver):
@@ -16,14 +15,16 @@ class Lockers(Driver):
 
     def __init__(self, count: int = 4, root: str = "") -> None:
         self.count = count
-        self.root = Path(root or tempfile.gettempdir())
+        self.root = Path(root).absolute() if root else None
+        # The runtime mounts the node's directory, so a deployed driver needs that one, as it has its state's.
+        self.host_paths = [HostPath(self.root, type="DirectoryOrCreate")] if self.root else []
 
     def discover(self) -> list[Device]:
         return [Device(f"locker-{i}", attributes={"number": i}) for i in range(self.count)]
 
     def prepare_claim(self, grants: Sequence[Grant]) -> list[Edits]:
         scratch = self.scratch(grants)
-        scratch.mkdir(exist_ok=True)  # after a reboot or a crash, this is called again
+        scratch.mkdir(parents=True, exist_ok=True)  # after a reboot or a crash, this is called again
         names = ",".join(grant.device.name for grant in grants)
         edits = Edits(env={"LOCKERS": names}, mounts={"/scratch": scratch}, status=Status(data={"path": str(scratch)}))
         return [edits] * len(grants)
@@ -33,4 +34,4 @@ class Lockers(Driver):
             shutil.rmtree(self.scratch(grants))
 
     def scratch(self, grants: Sequence[Grant]) -> Path:
-        return self.root / f"lockers-{grants[0].id}"
+        return (self.root or self.state_directory()) / f"lockers-{grants[0].id}"

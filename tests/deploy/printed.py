@@ -1,10 +1,15 @@
 """What `kubedevice manifests` prints, taken apart."""
 
+import json
+from pathlib import Path
+
 import yaml
 from click.testing import CliRunner
 
 from kubedevice.cli.manifests import manifests
 from kubedevice.model.problems import InputError
+
+ORIGINAL = Path(__file__).with_name("plugin-daemonset.yaml")
 
 
 class Printed:
@@ -33,3 +38,16 @@ class Printed:
             each["mountPath"]: sources[each["name"]] | {k: v for k, v in each.items() if k not in ("name", "mountPath")}
             for each in self.container["volumeMounts"]
         }
+
+
+def original(pod=(), **container):
+    daemon_set = yaml.safe_load(ORIGINAL.read_text())
+    daemon_set["spec"]["template"]["spec"].update(pod)
+    daemon_set["spec"]["template"]["spec"]["containers"][0].update(container)
+    return daemon_set
+
+
+def convert(*objects, flags=()):
+    return Printed(
+        "--from=-", "--image=ours", *flags, stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+    )

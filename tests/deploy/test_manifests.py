@@ -1,6 +1,5 @@
 """`kubedevice manifests`. tests/real/test_deploy.py has a real server judge the objects."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -9,10 +8,9 @@ from click.testing import CliRunner
 
 from kubedevice.cli.manifests import manifests
 from kubedevice.model.problems import InputError
-from tests.deploy.printed import Printed
+from tests.deploy.printed import ORIGINAL, Printed, convert, original
 from tests.support.command import EXAMPLES
 
-ORIGINAL = Path(__file__).with_name("plugin-daemonset.yaml")
 STOCK = Path(__file__).parents[3] / "shared/samples/manifests/squat+generic-device-plugin/generic-device-plugin.yaml"
 KUBELET = "/var/lib/kubelet"
 DICE = (EXAMPLES / "dice.py").read_text()
@@ -45,6 +43,7 @@ def test_the_device_plugin_api_gets_no_account():
         "/k0s/kubelet/pod-resources",
         "/k0s/kubelet/plugins/gpu.example.com",
         "/var/run/cdi",
+        "/etc/containerd",
     ]
 
 
@@ -96,35 +95,6 @@ def test_options_reach_the_pod_as_typed():
     assert "/a" in printed.host_paths
 
 
-@pytest.mark.parametrize(
-    ("path", "mounted"),
-    [
-        ("/dev/ttyUSB*", []),
-        ("/opt/keys/*/id", ["/opt/keys"]),
-        ("/opt/keys/id", ["/opt/keys"]),
-        ("/run/pcscd", ["/run/pcscd"]),
-        ("/usr/lib/libcard.so", ["/usr/lib/libcard.so"]),
-    ],
-)
-def test_the_host_driver_sees_its_paths_without_privileges(tmp_path, path, mounted):
-    config = {"devices": [{"name": "it", "groups": [{"paths": [{"path": path, "type": "Mount"}]}]}]}
-    (tmp_path / "host.yaml").write_text(json.dumps(config))
-    printed = Printed("--driver", tmp_path / "host.yaml")
-    assert printed.host_paths[4:] == ["/dev", *mounted]
-    assert "privileged" not in printed.container["securityContext"]
-    classes = [each["metadata"]["name"] for each in printed.objects if each["kind"] == "DeviceClass"]
-    assert classes == ["devic.es", "it.devic.es"]
-
-
-@pytest.mark.parametrize("path", ["/usr/lib/*.so", "/*/id", "/etc"])
-def test_a_mount_that_would_hide_the_images_own_files_is_refused(tmp_path, path):
-    (tmp_path / "host.yaml").write_text(
-        json.dumps({"devices": [{"name": "it", "groups": [{"paths": [{"path": path}]}]}]})
-    )
-    with pytest.raises(InputError, match="cannot be sought from a pod"):
-        Printed("--driver", tmp_path / "host.yaml")
-
-
 def test_nvidia_keeps_its_state_under_the_kubelets_directory():
     printed = Printed("--driver=nvidia", "--kubelet-dir=/k0s", "--runtime-class=nvidia", "--node-selector=a.b/gpu=true")
     assert printed.pod["nodeSelector"] == {"kubernetes.io/os": "linux", "a.b/gpu": "true"}
@@ -148,19 +118,6 @@ def test_a_conversion_keeps_identity_placement_and_devices(path):
     assert printed.container["resources"]["limits"] == {"cpu": "500m", "memory": "192Mi"}
     assert printed.container["readinessProbe"]["httpGet"] == {"path": "/readyz", "port": 8080}
     assert printed.host_paths[:3] == [f"{KUBELET}/device-plugins", "/dev", f"{KUBELET}/pod-resources"]
-
-
-def original(pod=(), **container):
-    daemon_set = yaml.safe_load(ORIGINAL.read_text())
-    daemon_set["spec"]["template"]["spec"].update(pod)
-    daemon_set["spec"]["template"]["spec"]["containers"][0].update(container)
-    return daemon_set
-
-
-def convert(*objects, flags=()):
-    return Printed(
-        "--from=-", "--image=ours", *flags, stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
-    )
 
 
 def test_a_config_in_a_config_map_gives_the_classes():

@@ -104,7 +104,7 @@ def manifests(
         if classes_only:
             objects = class_objects(driver, labels_for(driver.name.lower()), installation)
         else:
-            objects = driver_objects(driver, spec, driver_options, installation)
+            objects = driver_objects(driver, spec, driver_options, installation, warn)
     elif usage_exporter:
         from kubedevice.deploy.usage import exporter_objects
 

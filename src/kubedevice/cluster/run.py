@@ -29,7 +29,7 @@ async def run_pods(
     scenario: Scenario, drivers: Sequence[Runner], api: Api | None, options: Options, warn: Warn
 ) -> dict[tuple[str, str], PodRun]:
     """By pod. Whatever was prepared is unprepared, also on cancellation."""
-    own_nodes, api = [DEFAULT_NODE] if drivers else [], api or await _default_api(scenario, drivers, options.timeout)
+    own_nodes, api = [DEFAULT_NODE] if drivers else [], api or _default_api(scenario, drivers)
     held_back = local_slices(scenario, own_nodes)
     options = replace(options, as_planned=True, expected_pods=frozenset(pod.key for pod in scenario.pods))
     async with embedded_cluster(without_pods(scenario, held_back), options, warn) as cluster:
@@ -59,14 +59,10 @@ async def run_pods(
     return results
 
 
-async def _default_api(scenario: Scenario, drivers: Sequence[Runner], timeout: float) -> Api:
+def _default_api(scenario: Scenario, drivers: Sequence[Runner]) -> Api:
     """A class of a driver's own may serve an extended resource too, which takes DRA."""
     api = api_for(scenario)
-    for each in drivers if api == "device-plugin" else ():
-        await each.load(timeout)
-        if each.extended_resources:
-            return "both"
-    return api
+    return "both" if api == "device-plugin" and any(each.extended_resources for each in drivers) else api
 
 
 class _Run:

@@ -1,14 +1,17 @@
 """From generic-device-plugin's DaemonSet to one that runs us in its place."""
 
 import copy
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
 from kubedevice.deploy import pods
 from kubedevice.deploy.drivers import Installation, cluster_objects
+from kubedevice.deploy.kubelet_mounts import mount_node_state
 from kubedevice.deploy.mounts import mount_host_paths
+from kubedevice.deploy.needs import Warn
+from kubedevice.deploy.plugin_mounts import replace_looking_mounts
 from kubedevice.drivers.host import PluginOptions, from_plugin_flags
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import InputError
@@ -28,8 +31,6 @@ _FLOORS = (
     ("limits", "memory", pods.MEMORY_LIMIT),
     ("limits", "cpu", "500m"),
 )
-
-Warn = Callable[[str], None]
 
 
 def converted(objects: Sequence[Json], installation: Installation, namespace: str | None, warn: Warn) -> list[Json]:
@@ -152,7 +153,9 @@ def _convert(
     mounts = installation.mounts(options.driver.name if options else None)
     if installation.paths.device_plugins == NodePaths().device_plugins:  # it has mounted its own, wherever that is
         mounts = [each for each in mounts if Path(each.path) != installation.paths.device_plugins]
+    mounts += replace_looking_mounts(pod, container, options, installation, warn)
     mount_host_paths(pod, container, mounts)
+    mount_node_state(pod, container, installation.paths, installation.settings)
     installation.place(pod)
     # The old plugin must be gone before we register its resources.
     rolling = (daemon_set["spec"].get("updateStrategy") or {}).get("rollingUpdate") or {}

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from kubedevice.deploy import pods, sources
 from kubedevice.deploy.access import account_objects
+from kubedevice.deploy.kubelet_mounts import kubelet_paths, mount_node_state
 from kubedevice.deploy.mounts import add_volume, mount_host_paths
-from kubedevice.deploy.needs import Needs, kubelet_paths, needs_of, rules_for
+from kubedevice.deploy.needs import Needs, Warn, needs_of, rules_for
 from kubedevice.driver.base import Driver
 from kubedevice.driver.host_path import HostPath
 from kubedevice.driver.settings import DEFAULTS, Settings
@@ -69,13 +70,15 @@ class Installation:
         return [*kubelet_paths(self.paths, self.settings, driver), *self.host_paths]
 
 
-def driver_objects(driver: Driver, spec: str, options: Sequence[str], installation: Installation) -> list[Json]:
+def driver_objects(
+    driver: Driver, spec: str, options: Sequence[str], installation: Installation, warn: Warn
+) -> list[Json]:
     """`spec` and `options` are what `driver` was loaded from. Raises InputError."""
     name = f"kubedevice-{driver.name.lower().replace('.', '-')}"
     labels = pods.labels_for(driver.name.lower())
     metadata = {"name": name, "namespace": installation.namespace, "labels": labels}
     spec, files = _carried(spec)
-    needs = needs_of(driver)
+    needs = needs_of(driver, installation.host_paths, installation.paths, warn)
     installation = replace(installation, host_network=needs.host_network)
     arguments = [f"--driver={spec}", *(f"--driver-option={each}" for each in options)]
     pod = _pod(driver.name, [pods.literal(each) for each in arguments], needs, installation)
@@ -159,7 +162,7 @@ def _pod(driver: str, arguments: list[str], needs: Needs, installation: Installa
         "imagePullPolicy": "IfNotPresent",
         "command": ["kubedevice", "serve"],
         "args": [*arguments, *installation.flags(), f"--listen={address}", "--log-format=json"],
-        "env": [*installation.variables(), *({"name": key, "value": value} for key, value in needs.env.items())],
+        "env": [*installation.variables(), *pods.variables(needs.env)],
         **listening,
         # No limit on CPU: throttling would delay the start of every pod that waits for a device.
         "resources": {"requests": {"cpu": "10m", "memory": pods.MEMORY_REQUEST}, "limits": {"memory": needs.memory}},
@@ -177,4 +180,5 @@ def _pod(driver: str, arguments: list[str], needs: Needs, installation: Installa
         pod |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
     installation.place(pod)
     mount_host_paths(pod, container, [*installation.mounts(driver), *needs.paths])
+    mount_node_state(pod, container, installation.paths, installation.settings)
     return pod

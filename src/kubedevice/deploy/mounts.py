@@ -4,11 +4,11 @@ import posixpath
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import PurePosixPath
+from pathlib import PurePath, PurePosixPath
 from typing import get_args
 
 from kubedevice.driver.checks import absolute_path, expect
-from kubedevice.driver.host_path import HostPath, HostPathType
+from kubedevice.driver.host_path import COVER, HostPath, HostPathType
 from kubedevice.model.meta import Json
 
 DEV = HostPath("/dev", type="Directory")
@@ -28,9 +28,14 @@ def completed(given: HostPath, what: str) -> HostPath:
         raise ValueError(f"{what}.type must be one of {', '.join(TYPES)}, not {given.type!r}")
     if given.mount_propagation not in _PROPAGATIONS:
         raise ValueError(f"{what}.mount_propagation must be HostToContainer or Bidirectional")
-    if not given.type and place == path and path.is_relative_to(DEV.path):  # its nodes come and go
+    if not given.type and place == path and is_in_dev(path):  # its nodes come and go
         return replace(DEV, read_only=given.read_only, mount_propagation=given.mount_propagation)
     return replace(given, path=path, mount_path=place, type=given.type or _likely_type(path, given.read_only))
+
+
+def is_in_dev(path: PurePosixPath) -> bool:
+    """Whether a mount of /dev shows it. Every pod has a /dev/shm of its own."""
+    return path.is_relative_to(DEV.path) and not path.is_relative_to("/dev/shm")
 
 
 def _clean(path: str) -> PurePosixPath:
@@ -50,13 +55,23 @@ def place_of(path: HostPath) -> PurePosixPath:
     return PurePosixPath(path.mount_path or path.path)
 
 
+def covering(directory: PurePath, root: str = "") -> HostPath:
+    """Hides a directory that a read-only mount would show, behind an empty one inside it.
+
+    A runtime cannot make a mount point there. This way the kubelet does, on a node that lacks the directory.
+    """
+    return HostPath(directory / COVER, mount_path=f"{root}{directory}", type="DirectoryOrCreate", read_only=True)
+
+
 def mount_host_paths(pod: Json, container: Json, paths: Iterable[HostPath]) -> None:
     """Adds those that the container does not see yet."""
-    volumes, mounts = pod.setdefault("volumes", []), container.setdefault("volumeMounts", [])
+    pod.setdefault("volumes", [])
+    mounts = container.setdefault("volumeMounts", [])
     for each in paths:
-        if not _is_shown(each, mounts, volumes):
+        if not shows(pod, container, each):
             source = {"hostPath": {"path": str(each.path), "type": each.type}}
-            mount = {"name": add_volume(pod, PurePosixPath(each.path).name, source), "mountPath": str(place_of(each))}
+            hint = f"hidden-{place_of(each).name}" if PurePosixPath(each.path).name == COVER else place_of(each).name
+            mount = {"name": add_volume(pod, hint, source), "mountPath": str(place_of(each))}
             optional = {"readOnly": each.read_only, "mountPropagation": each.mount_propagation}
             mounts.append(mount | {key: value for key, value in optional.items() if value})
     if any(PurePosixPath(each["mountPath"]) == place_of(DEV) for each in mounts):
@@ -69,16 +84,16 @@ def _move_termination_log(container: Json) -> None:
         container["terminationMessagePath"] = "/termination-log"
 
 
-def _is_shown(wanted: HostPath, mounts: list[Json], volumes: list[Json]) -> bool:
+def shows(pod: Json, container: Json, wanted: HostPath) -> bool:
     place = place_of(wanted)
-    above = [each for each in mounts if place.is_relative_to(each["mountPath"])]
+    above = [each for each in container["volumeMounts"] if place.is_relative_to(each["mountPath"])]
     if not above:
         return False
     mount = max(above, key=lambda each: len(each["mountPath"]))
     below = place.relative_to(mount["mountPath"])
     if not below.parts:
         return True
-    source = next((each.get("hostPath") for each in volumes if each["name"] == mount["name"]), None)
+    source = next((each.get("hostPath") for each in pod["volumes"] if each["name"] == mount["name"]), None)
     return (
         source is not None
         and PurePosixPath(source["path"], mount.get("subPath", ""), below) == PurePosixPath(wanted.path)

@@ -70,10 +70,12 @@ class _Container(_Named):
     env: list[_Named] | None = None
     volume_mounts: list[_Mount] | None = None
     resources: _Resources | None = None
+    termination_message_path: str | None = None
 
 
 class _Pod(_Shape):
     containers: list[_Container]
+    init_containers: list[_Container] | None = None
     node_selector: dict[str, str] | None = None
     volumes: list[_Volume] | None = None
 

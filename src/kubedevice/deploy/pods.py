@@ -1,6 +1,7 @@
 """Parts of a pod that all of our daemons have."""
 
 import hashlib
+from collections.abc import Mapping
 
 from kubedevice.model.meta import Json
 from kubedevice.system.endpoint import Address
@@ -18,6 +19,10 @@ def labels_for(instance: str) -> Json:
 def literal(argument: str) -> str:
     """The kubelet would expand `$(NAME)`, and halve `$$`."""
     return argument.replace("$", "$$")
+
+
+def variables(values: Mapping[str, str]) -> list[Json]:
+    return [{"name": name, "value": literal(value)} for name, value in values.items()]
 
 
 def from_field(variable: str, field: str) -> Json:

@@ -7,6 +7,9 @@ from kubedevice.driver.edits import AnyPath
 
 HostPathType = Literal["Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket", "CharDevice", "BlockDevice"]
 
+COVER = ".kubedevice-empty"
+"""The name of an empty directory that `manifests` mounts over its parent, to hide that from the pod."""
+
 
 @dataclass(frozen=True)
 class HostPath:

@@ -20,6 +20,7 @@ from kubedevice.drivers.host.naming import Names, name_units
 from kubedevice.drivers.host.reading import load_config
 from kubedevice.drivers.host.scan import scan
 from kubedevice.drivers.host.units import Unit
+from kubedevice.drivers.host.views import Views
 from kubedevice.drivers.host.watching import Interests, keep_looking
 from kubedevice.model.problems import InputError
 from kubedevice.system.threads import in_daemon_thread
@@ -48,7 +49,11 @@ class HostDevices(Driver):
             raise InputError(f"scan_interval must be a positive number of seconds, not {scan_interval}")
         self.config = config if isinstance(config, Config) else load_config(config, domain)
         self.name = self.config.domain
-        self._roots = Path(os.path.realpath(dev_root)), Path(os.path.realpath(sys_root))
+        self._roots = (
+            Path(os.path.realpath(dev_root)),
+            Path(os.path.realpath(sys_root)),
+            Views.from_environment(os.environ),
+        )
         self._scan_interval = scan_interval
         self._scanning = threading.Lock()
         self._units: list[Unit] = []

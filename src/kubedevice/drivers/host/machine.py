@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from kubedevice.drivers.host.globs import compile_glob, is_glob
+from kubedevice.drivers.host.views import Views
 
 # Each container has its own, which the host's must not replace.
 _PER_CONTAINER = frozenset({"/dev/pts", "/dev/shm", "/dev/fd", "/dev/mqueue", "/dev/console"})
@@ -20,17 +21,28 @@ class Machine(Struct, frozen=True):
 
     dev_root: Path
     sys_root: Path
+    views: Views | None = None
     interests: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """Local directories, each with the names or globs that were sought there."""
 
     def local(self, path: str) -> str:
-        """Where this process finds it."""
+        """Where this process finds what it leads to."""
+        return self._placed(self.views.resolve(path) if self.views else path)
+
+    def _entry(self, path: str) -> str:
+        """Where it finds the path itself, which may be a link."""
+        directory, name = posixpath.split(path)
+        return self._placed(posixpath.join(self.views.resolve(directory), name) if self.views else path)
+
+    def _placed(self, path: str) -> str:
         for prefix, root in (("/dev", self.dev_root), ("/sys", self.sys_root)):
             if path == prefix or path.startswith(prefix + "/"):
                 return f"{root}{path.removeprefix(prefix)}"
-        return path
+        return self.views.local(path) if self.views else path
 
     def resolve(self, path: str) -> str:
+        if self.views:
+            return self.views.resolve(path)
         target = Path(os.path.realpath(self.local(path)))
         for prefix, root in (("/dev", self.dev_root), ("/sys", self.sys_root)):
             if target.is_relative_to(root):
@@ -38,8 +50,10 @@ class Machine(Struct, frozen=True):
         return str(target)
 
     def status(self, path: str) -> os.stat_result | None:
-        """Follows links."""
+        """Follows links. One that leads out of this pod's sight is taken for a file, and left to the runtime."""
         try:
+            if self.views and not self.views.shows(self.views.resolve(path)):
+                return os.lstat(self._entry(path))
             return os.stat(self.local(path))
         except OSError:
             return None
@@ -50,21 +64,21 @@ class Machine(Struct, frozen=True):
         for part in filter(None, posixpath.normpath(pattern).split("/")):
             found = [posixpath.join(directory, name) for directory in found for name in self._names(directory, part)]
         for path in found:
-            if os.path.islink(self.local(path)):
+            if os.path.islink(self._entry(path)):
                 self._note_target(path)
         return sorted(found if is_glob(pattern) else filter(self.status, found), key=os.fsencode)
 
     def nodes_under(self, directory: str) -> list[str]:
         """Links count only where there is nothing else: /dev/serial/by-id gives its links, /dev/snd its nodes."""
         nodes = [path for path in self._files_under(directory) if is_node(self.status(path))]
-        return sorted([path for path in nodes if not os.path.islink(self.local(path))] or nodes)
+        return sorted([path for path in nodes if not os.path.islink(self._entry(path))] or nodes)
 
     def _files_under(self, directory: str) -> Iterator[str]:
         for name in list_directory(self.local(directory)):
             path = posixpath.join(directory, name)
             if path in _PER_CONTAINER:
                 continue
-            if os.path.isdir(self.local(path)) and not os.path.islink(self.local(path)):
+            if os.path.isdir(self.local(path)) and not os.path.islink(self._entry(path)):
                 yield from self._files_under(path)
             else:
                 yield path
@@ -75,7 +89,7 @@ class Machine(Struct, frozen=True):
         self.interests[local].add(part)
         if is_glob(part):
             return list(filter(compile_glob(part).fullmatch, list_directory(local)))
-        return [part] if os.path.lexists(self.local(posixpath.join(directory, part))) else []
+        return [part] if os.path.lexists(self._entry(posixpath.join(directory, part))) else []
 
     def _note_target(self, link: str) -> None:
         directory, name = os.path.split(os.path.realpath(self.local(link)))
