@@ -17,27 +17,27 @@ def put(checkpoint, uid, device):
     asyncio.run(checkpoint.put(Holding(claim, "boot", True, (Held(grant),))))
 
 
-def holders(checkpoint, device):
-    checkpoint.refresh()
-    return [claim.uid for _, claim in checkpoint.rivals("new", {("node", device)})]
+def news(checkpoint):
+    return {uid: holding and holding.grants[0].device.name for uid, holding in checkpoint.refresh().items()}
 
 
 def test_other_instances_are_noticed_and_files_are_left_alone_otherwise(tmp_path, monkeypatch):
     with closing(Checkpoint(tmp_path / "claims")) as ours:
+        assert news(ours) == {}
         with closing(Checkpoint(tmp_path / "claims")) as brief:
             put(brief, "first", "a")
-        assert holders(ours, "a") == ["first"]
+        assert news(ours) == {"first": "a"}
         with closing(Checkpoint(tmp_path / "claims")) as other:
-            assert holders(ours, "b") == []
+            assert news(ours) == {}
             put(other, "first", "b")
-            assert (holders(ours, "a"), holders(ours, "b")) == ([], ["first"])
+            assert news(ours) == {"first": "b"}
             other.remove("first")
-        assert holders(ours, "b") == []
+        assert news(ours) == {"first": None}
         monkeypatch.setattr(os, "listdir", None)
         put(ours, "second", "b")
-        assert holders(ours, "b") == ["second"]
+        assert (news(ours), [claim.uid for claim, _ in ours.claims()]) == ({}, ["second"])
         ours.remove("second")
-        assert holders(ours, "b") == []
+        assert (news(ours), list(ours.claims())) == ({}, [])
 
 
 @on_a_node

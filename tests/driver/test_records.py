@@ -50,6 +50,8 @@ def test_format_1_is_still_read():
 
 def test_what_is_written_is_read_back():
     assert records.decode(records.encode(HOLDING)) == HOLDING
+    grant = replace(GRANT, device=replace(DEVICE, hardware=["/dev/b"], shares_hardware=True))
+    assert records.decode(records.encode(structs.replace(HOLDING, held=(Held(grant),)))).grants == [grant]
 
 
 def test_a_drivers_own_types_are_saved_as_plain_ones():

@@ -10,7 +10,9 @@ import pytest
 
 from kubedevice.driver import recovery, sweep
 from kubedevice.driver.plugin import Plugin
+from kubedevice.kube import Forbidden
 from kubedevice.model.claims import ResourceClaim
+from kubedevice.wire.claim_checkpoint import FILE_NAME, ClaimState, encode_claims
 from tests.driver.test_claims import Recorder
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
@@ -88,6 +90,47 @@ async def test_a_rebuilt_claim_stays_held_and_is_tried_again_until_it_is_prepare
         await eventually(lambda: list(node.paths.cdi_dir.glob("*.json")))
 
 
+@pytest.mark.parametrize("damaged_while", ["stopped", "running"])
+@on_a_node
+async def test_a_failed_second_prepare_takes_nothing_from_a_running_pod(node, damaged_while):
+    claim, result = await (damaged(node) if damaged_while == "stopped" else prepared(node, "a"))
+    async with node.running(driver := Recorder("prepare a"), boot_id="first") as kubelet:
+        if damaged_while == "running":
+            await kubelet.prepare(claim)
+            (state(node) / "claims" / "old-uid.json").write_text("")
+        assert "cannot prepare a" in (await kubelet.prepare(claim)).error
+        assert "a is still held" in (await kubelet.prepare(node.claim("new", "a"))).error
+        assert (driver.calls, node.container(result).env) == (["prepare a"], {"A": "yes"})
+        await kubelet.unprepare(claim)
+    assert driver.calls == ["prepare a", "unprepare a"]
+
+
+@on_a_node
+async def test_a_damaged_record_of_a_pod_deleted_by_force_is_rebuilt_from_the_kubelets_list(node):
+    claim, result = await damaged(node)
+    listed = ClaimState(claim, {Recorder.name: result.devices})
+    (node.paths.kubelet_dir / FILE_NAME).write_bytes(encode_claims([listed]))
+    await node.client.delete(ResourceClaim, "old", "default")
+    async with node.running(driver := Recorder(), boot_id="first") as kubelet:
+        assert "a is still held by the claim default/old" in (await kubelet.prepare(node.claim("new", "a"))).error
+        await kubelet.unprepare(claim)
+    assert driver.calls == ["unprepare a"]
+
+
+@on_a_node
+async def test_nothing_is_prepared_while_a_damaged_record_cannot_be_rebuilt(node, monkeypatch):
+    async def list_but_claims(kind, *arguments, usual=node.client.list, **selectors):
+        if kind is ResourceClaim:
+            raise Forbidden(403, "Forbidden", "not for you")
+        return await usual(kind, *arguments, **selectors)
+
+    await damaged(node)
+    monkeypatch.setattr(node.client, "list", list_but_claims)
+    async with node.running(driver := Recorder(), boot_id="first") as kubelet:
+        assert "the claims cannot be listed" in (await kubelet.prepare(node.claim("new", "a"))).error
+    assert driver.calls == []
+
+
 @on_a_node
 async def test_a_rebuilt_claim_that_is_half_unprepared_is_not_prepared_again(node):
     driver = Recorder()
@@ -114,23 +157,21 @@ async def test_a_record_damaged_just_before_unprepare_is_still_undone(node):
 
 
 @pytest.mark.parametrize(
-    ("fate", "kubelet_state", "boot_id", "grace", "released"),
+    ("fate", "kubelet_state", "boot_id", "released"),
     [
-        ("deleted", "{}", "first", 300, True),
-        ("replaced", "{}", "first", 300, True),
-        ("deallocated", "{}", "first", 300, True),
-        ("kept", "{}", "first", 0, False),
-        ("deleted", '{"ClaimUID": "old-uid"}', "first", 0, False),
-        ("deleted", None, "first", 300, False),
-        ("deleted", None, "first", 0, True),
-        ("deleted", None, "second", 300, True),
+        ("deleted", "{}", "first", True),
+        ("replaced", "{}", "first", True),
+        ("deallocated", "{}", "first", True),
+        ("kept", "{}", "first", False),
+        ("deleted", '{"ClaimUID": "old-uid"}', "first", False),
+        ("deleted", '{"ClaimUID": "ol', "first", False),
+        ("deleted", None, "first", False),
+        ("deleted", None, "second", True),
+        ("deleted", None, "", False),
     ],
 )
 @on_a_node
-async def test_a_device_is_taken_back_only_when_no_container_can_have_it(
-    node, monkeypatch, fate, kubelet_state, boot_id, grace, released
-):
-    monkeypatch.setattr(recovery, "GRACE_SECONDS", grace)
+async def test_a_device_is_taken_back_only_when_no_container_can_have_it(node, fate, kubelet_state, boot_id, released):
     await prepared(node, "a")
     if kubelet_state:
         (node.paths.kubelet_dir / "dra_manager_state").write_text(kubelet_state)
@@ -144,13 +185,15 @@ async def test_a_device_is_taken_back_only_when_no_container_can_have_it(
 
 
 @on_a_node
-async def test_a_forgotten_claim_is_released_even_if_nobody_wants_its_device(node, monkeypatch):
-    monkeypatch.setattr(recovery, "GRACE_SECONDS", 0.05)
+async def test_a_forgotten_claim_is_released_even_if_nobody_wants_its_device(node, monkeypatch, caplog):
     monkeypatch.setattr(sweep, "SWEEP_SECONDS", 0.05)
     async with node.running(driver := Recorder()) as kubelet:
         await kubelet.prepare(node.claim("c", "a"))
         await node.client.delete(ResourceClaim, "c", "default")
-        await eventually(lambda: "unprepare a" in driver.calls and not node.files())
+        await eventually(lambda: caplog.text.count("they stay held until the kubelet unprepares it") > 2)
+        assert driver.calls == ["prepare a"]
+        (node.paths.kubelet_dir / FILE_NAME).write_bytes(encode_claims([]))
+        await eventually(lambda: "unprepare a" in driver.calls and node.files() == [FILE_NAME])
 
 
 @on_a_node

@@ -12,9 +12,9 @@ from kubedevice.cdi.files import write_spec
 from kubedevice.cdi.spec import ContainerEdits, Device, DeviceNode, Mount, Spec
 from kubedevice.kube import connect
 from kubedevice.kubelet import Kubelet
-from kubedevice.kubelet.claim_checkpoint import FILE_NAME
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Event, Node, Pod
+from kubedevice.wire.claim_checkpoint import FILE_NAME
 from kubedevice.wire.device_plugin import ListedDevice, MountSpec
 from kubedevice.wire.health import health_services
 from kubedevice.wire.paths import NodePaths

@@ -1,92 +1,194 @@
-"""Keeps DRA and the device plugin API from giving out the same hardware."""
+"""The guard against giving a device out twice, within one API or across both."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from kubedevice.driver.devices import Device
-from kubedevice.driver.errors import DriverError
-from kubedevice.driver.grants import Claim, Grant
-from kubedevice.driver.holdings import Holding, is_plugin_holder
+from kubedevice.driver.errors import DriverError, Taken
+from kubedevice.driver.grants import Claim
+from kubedevice.driver.holdings import Held, Holding, is_plugin_holder
+from kubedevice.driver.occupancy import Conflict, Occupancy, Use, holder_limits, use_of
 
 log = logging.getLogger(__name__)
 
-_Part = tuple[str, str]
+_ANY_POD = Claim(uid="", namespace="", name="")
+"""A holder through the device plugin API of which the ledger has no record."""
+_ANY_CLAIM = Claim(uid="", namespace="any", name="")
+_PCI_ADDRESS = "resource.kubernetes.io/pciBusID"
+_RIVALS_NAMED = 3
 
 
-def _parts(device: Device) -> set[_Part]:
-    """Neither API counts what the other draws from a counter set, so partitions of one card go through one API."""
-    return {("device", device.name), *(("counters", each.name) for each in device.counters)}
+class Holder(Struct, frozen=True):
+    """What the arbiter keeps of a holding. The devices are as they were when prepared."""
+
+    claim: Claim
+    boot_id: str
+    uses: Sequence[Use]
+    host_paths: Sequence[Sequence[str]]
+    """For each use, what its containers were given."""
+    admin_devices: Sequence[Device] = ()
 
 
 class Arbiter:
-    """The ledger's observer. Each API is told late what the other holds, so both may offer one device for a moment."""
+    """Knows who holds which device on this node. The ledger tells it of every change, and asks it before each one.
 
-    def __init__(self) -> None:
-        self.listeners: dict[bool, list[Callable[[], None]]] = {False: [], True: []}
-        """By whether they speak for the device plugin API. Each hears only of what the other API holds."""
-        self._holders: dict[bool, dict[_Part, dict[str, str]]] = {False: {}, True: {}}
-        """By whether through the device plugin API: for each part, its holders' uids and descriptions."""
-        self._held: dict[str, tuple[bool, set[_Part]]] = {}
+    The scheduler and the kubelet are told late what they cannot see themselves, so for a moment both may offer one
+    device. The first holder to reach the arbiter gets it.
+    """
+
+    def __init__(self, node: str) -> None:
+        self._node = node
+        self.listeners: list[Callable[[], None]] = []
+        """Called when a device has been taken or released."""
         self.is_blind = False
         """Until the first `note_strangers`, if set: any device may be held, so DRA gets none."""
-        self._conflicts: set[str] = set()
+        self.pods: Mapping[str, str] = {}
+        """By device name: the pod that holds it through the device plugin API, as the kubelet last said."""
+        self.holders: dict[str, Holder] = {}
+        """By uid."""
+        self.devices: Mapping[str, Device] = {}
+        """Those that the driver has now, by name."""
+        self._limits: Mapping[str, int] = {}
+        self._occupancy = Occupancy({})
+        self._uses: dict[str, list[Use]] = {}
+        """By uid: what is in the occupancy."""
+        self._doubled: set[str] = set()
 
-    def restore(self, holdings: Iterable[Holding]) -> None:
-        for each in holdings:
-            self.note(each.claim, each.grants)
+    def follow_devices(self, devices: Mapping[str, Device]) -> None:
+        self.devices, self._limits = devices, holder_limits(devices.values())
+        self._uses = {uid: self._current_uses(each) for uid, each in self.holders.items()}
+        self._occupancy = Occupancy(self._limits, (use for uses in self._uses.values() for use in uses))
 
-    def note(self, claim: Claim, grants: Sequence[Grant]) -> None:
-        self._record(claim, [grant.device for grant in grants if not grant.admin])
+    def admit(self, holding: Holding) -> None:
+        """Record a holding that is about to be prepared. Raises Taken, or DriverError if waiting cannot help."""
+        uid, holder = holding.claim.uid, _holder_of(holding)
+        if self.is_blind and holder.uses and not is_plugin_holder(holding.claim):
+            raise DriverError("the kubelet has not yet said which devices it has given to pods")
+        occupancy = self._occupancy
+        if earlier := self.holders.get(uid):
+            # Of two that held one device before a reboot, the first to be prepared again gets it.
+            is_back = earlier.boot_id != holding.boot_id
+            others = (key for key, each in self.holders.items() if not is_back or each.boot_id == holding.boot_id)
+            occupancy = Occupancy(self._limits, (use for key in others if key != uid for use in self._uses[key]))
+        added: list[Use] = []
+        try:
+            for use in holder.uses:
+                if conflict := occupancy.conflict(use):
+                    raise Taken(self._refusal(use, conflict), {each.holder.uid for each in conflict.rivals} - {uid})
+                occupancy.add(use)
+                added.append(use)
+        finally:
+            for use in added:
+                occupancy.remove(use)
+        self._record(uid, holder)
 
-    def admit(self, claim: Claim, grants: Sequence[Grant]) -> None:
-        devices = [grant.device for grant in grants if not grant.admin]
-        for device in devices:
-            if rival := self.rival(device, is_plugin_holder(claim)):
-                raise DriverError(f"{device.name} is taken by {rival}")
-        self._record(claim, devices)
+    def note(self, uid: str, holding: Holding | None) -> None:
+        """Record what a claim holds already, when it is too late to refuse, or that it holds nothing."""
+        self._record(uid, _holder_of(holding) if holding else None)
 
     def note_strangers(self, devices: Sequence[Device]) -> None:
-        """Devices that pods hold from an earlier device plugin, of which the ledger knows nothing."""
-        self._record(Claim(uid="", namespace="", name=""), devices)
-        conflicts = {f"{each.name} is held by {rival}" for each in devices if (rival := self.rival(each, True))}
-        for each in sorted(conflicts - self._conflicts):
-            log.error("%s, and the kubelet has also given it to a pod through the device plugin API", each)
-        self._conflicts = conflicts
+        """Record the devices that pods hold from an earlier device plugin, of which the ledger knows nothing."""
+        uses = [Use(_ANY_POD, self._node, each) for each in devices]
         was_blind, self.is_blind = self.is_blind, False
-        for listener in self.listeners[False] if was_blind else ():
+        self._record(_ANY_POD.uid, Holder(_ANY_POD, "", uses, [()] * len(uses)) if uses else None)
+        conflicts = ((each, self._occupancy.across_apis(each)) for each in uses)
+        doubled = {self._refusal(use, conflict) for use, conflict in conflicts if conflict}
+        for each in sorted(doubled - self._doubled):
+            log.error("%s, and the kubelet has also given it to a pod through the device plugin API", each)
+        self._doubled = doubled
+        if was_blind:
+            self._changed()
+
+    def device_names(self) -> set[str]:
+        """The devices that are held, with admin access too."""
+        holders = self.holders.values()
+        return {use.device.name for each in holders for use in each.uses} | {
+            device.name for each in holders for device in each.admin_devices
+        }
+
+    def is_kept_from(self, device: Device, for_plugin: bool) -> bool:
+        """Whether the other API holds the device, or one on the same counters."""
+        use = Use(_ANY_POD if for_plugin else _ANY_CLAIM, self._node, device)
+        return (self.is_blind and not for_plugin) or self._occupancy.across_apis(use) is not None
+
+    def overlapping(self, device: Device) -> Sequence[Use]:
+        """The uses of other devices that leave no room for this free one, on its hardware or its counters."""
+        if not (device.hardware or device.counters) or self._occupancy.is_held(self._node, device.name):
+            return ()
+        conflict = self._occupancy.overlap(Use(_ANY_CLAIM, self._node, device))
+        return conflict.rivals if conflict else ()
+
+    def described(self, holder: Claim, device: str) -> str:
+        if not is_plugin_holder(holder):
+            return f"the claim {holder.namespace}/{holder.name} ({holder.uid})"
+        pod = f"the pod {self.pods[device]}" if device in self.pods else "a pod"
+        return f"{pod}, through the device plugin API"
+
+    def _refusal(self, use: Use, conflict: Conflict) -> str:
+        def named(rival: Use) -> str:
+            who = "the same claim" if rival.holder == use.holder else self.described(rival.holder, rival.device.name)
+            return who if rival.device.name == use.device.name else f"{who} as {rival.device.name}"
+
+        rivals = " and ".join(map(named, conflict.rivals[:_RIVALS_NAMED]))
+        if len(conflict.rivals) > _RIVALS_NAMED:
+            rivals += f" and {len(conflict.rivals) - _RIVALS_NAMED} more"
+        needs = f" needs {conflict.subject}, which" if conflict.subject else ""
+        return f"{use.device.name}{needs} is still held by {rivals}"
+
+    def _record(self, uid: str, holder: Holder | None) -> None:
+        before = self._uses.pop(uid, [])
+        self.holders.pop(uid, None)
+        for use in before:
+            self._occupancy.remove(use)
+        after = self._current_uses(holder) if holder else []
+        for use in after:
+            self._occupancy.add(use)
+        if holder:
+            self.holders[uid], self._uses[uid] = holder, after
+        if [each.device for each in before] != [each.device for each in after]:
+            self._changed()
+
+    def _changed(self) -> None:
+        for listener in self.listeners:
             listener()
 
-    def released(self, uid: str) -> None:
-        self._replace(uid, True, set(), "")
+    def _current_uses(self, holder: Holder) -> list[Use]:
+        """A holder has what it was given, and whatever else its device stands for by now."""
+        uses = []
+        for use, host_paths in zip(holder.uses, holder.host_paths, strict=True):
+            then, now = use.device, self.devices.get(use.device.name) if use.pool == self._node else None
+            if now is None and not then.hardware and any(each.hardware for each in self.devices.values()):
+                # Its record is from before the driver named its hardware.
+                hardware = [*map(os.path.realpath, host_paths), str(then.attributes.get(_PCI_ADDRESS, ""))]
+                now = Device(then.name, hardware=list(filter(None, hardware)), shares_hardware=True)
+            if now is not None and now != then:
+                device = Device(
+                    then.name,
+                    shared=then.shared,
+                    counters=then.counters or now.counters,
+                    hardware=list(dict.fromkeys([*then.hardware, *now.hardware])),
+                    shares_hardware=now.shares_hardware,
+                )
+                use = replace(use, device=device)
+            uses.append(use)
+        return uses
 
-    def rival(self, device: Device, for_plugin: bool) -> str:
-        """Who keeps the device from an API by holding it through the other, or nothing."""
-        if self.is_blind and not for_plugin:
-            return "a pod, for all we know: the kubelet has not yet said which devices it has given out"
-        others = self._holders[not for_plugin]
-        return (
-            next((next(iter(others[part].values())) for part in _parts(device) if part in others), "") if others else ""
-        )
 
-    def _record(self, claim: Claim, devices: Sequence[Device]) -> None:
-        by_plugin = is_plugin_holder(claim)
-        who = (
-            "a pod, through the device plugin API"
-            if by_plugin
-            else f"the claim {claim.namespace}/{claim.name}, through DRA"
-        )
-        self._replace(claim.uid, by_plugin, {part for device in devices for part in _parts(device)}, who)
+def _holder_of(holding: Holding) -> Holder:
+    ordinary = [each for each in holding.held if not each.grant.admin]
+    return Holder(
+        holding.claim,
+        holding.boot_id,
+        [use_of(holding.claim, each.grant) for each in ordinary],
+        [() if each.grant.device.hardware else tuple(_host_paths(each)) for each in ordinary],
+        [each.grant.device for each in holding.held if each.grant.admin],
+    )
 
-    def _replace(self, uid: str, by_plugin: bool, parts: set[_Part], who: str) -> None:
-        was_by_plugin, before = self._held.pop(uid, (by_plugin, set()))
-        for part in before:
-            holders = self._holders[was_by_plugin]
-            del holders[part][uid]
-            if not holders[part]:
-                del holders[part]
-        for part in parts:
-            self._holders[by_plugin].setdefault(part, {})[uid] = who
-        if parts:
-            self._held[uid] = by_plugin, parts
-        for listener in self.listeners[not (by_plugin if parts else was_by_plugin)] if parts != before else ():
-            listener()
+
+def _host_paths(held: Held) -> Iterator[str]:
+    yield from (each.host_path or each.path for each in held.outcome.edits.device_nodes)
+    yield from (each.host_path for each in held.outcome.edits.mounts)

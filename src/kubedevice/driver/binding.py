@@ -10,10 +10,8 @@ from kubedevice.driver.errors import DriverError, Taken, message_of
 from kubedevice.driver.holdings import grants_of, holder_of, holds_exactly, results_of
 from kubedevice.driver.recovery import Recovery
 from kubedevice.driver.status import awaits_binding, entries_of, failure_entries, write_status
-from kubedevice.kube import ApiError, Client, Conflict, Informer, WorkQueue, record_event
+from kubedevice.kube import ApiError, Client, Conflict, Informer, WorkQueue
 from kubedevice.model.claims import ResourceClaim
-from kubedevice.model.core import Pod
-from kubedevice.model.meta import ObjectMeta
 from kubedevice.system.backoff import backoff
 
 log = logging.getLogger(__name__)
@@ -82,7 +80,7 @@ class Binder:
             if holding and stale and holding.awaits_pod:
                 await ledger.release(uid)
             elif stale and self._is_ours(claim):
-                raise Taken("the kubelet has yet to unprepare its last allocation", uid)
+                raise Taken("the kubelet has yet to unprepare its last allocation", [uid])
             if not (self._is_ours(claim) and awaits_binding(claim, self._driver)):
                 return
             try:
@@ -99,7 +97,5 @@ class Binder:
         """The scheduler wipes the status as soon as it has read it, so the cause also goes into an event."""
         log.warning("cannot bind the claim %s: %s", claim.full_name, message)
         await write_status(self._client, self._driver, claim, failure_entries(results_of(claim, self._driver), message))
-        for each in claim.status.reserved_for:
-            if each.resource == "pods" and not each.api_group:
-                pod = Pod(metadata=ObjectMeta(name=each.name, namespace=claim.namespace, uid=each.uid))
-                await record_event(self._client, pod, "Warning", "FailedBindDevice", message, self._driver)
+        if self._core.events:
+            await self._core.events.warn_pods(claim, "FailedBindDevice", message)

@@ -4,7 +4,7 @@ import asyncio
 import glob
 import logging
 import os
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from kubedevice.driver import records
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.grants import Claim
-from kubedevice.driver.holdings import DeviceKey, Holding, exclusive_keys, safe_token
+from kubedevice.driver.holdings import Holding, safe_token
 from kubedevice.system.attendance import Attendance
 from kubedevice.system.files import remove, write_atomically
 
@@ -26,15 +26,13 @@ Stamp = tuple[int, int, int]
 class _Entry(NamedTuple):
     stamp: Stamp
     claim: Claim
-    exclusive: tuple[DeviceKey, ...]
-    names: tuple[str, ...]
 
 
 class Checkpoint:
     """A file per claim, so that a write costs the same however many are held, and damage affects only one.
 
-    The files are the truth, and another process may change them. Memory has only an index of who holds which device,
-    which `refresh` brings up to date. That looks at every file only while another process is there, as in a rolling
+    The files are the truth, and another process may change them. Memory has only an index of the claims, which
+    `refresh` fills and brings up to date. That looks at every file only while another process is there, as in a rolling
     update, and once after it has gone.
 
     A file that cannot be read is `.damaged` until its claim has been looked for,
@@ -45,7 +43,6 @@ class Checkpoint:
         """Raises OSError."""
         self._directory = directory
         self._index: dict[str, _Entry] = {}
-        self._holders: dict[DeviceKey, tuple[Claim, ...]] = {}
         self._alone_at: int | None = None
         """While the index can be trusted: the number of arrivals when we last found ourselves alone."""
         self._unusable: dict[str, Stamp] = {}
@@ -55,7 +52,6 @@ class Checkpoint:
         directory.chmod(0o700)
         self._attendance = Attendance(directory.with_suffix(".lock"))
         self._attendance.announce()
-        self.refresh()
 
     def close(self) -> None:
         self._attendance.close()
@@ -73,10 +69,6 @@ class Checkpoint:
     def claims(self) -> Iterator[tuple[Claim, Stamp]]:
         """As of the last `refresh`."""
         return ((each.claim, each.stamp) for each in self._index.values())
-
-    def device_names(self) -> set[str]:
-        """Of every grant, as of the last `refresh`."""
-        return {name for each in self._index.values() for name in each.names}
 
     def stamp(self, uid: str) -> Stamp | None:
         """Of the file as it is now."""
@@ -112,13 +104,8 @@ class Checkpoint:
                 self._note(holding, stamp)
                 changes[holding.claim.uid] = holding
         for token in self._index.keys() - stamps.keys() - self.damaged:
-            changes[self._index[token].claim.uid] = None
-            self._drop(token)
+            changes[self._index.pop(token).claim.uid] = None
         return changes
-
-    def rivals(self, uid: str, devices: Set[DeviceKey]) -> Iterator[tuple[DeviceKey, Claim]]:
-        """Those of the devices that another claim has to itself, each with that claim."""
-        return ((key, each) for key in sorted(devices) for each in self._holders.get(key, ()) if each.uid != uid)
 
     async def put(self, holding: Holding) -> None:
         token = safe_token(holding.claim.uid)
@@ -138,7 +125,7 @@ class Checkpoint:
 
     def remove(self, uid: str) -> None:
         remove(self._path(token := safe_token(uid)))
-        self._drop(token)
+        self._index.pop(token, None)
         self.dismiss_damage(token)
 
     def dismiss_damage(self, token: str) -> None:
@@ -166,17 +153,7 @@ class Checkpoint:
         return stamps, damaged
 
     def _note(self, holding: Holding, stamp: Stamp) -> None:
-        self._drop(token := safe_token(holding.claim.uid))
-        names = tuple(each.device.name for each in holding.grants)
-        self._index[token] = entry = _Entry(stamp, holding.claim, tuple(exclusive_keys(holding.grants)), names)
-        for key in entry.exclusive:
-            self._holders[key] = (*self._holders.get(key, ()), entry.claim)
-
-    def _drop(self, token: str) -> None:
-        if entry := self._index.pop(token, None):
-            for key in entry.exclusive:
-                if others := tuple(each for each in self._holders.pop(key) if each is not entry.claim):
-                    self._holders[key] = others
+        self._index[safe_token(holding.claim.uid)] = _Entry(stamp, holding.claim)
 
     def _path(self, token: str, suffix: str = "json") -> str:
         return os.path.join(self._directory, f"{token}.{suffix}")

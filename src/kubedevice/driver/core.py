@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
@@ -16,6 +17,9 @@ from kubedevice.system.background import Background
 from kubedevice.system.durations import Durations
 from kubedevice.wire.paths import NodePaths
 
+if TYPE_CHECKING:
+    from kubedevice.driver.events import Events
+
 
 class Core(Struct, frozen=True):
     driver: Driver
@@ -27,6 +31,8 @@ class Core(Struct, frozen=True):
     ledger: Ledger
     arbiter: Arbiter
     background: Background
+    events: "Events | None"
+    """None where only the device plugin API is served, which has no API server."""
     registered: dict[str, bool] = field(default_factory=dict)
     """Whether the kubelet has accepted us: under "dra", and under each device plugin resource."""
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -36,7 +42,7 @@ class Core(Struct, frozen=True):
     sockets: list[Path] = field(default_factory=list)
     """Without these the process is of no use, and fails its liveness probe."""
 
-    def on_change(self, listener: Callable[[], None], for_plugin: bool = False) -> None:
-        """Calls it when the devices, their health or what the other API holds may have changed."""
-        for listeners in (self.inventory.listeners, self.health.listeners, self.arbiter.listeners[for_plugin]):
+    def on_change(self, listener: Callable[[], None]) -> None:
+        """Calls it when the devices, their health or their holders may have changed."""
+        for listeners in (self.inventory.listeners, self.health.listeners, self.arbiter.listeners):
             listeners.append(listener)

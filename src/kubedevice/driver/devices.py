@@ -74,10 +74,15 @@ class Device:
     """Its extended resource under the device plugin API; by default `<driver>/device`."""
     plugin_id: str = ""
     """Its id under the device plugin API; by default its name."""
+    hardware: Sequence[str] = ()
+    """Names for what it stands for, such as a device node's path. Devices with one in common exclude each other."""
+    shares_hardware: bool = False
+    """Whether it may be held together with other devices of its `hardware` that say the same."""
 
     def __post_init__(self) -> None:
         for each in ("taints", "counters", "numa_nodes", "binding_conditions", "binding_failure_conditions"):
             _freeze(self, each)
+        _freeze(self, "hardware")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from kubedevice.driver.base import Proxy
 from kubedevice.driver.binding import Binder
 from kubedevice.driver.core import Core
 from kubedevice.driver.errors import DriverError, message_of
-from kubedevice.driver.holdings import grants_of, holder_of, holds_exactly, own_results, prepared_devices
+from kubedevice.driver.holdings import grants_of, holder_of, holds_exactly, own_results, prepared_devices, safe_token
 from kubedevice.driver.recovery import Recovery
 from kubedevice.driver.status import report_status
 from kubedevice.kube import ApiError, Client
@@ -104,6 +104,8 @@ class DraService:
         except ApiError as error:
             raise DriverError(f"cannot read the claim {ref}: {error}") from error
         results = own_results(claim, ref, self._driver)
+        if lost := await self._recovery.lost_holding(ref):  # its containers may run, so a failure must undo nothing
+            await self._ledger.mend(safe_token(ref.uid), lost)
         holding = self._ledger.holding(ref.uid)
         if holding and not holds_exactly(holding, results):
             await self._ledger.release(ref.uid)
@@ -111,7 +113,7 @@ class DraService:
         if not results:
             return ClaimResult()
         if holding and self._ledger.is_current(holding):
-            self._ledger.write_cdi(holding)
+            await self._ledger.hand_over(holding)
         else:
             holding = await self._ledger.acquire(holder_of(claim), grants_of(claim, results, self._find))
             log.info("prepared %s for the claim %s", ", ".join(each.device for each in results), ref)

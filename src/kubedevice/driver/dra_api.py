@@ -119,11 +119,17 @@ async def _kubelet_release(client: Client, node_name: str) -> int | None:
 
 
 def _stock(core: Core) -> Stock:
-    offers = core.inventory.offers
+    offers, arbiter = core.inventory.offers, core.arbiter
+    taken = {name for name, each in offers.items() if arbiter.is_kept_from(each.device, for_plugin=False)}
+    overlaps = {name: rivals for name, each in offers.items() if (rivals := arbiter.overlapping(each.device))}
+    for name, rivals in overlaps.items():
+        if any(each.by_plugin or each.device.name not in offers for each in rivals):
+            taken.add(name)
     return Stock(
         offers=list(offers.values()),
         faults={name: slice_taint(taint) for name in offers if (taint := core.health.taint_of(name))},
-        taken={name for name, each in offers.items() if core.arbiter.rival(each.device, for_plugin=False)},
+        taken=taken,
+        overlapped=overlaps.keys() - taken,
     )
 
 
@@ -136,7 +142,8 @@ class _Surroundings(Struct, frozen=True):
         return self.presence.leads()
 
     def held(self) -> set[str]:
-        return {grant.device.name for each in self.core.ledger.holdings() for grant in each.grants if not grant.admin}
+        self.core.ledger.refresh()
+        return {use.device.name for each in self.core.arbiter.holders.values() for use in each.uses}
 
     async def after_wipe(self) -> None:
         """A kubelet that starts wipes the slices about when it registers its drivers, mostly just before."""

@@ -16,11 +16,11 @@ class DriverError(Exception):
 
 
 class Taken(DriverError):
-    """A device is not free yet. `holder` is the uid of the claim that has it."""
+    """A device is not free yet. `holders` are the uids of the claims in its way."""
 
-    def __init__(self, message: str, holder: str) -> None:
+    def __init__(self, message: str, holders: Collection[str]) -> None:
         super().__init__(message)
-        self.holder = holder
+        self.holders = holders
 
 
 def message_of(error: Exception) -> str:

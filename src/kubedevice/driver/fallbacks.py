@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from kubedevice.driver.abilities import gates_of
+from kubedevice.driver.hardware_counters import contested_hardware, with_hardware_counters
 from kubedevice.driver.offers import MAX_TAINTS, Offer
 from kubedevice.model.core import Taint
 from kubedevice.model.features import BINDING_CONDITIONS, CONSUMABLE_CAPACITY, PARTITIONS, TAINTS, Gate
@@ -21,7 +23,15 @@ class Stock(Struct, frozen=True):
     faults: Mapping[str, Taint] = field(default_factory=dict)
     """By device name."""
     taken: Collection[str] = ()
-    """The devices that the device plugin API keeps from us."""
+    """The devices that are kept from claims by a holder whom the scheduler cannot see."""
+    overlapped: Collection[str] = ()
+    """Those that are kept from claims by the claims on other published devices."""
+
+    @property
+    def needs_gates(self) -> bool:
+        """Whether what is publishable depends on the cluster's features."""
+        entries, devices = (each.entry for each in self.offers), (each.device for each in self.offers)
+        return bool(self.faults or gates_of(entries) or contested_hardware(devices))
 
 
 def publishable(stock: Stock, gates: Collection[Gate], held: Collection[str]) -> tuple[list[Offer], list[str]]:
@@ -39,7 +49,9 @@ def publishable(stock: Stock, gates: Collection[Gate], held: Collection[str]) ->
     if PARTITIONS not in gates:
         offers, overlapping = _without_overlap(offers, held)
         note(PARTITIONS, "devices that overlap others are left out", overlapping)
-    offers = [_with_fault(each, stock.faults) for each in offers if each.entry.name not in stock.taken]
+    else:
+        offers = with_hardware_counters(offers)
+    offers = [_with_fault(each, stock.faults) for each in offers if not _seems_free_but_is_not(each, stock)]
     most_taints = MAX_TAINTS if TAINTS in gates else 0
     if withdrawn := [each for each in offers if len(each.entry.taints) > most_taints]:
         if most_taints:
@@ -59,6 +71,11 @@ def publishable(stock: Stock, gates: Collection[Gate], held: Collection[str]) ->
         note(BINDING_CONDITIONS, "pods are bound without waiting for the conditions of", conditional)
         offers = [_unconditional(each) if each.entry.binding_conditions else each for each in offers]
     return offers, notes
+
+
+def _seems_free_but_is_not(offer: Offer, stock: Stock) -> bool:
+    name = offer.entry.name
+    return name in stock.taken or (name in stock.overlapped and not offer.entry.consumes_counters)
 
 
 def _names(offers: Sequence[Offer]) -> str:

@@ -12,7 +12,7 @@ from kubedevice.driver.base import Driver, overrides
 from kubedevice.driver.calls import call
 from kubedevice.driver.devices import Device, Health, Taint
 from kubedevice.driver.errors import DriverError, a_type
-from kubedevice.driver.faults import load_faults, next_fault, save_faults
+from kubedevice.driver.faults import Fault, load_faults, next_fault, save_faults
 from kubedevice.driver.inventory import Inventory
 from kubedevice.driver.offers import offers_of
 
@@ -102,6 +102,8 @@ class HealthMonitor:
 
     def _take(self, reports: dict[str, Health]) -> None:
         before = {name: self.of(name) for name in reports}
+        for name in self._faults.keys() - self._inventory.offers.keys():  # time spent unplugged is not time spent well
+            self._faults[name] = Fault(self._faults[name].health)
         self._unknown = {name: each for name, each in reports.items() if each.state == "unknown"}
         for name, report in reports.items():
             if fault := next_fault(self._faults.get(name), report, time.monotonic(), self._driver.health_hold_down):

@@ -30,6 +30,7 @@ class HealthStreams:
             while not self._is_closed:
                 due.clear()
                 if is_reported := self._core.health.is_reported:  # a test's `break_device` may turn it on
+                    self._core.ledger.refresh()
                     self._last = self._report()
                     yield self._last
                 with suppress(TimeoutError):
@@ -54,7 +55,7 @@ class HealthStreams:
     def _report(self) -> list[DeviceHealth]:
         core, present = self._core, self._core.inventory.offers
         found = ((name, core.health.of(name)) for name in present)
-        gone = core.ledger.device_names() - present.keys()
+        gone = core.arbiter.device_names() - present.keys()
         return [
             *(DeviceHealth(core.node_name, name, health.state, health.message) for name, health in found),
             *(DeviceHealth(core.node_name, name, "unhealthy", "the device is gone") for name in sorted(gone)),

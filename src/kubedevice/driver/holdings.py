@@ -67,10 +67,6 @@ def device_keys(grants: Iterable[Grant]) -> set[DeviceKey]:
     return {(grant.pool, grant.device.name) for grant in grants}
 
 
-def exclusive_keys(grants: Iterable[Grant]) -> set[DeviceKey]:
-    return device_keys(grant for grant in grants if not (grant.admin or grant.share_id or grant.device.shared))
-
-
 def own_results(claim: ResourceClaim, ref: ClaimRef, driver: str) -> list[DeviceResult]:
     """Raises DriverError unless this is the claim that the kubelet means, and it is allocated."""
     if claim.metadata.uid != ref.uid:

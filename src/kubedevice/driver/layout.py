@@ -55,7 +55,7 @@ def _counters_apart(offers: Sequence[Offer]) -> tuple[list[Content], list[str]]:
 def _counters_within(offers: Sequence[Offer]) -> tuple[list[Content], list[str]]:
     slices: list[list[Offer]] = [[]]
     problems = []
-    for group in _inseparable(offers):
+    for group in inseparable(offers):
         if not _excess(slices[-1] + group):
             slices[-1] += group
         elif excess := _excess(group):
@@ -66,7 +66,7 @@ def _counters_within(offers: Sequence[Offer]) -> tuple[list[Content], list[str]]
     return [Content(tuple(offer.entry for offer in each), _counter_sets(each)) for each in slices], problems
 
 
-def _inseparable(offers: Sequence[Offer]) -> list[list[Offer]]:
+def inseparable(offers: Sequence[Offer]) -> list[list[Offer]]:
     """Devices linked by counter sets, directly or not, must be in one slice with those sets."""
     parents: dict[str, str] = {}
 
@@ -82,6 +82,10 @@ def _inseparable(offers: Sequence[Offer]) -> list[list[Offer]]:
     for index, offer in enumerate(offers):
         groups.setdefault(root(offer.counter_sets[0].name) if offer.counter_sets else index, []).append(offer)
     return list(groups.values())
+
+
+def fits_one_slice(offers: Sequence[Offer]) -> bool:
+    return not _excess(offers)
 
 
 def _counter_sets(offers: Sequence[Offer]) -> tuple[CounterSet, ...]:

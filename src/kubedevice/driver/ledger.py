@@ -6,13 +6,16 @@ import os
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from kubedevice.cdi.files import write_spec
+from kubedevice.cdi.spec import NO_EDITS
+from kubedevice.driver.arbiter import Arbiter
 from kubedevice.driver.base import Driver, overrides
 from kubedevice.driver.calls import call
+from kubedevice.driver.cdi_support import CdiSupport
 from kubedevice.driver.checkpoint import Checkpoint, Stamp
 from kubedevice.driver.configs import check_config_type, configured, configured_if_possible
 from kubedevice.driver.edits import Edits
@@ -24,7 +27,6 @@ from kubedevice.driver.holdings import (
     cdi_file_name,
     cdi_spec,
     device_keys,
-    exclusive_keys,
     is_plugin_holder,
     safe_token,
 )
@@ -37,17 +39,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class Observer(Protocol):
-    def admit(self, claim: Claim, grants: Sequence[Grant]) -> None:
-        """Called before anything is recorded or set up. Raises DriverError to refuse."""
-
-    def note(self, claim: Claim, grants: Sequence[Grant]) -> None:
-        """Called for what is held already, when it is too late to refuse."""
-
-    def released(self, uid: str) -> None:
-        """Called when an admitted claim holds nothing any more, also after a failed prepare."""
-
-
 class Ledger:
     """The caller keeps calls for one claim apart, by `turn`; calls that share a device are kept apart here.
 
@@ -55,15 +46,19 @@ class Ledger:
     leaves things as a crash would, for the next to finish.
     """
 
-    def __init__(self, driver: Driver, directory: Path, cdi_dir: Path, boot_id: str) -> None:
+    def __init__(
+        self, driver: Driver, directory: Path, cdi_dir: Path, boot_id: str, arbiter: Arbiter, cdi: CdiSupport
+    ) -> None:
         check_config_type(driver)
         self._driver = driver
         self._checkpoint = Checkpoint(directory / "claims")
         self._locks = KeyedLock(directory / "lock")
         self._cdi_dir = cdi_dir
         self.boot_id = boot_id
-        self.observer: Observer | None = None
+        self._arbiter = arbiter
+        self._cdi = cdi
         self.needs_cdi: Callable[[Holding], bool] = lambda _: True
+        self.refresh()
 
     def close(self) -> None:
         self._checkpoint.close()
@@ -80,10 +75,6 @@ class Ledger:
         """Those that hold something, without reading their records."""
         self.refresh()
         return self._checkpoint.claims()
-
-    def device_names(self) -> set[str]:
-        self.refresh()
-        return self._checkpoint.device_names()
 
     def stamp(self, uid: str) -> Stamp | None:
         return self._checkpoint.stamp(uid)
@@ -104,6 +95,14 @@ class Ledger:
         if self.needs_cdi(holding) and (spec := cdi_spec(self._driver.name, holding)):
             write_spec(self._cdi_path(holding.claim.uid), spec)
 
+    async def hand_over(self, holding: Holding) -> None:
+        """Write the CDI file for containers that are about to start. Raises if the runtime would not apply it."""
+        outcomes = [each.outcome for each in holding.held]
+        has_edits = any(each.edits != NO_EDITS for each in outcomes)
+        if (has_edits and self.needs_cdi(holding)) or any(each.foreign_ids for each in outcomes):
+            await self._cdi.require()
+        self.write_cdi(holding)
+
     def has_cdi(self, uid: str) -> bool:
         return os.path.exists(self._cdi_path(uid))
 
@@ -117,14 +116,14 @@ class Ledger:
         )
 
     def refresh(self) -> None:
-        """Learn what another instance has taken and released, and tell the observer."""
+        """Learn what another instance has taken and released, and tell the arbiter."""
         for uid, holding in self._checkpoint.refresh().items():
-            self._announce(uid, holding)
+            self._arbiter.note(uid, holding)
 
     async def acquire(self, claim: Claim, grants: Sequence[Grant], keep: bool = False) -> Holding:
         """Bind and prepare all of the grants, or undo what was done and raise.
 
-        With `keep`, a failure leaves the earlier record in place, since its holder has the devices all the same.
+        Nothing is undone while containers may be using an earlier preparation. `keep` says that they may.
         """
         return await self._take(claim, grants, prepare=True, keep=keep)
 
@@ -154,8 +153,7 @@ class Ledger:
         """Replace a damaged record with what its claim says, if there is one."""
         self.refresh()
         if token in self.damaged and holding and not self.holding(holding.claim.uid):
-            await self._checkpoint.put(holding)
-            self._announce(holding.claim.uid, holding)
+            await self._put(holding)
             log.warning("rebuilt the checkpoint of %s", _described(holding.claim))
         self._checkpoint.dismiss_damage(token)
 
@@ -168,24 +166,14 @@ class Ledger:
     def _devices(self, grants: Sequence[Grant]) -> AbstractAsyncContextManager[None]:
         return self._locks.holding(f"device {pool} {name}" for pool, name in device_keys(grants))
 
-    def _announce(self, uid: str, holding: Holding | None) -> None:
-        if self.observer and holding:
-            self.observer.note(holding.claim, holding.grants)
-        elif self.observer:
-            self.observer.released(uid)
-
-    def _admit(self, claim: Claim, grants: Sequence[Grant]) -> None:
-        if any(self._checkpoint.rivals(claim.uid, exclusive_keys(grants))):
-            self._checkpoint.doubt()  # an operator may have removed the record
+    def _admit(self, holding: Holding) -> None:
         self.refresh()
-        for (_, device), other in self._checkpoint.rivals(claim.uid, exclusive_keys(grants)):
-            # The kubelet gives an init container's devices to a later container too.
-            if not (is_plugin_holder(claim) and is_plugin_holder(other)):
-                who = f"the claim {other.namespace}/{other.name} ({other.uid})"
-                who = "a pod, through the device plugin API" if is_plugin_holder(other) else who
-                raise Taken(f"{device} is still held by {who}", other.uid)
-        if self.observer:
-            self.observer.admit(claim, grants)
+        try:
+            self._arbiter.admit(holding)
+        except Taken:
+            self._checkpoint.doubt()  # an operator may have removed the record
+            self.refresh()
+            self._arbiter.admit(holding)
 
     async def _take(self, claim: Claim, grants: Sequence[Grant], prepare: bool, keep: bool = False) -> Holding:
         grants = [configured(self._driver, each) for each in grants]
@@ -195,15 +183,14 @@ class Ledger:
             grants = [touched[each.id].grant if each.id in touched else each for each in grants]
             awaits_pod = not prepare and (earlier is None or earlier.awaits_pod)
             is_rebuilt = earlier is not None and earlier.is_rebuilt
+            in_use = earlier if earlier and (keep or is_rebuilt or self.is_current(earlier)) else None
 
             def progress(ready: bool = False) -> Holding:
                 held = tuple(touched.get(each.id, Held(each)) for each in grants)
                 return Holding(claim, self.boot_id, ready, held, awaits_pod, is_rebuilt and not ready)
 
-            # The observer also weighs devices that only share counters, so those are recorded one at a time.
-            counters = [f"counters {each.name}" for grant in grants for each in grant.device.counters if self.observer]
-            async with self._locks.holding(counters):
-                self._admit(claim, grants)
+            async with self._locks.holding(_overlaps(grants)):
+                self._admit(progress())
                 try:
                     await self._checkpoint.put(progress())
                 except Exception:
@@ -217,11 +204,14 @@ class Ledger:
                     if batch[-1] is not grants[-1] and any(touched[each.id].grant.data is not None for each in batch):
                         await self._checkpoint.put(progress())
                 if prepare:
-                    self.write_cdi(progress())
-                await self._checkpoint.put(holding := progress(ready=prepare))
+                    await self.hand_over(progress())
+                await self._put(holding := progress(ready=prepare))
             except Exception:
-                begun = tuple(touched[each.id] for each in grants if each.id in touched)
-                await self._roll_back(replace(progress(), held=begun), earlier if keep else None)
+                if in_use:
+                    await self._put_if_possible(replace(in_use, held=progress().held))
+                else:
+                    begun = tuple(touched[each.id] for each in grants if each.id in touched)
+                    await self._roll_back(replace(progress(), held=begun))
                 raise
             return holding
 
@@ -260,13 +250,13 @@ class Ledger:
         except ValueError as error:
             raise DriverError(f"{method}() returned invalid Edits for {grant.device.name}: {error}") from None
 
-    async def _roll_back(self, holding: Holding, earlier: Holding | None) -> None:
+    async def _roll_back(self, holding: Holding) -> None:
         try:
-            await self._undo(holding, earlier)
+            await self._undo(holding)
         except (DriverError, OSError) as error:
             log.warning("could not undo the failed prepare of %s: %s", _described(holding.claim), error)
 
-    async def _undo(self, holding: Holding, earlier: Holding | None = None) -> None:
+    async def _undo(self, holding: Holding) -> None:
         """Unprepare in reverse. What fails stays in the checkpoint, for the kubelet's next try."""
         failures: list[DriverError] = []
         kept: list[Held] = []
@@ -281,22 +271,23 @@ class Ledger:
                 else:  # there may be nothing to undo, and then no retry would ever succeed
                     log.info("ignored, as the grant was never fully prepared: %s", error)
         if failures:
-            await self._put_if_possible(earlier or replace(holding, ready=False, held=tuple(kept)))
+            await self._put_if_possible(replace(holding, ready=False, held=tuple(kept)))
             raise failures[0]
-        if earlier:
-            await self._put_if_possible(earlier)
-        else:
-            self._forget(holding.claim.uid)
+        self._forget(holding.claim.uid)
 
     def _forget(self, uid: str) -> None:
         remove(self._cdi_path(uid))
         self._checkpoint.remove(uid)
-        self._announce(uid, None)
+        self._arbiter.note(uid, None)
+
+    async def _put(self, holding: Holding) -> None:
+        await self._checkpoint.put(holding)
+        self._arbiter.note(holding.claim.uid, holding)
 
     async def _put_if_possible(self, holding: Holding) -> None:
         """A full disk must not keep pods from ending, since that is how it gets emptier."""
         try:
-            await self._checkpoint.put(holding)
+            await self._put(holding)
         except OSError as error:
             log.warning("cannot write the checkpoint: %s", error)
 
@@ -306,6 +297,13 @@ class Ledger:
 
     def _cdi_path(self, uid: str) -> str:
         return os.path.join(self._cdi_dir, cdi_file_name(self._driver.name, uid))
+
+
+def _overlaps(grants: Sequence[Grant]) -> Iterator[str]:
+    """Lock keys for what the devices have in common with others, so that two processes cannot both be admitted."""
+    for grant in grants:
+        yield from (f"counters {each.name}" for each in grant.device.counters)
+        yield from (f"hardware {each}" for each in grant.device.hardware)
 
 
 def _described(claim: Claim) -> str:

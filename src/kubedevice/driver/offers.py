@@ -96,6 +96,8 @@ def _offer(device: public.Device) -> Offer:
     if text(device.resource, "resource") and (problem := resource_problem(device.resource)):
         raise ValueError(problem)
     text(device.plugin_id, "plugin_id")
+    texts(device.hardware, "hardware")
+    expect(device.shares_hardware, bool, "shares_hardware")
     if not device.shared and any(each.request_policy for each in entry.capacity.values()):
         raise ValueError("a Capacity with a default, range or choices needs shared=True")
     if len(entry.taints) > MAX_TAINTS:

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Self
 from kubedevice.driver.arbiter import Arbiter
 from kubedevice.driver.base import Driver, attach, overrides
 from kubedevice.driver.calls import call
+from kubedevice.driver.cdi_support import CdiSupport
 from kubedevice.driver.core import Core
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.health import HealthMonitor
 from kubedevice.driver.holdings import PLUGIN_UID_PREFIX, is_plugin_holder
 from kubedevice.driver.inventory import Inventory
 from kubedevice.driver.ledger import Ledger
+from kubedevice.driver.missing import keep_reporting_missing
 from kubedevice.driver.settings import DEFAULTS, Settings
 from kubedevice.system.background import Background
 from kubedevice.system.backoff import backoff
@@ -23,6 +25,7 @@ from kubedevice.system.boot import current_boot_id
 from kubedevice.wire.paths import NodePaths
 
 if TYPE_CHECKING:
+    from kubedevice.driver.events import Events
     from kubedevice.kube import Client
 
 log = logging.getLogger(__name__)
@@ -71,6 +74,7 @@ class Plugin:
                 await stack.enter_async_context(serving_device_plugin(core))
             else:
                 core.background.start(_see_to_leftovers(core))
+            core.background.start(keep_reporting_missing(core))
             if self._settings.serves_dra and self._client:
                 from kubedevice.driver.dra_api import serving_dra
 
@@ -93,25 +97,41 @@ class Plugin:
             await inventory.scan()
         except DriverError as error:
             raise DriverError(f"the driver {driver.name} cannot start: {error}") from error
-        ledger, arbiter = self._open_ledger(), Arbiter()
+        arbiter = Arbiter(self._node_name)
+        arbiter.is_blind = self._settings.api == "both"
+
+        def tell_arbiter() -> None:
+            arbiter.follow_devices({name: each.device for name, each in inventory.offers.items()})
+
+        tell_arbiter()
+        inventory.listeners.append(tell_arbiter)
+        events = self._events()
+        cdi = CdiSupport(self._paths, self._node_name, self._client, events)
+        ledger = self._open_ledger(arbiter, cdi)
         stack.callback(ledger.close)
-        if self._settings.api == "both":
-            arbiter.restore(ledger.holdings())
-            ledger.observer, arbiter.is_blind = arbiter, True
         health = HealthMonitor(driver, inventory, self._paths.driver_dir(driver.name) / "faults.json")
         background = await stack.enter_async_context(Background())
         await health.check()
         for work in (inventory.keep_scanning(), health.keep_checking(), _keep_watching(driver)):
             background.start(work)
+        if self._settings.serves_dra:
+            background.start(cdi.report())
         return Core(
-            driver, self._node_name, self._paths, self._settings, inventory, health, ledger, arbiter, background
+            driver, self._node_name, self._paths, self._settings, inventory, health, ledger, arbiter, background, events
         )
 
-    def _open_ledger(self) -> Ledger:
+    def _events(self) -> "Events | None":
+        if not self._client:
+            return None
+        from kubedevice.driver.events import Events
+
+        return Events(self._client, self._driver.name, self._node_name)
+
+    def _open_ledger(self, arbiter: Arbiter, cdi: CdiSupport) -> Ledger:
         directory = self._paths.driver_dir(self._driver.name)
         try:
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            return Ledger(self._driver, directory, self._paths.cdi_dir, self._boot_id)
+            return Ledger(self._driver, directory, self._paths.cdi_dir, self._boot_id, arbiter, cdi)
         except OSError as error:
             raise DriverError(f"cannot keep the driver's state in {directory}: {error.strerror}") from error
 
@@ -129,8 +149,6 @@ async def _see_to_leftovers(core: Core) -> None:
         await asyncio.sleep(LEFTOVER_SECONDS)
     from kubedevice.driver.device_plugin import release_leftovers
 
-    core.arbiter.restore(core.ledger.holdings())
-    core.ledger.observer = core.arbiter
     await release_leftovers(core)
 
 

@@ -165,7 +165,7 @@ class Publisher:
 
     async def _wanted(self) -> dict[str, Content]:
         stock, abilities = self._stock, Abilities()
-        if stock.faults or gates_of(each.entry for each in stock.offers):
+        if stock.needs_gates:
             abilities = await self._current_abilities()
         offers, notes = publishable(stock, abilities.gates, self._surroundings.held())
         slices, oversized = lay_out(offers, abilities.release)

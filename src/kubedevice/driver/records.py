@@ -40,6 +40,8 @@ class _Device(_Stored, frozen=True, rename=None):
     binding_failure_conditions: tuple[str, ...] = ()
     resource: str = ""
     plugin_id: str = ""
+    hardware: tuple[str, ...] = ()
+    shares_hardware: bool = False
 
 
 class _Grant(_Stored, frozen=True):
@@ -174,4 +176,6 @@ def _load_device(stored: _Device) -> Device:
         binding_failure_conditions=stored.binding_failure_conditions,
         resource=stored.resource,
         plugin_id=stored.plugin_id,
+        hardware=stored.hardware,
+        shares_hardware=stored.shares_hardware,
     )

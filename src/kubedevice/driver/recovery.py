@@ -1,10 +1,11 @@
 """Mending what a reboot, a damaged checkpoint or a forgetful kubelet has left, by looking at the claims."""
 
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
+
+import msgspec
 
 from kubedevice.driver.devices import Device
 from kubedevice.driver.errors import DriverError, Taken
@@ -23,19 +24,22 @@ from kubedevice.driver.ledger import Ledger
 from kubedevice.driver.status import report_status
 from kubedevice.driver.sweep import Sweep
 from kubedevice.kube import ApiError, Client, NotFound
-from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.claims import Allocation, ClaimStatus, DeviceAllocation, DeviceResult, ResourceClaim
+from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.problems import InputError
 from kubedevice.wire.values import ClaimRef
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# The containers of a pod that was deleted by force outlive its claim. The kubelet notices within a minute or two.
-GRACE_SECONDS = 300.0
-
 
 class Recovery:
-    """The `Holders` of DRA's sweep. `kubelet_state` is where the kubelet lists its claims."""
+    """The `Holders` of DRA's sweep. `kubelet_state` is the checkpoint in which the kubelet lists its claims.
+
+    A claim that is gone proves little, since the containers of a pod that was deleted by force outlive it. Its devices
+    are released only once the kubelet no longer lists it, or the node has rebooted.
+    """
 
     def __init__(
         self, driver: str, client: Client, ledger: Ledger, find: Callable[[str, str], Device], kubelet_state: Path
@@ -45,17 +49,16 @@ class Recovery:
         self._ledger = ledger
         self._find = find
         self._kubelet_state = kubelet_state
-        self._gone_since: dict[str, float] = {}
         self.sweep = Sweep(ledger, self)
 
     async def making_room(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do work that takes devices, and again if their holder turns out to be gone. Call it outside any turn."""
-        await self.sweep.rebuild()
+        await self.rebuild()  # until then we do not know what the damaged records' claims hold
         while True:
             try:
                 return await work()
             except Taken as refusal:
-                if not await self.release_if_orphaned(refusal.holder):
+                if not any([await self.release_if_orphaned(uid) for uid in refusal.holders]):
                     raise
 
     async def lost_holding(self, ref: ClaimRef) -> Holding | None:
@@ -63,7 +66,7 @@ class Recovery:
         if self._ledger.holding(ref.uid) or safe_token(ref.uid) not in self._ledger.damaged:
             return None
         claim = await self.fetch(ref.namespace, ref.name, ref.uid)
-        return self._rebuilt(claim) if claim else None
+        return (claim and self._rebuilt(claim)) or self._as_the_kubelet_lists(safe_token(ref.uid))
 
     async def fetch(self, namespace: str, name: str, uid: str) -> ResourceClaim | None:
         """None only if the server says that it is gone. Raises ApiError."""
@@ -85,7 +88,6 @@ class Recovery:
 
     def doubted(self, uids: list[str]) -> list[str]:
         known = self._kubelet_claims() or b""
-        self._gone_since = {uid: since for uid, since in self._gone_since.items() if self._ledger.stamp(uid)}
         return [uid for uid in uids if uid.encode() not in known]
 
     async def restore(self, holding: Holding) -> None:
@@ -101,7 +103,7 @@ class Recovery:
         results = results_of(claim, self._driver)
         if holds_exactly(holding, results) and self._kubelet_knows(holding) is not False:
             grants = grants_of(claim, results, self._find)
-            holding = await self._ledger.acquire(holder_of(claim), grants, keep=holding.is_rebuilt)
+            holding = await self._ledger.acquire(holder_of(claim), grants)
             log.info("prepared the claim %s again %s", claim.full_name, occasion)
             await report_status(self._client, self._driver, claim, holding)
 
@@ -116,22 +118,23 @@ class Recovery:
         """None if the holding has been released. Otherwise its claim, which is empty if that is gone."""
         holder = holding.claim
         claim = await self.fetch(holder.namespace, holder.name, holder.uid) or ResourceClaim()
-        if holds_exactly(holding, results_of(claim, self._driver)):
-            self._gone_since.pop(holder.uid, None)
-            return claim
-        if self._may_be_in_use(holding):
+        if holds_exactly(holding, results_of(claim, self._driver)) or self._may_be_in_use(holding):
             return claim
         await self._ledger.release(holder.uid)
-        self._gone_since.pop(holder.uid, None)
         log.info("released the devices of the claim %s/%s, which no longer has them", holder.namespace, holder.name)
         return None
 
     def _may_be_in_use(self, holding: Holding) -> bool:
-        if holding.awaits_pod or holding.boot_id != self._ledger.boot_id:
+        boots = holding.boot_id, self._ledger.boot_id
+        if holding.awaits_pod or (all(boots) and boots[0] != boots[1]):
             return False
-        if (knows := self._kubelet_knows(holding)) is not None:
-            return knows
-        return time.monotonic() - self._gone_since.setdefault(holding.claim.uid, time.monotonic()) < GRACE_SECONDS
+        if (knows := self._kubelet_knows(holding)) is None:
+            log.warning(
+                "the claim %s/%s no longer has its devices, but they stay held until the kubelet unprepares it: "
+                "%s, which would tell whether its pods have ended, cannot be read",
+                *(holding.claim.namespace, holding.claim.name, self._kubelet_state),
+            )
+        return knows is not False
 
     def _kubelet_knows(self, holding: Holding) -> bool | None:
         """The kubelet lists a claim from before it prepares it until it has unprepared it."""
@@ -139,11 +142,12 @@ class Recovery:
         return None if known is None else holding.claim.uid.encode() in known
 
     def _kubelet_claims(self) -> bytes | None:
-        """Its format changes between releases, but each has the uids as plain text."""
+        """None unless the file is whole. Its format changes between releases, but each has the uids as plain text."""
         try:
-            return self._kubelet_state.read_bytes() or None
-        except OSError:
+            msgspec.json.decode(content := self._kubelet_state.read_bytes(), type=dict[str, msgspec.Raw])
+        except (OSError, ValueError):
             return None
+        return content
 
     async def rebuild(self) -> None:
         """A damaged record leaves only a uid, by which claims cannot be asked for. Hence the list."""
@@ -152,9 +156,9 @@ class Recovery:
         try:
             claims = {safe_token(each.metadata.uid): each for each in await self._client.list(ResourceClaim)}
         except ApiError as error:
-            raise DriverError(f"the claims cannot be listed: {error}") from error
+            raise DriverError(f"a checkpoint file is damaged, and the claims cannot be listed: {error}") from error
         for token in tokens:
-            holding = self._rebuilt(claims[token]) if token in claims else None
+            holding = (self._rebuilt(claims[token]) if token in claims else None) or self._as_the_kubelet_lists(token)
             async with self._ledger.turn(token):
                 await self._ledger.mend(token, holding)
             if holding:
@@ -165,6 +169,21 @@ class Recovery:
         grants = grants_of(claim, results_of(claim, self._driver), self._find_or_name)
         held = tuple(map(Held, grants))
         return Holding(holder_of(claim), self._ledger.boot_id, False, held, is_rebuilt=True) if held else None
+
+    def _as_the_kubelet_lists(self, token: str) -> Holding | None:
+        """The same for a claim that has lost its allocation while its containers may still run."""
+        from kubedevice.wire.claim_checkpoint import read_claims
+
+        try:
+            state = next(each for each in read_claims(self._kubelet_state) if safe_token(each.ref.uid) == token)
+        except (InputError, StopIteration):
+            return None
+        results = tuple(
+            DeviceResult("".join(each.requests[:1]), self._driver, each.pool, each.device, share_id=each.share_id)
+            for each in state.devices.get(self._driver, ())
+        )
+        metadata = ObjectMeta(name=state.ref.name, namespace=state.ref.namespace, uid=state.ref.uid)
+        return self._rebuilt(ResourceClaim(metadata, status=ClaimStatus(Allocation(DeviceAllocation(results)))))
 
     def _find_or_name(self, pool: str, name: str) -> Device:
         try:

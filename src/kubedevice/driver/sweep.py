@@ -66,7 +66,7 @@ class Sweep:
             else:
                 fallen.append(holding.claim.uid)
             await asyncio.sleep(0)
-        well &= await self.rebuild()
+        well &= await self._rebuild()
 
         async def work(uids: Iterator[str]) -> bool:
             return all([await self._attempt(self._holders.restore, uid) for uid in uids])
@@ -75,7 +75,7 @@ class Sweep:
         well &= all(await asyncio.gather(*(work(queue) for _ in range(_AT_ONCE))))
         self._failures = 0 if well else self._failures + 1
 
-    async def rebuild(self) -> bool:
+    async def _rebuild(self) -> bool:
         try:
             await self._holders.rebuild()
         except (DriverError, OSError) as error:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kubedevice.kube import ApiError, Client
-from kubedevice.kubelet.claim_checkpoint import FILE_NAME, ClaimState, encode_claims, read_claims
 from kubedevice.kubelet.drivers import ClaimError, Drivers, Verb
 from kubedevice.kubelet.state_file import StateFile
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import TRANSLATED
+from kubedevice.wire.claim_checkpoint import FILE_NAME, ClaimState, encode_claims, read_claims
 from kubedevice.wire.values import ClaimRef, PreparedDevice
 
 _DevicesByDriver = dict[str, tuple[PreparedDevice, ...]]

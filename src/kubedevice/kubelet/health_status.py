@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-from kubedevice.kubelet.claim_checkpoint import ClaimState
 from kubedevice.kubelet.containers import ClaimUse, claims_used
 from kubedevice.kubelet.devices import DeviceManager
 from kubedevice.kubelet.health import DriverHealth
 from kubedevice.model.core import Container, Pod, ResourceHealth, ResourceStatus
+from kubedevice.wire.claim_checkpoint import ClaimState
 
 
 def health_in(

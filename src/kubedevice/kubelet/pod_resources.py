@@ -4,12 +4,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
-from kubedevice.kubelet.claim_checkpoint import ClaimState
 from kubedevice.kubelet.claims import Claims
 from kubedevice.kubelet.containers import claims_used
 from kubedevice.kubelet.devices import DeviceManager
 from kubedevice.model.core import Container, Pod
 from kubedevice.model.features import LISTED_CLAIMS, POD_RESOURCES_GET
+from kubedevice.wire.claim_checkpoint import ClaimState
 from kubedevice.wire.pod_resources import ClaimedDevice, ContainerResources, HeldClaim, PluginDevices, PodResources
 from kubedevice.wire.values import WireError
 

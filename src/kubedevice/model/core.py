@@ -73,6 +73,7 @@ class NodeSpec(Excerpt, frozen=True):
 
 class NodeInfo(Excerpt, frozen=True):
     kubelet_version: str = ""
+    container_runtime_version: str = ""
 
 
 class NodeAddress(Excerpt, frozen=True):

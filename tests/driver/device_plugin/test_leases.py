@@ -57,7 +57,7 @@ def test_a_pod_that_is_back_under_its_name_is_a_witness_beside_a_new_one():
     assert not has_ended(*after("web-0", "web-0 q", "web-0", forerunners=frozenset({"ns/web-0"})), None, GRANTED + 60)
 
 
-@pytest.mark.parametrize(("record", "ended"), [(NAMED, False), (FRESH, True), (STUCK, True), (None, True)])
+@pytest.mark.parametrize(("record", "ended"), [(NAMED, False), (FRESH, True), (STUCK, False), (None, False)])
 def test_a_kubelet_that_has_long_known_no_pods_may_be_cut_off(record, ended):
     lease, _ = after("old", "old p*")
     (restarted := Census("node", GRANTED)).record([], GRANTED + 600)

@@ -262,7 +262,7 @@ async def test_overlapping_partitions_are_not_both_given_out(node):
     async with registered(node, Recorder([part("a", 1), part("b", 1), part("whole", 2)])) as kubelet:
         await kubelet.allocate("a", pod="p")
         await eventually(lambda: kubelet.offered() == ["a", "b"])
-        with pytest.raises(WireError, match="overlap"):
+        with pytest.raises(WireError, match=r"whole needs the counter memory of card, .* by the pod default/p"):
             await kubelet.allocate("whole")
 
 

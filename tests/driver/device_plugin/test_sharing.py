@@ -7,7 +7,7 @@ import pytest
 from kubedevice import Device
 from kubedevice.driver.device_plugin import kubelet_view, leases, ownership
 from kubedevice.wire.values import WireError
-from tests.driver.device_plugin.kubelet import Kubelet
+from tests.driver.device_plugin.kubelet import Kubelet, RecordingKubelet
 from tests.driver.device_plugin.test_serving import Recorder, registered, served
 from tests.support.node import on_a_node
 from tests.support.waiting import eventually
@@ -103,12 +103,18 @@ async def test_a_replugged_device_waits_for_the_pod_that_has_its_old_id(node):
 
 
 @on_a_node
-async def test_without_pod_resources_a_replugged_device_is_not_withheld_for_good(node):
-    async with registered(node, driver := Recorder([Device("a", plugin_id="old")])) as kubelet:
+async def test_without_pod_resources_a_replugged_device_goes_by_the_kubelets_checkpoint(node, monkeypatch):
+    monkeypatch.setattr(leases, "RECORDING_SECONDS", 0)
+    driver = Recorder([Device("a", plugin_id="old")])
+    async with registered(node, driver, RecordingKubelet(node.paths)) as kubelet:
         await replug(driver, kubelet)
         node.paths.pod_resources_socket.unlink()
         await eventually(lambda: kubelet.offered() == ["new"])
-        await kubelet.allocate("new")
+        with pytest.raises(WireError, match="still holds a by an earlier id"):
+            await kubelet.allocate("new", pod="early")
+        assert driver.calls == ["+a"]
+        kubelet.end("p")
+        await kubelet.allocate("new", pod="q")
     assert driver.calls == ["+a", "-a", "+a"]
 
 

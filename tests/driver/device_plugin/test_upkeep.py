@@ -83,7 +83,7 @@ async def test_dra_does_not_get_what_an_earlier_plugin_gave_to_an_init_container
         await eventually(lambda: _published(node, [*"abcd"]))
         assert not (await dra.prepare(node.claim("mine", "b"))).error
         kubelet.holders["intruder"] = ("b",)
-        await eventually(lambda: "b is held by the claim default/mine, through DRA, and the kubelet" in caplog.text)
+        await eventually(lambda: "b is still held by the claim default/mine (mine-uid), and the kubelet" in caplog.text)
 
 
 @on_a_node

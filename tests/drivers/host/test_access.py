@@ -88,6 +88,12 @@ def test_a_pci_function_brings_its_nodes_and_its_address(machine):
     assert both[1].env == {"PCIDEVICE_DEVIC_ES_MY_GPU": "0000:3b:00.0,0000:3c:00.0"}
 
 
+def test_without_an_iommu_the_group_has_another_name(machine):
+    (machine.pci("0000:3c:00.0", "1002", "1", "030000", "vfio-pci") / "iommu_group").symlink_to("../groups/0")
+    machine.nodes("vfio/vfio", "vfio/noiommu-0")
+    assert [*nodes_of(machine.driver("{pci: [{vendor: '1002'}]}"))] == ["/dev/vfio/vfio", "/dev/vfio/noiommu-0"]
+
+
 def test_what_cannot_be_given_fails_with_the_cause(machine):
     (machine.dev / "empty").mkdir()
     driver = machine.driver("{paths: [{path: /dev/empty}]}")

@@ -10,9 +10,9 @@ from contextlib import asynccontextmanager
 from kubedevice.driver.checkpoint import Stamp
 from kubedevice.driver.core import Core
 from kubedevice.driver.device_plugin import leases
-from kubedevice.driver.device_plugin.catalog import Catalog, id_of, overdraws, resource_of
+from kubedevice.driver.device_plugin.catalog import Catalog, id_of, resource_of
 from kubedevice.driver.device_plugin.kubelet_view import KubeletView
-from kubedevice.driver.device_plugin.leases import DeviceId, Lease, gives_way, has_ended, is_surely_over
+from kubedevice.driver.device_plugin.leases import Census, DeviceId, Lease, gives_way, has_ended, is_surely_over
 from kubedevice.driver.device_plugin.ownership import Ownership
 from kubedevice.driver.device_plugin.responses import response_for, uses_cdi
 from kubedevice.driver.device_plugin.witnesses import WitnessFile
@@ -56,16 +56,27 @@ class Allocations:
 
     def held(self) -> dict[str, Device]:
         """By name."""
-        return {device.name: device for lease in self.leases.values() for device in lease.devices.values()}
+        return {each.name: each for each in self._leased().values()}
 
-    def renumbered(self) -> set[str]:
-        """The names of devices that a pod holds by an earlier id, as after a replug. The kubelet takes them for free.
+    def withdrawn(self, resource: str) -> set[str]:
+        """The names of the resource's devices that the kubelet takes for free, although they are not."""
+        arbiter, held = self._core.arbiter, {each.name: id for id, each in self._leased().items()}
+        # Without pod resources we learn that a pod has ended only during an Allocate, so one must be able to come.
+        learns = self._kubelet.answers
 
-        None while it does not list its pods, since we would never learn that they are.
-        """
-        offers = self._core.inventory.offers
-        held = (each for lease in self.leases.values() for each in lease.devices.items() if self._kubelet.answers)
-        return {each.name for id, each in held if each.name in offers and self._id(offers[each.name].device) != id}
+        def is_withdrawn(device: Device) -> bool:
+            if device.name in held:  # perhaps by an earlier id, as after a replug
+                return learns and held[device.name] != self._id(device)
+            rivals = arbiter.overlapping(device)
+            return arbiter.is_kept_from(device, for_plugin=True) or any(learns or not each.by_plugin for each in rivals)
+
+        return {each.name for each in self._catalog.resources.get(resource, {}).values() if is_withdrawn(each)}
+
+    def note_pods(self, census: Census) -> None:
+        """Tell the arbiter which pod has which device, so that a refusal can name it."""
+        leased = self._leased()
+        devices = ((leased.get(id) or self._catalog.given_out_as(*id), pod) for id, pod in census.pods.items())
+        self._core.arbiter.pods = {device.name: pod for device, pod in devices if device}
 
     def stuck(self) -> set[str]:
         """The names of devices whose release fails or takes too long."""
@@ -180,7 +191,10 @@ class Allocations:
     def _is_ours(self, claim: Claim) -> bool:
         def is_wanted() -> bool:
             holding = self._ledger.holding(claim.uid)
-            return bool(holding and any(each.device.name in self._core.inventory.offers for each in holding.grants))
+            offers = self._core.inventory.offers
+            hardware = {name for each in offers.values() for name in each.device.hardware}
+            devices = [each.device for each in holding.grants] if holding else []
+            return any(each.name in offers or not hardware.isdisjoint(each.hardware) for each in devices)
 
         return is_plugin_holder(claim) and self._ownership.covers(claim.name, is_wanted)
 
@@ -197,13 +211,11 @@ class Allocations:
         """If `answer` is cancelled, the pod has been refused."""
         self.follow_ledger()
         forerunners = await self._make_way(wanted := self._by_id(devices))
-        if overdraws((self.held() | {each.name: each for each in devices}).values()):
-            raise DriverError(f"{', '.join(each.name for each in devices)} would overlap a partition that is in use")
         is_unwanted = claim.uid not in self.leases
         lease = self.leases.setdefault(claim.uid, Lease(claim.uid, wanted, time.monotonic(), forerunners=forerunners))
         try:
             async with self._working_on(lease):
-                holding = await self._take(lease, claim, devices)
+                holding = await self._take(lease, claim, devices, keep=not is_unwanted)
             response = response_for(self._core.settings, self._core.driver.name, holding)
             if not answer.done():
                 answer.set_result(response)
@@ -219,19 +231,22 @@ class Allocations:
                 await asyncio.wait([self.release(lease)], timeout=RELEASE_SECONDS)
             self.changed()
 
-    async def _take(self, lease: Lease, claim: Claim, devices: Sequence[Device]) -> Holding:
+    async def _take(self, lease: Lease, claim: Claim, devices: Sequence[Device], keep: bool) -> Holding:
         try:
             if (holding := self._ledger.holding(claim.uid)) and self._ledger.is_current(holding):
-                self._ledger.write_cdi(holding)
+                await self._ledger.hand_over(holding)
                 return holding
-            return await self._acquire(claim, devices)
+            return await self._acquire(claim, devices, keep)
         finally:
             lease.stamp = self._ledger.stamp(claim.uid)
 
-    async def _acquire(self, claim: Claim, devices: Sequence[Device], keep: bool = False) -> Holding:
+    async def _acquire(self, claim: Claim, devices: Sequence[Device], keep: bool) -> Holding:
         holding = await self._ledger.acquire(claim, self.new_grants(claim, devices), keep)
         log.info("prepared %s for %s", ", ".join(each.name for each in devices), claim.name)
         return holding
+
+    def _leased(self) -> dict[DeviceId, Device]:
+        return {id: each for lease in self.leases.values() for id, each in lease.devices.items()}
 
     def _by_id(self, devices: Sequence[Device]) -> dict[DeviceId, Device]:
         return {self._id(each): each for each in devices}
@@ -242,23 +257,24 @@ class Allocations:
     async def _make_way(self, wanted: dict[DeviceId, Device]) -> frozenset[str]:
         """What the last holder left is undone before the next one's set-up, never after it. Returns its witnesses."""
         names = {each.name for each in wanted.values()}
+        overlapping = {use.holder.uid for each in wanted.values() for use in self._core.arbiter.overlapping(each)}
         earlier = [
             lease
             for lease in self.leases.values()
-            if any(id in wanted or each.name in names for id, each in lease.devices.items())
+            if lease.uid in overlapping or any(id in wanted or each.name in names for id, each in lease.devices.items())
         ]
         if not earlier:
             return frozenset()
-        census = await self._kubelet.census()
-        record = None if all(map(is_surely_over, earlier)) else await self._kubelet.fresh_record()
+        if census := await self._kubelet.census():
+            self.note_pods(census)
+        is_plain_reuse = all(is_surely_over(each) and not wanted.keys().isdisjoint(each.devices) for each in earlier)
+        record = None if is_plain_reuse else await self._kubelet.fresh_record()
         now, over = time.monotonic(), []
         for lease in earlier:
             if not wanted.keys().isdisjoint(lease.devices):
                 is_over = gives_way(lease, census, record, now)
-            elif self._kubelet.answers and not has_ended(lease, census, record, now):
-                raise DriverError(f"a pod still holds {', '.join(lease.names)} by an earlier id")
-            else:  # without the list, its other devices may well be in use
-                is_over = bool(census) or names >= set(lease.names)
+            elif not (is_over := has_ended(lease, census, record, now)) and not names.isdisjoint(lease.names):
+                raise DriverError(f"a pod still holds {', '.join(lease.names)} by an earlier id{self._doubt(census)}")
             if is_over:
                 over.append(lease)
         for lease in over:
@@ -268,6 +284,9 @@ class Allocations:
                 raise DriverError(f"cannot release {', '.join(lease.names)} from its last pod: {lease.failure}")
         self.follow_ledger()
         return frozenset(pod for lease in over for pod in lease.witnesses or ())
+
+    def _doubt(self, census: Census | None) -> str:
+        return "" if census else f", for all we know: {self._core.paths.pod_resources_socket} does not answer"
 
     async def _release(self, lease: Lease) -> None:
         timer = asyncio.get_running_loop().call_later(RELEASE_SECONDS, self._note_stuck, lease)

@@ -102,6 +102,15 @@ class Catalog:
         self._reported = problems
         self.resources = resources or ({} if self.resources else {f"{driver.lower()}/device": {}})
 
+    def given_out_as(self, resource: str, id: str) -> Device | None:
+        """The device that the kubelet means. A resource of our domain that we do not serve may be a renamed one."""
+        if resource in self.resources:
+            return self.resources[resource].get(id)
+        domain = resource.partition("/")[0]
+        found = (devices.get(id) for name, devices in self.resources.items() if name.partition("/")[0] == domain)
+        device = next((each for each in found if each and each.hardware), None)
+        return device and Device(f"{resource}={id}", hardware=device.hardware, shares_hardware=device.shares_hardware)
+
     def find(self, resource: str, ids: Iterable[str]) -> list[Device]:
         """Each once, in the driver's order. Raises DriverError."""
         known, wanted = self.resources.get(resource, {}), set(ids)

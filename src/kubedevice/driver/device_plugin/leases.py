@@ -20,8 +20,6 @@ RECORDING_SECONDS = 1.0
 """And to take note of an answer."""
 SETTLE_SECONDS = 2.0
 """After its first pod, the time in which a kubelet learns of the others."""
-EMPTY_NODE_SECONDS = 300.0
-"""After this, a kubelet that lists no pod is believed, unless its checkpoint says otherwise."""
 
 DeviceId = tuple[str, str]
 """A resource and an id."""
@@ -74,6 +72,8 @@ class Census(Struct):
     node_name: str
     started: float
     assignments: set[Assignment] = field(default_factory=set)
+    pods: dict[DeviceId, str] = field(default_factory=dict)
+    """The holder of each device."""
     in_use: set[DeviceId] = field(default_factory=set)
     first_seen: dict[str, float] = field(default_factory=dict)
     """By pod."""
@@ -89,16 +89,22 @@ class Census(Struct):
             for container in pod.containers
             for resource in {each.resource for each in container.devices}
         }
-        self.in_use = {(resource, id) for resource, ids in self.assignments for id in ids}
+        self.pods = {
+            (each.resource, id): f"{pod.namespace}/{pod.name}"
+            for pod in pods
+            for container in pod.containers
+            for each in container.devices
+            for id in each.ids
+        }
+        self.in_use = set(self.pods)
         arrival = now if self.has_listed else self.started
         self.first_seen = {(name := f"{pod.namespace}/{pod.name}"): self.first_seen.get(name, arrival) for pod in pods}
         self.has_listed = True
         # Static pods are named after the node, and are known without the API server.
         if self.synced is None and any(not pod.name.endswith(f"-{self.node_name}") for pod in pods):
             self.synced = now
-        self.is_complete = now - self.started > EMPTY_NODE_SECONDS or (
-            self.synced is not None and now - self.synced >= SETTLE_SECONDS
-        )
+        # One that has listed no pod of the API server may be cut off from it, for however long.
+        self.is_complete = self.synced is not None and now - self.synced >= SETTLE_SECONDS
 
     def observe(self, leases: Iterable[Lease]) -> None:
         for lease in leases:
@@ -121,19 +127,14 @@ def has_ended(lease: Lease, census: Census | None, record: Record | None, now: f
         return True
     if is_held(lease, census, None):
         return False
-    # One that has listed no pod of the API server may be cut off from it, and then only its checkpoint knows.
-    if census and census.is_complete and census.synced is not None and lease.was_listed:
+    if census and census.is_complete and lease.was_listed:
         return True
     if record and is_held(lease, None, record):
         if record.can_refresh:
             return False
     elif record and record.as_of > lease.granted + RECORDING_SECONDS:
         return True
-    if not census or not census.is_complete:
-        return False
-    if lease.was_listed:
-        return True
-    if lease.witnesses is None:
+    if not census or not census.is_complete or lease.witnesses is None:
         return False
     return now - lease.granted > ADMISSION_SECONDS and census.first_seen.keys().isdisjoint(lease.witnesses)
 
@@ -156,6 +157,6 @@ def gives_way(lease: Lease, census: Census | None, record: Record | None, now: f
         return False
     if record and record.as_of > lease.granted:
         return True
-    if census and lease.witnesses and census.first_seen.keys().isdisjoint(lease.witnesses):
+    if census and census.is_complete and lease.witnesses and census.first_seen.keys().isdisjoint(lease.witnesses):
         return True
     return now - lease.granted > ADMISSION_SECONDS

@@ -11,7 +11,7 @@ from kubedevice.driver.calls import call
 from kubedevice.driver.checks import list_of
 from kubedevice.driver.core import Core
 from kubedevice.driver.device_plugin.allocations import Allocations
-from kubedevice.driver.device_plugin.catalog import Catalog, id_of, nearby, overdraws, soundest
+from kubedevice.driver.device_plugin.catalog import Catalog, id_of, nearby, soundest
 from kubedevice.driver.devices import Device
 from kubedevice.driver.errors import DriverError
 from kubedevice.wire.device_plugin import HEALTHY, UNHEALTHY, Allocated, ListedDevice, Options
@@ -34,7 +34,7 @@ class PluginService:
         self.watchers: set[asyncio.Event] = set()
         self.hung_up = asyncio.Event()
         """Set whenever a stream ends."""
-        core.on_change(self._wake_watchers, for_plugin=True)
+        core.on_change(self._wake_watchers)
         allocations.listeners.append(self._wake_watchers)
 
     def _wake_watchers(self) -> None:
@@ -64,13 +64,7 @@ class PluginService:
             self.hung_up.set()
 
     def _listed(self) -> list[ListedDevice]:
-        held, renumbered = self._allocations.held(), self._allocations.renumbered()
-        stuck = self._allocations.stuck()
-
-        def is_withdrawn(device: Device) -> bool:
-            overlaps = bool(device.counters) and overdraws([*held.values(), device])
-            return device.name not in held and (overlaps or bool(self._core.arbiter.rival(device, for_plugin=True)))
-
+        stuck, withdrawn = self._allocations.stuck(), self._allocations.withdrawn(self._resource)
         return [
             ListedDevice(
                 id,
@@ -78,7 +72,7 @@ class PluginService:
                 tuple(each.numa_nodes) or None,
             )
             for id, each in self._catalog.resources.get(self._resource, {}).items()
-            if each.name not in renumbered and not is_withdrawn(each)
+            if each.name not in withdrawn
         ]
 
     async def prefer(self, available: Sequence[str], chosen: Sequence[str], count: int) -> Sequence[str]:

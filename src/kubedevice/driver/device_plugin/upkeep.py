@@ -8,7 +8,7 @@ from contextlib import suppress
 from kubedevice.driver.core import Core
 from kubedevice.driver.device_plugin import leases
 from kubedevice.driver.device_plugin.allocations import Allocations, holder
-from kubedevice.driver.device_plugin.catalog import Catalog
+from kubedevice.driver.device_plugin.catalog import Catalog, id_of
 from kubedevice.driver.device_plugin.kubelet_view import KubeletView
 from kubedevice.driver.device_plugin.leases import Census, DeviceId, Lease, Record, has_ended, is_held
 from kubedevice.driver.errors import DriverError
@@ -78,13 +78,14 @@ class Upkeep:
         """A pod that has run for long is unlikely to end this second, and each look costs CPU."""
         if self._allocations.stuck():
             return BUSY_SECONDS
-        is_waiting = self._leases or (self._core.settings.api == "both" and self._given_out != set())
+        is_waiting = self._core.arbiter.holders or self._core.arbiter.is_blind
         return min(IDLE_SECONDS / 3, max(BUSY_SECONDS, calm_seconds / 10)) if is_waiting else IDLE_SECONDS
 
     def note_strangers(self) -> None:
-        if self._core.settings.api == "both" and self._given_out is not None:
-            found = (self._catalog.resources.get(resource, {}).get(id) for resource, id in self._given_out)
-            held = self._allocations.held()
+        if self._core.settings.serves_device_plugin and self._given_out is not None:
+            uses = (use for each in self._core.arbiter.holders.values() for use in each.uses)
+            unknown = self._given_out - {(each.holder.name, id_of(each.device)) for each in uses if each.by_plugin}
+            found, held = (self._catalog.given_out_as(*id) for id in sorted(unknown)), self._allocations.held()
             self._core.arbiter.note_strangers([each for each in found if each and each.name not in held])
 
     async def _ask_kubelet(self) -> None:
@@ -96,6 +97,7 @@ class Upkeep:
             self._allocations.changed()
         if census:
             census.observe(settled)
+            self._allocations.note_pods(census)
         if record and self._needs_refresh(census, record) and (fresh := await self._kubelet.fresh_record()):
             record, self._refreshed = fresh, (_gist(census, fresh), time.monotonic())
         self._census, self._record = census, record
@@ -140,7 +142,10 @@ class Upkeep:
         self._awaiting &= self._leases.keys()
         is_wanted = any(self._is_alive(self._leases[uid]) for uid in self._awaiting)
         is_wanted &= self._core.settings.serves_device_plugin
-        return is_wanted or bool(self._damaged() and self._given_out is not None)
+        return is_wanted or bool(self._damaged() and self._knows_all_holders())
+
+    def _knows_all_holders(self) -> bool:
+        return bool(self._record or (self._census and self._census.is_complete) or self._kubelet.has_no_checkpoint())
 
     def _is_alive(self, lease: Lease) -> bool:
         is_fresh = self._record and self._record.as_of > lease.granted
@@ -159,7 +164,7 @@ class Upkeep:
 
     async def rebuild(self) -> None:
         """A uid is a digest of the ids, so it is found again among the sets that the kubelet knows of."""
-        if not (uids := self._damaged()) or self._given_out is None:
+        if not (uids := self._damaged()) or not self._knows_all_holders():
             return
         known = [each for source in (self._census, self._record) if source for each in source.assignments]
         singles = ((resource, frozenset([id])) for resource, ids in self._catalog.resources.items() for id in ids)

@@ -22,7 +22,7 @@ def edits_for(unit: Unit, machine: Machine, *, over_dra: bool, needs_cdi: bool) 
     """
     any_user = over_dra if unit.group.any_user is None else unit.group.any_user
     children = over_dra if unit.group.children is None else unit.group.children
-    further = [*_pci_nodes(unit), *(_usb_children(unit) if children else ())]
+    further = [*_pci_nodes(unit, machine), *(_usb_children(unit) if children else ())]
     given: list[DeviceNode | Mount] = []
     for member in (*unit.members, *(Member(path, PathMatch(path, permissions="rw")) for path in further)):
         match, inside = member.match, _container_path(member)
@@ -69,8 +69,9 @@ def _usb_children(unit: Unit) -> list[str]:
     return [path for each in unit.usb_directories for kind, path in nodes_below(each) if kind in _USB_CHILDREN]
 
 
-def _pci_nodes(unit: Unit) -> Iterator[str]:
+def _pci_nodes(unit: Unit, machine: Machine) -> Iterator[str]:
     if directory := unit.pci_directory:
         if "vfio" in link_name(directory / "driver") and (group := link_name(directory / "iommu_group")):
-            yield from ("/dev/vfio/vfio", f"/dev/vfio/{group}")
+            without_iommu = f"/dev/vfio/noiommu-{group}"
+            yield from ("/dev/vfio/vfio", without_iommu if machine.status(without_iommu) else f"/dev/vfio/{group}")
         yield from (path for _, path in nodes_below(directory))

@@ -125,6 +125,8 @@ class HostDevices(Driver):
             numa_nodes=[int(attributes[_NUMA_NODE])] if _NUMA_NODE in attributes else [],
             resource=f"{self.name}/{unit.entry}",
             plugin_id=unit.plugin_id(copy),
+            hardware=unit.hardware,
+            shares_hardware=unit.group.count > 1,
         )
 
     def _addresses(self, unit: Unit, units: Sequence[Unit]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from kubedevice.drivers.host.config import Config, Group, PathMatch
@@ -15,6 +16,7 @@ from kubedevice.drivers.host.hardware import (
 )
 from kubedevice.drivers.host.machine import Machine
 from kubedevice.drivers.host.naming import fixed_identity, joined, path_identity, usb_identity
+from kubedevice.drivers.host.overlap import hardware_of_paths, hardware_of_pci, hardware_of_usb
 from kubedevice.drivers.host.units import Member, Unit
 from kubedevice.drivers.sysfs import read_value
 
@@ -46,7 +48,9 @@ def zipped(matches: Sequence[tuple[PathMatch, Sequence[str]]]) -> list[tuple[Mem
 
 
 def _path_units(entry: str, group: Group, machine: Machine, expands: bool) -> Iterator[Unit]:
-    for members in zipped([(match, machine.glob(match.path)) for match in group.paths]):
+    paired = zipped([(match, machine.glob(match.path)) for match in group.paths])
+    reused = {member for member, count in Counter(each for members in paired for each in members).items() if count > 1}
+    for members in paired:
         statuses = {each: machine.status(each.path) for each in members}
         # An optional path that comes or goes must not rename a device that is in use.
         naming = [each for each in members if not each.match.optional] or members
@@ -55,7 +59,8 @@ def _path_units(entry: str, group: Group, machine: Machine, expands: bool) -> It
         described = next(filter(None, directories.values()), None)
         attributes = {"path": naming[0].path, **(attributes_of(machine.sys_root, described) if described else {})}
         faults = filter(None, (_fault(each, statuses[each], machine, expands) for each in members))
-        yield Unit(entry, group, identity, attributes, members, fault=next(faults, ""))
+        hardware = hardware_of_paths(naming, reused, machine)
+        yield Unit(entry, group, identity, attributes, members, fault=next(faults, ""), hardware=hardware)
 
 
 def _fault(member: Member, status: os.stat_result | None, machine: Machine, expands: bool) -> str:
@@ -87,6 +92,7 @@ def _usb_units(
             members=tuple(Member(each.node, PathMatch(each.node, permissions="rw")) for each in devices),
             usb_directories=tuple(each.directory for each in devices),
             fault=next((f"the USB device at port {each.port} is not authorized" for each in refused), ""),
+            hardware=hardware_of_usb(devices),
         )
 
 
@@ -94,4 +100,5 @@ def _pci_units(entry: str, group: Group, machine: Machine) -> Iterator[Unit]:
     for directory in pci_functions(machine.sys_root, group.pci) if group.pci else ():
         fault = "" if link_name(directory / "driver") else f"no kernel driver is bound to {directory.name}"
         attributes = attributes_of(machine.sys_root, directory)
-        yield Unit(entry, group, fixed_identity(directory.name), attributes, pci_directory=directory, fault=fault)
+        identity, hardware = fixed_identity(directory.name), hardware_of_pci(directory)
+        yield Unit(entry, group, identity, attributes, pci_directory=directory, fault=fault, hardware=hardware)

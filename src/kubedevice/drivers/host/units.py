@@ -33,6 +33,7 @@ class Unit(Struct, frozen=True):
     usb_directories: tuple[Path, ...] = ()
     pci_directory: Path | None = None
     fault: str = ""
+    hardware: tuple[str, ...] = ()
 
     @property
     def key(self) -> tuple[str, str]:

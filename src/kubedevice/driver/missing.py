@@ -1,0 +1,61 @@
+"""Tells of devices that go away while a pod holds them."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+
+from kubedevice.driver.base import Proxy
+from kubedevice.driver.core import Core
+from kubedevice.driver.devices import Device
+from kubedevice.driver.grants import Claim
+from kubedevice.driver.holdings import is_plugin_holder
+
+log = logging.getLogger(__name__)
+
+
+def what_is_wrong(held: Device, devices: Mapping[str, Device]) -> str:
+    """Empty if the device is still as it was prepared."""
+    if (now := devices.get(held.name)) is None:
+        return "is gone: it was unplugged, or the driver no longer offers it by that name"
+    if held.hardware and now.hardware and held.hardware[0] not in now.hardware:
+        return f"has come back as {now.hardware[0]}, but its containers have {held.hardware[0]}: recreate their pod"
+    return ""
+
+
+def missing_devices(core: Core) -> dict[tuple[Claim, str], str]:
+    """What is wrong, by holder and device name. Another process's holders are left to it."""
+    if isinstance(core.driver, Proxy):
+        return {}
+    devices = core.arbiter.devices
+    return {
+        (holder.claim, use.device.name): problem
+        for holder in core.arbiter.holders.values()
+        for use in holder.uses
+        # After a reboot its nodes are looked up again.
+        if (use.device.name not in devices or holder.boot_id == core.ledger.boot_id)
+        and (problem := what_is_wrong(use.device, devices))
+        and (holder.claim.name in core.registered if use.by_plugin else core.settings.serves_dra)
+    }
+
+
+async def keep_reporting_missing(core: Core) -> None:
+    """Each gets a log line, and an event on the node and on the pods of its claim."""
+    reported: dict[tuple[Claim, str], str] = {}
+    scanned = asyncio.Event()
+    core.inventory.listeners.append(scanned.set)
+    while True:
+        scanned.clear()
+        before, reported = reported, missing_devices(core)
+        news = [
+            (holder, f"the device {name}, held by {core.arbiter.described(holder, name)}, {problem}")
+            for (holder, name), problem in reported.items()
+            if before.get((holder, name)) != problem
+        ]
+        for _, message in news:
+            log.warning("%s", message)
+        for holder, message in news:
+            if core.events:
+                await core.events.warn_node("DeviceMissing", message)
+                if not is_plugin_holder(holder):
+                    await core.events.warn_holder(holder, "DeviceMissing", message)
+        await scanned.wait()

@@ -1,0 +1,25 @@
+"""The container runtime interface (CRI), as far as it tells which runtime runs and with which settings."""
+
+from pathlib import Path
+
+from kubedevice.system.protos import Schema
+from kubedevice.wire.rpc import Connection, Method
+
+_schema = Schema(Path(__file__).with_suffix(".binpb"))
+SERVICE = "runtime.v1.RuntimeService"
+VERSION = Method("Version", _schema.message("VersionRequest"), _schema.message("VersionResponse"))
+STATUS = Method("Status", _schema.message("StatusRequest"), _schema.message("StatusResponse"))
+
+
+class RuntimeClient(Connection):
+    """Calls raise WireError."""
+
+    async def version(self, timeout: float) -> str:
+        """As in a Node's `containerRuntimeVersion`, such as `containerd://1.7.24`."""
+        answer = await self._call(SERVICE, VERSION, VERSION.request(), timeout)
+        return f"{answer.runtime_name}://{answer.runtime_version}"
+
+    async def config(self, timeout: float) -> str:
+        """The settings that containerd runs with, in JSON. Empty for a runtime that does not tell."""
+        answer = await self._call(SERVICE, STATUS, STATUS.request(verbose=True), timeout)
+        return str(answer.info.get("config", ""))

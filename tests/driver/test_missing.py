@@ -1,0 +1,46 @@
+import pytest
+
+from kubedevice import Device
+from kubedevice.driver.missing import missing_devices
+from kubedevice.model.core import Event
+from tests.driver.device_plugin.kubelet import Kubelet
+from tests.driver.device_plugin.test_serving import Recorder, served
+from tests.support.node import on_a_node
+from tests.support.waiting import eventually
+
+DONGLE, SPARE = Device("a", hardware=["/dev/ttyUSB0"]), Device("b")
+
+
+@pytest.mark.parametrize(
+    ("later", "problem"),
+    [([], "is gone"), ([Device("a", hardware=["/dev/ttyUSB1"])], "has come back as /dev/ttyUSB1")],
+)
+@on_a_node
+async def test_a_held_device_that_goes_is_logged_and_counted_and_its_pod_is_told(node, caplog, later, problem):
+    async def events():
+        return len(found := await node.client.list(Event)) == 2 and found
+
+    async with served(node, driver := Recorder([DONGLE, SPARE]), api="dra") as plugin, node.dial() as kubelet:
+        await kubelet.prepare(claim := node.claim("c", "a"))
+        assert not missing_devices(plugin.core)
+        driver.devices = later
+        driver.rescan()
+        told = {(each.involved_object.name, each.type, each.reason) for each in await eventually(events)}
+        assert told == {("node-1", "Warning", "DeviceMissing"), ("pod", "Warning", "DeviceMissing")}
+        assert caplog.text.count("the device ") == 1
+        assert f"the device a, held by the claim default/c (c-uid), {problem}" in caplog.text
+        assert len(missing_devices(plugin.core)) == 1
+        await kubelet.unprepare(claim)
+        assert not missing_devices(plugin.core)
+
+
+@on_a_node
+async def test_one_that_went_while_the_plugin_was_away_is_found_at_its_start(node, caplog):
+    async with Kubelet(node.paths).running() as kubelet:
+        async with served(node, Recorder([DONGLE, SPARE])):
+            await eventually(lambda: kubelet.lists)
+            await kubelet.allocate("a", pod="p")
+        async with served(node, Recorder([SPARE])):
+            await eventually(
+                lambda: "a, held by the pod default/p, through the device plugin API, is gone" in caplog.text
+            )
