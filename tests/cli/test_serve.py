@@ -12,7 +12,7 @@ from tests.support.node import on_a_node
 from tests.support.waiting import eventually
 
 ZERO = "{name: zero, groups: [{count: 3, paths: [{path: /dev/zero}]}]}"
-HEAVY = {"kubedevice.cel", "kubedevice.allocator", "kubedevice.apiserver", "aiohttp", "rich", "cel_expr_python", "re2"}
+HEAVY = {"kubedevice.cel", "kubedevice.allocator", "kubedevice.apiserver", "rich", "cel_expr_python", "re2"}
 TELLING = """
 import atexit, json, sys
 from kubedevice.cli import main

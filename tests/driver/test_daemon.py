@@ -18,7 +18,7 @@ from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-HEAVY = {"kubedevice.cel", "kubedevice.allocator", "kubedevice.apiserver", "aiohttp", "rich", "cel_expr_python", "re2"}
+HEAVY = {"kubedevice.cel", "kubedevice.allocator", "kubedevice.apiserver", "rich", "cel_expr_python", "re2"}
 MAIN = """
 import atexit, sys
 from kubedevice.cli.serve import serve

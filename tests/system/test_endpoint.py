@@ -1,12 +1,9 @@
 import asyncio
-import gc
 
 import pytest
 
 from kubedevice.system.endpoint import MOST_CONNECTIONS, Address, CannotListen, Page, listening, probe_page
-from kubedevice.system.http import RequestReader
 from tests.support.daemon import fetch
-from tests.support.waiting import eventually
 
 LOOPBACK = Address("127.0.0.1", 0)
 PAGES = {"/good": lambda: probe_page([]), "/bad": lambda: probe_page(["one", "two"]), "/broken": lambda: Page(1 / 0)}
@@ -35,7 +32,6 @@ def test_what_is_no_address(text):
         ("GET", "/broken", (500, "Internal Server Error\n")),
         ("GET", "/", (404, "Not Found\n")),
         ("POST", "/good", (405, "Method Not Allowed\n")),
-        ("not http", "at all", (400, "Bad Request\n")),
     ],
 )
 def test_answers(method, path, answer):
@@ -61,7 +57,7 @@ def test_silent_clients_keep_out_neither_a_probe_nor_the_exit():
 
 
 @pytest.mark.parametrize(
-    ("sent", "answer"), [(b"", b""), (b"GET /" + b"x" * 20_000, b"HTTP/1.1 431")], ids=["slow", "long"]
+    ("sent", "answer"), [(b"", b""), (b"GET /" + b"x" * 20_000, b"HTTP/1.0 400")], ids=["slow", "long"]
 )
 def test_a_request_that_never_ends_is_ended(sent, answer, monkeypatch):
     async def main():
@@ -75,18 +71,14 @@ def test_a_request_that_never_ends_is_ended(sent, answer, monkeypatch):
     asyncio.run(main())
 
 
-def test_a_request_is_forgotten_without_the_garbage_collector():
+def test_a_malformed_request_is_refused_without_a_log_line(caplog):
     async def main():
         async with listening(LOOPBACK, PAGES) as address:
-            await fetch(address.port, "/good")
-            await eventually(lambda: not any(type(each) is RequestReader for each in gc.get_objects()))
+            assert (await fetch(address.port, "at all"))[0] == 400
+            assert (await fetch(address.port, "/good", "not http"))[0] == 400
 
-    gc.collect()
-    gc.disable()
-    try:
-        asyncio.run(main())
-    finally:
-        gc.enable()
+    asyncio.run(main())
+    assert not caplog.records
 
 
 def test_a_port_that_is_taken():

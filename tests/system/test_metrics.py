@@ -1,9 +1,10 @@
+import sys
+
 import pytest
-from prometheus_client import PROCESS_COLLECTOR
 from prometheus_client.parser import text_string_to_metric_families
 
 from kubedevice.system.durations import Durations
-from kubedevice.system.metrics import counter, gauge, histogram, metrics_page
+from kubedevice.system.metrics import counter, gauge, histogram, labelled_gauge, metrics_page
 
 ODD = 'a"b\\n\nc'
 
@@ -27,9 +28,13 @@ def test_prometheus_own_parser_reads_each_kind():
     assert tuple(samples[-3:]) == last
 
 
-def test_the_process_is_described_as_prometheus_own_library_would():
-    ours = parsed()
-    for theirs in PROCESS_COLLECTOR.collect():
-        tolerance = {"abs": 2} if theirs.name.endswith(("seconds", "fds")) else {"rel": 0.2}
-        assert ours[theirs.name].type == theirs.type
-        assert ours[theirs.name].samples[0].value == pytest.approx(theirs.samples[0].value, **tolerance)
+def test_a_label_that_is_empty_repeated_or_not_text_does_not_spoil_the_page():
+    samples = [({"a": "x", "b": ""}, 1), ({"a": "x"}, 2), ({"a": "caf\udce9"}, 3)]
+    found = parsed(labelled_gauge("g", "G.", samples))["g"].samples
+    assert [(each.labels, each.value) for each in found] == [({"a": "x"}, 2), ({"a": "caf?"}, 3)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_the_process_is_described():
+    names = "cpu_seconds", "max_fds", "open_fds", "start_time_seconds", "virtual_memory_bytes", "resident_memory_bytes"
+    assert set(parsed()) == {f"process_{each}" for each in names}

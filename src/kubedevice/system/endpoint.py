@@ -1,4 +1,4 @@
-"""The little HTTP that a daemon needs: GET of a few fixed paths, for probes and metrics.
+"""A daemon's HTTP server: GET of a few fixed paths, for probes and metrics.
 
 It answers from the event loop, so that a daemon whose loop is stuck fails its probes.
 """
@@ -9,15 +9,14 @@ import socket
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from http import HTTPStatus
-from typing import NamedTuple, Self, cast
-
-from kubedevice.system.http import BadMessage, HeadTooLarge, RequestReader, head
+from typing import NamedTuple, Self
 
 log = logging.getLogger(__name__)
+_UNHEARD = logging.Logger("requests", logging.CRITICAL)
+"""For aiohttp, which logs a traceback for each malformed request. Anybody can send those."""
 
 REQUEST_SECONDS = 10.0
 MOST_CONNECTIONS = 64
-_LARGEST_REQUEST = 16 << 10
 
 
 class Address(NamedTuple):
@@ -62,17 +61,44 @@ def probe_page(problems: Sequence[str]) -> Page:
 @asynccontextmanager
 async def listening(address: Address, pages: Pages) -> AsyncIterator[Address]:
     """Gives the address with the port that it got. Raises CannotListen."""
-    visitors: dict[asyncio.Transport, None] = {}
-    listener = _bind(address)
-    server = await asyncio.get_running_loop().create_server(lambda: _Visit(pages, visitors), sock=listener)
+    from aiohttp import web  # here, since commands that only parse an address should start quickly
+
+    async def answer(request: web.BaseRequest) -> web.Response:
+        page = _page_for(request.method, request.path, pages)
+        headers = {"Content-Type": page.media_type, "Allow": "GET, HEAD"}
+        response = web.Response(body=page.body, status=page.status, headers=headers)
+        response.force_close()
+        return response
+
+    def hang_up(visitors: Sequence[web.RequestHandler]) -> None:
+        for each in visitors:
+            if each.transport:
+                each.transport.abort()
+
+    def admit() -> web.RequestHandler:
+        """The oldest visitors go, so that clients who say nothing cannot lock the kubelet's probes out."""
+        hang_up(server.connections[:-MOST_CONNECTIONS])
+        return server()
+
+    server = web.Server(
+        answer,
+        logger=_UNHEARD,
+        access_log=None,
+        keepalive_timeout=REQUEST_SECONDS,
+        lingering_time=0,
+        auto_decompress=False,
+        max_headers=48,
+        max_field_size=4 << 10,
+    )
+    bound = _bind(address)
+    listener = await asyncio.get_running_loop().create_server(admit, sock=bound)
     try:
-        yield address._replace(port=listener.getsockname()[1])
+        yield address._replace(port=bound.getsockname()[1])
     finally:
-        server.close()
-        while visitors:
-            for each in list(visitors):
-                each.abort()
-            await asyncio.sleep(0)
+        listener.close()
+        await asyncio.sleep(0)  # a connection that was just accepted joins the list
+        hang_up(server.connections)
+        await server.shutdown(timeout=1)
 
 
 def _bind(address: Address) -> socket.socket:
@@ -85,53 +111,10 @@ def _bind(address: Address) -> socket.socket:
         raise CannotListen(f"cannot listen on {address}: {cause}") from error
 
 
-class _Visit(asyncio.Protocol):
-    """One request and its answer. `visitors` are the open connections, oldest first."""
-
-    def __init__(self, pages: Pages, visitors: dict[asyncio.Transport, None]) -> None:
-        self._pages, self._visitors = pages, visitors
-        self._request = RequestReader(_LARGEST_REQUEST)
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        if len(self._visitors) >= MOST_CONNECTIONS:
-            # The oldest goes, so that clients who say nothing cannot lock the kubelet's probes out.
-            oldest = next(iter(self._visitors))
-            del self._visitors[oldest]
-            oldest.abort()
-        self._transport = cast(asyncio.Transport, transport)
-        self._visitors[self._transport] = None
-        self._deadline = asyncio.get_running_loop().call_later(REQUEST_SECONDS, self._transport.abort)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._deadline.cancel()
-        self._request.close()
-        self._visitors.pop(self._transport, None)
-
-    def data_received(self, data: bytes) -> None:
-        try:
-            self._request.feed(data)
-        except HeadTooLarge:
-            self._answer(_refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE))
-        except BadMessage:
-            self._answer(_refusal(HTTPStatus.BAD_REQUEST))
-        else:
-            if self._request.is_complete:
-                self._answer(_page_for(self._request, self._pages))
-
-    def _answer(self, page: Page) -> None:
-        headers = [("Content-Type", page.media_type), ("Content-Length", str(len(page.body))), ("Connection", "close")]
-        if page.status == HTTPStatus.METHOD_NOT_ALLOWED:
-            headers.append(("Allow", "GET, HEAD"))
-        body = b"" if self._request.method == b"HEAD" else page.body
-        self._transport.write(head(f"HTTP/1.1 {page.status.value} {page.status.phrase}", headers) + body)
-        self._transport.close()
-
-
-def _page_for(request: RequestReader, pages: Pages) -> Page:
-    path = request.target.partition(b"?")[0].decode("latin-1")
+def _page_for(method: str, path: str, pages: Pages) -> Page:
     if path not in pages:
         return _refusal(HTTPStatus.NOT_FOUND)
-    if request.method not in (b"GET", b"HEAD"):
+    if method not in ("GET", "HEAD"):
         return _refusal(HTTPStatus.METHOD_NOT_ALLOWED)
     try:
         return pages[path]()
