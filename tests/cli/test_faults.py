@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kubedevice.testing import device_report
+from kubedevice.testing import clusterd_reports, device_report, node_report
 from tests.support.command import EXAMPLES
 from tests.support.manifests import device, device_class, pod, resource_slice, template, wish
 
@@ -148,6 +148,12 @@ def test_a_deployment_that_taints_nodes_tolerates_those_taints(shell):
     assert tolerated == [{"key": f"kubedevice/{each}", "operator": "Exists"} for each in ("node", "switch")]
 
 
+def test_a_report_whose_kind_is_misspelled_is_an_error(shell):
+    done = shell("faults", "show", "-f", shell.manifests(device_report("a") | {"kind": "configmap"}))
+    assert done.returncode == 2
+    assert 'did you mean "ConfigMap"' in done.stderr
+
+
 @pytest.mark.parametrize(("namespace", "status", "rules"), [(None, 0, 1), ("default", 1, 0)])
 def test_a_report_in_a_file_may_omit_its_namespace_but_not_name_another(shell, namespace, status, rules):
     report = device_report("a", {3: "SeparateNPU"})
@@ -157,9 +163,17 @@ def test_a_report_in_a_file_may_omit_its_namespace_but_not_name_another(shell, n
     assert ("belongs in the namespace kube-system" in done.stderr) == bool(status)
 
 
-def test_device_info_under_another_name_is_not_passed_over_in_silence(shell):
-    report = device_report("a", {3: "SeparateNPU"})
-    report["metadata"]["name"] = "mindx-dl-device-info-a"
-    done = shell("faults", "show", "-f", shell.manifests(device_report("b"), report))
+@pytest.mark.parametrize(
+    ("report", "name", "rule"),
+    [
+        (device_report("a"), "mindx-dl-device-info-a", "device info must be named mindx-dl-deviceinfo-NODE"),
+        (device_report("a"), "mindx-dl-deviceinfo-a b", "device info must be named mindx-dl-deviceinfo-NODE"),
+        (node_report("a"), "copy-mindx-dl-nodeinfo-a", "node info must be named mindx-dl-nodeinfo-NODE"),
+        (clusterd_reports([])[0], "devices", "an aggregate must be named as its key, cluster-info-device-0"),
+    ],
+)
+def test_a_report_under_another_name_is_not_passed_over_in_silence(shell, report, name, rule):
+    renamed = report | {"metadata": report["metadata"] | {"name": name}}
+    done = shell("faults", "show", "-f", shell.manifests(device_report("b"), renamed))
     assert done.returncode == 1
-    assert "mindx-dl-device-info-a: device info must be named mindx-dl-deviceinfo-NODE" in done.stderr
+    assert f"{name}: {rule}" in done.stderr

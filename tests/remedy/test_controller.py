@@ -1,12 +1,17 @@
 import asyncio
+import subprocess
+import sys
 import time
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import pytest
+from aiohttp import web
 
 from kubedevice.apiserver import DEFAULT
+from kubedevice.faults.cards import DRIVER
 from kubedevice.faults.rules import OWNER, Policy
+from kubedevice.kube import connect
 from kubedevice.kube.config_maps import create_or_update
 from kubedevice.model.codec import decode
 from kubedevice.model.coordination import ConfigMap
@@ -19,12 +24,13 @@ from kubedevice.system.background import Background
 from kubedevice.testing import clusterd_reports, device_report, node_report, tor_topology
 from tests.support import manifests
 from tests.support.api import running_api
+from tests.support.proxy import proxying
 from tests.support.waiting import eventually
 
 
 class Fleet:
-    def __init__(self, client, own_clock):
-        self._clock = None if own_clock else lambda: time.time() + self.ahead
+    def __init__(self, server, client):
+        self.server, self._controllers_client = server, client
         self.client, self.ahead, self._time = client, 0, int(time.time())
 
     def report(self, node, faults=None, **more):
@@ -38,6 +44,17 @@ class Fleet:
     async def rules(self):
         specs = [each.spec for each in await self.client.list(DeviceTaintRule)]
         return sorted(f"{s.device_selector.pool} {s.taint.key.split('/')[-1]}:{s.taint.effect}" for s in specs)
+
+    async def lacks(self, rule):
+        return rule not in await self.rules()
+
+    @asynccontextmanager
+    async def proxied(self, directory):
+        """From now on controllers reach the server through the proxy."""
+        self.server.write_kubeconfig(directory / "kubeconfig")
+        with proxying(directory, directory / "kubeconfig") as proxy:
+            async with connect(proxy.kubeconfig) as self._controllers_client:
+                yield proxy
 
     async def expect(self, *rules):
         async def holds():
@@ -54,20 +71,22 @@ class Fleet:
 
     @asynccontextmanager
     async def controlled(self, clusterd=False, dry_run=False, **policy):
-        controller = Controller(self.client, Policy(**policy), clusterd, dry_run, *filter(None, [self._clock]))
+        controller = Controller(
+            self._controllers_client, Policy(**policy), clusterd, dry_run, lambda: time.time() + self.ahead
+        )
         async with Background() as background:
             background.start(controller.run())
             await eventually(lambda: controller.is_ready)
             yield controller
 
 
-def on_a_fleet(test, own_clock=False, **options):
+def on_a_fleet(test, **options):
     async def main():
-        async with running_api(**options) as (_, client):
+        async with running_api(**options) as (server, client):
             await client.create(Namespace(ObjectMeta("mindx-dl")))
             for name in "abc":
                 await client.create(Node(ObjectMeta(name)))
-            await test(Fleet(client, own_clock))
+            await test(Fleet(server, client))
 
     asyncio.run(main())
 
@@ -129,6 +148,22 @@ def test_a_successor_lifts_nothing_without_a_good_report(what):
     on_a_fleet(test)
 
 
+def test_a_successor_evicts_nobody_for_a_report_that_is_gone():
+    async def test(fleet):
+        await fleet.write(report := fleet.report("a", {3: "SeparateNPU"}))
+        async with fleet.controlled(evict=True, most_evictions=0):
+            await fleet.expect("a fault:NoSchedule")
+        await fleet.client.delete(ConfigMap, report["metadata"]["name"], "kube-system")
+        async with fleet.controlled(evict=True) as controller:
+            await fleet.settle(controller)
+            assert controller.evicting == 0
+            await fleet.expect("a fault:NoSchedule")
+            await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
+            await fleet.expect("a fault:NoExecute")
+
+    on_a_fleet(test)
+
+
 def test_a_lost_report_closes_the_node_until_the_node_is_gone_too():
     async def test(fleet):
         await fleet.write(report := fleet.report("a"))
@@ -141,36 +176,40 @@ def test_a_lost_report_closes_the_node_until_the_node_is_gone_too():
     on_a_fleet(test)
 
 
-def set_wall_clock(monkeypatch, by):
-    real = time.time
-    monkeypatch.setattr(time, "time", lambda: real() + by)
+WITH_A_SETTABLE_CLOCK = """
+import os, runpy, sys, time
+real, link = time.time, sys.argv.pop(1)
+time.time = lambda: real() + int(os.readlink(link))
+runpy.run_module("kubedevice", run_name="__main__")
+"""
 
 
-def test_a_clock_that_is_set_back_prolongs_no_hold_down(monkeypatch):
+@pytest.mark.parametrize(("shift", "hold_down", "remaining"), [(-3600, 2, []), (3600, 600, ["a fault:NoSchedule"])])
+def test_setting_the_clock_moves_no_hold_down_and_makes_nothing_stale(tmp_path, shift, hold_down, remaining):
+    def set_clock(by):
+        (tmp_path / "next").symlink_to(str(by))
+        (tmp_path / "next").replace(tmp_path / "shift")
+
     async def test(fleet):
-        await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
-        async with fleet.controlled(hold_down=1) as controller:
-            await fleet.write(fleet.report("a"))
-            await eventually(lambda: "a" not in controller.faults or controller.faults["a"][3, "fault"].well_since)
-            set_wall_clock(monkeypatch, -3600)
-            await fleet.expect()
+        fleet.server.write_kubeconfig(tmp_path / "kubeconfig")
+        flags = [f"--kubeconfig={tmp_path / 'kubeconfig'}", "--no-leader-election", f"--hold-down={hold_down}"]
+        set_clock(0)
+        await fleet.write(fleet.report("a", {3: "SeparateNPU"}, recovering=[1]))
+        command = [sys.executable, "-c", WITH_A_SETTABLE_CLOCK, tmp_path / "shift", "faults", "watch", *flags]
+        with subprocess.Popen(command) as process:
+            try:
+                await fleet.expect("a fault:NoSchedule", "a resetting:NoSchedule")
+                await fleet.write(fleet.report("a"))
+                await eventually(lambda: fleet.lacks("a resetting:NoSchedule"))
+                set_clock(shift)
+                await fleet.write(node_report("a"))
+                await fleet.expect("a node:NoSchedule", *remaining)
+                await fleet.client.delete(ConfigMap, "mindx-dl-nodeinfo-a", "mindx-dl")
+                await fleet.expect(*remaining)
+            finally:
+                process.kill()
 
-    on_a_fleet(test, own_clock=True)
-
-
-def test_a_clock_that_is_set_forward_ends_no_hold_down_frees_no_cap_and_makes_nothing_stale(monkeypatch):
-    async def test(fleet):
-        await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
-        async with fleet.controlled(evict=True, most_evictions=1) as controller:
-            await fleet.write(well := fleet.report("a"))
-            await eventually(lambda: controller.faults["a"][3, "fault"].well_since)
-            set_wall_clock(monkeypatch, 3600)
-            await fleet.write(well | {"data": well["data"] | {"Description": "again"}})
-            await fleet.write(fleet.report("b", {0: "SeparateNPU"}))
-            await fleet.settle(controller)
-            await fleet.expect("a fault:NoExecute", "b fault:NoSchedule")
-
-    on_a_fleet(test, own_clock=True)
+    on_a_fleet(test)
 
 
 def test_a_successor_whose_clock_is_behind_waits_no_longer_for_the_cap_or_for_staleness():
@@ -224,6 +263,128 @@ def test_an_aggregate_that_vanishes_tells_of_no_recovery():
             await fleet.expect("a node:NoSchedule", "a switch:NoSchedule")
             await fleet.write(*clusterd_reports([])[1:])
             await fleet.expect()
+
+    on_a_fleet(test)
+
+
+EVERY_VERSION = replace(
+    DEFAULT, resources=(*DEFAULT.resources, ("v1beta2", "devicetaintrules"), ("v1", "devicetaintrules"))
+)
+
+
+def test_no_taint_is_lifted_through_an_upgrade_of_the_control_plane(tmp_path, caplog):
+    async def test(fleet):
+        published = manifests.resource_slice([manifests.device("x", {"physicId": 3})], on="a", driver=DRIVER)
+        await fleet.client.create_whole(ResourceSlice, published)
+        await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
+        async with fleet.proxied(tmp_path) as proxy:
+            proxy.serve("v1beta2")
+            async with fleet.controlled(hold_down=0) as controller:
+                await fleet.expect("a fault:NoSchedule")
+                [before] = await fleet.client.list(DeviceTaintRule)
+                proxy.serve()
+                await fleet.write(fleet.report("b", recovering=[0]))
+                await eventually(lambda: "b will be tried again" in caplog.text)
+                proxy.serve("v1")
+                await fleet.expect("a fault:NoSchedule", "b resetting:NoSchedule")
+                assert await fleet.client.get(DeviceTaintRule, before.name) == before
+                assert not controller.writer.writes["delete"]
+                await fleet.write(fleet.report("a"), fleet.report("b"))
+                await fleet.expect()
+
+    on_a_fleet(test, configuration=EVERY_VERSION)
+
+
+def test_rules_that_come_to_be_served_are_written_and_those_that_stood_stay(tmp_path, monkeypatch):
+    async def test(fleet):
+        await fleet.write(report := fleet.report("a", {3: "SeparateNPU"}))
+        async with fleet.controlled():
+            await fleet.expect("a fault:NoSchedule")
+        await fleet.write(report | {"data": {}}, fleet.report("b", recovering=[0]))
+        async with fleet.proxied(tmp_path) as proxy:
+            proxy.serve("v1")
+            async with fleet.controlled(hold_down=0) as controller:
+                assert controller.view.release is None
+                proxy.serve("v1", "v1alpha3")
+                await eventually(lambda: controller.view.rules.get("a"))
+                await fleet.settle(controller)
+                await fleet.expect("a fault:NoSchedule", "b resetting:NoSchedule")
+
+    monkeypatch.setattr("kubedevice.remedy.view.DISCOVERY_SECONDS", 0.05)
+    on_a_fleet(test)
+
+
+def test_a_hold_down_lifts_nothing_while_the_reports_cannot_be_read(tmp_path, caplog):
+    async def test(fleet):
+        await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
+        async with fleet.proxied(tmp_path) as proxy, fleet.controlled() as controller:
+            await fleet.expect("a fault:NoSchedule")
+            await fleet.write(fleet.report("a"))
+            await eventually(lambda: controller.faults["a"][3, "fault"].well_since)
+            proxy.answer = lambda request: web.Response(status=403) if "configmaps" in request.path else None
+            proxy.serve("v1", "v1alpha3")
+            await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
+            fleet.ahead = 61
+            await fleet.client.create_whole(ResourceSlice, manifests.resource_slice([], on="a", driver=DRIVER))
+            await eventually(lambda: "cannot confirm the reports of a" in caplog.text)
+            proxy.answer = lambda request: None
+            await eventually(lambda: controller.faults["a"][3, "fault"].well_since is None)
+            assert not controller.writer.writes["delete"]
+
+    on_a_fleet(test)
+
+
+def test_a_capped_fault_evicts_nobody_while_its_report_cannot_be_confirmed(tmp_path, monkeypatch, caplog):
+    async def test(fleet):
+        await fleet.write(*(fleet.report(node, {0: "SeparateNPU"}) for node in "ab"))
+        async with fleet.proxied(tmp_path) as proxy, fleet.controlled(evict=True, most_evictions=1, hold_down=0):
+            await fleet.expect("a fault:NoExecute", "b fault:NoSchedule")
+            proxy.answer = lambda request: web.Response(status=403) if "deviceinfo-b" in request.raw_path else None
+            await fleet.write(fleet.report("a"))
+            await eventually(lambda: caplog.text.count("cannot confirm the reports of b") > 1)
+            await fleet.expect("b fault:NoSchedule")
+            proxy.answer = lambda request: None
+            await fleet.expect("b fault:NoExecute")
+
+    monkeypatch.setattr("kubedevice.remedy.controller._CONFIRM_AGAIN_SECONDS", 0.1)
+    on_a_fleet(test)
+
+
+def test_node_info_that_only_loses_its_label_is_no_recovery(monkeypatch, caplog):
+    async def test(fleet):
+        await fleet.write(node_report("a"))
+        async with fleet.controlled():
+            await fleet.expect("a node:NoSchedule")
+            await fleet.client.patch(ConfigMap, "mindx-dl-nodeinfo-a", {"metadata": {"labels": None}}, "mindx-dl")
+            await eventually(lambda: "cannot confirm the reports of a" in caplog.text)
+            assert await fleet.rules() == ["a node:NoSchedule"]
+            await fleet.client.delete(ConfigMap, "mindx-dl-nodeinfo-a", "mindx-dl")
+            await fleet.expect()
+
+    monkeypatch.setattr("kubedevice.remedy.feed._CATCH_UP_SECONDS", 0.2)
+    monkeypatch.setattr("kubedevice.remedy.controller._CONFIRM_AGAIN_SECONDS", 0.1)
+    on_a_fleet(test)
+
+
+def test_rules_stand_while_slices_go_and_return_one_by_one():
+    def half(name, of=2):
+        return manifests.resource_slice([manifests.device(name, {"physicId": 3})], "a", name, driver=DRIVER, of=of)
+
+    async def test(fleet):
+        await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
+        for name in "xy":
+            await fleet.client.create_whole(ResourceSlice, half(name))
+        async with fleet.controlled() as controller:
+            await fleet.expect(*["a fault:NoSchedule"] * 2)
+            before = await fleet.client.list(DeviceTaintRule)
+            for name, left in (("x", 1), ("y", 0)):
+                await fleet.client.delete(ResourceSlice, name)
+                await eventually(lambda left=left: len(controller.view.published("a")) == left)
+                await fleet.settle(controller)
+            await fleet.expect(*["a fault:NoSchedule"] * 2)
+            assert await fleet.client.list(DeviceTaintRule) == before
+            await fleet.client.create_whole(ResourceSlice, half("x", of=1))
+            await fleet.expect("a fault:NoSchedule")
 
     on_a_fleet(test)
 

@@ -48,6 +48,10 @@ RULE = manifest(
 CASES = {
     "in the order of their numbers": ([resource_slice(gpus(11)[:1:-8])], ["gpu-2 free", "gpu-10 free"]),
     "held": ([ONE, HELD, running("p", claims=["c"])], ["gpu-0 held p"]),
+    "perhaps by a claim that the input lacks": (
+        [ONE, resource_slice(gpus(1), on="node-2"), running("p", claims=["absent"])],
+        ["gpu-0 unknown", "gpu-0 free"],
+    ),
     "by a pod that the input lacks": ([ONE, HELD], ["gpu-0 held p"]),
     "by a pod written by hand": ([ONE, holding("c", "gpu-0"), pod("p", ["c"], nodeName="node-1")], ["gpu-0 held p"]),
     "by a finished pod": ([ONE, HELD, running("p", phase="Succeeded", claims=["c"])], ["gpu-0 free"]),

@@ -4,8 +4,11 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 import pytest
+from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.core import Pod
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.system.background import Background
 from kubedevice.system.endpoint import Address
@@ -13,7 +16,8 @@ from kubedevice.usage.exporter import STALE_SECONDS, Exporter
 from kubedevice.usage.sources import Station
 from kubedevice.wire.pod_resources import ClaimedDevice
 from tests.support.api import running_api
-from tests.support.manifests import device, resource_slice
+from tests.support.manifests import device, gpus, holding, pod, resource_slice
+from tests.support.proxy import proxying
 from tests.support.waiting import eventually
 from tests.usage.samples import GPU, HOSTILE, claiming, plugged
 
@@ -39,6 +43,12 @@ class Scraper:
             return [found] if check(found := await self.series(name)) else None
 
         return (await eventually(checked))[0]
+
+    async def states_once(self, check):
+        def states(found):
+            return [labels["state"] for labels, _ in found]
+
+        return states(await self.until("device_info", lambda found: check(states(found))))
 
 
 @pytest.fixture
@@ -111,6 +121,49 @@ async def test_outlasts_the_kubelet(kubelet, exporting):
         async with kubelet.running():
             assert (await scraper.until("device_held", bool))[0][0]["pod"] == "q"
             assert (await scraper.series("usage_kubelet_up"))[0][1] == 1
+
+
+async def test_nothing_is_free_while_the_kubelet_is_away(kubelet, exporting):
+    kubelet.listed, kubelet.offered = [plugged("p", "a")], ["a", "b"]
+    async with exporting() as scraper:
+        async with kubelet.running():
+            assert await scraper.states_once(bool) == ["held", "free"]
+        await scraper.until("usage_kubelet_up", lambda found: not found[0][1])
+        assert await scraper.states_once(bool) == ["held", "unknown"]
+        assert [value for _, value in await scraper.series()] == [1]
+
+
+async def test_no_held_device_is_free_through_an_upgrade_of_the_control_plane(
+    kubelet, exporting, tmp_path, monkeypatch
+):
+    async def start_pod(name, device):
+        """The kubelet lists no claims, as by default before 1.34."""
+        await client.create_whole(ResourceClaim, claim := holding(name, device))
+        await client.patch(ResourceClaim, name, {"status": claim["status"]}, status=True)
+        await client.create_whole(Pod, pod(name, [name], nodeName="node-1"))
+        kubelet.listed = [*kubelet.listed, plugged(name)]
+
+    async with running_api() as (server, client), kubelet.running():
+        server.write_kubeconfig(tmp_path / "direct")
+        await client.create_whole(ResourceSlice, resource_slice(gpus(4)))
+        await start_pod("p", "gpu-0")
+        with proxying(tmp_path, tmp_path / "direct") as proxy:
+            monkeypatch.setenv("KUBECONFIG", str(proxy.kubeconfig))
+            proxy.serve("v1beta2")
+            async with exporting() as scraper:
+                assert await scraper.states_once(bool) == ["held", "free", "free", "free"]
+                proxy.serve()
+                await start_pod("q", "gpu-1")
+                await scraper.states_once(lambda found: found == ["held", "unknown", "unknown", "unknown"])
+                proxy.answer = lambda request: web.Response(status=503)
+                proxy.serve("v1")
+                await start_pod("r", "gpu-2")
+                # Only the watches stay down, so the new pod must be learned of in another way.
+                proxy.answer = lambda request: web.Response(status=503) if "watch" in request.query else None
+                assert await scraper.states_once(lambda found: "free" in found) == ["held", "held", "held", "free"]
+                proxy.answer = lambda request: None
+                await client.create_whole(ResourceSlice, resource_slice(gpus(1), pool="second"))
+                await scraper.states_once(lambda found: found == ["held", "held", "held", "free", "free"])
 
 
 async def test_a_reply_of_20_megabytes(kubelet, exporting):

@@ -31,6 +31,7 @@ CASES = {
         ["gpu-0 held q"],
     ),
     "a claim that can be learned of nowhere": ([], [], [ONE, running("p", claims=["c"])], ["gpu-0 unknown"]),
+    "a kubelet that has yet to hear of its pods": ([], ["a"], [ONE, running("p")], ["gpu-0 unknown", "a unknown"]),
     "a device of both APIs": (
         [plugged("p", "GPU-1")],
         ["GPU-1"],

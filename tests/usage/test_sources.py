@@ -10,6 +10,7 @@ from kubedevice.wire.values import WireError
 from tests.kube.mock import kubeconfig, mock_server
 from tests.support.api import running_api
 from tests.support.manifests import gpus, holding, pod, resource_slice
+from tests.support.proxy import proxying
 from tests.usage.samples import brief, claiming, plugged
 
 pytestmark = pytest.mark.anyio
@@ -42,6 +43,36 @@ async def test_asks_the_api_server_for_claims_that_the_kubelet_does_not_list(kub
         devices = (await usage_on_node(station)).devices
     assert brief(devices) == ["gpu-0 free", "gpu-1 held q", "a held p"]
     assert devices[1].holders[0].container == "main"
+
+
+@pytest.mark.parametrize(
+    ("refused", "status", "expected"),
+    [
+        ("nothing", 404, ["gpu-0 free", "gpu-1 held q"]),
+        *(
+            (plural, status, ["gpu-0 unknown", "gpu-1 unknown"])
+            for plural in ("pods", "resourceclaims/c")
+            for status in (403, 404)
+        ),
+    ],
+)
+@pytest.mark.parametrize("is_extended", [False, True])
+async def test_a_source_that_fails_makes_no_device_free(kubelet, tmp_path, refused, status, expected, is_extended):
+    kubelet.listed, claim = [plugged("q")], holding("c", "gpu-1")
+    async with kubelet.running(), running_api() as (server, client):
+        server.write_kubeconfig(tmp_path / "direct")
+        await client.create_whole(ResourceSlice, resource_slice(gpus(2)))
+        await client.create_whole(ResourceClaim, claim)
+        await client.patch(ResourceClaim, "c", {"status": claim["status"]}, status=True)
+        await client.create_whole(Pod, pod("q", [] if is_extended else ["c"], nodeName="node-1"))
+        if is_extended:
+            mapping = {"containerName": "main", "resourceName": "example.com/gpu", "requestName": "r0"}
+            noted = {"extendedResourceClaimStatus": {"resourceClaimName": "c", "requestMappings": [mapping]}}
+            await client.patch(Pod, "q", {"status": noted}, status=True)
+        with proxying(tmp_path, tmp_path / "direct") as proxy:
+            proxy.answer = lambda request: web.Response(status=status) if request.path.endswith(refused) else None
+            usage = await usage_on_node(Station("node-1", kubelet.socket, kubeconfig=proxy.kubeconfig))
+    assert brief(usage.devices) == expected
 
 
 async def test_waits_out_the_rate_limit(kubelet, station):

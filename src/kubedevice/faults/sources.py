@@ -53,7 +53,11 @@ def source_of(config_map: ConfigMap) -> Source | None:
     if namespace == CLUSTERD_NAMESPACE and (found := _AGGREGATE.fullmatch(name)):
         return Source(Part(found[1]), "")
     for part, home in ((Part.DEVICE, DEVICE_NAMESPACE), (Part.NODE, CLUSTERD_NAMESPACE)):
-        if namespace == home and name.startswith(part.prefix) and name != part.prefix:
+        if (
+            namespace == home
+            and name.startswith(part.prefix)
+            and not names.dns_subdomain(name.removeprefix(part.prefix))
+        ):
             return Source(part, name.removeprefix(part.prefix))
     return None
 
@@ -62,6 +66,14 @@ def home_of(name: str) -> str:
     """The namespace in which a ConfigMap of this name is a report or the topology, or nothing."""
     candidates = (ConfigMap(ObjectMeta(name, namespace=each)) for each in (DEVICE_NAMESPACE, CLUSTERD_NAMESPACE))
     return next((each.namespace for each in candidates if source_of(each) or each.key == TOPOLOGY), "")
+
+
+def naming_rule(key: str) -> str:
+    """How a ConfigMap with this key must be named to be a report. Empty for a key that no report has."""
+    if _AGGREGATE.fullmatch(key):
+        return f"an aggregate must be named as its key, {key}"
+    part = {"DeviceInfoCfg": Part.DEVICE, "NodeInfo": Part.NODE}.get(key)
+    return f"{part} info must be named {part.prefix}NODE" if part else ""
 
 
 def last_written(config_map: ConfigMap) -> float | None:

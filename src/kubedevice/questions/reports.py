@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kubedevice.faults.fleet import Fleet
 from kubedevice.faults.rules import Policy
-from kubedevice.faults.sources import Part, home_of
+from kubedevice.faults.sources import home_of, naming_rule
 from kubedevice.model.codec import DecodeError, decode
 from kubedevice.model.coordination import ConfigMap
 from kubedevice.model.core import Node
@@ -20,8 +20,8 @@ def read_reports(fleet: Fleet, config_maps: Sequence[tuple[Json, Origin]]) -> li
         given = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
         name = str(given.get("name"))
         if not (home := home_of(name)):
-            is_misnamed = isinstance(raw.get("data"), dict) and "DeviceInfoCfg" in raw["data"]
-            problems = [f"{name}: device info must be named {Part.DEVICE.prefix}NODE"] * is_misnamed
+            data = raw["data"] if isinstance(raw.get("data"), dict) else {}
+            problems = [f"{name}: {rule}" for key in data if (rule := naming_rule(key))]
         elif (given.get("namespace") or home) != home:
             problems = [f"{name}: it belongs in the namespace {home}, not {given['namespace']}"]
         else:

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+from msgspec.structs import replace
 
 from kubedevice.faults.findings import Fault, FaultId, Severity
 from kubedevice.faults.fleet import can_write
@@ -21,7 +23,7 @@ from kubedevice.faults.rules import (
 )
 from kubedevice.faults.sources import Part
 from kubedevice.faults.tracking import STALE, Faults, advance, deadlines
-from kubedevice.kube import Client, WorkQueue
+from kubedevice.kube import ApiError, Client, WorkQueue
 from kubedevice.model.core import Node, Taint
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.phrases import counted, some
@@ -35,6 +37,7 @@ from kubedevice.system.clock import seconds_of, steady_clock
 log = logging.getLogger(__name__)
 
 _WORKERS = 8
+_CONFIRM_AGAIN_SECONDS = 5.0
 
 
 def _fault_behind(node_taint: Taint) -> Fault:
@@ -77,7 +80,7 @@ class Controller:
                     "%s: faults reach pods as events%s", NO_RULES, ", and nodes as taints" * self._policy.taint_nodes
                 )
             for node in self.view.rules.keys() | self.view.node_names():
-                self._restore(node)
+                self._restore(node, self._node_taints(node))
             self._admit_oldest_first()
             self.is_ready = True
             log.info("watching the reports of %s", counted(len(self.view.cache.nodes), "node"))
@@ -87,13 +90,19 @@ class Controller:
                 for timer in self._timers.values():
                     timer.cancel()
 
-    def _restore(self, node: str) -> None:
+    def _restore(self, node: str, node_taints: Iterable[Taint] = ()) -> None:
+        """Takes up the faults that stand in the cluster and that we do not know, so that only a report ends them.
+
+        After the start, those are from a predecessor's late write, or from a deletion of ours that has failed.
+        """
+        known, rules = self.faults.get(node, {}), self.writer.standing(node, self.view.rules.get(node, {}))
         standing = [
-            (found[1], rule.spec.taint) for rule in self.view.rules.get(node, {}).values() if (found := fault_in(rule))
+            (found[1], rule.spec.taint) for rule in rules if (found := fault_in(rule)) and found[1].id not in known
         ]
-        on_node = [(_fault_behind(each), each) for each in self._node_taints(node)]
-        if standing or on_node:
-            self.faults[node] = self._announced[node] = {fault.id: fault for fault, _ in on_node + standing}
+        on_node = [(_fault_behind(each), each) for each in node_taints]
+        if restored := {fault.id: fault for fault, _ in on_node + standing}:
+            self.faults[node] = {**known, **restored}
+            self._announced[node] = {**self._announced.get(node, {}), **restored}
         for fault, taint in [*(each for each in standing if each[1].effect == "NoExecute"), *on_node]:
             # It has begun, whatever a clock that was set back since makes of its time.
             began = min(self._clock(), seconds_of(taint.time_added) or self._clock())
@@ -101,7 +110,11 @@ class Controller:
 
     def _admit_oldest_first(self) -> None:
         """The queue has the nodes in the order of their names, which must not decide who gets room under the cap."""
-        found = [(node, each) for node in sorted(self.view.cache.nodes) for each in self._advance(node).values()]
+        found = [
+            (node, each)
+            for node in sorted(self.view.cache.nodes)
+            for each in self._advance(node, confirmed=()).values()
+        ]
         for node, fault in sorted(found, key=lambda each: each[1].since):
             self._effect(node, fault)
 
@@ -113,34 +126,66 @@ class Controller:
         return size_of(fault, self.view.published(node), self.view.cache.of(node).device)
 
     async def _reconcile(self, node: str) -> None:
-        faults = self._advance(node)
+        self._restore(node)
+        seen = dict(self.view.rules.get(node, {}))  # one that comes during a wait has not been judged
+        has_waited = node in self.capped
+        ending = {id.part for id in self.faults.get(node, {}).keys() - self._judge(node).keys()}
+        faults = self._advance(node, ending if await self.view.reports.is_current(node, ending) else ())
+        idle = [id for id in faults if not self.allowance.has((node, id), evicts=True)]
         effects = {id: self._effect(node, fault) for id, fault in faults.items()}
-        if self.view.release:
-            rules = [rule for id, fault in faults.items() for rule in self._rules(node, fault, effects[id])]
-            await self.writer.set_rules(node, rules, self.view.rules.get(node, {}))
+        begun = [id for id in idle if effects[id] == "NoExecute"]
+        if has_waited and not await self._may_evict(node, begun):
+            effects.update(dict.fromkeys(begun, "NoSchedule"))
+        try:
+            if self.view.release:
+                rules = [rule for id, fault in faults.items() for rule in self._rules(node, fault, effects[id])]
+                await self.writer.set_rules(node, rules, seen)
+        except ApiError:
+            await self._taint_node(node, faults, effects)
+            raise
+        await self._taint_node(node, faults, effects)
+        await self._announce(node, faults, effects)
+
+    async def _taint_node(self, node: str, faults: Faults, effects: dict[FaultId, Severity]) -> None:
         if known := self.view.node(node):
             drastic = (id for id in faults if self._taints_node(id) and self.allowance.has((node, id)))
             await self.writer.set_node_taints(known, [taint_for(faults[id], effects[id]) for id in drastic])
-        await self._announce(node, faults, effects)
 
-    def _advance(self, node: str) -> Faults:
-        view, now, before = self.view, self._clock(), self.faults.get(node, {})
-        reports = view.cache.of(node)
+    async def _may_evict(self, node: str, waited: Collection[FaultId]) -> bool:
+        """Whether the server confirms faults that we heard of a while ago. If not, they keep their room and wait on."""
+        reports = self.view.cache.of(node)
+        if await self.view.reports.is_current(node, {id.part for id in waited}) and reports == self.view.cache.of(node):
+            return True
+        for id in waited:
+            self.allowance.stop_evicting((node, id))
+        self.capped.add(node)
+        self._wake_at(node, self._clock() + _CONFIRM_AGAIN_SECONDS)
+        return False
+
+    def _judge(self, node: str) -> Faults:
+        view, reports = self.view, self.view.cache.of(node)
         has_report = reports.device or reports.node or Part.DEVICE in reports.unreadable
         if not (view.node(node) or has_report or view.published(node)):
             view.cache.forget(node)
-            faults: Faults = {}  # the node has left the cluster
-        else:
-            faults = {
-                id: each for id, each in advance(before, reports, now, self._policy.hold_down).items() if each.severity
-            }
+            return {}  # the node has left the cluster
+        faults = advance(self.faults.get(node, {}), reports, self._clock(), self._policy.hold_down)
+        return {id: each for id, each in faults.items() if each.severity}
+
+    def _advance(self, node: str, confirmed: Collection[Part]) -> Faults:
+        """A fault ends only if the server has just confirmed the report that ends it."""
+        now, before, faults = self._clock(), self.faults.get(node, {}), dict(self._judge(node))
+        times = list(deadlines(faults, self.view.cache.of(node), now, self._policy.hold_down))
+        for id in before.keys() - faults.keys():
+            if id.part not in confirmed:
+                faults[id] = replace(before[id], well_since=before[id].well_since or now)
+                times.append(now + _CONFIRM_AGAIN_SECONDS)
         self.faults[node] = faults
         if not faults:
             del self.faults[node]
         self.capped.discard(node)
         for id in before.keys() - faults.keys():
             self._end_eviction(node, id)
-        self._wake_at(node, min(deadlines(faults, view.cache.of(node), now, self._policy.hold_down), default=None))
+        self._wake_at(node, min(times, default=None))
         return faults
 
     def _wake_at(self, key: str, when: float | None) -> None:
@@ -170,9 +215,10 @@ class Controller:
             self.allowance.stop_evicting(key)
         if self.allowance.has(key, evicts):
             return wanted
-        # Nothing drastic begins on a report that has gone stale, or for a fault that is already over. Node info has
+        # Nothing drastic begins on a report that is lost or stale, or for a fault that is already over. Node info has
         # a writer of its own.
-        if (STALE in self.faults[node] and fault.id.part is not Part.NODE) or fault.well_since is not None:
+        is_stale = STALE in self.faults[node] and fault.id.part is not Part.NODE
+        if is_stale or not self.view.cache.owner_of(fault.id.part, node) or fault.well_since is not None:
             return "NoSchedule"
         if self.allowance.ask(key, Grant(now, self._size(node, fault), evicts)):
             return wanted
@@ -192,10 +238,14 @@ class Controller:
             and rule.spec.device_selector
             and rule.spec.device_selector.pool
         ]
-        targets = targets_of(fault, self._policy.driver, self.view.published(node)) or earlier
-        yield from (
-            rule_for(node, fault, effect, each) for each in targets or [usual_target(node, fault, self._policy.driver)]
-        )
+        usual, whole = usual_target(node, fault, self._policy.driver), self.view.whole_pools(node)
+        targets = targets_of(fault, self._policy.driver, self.view.published(node))
+        is_published, pools = bool(targets), {each.pool for each in self.view.published(node)}
+        for each in earlier:
+            is_superseded = each.pool in whole or (each == usual and each.pool not in pools)
+            if each not in targets and not (is_published and is_superseded):
+                targets.append(each)
+        yield from (rule_for(node, fault, effect, each) for each in targets or [usual])
 
     async def _announce(self, node: str, faults: Faults, effects: dict[FaultId, Severity]) -> None:
         told = self._announced.get(node, {})

@@ -1,19 +1,23 @@
 """What the fault controller watches, cut down so that 5,000 nodes fit in memory."""
 
-from collections import defaultdict
+import asyncio
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from msgspec.structs import replace
 
 from kubedevice.faults.cards import Published, published_in
 from kubedevice.faults.rules import OWNER, TAINT_PREFIX, Policy, fault_in
-from kubedevice.kube import Client, Informer
+from kubedevice.kube import ApiError, Client, Informer
 from kubedevice.model.core import Node, NodeSpec
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice, SliceDevice
 from kubedevice.remedy.feed import ReportFeed
 from kubedevice.remedy.overview import rules_release
+from kubedevice.system.background import Background
+
+DISCOVERY_SECONDS = 60.0
 
 
 def _identity_of(obj: Object) -> ObjectMeta:
@@ -48,8 +52,8 @@ class View:
         clock: Callable[[], float],
     ) -> None:
         self._client, self._on_news = client, on_news
-        self._reports = ReportFeed(client, clusterd=clusterd, verify=policy.verify, on_news=on_news, clock=clock)
-        self.cache = self._reports.cache
+        self.reports = ReportFeed(client, clusterd=clusterd, verify=policy.verify, on_news=on_news, clock=clock)
+        self.cache = self.reports.cache
         self.release: int | None = None
         """As far as rules go. None if the cluster serves none."""
         self.rules: dict[str, dict[str, DeviceTaintRule]] = defaultdict(dict)
@@ -66,7 +70,7 @@ class View:
             optional=True,
         )
         self._own_rules = Informer(
-            client, DeviceTaintRule, on_change=self._rule_changed, label_selector="=".join(OWNER)
+            client, DeviceTaintRule, on_change=self._rule_changed, label_selector="=".join(OWNER), optional=True
         )
 
     @asynccontextmanager
@@ -75,11 +79,21 @@ class View:
         self.release = await rules_release(self._client)
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(self._published)
-            if self.release:
-                await stack.enter_async_context(self._own_rules)
+            await stack.enter_async_context(self._own_rules)
             await stack.enter_async_context(self._nodes)
-            await stack.enter_async_context(self._reports)
+            await stack.enter_async_context(self.reports)
+            (await stack.enter_async_context(Background())).start(self._follow_release())
             yield
+
+    async def _follow_release(self) -> None:
+        """An upgrade may turn rules on, or allow another effect."""
+        while True:
+            await asyncio.sleep(DISCOVERY_SECONDS)
+            with suppress(ApiError):
+                if (release := await rules_release(self._client)) and release != self.release:
+                    self.release = release
+                    for node in self.cache.nodes | self.rules.keys():
+                        self._on_news(node)
 
     def node(self, name: str) -> Node | None:
         """With our taints only."""
@@ -90,6 +104,12 @@ class View:
 
     def published(self, node: str) -> list[Published]:
         return [each for source in self._slices.get(node, {}).values() for each in published_in(source)]
+
+    def whole_pools(self, node: str) -> set[str]:
+        """Those that have all of their slices. A kubelet that starts deletes them, and they return one by one."""
+        counts = Counter(each.spec.pool for each in self._slices.get(node, {}).values())
+        lacking = {pool.name for pool, count in counts.items() if count < pool.resource_slice_count}
+        return {pool.name for pool in counts} - lacking
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if (node := new or old) and (not old or not new or old.spec != new.spec):

@@ -37,6 +37,13 @@ class Writer:
         self._client, self._dry_run = client, dry_run
         self.writes = Counter[str]()
         self._told: dict[str, set[str]] = {}
+        self._deleted: dict[str, set[str]] = {}
+        """By node, the uids of rules that we have deleted and may yet see."""
+
+    def standing(self, node: str, seen: Mapping[str, DeviceTaintRule]) -> list[DeviceTaintRule]:
+        deleted = self._deleted.pop(node, set()) & {each.metadata.uid for each in seen.values()}
+        self._deleted.update({node: deleted} if deleted else {})
+        return [each for each in seen.values() if each.metadata.uid not in deleted]
 
     async def set_rules(
         self, node: str, wanted: Sequence[DeviceTaintRule], seen: Mapping[str, DeviceTaintRule]
@@ -50,6 +57,7 @@ class Writer:
         obsolete = [stored[name] for name in sorted(stored.keys() - {each.name for each in wanted})]
         steps = [f"write the rule {each.name}: {each.spec.taint.effect}" for each in outdated]
         if self._only_says(f"{node} rules", steps + [f"delete the rule {each.name}" for each in obsolete]):
+            self._deleted.setdefault(node, set()).update(each.metadata.uid for each in obsolete)
             return
         for rule in outdated:
             await self._write_rule(rule, stored.get(rule.name))
@@ -57,6 +65,7 @@ class Writer:
             with suppress(NotFound):
                 await self._client.delete(DeviceTaintRule, rule.name, uid=rule.metadata.uid)
                 self.writes["delete"] += 1
+            self._deleted.setdefault(node, set()).add(rule.metadata.uid)
 
     async def _write_rule(self, rule: DeviceTaintRule, stored: DeviceTaintRule | None) -> None:
         if stored is None:

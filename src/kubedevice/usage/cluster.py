@@ -14,7 +14,7 @@ from kubedevice.placement.scenario import Scenario, of_kind
 from kubedevice.questions.gaps import Gap, gaps_for, permission_reason
 from kubedevice.questions.inputs import Inputs
 from kubedevice.usage.counted import counted_devices
-from kubedevice.usage.devices import Holder, State, Usage, in_order
+from kubedevice.usage.devices import Holder, State, Usage, doubted, in_order
 from kubedevice.usage.published import DeviceId, dra_devices, pool_warnings
 
 Residents = Sequence[tuple[Pod, str]]
@@ -27,10 +27,12 @@ def usage_now(inputs: Inputs, scenario: Scenario) -> Usage:
     residents = [(pod, pod.spec.node_name) for pod in given if pod.spec.node_name and not is_done(pod)]
     usage = _usage(inputs, Planner(scenario), residents)
     unbound = {pod.key for pod in scenario.pods if not pod.spec.node_name}
-    if lacking := [pod.full_name for pod, _ in residents if pod.status.phase and pod.key in unbound]:
+    if lacking := [pod for pod, _ in residents if pod.status.phase and pod.key in unbound]:
+        nodes = {"", *(pod.spec.node_name for pod in lacking)}
+        usage.devices[:] = (doubted(each) if each.driver and each.node in nodes else each for each in usage.devices)
         usage.warnings.append(
-            f"{some(lacking)}: bound, but with a claim that the input lacks or shows unallocated; "
-            "what it holds may be shown as free"
+            f"{some([pod.full_name for pod in lacking])}: bound, but with a claim that the input lacks or shows "
+            "unallocated, so the state of the idle devices within its reach is unknown"
         )
     usage.warnings[:0] = describe(inputs.manifests.findings)
     return usage

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubedevice.model.problems import quoted
 from kubedevice.model.quantity import Quantity
@@ -115,6 +116,11 @@ class Usage(Struct, frozen=True):
 def with_taints(state: State, taints: Iterable[DeviceTaint]) -> State:
     """A taint with any other effect only informs."""
     return State.TAINTED if any(each.effect in ("NoSchedule", "NoExecute") for each in taints) else state
+
+
+def doubted(device: DeviceUse) -> DeviceUse:
+    """The device, where something that we cannot see may hold it."""
+    return replace(device, state=State.UNKNOWN) if device.state is State.FREE else device
 
 
 def in_order(devices: Iterable[DeviceUse]) -> list[DeviceUse]:

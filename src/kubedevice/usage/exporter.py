@@ -8,6 +8,7 @@ from collections.abc import Callable
 from kubedevice.model.problems import InputError
 from kubedevice.system.endpoint import Address, CannotListen, Page, listening, probe_page
 from kubedevice.system.metrics import Metric, counter, gauge, metrics_page
+from kubedevice.usage.devices import DeviceUse, doubted
 from kubedevice.usage.metrics import device_metrics
 from kubedevice.usage.node import node_devices
 from kubedevice.usage.sources import Station, Surroundings, ask_kubelet, complaint, surroundings
@@ -16,7 +17,7 @@ from kubedevice.wire.values import WireError
 log = logging.getLogger(__name__)
 
 STALE_SECONDS = 120.0
-"""Pods run on while their kubelet restarts, so its last answer stays true for a while."""
+"""Pods run on while their kubelet restarts, so what it last said was held stays so for a while."""
 _RETRY_SECONDS = 1.0
 
 
@@ -24,6 +25,7 @@ class Exporter:
     def __init__(self, station: Station, interval: float, clock: Callable[[], float] = time.monotonic) -> None:
         self._station, self._interval, self._clock = station, interval, clock
         self._devices: list[Metric] | None = None
+        self._last_answer: list[DeviceUse] = []
         self._failing_since: float | None = None
         self._failures = 0
 
@@ -51,13 +53,15 @@ class Exporter:
             self._failures += 1
             if self._failing_since is None:
                 self._failing_since = self._clock()
+                self._devices = self._devices and device_metrics(list(map(doubted, self._last_answer)))
                 log.warning("%s", complaint(self._station.socket, error))
             elif self._devices and self._clock() - self._failing_since > STALE_SECONDS:
                 self._devices = []
             return
         if self._failing_since is not None:
             log.info("the kubelet answers")
-        self._devices = device_metrics(node_devices(self._station.node, listing, await known.context(listing)))
+        self._last_answer = node_devices(self._station.node, listing, await known.context(listing))
+        self._devices = device_metrics(self._last_answer)
         self._failing_since = None
 
     def _metrics(self) -> Page:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from kubedevice.system.metrics import Metric, labelled_gauge
-from kubedevice.usage.devices import DeviceUse, Holder
+from kubedevice.usage.devices import DeviceUse, Holder, State
 from kubedevice.usage.node import attribute
 
 _NVIDIA = "gpu.nvidia.com"
@@ -15,7 +15,9 @@ def device_metrics(devices: Sequence[DeviceUse]) -> list[Metric]:
     for device in devices:
         labels = _device_labels(device)
         states.append((labels | {"state": device.state}, 1))
-        holdings += [(labels | _holder_labels(each), 1) for each in device.holders] or [(labels, 0)]
+        holdings += [(labels | _holder_labels(each), 1) for each in device.holders]
+        if not device.holders and device.state is not State.UNKNOWN:
+            holdings.append((labels, 0))
     return [
         labelled_gauge("kubedevice_device_info", "One series for each device, with its state.", states),
         labelled_gauge("kubedevice_device_held", "1 for each container that holds a device; 0 if none does.", holdings),

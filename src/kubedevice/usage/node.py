@@ -11,7 +11,7 @@ from kubedevice.allocator.inventory import Inventory
 from kubedevice.model.claims import Allocation, DeviceAllocation, DeviceResult
 from kubedevice.model.core import Pod
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from kubedevice.usage.devices import UNHEALTHY, DeviceUse, Holder, State, in_order
+from kubedevice.usage.devices import UNHEALTHY, DeviceUse, Holder, State, doubted, in_order
 from kubedevice.usage.published import DeviceId, dra_devices
 from kubedevice.wire.pod_resources import ClaimedDevice, PluginDevices, PodResources
 
@@ -36,26 +36,35 @@ class Context(NamedTuple):
     classes: Sequence[DeviceClass] = ()
     allocations: Mapping[tuple[str, str], Allocation] = {}
     """Of the `untold_claims` that could be read, by namespace and name."""
+    has_pods: bool = True
+    """If not, `pods` is out of date or empty, since they could not be read."""
 
 
 def untold_claims(listed: Iterable[PodResources], pods: Iterable[Pod]) -> Iterator[tuple[Pod, str, str]]:
     """Pods, each with its name for a claim and the claim's own.
 
-    A kubelet lists no claims in v1alpha1, nor by default before 1.34, and never one that no running container names.
+    A kubelet lists no claims in v1alpha1, nor by default before 1.34, and never one that no running container names,
+    such as that for an extended resource.
     """
     told = {(pod.namespace, pod.name, claim.name) for pod in listed for c in pod.containers for claim in c.claims}
     for pod in pods:
-        for entry in () if pod.finished else pod.spec.resource_claims:
-            if (name := pod.claim_name(entry)) and (*pod.key, name) not in told:
-                yield pod, entry.name, name
+        names = {entry.name: pod.claim_name(entry) for entry in pod.spec.resource_claims}
+        if extended := pod.status.extended_resource_claim_status:
+            names[""] = extended.resource_claim_name
+        for entry, name in () if pod.finished else names.items():
+            if name and (*pod.key, name) not in told:
+                yield pod, entry, name
 
 
 def node_devices(node: str, listing: Listing, context: Context) -> list[DeviceUse]:
     # Before 1.34 a kubelet lists finished pods, with any claim that another pod still uses.
-    finished = {pod.key for pod in context.pods if pod.finished}
+    finished = {pod.key for pod in context.pods if pod.finished and context.has_pods}
     pods = [pod for pod in listing.pods if (pod.namespace, pod.name) not in finished]
     plugged = list(_plugin_devices(node, pods, listing.allocatable))
-    return in_order(_merged(_claimed_devices(node, pods, context), plugged))
+    devices = in_order(_merged(_claimed_devices(node, pods, context), plugged))
+    # A kubelet that has just started answers before it has heard of its pods.
+    is_starting = not listing.pods and any(pod.status.phase == "Running" for pod in context.pods)
+    return list(map(doubted, devices)) if is_starting else devices
 
 
 def _holders(found: _Holders) -> tuple[Holder, ...]:
@@ -69,7 +78,7 @@ def _claimed_devices(node: str, pods: Sequence[PodResources], context: Context) 
             for claim in container.claims:
                 for id in _ids(claim.devices):
                     found[id][pod.namespace, pod.name, container.name, claim.name, ""] = None
-    idle = State.FREE
+    idle = State.FREE if context.has_pods else State.UNKNOWN
     for user, entry, name in untold_claims(pods, context.pods):
         if (allocation := context.allocations.get((user.namespace, name))) is None:
             idle = State.UNKNOWN

@@ -20,7 +20,7 @@ from kubedevice.system.background import Background
 from kubedevice.system.backoff import backoff
 from kubedevice.usage.devices import Usage
 from kubedevice.usage.node import Context, Listing, node_devices, untold_claims
-from kubedevice.wire.pod_resources import VERSIONS, PodResourcesClient
+from kubedevice.wire.pod_resources import VERSIONS, PodResources, PodResourcesClient
 from kubedevice.wire.values import WireError
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ FIRST_DELAY, LONGEST_DELAY = 1.0, 120.0
 _NOTHING = Allocation()
 _LOSSES: dict[type[Object], str] = {
     ResourceSlice: "idle DRA devices, attributes and taints are missing",
-    Pod: "finished pods may be listed, and claims that the kubelet does not list are missing",
+    Pod: "the state of idle DRA devices is unknown, and claims that the kubelet does not list are missing",
     DeviceTaintRule: "the taints of rules are missing",
     DeviceClass: "the taints of rules for a class are missing",
 }
@@ -71,7 +71,10 @@ async def _listing(client: PodResourcesClient, has_v1: bool) -> Listing:
 class Surroundings:
     """Whatever cannot be listed is done without, and tried again."""
 
-    def __init__(self) -> None:
+    def __init__(self, node: str) -> None:
+        self._on_node = f"spec.nodeName={node}"
+        self._agreed_on: set[PodResources] = set()
+        """What the kubelet listed when the server last confirmed our watch of pods."""
         self.client: Client | None = None
         self._informers: dict[type[Object], Informer[Any]] = {}
         self._allocations: dict[tuple[str, str], Allocation] = {}
@@ -82,7 +85,9 @@ class Surroundings:
         slices, pods, rules, classes = (
             list(self._informers[kind].objects.values()) if kind in self._informers else [] for kind in _LOSSES
         )
-        wanted = {(pod.metadata.uid, name): pod.namespace for pod, _, name in untold_claims(listing.pods, pods)}
+        current = await self._current_pods(listing, pods)
+        pods = pods if current is None else current
+        wanted = {(pod.metadata.uid, name): pod for pod, _, name in untold_claims(listing.pods, pods)}
         self._allocations = {
             key: each for key, each in self._allocations.items() if key in wanted and each is not _NOTHING
         }
@@ -90,13 +95,29 @@ class Surroundings:
             async with asyncio.timeout(ANSWER_SECONDS):
                 for key in wanted.keys() - self._allocations.keys():
                     await self._read_claim(key, wanted[key])
-        allocations = {(wanted[key], key[1]): each for key, each in self._allocations.items()}
-        return Context(slices, pods, rules, classes, allocations)
+        allocations = {(wanted[key].namespace, key[1]): each for key, each in self._allocations.items()}
+        return Context(slices, pods, rules, classes, allocations, has_pods=current is not None)
 
-    async def _read_claim(self, key: tuple[str, str], namespace: str) -> None:
+    async def _current_pods(self, listing: Listing, watched: list[Pod]) -> list[Pod] | None:
+        """Asks the server if the kubelet has a pod that our watch may have missed. None if we cannot tell."""
+        if not self.client or Pod not in self._informers:
+            return None
+        unfinished = {pod.key for pod in watched if not pod.finished}
+        if all((pod.namespace, pod.name) in unfinished or pod in self._agreed_on for pod in listing.pods):
+            return watched
+        try:
+            async with asyncio.timeout(ANSWER_SECONDS):
+                listed = await self.client.list(Pod, field_selector=self._on_node)
+        except (ApiError, TimeoutError):
+            return None
+        if {pod.metadata.uid for pod in listed} == {pod.metadata.uid for pod in watched}:
+            self._agreed_on = set(listing.pods)
+        return listed
+
+    async def _read_claim(self, key: tuple[str, str], pod: Pod) -> None:
         assert self.client
         try:
-            allocation = (await self.client.get(ResourceClaim, key[1], namespace)).status.allocation
+            allocation = (await self.client.get(ResourceClaim, key[1], pod.namespace)).status.allocation
         except NotFound:
             allocation = None
         except ApiError as error:
@@ -105,10 +126,12 @@ class Surroundings:
             self._has_complained = True
             return
         # A pod that bypassed the scheduler holds nothing, and another pod may yet have its claim allocated.
-        self._allocations[key] = allocation or _NOTHING
+        # But one that runs has been given something, even if its claim was since deleted by force.
+        if allocation or pod.status.phase != "Running":
+            self._allocations[key] = allocation or _NOTHING
 
-    async def follow(self, client: Client, kind: type[Object], node: str, tried: asyncio.Event) -> None:
-        selector = f"spec.nodeName={node}" if kind in (ResourceSlice, Pod) else ""
+    async def follow(self, client: Client, kind: type[Object], tried: asyncio.Event) -> None:
+        selector = self._on_node if kind in (ResourceSlice, Pod) else ""
         for failures in count(1):
             try:
                 async with Informer(client, kind, field_selector=selector, keep=_needed) as self._informers[kind]:
@@ -128,13 +151,18 @@ def _needed(whole: Object) -> Object:
     metadata = ObjectMeta(given.name, namespace=given.namespace, uid=given.uid, resource_version=given.resource_version)
     containers = (Container(c.name, resources=Resources(claims=c.resources.claims)) for c in whole.spec.containers)
     spec = PodSpec(tuple(containers), resource_claims=whole.spec.resource_claims)
-    return Pod(metadata, spec, PodStatus(whole.status.phase, (), whole.status.resource_claim_statuses))
+    status = PodStatus(
+        whole.status.phase,
+        resource_claim_statuses=whole.status.resource_claim_statuses,
+        extended_resource_claim_status=whole.status.extended_resource_claim_status,
+    )
+    return Pod(metadata, spec, status)
 
 
 @asynccontextmanager
 async def surroundings(station: Station) -> AsyncIterator[Surroundings]:
     """Raises InputError only for a kubeconfig or context that was asked for by name."""
-    known = Surroundings()
+    known = Surroundings(station.node)
     async with AsyncExitStack() as stack:
         try:
             client = known.client = await stack.enter_async_context(connect(station.kubeconfig, station.context))
@@ -146,7 +174,7 @@ async def surroundings(station: Station) -> AsyncIterator[Surroundings]:
             background = await stack.enter_async_context(Background())
             tried = {kind: asyncio.Event() for kind in _LOSSES}
             for kind, event in tried.items():
-                background.start(known.follow(client, kind, station.node, event))
+                background.start(known.follow(client, kind, event))
             with suppress(TimeoutError):
                 async with asyncio.timeout(ANSWER_SECONDS):
                     for event in tried.values():

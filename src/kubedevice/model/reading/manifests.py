@@ -248,7 +248,7 @@ def _kind_problem(api_version: str, name: str) -> tuple[str, str] | None:
             return "apiVersion", f"{quoted(api_version)} has no such kind; only {versions} has"
         known = [*(each for version, each in kinds.SERVED if version == api_version), *_KINDS]
         return "kind", f"not a supported kind of {api_version}{did_you_mean(name, known)}"
-    if group in _OUR_GROUPS and name not in _LOOKALIKE_KINDS and (hint := did_you_mean(name, _KINDS)):
+    if group in _OUR_GROUPS and name not in _LOOKALIKE_KINDS and (hint := did_you_mean(name, [*_KINDS, "ConfigMap"])):
         return "kind", f"unknown kind{hint}"
     return None
 
