@@ -3,22 +3,22 @@ import base64
 import gzip
 import json
 import socket
-import ssl
+import struct
 from contextlib import asynccontextmanager, suppress
 
 import pytest
+from yarl import URL
 
 from kubedevice.kube import Unreachable, connect, connect_to
-from kubedevice.kube.connections import Origin
-from kubedevice.kube.transport import proxy_variables
 from kubedevice.model.core import Node
+from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import InputError
 from tests.kube.mock import kubeconfig, raw_node
 from tests.support.api import running_api
 from tests.support.waiting import DEADLINE_SECONDS, eventually
 
 NODE = json.dumps(raw_node("a")).encode()
-HANG_UP, SILENCE = b"", None
+HANG_UP, RESET, CUT_OFF, SILENCE = "hang up", "reset", "cut off", None
 
 
 def reply(body=NODE, *headers):
@@ -50,7 +50,11 @@ async def scripted(*replies, prefix=""):
             head = await reader.readuntil(b"\r\n\r\n")
             await reader.readexactly(int(head.partition(b"Content-Length: ")[2].partition(b"\r")[0] or 0))
             seen.append((head.partition(b" HTTP")[0].decode(), writer))
-            if (answer := left.pop(0)) == HANG_UP:
+            if (answer := left.pop(0)) == RESET:
+                writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            if answer == CUT_OFF:
+                writer.write(reply()[:-3])
+            if answer in (HANG_UP, RESET, CUT_OFF):
                 return
             writer.write(answer or b"")
 
@@ -66,9 +70,8 @@ async def scripted(*replies, prefix=""):
         (reply(gzip.compress(NODE), b"Content-Encoding: gzip"), 1),
         (reply(gzip.compress(NODE[:9]) + gzip.compress(NODE[9:] + b" " * 200_000), b"Content-Encoding: gzip"), 1),
         (reply(NODE, b"Connection: close"), 2),
-        (reply() + reply(b'{"metadata": {"name": "unasked"}}'), 2),
     ],
-    ids=["plain", "informational", "gzip", "gzip in members", "closing", "surplus"],
+    ids=["plain", "informational", "gzip", "gzip in members", "closing"],
 )
 def test_a_connection_is_used_again_if_its_reply_ended_cleanly(first, connections):
     async def main():
@@ -82,48 +85,92 @@ def test_a_connection_is_used_again_if_its_reply_ended_cleanly(first, connection
     run(main)
 
 
-def test_after_a_hang_up_a_read_is_repeated_but_a_write_is_not():
+NAMED, STORED = Node(ObjectMeta("a")), Node(ObjectMeta("a", resource_version="1"))
+GUARDED = {
+    "create": lambda client: client.create(NAMED),
+    "update": lambda client: client.update(STORED),
+    "patch": lambda client: client.patch(Node, "a", {"metadata": {"resourceVersion": "1"}}),
+    "delete": lambda client: client.delete(Node, "a", uid="a"),
+}
+UNGUARDED = {
+    "create with a generated name": lambda client: client.create(Node(ObjectMeta(generate_name="a"))),
+    "blind update": lambda client: client.update(NAMED),
+    "blind patch": lambda client: client.patch(Node, "a", {"spec": {"unschedulable": True}}),
+    "blind delete": lambda client: client.delete(Node, "a"),
+}
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("kubedevice.kube.transport.RETRY_SECONDS", 0)
+    monkeypatch.setattr("kubedevice.kube.transport.SUSPICION_SECONDS", 0.5)
+
+
+@pytest.mark.parametrize("failure", [HANG_UP, RESET, CUT_OFF])
+def test_a_read_is_repeated_after_a_reset_but_not_for_ever(failure, impatient):
     async def main():
-        async with scripted(reply(), HANG_UP, reply(), HANG_UP, reply()) as (client, seen):
-            await client.get(Node, "a")
-            await client.get(Node, "a")
-            with pytest.raises(Unreachable, match="without an answer"):
-                await client.create(Node())
-            assert [line.split()[0] for line, _ in seen] == ["GET", "GET", "GET", "POST"]
+        async with scripted(*[failure] * 3, reply(), *[failure] * 20) as (client, seen):
+            assert (await client.get(Node, "a")).name == "a"
+            with pytest.raises(Unreachable):
+                await client.get(Node, "a")
+            assert len(seen) == 4 + 11
 
     run(main)
 
 
-def test_a_write_avoids_a_connection_that_the_server_has_just_closed():
+@pytest.mark.parametrize("write", GUARDED | UNGUARDED)
+def test_a_write_is_not_repeated_after_a_reset(write):
     async def main():
-        async with scripted(reply(), reply()) as (client, seen):
+        async with scripted(reply(), HANG_UP, reply()) as (client, seen):
             await client.get(Node, "a")
-            seen[0][1].get_extra_info("socket").shutdown(socket.SHUT_WR)
-            assert (await client.create(Node())).name == "a"
+            with pytest.raises(Unreachable, match="without an answer"):
+                await (GUARDED | UNGUARDED)[write](client)
             assert len(seen) == 2
 
     run(main)
 
 
+@pytest.mark.parametrize("write", GUARDED)
+def test_after_silence_a_write_that_cannot_take_effect_twice_is_repeated(write, impatient):
+    async def main():
+        async with scripted(SILENCE, reply()) as (client, seen):
+            await GUARDED[write](client)
+            assert len(seen) == len({writer for _, writer in seen}) == 2
+
+    run(main)
+
+
+@pytest.mark.parametrize("write", UNGUARDED)
+def test_any_other_write_gets_a_new_connection_and_one_attempt(write, monkeypatch):
+    async def main():
+        async with scripted(reply(), SILENCE, reply()) as (client, seen):
+            await client.get(Node, "a")
+            monkeypatch.setattr("kubedevice.kube.transport.CALL_SECONDS", 0.3)
+            with pytest.raises(Unreachable, match="does not answer"):
+                await UNGUARDED[write](client)
+            assert len(seen) == len({writer for _, writer in seen}) == 2
+
+    run(main)
+
+
 @pytest.mark.parametrize(
-    ("answer", "message"),
+    ("answers", "message"),
     [
-        (SILENCE, "does not answer"),
-        (reply()[:-3], "does not answer"),
-        (HANG_UP, "without an answer"),
-        (b"SSH-2.0\r\n\r\n", "is not HTTP"),
-        (reply(NODE, b"Content-Encoding: gzip"), "bad gzip data"),
+        ([SILENCE] * 2, "does not answer"),
+        ([reply()[:-3]] * 2, "does not answer"),
+        ([b"SSH-2.0\r\n\r\n"], "not sound HTTP"),
     ],
 )
-def test_a_failed_call_closes_its_connection_and_spares_the_next(answer, message, monkeypatch):
+def test_a_failed_call_closes_its_connection_and_spares_the_next(answers, message, monkeypatch):
     async def main():
-        async with scripted(answer, reply()) as (client, seen):
+        async with scripted(*answers, reply()) as (client, seen):
             with monkeypatch.context() as patch:
                 if message == "does not answer":
-                    patch.setattr("kubedevice.kube.transport.CALL_SECONDS", 0.1)
+                    patch.setattr("kubedevice.kube.transport.SUSPICION_SECONDS", 0.3)
+                    patch.setattr("kubedevice.kube.transport.CALL_SECONDS", 0.3)
                 with pytest.raises(Unreachable, match=message):
                     await client.get(Node, "a")
-            await eventually(lambda: seen and seen[0][1].is_closing())
+            await eventually(lambda: all(writer.is_closing() for _, writer in seen))
             assert (await client.get(Node, "a")).name == "a"
 
     run(main)
@@ -140,9 +187,7 @@ def test_a_cancelled_call_closes_its_connection():
     run(main)
 
 
-@pytest.mark.parametrize(
-    "headers", [b"", b"Content-Length: 0\r\nTransfer-Encoding: chunked\r\n", b"Via: one,\r\n two\r\n"]
-)
+@pytest.mark.parametrize("headers", [b"", b"Transfer-Encoding: chunked\r\n", b"Via: one,\r\n two\r\n"])
 def test_tls_goes_through_a_proxys_tunnel(tmp_path, headers):
     login, tunnels = b"Proxy-Authorization: Basic " + base64.b64encode(b"me:p@ss"), []
 
@@ -153,7 +198,7 @@ def test_tls_goes_through_a_proxys_tunnel(tmp_path, headers):
 
     async def main():
         async with running_api() as (server, _):
-            origin = Origin.parse(server.url)
+            origin = URL(server.url)
 
             async def proxy(reader, writer):
                 if login not in (head := await reader.readuntil(b"\r\n\r\n")):
@@ -177,11 +222,11 @@ def test_tls_goes_through_a_proxys_tunnel(tmp_path, headers):
             async with serving(proxy) as address:
                 assert await call(f"http://me:p%40ss@{address}") == [[], []]
                 assert tunnels == [f"CONNECT {origin.authority}"]
-                with pytest.raises(Unreachable, match="HTTP 407"):
-                    await call(f"http://{address}")
+                with pytest.raises(Unreachable, match=r"^(?!.*secret).*HTTP 407"):
+                    await call(f"http://me:secret@{address}")
                 with pytest.raises(Unreachable, match="mismatch") as failure:
                     await call(f"http://me:p%40ss@{address}", **{"tls-server-name": "other.test"})
-                assert isinstance(failure.value.__cause__, ssl.SSLCertVerificationError)
+                assert "p%40ss" not in str(failure.value)
                 for unusable in (f"socks5://me:secret@{address}", "http://me:secret"):
                     with pytest.raises(InputError, match=r"cannot use the proxy: (?!.*secret)"):
                         await call(unusable)
@@ -198,12 +243,7 @@ def test_a_proxy_that_speaks_no_http_is_named(tmp_path):
         async with serving(proxy) as address:
             cluster = {"server": f"https://{address}", "proxy-url": f"http://{address}"}
             async with connect(kubeconfig(tmp_path / "config", cluster, {"token": "token"})) as client:
-                with pytest.raises(Unreachable, match=f"from the proxy {address}, what came is not HTTP"):
+                with pytest.raises(Unreachable, match=f"through the proxy http://{address}: what came is not sound"):
                     await client.list(Node)
 
     run(main)
-
-
-def test_proxy_variables_may_be_in_either_case():
-    environ = {"HTTPS_PROXY": "upper", "https_proxy": "lower", "NO_PROXY": "spared"}
-    assert proxy_variables(environ) == {"http": "", "https": "lower", "no": "spared"}

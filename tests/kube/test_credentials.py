@@ -1,12 +1,14 @@
 import asyncio
 import json
 import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from kubedevice.kube import ApiError, connect
 from kubedevice.kube.credentials import Credentials
-from kubedevice.kube.kubeconfig import Cluster, ExecPlugin, Target, User, Variable
+from kubedevice.kube.kubeconfig import Cluster, ExecPlugin, Target, User, Variable, find_target
 from kubedevice.model.core import Node
 from tests.kube.mock import kubeconfig
 from tests.support.api import running_api
@@ -42,6 +44,38 @@ print(json.dumps({"status": {"token": os.environ["OWN"] + os.environ["KUBERNETES
     [header] = authorizations(User(exec=plugin(script, env=(Variable("OWN", "own "),), provide_cluster_info=True)))
     spec = {"interactive": False, "cluster": {"server": "https://cluster.invalid"}}
     assert json.loads(header.removeprefix("Bearer own ")) == {"apiVersion": V1, "kind": "ExecCredential", "spec": spec}
+
+
+def test_a_plugin_gets_the_clusters_extension(tmp_path):
+    script = """import json, os; print(json.dumps({"status": {"token": os.environ["KUBERNETES_EXEC_INFO"]}}))"""
+    login = {"apiVersion": V1, "command": sys.executable, "args": ["-c", script], "provideClusterInfo": True}
+    config = {"audience": "a", "unset": None}
+    extensions = [{"name": "other", "extension": 1}, {"name": "client.authentication.k8s.io/exec", "extension": config}]
+    path = kubeconfig(tmp_path / "c", {"server": "https://cluster.invalid", "extensions": extensions}, {"exec": login})
+    header = asyncio.run(Credentials(find_target(path, None)).current()).authorization
+    told = json.loads(header.removeprefix("Bearer "))["spec"]["cluster"]
+    assert told == {"server": "https://cluster.invalid", "config": config}
+
+
+def test_files_are_read_again_by_the_monotonic_clock_and_outlast_their_replacement(tmp_path, monkeypatch):
+    token, certificate = tmp_path / "token", tmp_path / "certificate"
+    user = User(token_file=str(token), client_certificate=str(certificate), client_key_data=b"key")
+    credentials, clock = Credentials(Target(Cluster(), user)), SimpleNamespace(now=0)
+    clocks = SimpleNamespace(monotonic=lambda: clock.now, time=lambda: time.time() - 10 * clock.now)
+    monkeypatch.setattr("kubedevice.kube.credentials.time", clocks)
+
+    async def after(seconds, text):
+        clock.now += seconds
+        for each in (token, certificate):
+            each.unlink() if text is None else each.write_text(text)
+        return (await credentials.current())[:2]
+
+    async def main():
+        assert await after(0, "old") == await after(59, "new") == ("Bearer old", b"old\nkey")
+        assert await after(2, None) == await after(1, "") == ("Bearer old", b"old\nkey")
+        assert await after(1, "new") == ("Bearer new", b"new\nkey")
+
+    asyncio.run(main())
 
 
 @pytest.mark.parametrize(("expiry", "runs"), [(None, 1), ("2999-01-01T00:00:00Z", 1), ("2001-01-01T00:00:00Z", 2)])

@@ -6,14 +6,14 @@ import pytest
 from aiohttp import web
 from msgspec.structs import replace
 
-from kubedevice.kube import Informer, NoResourceMatch, NotFound, NotServed, Unreachable, connect
+from kubedevice.kube import Informer, NoResourceMatch, NotFound, NotServed, Unreachable
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.codec import to_json
 from kubedevice.model.slices import ResourceSlice, SliceDevice
 from tests.apiserver.samples import claim, resource_slice
-from tests.support.api import running_api
-from tests.support.proxy import NOT_SERVED, proxying
-from tests.support.waiting import DEADLINE_SECONDS, eventually
+from tests.kube.behind_proxy import play
+from tests.support.proxy import NOT_SERVED
+from tests.support.waiting import eventually
 
 DEVICES = (SliceDevice("other", binds_to_node=True),)
 CALLS = {
@@ -30,20 +30,6 @@ CALLS = {
 async def first(changes):
     async with contextlib.aclosing(changes):
         return await anext(changes)
-
-
-def play(tmp_path, scenario, *versions):
-    """`scenario` gets the proxy, a client behind it, and a direct one."""
-
-    async def main():
-        async with asyncio.timeout(DEADLINE_SECONDS), running_api() as (server, direct):
-            server.write_kubeconfig(tmp_path / "kubeconfig")
-            with proxying(tmp_path, tmp_path / "kubeconfig") as proxy:
-                proxy.serve(*versions)
-                async with connect(proxy.kubeconfig) as client:
-                    await scenario(proxy, client, direct)
-
-    asyncio.run(main())
 
 
 async def change(proxy, *servers):

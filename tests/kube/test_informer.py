@@ -93,23 +93,3 @@ def test_many_watches_leave_room_for_calls():
             assert await last.until(lambda: last.objects) == {created.key: created}
 
     asyncio.run(main())
-
-
-def test_a_silent_watch_is_opened_anew_and_the_objects_are_kept():
-    asked = []
-
-    async def answer(request):
-        asked.append(request.query.get("resourceVersion", "list"))
-        return listing(raw_node("a"), resourceVersion="1") if len(asked) == 1 else await asyncio.Future()
-
-    async def main():
-        async with (
-            mock_server(answer) as url,
-            connect_to(url, "token") as client,
-            Informer(client, Node, silence=0.05) as informer,
-        ):
-            await eventually(lambda: len(asked) >= 3)
-            assert list(informer.objects) == [("", "a")]
-
-    asyncio.run(main())
-    assert asked[:3] == ["list", "1", "1"]

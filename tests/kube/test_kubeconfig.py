@@ -24,14 +24,17 @@ def write(path, text: str | bytes):
 @pytest.mark.parametrize(
     ("present", "namespace", "server"),
     [
-        ("flag variable pod", "flag", "https://flag.invalid"),
-        ("variable pod", "variable", "https://variable.invalid"),
+        ("flag variable home pod", "flag", "https://flag.invalid"),
+        ("variable home pod", "variable", "https://variable.invalid"),
         ("pod", "pod", "https://[fd00::1]:443"),
-        ("", "home", "https://home.invalid"),
+        ("home pod", "home", "https://home.invalid"),
+        ("blank pod", "pod", "https://[fd00::1]:443"),
+        ("home", "home", "https://home.invalid"),
     ],
 )
 def test_sources_in_order_of_preference(present, namespace, server, tmp_path):
-    write(tmp_path / ".kube/config", config("home"))
+    if "home" in present or "blank" in present:
+        write(tmp_path / ".kube/config", config("home") if "home" in present else "kind: Config")
     write(tmp_path / "account/token", "t")
     write(tmp_path / "account/namespace", "pod\n")
     environ = {"HOME": str(tmp_path)}
@@ -85,6 +88,12 @@ def test_a_bad_kubeconfig_is_named_with_its_cause(text, cause, tmp_path):
     assert str(caught.value).startswith(str(path))
     assert cause in str(caught.value)
     assert "secret" not in str(caught.value)
+
+
+def test_base64_may_have_line_breaks(tmp_path):
+    user = '{client-certificate-data: "Y2Vy\\r\\ndA==\\n", client-key-data: "a2\n  V5"}'
+    found = find_target(write(tmp_path / "config", config("a", user)), None, {}).user
+    assert (found.client_certificate_data, found.client_key_data) == (b"cert", b"key")
 
 
 def test_with_nothing_to_go_by_the_message_says_what_to_set(tmp_path):

@@ -50,6 +50,35 @@ def test_a_dead_leaders_lease_is_taken_and_a_lost_one_ends_the_work():
     asyncio.run(main())
 
 
+def test_a_lease_whose_grant_arrives_after_it_has_run_out_is_not_acted_on(monkeypatch):
+    async def main():
+        async with running_api() as (_, client):
+            create, working, told = client.create, [], asyncio.Event()
+
+            async def late(lease):
+                created = await create(lease)
+                await eventually(lambda: working == ["b"])
+                told.set()
+                return created
+
+            monkeypatch.setattr(client, "create", late)
+            first = candidate(client, "a", working)
+            await eventually(lambda: client.list(Lease))
+            second = candidate(client, "b", working)
+            await told.wait()
+            taken = (await client.get(Lease, "job", "default")).spec
+
+            async def is_renewed():
+                return (await client.get(Lease, "job", "default")).spec != taken
+
+            await eventually(is_renewed)
+            assert (working, first.done()) == (["b"], False)
+            first.cancel()
+            second.cancel()
+
+    asyncio.run(main())
+
+
 def test_a_namespace_that_is_missing_is_named(caplog):
     async def main():
         async with running_api() as (_, client):

@@ -9,15 +9,12 @@ import pytest
 from aiohttp import web
 
 from kubedevice.kube import ApiError, Forbidden, Unreachable, connect, connect_to
-from kubedevice.kube.kubeconfig import Cluster
-from kubedevice.kube.transport import proxy_for
+from kubedevice.kube.transport import pause_after
 from kubedevice.model.core import Node
 from kubedevice.model.problems import InputError
 from tests.kube.mock import events, kubeconfig, listing, mock_server, raw_node
 from tests.support.api import running_api
 from tests.support.waiting import DEADLINE_SECONDS
-
-PROXY = "http://proxy.invalid:3128"
 
 
 def against(replies: list[web.Response], call=lambda client: client.list(Node)):
@@ -33,26 +30,6 @@ def against(replies: list[web.Response], call=lambda client: client.list(Node)):
 
 async def watch_nodes(client):
     return [obj async for _, obj in client.watch(Node, "1")]
-
-
-@pytest.mark.parametrize(
-    ("server", "exempt", "expected"),
-    [
-        ("https://api.example.com", "", PROXY),
-        ("https://api.example.com", "ample.com", PROXY),
-        ("https://api.example.com", "other.io, .example.com", None),
-        ("https://api.example.com:6443", "api.example.com:6443", None),
-        ("https://api.example.com", "*", None),
-        ("https://10.96.0.1", "10.96.0.0/12", None),
-        ("https://10.200.0.1", "10.96.0.0/12", PROXY),
-        ("https://127.0.0.2:6443", "", None),
-        ("https://[::1]:6443", "", None),
-        ("https://localhost", "", None),
-        ("http://api.example.com", "", None),
-    ],
-)
-def test_which_servers_go_through_the_environments_proxy(server, exempt, expected):
-    assert proxy_for(Cluster(server), {"https": "proxy.invalid:3128", "no": exempt}) == expected
 
 
 def test_the_kubeconfigs_proxy_is_used_and_the_environments_spares_loopback(tmp_path, monkeypatch):
@@ -79,7 +56,6 @@ def test_the_kubeconfigs_proxy_is_used_and_the_environments_spares_loopback(tmp_
     [
         ({"status": 403, "text": '{"reason": "Forbidden", "message": "no entry"}'}, Forbidden, "no entry"),
         ({"status": 502, "text": "<h1>Bad gateway</h1>"}, ApiError, "HTTP 502: <h1>Bad gateway"),
-        ({"status": 302, "headers": {"Location": "/elsewhere"}}, ApiError, "HTTP 302"),
         ({"text": "<h1>Welcome</h1>"}, Unreachable, "does not answer like an API server"),
     ],
 )
@@ -88,13 +64,73 @@ def test_replies_that_are_errors(reply, error, message):
         against([web.Response(**reply)])
 
 
-def test_throttling_is_waited_out_but_not_for_ever():
-    def throttled(count):
-        return [web.Response(status=429, headers={"Retry-After": "0"}) for _ in range(count)]
+@pytest.mark.parametrize("status", [429, 500, 503, 504])
+def test_a_busy_server_is_waited_for_but_not_for_ever(status):
+    def busy(count):
+        return [web.Response(status=status, headers={"Retry-After": "0"}) for _ in range(count)]
 
-    assert against([*throttled(2), listing()]) == []
-    with pytest.raises(ApiError, match="429"):
-        against([*throttled(20), listing()])
+    assert against([*busy(10), listing()]) == []
+    assert against([*busy(2), web.json_response(raw_node("a"))], lambda client: client.create(Node())).name == "a"
+    assert len(against([*busy(2), events(("ADDED", raw_node("a")))], watch_nodes)) == 1
+    for replies in (busy(11), [web.Response(status=status, headers={"Retry-After": "3600"})]):
+        with pytest.raises(ApiError, match=f"HTTP {status}"):
+            against([*replies, listing()])
+
+
+@pytest.mark.parametrize(
+    ("status", "header", "pause"),
+    [(503, "7", 7), (503, "", None), (503, "soon", None), (503, "²", None), (429, "", 1), (403, "7", None)],
+)
+def test_which_refusals_ask_for_a_retry(status, header, pause):
+    assert pause_after(status, header) == pause
+
+
+@pytest.mark.parametrize("status", [301, 302, 307])
+def test_a_redirect_is_not_followed(status):
+    reached = []
+
+    async def elsewhere(request):
+        reached.append(request.headers)
+        return listing()
+
+    async def main():
+        async with mock_server(elsewhere) as other:
+
+            async def redirect(_):
+                return web.Response(status=status, headers={"Location": other})
+
+            async with mock_server(redirect) as url, connect_to(url, "token") as client:
+                await client.list(Node)
+
+    with pytest.raises(ApiError, match=f"HTTP {status}"):
+        asyncio.run(main())
+    assert not reached
+
+
+def test_whom_to_impersonate_is_passed_on(tmp_path):
+    seen = []
+    extra = {"example.com/scopes": ["a", "b"]}
+    user = {"as": "zoë", "as-uid": "7", "as-groups": ["one", "two"], "as-user-extra": extra}
+
+    async def answer(request):
+        seen.extend(each for each in request.headers.items() if each[0].startswith("Impersonate"))
+        return listing()
+
+    async def main(user):
+        async with mock_server(answer) as url, connect(kubeconfig(tmp_path / "c", {"server": url}, user)) as client:
+            await client.list(Node)
+
+    asyncio.run(main(user))
+    assert seen == [
+        ("Impersonate-User", "zoë"),
+        ("Impersonate-Uid", "7"),
+        ("Impersonate-Group", "one"),
+        ("Impersonate-Group", "two"),
+        ("Impersonate-Extra-example.com%2Fscopes", "a"),
+        ("Impersonate-Extra-example.com%2Fscopes", "b"),
+    ]
+    with pytest.raises(InputError, match="a header cannot carry"):
+        asyncio.run(main({"as": "two\nlines"}))
 
 
 def test_a_server_that_has_gone_is_unreachable():
@@ -112,7 +148,7 @@ def test_watch_lines_may_be_long_and_hold_unicode_line_ends(monkeypatch):
     note = "\x85\u2028" + "x" * (2 << 20)
     changes = [("ADDED", raw_node("a", annotations={"note": note})), ("ADDED", raw_node("b"))]
     assert [each.metadata.annotations for each in against([events(*changes)], watch_nodes)] == [{"note": note}, {}]
-    monkeypatch.setattr("kubedevice.kube.transport.MAX_LINE_BYTES", 1 << 20)
+    monkeypatch.setattr("kubedevice.kube.connections.MAX_LINE_BYTES", 1 << 20)
     with pytest.raises(Unreachable, match="a line of more than"):
         against([events(*changes)], watch_nodes)
 
@@ -132,7 +168,8 @@ def test_a_watch_can_be_cancelled_at_any_step_of_connecting():
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-def test_tls_checks_the_server_and_presents_our_certificate(tmp_path):
+def test_tls_checks_the_server_and_presents_our_certificate(tmp_path, monkeypatch):
+    monkeypatch.setattr("kubedevice.kube.transport.RETRY_SECONDS", 0)
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out crt -days 1"
     names = ["-subj", "/CN=api.test", "-addext", "subjectAltName=DNS:api.test"]
     subprocess.run([*command.split(), *names], cwd=tmp_path, check=True, capture_output=True)

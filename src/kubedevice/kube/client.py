@@ -2,7 +2,6 @@
 
 import builtins
 import contextlib
-import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from http import HTTPStatus
@@ -27,7 +26,6 @@ R = TypeVar("R")
 T = TypeVar("T", bound=Object)
 
 PAGE_SIZE = 500
-WATCH_SECONDS = (300, 600)  # at random between these, so that a fleet's watches do not all end together
 
 
 class _Served(NamedTuple):
@@ -111,7 +109,7 @@ class Client:
         label_selector: str = "",
     ) -> AsyncGenerator[tuple[str, T], None]:
         """ADDED, MODIFIED, DELETED or BOOKMARK with its object, until the server hangs up. `Informer` goes on."""
-        seconds = random.randint(*WATCH_SECONDS)
+        seconds = self._transport.watch_seconds()
         query: Query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -122,7 +120,7 @@ class Client:
         }
 
         async def begin(served: _Served) -> tuple[_Served, Json | None, AsyncGenerator[Json, None]]:
-            lines = self._transport.stream(served.path(namespace), query, seconds + 30)
+            lines = self._transport.stream(served.path(namespace), query, seconds)
             return served, await anext(lines, None), lines
 
         served, line, lines = await self._call(type, begin)
@@ -257,7 +255,7 @@ class Client:
     ) -> tuple[builtins.list[T], str]:
         objects: builtins.list[T] = []
         while True:
-            reply = await self._transport.call("GET", served.path(namespace), query)
+            reply = await self._transport.call("GET", served.path(namespace), query, is_list=True)
             items, resource_version, next_page = replies.page_in(reply, served.kind)
             objects += (keep(served.decode(type, each)) for each in items)
             if not next_page:

@@ -12,19 +12,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from kubedevice.kube.errors import ApiError
 from kubedevice.kube.kubeconfig import Cluster, ExecPlugin, Target
 from kubedevice.model.meta import Json
 
-TOKEN_FILE_SECONDS = 60  # the kubelet replaces a service account's token well before it expires
+FILE_SECONDS = 60  # a service account's token, or a certificate, is replaced well before it expires
 PLUGIN_SECONDS = 300  # a plugin may be waiting for someone to log in with a browser
+_EXTENSION = "client.authentication.k8s.io/exec"
 
 
 class Proof(NamedTuple):
     authorization: str = ""
     certificate_and_key: bytes = b""
     expires: float = math.inf
+    """By the monotonic clock."""
+
+
+_NONE = Proof(expires=-math.inf)
 
 
 class _PluginStatus(msgspec.Struct, rename="camel"):
@@ -41,34 +47,42 @@ class _PluginReply(msgspec.Struct):
 class Credentials:
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._proof = Proof(expires=0)
+        self._proof = _NONE
         self._renewing = asyncio.Lock()
 
     async def current(self) -> Proof:
         async with self._renewing:
-            if self._proof.expires <= time.time():
-                self._proof = await self._obtain()
+            if self._proof.expires <= time.monotonic():
+                try:
+                    self._proof = await self._obtain()
+                except ApiError:
+                    # A file may be missing for a moment while it is replaced, and what it held is still good.
+                    if self._proof is _NONE or self._target.user.exec:
+                        raise
             return self._proof
 
     def rejected(self, proof: Proof) -> None:
         """Have the next call renew, unless another request's rejection has already done so."""
         if self._proof is proof:
-            self._proof = Proof(expires=0)
+            self._proof = _NONE
 
     async def _obtain(self) -> Proof:
         user = self._target.user
         certificate = user.client_certificate_data or _read(user.client_certificate)
         pair = certificate and b"\n".join([certificate, user.client_key_data or _read(user.client_key)])
+        expires = time.monotonic() + FILE_SECONDS
         if user.token_file:
-            token = _read(user.token_file).decode(errors="replace")
-            return Proof(_bearer(token), pair, time.time() + TOKEN_FILE_SECONDS)
+            if not (token := _bearer(_read(user.token_file).decode(errors="replace"))):
+                raise _no_credentials(f"{user.token_file} is empty")
+            return Proof(token, pair, expires)
         if user.token:
-            return Proof(_bearer(user.token), pair)
+            return Proof(_bearer(user.token), pair, expires)
         if user.username:
-            return Proof("Basic " + base64.b64encode(f"{user.username}:{user.password}".encode()).decode(), pair)
+            login = base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
+            return Proof(f"Basic {login}", pair, expires)
         if user.exec and not pair:
             return await _ask_plugin(user.exec, self._target.cluster)
-        return Proof("", pair)
+        return Proof("", pair, expires)
 
 
 def _no_credentials(cause: str) -> ApiError:
@@ -96,8 +110,10 @@ async def _ask_plugin(plugin: ExecPlugin, cluster: Cluster) -> Proof:
     spec: Json = {"interactive": interactive}
     if plugin.provide_cluster_info:
         authority = cluster.certificate_authority_data or _read(cluster.certificate_authority)
-        inlined = msgspec.structs.replace(cluster, certificate_authority="", certificate_authority_data=authority)
+        inlined = replace(cluster, certificate_authority="", certificate_authority_data=authority, extensions=())
         spec["cluster"] = {key: value for key, value in msgspec.to_builtins(inlined).items() if value}
+        if configs := [each.extension for each in cluster.extensions if each.name == _EXTENSION]:
+            spec["cluster"]["config"] = configs[-1]
     request = msgspec.json.encode({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec})
     output = await _run(plugin, request.decode(), interactive)
     try:
@@ -107,8 +123,8 @@ async def _ask_plugin(plugin: ExecPlugin, cluster: Cluster) -> Proof:
     pair = "\n".join(filter(None, [status.client_certificate_data, status.client_key_data]))
     if not status.token and not pair:
         raise _no_credentials(f"{plugin.command} gave neither a token nor a certificate")
-    expires = status.expiration_timestamp.timestamp() if status.expiration_timestamp else math.inf
-    return Proof(_bearer(status.token or ""), pair.encode(), expires)
+    seconds = status.expiration_timestamp.timestamp() - time.time() if status.expiration_timestamp else math.inf
+    return Proof(_bearer(status.token or ""), pair.encode(), time.monotonic() + seconds)
 
 
 async def _run(plugin: ExecPlugin, request: str, interactive: bool) -> bytes:

@@ -31,9 +31,8 @@ class Informer(Generic[T]):
     an earlier call. An object that was replaced by a namesake is reported as one deletion and one addition. An
     exception from the callback ends the block.
 
-    `keep` trims each object to what is needed. A watch that says nothing for `silence` seconds is opened anew, since
-    a connection can die without a word. An `optional` kind that the cluster has switched off has no objects until it
-    is switched on.
+    `keep` trims each object to what is needed. An `optional` kind that the cluster has switched off has no objects
+    until it is switched on. `on_outage` is called at each failure once they have gone on for some seconds.
     """
 
     def __init__(
@@ -46,11 +45,11 @@ class Informer(Generic[T]):
         *,
         label_selector: str = "",
         keep: Callable[[T], T] = lambda whole: whole,
-        silence: float | None = None,
         optional: bool = False,
+        on_outage: Callable[[], object] = lambda: None,
     ) -> None:
         self._selectors = field_selector, label_selector
-        self._keep, self._silence, self._optional = keep, silence, optional
+        self._keep, self._optional, self._on_outage = keep, optional, on_outage
         self.objects: dict[tuple[str, str], T] = {}
         self._client = client
         self._type = type
@@ -77,12 +76,15 @@ class Informer(Generic[T]):
         return answer
 
     async def _follow(self) -> None:
-        failures = 0
+        failures, failing_since = 0, None
         while True:
             began = time.monotonic()
             error = await (self._watch() if self._resume_from else self._list())
             if error and _needs_new_list(error):
                 self._resume_from = ""
+            failing_since = (failing_since or time.monotonic()) if error else None
+            if failing_since and time.monotonic() - failing_since >= SETTLED_SECONDS:
+                self._on_outage()
             if time.monotonic() - began > SETTLED_SECONDS:
                 failures = 0
             # A server that keeps hanging up at once is failing too, however politely.
@@ -105,9 +107,8 @@ class Informer(Generic[T]):
         async with contextlib.aclosing(changes):
             while True:
                 try:
-                    async with asyncio.timeout(self._silence):
-                        change, obj = await anext(changes)
-                except (StopAsyncIteration, TimeoutError):
+                    change, obj = await anext(changes)
+                except StopAsyncIteration:
                     return None
                 except ApiError as error:
                     return error

@@ -11,10 +11,16 @@ import msgspec
 from kubedevice.model.problems import InputError
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_BASE64_KEYS = ("certificate-authority-data", "client-certificate-data", "client-key-data")
 
 
 class _Entry(msgspec.Struct, frozen=True, rename="kebab"):
     """Part of a kubeconfig. The `-data` fields are base64 there, and decoded here."""
+
+
+class _Extension(_Entry, frozen=True):
+    name: str = ""
+    extension: Any = None
 
 
 class Cluster(_Entry, frozen=True):
@@ -24,6 +30,8 @@ class Cluster(_Entry, frozen=True):
     insecure_skip_tls_verify: bool = False
     tls_server_name: str = ""
     proxy_url: str = ""
+    disable_compression: bool = False
+    extensions: tuple[_Extension, ...] = ()
 
 
 class Variable(_Entry, frozen=True):
@@ -54,6 +62,8 @@ class User(_Entry, frozen=True):
     auth_provider: dict[str, Any] | None = None
     impersonate: str = msgspec.field(default="", name="as")
     impersonate_groups: tuple[str, ...] = msgspec.field(default=(), name="as-groups")
+    impersonate_uid: str = msgspec.field(default="", name="as-uid")
+    impersonate_extra: dict[str, tuple[str, ...]] = msgspec.field(default={}, name="as-user-extra")
 
 
 class _Context(_Entry, frozen=True):
@@ -97,16 +107,18 @@ def find_target(
     environ: Mapping[str, str] = os.environ,
     service_account: Path = SERVICE_ACCOUNT,
 ) -> Target:
-    """Look at the given file, else `KUBECONFIG`, else the pod's service account, else `~/.kube/config`."""
+    """Look at the given file, else `KUBECONFIG`, else `~/.kube/config`, else the pod's service account."""
     if kubeconfig:
         return _select([kubeconfig], context)
     if listed := [Path(each) for each in environ.get("KUBECONFIG", "").split(os.pathsep) if each]:
         # Like kubectl we pass over absent files, but not over all of them: that would pick some other cluster.
         return _select([each for each in listed if each.exists()] or listed, context)
-    if not context and environ.get("KUBERNETES_SERVICE_HOST") and (service_account / "token").exists():
+    default = Path(environ.get("HOME") or os.path.expanduser("~")) / ".kube" / "config"
+    is_there = os.path.exists(default)  # a pod's user may not be let into its image's home
+    is_in_pod = environ.get("KUBERNETES_SERVICE_HOST") and (service_account / "token").exists()
+    if is_in_pod and not context and not (is_there and _read(default).current_context):
         return _in_cluster(environ, service_account)
-    default = Path(environ.get("HOME") or Path.home()) / ".kube" / "config"
-    if not default.exists():
+    if not is_there:
         raise bad_config(default, "no such file, and no service account: set KUBECONFIG or pass --kubeconfig")
     return _select([default], context)
 
@@ -183,7 +195,7 @@ def _beside(directory: Path, path: str) -> str:
 
 def _read(path: Path) -> _File:
     try:
-        return msgspec.convert(_without_nulls(_parse(path) or {}), _File)
+        return msgspec.convert(_tidied(_parse(path) or {}), _File)
     except OSError as error:
         raise bad_config(path, f"cannot read the kubeconfig: {error.strerror}") from None
     except (msgspec.ValidationError, RecursionError) as error:
@@ -207,10 +219,14 @@ def _parse(path: Path) -> object:
         raise bad_config(path, "not a text file") from None
 
 
-def _without_nulls(value: object) -> object:
-    """kubectl writes `null` for an empty list."""
+def _tidied(value: object, key: object = None) -> object:
+    """kubectl writes `null` for an empty list, and reads base64 with line breaks. An extension is another's to read."""
+    if key == "extension":
+        return value
+    if isinstance(value, str) and key in _BASE64_KEYS:
+        return "".join(value.split())
     if isinstance(value, dict):
-        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+        return {name: _tidied(each, name) for name, each in value.items() if each is not None}
     if isinstance(value, list):
-        return [_without_nulls(each) for each in value]
+        return [_tidied(each) for each in value]
     return value

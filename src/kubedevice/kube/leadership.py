@@ -35,39 +35,40 @@ class Leadership:
             await work()
 
         while True:
-            while not await self._try_to_hold():
+            while not (until := await self._hold()):
                 await asyncio.sleep(self._seconds / 7)
             log.info("leading as %s", self._identity)
             try:
                 async with Background() as background:
                     background.start(run())
-                    await self._keep_holding()
+                    await self._keep_holding(until)
                 log.warning("the lease is lost")
             finally:
                 await self._give_up()
 
-    async def _keep_holding(self) -> None:
-        loop = asyncio.get_running_loop()
+    async def _keep_holding(self, until: float) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._seconds * 2 / 3) as deadline:
+            async with asyncio.timeout_at(until) as deadline:
                 while True:
                     await asyncio.sleep(self._seconds / 5)
-                    began = loop.time()
-                    if await self._try_to_hold():
-                        deadline.reschedule(began + self._seconds * 2 / 3)
+                    if renewed := await self._hold():
+                        deadline.reschedule(renewed)
                     elif self._seen[0] and self._seen[0].holder_identity != self._identity:
                         return
 
-    async def _try_to_hold(self) -> bool:
+    async def _hold(self) -> float | None:
+        """Until when we may lead, by the event loop's clock. That counts from the request: its reply may be late."""
+        loop = asyncio.get_running_loop()
+        until = loop.time() + self._seconds * 2 / 3
         try:
-            return await self._take_or_renew()
+            return until if await self._take_or_renew() and loop.time() < until else None
         except ApiError as error:
             if not error.may_pass:
                 raise
             log.log(
                 logging.DEBUG if isinstance(error, Conflict) else logging.WARNING, "cannot hold the lease: %s", error
             )
-            return False
+            return None
 
     async def _take_or_renew(self) -> bool:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -18,8 +18,6 @@ from kubedevice.system.clock import steady_clock
 
 log = logging.getLogger(__name__)
 
-SILENCE_SECONDS = 90.0
-"""The server sends a bookmark each minute, so a watch that says nothing for longer is dead."""
 _CATCH_UP_SECONDS = 5.0
 _CONFIRMED_SECONDS = 1.0
 """An aggregate is large, and many of its nodes may recover at once."""
@@ -53,7 +51,6 @@ class ReportFeed:
             on_change=self._changed,
             label_selector=label,
             keep=_trimmed,
-            silence=SILENCE_SECONDS,
         )
         self._client, self._clusterd = client, clusterd
         self._confirmed: dict[str, float] = {}

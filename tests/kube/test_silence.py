@@ -1,0 +1,99 @@
+"""Connections that stay open and carry nothing more, as behind a load balancer that has lost their state."""
+
+import asyncio
+
+import pytest
+
+from kubedevice.kube import Informer
+from kubedevice.kube.leadership import LEASE_SECONDS, Leadership
+from kubedevice.kube.transport import SUSPICION_SECONDS
+from kubedevice.model.coordination import Lease
+from kubedevice.model.core import Node
+from kubedevice.system.background import Background
+from tests.apiserver.samples import node
+from tests.kube.behind_proxy import play
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr("kubedevice.kube.transport.SUSPICION_SECONDS", 1)
+    monkeypatch.setattr("kubedevice.kube.transport.LIST_SUSPICION_SECONDS", 1)
+    monkeypatch.setattr("kubedevice.kube.transport.WATCH_SECONDS", (1, 1))
+
+
+async def fill_the_pool(client):
+    await asyncio.gather(*(client.list(Node) for _ in range(12)))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda client: client.get(Node, "a"),
+        lambda client: client.list(Node),
+        lambda client: client.create(node("b")),
+        lambda client: client.patch(Node, "a", {"spec": {"unschedulable": True}}),
+    ],
+    ids=["get", "list", "create", "patch"],
+)
+def test_a_call_gets_past_a_pool_of_dead_connections(tmp_path, call):
+    async def scenario(proxy, client, direct):
+        await direct.create(node("a"))
+        await fill_the_pool(client)
+        proxy.go_silent()
+        proxy.requests.clear()
+        assert await call(client)
+        assert len(proxy.requests) == 1
+
+    play(tmp_path, scenario)
+
+
+def test_a_caller_that_gives_up_early_does_not_meet_the_next_dead_connection(tmp_path, monkeypatch):
+    async def scenario(proxy, client, direct):
+        await fill_the_pool(client)
+        proxy.go_silent()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(client.list(Node), 1.5)
+        assert await client.list(Node) == []
+
+    monkeypatch.setattr("kubedevice.kube.transport.LIST_SUSPICION_SECONDS", 600)
+    play(tmp_path, scenario)
+
+
+def test_an_informer_goes_on_where_it_was_without_a_list(tmp_path):
+    async def scenario(proxy, client, direct):
+        async with Informer(client, Node) as informer:
+            await eventually(lambda: sum("watch=" in path for _, path in proxy.requests) >= 2)
+            await fill_the_pool(client)
+            proxy.go_silent()
+            proxy.requests.clear()
+            created = await direct.create(node("a"))
+            await informer.until(lambda: informer.objects == {created.key: created})
+            assert all("watch=" in path for _, path in proxy.requests)
+
+    play(tmp_path, scenario)
+
+
+def test_a_leader_keeps_its_lease(tmp_path, monkeypatch):
+    scale, terms = 0.6, []
+    monkeypatch.setattr("kubedevice.kube.transport.SUSPICION_SECONDS", SUSPICION_SECONDS * scale)
+
+    async def work():
+        terms.append("began")
+
+    async def scenario(proxy, client, direct):
+        async def renewed():
+            return (await direct.get(Lease, "lease", "default")).spec.renew_time
+
+        async with Background() as background:
+            background.start(Leadership(client, "default", "lease", "me", round(LEASE_SECONDS * scale)).lead(work))
+            await eventually(lambda: terms)
+            await fill_the_pool(client)
+            proxy.go_silent()
+            for _ in range(2):
+                before = await renewed()
+                while await renewed() == before:
+                    await asyncio.sleep(0.05)
+        assert terms == ["began"]
+
+    play(tmp_path, scenario)
