@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from kubedevice import Counters, Device, Driver, Edits, Grant, Mount, Status
+from kubedevice import Counters, Device, Driver, Edits, Grant, HostPath, Mount, Status
 
 REGIONS = 4
 REGIONS_NEEDED = {"blank": 1, "aes": 1, "fft": 1, "video": REGIONS}
@@ -29,6 +29,8 @@ class Fpgas(Driver):
         self.cards = cards
         self.load_seconds = load_seconds
         self.root = Path(root or Path(tempfile.gettempdir(), f"fpga-example-{os.getuid()}"))
+        # Once deployed, it needs the node's directory. Its pod has no TMPDIR.
+        self.host_paths = [HostPath(self.root.absolute() if root else "/tmp", type="DirectoryOrCreate")]
 
     def discover(self) -> list[Device]:
         self.root.mkdir(mode=0o700, exist_ok=True)

@@ -1,7 +1,8 @@
 """Network cards whose bandwidth several pods share, each through a port with an address of its own.
 
 The cards are simulated: a port is a symbolic link from its address to its grant, under `--driver-option root=DIR`.
-A real driver would create the interface, and hand it over with `Edits(network_devices=...)`.
+A real driver would create the interface in the node's network (`host_network = True`), and hand it over with
+`Edits(network_devices=...)`.
 """
 
 import ipaddress
@@ -12,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kubedevice import Capacity, Condition, Device, Driver, Edits, Grant, Status
+from kubedevice import Capacity, Condition, Device, Driver, Edits, Grant, HostPath, Status
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Nics(Driver):
         self.cards = cards
         self.subnet = ipaddress.IPv4Network(subnet)
         self.root = Path(root or Path(tempfile.gettempdir(), f"nic-example-{os.getuid()}"))
+        # Once deployed, it needs the node's directory. Its pod has no TMPDIR.
+        self.host_paths = [HostPath(self.root.absolute() if root else "/tmp", type="DirectoryOrCreate")]
 
     def discover(self) -> list[Device]:
         self.root.mkdir(mode=0o700, exist_ok=True)

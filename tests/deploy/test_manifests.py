@@ -79,7 +79,8 @@ def test_a_python_driver_travels_with_its_neighbours_and_loads_again(tmp_path):
 
     (tmp_path / "dice_notes.py").write_text("")
     changed = Printed("--driver", f"{tmp_path}/my dice.py:Dice")
-    assert changed.spec["template"]["metadata"] != printed.spec["template"]["metadata"]
+    assert changed.one("ConfigMap")["metadata"]["name"] != config_map["metadata"]["name"]
+    assert changed.pod["volumes"][-1]["configMap"]["name"] == changed.one("ConfigMap")["metadata"]["name"]
     assert changed.spec["selector"] == printed.spec["selector"]
 
 

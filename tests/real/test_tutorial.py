@@ -8,12 +8,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.image import import_image
+
 pytestmark = pytest.mark.real
 
 TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
 
 
 def test_every_block_works(tmp_path):
+    import_image()
     text = TUTORIAL.read_text().replace("image: busybox", "image: localhost/busybox:test")
     for name, content in re.findall(r"Save this as `(\S+)`.*?```\w+\n(.*?)```", text, re.DOTALL):
         (tmp_path / name).write_text(content)
@@ -25,4 +28,5 @@ def test_every_block_works(tmp_path):
     assert done.returncode == 0, done.stdout
     assert "1 passed" in done.stdout
     assert "hello from slot-0" in done.stdout
+    assert "deployed in slot-0" in done.stdout
     assert not list((tmp_path / "slots").iterdir())

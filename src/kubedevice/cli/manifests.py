@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 @click.option("--faults", is_flag=True, help="Deploy `faults watch`, with the flags that follow a --.")
 @click.option("--usage-exporter", is_flag=True, help="Deploy `usage export` on every node.")
 @click.option("--classes-only", is_flag=True, help="Only the driver's DeviceClasses, for one that is served by hand.")
+@click.option("--leftovers", is_flag=True, help="Instead, what earlier manifests left in the cluster, to be deleted.")
+@click.option("--kubeconfig", type=click.Path(path_type=Path), metavar="FILE", help="For --leftovers, as for kubectl.")
+@click.option("--context", metavar="NAME", help="The kubeconfig's context.")
 @click.option("--image", metavar="IMAGE", help="Built from the Dockerfile.  [default: localhost/kubedevice:latest]")
 @click.option("-n", "--namespace", metavar="NAME", help="It must exist.  [default: kube-system]")
 @click.option(
@@ -37,6 +40,9 @@ def manifests(
     faults: bool,
     usage_exporter: bool,
     classes_only: bool,
+    leftovers: bool,
+    kubeconfig: Path | None,
+    context: str | None,
     watch_flags: tuple[str, ...],
     api: Any,
     plugin_version: Any,
@@ -70,6 +76,10 @@ def manifests(
         )
     if classes_only and (spec is None or api == "device-plugin"):
         raise click.UsageError("--classes-only needs a --driver that serves DRA")
+    if leftovers and (faults or usage_exporter):
+        raise click.UsageError("--leftovers needs --driver or --from")
+    if (kubeconfig or context) and not leftovers:
+        raise click.UsageError("--kubeconfig and --context are for --leftovers: nothing else contacts a cluster")
     if watch_flags and not faults:
         raise click.UsageError(f"unexpected argument {watch_flags[0]!r}: only --faults takes any")
     for flag, value, check in (
@@ -99,8 +109,10 @@ def manifests(
         node_selector=dict(map(_label, node_labels)),
         runtime_class=runtime_class,
     )
+    driver_names: list[str] = []
     if spec is not None:
         driver = load_driver(spec, parse_options(driver_options))
+        driver_names = [driver.name]
         if classes_only:
             objects = class_objects(driver, labels_for(driver.name.lower()), installation)
         else:
@@ -118,13 +130,27 @@ def manifests(
         from kubedevice.deploy.conversion import converted
         from kubedevice.deploy.originals import read_originals
 
-        objects = converted(read_originals(str(source)), installation, namespace, warn)
+        objects, driver_names = converted(read_originals(str(source)), installation, namespace, warn)
+    if leftovers:
+        objects = _leftovers(objects, driver_names, kubeconfig, context)
     if image is None and IMAGE in str(objects):
         warn(f"the nodes need the image {IMAGE}: build it from the Dockerfile and load it there, or pass --image")
     if output == "json":
         show_document({"apiVersion": "v1", "kind": "List", "items": objects}, output)
     else:
         click.echo("---\n".join(map(dump_yaml, objects)).encode(), nl=False)
+
+
+def _leftovers(printed: list[Any], drivers: list[str], kubeconfig: Path | None, context: str | None) -> list[Any]:
+    import asyncio
+
+    from kubedevice.deploy.leftovers import leftovers, read_installed
+    from kubedevice.deploy.pods import labels_for
+
+    found = []
+    for labels in map(labels_for, sorted({each.lower() for each in drivers})):
+        found += leftovers(printed, labels, asyncio.run(read_installed(labels, kubeconfig, context)))
+    return found
 
 
 def _minor(release: str) -> int:

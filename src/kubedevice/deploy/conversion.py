@@ -12,6 +12,7 @@ from kubedevice.deploy.kubelet_mounts import mount_node_state
 from kubedevice.deploy.mounts import mount_host_paths
 from kubedevice.deploy.needs import Warn
 from kubedevice.deploy.plugin_mounts import replace_looking_mounts
+from kubedevice.driver.base import Driver
 from kubedevice.drivers.host import PluginOptions, from_plugin_flags
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import InputError
@@ -33,21 +34,29 @@ _FLOORS = (
 )
 
 
-def converted(objects: Sequence[Json], installation: Installation, namespace: str | None, warn: Warn) -> list[Json]:
-    """Other objects pass through. `namespace` is for those that name none. Raises InputError."""
+def converted(
+    objects: Sequence[Json], installation: Installation, namespace: str | None, warn: Warn
+) -> tuple[list[Json], list[str]]:
+    """The objects, and the drivers' names where they can be told. Raises InputError.
+
+    Other objects pass through. `namespace` is for those that name none.
+    """
     result = [_as_applied(each) for each in objects]
     found = [(each, container) for each in result if each.get("kind") == "DaemonSet" for container in _plugins(each)]
     if not found:
         raise InputError(f"there is no DaemonSet that runs {PLUGIN}")
     added: list[Json] = []
+    drivers = []
     for daemon_set, container in found:
         metadata = daemon_set["metadata"]
         if namespace and metadata.setdefault("namespace", namespace) != namespace:
             raise InputError(f"the DaemonSet is in the namespace {metadata['namespace']}, and must stay there")
         here = replace(installation, namespace=metadata.get("namespace", ""))
-        added += _convert(daemon_set, container, result, here, warn)
+        if driver := _convert(daemon_set, container, result, here, warn):
+            drivers.append(driver.name)
+            added += _add_account(daemon_set, driver, here)
     renewed = set(map(_key, added))
-    return added + [each for each in result if _key(each) not in renewed]
+    return added + [each for each in result if _key(each) not in renewed], drivers
 
 
 def _key(obj: Json) -> tuple[object, ...]:
@@ -114,7 +123,7 @@ def _last(arguments: Sequence[str], flag: str) -> str | None:
 
 def _convert(
     daemon_set: Json, container: Json, objects: list[Json], installation: Installation, warn: Warn
-) -> list[Json]:
+) -> Driver | None:
     name, pod = daemon_set["metadata"]["name"], daemon_set["spec"]["template"]["spec"]
     arguments = _arguments(container)
     if arguments and not arguments[0].startswith("--"):
@@ -161,15 +170,19 @@ def _convert(
     rolling = (daemon_set["spec"].get("updateStrategy") or {}).get("rollingUpdate") or {}
     if rolling.get("maxSurge") not in (None, 0, "0%"):
         rolling |= {"maxSurge": 0, "maxUnavailable": rolling["maxSurge"]}
+    return options.driver if options else None
 
-    if not options or not installation.settings.serves_dra:
+
+def _add_account(daemon_set: Json, driver: Driver, installation: Installation) -> list[Json]:
+    name, pod = daemon_set["metadata"]["name"], daemon_set["spec"]["template"]["spec"]
+    if not installation.settings.serves_dra:
         return []
     if not installation.namespace:
         raise InputError(f"the DaemonSet {name} names no namespace, and its account needs one: pass -n")
     pod.pop("serviceAccount", None)
     pod |= {"serviceAccountName": f"kubedevice-{name}", "automountServiceAccountToken": True}
-    labels = pods.labels_for(options.driver.name)
-    return cluster_objects(options.driver, pod["serviceAccountName"], labels, installation)
+    labels = pods.labels_for(driver.name.lower())
+    return cluster_objects(driver, pod["serviceAccountName"], labels, installation)
 
 
 def _options(arguments: Sequence[str], container: Json, pod: Json, objects: list[Json]) -> PluginOptions | None:

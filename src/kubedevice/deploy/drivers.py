@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kubedevice.deploy import pods, sources
+from kubedevice.deploy import pods, policy, sources
 from kubedevice.deploy.access import account_objects
 from kubedevice.deploy.kubelet_mounts import kubelet_paths, mount_node_state
 from kubedevice.deploy.mounts import add_volume, mount_host_paths
@@ -90,11 +90,9 @@ def driver_objects(
     else:
         pod["automountServiceAccountToken"] = False
     if files:
-        objects.append(sources.config_map(metadata, files))
-        volume = add_volume(pod, "driver", sources.volume_source(name, files))
+        objects.append(config_map := sources.config_map(metadata, files))
+        volume = add_volume(pod, "driver", sources.volume_source(config_map["metadata"]["name"], files))
         pod["containers"][0]["volumeMounts"].append({"name": volume, "mountPath": sources.MOUNT, "readOnly": True})
-        # The driver is read once, so a change must replace the pods.
-        template["metadata"]["annotations"] = {"checksum/driver": sources.checksum(files)}
     surge = int(installation.may_surge)
     strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge, "maxUnavailable": 1 - surge}}
     daemon_set = {"selector": {"matchLabels": labels}, "updateStrategy": strategy, "template": template}
@@ -102,11 +100,12 @@ def driver_objects(
 
 
 def cluster_objects(driver: Driver, account: str, labels: Json, installation: Installation) -> list[Json]:
-    """The account and the DeviceClasses, which only DRA needs."""
+    """The account, what confines it, and the DeviceClasses, which only DRA needs."""
     if not installation.settings.serves_dra:
         return []
     access = account_objects(account, installation.namespace, labels, rules_for(driver))
-    return [*access, *class_objects(driver, labels, installation)]
+    confinement = policy.policy_objects(account, installation.namespace, driver.name, labels)
+    return [*confinement, *access, *class_objects(driver, labels, installation)]
 
 
 def class_objects(driver: Driver, labels: Json, installation: Installation) -> list[Json]:

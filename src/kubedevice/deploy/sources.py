@@ -50,7 +50,10 @@ def _imported_files(source: bytes, directory: Path) -> Iterator[Path]:
 
 
 def config_map(metadata: Json, files: Files) -> Json:
-    result: Json = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+    """Named by its content, so that each revision of the DaemonSet keeps its own, and a change replaces the pods."""
+    digest = hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()
+    metadata = metadata | {"name": f"{metadata['name']}-{digest[:10]}"}
+    result: Json = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True}
     for name, content in files.items():
         try:
             field, value = "data", content.decode()
@@ -62,10 +65,6 @@ def config_map(metadata: Json, files: Files) -> Json:
 
 def volume_source(name: str, files: Files) -> Json:
     return {"configMap": {"name": name, "items": [{"key": _key(each), "path": each} for each in files]}}
-
-
-def checksum(files: Files) -> str:
-    return hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()
 
 
 def _key(name: str) -> str:

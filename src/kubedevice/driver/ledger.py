@@ -30,6 +30,7 @@ from kubedevice.driver.holdings import (
     is_plugin_holder,
     safe_token,
 )
+from kubedevice.driver.node_view import check_host_paths
 from kubedevice.driver.outcome import as_json, outcome_of
 from kubedevice.system.files import remove
 from kubedevice.system.locks import KeyedLock
@@ -51,6 +52,7 @@ class Ledger:
     ) -> None:
         check_config_type(driver)
         self._driver = driver
+        self._directory = directory
         self._checkpoint = Checkpoint(directory / "claims")
         self._locks = KeyedLock(directory / "lock")
         self._cdi_dir = cdi_dir
@@ -246,7 +248,8 @@ class Ledger:
                 with_data = dataclasses.replace(grant, data=as_json(edits.data, "data"))
                 touched[grant.id] = replace(touched[grant.id], grant=with_data, set_up=True)
             for grant, edits in zip(batch, answers, strict=True):
-                touched[grant.id] = replace(touched[grant.id], outcome=outcome_of(edits))
+                check_host_paths((outcome := outcome_of(edits)).edits, self._directory)
+                touched[grant.id] = replace(touched[grant.id], outcome=outcome)
         except ValueError as error:
             raise DriverError(f"{method}() returned invalid Edits for {grant.device.name}: {error}") from None
 

@@ -18,6 +18,7 @@ from kubedevice.driver.holdings import PLUGIN_UID_PREFIX, is_plugin_holder
 from kubedevice.driver.inventory import Inventory
 from kubedevice.driver.ledger import Ledger
 from kubedevice.driver.missing import keep_reporting_missing
+from kubedevice.driver.node_view import report_no_devices
 from kubedevice.driver.settings import DEFAULTS, Settings
 from kubedevice.system.background import Background
 from kubedevice.system.backoff import backoff
@@ -97,6 +98,8 @@ class Plugin:
             await inventory.scan()
         except DriverError as error:
             raise DriverError(f"the driver {driver.name} cannot start: {error}") from error
+        if not inventory.offers:
+            report_no_devices(driver.name, driver.host_network, state.parent)
         arbiter = Arbiter(self._node_name)
         arbiter.is_blind = self._settings.api == "both"
 

@@ -1,0 +1,78 @@
+"""The ValidatingAdmissionPolicy that confines a driver's account to its own driver and node, which RBAC cannot.
+
+Every release on which we serve DRA has the kind, and names a pod's node in its token.
+"""
+
+import json
+
+from kubedevice.model.kinds import RESOURCE_GROUP
+from kubedevice.model.meta import Json
+
+_API_VERSION = "admissionregistration.k8s.io/v1"
+_NODE_OF_TOKEN = "authentication.kubernetes.io/node-name"
+
+# 1.30 has a slice's owner at its top. A pool in another node's name would supersede that node's.
+_OWN_SLICES = (
+    "[object, oldObject].all(each, each == null || (has(each.spec)"
+    " ? each.spec.driver == variables.driver && each.spec.?nodeName.orValue('') == variables.node"
+    " : each.driverName == variables.driver && each.?nodeName.orValue('') == variables.node))"
+    " && (object == null || !has(object.spec) || object.spec.pool.name == variables.node)"
+)
+_OWN_STATUS = (
+    "object.?status.?allocation == oldObject.?status.?allocation"
+    " && object.?status.?reservedFor == oldObject.?status.?reservedFor"
+    " && object.?status.?deallocationRequested == oldObject.?status.?deallocationRequested"
+    " && variables.othersNow.all(each, each in variables.othersBefore)"
+    " && variables.othersBefore.all(each, each in variables.othersNow)"
+)
+_OTHERS = "{}.?status.?devices.orValue([]).filter(each, each.driver != variables.driver || each.pool != variables.node)"
+_OWN_EVENTS = "[object, oldObject].all(each, each == null || each.?source.?component.orValue('') == variables.driver)"
+
+
+def policy_objects(account: str, namespace: str, driver: str, labels: Json) -> list[Json]:
+    """The policy and its binding, both named after the account. They judge nobody else."""
+    user = f"system:serviceaccount:{namespace}:{account}"
+    variables = {
+        "driver": json.dumps(driver),
+        "node": f"request.userInfo.?extra[?{json.dumps(_NODE_OF_TOKEN)}].orValue([''])[0]",
+        "othersNow": _OTHERS.format("object"),
+        "othersBefore": _OTHERS.format("oldObject"),
+    }
+    spec = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {
+            "resourceRules": [
+                _rule(RESOURCE_GROUP, "resourceslices", "CREATE", "UPDATE", "DELETE"),
+                _rule(RESOURCE_GROUP, "resourceclaims/status", "UPDATE"),
+                _rule("", "events", "CREATE", "UPDATE"),
+            ]
+        },
+        "matchConditions": [{"name": "account", "expression": f"request.userInfo.username == {json.dumps(user)}"}],
+        "variables": [{"name": name, "expression": expression} for name, expression in variables.items()],
+        "validations": [
+            _validation("variables.node != ''", "needs the token of a pod on a node, or one bound to a Node"),
+            _validation(_on("resourceslices", _OWN_SLICES), f"may write only the slices of {driver} on its own node"),
+            _validation(
+                _on("resourceclaims", _OWN_STATUS), f"may report only on the devices of {driver} on its own node"
+            ),
+            _validation(_on("events", _OWN_EVENTS), f"may write only events whose source is {driver}"),
+        ],
+    }
+    metadata = {"name": account, "labels": labels}
+    binding = {"policyName": account, "validationActions": ["Deny"]}
+    return [
+        {"apiVersion": _API_VERSION, "kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": spec},
+        {"apiVersion": _API_VERSION, "kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata, "spec": binding},
+    ]
+
+
+def _rule(group: str, resource: str, *operations: str) -> Json:
+    return {"apiGroups": [group], "apiVersions": ["*"], "operations": list(operations), "resources": [resource]}
+
+
+def _on(resource: str, expression: str) -> str:
+    return f"request.resource.resource != '{resource}' || ({expression})"
+
+
+def _validation(expression: str, complaint: str) -> Json:
+    return {"expression": expression, "message": f"this account {complaint}", "reason": "Forbidden"}
