@@ -64,7 +64,7 @@ async def test_probes_and_metrics_follow_a_dra_driver(node):
 def test_a_lost_socket_fails_both_probes_and_a_refusal_only_readiness(tmp_path):
     probes = Probes()
     (socket := tmp_path / "dra.sock").touch()
-    probes.core = SimpleNamespace(sockets=[socket], registered={"dra": False})
+    probes.core = SimpleNamespace(sockets=[socket], registered={"dra": False}, obstacles=[])
 
     def statuses():
         return [probes.pages()[path]().status for path in ("/health", "/healthz", "/readyz")]

@@ -41,6 +41,8 @@ class Core(Struct, frozen=True):
     """By operation, such as "prepare"."""
     sockets: list[Path] = field(default_factory=list)
     """Without these the process is of no use, and fails its liveness probe."""
+    obstacles: list[Callable[[], str]] = field(default_factory=list)
+    """Each says what keeps the driver from its work, if anything does. It then fails its readiness probe."""
 
     def on_change(self, listener: Callable[[], None]) -> None:
         """Calls it when the devices, their health or their holders may have changed."""

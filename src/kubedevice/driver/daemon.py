@@ -5,9 +5,10 @@ import logging
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kubedevice.driver.base import Driver
-from kubedevice.driver.errors import DriverError, source_files
+from kubedevice.driver.errors import ApiChanged, DriverError, source_files
 from kubedevice.driver.plugin import Plugin
 from kubedevice.driver.probes import Probes
 from kubedevice.driver.settings import DEFAULTS, Settings
@@ -15,6 +16,9 @@ from kubedevice.driver.watchdog import watchdog
 from kubedevice.system.background import Background
 from kubedevice.system.endpoint import Address, CannotListen, listening
 from kubedevice.wire.paths import NodePaths
+
+if TYPE_CHECKING:
+    from kubedevice.kube import Client
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +55,18 @@ async def serve(
                 from kubedevice.kube import connect
 
                 client = await stack.enter_async_context(connect(kubeconfig, context))
-            plugin = Plugin(
-                driver, client, node_name=node_name, paths=paths, registration_wait=registration_wait, settings=settings
-            )
-            probes.core = (await stack.enter_async_context(plugin)).core
+            while True:
+                try:
+                    await serve_with(client, probes)
+                except ApiChanged as change:
+                    log.info("%s: starting over", change)
+                    probes.core = None
+
+    async def serve_with(client: "Client | None", probes: Probes) -> None:
+        async with Plugin(
+            driver, client, node_name=node_name, paths=paths, registration_wait=registration_wait, settings=settings
+        ) as plugin:
+            probes.core = plugin.core
             log.info("serving %s on %s", driver.name, node_name)
             if on_ready:
                 on_ready()

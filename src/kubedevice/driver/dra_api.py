@@ -11,15 +11,16 @@ from msgspec import Struct
 
 from kubedevice.driver.core import Core
 from kubedevice.driver.dra import DraService
-from kubedevice.driver.errors import DriverError
+from kubedevice.driver.errors import ApiChanged, DriverError
 from kubedevice.driver.fallbacks import Stock
 from kubedevice.driver.health_stream import HealthStreams
 from kubedevice.driver.offers import slice_taint
 from kubedevice.driver.presence import Presence
-from kubedevice.driver.publisher import Publisher
+from kubedevice.driver.publisher import RELEASE_SECONDS, Publisher
 from kubedevice.kube import ApiError, Client, NotFound
 from kubedevice.model.core import Node
 from kubedevice.model.features import release_of
+from kubedevice.system.background import Background
 from kubedevice.wire import dra, health
 from kubedevice.wire.values import WireError
 
@@ -40,7 +41,8 @@ async def serving_dra(core: Core, client: Client, publish: bool, registration_wa
     """
     driver = core.driver
     core.registered["dra"] = False
-    if is_1_30 := await _server_release(client) == 30:
+    release = await _server_release(client)
+    if is_1_30 := release == 30:
         from kubedevice.kube.alpha.client import TranslatingClient
 
         client = TranslatingClient(client)
@@ -68,6 +70,7 @@ async def serving_dra(core: Core, client: Client, publish: bool, registration_wa
         except WireError as error:
             raise DriverError(str(error)) from error
         stack.callback(close_streams)
+        (await stack.enter_async_context(Background())).start(_follow_release(core, client, release))
         if registration_wait and not await presence.registered_since(0, registration_wait):
             log.warning(
                 "no kubelet has registered %s within %g s; publishing anyway. Does one run, with the directory %s?",
@@ -80,16 +83,36 @@ async def serving_dra(core: Core, client: Client, publish: bool, registration_wa
             presence.listeners.append(publisher.look_again)
             core.on_change(lambda: publisher.publish(_stock(core)))
             publisher.publish(_stock(core))
-            await stack.enter_async_context(publisher.running())
+            core.obstacles.append(publisher.obstacle)
+            try:
+                await stack.enter_async_context(publisher.running())
+            except DriverError:
+                _check_same_api(release, await _server_release(client))
+                raise
         yield
 
 
 async def _server_release(client: Client) -> int | None:
-    """If the server is away we take it to be modern. Should it be 1.30, publishing fails and the driver restarts."""
+    """None if the server is away or does not tell. It is then taken to be modern."""
     with suppress(ApiError, TimeoutError):
         async with asyncio.timeout(ASKING_SECONDS):
             return await client.release()
     return None
+
+
+async def _follow_release(core: Core, client: Client, release: int | None) -> None:
+    """A server that is known to be modern is asked again only while something is amiss."""
+    while True:
+        await asyncio.sleep(RELEASE_SECONDS)
+        if release in (None, 30) or any(each() for each in core.obstacles):
+            with suppress(ApiError):
+                _check_same_api(release, now := await client.release())
+                release = now or release
+
+
+def _check_same_api(before: int | None, now: int | None) -> None:
+    if now and (before == 30) != (now == 30):
+        raise ApiChanged(f"the API server is now Kubernetes 1.{now}, which has another DRA API")
 
 
 async def _instance_tag(core: Core, client: Client) -> str:

@@ -15,6 +15,10 @@ class DriverError(Exception):
     """The message is complete, and fit to show without a traceback."""
 
 
+class ApiChanged(DriverError):
+    """The cluster has moved to or from the DRA API of Kubernetes 1.30, so serving must start over."""
+
+
 class Taken(DriverError):
     """A device is not free yet. `holders` are the uids of the claims in its way."""
 

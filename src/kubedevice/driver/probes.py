@@ -26,7 +26,8 @@ class Probes:
         if not self.core:
             return ["starting: the devices are not yet discovered and published"]
         waiting = [name for name, accepted in self.core.registered.items() if not accepted]
-        return [*self._broken(), *(f"the kubelet has not registered {name}" for name in waiting)]
+        obstacles = [text for each in self.core.obstacles if (text := each())]
+        return [*self._broken(), *(f"the kubelet has not registered {name}" for name in waiting), *obstacles]
 
     def _metrics(self) -> Page:
         from kubedevice.driver.metrics import driver_metrics, plugin_metrics

@@ -28,7 +28,11 @@ FIRST_DELAY = 0.05
 LONGEST_DELAY = 30.0
 CALM_SECONDS = 60.0
 ABILITIES_SECONDS = 300.0
-"""For how long we trust what the server said of its features."""
+"""How often the server is asked about its features, unless its release changes first."""
+RELEASE_SECONDS = 30.0
+FRESH_SECONDS = 5.0
+"""For how long what it said of them is good enough for a write."""
+LASTING_SECONDS = 10.0
 _UNUSED_INDEX = 0xFFFFF
 
 
@@ -60,6 +64,8 @@ class Publisher:
         self._shortfalls: list[str] = []
         self._trimmed: dict[str, tuple[Content, Content]] = {}
         self._seen_versions: dict[str, str] = {}
+        self._failure: tuple[ApiError, float] | None = None
+        """The latest, and when the first in its row came."""
         self._suspect = asyncio.Event()
         self._news = asyncio.Event()
 
@@ -72,16 +78,31 @@ class Publisher:
         self._news.set()
         self._suspect.set()
 
+    def obstacle(self) -> str:
+        """Why the slices cannot be published, if the server refuses or the failures have gone on for some time."""
+        if not self._failure:
+            return ""
+        error, since = self._failure
+        is_lasting = not error.may_pass or time.monotonic() - since >= LASTING_SECONDS
+        return f"the devices cannot be published: {error}" if is_lasting else ""
+
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Entering waits until the slices are stored, for as long as the server is away. A refusal is a DriverError."""
         await self._patiently(self._check_node)
         async with AsyncExitStack() as stack:
-            informer = Informer(self._client, ResourceSlice, field_selector=self._selector, on_change=self._notice)
+            informer = Informer(
+                self._client,
+                ResourceSlice,
+                field_selector=self._selector,
+                on_change=self._notice,
+                on_outage=self._suspect.set,
+            )
             await self._patiently(lambda: stack.enter_async_context(informer))
             await self._patiently(self._sync)
             background = await stack.enter_async_context(Background())
             background.start(self._keep_in_sync())
+            background.start(self._follow_abilities())
             yield
 
     async def _check_node(self) -> None:
@@ -106,18 +127,19 @@ class Publisher:
                 self._report(error)
                 await asyncio.sleep(backoff(failures, FIRST_DELAY, LONGEST_DELAY))
             else:
+                self._failure = None
                 return
 
     async def _keep_in_sync(self) -> None:
         """Repairs in a row slow down as failures do, lest two writers who disagree flood the server."""
         setbacks, last_setback = 0, 0.0
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(ABILITIES_SECONDS if self._shortfalls else None):  # a gate may come on
-                    await self._suspect.wait()
+            await self._suspect.wait()
             repairing = not self._news.is_set()
             try:
-                if not await self._sync() or not repairing:
+                has_written = await self._sync()
+                self._failure = None
+                if not has_written or not repairing:
                     continue
             except ApiError as error:
                 self._report(error)
@@ -128,7 +150,21 @@ class Publisher:
                 async with asyncio.timeout(backoff(setbacks, FIRST_DELAY, LONGEST_DELAY)):
                     await self._news.wait()
 
+    async def _follow_abilities(self) -> None:
+        """An upgrade changes the layout that the server wants, and a restart its gates, without touching a slice."""
+        while True:
+            await asyncio.sleep(RELEASE_SECONDS)
+            if not ((before := self._abilities) and self._stock.needs_gates):
+                continue
+            try:
+                is_upgraded = await self._client.release() not in (None, before.release)
+                if await self._current_abilities(0 if is_upgraded else ABILITIES_SECONDS) != before:
+                    self.look_again()
+            except ApiError as error:
+                log.debug("cannot ask the API server about its features: %s", error)
+
     def _report(self, error: ApiError) -> None:
+        self._failure = error, self._failure[1] if self._failure else time.monotonic()
         if not error.is_race:
             self._abilities = None  # it may come back as another release, or with other gates
         level = logging.DEBUG if error.is_race else logging.WARNING
@@ -144,7 +180,9 @@ class Publisher:
             self._seen_versions = {}
             return False
         self._seen_versions = {each.name: each.metadata.resource_version for each in stored}
-        changes = plan_changes(self._driver, self._node, await self._wanted(), stored, self._trimmed)
+        changes = plan_changes(self._driver, self._node, await self._wanted(ABILITIES_SECONDS), stored, self._trimmed)
+        if changes != Changes() and self._stock.needs_gates and time.monotonic() - self._asked_at >= FRESH_SECONDS:
+            changes = plan_changes(self._driver, self._node, await self._wanted(0), stored, self._trimmed)
         for each in changes.delete:
             del self._seen_versions[each.name]
             with suppress(NotFound):
@@ -163,10 +201,10 @@ class Publisher:
         self._news.clear()
         return await self._client.list(ResourceSlice, field_selector=self._selector)
 
-    async def _wanted(self) -> dict[str, Content]:
+    async def _wanted(self, oldest: float) -> dict[str, Content]:
         stock, abilities = self._stock, Abilities()
         if stock.needs_gates:
-            abilities = await self._current_abilities()
+            abilities = await self._current_abilities(oldest)
         offers, notes = publishable(stock, abilities.gates, self._surroundings.held())
         slices, oversized = lay_out(offers, abilities.release)
         for each in notes + oversized:
@@ -175,8 +213,9 @@ class Publisher:
         self._shortfalls = notes + oversized
         return {slice_name(self._driver, self._node, index): each for index, each in enumerate(slices)}
 
-    async def _current_abilities(self) -> Abilities:
-        if not self._abilities or time.monotonic() - self._asked_at >= ABILITIES_SECONDS:
+    async def _current_abilities(self, oldest: float) -> Abilities:
+        """As the server gave them less than `oldest` seconds ago."""
+        if not self._abilities or time.monotonic() - self._asked_at >= oldest:
             name = slice_name(self._driver, self._node, _UNUSED_INDEX)
             self._abilities = await ask_abilities(self._client, self._driver, self._node, name)
             self._asked_at = time.monotonic()
