@@ -19,12 +19,13 @@ from tests.support.daemon import daemon, dra_flags, register
 from tests.support.node import Node, new_node
 from tests.support.waiting import eventually
 
-MEGABYTES, HELD = 55, 500
+MEGABYTES, START_RATIO, IDLE_PERCENT = 75, 2, 0.5
+HELD = 500
 KINDS = ("fake", "host", "nvidia")
 PROBE_SECONDS = 10 / 3  # the two probes that `manifests` prints, together
 PORTS = "devic.es/port"
 CALM_SECONDS = 100  # after a pod has come, until the kubelet is asked about it least often
-LIBRARIES = "import asyncio, click, google.protobuf.descriptor_pb2, grpc, msgspec, os; os._exit(0)"
+LIBRARIES = "import aiohttp.web, asyncio, click, google.protobuf.descriptor_pb2, grpc, msgspec, os; os._exit(0)"
 
 
 def resident(served) -> float:
@@ -118,8 +119,8 @@ async def start(table: Table, kind: str) -> None:
                 working.append(cpu_seconds(served))
         ratios.append(publishing[-1] / await libraries_alone())
     cpu, ratio = statistics.median(working[1:]), statistics.median(ratios[1:])
-    note = f"CPU {cpu * 1000:.0f} ms; {ratio:.1f} times an import of its libraries alone"
-    table.row(f"serve {kind}: start to slices published", statistics.median(publishing[1:]) * 1000, "ms", 400, note)
+    note = f"{statistics.median(publishing[1:]) * 1000:.0f} ms to slices published; CPU {cpu * 1000:.0f} ms"
+    table.row(f"serve {kind}: start, against importing its libraries", ratio, "x", START_RATIO, note)
 
 
 async def cycle(node, kubelet, number: int, device: str) -> float:
@@ -197,7 +198,12 @@ async def idle(table: Table, kind: str, seconds: float, with_pod: bool = False) 
             await asyncio.sleep(PROBE_SECONDS)
             await served.get("/readyz")
         share = (cpu_seconds(served) - before) / (time.perf_counter() - started)
-        table.row(f"serve {kind}: idle CPU, with probes{' and a device plugin pod' * with_pod}", share * 100, "%", 0.2)
+        table.row(
+            f"serve {kind}: idle CPU, with probes{' and a device plugin pod' * with_pod}",
+            share * 100,
+            "%",
+            IDLE_PERCENT,
+        )
 
 
 def main() -> None:

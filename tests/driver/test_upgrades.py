@@ -5,7 +5,7 @@ import contextlib
 import pytest
 from aiohttp import web
 
-from kubedevice import Counters, Device, Driver
+from kubedevice import Counters, Device, Driver, Edits
 from kubedevice.driver.plugin import Plugin
 from kubedevice.driver.probes import Probes
 from kubedevice.kube import connect
@@ -36,7 +36,7 @@ class Cards(Driver):
         return [Device(each, counters=self.counters) for each in self.names]
 
     def prepare(self, grant):
-        return None
+        return Edits(env={"CARD": grant.device.name})
 
 
 ONE_CARD = [Counters("card", total={"n": 1}, used={"n": 1})]

@@ -125,7 +125,9 @@ class Proxy:
     async def _forward(self, request: web.BaseRequest, response: web.StreamResponse) -> None:
         headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
         url = self._target.cluster.server + request.raw_path
-        async with self._session.request(request.method, url, headers=headers, data=await request.read()) as reply:
+        async with self._session.request(
+            request.method, url, headers=headers, data=await request.read() or None
+        ) as reply:
             await self._hang_if_silent(request)
             response.set_status(reply.status)
             response.content_type = reply.content_type
