@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.drivers.nvidia.machine import Machine, build_library
+from tests.support.waiting import eventually_sync
 
 
 @pytest.fixture(scope="session")
@@ -19,9 +20,11 @@ def library(tmp_path_factory):
 
 
 @pytest.fixture
-def machine(library, tmp_path, monkeypatch):
-    machine = Machine(tmp_path / "machine", library)
+def machine(request, library, tmp_path, monkeypatch):
+    """An indirect parameter chooses another kind."""
+    machine = getattr(request, "param", Machine)(tmp_path / "machine", library)
     # Never unset, since the threads of a test's driver may outlast it by one wait.
     os.putenv("NVML_STANDIN", machine.environment["NVML_STANDIN"])
     monkeypatch.setenv("KUBEDEVICE_CDI_DIRS", machine.environment["KUBEDEVICE_CDI_DIRS"])
-    return machine
+    yield machine
+    eventually_sync(lambda: not machine.is_in_use())

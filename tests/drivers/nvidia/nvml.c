@@ -2,25 +2,37 @@
  *
  * A handle is a number: 100 * (index + 1) for a GPU, plus index + 1 for a MIG device. The file "<handle>.<key>"
  * holds an answer, and "<handle>.error" a code with which every call fails. Handle 0 is the system.
+ *
+ * While the library is open it holds every GPU, as NVML does: it keeps a shared lock on the file "attached", which
+ * a reset needs for itself. Handles do not outlast a shutdown.
  */
+#include <fcntl.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <unistd.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, TIMEOUT = 10 };
+enum { OK = 0, UNINITIALIZED = 1, NOT_SUPPORTED = 3, NOT_FOUND = 6, TIMEOUT = 10 };
 typedef unsigned long handle;
 typedef unsigned long long u64;
 
-static FILE *open_key(handle h, const char *key) {
+/* A handle's digits above SESSION say in which opening of the library it was given out. */
+#define SESSION 100000
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static int users, attached;
+static handle session;
+
+static FILE *open_key(handle h, const char *key, const char *mode) {
     char path[4096];
-    snprintf(path, sizeof path, "%s/%lu.%s", getenv("NVML_STANDIN"), h, key);
-    return fopen(path, "r");
+    snprintf(path, sizeof path, "%s/%lu.%s", getenv("NVML_STANDIN"), h % SESSION, key);
+    return fopen(path, mode);
 }
 
-static int failure(handle h) {
+static int injected(handle h) {
     int code = OK;
-    FILE *file = open_key(h / 100 * 100, "error");
+    FILE *file = open_key(h / 100 * 100, "error", "r");
     if (file) {
         if (fscanf(file, "%d", &code) != 1) abort();
         fclose(file);
@@ -28,10 +40,32 @@ static int failure(handle h) {
     return code;
 }
 
+static int failure(handle h) { return !users || (h && h / SESSION != session) ? UNINITIALIZED : injected(h); }
+
+int nvmlInitWithFlags(unsigned flags) {
+    int code = injected(0);
+    pthread_mutex_lock(&mutex);
+    if (!code && !users++) {
+        char path[4096];
+        snprintf(path, sizeof path, "%s/attached", getenv("NVML_STANDIN"));
+        flock(attached = open(path, O_RDONLY | O_CLOEXEC), LOCK_SH);
+        session++;
+    }
+    pthread_mutex_unlock(&mutex);
+    return code;
+}
+
+int nvmlShutdown(void) {
+    pthread_mutex_lock(&mutex);
+    if (users && !--users) close(attached);
+    pthread_mutex_unlock(&mutex);
+    return OK;
+}
+
 static int get(handle h, const char *key, const char *format, ...) {
     int code = failure(h);
     if (code) return code;
-    FILE *file = open_key(h, key);
+    FILE *file = open_key(h, key, "r");
     if (!file) return NOT_SUPPORTED;
     va_list targets;
     va_start(targets, format);
@@ -41,17 +75,20 @@ static int get(handle h, const char *key, const char *format, ...) {
     return OK;
 }
 
-static int found(handle h, handle *out) {
-    char uuid[96];
-    int code = get(*out = h, "uuid", "%95s", uuid);
+/* Whether a GPU or MIG device is there is told by a key that each of them has. */
+static int found(handle h, const char *key, handle *out) {
+    int code = get(*out = h, key, "%d", &(int){0});
     return code == NOT_SUPPORTED ? NOT_FOUND : code;
 }
 
-int nvmlInitWithFlags(unsigned flags) { return failure(0); }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { return get(0, "driver", "%79s", out); }
 int nvmlSystemGetCudaDriverVersion(int *out) { return get(0, "cuda", "%d", out); }
 int nvmlDeviceGetCount_v2(unsigned *out) { return get(0, "count", "%u", out); }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, handle *out) { return found(100 * (index + 1), out); }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, handle *out) {
+    unsigned skipped; /* a GPU that has left the bus, so that the later ones move up */
+    if (get(0, "unlisted", "%u", &skipped) == OK && index >= skipped) index++;
+    return found(session * SESSION + 100 * (index + 1), "present", out);
+}
 int nvmlDeviceGetUUID(handle h, char *out, unsigned size) { return get(h, "uuid", "%95s", out); }
 int nvmlDeviceGetName(handle h, char *out, unsigned size) { return get(h, "name", "%95[^\n]", out); }
 int nvmlDeviceGetMinorNumber(handle h, unsigned *out) { return get(h, "minor", "%u", out); }
@@ -66,7 +103,10 @@ int nvmlDeviceGetPciInfo_v3(handle h, struct pci *out) { return get(h, "bus", "%
 
 int nvmlDeviceGetMigMode(handle h, unsigned *now, unsigned *pending) { return get(h, "mig", "%u %u", now, pending); }
 int nvmlDeviceGetMaxMigDeviceCount(handle h, unsigned *out) { *out = 7; return failure(h); }
-int nvmlDeviceGetMigDeviceHandleByIndex(handle h, unsigned index, handle *out) { return found(h + index + 1, out); }
+int nvmlDeviceGetMigDeviceHandleByIndex(handle h, unsigned index, handle *out) {
+    unsigned code;
+    return get(h, "mig_error", "%u", &code) == OK ? code : found(h + index + 1, "gi", out);
+}
 int nvmlDeviceGetGpuInstanceId(handle h, unsigned *out) { return get(h, "gi", "%u", out); }
 int nvmlDeviceGetComputeInstanceId(handle h, unsigned *out) { return get(h, "ci", "%u", out); }
 
@@ -113,12 +153,10 @@ int nvmlEventSetCreate(struct set **out) { *out = calloc(1, sizeof **out); retur
 int nvmlDeviceRegisterEvents(handle h, u64 types, struct set *set) {
     int code = failure(h);
     if (code) return code;
-    if (types != 8 || set->events || !(set->events = open_key(h, "events"))) return NOT_SUPPORTED;
+    if (types != 8 || set->events || !(set->events = open_key(h, "events", "r"))) return NOT_SUPPORTED;
     set->device = h;
     fseek(set->events, 0, SEEK_END);
-    char path[4096];
-    snprintf(path, sizeof path, "%s/%lu.registered", getenv("NVML_STANDIN"), h);
-    FILE *mark = fopen(path, "w");
+    FILE *mark = open_key(h, "registered", "w");
     if (mark) fclose(mark);
     return OK;
 }
@@ -139,7 +177,12 @@ int nvmlEventSetWait_v2(struct set *set, struct event *out, unsigned millisecond
 }
 
 int nvmlEventSetFree(struct set *set) {
-    if (set->events) fclose(set->events);
+    if (set->events) {
+        char path[4096];
+        snprintf(path, sizeof path, "%s/%lu.registered", getenv("NVML_STANDIN"), set->device % SESSION);
+        unlink(path);
+        fclose(set->events);
+    }
     free(set);
     return OK;
 }

@@ -2,11 +2,21 @@
 
 import pytest
 
-from kubedevice import Version
+from kubedevice import Grant, Version
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.offers import offers_of
 from kubedevice.drivers.nvidia import NvidiaGpus
-from tests.drivers.nvidia.machine import LARGE, LOST, MEDIA, MISMATCH, NO_PERMISSION, NOT_LOADED, SMALL, UNKNOWN
+from tests.drivers.nvidia.machine import (
+    LARGE,
+    LOST,
+    MEDIA,
+    MISMATCH,
+    NO_PERMISSION,
+    NOT_LOADED,
+    NOT_SUPPORTED,
+    SMALL,
+    UNKNOWN,
+)
 
 ALL = ["gpu-0", SMALL, MEDIA, LARGE, "gpu-2"]
 
@@ -72,6 +82,56 @@ def test_what_a_gpu_cannot_say_is_left_out(machine):
     assert not {"addressingMode", "resource.kubernetes.io/pcieRoot"} & gpu.attributes.keys()
     assert gpu.attributes["brand"] == gpu.attributes["architecture"] == "Unknown"
     assert gpu.attributes["driverVersion"] == Version("470.42.0")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "query", "attributes"),
+    [
+        (0, "uuid", {"uuid"}),
+        (0, "name", {"productName"}),
+        (0, "brand", {"brand"}),
+        (0, "architecture", {"architecture"}),
+        (0, "capability", {"cudaComputeCapability"}),
+        (0, "bus", {f"resource.kubernetes.io/{each}" for each in ("pciBusID", "pcieRoot", "numaNode")}),
+        (None, "driver", {"driverVersion"}),
+        (None, "cuda", {"cudaDriverVersion"}),
+    ],
+)
+def test_an_unsupported_query_costs_only_its_attributes(machine, gpu, query, attributes):
+    running = machine.driver()
+    before = found(running)["gpu-0"]
+    machine.set(gpu, **{query: None})
+    device = found(driver := machine.driver())["gpu-0"]
+    assert device.attributes == {name: each for name, each in before.attributes.items() if name not in attributes}
+    assert driver.health(device).state == "healthy"
+    assert driver.prepare_claim([Grant(id="g", device=device)])[0].cdi_devices in (
+        ["nvidia.com/gpu=GPU-0abc"],
+        ["nvidia.com/gpu=1"],
+    )
+    assert found(running)["gpu-0"] == before
+
+
+def test_a_gpu_without_a_minor_takes_no_other_gpus_name(machine):
+    machine.set(2, minor=None)  # its index is 0
+    uuids = {name: each.attributes["uuid"] for name, each in found(machine.driver()).items()}
+    assert (uuids["gpu-0"], uuids["gpu-2"]) == ("GPU-0abc", "GPU-2abc")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "answers"),
+    [
+        (1, {"mig": None}),
+        (1, {"minor": None}),
+        (1, {"mig_error": NOT_SUPPORTED}),
+        (1, {"profile0": None}),
+        (None, {"count": 0}),
+        (None, {"error": NOT_LOADED}),
+    ],
+)
+def test_no_failed_or_empty_answer_withdraws_a_device(machine, gpu, answers):
+    before = found(driver := machine.driver())
+    machine.set(gpu, **answers)
+    assert found(driver) == before
 
 
 @pytest.mark.parametrize("code", [LOST, NO_PERMISSION, UNKNOWN])

@@ -4,9 +4,11 @@ import pytest
 
 from kubedevice import Grant
 from kubedevice.driver.errors import DriverError
-from tests.drivers.nvidia.machine import LARGE, LOST, SMALL
+from tests.drivers.nvidia.machine import LARGE, LOST, SMALL, UNKNOWN
 
-STALE = "nvidia.yaml is out of date: .*{}.*`nvidia-ctk cdi generate --output=.*/run/cdi/nvidia.yaml`"
+STALE = (
+    "nvidia.yaml is out of date: .*{}.*`nvidia-ctk cdi generate --output=.*/run/cdi/nvidia.yaml`.*move it to .*/etc/cdi"
+)
 
 
 def preparing(machine):
@@ -33,9 +35,10 @@ def test_the_id_is_found_however_the_spec_names_devices(machine, kind, names, gp
 
 
 def test_a_missing_spec_is_found_once_it_is_written(machine):
-    machine.write_spec(kind="management.nvidia.com/gpu")
+    machine.write_spec(kind="example.com/gpu")
     prepare = preparing(machine)
-    with pytest.raises(DriverError, match=r"no NVIDIA CDI spec in .*/etc/cdi or .*`nvidia-ctk cdi generate --output="):
+    advice = r"GPU Operator, set cdi.enabled .*`nvidia-ctk cdi generate --output=\S*/etc/cdi/nvidia.yaml`"
+    with pytest.raises(DriverError, match=f"no NVIDIA CDI spec in .*/etc/cdi or .*{advice}"):
         prepare("gpu-0")
     machine.write_spec(path=machine.root / "etc/cdi/any.yaml")
     assert prepare("gpu-0") == "nvidia.com/gpu=GPU-0abc"
@@ -66,6 +69,7 @@ def test_the_later_directory_wins_and_two_specs_in_one_conflict(machine):
         (("index",), lambda m: m.add_gpu(3), "gpu-3", "no device for GPU-3abc"),
         (("index",), lambda m: m.add_mig(0, gi=9, placement="19 0 1"), SMALL, "cap170.* rather than .*cap190"),
         (("uuid",), lambda m: m.set(None, driver="580.1.02"), "gpu-0", "570.86.05, but the node runs 580.1.02"),
+        ((), lambda m: None, "gpu-0", "no device for GPU-0abc"),
     ],
 )
 def test_a_stale_spec_is_refused(machine, names, change, device, reason):
@@ -73,6 +77,23 @@ def test_a_stale_spec_is_refused(machine, names, change, device, reason):
     change(machine)
     with pytest.raises(DriverError, match=STALE.format(reason)):
         preparing(machine)(device)
+
+
+@pytest.mark.parametrize(
+    ("paths", "change", "reason"),
+    [
+        (["/dev/nvidia0", "/dev/nvidia2"], {}, "gives /dev/nvidia2, which may be another GPU"),
+        (["/dev/nvidia0", "/dev/nvidia2"], {"error": UNKNOWN}, "gives /dev/nvidia2, which may be another GPU"),
+        (["/dev/nvidia0", "/dev/nvidia2"], {"minor": None}, "gives /dev/nvidia2, which may be another GPU"),
+        (["/dev/dxg"], {}, "gives /dev/dxg, and so every GPU"),
+    ],
+)
+def test_a_spec_that_gives_a_further_gpu_is_refused(machine, paths, change, reason):
+    machine.spec_gives("1", *paths)
+    machine.write_spec()
+    machine.set(2, **change)
+    with pytest.raises(DriverError, match=STALE.format(reason)):
+        preparing(machine)("gpu-0")
 
 
 def test_mig_devices_that_changed_since_the_last_scan_are_noticed(machine):

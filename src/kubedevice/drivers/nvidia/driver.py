@@ -1,6 +1,5 @@
 """The driver. Its plain methods run in threads, which keeps NVML off the event loop."""
 
-import asyncio
 import re
 import threading
 from collections.abc import Mapping, Sequence
@@ -15,20 +14,21 @@ from kubedevice.driver.edits import Edits
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.grants import Grant
 from kubedevice.driver.host_path import HostPath
-from kubedevice.drivers.nvidia.cdi_ids import cdi_id
+from kubedevice.drivers.nvidia.capabilities import Capabilities, read_capabilities
 from kubedevice.drivers.nvidia.config import check_config
+from kubedevice.drivers.nvidia.edits import edits_for
 from kubedevice.drivers.nvidia.hardware import Part
 from kubedevice.drivers.nvidia.journal import Journal
 from kubedevice.drivers.nvidia.naming import CLASSES, DRIVER, GPU_RESOURCE, device_of
-from kubedevice.drivers.nvidia.specs import read_specs
+from kubedevice.drivers.nvidia.node import GpuNode
+from kubedevice.drivers.nvidia.specs import OPERATOR_DRIVER_ROOT, read_specs
+from kubedevice.drivers.nvidia.watch import Watcher
 from kubedevice.drivers.nvidia.xids import APPLICATION_XIDS
-from kubedevice.drivers.sysfs import read_value
 from kubedevice.system.boot import current_boot_id
+from kubedevice.system.threads import in_daemon_thread
 
 if TYPE_CHECKING:
-    from kubedevice.drivers.nvidia.node import GpuNode
-
-RESCAN_SECONDS = 60.0
+    from kubedevice.drivers.nvidia.nvml import Nvml
 
 
 class NvidiaGpus(Driver):
@@ -44,6 +44,7 @@ class NvidiaGpus(Driver):
         mig_strategy: str = "mixed",
         ignored_xids: str = APPLICATION_XIDS,
         host_root: str = "/",
+        driver_root: str = OPERATOR_DRIVER_ROOT,
     ) -> None:
         if mig_strategy not in ("mixed", "single"):
             raise DriverError(f"mig_strategy is mixed or single, not {mig_strategy!r}")
@@ -51,17 +52,23 @@ class NvidiaGpus(Driver):
             raise DriverError(f"ignored_xids is a list of numbers such as {APPLICATION_XIDS}, not {ignored_xids!r}")
         self._resource_per_profile = mig_strategy == "mixed"
         self._ignored_xids = {int(each) for each in re.findall("[0-9]+", ignored_xids)}
-        self._host_root = Path(host_root)
+        self._host_root, self._driver_root = Path(host_root), Path(driver_root)
 
     @cached_property
-    def _node(self) -> "GpuNode":
+    def _nvml(self) -> "Nvml":
         try:
-            from kubedevice.drivers.nvidia.node import GpuNode
+            from kubedevice.drivers.nvidia.nvml import Nvml
         except ModuleNotFoundError as error:
             if error.name != "pynvml":
                 raise
             raise DriverError("the package nvidia-ml-py is missing: pip install 'kubedevice[nvidia]'") from None
-        return GpuNode(Journal(self.state_directory() / "xids.json", current_boot_id()), self._ignored_xids)
+        return Nvml(self._driver_root)
+
+    @cached_property
+    def _node(self) -> GpuNode:
+        journal = Journal(self.state_directory() / "xids.json", current_boot_id())
+        is_wsl = (self._host_root / "dev/dxg").exists()
+        return GpuNode(self._nvml, journal, self._ignored_xids, self.health_interval, is_wsl)
 
     def device_classes(self) -> Mapping[str, str]:
         return CLASSES
@@ -78,25 +85,18 @@ class NvidiaGpus(Driver):
             check_config(grant)
         parts = [self._part(grant) for grant in grants]
         specs = read_specs(host_directories())
-        mig_minors = self._mig_minors() if any(part.mig for part in parts) else {}
-        # CUDA images set this to "all", on which NVIDIA's runtime would add the node's other GPUs.
-        env = {"NVIDIA_VISIBLE_DEVICES": "void"}
-        return [Edits(cdi_devices=[cdi_id(part, specs, mig_minors)], env=env) for part in parts]
+        has_mig = any(part.mig for part in parts)
+        capabilities = read_capabilities(self._host_root / "proc") if has_mig else Capabilities()
+        return [edits_for(part, specs, self._node.other_minors(part.gpu), capabilities) for part in parts]
 
     def health(self, device: Device) -> Health:
-        return self._node.health(device.name, self.health_interval)
+        return self._node.health(device.name)
 
     async def watch_devices(self) -> None:
-        """NVML has no event for new MIG devices, hence the periodic scan."""
-        stop, heard = threading.Event(), set[int]()
+        watcher = Watcher(self._node, self._nvml, self._host_root / "dev/kmsg", self.health_interval, self.rescan)
+        stop = threading.Event()
         try:
-            while True:
-                for minor in self._node.gpus.keys() - heard:
-                    heard.add(minor)
-                    arguments = (minor, self.rescan, stop)
-                    threading.Thread(target=self._node.listen, args=arguments, name="xids", daemon=True).start()
-                await asyncio.sleep(RESCAN_SECONDS)
-                self.rescan()
+            await in_daemon_thread(lambda: watcher.run(stop), "xids")
         finally:
             stop.set()
 
@@ -108,7 +108,3 @@ class NvidiaGpus(Driver):
         except DriverError:
             self.rescan()
             raise
-
-    def _mig_minors(self) -> dict[str, str]:
-        table = read_value(self._host_root / "proc/driver/nvidia-caps/mig-minors").split()
-        return dict(zip(table[::2], table[1::2], strict=False))

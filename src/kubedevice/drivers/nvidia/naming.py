@@ -18,7 +18,7 @@ CLASSES = {
 
 
 def name_of(part: Part) -> str:
-    name = f"gpu-{part.gpu.minor}"
+    name = f"gpu-{part.gpu.number}"
     if mig := part.mig:
         profile = re.sub("[^a-z0-9]", "-", mig.profile.lower().replace(".", ""))
         name += f"-mig-{profile}-{mig.profile_id}-{mig.slices.start}"
@@ -29,7 +29,7 @@ def name_of(part: Part) -> str:
 
 def device_of(part: Part, sys_root: Path, *, resource_per_profile: bool) -> Device:
     gpu, mig = part.gpu, part.mig
-    attributes: dict[str, str | int | Version] = {
+    attributes: dict[str, str | int | Version | None] = {
         "type": "mig" if mig else "gpu",
         "uuid": part.uuid,
         "productName": gpu.product,
@@ -38,9 +38,9 @@ def device_of(part: Part, sys_root: Path, *, resource_per_profile: bool) -> Devi
         "cudaComputeCapability": _version(gpu.compute_capability),
         "driverVersion": _version(gpu.driver_version),
         "cudaDriverVersion": _version(gpu.cuda_version),
-        **({"addressingMode": gpu.addressing_mode} if gpu.addressing_mode else {}),
+        "addressingMode": gpu.addressing_mode,
         **({"parentUUID": gpu.uuid, "profile": mig.profile} if mig else {}),
-        **pci_attributes(gpu.bus_id, sys_root),
+        **pci_attributes(gpu.bus_id or "", sys_root),
     }
     memory = (mig or gpu).memory
     capacity: dict[str, Amount] = {"memory": _in_binary_units(memory)} if memory else {}
@@ -48,18 +48,18 @@ def device_of(part: Part, sys_root: Path, *, resource_per_profile: bool) -> Devi
         capacity |= {**mig.engines, **{f"memorySlice{each}": 1 for each in mig.slices}}
     return Device(
         name_of(part),
-        attributes=attributes,
+        attributes={name: value for name, value in attributes.items() if value is not None},
         capacity=capacity,
-        numa_nodes=numa_nodes_of(gpu.bus_id, sys_root),
+        numa_nodes=numa_nodes_of(gpu.bus_id or "", sys_root),
         resource=f"nvidia.com/mig-{mig.profile.replace('+', '.')}" if mig and resource_per_profile else GPU_RESOURCE,
-        plugin_id=part.uuid,
+        plugin_id=part.uuid or "",
     )
 
 
-def _version(text: str) -> Version:
+def _version(text: str | None) -> Version | None:
     """A semantic version has three numbers and no leading zeros, unlike 535.104.05 or 12.4."""
-    numbers = [*map(int, re.findall("[0-9]+", text)), 0, 0, 0]
-    return Version(".".join(map(str, numbers[:3])))
+    numbers = [*map(int, re.findall("[0-9]+", text or ""))]
+    return Version(".".join(map(str, [*numbers, 0, 0][:3]))) if numbers else None
 
 
 def _in_binary_units(size: int) -> Quantity:

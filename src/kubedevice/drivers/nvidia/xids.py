@@ -35,27 +35,52 @@ class Xid(Struct, frozen=True):
     """By the monotonic clock, which all processes of one boot share."""
     awaits_recovery: bool = False
     """NVML has asked for a recovery action since."""
+    refused_calls: bool = False
+    """The GPU has answered RESET_REQUIRED since."""
 
 
-def still_open(xids: Sequence[Xid], action: int | None, settled_before: float) -> list[Xid]:
-    """`action` is NVML's: 0 for none, and None if it does not say. It may lag, so a recent XID stays in any case."""
+def still_open(
+    xids: Sequence[Xid], action: int | None, settled_before: float, refuses_calls: bool | None = None
+) -> list[Xid]:
+    """`action` is NVML's: 0 for none, and None if it does not say. It may lag, so a recent XID stays in any case.
+
+    An action that comes without an XID is kept as one.
+    """
     if action:
-        return [replace(each, awaits_recovery=True) for each in xids]
-    return [each for each in xids if each.seen_at > settled_before or not _is_over(each, action)]
+        return [
+            replace(each, awaits_recovery=True, refused_calls=each.refused_calls or bool(refuses_calls))
+            for each in xids or [Xid(ACTION_CHANGED, None, settled_before)]
+        ]
+    return [each for each in xids if each.seen_at > settled_before or not _is_over(each, action, refuses_calls)]
 
 
-def _is_over(xid: Xid, action: int | None) -> bool:
-    return xid.awaits_recovery or xid.number in _PASSING or (action == 0 and xid.number not in _LASTING)
+def _is_over(xid: Xid, action: int | None, refuses_calls: bool | None) -> bool:
+    if xid.awaits_recovery:
+        return action == 0 or (xid.refused_calls and refuses_calls is False)
+    return xid.number in _PASSING or (action == 0 and xid.number not in _LASTING)
+
+
+def awaits_reset(xids: Sequence[Xid], settled_before: float) -> bool:
+    """Whether any of those that are still open will not pass by itself."""
+    return any(
+        each.awaits_recovery or (each.seen_at <= settled_before and each.number not in _PASSING) for each in xids
+    )
 
 
 def health_of(xids: Sequence[Xid], action: int | None, gpu_instance: int | None) -> Health:
-    """Of a whole GPU, or of a MIG device in `gpu_instance`."""
-    own = [each.number for each in xids if each.number in _LASTING or each.gpu_instance in (None, gpu_instance)]
-    if not own and not action:
-        return Health()
+    """Of a whole GPU, or of a MIG device in `gpu_instance`. `action` is NVML's last answer."""
+    own = [
+        each.number
+        for each in xids
+        if each.number != ACTION_CHANGED and (each.number in _LASTING or each.gpu_instance in (None, gpu_instance))
+    ]
     own.sort(key=lambda number: (number not in _LASTING, number in _PASSING))
     reasons = [f"XID {number}" for number in dict.fromkeys(own)]
     if action:
         reasons.append(f"NVML asks for {_ACTIONS.get(action, f'the recovery action {action}')}")
+    elif action is None and any(each.awaits_recovery for each in xids):
+        reasons.append("NVML has asked for a recovery action, and has not said that it is done")
+    if not reasons:
+        return Health()
     taint = Taint(f"{DRIVER}/xid", value=str(own[0] if own else ACTION_CHANGED))
     return Health("unhealthy", "; ".join(reasons), taint=taint)
