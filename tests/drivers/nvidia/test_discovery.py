@@ -166,7 +166,7 @@ def test_nvml_that_does_not_start_says_why(machine, code, message):
         machine.driver().discover()
 
 
-@pytest.mark.parametrize("options", [{"mig_strategy": "all"}, {"ignored_xids": "13,x"}])
+@pytest.mark.parametrize("options", [{"mig_strategy": "all"}, {"ignored_xids": "13,x"}, {"driver_root": "driver"}])
 def test_bad_options_are_named(options):
     with pytest.raises(DriverError, match=next(iter(options))):
         NvidiaGpus(**options)

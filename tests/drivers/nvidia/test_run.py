@@ -67,3 +67,20 @@ def test_a_missing_package_is_one_message(shell):
     [line] = done.stderr.splitlines()
     assert done.returncode == 2
     assert "pip install 'kubedevice[nvidia]'" in line
+
+
+def asking_for(name, resource):
+    container = {"name": "main", "image": "cuda", "resources": {"limits": {resource: 1}}}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [container]}}
+
+
+@pytest.mark.parametrize("api", ["dra", "both", "device-plugin"])
+@pytest.mark.parametrize(
+    ("strategy", "expected"),
+    [("mixed", ["GPU-0abc", "GPU-2abc"]), ("single", ["GPU-0abc", "GPU-2abc", "MIG-2c0", "MIG-7c0", "MIG-8c0"])],
+)
+def test_the_extended_resource_is_the_same_devices_under_each_api(shell, run, api, strategy, expected):
+    manifests = shell.manifests(*(asking_for(f"job-{each}", "nvidia.com/gpu") for each in range(6)))
+    pods = shell.pods(*run, f"--api={api}", f"--driver-option=mig_strategy={strategy}", "-f", manifests)
+    given = [each for pod in pods.values() for one in pod.get("containers", ()) for each in one["cdiDevices"]]
+    assert sorted(each.partition("=")[2] for each in given if each.startswith("nvidia.com/gpu=")) == expected

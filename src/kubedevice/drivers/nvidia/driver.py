@@ -19,7 +19,7 @@ from kubedevice.drivers.nvidia.config import check_config
 from kubedevice.drivers.nvidia.edits import edits_for
 from kubedevice.drivers.nvidia.hardware import Part
 from kubedevice.drivers.nvidia.journal import Journal
-from kubedevice.drivers.nvidia.naming import CLASSES, DRIVER, GPU_RESOURCE, device_of
+from kubedevice.drivers.nvidia.naming import CLASSES, DRIVER, GPU_CLASS, GPU_RESOURCE, SINGLE_CLASS, device_of
 from kubedevice.drivers.nvidia.node import GpuNode
 from kubedevice.drivers.nvidia.specs import OPERATOR_DRIVER_ROOT, read_specs
 from kubedevice.drivers.nvidia.watch import Watcher
@@ -35,9 +35,6 @@ class NvidiaGpus(Driver):
     """NVML is loaded by the first `discover`, so that manifests can be printed on a machine without it."""
 
     name = DRIVER
-    host_paths = tuple(
-        HostPath(each, type="DirectoryOrCreate", read_only=True) for each in ("/etc/cdi", "/var/run/cdi")
-    )
 
     def __init__(
         self,
@@ -50,6 +47,13 @@ class NvidiaGpus(Driver):
             raise DriverError(f"mig_strategy is mixed or single, not {mig_strategy!r}")
         if not re.fullmatch(r"[0-9,\s]*", ignored_xids):
             raise DriverError(f"ignored_xids is a list of numbers such as {APPLICATION_XIDS}, not {ignored_xids!r}")
+        if not driver_root.startswith("/") or not Path(driver_root).name:
+            raise DriverError(f"driver_root is a directory such as {OPERATOR_DRIVER_ROOT}, not {driver_root!r}")
+        # No mount propagation, which not every node allows: until the driver root is there we exit, and are restarted.
+        self.host_paths = [
+            HostPath(each, type="DirectoryOrCreate", read_only=True)
+            for each in ("/etc/cdi", "/var/run/cdi", driver_root)
+        ]
         self._resource_per_profile = mig_strategy == "mixed"
         self._ignored_xids = {int(each) for each in re.findall("[0-9]+", ignored_xids)}
         self._host_root, self._driver_root = Path(host_root), Path(driver_root)
@@ -71,7 +75,11 @@ class NvidiaGpus(Driver):
         return GpuNode(self._nvml, journal, self._ignored_xids, self.health_interval, is_wsl)
 
     def device_classes(self) -> Mapping[str, str]:
-        return CLASSES
+        return CLASSES if self._resource_per_profile else CLASSES | {SINGLE_CLASS: f"device.driver == '{DRIVER}'"}
+
+    def extended_resources(self) -> Mapping[str, str]:
+        """The same devices as the device plugin API has under that name."""
+        return {GPU_CLASS if self._resource_per_profile else SINGLE_CLASS: GPU_RESOURCE}
 
     def plugin_resources(self) -> Sequence[str]:
         return (GPU_RESOURCE,)

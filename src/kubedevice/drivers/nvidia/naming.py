@@ -11,6 +11,9 @@ from kubedevice.model.semver import Version
 
 DRIVER = "gpu.nvidia.com"
 GPU_RESOURCE = "nvidia.com/gpu"
+GPU_CLASS = "gpu.nvidia.com"
+SINGLE_CLASS = "single.gpu.nvidia.com"
+"""Whole GPUs and MIG devices alike, for the MIG strategy `single`."""
 CLASSES = {
     f"{kind}.nvidia.com": f"device.driver == '{DRIVER}' && device.attributes['{DRIVER}'].type == '{kind}'"
     for kind in ("gpu", "mig")

@@ -1,0 +1,99 @@
+"""The NVIDIA driver with a stand-in NVML, on a node like the GPU Operator's. Run it inside tools/realcluster."""
+
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from tests.drivers.nvidia.machine import OperatorNode, build_library
+from tests.support.real import Served, create_pod, get, inside, kubectl, published, wait_for, wait_until_running
+
+pytestmark = pytest.mark.real
+
+DRIVER, RESOURCE = "gpu.nvidia.com", "nvidia.com/gpu"
+CONTROL = {"/dev/nvidiactl", "/dev/nvidia-uvm"}
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    machine = OperatorNode(tmp_path / "machine", build_library(tmp_path))
+    for name in ("NVML_STANDIN", "KUBEDEVICE_CDI_DIRS"):  # the library is to be found in the driver root
+        monkeypatch.setenv(name, machine.environment[name])
+    return machine
+
+
+@contextmanager
+def serving(machine, *arguments):
+    driver = ("--driver=nvidia", f"--driver-option=driver_root={machine.driver_root}")
+    command = [sys.executable, "-m", "kubedevice", "manifests", *driver, "-o", "json"]
+    printed = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    printed["items"] = [each for each in printed["items"] if each["kind"] == "DeviceClass"]
+    kubectl("apply", "-f", "-", stdin=json.dumps(printed))
+    served = Served(machine.root / "driver.log", *driver, f"--driver-option=host_root={machine.root}", *arguments)
+    try:
+        served.start()
+        wait_for("the kubelet to register DRA", lambda: f"has registered {DRIVER}" in served.log.read_text())
+        wait_for("the GPUs to be published", lambda: published(DRIVER))
+        yield
+        for kind in ("pods", "resourceclaims"):
+            kubectl("delete", kind, "--all")
+        assert served.stop() == 0
+    finally:
+        served.process.kill()
+        served.process.wait()
+        print(served.log.read_text())
+
+
+def ask_for_a_gpu(name):
+    spec = {
+        "containers": [{"name": "main", "image": "localhost/busybox:test", "resources": {"limits": {RESOURCE: 1}}}],
+        "automountServiceAccountToken": False,
+        "terminationGracePeriodSeconds": 1,
+    }
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+    kubectl("create", "-f", "-", stdin=json.dumps(pod))
+
+
+def own_nodes(pod):
+    wait_until_running(pod)
+    found = set(inside(pod, "find /dev -path '/dev/nvidia*' -type c").split())
+    assert found >= CONTROL
+    return found - CONTROL
+
+
+def wait_until_unschedulable(pod):
+    def reasons():
+        return [each.get("reason") for each in get("pod", pod)["status"].get("conditions", ())]
+
+    wait_for(f"{pod} to be found unschedulable", lambda: "Unschedulable" in reasons())
+
+
+def allocatable():
+    return get("nodes")["items"][0]["status"]["allocatable"].get(RESOURCE)
+
+
+def test_pods_that_ask_for_the_extended_resource_get_one_whole_gpu_each(machine):
+    machine.add_mig(0, gi=9, placement="19 0 1")  # after the spec, so its nodes are not on the host
+    with serving(machine):
+        for name in ("first", "second"):
+            ask_for_a_gpu(name)
+        create_pod("slice", "mig.nvidia.com")
+        assert sorted([*own_nodes("first"), *own_nodes("second")]) == ["/dev/nvidia0", "/dev/nvidia2"]
+        assert own_nodes("slice") == {"/dev/nvidia1", *(f"/dev/nvidia-caps/nvidia-cap{each}" for each in (190, 191))}
+        assert inside("first", f"cat /usr/lib64/{machine.libcuda}; echo ' '$NVIDIA_VISIBLE_DEVICES") == "CUDA void"
+        assert (machine.root / "hooks-run").read_text().split() == ["update-ldcache"] * 3
+        ask_for_a_gpu("third")
+        wait_until_unschedulable("third")
+
+
+def test_with_both_apis_no_gpu_is_given_twice(machine):
+    with serving(machine, "--api=both"):
+        create_pod("claimed", DRIVER)
+        claimed = own_nodes("claimed")
+        wait_for("the device plugin to offer only the other GPU", lambda: allocatable() == "1")
+        ask_for_a_gpu("counted")
+        assert sorted([*claimed, *own_nodes("counted")]) == ["/dev/nvidia0", "/dev/nvidia2"]
+        ask_for_a_gpu("third")
+        wait_until_unschedulable("third")
