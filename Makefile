@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-install test-browser lint format protos bench bench-real clean
+.PHONY: demo test test-install test-browser test-gpu lint format protos bench bench-real clean
 
 demo: .venv/installed
 	$(BIN)/kubedevice run --driver fake --driver examples/dice.py -f examples/gpu-pods.yaml -f examples/dice-pod.yaml
@@ -18,6 +18,14 @@ test-install: .venv/installed-dev
 # Needs chromium on PATH, or its path in CHROMIUM.
 test-browser: .venv/installed-browser
 	$(BIN)/python -m pytest -q -m browser tests/usage/test_browser.py
+
+# Skips on a machine without a GPU. For one without a network, carry build/gpu-packages along: see docs/nvidia.md.
+test-gpu:
+	@if $(PYTHON) tools/test-gpu --has-gpu; then $(MAKE) --silent build/gpu-packages; fi
+	@$(PYTHON) tools/test-gpu
+
+build/gpu-packages:
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --only-binary :all: --target $@ $(PIP_FLAGS) msgspec nvidia-ml-py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
