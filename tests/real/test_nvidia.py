@@ -1,14 +1,26 @@
 """The NVIDIA driver with a stand-in NVML, on a node like the GPU Operator's. Run it inside tools/realcluster."""
 
 import json
-import subprocess
-import sys
+import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 from tests.drivers.nvidia.machine import OperatorNode, build_library
-from tests.support.real import Served, create_pod, get, inside, kubectl, published, wait_for, wait_until_running
+from tests.support.deployed import NAMESPACE, driver_log, manifests, name_of, wait_for_rollout
+from tests.support.image import import_image
+from tests.support.real import (
+    CDI_DIR,
+    Served,
+    create_pod,
+    get,
+    inside,
+    kubectl,
+    published,
+    wait_for,
+    wait_until_running,
+)
 
 pytestmark = pytest.mark.real
 
@@ -27,8 +39,7 @@ def machine(tmp_path, monkeypatch):
 @contextmanager
 def serving(machine, *arguments):
     driver = ("--driver=nvidia", f"--driver-option=driver_root={machine.driver_root}")
-    command = [sys.executable, "-m", "kubedevice", "manifests", *driver, "-o", "json"]
-    printed = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    printed = json.loads(manifests(*driver, "-o", "json"))
     printed["items"] = [each for each in printed["items"] if each["kind"] == "DeviceClass"]
     kubectl("apply", "-f", "-", stdin=json.dumps(printed))
     served = Served(machine.root / "driver.log", *driver, f"--driver-option=host_root={machine.root}", *arguments)
@@ -74,6 +85,30 @@ def allocatable():
     return get("nodes")["items"][0]["status"]["allocatable"].get(RESOURCE)
 
 
+def test_the_printed_daemon_set_finds_the_operators_driver(tmp_path):
+    root = Path("/run/nvidia/driver")
+    machine = OperatorNode(root / "machine", library := build_library(tmp_path))
+    (root / "usr/lib64").mkdir(parents=True)
+    shutil.copy(library, root / "usr/lib64")
+    CDI_DIR.mkdir(exist_ok=True)
+    spec = Path(shutil.copy(machine.spec, CDI_DIR))
+    printed = json.loads(manifests("--driver=nvidia", "-o", "json"))
+    [pod] = [each["spec"]["template"]["spec"] for each in printed["items"] if each["kind"] == "DaemonSet"]
+    pod["containers"][0]["env"].append({"name": "NVML_STANDIN", "value": machine.environment["NVML_STANDIN"]})
+    import_image()
+    kubectl("apply", "-f", "-", stdin=json.dumps(printed))
+    try:
+        wait_for_rollout(DRIVER)
+        ask_for_a_gpu("deployed")
+        assert own_nodes("deployed") in ({"/dev/nvidia0"}, {"/dev/nvidia2"})
+        assert inside("deployed", f"cat /usr/lib64/{machine.libcuda}") == "CUDA"
+        kubectl("delete", "pod", "deployed")
+    finally:
+        print(driver_log(DRIVER))
+        spec.unlink()
+        kubectl(*NAMESPACE, "delete", "daemonset", name_of(DRIVER), "--cascade=foreground")
+
+
 def test_pods_that_ask_for_the_extended_resource_get_one_whole_gpu_each(machine):
     machine.add_mig(0, gi=9, placement="19 0 1")  # after the spec, so its nodes are not on the host
     with serving(machine):
@@ -88,6 +123,7 @@ def test_pods_that_ask_for_the_extended_resource_get_one_whole_gpu_each(machine)
         wait_until_unschedulable("third")
 
 
+# Last, since the scheduler of 1.34 leaves a resource to the device plugin on a node that has ever had one.
 def test_with_both_apis_no_gpu_is_given_twice(machine):
     with serving(machine, "--api=both"):
         create_pod("claimed", DRIVER)

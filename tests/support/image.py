@@ -83,7 +83,7 @@ def _standard_library():
 def _packages():
     source = Path(kubedevice.__file__).parent
     files = {_PACKAGES / each.relative_to(source.parent): each for each in source.rglob("*") if each.is_file()}
-    pending, seen = ["kubedevice"], set()
+    pending, seen = ["kubedevice", "nvidia-ml-py"], set()
     while pending:
         distribution = metadata.distribution(pending.pop())
         if distribution.name not in seen:

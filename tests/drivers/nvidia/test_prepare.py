@@ -5,6 +5,8 @@ import pytest
 from kubedevice import Grant
 from kubedevice.driver.errors import DriverError
 from tests.drivers.nvidia.machine import LARGE, LOST, SMALL, UNKNOWN
+from tests.support.node import on_a_node
+from tests.support.waiting import eventually
 
 STALE = (
     "nvidia.yaml is out of date: .*{}.*`nvidia-ctk cdi generate --output=.*/run/cdi/nvidia.yaml`.*move it to .*/etc/cdi"
@@ -104,6 +106,30 @@ def test_mig_devices_that_changed_since_the_last_scan_are_noticed(machine):
     machine.remove_mig(0)
     with pytest.raises(DriverError, match=f"{SMALL} no longer exists"):
         prepare(SMALL)
+
+
+@on_a_node
+async def test_a_gpu_and_its_mig_devices_are_not_held_together_when_mig_mode_changes(node, machine):
+    async def has_gone(device, expected=True):
+        return (device not in await node.published()) == expected
+
+    async def set_mig_mode(mode, leaving):
+        await eventually(node.published)
+        machine.set(1, mig=f"{mode} {mode}")
+        driver.rescan()
+        await eventually(lambda: has_gone(leaving))
+
+    async with machine.running(node, driver := machine.driver()) as kubelet:
+        small, large, whole = (node.claim(each, each) for each in (SMALL, LARGE, "gpu-1"))
+        assert [(await kubelet.prepare(each)).error for each in (small, large)] == ["", ""]
+        await kubelet.unprepare(large)
+        await set_mig_mode(0, leaving=LARGE)
+        assert f"default/{SMALL}" in (await kubelet.prepare(whole)).error
+        await kubelet.unprepare(small)
+        assert (await kubelet.prepare(whole)).error == ""
+        await eventually(lambda: has_gone("gpu-1", expected=False))
+        await set_mig_mode(1, leaving="gpu-1")
+        assert "default/gpu-1" in (await kubelet.prepare(large)).error
 
 
 def test_a_lost_gpu_is_given_only_to_an_administrator(machine):

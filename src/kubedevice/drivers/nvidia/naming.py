@@ -56,6 +56,9 @@ def device_of(part: Part, sys_root: Path, *, resource_per_profile: bool) -> Devi
         numa_nodes=numa_nodes_of(gpu.bus_id or "", sys_root),
         resource=f"nvidia.com/mig-{mig.profile.replace('+', '.')}" if mig and resource_per_profile else GPU_RESOURCE,
         plugin_id=part.uuid or "",
+        # MIG mode can change under a pod. A MIG device's pod has its GPU's node, so neither is given beside the other.
+        hardware=[mig.uuid, gpu.key] if mig else [gpu.key],
+        shares_hardware=mig is not None,
     )
 
 
