@@ -1,7 +1,7 @@
 import pytest
 
 from kubedevice import Device
-from kubedevice.driver.missing import missing_devices
+from kubedevice.driver.metrics import driver_metrics
 from kubedevice.model.core import Event
 from tests.driver.device_plugin.kubelet import Kubelet
 from tests.driver.device_plugin.test_serving import Recorder, served
@@ -9,6 +9,11 @@ from tests.support.node import on_a_node
 from tests.support.waiting import eventually
 
 DONGLE, SPARE = Device("a", hardware=["/dev/ttyUSB0"]), Device("b")
+
+
+def counted(plugin):
+    [metric] = (each for each in driver_metrics(plugin.core) if each.name == "kubedevice_held_devices_missing")
+    return {each.labels["api"]: each.value for each in metric.samples if each.value}
 
 
 @pytest.mark.parametrize(
@@ -22,16 +27,16 @@ async def test_a_held_device_that_goes_is_logged_and_counted_and_its_pod_is_told
 
     async with served(node, driver := Recorder([DONGLE, SPARE]), api="dra") as plugin, node.dial() as kubelet:
         await kubelet.prepare(claim := node.claim("c", "a"))
-        assert not missing_devices(plugin.core)
+        assert counted(plugin) == {}
         driver.devices = later
         driver.rescan()
         told = {(each.involved_object.name, each.type, each.reason) for each in await eventually(events)}
         assert told == {("node-1", "Warning", "DeviceMissing"), ("pod", "Warning", "DeviceMissing")}
         assert caplog.text.count("the device ") == 1
         assert f"the device a, held by the claim default/c (c-uid), {problem}" in caplog.text
-        assert len(missing_devices(plugin.core)) == 1
+        assert counted(plugin) == {"dra": 1}
         await kubelet.unprepare(claim)
-        assert not missing_devices(plugin.core)
+        assert counted(plugin) == {}
 
 
 @on_a_node

@@ -22,6 +22,7 @@ from tests.support.real import (
     serving,
     start_pod,
     wait_for,
+    wait_for_event,
     wait_until_running,
 )
 
@@ -43,13 +44,6 @@ def mounted(target, *source):
         yield
     finally:
         subprocess.run(["umount", "--lazy", target], check=True)
-
-
-def wait_for_event(pod, text):
-    def messages():
-        return [each["message"] for each in get("events", f"--field-selector=involvedObject.name={pod}")["items"]]
-
-    wait_for(f"an event of {pod} with {text!r}", lambda: any(text in each for each in messages()))
 
 
 def device_status(claim):

@@ -132,6 +132,31 @@ def wait_until_running(name):
     wait_for(f"the pod {name} to run", lambda: get("pod", name)["status"]["phase"] == "Running")
 
 
+def wait_for_event(pod, text):
+    def messages():
+        return [each["message"] for each in get("events", f"--field-selector=involvedObject.name={pod}")["items"]]
+
+    wait_for(f"an event of {pod} with {text!r}", lambda: any(text in each for each in messages()))
+
+
+def refusal(pod, *reasons):
+    """The message of the pod's first event with one of the reasons. Fails if the pod starts instead."""
+
+    def fate():
+        events = get("events", f"--field-selector=involvedObject.name={pod}")["items"]
+        return [each for each in events if each["reason"] in (*reasons, "Started")]
+
+    events = wait_for(f"{pod} to be refused", fate)
+    assert "Started" not in [each["reason"] for each in events]
+    return events[0]["message"]
+
+
+def retry(pod):
+    """After a failed prepare, the kubelet would wait over a minute."""
+    kubectl("annotate", "pod", pod, "retry=now")
+    wait_until_running(pod)
+
+
 def inside(pod, script):
     return kubectl("exec", pod, "--", "sh", "-c", script).strip()
 

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kubedevice.driver.core import Core
+from kubedevice.driver.grants import Claim
 from kubedevice.driver.holdings import is_plugin_holder
+from kubedevice.driver.missing import missing_devices
 from kubedevice.system.metrics import Metric, counter, gauge, histogram
 
 
@@ -12,9 +14,12 @@ def driver_metrics(core: Core) -> Iterator[Metric]:
     states = Counter[str](core.health.of(name).state for name in core.inventory.offers)
     by_health = {state: states[state] for state in ("healthy", "unhealthy", "unknown")}
     yield gauge("kubedevice_devices", "Devices that the driver has found.", "health", by_health)
-    by_plugin = Counter(is_plugin_holder(claim) for claim, _ in core.ledger.claims())
-    held = {"dra": by_plugin[False], "device-plugin": by_plugin[True]}
+    holders = Counter(_api_of(claim) for claim, _ in core.ledger.claims())
+    held = {api: holders[api] for api in ("dra", "device-plugin")}
     yield gauge("kubedevice_claims_held", "Claims, or device plugin allocations, that hold devices.", "api", held)
+    missing = list(missing_devices(core))
+    by_api = {api: len({name for holder, name in missing if _api_of(holder) == api}) for api in held}
+    yield gauge("kubedevice_held_devices_missing", "Devices that have gone while a pod holds them.", "api", by_api)
     yield gauge("kubedevice_registered", "Whether the kubelet has accepted the plugin.", "plugin", core.registered)
 
     made = {name: each.count for name, each in core.durations.items()}
@@ -24,6 +29,10 @@ def driver_metrics(core: Core) -> Iterator[Metric]:
     yield histogram("kubedevice_operation_duration_seconds", "How long operations took.", "operation", core.durations)
     if core.settings.serves_device_plugin:
         yield from plugin_metrics(core, "kubedevice_plugin")
+
+
+def _api_of(holder: Claim) -> str:
+    return "device-plugin" if is_plugin_holder(holder) else "dra"
 
 
 def plugin_metrics(core: Core, prefix: str) -> Iterator[Metric]:

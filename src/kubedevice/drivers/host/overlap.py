@@ -47,7 +47,8 @@ def _names_of_node(path: str, machine: Machine) -> Iterator[str]:
         bus = machine.sys_root / "bus/pci/devices"
         yield from (each for each in sorted(list_directory(bus)) if link_name(bus / each / "iommu_group") == group[1])
     elif directory := directory_of_node(machine.sys_root, machine.status(path)):
-        yield from _nodes_of(directory)  # a disk's partitions, a USB device's ports
+        # The kernel's own name for it, and a disk's partitions or a USB device's ports. A copy of /dev/zero is its own.
+        yield from () if directory.is_relative_to(machine.sys_root / "devices/virtual/mem") else _nodes_of(directory)
 
 
 def _nodes_of(directory: Path) -> Iterator[str]:
