@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.deployed import apply, deployed, driver_log, wait_for_rollout
+from tests.support.deployed import apply, deployed, driver_log, in_driver, wait_for_rollout
 from tests.support.real import create_pod, get, inside, kubectl, published, start_pod, wait_for
 
 pytestmark = pytest.mark.real
@@ -61,6 +61,10 @@ def test_a_path_that_the_runtime_will_not_see_fails_the_prepare():
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "private"}, "spec": {"containers": [container]}}
         kubectl("create", "-f", "-", stdin=json.dumps(pod))
         wait_for_event("private", f"/tmp/private, the source of the mount /a, {PRIVATE}")
+
+        # The embedded kubelet shares the container, as it does in a pod of some CI.
+        driver = "--driver /etc/kubedevice/paths.py"
+        assert "/tmp/private" in in_driver(PATHS, f"kubedevice discover {driver} | kubedevice run {driver} -f -")
         kubectl("delete", "pod", "good", "private", *REFUSALS, "--force")
 
 

@@ -18,6 +18,7 @@ TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
 def test_every_block_works(tmp_path):
     import_image()
     text = TUTORIAL.read_text().replace("image: busybox", "image: localhost/busybox:test")
+    text = text.replace("/tmp/scratch", str(tmp_path / "deployed"))
     for name, content in re.findall(r"Save this as `(\S+)`.*?```\w+\n(.*?)```", text, re.DOTALL):
         (tmp_path / name).write_text(content)
     script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
@@ -30,3 +31,4 @@ def test_every_block_works(tmp_path):
     assert "hello from slot-0" in done.stdout
     assert "deployed in slot-0" in done.stdout
     assert not list((tmp_path / "slots").iterdir())
+    assert not list((tmp_path / "deployed").iterdir())

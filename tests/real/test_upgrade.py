@@ -49,15 +49,14 @@ def test_undo_restores_the_driver_and_nothing_is_left_behind(tmp_path):
     wait_until_served("old")
     apply(*version("new"))
     wait_until_served("new")
-    delete_leftovers(*version("new"))
-    assert installed(DRIVER, "deviceclasses") == [f"new.{DRIVER}", DRIVER]
-    assert len(installed(DRIVER, "configmaps")) == 2
-    assert name_of(DRIVER) not in installed(DRIVER, "configmaps")
-
     kubectl(*NAMESPACE, "rollout", "undo", DAEMON_SET)
     wait_until_served("old")
     with pytest.raises(AssertionError, match="apply them first"):
         delete_leftovers(*version("new"))
+    delete_leftovers(*version("old"))
+    assert installed(DRIVER, "deviceclasses") == [f"old.{DRIVER}", DRIVER]
+    assert len(installed(DRIVER, "configmaps")) == 2
+    assert name_of(DRIVER) not in installed(DRIVER, "configmaps")
 
     kubectl("delete", "--ignore-not-found", "-f", "-", stdin=manifests(*version("new")))
     delete_leftovers(*version("new"))

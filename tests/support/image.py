@@ -61,6 +61,7 @@ def _write_layer(path):
         layer.addfile(_member("busybox/kubedevice", mode=0o755, size=len(script)), io.BytesIO(script))
         layer.addfile(_member("tmp", mode=0o1777, type=tarfile.DIRTYPE))
         layer.addfile(_member("var/run", type=tarfile.SYMTYPE, linkname="/run"))
+        layer.addfile(_member("bin/sh", type=tarfile.SYMTYPE, linkname="/busybox/busybox"))
         for applet in set(subprocess.check_output([busybox, "--list"], text=True).split()) - {"busybox"}:
             layer.addfile(_member(f"busybox/{applet}", type=tarfile.SYMTYPE, linkname="busybox"))
 
