@@ -49,14 +49,20 @@ class Reply:
         self._response, self._failures = response, failures
 
     async def read(self) -> bytes:
-        with contextlib.closing(self._response), self._failures.translated():
+        with contextlib.closing(self), self._failures.translated():
             return await self._response.read()
 
     async def lines(self) -> AsyncGenerator[bytes, None]:
-        with contextlib.closing(self._response), self._failures.translated():
+        with contextlib.closing(self), self._failures.translated():
             while line := await self._response.content.readline(max_line_length=MAX_LINE_BYTES):
                 if line.strip():
                     yield line
+
+    def close(self) -> None:
+        """A connection whose reply is unfinished is cut: TLS's farewell would wait for the server."""
+        if (connection := self._response.connection) and connection.transport:
+            connection.transport.abort()
+        self._response.close()
 
 
 class Connections:
