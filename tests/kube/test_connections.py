@@ -85,6 +85,17 @@ def test_a_connection_is_used_again_if_its_reply_ended_cleanly(first, connection
     run(main)
 
 
+def test_a_watch_that_has_ended_leaves_its_connection_for_the_next():
+    async def main():
+        event = reply(b'{"type": "ADDED", "object": %b}\n' % NODE)
+        async with scripted(event, event) as (client, seen):
+            for _ in range(2):
+                assert [obj.name async for _, obj in client.watch(Node, "1")] == ["a"]
+            assert seen[0][1] is seen[1][1]
+
+    run(main)
+
+
 NAMED, STORED = Node(ObjectMeta("a")), Node(ObjectMeta("a", resource_version="1"))
 GUARDED = {
     "create": lambda client: client.create(NAMED),
