@@ -115,5 +115,17 @@ async def test_what_overlaps_a_holder_that_the_scheduler_cannot_see_is_withdrawn
         await eventually(lambda: is_published(node, "new-0", "b"))
 
 
+@on_a_node
+async def test_the_last_copy_is_withdrawn_while_a_renamed_one_is_held(node):
+    async with node.running(Recorder(copies("old", 2))) as kubelet:
+        await kubelet.prepare(node.claim("old", "old-0"))
+    async with node.running(Recorder(copies("new", 2))) as kubelet:
+        assert await node.published() == ["new-0", "new-1"]
+        await kubelet.prepare(claim := node.claim("new", "new-0"))
+        await eventually(lambda: is_published(node, "new-0"))
+        await kubelet.unprepare(claim)
+        await eventually(lambda: is_published(node, "new-0", "new-1"))
+
+
 async def is_published(node, *names):
     return await node.published() == list(names)

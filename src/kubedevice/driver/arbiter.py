@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from kubedevice.driver.devices import Device
 from kubedevice.driver.errors import DriverError, Taken
 from kubedevice.driver.grants import Claim
 from kubedevice.driver.holdings import Held, Holding, is_plugin_holder
-from kubedevice.driver.occupancy import Conflict, Occupancy, Use, holder_limits, use_of
+from kubedevice.driver.occupancy import Conflict, Occupancy, Use, contested_hardware, holder_limits, use_of
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,8 @@ class Arbiter:
 
     def __init__(self, node: str) -> None:
         self._node = node
-        self.listeners: list[Callable[[], None]] = []
-        """Called when a device has been taken or released."""
+        self.listeners: dict[bool, list[Callable[[], None]]] = {False: [], True: []}
+        """By whether they speak for the device plugin API. DRA's hear only of what the scheduler may not see."""
         self.is_blind = False
         """Until the first `note_strangers`, if set: any device may be held, so DRA gets none."""
         self.pods: Mapping[str, str] = {}
@@ -53,6 +53,7 @@ class Arbiter:
         self.devices: Mapping[str, Device] = {}
         """Those that the driver has now, by name."""
         self._limits: Mapping[str, int] = {}
+        self._contested: Set[str] = set()
         self._occupancy = Occupancy({})
         self._uses: dict[str, list[Use]] = {}
         """By uid: what is in the occupancy."""
@@ -60,6 +61,7 @@ class Arbiter:
 
     def follow_devices(self, devices: Mapping[str, Device]) -> None:
         self.devices, self._limits = devices, holder_limits(devices.values())
+        self._contested = contested_hardware(devices.values()).keys()
         self._uses = {uid: self._current_uses(each) for uid, each in self.holders.items()}
         self._occupancy = Occupancy(self._limits, (use for uses in self._uses.values() for use in uses))
 
@@ -100,8 +102,8 @@ class Arbiter:
         for each in sorted(doubled - self._doubled):
             log.error("%s, and the kubelet has also given it to a pod through the device plugin API", each)
         self._doubled = doubled
-        if was_blind:
-            self._changed()
+        for listener in self.listeners[False] if was_blind else ():
+            listener()
 
     def device_names(self) -> set[str]:
         """The devices that are held, with admin access too."""
@@ -150,11 +152,18 @@ class Arbiter:
         if holder:
             self.holders[uid], self._uses[uid] = holder, after
         if [each.device for each in before] != [each.device for each in after]:
-            self._changed()
+            concerns_dra = any(map(self._may_withdraw_others, (*before, *after)))
+            for listener in self.listeners[True] + (self.listeners[False] if concerns_dra else []):
+                listener()
 
-    def _changed(self) -> None:
-        for listener in self.listeners:
-            listener()
+    def _may_withdraw_others(self, use: Use) -> bool:
+        if use.by_plugin or use.device.counters or not self._contested.isdisjoint(use.device.hardware):
+            return True
+        # Copies that share their hardware run short only if it also has holders under other names.
+        return any(not self._is_as_offered(each.device) for each in (use, *self._occupancy.on_hardware_of(use)))
+
+    def _is_as_offered(self, device: Device) -> bool:
+        return device.name in self.devices and device.hardware == self.devices[device.name].hardware
 
     def _current_uses(self, holder: Holder) -> list[Use]:
         """A holder has what it was given, and whatever else its device stands for by now."""

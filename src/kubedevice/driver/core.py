@@ -44,7 +44,7 @@ class Core(Struct, frozen=True):
     obstacles: list[Callable[[], str]] = field(default_factory=list)
     """Each says what keeps the driver from its work, if anything does. It then fails its readiness probe."""
 
-    def on_change(self, listener: Callable[[], None]) -> None:
-        """Calls it when the devices, their health or their holders may have changed."""
-        for listeners in (self.inventory.listeners, self.health.listeners, self.arbiter.listeners):
+    def on_change(self, listener: Callable[[], None], for_plugin: bool = False) -> None:
+        """Calls it when the devices, their health or what holders keep from that API may have changed."""
+        for listeners in (self.inventory.listeners, self.health.listeners, self.arbiter.listeners[for_plugin]):
             listeners.append(listener)

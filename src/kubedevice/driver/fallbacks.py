@@ -6,7 +6,8 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from kubedevice.driver.abilities import gates_of
-from kubedevice.driver.hardware_counters import contested_hardware, with_hardware_counters
+from kubedevice.driver.hardware_counters import with_hardware_counters
+from kubedevice.driver.occupancy import contested_hardware
 from kubedevice.driver.offers import MAX_TAINTS, Offer
 from kubedevice.model.core import Taint
 from kubedevice.model.features import BINDING_CONDITIONS, CONSUMABLE_CAPACITY, PARTITIONS, TAINTS, Gate

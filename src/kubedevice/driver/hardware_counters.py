@@ -3,31 +3,15 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from kubedevice.driver.devices import Device
 from kubedevice.driver.layout import fits_one_slice, inseparable
+from kubedevice.driver.occupancy import contested_hardware
 from kubedevice.driver.offers import Offer
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.slices import Counter, CounterConsumption, CounterSet
-
-
-def contested_hardware(devices: Iterable[Device]) -> dict[str, list[Device]]:
-    """The hardware whose devices cannot all be held at once, each with those devices.
-
-    Of several pieces that have the same devices, only the first is listed.
-    """
-    claimants: defaultdict[str, list[Device]] = defaultdict(list)
-    for device in devices:
-        for name in dict.fromkeys(device.hardware):
-            claimants[name].append(device)
-    distinct: dict[tuple[str, ...], str] = {}
-    for name, group in claimants.items():
-        if len(group) > 1 and not all(each.shares_hardware for each in group):
-            distinct.setdefault(tuple(each.name for each in group), name)
-    return {name: claimants[name] for name in distinct.values()}
 
 
 def with_hardware_counters(offers: Sequence[Offer]) -> list[Offer]:

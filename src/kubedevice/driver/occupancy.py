@@ -4,7 +4,7 @@ The scheduler keeps claims apart only while it sees them. It does not see a pod 
 runs, a holder through the device plugin API, or two names for one piece of hardware.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
@@ -48,6 +48,22 @@ def holder_limits(devices: Iterable[Device]) -> Counter[str]:
     return Counter(name for each in devices if each.shares_hardware for name in set(each.hardware))
 
 
+def contested_hardware(devices: Iterable[Device]) -> dict[str, list[Device]]:
+    """The hardware whose devices cannot all be held at once, each with those devices.
+
+    Of several pieces that have the same devices, only the first is listed.
+    """
+    claimants: defaultdict[str, list[Device]] = defaultdict(list)
+    for device in devices:
+        for name in dict.fromkeys(device.hardware):
+            claimants[name].append(device)
+    distinct: dict[tuple[str, ...], str] = {}
+    for name, group in claimants.items():
+        if len(group) > 1 and not all(each.shares_hardware for each in group):
+            distinct.setdefault(tuple(each.name for each in group), name)
+    return {name: claimants[name] for name in distinct.values()}
+
+
 class Occupancy:
     """The uses, indexed by their devices, counter sets and hardware."""
 
@@ -69,6 +85,9 @@ class Occupancy:
 
     def is_held(self, pool: str, device: str) -> bool:
         return ("device", pool, device) in self._index
+
+    def on_hardware_of(self, use: Use) -> Iterator[Use]:
+        return (each for name in use.device.hardware for each in self._index.get(("hardware", name), ()))
 
     def conflict(self, use: Use) -> Conflict | None:
         return self.across_apis(use) or self._on_device(use) or self.overlap(use)

@@ -34,7 +34,7 @@ class PluginService:
         self.watchers: set[asyncio.Event] = set()
         self.hung_up = asyncio.Event()
         """Set whenever a stream ends."""
-        core.on_change(self._wake_watchers)
+        core.on_change(self._wake_watchers, for_plugin=True)
         allocations.listeners.append(self._wake_watchers)
 
     def _wake_watchers(self) -> None:
