@@ -82,3 +82,9 @@ def test_nor_while_something_else_runs(version, running, complaint):
 def test_bad_usage(arguments, complaint):
     with pytest.raises(InputError, match=complaint):
         Printed(*arguments)
+
+
+def test_nor_with_options_that_change_only_the_classes(version):
+    old = version("aa", "--release=1.30")
+    with pytest.raises(InputError, match="the cluster has no DeviceClass"):
+        named(version("aa", "--release=1.32"), cluster([old], [old]))

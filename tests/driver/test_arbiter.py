@@ -127,5 +127,14 @@ async def test_the_last_copy_is_withdrawn_while_a_renamed_one_is_held(node):
         await eventually(lambda: is_published(node, "new-0", "new-1"))
 
 
+@on_a_node
+async def test_after_a_reboot_a_holders_old_node_may_be_another_devices(node):
+    async with node.running(Recorder([*copies("a", 1), *copies("b", 1, "/dev/y")]), boot_id="first") as kubelet:
+        await kubelet.prepare(node.claim("c", "a-0"))
+    async with node.running(Recorder(copies("b", 1)), boot_id="second") as kubelet:
+        assert await node.published() == ["b-0"]
+        assert not (await kubelet.prepare(node.claim("d", "b-0"))).error
+
+
 async def is_published(node, *names):
     return await node.published() == list(names)

@@ -55,7 +55,12 @@ def test_the_scheduler_sees_which_devices_exclude_each_other(devices, excluded, 
 
 @pytest.mark.parametrize(
     ("devices", "gates"),
-    [(TWINS, ()), ([*copies("a", 1), *copies("b", 200)], [PARTITIONS]), (HUB, [PARTITIONS]), ([TWINS[0], OWN], ())],
+    [
+        (TWINS, ()),
+        ([*copies("a", 1), *copies("b", 200)], [PARTITIONS]),
+        (HUB, [PARTITIONS]),
+        ([OWN, TWINS[0]], [PARTITIONS]),
+    ],
     ids=["no gate", "too many devices", "too many counters", "counters of its own"],
 )
 def test_without_counters_all_are_published_until_another_has_their_hardware(devices, gates):

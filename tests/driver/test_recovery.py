@@ -105,16 +105,48 @@ async def test_a_failed_second_prepare_takes_nothing_from_a_running_pod(node, da
     assert driver.calls == ["prepare a", "unprepare a"]
 
 
+@pytest.mark.parametrize("kubelet_state", ["readable", "absent", "of 1.31"])
 @on_a_node
-async def test_a_damaged_record_of_a_pod_deleted_by_force_is_rebuilt_from_the_kubelets_list(node):
+async def test_a_damaged_record_of_a_pod_deleted_by_force_is_rebuilt_from_the_nodes_files(node, kubelet_state):
     claim, result = await damaged(node)
-    listed = ClaimState(claim, {Recorder.name: result.devices})
-    (node.paths.kubelet_dir / FILE_NAME).write_bytes(encode_claims([listed]))
+    if kubelet_state == "readable":
+        shutil.rmtree(node.paths.cdi_dir)
+        listed = ClaimState(claim, {Recorder.name: result.devices})
+        (node.paths.kubelet_dir / FILE_NAME).write_bytes(encode_claims([listed]))
+    elif kubelet_state == "of 1.31":
+        (node.paths.kubelet_dir / FILE_NAME).write_text('{"version": "v1", "entries": [{"ClaimUID": "old-uid"}]}')
     await node.client.delete(ResourceClaim, "old", "default")
     async with node.running(driver := Recorder(), boot_id="first") as kubelet:
-        assert "a is still held by the claim default/old" in (await kubelet.prepare(node.claim("new", "a"))).error
+        assert "(old-uid)" in (await kubelet.prepare(node.claim("new", "a"))).error
         await kubelet.unprepare(claim)
     assert driver.calls == ["unprepare a"]
+
+
+@pytest.mark.parametrize("fault", ["a read error", "a later format"])
+@on_a_node
+async def test_a_record_that_cannot_be_read_still_guards_its_device(node, fault):
+    await prepared(node, "a")
+    content = (record := state(node) / "claims" / "old-uid.json").read_bytes()
+    if fault == "a read error":
+        record.unlink()
+        record.mkdir()
+    else:
+        record.write_bytes(content.replace(b'"format":1', b'"format":2'))
+    async with node.running(Recorder(), boot_id="first") as kubelet:
+        assert (
+            "a is still held by the claim default/old" in (await kubelet.prepare(new := node.claim("new", "a"))).error
+        )
+        assert not (await kubelet.prepare(node.claim("other", "b"))).error
+        record.rmdir() if record.is_dir() else record.unlink()
+        assert not (await kubelet.prepare(new)).error
+
+
+@on_a_node
+async def test_without_a_boot_id_a_failed_second_prepare_undoes_nothing(node):
+    claim, _ = await prepared(node, "a")
+    async with node.running(driver := Recorder("prepare a"), boot_id="") as kubelet:
+        assert (await kubelet.prepare(claim)).error
+    assert set(driver.calls) == {"prepare a"}
 
 
 @on_a_node
@@ -143,7 +175,7 @@ async def test_a_rebuilt_claim_that_is_half_unprepared_is_not_prepared_again(nod
     shutil.rmtree(node.paths.cdi_dir)
     async with Plugin(driver := Recorder(), node.client, node_name=NODE, paths=node.paths, boot_id="first") as plugin:
         core = plugin.core
-        await recovery.Recovery(driver.name, node.client, core.ledger, core.inventory.find, state(node)).sweep.once()
+        await recovery.Recovery(core, node.client, core.inventory.find).sweep.once()
     assert driver.calls == []
 
 

@@ -42,5 +42,5 @@ def test_which_servers_go_through_the_environments_proxy(server, exempt, expecte
 
 
 def test_proxy_variables_may_be_in_either_case():
-    environ = {"HTTPS_PROXY": "upper", "https_proxy": "lower", "NO_PROXY": "spared"}
-    assert proxy_variables(environ) == {"http": "", "https": "lower", "no": "spared"}
+    environ = {"HTTPS_PROXY": "upper", "https_proxy": "lower", "NO_PROXY": "", "no_proxy": "spared"}
+    assert proxy_variables(environ) == {"http": "", "https": "upper", "no": "spared"}

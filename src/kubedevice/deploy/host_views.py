@@ -5,7 +5,7 @@ nearest directory above that is on every node and stays there, read-only.
 """
 
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import PurePosixPath
 
@@ -13,7 +13,7 @@ from kubedevice.deploy.mounts import covering
 from kubedevice.driver.host_path import HostPath
 from kubedevice.drivers.host.config import Config
 from kubedevice.drivers.host.globs import is_glob
-from kubedevice.drivers.host.views import IN_PLACE, Views
+from kubedevice.drivers.host.views import IN_PLACE, Views, is_below
 from kubedevice.wire.paths import NodePaths
 
 ROOT = "/kubedevice/host"
@@ -36,10 +36,10 @@ def sought_paths(config: Config) -> list[PurePosixPath]:
 def views_for(config: Config, given: Sequence[HostPath]) -> Views | None:
     """The directories among `given` are on every node too, and links may lead into them."""
     named = [str(each.path) for each in given if str(each.type).startswith("Directory")]
-    named = [each for each in named if ":" not in each and not _holds(IN_PLACE, each)]
+    named = [each for each in named if ":" not in each and not is_below(each, IN_PLACE)]
     candidates = (*_ON_EVERY_NODE, *_IN_THE_FHS, *named)
     nearest = {max(filter(path.is_relative_to, candidates), key=len) for path in sought_paths(config)}
-    if "/var" in nearest and any(_holds(["/var/run"], each) for each in nearest):
+    if "/var" in nearest and any(is_below(each, ("/var/run",)) for each in nearest):
         nearest.add("/run")  # which /var/run is a link to
     return Views(ROOT, _outermost({*nearest, *named})) if nearest else None
 
@@ -56,17 +56,13 @@ def view_mounts(views: Views, paths: NodePaths) -> Iterator[HostPath]:
             type="DirectoryOrCreate" if each in _IN_THE_FHS else "Directory",
             read_only=True,
             # To see disks that are mounted later, and to keep none mounted that the node has let go.
-            mount_propagation=None if _holds(_WITHOUT_MOUNTS, each) else "HostToContainer",
+            mount_propagation=None if is_below(each, _WITHOUT_MOUNTS) else "HostToContainer",
         )
     for secret in (*_RUNTIME_DIRECTORIES, str(paths.kubelet_dir)):
         # A mount through that link would land in the pod's own /run.
-        is_behind_link = _holds(["/var/run"], secret) and "/var/run" not in views.directories
-        if _holds(views.directories, secret) and not is_behind_link:
+        is_behind_link = is_below(secret, ("/var/run",)) and "/var/run" not in views.directories
+        if is_below(secret, views.directories) and not is_behind_link:
             yield covering(PurePosixPath(secret), views.root)
-
-
-def _holds(directories: Iterable[str], path: str) -> bool:
-    return any(map(PurePosixPath(path).is_relative_to, directories))
 
 
 def exposure(views: Views | None) -> str:
@@ -75,6 +71,7 @@ def exposure(views: Views | None) -> str:
     if not wide:
         return ""
     return (
-        f"to look for the config's paths, the driver's pod can read the node's {' and '.join(wide)}; "
-        "if a directory nearer to them is on every node, pass it as --host-path"
+        f"to look for the config's paths, the driver's pod can read the node's {' and '.join(wide)}, "
+        "with any keys and sockets there; keep it off control plane nodes with --node-selector, "
+        "and if a directory nearer to the paths is on every node, pass it as --host-path"
     )

@@ -79,6 +79,7 @@ def leftovers(printed: Sequence[Json], labels: Json, installed: Installed) -> li
         has_labels = labels.items() <= (live["metadata"].get("labels") or {}).items()
         if key in wanted:
             _require_rolled_out(live, wanted[key])
+            _require_applied(printed, installed)
             kept.update(each for pod in _history(live, installed.revisions) for each in _named_by(pod, namespace))
         elif has_labels or (namespace, _pod(live).get("serviceAccountName")) in accounts:
             raise InputError(
@@ -117,6 +118,13 @@ def _named_by(pod: Json, namespace: str) -> Iterator[tuple[str, str, str]]:
     yield from (("ConfigMap", namespace, each) for each in _config_maps(pod))
     if account := pod.get("serviceAccountName"):
         yield from ((kind, namespace if kind == "ServiceAccount" else "", account) for kind in _OF_AN_ACCOUNT)
+
+
+def _require_applied(printed: Sequence[Json], installed: Installed) -> None:
+    """Options such as `--release` change the classes and not the pods. Those in use would pass for leftovers."""
+    there = set(map(_key, installed.labelled))
+    for kind, _, name in (key for key in map(_key, printed) if key[0] in _KINDS and key not in there):
+        raise InputError(f"the cluster has no {kind} {name}, so it does not run these manifests: apply them first")
 
 
 def _require_rolled_out(live: Json, printed: Json) -> None:

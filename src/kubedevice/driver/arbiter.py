@@ -12,6 +12,7 @@ from kubedevice.driver.errors import DriverError, Taken
 from kubedevice.driver.grants import Claim
 from kubedevice.driver.holdings import Held, Holding, is_plugin_holder
 from kubedevice.driver.occupancy import Conflict, Occupancy, Use, contested_hardware, holder_limits, use_of
+from kubedevice.system.boot import has_rebooted
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +41,8 @@ class Arbiter:
     device. The first holder to reach the arbiter gets it.
     """
 
-    def __init__(self, node: str) -> None:
-        self._node = node
+    def __init__(self, node: str, boot_id: str) -> None:
+        self._node, self._boot_id = node, boot_id
         self.listeners: dict[bool, list[Callable[[], None]]] = {False: [], True: []}
         """By whether they speak for the device plugin API. DRA's hear only of what the scheduler may not see."""
         self.is_blind = False
@@ -73,7 +74,7 @@ class Arbiter:
         occupancy = self._occupancy
         if earlier := self.holders.get(uid):
             # Of two that held one device before a reboot, the first to be prepared again gets it.
-            is_back = earlier.boot_id != holding.boot_id
+            is_back = has_rebooted(earlier.boot_id, self._boot_id)
             others = (key for key, each in self.holders.items() if not is_back or each.boot_id == holding.boot_id)
             occupancy = Occupancy(self._limits, (use for key in others if key != uid for use in self._uses[key]))
         added: list[Use] = []
@@ -170,7 +171,11 @@ class Arbiter:
         uses = []
         for use, host_paths in zip(holder.uses, holder.host_paths, strict=True):
             then, now = use.device, self.devices.get(use.device.name) if use.pool == self._node else None
-            if now is None and not then.hardware and any(each.hardware for each in self.devices.values()):
+            if not use.by_plugin and has_rebooted(holder.boot_id, self._boot_id):
+                # Its nodes may be another device's by now. Only the device plugin API replays an old answer.
+                use = replace(use, device=now or Device(then.name, counters=then.counters, shared=then.shared))
+                now = None
+            elif now is None and not then.hardware and any(each.hardware for each in self.devices.values()):
                 # Its record is from before the driver named its hardware.
                 hardware = [*map(os.path.realpath, host_paths), str(then.attributes.get(_PCI_ADDRESS, ""))]
                 now = Device(then.name, hardware=list(filter(None, hardware)), shares_hardware=True)

@@ -45,7 +45,8 @@ class Checkpoint:
         self._index: dict[str, _Entry] = {}
         self._alone_at: int | None = None
         """While the index can be trusted: the number of arrivals when we last found ourselves alone."""
-        self._unusable: dict[str, Stamp] = {}
+        self._complaints: dict[str, str] = {}
+        """By token, why a file that is not damaged cannot be used. It is tried again at each `refresh`."""
         self.damaged: set[str] = set()
         """The `safe_token` of each uid whose record is lost."""
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -70,6 +71,14 @@ class Checkpoint:
         """As of the last `refresh`."""
         return ((each.claim, each.stamp) for each in self._index.values())
 
+    def unreadable(self) -> set[str]:
+        """The tokens of files that could not be read, and of whose claims nothing is known."""
+        return self._complaints.keys() - self._index.keys()
+
+    def stand_in(self, holding: Holding) -> None:
+        """Index the claim of an unreadable file, which is left as it is, so that its removal is noticed."""
+        self._note(holding, (0, 0, 0))
+
     def stamp(self, uid: str) -> Stamp | None:
         """Of the file as it is now."""
         try:
@@ -91,15 +100,16 @@ class Checkpoint:
             return {}
         is_alone = self._attendance.is_alone()
         changes = self._scan()
-        self._alone_at = arrivals if is_alone else None
+        self._alone_at = arrivals if is_alone and not self._complaints else None
         return changes
 
     def _scan(self) -> dict[str, Holding | None]:
         stamps, self.damaged = self._list()
         changes: dict[str, Holding | None] = {}
+        self._complaints = {token: each for token, each in self._complaints.items() if token in stamps}
         for token, stamp in stamps.items():
             if stamp != (entry.stamp if (entry := self._index.get(token)) else None) and (
-                holding := self._read_once(token, stamp)
+                holding := self._read_if_possible(token)
             ):
                 self._note(holding, stamp)
                 changes[holding.claim.uid] = holding
@@ -158,13 +168,15 @@ class Checkpoint:
     def _path(self, token: str, suffix: str = "json") -> str:
         return os.path.join(self._directory, f"{token}.{suffix}")
 
-    def _read_once(self, token: str, stamp: Stamp) -> Holding | None:
+    def _read_if_possible(self, token: str) -> Holding | None:
         """One file that we cannot use must not fail every claim, nor fill the log."""
+        complaint = self._complaints.pop(token, "")
         try:
-            return None if self._unusable.get(token) == stamp else self._read(token)
+            return self._read(token)
         except (DriverError, OSError) as error:
-            self._unusable[token] = stamp
-            log.warning("%s", error)
+            self._complaints[token] = str(error)
+            if str(error) != complaint:
+                log.warning("%s", error)
             return None
 
     def _read(self, token: str) -> Holding | None:

@@ -43,8 +43,7 @@ class DraService:
         self._ledger = core.ledger
         self._find = core.driver.find if isinstance(core.driver, Proxy) else core.inventory.find
         self._background = core.background
-        kubelet_state = core.paths.kubelet_dir / "dra_manager_state"
-        self._recovery = Recovery(self._driver, client, core.ledger, self._find, kubelet_state)
+        self._recovery = Recovery(core, client, self._find)
         core.background.start(self._recovery.sweep.keep_sweeping(at_once=True))
         binder = Binder(core, client, self._recovery)
         core.inventory.listeners.append(binder.follow_devices)

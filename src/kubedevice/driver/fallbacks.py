@@ -75,8 +75,9 @@ def publishable(stock: Stock, gates: Collection[Gate], held: Collection[str]) ->
 
 
 def _seems_free_but_is_not(offer: Offer, stock: Stock) -> bool:
-    name = offer.entry.name
-    return name in stock.taken or (name in stock.overlapped and not offer.entry.consumes_counters)
+    name, device = offer.entry.name, offer.device
+    is_counted = offer.entry.consumes_counters and not (device.hardware and device.counters)
+    return name in stock.taken or (name in stock.overlapped and not is_counted)
 
 
 def _names(offers: Sequence[Offer]) -> str:

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kubedevice.cdi.files import write_spec
-from kubedevice.cdi.spec import NO_EDITS
+from kubedevice.cdi.files import read_spec, write_spec
+from kubedevice.cdi.spec import NO_EDITS, CdiError
 from kubedevice.driver.arbiter import Arbiter
 from kubedevice.driver.base import Driver, overrides
 from kubedevice.driver.calls import call
@@ -32,6 +32,7 @@ from kubedevice.driver.holdings import (
 )
 from kubedevice.driver.node_view import check_host_paths
 from kubedevice.driver.outcome import as_json, outcome_of
+from kubedevice.system.boot import has_rebooted
 from kubedevice.system.files import remove
 from kubedevice.system.locks import KeyedLock
 
@@ -89,6 +90,11 @@ class Ledger:
         """The `safe_token` of each uid whose record is lost, until it is mended."""
         return self._checkpoint.damaged
 
+    def unknown(self) -> set[str]:
+        """The tokens of the records that are damaged or cannot be read. Their claims may hold any device."""
+        self.refresh()
+        return self._checkpoint.damaged | self._checkpoint.unreadable()
+
     def is_current(self, holding: Holding) -> bool:
         """Whether its set-up stands. A reboot undoes it, and may renumber device nodes."""
         return holding.ready and holding.boot_id == self.boot_id
@@ -107,6 +113,13 @@ class Ledger:
 
     def has_cdi(self, uid: str) -> bool:
         return os.path.exists(self._cdi_path(uid))
+
+    def cdi_names(self, uid: str) -> list[str]:
+        """The ids of the grants in the claim's CDI file, if it can be read."""
+        try:
+            return [each.name for each in read_spec(Path(self._cdi_path(uid))).devices]
+        except (OSError, CdiError):
+            return []
 
     def has_lost_cdi(self, uid: str) -> bool:
         try:
@@ -152,9 +165,12 @@ class Ledger:
                 await self._undo(holding)
 
     async def mend(self, token: str, holding: Holding | None) -> None:
-        """Replace a damaged record with what its claim says, if there is one."""
+        """Replace a damaged record with what its claim says, if there is one. An unreadable one is only guarded."""
         self.refresh()
-        if token in self.damaged and holding and not self.holding(holding.claim.uid):
+        if holding and token in self._checkpoint.unreadable():
+            self._checkpoint.stand_in(holding)
+            self._arbiter.note(holding.claim.uid, holding)
+        elif token in self.damaged and holding and not self.holding(holding.claim.uid):
             await self._put(holding)
             log.warning("rebuilt the checkpoint of %s", _described(holding.claim))
         self._checkpoint.dismiss_damage(token)
@@ -185,7 +201,8 @@ class Ledger:
             grants = [touched[each.id].grant if each.id in touched else each for each in grants]
             awaits_pod = not prepare and (earlier is None or earlier.awaits_pod)
             is_rebuilt = earlier is not None and earlier.is_rebuilt
-            in_use = earlier if earlier and (keep or is_rebuilt or self.is_current(earlier)) else None
+            was_handed_over = earlier and earlier.ready and not has_rebooted(earlier.boot_id, self.boot_id)
+            in_use = earlier if keep or is_rebuilt or was_handed_over else None
 
             def progress(ready: bool = False) -> Holding:
                 held = tuple(touched.get(each.id, Held(each)) for each in grants)

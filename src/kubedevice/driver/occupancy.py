@@ -70,14 +70,18 @@ class Occupancy:
     def __init__(self, limits: Mapping[str, int], uses: Iterable[Use] = ()) -> None:
         self._limits = limits
         self._index: dict[_Key, dict[Use, None]] = {}
+        self._draws: dict[tuple[_Key, str], tuple[int, list[Use]]] = {}
+        """By counter set and counter, until the next change: how much is drawn, and by whom."""
         for each in uses:
             self.add(each)
 
     def add(self, use: Use) -> None:
+        self._draws.clear()
         for key in _keys(use):
             self._index.setdefault(key, {})[use] = None
 
     def remove(self, use: Use) -> None:
+        self._draws.clear()
         for key in set(_keys(use)):
             del self._index[key][use]
             if not self._index[key]:
@@ -128,15 +132,20 @@ class Occupancy:
         return None
 
     def _on_counters(self, use: Use) -> Conflict | None:
-        for counters in use.device.counters:
-            holders = self._others(("counters", use.pool, counters.name), use)
+        if self.is_held(use.pool, use.device.name):  # a device draws its counters once, however many share it
+            return None
+        for key, counters in zip(_counter_keys(use), use.device.counters, strict=True):
             for name, amount in counters.used.items():
-                rivals = [each for each in holders if _drawn(each.device, counters.name, name)]
-                # A device draws its counters once, however many share it.
-                drawn = sum(_drawn(each, counters.name, name) for each in _devices(rivals))
+                drawn, rivals = self._draw_on(key, name)
                 if rivals and _nanos(amount) and drawn + _nanos(amount) > _nanos(counters.total[name]):
                     return Conflict(f"the counter {name} of {counters.name}", rivals)
         return None
+
+    def _draw_on(self, key: _Key, counter: str) -> tuple[int, list[Use]]:
+        if (key, counter) not in self._draws:
+            uses = [each for each in self._index.get(key, ()) if _drawn(each.device, key[2], counter)]
+            self._draws[key, counter] = sum(_drawn(each, key[2], counter) for each in _devices(uses)), uses
+        return self._draws[key, counter]
 
     def _others(self, key: _Key, use: Use) -> list[Use]:
         return [each for each in self._index.get(key, ()) if each.device.name != use.device.name]

@@ -100,7 +100,7 @@ class Plugin:
             raise DriverError(f"the driver {driver.name} cannot start: {error}") from error
         if not inventory.offers:
             report_no_devices(driver.name, driver.host_network, state.parent)
-        arbiter = Arbiter(self._node_name)
+        arbiter = Arbiter(self._node_name, self._boot_id)
         arbiter.is_blind = self._settings.api == "both"
 
         def tell_arbiter() -> None:

@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
+from kubedevice.driver.core import Core
 from kubedevice.driver.devices import Device
-from kubedevice.driver.errors import DriverError, Taken
+from kubedevice.driver.errors import DriverError, Taken, message_of
 from kubedevice.driver.holdings import (
     PLUGIN_UID_PREFIX,
     Held,
@@ -20,14 +20,15 @@ from kubedevice.driver.holdings import (
     results_of,
     safe_token,
 )
-from kubedevice.driver.ledger import Ledger
 from kubedevice.driver.status import report_status
 from kubedevice.driver.sweep import Sweep
 from kubedevice.kube import ApiError, Client, NotFound
 from kubedevice.model.claims import Allocation, ClaimStatus, DeviceAllocation, DeviceResult, ResourceClaim
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import InputError
-from kubedevice.wire.values import ClaimRef
+from kubedevice.system.boot import has_rebooted
+from kubedevice.wire.claim_checkpoint import FILE_NAME, read_claims
+from kubedevice.wire.values import ClaimRef, PreparedDevice
 
 log = logging.getLogger(__name__)
 
@@ -35,21 +36,18 @@ T = TypeVar("T")
 
 
 class Recovery:
-    """The `Holders` of DRA's sweep. `kubelet_state` is the checkpoint in which the kubelet lists its claims.
+    """The `Holders` of DRA's sweep.
 
     A claim that is gone proves little, since the containers of a pod that was deleted by force outlive it. Its devices
-    are released only once the kubelet no longer lists it, or the node has rebooted.
+    are released only once the kubelet's checkpoint no longer lists it, or the node has rebooted.
     """
 
-    def __init__(
-        self, driver: str, client: Client, ledger: Ledger, find: Callable[[str, str], Device], kubelet_state: Path
-    ) -> None:
-        self._driver = driver
+    def __init__(self, core: Core, client: Client, find: Callable[[str, str], Device]) -> None:
+        self._driver, self._node, self._ledger = core.driver.name, core.node_name, core.ledger
         self._client = client
-        self._ledger = ledger
         self._find = find
-        self._kubelet_state = kubelet_state
-        self.sweep = Sweep(ledger, self)
+        self._kubelet_state = core.paths.kubelet_dir / FILE_NAME
+        self.sweep = Sweep(core.ledger, self)
 
     async def making_room(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do work that takes devices, and again if their holder turns out to be gone. Call it outside any turn."""
@@ -58,7 +56,11 @@ class Recovery:
             try:
                 return await work()
             except Taken as refusal:
-                if not any([await self.release_if_orphaned(uid) for uid in refusal.holders]):
+                try:
+                    released = [await self.release_if_orphaned(uid) for uid in refusal.holders]
+                except (DriverError, OSError, ApiError) as error:
+                    raise Taken(f"{refusal}: {message_of(error)}", refusal.holders) from error
+                if not any(released):
                     raise
 
     async def lost_holding(self, ref: ClaimRef) -> Holding | None:
@@ -66,7 +68,7 @@ class Recovery:
         if self._ledger.holding(ref.uid) or safe_token(ref.uid) not in self._ledger.damaged:
             return None
         claim = await self.fetch(ref.namespace, ref.name, ref.uid)
-        return (claim and self._rebuilt(claim)) or self._as_the_kubelet_lists(safe_token(ref.uid))
+        return (claim and self._rebuilt(claim)) or self._left_on_the_node(safe_token(ref.uid))
 
     async def fetch(self, namespace: str, name: str, uid: str) -> ResourceClaim | None:
         """None only if the server says that it is gone. Raises ApiError."""
@@ -125,8 +127,7 @@ class Recovery:
         return None
 
     def _may_be_in_use(self, holding: Holding) -> bool:
-        boots = holding.boot_id, self._ledger.boot_id
-        if holding.awaits_pod or (all(boots) and boots[0] != boots[1]):
+        if holding.awaits_pod or has_rebooted(holding.boot_id, self._ledger.boot_id):
             return False
         if (knows := self._kubelet_knows(holding)) is None:
             log.warning(
@@ -151,14 +152,14 @@ class Recovery:
 
     async def rebuild(self) -> None:
         """A damaged record leaves only a uid, by which claims cannot be asked for. Hence the list."""
-        if not (tokens := {each for each in self._ledger.damaged if not each.startswith(PLUGIN_UID_PREFIX)}):
+        if not (tokens := {each for each in self._ledger.unknown() if not each.startswith(PLUGIN_UID_PREFIX)}):
             return
         try:
             claims = {safe_token(each.metadata.uid): each for each in await self._client.list(ResourceClaim)}
         except ApiError as error:
             raise DriverError(f"a checkpoint file is damaged, and the claims cannot be listed: {error}") from error
         for token in tokens:
-            holding = (self._rebuilt(claims[token]) if token in claims else None) or self._as_the_kubelet_lists(token)
+            holding = (self._rebuilt(claims[token]) if token in claims else None) or self._left_on_the_node(token)
             async with self._ledger.turn(token):
                 await self._ledger.mend(token, holding)
             if holding:
@@ -170,19 +171,23 @@ class Recovery:
         held = tuple(map(Held, grants))
         return Holding(holder_of(claim), self._ledger.boot_id, False, held, is_rebuilt=True) if held else None
 
-    def _as_the_kubelet_lists(self, token: str) -> Holding | None:
+    def _left_on_the_node(self, token: str) -> Holding | None:
         """The same for a claim that has lost its allocation while its containers may still run."""
-        from kubedevice.wire.claim_checkpoint import read_claims
-
         try:
             state = next(each for each in read_claims(self._kubelet_state) if safe_token(each.ref.uid) == token)
+            ref, devices = state.ref, state.devices.get(self._driver, ())
         except (InputError, StopIteration):
-            return None
+            if (known := self._kubelet_claims()) is not None and token.encode() not in known:
+                return None
+            # All that remains is its CDI file, which does not tell the claim's name.
+            ref = ClaimRef(namespace="unknown", name=token, uid=token)
+            names = (each.removeprefix(f"{token}-") for each in self._ledger.cdi_names(token))
+            devices = tuple(PreparedDevice(pool=self._node, device=each) for each in names)
         results = tuple(
             DeviceResult("".join(each.requests[:1]), self._driver, each.pool, each.device, share_id=each.share_id)
-            for each in state.devices.get(self._driver, ())
+            for each in devices
         )
-        metadata = ObjectMeta(name=state.ref.name, namespace=state.ref.namespace, uid=state.ref.uid)
+        metadata = ObjectMeta(name=ref.name, namespace=ref.namespace, uid=ref.uid)
         return self._rebuilt(ResourceClaim(metadata, status=ClaimStatus(Allocation(DeviceAllocation(results)))))
 
     def _find_or_name(self, pool: str, name: str) -> Device:

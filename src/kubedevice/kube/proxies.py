@@ -10,9 +10,9 @@ _LOOPBACK = ("localhost", "127.0.0.0/8", "::1")
 
 
 def proxy_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """Lower case wins."""
+    """Upper case wins, unless it is empty."""
     return {
-        key: environ.get(f"{key}_proxy", environ.get(f"{key.upper()}_PROXY", "")) for key in ("http", "https", "no")
+        key: environ.get(f"{key.upper()}_PROXY") or environ.get(f"{key}_proxy", "") for key in ("http", "https", "no")
     }
 
 

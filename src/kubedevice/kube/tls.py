@@ -20,7 +20,7 @@ class Tls:
     def __init__(self, target: Target) -> None:
         """Raises InputError."""
         self._target = target
-        self._in_use = self._last_read = self._read_authority(), b""
+        self._in_use, self._complaint = (self._read_authority(), b""), ""
         self._context = self._new_context(*self._in_use)
 
     def context(self, certificate_and_key: bytes) -> ssl.SSLContext:
@@ -29,20 +29,24 @@ class Tls:
             authority = self._read_authority()
         except InputError:
             authority = self._in_use[0]
-        if (wanted := (authority, certificate_and_key)) != self._last_read:
+        if (wanted := (authority, certificate_and_key)) != self._in_use:
             try:
                 self._context, self._in_use = self._new_context(*wanted), wanted
             except InputError as error:
                 if certificate_and_key and not self._in_use[1]:
                     raise
-                log.warning("%s; keeping the earlier one", error)
-            self._last_read = wanted
+                if self._complaint != str(error):
+                    log.warning("%s; keeping the earlier one", error)
+                self._complaint = str(error)
         return self._context
 
     def retire(self, context: ssl.SSLContext) -> None:
         """Have later requests avoid every connection that was made with it."""
         if context is self._context:
-            self._context = self._new_context(*self._in_use)
+            try:
+                self._context = self._new_context(*self._in_use)
+            except InputError as error:
+                log.warning("%s; keeping the connections that there are", error)
 
     def _read_authority(self) -> bytes:
         cluster = self._target.cluster
@@ -72,12 +76,12 @@ class Tls:
         except (OSError, ValueError) as error:
             raise bad_config(self._target.source, f"cannot load the certificate authority: {error}") from None
         if certificate_and_key:
-            with tempfile.NamedTemporaryFile(buffering=0) as file:  # OpenSSL takes a key only from a file
-                file.write(certificate_and_key)
-                try:
+            try:
+                with tempfile.NamedTemporaryFile(buffering=0) as file:  # OpenSSL takes a key only from a file
+                    file.write(certificate_and_key)
                     context.load_cert_chain(file.name, password="")
-                except OSError as error:
-                    raise bad_config(self._target.source, f"cannot load the client certificate: {error}") from None
+            except OSError as error:
+                raise bad_config(self._target.source, f"cannot load the client certificate: {error}") from None
         return context
 
 

@@ -14,3 +14,8 @@ def current_boot_id() -> str:
         return os.environ.get(BOOT_ID_VARIABLE) or BOOT_ID_FILE.read_text().strip()
     except OSError:
         return ""
+
+
+def has_rebooted(then: str, now: str) -> bool:
+    """Whether two boot ids prove it. One that is not known proves nothing."""
+    return bool(then and now and then != now)

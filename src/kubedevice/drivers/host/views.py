@@ -33,10 +33,10 @@ class Views(Struct, frozen=True):
         return {ROOT_VARIABLE: self.root, DIRECTORIES_VARIABLE: ":".join(self.directories)}
 
     def local(self, path: str) -> str:
-        return path if _is_below(path, IN_PLACE) else self.root + path
+        return path if is_below(path, IN_PLACE) else self.root + path
 
     def shows(self, path: str) -> bool:
-        return _is_below(path, IN_PLACE + self.directories) or any(_is_below(it, (path,)) for it in self.directories)
+        return is_below(path, IN_PLACE + self.directories) or any(is_below(it, (path,)) for it in self.directories)
 
     def resolve(self, path: str) -> str:
         """`realpath` as on the node. The kernel would follow an absolute link into the pod's own files."""
@@ -57,7 +57,7 @@ class Views(Struct, frozen=True):
         return done
 
 
-def _is_below(path: str, directories: tuple[str, ...]) -> bool:
+def is_below(path: str, directories: tuple[str, ...]) -> bool:
     return any(map(PurePosixPath(path).is_relative_to, directories))
 
 
