@@ -1,9 +1,13 @@
 import asyncio
 import base64
+import errno
+import tempfile
 
 import pytest
 
 from kubedevice.kube import Unreachable, connect
+from kubedevice.kube.kubeconfig import Cluster, Target, User
+from kubedevice.kube.tls import Tls
 from kubedevice.model.core import Node
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import InputError
@@ -60,3 +64,17 @@ def test_an_empty_file_does_not_mean_the_systems_authorities(tmp_path):
 
     with pytest.raises(InputError, match="holds no certificate"):
         asyncio.run(main())
+
+
+def test_a_full_disk_leaves_the_context_in_use(monkeypatch):
+    def full(**_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("ssl.SSLContext.load_cert_chain", lambda *_, **__: None)
+    tls = Tls(Target(Cluster("https://127.0.0.1:1"), User()))
+    first = tls.context(b"first")
+    with monkeypatch.context() as patch:
+        patch.setattr(tempfile, "NamedTemporaryFile", full)
+        tls.retire(first)
+        assert tls.context(b"rotated") is first
+    assert tls.context(b"rotated") is not first
