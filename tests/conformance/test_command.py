@@ -132,3 +132,10 @@ def test_the_manual_has_every_rule(shell):
     rules = rules_in(shell("check", "--list", "-o", "json"))
     assert len(rules) == 44
     assert [name for name in rules if f"| `{name}` |" not in page] == []
+
+
+def test_entries_on_one_piece_of_hardware_pass(shell, tmp_path):
+    entries = (f"{{name: {name}, groups: [{{paths: [{{path: /dev/zero}}]}}]}}" for name in ("aa", "bb"))
+    (config := tmp_path / "twins.yaml").write_text(f"devices: [{', '.join(entries)}]")
+    done = shell("check", "--driver", config, "-o", "json")
+    assert (done.returncode, rules_in(done)["allocation-after-reboot"]["outcome"]) == (0, "pass"), done.stdout

@@ -90,7 +90,9 @@ async def test_a_record_without_hardware_goes_by_what_its_containers_were_given(
         await kubelet.prepare(node.claim("c", "old"))
     record = json.loads((node.paths.driver_dir(Recorder.name) / "claims/c-uid.json").read_text())
     assert "hardware" not in record["grants"][0]["device"]
-    async with node.running(Recorder([*copies("new", 1, "/dev/null"), *copies("other", 1)])) as kubelet:
+    devices = [Device("new-0", hardware=["/dev/null", "/dev/t"]), *copies("tty", 1, "/dev/t"), *copies("other", 1)]
+    async with node.running(Recorder(devices)) as kubelet:
+        assert "as old" in (await kubelet.prepare(node.claim("t", "tty-0"))).error
         assert "held by the claim default/c (c-uid) as old" in (await kubelet.prepare(node.claim("n", "new-0"))).error
         assert not (await kubelet.prepare(node.claim("o", "other-0"))).error
 

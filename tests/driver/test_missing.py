@@ -2,6 +2,7 @@ import pytest
 
 from kubedevice import Device
 from kubedevice.driver.metrics import driver_metrics
+from kubedevice.driver.missing import what_is_wrong
 from kubedevice.model.core import Event
 from tests.driver.device_plugin.kubelet import Kubelet
 from tests.driver.device_plugin.test_serving import Recorder, served
@@ -49,3 +50,17 @@ async def test_one_that_went_while_the_plugin_was_away_is_found_at_its_start(nod
             await eventually(
                 lambda: "a, held by the pod default/p, through the device plugin API, is gone" in caplog.text
             )
+
+
+@pytest.mark.parametrize(
+    ("given", "left", "problem"),
+    [
+        (["/dev/a", "/dev/snd/pcm"], ["/dev/a"], "has lost /dev/snd/pcm"),
+        (["/dev/snd"], ["/dev/a"], "has lost /dev/snd/pcm"),
+        (["/dev/a"], ["/dev/a"], ""),
+        (["/dev/snd"], ["/dev/a", "/dev/snd/pcm", "/dev/snd/new"], ""),
+    ],
+)
+def test_a_part_that_goes_counts_if_the_containers_were_given_it(given, left, problem):
+    held = Device("a", hardware=["/dev/a", "/dev/snd/pcm"])
+    assert what_is_wrong(held, given, {"a": Device("a", hardware=left)}) == problem

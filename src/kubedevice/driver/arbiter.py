@@ -140,7 +140,10 @@ class Arbiter:
         if len(conflict.rivals) > _RIVALS_NAMED:
             rivals += f" and {len(conflict.rivals) - _RIVALS_NAMED} more"
         needs = f" needs {conflict.subject}, which" if conflict.subject else ""
-        return f"{use.device.name}{needs} is still held by {rivals}"
+        is_stranded = use.device.hardware and conflict.subject and not use.by_plugin
+        is_stranded = is_stranded and all(each.holder != use.holder for each in conflict.rivals)
+        advice = ". Wait for that, or recreate this pod to have it placed again" if is_stranded else ""
+        return f"{use.device.name}{needs} is still held by {rivals}{advice}"
 
     def _record(self, uid: str, holder: Holder | None) -> None:
         before = self._uses.pop(uid, [])
@@ -177,8 +180,7 @@ class Arbiter:
                 now = None
             elif now is None and not then.hardware and any(each.hardware for each in self.devices.values()):
                 # Its record is from before the driver named its hardware.
-                hardware = [*map(os.path.realpath, host_paths), str(then.attributes.get(_PCI_ADDRESS, ""))]
-                now = Device(then.name, hardware=list(filter(None, hardware)), shares_hardware=True)
+                now = Device(then.name, hardware=self._hardware_behind(then, host_paths), shares_hardware=True)
             if now is not None and now != then:
                 device = Device(
                     then.name,
@@ -191,6 +193,12 @@ class Arbiter:
             uses.append(use)
         return uses
 
+    def _hardware_behind(self, device: Device, host_paths: Sequence[str]) -> list[str]:
+        """What a container was given, and all else that a device which begins with one of those stands for."""
+        given = [*map(os.path.realpath, host_paths), str(device.attributes.get(_PCI_ADDRESS, ""))]
+        whole = {each.hardware[0]: each.hardware for each in self.devices.values() if each.hardware}
+        return [name for each in given if each for name in whole.get(each, [each])]
+
 
 def _holder_of(holding: Holding) -> Holder:
     ordinary = [each for each in holding.held if not each.grant.admin]
@@ -198,7 +206,7 @@ def _holder_of(holding: Holding) -> Holder:
         holding.claim,
         holding.boot_id,
         [use_of(holding.claim, each.grant) for each in ordinary],
-        [() if each.grant.device.hardware else tuple(_host_paths(each)) for each in ordinary],
+        [tuple(_host_paths(each)) for each in ordinary],
         [each.grant.device for each in holding.held if each.grant.admin],
     )
 

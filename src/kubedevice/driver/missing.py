@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from kubedevice.driver.base import Proxy
 from kubedevice.driver.core import Core
@@ -13,12 +13,16 @@ from kubedevice.driver.holdings import is_plugin_holder
 log = logging.getLogger(__name__)
 
 
-def what_is_wrong(held: Device, devices: Mapping[str, Device]) -> str:
-    """Empty if the device is still as it was prepared."""
+def what_is_wrong(held: Device, host_paths: Sequence[str], devices: Mapping[str, Device]) -> str:
+    """Empty if the device is still as it was prepared. `host_paths` are what its containers were given."""
     if (now := devices.get(held.name)) is None:
         return "is gone: it was unplugged, or the driver no longer offers it by that name"
     if held.hardware and now.hardware and held.hardware[0] not in now.hardware:
         return f"has come back as {now.hardware[0]}, but its containers have {held.hardware[0]}: recreate their pod"
+    # What they were not given may go for a good reason, as a tty does when they claim its USB interface.
+    lost = (each for each in held.hardware if each not in now.hardware) if now.hardware else ()
+    if given := [each for each in lost if any(f"{each}/".startswith(f"{path}/") for path in host_paths)]:
+        return f"has lost {', '.join(given)}"
     return ""
 
 
@@ -30,10 +34,10 @@ def missing_devices(core: Core) -> dict[tuple[Claim, str], str]:
     return {
         (holder.claim, use.device.name): problem
         for holder in core.arbiter.holders.values()
-        for use in holder.uses
+        for use, host_paths in zip(holder.uses, holder.host_paths, strict=True)
         # After a reboot its nodes are looked up again.
         if (use.device.name not in devices or holder.boot_id == core.ledger.boot_id)
-        and (problem := what_is_wrong(use.device, devices))
+        and (problem := what_is_wrong(use.device, host_paths, devices))
         and (holder.claim.name in core.registered if use.by_plugin else core.settings.serves_dra)
     }
 

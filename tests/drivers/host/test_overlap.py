@@ -29,6 +29,7 @@ CASES = {
     "two VFIO groups": (paths("/dev/vfio/vfio", "/dev/vfio/17"), paths("/dev/vfio/vfio", "/dev/vfio/18"), 0),
     "a control node alone": (paths("/dev/vfio/vfio"), paths("/dev/vfio/vfio"), 0),
     "a vendor's control node": (paths("/dev/fooctl", "/dev/ttyUSB0"), paths("/dev/fooctl", "/dev/ttyUSB1"), 0),
+    "a sound card": (paths("/dev/snd/controlC0", "/dev/snd/c"), paths("/dev/snd/controlC0", "/dev/snd/p"), 0),
     "a later path": (paths("/dev/ttyUSB0", "/dev/common"), paths("/dev/ttyUSB1", "/dev/common"), 0),
     "a reused first path": (paths("/dev/common, limit: 9", "/dev/ttyUSB*"), paths("/dev/ttyUSB1"), 1),
     "an optional first path": (paths("/dev/common, optional: true", "/dev/ttyUSB0"), paths("/dev/common"), 0),
@@ -59,6 +60,7 @@ def test_devices_that_reach_the_same_hardware_name_it_alike(machine, a, b, pairs
         function = machine.pci(f"0000:{group}:00.0", "1002", "1", "030000", "vfio-pci")
         (function / "iommu_group").symlink_to(f"../groups/{group}")
     machine.nodes("ttyUSB0", "ttyUSB1", "dri/renderD128", "vfio/vfio", "vfio/17", "vfio/18", "fooctl", "common")
+    machine.nodes("snd/controlC0", "snd/c", "snd/p")
     machine.link("serial/by-id/stick", "../../ttyUSB0")
     assert overlaps(discover(machine, a, b)) == pairs
 

@@ -76,6 +76,24 @@ async def _one_device(rig: Rig, resource: Resource) -> tuple[list[str], Allocate
     return ids, answers[0]
 
 
+async def _one_device_of_each(rig: Rig) -> dict[Resource, tuple[list[str], Allocated]]:
+    """Resources may stand for the same hardware. One whose device an earlier one has used up is left out."""
+    found: dict[Resource, tuple[list[str], Allocated]] = {}
+    for resource in await _usable(rig):
+        if not (found and await _is_used_up(resource)):
+            found[resource] = await _one_device(rig, resource)
+    return found
+
+
+async def _is_used_up(resource: Resource) -> bool:
+    try:
+        if ids := resource.healthy_ids()[:1]:
+            await resource.allocate(ids)
+    except WireError as error:
+        return error.code == "RESOURCE_EXHAUSTED"
+    return not ids
+
+
 @plugin_rule(
     "serves-before-register",
     "The plugin's socket answers GetDevicePluginOptions before Register returns",
@@ -196,10 +214,8 @@ async def list_size(rig: Rig) -> str:
     Stage.ALLOCATIONS,
 )
 async def allocate_repeatable(rig: Rig) -> None:
-    for each in await _usable(rig):
-        if each.healthy_ids():  # one of another resource may have been the same hardware
-            ids, _ = await _one_device(rig, each)
-            await _allocated(each, ids)
+    for each, (ids, _) in (await _one_device_of_each(rig)).items():
+        await _allocated(each, ids)
 
 
 @plugin_rule(
@@ -239,7 +255,7 @@ async def allocation_after_reboot(rig: Rig) -> None:
     def obstacles() -> list[str]:
         return [found for _, answer in saved.values() if (found := _obstacle(rig, answer))]
 
-    saved = {each.name: await _one_device(rig, each) for each in await _usable(rig) if each.healthy_ids()}
+    saved = {each.name: allocation for each, allocation in (await _one_device_of_each(rig)).items()}
     if not any(answer.mounts or answer.nodes or _cdi_ids(answer) for _, answer in saved.values()):
         raise Skip("the responses name no path and no CDI ID")
     await require_usable("right after Allocate", Broken)

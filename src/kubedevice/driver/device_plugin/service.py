@@ -13,7 +13,7 @@ from kubedevice.driver.core import Core
 from kubedevice.driver.device_plugin.allocations import Allocations
 from kubedevice.driver.device_plugin.catalog import Catalog, id_of, nearby, soundest
 from kubedevice.driver.devices import Device
-from kubedevice.driver.errors import DriverError
+from kubedevice.driver.errors import DriverError, Taken
 from kubedevice.wire.device_plugin import HEALTHY, UNHEALTHY, Allocated, ListedDevice, Options
 from kubedevice.wire.values import WireError
 
@@ -122,6 +122,5 @@ class PluginService:
             yield
         except (DriverError, OSError) as error:
             log.warning("cannot %s %s: %s", action, self._resource, error)
-            raise WireError(
-                str(error).encode(errors="backslashreplace").decode()[:2000], "FAILED_PRECONDITION"
-            ) from None
+            code = "RESOURCE_EXHAUSTED" if isinstance(error, Taken) else "FAILED_PRECONDITION"
+            raise WireError(str(error).encode(errors="backslashreplace").decode()[:2000], code) from None

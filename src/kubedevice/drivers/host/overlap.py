@@ -15,9 +15,9 @@ from kubedevice.drivers.host.units import Member
 
 _CONTROL_NODE = re.compile(
     r".*/(vfio/vfio|iommu|kfd|nvidia-(uvm|uvm-tools|modeset)|davinci_manager|devmm_svm|hisi_hdc"
-    r"|snd/(timer|seq)|infiniband/rdma_cm|.*(ctl|control))"
+    r"|snd/(timer|seq|controlC\d+)|infiniband/rdma_cm|.*(ctl|control))"
 )
-"""Each is a kernel driver's way in to all of its devices, and none of them."""
+"""Each is a kernel driver's way in to several devices, and none of them."""
 _VFIO_GROUP = re.compile(r"/dev/vfio/(?:noiommu-)?(\d+)")
 
 
