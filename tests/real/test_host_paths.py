@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.deployed import apply, deployed, driver_log, in_driver, wait_for_rollout
-from tests.support.real import create_pod, get, inside, kubectl, published, start_pod, wait_for
+from tests.support.real import create_pod, inside, kubectl, published, start_pod, wait_for, wait_for_event
 
 pytestmark = pytest.mark.real
 
@@ -35,16 +35,10 @@ class Links(Driver):
 """
 
 
-def wait_for_event(pod, text):
-    def messages():
-        return [each["message"] for each in get("events", f"--field-selector=involvedObject.name={pod}")["items"]]
-
-    wait_for(f"the event {text!r}", lambda: any(text in each for each in messages()))
-
-
 def test_a_path_that_the_runtime_will_not_see_fails_the_prepare():
     Path("/run/unmounted").write_text("real")
     with deployed(PATHS, "--driver", Path(__file__).with_name("paths.py"), "--api=both"):
+        in_driver(PATHS, "touch /usr/local/lib/kubedevice/cache")  # as Python does, below a path that `good` mounts
         for name in REFUSALS:
             create_pod(name, f"{name}.{PATHS}")
         start_pod("good", f"good.{PATHS}")

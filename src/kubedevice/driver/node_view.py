@@ -117,7 +117,9 @@ def _is_only_here(path: str, mount: MountInfo) -> bool:
     """What came with the image, such as /etc/ssl, may be on the node too. What this process has made is not."""
     if _POD_VOLUME.search(mount.root) and path != mount.point:
         return True
-    age = time.time() - os.lstat(path).st_ctime
+    # A write deep below a directory of the image copies that up, which renews only its ctime.
+    status = os.lstat(path)
+    age = time.time() - min(status.st_ctime, status.st_mtime)
     return _is_private(mount) and 0 <= age <= time.monotonic() - _STARTED
 
 
