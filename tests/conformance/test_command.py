@@ -128,7 +128,7 @@ def test_standard_paths_are_private_and_come_with_a_new_boot_id(shell):
 
 
 def test_the_manual_has_every_rule(shell):
-    page = Path(__file__).parents[2].joinpath("docs/check.md").read_text()
+    page = Path(__file__).parents[2].joinpath("docs/reference/check.md").read_text()
     rules = rules_in(shell("check", "--list", "-o", "json"))
     assert len(rules) == 44
     assert [name for name in rules if f"| `{name}` |" not in page] == []

@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md. Run it inside tools/realcluster."""
+"""Follows docs/guide/tutorial.md. Run it inside tools/realcluster."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from tests.support.image import import_image
 
 pytestmark = pytest.mark.real
 
-TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
+TUTORIAL = Path(__file__).parents[2] / "docs" / "guide" / "tutorial.md"
 
 
 def test_every_block_works(tmp_path):
