@@ -18,6 +18,7 @@ from kubedevice.model.configuration import configure
 from kubedevice.model.core import Pod
 from kubedevice.model.kinds import find_kind
 from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.releases import RELEASES
 from kubedevice.wire.dra_named import NamedClient, named_service
 from kubedevice.wire.rpc import Service, serving
 from kubedevice.wire.values import ClaimRef
@@ -34,7 +35,7 @@ def in_loop(test):
 
 @asynccontextmanager
 async def cluster_of_1_30(*objects):
-    async with embedded_cluster(objects, Options(configuration=configure(30)), pytest.fail) as cluster:
+    async with embedded_cluster(objects, Options(configuration=configure(RELEASES[30])), pytest.fail) as cluster:
         yield cluster
 
 
@@ -109,7 +110,7 @@ class Dice(Driver):
 
 @in_loop
 async def test_r1_the_kubelet_publishes_a_drivers_resources_and_prepares_with_it():
-    async with cluster_of_1_30(own_node("node-1", 30), resource_class("dice", DRIVER)) as cluster:
+    async with cluster_of_1_30(own_node("node-1", RELEASES[30]), resource_class("dice", DRIVER)) as cluster:
         client, driver = cluster.client, Dice()
         kubelet = await cluster.nodes.driver_kubelet("node-1")
 

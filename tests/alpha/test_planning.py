@@ -10,6 +10,7 @@ from kubedevice.cluster.alpha_twin import split_off_alpha
 from kubedevice.model.problems import InputError
 from kubedevice.model.reading.files import InputFile
 from kubedevice.model.reading.sources import files_of
+from kubedevice.model.releases import RELEASES
 from kubedevice.questions.inputs import gather
 from kubedevice.questions.lint import lint
 from tests.support import structured
@@ -114,7 +115,7 @@ def test_later_versions_lack_the_classic_fields(version):
 def test_lint_follows_references_and_reads_selectors():
     objects = [*BASE, *asking("p", 'attributes.quantity.memory == quantity("1GB")'), claim("c", "gpus", "absent")]
     file = InputFile("input.json", json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
-    findings, warnings = lint([file], "default", 30)
+    findings, warnings = lint([file], "default", RELEASES[30])
     assert sorted(each.code for each in findings if each.code != "feature-gate") == ["reference", "selector"]
     assert any('did you mean "gpu"' in each.message for each in warnings)
 
@@ -138,10 +139,10 @@ def test_run_takes_named_selectors_and_dotted_names_through_to_a_driver(shell):
 
 def test_a_twin_of_1_30_holds_the_dumps_own_objects():
     inputs = gather(files_of([BASE, asking("p", "true")]), None, None)
-    scenario, objects = split_off_alpha(inputs.scenario(30), inputs.untranslated, 30)
+    scenario, objects = split_off_alpha(inputs.scenario(RELEASES[30]), inputs.untranslated, RELEASES[30])
     assert not scenario.claims
     assert {(each["apiVersion"], each["kind"]) for each in objects} == {
         (structured.V1ALPHA2, f"Resource{kind}") for kind in ("Class", "Slice", "Claim", "ClaimParameters")
     }
     with pytest.raises(InputError, match=r"Kubernetes 1\.31 does not have it"):
-        split_off_alpha(scenario, inputs.untranslated, 31)
+        split_off_alpha(scenario, inputs.untranslated, RELEASES[31])

@@ -8,6 +8,7 @@ from kubedevice.apiserver.columns import duration
 from kubedevice.apiserver.raw import at
 from kubedevice.apiserver.resources import RESOURCES
 from kubedevice.apiserver.views import View
+from kubedevice.model.releases import RELEASES
 from tests.apiserver.raw_api import CORE, in_loop, serving
 
 MAPS, PODS = f"{CORE}/configmaps", f"{CORE}/pods"
@@ -62,7 +63,7 @@ async def test_a_watched_table_has_its_headings_once(api):
 def test_every_table_can_show_whatever_a_dump_holds(junk):
     text = json.dumps({"kind": "", "metadata": {"name": "a"}, "spec": junk, "status": junk, "data": junk}).encode()
     for resource in RESOURCES:
-        table = json.loads(View(resource, resource.kind, "v1", 34, "Table").one(text))
+        table = json.loads(View(resource, resource.kind, "v1", RELEASES[34], "Table").one(text))
         assert len(table["rows"][0]["cells"]) == len(resource.columns)
 
 

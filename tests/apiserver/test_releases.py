@@ -7,6 +7,7 @@ import pytest
 from kubedevice.apiserver import DEFAULT, ApiServer, configure
 from kubedevice.apiserver.raw import at
 from kubedevice.model.problems import InputError
+from kubedevice.model.releases import RELEASES
 from tests.apiserver.raw_api import CORE, in_loop, serving
 from tests.apiserver.samples import DRIVER
 
@@ -40,7 +41,7 @@ async def served(api, version):
 )
 @in_loop
 async def test_r2_a_slice_of_1_30_keeps_its_node_and_driver(plural, kind):
-    async with serving(configuration=configure(30)) as api:
+    async with serving(configuration=configure(RELEASES[30])) as api:
         path = f"{DRA}/v1alpha2/{plural}"
         created = await api.create(path, "a", kind=kind, nodeName="n", driverName=DRIVER, namedResources={})
         assert created["kind"] == kind
@@ -52,7 +53,7 @@ async def test_r2_a_slice_of_1_30_keeps_its_node_and_driver(plural, kind):
 
 @in_loop
 async def test_r5_class_parameters_are_a_full_resource():
-    async with serving(configuration=configure(30)) as api:
+    async with serving(configuration=configure(RELEASES[30])) as api:
         path = in_default("v1alpha2", "resourceclassparameters")
         [found] = [x for x in (await api.ok("GET", f"{DRA}/v1alpha2"))["resources"] if x["name"] in path.split("/")]
         assert (found["singularName"], found["namespaced"]) == ("resourceclassparameters", True)
@@ -112,9 +113,9 @@ async def test_r5_class_parameters_are_a_full_resource():
 )
 @in_loop
 async def test_r6_gated_fields_are_dropped_on_create_and_kept_on_update(release, gate, path, spec, field, tmp_path):
-    async with serving(configuration=configure(release, gate), data=tmp_path) as api:
+    async with serving(configuration=configure(RELEASES[release], gate), data=tmp_path) as api:
         early = await api.create(path, "early", spec=spec)
-    async with serving(configuration=configure(release), data=tmp_path) as api:
+    async with serving(configuration=configure(RELEASES[release]), data=tmp_path) as api:
         late = await api.create(path, "late", spec=spec)
         assert field not in str(late["spec"])
         assert field not in str((await api.ok("PUT", f"{path}/late", late | {"spec": spec}))["spec"])
@@ -125,7 +126,7 @@ async def test_r6_gated_fields_are_dropped_on_create_and_kept_on_update(release,
 @pytest.mark.parametrize(("gates", "expected"), [(CLASSIC, True), ("", False)])
 @in_loop
 async def test_r6_classic_status_needs_the_gate(gates, expected):
-    async with serving(configuration=configure(31, gates)) as api:
+    async with serving(configuration=configure(RELEASES[31], gates)) as api:
         path = in_default("v1alpha3", "resourceclaims")
         await api.create(path, "a", spec={"controller": DRIVER})
         status = {"allocation": {"controller": DRIVER}, "deallocationRequested": True}
@@ -139,10 +140,10 @@ async def test_validation_follows_the_dropping_and_a_later_release_s_field_is_un
         "metadata": {"name": "a"},
         "spec": requesting(firstAvailable=[{"name": "s", "deviceClassName": "c"}]),
     }
-    async with serving(configuration=configure(33)) as api:
+    async with serving(configuration=configure(RELEASES[33])) as api:
         reply = await api.send("POST", in_default("v1beta2", "resourceclaims"), alternatives)
         assert (reply.code, reply.warnings) == (422, [])
-    async with serving(configuration=configure(32)) as api:
+    async with serving(configuration=configure(RELEASES[32])) as api:
         reply = await api.send("POST", in_default("v1beta1", "resourceclaims?fieldValidation=Strict"), alternatives)
         assert 'unknown field "spec.devices.requests[0].firstAvailable"' in reply.body["message"]
 
@@ -152,7 +153,7 @@ async def test_validation_follows_the_dropping_and_a_later_release_s_field_is_un
 )
 @in_loop
 async def test_1_33_has_its_own_label_for_admin_access(label, code):
-    async with serving(configuration=configure(33, "DRAAdminAccess=true")) as api:
+    async with serving(configuration=configure(RELEASES[33], "DRAAdminAccess=true")) as api:
         await api.patch(CORE, {"metadata": {"labels": {label: "true"}}})
         claim = {"metadata": {"name": "a"}, "spec": requesting(deviceClassName="c", adminAccess=True)}
         assert (await api.send("POST", in_default("v1beta1", "resourceclaims"), claim)).code == code
@@ -160,7 +161,7 @@ async def test_1_33_has_its_own_label_for_admin_access(label, code):
 
 @in_loop
 async def test_1_30_names_a_pod_s_claim_under_source():
-    async with serving(configuration=configure(30)) as api:
+    async with serving(configuration=configure(RELEASES[30])) as api:
         entries = [{"name": "c", "source": {"resourceClaimName": "claim"}}]
         await api.create(f"{CORE}/pods", "a", spec={"containers": [{"name": "m"}], "resourceClaims": entries})
         [listed] = (await api.ok("GET", f"{CORE}/pods"))["items"]
@@ -170,7 +171,7 @@ async def test_1_30_names_a_pod_s_claim_under_source():
 @pytest.mark.parametrize("gates", ["", "DynamicResourceAllocation=false"])
 @in_loop
 async def test_r7_gates_do_not_decide_what_is_served(gates):
-    async with serving(configuration=configure(31, gates)) as api:
+    async with serving(configuration=configure(RELEASES[31], gates)) as api:
         assert [each for each in await served(api, "v1alpha3") if "/" not in each] == OF_1_31
         path = in_default("v1alpha3", "podschedulingcontexts")
         await api.create(path, "leftover", spec={"selectedNode": "n"})
@@ -182,7 +183,7 @@ async def test_r7_gates_do_not_decide_what_is_served(gates):
 @in_loop
 async def test_r10_each_resource_has_its_own_switch_and_takes_its_status_along(plural):
     everything = sorted([*OF_1_31, "podschedulingcontexts/status", "resourceclaims/status"])
-    async with serving(configuration=configure(31, "", f"resource.k8s.io/v1alpha3/{plural}=false")) as api:
+    async with serving(configuration=configure(RELEASES[31], "", f"resource.k8s.io/v1alpha3/{plural}=false")) as api:
         assert await served(api, "v1alpha3") == [each for each in everything if each.split("/")[0] != plural]
         for each in OF_1_31:
             assert (await api.send("GET", f"{DRA}/v1alpha3/{each}")).code == (404 if each == plural else 200)
@@ -198,7 +199,7 @@ async def test_r10_each_resource_has_its_own_switch_and_takes_its_status_along(p
 )
 @in_loop
 async def test_r11_versions_come_in_order_of_priority_and_an_empty_one_is_left_out(switches, versions):
-    async with serving(configuration=configure(34, "", switches)) as api:
+    async with serving(configuration=configure(RELEASES[34], "", switches)) as api:
         groups = [each for each in (await api.ok("GET", "/apis"))["groups"] if each["name"] == "resource.k8s.io"]
         assert [each["version"] for group in groups for each in group["versions"]] == versions
         assert [group["preferredVersion"]["version"] for group in groups] == versions[:1]

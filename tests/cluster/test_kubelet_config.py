@@ -5,6 +5,7 @@ import pytest
 from kubedevice.cluster.kubelet_config import VERIFICATION, parse_kubelet_config
 from kubedevice.model.problems import InputError
 from kubedevice.model.reading.files import decode_file
+from kubedevice.model.releases import RELEASES
 from kubedevice.wire.traces import Destination
 
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
@@ -13,7 +14,7 @@ POLICY, ALLOWLIST = "imagePullCredentialsVerificationPolicy", "preloadedImagesVe
 
 
 def read(text, release=34, encoding="utf-8"):
-    return parse_kubelet_config(decode_file("k.yaml", text.encode(encoding)), release)
+    return parse_kubelet_config(decode_file("k.yaml", text.encode(encoding)), RELEASES[release])
 
 
 @pytest.mark.parametrize(

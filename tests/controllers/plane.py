@@ -79,7 +79,7 @@ class Plane:
 async def control_plane(*objects, configuration=DEFAULT, **options):
     async with (
         running_api(configuration=configuration) as (server, client),
-        following_client(client) if configuration.release == 30 else nullcontext(client) as modern,
+        following_client(client) if configuration.release.has_v1alpha2 else nullcontext(client) as modern,
         running_controllers(modern, configuration=configuration, **options) as cache,
     ):
         plane = Plane(server, client, cache)

@@ -15,13 +15,14 @@ from kubedevice.model.configuration import configure
 from kubedevice.model.core import Pod
 from kubedevice.model.matching import only_node
 from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.releases import RELEASES
 from tests.controllers.plane import control_plane, in_loop
 from tests.support.command import EXAMPLES
 from tests.support.manifests import device_class, manifest, node, pod, pod_spec, wish
 
 DiceAllocator = runpy.run_path(str(EXAMPLES / "dice_controller.py"))["DiceAllocator"]
 DICE = DiceAllocator.name
-CLASSIC = configure(31, "DRAControlPlaneController=true")
+CLASSIC = configure(RELEASES[31], "DRAControlPlaneController=true")
 OF_1_31 = {"apiVersion": "resource.k8s.io/v1alpha3"}
 NODES = [node(name, {"kubernetes.io/hostname": name}) for name in ("node-1", "node-2")]
 
@@ -91,7 +92,7 @@ async def test_a_failure_of_the_driver_is_reported_and_tried_again():
 @pytest.mark.parametrize("mode", [v1alpha2.DELAYED, v1alpha2.IMMEDIATE])
 @in_loop
 async def test_a_class_of_1_30_without_structured_parameters(mode):
-    async with classic(configuration=configure(30)) as plane:
+    async with classic(configuration=configure(RELEASES[30])) as plane:
         await plane.client.create(v1alpha2.ResourceClass(ObjectMeta("dice"), DICE))
         await plane.client.create(v1alpha2.ResourceClaim(ObjectMeta("a"), v1alpha2.ClaimSpec("dice", None, mode)))
         spec = pod_spec(["a"]) | {"resourceClaims": [{"name": "a", "source": {"resourceClaimName": "a"}}]}
@@ -113,7 +114,7 @@ async def test_with_the_gate_off_the_pod_stays_pending_and_no_context_is_watched
     monkeypatch.setattr(
         Client, "snapshot", lambda self, kind, *rest: watched.append(kind) or snapshot(self, kind, *rest)
     )
-    async with control_plane(node(), device_class(), configuration=configure(31)) as plane:
+    async with control_plane(node(), device_class(), configuration=configure(RELEASES[31])) as plane:
         left_over = dice("a") | {"metadata": {"name": "a", "namespace": "default"}}  # from when the gate was on
         plane.server.restore(encode(parse(ResourceClaim, left_over)[0], "v1alpha3"))
         await plane.cache.claims.until(lambda: plane.cache.claims.objects)

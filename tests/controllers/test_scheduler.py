@@ -9,6 +9,7 @@ from kubedevice.controllers.eviction import due_time
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.configuration import configure
 from kubedevice.model.core import Node, Pod, Taint, Toleration
+from kubedevice.model.releases import RELEASES
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
 from kubedevice.placement.placer import Placer, TakesLong
 from kubedevice.placement.planning import Planner
@@ -127,7 +128,9 @@ async def test_a_missing_template_is_reported():
 @in_loop
 async def test_a_class_serves_an_extended_resource_only_with_the_gate(gate):
     wanting = pod("p", limits={"deviceclass.resource.kubernetes.io/gpu": "1"})
-    async with control_plane(*WORLD, wanting, configuration=configure(34, f"DRAExtendedResource={gate}")) as plane:
+    async with control_plane(
+        *WORLD, wanting, configuration=configure(RELEASES[34], f"DRAExtendedResource={gate}")
+    ) as plane:
         await (plane.bound("p") if gate else plane.event("p", "FailedScheduling", "1 Insufficient deviceclass"))
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from kubedevice.credentials.durations import duration_text, parse_duration
 from kubedevice.credentials.reading import read_config
+from kubedevice.model.releases import RELEASES
 from tests.credentials.configs import CONFIGS, one, token, write_config
 
 
@@ -39,7 +40,7 @@ def test_a_pattern_that_can_match_nothing_is_a_warning(tmp_path):
     ],
 )
 def test_tokens_depend_on_the_release(tmp_path, release, gate, cache_type, lacks):
-    mistakes = read_config(*write_config(tmp_path, token(cacheType=cache_type)), release, gate).mistakes
+    mistakes = read_config(*write_config(tmp_path, token(cacheType=cache_type)), RELEASES[release], gate).mistakes
     assert [f"needs {lacks}" in each.message for each in mistakes] == ([True] if lacks else [])
 
 

@@ -4,7 +4,7 @@ from kubedevice import Capacity, Counters, Device, Taint
 from kubedevice.driver.abilities import gates_of
 from kubedevice.driver.fallbacks import Stock, publishable
 from kubedevice.driver.offers import offers_of, slice_taint
-from kubedevice.model.features import BINDING_CONDITIONS, CONSUMABLE_CAPACITY, PARTITIONS, TAINTS
+from kubedevice.model.releases import BINDING_CONDITIONS, CONSUMABLE_CAPACITY, PARTITIONS, TAINTS
 
 ALL = {TAINTS, PARTITIONS, CONSUMABLE_CAPACITY, BINDING_CONDITIONS}
 CARD = [

@@ -6,8 +6,8 @@ from kubedevice import Counters, Device
 from kubedevice.driver.fallbacks import Stock, publishable
 from kubedevice.driver.layout import lay_out
 from kubedevice.driver.offers import offers_of
-from kubedevice.model.features import PARTITIONS
 from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.releases import PARTITIONS, RELEASES
 from kubedevice.model.slices import PoolReference, ResourceSlice, SliceSpec
 from kubedevice.model.validation import validate
 from tests.driver.test_arbiter import TWINS, copies
@@ -47,7 +47,7 @@ def test_the_scheduler_sees_which_devices_exclude_each_other(devices, excluded, 
     assert [
         f"{a.entry.name} {b.entry.name}" for a, b in combinations(offers, 2) if not fit_together([a, b])
     ] == excluded
-    slices, problems = lay_out(offers, release)
+    slices, problems = lay_out(offers, RELEASES[release])
     pool = PoolReference("node", 1, len(slices))
     specs = (SliceSpec("a.b", pool, "node", devices=each.devices, shared_counters=each.counter_sets) for each in slices)
     assert [*problems, *(problem for each in specs for problem in validate(ResourceSlice(ObjectMeta("s"), each)))] == []

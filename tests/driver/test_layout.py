@@ -3,6 +3,7 @@ import pytest
 from kubedevice import Counters, Device
 from kubedevice.driver.layout import lay_out
 from kubedevice.driver.offers import offers_of
+from kubedevice.model.releases import RELEASES
 
 
 def devices(count, *sets, size=1):
@@ -43,6 +44,6 @@ def test_slices_keep_to_the_limits_with_counters_beside_their_devices(given, exp
     ],
 )
 def test_from_1_35_counters_have_slices_of_their_own(given, expected, left_out):
-    slices, problems = lay_out(offers_of(given)[0], release=35)
+    slices, problems = lay_out(offers_of(given)[0], release=RELEASES[35])
     assert [(len(each.devices), "".join(found.name for found in each.counter_sets)) for each in slices] == expected
     assert len(problems) == left_out

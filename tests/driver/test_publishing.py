@@ -13,6 +13,7 @@ from kubedevice.apiserver import ApiServer
 from kubedevice.driver.errors import DriverError
 from kubedevice.driver.plugin import Plugin
 from kubedevice.kube import connect_to
+from kubedevice.model.releases import RELEASES
 from kubedevice.model.slices import Attribute, ResourceSlice
 from kubedevice.wire.paths import NodePaths
 from tests.support.node import NODE, new_node, on_a_node, short_directory
@@ -163,8 +164,8 @@ def test_the_driver_waits_for_a_server_that_is_away_at_the_start_or_later(caplog
 @pytest.mark.parametrize(("release", "expected"), [(34, [(1, 1)]), (None, [(1, 1)]), (35, [(1, 0), (0, 1)])])
 @on_a_node
 async def test_counters_are_laid_out_as_the_server_wants(node, monkeypatch, release, expected):
-    assert await node.client.release() == 34
-    monkeypatch.setattr(node.client, "release", lambda: asyncio.sleep(0, release))
+    assert await node.client.release() == RELEASES[34]
+    monkeypatch.setattr(node.client, "release", lambda: asyncio.sleep(0, RELEASES.get(release)))
     async with node.running(Shelf([Device("a", counters=[Counters("card", total={"n": 1}, used={"n": 1})])])):
         assert [(len(each.spec.devices), len(each.spec.shared_counters)) for each in await node.slices()] == expected
 

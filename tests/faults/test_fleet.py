@@ -8,6 +8,7 @@ from kubedevice.faults.fleet import Fleet
 from kubedevice.faults.rules import Policy, fault_in
 from kubedevice.model.codec import decode
 from kubedevice.model.coordination import ConfigMap
+from kubedevice.model.releases import RELEASES
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
 from kubedevice.testing import clusterd_reports, device_report, node_report
 from tests.support.manifests import device, resource_slice
@@ -20,7 +21,7 @@ def report(faults=None, at=0, node="a", **more):
     return device_report(node, faults, update_time=T + at, **more)
 
 
-def judge(*reports, now=None, slices=(), release=34, **policy):
+def judge(*reports, now=None, slices=(), release=RELEASES[34], **policy):
     """The verdicts, and what was wrong."""
     fleet = Fleet(Policy(**{"evict": True} | policy), now and T + now)
     problems = [text for each in reports for text in fleet.read(decode(ConfigMap, each))]
@@ -72,7 +73,7 @@ def test_each_level_has_its_taint_from_the_node_and_through_clusterd(given, expe
 
 def test_a_degraded_card_is_tainted_where_the_release_or_the_policy_allows():
     degraded = report({1: "SubHealthFault"})
-    assert taints(degraded, release=35) == ["a/1 degraded:None"]
+    assert taints(degraded, release=RELEASES[35]) == ["a/1 degraded:None"]
     assert taints(degraded, degraded="NoSchedule") == ["a/1 degraded:NoSchedule"]
 
 

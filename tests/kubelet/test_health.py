@@ -5,6 +5,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from kubedevice.kube import ApiError
+from kubedevice.model.releases import RELEASES
 from kubedevice.wire.health import health_services
 from kubedevice.wire.values import ClaimResult, DeviceHealth, PreparedDevice
 from tests.kubelet.node import DICE, on_node
@@ -58,7 +59,7 @@ def test_later_releases_report_the_message(release, message, monkeypatch):
             [container] = patch.call_args.args[2]["status"]["containerStatuses"]
             assert container["allocatedResourcesStatus"][0]["resources"][0].get("message") == message
 
-    on_node(test, with_driver=False, release=release)
+    on_node(test, with_driver=False, release=RELEASES[release])
 
 
 def test_no_two_devices_are_shown_under_one_id():

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from kubedevice.kubelet.pod_resources import RateLimit
+from kubedevice.model.releases import RELEASES
 from kubedevice.wire.device_plugin import ListedDevice
 from kubedevice.wire.pod_resources import ClaimedDevice, HeldClaim, PluginDevices, PodResourcesClient
 from kubedevice.wire.values import WireError
@@ -78,7 +79,7 @@ def test_get_is_off_before_1_34():
             with pytest.raises(WireError, match="Get method disabled"):
                 await client.pod("default", "pod")
 
-    on_node(test, release=33)
+    on_node(test, release=RELEASES[33])
 
 
 def test_a_kubelet_without_sockets_or_pods_writes_nothing():

@@ -3,6 +3,7 @@ import socket
 
 import pytest
 
+from kubedevice.model.releases import RELEASES
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.wire.dra import dra_services
 from kubedevice.wire.registration import registration_service
@@ -55,7 +56,7 @@ def test_a_drivers_slices_go_after_it(release, grace, monkeypatch):
             assert (await node.start("pod", ["a"])).error == ""
         await until_left(node, "other")
 
-    on_node(test, with_driver=False, wipe_slices=True, release=release)
+    on_node(test, with_driver=False, wipe_slices=True, release=RELEASES[release])
 
 
 def test_slices_stay_if_the_driver_returns_in_time_or_the_kubelet_stops(monkeypatch):
@@ -73,7 +74,7 @@ def test_slices_stay_if_the_driver_returns_in_time_or_the_kubelet_stops(monkeypa
                 await node.kubelet.registered("later.io")
                 publish(node, "later", "later.io")
             await until_left(node, "own")
-            await node.restart(release=32)
+            await node.restart(release=RELEASES[32])
             publish(node, "own")
             await node.life.aclose()
             assert await left(node) == {"own"}
@@ -113,4 +114,4 @@ def test_1_31_refuses_a_second_instance():
         async with second.serving(socket=node.kubelet.paths.registry / "second.sock"):
             assert "takes one instance" in (await eventually(lambda: second.statuses))[0]
 
-    on_node(test, release=31)
+    on_node(test, release=RELEASES[31])

@@ -2,6 +2,7 @@ import pytest
 
 from kubedevice.model.configuration import configure
 from kubedevice.model.problems import InputError
+from kubedevice.model.releases import RELEASES
 
 GROUP = "resource.k8s.io"
 
@@ -22,7 +23,7 @@ GROUP = "resource.k8s.io"
     ],
 )
 def test_gates(release, text, gate, expected):
-    assert configure(release, text).is_on(gate) is expected
+    assert configure(RELEASES[release], text).is_on(gate) is expected
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ def test_gates(release, text, gate, expected):
     ],
 )
 def test_the_more_specific_switch_wins(release, text, versions):
-    assert list(dict(configure(release, runtime_config=text).resources)) == versions.split()
+    assert list(dict(configure(RELEASES[release], runtime_config=text).resources)) == versions.split()
 
 
 @pytest.mark.parametrize(
@@ -57,4 +58,4 @@ def test_the_more_specific_switch_wins(release, text, versions):
 )
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(InputError, match=message):
-        configure(*arguments)
+        configure(RELEASES[arguments[0]], *arguments[1:])

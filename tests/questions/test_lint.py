@@ -1,6 +1,7 @@
 import pytest
 
 from kubedevice.model.reading.files import InputFile
+from kubedevice.model.releases import RELEASES
 from kubedevice.questions.lint import lint
 from tests.placement.why.cases import BROKEN
 from tests.support.manifests import (
@@ -69,13 +70,17 @@ CASES = {
         [resource_slice([device(each, taints=[BROKEN]) for each in "ab"], on) for on in ("m", "n")],
         [("feature-gate", "DRADeviceTaints")] * 2,
     ),
+    "a field whose gate the release lacks": (
+        [resource_slice([device("a", nodeAllocatableResourceMappings={"cpu": {"allocationMultiplier": "2"}})])],
+        [("feature-gate", "DRANodeAllocatableResources, which Kubernetes 1.34 does not have (1.36 does)")],
+    ),
 }
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_findings(name):
     objects, expected = CASES[name]
-    findings, _ = lint([InputFile("input.json", as_json(objects))], "default", 34)
+    findings, _ = lint([InputFile("input.json", as_json(objects))], "default", RELEASES[34])
     assert [each.code for each in findings] == [code for code, _ in expected], findings
     for finding, (_, words) in zip(findings, expected, strict=True):
         assert words in finding.message
@@ -83,7 +88,7 @@ def test_findings(name):
 
 def test_each_finding_has_its_file_and_line():
     text = as_json([pod("p", ["c"])])
-    findings, _ = lint([InputFile("z.yaml", "a: b\n c: [\n"), InputFile("a.json", text)], "default", 34)
+    findings, _ = lint([InputFile("z.yaml", "a: b\n c: [\n"), InputFile("a.json", text)], "default", RELEASES[34])
     assert [each.file for each in findings] == ["z.yaml", "a.json"]
     assert findings[0].line == 2
     assert '"resourceClaimName": "c"' in text.splitlines()[findings[1].line - 1]

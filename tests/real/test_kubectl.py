@@ -15,7 +15,7 @@ import pytest
 
 from kubedevice.apiserver import ApiServer, configure
 from kubedevice.cel import check_selector
-from kubedevice.model.features import GATES
+from kubedevice.model.releases import GATES, RELEASES
 from tests.real.kubectl_script import NAMESPACE, Step, steps
 from tests.support import real
 
@@ -116,11 +116,13 @@ def results(tmp_path_factory):
     on = re.findall(
         r'kubernetes_feature_enabled\{name="(\w+)".* 1$', real.kubectl("get", "--raw=/metrics"), re.MULTILINE
     )
-    gates = ",".join(f"{gate.name}={gate.name in on}" for gate in GATES if gate.exists_in(release))
+    gates = ",".join(f"{gate.name}={gate.name in on}" for gate in GATES if RELEASES[release].has(gate))
     script = [Step(f"create namespace {NAMESPACE} -o json", shows="json"), *steps(release)]
 
     async def ours():
-        async with ApiServer(check_selector, configuration=configure(release, gates, "api/all=true")) as server:
+        async with ApiServer(
+            check_selector, configuration=configure(RELEASES[release], gates, "api/all=true")
+        ) as server:
             server.write_kubeconfig(directory / "config")
             return await asyncio.to_thread(play, script, directory / "config", directory / "ours")
 

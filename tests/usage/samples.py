@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kubedevice.model.reading.files import InputFile
+from kubedevice.model.releases import RELEASES
 from kubedevice.questions.inputs import gather
 from kubedevice.usage.cluster import usage_now
 from kubedevice.wire.pod_resources import (
@@ -29,7 +30,7 @@ def inputs_of(*objects):
 def usage_of(*objects, gaps=()):
     inputs = inputs_of(*objects)
     inputs.gaps = list(gaps)
-    return usage_now(inputs, inputs.scenario(34, needs_pods=False))
+    return usage_now(inputs, inputs.scenario(RELEASES[34], needs_pods=False))
 
 
 def brief(devices):

@@ -4,6 +4,7 @@ from pathlib import Path
 import grpc
 import pytest
 
+from kubedevice.model.releases import RELEASES
 from kubedevice.wire.dra import VERSIONS, DraClient, dra_services
 from kubedevice.wire.rpc import serving
 from kubedevice.wire.values import ClaimRef, ClaimResult, PreparedDevice, WireError
@@ -42,7 +43,7 @@ def against(served, test):
 )
 def test_the_client_speaks_what_a_kubelet_of_the_release_would(release, advertised, version):
     async def test(path):
-        async with DraClient(path, advertised, release) as client:
+        async with DraClient(path, advertised, RELEASES[release]) as client:
             assert await client.prepare(CLAIMS) == {"1": ClaimResult((DEVICE,)), "2": ClaimResult(error="no")}
             assert await client.unprepare(CLAIMS) == {"1": ClaimResult(), "2": ClaimResult(error="n/bad")}
 
@@ -82,4 +83,4 @@ def test_a_version_that_is_advertised_but_not_served():
 )
 def test_no_common_version(release, advertised, message):
     with pytest.raises(WireError, match=message):
-        DraClient(Path("/unused"), advertised, release)
+        DraClient(Path("/unused"), advertised, RELEASES[release])

@@ -23,6 +23,7 @@ from kubedevice.model.problems import (
     too_long,
     unknown_field,
 )
+from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.model.validation import SelectorCheck, admin_access_problems, content_problems, rules, validate_update
 from kubedevice.model.versions import to_newest, written_path
@@ -38,7 +39,6 @@ SERVER_METADATA = (
 _DEVICE_FLAGS = ("allowMultipleAllocations", "bindsToNode")
 _MOST_PROBLEMS = 1000
 _MAX_ANNOTATION_BYTES = 256 << 10
-_ADMIN_ACCESS_LABELS = {33: "resource.k8s.io/admin-access", 34: ADMIN_ACCESS_LABEL}
 
 
 @dataclass(slots=True)
@@ -80,7 +80,7 @@ class Admission:
         if body is None:
             causes = "; ".join(str(each) for each in problems[:20] if each.reason is not Reason.UNKNOWN_FIELD)
             raise refusals.unreadable(f"cannot be read as a {kind.name} of {write.version}: {causes}", write.is_patch)
-        body, too_new = gating.remove_unknown(resource.gated, self.configuration, body)
+        body, too_new = gating.remove_unknown(resource, self.configuration, body)
         _report_unknown_fields(write, sent, [each.path for each in problems] + too_new)
         namespace, name = (body["metadata"].get(each, "") for each in ("namespace", "name"))
         if kind.namespaced and namespace not in ("", write.namespace):
@@ -109,7 +109,7 @@ class Admission:
         return new
 
     def settled(self, resource: Resource, new: Json, old: Json | None) -> Json:
-        return resource.settle(gating.drop_disabled(resource.gated, self.configuration, new, old), old)
+        return resource.settle(gating.drop_disabled(resource, self.configuration, new, old), old)
 
     def problems_of_new(self, resource: Resource, raw: Json, namespace_labels: Mapping[str, str]) -> list[Problem]:
         obj = decode(resource.kind.type, raw)
@@ -134,15 +134,18 @@ class Admission:
         return problems + self._unless_allowed(_new_admin_results(old, new), namespace_labels)
 
     def _unless_allowed(self, admin_uses: list[FieldPath], namespace_labels: Mapping[str, str]) -> list[Problem]:
-        label = _ADMIN_ACCESS_LABELS.get(self.configuration.release)
-        if not label or namespace_labels.get(label) == "true":
+        release = self.configuration.release
+        label = "resource.k8s.io/admin-access" if release.has_old_admin_access_label else ADMIN_ACCESS_LABEL
+        if not release.checks_admin_access_label or namespace_labels.get(label) == "true":
             return []
         return [
             forbidden(each, f'admin access needs the label `{label}: "true"` on the namespace') for each in admin_uses
         ]
 
 
-def _read(resource: Resource, sent: Json, now: str, release: int | None = None) -> tuple[Json | None, list[Problem]]:
+def _read(
+    resource: Resource, sent: Json, now: str, release: Release | None = None
+) -> tuple[Json | None, list[Problem]]:
     """In the newest version and with its defaults, unless it has problems other than unknown fields."""
     problems: list[Problem] = []
     if not resource.modelled:

@@ -50,8 +50,13 @@ class Discovery:
         return made if isinstance(made, Document) else Document(msgspec.json.encode(made))
 
     def _version(self) -> Json:
-        minor = self._catalog.release
-        return {"major": "1", "minor": str(minor), "gitVersion": f"v1.{minor}.0+kubedevice", "platform": "kubedevice"}
+        release = self._catalog.release
+        return {
+            "major": "1",
+            "minor": str(release.minor),
+            "gitVersion": f"v{release}.0+kubedevice",
+            "platform": "kubedevice",
+        }
 
     def _groups(self) -> Json:
         names = dict.fromkeys(group for group, _ in self._catalog.served if group)

@@ -1,89 +1,21 @@
-"""The fields that belong to feature gates, and what becomes of them when a gate is off or is not in the release."""
+"""What the API server does with the fields of a feature gate that is off, or is not in the release."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kubedevice.model import features
+from kubedevice.apiserver.resources import Resource
 from kubedevice.model.configuration import Configuration
-from kubedevice.model.features import Gate
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import FieldPath
-
-Fields = Mapping[Gate, tuple[str, ...]]
-"""Dotted paths in the shape of v1, where `*` is every member of a list or map."""
+from kubedevice.model.releases import BINDING_CONDITIONS, DEVICE_STATUS, GATES, Gate
 
 
-def _under(parent: str, names: str) -> tuple[str, ...]:
-    return tuple(f"{parent}.{name}" for name in names.split())
-
-
-def _of_claim_spec(spec: str) -> dict[Gate, tuple[str, ...]]:
-    request = f"{spec}.devices.requests.*"
-    return {
-        features.ADMIN_ACCESS: (f"{request}.exactly.adminAccess",),
-        features.PRIORITIZED_LIST: (f"{request}.firstAvailable",),
-        features.TAINTS: _under(request, "exactly.tolerations firstAvailable.*.tolerations"),
-        features.CONSUMABLE_CAPACITY: (
-            *_under(request, "exactly.capacity firstAvailable.*.capacity"),
-            f"{spec}.devices.constraints.*.distinctAttribute",
-        ),
-    }
-
-
-def _of_pod_spec(spec: str) -> tuple[str, ...]:
-    return _under(spec, "resourceClaims containers.*.resources.claims initContainers.*.resources.claims")
-
-
-_RESULT, _DEVICE = "status.allocation.devices.results.*", "spec.devices.*"
-_OF_CLAIM_ALONE = {
-    features.CONTROL_PLANE_CONTROLLER: (  # 1.31 leaves a template's controller, to drop it from each claim
-        "spec.controller",
-        *_under("status", "deallocationRequested allocation.controller"),
-    ),
-    features.ADMIN_ACCESS: _under(_RESULT, "adminAccess"),
-    features.PRIORITIZED_LIST: (),
-    features.TAINTS: _under(_RESULT, "tolerations"),
-    features.DEVICE_STATUS: ("status.devices",),
-    features.CONSUMABLE_CAPACITY: (*_under(_RESULT, "shareID consumedCapacity"), "status.devices.*.shareID"),
-    features.BINDING_CONDITIONS: (
-        *_under(_RESULT, "bindingConditions bindingFailureConditions"),
-        "status.allocation.allocationTimestamp",
-    ),
-}
-
-CLAIM: Fields = {gate: _of_claim_spec("spec").get(gate, ()) + paths for gate, paths in _OF_CLAIM_ALONE.items()}
-TEMPLATE: Fields = _of_claim_spec("spec.spec")
-CLASS: Fields = {
-    features.CONTROL_PLANE_CONTROLLER: ("spec.suitableNodes",),
-    features.EXTENDED_RESOURCE: ("spec.extendedResourceName",),
-}
-SLICE: Fields = {
-    features.PARTITIONS: (
-        *_under("spec", "sharedCounters perDeviceNodeSelection"),
-        *_under(_DEVICE, "consumesCounters nodeName nodeSelector allNodes"),
-    ),
-    features.TAINTS: _under(_DEVICE, "taints"),
-    features.BINDING_CONDITIONS: _under(_DEVICE, "bindsToNode bindingConditions bindingFailureConditions"),
-    features.CONSUMABLE_CAPACITY: _under(_DEVICE, "allowMultipleAllocations capacity.*.requestPolicy"),
-    features.LIST_ATTRIBUTES: _under(f"{_DEVICE}.attributes.*", "ints bools strings versions"),
-    features.NODE_ALLOCATABLE: _under(_DEVICE, "nodeAllocatableResourceMappings"),
-}
-POD: Fields = {
-    features.DRA: (*_of_pod_spec("spec"), "status.resourceClaimStatuses"),
-    features.EXTENDED_RESOURCE: ("status.extendedResourceClaimStatus",),
-    features.HEALTH_STATUS: _under(
-        "status", "containerStatuses.*.allocatedResourcesStatus initContainerStatuses.*.allocatedResourcesStatus"
-    ),
-}
-WORKLOAD: Fields = {features.DRA: _of_pod_spec("spec.template.spec")}
-
-
-def remove_unknown(fields: Fields, configuration: Configuration, sent: Json) -> tuple[Json, list[FieldPath]]:
+def remove_unknown(resource: Resource, configuration: Configuration, sent: Json) -> tuple[Json, list[FieldPath]]:
     """The object without the fields that the release has never heard of, and where they were."""
     unknown = [
         path
-        for gate, paths in fields.items()
-        if not configuration.is_on(gate.name) and not gate.exists_in(configuration.release)
+        for gate, paths in _gated_fields(resource)
+        if not configuration.is_on(gate.name) and not configuration.release.has(gate)
         for path in paths
         if not path.endswith("exactly.adminAccess")  # 1.31 has it, with no gate
     ]
@@ -91,17 +23,21 @@ def remove_unknown(fields: Fields, configuration: Configuration, sent: Json) -> 
     return _without(sent, unknown) if found else sent, found
 
 
-def drop_disabled(fields: Fields, configuration: Configuration, new: Json, old: Json | None) -> Json:
+def drop_disabled(resource: Resource, configuration: Configuration, new: Json, old: Json | None) -> Json:
     """The fields of a gate that is off go silently, unless the stored object already uses one of them."""
-    for gate, paths in fields.items():
-        is_off = gate.exists_in(configuration.release) and not _is_on(configuration, gate)
+    for gate, paths in _gated_fields(resource):
+        is_off = configuration.release.has(gate) and not _is_on(configuration, gate)
         if is_off and any(_uses(new, paths)) and not any(_uses(old, paths)):
             new = _without(new, paths)
     return new
 
 
+def _gated_fields(resource: Resource) -> list[tuple[Gate, tuple[str, ...]]]:
+    return [(gate, paths) for gate in GATES if resource.gated and (paths := gate.fields.get(resource.kind.name))]
+
+
 def _is_on(configuration: Configuration, gate: Gate) -> bool:
-    also = features.DEVICE_STATUS if gate is features.BINDING_CONDITIONS else gate
+    also = DEVICE_STATUS if gate is BINDING_CONDITIONS else gate
     return configuration.is_on(gate.name) and configuration.is_on(also.name)
 
 

@@ -168,7 +168,7 @@ class Registry:
 
     def _invalid(self, write: Write, obj: Json, problems: list[Problem]) -> refusals.Refusal:
         """From 1.33 on, fields are named as v1 has them, whichever version was sent."""
-        if self._admission.configuration.release < 33:
+        if not self._admission.configuration.release.names_fields_as_v1:
             shown = self._shown(write, obj)
             problems = [each._replace(path=written_path(shown, each.path)) for each in problems]
         return refusals.invalid(write.resource.kind, obj["metadata"]["name"], problems)

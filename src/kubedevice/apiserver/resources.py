@@ -6,7 +6,7 @@ from functools import cached_property
 
 import msgspec
 
-from kubedevice.apiserver import columns, core_defaults, gating, kind_rules
+from kubedevice.apiserver import columns, core_defaults, kind_rules
 from kubedevice.apiserver.columns import Column
 from kubedevice.model import names
 from kubedevice.model.alpha import v1alpha2
@@ -38,7 +38,8 @@ class Resource:
     """The field by which many clients select at once. Their lists and watches touch only what matches it."""
     modelled: bool = False
     """Whether the model has every field. If so the object is stored in canonical form, otherwise as it was sent."""
-    gated: gating.Fields = field(default_factory=dict)
+    gated: bool = False
+    """Whether the fields that the gates list under the name of its kind apply to it."""
     name_rule: names.NameCheck = names.dns_subdomain
     generation_of: tuple[str, ...] = ()
     """The fields whose changes `metadata.generation` counts."""
@@ -97,7 +98,7 @@ def _workload(
         ("all",),
         subresources,
         shown,
-        gated=gating.WORKLOAD,
+        gated=True,
         generation_of=_SPEC,
         first_status={},
         default=default,
@@ -124,7 +125,7 @@ PODS = Resource(
     columns=columns.POD,
     fields=("spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase"),
     index="spec.nodeName",
-    gated=gating.POD,
+    gated=True,
     generation_of=_SPEC,
     first_status={"phase": "Pending"},
     default=core_defaults.pod,
@@ -174,7 +175,7 @@ _WORKLOADS = (
         categories=("all",),
         subresources=("status",),
         columns=columns.JOB,
-        gated=gating.WORKLOAD,
+        gated=True,
         generation_of=_SPEC,
         first_status={},
         default=core_defaults.job,
@@ -195,24 +196,24 @@ _WORKLOADS = (
     ),
 )
 _DEVICES = (
-    Resource(kind_of(DeviceClass), modelled=True, gated=gating.CLASS, generation_of=_SPEC),
+    Resource(kind_of(DeviceClass), modelled=True, gated=True, generation_of=_SPEC),
     Resource(
         kind_of(ResourceClaim),
         subresources=("status",),
         columns=columns.CLAIM,
         modelled=True,
-        gated=gating.CLAIM,
+        gated=True,
         first_status={},
         settle=kind_rules.drop_status_of_released_devices,
     ),
-    Resource(kind_of(ResourceClaimTemplate), modelled=True, gated=gating.TEMPLATE),
+    Resource(kind_of(ResourceClaimTemplate), modelled=True, gated=True),
     Resource(
         kind_of(ResourceSlice),
         columns=columns.SLICE,
         fields=("spec.nodeName", "spec.driver"),
         index="spec.nodeName",
         modelled=True,
-        gated=gating.SLICE,
+        gated=True,
         generation_of=_SPEC,
     ),
     Resource(kind_of(DeviceTaintRule), columns=columns.TAINT_RULE, modelled=True, generation_of=_SPEC),

@@ -14,6 +14,7 @@ from kubedevice.apiserver.resources import Resource
 from kubedevice.apiserver.store import encoded
 from kubedevice.model.kinds import Kind
 from kubedevice.model.meta import Json
+from kubedevice.model.releases import Release
 from kubedevice.model.versions import convert, with_claim_sources
 
 _META = "meta.k8s.io/v1"
@@ -33,8 +34,8 @@ def negotiate(accept: str) -> str:
     raise Refusal(HTTPStatus.NOT_ACCEPTABLE, "NotAcceptable", "only application/json is served")
 
 
-def in_version(obj: Json, version: str, release: int) -> Json:
-    return convert(with_claim_sources(obj) if release <= 30 else obj, version)
+def in_version(obj: Json, version: str, release: Release) -> Json:
+    return convert(with_claim_sources(obj) if release.has_v1alpha2 else obj, version)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +43,7 @@ class View:
     resource: Resource
     kind: Kind
     version: str
-    release: int
+    release: Release
     form: str = ""
     include: str = ""
     """What each row of a table holds: `None`, `Object`, or by default the metadata."""
@@ -58,7 +59,7 @@ class View:
             return self._table(texts, metadata, headings=True)
         if self.form:
             return _list(_META, _PARTIAL, {"metadata": metadata}, map(_partial, texts))
-        is_misnamed = self.release == 31 and kind.name == "ResourceSlice"  # that release's clients look for listMeta
+        is_misnamed = self.release.misnames_slice_list_metadata and kind.name == "ResourceSlice"  # as listMeta
         names = ("metadata", "listMeta") if is_misnamed else ("metadata",)
         items = (b"{" + each[each.index(b'"metadata"') :] for each in map(self._whole, texts))
         return _list(kind.api_version(self.version), kind.name, dict.fromkeys(names, metadata), items)
@@ -71,7 +72,7 @@ class View:
         return encode({"kind": name, "apiVersion": api_version, "metadata": metadata})
 
     def _whole(self, text: bytes) -> bytes:
-        if self.version == self.kind.versions[0] and self.kind is self.resource.kind and self.release > 30:
+        if self.version == self.kind.versions[0] and self.kind is self.resource.kind and not self.release.has_v1alpha2:
             return text
         return _converted(text, self.kind.name, self.version, self.release)
 
@@ -92,7 +93,7 @@ class View:
 
 
 @lru_cache(4)  # every watcher asks for the latest change
-def _converted(text: bytes, kind: str, version: str, release: int) -> bytes:
+def _converted(text: bytes, kind: str, version: str, release: Release) -> bytes:
     return encoded(in_version(decode(text), version, release) | {"kind": kind})
 
 
@@ -109,8 +110,8 @@ def _heading(column: Column) -> Json:
     return {"name": column.name, "type": column.type, "format": style, "description": "", "priority": column.priority}
 
 
-def _cell(column: Column, obj: Json, release: int) -> object:
+def _cell(column: Column, obj: Json, release: Release) -> object:
     try:
-        return column.classic_cell(obj) if column.classic_cell and release <= 31 else column.cell(obj)
+        return column.classic_cell(obj) if column.classic_cell and release.has_classic_dra else column.cell(obj)
     except (AttributeError, KeyError, TypeError, ValueError):  # fields outside the model may hold anything
         return "<unknown>"

@@ -10,6 +10,7 @@ from kubedevice.cli import drivers, kubelet, options
 if TYPE_CHECKING:
     from kubedevice.cluster.embedded import Cluster
     from kubedevice.cluster.twin import Twin
+    from kubedevice.model.releases import Release
     from kubedevice.placement.scenario import Scenario
 
 _MOST_NODES = 500
@@ -64,7 +65,7 @@ def cluster(
         from kubedevice.cli.terminal import log_as_warnings, warn
         from kubedevice.cluster.embedded import Options
         from kubedevice.cluster.session import Setup, run_cluster
-        from kubedevice.model.features import GATES, parse_release
+        from kubedevice.model.releases import GATES, parse_release
 
         # What the kubelet turns on is of no use unless the API server has it too.
         needed = [f"{gate.name}=true" for gate in GATES if config and config.gates.get(gate.name)]
@@ -95,20 +96,21 @@ def cluster(
         )
 
 
-def _load_dump(sources: dict[str, Any], release: int, node_names: list[str]) -> "tuple[Scenario, Twin]":
+def _load_dump(sources: dict[str, Any], release: "Release", node_names: list[str]) -> "tuple[Scenario, Twin]":
     from kubedevice.cli.loading import gather_inputs
     from kubedevice.cli.terminal import warn
     from kubedevice.cluster.twin import Twin
+    from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER
 
     inputs = gather_inputs(**sources)
     inputs.refuse_gaps()
-    if release == 31 and inputs.untranslated:  # its classic claims are for a driver's controller to allocate
+    if release.has(CONTROL_PLANE_CONTROLLER) and inputs.untranslated:  # a driver's controller allocates these
         inputs.manifests.items = inputs.untranslated
     scenario = inputs.scenario(release, node_names, needs_pods=False)
     for warning in scenario.warnings:
         warn(warning)
     twin = Twin(inputs.manifests, scenario)
-    if release <= 31:
+    if release.has_classic_dra:
         from kubedevice.cluster.alpha_twin import split_off_alpha
 
         scenario, twin.alpha = split_off_alpha(scenario, inputs.untranslated or inputs.manifests.items, release)

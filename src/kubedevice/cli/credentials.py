@@ -152,16 +152,16 @@ def records(directory: Path, output: str) -> int:
 
 
 def _read(config: Path, bin_dir: Path, release: str) -> "Reading":
-    from kubedevice.credentials.config import TOKEN_GATE
     from kubedevice.credentials.reading import read_config
-    from kubedevice.model.features import parse_release
+    from kubedevice.model.releases import PROVIDER_TOKENS, parse_release
 
-    minor = parse_release(release)
-    reading = read_config(config, bin_dir, minor, token_gate=True)
+    target = parse_release(release)
+    reading = read_config(config, bin_dir, target, token_gate=True)
     for each in reading.warnings:
         warn(str(each))
-    if minor == 33 and any(each.token_attributes for each in reading.providers):
-        warn(f"tokenAttributes needs the feature gate {TOKEN_GATE}, which is off by default in Kubernetes 1.33")
+    is_off = target.has(PROVIDER_TOKENS) and not target.enables(PROVIDER_TOKENS)
+    if is_off and any(each.token_attributes for each in reading.providers):
+        warn(f"tokenAttributes {target.why_off(PROVIDER_TOKENS)}")
     return reading
 
 

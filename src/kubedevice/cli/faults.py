@@ -107,13 +107,13 @@ def show(clusterd: bool, now: float | None, release: str, output: str, **given: 
     from kubedevice.faults.fleet import Fleet
     from kubedevice.faults.sources import last_written
     from kubedevice.model.codec import encode
-    from kubedevice.model.features import parse_release
     from kubedevice.model.reading.findings import describe
+    from kubedevice.model.releases import parse_release
     from kubedevice.questions.gaps import permission_reason
     from kubedevice.questions.reports import read_reports
     from kubedevice.remedy import overview
 
-    policy, minor = _policy(given), parse_release(release)
+    policy, target = _policy(given), parse_release(release)
     inputs = gather_inputs(**given, heeds_reports=False)
     now = time.time() if now is None and given["live"] else now
     fleet, problems, notes = Fleet(policy, now), list[str](), list[str]()
@@ -122,11 +122,11 @@ def show(clusterd: bool, now: float | None, release: str, output: str, **given: 
         problems += (
             f"a report is ignored: {text}" for each in config_maps for text in fleet.read(each, last_written(each))
         )
-        minor, notes = served or minor, [overview.NO_RULES] * (served is None)
+        target, notes = served or target, [overview.NO_RULES] * (served is None)
         notes += [f"affected pods may be missing: {permission_reason(inputs.gaps).message}"] if inputs.gaps else []
     problems += describe(read_reports(fleet, inputs.manifests.config_maps))
     objects = [each.object for each in inputs.manifests.items]
-    rows = overview.rows_of(fleet, objects, policy, minor)
+    rows = overview.rows_of(fleet, objects, policy, target)
     if not fleet.cache.nodes and not problems and not fleet.topology.places:
         notes.append(
             "there are no fault reports" + ("; does this cluster need --clusterd?" * (given["live"] and not clusterd))
@@ -137,7 +137,7 @@ def show(clusterd: bool, now: float | None, release: str, output: str, **given: 
     if output == "text":
         show_faults(rows, len(fleet.cache.nodes), len(problems), bool(unknown), now)
     else:
-        items = [encode(rule, overview.rule_version(minor)) for row in rows for rule in row.verdict.rules]
+        items = [encode(rule, overview.rule_version(target)) for row in rows for rule in row.verdict.rules]
         show_document({"apiVersion": "v1", "kind": "List", "items": items}, output)
     return int(bool(problems or unknown))
 

@@ -13,6 +13,7 @@ from kubedevice.cli.terminal import warn
 if TYPE_CHECKING:
     from kubedevice.cluster.kubelet_config import KubeletConfig
     from kubedevice.cluster.pulls import Puller
+    from kubedevice.model.releases import Release
     from kubedevice.questions.inputs import Inputs
 
 _PATH = click.Path(path_type=Path)
@@ -41,7 +42,7 @@ def configured(path: Path | None, release: str) -> "Iterator[KubeletConfig | Non
         yield None
         return
     from kubedevice.cluster.kubelet_config import read_kubelet_config
-    from kubedevice.model.features import parse_release
+    from kubedevice.model.releases import parse_release
     from kubedevice.wire.traces import exporting
 
     found = read_kubelet_config(path, parse_release(release))
@@ -60,13 +61,14 @@ def provider_paths(given: dict[str, Any]) -> tuple[Path, Path] | None:
 
 
 def puller(
-    config: "KubeletConfig | None", providers: tuple[Path, Path] | None, inputs: "Inputs", release: int
+    config: "KubeletConfig | None", providers: tuple[Path, Path] | None, inputs: "Inputs", release: "Release"
 ) -> "Puller | None":
     """None unless the user has said something about pulling."""
     if not config and not providers:
         return None
-    from kubedevice.cluster.kubelet_config import VERIFICATION, KubeletConfig
+    from kubedevice.cluster.kubelet_config import KubeletConfig
     from kubedevice.cluster.pulls import Puller
+    from kubedevice.model.releases import VERIFICATION
 
     config = config or KubeletConfig(release)
     if not providers and not config.is_on(VERIFICATION):

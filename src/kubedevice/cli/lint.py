@@ -18,9 +18,9 @@ def lint(files: tuple[str, ...], namespace: str | None, release: str, output: st
     """
     from kubedevice.cli.formats import show_document
     from kubedevice.cli.terminal import show, warn
-    from kubedevice.model.features import parse_release
     from kubedevice.model.phrases import counted
     from kubedevice.model.reading.files import read_files
+    from kubedevice.model.releases import parse_release
     from kubedevice.questions import lint as linting
     from kubedevice.system.text import printable
 

@@ -10,6 +10,7 @@ from kubedevice.cli import options
 
 if TYPE_CHECKING:
     from kubedevice.driver.host_path import HostPath
+    from kubedevice.model.releases import Release
 
 
 @click.command()
@@ -92,7 +93,7 @@ def manifests(
         raise click.BadParameter(f"{image!r} is not an image's name", param_hint="--image")
     log_as_warnings()
     installation = Installation(
-        release=_minor(release),
+        release=_any_release(release),
         namespace=namespace or "kube-system",
         image=image or IMAGE,
         settings=Settings(
@@ -153,12 +154,14 @@ def _leftovers(printed: list[Any], drivers: list[str], kubeconfig: Path | None, 
     return found
 
 
-def _minor(release: str) -> int:
+def _any_release(release: str) -> "Release":
     """Any release will do here, since the device plugin API is older than those that we can imitate."""
+    from kubedevice.model.releases import release_numbered
+
     major, minor, *_ = (*release.strip().removeprefix("v").split("."), "")
     if major != "1" or not (minor.isascii() and minor.isdigit() and len(minor) < 4):
         raise click.BadParameter(f"{release!r} is not a version such as 1.34", param_hint="--release")
-    return int(minor)
+    return release_numbered(int(minor))
 
 
 def _label(pair: str) -> tuple[str, str]:

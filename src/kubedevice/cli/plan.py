@@ -79,7 +79,7 @@ def _ask(
     from kubedevice.cli.loading import gather_inputs
     from kubedevice.cli.progress import progress_bar
     from kubedevice.cli.terminal import show, warn
-    from kubedevice.model.features import parse_release
+    from kubedevice.model.releases import parse_release
     from kubedevice.placement.what_if import WhatIf
     from kubedevice.questions.planning import Question, answer
 

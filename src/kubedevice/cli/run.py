@@ -40,7 +40,7 @@ def run(
         from kubedevice.cli.loading import gather_inputs
         from kubedevice.cli.report import report
         from kubedevice.cli.terminal import log_as_warnings, warn
-        from kubedevice.model.features import parse_release
+        from kubedevice.model.releases import parse_release
         from kubedevice.placement.scenario import DEFAULT_NODE
         from kubedevice.questions.answers import Plan, PodPlan
 

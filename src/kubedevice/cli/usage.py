@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from kubedevice.usage.sources import Station
 
 _MOST_WARNINGS = 20
-_RELEASE = 34
 
 _kubelet = options.together(
     click.option(
@@ -79,13 +78,15 @@ def usage(nodes: tuple[str, ...], states: tuple[str, ...], output: str, **given:
 def _of_cluster(sources: dict[str, Any], explain: bool) -> "tuple[Usage, list[PodPlan] | None]":
     from kubedevice.cli.loading import gather_inputs
     from kubedevice.cli.progress import progress_bar
+    from kubedevice.model.releases import DEFAULT_RELEASE
     from kubedevice.usage.cluster import usage_now
     from kubedevice.usage.pending import pending_now
 
     with progress_bar(shown="-" not in sources["files"] or not sys.stdin.isatty()) as progress:
         inputs = gather_inputs(**sources)
-        scenario = inputs.scenario(_RELEASE, needs_pods=False)
-        return usage_now(inputs, scenario), pending_now(inputs, scenario, _RELEASE, progress) if explain else None
+        scenario = inputs.scenario(DEFAULT_RELEASE, needs_pods=False)
+        found = usage_now(inputs, scenario)
+        return found, pending_now(inputs, scenario, DEFAULT_RELEASE, progress) if explain else None
 
 
 def _of_node(station: "Station", chosen_socket: Path | None) -> "Usage":

@@ -13,18 +13,19 @@ from kubedevice.model.meta import AlphaObject, Json
 from kubedevice.model.problems import InputError, invalid
 from kubedevice.model.reading.findings import describe
 from kubedevice.model.reading.manifests import Manifest
+from kubedevice.model.releases import Release
 from kubedevice.placement.scenario import Scenario
 
 
-def split_off_alpha(scenario: Scenario, given: list[Manifest], release: int) -> tuple[Scenario, list[Json]]:
+def split_off_alpha(scenario: Scenario, given: list[Manifest], release: Release) -> tuple[Scenario, list[Json]]:
     """For 1.30 and 1.31. Raises InputError for an object of the other API, since nothing converts between the two."""
     for each in (each for each in given if each.api_version.startswith(RESOURCE_GROUP)):
         is_in_both = isinstance(each.object, PodSchedulingContext)
-        if not is_in_both and isinstance(each.object, AlphaObject) != (release == 30):
-            problem = invalid(("apiVersion",), each.api_version, f"Kubernetes 1.{release} does not have it")
+        if not is_in_both and isinstance(each.object, AlphaObject) != release.has_v1alpha2:
+            problem = invalid(("apiVersion",), each.api_version, f"Kubernetes {release} does not have it")
             raise InputError(describe([each.finding(problem)])[0])
     objects = [each.object for each in given if isinstance(each.object, AlphaObject)]
-    if release != 30:
+    if not release.has_v1alpha2:
         return scenario, [encode(each) for each in objects]
     stored = {each.key: each.status for each in objects if isinstance(each, v1alpha2.ResourceClaim)}
     objects = [_renamed(each) for each in objects if not isinstance(each, v1alpha2.ResourceClaim)]

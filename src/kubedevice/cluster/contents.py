@@ -8,6 +8,7 @@ from kubedevice.cluster.runner import Api
 from kubedevice.model.codec import encode
 from kubedevice.model.meta import Json
 from kubedevice.model.names import is_extended_resource
+from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.placement.claims import classes_by_resource
 from kubedevice.placement.nodes import HOSTNAME, pod_requests
@@ -18,7 +19,7 @@ HAS_KUBELET = "kubedevice.io/kubelet"
 """An annotation on the nodes that we play. One that a user adds later has no kubelet, as on a real cluster."""
 
 
-def own_node(name: str, release: int) -> Json:
+def own_node(name: str, release: Release) -> Json:
     """It lists no CPU or memory, and so has no limit on them."""
     now = timestamp()
     ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
@@ -32,7 +33,7 @@ def own_node(name: str, release: int) -> Json:
             "labels": {HOSTNAME: name, "kubernetes.io/os": "linux"},
             "annotations": {HAS_KUBELET: "true"},
         },
-        "status": {"conditions": [ready], "nodeInfo": {"kubeletVersion": f"v1.{release}.0"}},
+        "status": {"conditions": [ready], "nodeInfo": {"kubeletVersion": f"v{release}.0"}},
     }
 
 

@@ -110,7 +110,7 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
         for each in objects:
             server.restore(each)
         client = await stack.enter_async_context(server.connect())
-        if options.configuration.release == 30:
+        if options.configuration.release.has_v1alpha2:
             from kubedevice.kube.alpha.following import following_client
 
             client = await stack.enter_async_context(following_client(client))

@@ -8,27 +8,29 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from kubedevice.credentials import config as provider_config
-from kubedevice.credentials import verification
 from kubedevice.credentials.verification import Verification
 from kubedevice.model.codec import check_json
-from kubedevice.model.features import DRA, GATES, Gate
 from kubedevice.model.meta import Excerpt
 from kubedevice.model.problems import InputError, Problem, forbidden, invalid, quoted, unknown_field, unsupported
 from kubedevice.model.reading.documents import load_documents
 from kubedevice.model.reading.files import InputFile, read_files
 from kubedevice.model.reading.findings import Finding, Origin, describe
 from kubedevice.model.reading.limits import SyntaxProblem
+from kubedevice.model.releases import (
+    DEFAULT_RELEASE,
+    DRA,
+    GATE_GROUPS,
+    KUBELET_GATES,
+    TRACING,
+    VERIFICATION,
+    Gate,
+    Release,
+)
 from kubedevice.wire.traces import MILLION, Destination
 
 API_VERSION, KIND = "kubelet.config.k8s.io/v1beta1", "KubeletConfiguration"
 DEFAULT_ENDPOINT = "localhost:4317"
-VERIFICATION = Gate(verification.GATE, 33, 35)
-PROVIDER_TOKENS = Gate(provider_config.TOKEN_GATE, 33, 34)
-_TRACING = Gate("KubeletTracing", 25, 27)
-_GATES = {each.name: each for each in (*GATES, VERIFICATION, PROVIDER_TOKENS, _TRACING)}
-_STAGES = ("AllAlpha", "AllBeta")
-_LOCKED_SINCE = {_TRACING.name: 34, DRA.name: 35}
+_GATES = {each.name: each for each in KUBELET_GATES}
 _POLICY, _ALLOWLIST = "imagePullCredentialsVerificationPolicy", "preloadedImagesVerificationAllowlist"
 _HOST_AND_PORT = re.compile(r"(\[[^\]\s]*\]|[^\s/?#\[\]\\^`{|}]*?)(:[0-9]*)?")
 _MOST_SHOWN = 20
@@ -51,7 +53,7 @@ class _Document(Excerpt, frozen=True):
 
 @dataclass(frozen=True)
 class KubeletConfig:
-    release: int = 34
+    release: Release = DEFAULT_RELEASE
     gates: Mapping[str, bool] = field(default_factory=dict)
     """Of the gates that we know, those that the file sets, by name or through AllAlpha and AllBeta."""
     verification: Verification = field(default_factory=Verification)
@@ -59,21 +61,21 @@ class KubeletConfig:
     warnings: tuple[str, ...] = ()
 
     def is_on(self, gate: Gate) -> bool:
-        return self.gates.get(gate.name, not gate.complaint(self.release))
+        return self.gates.get(gate.name, self.release.enables(gate))
 
     @property
     def gates_off(self) -> frozenset[str]:
         return frozenset(name for name, is_on in self.gates.items() if not is_on)
 
 
-def read_kubelet_config(path: Path, release: int) -> KubeletConfig:
+def read_kubelet_config(path: Path, release: Release) -> KubeletConfig:
     """Raises InputError, with file and line."""
     if path.is_dir():
         raise InputError(f"{path}: is a directory; name one {KIND} file")
     return parse_kubelet_config(next(read_files([path])), release)
 
 
-def parse_kubelet_config(file: InputFile, release: int) -> KubeletConfig:
+def parse_kubelet_config(file: InputFile, release: Release) -> KubeletConfig:
     warnings: list[str] = []
     try:
         documents, is_json = load_documents(file, lambda line, text: warnings.append(f"{file.name}:{line}: {text}"))
@@ -100,19 +102,13 @@ def parse_kubelet_config(file: InputFile, release: int) -> KubeletConfig:
     return replace(config, warnings=(*warnings, *located([*slips, *_doubts(document, config)])))
 
 
-def _config_of(document: _Document, release: int) -> KubeletConfig:
-    given, gates = document.feature_gates or {}, {}
-    for name, gate in _GATES.items():
-        is_stable = gate in (DRA, _TRACING) and release >= 34
-        is_beta = not gate.complaint(release) or (gate is DRA and release >= 32)  # as a beta, DRA stayed off
-        setting = name if name in given or is_stable else _STAGES[is_beta]
-        if setting in given and gate.exists_in(release):
-            gates[name] = bool(given[setting])
+def _config_of(document: _Document, release: Release) -> KubeletConfig:
+    switches = {name: bool(is_on) for name, is_on in (document.feature_gates or {}).items()}
     policy = document.image_pull_credentials_verification_policy or Verification.policy
     tracing = document.tracing
     return KubeletConfig(
         release,
-        gates,
+        release.resolve(KUBELET_GATES, switches),
         Verification(policy, document.preloaded_images_verification_allowlist or ()),
         Destination(tracing.endpoint or DEFAULT_ENDPOINT, tracing.sampling_rate_per_million or 0) if tracing else None,
     )
@@ -124,17 +120,17 @@ def _problems(document: _Document, config: KubeletConfig) -> Iterator[Problem]:
             yield unsupported((key,), found, [wanted])
     release = config.release
     for name, is_on in (document.feature_gates or {}).items():
-        if name in _GATES and not _GATES[name].exists_in(release):
-            yield forbidden(("featureGates", name), f"Kubernetes 1.{release} does not have this gate")
-        elif not is_on and release >= _LOCKED_SINCE.get(name, release + 1):
-            yield forbidden(("featureGates", name), f"is locked to true in Kubernetes 1.{release}")
+        if name in _GATES and not release.has(_GATES[name]):
+            yield forbidden(("featureGates", name), f"Kubernetes {release} does not have this gate")
+        elif name in _GATES and not is_on and release.locks(_GATES[name]):
+            yield forbidden(("featureGates", name), f"is locked to true in Kubernetes {release}")
     if config.is_on(VERIFICATION):
         yield from config.verification.problems()
-    elif VERIFICATION.exists_in(release):
+    elif release.has(VERIFICATION):
         needs = f"needs the feature gate {VERIFICATION.name} to be on"
         yield from (forbidden((key,), needs) for key in _verification_keys(document))
     if config.tracing:
-        yield from (each.under("tracing") for each in _tracing_problems(config.tracing, config.is_on(_TRACING)))
+        yield from (each.under("tracing") for each in _tracing_problems(config.tracing, config.is_on(TRACING)))
 
 
 def _verification_keys(document: _Document) -> list[str]:
@@ -144,7 +140,7 @@ def _verification_keys(document: _Document) -> list[str]:
 
 def _tracing_problems(tracing: Destination, has_gate: bool) -> Iterator[Problem]:
     if not has_gate:
-        yield forbidden((), f"needs the feature gate {_TRACING.name} to be on")
+        yield forbidden((), f"needs the feature gate {TRACING.name} to be on")
     if not 0 <= (tracing.rate_per_million or 0) <= MILLION:
         yield invalid(("samplingRatePerMillion",), tracing.rate_per_million, f"must be from 0 to {MILLION}")
     scheme, _, rest = (tracing.endpoint if "//" in tracing.endpoint else f"dns://{tracing.endpoint}").partition("://")
@@ -164,7 +160,7 @@ def _slips(raw: dict[str, Any], document: _Document) -> Iterator[Problem]:
         for key, meant in _misspelt(given, known, {}):
             yield unknown_field((*path, key), f", ignored; did you mean {quoted(meant)}?")
     short_names = {name.removeprefix("Kubelet"): name for name in _GATES} | {"DRA": DRA.name}
-    for key, meant in _misspelt(document.feature_gates or (), (*_GATES, *_STAGES), short_names):
+    for key, meant in _misspelt(document.feature_gates or (), (*_GATES, *GATE_GROUPS), short_names):
         note = f"ignored here, but a kubelet refuses a gate that it does not know; did you mean {quoted(meant)}?"
         yield unknown_field(("featureGates", key))._replace(message=note)
 
@@ -179,8 +175,8 @@ def _misspelt(given: Iterable[Any], known: Sequence[str], aliases: Mapping[str, 
 
 
 def _doubts(document: _Document, config: KubeletConfig) -> Iterator[Problem]:
-    if not VERIFICATION.exists_in(config.release):
-        ignored = f" in Kubernetes 1.{config.release}, ignored"
+    if not config.release.has(VERIFICATION):
+        ignored = f" in Kubernetes {config.release}, ignored"
         yield from (unknown_field((key,), ignored) for key in _verification_keys(document))
     if document.tracing and document.tracing.sampling_rate_per_million is None:
         note = "without samplingRatePerMillion no trace is begun; 1000000 traces every pod"

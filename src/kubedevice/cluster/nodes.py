@@ -16,6 +16,7 @@ from kubedevice.drivers.standin import StandIn
 from kubedevice.kube import Client
 from kubedevice.kubelet import Kubelet
 from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice, SliceDevice
 from kubedevice.wire.paths import NodePaths
 
@@ -26,7 +27,7 @@ _RETRY_SECONDS = 5.0
 @dataclass(frozen=True)
 class NodeOptions:
     timeout: float
-    release: int
+    release: Release
     as_planned: bool
     """Then kubelets retry nothing, which would bring down a restarted driver again during some other pod's turn."""
     state: Path | None = None

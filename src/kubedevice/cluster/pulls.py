@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from kubedevice.cluster.kubelet_config import PROVIDER_TOKENS, VERIFICATION, KubeletConfig
+from kubedevice.cluster.kubelet_config import KubeletConfig
 from kubedevice.credentials import pods
 from kubedevice.credentials.config import ProviderConfig
 from kubedevice.credentials.images import parse_image
@@ -20,6 +20,7 @@ from kubedevice.model.problems import InputError
 from kubedevice.model.reading.findings import Finding, Origin, describe
 from kubedevice.model.reading.manifests import Manifests
 from kubedevice.model.reading.sources import as_written
+from kubedevice.model.releases import PROVIDER_TOKENS, VERIFICATION
 
 Key = tuple[str, str]
 Pulls = dict[Key, dict[str, Decision]]

@@ -10,6 +10,7 @@ from kubedevice.conformance.claims import Claim
 from kubedevice.conformance.disk import is_listening, sockets_under
 from kubedevice.conformance.rule import Blocked, Broken, Patience
 from kubedevice.conformance.transcript import Transcript
+from kubedevice.model.releases import DEFAULT_RELEASE, RELEASES, Release
 from kubedevice.system.background import Background
 from kubedevice.wire import health
 from kubedevice.wire.dra import DraClient, choose_version
@@ -20,7 +21,6 @@ from kubedevice.wire.values import DRA_PLUGIN, ClaimResult, PluginInfo, Prepared
 
 POLL_SECONDS = 0.02
 _CACHE_LAG_SECONDS = 0.3
-_RELEASES = (34, 33, 31)
 
 Answers = Mapping[str, ClaimResult]
 Devices = tuple[PreparedDevice, ...]
@@ -30,10 +30,10 @@ def cdi_ids(devices: Iterable[PreparedDevice]) -> list[str]:
     return [each for device in devices for each in device.cdi_ids]
 
 
-def newest_release(versions: Sequence[str]) -> int | None:
+def newest_release(versions: Sequence[str]) -> Release | None:
     """Of a kubelet that takes a driver with these."""
-    for release in _RELEASES:
-        if release == 33 and "v1alpha3.NodeService" not in versions:  # it would take any name for that one
+    for release in reversed(RELEASES.values()):
+        if release.dra_service == "v1beta1" and "v1alpha3.NodeService" not in versions:  # it would take any name
             continue
         with suppress(WireError):
             choose_version(versions, release)
@@ -110,7 +110,7 @@ class Instance:
             self.health_ending = str(error)
 
     def _client(self, versions: Sequence[str]) -> DraClient:
-        return DraClient(self.endpoint, versions, newest_release(versions) or _RELEASES[0])
+        return DraClient(self.endpoint, versions, newest_release(versions) or DEFAULT_RELEASE)
 
 
 def _succeeded(answer: ClaimResult | None, action: str) -> ClaimResult:

@@ -8,8 +8,8 @@ from kubedevice.conformance.rig import Rig, Subject, rig_for
 from kubedevice.conformance.rule import Advice, Api, Blocked, Broken, Outcome, Patience, Result, Rule, Skip
 from kubedevice.conformance.rules import RULES
 from kubedevice.conformance.transcript import shortened
-from kubedevice.model.features import DRA, HEALTH_STATUS
 from kubedevice.model.problems import InputError, did_you_mean
+from kubedevice.model.releases import DRA, HEALTH_STATUS
 from kubedevice.wire.values import WireError
 
 _DYING_SECONDS = 0.1

@@ -12,7 +12,7 @@ from kubedevice.controllers.settings import Settings
 from kubedevice.controllers.workloads import workload_controllers
 from kubedevice.kube import Client
 from kubedevice.model.configuration import DEFAULT, Configuration
-from kubedevice.model.features import TAINTS
+from kubedevice.model.releases import TAINTS
 from kubedevice.system.background import Background
 
 

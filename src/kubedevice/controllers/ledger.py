@@ -10,7 +10,7 @@ from kubedevice.controllers.cache import Cache, Key
 from kubedevice.controllers.settings import Settings
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.core import Node, Pod
-from kubedevice.model.features import EXTENDED_RESOURCE, TAINTS
+from kubedevice.model.releases import EXTENDED_RESOURCE, TAINTS
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.placement.dumps import is_done
 from kubedevice.placement.outcome import Outcome

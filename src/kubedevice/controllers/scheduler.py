@@ -24,9 +24,9 @@ from kubedevice.kube import ApiError, Client, WorkQueue
 from kubedevice.model.alpha.scheduling import PodSchedulingContext
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Pod
-from kubedevice.model.features import BINDING_CONDITIONS, DEVICE_STATUS
 from kubedevice.model.matching import selects
 from kubedevice.model.meta import Object
+from kubedevice.model.releases import BINDING_CONDITIONS, DEVICE_STATUS
 from kubedevice.placement.claims import MissingClaim, existing_claims
 from kubedevice.placement.dumps import is_done
 from kubedevice.placement.outcome import Outcome, Verdict

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from kubedevice.model.core import Node, Pod
+from kubedevice.model.releases import Release
 from kubedevice.placement.nodes import pod_requests
 from kubedevice.placement.outcome import Outcome, Verdict
 from kubedevice.placement.shape import CANNOT_ALLOCATE, OUT_OF_STEPS
@@ -13,7 +14,7 @@ _SHORT_OF = "Insufficient "
 
 
 def upstream_sentence(
-    pod: Pod, outcome: Outcome, nodes: Collection[Node], release: int, deallocated: bool = False
+    pod: Pod, outcome: Outcome, nodes: Collection[Node], release: Release, deallocated: bool = False
 ) -> str:
     if not nodes:
         return "no nodes available to schedule pods"
@@ -35,19 +36,19 @@ def upstream_sentence(
     return f"{none}: {_tally(misses) or outcome.message}. {claims}, preemption: {none}: {_tally(preemption)}."
 
 
-def _reworded(reason: str, release: int) -> str:
-    if reason == CANNOT_ALLOCATE and release == 30:
+def _reworded(reason: str, release: Release) -> str:
+    if reason == CANNOT_ALLOCATE and release.has_v1alpha2:
         return "resourceclaim cannot be allocated for the node (unsuitable)"
     if reason == OUT_OF_STEPS:
         return "timed out trying to allocate devices"
-    return f"{_TAINTED}(s)" if release >= 34 and reason.startswith(_TAINTED) else reason
+    return f"{_TAINTED}(s)" if not release.names_untolerated_taint and reason.startswith(_TAINTED) else reason
 
 
-def _crowded_nodes(pod: Pod, reason: str, count: int, nodes: Collection[Node], release: int) -> int:
+def _crowded_nodes(pod: Pod, reason: str, count: int, nodes: Collection[Node], release: Release) -> int:
     """How many of the nodes with that reason might take the pod if others left."""
     if not reason.startswith(_SHORT_OF):
         return count if reason == "Too many pods" else 0
-    if release < 33:
+    if not release.preempts_only_where_pod_could_fit:
         return count
     resource = reason.removeprefix(_SHORT_OF)
     wanted = pod_requests(pod.spec)[resource]

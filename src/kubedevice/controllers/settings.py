@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kubedevice.model.configuration import Configuration
-from kubedevice.model.features import CONTROL_PLANE_CONTROLLER, Gate
+from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER, Gate
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +19,7 @@ class Settings:
 
     @property
     def has_classic_dra(self) -> bool:
-        return self.configuration.release == 30 or self.has(CONTROL_PLANE_CONTROLLER)
+        return self.configuration.release.has_v1alpha2 or self.has(CONTROL_PLANE_CONTROLLER)
 
     @property
     def workers(self) -> int:

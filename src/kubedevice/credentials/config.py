@@ -8,10 +8,10 @@ from kubedevice.credentials.provider import PROTOCOL_VERSIONS
 from kubedevice.model import names
 from kubedevice.model.meta import Record
 from kubedevice.model.problems import Problem, duplicate, forbidden, invalid, required, unsupported
+from kubedevice.model.releases import PROVIDER_TOKENS, Release
 
 CONFIG_VERSIONS = tuple(f"kubelet.config.k8s.io/{each}" for each in ("v1", "v1beta1", "v1alpha1"))
 CONFIG_KIND = "CredentialProviderConfig"
-TOKEN_GATE = "KubeletServiceAccountTokenForCredentialProviders"
 _CACHE_TYPES = ("Token", "ServiceAccount")
 _REQUIRED_KEYS, _OPTIONAL_KEYS = "requiredServiceAccountAnnotationKeys", "optionalServiceAccountAnnotationKeys"
 
@@ -57,7 +57,7 @@ def _one_of(key: str, value: str | None, choices: tuple[str, ...]) -> Iterator[P
         yield unsupported((key,), value, choices)
 
 
-def provider_problems(provider: ProviderConfig, file_version: str, release: int, tokens: bool) -> Iterator[Problem]:
+def provider_problems(provider: ProviderConfig, file_version: str, release: Release, tokens: bool) -> Iterator[Problem]:
     """`tokens` is whether the feature gate is on."""
     if not provider.name:
         yield required(("name",), "the executable's file name")
@@ -81,22 +81,22 @@ def provider_problems(provider: ProviderConfig, file_version: str, release: int,
         yield from (each.under("tokenAttributes") for each in _token_problems(provider.token_attributes, release))
 
 
-def _lacking_for_tokens(provider: ProviderConfig, file_version: str, release: int, tokens: bool) -> str:
-    if release < 33:
+def _lacking_for_tokens(provider: ProviderConfig, file_version: str, release: Release, tokens: bool) -> str:
+    if not release.has(PROVIDER_TOKENS):
         return "Kubernetes 1.33 or later"
     if file_version != CONFIG_VERSIONS[0]:
         return f"the file's apiVersion to be {CONFIG_VERSIONS[0]}"
     if provider.api_version != PROTOCOL_VERSIONS[0]:
         return f"the provider's apiVersion to be {PROTOCOL_VERSIONS[0]}"
-    return "" if tokens else f"the feature gate {TOKEN_GATE}"
+    return "" if tokens else f"the feature gate {PROVIDER_TOKENS.name}"
 
 
-def _token_problems(attributes: TokenAttributes, release: int) -> Iterator[Problem]:
+def _token_problems(attributes: TokenAttributes, release: Release) -> Iterator[Problem]:
     needed = attributes.required_service_account_annotation_keys
     optional = attributes.optional_service_account_annotation_keys
     if not attributes.service_account_token_audience:
         yield required(("serviceAccountTokenAudience",))
-    if release >= 34:
+    if release.has_token_cache_type:
         yield from _one_of("cacheType", attributes.cache_type, _CACHE_TYPES)
     elif attributes.cache_type is not None:
         yield forbidden(("cacheType",), "needs Kubernetes 1.34 or later")

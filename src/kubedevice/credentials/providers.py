@@ -17,6 +17,7 @@ from kubedevice.credentials.patterns import mismatch
 from kubedevice.credentials.pods import Pod, token_of
 from kubedevice.credentials.protocol import Request, Response
 from kubedevice.credentials.reading import read_config
+from kubedevice.model.releases import DEFAULT_RELEASE, Release
 
 _REMEMBERED_PASSWORDS = 64
 
@@ -128,7 +129,9 @@ class Provider:
         return answer
 
 
-def load_providers(config: Path, bin_dir: Path, release: int = 34, token_gate: bool | None = None) -> list[Provider]:
+def load_providers(
+    config: Path, bin_dir: Path, release: Release = DEFAULT_RELEASE, token_gate: bool | None = None
+) -> list[Provider]:
     """From the kubelet's two flags. Raises InputError. A provider holds its cache, so each node needs its own."""
     reading = read_config(config, bin_dir, release, token_gate)
     reading.require_valid()

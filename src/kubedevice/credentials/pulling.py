@@ -52,7 +52,7 @@ class _Candidate(NamedTuple):
 
 
 class ImagePolicy:
-    """One node's. Without `records` nothing is verified, as when the gate `verification.GATE` is off.
+    """One node's. Without `records` nothing is verified, as when KubeletEnsureSecretPulledImages is off.
 
     Present are the `preloaded` images, those pulled since, and those with a record. Raises InputError.
     """

@@ -15,6 +15,7 @@ from kubedevice.model.reading.documents import load_documents
 from kubedevice.model.reading.files import InputFile, read_files
 from kubedevice.model.reading.findings import Finding, Origin, lines_of
 from kubedevice.model.reading.limits import SyntaxProblem
+from kubedevice.model.releases import DEFAULT_RELEASE, PROVIDER_TOKENS, Release
 
 LARGEST_FILE = 1 << 20
 _SUFFIXES = (".json", ".yaml", ".yml")
@@ -51,11 +52,13 @@ class Reading:
             raise InputError("\n".join([*map(str, self.mistakes[:_MOST_SHOWN]), *more]))
 
 
-def read_config(path: Path, bin_dir: Path, release: int = 34, token_gate: bool | None = None) -> Reading:
+def read_config(
+    path: Path, bin_dir: Path, release: Release = DEFAULT_RELEASE, token_gate: bool | None = None
+) -> Reading:
     """Raises InputError only if something cannot be read at all. The gate is by default as in that release."""
     if not os.path.isdir(bin_dir):
         raise InputError(f"{bin_dir}: the directory of the providers' executables does not exist")
-    reader = _Reader(bin_dir, release, release >= 34 if token_gate is None else token_gate)
+    reader = _Reader(bin_dir, release, release.enables(PROVIDER_TOKENS) if token_gate is None else token_gate)
     for each in _paths(path, release):
         reader.read(_read_file(each))
     reading = reader.reading
@@ -65,10 +68,10 @@ def read_config(path: Path, bin_dir: Path, release: int = 34, token_gate: bool |
     return reading
 
 
-def _paths(path: Path, release: int) -> list[Path]:
+def _paths(path: Path, release: Release) -> list[Path]:
     if not os.path.isdir(path):
         return [path]
-    if release < 34:
+    if not release.reads_provider_config_directory:
         raise InputError(f"{path}: a directory of configs needs Kubernetes 1.34 or later")
     # Unlike `-f`, and like the kubelet: hidden files count, and `.YAML` does not.
     paths = [each for each in sorted(path.iterdir()) if each.name.endswith(_SUFFIXES) and not each.is_dir()]
@@ -84,7 +87,7 @@ def _read_file(path: Path) -> InputFile:
 
 
 class _Reader:
-    def __init__(self, bin_dir: Path, release: int, tokens: bool) -> None:
+    def __init__(self, bin_dir: Path, release: Release, tokens: bool) -> None:
         self.reading = Reading()
         self._bin_dir, self._release, self._tokens = bin_dir, release, tokens
         self._names: set[str] = set()

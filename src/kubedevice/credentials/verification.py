@@ -8,7 +8,6 @@ from kubedevice.credentials.images import Image, parse_image
 from kubedevice.credentials.records import Access, AccountUse, SecretUse, coordinates
 from kubedevice.model.problems import InputError, Problem, forbidden, invalid, unsupported
 
-GATE = "KubeletEnsureSecretPulledImages"
 POLICIES = ("NeverVerify", "NeverVerifyPreloadedImages", "NeverVerifyAllowlistedImages", "AlwaysVerify")
 _POLICY_KEY, _ALLOWLIST_KEY = "imagePullCredentialsVerificationPolicy", "preloadedImagesVerificationAllowlist"
 _MOST_LEARNED_SECRETS = 100

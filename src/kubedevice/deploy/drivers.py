@@ -14,21 +14,18 @@ from kubedevice.driver.host_path import HostPath
 from kubedevice.driver.settings import DEFAULTS, Settings
 from kubedevice.drivers.loading import device_classes, extended_resources, is_host_config
 from kubedevice.model.codec import encode
-from kubedevice.model.features import EXTENDED_RESOURCE
 from kubedevice.model.meta import Json, ObjectMeta
 from kubedevice.model.problems import InputError
+from kubedevice.model.releases import EXTENDED_RESOURCE, Release
 from kubedevice.system.endpoint import Address
 from kubedevice.wire.paths import NodePaths
-
-_CLASS_VERSIONS = ((34, "v1"), (32, "v1beta1"), (31, "v1alpha3"))
-_TWO_INSTANCES_SINCE = 33
 
 
 @dataclass(frozen=True, kw_only=True)
 class Installation:
     """Where and how a driver is to run."""
 
-    release: int
+    release: Release
     namespace: str
     image: str = pods.IMAGE
     settings: Settings = DEFAULTS
@@ -41,7 +38,7 @@ class Installation:
     @property
     def may_surge(self) -> bool:
         """Older kubelets, and the device plugin API, know only one instance of a driver. Two cannot share a port."""
-        return self.settings.api == "dra" and self.release >= _TWO_INSTANCES_SINCE and not self.host_network
+        return self.settings.api == "dra" and self.release.has_rolling_update and not self.host_network
 
     def flags(self) -> list[str]:
         """Those of `serve` that differ from their defaults."""
@@ -110,14 +107,13 @@ def cluster_objects(driver: Driver, account: str, labels: Json, installation: In
 
 def class_objects(driver: Driver, labels: Json, installation: Installation) -> list[Json]:
     """Raises InputError."""
-    if installation.release == 30:
+    if installation.release.has_v1alpha2:
         return _resource_classes(driver, labels, installation.namespace)
-    version = next((version for since, version in _CLASS_VERSIONS if installation.release >= since), None)
-    if version is None:
-        raise InputError(f"DRA needs Kubernetes 1.30 or later: for 1.{installation.release} use --api device-plugin")
+    if not (version := installation.release.class_version):
+        raise InputError(f"DRA needs Kubernetes 1.30 or later: for {installation.release} use --api device-plugin")
     served = extended_resources(driver.name, driver)
     fields = {name: {"extendedResourceName": resource} for name, resource in served.items()}
-    if not EXTENDED_RESOURCE.exists_in(installation.release):
+    if not installation.release.has(EXTENDED_RESOURCE):
         fields = {}
     return [
         {

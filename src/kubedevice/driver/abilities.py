@@ -7,9 +7,18 @@ from msgspec.structs import replace
 
 from kubedevice.kube import Client
 from kubedevice.model.core import Taint
-from kubedevice.model.features import BINDING_CONDITIONS, CONSUMABLE_CAPACITY, PARTITIONS, TAINTS, Gate
+from kubedevice.model.features import gates_of_devices
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.quantity import Quantity
+from kubedevice.model.releases import (
+    BINDING_CONDITIONS,
+    CONSUMABLE_CAPACITY,
+    DEFAULT_RELEASE,
+    PARTITIONS,
+    TAINTS,
+    Gate,
+    Release,
+)
 from kubedevice.model.slices import (
     Counter,
     CounterConsumption,
@@ -19,8 +28,6 @@ from kubedevice.model.slices import (
     SliceDevice,
     SliceSpec,
 )
-
-COUNTERS_APART_SINCE = 35
 
 _ONE = {"one": Counter(Quantity.parse(1))}
 _SAMPLE = SliceDevice(
@@ -38,29 +45,19 @@ class Abilities(Struct, frozen=True):
     """The default serves for devices that need no gate."""
 
     gates: frozenset[Gate] = frozenset()
-    release: int = 34
+    release: Release = DEFAULT_RELEASE
 
 
 def gates_of(devices: Iterable[SliceDevice]) -> frozenset[Gate]:
-    """Those that the devices need."""
-    return frozenset(
-        gate
-        for each in devices
-        for gate, field in (
-            (TAINTS, each.taints),
-            (PARTITIONS, each.consumes_counters),
-            (CONSUMABLE_CAPACITY, each.allow_multiple_allocations),
-            (BINDING_CONDITIONS, each.binding_conditions),
-        )
-        if field
-    )
+    """The gates that the devices need, of those for which there is a fallback."""
+    return gates_of_devices(devices, (PARTITIONS, TAINTS, CONSUMABLE_CAPACITY, BINDING_CONDITIONS))
 
 
 async def ask_abilities(client: Client, driver: str, node: str, unused_name: str) -> Abilities:
     """By a dry run: were a real slice to lose its counters, the scheduler could act on it before we had mended it."""
-    release = await client.release() or Abilities().release
+    release = await client.release() or DEFAULT_RELEASE
     spec = SliceSpec(driver, PoolReference(node, 1, 1), node, devices=(_SAMPLE,))
-    if release < COUNTERS_APART_SINCE:
+    if not release.has_counters_apart:
         spec = replace(spec, shared_counters=(CounterSet("sample", _ONE),))
     reply = await client.create(ResourceSlice(ObjectMeta(unused_name), spec), dry_run=True)
     return Abilities(gates_of(reply.spec.devices), release)

@@ -46,7 +46,7 @@ class Allocator(ABC):
 async def running_control_plane(client: Client, allocator: Allocator) -> AsyncIterator[None]:
     """Raises ApiError if the cluster has no classic DRA."""
     async with contextlib.AsyncExitStack() as stack:
-        if await client.release() == 30:
+        if (release := await client.release()) and release.has_v1alpha2:
             client = await stack.enter_async_context(following_client(client))
         controller = _Controller(client, allocator)
         for informer in (controller.contexts, controller.claims):

@@ -19,14 +19,13 @@ from kubedevice.driver.presence import Presence
 from kubedevice.driver.publisher import RELEASE_SECONDS, Publisher
 from kubedevice.kube import ApiError, Client, NotFound
 from kubedevice.model.core import Node
-from kubedevice.model.features import release_of
+from kubedevice.model.releases import Release, release_of
 from kubedevice.system.background import Background
 from kubedevice.wire import dra, health
 from kubedevice.wire.values import WireError
 
 log = logging.getLogger(__name__)
 
-SEVERAL_INSTANCES_SINCE = 33
 ASKING_SECONDS = 2.0
 REREGISTRATION_SECONDS = 5.0
 _WIPE_LAG_SECONDS = 1.0
@@ -42,7 +41,7 @@ async def serving_dra(core: Core, client: Client, publish: bool, registration_wa
     driver = core.driver
     core.registered["dra"] = False
     release = await _server_release(client)
-    if is_1_30 := release == 30:
+    if is_1_30 := bool(release and release.has_v1alpha2):
         from kubedevice.kube.alpha.client import TranslatingClient
 
         client = TranslatingClient(client)
@@ -92,7 +91,7 @@ async def serving_dra(core: Core, client: Client, publish: bool, registration_wa
         yield
 
 
-async def _server_release(client: Client) -> int | None:
+async def _server_release(client: Client) -> Release | None:
     """None if the server is away or does not tell. It is then taken to be modern."""
     with suppress(ApiError, TimeoutError):
         async with asyncio.timeout(ASKING_SECONDS):
@@ -100,19 +99,19 @@ async def _server_release(client: Client) -> int | None:
     return None
 
 
-async def _follow_release(core: Core, client: Client, release: int | None) -> None:
+async def _follow_release(core: Core, client: Client, release: Release | None) -> None:
     """A server that is known to be modern is asked again only while something is amiss."""
     while True:
         await asyncio.sleep(RELEASE_SECONDS)
-        if release in (None, 30) or any(each() for each in core.obstacles):
+        if not release or release.has_v1alpha2 or any(each() for each in core.obstacles):
             with suppress(ApiError):
                 _check_same_api(release, now := await client.release())
                 release = now or release
 
 
-def _check_same_api(before: int | None, now: int | None) -> None:
-    if now and (before == 30) != (now == 30):
-        raise ApiChanged(f"the API server is now Kubernetes 1.{now}, which has another DRA API")
+def _check_same_api(before: Release | None, now: Release | None) -> None:
+    if now and now.has_v1alpha2 != bool(before and before.has_v1alpha2):
+        raise ApiChanged(f"the API server is now Kubernetes {now}, which has another DRA API")
 
 
 async def _instance_tag(core: Core, client: Client) -> str:
@@ -126,13 +125,13 @@ async def _instance_tag(core: Core, client: Client) -> str:
     except (ApiError, TimeoutError) as error:
         log.info("cannot learn the kubelet's release: %s", str(error) or "the API server does not answer")
         release = None
-    if release and release >= SEVERAL_INSTANCES_SINCE:
+    if release and release.has_rolling_update:
         return core.paths.instance_tag(core.driver.name, core.settings.instance)
     log.info("taking over the sockets of any earlier instance, since the kubelet may not take two")
     return ""
 
 
-async def _kubelet_release(client: Client, node_name: str) -> int | None:
+async def _kubelet_release(client: Client, node_name: str) -> Release | None:
     """The server's own, where no kubelet has reported."""
     try:
         version = (await client.get(Node, node_name)).status.node_info.kubelet_version

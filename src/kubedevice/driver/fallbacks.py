@@ -10,8 +10,8 @@ from kubedevice.driver.hardware_counters import with_hardware_counters
 from kubedevice.driver.occupancy import contested_hardware
 from kubedevice.driver.offers import MAX_TAINTS, Offer
 from kubedevice.model.core import Taint
-from kubedevice.model.features import BINDING_CONDITIONS, CONSUMABLE_CAPACITY, PARTITIONS, TAINTS, Gate
 from kubedevice.model.quantity import Quantity
+from kubedevice.model.releases import BINDING_CONDITIONS, CONSUMABLE_CAPACITY, PARTITIONS, TAINTS, Gate
 from kubedevice.model.slices import Capacity, Counter, CounterSet
 
 _NOTHING = Quantity.parse(0)

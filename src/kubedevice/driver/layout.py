@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from kubedevice.driver.abilities import COUNTERS_APART_SINCE
 from kubedevice.driver.offers import Offer
+from kubedevice.model.releases import DEFAULT_RELEASE, Release
 from kubedevice.model.slices import MAX_DEVICES_PER_SLICE, CounterSet, SliceDevice
 
 MAX_COUNTERS_PER_SLICE = 32
@@ -23,12 +23,12 @@ class Content(Struct, frozen=True):
     counter_sets: tuple[CounterSet, ...] = ()
 
 
-def lay_out(offers: Sequence[Offer], release: int = 34) -> tuple[list[Content], list[str]]:
+def lay_out(offers: Sequence[Offer], release: Release = DEFAULT_RELEASE) -> tuple[list[Content], list[str]]:
     """The slices, and a message for each group of devices that fits none.
 
     There is always one: an empty slice says that the driver runs and has found nothing.
     """
-    return _counters_apart(offers) if release >= COUNTERS_APART_SINCE else _counters_within(offers)
+    return _counters_apart(offers) if release.has_counters_apart else _counters_within(offers)
 
 
 def _counters_apart(offers: Sequence[Offer]) -> tuple[list[Content], list[str]]:

@@ -15,10 +15,8 @@ from kubedevice.faults.sources import TOPOLOGY, Part
 from kubedevice.faults.tracking import Faults, advance
 from kubedevice.model.coordination import ConfigMap
 from kubedevice.model.core import Node
+from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-
-_NONE_SINCE = 35
-"""The release that first takes the effect None."""
 
 
 class Verdict(NamedTuple):
@@ -59,7 +57,7 @@ class Fleet:
     def _hold_down(self) -> float:
         return 0 if self._now is None else self._policy.hold_down
 
-    def verdicts(self, slices: Iterable[ResourceSlice], release: int) -> list[Verdict]:
+    def verdicts(self, slices: Iterable[ResourceSlice], release: Release) -> list[Verdict]:
         """By node, then card."""
         policy, published = self._policy, published_by_node(slices, self._policy.driver)
         found: list[tuple[str, Fault]] = []
@@ -96,8 +94,8 @@ class Fleet:
         return made, class_for(driver, infos.values())
 
 
-def can_write(effect: Severity, release: int) -> bool:
-    return bool(effect) and (effect != "None" or release >= _NONE_SINCE)
+def can_write(effect: Severity, release: Release | None) -> bool:
+    return bool(effect and (effect != "None" or (release and release.has_taint_effect_none)))
 
 
 def published_by_node(slices: Iterable[ResourceSlice], driver: str) -> dict[str, list[Published]]:

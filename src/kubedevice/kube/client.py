@@ -17,9 +17,9 @@ from kubedevice.kube.kubeconfig import Cluster, Target, User, find_target
 from kubedevice.kube.transport import Query, Transport
 from kubedevice.model.codec import DecodeError, decode, encode
 from kubedevice.model.core import Pod
-from kubedevice.model.features import release_of
 from kubedevice.model.kinds import RESOURCE_GROUP, Kind, kind_of
 from kubedevice.model.meta import Json, Object, ObjectMeta
+from kubedevice.model.releases import Release, release_of
 from kubedevice.model.versions import convert, with_claim_sources
 
 R = TypeVar("R")
@@ -58,7 +58,7 @@ class Client:
         self.default_namespace = default_namespace
         self._transport = transport
         self._discovery = Discovery(transport)
-        self._release: tuple[int | None, float] | None = None
+        self._release: tuple[Release | None, float] | None = None
 
     async def get(self, type: type[T], name: str, namespace: str = "") -> T:
         async def get(served: _Served) -> T:
@@ -139,8 +139,8 @@ class Client:
         """The best one in which the server has the kind now. Raises NotServed if there is none."""
         return await self._discovery.best_version(kind_of(type))
 
-    async def release(self) -> int | None:
-        """The minor number of the server's version now, if it tells."""
+    async def release(self) -> Release | None:
+        """The server's release now, if it tells."""
         try:
             return release_of(replies.git_version_in(await self._transport.call("GET", "/version")))
         except (Forbidden, NotServed):
@@ -226,7 +226,7 @@ class Client:
     async def _is_1_30(self) -> bool:
         if not self._release or time.monotonic() - self._release[1] > TRUSTED_SECONDS:
             self._release = await self.release(), time.monotonic()
-        return self._release[0] == 30
+        return bool(self._release[0] and self._release[0].has_v1alpha2)
 
     def _path_of(self, served: _Served, namespace: str, name: str, *subresource: str) -> str:
         if name in ("", ".", "..") or "/" in name:  # the path would be another's, such as the whole collection's

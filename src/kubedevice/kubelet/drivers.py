@@ -8,6 +8,7 @@ from typing import Literal
 from kubedevice.kube import Client
 from kubedevice.kubelet.health import DriverHealth
 from kubedevice.kubelet.plugins import Refused
+from kubedevice.model.releases import Release
 from kubedevice.system.background import Background
 from kubedevice.wire.dra import DraClient
 from kubedevice.wire.values import ClaimRef, ClaimResult, PluginInfo, WireError
@@ -35,7 +36,7 @@ class Drivers:
     def __init__(
         self,
         call_timeout: float,
-        release: int,
+        release: Release,
         health: DriverHealth,
         on_presence: Callable[[str, bool], None],
         on_silence: OnSilence | None,
@@ -57,32 +58,32 @@ class Drivers:
         instances = self._instances.setdefault(info.name, [])
         if any(each.client.socket == endpoint for each in instances):
             raise Refused(f"the driver {info.name} is already registered with the endpoint {endpoint}")
-        if instances and self._release <= 31:
-            raise Refused(f"the driver {info.name} is already registered, and 1.{self._release} takes one instance")
+        if instances and self._release.refuses_second_instance:
+            raise Refused(f"the driver {info.name} is already registered, and {self._release} takes one instance")
         try:
             instance = _Instance(self._dial(info, endpoint))
         except WireError as error:
             raise Refused(str(error)) from None
         async with instance.client, Background() as background:
-            if self._release == 30:
+            if self._release.has_v1alpha2:
                 from kubedevice.kubelet.named import start_publishing
 
                 await start_publishing(instance.client, background)
             instances.append(instance)
             self._note_presence(info.name)
             background.start(self._health.follow(info.name, endpoint, info.supported_versions))
-            if self._release >= 34:
+            if self._release.monitors_driver_connections:
                 background.start(self._stay_connected(info.name, instance))
             try:
                 yield
             finally:
                 # Before 1.33 a kubelet knows a driver by name alone, and either instance takes the other with it.
-                instances[:] = [each for each in instances if each is not instance and self._release >= 33]
+                instances[:] = [each for each in instances if each is not instance and self._release.has_rolling_update]
                 self._note_presence(info.name)
                 await instance.client.drain()  # a driver that shuts down may still answer
 
     def _dial(self, info: PluginInfo, endpoint: Path) -> DraClient:
-        if self._release != 30:
+        if not self._release.has_v1alpha2:
             return DraClient(endpoint, info.supported_versions, self._release)
         from kubedevice.kubelet.named import NamedDriver
 

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from kubedevice.model.releases import Release
 from kubedevice.wire.health import VERSIONS, HealthClient
 from kubedevice.wire.values import DeviceHealth, WireError
 
@@ -44,7 +45,7 @@ class _Stream:
 
 
 class DriverHealth:
-    def __init__(self, release: int, on_change: Callable[[], None]) -> None:
+    def __init__(self, release: Release, on_change: Callable[[], None]) -> None:
         self._release = release
         self._on_change = on_change
         self._streams: dict[str, list[_Stream]] = {}
@@ -56,7 +57,7 @@ class DriverHealth:
 
     async def follow(self, driver: str, endpoint: Path, advertised: Sequence[str]) -> None:
         """Listen to one instance until cancelled, or until it turns out to have no such service."""
-        version = VERSIONS[0] if self._release >= 37 and VERSIONS[0] in advertised else VERSIONS[-1]
+        version = VERSIONS[0] if self._release.has_health_v1 and VERSIONS[0] in advertised else VERSIONS[-1]
         self._streams.setdefault(driver, []).append(stream := _Stream(self._on_change))
         try:
             while True:
@@ -80,8 +81,8 @@ class DriverHealth:
 
     def _as_read(self, health: DeviceHealth, seconds: int) -> tuple[DeviceHealth, float]:
         """Older kubelets know neither a device's own timeout nor its message."""
-        message = health.message if self._release >= 36 else ""
+        message = health.message if self._release.reads_health_message else ""
         if len(encoded := message.encode()) > 1024:
             message = encoded[:1021].decode(errors="ignore") + "..."
-        fresh_for = seconds if seconds > 0 and self._release >= 35 else FRESH_SECONDS
+        fresh_for = seconds if seconds > 0 and self._release.reads_health_timeout else FRESH_SECONDS
         return DeviceHealth(health.pool, health.device, health.state, message), fresh_for

@@ -22,6 +22,7 @@ from kubedevice.kubelet.wiping import Wiper
 from kubedevice.kubelet.worker import NodeServices, PodWorker
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.releases import DEFAULT_RELEASE, Release
 from kubedevice.system.background import Background
 from kubedevice.wire.device_plugin import DEVICE_PLUGIN
 from kubedevice.wire.dra import KUBELET_DEADLINE
@@ -58,7 +59,7 @@ class Kubelet:
         retry_seconds: float | None = 5.0,
         on_silence: OnSilence | None = None,
         *,
-        release: int = 34,
+        release: Release = DEFAULT_RELEASE,
         wipe_slices: bool = False,
         drivers_to_spare: Collection[str] = (),
         rebooted: bool = False,
@@ -69,7 +70,7 @@ class Kubelet:
         self.node_name = node_name
         self.paths = paths
         self._wipe_slices, self._rebooted, self._serve_sockets = wipe_slices, rebooted, serve_sockets
-        if release == 30:
+        if release.has_v1alpha2:
             from kubedevice.kube.alpha.client import TranslatingClient
 
             client = TranslatingClient(client)

@@ -8,7 +8,7 @@ from kubedevice.kubelet.claims import Claims
 from kubedevice.kubelet.containers import claims_used
 from kubedevice.kubelet.devices import DeviceManager
 from kubedevice.model.core import Container, Pod
-from kubedevice.model.features import LISTED_CLAIMS, POD_RESOURCES_GET
+from kubedevice.model.releases import LISTED_CLAIMS, POD_RESOURCES_GET, Release
 from kubedevice.wire.claim_checkpoint import ClaimState
 from kubedevice.wire.pod_resources import ClaimedDevice, ContainerResources, HeldClaim, PluginDevices, PodResources
 from kubedevice.wire.values import WireError
@@ -38,16 +38,15 @@ class PodResourcesLister:
         pods: Mapping[tuple[str, str], Pod],
         claims: Claims,
         devices: DeviceManager,
-        release: int,
+        release: Release,
         gates_off: frozenset[str] = frozenset(),
     ) -> None:
         self._pods = pods
         self._claims = claims
         self._devices = devices
-        self._is_recent = release >= 34
-        """From then on it leaves out finished pods."""
-        self._has_get = self._is_recent and POD_RESOURCES_GET.name not in gates_off
-        self._shows_claims = self._is_recent and LISTED_CLAIMS.name not in gates_off
+        self._lists_finished = release.lists_finished_pods
+        self._has_get = release.enables(POD_RESOURCES_GET) and POD_RESOURCES_GET.name not in gates_off
+        self._shows_claims = release.enables(LISTED_CLAIMS) and LISTED_CLAIMS.name not in gates_off
         self._limit = RateLimit()
         self.counters = Counter[str]()
 
@@ -56,7 +55,7 @@ class PodResourcesLister:
             self._accept(version)
             return [self._describe(each, sidecars=False) for each in self._pods.values()]
         self._accept(version, "requests_list")
-        return [self._describe(each) for each in self._pods.values() if not (each.finished and self._is_recent)]
+        return [self._describe(each) for each in self._pods.values() if self._lists_finished or not each.finished]
 
     def pod(self, namespace: str, name: str) -> PodResources:
         self._accept("v1", "requests_get")

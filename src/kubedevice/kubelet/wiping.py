@@ -7,6 +7,7 @@ import logging
 from collections.abc import AsyncIterator, Collection
 
 from kubedevice.kube import ApiError, Client, Conflict, NoResourceMatch, NotFound
+from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.system.background import Background
 from kubedevice.system.backoff import backoff
@@ -22,10 +23,10 @@ LONGEST_DELAY = 300.0
 class Wiper:
     """It does nothing outside `running`."""
 
-    def __init__(self, client: Client, node_name: str, release: int, spared: Collection[str]) -> None:
+    def __init__(self, client: Client, node_name: str, release: Release, spared: Collection[str]) -> None:
         self._client = client
         self._selector = f"spec.nodeName={node_name}"
-        self._grace = GRACE_SECONDS if release >= 33 else 0.0
+        self._grace = GRACE_SECONDS if release.delays_wiping_slices else 0.0
         self._spared = spared
         self._background: Background | None = None
         self._pending: dict[str, asyncio.Task[None]] = {}

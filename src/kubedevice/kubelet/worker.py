@@ -17,7 +17,7 @@ from kubedevice.kubelet.health_status import health_in
 from kubedevice.kubelet.reporter import PodReporter
 from kubedevice.kubelet.runtime import Runtime, Sandbox
 from kubedevice.model.core import Pod
-from kubedevice.model.features import DRA, HEALTH_STATUS
+from kubedevice.model.releases import DRA, HEALTH_STATUS
 from kubedevice.system import tracing
 from kubedevice.system.background import Background
 from kubedevice.system.backoff import backoff

@@ -11,6 +11,7 @@ from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Json, Object
 from kubedevice.model.problems import Problem, Reason
 from kubedevice.model.quantity import Quantity
+from kubedevice.model.releases import Release
 from kubedevice.model.versions import convert, to_newest, without_classic_fields
 
 T = TypeVar("T", bound=Object)
@@ -72,7 +73,7 @@ def _body(target: type[Object], raw: Json, problems: list[Problem]) -> Json:
     return body
 
 
-def parse(target: type[T], raw: Json, now: str = "", release: int | None = None) -> tuple[T | None, list[Problem]]:
+def parse(target: type[T], raw: Json, now: str = "", release: Release | None = None) -> tuple[T | None, list[Problem]]:
     """What a user wrote, with defaults filled in, and every problem with its shape. Validation comes next."""
     problems: list[Problem] = []
     raw = without_classic_fields(raw | {"kind": target.__name__}, problems, release)

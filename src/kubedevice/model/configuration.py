@@ -3,28 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kubedevice.model.features import CONTROL_PLANE_CONTROLLER, DRA, GATES
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.problems import InputError, did_you_mean, quoted
-
-_FOUR = ("deviceclasses", "resourceclaims", "resourceclaimtemplates", "resourceslices")
-_OF_V1ALPHA2 = (
-    "podschedulingcontexts",
-    "resourceclaimparameters",
-    "resourceclaims",
-    "resourceclaimtemplates",
-    "resourceclasses",
-    "resourceclassparameters",
-    "resourceslices",
+from kubedevice.model.releases import (
+    CONTROL_PLANE_CONTROLLER,
+    DEFAULT_RELEASE,
+    DRA,
+    GATE_GROUPS,
+    GATES,
+    RELEASES,
+    Release,
 )
-_RESOURCES: dict[int, dict[str, tuple[str, ...]]] = {
-    30: {"v1alpha2": _OF_V1ALPHA2},
-    31: {"v1alpha3": (*_FOUR, "podschedulingcontexts")},
-    32: {"v1beta1": _FOUR, "v1alpha3": _FOUR},
-    33: {"v1beta2": _FOUR, "v1beta1": _FOUR, "v1alpha3": (*_FOUR, "devicetaintrules")},
-    34: {"v1": _FOUR, "v1beta2": _FOUR, "v1beta1": _FOUR, "v1alpha3": ("devicetaintrules",)},
-}
-"""What each release has in resource.k8s.io, by version in order of preference."""
 
 _TRUTHS = dict.fromkeys(("1", "t", "true"), True) | dict.fromkeys(("0", "f", "false"), False)
 _STAGES = ("api/all", "api/ga", "api/beta", "api/alpha")
@@ -32,8 +21,7 @@ _STAGES = ("api/all", "api/ga", "api/beta", "api/alpha")
 
 @dataclass(frozen=True, slots=True)
 class Configuration:
-    release: int
-    """The minor number."""
+    release: Release
     gates: frozenset[str]
     """Those that are on."""
     resources: tuple[tuple[str, str], ...]
@@ -47,47 +35,44 @@ class Configuration:
         return any(each == plural for _, each in self.resources)
 
 
-def configure(release: int, feature_gates: str = "", runtime_config: str = "") -> Configuration:
+def configure(release: Release, feature_gates: str = "", runtime_config: str = "") -> Configuration:
     """The options are spelled as kube-apiserver's. Before 1.34, DRA and its versions are on unless they say otherwise.
 
     Raises InputError.
     """
-    if release not in _RESOURCES:
-        known = f"1.{min(_RESOURCES)} to 1.{max(_RESOURCES)}"
-        raise InputError(f"the embedded cluster cannot be Kubernetes 1.{release}; use a release from {known}")
+    if not release.can_be_embedded:
+        oldest, *_, newest = (each for each in RELEASES.values() if each.can_be_embedded)
+        known = f"{oldest} to {newest}"
+        raise InputError(f"the embedded cluster cannot be Kubernetes {release}; use a release from {known}")
     return Configuration(release, _gates(release, feature_gates), _resources(release, runtime_config))
 
 
-def _gates(release: int, text: str) -> frozenset[str]:
-    known = {gate.name: gate for gate in GATES if gate.exists_in(release)}
+def _gates(release: Release, text: str) -> frozenset[str]:
+    known = {gate.name: gate for gate in GATES if release.has(gate)}
     chosen = dict(_switches("--feature-gates", text, bare_is_on=False))
     for name in chosen:
-        if name not in (*known, "AllAlpha", "AllBeta"):
+        if name not in (*known, *GATE_GROUPS):
             hint = did_you_mean(name, known) or f"; those that bear on devices are {', '.join(sorted(known))}"
-            raise InputError(f"--feature-gates: {quoted(name)} is not a gate of our Kubernetes 1.{release}{hint}")
-    state = {DRA.name: True}
-    for name, gate in known.items():
-        if gate is not DRA:
-            is_beta = gate.on_since is not None and release >= gate.on_since
-            state[name] = chosen.get("AllBeta" if is_beta else "AllAlpha", is_beta)
-    state |= chosen
+            raise InputError(f"--feature-gates: {quoted(name)} is not a gate of our Kubernetes {release}{hint}")
+    state = {name: release.enables(gate) for name, gate in known.items()}
+    state |= release.resolve(GATES, {DRA.name: True} | chosen)
     if state.get(CONTROL_PLANE_CONTROLLER.name) and not state[DRA.name]:
         raise InputError(f"--feature-gates: {CONTROL_PLANE_CONTROLLER.name} needs {DRA.name}")
     return frozenset(name for name in known if state[name])
 
 
-def _resources(release: int, text: str) -> tuple[tuple[str, str], ...]:
+def _resources(release: Release, text: str) -> tuple[tuple[str, str], ...]:
     chosen = dict(_switches("--runtime-config", text, bare_is_on=True))
-    existing = [(version, plural) for version, plurals in _RESOURCES[release].items() for plural in plurals]
+    existing = [(version, plural) for version, plurals in release.resources.items() for plural in plurals]
     known = {key for each in existing for key in _keys(*each)} | set(_STAGES)
     for key in chosen:
         if key not in known:
-            versions = ", ".join(f"{RESOURCE_GROUP}/{each}" for each in _RESOURCES[release])
+            versions = ", ".join(f"{RESOURCE_GROUP}/{each}" for each in release.resources)
             hint = f"; it takes {versions}, each alone or with /<resource>, and {', '.join(_STAGES)}"
-            raise InputError(f"--runtime-config: {quoted(key)} cannot be switched in our Kubernetes 1.{release}{hint}")
+            raise InputError(f"--runtime-config: {quoted(key)} cannot be switched in our Kubernetes {release}{hint}")
 
     def is_served(version: str, plural: str) -> bool:
-        by_default = version == "v1" or "v1" not in _RESOURCES[release]
+        by_default = version == "v1" or "v1" not in release.resources
         return next((chosen[key] for key in _keys(version, plural) if key in chosen), by_default)
 
     return tuple(each for each in existing if is_served(*each))
@@ -108,5 +93,9 @@ def _switches(option: str, text: str, bare_is_on: bool) -> Iterator[tuple[str, b
         yield name, truth
 
 
-DEFAULT = Configuration(34, frozenset(gate.name for gate in GATES if not gate.until), _resources(34, "api/all"))
+DEFAULT = Configuration(
+    DEFAULT_RELEASE,
+    frozenset(gate.name for gate in GATES if None not in gate.stages.values()),
+    _resources(DEFAULT_RELEASE, "api/all"),
+)
 """Every version of 1.34, and every feature, even those of later releases."""

@@ -6,12 +6,12 @@ from kubedevice.cel import bad_constants, check_selector
 from kubedevice.model.alpha import v1alpha2
 from kubedevice.model.alpha.catalog import Catalog, Unresolved
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.features import CONTROL_PLANE_CONTROLLER
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.meta import Object
 from kubedevice.model.problems import FieldPath, Problem, did_you_mean, forbidden, invalid, not_found
 from kubedevice.model.reading.findings import Finding
 from kubedevice.model.reading.manifests import Manifest
+from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER
 from kubedevice.model.slices import NAMED_RESOURCES_MARK
 
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kubedevice.allocator.search import DEFAULT_BUDGET
-from kubedevice.model.features import DEFAULT_RELEASE, parse_release
 from kubedevice.model.problems import InputError
 from kubedevice.model.reading.sources import Source, files_of
+from kubedevice.model.releases import DEFAULT_RELEASE, parse_release
 from kubedevice.placement.what_if import WhatIf
 from kubedevice.questions.answers import Plan
 from kubedevice.questions.inputs import LiveCluster, gather
@@ -21,7 +21,7 @@ def plan(
     live: bool = False,
     kubeconfig: str | os.PathLike[str] | None = None,
     context: str | None = None,
-    release: str = DEFAULT_RELEASE,
+    release: str = str(DEFAULT_RELEASE),
     budget: int = DEFAULT_BUDGET,
     explain: bool = False,
     headroom: bool = False,

@@ -15,6 +15,7 @@ from kubedevice.model.problems import InputError, Problem, Reason
 from kubedevice.model.reading.files import InputFile
 from kubedevice.model.reading.findings import Finding, Origin, describe
 from kubedevice.model.reading.manifests import Manifest, Manifests, read_manifests
+from kubedevice.model.releases import Release
 from kubedevice.model.workloads import Workload
 from kubedevice.placement.caveats import NO_NODE_DECLARED
 from kubedevice.placement.scenario import Scenario, build_scenario
@@ -60,7 +61,7 @@ class Inputs:
             raise InputError(f"cannot copy the cluster: {permission_reason(hidden).message}")
 
     def scenario(
-        self, release: int, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None, needs_pods: bool = True
+        self, release: Release, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None, needs_pods: bool = True
     ) -> Scenario:
         """Raises InputError."""
         scenario = build_scenario(self.manifests, extra_nodes, what_if)
@@ -153,14 +154,14 @@ def _identity(obj: Object) -> tuple[type, tuple[str, str]]:
     return type(obj), obj.key
 
 
-def gate_findings(manifests: Iterable[Manifest], release: int, once: bool = False) -> Iterator[Finding]:
+def gate_findings(manifests: Iterable[Manifest], release: Release, once: bool = False) -> Iterator[Finding]:
     """For each gate that is off, the first field that needs it: in each object, or `once` in all."""
     told = set()
     for manifest in manifests:
         for gate, path in gates_needed(manifest.object, release):
             if gate not in told:
                 told.add(gate)
-                if complaint := gate.complaint(release):
-                    yield manifest.finding(Problem(path, Reason.FORBIDDEN, complaint))
+                if not release.enables(gate):
+                    yield manifest.finding(Problem(path, Reason.FORBIDDEN, release.why_off(gate)))
         if not once:
             told.clear()

@@ -14,18 +14,11 @@ from kubedevice.model.problems import FieldPath, Problem, did_you_mean, forbidde
 from kubedevice.model.reading.files import InputFile
 from kubedevice.model.reading.findings import Finding, lines_of
 from kubedevice.model.reading.manifests import Manifest, Manifests, read_manifests
+from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice, Selector
 from kubedevice.model.validation import admin_access_problems
 from kubedevice.model.workloads import Workload
 from kubedevice.questions.inputs import checked_namespace, gate_findings, uses_alpha
-
-_SERVED = {
-    "v1": range(34, 99),
-    "v1beta2": range(33, 99),
-    "v1beta1": range(32, 99),
-    "v1alpha3": range(31, 34),
-    "v1alpha2": range(27, 31),
-}
 
 
 class Remark(NamedTuple):
@@ -35,7 +28,7 @@ class Remark(NamedTuple):
     message: str
 
 
-def lint(files: Iterable[InputFile], namespace: str, release: int) -> tuple[list[Remark], list[Remark]]:
+def lint(files: Iterable[InputFile], namespace: str, release: Release) -> tuple[list[Remark], list[Remark]]:
     """The findings, and the warnings, which are no mistake in themselves. Both are in file order."""
     order: dict[str, int] = {}
     manifests = read_manifests(
@@ -91,17 +84,17 @@ def _doomed_selectors(manifest: Manifest) -> Iterator[tuple[str, Finding]]:
                 yield "selector", manifest.finding(invalid(here, expression, f"fails on every device: {error}"))
 
 
-def _unserved(manifest: Manifest, release: int) -> Iterator[tuple[str, Finding]]:
+def _unserved(manifest: Manifest, release: Release) -> Iterator[tuple[str, Finding]]:
     """A version that only has to be turned on is a warning."""
     group, _, version = manifest.api_version.rpartition("/")
-    exists = release in _SERVED.get(version, ())
+    exists = version in release.versions_of("resourceclaims")
     if (
         group == RESOURCE_GROUP
         and not isinstance(manifest.object, DeviceTaintRule)
         and not (exists and version == "v1")
     ):
         cause = "serves it only with --runtime-config" if exists else "does not have it"
-        problem = invalid(("apiVersion",), manifest.api_version, f"Kubernetes 1.{release} {cause}")
+        problem = invalid(("apiVersion",), manifest.api_version, f"Kubernetes {release} {cause}")
         yield "api-version", manifest.finding(problem, is_error=not exists)
 
 

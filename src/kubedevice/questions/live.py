@@ -47,7 +47,7 @@ class _Reading:
 
     async def snapshot(self) -> Snapshot:
         objects = [each for kind in _KINDS for each in await self._everywhere(kind)]
-        if await self._client.release() == 30:
+        if (release := await self._client.release()) and release.has_v1alpha2:
             from kubedevice.model.alpha.kinds import READ_FOR_PLANNING
 
             objects += [each for kind in READ_FOR_PLANNING for each in await self._everywhere(kind)]

@@ -8,6 +8,7 @@ from kubedevice.allocator.search import DEFAULT_BUDGET
 from kubedevice.model.core import Event, Pod
 from kubedevice.model.phrases import some
 from kubedevice.model.problems import InputError
+from kubedevice.model.releases import Release
 from kubedevice.placement.caveats import caveats, unmodelled
 from kubedevice.placement.claims import Key
 from kubedevice.placement.headroom import Headroom, growing, headroom
@@ -30,7 +31,7 @@ Progress = Callable[[str, int, int], None]
 
 @dataclass(frozen=True)
 class Question:
-    release: int
+    release: Release
     budget: int = DEFAULT_BUDGET
     explain: bool = False
     pod: str = ""

@@ -227,7 +227,7 @@ class Controller:
         return "NoSchedule"
 
     def _rules(self, node: str, fault: Fault, effect: Severity) -> Iterator[DeviceTaintRule]:
-        if not can_write(effect, self.view.release or 0):
+        if not can_write(effect, self.view.release):
             return
         # While a driver restarts, its slices are gone, and the devices keep the names that they had.
         earlier = [

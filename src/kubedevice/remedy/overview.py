@@ -19,10 +19,10 @@ from kubedevice.model.core import Pod
 from kubedevice.model.meta import Object
 from kubedevice.model.phrases import counted, some
 from kubedevice.model.problems import InputError
+from kubedevice.model.releases import RELEASES, Release
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
 
 NO_RULES = "the cluster serves no DeviceTaintRules (it needs the gate DRADeviceTaints, and their API version turned on)"
-_RELEASE_OF_VERSION = {"v1alpha3": 34, "v1beta2": 36, "v1": 37}
 
 
 class Row(NamedTuple):
@@ -34,12 +34,13 @@ class Row(NamedTuple):
 
 class LiveReports(NamedTuple):
     config_maps: list[ConfigMap]
-    release: int | None
+    release: Release | None
     """The oldest that serves rules in the cluster's version of them. None if it serves none."""
 
 
-def rule_version(release: int) -> str:
-    return [version for version, since in _RELEASE_OF_VERSION.items() if since <= max(release, 34)][-1]
+def rule_version(release: Release) -> str:
+    """The best version of DeviceTaintRule in a release, or its first version where the release has none."""
+    return next(iter(release.versions_of("devicetaintrules")), "v1alpha3")
 
 
 def read_live_reports(kubeconfig: Path | None, context: str | None, clusterd: bool) -> LiveReports:
@@ -57,14 +58,15 @@ def read_live_reports(kubeconfig: Path | None, context: str | None, clusterd: bo
         raise InputError(f"cannot read the cluster's reports: {error}") from None
 
 
-async def rules_release(client: Client) -> int | None:
+async def rules_release(client: Client) -> Release | None:
     try:
-        return _RELEASE_OF_VERSION[await client.version_of(DeviceTaintRule)]
+        version = await client.version_of(DeviceTaintRule)
     except NoResourceMatch:
         return None
+    return next(each for each in RELEASES.values() if version in each.versions_of("devicetaintrules"))
 
 
-def rows_of(fleet: Fleet, objects: Sequence[Object], policy: Policy, release: int) -> list[Row]:
+def rows_of(fleet: Fleet, objects: Sequence[Object], policy: Policy, release: Release) -> list[Row]:
     slices = [each for each in objects if isinstance(each, ResourceSlice)]
     claims = {each.key: each for each in objects if isinstance(each, ResourceClaim)}
     effects = {each.name: each.spec.taint.effect for each in objects if isinstance(each, DeviceTaintRule)}

@@ -12,6 +12,7 @@ from kubedevice.faults.rules import OWNER, TAINT_PREFIX, Policy, fault_in
 from kubedevice.kube import ApiError, Client, Informer
 from kubedevice.model.core import Node, NodeSpec
 from kubedevice.model.meta import Object, ObjectMeta
+from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice, SliceDevice
 from kubedevice.remedy.feed import ReportFeed
 from kubedevice.remedy.overview import rules_release
@@ -54,7 +55,7 @@ class View:
         self._client, self._on_news = client, on_news
         self.reports = ReportFeed(client, clusterd=clusterd, verify=policy.verify, on_news=on_news, clock=clock)
         self.cache = self.reports.cache
-        self.release: int | None = None
+        self.release: Release | None = None
         """As far as rules go. None if the cluster serves none."""
         self.rules: dict[str, dict[str, DeviceTaintRule]] = defaultdict(dict)
         """Our own, by node and name."""

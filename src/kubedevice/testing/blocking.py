@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from kubedevice.apiserver import DEFAULT, configure
 from kubedevice.cluster.embedded import Options
-from kubedevice.model.features import parse_release
+from kubedevice.model.releases import parse_release
 from kubedevice.testing.workings import Workings
 
 P = ParamSpec("P")

@@ -22,10 +22,10 @@ from kubedevice.drivers.loading import load_driver
 from kubedevice.kube import NoResourceMatch, NotFound
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Pod
-from kubedevice.model.features import HEALTH_STATUS
 from kubedevice.model.kinds import KINDS
 from kubedevice.model.problems import InputError, did_you_mean
 from kubedevice.model.reading.sources import Source
+from kubedevice.model.releases import HEALTH_STATUS
 from kubedevice.testing.applying import Applier, pod_asking_for
 from kubedevice.testing.results import Container, PodFailed, RunningPod
 

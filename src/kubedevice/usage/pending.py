@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
+from kubedevice.model.releases import Release
 from kubedevice.placement.scenario import Scenario
 from kubedevice.questions.answers import Plan, PodPlan
 from kubedevice.questions.inputs import Inputs
 from kubedevice.questions.planning import Progress, Question, answer
 
 
-def pending_now(inputs: Inputs, scenario: Scenario, release: int, progress: Progress) -> list[PodPlan]:
+def pending_now(inputs: Inputs, scenario: Scenario, release: Release, progress: Progress) -> list[PodPlan]:
     """With those that would fit, but are not bound yet."""
     if all(pod.spec.node_name and pod.status.phase != "Pending" for pod in scenario.pods):
         return []

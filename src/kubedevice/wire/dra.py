@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+from kubedevice.model.releases import DEFAULT_RELEASE, Release
 from kubedevice.system.protos import Schema
 from kubedevice.wire.rpc import Connection, Method, Service
 from kubedevice.wire.values import ClaimRef, ClaimResult, PreparedDevice, WireError
@@ -52,19 +53,19 @@ def dra_services(handler: DraHandler, versions: Sequence[str] = VERSIONS) -> lis
     return [Service(_SERVICES[version], {_PREPARE: prepare, _UNPREPARE: unprepare}) for version in versions]
 
 
-def choose_version(supported: Sequence[str], release: int) -> str:
+def choose_version(supported: Sequence[str], release: Release) -> str:
     """Which of `VERSIONS` a kubelet of that release speaks to a plugin. Raises WireError if it would refuse."""
-    if release >= 34:
+    if release.dra_service == "v1":
         needed = "one of v1.DRAPlugin, v1beta1.DRAPlugin"
         usable = [each for each in supported if each in _SERVICES and each != _ALPHA]
-    elif release >= 32:
+    elif release.dra_service == "v1beta1":
         needed = "one of v1beta1.DRAPlugin, v1alpha3.NodeService"
         usable = ["v1beta1.DRAPlugin"] if "v1beta1.DRAPlugin" in supported else [_ALPHA for _ in supported]
-    elif release == 31:
+    elif release.dra_service == "v1alpha3":
         needed = f"a version such as {_ALPHA}"
         usable = [_ALPHA for each in supported if re.match(r"v?1\.[0-9]", each)]
     else:
-        raise WireError(f"the DRA protocol of Kubernetes 1.{release} is not supported", "UNIMPLEMENTED")
+        raise WireError(f"the DRA protocol of Kubernetes {release} is not supported", "UNIMPLEMENTED")
     if not usable:
         offered = ", ".join(supported) or "no version"
         raise WireError(f"the plugin supports {offered}, but {needed} is needed", "UNIMPLEMENTED")
@@ -74,7 +75,9 @@ def choose_version(supported: Sequence[str], release: int) -> str:
 class DraClient(Connection):
     """The kubelet's side. Calls raise WireError, and return the answers as given, even for the wrong uids."""
 
-    def __init__(self, socket: Path, supported_versions: Sequence[str] = VERSIONS, release: int = 34) -> None:
+    def __init__(
+        self, socket: Path, supported_versions: Sequence[str] = VERSIONS, release: Release = DEFAULT_RELEASE
+    ) -> None:
         """Speaks what a kubelet of that release would. If that is nothing, raises WireError."""
         self.version = choose_version(supported_versions, release)
         super().__init__(socket)

@@ -8,6 +8,7 @@ from typing import Any
 from kubedevice.model.alpha import v1alpha2
 from kubedevice.model.codec import content_key
 from kubedevice.model.quantity import Quantity
+from kubedevice.model.releases import RELEASES
 from kubedevice.system.protos import Schema
 from kubedevice.wire.dra import KUBELET_DEADLINE, DraClient, DraHandler, claims_in
 from kubedevice.wire.rpc import Method, Service
@@ -60,7 +61,7 @@ class NamedClient(DraClient):
     def __init__(
         self, socket: Path, supported_versions: Sequence[str], handles: Mapping[str, Sequence[v1alpha2.ResourceHandle]]
     ) -> None:
-        super().__init__(socket, supported_versions, 31)  # whose rule for versions is the same
+        super().__init__(socket, supported_versions, RELEASES[31])  # whose rule for versions is the same
         self._handles = handles
 
     async def prepare(self, claims: Sequence[ClaimRef], timeout: float = KUBELET_DEADLINE) -> dict[str, ClaimResult]:

@@ -14,6 +14,7 @@ from kubedevice.allocator.translate import translate
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.claims import DeviceClaim, Wish
 from kubedevice.model.core import Pod
+from kubedevice.model.releases import Release
 from kubedevice.model.slices import CelSelector, Selector
 from kubedevice.placement.claims import EXTENDED_RESOURCES
 from kubedevice.placement.outcome import Outcome
@@ -22,7 +23,6 @@ from kubedevice.placement.shape import Offer, shape_key, wants_of
 from kubedevice.placement.why.draft import Change, Draft, changed, node_for
 from kubedevice.placement.why.reason import Reason
 
-_ASCENDING_SINCE = 36
 # Advice must hold on a slower machine too.
 _SAFE_STEPS = SCHEDULER_STEP_LIMIT // 20
 _MOST_TRIES = 40
@@ -34,9 +34,9 @@ def _takes(problem: Problem, steps: int, ascending: bool) -> bool:
 
 
 class TimeoutAdvisor:
-    def __init__(self, placer: Placer, release: int) -> None:
+    def __init__(self, placer: Placer, release: Release) -> None:
         self._placer = placer
-        self._ascending = release >= _ASCENDING_SINCE
+        self._ascending = release.tries_each_device_set_once
         self._advice: dict[tuple[bytes, tuple[str, ...], Problem], tuple[Change, ...]] = {}
 
     def reason(self, pod: Pod, outcome: Outcome) -> Reason | None:

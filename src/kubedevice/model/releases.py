@@ -1,0 +1,301 @@
+"""What differs between Kubernetes releases: one table of releases, and one of feature gates.
+
+No other module compares release numbers, and a `Release` cannot be ordered. Code asks one what it serves, whether
+it has or enables a gate, or for a named behaviour. In this module a number such as 34 stands for 1.34.
+
+To add a release, add its row to `_ROWS`, and a stage to each gate that moved. If it behaves in a new way, add a
+line to `Release` that names the behaviour and says when it begins.
+
+To add a gate, add a `Gate` with its stages and fields. `--feature-gates` and a kubelet's config then take it, the
+API server drops its fields while it is off, and `lint` and `plan` report their use.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from kubedevice.model.problems import InputError, quoted
+
+
+class Stage(NamedTuple):
+    """How mature a feature gate is in some release, and what that allows."""
+
+    group: str | None
+    """The switch that sets all gates of this stage. There is none for those that are generally available."""
+    default: bool
+    locked: bool = False
+
+
+ALPHA = Stage("AllAlpha", default=False)
+BETA_OFF = Stage("AllBeta", default=False)
+BETA = Stage("AllBeta", default=True)
+GA = Stage(None, default=True)
+LOCKED = Stage(None, default=True, locked=True)
+GATE_GROUPS = ("AllAlpha", "AllBeta")
+
+
+@dataclass(frozen=True, eq=False)
+class Gate:
+    """A feature gate, with its history and the parts of the API that it guards."""
+
+    name: str
+    stages: Mapping[int, Stage | None]
+    """By the release that each begins in, oldest first. None means that the gate was removed."""
+    fields: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By kind, dotted paths in the shape of v1, where `*` is every member of a list or map."""
+    kinds: tuple[str, ...] = ()
+    """The kinds that need it whatever their fields."""
+    cel: str = ""
+    """The text by which a selector shows that it needs the gate."""
+    bears_on_devices: bool = True
+
+
+@dataclass(frozen=True)
+class _Behaviour:
+    """An attribute of `Release` that is true from one release until another, both included."""
+
+    since: int = 0
+    until: int | None = None
+
+    def __get__(self, release: "Release", owner: type) -> bool:
+        return self.since <= release.minor <= (self.until or release.minor)
+
+
+@dataclass(frozen=True)
+class Release:
+    """A minor release of Kubernetes, which prints as `1.34`."""
+
+    minor: int
+    class_version: str = ""
+    """The version in which `manifests` writes a DeviceClass."""
+    dra_service: str = ""
+    """The newest version of the DRA node service that its kubelet calls, unless it `has_v1alpha2`."""
+    resources: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
+    """What it has in resource.k8s.io, by version in order of preference."""
+
+    # The API server
+    can_be_embedded = _Behaviour(since=30, until=34)
+    has_v1alpha2 = _Behaviour(since=30, until=30)  # with kinds of its own, and slices that the kubelet publishes
+    has_classic_dra = _Behaviour(since=30, until=31)  # where a driver's own controller may allocate claims
+    misnames_slice_list_metadata = _Behaviour(since=31, until=31)
+    checks_admin_access_label = _Behaviour(since=33)
+    has_old_admin_access_label = _Behaviour(until=33)
+    names_fields_as_v1 = _Behaviour(since=33)  # in validation errors, whichever version was sent
+    has_counters_apart = _Behaviour(since=35)  # in slices without devices
+    has_taint_effect_none = _Behaviour(since=35)
+
+    # The scheduler
+    preempts_only_where_pod_could_fit = _Behaviour(since=33)
+    names_untolerated_taint = _Behaviour(until=33)
+    tries_each_device_set_once = _Behaviour(since=36)
+
+    # The kubelet
+    refuses_second_instance = _Behaviour(until=31)
+    has_rolling_update = _Behaviour(since=33)  # one instance of a driver can go without taking the other with it
+    delays_wiping_slices = _Behaviour(since=33)
+    monitors_driver_connections = _Behaviour(since=34)
+    lists_finished_pods = _Behaviour(until=33)
+    has_token_cache_type = _Behaviour(since=34)
+    reads_provider_config_directory = _Behaviour(since=34)
+    reads_health_timeout = _Behaviour(since=35)
+    reads_health_message = _Behaviour(since=36)
+    has_health_v1 = _Behaviour(since=37)
+
+    def __str__(self) -> str:
+        return f"1.{self.minor}"
+
+    def versions_of(self, plural: str) -> list[str]:
+        """The versions of resource.k8s.io that have a resource, best first."""
+        return [version for version, plurals in self.resources.items() if plural in plurals]
+
+    def stage(self, gate: Gate) -> Stage | None:
+        """The gate's stage in this release, or None if it has no such gate."""
+        return next((stage for since, stage in reversed([*gate.stages.items()]) if since <= self.minor), None)
+
+    def has(self, gate: Gate) -> bool:
+        return self.stage(gate) is not None
+
+    def enables(self, gate: Gate) -> bool:
+        """Whether the gate is on by default."""
+        return (stage := self.stage(gate)) is not None and stage.default
+
+    def locks(self, gate: Gate) -> bool:
+        return (stage := self.stage(gate)) is not None and stage.locked
+
+    def resolve(self, gates: Iterable[Gate], switches: Mapping[str, bool]) -> dict[str, bool]:
+        """The gates of this release that the switches set, by name or else through AllAlpha and AllBeta."""
+        keys = {gate.name: (gate.name, stage.group) for gate in gates if (stage := self.stage(gate))}
+        return {name: switches[key] for name, both in keys.items() for key in both[::-1] if key and key in switches}
+
+    def why_off(self, gate: Gate) -> str:
+        """Why a default cluster lacks the feature, for a gate that this release does not enable."""
+        if self.has(gate):
+            return f"needs the feature gate {gate.name}, which is off by default in Kubernetes {self}"
+        return f"needs the feature gate {gate.name}, which Kubernetes {self} does not have (1.{min(gate.stages)} does)"
+
+
+_FOUR = ("deviceclasses", "resourceclaims", "resourceclaimtemplates", "resourceslices")
+_RULES = ("devicetaintrules",)
+_OF_V1ALPHA2 = (
+    "podschedulingcontexts",
+    "resourceclaimparameters",
+    "resourceclaims",
+    "resourceclaimtemplates",
+    "resourceclasses",
+    "resourceclassparameters",
+    "resourceslices",
+)
+_ROWS = (
+    Release(30, "", "", {"v1alpha2": _OF_V1ALPHA2}),
+    Release(31, "v1alpha3", "v1alpha3", {"v1alpha3": (*_FOUR, "podschedulingcontexts")}),
+    Release(32, "v1beta1", "v1beta1", {"v1beta1": _FOUR, "v1alpha3": _FOUR}),
+    Release(33, "v1beta1", "v1beta1", {"v1beta2": _FOUR, "v1beta1": _FOUR, "v1alpha3": _FOUR + _RULES}),
+    Release(34, "v1", "v1", {"v1": _FOUR, "v1beta2": _FOUR, "v1beta1": _FOUR, "v1alpha3": _RULES}),
+    Release(35, "v1", "v1", {"v1": _FOUR, "v1beta2": _FOUR, "v1beta1": _FOUR, "v1alpha3": _RULES}),
+    Release(36, "v1", "v1", {"v1": _FOUR, "v1beta2": _FOUR + _RULES, "v1beta1": _FOUR, "v1alpha3": _RULES}),
+    Release(37, "v1", "v1", {"v1": _FOUR + _RULES, "v1beta2": _FOUR + _RULES, "v1beta1": _FOUR, "v1alpha3": _RULES}),
+)
+RELEASES = {each.minor: each for each in _ROWS}
+"""The releases that we know, oldest first."""
+DEFAULT_RELEASE = RELEASES[34]
+
+
+def release_numbered(minor: int) -> Release:
+    """Any release, known or not. One that is newer than the table behaves as the newest in it."""
+    return replace(RELEASES.get(min(minor, max(RELEASES)), Release(minor)), minor=minor)
+
+
+def parse_release(text: str) -> Release:
+    """The known release that a user names, as 1.34, v1.34 or 1.34.3. Raises InputError."""
+    major, minor, *_ = (*text.strip().removeprefix("v").split("."), "")
+    if major != "1" or minor not in map(str, RELEASES):
+        raise InputError(f"the release {quoted(text)} is not known; use one from {_ROWS[0]} to {_ROWS[-1]}")
+    return RELEASES[int(minor)]
+
+
+def release_of(version: str) -> Release | None:
+    """The release in what a server or kubelet says of itself, such as v1.33.4+k3s1."""
+    found = re.match(r"v?1\.([0-9]{1,4})\b", version)
+    return release_numbered(int(found[1])) if found else None
+
+
+def _under(parent: str, names: str) -> tuple[str, ...]:
+    return tuple(f"{parent}.{name}" for name in names.split())
+
+
+def _in_claims(names: str, *status: str) -> dict[str, tuple[str, ...]]:
+    """Fields under `devices` in a claim or a template, and those of a claim's status."""
+    return {
+        "ResourceClaim": (*_under("spec.devices", names), *status),
+        "ResourceClaimTemplate": _under("spec.spec.devices", names),
+    }
+
+
+def _in_pods(names: str, *status: str) -> dict[str, tuple[str, ...]]:
+    """Fields of a pod's spec, in a pod or a workload, and those of a pod's status."""
+    workloads = ("DaemonSet", "Deployment", "Job", "ReplicaSet", "StatefulSet")
+    return dict.fromkeys(workloads, _under("spec.template.spec", names)) | {
+        "CronJob": _under("spec.jobTemplate.spec.template.spec", names),
+        "Pod": (*_under("spec", names), *status),
+    }
+
+
+_DEVICE = "spec.devices.*"
+_RESULT = "status.allocation.devices.results.*"
+
+DRA = Gate(
+    "DynamicResourceAllocation",
+    {26: ALPHA, 32: BETA_OFF, 34: GA, 35: LOCKED},
+    _in_pods(
+        "resourceClaims containers.*.resources.claims initContainers.*.resources.claims", "status.resourceClaimStatuses"
+    ),
+    kinds=("DeviceClass", "DeviceTaintRule", "ResourceClaim", "ResourceClaimTemplate", "ResourceSlice"),
+)
+CONTROL_PLANE_CONTROLLER = Gate(
+    "DRAControlPlaneController",
+    {31: ALPHA, 32: None},
+    {  # 1.31 leaves a template's controller, to drop it from each claim
+        "ResourceClaim": ("spec.controller", "status.deallocationRequested", "status.allocation.controller"),
+        "DeviceClass": ("spec.suitableNodes",),
+    },
+)
+ADMIN_ACCESS = Gate(
+    "DRAAdminAccess", {32: ALPHA, 34: BETA}, _in_claims("requests.*.exactly.adminAccess", f"{_RESULT}.adminAccess")
+)
+PRIORITIZED_LIST = Gate("DRAPrioritizedList", {33: ALPHA, 34: BETA}, _in_claims("requests.*.firstAvailable"))
+PARTITIONS = Gate(
+    "DRAPartitionableDevices",
+    {33: ALPHA, 36: BETA},
+    {
+        "ResourceSlice": _under("spec", "sharedCounters perDeviceNodeSelection")
+        + _under(_DEVICE, "consumesCounters nodeName nodeSelector allNodes")
+    },
+)
+TAINTS = Gate(
+    "DRADeviceTaints",
+    {33: ALPHA, 36: BETA},
+    _in_claims("requests.*.exactly.tolerations requests.*.firstAvailable.*.tolerations", f"{_RESULT}.tolerations")
+    | {"ResourceSlice": _under(_DEVICE, "taints")},
+    kinds=("DeviceTaintRule",),
+)
+TAINT_RULES = Gate("DRADeviceTaintRules", {35: ALPHA, 36: BETA_OFF, 37: GA}, kinds=("DeviceTaintRule",))
+DEVICE_STATUS = Gate("DRAResourceClaimDeviceStatus", {32: ALPHA, 33: BETA}, {"ResourceClaim": ("status.devices",)})
+CONSUMABLE_CAPACITY = Gate(
+    "DRAConsumableCapacity",
+    {34: ALPHA, 36: BETA},
+    _in_claims(
+        "requests.*.exactly.capacity requests.*.firstAvailable.*.capacity constraints.*.distinctAttribute",
+        *_under(_RESULT, "shareID consumedCapacity"),
+        "status.devices.*.shareID",
+    )
+    | {"ResourceSlice": _under(_DEVICE, "allowMultipleAllocations capacity.*.requestPolicy")},
+    cel="device.allowMultipleAllocations",
+)
+BINDING_CONDITIONS = Gate(
+    "DRADeviceBindingConditions",
+    {34: ALPHA, 36: BETA},
+    {
+        "ResourceClaim": (
+            *_under(_RESULT, "bindingConditions bindingFailureConditions"),
+            "status.allocation.allocationTimestamp",
+        ),
+        "ResourceSlice": _under(_DEVICE, "bindsToNode bindingConditions bindingFailureConditions"),
+    },
+)
+EXTENDED_RESOURCE = Gate(
+    "DRAExtendedResource",
+    {34: ALPHA, 36: BETA},
+    {"DeviceClass": ("spec.extendedResourceName",), "Pod": ("status.extendedResourceClaimStatus",)},
+)
+LIST_ATTRIBUTES = Gate(
+    "DRAListTypeAttributes",
+    {36: ALPHA},
+    {"ResourceSlice": _under(f"{_DEVICE}.attributes.*", "ints bools strings versions")},
+    cel=".includes(",
+)
+NODE_ALLOCATABLE = Gate(
+    "DRANodeAllocatableResources", {36: ALPHA}, {"ResourceSlice": _under(_DEVICE, "nodeAllocatableResourceMappings")}
+)
+HEALTH_STATUS = Gate(
+    "ResourceHealthStatus",
+    {31: ALPHA, 36: BETA},
+    {
+        "Pod": _under(
+            "status", "containerStatuses.*.allocatedResourcesStatus initContainerStatuses.*.allocatedResourcesStatus"
+        )
+    },
+)
+FILTER_TIMEOUT = Gate("DRASchedulerFilterTimeout", {34: BETA})
+LISTED_CLAIMS = Gate("KubeletPodResourcesDynamicResources", {27: ALPHA, 34: BETA})
+POD_RESOURCES_GET = Gate("KubeletPodResourcesGet", {27: ALPHA, 34: BETA})
+VERIFICATION = Gate("KubeletEnsureSecretPulledImages", {33: ALPHA, 35: BETA}, bears_on_devices=False)
+PROVIDER_TOKENS = Gate(
+    "KubeletServiceAccountTokenForCredentialProviders", {33: ALPHA, 34: BETA}, bears_on_devices=False
+)
+TRACING = Gate("KubeletTracing", {25: ALPHA, 27: BETA, 34: LOCKED}, bears_on_devices=False)
+
+KUBELET_GATES = tuple(each for each in globals().values() if isinstance(each, Gate))
+"""Every gate above, in that order. A kubelet's config may name any of them."""
+GATES = tuple(each for each in KUBELET_GATES if each.bears_on_devices)
+"""Those that `--feature-gates` takes."""
