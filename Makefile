@@ -19,7 +19,7 @@ test-install: .venv/installed-dev
 test-browser: .venv/installed-browser
 	$(BIN)/python -m pytest -q -m browser tests/usage/test_browser.py
 
-# Skips on a machine without a GPU. For one without a network, carry build/gpu-packages along: see docs/nvidia.md.
+# Skips on a machine without a GPU. For one without a network, carry build/gpu-packages along: see docs/guide/nvidia.md.
 test-gpu:
 	@if $(PYTHON) tools/test-gpu --has-gpu; then $(MAKE) --silent build/gpu-packages; fi
 	@$(PYTHON) tools/test-gpu

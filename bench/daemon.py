@@ -13,8 +13,8 @@ from typing import NamedTuple
 from bench.measure import Table
 from kubedevice.kube import Informer
 from kubedevice.model.slices import ResourceSlice
-from tests.driver.device_plugin.kubelet import Kubelet
 from tests.drivers.nvidia.machine import Machine, build_library
+from tests.sdk.device_plugin.kubelet import Kubelet
 from tests.support.daemon import daemon, dra_flags, register
 from tests.support.node import Node, new_node
 from tests.support.waiting import eventually

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from bench.measure import KUBEDEVICE, ROOT, Cost, Table, median
-from kubedevice.model.yaml_writer import dump_yaml
+from kubedevice.manifests.yaml_writer import dump_yaml
 
 GATES = "DRAPartitionableDevices=true,DRADeviceTaints=true"
 

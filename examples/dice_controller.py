@@ -6,10 +6,10 @@ Run one in the cluster: `python dice_controller.py`. It uses internal modules, w
 import asyncio
 from collections.abc import Sequence
 
-from kubedevice.driver.control_plane import Allocator, running_control_plane
 from kubedevice.kube import connect
 from kubedevice.model.claims import Allocation, DeviceAllocation, DeviceResult, ResourceClaim
-from kubedevice.model.matching import only_node
+from kubedevice.model.selectors import only_node
+from kubedevice.sdk.legacy.controller import Allocator, running_control_plane
 
 DICE = [f"die-{i}" for i in range(4)]
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from kubedevice.apiserver.columns import duration
+from kubedevice.apiserver.kinds.columns import duration
+from kubedevice.apiserver.kinds.resources import RESOURCES
 from kubedevice.apiserver.raw import at
-from kubedevice.apiserver.resources import RESOURCES
 from kubedevice.apiserver.views import View
 from kubedevice.model.releases import RELEASES
 from tests.apiserver.raw_api import CORE, in_loop, serving

@@ -16,8 +16,8 @@ from kubedevice.kube import ApiError, Informer, NotFound, Unreachable
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Namespace, Node, Pod
-from kubedevice.model.identity import generated_name, stable_uid
 from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.names import generated_name, stable_uid
 from kubedevice.model.slices import CelSelector, DeviceClass, DeviceClassSpec, Selector
 from tests.apiserver.samples import claim, node, pod
 from tests.support.api import running_api
@@ -184,7 +184,7 @@ def test_a_version_outside_the_history_has_expired(since):
 
 
 def test_bookmarks_carry_a_quiet_watch_past_changes_that_it_does_not_select(monkeypatch):
-    monkeypatch.setattr("kubedevice.apiserver.watch.BOOKMARK_SECONDS", 0.01)
+    monkeypatch.setattr("kubedevice.apiserver.endpoints.watch.BOOKMARK_SECONDS", 0.01)
 
     async def test(_, client):
         created = await client.create(node("other"))
@@ -196,7 +196,7 @@ def test_bookmarks_carry_a_quiet_watch_past_changes_that_it_does_not_select(monk
 
 
 def test_a_watcher_that_does_not_read_is_dropped_and_delays_nobody(monkeypatch):
-    monkeypatch.setattr("kubedevice.apiserver.watch.MAX_BACKLOG_BYTES", 5 << 20)
+    monkeypatch.setattr("kubedevice.apiserver.endpoints.watch.MAX_BACKLOG_BYTES", 5 << 20)
 
     async def test(server, client):
         plain = socket.socket()

@@ -4,8 +4,8 @@ import re
 import pytest
 
 from kubedevice.cdi.files import read_spec, write_spec
-from kubedevice.cdi.rules import make_spec
 from kubedevice.cdi.spec import CdiError, ContainerEdits, Device, DeviceNode, IntelRdt, Mount, NetDevice
+from kubedevice.cdi.validation import make_spec
 
 ENV = ContainerEdits(env=("A=1",))
 

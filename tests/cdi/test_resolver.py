@@ -3,8 +3,8 @@ import pytest
 from kubedevice.cdi import resolver as module
 from kubedevice.cdi.files import read_spec, write_spec
 from kubedevice.cdi.resolver import Resolver
-from kubedevice.cdi.rules import make_spec
 from kubedevice.cdi.spec import NO_EDITS, CdiError, ContainerEdits, Device
+from kubedevice.cdi.validation import make_spec
 
 
 def write(path, shared=NO_EDITS, **variables):

@@ -314,7 +314,7 @@ class Difference(NamedTuple):
     kubernetes: str
 
 
-# Where we knowingly part from 1.34 with its default gates. docs/selectors.md gives the reasons.
+# Where we knowingly part from 1.34 with its default gates. docs/reference/selectors.md gives the reasons.
 DIFFERENCES = {
     "allowMultipleAllocations": Difference("!device.allowMultipleAllocations", "true", "refused"),
     "includes": Difference("$A.index.includes(3) && [1, 2].includes(2) && ![1].includes(3)", "true", "refused"),

@@ -124,7 +124,7 @@ def test_without_tracing_no_process_imports_the_library(shell):
     drivers = "--driver-command", serve_command(EXAMPLES / "dice.py"), "--driver", "fake"
     done = shell("run", *drivers, *POD, "--kubelet-config", shell.write("kubelet.yaml", HEADER))
     assert done.returncode == 0
-    assert done.stderr.count("kubedevice.system.tracing\n") == 3
+    assert done.stderr.count("kubedevice.system.telemetry.tracing\n") == 3
     assert "opentelemetry" not in done.stderr
 
 

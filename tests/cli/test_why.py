@@ -4,8 +4,8 @@ import pty
 
 import pytest
 
-from kubedevice.cli import progress
-from tests.placement.why.cases import CASES, wanting
+from kubedevice.cli.render import progress
+from tests.simulation.why.cases import CASES, wanting
 from tests.support.manifests import A, claim, device, device_class, gpus, node, pod, resource_slice, template, wish
 from tests.support.waiting import eventually_sync
 

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from kubedevice.cluster.kubelet_config import VERIFICATION, parse_kubelet_config
+from kubedevice.manifests.files import decode_file
 from kubedevice.model.problems import InputError
-from kubedevice.model.reading.files import decode_file
 from kubedevice.model.releases import RELEASES
 from kubedevice.wire.traces import Destination
 

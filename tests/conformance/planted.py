@@ -18,7 +18,7 @@ from kubedevice.wire import device_plugin, dra, health
 from kubedevice.wire.device_plugin import Allocated, ListedDevice, MountSpec, Options, Registration
 from kubedevice.wire.registration import registration_service
 from kubedevice.wire.rpc import Method, Service, serving
-from kubedevice.wire.values import ClaimResult, DeviceHealth, PluginInfo, PreparedDevice, WireError
+from kubedevice.wire.values import ClaimResult, DeviceHealth, PluginInfo, ResponseDevice, WireError
 
 NAME = "planted.example.com"
 DEVICES = [f"dev-{i}" for i in range(4)]
@@ -128,7 +128,7 @@ class Dra:
         if (known and has("answers nothing twice")) or (overlaps and has("races")):
             return ()
         return tuple(
-            PreparedDevice(
+            ResponseDevice(
                 pool="" if has("names no pool") else each.pool,
                 device=each.device,
                 requests=(each.request if has("keeps the subrequest") else each.request.partition("/")[0],),

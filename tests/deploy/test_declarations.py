@@ -5,7 +5,7 @@ import json
 import pytest
 
 from kubedevice.model.problems import InputError
-from kubedevice.system.endpoint import Address
+from kubedevice.system.telemetry.probe_server import Address
 from tests.deploy.printed import Printed
 from tests.support.command import EXAMPLES
 

@@ -3,10 +3,10 @@ import asyncio
 import pytest
 
 from kubedevice import Claim, Device, Grant, Quantity
-from kubedevice.driver.errors import DriverError
-from kubedevice.driver.offers import offers_of
 from kubedevice.drivers.fake import FakeGpus
 from kubedevice.model.codec import to_json
+from kubedevice.sdk.api.errors import DriverError
+from kubedevice.sdk.resourceslice.devices import offers_of
 
 
 def entries(**options):

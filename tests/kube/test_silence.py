@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from kubedevice.kube import Informer
-from kubedevice.kube.leadership import LEASE_SECONDS, Leadership
+from kubedevice.kube.leader_election import LEASE_SECONDS, LeaderElector
 from kubedevice.kube.transport import SUSPICION_SECONDS
 from kubedevice.model.coordination import Lease
 from kubedevice.model.core import Node
-from kubedevice.system.background import Background
+from kubedevice.system.tasks import Background
 from tests.apiserver.samples import node
 from tests.kube.behind_proxy import play
 from tests.support.waiting import eventually
@@ -86,7 +86,7 @@ def test_a_leader_keeps_its_lease(tmp_path, monkeypatch):
             return (await direct.get(Lease, "lease", "default")).spec.renew_time
 
         async with Background() as background:
-            background.start(Leadership(client, "default", "lease", "me", round(LEASE_SECONDS * scale)).lead(work))
+            background.start(LeaderElector(client, "default", "lease", "me", round(LEASE_SECONDS * scale)).lead(work))
             await eventually(lambda: terms)
             await fill_the_pool(client)
             proxy.go_silent()

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from kubedevice.kube import Unreachable, WorkQueue
-from kubedevice.system.background import Background
+from kubedevice.system.tasks import Background
 from tests.support.waiting import eventually
 
 

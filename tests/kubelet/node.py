@@ -17,7 +17,7 @@ from kubedevice.wire.dra import VERSIONS, dra_services
 from kubedevice.wire.paths import NodePaths
 from kubedevice.wire.registration import registration_service
 from kubedevice.wire.rpc import serving
-from kubedevice.wire.values import DRA_PLUGIN, ClaimResult, PluginInfo, PreparedDevice
+from kubedevice.wire.values import DRA_PLUGIN, ClaimResult, PluginInfo, ResponseDevice
 from tests.support.api import running_api
 from tests.support.waiting import DEADLINE_SECONDS, eventually
 
@@ -52,7 +52,7 @@ class ScriptedDriver:
             edits = ContainerEdits(env=(f"DIE={claim.name}",), device_nodes=(DeviceNode("/dev/die", "/dev/null"),))
             spec = Spec("0.5.0", f"{self.name}/die", (Device(claim.name, edits),))
             write_spec(self.paths.cdi_dir / f"{self.name}-{claim.name}.json", spec)
-            device = PreparedDevice(pool="pool", device="die", cdi_ids=(f"{self.name}/die={claim.name}",))
+            device = ResponseDevice(pool="pool", device="die", cdi_ids=(f"{self.name}/die={claim.name}",))
             results[claim.uid] = ClaimResult((device,))
         return results
 

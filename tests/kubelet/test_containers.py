@@ -15,11 +15,11 @@ from kubedevice.model.core import (
     RequestMapping,
     Resources,
 )
-from kubedevice.wire.values import PreparedDevice
+from kubedevice.wire.values import ResponseDevice
 
 
 def device(name, *requests):
-    return PreparedDevice(pool="pool", device=name, requests=requests, cdi_ids=(name,))
+    return ResponseDevice(pool="pool", device=name, requests=requests, cdi_ids=(name,))
 
 
 DEVICES = {

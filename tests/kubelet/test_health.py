@@ -7,7 +7,7 @@ import pytest
 from kubedevice.kube import ApiError
 from kubedevice.model.releases import RELEASES
 from kubedevice.wire.health import health_services
-from kubedevice.wire.values import ClaimResult, DeviceHealth, PreparedDevice
+from kubedevice.wire.values import ClaimResult, DeviceHealth, ResponseDevice
 from tests.kubelet.node import DICE, on_node
 from tests.support.waiting import eventually
 
@@ -67,7 +67,7 @@ def test_no_two_devices_are_shown_under_one_id():
         async def alike(claims):
             await node.driver.prepared(claims)
             ids = {"one": (f"{DICE}/die=a",), "two": (f"{DICE}/die=a",), "bare": ()}
-            devices = tuple(PreparedDevice(pool="pool", device=name, cdi_ids=each) for name, each in ids.items())
+            devices = tuple(ResponseDevice(pool="pool", device=name, cdi_ids=each) for name, each in ids.items())
             return {claims[0].uid: ClaimResult(devices)}
 
         node.driver.override["prepare"] = alike

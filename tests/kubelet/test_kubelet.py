@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from kubedevice.model.core import Event, Pod
-from kubedevice.wire.values import ClaimResult, PreparedDevice
+from kubedevice.wire.values import ClaimResult, ResponseDevice
 from tests.kubelet.node import DICE, ScriptedDriver, on_node
 from tests.support.waiting import eventually
 
@@ -255,7 +255,7 @@ def test_a_claim_cannot_take_the_name_of_one_that_is_still_prepared():
 
 def test_an_unresolvable_cdi_id_fails_the_container():
     async def dangles(claims):
-        device = PreparedDevice(pool="pool", device="die", cdi_ids=("example.com/die=none",))
+        device = ResponseDevice(pool="pool", device="die", cdi_ids=("example.com/die=none",))
         return {each.uid: ClaimResult((device,)) for each in claims}
 
     async def test(node):

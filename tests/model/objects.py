@@ -3,9 +3,9 @@
 import json
 
 from kubedevice.cel import check_selector
-from kubedevice.model.reading.files import decode_file
-from kubedevice.model.reading.findings import describe
-from kubedevice.model.reading.manifests import Manifests, read_manifests
+from kubedevice.manifests.files import decode_file
+from kubedevice.manifests.findings import describe
+from kubedevice.manifests.loader import Manifests, read_manifests
 
 DRIVER = "gpu.example.com"
 OPAQUE = {"driver": DRIVER, "parameters": {"mode": "fast"}}

@@ -1,7 +1,7 @@
 import re
 import uuid
 
-from kubedevice.model.identity import generated_name, stable_uid
+from kubedevice.model.names import generated_name, stable_uid
 
 
 def test_uid():

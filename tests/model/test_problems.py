@@ -1,10 +1,10 @@
 import pytest
 
-from kubedevice.model.problems import Key, did_you_mean, quoted, required
+from kubedevice.model.problems import MapKey, did_you_mean, quoted, required
 
 
 def test_path():
-    assert str(required((Key("a.b"), "c")).under("spec", 0)) == "spec[0][a.b].c: Required value"
+    assert str(required((MapKey("a.b"), "c")).under("spec", 0)) == "spec[0][a.b].c: Required value"
 
 
 def test_a_quoted_value_is_short_and_shows_control_characters():

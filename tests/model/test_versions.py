@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from kubedevice.model.problems import Problem, Reason
+from kubedevice.model.problems import ErrorType, Problem
 from kubedevice.model.versions import convert, to_newest, written_path
 from tests.model.objects import claim, pod, resource, resource_slice, template
 
@@ -42,9 +42,9 @@ def test_a_capacity_in_the_alpha_is_a_bare_quantity():
 @pytest.mark.parametrize(
     ("raw", "field", "reason"),
     [
-        (claim(), "spec.devices.requests[0].exactly", Reason.UNKNOWN_FIELD),
-        (resource_slice(devices=[{"name": "a", **ATTRIBUTES}]), "spec.devices[0].attributes", Reason.UNKNOWN_FIELD),
-        (resource_slice(devices=[{"name": "a", "basic": 1}]), "spec.devices[0].basic", Reason.WRONG_TYPE),
+        (claim(), "spec.devices.requests[0].exactly", ErrorType.UNKNOWN_FIELD),
+        (resource_slice(devices=[{"name": "a", **ATTRIBUTES}]), "spec.devices[0].attributes", ErrorType.UNKNOWN_FIELD),
+        (resource_slice(devices=[{"name": "a", "basic": 1}]), "spec.devices[0].basic", ErrorType.WRONG_TYPE),
     ],
 )
 def test_what_v1beta1_lacks(raw, field, reason):
@@ -74,4 +74,4 @@ def test_pod_of_1_30():
 def test_written_path(name, path, field):
     new, old = NEW_AND_OLD[name]
     assert written_path(new, path) == path
-    assert Problem(written_path(old, path), Reason.INVALID, "").field == field
+    assert Problem(written_path(old, path), ErrorType.INVALID, "").field == field

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from kubedevice import Counters, Device, Driver, Edits
-from kubedevice.driver import sweep
+from kubedevice.sdk.state import gc
 
 # Tests cannot wait ten minutes for a sweep.
-sweep.SWEEP_SECONDS = 0.5
+gc.SWEEP_SECONDS = 0.5
 
 
 class Card(Driver):

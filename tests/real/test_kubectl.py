@@ -1,6 +1,6 @@
 """The release's own kubectl runs one script against our API server and against the real one. The results must agree.
 
-docs/api-server.md lists what is masked here because it differs.
+docs/reference/cluster.md lists what is masked here because it differs.
 """
 
 import asyncio

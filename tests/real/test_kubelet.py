@@ -19,7 +19,7 @@ from kubedevice.wire.device_plugin import ListedDevice, MountSpec
 from kubedevice.wire.health import health_services
 from kubedevice.wire.paths import NodePaths
 from kubedevice.wire.pod_resources import PodResourcesClient
-from kubedevice.wire.values import ClaimResult, DeviceHealth, PreparedDevice, WireError
+from kubedevice.wire.values import ClaimResult, DeviceHealth, ResponseDevice, WireError
 from tests.kubelet.node import DICE, ScriptedDriver, health_of, short_paths
 from tests.kubelet.plugin import RESOURCE, ScriptedPlugin, asking
 from tests.support.api import running_api
@@ -193,7 +193,7 @@ class Story:
     async def _prepare(self, claims):
         def result(name):
             devices = (
-                PreparedDevice(pool="pool", device=die, requests=(request,), cdi_ids=(f"{DICE}/die={die}",))
+                ResponseDevice(pool="pool", device=die, requests=(request,), cdi_ids=(f"{DICE}/die={die}",))
                 for request, die in CLAIMS[name].items()
             )
             return ClaimResult(error="jammed") if name == "jammed" else ClaimResult(tuple(devices))

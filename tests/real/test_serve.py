@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from kubedevice.driver.abilities import ask_abilities
 from kubedevice.kube import connect
+from kubedevice.sdk.resourceslice.features import ask_abilities
 from tests.support.real import (
     DICE,
     EXAMPLES,

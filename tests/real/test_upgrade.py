@@ -1,4 +1,4 @@
-"""Upgrading, undoing and removing a deployed driver as docs/operations.md says. Run it inside tools/realcluster."""
+"""Upgrading, undoing and removing a deployed driver as docs/guide/deploy.md says. Run it inside tools/realcluster."""
 
 import json
 

@@ -8,11 +8,11 @@ import urllib.request
 
 import pytest
 
+from kubedevice.manifests.pod_fields import stray_fields
+from kubedevice.manifests.yaml_writer import dump_yaml
 from kubedevice.model import codec
 from kubedevice.model.kinds import KINDS, WORKLOAD_KINDS
-from kubedevice.model.problems import Reason
-from kubedevice.model.reading.pod_fields import stray_fields
-from kubedevice.model.yaml_writer import dump_yaml
+from kubedevice.model.problems import ErrorType
 from tests.model.objects import claim, resource_slice
 from tests.model.spellings import CANONICAL_QUANTITIES, DOCUMENTS, NOT_QUANTITIES, SCALARS
 from tests.model.validation.cases import CASES, SAME
@@ -136,4 +136,4 @@ def test_no_real_field_is_unknown(send, name):
     raw |= {"apiVersion": kind.api_version(version), "kind": name}
     assert raw["metadata"]["ownerReferences"]
     assert stray_fields(raw) == []
-    assert [each.field for each in codec.parse(kind.type, raw)[1] if each.reason is Reason.UNKNOWN_FIELD] == []
+    assert [each.field for each in codec.parse(kind.type, raw)[1] if each.reason is ErrorType.UNKNOWN_FIELD] == []

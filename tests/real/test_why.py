@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import kubedevice
-from tests.placement.why.cases import sized
-from tests.placement.why.slow_claims import greedy_first, nic_last
 from tests.real.test_scheduler import ask_scheduler
+from tests.simulation.why.cases import sized
+from tests.simulation.why.slow_claims import greedy_first, nic_last
 from tests.support.manifests import DRIVER, as_json, device_class, manifest, node, pod, resource_slice, template, wish
 from tests.support.real import kubectl
 from tests.support.waiting import eventually_sync

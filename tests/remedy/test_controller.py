@@ -20,7 +20,7 @@ from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
 from kubedevice.remedy import ReportFeed
 from kubedevice.remedy.controller import Controller
-from kubedevice.system.background import Background
+from kubedevice.system.tasks import Background
 from kubedevice.testing import clusterd_reports, device_report, node_report, tor_topology
 from tests.support import manifests
 from tests.support.api import running_api

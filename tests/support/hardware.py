@@ -7,10 +7,10 @@ import stat
 import pytest
 
 from kubedevice import Grant
-from kubedevice.driver.grants import Claim
-from kubedevice.driver.outcome import outcome_of
-from kubedevice.driver.settings import Settings
 from kubedevice.drivers.host import HostDevices
+from kubedevice.sdk.api.grants import Claim
+from kubedevice.sdk.api.settings import Settings
+from kubedevice.sdk.state.cdi_edits import outcome_of
 
 CONTROLLER = "0000:00:14.0"
 

@@ -3,10 +3,10 @@
 import json
 
 from kubedevice.cel import check_selector
-from kubedevice.model.reading.files import InputFile
-from kubedevice.model.reading.manifests import read_manifests
-from kubedevice.placement.planning import Planner
-from kubedevice.placement.scenario import build_scenario
+from kubedevice.manifests.files import InputFile
+from kubedevice.manifests.loader import read_manifests
+from kubedevice.simulation.planning import Planner
+from kubedevice.simulation.scenario import build_scenario
 
 DRIVER = "gpu.example.com"
 A = f'device.attributes["{DRIVER}"]'

@@ -16,10 +16,10 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from kubedevice import Device, Driver, Edits
-from kubedevice.driver import dra_api  # noqa: F401 (loaded once, before the forks)
-from kubedevice.driver.plugin import Plugin
-from kubedevice.driver.settings import Settings
 from kubedevice.kube import connect_to
+from kubedevice.sdk.api.settings import Settings
+from kubedevice.sdk.daemon.plugin import Plugin
+from kubedevice.sdk.dra import server as dra_api  # noqa: F401 (loaded once, before the forks)
 from kubedevice.wire.dra import DraClient
 from kubedevice.wire.paths import NodePaths
 from tests.support.node import NODE, Kubelet

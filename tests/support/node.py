@@ -11,9 +11,9 @@ from pathlib import Path
 
 from kubedevice.apiserver import ApiServer
 from kubedevice.cdi.resolver import Resolver
-from kubedevice.driver.plugin import Plugin
 from kubedevice.kube import Client
 from kubedevice.model.slices import ResourceSlice
+from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.wire.dra import DraClient
 from kubedevice.wire.paths import NodePaths
 from kubedevice.wire.registration import RegistrationClient

@@ -4,9 +4,9 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from kubedevice.model.reading.files import InputFile
+from kubedevice.analysis.inputs import gather
+from kubedevice.manifests.files import InputFile
 from kubedevice.model.releases import RELEASES
-from kubedevice.questions.inputs import gather
 from kubedevice.usage.cluster import usage_now
 from kubedevice.wire.pod_resources import (
     ClaimedDevice,

@@ -2,12 +2,12 @@
 
 import pytest
 
-from kubedevice.placement.outcome import Verdict
-from kubedevice.placement.why.reason import Reason
-from kubedevice.questions.answers import PodPlan
+from kubedevice.analysis.answers import PodPlan
+from kubedevice.scheduling.outcome import Verdict
+from kubedevice.simulation.why.reason import Reason
 from kubedevice.usage.devices import DeviceTaint, DeviceUse, Holder, State, Usage
 from kubedevice.usage.page import usage_page
-from tests.cli.test_usage import FLEET, run
+from tests.cli.commands.test_usage import FLEET, run
 from tests.support.browser import chromium
 from tests.usage.samples import HOSTILE
 

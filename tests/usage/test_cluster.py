@@ -1,8 +1,8 @@
 import pytest
 
+from kubedevice.analysis.permissions import Gap
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
-from kubedevice.questions.gaps import Gap
 from tests.support.manifests import (
     DRIVER,
     device,

@@ -10,8 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.model.slices import ResourceSlice
-from kubedevice.system.background import Background
-from kubedevice.system.endpoint import Address
+from kubedevice.system.tasks import Background
+from kubedevice.system.telemetry.probe_server import Address
 from kubedevice.usage.exporter import STALE_SECONDS, Exporter
 from kubedevice.usage.sources import Station
 from kubedevice.wire.pod_resources import ClaimedDevice

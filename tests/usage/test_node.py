@@ -2,7 +2,7 @@ import pytest
 
 from kubedevice.model.core import Pod
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from kubedevice.placement.scenario import of_kind
+from kubedevice.simulation.scenario import of_kind
 from kubedevice.usage.node import Context, Listing, node_devices
 from kubedevice.wire.pod_resources import ClaimedDevice, PluginDevices
 from tests.support.manifests import device, gpus, resource_slice, running

@@ -7,11 +7,11 @@ import pytest
 from kubedevice.model.releases import RELEASES
 from kubedevice.wire.dra import VERSIONS, DraClient, dra_services
 from kubedevice.wire.rpc import serving
-from kubedevice.wire.values import ClaimRef, ClaimResult, PreparedDevice, WireError
+from kubedevice.wire.values import ClaimRef, ClaimResult, ResponseDevice, WireError
 from tests.support.node import short_directory
 
 CLAIMS = [ClaimRef(namespace="n", name="good", uid="1"), ClaimRef(namespace="n", name="bad", uid="2")]
-DEVICE = PreparedDevice(pool="p", device="d", requests=("r",), cdi_ids=("c",), share_id="s")
+DEVICE = ResponseDevice(pool="p", device="d", requests=("r",), cdi_ids=("c",), share_id="s")
 
 
 class Handler:

@@ -1,4 +1,4 @@
-"""The stable codes of the reasons why a pod is stuck. docs/why.md says what each means."""
+"""The stable codes of the reasons why a pod is stuck. docs/reference/reasons.md says what each means."""
 
 from typing import Literal
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 
-from kubedevice.allocator.pools import Pool, Shelf, group_into_pools
+from kubedevice.allocator.pools import IndexedSlice, Pool, group_into_pools
 from kubedevice.allocator.problem import members
 from kubedevice.allocator.selection import Selections, in_turn
 from kubedevice.allocator.views import NodeView
@@ -26,15 +26,15 @@ class Inventory:
         self.nodes = {node.name: node for node in nodes}
         self.classes = {each.name: each for each in classes}
         self.pools = {(pool.driver, pool.name): pool for pool in group_into_pools(slices)}
-        self.shelves = [shelf for pool in self.pools.values() for shelf in pool.shelves]
+        self.slices = [indexed for pool in self.pools.values() for indexed in pool.slices]
         self.flawed_pools = [pool for pool in self.pools.values() if pool.flaw]
-        self.selections = Selections(self.shelves)
+        self.selections = Selections(self.slices)
         self.holdings: dict[Hashable, Allocation] = {}
         self._views: dict[str, NodeView] = {}
-        # Positions in `shelves`, by node. Under "" are those that any node might see.
+        # Positions in `slices`, by node. Under "" are those that any node might see.
         self._by_node: dict[str, list[int]] = defaultdict(list)
-        for position, shelf in enumerate(self.shelves):
-            for name in _node_names(shelf):
+        for position, indexed in enumerate(self.slices):
+            for name in _node_names(indexed):
                 self._by_node[name].append(position)
         self._pools_by_name: dict[str, list[Pool]] = defaultdict(list)
         for pool in self.pools.values():
@@ -52,18 +52,18 @@ class Inventory:
     def view(self, node_name: str) -> NodeView:
         if (view := self._views.get(node_name)) is None:
             positions = sorted(self._by_node[node_name] + self._by_node[""])
-            view = self._views[node_name] = NodeView(self.nodes[node_name], (self.shelves[i] for i in positions))
+            view = self._views[node_name] = NodeView(self.nodes[node_name], (self.slices[i] for i in positions))
         return view
 
     @cached_property
-    def shared_shelves(self) -> list[Shelf]:
+    def shared_slices(self) -> list[IndexedSlice]:
         """Those of the pools that serve more than one node."""
-        served = ((pool, set().union(*map(_node_names, pool.shelves))) for pool in self.pools.values())
-        return [shelf for pool, names in served if len(names) > 1 or "" in names for shelf in pool.shelves]
+        served = ((pool, set().union(*map(_node_names, pool.slices))) for pool in self.pools.values())
+        return [indexed for pool, names in served if len(names) > 1 or "" in names for indexed in pool.slices]
 
-    def nodes_near(self, shelves: Iterable[Shelf]) -> set[str]:
+    def nodes_near(self, slices: Iterable[IndexedSlice]) -> set[str]:
         """Every node that sees one of the slices, and perhaps others."""
-        names = {name for shelf in shelves for name in _node_names(shelf)}
+        names = {name for indexed in slices for name in _node_names(indexed)}
         return set(self.nodes) if "" in names else names & self.nodes.keys()
 
     def hold(self, holder: Hashable, allocation: Allocation) -> list[Pool]:
@@ -92,15 +92,15 @@ class Inventory:
         of_class = self.classes[where.device_class_name].spec.selectors if where.device_class_name else ()
         selections = [self.selections.of(each.cel.expression) for each in (*of_class, *where.selectors)]
         for pool in self._pools_by_name[where.pool] if where.pool else self.pools.values():
-            for shelf in pool.shelves if where.driver in ("", pool.driver) else ():
-                for position in members(in_turn(selections, shelf)[0]):
-                    if where.device in ("", shelf.spec.devices[position].name):
-                        shelf.taints[position] = (*shelf.taints.get(position, ()), rule.taint)
+            for indexed in pool.slices if where.driver in ("", pool.driver) else ():
+                for position in members(in_turn(selections, indexed)[0]):
+                    if where.device in ("", indexed.spec.devices[position].name):
+                        indexed.taints[position] = (*indexed.taints.get(position, ()), rule.taint)
 
 
-def _node_names(shelf: Shelf) -> set[str]:
+def _node_names(indexed: IndexedSlice) -> set[str]:
     """The nodes that a slice names, or the empty name if it is for a selector or all nodes."""
-    if not shelf.spec.per_device_node_selection:
-        return {shelf.spec.node_name}
-    names = {device.node_name for device in shelf.spec.devices}
+    if not indexed.spec.per_device_node_selection:
+        return {indexed.spec.node_name}
+    names = {device.node_name for device in indexed.spec.devices}
     return {""} if "" in names else names

@@ -16,7 +16,7 @@ CounterName = tuple[str, str]
 
 
 @dataclass(eq=False, slots=True)
-class Shelf:
+class IndexedSlice:
     """A current slice. Its masks number the devices by their position in it."""
 
     pool: "Pool"
@@ -52,20 +52,20 @@ class Pool:
         self.driver, self.name = current[0].spec.driver, current[0].spec.pool.name
         self.stale_slices = [each.name for each in slices if each.spec.pool.generation != generation]
         self.expected_slices = current[0].spec.pool.resource_slice_count
-        self.shelves = sorted((self._shelf(each) for each in current), key=_binds_late)
-        self.binds_late = _binds_late(self.shelves[-1])
+        self.slices = sorted((self._indexed(each) for each in current), key=_binds_late)
+        self.binds_late = _binds_late(self.slices[-1])
         self.flaw = ""
         """Why the pool is invalid, if it is."""
         self.counter_names: list[CounterName] = []
         self.counter_sizes: list[Quantity] = []
         self.counters_left: list[int] = []
         self.uses: dict[str, Use] = {}
-        self._places: dict[str, tuple[Shelf, int]] = {}
-        for shelf in self.shelves:
-            for position, device in enumerate(shelf.spec.devices):
+        self._places: dict[str, tuple[IndexedSlice, int]] = {}
+        for indexed in self.slices:
+            for position, device in enumerate(indexed.spec.devices):
                 if device.name in self._places:
                     self.flaw = f"duplicate device name {device.name}"
-                self._places[device.name] = shelf, position
+                self._places[device.name] = indexed, position
         self._link_counters()
 
     def __str__(self) -> str:
@@ -73,36 +73,38 @@ class Pool:
 
     @property
     def complete(self) -> bool:
-        return len(self.shelves) == self.expected_slices
+        return len(self.slices) == self.expected_slices
 
-    def _shelf(self, source: ResourceSlice) -> Shelf:
+    def _indexed(self, source: ResourceSlice) -> IndexedSlice:
         devices = source.spec.devices
         shareable = sum(1 << i for i, device in enumerate(devices) if device.allow_multiple_allocations)
         taints = {i: device.taints for i, device in enumerate(devices) if device.taints}
-        return Shelf(self, source.name, source.spec, (1 << len(devices)) - 1, shareable, taints)
+        return IndexedSlice(self, source.name, source.spec, (1 << len(devices)) - 1, shareable, taints)
 
     def _link_counters(self) -> None:
         """A device draws on the counter set in its own slice (1.34), or else on the pool's (1.35)."""
-        sets: dict[str, dict[Shelf, dict[str, int]]] = defaultdict(dict)
-        for shelf in self.shelves:
+        sets: dict[str, dict[IndexedSlice, dict[str, int]]] = defaultdict(dict)
+        for indexed in self.slices:
             start = len(self.counters_left)
-            for counter_set in shelf.spec.shared_counters:
-                indexes = sets[counter_set.name][shelf] = {}
+            for counter_set in indexed.spec.shared_counters:
+                indexes = sets[counter_set.name][indexed] = {}
                 for name, counter in counter_set.counters.items():
                     indexes[name] = len(self.counters_left)
                     self.counter_names.append((counter_set.name, name))
                     self.counter_sizes.append(counter.value)
                     self.counters_left.append(counter.value.nanos)
-            shelf.own_counters = range(start, len(self.counters_left))
-        for shelf in self.shelves:
-            if any(device.consumes_counters for device in shelf.spec.devices):
-                shelf.draws = tuple(self._draws(shelf, device, sets) for device in shelf.spec.devices)
+            indexed.own_counters = range(start, len(self.counters_left))
+        for indexed in self.slices:
+            if any(device.consumes_counters for device in indexed.spec.devices):
+                indexed.draws = tuple(self._draws(indexed, device, sets) for device in indexed.spec.devices)
 
-    def _draws(self, shelf: Shelf, device: SliceDevice, sets: dict[str, dict[Shelf, dict[str, int]]]) -> Draws:
+    def _draws(
+        self, indexed: IndexedSlice, device: SliceDevice, sets: dict[str, dict[IndexedSlice, dict[str, int]]]
+    ) -> Draws:
         draws: list[tuple[int, int]] = []
         for use in device.consumes_counters:
             homes = sets[use.counter_set]
-            indexes = homes.get(shelf) or (next(iter(homes.values())) if len(homes) == 1 else {})
+            indexes = homes.get(indexed) or (next(iter(homes.values())) if len(homes) == 1 else {})
             if use.counters.keys() <= indexes.keys():
                 draws += [(indexes[name], counter.value.nanos) for name, counter in use.counters.items()]
             else:
@@ -114,8 +116,8 @@ class Pool:
         """Adds (1) or removes (-1) a stored result. One for a device that is no longer published holds nothing."""
         if result.admin_access or result.device not in self._places:
             return
-        shelf, position = self._places[result.device]
-        device, bit = shelf.spec.devices[position], 1 << position
+        indexed, position = self._places[result.device]
+        device, bit = indexed.spec.devices[position], 1 << position
         use = self.uses.setdefault(result.device, Use())
         (use.holders.append if sign > 0 else use.holders.remove)(holder)
         if result.share_id and device.allow_multiple_allocations:
@@ -125,16 +127,16 @@ class Pool:
                 use.consumed[key] = use.consumed.get(key, 0) + sign * amount.nanos
         else:
             use.whole += sign
-        shelf.held_whole = shelf.held_whole | bit if use.whole else shelf.held_whole & ~bit
-        if bool(use.whole or use.shares) != bool(shelf.in_use & bit):
-            shelf.in_use ^= bit
-            for counter, drawn in shelf.draws[position] if shelf.draws else ():
+        indexed.held_whole = indexed.held_whole | bit if use.whole else indexed.held_whole & ~bit
+        if bool(use.whole or use.shares) != bool(indexed.in_use & bit):
+            indexed.in_use ^= bit
+            for counter, drawn in indexed.draws[position] if indexed.draws else ():
                 self.counters_left[counter] -= sign * drawn
 
 
-def _binds_late(shelf: Shelf) -> bool:
+def _binds_late(indexed: IndexedSlice) -> bool:
     """Devices with binding conditions make a pod wait, so their slices and pools are tried last."""
-    return any(device.binding_conditions for device in shelf.spec.devices)
+    return any(device.binding_conditions for device in indexed.spec.devices)
 
 
 def group_into_pools(slices: Iterable[ResourceSlice]) -> list[Pool]:

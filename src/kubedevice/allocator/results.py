@@ -17,8 +17,8 @@ from kubedevice.model.claims import (
     names_request,
 )
 from kubedevice.model.core import NodeSelector, NodeSelectorTerm, Requirement
-from kubedevice.model.identity import stable_uid
-from kubedevice.model.matching import only_node
+from kubedevice.model.names import stable_uid
+from kubedevice.model.selectors import only_node
 
 _Picks = list[tuple[Alternative, tuple[int, ...]]]
 
@@ -45,7 +45,7 @@ def _result(view: NodeView, claim_name: str, alternative: Alternative, number: i
         pool=pool.name,
         device=device.name,
         admin_access=alternative.admin,
-        tolerations=alternative.wish.tolerations,
+        tolerations=alternative.request_spec.tolerations,
         binding_conditions=device.binding_conditions,
         binding_failure_conditions=device.binding_failure_conditions,
     )
@@ -74,11 +74,11 @@ def _config(claim: ClaimSpec, chosen: list[Alternative]) -> tuple[AllocationConf
 
 def _node_selector(view: NodeView, numbers: list[int]) -> NodeSelector | None:
     terms: list[NodeSelectorTerm] = []
-    for shelf, position in map(view.place, numbers):
-        device = shelf.spec.devices[position]
-        if shelf.spec.node_name or device.node_name or device.binds_to_node:
+    for indexed, position in map(view.place, numbers):
+        device = indexed.spec.devices[position]
+        if indexed.spec.node_name or device.node_name or device.binds_to_node:
             return only_node(view.node.name)
-        if selector := shelf.spec.node_selector or device.node_selector:
+        if selector := indexed.spec.node_selector or device.node_selector:
             terms += selector.node_selector_terms
     expressions = _distinct([each for term in terms for each in term.match_expressions])
     fields = _distinct([each for term in terms for each in term.match_fields])

@@ -3,27 +3,27 @@
 from collections.abc import Hashable, Sequence
 
 from kubedevice import cel
-from kubedevice.allocator.pools import Shelf
+from kubedevice.allocator.pools import IndexedSlice
 
 
 class _Grouping:
     """All devices, grouped by their values of what some selectors read."""
 
-    def __init__(self, shelves: Sequence[Shelf], reads: frozenset[cel.Read]) -> None:
+    def __init__(self, slices: Sequence[IndexedSlice], reads: frozenset[cel.Read]) -> None:
         fingerprint = cel.fingerprint(reads)
         numbers: dict[Hashable, int] = {}
         patterns: dict[tuple[int, ...], int] = {}
         self.views: list[object] = []
         """One device of each group, as selectors see it."""
-        self.pattern_of: dict[Shelf, int] = {}
-        for shelf in shelves:
-            driver, groups = shelf.spec.driver, []
-            for device in shelf.spec.devices:
+        self.pattern_of: dict[IndexedSlice, int] = {}
+        for indexed in slices:
+            driver, groups = indexed.spec.driver, []
+            for device in indexed.spec.devices:
                 group = numbers.setdefault(fingerprint(driver, device), len(numbers))
                 if group == len(self.views):
                     self.views.append(cel.view(reads, driver, device))
                 groups.append(group)
-            self.pattern_of[shelf] = patterns.setdefault(tuple(groups), len(patterns))
+            self.pattern_of[indexed] = patterns.setdefault(tuple(groups), len(patterns))
         self.patterns = list(patterns)
         """The distinct sequences of groups that slices have."""
 
@@ -42,9 +42,9 @@ class _Test:
         self._masks: dict[int, tuple[int, int]] = {}
         self.can_raise = None in self._outcomes
 
-    def masks(self, shelf: Shelf) -> tuple[int, int]:
+    def masks(self, indexed: IndexedSlice) -> tuple[int, int]:
         """The devices for which it is true, and those for which it is false."""
-        pattern = self._grouping.pattern_of[shelf]
+        pattern = self._grouping.pattern_of[indexed]
         if (masks := self._masks.get(pattern)) is None:
             outcomes = list(enumerate(self._outcomes[group] for group in self._grouping.patterns[pattern]))
             true = sum([1 << position for position, outcome in outcomes if outcome])
@@ -61,26 +61,26 @@ class Selection:
         self.can_raise = any(test.can_raise for test in tests)
         """If false, it fails on no device."""
 
-    def masks(self, shelf: Shelf) -> tuple[int, int]:
+    def masks(self, indexed: IndexedSlice) -> tuple[int, int]:
         """The devices that match, and those on which the selector fails. One false operand outweighs any error."""
-        matching, refused = shelf.everything, 0
+        matching, refused = indexed.everything, 0
         for test in self._tests:
-            true, false = test.masks(shelf)
+            true, false = test.masks(indexed)
             matching &= true
             refused |= false
-        return matching, shelf.everything & ~(matching | refused)
+        return matching, indexed.everything & ~(matching | refused)
 
-    def outcome(self, shelf: Shelf, position: int) -> bool | str:
+    def outcome(self, indexed: IndexedSlice, position: int) -> bool | str:
         """Whether the device matches, or the error."""
         try:
-            return self._selector.matches(shelf.spec.driver, shelf.spec.devices[position])
+            return self._selector.matches(indexed.spec.driver, indexed.spec.devices[position])
         except cel.EvaluationError as error:
             return str(error)
 
 
 class Selections:
-    def __init__(self, shelves: Sequence[Shelf]) -> None:
-        self._shelves = shelves
+    def __init__(self, slices: Sequence[IndexedSlice]) -> None:
+        self._shelves = slices
         self._groupings: dict[frozenset[cel.Read], _Grouping] = {}
         self._tests: dict[str, _Test] = {}
         self._selections: dict[str, Selection] = {}
@@ -101,11 +101,11 @@ class Selections:
         return self._tests[expression]
 
 
-def in_turn(selections: Sequence[Selection], shelf: Shelf) -> tuple[int, int]:
+def in_turn(selections: Sequence[Selection], indexed: IndexedSlice) -> tuple[int, int]:
     """Like `Selection.masks`. A device that one selector refuses is not shown to the next, and cannot fail there."""
-    matching, failing = shelf.everything, 0
+    matching, failing = indexed.everything, 0
     for selection in selections:
-        passed, failed = selection.masks(shelf)
+        passed, failed = selection.masks(indexed)
         failing |= matching & failed
         matching &= passed
     return matching, failing

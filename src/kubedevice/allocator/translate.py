@@ -28,13 +28,13 @@ def translate(demand: Demand, view: NodeView) -> Problem:
 
 def device_error(claim: int, alternative: Alternative, view: NodeView, number: int) -> AllocationError:
     """Why the search failed when it came to this device."""
-    shelf, position = view.place(number)
-    device = f"{shelf.pool}/{shelf.spec.devices[position].name}"
-    if shelf.pool.flaw:
-        return AllocationError(claim, "invalid-pool", f"pool {shelf.pool} is invalid: {shelf.pool.flaw}")
+    indexed, position = view.place(number)
+    device = f"{indexed.pool}/{indexed.spec.devices[position].name}"
+    if indexed.pool.flaw:
+        return AllocationError(claim, "invalid-pool", f"pool {indexed.pool} is invalid: {indexed.pool.flaw}")
     of_class = len(alternative.device_class.spec.selectors)
     for index, selection in enumerate(alternative.selections):
-        if isinstance(error := selection.outcome(shelf, position), str):
+        if isinstance(error := selection.outcome(indexed, position), str):
             owner = f"class {alternative.device_class.name}: selector #{index}"
             owner = owner if index < of_class else f"selector #{index - of_class}"
             cause = f"{owner}: CEL runtime error: {error} (request {alternative.name}, device {device})"
@@ -81,7 +81,7 @@ class Translation:
         for rule in alternative.rules:
             candidates &= self._values[rule][1]
         raising = fit.failing & (-1 if admin else self._free) | view.in_flawed_pool
-        return Option(candidates, alternative.wish.count, None, raising, admin, alternative.rules, shares)
+        return Option(candidates, alternative.request_spec.count, None, raising, admin, alternative.rules, shares)
 
     def _check_whole_list(self, claim: int, alternative: Alternative, failing: int) -> None:
         for pool in self._view.pools:
@@ -109,10 +109,10 @@ class Translation:
     def _blocked_by_overdraft(self) -> int:
         """An overdrawn counter stops every device that consumes counters in its scope: its slice, or else its pool."""
         blocked = 0
-        for shelf, first in self._view.shelves:
-            left = shelf.pool.counters_left
-            if any(left[counter] < 0 for counter in shelf.own_counters or range(len(left))):
-                blocked |= sum(1 << number for number, draws in enumerate(shelf.draws, first) if draws)
+        for indexed, first in self._view.slices:
+            left = indexed.pool.counters_left
+            if any(left[counter] < 0 for counter in indexed.own_counters or range(len(left))):
+                blocked |= sum(1 << number for number, draws in enumerate(indexed.draws, first) if draws)
         return blocked
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from kubedevice import cel
 from kubedevice.allocator.capacity import spelling
-from kubedevice.allocator.pools import Pool, Shelf
+from kubedevice.allocator.pools import IndexedSlice, Pool
 from kubedevice.allocator.problem import Draws
 from kubedevice.model.core import Node
-from kubedevice.model.matching import selects
+from kubedevice.model.selectors import selects
 from kubedevice.model.slices import Attribute, SliceDevice, SliceSpec
 
 
@@ -19,45 +19,45 @@ def _serves(where: SliceSpec | SliceDevice, node: Node) -> bool:
     return where.all_nodes or where.node_name == node.name
 
 
-def reachable_from(node: Node, shelf: Shelf) -> int | None:
+def reachable_from(node: Node, indexed: IndexedSlice) -> int | None:
     """The slice's devices that the node can use, or None if it does not see the slice at all."""
-    if shelf.spec.per_device_node_selection:
-        return sum(1 << i for i, device in enumerate(shelf.spec.devices) if _serves(device, node)) or None
-    return shelf.everything if _serves(shelf.spec, node) else None
+    if indexed.spec.per_device_node_selection:
+        return sum(1 << i for i, device in enumerate(indexed.spec.devices) if _serves(device, node)) or None
+    return indexed.everything if _serves(indexed.spec, node) else None
 
 
 class NodeView:
     """Everything here is fixed for as long as the slices are. What is held lives in the pools."""
 
-    def __init__(self, node: Node, shelves: Iterable[Shelf]) -> None:
+    def __init__(self, node: Node, slices: Iterable[IndexedSlice]) -> None:
         self.node = node
-        self.shelves: list[tuple[Shelf, int]] = []
+        self.slices: list[tuple[IndexedSlice, int]] = []
         """With the number of each one's first device."""
         self.size = self.reachable = self.shareable = self.in_flawed_pool = 0
-        for shelf in shelves:
-            if (reachable := reachable_from(node, shelf)) is not None:
-                self.shelves.append((shelf, self.size))
+        for indexed in slices:
+            if (reachable := reachable_from(node, indexed)) is not None:
+                self.slices.append((indexed, self.size))
                 self.reachable |= reachable << self.size
-                self.shareable |= shelf.shareable << self.size
-                self.in_flawed_pool |= shelf.everything << self.size if shelf.pool.flaw else 0
-                self.size += len(shelf.spec.devices)
-        self.pools = list(dict.fromkeys(shelf.pool for shelf, _ in self.shelves))
+                self.shareable |= indexed.shareable << self.size
+                self.in_flawed_pool |= indexed.everything << self.size if indexed.pool.flaw else 0
+                self.size += len(indexed.spec.devices)
+        self.pools = list(dict.fromkeys(indexed.pool for indexed, _ in self.slices))
         self.counter_pools = [pool for pool in self.pools if pool.counters_left]
         self._columns: dict[cel.Read, list[Any]] = {}
         self._values: dict[str, tuple[tuple[int, ...], int]] = {}
 
-    def place(self, number: int) -> tuple[Shelf, int]:
+    def place(self, number: int) -> tuple[IndexedSlice, int]:
         """A device's slice and its position there."""
-        return next((shelf, number - first) for shelf, first in reversed(self.shelves) if first <= number)
+        return next((indexed, number - first) for indexed, first in reversed(self.slices) if first <= number)
 
     def device(self, number: int) -> tuple[Pool, SliceDevice]:
-        shelf, position = self.place(number)
-        return shelf.pool, shelf.spec.devices[position]
+        indexed, position = self.place(number)
+        return indexed.pool, indexed.spec.devices[position]
 
     @cached_property
     def devices(self) -> list[tuple[str, SliceDevice]]:
         """By number, each with its driver."""
-        return [(shelf.spec.driver, device) for shelf, _ in self.shelves for device in shelf.spec.devices]
+        return [(indexed.spec.driver, device) for indexed, _ in self.slices for device in indexed.spec.devices]
 
     def column(self, read: cel.Read) -> list[Any]:
         """By device, the value that a selector would read."""
@@ -66,10 +66,10 @@ class NodeView:
         return self._columns[read]
 
     def held_whole(self) -> int:
-        return sum([shelf.held_whole << first for shelf, first in self.shelves])
+        return sum([indexed.held_whole << first for indexed, first in self.slices])
 
     def in_use(self) -> int:
-        return sum([shelf.in_use << first for shelf, first in self.shelves])
+        return sum([indexed.in_use << first for indexed, first in self.slices])
 
     @cached_property
     def draws(self) -> tuple[Draws, ...]:
@@ -80,9 +80,9 @@ class NodeView:
         if not total:
             return ()
         draws: list[Draws] = []
-        for shelf, _ in self.shelves:
-            own = shelf.draws or ((),) * len(shelf.spec.devices)
-            start = starts.get(shelf.pool)
+        for indexed, _ in self.slices:
+            own = indexed.draws or ((),) * len(indexed.spec.devices)
+            start = starts.get(indexed.pool)
             draws += [tuple((start + counter, amount) for counter, amount in each) for each in own] if start else own
         return tuple(draws)
 
@@ -94,10 +94,10 @@ class NodeView:
         if attribute not in self._values:
             bits: dict[Hashable, int] = {}
             values, present = [], 0
-            for shelf, first in self.shelves:
-                for number, device in enumerate(shelf.spec.devices, first):
+            for indexed, first in self.slices:
+                for number, device in enumerate(indexed.spec.devices, first):
                     mask = 0
-                    if (key := spelling(device.attributes, shelf.spec.driver, attribute)) is not None:
+                    if (key := spelling(device.attributes, indexed.spec.driver, attribute)) is not None:
                         present |= 1 << number
                         for value in _typed_values(device.attributes[key]):
                             mask |= bits.setdefault(value, 1 << len(bits))

@@ -4,25 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-from kubedevice.apiserver import gating, refusals, schemas
-from kubedevice.apiserver.raw import Key, at, with_metadata, without
-from kubedevice.apiserver.resources import Resource
+from kubedevice.apiserver import errors, gating, schemas
+from kubedevice.apiserver.kinds.resources import Resource
+from kubedevice.apiserver.raw import at, with_metadata, without
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim
 from kubedevice.model.codec import decode, encode, parse, to_json
 from kubedevice.model.configuration import Configuration
 from kubedevice.model.defaults import with_defaults
-from kubedevice.model.meta import Json, Object
+from kubedevice.model.meta import Json, NamespacedName, Object
 from kubedevice.model.names import label_key
-from kubedevice.model.problems import (
-    FieldPath,
-    Problem,
-    Reason,
-    forbidden,
-    invalid,
-    quoted,
-    too_long,
-    unknown_field,
-)
+from kubedevice.model.problems import ErrorType, FieldPath, Problem, forbidden, invalid, quoted, too_long, unknown_field
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.model.validation import SelectorCheck, admin_access_problems, content_problems, rules, validate_update
@@ -59,7 +50,7 @@ class Write:
     warnings: list[str] = field(default_factory=list)
 
     @property
-    def key(self) -> Key:
+    def key(self) -> NamespacedName:
         return self.namespace, self.name
 
 
@@ -74,19 +65,19 @@ class Admission:
         expected = {"apiVersion": kind.api_version(write.version), "kind": kind.name}
         for name, value in expected.items():
             if (sent.get(name) or value) != value:
-                raise refusals.bad_request(f"the object's {name} is {quoted(sent[name])}, but the URL is for {value}")
+                raise errors.bad_request(f"the object's {name} is {quoted(sent[name])}, but the URL is for {value}")
         sent = sent | expected
         body, problems = _read(resource, sent, now, self.configuration.release)
         if body is None:
-            causes = "; ".join(str(each) for each in problems[:20] if each.reason is not Reason.UNKNOWN_FIELD)
-            raise refusals.unreadable(f"cannot be read as a {kind.name} of {write.version}: {causes}", write.is_patch)
+            causes = "; ".join(str(each) for each in problems[:20] if each.reason is not ErrorType.UNKNOWN_FIELD)
+            raise errors.unreadable(f"cannot be read as a {kind.name} of {write.version}: {causes}", write.is_patch)
         body, too_new = gating.remove_unknown(resource, self.configuration, body)
         _report_unknown_fields(write, sent, [each.path for each in problems] + too_new)
         namespace, name = (body["metadata"].get(each, "") for each in ("namespace", "name"))
         if kind.namespaced and namespace not in ("", write.namespace):
-            raise refusals.bad_request(f"the object's namespace is {quoted(namespace)}, unlike that in the URL")
+            raise errors.bad_request(f"the object's namespace is {quoted(namespace)}, unlike that in the URL")
         if write.name and name != write.name:
-            raise refusals.bad_request(f"the object's name is {quoted(name)}, unlike that in the URL")
+            raise errors.bad_request(f"the object's name is {quoted(name)}, unlike that in the URL")
         return with_metadata(body, namespace=write.namespace if kind.namespaced else None)
 
     def successor(self, write: Write, old: Json, sent: Json) -> Json:
@@ -150,7 +141,7 @@ def _read(
     problems: list[Problem] = []
     if not resource.modelled:
         sent = schemas.conform(to_newest(sent, []), problems)
-        if any(each.reason is not Reason.UNKNOWN_FIELD for each in problems):
+        if any(each.reason is not ErrorType.UNKNOWN_FIELD for each in problems):
             return None, problems
     obj, more = parse(resource.kind.type, sent, now, release)
     if not obj:
@@ -180,7 +171,7 @@ def _normal(resource: Resource, stored: Json) -> Json:
 def _report_unknown_fields(write: Write, sent: Json, paths: list[FieldPath]) -> None:
     notes = [f"unknown field {quoted(unknown_field(written_path(sent, each)).field)}" for each in paths[:100]]
     if notes and write.field_validation == "Strict":
-        raise refusals.unreadable(f"strict decoding error: {', '.join(notes)}", write.is_patch)
+        raise errors.unreadable(f"strict decoding error: {', '.join(notes)}", write.is_patch)
     if write.field_validation == "Warn":
         write.warnings += notes
 

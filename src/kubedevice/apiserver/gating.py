@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kubedevice.apiserver.resources import Resource
+from kubedevice.apiserver.kinds.resources import Resource
 from kubedevice.model.configuration import Configuration
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import FieldPath

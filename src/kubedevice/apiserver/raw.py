@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from kubedevice.model.meta import Json
-
-Key = tuple[str, str]
-"""Namespace and name."""
+from kubedevice.model.meta import Json, NamespacedName
 
 
 def at(value: Any, path: str) -> Any:
@@ -21,7 +18,7 @@ def text_at(obj: Json, path: str) -> str:
     return value if isinstance(value, str) else ""
 
 
-def key_of(obj: Json) -> Key:
+def key_of(obj: Json) -> NamespacedName:
     return obj["metadata"].get("namespace") or "", obj["metadata"]["name"]
 
 

@@ -7,15 +7,15 @@ from typing import Literal
 
 import msgspec
 
-from kubedevice.apiserver import patching, refusals
+from kubedevice.apiserver import errors, patching
 from kubedevice.apiserver.admission import SERVER_METADATA, Admission, Write, changed_uid
-from kubedevice.apiserver.raw import Key, at, is_terminating, key_of, text_at, with_metadata, without
-from kubedevice.apiserver.refusals import MAX_BODY_BYTES
-from kubedevice.apiserver.resources import BY_TYPE, NAMESPACES, PODS, Resource
-from kubedevice.apiserver.store import Store, encoded
+from kubedevice.apiserver.errors import MAX_BODY_BYTES
+from kubedevice.apiserver.kinds.resources import BY_TYPE, NAMESPACES, PODS, Resource
+from kubedevice.apiserver.raw import at, is_terminating, key_of, text_at, with_metadata, without
+from kubedevice.apiserver.storage.store import Store, encoded
 from kubedevice.apiserver.views import in_version
-from kubedevice.model.identity import generated_name, stable_uid
-from kubedevice.model.meta import Json
+from kubedevice.model.meta import Json, NamespacedName
+from kubedevice.model.names import generated_name, stable_uid
 from kubedevice.model.problems import Problem, required, unsupported
 from kubedevice.model.versions import to_newest, written_path
 from kubedevice.system.clock import timestamp
@@ -47,16 +47,16 @@ class Registry:
         for name in (*_PERMANENT_NAMESPACES, "kube-node-lease"):
             self.create(Write(NAMESPACES, "v1"), {"metadata": {"name": name}})
 
-    def get(self, resource: Resource, key: Key) -> Json:
+    def get(self, resource: Resource, key: NamespacedName) -> Json:
         if found := self._store.get(resource, key):
             return found
-        raise refusals.not_found(resource.kind, key[1])
+        raise errors.not_found(resource.kind, key[1])
 
     def create(self, write: Write, sent: Json) -> Json:
         resource, now = write.resource, timestamp(self._clock())
         new = self._admission.stored_form(write, sent, now)
         if new["metadata"].get("resourceVersion"):
-            raise refusals.bad_request("a new object must not have a resourceVersion")
+            raise errors.bad_request("a new object must not have a resourceVersion")
         name = new["metadata"].get("name") or self._generate_name(write, new["metadata"].get("generateName"))
         key = write.namespace, name
         if write.namespace:
@@ -72,7 +72,7 @@ class Registry:
         if problems := self._admission.problems_of_new(resource, new, self._labels_of(write.namespace)):
             raise self._invalid(write, new, problems)
         if self._store.find(resource, key):
-            raise refusals.already_exists(resource.kind, name)
+            raise errors.already_exists(resource.kind, name)
         return new if write.dry_run else self._store.put(resource, new)
 
     def update(self, write: Write, sent: Json) -> Json:
@@ -86,7 +86,7 @@ class Registry:
         old, write.is_patch = self.get(write.resource, write.key), not write.is_apply
         new = self._admission.stored_form(write, change(self._shown(write, old)), timestamp(self._clock()))
         if (uid := new["metadata"].get("uid")) not in (None, old["metadata"]["uid"]):
-            raise refusals.invalid(write.resource.kind, write.name, [changed_uid(uid)])
+            raise errors.invalid(write.resource.kind, write.name, [changed_uid(uid)])
         return self._replace(write, old, new)
 
     def apply(self, write: Write, applied: object, force: bool) -> tuple[Json, bool]:
@@ -99,16 +99,16 @@ class Registry:
         if write.subresource or self._store.find(write.resource, write.key):
             return self.patch(write, merged), False
         if uid := at(applied, "metadata.uid"):
-            raise refusals.conflict(write.resource.kind, write.name, f"no object has the uid {uid}")
+            raise errors.conflict(write.resource.kind, write.name, f"no object has the uid {uid}")
         return self.create(write, merged(None)), True
 
     def bind(self, write: Write, binding: Json) -> None:
         pod, node = self.get(PODS, write.key), text_at(binding, "target.name")
         if not node:
-            raise refusals.invalid(PODS.kind, write.name, [required(("target", "name"))])
+            raise errors.invalid(PODS.kind, write.name, [required(("target", "name"))])
         _check(PODS, pod, Preconditions(text_at(binding, "metadata.uid"), text_at(binding, "metadata.resourceVersion")))
         if obstacle := _obstacle_to_binding(pod):
-            raise refusals.conflict(PODS.kind, write.name, obstacle)
+            raise errors.conflict(PODS.kind, write.name, obstacle)
         status = pod.get("status") or {}
         conditions = [each for each in status.get("conditions") or () if each.get("type") != "PodScheduled"]
         conditions.append({"type": "PodScheduled", "status": "True", "lastTransitionTime": timestamp(self._clock())})
@@ -116,12 +116,12 @@ class Registry:
             spec = (pod.get("spec") or {}) | {"nodeName": node}
             self._store.put(PODS, pod | {"spec": spec, "status": status | {"conditions": conditions}})
 
-    def delete(self, resource: Resource, key: Key, options: DeleteOptions) -> tuple[Json, bool]:
+    def delete(self, resource: Resource, key: NamespacedName, options: DeleteOptions) -> tuple[Json, bool]:
         """Remove the object, or mark it if something must be waited for. Also says whether it has gone."""
         old = self.get(resource, key)
         _check(resource, old, options.preconditions or Preconditions())
         if self.is_permanent(resource, key):
-            raise refusals.forbidden(resource.kind, key[1], "this namespace may not be deleted")
+            raise errors.forbidden(resource.kind, key[1], "this namespace may not be deleted")
         new = _marked(old, resource.grace_seconds(old, options.grace_period_seconds), self._clock())
         new = with_metadata(new, finalizers=_finalizers(resource, old, options))
         if resource is NAMESPACES:
@@ -130,7 +130,7 @@ class Registry:
             return old if options.dry_run else self._store.remove(resource, key), True
         return new if options.dry_run else self.commit(resource, old, new), False
 
-    def is_permanent(self, resource: Resource, key: Key) -> bool:
+    def is_permanent(self, resource: Resource, key: NamespacedName) -> bool:
         return resource is NAMESPACES and key[1] in _PERMANENT_NAMESPACES
 
     def commit(self, resource: Resource, old: Json, new: Json) -> Json:
@@ -163,15 +163,15 @@ class Registry:
         if write.is_apply and patching.differs_only_in_times(old, new):
             return old
         if len(encoded(new)) > MAX_BODY_BYTES and len(encoded(new)) > len(encoded(old)):
-            raise refusals.too_large("the changed object")
+            raise errors.too_large("the changed object")
         return new if write.dry_run else self.commit(resource, old, new)
 
-    def _invalid(self, write: Write, obj: Json, problems: list[Problem]) -> refusals.Refusal:
+    def _invalid(self, write: Write, obj: Json, problems: list[Problem]) -> errors.StatusError:
         """From 1.33 on, fields are named as v1 has them, whichever version was sent."""
         if not self._admission.configuration.release.names_fields_as_v1:
             shown = self._shown(write, obj)
             problems = [each._replace(path=written_path(shown, each.path)) for each in problems]
-        return refusals.invalid(write.resource.kind, obj["metadata"]["name"], problems)
+        return errors.invalid(write.resource.kind, obj["metadata"]["name"], problems)
 
     def _with_managers(self, write: Write, old: Json | None, new: Json, now: str) -> Json:
         if write.is_apply:
@@ -186,15 +186,15 @@ class Registry:
     def _check_namespace(self, write: Write, name: str) -> None:
         namespace = self._store.find(NAMESPACES, ("", write.namespace))
         if not namespace:
-            raise refusals.not_found(NAMESPACES.kind, write.namespace)
+            raise errors.not_found(NAMESPACES.kind, write.namespace)
         if namespace.terminating:
-            raise refusals.namespace_terminating(write.resource.kind, name, write.namespace)
+            raise errors.namespace_terminating(write.resource.kind, name, write.namespace)
 
     def _labels_of(self, namespace: str) -> dict[str, str]:
         found = self._store.find(NAMESPACES, ("", namespace))
         return found.labels if found else {}
 
-    def _new_uid(self, resource: Resource, key: Key) -> str:
+    def _new_uid(self, resource: Resource, key: NamespacedName) -> str:
         """Unlike that of any earlier holder of the name, even one from before a restart."""
         predecessors, life = self._store.removals(resource, key), self._store.first_revision
         return stable_uid(
@@ -217,10 +217,10 @@ def _check(resource: Resource, stored: Json, expected: Preconditions) -> None:
     metadata = stored["metadata"]
     if expected.uid and expected.uid != metadata["uid"]:
         cause = f"its uid is {metadata['uid']}, not {expected.uid}: another object has taken the name"
-        raise refusals.conflict(resource.kind, metadata["name"], cause)
+        raise errors.conflict(resource.kind, metadata["name"], cause)
     if expected.resource_version and expected.resource_version != metadata["resourceVersion"]:
         cause = "the object has been modified; read it again and repeat the change"
-        raise refusals.conflict(resource.kind, metadata["name"], cause)
+        raise errors.conflict(resource.kind, metadata["name"], cause)
 
 
 def _may_go(resource: Resource, obj: Json) -> bool:
@@ -238,7 +238,7 @@ def _finalizers(resource: Resource, obj: Json, options: DeleteOptions) -> list[s
         return present
     wanted = _FINALIZERS.get(policy or resource.propagation)
     if wanted is None:
-        raise refusals.invalid_options("DeleteOptions", unsupported(("propagationPolicy",), policy, _FINALIZERS))
+        raise errors.invalid_options("DeleteOptions", unsupported(("propagationPolicy",), policy, _FINALIZERS))
     return [each for each in present if each not in (ORPHAN, FOREGROUND)] + wanted
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from kubedevice.apiserver.protobuf.layout import Field, json_fields, kind_layout, layouts_of
 from kubedevice.apiserver.raw import without_nulls
 from kubedevice.model.meta import Json
-from kubedevice.model.problems import FieldPath, Key, Problem, unknown_field, wrong_type
+from kubedevice.model.problems import FieldPath, MapKey, Problem, unknown_field, wrong_type
 from kubedevice.model.quantity import Quantity
 
 _Conformer = Callable[[Any, FieldPath, list[Problem]], Any]
@@ -87,7 +87,7 @@ def _field(api_version: str, field: Field, value: Any, path: FieldPath, problems
     if field.form == "single":
         return member(value, path, problems)
     if field.form == "map" and type(value) is dict:
-        return {key: member(each, (*path, Key(key)), problems) for key, each in value.items() if each is not None}
+        return {key: member(each, (*path, MapKey(key)), problems) for key, each in value.items() if each is not None}
     if field.form != "map" and type(value) is list:
         return [member(each, (*path, index), problems) for index, each in enumerate(value) if each is not None]
     return problems.append(wrong_type(path, "a mapping" if field.form == "map" else "a list", value))

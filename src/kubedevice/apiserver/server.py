@@ -12,14 +12,14 @@ from typing import Self
 from aiohttp import web
 
 from kubedevice.apiserver.admission import Admission
-from kubedevice.apiserver.catalog import Catalog
-from kubedevice.apiserver.disk import Disk
-from kubedevice.apiserver.handler import Handler
+from kubedevice.apiserver.endpoints.handler import Handler
+from kubedevice.apiserver.endpoints.requests import parse_yaml
+from kubedevice.apiserver.endpoints.routes import Catalog
+from kubedevice.apiserver.errors import StatusError
 from kubedevice.apiserver.raw import at
-from kubedevice.apiserver.refusals import Refusal
 from kubedevice.apiserver.registry import Registry
-from kubedevice.apiserver.requests import parse_yaml
-from kubedevice.apiserver.store import HISTORY, Store
+from kubedevice.apiserver.storage.disk import Disk
+from kubedevice.apiserver.storage.store import HISTORY, Store
 from kubedevice.apiserver.tls import Identity
 from kubedevice.kube.client import Client, connect_through
 from kubedevice.model.configuration import DEFAULT, Configuration
@@ -35,7 +35,7 @@ def is_own_kubeconfig(path: Path) -> bool:
     """Whether `write_kubeconfig` made it. `kubectl config` may have rewritten it since, as YAML."""
     try:
         clusters = at(parse_yaml(path.read_bytes()), "clusters")
-    except (OSError, Refusal):
+    except (OSError, StatusError):
         return False
     return isinstance(clusters, list) and [at(each, "name") for each in clusters] == [_NAME]
 

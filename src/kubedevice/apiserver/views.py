@@ -8,10 +8,10 @@ from http import HTTPStatus
 import msgspec
 from msgspec.json import decode, encode
 
-from kubedevice.apiserver.columns import Column
-from kubedevice.apiserver.refusals import Refusal
-from kubedevice.apiserver.resources import Resource
-from kubedevice.apiserver.store import encoded
+from kubedevice.apiserver.errors import StatusError
+from kubedevice.apiserver.kinds.columns import Column
+from kubedevice.apiserver.kinds.resources import Resource
+from kubedevice.apiserver.storage.store import encoded
 from kubedevice.model.kinds import Kind
 from kubedevice.model.meta import Json
 from kubedevice.model.releases import Release
@@ -31,7 +31,7 @@ def negotiate(accept: str) -> str:
         is_known = not form or (form in (_TABLE, _PARTIAL) and f"{options.get('g')}/{options.get('v')}" == _META)
         if is_known and media_type in ("application/json", "application/*", "*/*"):
             return form
-    raise Refusal(HTTPStatus.NOT_ACCEPTABLE, "NotAcceptable", "only application/json is served")
+    raise StatusError(HTTPStatus.NOT_ACCEPTABLE, "NotAcceptable", "only application/json is served")
 
 
 def in_version(obj: Json, version: str, release: Release) -> Json:

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from kubedevice.cdi.rules import validate
 from kubedevice.cdi.spec import CdiError, Spec
+from kubedevice.cdi.validation import validate
 from kubedevice.system.files import write_atomically
 
 SUFFIXES = (".json", ".yaml")

@@ -1,6 +1,10 @@
-"""What a runtime needs to find on the host, beyond the device nodes, when it creates a container."""
+"""What a runtime needs to find on the host, beyond the device nodes, when it creates a container.
+
+Where this machine keeps the CDI specs that others have written.
+"""
 
 import os
+from pathlib import Path
 
 from kubedevice.cdi.merge import Injection
 from kubedevice.cdi.spec import CdiError
@@ -26,3 +30,9 @@ def _require(path: str, role: str) -> None:
         pass  # a runtime is root, and may see what we cannot
     except (OSError, ValueError):
         raise CdiError(f"{path}, {role}, cannot be found on the host") from None
+
+
+def host_directories() -> tuple[Path, ...]:
+    """In a runtime's order: a later one wins."""
+    listed = os.environ.get("KUBEDEVICE_CDI_DIRS") or "/etc/cdi:/var/run/cdi"
+    return tuple(Path(each).absolute() for each in listed.split(":") if each)

@@ -7,7 +7,7 @@ from functools import cache
 from cel_expr_python import cel
 from google.protobuf import descriptor_pb2, descriptor_pool, struct_pb2
 
-from kubedevice.cel import named_resources
+from kubedevice.cel import legacy
 from kubedevice.cel.decoding import TOO_DEEP, decode, decode_unchecked
 from kubedevice.cel.errors import CompileError
 from kubedevice.cel.growth import limit_types
@@ -85,8 +85,8 @@ def _environment(named: bool) -> cel.Env:
         declaration = {"id": f"kubernetes_{number}", "args": parameters, "return": _declared_type(overload.result)}
         functions.setdefault(overload.name.removeprefix("."), []).append(declaration | receiver)
     of_instance = [
-        {"name": f"{named_resources.VARIABLE}.{name}", **_declared_type(f"map<string,{values}>")}
-        for name, values in named_resources.TYPES.items()
+        {"name": f"{legacy.VARIABLE}.{name}", **_declared_type(f"map<string,{values}>")}
+        for name, values in legacy.TYPES.items()
     ]
     config = {
         "stdlib": {"exclude_functions": [{"name": name} for name in REPLACED]},

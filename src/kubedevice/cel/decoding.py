@@ -5,13 +5,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from kubedevice.cel import named_resources
+from kubedevice.cel import legacy
 from kubedevice.cel.errors import CompileError
 from kubedevice.cel.tree import DEVICE, Bind, Call, Constant, Gather, Has, ListOf, Lookup, Loop, MapOf, Name, Node
 from kubedevice.cel.values import Uint
-from kubedevice.system.protos import Schema
+from kubedevice.system.protos import ProtoSchema
 
-_SCHEMA = Schema(Path(__file__).with_name("checked.binpb"))
+_SCHEMA = ProtoSchema(Path(__file__).with_name("checked.binpb"))
 _Envelope, _ParsedEnvelope, _Term, _Type = map(_SCHEMA.message, ("Envelope", "ParsedEnvelope", "Term", "Type"))
 _LOOKUPS = {"_[_]": False, "_[?_]": True, "_?._": True}
 _SCALARS = {1: "bool", 2: "int", 3: "uint", 4: "double", 5: "string", 6: "bytes"}
@@ -84,8 +84,8 @@ class _Decoder:
                 name = term.name.name.removeprefix(".")
                 if name.startswith(f"{DEVICE}."):
                     return Lookup(Name(DEVICE), Constant(name.partition(".")[2]), dotted=True)
-                if (domain := name.removeprefix(named_resources.VARIABLE)) in named_resources.DOMAINS:
-                    section = Lookup(Name(DEVICE), Constant(named_resources.section_of(domain)), dotted=True)
+                if (domain := name.removeprefix(legacy.VARIABLE)) in legacy.DOMAINS:
+                    section = Lookup(Name(DEVICE), Constant(legacy.section_of(domain)), dotted=True)
                     return Lookup(section, Constant(domain))
                 return Name(name)
             case "selection":

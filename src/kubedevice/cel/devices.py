@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from kubedevice.cel.errors import EvaluationError
+from kubedevice.cel.legacy import DOMAINS, entries_in
 from kubedevice.cel.library.quantities import parse_amount
 from kubedevice.cel.library.versions import parse_version
-from kubedevice.cel.named_resources import DOMAINS, entries_in
 from kubedevice.cel.reads import SECTIONS, Read
 from kubedevice.cel.values import Domains, Value
 from kubedevice.model.quantity import Notation, Quantity

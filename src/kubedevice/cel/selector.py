@@ -10,8 +10,8 @@ from kubedevice.cel.decoding import describe_type
 from kubedevice.cel.devices import view
 from kubedevice.cel.errors import CompileError, EvaluationError
 from kubedevice.cel.evaluation import build
+from kubedevice.cel.legacy import is_named
 from kubedevice.cel.literals import check_literals
-from kubedevice.cel.named_resources import is_named
 from kubedevice.cel.reads import Read, reads_of
 from kubedevice.cel.source import conjuncts, excerpt
 from kubedevice.cel.tree import Bind, Call, Loop, Node, descend

@@ -7,7 +7,7 @@ from importlib import import_module
 
 import click
 
-from kubedevice.cli.terminal import complain, discard_output
+from kubedevice.cli.render.terminal import complain, discard_output
 
 _COMMANDS = (
     "run",
@@ -32,7 +32,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         """Loads only that one, or all for a name that is unknown, so that click can suggest another."""
         for each in [name] if name in _COMMANDS else _COMMANDS:
-            self.add_command(getattr(import_module(f"{__name__}.{'plan' if each == 'why' else each}"), each))
+            self.add_command(getattr(import_module(f"{__name__}.commands.{'plan' if each == 'why' else each}"), each))
         return self.commands.get(name)
 
     def invoke(self, ctx: click.Context) -> object:

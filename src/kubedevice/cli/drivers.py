@@ -10,7 +10,7 @@ import click
 from kubedevice.cli.options import together
 
 if TYPE_CHECKING:
-    from kubedevice.cluster.runner import Runner
+    from kubedevice.cluster.runners.base import Runner
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ options = together(
 @contextmanager
 def launched(given: dict[str, Any]) -> "Iterator[list[Runner]]":
     """Takes its own options out of `given`. Leaving ends every process."""
-    from kubedevice.cluster.driver_process import DriverProcess
+    from kubedevice.cluster.runners.process import DriverProcess
     from kubedevice.drivers.options import parse_options
 
     specs, pairs, commands, log_level = (given.pop(each) for each in ("specs", "pairs", "commands", "log_level"))
@@ -82,14 +82,14 @@ def launched(given: dict[str, Any]) -> "Iterator[list[Runner]]":
             stack.enter_context(DriverProcess(spec, parse_options(pairs), len(specs) == 1, log_level)) for spec in specs
         ]
         if commands:
-            from kubedevice.cluster.driver_command import DriverCommand
+            from kubedevice.cluster.runners.command import DriverCommand
 
             runners += (stack.enter_context(DriverCommand(each)) for each in commands)
         yield runners
 
 
 async def once_loaded(runners: "Sequence[Runner]", timeout: float, work: Callable[[], Awaitable[T]]) -> T:
-    from kubedevice.cluster.driver_process import DriverProcess, check_options
+    from kubedevice.cluster.runners.process import DriverProcess, check_options
 
     await check_options([each for each in runners if isinstance(each, DriverProcess)], timeout)
     return await work()

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kubedevice.cli.options import together
-from kubedevice.cli.terminal import warn
+from kubedevice.cli.render.terminal import warn
 
 if TYPE_CHECKING:
+    from kubedevice.analysis.inputs import Inputs
+    from kubedevice.cluster.image_pulls import Puller
     from kubedevice.cluster.kubelet_config import KubeletConfig
-    from kubedevice.cluster.pulls import Puller
     from kubedevice.model.releases import Release
-    from kubedevice.questions.inputs import Inputs
 
 _PATH = click.Path(path_type=Path)
 
@@ -66,8 +66,8 @@ def puller(
     """None unless the user has said something about pulling."""
     if not config and not providers:
         return None
+    from kubedevice.cluster.image_pulls import Puller
     from kubedevice.cluster.kubelet_config import KubeletConfig
-    from kubedevice.cluster.pulls import Puller
     from kubedevice.model.releases import VERIFICATION
 
     config = config or KubeletConfig(release)

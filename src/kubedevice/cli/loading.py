@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from kubedevice.model.reading.files import read_files
-from kubedevice.questions.inputs import Inputs, LiveCluster, gather
+from kubedevice.analysis.inputs import Inputs, LiveCluster, gather
+from kubedevice.manifests.files import read_files
 
 
 def gather_inputs(

@@ -4,15 +4,16 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import structs
 
-from kubedevice.cluster.runner import Api
+from kubedevice.cluster.runners.base import Api
 from kubedevice.model.codec import encode
+from kubedevice.model.core import HOSTNAME
 from kubedevice.model.meta import Json
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.releases import Release
+from kubedevice.model.resources import pod_requests
 from kubedevice.model.slices import ResourceSlice
-from kubedevice.placement.claims import classes_by_resource
-from kubedevice.placement.nodes import HOSTNAME, pod_requests
-from kubedevice.placement.scenario import Scenario
+from kubedevice.scheduling.claims import classes_by_resource
+from kubedevice.simulation.scenario import Scenario
 from kubedevice.system.clock import timestamp
 
 HAS_KUBELET = "kubedevice.io/kubelet"

@@ -1,10 +1,16 @@
-"""A whole cluster in this process, but for the user's drivers."""
+"""A whole cluster in this process, but for the user's drivers.
+
+The directory that holds an embedded cluster's sockets and files.
+
+Waiting for the control plane's word on a pod, which always comes.
+"""
 
 import asyncio
 import os
 import resource
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,19 +20,63 @@ from kubedevice.allocator.search import DEFAULT_BUDGET
 from kubedevice.apiserver import DEFAULT, ApiServer, Configuration
 from kubedevice.apiserver.server import is_own_kubeconfig
 from kubedevice.cel import check_selector
-from kubedevice.cluster.decisions import Decisions
 from kubedevice.cluster.nodes import NodeOptions, Nodes
-from kubedevice.cluster.runner import Api, Runner
+from kubedevice.cluster.runners.base import Api, Runner
 from kubedevice.cluster.supervisor import Supervisor
-from kubedevice.cluster.workspace import workspace
 from kubedevice.controllers import running_controllers
-from kubedevice.controllers.cache import Cache, Key
-from kubedevice.kube import Client, Informer, NoResourceMatch, NotFound
+from kubedevice.controllers.informers import Informers
+from kubedevice.controllers.scheduler.scheduler import refusal_of
+from kubedevice.kube import ApiError, Client, Informer, NoResourceMatch, NotFound
 from kubedevice.model.codec import encode
-from kubedevice.model.core import Node
-from kubedevice.model.meta import Json, Object
+from kubedevice.model.core import Node, Pod
+from kubedevice.model.meta import Json, NamespacedName, Object
 from kubedevice.model.problems import InputError
 from kubedevice.model.slices import DeviceClass, ResourceSlice
+from kubedevice.scheduling.outcome import Outcome, Verdict
+
+# A socket's path holds about 100 bytes, and ours add some 65 to the parent.
+_LONGEST_PARENT = 36
+
+
+@contextmanager
+def workspace() -> Iterator[Path]:
+    """Only its owner can enter it, and it is removed on leaving."""
+    parent = tempfile.gettempdir()
+    if len(os.fsencode(parent)) > _LONGEST_PARENT:
+        parent = "/tmp"
+    with tempfile.TemporaryDirectory(prefix="kubedevice-", dir=parent, ignore_cleanup_errors=True) as directory:
+        yield Path(directory)
+
+
+# Counted in short waits rather than by the clock, since a long search holds the event loop.
+_WAITS = 300
+_WAIT_SECONDS = 0.1
+
+
+class Decisions:
+    def __init__(self) -> None:
+        self._refusals: dict[NamespacedName, ApiError] = {}
+
+    def note_stuck(self, pod: NamespacedName, error: ApiError) -> None:
+        self._refusals[pod] = error
+
+    async def on(self, key: NamespacedName, cache: Informers) -> Pod | Outcome:
+        """The pod once it is bound, or why it will not be."""
+
+        def decided() -> Pod | Outcome | None:
+            pod = cache.pods.objects.get(key)
+            if pod and (decision := pod if pod.spec.node_name else refusal_of(pod)):
+                return decision
+            if error := self._refusals.get(key):
+                return Outcome(Verdict.ERROR, f"the API server refuses what the pod needs: {error}")
+            return None
+
+        for _ in range(_WAITS):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_WAIT_SECONDS):
+                    return await cache.pods.until(decided)
+        return decided() or Outcome(Verdict.ERROR, "the scheduler has neither placed nor refused the pod")
+
 
 Warn = Callable[[str], None]
 
@@ -43,7 +93,7 @@ class Options:
     port: int = 0
     as_planned: bool = False
     """For `run`: each pod gets `plan`'s verdict, and one attempt to prepare its devices."""
-    expected_pods: frozenset[Key] = frozenset()
+    expected_pods: frozenset[NamespacedName] = frozenset()
     """Those that will be loaded once the drivers run. Their claims are kept meanwhile."""
     kubelet_gates_off: frozenset[str] = frozenset()
 
@@ -53,7 +103,7 @@ class Cluster:
     server: ApiServer
     kubeconfig: Path
     client: Client
-    cache: Cache
+    cache: Informers
     nodes: Nodes
     supervisor: Supervisor
     decisions: Decisions
@@ -111,7 +161,7 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
             server.restore(each)
         client = await stack.enter_async_context(server.connect())
         if options.configuration.release.has_v1alpha2:
-            from kubedevice.kube.alpha.following import following_client
+            from kubedevice.kube.legacy import following_client
 
             client = await stack.enter_async_context(following_client(client))
         decisions = Decisions()

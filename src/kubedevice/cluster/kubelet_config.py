@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from kubedevice.credentials.verification import Verification
+from kubedevice.manifests.documents import load_documents
+from kubedevice.manifests.files import InputFile, read_files
+from kubedevice.manifests.findings import Finding, Origin, describe
+from kubedevice.manifests.limits import SyntaxProblem
 from kubedevice.model.codec import check_json
-from kubedevice.model.meta import Excerpt
+from kubedevice.model.meta import PartialStruct
 from kubedevice.model.problems import InputError, Problem, forbidden, invalid, quoted, unknown_field, unsupported
-from kubedevice.model.reading.documents import load_documents
-from kubedevice.model.reading.files import InputFile, read_files
-from kubedevice.model.reading.findings import Finding, Origin, describe
-from kubedevice.model.reading.limits import SyntaxProblem
 from kubedevice.model.releases import (
     DEFAULT_RELEASE,
     DRA,
@@ -37,12 +37,12 @@ _MOST_SHOWN = 20
 _MOST_SPELLED = 1000
 
 
-class _Tracing(Excerpt, frozen=True):
+class _Tracing(PartialStruct, frozen=True):
     endpoint: str | None = None
     sampling_rate_per_million: int | None = None
 
 
-class _Document(Excerpt, frozen=True):
+class _Document(PartialStruct, frozen=True):
     api_version: str = ""
     kind: str = ""
     feature_gates: dict[str, bool | None] | None = None

@@ -9,15 +9,15 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from kubedevice.cdi.directories import host_directories
-from kubedevice.cluster.runner import Api, Site
-from kubedevice.driver.plugin import Plugin
+from kubedevice.cdi.host import host_directories
+from kubedevice.cluster.runners.base import Api, Site
 from kubedevice.drivers.standin import StandIn
 from kubedevice.kube import Client
 from kubedevice.kubelet import Kubelet
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice, SliceDevice
+from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.wire.paths import NodePaths
 
 _ANY_NODE = ""

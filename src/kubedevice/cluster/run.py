@@ -7,17 +7,17 @@ from dataclasses import replace
 
 from kubedevice.cluster.contents import api_for, bound_pods, local_slices, without_pods
 from kubedevice.cluster.embedded import Cluster, Options, Warn, embedded_cluster
-from kubedevice.cluster.runner import Api, Runner
+from kubedevice.cluster.runners.base import Api, Runner
 from kubedevice.kube import NotFound
 from kubedevice.kubelet import ContainerStart, Kubelet, PodStart
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Pod
 from kubedevice.model.names import is_extended_resource
-from kubedevice.placement.claims import EXTENDED_RESOURCES
-from kubedevice.placement.nodes import pod_requests
-from kubedevice.placement.outcome import Outcome, Verdict
-from kubedevice.placement.scenario import DEFAULT_NODE, Scenario
+from kubedevice.model.resources import pod_requests
+from kubedevice.scheduling.claims import EXTENDED_RESOURCES
+from kubedevice.scheduling.outcome import Outcome, Verdict
+from kubedevice.simulation.scenario import DEFAULT_NODE, Scenario
 
 _PATIENCE_SECONDS = 3.0
 _WITHDRAWAL_SECONDS = 0.25

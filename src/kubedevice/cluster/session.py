@@ -1,22 +1,97 @@
-"""`kubedevice cluster`, from its start to its end."""
+"""`kubedevice cluster`, from its start to its end.
+
+A cluster that runs until it is told to stop, for `kubedevice cluster` and for tests.
+"""
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from kubedevice.apiserver.disk import FILE_NAME
-from kubedevice.cluster.contents import local_slices, without_pods
-from kubedevice.cluster.embedded import Cluster, Options, Warn
-from kubedevice.cluster.lasting import lasting_cluster, tending
-from kubedevice.cluster.runner import Api, Runner
-from kubedevice.cluster.twin import Twin, as_stored
+from kubedevice.apiserver.storage.disk import FILE_NAME
+from kubedevice.cluster.contents import HAS_KUBELET, local_slices, own_node, without_pods
+from kubedevice.cluster.dump import Twin, as_stored
+from kubedevice.cluster.embedded import Cluster, Options, Warn, embedded_cluster
+from kubedevice.cluster.runners.base import Api, Runner
+from kubedevice.kube import NotFound, WorkQueue
+from kubedevice.model.core import Node, Pod
+from kubedevice.model.meta import Json
 from kubedevice.model.problems import InputError
-from kubedevice.placement.scenario import Scenario
+from kubedevice.simulation.scenario import Scenario
 from kubedevice.system.processes import STOP_SECONDS
+from kubedevice.system.tasks import Background
+
+_WATCH_SECONDS = 0.5
+
+
+@asynccontextmanager
+async def lasting_cluster(
+    objects: Iterable[Json], node_names: Sequence[str], options: Options, warn: Warn
+) -> AsyncIterator[Cluster]:
+    """The named nodes are made unless they exist. Without a data directory, leaving unprepares what drivers hold."""
+    async with embedded_cluster(objects, options, warn) as cluster:
+        for name in node_names:
+            if ("", name) not in cluster.cache.nodes.objects:
+                cluster.server.restore(own_node(name, options.configuration.release))
+        try:
+            yield cluster
+        finally:
+            if not options.data:
+                await _unprepare_all(cluster)
+
+
+@asynccontextmanager
+async def tending(cluster: Cluster) -> AsyncIterator[None]:
+    """Restarts drivers that end, and starts a node's kubelet when a pod there needs it."""
+    wanted = WorkQueue[str]()
+
+    def notice(_: Pod | None, pod: Pod | None) -> None:
+        if pod and pod.spec.node_name and (pod.status.phase != "Running" or pod.metadata.deletion_timestamp):
+            wanted.add(pod.spec.node_name)
+
+    async def start(name: str) -> None:
+        node = cluster.cache.nodes.objects.get(("", name))
+        if name in cluster.nodes.with_drivers or (node and HAS_KUBELET in node.metadata.annotations):
+            async with cluster.nodes.changing:
+                await cluster.nodes.kubelet(name)
+
+    async def keep_drivers_running() -> None:
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            async with cluster.nodes.changing:
+                await cluster.supervisor.revive()
+
+    cluster.cache.subscribe(Pod, notice)
+    for pod in cluster.cache.pods.objects.values():
+        notice(None, pod)
+    async with Background() as background:
+        background.start(wanted.run(start))
+        background.start(keep_drivers_running())
+        yield
+
+
+async def _unprepare_all(cluster: Cluster) -> None:
+    kubelets = {
+        name: cluster.nodes.kubelets[name] for name in cluster.nodes.with_drivers if name in cluster.nodes.kubelets
+    }
+    for name in kubelets:
+        # Or a Deployment would put new pods in their place.
+        with suppress(NotFound):
+            await cluster.client.patch(Node, name, {"spec": {"unschedulable": True}})
+        await cluster.catch_up(name)
+    pods = [pod for pod in cluster.cache.pods.objects.values() if pod.spec.node_name in kubelets]
+    for pod in pods:
+        with suppress(NotFound):
+            await cluster.client.delete(Pod, pod.name, pod.namespace, grace_seconds=0)
+    for pod in pods:
+        if error := await kubelets[pod.spec.node_name].stopped(pod.metadata.uid):
+            cluster.warn(f"{pod.full_name}: its devices may still be set up: {error}")
+    for error in await cluster.supervisor.release():
+        cluster.warn(f"devices may still be set up: {error}")
+
 
 _STARTED = "started"
 """A file in a data directory. A first start that fails leaves half a dump there, which the next must load again."""

@@ -11,9 +11,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
-from kubedevice.cluster.arrival import create_classes, wait_for_arrival
 from kubedevice.cluster.nodes import Nodes
-from kubedevice.cluster.runner import Api, Runner
+from kubedevice.cluster.readiness import create_classes, wait_for_arrival
+from kubedevice.cluster.runners.base import Api, Runner
 from kubedevice.kube import Client
 from kubedevice.model.problems import InputError
 from kubedevice.system.processes import STOP_SECONDS

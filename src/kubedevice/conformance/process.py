@@ -4,7 +4,7 @@ import asyncio
 import os
 from contextlib import suppress
 
-from kubedevice.cluster.command_line import CommandLine
+from kubedevice.cluster.runners.command import CommandLine
 from kubedevice.model.problems import InputError
 from kubedevice.system.processes import Child
 

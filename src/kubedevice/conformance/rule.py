@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from kubedevice.conformance.rig import Rig
+    from kubedevice.conformance.harness import Harness
 
 Outcome = Literal["pass", "fail", "warn", "skip"]
-Judge = Callable[["Rig"], Awaitable[str | None]]
+Judge = Callable[["Harness"], Awaitable[str | None]]
 """Passes by returning, perhaps with a remark."""
 
 
@@ -91,7 +91,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Patience:
+class Timeouts:
     """In seconds."""
 
     step: float = 45

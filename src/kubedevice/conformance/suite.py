@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from kubedevice.conformance.rig import Rig, Subject, rig_for
-from kubedevice.conformance.rule import Advice, Api, Blocked, Broken, Outcome, Patience, Result, Rule, Skip
+from kubedevice.conformance.harness import Harness, Subject, rig_for
+from kubedevice.conformance.rule import Advice, Api, Blocked, Broken, Outcome, Result, Rule, Skip, Timeouts
 from kubedevice.conformance.rules import RULES
 from kubedevice.conformance.transcript import shortened
 from kubedevice.model.problems import InputError, did_you_mean
@@ -28,7 +28,7 @@ def rule_names(option: str, values: Sequence[str]) -> set[str]:
 
 async def check(
     subject: Subject,
-    patience: Patience,
+    patience: Timeouts,
     chosen: Collection[str] = RULES,
     expected: Collection[str] = (),
     on_start: Callable[[Rule], None] = lambda _: None,
@@ -70,7 +70,7 @@ def _gates_of(rule: Rule) -> list[str]:
     return [DRA.name] * (rule.api is Api.DRA) + [HEALTH_STATUS.name] * rule.name.startswith("health-")
 
 
-async def _judged(rig: Rig, rule: Rule) -> Result:
+async def _judged(rig: Harness, rule: Rule) -> Result:
     outcome: Outcome
     try:
         await rig.require(rule.api)
@@ -92,7 +92,7 @@ async def _judged(rig: Rig, rule: Rule) -> Result:
     )
 
 
-async def _with_ending(rig: Rig, summary: str) -> str:
+async def _with_ending(rig: Harness, summary: str) -> str:
     try:
         await rig.watch_for(_DYING_SECONDS)
     except Broken as error:
@@ -100,7 +100,7 @@ async def _with_ending(rig: Rig, summary: str) -> str:
     return summary
 
 
-def _with_evidence(rig: Rig, rule: Rule, outcome: Outcome, summary: str) -> Result:
+def _with_evidence(rig: Harness, rule: Rule, outcome: Outcome, summary: str) -> Result:
     output = [shortened(each, 240) for each in rig.last_output()] if outcome == "fail" else []
     return Result(rule, outcome, shortened(summary), tuple(rig.transcript.lines), tuple(output))
 

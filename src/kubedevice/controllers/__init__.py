@@ -4,16 +4,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from kubedevice.allocator.search import DEFAULT_BUDGET
-from kubedevice.controllers.cache import Cache, Key, OnStuck
 from kubedevice.controllers.claims import ClaimController
 from kubedevice.controllers.eviction import Evictor
-from kubedevice.controllers.scheduler import Scheduler
+from kubedevice.controllers.informers import Informers, OnStuck
+from kubedevice.controllers.scheduler.scheduler import Scheduler
 from kubedevice.controllers.settings import Settings
 from kubedevice.controllers.workloads import workload_controllers
 from kubedevice.kube import Client
 from kubedevice.model.configuration import DEFAULT, Configuration
+from kubedevice.model.meta import NamespacedName
 from kubedevice.model.releases import TAINTS
-from kubedevice.system.background import Background
+from kubedevice.system.tasks import Background
 
 
 @asynccontextmanager
@@ -25,14 +26,14 @@ async def running_controllers(
     configuration: Configuration = DEFAULT,
     as_planned: bool = False,
     binding_timeout: float = 600.0,
-    expected_pods: frozenset[Key] = frozenset(),
-) -> AsyncIterator[Cache]:
+    expected_pods: frozenset[NamespacedName] = frozenset(),
+) -> AsyncIterator[Informers]:
     """With `as_planned`, every pod gets at once the verdict and message that `plan` would give it, and keeps them.
 
     Nothing then waits for binding conditions or another scheduler, and nothing is evicted or allocated anew.
     The `expected_pods` are yet to be loaded, and keep their claims meanwhile.
     """
-    cache, settings = Cache(client), Settings(configuration, budget, as_planned, binding_timeout, expected_pods)
+    cache, settings = Informers(client), Settings(configuration, budget, as_planned, binding_timeout, expected_pods)
     work = [
         ClaimController(client, cache, settings, on_stuck).run,
         Scheduler(client, cache, settings, on_stuck).run,

@@ -5,10 +5,9 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from kubedevice.controllers.cache import Cache, Key, OnStuck, references
+from kubedevice.controllers.informers import Informers, OnStuck, references
 from kubedevice.controllers.settings import Settings
 from kubedevice.kube import ApiError, Client, NotFound, WorkQueue, record_event
-from kubedevice.model.alpha.notes import is_immediate
 from kubedevice.model.claims import (
     DELETE_PROTECTION,
     MAX_CONSUMERS,
@@ -20,19 +19,25 @@ from kubedevice.model.claims import (
 )
 from kubedevice.model.codec import to_json
 from kubedevice.model.core import Pod, PodClaim, PodClaimStatus
-from kubedevice.model.meta import OwnerReference
-from kubedevice.placement.claims import MissingClaim, claim_from_template, consumer, generated_claim, outlives_consumers
-from kubedevice.placement.dumps import is_done
-from kubedevice.system.background import Background
+from kubedevice.model.legacy.notes import is_immediate
+from kubedevice.model.meta import NamespacedName, OwnerReference
+from kubedevice.scheduling.claims import (
+    MissingClaim,
+    claim_from_template,
+    consumer,
+    generated_claim,
+    outlives_consumers,
+)
+from kubedevice.system.tasks import Background
 
 
 class ClaimController:
-    def __init__(self, client: Client, cache: Cache, settings: Settings, on_stuck: OnStuck | None) -> None:
+    def __init__(self, client: Client, cache: Informers, settings: Settings, on_stuck: OnStuck | None) -> None:
         self._settings = settings
         self._client = client
         self._cache = cache
         self._pods = WorkQueue(on_stuck=on_stuck)
-        self._claims = WorkQueue[Key]()
+        self._claims = WorkQueue[NamespacedName]()
         self._expected = set(settings.expected_pods)
         self._made: dict[str, dict[str, str]] = defaultdict(dict)
         """Claim names by pod uid and entry. Our own are noted at once, since the cache hears of them late."""
@@ -48,7 +53,7 @@ class ClaimController:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new:
             self._expected.discard(new.key)
-        if new and not is_done(new):
+        if new and not new.is_done:
             self._pods.add(new.key)
             for key in references(new) if new.spec.node_name else ():
                 self._claims.add(key)
@@ -71,9 +76,9 @@ class ClaimController:
         for key in self._cache.pods_naming(new.key) if new else ():
             self._pods.add(key)
 
-    async def _provide(self, key: Key) -> None:
+    async def _provide(self, key: NamespacedName) -> None:
         pod = self._cache.pods.objects.get(key)
-        if pod is None or is_done(pod) or pod.metadata.deletion_timestamp:
+        if pod is None or pod.is_done or pod.metadata.deletion_timestamp:
             return
         recorded = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
         entries = [each for each in pod.spec.resource_claims if each.resource_claim_template_name]
@@ -121,7 +126,7 @@ class ClaimController:
         finalizers = () if claim.spec.controller else (DELETE_PROTECTION,)
         return replace(claim, metadata=replace(claim.metadata, name=claim.name * planned, finalizers=finalizers))
 
-    async def _tidy(self, key: Key) -> None:
+    async def _tidy(self, key: NamespacedName) -> None:
         claim = self._cache.claims.objects.get(key)
         if claim is None:
             return
@@ -166,7 +171,7 @@ class ClaimController:
                 pod = await self._client.get(Pod, reference.name, claim.namespace)
             except NotFound:
                 return False
-        return pod.metadata.uid == reference.uid and not is_done(pod)
+        return pod.metadata.uid == reference.uid and not pod.is_done
 
 
 def _owning_pod(claim: ResourceClaim) -> OwnerReference | None:

@@ -6,16 +6,16 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from kubedevice.allocator.inventory import Inventory
-from kubedevice.controllers.cache import Cache, Key, references
+from kubedevice.controllers.informers import Informers, references
 from kubedevice.controllers.pods import set_condition
-from kubedevice.controllers.timing import Alarms, Pace
+from kubedevice.controllers.rate_limit import Alarms, Pace
 from kubedevice.kube import Client, WorkQueue, record_event
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod, Taint, Toleration
+from kubedevice.model.meta import NamespacedName
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from kubedevice.system.background import Background
 from kubedevice.system.clock import seconds_of
-from kubedevice.system.threads import in_daemon_thread
+from kubedevice.system.tasks import Background, in_daemon_thread
 
 _NO_EXECUTE = "NoExecute"
 _Device = tuple[str, str, str]
@@ -46,20 +46,20 @@ def evicting_taints(
 ) -> dict[_Device, list[Taint]]:
     """The devices' own, and those of the rules."""
     return {
-        (shelf.pool.driver, shelf.pool.name, shelf.spec.devices[position].name): evicting
-        for shelf in Inventory((), slices, classes, rules).shelves
-        for position, taints in shelf.taints.items()
+        (indexed.pool.driver, indexed.pool.name, indexed.spec.devices[position].name): evicting
+        for indexed in Inventory((), slices, classes, rules).slices
+        for position, taints in indexed.taints.items()
         if (evicting := [each for each in taints if each.effect == _NO_EXECUTE])
     }
 
 
 class Evictor:
-    def __init__(self, client: Client, cache: Cache) -> None:
+    def __init__(self, client: Client, cache: Informers) -> None:
         self._client, self._cache = client, cache
-        self._queue = WorkQueue[Key]()
+        self._queue = WorkQueue[NamespacedName]()
         self._alarms = Alarms(self._queue.add)
         self._taints: dict[_Device, list[Taint]] = {}
-        self._tainted_slices: dict[Key, tuple[str, str]] = {}
+        self._tainted_slices: dict[NamespacedName, tuple[str, str]] = {}
         """Each with its driver and pool."""
         self._outdated = asyncio.Event()
         self._current = asyncio.Event()
@@ -119,7 +119,7 @@ class Evictor:
         slices = [each for each in published if rules or (each.spec.driver, each.spec.pool.name) in pools]
         return await in_daemon_thread(lambda: evicting_taints(slices, classes, rules), "taints")
 
-    async def _judge(self, key: Key) -> None:
+    async def _judge(self, key: NamespacedName) -> None:
         await self._current.wait()
         pod = self._cache.pods.objects.get(key)
         if pod is None or not pod.spec.node_name or pod.metadata.deletion_timestamp:

@@ -6,7 +6,7 @@ from kubedevice.credentials.durations import HOW_TO_WRITE, parse_duration
 from kubedevice.credentials.patterns import parse_pattern
 from kubedevice.credentials.provider import PROTOCOL_VERSIONS
 from kubedevice.model import names
-from kubedevice.model.meta import Record
+from kubedevice.model.meta import StrictStruct
 from kubedevice.model.problems import Problem, duplicate, forbidden, invalid, required, unsupported
 from kubedevice.model.releases import PROVIDER_TOKENS, Release
 
@@ -16,7 +16,7 @@ _CACHE_TYPES = ("Token", "ServiceAccount")
 _REQUIRED_KEYS, _OPTIONAL_KEYS = "requiredServiceAccountAnnotationKeys", "optionalServiceAccountAnnotationKeys"
 
 
-class Variable(Record, frozen=True):
+class Variable(StrictStruct, frozen=True):
     name: str = ""
     value: str = ""
 
@@ -24,7 +24,7 @@ class Variable(Record, frozen=True):
         return f"Variable({self.name!r})"
 
 
-class TokenAttributes(Record, frozen=True):
+class TokenAttributes(StrictStruct, frozen=True):
     service_account_token_audience: str = ""
     cache_type: str | None = None
     require_service_account: bool | None = None
@@ -32,7 +32,7 @@ class TokenAttributes(Record, frozen=True):
     optional_service_account_annotation_keys: tuple[str, ...] = ()
 
 
-class ProviderConfig(Record, frozen=True):
+class ProviderConfig(StrictStruct, frozen=True):
     name: str = ""
     match_images: tuple[str, ...] = ()
     default_cache_duration: str | None = None

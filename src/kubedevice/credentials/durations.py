@@ -1,6 +1,6 @@
 """Durations as Go writes them, such as `1h30m`."""
 
-from kubedevice.system.go_durations import SECOND, nanos_of
+from kubedevice.system.clock import SECOND, nanos_of
 
 HOW_TO_WRITE = "must be a duration such as 0s, 10m or 1h30m"
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from kubedevice.credentials.config import ProviderConfig, header_problems, provider_problems
 from kubedevice.credentials.patterns import never_matches
+from kubedevice.manifests.documents import load_documents
+from kubedevice.manifests.files import InputFile, read_files
+from kubedevice.manifests.findings import Finding, Origin, lines_of
+from kubedevice.manifests.limits import SyntaxProblem
 from kubedevice.model.codec import check_json
-from kubedevice.model.meta import Record
-from kubedevice.model.problems import InputError, Problem, Reason, duplicate, invalid, quoted, required
-from kubedevice.model.reading.documents import load_documents
-from kubedevice.model.reading.files import InputFile, read_files
-from kubedevice.model.reading.findings import Finding, Origin, lines_of
-from kubedevice.model.reading.limits import SyntaxProblem
+from kubedevice.model.meta import StrictStruct
+from kubedevice.model.problems import ErrorType, InputError, Problem, duplicate, invalid, quoted, required
 from kubedevice.model.releases import DEFAULT_RELEASE, PROVIDER_TOKENS, Release
 
 LARGEST_FILE = 1 << 20
@@ -22,7 +22,7 @@ _SUFFIXES = (".json", ".yaml", ".yml")
 _MOST_SHOWN = 20
 
 
-class _Document(Record, frozen=True):
+class _Document(StrictStruct, frozen=True):
     api_version: str = ""
     kind: str = ""
     providers: tuple[Any, ...] = ()
@@ -146,7 +146,7 @@ class _Reader:
 
 def _find_repeated_keys(file: InputFile, report: Callable[[int, str], None]) -> None:
     """The JSON reader lets them pass and the kubelet does not. JSON is nearly always YAML too."""
-    from kubedevice.model.reading.yaml_documents import load_yaml
+    from kubedevice.manifests.yaml_documents import load_yaml
 
     try:
         load_yaml(file.text, report)
@@ -156,7 +156,7 @@ def _find_repeated_keys(file: InputFile, report: Callable[[int, str], None]) -> 
 
 
 def _without_secrets(problem: Problem) -> Problem:
-    if problem.reason is Reason.WRONG_TYPE and problem.path[:1] in (("env",), ("args",)):
+    if problem.reason is ErrorType.WRONG_TYPE and problem.path[:1] in (("env",), ("args",)):
         hint = "; put it in quotes" if problem.message.endswith("in quotes") else ""
         return problem._replace(message=problem.message.partition(", got ")[0] + hint)
     return problem
@@ -173,7 +173,7 @@ def _doubts(providers: list[ProviderConfig]) -> Iterator[Problem]:
         for place, pattern in enumerate(provider.match_images):
             if why := never_matches(pattern):
                 path = ("providers", index, "matchImages", place)
-                yield Problem(path, Reason.INVALID, f"{quoted(pattern)} matches no image: {why}")
+                yield Problem(path, ErrorType.INVALID, f"{quoted(pattern)} matches no image: {why}")
 
 
 def _located(origin: Origin, problems: list[Problem]) -> list[Remark]:

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from kubedevice.model.meta import Excerpt
+from kubedevice.model.meta import PartialStruct
 from kubedevice.system.clock import timestamp
 from kubedevice.system.files import remove, write_atomically
 
@@ -18,7 +18,7 @@ _WRITTEN_VERSION = "kubelet.config.k8s.io/v1alpha1"
 _LARGEST_FILE = 1 << 24
 
 
-class AccountUse(Excerpt, frozen=True):
+class AccountUse(PartialStruct, frozen=True):
     uid: str
     namespace: str
     name: str
@@ -28,7 +28,7 @@ class SecretUse(AccountUse, frozen=True):
     credential_hash: str = ""
 
 
-class Access(Excerpt, frozen=True):
+class Access(PartialStruct, frozen=True):
     """Who has proved that they may use an image."""
 
     kubernetes_secrets: tuple[SecretUse, ...] | None = None
@@ -57,7 +57,7 @@ def _joined(old: tuple[Use, ...] | None, new: tuple[Use, ...] | None) -> tuple[U
     return tuple(latest[key] for key in sorted(latest)) or None
 
 
-class _Stored(Excerpt, frozen=True):
+class _Stored(PartialStruct, frozen=True):
     api_version: Literal["kubelet.config.k8s.io/v1alpha1", "kubelet.config.k8s.io/v1beta1"]
 
 

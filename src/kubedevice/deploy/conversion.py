@@ -12,12 +12,12 @@ from kubedevice.deploy.kubelet_mounts import mount_node_state
 from kubedevice.deploy.mounts import mount_host_paths
 from kubedevice.deploy.needs import Warn
 from kubedevice.deploy.plugin_mounts import replace_looking_mounts
-from kubedevice.driver.base import Driver
 from kubedevice.drivers.host import PluginOptions, from_plugin_flags
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import InputError
 from kubedevice.model.quantity import Quantity
-from kubedevice.system.endpoint import Address
+from kubedevice.sdk.api.driver import Driver
+from kubedevice.system.telemetry.probe_server import Address
 from kubedevice.wire.paths import NodePaths
 
 PLUGIN = "generic-device-plugin"

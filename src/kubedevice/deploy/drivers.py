@@ -9,15 +9,14 @@ from kubedevice.deploy.access import account_objects
 from kubedevice.deploy.kubelet_mounts import kubelet_paths, mount_node_state
 from kubedevice.deploy.mounts import add_volume, mount_host_paths
 from kubedevice.deploy.needs import Needs, Warn, needs_of, rules_for
-from kubedevice.driver.base import Driver
-from kubedevice.driver.host_path import HostPath
-from kubedevice.driver.settings import DEFAULTS, Settings
 from kubedevice.drivers.loading import device_classes, extended_resources, is_host_config
 from kubedevice.model.codec import encode
 from kubedevice.model.meta import Json, ObjectMeta
 from kubedevice.model.problems import InputError
 from kubedevice.model.releases import EXTENDED_RESOURCE, Release
-from kubedevice.system.endpoint import Address
+from kubedevice.sdk.api.driver import Driver, HostPath
+from kubedevice.sdk.api.settings import DEFAULTS, Settings
+from kubedevice.system.telemetry.probe_server import Address
 from kubedevice.wire.paths import NodePaths
 
 
@@ -127,7 +126,7 @@ def class_objects(driver: Driver, labels: Json, installation: Installation) -> l
 
 
 def _resource_classes(driver: Driver, labels: Json, namespace: str) -> list[Json]:
-    from kubedevice.model.alpha.classes import resource_class
+    from kubedevice.model.legacy.classes import resource_class
 
     classes = device_classes(driver.name, driver).items()
     made = (resource_class(ObjectMeta(name, labels=labels), selector, namespace) for name, selector in classes)

@@ -10,10 +10,10 @@ from itertools import takewhile
 from pathlib import PurePosixPath
 
 from kubedevice.deploy.mounts import covering
-from kubedevice.driver.host_path import HostPath
 from kubedevice.drivers.host.config import Config
 from kubedevice.drivers.host.globs import is_glob
 from kubedevice.drivers.host.views import IN_PLACE, Views, is_below
+from kubedevice.sdk.api.driver import HostPath
 from kubedevice.wire.paths import NodePaths
 
 ROOT = "/kubedevice/host"

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kubedevice.deploy.mounts import add_volume, covering, mount_host_paths, shows
-from kubedevice.driver.host_path import HostPath
-from kubedevice.driver.settings import Settings
 from kubedevice.model.meta import Json
+from kubedevice.sdk.api.driver import HostPath
+from kubedevice.sdk.api.settings import Settings
 from kubedevice.wire.paths import NodePaths
 
 _CONTAINERD_CONFIG = HostPath("/etc/containerd", type="DirectoryOrCreate", read_only=True)

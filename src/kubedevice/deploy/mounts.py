@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import PurePath, PurePosixPath
 from typing import get_args
 
-from kubedevice.driver.checks import absolute_path, expect
-from kubedevice.driver.host_path import COVER, HostPath, HostPathType
 from kubedevice.model.meta import Json
+from kubedevice.sdk.api.driver import COVER, HostPath, HostPathType
+from kubedevice.sdk.api.validation import absolute_path, expect
 
 DEV = HostPath("/dev", type="Directory")
 TYPES: tuple[HostPathType, ...] = get_args(HostPathType)

@@ -9,14 +9,13 @@ from kubedevice.deploy.access import Rule
 from kubedevice.deploy.host_views import exposure, view_mounts, views_for
 from kubedevice.deploy.mounts import DEV, completed, place_of
 from kubedevice.deploy.pods import MEMORY_LIMIT
-from kubedevice.driver.base import Driver
-from kubedevice.driver.checks import expect, items
-from kubedevice.driver.host_path import HostPath
 from kubedevice.drivers.fake import FakeGpus
 from kubedevice.drivers.host import HostDevices
 from kubedevice.drivers.nvidia import NvidiaGpus
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.problems import InputError
+from kubedevice.sdk.api.driver import Driver, HostPath
+from kubedevice.sdk.api.validation import expect, items
 from kubedevice.wire.paths import NodePaths
 
 _THE_IMAGES_OWN = re.compile(r"|etc|run|var(/lib|/run)?|usr(/local)?|(usr/(local/)?)?(s?bin|lib(64|/\w+-linux-gnu)?)")

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import msgspec
 
+from kubedevice.manifests.documents import load_documents
+from kubedevice.manifests.files import InputFile, read_files
+from kubedevice.manifests.limits import SyntaxProblem
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import InputError
-from kubedevice.model.reading.documents import load_documents
-from kubedevice.model.reading.files import InputFile, read_files
-from kubedevice.model.reading.limits import SyntaxProblem
 
 
 class _Shape(msgspec.Struct, rename="camel"):

@@ -10,9 +10,9 @@ from kubedevice.deploy.drivers import Installation
 from kubedevice.deploy.host_views import ROOT, sought_paths
 from kubedevice.deploy.mounts import DEV, is_in_dev
 from kubedevice.deploy.needs import Warn, host_driver_needs
-from kubedevice.driver.host_path import HostPath
 from kubedevice.drivers.host import PluginOptions
 from kubedevice.model.meta import Json
+from kubedevice.sdk.api.driver import HostPath
 
 
 def replace_looking_mounts(

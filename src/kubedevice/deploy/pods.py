@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 
 from kubedevice.model.meta import Json
-from kubedevice.system.endpoint import Address
+from kubedevice.system.telemetry.probe_server import Address
 
 IMAGE = "localhost/kubedevice:latest"
 """What the Dockerfile's instructions build. With a bare name, a node would pull whatever Docker Hub has under it."""

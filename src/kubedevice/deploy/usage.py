@@ -4,9 +4,9 @@ from kubedevice.deploy import pods
 from kubedevice.deploy.access import Rule, account_objects
 from kubedevice.deploy.drivers import Installation
 from kubedevice.deploy.mounts import mount_host_paths
-from kubedevice.driver.host_path import HostPath
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.meta import Json
+from kubedevice.sdk.api.driver import HostPath
 
 NAME = "kubedevice-usage"
 _READ = ("list", "watch")

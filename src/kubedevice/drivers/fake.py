@@ -5,14 +5,14 @@ from typing import Any, Literal
 
 import msgspec
 
-from kubedevice.driver.base import Driver
-from kubedevice.driver.devices import Amount, Capacity, Counters, Device
-from kubedevice.driver.edits import Edits
-from kubedevice.driver.errors import DriverError
-from kubedevice.driver.grants import Grant
-from kubedevice.model.identity import stable_uid
+from kubedevice.model.names import stable_uid
 from kubedevice.model.quantity import NANO, Quantity
 from kubedevice.model.semver import Version
+from kubedevice.sdk.api.devices import Amount, Capacity, Counters, Device
+from kubedevice.sdk.api.driver import Driver
+from kubedevice.sdk.api.edits import Edits
+from kubedevice.sdk.api.errors import DriverError
+from kubedevice.sdk.api.grants import Grant
 
 _WHOLE = {"memory": Quantity.parse("80Gi"), "compute": Quantity.parse("100")}
 _STEPS = {"memory": Quantity.parse("1Gi"), "compute": Quantity.parse("1")}

@@ -9,14 +9,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
-from kubedevice.driver.base import Driver, overrides
-from kubedevice.driver.checks import entries, text
-from kubedevice.driver.errors import DriverError, place, short_path, source_files, summary
 from kubedevice.drivers.files import import_driver_file
 from kubedevice.drivers.options import constructor_arguments
 from kubedevice.model import names
 from kubedevice.model.phrases import nearest
 from kubedevice.model.problems import InputError, did_you_mean
+from kubedevice.sdk.api.driver import Driver, overrides
+from kubedevice.sdk.api.errors import DriverError, place, short_path, source_files, summary
+from kubedevice.sdk.api.validation import entries, text
 from kubedevice.system.imports import make_importable
 
 log = logging.getLogger(__name__)

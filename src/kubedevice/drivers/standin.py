@@ -4,11 +4,11 @@ import hashlib
 import re
 from collections.abc import Mapping
 
-from kubedevice.driver.base import Proxy
-from kubedevice.driver.devices import Device
-from kubedevice.driver.edits import Edits
-from kubedevice.driver.grants import Grant
 from kubedevice.model.slices import SliceDevice
+from kubedevice.sdk.api.devices import Device
+from kubedevice.sdk.api.driver import Proxy
+from kubedevice.sdk.api.edits import Edits
+from kubedevice.sdk.api.grants import Grant
 
 
 class StandIn(Proxy):

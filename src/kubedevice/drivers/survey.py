@@ -5,12 +5,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from kubedevice.driver.base import Driver, attach
-from kubedevice.driver.health import HealthMonitor
-from kubedevice.driver.inventory import Inventory
-from kubedevice.driver.offers import Offer
-from kubedevice.driver.settings import DEFAULTS, Settings
 from kubedevice.model.codec import to_json
+from kubedevice.sdk.api.driver import Driver, attach
+from kubedevice.sdk.api.settings import DEFAULTS, Settings
+from kubedevice.sdk.health import HealthMonitor
+from kubedevice.sdk.inventory import Inventory
+from kubedevice.sdk.resourceslice.devices import Offer
 
 
 async def survey(driver: Driver, node_name: str, settings: Settings = DEFAULTS) -> list[dict[str, Any]]:

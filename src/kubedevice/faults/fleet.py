@@ -19,7 +19,7 @@ from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 
 
-class Verdict(NamedTuple):
+class TaintDecision(NamedTuple):
     node: str
     fault: Fault
     effect: Severity
@@ -57,7 +57,7 @@ class Fleet:
     def _hold_down(self) -> float:
         return 0 if self._now is None else self._policy.hold_down
 
-    def verdicts(self, slices: Iterable[ResourceSlice], release: Release) -> list[Verdict]:
+    def verdicts(self, slices: Iterable[ResourceSlice], release: Release) -> list[TaintDecision]:
         """By node, then card."""
         policy, published = self._policy, published_by_node(slices, self._policy.driver)
         found: list[tuple[str, Fault]] = []
@@ -76,7 +76,9 @@ class Fleet:
             rules = [
                 rule_for(node, fault, effect, each) for each in targets or [usual_target(node, fault, policy.driver)]
             ]
-            verdicts.append(Verdict(node, fault, effect, rules * can_write(effect, release), is_capped, bool(targets)))
+            verdicts.append(
+                TaintDecision(node, fault, effect, rules * can_write(effect, release), is_capped, bool(targets))
+            )
         return verdicts
 
     def devices(

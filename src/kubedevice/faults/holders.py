@@ -18,12 +18,6 @@ class Holder(NamedTuple):
     """None if we cannot tell which it has."""
 
 
-def claim_keys(pod: Pod) -> list[tuple[str, str]]:
-    extended = pod.status.extended_resource_claim_status
-    names = [*map(pod.claim_name, pod.spec.resource_claims), extended.resource_claim_name if extended else ""]
-    return [(pod.namespace, name) for name in names if name]
-
-
 def holders_among(
     pods: Iterable[Pod],
     claims: Mapping[tuple[str, str], ResourceClaim],
@@ -35,7 +29,7 @@ def holders_among(
     cards = {(each.pool, each.device): each.card for each in published}
     found = []
     for pod in (each for each in pods if not each.finished):
-        allocations = (claims[key].status.allocation for key in claim_keys(pod) if key in claims)
+        allocations = (claims[key].status.allocation for key in pod.claim_keys() if key in claims)
         results = [each for a in allocations if a for each in a.devices.results if each.driver == driver]
         held = {cards.get((each.pool, each.device), _number_of(each.device)) for each in results}
         asked = _asked_of_plugin(pod, resources)

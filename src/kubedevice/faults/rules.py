@@ -13,9 +13,8 @@ from kubedevice.faults.findings import Fault, Severity
 from kubedevice.faults.reports import DeviceInfo
 from kubedevice.faults.tracking import HOLD_DOWN_SECONDS
 from kubedevice.model.core import Taint
-from kubedevice.model.identity import stable_uid
 from kubedevice.model.meta import ObjectMeta
-from kubedevice.model.names import label_value
+from kubedevice.model.names import label_value, stable_uid
 from kubedevice.model.phrases import some
 from kubedevice.model.slices import ORIGIN_ANNOTATION, DeviceTaintRule, TaintRuleSelector, TaintRuleSpec
 

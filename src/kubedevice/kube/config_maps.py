@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kubedevice.kube.client import Client
 from kubedevice.kube.errors import ApiError, Conflict, NotFound
 from kubedevice.model.coordination import ConfigMap
-from kubedevice.system.backoff import backoff
+from kubedevice.system.tasks import backoff
 
 _READS, _READ_PAUSE = 3, 0.05
 _WRITES = 20

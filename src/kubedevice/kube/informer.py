@@ -11,8 +11,7 @@ from typing import Generic, Self, TypeVar
 from kubedevice.kube.client import Client
 from kubedevice.kube.errors import ApiError, NoResourceMatch, NotServed, Unreachable
 from kubedevice.model.meta import Object
-from kubedevice.system.background import Background
-from kubedevice.system.backoff import backoff
+from kubedevice.system.tasks import Background, backoff
 
 log = logging.getLogger(__name__)
 

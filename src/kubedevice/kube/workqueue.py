@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
 from kubedevice.kube.errors import ApiError
-from kubedevice.system.background import Background
-from kubedevice.system.backoff import backoff
+from kubedevice.system.tasks import Background, backoff
 
 log = logging.getLogger(__name__)
 

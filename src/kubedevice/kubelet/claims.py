@@ -13,9 +13,9 @@ from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import TRANSLATED
 from kubedevice.wire.claim_checkpoint import FILE_NAME, ClaimState, encode_claims, read_claims
-from kubedevice.wire.values import ClaimRef, PreparedDevice
+from kubedevice.wire.values import ClaimRef, ResponseDevice
 
-_DevicesByDriver = dict[str, tuple[PreparedDevice, ...]]
+_DevicesByDriver = dict[str, tuple[ResponseDevice, ...]]
 
 
 @dataclass(slots=True, eq=False)
@@ -56,7 +56,7 @@ class Claims:
         """By claim name."""
         return {each.ref.name: each for each in self._by_pod.get(pod_uid, ())}
 
-    async def prepare(self, pod: Pod) -> dict[str, list[PreparedDevice]]:
+    async def prepare(self, pod: Pod) -> dict[str, list[ResponseDevice]]:
         """The devices of each of the pod's claims, by claim name.
 
         Nothing is rolled back on failure. The pod holds its claims from before the first call, since a driver that
@@ -174,7 +174,7 @@ def obstacle_to_use(claim: ResourceClaim, pod: Pod, must_be_owned: bool) -> str:
 
 def _drivers_of(claim: ResourceClaim) -> list[str]:
     if TRANSLATED in claim.metadata.annotations:
-        from kubedevice.model.alpha.notes import notes_in
+        from kubedevice.model.legacy.notes import notes_in
 
         if handlers := notes_in(claim.metadata).handlers:
             return list(handlers)

@@ -11,9 +11,9 @@ from kubedevice.cdi.spec import CdiError, DeviceNode, Hook, IntelRdt, Mount, Net
 from kubedevice.kubelet.devices.edits import plugin_edits
 from kubedevice.model.core import Container, Pod
 from kubedevice.wire.device_plugin import Allocated
-from kubedevice.wire.values import PreparedDevice
+from kubedevice.wire.values import ResponseDevice
 
-DevicesByClaim = Mapping[str, Sequence[PreparedDevice]]
+DevicesByClaim = Mapping[str, Sequence[ResponseDevice]]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,7 +50,7 @@ class ClaimUse(NamedTuple):
     request: str
     label: str
 
-    def includes(self, device: PreparedDevice) -> bool:
+    def includes(self, device: ResponseDevice) -> bool:
         return not self.request or not device.requests or self.request in device.requests
 
 

@@ -9,7 +9,7 @@ from kubedevice.kube import Client
 from kubedevice.kubelet.health import DriverHealth
 from kubedevice.kubelet.plugins import Refused
 from kubedevice.model.releases import Release
-from kubedevice.system.background import Background
+from kubedevice.system.tasks import Background
 from kubedevice.wire.dra import DraClient
 from kubedevice.wire.values import ClaimRef, ClaimResult, PluginInfo, WireError
 
@@ -66,7 +66,7 @@ class Drivers:
             raise Refused(str(error)) from None
         async with instance.client, Background() as background:
             if self._release.has_v1alpha2:
-                from kubedevice.kubelet.named import start_publishing
+                from kubedevice.kubelet.legacy import start_publishing
 
                 await start_publishing(instance.client, background)
             instances.append(instance)
@@ -85,7 +85,7 @@ class Drivers:
     def _dial(self, info: PluginInfo, endpoint: Path) -> DraClient:
         if not self._release.has_v1alpha2:
             return DraClient(endpoint, info.supported_versions, self._release)
-        from kubedevice.kubelet.named import NamedDriver
+        from kubedevice.kubelet.legacy import NamedDriver
 
         return NamedDriver(self._client, self._node_name, info.name, endpoint, info.supported_versions)
 

@@ -18,12 +18,12 @@ from kubedevice.kubelet.plugins import PluginHandler, Plugins
 from kubedevice.kubelet.pod_resources import PodResourcesLister
 from kubedevice.kubelet.reporter import PodReporter
 from kubedevice.kubelet.runtime import Runtime
-from kubedevice.kubelet.wiping import Wiper
+from kubedevice.kubelet.slice_cleanup import Wiper
 from kubedevice.kubelet.worker import NodeServices, PodWorker
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.releases import DEFAULT_RELEASE, Release
-from kubedevice.system.background import Background
+from kubedevice.system.tasks import Background
 from kubedevice.wire.device_plugin import DEVICE_PLUGIN
 from kubedevice.wire.dra import KUBELET_DEADLINE
 from kubedevice.wire.paths import NodePaths
@@ -71,7 +71,7 @@ class Kubelet:
         self.paths = paths
         self._wipe_slices, self._rebooted, self._serve_sockets = wipe_slices, rebooted, serve_sockets
         if release.has_v1alpha2:
-            from kubedevice.kube.alpha.client import TranslatingClient
+            from kubedevice.kube.legacy import TranslatingClient
 
             client = TranslatingClient(client)
         self._wiper = Wiper(client, node_name, release, drivers_to_spare)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from kubedevice.kube import ApiError, Client, Conflict, NotFound
 from kubedevice.model.core import Node
 from kubedevice.model.meta import ObjectMeta
-from kubedevice.system.backoff import backoff
+from kubedevice.system.tasks import backoff
 
 log = logging.getLogger(__name__)
 

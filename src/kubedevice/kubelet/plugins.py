@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from kubedevice.kubelet.sockets import Socket, SocketWatcher, watching_sockets
-from kubedevice.system.background import Background
-from kubedevice.system.backoff import backoff
+from kubedevice.system.tasks import Background, backoff
 from kubedevice.wire.registration import RegistrationClient
 from kubedevice.wire.values import PluginInfo, WireError
 

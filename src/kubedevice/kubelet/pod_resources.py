@@ -85,7 +85,7 @@ class PodResourcesLister:
         self.counters[f'kubelet_pod_resources_endpoint_{name}{{server_api_version="{version}"}}'] += 1
 
     def _describe(self, pod: Pod, sidecars: bool = True) -> PodResources:
-        lasting = [each for each in pod.spec.init_containers if sidecars and each.restart_policy == "Always"]
+        lasting = [each for each in pod.spec.init_containers if sidecars and each.is_sidecar]
         containers = (self._describe_container(pod, each) for each in (*lasting, *pod.spec.containers))
         return PodResources(pod.namespace, pod.name, tuple(containers))
 

@@ -15,9 +15,7 @@ def running(pod: Pod, sandbox: Sandbox, health: Health, now: str) -> Json:
     state = {"running": {"startedAt": sandbox.started_at}}
     completed = _completed(sandbox.started_at, sandbox.started_at)
     init = [
-        _container(each, state, sandbox)
-        if _is_sidecar(each)
-        else _container(each, completed, sandbox) | {"ready": True}
+        _container(each, state, sandbox) if each.is_sidecar else _container(each, completed, sandbox) | {"ready": True}
         for each in pod.spec.init_containers
     ]
     containers = [_container(each, state, sandbox) for each in pod.spec.containers]
@@ -50,7 +48,7 @@ def stopped(pod: Pod, sandbox: Sandbox | None, now: str) -> Json:
         }
     began = sandbox.started_at
     init = [
-        _container(each, _completed(began, now if _is_sidecar(each) else began), sandbox)
+        _container(each, _completed(began, now if each.is_sidecar else began), sandbox)
         for each in pod.spec.init_containers
     ]
     containers = [_container(each, _completed(began, now), sandbox) for each in pod.spec.containers]
@@ -82,10 +80,6 @@ def _conditions(pod: Pod, ready: bool, initialized: bool, why_not: str, now: str
         | ({"reason": reason} if reason and not holds else {})
         for name, (holds, reason) in ours.items()
     ] + [to_json(each) for each in pod.status.conditions if each.type not in ours]
-
-
-def _is_sidecar(container: Container) -> bool:
-    return container.restart_policy == "Always"
 
 
 def _completed(began: str, ended: str) -> Json:

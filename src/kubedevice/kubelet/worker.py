@@ -18,10 +18,9 @@ from kubedevice.kubelet.reporter import PodReporter
 from kubedevice.kubelet.runtime import Runtime, Sandbox
 from kubedevice.model.core import Pod
 from kubedevice.model.releases import DRA, HEALTH_STATUS
-from kubedevice.system import tracing
-from kubedevice.system.background import Background
-from kubedevice.system.backoff import backoff
 from kubedevice.system.clock import timestamp
+from kubedevice.system.tasks import Background, backoff
+from kubedevice.system.telemetry import tracing
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from kubedevice.model.core import NodeSelector, Toleration
-from kubedevice.model.meta import Condition, Json, Object, ObjectMeta, Record
+from kubedevice.model.meta import Condition, Json, Object, ObjectMeta, StrictStruct
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.slices import Opaque, Selector
 
@@ -14,11 +14,11 @@ POD_CLAIM_ANNOTATION = "resource.kubernetes.io/pod-claim-name"
 ADMIN_ACCESS_LABEL = "resource.kubernetes.io/admin-access"
 
 
-class CapacityRequirements(Record, frozen=True):
+class CapacityRequirements(StrictStruct, frozen=True):
     requests: dict[str, Quantity] = {}
 
 
-class Wish(Record, frozen=True):
+class RequestSpec(StrictStruct, frozen=True):
     """What a request and each of its alternatives have in common."""
 
     device_class_name: str = ""
@@ -29,50 +29,50 @@ class Wish(Record, frozen=True):
     capacity: CapacityRequirements | None = None
 
 
-class ExactRequest(Wish, frozen=True):
+class ExactRequest(RequestSpec, frozen=True):
     admin_access: bool = False
 
 
-class SubRequest(Wish, frozen=True):
+class SubRequest(RequestSpec, frozen=True):
     name: str = ""
 
 
-class Request(Record, frozen=True):
+class Request(StrictStruct, frozen=True):
     name: str = ""
     exactly: ExactRequest | None = None
     first_available: tuple[SubRequest, ...] = ()
 
-    def alternatives(self) -> list[tuple[str, Wish]]:
+    def alternatives(self) -> list[tuple[str, RequestSpec]]:
         """Each way to satisfy the request, best first, under the name that its results would carry."""
         if self.exactly:
             return [(self.name, self.exactly)]
         return [(f"{self.name}/{each.name}", each) for each in self.first_available]
 
 
-class Constraint(Record, frozen=True):
+class Constraint(StrictStruct, frozen=True):
     requests: tuple[str, ...] = ()
     match_attribute: str = ""
     distinct_attribute: str = ""
 
 
-class ClaimConfig(Record, frozen=True):
+class ClaimConfig(StrictStruct, frozen=True):
     requests: tuple[str, ...] = ()
     opaque: Opaque = Opaque()
 
 
-class DeviceClaim(Record, frozen=True):
+class DeviceClaim(StrictStruct, frozen=True):
     requests: tuple[Request, ...] = ()
     constraints: tuple[Constraint, ...] = ()
     config: tuple[ClaimConfig, ...] = ()
 
 
-class ClaimSpec(Record, frozen=True):
+class ClaimSpec(StrictStruct, frozen=True):
     devices: DeviceClaim = DeviceClaim()
     controller: str = ""
     """Only in 1.31: the driver whose control-plane controller allocates the claim."""
 
 
-class DeviceResult(Record, frozen=True):
+class DeviceResult(StrictStruct, frozen=True):
     request: str = ""
     driver: str = ""
     pool: str = ""
@@ -85,18 +85,18 @@ class DeviceResult(Record, frozen=True):
     consumed_capacity: dict[str, Quantity] = {}
 
 
-class AllocationConfig(Record, frozen=True):
+class AllocationConfig(StrictStruct, frozen=True):
     source: str = ""
     requests: tuple[str, ...] = ()
     opaque: Opaque = Opaque()
 
 
-class DeviceAllocation(Record, frozen=True):
+class DeviceAllocation(StrictStruct, frozen=True):
     results: tuple[DeviceResult, ...] = ()
     config: tuple[AllocationConfig, ...] = ()
 
 
-class Allocation(Record, frozen=True):
+class Allocation(StrictStruct, frozen=True):
     devices: DeviceAllocation = DeviceAllocation()
     node_selector: NodeSelector | None = None
     allocation_timestamp: str = ""
@@ -104,20 +104,20 @@ class Allocation(Record, frozen=True):
     """Only in 1.31."""
 
 
-class Consumer(Record, frozen=True):
+class Consumer(StrictStruct, frozen=True):
     api_group: str = ""
     resource: str = ""
     name: str = ""
     uid: str = ""
 
 
-class NetworkData(Record, frozen=True):
+class NetworkData(StrictStruct, frozen=True):
     interface_name: str = ""
     ips: tuple[str, ...] = ()
     hardware_address: str = ""
 
 
-class DeviceStatus(Record, frozen=True):
+class DeviceStatus(StrictStruct, frozen=True):
     driver: str = ""
     pool: str = ""
     device: str = ""
@@ -127,7 +127,7 @@ class DeviceStatus(Record, frozen=True):
     network_data: NetworkData | None = None
 
 
-class ClaimStatus(Record, frozen=True):
+class ClaimStatus(StrictStruct, frozen=True):
     allocation: Allocation | None = None
     reserved_for: tuple[Consumer, ...] = ()
     devices: tuple[DeviceStatus, ...] = ()
@@ -140,7 +140,7 @@ class ResourceClaim(Object, frozen=True):
     status: ClaimStatus = ClaimStatus()
 
 
-class TemplateSpec(Record, frozen=True):
+class TemplateSpec(StrictStruct, frozen=True):
     metadata: ObjectMeta = ObjectMeta()
     spec: ClaimSpec = ClaimSpec()
 

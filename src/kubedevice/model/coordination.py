@@ -1,6 +1,6 @@
 """The kinds through which components talk to each other. They do not bear on placement."""
 
-from kubedevice.model.meta import Excerpt, Object
+from kubedevice.model.meta import Object, PartialStruct
 
 
 class ConfigMap(Object, frozen=True):
@@ -9,7 +9,7 @@ class ConfigMap(Object, frozen=True):
     immutable: bool = False
 
 
-class LeaseSpec(Excerpt, frozen=True):
+class LeaseSpec(PartialStruct, frozen=True):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     acquire_time: str = ""

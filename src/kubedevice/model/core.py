@@ -4,9 +4,10 @@ import re
 
 import msgspec
 
-from kubedevice.model.meta import Condition, Excerpt, Json, Object, Record
+from kubedevice.model.meta import Condition, Json, NamespacedName, Object, PartialStruct, StrictStruct
 from kubedevice.model.quantity import Quantity
 
+HOSTNAME = "kubernetes.io/hostname"
 _WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,19}")
 
 
@@ -20,22 +21,22 @@ def is_beyond(value: str, operator: str, bound: str) -> bool:
     return left is not None and right is not None and (left > right if operator == "Gt" else left < right)
 
 
-class Requirement(Record, frozen=True):
+class Requirement(StrictStruct, frozen=True):
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] = ()
 
 
-class NodeSelectorTerm(Record, frozen=True):
+class NodeSelectorTerm(StrictStruct, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
 
-class NodeSelector(Record, frozen=True):
+class NodeSelector(StrictStruct, frozen=True):
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
-class Taint(Record, frozen=True):
+class Taint(StrictStruct, frozen=True):
     """On a node or on a device."""
 
     key: str = ""
@@ -44,7 +45,7 @@ class Taint(Record, frozen=True):
     time_added: str = ""
 
 
-class Toleration(Record, frozen=True):
+class Toleration(StrictStruct, frozen=True):
     """Of a pod or of a device request."""
 
     key: str = ""
@@ -66,25 +67,25 @@ class Namespace(Object, frozen=True):
     status: Json = {}
 
 
-class NodeSpec(Excerpt, frozen=True):
+class NodeSpec(PartialStruct, frozen=True):
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
 
-class NodeInfo(Excerpt, frozen=True):
+class NodeSystemInfo(PartialStruct, frozen=True):
     kubelet_version: str = ""
     container_runtime_version: str = ""
 
 
-class NodeAddress(Excerpt, frozen=True):
+class NodeAddress(PartialStruct, frozen=True):
     type: str = ""
     address: str = ""
 
 
-class NodeStatus(Excerpt, frozen=True):
+class NodeStatus(PartialStruct, frozen=True):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
-    node_info: NodeInfo = NodeInfo()
+    node_info: NodeSystemInfo = NodeSystemInfo()
     addresses: tuple[NodeAddress, ...] = ()
 
 
@@ -93,24 +94,24 @@ class Node(Object, frozen=True):
     status: NodeStatus = NodeStatus()
 
 
-class ContainerClaim(Record, frozen=True):
+class ContainerClaim(StrictStruct, frozen=True):
     name: str = ""
     request: str = ""
 
 
-class Resources(Record, frozen=True):
+class Resources(StrictStruct, frozen=True):
     limits: dict[str, Quantity] = {}
     requests: dict[str, Quantity] = {}
     claims: tuple[ContainerClaim, ...] = ()
 
 
-class EnvVar(Excerpt, frozen=True):
+class EnvVar(PartialStruct, frozen=True):
     name: str = ""
     value: str = ""
     value_from: Json | None = None
 
 
-class Container(Excerpt, frozen=True):
+class Container(PartialStruct, frozen=True):
     name: str = ""
     image: str = ""
     image_pull_policy: str = ""
@@ -119,32 +120,37 @@ class Container(Excerpt, frozen=True):
     restart_policy: str = ""
     ports: tuple[Json, ...] = ()
 
+    @property
+    def is_sidecar(self) -> bool:
+        """Whether this init container keeps running beside the pod's other containers."""
+        return self.restart_policy == "Always"
 
-class PodClaim(Record, frozen=True):
+
+class PodClaim(StrictStruct, frozen=True):
     name: str = ""
     resource_claim_name: str = ""
     resource_claim_template_name: str = ""
 
 
-class NodeAffinity(Excerpt, frozen=True):
+class NodeAffinity(PartialStruct, frozen=True):
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
 
 
-class Affinity(Record, frozen=True):
+class Affinity(StrictStruct, frozen=True):
     node_affinity: NodeAffinity | None = None
     pod_affinity: Json | None = None
     pod_anti_affinity: Json | None = None
 
 
-class SchedulingGate(Record, frozen=True):
+class SchedulingGate(StrictStruct, frozen=True):
     name: str = ""
 
 
-class LocalReference(Excerpt, frozen=True):
+class LocalReference(PartialStruct, frozen=True):
     name: str = ""
 
 
-class PodSpec(Excerpt, frozen=True):
+class PodSpec(PartialStruct, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
@@ -165,47 +171,47 @@ class PodSpec(Excerpt, frozen=True):
     service_account: str = ""
 
 
-class PodClaimStatus(Excerpt, frozen=True):
+class PodClaimStatus(PartialStruct, frozen=True):
     """The claim made from a template. Without a `resource_claim_name`, none is needed."""
 
     name: str = ""
     resource_claim_name: str = ""
 
 
-class RequestMapping(Excerpt, frozen=True):
+class RequestMapping(PartialStruct, frozen=True):
     container_name: str = ""
     resource_name: str = ""
     request_name: str = ""
 
 
-class ExtendedResourceClaimStatus(Excerpt, frozen=True):
+class ExtendedResourceClaimStatus(PartialStruct, frozen=True):
     """The claim that the scheduler made for the pod's extended resources."""
 
     request_mappings: tuple[RequestMapping, ...] = ()
     resource_claim_name: str = ""
 
 
-class ResourceHealth(Excerpt, frozen=True):
+class ResourceHealth(PartialStruct, frozen=True):
     resource_id: str = msgspec.field(default="", name="resourceID")
     health: str = ""
     message: str = ""
 
 
-class ResourceStatus(Excerpt, frozen=True):
+class ResourceStatus(PartialStruct, frozen=True):
     """`name` is an extended resource, or `claim:` with the pod's name for a claim and perhaps `/` and a request."""
 
     name: str = ""
     resources: tuple[ResourceHealth, ...] = ()
 
 
-class ContainerStatus(Excerpt, frozen=True):
+class ContainerStatus(PartialStruct, frozen=True):
     name: str = ""
     ready: bool = False
     restart_count: int = 0
     allocated_resources_status: tuple[ResourceStatus, ...] = ()
 
 
-class PodStatus(Excerpt, frozen=True):
+class PodStatus(PartialStruct, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     resource_claim_statuses: tuple[PodClaimStatus, ...] = ()
@@ -224,6 +230,17 @@ class Pod(Object, frozen=True):
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
+    @property
+    def is_done(self) -> bool:
+        """Whether the pod will never run again, and so holds nothing: it has finished, or was deleted while unbound."""
+        return self.finished or bool(self.metadata.deletion_timestamp and not self.spec.node_name)
+
+    def claim_keys(self) -> list[NamespacedName]:
+        """The pod's ResourceClaims that have a name by now, with the one for its extended resources."""
+        extended = self.status.extended_resource_claim_status
+        names = [*map(self.claim_name, self.spec.resource_claims), extended.resource_claim_name if extended else ""]
+        return [(self.namespace, name) for name in names if name]
+
     def claim_name(self, entry: PodClaim) -> str | None:
         """The ResourceClaim behind an entry: None if it is yet to be made, empty if none is needed."""
         if entry.resource_claim_name:
@@ -232,7 +249,7 @@ class Pod(Object, frozen=True):
         return next((each.resource_claim_name for each in recorded), None)
 
 
-class ObjectReference(Excerpt, frozen=True):
+class ObjectReference(PartialStruct, frozen=True):
     api_version: str = ""
     kind: str = ""
     namespace: str = ""
@@ -240,7 +257,7 @@ class ObjectReference(Excerpt, frozen=True):
     uid: str = ""
 
 
-class EventSource(Excerpt, frozen=True):
+class EventSource(PartialStruct, frozen=True):
     component: str = ""
     host: str = ""
 

@@ -4,13 +4,13 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kubedevice.model.claims import ClaimSpec, Request, ResourceClaim, ResourceClaimTemplate, Wish
+from kubedevice.model.claims import ClaimSpec, Request, RequestSpec, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Taint
-from kubedevice.model.meta import AlphaObject, Object
+from kubedevice.model.meta import LegacyObject, Object
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
 
 T = TypeVar("T", bound=Object)
-W = TypeVar("W", bound=Wish)
+W = TypeVar("W", bound=RequestSpec)
 
 
 def with_defaults(obj: T, now: str = "") -> T:
@@ -24,8 +24,8 @@ def with_defaults(obj: T, now: str = "") -> T:
     if now and isinstance(obj, ResourceSlice):
         devices = (replace(each, taints=tuple(_taint(t, now) for t in each.taints)) for each in obj.spec.devices)
         return replace(obj, spec=replace(obj.spec, devices=tuple(devices)))
-    if isinstance(obj, AlphaObject):
-        from kubedevice.model.alpha import defaults
+    if isinstance(obj, LegacyObject):
+        from kubedevice.model.legacy import defaults
 
         return defaults.with_defaults(obj)
     return obj

@@ -6,8 +6,8 @@ from functools import cache
 from typing import Any
 
 from kubedevice.model.core import Pod, PodSpec
-from kubedevice.model.meta import AlphaObject, Object
-from kubedevice.model.problems import FieldPath, Key
+from kubedevice.model.meta import LegacyObject, Object
+from kubedevice.model.problems import FieldPath, MapKey
 from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER, EXTENDED_RESOURCE, GATES, TAINT_RULES, Gate, Release
 from kubedevice.model.slices import SliceDevice
 from kubedevice.model.workloads import Workload
@@ -27,7 +27,7 @@ _MODERN = tuple(gate for gate in GATES if gate is not CONTROL_PLANE_CONTROLLER) 
 
 def gates_needed(obj: Object, release: Release) -> Uses:
     """Each gate that the object's spec needs, with a field that needs it."""
-    if isinstance(obj, AlphaObject):
+    if isinstance(obj, LegacyObject):
         return
     kind = type(obj).__name__
     for gate in GATES:
@@ -67,10 +67,10 @@ def _walk(value: Any, tree: _Tree, here: FieldPath) -> Uses:
     for step, below in tree.items():
         if isinstance(step, Gate):
             if not below or below in value:
-                yield step, here[:-1] if isinstance(here[-2], Key) else here  # a map's entry is named as a whole
+                yield step, here[:-1] if isinstance(here[-2], MapKey) else here  # a map's entry is named as a whole
         elif step == "*":
             for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from _walk(member, below, (*here, Key(key) if isinstance(key, str) else key))
+                yield from _walk(member, below, (*here, MapKey(key) if isinstance(key, str) else key))
         elif member := getattr(value, _attribute(step), None):
             yield from _walk(member, below, (*here, step))
 
@@ -80,4 +80,4 @@ def _class_limits(path: FieldPath, spec: PodSpec) -> Uses:
         for index, container in enumerate(containers):
             for name in container.resources.limits:
                 if name.startswith("deviceclass.resource.kubernetes.io/"):
-                    yield EXTENDED_RESOURCE, (*path, field, index, "resources", "limits", Key(name))
+                    yield EXTENDED_RESOURCE, (*path, field, index, "resources", "limits", MapKey(name))

@@ -74,7 +74,7 @@ SERVED = {
 def kind_of(object_type: type[Object]) -> Kind:
     if kind := _BY_TYPE.get(object_type):
         return kind
-    from kubedevice.model.alpha.kinds import BY_TYPE
+    from kubedevice.model.legacy.kinds import BY_TYPE
 
     return BY_TYPE[object_type]
 
@@ -84,6 +84,6 @@ def find_kind(api_version: str, name: str) -> Kind | None:
     kind = SERVED.get((api_version, name))
     if kind or not api_version.startswith(f"{RESOURCE_GROUP}/v1alpha"):
         return kind
-    from kubedevice.model.alpha import kinds
+    from kubedevice.model.legacy import kinds
 
     return kinds.SERVED.get((api_version, name))

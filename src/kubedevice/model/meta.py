@@ -5,19 +5,23 @@ from typing import Any
 import msgspec
 
 Json = dict[str, Any]
+NamespacedName = tuple[str, str]
+"""An object's namespace and name. The namespace is empty for a cluster-scoped kind."""
 TRANSLATED = "kubedevice.io/translated"
 """An annotation on a modern object that stands for one of the alpha API. See `alpha.notes`."""
 
 
-class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True, gc=False):
+class StrictStruct(
+    msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True, gc=False
+):
     """A type of which we know every field. An empty string, zero or empty collection means unset."""
 
 
-class Excerpt(Record, frozen=True, forbid_unknown_fields=False):
+class PartialStruct(StrictStruct, frozen=True, forbid_unknown_fields=False):
     """A type of which we model only what devices need. Encoding one loses the rest: patch it, never replace it."""
 
 
-class OwnerReference(Record, frozen=True):
+class OwnerReference(StrictStruct, frozen=True):
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -26,7 +30,7 @@ class OwnerReference(Record, frozen=True):
     block_owner_deletion: bool = False
 
 
-class ObjectMeta(Record, frozen=True):
+class ObjectMeta(StrictStruct, frozen=True):
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
@@ -44,7 +48,7 @@ class ObjectMeta(Record, frozen=True):
     self_link: str = ""
 
 
-class Condition(Excerpt, frozen=True):
+class Condition(PartialStruct, frozen=True):
     type: str = ""
     status: str = ""
     observed_generation: int = 0
@@ -53,7 +57,7 @@ class Condition(Excerpt, frozen=True):
     message: str = ""
 
 
-class Object(Record, frozen=True):
+class Object(StrictStruct, frozen=True):
     """A top-level object. Its kind is its class name; `codec` adds and removes `apiVersion` and `kind`."""
 
     metadata: ObjectMeta = ObjectMeta()
@@ -67,7 +71,7 @@ class Object(Record, frozen=True):
         return self.metadata.namespace
 
     @property
-    def key(self) -> tuple[str, str]:
+    def key(self) -> NamespacedName:
         """Namespace and name: unique within a kind."""
         return self.metadata.namespace, self.metadata.name
 
@@ -76,5 +80,5 @@ class Object(Record, frozen=True):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
-class AlphaObject(Object, frozen=True):
+class LegacyObject(Object, frozen=True):
     """Of a kind that only Kubernetes 1.30 or 1.31 has. All that we know about it is in the package `alpha`."""

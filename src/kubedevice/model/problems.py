@@ -12,7 +12,7 @@ class InputError(Exception):
     """The user's mistake. Its message is complete: show it without a traceback."""
 
 
-class Key(str):
+class MapKey(str):
     """A map key in a field path. It prints as `[key]`, where a field name prints as `.name`."""
 
     __slots__ = ()
@@ -21,7 +21,7 @@ class Key(str):
 FieldPath = tuple[str | int, ...]
 
 
-class Reason(enum.StrEnum):
+class ErrorType(enum.StrEnum):
     """The values are the API server's cause reasons."""
 
     REQUIRED = "FieldValueRequired"
@@ -38,12 +38,12 @@ class Reason(enum.StrEnum):
 
 class Problem(NamedTuple):
     path: FieldPath
-    reason: Reason
+    reason: ErrorType
     message: str
 
     @property
     def field(self) -> str:
-        parts = (f"[{part}]" if isinstance(part, int | Key) else f".{part}" for part in self.path)
+        parts = (f"[{part}]" if isinstance(part, int | MapKey) else f".{part}" for part in self.path)
         return "".join(parts).removeprefix(".")
 
     def under(self, *parent: str | int) -> "Problem":
@@ -66,42 +66,42 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def required(path: FieldPath, detail: str = "") -> Problem:
-    return Problem(path, Reason.REQUIRED, f"Required value: {detail}" if detail else "Required value")
+    return Problem(path, ErrorType.REQUIRED, f"Required value: {detail}" if detail else "Required value")
 
 
 def invalid(path: FieldPath, value: object, detail: str) -> Problem:
-    return Problem(path, Reason.INVALID, f"Invalid value: {quoted(value)}: {detail}")
+    return Problem(path, ErrorType.INVALID, f"Invalid value: {quoted(value)}: {detail}")
 
 
 def unsupported(path: FieldPath, value: object, supported: Iterable[str]) -> Problem:
     choices = ", ".join(map(quoted, sorted(supported)))
-    return Problem(path, Reason.UNSUPPORTED, f"Unsupported value: {quoted(value)}: supported values: {choices}")
+    return Problem(path, ErrorType.UNSUPPORTED, f"Unsupported value: {quoted(value)}: supported values: {choices}")
 
 
 def duplicate(path: FieldPath, value: object) -> Problem:
-    return Problem(path, Reason.DUPLICATE, f"Duplicate value: {quoted(value)}")
+    return Problem(path, ErrorType.DUPLICATE, f"Duplicate value: {quoted(value)}")
 
 
 def forbidden(path: FieldPath, detail: str) -> Problem:
-    return Problem(path, Reason.FORBIDDEN, f"Forbidden: {detail}")
+    return Problem(path, ErrorType.FORBIDDEN, f"Forbidden: {detail}")
 
 
 def not_found(path: FieldPath, value: object, detail: str) -> Problem:
-    return Problem(path, Reason.NOT_FOUND, f"Not found: {quoted(value)}: {detail}")
+    return Problem(path, ErrorType.NOT_FOUND, f"Not found: {quoted(value)}: {detail}")
 
 
 def too_long(path: FieldPath, limit: int) -> Problem:
-    return Problem(path, Reason.TOO_LONG, f"Too long: may not be more than {limit} bytes")
+    return Problem(path, ErrorType.TOO_LONG, f"Too long: may not be more than {limit} bytes")
 
 
 def too_many(path: FieldPath, count: int, limit: int) -> Problem:
-    return Problem(path, Reason.TOO_MANY, f"Too many: {count}: must have at most {limit} items")
+    return Problem(path, ErrorType.TOO_MANY, f"Too many: {count}: must have at most {limit} items")
 
 
 def wrong_type(path: FieldPath, wanted: str, value: object, hint: str = "") -> Problem:
     found = "a mapping" if isinstance(value, dict) else "a list" if isinstance(value, list) else quoted(value)
-    return Problem(path, Reason.WRONG_TYPE, f"expected {wanted}, got {found}{hint}")
+    return Problem(path, ErrorType.WRONG_TYPE, f"expected {wanted}, got {found}{hint}")
 
 
 def unknown_field(path: FieldPath, hint: str = "") -> Problem:
-    return Problem(path, Reason.UNKNOWN_FIELD, f"unknown field{hint}")
+    return Problem(path, ErrorType.UNKNOWN_FIELD, f"unknown field{hint}")

@@ -3,7 +3,7 @@
 import msgspec
 
 from kubedevice.model.core import NodeSelector, Taint
-from kubedevice.model.meta import Json, Object, Record
+from kubedevice.model.meta import Json, Object, StrictStruct
 from kubedevice.model.quantity import Quantity
 
 MAX_DEVICES_PER_SLICE = 128
@@ -13,7 +13,7 @@ NAMED_RESOURCES_MARK = "\0"
 """Starts an expression that is in the CEL environment of 1.30. No valid one of a later release can start so."""
 
 
-class Attribute(Record, frozen=True):
+class Attribute(StrictStruct, frozen=True):
     """Exactly one field is set."""
 
     int_value: int | None = msgspec.field(default=None, name="int")
@@ -26,38 +26,38 @@ class Attribute(Record, frozen=True):
     versions: tuple[str, ...] | None = None
 
 
-class ValidRange(Record, frozen=True):
+class ValidRange(StrictStruct, frozen=True):
     min: Quantity | None = None
     max: Quantity | None = None
     step: Quantity | None = None
 
 
-class RequestPolicy(Record, frozen=True):
+class RequestPolicy(StrictStruct, frozen=True):
     default: Quantity | None = None
     valid_values: tuple[Quantity, ...] = ()
     valid_range: ValidRange | None = None
 
 
-class Capacity(Record, frozen=True):
+class Capacity(StrictStruct, frozen=True):
     value: Quantity
     request_policy: RequestPolicy | None = None
 
 
-class Counter(Record, frozen=True):
+class Counter(StrictStruct, frozen=True):
     value: Quantity
 
 
-class CounterSet(Record, frozen=True):
+class CounterSet(StrictStruct, frozen=True):
     name: str = ""
     counters: dict[str, Counter] = {}
 
 
-class CounterConsumption(Record, frozen=True):
+class CounterConsumption(StrictStruct, frozen=True):
     counter_set: str = ""
     counters: dict[str, Counter] = {}
 
 
-class SliceDevice(Record, frozen=True):
+class SliceDevice(StrictStruct, frozen=True):
     name: str = ""
     attributes: dict[str, Attribute] = {}
     capacity: dict[str, Capacity] = {}
@@ -73,13 +73,13 @@ class SliceDevice(Record, frozen=True):
     node_allocatable_resource_mappings: Json = {}
 
 
-class PoolReference(Record, frozen=True, omit_defaults=False):
+class PoolReference(StrictStruct, frozen=True, omit_defaults=False):
     name: str = ""
     generation: int = 0
     resource_slice_count: int = 0
 
 
-class SliceSpec(Record, frozen=True):
+class SliceSpec(StrictStruct, frozen=True):
     driver: str = ""
     pool: PoolReference = PoolReference()
     node_name: str = ""
@@ -94,24 +94,24 @@ class ResourceSlice(Object, frozen=True):
     spec: SliceSpec = SliceSpec()
 
 
-class CelSelector(Record, frozen=True):
+class CelSelector(StrictStruct, frozen=True):
     expression: str = ""
 
 
-class Selector(Record, frozen=True):
+class Selector(StrictStruct, frozen=True):
     cel: CelSelector = CelSelector()
 
 
-class Opaque(Record, frozen=True):
+class Opaque(StrictStruct, frozen=True):
     driver: str = ""
     parameters: Json | None = None
 
 
-class ClassConfig(Record, frozen=True):
+class ClassConfig(StrictStruct, frozen=True):
     opaque: Opaque = Opaque()
 
 
-class DeviceClassSpec(Record, frozen=True):
+class DeviceClassSpec(StrictStruct, frozen=True):
     selectors: tuple[Selector, ...] = ()
     config: tuple[ClassConfig, ...] = ()
     extended_resource_name: str = ""
@@ -123,7 +123,7 @@ class DeviceClass(Object, frozen=True):
     spec: DeviceClassSpec = DeviceClassSpec()
 
 
-class TaintRuleSelector(Record, frozen=True):
+class TaintRuleSelector(StrictStruct, frozen=True):
     device_class_name: str = ""
     driver: str = ""
     pool: str = ""
@@ -131,7 +131,7 @@ class TaintRuleSelector(Record, frozen=True):
     selectors: tuple[Selector, ...] = ()
 
 
-class TaintRuleSpec(Record, frozen=True):
+class TaintRuleSpec(StrictStruct, frozen=True):
     device_selector: TaintRuleSelector | None = None
     taint: Taint = Taint()
 

@@ -1,16 +1,16 @@
 """The kinds that make pods from a template."""
 
 from kubedevice.model.core import PodSpec
-from kubedevice.model.meta import Condition, Excerpt, Object, ObjectMeta, Record
+from kubedevice.model.meta import Condition, Object, ObjectMeta, PartialStruct, StrictStruct
 from kubedevice.model.problems import FieldPath
 
 
-class PodTemplate(Record, frozen=True):
+class PodTemplate(StrictStruct, frozen=True):
     metadata: ObjectMeta = ObjectMeta()
     spec: PodSpec = PodSpec()
 
 
-class WorkloadSpec(Excerpt, frozen=True):
+class WorkloadSpec(PartialStruct, frozen=True):
     template: PodTemplate = PodTemplate()
     replicas: int = 1
     parallelism: int = 1
@@ -19,11 +19,11 @@ class WorkloadSpec(Excerpt, frozen=True):
     job_template: "JobTemplate | None" = None
 
 
-class JobTemplate(Excerpt, frozen=True):
+class JobTemplate(PartialStruct, frozen=True):
     spec: WorkloadSpec = WorkloadSpec()
 
 
-class WorkloadStatus(Excerpt, frozen=True):
+class WorkloadStatus(PartialStruct, frozen=True):
     succeeded: int = 0
     conditions: tuple[Condition, ...] = ()
 

@@ -28,8 +28,8 @@ from kubedevice.model.core import Node, Taint
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.phrases import counted, some
 from kubedevice.model.slices import DeviceTaintRule
-from kubedevice.remedy.allowance import Allowance, Grant
-from kubedevice.remedy.overview import NO_RULES, unmatched
+from kubedevice.remedy.eviction_budget import Allowance, Grant
+from kubedevice.remedy.show import NO_RULES, unmatched
 from kubedevice.remedy.view import View
 from kubedevice.remedy.writer import Writer
 from kubedevice.system.clock import seconds_of, steady_clock

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kubedevice.kube import ApiError, Client, connect
-from kubedevice.kube.leadership import Leadership
+from kubedevice.kube.leader_election import LeaderElector
 from kubedevice.model.problems import InputError
 from kubedevice.remedy.controller import Controller
-from kubedevice.system.endpoint import Address, CannotListen, Page, listening, probe_page
+from kubedevice.system.telemetry.probe_server import Address, CannotListen, Page, listening, probe_page
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ async def watch(station: Station, make: Callable[[Client], Controller]) -> None:
                 await control(client)
             else:
                 identity = f"{socket.gethostname()}-{os.urandom(4).hex()}"
-                await Leadership(client, station.lease_namespace, LEASE, identity).lead(
+                await LeaderElector(client, station.lease_namespace, LEASE, identity).lead(
                     lambda: control_as_leader(client)
                 )
     except (ApiError, CannotListen) as error:
@@ -75,7 +75,7 @@ async def watch(station: Station, make: Callable[[Client], Controller]) -> None:
 
 
 def _metrics(controller: Controller | None) -> Page:
-    from kubedevice.system.metrics import counter, gauge, metrics_page
+    from kubedevice.system.telemetry.metrics import counter, gauge, metrics_page
 
     metrics = [
         gauge(

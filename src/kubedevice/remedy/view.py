@@ -15,8 +15,8 @@ from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice, SliceDevice
 from kubedevice.remedy.feed import ReportFeed
-from kubedevice.remedy.overview import rules_release
-from kubedevice.system.background import Background
+from kubedevice.remedy.show import rules_release
+from kubedevice.system.tasks import Background
 
 DISCOVERY_SECONDS = 60.0
 

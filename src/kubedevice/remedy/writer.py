@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from kubedevice.faults.cards import Published
-from kubedevice.faults.holders import Holder, claim_keys, holders_among
+from kubedevice.faults.holders import Holder, holders_among
 from kubedevice.faults.rules import NODE_TAINT_KEYS, fault_in
 from kubedevice.kube import Client, Conflict, NotFound, record_event
 from kubedevice.model.claims import ResourceClaim
@@ -108,7 +108,7 @@ class Writer:
     ) -> list[Holder]:
         """Read when a fault begins. Watching every pod of a large cluster would cost far more."""
         pods, claims = await self._client.list(Pod, field_selector=f"spec.nodeName={node}"), {}
-        for key in {key for pod in pods if not pod.finished for key in claim_keys(pod)}:
+        for key in {key for pod in pods if not pod.finished for key in pod.claim_keys()}:
             with suppress(NotFound):
                 claims[key] = await self._client.get(ResourceClaim, key[1], key[0])
         return holders_among(pods, claims, driver, published, resources)

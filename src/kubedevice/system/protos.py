@@ -11,7 +11,7 @@ load_on_first_use("google.protobuf.internal.python_message")
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # noqa: E402
 
 
-class Schema:
+class ProtoSchema:
     """One compiled .proto file.
 
     Each has a private pool: Kubernetes' protocols reuse package names such as `v1`, which clash with

@@ -1,5 +1,5 @@
 """An embedded cluster for a driver's tests. With kubedevice installed, pytest has the fixtures `cluster` and
-`async_cluster`. docs/testing.md has examples.
+`async_cluster`. docs/guide/testing.md has examples.
 
 These names are public. Each is imported when first used, since pytest loads this package in every run.
 """

@@ -8,15 +8,15 @@ from msgspec.structs import replace
 
 from kubedevice.cel import check_selector
 from kubedevice.kube import Client, Conflict
+from kubedevice.manifests.loader import read_manifests
+from kubedevice.manifests.sources import Source, files_of
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL
 from kubedevice.model.core import Namespace, Node, Pod
 from kubedevice.model.meta import Json, Object, ObjectMeta
 from kubedevice.model.problems import InputError
-from kubedevice.model.reading.manifests import read_manifests
-from kubedevice.model.reading.sources import Source, files_of
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.model.workloads import Workload
-from kubedevice.placement.workloads import Expander
+from kubedevice.simulation.workloads import Expander
 
 
 class Applier:

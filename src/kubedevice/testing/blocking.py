@@ -11,11 +11,11 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from kubedevice.apiserver import DEFAULT, configure
 from kubedevice.cluster.embedded import Options
 from kubedevice.model.releases import parse_release
-from kubedevice.testing.workings import Workings
+from kubedevice.testing.operations import Operations
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_Method = Callable[Concatenate[Workings, P], Coroutine[Any, Any, T]]
+_Method = Callable[Concatenate[Operations, P], Coroutine[Any, Any, T]]
 
 
 def _blocking(method: _Method[P, T]) -> "Callable[Concatenate[Cluster, P], T]":
@@ -61,7 +61,7 @@ class Cluster:
     async def _live(self, ready: Future[None]) -> None:
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         try:
-            async with Workings.running(self._nodes, self._options) as self._workings:
+            async with Operations.running(self._nodes, self._options) as self._workings:
                 ready.set_result(None)
                 await self._stop.wait()
         except BaseException as error:
@@ -78,19 +78,19 @@ class Cluster:
     def asynchronous(self) -> "AsyncCluster":
         return AsyncCluster(self)
 
-    add_driver = _blocking(Workings.add_driver)
-    add_command = _blocking(Workings.add_command)
-    apply = _blocking(Workings.apply)
-    run_pod = _blocking(Workings.run_pod)
-    wait_for_pod = _blocking(Workings.wait_for_pod)
-    delete_pod = _blocking(Workings.delete_pod)
-    get = _blocking(Workings.get)
-    devices = _blocking(Workings.devices)
-    restart_drivers = _blocking(Workings.restart_drivers)
-    restart_kubelet = _blocking(Workings.restart_kubelet)
-    reboot = _blocking(Workings.reboot)
-    break_device = _blocking(Workings.break_device)
-    repair_device = _blocking(Workings.repair_device)
+    add_driver = _blocking(Operations.add_driver)
+    add_command = _blocking(Operations.add_command)
+    apply = _blocking(Operations.apply)
+    run_pod = _blocking(Operations.run_pod)
+    wait_for_pod = _blocking(Operations.wait_for_pod)
+    delete_pod = _blocking(Operations.delete_pod)
+    get = _blocking(Operations.get)
+    devices = _blocking(Operations.devices)
+    restart_drivers = _blocking(Operations.restart_drivers)
+    restart_kubelet = _blocking(Operations.restart_kubelet)
+    reboot = _blocking(Operations.reboot)
+    break_device = _blocking(Operations.break_device)
+    repair_device = _blocking(Operations.repair_device)
 
 
 class AsyncCluster:
@@ -100,16 +100,16 @@ class AsyncCluster:
         self._cluster = cluster
         self.kubeconfig = cluster.kubeconfig
 
-    add_driver = _awaiting(Workings.add_driver)
-    add_command = _awaiting(Workings.add_command)
-    apply = _awaiting(Workings.apply)
-    run_pod = _awaiting(Workings.run_pod)
-    wait_for_pod = _awaiting(Workings.wait_for_pod)
-    delete_pod = _awaiting(Workings.delete_pod)
-    get = _awaiting(Workings.get)
-    devices = _awaiting(Workings.devices)
-    restart_drivers = _awaiting(Workings.restart_drivers)
-    restart_kubelet = _awaiting(Workings.restart_kubelet)
-    reboot = _awaiting(Workings.reboot)
-    break_device = _awaiting(Workings.break_device)
-    repair_device = _awaiting(Workings.repair_device)
+    add_driver = _awaiting(Operations.add_driver)
+    add_command = _awaiting(Operations.add_command)
+    apply = _awaiting(Operations.apply)
+    run_pod = _awaiting(Operations.run_pod)
+    wait_for_pod = _awaiting(Operations.wait_for_pod)
+    delete_pod = _awaiting(Operations.delete_pod)
+    get = _awaiting(Operations.get)
+    devices = _awaiting(Operations.devices)
+    restart_drivers = _awaiting(Operations.restart_drivers)
+    restart_kubelet = _awaiting(Operations.restart_kubelet)
+    reboot = _awaiting(Operations.reboot)
+    break_device = _awaiting(Operations.break_device)
+    repair_device = _awaiting(Operations.repair_device)

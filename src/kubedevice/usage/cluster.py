@@ -3,16 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from kubedevice.analysis.inputs import Inputs
+from kubedevice.analysis.permissions import Gap, gaps_for, permission_reason
+from kubedevice.manifests.findings import describe
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.core import Pod
+from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
-from kubedevice.model.reading.findings import describe
-from kubedevice.placement.claims import Key
-from kubedevice.placement.dumps import is_done
-from kubedevice.placement.planning import Planner
-from kubedevice.placement.scenario import Scenario, of_kind
-from kubedevice.questions.gaps import Gap, gaps_for, permission_reason
-from kubedevice.questions.inputs import Inputs
+from kubedevice.simulation.planning import Planner
+from kubedevice.simulation.scenario import Scenario, of_kind
 from kubedevice.usage.counted import counted_devices
 from kubedevice.usage.devices import Holder, State, Usage, doubted, in_order
 from kubedevice.usage.published import DeviceId, dra_devices, pool_warnings
@@ -24,7 +23,7 @@ Residents = Sequence[tuple[Pod, str]]
 def usage_now(inputs: Inputs, scenario: Scenario) -> Usage:
     """Pods that wait hold nothing."""
     given = _given_pods(inputs)
-    residents = [(pod, pod.spec.node_name) for pod in given if pod.spec.node_name and not is_done(pod)]
+    residents = [(pod, pod.spec.node_name) for pod in given if pod.spec.node_name and not pod.is_done]
     usage = _usage(inputs, Planner(scenario), residents)
     unbound = {pod.key for pod in scenario.pods if not pod.spec.node_name}
     if lacking := [pod for pod, _ in residents if pod.status.phase and pod.key in unbound]:
@@ -39,7 +38,7 @@ def usage_now(inputs: Inputs, scenario: Scenario) -> Usage:
 
 
 def usage_after(inputs: Inputs, planner: Planner) -> Usage:
-    placed = ((pod, pod.spec.node_name or planner.placer.node_of.get(pod.key, "")) for pod in planner.scenario.pods)
+    placed = ((pod, pod.spec.node_name or planner.snapshot.node_of.get(pod.key, "")) for pod in planner.scenario.pods)
     return _usage(inputs, planner, [(pod, node) for pod, node in placed if node])
 
 
@@ -51,10 +50,10 @@ def _usage(inputs: Inputs, planner: Planner, residents: Residents) -> Usage:
     def idle(holder_kind: type[Pod | ResourceClaim]) -> State:
         return State.UNKNOWN if Gap(holder_kind) in inputs.gaps else State.FREE
 
-    inventory = planner.placer.inventory
-    users = _users(planner, residents, {pod.key for pod in _given_pods(inputs) if is_done(pod)})
+    inventory = planner.snapshot.inventory
+    users = _users(planner, residents, {pod.key for pod in _given_pods(inputs) if pod.is_done})
     holders, nodes = _holders(planner.claims, users)
-    counted = counted_devices(inventory.nodes.values(), residents, planner.placer.classes, idle(Pod))
+    counted = counted_devices(inventory.nodes.values(), residents, planner.snapshot.classes, idle(Pod))
     devices = dra_devices(inventory, holders, nodes, idle(ResourceClaim)) + counted.devices
     warnings = [*pool_warnings(inventory), *counted.warnings]
     if hidden := gaps_for(Pod(), inputs.gaps):
@@ -62,9 +61,9 @@ def _usage(inputs: Inputs, planner: Planner, residents: Residents) -> Usage:
     return Usage(in_order(devices), warnings)
 
 
-def _users(planner: Planner, residents: Residents, done: set[Key]) -> dict[Key, dict[str, None]]:
+def _users(planner: Planner, residents: Residents, done: set[NamespacedName]) -> dict[NamespacedName, dict[str, None]]:
     """By claim, the names of its pods, even of those that the input lacks."""
-    users: dict[Key, dict[str, None]] = defaultdict(dict)
+    users: dict[NamespacedName, dict[str, None]] = defaultdict(dict)
     for key, claim in planner.claims.items():
         names = (*planner.scenario.consumers.get(key, ()), *(each.name for each in claim.status.reserved_for))
         users[key] = dict.fromkeys(name for name in names if (claim.namespace, name) not in done)
@@ -75,7 +74,7 @@ def _users(planner: Planner, residents: Residents, done: set[Key]) -> dict[Key, 
 
 
 def _holders(
-    claims: Mapping[Key, ResourceClaim], users: Mapping[Key, Mapping[str, None]]
+    claims: Mapping[NamespacedName, ResourceClaim], users: Mapping[NamespacedName, Mapping[str, None]]
 ) -> tuple[dict[DeviceId, list[Holder]], dict[DeviceId, str]]:
     holders: dict[DeviceId, list[Holder]] = defaultdict(list)
     nodes: dict[DeviceId, str] = {}

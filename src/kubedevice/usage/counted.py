@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.quantity import NANO
-from kubedevice.placement.nodes import allocatable, pod_requests
+from kubedevice.model.resources import allocatable, pod_requests
 from kubedevice.system.caches import by_identity
 from kubedevice.usage.devices import UNHEALTHY, DeviceUse, Holder, State, Usage
 

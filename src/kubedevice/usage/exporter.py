@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 
 from kubedevice.model.problems import InputError
-from kubedevice.system.endpoint import Address, CannotListen, Page, listening, probe_page
-from kubedevice.system.metrics import Metric, counter, gauge, metrics_page
+from kubedevice.system.telemetry.metrics import Metric, counter, gauge, metrics_page
+from kubedevice.system.telemetry.probe_server import Address, CannotListen, Page, listening, probe_page
 from kubedevice.usage.devices import DeviceUse, doubted
 from kubedevice.usage.metrics import device_metrics
 from kubedevice.usage.node import node_devices

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from kubedevice.system.metrics import Metric, labelled_gauge
+from kubedevice.system.telemetry.metrics import Metric, labelled_gauge
 from kubedevice.usage.devices import DeviceUse, Holder, State
 from kubedevice.usage.node import attribute
 

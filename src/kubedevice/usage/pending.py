@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from kubedevice.analysis.answers import Plan, PodPlan
+from kubedevice.analysis.inputs import Inputs
+from kubedevice.analysis.planning import Progress, Question, answer
 from kubedevice.model.releases import Release
-from kubedevice.placement.scenario import Scenario
-from kubedevice.questions.answers import Plan, PodPlan
-from kubedevice.questions.inputs import Inputs
-from kubedevice.questions.planning import Progress, Question, answer
+from kubedevice.simulation.scenario import Scenario
 
 
 def pending_now(inputs: Inputs, scenario: Scenario, release: Release, progress: Progress) -> list[PodPlan]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from kubedevice.allocator.inventory import Inventory
-from kubedevice.allocator.pools import Pool, Shelf, Use
+from kubedevice.allocator.pools import IndexedSlice, Pool, Use
 from kubedevice.model.slices import Attribute, Capacity, SliceDevice
 from kubedevice.usage.devices import DeviceTaint, DeviceUse, Holder, State, with_taints
 
@@ -37,23 +37,23 @@ def pool_warnings(inventory: Inventory) -> Iterator[str]:
         if pool.flaw:
             yield f"the pool {pool} is invalid, so that even its free devices cannot be allocated: {pool.flaw}"
         elif not pool.complete:
-            yield f"the pool {pool} is incomplete: it has {len(pool.shelves)} of {pool.expected_slices} slices"
+            yield f"the pool {pool} is incomplete: it has {len(pool.slices)} of {pool.expected_slices} slices"
 
 
 def _of_pool(
     pool: Pool, sources: Mapping[int, str], holders: Mapping[DeviceId, Sequence[Holder]], idle: State
 ) -> Iterator[DeviceUse]:
     takers = _takers(pool)
-    for shelf in pool.shelves:
-        for position, device in enumerate(shelf.spec.devices):
+    for indexed in pool.slices:
+        for position, device in enumerate(indexed.spec.devices):
             taints = tuple(
                 DeviceTaint(each.key, each.effect, each.value, sources.get(id(each), "its driver"))
-                for each in shelf.taints.get(position, ())
+                for each in indexed.taints.get(position, ())
             )
-            short = _short_counters(shelf, position)
+            short = _short_counters(indexed, position)
             state = _held(device, pool.uses.get(device.name)) or (State.BLOCKED if short else idle)
             yield DeviceUse(
-                shelf.spec.node_name or device.node_name,
+                indexed.spec.node_name or device.node_name,
                 device.name,
                 with_taints(state, taints) if taints else state,
                 tuple(holders.get((pool.driver, pool.name, device.name), ())),
@@ -69,18 +69,18 @@ def _of_pool(
 def _takers(pool: Pool) -> dict[int, list[str]]:
     """By counter, the held devices that draw on it."""
     takers: dict[int, list[str]] = {}
-    for shelf in pool.shelves:
-        for position, draws in enumerate(shelf.draws):
-            for counter, amount in draws if shelf.in_use >> position & 1 else ():
+    for indexed in pool.slices:
+        for position, draws in enumerate(indexed.draws):
+            for counter, amount in draws if indexed.in_use >> position & 1 else ():
                 if amount:
-                    takers.setdefault(counter, []).append(shelf.spec.devices[position].name)
+                    takers.setdefault(counter, []).append(indexed.spec.devices[position].name)
     return takers
 
 
-def _short_counters(shelf: Shelf, position: int) -> list[int]:
-    if not shelf.draws or shelf.in_use >> position & 1:
+def _short_counters(indexed: IndexedSlice, position: int) -> list[int]:
+    if not indexed.draws or indexed.in_use >> position & 1:
         return []
-    return [counter for counter, amount in shelf.draws[position] if amount > shelf.pool.counters_left[counter]]
+    return [counter for counter, amount in indexed.draws[position] if amount > indexed.pool.counters_left[counter]]
 
 
 def _held(device: SliceDevice, use: Use | None) -> State | None:

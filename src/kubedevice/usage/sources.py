@@ -16,8 +16,7 @@ from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import InputError
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from kubedevice.system.background import Background
-from kubedevice.system.backoff import backoff
+from kubedevice.system.tasks import Background, backoff
 from kubedevice.usage.devices import Usage
 from kubedevice.usage.node import Context, Listing, node_devices, untold_claims
 from kubedevice.wire.pod_resources import VERSIONS, PodResources, PodResourcesClient

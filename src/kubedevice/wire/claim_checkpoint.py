@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from kubedevice.model.problems import InputError
-from kubedevice.wire.values import ClaimRef, PreparedDevice
+from kubedevice.wire.values import ClaimRef, ResponseDevice
 
 FILE_NAME = "dra_manager_state"
 
@@ -17,7 +17,7 @@ FILE_NAME = "dra_manager_state"
 @dataclass(slots=True, eq=False)
 class ClaimState:
     ref: ClaimRef
-    devices: dict[str, tuple[PreparedDevice, ...]]
+    devices: dict[str, tuple[ResponseDevice, ...]]
     """By driver, with every driver of the allocation."""
     pods: set[str] = field(default_factory=set)
 
@@ -91,12 +91,12 @@ def read_claims(path: Path) -> list[ClaimState]:
     ]
 
 
-def _encode_device(device: PreparedDevice) -> _Device:
+def _encode_device(device: ResponseDevice) -> _Device:
     return _Device(device.pool, device.device, device.requests or None, device.cdi_ids or None, device.share_id or None)
 
 
-def _decode_device(device: _Device) -> PreparedDevice:
-    return PreparedDevice(
+def _decode_device(device: _Device) -> ResponseDevice:
+    return ResponseDevice(
         pool=device.pool_name,
         device=device.device_name,
         requests=device.request_names or (),

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from kubedevice.system.protos import Schema
+from kubedevice.system.protos import ProtoSchema
 from kubedevice.wire.rpc import Connection, Method
 
-_schema = Schema(Path(__file__).with_suffix(".binpb"))
+_schema = ProtoSchema(Path(__file__).with_suffix(".binpb"))
 SERVICE = "runtime.v1.RuntimeService"
 VERSION = Method("Version", _schema.message("VersionRequest"), _schema.message("VersionResponse"))
 STATUS = Method("Status", _schema.message("StatusRequest"), _schema.message("StatusResponse"))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from google.protobuf.message import DecodeError
 from msgspec import Struct, field
 
-from kubedevice.system.protos import Schema
+from kubedevice.system.protos import ProtoSchema
 from kubedevice.wire.rpc import Connection, Method, Service
 
 DEVICE_PLUGIN = "DevicePlugin"
@@ -27,7 +27,7 @@ class _Dialect(NamedTuple):
 _DIALECTS = {"v1beta1": _Dialect("v1beta1", "v1beta1"), "v1alpha": _Dialect("deviceplugin", "v1alpha2", True)}
 VERSIONS = tuple(_DIALECTS)
 
-_message = Schema(Path(__file__).with_suffix(".binpb")).message
+_message = ProtoSchema(Path(__file__).with_suffix(".binpb")).message
 _REGISTER = Method("Register", _message("RegisterRequest"), _message("Empty"))
 _OPTIONS = Method("GetDevicePluginOptions", _message("Empty"), _message("DevicePluginOptions"))
 _WATCH = Method("ListAndWatch", _message("Empty"), _message("ListAndWatchResponse"), streams=True)

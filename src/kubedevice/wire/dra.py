@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from kubedevice.model.releases import DEFAULT_RELEASE, Release
-from kubedevice.system.protos import Schema
+from kubedevice.system.protos import ProtoSchema
 from kubedevice.wire.rpc import Connection, Method, Service
-from kubedevice.wire.values import ClaimRef, ClaimResult, PreparedDevice, WireError
+from kubedevice.wire.values import ClaimRef, ClaimResult, ResponseDevice, WireError
 
 _ALPHA = "1.0.0"
 """Kubelet 1.30 takes this string and its wire name for an incompatible protocol. A server can speak only one."""
@@ -21,7 +21,7 @@ _SERVICES = {
 VERSIONS = tuple(_SERVICES)
 KUBELET_DEADLINE = 45
 
-_schema = Schema(Path(__file__).with_suffix(".binpb"))
+_schema = ProtoSchema(Path(__file__).with_suffix(".binpb"))
 _PREPARE, _UNPREPARE = (
     Method(name, _schema.message(f"{name}Request"), _schema.message(f"{name}Response"))
     for name in ("NodePrepareResources", "NodeUnprepareResources")
@@ -101,7 +101,7 @@ def claims_in(request: Any) -> list[ClaimRef]:
     return [ClaimRef(namespace=claim.namespace, name=claim.name, uid=claim.uid) for claim in request.claims]
 
 
-def _encode_device(device: PreparedDevice) -> dict[str, Any]:
+def _encode_device(device: ResponseDevice) -> dict[str, Any]:
     return {
         "request_names": device.requests,
         "pool_name": device.pool,
@@ -111,8 +111,8 @@ def _encode_device(device: PreparedDevice) -> dict[str, Any]:
     }
 
 
-def _decode_device(device: Any) -> PreparedDevice:
-    return PreparedDevice(
+def _decode_device(device: Any) -> ResponseDevice:
+    return ResponseDevice(
         pool=device.pool_name,
         device=device.device_name,
         requests=tuple(device.request_names),

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import Any
 
-from kubedevice.system.protos import Schema
+from kubedevice.system.protos import ProtoSchema
 from kubedevice.wire.rpc import Connection, Method, Service
 from kubedevice.wire.values import DeviceHealth, HealthState
 
@@ -14,7 +14,7 @@ VERSIONS = ("v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth")
 """Newest first. They are advertised under their names on the wire."""
 
 _STATES: tuple[HealthState, ...] = ("unknown", "healthy", "unhealthy")
-_schema = Schema(Path(__file__).with_suffix(".binpb"))
+_schema = ProtoSchema(Path(__file__).with_suffix(".binpb"))
 _WATCH = Method(
     "NodeWatchResources",
     _schema.message("NodeWatchResourcesRequest"),

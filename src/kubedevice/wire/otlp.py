@@ -21,8 +21,8 @@ from opentelemetry.trace import SpanContext, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from kubedevice.model.problems import InputError
-from kubedevice.system import tracing
-from kubedevice.system.tracing import NO_SPAN, Attributes, Headers, Span
+from kubedevice.system.telemetry import tracing
+from kubedevice.system.telemetry.tracing import NO_SPAN, Attributes, Headers, Span
 from kubedevice.wire.traces import MILLION, Destination
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from kubedevice.system.protos import Schema
+from kubedevice.system.protos import ProtoSchema
 from kubedevice.wire.device_plugin import decode_topology, encode_topology
 from kubedevice.wire.rpc import Connection, Method, Service
 from kubedevice.wire.values import WireError
@@ -14,7 +14,7 @@ VERSIONS = ("v1", "v1alpha1")
 # There is no paging, so a busy node's answer passes gRPC's usual 4 MiB.
 _LARGEST_ANSWER = 128 << 20
 
-_message = Schema(Path(__file__).with_suffix(".binpb")).message
+_message = ProtoSchema(Path(__file__).with_suffix(".binpb")).message
 _LIST = Method("List", _message("ListPodResourcesRequest"), _message("ListPodResourcesResponse"))
 _GET = Method("Get", _message("GetPodResourcesRequest"), _message("GetPodResourcesResponse"))
 _ALLOCATABLE = Method(

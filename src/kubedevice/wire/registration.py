@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kubedevice.system.protos import Schema
+from kubedevice.system.protos import ProtoSchema
 from kubedevice.wire.rpc import Connection, Method, Service
 from kubedevice.wire.values import PluginInfo
 
-_schema = Schema(Path(__file__).with_suffix(".binpb"))
+_schema = ProtoSchema(Path(__file__).with_suffix(".binpb"))
 _SERVICE = "pluginregistration.Registration"
 _GET_INFO = Method("GetInfo", _schema.message("InfoRequest"), _schema.message("PluginInfo"))
 _NOTIFY = Method(

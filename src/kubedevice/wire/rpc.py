@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from kubedevice.system import tracing
+from kubedevice.system.telemetry import tracing
 from kubedevice.wire.paths import MAX_SOCKET_PATH, fits_socket
 from kubedevice.wire.values import WireError
 

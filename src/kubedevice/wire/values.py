@@ -34,7 +34,7 @@ class ClaimRef(Struct, frozen=True, kw_only=True):
         return f"{self.namespace}/{self.name}"
 
 
-class PreparedDevice(Struct, frozen=True, kw_only=True):
+class ResponseDevice(Struct, frozen=True, kw_only=True):
     """No `requests` means all of the claim's."""
 
     pool: str
@@ -56,5 +56,5 @@ class DeviceHealth(Struct, frozen=True):
 class ClaimResult(Struct, frozen=True):
     """A driver's answer for one claim. That of unprepare has no devices."""
 
-    devices: tuple[PreparedDevice, ...] = ()
+    devices: tuple[ResponseDevice, ...] = ()
     error: str = ""

@@ -2,8 +2,8 @@ import pytest
 
 from kubedevice import Grant
 from kubedevice.cdi.spec import DeviceNode, Mount
-from kubedevice.driver.errors import DriverError
-from kubedevice.driver.settings import Settings
+from kubedevice.sdk.api.errors import DriverError
+from kubedevice.sdk.api.settings import Settings
 from tests.support.hardware import edits_of, nodes_of
 
 LINK = "/dev/serial/by-id/usb-X"

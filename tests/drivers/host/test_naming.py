@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from kubedevice.driver.offers import offers_of
+from kubedevice.sdk.resourceslice.devices import offers_of
 from tests.support.hardware import names, nodes_of
 
 FTDI = "{usb: [{vendor: '0403', product: '6001'}]}"

@@ -3,7 +3,7 @@ import hashlib
 
 import pytest
 
-from kubedevice.driver.offers import offers_of
+from kubedevice.sdk.resourceslice.devices import offers_of
 from tests.support.hardware import CONTROLLER, names
 
 FTDI = "{usb: [{vendor: '0403', product: '6001'}]}"

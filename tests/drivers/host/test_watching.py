@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from kubedevice.driver.base import attach
-from kubedevice.driver.inventory import Inventory
-from kubedevice.system.background import Background
+from kubedevice.sdk.api.driver import attach
+from kubedevice.sdk.inventory import Inventory
+from kubedevice.system.tasks import Background
 from tests.support.waiting import eventually
 
 NEVER = 3600

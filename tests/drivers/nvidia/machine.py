@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from kubedevice.driver.base import attach
 from kubedevice.drivers.nvidia import NvidiaGpus
+from kubedevice.sdk.api.driver import attach
 from kubedevice.system.files import write_atomically
 
 DRIVER_VERSION = "570.86.05"

@@ -3,9 +3,9 @@
 import pytest
 
 from kubedevice import Grant, Version
-from kubedevice.driver.errors import DriverError
-from kubedevice.driver.offers import offers_of
 from kubedevice.drivers.nvidia import NvidiaGpus
+from kubedevice.sdk.api.errors import DriverError
+from kubedevice.sdk.resourceslice.devices import offers_of
 from tests.drivers.nvidia.machine import (
     LARGE,
     LOST,

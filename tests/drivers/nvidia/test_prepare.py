@@ -3,7 +3,7 @@
 import pytest
 
 from kubedevice import Grant
-from kubedevice.driver.errors import DriverError
+from kubedevice.sdk.api.errors import DriverError
 from tests.drivers.nvidia.machine import LARGE, LOST, SMALL, UNKNOWN
 from tests.support.node import on_a_node
 from tests.support.waiting import eventually

@@ -87,17 +87,22 @@ class Survey:
         for stage, subject, passing in self._checks(alternative, need, option):
             steps.append(Step(stage, subject, devices, devices & passing))
             devices &= passing
-        wanted = self.problem.needs[need].options[option].size if alternative.wants_all else alternative.wish.count
+        wanted = (
+            self.problem.needs[need].options[option].size if alternative.wants_all else alternative.request_spec.count
+        )
         return Funnel(alternative, max(1, wanted), steps)
 
     def _checks(self, alternative: Alternative, need: int, index: int) -> Iterator[tuple[Stage, str, int]]:
         view, fit = self.view, alternative.fit(self.view)
         yield Stage.VISIBLE, "", view.reachable & ~view.in_flawed_pool
-        own = (Stage.CLASS, alternative.device_class.spec.selectors), (Stage.SELECTOR, alternative.wish.selectors)
+        own = (
+            (Stage.CLASS, alternative.device_class.spec.selectors),
+            (Stage.SELECTOR, alternative.request_spec.selectors),
+        )
         for stage, selectors in own:
             for part in (part for each in selectors for part in parts_of(each.cel.expression)):
                 selection = self.demand.inventory.selections.of(part)
-                yield stage, part, sum([selection.masks(shelf)[0] << first for shelf, first in view.shelves])
+                yield stage, part, sum([selection.masks(indexed)[0] << first for indexed, first in view.slices])
         if alternative.capacity or fit.large_enough != fit.matching:
             yield Stage.CAPACITY, "", fit.large_enough
         for rule in () if alternative.wants_all else alternative.rules:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from kubedevice import cel
-from kubedevice.cel import named_resources
+from kubedevice.cel import legacy
 from kubedevice.model.phrases import nearest
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.semver import Version
@@ -58,8 +58,8 @@ def path_of(read: cel.Read) -> str:
 
 
 def _map_of(read: cel.Read) -> str:
-    if read.domain in named_resources.DOMAINS:
-        return f"{named_resources.VARIABLE}{read.domain}"
+    if read.domain in legacy.DOMAINS:
+        return f"{legacy.VARIABLE}{read.domain}"
     return f"device.{read.field}[{json.dumps(read.domain)}]"
 
 

@@ -34,7 +34,9 @@ def taint_text(taint: Taint) -> str:
 
 
 def untolerated_taints(view: NodeView, alternative: Alternative, devices: int) -> list[Taint]:
-    found = (taint for shelf, position in map(view.place, members(devices)) for taint in shelf.taints.get(position, ()))
+    found = (
+        taint for indexed, position in map(view.place, members(devices)) for taint in indexed.taints.get(position, ())
+    )
     return list({taint_text(each): each for each in found if alternative.minds(each)}.values())
 
 

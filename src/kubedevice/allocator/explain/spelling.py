@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 
 from kubedevice import cel
 from kubedevice.allocator.explain.selectors import Seen, path_of, read_of, single_reads
-from kubedevice.cel import named_resources
+from kubedevice.cel import legacy
 from kubedevice.model.phrases import nearest, some
 from kubedevice.model.problems import did_you_mean, quoted
 
 
 def _published(devices: Seen, like: cel.Read) -> set[cel.Read]:
     """As a selector with that read would spell them."""
-    if like.domain in named_resources.DOMAINS:
-        keys = {key for _, device in devices for key in named_resources.entries_in(device)}
-        return {read_of(named_resources.section_of(domain), name, domain) for domain, name in keys}
+    if like.domain in legacy.DOMAINS:
+        keys = {key for _, device in devices for key in legacy.entries_in(device)}
+        return {read_of(legacy.section_of(domain), name, domain) for domain, name in keys}
     names = {("attributes", name, driver) for driver, device in devices for name in device.attributes}
     names |= {("capacity", name, driver) for driver, device in devices for name in device.capacity}
     return {read_of(*each) for each in names}
@@ -56,7 +56,7 @@ def describe_absence(expression: str, devices: Seen) -> str:
 
 
 def describe_absent(read: cel.Read, devices: Seen) -> str:
-    published, is_named = _published(devices, read), read.domain in named_resources.DOMAINS
+    published, is_named = _published(devices, read), read.domain in legacy.DOMAINS
     noun = "attribute" if read.field == "attributes" else "capacity"
     text = f"no device has {path_of(read) if is_named else f'the {noun} {read.domain}/{read.identifier}'}"
     if meant := _meant(read, published):

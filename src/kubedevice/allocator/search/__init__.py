@@ -1,4 +1,4 @@
-"""Solves a Problem as Kubernetes' depth-first search would, without its dead ends. docs/search.md has the outline.
+"""Solves a Problem as Kubernetes' depth-first search would, without its dead ends. docs/internals/search.md has the outline.
 
 `walk` is that search. `guide` prunes it by asking `feasibility`, which may decide things in any order.
 """

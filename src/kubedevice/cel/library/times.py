@@ -9,7 +9,7 @@ from kubedevice.cel.library.conversions import unconvertible
 from kubedevice.cel.library.operators import quotient
 from kubedevice.cel.library.registry import Library, free
 from kubedevice.cel.values import Duration, Timestamp, checked_int
-from kubedevice.system.go_durations import NANOS_IN, nanos_of
+from kubedevice.system.clock import NANOS_IN, nanos_of
 
 builtin = Library()
 

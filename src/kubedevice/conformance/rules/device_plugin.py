@@ -9,8 +9,8 @@ from pathlib import Path
 
 from kubedevice.cdi.spec import CdiError
 from kubedevice.conformance.disk import sockets_under
-from kubedevice.conformance.plugin_side import Resource
-from kubedevice.conformance.rig import Rig
+from kubedevice.conformance.fake_kubelet.device_plugin import Resource
+from kubedevice.conformance.harness import Harness
 from kubedevice.conformance.rule import Advice, Blocked, Broken, Skip, Stage, plugin_rule
 from kubedevice.conformance.rules.restarts import broken_by_reboot
 from kubedevice.model import names
@@ -24,7 +24,7 @@ _NO_CAPACITY = "The node's allocatable count of the resource is 0, and pods stay
 _NOT_ADMITTED = "The pod fails with UnexpectedAdmissionError"
 
 
-async def _listed(rig: Rig) -> list[Resource]:
+async def _listed(rig: Harness) -> list[Resource]:
     """Those with devices: a plugin may well register a resource of which this machine has none."""
 
     async def wait() -> None:
@@ -49,7 +49,7 @@ async def _listed(rig: Rig) -> list[Resource]:
     return [each for each in resources if each.devices]
 
 
-async def _usable(rig: Rig) -> list[Resource]:
+async def _usable(rig: Harness) -> list[Resource]:
     if usable := [each for each in await _listed(rig) if each.healthy_ids()]:
         return usable
     raise Skip("no device is Healthy")
@@ -61,7 +61,7 @@ async def _allocated(resource: Resource, ids: list[str]) -> Allocated:
     return answers[0]
 
 
-async def _one_device(rig: Rig, resource: Resource) -> tuple[list[str], Allocated]:
+async def _one_device(rig: Harness, resource: Resource) -> tuple[list[str], Allocated]:
     """For a rule that builds on Allocate."""
 
     async def allocate() -> None:
@@ -76,7 +76,7 @@ async def _one_device(rig: Rig, resource: Resource) -> tuple[list[str], Allocate
     return ids, answers[0]
 
 
-async def _one_device_of_each(rig: Rig) -> dict[Resource, tuple[list[str], Allocated]]:
+async def _one_device_of_each(rig: Harness) -> dict[Resource, tuple[list[str], Allocated]]:
     """Resources may stand for the same hardware. One whose device an earlier one has used up is left out."""
     found: dict[Resource, tuple[list[str], Allocated]] = {}
     for resource in await _usable(rig):
@@ -99,7 +99,7 @@ async def _is_used_up(resource: Resource) -> bool:
     "The plugin's socket answers GetDevicePluginOptions before Register returns",
     f"Register fails. {_NO_CAPACITY}",
 )
-async def serves_before_register(rig: Rig) -> None:
+async def serves_before_register(rig: Harness) -> None:
     for each in await rig.resources():
         if each.dial_back_failure:
             raise Broken(f"while {each.name} was registering, {each.dial_back_failure}")
@@ -110,7 +110,7 @@ async def serves_before_register(rig: Rig) -> None:
     "Register has the version v1beta1, a valid resource name, and a bare file name as its endpoint",
     f"The kubelet refuses the plugin. {_NO_CAPACITY}",
 )
-async def register_request(rig: Rig) -> None:
+async def register_request(rig: Harness) -> None:
     for version, endpoint, name in (each.registration for each in await rig.resources()):
         rig.transcript.note(f"the plugin called Register({version}, {endpoint}, {name})")
         if version != VERSIONS[0]:
@@ -129,7 +129,7 @@ async def register_request(rig: Rig) -> None:
     "After a reboot or a kubelet restart the node has none of the resource, and pods stay Pending",
     Stage.ALLOCATIONS,
 )
-async def registers_again(rig: Rig) -> None:
+async def registers_again(rig: Harness) -> None:
     async def restart_kubelet(when: str, pause: float | None = None) -> None:
         await rig.manager.start()
         rig.transcript.note(f"started the kubelet {when}, deleting the plugins' sockets")
@@ -165,7 +165,7 @@ async def registers_again(rig: Rig) -> None:
     "ListAndWatch sends the whole list at once, and stays open",
     "The kubelet takes each message as the whole list, and marks all devices unhealthy when the stream ends",
 )
-async def lists_devices(rig: Rig) -> None:
+async def lists_devices(rig: Harness) -> None:
     resources = await _listed(rig)
     left = max((each.since for each in resources), default=0) + 2 * rig.patience.quiet - time.monotonic()
     await rig.happens(lambda: any(each.stream_ending for each in resources), max(left, rig.patience.quiet / 5))
@@ -182,7 +182,7 @@ async def lists_devices(rig: Rig) -> None:
     "Devices go uncounted, or after a reboot running pods fail with UnexpectedAdmissionError",
     Stage.ALLOCATIONS,
 )
-async def device_ids(rig: Rig) -> None:
+async def device_ids(rig: Harness) -> None:
     before = {each.name: [device.id for device in each.devices] for each in await _listed(rig)}
     for each in await _listed(rig):
         if repeated := [id for id, count in Counter(before[each.name]).items() if count > 1]:
@@ -203,7 +203,7 @@ async def device_ids(rig: Rig) -> None:
 
 
 @plugin_rule("list-size", "The list of devices stays under gRPC's 4 MiB", f"The stream dies. {_NO_CAPACITY}")
-async def list_size(rig: Rig) -> str:
+async def list_size(rig: Harness) -> str:
     return f"judged on {counted(max(len(each.devices) for each in await _listed(rig)), 'device')}"
 
 
@@ -213,7 +213,7 @@ async def list_size(rig: Rig) -> str:
     f"{_NOT_ADMITTED}, or the kubelet admits no pod while it waits",
     Stage.ALLOCATIONS,
 )
-async def allocate_repeatable(rig: Rig) -> None:
+async def allocate_repeatable(rig: Harness) -> None:
     for each, (ids, _) in (await _one_device_of_each(rig)).items():
         await _allocated(each, ids)
 
@@ -225,7 +225,7 @@ async def allocate_repeatable(rig: Rig) -> None:
     Stage.ALLOCATIONS,
     advice=True,
 )
-async def allocate_unknown_id(rig: Rig) -> None:
+async def allocate_unknown_id(rig: Harness) -> None:
     for each in await _listed(rig):
         try:
             await each.allocate(["no-such-device"])
@@ -243,7 +243,7 @@ async def allocate_unknown_id(rig: Rig) -> None:
     "The kubelet uses the response that it saved, and the container cannot start",
     Stage.ALLOCATIONS,
 )
-async def allocation_after_reboot(rig: Rig) -> None:
+async def allocation_after_reboot(rig: Harness) -> None:
     async def require_usable(when: str, failure: Callable[[str], Exception]) -> None:
         for each in await rig.resources():
             if each.name in saved and each.options.pre_start:
@@ -268,7 +268,7 @@ def _cdi_ids(answer: Allocated) -> list[str]:
     return [*answer.cdi_ids, *(each for value in listed for each in value.split(","))]
 
 
-def _obstacle(rig: Rig, answer: Allocated) -> str:
+def _obstacle(rig: Harness, answer: Allocated) -> str:
     for path in [*(each.host_path for each in answer.mounts), *(each.host_path for each in answer.nodes)]:
         if not os.path.exists(path):
             return f"{path} does not exist"
@@ -285,7 +285,7 @@ def _obstacle(rig: Rig, answer: Allocated) -> str:
     f"{_NOT_ADMITTED}, gets other devices than the plugin meant, or cannot start its container",
     Stage.ALLOCATIONS,
 )
-async def advertised_options(rig: Rig) -> None:
+async def advertised_options(rig: Harness) -> None:
     if not (resources := [each for each in await _usable(rig) if any(each.options)]):
         raise Skip("the plugin advertises neither preferred allocation nor pre-start")
     for each in resources:

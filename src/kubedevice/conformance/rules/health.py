@@ -4,8 +4,8 @@ import asyncio
 import time
 from contextlib import aclosing
 
-from kubedevice.conformance.dra_side import Instance
-from kubedevice.conformance.rig import Rig
+from kubedevice.conformance.fake_kubelet.dra import Instance
+from kubedevice.conformance.harness import Harness
 from kubedevice.conformance.rule import Broken, Skip, Stage, dra_rule
 from kubedevice.conformance.steps import new_claim, published, working_driver
 from kubedevice.model.phrases import some
@@ -15,7 +15,7 @@ from kubedevice.wire.health import HealthClient
 _REOPENINGS = 50
 
 
-async def _require_health(rig: Rig, driver: Instance) -> None:
+async def _require_health(rig: Harness, driver: Instance) -> None:
     wait = rig.patience.brief if driver.health_version else driver.health_opened + rig.patience.quiet - time.monotonic()
     await rig.happens(lambda: driver.health_reports or driver.health_ending, wait)
     if not driver.health_reports and not driver.health_version:
@@ -28,7 +28,7 @@ async def _require_health(rig: Rig, driver: Instance) -> None:
     "Pods show their devices' health as Unknown",
     Stage.HEALTH,
 )
-async def health_resent(rig: Rig) -> None:
+async def health_resent(rig: Harness) -> None:
     def unmentioned(start: int, stop: int | None = None) -> list[str]:
         mentioned = set().union(*(devices for _, devices in driver.health_reports[start:stop]))
         return sorted("/".join(each) for each in stock.local_devices - mentioned)
@@ -60,7 +60,7 @@ async def health_resent(rig: Rig) -> None:
     "After some kubelet restarts the driver has no worker left, and pods stay in ContainerCreating",
     Stage.HEALTH,
 )
-async def health_reopens(rig: Rig) -> None:
+async def health_reopens(rig: Harness) -> None:
     driver = await working_driver(rig)
     await _require_health(rig, driver)
     if not driver.health_reports:

@@ -8,8 +8,8 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from kubedevice.conformance.claims import Claim
-from kubedevice.conformance.dra_side import Answers, Devices, Instance, describe_devices
-from kubedevice.conformance.rig import Rig
+from kubedevice.conformance.fake_kubelet.dra import Answers, Devices, Instance, describe_devices
+from kubedevice.conformance.harness import Harness
 from kubedevice.conformance.rule import Broken, Skip, Stage, dra_rule
 from kubedevice.conformance.steps import (
     bound,
@@ -34,7 +34,7 @@ _STRANGER = "stranger.example.net"
     "A call with several claims gets exactly one entry for each uid",
     "A pod with several claims stays in ContainerCreating, or Terminating",
 )
-async def one_answer_per_claim(rig: Rig) -> None:
+async def one_answer_per_claim(rig: Harness) -> None:
     driver, claims = await working_driver(rig), await new_claims(rig, 3)
     _require_entries(await driver.prepare(*claims), claims, "NodePrepareResources")
     _require_entries(await driver.unprepare(*claims), claims, "NodeUnprepareResources")
@@ -53,7 +53,7 @@ def _require_entries(answers: Answers, claims: Sequence[Claim], method: str) -> 
     "The pod's event does not say which of its claims is at fault",
     advice=True,
 )
-async def per_claim_errors(rig: Rig) -> None:
+async def per_claim_errors(rig: Harness) -> None:
     driver, good, missing = await working_driver(rig), await new_claim(rig), rig.claims.unknown()
     try:
         answers = await driver.prepare(good, missing)
@@ -68,7 +68,7 @@ async def per_claim_errors(rig: Rig) -> None:
     "A claim is refused if its name now has another uid, or if it is not allocated",
     "The pod starts with the devices of another claim, or with none",
 )
-async def replaced_claim(rig: Rig) -> None:
+async def replaced_claim(rig: Harness) -> None:
     driver, current = await working_driver(rig), await new_claim(rig)
     rig.transcript.note(f"the next call names {current}, but with another uid")
     if not await driver.refuses(rig.claims.unknown(current.ref.name)):
@@ -82,7 +82,7 @@ async def replaced_claim(rig: Rig) -> None:
     "In a claim that spans two drivers, the other's devices and config are left alone",
     "A pod whose claim has, say, a GPU and a NIC stays in ContainerCreating",
 )
-async def own_results_only(rig: Rig) -> None:
+async def own_results_only(rig: Harness) -> None:
     driver, stock = await working_driver(rig), await stock_of(rig)
     spec = stock.one_device()
     [own] = stock.allocate([spec], ["mixed"], [])
@@ -101,7 +101,7 @@ async def own_results_only(rig: Rig) -> None:
     "Each device in the answer has the pool and name of one in the allocation",
     "The pod's status shows the device's health as Unknown, and monitoring cannot tell who holds it",
 )
-async def devices_match(rig: Rig) -> None:
+async def devices_match(rig: Harness) -> None:
     driver, seen = await working_driver(rig), 0
     async for claim in samples(rig):
         allocated = {(each.pool, each.device) for each in claim.results}
@@ -118,7 +118,7 @@ async def devices_match(rig: Rig) -> None:
     "Each device names the request that it was allocated for, without the /subrequest",
     "A container that names one request gets no device, or also those of the others",
 )
-async def request_names(rig: Rig) -> None:
+async def request_names(rig: Harness) -> None:
     driver, seen = await working_driver(rig), 0
     async for claim in samples(rig):
         requests: dict[tuple[str, str], set[str]] = {}
@@ -151,7 +151,7 @@ def _require_same(first: Devices, later: Devices, when: str) -> None:
     "After a kubelet restart or a reboot, the pod stays in ContainerCreating or gets other devices",
     Stage.RESTARTS,
 )
-async def prepare_repeatable(rig: Rig) -> None:
+async def prepare_repeatable(rig: Harness) -> None:
     driver, restarted = await working_driver(rig), False
     async for claim in samples(rig):
         first = await driver.prepared(claim)
@@ -168,7 +168,7 @@ async def prepare_repeatable(rig: Rig) -> None:
     "Prepare succeeds within the kubelet's deadline, also after a call that was cancelled",
     f"{_STUCK}, with one FailedPrepareDynamicResources event after another",
 )
-async def prepare_in_time(rig: Rig) -> None:
+async def prepare_in_time(rig: Harness) -> None:
     async def succeeds() -> bool:
         return not await driver.refuses(claim)  # "still in progress" is a fair answer for a while
 
@@ -192,7 +192,7 @@ async def prepare_in_time(rig: Rig) -> None:
     "Calls that overlap, for the same claim and for others, agree and leave the state sound",
     "Pods that start together get the wrong devices, or leave some taken for good",
 )
-async def overlapping_calls(rig: Rig) -> None:
+async def overlapping_calls(rig: Harness) -> None:
     driver, claims = await working_driver(rig), await new_claims(rig, 2)
     calls = claims * 3
     answers = await asyncio.gather(*(driver.prepare(each) for each in calls), return_exceptions=True)
@@ -214,7 +214,7 @@ async def overlapping_calls(rig: Rig) -> None:
         await require_released(rig, driver, claim, "after calls that overlapped")
 
 
-async def _skip_unless_repeatable(rig: Rig, driver: Instance) -> None:
+async def _skip_unless_repeatable(rig: Harness, driver: Instance) -> None:
     await rig.release_claims()
     first = await driver.prepared(claim := await new_claim(rig))
     try:
@@ -229,7 +229,7 @@ async def _skip_unless_repeatable(rig: Rig, driver: Instance) -> None:
     "When a pod is deleted by force, its successor shares the device with it",
     advice=True,
 )
-async def exclusive_devices(rig: Rig) -> None:
+async def exclusive_devices(rig: Harness) -> None:
     driver, holder = await working_driver(rig), await new_claim(rig)
     if holder.results[0].share_id:
         raise Skip("the driver's devices are meant to be shared")
@@ -239,7 +239,7 @@ async def exclusive_devices(rig: Rig) -> None:
 
 
 @dra_rule("unprepare-repeatable", "Unpreparing an unknown or finished claim succeeds", _TERMINATING)
-async def unprepare_repeatable(rig: Rig) -> None:
+async def unprepare_repeatable(rig: Harness) -> None:
     driver, claim = await working_driver(rig), await new_claim(rig)
     await driver.unprepared(claim, "that was never prepared")
     await driver.prepared(claim)
@@ -248,7 +248,7 @@ async def unprepare_repeatable(rig: Rig) -> None:
 
 
 @dra_rule("unprepare-without-claim", "Unprepare works when the claim is gone from the API server", _TERMINATING)
-async def unprepare_without_claim(rig: Rig) -> None:
+async def unprepare_without_claim(rig: Harness) -> None:
     driver, claim = await working_driver(rig), await new_claim(rig)
     await driver.prepared(claim)
     await rig.claims.delete(claim)

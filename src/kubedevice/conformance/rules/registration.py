@@ -4,8 +4,8 @@ import asyncio
 from contextlib import aclosing, suppress
 
 from kubedevice.conformance.disk import is_listening
-from kubedevice.conformance.dra_side import Instance, newest_release
-from kubedevice.conformance.rig import NODE, Rig
+from kubedevice.conformance.fake_kubelet.dra import Instance, newest_release
+from kubedevice.conformance.harness import NODE, Harness
 from kubedevice.conformance.rule import Advice, Blocked, Broken, Skip, Stage, dra_rule
 from kubedevice.conformance.steps import new_claim, published
 from kubedevice.kube import NotFound
@@ -25,7 +25,7 @@ _GO_REPAIR_SECONDS = 90
     "The kubelet never finds the driver, and its pods stay in ContainerCreating",
     Stage.INSTANCES,
 )
-async def registration_socket(rig: Rig) -> None:
+async def registration_socket(rig: Harness) -> None:
     try:
         await rig.instances(1)
     except Broken as error:
@@ -37,7 +37,7 @@ async def registration_socket(rig: Rig) -> None:
     "GetInfo answers within 1 s every time, also during a prepare",
     "The kubelet does not register the driver, and tries again after up to two minutes",
 )
-async def get_info_in_time(rig: Rig) -> None:
+async def get_info_in_time(rig: Harness) -> None:
     async def ask() -> None:
         try:
             await driver.get_info()
@@ -63,7 +63,7 @@ async def get_info_in_time(rig: Rig) -> None:
     "GetInfo gives the right type and name, and an absolute endpoint that is already serving",
     "The kubelet cannot call the driver, and its pods stay in ContainerCreating",
 )
-async def plugin_info(rig: Rig) -> None:
+async def plugin_info(rig: Harness) -> None:
     driver = await rig.dra()
     if problem := names.driver_name(driver.info.name):
         raise Broken(f"the name {driver.info.name!r} {problem}")
@@ -81,7 +81,7 @@ async def plugin_info(rig: Rig) -> None:
     "Every advertised version of a service is served, and the newest is listed first",
     "A kubelet that picks the missing version gets UNIMPLEMENTED, and does not try another",
 )
-async def advertised_services(rig: Rig) -> None:
+async def advertised_services(rig: Harness) -> None:
     driver = await rig.dra()
     versions = driver.info.supported_versions
     if not newest_release(versions):
@@ -100,7 +100,7 @@ async def advertised_services(rig: Rig) -> None:
         raise Advice(f"{listed[0]} is listed before {listed[-1]}, and the kubelet takes the first that it knows")
 
 
-async def _open_health(rig: Rig, driver: Instance, version: str) -> None:
+async def _open_health(rig: Harness, driver: Instance, version: str) -> None:
     with suppress(TimeoutError):
         async with (
             asyncio.timeout(rig.patience.quiet),
@@ -115,7 +115,7 @@ async def _open_health(rig: Rig, driver: Instance, version: str) -> None:
     "The driver lives through a refusal, and registers again when the kubelet restarts",
     "The node loses the driver until someone restarts it",
 )
-async def kubelet_restart(rig: Rig) -> None:
+async def kubelet_restart(rig: Harness) -> None:
     before = (driver := await rig.dra()).info
     with suppress(WireError):  # Go's library answers a refusal with an error
         await driver.notify("refused on purpose, by kubedevice check")
@@ -134,14 +134,14 @@ async def kubelet_restart(rig: Rig) -> None:
     "After one crash the driver stays in CrashLoopBackOff",
     Stage.RESTARTS,
 )
-async def stale_sockets(rig: Rig) -> None:
+async def stale_sockets(rig: Harness) -> None:
     await rig.dra()
     rig.kill(leave_sockets=True)
     rig.start()
     await rig.dra()
 
 
-async def two_instances(rig: Rig) -> tuple[Instance, Instance]:
+async def two_instances(rig: Harness) -> tuple[Instance, Instance]:
     try:
         first = (await rig.instances(1) if len(rig.processes) < 2 else await rig.instances(2))[0]
     except Broken:
@@ -162,7 +162,7 @@ async def two_instances(rig: Rig) -> tuple[Instance, Instance]:
     "Before 1.34 the slices of a removed driver stay, or after an update the kubelet cannot reach the new pod",
     Stage.LAST_INSTANCES,
 )
-async def shutdown_sockets(rig: Rig) -> str | None:
+async def shutdown_sockets(rig: Harness) -> str | None:
     try:
         older, newer = await two_instances(rig)
     except Skip as reason:
@@ -175,7 +175,7 @@ async def shutdown_sockets(rig: Rig) -> str | None:
     return None
 
 
-async def _stop(rig: Rig, driver: Instance) -> None:
+async def _stop(rig: Harness, driver: Instance) -> None:
     await rig.terminate_oldest()
     if driver.socket.exists():
         raise Broken(f"{driver.socket} is still there after SIGTERM")
@@ -186,7 +186,7 @@ async def _stop(rig: Rig, driver: Instance) -> None:
     "Calls are accepted with the socket's path as their :authority",
     "The kubelet's calls are reset, and the driver is never registered",
 )
-async def any_authority(rig: Rig) -> None:
+async def any_authority(rig: Harness) -> None:
     driver = await rig.dra()
     await driver.get_info(rig.patience.step, authority=str(driver.socket))
 
@@ -196,7 +196,7 @@ async def any_authority(rig: Rig) -> None:
     "The driver publishes devices, and again when its slices are deleted, even twice in a row",
     "After a kubelet restart the node's devices are gone, and pods stay Pending",
 )
-async def publishes_devices(rig: Rig) -> None:
+async def publishes_devices(rig: Harness) -> None:
     async def own_slices() -> list[ResourceSlice]:
         selector = f"spec.nodeName={NODE.name},spec.driver={stock.driver}"
         given = {each.name for each in rig.subject.extras.slices}

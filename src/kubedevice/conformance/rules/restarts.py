@@ -6,8 +6,8 @@ from pathlib import Path
 from kubedevice.cdi.merge import Injection
 from kubedevice.cdi.spec import CdiError
 from kubedevice.conformance.claims import Claim
-from kubedevice.conformance.dra_side import Devices, cdi_ids
-from kubedevice.conformance.rig import Rig
+from kubedevice.conformance.fake_kubelet.dra import Devices, cdi_ids
+from kubedevice.conformance.harness import Harness
 from kubedevice.conformance.rule import Broken, Skip, Stage, dra_rule
 from kubedevice.conformance.rules.registration import two_instances
 from kubedevice.conformance.rules.specs import NO_IDS
@@ -24,13 +24,13 @@ from kubedevice.conformance.steps import (
 from kubedevice.conformance.writes import watching_writes
 
 
-def broken_by_reboot(rig: Rig, message: str) -> Exception:
+def broken_by_reboot(rig: Harness, message: str) -> Exception:
     if rig.disk.remembers_real_boot():
         return Skip("the driver tells a reboot by the kernel's boot id, which only --standard-paths can change")
     return Broken(message)
 
 
-async def _prepared_after_reboot(rig: Rig, claim: Claim) -> Devices:
+async def _prepared_after_reboot(rig: Harness, claim: Claim) -> Devices:
     rig.reboot()
     return await (await rig.dra()).prepared(claim, "again after a reboot")
 
@@ -41,7 +41,7 @@ async def _prepared_after_reboot(rig: Rig, claim: Claim) -> Devices:
     "Where CDI files are in /var/run/cdi, every pod that ran before a reboot fails with CreateContainerError for good",
     Stage.RESTARTS,
 )
-async def cdi_after_reboot(rig: Rig) -> None:
+async def cdi_after_reboot(rig: Harness) -> None:
     driver, claim = await working_driver(rig), await wide_claim(rig)
     if not cdi_ids(devices := await driver.prepared(claim)):
         raise Skip(NO_IDS)
@@ -59,7 +59,7 @@ async def cdi_after_reboot(rig: Rig) -> None:
     "After a reboot the pod gets a device that is not set up, or cannot start",
     Stage.RESTARTS,
 )
-async def setup_after_reboot(rig: Rig) -> None:
+async def setup_after_reboot(rig: Harness) -> None:
     driver, claim = await working_driver(rig), await wide_claim(rig)
     if not _lost_in_reboot(rig, await container_of(rig, await driver.prepared(claim))):
         raise Skip("the container gets nothing from under TMPDIR, the only set-up that a pretended reboot can undo")
@@ -72,7 +72,7 @@ async def setup_after_reboot(rig: Rig) -> None:
         raise broken_by_reboot(rig, f"prepare succeeded after a reboot, but did not make {gone[0]} again")
 
 
-def _lost_in_reboot(rig: Rig, container: Injection) -> list[Path]:
+def _lost_in_reboot(rig: Harness, container: Injection) -> list[Path]:
     sources = [*(each.host_path for each in container.mounts), *(each.host_path for each in container.device_nodes)]
     return [Path(each) for each in sources if Path(each).is_relative_to(rig.disk.temporary)]
 
@@ -83,7 +83,7 @@ def _lost_in_reboot(rig: Rig, container: Injection) -> list[Path]:
     "Each restart of the driver leaks the files and set-up of the pods that were running",
     Stage.RESTARTS,
 )
-async def remembers_claims(rig: Rig) -> None:
+async def remembers_claims(rig: Harness) -> None:
     driver, claim = await working_driver(rig), await new_claim(rig)
     await driver.prepared(claim)
     rig.kill()
@@ -97,7 +97,7 @@ async def remembers_claims(rig: Rig) -> None:
     "After one crash the driver stays in CrashLoopBackOff, or fails every claim",
     Stage.RESTARTS,
 )
-async def crash_while_writing(rig: Rig) -> None:
+async def crash_while_writing(rig: Harness) -> None:
     def crash(path: Path) -> None:
         if rig.processes:
             rig.kill()
@@ -120,7 +120,7 @@ async def crash_while_writing(rig: Rig) -> None:
     "While the driver is being updated, running pods lose their devices and their containers cannot restart",
     Stage.RESTARTS,
 )
-async def shutdown_keeps_claims(rig: Rig) -> None:
+async def shutdown_keeps_claims(rig: Harness) -> None:
     driver = await working_driver(rig)
     if not cdi_ids(devices := await driver.prepared(await new_claim(rig))):
         raise Skip(NO_IDS)
@@ -136,7 +136,7 @@ async def shutdown_keeps_claims(rig: Rig) -> None:
     "Each update leaks the files and set-up of the pods that start meanwhile",
     Stage.INSTANCES,
 )
-async def instances_share_state(rig: Rig) -> None:
+async def instances_share_state(rig: Harness) -> None:
     await stock_of(rig)
     older, newer = await two_instances(rig)
     turns = list(zip(await new_claims(rig, 2), ((older, newer), (newer, older)), strict=False))

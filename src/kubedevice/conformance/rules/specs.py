@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from kubedevice.cdi.files import SUFFIXES, read_spec
-from kubedevice.cdi.rules import lowest_version
 from kubedevice.cdi.spec import CdiError
-from kubedevice.conformance.dra_side import cdi_ids
-from kubedevice.conformance.rig import Rig
+from kubedevice.cdi.validation import lowest_version
+from kubedevice.conformance.fake_kubelet.dra import cdi_ids
+from kubedevice.conformance.harness import Harness
 from kubedevice.conformance.rule import Advice, Broken, Skip, dra_rule
 from kubedevice.conformance.steps import (
     container_of,
@@ -29,7 +29,7 @@ NO_IDS = "the driver's answers have no CDI IDs"
     "When prepare returns, every CDI ID resolves, and what it names exists on the host",
     "The pod fails with CreateContainerError",
 )
-async def cdi_ids_resolve(rig: Rig) -> None:
+async def cdi_ids_resolve(rig: Harness) -> None:
     driver, ids = await working_driver(rig), []
     async for claim in samples(rig):
         devices = await driver.prepared(claim)
@@ -44,7 +44,7 @@ async def cdi_ids_resolve(rig: Rig) -> None:
     "CDI files are valid, are renamed into place, and claim the lowest version that fits",
     "A runtime discards a file that is invalid, half written or too new, and the pod fails with CreateContainerError",
 )
-async def cdi_files_valid(rig: Rig) -> None:
+async def cdi_files_valid(rig: Harness) -> None:
     driver, advice, count = await working_driver(rig), "", 0
     written: list[Path] = []
     with watching_writes(rig.disk.paths.cdi_dirs, written.append):
@@ -72,7 +72,7 @@ async def cdi_files_valid(rig: Rig) -> None:
     "With ResourceHealthStatus on, a repeated first ID gets the pod's status refused, and it shows ContainerCreating "
     "for good. An ID that is defined twice gives CreateContainerError, or another claim's edits",
 )
-async def cdi_names_unique(rig: Rig) -> None:
+async def cdi_names_unique(rig: Harness) -> None:
     driver = await working_driver(rig)
     devices = await driver.prepared(await wide_claim(rig))
     if not cdi_ids(devices):
@@ -95,7 +95,7 @@ async def cdi_names_unique(rig: Rig) -> None:
     "A prepare that cannot write its CDI file fails, can be tried again, and leaks nothing",
     "After a full disk the pod fails with CreateContainerError, or the device is lost until the driver restarts",
 )
-async def failed_prepare(rig: Rig) -> None:
+async def failed_prepare(rig: Harness) -> None:
     driver, claim = await working_driver(rig), await new_claim(rig)
     await container_of(rig, await driver.prepared(claim))
     await driver.unprepared(claim)
@@ -122,7 +122,7 @@ async def failed_prepare(rig: Rig) -> None:
     "Unprepare removes the claim's CDI files, and leaves those of other claims",
     "Files pile up until the node reboots, or another pod's container cannot restart",
 )
-async def unprepare_own_files(rig: Rig) -> None:
+async def unprepare_own_files(rig: Harness) -> None:
     driver = await working_driver(rig)
     leaving, *staying = await new_claims(rig, 2)
     if not cdi_ids(await driver.prepared(leaving)):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kubedevice.controllers.cache import Cache
+from kubedevice.controllers.informers import Informers
 from kubedevice.controllers.workloads.deployments import Deployments
 from kubedevice.controllers.workloads.jobs import Jobs
 from kubedevice.controllers.workloads.owners import Dependents, OwnerController
@@ -13,7 +13,7 @@ from kubedevice.model.core import Pod
 from kubedevice.model.workloads import Deployment, Job, ReplicaSet
 
 
-def workload_controllers(client: Client, cache: Cache) -> Sequence[OwnerController[Any]]:
+def workload_controllers(client: Client, cache: Informers) -> Sequence[OwnerController[Any]]:
     pods = Dependents(client, cache, Pod, cache.pods)
     sets = Dependents(client, cache, ReplicaSet, cache.informer(ReplicaSet))
     return (

@@ -1,15 +1,90 @@
-"""Gives each template of a Deployment a ReplicaSet, and moves the replicas to the current one."""
+"""Gives each template of a Deployment a ReplicaSet, and moves the replicas to the current one.
 
-from kubedevice.controllers.cache import Cache
-from kubedevice.controllers.workloads.owners import Dependents, OwnerController, condition, controller_of
-from kubedevice.controllers.workloads.rollout import DeploymentSpec, Size, next_sizes
-from kubedevice.controllers.workloads.templates import active, ready_count, with_entries
+The next step from a Deployment's old ReplicaSets to its current one.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kubedevice.controllers.informers import Informers
+from kubedevice.controllers.workloads.owners import (
+    Dependents,
+    OwnerController,
+    active,
+    condition,
+    controller_of,
+    ready_count,
+    with_entries,
+)
 from kubedevice.kube import Client, record_event
 from kubedevice.model.codec import content_key, from_json
 from kubedevice.model.core import Pod, whole_number
-from kubedevice.model.identity import generated_name
-from kubedevice.model.meta import Json, Object
+from kubedevice.model.meta import Json, Object, PartialStruct
+from kubedevice.model.names import generated_name
 from kubedevice.model.workloads import ReplicaSet, Workload
+
+
+class RollingUpdate(PartialStruct, frozen=True):
+    max_surge: int | str = "25%"
+    max_unavailable: int | str = "25%"
+
+
+class Strategy(PartialStruct, frozen=True):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class DeploymentSpec(PartialStruct, frozen=True):
+    replicas: int = 1
+    paused: bool = False
+    strategy: Strategy = Strategy()
+    revision_history_limit: int = 10
+
+    @property
+    def surge(self) -> int:
+        return math.ceil(self._amount(self.strategy.rolling_update.max_surge))
+
+    @property
+    def least_available(self) -> int:
+        if self.strategy.type == "Recreate":
+            return self.replicas
+        unavailable = math.floor(self._amount(self.strategy.rolling_update.max_unavailable))
+        return max(0, self.replicas - (unavailable or int(not self.surge)))
+
+    def _amount(self, value: int | str) -> float:
+        if isinstance(value, int):
+            return value
+        percent = value.removesuffix("%")
+        return self.replicas * int(percent) / 100 if percent.isdecimal() else 0
+
+
+class Size(NamedTuple):
+    """Of a ReplicaSet."""
+
+    wanted: int
+    ready: int
+    present: int
+    """Also those that are still terminating."""
+
+
+def next_sizes(spec: DeploymentSpec, current: Size, old: Sequence[Size]) -> list[int]:
+    """The replicas for each of the old sets, oldest first, and then for the current one."""
+    old_wanted = sum(each.wanted for each in old)
+    if spec.paused:
+        return [*(each.wanted for each in old), max(0, spec.replicas - old_wanted)]
+    if spec.strategy.type == "Recreate":
+        blocked = any(each.wanted or each.present for each in old)
+        return [*[0] * len(old), min(current.wanted, spec.replicas) if blocked else spec.replicas]
+    sizes = [each.wanted for each in old]
+    spare = old_wanted + min(current.ready, current.wanted, spec.replicas) - spec.least_available
+    for floors in ([each.ready for each in old], [0] * len(old)):  # those that are not ready go first
+        for index, floor in enumerate(floors):
+            cut = max(0, min(spare, sizes[index] - floor))
+            sizes[index] -= cut
+            spare -= cut
+    return [*sizes, min(spec.replicas, max(current.wanted, spec.replicas + spec.surge - old_wanted))]
+
 
 _HASH = "pod-template-hash"
 _REVISION = "deployment.kubernetes.io/revision"
@@ -17,7 +92,12 @@ _REVISION = "deployment.kubernetes.io/revision"
 
 class Deployments(OwnerController[ReplicaSet]):
     def __init__(
-        self, client: Client, cache: Cache, kind: type[Workload], sets: Dependents[ReplicaSet], pods: Dependents[Pod]
+        self,
+        client: Client,
+        cache: Informers,
+        kind: type[Workload],
+        sets: Dependents[ReplicaSet],
+        pods: Dependents[Pod],
     ) -> None:
         super().__init__(client, cache, kind, sets)
         self._pods = pods

@@ -5,21 +5,31 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 
-from kubedevice.controllers.cache import Cache
-from kubedevice.controllers.workloads.owners import BATCH, Dependents, OwnerController, condition, controller_of
-from kubedevice.controllers.workloads.templates import active, least_valuable, pod_from, ready_count, with_entries
+from kubedevice.controllers.informers import Informers
+from kubedevice.controllers.workloads.owners import (
+    BATCH,
+    Dependents,
+    OwnerController,
+    active,
+    condition,
+    controller_of,
+    least_valuable,
+    pod_from,
+    ready_count,
+    with_entries,
+)
 from kubedevice.kube import Client
 from kubedevice.model.codec import from_json
 from kubedevice.model.core import Pod, whole_number
-from kubedevice.model.meta import Condition, Excerpt, Json
+from kubedevice.model.meta import Condition, Json, PartialStruct
 from kubedevice.model.workloads import Workload
-from kubedevice.placement.workloads import MAX_PODS
+from kubedevice.simulation.workloads import MAX_PODS
 from kubedevice.system.clock import seconds_of, timestamp
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 
 
-class _Spec(Excerpt, frozen=True):
+class _Spec(PartialStruct, frozen=True):
     parallelism: int = 1
     completions: int | None = None
     completion_mode: str = ""
@@ -31,7 +41,7 @@ class _Spec(Excerpt, frozen=True):
     template: Json = {}
 
 
-class _Status(Excerpt, frozen=True):
+class _Status(PartialStruct, frozen=True):
     succeeded: int = 0
     failed: int = 0
     completed_indexes: str = ""
@@ -60,7 +70,7 @@ class _Tally:
 
 
 class Jobs(OwnerController[Pod]):
-    def __init__(self, client: Client, cache: Cache, kind: type[Workload], pods: Dependents[Pod]) -> None:
+    def __init__(self, client: Client, cache: Informers, kind: type[Workload], pods: Dependents[Pod]) -> None:
         super().__init__(client, cache, kind, pods)
         self._tallies: dict[str, _Tally] = {}
 

@@ -1,4 +1,7 @@
-"""What the controllers of objects that own others have in common."""
+"""What the controllers of objects that own others have in common.
+
+Pods as their owners see them.
+"""
 
 import asyncio
 import time
@@ -9,12 +12,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Generic, TypeVar
 
-from kubedevice.controllers.cache import Cache, Key
-from kubedevice.controllers.timing import Alarms, Pace
+from kubedevice.controllers.informers import Informers
+from kubedevice.controllers.pods import condition_of
+from kubedevice.controllers.rate_limit import Alarms, Pace
 from kubedevice.kube import ApiError, Client, Informer, NotFound, WorkQueue, record_event
 from kubedevice.model.codec import DecodeError, from_json, to_json
+from kubedevice.model.core import Pod
 from kubedevice.model.kinds import kind_of
-from kubedevice.model.meta import Condition, Json, Object, OwnerReference
+from kubedevice.model.meta import Condition, Json, NamespacedName, Object, OwnerReference
 from kubedevice.model.workloads import Workload
 from kubedevice.system.clock import timestamp
 
@@ -32,11 +37,11 @@ def controller_of(obj: Object) -> OwnerReference | None:
 class Dependents(Generic[T]):
     """Objects by their owner. A write returns once the cache shows it, so that no count is acted on twice."""
 
-    def __init__(self, client: Client, cache: Cache, kind: type[T], informer: Informer[T]) -> None:
+    def __init__(self, client: Client, cache: Informers, kind: type[T], informer: Informer[T]) -> None:
         self.kind = kind
         self.objects = informer.objects
         self._client, self._informer = client, informer
-        self._by_owner: dict[str, dict[Key, T]] = defaultdict(dict)
+        self._by_owner: dict[str, dict[NamespacedName, T]] = defaultdict(dict)
         self._version = 0
         cache.subscribe(kind, self._changed)
 
@@ -87,10 +92,10 @@ class Dependents(Generic[T]):
 
 
 class OwnerController(ABC, Generic[T]):
-    def __init__(self, client: Client, cache: Cache, kind: type[Workload], dependents: Dependents[T]) -> None:
+    def __init__(self, client: Client, cache: Informers, kind: type[Workload], dependents: Dependents[T]) -> None:
         self._client, self._kind, self._dependents = client, kind, dependents
         self._owners = cache.informer(kind).objects
-        self._queue = WorkQueue[Key]()
+        self._queue = WorkQueue[NamespacedName]()
         self._alarms = Alarms(self._queue.add)
         self._pace = Pace()
         cache.subscribe(kind, self._owner_changed)
@@ -114,7 +119,7 @@ class OwnerController(ABC, Generic[T]):
             if (owner := controller_of(obj)) and owner.kind == self._kind.__name__:
                 self._queue.add((obj.namespace, owner.name))
 
-    async def _reconcile(self, key: Key) -> None:
+    async def _reconcile(self, key: NamespacedName) -> None:
         if (owner := self._owners.get(key)) is None or owner.metadata.deletion_timestamp:
             return
         await self._pace.rested()
@@ -155,3 +160,34 @@ def condition(whole: Json, type: str, holds: bool, reason: str, message: str) ->
         "reason": reason,
         "message": message,
     }
+
+
+def pod_from(template: Json, prefix: str) -> Json:
+    given = template.get("metadata") or {}
+    metadata = {name: given[name] for name in ("labels", "annotations", "finalizers") if given.get(name)}
+    return {"metadata": metadata | {"generateName": prefix}, "spec": template.get("spec") or {}}
+
+
+def with_entries(obj: Json, field: str, entries: dict[str, str]) -> Json:
+    """With more `labels` or `annotations`."""
+    metadata = obj.get("metadata") or {}
+    return obj | {"metadata": metadata | {field: (metadata.get(field) or {}) | entries}}
+
+
+def active(pods: Iterable[Pod]) -> list[Pod]:
+    return [pod for pod in pods if not pod.finished and not pod.metadata.deletion_timestamp]
+
+
+def is_ready(pod: Pod) -> bool:
+    ready = condition_of(pod, "Ready")
+    return ready is not None and ready.status == "True"
+
+
+def ready_count(pods: Iterable[Pod]) -> int:
+    return sum(map(is_ready, active(pods)))
+
+
+def least_valuable(pods: Iterable[Pod], count: int) -> list[Pod]:
+    """Those that have come least far, and of those the newest."""
+    newest_first = sorted(pods, key=lambda pod: pod.metadata.creation_timestamp, reverse=True)
+    return sorted(newest_first, key=lambda pod: (bool(pod.spec.node_name), is_ready(pod)))[: max(count, 0)]

@@ -2,21 +2,28 @@
 
 import time
 
-from kubedevice.controllers.cache import Cache
-from kubedevice.controllers.workloads.owners import BATCH, Dependents, OwnerController
-from kubedevice.controllers.workloads.templates import active, least_valuable, pod_from, ready_count
+from kubedevice.controllers.informers import Informers
+from kubedevice.controllers.workloads.owners import (
+    BATCH,
+    Dependents,
+    OwnerController,
+    active,
+    least_valuable,
+    pod_from,
+    ready_count,
+)
 from kubedevice.kube import Client
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import Json
 from kubedevice.model.workloads import Workload
-from kubedevice.placement.workloads import MAX_PODS
+from kubedevice.simulation.workloads import MAX_PODS
 from kubedevice.system.clock import seconds_of
 
 _LONGEST_REST_SECONDS = 300
 
 
 class ReplicaSets(OwnerController[Pod]):
-    def __init__(self, client: Client, cache: Cache, kind: type[Workload], pods: Dependents[Pod]) -> None:
+    def __init__(self, client: Client, cache: Informers, kind: type[Workload], pods: Dependents[Pod]) -> None:
         super().__init__(client, cache, kind, pods)
         self._rests: dict[str, tuple[float, float]] = {}
         """By uid, when the rest ends: by the pods' times, and by the monotonic clock."""

@@ -4,12 +4,12 @@ import posixpath
 import stat
 from collections.abc import Iterator
 
-from kubedevice.driver.edits import DeviceNode, Edits, Mount
-from kubedevice.driver.errors import DriverError
 from kubedevice.drivers.host.config import PathMatch
 from kubedevice.drivers.host.hardware import link_name, nodes_below
 from kubedevice.drivers.host.machine import Machine, is_node
 from kubedevice.drivers.host.units import Member, Unit
+from kubedevice.sdk.api.edits import DeviceNode, Edits, Mount
+from kubedevice.sdk.api.errors import DriverError
 
 _USB_CHILDREN = ("tty", "video4linux")
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from kubedevice.model.problems import FieldPath, InputError, Problem, Reason, did_you_mean, wrong_type
-from kubedevice.model.reading.documents import load_documents
-from kubedevice.model.reading.files import InputFile
-from kubedevice.model.reading.findings import Finding, Origin, describe
-from kubedevice.model.reading.limits import SyntaxProblem
+from kubedevice.manifests.documents import load_documents
+from kubedevice.manifests.files import InputFile
+from kubedevice.manifests.findings import Finding, Origin, describe
+from kubedevice.manifests.limits import SyntaxProblem
+from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, wrong_type
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Document:
         return {word.removeprefix("0x").lstrip("0") for word in re.findall(r"\w+", self.file.text.lower())}
 
     def note(self, path: FieldPath, message: str, is_error: bool) -> None:
-        text = str(Problem(path[1:], Reason.INVALID, message))
+        text = str(Problem(path[1:], ErrorType.INVALID, message))
         self._findings.append(Finding(self._origin.at(*path), text, is_error))
 
     def report(self) -> None:

@@ -8,11 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kubedevice.driver.base import Driver
-from kubedevice.driver.devices import Device, Health
-from kubedevice.driver.edits import Edits
-from kubedevice.driver.errors import DriverError
-from kubedevice.driver.grants import Grant
 from kubedevice.drivers.host.access import edits_for
 from kubedevice.drivers.host.config import Config
 from kubedevice.drivers.host.machine import Machine
@@ -23,7 +18,12 @@ from kubedevice.drivers.host.units import Unit
 from kubedevice.drivers.host.views import Views
 from kubedevice.drivers.host.watching import Interests, keep_looking
 from kubedevice.model.problems import InputError
-from kubedevice.system.threads import in_daemon_thread
+from kubedevice.sdk.api.devices import Device, Health
+from kubedevice.sdk.api.driver import Driver
+from kubedevice.sdk.api.edits import Edits
+from kubedevice.sdk.api.errors import DriverError
+from kubedevice.sdk.api.grants import Grant
+from kubedevice.system.tasks import in_daemon_thread
 
 _NUMA_NODE = "resource.kubernetes.io/numaNode"
 _LONGEST_ATTRIBUTE = 64

@@ -11,8 +11,8 @@ from kubedevice.drivers.host.document import Document
 from kubedevice.drivers.host.driver import HostDevices
 from kubedevice.drivers.host.entries import read_entries
 from kubedevice.drivers.host.reading import ConfigFile, read_config_file
+from kubedevice.manifests.files import InputFile, decode_file
 from kubedevice.model.problems import InputError, quoted
-from kubedevice.model.reading.files import InputFile, decode_file
 
 CONFIG_DIRECTORIES = (Path("/etc/generic-device-plugin"), Path())
 _CONFIG_NAMES = ("config.json", "config.yaml", "config.yml")

@@ -6,9 +6,9 @@ from pathlib import Path
 from kubedevice.drivers.host.config import DEFAULT_DOMAIN, Config, Entry
 from kubedevice.drivers.host.document import Document, Node
 from kubedevice.drivers.host.entries import read_entries
+from kubedevice.manifests.files import InputFile, read_files
 from kubedevice.model import names
 from kubedevice.model.problems import InputError, quoted
-from kubedevice.model.reading.files import InputFile, read_files
 
 LARGEST_FILE = 1 << 20  # as for a ConfigMap, in which it travels
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from kubedevice.driver.errors import DriverError
-from kubedevice.driver.grants import Grant
+from kubedevice.sdk.api.errors import DriverError
+from kubedevice.sdk.api.grants import Grant
 
 _KINDS = {"gpu": "GpuConfig", "mig": "MigDeviceConfig"}
 

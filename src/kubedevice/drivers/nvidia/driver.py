@@ -7,13 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kubedevice.cdi.directories import host_directories
-from kubedevice.driver.base import Driver
-from kubedevice.driver.devices import Device, Health
-from kubedevice.driver.edits import Edits
-from kubedevice.driver.errors import DriverError
-from kubedevice.driver.grants import Grant
-from kubedevice.driver.host_path import HostPath
+from kubedevice.cdi.host import host_directories
 from kubedevice.drivers.nvidia.capabilities import Capabilities, read_capabilities
 from kubedevice.drivers.nvidia.config import check_config
 from kubedevice.drivers.nvidia.edits import edits_for
@@ -24,8 +18,13 @@ from kubedevice.drivers.nvidia.node import GpuNode
 from kubedevice.drivers.nvidia.specs import OPERATOR_DRIVER_ROOT, read_specs
 from kubedevice.drivers.nvidia.watch import Watcher
 from kubedevice.drivers.nvidia.xids import APPLICATION_XIDS
+from kubedevice.sdk.api.devices import Device, Health
+from kubedevice.sdk.api.driver import Driver, HostPath
+from kubedevice.sdk.api.edits import Edits
+from kubedevice.sdk.api.errors import DriverError
+from kubedevice.sdk.api.grants import Grant
 from kubedevice.system.boot import current_boot_id
-from kubedevice.system.threads import in_daemon_thread
+from kubedevice.system.tasks import in_daemon_thread
 
 if TYPE_CHECKING:
     from kubedevice.drivers.nvidia.nvml import Nvml

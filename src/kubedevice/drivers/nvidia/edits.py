@@ -4,14 +4,14 @@ from collections.abc import Set
 from dataclasses import replace
 from pathlib import Path
 
-from kubedevice.driver.edits import Edits
-from kubedevice.driver.errors import DriverError
 from kubedevice.drivers.nvidia.capabilities import Capabilities
 from kubedevice.drivers.nvidia.cdi_ids import cdi_id
 from kubedevice.drivers.nvidia.hardware import Part
 from kubedevice.drivers.nvidia.management import edits_from_management
 from kubedevice.drivers.nvidia.naming import name_of
 from kubedevice.drivers.nvidia.specs import KINDS, MANAGEMENT_KIND, OPERATOR_DRIVER_ROOT, Specs, StaleSpec, UnusableSpec
+from kubedevice.sdk.api.edits import Edits
+from kubedevice.sdk.api.errors import DriverError
 
 # CUDA images set this to "all", on which NVIDIA's runtime would add the node's other GPUs.
 _NO_OTHERS = {"NVIDIA_VISIBLE_DEVICES": "void"}

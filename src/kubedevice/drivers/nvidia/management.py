@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from kubedevice.cdi import spec as cdi
-from kubedevice.driver.edits import DeviceNode, Edits, Hook, Mount
 from kubedevice.drivers.nvidia.capabilities import CAPABILITY_NODE, Capabilities
 from kubedevice.drivers.nvidia.hardware import Part
 from kubedevice.drivers.nvidia.specs import Entry, StaleSpec, UnusableSpec, other_driver
+from kubedevice.sdk.api.edits import DeviceNode, Edits, Hook, Mount
 
 _CONTROL_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset")
 _GPU_MAJOR = 195

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from kubedevice.driver.devices import Amount, Device
 from kubedevice.drivers.nvidia.hardware import Part
 from kubedevice.drivers.sysfs import numa_nodes_of, pci_attributes
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.semver import Version
+from kubedevice.sdk.api.devices import Amount, Device
 
 DRIVER = "gpu.nvidia.com"
 GPU_RESOURCE = "nvidia.com/gpu"

@@ -5,8 +5,6 @@ import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from kubedevice.driver.devices import Health
-from kubedevice.driver.errors import DriverError
 from kubedevice.drivers.nvidia.hardware import (
     Gpu,
     GpuLost,
@@ -21,6 +19,8 @@ from kubedevice.drivers.nvidia.hardware import (
 from kubedevice.drivers.nvidia.journal import Journal
 from kubedevice.drivers.nvidia.naming import name_of
 from kubedevice.drivers.nvidia.xids import ACTION_CHANGED, LOST, Xid, awaits_reset, health_of, still_open
+from kubedevice.sdk.api.devices import Health
+from kubedevice.sdk.api.errors import DriverError
 
 if TYPE_CHECKING:
     from kubedevice.drivers.nvidia.nvml import Nvml

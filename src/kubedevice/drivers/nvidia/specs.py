@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from kubedevice.cdi.files import SUFFIXES, read_spec
 from kubedevice.cdi.spec import CdiError, ContainerEdits, Spec
-from kubedevice.driver.holdings import cdi_file_prefix
 from kubedevice.drivers.nvidia.hardware import Gpu
 from kubedevice.drivers.nvidia.naming import DRIVER
+from kubedevice.sdk.state.prepared import cdi_file_prefix
 
 KINDS = ("nvidia.com/gpu", "k8s.device-plugin.nvidia.com/gpu")
 """The container toolkit's, and the one that NVIDIA's device plugin leaves."""

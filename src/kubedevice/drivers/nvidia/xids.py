@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubedevice.driver.devices import Health, Taint
 from kubedevice.drivers.nvidia.naming import DRIVER
+from kubedevice.sdk.api.devices import Health, Taint
 
 APPLICATION_XIDS = "13,31,43,45,68,109"
 """Those that NVIDIA's own drivers ignore."""

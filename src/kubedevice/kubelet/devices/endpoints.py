@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kubedevice.kubelet.plugins import Refused
 from kubedevice.model.names import label_key
-from kubedevice.system.background import Background
+from kubedevice.system.tasks import Background
 from kubedevice.wire.device_plugin import (
     HEALTHY,
     KUBELET_SOCKET,

@@ -170,7 +170,7 @@ class DeviceManager:
 
 def _in_order(pod: Pod) -> Iterator[tuple[Container, bool]]:
     """Each container, with whether it ends before the next one starts and so can hand on its devices."""
-    yield from ((each, each.restart_policy != "Always") for each in pod.spec.init_containers)
+    yield from ((each, not each.is_sidecar) for each in pod.spec.init_containers)
     yield from ((each, False) for each in pod.spec.containers)
 
 

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace, Node, Pod
-from kubedevice.model.meta import TRANSLATED, AlphaObject, Object
+from kubedevice.model.meta import TRANSLATED, LegacyObject, Object
 from kubedevice.model.problems import Problem, forbidden
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.validation import claims, pods, rules, slices
@@ -46,7 +46,7 @@ def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Probl
         case ResourceSlice():
             yield from slices.resource_slice(obj.spec)
         case ResourceClaim() if TRANSLATED in obj.metadata.annotations:
-            from kubedevice.model.alpha import validation
+            from kubedevice.model.legacy import validation
 
             yield from validation.translated_claim(obj, check_selector)
         case ResourceClaim():
@@ -61,8 +61,8 @@ def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Probl
                 yield from rules.node_selector(("spec", "suitableNodes"), obj.spec.suitable_nodes)
         case DeviceTaintRule():
             yield from slices.taint_rule(obj.spec, check_selector)
-        case AlphaObject():
-            from kubedevice.model.alpha import validation
+        case LegacyObject():
+            from kubedevice.model.legacy import validation
 
             yield from validation.content_problems(obj, check_selector)
 
@@ -85,8 +85,8 @@ def _update_problems(old: Object, new: Object) -> Problems:
         )
     elif isinstance(old, ResourceClaim) and isinstance(new, ResourceClaim):
         yield from claims.claim_update(old, new)
-    elif isinstance(new, AlphaObject):
-        from kubedevice.model.alpha import validation
+    elif isinstance(new, LegacyObject):
+        from kubedevice.model.legacy import validation
 
         yield from validation.update_problems(old, new)
 

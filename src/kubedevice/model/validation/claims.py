@@ -13,17 +13,26 @@ from kubedevice.model.claims import (
     DeviceStatus,
     NetworkData,
     Request,
+    RequestSpec,
     ResourceClaim,
-    Wish,
 )
 from kubedevice.model.codec import to_json
 from kubedevice.model.meta import ObjectMeta
-from kubedevice.model.problems import FieldPath, Key, did_you_mean, forbidden, invalid, required, too_long, unsupported
+from kubedevice.model.problems import (
+    FieldPath,
+    MapKey,
+    did_you_mean,
+    forbidden,
+    invalid,
+    required,
+    too_long,
+    unsupported,
+)
 from kubedevice.model.validation import rules
 from kubedevice.model.validation.rules import Problems, SelectorCheck
 
 if TYPE_CHECKING:
-    from kubedevice.model.alpha import v1alpha2
+    from kubedevice.model.legacy import v1alpha2
 
 
 def template_metadata(meta: ObjectMeta) -> Problems:
@@ -86,7 +95,7 @@ def _request(path: FieldPath, request: Request, check: SelectorCheck | None) -> 
         yield from _wish((*path, index), alternative, check)
 
 
-def _wish(path: FieldPath, wish: Wish, check: SelectorCheck | None) -> Problems:
+def _wish(path: FieldPath, wish: RequestSpec, check: SelectorCheck | None) -> Problems:
     yield from rules.name((*path, "deviceClassName"), wish.device_class_name, names.dns_subdomain)
     yield from rules.selectors((*path, "selectors"), wish.selectors, check)
     if wish.allocation_mode not in ("All", "ExactCount"):
@@ -101,7 +110,7 @@ def _wish(path: FieldPath, wish: Wish, check: SelectorCheck | None) -> Problems:
         )
     for name, amount in wish.capacity.requests.items() if wish.capacity else ():
         if amount.nanos < 0:
-            yield invalid((*path, "capacity", "requests", Key(name)), amount, "must not be negative")
+            yield invalid((*path, "capacity", "requests", MapKey(name)), amount, "must not be negative")
 
 
 def claim_update(

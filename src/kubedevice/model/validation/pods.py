@@ -6,7 +6,7 @@ from kubedevice.model import names
 from kubedevice.model.core import Container, NodeSpec, PodSpec, Resources, Toleration
 from kubedevice.model.problems import (
     FieldPath,
-    Key,
+    MapKey,
     did_you_mean,
     duplicate,
     forbidden,
@@ -121,14 +121,14 @@ def _resource_name(text: str) -> str:
 def _amounts(path: FieldPath, resources: Resources) -> Problems:
     for field, amounts in (("limits", resources.limits), ("requests", resources.requests)):
         for name, amount in amounts.items():
-            yield from rules.name((*path, field, Key(name)), name, _resource_name)
+            yield from rules.name((*path, field, MapKey(name)), name, _resource_name)
             if amount.nanos < 0:
-                yield invalid((*path, field, Key(name)), amount, "must not be negative")
+                yield invalid((*path, field, MapKey(name)), amount, "must not be negative")
             elif names.is_extended_resource(name) and amount.nanos % NANO:
-                yield invalid((*path, field, Key(name)), amount, "must be a whole number")
+                yield invalid((*path, field, MapKey(name)), amount, "must be a whole number")
     for name, amount in resources.requests.items():
         limit = resources.limits.get(name)
         if names.is_extended_resource(name) and amount != limit:
-            yield invalid((*path, "requests", Key(name)), amount, "an extended resource needs an equal limit")
+            yield invalid((*path, "requests", MapKey(name)), amount, "an extended resource needs an equal limit")
         elif limit is not None and amount > limit:
-            yield invalid((*path, "requests", Key(name)), amount, f"must not exceed the limit of {limit}")
+            yield invalid((*path, "requests", MapKey(name)), amount, f"must not exceed the limit of {limit}")

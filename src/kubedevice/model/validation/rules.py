@@ -7,10 +7,10 @@ from kubedevice.model.codec import content_key
 from kubedevice.model.core import NodeSelector, Requirement, Taint, Toleration, whole_number
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import (
+    ErrorType,
     FieldPath,
-    Key,
+    MapKey,
     Problem,
-    Reason,
     duplicate,
     forbidden,
     invalid,
@@ -65,7 +65,7 @@ def unique(path: FieldPath, values: Iterable[Hashable], *field: str) -> Problems
 
 def immutable(path: FieldPath, old: object, new: object) -> Problems:
     if old != new:
-        yield Problem(path, Reason.INVALID, "Invalid value: field is immutable")
+        yield Problem(path, ErrorType.INVALID, "Invalid value: field is immutable")
 
 
 def exactly_one(path: FieldPath, **fields: object) -> Problems:
@@ -80,8 +80,8 @@ def exactly_one(path: FieldPath, **fields: object) -> Problems:
 def labels(path: FieldPath, values: dict[str, str]) -> Problems:
     for key, value in values.items():
         if names.label_key(key) or names.label_value(value):
-            yield from name((*path, Key(key)), key, names.label_key)
-            yield from optional_name((*path, Key(key)), value, names.label_value)
+            yield from name((*path, MapKey(key)), key, names.label_key)
+            yield from optional_name((*path, MapKey(key)), value, names.label_value)
 
 
 def metadata(meta: ObjectMeta, check: names.NameCheck) -> Problems:
@@ -98,7 +98,7 @@ def metadata(meta: ObjectMeta, check: names.NameCheck) -> Problems:
 def labels_and_annotations(path: FieldPath, meta: ObjectMeta) -> Problems:
     yield from labels((*path, "labels"), meta.labels)
     for key in meta.annotations:
-        yield from name((*path, "annotations", Key(key)), key.lower(), names.label_key)
+        yield from name((*path, "annotations", MapKey(key)), key.lower(), names.label_key)
 
 
 def selectors(path: FieldPath, items: tuple[Selector, ...], check: SelectorCheck | None) -> Problems:
@@ -112,7 +112,7 @@ def selectors(path: FieldPath, items: tuple[Selector, ...], check: SelectorCheck
         elif expression.startswith(NAMED_RESOURCES_MARK):
             yield invalid(here, expression, "compilation failed: it starts with a control character")
         elif check and (problem := check(expression)):
-            yield Problem(here, Reason.INVALID, problem)
+            yield Problem(here, ErrorType.INVALID, problem)
 
 
 def payload(path: FieldPath, value: object) -> Problems:

@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 from kubedevice.model import names
 from kubedevice.model.codec import to_json
 from kubedevice.model.core import NodeSelector
-from kubedevice.model.problems import FieldPath, Key, Problem, forbidden, invalid, required, too_long
+from kubedevice.model.problems import FieldPath, MapKey, Problem, forbidden, invalid, required, too_long
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.semver import Version
 from kubedevice.model.slices import (
@@ -96,7 +96,7 @@ def _counters(path: FieldPath, counters: dict[str, Counter]) -> Problems:
     yield from rules.at_most(path, counters, 32)
     for name in counters:
         if problem := names.dns_label(name):
-            yield invalid((*path, Key(name)), name, problem)
+            yield invalid((*path, MapKey(name)), name, problem)
 
 
 def _has_bad_entry(devices: tuple[SliceDevice, ...]) -> bool:
@@ -111,11 +111,11 @@ def _has_bad_entry(devices: tuple[SliceDevice, ...]) -> bool:
 
 def _entries(path: FieldPath, device: SliceDevice) -> Problems:
     for name, attribute in device.attributes.items():
-        yield from rules.name((*path, "attributes", Key(name)), name, names.attribute_name)
+        yield from rules.name((*path, "attributes", MapKey(name)), name, names.attribute_name)
         if problem := _attribute(attribute):
-            yield problem.under(*path, "attributes", Key(name))
+            yield problem.under(*path, "attributes", MapKey(name))
     for name in device.capacity:
-        yield from rules.name((*path, "capacity", Key(name)), name, names.attribute_name)
+        yield from rules.name((*path, "capacity", MapKey(name)), name, names.attribute_name)
 
 
 def _device(path: FieldPath, device: SliceDevice, per_device: bool, counter_sets: dict[str, CounterSet]) -> Problems:
@@ -125,7 +125,7 @@ def _device(path: FieldPath, device: SliceDevice, per_device: bool, counter_sets
         yield invalid(path, count, "the total number of attributes and capacities must not exceed 32")
     for name, capacity in device.capacity.items():
         if capacity.request_policy:
-            here = (*path, "capacity", Key(name), "requestPolicy")
+            here = (*path, "capacity", MapKey(name), "requestPolicy")
             if device.allow_multiple_allocations:
                 yield from _policy(here, capacity.request_policy, capacity.value)
             else:

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from string import Template
 
+from kubedevice.analysis.answers import Plan, PodPlan
+from kubedevice.analysis.inputs import Inputs
+from kubedevice.analysis.planning import Progress, Question, answer_with_state
 from kubedevice.model.meta import Json
 from kubedevice.model.phrases import some
-from kubedevice.questions.answers import Plan, PodPlan
-from kubedevice.questions.inputs import Inputs
-from kubedevice.questions.planning import Progress, Question, answer_with_state
 from kubedevice.system.text import printable
 from kubedevice.usage.cluster import usage_after
 from kubedevice.usage.devices import MARKS, DeviceUse, Usage, by_place, in_words

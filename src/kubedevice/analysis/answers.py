@@ -1,0 +1,75 @@
+"""The results of `plan` and `why`. These names are public."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from kubedevice.model.claims import Allocation
+from kubedevice.model.codec import to_json
+from kubedevice.model.meta import Json
+from kubedevice.scheduling.outcome import Outcome, Verdict
+from kubedevice.simulation.headroom import Headroom
+from kubedevice.simulation.why.reason import Reason
+
+
+class PodPlan(Struct, frozen=True, gc=False):
+    namespace: str
+    name: str
+    verdict: Verdict
+    message: str = ""
+    """Why, unless it fits."""
+    node: str = ""
+    allocations: dict[str, Allocation] = {}
+    """By the name in `pod.spec.resourceClaims`, with the fields of a resource.k8s.io/v1 AllocationResult."""
+    reasons: tuple[Reason, ...] | None = None
+    """None unless they were asked for."""
+
+    @staticmethod
+    def of(key: tuple[str, str], outcome: Outcome, reasons: tuple[Reason, ...] | None = None) -> "PodPlan":
+        return PodPlan(*key, outcome.verdict, outcome.message, outcome.node, outcome.allocations, reasons)
+
+    @property
+    def fits(self) -> bool:
+        return self.verdict is Verdict.FITS
+
+
+class Plan(Struct, frozen=True):
+    pods: tuple[PodPlan, ...]
+    """In input order."""
+    headroom: tuple[Headroom, ...] | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def fits(self) -> bool:
+        """Whether every pod does."""
+        return all(pod.fits for pod in self.pods)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `-o json` prints."""
+        document: Json = to_json(plan_document(self))
+        return document
+
+
+def plan_document(plan: Plan) -> Json:
+    """Ready to be encoded; it still holds typed values."""
+    document: Json = {"pods": [pod_document(pod) for pod in plan.pods]}
+    return document if plan.headroom is None else document | {"headroom": plan.headroom}
+
+
+def pod_document(pod: PodPlan) -> Json:
+    document: Json = {"namespace": pod.namespace, "name": pod.name, "verdict": pod.verdict}
+    if pod.message:
+        document["message"] = pod.message
+    if pod.node:
+        document |= {"node": pod.node, "allocations": {k: _allocation(v) for k, v in pod.allocations.items()}}
+    if pod.reasons is not None:
+        document["reasons"] = pod.reasons
+    return document
+
+
+def _allocation(allocation: Allocation) -> object:
+    """Encoding leaves out what is empty, but programs may count on `devices.results`."""
+    if allocation.devices.results:
+        return allocation
+    document = to_json(allocation)
+    return document | {"devices": {"results": []} | document.get("devices", {})}

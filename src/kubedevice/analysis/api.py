@@ -1,0 +1,45 @@
+"""`kubedevice.plan`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from kubedevice.allocator.search import DEFAULT_BUDGET
+from kubedevice.analysis.answers import Plan
+from kubedevice.analysis.inputs import LiveCluster, gather
+from kubedevice.analysis.planning import Question, answer
+from kubedevice.manifests.sources import Source, files_of
+from kubedevice.model.problems import InputError
+from kubedevice.model.releases import DEFAULT_RELEASE, parse_release
+from kubedevice.simulation.what_if import WhatIf
+
+
+def plan(
+    *sources: Source,
+    namespace: str | None = None,
+    live: bool = False,
+    kubeconfig: str | os.PathLike[str] | None = None,
+    context: str | None = None,
+    release: str = str(DEFAULT_RELEASE),
+    budget: int = DEFAULT_BUDGET,
+    explain: bool = False,
+    headroom: bool = False,
+    add_nodes: Mapping[str, int] | None = None,
+    without: str | Iterable[str] = (),
+) -> Plan:
+    """Which pod gets which devices, as `kubedevice plan` answers it; with `explain`, as `kubedevice why` does.
+
+    A source is the path of a file or directory, a manifest as a dict or as text, or a list of those. The
+    keywords are the commands' flags. It prints nothing, and raises InputError for bad input.
+    """
+    what_if = WhatIf(add_nodes or {}, (without,) if isinstance(without, str) else tuple(without))
+    question = Question(parse_release(str(release)), budget, explain, headroom=headroom, what_if=what_if)
+    if (kubeconfig or context) and not live:
+        raise InputError("kubeconfig and context need live=True")
+    cluster = LiveCluster(Path(kubeconfig) if kubeconfig else None, context) if live else None
+    files = list(files_of(sources))
+    # Reading a cluster runs an event loop, and the caller's thread may have one already.
+    with ThreadPoolExecutor(1) as pool:
+        inputs = pool.submit(gather, files, namespace, cluster).result() if live else gather(files, namespace, None)
+    return answer(inputs, question, lambda *_: None)

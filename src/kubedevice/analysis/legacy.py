@@ -1,0 +1,72 @@
+"""The mistakes that show across the objects of Kubernetes 1.30, and in 1.31's classic claims."""
+
+from collections.abc import Iterator
+
+from kubedevice.cel import bad_constants, check_selector
+from kubedevice.manifests.findings import Finding
+from kubedevice.manifests.loader import Manifest
+from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.kinds import RESOURCE_GROUP
+from kubedevice.model.legacy import v1alpha2
+from kubedevice.model.legacy.parameters import ParameterIndex, Unresolved
+from kubedevice.model.meta import Object
+from kubedevice.model.problems import FieldPath, Problem, did_you_mean, forbidden, invalid, not_found
+from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER
+from kubedevice.model.slices import NAMED_RESOURCES_MARK
+
+
+def alpha_findings(manifests: list[Manifest]) -> Iterator[tuple[str, Finding]]:
+    catalog = ParameterIndex(each.object for each in manifests)
+    for manifest in manifests:
+        for code, problem in _problems(manifest.object, catalog):
+            yield code, manifest.finding(problem, is_error=code in ("reference", "selector"))
+
+
+def _problems(obj: Object, catalog: ParameterIndex) -> Iterator[tuple[str, Problem]]:
+    match obj:
+        case v1alpha2.ResourceClaim():
+            yield from _claim(("spec",), obj.spec, obj.namespace, catalog)
+        case v1alpha2.ResourceClaimTemplate():
+            yield from _claim(("spec", "spec"), obj.spec.spec, obj.namespace, catalog)
+        case v1alpha2.ResourceClass(parameters_ref=reference) if reference and reference.api_group == RESOURCE_GROUP:
+            try:
+                catalog.of_class(obj)
+            except Unresolved as error:
+                yield "reference", not_found(("parametersRef", "name"), reference.name, str(error))
+        case v1alpha2.ResourceClaimParameters():
+            for index, entry in enumerate(obj.driver_requests):
+                for position, request in enumerate(entry.requests):
+                    yield from _doomed(("driverRequests", index, "requests", position), request.named_resources)
+        case v1alpha2.ResourceClassParameters():
+            for index, each in enumerate(obj.filters):
+                yield from _doomed(("filters", index), each.named_resources)
+        case ResourceClaim() if obj.spec.controller:
+            yield _gated(("spec", "controller"))
+        case ResourceClaimTemplate() if obj.spec.spec.controller:
+            yield _gated(("spec", "spec", "controller"))
+
+
+def _gated(path: FieldPath) -> tuple[str, Problem]:
+    detail = f"needs the feature gate {CONTROL_PLANE_CONTROLLER.name}, which only Kubernetes 1.31 has, off by default"
+    return "feature-gate", forbidden(path, detail)
+
+
+def _claim(
+    path: FieldPath, spec: v1alpha2.ClaimSpec, namespace: str, catalog: ParameterIndex
+) -> Iterator[tuple[str, Problem]]:
+    """Classes usually live in the cluster, and so do parameters that a driver generates."""
+    if catalog.classes and (name := spec.resource_class_name) not in catalog.classes:
+        detail = f"not among the input's classes{did_you_mean(name, catalog.classes)}"
+        yield "unknown-class", not_found((*path, "resourceClassName"), name, detail)
+    if spec.parameters_ref and spec.parameters_ref.api_group == RESOURCE_GROUP:
+        try:
+            catalog.of_claim(spec, namespace, "")
+        except Unresolved as error:
+            yield "reference", not_found((*path, "parametersRef", "name"), spec.parameters_ref.name, str(error))
+
+
+def _doomed(path: FieldPath, model: v1alpha2.InstanceSelector | None) -> Iterator[tuple[str, Problem]]:
+    if model and not check_selector(NAMED_RESOURCES_MARK + model.selector):
+        for error in bad_constants(model.selector):
+            here = (*path, "namedResources", "selector")
+            yield "selector", invalid(here, model.selector, f"fails on every device: {error}")

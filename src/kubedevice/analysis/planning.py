@@ -1,0 +1,165 @@
+"""Answers `plan` and `why` for gathered input."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from kubedevice.allocator.search import DEFAULT_BUDGET
+from kubedevice.analysis.answers import Plan, PodPlan
+from kubedevice.analysis.inputs import Inputs
+from kubedevice.analysis.permissions import Gap, gaps_for, permission_reason
+from kubedevice.analysis.pod_events import History, unmet_bindings
+from kubedevice.analysis.pod_selection import named_pod, reported_pods
+from kubedevice.analysis.verdicts import Evidence, can_explain, reconcile
+from kubedevice.model.core import Event, Pod
+from kubedevice.model.meta import NamespacedName
+from kubedevice.model.phrases import some
+from kubedevice.model.problems import InputError
+from kubedevice.model.releases import Release
+from kubedevice.scheduling.outcome import Outcome, Verdict
+from kubedevice.simulation.caveats import caveats, unmodelled
+from kubedevice.simulation.headroom import Headroom, growing, headroom
+from kubedevice.simulation.planning import Planner
+from kubedevice.simulation.what_if import WhatIf
+from kubedevice.simulation.why.explainer import Explainer
+from kubedevice.simulation.why.reason import Reason
+from kubedevice.simulation.why.timeouts import TimeoutAdvisor
+
+Progress = Callable[[str, int, int], None]
+"""Is told the stage, and how much of it is done of how much."""
+
+
+@dataclass(frozen=True)
+class Question:
+    release: Release
+    budget: int = DEFAULT_BUDGET
+    explain: bool = False
+    pod: str = ""
+    """The only one to report, as `name` or `namespace/name`."""
+    headroom: bool = False
+    what_if: WhatIf = field(default_factory=WhatIf)
+
+
+def answer(inputs: Inputs, question: Question, progress: Progress) -> Plan:
+    """Raises InputError."""
+    return answer_with_state(inputs, question, progress)[0]
+
+
+def answer_with_state(inputs: Inputs, question: Question, progress: Progress) -> tuple[Plan, Planner]:
+    """The planner is as the plan leaves it. Raises InputError."""
+    if type(question.budget) is not int or question.budget < 1:
+        raise InputError("the budget must be a whole number, at least 1")
+    answering = _Answering(inputs, question, progress)
+    return answering.plan(), answering.planner
+
+
+class _Answering:
+    def __init__(self, inputs: Inputs, question: Question, progress: Progress) -> None:
+        self._inputs, self._question, self._progress = inputs, question, progress
+        self._scenario = inputs.scenario(question.release, what_if=question.what_if)
+        self.planner = Planner(self._scenario, question.budget)
+        self._history = History(each.object for each in inputs.manifests.items)
+        self._live = inputs.live_pods()
+        self._explainer = Explainer(self.planner, thorough=not any(gaps_for(Pod(), inputs.gaps)))
+        self._timeouts = TimeoutAdvisor(self.planner.snapshot, question.release)
+        self._warnings = list(self._scenario.warnings)
+        self._notes: dict[str, list[str]] = {}
+        """Further warnings, each with the pods that it is about."""
+
+    def plan(self) -> Plan:
+        wanted = self._wanted()
+        found = self._place(set(wanted))
+        pods = tuple(found.get(key) or self._finished(key) for key in wanted)
+        room = tuple(self._headroom()) if self._question.headroom else None
+        if not self._scenario.pods and room is None and not self._live and self._inputs.written_pods():
+            self._warnings.append("nothing to place: the pods have ended or are being deleted, or there are 0 replicas")
+        if hidden := [gap for gap in self._inputs.gaps if gap.kind is Pod]:
+            self._warnings.append(permission_reason(hidden).message)
+        notes = (f"{some(names)}: {text}" for text, names in self._notes.items())
+        return Plan(pods, room, tuple(dict.fromkeys([*self._warnings, *notes])))
+
+    def _wanted(self) -> list[NamespacedName]:
+        if self._question.pod:
+            known = dict.fromkeys([*(pod.key for pod in self._scenario.pods), *self._history.pods])
+            return [named_pod(self._question.pod, self._inputs, known)]
+        return reported_pods(self._inputs, self._scenario.pods, lambda key: self._after_binding(key) is not None)
+
+    def _place(self, reported: set[NamespacedName]) -> dict[NamespacedName, PodPlan]:
+        found: dict[NamespacedName, PodPlan] = {}
+        turns, explain = self._scenario.turns(), self._question.explain
+        for done, pod in enumerate(turns):
+            if len(found) == len(reported) and not self._question.headroom:
+                break
+            self._progress("placing pods", done, len(turns))
+            outcome, key = self.planner.decide(pod), pod.key
+            if key in reported:
+                found[key] = self._judged(pod, outcome)
+            # On the cluster, a pod that the scheduler has refused holds nothing.
+            is_refused = key in self._live and self._history.refusal(key) is not None
+            if outcome.verdict is Verdict.FITS and not (
+                is_refused and (explain or key not in found or not found[key].fits)
+            ):
+                self.planner.commit(pod, outcome)
+        return found
+
+    def _after_binding(self, key: NamespacedName) -> Reason | None:
+        """What keeps a bound pod from starting, which only `why` asks."""
+        if not self._question.explain:
+            return None
+        found = self._history.failure(key) or self._history.bypass(key, self._scenario.claims)
+        if not found and self._history.is_starting(key) and (gap := Gap(Event, key[0])) in self._inputs.gaps:
+            return permission_reason([gap])
+        return None if found and found.nodes[0] in self._question.what_if.without else found
+
+    def _finished(self, key: NamespacedName) -> PodPlan:
+        pod = self._history.pods[key]
+        state = f"has ended ({pod.status.phase})" if pod.finished else "is being deleted, or belongs to a removed node"
+        reason = self._history.failure(key) or Reason("finished", f"the pod {state}, and waits for nothing")
+        if reason.code == "finished" and pod.spec.node_name:
+            return PodPlan(*key, Verdict.FITS, "", pod.spec.node_name, {}, (reason,))
+        return PodPlan(*key, Verdict.ERROR, reason.message, pod.spec.node_name, {}, (reason,))
+
+    def _judged(self, pod: Pod, outcome: Outcome) -> PodPlan:
+        explain, key = self._question.explain, pod.key
+        if stuck := self._after_binding(key):
+            verdict = Verdict.UNDECIDED if stuck.code == "permission" else Verdict.ERROR
+            node, held = self._history.pods[key].spec.node_name, outcome.allocations if pod.spec.node_name else {}
+            return PodPlan(*key, verdict, stuck.message, node, held, (stuck,))
+        gaps = gaps_for(pod, self._inputs.gaps) if self._inputs.gaps and not pod.spec.node_name else []
+        reasons = list(self._explainer.reasons(pod, outcome)) if explain and can_explain(outcome, gaps) else []
+        if outcome.verdict is Verdict.FITS and not gaps:
+            reasons += self._cautions(pod, outcome)
+        if explain or gaps:
+            said = self._history.refusal(key)
+            outcome, more = reconcile(
+                outcome, Evidence(gaps, said, key in self._live, bool(said and unmodelled([pod.spec])))
+            )
+            reasons += filter(None, [*more, self._history.other_scheduler(key)])
+        return PodPlan.of(key, outcome, tuple(reasons) if explain else None)
+
+    def _cautions(self, pod: Pod, outcome: Outcome) -> Iterator[Reason]:
+        if outcome.offer and not outcome.offer.solution.first:
+            self._note(pod, "the search budget ran out: the pod fits, but Kubernetes may pick other devices")
+        if slow := self._timeouts.reason(pod, outcome):
+            in_full = "".join([slow.message, *(f"\nto avoid it, {fix}" for fix in slow.fixes)])
+            self._note(pod, "kube-scheduler will probably time out" if self._question.explain else in_full)
+            yield slow
+        if self._question.explain and not pod.spec.node_name:
+            yield from unmet_bindings(outcome)
+
+    def _note(self, pod: Pod, text: str) -> None:
+        self._notes.setdefault(text, []).append(pod.full_name)
+
+    def _headroom(self) -> Iterator[Headroom]:
+        """For what the files hold, or else for the cluster's pods that have claims."""
+        objects = self._inputs.written_pods() or [
+            pod for pod in self._history.pods.values() if pod.spec.resource_claims
+        ]
+        subjects = list(growing(objects))
+        self._warnings += caveats(spec for _, spec in subjects)
+        for done, (owner, spec) in enumerate(subjects):
+            (tick := partial(self._progress, "headroom", done, len(subjects)))()
+            if gaps := gaps_for(Pod(owner.metadata), self._inputs.gaps):
+                yield Headroom(type(owner).__name__, owner.namespace, owner.name, 0, False, permission_reason(gaps))
+            else:
+                yield headroom(self.planner, owner, spec, tick)

@@ -1,0 +1,92 @@
+"""The documents in which the server describes itself: its version, what it serves, and OpenAPI."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from kubedevice.apiserver import openapi
+from kubedevice.apiserver.endpoints.routes import Catalog, verbs_of
+from kubedevice.apiserver.kinds import scale
+from kubedevice.apiserver.kinds.resources import Resource
+from kubedevice.model.kinds import Kind
+from kubedevice.model.meta import Json
+
+_BODIES = {
+    "binding": {"kind": "Binding"},
+    "scale": {"group": scale.GROUP, "version": scale.VERSION, "kind": scale.KIND},
+}
+
+
+class Document(NamedTuple):
+    content: bytes
+    media_type: str = "application/json"
+
+
+class Discovery:
+    """A document is made when it is asked for: most servers are never asked for most."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._makers: dict[str, Callable[[], Json | Document]] = {
+            "/version": self._version,
+            "/api": lambda: {"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []},
+            "/apis": self._groups,
+            "/openapi/v2": lambda: Document(openapi.v2_protobuf(), openapi.V2_MEDIA_TYPE),
+            "/openapi/v3": lambda: openapi.v3_index(self._described()),
+            **dict.fromkeys(("/healthz", "/livez", "/readyz"), lambda: Document(b"ok", "text/plain")),
+        }
+        for (group, version), resources in catalog.served.items():
+            root = f"/apis/{group}/{version}" if group else f"/api/{version}"
+            self._makers[root] = partial(_resource_list, root.split("/", 2)[2], resources.values())
+            self._makers[f"/openapi/v3{root}"] = partial(self._openapi, group, version)
+            if group:
+                self._makers[f"/apis/{group}"] = partial(self._group, group, kind="APIGroup", apiVersion="v1")
+
+    def find(self, path: str) -> Document | None:
+        if path not in self._makers:
+            return None
+        made = self._makers[path]()
+        return made if isinstance(made, Document) else Document(msgspec.json.encode(made))
+
+    def _version(self) -> Json:
+        release = self._catalog.release
+        return {
+            "major": "1",
+            "minor": str(release.minor),
+            "gitVersion": f"v{release}.0+kubedevice",
+            "platform": "kubedevice",
+        }
+
+    def _groups(self) -> Json:
+        names = dict.fromkeys(group for group, _ in self._catalog.served if group)
+        return {"kind": "APIGroupList", "apiVersion": "v1", "groups": [self._group(name) for name in names]}
+
+    def _group(self, name: str, **head: str) -> Json:
+        versions = [{"groupVersion": f"{name}/{x}", "version": x} for group, x in self._catalog.served if group == name]
+        return head | {"name": name, "versions": versions, "preferredVersion": versions[0]}
+
+    def _openapi(self, group: str, version: str) -> Json:
+        return openapi.v3_document(group, version, self._described())
+
+    def _described(self) -> list[openapi.Described]:
+        return [
+            openapi.Described(group, version, kind.name, kind.plural, kind.namespaced, resource.subresources)
+            for (group, version), resources in self._catalog.served.items()
+            for resource, kind in resources.values()
+        ]
+
+
+def _resource_list(group_version: str, resources: Iterable[tuple[Resource, Kind]]) -> Json:
+    entries = sorted((entry for each in resources for entry in _entries(*each)), key=lambda entry: entry["name"])
+    return {"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": group_version, "resources": entries}
+
+
+def _entries(resource: Resource, kind: Kind) -> Iterator[Json]:
+    common = {"singularName": "", "namespaced": kind.namespaced, "kind": kind.name}
+    aliases = {"shortNames": resource.short_names, "categories": resource.categories}
+    names = {"name": kind.plural, "singularName": kind.name.lower()} | {key: x for key, x in aliases.items() if x}
+    yield common | names | {"verbs": verbs_of(resource)}
+    for each in resource.subresources:
+        yield common | _BODIES.get(each, {}) | {"name": f"{kind.plural}/{each}", "verbs": verbs_of(resource, each)}

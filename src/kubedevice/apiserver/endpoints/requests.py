@@ -1,0 +1,136 @@
+"""The body and the options of an HTTP request, as values."""
+
+from contextlib import suppress
+from http import HTTPStatus
+
+import msgspec
+from aiohttp import web
+from msgspec.structs import replace
+
+from kubedevice.apiserver import protobuf
+from kubedevice.apiserver.admission import Write
+from kubedevice.apiserver.endpoints.routes import Address
+from kubedevice.apiserver.errors import MAX_BODY_BYTES, StatusError, bad_request, invalid_options, too_large
+from kubedevice.apiserver.protobuf.nesting import MAX_DEPTH, is_too_deep
+from kubedevice.apiserver.registry import DeleteOptions
+from kubedevice.apiserver.storage.selection import Selection, select
+from kubedevice.manifests.limits import SyntaxProblem
+from kubedevice.model.meta import Json
+from kubedevice.model.problems import forbidden, quoted, required
+
+
+async def read_object(request: web.BaseRequest) -> Json:
+    """The body of a create or an update, or the options of a delete."""
+    parse = _PARSERS.get(request.content_type if "Content-Type" in request.headers else "application/json")
+    if not parse:
+        raise unsupported_media_type(request, list(_PARSERS))
+    value = parse(await read_body(request))
+    if not isinstance(value, dict):
+        raise bad_request("the body is not an object")
+    return value
+
+
+async def read_body(request: web.BaseRequest) -> bytes:
+    body = bytearray()
+    while chunk := await request.content.readany():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            raise too_large("the body")
+    return bytes(body)
+
+
+def parse_json(body: bytes) -> object:
+    try:
+        value = msgspec.json.decode(body)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise bad_request(f"the body is not JSON: {error}") from None
+    if body.count(b"{") + body.count(b"[") > MAX_DEPTH and is_too_deep(value):
+        # Once stored, it could exhaust the stack of whoever lists its kind.
+        raise bad_request(f"the body is nested more than {MAX_DEPTH} deep")
+    return value
+
+
+def parse_yaml(body: bytes) -> object:
+    with suppress(StatusError):
+        return parse_json(body)  # which is what kubectl and client-go send as YAML
+    from kubedevice.manifests.yaml_documents import load_yaml
+
+    try:
+        return next(filter(None, load_yaml(body.decode(), lambda *_: None)), None)
+    except (SyntaxProblem, UnicodeError) as error:
+        raise bad_request(f"the body is not YAML: {error}") from None
+
+
+def _parse_protobuf(body: bytes) -> object:
+    try:
+        return protobuf.decode_body(body)
+    except ValueError as error:
+        raise bad_request(str(error)) from None
+
+
+_PARSERS = {"application/json": parse_json, "application/yaml": parse_yaml, protobuf.MEDIA_TYPE: _parse_protobuf}
+
+
+def unsupported_media_type(request: web.BaseRequest, supported: list[str]) -> StatusError:
+    message = f"the body is {request.content_type}, but must be {' or '.join(supported)}"
+    return StatusError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "UnsupportedMediaType", message)
+
+
+async def read_delete_options(request: web.BaseRequest) -> DeleteOptions:
+    if not request.body_exists:
+        return DeleteOptions(
+            grace_period_seconds=number(request, "gracePeriodSeconds"),
+            propagation_policy=request.query.get("propagationPolicy"),
+            dry_run=["All"] if _choice(request, "dryRun", "All") else None,
+        )
+    try:
+        options = msgspec.convert(await read_object(request), DeleteOptions)
+    except msgspec.ValidationError as error:
+        raise bad_request(f"the body is not DeleteOptions: {error}") from None
+    return replace(options, dry_run=["All"]) if _choice(request, "dryRun", "All") else options
+
+
+def write_of(request: web.BaseRequest, address: Address) -> Write:
+    manager = request.query.get("fieldManager") or request.headers.get("User-Agent", "").partition("/")[0]
+    return Write(
+        address.resource,
+        address.version,
+        *address.key,
+        address.subresource,
+        dry_run=bool(_choice(request, "dryRun", "All")),
+        field_validation=_choice(request, "fieldValidation", "Ignore", "Warn", "Strict") or "Warn",
+        manager="".join(filter(str.isprintable, manager[:128])) or "unknown",
+    )
+
+
+def force(request: web.BaseRequest, is_apply: bool) -> bool:
+    if is_apply and not request.query.get("fieldManager"):
+        raise invalid_options("PatchOptions", required(("fieldManager",), "is required for apply patch"))
+    if not is_apply and "force" in request.query:
+        raise invalid_options("PatchOptions", forbidden(("force",), "may not be specified for non-apply patch"))
+    return flag(request, "force")
+
+
+def selection_of(request: web.BaseRequest, address: Address) -> Selection:
+    query = request.query
+    return select(
+        address.resource.selectable, address.namespace, query.get("fieldSelector", ""), query.get("labelSelector", "")
+    )
+
+
+def flag(request: web.BaseRequest, name: str) -> bool:
+    return request.query.get(name, "false").lower() not in ("false", "0")
+
+
+def number(request: web.BaseRequest, name: str) -> int | None:
+    text = request.query.get(name)
+    if text and not (text.isdecimal() and len(text) < 20):
+        raise bad_request(f"{name} must be a whole number, not {quoted(text)}")
+    return int(text) if text else None
+
+
+def _choice(request: web.BaseRequest, name: str, *choices: str) -> str:
+    text = request.query.get(name, "")
+    if text not in ("", *choices):
+        raise bad_request(f"{name} must be {' or '.join(choices)}, not {quoted(text)}")
+    return text

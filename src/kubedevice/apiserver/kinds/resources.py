@@ -1,0 +1,283 @@
+"""How the server treats each kind. Whatever differs between kinds is a column here."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import msgspec
+
+from kubedevice.apiserver.kinds import columns, defaults, strategies
+from kubedevice.apiserver.kinds.columns import Column
+from kubedevice.model import names
+from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.coordination import ConfigMap, Lease
+from kubedevice.model.core import Event, Namespace, Node, Pod
+from kubedevice.model.kinds import Kind, kind_of
+from kubedevice.model.legacy import v1alpha2
+from kubedevice.model.legacy.scheduling import PodSchedulingContext
+from kubedevice.model.meta import Json, Object
+from kubedevice.model.problems import Problem
+from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet
+
+_REFERENCE_FIELDS = ("apiVersion", "kind", "namespace", "name", "uid", "resourceVersion", "fieldPath")
+_SPEC = ("spec",)
+_NAME_AND_AGE = columns.between_name_and_age()
+
+
+@dataclass(frozen=True, eq=False)
+class Resource:
+    kind: Kind
+    short_names: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    subresources: tuple[str, ...] = ()
+    columns: tuple[Column, ...] = _NAME_AND_AGE
+    fields: tuple[str, ...] = ()
+    """What field selectors may name, besides name and namespace."""
+    index: str = "metadata.name"
+    """The field by which many clients select at once. Their lists and watches touch only what matches it."""
+    modelled: bool = False
+    """Whether the model has every field. If so the object is stored in canonical form, otherwise as it was sent."""
+    gated: bool = False
+    """Whether the fields that the gates list under the name of its kind apply to it."""
+    name_rule: names.NameCheck = names.dns_subdomain
+    generation_of: tuple[str, ...] = ()
+    """The fields whose changes `metadata.generation` counts."""
+    first_status: Json | None = None
+    """What replaces the status of a new object."""
+    default: Callable[[Json], Json] = field(default=lambda sent: sent)
+    """Defaults that the model does not fill in."""
+    settle: Callable[[Json, Json | None], Json] = field(default=lambda new, old: new)
+    """The server's own changes to an object that is about to replace `old`."""
+    check: Callable[[Json, Json | None], Iterable[Problem]] = field(default=lambda new, old: ())
+    """Rules about fields that the model does not have."""
+    grace_seconds: Callable[[Json, int | None], int] = field(default=lambda stored, requested: 0)
+    """How long a deleted object stays, for someone else to finish its deletion."""
+    returns_deleted: bool = True
+    """Whether a deletion is answered with the object, rather than with a Status."""
+    propagation: str = "Background"
+    """What becomes of dependents unless the deletion says."""
+    alias: Kind | None = None
+    """Another name under which the same objects are served."""
+
+    @cached_property
+    def id(self) -> str:
+        """Its name in a data directory, with the version in which it is stored."""
+        return f"{self.kind.api_version()}/{self.kind.plural}"
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return (self.kind, self.alias) if self.alias else (self.kind,)
+
+    @cached_property
+    def selectable(self) -> tuple[str, ...]:
+        return "metadata.namespace", "metadata.name", *self.fields
+
+    @cached_property
+    def index_position(self) -> int:
+        return self.selectable.index(self.index)
+
+
+def _plain(group: str, name: str, plural: str, namespaced: bool = True) -> Kind:
+    """A kind that is not in the model."""
+    made = msgspec.defstruct(name, [], bases=(Object,), frozen=True, forbid_unknown_fields=False)
+    assert issubclass(made, Object)
+    return Kind(made, group, ("v1",), plural, namespaced)
+
+
+def _workload(
+    workload: type[Object],
+    short_names: tuple[str, ...],
+    default: Callable[[Json], Json],
+    subresources: tuple[str, ...] = ("scale", "status"),
+    shown: tuple[Column, ...] = _NAME_AND_AGE,
+) -> Resource:
+    return Resource(
+        kind_of(workload),
+        short_names,
+        ("all",),
+        subresources,
+        shown,
+        gated=True,
+        generation_of=_SPEC,
+        first_status={},
+        default=default,
+        check=strategies.check_selector,
+        returns_deleted=False,
+    )
+
+
+NAMESPACES = Resource(
+    kind_of(Namespace),
+    short_names=("ns",),
+    subresources=("status",),
+    columns=columns.NAMESPACE,
+    fields=("status.phase",),
+    name_rule=names.dns_label,
+    first_status={"phase": "Active"},
+    settle=strategies.label_namespace,
+)
+PODS = Resource(
+    kind_of(Pod),
+    short_names=("po",),
+    categories=("all",),
+    subresources=("binding", "status"),
+    columns=columns.POD,
+    fields=("spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase"),
+    index="spec.nodeName",
+    gated=True,
+    generation_of=_SPEC,
+    first_status={"phase": "Pending"},
+    default=defaults.pod,
+    settle=strategies.classify_new_pod,
+    check=strategies.check_pod,
+    grace_seconds=strategies.pod_grace_seconds,
+)
+_CORE = (
+    NAMESPACES,
+    PODS,
+    Resource(
+        kind_of(Node),
+        short_names=("no",),
+        subresources=("status",),
+        columns=columns.NODE,
+        default=defaults.node,
+        returns_deleted=False,
+    ),
+    Resource(
+        kind_of(Event),
+        short_names=("ev",),
+        columns=columns.EVENT,
+        fields=("reason", "reportingComponent", "type", *(f"involvedObject.{each}" for each in _REFERENCE_FIELDS)),
+        index="involvedObject.name",
+        name_rule=strategies.path_segment,
+        returns_deleted=False,
+    ),
+    Resource(
+        kind_of(ConfigMap),
+        short_names=("cm",),
+        columns=columns.CONFIG_MAP,
+        check=strategies.check_frozen_data,
+        returns_deleted=False,
+    ),
+    Resource(kind_of(Lease), columns=columns.LEASE, returns_deleted=False),
+)
+_WORKLOADS = (
+    replace(
+        _workload(Deployment, ("deploy",), defaults.deployment, shown=columns.DEPLOYMENT),
+        generation_of=("spec", "metadata.annotations"),
+    ),
+    _workload(ReplicaSet, ("rs",), defaults.replica_set, shown=columns.REPLICA_SET),
+    _workload(StatefulSet, ("sts",), defaults.stateful_set),
+    _workload(DaemonSet, ("ds",), defaults.daemon_set, ("status",)),
+    Resource(
+        kind_of(Job),
+        categories=("all",),
+        subresources=("status",),
+        columns=columns.JOB,
+        gated=True,
+        generation_of=_SPEC,
+        first_status={},
+        default=defaults.job,
+        settle=strategies.label_new_job,
+        check=strategies.check_job,
+        returns_deleted=False,
+        propagation="Orphan",
+    ),
+    Resource(
+        kind_of(CronJob),
+        short_names=("cj",),
+        categories=("all",),
+        subresources=("status",),
+        generation_of=_SPEC,
+        first_status={},
+        default=defaults.cron_job,
+        returns_deleted=False,
+    ),
+)
+_DEVICES = (
+    Resource(kind_of(DeviceClass), modelled=True, gated=True, generation_of=_SPEC),
+    Resource(
+        kind_of(ResourceClaim),
+        subresources=("status",),
+        columns=columns.CLAIM,
+        modelled=True,
+        gated=True,
+        first_status={},
+        settle=strategies.drop_status_of_released_devices,
+    ),
+    Resource(kind_of(ResourceClaimTemplate), modelled=True, gated=True),
+    Resource(
+        kind_of(ResourceSlice),
+        columns=columns.SLICE,
+        fields=("spec.nodeName", "spec.driver"),
+        index="spec.nodeName",
+        modelled=True,
+        gated=True,
+        generation_of=_SPEC,
+    ),
+    Resource(kind_of(DeviceTaintRule), columns=columns.TAINT_RULE, modelled=True, generation_of=_SPEC),
+)
+_ALPHA = (
+    Resource(kind_of(v1alpha2.ResourceClass), columns=columns.RESOURCE_CLASS, modelled=True),
+    Resource(
+        kind_of(v1alpha2.ResourceClaim),
+        subresources=("status",),
+        columns=columns.CLAIM_OF_1_30,
+        modelled=True,
+        first_status={},
+    ),
+    Resource(kind_of(v1alpha2.ResourceClaimTemplate), columns=columns.TEMPLATE_OF_1_30, modelled=True),
+    Resource(kind_of(v1alpha2.ResourceClaimParameters), columns=columns.PARAMETERS, modelled=True),
+    Resource(kind_of(v1alpha2.ResourceClassParameters), columns=columns.PARAMETERS, modelled=True),
+    Resource(
+        kind_of(v1alpha2.ResourceSlice),
+        columns=columns.SLICE_OF_1_30,
+        fields=("nodeName", "driverName"),
+        index="nodeName",
+        alias=kind_of(v1alpha2.NodeResourceSlice),
+        modelled=True,
+    ),
+    Resource(
+        kind_of(PodSchedulingContext),
+        subresources=("status",),
+        columns=columns.SCHEDULING_CONTEXT,
+        modelled=True,
+        first_status={},
+    ),
+)
+_ONLY_STORED = (  # what comes with drivers and samples, and means nothing here
+    Resource(_plain("", "PersistentVolumeClaim", "persistentvolumeclaims"), short_names=("pvc",)),
+    Resource(_plain("", "ResourceQuota", "resourcequotas"), short_names=("quota",)),
+    Resource(
+        _plain("", "Secret", "secrets"), fields=("type",), check=strategies.check_frozen_data, returns_deleted=False
+    ),
+    Resource(_plain("", "Service", "services"), short_names=("svc",), categories=("all",)),
+    Resource(_plain("", "ServiceAccount", "serviceaccounts"), short_names=("sa",)),
+    *(
+        Resource(_plain(*row), name_rule=strategies.path_segment, returns_deleted=False)
+        for row in (
+            ("rbac.authorization.k8s.io", "ClusterRole", "clusterroles", False),
+            ("rbac.authorization.k8s.io", "ClusterRoleBinding", "clusterrolebindings", False),
+            ("rbac.authorization.k8s.io", "Role", "roles", True),
+            ("rbac.authorization.k8s.io", "RoleBinding", "rolebindings", True),
+            ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy", "validatingadmissionpolicies", False),
+            (
+                "admissionregistration.k8s.io",
+                "ValidatingAdmissionPolicyBinding",
+                "validatingadmissionpolicybindings",
+                False,
+            ),
+            ("node.k8s.io", "RuntimeClass", "runtimeclasses", False),
+            ("scheduling.k8s.io", "PriorityClass", "priorityclasses", False),
+        )
+    ),
+)
+RESOURCES = (*_CORE, *_WORKLOADS, *_DEVICES, *_ALPHA, *_ONLY_STORED)
+BY_TYPE = {
+    (kind.api_version(version), kind.name): each
+    for each in RESOURCES
+    for kind in each.kinds
+    for version in kind.all_versions
+}
+"""By `apiVersion` and `kind`."""

@@ -1,0 +1,152 @@
+"""What the server does and checks for single kinds, beyond the model's validation."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from kubedevice.apiserver.kinds import defaults
+from kubedevice.apiserver.raw import at, with_metadata, without
+from kubedevice.model.meta import Json
+from kubedevice.model.problems import ErrorType, Problem, forbidden, invalid, required, unsupported
+from kubedevice.model.selectors import LabelSelector
+
+Problems = Iterator[Problem]
+
+_CHANGEABLE_IN_POD = ("activeDeadlineSeconds", "schedulingGates", "terminationGracePeriodSeconds", "tolerations")
+_CHANGEABLE_WHILE_GATED = ("affinity", "nodeSelector")
+
+
+def path_segment(name: str) -> str:
+    return "must not be . or .., nor contain / or %" if name in (".", "..") or "/" in name or "%" in name else ""
+
+
+def label_namespace(new: Json, _: Json | None) -> Json:
+    """Again, since a generated name is not known when the defaults are filled in."""
+    return defaults.namespace(new)
+
+
+def drop_status_of_released_devices(new: Json, old: Json | None) -> Json:
+    """The controller that deallocates need not know what the drivers reported."""
+    status = new["status"]
+    if not old or not status.get("devices"):
+        return new
+    released = _allocated_devices(old) - _allocated_devices(new)
+    kept = [each for each in status["devices"] if _device_id(each) not in released]
+    return new | {"status": without(status, "devices") | ({"devices": kept} if kept else {})}
+
+
+def _allocated_devices(claim: Json) -> set[tuple[str, ...]]:
+    return set(map(_device_id, at(claim, "status.allocation.devices.results") or ()))
+
+
+def _device_id(entry: Json) -> tuple[str, ...]:
+    return tuple(entry.get(part, "") for part in ("driver", "pool", "device", "shareID"))
+
+
+def pod_grace_seconds(pod: Json, requested: int | None) -> int:
+    """Only a pod that may be running has a kubelet to wait for."""
+    if not at(pod, "spec.nodeName") or at(pod, "status.phase") in ("Succeeded", "Failed"):
+        return 0
+    seconds = at(pod, "spec.terminationGracePeriodSeconds") if requested is None else requested
+    if not isinstance(seconds, int):
+        return defaults.DEFAULT_GRACE_SECONDS
+    return 1 if seconds < 0 else min(seconds, 2**31)
+
+
+def classify_new_pod(new: Json, old: Json | None) -> Json:
+    if old:
+        return new
+    spec = new["spec"]
+    containers = (*spec.get("containers", ()), *spec.get("initContainers", ()))
+    amounts = [
+        (at(each, f"resources.requests.{name}"), at(each, f"resources.limits.{name}"))
+        for each in containers
+        for name in ("cpu", "memory")
+    ]
+    if all(each in (None, "0") for pair in amounts for each in pair):
+        quality = "BestEffort"
+    else:
+        quality = "Guaranteed" if all(limit and request == limit for request, limit in amounts) else "Burstable"
+    return mark_if_gated(new | {"status": new["status"] | {"qosClass": quality}})
+
+
+def mark_if_gated(pod: Json) -> Json:
+    if not at(pod, "spec.schedulingGates"):
+        return pod
+    condition = {
+        "type": "PodScheduled",
+        "status": "False",
+        "lastTransitionTime": pod["metadata"]["creationTimestamp"],
+        "reason": "SchedulingGated",
+        "message": "Scheduling is blocked due to non-empty scheduling gates",
+    }
+    return pod | {"status": pod["status"] | {"conditions": [condition]}}
+
+
+def check_pod(new: Json, old: Json | None) -> Problems:
+    if old and new.get("spec") != old.get("spec"):
+        gated = _CHANGEABLE_WHILE_GATED if at(old, "spec.schedulingGates") else ()
+        if _fixed_in_pod(new, gated) != _fixed_in_pod(old, gated):
+            yield forbidden(("spec",), f"an update may change only images, {', '.join(_CHANGEABLE_IN_POD)}")
+
+
+def _fixed_in_pod(pod: Json, also_changeable: tuple[str, ...]) -> Json:
+    spec = without(pod["spec"], *_CHANGEABLE_IN_POD, *also_changeable)
+    lists = (name for name in ("containers", "initContainers") if name in spec)
+    return spec | {name: [without(each, "image") for each in spec[name]] for name in lists}
+
+
+def label_new_job(new: Json, old: Json | None) -> Json:
+    """A job finds its pods by its uid, unless it has a selector of its own."""
+    spec, metadata = new.get("spec", {}), new["metadata"]
+    if old or spec.get("manualSelector"):
+        return new
+    own = {"job-name": metadata["name"], "controller-uid": metadata["uid"]}
+    template = {"metadata": {}} | spec["template"]
+    labels = template["metadata"].get("labels", {}) | own | {f"batch.kubernetes.io/{k}": v for k, v in own.items()}
+    selector = {"matchLabels": {"batch.kubernetes.io/controller-uid": metadata["uid"]}}
+    spec = spec | {"selector": selector, "template": with_metadata(template, labels=labels)}
+    return with_metadata(new | {"spec": spec}, labels=metadata.get("labels") or labels)
+
+
+def check_job(new: Json, old: Json | None) -> Problems:
+    if not old and (policy := at(new, "spec.template.spec.restartPolicy")) not in ("Never", "OnFailure"):
+        path = ("spec", "template", "spec", "restartPolicy")
+        yield (
+            required(path, "OnFailure or Never")
+            if policy == "Always"
+            else unsupported(path, policy, ["Never", "OnFailure"])
+        )
+    if old and not at(old, "spec.suspend"):
+        yield from _immutable(new, old, "template")
+    yield from check_selector(new, old)
+
+
+def check_selector(new: Json, old: Json | None) -> Problems:
+    """Of a workload."""
+    if old and new.get("spec") == old.get("spec"):
+        return
+    if old and at(old, "spec.selector"):
+        yield from _immutable(new, old, "selector")
+    labels = at(new, "spec.template.metadata.labels") or {}
+    try:
+        terms = msgspec.convert(at(new, "spec.selector") or {}, LabelSelector).terms()
+    except msgspec.ValidationError as error:
+        yield invalid(("spec", "selector"), new["spec"]["selector"], str(error))
+        return
+    if not terms:
+        yield required(("spec", "selector"))
+    if not terms or not all(term.matches(labels) for term in terms):
+        yield invalid(("spec", "template", "metadata", "labels"), labels, "`selector` does not match template `labels`")
+
+
+def _immutable(new: Json, old: Json, name: str) -> Problems:
+    if at(new, f"spec.{name}") != at(old, f"spec.{name}"):
+        yield Problem(("spec", name), ErrorType.INVALID, "Invalid value: field is immutable")
+
+
+def check_frozen_data(new: Json, old: Json | None) -> Problems:
+    """Of a ConfigMap or a Secret."""
+    if old and old.get("immutable"):
+        changed = (name for name in ("immutable", "data", "binaryData") if new.get(name) != old.get(name))
+        yield from (forbidden((name,), "field is immutable when `immutable` is set") for name in changed)

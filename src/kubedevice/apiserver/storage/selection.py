@@ -1,0 +1,74 @@
+"""Which objects a list, a watch or a collection's deletion is about."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kubedevice.apiserver.errors import bad_request
+from kubedevice.model import names
+from kubedevice.model.problems import quoted
+from kubedevice.model.selectors import LabelTerm
+
+_FIELD_TERM = re.compile(r"([^!=]*)(!=|==|=)([^=]*)")
+_LABEL_TERM = re.compile(
+    r"(?P<absent>!\s*)?(?P<key>[^\s!=<>(),]+)"
+    r"(?:\s*(?P<operator>!=|==|=|<|>)\s*(?P<value>\S*)|\s+(?P<set_operator>in|notin)\s*\((?P<values>[^()]*)\))?"
+)
+_LABEL_TERMS = re.compile(r"(?:^|,)((?:\([^)]*\)?|[^,(])*)")
+
+
+class FieldTerm(NamedTuple):
+    position: int
+    value: str
+    equal: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    fields: tuple[FieldTerm, ...] = ()
+    labels: tuple[LabelTerm, ...] = ()
+
+    def matches(self, fields: tuple[str, ...], labels: dict[str, str]) -> bool:
+        for position, value, equal in self.fields:
+            if (fields[position] == value) != equal:
+                return False
+        return not self.labels or all(term.matches(labels) for term in self.labels)
+
+    def required_value(self, position: int) -> str | None:
+        """The value that every selected object has in that field, if there is one."""
+        return next((term.value for term in self.fields if term.position == position and term.equal), None)
+
+
+def select(
+    selectable: tuple[str, ...], namespace: str = "", field_selector: str = "", label_selector: str = ""
+) -> Selection:
+    """`selectable` are the paths of the fields that `Selection.matches` will be given."""
+    fields = [_field_term(selectable, term) for term in field_selector.split(",") if term]
+    if namespace:
+        fields.append(FieldTerm(selectable.index("metadata.namespace"), namespace))
+    labels = map(_label_term, _LABEL_TERMS.findall(label_selector)) if label_selector.strip() else ()
+    return Selection(tuple(fields), tuple(labels))
+
+
+def _field_term(selectable: tuple[str, ...], term: str) -> FieldTerm:
+    found = _FIELD_TERM.fullmatch(term)
+    if not found:
+        raise bad_request(f"invalid field selector: {quoted(term)} is not field=value or field!=value")
+    path, operator, value = found.groups()
+    if path not in selectable:
+        raise bad_request(f"field label not supported: {path}")
+    return FieldTerm(selectable.index(path), value, operator != "!=")
+
+
+def _label_term(term: str) -> LabelTerm:
+    found = _LABEL_TERM.fullmatch(term.strip())
+    if not found or (found["absent"] and (found["operator"] or found["set_operator"])):
+        raise bad_request(f"invalid label selector: cannot read {quoted(term)}")
+    operator = found["operator"] or found["set_operator"] or ("absent" if found["absent"] else "exists")
+    values = [found["value"] or ""] if found["values"] is None else [v.strip() for v in found["values"].split(",")]
+    problems = [names.label_key(found["key"]), *map(names.label_value, values)]
+    if operator in ("<", ">") and not values[0].isdecimal():
+        problems.append("the value must be a whole number")
+    if problem := next(filter(None, problems), ""):
+        raise bad_request(f"invalid label selector: {quoted(term)}: {problem}")
+    return LabelTerm(found["key"], operator, tuple(values))

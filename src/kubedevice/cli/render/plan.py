@@ -1,0 +1,146 @@
+"""The result of `plan` and `run`, for people and for programs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from kubedevice.analysis.answers import Plan, PodPlan, plan_document
+from kubedevice.cli.render.formats import show_document
+from kubedevice.cli.render.terminal import show
+from kubedevice.model.claims import DeviceResult
+from kubedevice.model.meta import Json
+from kubedevice.model.phrases import counted
+from kubedevice.scheduling.outcome import Verdict
+from kubedevice.simulation.headroom import Headroom
+from kubedevice.system.text import printable
+
+if TYPE_CHECKING:
+    from kubedevice.cluster.image_pulls import Pulls
+    from kubedevice.credentials.pulling import Decision
+    from kubedevice.kubelet import ContainerStart
+
+Containers = Mapping[tuple[str, str], Sequence["ContainerStart"]]
+"""By pod."""
+
+_HEADLINES = {
+    Verdict.FITS: ("fits", "green"),
+    Verdict.DOES_NOT_FIT: ("does not fit", "red"),
+    Verdict.ERROR: ("error", "red"),
+    Verdict.UNDECIDED: ("undecided", "yellow"),
+}
+
+
+def report(plan: Plan, output: str, containers: Containers | None = None, pulls: "Pulls | None" = None) -> int:
+    """Prints it, and returns the exit status."""
+    pulls = pulls or {}
+    if output == "text":
+        started = containers or {}
+        keyed = ((pod, (pod.namespace, pod.name)) for pod in plan.pods)
+        lines = [line for pod, key in keyed for line in _pod_lines(pod, started.get(key, ()), pulls.get(key, {}))]
+        lines += [summary(plan.pods)] if plan.pods or not plan.headroom else []
+        show("\n".join([*lines, *_headroom_lines(plan.headroom or ())]).lstrip("\n"))
+    else:
+        document = plan_document(plan)
+        for pod in document["pods"] if containers is not None else ():
+            key = pod["namespace"], pod["name"]
+            pod["containers"] = [
+                _container_document(each) | _pull_document(pulls.get(key, {}).get(each.name))
+                for each in (containers or {})[key]
+            ]
+        show_document(document, output)
+    return int(not plan.fits)
+
+
+def _container_document(container: "ContainerStart") -> Json:
+    always = {
+        "env": container.env,
+        "cdiDevices": container.cdi_devices,
+        "mounts": container.mounts,
+        "deviceNodes": [{"path": node.path, "hostPath": node.host_path} for node in container.device_nodes],
+    }
+    if_any = {
+        "init": container.init,
+        "hooks": container.hooks,
+        "additionalGids": container.additional_gids,
+        "netDevices": container.net_devices,
+        "intelRdt": container.intel_rdt,
+    }
+    return {"name": container.name} | always | {key: value for key, value in if_any.items() if value}
+
+
+def _pull_document(pull: "Decision | None") -> Json:
+    if pull is None:
+        return {}
+    credentials = [
+        {"kind": each.kind, "name": each.name}
+        | ({"serviceAccount": each.service_account} if each.service_account else {})
+        for each in pull.credentials
+    ]
+    error = {"error": pull.error} if pull.error else {}
+    return {"imagePull": {"pulls": pull.pulls, "reason": pull.reason, "credentials": credentials, **error}}
+
+
+def _pull_rows(pull: "Decision | None") -> list[tuple[str, str]]:
+    if pull is None:
+        return []
+    whose = f"with {', or else '.join(map(str, pull.credentials))}" if pull.credentials else "without credentials"
+    return [("image", f"{f'would be pulled {whose}' if pull.pulls else pull.error or 'not pulled'}: {pull.reason}")]
+
+
+def headline(pod: PodPlan, names: str) -> str:
+    verdict, colour = _HEADLINES[pod.verdict]
+    return f"{click.style(names, bold=True)}: {click.style(verdict, fg=colour)}{f' on {pod.node}' if pod.node else ''}"
+
+
+def _pod_lines(pod: PodPlan, containers: Sequence["ContainerStart"], pulls: Mapping[str, "Decision"]) -> Iterator[str]:
+    yield headline(pod, f"{pod.namespace}/{pod.name}")
+    if pod.message:
+        yield "  " + printable(pod.message, "    ")
+    for name, allocation in pod.allocations.items():
+        yield f"  claim {name}"
+        yield from _rows([(result.request, _device(result)) for result in allocation.devices.results], "no devices")
+    for container in containers:
+        yield f"  {'init container' if container.init else 'container'} {container.name}"
+        yield from _rows([*_pull_rows(pulls.get(container.name)), *_edits(container)], "gets nothing")
+    yield ""
+
+
+def _device(result: DeviceResult) -> str:
+    notes = ["admin access"] * result.admin_access + ["shared"] * bool(result.share_id)
+    notes += [f"{name} {amount}" for name, amount in result.consumed_capacity.items()]
+    return f"{result.device}  ({', '.join([result.driver, f'pool {result.pool}', *notes])})"
+
+
+def _edits(container: "ContainerStart") -> Iterator[tuple[str, str]]:
+    yield from (("env", f"{name}={value}") for name, value in sorted(container.env.items()))
+    for node in container.device_nodes:
+        yield "device", f"{node.path} <- {node.host_path}" + (f" ({node.permissions})" if node.permissions else "")
+    for mount in container.mounts:
+        flags = f" ({','.join(mount.options)})" if mount.options else ""
+        yield "mount", f"{mount.container_path} <- {mount.host_path}{flags}"
+    yield from (("hook", f"{hook.hook_name}: {' '.join([hook.path, *hook.args[1:]])}") for hook in container.hooks)
+    yield from (("group", str(gid)) for gid in container.additional_gids)
+    yield from (("network", f"{each.name} <- {each.host_interface_name}") for each in container.net_devices)
+
+
+def _rows(rows: list[tuple[str, str]], if_empty: str) -> list[str]:
+    width = max((len(label) for label, _ in rows), default=0)
+    lines = [f"    {label:{width}}  {printable(text, ' ' * (width + 8))}" for label, text in rows]
+    return lines or [f"    {if_empty}"]
+
+
+def summary(pods: Sequence[PodPlan]) -> str:
+    return f"{sum(pod.fits for pod in pods)} of {len(pods)} {'pod fits' if len(pods) == 1 else 'pods fit'}"
+
+
+def _headroom_lines(rooms: Sequence[Headroom]) -> Iterator[str]:
+    if rooms:
+        yield "\nheadroom"
+    for room in rooms:
+        more = "no limit" if room.more is None else counted(room.more, "more pod")
+        more = more if room.exact else f"at least {more}" if room.more else "not known"
+        yield f"  {click.style(f'{room.kind} {room.namespace}/{room.name}', bold=True)}: {more}"
+        if limit := room.limit:
+            where = f" on {counted(len(limit.nodes), 'node')}" if limit.nodes else ""
+            yield f"    then{where}: {printable(limit.message, '      ')}"

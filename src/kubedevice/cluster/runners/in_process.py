@@ -1,0 +1,70 @@
+"""A driver on the running event loop. It still speaks to the cluster over its sockets only."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from kubedevice.cluster.runners.base import Site
+from kubedevice.drivers.loading import device_classes, extended_resources
+from kubedevice.kube import connect
+from kubedevice.model.problems import InputError
+from kubedevice.sdk.api.driver import Driver
+from kubedevice.sdk.api.errors import DriverError
+from kubedevice.sdk.api.settings import Settings
+from kubedevice.sdk.context import DriverContext
+from kubedevice.sdk.daemon.plugin import Plugin
+from kubedevice.sdk.state.prepared import is_plugin_holder
+from kubedevice.wire.paths import NodePaths
+
+
+class InProcess:
+    """`make` is called for each node, and again at each restart."""
+
+    def __init__(self, spec: str, make: Callable[[], Driver]) -> None:
+        self.spec, self.name = spec, ""
+        self.classes: Mapping[str, str] = {}
+        self.extended_resources: Mapping[str, str] = {}
+        self.cores: list[DriverContext] = []
+        self._make = make
+        self._stack = AsyncExitStack()
+
+    async def load(self, timeout: float) -> None:
+        self.load_now()
+
+    def load_now(self) -> Driver:
+        self._first = self._make()
+        self.name, self.classes = self._first.name, device_classes(self.spec, self._first)
+        self.extended_resources = extended_resources(self.spec, self._first)
+        return self._first
+
+    async def serve(self, sites: Sequence[Site], timeout: float) -> Collection[str]:
+        client = await self._stack.enter_async_context(connect(Path(sites[0].kubeconfig)))
+        for index, site in enumerate(sites):
+            plugin = Plugin(
+                self._make() if index else self._first,
+                client,
+                node_name=site.node_name,
+                paths=NodePaths.under(Path(site.root)),
+                boot_id=site.boot_id or None,
+                settings=Settings(api=site.api),
+            )
+            try:
+                self.cores.append((await self._stack.enter_async_context(plugin)).core)
+            except DriverError as error:
+                raise InputError(str(error)) from error
+        return [self.name if each == "dra" else each for each in self.cores[0].registered]
+
+    async def release(self, timeout: float) -> None:
+        for ledger in (core.ledger for core in self.cores if core.settings.serves_device_plugin):
+            for uid in [each.claim.uid for each in ledger.holdings() if is_plugin_holder(each.claim)]:
+                try:
+                    await ledger.release(uid)
+                except (DriverError, OSError) as error:
+                    raise InputError(str(error)) from error
+
+    async def ending(self, wait: float = 0) -> str:
+        return ""
+
+    async def stop(self) -> None:
+        self.cores = []
+        await self._stack.aclose()

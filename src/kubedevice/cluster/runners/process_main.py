@@ -1,0 +1,100 @@
+"""What runs in a driver's own process. `driver_process` is the other end of its control socket."""
+
+import contextlib
+import json
+import os
+import socket
+import sys
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    from kubedevice.cluster.runners.in_process import InProcess
+    from kubedevice.sdk.api.driver import Driver
+
+
+def _tell(control: TextIO, **message: object) -> None:
+    with contextlib.suppress(OSError):
+        print(json.dumps(message), file=control, flush=True)
+
+
+async def _serve_sites(
+    runner: "InProcess", driver: "Driver", sites: list[list[Any]], incoming: TextIO, outgoing: TextIO
+) -> None:
+    import asyncio
+
+    from kubedevice.cluster.runners.base import Site
+    from kubedevice.model.problems import InputError
+    from kubedevice.sdk.api.errors import source_files
+    from kubedevice.sdk.daemon.watchdog import watchdog
+    from kubedevice.system.tasks import Background, in_daemon_thread
+    from kubedevice.wire.traces import as_environment_says
+
+    async def serve() -> None:
+        try:
+            _tell(outgoing, names=await runner.serve([Site(*each) for each in sites], 0))
+            while await in_daemon_thread(incoming.readline, "control"):
+                try:
+                    await runner.release(0)
+                    _tell(outgoing)
+                except InputError as error:
+                    _tell(outgoing, error=str(error))
+        finally:
+            await runner.stop()
+
+    stop = asyncio.Event()
+    with watchdog(stop.set, source_files(type(driver))), as_environment_says(driver.name):
+        async with Background() as background:
+            background.start(serve())
+            await stop.wait()
+
+
+def _serve(
+    spec: str, options: dict[str, str], only_driver: bool, log_level: str, incoming: TextIO, outgoing: TextIO
+) -> None:
+    import asyncio
+    import logging
+
+    import kubedevice.sdk.dra.server  # noqa: F401 (now, while the parent is still loading)
+    from kubedevice.cluster.runners.in_process import InProcess
+    from kubedevice.drivers.loading import construct, find_class
+    from kubedevice.drivers.options import options_for
+    from kubedevice.model.problems import InputError
+    from kubedevice.sdk.api.errors import DriverError
+
+    logging.basicConfig(level=log_level.upper(), format=f"driver {spec.replace('%', '%%')}: %(message)s")
+    for library in ("asyncio", "grpc"):
+        logging.getLogger(library).setLevel(max(logging.WARNING, logging.root.level))
+    try:
+        driver_class = find_class(spec)
+        taken = options if only_driver else options_for(driver_class, options)
+        in_process = InProcess(spec, lambda: construct(spec, driver_class, taken))
+        driver = in_process.load_now()
+        _tell(
+            outgoing,
+            name=driver.name,
+            classes=in_process.classes,
+            resources=in_process.extended_resources,
+            options=list(taken),
+        )
+        node = json.loads(incoming.readline())
+        # Unlike `asyncio.run`, this answers before it waits for tasks that the driver has left behind.
+        with asyncio.Runner() as runner:
+            if "sites" in node:
+                runner.run(_serve_sites(in_process, driver, node["sites"], incoming, outgoing))
+            else:
+                from kubedevice.drivers.survey import survey
+
+                _tell(outgoing, devices=runner.run(survey(driver, node["name"])))
+    except (InputError, DriverError) as error:
+        _tell(outgoing, error=str(error))
+
+
+def main() -> None:
+    spec, options, only_driver, log_level, control = json.loads(sys.argv.pop())
+    os.set_inheritable(control, False)
+    channel = socket.socket(fileno=control)
+    _serve(spec, options, only_driver, log_level, channel.makefile("r"), channel.makefile("w"))
+
+
+if __name__ == "__main__":
+    main()

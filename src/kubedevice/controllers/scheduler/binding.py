@@ -1,0 +1,96 @@
+"""The scheduler's writes to claims.
+
+Whether the devices of a claim are ready for its pod to be bound.
+"""
+
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kubedevice.controllers.pods import set_status
+from kubedevice.controllers.scheduler.cache import SchedulerCache
+from kubedevice.kube import Client, NotFound
+from kubedevice.model.claims import DELETE_PROTECTION, Allocation, ClaimStatus, ResourceClaim
+from kubedevice.model.codec import to_json
+from kubedevice.model.core import ExtendedResourceClaimStatus, Pod
+from kubedevice.scheduling.claims import EXTENDED_RESOURCES, owns
+from kubedevice.scheduling.outcome import Outcome
+from kubedevice.simulation.dumps import reserved
+from kubedevice.system.clock import seconds_of
+
+
+def is_free_for(pod: Pod, claim: ResourceClaim) -> bool:
+    """Whether nobody else has reserved it."""
+    return all(each.uid == pod.metadata.uid for each in claim.status.reserved_for)
+
+
+class Reservations:
+    def __init__(self, client: Client, ledger: SchedulerCache) -> None:
+        self._client, self._ledger = client, ledger
+
+    async def make(self, pod: Pod, outcome: Outcome) -> list[ResourceClaim]:
+        """Allocates and reserves the claims of a pod that fits. Returns them as they then are."""
+        claims = dict(outcome.claims)
+        if extended := outcome.extended:
+            claims[EXTENDED_RESOURCES] = claim = self._ledger.note(await self._client.create(extended.claim))
+            status = ExtendedResourceClaimStatus(extended.mappings, claim.name)
+            await set_status(self._client, pod, {"extendedResourceClaimStatus": to_json(status)})
+        distinct = {claim.name: (claim, outcome.allocations[entry]) for entry, claim in claims.items()}
+        return [await self._reserve(claim, allocation, pod) for claim, allocation in distinct.values()]
+
+    async def _reserve(self, claim: ResourceClaim, allocation: Allocation, pod: Pod) -> ResourceClaim:
+        if not claim.status.allocation and DELETE_PROTECTION not in claim.metadata.finalizers:
+            metadata = replace(claim.metadata, finalizers=(*claim.metadata.finalizers, DELETE_PROTECTION))
+            claim = self._ledger.written(await self._client.update(replace(claim, metadata=metadata)))
+        return await self._write(reserved(replace(claim, status=replace(claim.status, allocation=allocation)), pod))
+
+    async def withdraw(self, pod: Pod, claim: ResourceClaim) -> None:
+        """Takes back the pod's reservation, and with it the allocation if nobody else has one."""
+        others = tuple(each for each in claim.status.reserved_for if each.uid != pod.metadata.uid)
+        status = replace(claim.status, reserved_for=others)
+        if not others:
+            by_driver = status.allocation and status.allocation.controller
+            status = replace(status, deallocation_requested=True) if by_driver else ClaimStatus()
+        await self._write(replace(claim, status=status))
+
+    async def drop_extended_claim(self, pod: Pod) -> None:
+        """One that an earlier attempt made suits only the node that was chosen then."""
+        status = pod.status.extended_resource_claim_status
+        claim = self._ledger.claims.get((pod.namespace, status.resource_claim_name)) if status else None
+        if claim and owns(pod, claim) and not claim.metadata.deletion_timestamp:
+            with suppress(NotFound):
+                await self.withdraw(pod, claim)
+                await self._client.delete(ResourceClaim, claim.name, claim.namespace, claim.metadata.uid)
+
+    async def _write(self, claim: ResourceClaim) -> ResourceClaim:
+        return self._ledger.written(await self._client.update_status(claim))
+
+
+class Readiness(NamedTuple):
+    failure: str = ""
+    deadline: float | None = None
+    """While a condition is awaited, when the wait ends, in seconds since the epoch."""
+
+
+def readiness(claim: ResourceClaim, timeout: float, now: float) -> Readiness:
+    allocation = claim.status.allocation
+    if allocation is None:
+        return Readiness(f"claim {claim.name} is no longer allocated")
+    true = {
+        (each.driver, each.pool, each.device, each.share_id): {c.type for c in each.conditions if c.status == "True"}
+        for each in claim.status.devices
+    }
+    awaited = ""
+    for result in allocation.devices.results:
+        met = true.get((result.driver, result.pool, result.device, result.share_id), set())
+        device = f"device {result.driver}/{result.pool}/{result.device} of claim {claim.name}"
+        if failed := met.intersection(result.binding_failure_conditions):
+            return Readiness(f"{device} failed to bind: {min(failed)} is True")
+        if unmet := set(result.binding_conditions) - met:
+            awaited = f"{min(unmet)} on {device}"
+    if not awaited:
+        return Readiness()
+    deadline = seconds_of(allocation.allocation_timestamp) + timeout if allocation.allocation_timestamp else math.inf
+    return Readiness(f"timed out waiting for {awaited}") if now >= deadline else Readiness(deadline=deadline)

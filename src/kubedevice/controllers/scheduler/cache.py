@@ -1,0 +1,169 @@
+"""The scheduler's picture of the cluster. It runs ahead of the cache, so that no device is given out twice."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TypeVar
+
+from kubedevice.allocator.inventory import Inventory
+from kubedevice.controllers.informers import Informers
+from kubedevice.controllers.settings import Settings
+from kubedevice.model.claims import Allocation, ResourceClaim
+from kubedevice.model.core import Node, Pod
+from kubedevice.model.meta import NamespacedName
+from kubedevice.model.releases import EXTENDED_RESOURCE, TAINTS
+from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+from kubedevice.scheduling.outcome import Outcome
+from kubedevice.scheduling.snapshot import Snapshot, TakesLong
+from kubedevice.system.tasks import in_daemon_thread
+
+T = TypeVar("T")
+_Stock = Node | ResourceSlice | DeviceClass | DeviceTaintRule
+
+
+class SchedulerCache:
+    """Changes are only noted, and reach the snapshot when it is next consulted: a search may be reading it."""
+
+    def __init__(self, cache: Informers, settings: Settings, on_room: Callable[[], None]) -> None:
+        """`on_room` hears of each change after which a refused pod might fit."""
+        self.claims: dict[NamespacedName, ResourceClaim] = {}
+        self.placed: dict[NamespacedName, tuple[Pod, str]] = {}
+        """The pods that are bound or about to be, each with its node."""
+        self.turn = asyncio.Lock()
+        """Hold it to `decide` or `consult`, and until the answer is noted here."""
+        self._cache, self._settings, self._on_room = cache, settings, on_room
+        self._promised: dict[NamespacedName, Allocation] = {}
+        self._snapshot: Snapshot | None = None
+        self._outdated = True
+        self._changed_claims: set[NamespacedName] = set()
+        self._changed_pods: set[NamespacedName] = set()
+        cache.subscribe(Node, self._stock_changed)
+        cache.subscribe(ResourceSlice, self._stock_changed)
+        cache.subscribe(DeviceClass, self._stock_changed)
+        cache.subscribe(DeviceTaintRule, self._stock_changed)
+        cache.subscribe(ResourceClaim, self._claim_changed)
+        cache.subscribe(Pod, self._pod_changed)
+
+    async def decide(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> Outcome:
+        """Most decisions cost less than a thread does."""
+        if not self._outdated and not self._settings.as_planned:
+            with suppress(TakesLong):
+                return self._catching_up()().decide(pod, claims, hurry=True)
+        return await self.consult(lambda snapshot: snapshot.decide(pod, claims))
+
+    async def consult(self, question: Callable[[Snapshot], T]) -> T:
+        """In a thread, so that the API server goes on answering."""
+        current = self._catching_up()
+
+        def answer() -> T:
+            self._snapshot = current()
+            return question(self._snapshot)
+
+        return answer() if self._settings.as_planned else await in_daemon_thread(answer, "scheduler")
+
+    def place(self, pod: Pod, node_name: str) -> None:
+        if pod.key not in self.placed or self.placed[pod.key][1] != node_name:
+            self.placed[pod.key] = pod, node_name
+            self._touch(self._changed_pods, pod.key)
+
+    def unplace(self, key: NamespacedName) -> None:
+        if self.placed.pop(key, None):
+            self._touch(self._changed_pods, key)
+            self._on_room()
+
+    def promise(self, claim: NamespacedName, allocation: Allocation) -> None:
+        """The devices are taken until `end_promise`, by when the claim has them or never will."""
+        self._promised[claim] = allocation
+        self._touch(self._changed_claims, claim)
+
+    def end_promise(self, claim: NamespacedName) -> None:
+        if (promised := self._promised.pop(claim, None)) and promised != self._allocation(claim):
+            self._touch(self._changed_claims, claim)
+            self._on_room()
+
+    def written(self, claim: ResourceClaim) -> ResourceClaim:
+        """Notes the server's reply to a write, unless the claim has gone since."""
+        if claim.key in self.claims:
+            self.note(claim)
+        return claim
+
+    def note(self, claim: ResourceClaim) -> ResourceClaim:
+        known = self.claims.get(claim.key)
+        if known is None or int(known.metadata.resource_version) < int(claim.metadata.resource_version):
+            self.claims[claim.key] = claim
+            self._allocation_changed(claim.key, known.status.allocation if known else None)
+        return claim
+
+    def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if new:
+            self.note(new)
+        elif old and (known := self.claims.get(old.key)) and known.metadata.uid == old.metadata.uid:
+            del self.claims[old.key]
+            self._allocation_changed(old.key, known.status.allocation)
+
+    def _allocation_changed(self, key: NamespacedName, before: Allocation | None) -> None:
+        if before != self._allocation(key):
+            self._touch(self._changed_claims, key)
+            if before:
+                self._on_room()
+
+    def _allocation(self, key: NamespacedName) -> Allocation | None:
+        claim = self.claims.get(key)
+        return (claim.status.allocation if claim else None) or self._promised.get(key)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new and not new.is_done:
+            if new.spec.node_name:
+                self.place(new, new.spec.node_name)
+        elif old:
+            self.unplace(old.key)
+
+    def _stock_changed(self, old: _Stock | None, new: _Stock | None) -> None:
+        if not old or not new or _what_matters(old) != _what_matters(new):
+            self._outdated = True
+            self._on_room()
+
+    def _touch(self, changed: set[NamespacedName], key: NamespacedName) -> None:
+        if not self._outdated:
+            changed.add(key)
+
+    def _catching_up(self) -> Callable[[], Snapshot]:
+        """Copies what has changed, and leaves the work of applying it to the caller's thread."""
+        kept = None if self._outdated else self._snapshot
+        claim_keys = self._changed_claims if kept else [*self.claims, *self._promised]
+        allocations = {key: self._allocation(key) for key in claim_keys}
+        pods = {key: self.placed.get(key) for key in (self._changed_pods if kept else self.placed)}
+        starting_point: Callable[[], Snapshot] = (lambda: kept) if kept else self._rebuilding()
+        self._outdated, self._changed_claims, self._changed_pods = False, set(), set()
+
+        def catch_up() -> Snapshot:
+            snapshot = starting_point()
+            for key, allocation in allocations.items():
+                snapshot.set_allocation(key, allocation)
+            for key, place in pods.items():
+                snapshot.remove_pod(key)
+                if place:
+                    snapshot.add_pod(*place)
+            return snapshot
+
+        return catch_up
+
+    def _rebuilding(self) -> Callable[[], Snapshot]:
+        cache, settings = self._cache, self._settings
+        nodes, slices = list(cache.nodes.objects.values()), list(cache.slices.objects.values())
+        classes = list(cache.classes.objects.values())
+        rules = list(cache.rules.objects.values()) if settings.has(TAINTS) else []
+
+        def rebuild() -> Snapshot:
+            snapshot = Snapshot(Inventory(nodes, slices, classes, rules), self.claims, settings.budget)
+            if not settings.has(EXTENDED_RESOURCE):
+                snapshot.classes = {}
+            return snapshot
+
+        return rebuild
+
+
+def _what_matters(obj: _Stock) -> object:
+    if isinstance(obj, Node):
+        return obj.spec, obj.metadata.labels, obj.status.allocatable or obj.status.capacity
+    return obj.spec

@@ -1,0 +1,123 @@
+"""Tells of the scheduler's decisions, in a pod's condition at once and in events when there is time."""
+
+import asyncio
+import time
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+from kubedevice.controllers.informers import Informers
+from kubedevice.controllers.pods import condition_of, set_condition
+from kubedevice.controllers.rate_limit import Pace
+from kubedevice.controllers.scheduler.cache import SchedulerCache
+from kubedevice.controllers.scheduler.messages import upstream_sentence
+from kubedevice.controllers.settings import Settings
+from kubedevice.kube import Client, WorkQueue, record_event
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.core import Pod
+from kubedevice.model.meta import NamespacedName
+from kubedevice.model.phrases import some
+from kubedevice.scheduling.outcome import Outcome, Verdict
+from kubedevice.scheduling.snapshot import Snapshot
+
+SCHEDULER = "default-scheduler"
+_SCHEDULED = "PodScheduled"
+_REASONS = {Verdict.DOES_NOT_FIT: "Unschedulable", Verdict.ERROR: "SchedulerError", Verdict.UNDECIDED: "Undecided"}
+_VERDICTS = {reason: verdict for verdict, reason in _REASONS.items()}
+_MOST_REASONS = 3
+_PAUSE_SECONDS = 0.1
+
+
+def refusal_of(pod: Pod) -> Outcome | None:
+    """What the scheduler has recorded on a pod that it could not place."""
+    found = condition_of(pod, _SCHEDULED)
+    if found is None or found.status != "False":
+        return None
+    return Outcome(_VERDICTS.get(found.reason, Verdict.DOES_NOT_FIT), found.message)
+
+
+class _News(NamedTuple):
+    pod: Pod
+    type: str
+    reason: str
+    message: str
+    to_explain: tuple[Outcome, Mapping[str, ResourceClaim]] | None = None
+
+
+class Reporter:
+    def __init__(self, client: Client, cache: Informers, ledger: SchedulerCache, settings: Settings) -> None:
+        self._client, self._cache, self._ledger, self._settings = client, cache, ledger, settings
+        self._latest = 0.0
+        self._queue = WorkQueue[NamespacedName]()
+        self._news: dict[NamespacedName, dict[str, _News]] = {}
+        """By pod, the latest for each reason."""
+        self._pace = Pace()
+        self._known: dict[Hashable, str] = {}
+        self._known_for: tuple[Snapshot, int] | None = None
+
+    async def run(self) -> None:
+        await self._queue.run(self._post)
+
+    def scheduled(self, pod: Pod, node_name: str) -> None:
+        self.tell(pod, "Normal", "Scheduled", f"Successfully assigned {pod.full_name} to {node_name}")
+
+    def tell(self, pod: Pod, type: str, reason: str, message: str) -> None:
+        self._add(_News(pod, type, reason, message))
+
+    async def refused(
+        self, pod: Pod, outcome: Outcome, claims: Mapping[str, ResourceClaim] | None = None, deallocated: bool = False
+    ) -> None:
+        """Given the pod's claims, the event goes on to say what stands in the way."""
+        nodes, release = self._cache.nodes.objects.values(), self._settings.configuration.release
+        plain = self._settings.as_planned
+        message = outcome.message if plain else upstream_sentence(pod, outcome, nodes, release, deallocated)
+        await self.failed(pod, message, outcome, claims)
+
+    async def needs_classic_dra(self, pod: Pod, claim: ResourceClaim) -> None:
+        """Tools match upstream's whole message, so our reason has an event of its own."""
+        message = "resourceclaim depends on disabled DRAControlPlaneController feature"
+        await self.refused(pod, Outcome(Verdict.DOES_NOT_FIT, message))
+        why = f"claim {claim.name} is left to {claim.spec.controller}, which takes 1.31 with that feature gate on"
+        self.tell(pod, "Normal", "ClassicDRADisabled", why)
+
+    async def failed(
+        self, pod: Pod, message: str, outcome: Outcome, claims: Mapping[str, ResourceClaim] | None = None
+    ) -> None:
+        if await set_condition(self._client, pod, _SCHEDULED, "False", _REASONS[outcome.verdict], message):
+            to_explain = None if claims is None else (outcome, claims)
+            self._add(_News(pod, "Warning", "FailedScheduling", message, to_explain))
+
+    def _add(self, news: _News) -> None:
+        if not self._settings.as_planned:
+            self._latest = time.monotonic()
+            self._news.setdefault(news.pod.key, {})[news.reason] = news
+            self._queue.add(news.pod.key)
+
+    async def _post(self, key: NamespacedName) -> None:
+        if time.monotonic() - self._latest < _PAUSE_SECONDS:  # events only trickle while decisions keep coming
+            await asyncio.sleep(_PAUSE_SECONDS)
+        for pod, type, reason, message, to_explain in self._news.pop(key, {}).values():
+            why = await self._why(pod, *to_explain) if to_explain else ""
+            await record_event(self._client, pod, type, reason, f"{message} Why: {why}" if why else message, SCHEDULER)
+
+    async def _why(self, pod: Pod, outcome: Outcome, claims: Mapping[str, ResourceClaim]) -> str:
+        await self._pace.rested()
+        async with self._ledger.turn:
+            if pod.key in self._ledger.placed or pod.key not in self._cache.pods.objects:
+                return ""
+            began = time.monotonic()
+            why = await self._ledger.consult(lambda snapshot: self._explain(snapshot, pod, outcome, claims))
+            self._pace.charge(began)
+            return why
+
+    def _explain(self, snapshot: Snapshot, pod: Pod, outcome: Outcome, claims: Mapping[str, ResourceClaim]) -> str:
+        # Imported late, since most clusters start with nothing to explain.
+        from kubedevice.simulation.why.candidate import Candidate
+        from kubedevice.simulation.why.explainer import Inquiry, likeness
+
+        if self._known_for != (snapshot, snapshot.version):
+            self._known, self._known_for = {}, (snapshot, snapshot.version)
+        candidate = Candidate.of(pod.spec, claims)
+        if (key := likeness(candidate)) not in self._known:
+            reasons = [each for each in Inquiry(snapshot, candidate).reasons(outcome) if each.nodes][:_MOST_REASONS]
+            self._known[key] = "; ".join(f"on {some(each.nodes, 2)}, {each.message}" for each in reasons)
+        return self._known[key]

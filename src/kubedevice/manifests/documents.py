@@ -1,0 +1,98 @@
+"""Splits a file into documents, whether it is JSON, a stream of JSON values or YAML."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import accumulate
+from operator import indexOf
+from typing import Any, Literal
+
+import msgspec
+
+from kubedevice.manifests.files import InputFile
+from kubedevice.manifests.limits import MAX_NESTING, TOO_DEEP, SyntaxProblem
+
+_STARTS_AS_JSON = re.compile(r"\s*[{\[]")
+_SPACE = re.compile(r"\s*")
+_STRING = re.compile(rb'"[^"]*"')
+_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_STEPS = {ord("["): 1, ord("]"): -1, ord("\n"): 0}
+
+
+class _List(msgspec.Struct, rename="camel"):
+    api_version: str
+    kind: Literal["List"]
+    items: list[msgspec.Raw]
+
+
+def load_documents(file: InputFile, warn: Callable[[int, str], None]) -> tuple[list[Any], bool]:
+    """The documents, and whether the file was JSON. Raises SyntaxProblem.
+
+    The items of a JSON List stay text, as `msgspec.Raw`, so that they need not all be in memory as dicts.
+    """
+    json_problem = None
+    if _STARTS_AS_JSON.match(file.text):
+        try:
+            documents = _load_json(file.text)
+        except SyntaxProblem as problem:
+            json_problem = problem
+        except RecursionError:
+            raise _too_deep(file.text) from None
+        else:
+            _check_nesting(file.text)
+            return documents, True
+    # KYAML and other flow-style YAML start as JSON does.
+    from kubedevice.manifests.yaml_documents import load_yaml
+
+    try:
+        return load_yaml(file.text, warn), False
+    except SyntaxProblem as problem:
+        # It was meant as whichever of the two it is for longer.
+        if json_problem and (json_problem.line >= problem.line or file.name.lower().endswith(".json")):
+            raise json_problem from None
+        raise
+
+
+def _load_json(text: str) -> list[Any]:
+    with suppress(msgspec.DecodeError):
+        found = msgspec.json.decode(text, type=_List)
+        return [{"apiVersion": found.api_version, "kind": found.kind, "items": found.items}]
+    with suppress(msgspec.DecodeError):
+        return [msgspec.json.decode(text)]
+    return _load_json_stream(text)
+
+
+def _load_json_stream(text: str) -> list[Any]:
+    """Several values in a row, as `jq` prints them. The standard library also says on which line an error is."""
+    decoder, documents, position = json.JSONDecoder(), [], 0
+    while (space := _SPACE.match(text, position)) and (start := space.end()) < len(text):
+        try:
+            position = decoder.raw_decode(text, start)[1]
+            documents.append(msgspec.json.decode(text[start:position]))
+        except json.JSONDecodeError as error:
+            raise SyntaxProblem(error.lineno, f"invalid JSON: {error.msg} (column {error.colno})") from None
+        except (ValueError, msgspec.DecodeError) as error:
+            raise SyntaxProblem(text.count("\n", 0, start) + 1, f"invalid JSON: {error}") from None
+    return documents
+
+
+def _outline(text: str, also: bytes = b"") -> bytes:
+    """JSON reduced to the brackets outside its strings, all made square. This beats walking the values."""
+    content = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    structure = content.translate(_BRACKETS, bytes(set(range(256)) - set(b'"[]{}' + also)))
+    return _STRING.sub(b"", structure.replace(b'""', b""))
+
+
+def _check_nesting(text: str) -> None:
+    brackets = _outline(text)
+    for _ in range(MAX_NESTING):
+        brackets = brackets.replace(b"[]", b"")
+    if brackets:
+        raise _too_deep(text)
+
+
+def _too_deep(text: str) -> SyntaxProblem:
+    outline = _outline(text, also=b"\n")
+    position = indexOf(accumulate(map(_STEPS.__getitem__, outline)), MAX_NESTING + 1)
+    return SyntaxProblem(outline.count(b"\n", 0, position) + 1, TOO_DEEP)

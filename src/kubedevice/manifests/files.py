@@ -1,0 +1,125 @@
+"""Finds the files that `-f` names and reads them as text."""
+
+import codecs
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec import Struct
+
+from kubedevice.manifests.limits import MAX_INPUT_BYTES
+from kubedevice.model.problems import InputError
+
+_SUFFIXES = (".json", ".yaml", ".yml")
+# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
+_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+# Control characters that not even a terminal or an old editor leaves in text.
+_BINARY = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
+_HEAD_BYTES = 1 << 16
+_CHUNK_BYTES = 1 << 20
+_MOST_BUFFERED_BYTES = 1 << 25
+_TOO_LARGE = f"the input is larger than the limit of {MAX_INPUT_BYTES >> 30} GiB"
+
+
+class InputFile(Struct, frozen=True, eq=False):
+    name: str
+    text: str
+    has_invalid_bytes: bool = False
+    """They stand as U+FFFD in the text. That is harmless in a comment, and an error in a value."""
+
+
+def read_files(arguments: Iterable[str | os.PathLike[str]]) -> Iterator[InputFile]:
+    """Each argument is a file, a directory (its manifests in name order) or `-` for standard input."""
+    room = MAX_INPUT_BYTES
+    for path in _paths(os.fspath(each) for each in arguments):
+        name = "<stdin>" if path == "-" else path
+        with _reporting(name):
+            if path == "-":
+                content = _read(sys.stdin.buffer, name, room)
+            else:
+                with open(path, "rb") as stream:
+                    content = _read(stream, name, room)
+        room -= len(content)
+        yield decode_file(name, content)
+
+
+@contextmanager
+def _reporting(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = "URLs are not read; pipe the file to `-f -`" if "://" in name else error.strerror
+        raise InputError(f"{error.filename or name}: cannot read: {cause}") from None
+
+
+def _paths(arguments: Iterable[str]) -> list[str]:
+    """All of them at once, so that a missing file or too much input is refused before any work is done."""
+    paths, size = [], 0
+    for argument in arguments:
+        if argument == "-":
+            paths.append(argument)
+            continue
+        with _reporting(argument):
+            found = _manifests_in(argument) if stat.S_ISDIR(os.stat(argument).st_mode) else [argument]
+            size += sum(map(os.path.getsize, found))
+        if size > MAX_INPUT_BYTES:
+            raise InputError(f"{argument}: {_TOO_LARGE}")
+        paths += found
+    return paths
+
+
+def _manifests_in(directory: str) -> list[str]:
+    # Editors and macOS leave hidden files such as `.#pod.yaml` and `._pod.yaml`.
+    visible = (path for path in sorted(Path(directory).iterdir()) if not path.name.startswith("."))
+    paths = [str(path) for path in visible if path.suffix.lower() in _SUFFIXES and not path.is_dir()]
+    if not paths:
+        raise InputError(f"{directory}: the directory holds no {', '.join(_SUFFIXES)} file")
+    return paths
+
+
+def _read(stream: BinaryIO, name: str, room: int) -> bytes:
+    chunk = stream.read(_HEAD_BYTES)
+    head = decode_file(name, chunk).text
+    if found := _BINARY.search(head):
+        line = head.count("\n", 0, found.start()) + 1
+        raise InputError(f"{name}:{line}: not YAML or JSON text: it holds the control character {ord(found[0]):#04x}")
+    chunk += stream.read(_MOST_BUFFERED_BYTES - len(chunk)) if len(chunk) == _HEAD_BYTES else b""
+    if len(chunk) < _MOST_BUFFERED_BYTES and len(chunk) <= room:
+        return chunk
+    from tempfile import TemporaryFile
+
+    # A pipe's size shows only at its end, and an endless one must not fill the memory first.
+    with TemporaryFile() as spool:
+        while chunk:
+            room -= len(chunk)
+            if room < 0:
+                raise InputError(f"{name}: {_TOO_LARGE}")
+            spool.write(chunk)
+            chunk = stream.read(_CHUNK_BYTES)
+        spool.seek(0)
+        return spool.read()
+
+
+def decode_file(name: str, content: bytes) -> InputFile:
+    """The text, with plain line ends."""
+    encoding = next((encoding for marks, encoding in _MARKS if content.startswith(marks)), "utf-8")
+    if encoding == "utf-8" and b"\0" in content[:2]:
+        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
+    try:
+        text, has_invalid_bytes = content.decode(encoding), False
+    except UnicodeDecodeError:
+        text, has_invalid_bytes = content.decode(encoding, errors="replace"), True
+    if "\r" in text:
+        # Converting a file to CRLF twice doubles the CR, not the lines.
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    # Files joined with `cat` have a byte order mark at the start of each.
+    text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
+    return InputFile(name, text, has_invalid_bytes)

@@ -1,0 +1,136 @@
+"""Errors and warnings about the input, tied to where they arise.
+
+Finds the lines of fields. Parsing keeps no positions, since only a message needs one.
+"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from kubedevice.manifests.files import InputFile
+from kubedevice.model.problems import FieldPath
+
+_JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}\n]|[^\s,:\[\]{}"]+')
+_OPENERS, _CLOSERS = ("{", "["), ("}", "]")
+
+_Token = tuple[int, str, str]
+"""The line, a bracket or nothing, and a scalar's text."""
+
+
+class _Collection(Struct):
+    path: FieldPath
+    is_mapping: bool
+    items: int = 0
+    key: str = ""
+
+
+def find_lines(text: str, is_json: bool, paths: Iterable[FieldPath]) -> dict[FieldPath, int]:
+    """The line of each path, which starts with a document's index. An absent field gets its nearest parent's."""
+    paths = list(paths)
+    wanted = {path[:length] for path in paths for length in range(1, len(path) + 1)}
+    last_document = max(int(path[0]) for path in paths)
+    found: dict[FieldPath, int] = {}
+    for path, line in _positions(_json_tokens(text) if is_json else _yaml_tokens(text), wanted):
+        # Of a repeated key the last one counts, so the search goes on to the end of the object.
+        starts_object = len(path) == 1 or path[-2] == "items"
+        if path in wanted:
+            found[path] = line
+        elif starts_object and (len(found) == len(wanted) or int(path[0]) > last_document):
+            break
+    return {path: next((found[path[:n]] for n in range(len(path), 0, -1) if path[:n] in found), 0) for path in paths}
+
+
+def _positions(tokens: Iterable[_Token], wanted: set[FieldPath]) -> Iterator[tuple[FieldPath, int]]:
+    """Each document, and each key and item directly within a wanted path."""
+    stack = [_Collection((), is_mapping=False)]
+    skipped_depth = 0
+    for line, bracket, scalar in tokens:
+        if skipped_depth:
+            if bracket:
+                skipped_depth += 1 if bracket in _OPENERS else -1
+            continue
+        if bracket in _CLOSERS:
+            stack.pop()
+            continue
+        parent = stack[-1]
+        is_key = parent.is_mapping and parent.items % 2 == 0
+        if is_key:
+            parent.key = scalar
+        path = (*parent.path, parent.key if parent.is_mapping else parent.items)
+        if is_key or not parent.is_mapping:
+            yield path, line
+        parent.items += 1
+        if bracket and path in wanted:
+            stack.append(_Collection(path, is_mapping=bracket == "{"))
+        elif bracket:
+            skipped_depth = 1
+
+
+def _json_tokens(text: str) -> Iterator[_Token]:
+    line = 1
+    for match in _JSON_TOKEN.finditer(text):
+        token = match[0]
+        if token == "\n":
+            line += 1
+        elif token in _OPENERS or token in _CLOSERS:
+            yield line, token, ""
+        else:
+            yield line, "", json.loads(token) if "\\" in token else token.strip('"')
+
+
+def _yaml_tokens(text: str) -> Iterator[_Token]:
+    import yaml
+
+    brackets: dict[type, str] = {
+        yaml.MappingStartEvent: "{",
+        yaml.MappingEndEvent: "}",
+        yaml.SequenceStartEvent: "[",
+        yaml.SequenceEndEvent: "]",
+        yaml.ScalarEvent: "",
+        yaml.AliasEvent: "",
+    }
+    event: Any
+    for event in yaml.parse(text, yaml.CBaseLoader):
+        if type(event) in brackets:
+            yield event.start_mark.line + 1, brackets[type(event)], getattr(event, "value", "")
+
+
+class Origin(NamedTuple):
+    """A place in a file. The path starts with the document's index."""
+
+    file: InputFile
+    is_json: bool
+    path: FieldPath
+
+    def at(self, *path: str | int) -> "Origin":
+        return Origin(self.file, self.is_json, (*self.path, *path))
+
+
+class Finding(Struct, frozen=True):
+    origin: Origin
+    message: str
+    is_error: bool = True
+    line: int | None = None
+    """Set where the line is known already."""
+
+
+def lines_of(findings: Sequence[Finding]) -> list[int]:
+    """Reads each file once, however many findings it has."""
+    paths = defaultdict(list)
+    for finding in findings:
+        if finding.line is None:
+            paths[finding.origin.file, finding.origin.is_json].append(finding.origin.path)
+    lines = {file: find_lines(file.text, is_json, wanted) for (file, is_json), wanted in paths.items()}
+    return [lines[each.origin.file][each.origin.path] if each.line is None else each.line for each in findings]
+
+
+def describe(findings: Sequence[Finding]) -> list[str]:
+    """Each finding as `file:line: message`."""
+    return [
+        f"{finding.origin.file.name}{f':{line}' if line else ''}: {finding.message}"
+        for finding, line in zip(findings, lines_of(findings), strict=True)
+    ]

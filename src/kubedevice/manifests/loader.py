@@ -1,0 +1,279 @@
+"""Turns files into typed, validated objects, collecting everything that is wrong on the way.
+
+Finds the values that a file's invalid bytes have changed.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from msgspec import DecodeError, Raw, json, structs
+
+from kubedevice.manifests.documents import load_documents
+from kubedevice.manifests.files import InputFile
+from kubedevice.manifests.findings import Finding, Origin, describe
+from kubedevice.manifests.json_list import Shortcut
+from kubedevice.manifests.limits import SyntaxProblem
+from kubedevice.manifests.pod_fields import Stray, stray_fields
+from kubedevice.model import codec
+from kubedevice.model.core import Event
+from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_kind
+from kubedevice.model.meta import Json, Object
+from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, invalid, quoted
+from kubedevice.model.validation import SelectorCheck, metadata_problems, validate
+from kubedevice.model.versions import written_path
+
+_REPLACEMENT = "\ufffd"
+_CAUSE = "holds bytes that are not valid in the file's encoding; save the file as UTF-8"
+
+
+def damaged_values(value: Any, path: FieldPath = ()) -> Iterator[Problem]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from damaged_values(key, (*path, key))
+            yield from damaged_values(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from damaged_values(item, (*path, index))
+    elif isinstance(value, str) and _REPLACEMENT in value:
+        yield invalid(path, value, _CAUSE)
+
+
+_KINDS = {kind.name: kind for kind in SERVED.values()}
+_OUR_GROUPS = {kind.group for kind in _KINDS.values()}
+# Real kinds of those groups whose names are close to one of ours.
+_LOOKALIKE_KINDS = ("PodTemplate", "ReplicationController", "ResourceQuota")
+_INDEXES = re.compile(r"\[[^]]*\]")
+
+
+class Manifest(NamedTuple):
+    object: Object
+    origin: Origin
+    api_version: str
+
+    def finding(self, problem: Problem, is_error: bool = True) -> Finding:
+        """For a problem that shows only beside other objects."""
+        header = {"apiVersion": self.api_version, "kind": type(self.object).__name__}
+        return _finding(
+            codec.encode(self.object, self.api_version.rpartition("/")[2]) | header, self.origin, problem, is_error
+        )
+
+
+@dataclass
+class Manifests:
+    """The objects in input order. Those with errors are left out."""
+
+    items: list[Manifest] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    invalid: list[Manifest] = field(default_factory=list)
+    """Those left out that still have the shape of their kind."""
+    unreadable: list[tuple[str, str, str]] = field(default_factory=list)
+    """The kind, namespace and name of the others."""
+    config_maps: list[tuple[Json, Origin]] = field(default_factory=list)
+    """As they were written, each version of one included: some are fault reports."""
+    credentials: list[tuple[Json, Origin]] = field(default_factory=list, repr=False)
+    """Secrets and ServiceAccounts as they were written, unchecked."""
+
+    def raise_first_error(self) -> None:
+        errors = [finding for finding in self.findings if finding.is_error]
+        if errors:
+            more = f"\n({len(errors) - 1} more after this one)" if len(errors) > 1 else ""
+            raise InputError(describe(errors[:1])[0] + more)
+
+
+def read_manifests(files: Iterable[InputFile], check_selector: SelectorCheck, namespace: str = "default") -> Manifests:
+    reader = _Reader(check_selector, namespace)
+    for file in files:
+        reader.read(file)
+    items = list(reader.objects.values())
+    return Manifests(items, reader.findings, reader.invalid, reader.unreadable, reader.config_maps, reader.credentials)
+
+
+class _Reader:
+    def __init__(self, check_selector: SelectorCheck, namespace: str) -> None:
+        self.objects: dict[tuple[type, str, str], Manifest] = {}
+        self.findings: list[Finding] = []
+        self.invalid: list[Manifest] = []
+        self.unreadable: list[tuple[str, str, str]] = []
+        self.config_maps: list[tuple[Json, Origin]] = []
+        self.credentials: list[tuple[Json, Origin]] = []
+        self._check_selector = check_selector
+        self._shortcut = Shortcut(check_selector)
+        self._namespace = namespace
+        self._generated: Counter[tuple[type, str, str]] = Counter()
+        self._warned: set[tuple[str, str]] = set()
+
+    def read(self, file: InputFile) -> None:
+        whole = Origin(file, False, ())
+        try:
+            documents, is_json = load_documents(
+                file, lambda line, text: self.findings.append(Finding(whole, text, is_error=False, line=line))
+            )
+        except SyntaxProblem as problem:
+            self.findings.append(Finding(whole, str(problem), line=problem.line))
+            return
+        for index, document in enumerate(documents):
+            if document is not None:
+                self._document(document, Origin(file, is_json, (index,)))
+
+    def _document(self, raw: Any, origin: Origin) -> None:
+        if problem := _header_problem(raw):
+            self.findings.append(Finding(origin, problem))
+        elif kind := find_kind(raw["apiVersion"], raw["kind"]):
+            self._object(kind, raw, origin)
+        elif (raw["apiVersion"], raw["kind"]) == ("v1", "ConfigMap"):
+            self.config_maps.append((raw, origin))
+        elif raw["apiVersion"] == "v1" and raw["kind"] in ("Secret", "ServiceAccount"):
+            self.credentials.append((raw, origin))
+        elif raw["kind"].endswith("List") and ("items" in raw or raw["kind"] == "List"):
+            self._list(raw, origin)
+        elif mistake := _kind_problem(raw["apiVersion"], raw["kind"]):
+            self.findings.append(Finding(origin.at(mistake[0]), f"{_subject(raw)}: {mistake[0]}: {mistake[1]}"))
+        elif _holds_pod_template(raw):
+            self._warn_once((raw["kind"], ""), origin, f"{_subject(raw)} is skipped: we cannot expand its pod template")
+
+    def _list(self, raw: Json, origin: Origin) -> None:
+        items = raw.get("items") or []
+        if not isinstance(items, list):
+            self.findings.append(Finding(origin.at("items"), f"{raw['kind']}: items: expected a list"))
+            return
+        # The items of a typed list, such as a PodList, may leave out what the list says.
+        header = {"apiVersion": raw["apiVersion"], "kind": raw["kind"].removesuffix("List")}
+        for index, item in enumerate(items):
+            here = origin.at("items", index)
+            if type(item) is Raw:
+                self._json_item(item, here)
+            else:
+                self._document(header | item if header["kind"] and type(item) is dict else item, here)
+
+    def _json_item(self, item: Raw, origin: Origin) -> None:
+        if not origin.file.has_invalid_bytes and (found := self._shortcut.read(item)):
+            kind, api_version, obj = found
+            obj = self._named(kind, obj)
+            if not next(metadata_problems(obj), None):
+                self._keep(Manifest(obj, origin, api_version))
+                return
+        try:
+            raw = json.decode(item)
+        except DecodeError as error:
+            self.findings.append(Finding(origin, f"invalid JSON: {error}"))
+        else:
+            self._document(raw, origin)
+
+    def _object(self, kind: Kind, raw: Json, origin: Origin) -> None:
+        if origin.file.has_invalid_bytes and (damage := next(damaged_values(raw), None)):
+            self.findings.append(Finding(origin.at(*damage.path), f"{_subject(raw)}: {damage}"))
+            return
+        obj, problems = codec.parse(kind.type, raw)
+        if obj is None:
+            meta = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
+            namespace = str(meta.get("namespace") or self._namespace) if kind.namespaced else ""
+            self.unreadable.append((kind.name, namespace, str(meta.get("name"))))
+        else:
+            obj = self._named(kind, obj)
+            problems = self._refused_fields(raw, origin, problems, is_stored=bool(obj.metadata.resource_version))
+            if not isinstance(obj, Event):
+                found = validate(obj, self._check_selector)
+                problems += [each for each in found if not _is_trimmed_uid(each) and not _follows_from(each, problems)]
+            (self.invalid.append if problems else self._keep)(Manifest(obj, origin, raw["apiVersion"]))
+        self.findings += (_finding(raw, origin, problem) for problem in problems)
+
+    def _keep(self, manifest: Manifest) -> None:
+        obj = manifest.object
+        key = (type(obj), obj.metadata.namespace, obj.metadata.name)
+        if (earlier := self.objects.get(key)) and earlier.object != obj:
+            kind = type(obj).__name__
+            text = f"{kind} {quoted(obj.name)} replaces the one of that name in {earlier.origin.file.name}"
+            self._warn_once((kind, "again"), manifest.origin, text)
+        self.objects[key] = manifest
+
+    def _named(self, kind: Kind, obj: Object) -> Object:
+        meta = obj.metadata
+        name, namespace = meta.name, (meta.namespace or self._namespace) if kind.namespaced else ""
+        if not name and meta.generate_name:
+            series = (kind.type, namespace, meta.generate_name)
+            while (kind.type, namespace, name := f"{meta.generate_name}{self._generated[series]}") in self.objects:
+                self._generated[series] += 1
+        if name == meta.name and namespace == meta.namespace:
+            return obj
+        return structs.replace(obj, metadata=structs.replace(meta, name=name, namespace=namespace))
+
+    def _refused_fields(self, raw: Json, origin: Origin, unknown: list[Problem], is_stored: bool) -> list[Problem]:
+        """Warns of the other unknown fields. An object that a server stored is of a newer release, not mistyped."""
+        reported = {problem.path for problem in unknown}
+        strays = [Stray(problem, is_mistake=True) for problem in unknown]
+        strays += (stray for stray in stray_fields(raw) if stray.problem.path not in reported)
+        for problem, is_mistake in strays:
+            if is_stored or not is_mistake:
+                finding = _finding(raw, origin, problem._replace(message="unknown field, ignored"))
+                self._warn_once((raw["kind"], _INDEXES.sub("", problem.field)), finding.origin, finding.message)
+        return [problem for problem, is_mistake in strays if is_mistake and not is_stored]
+
+    def _warn_once(self, topic: tuple[str, str], origin: Origin, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            self.findings.append(Finding(origin, message, is_error=False))
+
+
+def _finding(raw: Json, origin: Origin, problem: Problem, is_error: bool = True) -> Finding:
+    problem = problem._replace(path=written_path(raw, problem.path))
+    return Finding(origin.at(*problem.path), f"{_subject(raw)}: {problem}", is_error)
+
+
+def _follows_from(problem: Problem, unknown_fields: list[Problem]) -> bool:
+    """A mistyped field is also a missing one, which need not be said."""
+    near = (problem.path, problem.path[:-1])
+    return problem.reason is ErrorType.REQUIRED and any(each.path[:-1] in near for each in unknown_fields)
+
+
+def _is_trimmed_uid(problem: Problem) -> bool:
+    """People take uids out of dumps, and a consumer's name is enough for us."""
+    return problem.path[:2] == ("status", "reservedFor") and problem.path[-1] == "uid"
+
+
+def _subject(raw: Json) -> str:
+    meta = raw.get("metadata")
+    name = meta.get("name") or meta.get("generateName") if isinstance(meta, dict) else None
+    return f"{raw['kind'][:100]} {quoted(name)}" if name else raw["kind"][:100]
+
+
+def _header_problem(raw: Any) -> str:
+    if not isinstance(raw, dict):
+        found = "a list" if isinstance(raw, list) else quoted(raw)
+        return f"expected a Kubernetes object with apiVersion and kind, got {found}"
+    for name in ("apiVersion", "kind"):
+        if not raw.get(name):
+            near = next((key for key in raw if key != name and did_you_mean(key, [name])), None)
+            return f"{name}: Required value" + (f"; found {quoted(near)} instead" if near else "")
+        if not isinstance(raw[name], str):
+            return f"{name}: expected a string, got {quoted(raw[name])}"
+    return ""
+
+
+def _kind_problem(api_version: str, name: str) -> tuple[str, str] | None:
+    """The field at fault and why, unless this is simply somebody else's kind."""
+    group = api_version.rpartition("/")[0]
+    kind = _KINDS.get(name)
+    if kind and (group in _OUR_GROUPS or (did_you_mean(group, [RESOURCE_GROUP]) and kind.group == RESOURCE_GROUP)):
+        versions = ", ".join(map(kind.api_version, kind.all_versions))
+        return "apiVersion", f"{quoted(api_version)} is not supported; use {versions}"
+    if group == RESOURCE_GROUP and name != "ResourcePoolStatusRequest":
+        from kubedevice.model.legacy import kinds
+
+        if versions := ", ".join(version for version, each in kinds.SERVED if each == name):
+            return "apiVersion", f"{quoted(api_version)} has no such kind; only {versions} has"
+        known = [*(each for version, each in kinds.SERVED if version == api_version), *_KINDS]
+        return "kind", f"not a supported kind of {api_version}{did_you_mean(name, known)}"
+    if group in _OUR_GROUPS and name not in _LOOKALIKE_KINDS and (hint := did_you_mean(name, [*_KINDS, "ConfigMap"])):
+        return "kind", f"unknown kind{hint}"
+    return None
+
+
+def _holds_pod_template(value: Any) -> bool:
+    if isinstance(value, dict):
+        spec = value.get("spec")
+        has_containers = isinstance(spec, dict) and isinstance(spec.get("containers"), list)
+        return has_containers or any(map(_holds_pod_template, value.values()))
+    return isinstance(value, list) and any(map(_holds_pod_template, value))

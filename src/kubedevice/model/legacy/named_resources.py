@@ -1,0 +1,72 @@
+"""Between devices and 1.30's named resources, whose attributes are sorted by type and have no domain."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+
+from kubedevice.model import names
+from kubedevice.model.legacy import v1alpha2
+from kubedevice.model.slices import Attribute, Capacity, PoolReference, ResourceSlice, SliceDevice, SliceSpec
+
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|_+")
+
+
+@lru_cache(maxsize=4096)
+def attribute_name(name: str) -> str:
+    """1.30 takes only DNS names: `driverVersion` is `driver-version`, and `example.com/bus` is `bus.example.com`."""
+    domain, _, identifier = name.rpartition("/")
+    return f"{_WORD_START.sub('-', identifier).strip('-')}.{domain}".removesuffix(".").lower()
+
+
+def named_entries(device: SliceDevice) -> dict[str, Attribute | Capacity]:
+    """By their names in 1.30. Where two come to the same name, the first wins."""
+    entries: dict[str, Attribute | Capacity] = {}
+    published: list[tuple[str, Attribute | Capacity]] = [*device.attributes.items(), *device.capacity.items()]
+    for name, entry in published:
+        entries.setdefault(attribute_name(name), entry)
+    return entries
+
+
+def instance_of(device: SliceDevice) -> v1alpha2.Instance:
+    entries = named_entries(device).items()
+    attributes = (_named_attribute(name, entry) for name, entry in entries if not names.dns_subdomain(name))
+    return v1alpha2.Instance(device.name, tuple(attributes))
+
+
+def _named_attribute(name: str, entry: Attribute | Capacity) -> v1alpha2.Attribute:
+    if isinstance(entry, Capacity):
+        return v1alpha2.Attribute(name, quantity=entry.value)
+    return v1alpha2.Attribute(
+        name, bool_value=entry.bool_value, int_value=entry.int_value, string=entry.string, version=entry.version
+    )
+
+
+def device_of(instance: v1alpha2.Instance) -> SliceDevice:
+    attributes = {
+        each.name: Attribute(
+            each.int_value,
+            each.bool_value,
+            each.string,
+            each.version,
+            ints=each.int_slice.ints if each.int_slice else None,
+            strings=each.string_slice.strings if each.string_slice else None,
+        )
+        for each in instance.attributes
+        if each.quantity is None
+    }
+    capacity = {each.name: Capacity(each.quantity) for each in instance.attributes if each.quantity is not None}
+    return SliceDevice(instance.name, attributes, capacity)
+
+
+def modern_slices(slices: Iterable[v1alpha2.ResourceSlice]) -> list[ResourceSlice]:
+    """A driver's slices on a node are one pool, named after the node. Those without a node serve none."""
+    local = [each for each in slices if each.node_name]
+    counts = Counter((each.driver_name, each.node_name) for each in local)
+    return [_modern_slice(each, counts[each.driver_name, each.node_name]) for each in local]
+
+
+def _modern_slice(piece: v1alpha2.ResourceSlice, count: int) -> ResourceSlice:
+    devices = tuple(map(device_of, piece.named_resources.instances if piece.named_resources else ()))
+    pool = PoolReference(piece.node_name, 0, count)
+    return ResourceSlice(piece.metadata, SliceSpec(piece.driver_name, pool, piece.node_name, devices=devices))

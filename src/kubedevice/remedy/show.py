@@ -1,0 +1,119 @@
+"""`faults show`: the faults in some reports, with their taints and the pods that they affect."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from kubedevice.faults.cache import unknown_cards
+from kubedevice.faults.fleet import Fleet, TaintDecision, published_by_node
+from kubedevice.faults.holders import Holder, affected, holders_among
+from kubedevice.faults.rules import Policy, describe
+from kubedevice.faults.sources import source_of, watched
+from kubedevice.kube import ApiError, Client, NoResourceMatch, connect
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.coordination import ConfigMap
+from kubedevice.model.core import Pod
+from kubedevice.model.meta import Object
+from kubedevice.model.phrases import counted, some
+from kubedevice.model.problems import InputError
+from kubedevice.model.releases import RELEASES, Release
+from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
+
+NO_RULES = "the cluster serves no DeviceTaintRules (it needs the gate DRADeviceTaints, and their API version turned on)"
+
+
+class Row(NamedTuple):
+    verdict: TaintDecision
+    pods: list[Holder]
+    other_effect: str | None
+    """That of a rule which exists for this fault, if it is not the verdict's."""
+
+
+class LiveReports(NamedTuple):
+    config_maps: list[ConfigMap]
+    release: Release | None
+    """The oldest that serves rules in the cluster's version of them. None if it serves none."""
+
+
+def rule_version(release: Release) -> str:
+    """The best version of DeviceTaintRule in a release, or its first version where the release has none."""
+    return next(iter(release.versions_of("devicetaintrules")), "v1alpha3")
+
+
+def read_live_reports(kubeconfig: Path | None, context: str | None, clusterd: bool) -> LiveReports:
+    """Raises InputError."""
+
+    async def read() -> LiveReports:
+        async with connect(kubeconfig, context) as client:
+            namespace, label = watched(clusterd)
+            found = await client.list(ConfigMap, namespace, label_selector=label)
+            return LiveReports([each for each in found if source_of(each)], await rules_release(client))
+
+    try:
+        return asyncio.run(read())
+    except ApiError as error:
+        raise InputError(f"cannot read the cluster's reports: {error}") from None
+
+
+async def rules_release(client: Client) -> Release | None:
+    try:
+        version = await client.version_of(DeviceTaintRule)
+    except NoResourceMatch:
+        return None
+    return next(each for each in RELEASES.values() if version in each.versions_of("devicetaintrules"))
+
+
+def rows_of(fleet: Fleet, objects: Sequence[Object], policy: Policy, release: Release) -> list[Row]:
+    slices = [each for each in objects if isinstance(each, ResourceSlice)]
+    claims = {each.key: each for each in objects if isinstance(each, ResourceClaim)}
+    effects = {each.name: each.spec.taint.effect for each in objects if isinstance(each, DeviceTaintRule)}
+    pods: dict[str, list[Pod]] = defaultdict(list)
+    for pod in (each for each in objects if isinstance(each, Pod)):
+        pods[pod.spec.node_name].append(pod)
+    published, rows = published_by_node(slices, policy.driver), []
+    for verdict in fleet.verdicts(slices, release):
+        info = fleet.cache.of(verdict.node).device
+        holders = holders_among(
+            pods[verdict.node], claims, policy.driver, published.get(verdict.node, ()), info.resources if info else ()
+        )
+        existing = (effects[rule.name] for rule in verdict.rules if rule.name in effects)
+        other_effect = next((each for each in existing if each != verdict.effect), None)
+        rows.append(Row(verdict, affected(verdict.fault, holders), other_effect))
+    return rows
+
+
+def unknown_names(fleet: Fleet, objects: Sequence[Object], rows: Sequence[Row], policy: Policy) -> list[str]:
+    """Those in the reports, and those of devices that could be a faulty card which was not found."""
+    published = published_by_node((each for each in objects if isinstance(each, ResourceSlice)), policy.driver)
+    nodes = {each.node for each, _, _ in rows if each.effect and not each.is_published}
+    devices = {node: [each.device for each in published.get(node, ()) if each.card is None] for node in sorted(nodes)}
+    return [text for _, text in fleet.remarks] + [
+        f"devices without the attribute physicId: {unknown_cards(node, names)}"
+        for node, names in devices.items()
+        if names
+    ]
+
+
+def remarks(rows: Sequence[Row], policy: Policy) -> Iterable[str]:
+    verdicts = [row.verdict for row in rows]
+    if capped := [describe(each.node, each.fault) for each in verdicts if each.is_capped]:
+        cap = counted(policy.most_evictions, "device")
+        yield f"beyond the cap of {cap}, so only closed to new pods: {some(capped)}"
+    if idle := [describe(each.node, each.fault) for each in verdicts if each.rules and not each.is_published]:
+        yield unmatched(idle, policy.driver)
+    if others := [f"{other} for {describe(each.node, each.fault)}" for each, _, other in rows if other]:
+        yield f"the existing rules have other effects than these: {some(others)}; pass the flags of `faults watch`"
+
+
+def unmatched(faults: Sequence[str], driver: str) -> str:
+    consequence = "under the device plugin, rules do nothing"
+    return f"no published device of {driver} matches the rule for {some(faults)}; {consequence}"
+
+
+def age(since: float, now: float | None) -> str:
+    seconds = max(0, int((time.time() if now is None else now) - since))
+    units = ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (120, 60, "m"), (0, 1, "s"))
+    return next(f"{seconds // size}{unit}" for least, size, unit in units if seconds >= least) if since else "-"

@@ -1,0 +1,135 @@
+"""The claims of a pod: finding them, and making those that come from templates or extended resources."""
+
+from collections.abc import Collection, Mapping
+from itertools import count
+
+from kubedevice.model.claims import (
+    POD_CLAIM_ANNOTATION,
+    ClaimSpec,
+    Consumer,
+    DeviceClaim,
+    ExactRequest,
+    Request,
+    ResourceClaim,
+    ResourceClaimTemplate,
+)
+from kubedevice.model.core import Pod, PodClaim, PodSpec, RequestMapping
+from kubedevice.model.meta import TRANSLATED, NamespacedName, ObjectMeta, OwnerReference
+from kubedevice.model.names import generated_name
+from kubedevice.model.problems import did_you_mean
+from kubedevice.model.quantity import NANO
+from kubedevice.model.resources import container_requests
+from kubedevice.model.slices import DeviceClass
+
+EXTENDED_RESOURCES = "extended-resources"
+_IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
+_LONGEST_PREFIX = 57
+
+Claims = Mapping[NamespacedName, ResourceClaim]
+Templates = Mapping[NamespacedName, ResourceClaimTemplate]
+
+
+class MissingClaim(LookupError):
+    pass
+
+
+def consumer(pod: Pod) -> Consumer:
+    return Consumer(resource="pods", name=pod.name, uid=pod.metadata.uid)
+
+
+def owns(pod: Pod, claim: ResourceClaim) -> bool:
+    return any(owner.controller and owner.uid == pod.metadata.uid for owner in claim.metadata.owner_references)
+
+
+def outlives_consumers(claim: ResourceClaim) -> bool:
+    """Whether it stays allocated when its last pod has gone, as an `Immediate` claim of 1.30 does."""
+    if TRANSLATED not in claim.metadata.annotations:
+        return False
+    from kubedevice.model.legacy.notes import is_immediate
+
+    return is_immediate(claim.metadata)
+
+
+def existing_claims(pod: Pod, claims: Claims, templates: Templates) -> dict[str, ResourceClaim | None]:
+    """By entry name. None stands for a claim that is still to be made from its template. Raises MissingClaim."""
+    found: dict[str, ResourceClaim | None] = {}
+    for entry in pod.spec.resource_claims:
+        if name := entry.resource_claim_name:
+            if (pod.namespace, name) not in claims:
+                raise MissingClaim(_missing("ResourceClaim", pod.namespace, name, claims))
+            found[entry.name] = claims[pod.namespace, name]
+        elif pod.claim_name(entry) != "":
+            found[entry.name] = generated_claim(pod, entry, claims, templates)
+    extended = pod.status.extended_resource_claim_status if pod.spec.node_name else None
+    if extended and (claim := claims.get((pod.namespace, extended.resource_claim_name))):
+        found[EXTENDED_RESOURCES] = claim
+    return found
+
+
+def generated_claim(pod: Pod, entry: PodClaim, claims: Claims, templates: Templates) -> ResourceClaim | None:
+    """The pod's own claim from the entry's template, or None if it is still to be made. Raises MissingClaim."""
+    claim = claims.get((pod.namespace, pod.claim_name(entry) or ""))
+    if claim and owns(pod, claim):
+        return claim
+    if (pod.namespace, template := entry.resource_claim_template_name) not in templates:
+        raise MissingClaim(_missing("ResourceClaimTemplate", pod.namespace, template, templates))
+    return None
+
+
+def _missing(kind: str, namespace: str, name: str, known: Collection[NamespacedName]) -> str:
+    elsewhere = next((other for other, same in known if same == name), None)
+    hint = f" (there is one of that name in the namespace {elsewhere})" if elsewhere else ""
+    hint = hint or did_you_mean(name, (each for home, each in known if home == namespace))
+    return f'could not find {kind} "{namespace}/{name}"{hint}'
+
+
+def claim_from_template(pod: Pod, entry: PodClaim, templates: Templates, taken: Claims) -> ResourceClaim:
+    template = templates[pod.namespace, entry.resource_claim_template_name].spec
+    annotations = template.metadata.annotations | {POD_CLAIM_ANNOTATION: entry.name}
+    return _owned_claim(pod, entry.name, template.spec, template.metadata.labels, annotations, taken)
+
+
+def claim_for_extended_resources(pod: Pod, spec: ClaimSpec, taken: Claims) -> ResourceClaim:
+    annotations = {"resource.kubernetes.io/extended-resource-claim": "true"}
+    return _owned_claim(pod, EXTENDED_RESOURCES, spec, {}, annotations, taken)
+
+
+def _owned_claim(
+    pod: Pod, entry: str, spec: ClaimSpec, labels: dict[str, str], annotations: dict[str, str], taken: Claims
+) -> ResourceClaim:
+    prefix = f"{pod.name}-{entry}-"
+    if len(prefix) > _LONGEST_PREFIX:
+        # Both parts shrink in proportion. A dot before the hyphen would make the name invalid.
+        parts = (part[: len(part) * _LONGEST_PREFIX // len(prefix)].rstrip(".") for part in (pod.name, entry))
+        prefix = "-".join(parts).lstrip("-")
+    names = (generated_name(prefix, attempt) for attempt in count())
+    metadata = ObjectMeta(
+        name=next(name for name in names if (pod.namespace, name) not in taken),
+        generate_name=prefix,
+        namespace=pod.namespace,
+        labels=labels,
+        annotations=annotations,
+        owner_references=(OwnerReference("v1", "Pod", pod.name, pod.metadata.uid, True, True),),
+    )
+    return ResourceClaim(metadata, spec)
+
+
+def classes_by_resource(classes: Collection[DeviceClass]) -> dict[str, str]:
+    """The class that serves each extended resource. On a clash the newest wins, then the first by name."""
+    by_name = sorted(classes, key=lambda each: each.name, reverse=True)
+    losers_first = sorted(by_name, key=lambda each: each.metadata.creation_timestamp)
+    named = {each.spec.extended_resource_name: each.name for each in losers_first if each.spec.extended_resource_name}
+    return named | {_IMPLICIT_RESOURCE + each.name: each.name for each in classes}
+
+
+def extended_requests(spec: PodSpec, classes: Mapping[str, str]) -> tuple[ClaimSpec, tuple[RequestMapping, ...]]:
+    """A request for each container and each of its resources that `classes` maps to a class."""
+    requests, mappings = [], []
+    for index, container in enumerate((*spec.init_containers, *spec.containers)):
+        for position, (resource, amount) in enumerate(sorted(container_requests(container).items())):
+            if resource in classes and amount:
+                name = f"container-{index}-request-{position}"
+                exactly = ExactRequest(classes[resource], allocation_mode="ExactCount", count=amount // NANO)
+                requests.append(Request(name, exactly))
+                mappings.append(RequestMapping(container.name, resource, name))
+    return ClaimSpec(DeviceClaim(tuple(requests))), tuple(mappings)

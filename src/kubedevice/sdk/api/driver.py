@@ -1,0 +1,183 @@
+"""The class that a driver extends.
+
+A path that a driver's own pod needs from its node.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Literal, TypeAlias, TypeVar
+
+from kubedevice.sdk.api.calls import call
+from kubedevice.sdk.api.devices import Device, Health
+from kubedevice.sdk.api.edits import AnyPath, Edits
+from kubedevice.sdk.api.errors import DriverError
+from kubedevice.sdk.api.grants import Grant
+from kubedevice.sdk.api.settings import DEFAULTS, Settings
+
+HostPathType = Literal["Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket", "CharDevice", "BlockDevice"]
+
+COVER = ".kubedevice-empty"
+"""The name of an empty directory that `manifests` mounts over its parent, to hide that from the pod."""
+
+
+@dataclass(frozen=True)
+class HostPath:
+    """A hostPath volume and its mount, which is at the same path unless `mount_path` says otherwise.
+
+    Without a `type`, a name with an extension is a file or socket, and any other a directory. Only a writable
+    directory is then created. The pod waits for whatever else its node lacks.
+    """
+
+    path: AnyPath
+    _: KW_ONLY
+    read_only: bool = False
+    type: HostPathType | None = None
+    mount_path: AnyPath | None = None
+    mount_propagation: Literal["HostToContainer", "Bidirectional"] | None = None
+
+
+T = TypeVar("T")
+Returns: TypeAlias = T | Awaitable[T]
+
+
+class Driver:
+    """Set `name`, and write `discover` and `prepare`. The SDK does the rest.
+
+    Each method may be `async def`, or a plain `def`, which runs in a thread and so may block. Calls for different
+    claims overlap, unless they share a device. The constructor is all yours; it receives each `--driver-option`.
+    """
+
+    name: str
+    """A DNS name of at most 63 characters, such as `gpu.example.com`."""
+
+    node_name: str = ""
+    """The node that the driver runs on. Set after construction, before the first `discover`."""
+
+    config_type: type | None = None
+    """A dataclass for the claim's opaque parameters. `Grant.config` is then one, and what does not fit is refused."""
+
+    health_interval: float = 10.0
+    """Seconds between calls of `health` for a device."""
+
+    health_hold_down: float = 30.0
+    """Seconds for which a faulty device must stay healthy before it is used again."""
+
+    host_paths: Sequence[AnyPath | HostPath] = ()
+    """For `manifests`: what the driver's pod mounts from its node. A privileged one gets /dev as well."""
+
+    host_network: bool = False
+    """For `manifests`: whether the pod is in the node's network, as it must be to see the node's links."""
+
+    privileged: bool = True
+    """For `manifests`: if not, the pod has no capabilities, opens no device, and writes only to its host paths."""
+
+    _on_rescan: Callable[[], None] | None = None
+    _served_with: Settings = DEFAULTS
+    _state_path: Path | None = None
+
+    def discover(self) -> Returns[Sequence[Device]]:
+        """All of this node's devices. Called at the start and after `rescan`."""
+        raise DriverError(f"{type(self).__name__} has no discover() method")
+
+    def prepare(self, grant: Grant) -> Returns[Edits]:
+        """Set the device up, and say what its containers get. An exception fails this claim only.
+
+        It may be called again for the same grant, after a reboot or a crash.
+        """
+        raise DriverError(f"{type(self).__name__} has neither a prepare() nor a prepare_claim() method")
+
+    def unprepare(self, grant: Grant) -> Returns[None]:
+        """Undo `prepare`, also one that failed or was cut short. The claim and the device may be gone by now.
+
+        It may be called in a later process than `prepare`, and more than once. An exception keeps the pod
+        terminating and the device held, until a retry succeeds.
+        """
+        return None
+
+    def prepare_claim(self, grants: Sequence[Grant]) -> Returns[Sequence[Edits]]:
+        """Instead of `prepare`, for a set-up that spans a claim's devices. Returns one `Edits` per grant, in order."""
+        return _each(self, "prepare", grants)
+
+    def unprepare_claim(self, grants: Sequence[Grant]) -> Returns[object]:
+        """Instead of `unprepare`, for all of a claim's devices at once."""
+        return _each(self, "unprepare", grants)
+
+    def bind(self, grant: Grant) -> Returns[None]:
+        """For a device with `binding_conditions`: slow set-up, for which the scheduler holds the pod back.
+
+        An exception makes the scheduler try again. It always precedes `prepare`, also after a reboot, and `unprepare`
+        undoes it even if the pod never comes.
+        """
+        return None
+
+    def health(self, device: Device) -> Returns[Health]:
+        """Called every `health_interval`, and after `rescan`. An exception means unknown, which ends no fault."""
+        return Health()
+
+    def watch_devices(self) -> Returns[None]:
+        """Runs for as long as the driver is served: wait for events here, and call `rescan`. Restarted if it raises."""
+        return None
+
+    def device_classes(self) -> Mapping[str, str]:
+        """The DeviceClasses that come with the driver, each with its CEL selector."""
+        return {self.name: f'device.driver == "{self.name}"'}
+
+    def extended_resources(self) -> Mapping[str, str]:
+        """By DeviceClass, the extended resource that it serves to pods without a claim, such as `example.com/gpu`."""
+        return {}
+
+    def plugin_resources(self) -> Sequence[str]:
+        """Device plugin API: resources to register even while no device has them."""
+        return ()
+
+    def prefer(self, available: Sequence[Device], chosen: Sequence[Device], count: int) -> Returns[Sequence[Device]]:
+        """Device plugin API: the best `count` of `available`, `chosen` among them. By default, on few NUMA nodes."""
+        raise NotImplementedError
+
+    def pre_start(self, grants: Sequence[Grant]) -> Returns[None]:
+        """Device plugin API: called before each start of a container, for instance to reset its devices."""
+        return None
+
+    def rescan(self) -> None:
+        """Have `discover` and `health` called again, and the result published. Safe from any thread."""
+        if notify := self._on_rescan:
+            notify()
+
+    def state_directory(self) -> Path:
+        """A private directory for the driver's own files, which outlasts restarts, updates and reboots.
+
+        It is there from the first `discover` on. In a rolling update two processes share it.
+        """
+        if self._state_path is None:
+            raise DriverError("state_directory() is known from the first discover() on, not in the constructor")
+        for each in (self._state_path.parent, self._state_path):
+            each.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self._state_path
+
+
+class Proxy(Driver, ABC):
+    """Internal: a driver for devices that someone else has published, in any pool."""
+
+    def discover(self) -> list[Device]:
+        return []
+
+    @abstractmethod
+    def find(self, pool: str, name: str) -> Device:
+        """The device that an allocation names."""
+
+
+def attach(
+    driver: Driver, node_name: str, state: Path, on_rescan: Callable[[], None] | None, settings: Settings = DEFAULTS
+) -> None:
+    """Goes around `__setattr__`, since a driver may be a frozen dataclass."""
+    vars(driver).update(node_name=node_name, _state_path=state, _on_rescan=on_rescan, _served_with=settings)
+
+
+def overrides(driver: Driver, method: str) -> bool:
+    return method in vars(driver) or getattr(type(driver), method) is not getattr(Driver, method)
+
+
+async def _each(driver: Driver, method: str, grants: Sequence[Grant]) -> list[Edits]:
+    return [await call(driver, method, grant) for grant in grants]

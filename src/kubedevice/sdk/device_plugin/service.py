@@ -1,0 +1,131 @@
+"""Answers the kubelet's calls for one resource."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from kubedevice.sdk.api.calls import call
+from kubedevice.sdk.api.devices import Device
+from kubedevice.sdk.api.driver import overrides
+from kubedevice.sdk.api.errors import DriverError, Taken
+from kubedevice.sdk.api.validation import list_of
+from kubedevice.sdk.context import DriverContext
+from kubedevice.sdk.device_plugin.allocations import Allocations
+from kubedevice.sdk.device_plugin.resources import Catalog, id_of, nearby, soundest
+from kubedevice.wire.device_plugin import HEALTHY, UNHEALTHY, Allocated, ListedDevice, Options
+from kubedevice.wire.values import WireError
+
+log = logging.getLogger(__name__)
+
+_PREFERENCE_SECONDS = 5.0
+BURST_SECONDS = 0.1
+"""Changes within this time go out as one list, whose cost grows with the devices."""
+
+
+class PluginService:
+    def __init__(
+        self,
+        core: DriverContext,
+        resource: str,
+        catalog: Catalog,
+        allocations: Allocations,
+        on_watch: Callable[[], None],
+    ) -> None:
+        self._on_watch, self._resends = on_watch, 0
+        self._core, self._resource, self._catalog, self._allocations = core, resource, catalog, allocations
+        self.options = Options(pre_start=overrides(core.driver, "pre_start"), preference=True)
+        self.watchers: set[asyncio.Event] = set()
+        self.hung_up = asyncio.Event()
+        """Set whenever a stream ends."""
+        core.on_change(self._wake_watchers, for_plugin=True)
+        allocations.listeners.append(self._wake_watchers)
+
+    def _wake_watchers(self) -> None:
+        for each in self.watchers:
+            each.set()
+
+    def resend(self) -> bool:
+        """Whether anybody listens."""
+        self._resends += 1
+        self._wake_watchers()
+        return bool(self.watchers)
+
+    async def watch(self) -> AsyncGenerator[Sequence[ListedDevice], None]:
+        self.watchers.add(changed := asyncio.Event())
+        self._on_watch()
+        try:
+            sent = None
+            while True:
+                changed.clear()
+                if (news := (self._listed(), self._resends)) != sent:
+                    sent = news
+                    yield news[0]
+                await changed.wait()
+                await asyncio.sleep(BURST_SECONDS)
+        finally:
+            self.watchers.discard(changed)
+            self.hung_up.set()
+
+    def _listed(self) -> list[ListedDevice]:
+        stuck, withdrawn = self._allocations.stuck(), self._allocations.withdrawn(self._resource)
+        return [
+            ListedDevice(
+                id,
+                UNHEALTHY if each.name in stuck or self._core.health.of(each.name).state == "unhealthy" else HEALTHY,
+                tuple(each.numa_nodes) or None,
+            )
+            for id, each in self._catalog.resources.get(self._resource, {}).items()
+            if each.name not in withdrawn
+        ]
+
+    async def prefer(self, available: Sequence[str], chosen: Sequence[str], count: int) -> Sequence[str]:
+        """Never fails, since that would fail the pod."""
+        known = self._catalog.resources.get(self._resource, {})
+        offered, fixed = (
+            self._catalog.find(self._resource, known.keys() & each) for each in ({*available, *chosen}, chosen)
+        )
+        self._allocations.note_free(self._resource, {*available} - {*chosen})
+        names = {each.name for each in offered}
+        others = [each for name, each in self._allocations.held().items() if name not in names]
+        offered = soundest(offered, fixed, count, self._allocations.drawbacks())
+        # The scheduler gives claims the first free devices, so from the other end the two APIs rarely meet.
+        in_order = offered[::-1] if self._core.settings.serves_dra else offered
+        picked = await self._drivers_choice(offered, fixed, count) or nearby(in_order, fixed, count, others)
+        return list(dict.fromkeys([*chosen, *map(id_of, picked), *available]))[: max(count, len(chosen))]
+
+    async def _drivers_choice(self, offered: list[Device], fixed: list[Device], count: int) -> list[Device]:
+        if not overrides(self._core.driver, "prefer"):
+            return []
+        try:
+            async with asyncio.timeout(_PREFERENCE_SECONDS):
+                picked = list_of(await call(self._core.driver, "prefer", offered, fixed, count), Device, "its result")
+        except (DriverError, ValueError, TimeoutError) as error:
+            log.warning("prefer() is ignored: %s", error or "it took too long")
+            return []
+        return [each for each in picked if each in offered]
+
+    async def allocate(self, ids: Sequence[str]) -> Allocated:
+        started, failed = time.monotonic(), True
+        try:
+            with self._refusing("allocate"):
+                allocated = await self._allocations.allocate(self._resource, ids)
+            failed = False
+        finally:
+            self._core.durations["allocate"].record(time.monotonic() - started, failed)
+        self._core.counts["allocations", self._resource] += 1
+        return allocated
+
+    async def pre_start(self, ids: Sequence[str]) -> None:
+        with self._refusing("start a container with"):
+            await call(self._core.driver, "pre_start", self._allocations.grants(self._resource, ids))
+
+    @contextmanager
+    def _refusing(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except (DriverError, OSError) as error:
+            log.warning("cannot %s %s: %s", action, self._resource, error)
+            code = "RESOURCE_EXHAUSTED" if isinstance(error, Taken) else "FAILED_PRECONDITION"
+            raise WireError(str(error).encode(errors="backslashreplace").decode()[:2000], code) from None

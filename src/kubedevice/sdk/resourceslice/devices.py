@@ -1,0 +1,166 @@
+"""From a driver's devices to their entries in slices."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kubedevice.model import names
+from kubedevice.model.core import Taint
+from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.quantity import Quantity
+from kubedevice.model.semver import Version
+from kubedevice.model.slices import (
+    Attribute,
+    Capacity,
+    Counter,
+    CounterConsumption,
+    CounterSet,
+    PoolReference,
+    RequestPolicy,
+    ResourceSlice,
+    SliceDevice,
+    SliceSpec,
+    ValidRange,
+)
+from kubedevice.model.validation import validate
+from kubedevice.sdk.api import devices as public
+from kubedevice.sdk.api.errors import a_type
+from kubedevice.sdk.api.validation import entries, expect, items, list_of, text, texts
+
+# Our validation takes what any release takes, but one device over 1.34's limits would cost its whole slice.
+MAX_TAINTS = 4
+_MAX_COUNTERS_USED = 32
+_MAX_ATTRIBUTES = 32
+_NUMA_NODE = "resource.kubernetes.io/numaNode"
+
+
+class Offer(Struct, frozen=True):
+    """A valid device, its entry in a slice, and the counter sets that must be published with it."""
+
+    device: public.Device
+    entry: SliceDevice
+    counter_sets: tuple[CounterSet, ...]
+
+
+def offers_of(devices: Iterable[public.Device]) -> tuple[list[Offer], list[str]]:
+    """The valid devices, and for each other a message."""
+    offers: dict[str, Offer] = {}
+    counter_sets: dict[str, CounterSet] = {}
+    problems = []
+    for device in devices:
+        try:
+            offer = _offer(device)
+            if offer.entry.name in offers:
+                raise ValueError("an earlier device has the same name")
+            for each in offer.counter_sets:
+                if counter_sets.get(each.name, each) != each:
+                    raise ValueError(f"an earlier device gives another total for the counters {each.name!r}")
+        except ValueError as error:
+            problems.append(f"the device {device.name!r} is left out: {error}")
+        else:
+            offers[offer.entry.name] = offer
+            counter_sets.update((each.name, each) for each in offer.counter_sets)
+    return list(offers.values()), problems
+
+
+def resource_problem(resource: str) -> str:
+    """Why the kubelet would refuse it as a device plugin's, or nothing."""
+    if "/" not in resource:
+        problem: str | None = "needs a domain, as in example.com/gpu"
+    elif "kubernetes.io/" in resource or resource.startswith("requests."):
+        problem = "is reserved for Kubernetes"
+    else:
+        problem = names.label_key(resource) or names.label_key(f"requests.{resource}")
+    return f"the resource {resource!r} {problem}" if problem else ""
+
+
+def _offer(device: public.Device) -> Offer:
+    counters = list_of(device.counters, public.Counters, "counters")
+    sets = tuple(CounterSet(text(each.name, "Counters.name"), _counters(each.total, "total")) for each in counters)
+    entry = SliceDevice(
+        name=text(device.name, "name"),
+        attributes={name: _attribute(value, name) for name, value in entries(device.attributes, "attributes")},
+        capacity={name: _capacity(value, f"capacity[{name}]") for name, value in entries(device.capacity, "capacity")},
+        consumes_counters=tuple(
+            CounterConsumption(named.name, _counters(each.used, "used"))
+            for named, each in zip(sets, counters, strict=True)
+        ),
+        taints=tuple(map(slice_taint, list_of(device.taints, public.Taint, "taints"))),
+        allow_multiple_allocations=expect(device.shared, bool, "shared"),
+        binds_to_node=bool(device.binding_conditions),
+        binding_conditions=texts(device.binding_conditions, "binding_conditions"),
+        binding_failure_conditions=texts(device.binding_failure_conditions, "binding_failure_conditions"),
+    )
+    entry = _with_numa_node(entry, device.numa_nodes)
+    if text(device.resource, "resource") and (problem := resource_problem(device.resource)):
+        raise ValueError(problem)
+    text(device.plugin_id, "plugin_id")
+    texts(device.hardware, "hardware")
+    expect(device.shares_hardware, bool, "shares_hardware")
+    if not device.shared and any(each.request_policy for each in entry.capacity.values()):
+        raise ValueError("a Capacity with a default, range or choices needs shared=True")
+    if len(entry.taints) > MAX_TAINTS:
+        raise ValueError(f"it has more than {MAX_TAINTS} taints")
+    if sum(len(each.counters) for each in entry.consumes_counters) > _MAX_COUNTERS_USED:
+        raise ValueError(f"it uses more than {_MAX_COUNTERS_USED} counters")
+    alone = SliceSpec("any", PoolReference("any", 1, 1), "any", devices=(entry,), shared_counters=sets)
+    if problems := validate(ResourceSlice(ObjectMeta("any"), alone)):
+        raise ValueError("; ".join(str(each).removeprefix("spec.devices[0]").lstrip(".: ") for each in problems))
+    return Offer(device, entry, sets)
+
+
+def _with_numa_node(entry: SliceDevice, given: object) -> SliceDevice:
+    """The standard attribute holds one node. It gives way to the driver's own attributes."""
+    nodes = list_of(given, int, "numa_nodes")
+    for node in nodes:
+        if isinstance(node, bool) or not 0 <= node < 2**63:
+            raise ValueError(f"numa_nodes must hold numbers from 0 up, not {node}; leave it empty if none is known")
+    if len(set(nodes)) != 1 or len(entry.attributes) + len(entry.capacity) >= _MAX_ATTRIBUTES:
+        return entry
+    return replace(entry, attributes={_NUMA_NODE: Attribute(int_value=int(nodes[0]))} | entry.attributes)
+
+
+def _attribute(value: object, name: str) -> Attribute:
+    match value:
+        case bool():
+            return Attribute(bool_value=value)
+        case int():
+            return Attribute(int_value=int(value))
+        case str():
+            return Attribute(string=text(value, f"attributes[{name}]"))
+        case Version():
+            return Attribute(version=str(value))
+    raise ValueError(f"attributes[{name}] must be str, int, bool or Version, not {a_type(value)}")
+
+
+def _amount(value: public.Amount, what: str) -> Quantity:
+    try:
+        return Quantity.parse(value)
+    except ValueError as error:
+        raise ValueError(f"{what}: {error}") from None
+
+
+def _capacity(given: public.Amount | public.Capacity, what: str) -> Capacity:
+    if not isinstance(given, public.Capacity):
+        return Capacity(_amount(given, what))
+    default, *bounds = (
+        None if each is None else _amount(each, what) for each in (given.default, given.min, given.max, given.step)
+    )
+    policy = RequestPolicy(
+        default=default,
+        valid_values=tuple(_amount(each, what) for each in items(given.choices, f"{what}.choices")),
+        valid_range=ValidRange(*bounds) if any(each is not None for each in bounds) else None,
+    )
+    return Capacity(_amount(given.value, what), None if policy == RequestPolicy() else policy)
+
+
+def _counters(amounts: object, field: str) -> dict[str, Counter]:
+    what = f"Counters.{field}"
+    return {name: Counter(_amount(value, f"{what}[{name}]")) for name, value in entries(amounts, what)}
+
+
+def slice_taint(taint: public.Taint) -> Taint:
+    if taint.effect not in ("NoSchedule", "NoExecute"):
+        raise ValueError(f"Taint.effect must be NoSchedule or NoExecute, not {taint.effect!r}")
+    return Taint(text(taint.key, "Taint.key"), text(taint.value, "Taint.value"), text(taint.effect, "Taint.effect"))

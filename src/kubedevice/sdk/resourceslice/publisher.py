@@ -1,0 +1,240 @@
+"""Keeping a node's slices on the API server."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from itertools import count
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from kubedevice.kube import ApiError, Client, Forbidden, Informer, NotFound
+from kubedevice.model.core import Node
+from kubedevice.model.meta import OwnerReference
+from kubedevice.model.slices import ResourceSlice
+from kubedevice.sdk.api.errors import DriverError
+from kubedevice.sdk.resourceslice.desired import DesiredDevices, publishable
+from kubedevice.sdk.resourceslice.diff import Changes, content_of, plan_changes, slice_name
+from kubedevice.sdk.resourceslice.features import Abilities, ask_abilities, gates_of
+from kubedevice.sdk.resourceslice.layout import Content, lay_out
+from kubedevice.system.tasks import Background, backoff
+
+log = logging.getLogger(__name__)
+
+FIRST_DELAY = 0.05
+LONGEST_DELAY = 30.0
+CALM_SECONDS = 60.0
+ABILITIES_SECONDS = 300.0
+"""How often the server is asked about its features, unless its release changes first."""
+RELEASE_SECONDS = 30.0
+FRESH_SECONDS = 5.0
+"""For how long what it said of them is good enough for a write."""
+LASTING_SECONDS = 10.0
+_UNUSED_INDEX = 0xFFFFF
+
+
+class Surroundings(Protocol):
+    """What the publisher must know of the node."""
+
+    def leads(self) -> bool:
+        """Whether this is the one among the driver's instances that publishes."""
+
+    def held(self) -> Collection[str]:
+        """The devices that claims have."""
+
+    async def after_wipe(self) -> None:
+        """Returns when slices that someone has deleted may come back."""
+
+
+class Publisher:
+    """The pool is named after the node. Stopping leaves the slices, for a successor or for the kubelet to remove."""
+
+    def __init__(self, client: Client, driver: str, node: str, surroundings: Surroundings) -> None:
+        self._client = client
+        self._driver = driver
+        self._node = node
+        self._surroundings = surroundings
+        self._selector = f"spec.driver={driver},spec.nodeName={node}"
+        self._stock = DesiredDevices()
+        self._abilities: Abilities | None = None
+        self._asked_at = 0.0
+        self._shortfalls: list[str] = []
+        self._trimmed: dict[str, tuple[Content, Content]] = {}
+        self._seen_versions: dict[str, str] = {}
+        self._failure: tuple[ApiError, float] | None = None
+        """The latest, and when the first in its row came."""
+        self._suspect = asyncio.Event()
+        self._news = asyncio.Event()
+
+    def publish(self, stock: DesiredDevices) -> None:
+        if stock != self._stock:
+            self._stock = stock
+            self.look_again()
+
+    def look_again(self) -> None:
+        self._news.set()
+        self._suspect.set()
+
+    def obstacle(self) -> str:
+        """Why the slices cannot be published, if the server refuses or the failures have gone on for some time."""
+        if not self._failure:
+            return ""
+        error, since = self._failure
+        is_lasting = not error.may_pass or time.monotonic() - since >= LASTING_SECONDS
+        return f"the devices cannot be published: {error}" if is_lasting else ""
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Entering waits until the slices are stored, for as long as the server is away. A refusal is a DriverError."""
+        await self._patiently(self._check_node)
+        async with AsyncExitStack() as stack:
+            informer = Informer(
+                self._client,
+                ResourceSlice,
+                field_selector=self._selector,
+                on_change=self._notice,
+                on_outage=self._suspect.set,
+            )
+            await self._patiently(lambda: stack.enter_async_context(informer))
+            await self._patiently(self._sync)
+            background = await stack.enter_async_context(Background())
+            background.start(self._keep_in_sync())
+            background.start(self._follow_abilities())
+            yield
+
+    async def _check_node(self) -> None:
+        try:
+            await self._client.get(Node, self._node)
+        except NotFound:
+            log.warning("the cluster has no node %s, so no pod can get these devices: is the name right?", self._node)
+        except Forbidden as error:
+            log.debug("cannot check the node's name: %s", error)
+
+    def _notice(self, _old: ResourceSlice | None, new: ResourceSlice | None) -> None:
+        if not new or self._seen_versions.get(new.name) != new.metadata.resource_version:
+            self._suspect.set()
+
+    async def _patiently(self, step: Callable[[], Awaitable[object]]) -> None:
+        for failures in count(1):
+            try:
+                await step()
+            except ApiError as error:
+                if not error.may_pass:
+                    raise DriverError(f"cannot publish the devices of {self._driver}: {error}") from error
+                self._report(error)
+                await asyncio.sleep(backoff(failures, FIRST_DELAY, LONGEST_DELAY))
+            else:
+                self._failure = None
+                return
+
+    async def _keep_in_sync(self) -> None:
+        """Repairs in a row slow down as failures do, lest two writers who disagree flood the server."""
+        setbacks, last_setback = 0, 0.0
+        while True:
+            await self._suspect.wait()
+            repairing = not self._news.is_set()
+            try:
+                has_written = await self._sync()
+                self._failure = None
+                if not has_written or not repairing:
+                    continue
+            except ApiError as error:
+                self._report(error)
+                self._suspect.set()
+            setbacks = setbacks + 1 if time.monotonic() - last_setback < CALM_SECONDS else 1
+            last_setback = time.monotonic()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(backoff(setbacks, FIRST_DELAY, LONGEST_DELAY)):
+                    await self._news.wait()
+
+    async def _follow_abilities(self) -> None:
+        """An upgrade changes the layout that the server wants, and a restart its gates, without touching a slice."""
+        while True:
+            await asyncio.sleep(RELEASE_SECONDS)
+            if not ((before := self._abilities) and self._stock.needs_gates):
+                continue
+            try:
+                is_upgraded = await self._client.release() not in (None, before.release)
+                if await self._current_abilities(0 if is_upgraded else ABILITIES_SECONDS) != before:
+                    self.look_again()
+            except ApiError as error:
+                log.debug("cannot ask the API server about its features: %s", error)
+
+    def _report(self, error: ApiError) -> None:
+        self._failure = error, self._failure[1] if self._failure else time.monotonic()
+        if not error.is_race:
+            self._abilities = None  # it may come back as another release, or with other gates
+        level = logging.DEBUG if error.is_race else logging.WARNING
+        log.log(level, "cannot publish the devices of %s yet: %s", self._driver, error)
+
+    async def _sync(self) -> bool:
+        """Whether anything had to be written."""
+        stored = await self._stored()
+        if self._seen_versions.keys() - {each.name for each in stored} and self._surroundings.leads():
+            await self._surroundings.after_wipe()
+            stored = await self._stored()
+        if not self._surroundings.leads():
+            self._seen_versions = {}
+            return False
+        self._seen_versions = {each.name: each.metadata.resource_version for each in stored}
+        changes = plan_changes(self._driver, self._node, await self._wanted(ABILITIES_SECONDS), stored, self._trimmed)
+        if changes != Changes() and self._stock.needs_gates and time.monotonic() - self._asked_at >= FRESH_SECONDS:
+            changes = plan_changes(self._driver, self._node, await self._wanted(0), stored, self._trimmed)
+        for each in changes.delete:
+            del self._seen_versions[each.name]
+            with suppress(NotFound):
+                await self._client.delete(ResourceSlice, each.name, uid=each.metadata.uid)
+        for each in changes.update:
+            self._note_reply(each, await self._client.update(each))
+        owners = await self._owners() if changes.create else ()
+        for each in changes.create:
+            owned = replace(each, metadata=replace(each.metadata, owner_references=owners))
+            self._note_reply(each, await self._client.create(owned))
+        return changes != Changes()
+
+    async def _stored(self) -> list[ResourceSlice]:
+        """Listed afresh: the watch may not have shown our last writes yet."""
+        self._suspect.clear()
+        self._news.clear()
+        return await self._client.list(ResourceSlice, field_selector=self._selector)
+
+    async def _wanted(self, oldest: float) -> dict[str, Content]:
+        stock, abilities = self._stock, Abilities()
+        if stock.needs_gates:
+            abilities = await self._current_abilities(oldest)
+        offers, notes = publishable(stock, abilities.gates, self._surroundings.held())
+        slices, oversized = lay_out(offers, abilities.release)
+        for each in notes + oversized:
+            if each not in self._shortfalls:
+                log.warning("%s: %s", self._driver, each)
+        self._shortfalls = notes + oversized
+        return {slice_name(self._driver, self._node, index): each for index, each in enumerate(slices)}
+
+    async def _current_abilities(self, oldest: float) -> Abilities:
+        """As the server gave them less than `oldest` seconds ago."""
+        if not self._abilities or time.monotonic() - self._asked_at >= oldest:
+            name = slice_name(self._driver, self._node, _UNUSED_INDEX)
+            self._abilities = await ask_abilities(self._client, self._driver, self._node, name)
+            self._asked_at = time.monotonic()
+        return self._abilities
+
+    def _note_reply(self, request: ResourceSlice, reply: ResourceSlice) -> None:
+        self._seen_versions[reply.name] = reply.metadata.resource_version
+        sent, stored = content_of(request), content_of(reply)
+        if sent != stored and self._trimmed.get(reply.name) != (sent, stored):
+            self._trimmed[reply.name] = sent, stored
+            log.warning("the API server has not stored the slice %s as it was sent", reply.name)
+        if self._abilities and (lost := gates_of(sent.devices) - gates_of(stored.devices)):
+            self._abilities = Abilities(self._abilities.gates - lost, self._abilities.release)
+            self.look_again()
+
+    async def _owners(self) -> tuple[OwnerReference, ...]:
+        """The node, so that its slices go when it does."""
+        try:
+            node = await self._client.get(Node, self._node)
+        except (NotFound, Forbidden) as error:
+            log.info("the slices will have no owner: %s", error)
+            return ()
+        return (OwnerReference("v1", "Node", node.name, node.metadata.uid, controller=True),)

@@ -1,0 +1,143 @@
+"""From a driver's `Edits` to checked values in CDI's and Kubernetes' terms."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from kubedevice.cdi import spec as cdi
+from kubedevice.cdi.validation import edit_problems, is_device_id
+from kubedevice.model import meta
+from kubedevice.model.claims import DeviceStatus, NetworkData
+from kubedevice.sdk.api.edits import Condition, DeviceNode, Edits, Hook, Mount, Status
+from kubedevice.sdk.api.validation import absolute_path, entries, expect, items, list_of, text, texts
+
+E = TypeVar("E", DeviceNode, Mount)
+
+
+class Outcome(Struct, frozen=True):
+    """What preparing one grant came to. `status` does not yet name its device."""
+
+    edits: cdi.ContainerEdits = cdi.NO_EDITS
+    foreign_ids: tuple[str, ...] = ()
+    status: DeviceStatus | None = None
+
+
+def outcome_of(edits: Edits) -> Outcome:
+    """Raises ValueError, naming the field at fault."""
+    converted = cdi.ContainerEdits(
+        env=_variables(edits.env, "env"),
+        device_nodes=tuple(map(_device_node, _full_entries(edits.device_nodes, DeviceNode, "device_nodes"))),
+        mounts=tuple(map(_mount, _full_entries(edits.mounts, Mount, "mounts"))),
+        hooks=tuple(map(_hook, list_of(edits.hooks, Hook, "hooks"))),
+        additional_gids=tuple(map(int, list_of(edits.groups, int, "groups"))),
+        net_devices=_network_devices(edits.network_devices),
+    )
+    if problems := list(edit_problems(converted)):
+        raise ValueError("; ".join(problems))
+    foreign_ids = texts(edits.cdi_devices, "cdi_devices")
+    for each in foreign_ids:
+        if not is_device_id(each):
+            raise ValueError(f"cdi_devices: {each!r} is not of the form vendor/class=name")
+    status = None if edits.status is None else _status(expect(edits.status, Status, "status"))
+    return Outcome(converted, foreign_ids, status)
+
+
+def as_json(value: object, what: str) -> Any:
+    """The value as it will be after being saved and read back, so that a restart changes nothing."""
+    try:
+        return json.loads(json.dumps(value, allow_nan=False, ensure_ascii=False).encode())
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{what} must be a JSON value: {error}") from None
+
+
+def _variables(env: object, what: str) -> tuple[str, ...]:
+    variables = entries(env, what)
+    for name, _ in variables:
+        if not name or "=" in name:
+            raise ValueError(f"{what}: {name!r} cannot be the name of a variable")
+    return tuple(f"{name}={text(value, f'{what}[{name!r}]')}" for name, value in variables)
+
+
+def _full_entries(given: object, kind: type[E], what: str) -> list[E]:
+    if isinstance(given, Mapping):
+        return [
+            kind(absolute_path(path, f"a key of {what}"), host_path=absolute_path(host_path, f"{what}[{path!r}]"))
+            for path, host_path in given.items()
+        ]
+    return [
+        kind(absolute_path(each, f"{what}[{index}]"))
+        if isinstance(each, str | os.PathLike)
+        else expect(each, kind, f"{what}[{index}]")
+        for index, each in enumerate(items(given, what))
+    ]
+
+
+def _number(value: object, what: str) -> int | None:
+    return None if value is None else int(expect(value, int, what))
+
+
+def _device_node(node: DeviceNode) -> cdi.DeviceNode:
+    path = absolute_path(node.path, "DeviceNode.path")
+    host_path = absolute_path(node.host_path or path, "DeviceNode.host_path")
+    return cdi.DeviceNode(
+        path=path,
+        host_path="" if host_path == path else host_path,
+        type=text(node.type, "DeviceNode.type"),
+        major=_number(node.major, "DeviceNode.major") or 0,
+        minor=_number(node.minor, "DeviceNode.minor") or 0,
+        file_mode=_number(node.mode, "DeviceNode.mode"),
+        permissions=text(node.permissions, "DeviceNode.permissions"),
+        uid=_number(node.uid, "DeviceNode.uid"),
+        gid=_number(node.gid, "DeviceNode.gid"),
+    )
+
+
+def _mount(mount: Mount) -> cdi.Mount:
+    path = absolute_path(mount.path, "Mount.path")
+    kind = text(mount.type, "Mount.type")
+    options = texts(mount.options, "Mount.options")
+    if kind in ("", "bind"):
+        source = absolute_path(mount.host_path or path, "Mount.host_path")
+        options = options if {"bind", "rbind"} & set(options) else ("rbind", *options)
+    else:
+        source = absolute_path(mount.host_path, "Mount.host_path") if mount.host_path else kind
+    return cdi.Mount(source, path, (*options, "ro") if mount.read_only else options, kind)
+
+
+def _hook(hook: Hook) -> cdi.Hook:
+    return cdi.Hook(
+        hook_name=text(hook.name, "Hook.name"),
+        path=absolute_path(hook.path, "Hook.path"),
+        args=texts(hook.args, "Hook.args"),
+        env=_variables(hook.env, "Hook.env"),
+        timeout=_number(hook.timeout, "Hook.timeout"),
+    )
+
+
+def _network_devices(given: object) -> tuple[cdi.NetDevice, ...]:
+    what = "network_devices"
+    pairs = entries(given, what) if isinstance(given, Mapping) else [(name, name) for name in texts(given, what)]
+    return tuple(cdi.NetDevice(text(host_name, f"{what}[{name!r}]"), name) for name, host_name in pairs)
+
+
+def _status(status: Status) -> DeviceStatus:
+    network = NetworkData(
+        interface_name=text(status.interface, "Status.interface"),
+        ips=texts(status.ips, "Status.ips"),
+        hardware_address=text(status.hardware_address, "Status.hardware_address"),
+    )
+    data = None if status.data is None else as_json(dict(entries(status.data, "Status.data")), "Status.data")
+    conditions = tuple(map(_condition, list_of(status.conditions, Condition, "Status.conditions")))
+    return DeviceStatus(conditions=conditions, data=data, network_data=None if network == NetworkData() else network)
+
+
+def _condition(condition: Condition) -> meta.Condition:
+    return meta.Condition(
+        type=text(condition.type, "Condition.type"),
+        status="Unknown" if condition.status is None else str(expect(condition.status, bool, "Condition.status")),
+        reason=text(condition.reason, "Condition.reason"),
+        message=text(condition.message, "Condition.message"),
+    )

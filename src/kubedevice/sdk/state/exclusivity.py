@@ -1,0 +1,216 @@
+"""The guard against giving a device out twice, within one API or across both."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kubedevice.sdk.api.devices import Device
+from kubedevice.sdk.api.errors import DriverError, Taken
+from kubedevice.sdk.api.grants import Claim
+from kubedevice.sdk.state.occupancy import Conflict, Occupancy, Use, contested_hardware, holder_limits, use_of
+from kubedevice.sdk.state.prepared import PreparedClaim, PreparedDevice, is_plugin_holder
+from kubedevice.system.boot import has_rebooted
+
+log = logging.getLogger(__name__)
+
+_ANY_POD = Claim(uid="", namespace="", name="")
+"""A holder through the device plugin API of which the ledger has no record."""
+_ANY_CLAIM = Claim(uid="", namespace="any", name="")
+_PCI_ADDRESS = "resource.kubernetes.io/pciBusID"
+_RIVALS_NAMED = 3
+
+
+class Holder(Struct, frozen=True):
+    """What the arbiter keeps of a holding. The devices are as they were when prepared."""
+
+    claim: Claim
+    boot_id: str
+    uses: Sequence[Use]
+    host_paths: Sequence[Sequence[str]]
+    """For each use, what its containers were given."""
+    admin_devices: Sequence[Device] = ()
+
+
+class ExclusivityGuard:
+    """Knows who holds which device on this node. The ledger tells it of every change, and asks it before each one.
+
+    The scheduler and the kubelet are told late what they cannot see themselves, so for a moment both may offer one
+    device. The first holder to reach the arbiter gets it.
+    """
+
+    def __init__(self, node: str, boot_id: str) -> None:
+        self._node, self._boot_id = node, boot_id
+        self.listeners: dict[bool, list[Callable[[], None]]] = {False: [], True: []}
+        """By whether they speak for the device plugin API. DRA's hear only of what the scheduler may not see."""
+        self.is_blind = False
+        """Until the first `note_strangers`, if set: any device may be held, so DRA gets none."""
+        self.pods: Mapping[str, str] = {}
+        """By device name: the pod that holds it through the device plugin API, as the kubelet last said."""
+        self.holders: dict[str, Holder] = {}
+        """By uid."""
+        self.devices: Mapping[str, Device] = {}
+        """Those that the driver has now, by name."""
+        self._limits: Mapping[str, int] = {}
+        self._contested: Set[str] = set()
+        self._occupancy = Occupancy({})
+        self._uses: dict[str, list[Use]] = {}
+        """By uid: what is in the occupancy."""
+        self._doubled: set[str] = set()
+
+    def follow_devices(self, devices: Mapping[str, Device]) -> None:
+        self.devices, self._limits = devices, holder_limits(devices.values())
+        self._contested = contested_hardware(devices.values()).keys()
+        self._uses = {uid: self._current_uses(each) for uid, each in self.holders.items()}
+        self._occupancy = Occupancy(self._limits, (use for uses in self._uses.values() for use in uses))
+
+    def admit(self, holding: PreparedClaim) -> None:
+        """Record a holding that is about to be prepared. Raises Taken, or DriverError if waiting cannot help."""
+        uid, holder = holding.claim.uid, _holder_of(holding)
+        if self.is_blind and holder.uses and not is_plugin_holder(holding.claim):
+            raise DriverError("the kubelet has not yet said which devices it has given to pods")
+        occupancy = self._occupancy
+        if earlier := self.holders.get(uid):
+            # Of two that held one device before a reboot, the first to be prepared again gets it.
+            is_back = has_rebooted(earlier.boot_id, self._boot_id)
+            others = (key for key, each in self.holders.items() if not is_back or each.boot_id == holding.boot_id)
+            occupancy = Occupancy(self._limits, (use for key in others if key != uid for use in self._uses[key]))
+        added: list[Use] = []
+        try:
+            for use in holder.uses:
+                if conflict := occupancy.conflict(use):
+                    raise Taken(self._refusal(use, conflict), {each.holder.uid for each in conflict.rivals} - {uid})
+                occupancy.add(use)
+                added.append(use)
+        finally:
+            for use in added:
+                occupancy.remove(use)
+        self._record(uid, holder)
+
+    def note(self, uid: str, holding: PreparedClaim | None) -> None:
+        """Record what a claim holds already, when it is too late to refuse, or that it holds nothing."""
+        self._record(uid, _holder_of(holding) if holding else None)
+
+    def note_strangers(self, devices: Sequence[Device]) -> None:
+        """Record the devices that pods hold from an earlier device plugin, of which the ledger knows nothing."""
+        uses = [Use(_ANY_POD, self._node, each) for each in devices]
+        was_blind, self.is_blind = self.is_blind, False
+        self._record(_ANY_POD.uid, Holder(_ANY_POD, "", uses, [()] * len(uses)) if uses else None)
+        conflicts = ((each, self._occupancy.across_apis(each)) for each in uses)
+        doubled = {self._refusal(use, conflict) for use, conflict in conflicts if conflict}
+        for each in sorted(doubled - self._doubled):
+            log.error("%s, and the kubelet has also given it to a pod through the device plugin API", each)
+        self._doubled = doubled
+        for listener in self.listeners[False] if was_blind else ():
+            listener()
+
+    def device_names(self) -> set[str]:
+        """The devices that are held, with admin access too."""
+        holders = self.holders.values()
+        return {use.device.name for each in holders for use in each.uses} | {
+            device.name for each in holders for device in each.admin_devices
+        }
+
+    def is_kept_from(self, device: Device, for_plugin: bool) -> bool:
+        """Whether the other API holds the device, or one on the same counters."""
+        use = Use(_ANY_POD if for_plugin else _ANY_CLAIM, self._node, device)
+        return (self.is_blind and not for_plugin) or self._occupancy.across_apis(use) is not None
+
+    def overlapping(self, device: Device) -> Sequence[Use]:
+        """The uses of other devices that leave no room for this free one, on its hardware or its counters."""
+        if not (device.hardware or device.counters) or self._occupancy.is_held(self._node, device.name):
+            return ()
+        conflict = self._occupancy.overlap(Use(_ANY_CLAIM, self._node, device))
+        return conflict.rivals if conflict else ()
+
+    def described(self, holder: Claim, device: str) -> str:
+        if not is_plugin_holder(holder):
+            return f"the claim {holder.namespace}/{holder.name} ({holder.uid})"
+        pod = f"the pod {self.pods[device]}" if device in self.pods else "a pod"
+        return f"{pod}, through the device plugin API"
+
+    def _refusal(self, use: Use, conflict: Conflict) -> str:
+        def named(rival: Use) -> str:
+            who = "the same claim" if rival.holder == use.holder else self.described(rival.holder, rival.device.name)
+            return who if rival.device.name == use.device.name else f"{who} as {rival.device.name}"
+
+        rivals = " and ".join(map(named, conflict.rivals[:_RIVALS_NAMED]))
+        if len(conflict.rivals) > _RIVALS_NAMED:
+            rivals += f" and {len(conflict.rivals) - _RIVALS_NAMED} more"
+        needs = f" needs {conflict.subject}, which" if conflict.subject else ""
+        is_stranded = use.device.hardware and conflict.subject and not use.by_plugin
+        is_stranded = is_stranded and all(each.holder != use.holder for each in conflict.rivals)
+        advice = ". Wait for that, or recreate this pod to have it placed again" if is_stranded else ""
+        return f"{use.device.name}{needs} is still held by {rivals}{advice}"
+
+    def _record(self, uid: str, holder: Holder | None) -> None:
+        before = self._uses.pop(uid, [])
+        self.holders.pop(uid, None)
+        for use in before:
+            self._occupancy.remove(use)
+        after = self._current_uses(holder) if holder else []
+        for use in after:
+            self._occupancy.add(use)
+        if holder:
+            self.holders[uid], self._uses[uid] = holder, after
+        if [each.device for each in before] != [each.device for each in after]:
+            concerns_dra = any(map(self._may_withdraw_others, (*before, *after)))
+            for listener in self.listeners[True] + (self.listeners[False] if concerns_dra else []):
+                listener()
+
+    def _may_withdraw_others(self, use: Use) -> bool:
+        if use.by_plugin or use.device.counters or not self._contested.isdisjoint(use.device.hardware):
+            return True
+        # Copies that share their hardware run short only if it also has holders under other names.
+        return any(not self._is_as_offered(each.device) for each in (use, *self._occupancy.on_hardware_of(use)))
+
+    def _is_as_offered(self, device: Device) -> bool:
+        return device.name in self.devices and device.hardware == self.devices[device.name].hardware
+
+    def _current_uses(self, holder: Holder) -> list[Use]:
+        """A holder has what it was given, and whatever else its device stands for by now."""
+        uses = []
+        for use, host_paths in zip(holder.uses, holder.host_paths, strict=True):
+            then, now = use.device, self.devices.get(use.device.name) if use.pool == self._node else None
+            if not use.by_plugin and has_rebooted(holder.boot_id, self._boot_id):
+                # Its nodes may be another device's by now. Only the device plugin API replays an old answer.
+                use = replace(use, device=now or Device(then.name, counters=then.counters, shared=then.shared))
+                now = None
+            elif now is None and not then.hardware and any(each.hardware for each in self.devices.values()):
+                # Its record is from before the driver named its hardware.
+                now = Device(then.name, hardware=self._hardware_behind(then, host_paths), shares_hardware=True)
+            if now is not None and now != then:
+                device = Device(
+                    then.name,
+                    shared=then.shared,
+                    counters=then.counters or now.counters,
+                    hardware=list(dict.fromkeys([*then.hardware, *now.hardware])),
+                    shares_hardware=now.shares_hardware,
+                )
+                use = replace(use, device=device)
+            uses.append(use)
+        return uses
+
+    def _hardware_behind(self, device: Device, host_paths: Sequence[str]) -> list[str]:
+        """What a container was given, and all else that a device which begins with one of those stands for."""
+        given = [*map(os.path.realpath, host_paths), str(device.attributes.get(_PCI_ADDRESS, ""))]
+        whole = {each.hardware[0]: each.hardware for each in self.devices.values() if each.hardware}
+        return [name for each in given if each for name in whole.get(each, [each])]
+
+
+def _holder_of(holding: PreparedClaim) -> Holder:
+    ordinary = [each for each in holding.held if not each.grant.admin]
+    return Holder(
+        holding.claim,
+        holding.boot_id,
+        [use_of(holding.claim, each.grant) for each in ordinary],
+        [tuple(_host_paths(each)) for each in ordinary],
+        [each.grant.device for each in holding.held if each.grant.admin],
+    )
+
+
+def _host_paths(held: PreparedDevice) -> Iterator[str]:
+    yield from (each.host_path or each.path for each in held.outcome.edits.device_nodes)
+    yield from (each.host_path for each in held.outcome.edits.mounts)

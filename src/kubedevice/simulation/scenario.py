@@ -1,0 +1,209 @@
+"""From manifests to a consistent little cluster and the pods to place on it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from kubedevice.manifests.findings import describe
+from kubedevice.manifests.loader import Manifest, Manifests
+from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.core import Namespace, Node, Pod, PodStatus, Toleration
+from kubedevice.model.meta import NamespacedName, Object, ObjectMeta
+from kubedevice.model.phrases import some
+from kubedevice.model.problems import ErrorType, InputError, Problem, invalid
+from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+from kubedevice.model.validation import admin_access_problems
+from kubedevice.model.workloads import Workload
+from kubedevice.scheduling.claims import MissingClaim, existing_claims
+from kubedevice.scheduling.nodes import assumed_node
+from kubedevice.simulation.caveats import NO_NODE_DECLARED, caveats
+from kubedevice.simulation.dumps import reserved, settle, with_identity
+from kubedevice.simulation.what_if import Cluster, WhatIf
+from kubedevice.simulation.workloads import Expander, TooManyPods, pinned
+
+DEFAULT_NODE = "node-1"
+
+T = TypeVar("T", bound=Object)
+
+
+@dataclass
+class Scenario:
+    nodes: list[Node]
+    slices: list[ResourceSlice]
+    classes: list[DeviceClass]
+    rules: list[DeviceTaintRule]
+    templates: dict[NamespacedName, ResourceClaimTemplate]
+    namespaces: list[Namespace] = field(default_factory=list)
+    claims: dict[NamespacedName, ResourceClaim] = field(default_factory=dict)
+    pods: list[Pod] = field(default_factory=list)
+    """In input order. Exactly those that are bound have a `node_name`, and their claims are reserved for them."""
+    early: set[NamespacedName] = field(default_factory=set)
+    """Pods that name their node and need no allocation. They would bypass the scheduler, so they go first."""
+    consumers: dict[NamespacedName, list[str]] = field(default_factory=dict)
+    """By claim, the pods that the input says it is reserved for, whether or not it has them."""
+    leaving: set[NamespacedName] = field(default_factory=set)
+    """Bound pods that are being deleted."""
+    warnings: list[str] = field(default_factory=list)
+
+    def turns(self) -> list[Pod]:
+        """The pods in the order in which they are placed."""
+        return sorted(self.pods, key=lambda pod: (not pod.spec.node_name, pod.key not in self.early))
+
+
+def build_scenario(manifests: Manifests, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None) -> Scenario:
+    """Raises InputError. `extra_nodes` exist even if nothing names them."""
+    manifests.raise_first_error()
+    objects = [manifest.object for manifest in manifests.items]
+    scenario = Scenario(
+        of_kind(Node, objects),
+        of_kind(ResourceSlice, objects),
+        of_kind(DeviceClass, objects),
+        of_kind(DeviceTaintRule, objects),
+        {template.key: template for template in of_kind(ResourceClaimTemplate, objects)},
+        warnings=describe(manifests.findings),
+    )
+    given, claims = of_kind(Pod, objects), of_kind(ResourceClaim, objects)
+    _check_uids(manifests.items)
+    assumed = _assume_nodes(scenario, given, extra_nodes)
+    _assume_namespaces(scenario, manifests.items)
+    if what_if:
+        before = Cluster(scenario.nodes, scenario.slices, given, claims)
+        scenario.nodes, scenario.slices, given, claims = what_if.applied_to(before, of_kind(Workload, objects))
+    scenario.leaving = {pod.key for pod in given if pod.metadata.deletion_timestamp}
+    scenario.consumers = {
+        claim.key: [each.name for each in claim.status.reserved_for] for claim in claims if claim.status.reserved_for
+    }
+    pods = [with_identity(pod) for pod in _expand(manifests.items, given, scenario.nodes)]
+    pods, scenario.claims = settle(pods, claims)
+    _sort_out_bound_pods(scenario, [pod for pod in pods if not pod.is_done])
+    scenario.warnings += caveats((pod.spec for pod in scenario.pods if not pod.spec.node_name), assumed)
+    return scenario
+
+
+def of_kind(kind: type[T], objects: Iterable[Object]) -> list[T]:
+    return [obj for obj in objects if isinstance(obj, kind)]
+
+
+def _check_uids(manifests: list[Manifest]) -> None:
+    """People make a pod by copying one from a dump. Claims know their pods by uid, and would mix the two up."""
+    owners: dict[str, Object] = {}
+    for manifest in manifests:
+        pod = manifest.object
+        if isinstance(pod, Pod) and (uid := pod.metadata.uid) and (first := owners.setdefault(uid, pod)) is not pod:
+            problem = invalid(
+                ("metadata", "uid"), uid, f"the pod {first.full_name} has it too; remove it from the copy"
+            )
+            raise InputError(describe([manifest.finding(problem)])[0])
+
+
+def _assume_nodes(scenario: Scenario, pods: list[Pod], extra: Sequence[str]) -> list[str]:
+    specs = [each.spec for each in scenario.slices]
+    named = {spec.node_name for spec in specs}
+    named |= {device.node_name for spec in specs if spec.per_device_node_selection for device in spec.devices}
+    named |= {pod.spec.node_name for pod in pods if pod.status.phase and not pod.is_done}
+    declared = {node.name for node in scenario.nodes}
+    missing = sorted(named - declared - {""}) if any(named) or declared or extra else [DEFAULT_NODE]
+    if unexpected := [name for name in missing if name not in extra]:
+        scenario.warnings.append(
+            f"{NO_NODE_DECLARED} for {some(unexpected)}: assuming unlimited CPU and memory, "
+            "and any labels that a pod selects"
+        )
+    assumed = sorted({*missing, *extra} - declared)
+    scenario.nodes += map(assumed_node, assumed)
+    return [name for name in assumed if name not in unexpected]
+
+
+def _assume_namespaces(scenario: Scenario, manifests: list[Manifest]) -> None:
+    declared = {each.object.name: each.object for each in manifests if isinstance(each.object, Namespace)}
+    missing = sorted({each.object.namespace for each in manifests} - declared.keys() - {""})
+    wants_admin = set()
+    for manifest in manifests:
+        obj = manifest.object
+        problems = admin_access_problems(
+            obj, declared[obj.namespace].metadata.labels if obj.namespace in declared else {}
+        )
+        # The label is checked on creation, so a stored object may outlive it.
+        if problems and obj.namespace in declared and not obj.metadata.resource_version:
+            raise InputError(describe([manifest.finding(problems[0])])[0])
+        if problems:
+            wants_admin.add(obj.namespace)
+    if unexpected := [name for name in missing if name != "default" or name in wants_admin]:
+        scenario.warnings.append(f"no Namespace is declared for {some(unexpected)}: assuming it allows admin access")
+    assumed = [Namespace(ObjectMeta(name=name, labels={ADMIN_ACCESS_LABEL: "true"})) for name in missing]
+    ending = [name for name, each in declared.items() if _is_terminating(each)]
+    if in_use := sorted({each.object.namespace for each in manifests if not each.object.metadata.uid} & set(ending)):
+        scenario.warnings.append(f"the namespace {some(in_use)} is being deleted: a real cluster would refuse new pods")
+    for name in ending:
+        declared[name] = Namespace(replace(declared[name].metadata, deletion_timestamp=""))
+    scenario.namespaces = [*declared.values(), *assumed]
+
+
+def _is_terminating(namespace: Namespace) -> bool:
+    return bool(namespace.metadata.deletion_timestamp) or namespace.status.get("phase") == "Terminating"
+
+
+def _expand(manifests: list[Manifest], given: list[Pod], nodes: list[Node]) -> list[Pod]:
+    workloads = of_kind(Workload, (manifest.object for manifest in manifests))
+    if not workloads:
+        return given
+    expander, pods, unlisted = Expander(workloads, given, nodes), [], {pod.key: pod for pod in given}
+    for manifest in manifests:
+        if isinstance(manifest.object, Pod) and manifest.object.key in unlisted:
+            pods.append(unlisted.pop(manifest.object.key))
+        elif isinstance(manifest.object, Workload):
+            try:
+                pods += expander.missing_pods(manifest.object)
+            except TooManyPods as error:
+                problem = Problem(manifest.object.pod_source[0], ErrorType.TOO_MANY, str(error))
+                raise InputError(describe([manifest.finding(problem)])[0]) from None
+    return [*unlisted.values(), *pods]
+
+
+def _sort_out_bound_pods(scenario: Scenario, pods: list[Pod]) -> None:
+    """A `nodeName` is a fact about a pod that came from a server with all its claims, and otherwise a request_spec."""
+    unallocated, incomplete, lost = [], [], []
+    nodes = {node.name for node in scenario.nodes}
+    for pod in pods:
+        claims = _allocated_claims(scenario, pod) if pod.spec.node_name else None
+        if claims is not None and pod.status.phase:
+            scenario.claims |= {claim.key: reserved(claim, pod) for claim in claims}
+            scenario.pods.append(pod)
+            continue
+        if pod.spec.node_name:
+            if claims is not None:
+                scenario.early.add(pod.key)
+            elif not pod.status.phase:
+                unallocated.append(pod.full_name)
+            else:
+                incomplete.append(pod.full_name)
+            if pod.spec.node_name not in nodes:
+                lost.append(f"{pod.spec.node_name} (for {pod.full_name})")
+            # `nodeName` bypasses cordons and NoSchedule taints.
+            tolerations = (*pod.spec.tolerations, Toleration(operator="Exists", effect="NoSchedule"))
+            pod = replace(
+                pod, spec=replace(pinned(pod.spec, pod.spec.node_name), node_name="", tolerations=tolerations)
+            )
+        scenario.pods.append(replace(pod, status=PodStatus(resource_claim_statuses=pod.status.resource_claim_statuses)))
+    if lost:
+        scenario.warnings.append(f"there is no node {some(lost)}")
+    if incomplete:
+        scenario.warnings.append(
+            f"{some(incomplete)}: bound, but with a claim that the input lacks or shows unallocated; "
+            "allocating it anew, perhaps to other devices than it really has"
+        )
+    if unallocated:
+        scenario.warnings.append(
+            f"{some(unallocated)}: on a real cluster `nodeName` bypasses the scheduler, so nothing would allocate "
+            "the claims; use a `nodeSelector`"
+        )
+
+
+def _allocated_claims(scenario: Scenario, pod: Pod) -> list[ResourceClaim] | None:
+    try:
+        claims = existing_claims(pod, scenario.claims, scenario.templates).values()
+    except MissingClaim:
+        return None
+    allocated = [claim for claim in claims if claim and claim.status.allocation]
+    return allocated if len(allocated) == len(claims) else None

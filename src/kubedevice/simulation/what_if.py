@@ -1,0 +1,141 @@
+"""The cluster with nodes added or taken away."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count, islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kubedevice.model.claims import ClaimStatus, ResourceClaim
+from kubedevice.model.core import HOSTNAME, Node, NodeSelector, Pod, PodSpec, PodStatus
+from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.problems import InputError, did_you_mean, quoted
+from kubedevice.model.slices import ResourceSlice, SliceDevice, SliceSpec
+from kubedevice.model.workloads import Workload
+from kubedevice.simulation.workloads import belongs_to_its_node, controller_of, id_of, pinned
+
+MAX_ADDED_NODES = 5000
+"""As many as the largest cluster that Kubernetes supports."""
+
+_PASSING_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler")
+
+
+class Cluster(NamedTuple):
+    nodes: list[Node]
+    slices: list[ResourceSlice]
+    pods: list[Pod]
+    claims: list[ResourceClaim]
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    add_nodes: Mapping[str, int] = field(default_factory=dict)
+    without: Sequence[str] = ()
+
+    def applied_to(self, cluster: Cluster, workloads: Sequence[Workload]) -> Cluster:
+        """Raises InputError. A node is cloned before it is taken away, so that it can be replaced."""
+        known = {node.name: node for node in cluster.nodes}
+        for name in (*self.add_nodes, *self.without):
+            if name not in known:
+                raise InputError(f"there is no node {quoted(name)}{did_you_mean(name, known)}")
+        if (
+            any(type(each) is not int or each < 0 for each in self.add_nodes.values())
+            or sum(self.add_nodes.values()) > MAX_ADDED_NODES
+        ):
+            raise InputError(f"the number of nodes to add must be whole, and from 0 to {MAX_ADDED_NODES}")
+        for name, number in self.add_nodes.items():
+            cluster = _with_clones(cluster, known[name], number, workloads)
+        return _without(cluster, set(self.without)) if self.without else cluster
+
+
+def _home(where: SliceSpec | SliceDevice) -> str:
+    """The one node that it is for, or nothing."""
+    if isinstance(where, SliceSpec) and where.per_device_node_selection:
+        homes = set(map(_home, where.devices))
+        return homes.pop() if len(homes) == 1 else ""
+    return where.node_name or _only_node_of(where.node_selector)
+
+
+def _only_node_of(selector: NodeSelector | None) -> str:
+    terms = selector.node_selector_terms if selector else ()
+    for each in (*terms[0].match_fields, *terms[0].match_expressions) if len(terms) == 1 else ():
+        if each.key in ("metadata.name", HOSTNAME) and each.operator == "In" and len(each.values) == 1:
+            return each.values[0]
+    return ""
+
+
+def _with_clones(cluster: Cluster, node: Node, number: int, workloads: Sequence[Workload]) -> Cluster:
+    taken = {each.name for each in cluster.nodes} | {each.spec.pool.name for each in cluster.slices}
+    names = (name for ordinal in count(1) if (name := f"{node.name[:230]}-copy-{ordinal}") not in taken)
+    own = [each for each in cluster.slices if _home(each.spec) == node.name]
+    # A DaemonSet in the input makes its own pods.
+    declared = set(map(id_of, workloads))
+    daemons = [
+        pod
+        for pod in cluster.pods
+        if pod.spec.node_name == node.name and belongs_to_its_node(pod) and controller_of(pod) not in declared
+    ]
+    nodes, slices, pods = cluster.nodes.copy(), cluster.slices.copy(), list[Pod]()
+    for name in islice(names, number):
+        nodes.append(_cloned_node(node, name))
+        slices += _cloned_slices(own, node.name, name)
+        pods += (_cloned_pod(pod, name) for pod in daemons if not pod.finished)
+    return Cluster(nodes, slices, pods + cluster.pods, cluster.claims)
+
+
+def _cloned_node(node: Node, name: str) -> Node:
+    """A new machine is not cordoned, and has none of the old one's troubles."""
+    taints = tuple(each for each in node.spec.taints if not each.key.startswith(_PASSING_TAINTS))
+    metadata = ObjectMeta(name, labels=node.metadata.labels | {HOSTNAME: name}, annotations=node.metadata.annotations)
+    return Node(metadata, replace(node.spec, unschedulable=False, taints=taints), node.status)
+
+
+def _cloned_slices(slices: list[ResourceSlice], old: str, new: str) -> Iterator[ResourceSlice]:
+    for each in slices:
+        spec = each.spec
+        pool_name = spec.pool.name.replace(old, new) if old in spec.pool.name else f"{new}/{spec.pool.name}"
+        siblings = sum((other.spec.driver, other.spec.pool) == (spec.driver, spec.pool) for other in slices)
+        pool = replace(spec.pool, name=pool_name, resource_slice_count=siblings)
+        devices = spec.devices
+        if spec.per_device_node_selection:
+            devices = tuple(replace(device, node_name="", node_selector=None) for device in devices)
+        moved = replace(spec, pool=pool, devices=devices, node_name=new, node_selector=None)
+        yield ResourceSlice(ObjectMeta(f"{new}-{each.name}"), replace(moved, per_device_node_selection=False))
+
+
+def _cloned_pod(pod: Pod, node_name: str) -> Pod:
+    spec: PodSpec = replace(pod.spec, node_name="", affinity=None)
+    name = f"{pod.metadata.generate_name or pod.name + '-'}{node_name}"
+    return Pod(ObjectMeta(name, namespace=pod.namespace, labels=pod.metadata.labels), pinned(spec, node_name))
+
+
+def _without(cluster: Cluster, gone: set[str]) -> Cluster:
+    slices = [_trimmed(each, gone) for each in cluster.slices if _home(each.spec) not in gone]
+    pods = [
+        _unbound(pod) if pod.spec.node_name in gone and not pod.finished else pod
+        for pod in cluster.pods
+        if not (pod.spec.node_name in gone and belongs_to_its_node(pod))
+    ]
+    displaced = {pod.key for pod in cluster.pods if pod.spec.node_name in gone}
+
+    def is_given_up(claim: ResourceClaim) -> bool:
+        users = [(claim.namespace, each.name) for each in claim.status.reserved_for]
+        allocation = claim.status.allocation
+        on_gone_node = allocation is not None and _only_node_of(allocation.node_selector) in gone
+        return on_gone_node or (bool(users) and displaced.issuperset(users))
+
+    claims = [replace(each, status=ClaimStatus()) if is_given_up(each) else each for each in cluster.claims]
+    return Cluster([node for node in cluster.nodes if node.name not in gone], slices, pods, claims)
+
+
+def _trimmed(source: ResourceSlice, gone: set[str]) -> ResourceSlice:
+    if not source.spec.per_device_node_selection:
+        return source
+    devices = tuple(each for each in source.spec.devices if _home(each) not in gone)
+    return replace(source, spec=replace(source.spec, devices=devices))
+
+
+def _unbound(pod: Pod) -> Pod:
+    status = PodStatus(resource_claim_statuses=pod.status.resource_claim_statuses)
+    return replace(pod, spec=replace(pod.spec, node_name=""), status=status)

@@ -1,0 +1,229 @@
+"""Edits to a pod's claims that might let it fit. None is offered until it has been tried."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from kubedevice import cel
+from kubedevice.allocator.explain import Miss, selectors, spelling
+from kubedevice.allocator.explain.funnel import Funnel, Stage, Survey
+from kubedevice.allocator.explain.selectors import Seen, one_line, parts_of
+from kubedevice.allocator.explain.shortfall import taint_text, untolerated_taints
+from kubedevice.allocator.explain.supply import offers_of
+from kubedevice.model.claims import MAX_RESULTS, CapacityRequirements, Constraint, DeviceClaim, RequestSpec
+from kubedevice.model.core import Taint, Toleration
+from kubedevice.model.phrases import counted, nearest, some
+from kubedevice.model.quantity import Quantity
+from kubedevice.model.slices import CelSelector, Selector
+from kubedevice.simulation.why.candidate import Candidate, Change, FixSequence
+
+_MOST_CLASSES = 8
+
+
+def toleration_of(taint: Taint) -> Toleration:
+    return Toleration(taint.key, "Equal" if taint.value else "Exists", taint.value, taint.effect)
+
+
+def claim_fixes(candidate: Candidate, miss: Miss, labels: Sequence[str]) -> Iterator[FixSequence]:
+    """The least drastic first."""
+    editors = _editors(candidate, miss, labels)
+    for sequences in (_RequestEditor.tolerations, _RequestEditor.capacities, _RequestEditor.counts):
+        yield from (sequence for editor in editors for sequence in sequences(editor) if sequence)
+    owners = [(index, each) for index, claim in enumerate(candidate.pending) for each in claim.constraints]
+    seen = miss.survey.devices(miss.survey.view.reachable)
+    for rule in miss.rules or sorted({rule for editor in editors for rule in editor.rules}):
+        yield _constraint_fixes(*owners[rule], seen)
+    yield from (sequence for editor in editors for sequence in editor.selectors())
+
+
+def other_classes(candidate: Candidate, miss: Miss, labels: Sequence[str]) -> Iterator[FixSequence]:
+    """Only for a class that has no device on the node."""
+    known = sorted(miss.survey.demand.inventory.classes)
+    for editor in _editors(candidate, miss, labels) if miss.code == "class" else ():
+        yield editor.classes(known)
+
+
+def request_removals(candidate: Candidate, miss: Miss, labels: Sequence[str]) -> Iterator[FixSequence]:
+    """Never of the only request: a pod without devices is no answer."""
+    survey = miss.survey
+    for need in reversed(miss.needs) if len(survey.funnels) > 1 else ():
+        index, alternatives = survey.demand.requests[need]
+        if index < len(candidate.pending):
+            edit = partial(_without_request, alternatives[0].request)
+            yield [Change(f"drop {survey.label(labels, need)}", partial(Candidate.with_claim, index=index, edit=edit))]
+
+
+def whole_claim_fixes(candidate: Candidate, index: int) -> Iterator[FixSequence]:
+    """For a claim on which the scheduler fails outright: over the limit, or `All` where it cannot be had."""
+    claim = candidate.pending[index]
+    yield from (_constraint_fixes(index, each, ()) for each in claim.constraints)
+    for name, request_spec in (each for request in claim.requests for each in request.alternatives()):
+        was = request_spec.count or "all"
+        yield [
+            Change(f"in request {name}, {text}", partial(Candidate.with_request, index=index, name=name, edit=edit))
+            for text, edit in _lower_counts(was, (request_spec.count or MAX_RESULTS + 1) - 1)
+        ]
+
+
+def _editors(candidate: Candidate, miss: Miss, labels: Sequence[str]) -> "list[_RequestEditor]":
+    survey = miss.survey
+    return [
+        _RequestEditor(survey, funnel, claim, survey.label(labels, need, option))
+        for need in miss.needs
+        if (claim := survey.demand.requests[need][0]) < len(candidate.pending)
+        for option, funnel in enumerate(survey.funnels[need])
+    ]
+
+
+def _lower_counts(was: int | str, most: int) -> Iterator[tuple[str, Callable[[RequestSpec], RequestSpec]]]:
+    for count in range(min(most, MAX_RESULTS), 0, -1):
+        yield (
+            f"ask for {counted(count, 'device')}, not {was}",
+            partial(replace, allocation_mode="ExactCount", count=count),
+        )
+
+
+def _constraint_fixes(index: int, constraint: Constraint, seen: Seen) -> FixSequence:
+    attribute = constraint.match_attribute or constraint.distinct_attribute
+    what = f"the constraint on {attribute}" + (f" for {some(constraint.requests)}" if constraint.requests else "")
+    steps: list[tuple[str, Constraint | None]] = [(f"drop {what}", None)]
+    if meant := spelling.correction(selectors.read_of("attributes", attribute), seen):
+        name, field = (
+            f"{meant.domain}/{meant.identifier}",
+            "match_attribute" if constraint.match_attribute else "distinct_attribute",
+        )
+        steps.insert(0, (f"put {what} on {name}", replace(constraint, **{field: name})))
+    return [
+        Change(text, partial(Candidate.with_claim, index=index, edit=partial(_with_constraint, constraint, new)))
+        for text, new in steps
+    ]
+
+
+def _with_constraint(old: Constraint, new: Constraint | None, claim: DeviceClaim) -> DeviceClaim:
+    return replace(claim, constraints=tuple(filter(None, (new if each == old else each for each in claim.constraints))))
+
+
+def _without_request(name: str, claim: DeviceClaim) -> DeviceClaim:
+    return replace(claim, requests=tuple(each for each in claim.requests if each.name != name))
+
+
+def _with_part(old: str, new: str, request_spec: RequestSpec) -> RequestSpec:
+    """Replaces one operand of a selector's `&&`, or drops it."""
+    rewritten = (
+        [new if part == old else part for part in parts_of(each.cel.expression)] for each in request_spec.selectors
+    )
+    joined = (" && ".join(filter(None, parts)) for parts in rewritten)
+    return replace(request_spec, selectors=tuple(Selector(CelSelector(each)) for each in joined if each))
+
+
+def _with_capacity(name: str, instead: dict[str, Quantity], request_spec: RequestSpec) -> RequestSpec:
+    others = {
+        key: value
+        for key, value in (request_spec.capacity.requests if request_spec.capacity else {}).items()
+        if key != name
+    }
+    return replace(request_spec, capacity=CapacityRequirements(others | instead))
+
+
+class _RequestEditor:
+    def __init__(self, survey: Survey, funnel: Funnel, claim: int, label: str) -> None:
+        self._survey, self._funnel, self._claim, self._label = survey, funnel, claim, label
+        self._alternative = funnel.alternative
+        self.rules = funnel.alternative.rules
+
+    def _change(self, text: str, edit: Callable[[RequestSpec], RequestSpec]) -> Change:
+        apply = partial(Candidate.with_request, index=self._claim, name=self._alternative.name, edit=edit)
+        return Change(f"in {self._label}, {text}", apply)
+
+    def _of_class(self) -> int:
+        return next(step.before for step in self._funnel.steps if step.stage > Stage.CLASS)
+
+    def tolerations(self) -> Iterator[FixSequence]:
+        for taint in untolerated_taints(self._survey.view, self._alternative, self._of_class()):
+
+            def edit(request_spec: RequestSpec, added: Toleration = toleration_of(taint)) -> RequestSpec:  # noqa: B008
+                return replace(request_spec, tolerations=(*request_spec.tolerations, added))
+
+            yield [self._change(f"tolerate the taint {taint_text(taint)}", edit)]
+
+    def selectors(self) -> Iterator[FixSequence]:
+        for selector in self._alternative.request_spec.selectors:
+            yield from _respellings(selector.cel.expression, self._survey.devices(self._of_class()))
+        for step in (each for each in self._funnel.steps if each.stage is Stage.SELECTOR):
+            part, seen = step.subject, self._survey.devices(step.before or self._of_class())
+            name = ", ".join(read.identifier or read.field for read in selectors.single_reads(part))
+            sequence = [
+                self._change(f"change the condition on {name} to `{one_line(each)}`", partial(_with_part, part, each))
+                for each in selectors.nearer_conditions(part, seen)
+            ]
+            yield [*sequence, self._change(f"drop `{one_line(part)}`", partial(_with_part, part, ""))]
+
+    def capacities(self) -> Iterator[FixSequence]:
+        devices = self._of_class()
+        seen = self._survey.devices(devices)
+        for name, wanted in self._alternative.capacity.items():
+            lower = sorted(
+                {each for each in offers_of(self._survey.view, devices, name) if each < wanted}, reverse=True
+            )
+            steps = [(f"ask for {each} of {name}, not {wanted}", {name: each}) for each in lower[:8]]
+            if seen and (meant := spelling.correction(selectors.read_of("capacity", name, seen[0][0]), seen)):
+                key = f"{meant.domain}/{meant.identifier}".removeprefix(f"{seen[0][0]}/")
+                steps.append((f"ask for {key}, not {name}", {key: wanted}))
+            steps.append((f"do not ask for {name}", {}))
+            yield [self._change(text, partial(_with_capacity, name, instead)) for text, instead in steps]
+
+    def counts(self) -> Iterator[FixSequence]:
+        was: int | str = "all" if self._alternative.wants_all else self._funnel.wanted
+        yield [self._change(*each) for each in _lower_counts(was, self._funnel.wanted - 1)]
+
+    def classes(self, known: Sequence[str]) -> FixSequence:
+        own = self._alternative.device_class.name
+        others = sorted((each for each in known if each != own), key=lambda each: nearest(own, [each]) is None)
+        return [
+            self._change(f"use the device class {each}", partial(replace, device_class_name=each))
+            for each in others[:_MOST_CLASSES]
+        ]
+
+
+def class_changes(missing: str, known: Sequence[str]) -> FixSequence:
+    """The nearest name, or else any of a few."""
+
+    def use(name: str, request_spec: RequestSpec) -> RequestSpec:
+        return (
+            replace(request_spec, device_class_name=name) if request_spec.device_class_name == missing else request_spec
+        )
+
+    close = nearest(missing, known)
+    return [
+        Change(f"use the device class {name}", partial(Candidate.with_every_request, edit=partial(use, name)))
+        for name in ([close] if close else known[:_MOST_CLASSES])
+    ]
+
+
+def selector_repairs(expression: str, seen: Seen) -> list[FixSequence]:
+    """For a selector that fails on some devices: its names corrected, or else a guard."""
+    if corrections := list(_respellings(expression, seen)):
+        return corrections
+    guard = selectors.guard_for(expression, seen)
+    guarded = {expression: f"{guard} && ({expression}\n)"}
+    return [[_rewriting(f"begin the selector with `{guard} &&`", lambda old: guarded.get(old, old))]] if guard else []
+
+
+def _respellings(expression: str, seen: Seen) -> Iterator[FixSequence]:
+    for read, meant in spelling.misspelt(expression, seen):
+
+        def respell(old: str, read: cel.Read = read, meant: cel.Read = meant) -> str:
+            return spelling.respelt(old, read, meant) if read in selectors.single_reads(old) else old
+
+        yield [_rewriting(f"read `{selectors.path_of(meant)}` in place of `{selectors.path_of(read)}`", respell)]
+
+
+def _rewriting(text: str, rewrite: Callable[[str], str]) -> Change:
+    def edit(request_spec: RequestSpec) -> RequestSpec:
+        return replace(
+            request_spec,
+            selectors=tuple(Selector(CelSelector(rewrite(s.cel.expression))) for s in request_spec.selectors),
+        )
+
+    return Change(text, partial(Candidate.with_every_request, edit=edit))

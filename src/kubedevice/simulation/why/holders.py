@@ -1,0 +1,57 @@
+"""Who holds what a pod wants."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import cast
+
+from kubedevice.allocator.explain import Miss
+from kubedevice.allocator.problem import members
+from kubedevice.model.meta import NamespacedName
+from kubedevice.model.phrases import some
+from kubedevice.simulation.planning import Planner
+from kubedevice.simulation.why.amounts import amount_of
+from kubedevice.simulation.why.candidate import Candidate, Change
+from kubedevice.simulation.why.obstacles import NodeMiss
+
+Holder = tuple[str, Change]
+"""Who holds what, and the change that makes them let go."""
+
+
+def holders_of(planner: Planner, candidate: Candidate, miss: NodeMiss) -> dict[str, list[Holder]]:
+    """By resource. Those of devices are under the empty name."""
+    found = {"": list(_device_holders(planner, candidate, miss.devices))} if miss.devices else {}
+    return found | {
+        each.resource: list(_resource_holders(planner, miss.name, each.resource))
+        for each in miss.refusals
+        if each.resource
+    }
+
+
+def _device_holders(planner: Planner, candidate: Candidate, miss: Miss) -> Iterator[Holder]:
+    """Those that hold most come first."""
+    view, own = miss.survey.view, {claim.key for claim in candidate.claims}
+    held: dict[NamespacedName, list[str]] = {}
+    for pool, device in map(view.device, members(miss.survey.in_the_way(miss.needs))):
+        for key in cast(list[NamespacedName], pool.uses[device.name].holders):
+            held.setdefault(key, []).append(device.name)
+    for key in sorted(held.keys() - own - candidate.released, key=lambda key: (-len(held[key]), key)):
+        claim = planner.claims[key]
+        names = [each.name for each in claim.status.reserved_for] or planner.scenario.consumers.get(key, [])
+        users = [name + ", terminating" * ((claim.namespace, name) in planner.scenario.leaving) for name in names]
+        pods_text = f"{'pods' if len(names) > 1 else 'pod'} {some(users)}" if names else "no pod"
+        who = f"claim {claim.full_name} ({pods_text})"
+        pods = frozenset((claim.namespace, name) for name in names)
+        yield f"{who} holds {some(held[key])}", Change(f"release {who}", partial(_letting_go, frozenset([key]), pods))
+
+
+def _resource_holders(planner: Planner, node_name: str, resource: str) -> Iterator[Holder]:
+    residents = planner.snapshot.residents[node_name]
+    for key in sorted(residents, key=lambda key: (-residents[key].get(resource, 0), key)):
+        if amount := residents[key].get(resource):
+            name = "/".join(key) + " (terminating)" * (key in planner.scenario.leaving)
+            change = Change(f"delete pod {name}", partial(_letting_go, frozenset(), frozenset([key])))
+            yield f"pod {name} holds {amount_of(resource, amount)}", change
+
+
+def _letting_go(claims: frozenset[NamespacedName], pods: frozenset[NamespacedName], candidate: Candidate) -> Candidate:
+    return candidate._replace(released=candidate.released | claims, evicted=candidate.evicted | pods)

@@ -1,0 +1,147 @@
+"""Expands Deployments, Jobs and their like into the pods that their controllers would make."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+from msgspec.structs import replace
+
+from kubedevice.model.core import Affinity, Node, NodeAffinity, NodeSelector, NodeSelectorTerm, Pod, PodSpec, Toleration
+from kubedevice.model.meta import Object, ObjectMeta
+from kubedevice.model.selectors import only_node
+from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, Workload
+from kubedevice.scheduling.nodes import repels, required_affinity
+
+MAX_PODS = 150_000
+"""As many as the largest cluster that Kubernetes supports."""
+
+_DAEMON_TOLERATIONS = tuple(
+    Toleration(f"node.kubernetes.io/{condition}", "Exists", effect=effect)
+    for effect, conditions in (
+        ("NoExecute", ("not-ready", "unreachable")),
+        ("NoSchedule", ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")),
+    )
+    for condition in conditions
+)
+
+_Id = tuple[str, str, str]
+"""Kind, namespace and name."""
+
+
+class TooManyPods(ValueError):
+    pass
+
+
+def pinned(spec: PodSpec, node_name: str) -> PodSpec:
+    """The pod, allowed on that node only."""
+    pin = only_node(node_name).node_selector_terms[0].match_fields
+    required = required_affinity(spec)
+    terms = required.node_selector_terms if required else (NodeSelectorTerm(),)
+    selector = NodeSelector(tuple(replace(term, match_fields=pin + term.match_fields) for term in terms))
+    return replace(spec, affinity=replace(spec.affinity or Affinity(), node_affinity=NodeAffinity(selector)))
+
+
+class Expander:
+    def __init__(self, workloads: Sequence[Workload], pods: Sequence[Pod], nodes: Sequence[Node]) -> None:
+        self._nodes = sorted(nodes, key=lambda node: node.name)
+        self._taken = {pod.key for pod in pods}
+        self._room = MAX_PODS
+        self._workloads = {id_of(each): each for each in workloads}
+        self._pods: dict[_Id, list[Pod]] = defaultdict(list)
+        for pod in pods:
+            if not pod.finished and not pod.metadata.deletion_timestamp and (owner := self.workload_of(pod)):
+                self._pods[owner].append(pod)
+        self._running_crons = {controller_of(job) for job in workloads if isinstance(job, Job) and not _ended(job)}
+
+    def workload_of(self, pod: Pod) -> _Id | None:
+        """Its kind, namespace and name. It need not be in the input."""
+        owner = controller_of(pod)
+        if owner is None:
+            # As an earlier expansion would have named and labelled it.
+            stem, _, ordinal = pod.name.rpartition("-")
+            namesakes = (self._workloads.get((kind, pod.namespace, stem)) for kind in _KINDS if ordinal.isdigit())
+            return next((id_of(each) for each in namesakes if each and _has_template_labels(pod, each)), None)
+        kind, namespace, name = owner
+        parent = _PARENTS.get(kind)
+        if parent and owner not in self._workloads:
+            # A dump may hold a Deployment and its pods without the ReplicaSet between them, whose name extends its own.
+            return parent, namespace, name.rpartition("-")[0]
+        if kind == "ReplicaSet" and (deployment := controller_of(self._workloads[owner])) in self._workloads:
+            return deployment
+        return owner
+
+    def missing_pods(self, workload: Workload) -> list[Pod]:
+        """Raises TooManyPods."""
+        template = workload.pod_source[1].template
+        specs = self._daemon_specs(workload) if isinstance(workload, DaemonSet) else None
+        missing = len(specs) if specs is not None else max(0, self._wanted(workload) - len(self._pods[id_of(workload)]))
+        self._room -= missing
+        if self._room < 0:
+            raise TooManyPods(f"the workloads expand to more than the limit of {MAX_PODS} pods")
+        metadata = ObjectMeta(namespace=workload.namespace, labels=template.metadata.labels)
+        return [
+            Pod(replace(metadata, name=name), spec)
+            for spec, name in zip(specs or [template.spec] * missing, self._free_names(workload), strict=False)
+        ]
+
+    def _free_names(self, workload: Workload) -> Iterator[str]:
+        for ordinal in count():
+            if (key := (workload.namespace, f"{workload.name}-{ordinal}")) not in self._taken:
+                self._taken.add(key)
+                yield key[1]
+
+    def _wanted(self, workload: Workload) -> int:
+        spec, parent = workload.pod_source[1], self._workloads.get(controller_of(workload) or ("", "", ""))
+        if workload.metadata.deletion_timestamp or (
+            isinstance(workload, ReplicaSet) and isinstance(parent, Deployment)
+        ):
+            return 0
+        if not isinstance(workload, Job | CronJob):
+            return spec.replicas
+        # In a manifest, `suspend` is how a job is handed to a queue, and the question is still whether it fits.
+        paused = workload.spec.suspend and workload.metadata.resource_version
+        if paused or _ended(workload) or id_of(workload) in self._running_crons:
+            return 0
+        if spec.completions is None:
+            return 0 if workload.status.succeeded else spec.parallelism
+        return min(spec.parallelism, spec.completions - workload.status.succeeded)
+
+    def _daemon_specs(self, workload: DaemonSet) -> list[PodSpec]:
+        spec = workload.spec.template.spec
+        spec = replace(spec, tolerations=spec.tolerations + _DAEMON_TOLERATIONS)
+        covered = {pod.spec.node_name or _pin_of(pod.spec) for pod in self._pods[id_of(workload)]}
+        return [pinned(spec, node.name) for node in self._nodes if node.name not in covered and not repels(node, spec)]
+
+
+_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "CronJob")
+_PARENTS = {"ReplicaSet": "Deployment", "Job": "CronJob"}
+
+
+def id_of(obj: Object) -> _Id:
+    return type(obj).__name__, obj.namespace, obj.name
+
+
+def controller_of(obj: Object) -> _Id | None:
+    owners = sorted(obj.metadata.owner_references, key=lambda owner: not owner.controller)
+    return (owners[0].kind, obj.namespace, owners[0].name) if owners else None
+
+
+def _has_template_labels(pod: Pod, workload: Workload) -> bool:
+    labels = workload.pod_source[1].template.metadata.labels
+    return bool(labels) and labels.items() <= pod.metadata.labels.items()
+
+
+def _ended(job: Workload) -> bool:
+    return any(each.type in ("Complete", "Failed") and each.status == "True" for each in job.status.conditions)
+
+
+def _pin_of(spec: PodSpec) -> str:
+    required = required_affinity(spec)
+    fields = required.node_selector_terms[0].match_fields if required else ()
+    return fields[0].values[0] if fields else ""
+
+
+def belongs_to_its_node(pod: Pod) -> bool:
+    """A DaemonSet's pod or a static one, which comes and goes with the node."""
+    owner = controller_of(pod)
+    return owner is not None and owner[0] in ("DaemonSet", "Node")

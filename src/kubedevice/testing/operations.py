@@ -1,0 +1,221 @@
+"""What a test can do to its cluster. All of it runs on the cluster's own event loop."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from itertools import count
+from typing import Any, get_args
+
+from kubedevice.cluster import restarts
+from kubedevice.cluster.embedded import Cluster, Options
+from kubedevice.cluster.runners.base import Api, Runner
+from kubedevice.cluster.runners.command import DriverCommand
+from kubedevice.cluster.runners.in_process import InProcess
+from kubedevice.cluster.session import lasting_cluster, tending
+from kubedevice.controllers.scheduler.scheduler import refusal_of
+from kubedevice.drivers.loading import load_driver
+from kubedevice.kube import NoResourceMatch, NotFound
+from kubedevice.manifests.sources import Source
+from kubedevice.model.codec import encode
+from kubedevice.model.core import Pod
+from kubedevice.model.kinds import KINDS
+from kubedevice.model.problems import InputError, did_you_mean
+from kubedevice.model.releases import HEALTH_STATUS
+from kubedevice.sdk.api.devices import Health
+from kubedevice.sdk.api.driver import Driver
+from kubedevice.testing.applying import Applier, pod_asking_for
+from kubedevice.testing.results import Container, PodFailed, RunningPod
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.01
+_STATUS_SECONDS = 2.0
+_REFUSAL_SECONDS = 1.0
+"""How long a pod must stay refused or failed before we believe it: a slice or a freed device may be on its way."""
+
+
+class Operations:
+    def __init__(self, cluster: Cluster, node_names: list[str], stack: AsyncExitStack, shows_health: bool) -> None:
+        self._cluster, self._node_names, self._stack = cluster, node_names, stack
+        self._numbers, self._applier, self._shows_health = count(1), Applier(cluster.client), shows_health
+        self.kubeconfig = cluster.kubeconfig
+
+    @staticmethod
+    @asynccontextmanager
+    async def running(nodes: int, options: Options) -> "AsyncIterator[Operations]":
+        names = [f"node-{number}" for number in range(1, nodes + 1)]
+        async with (
+            AsyncExitStack() as stack,
+            lasting_cluster((), names, options, log.warning) as cluster,
+            tending(cluster),
+        ):
+            for name in names:
+                await cluster.nodes.driver_kubelet(name)
+            yield Operations(cluster, names, stack, options.configuration.is_on(HEALTH_STATUS.name))
+
+    async def add_driver(
+        self, driver: Driver | Callable[[], Driver] | str | os.PathLike[str], api: Api = "dra"
+    ) -> None:
+        """A class or function is called for each node and restart. An instance is for one node, and lives on."""
+        if api not in get_args(Api):
+            raise ValueError(f"api must be one of {', '.join(get_args(Api))}, not {api!r}")
+        if isinstance(driver, Driver) and len(self._node_names) > 1:
+            raise ValueError("each node needs a driver of its own: pass the class, or a function that makes one")
+
+        def make() -> Driver:
+            if isinstance(driver, str | os.PathLike):
+                return load_driver(os.fspath(driver), {})
+            return driver if isinstance(driver, Driver) else driver()
+
+        await self._add(InProcess(str(driver), make), api)
+
+    async def add_command(self, command: str) -> None:
+        """A driver in any language, as for `--driver-command`."""
+        await self._add(self._stack.enter_context(DriverCommand(command)), "dra")
+
+    async def _add(self, runner: Runner, api: Api) -> None:
+        async with self._cluster.nodes.changing:
+            await self._cluster.start_drivers([runner], self._node_names, api)
+
+    async def apply(self, *sources: Source) -> None:
+        """Creates or replaces objects: from files, directories, manifests as dicts, or YAML text."""
+        self._cluster.nodes.note_devices(await self._applier.apply(sources), ())
+
+    async def run_pod(
+        self, device_class: str = "", *, count: int = 1, selector: str = "", config: Mapping[str, Any] | None = None
+    ) -> RunningPod:
+        """Starts a pod whose container `main` claims devices, by default of the first driver's class."""
+        if not (runners := [*self._cluster.supervisor.runners]):
+            raise ValueError("add a driver first")
+        plugins = sorted(self._cluster.nodes.kubelets[self._node_names[0]].plugin_names())
+        if plugins and all("/" in each for each in plugins):
+            raise ValueError(
+                f"run_pod makes a claim, but no driver serves DRA: apply a pod with a limit on {plugins[0]}"
+            )
+        runner = next((each for each in runners if device_class in (*each.classes, each.name.lower())), runners[0])
+        name, default = f"pod-{next(self._numbers)}", next(iter(runner.classes), runner.name.lower())
+        await self.apply(*pod_asking_for(name, device_class or default, count, selector, runner.name, config))
+        try:
+            return await self.wait_for_pod(name)
+        except PodFailed:
+            await self.delete_pod(name)
+            raise
+
+    async def wait_for_pod(self, name: str, namespace: str = "default", timeout: float = 30) -> RunningPod:
+        """Until its containers would run. Raises PodFailed as soon as it is plain that they will not."""
+        started, trouble, since = time.monotonic(), "", 0.0
+        while True:
+            state = await self._state_of(name, namespace)
+            if isinstance(state, RunningPod):
+                return state
+            trouble, since = (trouble, since) if state == trouble else (state, time.monotonic())
+            if (trouble and time.monotonic() - since > _REFUSAL_SECONDS) or time.monotonic() - started > timeout:
+                raise PodFailed(f"the pod {namespace}/{name} {trouble or f'has not started within {timeout:g} s'}")
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _state_of(self, name: str, namespace: str) -> RunningPod | str:
+        cache = self._cluster.cache
+        if (pod := cache.pods.objects.get((namespace, name))) is None:
+            return "does not exist"
+        if not pod.spec.node_name:
+            return f"is not scheduled: {refusal.message}" if (refusal := refusal_of(pod)) else ""
+        kubelet = self._cluster.nodes.kubelets.get(pod.spec.node_name)
+        if not kubelet:
+            return ""
+        if not (start := kubelet.containers(pod.metadata.uid)):
+            with suppress(TimeoutError):
+                error = (await asyncio.wait_for(kubelet.started(pod.metadata.uid), _POLL_SECONDS)).error
+                return error and f"cannot start: {error}"
+            return ""
+        claims = (
+            cache.claims.objects.get((namespace, pod.claim_name(each) or "")) for each in pod.spec.resource_claims
+        )
+        results = [each.status.allocation.devices.results for each in claims if each and each.status.allocation]
+        if len(results) < len(pod.spec.resource_claims) or pod.status.phase != "Running":
+            return ""
+        return RunningPod(
+            name=name,
+            namespace=namespace,
+            node=pod.spec.node_name,
+            devices=tuple(each.device for group in results for each in group),
+            containers={each.name: Container.of(each) for each in start.containers},
+        )
+
+    async def delete_pod(self, name: str, namespace: str = "default") -> None:
+        """Returns when its claims are unprepared. Raises PodFailed if they cannot be."""
+        client = self._cluster.client
+        pod = await client.get(Pod, name, namespace)
+        await client.delete(Pod, name, namespace)
+        kubelet = self._cluster.nodes.kubelets.get(pod.spec.node_name)
+        if kubelet and (error := await kubelet.stopped(pod.metadata.uid)):
+            raise PodFailed(f"the pod {namespace}/{name} cannot stop: {error}")
+        pods = self._cluster.cache.pods
+        await pods.until(lambda: pod.key not in pods.objects)
+
+    async def get(self, kind: str, name: str, namespace: str = "default") -> dict[str, Any] | None:
+        """As JSON, or None if there is none. Of pods and nodes, the fields that bear on devices."""
+        known = {each.name: each for each in KINDS}
+        if kind not in known:
+            raise InputError(f"there is no kind {kind!r}{did_you_mean(kind, known)}")
+        with suppress(NotFound, NoResourceMatch):
+            return encode(await self._cluster.client.get(known[kind].type, name, namespace))
+        return None
+
+    async def devices(self, node: str = "node-1") -> list[str]:
+        """The names of those in the node's slices."""
+        if not await self.get("Node", node):
+            raise ValueError(f"there is no node {node!r}")
+        await self._cluster.catch_up(node)
+        slices = sorted(self._cluster.cache.slices.objects.values(), key=lambda each: each.name)
+        return [device.name for each in slices if each.spec.node_name == node for device in each.spec.devices]
+
+    async def restart_drivers(self) -> None:
+        async with self._cluster.nodes.changing:
+            await self._cluster.supervisor.stop()
+            await self._cluster.supervisor.start_again()
+
+    async def restart_kubelet(self) -> None:
+        """Pods keep running. As a real one does, it deletes its node's slices, which drivers must publish again."""
+        async with self._cluster.nodes.changing:
+            await restarts.restart_kubelets(self._cluster, self._node_names)
+
+    async def reboot(self) -> None:
+        """Drivers and kubelets start afresh, with a new boot id and no CDI files, and the pods start again."""
+        async with self._cluster.nodes.changing:
+            await restarts.reboot(self._cluster, self._node_names)
+
+    async def break_device(self, name: str, message: str = "broken by the test", node: str = "node-1") -> None:
+        """As if `health` had said so. Returns when the scheduler knows, and the status of a pod that holds it."""
+        await self._impose(name, Health("unhealthy", message), node)
+
+    async def repair_device(self, name: str, node: str = "node-1") -> None:
+        """With no hold-down."""
+        await self._impose(name, None, node)
+
+    async def _impose(self, name: str, health: Health | None, node: str) -> None:
+        cores = (
+            core for each in self._cluster.supervisor.runners if isinstance(each, InProcess) for core in each.cores
+        )
+        core = next((each for each in cores if each.node_name == node and name in each.inventory.offers), None)
+        if core is None:
+            raise ValueError(f"no Python driver has the device {name!r} on {node}")
+        pods, before = self._cluster.cache.pods, {}
+        for pod in [each for each in pods.objects.values() if each.spec.node_name == node and self._shows_health]:
+            if isinstance(state := await self._state_of(pod.name, pod.namespace), RunningPod) and name in state.devices:
+                before[pod.key] = _unhealthy_count(pod)
+
+        def is_shown() -> bool:
+            return all(key not in pods.objects or _unhealthy_count(pods.objects[key]) != before[key] for key in before)
+
+        await restarts.after_change(self._cluster, node, core.health.impose(name, health), core.settings.serves_dra)
+        with suppress(TimeoutError):  # it may have been so already
+            async with asyncio.timeout(_STATUS_SECONDS):
+                await pods.until(is_shown)
+
+
+def _unhealthy_count(pod: Pod) -> int:
+    groups = (group for each in pod.status.container_statuses for group in each.allocated_resources_status)
+    return sum(each.health == "Unhealthy" for group in groups for each in group.resources)

@@ -1,0 +1,156 @@
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from kubedevice.cli import kubedevice
+from kubedevice.cli.render.usage import MOST_LINES, map_lines, table_lines
+from kubedevice.usage.devices import DeviceUse, Holder, State
+from tests.support.command import EXAMPLES
+from tests.support.manifests import as_json, device, device_class, gpus, pod, resource_slice, running, template, wish
+from tests.usage.samples import HOSTILE
+
+FLEET = ("-f", str(EXAMPLES / "fleet.yaml"))
+
+
+def run(*arguments, objects=None):
+    stdin, more = (as_json(objects), ("-f", "-")) if objects else (None, ())
+    return CliRunner().invoke(kubedevice, [*arguments, *more], stdin, standalone_mode=False)
+
+
+def page_data(done):
+    return json.loads(re.search('type="application/json">(.*?)</script>', done.stdout)[1])
+
+
+def marks(data):
+    return {name: [data["marks"][each[1]][0] for each in devices] for name, devices in data["places"]}
+
+
+def test_json_and_yaml():
+    document = json.loads(run("usage", *FLEET, "--node", "*-2", "--state", "tainted", "-o", "json").stdout)
+    taint = {"key": "example.com/hot", "effect": "NoSchedule", "source": "the DeviceTaintRule replace-fan"}
+    assert document["devices"] == [
+        {
+            "node": "train-2",
+            "name": "gpu-1",
+            "state": "tainted",
+            "holders": [{"namespace": "default", "pods": ["fine-tune"], "claim": "tuning"}],
+            "taints": [taint],
+            "driver": "gpu.example.com",
+            "pool": "train-2",
+            "attributes": {"model": "large"},
+            "capacity": {"memory": "80Gi"},
+        }
+    ]
+    totals = yaml.safe_load(run("usage", *FLEET, "-o", "yaml").stdout)["totals"]
+    assert totals == {"free": 32, "held": 1, "partly-held": 0, "blocked": 0, "tainted": 3, "unknown": 0}
+
+
+def test_a_pipe_gets_the_table_with_the_faults_of_reports():
+    shown = run("usage", *FLEET, "-f", str(EXAMPLES / "npu-reports.yaml")).stdout
+    assert re.search(r"train-2 +gpu.example.com +gpu-0 +held +default/tuning +default/fine-tune +-\n", shown)
+    assert re.search(r"npu-1 .* tainted .* from the fault SeparateNPU", shown)
+
+
+def test_a_terminal_gets_the_map_and_no_colour_if_it_says_so():
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "kubedevice", "usage", *FLEET, "--node", "train-2"]
+    subprocess.run(command, stdout=theirs, env=os.environ | {"NO_COLOR": "1"}, check=True)
+    os.close(theirs)
+    with open(ours, "rb", buffering=0) as terminal:
+        shown = terminal.read(4096).decode()
+    assert shown.startswith("train-2  6/8 free  #!......")
+    assert "default/fine-tune" in shown
+
+
+def test_the_map_of_a_large_cluster_fits_a_screen_and_leads_with_faults():
+    def counted(node, state, count):
+        return DeviceUse(f"{'long-' * 20}{node}", "", state, (), (), resource="a/b", count=count)
+
+    devices = [counted(i, state, 1 + i % n) for i in range(5000) for state, n in ((State.HELD, 7), (State.FREE, 900))]
+    devices += counted("sick", State.FREE, 10**9), counted("sick", State.TAINTED, 1)
+    lines = [re.sub("\x1b.*?m", "", each) for each in map_lines(devices, 80)]
+    assert len(lines) <= MOST_LINES + 4
+    assert max(map(len, lines)) <= 80
+    assert re.search(r"sick .* free  x\.+$", lines[0])
+    assert lines[MOST_LINES].startswith("the other 4961 together")
+
+
+def test_names_stay_text_on_a_terminal():
+    devices = [DeviceUse(HOSTILE, HOSTILE, State.FREE, (Holder(HOSTILE, (HOSTILE,), HOSTILE),), (), HOSTILE)]
+    assert all(line.isprintable() for line in (*table_lines(devices), *map_lines(devices, 400)))
+
+
+def test_names_cannot_leave_the_pages_data():
+    done = run("usage", "-o", "html", objects=[resource_slice([device("gpu-0", {"model": HOSTILE[:60]})])])
+    assert "<img" not in done.stdout
+    assert page_data(done)["facts"][-1][2].startswith("</script><img")
+
+
+def test_the_page_of_a_plan_is_the_state_after_it():
+    before, after = run("usage", *FLEET, "-o", "html"), run("plan", *FLEET, "-o", "html")
+    assert (before.return_value, after.return_value) == (0, 1)
+    assert marks(page_data(before))["serve-1"] == ["free"] * 4
+    assert marks(page_data(after))["serve-1"] == ["blocked", "held", "free", "partly-held"]
+    assert marks(page_data(after))["older-1"] == ["held", "tainted", "free"]
+    assert [(each["verdict"], len(each["pods"])) for each in page_data(before)["pending"]] == [
+        ("does-not-fit", 1),
+        ("fits", 5),
+    ]
+    [stuck] = page_data(after)["pending"]
+    assert stuck["pods"] == ["default/pretrain-3"]
+    assert stuck["reasons"][0]["fixes"]
+
+
+def test_the_page_follows_what_if():
+    objects = [resource_slice(gpus(1)), device_class(), template("t", wish()), running("idle")]
+    objects += (pod(name, templates=["t"]) for name in "pq")
+    data = page_data(run("plan", "--add-nodes", "node-1=1", "-o", "html", objects=objects))
+    assert (marks(data), data["pending"]) == ({"node-1": ["held"], "node-1-copy-1": ["held"]}, [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (["usage", *FLEET, "--node-name", "n"], "do not go with -f"),
+        (["usage", "--socket", "x" * 200], "at most"),
+        (["usage", "-o", "json", "export", "--interval", "0"], "go after it"),
+        (["usage", "export", "--interval", "nan"], "not between"),
+        (["usage", "export", "--listen", "9401"], "not an address"),
+        (["plan", *FLEET, "--headroom", "-o", "html"], "does not show --headroom"),
+    ],
+)
+def test_mistakes(arguments, says):
+    assert says in run(*arguments).exception.format_message()
+
+
+@pytest.mark.parametrize(("flags", "address"), [([], ("127.0.0.1", 9401)), (["--listen", ":9401"], ("", 9401))])
+def test_export_listens_on_loopback_unless_told_otherwise(monkeypatch, flags, address):
+    async def note(_, given):
+        asked.append(given)
+
+    asked = []
+    monkeypatch.setattr("kubedevice.usage.exporter.Exporter.run", note)
+    monkeypatch.setattr("kubedevice.system.telemetry.logs.start_logging", lambda *_: None)
+    run("usage", "export", *flags)
+    assert asked == [address]
+
+
+def test_manifests_mount_the_sockets_directory():
+    done = run("manifests", "--usage-exporter", "--kubelet-dir", "/k", "--image", "i", "-o", "json")
+    objects = {each["kind"]: each for each in json.loads(done.stdout)["items"]}
+    [container] = objects["DaemonSet"]["spec"]["template"]["spec"]["containers"]
+    assert [each["mountPath"] for each in container["volumeMounts"]] == ["/k/pod-resources"]
+    assert {"--socket=/k/pod-resources/kubelet.sock", "--listen=:8080"} <= set(container["args"])
+    assert {verb for rule in objects["ClusterRole"]["rules"] for verb in rule["verbs"]} == {"get", "list", "watch"}
+
+
+def test_a_pattern_that_matches_no_node_is_named():
+    done = run("usage", *FLEET, "--node", "trian-*", "--node", "serve-1", "--state", "tainted")
+    assert (done.stdout, done.stderr) == ("no devices\n", 'warning: no node with devices matches "trian-*"\n')

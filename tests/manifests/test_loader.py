@@ -1,0 +1,131 @@
+import json
+
+import pytest
+
+from kubedevice.cel import check_selector
+from kubedevice.manifests.files import decode_file
+from kubedevice.manifests.findings import describe
+from kubedevice.manifests.loader import read_manifests
+from kubedevice.manifests.yaml_writer import dump_yaml
+from kubedevice.model.problems import InputError, required
+from kubedevice.model.versions import convert
+from tests.model.objects import as_list, claim, errors, manifest, pod, read, resource_slice, warnings
+from tests.model.validation.cases import allocated, cel, consumers, wish
+
+
+def stream(*documents):
+    return "---\n".join(map(dump_yaml, documents))
+
+
+def named(raw, **metadata):
+    return raw | {"metadata": metadata}
+
+
+def names(manifests):
+    return [each.object.full_name for each in manifests.items]
+
+
+A, B = named(pod(), name="a"), named(pod(), name="b")
+FORMS = {
+    "documents": stream(None, A, B),
+    "YAML List": stream(as_list(A, B)),
+    "JSON List": as_list(A, B),
+    "List in a List": as_list(A, as_list(B), as_list() | {"items": None}),
+    "JSON values": json.dumps(A) + json.dumps(B),
+    "typed list": as_list(A, {"metadata": B["metadata"], "spec": B["spec"]}) | {"kind": "PodList"},
+    "among foreign kinds": stream(A, manifest("v1", "Service", {}), manifest("example.com/v1", "Pod", 1), B),
+    "given twice": stream(A, B, A),
+}
+
+
+@pytest.mark.parametrize("content", FORMS.values(), ids=FORMS)
+def test_form(content):
+    manifests = read(content)
+    assert (names(manifests), manifests.findings) == (["default/a", "default/b"], [])
+
+
+def test_names_and_namespaces():
+    made = named(pod(), generateName="x-")
+    content = as_list(
+        named(pod(), name="x-1"),
+        made,
+        made,
+        named(pod(), name="a", namespace="own"),
+        named(resource_slice(), name="s", namespace="no"),
+    )
+    manifests = read_manifests([decode_file("in", json.dumps(content).encode())], check_selector, "team")
+    assert names(manifests) == ["team/x-1", "team/x-0", "team/x-2", "own/a", "s"]
+
+
+ERRORS = {
+    "text": ("hello", '1: expected a Kubernetes object with apiVersion and kind, got "hello"'),
+    "mistyped header": ("apiversion: v1\nkind: Pod", '1: apiVersion: Required value; found "apiversion" instead'),
+    "number as a kind": ("apiVersion: v1\nkind: 1", "1: kind: expected a string"),
+    "mistyped kind": ("apiVersion: v1\nkind: pod", '2: pod: kind: unknown kind; did you mean "Pod"?'),
+    "unknown version": (
+        "kind: DeviceClass\napiVersion: resource.k8s.io/v2",
+        '2: DeviceClass: apiVersion: "resource.k8s.io/v2" is not supported',
+    ),
+    "items that are no list": ("apiVersion: v1\nkind: List\nitems: 1", "3: List: items: expected a list"),
+    "rule": (stream(wish(count=-1)), '11: ResourceClaim "sample": spec.devices.requests[0].exactly.count: Invalid'),
+    "rule in v1beta1": (
+        stream(convert(wish(count=-1), "v1beta1")),
+        '10: ResourceClaim "sample": spec.devices.requests[0].count: Invalid',
+    ),
+    "selector": (
+        stream(wish(selectors=cel("1 +"))),
+        '13: ResourceClaim "sample": spec.devices.requests[0].exactly.selectors[0].cel.expression: ',
+    ),
+    "unknown field": (
+        stream(claim(request=[])),
+        '11: ResourceClaim "sample": spec.devices.request: unknown field; did',
+    ),
+    "mistyped pod field": (stream(pod(nodename="a")), '9: Pod "sample": spec.nodename: unknown field; did'),
+    "item of a JSON List": (
+        json.dumps(as_list(pod(nodeName="A")), indent=1),
+        '18: Pod "sample": spec.nodeName: Invalid',
+    ),
+}
+
+
+@pytest.mark.parametrize(("content", "message"), ERRORS.values(), ids=ERRORS)
+def test_error(content, message):
+    [error] = errors(content)
+    assert error.startswith(f"in.yaml:{message}")
+
+
+STORED = [named(resource_slice(newer=1), name=name, resourceVersion="7") for name in "ab"]
+WARNINGS = {
+    "field of a newer server, once": (stream(*STORED), "spec.newer: unknown field, ignored", 2),
+    "pod field that may be new": (stream(pod(quantumMode=True)), "spec.quantumMode: unknown field, ignored", 1),
+    "foreign workload": (stream(manifest("a.io/v1", "Runner", {"jobs": [pod()]})), "cannot expand its pod template", 0),
+    "namesake": (stream(pod(), pod(nodeName="a")), "replaces the one of that name in in.yaml", 1),
+}
+
+
+@pytest.mark.parametrize(("content", "message", "kept"), WARNINGS.values(), ids=WARNINGS)
+def test_warning(content, message, kept):
+    [warning] = warnings(content)
+    assert warning.endswith(message)
+    assert (errors(content), len(read(content).items)) == ([], kept)
+
+
+def test_a_dump_may_lack_the_uids_of_consumers():
+    assert errors(allocated(reservedFor=consumers(""))) == []
+
+
+def test_every_finding_is_collected():
+    texts = {"a": "a: [", "b": stream(resource_slice(driver="", nodeName="A"), A, pod(containers=[]))}
+    manifests = read_manifests([decode_file(name, text.encode()) for name, text in texts.items()], check_selector)
+    assert [line.split(": ")[0] for line in describe(manifests.findings)] == ["a:2", "b:6", "b:11", "b:27"]
+    assert names(manifests) == ["default/a"]
+    with pytest.raises(InputError, match=r"(?s)^a:2: invalid YAML.*3 more"):
+        manifests.raise_first_error()
+
+
+def test_a_later_finding_names_the_field_as_written():
+    [found] = read(stream(convert(wish(adminAccess=True), "v1beta1"))).items
+    finding = found.finding(required(("spec", "devices", "requests", 0, "exactly", "adminAccess")))
+    assert describe([finding]) == [
+        'in.yaml:10: ResourceClaim "sample": spec.devices.requests[0].adminAccess: Required value'
+    ]
