@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from kubedevice.sdk.api.grants import Claim as Claim
     from kubedevice.sdk.api.grants import Grant as Grant
     from kubedevice.simulation.headroom import Headroom as Headroom
-    from kubedevice.simulation.why.reason import Reason as Reason
+    from kubedevice.simulation.reason import Reason as Reason
 else:
     _EXPORTS = {
         "credentials.provider": ("Credentials", "ImageRequest", "provide_credentials"),
@@ -46,7 +46,7 @@ else:
         "model.problems": ("InputError",),
         "simulation.headroom": ("Headroom",),
         "scheduling.outcome": ("Verdict",),
-        "simulation.why.reason": ("Reason",),
+        "simulation.reason": ("Reason",),
         "analysis.answers": ("Plan", "PodPlan"),
         "analysis.api": ("plan",),
     }

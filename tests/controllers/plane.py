@@ -5,7 +5,7 @@ import functools
 from contextlib import asynccontextmanager, nullcontext
 
 from kubedevice.controllers import running_controllers
-from kubedevice.controllers.scheduler.scheduler import refusal_of
+from kubedevice.controllers.scheduler.events import refusal_of
 from kubedevice.kube.legacy import following_client
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.codec import parse

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from kubedevice.controllers.scheduler.scheduler import refusal_of
+from kubedevice.controllers.scheduler.events import refusal_of
 from kubedevice.model.claims import DELETE_PROTECTION, ResourceClaim
 from kubedevice.model.core import Pod
 from tests.controllers.plane import WORLD, control_plane

@@ -5,7 +5,7 @@ import json
 from kubedevice.cel import check_selector
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.loader import read_manifests
-from kubedevice.simulation.planning import Planner
+from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.scenario import build_scenario
 
 DRIVER = "gpu.example.com"

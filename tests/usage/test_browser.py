@@ -4,7 +4,7 @@ import pytest
 
 from kubedevice.analysis.answers import PodPlan
 from kubedevice.scheduling.outcome import Verdict
-from kubedevice.simulation.why.reason import Reason
+from kubedevice.simulation.reason import Reason
 from kubedevice.usage.devices import DeviceTaint, DeviceUse, Holder, State, Usage
 from kubedevice.usage.page import usage_page
 from tests.cli.commands.test_usage import FLEET, run

@@ -9,7 +9,7 @@ from kubedevice.model.codec import to_json
 from kubedevice.model.meta import Json
 from kubedevice.scheduling.outcome import Outcome, Verdict
 from kubedevice.simulation.headroom import Headroom
-from kubedevice.simulation.why.reason import Reason
+from kubedevice.simulation.reason import Reason
 
 
 class PodPlan(Struct, frozen=True, gc=False):

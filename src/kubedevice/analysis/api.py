@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from kubedevice.allocator.search import DEFAULT_BUDGET
+from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan
 from kubedevice.analysis.inputs import LiveCluster, gather
 from kubedevice.analysis.planning import Question, answer

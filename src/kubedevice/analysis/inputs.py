@@ -18,8 +18,7 @@ from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import ErrorType, InputError, Problem
 from kubedevice.model.releases import Release
 from kubedevice.model.workloads import Workload
-from kubedevice.simulation.caveats import NO_NODE_DECLARED
-from kubedevice.simulation.scenario import Scenario, build_scenario
+from kubedevice.simulation.scenario import NO_NODE_DECLARED, Scenario, build_scenario
 from kubedevice.simulation.what_if import WhatIf
 
 _FROM_CLUSTER = Origin(InputFile("<cluster>", ""), False, ())
@@ -96,7 +95,7 @@ def gather(
     if live:
         _add_cluster(inputs, live)
     if uses_alpha(inputs.manifests.items):
-        from kubedevice.scheduling.legacy import translated
+        from kubedevice.simulation.legacy import translated
 
         inputs.untranslated = inputs.manifests.items
         inputs.manifests.items = translated(inputs.untranslated)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from kubedevice.allocator.pools import group_into_pools
+from kubedevice.allocator import group_into_pools
 from kubedevice.analysis.inputs import checked_namespace, gate_findings, uses_alpha
 from kubedevice.cel import bad_constants, check_selector
 from kubedevice.manifests.files import InputFile

@@ -8,7 +8,7 @@ from kubedevice.model.core import Node, Pod
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from kubedevice.simulation.why.reason import Reason
+from kubedevice.simulation.reason import Reason
 
 _DECISIVE = (Node, ResourceSlice, DeviceClass, ResourceClaim, Pod, DeviceTaintRule)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from kubedevice.allocator.search import DEFAULT_BUDGET
+from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.permissions import Gap, gaps_for, permission_reason
@@ -17,12 +17,12 @@ from kubedevice.model.phrases import some
 from kubedevice.model.problems import InputError
 from kubedevice.model.releases import Release
 from kubedevice.scheduling.outcome import Outcome, Verdict
-from kubedevice.simulation.caveats import caveats, unmodelled
 from kubedevice.simulation.headroom import Headroom, growing, headroom
-from kubedevice.simulation.planning import Planner
+from kubedevice.simulation.planner import Planner
+from kubedevice.simulation.reason import Reason
+from kubedevice.simulation.scenario import caveats, unmodelled
 from kubedevice.simulation.what_if import WhatIf
 from kubedevice.simulation.why.explainer import Explainer
-from kubedevice.simulation.why.reason import Reason
 from kubedevice.simulation.why.timeouts import TimeoutAdvisor
 
 Progress = Callable[[str, int, int], None]
@@ -60,8 +60,8 @@ class _Answering:
         self.planner = Planner(self._scenario, question.budget)
         self._history = History(each.object for each in inputs.manifests.items)
         self._live = inputs.live_pods()
-        self._explainer = Explainer(self.planner, thorough=not any(gaps_for(Pod(), inputs.gaps)))
-        self._timeouts = TimeoutAdvisor(self.planner.snapshot, question.release)
+        self._explainer = Explainer(self.planner.framework, None if gaps_for(Pod(), inputs.gaps) else self.planner)
+        self._timeouts = TimeoutAdvisor(self.planner.framework, question.release)
         self._warnings = list(self._scenario.warnings)
         self._notes: dict[str, list[str]] = {}
         """Further warnings, each with the pods that it is about."""
@@ -138,7 +138,7 @@ class _Answering:
         return PodPlan.of(key, outcome, tuple(reasons) if explain else None)
 
     def _cautions(self, pod: Pod, outcome: Outcome) -> Iterator[Reason]:
-        if outcome.offer and not outcome.offer.solution.first:
+        if outcome.fit and not outcome.fit.solution.first:
             self._note(pod, "the search budget ran out: the pod fits, but Kubernetes may pick other devices")
         if slow := self._timeouts.reason(pod, outcome):
             in_full = "".join([slow.message, *(f"\nto avoid it, {fix}" for fix in slow.fixes)])

@@ -3,15 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from kubedevice.allocator.codes import Code
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Event, Pod
 from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.phrases import some
 from kubedevice.scheduling.outcome import Outcome
-from kubedevice.simulation.why.reason import Reason
+from kubedevice.simulation.reason import Reason
 
-_FAILURES: dict[str, Code] = {
+_FAILURES: dict[str, str] = {
     "FailedPrepareDynamicResources": "prepare-failed",
     "UnexpectedAdmissionError": "admission-failed",
 }

@@ -8,7 +8,7 @@ from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Node
 from kubedevice.model.slices import DeviceClass, ResourceSlice
 from kubedevice.scheduling.outcome import Outcome, Verdict
-from kubedevice.simulation.why.reason import Reason
+from kubedevice.simulation.reason import Reason
 
 # Without these a pod seems not to fit when it does. Without the others it seems to fit when it does not.
 _SUPPLY = (Node, ResourceSlice, DeviceClass)

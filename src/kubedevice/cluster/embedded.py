@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kubedevice.allocator.search import DEFAULT_BUDGET
+from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.apiserver import DEFAULT, ApiServer, Configuration
 from kubedevice.apiserver.server import is_own_kubeconfig
 from kubedevice.cel import check_selector
@@ -25,7 +25,7 @@ from kubedevice.cluster.runners.base import Api, Runner
 from kubedevice.cluster.supervisor import Supervisor
 from kubedevice.controllers import running_controllers
 from kubedevice.controllers.informers import Informers
-from kubedevice.controllers.scheduler.scheduler import refusal_of
+from kubedevice.controllers.scheduler.events import refusal_of
 from kubedevice.kube import ApiError, Client, Informer, NoResourceMatch, NotFound
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Node, Pod

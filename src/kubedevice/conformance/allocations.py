@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from kubedevice.allocator.allocate import allocate
-from kubedevice.allocator.demand import Demand, MissingClass
-from kubedevice.allocator.inventory import Inventory
-from kubedevice.allocator.problem import Solution
-from kubedevice.allocator.results import allocations
-from kubedevice.allocator.search import DEFAULT_BUDGET
-from kubedevice.allocator.translate import AllocationError
+from kubedevice.allocator import (
+    DEFAULT_BUDGET,
+    AllocationError,
+    Demand,
+    Inventory,
+    MissingClass,
+    Solution,
+    allocate,
+    allocations,
+)
 from kubedevice.model.claims import (
     Allocation,
     ClaimSpec,

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from kubedevice.allocator.search import DEFAULT_BUDGET
+from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.controllers.claims import ClaimController
 from kubedevice.controllers.eviction import Evictor
 from kubedevice.controllers.informers import Informers, OnStuck

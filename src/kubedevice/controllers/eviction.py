@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
-from kubedevice.allocator.inventory import Inventory
+from kubedevice.allocator import Inventory
 from kubedevice.controllers.informers import Informers, references
 from kubedevice.controllers.pods import set_condition
 from kubedevice.controllers.rate_limit import Alarms, Pace

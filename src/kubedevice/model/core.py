@@ -44,6 +44,10 @@ class Taint(StrictStruct, frozen=True):
     effect: str = ""
     time_added: str = ""
 
+    def __str__(self) -> str:
+        """As `kubectl taint` writes it."""
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+
 
 class Toleration(StrictStruct, frozen=True):
     """Of a pod or of a device request."""
@@ -53,6 +57,11 @@ class Toleration(StrictStruct, frozen=True):
     value: str = ""
     effect: str = ""
     toleration_seconds: int | None = None
+
+    @staticmethod
+    def of(taint: Taint) -> "Toleration":
+        """The toleration of exactly that taint."""
+        return Toleration(taint.key, "Equal" if taint.value else "Exists", taint.value, taint.effect)
 
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
@@ -169,6 +178,9 @@ class PodSpec(PartialStruct, frozen=True):
     image_pull_secrets: tuple[LocalReference, ...] = ()
     service_account_name: str = ""
     service_account: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(each.tolerates(taint) for each in self.tolerations)
 
 
 class PodClaimStatus(PartialStruct, frozen=True):

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from itertools import count
 
+from msgspec.structs import replace
+
 from kubedevice.model.claims import (
     POD_CLAIM_ANNOTATION,
     ClaimSpec,
@@ -133,3 +135,10 @@ def extended_requests(spec: PodSpec, classes: Mapping[str, str]) -> tuple[ClaimS
                 requests.append(Request(name, exactly))
                 mappings.append(RequestMapping(container.name, resource, name))
     return ClaimSpec(DeviceClaim(tuple(requests))), tuple(mappings)
+
+
+def reserved(claim: ResourceClaim, pod: Pod) -> ResourceClaim:
+    """The claim with the pod among its consumers."""
+    if consumer(pod) in claim.status.reserved_for:
+        return claim
+    return replace(claim, status=replace(claim.status, reserved_for=(*claim.status.reserved_for, consumer(pod))))

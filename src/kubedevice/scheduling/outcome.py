@@ -1,16 +1,45 @@
-"""What became of a pod."""
+"""What the scheduler answers: a `Status` or a `NodeFit` for one node, and an `Outcome` for the pod."""
 
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from kubedevice.allocator.codes import Code
+from msgspec import Struct
+
+from kubedevice.allocator import Demand, Solution
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.core import RequestMapping
-from kubedevice.scheduling.pod_info import NodeFit
+from kubedevice.model.releases import Release
+
+
+class Status(Struct, frozen=True):
+    """Why a plugin refuses a node. Compare it or read its fields: the message is only for people."""
+
+    message: str
+    """In kube-scheduler's words, where it has any."""
+    resolvable: bool = False
+    """Whether removing pods from the node could help."""
+    transient: bool = False
+    """Whether it may pass as more pods are placed, so that it must not be cached."""
+
+    def in_release(self, release: Release) -> "Status":
+        """As the kube-scheduler of that release would report it."""
+        return self
+
+
+class NodeFit(NamedTuple):
+    """The devices with which a node would serve the pod."""
+
+    demand: Demand
+    solution: Solution
+    mappings: tuple[RequestMapping, ...]
+    """Not empty if the demand's last claim stands in for extended resources."""
 
 
 class Verdict(enum.StrEnum):
+    """Whether a pod would run."""
+
     FITS = "fits"
     DOES_NOT_FIT = "does-not-fit"
     ERROR = "error"
@@ -27,16 +56,18 @@ class ExtendedClaim:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """The decision on one pod: its node and devices, or why it has none."""
+
     verdict: Verdict
     message: str = ""
     node: str = ""
     allocations: dict[str, Allocation] = field(default_factory=dict)
     """By the name in `pod.spec.resourceClaims`."""
     claims: Mapping[str, ResourceClaim] = field(default_factory=dict, compare=False)
-    """By the same names, as they were before."""
+    """The pod's claims by the same names, as they were before."""
     extended: ExtendedClaim | None = None
-    code: Code | None = None
+    code: str | None = None
     """For a cause that has nothing to do with any one node."""
-    offer: NodeFit | None = field(default=None, compare=False)
-    misses: Mapping[str, int] = field(default_factory=dict, compare=False)
-    """If every node was tried in vain, how many gave each reason."""
+    fit: NodeFit | None = field(default=None, compare=False)
+    misses: Mapping[Status, int] = field(default_factory=dict, compare=False)
+    """If every node was tried in vain, how many gave each status."""

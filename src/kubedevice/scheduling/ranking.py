@@ -1,89 +1,78 @@
-"""Finds the best node for one shape of pod, again and again, without trying every node each time."""
+"""Finds the best node for pods of one signature, again and again, without trying every node each time."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from kubedevice.scheduling.nodes import NOT_SELECTED
-from kubedevice.scheduling.pod_info import OUT_OF_STEPS, SELECTOR_FAILS, NodeFit, PodInfo
-
-
-class Loads:
-    """How many pods each node has. A set of nodes is a bitmask, in which they are numbered by name."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self.names = sorted(names)
-        self._numbers = {name: number for number, name in enumerate(self.names)}
-        self._counts = dict.fromkeys(self.names, 0)
-        self.everything = (1 << len(self.names)) - 1
-        self._by_count = {0: self.everything}
-
-    def mask_of(self, names: Iterable[str]) -> int:
-        return sum(1 << self._numbers[name] for name in set(names) if name in self._numbers)
-
-    def add(self, name: str, pods: int) -> None:
-        bit, before = 1 << self._numbers[name], self._counts[name]
-        self._counts[name] = after = before + pods
-        self._by_count[after] = self._by_count.get(after, 0) | bit
-        self._by_count[before] ^= bit
-        if not self._by_count[before]:
-            del self._by_count[before]
-
-    def emptiest(self, nodes: int) -> int:
-        """Those of the nodes that have the fewest pods."""
-        for count in sorted(self._by_count):
-            if found := self._by_count[count] & nodes:
-                return found
-        return 0
+from kubedevice.allocator import Pool
+from kubedevice.scheduling.outcome import NodeFit, Status
+from kubedevice.scheduling.pod_info import PodInfo
+from kubedevice.scheduling.snapshot import NodeInfo, Snapshot
 
 
 class Ranking:
-    """Nodes by regret, then number of pods, then name.
+    """The nodes by score, then by number of pods, then by name. It holds while nothing is removed from the snapshot.
 
-    It holds only while nothing is released, and rests on this: a node that did not fit never will. Each node is
-    filed under the least regret that it could have, and is tried only when it comes to the front.
+    Each node is filed under the best score that it could have, and is tried only when it comes to the front. One that
+    a monotonic plugin has refused is not tried again. Sets of nodes are the bitmasks of `PodCounts`.
     """
 
-    def __init__(self, shape: PodInfo, loads: Loads) -> None:
-        self.shape = shape
-        self._loads = loads
-        possible = shape.possible_nodes()
-        self._open = loads.everything if possible is None else loads.mask_of(possible)
-        """Nodes that have not refused."""
-        self._by_regret: dict[int, int] = defaultdict(int, {0: self._open})
-        self._reasons = Counter({NOT_SELECTED: len(loads.names) - self._open.bit_count()})
-        risky = shape.widest_demand.risky_nodes
-        self._risky = risky if possible is None else risky & possible
+    def __init__(self, pod_info: PodInfo, snapshot: Snapshot) -> None:
+        self.pod_info, self._snapshot = pod_info, snapshot
+        self._open = snapshot.pod_counts.everything
+        self._refusals = Counter[Status]()
+        self._risky = pod_info.devices.widest_demand.risky_nodes
+        for names, status in pod_info.limits:
+            others = self._open & ~snapshot.pod_counts.mask_of(names)
+            self._refusals[status] += others.bit_count()
+            self._open ^= others
+            self._risky = self._risky & names
+        self._by_score = defaultdict(int, {0: self._open})
         self._unchecked = sorted(self._risky, reverse=True)
-        self.needs_news = bool(self._risky) or shape.widest_demand.has_choices
-        """Whether `changed` must be called. Taking a device can bring a search to an error or a better alternative."""
+        self._additions_seen = len(snapshot.additions)
 
-    def changed(self, node_names: set[str]) -> None:
-        self._unchecked = sorted(self._risky & node_names | set(self._unchecked), reverse=True)
-        self._by_regret[0] |= self._loads.mask_of(node_names)
+    def _catch_up(self) -> None:
+        snapshot = self._snapshot
+        if self._additions_seen == len(snapshot.additions):
+            return
+        self.pod_info.pre_filter()
+        if not self.pod_info.is_monotonic:
+            self._by_score[0] = self._open
+        # Taking a device can bring a search to an error, or to a better alternative.
+        if self._risky or self.pod_info.devices.widest_demand.has_choices:
+            added = set(snapshot.additions[self._additions_seen :])
+            slices = (each for pool in added if isinstance(pool, Pool) for each in pool.slices)
+            names = snapshot.inventory.nodes_near(slices) | {name for name in added if isinstance(name, str)}
+            self._unchecked = sorted(self._risky & names | set(self._unchecked), reverse=True)
+            self._by_score[0] |= snapshot.pod_counts.mask_of(names)
+        self._additions_seen = len(snapshot.additions)
 
-    def best(self, try_node: Callable[[str], NodeFit | str]) -> tuple[str, NodeFit] | Counter[str]:
-        """The node and its offer, or else how many nodes give each reason. Raises AllocationError."""
+    def best(self, try_node: Callable[[NodeInfo], NodeFit | Status]) -> tuple[NodeInfo, NodeFit] | Counter[Status]:
+        """The node and its devices, or else how many nodes give each status. Raises AllocationError."""
+        self._catch_up()
+        nodes, counts = self._snapshot.nodes, self._snapshot.pod_counts
         # An error on any node stops the pod, even if a better node fits.
         while self._unchecked:
-            try_node(self._unchecked[-1])
+            try_node(nodes[self._unchecked[-1]])
             self._unchecked.pop()
-        undecided, regret, for_now = 0, 0, Counter[str]()
-        while regret <= max(self._by_regret):
-            front = self._loads.emptiest(self._by_regret[regret] & self._open & ~undecided)
-            regret += not front
+        set_aside, for_now, bound = 0, Counter[Status](), 0
+        while True:
+            front = counts.emptiest(self._by_score[bound] & self._open & ~set_aside)
+            if not front:
+                bound = max((each for each in self._by_score if each < bound), default=1)
+                if bound > 0:
+                    return self._refusals + for_now
             while front:
                 bit = front & -front
                 front ^= bit
-                name = self._loads.names[bit.bit_length() - 1]
-                if isinstance(offer := try_node(name), NodeFit):
-                    if offer.regret <= regret:
-                        return name, offer
-                    self._by_regret[regret] ^= bit
-                    self._by_regret[offer.regret] |= bit
-                elif offer in (OUT_OF_STEPS, SELECTOR_FAILS):  # either may pass when devices are taken
-                    undecided |= bit
-                    for_now[offer] += 1
+                node = nodes[counts.names[bit.bit_length() - 1]]
+                if isinstance(answer := try_node(node), NodeFit):
+                    if (score := self.pod_info.score(node, answer)) >= bound:
+                        return node, answer
+                    self._by_score[bound] ^= bit
+                    self._by_score[score] |= bit
+                elif answer.transient:
+                    set_aside |= bit
+                    for_now[answer] += 1
                 else:
                     self._open ^= bit
-                    self._reasons[offer] += 1
-        return self._reasons + for_now
+                    self._refusals[answer] += 1

@@ -1,186 +1,145 @@
-"""Decides where pods go, and keeps count of what those already placed use."""
+"""The cluster as the scheduler sees it: each node with its pods, and each device with the claims that hold it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import count
 
-from kubedevice.allocator.demand import MissingClass
-from kubedevice.allocator.inventory import Inventory
-from kubedevice.allocator.pools import Pool
-from kubedevice.allocator.results import allocations
-from kubedevice.allocator.search import DEFAULT_BUDGET
-from kubedevice.allocator.translate import AllocationError
-from kubedevice.model.claims import MAX_CONSUMERS, Allocation, ResourceClaim
-from kubedevice.model.core import Pod
-from kubedevice.model.meta import TRANSLATED, NamespacedName
+from msgspec.structs import replace
+
+from kubedevice.allocator import Inventory, Pool
+from kubedevice.model.claims import Allocation, ResourceClaim
+from kubedevice.model.core import HOSTNAME, Node, Pod
+from kubedevice.model.meta import NamespacedName, ObjectMeta
 from kubedevice.model.resources import allocatable, pod_requests
-from kubedevice.scheduling.claims import EXTENDED_RESOURCES, claim_for_extended_resources, classes_by_resource, consumer
-from kubedevice.scheduling.outcome import ExtendedClaim, Outcome, Verdict
-from kubedevice.scheduling.pod_info import OUT_OF_STEPS, NodeFit, PodInfo, shape_key, wants_of
-from kubedevice.scheduling.ranking import Loads, Ranking
+from kubedevice.scheduling.claims import classes_by_resource, reserved
 from kubedevice.system.caches import by_identity
 
-_MOST_RANKINGS = 512
-_HURRIED_STEPS = 2000
-_HURRIED_NODES = 64
+_ASSUMED = "kubedevice.io/assumed"
 
 
-class TakesLong(Exception):
-    """A decision cannot be had in a hurry. What was learned on the way is kept."""
+def assumed_node(name: str) -> Node:
+    """A node that the input does not declare. Its labels are unknown, so it satisfies any pod's selector."""
+    return Node(ObjectMeta(name=name, labels={HOSTNAME: name}, annotations={_ASSUMED: "true"}))
+
+
+def is_assumed(node: Node) -> bool:
+    return _ASSUMED in node.metadata.annotations
+
+
+class NodeInfo:
+    """A node, the pods on it, and what they leave of its resources. Amounts are in nano-units."""
+
+    def __init__(self, node: Node) -> None:
+        self.node, self.name = node, node.name
+        self.allocatable = allocatable(node)
+        self.left = self.allocatable.copy()
+        self.pods: dict[NamespacedName, Pod] = {}
+
+
+class PodCounts:
+    """The nodes by their number of pods. A set of nodes is a bitmask, in which they are numbered by name."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = sorted(names)
+        self._numbers = {name: number for number, name in enumerate(self.names)}
+        self.everything = (1 << len(self.names)) - 1
+        self._by_count = {0: self.everything}
+
+    def mask_of(self, names: Iterable[str]) -> int:
+        return sum(1 << self._numbers[name] for name in set(names) if name in self._numbers)
+
+    def move(self, name: str, before: int, after: int) -> None:
+        bit = 1 << self._numbers[name]
+        self._by_count[after] = self._by_count.get(after, 0) | bit
+        self._by_count[before] ^= bit
+        if not self._by_count[before]:
+            del self._by_count[before]
+
+    def emptiest(self, nodes: int) -> int:
+        """Those of the nodes that have the fewest pods."""
+        for number in sorted(self._by_count):
+            if found := self._by_count[number] & nodes:
+                return found
+        return 0
 
 
 class Snapshot:
-    def __init__(
-        self, inventory: Inventory, claims: Mapping[NamespacedName, ResourceClaim], budget: int = DEFAULT_BUDGET
-    ) -> None:
-        """`claims` is the caller's live collection. It is read only to keep new names unique."""
-        self.inventory = inventory
-        self.left = {name: allocatable(node) for name, node in inventory.nodes.items()}
-        self._claims = claims
-        self.budget = budget
+    """Nodes, pods, claims and devices at one moment.
+
+    Pods and allocations come and go cheaply. When a node, slice, class or rule changes, build a new one.
+    """
+
+    def __init__(self, inventory: Inventory, claims: dict[NamespacedName, ResourceClaim]) -> None:
+        """The claims hold no device until `set_allocation` says so."""
+        self.inventory, self.claims = inventory, claims
+        self.nodes = {name: NodeInfo(node) for name, node in inventory.nodes.items()}
+        self.node_of: dict[NamespacedName, NodeInfo] = {}
         self.classes = classes_by_resource(inventory.classes.values())
-        self.loads = Loads(inventory.nodes)
-        self.residents: dict[str, dict[NamespacedName, dict[str, int]]] = defaultdict(dict)
-        """By node, its pods and what each requests."""
-        self.version = 0
-        """Goes up with every change."""
-        self.node_of: dict[NamespacedName, str] = {}
-        self._requests = by_identity(pod_requests)
-        self._shape_key = by_identity(lambda spec, *wants: shape_key(spec, wants))
-        self._changes: list[str | Pool] = []
-        self._rankings: dict[bytes, tuple[Ranking, int]] = {}
-        """Least recently used first, each with the number of changes that it has seen."""
+        """The DeviceClass that serves each extended resource."""
+        self.pod_counts = PodCounts(self.nodes)
+        self.requests: Callable[..., dict[str, int]] = by_identity(pod_requests)
+        """What a pod's spec requests. The pods of a workload share one spec, so it is worked out once."""
+        self.additions: list[str | Pool] = []
+        """The nodes that have gained a pod and the pools that have lost a device. A removal starts a new list."""
+        self.generation = 0
+        """Differs for any two states."""
+        self._generations = count(1)
+        self._undo: list[Callable[[], object]] | None = None
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Undoes, at the end of the block, every change made inside it. Transactions nest."""
+        outer, undo = (self._undo, self.additions, self.generation), list[Callable[[], object]]()
+        self._undo, self.additions = undo, []
+        try:
+            yield
+        finally:
+            self._undo = None
+            for step in reversed(undo):
+                step()
+            self._undo, self.additions, self.generation = outer
+
+    def _changed(self, undo: Callable[[], object]) -> None:
+        self.generation = next(self._generations)
+        if self._undo is not None:
+            self._undo.append(undo)
 
     def add_pod(self, pod: Pod, node_name: str) -> None:
-        key = pod.key
-        if key not in self.node_of and node_name in self.left:
-            self.node_of[key] = node_name
-            requests = self.residents[node_name][key] = self._requests(pod.spec)
-            self._count(node_name, requests, 1)
-            self._changes.append(node_name)
+        """Counts the pod's requests against the node. A pod on an unknown node counts nowhere."""
+        if (key := pod.key) not in self.node_of and (node := self.nodes.get(node_name)):
+            self.node_of[key], node.pods[key] = node, pod
+            self._count(node, pod, 1)
+            self.additions.append(node_name)
+            self._changed(lambda: self.remove_pod(key))
 
     def remove_pod(self, key: NamespacedName) -> None:
-        if node_name := self.node_of.pop(key, ""):
-            self._count(node_name, self.residents[node_name].pop(key), -1)
-            self._forget()
+        """Frees the pod's requests, and leaves its claims as they are."""
+        if node := self.node_of.pop(key, None):
+            self._count(node, pod := node.pods.pop(key), -1)
+            self.additions = []
+            self._changed(lambda: self.add_pod(pod, node.name))
 
-    def set_allocation(self, claim: NamespacedName, allocation: Allocation | None) -> None:
-        held = self.inventory.holdings.get(claim)
-        if held == allocation:
-            return
-        self.version += 1
-        if held:
-            self.inventory.release(claim)
-            self._forget()
-        if allocation:
-            self._changes += self.inventory.hold(claim, allocation)
-
-    def _count(self, node_name: str, requests: dict[str, int], sign: int) -> None:
-        self.version += 1
-        self.loads.add(node_name, sign)
-        left = self.left[node_name]
+    def _count(self, node: NodeInfo, pod: Pod, sign: int) -> None:
+        self.pod_counts.move(node.name, len(node.pods) - sign, len(node.pods))
+        requests, left = self.requests(pod.spec), node.left
         for name in requests.keys() & left.keys():
             left[name] -= sign * requests[name]
 
-    def _forget(self) -> None:
-        self._rankings.clear()
-        self._changes.clear()
+    def set_allocation(self, claim: NamespacedName, allocation: Allocation | None) -> None:
+        """Makes the claim hold those devices, or none."""
+        held = self.inventory.holdings.get(claim)
+        if held == allocation:
+            return
+        if held:
+            self.inventory.release(claim)
+            self.additions = []
+        if allocation:
+            self.additions += self.inventory.hold(claim, allocation)
+        self._changed(lambda: self.set_allocation(claim, held))
 
-    def decide(self, pod: Pod, claims: Mapping[str, ResourceClaim], hurry: bool = False) -> Outcome:
-        """Takes nothing: on a fit, call `add_pod` and `set_allocation`. `claims` is by the pod's name for each.
-
-        In a hurry it gives the same answer, or raises TakesLong.
-        """
-        distinct = list({claim.name: claim for claim in claims.values()}.values())
-        if waiting := must_wait(pod, distinct):
-            return waiting
-        pending = [claim for claim in distinct if not claim.status.allocation]
-        try:
-            ranking = self._ranking(pod, distinct, hurry)
-            found = ranking.best(self._trying(ranking.shape, hurry))
-        except MissingClass as missing:
-            return Outcome(Verdict.DOES_NOT_FIT, str(missing), code="missing-class")
-        except AllocationError as error:
-            owner = f"claim {pending[error.claim].full_name}" if error.claim < len(pending) else "extended resources"
-            return Outcome(Verdict.ERROR, f"{owner}: {error}")
-        if isinstance(found, Counter):
-            return no_node(found, len(self.left))
-        return self._fit(pod, claims, pending, *found)
-
-    def _trying(self, shape: PodInfo, hurry: bool) -> Callable[[str], NodeFit | str]:
-        tried = count()
-
-        def try_briefly(name: str) -> NodeFit | str:
-            answer = shape.try_node(name, self.left[name], min(self.budget, _HURRIED_STEPS))
-            if answer == OUT_OF_STEPS or next(tried) == _HURRIED_NODES:
-                raise TakesLong
-            return answer
-
-        return try_briefly if hurry else lambda name: shape.try_node(name, self.left[name], self.budget)
-
-    def _ranking(self, pod: Pod, claims: list[ResourceClaim], hurry: bool) -> Ranking:
-        key = self._shape_key(pod.spec, *wants_of(claims))
-        if key in self._rankings:
-            ranking, seen = self._rankings.pop(key)
-            if ranking.needs_news:
-                news = set(self._changes[seen:])
-                slices = (indexed for pool in news if isinstance(pool, Pool) for indexed in pool.slices)
-                ranking.changed(self.inventory.nodes_near(slices) | {name for name in news if isinstance(name, str)})
-        elif hurry:
-            raise TakesLong  # its selectors may have to see every device
-        else:
-            ranking = Ranking(PodInfo(pod.spec, claims, self.inventory, self.classes), self.loads)
-            if len(self._rankings) == _MOST_RANKINGS:
-                del self._rankings[next(iter(self._rankings))]
-        self._rankings[key] = ranking, len(self._changes)
-        return ranking
-
-    def _fit(
-        self,
-        pod: Pod,
-        claims: Mapping[str, ResourceClaim],
-        pending: list[ResourceClaim],
-        node_name: str,
-        offer: NodeFit,
-    ) -> Outcome:
-        extended = None
-        if offer.mappings:
-            claim = claim_for_extended_resources(pod, offer.demand.claims[-1], self._claims)
-            extended = ExtendedClaim(claim, offer.mappings)
-            claims, pending = {**claims, EXTENDED_RESOURCES: claim}, [*pending, claim]
-        names = [claim.full_name for claim in pending]
-        fresh = dict(
-            zip(names, allocations(offer.demand, self.inventory.view(node_name), offer.solution, names), strict=True)
-        )
-        by_entry = {entry: claim.status.allocation or fresh[claim.full_name] for entry, claim in claims.items()}
-        return Outcome(
-            Verdict.FITS, node=node_name, allocations=by_entry, claims=claims, extended=extended, offer=offer
-        )
-
-
-def must_wait(pod: Pod, claims: Iterable[ResourceClaim]) -> Outcome | None:
-    if gates := pod.spec.scheduling_gates:
-        message = f"waiting for scheduling gates: {', '.join(gate.name for gate in gates)}"
-        return Outcome(Verdict.DOES_NOT_FIT, message, code="scheduling-gates")
-    for claim in claims:
-        if claim.metadata.deletion_timestamp:
-            message = f'ResourceClaim "{claim.full_name}" is being deleted'
-            return Outcome(Verdict.DOES_NOT_FIT, message, code="claim-deleted")
-        if claim.status.deallocation_requested:
-            return Outcome(Verdict.DOES_NOT_FIT, "resourceclaim must be reallocated", code="claim-deleted")
-        if len(claim.status.reserved_for) >= MAX_CONSUMERS and consumer(pod) not in claim.status.reserved_for:
-            message = f'ResourceClaim "{claim.full_name}" already has the most consumers allowed, {MAX_CONSUMERS}'
-            return Outcome(Verdict.DOES_NOT_FIT, message, code="claim-full")
-        if TRANSLATED in claim.metadata.annotations:
-            from kubedevice.scheduling.legacy import obstacle
-
-            if outcome := obstacle(pod, claim):
-                return outcome
-    return None
-
-
-def no_node(reasons: Counter[str], nodes: int) -> Outcome:
-    verdict = Verdict.UNDECIDED if OUT_OF_STEPS in reasons else Verdict.DOES_NOT_FIT
-    counts = ", ".join(f"{number} {reason}" for reason, number in sorted(reasons.items()))
-    message = f"0/{nodes} nodes are available: {counts}" if nodes else "there are no nodes"
-    return Outcome(verdict, message, misses=reasons)
+    def reserve(self, claim: ResourceClaim, allocation: Allocation, pod: Pod) -> None:
+        """Stores the claim as allocated and reserved for the pod."""
+        key, before = claim.key, self.claims.get(claim.key)
+        self.claims[key] = reserved(replace(claim, status=replace(claim.status, allocation=allocation)), pod)
+        self._changed(lambda: self.claims.update({key: before}) if before else self.claims.pop(key))
+        self.set_allocation(key, allocation)

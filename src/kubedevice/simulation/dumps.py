@@ -9,7 +9,7 @@ from kubedevice.model.claims import POD_CLAIM_ANNOTATION, ClaimStatus, Consumer,
 from kubedevice.model.core import Pod, PodClaimStatus
 from kubedevice.model.meta import NamespacedName, OwnerReference
 from kubedevice.model.names import stable_uid
-from kubedevice.scheduling.claims import consumer, outlives_consumers
+from kubedevice.scheduling.claims import outlives_consumers
 
 
 def with_identity(pod: Pod) -> Pod:
@@ -44,12 +44,6 @@ def settle(
         if owner and (entry := claim.metadata.annotations.get(POD_CLAIM_ANNOTATION)):
             made_for[owner.key][entry] = claim.name
     return [_recording(pod, made_for[pod.key]) if pod.key in made_for else pod for pod in pods], settled
-
-
-def reserved(claim: ResourceClaim, pod: Pod) -> ResourceClaim:
-    if consumer(pod) in claim.status.reserved_for:
-        return claim
-    return replace(claim, status=replace(claim.status, reserved_for=(*claim.status.reserved_for, consumer(pod))))
 
 
 def _owner(claim: ResourceClaim, pods: dict[NamespacedName, Pod]) -> Pod | None:

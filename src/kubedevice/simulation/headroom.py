@@ -8,23 +8,20 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubedevice.allocator.allocate import count_copies
-from kubedevice.allocator.demand import MissingClass
-from kubedevice.allocator.selection import in_turn
-from kubedevice.allocator.translate import translate
+from kubedevice.allocator import MissingClass, count_copies, in_turn, translate
 from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod, PodSpec
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.resources import pod_requests
 from kubedevice.model.workloads import DaemonSet, Workload
+from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.claims import MissingClaim
 from kubedevice.scheduling.outcome import Outcome, Verdict
 from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.simulation.dumps import with_identity
-from kubedevice.simulation.planning import Planner
-from kubedevice.simulation.why.candidate import Candidate
+from kubedevice.simulation.planner import Planner
+from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.why.explainer import Explainer
-from kubedevice.simulation.why.reason import Reason
 from kubedevice.simulation.workloads import MAX_PODS, Expander, belongs_to_its_node, controller_of, id_of, pinned
 
 _EXHAUSTIBLE = (
@@ -87,12 +84,12 @@ def _copy(namespace: str, spec: PodSpec, number: int) -> Pod:
 
 
 def _pod_by_pod(planner: Planner, namespace: str, spec: PodSpec, tick: Callable[[], None]) -> _Room:
-    with planner.trying_out():
+    with planner.snapshot.transaction():
         for placed in range(MAX_PODS):
             outcome = planner.decide(pod := _copy(namespace, spec, placed))
             if outcome.verdict is not Verdict.FITS:
                 # What has run out, as opposed to what always kept the pod off some nodes.
-                reasons = Explainer(planner, thorough=False).reasons(pod, outcome)
+                reasons = Explainer(planner.framework).reasons(pod, outcome)
                 return _Room(placed, next((each for each in reasons if each.code in _EXHAUSTIBLE), reasons[0]))
             if not _uses_anything_up(planner, pod, outcome):
                 return _Room(None)
@@ -106,7 +103,7 @@ def _uses_anything_up(planner: Planner, pod: Pod, outcome: Outcome) -> bool:
     results = (each for allocation in outcome.allocations.values() for each in allocation.devices.results)
     return (
         any(entry.resource_claim_name for entry in pod.spec.resource_claims)
-        or bool(pod_requests(pod.spec).keys() & planner.snapshot.left[outcome.node].keys())
+        or bool(pod_requests(pod.spec).keys() & planner.snapshot.nodes[outcome.node].left.keys())
         or any(
             not each.admin_access and (not each.share_id or any(map(int, each.consumed_capacity.values())))
             for each in results
@@ -116,17 +113,17 @@ def _uses_anything_up(planner: Planner, pod: Pod, outcome: Outcome) -> bool:
 
 def _node_by_node(planner: Planner, namespace: str, spec: PodSpec) -> _Room | None:
     """The quick way, which counts without placing. None if nodes bear on each other, or there is no plain count."""
-    shape, snapshot = _independent_shape(planner, _copy(namespace, spec, 0)), planner.snapshot
-    if shape is None:
+    pod_info, snapshot = _independent_pod_info(planner, _copy(namespace, spec, 0)), planner.snapshot
+    if pod_info is None:
         return None
     total, by_limit = 0, defaultdict(list)
-    for name, left in snapshot.left.items():
-        demand, view = shape.demand_for(left)[0], snapshot.inventory.view(name)
-        if shape.refusal(name, left) or demand.plainly_lacks_devices(view):
+    for name, node in snapshot.nodes.items():
+        demand, view, left = pod_info.devices.demand_on(node)[0], snapshot.inventory.view(name), node.left
+        if pod_info.filter(node) or demand.plainly_lacks_devices(view):
             continue
-        bounds = [(left[each] // amount, each) for each, amount in shape.requests.items() if each in left]
+        bounds = [(left[each] // amount, each) for each, amount in snapshot.requests(spec).items() if each in left]
         most, resource = min(bounds, default=(MAX_PODS, ""))
-        copies, is_certain = count_copies(translate(demand, view), most, snapshot.budget)
+        copies, is_certain = count_copies(translate(demand, view), most, planner.framework.budget)
         if not is_certain or copies == MAX_PODS:
             return None
         total += copies
@@ -139,14 +136,18 @@ def _node_by_node(planner: Planner, namespace: str, spec: PodSpec) -> _Room | No
     return _Room(total, limit and replace(limit, nodes=tuple(nodes)))
 
 
-def _independent_shape(planner: Planner, pod: Pod) -> PodInfo | None:
+def _independent_pod_info(planner: Planner, pod: Pod) -> PodInfo | None:
     if any(entry.resource_claim_name for entry in pod.spec.resource_claims):
         return None
     with suppress(MissingClaim, MissingClass):
-        shape = Candidate.of(pod.spec, planner.claims_of(pod)).shape(planner.snapshot)
-        demand = shape.widest_demand
+        pod_info = planner.framework.pod_info(Candidate.of(pod, planner.claims_of(pod)))
+        demand = pod_info.devices.widest_demand
         wanted = [each.selections for _, alternatives in demand.requests for each in alternatives]
         shared = demand.inventory.shared_slices
-        if not demand.risky_nodes and not any(in_turn(each, indexed)[0] for each in wanted for indexed in shared):
-            return shape
+        if (
+            pod_info.is_monotonic
+            and not demand.risky_nodes
+            and not any(in_turn(each, indexed)[0] for each in wanted for indexed in shared)
+        ):
+            return pod_info
     return None

@@ -10,7 +10,8 @@ from kubedevice.model.core import Affinity, Node, NodeAffinity, NodeSelector, No
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.selectors import only_node
 from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, Workload
-from kubedevice.scheduling.nodes import repels, required_affinity
+from kubedevice.scheduling.plugins.node_affinity import is_selected, required_affinity
+from kubedevice.scheduling.plugins.taint_toleration import untolerated
 
 MAX_PODS = 150_000
 """As many as the largest cluster that Kubernetes supports."""
@@ -110,7 +111,8 @@ class Expander:
         spec = workload.spec.template.spec
         spec = replace(spec, tolerations=spec.tolerations + _DAEMON_TOLERATIONS)
         covered = {pod.spec.node_name or _pin_of(pod.spec) for pod in self._pods[id_of(workload)]}
-        return [pinned(spec, node.name) for node in self._nodes if node.name not in covered and not repels(node, spec)]
+        wanted = (node for node in self._nodes if is_selected(node, spec) and not untolerated(node, spec))
+        return [pinned(spec, node.name) for node in wanted if node.name not in covered]
 
 
 _KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "CronJob")

@@ -15,7 +15,7 @@ from kubedevice.cluster.runners.base import Api, Runner
 from kubedevice.cluster.runners.command import DriverCommand
 from kubedevice.cluster.runners.in_process import InProcess
 from kubedevice.cluster.session import lasting_cluster, tending
-from kubedevice.controllers.scheduler.scheduler import refusal_of
+from kubedevice.controllers.scheduler.events import refusal_of
 from kubedevice.drivers.loading import load_driver
 from kubedevice.kube import NoResourceMatch, NotFound
 from kubedevice.manifests.sources import Source

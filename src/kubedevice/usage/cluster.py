@@ -10,7 +10,7 @@ from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
-from kubedevice.simulation.planning import Planner
+from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.scenario import Scenario, of_kind
 from kubedevice.usage.counted import counted_devices
 from kubedevice.usage.devices import Holder, State, Usage, doubted, in_order
@@ -38,7 +38,8 @@ def usage_now(inputs: Inputs, scenario: Scenario) -> Usage:
 
 
 def usage_after(inputs: Inputs, planner: Planner) -> Usage:
-    placed = ((pod, pod.spec.node_name or planner.snapshot.node_of.get(pod.key, "")) for pod in planner.scenario.pods)
+    nodes = {key: node.name for key, node in planner.snapshot.node_of.items()}
+    placed = ((pod, pod.spec.node_name or nodes.get(pod.key, "")) for pod in planner.scenario.pods)
     return _usage(inputs, planner, [(pod, node) for pod, node in placed if node])
 
 
@@ -52,7 +53,7 @@ def _usage(inputs: Inputs, planner: Planner, residents: Residents) -> Usage:
 
     inventory = planner.snapshot.inventory
     users = _users(planner, residents, {pod.key for pod in _given_pods(inputs) if pod.is_done})
-    holders, nodes = _holders(planner.claims, users)
+    holders, nodes = _holders(planner.snapshot.claims, users)
     counted = counted_devices(inventory.nodes.values(), residents, planner.snapshot.classes, idle(Pod))
     devices = dra_devices(inventory, holders, nodes, idle(ResourceClaim)) + counted.devices
     warnings = [*pool_warnings(inventory), *counted.warnings]
@@ -64,7 +65,7 @@ def _usage(inputs: Inputs, planner: Planner, residents: Residents) -> Usage:
 def _users(planner: Planner, residents: Residents, done: set[NamespacedName]) -> dict[NamespacedName, dict[str, None]]:
     """By claim, the names of its pods, even of those that the input lacks."""
     users: dict[NamespacedName, dict[str, None]] = defaultdict(dict)
-    for key, claim in planner.claims.items():
+    for key, claim in planner.snapshot.claims.items():
         names = (*planner.scenario.consumers.get(key, ()), *(each.name for each in claim.status.reserved_for))
         users[key] = dict.fromkeys(name for name in names if (claim.namespace, name) not in done)
     for pod, _ in residents:

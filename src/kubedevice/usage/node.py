@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kubedevice.allocator.inventory import Inventory
+from kubedevice.allocator import Inventory
 from kubedevice.model.claims import Allocation, DeviceAllocation, DeviceResult
 from kubedevice.model.core import Pod
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
-from kubedevice.allocator.inventory import Inventory
-from kubedevice.allocator.pools import IndexedSlice, Pool, Use
+from kubedevice.allocator import IndexedSlice, Inventory, Pool, Use
 from kubedevice.model.slices import Attribute, Capacity, SliceDevice
 from kubedevice.usage.devices import DeviceTaint, DeviceUse, Holder, State, with_taints
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import pytest
 
-from kubedevice.allocator import allocate as front_door
+from kubedevice.allocator import allocation as front_door
+from kubedevice.allocator.allocation import allocations
 from kubedevice.allocator.demand import Demand
 from kubedevice.allocator.inventory import Inventory
 from kubedevice.allocator.problem import Impossible
-from kubedevice.allocator.results import allocations
 from kubedevice.allocator.search import DEFAULT_BUDGET
 from kubedevice.allocator.search.solving import traced
 from kubedevice.allocator.search.steps import Steps
-from kubedevice.allocator.translate import AllocationError
+from kubedevice.allocator.translation import AllocationError
 from kubedevice.model.claims import Allocation, ClaimSpec
 from kubedevice.model.codec import from_json
 from kubedevice.model.core import Node

@@ -11,8 +11,8 @@ from kubedevice.model.configuration import configure
 from kubedevice.model.core import Node, Pod, Taint, Toleration
 from kubedevice.model.releases import RELEASES
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
-from kubedevice.scheduling.snapshot import Snapshot, TakesLong
-from kubedevice.simulation.planning import Planner
+from kubedevice.scheduling.framework import Framework, TakesLong
+from kubedevice.simulation.planner import Planner
 from tests.controllers.plane import WORLD, control_plane, in_loop
 from tests.support.manifests import (
     DRIVER,
@@ -136,9 +136,9 @@ async def test_a_class_serves_an_extended_resource_only_with_the_gate(gate):
 
 @in_loop
 async def test_the_api_answers_during_a_long_search(monkeypatch):
-    searching, finish, decide = threading.Event(), threading.Event(), Snapshot.decide
+    searching, finish, decide = threading.Event(), threading.Event(), Framework.schedule_pod
     monkeypatch.setattr(
-        Snapshot, "decide", lambda *each, **how: searching.set() or (finish.wait(20) and decide(*each, **how))
+        Framework, "schedule_pod", lambda *each, **how: searching.set() or (finish.wait(20) and decide(*each, **how))
     )
     async with control_plane(pod("p")) as plane:
         await eventually(searching.is_set)
@@ -265,11 +265,11 @@ def test_a_hurried_decision_is_the_same_or_none():
     [wanting] = planner.scenario.pods
     question = wanting, planner.claims_of(wanting)
     with pytest.raises(TakesLong):
-        planner.snapshot.decide(*question, hurry=True)
-    assert planner.snapshot.decide(*question) == planner.snapshot.decide(*question, hurry=True)
-    planner.snapshot.budget = 0
+        planner.framework.schedule_pod(*question, hurry=True)
+    assert planner.framework.schedule_pod(*question) == planner.framework.schedule_pod(*question, hurry=True)
+    planner.framework.budget = 0
     with pytest.raises(TakesLong):
-        planner.snapshot.decide(*question, hurry=True)
+        planner.framework.schedule_pod(*question, hurry=True)
 
 
 @in_loop

@@ -1,15 +1,33 @@
 """Says why a demand does not fit on a node.
 
 `funnel` follows one request's devices through the checks. If every request has enough by itself, `conflict` finds
-what stops them together. `conditions` puts a selector and the values that it met into words; `selectors` and
-`spelling` find what it might have been.
+what stops them together. `conditions` puts a selector and the values that it met into words; `selectors`
+finds what it might have been.
 """
 
 from kubedevice.allocator.demand import Demand
+from kubedevice.allocator.explain import selectors
+from kubedevice.allocator.explain.conditions import describe_failure
 from kubedevice.allocator.explain.conflict import Conflict
-from kubedevice.allocator.explain.funnel import Survey
-from kubedevice.allocator.explain.shortfall import Shortfall
+from kubedevice.allocator.explain.funnel import Funnel, Stage, Survey
+from kubedevice.allocator.explain.selectors import Seen
+from kubedevice.allocator.explain.shortfall import Shortfall, untolerated_taints
+from kubedevice.allocator.explain.supply import offers_of
 from kubedevice.allocator.views import NodeView
+
+__all__ = [
+    "Funnel",
+    "Miss",
+    "Seen",
+    "Shortfall",
+    "Stage",
+    "Survey",
+    "describe_failure",
+    "find_miss",
+    "offers_of",
+    "selectors",
+    "untolerated_taints",
+]
 
 Miss = Shortfall | Conflict
 

@@ -3,8 +3,15 @@
 from typing import Any
 
 from kubedevice import cel
-from kubedevice.allocator.explain.selectors import Seen, near_value, one_line, reaches, single_reads, values_of
-from kubedevice.allocator.explain.spelling import describe_absence
+from kubedevice.allocator.explain.selectors import (
+    Seen,
+    describe_absence,
+    near_value,
+    one_line,
+    reaches,
+    single_reads,
+    values_of,
+)
 from kubedevice.model.phrases import some
 from kubedevice.model.problems import quoted
 from kubedevice.model.quantity import Quantity

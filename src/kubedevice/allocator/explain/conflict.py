@@ -5,7 +5,6 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cached_property, lru_cache
 
 from kubedevice import cel
-from kubedevice.allocator.codes import Code
 from kubedevice.allocator.explain.conditions import shown
 from kubedevice.allocator.explain.funnel import Stage, Survey
 from kubedevice.allocator.explain.selectors import read_of
@@ -41,7 +40,7 @@ def _fails(problem: Problem) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _classify(problem: Problem) -> tuple[Code, tuple[int, ...], int]:
+def _classify(problem: Problem) -> tuple[str, tuple[int, ...], int]:
     """The code, the requests or constraints that it is about, and how many devices are missing, if that is known."""
     needs = range(len(problem.needs))
     if crowd := shortage(problem):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kubedevice.allocator.demand import Alternative, Demand
 from kubedevice.allocator.explain.selectors import one_line, parts_of
 from kubedevice.allocator.problem import Draws, Problem, members
-from kubedevice.allocator.translate import Translation
+from kubedevice.allocator.translation import Translation
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.slices import SliceDevice
 

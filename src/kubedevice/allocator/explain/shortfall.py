@@ -4,19 +4,17 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from kubedevice.allocator.capacity import spelling
-from kubedevice.allocator.codes import Code
 from kubedevice.allocator.demand import Alternative
 from kubedevice.allocator.explain import conditions
 from kubedevice.allocator.explain.funnel import Funnel, Stage, Step, Survey
-from kubedevice.allocator.explain.selectors import Seen, bound_of, read_of, values_of
-from kubedevice.allocator.explain.spelling import describe_absent
+from kubedevice.allocator.explain.selectors import Seen, bound_of, describe_absent, read_of, values_of
 from kubedevice.allocator.explain.supply import describe_stocks, largest_share, offers_of
 from kubedevice.allocator.problem import members
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.core import Taint
 from kubedevice.model.phrases import counted, some
 
-_CODES: dict[Stage, Code] = {
+_CODES: dict[Stage, str] = {
     Stage.VISIBLE: "no-devices",
     Stage.CLASS: "class",
     Stage.SELECTOR: "selector",
@@ -29,15 +27,11 @@ _CODES: dict[Stage, Code] = {
 }
 
 
-def taint_text(taint: Taint) -> str:
-    return f"{taint.key}{'=' if taint.value else ''}{taint.value}:{taint.effect}"
-
-
 def untolerated_taints(view: NodeView, alternative: Alternative, devices: int) -> list[Taint]:
     found = (
         taint for indexed, position in map(view.place, members(devices)) for taint in indexed.taints.get(position, ())
     )
-    return list({taint_text(each): each for each in found if alternative.minds(each)}.values())
+    return list({str(each): each for each in found if alternative.minds(each)}.values())
 
 
 def _distance(funnel: Funnel) -> tuple[int, int]:
@@ -60,7 +54,7 @@ class Shortfall:
         self.stage = step.stage
         self.distance = _distance(self._funnel)
         self._is_scarce = step.after != 0 and step.stage <= Stage.CLASS
-        self.code: Code = "too-few-devices" if self._is_scarce else _CODES[step.stage]
+        self.code: str = "too-few-devices" if self._is_scarce else _CODES[step.stage]
         self.topic: Hashable = (self._need, self._option, step.subject) if step.before else None
         """Nodes with the same code and topic are told as one."""
 
@@ -124,7 +118,7 @@ class Shortfall:
     def _taints(self, step: Step) -> str:
         sources = self.survey.demand.inventory.taint_sources
         taints = [
-            taint_text(each) + (f" (from {sources[id(each)]})" if id(each) in sources else "")
+            str(each) + (f" (from {sources[id(each)]})" if id(each) in sources else "")
             for each in untolerated_taints(self.survey.view, self._funnel.alternative, step.before)
         ]
         names = [device.name for _, device in self.survey.devices(step.before & ~step.after)]

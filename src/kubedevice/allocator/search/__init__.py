@@ -1,6 +1,7 @@
-"""Solves a Problem as Kubernetes' depth-first search would, without its dead ends. docs/internals/search.md has the outline.
+"""Solves a Problem as Kubernetes' depth-first search would, without its dead ends.
 
 `walk` is that search. `guide` prunes it by asking `feasibility`, which may decide things in any order.
+docs/internals/search.md has the outline.
 """
 
 from kubedevice.allocator.search.scheduler import SCHEDULER_STEP_LIMIT, scheduler_steps

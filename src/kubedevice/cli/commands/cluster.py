@@ -60,7 +60,7 @@ def cluster(
     from kubedevice.cli.signals import interruptible, run_until_interrupted
 
     with interruptible(), kubelet.configured(kubelet_config, release) as config, drivers.launched(rest) as runners:
-        from kubedevice.allocator.search import DEFAULT_BUDGET
+        from kubedevice.allocator import DEFAULT_BUDGET
         from kubedevice.apiserver import configure
         from kubedevice.cli.render.terminal import log_as_warnings, warn
         from kubedevice.cluster.embedded import Options

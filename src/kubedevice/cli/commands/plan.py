@@ -75,7 +75,7 @@ def _ask(
 ) -> "Plan":
     import sys
 
-    from kubedevice.allocator.search import DEFAULT_BUDGET
+    from kubedevice.allocator import DEFAULT_BUDGET
     from kubedevice.analysis.planning import Question, answer
     from kubedevice.cli.loading import gather_inputs
     from kubedevice.cli.render.progress import progress_bar

@@ -36,7 +36,7 @@ def run(
     providers = kubelet.provider_paths(rest)
     with interruptible(), kubelet.configured(kubelet_config, release) as config, drivers.launched(rest) as runners:
         # The drivers load while we do.
-        from kubedevice.allocator.search import DEFAULT_BUDGET
+        from kubedevice.allocator import DEFAULT_BUDGET
         from kubedevice.analysis.answers import Plan, PodPlan
         from kubedevice.cli.loading import gather_inputs
         from kubedevice.cli.render.plan import report

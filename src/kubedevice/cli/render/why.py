@@ -9,7 +9,7 @@ from kubedevice.cli.render.formats import show_document
 from kubedevice.cli.render.plan import headline, summary
 from kubedevice.cli.render.terminal import show
 from kubedevice.model.phrases import counted, some
-from kubedevice.simulation.why.reason import Reason
+from kubedevice.simulation.reason import Reason
 from kubedevice.system.text import printable
 
 _MOST_REASONS = 6

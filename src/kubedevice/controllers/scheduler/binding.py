@@ -15,9 +15,8 @@ from kubedevice.kube import Client, NotFound
 from kubedevice.model.claims import DELETE_PROTECTION, Allocation, ClaimStatus, ResourceClaim
 from kubedevice.model.codec import to_json
 from kubedevice.model.core import ExtendedResourceClaimStatus, Pod
-from kubedevice.scheduling.claims import EXTENDED_RESOURCES, owns
+from kubedevice.scheduling.claims import EXTENDED_RESOURCES, owns, reserved
 from kubedevice.scheduling.outcome import Outcome
-from kubedevice.simulation.dumps import reserved
 from kubedevice.system.clock import seconds_of
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
-from kubedevice.allocator.inventory import Inventory
+from kubedevice.allocator import Inventory
 from kubedevice.controllers.informers import Informers
 from kubedevice.controllers.settings import Settings
 from kubedevice.model.claims import Allocation, ResourceClaim
@@ -13,12 +13,13 @@ from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.releases import EXTENDED_RESOURCE, TAINTS
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+from kubedevice.scheduling.framework import Framework, TakesLong
 from kubedevice.scheduling.outcome import Outcome
-from kubedevice.scheduling.snapshot import Snapshot, TakesLong
+from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.system.tasks import in_daemon_thread
 
 T = TypeVar("T")
-_Stock = Node | ResourceSlice | DeviceClass | DeviceTaintRule
+_Source = Node | ResourceSlice | DeviceClass | DeviceTaintRule
 
 
 class SchedulerCache:
@@ -32,15 +33,15 @@ class SchedulerCache:
         self.turn = asyncio.Lock()
         """Hold it to `decide` or `consult`, and until the answer is noted here."""
         self._cache, self._settings, self._on_room = cache, settings, on_room
-        self._promised: dict[NamespacedName, Allocation] = {}
-        self._snapshot: Snapshot | None = None
+        self._assumed: dict[NamespacedName, Allocation] = {}
+        self._framework: Framework | None = None
         self._outdated = True
         self._changed_claims: set[NamespacedName] = set()
         self._changed_pods: set[NamespacedName] = set()
-        cache.subscribe(Node, self._stock_changed)
-        cache.subscribe(ResourceSlice, self._stock_changed)
-        cache.subscribe(DeviceClass, self._stock_changed)
-        cache.subscribe(DeviceTaintRule, self._stock_changed)
+        cache.subscribe(Node, self._source_changed)
+        cache.subscribe(ResourceSlice, self._source_changed)
+        cache.subscribe(DeviceClass, self._source_changed)
+        cache.subscribe(DeviceTaintRule, self._source_changed)
         cache.subscribe(ResourceClaim, self._claim_changed)
         cache.subscribe(Pod, self._pod_changed)
 
@@ -48,16 +49,16 @@ class SchedulerCache:
         """Most decisions cost less than a thread does."""
         if not self._outdated and not self._settings.as_planned:
             with suppress(TakesLong):
-                return self._catching_up()().decide(pod, claims, hurry=True)
-        return await self.consult(lambda snapshot: snapshot.decide(pod, claims))
+                return self._catching_up()().schedule_pod(pod, claims, hurry=True)
+        return await self.consult(lambda framework: framework.schedule_pod(pod, claims))
 
-    async def consult(self, question: Callable[[Snapshot], T]) -> T:
+    async def consult(self, question: Callable[[Framework], T]) -> T:
         """In a thread, so that the API server goes on answering."""
         current = self._catching_up()
 
         def answer() -> T:
-            self._snapshot = current()
-            return question(self._snapshot)
+            self._framework = current()
+            return question(self._framework)
 
         return answer() if self._settings.as_planned else await in_daemon_thread(answer, "scheduler")
 
@@ -71,13 +72,13 @@ class SchedulerCache:
             self._touch(self._changed_pods, key)
             self._on_room()
 
-    def promise(self, claim: NamespacedName, allocation: Allocation) -> None:
-        """The devices are taken until `end_promise`, by when the claim has them or never will."""
-        self._promised[claim] = allocation
+    def assume(self, claim: NamespacedName, allocation: Allocation) -> None:
+        """The devices are taken until `forget`, by when the claim has them or never will."""
+        self._assumed[claim] = allocation
         self._touch(self._changed_claims, claim)
 
-    def end_promise(self, claim: NamespacedName) -> None:
-        if (promised := self._promised.pop(claim, None)) and promised != self._allocation(claim):
+    def forget(self, claim: NamespacedName) -> None:
+        if (assumed := self._assumed.pop(claim, None)) and assumed != self._allocation(claim):
             self._touch(self._changed_claims, claim)
             self._on_room()
 
@@ -109,7 +110,7 @@ class SchedulerCache:
 
     def _allocation(self, key: NamespacedName) -> Allocation | None:
         claim = self.claims.get(key)
-        return (claim.status.allocation if claim else None) or self._promised.get(key)
+        return (claim.status.allocation if claim else None) or self._assumed.get(key)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and not new.is_done:
@@ -118,7 +119,7 @@ class SchedulerCache:
         elif old:
             self.unplace(old.key)
 
-    def _stock_changed(self, old: _Stock | None, new: _Stock | None) -> None:
+    def _source_changed(self, old: _Source | None, new: _Source | None) -> None:
         if not old or not new or _what_matters(old) != _what_matters(new):
             self._outdated = True
             self._on_room()
@@ -127,43 +128,44 @@ class SchedulerCache:
         if not self._outdated:
             changed.add(key)
 
-    def _catching_up(self) -> Callable[[], Snapshot]:
+    def _catching_up(self) -> Callable[[], Framework]:
         """Copies what has changed, and leaves the work of applying it to the caller's thread."""
-        kept = None if self._outdated else self._snapshot
-        claim_keys = self._changed_claims if kept else [*self.claims, *self._promised]
+        kept = None if self._outdated else self._framework
+        claim_keys = self._changed_claims if kept else [*self.claims, *self._assumed]
         allocations = {key: self._allocation(key) for key in claim_keys}
         pods = {key: self.placed.get(key) for key in (self._changed_pods if kept else self.placed)}
-        starting_point: Callable[[], Snapshot] = (lambda: kept) if kept else self._rebuilding()
+        starting_point: Callable[[], Framework] = (lambda: kept) if kept else self._rebuilding()
         self._outdated, self._changed_claims, self._changed_pods = False, set(), set()
 
-        def catch_up() -> Snapshot:
-            snapshot = starting_point()
+        def catch_up() -> Framework:
+            framework = starting_point()
+            snapshot = framework.snapshot
             for key, allocation in allocations.items():
                 snapshot.set_allocation(key, allocation)
             for key, place in pods.items():
                 snapshot.remove_pod(key)
                 if place:
                     snapshot.add_pod(*place)
-            return snapshot
+            return framework
 
         return catch_up
 
-    def _rebuilding(self) -> Callable[[], Snapshot]:
+    def _rebuilding(self) -> Callable[[], Framework]:
         cache, settings = self._cache, self._settings
         nodes, slices = list(cache.nodes.objects.values()), list(cache.slices.objects.values())
         classes = list(cache.classes.objects.values())
         rules = list(cache.rules.objects.values()) if settings.has(TAINTS) else []
 
-        def rebuild() -> Snapshot:
-            snapshot = Snapshot(Inventory(nodes, slices, classes, rules), self.claims, settings.budget)
+        def rebuild() -> Framework:
+            snapshot = Snapshot(Inventory(nodes, slices, classes, rules), self.claims)
             if not settings.has(EXTENDED_RESOURCE):
                 snapshot.classes = {}
-            return snapshot
+            return Framework(snapshot, settings.budget)
 
         return rebuild
 
 
-def _what_matters(obj: _Stock) -> object:
+def _what_matters(obj: _Source) -> object:
     if isinstance(obj, Node):
         return obj.spec, obj.metadata.labels, obj.status.allocatable or obj.status.capacity
     return obj.spec

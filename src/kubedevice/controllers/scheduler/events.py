@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Hashable, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kubedevice.controllers.informers import Informers
 from kubedevice.controllers.pods import condition_of, set_condition
@@ -16,8 +15,11 @@ from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
+from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.outcome import Outcome, Verdict
-from kubedevice.scheduling.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from kubedevice.simulation.why.explainer import Explainer
 
 SCHEDULER = "default-scheduler"
 _SCHEDULED = "PodScheduled"
@@ -40,7 +42,7 @@ class _News(NamedTuple):
     type: str
     reason: str
     message: str
-    to_explain: tuple[Outcome, Mapping[str, ResourceClaim]] | None = None
+    to_explain: Outcome | None = None
 
 
 class Reporter:
@@ -51,8 +53,7 @@ class Reporter:
         self._news: dict[NamespacedName, dict[str, _News]] = {}
         """By pod, the latest for each reason."""
         self._pace = Pace()
-        self._known: dict[Hashable, str] = {}
-        self._known_for: tuple[Snapshot, int] | None = None
+        self._explainer: Explainer | None = None
 
     async def run(self) -> None:
         await self._queue.run(self._post)
@@ -63,14 +64,12 @@ class Reporter:
     def tell(self, pod: Pod, type: str, reason: str, message: str) -> None:
         self._add(_News(pod, type, reason, message))
 
-    async def refused(
-        self, pod: Pod, outcome: Outcome, claims: Mapping[str, ResourceClaim] | None = None, deallocated: bool = False
-    ) -> None:
-        """Given the pod's claims, the event goes on to say what stands in the way."""
-        nodes, release = self._cache.nodes.objects.values(), self._settings.configuration.release
+    async def refused(self, pod: Pod, outcome: Outcome, explain: bool = False, deallocated: bool = False) -> None:
+        """With `explain`, the event goes on to say what stands in the way."""
+        nodes, release = len(self._cache.nodes.objects), self._settings.configuration.release
         plain = self._settings.as_planned
         message = outcome.message if plain else upstream_sentence(pod, outcome, nodes, release, deallocated)
-        await self.failed(pod, message, outcome, claims)
+        await self.failed(pod, message, outcome, explain)
 
     async def needs_classic_dra(self, pod: Pod, claim: ResourceClaim) -> None:
         """Tools match upstream's whole message, so our reason has an event of its own."""
@@ -79,12 +78,9 @@ class Reporter:
         why = f"claim {claim.name} is left to {claim.spec.controller}, which takes 1.31 with that feature gate on"
         self.tell(pod, "Normal", "ClassicDRADisabled", why)
 
-    async def failed(
-        self, pod: Pod, message: str, outcome: Outcome, claims: Mapping[str, ResourceClaim] | None = None
-    ) -> None:
+    async def failed(self, pod: Pod, message: str, outcome: Outcome, explain: bool = False) -> None:
         if await set_condition(self._client, pod, _SCHEDULED, "False", _REASONS[outcome.verdict], message):
-            to_explain = None if claims is None else (outcome, claims)
-            self._add(_News(pod, "Warning", "FailedScheduling", message, to_explain))
+            self._add(_News(pod, "Warning", "FailedScheduling", message, outcome if explain else None))
 
     def _add(self, news: _News) -> None:
         if not self._settings.as_planned:
@@ -96,28 +92,23 @@ class Reporter:
         if time.monotonic() - self._latest < _PAUSE_SECONDS:  # events only trickle while decisions keep coming
             await asyncio.sleep(_PAUSE_SECONDS)
         for pod, type, reason, message, to_explain in self._news.pop(key, {}).values():
-            why = await self._why(pod, *to_explain) if to_explain else ""
+            why = await self._why(pod, to_explain) if to_explain else ""
             await record_event(self._client, pod, type, reason, f"{message} Why: {why}" if why else message, SCHEDULER)
 
-    async def _why(self, pod: Pod, outcome: Outcome, claims: Mapping[str, ResourceClaim]) -> str:
+    async def _why(self, pod: Pod, outcome: Outcome) -> str:
         await self._pace.rested()
         async with self._ledger.turn:
             if pod.key in self._ledger.placed or pod.key not in self._cache.pods.objects:
                 return ""
             began = time.monotonic()
-            why = await self._ledger.consult(lambda snapshot: self._explain(snapshot, pod, outcome, claims))
+            why = await self._ledger.consult(lambda framework: self._explain(framework, pod, outcome))
             self._pace.charge(began)
             return why
 
-    def _explain(self, snapshot: Snapshot, pod: Pod, outcome: Outcome, claims: Mapping[str, ResourceClaim]) -> str:
-        # Imported late, since most clusters start with nothing to explain.
-        from kubedevice.simulation.why.candidate import Candidate
-        from kubedevice.simulation.why.explainer import Inquiry, likeness
+    def _explain(self, framework: Framework, pod: Pod, outcome: Outcome) -> str:
+        if not self._explainer or self._explainer.framework is not framework:
+            from kubedevice.simulation.why.explainer import Explainer  # most clusters start with nothing to explain
 
-        if self._known_for != (snapshot, snapshot.version):
-            self._known, self._known_for = {}, (snapshot, snapshot.version)
-        candidate = Candidate.of(pod.spec, claims)
-        if (key := likeness(candidate)) not in self._known:
-            reasons = [each for each in Inquiry(snapshot, candidate).reasons(outcome) if each.nodes][:_MOST_REASONS]
-            self._known[key] = "; ".join(f"on {some(each.nodes, 2)}, {each.message}" for each in reasons)
-        return self._known[key]
+            self._explainer = Explainer(framework)
+        reasons = [each for each in self._explainer.reasons(pod, outcome) if each.nodes][:_MOST_REASONS]
+        return "; ".join(f"on {some(each.nodes, 2)}, {each.message}" for each in reasons)

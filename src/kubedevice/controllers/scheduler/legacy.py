@@ -14,11 +14,11 @@ from kubedevice.model.core import NodeSelector, Pod
 from kubedevice.model.legacy.scheduling import MAX_NODES, PodSchedulingContext, SchedulingSpec
 from kubedevice.model.meta import ObjectMeta, OwnerReference
 from kubedevice.model.selectors import selects
-from kubedevice.scheduling.outcome import Outcome, Verdict
-from kubedevice.scheduling.pod_info import UNSUITABLE, PodInfo
-from kubedevice.scheduling.snapshot import Snapshot, must_wait, no_node
-
-_DECLINED = "resourceclaim cannot be allocated for the node (unsuitable)"
+from kubedevice.scheduling.candidate import Candidate
+from kubedevice.scheduling.framework import Framework
+from kubedevice.scheduling.outcome import Outcome, Status, Verdict
+from kubedevice.scheduling.plugins.dynamic_resources import DECLINED, UNSUITABLE
+from kubedevice.scheduling.snapshot import Snapshot
 
 Claims = Mapping[str, ResourceClaim]
 """By the pod's name for each."""
@@ -38,39 +38,38 @@ def left_to_drivers(claims: Claims) -> Claims:
     return {name: claim for name, claim in claims.items() if claim.spec.controller and not claim.status.allocation}
 
 
-def propose(snapshot: Snapshot, pod: Pod, claims: Claims, context: PodSchedulingContext) -> Proposal | Outcome:
+def propose(framework: Framework, pod: Pod, claims: Claims, context: PodSchedulingContext) -> Proposal | Outcome:
     """For a pod with claims that are left to drivers. An outcome is a refusal."""
     theirs = left_to_drivers(claims)
     ours = {name: claim for name, claim in claims.items() if name not in theirs}
-    if (outcome := must_wait(pod, theirs.values()) or snapshot.decide(pod, ours)).verdict is not Verdict.FITS:
+    outcome = framework.pre_enqueue(pod, list(theirs.values())) or framework.schedule_pod(pod, ours)
+    if outcome.verdict is not Verdict.FITS:
         return outcome
-    reach = _class_reach(snapshot, theirs)
+    reach = _class_reach(framework.snapshot, theirs)
     if isinstance(reach, Outcome):
         return reach
     answers = {each.name: each.unsuitable_nodes for each in context.status.resource_claims if each.name in theirs}
     declined = set[str]().union(*answers.values())
-    shape = PodInfo(
-        pod.spec, list({each.name: each for each in ours.values()}.values()), snapshot.inventory, snapshot.classes
-    )
-    before, fitting, misses = context.spec, [], Counter[str]()
+    snapshot, pod_info = framework.snapshot, framework.pod_info(Candidate.of(pod, ours))
+    before, fitting, misses = context.spec, [], Counter[Status]()
     asked = set(before.potential_nodes)
 
     def rank(name: str) -> tuple[bool, bool, int, str]:
-        return name != before.selected_node, name not in asked, len(snapshot.residents[name]), name
+        return name != before.selected_node, name not in asked, len(snapshot.nodes[name].pods), name
 
-    for name in sorted(snapshot.left, key=rank):
-        if not all(selects(each, snapshot.inventory.nodes[name]) for each in reach):
+    for name in sorted(snapshot.nodes, key=rank):
+        if not all(selects(each, snapshot.nodes[name].node) for each in reach):
             misses[UNSUITABLE] += 1
-        elif isinstance(offer := shape.try_node(name, snapshot.left[name], snapshot.budget), str):
-            misses[offer] += 1
+        elif isinstance(status := pod_info.try_node(snapshot.nodes[name], framework.budget), Status):
+            misses[status] += 1
         elif name in declined:
-            misses[_DECLINED] += 1
+            misses[DECLINED] += 1
         else:
             fitting.append(name)
             if len(fitting) == MAX_NODES:
                 break
     if not fitting:
-        return no_node(misses, len(snapshot.left))
+        return framework.no_node(misses)
     # A driver reports only on the nodes in the list, so one that is dropped from it would seem suitable again.
     potential = before.potential_nodes if asked.issuperset(fitting) else tuple(sorted(fitting))
     is_informed = len(theirs) == 1 or answers.keys() == theirs.keys()

@@ -16,7 +16,7 @@ from kubedevice.controllers.informers import Informers, OnStuck, references
 from kubedevice.controllers.rate_limit import Alarms, Pace
 from kubedevice.controllers.scheduler.binding import Reservations, is_free_for, readiness
 from kubedevice.controllers.scheduler.cache import SchedulerCache
-from kubedevice.controllers.scheduler.events import SCHEDULER, Reporter, refusal_of
+from kubedevice.controllers.scheduler.events import SCHEDULER, Reporter
 from kubedevice.controllers.scheduler.legacy import Contexts, Proposal, left_to_drivers, propose
 from kubedevice.controllers.settings import Settings
 from kubedevice.kube import ApiError, Client, WorkQueue
@@ -28,12 +28,10 @@ from kubedevice.model.releases import BINDING_CONDITIONS, DEVICE_STATUS
 from kubedevice.model.selectors import selects
 from kubedevice.scheduling.claims import MissingClaim, existing_claims
 from kubedevice.scheduling.outcome import Outcome, Verdict
-from kubedevice.scheduling.pod_info import CLAIM_ELSEWHERE
+from kubedevice.scheduling.plugins.dynamic_resources import CLAIM_ELSEWHERE
 from kubedevice.system.clock import timestamp
 from kubedevice.system.tasks import Background
 from kubedevice.system.telemetry import tracing
-
-__all__ = ["Scheduler", "refusal_of"]
 
 _REST_SECONDS = 1.0
 """After an allocation has been given up, since the next attempt may well make the same."""
@@ -139,7 +137,7 @@ class Scheduler:
                 outcome = await self._decide(pod, claims)
                 if not self._is_pending(pod):
                     return
-                stack.enter_context(self._holding(pod, (outcome.claims or claims).values(), outcome))
+                stack.enter_context(self._holding(pod, outcome.claims.values(), outcome))
             tracing.note({"kubedevice.verdict": outcome.verdict, "k8s.node.name": outcome.node or ""})
             if outcome.verdict is Verdict.FITS:
                 await self._carry_out(pod, outcome)
@@ -153,7 +151,7 @@ class Scheduler:
     async def _negotiate(self, pod: Pod, claims: Mapping[str, ResourceClaim], contexts: Contexts) -> None:
         """Once the drivers have allocated, the pod is placed like any other whose claims are allocated."""
         self._refused[pod.key], context = None, contexts.of(pod)
-        answer = await self._ledger.consult(lambda snapshot: propose(snapshot, pod, claims, context))
+        answer = await self._ledger.consult(lambda framework: propose(framework, pod, claims, context))
         if isinstance(answer, Proposal):
             await contexts.write(context, answer.spec)
             sentence = answer.sentence(len(self._cache.nodes.objects))
@@ -185,12 +183,12 @@ class Scheduler:
         if outcome.node:
             self._ledger.place(pod, outcome.node)
         for entry, allocation in outcome.allocations.items():
-            self._ledger.promise(outcome.claims[entry].key, allocation)
+            self._ledger.assume(outcome.claims[entry].key, allocation)
         try:
             yield
         finally:
             for key in keys:
-                self._ledger.end_promise(key)
+                self._ledger.forget(key)
                 self._writing.pop(key, None)
             done.set()
 
@@ -251,8 +249,8 @@ class Scheduler:
                 await self._contexts.unselect(pod)
             await self._reservations.withdraw(pod, blocking)
             self._rest(pod)
-        explained = claims if outcome.misses and not blocking and not left_to_drivers(claims) else None
-        await self._reporter.refused(pod, outcome, explained, deallocated=bool(blocking))
+        explain = bool(outcome.misses) and not blocking and not left_to_drivers(claims)
+        await self._reporter.refused(pod, outcome, explain, deallocated=bool(blocking))
 
     def _blocking_claim(self, pod: Pod, outcome: Outcome, claims: Iterable[ResourceClaim]) -> ResourceClaim | None:
         """An allocated claim that keeps the pod from some node, and that may be allocated anew."""

@@ -1,26 +1,25 @@
-"""Puts what stops a pod into reasons."""
+"""Puts what stops a pod into reasons, with their holders and fixes."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from kubedevice.allocator.demand import MissingClass
-from kubedevice.allocator.explain.conditions import describe_failure
-from kubedevice.allocator.explain.funnel import Stage
+from kubedevice.allocator import MissingClass, Pool, in_turn
+from kubedevice.allocator.explain import Miss, Stage, describe_failure
 from kubedevice.cel import is_named
 from kubedevice.model.core import Pod
-from kubedevice.model.phrases import some
+from kubedevice.model.phrases import counted, some
+from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.claims import EXTENDED_RESOURCES
+from kubedevice.scheduling.framework import Framework
+from kubedevice.scheduling.interface import Explanation
 from kubedevice.scheduling.outcome import Outcome
-from kubedevice.scheduling.pod_info import PodInfo, shape_key, wants_of
-from kubedevice.scheduling.snapshot import Snapshot
-from kubedevice.simulation.planning import Planner
-from kubedevice.simulation.why.candidate import Candidate
+from kubedevice.scheduling.plugins.scheduling_gates import LIFT_GATES
+from kubedevice.scheduling.pod_info import PodInfo
+from kubedevice.simulation.planner import Planner
+from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.why.fixes import find_fixes
 from kubedevice.simulation.why.holders import holders_of
-from kubedevice.simulation.why.obstacles import NodeMiss, devices_shown, errors, grouped, node_misses, nodes_to_try
-from kubedevice.simulation.why.pools import pool_reasons
-from kubedevice.simulation.why.proposals import LIFT_GATES
-from kubedevice.simulation.why.reason import Reason
-from kubedevice.simulation.why.refusals import Refusal
+from kubedevice.simulation.why.node_misses import NodeMiss, devices_shown, errors, grouped, node_misses, nodes_to_try
 
 _REASONS_WITH_FIXES = 4
 _MOST_FUNNELS = 3
@@ -29,41 +28,30 @@ _RULES_OUT_NODE = ("in Kubernetes 1.30 an error rules out the node, even if anot
 
 
 class Explainer:
-    def __init__(self, planner: Planner, thorough: bool = True) -> None:
-        """Unless `thorough`, it neither names holders nor looks for fixes."""
-        self._planner = planner
-        self._thorough = thorough
+    """Says why pods do not fit. Pods that are alike share one answer until the snapshot changes."""
+
+    def __init__(self, framework: Framework, planner: Planner | None = None) -> None:
+        """Only with a planner does it name holders and look for fixes."""
+        self.framework, self._planner = framework, planner
         self._known: dict[Hashable, tuple[Reason, ...]] = {}
-        self._version = -1
+        self._generation = -1
 
     def reasons(self, pod: Pod, outcome: Outcome) -> tuple[Reason, ...]:
-        """For a pod that the planner has just failed to place."""
+        """The reasons for a pod that the framework has just failed to place."""
         if outcome.code in ("missing-claim", "claim-deleted", "claim-full"):
             return (Reason(outcome.code, outcome.message),)
-        if self._version != self._planner.snapshot.version:
-            self._known, self._version = {}, self._planner.snapshot.version
-        candidate = Candidate.of(pod.spec, self._planner.claims_of(pod))
-        if (key := likeness(candidate)) not in self._known:
-            inquiry = Inquiry(self._planner.snapshot, candidate, self._planner if self._thorough else None)
-            self._known[key] = tuple(inquiry.reasons(outcome))
+        if self._generation != self.framework.snapshot.generation:
+            self._known, self._generation = {}, self.framework.snapshot.generation
+        candidate = Candidate.of(pod, outcome.claims)
+        allocated = tuple(claim.key for claim in candidate.claims if claim.status.allocation)
+        if (key := (self.framework.signature(pod, candidate.claims), candidate.entries, allocated)) not in self._known:
+            self._known[key] = tuple(_Diagnosis(self.framework, candidate, self._planner).reasons(outcome))
         return self._known[key]
 
 
-def likeness(candidate: Candidate) -> Hashable:
-    """Candidates that agree in this have the same reasons."""
-    allocated = tuple(claim.key for claim in candidate.claims if claim.status.allocation)
-    return (
-        shape_key(candidate.spec, wants_of(candidate.claims)),
-        candidate.entries,
-        allocated,
-        candidate.spec.scheduling_gates,
-    )
-
-
-class Inquiry:
-    def __init__(self, snapshot: Snapshot, candidate: Candidate, planner: Planner | None = None) -> None:
-        """Holders and fixes take a planner."""
-        self._planner, self._snapshot = planner, snapshot
+class _Diagnosis:
+    def __init__(self, framework: Framework, candidate: Candidate, planner: Planner | None) -> None:
+        self._planner, self._framework, self._snapshot = planner, framework, framework.snapshot
         self._as_given = candidate
         self._candidate = LIFT_GATES.apply(candidate)
 
@@ -71,51 +59,53 @@ class Inquiry:
         if outcome.code == "scheduling-gates":
             yield Reason(outcome.code, outcome.message, fixes=self._fixes())
         try:
-            shape = self._candidate.shape(self._snapshot)
+            pod_info = self._framework.pod_info(self._candidate)
         except MissingClass as missing:
             known = sorted(self._snapshot.inventory.classes)
             details = (f"the device classes are {some(known, 8)}" if known else "there is no device class",)
             yield Reason("missing-class", str(missing), fixes=self._fixes(), details=details)
             return
-        if not self._snapshot.left:
+        if not self._snapshot.nodes:
             yield Reason("no-nodes", "there are no nodes")
         else:
-            yield from (failures := list(self._errors(shape)))
+            yield from (failures := list(self._errors(pod_info)))
             if all(each.details == _RULES_OUT_NODE for each in failures):
-                yield from self._by_node(shape, {name for each in failures for name in each.nodes})
+                yield from self._by_node(pod_info, {name for each in failures for name in each.nodes})
 
     def _fixes(self, group: Sequence[NodeMiss] = ()) -> tuple[str, ...]:
         return tuple(map(str, find_fixes(self._planner, self._as_given, group))) if self._planner else ()
 
-    def _errors(self, shape: PodInfo) -> Iterator[Reason]:
+    def _errors(self, pod_info: PodInfo) -> Iterator[Reason]:
         names = [*self._candidate.entries[: len(self._candidate.pending)], EXTENDED_RESOURCES]
-        for rank, (error, nodes) in enumerate(errors(shape, self._snapshot)):
+        for rank, (error, nodes) in enumerate(errors(pod_info, self._framework)):
             hint = (
-                describe_failure(error.expression, devices_shown(shape, error.expression)) if error.expression else ""
+                describe_failure(error.expression, devices_shown(pod_info, error.expression))
+                if error.expression
+                else ""
             )
             message = "; ".join(filter(None, [f"claim {names[error.claim]}: {error}", hint]))
             details = _RULES_OUT_NODE if is_named(error.expression) else _STOPS_POD
             yield Reason(error.code, message, nodes, () if rank else self._fixes(), details)
 
-    def _by_node(self, shape: PodInfo, ruled_out: set[str]) -> Iterator[Reason]:
-        names = [name for name in nodes_to_try(shape, self._snapshot) if name not in ruled_out]
-        misses = node_misses(self._candidate, shape, self._snapshot, names)
+    def _by_node(self, pod_info: PodInfo, ruled_out: set[str]) -> Iterator[Reason]:
+        names = [name for name in nodes_to_try(pod_info, self._snapshot) if name not in ruled_out]
+        misses = node_misses(self._candidate, pod_info, self._framework, names)
         if len(misses) < len(names):
             return  # only its gates keep it from the others
         if undecided := sorted(each.name for each in misses if each.is_undecided):
-            message = f"the search was not over after {self._snapshot.budget} steps; a larger --budget may decide it"
+            message = f"the search was not over after {self._framework.budget} steps; a larger --budget may decide it"
             yield Reason("budget", message, tuple(undecided))
         groups = grouped(misses)
         for rank, group in enumerate(groups):
             yield self._group_reason(group, self._fixes(group) if rank < _REASONS_WITH_FIXES else ())
-        yield from pool_reasons(miss.devices for group in groups for miss in group if miss.devices)
+        yield from _pool_reasons(miss.devices for group in groups for miss in group if miss.devices)
 
     def _group_reason(self, group: list[NodeMiss], fixes: tuple[str, ...]) -> Reason:
         nearest, cause = group[0], group[0].cause
         details = [f"also: {each.message}" for each in nearest.refusals if each is not cause]
         miss, labels = nearest.devices, nearest.labels
         holders = holders_of(self._planner, self._candidate, nearest) if self._planner else {}
-        if isinstance(cause, Refusal):
+        if isinstance(cause, Explanation):
             message, blamed = cause.message, holders.get(cause.resource, []) if cause.resource else []
             details += [f"also: {miss.describe(labels, [miss])}"] if miss else []
         else:
@@ -125,3 +115,37 @@ class Inquiry:
         message += f"; {some([text for text, _ in blamed], 2)}" if blamed else ""
         details += [some([text for text, _ in blamed[2:]], 6)] if blamed[2:] else []
         return Reason(cause.code, message, tuple(each.name for each in group), fixes, tuple(details))
+
+
+def _pool_reasons(misses: Iterable[Miss]) -> Iterator[Reason]:
+    """What is amiss with the pools that the pod's devices would come from."""
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for miss in misses:
+        view = miss.survey.view
+        for pool in view.pools:
+            for code, message in _troubles(pool):
+                if _matters(pool, miss):
+                    found[code].setdefault(view.node.name, message)
+    for code, by_node in found.items():
+        yield Reason(code, next(iter(by_node.values())), tuple(by_node))
+
+
+def _troubles(pool: Pool) -> Iterator[tuple[str, str]]:
+    if pool.flaw:
+        yield "invalid-pool", f"pool {pool} is invalid: {pool.flaw}"
+    if not pool.complete:
+        has = f"it announces {counted(pool.expected_slices, 'slice')}, and has {len(pool.slices)}"
+        yield "incomplete-pool", f"pool {pool} is incomplete: {has}"
+    if pool.stale_slices:
+        stale = f"{some(pool.stale_slices)}, of a generation before {pool.slices[0].spec.pool.generation}"
+        yield "stale-pool", f"pool {pool} has stale slices, whose devices do not count: {stale}"
+
+
+def _matters(pool: Pool, miss: Miss) -> bool:
+    """Whether the pool has devices of a class that is wanted, or may be where they ought to have been."""
+    alternatives = (funnel.alternative for need in miss.needs for funnel in miss.survey.funnels[need])
+    return miss.stage <= Stage.CLASS or any(
+        not indexed.spec.devices or in_turn(each.selections[: len(each.device_class.spec.selectors)], indexed)[0]
+        for each in alternatives
+        for indexed in pool.slices
+    )

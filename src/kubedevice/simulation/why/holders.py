@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import cast
 
+from kubedevice.allocator import members
 from kubedevice.allocator.explain import Miss
-from kubedevice.allocator.problem import members
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
-from kubedevice.simulation.planning import Planner
-from kubedevice.simulation.why.amounts import amount_of
-from kubedevice.simulation.why.candidate import Candidate, Change
-from kubedevice.simulation.why.obstacles import NodeMiss
+from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.plugins.node_resources_fit import amount_of
+from kubedevice.simulation.planner import Planner
+from kubedevice.simulation.why.node_misses import NodeMiss
 
 Holder = tuple[str, Change]
 """Who holds what, and the change that makes them let go."""
@@ -35,7 +35,7 @@ def _device_holders(planner: Planner, candidate: Candidate, miss: Miss) -> Itera
         for key in cast(list[NamespacedName], pool.uses[device.name].holders):
             held.setdefault(key, []).append(device.name)
     for key in sorted(held.keys() - own - candidate.released, key=lambda key: (-len(held[key]), key)):
-        claim = planner.claims[key]
+        claim = planner.snapshot.claims[key]
         names = [each.name for each in claim.status.reserved_for] or planner.scenario.consumers.get(key, [])
         users = [name + ", terminating" * ((claim.namespace, name) in planner.scenario.leaving) for name in names]
         pods_text = f"{'pods' if len(names) > 1 else 'pod'} {some(users)}" if names else "no pod"
@@ -45,7 +45,8 @@ def _device_holders(planner: Planner, candidate: Candidate, miss: Miss) -> Itera
 
 
 def _resource_holders(planner: Planner, node_name: str, resource: str) -> Iterator[Holder]:
-    residents = planner.snapshot.residents[node_name]
+    snapshot = planner.snapshot
+    residents = {key: snapshot.requests(pod.spec) for key, pod in snapshot.nodes[node_name].pods.items()}
     for key in sorted(residents, key=lambda key: (-residents[key].get(resource, 0), key)):
         if amount := residents[key].get(resource):
             name = "/".join(key) + " (terminating)" * (key in planner.scenario.leaving)

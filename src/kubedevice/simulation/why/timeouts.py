@@ -6,22 +6,25 @@ from functools import lru_cache, partial
 from msgspec.structs import replace
 
 from kubedevice import cel
-from kubedevice.allocator.demand import Alternative
+from kubedevice.allocator import (
+    SCHEDULER_STEP_LIMIT,
+    Alternative,
+    NodeView,
+    Problem,
+    members,
+    scheduler_steps,
+    translate,
+)
 from kubedevice.allocator.explain import selectors
-from kubedevice.allocator.problem import Problem, members
-from kubedevice.allocator.search import SCHEDULER_STEP_LIMIT, scheduler_steps
-from kubedevice.allocator.translate import translate
-from kubedevice.allocator.views import NodeView
 from kubedevice.model.claims import DeviceClaim, RequestSpec
 from kubedevice.model.core import Pod
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import CelSelector, Selector
+from kubedevice.scheduling.candidate import Candidate, Change, changed
 from kubedevice.scheduling.claims import EXTENDED_RESOURCES
-from kubedevice.scheduling.outcome import Outcome
-from kubedevice.scheduling.pod_info import NodeFit, shape_key, wants_of
-from kubedevice.scheduling.snapshot import Snapshot
-from kubedevice.simulation.why.candidate import Candidate, Change, changed, node_for
-from kubedevice.simulation.why.reason import Reason
+from kubedevice.scheduling.framework import Framework
+from kubedevice.scheduling.outcome import NodeFit, Outcome
+from kubedevice.simulation.reason import Reason
 
 # Advice must hold on a slower machine too.
 _SAFE_STEPS = SCHEDULER_STEP_LIMIT // 20
@@ -34,62 +37,64 @@ def _takes(problem: Problem, steps: int, ascending: bool) -> bool:
 
 
 class TimeoutAdvisor:
-    def __init__(self, snapshot: Snapshot, release: Release) -> None:
-        self._snapshot = snapshot
+    """Finds the pods whose search would take kube-scheduler too long, and the edits that would make it quick."""
+
+    def __init__(self, framework: Framework, release: Release) -> None:
+        self._framework, self._snapshot = framework, framework.snapshot
         self._ascending = release.tries_each_device_set_once
         self._advice: dict[tuple[bytes, tuple[str, ...], Problem], tuple[Change, ...]] = {}
 
     def reason(self, pod: Pod, outcome: Outcome) -> Reason | None:
-        """Call it before the pod takes its devices."""
-        offer = outcome.offer
-        if offer is None:
+        """The warning for a pod that fits, if it needs one. Call it before the pod takes its devices."""
+        fit = outcome.fit
+        if fit is None:
             return None
         view = self._snapshot.inventory.view(outcome.node)
-        if (2 * view.size) ** min(offer.demand.most_devices, 32) < SCHEDULER_STEP_LIMIT:
+        if (2 * view.size) ** min(fit.demand.most_devices, 32) < SCHEDULER_STEP_LIMIT:
             return None
-        if not _takes(problem := translate(offer.demand, view), SCHEDULER_STEP_LIMIT, self._ascending):
+        if not _takes(problem := translate(fit.demand, view), SCHEDULER_STEP_LIMIT, self._ascending):
             return None
         candidate = Candidate.of(
-            pod.spec, {name: each for name, each in outcome.claims.items() if name != EXTENDED_RESOURCES}
+            pod, {name: each for name, each in outcome.claims.items() if name != EXTENDED_RESOURCES}
         )
-        key = shape_key(candidate.spec, wants_of(candidate.claims)), candidate.entries, problem
+        key = self._framework.signature(pod, candidate.claims), candidate.entries, problem
         if key not in self._advice:
-            self._advice[key] = tuple(self._remedies(candidate, offer, view, problem))
+            self._advice[key] = tuple(self._remedies(candidate, fit, view, problem))
         message = (
             "the devices exist, but kube-scheduler will probably time out before it finds them: "
             f"its depth-first search takes more than {SCHEDULER_STEP_LIMIT:,} steps"
         )
         return Reason("scheduler-timeout", message, (outcome.node,), tuple(each.text for each in self._advice[key]))
 
-    def _remedies(self, candidate: Candidate, offer: NodeFit, view: NodeView, problem: Problem) -> Iterator[Change]:
-        for kind in (_orders(candidate, offer, problem), _selectors(candidate, offer, view, problem)):
+    def _remedies(self, candidate: Candidate, fit: NodeFit, view: NodeView, problem: Problem) -> Iterator[Change]:
+        for kind in (_orders(candidate, fit, problem), _selectors(candidate, fit, view, problem)):
             tried = (change for change, _ in zip(kind, range(_MOST_TRIES), strict=False))
             if found := next((each for each in tried if self._is_quick(each.apply(candidate), view)), None):
                 yield found
 
     def _is_quick(self, candidate: Candidate, view: NodeView) -> bool:
-        if not node_for(candidate, self._snapshot, view.node.name):
+        if not self._framework.node_for(candidate, view.node.name):
             return False
-        demand = candidate.shape(self._snapshot).demand_for(self._snapshot.left[view.node.name])[0]
+        demand = self._framework.pod_info(candidate).devices.demand_on(self._snapshot.nodes[view.node.name])[0]
         return not _takes(translate(demand, view), _SAFE_STEPS, self._ascending)
 
 
-def _orders(candidate: Candidate, offer: NodeFit, problem: Problem) -> Iterator[Change]:
+def _orders(candidate: Candidate, fit: NodeFit, problem: Problem) -> Iterator[Change]:
     """Scarcest first; those under one constraint side by side; reversed; then each in turn to the front."""
     needs = [index for index, need in enumerate(problem.needs) if need.claim < len(candidate.pending)]
-    chosen = [need.options[choice.option] for need, choice in zip(problem.needs, offer.solution.choices, strict=True)]
+    chosen = [need.options[choice.option] for need, choice in zip(problem.needs, fit.solution.choices, strict=True)]
     by_scarcity = sorted(needs, key=lambda need: chosen[need].candidates.bit_count() / max(1, chosen[need].size))
     by_rule = partial(sorted, key=lambda need: chosen[need].rules or (len(problem.rules),))
     by_size = sorted(needs, key=lambda need: -chosen[need].size)
     fronts = ([need, *(each for each in needs if each != need)] for need in reversed(needs))
     for order in (by_scarcity, by_rule(by_scarcity), by_rule(needs), by_size, needs[::-1], *fronts):
         if order != needs:
-            yield _in_order(candidate, offer, order)
+            yield _in_order(candidate, fit, order)
 
 
-def _in_order(candidate: Candidate, offer: NodeFit, order: list[int]) -> Change:
+def _in_order(candidate: Candidate, fit: NodeFit, order: list[int]) -> Change:
     names: dict[int, list[str]] = {}
-    for claim, alternatives in (offer.demand.requests[need] for need in order):
+    for claim, alternatives in (fit.demand.requests[need] for need in order):
         names.setdefault(claim, []).append(alternatives[0].request)
     claims = [*names, *(index for index in range(len(candidate.claims)) if index not in names)]
 
@@ -111,11 +116,11 @@ def _in_order(candidate: Candidate, offer: NodeFit, order: list[int]) -> Change:
     return Change(", and ".join(steps), apply)
 
 
-def _selectors(candidate: Candidate, offer: NodeFit, view: NodeView, problem: Problem) -> Iterator[Change]:
+def _selectors(candidate: Candidate, fit: NodeFit, view: NodeView, problem: Problem) -> Iterator[Change]:
     """Narrows requests to the values that their devices have in the solution: one request, or all on one attribute."""
     by_read: dict[cel.Read, list[tuple[int, Alternative, str]]] = {}
     for (claim, alternatives), need, choice in zip(
-        offer.demand.requests, problem.needs, offer.solution.choices, strict=True
+        fit.demand.requests, problem.needs, fit.solution.choices, strict=True
     ):
         picked = [(pool.driver, device) for pool, device in map(view.device, choice.devices)]
         others = [(p.driver, each) for p, each in map(view.device, members(need.options[choice.option].candidates))]

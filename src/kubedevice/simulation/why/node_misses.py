@@ -5,21 +5,22 @@ from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from kubedevice.allocator.explain import Miss, find_miss
-from kubedevice.allocator.explain.funnel import Stage
-from kubedevice.allocator.explain.selectors import Seen
-from kubedevice.allocator.explain.shortfall import Shortfall
-from kubedevice.allocator.problem import members
-from kubedevice.allocator.selection import in_turn
-from kubedevice.allocator.translate import AllocationError
-from kubedevice.scheduling.pod_info import OUT_OF_STEPS, NodeFit, PodInfo
+from kubedevice.allocator import AllocationError, in_turn, members
+from kubedevice.allocator.explain import Miss, Seen, Shortfall, Stage, find_miss
+from kubedevice.scheduling.candidate import Candidate
+from kubedevice.scheduling.framework import Framework
+from kubedevice.scheduling.interface import Explanation
+from kubedevice.scheduling.outcome import NodeFit
+from kubedevice.scheduling.plugins.dynamic_resources import OUT_OF_STEPS
+from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.scheduling.snapshot import Snapshot
-from kubedevice.simulation.why.candidate import Candidate
-from kubedevice.simulation.why.refusals import Refusal, refusals
 
 
 class Distance(NamedTuple):
-    """The weightiest first: a node with the wrong hardware is farther than any that is only busy or closed."""
+    """How far a node is from taking the pod, the weightiest field first.
+
+    A node with the wrong hardware is farther than any that is only busy or closed.
+    """
 
     unfitness: int
     lacks_resource: bool
@@ -31,14 +32,16 @@ class Distance(NamedTuple):
 
 
 class NodeMiss(NamedTuple):
+    """All that stops the pod on one node: the filters' explanations, and what its devices lack."""
+
     name: str
-    refusals: list[Refusal]
+    refusals: list[Explanation]
     devices: Miss | None
     labels: list[str]
     is_undecided: bool
 
     @property
-    def cause(self) -> Refusal | Miss:
+    def cause(self) -> Explanation | Miss:
         """That a node has no such devices says more than that it is tainted as well."""
         if self.devices and (not self.refusals or self.devices.stage <= Stage.CLASS):
             return self.devices
@@ -61,25 +64,26 @@ class NodeMiss(NamedTuple):
         )
 
 
-def nodes_to_try(shape: PodInfo, snapshot: Snapshot) -> Iterable[str]:
-    """A pod that names its node, as a DaemonSet's does, has no business with the others."""
-    return sorted((shape.possible_nodes() or set()) & snapshot.left.keys()) or snapshot.left
+def nodes_to_try(pod_info: PodInfo, snapshot: Snapshot) -> Iterable[str]:
+    """The nodes to report on. A pod that names its node, as a DaemonSet's does, has no business with the others."""
+    named = set(snapshot.nodes).intersection(*(names for names, _ in pod_info.limits)) if pod_info.limits else ()
+    return sorted(named) or snapshot.nodes
 
 
-def node_misses(candidate: Candidate, shape: PodInfo, snapshot: Snapshot, names: Iterable[str]) -> list[NodeMiss]:
-    """Those that would take the pod are left out."""
+def node_misses(candidate: Candidate, pod_info: PodInfo, framework: Framework, names: Iterable[str]) -> list[NodeMiss]:
+    """What stops the pod on each of the nodes. Those that would take it are left out."""
     misses, labels = [], {}
     for name in names:
-        left = snapshot.left[name]
-        refused = list(refusals(candidate, shape, snapshot, name)) if shape.refusal(name, left) else []
-        demand, mappings = shape.demand_for(left)
+        node = framework.snapshot.nodes[name]
+        refused = list(pod_info.explain(node))
+        demand, mappings = pod_info.devices.demand_on(node)
         devices, is_undecided = None, False
         # The scheduler never gets as far as the devices of a node that it refuses, so errors there do not count.
         with suppress(AllocationError):
-            answer = shape.try_devices(name, left, snapshot.budget)
-            is_undecided = answer == OUT_OF_STEPS and not refused
-            if answer != OUT_OF_STEPS and not isinstance(answer, NodeFit):
-                devices = find_miss(demand, snapshot.inventory.view(name))
+            answer = pod_info.devices.allocate(node, framework.budget)
+            is_undecided = answer is OUT_OF_STEPS and not refused
+            if answer is not OUT_OF_STEPS and not isinstance(answer, NodeFit):
+                devices = find_miss(demand, demand.inventory.view(name))
         if mappings not in labels:
             labels[mappings] = candidate.labels(mappings)
         if devices or refused or is_undecided:
@@ -88,7 +92,7 @@ def node_misses(candidate: Candidate, shape: PodInfo, snapshot: Snapshot, names:
 
 
 def grouped(misses: Iterable[NodeMiss]) -> list[list[NodeMiss]]:
-    """By cause. The nearest come first, among the groups and within each."""
+    """Groups the nodes by cause. The nearest come first, among the groups and within each."""
     groups: dict[Hashable, list[NodeMiss]] = defaultdict(list)
     for miss in sorted((each for each in misses if not each.is_undecided), key=lambda each: (each.distance, each.name)):
         groups[miss.cause.code, miss.cause.topic].append(miss)
@@ -109,21 +113,21 @@ def _nearest_values_first(group: list[NodeMiss]) -> list[NodeMiss]:
     return sorted(known + [each for each in group if each.name not in offers], key=lambda each: each.distance)
 
 
-def errors(shape: PodInfo, snapshot: Snapshot) -> list[tuple[AllocationError, tuple[str, ...]]]:
-    """One of each kind, with the nodes on which the scheduler would meet it."""
+def errors(pod_info: PodInfo, framework: Framework) -> list[tuple[AllocationError, tuple[str, ...]]]:
+    """One allocation error of each kind, with the nodes on which the scheduler would meet it."""
     groups: dict[Hashable, tuple[AllocationError, list[str]]] = {}
-    for name in sorted(shape.widest_demand.risky_nodes):
+    for name in sorted(pod_info.devices.widest_demand.risky_nodes):
         try:
-            if not shape.refusal(name, snapshot.left[name]):
-                shape.try_devices(name, snapshot.left[name], snapshot.budget)
+            if not pod_info.filter(node := framework.snapshot.nodes[name]):
+                pod_info.devices.allocate(node, framework.budget)
         except AllocationError as error:
             groups.setdefault((error.code, error.expression), (error, []))[1].append(name)
     return [(first, tuple(names)) for first, names in groups.values()]
 
 
-def devices_shown(shape: PodInfo, expression: str) -> Seen:
-    """Those that get as far as the selector."""
-    demand = shape.widest_demand
+def devices_shown(pod_info: PodInfo, expression: str) -> Seen:
+    """The devices that get as far as the selector."""
+    demand = pod_info.devices.widest_demand
     chains = (each.selections for _, alternatives in demand.requests for each in alternatives)
     chain = next(each for each in chains if expression in [selection.expression for selection in each])
     earlier = chain[: [selection.expression for selection in chain].index(expression)]

@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from kubedevice.simulation.planning import Planner
+from kubedevice.scheduling.framework import Framework
+from kubedevice.simulation.planner import Planner
 from tests.support.manifests import (
     A,
     brief,
@@ -145,6 +146,6 @@ def test_what_is_remembered_between_pods_changes_no_answer(seed):
     scenario = scenario_of(*world, *pods)
     remembering, forgetting = Planner(scenario), Planner(scenario)
     for each in scenario.pods:
-        forgetting.snapshot._forget()
+        forgetting.framework = Framework(forgetting.snapshot)
         expected, got = place(forgetting, each), place(remembering, each)
         assert (got.verdict, got.node, got.allocations) == (expected.verdict, expected.node, expected.allocations)

@@ -2,11 +2,9 @@
 
 from msgspec import Struct
 
-from kubedevice.allocator.codes import Code
-
 
 class Reason(Struct, frozen=True):
-    code: Code
+    code: str
     """Stable, for programs."""
     message: str
     nodes: tuple[str, ...] = ()

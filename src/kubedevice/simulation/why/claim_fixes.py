@@ -6,27 +6,19 @@ from functools import partial
 from msgspec.structs import replace
 
 from kubedevice import cel
-from kubedevice.allocator.explain import Miss, selectors, spelling
-from kubedevice.allocator.explain.funnel import Funnel, Stage, Survey
-from kubedevice.allocator.explain.selectors import Seen, one_line, parts_of
-from kubedevice.allocator.explain.shortfall import taint_text, untolerated_taints
-from kubedevice.allocator.explain.supply import offers_of
+from kubedevice.allocator.explain import Funnel, Miss, Seen, Stage, Survey, offers_of, selectors, untolerated_taints
 from kubedevice.model.claims import MAX_RESULTS, CapacityRequirements, Constraint, DeviceClaim, RequestSpec
-from kubedevice.model.core import Taint, Toleration
+from kubedevice.model.core import Toleration
 from kubedevice.model.phrases import counted, nearest, some
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.slices import CelSelector, Selector
-from kubedevice.simulation.why.candidate import Candidate, Change, FixSequence
+from kubedevice.scheduling.candidate import Candidate, Change, FixSequence
 
 _MOST_CLASSES = 8
 
 
-def toleration_of(taint: Taint) -> Toleration:
-    return Toleration(taint.key, "Equal" if taint.value else "Exists", taint.value, taint.effect)
-
-
-def claim_fixes(candidate: Candidate, miss: Miss, labels: Sequence[str]) -> Iterator[FixSequence]:
-    """The least drastic first."""
+def request_fixes(candidate: Candidate, miss: Miss, labels: Sequence[str]) -> Iterator[FixSequence]:
+    """Edits to the requests that the node cannot serve, the least drastic first."""
     editors = _editors(candidate, miss, labels)
     for sequences in (_RequestEditor.tolerations, _RequestEditor.capacities, _RequestEditor.counts):
         yield from (sequence for editor in editors for sequence in sequences(editor) if sequence)
@@ -88,7 +80,7 @@ def _constraint_fixes(index: int, constraint: Constraint, seen: Seen) -> FixSequ
     attribute = constraint.match_attribute or constraint.distinct_attribute
     what = f"the constraint on {attribute}" + (f" for {some(constraint.requests)}" if constraint.requests else "")
     steps: list[tuple[str, Constraint | None]] = [(f"drop {what}", None)]
-    if meant := spelling.correction(selectors.read_of("attributes", attribute), seen):
+    if meant := selectors.correction(selectors.read_of("attributes", attribute), seen):
         name, field = (
             f"{meant.domain}/{meant.identifier}",
             "match_attribute" if constraint.match_attribute else "distinct_attribute",
@@ -111,7 +103,8 @@ def _without_request(name: str, claim: DeviceClaim) -> DeviceClaim:
 def _with_part(old: str, new: str, request_spec: RequestSpec) -> RequestSpec:
     """Replaces one operand of a selector's `&&`, or drops it."""
     rewritten = (
-        [new if part == old else part for part in parts_of(each.cel.expression)] for each in request_spec.selectors
+        [new if part == old else part for part in selectors.parts_of(each.cel.expression)]
+        for each in request_spec.selectors
     )
     joined = (" && ".join(filter(None, parts)) for parts in rewritten)
     return replace(request_spec, selectors=tuple(Selector(CelSelector(each)) for each in joined if each))
@@ -142,10 +135,10 @@ class _RequestEditor:
     def tolerations(self) -> Iterator[FixSequence]:
         for taint in untolerated_taints(self._survey.view, self._alternative, self._of_class()):
 
-            def edit(request_spec: RequestSpec, added: Toleration = toleration_of(taint)) -> RequestSpec:  # noqa: B008
+            def edit(request_spec: RequestSpec, added: Toleration = Toleration.of(taint)) -> RequestSpec:  # noqa: B008
                 return replace(request_spec, tolerations=(*request_spec.tolerations, added))
 
-            yield [self._change(f"tolerate the taint {taint_text(taint)}", edit)]
+            yield [self._change(f"tolerate the taint {taint}", edit)]
 
     def selectors(self) -> Iterator[FixSequence]:
         for selector in self._alternative.request_spec.selectors:
@@ -154,10 +147,12 @@ class _RequestEditor:
             part, seen = step.subject, self._survey.devices(step.before or self._of_class())
             name = ", ".join(read.identifier or read.field for read in selectors.single_reads(part))
             sequence = [
-                self._change(f"change the condition on {name} to `{one_line(each)}`", partial(_with_part, part, each))
+                self._change(
+                    f"change the condition on {name} to `{selectors.one_line(each)}`", partial(_with_part, part, each)
+                )
                 for each in selectors.nearer_conditions(part, seen)
             ]
-            yield [*sequence, self._change(f"drop `{one_line(part)}`", partial(_with_part, part, ""))]
+            yield [*sequence, self._change(f"drop `{selectors.one_line(part)}`", partial(_with_part, part, ""))]
 
     def capacities(self) -> Iterator[FixSequence]:
         devices = self._of_class()
@@ -167,7 +162,7 @@ class _RequestEditor:
                 {each for each in offers_of(self._survey.view, devices, name) if each < wanted}, reverse=True
             )
             steps = [(f"ask for {each} of {name}, not {wanted}", {name: each}) for each in lower[:8]]
-            if seen and (meant := spelling.correction(selectors.read_of("capacity", name, seen[0][0]), seen)):
+            if seen and (meant := selectors.correction(selectors.read_of("capacity", name, seen[0][0]), seen)):
                 key = f"{meant.domain}/{meant.identifier}".removeprefix(f"{seen[0][0]}/")
                 steps.append((f"ask for {key}, not {name}", {key: wanted}))
             steps.append((f"do not ask for {name}", {}))
@@ -211,10 +206,10 @@ def selector_repairs(expression: str, seen: Seen) -> list[FixSequence]:
 
 
 def _respellings(expression: str, seen: Seen) -> Iterator[FixSequence]:
-    for read, meant in spelling.misspelt(expression, seen):
+    for read, meant in selectors.misspelt(expression, seen):
 
         def respell(old: str, read: cel.Read = read, meant: cel.Read = meant) -> str:
-            return spelling.respelt(old, read, meant) if read in selectors.single_reads(old) else old
+            return selectors.respelt(old, read, meant) if read in selectors.single_reads(old) else old
 
         yield [_rewriting(f"read `{selectors.path_of(meant)}` in place of `{selectors.path_of(read)}`", respell)]
 

@@ -3,7 +3,6 @@
 from collections import Counter
 
 from kubedevice.allocator.capacity import consumption
-from kubedevice.allocator.codes import Code
 from kubedevice.allocator.demand import Alternative, Demand
 from kubedevice.allocator.problem import Draws, Need, Option, Problem, Rule, members
 from kubedevice.allocator.views import NodeView
@@ -13,7 +12,7 @@ from kubedevice.model.claims import MAX_RESULTS
 class AllocationError(Exception):
     """kube-scheduler would fail on this claim, and try the pod on no other node."""
 
-    def __init__(self, claim: int, code: Code, cause: str, expression: str = "") -> None:
+    def __init__(self, claim: int, code: str, cause: str, expression: str = "") -> None:
         super().__init__(cause)
         self.claim = claim
         self.code = code

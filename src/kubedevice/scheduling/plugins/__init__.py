@@ -1,0 +1,17 @@
+"""The scheduler's plugins, a file each, under the names that they have in kube-scheduler."""
+
+from pkgutil import resolve_name
+
+from kubedevice.scheduling.interface import Plugin
+
+_REGISTERED = (
+    "scheduling_gates:SchedulingGates",
+    "node_unschedulable:NodeUnschedulable",
+    "taint_toleration:TaintToleration",
+    "node_affinity:NodeAffinity",
+    "node_resources_fit:NodeResourcesFit",
+    "dynamic_resources:DynamicResources",
+)
+
+PLUGINS: tuple[type[Plugin], ...] = tuple(resolve_name(f"{__name__}.{each}") for each in _REGISTERED)
+"""In kube-scheduler's order. The first that refuses a node gives its status."""

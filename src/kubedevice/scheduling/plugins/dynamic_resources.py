@@ -1,0 +1,146 @@
+"""Finds the devices for a pod's ResourceClaims, and for the extended resources that a DeviceClass serves."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from kubedevice.allocator import Demand, Impossible, Solution, allocate
+from kubedevice.model.claims import MAX_CONSUMERS, ClaimSpec, ClaimStatus, ResourceClaim
+from kubedevice.model.core import NodeSelector, Pod, RequestMapping
+from kubedevice.model.meta import TRANSLATED, NamespacedName
+from kubedevice.model.phrases import some
+from kubedevice.model.releases import Release
+from kubedevice.model.selectors import selects
+from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.claims import consumer, extended_requests
+from kubedevice.scheduling.interface import Explanation, Plugin
+from kubedevice.scheduling.outcome import NodeFit, Outcome, Status, Verdict
+from kubedevice.scheduling.snapshot import NodeInfo, Snapshot
+
+
+class _CannotAllocate(Status, frozen=True):
+    def in_release(self, release: Release) -> Status:
+        return DECLINED if release.has_v1alpha2 else self
+
+
+class _OutOfSteps(Status, frozen=True):
+    def in_release(self, release: Release) -> Status:
+        return Status("timed out trying to allocate devices")
+
+
+CANNOT_ALLOCATE = _CannotAllocate("cannot allocate all claims")
+OUT_OF_STEPS = _OutOfSteps("search budget ran out", transient=True)
+CLAIM_ELSEWHERE = Status("resourceclaim not available on the node")
+# These three arise only in Kubernetes 1.30 and 1.31, where a selector's error rules out just the node.
+SELECTOR_FAILS = Status("checking structured parameters failed", transient=True)
+UNSUITABLE = Status("excluded by resource class node filter")
+DECLINED = Status("resourceclaim cannot be allocated for the node (unsuitable)")
+
+
+def wants_of(claims: Sequence[ResourceClaim]) -> list[ClaimSpec | NodeSelector | None]:
+    """What each claim asks of a node. Of an allocated one, only where it can be reached matters."""
+    return [claim.status.allocation.node_selector if claim.status.allocation else claim.spec for claim in claims]
+
+
+class DynamicResources(Plugin):
+    """Its `filter` checks the claims that are allocated already. Making one raises MissingClass.
+
+    The search for the others costs far more than any filter, so it is a step of its own, `allocate`, which comes last.
+    """
+
+    monotonic = True
+
+    def __init__(self, candidate: Candidate, snapshot: Snapshot) -> None:
+        super().__init__(candidate, snapshot)
+        self._pending = [claim.spec for claim in candidate.claims if not claim.status.allocation]
+        self._reach = [
+            (index, claim.status.allocation, claim.status.allocation.node_selector)
+            for index, claim in enumerate(candidate.claims)
+            if claim.status.allocation and claim.status.allocation.node_selector
+        ]
+        self._classes = {
+            name: snapshot.classes[name] for name in snapshot.requests(self.spec) if name in snapshot.classes
+        }
+        self._demands = {frozenset[str](): (Demand(self._pending, snapshot.inventory), tuple[RequestMapping, ...]())}
+        self.widest_demand = self._demand_for(frozenset(self._classes))[0]
+        """On a node that has no device plugin."""
+        used = (each.device_class for _, alternatives in self.widest_demand.requests for each in alternatives)
+        # Only the classes of 1.30 limit the nodes of claims that the scheduler allocates.
+        self._class_reach = {
+            each.name: each.spec.suitable_nodes
+            for each in used
+            if each.spec.suitable_nodes and TRANSLATED in each.metadata.annotations
+        }
+
+    @staticmethod
+    def pre_enqueue(pod: Pod, claims: Sequence[ResourceClaim]) -> Outcome | None:
+        for claim in claims:
+            if claim.metadata.deletion_timestamp:
+                message = f'ResourceClaim "{claim.full_name}" is being deleted'
+                return Outcome(Verdict.DOES_NOT_FIT, message, code="claim-deleted")
+            if claim.status.deallocation_requested:
+                return Outcome(Verdict.DOES_NOT_FIT, "resourceclaim must be reallocated", code="claim-deleted")
+            if len(claim.status.reserved_for) >= MAX_CONSUMERS and consumer(pod) not in claim.status.reserved_for:
+                message = f'ResourceClaim "{claim.full_name}" already has the most consumers allowed, {MAX_CONSUMERS}'
+                return Outcome(Verdict.DOES_NOT_FIT, message, code="claim-full")
+            if TRANSLATED in claim.metadata.annotations:
+                from kubedevice.scheduling.legacy import obstacle
+
+                if outcome := obstacle(pod, claim):
+                    return outcome
+        return None
+
+    @staticmethod
+    def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:
+        return wants_of(claims)  # NodeResourcesFit signs the containers' resources
+
+    def filter(self, node: NodeInfo) -> Status | None:
+        if self._class_reach and not all(selects(each, node.node) for each in self._class_reach.values()):
+            return UNSUITABLE
+        if self._reach and not all(selects(each, node.node) for _, _, each in self._reach):
+            return CLAIM_ELSEWHERE
+        return None
+
+    def explain(self, node: NodeInfo) -> Iterator[Explanation]:
+        for name, suitable in self._class_reach.items():
+            if not selects(suitable, node.node):
+                yield Explanation("class", name, f"the node is not among the suitableNodes of the ResourceClass {name}")
+        for index, allocation, reach in self._reach:
+            if not selects(reach, node.node):
+                claim, entry = self.candidate.claims[index], self.candidate.entries[index]
+                devices = some([f"{each.pool}/{each.device}" for each in allocation.devices.results])
+                message = f"claim {entry} is already allocated {devices}, which the node cannot reach"
+                anew = Change(f"allocate claim {claim.full_name} anew", partial(_deallocated, claim.key))
+                yield Explanation("claim-elsewhere", index, message, [] if claim.status.reserved_for else [anew])
+
+    def score(self, node: NodeInfo, fit: NodeFit) -> int:
+        """A point is lost for each step down a `firstAvailable` list."""
+        return -sum([choice.option for choice in fit.solution.choices])
+
+    def demand_on(self, node: NodeInfo) -> tuple[Demand, tuple[RequestMapping, ...]]:
+        """An extended resource comes from a class only on nodes that do not offer it through a device plugin."""
+        return self._demand_for(frozenset([name for name in self._classes if name not in node.left]))
+
+    def _demand_for(self, resources: frozenset[str]) -> tuple[Demand, tuple[RequestMapping, ...]]:
+        if resources not in self._demands:
+            claim, mappings = extended_requests(self.spec, {name: self._classes[name] for name in resources})
+            claims = [*self._pending, claim] if mappings else self._pending
+            self._demands[resources] = Demand(claims, self.snapshot.inventory), mappings
+        return self._demands[resources]
+
+    def allocate(self, node: NodeInfo, budget: int) -> NodeFit | Status:
+        """Searches the node's devices, and takes none. Raises AllocationError."""
+        demand, mappings = self.demand_on(node)
+        view = self.snapshot.inventory.view(node.name)
+        if node.name not in demand.risky_nodes and demand.plainly_lacks_devices(view):
+            return CANNOT_ALLOCATE
+        answer = allocate(demand, view, budget)
+        if isinstance(answer, Solution):
+            return NodeFit(demand, answer, mappings)
+        return CANNOT_ALLOCATE if isinstance(answer, Impossible) else OUT_OF_STEPS
+
+
+def _deallocated(key: NamespacedName, candidate: Candidate) -> Candidate:
+    claims = tuple(replace(each, status=ClaimStatus()) if each.key == key else each for each in candidate.claims)
+    return candidate._replace(claims=claims, released=candidate.released | {key})

@@ -1,0 +1,95 @@
+"""Keeps pods to the nodes that their nodeSelector and required node affinity select."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.core import Node, NodeSelector, NodeSelectorTerm, Pod, PodSpec
+from kubedevice.model.phrases import nearest, some
+from kubedevice.model.problems import did_you_mean
+from kubedevice.model.selectors import selects
+from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.interface import Explanation, Plugin
+from kubedevice.scheduling.outcome import Status
+from kubedevice.scheduling.snapshot import NodeInfo, is_assumed
+
+_NOT_SELECTED = Status("node(s) didn't match Pod's node affinity/selector")
+
+
+class NodeAffinity(Plugin):
+    monotonic = True
+
+    @staticmethod
+    def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:
+        return pod.spec.node_selector, required_affinity(pod.spec)
+
+    def possible_nodes(self) -> tuple[set[str], Status] | None:
+        if not (affinity := required_affinity(self.spec)):
+            return None
+        names: set[str] = set()
+        for term in affinity.node_selector_terms:
+            named = next((each.values for each in term.match_fields if each.operator == "In"), None)
+            if named is None:
+                return None
+            names.update(named)
+        return names, _NOT_SELECTED
+
+    def filter(self, node: NodeInfo) -> Status | None:
+        return None if is_selected(node.node, self.spec) else _NOT_SELECTED
+
+    def explain(self, node: NodeInfo) -> Iterator[Explanation]:
+        return _mismatches(node.node, self.spec)
+
+
+def required_affinity(spec: PodSpec) -> NodeSelector | None:
+    affinity = spec.affinity.node_affinity if spec.affinity else None
+    return affinity.required_during_scheduling_ignored_during_execution if affinity else None
+
+
+def is_selected(node: Node, spec: PodSpec) -> bool:
+    """Whether the node matches both the pod's nodeSelector and its required node affinity."""
+    if not spec.node_selector and not spec.affinity:
+        return True
+    any_labels = is_assumed(node)
+    if not any_labels and not spec.node_selector.items() <= node.metadata.labels.items():
+        return False
+    affinity = required_affinity(spec)
+    return not affinity or selects(affinity, node, any_labels)
+
+
+def _mismatches(node: Node, spec: PodSpec) -> Iterator[Explanation]:
+    labels = node.metadata.labels
+    for key, value in () if is_assumed(node) else spec.node_selector.items():
+        if labels.get(key) != value:
+            sequence = [Change(f"drop {key} from the pod's nodeSelector", partial(_with_label, key, {}))]
+            meant = key if key in labels else nearest(key, labels)
+            if meant and nearest(value, [labels[meant]]) is not None:
+                text = f"select {meant}={labels[meant]}, not {key}={value}"
+                sequence.insert(0, Change(text, partial(_with_label, key, {meant: labels[meant]})))
+            yield Explanation(
+                "node-selector", key, f"the pod selects {key}={value}; {_label_text(node, key)}", sequence
+            )
+    if (affinity := required_affinity(spec)) and not is_selected(node, replace(spec, node_selector={})):
+        unmet = (
+            each
+            for each in affinity.node_selector_terms[0].match_expressions
+            if not selects(NodeSelector((NodeSelectorTerm((each,)),)), node)
+        )
+        message = "the pod's node affinity or nodeName names other nodes"
+        if first := next(unmet, None):
+            wanted = " ".join([first.key, first.operator, some(first.values)]).strip()
+            message = f"the pod's node affinity requires {wanted}; {_label_text(node, first.key)}"
+        change = Change("drop the pod's node affinity", partial(Candidate.with_spec, affinity=None))
+        yield Explanation("node-affinity", first and first.key, message, [change] if first else [])
+
+
+def _label_text(node: Node, key: str) -> str:
+    labels = node.metadata.labels
+    return f"the node has {labels[key]}" if key in labels else f"the node lacks that label{did_you_mean(key, labels)}"
+
+
+def _with_label(key: str, instead: dict[str, str], candidate: Candidate) -> Candidate:
+    others = {name: value for name, value in candidate.spec.node_selector.items() if name != key}
+    return candidate.with_spec(node_selector=others | instead)

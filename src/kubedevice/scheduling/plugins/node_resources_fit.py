@@ -1,0 +1,142 @@
+"""Keeps pods off nodes that lack CPU, memory, room for a pod, or a device plugin's resource."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.core import (
+    Container,
+    Pod,
+    PodSpec,
+    Resources,
+)
+from kubedevice.model.names import is_extended_resource
+from kubedevice.model.phrases import nearest
+from kubedevice.model.problems import did_you_mean
+from kubedevice.model.quantity import NANO, Notation, Quantity
+from kubedevice.model.releases import Release
+from kubedevice.model.resources import container_requests
+from kubedevice.scheduling.candidate import Candidate, Change, FixSequence
+from kubedevice.scheduling.interface import Explanation, Plugin
+from kubedevice.scheduling.outcome import Status
+from kubedevice.scheduling.snapshot import NodeInfo, Snapshot
+
+_MEBI = NANO << 20
+
+
+class _Insufficient(Status, frozen=True):
+    def in_release(self, release: Release) -> Status:
+        return Status(self.message, self.resolvable or not release.preempts_only_where_pod_could_fit)
+
+
+class NodeResourcesFit(Plugin):
+    monotonic = True
+
+    def __init__(self, candidate: Candidate, snapshot: Snapshot) -> None:
+        super().__init__(candidate, snapshot)
+        self._requests = snapshot.requests(self.spec)
+
+    @staticmethod
+    def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:
+        spec = pod.spec
+        containers = [
+            (each.name, each.resources, each.is_sidecar) for each in (*spec.init_containers, *spec.containers)
+        ]
+        return containers, len(spec.init_containers), spec.resources, spec.overhead
+
+    def _lacks(self, node: NodeInfo, resource: str) -> bool:
+        """A node that does not list CPU, memory or pods has no limit on them."""
+        if resource in node.left:
+            return self._requests[resource] > node.left[resource]
+        if is_extended_resource(resource):
+            return resource not in self.snapshot.classes
+        return bool(node.left) and "hugepages-" in resource
+
+    def filter(self, node: NodeInfo) -> Status | None:
+        for resource, amount in self._requests.items():
+            if self._lacks(node, resource):
+                if resource == "pods":
+                    return Status("Too many pods", resolvable=True)
+                return _Insufficient(f"Insufficient {resource}", amount <= node.allocatable.get(resource, 0))
+        return None
+
+    def explain(self, node: NodeInfo) -> Iterator[Explanation]:
+        return (self._shortage(node, each) for each in self._requests if self._lacks(node, each))
+
+    def _shortage(self, node: NodeInfo, resource: str) -> Explanation:
+        code = "device-plugin" if is_extended_resource(resource) else "node-resource"
+        wanted, shown = self._requests[resource], partial(amount_of, resource)
+        if resource not in node.left:
+            known = [*node.left, *self.snapshot.classes]
+            message = f"the pod wants {shown(wanted)} of {resource}, which the node does not offer"
+            fixes = _renaming(self.spec, resource, close) if (close := nearest(resource, known)) else []
+            return Explanation(code, (resource, "absent"), message + did_you_mean(resource, known), fixes, wanted)
+        allocatable, left = node.allocatable[resource], node.left[resource]
+        held = allocatable - left
+        if resource == "pods":
+            message = f"the node takes {shown(allocatable)} pods, and has {shown(held)}"
+            return Explanation(code, resource, message, missing=NANO, resource=resource)
+        message = f"the pod wants {shown(wanted)} of {resource}; {shown(allocatable)} allocatable, {shown(held)} held"
+        capacity = node.node.status.capacity.get(resource)
+        if capacity and code == "device-plugin" and capacity.nanos > allocatable:
+            message += f", {shown(capacity.nanos - allocatable)} more unhealthy"
+        fixes = lowering(self.spec, resource, left)
+        return Explanation(code, resource, message, fixes, wanted - left, resource if held else "")
+
+
+def _is_in_bytes(resource: str) -> bool:
+    return resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+
+
+def amount_of(resource: str, nanos: int) -> Quantity:
+    """Rounded down to what people write: mebibytes, millicores or whole devices."""
+    unit = NANO // 1000 if resource == "cpu" else _MEBI if _is_in_bytes(resource) and nanos >= _MEBI else NANO
+    return Quantity(nanos - nanos % unit, Notation.BINARY if _is_in_bytes(resource) else Notation.DECIMAL)
+
+
+def lowering(spec: PodSpec, resource: str, total: int) -> FixSequence:
+    """Lowers the pod's request to `total`: its largest container's if that is enough, else all in proportion."""
+    total -= spec.overhead[resource].nanos if resource in spec.overhead else 0
+    asked = {each.name: container_requests(each).get(resource, 0) for each in (*spec.init_containers, *spec.containers)}
+    early = [each.name for each in spec.init_containers if not each.is_sidecar]
+    running = {name: amount for name, amount in asked.items() if name not in early}
+    lowered = {name: total for name in early if asked[name] > total}
+    if (excess := sum(running.values()) - total) > 0:
+        largest = max(running, key=running.__getitem__)
+        shares = {name: amount * total // sum(running.values()) for name, amount in running.items() if amount}
+        lowered |= {largest: running[largest] - excess} if running[largest] > 2 * excess or len(shares) == 1 else shares
+    amounts = {name: amount_of(resource, nanos) for name, nanos in lowered.items()}
+    if not amounts or min(each.nanos for each in amounts.values()) <= 0:
+        return []
+    steps = (
+        f"in container {name}, ask for {each} of {resource}, not {amount_of(resource, asked[name])}"
+        for name, each in amounts.items()
+    )
+    return [Change(", and ".join(steps), partial(_with_amounts, resource, resource, amounts))]
+
+
+def _renaming(spec: PodSpec, old: str, new: str) -> FixSequence:
+    asked = {each.name: container_requests(each).get(old, 0) for each in (*spec.init_containers, *spec.containers)}
+    amounts = {name: Quantity(nanos) for name, nanos in asked.items() if nanos}
+    return [Change(f"ask for {new}, not {old}", partial(_with_amounts, old, new, amounts))]
+
+
+def _with_amounts(old: str, new: str, amounts: Mapping[str, Quantity], candidate: Candidate) -> Candidate:
+    def edited(container: Container) -> Container:
+        if container.name not in amounts:
+            return container
+        limits, requests = container.resources.limits, container.resources.requests
+        if is_extended_resource(old):
+            limits, requests = ({k: v for k, v in each.items() if k != old} for each in (limits, requests))
+            limits |= {new: amounts[container.name]}
+        return replace(
+            container,
+            resources=Resources(limits, requests | {new: amounts[container.name]}, container.resources.claims),
+        )
+
+    spec = candidate.spec
+    return candidate.with_spec(
+        containers=tuple(map(edited, spec.containers)), init_containers=tuple(map(edited, spec.init_containers))
+    )

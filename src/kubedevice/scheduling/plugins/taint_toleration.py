@@ -1,0 +1,46 @@
+"""Keeps pods off nodes whose taints they do not tolerate."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.core import Node, Pod, PodSpec, Taint
+from kubedevice.model.releases import Release
+from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.interface import Explanation, Plugin
+from kubedevice.scheduling.outcome import Status
+from kubedevice.scheduling.plugins.node_unschedulable import CORDON
+from kubedevice.scheduling.snapshot import NodeInfo
+
+_DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+
+
+def untolerated(node: Node, spec: PodSpec) -> list[Taint]:
+    """The node's taints that keep the pod away."""
+    return [each for each in node.spec.taints if each.effect != "PreferNoSchedule" and not spec.tolerates(each)]
+
+
+class _Untolerated(Status, frozen=True):
+    def in_release(self, release: Release) -> Status:
+        return self if release.names_untolerated_taint else Status("node(s) had untolerated taint(s)")
+
+
+class TaintToleration(Plugin):
+    monotonic = True
+
+    @staticmethod
+    def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:
+        return pod.spec.tolerations
+
+    def filter(self, node: NodeInfo) -> Status | None:
+        if node.node.spec.taints and (taints := untolerated(node.node, self.spec)):
+            return _Untolerated(f"node(s) had untolerated taint {{{taints[0].key}: {taints[0].value}}}")
+        return None
+
+    def explain(self, node: NodeInfo) -> Iterator[Explanation]:
+        for taint in untolerated(node.node, self.spec):
+            if taint.key in _DOWN:
+                yield Explanation("node-down", None, f"the node is {taint.key.rpartition('/')[2].replace('-', ' ')}")
+            elif taint.key != CORDON.key or not node.node.spec.unschedulable:  # else it is told as the cordon
+                fix = Change(f"let the pod tolerate the taint {taint}", partial(Candidate.tolerating, taint=taint))
+                yield Explanation("node-taint", str(taint), f"the pod does not tolerate the taint {taint}", [fix])
