@@ -1,9 +1,4 @@
-"""The allocator's front door.
-
-How many times over a node can serve one demand.
-
-Turns a solution into the AllocationResults that Kubernetes would store.
-"""
+"""Finds a demand's devices on a node, writes them as AllocationResults, and counts how many times over they fit."""
 
 from collections.abc import Sequence
 from functools import lru_cache

@@ -18,13 +18,15 @@ _REPELLING_EFFECTS = ("NoSchedule", "NoExecute")
 
 
 class MissingClass(LookupError):
+    """A request names a DeviceClass that does not exist."""
+
     def __init__(self, request: str, name: str, known: Iterable[str]) -> None:
         super().__init__(f"request {request}: device class {name} does not exist{did_you_mean(name, known)}")
         self.name = name
 
 
 class Fit(NamedTuple):
-    """What a request_spec makes of some devices, whoever holds them."""
+    """Which devices suit a request, whoever holds them. Each field is a bitmask."""
 
     matching: int
     """Pass the selectors."""
@@ -79,7 +81,7 @@ class Alternative:
 
 
 class Demand:
-    """Raises MissingClass."""
+    """All that a pod's unallocated claims ask for, compiled once for every node. Making one raises MissingClass."""
 
     def __init__(self, claims: Sequence[ClaimSpec], inventory: Inventory) -> None:
         self.claims = claims

@@ -14,7 +14,10 @@ from kubedevice.model.slices import ORIGIN_ANNOTATION, DeviceClass, DeviceTaintR
 
 
 class Inventory:
-    """Allocations come and go cheaply. When a node, slice, class or rule changes, build a new one."""
+    """The cluster's published devices, and the claims that hold them.
+
+    Allocations come and go cheaply. When a node, slice, class or rule changes, build a new one.
+    """
 
     def __init__(
         self,

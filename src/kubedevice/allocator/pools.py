@@ -17,7 +17,7 @@ CounterName = tuple[str, str]
 
 @dataclass(eq=False, slots=True)
 class IndexedSlice:
-    """A current slice. Its masks number the devices by their position in it."""
+    """A ResourceSlice of its pool's current generation, with bitmasks that number its devices by their position."""
 
     pool: "Pool"
     name: str
@@ -46,6 +46,8 @@ class Use:
 
 
 class Pool:
+    """The slices of one driver's pool, with its counters and what is held of its devices."""
+
     def __init__(self, slices: list[ResourceSlice]) -> None:
         generation = max(each.spec.pool.generation for each in slices)
         current = sorted((each for each in slices if each.spec.pool.generation == generation), key=lambda s: s.name)

@@ -47,6 +47,8 @@ class Rule(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """The requests and constraints of one pod, against the devices and counters of one node."""
+
     needs: tuple[Need, ...]
     rules: tuple[Rule, ...] = ()
     supply: tuple[int, ...] = ()
@@ -58,11 +60,15 @@ class Problem(NamedTuple):
 
 
 class Choice(NamedTuple):
+    """The alternative and the devices that one request gets."""
+
     option: int
     devices: tuple[int, ...]
 
 
 class Solution(Struct, frozen=True):
+    """Devices for every request of a problem."""
+
     choices: tuple[Choice, ...]
     """One for each need."""
     first: bool = True

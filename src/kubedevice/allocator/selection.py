@@ -79,8 +79,10 @@ class Selection:
 
 
 class Selections:
+    """The selectors that have been evaluated over an inventory's devices, by expression."""
+
     def __init__(self, slices: Sequence[IndexedSlice]) -> None:
-        self._shelves = slices
+        self._slices = slices
         self._groupings: dict[frozenset[cel.Read], _Grouping] = {}
         self._tests: dict[str, _Test] = {}
         self._selections: dict[str, Selection] = {}
@@ -96,7 +98,7 @@ class Selections:
     def _test(self, selector: cel.Selector) -> _Test:
         if (expression := selector.expression) not in self._tests:
             if selector.reads not in self._groupings:
-                self._groupings[selector.reads] = _Grouping(self._shelves, selector.reads)
+                self._groupings[selector.reads] = _Grouping(self._slices, selector.reads)
             self._tests[expression] = _Test(selector, self._groupings[selector.reads])
         return self._tests[expression]
 

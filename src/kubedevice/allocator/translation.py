@@ -43,6 +43,8 @@ def device_error(claim: int, alternative: Alternative, view: NodeView, number: i
 
 
 class Translation:
+    """Builds the Problem for a demand on one node, and remembers which supply stands for which capacity."""
+
     def __init__(self, demand: Demand, view: NodeView) -> None:
         self._demand, self._view = demand, view
         self._values = [view.values(each.match_attribute or each.distinct_attribute) for each in demand.constraints]

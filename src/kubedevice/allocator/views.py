@@ -27,7 +27,10 @@ def reachable_from(node: Node, indexed: IndexedSlice) -> int | None:
 
 
 class NodeView:
-    """Everything here is fixed for as long as the slices are. What is held lives in the pools."""
+    """The devices that one node can see, numbered in search order.
+
+    It is fixed for as long as the slices are. What is held lives in the pools.
+    """
 
     def __init__(self, node: Node, slices: Iterable[IndexedSlice]) -> None:
         self.node = node

@@ -13,6 +13,8 @@ from kubedevice.simulation.reason import Reason
 
 
 class PodPlan(Struct, frozen=True, gc=False):
+    """The answer for one pod: its node and devices, or why it has none."""
+
     namespace: str
     name: str
     verdict: Verdict
@@ -34,6 +36,8 @@ class PodPlan(Struct, frozen=True, gc=False):
 
 
 class Plan(Struct, frozen=True):
+    """The answer of `plan` or `why`."""
+
     pods: tuple[PodPlan, ...]
     """In input order."""
     headroom: tuple[Headroom, ...] | None = None

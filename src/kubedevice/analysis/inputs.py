@@ -18,7 +18,7 @@ from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import ErrorType, InputError, Problem
 from kubedevice.model.releases import Release
 from kubedevice.model.workloads import Workload
-from kubedevice.simulation.scenario import NO_NODE_DECLARED, Scenario, build_scenario
+from kubedevice.simulation.scenario import Scenario, build_scenario
 from kubedevice.simulation.what_if import WhatIf
 
 _FROM_CLUSTER = Origin(InputFile("<cluster>", ""), False, ())
@@ -27,12 +27,16 @@ _FROM_REPORTS = Origin(InputFile("<fault reports>", ""), False, ())
 
 @dataclass(frozen=True)
 class LiveCluster:
+    """Which running cluster to read."""
+
     kubeconfig: Path | None = None
     context: str | None = None
 
 
 @dataclass
 class Inputs:
+    """The objects that a question is about, from files and perhaps from a live cluster."""
+
     manifests: Manifests
     namespace: str
     is_namespace_chosen: bool
@@ -62,13 +66,11 @@ class Inputs:
     def scenario(
         self, release: Release, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None, needs_pods: bool = True
     ) -> Scenario:
-        """Raises InputError."""
-        scenario = build_scenario(self.manifests, extra_nodes, what_if)
+        """Builds the scenario, with warnings of the gates that the files need. Raises InputError."""
+        scenario = build_scenario(self.manifests, extra_nodes, what_if, Gap(Node) not in self.gaps)
         written = self.written()
         if needs_pods and not self.written_pods() and not self.is_live:
             raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))
-        if Gap(Node) in self.gaps:
-            scenario.warnings = [each for each in scenario.warnings if not each.startswith(NO_NODE_DECLARED)]
         written = [each for each in written if not each.api_version.endswith("v1alpha2")]  # it has no gated fields
         scenario.warnings += describe(list(gate_findings(written, release, once=True)))
         return scenario
@@ -83,7 +85,7 @@ def checked_namespace(namespace: str) -> str:
 def gather(
     files: Iterable[InputFile], namespace: str | None, live: LiveCluster | None, heeds_reports: bool = True
 ) -> Inputs:
-    """Raises InputError."""
+    """Reads the files and the live cluster, where a file's object replaces the cluster's. Raises InputError."""
     default = "default"
     if live:
         from kubedevice.kube.kubeconfig import find_target

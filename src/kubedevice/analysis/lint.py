@@ -22,6 +22,8 @@ from kubedevice.model.workloads import Workload
 
 
 class Remark(NamedTuple):
+    """One finding of `lint`, with its code and its place."""
+
     file: str
     line: int
     code: str

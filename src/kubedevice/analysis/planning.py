@@ -1,20 +1,18 @@
-"""Answers `plan` and `why` for gathered input."""
+"""Answers `plan` and `why` for gathered input: which pods are asked about, and what becomes of each."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
-from kubedevice.analysis.permissions import Gap, gaps_for, permission_reason
-from kubedevice.analysis.pod_events import History, unmet_bindings
-from kubedevice.analysis.pod_selection import named_pod, reported_pods
-from kubedevice.analysis.verdicts import Evidence, can_explain, reconcile
+from kubedevice.analysis.permissions import Evidence, Gap, can_explain, gaps_for, permission_reason, reconcile
+from kubedevice.analysis.pod_events import PodEvents, unmet_bindings
 from kubedevice.model.core import Event, Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
-from kubedevice.model.problems import InputError
+from kubedevice.model.problems import InputError, did_you_mean, quoted
 from kubedevice.model.releases import Release
 from kubedevice.scheduling.outcome import Outcome, Verdict
 from kubedevice.simulation.headroom import Headroom, growing, headroom
@@ -25,12 +23,47 @@ from kubedevice.simulation.what_if import WhatIf
 from kubedevice.simulation.why.explainer import Explainer
 from kubedevice.simulation.why.timeouts import TimeoutAdvisor
 
+
+def reported_pods(
+    inputs: Inputs, pods: Sequence[Pod], is_in_trouble: Callable[[NamespacedName], bool]
+) -> list[NamespacedName]:
+    """All in the files. Of a live cluster's, only those that wait or are in trouble."""
+    live = inputs.live_pods()
+    return [
+        pod.key
+        for pod in pods
+        if pod.key not in live
+        or (
+            (not pod.spec.node_name or is_in_trouble(pod.key))
+            and (pod.namespace == inputs.namespace or not inputs.is_namespace_chosen)
+        )
+    ]
+
+
+def named_pod(text: str, inputs: Inputs, known: Collection[NamespacedName]) -> NamespacedName:
+    """Finds the pod that the user names. Raises InputError."""
+    namespace, _, name = text.removeprefix("pod/").removeprefix("pods/").rpartition("/")
+    if (key := (namespace or inputs.namespace, name)) in known:
+        return key
+    namesakes = [each for each in known if each[1] == name]
+    if len(namesakes) == 1 and not namespace and not inputs.is_namespace_chosen:
+        return namesakes[0]
+    full_name = quoted("/".join(key))
+    if Gap(Pod, key[0]) in inputs.gaps or (Gap(Pod) in inputs.gaps and key[0] != inputs.namespace):
+        raise InputError(f"cannot see the pod {full_name}: {permission_reason([Gap(Pod)]).message}; try -n {key[0]}")
+    hint = did_you_mean("/".join(key), map("/".join, known))
+    hint = f"; there is one in the namespace {some([each[0] for each in namesakes])}" if namesakes else hint
+    raise InputError(f"there is no pod {full_name}{hint}")
+
+
 Progress = Callable[[str, int, int], None]
 """Is told the stage, and how much of it is done of how much."""
 
 
 @dataclass(frozen=True)
 class Question:
+    """What `plan` or `why` is asked, apart from the objects."""
+
     release: Release
     budget: int = DEFAULT_BUDGET
     explain: bool = False
@@ -41,12 +74,12 @@ class Question:
 
 
 def answer(inputs: Inputs, question: Question, progress: Progress) -> Plan:
-    """Raises InputError."""
+    """Places the pods and reports those that are asked about. Raises InputError."""
     return answer_with_state(inputs, question, progress)[0]
 
 
 def answer_with_state(inputs: Inputs, question: Question, progress: Progress) -> tuple[Plan, Planner]:
-    """The planner is as the plan leaves it. Raises InputError."""
+    """The answer, and the planner as the plan leaves it. Raises InputError."""
     if type(question.budget) is not int or question.budget < 1:
         raise InputError("the budget must be a whole number, at least 1")
     answering = _Answering(inputs, question, progress)
@@ -58,7 +91,7 @@ class _Answering:
         self._inputs, self._question, self._progress = inputs, question, progress
         self._scenario = inputs.scenario(question.release, what_if=question.what_if)
         self.planner = Planner(self._scenario, question.budget)
-        self._history = History(each.object for each in inputs.manifests.items)
+        self._events = PodEvents(each.object for each in inputs.manifests.items)
         self._live = inputs.live_pods()
         self._explainer = Explainer(self.planner.framework, None if gaps_for(Pod(), inputs.gaps) else self.planner)
         self._timeouts = TimeoutAdvisor(self.planner.framework, question.release)
@@ -80,7 +113,7 @@ class _Answering:
 
     def _wanted(self) -> list[NamespacedName]:
         if self._question.pod:
-            known = dict.fromkeys([*(pod.key for pod in self._scenario.pods), *self._history.pods])
+            known = dict.fromkeys([*(pod.key for pod in self._scenario.pods), *self._events.pods])
             return [named_pod(self._question.pod, self._inputs, known)]
         return reported_pods(self._inputs, self._scenario.pods, lambda key: self._after_binding(key) is not None)
 
@@ -95,7 +128,7 @@ class _Answering:
             if key in reported:
                 found[key] = self._judged(pod, outcome)
             # On the cluster, a pod that the scheduler has refused holds nothing.
-            is_refused = key in self._live and self._history.refusal(key) is not None
+            is_refused = key in self._live and self._events.refusal(key) is not None
             if outcome.verdict is Verdict.FITS and not (
                 is_refused and (explain or key not in found or not found[key].fits)
             ):
@@ -106,15 +139,15 @@ class _Answering:
         """What keeps a bound pod from starting, which only `why` asks."""
         if not self._question.explain:
             return None
-        found = self._history.failure(key) or self._history.bypass(key, self._scenario.claims)
-        if not found and self._history.is_starting(key) and (gap := Gap(Event, key[0])) in self._inputs.gaps:
+        found = self._events.failure(key) or self._events.bypass(key, self._scenario.claims)
+        if not found and self._events.is_starting(key) and (gap := Gap(Event, key[0])) in self._inputs.gaps:
             return permission_reason([gap])
         return None if found and found.nodes[0] in self._question.what_if.without else found
 
     def _finished(self, key: NamespacedName) -> PodPlan:
-        pod = self._history.pods[key]
+        pod = self._events.pods[key]
         state = f"has ended ({pod.status.phase})" if pod.finished else "is being deleted, or belongs to a removed node"
-        reason = self._history.failure(key) or Reason("finished", f"the pod {state}, and waits for nothing")
+        reason = self._events.failure(key) or Reason("finished", f"the pod {state}, and waits for nothing")
         if reason.code == "finished" and pod.spec.node_name:
             return PodPlan(*key, Verdict.FITS, "", pod.spec.node_name, {}, (reason,))
         return PodPlan(*key, Verdict.ERROR, reason.message, pod.spec.node_name, {}, (reason,))
@@ -123,18 +156,18 @@ class _Answering:
         explain, key = self._question.explain, pod.key
         if stuck := self._after_binding(key):
             verdict = Verdict.UNDECIDED if stuck.code == "permission" else Verdict.ERROR
-            node, held = self._history.pods[key].spec.node_name, outcome.allocations if pod.spec.node_name else {}
+            node, held = self._events.pods[key].spec.node_name, outcome.allocations if pod.spec.node_name else {}
             return PodPlan(*key, verdict, stuck.message, node, held, (stuck,))
         gaps = gaps_for(pod, self._inputs.gaps) if self._inputs.gaps and not pod.spec.node_name else []
         reasons = list(self._explainer.reasons(pod, outcome)) if explain and can_explain(outcome, gaps) else []
         if outcome.verdict is Verdict.FITS and not gaps:
             reasons += self._cautions(pod, outcome)
         if explain or gaps:
-            said = self._history.refusal(key)
+            said = self._events.refusal(key)
             outcome, more = reconcile(
                 outcome, Evidence(gaps, said, key in self._live, bool(said and unmodelled([pod.spec])))
             )
-            reasons += filter(None, [*more, self._history.other_scheduler(key)])
+            reasons += filter(None, [*more, self._events.other_scheduler(key)])
         return PodPlan.of(key, outcome, tuple(reasons) if explain else None)
 
     def _cautions(self, pod: Pod, outcome: Outcome) -> Iterator[Reason]:
@@ -152,9 +185,7 @@ class _Answering:
 
     def _headroom(self) -> Iterator[Headroom]:
         """For what the files hold, or else for the cluster's pods that have claims."""
-        objects = self._inputs.written_pods() or [
-            pod for pod in self._history.pods.values() if pod.spec.resource_claims
-        ]
+        objects = self._inputs.written_pods() or [pod for pod in self._events.pods.values() if pod.spec.resource_claims]
         subjects = list(growing(objects))
         self._warnings += caveats(spec for _, spec in subjects)
         for done, (owner, spec) in enumerate(subjects):

@@ -18,7 +18,9 @@ _FAILURES: dict[str, str] = {
 _LATER_STEPS = ("Pulling", "Pulled", "Created", "Started", "FailedCreatePodSandBox")
 
 
-class History:
+class PodEvents:
+    """The pods as they were given, and what their conditions and events say of them."""
+
     def __init__(self, objects: Iterable[Object]) -> None:
         self.pods: dict[NamespacedName, Pod] = {}
         """As they were given."""

@@ -32,7 +32,7 @@ Templates = Mapping[NamespacedName, ResourceClaimTemplate]
 
 
 class MissingClaim(LookupError):
-    pass
+    """A pod names a ResourceClaim or a template that does not exist."""
 
 
 def consumer(pod: Pod) -> Consumer:
@@ -53,7 +53,7 @@ def outlives_consumers(claim: ResourceClaim) -> bool:
 
 
 def existing_claims(pod: Pod, claims: Claims, templates: Templates) -> dict[str, ResourceClaim | None]:
-    """By entry name. None stands for a claim that is still to be made from its template. Raises MissingClaim."""
+    """The pod's claims by its name for each. None stands for one still to be made. Raises MissingClaim."""
     found: dict[str, ResourceClaim | None] = {}
     for entry in pod.spec.resource_claims:
         if name := entry.resource_claim_name:

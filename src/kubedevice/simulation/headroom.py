@@ -37,6 +37,8 @@ _EXHAUSTIBLE = (
 
 
 class Headroom(Struct, frozen=True):
+    """How many more pods of one workload would fit, and what limits them."""
+
     kind: str
     namespace: str
     name: str
@@ -71,7 +73,7 @@ def growing(objects: Sequence[Object]) -> Iterator[tuple[Object, PodSpec]]:
 
 
 def headroom(planner: Planner, owner: Object, spec: PodSpec, tick: Callable[[], None]) -> Headroom:
-    """The planner is left as it was."""
+    """Counts how many more pods with that spec fit. The planner is left as it was."""
     spec = replace(pinned(spec, spec.node_name) if spec.node_name else spec, node_name="", scheduling_gates=())
     room = _node_by_node(planner, owner.namespace, spec) or _pod_by_pod(planner, owner.namespace, spec, tick)
     exact = not room.limit or room.limit.code not in ("budget", "pod-limit")

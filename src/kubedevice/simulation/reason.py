@@ -4,6 +4,8 @@ from msgspec import Struct
 
 
 class Reason(Struct, frozen=True):
+    """One cause of a pod's trouble, with the nodes where it holds and the changes that would end it."""
+
     code: str
     """Stable, for programs."""
     message: str

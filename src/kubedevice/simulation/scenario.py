@@ -1,7 +1,4 @@
-"""From manifests to a consistent little cluster and the pods to place on it.
-
-Warnings for what a real scheduler weighs and we do not.
-"""
+"""From manifests to a consistent little cluster and the pods to place on it, with warnings of what is assumed."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -23,10 +20,10 @@ from kubedevice.scheduling.claims import MissingClaim, existing_claims, reserved
 from kubedevice.scheduling.plugins.node_affinity import required_affinity
 from kubedevice.scheduling.snapshot import assumed_node
 from kubedevice.simulation.dumps import settle, with_identity
-from kubedevice.simulation.what_if import Cluster, WhatIf
+from kubedevice.simulation.what_if import ClusterObjects, WhatIf
 from kubedevice.simulation.workloads import Expander, TooManyPods, pinned
 
-NO_NODE_DECLARED = "no Node is declared"
+_NO_NODE_DECLARED = "no Node is declared"
 
 _UNMODELLED: dict[str, Callable[[PodSpec], object]] = {
     "pod affinity": lambda spec: spec.affinity and (spec.affinity.pod_affinity or spec.affinity.pod_anti_affinity),
@@ -44,13 +41,14 @@ def unmodelled(specs: Collection[PodSpec]) -> list[str]:
 
 
 def caveats(specs: Iterable[PodSpec], unannounced_nodes: Sequence[str] = ()) -> list[str]:
+    """Warnings for what a real scheduler weighs in these pods and we do not."""
     # The pods of a workload share their spec.
     waiting = {id(spec): spec for spec in specs}.values()
     notes = []
     if ignored := unmodelled(waiting):
         notes.append(f"placement ignores {', '.join(ignored)}; a real scheduler may choose otherwise, or no node")
     if unannounced_nodes and any(spec.node_selector or required_affinity(spec) for spec in waiting):
-        notes.append(f"{NO_NODE_DECLARED} for {some(unannounced_nodes)}: assuming it has any labels a pod selects")
+        notes.append(f"{_NO_NODE_DECLARED} for {some(unannounced_nodes)}: assuming it has any labels a pod selects")
     return notes
 
 
@@ -61,6 +59,8 @@ T = TypeVar("T", bound=Object)
 
 @dataclass
 class Scenario:
+    """A cluster's objects, and the pods to place on it."""
+
     nodes: list[Node]
     slices: list[ResourceSlice]
     classes: list[DeviceClass]
@@ -83,8 +83,13 @@ class Scenario:
         return sorted(self.pods, key=lambda pod: (not pod.spec.node_name, pod.key not in self.early))
 
 
-def build_scenario(manifests: Manifests, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None) -> Scenario:
-    """Raises InputError. `extra_nodes` exist even if nothing names them."""
+def build_scenario(
+    manifests: Manifests, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None, sees_nodes: bool = True
+) -> Scenario:
+    """Makes a scenario of the input, in which `extra_nodes` exist even if nothing names them. Raises InputError.
+
+    Unless it `sees_nodes`, their absence is the account's doing and not the input's, and is not warned of here.
+    """
     manifests.raise_first_error()
     objects = [manifest.object for manifest in manifests.items]
     scenario = Scenario(
@@ -97,10 +102,10 @@ def build_scenario(manifests: Manifests, extra_nodes: Sequence[str] = (), what_i
     )
     given, claims = of_kind(Pod, objects), of_kind(ResourceClaim, objects)
     _check_uids(manifests.items)
-    assumed = _assume_nodes(scenario, given, extra_nodes)
+    assumed = _assume_nodes(scenario, given, extra_nodes, sees_nodes)
     _assume_namespaces(scenario, manifests.items)
     if what_if:
-        before = Cluster(scenario.nodes, scenario.slices, given, claims)
+        before = ClusterObjects(scenario.nodes, scenario.slices, given, claims)
         scenario.nodes, scenario.slices, given, claims = what_if.applied_to(before, of_kind(Workload, objects))
     scenario.leaving = {pod.key for pod in given if pod.metadata.deletion_timestamp}
     scenario.consumers = {
@@ -129,21 +134,21 @@ def _check_uids(manifests: list[Manifest]) -> None:
             raise InputError(describe([manifest.finding(problem)])[0])
 
 
-def _assume_nodes(scenario: Scenario, pods: list[Pod], extra: Sequence[str]) -> list[str]:
+def _assume_nodes(scenario: Scenario, pods: list[Pod], extra: Sequence[str], warns: bool) -> list[str]:
     specs = [each.spec for each in scenario.slices]
     named = {spec.node_name for spec in specs}
     named |= {device.node_name for spec in specs if spec.per_device_node_selection for device in spec.devices}
     named |= {pod.spec.node_name for pod in pods if pod.status.phase and not pod.is_done}
     declared = {node.name for node in scenario.nodes}
     missing = sorted(named - declared - {""}) if any(named) or declared or extra else [DEFAULT_NODE]
-    if unexpected := [name for name in missing if name not in extra]:
+    if (unexpected := [name for name in missing if name not in extra]) and warns:
         scenario.warnings.append(
-            f"{NO_NODE_DECLARED} for {some(unexpected)}: assuming unlimited CPU and memory, "
+            f"{_NO_NODE_DECLARED} for {some(unexpected)}: assuming unlimited CPU and memory, "
             "and any labels that a pod selects"
         )
     assumed = sorted({*missing, *extra} - declared)
     scenario.nodes += map(assumed_node, assumed)
-    return [name for name in assumed if name not in unexpected]
+    return [name for name in assumed if name not in unexpected and warns]
 
 
 def _assume_namespaces(scenario: Scenario, manifests: list[Manifest]) -> None:

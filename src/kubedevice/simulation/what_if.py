@@ -21,7 +21,9 @@ MAX_ADDED_NODES = 5000
 _PASSING_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler")
 
 
-class Cluster(NamedTuple):
+class ClusterObjects(NamedTuple):
+    """The objects that adding or removing a node changes."""
+
     nodes: list[Node]
     slices: list[ResourceSlice]
     pods: list[Pod]
@@ -30,10 +32,12 @@ class Cluster(NamedTuple):
 
 @dataclass(frozen=True)
 class WhatIf:
+    """The nodes to copy, each with a number of copies, and the nodes to take away."""
+
     add_nodes: Mapping[str, int] = field(default_factory=dict)
     without: Sequence[str] = ()
 
-    def applied_to(self, cluster: Cluster, workloads: Sequence[Workload]) -> Cluster:
+    def applied_to(self, cluster: ClusterObjects, workloads: Sequence[Workload]) -> ClusterObjects:
         """Raises InputError. A node is cloned before it is taken away, so that it can be replaced."""
         known = {node.name: node for node in cluster.nodes}
         for name in (*self.add_nodes, *self.without):
@@ -65,7 +69,7 @@ def _only_node_of(selector: NodeSelector | None) -> str:
     return ""
 
 
-def _with_clones(cluster: Cluster, node: Node, number: int, workloads: Sequence[Workload]) -> Cluster:
+def _with_clones(cluster: ClusterObjects, node: Node, number: int, workloads: Sequence[Workload]) -> ClusterObjects:
     taken = {each.name for each in cluster.nodes} | {each.spec.pool.name for each in cluster.slices}
     names = (name for ordinal in count(1) if (name := f"{node.name[:230]}-copy-{ordinal}") not in taken)
     own = [each for each in cluster.slices if _home(each.spec) == node.name]
@@ -81,7 +85,7 @@ def _with_clones(cluster: Cluster, node: Node, number: int, workloads: Sequence[
         nodes.append(_cloned_node(node, name))
         slices += _cloned_slices(own, node.name, name)
         pods += (_cloned_pod(pod, name) for pod in daemons if not pod.finished)
-    return Cluster(nodes, slices, pods + cluster.pods, cluster.claims)
+    return ClusterObjects(nodes, slices, pods + cluster.pods, cluster.claims)
 
 
 def _cloned_node(node: Node, name: str) -> Node:
@@ -110,7 +114,7 @@ def _cloned_pod(pod: Pod, node_name: str) -> Pod:
     return Pod(ObjectMeta(name, namespace=pod.namespace, labels=pod.metadata.labels), pinned(spec, node_name))
 
 
-def _without(cluster: Cluster, gone: set[str]) -> Cluster:
+def _without(cluster: ClusterObjects, gone: set[str]) -> ClusterObjects:
     slices = [_trimmed(each, gone) for each in cluster.slices if _home(each.spec) not in gone]
     pods = [
         _unbound(pod) if pod.spec.node_name in gone and not pod.finished else pod
@@ -126,7 +130,7 @@ def _without(cluster: Cluster, gone: set[str]) -> Cluster:
         return on_gone_node or (bool(users) and displaced.issuperset(users))
 
     claims = [replace(each, status=ClaimStatus()) if is_given_up(each) else each for each in cluster.claims]
-    return Cluster([node for node in cluster.nodes if node.name not in gone], slices, pods, claims)
+    return ClusterObjects([node for node in cluster.nodes if node.name not in gone], slices, pods, claims)
 
 
 def _trimmed(source: ResourceSlice, gone: set[str]) -> ResourceSlice:

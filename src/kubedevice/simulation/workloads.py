@@ -30,7 +30,7 @@ _Id = tuple[str, str, str]
 
 
 class TooManyPods(ValueError):
-    pass
+    """The workloads expand to more pods than a cluster can have."""
 
 
 def pinned(spec: PodSpec, node_name: str) -> PodSpec:
@@ -43,6 +43,8 @@ def pinned(spec: PodSpec, node_name: str) -> PodSpec:
 
 
 class Expander:
+    """Works out which pods each workload still lacks, given those that exist."""
+
     def __init__(self, workloads: Sequence[Workload], pods: Sequence[Pod], nodes: Sequence[Node]) -> None:
         self._nodes = sorted(nodes, key=lambda node: node.name)
         self._taken = {pod.key for pod in pods}
@@ -55,7 +57,7 @@ class Expander:
         self._running_crons = {controller_of(job) for job in workloads if isinstance(job, Job) and not _ended(job)}
 
     def workload_of(self, pod: Pod) -> _Id | None:
-        """Its kind, namespace and name. It need not be in the input."""
+        """The kind, namespace and name of the pod's top owner, which need not be in the input."""
         owner = controller_of(pod)
         if owner is None:
             # As an earlier expansion would have named and labelled it.
@@ -72,7 +74,7 @@ class Expander:
         return owner
 
     def missing_pods(self, workload: Workload) -> list[Pod]:
-        """Raises TooManyPods."""
+        """The pods that the workload's controller would create. Raises TooManyPods."""
         template = workload.pod_source[1].template
         specs = self._daemon_specs(workload) if isinstance(workload, DaemonSet) else None
         missing = len(specs) if specs is not None else max(0, self._wanted(workload) - len(self._pods[id_of(workload)]))

@@ -8,7 +8,7 @@ from kubedevice import cel
 from kubedevice.allocator.explain.conditions import shown
 from kubedevice.allocator.explain.funnel import Stage, Survey
 from kubedevice.allocator.explain.selectors import read_of
-from kubedevice.allocator.explain.supply import describe_stocks, stocks
+from kubedevice.allocator.explain.supply import describe_supply, supply_entries
 from kubedevice.allocator.problem import Problem, members
 from kubedevice.allocator.search import feasible, shortage
 from kubedevice.model.claims import MAX_RESULTS
@@ -76,6 +76,8 @@ def _by_value(values: Sequence[int], devices: int) -> dict[int, int]:
 
 
 class Conflict:
+    """Explains requests that each have enough devices on a node, but cannot all be served together."""
+
     stage = Stage.TOGETHER
 
     def __init__(self, survey: Survey) -> None:
@@ -122,7 +124,7 @@ class Conflict:
                 )
             return f"{len(self.rules)} constraints ({constraints}) cannot all hold for {who}{self._too_few_values()}"
         under = f" under {constraints}" if constraints else ""
-        return f"{who}{under}: together the devices take too much of {self._scarce_stocks()}"
+        return f"{who}{under}: together the devices take too much of {self._scarce_supply()}"
 
     def _constraint_text(self, rule: int) -> str:
         kind = "distinctAttribute" if self.survey.problem.rules[rule].distinct else "matchAttribute"
@@ -191,10 +193,10 @@ class Conflict:
         )
         return f": only {counted(able, 'value')} can serve one of them" if able < len(groups) else ""
 
-    def _scarce_stocks(self) -> str:
+    def _scarce_supply(self) -> str:
         """Lifts the limit on each name in turn, and keeps those whose limit matters."""
         core = _only(self.survey.problem, self.needs, self.rules)
-        names = [stock[:2] for stock in stocks(self.survey)]
+        names = [entry[:2] for entry in supply_entries(self.survey)]
         for name in reversed(dict.fromkeys(names)):
             supply = tuple(_PLENTY if each == name else left for each, left in zip(names, core.supply, strict=True))
             if _fails(core._replace(supply=supply)):
@@ -207,4 +209,4 @@ class Conflict:
             for draw in table[device]
             if core.supply[draw[0]] != _PLENTY
         ]
-        return describe_stocks(self.survey, draws) or "what is left"
+        return describe_supply(self.survey, draws) or "what is left"

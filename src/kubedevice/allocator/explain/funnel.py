@@ -14,7 +14,7 @@ from kubedevice.model.slices import SliceDevice
 
 
 class Stage(enum.IntEnum):
-    """A request that fails at a later stage came nearer."""
+    """The checks that a device must pass, in order. A request that fails at a later one came nearer."""
 
     VISIBLE = 0
     CLASS = 1
@@ -29,6 +29,8 @@ class Stage(enum.IntEnum):
 
 
 class Step(NamedTuple):
+    """One check, with the devices that were left before and after it."""
+
     stage: Stage
     subject: str
     """A part of a selector, or an attribute."""
@@ -37,6 +39,8 @@ class Step(NamedTuple):
 
 
 class Funnel(NamedTuple):
+    """The steps by which a node's devices are narrowed down for one request."""
+
     alternative: Alternative
     wanted: int
     steps: list[Step]

@@ -1,7 +1,4 @@
-"""Takes selectors apart, and writes new ones.
-
-Finds the attribute or capacity that a mistyped name was meant to be.
-"""
+"""Takes selectors apart, writes new ones, and finds the attribute or capacity that a mistyped name was meant to be."""
 
 import json
 import re

@@ -8,7 +8,7 @@ from kubedevice.allocator.demand import Alternative
 from kubedevice.allocator.explain import conditions
 from kubedevice.allocator.explain.funnel import Funnel, Stage, Step, Survey
 from kubedevice.allocator.explain.selectors import Seen, bound_of, describe_absent, read_of, values_of
-from kubedevice.allocator.explain.supply import describe_stocks, largest_share, offers_of
+from kubedevice.allocator.explain.supply import describe_supply, largest_share, offers_of
 from kubedevice.allocator.problem import members
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.core import Taint
@@ -40,7 +40,10 @@ def _distance(funnel: Funnel) -> tuple[int, int]:
 
 
 class Shortfall:
-    """Of several such requests it tells of the farthest from fitting, by its nearest alternative."""
+    """Explains a request that has too few devices on a node, even by itself.
+
+    Of several such requests it tells of the farthest from fitting, by its nearest alternative.
+    """
 
     rules: Sequence[int] = ()
 
@@ -148,5 +151,5 @@ class Shortfall:
         )
         supply = survey.problem.supply
         short = [(i, amount) for each in members(step.before) for i, amount in draws[each] if supply[i] < amount]
-        what = describe_stocks(survey, short) or "a counter, which is overdrawn already"
+        what = describe_supply(survey, short) or "a counter, which is overdrawn already"
         return f"{left or 'none'} of the {matching} that match can be had, for lack of {what}"

@@ -12,7 +12,9 @@ from kubedevice.model.quantity import Quantity
 from kubedevice.model.slices import Capacity, RequestPolicy
 
 
-class Stock(NamedTuple):
+class SupplyEntry(NamedTuple):
+    """A counter, or a capacity of a shareable device, with its size and what is left of it."""
+
     is_counter: bool
     name: str
     owner: str
@@ -27,23 +29,23 @@ class Stock(NamedTuple):
         return f"{self.owner} has {self.amount(self.left)} of {self.size} left"
 
 
-def stocks(survey: Survey) -> list[Stock]:
+def supply_entries(survey: Survey) -> list[SupplyEntry]:
     """In the order of the problem's supply."""
     supply = iter(survey.problem.supply)
     found = [
-        Stock(True, name, counter_set, size, next(supply))
+        SupplyEntry(True, name, counter_set, size, next(supply))
         for pool in survey.view.counter_pools
         for (counter_set, name), size in zip(pool.counter_names, pool.counter_sizes, strict=True)
     ]
     for number, name in survey.translation.capacities:
         device = survey.view.device(number)[1]
-        found.append(Stock(False, name, device.name, device.capacity[name].value, next(supply)))
+        found.append(SupplyEntry(False, name, device.name, device.capacity[name].value, next(supply)))
     return found
 
 
-def describe_stocks(survey: Survey, draws: Iterable[tuple[int, int]]) -> str:
+def describe_supply(survey: Survey, draws: Iterable[tuple[int, int]]) -> str:
     """By name: the least that one device takes, and where most is left."""
-    known = stocks(survey)
+    known = supply_entries(survey)
     by_name: dict[tuple[bool, str], dict[int, int]] = {}
     for index, amount in draws:
         takes = by_name.setdefault(known[index][:2], {})
@@ -54,7 +56,7 @@ def describe_stocks(survey: Survey, draws: Iterable[tuple[int, int]]) -> str:
         return f"the {noun} {some([name for _, name in by_name])} in {some(owners, 4)}"
     parts = []
     for (is_counter, name), takes in by_name.items():
-        fullest = sorted((known[index] for index in takes), key=lambda stock: -stock.left)
+        fullest = sorted((known[index] for index in takes), key=lambda entry: -entry.left)
         least = fullest[0].amount(min(takes.values()))
         noun, taker = ("counter", "device") if is_counter else ("capacity", "share")
         parts.append(f"{noun} {name} (a {taker} takes {least}; {some([str(each) for each in fullest], 2)})")

@@ -7,9 +7,8 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from kubedevice.allocator.problem import members
-from kubedevice.allocator.search.covering import cover
+from kubedevice.allocator.search.covering import MOST, WIDTH, TooMany, cover, unpacked
 from kubedevice.allocator.search.greedy import completed
-from kubedevice.allocator.search.loads import MOST, WIDTH, TooMany, unpacked
 from kubedevice.allocator.search.masks import lowest, merged, union
 from kubedevice.allocator.search.merging import dealt
 from kubedevice.allocator.search.narrowing import is_exclusive, wanted
@@ -50,6 +49,8 @@ class Memory:
 
 
 class Bins:
+    """A situation seen as bin packing: the parts of the devices are the bins, and groups of tasks go into them."""
+
     def __init__(self, tables: Tables, situation: Situation, memory: Memory) -> None:
         self._tables, self._situation, self._memory = tables, situation, memory
         self._costly = union([way.mask & way.kind.costly for task in situation.tasks for way in task])
@@ -101,12 +102,12 @@ class Bins:
         """Numbers for how each type sees the part. They are the same for a part without costs that is only shifted."""
         tables, situation, shift = self._tables, self._situation, lowest(part)
         cards = (
-            [card for card in tables.stock.cards if card.devices & part & self._costly] if part & self._costly else []
+            [card for card in tables.packed.cards if card.devices & part & self._costly] if part & self._costly else []
         )
-        stock = (part, situation.supply & union([card.bits for card in cards]), situation.paid & part) if cards else ()
+        packed = (part, situation.supply & union([card.bits for card in cards]), situation.paid & part) if cards else ()
         numbers = []
         for each in self._types:
-            shape: list[Hashable] = [stock, (tables.shareable & part) >> shift, each.loose]
+            shape: list[Hashable] = [packed, (tables.shareable & part) >> shift, each.loose]
             rules: dict[int, int] = {}
             for number, index in enumerate(each.copies[0] if each.reach & part else ()):
                 for way in situation.tasks[index]:
@@ -125,7 +126,7 @@ class Bins:
             if not each.loose:
                 spans += self._spans(tuple(tasks[index] for index in each.copies[0]), each.reach)
         everything = union([each.reach for each in types])
-        parts = merged([*spans, *(card.devices & self._costly for card in self._tables.stock.cards)])
+        parts = merged([*spans, *(card.devices & self._costly for card in self._tables.packed.cards)])
         self._tables.steps.spend(len(tasks) + len(spans) * len(parts) // 30)
         return [part for part in (*parts, everything & ~union(parts)) if part]
 

@@ -2,10 +2,10 @@
 
 from kubedevice.allocator.search import branching
 from kubedevice.allocator.search.bins import Bins, Memory
+from kubedevice.allocator.search.covering import TooMany
 from kubedevice.allocator.search.device_bounds import matched_devices
 from kubedevice.allocator.search.greedy import completed
 from kubedevice.allocator.search.group_bounds import matched_values
-from kubedevice.allocator.search.loads import TooMany
 from kubedevice.allocator.search.merging import Merged
 from kubedevice.allocator.search.narrowing import Narrowing, wanted
 from kubedevice.allocator.search.packing import Packing
@@ -16,7 +16,7 @@ from kubedevice.allocator.search.tables import ORDINARY, Tables, Task, Way
 
 
 class Feasibility:
-    """It leaves the limit on a claim's results to its caller."""
+    """Decides whether a situation has any solution. It leaves the limit on a claim's results to its caller."""
 
     def __init__(self, tables: Tables) -> None:
         self.tables = tables
@@ -60,12 +60,12 @@ class Feasibility:
 
     def _restricted(self, situation: Situation, tasks: tuple[Task, ...]) -> Situation:
         """Forgets the supply that the tasks cannot draw on, so that more situations are recognised."""
-        costly, stock = 0, self.tables.stock
+        costly, packed = 0, self.tables.packed
         for task in tasks:
             for way in task:
                 costly |= way.mask & way.kind.costly
-        supply = stock.guards
-        for card in stock.cards if costly else ():
+        supply = packed.guards
+        for card in packed.cards if costly else ():
             if card.devices & costly:
                 supply |= situation.supply & card.bits
         return Situation(tasks, supply, situation.paid & costly)

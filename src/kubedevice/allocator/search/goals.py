@@ -10,6 +10,8 @@ from kubedevice.allocator.search.tables import Tables, Task
 
 
 class Goal(NamedTuple):
+    """One way in which the walk can end, with a solution or with an error."""
+
     situation: Situation
     """It starts with the need that the walk is at. For an error, a last task stands for coming to the device."""
     horizon: int
@@ -24,7 +26,7 @@ class Goal(NamedTuple):
 
 
 def solution_goal(tables: Tables) -> Goal:
-    return Goal(Situation(tables.tasks(), tables.stock.full), len(tables.problem.needs))
+    return Goal(Situation(tables.tasks(), tables.packed.full), len(tables.problem.needs))
 
 
 def error_goals(tables: Tables, whole: Situation) -> Iterator[Goal]:

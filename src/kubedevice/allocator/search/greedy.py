@@ -37,7 +37,7 @@ class _Ledger:
 
     def take(self, way: Way, devices: int, count: int) -> int:
         """Takes up to `count` of the devices."""
-        tables, kind, domains, guards = self._tables, way.kind, self._domains, self._tables.stock.guards
+        tables, kind, domains, guards = self._tables, way.kind, self._domains, self._tables.packed.guards
         for circles, taken in self._taken.items():
             devices &= ~taken if circles & kind.circles else -1
         for rule, domain in way.matches:

@@ -6,6 +6,8 @@ from kubedevice.allocator.search.steps import Steps
 
 
 class Matching:
+    """A maximum matching of takers to bits, or else the takers that cannot all be served."""
+
     def __init__(self, wants: Sequence[tuple[int, int]], steps: Steps) -> None:
         """`wants` are pairs of a mask and a count."""
         self.given = [0] * len(wants)

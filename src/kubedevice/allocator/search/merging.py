@@ -11,7 +11,7 @@ from kubedevice.allocator.search.tables import Tables, Task, Way
 
 
 class Merged:
-    """Each task's ways are in a standard form, and tasks that draw on the same devices in the same way are one."""
+    """A situation with fewer tasks: those that draw on the same devices in the same way are made one."""
 
     def __init__(self, tables: Tables, tasks: tuple[Task, ...]) -> None:
         self._originals = tasks

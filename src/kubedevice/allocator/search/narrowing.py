@@ -9,6 +9,8 @@ from kubedevice.allocator.search.tables import ORDINARY, Attribute, Tables, Task
 
 
 class Narrowing:
+    """Simplifies situations by dropping what can be in no solution, and splits them into independent parts."""
+
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self._domains: dict[Hashable, int] = {}
@@ -48,7 +50,9 @@ class Narrowing:
 
     def _cards_of(self, devices: int) -> int:
         if devices not in self._linked:
-            self._linked[devices] = union([card.devices for card in self._tables.stock.cards if card.devices & devices])
+            self._linked[devices] = union(
+                [card.devices for card in self._tables.packed.cards if card.devices & devices]
+            )
         return self._linked[devices]
 
     def _domain(self, attribute: Attribute, group: Group, tasks: tuple[Task, ...]) -> int:

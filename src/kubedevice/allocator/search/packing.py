@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple, TypeAlias
 
-from kubedevice.allocator.search.covering import cover
-from kubedevice.allocator.search.loads import MOST, WIDTH, TooMany, guards, packed
+from kubedevice.allocator.search.covering import MOST, WIDTH, TooMany, cover, guards, packed
 from kubedevice.allocator.search.masks import union
 from kubedevice.allocator.search.merging import dealt
 from kubedevice.allocator.search.situation import Situation, Witness
-from kubedevice.allocator.search.stock import Card
+from kubedevice.allocator.search.supply import Card
 from kubedevice.allocator.search.supply_bounds import SupplyBounds
 from kubedevice.allocator.search.tables import Tables, Way
 
@@ -28,7 +27,7 @@ class _Device(NamedTuple):
     later: int
 
 
-class Shape(NamedTuple):
+class CardShape(NamedTuple):
     """A card as some tasks see it, wherever it is. Cards of the same shape are interchangeable."""
 
     supply: int
@@ -37,9 +36,11 @@ class Shape(NamedTuple):
 
 
 class Packing:
+    """Decides tasks that compete for counters or capacity, by listing what each card can hold."""
+
     def __init__(self, tables: Tables, bounds: SupplyBounds) -> None:
         self._tables, self._bounds = tables, bounds
-        self._shapes: dict[Hashable, tuple[Shape, list[int]]] = {}
+        self._shapes: dict[Hashable, tuple[CardShape, list[int]]] = {}
         self._loads: dict[Hashable, dict[int, _Picks]] = {}
 
     def decide(self, situation: Situation) -> Witness | None:
@@ -65,11 +66,11 @@ class Packing:
             given |= zip(tasks, dealt(own, [ways[index].size for index in tasks]), strict=True)
         return tuple((way.option, given[index]) for index, way in enumerate(ways))
 
-    def shapes(self, situation: Situation, types: list[list[int]]) -> Iterable[tuple[Shape, list[int]]]:
+    def shapes(self, situation: Situation, types: list[list[int]]) -> Iterable[tuple[CardShape, list[int]]]:
         """Of each card that the tasks can use, with the devices that it lists."""
         ways = [(situation.tasks[tasks[0]][0], len(tasks)) for tasks in types]
         reach, shareable = union([way.mask for way, _ in ways]), self._tables.shareable
-        for card in self._tables.stock.cards:
+        for card in self._tables.packed.cards:
             if own := card.devices & reach:
                 self._tables.steps.spend(1 + len(ways) // 8)
                 seen = tuple([(way.mask & own, way.kind, count if own & shareable else 1) for way, count in ways])
@@ -80,7 +81,7 @@ class Packing:
 
     def _shape(
         self, card: Card, own: int, ways: list[tuple[Way, int]], situation: Situation
-    ) -> tuple[Shape, list[int]]:
+    ) -> tuple[CardShape, list[int]]:
         self._tables.steps.spend(own.bit_count() * (4 + len(ways)) // 12)
         numbers, devices = [], []
         for device, later in card.order:
@@ -99,9 +100,11 @@ class Packing:
                 )
                 numbers.append(device)
                 devices.append(_Device(tuple(costs), entry >> card.shift if shareable else None, later))
-        return Shape((situation.supply & card.bits) >> card.shift, card.guards >> card.shift, tuple(devices)), numbers
+        return CardShape(
+            (situation.supply & card.bits) >> card.shift, card.guards >> card.shift, tuple(devices)
+        ), numbers
 
-    def _loads_of(self, shape: Shape, wanted: list[int]) -> dict[int, _Picks]:
+    def _loads_of(self, shape: CardShape, wanted: list[int]) -> dict[int, _Picks]:
         offered = [0] * len(wanted)
         for device in shape.devices:
             for number, _, count in device.costs:
@@ -112,7 +115,7 @@ class Packing:
             self._loads[key] = self._list_loads(*key)
         return self._loads[key]
 
-    def _list_loads(self, shape: Shape, most: tuple[int, ...]) -> dict[int, _Picks]:
+    def _list_loads(self, shape: CardShape, most: tuple[int, ...]) -> dict[int, _Picks]:
         """Goes through the devices with every state that picks can lead to: the supply, above the counts still open."""
         low, counts = WIDTH * len(most), packed(most) | guards(len(most))
         guard = shape.guards << low | guards(len(most))

@@ -1,7 +1,7 @@
 """Weighs alternatives against each other by putting prices on what they use.
 
-Whatever the prices, the cheapest ways of all tasks cannot cost more than the stock is worth, and a way is out if taking
-it would. Good prices come from raising those of the goods that the cheapest ways overdraw.
+Whatever the prices, the cheapest ways of all tasks cannot cost more than the supply is worth, and a way is out if
+taking it would. Good prices come from raising those of the goods that the cheapest ways overdraw.
 """
 
 from operator import mul
@@ -15,7 +15,7 @@ _ROUNDS = 24
 _ROUNDING = 1e-9
 
 _Usage = list[tuple[int, float]]
-"""Goods, each with the part of its stock that a way uses at least."""
+"""Goods, each with the part of its supply that a way uses at least."""
 
 
 def affordable_ways(tables: Tables, bounds: SupplyBounds, situation: Situation) -> tuple[Task, ...] | None:

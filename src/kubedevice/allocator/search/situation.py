@@ -11,9 +11,11 @@ Witness = tuple[tuple[int, int], ...]
 
 
 class Situation(NamedTuple):
+    """What is left of a problem after some decisions: the open tasks, and the supply."""
+
     tasks: tuple[Task, ...]
     supply: int
-    """Packed as in Stock."""
+    """Packed as in PackedSupply."""
     paid: int = 0
     """Shareable devices whose counters are paid for."""
 
@@ -46,7 +48,7 @@ def picking(tables: Tables, situation: Situation, index: int, device: int) -> Si
     supply -= (cost := own.kind.cost(device, paid))
     paid |= bit if device in own.kind.entry_costs else 0
     circles = 0 if bit & tables.shareable else own.kind.circles
-    card = tables.stock.card_of[device]
+    card = tables.packed.card_of[device]
 
     def rest(way: Way) -> Way:
         lost = bit if way.kind.circles & circles else 0

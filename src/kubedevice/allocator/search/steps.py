@@ -4,11 +4,11 @@ DEFAULT_BUDGET = 500_000
 
 
 class Exhausted(Exception):
-    pass
+    """The search has used up its budget."""
 
 
 class Steps:
-    """A step is about as much work as trying one device: a few microseconds."""
+    """The budget of one search. A step is about as much work as trying one device: a few microseconds."""
 
     def __init__(self, budget: int) -> None:
         self.left = budget

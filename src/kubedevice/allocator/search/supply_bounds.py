@@ -10,7 +10,7 @@ from functools import cached_property
 
 from kubedevice.allocator.search.masks import union
 from kubedevice.allocator.search.situation import Situation
-from kubedevice.allocator.search.stock import Card
+from kubedevice.allocator.search.supply import Card
 from kubedevice.allocator.search.tables import Kind, Tables, Way
 
 _MOST_SORTS = 16
@@ -18,6 +18,8 @@ _WHOLE = 1 << 96
 
 
 class SupplyBounds:
+    """Refutes situations in which even the cheapest picks would take more than the supply."""
+
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self._measured: dict[Hashable, tuple[int, ...]] = {}
@@ -27,7 +29,7 @@ class SupplyBounds:
     def supplies(self, situation: Situation) -> list[tuple[int, ...]]:
         """By measure, what is left on each card that the tasks can draw on."""
         costly = union([way.mask & way.kind.costly for task in situation.tasks for way in task])
-        cards = [card for card in self._tables.stock.cards if card.devices & costly] if costly and self._scales else []
+        cards = [card for card in self._tables.packed.cards if card.devices & costly] if costly and self._scales else []
         return list(zip(*[self._measure(card, situation.supply) for card in cards], strict=True))
 
     def demand(self, way: Way) -> list[int]:
@@ -60,8 +62,8 @@ class SupplyBounds:
     @cached_property
     def _scales(self) -> list[int]:
         largest: dict[int, int] = defaultdict(int)
-        for card in self._tables.stock.cards:
-            for sort, amount in enumerate(_amounts(card, self._tables.stock.full)):
+        for card in self._tables.packed.cards:
+            for sort, amount in enumerate(_amounts(card, self._tables.packed.full)):
                 largest[sort] = max(largest[sort], amount)
         return [max(1, _WHOLE // amount) for amount in largest.values()]
 
@@ -102,7 +104,7 @@ class SupplyBounds:
             prices = self._prices[kind] = defaultdict(int)
             prices[self._measure(Card(0, []), 0)] = ~kind.costly
             for device, cost in kind.costs.items():
-                prices[self._measure(self._tables.stock.card_of[device], cost)] |= 1 << device
+                prices[self._measure(self._tables.packed.card_of[device], cost)] |= 1 << device
         return self._prices[kind]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kubedevice.allocator.problem import Draws, Option, Problem, members
 from kubedevice.allocator.search.masks import refined, spread, union
 from kubedevice.allocator.search.steps import Steps
-from kubedevice.allocator.search.stock import Card, Stock
+from kubedevice.allocator.search.supply import Card, PackedSupply
 
 ORDINARY = 1
 """The circle of all requests without admin access."""
@@ -33,7 +33,7 @@ class Kind:
 
 
 class Attribute:
-    """Constraints on attributes that divide the devices alike have the same Attribute object."""
+    """How an attribute divides the devices. Constraints whose attributes divide them alike share one of these."""
 
     def __init__(self, values: tuple[int, ...]) -> None:
         self.values = values
@@ -76,6 +76,8 @@ Task = tuple[Way, ...]
 
 
 class Tables:
+    """What is worked out once for a problem: its tasks, its attributes and its packed supply."""
+
     def __init__(self, problem: Problem, steps: Steps) -> None:
         self.problem, self.steps, self.shareable = problem, steps, problem.shareable
         self._options = [option for need in problem.needs for option in need.options]
@@ -83,7 +85,7 @@ class Tables:
         self._candidates = union(option.candidates for option in self._options)
         per_device = 1 + sum(bool(option.shares) + len(option.rules) for option in self._options) // 8
         steps.spend(len(self._options) + self.devices.bit_count() * per_device)
-        self.stock = Stock(problem, self._candidates)
+        self.packed = PackedSupply(problem, self._candidates)
         attributes = {values: Attribute(values) for values in {rule.values for rule in problem.rules}}
         self.attributes = [attributes[rule.values] for rule in problem.rules]
         self._kinds: dict[Hashable, Kind] = {}
@@ -163,8 +165,8 @@ class Tables:
             return self._kinds[key]
         costs, entry_costs, refused = {}, {}, 0
         for device in members(self._candidates if distinct or counters or shares else 0):
-            own = self.stock.cost(self.stock.values_drawn(distinct, device) + (shares[device] if shares else ()))
-            entry = self.stock.cost(counters[device]) if counters else 0
+            own = self.packed.cost(self.packed.values_drawn(distinct, device) + (shares[device] if shares else ()))
+            entry = self.packed.cost(counters[device]) if counters else 0
             if own is None or entry is None:
                 refused |= 1 << device
             elif entry and self.shareable >> device & 1:

@@ -21,7 +21,10 @@ class _Stop(Exception):
 
 
 class Walk:
-    """Each generator makes its picks, yields while they stand, and takes them back when resumed."""
+    """Kubernetes' depth-first search.
+
+    Each generator makes its picks, yields while they stand, and takes them back when resumed.
+    """
 
     def __init__(self, problem: Problem, steps: Steps) -> None:
         self.trail: list[Choice] = []

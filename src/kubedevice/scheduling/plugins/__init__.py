@@ -1,4 +1,7 @@
-"""The scheduler's plugins, a file each, under the names that they have in kube-scheduler."""
+"""The scheduler's plugins, a file each, under the names that they have in kube-scheduler.
+
+Each subclasses `interface.Plugin`. To add one, write its file and add a line to the list below.
+"""
 
 from pkgutil import resolve_name
 

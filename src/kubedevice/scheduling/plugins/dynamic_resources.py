@@ -44,9 +44,10 @@ def wants_of(claims: Sequence[ResourceClaim]) -> list[ClaimSpec | NodeSelector |
 
 
 class DynamicResources(Plugin):
-    """Its `filter` checks the claims that are allocated already. Making one raises MissingClass.
+    """Refuses nodes that cannot reach a pod's allocated claims, and searches for the devices of the others.
 
-    The search for the others costs far more than any filter, so it is a step of its own, `allocate`, which comes last.
+    The search costs far more than any filter, so it is a step of its own, `allocate`, which comes last.
+    Making one raises MissingClass.
     """
 
     monotonic = True

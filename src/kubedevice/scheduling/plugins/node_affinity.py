@@ -19,6 +19,8 @@ _NOT_SELECTED = Status("node(s) didn't match Pod's node affinity/selector")
 
 
 class NodeAffinity(Plugin):
+    """Refuses nodes whose name or labels the pod does not select."""
+
     monotonic = True
 
     @staticmethod

@@ -32,6 +32,8 @@ class _Insufficient(Status, frozen=True):
 
 
 class NodeResourcesFit(Plugin):
+    """Refuses nodes that have less left of a resource than the pod requests."""
+
     monotonic = True
 
     def __init__(self, candidate: Candidate, snapshot: Snapshot) -> None:

@@ -14,6 +14,8 @@ CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 class NodeUnschedulable(Plugin):
+    """Refuses a cordoned node, unless the pod tolerates that."""
+
     monotonic = True
 
     @staticmethod

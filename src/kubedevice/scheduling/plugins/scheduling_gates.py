@@ -13,6 +13,8 @@ LIFT_GATES = Change("remove the scheduling gates", partial(Candidate.with_spec, 
 
 
 class SchedulingGates(Plugin):
+    """Refuses a pod until its scheduling gates are removed."""
+
     monotonic = True
 
     @staticmethod

@@ -26,6 +26,8 @@ class _Untolerated(Status, frozen=True):
 
 
 class TaintToleration(Plugin):
+    """Refuses a node with a NoSchedule or NoExecute taint that the pod does not tolerate."""
+
     monotonic = True
 
     @staticmethod

@@ -1,6 +1,6 @@
 """Says why a pod has no node, and what would give it one.
 
-`obstacles` finds what stops the pod on each node, and `explainer` words it. `proposals` gathers edits, and `fixes`
-keeps those with which a `candidate` of the pod fits.
-`timeouts` is for pods that fit, but not within kube-scheduler's patience.
+`node_misses` asks the scheduler's plugins and the allocator what stops the pod on each node, and `explainer` groups
+that into reasons. `fixes` tries the changes that the plugins, `claim_fixes` and `holders` propose, and keeps those
+with which the pod fits. `timeouts` is for pods that fit, but not within the time that kube-scheduler allows.
 """
