@@ -19,7 +19,7 @@ def any_notifier(request, monkeypatch):
     if request.param == "inotify":
         monkeypatch.setattr("kubedevice.kubelet.sockets.POLL_SECONDS", 3600)
     elif request.param == "no inotify":
-        monkeypatch.setattr("kubedevice.kubelet.notifier.HAS_INOTIFY", False)
+        monkeypatch.setattr("kubedevice.system.fswatch.HAS_INOTIFY", False)
     elif request.param == "no instance left":
         monkeypatch.setattr("asyncinotify.Inotify", exhausted)
     else:

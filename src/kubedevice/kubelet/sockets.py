@@ -1,20 +1,22 @@
-"""The sockets in the plugin registry, as they come and go."""
+"""Finds the sockets in the kubelet's plugin registry, as they come and go."""
 
 import asyncio
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from kubedevice.kubelet.notifier import Notifier
+from kubedevice.system import fswatch
 
 POLL_SECONDS = 0.2
+_ANY_NAME = re.compile(".*", re.DOTALL)
 
 
 class Socket(NamedTuple):
-    """One that is made again at the same path is a different one, even if it gets the same inode."""
+    """A socket in the registry. One that is made again at the same path is another, even with the same inode."""
 
     path: Path
     inode: int
@@ -22,44 +24,46 @@ class Socket(NamedTuple):
 
 
 class SocketWatcher:
-    def __init__(self, root: Path, notifier: Notifier | None, changed: asyncio.Event) -> None:
-        self._root = root
-        self._notifier = notifier
-        self._changed = changed
-        self._notified = False
+    """Lists the sockets below a directory, and waits for changes by inotify, or by polling where that fails."""
+
+    def __init__(self, root: Path, directories: fswatch.DirectoryWatcher) -> None:
+        self._root, self._directories = root, directories
 
     def scan(self) -> set[Socket]:
-        self._changed.clear()
-        self._notified = True
-        return set(self._sockets_under(self._root))
+        self._directories.changed.clear()
+        visited: list[str] = []
+        sockets = set(_sockets_under(self._root, visited))
+        if self._directories.follow(dict.fromkeys(visited, (_ANY_NAME,))):
+            self._directories.changed.set()
+        return sockets
 
     async def wait(self) -> None:
         """Return when another scan may find something else."""
+        must_poll = self._directories.errors or not fswatch.HAS_INOTIFY
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None if self._notified else POLL_SECONDS):
-                await self._changed.wait()
+            async with asyncio.timeout(POLL_SECONDS if must_poll else None):
+                await self._directories.changed.wait()
 
-    def _sockets_under(self, directory: Path) -> Iterator[Socket]:
-        # Watch before listing, so that nothing can arrive between the two unnoticed.
-        if not self._notifier or not self._notifier.watch(directory, self._changed):
-            self._notified = False
+
+def _sockets_under(directory: Path, visited: list[str]) -> Iterator[Socket]:
+    visited.append(str(directory))
+    try:
+        names = [name for name in os.listdir(directory) if not name.startswith(".")]
+    except OSError:
+        return
+    for path in map(directory.joinpath, names):
         try:
-            names = [name for name in os.listdir(directory) if not name.startswith(".")]
+            found = path.stat()
         except OSError:
-            return
-        for path in map(directory.joinpath, names):
-            try:
-                found = path.stat()
-            except OSError:
-                continue
-            if stat.S_ISSOCK(found.st_mode):
-                yield Socket(path, found.st_ino, found.st_mtime_ns)
-            elif stat.S_ISDIR(found.st_mode) and not path.is_symlink():
-                yield from self._sockets_under(path)
+            continue
+        if stat.S_ISSOCK(found.st_mode):
+            yield Socket(path, found.st_ino, found.st_mtime_ns)
+        elif stat.S_ISDIR(found.st_mode) and not path.is_symlink():
+            yield from _sockets_under(path, visited)
 
 
 @contextlib.contextmanager
 def watching_sockets(root: Path) -> Iterator[SocketWatcher]:
-    changed = asyncio.Event()
-    with Notifier.shared(changed) as notifier:
-        yield SocketWatcher(root, notifier, changed)
+    """Gives a watcher of the sockets below `root`, whose watches end with the block."""
+    with fswatch.DirectoryWatcher() as directories:
+        yield SocketWatcher(root, directories)
