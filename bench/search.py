@@ -4,11 +4,11 @@ import statistics
 import sys
 import time
 
-from bench.hard_problems import hard_problems
 from bench.measure import Table
 from kubedevice.allocator.search import DEFAULT_BUDGET
 from kubedevice.allocator.search.solving import traced
 from kubedevice.allocator.search.steps import Steps
+from tests.support.hard_problems import hard_problems
 
 
 def main() -> None:

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from kubedevice.cdi.merge import merge
+from kubedevice.cdi.merge import Injection, check_host, merge
 from kubedevice.cdi.spec import CdiError, ContainerEdits, DeviceNode, Hook, Mount
 
 NULL = os.stat("/dev/null").st_rdev
@@ -56,3 +56,20 @@ def test_a_host_node_that_a_runtime_refuses(tmp_path, name, kind, message):
     (tmp_path / "link").symlink_to("/dev/null")
     with pytest.raises(CdiError, match=message):
         merge([("id", ContainerEdits(device_nodes=(DeviceNode("/dev/d", str(tmp_path / name), kind),)))])
+
+
+@pytest.mark.parametrize(
+    "injection",
+    [
+        Injection(mounts=(Mount("/absent", "/m", ("rbind",)),)),
+        Injection(mounts=(Mount("/absent", "/m", type="bind"),)),
+        Injection(hooks=(Hook("createContainer", "/absent"),)),
+    ],
+)
+def test_what_the_host_lacks_is_an_error(injection):
+    with pytest.raises(CdiError, match=r"/absent, .* cannot be found on the host"):
+        check_host(injection)
+
+
+def test_other_mounts_and_later_hooks_need_nothing_of_the_host():
+    check_host(Injection(mounts=(Mount("tmpfs", "/m", type="tmpfs"),), hooks=(Hook("startContainer", "/absent"),)))

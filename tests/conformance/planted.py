@@ -14,9 +14,9 @@ import uuid
 from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 
-from kubedevice.wire import device_plugin, dra, health
+from kubedevice.wire import device_plugin, dra
 from kubedevice.wire.device_plugin import Allocated, ListedDevice, MountSpec, Options, Registration
-from kubedevice.wire.registration import registration_service
+from kubedevice.wire.dra import HEALTH_VERSIONS, health_services, registration_service
 from kubedevice.wire.rpc import Method, Service, serving
 from kubedevice.wire.values import ClaimResult, DeviceHealth, PluginInfo, ResponseDevice, WireError
 
@@ -185,7 +185,7 @@ async def serve_dra(stack):
     endpoint, socket = PLUGINS / NAME / f"dra{POD_UID}.sock", REGISTRY / f"{'.' * has('hides its socket')}p{tag}.sock"
     if has("cannot rebind") and socket.exists():
         sys.exit("bind: address already in use")
-    versions = (*dra.VERSIONS[:2][:: -1 if has("lists the old version first") else 1], health.VERSIONS[1])
+    versions = (*dra.VERSIONS[:2][:: -1 if has("lists the old version first") else 1], HEALTH_VERSIONS[1])
     services = dra.dra_services(driver, dra.VERSIONS[: 1 if has("advertises too much") else 2])
     info = PluginInfo(
         "DRAPlugin",
@@ -196,7 +196,7 @@ async def serve_dra(stack):
     registration = registration_service(info, lambda refusal: refusal and has("exits when refused") and os._exit(1))
     if has("answers garbage"):
         registration = Service(registration.name, {Method("GetInfo", Garbage, Garbage): Garbage.answer})
-    await stack.enter_async_context(serving([endpoint], [*services, *health.health_services(driver.reports)]))
+    await stack.enter_async_context(serving([endpoint], [*services, *health_services(driver.reports)]))
     if has("is strict about the authority"):
         await stack.enter_async_context(serving([inner := PLUGINS / "inner.sock"], [registration]))
         stack.callback((await asyncio.start_unix_server(lambda *ends: strict_proxy(*ends, inner), socket)).close)

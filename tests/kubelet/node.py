@@ -13,9 +13,8 @@ from kubedevice.cdi.spec import ContainerEdits, Device, DeviceNode, Spec
 from kubedevice.kube import Client
 from kubedevice.kubelet import Kubelet, PodStart
 from kubedevice.model.core import Pod
-from kubedevice.wire.dra import VERSIONS, dra_services
+from kubedevice.wire.dra import VERSIONS, dra_services, registration_service
 from kubedevice.wire.paths import NodePaths
-from kubedevice.wire.registration import registration_service
 from kubedevice.wire.rpc import serving
 from kubedevice.wire.values import DRA_PLUGIN, ClaimResult, PluginInfo, ResponseDevice
 from tests.support.api import running_api

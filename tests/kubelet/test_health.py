@@ -6,7 +6,7 @@ import pytest
 
 from kubedevice.kube import ApiError
 from kubedevice.model.releases import RELEASES
-from kubedevice.wire.health import health_services
+from kubedevice.wire.dra import health_services
 from kubedevice.wire.values import ClaimResult, DeviceHealth, ResponseDevice
 from tests.kubelet.node import DICE, on_node
 from tests.support.waiting import eventually

@@ -5,8 +5,7 @@ import pytest
 
 from kubedevice.model.releases import RELEASES
 from kubedevice.model.slices import ResourceSlice
-from kubedevice.wire.dra import dra_services
-from kubedevice.wire.registration import registration_service
+from kubedevice.wire.dra import dra_services, registration_service
 from kubedevice.wire.rpc import serving
 from kubedevice.wire.values import DRA_PLUGIN, PluginInfo
 from tests.kubelet.node import DICE, ScriptedDriver, on_node

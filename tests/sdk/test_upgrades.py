@@ -11,7 +11,7 @@ from kubedevice.model.slices import ResourceSlice
 from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.sdk.daemon.probes import Probes
 from kubedevice.wire import legacy
-from kubedevice.wire.registration import RegistrationClient
+from kubedevice.wire.dra import RegistrationClient
 from kubedevice.wire.values import WireError
 from tests.support.daemon import daemon, dra_flags, register
 from tests.support.node import NODE, on_a_node

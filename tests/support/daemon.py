@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kubedevice.model.core import Node
-from kubedevice.wire.registration import RegistrationClient
+from kubedevice.wire.dra import RegistrationClient
 from kubedevice.wire.values import WireError
 from tests.support import manifests
 from tests.support.node import NODE

@@ -14,9 +14,8 @@ from kubedevice.cdi.resolver import Resolver
 from kubedevice.kube import Client
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.sdk.daemon.plugin import Plugin
-from kubedevice.wire.dra import DraClient
+from kubedevice.wire.dra import DraClient, RegistrationClient
 from kubedevice.wire.paths import NodePaths
-from kubedevice.wire.registration import RegistrationClient
 from kubedevice.wire.values import ClaimRef, ClaimResult
 from tests.support.api import running_api
 

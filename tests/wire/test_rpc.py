@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from kubedevice.wire.dra import RegistrationClient, registration_service
 from kubedevice.wire.paths import NodePaths, fits_socket
-from kubedevice.wire.registration import RegistrationClient, registration_service
 from kubedevice.wire.rpc import serving
 from kubedevice.wire.values import PluginInfo, WireError
 from tests.support.node import short_directory

@@ -42,3 +42,9 @@ def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_nulls(each) for key, each in value.items() if each is not None}
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+
+
+def host_directories() -> tuple[Path, ...]:
+    """In a runtime's order: a later one wins."""
+    listed = os.environ.get("KUBEDEVICE_CDI_DIRS") or "/etc/cdi:/var/run/cdi"
+    return tuple(Path(each).absolute() for each in listed.split(":") if each)

@@ -129,3 +129,26 @@ def _host_node(path: str, lstat: Lstat) -> tuple[str, int]:
     if stat.S_IFMT(found.st_mode) not in _NODE_TYPES:
         raise CdiError(f"{path} is not a device node: a file or directory needs a mount")
     return _NODE_TYPES[stat.S_IFMT(found.st_mode)], found.st_rdev
+
+
+# The other hooks are looked up in the container, or run too late to stop it.
+_HOOKS_AT_CREATION = ("prestart", "createRuntime", "createContainer")
+
+
+def check_host(injection: Injection) -> None:
+    """Raises CdiError."""
+    for mount in injection.mounts:
+        if {"bind", "rbind"} & {mount.type, *mount.options}:
+            _require(mount.host_path, f"the source of the mount {mount.container_path}")
+    for hook in injection.hooks:
+        if hook.hook_name in _HOOKS_AT_CREATION:
+            _require(hook.path, f"the program of a {hook.hook_name} hook")
+
+
+def _require(path: str, role: str) -> None:
+    try:
+        os.stat(path)
+    except PermissionError:
+        pass  # a runtime is root, and may see what we cannot
+    except (OSError, ValueError):
+        raise CdiError(f"{path}, {role}, cannot be found on the host") from None

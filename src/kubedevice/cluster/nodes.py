@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from kubedevice.cdi.host import host_directories
+from kubedevice.cdi.files import host_directories
 from kubedevice.cluster.runners.base import Api, Site
 from kubedevice.drivers.standin import StandIn
 from kubedevice.kube import Client

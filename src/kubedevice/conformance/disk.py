@@ -9,13 +9,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kubedevice.cdi.files import SUFFIXES
-from kubedevice.cdi.host import check_host, host_directories
-from kubedevice.cdi.merge import Injection
+from kubedevice.cdi.files import SUFFIXES, host_directories
+from kubedevice.cdi.merge import Injection, check_host
 from kubedevice.cdi.resolver import Resolver
 from kubedevice.conformance.namespace import show_as_boot_id
 from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX
-from kubedevice.system.boot import current_boot_id
+from kubedevice.system.clock import current_boot_id
 from kubedevice.wire.paths import NodePaths
 
 _LARGEST_STATE = 1 << 24

@@ -26,8 +26,8 @@ from kubedevice.model.core import Namespace, Node, NodeStatus, NodeSystemInfo
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import InputError
 from kubedevice.simulation.scenario import DEFAULT_NODE
-from kubedevice.system.boot import BOOT_ID_VARIABLE
-from kubedevice.system.guard import Guard
+from kubedevice.system.clock import BOOT_ID_VARIABLE
+from kubedevice.system.processes import Guard
 from kubedevice.system.tasks import Background
 from kubedevice.wire.values import WireError
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from kubedevice.model.problems import InputError
-from kubedevice.system.boot import BOOT_ID_FILE
+from kubedevice.system.clock import BOOT_ID_FILE
 from kubedevice.wire.paths import NodePaths
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000

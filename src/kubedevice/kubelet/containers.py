@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from kubedevice.cdi.host import check_host
+from kubedevice.cdi.merge import check_host
 from kubedevice.cdi.resolver import Resolver
 from kubedevice.cdi.spec import CdiError, DeviceNode, Hook, IntelRdt, Mount, NetDevice
 from kubedevice.kubelet.devices.edits import plugin_edits

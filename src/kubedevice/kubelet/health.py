@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kubedevice.model.releases import Release
-from kubedevice.wire.health import VERSIONS, HealthClient
+from kubedevice.wire.dra import HEALTH_VERSIONS, HealthClient
 from kubedevice.wire.values import DeviceHealth, WireError
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,11 @@ class DriverHealth:
 
     async def follow(self, driver: str, endpoint: Path, advertised: Sequence[str]) -> None:
         """Listen to one instance until cancelled, or until it turns out to have no such service."""
-        version = VERSIONS[0] if self._release.has_health_v1 and VERSIONS[0] in advertised else VERSIONS[-1]
+        version = (
+            HEALTH_VERSIONS[0]
+            if self._release.has_health_v1 and HEALTH_VERSIONS[0] in advertised
+            else HEALTH_VERSIONS[-1]
+        )
         self._streams.setdefault(driver, []).append(stream := _Stream(self._on_change))
         try:
             while True:

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from kubedevice.kubelet.sockets import Socket, SocketWatcher, watching_sockets
 from kubedevice.system.tasks import Background, backoff
-from kubedevice.wire.registration import RegistrationClient
+from kubedevice.wire.dra import RegistrationClient
 from kubedevice.wire.values import PluginInfo, WireError
 
 log = logging.getLogger(__name__)

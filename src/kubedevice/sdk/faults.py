@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubedevice.sdk.api.devices import Health, Taint
-from kubedevice.system import state_file
+from kubedevice.system.files import StateFile, load_state, save_state
 
 
 class Fault(Struct, frozen=True):
@@ -33,13 +33,13 @@ class _Entry(Struct, omit_defaults=True):
     taint: Taint | None = None
 
 
-class _File(state_file.StateFile):
+class _File(StateFile):
     format: Literal[1]
     faults: dict[str, _Entry]
 
 
 def load_faults(path: Path) -> dict[str, Fault]:
-    found = state_file.load(path, _File, "earlier faults are forgotten and devices are judged afresh")
+    found = load_state(path, _File, "earlier faults are forgotten and devices are judged afresh")
     entries = found.faults if found else {}
     return {name: Fault(Health("unhealthy", each.message, taint=each.taint)) for name, each in entries.items()}
 
@@ -51,4 +51,4 @@ def save_faults(path: Path, faults: dict[str, Health], before: dict[str, Health]
         kept = {name: each.health for name, each in load_faults(path).items() if name in faults or name not in before}
         kept |= {name: each for name, each in faults.items() if each != before.get(name)}
         entries = {name: _Entry(each.message, each.taint) for name, each in kept.items()}
-        state_file.save(path, _File(1, entries), durable=True)
+        save_state(path, _File(1, entries), durable=True)

@@ -1,12 +1,11 @@
-"""Times as the API writes them, and a clock for durations that may have begun at such a time.
+"""Time: the API's timestamps, Go's durations, a steady clock, and the boot id that tells one boot from the next."""
 
-Reads durations as Go writes them, such as `1h30m`.
-"""
-
+import os
 import re
 import time
 from collections.abc import Callable
 from datetime import datetime
+from pathlib import Path
 
 
 def steady_clock() -> Callable[[], float]:
@@ -44,3 +43,21 @@ def nanos_of(text: str) -> int | None:
     )
     nanos = -size if text.startswith("-") else size
     return nanos if -(2**63) <= nanos < 2**63 else None
+
+
+BOOT_ID_FILE = Path("/proc/sys/kernel/random/boot_id")
+BOOT_ID_VARIABLE = "KUBEDEVICE_BOOT_ID"
+"""With it, tests make a driver believe in a reboot."""
+
+
+def current_boot_id() -> str:
+    """Empty on a system that does not say."""
+    try:
+        return os.environ.get(BOOT_ID_VARIABLE) or BOOT_ID_FILE.read_text().strip()
+    except OSError:
+        return ""
+
+
+def has_rebooted(then: str, now: str) -> bool:
+    """Whether two boot ids prove it. One that is not known proves nothing."""
+    return bool(then and now and then != now)

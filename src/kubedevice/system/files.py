@@ -1,12 +1,15 @@
-"""Writing files so that a reader, or a restart after a crash, sees the old content or the new and nothing between.
+"""Files that a reader, or a restart after a crash, sees with the old content or the new and nothing between.
 
 A daemon gives the name of each claim's file as text. pathlib would intern it, and Python 3.12 never frees those.
 """
 
+import logging
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+import msgspec
 
 
 class Identity(NamedTuple):
@@ -65,3 +68,31 @@ def _sync_directory(directory: str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+log = logging.getLogger(__name__)
+
+
+class StateFile(msgspec.Struct):
+    """A subclass narrows `format` to the `Literal` numbers that it reads: those of all earlier releases too."""
+
+    format: int
+
+
+T = TypeVar("T", bound=StateFile)
+
+
+def load_state(path: Path, kind: type[T], loss: str) -> T | None:
+    """None if the file is absent, damaged or of another format. For the last two, `loss` is logged."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except FileNotFoundError:
+        return None
+    except (ValueError, OSError) as error:
+        log.warning("cannot read %s, so %s: %s", path, loss, error)
+        return None
+
+
+def save_state(path: Path, content: StateFile, *, durable: bool = False) -> None:
+    """Raises OSError."""
+    write_atomically(path, msgspec.json.encode(content), durable=durable)

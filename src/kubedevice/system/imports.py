@@ -1,4 +1,4 @@
-"""Importing a user's code without leaving `__pycache__` beside it, and a library's only once it is needed."""
+"""Imports a user's code without leaving `__pycache__` beside it."""
 
 import importlib
 import importlib.util
@@ -18,24 +18,6 @@ class _ReadOnlyLoader(machinery.SourceFileLoader):
 _find_read_only = machinery.FileFinder.path_hook(
     (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES), (_ReadOnlyLoader, machinery.SOURCE_SUFFIXES)
 )
-
-
-class _StandIn:
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
-
-    def __getattr__(self, attribute: str) -> Any:
-        return getattr(importlib.import_module(self.__name__), attribute)
-
-
-def load_on_first_use(name: str) -> None:
-    """For a costly module that a library takes with `from package import module`, and may never use.
-
-    Not importlib's LazyLoader: its modules are in `sys.modules`, where code that only walks that would load them.
-    """
-    package, _, short_name = name.rpartition(".")
-    if name not in sys.modules and importlib.util.find_spec(name):
-        setattr(sys.modules[package], short_name, _StandIn(name))
 
 
 def make_importable(directory: Path) -> None:

@@ -3,12 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from kubedevice.system.imports import load_on_first_use
-
-# protobuf loads its Python implementation even where the C one does all the work. That is 4% of a daemon's start.
-load_on_first_use("google.protobuf.internal.python_message")
-
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # noqa: E402
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 
 class ProtoSchema:

@@ -1,14 +1,28 @@
-"""The DRA node service: the driver serves, and the kubelet asks it to prepare and unprepare claims."""
+"""The three services that a DRA driver offers the kubelet, each with its client.
+
+The kubelet finds the driver through plugin registration, asks the node service to prepare and unprepare claims, and
+follows the health stream. A device plugin may register in the same way.
+"""
 
 import re
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import aclosing
 from pathlib import Path
 from typing import Any, Protocol
 
 from kubedevice.model.releases import DEFAULT_RELEASE, Release
 from kubedevice.system.protos import ProtoSchema
 from kubedevice.wire.rpc import Connection, Method, Service
-from kubedevice.wire.values import ClaimRef, ClaimResult, ResponseDevice, WireError
+from kubedevice.wire.values import (
+    ClaimRef,
+    ClaimResult,
+    DeviceHealth,
+    HealthState,
+    PluginInfo,
+    ResponseDevice,
+    WireError,
+)
 
 _ALPHA = "1.0.0"
 """Kubelet 1.30 takes this string and its wire name for an incompatible protocol. A server can speak only one."""
@@ -119,3 +133,95 @@ def _decode_device(device: Any) -> ResponseDevice:
         cdi_ids=tuple(device.cdi_device_ids),
         share_id=device.share_id,
     )
+
+
+HEALTH_VERSIONS = ("v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth")
+"""Newest first. They are advertised under their names on the wire."""
+
+_STATES: tuple[HealthState, ...] = ("unknown", "healthy", "unhealthy")
+_health = ProtoSchema(Path(__file__).with_name("health.binpb"))
+_WATCH = Method(
+    "NodeWatchResources",
+    _health.message("NodeWatchResourcesRequest"),
+    _health.message("NodeWatchResourcesResponse"),
+    streams=True,
+)
+
+
+def health_services(reports: Callable[[], AsyncGenerator[Sequence[DeviceHealth], None]]) -> list[Service]:
+    """`reports` is called for each stream that is opened."""
+
+    async def watch(_request: Any) -> AsyncGenerator[Any, None]:
+        async with aclosing(reports()) as stream:
+            async for devices in stream:
+                yield _WATCH.response(devices=[_encode_health(each) for each in devices])
+
+    return [Service(version, {_WATCH: watch}) for version in HEALTH_VERSIONS]
+
+
+class HealthClient(Connection):
+    """The kubelet's side."""
+
+    async def watch(self, version: str = HEALTH_VERSIONS[-1]) -> AsyncGenerator[list[DeviceHealth], None]:
+        """Until the driver ends the stream; close it to hang up. Raises WireError."""
+        async with aclosing(self.watch_timed(version)) as stream:
+            async for devices in stream:
+                yield [each for each, _ in devices]
+
+    async def watch_timed(self, version: str) -> AsyncGenerator[list[tuple[DeviceHealth, int]], None]:
+        """Each device with the seconds for which its state holds, or 0 if the driver leaves that to the kubelet."""
+        async with aclosing(self._stream(version, _WATCH, _WATCH.request())) as stream:
+            async for response in stream:
+                yield [(_decode_health(each), each.health_check_timeout_seconds) for each in response.devices]
+
+
+def _encode_health(health: DeviceHealth) -> dict[str, Any]:
+    return {
+        "device": {"pool_name": health.pool, "device_name": health.device},
+        "health": _STATES.index(health.state),
+        "last_updated_time": int(time.time()),
+        "message": health.message,
+    }
+
+
+def _decode_health(entry: Any) -> DeviceHealth:
+    state = _STATES[entry.health if 0 <= entry.health < len(_STATES) else 0]
+    return DeviceHealth(entry.device.pool_name, entry.device.device_name, state, entry.message)
+
+
+_registration = ProtoSchema(Path(__file__).with_name("registration.binpb"))
+_REGISTRATION = "pluginregistration.Registration"
+_GET_INFO = Method("GetInfo", _registration.message("InfoRequest"), _registration.message("PluginInfo"))
+_NOTIFY = Method(
+    "NotifyRegistrationStatus",
+    _registration.message("RegistrationStatus"),
+    _registration.message("RegistrationStatusResponse"),
+)
+
+
+def registration_service(info: PluginInfo, on_status: Callable[[str | None], None]) -> Service:
+    """`on_status` gets the kubelet's reason for a refusal, or None once registered."""
+
+    async def get_info(_request: Any) -> Any:
+        return _GET_INFO.response(
+            type=info.type, name=info.name, endpoint=info.endpoint, supported_versions=info.supported_versions
+        )
+
+    async def notify(status: Any) -> Any:
+        on_status(None if status.plugin_registered else status.error)
+        return _NOTIFY.response()
+
+    return Service(_REGISTRATION, {_GET_INFO: get_info, _NOTIFY: notify})
+
+
+class RegistrationClient(Connection):
+    """The kubelet's side, by default with the kubelet's deadlines. Calls raise WireError."""
+
+    async def get_info(self, timeout: float = 1) -> PluginInfo:
+        info = await self._call(_REGISTRATION, _GET_INFO, _GET_INFO.request(), timeout)
+        return PluginInfo(info.type, info.name, info.endpoint, tuple(info.supported_versions))
+
+    async def notify(self, refusal: str | None = None, timeout: float = 5) -> None:
+        """Tell the plugin that it is registered, or why it is not."""
+        status = _NOTIFY.request(plugin_registered=refusal is None, error=refusal or "")
+        await self._call(_REGISTRATION, _NOTIFY, status, timeout)

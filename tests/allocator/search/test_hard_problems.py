@@ -1,12 +1,12 @@
 import pytest
 
-from bench.hard_problems import Cards, hard_problems, need, pod, sharing
 from kubedevice.allocator.problem import Choice, Impossible, OutOfSteps, Raised, Solution
 from kubedevice.allocator.search import feasible, solve
 from kubedevice.allocator.search.feasibility import Feasibility
 from kubedevice.allocator.search.solving import traced
 from kubedevice.allocator.search.steps import Steps
 from tests.allocator.search.naive import assert_valid
+from tests.support.hard_problems import Cards, hard_problems, need, pod, sharing
 
 HARD = {each.name: each for each in hard_problems()}
 

@@ -2,9 +2,9 @@ from math import comb, perm
 
 import pytest
 
-from bench.hard_problems import need, pod, span
 from kubedevice.allocator.search import SCHEDULER_STEP_LIMIT, scheduler_steps
 from tests.allocator.search.problems import random_problem
+from tests.support.hard_problems import need, pod, span
 
 NO_LIMIT = 10**15
 

@@ -1,7 +1,7 @@
 import pytest
 
-from bench.hard_problems import either, need, pod
 from kubedevice.allocator.search import shortage
+from tests.support.hard_problems import either, need, pod
 
 
 @pytest.mark.parametrize(

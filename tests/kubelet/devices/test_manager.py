@@ -7,7 +7,7 @@ import pytest
 from kubedevice.model.core import Node, Pod
 from kubedevice.wire.device_plugin import KUBELET_SOCKET, KubeletClient, ListedDevice, Options, plugin_service
 from kubedevice.wire.device_plugin import Registration as Request
-from kubedevice.wire.registration import registration_service
+from kubedevice.wire.dra import registration_service
 from kubedevice.wire.rpc import serving
 from kubedevice.wire.values import PluginInfo, WireError
 from tests.kubelet.node import DICE, on_node

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from kubedevice import Device, Driver, Edits, Health
-from kubedevice.wire.health import VERSIONS, HealthClient
+from kubedevice.wire.dra import HEALTH_VERSIONS, HealthClient
 from kubedevice.wire.values import DeviceHealth
 from tests.sdk.test_publishing import Shelf, until_published
 from tests.support.node import NODE, on_a_node
@@ -43,7 +43,7 @@ async def watching(node, *version):
         yield stream
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", HEALTH_VERSIONS)
 @on_a_node
 async def test_all_devices_are_sent_at_once_and_on_change(node, version, monkeypatch):
     monkeypatch.setattr("kubedevice.sdk.dra.health_stream.RESEND_SECONDS", 600)

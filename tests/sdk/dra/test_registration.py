@@ -10,7 +10,7 @@ from kubedevice import Device
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.sdk.api.settings import Settings
 from kubedevice.sdk.daemon.plugin import Plugin
-from kubedevice.wire.registration import RegistrationClient
+from kubedevice.wire.dra import RegistrationClient
 from tests.sdk.test_publishing import Shelf, until_published
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually

@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 from kubedevice.cluster.runners.base import Site
 from kubedevice.model.problems import InputError, did_you_mean
-from kubedevice.system.boot import BOOT_ID_VARIABLE
+from kubedevice.system.clock import BOOT_ID_VARIABLE
 from kubedevice.system.processes import Child
 from kubedevice.system.telemetry import tracing
 from kubedevice.wire.paths import NodePaths

@@ -12,11 +12,8 @@ from kubedevice.conformance.rule import Blocked, Broken, Timeouts
 from kubedevice.conformance.transcript import Transcript
 from kubedevice.model.releases import DEFAULT_RELEASE, RELEASES, Release
 from kubedevice.system.tasks import Background
-from kubedevice.wire import health
-from kubedevice.wire.dra import DraClient, choose_version
-from kubedevice.wire.health import HealthClient
+from kubedevice.wire.dra import HEALTH_VERSIONS, DraClient, HealthClient, RegistrationClient, choose_version
 from kubedevice.wire.paths import MAX_SOCKET_PATH, fits_socket
-from kubedevice.wire.registration import RegistrationClient
 from kubedevice.wire.values import DRA_PLUGIN, ClaimResult, PluginInfo, ResponseDevice, WireError
 
 POLL_SECONDS = 0.02
@@ -49,7 +46,7 @@ class Instance:
         self.endpoint = Path(info.endpoint) if info.endpoint else socket
         self.was_serving = is_listening(self.endpoint)
         """When it answered GetInfo."""
-        self.health_version = next((each for each in health.VERSIONS if each in info.supported_versions), "")
+        self.health_version = next((each for each in HEALTH_VERSIONS if each in info.supported_versions), "")
         self.health_opened = time.monotonic()
         self.health_reports: list[tuple[float, set[tuple[str, str]]]] = []
         self.health_ending = ""
@@ -100,7 +97,7 @@ class Instance:
         try:
             async with (
                 HealthClient(self.endpoint) as client,
-                aclosing(client.watch(self.health_version or health.VERSIONS[-1])) as stream,
+                aclosing(client.watch(self.health_version or HEALTH_VERSIONS[-1])) as stream,
             ):
                 async for report in stream:
                     self.health_reports.append((time.monotonic(), {(each.pool, each.device) for each in report}))

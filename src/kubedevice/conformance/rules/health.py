@@ -9,8 +9,7 @@ from kubedevice.conformance.harness import Harness
 from kubedevice.conformance.rule import Broken, Skip, Stage, dra_rule
 from kubedevice.conformance.steps import new_claim, published, working_driver
 from kubedevice.model.phrases import some
-from kubedevice.wire import health
-from kubedevice.wire.health import HealthClient
+from kubedevice.wire.dra import HEALTH_VERSIONS, HealthClient
 
 _REOPENINGS = 50
 
@@ -67,7 +66,7 @@ async def health_reopens(rig: Harness) -> None:
         raise Skip("needs a stream that reports: see health-resent")
     async with HealthClient(driver.endpoint) as client:
         for number in range(1, _REOPENINGS + 1):
-            async with aclosing(client.watch(driver.health_version or health.VERSIONS[-1])) as stream:
+            async with aclosing(client.watch(driver.health_version or HEALTH_VERSIONS[-1])) as stream:
                 try:
                     # A report may come only on the driver's next round, and a quiet stream is no fault.
                     async with asyncio.timeout(rig.patience.quiet / 10 if number < _REOPENINGS else rig.patience.step):

@@ -11,8 +11,8 @@ from kubedevice.conformance.steps import new_claim, published
 from kubedevice.kube import NotFound
 from kubedevice.model import names
 from kubedevice.model.slices import ResourceSlice
-from kubedevice.wire import dra, health
-from kubedevice.wire.health import HealthClient
+from kubedevice.wire import dra
+from kubedevice.wire.dra import HEALTH_VERSIONS, HealthClient
 from kubedevice.wire.values import WireError
 
 _GO_REPAIR_SECONDS = 90
@@ -88,7 +88,7 @@ async def advertised_services(rig: Harness) -> None:
         raise Broken(f"no kubelet since 1.31 knows any of the versions {[*versions]}")
     for version in versions:
         try:
-            if version in health.VERSIONS:
+            if version in HEALTH_VERSIONS:
                 await _open_health(rig, driver, version)
             elif newest_release([version]):
                 await driver.unprepare(version=version)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kubedevice.cdi.host import host_directories
+from kubedevice.cdi.files import host_directories
 from kubedevice.drivers.nvidia.capabilities import Capabilities, read_capabilities
 from kubedevice.drivers.nvidia.config import check_config
 from kubedevice.drivers.nvidia.edits import edits_for
@@ -23,7 +23,7 @@ from kubedevice.sdk.api.driver import Driver, HostPath
 from kubedevice.sdk.api.edits import Edits
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Grant
-from kubedevice.system.boot import current_boot_id
+from kubedevice.system.clock import current_boot_id
 from kubedevice.system.tasks import in_daemon_thread
 
 if TYPE_CHECKING:

@@ -9,12 +9,12 @@ from typing import Literal
 from msgspec.structs import replace
 
 from kubedevice.drivers.nvidia.xids import Xid
-from kubedevice.system import state_file
+from kubedevice.system.files import StateFile, load_state, save_state
 
 log = logging.getLogger(__name__)
 
 
-class _File(state_file.StateFile):
+class _File(StateFile):
     format: Literal[1]
     boot_id: str
     gpus: dict[str, list[Xid]]
@@ -27,7 +27,7 @@ class Journal:
     def __init__(self, path: Path, boot_id: str) -> None:
         self._path, self._boot_id = path, boot_id
         self._lock = threading.Lock()
-        found = state_file.load(path, _File, "the GPUs' earlier XIDs are forgotten")
+        found = load_state(path, _File, "the GPUs' earlier XIDs are forgotten")
         current = found if found and found.boot_id == boot_id else _File(1, boot_id, {})
         self._gpus = current.gpus
         self.has_gap = current.has_gap
@@ -67,6 +67,6 @@ class Journal:
 
     def _save(self) -> None:
         try:
-            state_file.save(self._path, _File(1, self._boot_id, self._gpus, self.has_gap), durable=True)
+            save_state(self._path, _File(1, self._boot_id, self._gpus, self.has_gap), durable=True)
         except OSError as error:
             log.warning("a restart will forget the GPUs' XIDs, since %s cannot be written: %s", self._path, error)

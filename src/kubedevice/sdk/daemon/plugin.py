@@ -20,7 +20,7 @@ from kubedevice.sdk.state.exclusivity import ExclusivityGuard
 from kubedevice.sdk.state.host_paths import report_no_devices
 from kubedevice.sdk.state.manager import StateManager
 from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX, is_plugin_holder
-from kubedevice.system.boot import current_boot_id
+from kubedevice.system.clock import current_boot_id
 from kubedevice.system.tasks import Background, backoff
 from kubedevice.wire.paths import NodePaths
 

@@ -7,13 +7,12 @@ from typing import Literal
 
 from kubedevice.sdk.device_plugin.leases import Lease
 from kubedevice.sdk.state.manager import StateManager
-from kubedevice.system import state_file
-from kubedevice.system.files import Identity, identity, remove
+from kubedevice.system.files import Identity, StateFile, identity, load_state, remove, save_state
 
 log = logging.getLogger(__name__)
 
 
-class _File(state_file.StateFile):
+class _File(StateFile):
     format: Literal[1]
     witnesses: dict[str, list[str]]
 
@@ -28,7 +27,7 @@ class WitnessFile:
 
     def load(self) -> dict[str, list[str]]:
         if (version := identity(self._path)) != self._loaded[0]:
-            found = state_file.load(self._path, _File, "only the kubelet's checkpoint tells of init containers")
+            found = load_state(self._path, _File, "only the kubelet's checkpoint tells of init containers")
             self._loaded = version, found.witnesses if found else {}
         return self._loaded[1]
 
@@ -39,7 +38,7 @@ class WitnessFile:
             async with ledger.turn(self._path.name):
                 others = {claim.uid for claim, _ in ledger.claims()} - {each.uid for each in leases}
                 if witnesses := {uid: pods for uid, pods in self.load().items() if uid in others} | ours:
-                    state_file.save(self._path, _File(1, witnesses))
+                    save_state(self._path, _File(1, witnesses))
                 else:
                     remove(self._path)
             self._ours = ours

@@ -26,7 +26,7 @@ from kubedevice.sdk.state.prepared import (
     results_of,
     safe_token,
 )
-from kubedevice.system.boot import has_rebooted
+from kubedevice.system.clock import has_rebooted
 from kubedevice.wire.claim_checkpoint import FILE_NAME, read_claims
 from kubedevice.wire.values import ClaimRef, ResponseDevice
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from kubedevice.system.files import identity
 from kubedevice.system.tasks import Background, backoff
+from kubedevice.wire.dra import registration_service
 from kubedevice.wire.paths import NodePaths
-from kubedevice.wire.registration import registration_service
 from kubedevice.wire.rpc import Service, serving
 from kubedevice.wire.values import DRA_PLUGIN, PluginInfo, WireError
 

@@ -21,7 +21,8 @@ from kubedevice.sdk.resourceslice.desired import DesiredDevices
 from kubedevice.sdk.resourceslice.devices import slice_taint
 from kubedevice.sdk.resourceslice.publisher import RELEASE_SECONDS, Publisher
 from kubedevice.system.tasks import Background
-from kubedevice.wire import dra, health
+from kubedevice.wire import dra
+from kubedevice.wire.dra import HEALTH_VERSIONS, health_services
 from kubedevice.wire.values import WireError
 
 log = logging.getLogger(__name__)
@@ -54,8 +55,8 @@ async def serving_dra(
     core.sockets.extend(presence.sockets)
     streams = HealthStreams(core)
     presence.listeners.append(streams.send_again)  # the kubelet forgets all health when any instance's stream ends
-    services = [*dra.dra_services(service), *health.health_services(streams.reports)]
-    versions = dra.VERSIONS + (health.VERSIONS if core.health.is_reported else ())
+    services = [*dra.dra_services(service), *health_services(streams.reports)]
+    versions = dra.VERSIONS + (HEALTH_VERSIONS if core.health.is_reported else ())
     surroundings, close_streams = _Surroundings(core, presence, registration_wait), streams.close
     if is_1_30:
         from kubedevice.sdk.legacy.named_resources import Listings

@@ -12,7 +12,7 @@ from kubedevice.sdk.api.errors import DriverError, Taken
 from kubedevice.sdk.api.grants import Claim
 from kubedevice.sdk.state.occupancy import Conflict, Occupancy, Use, contested_hardware, holder_limits, use_of
 from kubedevice.sdk.state.prepared import PreparedClaim, PreparedDevice, is_plugin_holder
-from kubedevice.system.boot import has_rebooted
+from kubedevice.system.clock import has_rebooted
 
 log = logging.getLogger(__name__)
 

@@ -32,7 +32,7 @@ from kubedevice.sdk.state.prepared import (
     is_plugin_holder,
     safe_token,
 )
-from kubedevice.system.boot import has_rebooted
+from kubedevice.system.clock import has_rebooted
 from kubedevice.system.files import remove
 from kubedevice.system.locks import KeyedLock
 
