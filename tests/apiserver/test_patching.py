@@ -128,7 +128,7 @@ def variables(count):
     ],
 )
 def test_work_is_bounded(patcher, patch, cause, monkeypatch):
-    monkeypatch.setattr("kubedevice.apiserver.patching.strategic.MAX_STEPS", 10_000)
+    monkeypatch.setattr("kubedevice.apiserver.patching.patches.MAX_STEPS", 10_000)
     with pytest.raises(PatchError, match=cause):
         patcher(BASE, patch)
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from kubedevice.apiserver import DEFAULT, ApiServer, configure
+from kubedevice.apiserver import ApiServer
 from kubedevice.apiserver.raw import at
+from kubedevice.model.configuration import DEFAULT, configure
 from kubedevice.model.problems import InputError
 from kubedevice.model.releases import RELEASES
 from tests.apiserver.raw_api import CORE, in_loop, serving

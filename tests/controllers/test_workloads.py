@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from kubedevice.controllers.workloads.deployments import DeploymentSpec, RollingUpdate, Size, Strategy, next_sizes
+from kubedevice.controllers.deployments import DeploymentSpec, RollingUpdate, Size, Strategy, next_sizes
 from kubedevice.model.core import Pod
 from kubedevice.model.workloads import Deployment, Job, ReplicaSet
 from tests.controllers.plane import WORLD, control_plane, in_loop

@@ -8,7 +8,7 @@ from kubedevice import plan
 from kubedevice.analysis.inputs import gather
 from kubedevice.analysis.lint import lint
 from kubedevice.cel import check_selector
-from kubedevice.cluster.legacy import split_off_alpha
+from kubedevice.cluster.legacy import split_off_legacy
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.sources import files_of
 from kubedevice.model.problems import InputError
@@ -139,10 +139,10 @@ def test_run_takes_named_selectors_and_dotted_names_through_to_a_driver(shell):
 
 def test_a_twin_of_1_30_holds_the_dumps_own_objects():
     inputs = gather(files_of([BASE, asking("p", "true")]), None, None)
-    scenario, objects = split_off_alpha(inputs.scenario(RELEASES[30]), inputs.untranslated, RELEASES[30])
+    scenario, objects = split_off_legacy(inputs.scenario(RELEASES[30]), inputs.untranslated, RELEASES[30])
     assert not scenario.claims
     assert {(each["apiVersion"], each["kind"]) for each in objects} == {
         (structured.V1ALPHA2, f"Resource{kind}") for kind in ("Class", "Slice", "Claim", "ClaimParameters")
     }
     with pytest.raises(InputError, match=r"Kubernetes 1\.31 does not have it"):
-        split_off_alpha(scenario, inputs.untranslated, RELEASES[31])
+        split_off_legacy(scenario, inputs.untranslated, RELEASES[31])

@@ -13,8 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kubedevice.apiserver import ApiServer, configure
+from kubedevice.apiserver import ApiServer
 from kubedevice.cel import check_selector
+from kubedevice.model.configuration import configure
 from kubedevice.model.releases import GATES, RELEASES
 from tests.real.kubectl_script import NAMESPACE, Step, steps
 from tests.support import real

@@ -8,12 +8,12 @@ from dataclasses import replace
 import pytest
 from aiohttp import web
 
-from kubedevice.apiserver import DEFAULT
 from kubedevice.faults.cards import DRIVER
 from kubedevice.faults.rules import OWNER, Policy
 from kubedevice.kube import connect
 from kubedevice.kube.config_maps import create_or_update
 from kubedevice.model.codec import decode
+from kubedevice.model.configuration import DEFAULT
 from kubedevice.model.coordination import ConfigMap
 from kubedevice.model.core import Event, Namespace, Node, Pod
 from kubedevice.model.meta import ObjectMeta

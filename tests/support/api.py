@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from kubedevice.apiserver import DEFAULT, ApiServer
+from kubedevice.apiserver import ApiServer
 from kubedevice.kube import Client
+from kubedevice.model.configuration import DEFAULT
 
 
 @asynccontextmanager

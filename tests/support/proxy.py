@@ -13,7 +13,7 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
-from kubedevice.apiserver.tls import Identity
+from kubedevice.apiserver.server import SelfSignedCertificate
 from kubedevice.kube.kubeconfig import find_target
 
 NOT_SERVED = {
@@ -71,7 +71,7 @@ class Proxy:
         self._silent.update(self._server.connections)
 
     async def _start(self) -> None:
-        cluster, identity = self._target.cluster, Identity("127.0.0.1")
+        cluster, identity = self._target.cluster, SelfSignedCertificate("127.0.0.1")
         authority = cluster.certificate_authority_data or Path(cluster.certificate_authority).read_bytes()
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         tls.load_verify_locations(cadata=authority.decode())

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-from kubedevice.apiserver import errors, gating, schemas
+from kubedevice.apiserver import errors, gating
+from kubedevice.apiserver.field_validation import conform
 from kubedevice.apiserver.kinds.resources import Resource
 from kubedevice.apiserver.raw import at, with_metadata, without
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim
@@ -140,7 +141,7 @@ def _read(
     """In the newest version and with its defaults, unless it has problems other than unknown fields."""
     problems: list[Problem] = []
     if not resource.modelled:
-        sent = schemas.conform(to_newest(sent, []), problems)
+        sent = conform(to_newest(sent, []), problems)
         if any(each.reason is not ErrorType.UNKNOWN_FIELD for each in problems):
             return None, problems
     obj, more = parse(resource.kind.type, sent, now, release)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from http import HTTPStatus
 
-from kubedevice.apiserver.patching import ApplyConflict, PatchError
 from kubedevice.model.kinds import Kind
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import ErrorType, MapKey, Problem, quoted
@@ -27,6 +26,22 @@ class StatusError(Exception):
         }
 
 
+class PatchError(StatusError):
+    """A patch that fails: with 400 if it is malformed, 413 if it is too much work, and 422 if it does not apply."""
+
+    def __init__(self, message: str, code: int = 400, details: Json | None = None) -> None:
+        reason = {409: "Conflict", 413: "RequestEntityTooLarge", 422: "Invalid"}.get(code, "BadRequest")
+        super().__init__(HTTPStatus(code), reason, message, details)
+
+
+class ApplyConflict(PatchError):
+    """A server-side apply that would change fields of other managers. There is a cause for each field."""
+
+    def __init__(self, message: str, causes: list[Json]) -> None:
+        super().__init__(message, 409, {"causes": causes})
+        self.causes = causes
+
+
 def success(**fields: object) -> Json:
     return {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", **fields}
 
@@ -38,12 +53,6 @@ def deleted(kind: Kind, obj: Json) -> Json:
 def too_large(what: str) -> StatusError:
     message = f"{what} is larger than the limit of {MAX_BODY_BYTES} bytes"
     return StatusError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "RequestEntityTooLarge", message)
-
-
-def of_patch(error: PatchError) -> StatusError:
-    reason = {409: "Conflict", 413: "RequestEntityTooLarge", 422: "Invalid"}.get(error.code, "BadRequest")
-    details = {"causes": error.causes} if isinstance(error, ApplyConflict) else None
-    return StatusError(HTTPStatus(error.code), reason, str(error), details)
 
 
 def bad_request(message: str) -> StatusError:

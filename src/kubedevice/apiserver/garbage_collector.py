@@ -10,11 +10,11 @@ from kubedevice.apiserver.kinds.resources import BY_TYPE, NAMESPACES, RESOURCES,
 from kubedevice.apiserver.raw import at, key_of, with_metadata, without
 from kubedevice.apiserver.registry import FOREGROUND, ORPHAN, DeleteOptions, Registry
 from kubedevice.apiserver.storage.selection import select
-from kubedevice.apiserver.storage.store import Change, Place, Store, Stored
+from kubedevice.apiserver.storage.store import Change, Store, Stored, StoreKey
 from kubedevice.model.meta import Json, NamespacedName
 
 
-class Collector:
+class GarbageCollector:
     def __init__(self, store: Store, registry: Registry) -> None:
         self._store = store
         self._registry = registry
@@ -22,7 +22,7 @@ class Collector:
     def collect(self) -> None:
         """Follow up on the unsaved changes, and on those that this causes."""
         changes, seen = self._store.unsaved, 0
-        due = OrderedDict[Place, None]()
+        due = OrderedDict[StoreKey, None]()
         while True:
             while seen < len(changes):
                 due |= dict.fromkeys(self._affected(*changes[seen]))
@@ -33,7 +33,7 @@ class Collector:
             if obj := self._store.get(resource, key):
                 self._examine(resource, obj)
 
-    def _affected(self, place: Place, change: Change) -> list[Place]:
+    def _affected(self, place: StoreKey, change: Change) -> list[StoreKey]:
         old, new, namespace = change.old, change.new, place[1][0]
         affected = []
         owners_changed = (old.owners if old else ()) != (new.owners if new else ())
@@ -102,7 +102,7 @@ class Collector:
         if not self._store.population(name) and not at(namespace, "metadata.finalizers"):
             self._store.remove(NAMESPACES, key_of(namespace))
 
-    def _dependents(self, owner: Json) -> Iterator[tuple[Place, Json]]:
+    def _dependents(self, owner: Json) -> Iterator[tuple[StoreKey, Json]]:
         places = self._store.dependents(owner["metadata"]["uid"])
         return ((place, found) for place in places if (found := self._store.get(*place)))
 
@@ -123,7 +123,7 @@ def _is_waiting(owner: Stored) -> bool:
     return owner.terminating and FOREGROUND in (at(owner.decode(), "metadata.finalizers") or ())
 
 
-def _owner_place(reference: Json, namespace: str) -> Place | None:
+def _owner_place(reference: Json, namespace: str) -> StoreKey | None:
     """None if there is no telling where the owner would be."""
     resource = BY_TYPE.get((reference.get("apiVersion", ""), reference.get("kind", "")))
     if not resource or (resource.kind.namespaced and not namespace):

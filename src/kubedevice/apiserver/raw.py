@@ -1,4 +1,7 @@
-"""Reading and changing raw objects. A change gives a new object and leaves the argument alone."""
+"""Reading and changing raw objects. A change gives a new object and leaves the argument alone.
+
+The bound on a client's JSON that lets the rest of the code recurse.
+"""
 
 from typing import Any
 
@@ -43,3 +46,15 @@ def without_nulls(value: Any) -> Any:
     if type(value) is dict:
         return {key: without_nulls(each) for key, each in value.items() if each is not None}
     return [without_nulls(each) for each in value if each is not None] if type(value) is list else value
+
+
+MAX_DEPTH = 100
+
+
+def is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        nested = (each for each in level if isinstance(each, dict | list))
+        if not (level := [item for each in nested for item in (each.values() if isinstance(each, dict) else each)]):
+            return False
+    return True

@@ -10,7 +10,7 @@ import click
 from kubedevice.cli.options import together
 
 if TYPE_CHECKING:
-    from kubedevice.cluster.runners.base import Runner
+    from kubedevice.cluster.runners import Runner
 
 T = TypeVar("T")
 

@@ -1,13 +1,20 @@
-"""What the API server holds at the start."""
+"""What the API server holds at the start.
+
+Turns a dump into the contents of a working cluster.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from msgspec import structs
 
-from kubedevice.cluster.runners.base import Api
+from kubedevice.apiserver.kinds.strategies import label_namespace, mark_if_gated
+from kubedevice.cluster.runners import Api
+from kubedevice.manifests.loader import Manifests
+from kubedevice.manifests.sources import as_written
 from kubedevice.model.codec import encode
-from kubedevice.model.core import HOSTNAME
-from kubedevice.model.meta import Json
+from kubedevice.model.core import HOSTNAME, Node, Pod
+from kubedevice.model.meta import Json, Object
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.releases import Release
 from kubedevice.model.resources import pod_requests
@@ -64,3 +71,38 @@ def api_for(scenario: Scenario) -> Api:
     if asked == backed:
         return "dra"
     return "both" if backed or any(pod.spec.resource_claims for pod in scenario.pods) else "device-plugin"
+
+
+def as_stored(raw: Json) -> Json:
+    """With what a server would have added, which an object that is written by hand, or assumed, lacks."""
+    raw = raw | {"metadata": {"creationTimestamp": timestamp()} | raw["metadata"]}
+    if raw["kind"] == "Namespace":
+        return label_namespace(raw, None) | {"status": {"phase": "Active"}}
+    return mark_if_gated(raw) if raw["kind"] == "Pod" else raw
+
+
+class Dump:
+    """Our typed pods and nodes have only what devices need, so the rest is taken from the input as it was written."""
+
+    def __init__(self, manifests: Manifests, scenario: Scenario) -> None:
+        self._scenario = scenario
+        self.alpha: list[Json] = []
+        """What the scenario has only in translation."""
+        wanted = [each for each in manifests.items if isinstance(each.object, Pod | Node)]
+        self._written = {(type(each.object), each.object.key): raw for each, raw in as_written(wanted)}
+
+    def nodes(self) -> Iterator[Json]:
+        for node in self._scenario.nodes:
+            raw = self._whole(node)
+            raw["metadata"]["annotations"] = node.metadata.annotations | {HAS_KUBELET: "true"}
+            yield raw
+
+    def pods(self) -> Iterator[Json]:
+        for pod in self._scenario.turns():
+            raw = self._whole(pod)
+            status: dict[str, Any] = raw.get("status") or {} if pod.spec.node_name else {}
+            yield raw | {"status": {"phase": "Pending"} | status | encode(pod).get("status", {})}
+
+    def _whole(self, obj: Object) -> Json:
+        typed = encode(obj)
+        return typed | self._written.get((type(obj), obj.key), {}) | {"metadata": typed["metadata"]}

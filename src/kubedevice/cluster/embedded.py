@@ -17,17 +17,18 @@ from pathlib import Path
 from typing import Any
 
 from kubedevice.allocator import DEFAULT_BUDGET
-from kubedevice.apiserver import DEFAULT, ApiServer, Configuration
+from kubedevice.apiserver import ApiServer
 from kubedevice.apiserver.server import is_own_kubeconfig
 from kubedevice.cel import check_selector
 from kubedevice.cluster.nodes import NodeOptions, Nodes
-from kubedevice.cluster.runners.base import Api, Runner
+from kubedevice.cluster.runners import Api, Runner
 from kubedevice.cluster.supervisor import Supervisor
 from kubedevice.controllers import running_controllers
-from kubedevice.controllers.informers import Informers
+from kubedevice.controllers.context import Informers
 from kubedevice.controllers.scheduler.events import refusal_of
 from kubedevice.kube import ApiError, Client, Informer, NoResourceMatch, NotFound
 from kubedevice.model.codec import encode
+from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import Json, NamespacedName, Object
 from kubedevice.model.problems import InputError

@@ -17,7 +17,7 @@ from kubedevice.model.releases import Release
 from kubedevice.simulation.scenario import Scenario
 
 
-def split_off_alpha(scenario: Scenario, given: list[Manifest], release: Release) -> tuple[Scenario, list[Json]]:
+def split_off_legacy(scenario: Scenario, given: list[Manifest], release: Release) -> tuple[Scenario, list[Json]]:
     """For 1.30 and 1.31. Raises InputError for an object of the other API, since nothing converts between the two."""
     for each in (each for each in given if each.api_version.startswith(RESOURCE_GROUP)):
         is_in_both = isinstance(each.object, PodSchedulingContext)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kubedevice.cdi.files import host_directories
-from kubedevice.cluster.runners.base import Api, Site
+from kubedevice.cluster.runners import Api, DriverNode
 from kubedevice.drivers.standin import StandIn
 from kubedevice.kube import Client
 from kubedevice.kubelet import Kubelet
@@ -67,8 +67,8 @@ class Nodes:
                 root.symlink_to(lasting.absolute())
         return self._roots[node_name]
 
-    def site(self, node_name: str, api: Api) -> Site:
-        return Site(node_name, str(self._root_of(node_name)), str(self._kubeconfig), self._boot_id, api)
+    def site(self, node_name: str, api: Api) -> DriverNode:
+        return DriverNode(node_name, str(self._root_of(node_name)), str(self._kubeconfig), self._boot_id, api)
 
     def note_running(self, node_name: str, drivers: Iterable[str]) -> None:
         """They need no stand-in there."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from kubedevice.cluster.contents import api_for, bound_pods, local_slices, without_pods
 from kubedevice.cluster.embedded import Cluster, Options, Warn, embedded_cluster
-from kubedevice.cluster.runners.base import Api, Runner
+from kubedevice.cluster.runners import Api, Runner
 from kubedevice.kube import NotFound
 from kubedevice.kubelet import ContainerStart, Kubelet, PodStart
 from kubedevice.model.claims import Allocation, ResourceClaim

@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kubedevice.apiserver.storage.disk import FILE_NAME
-from kubedevice.cluster.contents import HAS_KUBELET, local_slices, own_node, without_pods
-from kubedevice.cluster.dump import Twin, as_stored
+from kubedevice.cluster.contents import HAS_KUBELET, Dump, as_stored, local_slices, own_node, without_pods
 from kubedevice.cluster.embedded import Cluster, Options, Warn, embedded_cluster
-from kubedevice.cluster.runners.base import Api, Runner
+from kubedevice.cluster.runners import Api, Runner
 from kubedevice.kube import NotFound, WorkQueue
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import Json
@@ -28,7 +27,7 @@ _WATCH_SECONDS = 0.5
 
 
 @asynccontextmanager
-async def lasting_cluster(
+async def running_cluster(
     objects: Iterable[Json], node_names: Sequence[str], options: Options, warn: Warn
 ) -> AsyncIterator[Cluster]:
     """The named nodes are made unless they exist. Without a data directory, leaving unprepares what drivers hold."""
@@ -44,7 +43,7 @@ async def lasting_cluster(
 
 
 @asynccontextmanager
-async def tending(cluster: Cluster) -> AsyncIterator[None]:
+async def supervising(cluster: Cluster) -> AsyncIterator[None]:
     """Restarts drivers that end, and starts a node's kubelet when a pod there needs it."""
     wanted = WorkQueue[str]()
 
@@ -102,7 +101,7 @@ class Setup(NamedTuple):
     node_names: Sequence[str]
     drivers: Sequence[Runner]
     api: Api
-    dump: tuple[Scenario, Twin] | None
+    dump: tuple[Scenario, Dump] | None
 
 
 async def run_cluster(setup: Setup, command: Sequence[str], on_ready: Callable[[Cluster], None], warn: Warn) -> int:
@@ -119,14 +118,14 @@ async def run_cluster(setup: Setup, command: Sequence[str], on_ready: Callable[[
         objects = [*without_pods(replace(scenario, nodes=[]), held_back), *twin.nodes(), *twin.alpha]
         pods = list(twin.pods())
         options = replace(options, expected_pods=frozenset(pod.key for pod in scenario.pods))
-    async with lasting_cluster(map(as_stored, objects), setup.node_names, options, warn) as cluster:
+    async with running_cluster(map(as_stored, objects), setup.node_names, options, warn) as cluster:
         await cluster.start_drivers(setup.drivers, setup.node_names, setup.api, held_back)
         for pod in pods:
             cluster.server.restore(as_stored(pod))
         if options.data:
             await asyncio.sleep(0)  # in which what was restored is saved
             (options.data / _STARTED).touch(0o600)
-        async with tending(cluster):
+        async with supervising(cluster):
             on_ready(cluster)
             return await (_run_command(command, cluster.kubeconfig) if command else asyncio.Future[int]())
 

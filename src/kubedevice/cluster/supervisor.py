@@ -3,20 +3,101 @@
 Each step gets the same timeout: loading, starting and every call, also after Ctrl-C. A driver that has ended or has
 let a call reach its deadline is started afresh from its checkpoint, up to `MOST_RESTARTS` times in a row. That
 bounds the time that a driver can waste.
+
+Waits until a driver that has been started is of use: registered, with its devices published and a class.
 """
 
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from kubedevice.cluster.nodes import Nodes
-from kubedevice.cluster.readiness import create_classes, wait_for_arrival
-from kubedevice.cluster.runners.base import Api, Runner
-from kubedevice.kube import Client
+from kubedevice.cluster.runners import Api, Runner
+from kubedevice.kube import ApiError, Client, Conflict
+from kubedevice.kubelet import Kubelet
+from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import InputError
+from kubedevice.model.slices import CelSelector, DeviceClass, DeviceClassSpec, ResourceSlice, Selector
 from kubedevice.system.processes import STOP_SECONDS
+
+_POLL_SECONDS = 0.01
+_QUIET_SECONDS = 0.4
+"""A program may register several resources, and does not say when it is done."""
+_PUBLISHING_SECONDS = 10.0
+
+
+async def _create_classes(client: Client, runner: Runner, classes: Mapping[str, str]) -> None:
+    """Through the API, which checks them as on a real cluster. A class that exists comes first."""
+    for name, expression in classes.items():
+        resource = runner.extended_resources.get(name, "")
+        spec = DeviceClassSpec((Selector(CelSelector(expression)),), extended_resource_name=resource)
+        try:
+            with suppress(Conflict):
+                await client.create(DeviceClass(ObjectMeta(name), spec))
+        except ApiError as error:
+            raise InputError(f"the driver {runner.spec} has a device class that is refused: {error}") from None
+
+
+async def _wait_until_ready(
+    client: Client,
+    runner: Runner,
+    kubelets: Sequence[Kubelet],
+    expected: Collection[str],
+    others: set[str],
+    timeout: float,
+) -> Collection[str]:
+    """Returns the names that it has registered under. With none `expected`, any but the `others` are its own."""
+
+    async def until(step: str, condition: Callable[[], Awaitable[object]], seconds: float = timeout) -> None:
+        try:
+            async with asyncio.timeout(seconds):
+                while not await condition():
+                    if ending := await runner.ending():
+                        raise InputError(f"the driver {runner.spec} {ending} before it could {step}")
+                    await asyncio.sleep(_POLL_SECONDS)
+        except TimeoutError:
+            raise InputError(f"the driver {runner.spec} did not {step} within {seconds:g} s") from None
+
+    async def own_names() -> set[str]:
+        return kubelets[0].plugin_names() - others
+
+    if is_stranger := not expected:
+        await until("register with the kubelet (does its command use the placeholders?)", own_names)
+        while expected != (latest := await own_names()):
+            expected = latest
+            await asyncio.sleep(_QUIET_SECONDS * any("/" in each for each in latest))
+
+    async def is_registered() -> bool:
+        return all(each.plugin_names() >= set(expected) for each in kubelets)
+
+    await until("register with the kubelet", is_registered)
+    # A resource has a slash in its name, and a DRA driver does not.
+    for driver in (each for each in expected if is_stranger and "/" not in each):
+        runner.name = driver
+        await _create_classes(client, runner, {driver.lower(): f'device.driver == "{driver}"'})
+        await until(
+            "publish a slice",
+            partial(_has_published, client, driver, kubelets),
+            min(timeout, _PUBLISHING_SECONDS),
+        )
+    runner.name = runner.name or min(expected)
+    for kubelet in kubelets:
+        await kubelet.settled()
+    return expected
+
+
+async def _has_published(client: Client, driver: str, kubelets: Sequence[Kubelet]) -> bool:
+    """Every pool is complete, and each node has one or shares one."""
+    slices = [each.spec for each in await client.list(ResourceSlice, field_selector=f"spec.driver={driver}")]
+    pools = [each.pool for each in slices]
+    served = {each.node_name for each in slices}
+    is_complete = all(pools.count(each) >= each.resource_slice_count for each in pools)
+    return is_complete and ("" in served or served >= {each.node_name for each in kubelets})
+
 
 MOST_RESTARTS = 3
 _RECOVERED_SECONDS = 600.0
@@ -24,7 +105,7 @@ _RECOVERED_SECONDS = 600.0
 
 
 @dataclass(eq=False)
-class _Charge:
+class _Supervised:
     runner: Runner
     node_names: Sequence[str]
     api: Api
@@ -37,8 +118,8 @@ class _Charge:
 class Supervisor:
     def __init__(self, client: Client, nodes: Nodes, timeout: float, warn: Callable[[str], None]) -> None:
         self._client, self._nodes, self._timeout, self._warn = client, nodes, timeout, warn
-        self._charges: list[_Charge] = []
-        self._restarts = Counter[_Charge]()
+        self._charges: list[_Supervised] = []
+        self._restarts = Counter[_Supervised]()
 
     @property
     def runners(self) -> list[Runner]:
@@ -49,8 +130,8 @@ class Supervisor:
         await runner.load(self._timeout)
         if other := next((each for each in self.runners if runner.name and each.name == runner.name), None):
             raise InputError(f"the drivers {other.spec} and {runner.spec} have the same name, {runner.name}")
-        self._charges.append(charge := _Charge(runner, node_names, api))
-        await create_classes(self._client, runner, runner.classes)
+        self._charges.append(charge := _Supervised(runner, node_names, api))
+        await _create_classes(self._client, runner, runner.classes)
         await self._serve(charge)
 
     async def stop(self) -> None:
@@ -94,7 +175,7 @@ class Supervisor:
         await runner.stop()
         return "was stopped for not answering"
 
-    async def _restart(self, charge: _Charge) -> None:
+    async def _restart(self, charge: _Supervised) -> None:
         runner = charge.runner
         if time.monotonic() - charge.started > _RECOVERED_SECONDS:
             del self._restarts[charge]
@@ -115,12 +196,12 @@ class Supervisor:
             charge.down = ""
             self._nodes.silent.pop(runner.name, None)
 
-    async def _serve(self, charge: _Charge) -> None:
+    async def _serve(self, charge: _Supervised) -> None:
         runner, charge.started = charge.runner, time.monotonic()
         kubelets = [await self._nodes.driver_kubelet(name) for name in charge.node_names]
         others = {name for each in self._charges if each is not charge for name in each.names}
         sites = [self._nodes.site(name, charge.api) for name in charge.node_names]
         expected = await runner.serve(sites, self._timeout) or charge.names
-        charge.names = await wait_for_arrival(self._client, runner, kubelets, expected, others, self._timeout)
+        charge.names = await _wait_until_ready(self._client, runner, kubelets, expected, others, self._timeout)
         for name in charge.node_names:
             self._nodes.note_running(name, charge.names)

@@ -4,11 +4,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from kubedevice.allocator import DEFAULT_BUDGET
-from kubedevice.controllers.claims import ClaimController
-from kubedevice.controllers.eviction import Evictor
-from kubedevice.controllers.informers import Informers, OnStuck
+from kubedevice.controllers.claims import ResourceClaimController
+from kubedevice.controllers.context import Informers, OnStuck, Settings
+from kubedevice.controllers.eviction import DeviceTaintEvictionController
 from kubedevice.controllers.scheduler.scheduler import Scheduler
-from kubedevice.controllers.settings import Settings
 from kubedevice.controllers.workloads import workload_controllers
 from kubedevice.kube import Client
 from kubedevice.model.configuration import DEFAULT, Configuration
@@ -35,11 +34,11 @@ async def running_controllers(
     """
     cache, settings = Informers(client), Settings(configuration, budget, as_planned, binding_timeout, expected_pods)
     work = [
-        ClaimController(client, cache, settings, on_stuck).run,
+        ResourceClaimController(client, cache, settings, on_stuck).run,
         Scheduler(client, cache, settings, on_stuck).run,
     ]
     if not as_planned and settings.has(TAINTS):
-        work.append(Evictor(client, cache).run)
+        work.append(DeviceTaintEvictionController(client, cache).run)
     if not as_planned:
         work += [each.run for each in workload_controllers(client, cache)]
     async with cache.following(), Background() as background:

@@ -5,8 +5,7 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from kubedevice.controllers.informers import Informers, OnStuck, references
-from kubedevice.controllers.settings import Settings
+from kubedevice.controllers.context import Informers, OnStuck, Settings, references
 from kubedevice.kube import ApiError, Client, NotFound, WorkQueue, record_event
 from kubedevice.model.claims import (
     DELETE_PROTECTION,
@@ -31,7 +30,7 @@ from kubedevice.scheduling.claims import (
 from kubedevice.system.tasks import Background
 
 
-class ClaimController:
+class ResourceClaimController:
     def __init__(self, client: Client, cache: Informers, settings: Settings, on_stuck: OnStuck | None) -> None:
         self._settings = settings
         self._client = client

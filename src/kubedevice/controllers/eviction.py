@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from kubedevice.allocator import Inventory
-from kubedevice.controllers.informers import Informers, references
+from kubedevice.controllers.context import Informers, references
 from kubedevice.controllers.pods import set_condition
-from kubedevice.controllers.rate_limit import Alarms, Pace
+from kubedevice.controllers.rate_limit import RateLimiter, TimedWorkerQueue
 from kubedevice.kube import Client, WorkQueue, record_event
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod, Taint, Toleration
@@ -53,11 +53,11 @@ def evicting_taints(
     }
 
 
-class Evictor:
+class DeviceTaintEvictionController:
     def __init__(self, client: Client, cache: Informers) -> None:
         self._client, self._cache = client, cache
         self._queue = WorkQueue[NamespacedName]()
-        self._alarms = Alarms(self._queue.add)
+        self._alarms = TimedWorkerQueue(self._queue.add)
         self._taints: dict[_Device, list[Taint]] = {}
         self._tainted_slices: dict[NamespacedName, tuple[str, str]] = {}
         """Each with its driver and pool."""
@@ -97,7 +97,7 @@ class Evictor:
             self._queue.add(new.key)
 
     async def _follow_taints(self) -> None:
-        pace = Pace()
+        pace = RateLimiter()
         while await self._outdated.wait():
             self._current.clear()
             await pace.rested()

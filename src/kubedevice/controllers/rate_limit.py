@@ -10,7 +10,7 @@ _REST_PER_SECOND = 4
 _LONGEST_REST = 5.0
 
 
-class Pace:
+class RateLimiter:
     """Holds work that can wait to a fifth of the time."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class Pace:
         await asyncio.sleep(max(0.0, self._rested_at - time.monotonic()))
 
 
-class Alarms:
+class TimedWorkerQueue:
     """At most one for each key."""
 
     def __init__(self, ring: Callable[[NamespacedName], None]) -> None:

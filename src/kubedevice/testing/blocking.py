@@ -8,8 +8,8 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from kubedevice.apiserver import DEFAULT, configure
 from kubedevice.cluster.embedded import Options
+from kubedevice.model.configuration import DEFAULT, configure
 from kubedevice.model.releases import parse_release
 from kubedevice.testing.operations import Operations
 

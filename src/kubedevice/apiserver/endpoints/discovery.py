@@ -7,15 +7,14 @@ from typing import NamedTuple
 import msgspec
 
 from kubedevice.apiserver import openapi
-from kubedevice.apiserver.endpoints.routes import Catalog, verbs_of
-from kubedevice.apiserver.kinds import scale
+from kubedevice.apiserver.endpoints.requests import Routes, verbs_of
 from kubedevice.apiserver.kinds.resources import Resource
 from kubedevice.model.kinds import Kind
 from kubedevice.model.meta import Json
 
 _BODIES = {
     "binding": {"kind": "Binding"},
-    "scale": {"group": scale.GROUP, "version": scale.VERSION, "kind": scale.KIND},
+    "scale": {"group": "autoscaling", "version": "v1", "kind": "Scale"},
 }
 
 
@@ -27,7 +26,7 @@ class Document(NamedTuple):
 class Discovery:
     """A document is made when it is asked for: most servers are never asked for most."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Routes) -> None:
         self._catalog = catalog
         self._makers: dict[str, Callable[[], Json | Document]] = {
             "/version": self._version,

@@ -1,5 +1,10 @@
-"""From an HTTP request to a verb of the registry, and back."""
+"""From an HTTP request to a verb of the registry, and back.
 
+Lists in pages, all of which show one moment.
+"""
+
+import base64
+import bisect
 import hmac
 import json
 import logging
@@ -13,17 +18,41 @@ from aiohttp import web
 
 from kubedevice.apiserver import errors, patching
 from kubedevice.apiserver.admission import Write
-from kubedevice.apiserver.endpoints import paging, requests
+from kubedevice.apiserver.endpoints import requests
 from kubedevice.apiserver.endpoints.discovery import Discovery
-from kubedevice.apiserver.endpoints.routes import Address, Catalog
+from kubedevice.apiserver.endpoints.requests import RequestInfo, Routes
 from kubedevice.apiserver.endpoints.watch import Watch
-from kubedevice.apiserver.errors import StatusError
-from kubedevice.apiserver.garbage_collector import Collector
-from kubedevice.apiserver.kinds.scale import rescaled, scale_of
+from kubedevice.apiserver.errors import StatusError, bad_request
+from kubedevice.apiserver.garbage_collector import GarbageCollector
+from kubedevice.apiserver.kinds.resources import Resource
+from kubedevice.apiserver.kinds.strategies import rescaled, scale_of
 from kubedevice.apiserver.registry import DeleteOptions, Registry
+from kubedevice.apiserver.storage.selection import Selection
 from kubedevice.apiserver.storage.store import Store, encoded
 from kubedevice.apiserver.views import View, negotiate
-from kubedevice.model.meta import Json
+from kubedevice.model.meta import Json, NamespacedName
+
+
+def page(
+    store: Store, resource: Resource, selection: Selection, limit: int | None, token: str, revision: int | None
+) -> tuple[list[bytes], Json]:
+    """The objects and the list's metadata. Refuses with 410 a moment that the store has forgotten."""
+    last: NamespacedName | None = None
+    if token:
+        try:
+            revision, last = msgspec.json.decode(base64.urlsafe_b64decode(token), type=tuple[int, NamespacedName])
+        except ValueError:
+            raise bad_request("the continue token is not one of this server's") from None
+    revision = revision or store.revision
+    found = store.select(resource, selection, revision)
+    start = bisect.bisect(found, last, key=lambda each: each.key) if last else 0
+    end = start + limit if limit else len(found)
+    metadata: Json = {"resourceVersion": str(revision)}
+    if end < len(found):
+        metadata["continue"] = base64.urlsafe_b64encode(msgspec.json.encode((revision, found[end - 1].key))).decode()
+        metadata["remainingItemCount"] = len(found) - end
+    return [each.text for each in found[start:end]], metadata
+
 
 MAX_WARNINGS = 20
 _APPLY = "application/apply-patch+yaml"
@@ -37,12 +66,12 @@ _log = logging.getLogger(__name__)
 
 
 class Handler:
-    def __init__(self, catalog: Catalog, store: Store, registry: Registry, token: str) -> None:
+    def __init__(self, catalog: Routes, store: Store, registry: Registry, token: str) -> None:
         self._catalog = catalog
         self._discovery = Discovery(catalog)
         self._store = store
         self._registry = registry
-        self._collector = Collector(store, registry)
+        self._collector = GarbageCollector(store, registry)
         self._authorization = f"Bearer {token}".encode()
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -64,7 +93,7 @@ class Handler:
         if not hmac.compare_digest(offered, self._authorization):
             raise StatusError(HTTPStatus.UNAUTHORIZED, "Unauthorized", "Unauthorized")
 
-    async def _dispatch(self, request: web.BaseRequest, address: Address) -> web.StreamResponse:
+    async def _dispatch(self, request: web.BaseRequest, address: RequestInfo) -> web.StreamResponse:
         form, include = negotiate(request.headers.get("Accept", "")), request.query.get("includeObject", "")
         view = View(address.resource, address.kind, address.version, self._catalog.release, form, include)
         match address.verb(request.method):
@@ -84,13 +113,13 @@ class Handler:
                     body = body | {"kind": address.resource.kind.name}  # which differs under an alias
                 return self._write(verb, request, address, view, body)
 
-    def _list(self, request: web.BaseRequest, address: Address, view: View) -> web.Response:
+    def _list(self, request: web.BaseRequest, address: RequestInfo, view: View) -> web.Response:
         query, selection = request.query, requests.selection_of(request, address)
         moment = requests.number(request, "resourceVersion") if query.get("resourceVersionMatch") == "Exact" else None
         limit, token = requests.number(request, "limit"), query.get("continue", "")
-        return _reply(view.many(*paging.page(self._store, address.resource, selection, limit, token, moment)))
+        return _reply(view.many(*page(self._store, address.resource, selection, limit, token, moment)))
 
-    def _delete(self, address: Address, view: View, options: DeleteOptions) -> web.Response:
+    def _delete(self, address: RequestInfo, view: View, options: DeleteOptions) -> web.Response:
         with self._transaction():
             last, has_gone = self._registry.delete(address.resource, address.key, options)
         if has_gone and not address.resource.returns_deleted:
@@ -98,14 +127,14 @@ class Handler:
         return _reply(view.one(encoded(last)))
 
     def _delete_all(
-        self, request: web.BaseRequest, address: Address, view: View, options: DeleteOptions
+        self, request: web.BaseRequest, address: RequestInfo, view: View, options: DeleteOptions
     ) -> web.Response:
         selected = self._store.select(address.resource, requests.selection_of(request, address))
         with self._transaction():
             gone = [self._registry.delete(address.resource, each.key, options)[0] for each in selected]
         return _reply(view.many(map(encoded, gone), {"resourceVersion": str(self._store.revision)}))
 
-    def _write(self, verb: str, request: web.BaseRequest, address: Address, view: View, body: Any) -> web.Response:
+    def _write(self, verb: str, request: web.BaseRequest, address: RequestInfo, view: View, body: Any) -> web.Response:
         write = requests.write_of(request, address)
         if address.subresource == "binding":
             with self._transaction():
@@ -129,14 +158,11 @@ class Handler:
         """Also says whether it created the object."""
         change = _PATCHES.get(request.content_type, patching.merge_patch)
         force = requests.force(request, is_apply=request.content_type == _APPLY)
-        try:
-            if write.subresource == "scale":
-                return self._registry.patch(write, lambda x: rescaled(x, change(scale_of(x), patch))), False
-            if request.content_type == _APPLY:
-                return self._registry.apply(write, patch, force)
-            return self._registry.patch(write, lambda current: change(current, patch)), False
-        except patching.PatchError as error:
-            raise errors.of_patch(error) from None
+        if write.subresource == "scale":
+            return self._registry.patch(write, lambda x: rescaled(x, change(scale_of(x), patch))), False
+        if request.content_type == _APPLY:
+            return self._registry.apply(write, patch, force)
+        return self._registry.patch(write, lambda current: change(current, patch)), False
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -164,7 +190,7 @@ async def _read_patch(request: web.BaseRequest) -> Any:
     raise requests.unsupported_media_type(request, [*_PATCHES, _APPLY])
 
 
-def _shown(view: View, address: Address, obj: Json) -> bytes:
+def _shown(view: View, address: RequestInfo, obj: Json) -> bytes:
     return encoded(scale_of(obj)) if address.subresource == "scale" else view.one(encoded(obj))
 
 

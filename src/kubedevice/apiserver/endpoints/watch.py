@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import web
 
 from kubedevice.apiserver.endpoints import requests
-from kubedevice.apiserver.endpoints.routes import Address
+from kubedevice.apiserver.endpoints.requests import RequestInfo
 from kubedevice.apiserver.errors import StatusError
 from kubedevice.apiserver.storage.store import Store, WatchEvent
 from kubedevice.apiserver.views import View
@@ -21,7 +21,7 @@ _BYTES_PER_WRITE = 64 << 10
 class Watch:
     """Writers never wait for a watcher. One that falls too far behind is cut off, and resumes or lists again."""
 
-    def __init__(self, store: Store, request: web.BaseRequest, address: Address, view: View) -> None:
+    def __init__(self, store: Store, request: web.BaseRequest, address: RequestInfo, view: View) -> None:
         self._store = store
         self._request = request
         self._resource = address.resource

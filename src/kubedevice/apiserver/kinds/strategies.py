@@ -1,10 +1,15 @@
-"""What the server does and checks for single kinds, beyond the model's validation."""
+"""What the server does and checks for single kinds, beyond the model's validation.
+
+The `scale` subresource: a workload's replica count as an object of its own.
+"""
 
 from collections.abc import Iterator
 
 import msgspec
 
+from kubedevice.apiserver.errors import bad_request
 from kubedevice.apiserver.kinds import defaults
+from kubedevice.apiserver.kinds.columns import selector_text
 from kubedevice.apiserver.raw import at, with_metadata, without
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import ErrorType, Problem, forbidden, invalid, required, unsupported
@@ -150,3 +155,26 @@ def check_frozen_data(new: Json, old: Json | None) -> Problems:
     if old and old.get("immutable"):
         changed = (name for name in ("immutable", "data", "binaryData") if new.get(name) != old.get(name))
         yield from (forbidden((name,), "field is immutable when `immutable` is set") for name in changed)
+
+
+_IDENTITY = ("name", "namespace", "uid", "resourceVersion", "creationTimestamp")
+
+
+def scale_of(workload: Json) -> Json:
+    replicas = at(workload, "spec.replicas")
+    return {
+        "kind": "Scale",
+        "apiVersion": "autoscaling/v1",
+        "metadata": {name: workload["metadata"][name] for name in _IDENTITY if name in workload["metadata"]},
+        "spec": {"replicas": replicas} if replicas else {},
+        "status": {"replicas": at(workload, "status.replicas") or 0, "selector": selector_text(workload)},
+    }
+
+
+def rescaled(workload: Json, scale: Json) -> Json:
+    """The scale's name, uid and version carry over, to be checked as those of any update."""
+    if scale.get("kind", "Scale") != "Scale":
+        raise bad_request("the body must be a Scale")
+    stated = {name: value for name in _IDENTITY if (value := at(scale, f"metadata.{name}"))}
+    spec = workload.get("spec", {}) | {"replicas": at(scale, "spec.replicas") or 0}
+    return with_metadata(workload, **stated) | {"spec": spec}

@@ -3,11 +3,10 @@
 Every function leaves its arguments alone, though the result may share parts with them.
 """
 
-from kubedevice.apiserver.patching.errors import ApplyConflict, PatchError
-from kubedevice.apiserver.patching.json_patches import json_patch, merge_patch
-from kubedevice.apiserver.patching.managers import differs_only_in_times, record_update
+from kubedevice.apiserver.errors import ApplyConflict, PatchError
+from kubedevice.apiserver.patching.managed_fields import differs_only_in_times, record_update
+from kubedevice.apiserver.patching.patches import json_patch, merge_patch, strategic_patch
 from kubedevice.apiserver.patching.server_side import apply
-from kubedevice.apiserver.patching.strategic import strategic_patch
 
 __all__ = [
     "ApplyConflict",

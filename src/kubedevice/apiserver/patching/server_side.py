@@ -6,20 +6,24 @@ from typing import Any
 
 import msgspec
 
-from kubedevice.apiserver.patching import managers
-from kubedevice.apiserver.patching.errors import ApplyConflict, PatchError, check_object
-from kubedevice.apiserver.patching.field_sets import (
+from kubedevice.apiserver.errors import ApplyConflict, PatchError
+from kubedevice.apiserver.patching import managed_fields
+from kubedevice.apiserver.patching.managed_fields import (
+    Entries,
     FieldSet,
+    ManagerId,
     compare,
     difference,
     intersection,
     is_member,
     members,
+    metadata_of,
+    ownable,
     stated,
     union,
 )
-from kubedevice.apiserver.patching.managers import Entries, Identity, metadata_of, ownable
-from kubedevice.apiserver.patching.shapes import UNKNOWN, Shape, shape_of
+from kubedevice.apiserver.patching.patches import check_object
+from kubedevice.apiserver.patching.schema import UNKNOWN, Schema, schema_of
 from kubedevice.model.meta import Json
 from kubedevice.model.quantity import Quantity
 
@@ -33,12 +37,12 @@ def apply(live: Json | None, applied: Any, manager: str, force: bool, subresourc
     Raises ApplyConflict if that changes another manager's field, unless `force` takes the field over.
     """
     _check(live, applied)
-    shape = shape_of(applied)
+    shape = schema_of(applied)
     config = _normalised(applied, shape, "")
     claimed = stated(ownable(config, subresource), shape)
-    entry = managers.new_entry(manager, "Apply", applied, subresource, claimed)
+    entry = managed_fields.new_entry(manager, "Apply", applied, subresource, claimed)
     others = _entries(live, subresource, now)
-    previous = others.pop(managers.identity(entry), {})
+    previous = others.pop(managed_fields.identity(entry), {})
     merged = _merge(live or {}, config, shape)
     if previous:
         owners: list[FieldSet] = [claimed, {"f:metadata": {}}, *(each["fieldsV1"] for each in others.values())]
@@ -47,13 +51,13 @@ def apply(live: Json | None, applied: Any, manager: str, force: bool, subresourc
     if live and not force:
         contested = difference(changed, _applied_on_the_client(live, shape)) if manager == _KUBECTL else changed
         _refuse_conflicts(others, contested)
-    entries = managers.without(others, union(changed, removed))
+    entries = managed_fields.without(others, union(changed, removed))
     if claimed:
         time = now if changed or removed else previous.get("time")
-        entries[managers.identity(entry)] = entry | {"time": time} if time else entry
+        entries[managed_fields.identity(entry)] = entry | {"time": time} if time else entry
     if manager == _KUBECTL and _annotations(merged).get(LAST_APPLIED):
         merged = _with_last_applied(merged, applied)
-    return managers.with_entries(merged, entries)
+    return managed_fields.with_entries(merged, entries)
 
 
 def _check(live: Json | None, applied: Any) -> None:
@@ -69,11 +73,13 @@ def _check(live: Json | None, applied: Any) -> None:
 
 def _entries(live: Json | None, subresource: str, now: str) -> Entries:
     if live and not metadata_of(live).get("managedFields"):
-        live = managers.record_update(None, managers.with_entries(live, {}), "before-first-apply", subresource, now)
-    return managers.entries_of(metadata_of(live or {}).get("managedFields") or [])
+        live = managed_fields.record_update(
+            None, managed_fields.with_entries(live, {}), "before-first-apply", subresource, now
+        )
+    return managed_fields.entries_of(metadata_of(live or {}).get("managedFields") or [])
 
 
-def _normalised(value: Any, shape: Shape, path: str) -> Any:
+def _normalised(value: Any, shape: Schema, path: str) -> Any:
     """With quantities as they are stored, so that `0.5` does not contest `500m`. Refuses what cannot be merged."""
     if shape.is_quantity and value is not None:
         with suppress(ValueError):  # Validation says what is wrong with it.
@@ -97,7 +103,7 @@ def _normalised(value: Any, shape: Shape, path: str) -> Any:
     return [_normalised(item, shape.item or UNKNOWN, f"{path}[{index}]") for index, item in enumerate(value)]
 
 
-def _merge(live: Any, config: Any, shape: Shape) -> Any:
+def _merge(live: Any, config: Any, shape: Schema) -> Any:
     if config is None:
         return live if live and shape.is_granular(live) else None
     if not shape.is_granular(config):
@@ -112,7 +118,7 @@ def _merge(live: Any, config: Any, shape: Shape) -> Any:
     return merged
 
 
-def _merge_items(live: Any, config: list[Any], shape: Shape) -> list[Any]:
+def _merge_items(live: Any, config: list[Any], shape: Schema) -> list[Any]:
     """Applied items come in the applied order. Each other one stays before the shared item that it preceded."""
     existing, wanted = shape.parts(live), shape.parts(config)
     waiting = deque((shape.element(item), item) for item in live)
@@ -129,7 +135,7 @@ def _merge_items(live: Any, config: list[Any], shape: Shape) -> list[Any]:
     return result + [item for element, item in waiting if element not in wanted]
 
 
-def _prune(value: Any, previous: FieldSet, owners: list[FieldSet], shape: Shape) -> Any:
+def _prune(value: Any, previous: FieldSet, owners: list[FieldSet], shape: Schema) -> Any:
     """`value` without what was in `previous` and is in none of `owners`."""
     held: dict[str, list[FieldSet]] = {}
     for owner in owners:
@@ -174,7 +180,7 @@ def _quoted(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _describe(who: Identity) -> str:
+def _describe(who: ManagerId) -> str:
     manager, _, version, subresource = who
     through = f" with subresource {_quoted(subresource)}" if subresource else ""
     return _quoted(manager) + through + (f" using {version}" if version else "")
@@ -193,7 +199,7 @@ def _annotations(obj: Json) -> Json:
     return annotations if isinstance(annotations, dict) else {}
 
 
-def _applied_on_the_client(live: Json, shape: Shape) -> FieldSet:
+def _applied_on_the_client(live: Json, shape: Schema) -> FieldSet:
     """What kubectl last applied from the client and nobody has changed since. It takes that over without conflict."""
     try:
         last = msgspec.json.decode(_annotations(live).get(LAST_APPLIED, ""))

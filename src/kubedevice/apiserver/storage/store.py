@@ -23,7 +23,7 @@ HISTORY_BYTES = 4 << 20
 _SHORTEST_HISTORY = 16
 _NO_LABELS: dict[str, str] = {}
 
-Place = tuple[Resource, NamespacedName]
+StoreKey = tuple[Resource, NamespacedName]
 
 
 class Stored(msgspec.Struct, frozen=True, gc=False, eq=False):
@@ -104,10 +104,10 @@ class Store:
         self.revision = 0
         self.first_revision = 0
         """Where the data directory stood when it was opened."""
-        self.unsaved: list[tuple[Place, Change]] = []
+        self.unsaved: list[tuple[StoreKey, Change]] = []
         self._history = history
         self._disk: Disk | None = None
-        self._removals = Counter[Place]()
+        self._removals = Counter[StoreKey]()
         self._listeners: dict[tuple[Resource, str | None], dict[Listener, Selection]] = {}
         """By the value that they require of the indexed field."""
         self._clear()
@@ -156,7 +156,7 @@ class Store:
                 found[either.key] = old
         return [each for key in sorted(found) if (each := found[key]) and each.is_in(selection)]
 
-    def dependents(self, uid: str) -> list[Place]:
+    def dependents(self, uid: str) -> list[StoreKey]:
         return list(self._dependents.get(uid, ()))
 
     def population(self, namespace: str) -> int:
@@ -197,7 +197,7 @@ class Store:
 
     def _clear(self) -> None:
         self._tables = {resource: _Table(self.revision) for resource in RESOURCES}
-        self._dependents: dict[str, dict[Place, None]] = {}
+        self._dependents: dict[str, dict[StoreKey, None]] = {}
         self._populations = Counter[str]()
         self.unsaved.clear()
 
@@ -217,7 +217,7 @@ class Store:
             raise expired(revision, table.complete_since)
         return list(itertools.takewhile(lambda change: change.revision > revision, reversed(table.history)))
 
-    def _change(self, place: Place, new: Stored | None) -> None:
+    def _change(self, place: StoreKey, new: Stored | None) -> None:
         resource, old = place[0], self._set(place, new)
         self.revision += 1
         change = Change(self.revision, old, new)
@@ -237,7 +237,7 @@ class Store:
             table.history_bytes -= _weight(forgotten)
             table.complete_since = forgotten.revision
 
-    def _set(self, place: Place, new: Stored | None) -> Stored | None:
+    def _set(self, place: StoreKey, new: Stored | None) -> Stored | None:
         """Keeps the indexes true, and returns what was there."""
         resource, key = place
         table = self._tables[resource]

@@ -8,7 +8,7 @@ import click
 from kubedevice.cli import drivers, kubelet, options
 
 if TYPE_CHECKING:
-    from kubedevice.cluster.dump import Twin
+    from kubedevice.cluster.contents import Dump
     from kubedevice.cluster.embedded import Cluster
     from kubedevice.model.releases import Release
     from kubedevice.simulation.scenario import Scenario
@@ -61,10 +61,10 @@ def cluster(
 
     with interruptible(), kubelet.configured(kubelet_config, release) as config, drivers.launched(rest) as runners:
         from kubedevice.allocator import DEFAULT_BUDGET
-        from kubedevice.apiserver import configure
         from kubedevice.cli.render.terminal import log_as_warnings, warn
         from kubedevice.cluster.embedded import Options
         from kubedevice.cluster.session import Setup, run_cluster
+        from kubedevice.model.configuration import configure
         from kubedevice.model.releases import GATES, parse_release
 
         # What the kubelet turns on is of no use unless the API server has it too.
@@ -96,10 +96,10 @@ def cluster(
         )
 
 
-def _load_dump(sources: dict[str, Any], release: "Release", node_names: list[str]) -> "tuple[Scenario, Twin]":
+def _load_dump(sources: dict[str, Any], release: "Release", node_names: list[str]) -> "tuple[Scenario, Dump]":
     from kubedevice.cli.loading import gather_inputs
     from kubedevice.cli.render.terminal import warn
-    from kubedevice.cluster.dump import Twin
+    from kubedevice.cluster.contents import Dump
     from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER
 
     inputs = gather_inputs(**sources)
@@ -109,11 +109,11 @@ def _load_dump(sources: dict[str, Any], release: "Release", node_names: list[str
     scenario = inputs.scenario(release, node_names, needs_pods=False)
     for warning in scenario.warnings:
         warn(warning)
-    twin = Twin(inputs.manifests, scenario)
+    twin = Dump(inputs.manifests, scenario)
     if release.has_classic_dra:
-        from kubedevice.cluster.legacy import split_off_alpha
+        from kubedevice.cluster.legacy import split_off_legacy
 
-        scenario, twin.alpha = split_off_alpha(scenario, inputs.untranslated or inputs.manifests.items, release)
+        scenario, twin.alpha = split_off_legacy(scenario, inputs.untranslated or inputs.manifests.items, release)
     return scenario, twin
 
 

@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from kubedevice.cluster.runners.base import Site
+from kubedevice.cluster.runners import DriverNode
 from kubedevice.model.problems import InputError, did_you_mean
 from kubedevice.system.clock import BOOT_ID_VARIABLE
 from kubedevice.system.processes import Child
@@ -75,7 +75,7 @@ class DriverCommand:
     async def load(self, timeout: float) -> None:
         """There is nothing to do before it has a node."""
 
-    async def serve(self, sites: Sequence[Site], timeout: float) -> Collection[str]:
+    async def serve(self, sites: Sequence[DriverNode], timeout: float) -> Collection[str]:
         for site in sites:
             paths = NodePaths.under(Path(site.root))
             for directory in (paths.registry, paths.plugins, paths.device_plugins, paths.cdi_dir):

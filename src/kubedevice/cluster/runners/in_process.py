@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from kubedevice.cluster.runners.base import Site
+from kubedevice.cluster.runners import DriverNode
 from kubedevice.drivers.loading import device_classes, extended_resources
 from kubedevice.kube import connect
 from kubedevice.model.problems import InputError
@@ -37,7 +37,7 @@ class InProcess:
         self.extended_resources = extended_resources(self.spec, self._first)
         return self._first
 
-    async def serve(self, sites: Sequence[Site], timeout: float) -> Collection[str]:
+    async def serve(self, sites: Sequence[DriverNode], timeout: float) -> Collection[str]:
         client = await self._stack.enter_async_context(connect(Path(sites[0].kubeconfig)))
         for index, site in enumerate(sites):
             plugin = Plugin(

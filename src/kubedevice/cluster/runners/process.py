@@ -12,7 +12,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
-from kubedevice.cluster.runners.base import Site
+from kubedevice.cluster.runners import DriverNode
 from kubedevice.model.problems import InputError
 from kubedevice.system.processes import STOP_SECONDS, Child
 from kubedevice.system.telemetry import tracing
@@ -61,7 +61,7 @@ class DriverProcess:
             self.extended_resources = reply["resources"]
             self._state = "loaded"
 
-    async def serve(self, sites: Sequence[Site], timeout: float) -> Collection[str]:
+    async def serve(self, sites: Sequence[DriverNode], timeout: float) -> Collection[str]:
         await self._send(sites=sites)
         return list((await self._reply("discover and publish its devices", timeout))["names"])
 

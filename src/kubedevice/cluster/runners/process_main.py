@@ -22,7 +22,7 @@ async def _serve_sites(
 ) -> None:
     import asyncio
 
-    from kubedevice.cluster.runners.base import Site
+    from kubedevice.cluster.runners import DriverNode
     from kubedevice.model.problems import InputError
     from kubedevice.sdk.api.errors import source_files
     from kubedevice.sdk.daemon.watchdog import watchdog
@@ -31,7 +31,7 @@ async def _serve_sites(
 
     async def serve() -> None:
         try:
-            _tell(outgoing, names=await runner.serve([Site(*each) for each in sites], 0))
+            _tell(outgoing, names=await runner.serve([DriverNode(*each) for each in sites], 0))
             while await in_daemon_thread(incoming.readline, "control"):
                 try:
                     await runner.release(0)

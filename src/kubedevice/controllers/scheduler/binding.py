@@ -25,7 +25,7 @@ def is_free_for(pod: Pod, claim: ResourceClaim) -> bool:
     return all(each.uid == pod.metadata.uid for each in claim.status.reserved_for)
 
 
-class Reservations:
+class ClaimBinder:
     def __init__(self, client: Client, ledger: SchedulerCache) -> None:
         self._client, self._ledger = client, ledger
 

@@ -6,8 +6,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from kubedevice.allocator import Inventory
-from kubedevice.controllers.informers import Informers
-from kubedevice.controllers.settings import Settings
+from kubedevice.controllers.context import Informers, Settings
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import NamespacedName

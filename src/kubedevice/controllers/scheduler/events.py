@@ -1,22 +1,53 @@
-"""Tells of the scheduler's decisions, in a pod's condition at once and in events when there is time."""
+"""Tells of the scheduler's decisions, in a pod's condition at once and in events when there is time.
+
+What kube-scheduler would say of a pod that it cannot place.
+"""
 
 import asyncio
 import time
+from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
-from kubedevice.controllers.informers import Informers
+from kubedevice.controllers.context import Informers, Settings
 from kubedevice.controllers.pods import condition_of, set_condition
-from kubedevice.controllers.rate_limit import Pace
+from kubedevice.controllers.rate_limit import RateLimiter
 from kubedevice.controllers.scheduler.cache import SchedulerCache
-from kubedevice.controllers.scheduler.messages import upstream_sentence
-from kubedevice.controllers.settings import Settings
 from kubedevice.kube import Client, WorkQueue, record_event
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
+from kubedevice.model.releases import Release
 from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.outcome import Outcome, Verdict
+
+
+def upstream_sentence(pod: Pod, outcome: Outcome, nodes: int, release: Release, deallocated: bool = False) -> str:
+    """The message of the pod's PodScheduled condition, on a cluster with that many nodes."""
+    if not nodes:
+        return "no nodes available to schedule pods"
+    if outcome.verdict is Verdict.ERROR:
+        return f'running "DynamicResources" filter plugin: {outcome.message}'
+    misses, resolvable = Counter[str](), 0
+    for found, count in outcome.misses.items():
+        status = found.in_release(release)
+        misses[status.message] += count
+        resolvable += count * status.resolvable
+    claims = "still not schedulable" if misses and pod.spec.resource_claims else "no new claims to deallocate"
+    claims = "deallocation of ResourceClaim completed" if deallocated else claims
+    preemption = Counter(
+        {
+            "No preemption victims found for incoming pod": resolvable,
+            "Preemption is not helpful for scheduling": nodes - resolvable,
+        }
+    )
+    none = f"0/{nodes} nodes are available"
+    return f"{none}: {_tally(misses) or outcome.message}. {claims}, preemption: {none}: {_tally(preemption)}."
+
+
+def _tally(counts: Counter[str]) -> str:
+    return ", ".join(sorted(f"{count} {reason}" for reason, count in counts.items() if count))
+
 
 if TYPE_CHECKING:
     from kubedevice.simulation.why.explainer import Explainer
@@ -45,14 +76,14 @@ class _News(NamedTuple):
     to_explain: Outcome | None = None
 
 
-class Reporter:
+class EventRecorder:
     def __init__(self, client: Client, cache: Informers, ledger: SchedulerCache, settings: Settings) -> None:
         self._client, self._cache, self._ledger, self._settings = client, cache, ledger, settings
         self._latest = 0.0
         self._queue = WorkQueue[NamespacedName]()
         self._news: dict[NamespacedName, dict[str, _News]] = {}
         """By pod, the latest for each reason."""
-        self._pace = Pace()
+        self._pace = RateLimiter()
         self._explainer: Explainer | None = None
 
     async def run(self) -> None:

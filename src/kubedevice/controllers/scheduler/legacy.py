@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kubedevice.controllers.informers import Informers
+from kubedevice.controllers.context import Informers
 from kubedevice.kube import Client, NotFound
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import NodeSelector, Pod
@@ -87,7 +87,7 @@ def _class_reach(snapshot: Snapshot, claims: Claims) -> list[NodeSelector] | Out
     return reach
 
 
-class Contexts:
+class PodSchedulingContexts:
     """The pods' PodSchedulingContexts. Making this opens the watch on them."""
 
     def __init__(self, client: Client, cache: Informers) -> None:

@@ -12,13 +12,12 @@ from http import HTTPStatus
 
 from msgspec.structs import replace
 
-from kubedevice.controllers.informers import Informers, OnStuck, references
-from kubedevice.controllers.rate_limit import Alarms, Pace
-from kubedevice.controllers.scheduler.binding import Reservations, is_free_for, readiness
+from kubedevice.controllers.context import Informers, OnStuck, Settings, references
+from kubedevice.controllers.rate_limit import RateLimiter, TimedWorkerQueue
+from kubedevice.controllers.scheduler.binding import ClaimBinder, is_free_for, readiness
 from kubedevice.controllers.scheduler.cache import SchedulerCache
-from kubedevice.controllers.scheduler.events import SCHEDULER, Reporter
-from kubedevice.controllers.scheduler.legacy import Contexts, Proposal, left_to_drivers, propose
-from kubedevice.controllers.settings import Settings
+from kubedevice.controllers.scheduler.events import SCHEDULER, EventRecorder
+from kubedevice.controllers.scheduler.legacy import PodSchedulingContexts, Proposal, left_to_drivers, propose
 from kubedevice.kube import ApiError, Client, WorkQueue
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Pod
@@ -45,20 +44,20 @@ class Scheduler:
         self._refused: dict[NamespacedName, None] = {}
         """In the order of their first refusal."""
         self._room = asyncio.Event()
-        self._retries = Pace()
+        self._retries = RateLimiter()
         self._writing: dict[NamespacedName, asyncio.Event] = {}
         """The claims that are being written for some pod, each with the signal that this is over."""
         self._waiting: dict[NamespacedName, list[NamespacedName]] = {}
         """The pods that have a node and their claims, and wait for binding conditions."""
-        self._deadlines, self._resting = Alarms(self._queue.add), Alarms(self._queue.add)
+        self._deadlines, self._resting = TimedWorkerQueue(self._queue.add), TimedWorkerQueue(self._queue.add)
         self._ledger = SchedulerCache(cache, settings, self._room.set)
-        self._reservations = Reservations(client, self._ledger)
-        self._reporter = Reporter(client, cache, self._ledger, settings)
+        self._reservations = ClaimBinder(client, self._ledger)
+        self._reporter = EventRecorder(client, cache, self._ledger, settings)
         cache.subscribe(ResourceClaimTemplate, self._reference_changed)
         cache.subscribe(ResourceClaim, self._reference_changed)
         cache.subscribe(Pod, self._pod_changed)
         cache.subscribe(PodSchedulingContext, self._context_changed)
-        self._contexts = Contexts(client, cache) if settings.has_classic_dra else None
+        self._contexts = PodSchedulingContexts(client, cache) if settings.has_classic_dra else None
 
     async def run(self) -> None:
         async with Background() as background:
@@ -148,7 +147,7 @@ class Scheduler:
         if done := self._writing.get(claim):
             await done.wait()
 
-    async def _negotiate(self, pod: Pod, claims: Mapping[str, ResourceClaim], contexts: Contexts) -> None:
+    async def _negotiate(self, pod: Pod, claims: Mapping[str, ResourceClaim], contexts: PodSchedulingContexts) -> None:
         """Once the drivers have allocated, the pod is placed like any other whose claims are allocated."""
         self._refused[pod.key], context = None, contexts.of(pod)
         answer = await self._ledger.consult(lambda framework: propose(framework, pod, claims, context))

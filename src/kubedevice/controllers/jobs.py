@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 
-from kubedevice.controllers.informers import Informers
-from kubedevice.controllers.workloads.owners import (
+from kubedevice.controllers.context import Informers
+from kubedevice.controllers.owners import (
     BATCH,
     Dependents,
-    OwnerController,
+    WorkloadController,
     active,
     condition,
     controller_of,
@@ -69,7 +69,7 @@ class _Tally:
             self.indexes |= set() if index is None else {index}
 
 
-class Jobs(OwnerController[Pod]):
+class JobController(WorkloadController[Pod]):
     def __init__(self, client: Client, cache: Informers, kind: type[Workload], pods: Dependents[Pod]) -> None:
         super().__init__(client, cache, kind, pods)
         self._tallies: dict[str, _Tally] = {}

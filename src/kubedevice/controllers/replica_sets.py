@@ -2,11 +2,11 @@
 
 import time
 
-from kubedevice.controllers.informers import Informers
-from kubedevice.controllers.workloads.owners import (
+from kubedevice.controllers.context import Informers
+from kubedevice.controllers.owners import (
     BATCH,
     Dependents,
-    OwnerController,
+    WorkloadController,
     active,
     least_valuable,
     pod_from,
@@ -22,7 +22,7 @@ from kubedevice.system.clock import seconds_of
 _LONGEST_REST_SECONDS = 300
 
 
-class ReplicaSets(OwnerController[Pod]):
+class ReplicaSetController(WorkloadController[Pod]):
     def __init__(self, client: Client, cache: Informers, kind: type[Workload], pods: Dependents[Pod]) -> None:
         super().__init__(client, cache, kind, pods)
         self._rests: dict[str, tuple[float, float]] = {}

@@ -1,15 +1,43 @@
-"""One watch for each kind, shared by all controllers."""
+"""What the controllers are told.
+
+One watch for each kind, shared by all controllers.
+"""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from kubedevice.kube import ApiError, Client, Informer, NoResourceMatch
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.configuration import Configuration
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import NamespacedName, Object
+from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER, Gate
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    configuration: Configuration
+    budget: int
+    as_planned: bool
+    binding_timeout: float
+    expected_pods: frozenset[tuple[str, str]]
+
+    def has(self, *gates: Gate) -> bool:
+        return all(self.configuration.is_on(gate.name) for gate in gates)
+
+    @property
+    def has_classic_dra(self) -> bool:
+        return self.configuration.release.has_v1alpha2 or self.has(CONTROL_PLANE_CONTROLLER)
+
+    @property
+    def workers(self) -> int:
+        """How many objects a controller writes at once. With one, names and order repeat from run to run."""
+        return 1 if self.as_planned else 8
+
 
 T = TypeVar("T", bound=Object)
 OnStuck = Callable[[NamespacedName, ApiError], None]

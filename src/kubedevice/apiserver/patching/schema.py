@@ -11,11 +11,11 @@ from kubedevice.model.meta import Json
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class Schema:
     """A value that we know nothing of has the default: its mappings merge, and its lists are replaced."""
 
-    fields: dict[str, "Shape"] = field(default_factory=dict)
-    item: "Shape | None" = None
+    fields: dict[str, "Schema"] = field(default_factory=dict)
+    item: "Schema | None" = None
     """Of a map or a list."""
     atomic: bool = False
     merges_items: bool = False
@@ -25,7 +25,7 @@ class Shape:
     always_there: bool = False
     is_quantity: bool = False
 
-    def child(self, name: str) -> "Shape":
+    def child(self, name: str) -> "Schema":
         return self.fields.get(name) or self.item or UNKNOWN
 
     def is_granular(self, value: Any) -> bool:
@@ -45,42 +45,42 @@ class Shape:
             return {"f:" + name: child for name, child in value.items()}
         return {self.element(item): item for item in value}
 
-    def part(self, element: str) -> "Shape":
+    def part(self, element: str) -> "Schema":
         return self.child(element[2:]) if element[0] == "f" else self.item or UNKNOWN
 
 
-UNKNOWN = Shape()
-_ATOM = Shape(atomic=True)
+UNKNOWN = Schema()
+_ATOM = Schema(atomic=True)
 
 
 def _text(value: Any) -> str:
     return msgspec.json.encode(value, order="sorted").decode()
 
 
-def shape_of(obj: Json) -> Shape:
+def schema_of(obj: Json) -> Schema:
     return _kind_shape(str(obj.get("apiVersion")), str(obj.get("kind")))
 
 
 @lru_cache(128)
-def _kind_shape(api_version: str, kind: str) -> Shape:
+def _kind_shape(api_version: str, kind: str) -> Schema:
     layouts = layouts_of(api_version)
     known = _type_shape(layouts, kind).fields if kind_layout(api_version, kind) else {}
     fields = known or {"metadata": _type_shape(layouts, "Metadata")}
     frame = {name: replace(fields[name], always_there=True) for name in fields.keys() & {"metadata", "spec", "status"}}
-    return Shape(fields | frame)
+    return Schema(fields | frame)
 
 
-def _type_shape(layouts: Layouts, name: str, always_there: bool = False) -> Shape:
+def _type_shape(layouts: Layouts, name: str, always_there: bool = False) -> Schema:
     if not (layout := layouts.get(name)):
-        return Shape(atomic=True, is_quantity=True) if name == "quantity" else _ATOM
+        return Schema(atomic=True, is_quantity=True) if name == "quantity" else _ATOM
     fields = {each.name: _field_shape(layouts, each) for each in json_fields(layouts, layout)}
-    return Shape(fields, atomic=layout.atomic, always_there=always_there)
+    return Schema(fields, atomic=layout.atomic, always_there=always_there)
 
 
-def _field_shape(layouts: Layouts, described: Field) -> Shape:
+def _field_shape(layouts: Layouts, described: Field) -> Schema:
     if described.form == "single":
         return _type_shape(layouts, described.type, described.keeps_zero)
-    return Shape(
+    return Schema(
         item=_type_shape(layouts, described.type),
         atomic=described.atomic,
         merges_items=described.form != "map" and not described.atomic,

@@ -12,9 +12,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Generic, TypeVar
 
-from kubedevice.controllers.informers import Informers
+from kubedevice.controllers.context import Informers
 from kubedevice.controllers.pods import condition_of
-from kubedevice.controllers.rate_limit import Alarms, Pace
+from kubedevice.controllers.rate_limit import RateLimiter, TimedWorkerQueue
 from kubedevice.kube import ApiError, Client, Informer, NotFound, WorkQueue, record_event
 from kubedevice.model.codec import DecodeError, from_json, to_json
 from kubedevice.model.core import Pod
@@ -91,13 +91,13 @@ class Dependents(Generic[T]):
                 await self._informer.until(lambda: self._version >= version)
 
 
-class OwnerController(ABC, Generic[T]):
+class WorkloadController(ABC, Generic[T]):
     def __init__(self, client: Client, cache: Informers, kind: type[Workload], dependents: Dependents[T]) -> None:
         self._client, self._kind, self._dependents = client, kind, dependents
         self._owners = cache.informer(kind).objects
         self._queue = WorkQueue[NamespacedName]()
-        self._alarms = Alarms(self._queue.add)
-        self._pace = Pace()
+        self._alarms = TimedWorkerQueue(self._queue.add)
+        self._pace = RateLimiter()
         cache.subscribe(kind, self._owner_changed)
         cache.subscribe(dependents.kind, self._dependent_changed)
 

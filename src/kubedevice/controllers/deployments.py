@@ -7,10 +7,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kubedevice.controllers.informers import Informers
-from kubedevice.controllers.workloads.owners import (
+from kubedevice.controllers.context import Informers
+from kubedevice.controllers.owners import (
     Dependents,
-    OwnerController,
+    WorkloadController,
     active,
     condition,
     controller_of,
@@ -90,7 +90,7 @@ _HASH = "pod-template-hash"
 _REVISION = "deployment.kubernetes.io/revision"
 
 
-class Deployments(OwnerController[ReplicaSet]):
+class DeploymentController(WorkloadController[ReplicaSet]):
     def __init__(
         self,
         client: Client,
