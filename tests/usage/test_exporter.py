@@ -166,6 +166,30 @@ async def test_no_held_device_is_free_through_an_upgrade_of_the_control_plane(
                 await scraper.states_once(lambda found: found == ["held", "held", "held", "free", "free"])
 
 
+async def test_a_pod_that_is_replaced_by_a_namesake_while_the_watch_is_down(kubelet, exporting, tmp_path, monkeypatch):
+    async def start_pod(device):
+        await client.create_whole(ResourceClaim, claim := holding(device, device))
+        await client.patch(ResourceClaim, device, {"status": claim["status"]}, status=True)
+        await client.create_whole(Pod, pod("p", [device], nodeName="node-1"))
+
+    kubelet.listed = [plugged("p")]
+    async with running_api() as (server, client), kubelet.running():
+        server.write_kubeconfig(tmp_path / "direct")
+        await client.create_whole(ResourceSlice, resource_slice(gpus(2)))
+        await start_pod("gpu-0")
+        with proxying(tmp_path, tmp_path / "direct") as proxy:
+            monkeypatch.setenv("KUBECONFIG", str(proxy.kubeconfig))
+            async with exporting() as scraper:
+                assert await scraper.states_once(bool) == ["held", "free"]
+                proxy.answer = lambda request: web.Response(status=503)
+                proxy.serve("v1")
+                await client.delete(Pod, "p", grace_seconds=0)
+                await start_pod("gpu-1")
+                await scraper.states_once(lambda found: found == ["held", "unknown"])
+                proxy.answer = lambda request: web.Response(status=503) if "watch" in request.query else None
+                assert await scraper.states_once(lambda found: "free" in found) == ["free", "held"]
+
+
 async def test_a_reply_of_20_megabytes(kubelet, exporting):
     bulky = ClaimedDevice("d", "pool", "gpu-0", ("x" * 1024,) * 1024)
     kubelet.listed = [claiming(f"p{i}", bulky) for i in range(20)]

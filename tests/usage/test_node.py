@@ -32,6 +32,8 @@ CASES = {
     ),
     "a claim that can be learned of nowhere": ([], [], [ONE, running("p", claims=["c"])], ["gpu-0 unknown"]),
     "a kubelet that has yet to hear of its pods": ([], ["a"], [ONE, running("p")], ["gpu-0 unknown", "a unknown"]),
+    "one that knows only its static pods": ([plugged("static")], ["a"], [running("p")], ["a unknown"]),
+    "one that knows them all": ([plugged("static"), plugged("p")], ["a"], [running("p")], ["a free"]),
     "a device of both APIs": (
         [plugged("p", "GPU-1")],
         ["GPU-1"],

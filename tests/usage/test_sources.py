@@ -75,6 +75,24 @@ async def test_a_source_that_fails_makes_no_device_free(kubelet, tmp_path, refus
     assert brief(usage.devices) == expected
 
 
+async def test_a_pod_that_starts_while_the_api_server_is_asked_leaves_no_device_free(kubelet, tmp_path):
+    def start_pod(request):
+        if request.path.endswith("resourceclaims/c"):
+            kubelet.listed = [plugged("q"), plugged("late", "a")]
+
+    kubelet.listed, kubelet.offered, claim = [plugged("q")], ["a"], holding("c", "gpu-1")
+    async with kubelet.running(), running_api() as (server, client):
+        server.write_kubeconfig(tmp_path / "direct")
+        await client.create_whole(ResourceSlice, resource_slice(gpus(2)))
+        await client.create_whole(ResourceClaim, claim)
+        await client.patch(ResourceClaim, "c", {"status": claim["status"]}, status=True)
+        await client.create_whole(Pod, pod("q", ["c"], nodeName="node-1"))
+        with proxying(tmp_path, tmp_path / "direct") as proxy:
+            proxy.answer = start_pod
+            usage = await usage_on_node(Station("node-1", kubelet.socket, kubeconfig=proxy.kubeconfig))
+    assert brief(usage.devices) == ["gpu-0 unknown", "gpu-1 held q", "a held late"]
+
+
 async def test_waits_out_the_rate_limit(kubelet, station):
     kubelet.refusals = [WireError("rejected by rate limit", "RESOURCE_EXHAUSTED")] * 2
     async with kubelet.running():

@@ -50,6 +50,8 @@ class Informer(Generic[T]):
         self._selectors = field_selector, label_selector
         self._keep, self._optional, self._on_outage = keep, optional, on_outage
         self.objects: dict[tuple[str, str], T] = {}
+        self.may_lag = False
+        """Whether the watch has failed and brought nothing since, so that `objects` may be out of date."""
         self._client = client
         self._type = type
         self._namespace = namespace
@@ -88,6 +90,7 @@ class Informer(Generic[T]):
                 failures = 0
             # A server that keeps hanging up at once is failing too, however politely.
             failures += 1
+            self.may_lag |= bool(error) or failures > 1
             if error and error.code != HTTPStatus.GONE and not isinstance(error, NoResourceMatch):
                 level = logging.WARNING if failures > 3 else logging.DEBUG
                 log.log(level, "watching %s: %s", self._type.__name__, error)
@@ -111,7 +114,7 @@ class Informer(Generic[T]):
                     return None
                 except ApiError as error:
                     return error
-                self._resume_from = obj.metadata.resource_version
+                self._resume_from, self.may_lag = obj.metadata.resource_version, False
                 if change == "DELETED":
                     if old := self.objects.pop(obj.key, None):
                         self._report(old, None)

@@ -10,7 +10,6 @@ from kubedevice.system.telemetry.metrics import Metric, counter, gauge, metrics_
 from kubedevice.system.telemetry.probe_server import Address, CannotListen, Page, listening, probe_page
 from kubedevice.usage.devices import DeviceUse, doubted
 from kubedevice.usage.metrics import device_metrics
-from kubedevice.usage.node import node_devices
 from kubedevice.usage.sources import Station, Surroundings, ask_kubelet, complaint, surroundings
 from kubedevice.wire.values import WireError
 
@@ -48,7 +47,7 @@ class Exporter:
 
     async def _refresh(self, known: Surroundings) -> None:
         try:
-            listing = await ask_kubelet(self._station)
+            devices = await known.devices(await ask_kubelet(self._station))
         except WireError as error:
             self._failures += 1
             if self._failing_since is None:
@@ -60,8 +59,7 @@ class Exporter:
             return
         if self._failing_since is not None:
             log.info("the kubelet answers")
-        self._last_answer = node_devices(self._station.node, listing, await known.context(listing))
-        self._devices = device_metrics(self._last_answer)
+        self._last_answer, self._devices = devices, device_metrics(devices)
         self._failing_since = None
 
     def _metrics(self) -> Page:

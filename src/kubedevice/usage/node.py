@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from kubedevice.allocator import Inventory
 from kubedevice.model.claims import Allocation, DeviceAllocation, DeviceResult
 from kubedevice.model.core import Pod
+from kubedevice.model.meta import NamespacedName
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.usage.devices import UNHEALTHY, DeviceUse, Holder, State, doubted, in_order
 from kubedevice.usage.published import DeviceId, dra_devices
@@ -25,6 +26,9 @@ class Listing(NamedTuple):
     pods: Sequence[PodResources]
     allocatable: Sequence[PluginDevices] | None = None
     """None if the kubelet does not tell."""
+
+    def pod_keys(self) -> set[NamespacedName]:
+        return {(pod.namespace, pod.name) for pod in self.pods}
 
 
 class Context(NamedTuple):
@@ -62,8 +66,9 @@ def node_devices(node: str, listing: Listing, context: Context) -> list[DeviceUs
     pods = [pod for pod in listing.pods if (pod.namespace, pod.name) not in finished]
     plugged = list(_plugin_devices(node, pods, listing.allocatable))
     devices = in_order(_merged(_claimed_devices(node, pods, context), plugged))
-    # A kubelet that has just started answers before it has heard of its pods.
-    is_starting = not listing.pods and any(pod.status.phase == "Running" for pod in context.pods)
+    # A kubelet that has just started answers before it has heard of its pods, or of any but its static ones.
+    unlisted = {pod.key for pod in context.pods if pod.status.phase == "Running"} - listing.pod_keys()
+    is_starting = unlisted and (context.has_pods or not listing.pods)
     return list(map(doubted, devices)) if is_starting else devices
 
 

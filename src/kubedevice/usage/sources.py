@@ -17,7 +17,7 @@ from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import InputError
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.system.tasks import Background, backoff
-from kubedevice.usage.devices import Usage
+from kubedevice.usage.devices import DeviceUse, Usage
 from kubedevice.usage.node import Context, Listing, node_devices, untold_claims
 from kubedevice.wire.pod_resources import VERSIONS, PodResources, PodResourcesClient
 from kubedevice.wire.values import WireError
@@ -70,8 +70,9 @@ async def _listing(client: PodResourcesClient, has_v1: bool) -> Listing:
 class Surroundings:
     """Whatever cannot be listed is done without, and tried again."""
 
-    def __init__(self, node: str) -> None:
-        self._on_node = f"spec.nodeName={node}"
+    def __init__(self, station: Station) -> None:
+        self._station, self._on_node = station, f"spec.nodeName={station.node}"
+        self._has_asked_server = False
         self._agreed_on: set[PodResources] = set()
         """What the kubelet listed when the server last confirmed our watch of pods."""
         self.client: Client | None = None
@@ -80,7 +81,20 @@ class Surroundings:
         """By a pod's uid and a claim's name. An allocation does not change under a bound pod."""
         self._has_complained = False
 
-    async def context(self, listing: Listing) -> Context:
+    async def devices(self, listing: Listing) -> list[DeviceUse]:
+        """The node's devices, given what its kubelet has just listed. Raises WireError.
+
+        Asking the API server can take seconds, in which a pod may start. So the kubelet is then asked again, and the
+        objects say nothing of a pod that it did not list the first time.
+        """
+        self._has_asked_server = False
+        context = await self._context(listing)
+        latest = await ask_kubelet(self._station) if self._has_asked_server else listing
+        if not latest.pod_keys() <= listing.pod_keys():
+            context = context._replace(has_pods=False)
+        return node_devices(self._station.node, latest, context)
+
+    async def _context(self, listing: Listing) -> Context:
         slices, pods, rules, classes = (
             list(self._informers[kind].objects.values()) if kind in self._informers else [] for kind in _LOSSES
         )
@@ -98,12 +112,17 @@ class Surroundings:
         return Context(slices, pods, rules, classes, allocations, has_pods=current is not None)
 
     async def _current_pods(self, listing: Listing, watched: list[Pod]) -> list[Pod] | None:
-        """Asks the server if the kubelet has a pod that our watch may have missed. None if we cannot tell."""
+        """The node's pods, or None if we cannot tell. The server is asked if our watch may have missed one.
+
+        The kubelet gives no uids, so only a working watch shows that a pod was not replaced by one of the same name.
+        """
         if not self.client or Pod not in self._informers:
             return None
         unfinished = {pod.key for pod in watched if not pod.finished}
-        if all((pod.namespace, pod.name) in unfinished or pod in self._agreed_on for pod in listing.pods):
+        knows_all = all((pod.namespace, pod.name) in unfinished or pod in self._agreed_on for pod in listing.pods)
+        if knows_all and not self._informers[Pod].may_lag:
             return watched
+        self._has_asked_server = True
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
                 listed = await self.client.list(Pod, field_selector=self._on_node)
@@ -115,6 +134,7 @@ class Surroundings:
 
     async def _read_claim(self, key: tuple[str, str], pod: Pod) -> None:
         assert self.client
+        self._has_asked_server = True
         try:
             allocation = (await self.client.get(ResourceClaim, key[1], pod.namespace)).status.allocation
         except NotFound:
@@ -161,7 +181,7 @@ def _needed(whole: Object) -> Object:
 @asynccontextmanager
 async def surroundings(station: Station) -> AsyncIterator[Surroundings]:
     """Raises InputError only for a kubeconfig or context that was asked for by name."""
-    known = Surroundings(station.node)
+    known = Surroundings(station)
     async with AsyncExitStack() as stack:
         try:
             client = known.client = await stack.enter_async_context(connect(station.kubeconfig, station.context))
@@ -186,11 +206,11 @@ async def surroundings(station: Station) -> AsyncIterator[Surroundings]:
 async def usage_on_node(station: Station) -> Usage:
     """Raises InputError."""
     try:
-        listing = await ask_kubelet(station)
+        await ask_kubelet(station)  # so that a wrong socket is reported before any wait for the API server
+        async with surroundings(station) as known:
+            devices = await known.devices(listing := await ask_kubelet(station))
     except WireError as error:
         raise InputError(complaint(station.socket, error)) from None
-    async with surroundings(station) as known:
-        devices = node_devices(station.node, listing, await known.context(listing))
     untold = ["the kubelet does not list its plugins' idle devices; in v1alpha1 it does not list claims either"]
     return Usage(devices, untold if listing.allocatable is None else [])
 
