@@ -15,8 +15,7 @@ from kubedevice.faults.cards import DRIVER
 from kubedevice.kube import Client, Informer
 from kubedevice.kube.config_maps import create_or_update
 from kubedevice.model.codec import decode
-from kubedevice.model.coordination import ConfigMap
-from kubedevice.model.core import Event
+from kubedevice.model.core import ConfigMap, Event
 from kubedevice.model.slices import DeviceTaintRule
 from kubedevice.testing import clusterd_reports, device_report
 

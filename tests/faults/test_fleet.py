@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from kubedevice.faults.checkcode import device_check_code, node_check_code
 from kubedevice.faults.fleet import Fleet
 from kubedevice.faults.rules import Policy, fault_in
+from kubedevice.faults.sources import device_check_code, node_check_code
 from kubedevice.model.codec import decode
-from kubedevice.model.coordination import ConfigMap
+from kubedevice.model.core import ConfigMap
 from kubedevice.model.releases import RELEASES
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
 from kubedevice.testing import clusterd_reports, device_report, node_report

@@ -4,7 +4,7 @@ import pytest
 
 from kubedevice.kube import NotFound
 from kubedevice.kube.config_maps import create_or_update, is_changed, merge, read_with_retry
-from kubedevice.model.coordination import ConfigMap
+from kubedevice.model.core import ConfigMap
 from kubedevice.model.meta import ObjectMeta
 from tests.support.api import running_api
 

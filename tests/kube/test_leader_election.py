@@ -1,7 +1,7 @@
 import asyncio
 
 from kubedevice.kube.leader_election import LeaderElector
-from kubedevice.model.coordination import Lease, LeaseSpec
+from kubedevice.model.core import Lease, LeaseSpec
 from kubedevice.model.meta import ObjectMeta
 from tests.support.api import running_api
 from tests.support.waiting import eventually

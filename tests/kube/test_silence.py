@@ -7,8 +7,7 @@ import pytest
 from kubedevice.kube import Informer
 from kubedevice.kube.leader_election import LEASE_SECONDS, LeaderElector
 from kubedevice.kube.transport import SUSPICION_SECONDS
-from kubedevice.model.coordination import Lease
-from kubedevice.model.core import Node
+from kubedevice.model.core import Lease, Node
 from kubedevice.system.tasks import Background
 from tests.apiserver.samples import node
 from tests.kube.behind_proxy import play

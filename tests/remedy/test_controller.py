@@ -14,8 +14,7 @@ from kubedevice.kube import connect
 from kubedevice.kube.config_maps import create_or_update
 from kubedevice.model.codec import decode
 from kubedevice.model.configuration import DEFAULT
-from kubedevice.model.coordination import ConfigMap
-from kubedevice.model.core import Event, Namespace, Node, Pod
+from kubedevice.model.core import ConfigMap, Event, Namespace, Node, Pod
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
 from kubedevice.remedy import ReportFeed
@@ -310,7 +309,7 @@ def test_rules_that_come_to_be_served_are_written_and_those_that_stood_stay(tmp_
                 await fleet.settle(controller)
                 await fleet.expect("a fault:NoSchedule", "b resetting:NoSchedule")
 
-    monkeypatch.setattr("kubedevice.remedy.view.DISCOVERY_SECONDS", 0.05)
+    monkeypatch.setattr("kubedevice.remedy.informers.DISCOVERY_SECONDS", 0.05)
     on_a_fleet(test)
 
 
@@ -361,7 +360,7 @@ def test_node_info_that_only_loses_its_label_is_no_recovery(monkeypatch, caplog)
             await fleet.client.delete(ConfigMap, "mindx-dl-nodeinfo-a", "mindx-dl")
             await fleet.expect()
 
-    monkeypatch.setattr("kubedevice.remedy.feed._CATCH_UP_SECONDS", 0.2)
+    monkeypatch.setattr("kubedevice.remedy.informers._CATCH_UP_SECONDS", 0.2)
     monkeypatch.setattr("kubedevice.remedy.controller._CONFIRM_AGAIN_SECONDS", 0.1)
     on_a_fleet(test)
 

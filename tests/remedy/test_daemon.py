@@ -19,7 +19,7 @@ def test_a_leader_outlasts_a_busy_server_but_not_a_refusal(monkeypatch):
     async def main():
         async with running_api() as (_, client):
             monkeypatch.setattr(daemon, "connect", lambda *_: nullcontext(client))
-            await daemon.watch(daemon.Station(None, None, "default", None), lambda _: SimpleNamespace(run=run))
+            await daemon.watch(daemon.Options(None, None, "default", None), lambda _: SimpleNamespace(run=run))
 
     monkeypatch.setattr(daemon, "_RETRY_SECONDS", 0)
     with pytest.raises(InputError, match="forbidden"):

@@ -13,7 +13,7 @@ from kubedevice.model.slices import ResourceSlice
 from kubedevice.system.tasks import Background
 from kubedevice.system.telemetry.probe_server import Address
 from kubedevice.usage.exporter import STALE_SECONDS, Exporter
-from kubedevice.usage.sources import Station
+from kubedevice.usage.sources import NodeAccess
 from kubedevice.wire.pod_resources import ClaimedDevice
 from tests.support.api import running_api
 from tests.support.manifests import device, gpus, holding, pod, resource_slice
@@ -57,7 +57,7 @@ def exporting(kubelet, caplog):
     async def start(interval=0.02):
         caplog.set_level(logging.INFO)
         scraper = Scraper()
-        exporter = Exporter(Station("node-1", kubelet.socket), interval, lambda: scraper.now)
+        exporter = Exporter(NodeAccess("node-1", kubelet.socket), interval, lambda: scraper.now)
         async with Background() as background:
             background.start(exporter.run(Address("127.0.0.1", 0)))
             scraper.address = (await eventually(lambda: re.search(r"listening on (\S+)", caplog.text)))[1]

@@ -3,7 +3,7 @@ import pytest
 from kubedevice.model.core import Pod
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.simulation.scenario import of_kind
-from kubedevice.usage.node import Context, Listing, node_devices
+from kubedevice.usage.node import Listing, NodeObjects, node_devices
 from kubedevice.wire.pod_resources import ClaimedDevice, PluginDevices
 from tests.support.manifests import device, gpus, resource_slice, running
 from tests.usage.samples import GPU, brief, claiming, inputs_of, plugged
@@ -46,6 +46,6 @@ CASES = {
 @pytest.mark.parametrize(("pods", "offered", "objects", "expected"), CASES.values(), ids=CASES)
 def test_states(pods, offered, objects, expected):
     known = [each.object for each in inputs_of(*objects).manifests.items] if objects else []
-    context = Context(*(of_kind(kind, known) for kind in (ResourceSlice, Pod, DeviceTaintRule, DeviceClass)))
+    context = NodeObjects(*(of_kind(kind, known) for kind in (ResourceSlice, Pod, DeviceTaintRule, DeviceClass)))
     listing = Listing(pods, None if offered is None else [PluginDevices(GPU, tuple(offered))])
     assert brief(node_devices("node-1", listing, context)) == expected

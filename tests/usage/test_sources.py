@@ -5,7 +5,7 @@ from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.model.problems import InputError
 from kubedevice.model.slices import ResourceSlice
-from kubedevice.usage.sources import Station, usage_on_node
+from kubedevice.usage.sources import NodeAccess, usage_on_node
 from kubedevice.wire.values import WireError
 from tests.kube.mock import kubeconfig, mock_server
 from tests.support.api import running_api
@@ -21,7 +21,7 @@ EVERYTHING = ["gpu-0 held q", "a held p", "b free"]
 @pytest.fixture
 def station(kubelet):
     kubelet.listed, kubelet.offered = [plugged("p", "a"), claiming("q", "gpu-0")], ["a", "b"]
-    return Station("node-1", kubelet.socket)
+    return NodeAccess("node-1", kubelet.socket)
 
 
 async def test_falls_back_to_v1alpha1(kubelet, station):
@@ -71,7 +71,7 @@ async def test_a_source_that_fails_makes_no_device_free(kubelet, tmp_path, refus
             await client.patch(Pod, "q", {"status": noted}, status=True)
         with proxying(tmp_path, tmp_path / "direct") as proxy:
             proxy.answer = lambda request: web.Response(status=status) if request.path.endswith(refused) else None
-            usage = await usage_on_node(Station("node-1", kubelet.socket, kubeconfig=proxy.kubeconfig))
+            usage = await usage_on_node(NodeAccess("node-1", kubelet.socket, kubeconfig=proxy.kubeconfig))
     assert brief(usage.devices) == expected
 
 
@@ -89,7 +89,7 @@ async def test_a_pod_that_starts_while_the_api_server_is_asked_leaves_no_device_
         await client.create_whole(Pod, pod("q", ["c"], nodeName="node-1"))
         with proxying(tmp_path, tmp_path / "direct") as proxy:
             proxy.answer = start_pod
-            usage = await usage_on_node(Station("node-1", kubelet.socket, kubeconfig=proxy.kubeconfig))
+            usage = await usage_on_node(NodeAccess("node-1", kubelet.socket, kubeconfig=proxy.kubeconfig))
     assert brief(usage.devices) == ["gpu-0 unknown", "gpu-1 held q", "a held late"]
 
 

@@ -7,8 +7,7 @@ from kubedevice.faults.rules import Policy
 from kubedevice.faults.sources import home_of, naming_rule
 from kubedevice.manifests.findings import Finding, Origin
 from kubedevice.model.codec import DecodeError, decode
-from kubedevice.model.coordination import ConfigMap
-from kubedevice.model.core import Node
+from kubedevice.model.core import ConfigMap, Node
 from kubedevice.model.meta import Json, Object
 from kubedevice.model.releases import DEFAULT_RELEASE
 from kubedevice.model.slices import DeviceClass, ResourceSlice

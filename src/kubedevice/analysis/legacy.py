@@ -8,7 +8,7 @@ from kubedevice.manifests.loader import Manifest
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.legacy import v1alpha2
-from kubedevice.model.legacy.parameters import ParameterIndex, Unresolved
+from kubedevice.model.legacy.translation import ParameterIndex, Unresolved
 from kubedevice.model.meta import Object
 from kubedevice.model.problems import FieldPath, Problem, did_you_mean, forbidden, invalid, not_found
 from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER

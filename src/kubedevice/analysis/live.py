@@ -48,7 +48,7 @@ class _Reading:
     async def snapshot(self) -> LiveObjects:
         objects = [each for kind in _KINDS for each in await self._everywhere(kind)]
         if (release := await self._client.release()) and release.has_v1alpha2:
-            from kubedevice.model.legacy.kinds import READ_FOR_PLANNING
+            from kubedevice.model.legacy.v1alpha2 import READ_FOR_PLANNING
 
             objects += [each for kind in READ_FOR_PLANNING for each in await self._everywhere(kind)]
         pods = sorted((each for each in objects if isinstance(each, Pod)), key=lambda p: p.metadata.creation_timestamp)

@@ -9,9 +9,8 @@ from kubedevice.apiserver.field_validation import conform
 from kubedevice.apiserver.kinds.resources import Resource
 from kubedevice.apiserver.raw import at, with_metadata, without
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim
-from kubedevice.model.codec import decode, encode, parse, to_json
+from kubedevice.model.codec import decode, encode, parse, to_json, with_defaults
 from kubedevice.model.configuration import Configuration
-from kubedevice.model.defaults import with_defaults
 from kubedevice.model.meta import Json, NamespacedName, Object
 from kubedevice.model.names import label_key
 from kubedevice.model.problems import ErrorType, FieldPath, Problem, forbidden, invalid, quoted, too_long, unknown_field

@@ -9,8 +9,8 @@ from kubedevice.manifests.loader import Manifest
 from kubedevice.model.codec import encode
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.legacy import v1alpha2
-from kubedevice.model.legacy.scheduling import PodSchedulingContext
-from kubedevice.model.legacy.translation import alpha_claim
+from kubedevice.model.legacy.translation import legacy_claim
+from kubedevice.model.legacy.v1alpha2 import PodSchedulingContext
 from kubedevice.model.meta import Json, LegacyObject
 from kubedevice.model.problems import InputError, invalid
 from kubedevice.model.releases import Release
@@ -29,7 +29,7 @@ def split_off_legacy(scenario: Scenario, given: list[Manifest], release: Release
         return scenario, [encode(each) for each in objects]
     stored = {each.key: each.status for each in objects if isinstance(each, v1alpha2.ResourceClaim)}
     objects = [_renamed(each) for each in objects if not isinstance(each, v1alpha2.ResourceClaim)]
-    objects += (alpha_claim(claim, stored[key]) for key, claim in scenario.claims.items())
+    objects += (legacy_claim(claim, stored[key]) for key, claim in scenario.claims.items())
     return replace(scenario, slices=[], classes=[], templates={}, claims={}), [encode(each) for each in objects]
 
 

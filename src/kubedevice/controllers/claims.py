@@ -18,7 +18,7 @@ from kubedevice.model.claims import (
 )
 from kubedevice.model.codec import to_json
 from kubedevice.model.core import Pod, PodClaim, PodClaimStatus
-from kubedevice.model.legacy.notes import is_immediate
+from kubedevice.model.legacy.translation import is_immediate
 from kubedevice.model.meta import NamespacedName, OwnerReference
 from kubedevice.scheduling.claims import (
     MissingClaim,

@@ -126,7 +126,7 @@ def class_objects(driver: Driver, labels: Json, installation: Installation) -> l
 
 
 def _resource_classes(driver: Driver, labels: Json, namespace: str) -> list[Json]:
-    from kubedevice.model.legacy.classes import resource_class
+    from kubedevice.model.legacy.named_resources import resource_class
 
     classes = device_classes(driver.name, driver).items()
     made = (resource_class(ObjectMeta(name, labels=labels), selector, namespace) for name, selector in classes)

@@ -5,11 +5,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from kubedevice.faults.checkcode import CheckCodeError
-from kubedevice.faults.gojson import ReportError
-from kubedevice.faults.reports import DeviceInfo, NodeInfo, SwitchInfo
-from kubedevice.faults.sources import Part, Report, Source, read_per_node, read_record, records_of, source_of
-from kubedevice.model.coordination import ConfigMap
+from kubedevice.faults.reports import DeviceInfo, NodeInfo, ReportError, SwitchInfo
+from kubedevice.faults.sources import (
+    CheckCodeError,
+    Part,
+    Report,
+    Source,
+    read_per_node,
+    read_record,
+    records_of,
+    source_of,
+)
+from kubedevice.model.core import ConfigMap
 from kubedevice.model.phrases import some
 
 STALE_SECONDS = 900.0
@@ -25,7 +32,7 @@ class Rejection(NamedTuple):
     message: str
 
 
-class Effect(NamedTuple):
+class CacheUpdate(NamedTuple):
     """Of one ConfigMap on the cache."""
 
     nodes: list[str]
@@ -120,9 +127,9 @@ class ReportCache:
             self._unreadable_sources[Source(part, name)] for name in (node, "")
         )
 
-    def apply(self, config_map: ConfigMap, now: float | None) -> Effect:
+    def apply(self, config_map: ConfigMap, now: float | None) -> CacheUpdate:
         """Without `now`, a report counts as heard at its own time."""
-        effect, source = Effect([], [], []), source_of(config_map)
+        effect, source = CacheUpdate([], [], []), source_of(config_map)
         if source is None:
             return effect
         self._forget_rejections(config_map.name, effect)
@@ -139,8 +146,8 @@ class ReportCache:
             self._reject(config_map, source, error, effect)
         return effect
 
-    def remove(self, config_map: ConfigMap, now: float) -> Effect:
-        effect, source = Effect([], [], []), source_of(config_map)
+    def remove(self, config_map: ConfigMap, now: float) -> CacheUpdate:
+        effect, source = CacheUpdate([], [], []), source_of(config_map)
         if source is not None:
             self._forget_rejections(config_map.name, effect)
             nodes = [source.node] if source.node else self._by_shard.pop(config_map.name, set())
@@ -154,7 +161,7 @@ class ReportCache:
         """The node has left the cluster, so the loss of its report means nothing."""
         self._gone.pop(node, None)
 
-    def _apply_shard(self, config_map: ConfigMap, part: Part, now: float | None, effect: Effect) -> None:
+    def _apply_shard(self, config_map: ConfigMap, part: Part, now: float | None, effect: CacheUpdate) -> None:
         records, strays = records_of(config_map, part)
         if strays:
             error = ReportError(f"the key of a record must be {part.prefix}NODE, unlike {_quoted(strays)}")
@@ -185,7 +192,7 @@ class ReportCache:
     def _entry(self, config_map: ConfigMap, report: Report, now: float | None) -> _Entry:
         return _Entry(report, config_map.name, config_map.metadata.uid, report.update_time if now is None else now)
 
-    def _is_current(self, part: Part, node: str, entry: _Entry, effect: Effect) -> bool:
+    def _is_current(self, part: Part, node: str, entry: _Entry, effect: CacheUpdate) -> bool:
         """An object that was made anew may come from a clock that was set back."""
         known = self._entries[part].get(node)
         if not known or not is_older(entry.report, known.report.update_time):
@@ -199,7 +206,7 @@ class ReportCache:
             )
         return False
 
-    def _store(self, part: Part, node: str, entry: _Entry, effect: Effect) -> None:
+    def _store(self, part: Part, node: str, entry: _Entry, effect: CacheUpdate) -> None:
         known = self._entries[part].get(node)
         if known and known.report.update_time == entry.report.update_time:
             entry.heard = known.heard
@@ -208,7 +215,7 @@ class ReportCache:
             effect.remarks.append(f"{entry.owner}: {unknown_cards(node, entry.report.unknown_names)}")
         effect.nodes.append(node)
 
-    def _drop(self, owner: str, node: str, now: float | None, effect: Effect) -> None:
+    def _drop(self, owner: str, node: str, now: float | None, effect: CacheUpdate) -> None:
         is_shard = owner.startswith("cluster-info-") and not owner.endswith("-cm")
         for part, entries in self._entries.items():
             if node in entries and entries[node].owner == owner:
@@ -216,18 +223,18 @@ class ReportCache:
                 self._gone.setdefault(node, {})[part] = 0 if now is None else now + _MOVING_SECONDS * is_shard
         effect.nodes.append(node)
 
-    def _forget_rejections(self, name: str, effect: Effect) -> None:
+    def _forget_rejections(self, name: str, effect: CacheUpdate) -> None:
         for source in self._unreadable.pop(name, ()):
             self._unreadable_sources[source] -= 1
             effect.nodes.extend([source.node] if source.node else self.nodes)
 
-    def _reject(self, config_map: ConfigMap, source: Source, error: ReportError, effect: Effect) -> None:
+    def _reject(self, config_map: ConfigMap, source: Source, error: ReportError, effect: CacheUpdate) -> None:
         self._unreadable.setdefault(config_map.name, set()).add(source)
         effect.nodes.extend([source.node] if source.node else self._by_shard.get(config_map.name, ()))
         self._unreadable_sources[source] += 1
         cause: Cause = "check-code" if isinstance(error, CheckCodeError) else "malformed"
         self._count(Rejection(cause, f"{config_map.name}: {error}"), effect)
 
-    def _count(self, rejection: Rejection, effect: Effect) -> None:
+    def _count(self, rejection: Rejection, effect: CacheUpdate) -> None:
         self.rejected[rejection.cause] += 1
         effect.rejections.append(rejection)

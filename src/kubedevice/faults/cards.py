@@ -1,16 +1,20 @@
-"""Between cards and the devices that a DRA driver publishes for them."""
+"""Between cards and the devices that a DRA driver publishes for them.
+
+Which pods a fault affects, whether they have their cards through DRA or the device plugin.
+"""
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from kubedevice.faults.cache import NodeReports
-from kubedevice.faults.card_names import Card, card_of, whole_cards_in
-from kubedevice.faults.findings import find_faults
+from kubedevice.faults.card_names import Card, card_of, names_in, whole_cards_in
+from kubedevice.faults.detection import Fault, find_faults
 from kubedevice.faults.reports import DeviceInfo, Topology
-from kubedevice.model.core import Node
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.names import is_extended_resource, label_key
 from kubedevice.model.slices import (
@@ -30,7 +34,7 @@ DRIVER = "npu.huawei.com"
 USUAL_CARDS = 8
 
 
-class Published(NamedTuple):
+class PublishedDevice(NamedTuple):
     pool: str
     device: str
     card: int | None
@@ -41,9 +45,10 @@ def device_name(card: Card) -> str:
     return re.sub("[._]", "-", str(card).lower())
 
 
-def published_in(source: ResourceSlice) -> list[Published]:
+def published_in(source: ResourceSlice) -> list[PublishedDevice]:
     return [
-        Published(source.spec.pool.name, each.name, _card_of(source.spec.driver, each)) for each in source.spec.devices
+        PublishedDevice(source.spec.pool.name, each.name, _card_of(source.spec.driver, each))
+        for each in source.spec.devices
     ]
 
 
@@ -105,3 +110,58 @@ def class_for(driver: str, infos: Iterable[DeviceInfo]) -> DeviceClass:
     return DeviceClass(
         ObjectMeta(driver), DeviceClassSpec((selector,), (), resources.pop() if len(resources) == 1 else "")
     )
+
+
+_VENDOR = "huawei.com/"
+
+
+class CardHolder(NamedTuple):
+    pod: Pod
+    cards: frozenset[int] | None
+    """None if we cannot tell which it has."""
+
+
+def holders_among(
+    pods: Iterable[Pod],
+    claims: Mapping[tuple[str, str], ResourceClaim],
+    driver: str,
+    published: Sequence[PublishedDevice],
+    resources: Sequence[str],
+) -> list[CardHolder]:
+    """The pods of one node that have cards. `resources` are the names under which its device plugin offers them."""
+    cards = {(each.pool, each.device): each.card for each in published}
+    found = []
+    for pod in (each for each in pods if not each.finished):
+        allocations = (claims[key].status.allocation for key in pod.claim_keys() if key in claims)
+        results = [each for a in allocations if a for each in a.devices.results if each.driver == driver]
+        held = {cards.get((each.pool, each.device), _number_of(each.device)) for each in results}
+        asked = _asked_of_plugin(pod, resources)
+        if results or asked:
+            held |= _noted_cards(pod, [*asked, *resources])
+            numbers = frozenset(each for each in held if each is not None)
+            found.append(CardHolder(pod, numbers if held and numbers == held else None))
+    return found
+
+
+def _number_of(name: str) -> int | None:
+    return card.id if (card := card_of(name)) else None
+
+
+def _asked_of_plugin(pod: Pod, resources: Sequence[str]) -> list[str]:
+    limits = (each.resources.limits for each in (*pod.spec.init_containers, *pod.spec.containers))
+    prefixes = (_VENDOR + "Ascend", _VENDOR + "npu", *filter(None, resources))
+    return [name for each in limits for name, amount in each.items() if name.startswith(prefixes) and amount.nanos]
+
+
+def _noted_cards(pod: Pod, resources: Sequence[str]) -> set[int | None]:
+    """The device plugin notes what it really gave. Before that, the scheduler notes what it chose."""
+
+    def noted(*keys: str) -> set[int | None]:
+        return {_number_of(name) for key in keys for name in names_in(pod.metadata.annotations.get(key, ""))}
+
+    usual = (_VENDOR + each for each in ("Ascend910", "Ascend310P", "Ascend310", "npu"))
+    return noted(_VENDOR + "AscendReal") or noted(*resources, *usual)
+
+
+def affected(fault: Fault, holders: Iterable[CardHolder]) -> list[CardHolder]:
+    return [each for each in holders if fault.card is None or each.cards is None or fault.card.id in each.cards]

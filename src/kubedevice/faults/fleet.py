@@ -6,15 +6,12 @@ from typing import NamedTuple
 
 from kubedevice.faults.cache import ReportCache, unknown_cards
 from kubedevice.faults.card_names import unknown_among
-from kubedevice.faults.cards import Published, class_for, inventory_of, published_in, slice_for
-from kubedevice.faults.findings import Fault, Severity
-from kubedevice.faults.gojson import ReportError
-from kubedevice.faults.reports import Topology
+from kubedevice.faults.cards import PublishedDevice, class_for, inventory_of, published_in, slice_for
+from kubedevice.faults.detection import Fault, Faults, Severity, advance
+from kubedevice.faults.reports import ReportError, Topology
 from kubedevice.faults.rules import Policy, admit, rule_for, size_of, targets_of, usual_target
 from kubedevice.faults.sources import TOPOLOGY, Part
-from kubedevice.faults.tracking import Faults, advance
-from kubedevice.model.coordination import ConfigMap
-from kubedevice.model.core import Node
+from kubedevice.model.core import ConfigMap, Node
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 
@@ -100,8 +97,8 @@ def can_write(effect: Severity, release: Release | None) -> bool:
     return bool(effect and (effect != "None" or (release and release.has_taint_effect_none)))
 
 
-def published_by_node(slices: Iterable[ResourceSlice], driver: str) -> dict[str, list[Published]]:
-    found: dict[str, list[Published]] = {}
+def published_by_node(slices: Iterable[ResourceSlice], driver: str) -> dict[str, list[PublishedDevice]]:
+    found: dict[str, list[PublishedDevice]] = {}
     for each in slices:
         if each.spec.driver == driver:
             found.setdefault(each.spec.node_name or each.spec.pool.name, []).extend(published_in(each))

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from kubedevice.faults.cards import DRIVER, USUAL_CARDS, Published, device_name
-from kubedevice.faults.findings import Fault, Severity
+from kubedevice.faults.cards import DRIVER, USUAL_CARDS, PublishedDevice, device_name
+from kubedevice.faults.detection import HOLD_DOWN_SECONDS, Fault, Severity
 from kubedevice.faults.reports import DeviceInfo
-from kubedevice.faults.tracking import HOLD_DOWN_SECONDS
 from kubedevice.model.core import Taint
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.names import label_value, stable_uid
@@ -58,7 +57,7 @@ def taint_for(fault: Fault, effect: str) -> Taint:
     return Taint(TAINT_PREFIX + fault.key, "Unknown" if label_value(fault.level) else fault.level, effect)
 
 
-def targets_of(fault: Fault, driver: str, published: Sequence[Published]) -> list[TaintRuleSelector]:
+def targets_of(fault: Fault, driver: str, published: Sequence[PublishedDevice]) -> list[TaintRuleSelector]:
     """Of the devices that the node publishes."""
     if fault.card is None:
         return [TaintRuleSelector(driver=driver, pool=pool) for pool in sorted({each.pool for each in published})]
@@ -104,7 +103,7 @@ def admit(sizes: Iterable[int], room: int) -> list[bool]:
     return admitted
 
 
-def size_of(fault: Fault, published: Sequence[Published], info: DeviceInfo | None) -> int:
+def size_of(fault: Fault, published: Sequence[PublishedDevice], info: DeviceInfo | None) -> int:
     """How many devices it concerns, as far as can be known."""
     if fault.card:
         return max(1, sum(each.card == fault.card.id for each in published))

@@ -1,19 +1,73 @@
-"""The ConfigMaps that carry reports, and what each says of which node."""
+"""The ConfigMaps that carry reports, and what each says of which node.
+
+CheckCode: the SHA-256 of a report's inner object, as Go encodes it. It finds accidents, not forgeries.
+"""
 
 import enum
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 
-from kubedevice.faults.checkcode import device_check_code, node_check_code, verify
-from kubedevice.faults.gojson import Fields, ReportError, decode
-from kubedevice.faults.reports import DeviceInfo, NodeInfo, SwitchInfo
+from kubedevice.faults.reports import (
+    DeviceInfo,
+    Fields,
+    NodeInfo,
+    ReportError,
+    SwitchInfo,
+    decode,
+    digest,
+    expect,
+    marshal,
+)
 from kubedevice.model import names
-from kubedevice.model.coordination import ConfigMap
+from kubedevice.model.core import ConfigMap
 from kubedevice.model.meta import ObjectMeta
+
+
+class CheckCodeError(ReportError):
+    """The report is well formed, but not what its writer wrote."""
+
+
+def device_check_code(device_info: object) -> str:
+    fields = Fields(device_info, "DeviceInfo")
+    listed = None
+    if fields.raw("DeviceList") is not None:
+        listed = {key: expect(each, str, key) for key, each in sorted(fields.get("DeviceList", dict).items())}
+    return digest(marshal({"DeviceList": listed, "UpdateTime": fields.get("UpdateTime", int)}))
+
+
+def node_check_code(node_info: object) -> str:
+    fields = Fields(node_info, "NodeInfo")
+    parts = [
+        None
+        if each is None
+        else {
+            "DeviceType": (part := Fields(each, "an item of FaultDevList")).get("DeviceType", str),
+            "DeviceId": part.get("DeviceId", int),
+            "FaultCode": None if part.raw("FaultCode") is None else part.texts("FaultCode"),
+            "FaultLevel": part.get("FaultLevel", str),
+        }
+        for each in fields.get("FaultDevList", list)
+    ]
+    listed = None if fields.raw("FaultDevList") is None else parts
+    return digest(marshal({"FaultDevList": listed, "NodeStatus": fields.get("NodeStatus", str)}))
+
+
+def verify(text: str, inner: str, check_code: Callable[[object], str]) -> None:
+    """Raises ReportError. A digest of the inner object's very text passes too, for a writer that has more fields."""
+    outer = Fields(decode(text, inner), inner)
+    claimed, computed = outer.get("CheckCode", str), check_code(outer.raw(inner))
+    if claimed != computed:
+        as_written = Fields(decode(text, inner, dict[str, msgspec.Raw]), inner).raw(inner)
+        if as_written is None or claimed != digest(bytes(as_written)):
+            raise CheckCodeError(
+                f"its CheckCode does not match: it is {claimed[:12] or 'missing'}, and the content's is {computed[:12]}"
+            )
+
 
 PER_NODE_LABEL = "mx-consumer-cim"
 AGGREGATE_LABEL = "mx-consumer-volcano"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kubedevice.kube.client import Client
 from kubedevice.kube.errors import ApiError, Conflict, NotFound
-from kubedevice.model.coordination import ConfigMap
+from kubedevice.model.core import ConfigMap
 from kubedevice.system.tasks import backoff
 
 _READS, _READ_PAUSE = 3, 0.05

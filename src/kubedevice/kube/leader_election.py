@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from kubedevice.kube.client import Client
 from kubedevice.kube.errors import ApiError, Conflict, NotFound
-from kubedevice.model.coordination import Lease, LeaseSpec
+from kubedevice.model.core import Lease, LeaseSpec
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.system.tasks import Background
 

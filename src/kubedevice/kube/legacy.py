@@ -24,10 +24,14 @@ from kubedevice.kube.informer import Informer
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.codec import from_json, to_json
 from kubedevice.model.legacy import v1alpha2
-from kubedevice.model.legacy.classes import resource_class
-from kubedevice.model.legacy.named_resources import modern_slices
-from kubedevice.model.legacy.parameters import ParameterIndex
-from kubedevice.model.legacy.translation import alpha_claim, modern_claim, modern_classes, modern_template
+from kubedevice.model.legacy.named_resources import modern_slices, resource_class
+from kubedevice.model.legacy.translation import (
+    ParameterIndex,
+    legacy_claim,
+    modern_claim,
+    modern_classes,
+    modern_template,
+)
 from kubedevice.model.legacy.v1alpha2 import ResourceClaimParameters, ResourceClass, ResourceClassParameters
 from kubedevice.model.meta import Json, Object
 from kubedevice.model.slices import DeviceClass, ResourceSlice
@@ -111,7 +115,7 @@ class TranslatingClient(Client):
     async def create(self, obj: T, dry_run: bool = False) -> T:
         """A class whose selector 1.30 cannot express is left out."""
         if isinstance(obj, ResourceClaim):
-            created: T = self._modern_claim(await super().create(alpha_claim(obj, v1alpha2.ClaimStatus()), dry_run))
+            created: T = self._modern_claim(await super().create(legacy_claim(obj, v1alpha2.ClaimStatus()), dry_run))
             return created
         if not isinstance(obj, DeviceClass):
             return await super().create(obj, dry_run)
@@ -127,7 +131,7 @@ class TranslatingClient(Client):
         version = stored.metadata.resource_version
         if obj.metadata.resource_version and int(obj.metadata.resource_version) // _EDITIONS != int(version):
             raise Conflict(HTTPStatus.CONFLICT, "Conflict", f"the claim {obj.full_name} has changed meanwhile")
-        wanted = alpha_claim(replace(obj, metadata=replace(obj.metadata, resource_version=version)), stored.status)
+        wanted = legacy_claim(replace(obj, metadata=replace(obj.metadata, resource_version=version)), stored.status)
         written: T = self._modern_claim(stored if wanted == stored else await super()._put(wanted, *subresource))
         return written
 

@@ -174,7 +174,7 @@ def obstacle_to_use(claim: ResourceClaim, pod: Pod, must_be_owned: bool) -> str:
 
 def _drivers_of(claim: ResourceClaim) -> list[str]:
     if TRANSLATED in claim.metadata.annotations:
-        from kubedevice.model.legacy.notes import notes_in
+        from kubedevice.model.legacy.translation import notes_in
 
         if handlers := notes_in(claim.metadata).handlers:
             return list(handlers)

@@ -19,7 +19,7 @@ from kubedevice.manifests.limits import SyntaxProblem
 from kubedevice.manifests.pod_fields import Stray, stray_fields
 from kubedevice.model import codec
 from kubedevice.model.core import Event
-from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_kind
+from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_kind, legacy_kinds
 from kubedevice.model.meta import Json, Object
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, invalid, quoted
 from kubedevice.model.validation import SelectorCheck, metadata_problems, validate
@@ -260,11 +260,9 @@ def _kind_problem(api_version: str, name: str) -> tuple[str, str] | None:
         versions = ", ".join(map(kind.api_version, kind.all_versions))
         return "apiVersion", f"{quoted(api_version)} is not supported; use {versions}"
     if group == RESOURCE_GROUP and name != "ResourcePoolStatusRequest":
-        from kubedevice.model.legacy import kinds
-
-        if versions := ", ".join(version for version, each in kinds.SERVED if each == name):
+        if versions := ", ".join(version for version, each in legacy_kinds() if each == name):
             return "apiVersion", f"{quoted(api_version)} has no such kind; only {versions} has"
-        known = [*(each for version, each in kinds.SERVED if version == api_version), *_KINDS]
+        known = [*(each for version, each in legacy_kinds() if version == api_version), *_KINDS]
         return "kind", f"not a supported kind of {api_version}{did_you_mean(name, known)}"
     if group in _OUR_GROUPS and name not in _LOOKALIKE_KINDS and (hint := did_you_mean(name, [*_KINDS, "ConfigMap"])):
         return "kind", f"unknown kind{hint}"

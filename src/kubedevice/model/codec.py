@@ -4,6 +4,8 @@ Holds raw JSON against a type and says precisely what does not fit.
 
 msgspec does this far faster, but stops at the first mistake, hides map keys, and refuses the `null` that
 Kubernetes takes as unset. So this runs only on what msgspec has refused.
+
+The values that the API server fills in.
 """
 
 from collections.abc import Callable
@@ -12,10 +14,12 @@ from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
+from msgspec.structs import replace
 
-from kubedevice.model.defaults import with_defaults
+from kubedevice.model.claims import ClaimSpec, Request, RequestSpec, ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.core import Taint
 from kubedevice.model.kinds import kind_of
-from kubedevice.model.meta import Json, Object
+from kubedevice.model.meta import Json, LegacyObject, Object
 from kubedevice.model.problems import (
     ErrorType,
     FieldPath,
@@ -29,7 +33,50 @@ from kubedevice.model.problems import (
 )
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.releases import Release
-from kubedevice.model.versions import convert, to_newest, without_classic_fields
+from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
+from kubedevice.model.versions import convert, to_newest, without_legacy_fields
+
+T = TypeVar("T", bound=Object)
+W = TypeVar("W", bound=RequestSpec)
+
+
+def with_defaults(obj: T, now: str = "") -> T:
+    """`now` is the time for taints that have none. Offline there is no such time, and they stay without."""
+    if isinstance(obj, ResourceClaim):
+        return replace(obj, spec=_claim_spec(obj.spec))
+    if isinstance(obj, ResourceClaimTemplate):
+        return replace(obj, spec=replace(obj.spec, spec=_claim_spec(obj.spec.spec)))
+    if now and isinstance(obj, DeviceTaintRule):
+        return replace(obj, spec=replace(obj.spec, taint=_taint(obj.spec.taint, now)))
+    if now and isinstance(obj, ResourceSlice):
+        devices = (replace(each, taints=tuple(_taint(t, now) for t in each.taints)) for each in obj.spec.devices)
+        return replace(obj, spec=replace(obj.spec, devices=tuple(devices)))
+    if isinstance(obj, LegacyObject):
+        from kubedevice.model.legacy import v1alpha2
+
+        return v1alpha2.with_defaults(obj)
+    return obj
+
+
+def _taint(taint: Taint, now: str) -> Taint:
+    return replace(taint, time_added=taint.time_added or now)
+
+
+def _claim_spec(spec: ClaimSpec) -> ClaimSpec:
+    return replace(spec, devices=replace(spec.devices, requests=tuple(map(_request, spec.devices.requests))))
+
+
+def _request(request: Request) -> Request:
+    exactly = _request_spec(request.exactly) if request.exactly else None
+    return replace(request, exactly=exactly, first_available=tuple(map(_request_spec, request.first_available)))
+
+
+def _request_spec(spec: W) -> W:
+    mode = spec.allocation_mode or "ExactCount"
+    count = spec.count or int(mode == "ExactCount")
+    tolerations = tuple(replace(each, operator=each.operator or "Equal") for each in spec.tolerations)
+    return replace(spec, allocation_mode=mode, count=count, tolerations=tolerations)
+
 
 _SCALARS: dict[type, tuple[type, str]] = {
     inspect.StrType: (str, "a string"),
@@ -105,7 +152,6 @@ def _hint(name: str, fields: dict[str, inspect.Field]) -> str:
     return did_you_mean(name, fields)
 
 
-T = TypeVar("T", bound=Object)
 V = TypeVar("V")
 
 
@@ -165,7 +211,7 @@ def _body(target: type[Object], raw: Json, problems: list[Problem]) -> Json:
 def parse(target: type[T], raw: Json, now: str = "", release: Release | None = None) -> tuple[T | None, list[Problem]]:
     """What a user wrote, with defaults filled in, and every problem with its shape. Validation comes next."""
     problems: list[Problem] = []
-    raw = without_classic_fields(raw | {"kind": target.__name__}, problems, release)
+    raw = without_legacy_fields(raw | {"kind": target.__name__}, problems, release)
     obj, more = check_json(target, _body(target, raw, problems))
     if obj is None or any(problem.reason is not ErrorType.UNKNOWN_FIELD for problem in problems):
         return None, problems + more

@@ -1,4 +1,7 @@
-"""The core kinds, as far as devices need them."""
+"""The core kinds, as far as devices need them.
+
+The kinds through which components talk to each other. They do not bear on placement.
+"""
 
 import re
 
@@ -283,3 +286,21 @@ class Event(Object, frozen=True, forbid_unknown_fields=False):
     count: int = 0
     first_timestamp: str = ""
     last_timestamp: str = ""
+
+
+class ConfigMap(Object, frozen=True):
+    data: dict[str, str] = {}
+    binary_data: dict[str, str] = {}
+    immutable: bool = False
+
+
+class LeaseSpec(PartialStruct, frozen=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    acquire_time: str = ""
+    renew_time: str = ""
+    lease_transitions: int = 0
+
+
+class Lease(Object, frozen=True):
+    spec: LeaseSpec = LeaseSpec()

@@ -1,10 +1,12 @@
 """The kinds that we model, and where the API serves them."""
 
+from collections.abc import Iterable
+from functools import cache
+
 from msgspec import Struct
 
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.coordination import ConfigMap, Lease
-from kubedevice.model.core import Event, Namespace, Node, Pod
+from kubedevice.model.core import ConfigMap, Event, Lease, Namespace, Node, Pod
 from kubedevice.model.meta import Object
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet
@@ -65,25 +67,45 @@ _CLIENT_ONLY = (
 )
 """In manifests and in our API server they are carried as they come."""
 _BY_TYPE = {kind.type: kind for kind in (*KINDS, *WORKLOAD_KINDS, *_CLIENT_ONLY)}
-SERVED = {
-    (kind.api_version(version), kind.name): kind for kind in (*KINDS, *WORKLOAD_KINDS) for version in kind.all_versions
-}
-"""By `apiVersion` and `kind`, without the alpha kinds."""
+
+
+def _by_api_version(kinds: Iterable[Kind]) -> dict[tuple[str, str], Kind]:
+    return {(kind.api_version(version), kind.name): kind for kind in kinds for version in kind.all_versions}
+
+
+SERVED = _by_api_version((*KINDS, *WORKLOAD_KINDS))
+"""The kinds by `apiVersion` and `kind`, without the legacy ones."""
+
+
+@cache
+def legacy_kinds() -> dict[tuple[str, str], Kind]:
+    """The kinds that only 1.30 and 1.31 have, as in `SERVED`. Their types are loaded only when this is called."""
+    from kubedevice.model.legacy import v1alpha2
+
+    def of_1_30(object_type: type[Object], plural: str, namespaced: bool) -> Kind:
+        return Kind(object_type, RESOURCE_GROUP, ("v1alpha2",), plural, namespaced)
+
+    kinds = (
+        of_1_30(v1alpha2.ResourceClass, "resourceclasses", namespaced=False),
+        of_1_30(v1alpha2.ResourceClaim, "resourceclaims", namespaced=True),
+        of_1_30(v1alpha2.ResourceClaimTemplate, "resourceclaimtemplates", namespaced=True),
+        of_1_30(v1alpha2.ResourceClaimParameters, "resourceclaimparameters", namespaced=True),
+        of_1_30(v1alpha2.ResourceClassParameters, "resourceclassparameters", namespaced=True),
+        of_1_30(v1alpha2.ResourceSlice, "resourceslices", namespaced=False),
+        of_1_30(v1alpha2.NodeResourceSlice, "noderesourceslices", namespaced=False),
+        Kind(v1alpha2.PodSchedulingContext, RESOURCE_GROUP, ("v1alpha3", "v1alpha2"), "podschedulingcontexts", True),
+    )
+    return _by_api_version(kinds)
 
 
 def kind_of(object_type: type[Object]) -> Kind:
-    if kind := _BY_TYPE.get(object_type):
-        return kind
-    from kubedevice.model.legacy.kinds import BY_TYPE
-
-    return BY_TYPE[object_type]
+    """The kind whose objects have this type."""
+    return _BY_TYPE.get(object_type) or {kind.type: kind for kind in legacy_kinds().values()}[object_type]
 
 
 def find_kind(api_version: str, name: str) -> Kind | None:
-    """The kind of an object with that `apiVersion` and `kind`, the alpha kinds included."""
+    """The kind of an object with that `apiVersion` and `kind`, which may be a legacy one."""
     kind = SERVED.get((api_version, name))
     if kind or not api_version.startswith(f"{RESOURCE_GROUP}/v1alpha"):
         return kind
-    from kubedevice.model.legacy import kinds
-
-    return kinds.SERVED.get((api_version, name))
+    return legacy_kinds().get((api_version, name))

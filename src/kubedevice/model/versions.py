@@ -24,7 +24,7 @@ _POD_CLAIMS: dict[str, tuple[str, ...]] = {
 }
 _DEVICES = ("spec", "devices")
 _REQUEST_FIELDS = ("name", "firstAvailable")
-CLASSIC_FIELDS = {**CONTROL_PLANE_CONTROLLER.fields, "ResourceClaimTemplate": ("spec.spec.controller",)}
+LEGACY_FIELDS = {**CONTROL_PLANE_CONTROLLER.fields, "ResourceClaimTemplate": ("spec.spec.controller",)}
 """What v1alpha3 had in 1.31 for control-plane controllers. The typed values have room for it."""
 
 _Rewrite = Callable[[Json, FieldPath], Json]
@@ -80,12 +80,12 @@ def with_claim_sources(raw: Json) -> Json:
     return _rewrite(raw, _POD_CLAIMS[raw["kind"]], nest) if raw["kind"] in _POD_CLAIMS else raw
 
 
-def without_classic_fields(raw: Json, problems: list[Problem], release: Release | None = None) -> Json:
+def without_legacy_fields(raw: Json, problems: list[Problem], release: Release | None = None) -> Json:
     """They are unknown fields, except in the v1alpha3 of 1.31. No `release` means that it may be 1.31."""
     version = raw.get("apiVersion")
     if version == "resource.k8s.io/v1alpha2" or (version == _ALPHA and (release is None or release.has_classic_dra)):
         return raw
-    for path in (tuple(each.split(".")) for each in CLASSIC_FIELDS.get(raw["kind"], ())):
+    for path in (tuple(each.split(".")) for each in LEGACY_FIELDS.get(raw["kind"], ())):
         if (rest := without_field(raw, path)) is not raw:
             problems.append(unknown_field(path, "; only Kubernetes 1.31 has it, in v1alpha3"))
             raw = rest

@@ -4,6 +4,6 @@ from kubedevice.system.exports import lazy_exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from kubedevice.remedy.feed import ReportFeed as ReportFeed
+    from kubedevice.remedy.informers import ReportFeed as ReportFeed
 else:
-    __all__, __getattr__, __dir__ = lazy_exports(__name__, {"feed": ("ReportFeed",)})
+    __all__, __getattr__, __dir__ = lazy_exports(__name__, {"informers": ("ReportFeed",)})

@@ -1,14 +1,18 @@
-"""Keeps each node's rules and taints in step with its reports."""
+"""Keeps each node's rules and taints in step with its reports.
+
+The cap on how many devices are being evicted at once.
+"""
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kubedevice.faults.findings import Fault, FaultId, Severity
+from kubedevice.faults.cards import affected
+from kubedevice.faults.detection import STALE, Fault, FaultId, Faults, Severity, advance, deadlines
 from kubedevice.faults.fleet import can_write
-from kubedevice.faults.holders import affected
 from kubedevice.faults.rules import (
     NODE_TAINT_KEYS,
     TAINT_PREFIX,
@@ -22,17 +26,61 @@ from kubedevice.faults.rules import (
     usual_target,
 )
 from kubedevice.faults.sources import Part
-from kubedevice.faults.tracking import STALE, Faults, advance, deadlines
 from kubedevice.kube import ApiError, Client, WorkQueue
 from kubedevice.model.core import Node, Taint
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.phrases import counted, some
 from kubedevice.model.slices import DeviceTaintRule
-from kubedevice.remedy.eviction_budget import Allowance, Grant
+from kubedevice.remedy.informers import Informers
 from kubedevice.remedy.show import NO_RULES, unmatched
-from kubedevice.remedy.view import View
 from kubedevice.remedy.writer import Writer
 from kubedevice.system.clock import seconds_of, steady_clock
+
+EVICTION_SECONDS = 600.0
+"""How long a device counts against the cap. Its pods are long gone by then, and it must not use the cap up for good."""
+
+
+class Reservation(NamedTuple):
+    began: float
+    size: int
+    """In devices."""
+    evicts: bool
+    """If not, it only closes a node, and to evict it must be asked for again."""
+
+
+class EvictionBudget:
+    def __init__(self, most_devices: int) -> None:
+        self._most = most_devices
+        self._granted: dict[Hashable, Reservation] = {}
+
+    def in_use(self, now: float, besides: Hashable = None) -> int:
+        others = (grant for fault, grant in self._granted.items() if fault != besides)
+        return sum(each.size for each in others if now - each.began < EVICTION_SECONDS)
+
+    def has(self, fault: Hashable, evicts: bool = False) -> bool:
+        return fault in self._granted and self._granted[fault].evicts >= evicts
+
+    def note(self, fault: Hashable, grant: Reservation) -> None:
+        """One that an earlier controller began."""
+        if not self.has(fault, grant.evicts):
+            self._granted[fault] = grant
+
+    def ask(self, fault: Hashable, grant: Reservation) -> bool:
+        if self.in_use(grant.began, besides=fault) + grant.size <= self._most:
+            self.note(fault, grant)
+        return self.has(fault, grant.evicts)
+
+    def stop_evicting(self, fault: Hashable) -> None:
+        if fault in self._granted:
+            self._granted[fault] = self._granted[fault]._replace(evicts=False)
+
+    def end(self, fault: Hashable) -> bool:
+        return self._granted.pop(fault, None) is not None
+
+    def next_room(self, now: float) -> float | None:
+        ends = (each.began + EVICTION_SECONDS for each in self._granted.values())
+        return min((each for each in ends if each > now), default=None)
+
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +106,9 @@ class Controller:
     ) -> None:
         self._policy, self._clock = policy, clock or steady_clock()
         self._queue = WorkQueue[str]()
-        self.view = View(client, policy, clusterd, self._queue.add, self._clock)
+        self.view = Informers(client, policy, clusterd, self._queue.add, self._clock)
         self.writer = Writer(client, dry_run)
-        self.allowance = Allowance(policy.most_evictions)
+        self.allowance = EvictionBudget(policy.most_evictions)
         self.faults: dict[str, Faults] = {}
         self.capped: set[str] = set()
         """The nodes with a fault that waits for room under the cap."""
@@ -106,7 +154,9 @@ class Controller:
         for fault, taint in [*(each for each in standing if each[1].effect == "NoExecute"), *on_node]:
             # It has begun, whatever a clock that was set back since makes of its time.
             began = min(self._clock(), seconds_of(taint.time_added) or self._clock())
-            self.allowance.note((node, fault.id), Grant(began, self._size(node, fault), taint.effect == "NoExecute"))
+            self.allowance.note(
+                (node, fault.id), Reservation(began, self._size(node, fault), taint.effect == "NoExecute")
+            )
 
     def _admit_oldest_first(self) -> None:
         """The queue has the nodes in the order of their names, which must not decide who gets room under the cap."""
@@ -220,7 +270,7 @@ class Controller:
         is_stale = STALE in self.faults[node] and fault.id.part is not Part.NODE
         if is_stale or not self.view.cache.owner_of(fault.id.part, node) or fault.well_since is not None:
             return "NoSchedule"
-        if self.allowance.ask(key, Grant(now, self._size(node, fault), evicts)):
+        if self.allowance.ask(key, Reservation(now, self._size(node, fault), evicts)):
             return wanted
         self.capped.add(node)
         self._wake_at("", self.allowance.next_room(now))

@@ -22,7 +22,7 @@ LEASE = "kubedevice-faults"
 _RETRY_SECONDS = 2.0
 
 
-class Station(NamedTuple):
+class Options(NamedTuple):
     kubeconfig: Path | None
     context: str | None
     lease_namespace: str | None
@@ -30,7 +30,7 @@ class Station(NamedTuple):
     listen: Address | None
 
 
-async def watch(station: Station, make: Callable[[Client], Controller]) -> None:
+async def watch(station: Options, make: Callable[[Client], Controller]) -> None:
     """Until cancelled. Raises InputError for what a retry cannot mend."""
     current: list[Controller] = []
 

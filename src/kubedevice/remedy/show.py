@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kubedevice.faults.cache import unknown_cards
+from kubedevice.faults.cards import CardHolder, affected, holders_among
 from kubedevice.faults.fleet import Fleet, TaintDecision, published_by_node
-from kubedevice.faults.holders import Holder, affected, holders_among
 from kubedevice.faults.rules import Policy, describe
 from kubedevice.faults.sources import source_of, watched
 from kubedevice.kube import ApiError, Client, NoResourceMatch, connect
 from kubedevice.model.claims import ResourceClaim
-from kubedevice.model.coordination import ConfigMap
-from kubedevice.model.core import Pod
+from kubedevice.model.core import ConfigMap, Pod
 from kubedevice.model.meta import Object
 from kubedevice.model.phrases import counted, some
 from kubedevice.model.problems import InputError
@@ -27,7 +26,7 @@ NO_RULES = "the cluster serves no DeviceTaintRules (it needs the gate DRADeviceT
 
 class Row(NamedTuple):
     verdict: TaintDecision
-    pods: list[Holder]
+    pods: list[CardHolder]
     other_effect: str | None
     """That of a rule which exists for this fault, if it is not the verdict's."""
 

@@ -7,8 +7,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from kubedevice.faults.cards import Published
-from kubedevice.faults.holders import Holder, holders_among
+from kubedevice.faults.cards import CardHolder, PublishedDevice, holders_among
 from kubedevice.faults.rules import NODE_TAINT_KEYS, fault_in
 from kubedevice.kube import Client, Conflict, NotFound, record_event
 from kubedevice.model.claims import ResourceClaim
@@ -104,8 +103,8 @@ class Writer:
             self.writes["node"] += 1
 
     async def holders_on(
-        self, node: str, driver: str, published: Sequence[Published], resources: Sequence[str]
-    ) -> list[Holder]:
+        self, node: str, driver: str, published: Sequence[PublishedDevice], resources: Sequence[str]
+    ) -> list[CardHolder]:
         """Read when a fault begins. Watching every pod of a large cluster would cost far more."""
         pods, claims = await self._client.list(Pod, field_selector=f"spec.nodeName={node}"), {}
         for key in {key for pod in pods if not pod.finished for key in pod.claim_keys()}:

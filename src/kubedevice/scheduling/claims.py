@@ -47,7 +47,7 @@ def outlives_consumers(claim: ResourceClaim) -> bool:
     """Whether it stays allocated when its last pod has gone, as an `Immediate` claim of 1.30 does."""
     if TRANSLATED not in claim.metadata.annotations:
         return False
-    from kubedevice.model.legacy.notes import is_immediate
+    from kubedevice.model.legacy.translation import is_immediate
 
     return is_immediate(claim.metadata)
 

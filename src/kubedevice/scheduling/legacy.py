@@ -3,7 +3,7 @@
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.model.legacy import v1alpha2
-from kubedevice.model.legacy.notes import notes_in
+from kubedevice.model.legacy.translation import notes_in
 from kubedevice.scheduling.outcome import Outcome, Verdict
 
 

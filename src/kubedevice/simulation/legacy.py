@@ -8,9 +8,14 @@ from kubedevice.manifests.loader import Manifest
 from kubedevice.model.claims import ClaimSpec, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.legacy import v1alpha2
 from kubedevice.model.legacy.named_resources import modern_slices
-from kubedevice.model.legacy.notes import notes_in, with_notes
-from kubedevice.model.legacy.parameters import ParameterIndex
-from kubedevice.model.legacy.translation import modern_claim, modern_classes, modern_template
+from kubedevice.model.legacy.translation import (
+    ParameterIndex,
+    modern_claim,
+    modern_classes,
+    modern_template,
+    notes_in,
+    with_notes,
+)
 from kubedevice.model.meta import LegacyObject, Object, ObjectMeta
 
 

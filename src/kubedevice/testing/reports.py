@@ -4,8 +4,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from kubedevice.faults.checkcode import device_check_code, node_check_code
-from kubedevice.faults.gojson import decode, marshal
+from kubedevice.faults.reports import decode, marshal
 from kubedevice.faults.sources import (
     AGGREGATE_LABEL,
     CLUSTERD_NAMESPACE,
@@ -13,6 +12,8 @@ from kubedevice.faults.sources import (
     PER_NODE_LABEL,
     TOPOLOGY,
     Part,
+    device_check_code,
+    node_check_code,
 )
 
 _Json = dict[str, Any]

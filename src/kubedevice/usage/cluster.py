@@ -1,20 +1,76 @@
-"""Who holds what in files or a live cluster: as it is, or as a plan leaves it."""
+"""Who holds what in files or a live cluster: as it is, or as a plan leaves it.
+
+A device plugin's devices as the API server knows them: only how many a node has, and how many a pod asks for.
+
+The pods that wait, with the reasons that `why` gives.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
+from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.permissions import Gap, gaps_for, permission_reason
+from kubedevice.analysis.planning import Progress, Question, answer
 from kubedevice.manifests.findings import describe
 from kubedevice.model.claims import Allocation, ResourceClaim
-from kubedevice.model.core import Pod
+from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import NamespacedName
+from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import some
+from kubedevice.model.quantity import NANO
+from kubedevice.model.releases import Release
+from kubedevice.model.resources import allocatable, pod_requests
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.scenario import Scenario, of_kind
-from kubedevice.usage.counted import counted_devices
-from kubedevice.usage.devices import Holder, State, Usage, doubted, in_order
+from kubedevice.system.caches import by_identity
+from kubedevice.usage.devices import UNHEALTHY, DeviceUse, Holder, State, Usage, doubted, in_order
 from kubedevice.usage.published import DeviceId, dra_devices, pool_warnings
+
+
+def counted_devices(
+    nodes: Iterable[Node], residents: Iterable[tuple[Pod, str]], from_classes: Collection[str], idle: State
+) -> Usage:
+    """`residents` are pods with their nodes. DRA serves `from_classes` on the nodes that do not list them."""
+    stock = {(node.name, name): sizes for node in nodes for name, sizes in _stock(node)}
+    held: dict[tuple[str, str], list[tuple[Pod, int]]] = defaultdict(list)
+    requests = by_identity(pod_requests)
+    for pod, node in residents:
+        extended = pod.status.extended_resource_claim_status
+        claimed = {each.resource_name for each in extended.request_mappings} if extended else ()
+        for name, amount in requests(pod.spec).items():
+            is_plugins = (node, name) in stock or name not in from_classes
+            if is_extended_resource(name) and is_plugins and name not in claimed:
+                held[node, name].append((pod, amount // NANO))
+    usage = Usage([], [])
+    for node, name in stock.keys() | held.keys():
+        taken = sum(count for _, count in held[node, name])
+        capacity, healthy = stock.get((node, name), (taken, taken))
+        groups = (
+            *((State.HELD, count, (Holder(pod.namespace, (pod.name,)),)) for pod, count in held[node, name]),
+            (State.TAINTED, capacity - max(healthy, taken), ()),
+            (idle, healthy - taken, ()),
+        )
+        usage.devices.extend(
+            DeviceUse(node, "", state, holders, (UNHEALTHY,) * (state is State.TAINTED), resource=name, count=count)
+            for state, count, holders in groups
+            if count > 0
+        )
+        if taken > healthy:
+            usage.warnings.append(f"pods on {node} hold {taken} of {name}, but the node has only {healthy} healthy")
+    usage.warnings.sort()
+    return usage
+
+
+def _stock(node: Node) -> Iterator[tuple[str, tuple[int, int]]]:
+    """By resource, how many there are and how many of them are healthy."""
+    healthy = allocatable(node)
+    for name in filter(is_extended_resource, healthy.keys() | node.status.capacity.keys()):
+        size = node.status.capacity[name].nanos if name in node.status.capacity else 0
+        if capacity := max(size, healthy.get(name, 0)) // NANO:
+            yield name, (capacity, healthy.get(name, 0) // NANO)
+
 
 Residents = Sequence[tuple[Pod, str]]
 """Pods, each with its node."""
@@ -94,3 +150,21 @@ def _holders(
 def _named_node(allocation: Allocation) -> Iterator[str]:
     for term in allocation.node_selector.node_selector_terms if allocation.node_selector else ():
         yield from (each.values[0] for each in term.match_fields if each.operator == "In" and len(each.values) == 1)
+
+
+def pending_now(inputs: Inputs, scenario: Scenario, release: Release, progress: Progress) -> list[PodPlan]:
+    """With those that would fit, but are not bound yet."""
+    if all(pod.spec.node_name and pod.status.phase != "Pending" for pod in scenario.pods):
+        return []
+    placed = {pod.key for pod in scenario.pods if pod.spec.node_name} | scenario.early
+    pods = answer(inputs, Question(release, explain=True), progress).pods
+    return [each for each in pods if not each.fits or (each.namespace, each.name) not in placed]
+
+
+def pending_after(inputs: Inputs, plan: Plan, question: Question, progress: Progress) -> list[PodPlan]:
+    """`why` is asked apart, since it leaves pods that the real scheduler has refused out of the state."""
+    if plan.fits:
+        return []
+    pods = answer(inputs, replace(question, explain=True), progress).pods
+    explained = {(each.namespace, each.name): each for each in pods if not each.fits}
+    return [explained.get((each.namespace, each.name), each) for each in plan.pods if not each.fits]

@@ -1,17 +1,76 @@
-"""`usage export`: asks the kubelet at intervals, and serves the last answer."""
+"""`usage export`: asks the kubelet at intervals, and serves the last answer.
+
+A node's devices as Prometheus series, labelled as dcgm-exporter labels its own so that the two join.
+"""
 
 import asyncio
 import logging
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from kubedevice.model.problems import InputError
-from kubedevice.system.telemetry.metrics import Metric, counter, gauge, metrics_page
+from kubedevice.system.telemetry.metrics import Metric, counter, gauge, labelled_gauge, metrics_page
 from kubedevice.system.telemetry.probe_server import Address, CannotListen, Page, listening, probe_page
-from kubedevice.usage.devices import DeviceUse, doubted
-from kubedevice.usage.metrics import device_metrics
-from kubedevice.usage.sources import Station, Surroundings, ask_kubelet, complaint, surroundings
+from kubedevice.usage.devices import DeviceUse, Holder, State, doubted
+from kubedevice.usage.node import attribute
+from kubedevice.usage.sources import NodeAccess, NodeWatcher, ask_kubelet, describe_failure, watching_node
 from kubedevice.wire.values import WireError
+
+_NVIDIA = "gpu.nvidia.com"
+
+
+def device_metrics(devices: Sequence[DeviceUse]) -> list[Metric]:
+    states, holdings = [], []
+    for device in devices:
+        labels = _device_labels(device)
+        states.append((labels | {"state": device.state}, 1))
+        holdings += [(labels | _holder_labels(each), 1) for each in device.holders]
+        if not device.holders and device.state is not State.UNKNOWN:
+            holdings.append((labels, 0))
+    return [
+        labelled_gauge("kubedevice_device_info", "One series for each device, with its state.", states),
+        labelled_gauge("kubedevice_device_held", "1 for each container that holds a device; 0 if none does.", holdings),
+    ]
+
+
+def _device_labels(device: DeviceUse) -> dict[str, str]:
+    # dcgm-exporter renamed the first to the second.
+    labels = {"Hostname": device.node, "hostname": device.node, "resource": device.resource}
+    if not device.driver:
+        labels["device_id"] = device.name
+        if device.name.startswith("GPU-"):
+            labels["UUID"] = device.name
+        elif named := re.fullmatch("(nvidia[0-9]+)(?:/gi([0-9]+))?", device.name):
+            labels |= {"device": named[1], "GPU_I_ID": named[2] or ""}
+        return labels
+    uuid, parent = attribute(device, "uuid"), attribute(device, "parentUUID")
+    labels |= {
+        "UUID": parent or uuid,
+        "modelName": attribute(device, "productName") or attribute(device, "model"),
+        "pci_bus_id": _as_nvml(attribute(device, "resource.kubernetes.io/pciBusID")),
+        "dra_driver_name": device.driver,
+        "dra_pool_name": device.pool,
+        "dra_device_name": device.name,
+    }
+    if device.driver == _NVIDIA and (minor := re.match("gpu-([0-9]+)", device.name)):
+        labels["device"] = f"nvidia{minor[1]}"
+    if parent:
+        profile = attribute(device, "profile")
+        labels |= {"GPU_I_PROFILE": profile, "dra_mig_profile": profile, "dra_mig_device_uuid": uuid}
+    return labels
+
+
+def _holder_labels(holder: Holder) -> dict[str, str]:
+    labels = {"pod": holder.pods[0], "namespace": holder.namespace, "container": holder.container}
+    claim = {"dra_claim_name": holder.claim, "dra_claim_namespace": holder.namespace} if holder.claim else {}
+    return labels | claim | {"vgpu": holder.replica}
+
+
+def _as_nvml(bus_id: str) -> str:
+    """0000:3b:00.0 is 00000000:3B:00.0 there."""
+    return bus_id and bus_id.upper().zfill(16)
+
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +80,7 @@ _RETRY_SECONDS = 1.0
 
 
 class Exporter:
-    def __init__(self, station: Station, interval: float, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, station: NodeAccess, interval: float, clock: Callable[[], float] = time.monotonic) -> None:
         self._station, self._interval, self._clock = station, interval, clock
         self._devices: list[Metric] | None = None
         self._last_answer: list[DeviceUse] = []
@@ -36,7 +95,7 @@ class Exporter:
             "/readyz": lambda: probe_page(["the kubelet has not answered yet"] * (self._devices is None)),
         }
         try:
-            async with listening(address, pages) as bound, surroundings(self._station) as known:
+            async with listening(address, pages) as bound, watching_node(self._station) as known:
                 log.info("listening on %s", bound)
                 while True:
                     await self._refresh(known)
@@ -45,7 +104,7 @@ class Exporter:
         except CannotListen as error:
             raise InputError(str(error)) from None
 
-    async def _refresh(self, known: Surroundings) -> None:
+    async def _refresh(self, known: NodeWatcher) -> None:
         try:
             devices = await known.devices(await ask_kubelet(self._station))
         except WireError as error:
@@ -53,7 +112,7 @@ class Exporter:
             if self._failing_since is None:
                 self._failing_since = self._clock()
                 self._devices = self._devices and device_metrics(list(map(doubted, self._last_answer)))
-                log.warning("%s", complaint(self._station.socket, error))
+                log.warning("%s", describe_failure(self._station.socket, error))
             elif self._devices and self._clock() - self._failing_since > STALE_SECONDS:
                 self._devices = []
             return

@@ -31,7 +31,7 @@ class Listing(NamedTuple):
         return {(pod.namespace, pod.name) for pod in self.pods}
 
 
-class Context(NamedTuple):
+class NodeObjects(NamedTuple):
     """The node's objects in the API server."""
 
     slices: Sequence[ResourceSlice] = ()
@@ -44,7 +44,7 @@ class Context(NamedTuple):
     """If not, `pods` is out of date or empty, since they could not be read."""
 
 
-def untold_claims(listed: Iterable[PodResources], pods: Iterable[Pod]) -> Iterator[tuple[Pod, str, str]]:
+def unlisted_claims(listed: Iterable[PodResources], pods: Iterable[Pod]) -> Iterator[tuple[Pod, str, str]]:
     """Pods, each with its name for a claim and the claim's own.
 
     A kubelet lists no claims in v1alpha1, nor by default before 1.34, and never one that no running container names,
@@ -60,7 +60,7 @@ def untold_claims(listed: Iterable[PodResources], pods: Iterable[Pod]) -> Iterat
                 yield pod, entry, name
 
 
-def node_devices(node: str, listing: Listing, context: Context) -> list[DeviceUse]:
+def node_devices(node: str, listing: Listing, context: NodeObjects) -> list[DeviceUse]:
     # Before 1.34 a kubelet lists finished pods, with any claim that another pod still uses.
     finished = {pod.key for pod in context.pods if pod.finished and context.has_pods}
     pods = [pod for pod in listing.pods if (pod.namespace, pod.name) not in finished]
@@ -76,7 +76,7 @@ def _holders(found: _Holders) -> tuple[Holder, ...]:
     return tuple(Holder(space, (pod,), claim, container, n) for space, pod, container, claim, n in sorted(found))
 
 
-def _claimed_devices(node: str, pods: Sequence[PodResources], context: Context) -> list[DeviceUse]:
+def _claimed_devices(node: str, pods: Sequence[PodResources], context: NodeObjects) -> list[DeviceUse]:
     found: dict[DeviceId, _Holders] = defaultdict(dict)
     for pod in pods:
         for container in pod.containers:
@@ -84,7 +84,7 @@ def _claimed_devices(node: str, pods: Sequence[PodResources], context: Context) 
                 for id in _ids(claim.devices):
                     found[id][pod.namespace, pod.name, container.name, claim.name, ""] = None
     idle = State.FREE if context.has_pods else State.UNKNOWN
-    for user, entry, name in untold_claims(pods, context.pods):
+    for user, entry, name in unlisted_claims(pods, context.pods):
         if (allocation := context.allocations.get((user.namespace, name))) is None:
             idle = State.UNKNOWN
             continue

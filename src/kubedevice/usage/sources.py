@@ -18,7 +18,7 @@ from kubedevice.model.problems import InputError
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.system.tasks import Background, backoff
 from kubedevice.usage.devices import DeviceUse, Usage
-from kubedevice.usage.node import Context, Listing, node_devices, untold_claims
+from kubedevice.usage.node import Listing, NodeObjects, node_devices, unlisted_claims
 from kubedevice.wire.pod_resources import VERSIONS, PodResources, PodResourcesClient
 from kubedevice.wire.values import WireError
 
@@ -33,10 +33,10 @@ _LOSSES: dict[type[Object], str] = {
     DeviceTaintRule: "the taints of rules are missing",
     DeviceClass: "the taints of rules for a class are missing",
 }
-"""In the order of `Context`."""
+"""In the order of `NodeObjects`."""
 
 
-class Station(NamedTuple):
+class NodeAccess(NamedTuple):
     node: str
     socket: Path
     versions: tuple[str, ...] = VERSIONS
@@ -44,7 +44,7 @@ class Station(NamedTuple):
     context: str | None = None
 
 
-async def ask_kubelet(station: Station) -> Listing:
+async def ask_kubelet(station: NodeAccess) -> Listing:
     """Dials anew, since a restart replaces the socket. Raises WireError."""
     async with PodResourcesClient(station.socket, station.versions) as client:
         for attempt in range(1, 5):
@@ -67,10 +67,10 @@ async def _listing(client: PodResourcesClient, has_v1: bool) -> Listing:
         return Listing(pods)
 
 
-class Surroundings:
+class NodeWatcher:
     """Whatever cannot be listed is done without, and tried again."""
 
-    def __init__(self, station: Station) -> None:
+    def __init__(self, station: NodeAccess) -> None:
         self._station, self._on_node = station, f"spec.nodeName={station.node}"
         self._has_asked_server = False
         self._agreed_on: set[PodResources] = set()
@@ -94,13 +94,13 @@ class Surroundings:
             context = context._replace(has_pods=False)
         return node_devices(self._station.node, latest, context)
 
-    async def _context(self, listing: Listing) -> Context:
+    async def _context(self, listing: Listing) -> NodeObjects:
         slices, pods, rules, classes = (
             list(self._informers[kind].objects.values()) if kind in self._informers else [] for kind in _LOSSES
         )
         current = await self._current_pods(listing, pods)
         pods = pods if current is None else current
-        wanted = {(pod.metadata.uid, name): pod for pod, _, name in untold_claims(listing.pods, pods)}
+        wanted = {(pod.metadata.uid, name): pod for pod, _, name in unlisted_claims(listing.pods, pods)}
         self._allocations = {
             key: each for key, each in self._allocations.items() if key in wanted and each is not _NOTHING
         }
@@ -109,7 +109,7 @@ class Surroundings:
                 for key in wanted.keys() - self._allocations.keys():
                     await self._read_claim(key, wanted[key])
         allocations = {(wanted[key].namespace, key[1]): each for key, each in self._allocations.items()}
-        return Context(slices, pods, rules, classes, allocations, has_pods=current is not None)
+        return NodeObjects(slices, pods, rules, classes, allocations, has_pods=current is not None)
 
     async def _current_pods(self, listing: Listing, watched: list[Pod]) -> list[Pod] | None:
         """The node's pods, or None if we cannot tell. The server is asked if our watch may have missed one.
@@ -179,9 +179,9 @@ def _needed(whole: Object) -> Object:
 
 
 @asynccontextmanager
-async def surroundings(station: Station) -> AsyncIterator[Surroundings]:
+async def watching_node(station: NodeAccess) -> AsyncIterator[NodeWatcher]:
     """Raises InputError only for a kubeconfig or context that was asked for by name."""
-    known = Surroundings(station)
+    known = NodeWatcher(station)
     async with AsyncExitStack() as stack:
         try:
             client = known.client = await stack.enter_async_context(connect(station.kubeconfig, station.context))
@@ -203,19 +203,19 @@ async def surroundings(station: Station) -> AsyncIterator[Surroundings]:
         yield known
 
 
-async def usage_on_node(station: Station) -> Usage:
+async def usage_on_node(station: NodeAccess) -> Usage:
     """Raises InputError."""
     try:
         await ask_kubelet(station)  # so that a wrong socket is reported before any wait for the API server
-        async with surroundings(station) as known:
+        async with watching_node(station) as known:
             devices = await known.devices(listing := await ask_kubelet(station))
     except WireError as error:
-        raise InputError(complaint(station.socket, error)) from None
+        raise InputError(describe_failure(station.socket, error)) from None
     untold = ["the kubelet does not list its plugins' idle devices; in v1alpha1 it does not list claims either"]
     return Usage(devices, untold if listing.allocatable is None else [])
 
 
-def complaint(socket: Path, error: WireError) -> str:
+def describe_failure(socket: Path, error: WireError) -> str:
     cause = str(error)
     try:
         socket.stat()

@@ -11,7 +11,7 @@ from kubedevice.model.codec import encode, parse, to_json
 from kubedevice.model.configuration import configure
 from kubedevice.model.core import Pod
 from kubedevice.model.legacy import v1alpha2
-from kubedevice.model.legacy.scheduling import PodSchedulingContext
+from kubedevice.model.legacy.v1alpha2 import PodSchedulingContext
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.releases import RELEASES
 from kubedevice.model.selectors import only_node

@@ -10,11 +10,10 @@ from kubedevice.apiserver.kinds import columns, defaults, strategies
 from kubedevice.apiserver.kinds.columns import Column
 from kubedevice.model import names
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.coordination import ConfigMap, Lease
-from kubedevice.model.core import Event, Namespace, Node, Pod
+from kubedevice.model.core import ConfigMap, Event, Lease, Namespace, Node, Pod
 from kubedevice.model.kinds import Kind, kind_of
 from kubedevice.model.legacy import v1alpha2
-from kubedevice.model.legacy.scheduling import PodSchedulingContext
+from kubedevice.model.legacy.v1alpha2 import PodSchedulingContext
 from kubedevice.model.meta import Json, Object
 from kubedevice.model.problems import Problem
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice

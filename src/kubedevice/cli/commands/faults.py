@@ -180,7 +180,7 @@ def watch(
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--listen") from None
     start_logging(log_level, log_format, sys.stderr)
-    station = daemon.Station(kubeconfig, context, None if dry_run or no_leader_election else namespace, address)
+    station = daemon.Options(kubeconfig, context, None if dry_run or no_leader_election else namespace, address)
     with suppress(SystemExit):  # a signal is how it is meant to end
         run_until_interrupted(daemon.watch(station, lambda client: Controller(client, policy, clusterd, dry_run)))
     return 0

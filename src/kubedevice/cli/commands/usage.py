@@ -12,7 +12,7 @@ from kubedevice.cli import options
 if TYPE_CHECKING:
     from kubedevice.analysis.answers import PodPlan
     from kubedevice.usage.devices import Usage
-    from kubedevice.usage.sources import Station
+    from kubedevice.usage.sources import NodeAccess
 
 _MOST_WARNINGS = 20
 
@@ -79,8 +79,7 @@ def _of_cluster(sources: dict[str, Any], explain: bool) -> "tuple[Usage, list[Po
     from kubedevice.cli.loading import gather_inputs
     from kubedevice.cli.render.progress import progress_bar
     from kubedevice.model.releases import DEFAULT_RELEASE
-    from kubedevice.usage.cluster import usage_now
-    from kubedevice.usage.pending import pending_now
+    from kubedevice.usage.cluster import pending_now, usage_now
 
     with progress_bar(shown="-" not in sources["files"] or not sys.stdin.isatty()) as progress:
         inputs = gather_inputs(**sources)
@@ -89,7 +88,7 @@ def _of_cluster(sources: dict[str, Any], explain: bool) -> "tuple[Usage, list[Po
         return found, pending_now(inputs, scenario, DEFAULT_RELEASE, progress) if explain else None
 
 
-def _of_node(station: "Station", chosen_socket: Path | None) -> "Usage":
+def _of_node(station: "NodeAccess", chosen_socket: Path | None) -> "Usage":
     from kubedevice.cli.render.terminal import log_as_warnings
     from kubedevice.cli.signals import run_until_interrupted
     from kubedevice.usage.sources import usage_on_node
@@ -102,8 +101,8 @@ def _of_node(station: "Station", chosen_socket: Path | None) -> "Usage":
 
 def _station(
     kubeconfig: Path | None, context: str | None, socket: Path | None, socket_version: str | None, node_name: str | None
-) -> "Station":
-    from kubedevice.usage.sources import Station
+) -> "NodeAccess":
+    from kubedevice.usage.sources import NodeAccess
     from kubedevice.wire.paths import MAX_SOCKET_PATH, NodePaths, fits_socket
     from kubedevice.wire.pod_resources import VERSIONS
 
@@ -111,7 +110,7 @@ def _station(
         raise click.BadParameter(f"a socket's path has at most {MAX_SOCKET_PATH} bytes", param_hint="--socket")
     node = node_name or os.environ.get("NODE_NAME") or os.uname().nodename.lower()
     versions = (socket_version,) if socket_version else VERSIONS
-    return Station(node, socket or NodePaths().pod_resources_socket, versions, kubeconfig, context)
+    return NodeAccess(node, socket or NodePaths().pod_resources_socket, versions, kubeconfig, context)
 
 
 def _warn_of(found: "Usage") -> None:

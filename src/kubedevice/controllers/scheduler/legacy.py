@@ -11,7 +11,7 @@ from kubedevice.controllers.context import Informers
 from kubedevice.kube import Client, NotFound
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import NodeSelector, Pod
-from kubedevice.model.legacy.scheduling import MAX_NODES, PodSchedulingContext, SchedulingSpec
+from kubedevice.model.legacy.v1alpha2 import MAX_NODES, PodSchedulingContext, SchedulingSpec
 from kubedevice.model.meta import ObjectMeta, OwnerReference
 from kubedevice.model.selectors import selects
 from kubedevice.scheduling.candidate import Candidate

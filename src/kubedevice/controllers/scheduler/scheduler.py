@@ -21,7 +21,7 @@ from kubedevice.controllers.scheduler.legacy import PodSchedulingContexts, Propo
 from kubedevice.kube import ApiError, Client, WorkQueue
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Pod
-from kubedevice.model.legacy.scheduling import PodSchedulingContext
+from kubedevice.model.legacy.v1alpha2 import PodSchedulingContext
 from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.releases import BINDING_CONDITIONS, DEVICE_STATUS
 from kubedevice.model.selectors import selects

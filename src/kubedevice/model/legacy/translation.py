@@ -5,14 +5,21 @@ A claim of a class without structured parameters becomes one with `spec.controll
 Between 1.30's resource handles and modern allocations.
 
 A claim's own parameters are the config for all requests, and a request's are the config that names it.
+
+What a claim in the modern shape cannot say about the alpha claim that it stands for. It travels as an annotation.
+
+Finding the parameters that a class or claim of 1.30 refers to, as its scheduler does.
 """
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from kubedevice.model.claims import (
@@ -32,12 +39,109 @@ from kubedevice.model.claims import (
     TemplateSpec,
 )
 from kubedevice.model.core import NodeSelector, NodeSelectorTerm, Requirement
+from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.legacy import v1alpha2
-from kubedevice.model.legacy.notes import Notes, notes_in, with_notes, without_notes
-from kubedevice.model.legacy.parameters import ParameterIndex, Unresolved
-from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.meta import TRANSLATED, Object, ObjectMeta, StrictStruct
 from kubedevice.model.selectors import only_node
 from kubedevice.model.slices import CelSelector, ClassConfig, DeviceClass, DeviceClassSpec, Opaque, Selector
+
+
+class Notes(StrictStruct, frozen=True):
+    spec: v1alpha2.ClaimSpec = v1alpha2.ClaimSpec()
+    driver: str = ""
+    """That of its class."""
+    shareable: bool = True
+    obstacle: str = ""
+    """Why it cannot be allocated, on any node."""
+    handlers: tuple[str, ...] = ()
+    """The drivers that prepare it. One with an opaque handle has no device among the results."""
+
+
+def notes_in(meta: ObjectMeta) -> Notes:
+    return _decode_notes(meta.annotations.get(TRANSLATED, "{}"))
+
+
+@lru_cache(maxsize=1024)
+def _decode_notes(text: str) -> Notes:
+    try:
+        return msgspec.json.decode(text, type=Notes)
+    except msgspec.DecodeError:
+        return Notes()
+
+
+def with_notes(meta: ObjectMeta, notes: Notes) -> ObjectMeta:
+    return replace(meta, annotations=meta.annotations | {TRANSLATED: msgspec.json.encode(notes).decode()})
+
+
+def without_notes(meta: ObjectMeta) -> ObjectMeta:
+    return replace(meta, annotations={key: value for key, value in meta.annotations.items() if key != TRANSLATED})
+
+
+def is_immediate(meta: ObjectMeta) -> bool:
+    """Such a claim keeps its allocation when its last consumer has gone."""
+    return notes_in(meta).spec.allocation_mode == v1alpha2.IMMEDIATE
+
+
+P = TypeVar("P", v1alpha2.ResourceClaimParameters, v1alpha2.ResourceClassParameters)
+_Lookup = tuple[type, str, str, str, str]
+"""What is looked for, its namespace, and the group, kind and name by which it is referred to."""
+
+
+class Unresolved(LookupError):
+    """A reference leads to no parameters."""
+
+
+class ParameterIndex:
+    def __init__(self, objects: Iterable[Object] = ()) -> None:
+        self.classes: dict[str, v1alpha2.ResourceClass] = {}
+        self.requested_drivers: set[str] = set()
+        self._parameters: dict[_Lookup, list[Object]] = defaultdict(list)
+        for obj in objects:
+            if isinstance(obj, v1alpha2.ResourceClass):
+                self.classes[obj.name] = obj
+            elif isinstance(obj, v1alpha2.ResourceClaimParameters | v1alpha2.ResourceClassParameters):
+                self._add(obj)
+
+    def _add(self, obj: v1alpha2.ResourceClaimParameters | v1alpha2.ResourceClassParameters) -> None:
+        self._parameters[type(obj), obj.namespace, RESOURCE_GROUP, type(obj).__name__, obj.name].append(obj)
+        source = obj.generated_from
+        if source and not _is_built_in(source, type(obj)) and _namespace(source, obj.namespace) == obj.namespace:
+            self._parameters[type(obj), obj.namespace, source.api_group, source.kind, source.name].append(obj)
+        if isinstance(obj, v1alpha2.ResourceClaimParameters):
+            self.requested_drivers.update(each.driver_name for each in obj.driver_requests)
+
+    def of_class(self, resource_class: v1alpha2.ResourceClass) -> v1alpha2.ResourceClassParameters:
+        """Raises Unresolved."""
+        if reference := resource_class.parameters_ref:
+            return self._find(v1alpha2.ResourceClassParameters, reference, reference.namespace)
+        return v1alpha2.ResourceClassParameters()
+
+    def of_claim(self, spec: v1alpha2.ClaimSpec, namespace: str, driver: str) -> v1alpha2.ResourceClaimParameters:
+        """`driver` is that of the claim's class. Raises Unresolved."""
+        if spec.parameters_ref:
+            return self._find(v1alpha2.ResourceClaimParameters, spec.parameters_ref, namespace)
+        any_one = v1alpha2.DriverRequests(
+            driver, requests=(v1alpha2.Request(named_resources=v1alpha2.InstanceSelector("true")),)
+        )
+        return v1alpha2.ResourceClaimParameters(shareable=True, driver_requests=(any_one,))
+
+    def _find(self, kind: type[P], reference: v1alpha2.ClaimParametersReference, namespace: str) -> P:
+        candidates = self._parameters.get((kind, namespace, reference.api_group, reference.kind, reference.name), ())
+        found = [each for each in candidates if isinstance(each, kind)]
+        if found:  # of several, Kubernetes takes whichever it meets first
+            return min(found, key=lambda each: each.name)
+        name = f'{reference.kind} "{namespace}/{reference.name}"'
+        if _is_built_in(reference, kind):
+            raise Unresolved(f"could not find {name}")
+        raise Unresolved(f"no {kind.__name__} is generated from {name}; the driver's controller makes them")
+
+
+def _is_built_in(reference: v1alpha2.ClaimParametersReference, kind: type) -> bool:
+    return (reference.api_group, reference.kind) == (RESOURCE_GROUP, kind.__name__)
+
+
+def _namespace(reference: v1alpha2.ClaimParametersReference, default: str) -> str:
+    return reference.namespace if isinstance(reference, v1alpha2.ClassParametersReference) else default
 
 
 def request_name(driver: str, index: int, drivers: Collection[str]) -> str:
@@ -50,7 +154,7 @@ def opaque(driver: str, parameters: Any) -> list[Opaque]:
     return [Opaque(driver, parameters)] if isinstance(parameters, dict) else []
 
 
-def modern_allocation(allocation: v1alpha2.Allocation, controller: str) -> Allocation:
+def _modern_allocation(allocation: v1alpha2.Allocation, controller: str) -> Allocation:
     handles = [(each.driver_name, data) for each in allocation.resource_handles if (data := each.structured_data)]
     drivers = {driver for driver, _ in handles}
     results = [
@@ -72,7 +176,7 @@ def _config(driver: str, data: v1alpha2.StructuredData, drivers: Collection[str]
             yield AllocationConfig("FromClaim", (request_name(driver, index, drivers),), each)
 
 
-def alpha_allocation(allocation: Allocation, shareable: bool) -> v1alpha2.Allocation:
+def _legacy_allocation(allocation: Allocation, shareable: bool) -> v1alpha2.Allocation:
     drivers = dict.fromkeys(each.driver for each in allocation.devices.results)
     handles = (v1alpha2.ResourceHandle(each, structured_data=_data(each, allocation.devices)) for each in drivers)
     return v1alpha2.Allocation(tuple(handles), _reach(allocation), shareable)
@@ -151,7 +255,7 @@ def modern_claim(claim: v1alpha2.ResourceClaim, catalog: ParameterIndex) -> Reso
         is_built_in = v1alpha2.DELETE_PROTECTION in claim.metadata.finalizers or (
             not spec.controller and any(each.structured_data for each in handles)
         )
-        allocation = modern_allocation(status.allocation, "" if is_built_in else status.driver_name)
+        allocation = _modern_allocation(status.allocation, "" if is_built_in else status.driver_name)
         handlers = tuple(dict.fromkeys(each.driver_name for each in handles)) or (status.driver_name,)
         notes = replace(notes, shareable=status.allocation.shareable, handlers=handlers)
     metadata = _renamed_finalizer(claim.metadata, v1alpha2.DELETE_PROTECTION, DELETE_PROTECTION)
@@ -199,12 +303,12 @@ def _one_of(class_name: str, *expressions: str) -> ExactRequest:
     return ExactRequest(class_name, _selectors(*expressions), "ExactCount", 1)
 
 
-def alpha_claim(claim: ResourceClaim, stored: v1alpha2.ClaimStatus) -> v1alpha2.ResourceClaim:
+def legacy_claim(claim: ResourceClaim, stored: v1alpha2.ClaimStatus) -> v1alpha2.ResourceClaim:
     """A translated claim as 1.30 has it. An allocation that is `stored` stays as it is, opaque handles and all."""
     notes, status = notes_in(claim.metadata), claim.status
     driver, allocation = stored.driver_name, None
     if status.allocation:
-        allocation = stored.allocation or alpha_allocation(status.allocation, notes.shareable)
+        allocation = stored.allocation or _legacy_allocation(status.allocation, notes.shareable)
         driver = driver if stored.allocation else status.allocation.controller or notes.driver
     metadata = _renamed_finalizer(without_notes(claim.metadata), DELETE_PROTECTION, v1alpha2.DELETE_PROTECTION)
     alpha_status = v1alpha2.ClaimStatus(driver, allocation, status.reserved_for, status.deallocation_requested)

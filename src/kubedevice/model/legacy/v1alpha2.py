@@ -1,18 +1,24 @@
-"""The kinds of Kubernetes 1.30. Three have the name of a modern kind and little else in common with it."""
+"""The kinds of Kubernetes 1.30. Three have the name of a modern kind and little else in common with it.
 
-from typing import Any
+Where the scheduler and the control-plane controllers of drivers agree on a pod's node, in 1.30 and 1.31.
+"""
+
+from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from kubedevice.model.claims import Consumer
 from kubedevice.model.core import NodeSelector
 from kubedevice.model.meta import LegacyObject, ObjectMeta, StrictStruct
 from kubedevice.model.quantity import Quantity
 
-GROUP_VERSION = "resource.k8s.io/v1alpha2"
+T = TypeVar("T", bound=StrictStruct)
+
 DELETE_PROTECTION = "dra.k8s.io/delete-protection"
 MAX_CONSUMERS = 32
 MAX_HANDLES = 32
+MAX_NODES = 128
 DELAYED = "WaitForFirstConsumer"
 IMMEDIATE = "Immediate"
 
@@ -164,3 +170,41 @@ class ResourceSlice(LegacyObject, frozen=True):
 
 class NodeResourceSlice(ResourceSlice, frozen=True):
     """What ResourceSlice was called until shortly before the release."""
+
+
+class SchedulingSpec(StrictStruct, frozen=True):
+    selected_node: str = ""
+    potential_nodes: tuple[str, ...] = ()
+
+
+class ClaimSchedulingStatus(StrictStruct, frozen=True):
+    name: str = ""
+    """The pod's own name for the claim."""
+    unsuitable_nodes: tuple[str, ...] = ()
+
+
+class SchedulingStatus(StrictStruct, frozen=True):
+    resource_claims: tuple[ClaimSchedulingStatus, ...] = ()
+
+
+class PodSchedulingContext(LegacyObject, frozen=True):
+    spec: SchedulingSpec = SchedulingSpec()
+    status: SchedulingStatus = SchedulingStatus()
+
+
+READ_FOR_PLANNING = (
+    ResourceClass,
+    ResourceClaim,
+    ResourceClaimTemplate,
+    ResourceClaimParameters,
+    ResourceClassParameters,
+    ResourceSlice,
+)
+"""The kinds that `--live` lists on 1.30."""
+
+
+def with_defaults(obj: T) -> T:
+    """Fills in a claim's allocation mode, which is the only default of 1.30."""
+    if isinstance(obj, ResourceClaim | TemplateSpec):
+        return replace(obj, spec=replace(obj.spec, allocation_mode=obj.spec.allocation_mode or DELAYED))
+    return replace(obj, spec=with_defaults(obj.spec)) if isinstance(obj, ResourceClaimTemplate) else obj

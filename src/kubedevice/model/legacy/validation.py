@@ -6,7 +6,7 @@ from kubedevice.model import names
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.codec import to_json
 from kubedevice.model.legacy import v1alpha2 as api
-from kubedevice.model.legacy.scheduling import MAX_NODES, PodSchedulingContext
+from kubedevice.model.legacy.v1alpha2 import MAX_NODES, PodSchedulingContext
 from kubedevice.model.meta import Object
 from kubedevice.model.problems import ErrorType, FieldPath, Problem, forbidden, invalid, required, too_long, unsupported
 from kubedevice.model.semver import Version

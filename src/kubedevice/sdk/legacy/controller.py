@@ -15,8 +15,8 @@ from kubedevice.kube import ApiError, Client, Informer, WorkQueue, record_event
 from kubedevice.kube.legacy import following_client
 from kubedevice.model.claims import Allocation, ClaimStatus, Consumer, ResourceClaim
 from kubedevice.model.core import Node, Pod
-from kubedevice.model.legacy.notes import is_immediate
-from kubedevice.model.legacy.scheduling import MAX_NODES, ClaimSchedulingStatus, PodSchedulingContext, SchedulingStatus
+from kubedevice.model.legacy.translation import is_immediate
+from kubedevice.model.legacy.v1alpha2 import MAX_NODES, ClaimSchedulingStatus, PodSchedulingContext, SchedulingStatus
 from kubedevice.model.meta import Object
 from kubedevice.system.tasks import Background
 

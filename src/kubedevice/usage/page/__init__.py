@@ -13,9 +13,8 @@ from kubedevice.analysis.planning import Progress, Question, answer_with_state
 from kubedevice.model.meta import Json
 from kubedevice.model.phrases import some
 from kubedevice.system.text import printable
-from kubedevice.usage.cluster import usage_after
+from kubedevice.usage.cluster import pending_after, usage_after
 from kubedevice.usage.devices import MARKS, DeviceUse, Usage, by_place, in_words
-from kubedevice.usage.pending import pending_after
 
 _Fact = tuple[str, str, str]
 """A heading, a label and a value."""
