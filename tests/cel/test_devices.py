@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from kubedevice.cel import EvaluationError, Read, compile_selector, fingerprint, value_of
-from kubedevice.cel.reads import FIELDS
+from kubedevice.cel.devices import FIELDS
 from kubedevice.cel.selector import Selector
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.semver import Version

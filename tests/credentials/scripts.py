@@ -6,8 +6,8 @@ import shlex
 
 from kubedevice.credentials.config import ProviderConfig
 from kubedevice.credentials.images import parse_image
+from kubedevice.credentials.plugin import Provider
 from kubedevice.credentials.pods import Pod, ServiceAccount
-from kubedevice.credentials.providers import Provider
 from kubedevice.model.codec import from_json
 from tests.credentials.configs import PROTOCOL, provider
 

@@ -1,8 +1,7 @@
 import pytest
 
 from kubedevice.credentials.images import parse_image
-from kubedevice.credentials.keyring import Login, logins_for
-from kubedevice.credentials.patterns import mismatch, sample_image
+from kubedevice.credentials.keyring import Login, logins_for, mismatch, sample_image
 from kubedevice.model.problems import InputError
 
 DIGEST = "sha256:" + "a" * 64

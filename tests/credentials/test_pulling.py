@@ -9,9 +9,8 @@ import pytest
 from kubedevice.credentials.keyring import Login
 from kubedevice.credentials.pods import Pod, PullSecret, ServiceAccount
 from kubedevice.credentials.pulling import ImagePolicy
-from kubedevice.credentials.records import Access, Records, SecretUse
+from kubedevice.credentials.records import Access, Records, SecretRef, Verification, find_proof
 from kubedevice.credentials.reports import list_records
-from kubedevice.credentials.verification import Verification, find_proof
 from kubedevice.model.problems import InputError
 from tests.credentials.configs import TOKEN
 from tests.credentials.scripts import POD, answer, prints, scripted
@@ -81,9 +80,9 @@ def test_a_record_follows_copied_and_rotated_secrets_through_restarts(tmp_path):
 
 
 def test_a_full_record_learns_no_more():
-    access = Access(tuple(SecretUse("uid", "n", str(each), f"hash-{each}") for each in range(100)))
-    assert find_proof(access, [SecretUse("uid", "n", "copy", "hash-1")], None).learned is None
-    assert find_proof(access, [SecretUse("uid", "n", "1", "rotated")], None) is None
+    access = Access(tuple(SecretRef("uid", "n", str(each), f"hash-{each}") for each in range(100)))
+    assert find_proof(access, [SecretRef("uid", "n", "copy", "hash-1")], None).learned is None
+    assert find_proof(access, [SecretRef("uid", "n", "1", "rotated")], None) is None
 
 
 def test_secrets_come_before_providers_and_an_account_gains_access_for_itself(tmp_path):

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from kubedevice.manifests.documents import load_documents
-from kubedevice.manifests.files import InputFile
-from kubedevice.manifests.limits import SyntaxProblem
+from kubedevice.manifests.files import InputFile, SyntaxProblem
 
 
 def load(text, name="in"):

@@ -4,7 +4,7 @@ import pytest
 from msgspec import Raw
 
 from kubedevice.cel import check_selector
-from kubedevice.manifests.json_list import Shortcut
+from kubedevice.manifests.loader import JsonItemReader
 from kubedevice.model.versions import convert
 from tests.model.objects import as_list, errors, manifest, pod, read, resource_slice
 from tests.model.test_codec import WRONG_SHAPES
@@ -46,7 +46,7 @@ def test_an_item_of_a_list_reads_as_it_does_alone():
 
 @pytest.mark.parametrize("raw", [pod(), attribute(int=1), convert(attribute(int=1), "v1beta1")])
 def test_sound_items_take_it(raw):
-    _, api_version, obj = Shortcut(check_selector).read(Raw(json.dumps(raw)))
+    _, api_version, obj = JsonItemReader(check_selector).read(Raw(json.dumps(raw)))
     assert (api_version, obj.spec) == (raw["apiVersion"], read(raw).items[0].object.spec)
 
 

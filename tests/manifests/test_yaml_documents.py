@@ -1,6 +1,6 @@
 import pytest
 
-from kubedevice.manifests.limits import SyntaxProblem
+from kubedevice.manifests.files import SyntaxProblem
 from kubedevice.manifests.yaml_documents import load_yaml
 from tests.model.spellings import DOCUMENTS
 

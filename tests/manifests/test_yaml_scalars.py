@@ -1,6 +1,6 @@
 import pytest
 
-from kubedevice.manifests.yaml_scalars import needs_quotes, resolve
+from kubedevice.manifests.yaml_documents import needs_quotes, resolve
 from tests.model.spellings import SCALARS
 
 

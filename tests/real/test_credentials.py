@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from kubedevice.credentials.config import read_config
+from kubedevice.credentials.plugin import Provider
 from kubedevice.credentials.pods import Pod, PullSecret, ServiceAccount
-from kubedevice.credentials.providers import load_providers
 from kubedevice.credentials.pulling import ImagePolicy
-from kubedevice.credentials.reading import read_config
 from kubedevice.credentials.records import Records
 from kubedevice.credentials.reports import list_records
 from tests.credentials.configs import CONFIGS, OPTIONAL, REQUIRED, TOKEN, config, provider, write_config
@@ -141,7 +141,9 @@ def test_the_kubelet_runs_a_provider_and_pulls_as_we_say_it_would(tmp_path):
     subprocess.run(
         ["restart-kubelet", "--feature-gates=KubeletEnsureSecretPulledImages=true", *flags(*theirs)], check=True
     )
-    policy = ImagePolicy(load_providers(*ours), Records(tmp_path / "records"))
+    policy = ImagePolicy(
+        [Provider(each, ours[1]) for each in read_config(*ours).providers], Records(tmp_path / "records")
+    )
     uids = {name: create("ServiceAccount", name, each)["metadata"]["uid"] for name, each in ACCOUNTS.items()}
     login = json.dumps({"auths": {f"http://{HOST}/v2/": {"username": "person", "password": PASSWORD, "email": "a@b"}}})
     content = {"type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": login}}

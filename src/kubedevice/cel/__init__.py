@@ -1,10 +1,9 @@
 """Device selectors: CEL, with the variables, libraries and limits that Kubernetes gives it."""
 
 from kubedevice.cel.comparisons import Comparison, bad_constants, comparison
-from kubedevice.cel.devices import fingerprint, value_of, view
+from kubedevice.cel.devices import Read, fingerprint, value_of, view
 from kubedevice.cel.errors import CompileError, EvaluationError
 from kubedevice.cel.legacy import is_named
-from kubedevice.cel.reads import Read
 from kubedevice.cel.selector import Selector, check_selector, compile_selector
 from kubedevice.cel.source import conjuncts
 

@@ -1,4 +1,12 @@
-"""Parsing and type checking, by the CEL library, in the environment that Kubernetes gives a selector."""
+"""Parsing and type checking, by the CEL library, in the environment that Kubernetes gives a selector.
+
+Refuses expressions whose types would exhaust the checker.
+
+A map's type holds those of its key and its value, so `cel.bind(b, {a: a}, ...)` doubles a type, and thirty of those
+make one that fills the memory. The checker has no limit of its own, so this bounds types on the unchecked tree.
+
+The checks on literals that Kubernetes adds to type checking.
+"""
 
 import json
 import re
@@ -8,19 +16,84 @@ from cel_expr_python import cel
 from google.protobuf import descriptor_pb2, descriptor_pool, struct_pb2
 
 from kubedevice.cel import legacy
-from kubedevice.cel.decoding import TOO_DEEP, decode, decode_unchecked
-from kubedevice.cel.errors import CompileError
-from kubedevice.cel.growth import limit_types
-from kubedevice.cel.library import DECLARED, REPLACED
+from kubedevice.cel.decoding import TOO_DEEP, decode, decode_unchecked, describe_type
+from kubedevice.cel.errors import TOO_COMPLEX, CompileError, EvaluationError
+from kubedevice.cel.evaluation import build
+from kubedevice.cel.library import DECLARED, REPLACED, strings
 from kubedevice.cel.library.registry import full_name
 from kubedevice.cel.source import tokens
-from kubedevice.cel.tree import DEVICE, Node
+from kubedevice.cel.tree import DEVICE, Bind, Call, Constant, Gather, ListOf, Loop, MapOf, Name, Node, children, descend
+from kubedevice.cel.values import MAX_STEPS
 from kubedevice.model.meta import Json
+
+# The checker writes out a type for each node. This bounds the parts of all of them together.
+_MAX_PARTS = 200_000
+
+
+def limit_types(tree: Node) -> None:
+    nodes = list(descend(tree))
+    allowed = _MAX_PARTS // len(nodes)
+    _parts(tree, {}, allowed)
+    if any(map(_names_an_open_type, nodes)):
+        # Later comparisons fill in an open type, so any type of the expression may end up inside any other.
+        wrappers, forks = sum(map(_wraps, nodes)), sum(map(_forks, nodes))
+        if wrappers << forks > allowed:
+            raise CompileError(TOO_COMPLEX)
+
+
+def _wraps(node: Node) -> bool:
+    """Whether the node's type is built around other types."""
+    if isinstance(node, Call):
+        return node.function in ("type", ".of", ".ofNonZeroValue", ".first", ".last")
+    return isinstance(node, ListOf | MapOf | Loop)
+
+
+def _forks(node: Node) -> bool:
+    """Whether the node is a map whose keys, like its values, may have a type of any size."""
+    if isinstance(node, MapOf):
+        return not any(isinstance(key, Constant) for key in node.keys)
+    return isinstance(node, Loop) and node.gather is Gather.MAP_VALUES
+
+
+def _names_an_open_type(node: Node) -> bool:
+    """Whether a variable takes its type from `[]`, `{}` or `optional.none()`, which leave theirs open."""
+    if not isinstance(node, Bind | Loop):
+        return False
+    return any(
+        (isinstance(part, ListOf | MapOf) and not children(part))
+        or (isinstance(part, Call) and part.function == ".none")
+        for part in descend(children(node)[0])
+    )
+
+
+def _parts(node: Node, scope: dict[str, int], allowed: int) -> int:
+    """No fewer than the maps, lists and other wrappers that are written into the type of the node."""
+
+    def most(nodes: tuple[Node, ...], names: dict[str, int] = scope) -> int:
+        return max([_parts(each, names, allowed) for each in nodes], default=0)
+
+    match node:
+        case Name(name):
+            count = scope.get(name, 0)
+        case Bind(name, value, body):
+            count = most((body,), scope | {name: most((value,))})
+        case Loop():
+            source = most((node.source,))
+            count = most(children(node)[1:], scope | dict.fromkeys(node.names, source)) + source * _forks(node)
+        case MapOf(keys, values):
+            count = most(keys) + most(values)
+        case _:
+            count = most(children(node))
+    if count > allowed:
+        raise CompileError(TOO_COMPLEX)
+    return count + _wraps(node)
+
 
 _DEVICE_TYPE = "kubernetes.DRADevice"
 _EXTENSIONS = ("bindings", "optional", "two-var-comprehensions", "lists")
 _COMPLAINT = re.compile(r"ERROR: <input>:(-?\d+):(-?\d+): (.*)")
 _MAX_MESSAGE = 300
+_HAS_CAPACITY = ["has", "(", DEVICE, ".", "capacity", ")"]
 
 
 def check(expression: str, named: bool = False) -> Node:
@@ -63,14 +136,7 @@ def _respelled(expression: str) -> str:
         if token[0] == "exists_one" and words[position + 1 : position + 6 : 2] == ["(", ",", ","]:
             # With two variables it knows only the other spelling.
             characters[token.start() : token.end()] = "existsOne "
-        elif token[0] == "capacity" and words[position - 4 : position + 2] == [
-            "has",
-            "(",
-            DEVICE,
-            ".",
-            "capacity",
-            ")",
-        ]:
+        elif token[0] == "capacity" and words[position - 4 : position + 2] == _HAS_CAPACITY:
             # It would take this for the variable `device.capacity`. Both fields are always present.
             characters[token.start() : token.end()] = "driver  "
     return "".join(characters)
@@ -137,3 +203,76 @@ def _device_pool() -> descriptor_pool.DescriptorPool:
     pool.AddSerializedFile(struct_pb2.DESCRIPTOR.serialized_pb)
     pool.AddSerializedFile(file.SerializeToString())
     return pool
+
+
+_CONVERSIONS = frozenset({"bool", "int", "uint", "double", "string", "bytes", "duration", "timestamp", "dyn"})
+
+
+def check_literals(tree: Node, expression: str) -> None:
+    """Raises CompileError for a list or map of mixed types, or a literal argument that could never be used."""
+    nodes = list(descend(tree))
+    formats = [node for node in nodes if isinstance(node, Call) and node.function == ".format"]
+    may_mix = {part for call in formats for part in descend(call)}
+    pattern_sizes = 0
+    for node in nodes:
+        place = node
+        try:
+            match node:
+                case ListOf() | MapOf() if node not in may_mix:
+                    if odd := _odd_member(node):
+                        place, message = odd
+                        raise EvaluationError(message)
+                case Call(_, (place,)) if _is_converted_constant(node):
+                    _check_conversion(node)
+                case Call(function, (_, Constant(str(pattern)) as place, *_)) if function in strings.REGEX_FUNCTIONS:
+                    pattern_sizes += strings.compile_pattern(pattern).programsize
+                case Call(".format", (Constant(str(template)), ListOf() as arguments)) if not arguments.optional:
+                    _check_format(template, arguments.items)
+        except EvaluationError as error:
+            raise CompileError.at(str(error), expression, place.offset) from None
+        if pattern_sizes > MAX_STEPS:
+            raise CompileError(TOO_COMPLEX)
+
+
+def _is_converted_constant(node: Node) -> bool:
+    while isinstance(node, Call) and node.function in _CONVERSIONS:
+        node = node.arguments[0]
+    return isinstance(node, Constant)
+
+
+def _check_conversion(call: Call) -> None:
+    try:
+        build(call)(None)
+    except EvaluationError:
+        if call.function in ("duration", "timestamp"):
+            raise EvaluationError(f"invalid {call.function} argument") from None
+        raise
+
+
+def _odd_member(node: ListOf | MapOf) -> tuple[Node, str] | None:
+    """The first member whose type differs from that of the first, and what to say about it."""
+    groups: list[tuple[tuple[Node, ...], frozenset[int]]] = (
+        [(node.items, node.optional)]
+        if isinstance(node, ListOf)
+        else [(node.keys, frozenset()), (node.values, node.optional)]
+    )
+    for members, optional in groups:
+        expected = None
+        for position, member in enumerate(members):
+            found = describe_type(member.type)
+            if position in optional:
+                found = found.removeprefix("optional_type(").removesuffix(")")
+            expected = expected or found
+            if found != expected:
+                return member, f"expected type '{expected}' but found '{found}'"
+    return None
+
+
+def _check_format(template: str, arguments: tuple[Node, ...]) -> None:
+    verbs = [verb for verb, _ in strings.clauses(template)]
+    if len(verbs) != len(arguments):
+        raise EvaluationError(f"the format has {len(verbs)} clauses for {len(arguments)} arguments")
+    for verb, argument in zip(verbs, arguments, strict=True):
+        name = describe_type(argument.type, depth=0)
+        if name != "dyn" and full_name(name) not in strings.ACCEPTED_TYPES[verb]:
+            raise strings.wrong_type(verb, name)

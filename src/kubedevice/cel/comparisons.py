@@ -2,11 +2,10 @@
 
 from typing import Literal, NamedTuple
 
-from kubedevice.cel.devices import Scalar
+from kubedevice.cel.devices import FIELDS, SECTIONS, Read, Scalar, constant_key
 from kubedevice.cel.errors import CompileError, EvaluationError
 from kubedevice.cel.evaluation import build
-from kubedevice.cel.library.quantities import Amount
-from kubedevice.cel.reads import FIELDS, SECTIONS, Read, constant_key
+from kubedevice.cel.library.quantities import CelQuantity
 from kubedevice.cel.selector import compile_selector
 from kubedevice.cel.tree import DEVICE, Call, Constant, ListOf, Lookup, Name, Node, children, descend
 from kubedevice.model.semver import Version
@@ -108,7 +107,7 @@ def _constant(node: Node) -> Scalar | None:
                 value = build(node)(None)
             except EvaluationError:
                 return None
-            if isinstance(value, Amount):
+            if isinstance(value, CelQuantity):
                 return value.quantity
             if isinstance(value, int | str | Version):
                 return value

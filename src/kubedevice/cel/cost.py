@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kubedevice.cel.decoding import describe_type
 from kubedevice.cel.errors import TOO_COMPLEX, CompileError
-from kubedevice.cel.library.quantities import Amount
+from kubedevice.cel.library.quantities import CelQuantity
 from kubedevice.cel.tree import DEVICE, Bind, Call, Constant, Gather, Has, ListOf, Lookup, Loop, MapOf, Name, Node
 from kubedevice.cel.values import MAX_STEPS
 
@@ -156,7 +156,7 @@ def _call(node: Call, sizes: list[_Size]) -> _Estimate:
             return _Estimate(0, _ONE)
         case "dyn", _:
             return _Estimate(1, sizes[0])
-        case "_==_", _ if Amount.type_name in kinds or (kinds[0] == kinds[1] and "." in kinds[0]):
+        case "_==_", _ if CelQuantity.type_name in kinds or (kinds[0] == kinds[1] and "." in kinds[0]):
             # The types of Kubernetes' own libraries. A capacity reached through an alias of `device` is dyn to us.
             return _Estimate(1, _ONE)
         case "_==_" | "_!=_" | "_<_" | "_<=_" | "_>_" | "_>=_", _:

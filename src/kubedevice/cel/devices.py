@@ -1,17 +1,98 @@
-"""A device as a selector sees it, cut down to what the selector reads."""
+"""A device as a selector sees it, cut down to what the selector reads.
+
+Which parts of a device an expression can see.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
+from typing import Literal, NamedTuple
 
 from kubedevice.cel.errors import EvaluationError
 from kubedevice.cel.legacy import DOMAINS, entries_in
-from kubedevice.cel.library.quantities import parse_amount
+from kubedevice.cel.library.quantities import parse_quantity
 from kubedevice.cel.library.versions import parse_version
-from kubedevice.cel.reads import SECTIONS, Read
+from kubedevice.cel.tree import DEVICE, Bind, Call, Constant, Has, Lookup, Loop, Name, Node, children
 from kubedevice.cel.values import Domains, Value
 from kubedevice.model.quantity import Notation, Quantity
 from kubedevice.model.semver import Version
 from kubedevice.model.slices import Attribute, Capacity, SliceDevice
+
+Field = Literal["driver", "allowMultipleAllocations", "attributes", "capacity"]
+FIELDS: tuple[Field, ...] = ("driver", "allowMultipleAllocations", "attributes", "capacity")
+SECTIONS = ("attributes", "capacity")
+
+
+class Read(NamedTuple):
+    """A field of `device`. Within `attributes` and `capacity`, None stands for any domain or any identifier."""
+
+    field: Field
+    domain: str | None = None
+    identifier: str | None = None
+
+
+# The keys that lead from `device` to a value, with None for one that is computed.
+Path = tuple[str | None, ...]
+Aliases = dict[str, Path | None]
+_LONGEST_PATH = 3
+
+
+def reads_of(tree: Node) -> frozenset[Read]:
+    finder = _ReadFinder()
+    finder.use(tree, {DEVICE: ()})
+    found = finder.found
+    return frozenset(read for read in found if not any(wider in found for wider in _wider(read)))
+
+
+def _wider(read: Read) -> set[Read]:
+    return {Read(read.field), read._replace(domain=None), read._replace(identifier=None)} - {read}
+
+
+def constant_key(node: Node) -> str | None:
+    return node.value if isinstance(node, Constant) and type(node.value) is str else None
+
+
+class _ReadFinder:
+    """Follows a path for as long as it is only looked into, and records it once its value is used in any other way."""
+
+    def __init__(self) -> None:
+        self.found: set[Read] = set()
+
+    def use(self, node: Node, aliases: Aliases) -> None:
+        self._record(self._follow(node, aliases))
+
+    def _record(self, path: Path | None) -> None:
+        if path is None:
+            return
+        for field in FIELDS:
+            if not path or path[0] in (field, None):
+                self.found.add(Read(field, *path[1:_LONGEST_PATH]) if field in SECTIONS else Read(field))
+
+    def _follow(self, node: Node, aliases: Aliases) -> Path | None:
+        match node:
+            case Name(name):
+                return aliases.get(name)
+            case Lookup(operand, key):
+                return self._extend(operand, key, aliases)
+            case Has(operand, field):
+                self._record(self._extend(operand, Constant(field), aliases))
+            case Call("@in", (key, container)):
+                self._record(self._extend(container, key, aliases))
+            case Bind(name, value, body):
+                return self._follow(body, aliases | {name: self._follow(value, aliases)})
+            case Loop():
+                self.use(node.source, aliases)
+                for part in children(node)[1:]:
+                    self.use(part, aliases | dict.fromkeys(node.names))
+            case _:
+                for child in children(node):
+                    self.use(child, aliases)
+        return None
+
+    def _extend(self, operand: Node, key: Node, aliases: Aliases) -> Path | None:
+        self.use(key, aliases)
+        path = self._follow(operand, aliases)
+        return None if path is None else (*path, constant_key(key))
+
 
 Fingerprint = Callable[[str, SliceDevice], Hashable]
 Scalar = int | bool | str | Version | Quantity
@@ -24,7 +105,7 @@ def view(reads: Iterable[Read], driver: str, device: SliceDevice) -> Value:
     entries = {(read.field, *name): entry for read in reads for name, entry in _entries(read, driver, device).items()}
     # Sorted, so that the order of a loop, and with it the first error, is the same for equal fingerprints.
     for (section, domain, identifier), entry in sorted(entries.items()):
-        value = parse_amount(str(entry.value)) if isinstance(entry, Capacity) else _attribute_value(entry)
+        value = parse_quantity(str(entry.value)) if isinstance(entry, Capacity) else _attribute_value(entry)
         if value is not None:
             sections[section].setdefault(domain, {})[identifier] = value
     return {"driver": driver, "allowMultipleAllocations": device.allow_multiple_allocations, **sections}

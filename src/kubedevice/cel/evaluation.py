@@ -1,13 +1,15 @@
-"""Compiles a tree to closures, which run within a budget of steps."""
+"""Compiles a tree to closures, which run within a budget of steps.
+
+Reading an entry of a map or an item of a list.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 
-from kubedevice.cel.access import has, look_up, look_up_optional
 from kubedevice.cel.decoding import describe_type
 from kubedevice.cel.errors import Aborted, EvaluationError
 from kubedevice.cel.library import resolve
 from kubedevice.cel.library.lists import ZEROS
-from kubedevice.cel.library.optionals import content_of
+from kubedevice.cel.library.standard import content_of
 from kubedevice.cel.tree import (
     DEVICE,
     Bind,
@@ -23,7 +25,66 @@ from kubedevice.cel.tree import (
     Node,
     descend,
 )
-from kubedevice.cel.values import MAX_STEPS, TypeValue, Value, from_key, hashable, no_overload, to_key, weigh
+from kubedevice.cel.values import (
+    MAX_STEPS,
+    NUMBERS,
+    Domains,
+    Optional,
+    TypeValue,
+    Value,
+    from_key,
+    hashable,
+    name_of_type,
+    no_overload,
+    to_key,
+    weigh,
+)
+
+_MAX_KEY_SHOWN = 200
+
+
+def look_up(container: Value, key: Value) -> Value:
+    """`container[key]`. Once a chain of lookups is optional, it stays so."""
+    if type(container) is Optional:
+        return look_up_optional(container, key)
+    if found := _find(container, key):
+        return found[0]
+    if type(container) is tuple:
+        raise EvaluationError(f"index out of bounds: {_shown(key)}")
+    raise EvaluationError(f"no such key: {_shown(key)}")
+
+
+def look_up_optional(container: Value, key: Value) -> Optional:
+    return Optional(_find(container, key))
+
+
+def has(container: Value, field: str) -> bool:
+    return bool(_find(container, field))
+
+
+def _find(container: Value, key: Value) -> tuple[()] | tuple[Value]:
+    if type(container) is Optional:
+        if not container.content:
+            return ()
+        container = container.content[0]
+    kind = type(container)
+    if kind is dict or kind is Domains:
+        key = to_key(key)
+        return (container[key],) if key in container or kind is Domains else ()
+    if kind is tuple:
+        if type(key) not in NUMBERS or key % 1:
+            raise no_overload()
+        return (container[int(key)],) if 0 <= key < len(container) else ()
+    return ()
+
+
+def _shown(key: Value) -> str:
+    if type(key) is bool:
+        return str(key).lower()
+    if type(key) is str:
+        return key[:_MAX_KEY_SHOWN]
+    return str(key) if type(key) in NUMBERS else f"a {name_of_type(type(key))}"
+
 
 # Raising and absorbing an error takes about as long as this many steps.
 _ERROR_STEPS = 3

@@ -4,15 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
-from kubedevice.cel.checking import check
+from kubedevice.cel.checking import check, check_literals
 from kubedevice.cel.cost import check_cost
 from kubedevice.cel.decoding import describe_type
-from kubedevice.cel.devices import view
+from kubedevice.cel.devices import Read, reads_of, view
 from kubedevice.cel.errors import CompileError, EvaluationError
 from kubedevice.cel.evaluation import build
 from kubedevice.cel.legacy import is_named
-from kubedevice.cel.literals import check_literals
-from kubedevice.cel.reads import Read, reads_of
 from kubedevice.cel.source import conjuncts, excerpt
 from kubedevice.cel.tree import Bind, Call, Loop, Node, descend
 from kubedevice.cel.values import Value, name_of_type

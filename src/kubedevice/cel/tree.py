@@ -2,36 +2,32 @@
 
 import enum
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from kubedevice.cel.values import Value
 
 DEVICE = "device"
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class Node:
+class Node(Struct, eq=False, kw_only=True):
     offset: int = 0  # into the expression, in code points
     type: bytes = b""  # serialised, as the checker inferred it
 
 
-@dataclass(slots=True, eq=False)
 class Constant(Node):
     value: Value
 
 
-@dataclass(slots=True, eq=False)
 class Name(Node):
     name: str
 
 
-@dataclass(slots=True, eq=False)
 class Has(Node):
     operand: Node
     field: str
 
 
-@dataclass(slots=True, eq=False)
 class Lookup(Node):
     """`a.b` and `a[b]`, and with `optional`, `a.?b` and `a[?b]`."""
 
@@ -41,7 +37,6 @@ class Lookup(Node):
     dotted: bool = False
 
 
-@dataclass(slots=True, eq=False)
 class Call(Node):
     """A function or an operator. A method has a name that starts with a dot, and its receiver comes first."""
 
@@ -49,20 +44,17 @@ class Call(Node):
     arguments: tuple[Node, ...]
 
 
-@dataclass(slots=True, eq=False)
 class ListOf(Node):
     items: tuple[Node, ...]
     optional: frozenset[int]
 
 
-@dataclass(slots=True, eq=False)
 class MapOf(Node):
     keys: tuple[Node, ...]
     values: tuple[Node, ...]
     optional: frozenset[int]
 
 
-@dataclass(slots=True, eq=False)
 class Bind(Node):
     name: str
     value: Node
@@ -80,7 +72,6 @@ class Gather(enum.Enum):
     MAP_ENTRIES = enum.auto()
 
 
-@dataclass(slots=True, eq=False)
 class Loop(Node):
     """One name is a list's item or a map's key; two are the index or key, and the value."""
 

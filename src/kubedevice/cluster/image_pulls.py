@@ -7,11 +7,10 @@ from typing import Any, TypeVar
 
 from kubedevice.cluster.kubelet_config import KubeletConfig
 from kubedevice.credentials import pods
-from kubedevice.credentials.config import ProviderConfig
+from kubedevice.credentials.config import ProviderConfig, read_config
 from kubedevice.credentials.images import parse_image
-from kubedevice.credentials.providers import Provider
+from kubedevice.credentials.plugin import Provider
 from kubedevice.credentials.pulling import Decision, ImagePolicy
-from kubedevice.credentials.reading import read_config
 from kubedevice.credentials.records import Records
 from kubedevice.manifests.findings import Finding, Origin, describe
 from kubedevice.manifests.loader import Manifests

@@ -8,11 +8,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from kubedevice.credentials.verification import Verification
-from kubedevice.manifests.documents import load_documents
+from kubedevice.credentials.records import Verification
+from kubedevice.manifests.documents import load_config
 from kubedevice.manifests.files import InputFile, read_files
-from kubedevice.manifests.findings import Finding, Origin, describe
-from kubedevice.manifests.limits import SyntaxProblem
+from kubedevice.manifests.findings import MOST_SHOWN, Diagnostic
 from kubedevice.model.codec import check_json
 from kubedevice.model.meta import PartialStruct
 from kubedevice.model.problems import InputError, Problem, forbidden, invalid, quoted, unknown_field, unsupported
@@ -33,7 +32,6 @@ DEFAULT_ENDPOINT = "localhost:4317"
 _GATES = {each.name: each for each in KUBELET_GATES}
 _POLICY, _ALLOWLIST = "imagePullCredentialsVerificationPolicy", "preloadedImagesVerificationAllowlist"
 _HOST_AND_PORT = re.compile(r"(\[[^\]\s]*\]|[^\s/?#\[\]\\^`{|}]*?)(:[0-9]*)?")
-_MOST_SHOWN = 20
 _MOST_SPELLED = 1000
 
 
@@ -76,30 +74,26 @@ def read_kubelet_config(path: Path, release: Release) -> KubeletConfig:
 
 
 def parse_kubelet_config(file: InputFile, release: Release) -> KubeletConfig:
-    warnings: list[str] = []
-    try:
-        documents, is_json = load_documents(file, lambda line, text: warnings.append(f"{file.name}:{line}: {text}"))
-    except SyntaxProblem as problem:
-        raise InputError(f"{file.name}:{problem.line}: {problem}") from None
+    warnings: list[Diagnostic] = []
+    parsed = load_config(file, warnings.append)
     # kubeadm's files have it among other documents.
-    mappings = [(index, each) for index, each in enumerate(documents) if isinstance(each, dict)]
+    mappings = [(index, each) for index, each in enumerate(parsed.documents) if isinstance(each, dict)]
     if not mappings:
         raise InputError(f"{file.name}:1: expected a mapping with apiVersion: {API_VERSION} and kind: {KIND}")
     index, raw = next((each for each in mappings if each[1].get("kind") == KIND), mappings[0])
 
     def located(problems: list[Problem]) -> list[str]:
-        origin = Origin(file, is_json, (index,))
-        return describe([Finding(origin.at(*each.path), str(each)) for each in problems[:_MOST_SHOWN]])
+        return list(map(str, parsed.locate(problems[:MOST_SHOWN], index)))
 
     document, problems = check_json(_Document, raw)
     if document is None:
         raise InputError("\n".join(located(problems)))
     config = _config_of(document, release)
-    slips = list(_slips(raw, document))
+    typos = list(_typos(raw, document))
     if problems := list(_problems(document, config)):
         # A misspelt gate is often why another field is refused.
-        raise InputError("\n".join(located(problems + slips)))
-    return replace(config, warnings=(*warnings, *located([*slips, *_doubts(document, config)])))
+        raise InputError("\n".join(located(problems + typos)))
+    return replace(config, warnings=(*map(str, warnings), *located([*typos, *_warnings(document, config)])))
 
 
 def _config_of(document: _Document, release: Release) -> KubeletConfig:
@@ -151,8 +145,8 @@ def _tracing_problems(tracing: Destination, has_gate: bool) -> Iterator[Problem]
         yield invalid(("endpoint",), tracing.endpoint, "must be of the form HOST:PORT")
 
 
-def _slips(raw: dict[str, Any], document: _Document) -> Iterator[Problem]:
-    """We know only our own fields and gates, so all that we can spot is a slip in one of those."""
+def _typos(raw: dict[str, Any], document: _Document) -> Iterator[Problem]:
+    """We know only our own fields and gates, so all that we can spot is a typo in one of those."""
     for path, given, known in (
         ((), raw, ("featureGates", "tracing", _POLICY, _ALLOWLIST)),
         (("tracing",), raw.get("tracing") or (), ("endpoint", "samplingRatePerMillion")),
@@ -174,7 +168,7 @@ def _misspelt(given: Iterable[Any], known: Sequence[str], aliases: Mapping[str, 
             yield key, spellings[close[0]]
 
 
-def _doubts(document: _Document, config: KubeletConfig) -> Iterator[Problem]:
+def _warnings(document: _Document, config: KubeletConfig) -> Iterator[Problem]:
     if not config.release.has(VERIFICATION):
         ignored = f" in Kubernetes {config.release}, ignored"
         yield from (unknown_field((key,), ignored) for key in _verification_keys(document))

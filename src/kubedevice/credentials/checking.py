@@ -6,10 +6,9 @@ from pathlib import Path
 
 from kubedevice.credentials.config import ProviderConfig
 from kubedevice.credentials.images import Image, parse_image
-from kubedevice.credentials.keyring import logins_for, lookup_key
-from kubedevice.credentials.patterns import never_matches, sample_image
+from kubedevice.credentials.keyring import logins_for, lookup_key, never_matches, sample_image
+from kubedevice.credentials.plugin import Provider, ProviderResult
 from kubedevice.credentials.pods import Pod
-from kubedevice.credentials.providers import Consultation, Provider
 from kubedevice.model.problems import InputError
 
 
@@ -47,7 +46,7 @@ def _samples(config: ProviderConfig) -> Iterator[Image]:
             continue
 
 
-def _doubts(asked: Consultation, image: Image) -> Iterator[str]:
+def _doubts(asked: ProviderResult, image: Image) -> Iterator[str]:
     """What the kubelet accepts, but is hardly meant."""
     response = asked.answer.response
     if response is None:

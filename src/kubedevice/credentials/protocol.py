@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kubedevice.credentials.durations import HOW_TO_WRITE, parse_duration
+from kubedevice.credentials.config import HOW_TO_WRITE, parse_duration
 from kubedevice.credentials.keyring import Login
 from kubedevice.credentials.provider import CACHE_KEY_TYPES, REQUEST_KIND, RESPONSE_KIND
 from kubedevice.model.problems import did_you_mean

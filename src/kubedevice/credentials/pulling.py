@@ -8,10 +8,19 @@ from typing import Literal, NamedTuple
 
 from kubedevice.credentials.images import Image, parse_image
 from kubedevice.credentials.keyring import logins_for
+from kubedevice.credentials.plugin import Provider, ProviderResult
 from kubedevice.credentials.pods import Pod
-from kubedevice.credentials.providers import Consultation, Provider
-from kubedevice.credentials.records import EVERY_POD, Access, AccountUse, CorruptRecord, PullIntent, Records, SecretUse
-from kubedevice.credentials.verification import Verification, find_proof
+from kubedevice.credentials.records import (
+    EVERY_POD,
+    Access,
+    CorruptRecord,
+    PullIntent,
+    Records,
+    SecretRef,
+    ServiceAccountRef,
+    Verification,
+    find_proof,
+)
 from kubedevice.model.problems import InputError
 
 
@@ -141,16 +150,16 @@ def _image_ref(image: Image) -> str:
     return f"sha256:{hashlib.sha256(image.reference.encode()).hexdigest()}"
 
 
-def _candidates(pod: Pod, image: Image, asked: list[Consultation]) -> list[_Candidate]:
+def _candidates(pod: Pod, image: Image, asked: list[ProviderResult]) -> list[_Candidate]:
     """The pod's secrets come before any provider."""
     found = []
     for secret, login in logins_for(image, ((each, login) for each in pod.pull_secrets for login in each.logins)):
-        use = SecretUse(secret.uid, pod.namespace, secret.name, login.hash)
+        use = SecretRef(secret.uid, pod.namespace, secret.name, login.hash)
         found.append(_Candidate(Source("secret", f"{pod.namespace}/{secret.name}"), Access((use,))))
     answered = [(each, login) for each in asked for login in each.answer.logins]
     for each, _ in logins_for(image, answered):
         if each.for_account and pod.account:
-            access = Access(None, (AccountUse(pod.account.uid, pod.namespace, pod.account.name),))
+            access = Access(None, (ServiceAccountRef(pod.account.uid, pod.namespace, pod.account.name),))
             found.append(_Candidate(Source("provider", each.provider, f"{pod.namespace}/{pod.account.name}"), access))
         else:
             found.append(_Candidate(Source("provider", each.provider), EVERY_POD))

@@ -1,38 +1,44 @@
-"""Pull intents and pulled records, in the kubelet's own files."""
+"""Pull intents and pulled records, in the kubelet's own files.
+
+Whether a pod may use an image that is on the node already.
+"""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
+from kubedevice.credentials.images import Image, parse_image
 from kubedevice.model.meta import PartialStruct
+from kubedevice.model.problems import InputError, Problem, forbidden, invalid, unsupported
 from kubedevice.system.clock import timestamp
 from kubedevice.system.files import remove, write_atomically
 
 DIRECTORY = "image_manager"
 """Below the kubelet's root."""
 _WRITTEN_VERSION = "kubelet.config.k8s.io/v1alpha1"
-_LARGEST_FILE = 1 << 24
+_LARGEST_RECORD = 1 << 24
 
 
-class AccountUse(PartialStruct, frozen=True):
+class ServiceAccountRef(PartialStruct, frozen=True):
     uid: str
     namespace: str
     name: str
 
 
-class SecretUse(AccountUse, frozen=True):
+class SecretRef(ServiceAccountRef, frozen=True):
     credential_hash: str = ""
 
 
 class Access(PartialStruct, frozen=True):
     """Who has proved that they may use an image."""
 
-    kubernetes_secrets: tuple[SecretUse, ...] | None = None
-    kubernetes_service_accounts: tuple[AccountUse, ...] | None = None
+    kubernetes_secrets: tuple[SecretRef, ...] | None = None
+    kubernetes_service_accounts: tuple[ServiceAccountRef, ...] | None = None
     node_pods_accessible: bool = False
 
     def joined(self, other: "Access") -> "Access":
@@ -45,10 +51,10 @@ class Access(PartialStruct, frozen=True):
 
 
 EVERY_POD = Access(node_pods_accessible=True)
-Use = TypeVar("Use", bound=AccountUse)
+Use = TypeVar("Use", bound=ServiceAccountRef)
 
 
-def coordinates(use: AccountUse) -> tuple[str, str, str]:
+def coordinates(use: ServiceAccountRef) -> tuple[str, str, str]:
     return use.namespace, use.name, use.uid
 
 
@@ -135,8 +141,8 @@ def _write(path: Path, kind: str, fields: dict[str, object]) -> None:
 
 def _read(path: Path, target: type[Stored]) -> Stored:
     try:
-        if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
-            raise CorruptRecord(path, f"not a plain file of at most {_LARGEST_FILE >> 20} MiB")
+        if not path.is_file() or path.stat().st_size > _LARGEST_RECORD:
+            raise CorruptRecord(path, f"not a plain file of at most {_LARGEST_RECORD >> 20} MiB")
         found = msgspec.json.decode(path.read_bytes(), type=target)
     except OSError as error:
         raise CorruptRecord(path, f"cannot read: {error.strerror}") from None
@@ -154,3 +160,70 @@ def _read_all(directory: Path, target: type[Stored]) -> Iterator[Stored | Corrup
                 yield _read(path, target)
             except CorruptRecord as error:
                 yield error
+
+
+POLICIES = ("NeverVerify", "NeverVerifyPreloadedImages", "NeverVerifyAllowlistedImages", "AlwaysVerify")
+_POLICY_KEY, _ALLOWLIST_KEY = "imagePullCredentialsVerificationPolicy", "preloadedImagesVerificationAllowlist"
+_MOST_LEARNED_SECRETS = 100
+
+
+@dataclass(frozen=True)
+class Verification:
+    """Two fields of a KubeletConfiguration."""
+
+    policy: str = "NeverVerifyPreloadedImages"
+    allowlist: tuple[str, ...] = ()
+
+    def problems(self) -> Iterator[Problem]:
+        """Their paths are those of a KubeletConfiguration."""
+        if self.policy not in POLICIES:
+            yield unsupported((_POLICY_KEY,), self.policy, POLICIES)
+        if self.allowlist and self.policy != "NeverVerifyAllowlistedImages":
+            yield forbidden((_ALLOWLIST_KEY,), f"needs {_POLICY_KEY} to be NeverVerifyAllowlistedImages")
+        for index, entry in enumerate(self.allowlist):
+            if problem := _entry_problem(entry):
+                yield invalid((_ALLOWLIST_KEY, index), entry, problem)
+
+    def applies_to(self, image: Image, pulled_by_kubelet: bool) -> bool:
+        if self.policy == "NeverVerifyAllowlistedImages":
+            prefixes = tuple(each[:-1] for each in self.allowlist if each.endswith("/*"))
+            return not (image.name in self.allowlist or image.name.startswith(prefixes))
+        return self.policy == "AlwaysVerify" or (self.policy == "NeverVerifyPreloadedImages" and pulled_by_kubelet)
+
+
+def _entry_problem(entry: str) -> str:
+    if entry != entry.strip():
+        return "must not have spaces around it"
+    if "*" in entry.removesuffix("/*") or entry == "/*":
+        return "a wildcard must be a final /* after at least a registry"
+    if entry.endswith("/*"):
+        return ""
+    try:
+        name = parse_image(entry).name
+    except InputError as error:
+        return str(error)
+    return "" if name == entry else f"must be a full name without tag or digest, as in {name}"
+
+
+class Proof(NamedTuple):
+    reason: str
+    learned: Access | None = None
+    """To add to the record, so that it follows a secret that was copied or rotated."""
+
+
+def find_proof(access: Access, secrets: Sequence[SecretRef], account: ServiceAccountRef | None) -> Proof | None:
+    if access.node_pods_accessible:
+        return Proof("every pod on the node may use it")
+    recorded = access.kubernetes_secrets or ()
+    has_room = len(recorded) < _MOST_LEARNED_SECRETS
+    for secret in secrets:
+        # With no room to note the new hash, the kubelet does not trust a rotated secret.
+        if any(
+            each.credential_hash == secret.credential_hash or (has_room and coordinates(each) == coordinates(secret))
+            for each in recorded
+        ):
+            reason = f"the secret {secret.namespace}/{secret.name} is known to give access"
+            return Proof(reason, Access((secret,)) if has_room else None)
+    if account and account in (access.kubernetes_service_accounts or ()):
+        return Proof(f"the service account {account.namespace}/{account.name} has pulled it before")
+    return None

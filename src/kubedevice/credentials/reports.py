@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kubedevice.credentials.durations import duration_text
+from kubedevice.credentials.config import duration_text
 from kubedevice.credentials.images import Image
-from kubedevice.credentials.keyring import Login, logins_for, lookup_key
-from kubedevice.credentials.patterns import mismatch
+from kubedevice.credentials.keyring import Login, logins_for, lookup_key, mismatch
+from kubedevice.credentials.plugin import Provider, ProviderResult
 from kubedevice.credentials.pods import Pod
-from kubedevice.credentials.providers import Consultation, Provider
 from kubedevice.credentials.records import DIRECTORY, Access, CorruptRecord, PulledRecord, PullIntent, Records
 from kubedevice.credentials.redaction import HIDDEN
 from kubedevice.model.codec import to_json
@@ -37,7 +36,7 @@ def _verdict(pattern: str, why_not: str) -> Json:
     return {"pattern": pattern, "matches": not why_not} | ({"reason": why_not} if why_not else {})
 
 
-def _outcome(provider: Provider, asked: Consultation, image: Image, show_secrets: bool) -> Json:
+def _outcome(provider: Provider, asked: ProviderResult, image: Image, show_secrets: bool) -> Json:
     answer = asked.answer
     said = {"stderr": answer.stderr} if answer.stderr else {}
     if answer.response is None:
@@ -66,7 +65,7 @@ def _why_unused(login: Login, image: Image) -> str:
         return str(error)
 
 
-def _login(asked: Consultation, login: Login, show_secrets: bool) -> Json:
+def _login(asked: ProviderResult, login: Login, show_secrets: bool) -> Json:
     if show_secrets:
         return {"pattern": login.pattern, "username": login.username, "password": login.password}
     redactor = asked.answer.redactor

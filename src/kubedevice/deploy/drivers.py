@@ -1,14 +1,21 @@
-"""Everything that runs a driver on a cluster's nodes."""
+"""Everything that runs a driver on a cluster's nodes.
 
-from collections.abc import Mapping, Sequence
+A driver's own files, carried to the nodes in a ConfigMap.
+"""
+
+import ast
+import base64
+import hashlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kubedevice.deploy import pods, policy, sources
-from kubedevice.deploy.access import account_objects
-from kubedevice.deploy.kubelet_mounts import kubelet_paths, mount_node_state
-from kubedevice.deploy.mounts import add_volume, mount_host_paths
+from kubedevice.deploy import pods, rbac
+from kubedevice.deploy.mounts import add_volume, kubelet_paths, mount_host_paths, mount_node_state
 from kubedevice.deploy.needs import Needs, Warn, needs_of, rules_for
+from kubedevice.deploy.rbac import account_objects
 from kubedevice.drivers.loading import device_classes, extended_resources, is_host_config
 from kubedevice.model.codec import encode
 from kubedevice.model.meta import Json, ObjectMeta
@@ -18,6 +25,66 @@ from kubedevice.sdk.api.driver import Driver, HostPath
 from kubedevice.sdk.api.settings import DEFAULTS, Settings
 from kubedevice.system.telemetry.probe_server import Address
 from kubedevice.wire.paths import NodePaths
+
+DRIVER_MOUNT = "/etc/kubedevice"
+MOST_BYTES = 1 << 20
+
+Files = Mapping[str, bytes]
+"""By path below `DRIVER_MOUNT`."""
+
+
+def driver_files(path: Path) -> Files:
+    """The file, and for Python the modules and packages beside it that its import statements reach."""
+    found: dict[str, bytes] = {}
+    pending, room = [path], MOST_BYTES
+    while pending:
+        file = pending.pop()
+        if (name := file.relative_to(path.parent).as_posix()) in found:
+            continue
+        room -= len(name) + file.stat().st_size
+        if room < 0:
+            raise InputError(
+                f"{path}: the driver is larger than the 1 MiB that a ConfigMap holds: "
+                "install it in an image of your own, and pass --image and --driver module:Class"
+            )
+        found[name] = file.read_bytes()
+        if file.suffix == ".py":
+            pending += _imported_files(found[name], path.parent)
+    return dict(sorted(found.items()))
+
+
+def _imported_files(source: bytes, directory: Path) -> Iterator[Path]:
+    with suppress(SyntaxError, ValueError):  # in a module that the driver did not need to load
+        for node in ast.walk(ast.parse(source)):
+            modules = [each.name for each in node.names] if isinstance(node, ast.Import) else []
+            if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                modules = [node.module]
+            for top in {each.partition(".")[0] for each in modules} - {"kubedevice"}:
+                yield from directory.glob(f"{top}.py")
+                yield from directory.glob(f"{top}/**/*.py")
+
+
+def driver_config_map(metadata: Json, files: Files) -> Json:
+    """Named by its content, so that each revision of the DaemonSet keeps its own, and a change replaces the pods."""
+    digest = hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()
+    metadata = metadata | {"name": f"{metadata['name']}-{digest[:10]}"}
+    result: Json = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True}
+    for name, content in files.items():
+        try:
+            field, value = "data", content.decode()
+        except UnicodeDecodeError:
+            field, value = "binaryData", base64.b64encode(content).decode()
+        result.setdefault(field, {})[_config_map_key(name)] = value
+    return result
+
+
+def volume_source(name: str, files: Files) -> Json:
+    return {"configMap": {"name": name, "items": [{"key": _config_map_key(each), "path": each} for each in files]}}
+
+
+def _config_map_key(name: str) -> str:
+    safe = re.sub(r"[^-.\w]", "_", name, flags=re.ASCII)[-200:]
+    return name if safe == name else f"{hashlib.sha256(name.encode()).hexdigest()[:8]}-{safe}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,9 +153,9 @@ def driver_objects(
     else:
         pod["automountServiceAccountToken"] = False
     if files:
-        objects.append(config_map := sources.config_map(metadata, files))
-        volume = add_volume(pod, "driver", sources.volume_source(config_map["metadata"]["name"], files))
-        pod["containers"][0]["volumeMounts"].append({"name": volume, "mountPath": sources.MOUNT, "readOnly": True})
+        objects.append(config_map := driver_config_map(metadata, files))
+        volume = add_volume(pod, "driver", volume_source(config_map["metadata"]["name"], files))
+        pod["containers"][0]["volumeMounts"].append({"name": volume, "mountPath": DRIVER_MOUNT, "readOnly": True})
     surge = int(installation.may_surge)
     strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge, "maxUnavailable": 1 - surge}}
     daemon_set = {"selector": {"matchLabels": labels}, "updateStrategy": strategy, "template": template}
@@ -100,7 +167,7 @@ def cluster_objects(driver: Driver, account: str, labels: Json, installation: In
     if not installation.settings.serves_dra:
         return []
     access = account_objects(account, installation.namespace, labels, rules_for(driver))
-    confinement = policy.policy_objects(account, installation.namespace, driver.name, labels)
+    confinement = rbac.policy_objects(account, installation.namespace, driver.name, labels)
     return [*confinement, *access, *class_objects(driver, labels, installation)]
 
 
@@ -133,13 +200,13 @@ def _resource_classes(driver: Driver, labels: Json, namespace: str) -> list[Json
     return [encode(each) for objects in made for each in objects]
 
 
-def _carried(spec: str) -> tuple[str, sources.Files]:
+def _carried(spec: str) -> tuple[str, Files]:
     """The driver as the pod names it, and the files that must be there for that."""
     before, colon, class_name = spec.rpartition(":")
     file, suffix = (before, colon + class_name) if before.endswith(".py") and class_name.isidentifier() else (spec, "")
     if not (file.endswith(".py") or is_host_config(file)):
         return spec, {}
-    return f"{sources.MOUNT}/{Path(file).name}{suffix}", sources.driver_files(Path(file))
+    return f"{DRIVER_MOUNT}/{Path(file).name}{suffix}", driver_files(Path(file))
 
 
 def _pod(driver: str, arguments: list[str], needs: Needs, installation: Installation) -> Json:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from kubedevice.deploy import pods
-from kubedevice.deploy.access import Rule, account_objects, role_objects
 from kubedevice.deploy.drivers import Installation
+from kubedevice.deploy.rbac import Rule, account_objects, role_objects
 from kubedevice.faults.rules import NODE_TAINT_KEYS
 from kubedevice.faults.sources import CLUSTERD_NAMESPACE
 from kubedevice.model.kinds import RESOURCE_GROUP

@@ -5,9 +5,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from kubedevice.manifests.documents import load_documents
+from kubedevice.manifests.documents import load_config
 from kubedevice.manifests.files import InputFile, read_files
-from kubedevice.manifests.limits import SyntaxProblem
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import InputError
 
@@ -107,11 +106,7 @@ def read_originals(argument: str) -> list[Json]:
 
 
 def _objects(file: InputFile) -> Iterator[Json]:
-    try:
-        documents, _ = load_documents(file, lambda *_: None)
-    except SyntaxProblem as problem:
-        raise InputError(f"{file.name}:{problem.line}: {problem}") from None
-    for number, each in enumerate(_flattened(documents), 1):
+    for number, each in enumerate(_flattened(load_config(file, lambda _: None).documents), 1):
         try:
             if shape := _SHAPES.get(msgspec.convert(each, _Object).kind):
                 msgspec.convert(each, shape)

@@ -1,9 +1,9 @@
 """The DaemonSet and RBAC of `usage export`."""
 
 from kubedevice.deploy import pods
-from kubedevice.deploy.access import Rule, account_objects
 from kubedevice.deploy.drivers import Installation
 from kubedevice.deploy.mounts import mount_host_paths
+from kubedevice.deploy.rbac import Rule, account_objects
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.meta import Json
 from kubedevice.sdk.api.driver import HostPath

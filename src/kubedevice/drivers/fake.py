@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from kubedevice.model.meta import StrictStruct
 from kubedevice.model.names import stable_uid
 from kubedevice.model.quantity import NANO, Quantity
 from kubedevice.model.semver import Version
@@ -92,25 +93,21 @@ def _variables(grant: Grant) -> dict[str, str]:
     return claim | {prefix: grant.device.name} | {f"{prefix}_{name}": value for name, value in settings.items()}
 
 
-class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
-    pass
-
-
-class _TimeSlicing(_Strict):
+class _TimeSlicing(StrictStruct, frozen=True):
     interval: str = ""
 
 
-class _SpacePartitioning(_Strict):
+class _SpacePartitioning(StrictStruct, frozen=True):
     partition_count: int = 0
 
 
-class _Sharing(_Strict):
+class _Sharing(StrictStruct, frozen=True):
     strategy: str = ""
     time_slicing_config: _TimeSlicing | None = None
     space_partitioning_config: _SpacePartitioning | None = None
 
 
-class _GpuConfig(_Strict):
+class _GpuConfig(StrictStruct, frozen=True):
     api_version: Literal["gpu.resource.example.com/v1alpha1"]
     kind: Literal["GpuConfig"]
     sharing: _Sharing | None = None

@@ -2,16 +2,17 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from operator import indexOf
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from kubedevice.manifests.files import InputFile
-from kubedevice.manifests.limits import MAX_NESTING, TOO_DEEP, SyntaxProblem
+from kubedevice.manifests.files import MAX_NESTING, TOO_DEEP, InputFile, SyntaxProblem
+from kubedevice.manifests.findings import Diagnostic, find_lines
+from kubedevice.model.problems import InputError, Problem
 
 _STARTS_AS_JSON = re.compile(r"\s*[{\[]")
 _SPACE = re.compile(r"\s*")
@@ -24,6 +25,60 @@ class _List(msgspec.Struct, rename="camel"):
     api_version: str
     kind: Literal["List"]
     items: list[msgspec.Raw]
+
+
+class ConfigSyntaxError(InputError):
+    """A config file is not valid YAML or JSON."""
+
+    def __init__(self, diagnostic: Diagnostic) -> None:
+        super().__init__(str(diagnostic))
+        self.diagnostic = diagnostic
+
+
+class ParsedConfig(NamedTuple):
+    """A config file's documents as plain values, with what it takes to find their lines again."""
+
+    file: InputFile
+    documents: list[Any]
+    is_json: bool
+
+    def locate(self, problems: Sequence[Problem], *document: int) -> list[Diagnostic]:
+        """Gives each problem its line. Its path is within `document`, or else starts with a document's index."""
+        paths = [(*document, *each.path) for each in problems]
+        lines = find_lines(self.file.text, self.is_json, paths) if paths else {}
+        return [
+            Diagnostic(self.file.name, lines[path], each._replace(path=path[1:]).field, each.message)
+            for each, path in zip(problems, paths, strict=True)
+        ]
+
+
+def load_config(file: InputFile, warn: Callable[[Diagnostic], None], strict: bool = False) -> ParsedConfig:
+    """Parses a file whose schema the caller checks itself. Raises ConfigSyntaxError.
+
+    `warn` hears of each key that appears twice: in YAML always, and in JSON if `strict`.
+    """
+
+    def repeated(line: int, message: str) -> None:
+        warn(Diagnostic(file.name, line, "", message))
+
+    try:
+        config = ParsedConfig(file, *load_documents(file, repeated))
+        if strict and config.is_json:
+            _find_repeated_keys(file, repeated)
+    except SyntaxProblem as problem:
+        raise ConfigSyntaxError(Diagnostic(file.name, problem.line, "", str(problem))) from None
+    return config
+
+
+def _find_repeated_keys(file: InputFile, report: Callable[[int, str], None]) -> None:
+    """The JSON parser lets them pass, but JSON is nearly always YAML too."""
+    from kubedevice.manifests.yaml_documents import load_yaml
+
+    try:
+        load_yaml(file.text, report)
+    except SyntaxProblem as problem:
+        if "appears twice" in str(problem):
+            raise
 
 
 def load_documents(file: InputFile, warn: Callable[[int, str], None]) -> tuple[list[Any], bool]:

@@ -1,4 +1,7 @@
-"""Finds the files that `-f` names and reads them as text."""
+"""Finds the files that `-f` names and reads them as text.
+
+Input beyond these limits is refused. docs/reference/input.md states them.
+"""
 
 import codecs
 import os
@@ -12,8 +15,28 @@ from typing import BinaryIO
 
 from msgspec import Struct
 
-from kubedevice.manifests.limits import MAX_INPUT_BYTES
 from kubedevice.model.problems import InputError
+
+# Input beyond these limits is refused. docs/reference/input.md states them.
+MAX_INPUT_BYTES = 1 << 30
+MAX_CONFIG_BYTES = 1 << 20
+MAX_NESTING = 100
+# YAML aliases are refused when they exceed both.
+MAX_ALIAS_FACTOR = 100
+MAX_ALIAS_NODES = 1_000_000
+# Repeating a long string costs as much as repeating many short ones.
+CHARACTERS_PER_NODE = 64
+
+TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
+
+
+class SyntaxProblem(Exception):
+    """Text that is not the YAML or JSON it should be, or is past a limit. Line 0 is the file as a whole."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
+
 
 _SUFFIXES = (".json", ".yaml", ".yml")
 # UTF-32 comes first, because its little-endian mark starts with UTF-16's.
@@ -123,3 +146,12 @@ def decode_file(name: str, content: bytes) -> InputFile:
     # Files joined with `cat` have a byte order mark at the start of each.
     text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
     return InputFile(name, text, has_invalid_bytes)
+
+
+def read_config_file(path: str | Path) -> InputFile:
+    """Reads one config file, which may be no larger than a ConfigMap. Raises InputError."""
+    if os.path.isdir(path):
+        raise InputError(f"{path}: is a directory, not a config file")
+    if os.path.isfile(path) and os.path.getsize(path) > MAX_CONFIG_BYTES:
+        raise InputError(f"{path}: is larger than the limit of {MAX_CONFIG_BYTES >> 20} MiB")
+    return next(read_files([path]))

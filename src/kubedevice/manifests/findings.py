@@ -7,6 +7,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ from msgspec import Struct
 from kubedevice.manifests.files import InputFile
 from kubedevice.model.problems import FieldPath
 
+MOST_SHOWN = 20
 _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}\n]|[^\s,:\[\]{}"]+')
 _OPENERS, _CLOSERS = ("{", "["), ("}", "]")
 
@@ -134,3 +136,22 @@ def describe(findings: Sequence[Finding]) -> list[str]:
         f"{finding.origin.file.name}{f':{line}' if line else ''}: {finding.message}"
         for finding, line in zip(findings, lines_of(findings), strict=True)
     ]
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """An error or a warning about a config file, with its place. Line 0 is the file as a whole."""
+
+    file: str
+    line: int
+    key: str
+    message: str
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (f"{self.file}:{self.line}" if self.line else self.file, self.key, self.message)))
+
+
+def capped(diagnostics: Sequence[Diagnostic]) -> list[str]:
+    """The first `MOST_SHOWN` as lines of text, and how many more there are."""
+    more = len(diagnostics) - MOST_SHOWN
+    return [*map(str, diagnostics[:MOST_SHOWN]), *([f"and {more} more"] if more > 0 else [])]

@@ -1,44 +1,95 @@
 """Turns files into typed, validated objects, collecting everything that is wrong on the way.
 
 Finds the values that a file's invalid bytes have changed.
+
+Reads the sound items of a JSON List, which is what large input consists of, without building dicts for them.
+
+Replicas of a pod and nodes of one model differ only in their metadata, so equal content is checked once. Whatever
+is in any way amiss is declined, and the ordinary reading says why.
 """
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec import DecodeError, Raw, json, structs
 
 from kubedevice.manifests.documents import load_documents
-from kubedevice.manifests.files import InputFile
+from kubedevice.manifests.files import InputFile, SyntaxProblem
 from kubedevice.manifests.findings import Finding, Origin, describe
-from kubedevice.manifests.json_list import Shortcut
-from kubedevice.manifests.limits import SyntaxProblem
-from kubedevice.manifests.pod_fields import Stray, stray_fields
+from kubedevice.manifests.pod_fields import UnknownField, stray_fields
 from kubedevice.model import codec
 from kubedevice.model.core import Event
 from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_kind, legacy_kinds
-from kubedevice.model.meta import Json, Object
+from kubedevice.model.meta import Json, Object, ObjectMeta, StrictStruct
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, invalid, quoted
-from kubedevice.model.validation import SelectorCheck, metadata_problems, validate
-from kubedevice.model.versions import written_path
+from kubedevice.model.slices import ResourceSlice, SliceSpec
+from kubedevice.model.validation import SelectorCheck, content_problems, metadata_problems, validate
+from kubedevice.model.versions import FLAT_VERSIONS, written_path
+
+
+class _Envelope(StrictStruct, frozen=True):
+    api_version: str
+    kind: str
+    metadata: ObjectMeta
+    spec: Raw = Raw()
+    status: Raw = Raw()
+
+
+_decode_envelope = json.Decoder(_Envelope).decode
+_decode_slice = codec.text_decoder(SliceSpec)
+
+
+class JsonItemReader:
+    def __init__(self, check_selector: SelectorCheck) -> None:
+        self._check_selector = check_selector
+        self._remembered = lru_cache(maxsize=1024)(self._content)
+
+    def read(self, item: Raw) -> tuple[Kind, str, Object] | None:
+        """The kind, the apiVersion and the object, of which only the metadata is still to be validated."""
+        try:
+            envelope = _decode_envelope(item)
+            kind = SERVED.get((envelope.api_version, envelope.kind))
+            if kind is None:
+                return None
+            # Slices never repeat, but we know all their fields and none has a default.
+            if kind.type is ResourceSlice and envelope.api_version not in FLAT_VERSIONS and not envelope.status:
+                obj = self._if_valid(ResourceSlice(spec=_decode_slice(envelope.spec)))
+            else:
+                obj = self._remembered(
+                    envelope.api_version, envelope.kind, bytes(envelope.spec), bytes(envelope.status)
+                )
+        except DecodeError:
+            return None
+        return None if obj is None else (kind, envelope.api_version, structs.replace(obj, metadata=envelope.metadata))
+
+    def _content(self, api_version: str, kind: str, spec: bytes, status: bytes) -> Object | None:
+        raw = {name: json.decode(text) for name, text in (("spec", spec), ("status", status)) if text}
+        raw |= {"apiVersion": api_version, "kind": kind}
+        obj, problems = codec.parse(SERVED[api_version, kind].type, raw)
+        return None if obj is None or problems or stray_fields(raw) else self._if_valid(obj)
+
+    def _if_valid(self, obj: Object) -> Object | None:
+        return None if next(content_problems(obj, self._check_selector), None) else obj
+
 
 _REPLACEMENT = "\ufffd"
-_CAUSE = "holds bytes that are not valid in the file's encoding; save the file as UTF-8"
+_NOT_UTF8 = "holds bytes that are not valid in the file's encoding; save the file as UTF-8"
 
 
-def damaged_values(value: Any, path: FieldPath = ()) -> Iterator[Problem]:
+def _damaged_values(value: Any, path: FieldPath = ()) -> Iterator[Problem]:
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from damaged_values(key, (*path, key))
-            yield from damaged_values(item, (*path, key))
+            yield from _damaged_values(key, (*path, key))
+            yield from _damaged_values(item, (*path, key))
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            yield from damaged_values(item, (*path, index))
+            yield from _damaged_values(item, (*path, index))
     elif isinstance(value, str) and _REPLACEMENT in value:
-        yield invalid(path, value, _CAUSE)
+        yield invalid(path, value, _NOT_UTF8)
 
 
 _KINDS = {kind.name: kind for kind in SERVED.values()}
@@ -87,20 +138,17 @@ def read_manifests(files: Iterable[InputFile], check_selector: SelectorCheck, na
     reader = _Reader(check_selector, namespace)
     for file in files:
         reader.read(file)
-    items = list(reader.objects.values())
-    return Manifests(items, reader.findings, reader.invalid, reader.unreadable, reader.config_maps, reader.credentials)
+    reader.result.items = list(reader.objects.values())
+    return reader.result
 
 
 class _Reader:
     def __init__(self, check_selector: SelectorCheck, namespace: str) -> None:
         self.objects: dict[tuple[type, str, str], Manifest] = {}
-        self.findings: list[Finding] = []
-        self.invalid: list[Manifest] = []
-        self.unreadable: list[tuple[str, str, str]] = []
-        self.config_maps: list[tuple[Json, Origin]] = []
-        self.credentials: list[tuple[Json, Origin]] = []
+        self.result = Manifests()
+        self.findings = self.result.findings
         self._check_selector = check_selector
-        self._shortcut = Shortcut(check_selector)
+        self._json_items = JsonItemReader(check_selector)
         self._namespace = namespace
         self._generated: Counter[tuple[type, str, str]] = Counter()
         self._warned: set[tuple[str, str]] = set()
@@ -124,9 +172,9 @@ class _Reader:
         elif kind := find_kind(raw["apiVersion"], raw["kind"]):
             self._object(kind, raw, origin)
         elif (raw["apiVersion"], raw["kind"]) == ("v1", "ConfigMap"):
-            self.config_maps.append((raw, origin))
+            self.result.config_maps.append((raw, origin))
         elif raw["apiVersion"] == "v1" and raw["kind"] in ("Secret", "ServiceAccount"):
-            self.credentials.append((raw, origin))
+            self.result.credentials.append((raw, origin))
         elif raw["kind"].endswith("List") and ("items" in raw or raw["kind"] == "List"):
             self._list(raw, origin)
         elif mistake := _kind_problem(raw["apiVersion"], raw["kind"]):
@@ -149,7 +197,7 @@ class _Reader:
                 self._document(header | item if header["kind"] and type(item) is dict else item, here)
 
     def _json_item(self, item: Raw, origin: Origin) -> None:
-        if not origin.file.has_invalid_bytes and (found := self._shortcut.read(item)):
+        if not origin.file.has_invalid_bytes and (found := self._json_items.read(item)):
             kind, api_version, obj = found
             obj = self._named(kind, obj)
             if not next(metadata_problems(obj), None):
@@ -163,21 +211,21 @@ class _Reader:
             self._document(raw, origin)
 
     def _object(self, kind: Kind, raw: Json, origin: Origin) -> None:
-        if origin.file.has_invalid_bytes and (damage := next(damaged_values(raw), None)):
+        if origin.file.has_invalid_bytes and (damage := next(_damaged_values(raw), None)):
             self.findings.append(Finding(origin.at(*damage.path), f"{_subject(raw)}: {damage}"))
             return
         obj, problems = codec.parse(kind.type, raw)
         if obj is None:
             meta = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
             namespace = str(meta.get("namespace") or self._namespace) if kind.namespaced else ""
-            self.unreadable.append((kind.name, namespace, str(meta.get("name"))))
+            self.result.unreadable.append((kind.name, namespace, str(meta.get("name"))))
         else:
             obj = self._named(kind, obj)
             problems = self._refused_fields(raw, origin, problems, is_stored=bool(obj.metadata.resource_version))
             if not isinstance(obj, Event):
                 found = validate(obj, self._check_selector)
                 problems += [each for each in found if not _is_trimmed_uid(each) and not _follows_from(each, problems)]
-            (self.invalid.append if problems else self._keep)(Manifest(obj, origin, raw["apiVersion"]))
+            (self.result.invalid.append if problems else self._keep)(Manifest(obj, origin, raw["apiVersion"]))
         self.findings += (_finding(raw, origin, problem) for problem in problems)
 
     def _keep(self, manifest: Manifest) -> None:
@@ -203,7 +251,7 @@ class _Reader:
     def _refused_fields(self, raw: Json, origin: Origin, unknown: list[Problem], is_stored: bool) -> list[Problem]:
         """Warns of the other unknown fields. An object that a server stored is of a newer release, not mistyped."""
         reported = {problem.path for problem in unknown}
-        strays = [Stray(problem, is_mistake=True) for problem in unknown]
+        strays = [UnknownField(problem, is_mistake=True) for problem in unknown]
         strays += (stray for stray in stray_fields(raw) if stray.problem.path not in reported)
         for problem, is_mistake in strays:
             if is_stored or not is_mistake:

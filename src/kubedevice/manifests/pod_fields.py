@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from kubedevice.model.problems import FieldPath, Problem, did_you_mean, unknown_field
 
 
-class Stray(NamedTuple):
+class UnknownField(NamedTuple):
     problem: Problem
     is_mistake: bool
     """It looks like a field that we read, so ignoring it would change the result. Others may simply be new."""
@@ -120,13 +120,13 @@ _KINDS = {
 }
 
 
-def stray_fields(raw: dict[str, Any]) -> list[Stray]:
+def stray_fields(raw: dict[str, Any]) -> list[UnknownField]:
     """The unknown fields that decoding the object does not report."""
     parts = _KINDS.get(raw["kind"], {})
     return [stray for name, fields in parts.items() for stray in _strays(raw.get(name), fields, (name,))]
 
 
-def _strays(value: Any, fields: _Fields, path: FieldPath) -> Iterator[Stray]:
+def _strays(value: Any, fields: _Fields, path: FieldPath) -> Iterator[UnknownField]:
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _strays(item, fields, (*path, index))
@@ -137,4 +137,4 @@ def _strays(value: Any, fields: _Fields, path: FieldPath) -> Iterator[Stray]:
             elif name not in fields.known:
                 place = fields.elsewhere.get(name)
                 hint = f"; it belongs {place}" if place else did_you_mean(name, fields.read.split())
-                yield Stray(unknown_field((*path, name), hint), is_mistake=bool(hint))
+                yield UnknownField(unknown_field((*path, name), hint), is_mistake=bool(hint))

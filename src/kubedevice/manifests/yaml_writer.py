@@ -2,7 +2,7 @@
 
 import yaml
 
-from kubedevice.manifests.yaml_scalars import needs_quotes
+from kubedevice.manifests.yaml_documents import needs_quotes
 
 
 class _Dumper(yaml.CSafeDumper):

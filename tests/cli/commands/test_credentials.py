@@ -7,7 +7,7 @@ import yaml
 from click.testing import CliRunner
 
 from kubedevice.cli.commands.credentials import credentials
-from kubedevice.credentials.records import EVERY_POD, Access, AccountUse, Records, SecretUse
+from kubedevice.credentials.records import EVERY_POD, Access, Records, SecretRef, ServiceAccountRef
 from kubedevice.model.problems import InputError
 from tests.credentials.configs import REQUIRED, TOKEN, config, provider
 from tests.credentials.scripts import PASSWORD, answer, install, prints, requests
@@ -115,7 +115,9 @@ def test_bad_input(tmp_path):
 def test_records(tmp_path):
     records = Records(tmp_path / "image_manager")
     records.grant("sha256:1", "a.example/open", EVERY_POD)
-    records.grant("sha256:2", "a.example/x", Access((SecretUse("1", "n", "s", "hash"),), (AccountUse("2", "n", "a"),)))
+    records.grant(
+        "sha256:2", "a.example/x", Access((SecretRef("1", "n", "s", "hash"),), (ServiceAccountRef("2", "n", "a"),))
+    )
     records.write_intent("a.example/y:1")
     assert invoke("records", tmp_path) == (
         0,

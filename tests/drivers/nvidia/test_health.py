@@ -6,8 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from kubedevice import Grant
-from kubedevice.drivers.nvidia.journal import Journal
-from kubedevice.drivers.nvidia.xids import Xid, health_of, still_open
+from kubedevice.drivers.nvidia.xids import Xid, XidJournal, health_of, still_open
 from tests.drivers.nvidia.machine import (
     LARGE,
     LOST,
@@ -258,17 +257,17 @@ def test_the_journal_reads_format_1_for_the_same_boot_only(tmp_path, caplog):
     path = tmp_path / "xids.json"
     xid = '{"number": 48, "gpu_instance": null, "seen_at": 1.5, "awaits_recovery": true}'
     path.write_text(f'{{"format": 1, "boot_id": "a", "gpus": {{"GPU-0": [{xid}]}}}}')
-    assert Journal(path, "a").revise("GPU-0", list) == [Xid(48, None, 1.5, awaits_recovery=True)]
-    assert Journal(path, "b").revise("GPU-0", list) == []
+    assert XidJournal(path, "a").revise("GPU-0", list) == [Xid(48, None, 1.5, awaits_recovery=True)]
+    assert XidJournal(path, "b").revise("GPU-0", list) == []
     path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
-    assert Journal(path, "a").revise("GPU-0", list) == []
+    assert XidJournal(path, "a").revise("GPU-0", list) == []
     os.truncate(path, 20)
-    assert Journal(path, "a").revise("GPU-0", list) == []
+    assert XidJournal(path, "a").revise("GPU-0", list) == []
     assert "earlier XIDs are forgotten" in caplog.text
 
 
 def test_a_repeated_xid_still_ends_with_the_reset_that_was_asked_for(tmp_path):
-    journal = Journal(tmp_path / "xids.json", "a")
+    journal = XidJournal(tmp_path / "xids.json", "a")
     journal.add("GPU-0", Xid(119, None, 1))
     journal.revise("GPU-0", lambda xids: still_open(xids, 1, settled_before=0))
     journal.add("GPU-0", Xid(119, None, 2))
@@ -276,7 +275,7 @@ def test_a_repeated_xid_still_ends_with_the_reset_that_was_asked_for(tmp_path):
 
 
 def test_a_journal_that_cannot_be_saved_still_remembers(tmp_path, caplog):
-    journal = Journal(tmp_path / "absent/xids.json", "a")
+    journal = XidJournal(tmp_path / "absent/xids.json", "a")
     assert [journal.add("GPU-0", Xid(48, None, at)) for at in (1, 2)] == [True, False]
     assert journal.revise("GPU-0", list) == [Xid(48, None, 2)]
     assert caplog.text.count("a restart will forget") == 1

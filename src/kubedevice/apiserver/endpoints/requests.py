@@ -18,7 +18,7 @@ from kubedevice.apiserver.kinds.resources import NAMESPACES, RESOURCES, Resource
 from kubedevice.apiserver.raw import MAX_DEPTH, is_too_deep
 from kubedevice.apiserver.registry import DeleteOptions
 from kubedevice.apiserver.storage.selection import Selection, select
-from kubedevice.manifests.limits import SyntaxProblem
+from kubedevice.manifests.files import SyntaxProblem
 from kubedevice.model.configuration import Configuration
 from kubedevice.model.kinds import RESOURCE_GROUP, Kind
 from kubedevice.model.meta import Json, NamespacedName

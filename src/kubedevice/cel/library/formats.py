@@ -3,13 +3,12 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
-from kubedevice.cel.library.registry import Library, accepts, free
+from kubedevice.cel.library.network import is_url
+from kubedevice.cel.library.registry import accepts, free, library
 from kubedevice.cel.library.times import parse_timestamp
-from kubedevice.cel.library.urls import is_url
 from kubedevice.cel.values import Opaque, Optional
-
-library = Library()
 
 # The complaints about a text.
 Rule = Callable[[str], list[str]]
@@ -82,9 +81,5 @@ def _named(name: str) -> Optional:
     return Optional((Format(name),) if name in _RULES else ())
 
 
-def _add_constructor(name: str) -> None:
-    library.add(f"format.{name}() -> format", lambda: Format(name), free)
-
-
 for _name in _RULES:
-    _add_constructor(_name)
+    library.add(f"format.{_name}() -> format", partial(Format, _name), free)

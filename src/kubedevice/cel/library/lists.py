@@ -5,7 +5,7 @@ from functools import cmp_to_key
 from itertools import pairwise
 
 from kubedevice.cel.errors import EvaluationError
-from kubedevice.cel.library.registry import Library
+from kubedevice.cel.library.registry import builtin, library
 from kubedevice.cel.values import (
     MAX_STEPS,
     Duration,
@@ -18,9 +18,6 @@ from kubedevice.cel.values import (
     no_overload,
     weigh,
 )
-
-builtin = Library()
-library = Library()
 
 Items = tuple[Value, ...]
 _ORDERED = ("int", "uint", "double", "bool", "duration", "timestamp", "string", "bytes")

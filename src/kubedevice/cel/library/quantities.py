@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from kubedevice.cel.errors import EvaluationError
-from kubedevice.cel.library.registry import Library, accepts, free
+from kubedevice.cel.library.registry import accepts, free, library
 from kubedevice.cel.values import INT_MAX, INT_MIN, Opaque
 from kubedevice.model.quantity import NANO, Notation, Quantity
-
-library = Library()
 
 _POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 # Kubernetes keeps a binary quantity in 64 bits only if it has no more digits than this.
@@ -18,7 +16,7 @@ _DECIMAL_DIGITS = 18
 
 
 @dataclass(frozen=True, slots=True)
-class Amount(Opaque):
+class CelQuantity(Opaque):
     """A quantity, and how Kubernetes would hold it: `1000m` equals `1`, yet only the second is an integer to it."""
 
     type_name = "kubernetes.Quantity"
@@ -32,12 +30,12 @@ def _parse_cost(text: str) -> int:
 
 
 @library("quantity(string) -> quantity", cost=_parse_cost)
-def parse_amount(text: str) -> Amount:
+def parse_quantity(text: str) -> CelQuantity:
     try:
         quantity = Quantity.parse(text)
     except ValueError as error:
         raise EvaluationError(str(error)) from None
-    return Amount(quantity, _scale(text, quantity.notation))
+    return CelQuantity(quantity, _scale(text, quantity.notation))
 
 
 @lru_cache(maxsize=1024)
@@ -51,16 +49,16 @@ def _scale(text: str, notation: Notation) -> int | None:
     return scale if len(whole + fraction) <= _DECIMAL_DIGITS and scale >= -9 else None
 
 
-library.add("isQuantity(string) -> bool", accepts(parse_amount), _parse_cost)
+library.add("isQuantity(string) -> bool", accepts(parse_quantity), _parse_cost)
 
 
 @library("sign(quantity) -> int", cost=free)
-def _sign(amount: Amount) -> int:
+def _sign(amount: CelQuantity) -> int:
     return (amount.quantity.nanos > 0) - (amount.quantity.nanos < 0)
 
 
 @library("quantity compareTo(quantity) -> int", cost=free)
-def _compare(left: Amount, right: Amount) -> int:
+def _compare(left: CelQuantity, right: CelQuantity) -> int:
     return (left.quantity.nanos > right.quantity.nanos) - (left.quantity.nanos < right.quantity.nanos)
 
 
@@ -69,42 +67,42 @@ library.add("quantity isLessThan(quantity) -> bool", lambda left, right: _compar
 
 
 @library("quantity isInteger() -> bool", cost=free)
-def _is_integer(amount: Amount) -> bool:
+def _is_integer(amount: CelQuantity) -> bool:
     return amount.scale is not None and amount.scale >= 0 and INT_MIN <= int(amount.quantity) <= INT_MAX
 
 
 @library("quantity asInteger() -> int", cost=free)
-def _as_integer(amount: Amount) -> int:
+def _as_integer(amount: CelQuantity) -> int:
     if not _is_integer(amount):
         raise EvaluationError("cannot convert value to integer")
     return int(amount.quantity)
 
 
 @library("quantity asApproximateFloat() -> double", cost=free)
-def _as_double(amount: Amount) -> float:
+def _as_double(amount: CelQuantity) -> float:
     try:
         return float(amount.quantity)
     except OverflowError:
         return _sign(amount) * float("inf")
 
 
-def _as_amount(value: Amount | int) -> Amount:
-    return value if isinstance(value, Amount) else Amount(Quantity(value * NANO), 0)
+def _as_quantity(value: CelQuantity | int) -> CelQuantity:
+    return value if isinstance(value, CelQuantity) else CelQuantity(Quantity(value * NANO), 0)
 
 
 @library("quantity add(quantity) -> quantity", "quantity add(int) -> quantity", cost=free)
-def _add(left: Amount, addend: Amount | int) -> Amount:
-    right = _as_amount(addend)
+def _add(left: CelQuantity, addend: CelQuantity | int) -> CelQuantity:
+    right = _as_quantity(addend)
     total = left.quantity + right.quantity
     if left.scale is None or right.scale is None:
-        return Amount(total, None)
+        return CelQuantity(total, None)
     if not right.quantity.nanos or not left.quantity.nanos:
-        return Amount(total, right.scale if right.quantity.nanos else left.scale)
+        return CelQuantity(total, right.scale if right.quantity.nanos else left.scale)
     scale = min(left.scale, right.scale)
-    return Amount(total, scale if INT_MIN <= total.nanos // 10 ** (scale + 9) <= INT_MAX else None)
+    return CelQuantity(total, scale if INT_MIN <= total.nanos // 10 ** (scale + 9) <= INT_MAX else None)
 
 
 @library("quantity sub(quantity) -> quantity", "quantity sub(int) -> quantity", cost=free)
-def _subtract(left: Amount, subtrahend: Amount | int) -> Amount:
-    right = _as_amount(subtrahend)
-    return _add(left, Amount(Quantity(0) - right.quantity, right.scale))
+def _subtract(left: CelQuantity, subtrahend: CelQuantity | int) -> CelQuantity:
+    right = _as_quantity(subtrahend)
+    return _add(left, CelQuantity(Quantity(0) - right.quantity, right.scale))

@@ -82,3 +82,9 @@ class Library:
             return run
 
         return register
+
+
+builtin = Library()
+"""The functions that the CEL library declares by itself."""
+library = Library()
+"""The functions that we declare to it."""

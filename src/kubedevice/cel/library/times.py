@@ -5,15 +5,11 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from kubedevice.cel.errors import EvaluationError
-from kubedevice.cel.library.conversions import unconvertible
-from kubedevice.cel.library.operators import quotient
-from kubedevice.cel.library.registry import Library, free
+from kubedevice.cel.library.registry import builtin, free
+from kubedevice.cel.library.standard import quotient, unconvertible
 from kubedevice.cel.values import Duration, Timestamp, checked_int
-from kubedevice.system.clock import NANOS_IN, nanos_of
+from kubedevice.system.clock import NANOS_IN, SECOND, nanos_of
 
-builtin = Library()
-
-_SECOND = 10**9
 _RFC_3339 = r"(?a)(\d{4})-(\d\d)-(\d\d)T(\d\d?):(\d\d):(\d\d)(?:[.,](\d+))?(?:Z|([-+])([01]\d|2[0-4]):([0-5]\d|60))"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_799
@@ -41,11 +37,11 @@ def parse_timestamp(text: str) -> Timestamp:
         raise unconvertible(Timestamp.type_name) from None
     offset = (int(hours) * 3600 + int(minutes) * 60) * (-1 if sign == "-" else 1)
     seconds = (wall - _EPOCH) // timedelta(seconds=1) - offset
-    return _timestamp(seconds * _SECOND + int(fraction[:9].ljust(9, "0")), offset)
+    return _timestamp(seconds * SECOND + int(fraction[:9].ljust(9, "0")), offset)
 
 
 def _timestamp(nanos: int, offset: int = 0) -> Timestamp:
-    if not _FIRST_SECOND <= nanos // _SECOND <= _LAST_SECOND:
+    if not _FIRST_SECOND <= nanos // SECOND <= _LAST_SECOND:
         raise EvaluationError("timestamp overflow")
     return Timestamp(nanos, offset)
 
@@ -55,12 +51,12 @@ def _duration(nanos: int) -> Duration:
 
 
 def _fraction(nanos: int) -> str:
-    return f".{nanos % _SECOND:09}".rstrip("0").rstrip(".")
+    return f".{nanos % SECOND:09}".rstrip("0").rstrip(".")
 
 
 @builtin("string(duration) -> string")
 def duration_to_string(duration: Duration) -> str:
-    return f"{'-' if duration.nanos < 0 else ''}{abs(duration.nanos) // _SECOND}{_fraction(abs(duration.nanos))}s"
+    return f"{'-' if duration.nanos < 0 else ''}{abs(duration.nanos) // SECOND}{_fraction(abs(duration.nanos))}s"
 
 
 @builtin("string(timestamp) -> string", cost=lambda _: 5)
@@ -73,7 +69,7 @@ def timestamp_to_string(time: Timestamp) -> str:
 def _wall_clock(time: Timestamp, offset: int) -> datetime:
     """To the second."""
     try:
-        return _EPOCH + timedelta(seconds=time.nanos // _SECOND + offset)
+        return _EPOCH + timedelta(seconds=time.nanos // SECOND + offset)
     except OverflowError:
         raise EvaluationError("timestamp overflow") from None
 
@@ -95,7 +91,7 @@ def _offset_in(time: Timestamp, zone: str) -> int:
 def _add_accessor(name: str, read: Callable[[datetime], int]) -> None:
     def run(time: Timestamp, zone: str = "UTC") -> int:
         wall = _wall_clock(time, _offset_in(time, zone))
-        return read(wall.replace(microsecond=time.nanos % _SECOND // 1000))
+        return read(wall.replace(microsecond=time.nanos % SECOND // 1000))
 
     builtin.add(f"timestamp {name}() -> int", run, lambda _: 3)
     builtin.add(f"timestamp {name}(string) -> int", run, lambda *_: _ZONE_COST)
@@ -116,8 +112,8 @@ builtin.add("duration getHours() -> int", lambda span: quotient(span.nanos, NANO
 builtin.add("duration getMinutes() -> int", lambda span: quotient(span.nanos, NANOS_IN["m"]), free)
 builtin.add("duration getSeconds() -> int", lambda span: quotient(span.nanos, NANOS_IN["s"]), free)
 builtin.add("duration getMilliseconds() -> int", lambda span: quotient(span.nanos, NANOS_IN["ms"]), free)
-builtin.add("timestamp(int) -> timestamp", lambda seconds: _timestamp(seconds * _SECOND))
-builtin.add("int(timestamp) -> int", lambda time: time.nanos // _SECOND)
+builtin.add("timestamp(int) -> timestamp", lambda seconds: _timestamp(seconds * SECOND))
+builtin.add("int(timestamp) -> int", lambda time: time.nanos // SECOND)
 builtin.add("int(duration) -> int", lambda span: span.nanos)
 builtin.add("_+_(duration, duration) -> duration", lambda left, right: _duration(left.nanos + right.nanos))
 builtin.add("_-_(duration, duration) -> duration", lambda left, right: _duration(left.nanos - right.nanos))

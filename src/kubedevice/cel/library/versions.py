@@ -3,11 +3,9 @@
 from functools import lru_cache
 
 from kubedevice.cel.errors import EvaluationError
-from kubedevice.cel.library.registry import Library, accepts, free
+from kubedevice.cel.library.registry import accepts, free, library
 from kubedevice.cel.values import UINT_MAX
 from kubedevice.model.semver import Version
-
-library = Library()
 
 # Far beyond the 64 characters of an attribute, and short enough that comparing two versions is a single step.
 _MAX_LENGTH = 256

@@ -11,8 +11,8 @@ from kubedevice.cli.render.terminal import show, warn
 from kubedevice.system.text import printable
 
 if TYPE_CHECKING:
+    from kubedevice.credentials.config import LoadedConfig
     from kubedevice.credentials.pods import Pod
-    from kubedevice.credentials.reading import Reading
 
 _LONGEST_TOKEN = 1 << 16
 
@@ -80,7 +80,7 @@ def check(
     from kubedevice.cli.signals import run_until_interrupted
     from kubedevice.credentials.checking import Trial, try_provider
     from kubedevice.credentials.images import parse_image
-    from kubedevice.credentials.providers import Provider
+    from kubedevice.credentials.plugin import Provider
 
     given = [parse_image(each) for each in images]
     reading = _read(config, bin_dir, release)
@@ -124,7 +124,7 @@ def get(
     from kubedevice.cli.render.credentials import lookup_lines
     from kubedevice.cli.signals import run_until_interrupted
     from kubedevice.credentials.images import parse_image
-    from kubedevice.credentials.providers import Provider
+    from kubedevice.credentials.plugin import Provider
     from kubedevice.credentials.reports import look_up
 
     reading = _read(config, bin_dir, release)
@@ -151,8 +151,8 @@ def records(directory: Path, output: str) -> int:
     return int(bool(report["corrupt"]))
 
 
-def _read(config: Path, bin_dir: Path, release: str) -> "Reading":
-    from kubedevice.credentials.reading import read_config
+def _read(config: Path, bin_dir: Path, release: str) -> "LoadedConfig":
+    from kubedevice.credentials.config import read_config
     from kubedevice.model.releases import PROVIDER_TOKENS, parse_release
 
     target = parse_release(release)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kubedevice.credentials.checking import Trial
-from kubedevice.credentials.reading import Remark
+from kubedevice.manifests.findings import Diagnostic
 from kubedevice.model.meta import Json
 from kubedevice.model.phrases import counted
 
@@ -14,7 +14,7 @@ def _stderr_lines(stderr: str) -> Iterator[str]:
     return (f"    | {each}" for each in stderr.split("\n") if stderr)
 
 
-def check_lines(mistakes: Sequence[Remark], trials: Sequence[Trial]) -> Iterator[str]:
+def check_lines(mistakes: Sequence[Diagnostic], trials: Sequence[Trial]) -> Iterator[str]:
     if mistakes:
         yield from map(str, mistakes)
         yield f"{counted(len(mistakes), 'mistake')}: the kubelet would not start"

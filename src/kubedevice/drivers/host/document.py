@@ -8,15 +8,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from kubedevice.manifests.documents import load_documents
+from kubedevice.manifests.documents import load_config
 from kubedevice.manifests.files import InputFile
-from kubedevice.manifests.findings import Finding, Origin, describe
-from kubedevice.manifests.limits import SyntaxProblem
+from kubedevice.manifests.findings import capped
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, wrong_type
 
 log = logging.getLogger(__name__)
-
-_MOST_FINDINGS = 20
 
 
 class Document:
@@ -27,13 +24,10 @@ class Document:
 
     def __init__(self, file: InputFile, *, lenient: bool, is_flag: bool = False) -> None:
         self.file, self.lenient, self.is_flag = file, lenient, is_flag
-        self._findings: list[Finding] = []
-        try:
-            values, is_json = load_documents(file, lambda line, text: log.warning("%s:%d: %s", file.name, line, text))
-        except SyntaxProblem as problem:
-            raise InputError(f"{file.name}:{problem.line}: {problem}") from None
-        self._origin = Origin(file, is_json, ())
-        roots = [Node(self, (index,), value) for index, value in enumerate(values) if value is not None]
+        self._errors: list[Problem] = []
+        self._warnings: list[Problem] = []
+        self._parsed = load_config(file, lambda warning: log.warning("%s", warning))
+        roots = [Node(self, (index,), value) for index, value in enumerate(self._parsed.documents) if value is not None]
         self.root = roots[0] if roots else Node(self, (0,), None)
         for extra in roots[1:]:
             extra.doubt("only the first document is read")
@@ -44,16 +38,12 @@ class Document:
         return {word.removeprefix("0x").lstrip("0") for word in re.findall(r"\w+", self.file.text.lower())}
 
     def note(self, path: FieldPath, message: str, is_error: bool) -> None:
-        text = str(Problem(path[1:], ErrorType.INVALID, message))
-        self._findings.append(Finding(self._origin.at(*path), text, is_error))
+        (self._errors if is_error else self._warnings).append(Problem(path, ErrorType.INVALID, message))
 
     def report(self) -> None:
-        """Logs the warnings so far, or raises InputError with them and the errors."""
-        findings, self._findings = sorted(self._findings, key=lambda each: not each.is_error), []
-        lines = describe(findings[:_MOST_FINDINGS])
-        if len(findings) > _MOST_FINDINGS:
-            lines.append(f"and {len(findings) - _MOST_FINDINGS} more")
-        if findings and findings[0].is_error:
+        """Logs the warnings, or raises InputError with them and the errors."""
+        lines = capped(self._parsed.locate(self._errors + self._warnings))
+        if self._errors:
             raise InputError("\n".join(lines))
         for line in lines:
             log.warning("%s", line)

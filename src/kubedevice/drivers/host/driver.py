@@ -1,29 +1,72 @@
-"""The driver: it keeps the last scan, and turns its units into devices."""
+"""The driver: it keeps the last scan, and turns its units into devices.
+
+Says when the machine may have changed: at once by inotify, and now and then in any case.
+"""
 
 import asyncio
+import logging
 import os
 import re
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kubedevice.drivers.host.access import edits_for
-from kubedevice.drivers.host.config import Config
-from kubedevice.drivers.host.machine import Machine
-from kubedevice.drivers.host.naming import Names, name_units
-from kubedevice.drivers.host.reading import load_config
-from kubedevice.drivers.host.scan import scan
-from kubedevice.drivers.host.units import Unit
-from kubedevice.drivers.host.views import Views
-from kubedevice.drivers.host.watching import Interests, keep_looking
+from kubedevice.drivers.host.config import Config, read_host_config
+from kubedevice.drivers.host.edits import edits_for
+from kubedevice.drivers.host.globs import compile_glob
+from kubedevice.drivers.host.machine import Machine, Views
+from kubedevice.drivers.host.scan import Names, Unit, name_units, scan
 from kubedevice.model.problems import InputError
 from kubedevice.sdk.api.devices import Device, Health
 from kubedevice.sdk.api.driver import Driver
 from kubedevice.sdk.api.edits import Edits
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Grant
+from kubedevice.system.fswatch import DirectoryWatcher
 from kubedevice.system.tasks import in_daemon_thread
+
+log = logging.getLogger(__name__)
+
+Interests = Mapping[str, Collection[str]]
+_BURST_SECONDS = 0.01
+_SETTLE_SECONDS = 0.25
+_IDLE_SHARE_OF_CPU = 0.0003
+_MOST_INTERVALS = 6
+
+
+async def keep_looking(look: Callable[[], Awaitable[Interests]], interval: float) -> None:
+    """Calls `look` whenever the machine may have changed. It returns the directories and globs that it depends on.
+
+    Where looks are costly, the periodic ones come less often than `interval`.
+    """
+    with DirectoryWatcher() as watcher:
+        had_event = has_warned = False
+        while True:
+            started = time.process_time()
+            is_new = watcher.follow({path: list(map(compile_glob, globs)) for path, globs in (await look()).items()})
+            # A directory that is missing is no loss, since its parent is watched.
+            errors = [each for each in watcher.errors if not isinstance(each, FileNotFoundError | NotADirectoryError)]
+            if errors and not has_warned:
+                log.warning("inotify failed, so some changes are seen only by the periodic scan: %s", errors[0])
+                has_warned = True
+            if not is_new:
+                affordable = min((time.process_time() - started) / _IDLE_SHARE_OF_CPU, _MOST_INTERVALS * interval)
+                # A node goes before its entry in sysfs does, so an event is followed by a second look.
+                had_event = await _comes(watcher.changed, _SETTLE_SECONDS if had_event else max(interval, affordable))
+
+
+async def _comes(event: asyncio.Event, seconds: float) -> bool:
+    try:
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    except TimeoutError:
+        return False
+    await asyncio.sleep(_BURST_SECONDS)
+    event.clear()
+    return True
+
 
 _NUMA_NODE = "resource.kubernetes.io/numaNode"
 _LONGEST_ATTRIBUTE = 64
@@ -47,7 +90,7 @@ class HostDevices(Driver):
         """The roots are where this process sees the node's /dev and /sys. Raises InputError."""
         if not 0 < scan_interval < float("inf"):
             raise InputError(f"scan_interval must be a positive number of seconds, not {scan_interval}")
-        self.config = config if isinstance(config, Config) else load_config(config, domain)
+        self.config = config if isinstance(config, Config) else read_host_config(config, domain)
         self.name = self.config.domain
         self._roots = (
             Path(os.path.realpath(dev_root)),

@@ -6,12 +6,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kubedevice.drivers.host.config import Config, Entry
+from kubedevice.drivers.host.config import Config, Entry, TopLevel, read_entries
 from kubedevice.drivers.host.document import Document
 from kubedevice.drivers.host.driver import HostDevices
-from kubedevice.drivers.host.entries import read_entries
-from kubedevice.drivers.host.reading import ConfigFile, read_config_file
-from kubedevice.manifests.files import InputFile, decode_file
+from kubedevice.manifests.files import InputFile, decode_file, read_config_file
 from kubedevice.model.problems import InputError, quoted
 
 CONFIG_DIRECTORIES = (Path("/etc/generic-device-plugin"), Path())
@@ -43,7 +41,7 @@ def from_plugin_flags(
     source = _config_source(config, config_text)
     if source is None and not devices:
         raise InputError(f"no devices: pass --device or --config, or write {CONFIG_DIRECTORIES[0]}/config.yaml")
-    file = ConfigFile(source or InputFile("", ""), lenient=True)
+    file = TopLevel(source or InputFile("", ""), lenient=True)
     checked = Config(file.domain(domain or environ.get("DOMAIN")), _from_flags(devices) if devices else file.entries())
     directory, level, listen = (
         environ.get(key.upper().replace("-", "_")) or file.fields[key].text() or None

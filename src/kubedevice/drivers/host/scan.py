@@ -1,24 +1,189 @@
-"""From a config's groups to the units that the machine has now."""
+"""From a config's groups to the units that the machine has now.
 
+What a scan finds: hardware that is given out as a whole, `count` times over.
+
+Names that stay with the hardware when it is plugged in again and the kernel numbers it anew.
+
+The hardware that a unit stands for, named so that units which reach the same hardware have a name in common.
+
+A device node is named by its path after links. A USB or PCI device also goes by every node that its kernel driver has
+made, so it overlaps each of them, while two ports of one adapter or two disks on one controller do not overlap.
+"""
+
+import hashlib
 import os
+import re
 import stat
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
-from kubedevice.drivers.host.config import Config, Group, PathMatch
+from msgspec import Struct
+
+from kubedevice.drivers.host.config import MOST_COPIES, Config, Group, PathMatch
 from kubedevice.drivers.host.hardware import (
+    Attributes,
     UsbDevice,
     attributes_of,
     directory_of_node,
     link_name,
+    nodes_below,
     pci_functions,
+    usb_device_above,
     usb_devices,
+    usb_interface_above,
 )
-from kubedevice.drivers.host.machine import Machine
-from kubedevice.drivers.host.naming import fixed_identity, joined, path_identity, usb_identity
-from kubedevice.drivers.host.overlap import hardware_of_paths, hardware_of_pci, hardware_of_usb
-from kubedevice.drivers.host.units import Member, Unit
+from kubedevice.drivers.host.machine import Machine, list_directory
 from kubedevice.drivers.sysfs import read_value
+
+
+class Member(Struct, frozen=True):
+    """A matched path, and the line of the config that says how a container gets it."""
+
+    path: str
+    match: PathMatch
+
+
+class Identity(Struct, frozen=True):
+    """The words for a name. `by_port` serves where two devices have the same serial number."""
+
+    words: tuple[str, ...]
+    by_port: tuple[str, ...]
+
+
+class Unit(Struct, frozen=True):
+    entry: str
+    group: Group
+    identity: Identity
+    attributes: Attributes
+    members: tuple[Member, ...] = ()
+    usb_directories: tuple[Path, ...] = ()
+    pci_directory: Path | None = None
+    fault: str = ""
+    hardware: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """Units with the same key are one, however many groups match it."""
+        paths = "".join(each.path for each in self.members)
+        return self.entry, self.pci_directory.name if self.pci_directory else paths
+
+    def plugin_id(self, copy: int) -> str:
+        """generic-device-plugin's, which the kubelet remembers for running pods."""
+        return hashlib.sha1(os.fsencode(f"{copy}{self.key[1]}"), usedforsecurity=False).hexdigest()
+
+
+Names = Mapping[tuple[str, str], str]
+
+_LONGEST_NAME = 63 - len(f"-{MOST_COPIES - 1}")
+_PLACEHOLDER_SERIAL = re.compile(r"\s*(0*1?|0?12345678\w*)\s*")
+"""Whole product lines share these, such as CP2102's 0001 and RTL-SDR's 00000001."""
+
+
+def fixed_identity(*words: str) -> Identity:
+    return Identity(words, words)
+
+
+def usb_identity(device: UsbDevice, *detail: str) -> Identity:
+    by_port = (f"port-{device.port}", *detail)
+    if _PLACEHOLDER_SERIAL.fullmatch(device.serial):
+        return Identity(by_port, by_port)
+    return Identity((device.serial, *detail), by_port)
+
+
+def path_identity(path: str, directory: Path | None) -> Identity:
+    """`directory` is the node's in sysfs."""
+    if not directory or not (usb := usb_device_above(directory)):
+        return fixed_identity(path.removeprefix("/dev/"))
+    # One USB device may have several nodes: a port for each interface, a camera's two streams, a disk's partitions.
+    interface = usb_interface_above(directory)
+    numbers = (read_value(directory / file) for file in ("device/port_number", "index", "partition"))
+    kind = re.sub(r"(?<=^sd)[a-z]+\d*$|(?<=C)\d+|(?<!D)\d+$", "", directory.name) if interface else ""
+    detail = (kind, f"if{interface}" if interface.strip("0") else "", *(each.lstrip("0") for each in numbers))
+    return usb_identity(usb, *filter(None, detail))
+
+
+def joined(identities: Sequence[Identity]) -> Identity:
+    return Identity(
+        tuple(dict.fromkeys(word for each in identities for word in each.words)),
+        tuple(dict.fromkeys(word for each in identities for word in each.by_port)),
+    )
+
+
+def name_units(units: Iterable[Unit], before: Names) -> dict[tuple[str, str], str]:
+    """A different name for each key. What is still there keeps its name, so that a newcomer cannot take a held one."""
+    choices = {unit.key: _choices(unit) for unit in units}
+    names = {key: before[key] for key in choices if before.get(key) in choices[key]}
+    taken = set(names.values())
+    for key, candidates in choices.items():
+        if key not in names:
+            names[key] = next((each for each in candidates if each not in taken), candidates[-1])
+            taken.add(names[key])
+    return names
+
+
+def _choices(unit: Unit) -> tuple[str, ...]:
+    preferred = _label(unit.entry, unit.identity.words)
+    return preferred, _label(unit.entry, unit.identity.by_port), _with_digest(preferred, *unit.key)
+
+
+def _label(entry: str, words: Sequence[str]) -> str:
+    text = "-".join([entry, *(word for word in words if word != entry)])
+    label = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    return label if len(label) <= _LONGEST_NAME and text.isascii() else _with_digest(label, text)
+
+
+def _with_digest(label: str, *exact: str) -> str:
+    digest = hashlib.sha256(os.fsencode("\0".join(exact))).hexdigest()[:8]
+    return f"{label[: _LONGEST_NAME - 9].rstrip('-')}-{digest}"
+
+
+_CONTROL_NODE = re.compile(
+    r".*/(vfio/vfio|iommu|kfd|nvidia-(uvm|uvm-tools|modeset)|davinci_manager|devmm_svm|hisi_hdc"
+    r"|snd/(timer|seq|controlC\d+)|infiniband/rdma_cm|.*(ctl|control))"
+)
+"""Each is a kernel driver's way in to several devices, and none of them."""
+_VFIO_GROUP = re.compile(r"/dev/vfio/(?:noiommu-)?(\d+)")
+
+
+def hardware_of_paths(members: Sequence[Member], reused: Collection[Member], machine: Machine) -> tuple[str, ...]:
+    """That of the first path. One that the config gives to several devices, or only mounts, comes after the others."""
+    ranked = sorted(members, key=lambda each: (each in reused, each.match.limit > 1, each.match.type == "Mount"))
+    first = next((each for each in ranked if not _CONTROL_NODE.fullmatch(machine.resolve(each.path))), None)
+    if first is None:
+        return ()
+    status = machine.status(first.path)
+    is_directory = first.match.type == "Device" and status and stat.S_ISDIR(status.st_mode)
+    paths = [first.path, *(machine.nodes_under(first.path) if is_directory else ())]
+    return _distinct(name for path in paths for name in _names_of_node(path, machine))
+
+
+def hardware_of_usb(devices: Sequence[UsbDevice]) -> tuple[str, ...]:
+    return _distinct(name for each in devices for name in (each.node, *_nodes_of(each.directory)))
+
+
+def hardware_of_pci(directory: Path) -> tuple[str, ...]:
+    return _distinct([directory.name, *_nodes_of(directory)])
+
+
+def _names_of_node(path: str, machine: Machine) -> Iterator[str]:
+    yield (node := machine.resolve(path))
+    if group := _VFIO_GROUP.fullmatch(node):
+        bus = machine.sys_root / "bus/pci/devices"
+        yield from (each for each in sorted(list_directory(bus)) if link_name(bus / each / "iommu_group") == group[1])
+    elif directory := directory_of_node(machine.sys_root, machine.status(path)):
+        # The kernel's own name for it, and a disk's partitions or a USB device's ports. A copy of /dev/zero is its own.
+        yield from () if directory.is_relative_to(machine.sys_root / "devices/virtual/mem") else _nodes_of(directory)
+
+
+def _nodes_of(directory: Path) -> Iterator[str]:
+    return (path for _, path in nodes_below(directory))
+
+
+def _distinct(names: Iterable[str]) -> tuple[str, ...]:
+    """A file's name need not be text, but a record's must."""
+    texts = (each.encode(errors="backslashreplace").decode() for each in names if not _CONTROL_NODE.fullmatch(each))
+    return tuple(dict.fromkeys(texts))
 
 
 def scan(config: Config, machine: Machine, dra_only: bool, expands: bool = True) -> list[Unit]:

@@ -5,27 +5,24 @@ from typing import Any, Literal
 
 import msgspec
 
+from kubedevice.model.meta import StrictStruct
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Grant
 
 _KINDS = {"gpu": "GpuConfig", "mig": "MigDeviceConfig"}
 
 
-class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
-    pass
-
-
-class _TimeSlicing(_Strict):
+class _TimeSlicing(StrictStruct, frozen=True):
     interval: Literal["Default", "Short", "Medium", "Long"] = "Default"
 
 
-class _Sharing(_Strict):
+class _Sharing(StrictStruct, frozen=True):
     strategy: Literal["TimeSlicing", "MPS"]
     time_slicing_config: _TimeSlicing | None = None
     mps_config: dict[str, Any] | None = None
 
 
-class _Config(_Strict):
+class _Config(StrictStruct, frozen=True):
     api_version: Literal["resource.nvidia.com/v1beta1"]
     kind: Literal["GpuConfig", "MigDeviceConfig", "VfioDeviceConfig"]
     sharing: _Sharing | None = None

@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kubedevice.cdi.files import host_directories
-from kubedevice.drivers.nvidia.capabilities import Capabilities, read_capabilities
 from kubedevice.drivers.nvidia.config import check_config
-from kubedevice.drivers.nvidia.edits import edits_for
-from kubedevice.drivers.nvidia.hardware import Part
-from kubedevice.drivers.nvidia.journal import Journal
-from kubedevice.drivers.nvidia.naming import CLASSES, DRIVER, GPU_CLASS, GPU_RESOURCE, SINGLE_CLASS, device_of
+from kubedevice.drivers.nvidia.devices import CLASSES, DRIVER, GPU_CLASS, GPU_RESOURCE, SINGLE_CLASS, Part, device_of
+from kubedevice.drivers.nvidia.edits import (
+    OPERATOR_DRIVER_ROOT,
+    MigCapabilities,
+    edits_for,
+    read_capabilities,
+    read_specs,
+)
 from kubedevice.drivers.nvidia.node import GpuNode
-from kubedevice.drivers.nvidia.specs import OPERATOR_DRIVER_ROOT, read_specs
-from kubedevice.drivers.nvidia.watch import Watcher
-from kubedevice.drivers.nvidia.xids import APPLICATION_XIDS
+from kubedevice.drivers.nvidia.watch import XidWatcher
+from kubedevice.drivers.nvidia.xids import APPLICATION_XIDS, XidJournal
 from kubedevice.sdk.api.devices import Device, Health
 from kubedevice.sdk.api.driver import Driver, HostPath
 from kubedevice.sdk.api.edits import Edits
@@ -69,7 +71,7 @@ class NvidiaGpus(Driver):
 
     @cached_property
     def _node(self) -> GpuNode:
-        journal = Journal(self.state_directory() / "xids.json", current_boot_id())
+        journal = XidJournal(self.state_directory() / "xids.json", current_boot_id())
         is_wsl = (self._host_root / "dev/dxg").exists()
         return GpuNode(self._nvml, journal, self._ignored_xids, self.health_interval, is_wsl)
 
@@ -93,14 +95,14 @@ class NvidiaGpus(Driver):
         parts = [self._part(grant) for grant in grants]
         specs = read_specs(host_directories())
         has_mig = any(part.mig for part in parts)
-        capabilities = read_capabilities(self._host_root / "proc") if has_mig else Capabilities()
+        capabilities = read_capabilities(self._host_root / "proc") if has_mig else MigCapabilities()
         return [edits_for(part, specs, self._node.other_minors(part.gpu), capabilities) for part in parts]
 
     def health(self, device: Device) -> Health:
         return self._node.health(device.name)
 
     async def watch_devices(self) -> None:
-        watcher = Watcher(self._node, self._nvml, self._host_root / "dev/kmsg", self.health_interval, self.rescan)
+        watcher = XidWatcher(self._node, self._nvml, self._host_root / "dev/kmsg", self.health_interval, self.rescan)
         stop = threading.Event()
         try:
             await in_daemon_thread(lambda: watcher.run(stop), "xids")

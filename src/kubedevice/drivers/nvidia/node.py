@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from kubedevice.drivers.nvidia.hardware import (
+from kubedevice.drivers.nvidia.devices import (
     Gpu,
     GpuLost,
     NvmlError,
@@ -14,11 +14,10 @@ from kubedevice.drivers.nvidia.hardware import (
     ResetRequired,
     completed,
     merged,
+    name_of,
     parts_of,
 )
-from kubedevice.drivers.nvidia.journal import Journal
-from kubedevice.drivers.nvidia.naming import name_of
-from kubedevice.drivers.nvidia.xids import ACTION_CHANGED, LOST, Xid, awaits_reset, health_of, still_open
+from kubedevice.drivers.nvidia.xids import ACTION_CHANGED, LOST, Xid, XidJournal, awaits_reset, health_of, still_open
 from kubedevice.sdk.api.devices import Health
 from kubedevice.sdk.api.errors import DriverError
 
@@ -32,7 +31,7 @@ class GpuNode:
     """`settle_seconds` is how long NVML's recovery action may lag behind an XID."""
 
     def __init__(
-        self, nvml: "Nvml", journal: Journal, ignored_xids: Collection[int], settle_seconds: float, is_wsl: bool
+        self, nvml: "Nvml", journal: XidJournal, ignored_xids: Collection[int], settle_seconds: float, is_wsl: bool
     ) -> None:
         self._nvml, self._journal, self._ignored_xids = nvml, journal, ignored_xids
         self._settle_seconds, self._is_wsl = settle_seconds, is_wsl

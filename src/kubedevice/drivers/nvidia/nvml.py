@@ -10,7 +10,7 @@ from typing import Any
 
 import pynvml
 
-from kubedevice.drivers.nvidia.hardware import Gpu, GpuLost, Mig, NvmlError, Recovery, ResetRequired
+from kubedevice.drivers.nvidia.devices import Gpu, GpuLost, Mig, NvmlError, Recovery, ResetRequired
 
 # fmt: off
 _BRANDS = dict(enumerate((

@@ -3,8 +3,7 @@ import re
 
 import pytest
 
-from kubedevice.drivers.host.config import Config, Entry, Group, PathMatch
-from kubedevice.drivers.host.reading import load_config
+from kubedevice.drivers.host.config import Config, Entry, Group, PathMatch, read_host_config
 from kubedevice.model.problems import InputError
 
 CLEAN = (
@@ -16,7 +15,7 @@ GROUP = "devices:\n- name: it\n  groups:\n  - "
 
 def load(tmp_path, content):
     (tmp_path / "host.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return load_config(tmp_path / "host.yaml")
+    return read_host_config(tmp_path / "host.yaml")
 
 
 @pytest.mark.parametrize(

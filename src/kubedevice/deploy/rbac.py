@@ -1,14 +1,68 @@
-"""The ValidatingAdmissionPolicy that confines a driver's account to its own driver and node, which RBAC cannot.
+"""An account for a daemon, and what it may do.
+
+The ValidatingAdmissionPolicy that confines a driver's account to its own driver and node, which RBAC cannot.
 
 Every release on which we serve DRA has the kind, and names a pod's node in its token.
 """
 
 import json
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.meta import Json
 
-_API_VERSION = "admissionregistration.k8s.io/v1"
+_RBAC = "rbac.authorization.k8s.io"
+
+
+class Rule(NamedTuple):
+    group: str
+    resource: str
+    verbs: tuple[str, ...]
+    names: tuple[str, ...] = ()
+
+    def as_json(self) -> Json:
+        rule = {"apiGroups": [self.group], "resources": [self.resource], "verbs": list(self.verbs)}
+        return rule | ({"resourceNames": list(self.names)} if self.names else {})
+
+
+def account_objects(name: str, namespace: str, labels: Json, rules: Iterable[Rule]) -> list[Json]:
+    """A ServiceAccount with a ClusterRole of the same name."""
+    metadata = {"name": name, "labels": labels}
+    return [
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": namespace} | metadata},
+        {
+            "apiVersion": f"{_RBAC}/v1",
+            "kind": "ClusterRole",
+            "metadata": metadata,
+            "rules": [each.as_json() for each in rules],
+        },
+        {
+            "apiVersion": f"{_RBAC}/v1",
+            "kind": "ClusterRoleBinding",
+            "metadata": metadata,
+            "roleRef": {"apiGroup": _RBAC, "kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
+        },
+    ]
+
+
+def role_objects(
+    name: str, namespace: str, account: tuple[str, str], labels: Json, rules: Iterable[Rule]
+) -> list[Json]:
+    """What an account, given by namespace and name, may do in one namespace."""
+    head = {"apiVersion": f"{_RBAC}/v1", "metadata": {"name": name, "namespace": namespace, "labels": labels}}
+    binding = {
+        "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": account[1], "namespace": account[0]}],
+    }
+    return [
+        {"kind": "Role", **head, "rules": [each.as_json() for each in rules]},
+        {"kind": "RoleBinding", **head, **binding},
+    ]
+
+
+_ADMISSION = "admissionregistration.k8s.io/v1"
 _NODE_OF_TOKEN = "authentication.kubernetes.io/node-name"
 
 # 1.30 has a slice's owner at its top. A pool in another node's name would supersede that node's.
@@ -42,9 +96,9 @@ def policy_objects(account: str, namespace: str, driver: str, labels: Json) -> l
         "failurePolicy": "Fail",
         "matchConstraints": {
             "resourceRules": [
-                _rule(RESOURCE_GROUP, "resourceslices", "CREATE", "UPDATE", "DELETE"),
-                _rule(RESOURCE_GROUP, "resourceclaims/status", "UPDATE"),
-                _rule("", "events", "CREATE", "UPDATE"),
+                _resource_rule(RESOURCE_GROUP, "resourceslices", "CREATE", "UPDATE", "DELETE"),
+                _resource_rule(RESOURCE_GROUP, "resourceclaims/status", "UPDATE"),
+                _resource_rule("", "events", "CREATE", "UPDATE"),
             ]
         },
         "matchConditions": [{"name": "account", "expression": f"request.userInfo.username == {json.dumps(user)}"}],
@@ -61,12 +115,12 @@ def policy_objects(account: str, namespace: str, driver: str, labels: Json) -> l
     metadata = {"name": account, "labels": labels}
     binding = {"policyName": account, "validationActions": ["Deny"]}
     return [
-        {"apiVersion": _API_VERSION, "kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": spec},
-        {"apiVersion": _API_VERSION, "kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata, "spec": binding},
+        {"apiVersion": _ADMISSION, "kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": spec},
+        {"apiVersion": _ADMISSION, "kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata, "spec": binding},
     ]
 
 
-def _rule(group: str, resource: str, *operations: str) -> Json:
+def _resource_rule(group: str, resource: str, *operations: str) -> Json:
     return {"apiGroups": [group], "apiVersions": ["*"], "operations": list(operations), "resources": [resource]}
 
 

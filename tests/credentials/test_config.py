@@ -1,7 +1,6 @@
 import pytest
 
-from kubedevice.credentials.durations import duration_text, parse_duration
-from kubedevice.credentials.reading import read_config
+from kubedevice.credentials.config import duration_text, parse_duration, read_config
 from kubedevice.model.releases import RELEASES
 from tests.credentials.configs import CONFIGS, one, token, write_config
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from kubedevice.drivers.host.config import PathMatch
 from kubedevice.drivers.host.hardware import link_name, nodes_below
 from kubedevice.drivers.host.machine import Machine, is_node
-from kubedevice.drivers.host.units import Member, Unit
+from kubedevice.drivers.host.scan import Member, Unit
 from kubedevice.sdk.api.edits import DeviceNode, Edits, Mount
 from kubedevice.sdk.api.errors import DriverError
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kubedevice.drivers.host.machine import Machine
-from kubedevice.drivers.host.views import Views
+from kubedevice.drivers.host.machine import Machine, Views
 
 
 @pytest.fixture
