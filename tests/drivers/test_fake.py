@@ -6,11 +6,11 @@ from kubedevice import Claim, Device, Grant, Quantity
 from kubedevice.drivers.fake import FakeGpus
 from kubedevice.model.codec import to_json
 from kubedevice.sdk.api.errors import DriverError
-from kubedevice.sdk.resourceslice.devices import offers_of
+from kubedevice.sdk.resourceslice.devices import valid_devices
 
 
 def entries(**options):
-    offers, problems = offers_of(asyncio.run(FakeGpus(**options).discover()))
+    offers, problems = valid_devices(asyncio.run(FakeGpus(**options).discover()))
     assert problems == []
     return {each.entry.name: to_json(each.entry) for each in offers}
 

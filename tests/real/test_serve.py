@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from kubedevice.kube import connect
-from kubedevice.sdk.resourceslice.features import ask_abilities
+from kubedevice.sdk.resourceslice.desired import ask_features
 from tests.support.real import (
     DICE,
     EXAMPLES,
@@ -146,7 +146,7 @@ def test_overlapping_partitions_are_published_only_with_their_counters(tmp_path)
 def test_a_dry_run_shows_which_gates_are_on():
     async def ask():
         async with connect() as client:
-            return await ask_abilities(client, "asking.example.com", os.environ["NODE_NAME"], "asking")
+            return await ask_features(client, "asking.example.com", os.environ["NODE_NAME"], "asking")
 
     found = asyncio.run(ask())
     gates = ("DRADeviceTaints", "DRAPartitionableDevices", "DRAConsumableCapacity", "DRADeviceBindingConditions")

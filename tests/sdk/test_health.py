@@ -7,7 +7,7 @@ import pytest
 from kubedevice import Device, Driver, Health, Taint
 from kubedevice.sdk import health
 from kubedevice.sdk.daemon.plugin import Plugin
-from kubedevice.sdk.faults import next_fault
+from kubedevice.sdk.health import next_fault
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
 

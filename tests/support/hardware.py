@@ -10,7 +10,7 @@ from kubedevice import Grant
 from kubedevice.drivers.host import HostDevices
 from kubedevice.sdk.api.grants import Claim
 from kubedevice.sdk.api.settings import Settings
-from kubedevice.sdk.state.cdi_edits import outcome_of
+from kubedevice.sdk.state.cdi_edits import prepare_result
 
 CONTROLLER = "0000:00:14.0"
 
@@ -94,7 +94,7 @@ def edits_of(driver, index=0):
     """What a container gets of one device, in CDI's terms, over the API that the driver is served with."""
     claim = Claim(uid="u", namespace="n", name="c") if driver._served_with.serves_dra else None
     [edits] = driver.prepare_claim([Grant(id="g", device=driver.discover()[index], claim=claim)])
-    return outcome_of(edits).edits
+    return prepare_result(edits).edits
 
 
 def nodes_of(driver, index=0):

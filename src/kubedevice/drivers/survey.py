@@ -10,7 +10,7 @@ from kubedevice.sdk.api.driver import Driver, attach
 from kubedevice.sdk.api.settings import DEFAULTS, Settings
 from kubedevice.sdk.health import HealthMonitor
 from kubedevice.sdk.inventory import Inventory
-from kubedevice.sdk.resourceslice.devices import Offer
+from kubedevice.sdk.resourceslice.devices import ValidDevice
 
 
 async def survey(driver: Driver, node_name: str, settings: Settings = DEFAULTS) -> list[dict[str, Any]]:
@@ -31,7 +31,7 @@ async def survey(driver: Driver, node_name: str, settings: Settings = DEFAULTS) 
     ]
 
 
-def _as_plugin_device(driver: Driver, offer: Offer) -> dict[str, str]:
+def _as_plugin_device(driver: Driver, offer: ValidDevice) -> dict[str, str]:
     device = offer.device
     return {"resource": device.resource or f"{driver.name.lower()}/device", "id": device.plugin_id or device.name}
 

@@ -8,17 +8,14 @@ from typing import Self
 
 from kubedevice.cdi.resolver import Resolver
 from kubedevice.kube import Client, Informer
-from kubedevice.kubelet.claims import Claims
-from kubedevice.kubelet.containers import PodStart
 from kubedevice.kubelet.devices import DeviceManager
-from kubedevice.kubelet.drivers import Drivers, OnSilence
+from kubedevice.kubelet.dra import Claims, Drivers, OnSilence
 from kubedevice.kubelet.health import DriverHealth
-from kubedevice.kubelet.node_status import NodeReporter
 from kubedevice.kubelet.plugins import PluginHandler, Plugins
 from kubedevice.kubelet.pod_resources import PodResourcesLister
-from kubedevice.kubelet.reporter import PodReporter
-from kubedevice.kubelet.runtime import Runtime
-from kubedevice.kubelet.slice_cleanup import Wiper
+from kubedevice.kubelet.runtime import PodStart, Runtime
+from kubedevice.kubelet.slice_cleanup import SliceCleaner
+from kubedevice.kubelet.status import NodeReporter, PodReporter
 from kubedevice.kubelet.worker import NodeServices, PodWorker
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import ObjectMeta
@@ -74,7 +71,7 @@ class Kubelet:
             from kubedevice.kube.legacy import TranslatingClient
 
             client = TranslatingClient(client)
-        self._wiper = Wiper(client, node_name, release, drivers_to_spare)
+        self._wiper = SliceCleaner(client, node_name, release, drivers_to_spare)
         health = DriverHealth(release, self._health_changed)
         drivers = Drivers(call_timeout, release, health, self._wiper.note, on_silence, client, node_name)
         claims = Claims(client, drivers, call_timeout, paths.kubelet_dir)

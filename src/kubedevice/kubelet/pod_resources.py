@@ -4,9 +4,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
-from kubedevice.kubelet.claims import Claims
-from kubedevice.kubelet.containers import claims_used
 from kubedevice.kubelet.devices import DeviceManager
+from kubedevice.kubelet.dra import Claims
+from kubedevice.kubelet.runtime import claims_used
 from kubedevice.model.core import Container, Pod
 from kubedevice.model.releases import LISTED_CLAIMS, POD_RESOURCES_GET, Release
 from kubedevice.wire.claim_checkpoint import ClaimState

@@ -19,7 +19,7 @@ FIRST_DELAY = 1.0
 LONGEST_DELAY = 300.0
 
 
-class Wiper:
+class SliceCleaner:
     """It does nothing outside `running`."""
 
     def __init__(self, client: Client, node_name: str, release: Release, spared: Collection[str]) -> None:

@@ -1,11 +1,23 @@
-"""A pod's status, as the body of a merge patch. No command is run: init containers end at once, and others never."""
+"""A pod's status, as the body of a merge patch. No command is run: init containers end at once, and others never.
 
-from collections.abc import Mapping, Sequence
+What the kubelet tells the API server about one pod.
 
+The device plugins' resources in the Node's capacity and allocatable.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from http import HTTPStatus
+
+from kubedevice.kube import ApiError, Client, Conflict, NotFound, record_event
 from kubedevice.kubelet.runtime import Sandbox
 from kubedevice.model.codec import to_json
-from kubedevice.model.core import Container, Pod, ResourceStatus
-from kubedevice.model.meta import Json
+from kubedevice.model.core import Container, Node, Pod, ResourceStatus
+from kubedevice.model.meta import Json, ObjectMeta
+from kubedevice.system.tasks import backoff
 
 Health = Mapping[str, Sequence[ResourceStatus]]
 """By container."""
@@ -96,3 +108,93 @@ def _container(container: Container, state: Json, sandbox: Sandbox | None) -> Js
         "started": "running" in state,
         "restartCount": sandbox.restarts if sandbox else 0,
     }
+
+
+log = logging.getLogger(__name__)
+
+
+class PodReporter:
+    """A write returns whether there is no need to repeat it, which is also so if the pod is gone or replaced."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    async def warn(self, pod: Pod, reason: str, message: str) -> None:
+        log.info("the pod %s cannot start: %s", pod.full_name, message)
+        await record_event(self._client, pod, "Warning", reason, message, "kubelet")
+
+    async def set_status(self, pod: Pod, status: Json) -> bool:
+        return pod.finished or await self._write(pod, self._patch(pod, status))
+
+    async def delete(self, pod: Pod) -> bool:
+        return await self._write(pod, self._client.delete(Pod, pod.name, pod.namespace, pod.metadata.uid, 0))
+
+    async def _patch(self, pod: Pod, status: Json) -> None:
+        try:
+            patch = {"metadata": {"uid": pod.metadata.uid}, "status": status}
+            await self._client.patch(Pod, pod.name, patch, pod.namespace, status=True)
+        except ApiError as error:
+            containers = status.get("containerStatuses") or []
+            plain = [{k: v for k, v in each.items() if k != "allocatedResourcesStatus"} for each in containers]
+            if error.code != HTTPStatus.UNPROCESSABLE_ENTITY or plain == containers:
+                raise
+            # What a driver calls its devices must not keep the pod from running.
+            await self._patch(pod, status | {"containerStatuses": plain})
+
+    async def _write(self, pod: Pod, call: Awaitable[object]) -> bool:
+        try:
+            await call
+        except (NotFound, Conflict):
+            pass
+        except ApiError as error:
+            log.warning("cannot update the pod %s: %s", pod.full_name, error)
+            return False
+        return True
+
+
+Counts = Mapping[str, tuple[int, int]]
+"""By resource: all devices, and the healthy ones."""
+
+
+class NodeReporter:
+    def __init__(self, client: Client, node_name: str, counts: Callable[[], Counts]) -> None:
+        self._client = client
+        self._node_name = node_name
+        self._counts = counts
+        self._reported: Counts = {}
+        self._writing = asyncio.Lock()
+        self.changed = asyncio.Event()
+
+    async def run(self) -> None:
+        while True:
+            self.changed.clear()
+            for failures in itertools.count(1):
+                try:
+                    if self._counts() != self._reported:
+                        await self.report()
+                    break
+                except ApiError as error:
+                    log.warning("cannot update the node %s: %s", self._node_name, error)
+                await asyncio.sleep(backoff(failures, 0.2, 10))
+            await self.changed.wait()
+
+    async def report(self) -> None:
+        """Raises ApiError."""
+        async with self._writing:
+            while counts := self._counts():
+                await self._write(counts)
+                self._reported = counts
+                if counts == self._counts():
+                    return
+
+    async def _write(self, counts: Counts) -> None:
+        status = {
+            "capacity": {name: str(count) for name, (count, _) in counts.items()},
+            "allocatable": {name: str(count) for name, (_, count) in counts.items()},
+        }
+        try:
+            await self._client.patch(Node, self._node_name, {"status": status}, status=True)
+        except NotFound:
+            with contextlib.suppress(Conflict):
+                await self._client.create(Node(metadata=ObjectMeta(name=self._node_name)))
+            await self._client.patch(Node, self._node_name, {"status": status}, status=True)

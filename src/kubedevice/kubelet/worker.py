@@ -8,14 +8,11 @@ from dataclasses import dataclass
 
 from kubedevice.cdi.resolver import Resolver
 from kubedevice.kubelet import status
-from kubedevice.kubelet.claims import Claims
-from kubedevice.kubelet.containers import PodStart, start_containers
 from kubedevice.kubelet.devices import DeviceManager, PluginError, Rejected
-from kubedevice.kubelet.drivers import ClaimError
-from kubedevice.kubelet.health import DriverHealth
-from kubedevice.kubelet.health_status import health_in
-from kubedevice.kubelet.reporter import PodReporter
-from kubedevice.kubelet.runtime import Runtime, Sandbox
+from kubedevice.kubelet.dra import ClaimError, Claims
+from kubedevice.kubelet.health import DriverHealth, health_in
+from kubedevice.kubelet.runtime import PodStart, Runtime, Sandbox, start_containers
+from kubedevice.kubelet.status import PodReporter
 from kubedevice.model.core import Pod
 from kubedevice.model.releases import DRA, HEALTH_STATUS
 from kubedevice.system.clock import timestamp

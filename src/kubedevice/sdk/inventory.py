@@ -5,12 +5,11 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from kubedevice.sdk.api.calls import call
 from kubedevice.sdk.api.devices import Device
-from kubedevice.sdk.api.driver import Driver
+from kubedevice.sdk.api.driver import Driver, call
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.validation import list_of
-from kubedevice.sdk.resourceslice.devices import Offer, offers_of, resource_problem
+from kubedevice.sdk.resourceslice.devices import ValidDevice, resource_problem, valid_devices
 from kubedevice.system.tasks import backoff
 
 log = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ class Inventory:
     def __init__(self, driver: Driver, node: str) -> None:
         self._driver = driver
         self._node = node
-        self.offers: dict[str, Offer] = {}
+        self.offers: dict[str, ValidDevice] = {}
         """The valid devices, by name."""
         self.listeners: list[Callable[[], None]] = []
         """Called after each scan."""
@@ -53,7 +52,7 @@ class Inventory:
             devices = list_of(found, Device, "its result")
         except ValueError as error:
             raise DriverError(f"discover() must return a list of Device: {error}") from None
-        offers, invalid = offers_of(devices)
+        offers, invalid = valid_devices(devices)
         for problem in invalid:
             if problem not in self._reported:
                 log.warning("%s: %s", self._driver.name, problem)

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from kubedevice.sdk.resourceslice.devices import offers_of
+from kubedevice.sdk.resourceslice.devices import valid_devices
 from tests.support.hardware import names, nodes_of
 
 FTDI = "{usb: [{vendor: '0403', product: '6001'}]}"
@@ -58,5 +58,5 @@ def test_an_optional_path_does_not_rename(machine):
 def test_odd_paths_get_valid_and_different_names(machine):
     odd = ["a_b", "a-b", "A.B", "---", "é", "ü", "x" * 200, "x" * 201, "new\nline", os.fsdecode(b"\xff")]
     machine.nodes(*odd)
-    offers, problems = offers_of(machine.driver("{count: 2, paths: [{path: /dev/*}]}").discover())
+    offers, problems = valid_devices(machine.driver("{count: 2, paths: [{path: /dev/*}]}").discover())
     assert (len(offers), problems) == (2 * len(odd), [])

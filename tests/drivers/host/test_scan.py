@@ -3,7 +3,7 @@ import hashlib
 
 import pytest
 
-from kubedevice.sdk.resourceslice.devices import offers_of
+from kubedevice.sdk.resourceslice.devices import valid_devices
 from tests.support.hardware import CONTROLLER, names
 
 FTDI = "{usb: [{vendor: '0403', product: '6001'}]}"
@@ -107,7 +107,7 @@ def test_attributes_come_from_the_usb_device_and_its_controller(machine):
         "resource.kubernetes.io/pciBusID": CONTROLLER,
         "resource.kubernetes.io/pcieRoot": "pci0000:00",
     }
-    assert offers_of([device])[1] == []
+    assert valid_devices([device])[1] == []
 
 
 @pytest.mark.parametrize(

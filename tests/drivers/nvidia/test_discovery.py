@@ -5,7 +5,7 @@ import pytest
 from kubedevice import Grant, Version
 from kubedevice.drivers.nvidia import NvidiaGpus
 from kubedevice.sdk.api.errors import DriverError
-from kubedevice.sdk.resourceslice.devices import offers_of
+from kubedevice.sdk.resourceslice.devices import valid_devices
 from tests.drivers.nvidia.machine import (
     LARGE,
     LOST,
@@ -23,7 +23,7 @@ ALL = ["gpu-0", SMALL, MEDIA, LARGE, "gpu-2"]
 
 def found(driver):
     devices = driver.discover()
-    assert offers_of(devices)[1] == []
+    assert valid_devices(devices)[1] == []
     return {each.name: each for each in devices}
 
 

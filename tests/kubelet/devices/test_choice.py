@@ -1,6 +1,6 @@
 import pytest
 
-from kubedevice.kubelet.devices.choice import Need, affinity, choose, offer
+from kubedevice.kubelet.devices.manager import Need, affinity, choose, shortlist
 
 FREE = {"a": (0,), "b": (1,), "c": (1,), "d": (1,), "e": (2,), "f": ()}
 
@@ -35,4 +35,4 @@ def test_the_fewest_numa_nodes_serve_a_container(needs, expected):
     ],
 )
 def test_a_preference_counts_among_the_candidates_only(need, must_align, preferred, expected):
-    assert "".join(choose(offer(need, [1], must_align), need.total, preferred)) == expected
+    assert "".join(choose(shortlist(need, [1], must_align), need.total, preferred)) == expected

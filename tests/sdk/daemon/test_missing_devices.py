@@ -2,8 +2,8 @@ import pytest
 
 from kubedevice import Device
 from kubedevice.model.core import Event
-from kubedevice.sdk.daemon.metrics import driver_metrics
-from kubedevice.sdk.daemon.missing_devices import what_is_wrong
+from kubedevice.sdk.daemon.plugin import what_is_wrong
+from kubedevice.sdk.daemon.probes import driver_metrics
 from tests.sdk.device_plugin.kubelet import Kubelet
 from tests.sdk.device_plugin.test_serving import Recorder, served
 from tests.support.node import on_a_node

@@ -7,7 +7,7 @@ import pytest
 
 from kubedevice import Device
 from kubedevice.cdi.resolver import Resolver
-from kubedevice.sdk.device_plugin import allocations, leases
+from kubedevice.sdk.device_plugin import allocations, lifetime
 from kubedevice.sdk.state import gc
 from kubedevice.wire.values import WireError
 from tests.sdk.device_plugin.kubelet import RESOURCE, Kubelet, RecordingKubelet
@@ -47,7 +47,7 @@ async def test_init_containers_in_turn_share_no_set_up_but_those_of_one_pod_do(n
             kubelet.end("web-0", stays_listed=True)
         await kubelet.allocate("a", pod="web-0", init=True)
         await kubelet.allocate("a", pod="web-0", init=True)
-        monkeypatch.setattr(leases, "ADMISSION_SECONDS", 0)
+        monkeypatch.setattr(lifetime, "ADMISSION_SECONDS", 0)
         await kubelet.is_asked_again()
         assert driver.calls == ["+a", "-a"] * 3 + ["+a"]
 

@@ -10,7 +10,7 @@ from kubedevice.cdi.resolver import Resolver
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.settings import Settings
 from kubedevice.sdk.daemon.plugin import Plugin
-from kubedevice.sdk.device_plugin import leases
+from kubedevice.sdk.device_plugin import lifetime
 from kubedevice.wire.device_plugin import Allocated, ListedDevice, MountSpec, NodeSpec
 from kubedevice.wire.values import WireError
 from tests.sdk.device_plugin.kubelet import RESOURCE, Kubelet
@@ -222,7 +222,7 @@ async def test_an_init_containers_device_is_held_while_its_pod_exists(node, monk
         await kubelet.allocate("a", "b", pod="p")
         await kubelet.allocate("c")
         await kubelet.is_asked_again()
-    monkeypatch.setattr(leases, "ADMISSION_SECONDS", 0)
+    monkeypatch.setattr(lifetime, "ADMISSION_SECONDS", 0)
     async with registered(node, driver, kubelet):
         await kubelet.is_asked_again()
         assert driver.calls == ["+a", "+a", "+b", "+c"]

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from kubedevice import Device
-from kubedevice.sdk.device_plugin import kubelet_view, leases, ownership
+from kubedevice.sdk.device_plugin import kubelet_view, lifetime, resources
 from kubedevice.wire.values import WireError
 from tests.sdk.device_plugin.kubelet import Kubelet, RecordingKubelet
 from tests.sdk.device_plugin.test_serving import Recorder, registered, served
@@ -52,19 +52,19 @@ async def test_an_allocation_waits_for_its_turn(node):
 
 @on_a_node
 async def test_another_resources_holdings_are_left_until_nobody_has_served_it_for_long(node, monkeypatch):
-    monkeypatch.setattr(leases, "ADMISSION_SECONDS", 0)
+    monkeypatch.setattr(lifetime, "ADMISSION_SECONDS", 0)
     neighbour, kubelet = Recorder([Device("z", resource=OTHER)]), Kubelet(node.paths)
     async with registered(node, Recorder(), kubelet):
         await kubelet.allocate("a", pod="p")
     async with kubelet.running(), served(node, neighbour, boot_id="second"):
         async with served(node, owner := Recorder(), boot_id="second"):
-            monkeypatch.setattr(ownership, "ORPHAN_SECONDS", 0)
+            monkeypatch.setattr(resources, "ORPHAN_SECONDS", 0)
             await polls(kubelet)
-            monkeypatch.setattr(ownership, "ORPHAN_SECONDS", 600)
+            monkeypatch.setattr(resources, "ORPHAN_SECONDS", 600)
         del kubelet.holders["p"]
         await polls(kubelet)
         assert (owner.calls, neighbour.calls) == (["+a"], [])
-        monkeypatch.setattr(ownership, "ORPHAN_SECONDS", 0)
+        monkeypatch.setattr(resources, "ORPHAN_SECONDS", 0)
         await eventually(lambda: neighbour.calls == ["-a"])
 
 
@@ -104,7 +104,7 @@ async def test_a_replugged_device_waits_for_the_pod_that_has_its_old_id(node):
 
 @on_a_node
 async def test_without_pod_resources_a_replugged_device_goes_by_the_kubelets_checkpoint(node, monkeypatch):
-    monkeypatch.setattr(leases, "RECORDING_SECONDS", 0)
+    monkeypatch.setattr(lifetime, "RECORDING_SECONDS", 0)
     driver = Recorder([Device("a", plugin_id="old")])
     async with registered(node, driver, RecordingKubelet(node.paths)) as kubelet:
         await replug(driver, kubelet)

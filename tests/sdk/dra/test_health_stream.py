@@ -46,7 +46,7 @@ async def watching(node, *version):
 @pytest.mark.parametrize("version", HEALTH_VERSIONS)
 @on_a_node
 async def test_all_devices_are_sent_at_once_and_on_change(node, version, monkeypatch):
-    monkeypatch.setattr("kubedevice.sdk.dra.health_stream.RESEND_SECONDS", 600)
+    monkeypatch.setattr("kubedevice.sdk.dra.server.RESEND_SECONDS", 600)
     async with node.running(ward := Ward()) as kubelet, watching(node, version) as stream:
         assert await anext(stream) == [A, B]
         ward.report("a", "unhealthy", "hot")
@@ -61,7 +61,7 @@ async def test_all_devices_are_sent_at_once_and_on_change(node, version, monkeyp
 
 @on_a_node
 async def test_streams_repeat_themselves_and_can_be_reopened(node, monkeypatch):
-    monkeypatch.setattr("kubedevice.sdk.dra.health_stream.RESEND_SECONDS", 0.001)
+    monkeypatch.setattr("kubedevice.sdk.dra.server.RESEND_SECONDS", 0.001)
     async with node.running(Ward()) as kubelet:
         for _ in range(50):
             async with watching(node) as stream:

@@ -2,9 +2,8 @@ import pytest
 
 from kubedevice import Capacity, Counters, Device, Taint
 from kubedevice.model.releases import BINDING_CONDITIONS, CONSUMABLE_CAPACITY, PARTITIONS, TAINTS
-from kubedevice.sdk.resourceslice.desired import DesiredDevices, publishable
-from kubedevice.sdk.resourceslice.devices import offers_of, slice_taint
-from kubedevice.sdk.resourceslice.features import gates_of
+from kubedevice.sdk.resourceslice.desired import DesiredDevices, gates_of, publishable
+from kubedevice.sdk.resourceslice.devices import slice_taint, valid_devices
 
 ALL = {TAINTS, PARTITIONS, CONSUMABLE_CAPACITY, BINDING_CONDITIONS}
 CARD = [
@@ -18,7 +17,7 @@ CROWDED = Device("c", taints=[Taint(f"t{index}") for index in range(4)])
 
 
 def offered(devices, off=None, faulty=(), held=(), taken=()):
-    stock = DesiredDevices(offers_of(devices)[0], {name: slice_taint(Taint("sick")) for name in faulty}, taken)
+    stock = DesiredDevices(valid_devices(devices)[0], {name: slice_taint(Taint("sick")) for name in faulty}, taken)
     return publishable(stock, ALL - {off}, held)
 
 
@@ -55,5 +54,5 @@ def test_what_a_withdrawn_partition_draws_stays_drawn(faulty, slots):
 
 
 def test_withdrawing_a_device_does_not_bring_out_those_that_overlap_it():
-    stock = DesiredDevices(offers_of(CARD)[0], {"whole": slice_taint(Taint("sick"))})
+    stock = DesiredDevices(valid_devices(CARD)[0], {"whole": slice_taint(Taint("sick"))})
     assert publishable(stock, (), ())[0] == []

@@ -4,7 +4,7 @@ import pytest
 
 from kubedevice import Capacity, Counters, Device, Taint, Version
 from kubedevice.model.codec import to_json
-from kubedevice.sdk.resourceslice.devices import offers_of
+from kubedevice.sdk.resourceslice.devices import valid_devices
 
 
 class Colour(enum.StrEnum):
@@ -50,7 +50,7 @@ def counters(total=4, used=None):
     ],
 )
 def test_a_device_in_a_slice(fields, entry):
-    [offer], _ = offers_of([Device("d", **fields)])
+    [offer], _ = valid_devices([Device("d", **fields)])
     assert to_json(offer.entry) == {"name": "d", **entry}
 
 
@@ -81,6 +81,6 @@ def test_a_device_in_a_slice(fields, entry):
     ],
 )
 def test_an_invalid_device_is_left_out_alone(device, message):
-    offers, [problem] = offers_of([Device("good", counters=counters()), device])
+    offers, [problem] = valid_devices([Device("good", counters=counters()), device])
     assert [each.entry.name for each in offers] == ["good"]
     assert message in problem

@@ -7,9 +7,8 @@ from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.releases import PARTITIONS, RELEASES
 from kubedevice.model.slices import PoolReference, ResourceSlice, SliceSpec
 from kubedevice.model.validation import validate
-from kubedevice.sdk.resourceslice.desired import DesiredDevices, publishable
-from kubedevice.sdk.resourceslice.devices import offers_of
-from kubedevice.sdk.resourceslice.layout import lay_out
+from kubedevice.sdk.resourceslice.desired import DesiredDevices, lay_out, publishable
+from kubedevice.sdk.resourceslice.devices import valid_devices
 from tests.sdk.state.test_exclusivity import TWINS, copies
 
 ADAPTER = [Device("usb", hardware=["u", "0", "1"]), Device("tty0", hardware=["0"]), Device("tty1", hardware=["1"])]
@@ -18,7 +17,7 @@ HUB = [Device("hub", hardware=[*map(str, range(33))]), *(Device(f"p{i}", hardwar
 
 
 def published(devices, gates=(PARTITIONS,), overlapped=()):
-    offers, notes = publishable(DesiredDevices(offers_of(devices)[0], overlapped=overlapped), gates, ())
+    offers, notes = publishable(DesiredDevices(valid_devices(devices)[0], overlapped=overlapped), gates, ())
     assert notes == []
     return offers
 

@@ -2,8 +2,8 @@ import pytest
 
 from kubedevice import Counters, Device
 from kubedevice.model.releases import RELEASES
-from kubedevice.sdk.resourceslice.devices import offers_of
-from kubedevice.sdk.resourceslice.layout import lay_out
+from kubedevice.sdk.resourceslice.desired import lay_out
+from kubedevice.sdk.resourceslice.devices import valid_devices
 
 
 def devices(count, *sets, size=1):
@@ -27,7 +27,7 @@ def devices(count, *sets, size=1):
     ids=["none", "full", "split", "group kept whole", "counters", "uses", "linked sets", "too large"],
 )
 def test_slices_keep_to_the_limits_with_counters_beside_their_devices(given, expected, left_out):
-    slices, problems = lay_out(offers_of(given)[0])
+    slices, problems = lay_out(valid_devices(given)[0])
     assert [(len(each.devices), "".join(found.name for found in each.counter_sets)) for each in slices] == expected
     assert [each.partition("cannot hold ")[2] for each in problems] == ([left_out] if left_out else [])
 
@@ -44,6 +44,6 @@ def test_slices_keep_to_the_limits_with_counters_beside_their_devices(given, exp
     ],
 )
 def test_from_1_35_counters_have_slices_of_their_own(given, expected, left_out):
-    slices, problems = lay_out(offers_of(given)[0], release=RELEASES[35])
+    slices, problems = lay_out(valid_devices(given)[0], release=RELEASES[35])
     assert [(len(each.devices), "".join(found.name for found in each.counter_sets)) for each in slices] == expected
     assert len(problems) == left_out

@@ -5,7 +5,7 @@ import pytest
 
 from kubedevice import DeviceNode, Edits, Hook, Mount, Status
 from kubedevice.model.codec import to_json
-from kubedevice.sdk.state.cdi_edits import outcome_of
+from kubedevice.sdk.state.cdi_edits import prepare_result
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ from kubedevice.sdk.state.cdi_edits import outcome_of
     ],
 )
 def test_edits_in_cdi_terms(edits, expected):
-    assert to_json(outcome_of(edits).edits) == expected
+    assert to_json(prepare_result(edits).edits) == expected
 
 
 @pytest.mark.parametrize(
@@ -62,4 +62,4 @@ def test_edits_in_cdi_terms(edits, expected):
 )
 def test_invalid_edits_name_the_field(edits, message):
     with pytest.raises(ValueError, match=re.escape(message)):
-        outcome_of(edits)
+        prepare_result(edits)

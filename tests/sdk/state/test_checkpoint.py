@@ -4,7 +4,7 @@ import sys
 from contextlib import closing
 
 from kubedevice import Claim, Device, Grant, Health
-from kubedevice.sdk.faults import load_faults, save_faults
+from kubedevice.sdk.health import load_faults, save_faults
 from kubedevice.sdk.state.checkpoint import Checkpoint
 from kubedevice.sdk.state.prepared import PreparedClaim, PreparedDevice
 from tests.sdk.test_claims import Recorder

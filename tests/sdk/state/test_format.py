@@ -9,8 +9,8 @@ from msgspec import structs
 from kubedevice import Capacity, Claim, Counters, Device, Grant, Quantity, Taint, Version
 from kubedevice.cdi.spec import ContainerEdits, DeviceNode
 from kubedevice.model.claims import DeviceStatus
-from kubedevice.sdk.state import format
-from kubedevice.sdk.state.cdi_edits import Outcome
+from kubedevice.sdk.state import checkpoint
+from kubedevice.sdk.state.cdi_edits import PrepareResult
 from kubedevice.sdk.state.prepared import PreparedClaim, PreparedDevice
 
 # Nodes have files like this one. It never changes: a new format gets a new sample.
@@ -38,20 +38,22 @@ GRANT = Grant(
     claim=CLAIM,
     data={"handle": [1, None]},
 )
-OUTCOME = Outcome(
+OUTCOME = PrepareResult(
     ContainerEdits(env=("A=1",), device_nodes=(DeviceNode("/dev/a", "/dev/b"),)), ("x.com/y=z",), DeviceStatus(data={})
 )
 HOLDING = PreparedClaim(CLAIM, "boot", True, (PreparedDevice(GRANT, True, OUTCOME),))
 
 
 def test_format_1_is_still_read():
-    assert format.decode(FORMAT_1.read_bytes()) == HOLDING
+    assert checkpoint.decode(FORMAT_1.read_bytes()) == HOLDING
 
 
 def test_what_is_written_is_read_back():
-    assert format.decode(format.encode(HOLDING)) == HOLDING
+    assert checkpoint.decode(checkpoint.encode(HOLDING)) == HOLDING
     grant = replace(GRANT, device=replace(DEVICE, hardware=["/dev/b"], shares_hardware=True))
-    assert format.decode(format.encode(structs.replace(HOLDING, held=(PreparedDevice(grant),)))).grants == [grant]
+    assert checkpoint.decode(checkpoint.encode(structs.replace(HOLDING, held=(PreparedDevice(grant),)))).grants == [
+        grant
+    ]
 
 
 def test_a_drivers_own_types_are_saved_as_plain_ones():
@@ -61,8 +63,8 @@ def test_a_drivers_own_types_are_saved_as_plain_ones():
 
     attributes = {"s": enum.StrEnum("Colour", ["red"]).red, "i": enum.IntEnum("Level", ["low"]).low}
     device = WithHandle("d", attributes=MappingProxyType(attributes), capacity={"m": Quantity.parse("1k")}, handle=open)
-    [grant] = format.decode(
-        format.encode(structs.replace(HOLDING, held=(PreparedDevice(replace(GRANT, device=device)),)))
+    [grant] = checkpoint.decode(
+        checkpoint.encode(structs.replace(HOLDING, held=(PreparedDevice(replace(GRANT, device=device)),)))
     ).grants
     assert grant.device == Device("d", attributes={"s": "red", "i": 1}, capacity={"m": "1k"})
 
@@ -70,4 +72,4 @@ def test_a_drivers_own_types_are_saved_as_plain_ones():
 @pytest.mark.parametrize("content", [b"", b"\xff\x00", b"[]", b'{"format": 1}'])
 def test_damage_is_a_value_error(content):
     with pytest.raises(ValueError, match=r"."):
-        format.decode(content)
+        checkpoint.decode(content)

@@ -8,8 +8,8 @@ import pytest
 
 from kubedevice.sdk.api.edits import DeviceNode, Edits, Hook, Mount
 from kubedevice.sdk.api.errors import DriverError
-from kubedevice.sdk.state.cdi_edits import outcome_of
-from kubedevice.sdk.state.host_paths import check_host_paths
+from kubedevice.sdk.state.cdi_edits import prepare_result
+from kubedevice.sdk.state.container_runtime import check_host_paths
 
 ABSENT = "/absent/it"
 on_a_host = pytest.mark.skipif(
@@ -19,7 +19,7 @@ on_a_host = pytest.mark.skipif(
 
 
 def check(edits, kubelet_dir):
-    check_host_paths(outcome_of(edits).edits, kubelet_dir / "plugins" / "it.example.com")
+    check_host_paths(prepare_result(edits).edits, kubelet_dir / "plugins" / "it.example.com")
 
 
 @on_a_host

@@ -1,9 +1,14 @@
-"""Gives each container its devices when its pod is admitted, and remembers the plugins' answers."""
+"""Gives each container its devices when its pod is admitted, and remembers the plugins' answers.
+
+Which of a plugin's devices a container gets.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from kubedevice.kubelet.devices.checkpoint import (
     FILE_NAME,
@@ -12,11 +17,70 @@ from kubedevice.kubelet.devices.checkpoint import (
     encode_assignments,
     read_assignments,
 )
-from kubedevice.kubelet.devices.choice import Need, Offer, affinity, choose, offer
 from kubedevice.kubelet.devices.endpoints import DevicePlugins, Resource
 from kubedevice.kubelet.state_file import StateFile
 from kubedevice.model.core import Container, Pod
 from kubedevice.wire.values import WireError
+
+_MOST_NUMA_NODES = 8
+"""Beyond so many there are too many sets to try, and only single nodes are."""
+
+
+class Need(NamedTuple):
+    """Of one container for one resource."""
+
+    total: int
+    reused: Sequence[str]
+    """From the pod's init containers. They are taken first."""
+    free: Mapping[str, tuple[int, ...]]
+    """With the NUMA nodes of each."""
+    reused_on: Sequence[tuple[int, ...]] = ()
+
+    @property
+    def missing(self) -> int:
+        return self.total - len(self.reused)
+
+    def on(self, numa_nodes: Collection[int]) -> list[str]:
+        return [each for each, nodes in self.free.items() if any(node in numa_nodes for node in nodes)]
+
+    def fits(self, numa_nodes: Collection[int]) -> bool:
+        covers_reused = all(any(node in numa_nodes for node in nodes) for nodes in self.reused_on if nodes)
+        return covers_reused and len(self.on(numa_nodes)) >= self.missing
+
+
+class Shortlist(NamedTuple):
+    """`taken` is settled. The rest come from `candidates`, in their order unless the plugin prefers others."""
+
+    taken: list[str]
+    candidates: list[str]
+
+
+def affinity(needs: Iterable[Need]) -> Collection[int]:
+    """The fewest and lowest NUMA nodes that serve all of a container's needs. One without topology has no say."""
+    placed = [each for each in needs if any(each.free.values()) or any(each.reused_on)]
+    nodes = sorted({node for each in placed for nodes in (*each.free.values(), *each.reused_on) for node in nodes})
+    sizes = range(1, len(nodes)) if len(nodes) <= _MOST_NUMA_NODES else (1,)
+    sets = (each for size in sizes for each in sorted(itertools.combinations(nodes, size), key=lambda s: s[::-1]))
+    return next((each for each in sets if all(need.fits(each) for need in placed)), nodes)
+
+
+def shortlist(need: Need, numa_nodes: Collection[int], must_align: bool) -> Shortlist:
+    """Aligned devices come first. With `must_align`, the plugin's preference cannot overrule that."""
+    aligned = need.on(numa_nodes)
+    aligned_first = list(dict.fromkeys([*aligned, *need.free]))
+    if not must_align:
+        return Shortlist([*need.reused], aligned_first)
+    if len(aligned) > need.missing:
+        return Shortlist([*need.reused], aligned)
+    return Shortlist([*need.reused, *aligned], aligned_first[len(aligned) :])
+
+
+def choose(shortlist: Shortlist, count: int, preferred: Sequence[str]) -> list[str]:
+    allowed = set(shortlist.candidates)
+    return list(
+        dict.fromkeys([*shortlist.taken, *(each for each in preferred if each in allowed), *shortlist.candidates])
+    )[:count]
+
 
 PRE_START_SECONDS = 30.0
 
@@ -121,7 +185,7 @@ class DeviceManager:
                 raise Rejected(f"the pod's devices of {name} are no longer healthy: {', '.join(sorted(lost))}")
         numa_nodes = affinity(needs.values())
         for name, need in needs.items():
-            assignment = await self._allocate(name, need.total, offer(need, numa_nodes, self._must_align))
+            assignment = await self._allocate(name, need.total, shortlist(need, numa_nodes, self._must_align))
             self.assignments.setdefault(pod.metadata.uid, {}).setdefault(container.name, {})[name] = assignment
             self._file.save()
 
@@ -139,7 +203,7 @@ class DeviceManager:
             )
         return Need(count, reused, free, [_numa_nodes(resource, each) for each in reused])
 
-    async def _allocate(self, name: str, count: int, offered: Offer) -> Assignment:
+    async def _allocate(self, name: str, count: int, offered: Shortlist) -> Assignment:
         resource = self._resource(name)
         if not (client := resource.client):
             raise Rejected(f"the device plugin for {name} is not running")

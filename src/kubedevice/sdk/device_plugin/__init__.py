@@ -11,12 +11,11 @@ from contextlib import aclosing, asynccontextmanager, closing
 from kubedevice.sdk.api.driver import overrides
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.context import DriverContext
-from kubedevice.sdk.device_plugin.allocations import Allocations
-from kubedevice.sdk.device_plugin.endpoint import Endpoint
+from kubedevice.sdk.device_plugin.allocations import AllocationManager
 from kubedevice.sdk.device_plugin.kubelet_view import KubeletView
-from kubedevice.sdk.device_plugin.reconciler import Upkeep
-from kubedevice.sdk.device_plugin.resources import Catalog
-from kubedevice.sdk.device_plugin.service import PluginService
+from kubedevice.sdk.device_plugin.reconciler import Reconciler
+from kubedevice.sdk.device_plugin.resources import ResourceIndex
+from kubedevice.sdk.device_plugin.server import Endpoint, PluginService
 from kubedevice.system.tasks import Background
 
 
@@ -25,24 +24,24 @@ async def serving_device_plugin(core: DriverContext) -> AsyncIterator[None]:
     """Entering does not wait for the kubelet. Its lasting refusal of a resource is raised as a DriverError."""
     if problem := core.inventory.resource_problem:
         raise DriverError(f"no device of {core.driver.name} has a valid resource name: {problem}")
-    catalog = Catalog(core)
+    catalog = ResourceIndex(core)
     async with _keeping_leases(core, catalog) as new_service, _serving_resources(core, catalog, new_service):
         yield
 
 
 async def release_leftovers(core: DriverContext) -> None:
     """Where only DRA is served any more: ends the holdings of the device plugin API as their pods end."""
-    async with _keeping_leases(core, Catalog(core)):
+    async with _keeping_leases(core, ResourceIndex(core)):
         await asyncio.Future()
 
 
 @asynccontextmanager
-async def _keeping_leases(core: DriverContext, catalog: Catalog) -> AsyncIterator[Callable[[str], PluginService]]:
+async def _keeping_leases(core: DriverContext, catalog: ResourceIndex) -> AsyncIterator[Callable[[str], PluginService]]:
     settings, background = core.settings, Background()
     undoes = overrides(core.driver, "unprepare") or overrides(core.driver, "unprepare_claim")
     kubelet = KubeletView(core.paths, core.node_name, undoes or settings.serves_dra, settings.serves_device_plugin)
-    with closing(Allocations(core, catalog, kubelet, background)) as allocations:
-        upkeep = Upkeep(core, catalog, kubelet, allocations)
+    with closing(AllocationManager(core, catalog, kubelet, background)) as allocations:
+        upkeep = Reconciler(core, catalog, kubelet, allocations)
         core.inventory.listeners.append(upkeep.note_strangers)
 
         def new_service(resource: str) -> PluginService:
@@ -59,7 +58,7 @@ async def _keeping_leases(core: DriverContext, catalog: Catalog) -> AsyncIterato
 
 @asynccontextmanager
 async def _serving_resources(
-    core: DriverContext, catalog: Catalog, new_service: Callable[[str], PluginService]
+    core: DriverContext, catalog: ResourceIndex, new_service: Callable[[str], PluginService]
 ) -> AsyncIterator[None]:
     endpoints: dict[str, Endpoint] = {}
     async with Background() as background:

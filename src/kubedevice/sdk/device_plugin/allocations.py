@@ -1,29 +1,127 @@
-"""Takes the kubelet's allocations through the ledger, and gives them up again."""
+"""Takes the kubelet's allocations through the ledger, and gives them up again.
+
+Keeps the witnesses of init containers' leases, for a successor that cannot rely on the kubelet's checkpoint.
+
+From prepared grants to the answer to Allocate.
+"""
 
 import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Literal
 
+from kubedevice.cdi.spec import ContainerEdits
 from kubedevice.sdk.api.devices import Device
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Claim, Grant
+from kubedevice.sdk.api.settings import Settings
 from kubedevice.sdk.context import DriverContext
-from kubedevice.sdk.device_plugin import leases
-from kubedevice.sdk.device_plugin.init_container_owners import WitnessFile
+from kubedevice.sdk.device_plugin import lifetime
 from kubedevice.sdk.device_plugin.kubelet_view import KubeletView
-from kubedevice.sdk.device_plugin.leases import Census, DeviceId, Lease, gives_way, has_ended, is_surely_over
-from kubedevice.sdk.device_plugin.ownership import Ownership
-from kubedevice.sdk.device_plugin.resources import Catalog, id_of, resource_of
-from kubedevice.sdk.device_plugin.responses import response_for, uses_cdi
+from kubedevice.sdk.device_plugin.lifetime import (
+    Allocation,
+    DeviceId,
+    PodResourcesSnapshot,
+    gives_way,
+    has_ended,
+    is_surely_over,
+)
+from kubedevice.sdk.device_plugin.resources import Ownership, ResourceIndex, id_of, resource_of
 from kubedevice.sdk.state.checkpoint import Stamp
-from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX, PreparedClaim, is_plugin_holder
+from kubedevice.sdk.state.manager import StateManager
+from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX, PreparedClaim, is_plugin_holder, prepared_devices
+from kubedevice.system.files import Identity, StateFile, identity, load_state, remove, save_state
 from kubedevice.system.tasks import Background
-from kubedevice.wire.device_plugin import Allocated
+from kubedevice.wire.device_plugin import Allocated, MountSpec, NodeSpec, can_carry_cdi
 
 log = logging.getLogger(__name__)
+
+
+class _File(StateFile):
+    format: Literal[1]
+    witnesses: dict[str, list[str]]
+
+
+class InitContainerOwners:
+    """Other processes keep their leases in it too."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._ours: dict[str, list[str]] | None = None
+        self._loaded: tuple[Identity | None, dict[str, list[str]]] = None, {}
+
+    def load(self) -> dict[str, list[str]]:
+        if (version := identity(self._path)) != self._loaded[0]:
+            found = load_state(self._path, _File, "only the kubelet's checkpoint tells of init containers")
+            self._loaded = version, found.witnesses if found else {}
+        return self._loaded[1]
+
+    async def save(self, leases: Collection[Allocation], ledger: StateManager) -> None:
+        if (ours := {each.uid: sorted(each.witnesses) for each in leases if each.witnesses}) == self._ours:
+            return
+        try:
+            async with ledger.turn(self._path.name):
+                others = {claim.uid for claim, _ in ledger.claims()} - {each.uid for each in leases}
+                if witnesses := {uid: pods for uid, pods in self.load().items() if uid in others} | ours:
+                    save_state(self._path, _File(1, witnesses))
+                else:
+                    remove(self._path)
+            self._ours = ours
+        except OSError as error:
+            log.warning("cannot write %s: %s", self._path, error)
+
+
+_PLAIN_MOUNT_OPTIONS = {"bind", "rbind", "ro", "rw"}
+
+
+def _beyond_plain(edits: ContainerEdits) -> Iterator[str]:
+    if edits.hooks:
+        yield "hooks"
+    if edits.additional_gids:
+        yield "groups"
+    if edits.net_devices:
+        yield "network devices"
+    if any(each.type not in ("", "bind") or set(each.options) - _PLAIN_MOUNT_OPTIONS for each in edits.mounts):
+        yield "mount types or options"
+    if any(each.type or (each.file_mode, each.uid, each.gid) != (None, None, None) for each in edits.device_nodes):
+        yield "a device node's type, mode or owner"
+
+
+def _cdi_only_parts(holding: PreparedClaim) -> list[str]:
+    return sorted({part for each in holding.held for part in _beyond_plain(each.outcome.edits)})
+
+
+def _forbids_cdi(settings: Settings) -> bool:
+    return settings.plugin_response == "plain" or not can_carry_cdi(settings.plugin_version)
+
+
+def uses_cdi(settings: Settings, holding: PreparedClaim) -> bool:
+    return not _forbids_cdi(settings) and (settings.plugin_response == "cdi" or bool(_cdi_only_parts(holding)))
+
+
+def response_for(settings: Settings, driver: str, holding: PreparedClaim) -> Allocated:
+    """Raises DriverError rather than leave out an edit."""
+    if uses_cdi(settings, holding):
+        ids = (each for device in prepared_devices(driver, holding) for each in device.cdi_ids)
+        return Allocated(cdi_ids=tuple(dict.fromkeys(ids)))
+    foreign = tuple(dict.fromkeys(each for held in holding.held for each in held.outcome.foreign_ids))
+    if lost := _cdi_only_parts(holding) + ["cdi_devices"] * bool(foreign and _forbids_cdi(settings)):
+        raise DriverError(f"a response without CDI cannot carry {', '.join(lost)}")
+    edits = [each.outcome.edits for each in holding.held]
+    # Where two devices set one variable or path the later wins, as in CDI.
+    nodes = {node.path: node for each in edits for node in each.device_nodes}
+    mounts = {mount.container_path: mount for each in edits for mount in each.mounts}
+    return Allocated(
+        env=dict(variable.split("=", 1) for each in edits for variable in each.env),
+        mounts=tuple(MountSpec(path, each.host_path, "ro" in each.options) for path, each in mounts.items()),
+        nodes=tuple(NodeSpec(path, each.host_path or path, each.permissions or "rwm") for path, each in nodes.items()),
+        cdi_ids=foreign,
+    )
+
 
 ALLOCATE_SECONDS = 30.0
 """The kubelet sets no deadline, and admits no other pod while it waits."""
@@ -32,22 +130,24 @@ RELEASE_SECONDS = 10.0
 SHUN_SECONDS = 600.0
 
 
-class Allocations:
+class AllocationManager:
     """One holding for each set of devices that a container was given. Another instance may make and end them too.
 
     The driver works in `background`, so that nobody waits for a device but those who want it, and not for long.
     """
 
-    def __init__(self, core: DriverContext, catalog: Catalog, kubelet: KubeletView, background: Background) -> None:
+    def __init__(
+        self, core: DriverContext, catalog: ResourceIndex, kubelet: KubeletView, background: Background
+    ) -> None:
         self._core, self._catalog, self._ledger = core, catalog, core.ledger
         self._kubelet, self._background = kubelet, background
         self.listeners: list[Callable[[], None]] = []
-        self.leases: dict[str, Lease] = {}
-        self._releases: dict[Lease, asyncio.Task[None]] = {}
+        self.leases: dict[str, Allocation] = {}
+        self._releases: dict[Allocation, asyncio.Task[None]] = {}
         self._allocating: dict[str, asyncio.Task[None]] = {}
         self._failed_at: dict[str, float] = {}
         """Both by the device's name."""
-        self.witnesses = WitnessFile(core.paths.driver_dir(core.driver.name) / "init-containers.json")
+        self.witnesses = InitContainerOwners(core.paths.driver_dir(core.driver.name) / "init-containers.json")
         self._ownership = Ownership(core.paths.driver_dir(core.driver.name))
         self._ledger.needs_cdi = lambda each: not is_plugin_holder(each.claim) or uses_cdi(core.settings, each)
 
@@ -72,7 +172,7 @@ class Allocations:
 
         return {each.name for each in self._catalog.resources.get(resource, {}).values() if is_withdrawn(each)}
 
-    def note_pods(self, census: Census) -> None:
+    def note_pods(self, census: PodResourcesSnapshot) -> None:
         """Tell the arbiter which pod has which device, so that a refusal can name it."""
         leased = self._leased()
         devices = ((leased.get(id) or self._catalog.given_out_as(*id), pod) for id, pod in census.pods.items())
@@ -158,7 +258,7 @@ class Allocations:
         if self.leases != before:
             self.changed()
 
-    async def prepare_again(self, lease: Lease, claim: Claim) -> None:
+    async def prepare_again(self, lease: Allocation, claim: Claim) -> None:
         """In its turn."""
         lease.workers += 1
         try:
@@ -169,7 +269,7 @@ class Allocations:
             lease.workers -= 1
             lease.stamp = self._ledger.stamp(lease.uid)
 
-    def release(self, lease: Lease) -> asyncio.Task[None]:
+    def release(self, lease: Allocation) -> asyncio.Task[None]:
         """Begins that, unless it has begun. The task ends when it has succeeded or failed."""
         if lease not in self._releases:
             lease.ended = lease.ended or time.monotonic()
@@ -180,11 +280,11 @@ class Allocations:
         for listener in self.listeners:
             listener()
 
-    def _adopted(self, holding: PreparedClaim, stamp: Stamp) -> Lease:
+    def _adopted(self, holding: PreparedClaim, stamp: Stamp) -> Allocation:
         """Its maker has had time to save any witnesses, unless the record is new."""
         uid, age = holding.claim.uid, max(0, time.time() - stamp[1] / 1e9)
-        lease = Lease(uid, self._by_id([each.device for each in holding.grants]), time.monotonic(), stamp=stamp)
-        if age > leases.ADMISSION_SECONDS:
+        lease = Allocation(uid, self._by_id([each.device for each in holding.grants]), time.monotonic(), stamp=stamp)
+        if age > lifetime.ADMISSION_SECONDS:
             lease.witnesses = frozenset(self.witnesses.load().get(uid, ()))
         return lease
 
@@ -199,7 +299,7 @@ class Allocations:
         return is_plugin_holder(claim) and self._ownership.covers(claim.name, is_wanted)
 
     @asynccontextmanager
-    async def _working_on(self, lease: Lease) -> AsyncIterator[None]:
+    async def _working_on(self, lease: Allocation) -> AsyncIterator[None]:
         lease.workers += 1
         try:
             async with self._ledger.turn(lease.uid):
@@ -212,7 +312,9 @@ class Allocations:
         self.follow_ledger()
         forerunners = await self._make_way(wanted := self._by_id(devices))
         is_unwanted = claim.uid not in self.leases
-        lease = self.leases.setdefault(claim.uid, Lease(claim.uid, wanted, time.monotonic(), forerunners=forerunners))
+        lease = self.leases.setdefault(
+            claim.uid, Allocation(claim.uid, wanted, time.monotonic(), forerunners=forerunners)
+        )
         try:
             async with self._working_on(lease):
                 holding = await self._take(lease, claim, devices, keep=not is_unwanted)
@@ -231,7 +333,7 @@ class Allocations:
                 await asyncio.wait([self.release(lease)], timeout=RELEASE_SECONDS)
             self.changed()
 
-    async def _take(self, lease: Lease, claim: Claim, devices: Sequence[Device], keep: bool) -> PreparedClaim:
+    async def _take(self, lease: Allocation, claim: Claim, devices: Sequence[Device], keep: bool) -> PreparedClaim:
         try:
             if (holding := self._ledger.holding(claim.uid)) and self._ledger.is_current(holding):
                 await self._ledger.hand_over(holding)
@@ -285,10 +387,10 @@ class Allocations:
         self.follow_ledger()
         return frozenset(pod for lease in over for pod in lease.witnesses or ())
 
-    def _doubt(self, census: Census | None) -> str:
+    def _doubt(self, census: PodResourcesSnapshot | None) -> str:
         return "" if census else f", for all we know: {self._core.paths.pod_resources_socket} does not answer"
 
-    async def _release(self, lease: Lease) -> None:
+    async def _release(self, lease: Allocation) -> None:
         timer = asyncio.get_running_loop().call_later(RELEASE_SECONDS, self._note_stuck, lease)
         try:
             async with self._working_on(lease):
@@ -311,7 +413,7 @@ class Allocations:
             timer.cancel()
             del self._releases[lease]
 
-    def _note_stuck(self, lease: Lease, cause: str = "") -> None:
+    def _note_stuck(self, lease: Allocation, cause: str = "") -> None:
         cause = cause or f"unprepare() takes longer than {RELEASE_SECONDS:g} s"
         is_news, lease.failure = not lease.failure, cause
         if is_news:

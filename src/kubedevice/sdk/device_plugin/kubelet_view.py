@@ -8,7 +8,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from kubedevice.sdk.device_plugin.leases import Census, Record
+from kubedevice.sdk.device_plugin.lifetime import KubeletCheckpoint, PodResourcesSnapshot
 from kubedevice.system.files import Identity, identity
 from kubedevice.wire.device_plugin import KUBELET_SOCKET
 from kubedevice.wire.paths import NodePaths
@@ -48,13 +48,13 @@ class KubeletView:
         self._level = logging.WARNING if matters else logging.DEBUG
         self.resenders: list[Callable[[], bool]] = []
         """Each sends a resource's list again, if the kubelet listens. That makes it write its checkpoint."""
-        self._censuses: dict[Identity, Census] = {}
+        self._censuses: dict[Identity, PodResourcesSnapshot] = {}
         self._client: PodResourcesClient | None = None
         self._asking = asyncio.Lock()
         """Hanging up would cancel another caller's call."""
         self._failures = 0
         self._read_from: Identity | None = None
-        self._record: Record | None = None
+        self._record: KubeletCheckpoint | None = None
         self._is_eager = False
 
     @property
@@ -62,7 +62,7 @@ class KubeletView:
         """One that has answered before may only be restarting, or busy."""
         return self._failures < (MOST_FAILURES if self._censuses else 1)
 
-    async def census(self) -> Census | None:
+    async def census(self) -> PodResourcesSnapshot | None:
         """None while the kubelet does not answer. Asking also makes it forget the devices of ended pods."""
         async with self._asking:
             try:
@@ -76,7 +76,9 @@ class KubeletView:
                 return None
         self._failures, now = 0, time.monotonic()
         if kubelet not in self._censuses:
-            self._censuses = {kubelet: Census(self._node_name, now - max(0, time.time() - kubelet.written_ns / 1e9))}
+            self._censuses = {
+                kubelet: PodResourcesSnapshot(self._node_name, now - max(0, time.time() - kubelet.written_ns / 1e9))
+            }
         self._censuses[kubelet].record(pods, now)
         return self._censuses[kubelet]
 
@@ -106,7 +108,7 @@ class KubeletView:
         """Then the kubelet has never had a device plugin."""
         return bool(identity(self._checkpoint.with_name(KUBELET_SOCKET))) and not identity(self._checkpoint)
 
-    def record(self) -> Record | None:
+    def record(self) -> KubeletCheckpoint | None:
         """As it lies there. None if it cannot be read."""
         if (found := identity(self._checkpoint)) != self._read_from:
             self._read_from, self._record = found, self._read() if found else None
@@ -114,7 +116,7 @@ class KubeletView:
             return replace(self._record, as_of=time.monotonic() - EAGER_LAG_SECONDS)
         return self._record
 
-    async def fresh_record(self) -> Record | None:
+    async def fresh_record(self) -> KubeletCheckpoint | None:
         """None if the kubelet cannot be made to write it."""
         if not (record := self.record()) or self._is_eager:
             return record
@@ -129,7 +131,7 @@ class KubeletView:
             self._record = replace(record, as_of=asked)
         return self._record
 
-    def _read(self) -> Record | None:
+    def _read(self) -> KubeletCheckpoint | None:
         try:
             found = msgspec.json.decode(self._checkpoint.read_bytes(), type=_Checkpoint)
         except (OSError, ValueError) as error:
@@ -140,4 +142,4 @@ class KubeletView:
             (each.resource, frozenset(id for ids in each.ids.values() for id in ids))
             for each in found.data.pod_device_entries or ()
         )
-        return Record(assignments, can_refresh=self._can_ask or self._is_eager)
+        return KubeletCheckpoint(assignments, can_refresh=self._can_ask or self._is_eager)

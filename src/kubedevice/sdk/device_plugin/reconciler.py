@@ -7,12 +7,19 @@ from contextlib import suppress
 
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.context import DriverContext
-from kubedevice.sdk.device_plugin import leases
-from kubedevice.sdk.device_plugin.allocations import Allocations, holder
+from kubedevice.sdk.device_plugin import lifetime
+from kubedevice.sdk.device_plugin.allocations import AllocationManager, holder
 from kubedevice.sdk.device_plugin.kubelet_view import KubeletView
-from kubedevice.sdk.device_plugin.leases import Census, DeviceId, Lease, Record, has_ended, is_held
-from kubedevice.sdk.device_plugin.resources import Catalog, id_of
-from kubedevice.sdk.state.gc import Sweep
+from kubedevice.sdk.device_plugin.lifetime import (
+    Allocation,
+    DeviceId,
+    KubeletCheckpoint,
+    PodResourcesSnapshot,
+    has_ended,
+    is_held,
+)
+from kubedevice.sdk.device_plugin.resources import ResourceIndex, id_of
+from kubedevice.sdk.state.gc import GarbageCollector
 from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX, PreparedClaim, PreparedDevice
 from kubedevice.system.files import Identity, identity
 
@@ -25,16 +32,18 @@ REFRESH_SECONDS = 15.0
 """Between requests for the kubelet's checkpoint while nothing seems to change. Each costs it a write to the disk."""
 
 
-class Upkeep:
+class Reconciler:
     """It is also the `Holders` of its sweep."""
 
-    def __init__(self, core: DriverContext, catalog: Catalog, kubelet: KubeletView, allocations: Allocations) -> None:
+    def __init__(
+        self, core: DriverContext, catalog: ResourceIndex, kubelet: KubeletView, allocations: AllocationManager
+    ) -> None:
         self._core, self._ledger, self._catalog = core, core.ledger, catalog
         self._kubelet, self._allocations, self._leases = kubelet, allocations, allocations.leases
-        self.sweep = Sweep(core.ledger, self)
+        self.sweep = GarbageCollector(core.ledger, self)
         self._news = asyncio.Event()
-        self._census: Census | None = None
-        self._record: Record | None = None
+        self._census: PodResourcesSnapshot | None = None
+        self._record: KubeletCheckpoint | None = None
         self._refreshed: tuple[object, float] = None, 0.0
         """What the kubelet said when its checkpoint was last refreshed, and when."""
         self._given_out: set[DeviceId] | None = None
@@ -54,7 +63,7 @@ class Upkeep:
         saved = self._allocations.witnesses.load()
         for lease in self._leases.values():
             lease.witnesses = frozenset(saved.get(lease.uid, ()))
-            lease.granted = time.monotonic() - leases.ADMISSION_SECONDS
+            lease.granted = time.monotonic() - lifetime.ADMISSION_SECONDS
         await self._ask_kubelet()
         await self.sweep.once()
         await self._act()
@@ -111,7 +120,7 @@ class Upkeep:
         elif self._given_out is not None or self._kubelet.has_no_checkpoint():
             self._given_out = listed | (self._given_out or set())
 
-    def _needs_refresh(self, census: Census | None, record: Record) -> bool:
+    def _needs_refresh(self, census: PodResourcesSnapshot | None, record: KubeletCheckpoint) -> bool:
         """Only devices that pod resources do not account for need the checkpoint."""
         leased = {id for each in self._leases.values() if not each.workers and not each.ended for id in each.devices}
         ours = {(resource, id) for resource, id in record.in_use if id in self._catalog.resources.get(resource, ())}
@@ -147,7 +156,7 @@ class Upkeep:
     def _knows_all_holders(self) -> bool:
         return bool(self._record or (self._census and self._census.is_complete) or self._kubelet.has_no_checkpoint())
 
-    def _is_alive(self, lease: Lease) -> bool:
+    def _is_alive(self, lease: Allocation) -> bool:
         is_fresh = self._record and self._record.as_of > lease.granted
         return not lease.ended and is_held(lease, self._census, self._record if is_fresh else None)
 
@@ -196,5 +205,5 @@ class Upkeep:
             raise DriverError(f"cannot set {', '.join(lease.names)} up again: {error}") from error
 
 
-def _gist(census: Census | None, record: Record) -> object:
+def _gist(census: PodResourcesSnapshot | None, record: KubeletCheckpoint) -> object:
     return census and (set(census.first_seen), census.in_use), record.assignments

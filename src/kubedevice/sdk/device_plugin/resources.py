@@ -1,8 +1,14 @@
-"""The devices of each resource, by the ids that the kubelet knows them by."""
+"""The devices of each resource, by the ids that the kubelet knows them by.
+
+Which holdings are this process's, where several with one driver name serve different resources on a node.
+"""
 
 import logging
+import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
 
 from kubedevice.model.quantity import Quantity
 from kubedevice.sdk.api.devices import Device
@@ -10,6 +16,8 @@ from kubedevice.sdk.api.errors import DriverError, summary
 from kubedevice.sdk.api.validation import texts
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.resourceslice.devices import resource_problem
+from kubedevice.sdk.state.prepared import safe_token
+from kubedevice.system.locks import SharedLock
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +77,7 @@ def nearby(available: Sequence[Device], chosen: Sequence[Device], count: int, he
     return [*picked, *(each for each in rest if each.name not in names)][:count]
 
 
-class Catalog:
+class ResourceIndex:
     def __init__(self, core: DriverContext) -> None:
         self._core = core
         self._reported: set[str] = set()
@@ -117,3 +125,40 @@ class Catalog:
         if unknown := sorted(wanted - known.keys()):
             raise DriverError(f"{resource} has no device {unknown[0][:100]!r}")
         return [device for each, device in known.items() if each in wanted]
+
+
+ORPHAN_SECONDS = 600.0
+"""Longer than the kubelet waits before it restarts a container that keeps failing."""
+
+
+class Ownership:
+    """Methods raise OSError."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._served: dict[str, SharedLock] = {}
+        self._unserved_since: dict[str, float] = {}
+
+    def close(self) -> None:
+        while self._served:
+            self._served.popitem()[1].close()
+
+    def serve(self, resources: Iterable[str]) -> None:
+        """For good, as a resource stays registered when it has lost its devices."""
+        for each in resources:
+            if each not in self._served:
+                self._served[each] = self._attend(each)
+
+    def covers(self, resource: str, is_wanted: Callable[[], bool]) -> bool:
+        """One that nobody serves any more is ours too: after a while, or at once if we now offer its devices."""
+        if resource in self._served:
+            return True
+        with closing(self._attend(resource)) as visit:
+            if not visit.is_alone():
+                self._unserved_since.pop(resource, None)
+                return False
+        now = time.monotonic()
+        return now - self._unserved_since.setdefault(resource, now) >= ORPHAN_SECONDS or is_wanted()
+
+    def _attend(self, resource: str) -> SharedLock:
+        return SharedLock(self._directory / f"resource-{safe_token(resource)}.lock")

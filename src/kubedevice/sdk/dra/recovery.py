@@ -14,7 +14,7 @@ from kubedevice.sdk.api.devices import Device
 from kubedevice.sdk.api.errors import DriverError, Taken, message_of
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.dra.claim_status import report_status
-from kubedevice.sdk.state.gc import Sweep
+from kubedevice.sdk.state.gc import GarbageCollector
 from kubedevice.sdk.state.prepared import (
     PLUGIN_UID_PREFIX,
     PreparedClaim,
@@ -47,7 +47,7 @@ class Recovery:
         self._client = client
         self._find = find
         self._kubelet_state = core.paths.kubelet_dir / FILE_NAME
-        self.sweep = Sweep(core.ledger, self)
+        self.sweep = GarbageCollector(core.ledger, self)
 
     async def making_room(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do work that takes devices, and again if their holder turns out to be gone. Call it outside any turn."""

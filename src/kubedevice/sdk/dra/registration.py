@@ -23,7 +23,7 @@ FIRST_DELAY = 2.0
 LONGEST_DELAY = 60.0
 
 
-class Presence:
+class Registrar:
     """Keeps the driver registered. Instances that have the same `tag` take the same two paths from each other.
 
     The sockets are all that instances know of each other, so a crash leaves no lock or lease to expire. The newest

@@ -1,9 +1,12 @@
-"""A driver served over DRA: its sockets, its registration, its health stream and its slices."""
+"""A driver served over DRA: its sockets, its registration, its health stream and its slices.
+
+The devices' health, as the kubelet hears of it over DRA.
+"""
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
@@ -14,8 +17,7 @@ from kubedevice.model.core import Node
 from kubedevice.model.releases import Release, release_of
 from kubedevice.sdk.api.errors import ApiChanged, DriverError
 from kubedevice.sdk.context import DriverContext
-from kubedevice.sdk.dra.health_stream import HealthStreams
-from kubedevice.sdk.dra.registration import Presence
+from kubedevice.sdk.dra.registration import Registrar
 from kubedevice.sdk.dra.service import DraService
 from kubedevice.sdk.resourceslice.desired import DesiredDevices
 from kubedevice.sdk.resourceslice.devices import slice_taint
@@ -23,7 +25,62 @@ from kubedevice.sdk.resourceslice.publisher import RELEASE_SECONDS, Publisher
 from kubedevice.system.tasks import Background
 from kubedevice.wire import dra
 from kubedevice.wire.dra import HEALTH_VERSIONS, health_services
-from kubedevice.wire.values import WireError
+from kubedevice.wire.values import DeviceHealth, WireError
+
+RESEND_SECONDS = 10.0
+"""The kubelet takes a device that was not mentioned for 30 s as unknown."""
+
+
+class HealthStreams:
+    """A driver that says nothing of health keeps each stream open and silent.
+
+    The kubelet opens one whether it is advertised or not, and logs an error every 5 s if that is refused.
+    """
+
+    def __init__(self, core: DriverContext) -> None:
+        self._core = core
+        self._streams: set[asyncio.Event] = set()
+        self._is_closed = False
+        self._last: list[DeviceHealth] = []
+        core.on_change(self._send_if_changed)
+
+    async def reports(self) -> AsyncGenerator[list[DeviceHealth], None]:
+        self._streams.add(due := asyncio.Event())
+        try:
+            while not self._is_closed:
+                due.clear()
+                if is_reported := self._core.health.is_reported:  # a test's `break_device` may turn it on
+                    self._core.ledger.refresh()
+                    self._last = self._report()
+                    yield self._last
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(RESEND_SECONDS if is_reported else None):
+                        await due.wait()
+        finally:
+            self._streams.remove(due)
+
+    def send_again(self) -> None:
+        for due in self._streams:
+            due.set()
+
+    def close(self) -> None:
+        """Ends the streams, for which a server that stops would wait."""
+        self._is_closed = True
+        self.send_again()
+
+    def _send_if_changed(self) -> None:
+        if self._streams and self._core.health.is_reported and self._report() != self._last:
+            self.send_again()
+
+    def _report(self) -> list[DeviceHealth]:
+        core, present = self._core, self._core.inventory.offers
+        found = ((name, core.health.of(name)) for name in present)
+        gone = core.arbiter.device_names() - present.keys()
+        return [
+            *(DeviceHealth(core.node_name, name, health.state, health.message) for name, health in found),
+            *(DeviceHealth(core.node_name, name, "unhealthy", "the device is gone") for name in sorted(gone)),
+        ]
+
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +108,7 @@ async def serving_dra(
     service = DraService(core, client)
     core.durations.update(service.durations)
     tag = await _instance_tag(core, client)
-    presence = Presence(core.paths, driver.name, tag, partial(core.registered.__setitem__, "dra"))
+    presence = Registrar(core.paths, driver.name, tag, partial(core.registered.__setitem__, "dra"))
     core.sockets.extend(presence.sockets)
     streams = HealthStreams(core)
     presence.listeners.append(streams.send_again)  # the kubelet forgets all health when any instance's stream ends
@@ -160,7 +217,7 @@ def _stock(core: DriverContext) -> DesiredDevices:
 
 class _Surroundings(Struct, frozen=True):
     core: DriverContext
-    presence: Presence
+    presence: Registrar
     registration_wait: float
 
     def leads(self) -> bool:

@@ -35,7 +35,7 @@ _MAX_ATTRIBUTES = 32
 _NUMA_NODE = "resource.kubernetes.io/numaNode"
 
 
-class Offer(Struct, frozen=True):
+class ValidDevice(Struct, frozen=True):
     """A valid device, its entry in a slice, and the counter sets that must be published with it."""
 
     device: public.Device
@@ -43,9 +43,9 @@ class Offer(Struct, frozen=True):
     counter_sets: tuple[CounterSet, ...]
 
 
-def offers_of(devices: Iterable[public.Device]) -> tuple[list[Offer], list[str]]:
+def valid_devices(devices: Iterable[public.Device]) -> tuple[list[ValidDevice], list[str]]:
     """The valid devices, and for each other a message."""
-    offers: dict[str, Offer] = {}
+    offers: dict[str, ValidDevice] = {}
     counter_sets: dict[str, CounterSet] = {}
     problems = []
     for device in devices:
@@ -75,7 +75,7 @@ def resource_problem(resource: str) -> str:
     return f"the resource {resource!r} {problem}" if problem else ""
 
 
-def _offer(device: public.Device) -> Offer:
+def _offer(device: public.Device) -> ValidDevice:
     counters = list_of(device.counters, public.Counters, "counters")
     sets = tuple(CounterSet(text(each.name, "Counters.name"), _counters(each.total, "total")) for each in counters)
     entry = SliceDevice(
@@ -107,7 +107,7 @@ def _offer(device: public.Device) -> Offer:
     alone = SliceSpec("any", PoolReference("any", 1, 1), "any", devices=(entry,), shared_counters=sets)
     if problems := validate(ResourceSlice(ObjectMeta("any"), alone)):
         raise ValueError("; ".join(str(each).removeprefix("spec.devices[0]").lstrip(".: ") for each in problems))
-    return Offer(device, entry, sets)
+    return ValidDevice(device, entry, sets)
 
 
 def _with_numa_node(entry: SliceDevice, given: object) -> SliceDevice:

@@ -1,25 +1,105 @@
-"""Keeping a node's slices on the API server."""
+"""Keeping a node's slices on the API server.
+
+Which writes turn the slices on the server into those that the driver wants.
+"""
 
 import asyncio
+import hashlib
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import count
 from typing import Protocol
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from kubedevice.kube import ApiError, Client, Forbidden, Informer, NotFound
 from kubedevice.model.core import Node
-from kubedevice.model.meta import OwnerReference
-from kubedevice.model.slices import ResourceSlice
+from kubedevice.model.meta import ObjectMeta, OwnerReference
+from kubedevice.model.slices import PoolReference, ResourceSlice, SliceDevice, SliceSpec
 from kubedevice.sdk.api.errors import DriverError
-from kubedevice.sdk.resourceslice.desired import DesiredDevices, publishable
-from kubedevice.sdk.resourceslice.diff import Changes, content_of, plan_changes, slice_name
-from kubedevice.sdk.resourceslice.features import Abilities, ask_abilities, gates_of
-from kubedevice.sdk.resourceslice.layout import Content, lay_out
+from kubedevice.sdk.resourceslice.desired import (
+    Content,
+    DesiredDevices,
+    ServerFeatures,
+    ask_features,
+    gates_of,
+    lay_out,
+    publishable,
+)
 from kubedevice.system.tasks import Background, backoff
+
+
+class Changes(Struct, frozen=True):
+    delete: tuple[ResourceSlice, ...] = ()
+    update: tuple[ResourceSlice, ...] = ()
+    create: tuple[ResourceSlice, ...] = ()
+
+
+def slice_name(driver: str, node: str, index: int) -> str:
+    """Fixed, so that a create whose reply was lost makes no twin. The index leads, as allocation goes by name."""
+    digest = hashlib.sha256(f"{driver}/{node}".encode()).hexdigest()[:5]
+    return f"{index:05x}-{driver.lower()}-{node}"[:247].rstrip(".-") + f"-{digest}"
+
+
+def content_of(stored: ResourceSlice) -> Content:
+    """Without the times that the server stamps on taints."""
+    devices = tuple(
+        replace(device, taints=tuple(replace(taint, time_added="") for taint in device.taints))
+        for device in stored.spec.devices
+    )
+    return Content(devices, stored.spec.shared_counters)
+
+
+def plan_changes(
+    driver: str,
+    node: str,
+    wanted: Mapping[str, Content],
+    stored: Sequence[ResourceSlice],
+    trimmed: Mapping[str, tuple[Content, Content]],
+) -> Changes:
+    """`wanted` is by slice name. `trimmed` has what we sent and what the server made of it, where those differed.
+
+    The scheduler uses only a pool's highest generation, so a change to several slices raises it: nobody then
+    sees old and new slices as one pool.
+    """
+    kept = {each.name: each for each in stored if each.name in wanted and each.spec.pool.name == node}
+    obsolete = tuple(each for each in stored if each.name not in kept)
+    changed = {
+        name
+        for name, each in kept.items()
+        if (found := content_of(each)) != wanted[name] and trimmed.get(name) != (wanted[name], found)
+    }
+    generation = max((each.spec.pool.generation for each in stored), default=0)
+    if obsolete or len(kept) < len(wanted) or len(changed) > 1:
+        generation += 1
+    pool = PoolReference(node, generation, len(wanted))
+
+    def spec(name: str, old: Sequence[SliceDevice] = ()) -> SliceSpec:
+        devices = _with_taint_times(wanted[name].devices, old)
+        return SliceSpec(driver, pool, node, devices=devices, shared_counters=wanted[name].counter_sets)
+
+    return Changes(
+        delete=obsolete,
+        update=tuple(
+            replace(each, spec=spec(name, each.spec.devices))
+            for name, each in kept.items()
+            if name in changed or each.spec.pool != pool
+        ),
+        create=tuple(ResourceSlice(ObjectMeta(name=name), spec(name)) for name in wanted if name not in kept),
+    )
+
+
+def _with_taint_times(devices: Sequence[SliceDevice], old: Sequence[SliceDevice]) -> tuple[SliceDevice, ...]:
+    """A taint that stays keeps its time, from which tolerations count down to eviction."""
+    stamped = {(device.name, replace(taint, time_added="")): taint for device in old for taint in device.taints}
+    return tuple(
+        replace(device, taints=tuple(stamped.get((device.name, taint), taint) for taint in device.taints))
+        for device in devices
+    )
+
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +138,7 @@ class Publisher:
         self._surroundings = surroundings
         self._selector = f"spec.driver={driver},spec.nodeName={node}"
         self._stock = DesiredDevices()
-        self._abilities: Abilities | None = None
+        self._abilities: ServerFeatures | None = None
         self._asked_at = 0.0
         self._shortfalls: list[str] = []
         self._trimmed: dict[str, tuple[Content, Content]] = {}
@@ -201,7 +281,7 @@ class Publisher:
         return await self._client.list(ResourceSlice, field_selector=self._selector)
 
     async def _wanted(self, oldest: float) -> dict[str, Content]:
-        stock, abilities = self._stock, Abilities()
+        stock, abilities = self._stock, ServerFeatures()
         if stock.needs_gates:
             abilities = await self._current_abilities(oldest)
         offers, notes = publishable(stock, abilities.gates, self._surroundings.held())
@@ -212,11 +292,11 @@ class Publisher:
         self._shortfalls = notes + oversized
         return {slice_name(self._driver, self._node, index): each for index, each in enumerate(slices)}
 
-    async def _current_abilities(self, oldest: float) -> Abilities:
+    async def _current_abilities(self, oldest: float) -> ServerFeatures:
         """As the server gave them less than `oldest` seconds ago."""
         if not self._abilities or time.monotonic() - self._asked_at >= oldest:
             name = slice_name(self._driver, self._node, _UNUSED_INDEX)
-            self._abilities = await ask_abilities(self._client, self._driver, self._node, name)
+            self._abilities = await ask_features(self._client, self._driver, self._node, name)
             self._asked_at = time.monotonic()
         return self._abilities
 
@@ -227,7 +307,7 @@ class Publisher:
             self._trimmed[reply.name] = sent, stored
             log.warning("the API server has not stored the slice %s as it was sent", reply.name)
         if self._abilities and (lost := gates_of(sent.devices) - gates_of(stored.devices)):
-            self._abilities = Abilities(self._abilities.gates - lost, self._abilities.release)
+            self._abilities = ServerFeatures(self._abilities.gates - lost, self._abilities.release)
             self.look_again()
 
     async def _owners(self) -> tuple[OwnerReference, ...]:

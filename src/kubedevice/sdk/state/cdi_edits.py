@@ -17,7 +17,7 @@ from kubedevice.sdk.api.validation import absolute_path, entries, expect, items,
 E = TypeVar("E", DeviceNode, Mount)
 
 
-class Outcome(Struct, frozen=True):
+class PrepareResult(Struct, frozen=True):
     """What preparing one grant came to. `status` does not yet name its device."""
 
     edits: cdi.ContainerEdits = cdi.NO_EDITS
@@ -25,7 +25,7 @@ class Outcome(Struct, frozen=True):
     status: DeviceStatus | None = None
 
 
-def outcome_of(edits: Edits) -> Outcome:
+def prepare_result(edits: Edits) -> PrepareResult:
     """Raises ValueError, naming the field at fault."""
     converted = cdi.ContainerEdits(
         env=_variables(edits.env, "env"),
@@ -42,7 +42,7 @@ def outcome_of(edits: Edits) -> Outcome:
         if not is_device_id(each):
             raise ValueError(f"cdi_devices: {each!r} is not of the form vendor/class=name")
     status = None if edits.status is None else _status(expect(edits.status, Status, "status"))
-    return Outcome(converted, foreign_ids, status)
+    return PrepareResult(converted, foreign_ids, status)
 
 
 def as_json(value: object, what: str) -> Any:

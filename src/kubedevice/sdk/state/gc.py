@@ -32,7 +32,7 @@ class Holders(Protocol):
         """In its turn. If its holder is alive and its set-up does not stand, prepare it again."""
 
 
-class Sweep:
+class GarbageCollector:
     def __init__(self, ledger: StateManager, holders: Holders) -> None:
         self._ledger, self._holders = ledger, holders
         self._due = asyncio.Event()

@@ -12,16 +12,14 @@ from msgspec.structs import replace
 
 from kubedevice.cdi.files import read_spec, write_spec
 from kubedevice.cdi.spec import NO_EDITS, CdiError
-from kubedevice.sdk.api.calls import call
-from kubedevice.sdk.api.driver import Driver, overrides
+from kubedevice.sdk.api.driver import Driver, call, overrides
 from kubedevice.sdk.api.edits import Edits
 from kubedevice.sdk.api.errors import DriverError, Taken, a_type
 from kubedevice.sdk.api.grants import Claim, Grant
-from kubedevice.sdk.state.cdi_edits import as_json, outcome_of
+from kubedevice.sdk.state.cdi_edits import as_json, prepare_result
 from kubedevice.sdk.state.checkpoint import Checkpoint, Stamp
-from kubedevice.sdk.state.container_runtime import CdiSupport
+from kubedevice.sdk.state.container_runtime import CdiSupport, check_host_paths
 from kubedevice.sdk.state.exclusivity import ExclusivityGuard
-from kubedevice.sdk.state.host_paths import check_host_paths
 from kubedevice.sdk.state.opaque_config import check_config_type, configured, configured_if_possible
 from kubedevice.sdk.state.prepared import (
     PreparedClaim,
@@ -268,7 +266,7 @@ class StateManager:
                 with_data = dataclasses.replace(grant, data=as_json(edits.data, "data"))
                 touched[grant.id] = replace(touched[grant.id], grant=with_data, set_up=True)
             for grant, edits in zip(batch, answers, strict=True):
-                check_host_paths((outcome := outcome_of(edits)).edits, self._directory)
+                check_host_paths((outcome := prepare_result(edits)).edits, self._directory)
                 touched[grant.id] = replace(touched[grant.id], outcome=outcome)
         except ValueError as error:
             raise DriverError(f"{method}() returned invalid Edits for {grant.device.name}: {error}") from None

@@ -12,7 +12,7 @@ from kubedevice.model.claims import DeviceResult, ResourceClaim, names_request
 from kubedevice.sdk.api.devices import Device
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Claim, Grant
-from kubedevice.sdk.state.cdi_edits import Outcome
+from kubedevice.sdk.state.cdi_edits import PrepareResult
 from kubedevice.wire.values import ClaimRef, ResponseDevice
 
 DeviceKey = tuple[str, str]
@@ -31,7 +31,7 @@ class PreparedDevice(Struct, frozen=True):
 
     grant: Grant
     set_up: bool = False
-    outcome: Outcome = field(default_factory=Outcome)
+    outcome: PrepareResult = field(default_factory=PrepareResult)
     bound: bool = False
     """Whether `bind` has succeeded since the machine started."""
 
@@ -155,7 +155,7 @@ def _cdi_kind(driver: str) -> str:
     return f"k8s.{driver}/claim"
 
 
-def _own_edits(outcome: Outcome) -> cdi.ContainerEdits | None:
+def _own_edits(outcome: PrepareResult) -> cdi.ContainerEdits | None:
     if outcome.edits != cdi.NO_EDITS:
         return outcome.edits
     return _PLACEHOLDER if outcome.foreign_ids else None

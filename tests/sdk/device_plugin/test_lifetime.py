@@ -1,18 +1,27 @@
 import pytest
 
 from kubedevice import Device
-from kubedevice.sdk.device_plugin import leases
-from kubedevice.sdk.device_plugin.leases import Census, Lease, Record, gives_way, has_ended
+from kubedevice.sdk.device_plugin import lifetime
+from kubedevice.sdk.device_plugin.lifetime import (
+    Allocation,
+    KubeletCheckpoint,
+    PodResourcesSnapshot,
+    gives_way,
+    has_ended,
+)
 from kubedevice.wire.pod_resources import ContainerResources, PluginDevices, PodResources
 
 GRANTED = 100
-NAMED, STUCK = Record(frozenset({("r", frozenset("a"))})), Record(frozenset({("r", frozenset("a"))}), can_refresh=False)
-STALE, FRESH = Record(frozenset()), Record(frozenset(), as_of=GRANTED + 2)
+NAMED, STUCK = (
+    KubeletCheckpoint(frozenset({("r", frozenset("a"))})),
+    KubeletCheckpoint(frozenset({("r", frozenset("a"))}), can_refresh=False),
+)
+STALE, FRESH = KubeletCheckpoint(frozenset()), KubeletCheckpoint(frozenset(), as_of=GRANTED + 2)
 
 
 def after(*lists, **fields):
     """Each list is pods' names, with `*` if they are listed with the device. The first is long before the grant."""
-    lease, census = Lease("uid", {("r", "a"): Device("a")}, GRANTED, **fields), Census("node", 0)
+    lease, census = Allocation("uid", {("r", "a"): Device("a")}, GRANTED, **fields), PodResourcesSnapshot("node", 0)
     holding = (ContainerResources("main", (PluginDevices("r", ("a",)),)),)
     for index, names in enumerate(lists):
         pods = [PodResources("ns", each.strip("*"), holding if "*" in each else ()) for each in names.split()]
@@ -60,14 +69,14 @@ def test_a_pod_that_is_back_under_its_name_is_a_witness_beside_a_new_one():
 @pytest.mark.parametrize(("record", "ended"), [(NAMED, False), (FRESH, True), (STUCK, False), (None, False)])
 def test_a_kubelet_that_has_long_known_no_pods_may_be_cut_off(record, ended):
     lease, _ = after("old", "old p*")
-    (restarted := Census("node", GRANTED)).record([], GRANTED + 600)
+    (restarted := PodResourcesSnapshot("node", GRANTED)).record([], GRANTED + 600)
     assert has_ended(lease, restarted, record, GRANTED + 600) == ended
 
 
 def test_an_early_list_does_not_become_complete_by_waiting(monkeypatch):
-    monkeypatch.setattr(leases, "SETTLE_SECONDS", 2)
+    monkeypatch.setattr(lifetime, "SETTLE_SECONDS", 2)
     lease, _ = after("old", "old p*")
-    restarted, some = Census("node", GRANTED), [PodResources("ns", "old", ())]
+    restarted, some = PodResourcesSnapshot("node", GRANTED), [PodResources("ns", "old", ())]
     restarted.record(some, GRANTED + 10)
     assert not has_ended(lease, restarted, None, GRANTED + 600)
     restarted.record(some, GRANTED + 12)

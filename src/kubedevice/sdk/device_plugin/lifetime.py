@@ -27,7 +27,7 @@ Assignment = tuple[str, frozenset[str]]
 """A resource, and the ids that one container has of it."""
 
 
-class Lease(Struct, eq=False):
+class Allocation(Struct, eq=False):
     uid: str
     devices: dict[DeviceId, Device]
     granted: float
@@ -52,7 +52,7 @@ class Lease(Struct, eq=False):
         return [each.name for each in self.devices.values()]
 
 
-class Record(Struct, frozen=True, dict=True):
+class KubeletCheckpoint(Struct, frozen=True, dict=True):
     """What the kubelet's checkpoint says."""
 
     assignments: frozenset[Assignment]
@@ -66,7 +66,7 @@ class Record(Struct, frozen=True, dict=True):
         return {(resource, id) for resource, ids in self.assignments for id in ids}
 
 
-class Census(Struct):
+class PodResourcesSnapshot(Struct):
     """What one run of the kubelet has listed."""
 
     node_name: str
@@ -106,7 +106,7 @@ class Census(Struct):
         # One that has listed no pod of the API server may be cut off from it, for however long.
         self.is_complete = self.synced is not None and now - self.synced >= SETTLE_SECONDS
 
-    def observe(self, leases: Iterable[Lease]) -> None:
+    def observe(self, leases: Iterable[Allocation]) -> None:
         for lease in leases:
             if self.in_use >= lease.devices.keys():
                 lease.was_listed, lease.witnesses = True, None
@@ -116,12 +116,14 @@ class Census(Struct):
                 lease.witnesses = frozenset(suspects or self.first_seen)
 
 
-def is_held(lease: Lease, census: Census | None, record: Record | None) -> bool:
+def is_held(lease: Allocation, census: PodResourcesSnapshot | None, record: KubeletCheckpoint | None) -> bool:
     """Whether the kubelet says so."""
     return any(each and not each.in_use.isdisjoint(lease.devices) for each in (census, record))
 
 
-def has_ended(lease: Lease, census: Census | None, record: Record | None, now: float) -> bool:
+def has_ended(
+    lease: Allocation, census: PodResourcesSnapshot | None, record: KubeletCheckpoint | None, now: float
+) -> bool:
     """False when in doubt."""
     if lease.ended is not None:
         return True
@@ -139,12 +141,14 @@ def has_ended(lease: Lease, census: Census | None, record: Record | None, now: f
     return now - lease.granted > ADMISSION_SECONDS and census.first_seen.keys().isdisjoint(lease.witnesses)
 
 
-def is_surely_over(lease: Lease) -> bool:
+def is_surely_over(lease: Allocation) -> bool:
     """If its device is handed out again and is not listed: only a pod that is being admitted passes devices on."""
     return lease.ended is not None or lease.was_listed or lease.was_offered
 
 
-def gives_way(lease: Lease, census: Census | None, record: Record | None, now: float) -> bool:
+def gives_way(
+    lease: Allocation, census: PodResourcesSnapshot | None, record: KubeletCheckpoint | None, now: float
+) -> bool:
     """For a lease whose device the kubelet hands out again: to a new pod, unless to a later container of the same.
 
     `record` must have been refreshed during this call of Allocate.

@@ -1,7 +1,7 @@
 import pytest
 
 from kubedevice.cdi.spec import CdiError
-from kubedevice.kubelet.devices.edits import plugin_edits
+from kubedevice.kubelet.runtime import plugin_edits
 from kubedevice.wire.device_plugin import Allocated, MountSpec, NodeSpec
 
 

@@ -1,7 +1,6 @@
 import pytest
 
-from kubedevice.kubelet.claims import claim_names, obstacle_to_use
-from kubedevice.kubelet.drivers import ClaimError
+from kubedevice.kubelet.dra import ClaimError, claim_names, obstacle_to_use
 from kubedevice.model.claims import Allocation, ClaimStatus, Consumer, ResourceClaim
 from kubedevice.model.core import ExtendedResourceClaimStatus, Pod, PodClaim, PodClaimStatus, PodSpec, PodStatus
 from kubedevice.model.meta import ObjectMeta, OwnerReference

@@ -1,7 +1,7 @@
 import pytest
 
 from kubedevice.cdi.resolver import Resolver
-from kubedevice.kubelet.containers import cdi_ids, start_containers
+from kubedevice.kubelet.runtime import cdi_ids, start_containers
 from kubedevice.model.core import (
     Container,
     ContainerClaim,

@@ -4,8 +4,8 @@ from kubedevice.model import names
 from kubedevice.model.core import Taint
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.slices import PoolReference, ResourceSlice, SliceDevice, SliceSpec
-from kubedevice.sdk.resourceslice.diff import Changes, plan_changes, slice_name
-from kubedevice.sdk.resourceslice.layout import Content
+from kubedevice.sdk.resourceslice.desired import Content
+from kubedevice.sdk.resourceslice.publisher import Changes, plan_changes, slice_name
 
 
 def stored(name, device, generation=5, count=2, **fields):
