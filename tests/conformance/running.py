@@ -5,8 +5,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from kubedevice.conformance.harness import Subject
-from kubedevice.conformance.rule import Timeouts
+from kubedevice.conformance.fake_kubelet import Timeouts
+from kubedevice.conformance.harness import DriverUnderTest
 from kubedevice.conformance.suite import check
 
 PLANTED = Path(__file__).with_name("planted.py")
@@ -23,5 +23,5 @@ def command(api, defect="none", places=PLACES):
 
 
 def judge(words, rules, step=STEP, **options):
-    patience = Timeouts(step, health=1.5, quiet=0.3, start=max(step, STEP))
-    return {each.rule.name: each for each in asyncio.run(check(Subject(words), patience, rules, **options))}
+    timeouts = Timeouts(step, health=1.5, quiet=0.3, start=max(step, STEP))
+    return {each.rule.name: each for each in asyncio.run(check(DriverUnderTest(words), timeouts, rules, **options))}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubedevice.conformance.rule import Api
+from kubedevice.conformance.harness import Api
 from kubedevice.conformance.rules import RULES
 from tests.conformance.running import STEP, judge, planted
 

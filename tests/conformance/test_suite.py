@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
+from kubedevice.conformance.failures import Transcript
 from kubedevice.conformance.rules import RULES
 from kubedevice.conformance.suite import is_success
-from kubedevice.conformance.transcript import Transcript
 from tests.conformance.running import judge, planted
 
 

@@ -8,7 +8,7 @@ from tests.support.proxy import proxying
 from tests.support.waiting import DEADLINE_SECONDS
 
 
-def play(tmp_path, scenario, *versions):
+def play(tmp_path, scenario, *versions, timings=None):
     """`scenario` gets the proxy, with those versions of resource.k8s.io, a client behind it and a direct one."""
 
     async def main():
@@ -16,7 +16,7 @@ def play(tmp_path, scenario, *versions):
             server.write_kubeconfig(tmp_path / "kubeconfig")
             with proxying(tmp_path, tmp_path / "kubeconfig") as proxy:
                 proxy.serve(*versions)
-                async with connect(proxy.kubeconfig) as client:
+                async with connect(proxy.kubeconfig, timings=timings) as client:
                     await scenario(proxy, client, direct)
 
     asyncio.run(main())

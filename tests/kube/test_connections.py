@@ -111,16 +111,11 @@ UNGUARDED = {
 }
 
 
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr("kubedevice.kube.transport.RETRY_SECONDS", 0)
-    monkeypatch.setattr("kubedevice.kube.transport.SUSPICION_SECONDS", 0.5)
-
-
 @pytest.mark.parametrize("failure", [HANG_UP, RESET, CUT_OFF])
-def test_a_read_is_repeated_after_a_reset_but_not_for_ever(failure, impatient):
+def test_a_read_is_repeated_after_a_reset_but_not_for_ever(failure):
     async def main():
         async with scripted(*[failure] * 3, reply(), *[failure] * 20) as (client, seen):
+            client.timings.retry = 0
             assert (await client.get(Node, "a")).name == "a"
             with pytest.raises(Unreachable):
                 await client.get(Node, "a")
@@ -142,9 +137,10 @@ def test_a_write_is_not_repeated_after_a_reset(write):
 
 
 @pytest.mark.parametrize("write", GUARDED)
-def test_after_silence_a_write_that_cannot_take_effect_twice_is_repeated(write, impatient):
+def test_after_silence_a_write_that_cannot_take_effect_twice_is_repeated(write):
     async def main():
         async with scripted(SILENCE, reply()) as (client, seen):
+            client.timings.silence = 0.5
             await GUARDED[write](client)
             assert len(seen) == len({writer for _, writer in seen}) == 2
 
@@ -152,11 +148,11 @@ def test_after_silence_a_write_that_cannot_take_effect_twice_is_repeated(write, 
 
 
 @pytest.mark.parametrize("write", UNGUARDED)
-def test_any_other_write_gets_a_new_connection_and_one_attempt(write, monkeypatch):
+def test_any_other_write_gets_a_new_connection_and_one_attempt(write):
     async def main():
         async with scripted(reply(), SILENCE, reply()) as (client, seen):
             await client.get(Node, "a")
-            monkeypatch.setattr("kubedevice.kube.transport.CALL_SECONDS", 0.3)
+            client.timings.call = 0.3
             with pytest.raises(Unreachable, match="does not answer"):
                 await UNGUARDED[write](client)
             assert len(seen) == len({writer for _, writer in seen}) == 2
@@ -172,15 +168,14 @@ def test_any_other_write_gets_a_new_connection_and_one_attempt(write, monkeypatc
         ([b"SSH-2.0\r\n\r\n"], "not sound HTTP"),
     ],
 )
-def test_a_failed_call_closes_its_connection_and_spares_the_next(answers, message, monkeypatch):
+def test_a_failed_call_closes_its_connection_and_spares_the_next(answers, message):
     async def main():
         async with scripted(*answers, reply()) as (client, seen):
-            with monkeypatch.context() as patch:
-                if message == "does not answer":
-                    patch.setattr("kubedevice.kube.transport.SUSPICION_SECONDS", 0.3)
-                    patch.setattr("kubedevice.kube.transport.CALL_SECONDS", 0.3)
-                with pytest.raises(Unreachable, match=message):
-                    await client.get(Node, "a")
+            if message == "does not answer":
+                client.timings.silence = client.timings.call = 0.3
+            with pytest.raises(Unreachable, match=message):
+                await client.get(Node, "a")
+            client.timings.silence = client.timings.call = DEADLINE_SECONDS
             await eventually(lambda: all(writer.is_closing() for _, writer in seen))
             assert (await client.get(Node, "a")).name == "a"
 

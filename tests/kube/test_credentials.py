@@ -12,6 +12,7 @@ from kubedevice.kube.kubeconfig import Cluster, ExecPlugin, Target, User, Variab
 from kubedevice.model.core import Node
 from tests.kube.mock import kubeconfig
 from tests.support.api import running_api
+from tests.support.waiting import DEADLINE_SECONDS
 
 V1 = "client.authentication.k8s.io/v1"
 
@@ -20,10 +21,10 @@ def plugin(script: str, **options) -> ExecPlugin:
     return ExecPlugin(sys.executable, V1, ("-S", "-c", script), **{"interactive_mode": "Never"} | options)
 
 
-def authorizations(user: User, count: int = 1) -> list[str]:
+def authorizations(user: User, count: int = 1, timeout: float = DEADLINE_SECONDS) -> list[str]:
     async def main():
         credentials = Credentials(Target(Cluster("https://cluster.invalid"), user))
-        return [(await credentials.current()).authorization for _ in range(count)]
+        return [(await credentials.current(timeout)).authorization for _ in range(count)]
 
     return asyncio.run(main())
 
@@ -52,7 +53,7 @@ def test_a_plugin_gets_the_clusters_extension(tmp_path):
     config = {"audience": "a", "unset": None}
     extensions = [{"name": "other", "extension": 1}, {"name": "client.authentication.k8s.io/exec", "extension": config}]
     path = kubeconfig(tmp_path / "c", {"server": "https://cluster.invalid", "extensions": extensions}, {"exec": login})
-    header = asyncio.run(Credentials(find_target(path, None)).current()).authorization
+    header = asyncio.run(Credentials(find_target(path, None)).current(DEADLINE_SECONDS)).authorization
     told = json.loads(header.removeprefix("Bearer "))["spec"]["cluster"]
     assert told == {"server": "https://cluster.invalid", "config": config}
 
@@ -68,7 +69,7 @@ def test_files_are_read_again_by_the_monotonic_clock_and_outlast_their_replaceme
         clock.now += seconds
         for each in (token, certificate):
             each.unlink() if text is None else each.write_text(text)
-        return (await credentials.current())[:2]
+        return (await credentials.current(DEADLINE_SECONDS))[:2]
 
     async def main():
         assert await after(0, "old") == await after(59, "new") == ("Bearer old", b"old\nkey")
@@ -103,10 +104,9 @@ def test_credentials_that_cannot_be_had(user, cause):
         authorizations(user)
 
 
-def test_a_hung_plugin_is_ended(monkeypatch):
-    monkeypatch.setattr("kubedevice.kube.credentials.PLUGIN_SECONDS", 0.05)
+def test_a_hung_plugin_is_ended():
     with pytest.raises(ApiError, match="did not finish"):
-        authorizations(User(exec=plugin("import signal; signal.pause()")))
+        authorizations(User(exec=plugin("import signal; signal.pause()")), timeout=0.05)
 
 
 def test_a_rejected_token_is_read_again(tmp_path):

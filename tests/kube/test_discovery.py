@@ -102,11 +102,11 @@ def test_an_optional_kind_is_followed_once_it_is_switched_on(tmp_path):
     play(tmp_path, scenario)
 
 
-def test_a_newer_version_is_taken_up_though_the_old_one_still_answers(tmp_path, monkeypatch):
+def test_a_newer_version_is_taken_up_though_the_old_one_still_answers(tmp_path):
     async def scenario(proxy, client, direct):
         await client.list(ResourceSlice)
         await change(proxy, ["v1", "v1beta1"])
-        monkeypatch.setattr("kubedevice.kube.discovery.TRUSTED_SECONDS", 0)
+        client.timings.discovery = 0
         await client.list(ResourceSlice)
         assert "/v1/resourceslices" in proxy.requests[-1][1]
 

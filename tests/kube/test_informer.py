@@ -16,8 +16,7 @@ def label(obj):
     return obj and f"{obj.metadata.uid}@{obj.metadata.resource_version}"
 
 
-def test_it_resumes_after_a_hang_up_and_lists_again_when_its_version_has_expired(monkeypatch):
-    monkeypatch.setattr("kubedevice.kube.informer.FIRST_DELAY", 0.001)
+def test_it_resumes_after_a_hang_up_and_lists_again_when_its_version_has_expired():
     replies = [
         listing(raw_node("same"), raw_node("changed"), raw_node("gone"), raw_node("reborn"), resourceVersion="1"),
         events(("MODIFIED", raw_node("changed", 2))),
@@ -39,6 +38,7 @@ def test_it_resumes_after_a_hang_up_and_lists_again_when_its_version_has_expired
             changes.append((label(old), label(new), len(informer.objects)))
 
         async with mock_server(answer) as url, connect_to(url, "token") as client:
+            client.timings.first_backoff = 0.001
             informer = Informer(client, Node, on_change=on_change)
             async with informer:
                 assert changes == [(None, f"{name}@1", 4) for name in ("same", "changed", "gone", "reborn")]

@@ -1,7 +1,7 @@
 import pytest
 
+from kubedevice.kube.connections import proxy_for, proxy_variables
 from kubedevice.kube.kubeconfig import Cluster
-from kubedevice.kube.proxies import proxy_for, proxy_variables
 
 PROXY = "http://proxy.invalid:3128"
 

@@ -6,7 +6,7 @@ import pytest
 
 from kubedevice.kube import Informer
 from kubedevice.kube.leader_election import LEASE_SECONDS, LeaderElector
-from kubedevice.kube.transport import SUSPICION_SECONDS
+from kubedevice.kube.transport import Timings
 from kubedevice.model.core import Lease, Node
 from kubedevice.system.tasks import Background
 from tests.apiserver.samples import node
@@ -14,11 +14,8 @@ from tests.kube.behind_proxy import play
 from tests.support.waiting import eventually
 
 
-@pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr("kubedevice.kube.transport.SUSPICION_SECONDS", 1)
-    monkeypatch.setattr("kubedevice.kube.transport.LIST_SUSPICION_SECONDS", 1)
-    monkeypatch.setattr("kubedevice.kube.transport.WATCH_SECONDS", (1, 1))
+def impatient(silence=1, list_silence=1):
+    return Timings(silence=silence, list_silence=list_silence, watch=(1, 1))
 
 
 async def fill_the_pool(client):
@@ -44,10 +41,10 @@ def test_a_call_gets_past_a_pool_of_dead_connections(tmp_path, call):
         assert await call(client)
         assert len(proxy.requests) == 1
 
-    play(tmp_path, scenario)
+    play(tmp_path, scenario, timings=impatient())
 
 
-def test_a_caller_that_gives_up_early_does_not_meet_the_next_dead_connection(tmp_path, monkeypatch):
+def test_a_caller_that_gives_up_early_does_not_meet_the_next_dead_connection(tmp_path):
     async def scenario(proxy, client, direct):
         await fill_the_pool(client)
         proxy.go_silent()
@@ -55,8 +52,7 @@ def test_a_caller_that_gives_up_early_does_not_meet_the_next_dead_connection(tmp
             await asyncio.wait_for(client.list(Node), 1.5)
         assert await client.list(Node) == []
 
-    monkeypatch.setattr("kubedevice.kube.transport.LIST_SUSPICION_SECONDS", 600)
-    play(tmp_path, scenario)
+    play(tmp_path, scenario, timings=impatient(list_silence=600))
 
 
 def test_an_informer_goes_on_where_it_was_without_a_list(tmp_path):
@@ -70,12 +66,11 @@ def test_an_informer_goes_on_where_it_was_without_a_list(tmp_path):
             await informer.until(lambda: informer.objects == {created.key: created})
             assert all("watch=" in path for _, path in proxy.requests)
 
-    play(tmp_path, scenario)
+    play(tmp_path, scenario, timings=impatient())
 
 
-def test_a_leader_keeps_its_lease(tmp_path, monkeypatch):
+def test_a_leader_keeps_its_lease(tmp_path):
     scale, terms = 0.6, []
-    monkeypatch.setattr("kubedevice.kube.transport.SUSPICION_SECONDS", SUSPICION_SECONDS * scale)
 
     async def work():
         terms.append("began")
@@ -95,4 +90,4 @@ def test_a_leader_keeps_its_lease(tmp_path, monkeypatch):
                     await asyncio.sleep(0.05)
         assert terms == ["began"]
 
-    play(tmp_path, scenario)
+    play(tmp_path, scenario, timings=impatient(silence=Timings().silence * scale))

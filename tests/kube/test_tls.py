@@ -6,8 +6,8 @@ import tempfile
 import pytest
 
 from kubedevice.kube import Unreachable, connect
+from kubedevice.kube.credentials import Tls
 from kubedevice.kube.kubeconfig import Cluster, Target, User
-from kubedevice.kube.tls import Tls
 from kubedevice.model.core import Node
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import InputError

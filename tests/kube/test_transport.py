@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from kubedevice.kube import ApiError, Forbidden, Unreachable, connect, connect_to
-from kubedevice.kube.transport import pause_after
+from kubedevice.kube.transport import Timings, pause_after
 from kubedevice.model.core import Node
 from kubedevice.model.problems import InputError
 from tests.kube.mock import events, kubeconfig, listing, mock_server, raw_node
@@ -82,7 +82,7 @@ def test_a_busy_server_is_waited_for_but_not_for_ever(status):
     [(503, "7", 7), (503, "", None), (503, "soon", None), (503, "²", None), (429, "", 1), (403, "7", None)],
 )
 def test_which_refusals_ask_for_a_retry(status, header, pause):
-    assert pause_after(status, header) == pause
+    assert pause_after(status, header, Timings().retry) == pause
 
 
 @pytest.mark.parametrize("status", [301, 302, 307])
@@ -168,8 +168,7 @@ def test_a_watch_can_be_cancelled_at_any_step_of_connecting():
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-def test_tls_checks_the_server_and_presents_our_certificate(tmp_path, monkeypatch):
-    monkeypatch.setattr("kubedevice.kube.transport.RETRY_SECONDS", 0)
+def test_tls_checks_the_server_and_presents_our_certificate(tmp_path):
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out crt -days 1"
     names = ["-subj", "/CN=api.test", "-addext", "subjectAltName=DNS:api.test"]
     subprocess.run([*command.split(), *names], cwd=tmp_path, check=True, capture_output=True)
@@ -192,6 +191,7 @@ def test_tls_checks_the_server_and_presents_our_certificate(tmp_path, monkeypatc
 
             async def call(cluster, user):
                 async with connect(kubeconfig(tmp_path / "config", {"server": url, **cluster}, user)) as client:
+                    client.timings.retry = 0
                     return await client.list(Node)
 
             for cluster, user in [(trusting, files), (trusting, login), ({"insecure-skip-tls-verify": True}, files)]:

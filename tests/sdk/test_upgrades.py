@@ -7,6 +7,7 @@ from aiohttp import web
 
 from kubedevice import Counters, Device, Driver, Edits
 from kubedevice.kube import connect
+from kubedevice.kube.transport import Timings
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.sdk.daemon.probes import Probes
@@ -43,13 +44,13 @@ ONE_CARD = [Counters("card", total={"n": 1}, used={"n": 1})]
 
 
 @contextlib.asynccontextmanager
-async def behind_proxy(node, driver, *versions):
+async def behind_proxy(node, driver, *versions, timings=None):
     """Gives the proxy, and a function that gives the readiness probe's answer."""
     node.server.write_kubeconfig(upstream := node.paths.kubelet_dir / "kubeconfig")
     with proxying(node.paths.kubelet_dir, upstream) as proxy:
         proxy.serve(*versions)
         async with (
-            connect(proxy.kubeconfig) as client,
+            connect(proxy.kubeconfig, timings=timings) as client,
             Plugin(driver, client, node_name=NODE, paths=node.paths) as plugin,
         ):
             await register(node)
@@ -71,9 +72,8 @@ def claiming_to_be(release):
 
 @on_a_node
 async def test_it_is_unready_while_no_version_is_served_and_then_works_in_the_new_one(node, monkeypatch):
-    monkeypatch.setattr("kubedevice.kube.informer.SETTLED_SECONDS", 0.2)
     monkeypatch.setattr("kubedevice.sdk.resourceslice.publisher.LASTING_SECONDS", 0.2)
-    async with behind_proxy(node, Cards("a"), "v1beta1") as (proxy, readiness):
+    async with behind_proxy(node, Cards("a"), "v1beta1", timings=Timings(outage=0.2)) as (proxy, readiness):
         assert readiness() == "ok\n"
         proxy.serve()
         await eventually(lambda: "cannot be published: the cluster does not serve resourceslices" in readiness())

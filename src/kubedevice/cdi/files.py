@@ -1,4 +1,4 @@
-"""Spec files on disk."""
+"""Spec files on disk, and where this machine keeps them."""
 
 import os
 from contextlib import suppress
@@ -45,6 +45,6 @@ def _without_nulls(value: Any) -> Any:
 
 
 def host_directories() -> tuple[Path, ...]:
-    """In a runtime's order: a later one wins."""
+    """The directories with the specs that others have written, in a runtime's order: a later one wins."""
     listed = os.environ.get("KUBEDEVICE_CDI_DIRS") or "/etc/cdi:/var/run/cdi"
     return tuple(Path(each).absolute() for each in listed.split(":") if each)

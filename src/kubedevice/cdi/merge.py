@@ -136,7 +136,7 @@ _HOOKS_AT_CREATION = ("prestart", "createRuntime", "createContainer")
 
 
 def check_host(injection: Injection) -> None:
-    """Raises CdiError."""
+    """Checks that the host has the mounts' sources and the hooks' programs, as a runtime needs. Raises CdiError."""
     for mount in injection.mounts:
         if {"bind", "rbind"} & {mount.type, *mount.options}:
             _require(mount.host_path, f"the source of the mount {mount.container_path}")

@@ -12,6 +12,8 @@ class _Value(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, fo
 
 
 class DeviceNode(_Value, frozen=True):
+    """A device node to create in the container."""
+
     path: str
     host_path: str = ""
     type: str = ""
@@ -24,6 +26,8 @@ class DeviceNode(_Value, frozen=True):
 
 
 class Mount(_Value, frozen=True):
+    """A path of the host to mount in the container."""
+
     host_path: str
     container_path: str
     options: tuple[str, ...] = ()
@@ -31,6 +35,8 @@ class Mount(_Value, frozen=True):
 
 
 class Hook(_Value, frozen=True):
+    """A program that the runtime runs at some point in the container's life."""
+
     hook_name: str
     path: str
     args: tuple[str, ...] = ()
@@ -39,6 +45,8 @@ class Hook(_Value, frozen=True):
 
 
 class IntelRdt(_Value, frozen=True):
+    """The container's share of cache and memory bandwidth, under Intel RDT."""
+
     clos_id: str = msgspec.field(default="", name="closID")
     l3_cache_schema: str = ""
     mem_bw_schema: str = ""
@@ -49,11 +57,15 @@ class IntelRdt(_Value, frozen=True):
 
 
 class NetDevice(_Value, frozen=True):
+    """A network interface to move into the container."""
+
     host_interface_name: str
     name: str
 
 
 class ContainerEdits(_Value, frozen=True):
+    """The changes to make to a container."""
+
     env: tuple[str, ...] = ()
     device_nodes: tuple[DeviceNode, ...] = ()
     mounts: tuple[Mount, ...] = ()
@@ -67,12 +79,16 @@ NO_EDITS = ContainerEdits()
 
 
 class Device(_Value, frozen=True):
+    """A named set of edits, which a CDI ID refers to."""
+
     name: str
     container_edits: ContainerEdits
     annotations: dict[str, str] = {}
 
 
 class Spec(_Value, frozen=True):
+    """One CDI file. Its own edits apply once to a container that gets any of its devices."""
+
     cdi_version: str
     kind: str
     devices: tuple[Device, ...]

@@ -1,5 +1,6 @@
 """`kubedevice check`: judges a driver through its sockets, its files and the API server alone.
 
-`rig` is the node around the driver, with `dra_side` and `plugin_side` in the kubelet's place. Each of the `rules`
-provokes one thing on it. `suite` runs them, and keeps one's failure from the next.
+`harness` is a node with the driver on it: a `fake_kubelet` calls the driver, `claims` plays the control plane, and
+`disk` is the node's files. Each of the `rules` provokes one thing there, with the help of `steps`, and fails by
+raising one of `failures`. `suite` runs them, keeps one's failure from the next, and reports the results.
 """

@@ -1,8 +1,13 @@
-"""The node's files: what a driver writes there, and what a crash or a reboot leaves of it."""
+"""The node's files: what a driver writes there, and what a crash or a reboot leaves of it.
 
+They are in a scratch directory. For `--standard-paths` they are at a node's usual paths, in a private mount namespace.
+"""
+
+import ctypes
 import os
 import shutil
 import socket
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
@@ -12,15 +17,94 @@ from pathlib import Path
 from kubedevice.cdi.files import SUFFIXES, host_directories
 from kubedevice.cdi.merge import Injection, check_host
 from kubedevice.cdi.resolver import Resolver
-from kubedevice.conformance.namespace import show_as_boot_id
+from kubedevice.model.problems import InputError
 from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX
-from kubedevice.system.clock import current_boot_id
+from kubedevice.system.clock import BOOT_ID_FILE, current_boot_id
 from kubedevice.wire.paths import NodePaths
+
+_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+_BIND, _RECURSIVE, _PRIVATE = 0x1000, 0x4000, 0x40000
+
+
+def enter_private_node() -> None:
+    """Gives this process and its children a mount namespace in which a node's usual directories are empty.
+
+    Call it before any thread starts. Raises InputError.
+    """
+    if sys.platform != "linux":
+        raise InputError("--standard-paths needs Linux")
+    paths = NodePaths()
+    try:
+        _unshare()
+        _mount("none", Path("/"), _RECURSIVE | _PRIVATE)
+        _replace_with_empty(paths.kubelet_dir)
+        for directory in paths.cdi_dirs:
+            _replace_with_empty(directory, keep_files=True)  # a driver may refer to a vendor's specs
+    except OSError as error:
+        raise InputError(
+            f"--standard-paths cannot make a private mount namespace ({error.strerror}). Run it as root (in a "
+            "container, with --privileged), allow user namespaces, or pass the driver {registry}, {plugins}, "
+            "{device_plugins} and {cdi} instead"
+        ) from None
+
+
+def _unshare() -> None:
+    try:
+        _call("unshare", _NEW_MOUNTS)
+    except PermissionError:
+        user, group = os.geteuid(), os.getegid()
+        _call("unshare", _NEW_MOUNTS | _NEW_USERS)
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+
+
+def _replace_with_empty(directory: Path, keep_files: bool = False) -> None:
+    """A mount point may be missing, and must not be made on the host. So the parent is rebuilt in memory."""
+    parent = directory.parent.resolve()
+    descriptor = os.open(parent, os.O_RDONLY)
+    try:
+        hidden = Path(f"/proc/self/fd/{descriptor}")
+        entries = list(hidden.iterdir())
+        _mount("tmpfs", parent, 0, "tmpfs", "mode=755")
+        directory.mkdir()
+        for entry in entries:
+            if entry.name != directory.name:
+                _show_again(entry, parent / entry.name)
+            elif keep_files:
+                for each in filter(Path.is_file, entry.glob("*")):
+                    shutil.copyfile(each, directory / each.name)
+    finally:
+        os.close(descriptor)
+
+
+def _show_again(hidden: Path, place: Path) -> None:
+    if hidden.is_symlink():
+        place.symlink_to(hidden.readlink())
+        return
+    if hidden.is_dir():
+        place.mkdir()
+    else:
+        place.touch()
+    _mount(str(hidden), place, _BIND | _RECURSIVE)
+
+
+def _mount(source: str, target: Path, flags: int, type: str = "", options: str = "") -> None:
+    _call("mount", os.fsencode(source), os.fsencode(target), type.encode(), ctypes.c_ulong(flags), options.encode())
+
+
+def _call(function: str, *arguments: object) -> None:
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
+        number = ctypes.get_errno()
+        raise OSError(number, f"{function}: {os.strerror(number)}")
+
 
 _LARGEST_STATE = 1 << 24
 
 
 class Disk:
+    """The directories of the node, with its boot id."""
+
     def __init__(self, root: Path, standard_paths: bool) -> None:
         self.paths = NodePaths() if standard_paths else NodePaths.under(root)
         self.root, self.kubeconfig = root, root / "kubeconfig"
@@ -32,14 +116,14 @@ class Disk:
         self._vendor_specs = {each for directory in self.paths.cdi_dirs for each in directory.glob("*")}
         self.wipe()
         if standard_paths:
-            show_as_boot_id(self._boot_file)
+            _mount(str(self._boot_file), BOOT_ID_FILE, _BIND)
 
     @property
     def boot_id(self) -> str:
         return self._boot_file.read_text().strip()
 
     def wipe(self) -> None:
-        """As on a node that the driver has never run on."""
+        """Leaves them as on a node that the driver has never run on."""
         for each in (self.paths.registry, self.paths.plugins, self.paths.device_plugins, *self.paths.cdi_dirs):
             self._empty(each)
         self.reboot()
@@ -64,7 +148,7 @@ class Disk:
                 if not is_listening(each):
                     each.unlink(missing_ok=True)
 
-    def has_plugin_holdings(self) -> bool:
+    def has_plugin_allocations(self) -> bool:
         return any(self.paths.plugins.rglob(f"{PLUGIN_UID_PREFIX}*.json"))
 
     def record_no_allocations(self) -> None:
@@ -72,7 +156,7 @@ class Disk:
         checkpoint.write_text('{"Format": 1, "Data": {"PodDeviceEntries": []}}')
 
     def spec_files(self) -> list[Path]:
-        """Those that the driver has written."""
+        """The CDI files that the driver has written."""
         found = (each for directory in self.paths.cdi_dirs for each in directory.glob("*"))
         return sorted(each for each in found if each.suffix in SUFFIXES and each not in self._vendor_specs)
 
@@ -85,17 +169,17 @@ class Disk:
         return names
 
     def resolve(self, ids: Sequence[str]) -> Injection:
-        """Raises CdiError."""
+        """Resolves CDI IDs as a runtime would. Raises CdiError."""
         return Resolver(self._searched).resolve(ids)
 
     def create_container(self, ids: Sequence[str]) -> Injection:
-        """Raises CdiError wherever a runtime would fail."""
+        """Resolves CDI IDs and checks the host. Raises CdiError wherever a runtime would fail."""
         check_host(injection := self.resolve(ids))
         return injection
 
     @contextmanager
     def unwritable_cdi(self) -> Iterator[None]:
-        """A file takes each directory's place, since root ignores permissions."""
+        """Makes writes of CDI files fail. A file takes each directory's place, since root ignores permissions."""
         aside = {each: each.with_name(f".{each.name}-aside") for each in self.paths.cdi_dirs}
         for directory, away in aside.items():
             directory.rename(away)
@@ -115,7 +199,10 @@ class Disk:
 
 @contextmanager
 def scratch_disk(standard_paths: bool) -> Iterator[Disk]:
-    """Its path is as long as /var/lib/kubelet, so that a socket's name fits exactly when it would on a node."""
+    """Makes a disk in a temporary directory.
+
+    Its path is as long as /var/lib/kubelet, so that a socket's name fits exactly when it would on a node.
+    """
     parent = "/tmp" if os.access("/tmp", os.W_OK) else None
     with tempfile.TemporaryDirectory(prefix="kd-", dir=parent, ignore_cleanup_errors=True) as root:
         yield Disk(Path(root), standard_paths)

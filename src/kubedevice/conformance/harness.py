@@ -1,7 +1,9 @@
 """A node with one driver on it, which rules can stop, kill, start again and reboot."""
 
 import asyncio
+import enum
 import inspect
+import os
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,14 +14,12 @@ from pathlib import Path
 from kubedevice.apiserver import ApiServer
 from kubedevice.cel import check_selector
 from kubedevice.cluster.runners.command import CommandLine, fill_in
-from kubedevice.conformance.allocations import Extras, Stock
-from kubedevice.conformance.claims import NAMESPACE, Claims
+from kubedevice.conformance.claims import NAMESPACE, ClaimAllocator, Claims, UserObjects
 from kubedevice.conformance.disk import Disk, is_listening, scratch_disk
+from kubedevice.conformance.failures import Blocked, Broken, Skip, Transcript
+from kubedevice.conformance.fake_kubelet import POLL_SECONDS, Timeouts
 from kubedevice.conformance.fake_kubelet.device_plugin import DeviceManager, Resource
-from kubedevice.conformance.fake_kubelet.dra import POLL_SECONDS, Instance, Registry
-from kubedevice.conformance.process import Process
-from kubedevice.conformance.rule import Api, Blocked, Broken, Skip, Timeouts
-from kubedevice.conformance.transcript import Transcript
+from kubedevice.conformance.fake_kubelet.dra import Instance, PluginWatcher
 from kubedevice.kube import Client
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Namespace, Node, NodeStatus, NodeSystemInfo
@@ -27,21 +27,96 @@ from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import InputError
 from kubedevice.simulation.scenario import DEFAULT_NODE
 from kubedevice.system.clock import BOOT_ID_VARIABLE
-from kubedevice.system.processes import Guard
+from kubedevice.system.processes import Child, Guard
 from kubedevice.system.tasks import Background
 from kubedevice.wire.values import WireError
+
+_KEPT_BYTES = 16384
+_KEPT_LINES = 10
+
+
+class Process:
+    """One run of the driver's program. Like a container, it takes all that it started with it.
+
+    Making one raises InputError if the program cannot be run.
+    """
+
+    def __init__(self, command: CommandLine, pod_uid: str) -> None:
+        self.pod_uid = pod_uid
+        self._printed = b""
+        self._is_open = True
+        self._pipe, theirs = os.pipe()
+        try:
+            self._child = Child(command.arguments, environment=command.environment, output=theirs)
+        except OSError as error:
+            os.close(self._pipe)
+            raise InputError(f"cannot run {command.arguments[0]}: {error.strerror}") from None
+        finally:
+            os.close(theirs)
+        os.set_blocking(self._pipe, False)
+        asyncio.get_running_loop().add_reader(self._pipe, self._read)
+
+    def ending(self) -> str:
+        """Empty while it runs."""
+        return self._child.ending()
+
+    def last_output(self) -> list[str]:
+        self._read()
+        lines = [each for each in self._printed.decode(errors="replace").splitlines() if each.strip()]
+        return lines[-_KEPT_LINES:]
+
+    def ask_to_stop(self) -> None:
+        self._child.ask_to_stop()
+
+    def has_stopped(self) -> bool:
+        """`ending` comes last, since it would kill a program that outlives its wrapper to clean up."""
+        return not any(map(self._was_asked, self._child.processes())) and bool(self.ending())
+
+    def _was_asked(self, pid: int) -> bool:
+        """A daemon in a group of its own gets no SIGTERM, and ends with the container."""
+        with suppress(ProcessLookupError):
+            return os.getpgid(pid) == self._child.pid
+        return False
+
+    def kill(self) -> None:
+        self._child.kill()
+        self._child.ending(wait=5)
+        self._read()
+        self._close()
+
+    def _read(self) -> None:
+        if self._is_open:
+            with suppress(BlockingIOError):
+                if chunk := os.read(self._pipe, 1 << 20):
+                    self._printed = (self._printed + chunk)[-_KEPT_BYTES:]
+                else:
+                    self._close()
+
+    def _close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            asyncio.get_running_loop().remove_reader(self._pipe)
+            os.close(self._pipe)
+
 
 NODE = Node(
     ObjectMeta(name=DEFAULT_NODE, labels={"kubernetes.io/hostname": DEFAULT_NODE}),
     status=NodeStatus(node_info=NodeSystemInfo("v1.34.0")),
 )
 _GRACE_SECONDS = 30
-_FAREWELL_SECONDS = 3
+_CLEANUP_SECONDS = 3
+
+
+class Api(enum.Enum):
+    """One of the two APIs through which a driver can serve a kubelet."""
+
+    DRA = "DRA"
+    DEVICE_PLUGIN = "the device plugin API"
 
 
 @dataclass(frozen=True)
-class Subject:
-    """The driver to judge."""
+class DriverUnderTest:
+    """How to start the driver that is to be judged."""
 
     command: list[str]
     """With placeholders."""
@@ -49,14 +124,16 @@ class Subject:
     """Whether the command is `serve`, which lacks its --kubelet-dir, and exits with status 2 for the user's mistake."""
     standard_paths: bool = False
     """Whether this process is in its private namespace."""
-    extras: Extras = field(default_factory=Extras)
+    objects: UserObjects = field(default_factory=UserObjects)
 
 
 class Harness:
+    """The node that a rule acts on: the driver's processes, the fake kubelet, the disk and the API server."""
+
     def __init__(
         self,
-        subject: Subject,
-        patience: Timeouts,
+        tested: DriverUnderTest,
+        timeouts: Timeouts,
         disk: Disk,
         server: ApiServer,
         client: Client,
@@ -64,14 +141,14 @@ class Harness:
         guard_variables: dict[str, str],
     ) -> None:
         self._guard_variables = guard_variables
-        self.subject, self.patience, self.disk, self.client = subject, patience, disk, client
+        self.tested, self.timeouts, self.disk, self.client = tested, timeouts, disk, client
         self.transcript = Transcript()
         self.claims = Claims(server, client, NODE.name, self.transcript)
-        self.manager = DeviceManager(disk.paths.device_plugins, self.transcript, patience, tasks)
-        self.registry = Registry(disk.paths.registry, self.transcript, patience, tasks, self.manager.adopt)
+        self.manager = DeviceManager(disk.paths.device_plugins, self.transcript, timeouts, tasks)
+        self.watcher = PluginWatcher(disk.paths.registry, self.transcript, timeouts, tasks, self.manager.adopt)
         self.processes: list[Process] = []
         """Those that should be running, oldest first."""
-        self.stock: Stock | None = None
+        self.allocator: ClaimAllocator | None = None
         """Set once a claim has been prepared and unprepared."""
         self.removes_specs = False
         """Whether that removed a CDI file."""
@@ -97,7 +174,7 @@ class Harness:
                 raise Broken(f"the driver {ending}")
 
     async def happens(self, condition: Callable[[], object], seconds: float) -> bool:
-        """Waits for that, which may be async. Raises Broken if the driver ends."""
+        """Waits for the condition, which may be async, and says whether it came. Raises Broken if the driver ends."""
         deadline = time.monotonic() + seconds
         while not (await found if inspect.isawaitable(found := condition()) else found):
             self.require_alive()
@@ -107,11 +184,11 @@ class Harness:
         return True
 
     async def watch_for(self, seconds: float) -> None:
-        """Raises Broken if the driver ends meanwhile."""
+        """Waits that long. Raises Broken if the driver ends meanwhile."""
         await self.happens(lambda: False, seconds)
 
     async def once(self, key: Api | str, step: Callable[[], Awaitable[None]]) -> None:
-        """A step that was blocked or skipped is not tried again."""
+        """Runs the step, unless it was blocked or skipped before: then that is raised again."""
         if key in self.obstacles:
             raise self.obstacles[key]
         try:
@@ -121,8 +198,8 @@ class Harness:
             raise
 
     def start(self, pod_uid: str = "") -> None:
-        arguments, environment = fill_in(self.subject.command, NODE.name, self.disk.paths, self.disk.kubeconfig)
-        arguments += [f"--kubelet-dir={self.disk.paths.kubelet_dir}"] * self.subject.is_ours
+        arguments, environment = fill_in(self.tested.command, NODE.name, self.disk.paths, self.disk.kubeconfig)
+        arguments += [f"--kubelet-dir={self.disk.paths.kubelet_dir}"] * self.tested.is_ours
         environment.pop("POD_UID", None)
         environment |= {
             "TMPDIR": str(self.disk.temporary),
@@ -132,23 +209,23 @@ class Harness:
         environment |= {"POD_UID": pod_uid} if pod_uid else {}
         self._latest = Process(CommandLine(arguments, environment), pod_uid)
         self.processes.append(self._latest)
-        self._is_starting, self.registry.obstacle = True, None
+        self._is_starting, self.watcher.obstacle = True, None
         self.transcript.note(f"started the driver{pod_uid and f' with POD_UID={pod_uid}'}")
 
     def kill(self, leave_sockets: bool = False) -> None:
-        """The sockets go too, or a driver that cannot start over them would fail every rule with a restart."""
+        """Kills the driver. Its sockets go too, or one that cannot start over them would fail every restart."""
         if self.processes:
             self.transcript.note("killed the driver")
         while self.processes:
             self.processes.pop().kill()
-        self.registry.forget()
+        self.watcher.forget()
         self.manager.forget()
         if not leave_sockets:
             self.disk.remove_dead_sockets()
 
     async def terminate_oldest(self) -> None:
         self.transcript.note(f"sent SIGTERM to the {'older instance' if self.processes[1:] else 'driver'}")
-        process, grace = self.processes[0], min(_GRACE_SECONDS, self.patience.step)
+        process, grace = self.processes[0], min(_GRACE_SECONDS, self.timeouts.step)
         self.manager.forget()  # a server waits for open streams before it stops
         process.ask_to_stop()
         deadline = time.monotonic() + grace
@@ -170,13 +247,13 @@ class Harness:
             if not self._first_registered:
                 await self.once("start", self._start_first)
             # A driver that is slow to register for one API may be as slow again for the other.
-            left = self._first_registered + max(2 * self.patience.quiet, self.startup_seconds) - time.monotonic()
+            left = self._first_registered + max(2 * self.timeouts.quiet, self.startup_seconds) - time.monotonic()
             with suppress(Broken):  # it is for the rule to find that the driver has ended
                 await self.happens(lambda: api in self._note_apis(), left)
-            if api is Api.DRA and api not in self._apis and self.registry.obstacle:
-                await self._registers(lambda: api in self._note_apis() or not self.registry.obstacle)
-                if api not in self._note_apis() and self.registry.obstacle:
-                    raise self.registry.obstacle
+            if api is Api.DRA and api not in self._apis and self.watcher.obstacle:
+                await self._registers(lambda: api in self._note_apis() or not self.watcher.obstacle)
+                if api not in self._note_apis() and self.watcher.obstacle:
+                    raise self.watcher.obstacle
             if api not in self._note_apis():
                 raise Skip(f"the driver does not register for {api.value}")
 
@@ -211,14 +288,14 @@ class Harness:
         self._run_alone()
         if not await self._registers(lambda: self._resource_names <= self.manager.resources.keys()):
             missing = ", ".join(sorted(self._resource_names - self.manager.resources.keys()))
-            raise Broken(f"{missing} did not register within {self.patience.step:g} s")
+            raise Broken(f"{missing} did not register within {self.timeouts.step:g} s")
         return [resource for _, resource in sorted(self.manager.resources.items())]
 
     async def tidy(self, is_suspect: bool) -> None:
         """Unprepares everything. A driver that may be in a bad state is started afresh on an empty node."""
         self._note_apis()
         try:
-            async with asyncio.timeout(self.patience.brief if is_suspect else None):
+            async with asyncio.timeout(self.timeouts.brief if is_suspect else None):
                 await self.release_claims()
         except (Broken, WireError, TimeoutError):
             is_suspect = True
@@ -250,19 +327,19 @@ class Harness:
             raise failure
 
     async def release_allocations(self) -> None:
-        """The device plugin API has no call for that. Our SDK learns it from the kubelet's checkpoint."""
-        if self.subject.is_ours and self.disk.has_plugin_holdings():
+        """Frees a device plugin's devices. The API has no call for that, but our SDK reads the kubelet's checkpoint."""
+        if self.tested.is_ours and self.disk.has_plugin_allocations():
             with suppress(Broken):
                 await self.resources()
                 self.disk.record_no_allocations()
-                await self.happens(lambda: not self.disk.has_plugin_holdings(), self.patience.step)
+                await self.happens(lambda: not self.disk.has_plugin_allocations(), self.timeouts.step)
 
     async def close(self) -> None:
         """Also after an interruption, the hardware is given back if the driver will do so at once."""
         try:
             with suppress(Broken, WireError, TimeoutError):
-                async with asyncio.timeout(_FAREWELL_SECONDS):
-                    if self.registry.instances:
+                async with asyncio.timeout(_CLEANUP_SECONDS):
+                    if self.watcher.instances:
                         await self.release_claims()
                     while self.processes:
                         await self.terminate_oldest()
@@ -276,22 +353,22 @@ class Harness:
 
     async def _instances(self, count: int) -> list[Instance]:
         def live() -> list[Instance]:
-            return [each for each in self.registry.instances.values() if is_listening(each.socket)]
+            return [each for each in self.watcher.instances.values() if is_listening(each.socket)]
 
         if not await self._registers(lambda: len(live()) >= count):
-            raise Broken(str(self.registry.obstacle or f"the driver did not register within {self.patience.start:g} s"))
+            raise Broken(str(self.watcher.obstacle or f"the driver did not register within {self.timeouts.start:g} s"))
         return live()
 
     async def _registers(self, condition: Callable[[], object]) -> bool:
         """Gives up early on a socket that keeps failing in the same way."""
-        seconds = self.patience.start if self._is_starting else self.patience.step
-        await self.happens(lambda: condition() or self.registry.is_hopeless(), seconds)
+        seconds = self.timeouts.start if self._is_starting else self.timeouts.step
+        await self.happens(lambda: condition() or self.watcher.is_hopeless(), seconds)
         self._is_starting = False
         return bool(condition())
 
     def _note_apis(self) -> set[Api]:
         self._resource_names |= self.manager.resources.keys()
-        self.usual_socket = self.usual_socket or next(iter(self.registry.instances), None)
+        self.usual_socket = self.usual_socket or next(iter(self.watcher.instances), None)
         self._apis |= {Api.DRA} if self.usual_socket else set()
         self._apis |= {Api.DEVICE_PLUGIN} if self._resource_names else set()
         return self._apis
@@ -301,37 +378,38 @@ class Harness:
         self.start()
         try:
             await self._registers(self._note_apis)
-            await self.happens(lambda: not self.manager.is_dialling, self.patience.brief)
+            await self.happens(lambda: not self.manager.is_dialling, self.timeouts.brief)
         except Broken as error:
-            if self.subject.is_ours and str(error).endswith("status 2"):
+            if self.tested.is_ours and str(error).endswith("status 2"):
                 raise InputError("\n".join(self.last_output()).removeprefix("error: ")) from None
             raise Blocked("registration-socket", f"{error} before it had registered") from None
         if not self._note_apis():
             paths = self.disk.paths
-            raise self.registry.obstacle or Blocked(
+            raise self.watcher.obstacle or Blocked(
                 "registration-socket",
-                f"within {self.patience.start:g} s the driver has neither made a socket in {paths.registry} nor called "
+                f"within {self.timeouts.start:g} s the driver has neither made a socket in {paths.registry} nor called "
                 f"the one in {paths.device_plugins}"
-                + ("" if self.subject.standard_paths else ". If its paths are fixed, use --standard-paths"),
+                + ("" if self.tested.standard_paths else ". If its paths are fixed, use --standard-paths"),
             )
         self._first_registered = time.monotonic()
         self.startup_seconds = self._first_registered - started
 
 
 @asynccontextmanager
-async def rig_for(subject: Subject, patience: Timeouts) -> AsyncIterator[Harness]:
+async def open_harness(tested: DriverUnderTest, timeouts: Timeouts) -> AsyncIterator[Harness]:
+    """Sets up an empty node. Leaving ends the driver and removes its files."""
     async with AsyncExitStack() as stack:
-        disk = stack.enter_context(scratch_disk(subject.standard_paths))
+        disk = stack.enter_context(scratch_disk(tested.standard_paths))
         guard_variables = stack.enter_context(Guard(disk.root)).variables
         server = await stack.enter_async_context(ApiServer(check_selector))
         server.write_kubeconfig(disk.kubeconfig)
-        for each in (NODE, Namespace(ObjectMeta(name=NAMESPACE)), *subject.extras.classes, *subject.extras.slices):
+        for each in (NODE, Namespace(ObjectMeta(name=NAMESPACE)), *tested.objects.classes, *tested.objects.slices):
             server.restore(encode(each))
         client = await stack.enter_async_context(server.connect())
-        rig = Harness(
-            subject, patience, disk, server, client, await stack.enter_async_context(Background()), guard_variables
+        harness = Harness(
+            tested, timeouts, disk, server, client, await stack.enter_async_context(Background()), guard_variables
         )
-        stack.push_async_callback(rig.manager.stop)
-        await rig.manager.start()
-        stack.push_async_callback(rig.close)
-        yield rig
+        stack.push_async_callback(harness.manager.stop)
+        await harness.manager.start()
+        stack.push_async_callback(harness.close)
+        yield harness

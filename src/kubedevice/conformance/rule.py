@@ -1,41 +1,15 @@
-"""What a rule is, and the ways in which one ends."""
+"""What a rule is, and what its result is."""
 
 import enum
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-if TYPE_CHECKING:
-    from kubedevice.conformance.harness import Harness
+from kubedevice.conformance.harness import Api, Harness
 
 Outcome = Literal["pass", "fail", "warn", "skip"]
-Judge = Callable[["Harness"], Awaitable[str | None]]
+Judge = Callable[[Harness], Awaitable[str | None]]
 """Passes by returning, perhaps with a remark."""
-
-
-class Broken(Exception):
-    """The driver breaks the rule."""
-
-
-class Advice(Exception):
-    """The driver keeps what a node enforces of the rule, but not the rest."""
-
-
-class Skip(Exception):
-    """The rule cannot be judged for this driver."""
-
-
-class Blocked(Exception):
-    """Something that many rules need does not work. Only the rule named `culprit` fails for it."""
-
-    def __init__(self, culprit: str, message: str) -> None:
-        super().__init__(message)
-        self.culprit = culprit
-
-
-class Api(enum.Enum):
-    DRA = "DRA"
-    DEVICE_PLUGIN = "the device plugin API"
 
 
 class Stage(enum.IntEnum):
@@ -54,6 +28,8 @@ class Stage(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Rule:
+    """One thing that a kubelet expects of a driver, with the function that judges it."""
+
     name: str
     """Users keep it in their CI: never change one."""
     api: Api
@@ -66,6 +42,8 @@ class Rule:
 
 
 def rules_of(api: Api) -> Callable[..., Callable[[Judge], Rule]]:
+    """Makes the decorator that turns a function into a rule of that API."""
+
     def rule(
         name: str, requirement: str, consequence: str, stage: Stage = Stage.CALM, advice: bool = False
     ) -> Callable[[Judge], Rule]:
@@ -79,6 +57,8 @@ dra_rule, plugin_rule = rules_of(Api.DRA), rules_of(Api.DEVICE_PLUGIN)
 
 @dataclass(frozen=True)
 class Result:
+    """How a rule ended, with the evidence if it did not pass."""
+
     rule: Rule
     outcome: Outcome
     summary: str
@@ -88,22 +68,3 @@ class Result:
     seconds: float = 0
     is_expected: bool = False
     """A failure that the user has excused."""
-
-
-@dataclass(frozen=True)
-class Timeouts:
-    """In seconds."""
-
-    step: float = 45
-    """For any one step of the driver, as a kubelet has for a prepare."""
-    health: float = 30
-    """After which a kubelet takes an unmentioned device's health as unknown."""
-    quiet: float = 1
-    """How long to watch before concluding that something does not happen."""
-    start: float = 45
-    """For the driver to start and register."""
-
-    @property
-    def brief(self) -> float:
-        """For what should happen at once."""
-        return min(self.step, 10)

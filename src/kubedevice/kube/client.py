@@ -1,5 +1,6 @@
-"""Typed calls to the API server, in whichever version it serves."""
+"""Typed calls to the API server, in whichever version it serves. That changes when it is upgraded."""
 
+import asyncio
 import builtins
 import contextlib
 import time
@@ -11,10 +12,9 @@ from urllib.parse import quote
 
 from kubedevice.kube import replies
 from kubedevice.kube.connections import Dial
-from kubedevice.kube.discovery import TRUSTED_SECONDS, Discovery, root_of
-from kubedevice.kube.errors import ApiError, Forbidden, NotFound, NotServed, from_status
+from kubedevice.kube.errors import ApiError, Conflict, Forbidden, NoResourceMatch, NotFound, NotServed, from_status
 from kubedevice.kube.kubeconfig import Cluster, Target, User, find_target
-from kubedevice.kube.transport import Query, Transport
+from kubedevice.kube.transport import Query, Timings, Transport
 from kubedevice.model.codec import DecodeError, decode, encode
 from kubedevice.model.core import Pod
 from kubedevice.model.kinds import RESOURCE_GROUP, Kind, kind_of
@@ -23,6 +23,101 @@ from kubedevice.model.releases import Release, release_of
 from kubedevice.model.versions import convert, with_claim_sources
 
 R = TypeVar("R")
+
+_SERVERS = 3
+"""How often each version is tried. During an upgrade, the servers behind one address answer differently."""
+
+
+def root_of(kind: Kind, version: str) -> str:
+    return f"/apis/{kind.group}/{version}" if kind.group else f"/api/{version}"
+
+
+class Discovery:
+    """Finds out and remembers in which version the server has each kind."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._last_used: dict[Kind, str] = {}
+        self._trusted: set[Kind] = set()
+        self._missed: set[Kind] = set()
+        self._plurals: dict[str, set[str]] = {}
+        self._since = time.monotonic()
+        self._asking = asyncio.Lock()
+
+    async def in_served_version(self, kind: Kind, call: Callable[[str], Awaitable[R]]) -> R:
+        """The result of `call(version)`. A server that lacks a version has done nothing, so writes are repeated too."""
+        try:
+            return await call(await self._version_to_try(kind))
+        except NoResourceMatch:
+            raise
+        except NotServed as error:
+            cause = error
+        self._plurals.clear()
+        # The call itself finds the version, since the server that answers a discovery may not be the next one asked.
+        for version in _for_each_server(kind) if kind.group else ():
+            try:
+                result = await call(version)
+            except NotServed as error:
+                cause = error
+                continue
+            except (NotFound, Conflict):
+                self._last_used[kind] = version
+                raise
+            self._last_used[kind] = version
+            return result
+        raise NotServed(f"{_not_served(kind)}: {cause}")
+
+    async def best_version(self, kind: Kind) -> str:
+        """As the server says now."""
+        self._plurals.clear()
+        return await self._discover(kind) if kind.group else kind.versions[0]
+
+    async def _version_to_try(self, kind: Kind) -> str:
+        if not kind.group:
+            return kind.versions[0]
+        if time.monotonic() - self._since > self._transport.timings.discovery:
+            self._since, self._trusted, self._plurals = time.monotonic(), set(), {}
+        if kind not in self._trusted:
+            try:
+                await self._discover(kind)
+            except NotServed:
+                if kind not in self._last_used:
+                    raise
+        return self._last_used[kind]
+
+    async def _discover(self, kind: Kind) -> str:
+        """A miss is not remembered, since the kind may be turned on later."""
+        async with self._asking:
+            # Only the first miss is checked with every server, since an informer may ask for good.
+            for version in (*kind.all_versions, *(() if kind in self._missed else _for_each_server(kind))):
+                if kind.plural in await self._plurals_under(root_of(kind, version)):
+                    self._last_used[kind] = version
+                    self._trusted.add(kind)
+                    self._missed.discard(kind)
+                    return version
+                self._plurals.pop(root_of(kind, version), None)
+            self._missed.add(kind)
+        raise (NotServed if kind in self._last_used else NoResourceMatch)(_not_served(kind))
+
+    async def _plurals_under(self, root: str) -> set[str]:
+        if root not in self._plurals:
+            try:
+                plurals = replies.plurals_in(await self._transport.call("GET", root))
+            except (NotServed, NotFound):
+                return set()
+            self._plurals[root] = plurals
+        return self._plurals[root]
+
+
+def _for_each_server(kind: Kind) -> list[str]:
+    return [each for each in kind.all_versions for _ in range(_SERVERS)]
+
+
+def _not_served(kind: Kind) -> str:
+    resource = f"{kind.plural}.{kind.group}" if kind.group else kind.plural
+    return f"the cluster does not serve {resource} in any of {', '.join(kind.all_versions)}"
+
+
 T = TypeVar("T", bound=Object)
 
 PAGE_SIZE = 500
@@ -52,10 +147,13 @@ class _Served(NamedTuple):
 
 
 class Client:
-    """Every call raises `ApiError` when it fails. An empty namespace means all in a list, else the default one."""
+    """Reads and writes objects of the model's types. Every call raises `ApiError` when it fails.
+
+    An empty namespace means all in a list, else the default one.
+    """
 
     def __init__(self, transport: Transport, default_namespace: str) -> None:
-        self.default_namespace = default_namespace
+        self.default_namespace, self.timings = default_namespace, transport.timings
         self._transport = transport
         self._discovery = Discovery(transport)
         self._release: tuple[Release | None, float] | None = None
@@ -67,7 +165,7 @@ class Client:
         return await self._call(type, get, name)
 
     async def get_whole(self, type: type[Object], name: str, namespace: str = "") -> Json:
-        """As the server has it, with the fields that we do not model."""
+        """Reads an object as the server has it, with the fields that we do not model."""
 
         async def get(served: _Served) -> Json:
             reply = await self._transport.call("GET", self._path_of(served, namespace, name))
@@ -89,7 +187,7 @@ class Client:
         label_selector: str = "",
         keep: Callable[[T], T] = lambda whole: whole,
     ) -> tuple[builtins.list[T], str]:
-        """What to `keep` of the objects at one moment, and the resource version from which to watch what follows."""
+        """Lists what to `keep` of the objects, with the resource version from which to watch what follows."""
         whole = {"fieldSelector": field_selector, "labelSelector": label_selector}
         paged: Query = {**whole, "limit": PAGE_SIZE}
         try:
@@ -108,7 +206,7 @@ class Client:
         field_selector: str = "",
         label_selector: str = "",
     ) -> AsyncGenerator[tuple[str, T], None]:
-        """ADDED, MODIFIED, DELETED or BOOKMARK with its object, until the server hangs up. `Informer` goes on."""
+        """Yields ADDED, MODIFIED, DELETED or BOOKMARK with its object, until the server hangs up."""
         seconds = self._transport.watch_seconds()
         query: Query = {
             "watch": "true",
@@ -136,7 +234,7 @@ class Client:
                 line = await anext(lines, None)
 
     async def version_of(self, type: type[Object]) -> str:
-        """The best one in which the server has the kind now. Raises NotServed if there is none."""
+        """The best version in which the server has the kind now. Raises NotServed if there is none."""
         return await self._discovery.best_version(kind_of(type))
 
     async def release(self) -> Release | None:
@@ -148,12 +246,12 @@ class Client:
 
     async def create(self, obj: T, dry_run: bool = False) -> T:
         body = encode(obj)
-        if isinstance(obj, Pod) and obj.spec.resource_claims and await self._is_1_30():
+        if isinstance(obj, Pod) and obj.spec.resource_claims and await self._has_claim_sources():
             body = with_claim_sources(body)
         return await self._post(type(obj), body, obj.namespace, {"dryRun": "All"} if dry_run else {})
 
     async def create_whole(self, type: type[T], raw: Json, namespace: str = "") -> T:
-        """From JSON, which may have fields that we do not model. Without an `apiVersion` it is in the newest."""
+        """Creates an object from JSON, with fields that we may not model. The default `apiVersion` is the newest."""
         kind = kind_of(type)
         return await self._post(type, {"apiVersion": kind.api_version(), **raw, "kind": kind.name}, namespace, {})
 
@@ -180,7 +278,7 @@ class Client:
     async def delete(
         self, type: type[Object], name: str, namespace: str = "", uid: str = "", grace_seconds: int | None = None
     ) -> None:
-        """Given a `uid`, a namesake is spared and `Conflict` raised."""
+        """Deletes the object. Given a `uid`, a namesake is spared and `Conflict` raised."""
         options: Json = {"apiVersion": "v1", "kind": "DeleteOptions"}
         if uid:
             options["preconditions"] = {"uid": uid}
@@ -223,8 +321,8 @@ class Client:
 
         return await self._discovery.in_served_version(kind, call_in)
 
-    async def _is_1_30(self) -> bool:
-        if not self._release or time.monotonic() - self._release[1] > TRUSTED_SECONDS:
+    async def _has_claim_sources(self) -> bool:
+        if not self._release or time.monotonic() - self._release[1] > self._transport.timings.discovery:
             self._release = await self.release(), time.monotonic()
         return bool(self._release[0] and self._release[0].has_v1alpha2)
 
@@ -264,26 +362,28 @@ class Client:
 
 
 @contextlib.asynccontextmanager
-async def connect(kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator[Client]:
-    """A client for the user's or the pod's cluster. Nothing is sent yet; a bad kubeconfig raises `InputError`."""
-    async with _open(find_target(kubeconfig, context)) as client:
+async def connect(
+    kubeconfig: Path | None = None, context: str | None = None, *, timings: Timings | None = None
+) -> AsyncIterator[Client]:
+    """Opens a client for the user's or the pod's cluster. Nothing is sent yet; a bad kubeconfig raises `InputError`."""
+    async with _open(find_target(kubeconfig, context), timings=timings) as client:
         yield client
 
 
 def connect_to(url: str, token: str, authority: str = "") -> contextlib.AbstractAsyncContextManager[Client]:
-    """`authority` is the certificate to trust, in PEM."""
+    """Opens a client without a kubeconfig. `authority` is the certificate to trust, in PEM."""
     cluster = Cluster(server=url, certificate_authority_data=authority.encode())
     return _open(Target(cluster, User(token=token), source=url))
 
 
 def connect_through(dial: Dial, token: str) -> contextlib.AbstractAsyncContextManager[Client]:
-    """To a server in this process."""
+    """Opens a client for a server in this process."""
     return _open(Target(Cluster(server="http://localhost"), User(token=token)), dial)
 
 
 @contextlib.asynccontextmanager
-async def _open(target: Target, dial: Dial | None = None) -> AsyncIterator[Client]:
-    transport = Transport(target, dial)
+async def _open(target: Target, dial: Dial | None = None, timings: Timings | None = None) -> AsyncIterator[Client]:
+    transport = Transport(target, dial, timings)
     try:
         yield Client(transport, target.namespace)
     finally:

@@ -17,7 +17,7 @@ _WRITES = 20
 
 
 async def read_with_retry(client: Client, namespace: str, name: str) -> ConfigMap:
-    """NotFound is tried again too: the writer may be replacing it."""
+    """Reads a ConfigMap in up to three tries. NotFound is tried again too: the writer may be replacing it."""
     for _ in range(_READS - 1):
         with suppress(ApiError):
             return await client.get(ConfigMap, name, namespace)
@@ -38,12 +38,12 @@ async def is_changed(client: Client, wanted: ConfigMap) -> bool:
 
 
 async def create_or_update(client: Client, wanted: ConfigMap) -> ConfigMap:
-    """Its data and labels replace those stored. If they are equal, nothing is written."""
+    """Writes a ConfigMap, whose data and labels replace those stored. If they are equal, nothing is written."""
     return await _write(client, wanted, lambda stored: (wanted.data, wanted.metadata.labels))
 
 
 async def merge(client: Client, wanted: ConfigMap) -> ConfigMap:
-    """Its keys and labels are added to those stored. No other writer's are lost."""
+    """Adds a ConfigMap's keys and labels to those stored. No other writer's are lost."""
     return await _write(
         client, wanted, lambda stored: (stored.data | wanted.data, stored.metadata.labels | wanted.metadata.labels)
     )
@@ -69,7 +69,10 @@ async def _write(
 
 
 class CachedConfigMap:
-    """Reads at most once in `seconds`. A failure is raised once, and until the next read the old copy is served."""
+    """A ConfigMap that is read at most once in `seconds`.
+
+    A failure is raised once, and until the next read the old copy is served.
+    """
 
     def __init__(
         self,

@@ -1,12 +1,14 @@
-"""One exchange with the API server, through aiohttp. Every failure is `Unreachable`."""
+"""HTTP exchanges with the API server, through aiohttp and any proxy. Every failure is `Unreachable`."""
 
 import asyncio
 import contextlib
+import ipaddress
 import os
 import socket
 import ssl
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
@@ -14,8 +16,46 @@ from aiohttp.http_exceptions import HttpProcessingError, LineTooLong
 from yarl import URL
 
 from kubedevice.kube.errors import Unreachable
-from kubedevice.kube.kubeconfig import Target, bad_config
-from kubedevice.kube.proxies import proxy_for, proxy_variables
+from kubedevice.kube.kubeconfig import Cluster, Target, bad_config
+
+_LOOPBACK = ("localhost", "127.0.0.0/8", "::1")
+
+
+def proxy_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """Reads HTTP_PROXY, HTTPS_PROXY and NO_PROXY. Upper case wins, unless it is empty."""
+    return {
+        key: environ.get(f"{key.upper()}_PROXY") or environ.get(f"{key}_proxy", "") for key in ("http", "https", "no")
+    }
+
+
+def proxy_for(cluster: Cluster, proxies: Mapping[str, str]) -> str | None:
+    """Chooses the proxy by client-go's rules: the kubeconfig's, else that of the environment unless on loopback."""
+    if cluster.proxy_url:
+        return cluster.proxy_url
+    url = urlsplit(cluster.server)
+    host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
+    exemptions = [*_LOOPBACK, *proxies.get("no", "").lower().replace(",", " ").split()]
+    proxy = proxies.get(url.scheme)
+    if not proxy or any(_covers(each, host, port) for each in exemptions):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _covers(exemption: str, host: str, port: int) -> bool:
+    """`example.com` covers itself and its subdomains, `.example.com` only those, and `:443` after either one port."""
+    pattern, _, own_port = exemption.rpartition(":")
+    if not pattern or (":" in pattern and not pattern.endswith("]")):  # no port, or a bare IPv6 address
+        pattern = exemption
+    elif own_port not in ("", str(port)):
+        return False
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(pattern.strip("[]"), strict=False)
+    except ValueError:
+        domain = pattern.removeprefix("*")
+        return pattern == "*" or (
+            host.endswith(domain) if domain.startswith(".") else f".{host}".endswith(f".{domain}")
+        )
+
 
 CONNECT_SECONDS = 10
 MAX_LINE_BYTES = 16 << 20
@@ -33,6 +73,8 @@ class Reset(Unreachable):
 
 
 class Request(NamedTuple):
+    """An HTTP request to the API server."""
+
     method: str
     path: str
     """Already quoted, with its query."""
@@ -41,7 +83,7 @@ class Request(NamedTuple):
 
 
 class Reply:
-    """Its body is still to be read, which raises `Unreachable` too."""
+    """An HTTP reply whose body is still to be read, which raises `Unreachable` too."""
 
     def __init__(self, response: aiohttp.ClientResponse, failures: "_Failures") -> None:
         self.status = response.status
@@ -66,7 +108,10 @@ class Reply:
 
 
 class Connections:
-    """Redirects are not followed, so credentials reach only the server that the kubeconfig names."""
+    """The connections to one API server.
+
+    Redirects are not followed, so credentials reach only the server that the kubeconfig names.
+    """
 
     def __init__(self, target: Target, dial: Dial | None) -> None:
         """Raises InputError."""
@@ -88,7 +133,7 @@ class Connections:
     async def ask(
         self, request: Request, tls: ssl.SSLContext, *, is_fresh: bool, answer_seconds: float, silent_seconds: float
     ) -> Reply:
-        """The reply must begin within `answer_seconds`, and then never pause for `silent_seconds`."""
+        """Sends a request. The reply must begin within `answer_seconds`, and then never pause for `silent_seconds`."""
         with self._failures.translated():
             async with asyncio.timeout(answer_seconds):
                 response = await (self._fresh if is_fresh else self._pooled).request(

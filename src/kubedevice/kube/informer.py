@@ -10,7 +10,7 @@ from typing import Generic, Self, TypeVar
 
 from kubedevice.kube.client import Client
 from kubedevice.kube.errors import ApiError, NoResourceMatch, NotServed, Unreachable
-from kubedevice.model.meta import Object
+from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.system.tasks import Background, backoff
 
 log = logging.getLogger(__name__)
@@ -18,13 +18,13 @@ log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Object)
 R = TypeVar("R")
 
-FIRST_DELAY = 0.05
 LONGEST_DELAY = 30.0
-SETTLED_SECONDS = 5.0
 
 
 class Informer(Generic[T]):
-    """Entering lists the objects and reports each as new, or raises `ApiError`. Later failures are retried for good.
+    """Keeps `objects` equal to those of one kind on the server, and tells of each change.
+
+    Entering lists the objects and reports each as new, or raises `ApiError`. Later failures are retried for good.
 
     `on_change(old, new)` runs after `objects` has changed; None stands for absent, and `old` is always the `new` of
     an earlier call. An object that was replaced by a namesake is reported as one deletion and one addition. An
@@ -49,7 +49,7 @@ class Informer(Generic[T]):
     ) -> None:
         self._selectors = field_selector, label_selector
         self._keep, self._optional, self._on_outage = keep, optional, on_outage
-        self.objects: dict[tuple[str, str], T] = {}
+        self.objects: dict[NamespacedName, T] = {}
         self.may_lag = False
         """Whether the watch has failed and brought nothing since, so that `objects` may be out of date."""
         self._client = client
@@ -77,16 +77,16 @@ class Informer(Generic[T]):
         return answer
 
     async def _follow(self) -> None:
-        failures, failing_since = 0, None
+        failures, failing_since, timings = 0, None, self._client.timings
         while True:
             began = time.monotonic()
             error = await (self._watch() if self._resume_from else self._list())
             if error and _needs_new_list(error):
                 self._resume_from = ""
             failing_since = (failing_since or time.monotonic()) if error else None
-            if failing_since and time.monotonic() - failing_since >= SETTLED_SECONDS:
+            if failing_since and time.monotonic() - failing_since >= timings.outage:
                 self._on_outage()
-            if time.monotonic() - began > SETTLED_SECONDS:
+            if time.monotonic() - began > timings.outage:
                 failures = 0
             # A server that keeps hanging up at once is failing too, however politely.
             failures += 1
@@ -94,7 +94,7 @@ class Informer(Generic[T]):
             if error and error.code != HTTPStatus.GONE and not isinstance(error, NoResourceMatch):
                 level = logging.WARNING if failures > 3 else logging.DEBUG
                 log.log(level, "watching %s: %s", self._type.__name__, error)
-            await asyncio.sleep(backoff(failures, FIRST_DELAY, LONGEST_DELAY))
+            await asyncio.sleep(backoff(failures, timings.first_backoff, LONGEST_DELAY))
 
     async def _list(self) -> ApiError | None:
         try:

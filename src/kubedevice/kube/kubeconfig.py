@@ -1,4 +1,4 @@
-"""Which cluster to talk to, and as whom."""
+"""Reads kubeconfigs and a pod's service account: which cluster to talk to, and as whom."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -24,6 +24,8 @@ class _Extension(_Entry, frozen=True):
 
 
 class Cluster(_Entry, frozen=True):
+    """A kubeconfig's `cluster`: where the API server is, and how to trust it."""
+
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: bytes = b""
@@ -40,6 +42,8 @@ class Variable(_Entry, frozen=True):
 
 
 class ExecPlugin(_Entry, frozen=True, rename="camel"):
+    """A program that prints a user's credentials."""
+
     command: str
     api_version: str
     args: tuple[str, ...] = ()
@@ -50,6 +54,8 @@ class ExecPlugin(_Entry, frozen=True, rename="camel"):
 
 
 class User(_Entry, frozen=True):
+    """A kubeconfig's `user`: the credentials, and whom to impersonate."""
+
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
     username: str = ""

@@ -21,7 +21,10 @@ LEASE_SECONDS = 15
 
 
 class LeaderElector:
-    """Clocks differ, so a lease has expired when we have seen it unchanged for its duration by our own."""
+    """Runs some work only while this process holds a Lease.
+
+    Clocks differ, so a lease has expired when we have seen it unchanged for its duration by our own.
+    """
 
     def __init__(self, client: Client, namespace: str, name: str, identity: str, seconds: int = LEASE_SECONDS) -> None:
         self._client, self._identity, self._seconds = client, identity, seconds

@@ -1,10 +1,6 @@
-"""Kubernetes 1.30 seen through the modern types, so that controllers, kubelet and drivers need not know its API.
+"""Clients that show Kubernetes 1.30 through the modern types, so that no other code need know its API.
 
 A claim whose class has no structured parameters shows with `spec.controller`, as in 1.31.
-
-A client that takes and gives modern claims, slices and classes, and speaks v1alpha2. Other kinds pass through.
-
-A translating client for the control plane. It follows classes and parameters, so its claims have their requests.
 """
 
 import asyncio
@@ -33,49 +29,54 @@ from kubedevice.model.legacy.translation import (
     modern_template,
 )
 from kubedevice.model.legacy.v1alpha2 import ResourceClaimParameters, ResourceClass, ResourceClassParameters
-from kubedevice.model.meta import Json, Object
+from kubedevice.model.meta import Json, NamespacedName, Object
 from kubedevice.model.slices import DeviceClass, ResourceSlice
 
 T = TypeVar("T", bound=Object)
 
-ALPHA_OF: dict[type[Object], type[Object]] = {
+_LEGACY_OF: dict[type[Object], type[Object]] = {
     DeviceClass: v1alpha2.ResourceClass,
     ResourceSlice: v1alpha2.ResourceSlice,
     ResourceClaimTemplate: v1alpha2.ResourceClaimTemplate,
     ResourceClaim: v1alpha2.ResourceClaim,
 }
-_EDITIONS = 10**9
+_GENERATIONS = 10**9
 
 
 class TranslatingClient(Client):
-    """It knows no classes or parameters, so of a claim only the metadata and status tell. That is all a node needs."""
+    """A client that takes and gives modern claims, slices and classes, and speaks v1alpha2.
+
+    It knows no classes or parameters, so of a claim only the metadata and status tell. That is all a node needs.
+    """
 
     def __init__(self, client: Client) -> None:
         super().__init__(client._transport, client.default_namespace)
-        self._catalog = ParameterIndex()
-        self._edition = 0
-        """Of the catalog. It ends a claim's resource version, since the claim changes with its parameters."""
+        self._parameters = ParameterIndex()
+        self._generation = 0
+        """Of the classes and parameters. It ends a claim's resource version, since the claim changes with them."""
 
     def _modern(self, objects: Iterable[Object]) -> list[Any]:
         objects = list(objects)
         modern: list[Object] = [*modern_slices(each for each in objects if isinstance(each, v1alpha2.ResourceSlice))]
         for each in objects:
             if isinstance(each, v1alpha2.ResourceClass):
-                modern += modern_classes(each, self._catalog)
+                modern += modern_classes(each, self._parameters)
             elif isinstance(each, v1alpha2.ResourceClaimTemplate):
-                modern.append(modern_template(each, self._catalog))
+                modern.append(modern_template(each, self._parameters))
             elif isinstance(each, v1alpha2.ResourceClaim):
                 modern.append(self._modern_claim(each))
         return modern
 
     def _modern_claim(self, claim: v1alpha2.ResourceClaim) -> Any:
-        version = str(int(claim.metadata.resource_version or 0) * _EDITIONS + self._edition)
-        return modern_claim(replace(claim, metadata=replace(claim.metadata, resource_version=version)), self._catalog)
+        version = str(int(claim.metadata.resource_version or 0) * _GENERATIONS + self._generation)
+        return modern_claim(
+            replace(claim, metadata=replace(claim.metadata, resource_version=version)), self._parameters
+        )
 
     async def get(self, type: type[T], name: str, namespace: str = "") -> T:
-        if type not in ALPHA_OF:
+        if type not in _LEGACY_OF:
             return await super().get(type, name, namespace)
-        found: list[T] = self._modern([await super().get(ALPHA_OF[type], name, namespace)])
+        found: list[T] = self._modern([await super().get(_LEGACY_OF[type], name, namespace)])
         if not found:
             raise NotFound(f'the slice "{name}" belongs to no node', "resourceslices", name)
         return found[0]
@@ -88,9 +89,9 @@ class TranslatingClient(Client):
         label_selector: str = "",
         keep: Callable[[T], T] = lambda whole: whole,
     ) -> tuple[list[T], str]:
-        if type not in ALPHA_OF:
+        if type not in _LEGACY_OF:
             return await super().snapshot(type, namespace, field_selector, label_selector, keep)
-        objects, version = await super().snapshot(ALPHA_OF[type], namespace, _fields(field_selector), label_selector)
+        objects, version = await super().snapshot(_LEGACY_OF[type], namespace, _fields(field_selector), label_selector)
         return [keep(each) for each in self._modern(objects)], version
 
     async def watch(
@@ -101,10 +102,10 @@ class TranslatingClient(Client):
         field_selector: str = "",
         label_selector: str = "",
     ) -> AsyncGenerator[tuple[str, T], None]:
-        is_translated = type in ALPHA_OF
+        is_translated = type in _LEGACY_OF
         fields = _fields(field_selector) if is_translated else field_selector
         changes: AsyncGenerator[tuple[str, Any], None]
-        changes = super().watch(ALPHA_OF.get(type, type), resource_version, namespace, fields, label_selector)
+        changes = super().watch(_LEGACY_OF.get(type, type), resource_version, namespace, fields, label_selector)
         async with contextlib.aclosing(changes):
             async for change, obj in changes:
                 for each in self._modern([obj]) if is_translated else [obj]:
@@ -129,7 +130,7 @@ class TranslatingClient(Client):
             return await super()._put(obj, *subresource)
         stored = await super().get(v1alpha2.ResourceClaim, obj.name, obj.namespace)
         version = stored.metadata.resource_version
-        if obj.metadata.resource_version and int(obj.metadata.resource_version) // _EDITIONS != int(version):
+        if obj.metadata.resource_version and int(obj.metadata.resource_version) // _GENERATIONS != int(version):
             raise Conflict(HTTPStatus.CONFLICT, "Conflict", f"the claim {obj.full_name} has changed meanwhile")
         wanted = legacy_claim(replace(obj, metadata=replace(obj.metadata, resource_version=version)), stored.status)
         written: T = self._modern_claim(stored if wanted == stored else await super()._put(wanted, *subresource))
@@ -145,7 +146,7 @@ class TranslatingClient(Client):
     async def delete(
         self, type: type[Object], name: str, namespace: str = "", uid: str = "", grace_seconds: int | None = None
     ) -> None:
-        await super().delete(ALPHA_OF.get(type, type), name, namespace, uid, grace_seconds)
+        await super().delete(_LEGACY_OF.get(type, type), name, namespace, uid, grace_seconds)
 
 
 def _fields(selector: str) -> str:
@@ -160,12 +161,13 @@ def _merged(value: Any, patch: Any) -> Any:
     return {key: each for key, each in merged.items() if each is not None}
 
 
-_CATALOG = (ResourceClassParameters, ResourceClaimParameters, ResourceClass)
+_PARAMETER_KINDS = (ResourceClassParameters, ResourceClaimParameters, ResourceClass)
 _Changes = asyncio.Queue[tuple[str, Any]]
 
 
 @contextlib.asynccontextmanager
 async def following_client(client: Client) -> AsyncIterator[Client]:
+    """Opens a translating client that follows classes and parameters, so that its claims have their requests."""
     following = _FollowingClient(client)
     async with contextlib.AsyncExitStack() as stack:
         for informer in following.sources.values():
@@ -180,12 +182,12 @@ class _FollowingClient(TranslatingClient):
     def __init__(self, client: Client) -> None:
         super().__init__(client)
         self.sources: dict[type[Object], Informer[Any]] = {
-            kind: Informer(client, kind, on_change=self._catalog_changed) for kind in _CATALOG
+            kind: Informer(client, kind, on_change=self._parameters_changed) for kind in _PARAMETER_KINDS
         }
-        for modern, alpha in ALPHA_OF.items():
-            self.sources.setdefault(alpha, Informer(client, alpha, on_change=partial(self._changed, modern)))
-        self._shown: dict[type[Object], dict[tuple[str, str], Any]] = {kind: {} for kind in ALPHA_OF}
-        self._watchers: dict[type[Object], dict[str, _Changes]] = {kind: {} for kind in ALPHA_OF}
+        for modern, legacy in _LEGACY_OF.items():
+            self.sources.setdefault(legacy, Informer(client, legacy, on_change=partial(self._changed, modern)))
+        self._shown: dict[type[Object], dict[NamespacedName, Any]] = {kind: {} for kind in _LEGACY_OF}
+        self._watchers: dict[type[Object], dict[str, _Changes]] = {kind: {} for kind in _LEGACY_OF}
         self._tickets = (f"watch-{number}" for number in itertools.count())
         self._outdated: set[type[Object]] = set()
 
@@ -202,7 +204,7 @@ class _FollowingClient(TranslatingClient):
         label_selector: str = "",
         keep: Callable[[T], T] = lambda whole: whole,
     ) -> tuple[builtins.list[T], str]:
-        if type not in ALPHA_OF or namespace or field_selector or label_selector:
+        if type not in _LEGACY_OF or namespace or field_selector or label_selector:
             return await super().snapshot(type, namespace, field_selector, label_selector, keep)
         self._catch_up()
         self._watchers[type][ticket := next(self._tickets)] = asyncio.Queue()
@@ -227,7 +229,7 @@ class _FollowingClient(TranslatingClient):
             async for event in events:
                 yield event
 
-    def _catalog_changed(self, old: Object | None, new: Object | None) -> None:
+    def _parameters_changed(self, old: Object | None, new: Object | None) -> None:
         self._outdate(DeviceClass, ResourceClaimTemplate, ResourceClaim)
 
     def _changed(self, kind: type[Object], old: Object | None, new: Object | None) -> None:
@@ -248,10 +250,12 @@ class _FollowingClient(TranslatingClient):
     def _catch_up(self) -> None:
         outdated, self._outdated = self._outdated, set()
         if DeviceClass in outdated:
-            self._catalog = ParameterIndex(each for kind in _CATALOG for each in self.sources[kind].objects.values())
-            self._edition += 1
-        for kind in (each for each in ALPHA_OF if each in outdated):
-            current = {each.key: each for each in self._modern(self.sources[ALPHA_OF[kind]].objects.values())}
+            self._parameters = ParameterIndex(
+                each for kind in _PARAMETER_KINDS for each in self.sources[kind].objects.values()
+            )
+            self._generation += 1
+        for kind in (each for each in _LEGACY_OF if each in outdated):
+            current = {each.key: each for each in self._modern(self.sources[_LEGACY_OF[kind]].objects.values())}
             for key in self._shown[kind].keys() - current.keys():
                 self._withdraw(kind, key)
             for key, obj in current.items():
@@ -263,12 +267,12 @@ class _FollowingClient(TranslatingClient):
         for changes in self._watchers[kind].values():
             changes.put_nowait(("MODIFIED", obj))
 
-    def _withdraw(self, kind: type[Object], key: tuple[str, str]) -> None:
+    def _withdraw(self, kind: type[Object], key: NamespacedName) -> None:
         if obj := self._shown[kind].pop(key, None):
             for changes in self._watchers[kind].values():
                 changes.put_nowait(("DELETED", obj))
 
 
 def _content(obj: Object) -> Object:
-    """A new edition of the catalog is by itself no change to a claim."""
+    """A new generation of the parameters is by itself no change to a claim."""
     return replace(obj, metadata=replace(obj.metadata, resource_version="")) if isinstance(obj, ResourceClaim) else obj

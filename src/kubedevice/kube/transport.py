@@ -7,6 +7,7 @@ import random
 import ssl
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import TypeVar
 from urllib.parse import quote, urlencode
@@ -14,24 +15,16 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from kubedevice.kube.connections import Connections, Dial, Reply, Request, Reset, Silent
-from kubedevice.kube.credentials import Credentials
+from kubedevice.kube.credentials import Credentials, Tls
 from kubedevice.kube.errors import ApiError, Unreachable, from_reply
 from kubedevice.kube.kubeconfig import Target, User, bad_config
-from kubedevice.kube.tls import Tls
 from kubedevice.model.meta import Json
 
 R = TypeVar("R")
 
 CONCURRENT_CALLS = 16
-CALL_SECONDS = 70  # the server gives up after 60, and its own message says more than ours
-SUSPICION_SECONDS = 5
-"""After so much silence a call is repeated on a new connection. That is soon enough to keep a lease of 15 s."""
-LIST_SUSPICION_SECONDS = 15
-WATCH_SECONDS = (20, 25)
-"""HTTP/1.1 has no ping, so the end of a watch stands in for one. The next goes on from there, without a list."""
 LOCAL_WATCH_SECONDS = (300, 600)
 RETRIES = 10
-RETRY_SECONDS = 1.0
 _SLOW_SECONDS = 1.0
 
 Query = Mapping[str, str | int]
@@ -39,11 +32,37 @@ Query = Mapping[str, str | int]
 _decoder = msgspec.json.Decoder(Json)
 
 
-class Transport:
-    """Calls share a few connections. A stream keeps one for as long as it lasts, and is not counted among them."""
+@dataclass(slots=True)
+class Timings:
+    """How long a client and its informers wait, in seconds. A change takes effect at the next call."""
 
-    def __init__(self, target: Target, dial: Dial | None = None) -> None:
+    call: float = 70
+    """For a reply. The server gives up after 60, and its own message says more than ours."""
+    silence: float = 5
+    """After so much a call is repeated on a new connection. That is soon enough to keep a lease of 15 s."""
+    list_silence: float = 15
+    watch: tuple[int, int] = (20, 25)
+    """HTTP/1.1 has no ping, so the end of a watch stands in for one. The next goes on from there, without a list."""
+    retry: float = 1
+    exec_plugin: float = 300
+    """It may be waiting for someone to log in with a browser."""
+    discovery: float = 300
+    """For so long we trust what the server has said about its versions."""
+    first_backoff: float = 0.05
+    """An informer's pause after its first failure."""
+    outage: float = 5
+    """An informer's failures are an outage once they last so long, and a watch that lasts so long was no failure."""
+
+
+class Transport:
+    """Sends JSON requests to one API server, and repeats them where that is safe.
+
+    Calls share a few connections. A stream keeps one for as long as it lasts, and is not counted among them.
+    """
+
+    def __init__(self, target: Target, dial: Dial | None = None, timings: Timings | None = None) -> None:
         """Raises InputError."""
+        self.timings = timings or Timings()
         self._server = target.cluster.server
         self._is_local = dial is not None  # so its connections cannot go silent
         self._headers = _headers_of(target)
@@ -57,7 +76,7 @@ class Transport:
 
     def watch_seconds(self) -> int:
         """For how long to ask a watch to last. At random, so that a fleet's watches do not all end together."""
-        return random.randint(*LOCAL_WATCH_SECONDS if self._is_local else WATCH_SECONDS)
+        return random.randint(*LOCAL_WATCH_SECONDS if self._is_local else self.timings.watch)
 
     async def call(
         self,
@@ -71,13 +90,13 @@ class Transport:
         request = Request(method, _with_query(path, query))
         if body is not None:
             request = request._replace(headers=[("Content-Type", media_type)], content=msgspec.json.encode(body))
-        suspicion = LIST_SUSPICION_SECONDS if is_list else SUSPICION_SECONDS
+        silence = self.timings.list_silence if is_list else self.timings.silence
 
         async def read(reply: Reply, _tls: ssl.SSLContext) -> Json:
             return self._decode(await reply.read())
 
         async with self._turns:
-            return await self._exchange(request, read, suspicion if is_harmless_twice(method, body) else None)
+            return await self._exchange(request, read, silence if is_harmless_twice(method, body) else None)
 
     async def stream(self, path: str, query: Query, seconds: float) -> AsyncGenerator[Json, None]:
         """Each line of a reply that the server should end within `seconds`."""
@@ -86,7 +105,7 @@ class Transport:
             return reply, tls
 
         request = Request("GET", _with_query(path, query))
-        reply, tls = await self._exchange(request, begun, SUSPICION_SECONDS, seconds + SUSPICION_SECONDS)
+        reply, tls = await self._exchange(request, begun, self.timings.silence, seconds + self.timings.silence)
         try:
             async with contextlib.aclosing(reply.lines()) as lines:
                 async for line in lines:
@@ -99,18 +118,18 @@ class Transport:
         self,
         request: Request,
         take: Callable[[Reply, ssl.SSLContext], Awaitable[R]],
-        suspicion: float | None,
+        repeat_after: float | None,
         silent_seconds: float | None = None,
     ) -> R:
         """What `take` makes of a successful reply.
 
-        Without `suspicion` the request cannot be repeated after silence, so it gets a new connection from the start.
+        Without `repeat_after` the request cannot be repeated after silence, so it gets a new connection from the start.
         """
-        is_fresh, is_renewed, began = suspicion is None, False, time.monotonic()
-        suspicion = None if self._is_local else suspicion
+        is_fresh, is_renewed, began = repeat_after is None, False, time.monotonic()
+        repeat_after = None if self._is_local else repeat_after
         for attempt in itertools.count():
-            proof = await self._credentials.current()
-            tls, patience = self._tls.context(proof.certificate_and_key), suspicion or CALL_SECONDS
+            proof = await self._credentials.current(self.timings.exec_plugin)
+            tls, timeout = self._tls.context(proof.certificate_and_key), repeat_after or self.timings.call
             signature = [("Authorization", proof.authorization)] if proof.authorization else []
             asked = time.monotonic()
             try:
@@ -118,26 +137,28 @@ class Transport:
                     request._replace(headers=[*self._headers, *signature, *request.headers]),
                     tls,
                     is_fresh=is_fresh,
-                    answer_seconds=patience,
-                    silent_seconds=silent_seconds or patience,
+                    answer_seconds=timeout,
+                    silent_seconds=silent_seconds or timeout,
                 )
                 if reply.status < HTTPStatus.MULTIPLE_CHOICES:
                     return await take(reply, tls)
                 error: ApiError = from_reply(reply.status, await reply.read())
-                pause = pause_after(reply.status, reply.retry_after)
-            except Silent as silence:
+                pause = pause_after(reply.status, reply.retry_after, self.timings.retry)
+            except Silent as silent:
                 self._tls.retire(tls)  # what silenced one connection has often silenced all
-                error, pause, suspicion = silence, 0 if suspicion else None, None
+                error, pause, repeat_after = silent, 0 if repeat_after else None, None
             except asyncio.CancelledError:
-                if time.monotonic() - asked > _SLOW_SECONDS:  # a caller with less patience than ours has given up
+                if time.monotonic() - asked > _SLOW_SECONDS:  # a caller with a shorter timeout than ours has given up
                     self._tls.retire(tls)
                 raise
             except Reset as reset:
-                error, pause = reset, min(attempt, 1) * RETRY_SECONDS if request.method == "GET" else None
+                error, pause = reset, min(attempt, 1) * self.timings.retry if request.method == "GET" else None
             if error.code == HTTPStatus.UNAUTHORIZED and not is_renewed:
                 self._credentials.rejected(proof)
                 is_renewed = True
-            elif pause is None or attempt >= RETRIES or (pause and time.monotonic() + pause > began + CALL_SECONDS):
+            elif (
+                pause is None or attempt >= RETRIES or (pause and time.monotonic() + pause > began + self.timings.call)
+            ):
                 break
             else:
                 await asyncio.sleep(pause)
@@ -157,11 +178,11 @@ def is_harmless_twice(method: str, body: Json | None) -> bool:
     return method == "GET" or bool(guard)
 
 
-def pause_after(status: int, retry_after: str) -> float | None:
+def pause_after(status: int, retry_after: str, default: float) -> float | None:
     """Seconds until the request is repeated, if the server asks for that."""
     seconds = int(retry_after) if retry_after.isascii() and retry_after.isdigit() and len(retry_after) < 9 else None
     if status == HTTPStatus.TOO_MANY_REQUESTS:
-        return RETRY_SECONDS if seconds is None else seconds
+        return default if seconds is None else seconds
     return seconds if status >= HTTPStatus.INTERNAL_SERVER_ERROR else None
 
 

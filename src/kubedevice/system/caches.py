@@ -9,7 +9,7 @@ _MOST_ENTRIES = 4096
 
 
 def by_identity(function: Callable[..., R]) -> Callable[..., R]:
-    """For immutable arguments that are often the very same objects. It keeps them, so that no id is used again."""
+    """Caches a function of immutable arguments by their ids. It keeps them, so that no id is used again."""
     known: dict[tuple[int, ...], tuple[R, tuple[object, ...]]] = {}
 
     def remembering(*arguments: object) -> R:

@@ -15,7 +15,7 @@ def steady_clock() -> Callable[[], float]:
 
 
 def timestamp(seconds: float | None = None) -> str:
-    """Seconds since the epoch, by default now."""
+    """Writes seconds since the epoch, by default now, as the API does."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
@@ -34,7 +34,7 @@ _PART = rf"(?=\.?[0-9])0*+([0-9]{{0,19}}+)(?:\.([0-9]*+))?({'|'.join(NANOS_IN)})
 
 
 def nanos_of(text: str) -> int | None:
-    """None if Go would refuse it."""
+    """Reads a duration as Go writes it, such as `1h30m`. None if Go would refuse it."""
     if not re.fullmatch(rf"[-+]?(?:0|(?:{_PART})+)", text):
         return None
     size: int = sum(
@@ -51,7 +51,7 @@ BOOT_ID_VARIABLE = "KUBEDEVICE_BOOT_ID"
 
 
 def current_boot_id() -> str:
-    """Empty on a system that does not say."""
+    """The kernel's id for this boot. Empty on a system that does not say."""
     try:
         return os.environ.get(BOOT_ID_VARIABLE) or BOOT_ID_FILE.read_text().strip()
     except OSError:

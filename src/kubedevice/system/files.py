@@ -13,7 +13,7 @@ import msgspec
 
 
 class Identity(NamedTuple):
-    """It changes when a file or socket is made anew, even with the same inode. A later one is greater."""
+    """What tells a file or socket from one made anew, even with the same inode. A later one is greater."""
 
     written_ns: int
     inode: int
@@ -74,7 +74,10 @@ log = logging.getLogger(__name__)
 
 
 class StateFile(msgspec.Struct):
-    """A subclass narrows `format` to the `Literal` numbers that it reads: those of all earlier releases too."""
+    """The content of a small JSON file that a program can do without.
+
+    A subclass narrows `format` to the `Literal` numbers that it reads: those of all earlier releases too.
+    """
 
     format: int
 
@@ -83,7 +86,7 @@ T = TypeVar("T", bound=StateFile)
 
 
 def load_state(path: Path, kind: type[T], loss: str) -> T | None:
-    """None if the file is absent, damaged or of another format. For the last two, `loss` is logged."""
+    """Reads a state file. None if it is absent, damaged or of another format; for the last two, `loss` is logged."""
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
     except FileNotFoundError:
@@ -94,5 +97,5 @@ def load_state(path: Path, kind: type[T], loss: str) -> T | None:
 
 
 def save_state(path: Path, content: StateFile, *, durable: bool = False) -> None:
-    """Raises OSError."""
+    """Replaces a state file. Raises OSError."""
     write_atomically(path, msgspec.json.encode(content), durable=durable)

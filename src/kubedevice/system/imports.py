@@ -21,7 +21,7 @@ _find_read_only = machinery.FileFinder.path_hook(
 
 
 def make_importable(directory: Path) -> None:
-    """Searched last, so that a stray `queue.py` in it cannot break a library that we load later."""
+    """Puts a directory last on the path, so that a stray `queue.py` in it cannot break a library that we load later."""
     root = str(directory)
 
     def hook(entry: str) -> Any:

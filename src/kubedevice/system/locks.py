@@ -1,7 +1,4 @@
-"""Mutual exclusion by name, among tasks and among processes.
-
-Whether other processes are at work on the same thing.
-"""
+"""Locks between tasks and between processes, which the kernel lets go of when a process dies."""
 
 import asyncio
 import fcntl
@@ -15,7 +12,7 @@ _POLL_SECONDS = 0.02
 
 
 class KeyedLock:
-    """Blocks run one at a time where their keys overlap. A waiter holds none of its keys, so none can deadlock.
+    """A lock on any number of names at once. A waiter holds none of its keys, so none can deadlock.
 
     Between processes a key is one byte of an empty file. That needs no room on the disk, and the kernel lets go of it
     when its process dies.
@@ -75,7 +72,7 @@ def _offset(key: str) -> int:
 
 
 class SharedLock:
-    """Each holds a shared lock on one file, which the kernel lets go of when its process dies.
+    """Tells whether other processes are at work on the same thing: each holds a shared lock on one file.
 
     The file has no content and so needs no room on the disk. Its length counts arrivals. Methods raise OSError.
     """

@@ -16,9 +16,10 @@ from typing import NamedTuple, Self
 
 
 class Guard:
-    """Start the processes with `variables`, each in a session of its own. Leaving kills them, and their descendants.
+    """Kills some processes and their descendants when the block ends, or when we die.
 
-    The guard is an idle shell, whose standard input ends when we do. It then also removes the directory `scratch`.
+    Start them with `variables`, each in a session of its own. The guard is an idle shell, whose standard input ends
+    when we do. It then also removes the directory `scratch`.
     """
 
     def __init__(self, scratch: Path | None = None) -> None:
@@ -118,7 +119,7 @@ STOP_SECONDS = 2.0
 
 
 class Child:
-    """It has its own session, so that Ctrl-C does not reach it. It ends when we do, in whatever way.
+    """A child process that ends when we do, in whatever way. It has its own session, so Ctrl-C does not reach it.
 
     What it prints goes to our standard error, or to the descriptor `output`. By default it has our environment.
     """
@@ -186,7 +187,7 @@ class Child:
 
 
 def marked_processes(variable: str, value: str) -> list[int]:
-    """Those that started with the variable so set, which finds a child's children even in other sessions."""
+    """Finds the processes that started with the variable so set: a child's children, even in other sessions."""
     mark, found = f"{variable}={value}".encode(), []
     for each in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):

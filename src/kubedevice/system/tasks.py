@@ -1,9 +1,4 @@
-"""An owner for tasks that run until their block ends.
-
-Blocking calls from asyncio, for code that may never return.
-
-How long to wait before trying again.
-"""
+"""Helpers for asyncio: an owner for background tasks, threads that may never return, and backoff."""
 
 import asyncio
 import contextlib
@@ -15,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 
 class Background:
-    """Like `asyncio.TaskGroup`, for tasks that never finish by themselves.
+    """A group like `asyncio.TaskGroup`, for tasks that never finish by themselves.
 
     Leaving the block cancels them. A failure interrupts the block and is raised from it as it is, and so is the
     block's own exception: callers need not unpack a group for each service that they entered.

@@ -1,4 +1,5 @@
 """The kubelet's gRPC protocols, both sides of each. Plain values go in and out; versions end here.
 
-`paths` and `values` do not load grpcio.
+For each protocol, a function turns a handler into services that `rpc.serving` puts on a socket, and a subclass of
+`rpc.Connection` calls them. The messages come from the .proto files here. `paths` and `values` do not load grpcio.
 """

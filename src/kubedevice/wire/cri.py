@@ -12,7 +12,7 @@ STATUS = Method("Status", _schema.message("StatusRequest"), _schema.message("Sta
 
 
 class RuntimeClient(Connection):
-    """Calls raise WireError."""
+    """Asks a container runtime about itself. Calls raise WireError."""
 
     async def version(self, timeout: float) -> str:
         """As in a Node's `containerRuntimeVersion`, such as `containerd://1.7.24`."""

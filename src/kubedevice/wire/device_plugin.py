@@ -40,30 +40,38 @@ _PRE_START = Method("PreStartContainer", _message("PreStartContainerRequest"), _
 
 
 class Options(NamedTuple):
+    """Which of the optional calls a plugin wants from the kubelet."""
+
     pre_start: bool = False
     preference: bool = False
 
 
 class ListedDevice(NamedTuple):
+    """A device as ListAndWatch reports it."""
+
     id: str
     health: str = HEALTHY
     numa_nodes: tuple[int, ...] | None = None
 
 
 class NodeSpec(NamedTuple):
+    """A device node that Allocate gives a container."""
+
     path: str
     host_path: str
     permissions: str
 
 
 class MountSpec(NamedTuple):
+    """A mount that Allocate gives a container."""
+
     path: str
     host_path: str
     read_only: bool
 
 
 class Allocated(Struct, frozen=True):
-    """What one container gets."""
+    """What Allocate gives one container."""
 
     env: Mapping[str, str] = field(default_factory=dict)
     mounts: tuple[MountSpec, ...] = ()
@@ -73,6 +81,8 @@ class Allocated(Struct, frozen=True):
 
 
 class Registration(NamedTuple):
+    """What a plugin tells the kubelet when it registers a resource."""
+
     version: str
     """One of VERSIONS, or whatever else the plugin announced."""
     endpoint: str
@@ -80,7 +90,7 @@ class Registration(NamedTuple):
 
 
 class PluginHandler(Protocol):
-    """Each call is for one container, and raises WireError to refuse."""
+    """What a device plugin implements. Each call is for one container, and raises WireError to refuse."""
 
     options: Options
 
@@ -150,7 +160,7 @@ def kubelet_services(
 
 
 class KubeletClient(Connection):
-    """The plugin's side. The kubelet dials back, for up to ten seconds, before it answers."""
+    """Registers a plugin with the kubelet, which dials back, for up to ten seconds, before it answers."""
 
     async def register(self, registration: Registration, options: Options, timeout: float = 15) -> None:
         dialect = _DIALECTS[registration.version]
@@ -164,7 +174,7 @@ class KubeletClient(Connection):
 
 
 class PluginClient(Connection):
-    """The kubelet's side. Calls raise WireError."""
+    """Calls a device plugin, as the kubelet does. Calls raise WireError."""
 
     def __init__(self, socket: Path, version: str = VERSIONS[0]) -> None:
         super().__init__(socket)

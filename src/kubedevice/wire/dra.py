@@ -24,13 +24,13 @@ from kubedevice.wire.values import (
     WireError,
 )
 
-_ALPHA = "1.0.0"
+_LEGACY = "1.0.0"
 """Kubelet 1.30 takes this string and its wire name for an incompatible protocol. A server can speak only one."""
 # From the name that a plugin advertises to the name on the wire, newest first.
 _SERVICES = {
     "v1.DRAPlugin": "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin",
     "v1beta1.DRAPlugin": "k8s.io.kubelet.pkg.apis.dra.v1beta1.DRAPlugin",
-    _ALPHA: "v1alpha3.Node",
+    _LEGACY: "v1alpha3.Node",
 }
 VERSIONS = tuple(_SERVICES)
 KUBELET_DEADLINE = 45
@@ -43,7 +43,7 @@ _PREPARE, _UNPREPARE = (
 
 
 class DraHandler(Protocol):
-    """Both methods answer by claim uid."""
+    """What a DRA driver implements. Both methods answer by claim uid."""
 
     async def prepare(self, claims: Sequence[ClaimRef]) -> Mapping[str, ClaimResult]: ...
 
@@ -51,6 +51,8 @@ class DraHandler(Protocol):
 
 
 def dra_services(handler: DraHandler, versions: Sequence[str] = VERSIONS) -> list[Service]:
+    """Serves the node service in each of the versions."""
+
     async def prepare(request: Any) -> Any:
         results = await handler.prepare(claims_in(request))
         return _PREPARE.response(
@@ -71,13 +73,13 @@ def choose_version(supported: Sequence[str], release: Release) -> str:
     """Which of `VERSIONS` a kubelet of that release speaks to a plugin. Raises WireError if it would refuse."""
     if release.dra_service == "v1":
         needed = "one of v1.DRAPlugin, v1beta1.DRAPlugin"
-        usable = [each for each in supported if each in _SERVICES and each != _ALPHA]
+        usable = [each for each in supported if each in _SERVICES and each != _LEGACY]
     elif release.dra_service == "v1beta1":
         needed = "one of v1beta1.DRAPlugin, v1alpha3.NodeService"
-        usable = ["v1beta1.DRAPlugin"] if "v1beta1.DRAPlugin" in supported else [_ALPHA for _ in supported]
+        usable = ["v1beta1.DRAPlugin"] if "v1beta1.DRAPlugin" in supported else [_LEGACY for _ in supported]
     elif release.dra_service == "v1alpha3":
-        needed = f"a version such as {_ALPHA}"
-        usable = [_ALPHA for each in supported if re.match(r"v?1\.[0-9]", each)]
+        needed = f"a version such as {_LEGACY}"
+        usable = [_LEGACY for each in supported if re.match(r"v?1\.[0-9]", each)]
     else:
         raise WireError(f"the DRA protocol of Kubernetes {release} is not supported", "UNIMPLEMENTED")
     if not usable:
@@ -87,7 +89,10 @@ def choose_version(supported: Sequence[str], release: Release) -> str:
 
 
 class DraClient(Connection):
-    """The kubelet's side. Calls raise WireError, and return the answers as given, even for the wrong uids."""
+    """Calls a driver's node service, as the kubelet does.
+
+    Calls raise WireError, and return the answers as given, even for the wrong uids.
+    """
 
     def __init__(
         self, socket: Path, supported_versions: Sequence[str] = VERSIONS, release: Release = DEFAULT_RELEASE
@@ -149,7 +154,7 @@ _WATCH = Method(
 
 
 def health_services(reports: Callable[[], AsyncGenerator[Sequence[DeviceHealth], None]]) -> list[Service]:
-    """`reports` is called for each stream that is opened."""
+    """Serves the health stream in every version. `reports` is called for each stream that is opened."""
 
     async def watch(_request: Any) -> AsyncGenerator[Any, None]:
         async with aclosing(reports()) as stream:
@@ -160,7 +165,7 @@ def health_services(reports: Callable[[], AsyncGenerator[Sequence[DeviceHealth],
 
 
 class HealthClient(Connection):
-    """The kubelet's side."""
+    """Follows a driver's health stream, as the kubelet does. Each message lists all of its devices."""
 
     async def watch(self, version: str = HEALTH_VERSIONS[-1]) -> AsyncGenerator[list[DeviceHealth], None]:
         """Until the driver ends the stream; close it to hang up. Raises WireError."""
@@ -200,7 +205,7 @@ _NOTIFY = Method(
 
 
 def registration_service(info: PluginInfo, on_status: Callable[[str | None], None]) -> Service:
-    """`on_status` gets the kubelet's reason for a refusal, or None once registered."""
+    """Serves registration. `on_status` gets the kubelet's reason for a refusal, or None once registered."""
 
     async def get_info(_request: Any) -> Any:
         return _GET_INFO.response(
@@ -215,7 +220,7 @@ def registration_service(info: PluginInfo, on_status: Callable[[str | None], Non
 
 
 class RegistrationClient(Connection):
-    """The kubelet's side, by default with the kubelet's deadlines. Calls raise WireError."""
+    """Calls a socket in the plugin registry, by default with the kubelet's deadlines. Calls raise WireError."""
 
     async def get_info(self, timeout: float = 1) -> PluginInfo:
         info = await self._call(_REGISTRATION, _GET_INFO, _GET_INFO.request(), timeout)

@@ -56,7 +56,7 @@ def named_service(handler: DraHandler, listings: Callable[[], AsyncGenerator[Lis
 
 
 class NamedClient(DraClient):
-    """The kubelet's side. `handles` has what goes along with each claim, by uid."""
+    """Calls a driver as kubelet 1.30 does. `handles` has what goes along with each claim, by uid."""
 
     def __init__(
         self, socket: Path, supported_versions: Sequence[str], handles: Mapping[str, Sequence[v1alpha2.ResourceHandle]]

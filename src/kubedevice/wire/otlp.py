@@ -23,11 +23,10 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from kubedevice.model.problems import InputError
 from kubedevice.system.telemetry import tracing
 from kubedevice.system.telemetry.tracing import NO_SPAN, Attributes, Headers, Span
-from kubedevice.wire.traces import MILLION, Destination
 
 log = logging.getLogger(__name__)
 
-FAREWELL_SECONDS = 1.0
+FLUSH_SECONDS = 1.0
 """How long the exit waits for the last spans to be taken."""
 _REMEMBERED_PODS = 10_000
 _QUEUED_SPANS = 16_384
@@ -37,10 +36,10 @@ _W3C = TraceContextTextMapPropagator()
 class _Exporter(OTLPSpanExporter):
     """Complains once for each outage, where the library would for each attempt."""
 
-    def __init__(self, destination: Destination | None) -> None:
+    def __init__(self, endpoint: str | None) -> None:
         super().__init__(
-            endpoint=destination.endpoint if destination else None,
-            insecure=True if destination else None,  # an https URL overrides it
+            endpoint=endpoint,
+            insecure=None if endpoint is None else True,  # an https URL overrides it
             channel_options=(("grpc.enable_http_proxy", 0),),  # type: ignore[arg-type]
         )
         self._has_complained = False
@@ -110,18 +109,19 @@ class _Tracer:
                 raise
 
 
-def exporting(service: str, destination: Destination | None) -> AbstractContextManager[None]:
-    """Raises InputError for standard variables that the library refuses."""
+def exporting(
+    service: str, endpoint: str | None, ratio: float | None, variables: Mapping[str, str]
+) -> AbstractContextManager[None]:
+    """Installs a tracer. For what is None the standard variables count; InputError if the library refuses them."""
     logging.getLogger("opentelemetry.exporter").setLevel(logging.CRITICAL)
-    rate = destination.rate_per_million if destination else None
-    sampler = None if rate is None else ParentBasedTraceIdRatio(rate / MILLION)
+    sampler = None if ratio is None else ParentBasedTraceIdRatio(ratio)
     try:
         resource = Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME") or service})
-        provider, exporter = TracerProvider(sampler, resource, shutdown_on_exit=False), _Exporter(destination)
+        provider, exporter = TracerProvider(sampler, resource, shutdown_on_exit=False), _Exporter(endpoint)
         provider.add_span_processor(BatchSpanProcessor(exporter, max_queue_size=_QUEUED_SPANS))
     except Exception as error:  # it has no common class for them
         raise InputError(f"cannot start tracing: {error}") from None
-    return _running(provider, exporter, destination.variables() if destination else {})
+    return _running(provider, exporter, variables)
 
 
 @contextmanager
@@ -132,9 +132,9 @@ def _running(provider: TracerProvider, exporter: _Exporter, variables: Mapping[s
         with tracing.installed(_Tracer(provider.get_tracer("kubedevice"), variables)):
             yield
     finally:
-        farewell = threading.Thread(target=provider.shutdown, name="last spans", daemon=True)
-        farewell.start()
-        farewell.join(FAREWELL_SECONDS)
-        if farewell.is_alive():
+        flush = threading.Thread(target=provider.shutdown, name="last spans", daemon=True)
+        flush.start()
+        flush.join(FLUSH_SECONDS)
+        if flush.is_alive():
             exporter.complain()
             exporter.shutdown()

@@ -14,7 +14,7 @@ _TAG = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 
 class NodePaths(NamedTuple):
-    """The defaults are those of a real node.
+    """The directories of a node, by default those of a real one.
 
     Runtimes read all of `cdi_dirs`, and a later one wins. Drivers write to the last.
     """

@@ -23,12 +23,16 @@ _ALLOCATABLE = Method(
 
 
 class PluginDevices(NamedTuple):
+    """Some devices of one device plugin resource."""
+
     resource: str
     ids: tuple[str, ...]
     numa_nodes: tuple[int, ...] | None = None
 
 
 class ClaimedDevice(NamedTuple):
+    """A DRA device that a container has through a claim."""
+
     driver: str
     pool: str
     device: str
@@ -37,25 +41,31 @@ class ClaimedDevice(NamedTuple):
 
 
 class HeldClaim(NamedTuple):
+    """A claim that a container uses, with its devices."""
+
     namespace: str
     name: str
     devices: tuple[ClaimedDevice, ...]
 
 
 class ContainerResources(NamedTuple):
+    """The devices of one container, through either API."""
+
     name: str
     devices: tuple[PluginDevices, ...] = ()
     claims: tuple[HeldClaim, ...] = ()
 
 
 class PodResources(NamedTuple):
+    """The devices of one pod, by container."""
+
     namespace: str
     name: str
     containers: tuple[ContainerResources, ...] = ()
 
 
 class Lister(Protocol):
-    """Each call raises WireError to refuse."""
+    """What a kubelet implements. Each call raises WireError to refuse."""
 
     def pods(self, version: str) -> Sequence[PodResources]: ...
 
@@ -82,7 +92,7 @@ def pod_resources_services(lister: Lister) -> list[Service]:
 
 
 class PodResourcesClient(Connection):
-    """Calls raise WireError, and return the answers as given, repeats included."""
+    """Asks the kubelet who has which device. Calls raise WireError, and return the answers as given, repeats too."""
 
     def __init__(self, socket: Path, versions: tuple[str, ...] = VERSIONS) -> None:
         super().__init__(socket, _LARGEST_ANSWER)

@@ -46,9 +46,10 @@ class Method(Struct, frozen=True):
 
 
 class Service(Struct, frozen=True):
-    """`name` includes the package. Each handler takes a request message and returns a response message.
+    """A gRPC service, whose `name` includes the package.
 
-    That of a streaming method is an async generator. A WireError reaches the caller with its code.
+    Each handler takes a request message and returns a response message. That of a streaming method is an async
+    generator. A WireError reaches the caller with its code.
     """
 
     name: str

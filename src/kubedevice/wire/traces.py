@@ -14,6 +14,8 @@ MILLION = 1_000_000
 
 
 class Destination(NamedTuple):
+    """Where spans are sent, and how many of them."""
+
     endpoint: str
     """A gRPC target, which is spoken to without TLS, or a URL."""
     rate_per_million: int | None = None
@@ -41,11 +43,16 @@ def exporting(service: str, destination: Destination | None) -> AbstractContextM
         from kubedevice.wire import otlp
     except ImportError as error:
         raise InputError(f"tracing needs the otel extra: pip install 'kubedevice[otel]' ({error})") from None
-    return otlp.exporting(service, destination)
+    endpoint, rate = destination or (None, None)
+    ratio = None if rate is None else rate / MILLION
+    return otlp.exporting(service, endpoint, ratio, destination.variables() if destination else {})
 
 
 def as_environment_says(service: str, environ: Mapping[str, str] = os.environ) -> AbstractContextManager[None]:
-    """These variables are often set for a whole cluster, so what we cannot do is no reason to stop a driver."""
+    """Traces if the standard variables ask for it.
+
+    They are often set for a whole cluster, so what we cannot do is no reason to stop a driver.
+    """
 
     def setting(name: str) -> str:
         return (

@@ -17,7 +17,7 @@ class WireError(Exception):
 
 
 class PluginInfo(Struct, frozen=True):
-    """An empty `endpoint` means the registration socket itself."""
+    """A plugin's answer to GetInfo. An empty `endpoint` means the registration socket itself."""
 
     type: str
     name: str
@@ -26,6 +26,8 @@ class PluginInfo(Struct, frozen=True):
 
 
 class ClaimRef(Struct, frozen=True, kw_only=True):
+    """A claim as the kubelet names it to a driver."""
+
     namespace: str
     name: str
     uid: str
@@ -35,7 +37,7 @@ class ClaimRef(Struct, frozen=True, kw_only=True):
 
 
 class ResponseDevice(Struct, frozen=True, kw_only=True):
-    """No `requests` means all of the claim's."""
+    """A device that a driver has prepared. No `requests` means all of the claim's."""
 
     pool: str
     device: str
@@ -45,7 +47,7 @@ class ResponseDevice(Struct, frozen=True, kw_only=True):
 
 
 class DeviceHealth(Struct, frozen=True):
-    """Kubelets before 1.36 skip `message`."""
+    """One device's entry in the health stream. Kubelets before 1.36 skip `message`."""
 
     pool: str
     device: str

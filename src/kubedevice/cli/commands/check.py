@@ -11,7 +11,7 @@ from kubedevice.cli import drivers, kubelet, options
 from kubedevice.cli.render.terminal import show
 
 if TYPE_CHECKING:
-    from kubedevice.conformance.allocations import Extras
+    from kubedevice.conformance.claims import UserObjects
     from kubedevice.conformance.rule import Result, Rule
 
 _COLOURS = {"pass": "green", "fail": "red", "warn": "yellow", "skip": None}
@@ -66,16 +66,16 @@ def check(
     if pairs and spec is None:
         raise click.UsageError("--driver-option needs --driver")
     if standard_paths:
-        from kubedevice.conformance.namespace import enter_private_node
+        from kubedevice.conformance.disk import enter_private_node
 
         enter_private_node()
 
     from kubedevice.cli.render.formats import show_document
     from kubedevice.cli.signals import run_until_interrupted
     from kubedevice.cluster.runners.command import split_command
-    from kubedevice.conformance import report, suite
-    from kubedevice.conformance.harness import Subject
-    from kubedevice.conformance.rule import Timeouts
+    from kubedevice.conformance import suite
+    from kubedevice.conformance.fake_kubelet import Timeouts
+    from kubedevice.conformance.harness import DriverUnderTest
     from kubedevice.conformance.rules import RULES
 
     chosen = (suite.rule_names("--only", only) or RULES.keys()) - suite.rule_names("--skip", skip)
@@ -84,22 +84,22 @@ def check(
         raise click.UsageError("--skip leaves no rule to judge")
     config = click.get_current_context().with_resource(kubelet.configured(kubelet_config, "1.34"))
     words = split_command(command or "") if spec is None else _serve_command(spec, pairs)
-    subject = Subject(words, spec is not None, standard_paths, _extras(files, spec, pairs))
+    tested = DriverUnderTest(words, spec is not None, standard_paths, _extras(files, spec, pairs))
     gates_off = config.gates_off if config else frozenset()
     if junit:
         junit.write_bytes(b"")  # better to fail now, and an interrupted run leaves no old report
     try:
         results = run_until_interrupted(
-            suite.check(subject, Timeouts(step=timeout, start=timeout), chosen, expected, _show_progress, gates_off)
+            suite.check(tested, Timeouts(step=timeout, start=timeout), chosen, expected, _show_progress, gates_off)
         )
     finally:
         _show_progress(None)
     if junit:
-        junit.write_bytes(report.junit(results))
+        junit.write_bytes(suite.junit(results))
     if output == "text":
         _show_results(results)
     else:
-        show_document(report.document(results), output)
+        show_document(suite.document(results), output)
     return 0 if suite.is_success(results) else 1
 
 
@@ -111,21 +111,21 @@ def _serve_command(spec: str, pairs: Sequence[str]) -> list[str]:
     ]
 
 
-def _extras(files: Sequence[str], spec: str | None, pairs: Sequence[str]) -> "Extras":
+def _extras(files: Sequence[str], spec: str | None, pairs: Sequence[str]) -> "UserObjects":
     from kubedevice.analysis.inputs import gather
-    from kubedevice.conformance.allocations import Extras, device_class
+    from kubedevice.conformance.claims import UserObjects, device_class
     from kubedevice.drivers.loading import device_classes, load_driver
     from kubedevice.drivers.options import parse_options
     from kubedevice.manifests.files import read_files
     from kubedevice.model.problems import InputError
 
     if not files:
-        return Extras()
+        return UserObjects()
     objects = [each.object for each in gather(read_files(files), None, None).written()]
-    if Extras.among(objects) == Extras.among([]):
+    if UserObjects.among(objects) == UserObjects.among([]):
         raise InputError("the input has no claim, claim template, device class or slice")
     own = {} if spec is None else device_classes(spec, load_driver(spec, parse_options(pairs)))
-    return Extras.among([*(device_class(*each) for each in own.items()), *objects])
+    return UserObjects.among([*(device_class(*each) for each in own.items()), *objects])
 
 
 def _show_progress(rule: "Rule | None") -> None:
@@ -134,15 +134,15 @@ def _show_progress(rule: "Rule | None") -> None:
 
 
 def _show_results(results: "Sequence[Result]") -> None:
-    from kubedevice.conformance import report
+    from kubedevice.conformance import suite
 
     width = max(len(each.rule.name) for each in results)
     for each in results:
-        first, *rest = report.message(each).split("\n")
+        first, *rest = suite.message(each).split("\n")
         show(f"{click.style(each.outcome, fg=_COLOURS[each.outcome])}  {each.rule.name:{width}}  {first}")
         for line in rest:
             show(f"      {line}")
-    show(f"\n{report.tally(results)}")
+    show(f"\n{suite.tally(results)}")
 
 
 def _list_rules(output: str) -> int:

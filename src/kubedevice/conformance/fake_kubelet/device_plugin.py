@@ -1,4 +1,4 @@
-"""The kubelet's part towards a device plugin. It is lenient, and keeps what it saw for the rules to judge."""
+"""The kubelet's part towards a device plugin: the registration socket, and the calls for each resource."""
 
 import asyncio
 import time
@@ -7,9 +7,8 @@ from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
 
 from kubedevice.conformance.disk import is_listening
-from kubedevice.conformance.fake_kubelet.dra import POLL_SECONDS
-from kubedevice.conformance.rule import Timeouts
-from kubedevice.conformance.transcript import Transcript
+from kubedevice.conformance.failures import Transcript
+from kubedevice.conformance.fake_kubelet import POLL_SECONDS, Timeouts
 from kubedevice.model.phrases import counted, some
 from kubedevice.system.tasks import Background
 from kubedevice.wire.device_plugin import (
@@ -28,11 +27,11 @@ from kubedevice.wire.values import PluginInfo, WireError
 
 
 class Resource:
-    """One registration. Its calls raise WireError."""
+    """An extended resource that a plugin has registered. Its calls raise WireError."""
 
-    def __init__(self, registration: Registration, socket: Path, transcript: Transcript, patience: Timeouts) -> None:
+    def __init__(self, registration: Registration, socket: Path, transcript: Transcript, timeouts: Timeouts) -> None:
         self.registration, self.name, self._socket = registration, registration.resource, socket
-        self._transcript, self._patience = transcript, patience
+        self._transcript, self._timeouts = transcript, timeouts
         self.since = time.monotonic()
         self.called_register = True
         self.options = Options()
@@ -46,13 +45,13 @@ class Resource:
 
     async def dial_back(self) -> None:
         try:
-            async with asyncio.timeout(self._patience.brief):
+            async with asyncio.timeout(self._timeouts.brief):
                 await self._listening()
             async with self._client() as client:
-                answer = client.options(self._patience.step)
+                answer = client.options(self._timeouts.step)
                 self.options = await self._transcript.call("GetDevicePluginOptions()", answer, str)
         except TimeoutError:
-            self.dial_back_failure = f"nothing listened on {self._socket} within {self._patience.brief:g} s"
+            self.dial_back_failure = f"nothing listened on {self._socket} within {self._timeouts.brief:g} s"
         except WireError as error:
             self.dial_back_failure = str(error)
 
@@ -75,18 +74,18 @@ class Resource:
     async def allocate(self, *containers: Sequence[str]) -> list[Allocated]:
         async with self._client() as client:
             request = f"Allocate({', '.join(str([*each]) for each in containers)})"
-            return await self._transcript.call(request, client.allocate(containers, self._patience.step), str)
+            return await self._transcript.call(request, client.allocate(containers, self._timeouts.step), str)
 
     async def prefer(self, available: Sequence[str], chosen: Sequence[str], count: int) -> list[str]:
         async with self._client() as client:
             request = f"GetPreferredAllocation({count} of {[*available]}, including {[*chosen]})"
             return await self._transcript.call(
-                request, client.prefer(available, chosen, count, self._patience.step), str
+                request, client.prefer(available, chosen, count, self._timeouts.step), str
             )
 
     async def pre_start(self, ids: Sequence[str]) -> None:
         async with self._client() as client:
-            answer = client.pre_start(ids, min(30, self._patience.step))
+            answer = client.pre_start(ids, min(30, self._timeouts.step))
             await self._transcript.call(f"PreStartContainer({[*ids]})", answer)
 
     async def _listening(self) -> None:
@@ -99,8 +98,10 @@ class Resource:
 
 
 class DeviceManager:
-    def __init__(self, directory: Path, transcript: Transcript, patience: Timeouts, background: Background) -> None:
-        self._directory, self._transcript, self._patience = directory, transcript, patience
+    """Serves the kubelet's socket, dials each plugin back, and follows its list of devices."""
+
+    def __init__(self, directory: Path, transcript: Transcript, timeouts: Timeouts, background: Background) -> None:
+        self._directory, self._transcript, self._timeouts = directory, transcript, timeouts
         self._background = background
         self._server = AsyncExitStack()
         self._streams: list[asyncio.Task[None]] = []
@@ -125,16 +126,16 @@ class DeviceManager:
         self._streams, self.resources = [], {}
 
     def adopt(self, info: PluginInfo, endpoint: Path) -> None:
-        """One that came through the plugin watcher."""
+        """Accepts a plugin that came through the plugin watcher."""
         version = VERSIONS[0] if VERSIONS[0] in info.supported_versions else ", ".join(info.supported_versions)
-        resource = Resource(Registration(version, endpoint.name, info.name), endpoint, self._transcript, self._patience)
+        resource = Resource(Registration(version, endpoint.name, info.name), endpoint, self._transcript, self._timeouts)
         resource.called_register = False
         self._streams.append(self._background.start(self._accept(resource)))
 
     async def _register(self, registration: Registration) -> None:
         self._transcript.note(f"the plugin called Register({', '.join(registration)})")
         socket = self._directory / Path(registration.endpoint).name
-        await self._accept(Resource(registration, socket, self._transcript, self._patience))
+        await self._accept(Resource(registration, socket, self._transcript, self._timeouts))
 
     async def _accept(self, resource: Resource) -> None:
         self.is_dialling = True

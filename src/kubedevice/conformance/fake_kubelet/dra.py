@@ -1,4 +1,4 @@
-"""The kubelet's part towards a DRA driver. It is lenient, and keeps what it saw for the rules to judge."""
+"""The kubelet's part towards a DRA driver: the plugin watcher, and the calls to each registered process."""
 
 import asyncio
 import time
@@ -8,15 +8,14 @@ from pathlib import Path
 
 from kubedevice.conformance.claims import Claim
 from kubedevice.conformance.disk import is_listening, sockets_under
-from kubedevice.conformance.rule import Blocked, Broken, Timeouts
-from kubedevice.conformance.transcript import Transcript
+from kubedevice.conformance.failures import Blocked, Broken, Transcript
+from kubedevice.conformance.fake_kubelet import POLL_SECONDS, Timeouts
 from kubedevice.model.releases import DEFAULT_RELEASE, RELEASES, Release
 from kubedevice.system.tasks import Background
 from kubedevice.wire.dra import HEALTH_VERSIONS, DraClient, HealthClient, RegistrationClient, choose_version
 from kubedevice.wire.paths import MAX_SOCKET_PATH, fits_socket
 from kubedevice.wire.values import DRA_PLUGIN, ClaimResult, PluginInfo, ResponseDevice, WireError
 
-POLL_SECONDS = 0.02
 _CACHE_LAG_SECONDS = 0.3
 
 Answers = Mapping[str, ClaimResult]
@@ -28,7 +27,7 @@ def cdi_ids(devices: Iterable[ResponseDevice]) -> list[str]:
 
 
 def newest_release(versions: Sequence[str]) -> Release | None:
-    """Of a kubelet that takes a driver with these."""
+    """The newest release whose kubelet takes a driver that advertises these versions."""
     for release in reversed(RELEASES.values()):
         if release.dra_service == "v1beta1" and "v1alpha3.NodeService" not in versions:  # it would take any name
             continue
@@ -41,8 +40,8 @@ def newest_release(versions: Sequence[str]) -> Release | None:
 class Instance:
     """One registered process of the driver. Each call has a connection of its own, and raises WireError."""
 
-    def __init__(self, socket: Path, info: PluginInfo, transcript: Transcript, patience: Timeouts) -> None:
-        self.socket, self.info, self._transcript, self._patience = socket, info, transcript, patience
+    def __init__(self, socket: Path, info: PluginInfo, transcript: Transcript, timeouts: Timeouts) -> None:
+        self.socket, self.info, self._transcript, self._timeouts = socket, info, transcript, timeouts
         self.endpoint = Path(info.endpoint) if info.endpoint else socket
         self.was_serving = is_listening(self.endpoint)
         """When it answered GetInfo."""
@@ -61,17 +60,17 @@ class Instance:
 
     async def prepare(self, *claims: Claim) -> Answers:
         async with self._client(self.info.supported_versions) as client:
-            answer = client.prepare([each.ref for each in claims], self._patience.step)
+            answer = client.prepare([each.ref for each in claims], self._timeouts.step)
             return await self._transcript.call(_request("Prepare", claims), answer, _describer(claims))
 
     async def unprepare(self, *claims: Claim, version: str = "") -> Answers:
         async with self._client([version] if version else self.info.supported_versions) as client:
-            answer = client.unprepare([each.ref for each in claims], self._patience.step)
+            answer = client.unprepare([each.ref for each in claims], self._timeouts.step)
             request = f"{version} {_request('Unprepare', claims)}".lstrip()
             return await self._transcript.call(request, answer, _describer(claims))
 
     async def prepared(self, claim: Claim, when: str = "") -> Devices:
-        """Raises Broken too. A driver that reads claims from a cache may need the second try."""
+        """Prepares a claim, or raises Broken. A driver that reads claims from a cache may need the second try."""
         answer = (await self.prepare(claim)).get(claim.ref.uid)
         if answer and answer.error:
             await asyncio.sleep(_CACHE_LAG_SECONDS)
@@ -82,7 +81,7 @@ class Instance:
         _succeeded((await self.unprepare(claim)).get(claim.ref.uid), f"unpreparing {claim} {when}".rstrip())
 
     async def refuses(self, claim: Claim) -> bool:
-        """For the one claim, or by failing the whole call."""
+        """Whether a prepare fails, for the one claim or as a whole."""
         try:
             answer = (await self.prepare(claim)).get(claim.ref.uid)
         except WireError as error:
@@ -146,18 +145,18 @@ async def get_info(socket: Path, transcript: Transcript, timeout: float, authori
         return await transcript.call(request, client.get_info(timeout), describe)
 
 
-class Registry:
-    """The plugin watcher."""
+class PluginWatcher:
+    """Registers each socket that appears in the plugin registry, and notes why one fails to."""
 
     def __init__(
         self,
         directory: Path,
         transcript: Transcript,
-        patience: Timeouts,
+        timeouts: Timeouts,
         background: Background,
         on_device_plugin: Callable[[PluginInfo, Path], None],
     ) -> None:
-        self._directory, self._transcript, self._patience = directory, transcript, patience
+        self._directory, self._transcript, self._timeouts = directory, transcript, timeouts
         self._background, self._on_device_plugin = background, on_device_plugin
         self._handshakes: dict[tuple[Path, int, int], asyncio.Task[None]] = {}
         self.instances: dict[Path, Instance] = {}
@@ -168,7 +167,7 @@ class Registry:
         background.start(self._watch())
 
     def is_hopeless(self) -> bool:
-        return bool(self.obstacle) and time.monotonic() - self._obstacle_since > self._patience.brief
+        return bool(self.obstacle) and time.monotonic() - self._obstacle_since > self._timeouts.brief
 
     def _blame(self, rule: str, message: str) -> None:
         if not self.obstacle or self.obstacle.culprit != rule:
@@ -204,12 +203,12 @@ class Registry:
         self._blame("get-info-in-time", f"{socket} does not answer GetInfo")
         while True:
             try:
-                info = await get_info(socket, self._transcript, self._patience.step)
+                info = await get_info(socket, self._transcript, self._timeouts.step)
                 break
             except WireError as error:
                 self._blame("get-info-in-time", str(error))
                 await asyncio.sleep(0.5)
-        instance = Instance(socket, info, self._transcript, self._patience)
+        instance = Instance(socket, info, self._transcript, self._timeouts)
         if info.type not in (DRA_PLUGIN, "DevicePlugin"):
             self._blame("plugin-info", f"the type {info.type!r} is neither DRAPlugin nor DevicePlugin")
             return

@@ -1,4 +1,4 @@
-"""Every rule, in the order of the report."""
+"""The rules, one module for each topic. `RULES` collects them in the order of the report."""
 
 from kubedevice.conformance.rule import Rule
 from kubedevice.conformance.rules import device_plugin, health, preparing, registration, restarts, specs

@@ -8,16 +8,17 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from kubedevice.conformance.claims import Claim
+from kubedevice.conformance.failures import Broken, Skip
 from kubedevice.conformance.fake_kubelet.dra import Answers, Devices, Instance, describe_devices
 from kubedevice.conformance.harness import Harness
-from kubedevice.conformance.rule import Broken, Skip, Stage, dra_rule
+from kubedevice.conformance.rule import Stage, dra_rule
 from kubedevice.conformance.steps import (
     bound,
     new_claim,
     new_claims,
     require_released,
     samples,
-    stock_of,
+    working_allocator,
     working_driver,
 )
 from kubedevice.model.claims import AllocationConfig, DeviceAllocation, DeviceClaim, DeviceResult
@@ -34,8 +35,8 @@ _STRANGER = "stranger.example.net"
     "A call with several claims gets exactly one entry for each uid",
     "A pod with several claims stays in ContainerCreating, or Terminating",
 )
-async def one_answer_per_claim(rig: Harness) -> None:
-    driver, claims = await working_driver(rig), await new_claims(rig, 3)
+async def one_answer_per_claim(harness: Harness) -> None:
+    driver, claims = await working_driver(harness), await new_claims(harness, 3)
     _require_entries(await driver.prepare(*claims), claims, "NodePrepareResources")
     _require_entries(await driver.unprepare(*claims), claims, "NodeUnprepareResources")
 
@@ -53,8 +54,8 @@ def _require_entries(answers: Answers, claims: Sequence[Claim], method: str) -> 
     "The pod's event does not say which of its claims is at fault",
     advice=True,
 )
-async def per_claim_errors(rig: Harness) -> None:
-    driver, good, missing = await working_driver(rig), await new_claim(rig), rig.claims.unknown()
+async def per_claim_errors(harness: Harness) -> None:
+    driver, good, missing = await working_driver(harness), await new_claim(harness), harness.claims.unknown()
     try:
         answers = await driver.prepare(good, missing)
     except WireError as error:
@@ -68,12 +69,12 @@ async def per_claim_errors(rig: Harness) -> None:
     "A claim is refused if its name now has another uid, or if it is not allocated",
     "The pod starts with the devices of another claim, or with none",
 )
-async def replaced_claim(rig: Harness) -> None:
-    driver, current = await working_driver(rig), await new_claim(rig)
-    rig.transcript.note(f"the next call names {current}, but with another uid")
-    if not await driver.refuses(rig.claims.unknown(current.ref.name)):
+async def replaced_claim(harness: Harness) -> None:
+    driver, current = await working_driver(harness), await new_claim(harness)
+    harness.transcript.note(f"the next call names {current}, but with another uid")
+    if not await driver.refuses(harness.claims.unknown(current.ref.name)):
         raise Broken(f"{current} was prepared for a uid that is not its own")
-    if not await driver.refuses(pending := rig.claims.create(current.spec, None)):
+    if not await driver.refuses(pending := harness.claims.create(current.spec, None)):
         raise Broken(f"{pending} was prepared, though it is not allocated")
 
 
@@ -82,16 +83,16 @@ async def replaced_claim(rig: Harness) -> None:
     "In a claim that spans two drivers, the other's devices and config are left alone",
     "A pod whose claim has, say, a GPU and a NIC stays in ContainerCreating",
 )
-async def own_results_only(rig: Harness) -> None:
-    driver, stock = await working_driver(rig), await stock_of(rig)
-    spec = stock.one_device()
-    [own] = stock.allocate([spec], ["mixed"], [])
+async def own_results_only(harness: Harness) -> None:
+    driver, allocator = await working_driver(harness), await working_allocator(harness)
+    spec = allocator.one_device()
+    [own] = allocator.allocate([spec], ["mixed"], [])
     result = DeviceResult("other", _STRANGER, "other-pool", "other-device")
     config = AllocationConfig("FromClaim", (), Opaque(_STRANGER, {"apiVersion": f"{_STRANGER}/v1", "kind": "Other"}))
     devices = DeviceAllocation((result, *own.devices.results), (*own.devices.config, config))
     requests = (replace(spec.devices.requests[0], name="other"), *spec.devices.requests)
-    claim = rig.claims.create(replace(spec, devices=DeviceClaim(requests)), replace(own, devices=devices))
-    await bound(rig, [claim])
+    claim = harness.claims.create(replace(spec, devices=DeviceClaim(requests)), replace(own, devices=devices))
+    await bound(harness, [claim])
     if any(each.device == result.device for each in await driver.prepared(claim, f"with a device of {_STRANGER}")):
         raise Broken(f"the answer includes {result.device}, which belongs to {_STRANGER}")
 
@@ -101,9 +102,9 @@ async def own_results_only(rig: Harness) -> None:
     "Each device in the answer has the pool and name of one in the allocation",
     "The pod's status shows the device's health as Unknown, and monitoring cannot tell who holds it",
 )
-async def devices_match(rig: Harness) -> None:
-    driver, seen = await working_driver(rig), 0
-    async for claim in samples(rig):
+async def devices_match(harness: Harness) -> None:
+    driver, seen = await working_driver(harness), 0
+    async for claim in samples(harness):
         allocated = {(each.pool, each.device) for each in claim.results}
         for each in await driver.prepared(claim):
             seen += 1
@@ -118,9 +119,9 @@ async def devices_match(rig: Harness) -> None:
     "Each device names the request that it was allocated for, without the /subrequest",
     "A container that names one request gets no device, or also those of the others",
 )
-async def request_names(rig: Harness) -> None:
-    driver, seen = await working_driver(rig), 0
-    async for claim in samples(rig):
+async def request_names(harness: Harness) -> None:
+    driver, seen = await working_driver(harness), 0
+    async for claim in samples(harness):
         requests: dict[tuple[str, str], set[str]] = {}
         for result in claim.results:
             requests.setdefault((result.pool, result.device), set()).add(result.request.partition("/")[0])
@@ -151,15 +152,15 @@ def _require_same(first: Devices, later: Devices, when: str) -> None:
     "After a kubelet restart or a reboot, the pod stays in ContainerCreating or gets other devices",
     Stage.RESTARTS,
 )
-async def prepare_repeatable(rig: Harness) -> None:
-    driver, restarted = await working_driver(rig), False
-    async for claim in samples(rig):
+async def prepare_repeatable(harness: Harness) -> None:
+    driver, restarted = await working_driver(harness), False
+    async for claim in samples(harness):
         first = await driver.prepared(claim)
         for _ in range(2):
             _require_same(first, await driver.prepared(claim, "again"), "on repeating the call")
         if not restarted:
-            rig.kill()
-            driver, restarted = await rig.dra(), True
+            harness.kill()
+            driver, restarted = await harness.dra(), True
             _require_same(first, await driver.prepared(claim, "again after a restart"), "after a restart")
 
 
@@ -168,23 +169,23 @@ async def prepare_repeatable(rig: Harness) -> None:
     "Prepare succeeds within the kubelet's deadline, also after a call that was cancelled",
     f"{_STUCK}, with one FailedPrepareDynamicResources event after another",
 )
-async def prepare_in_time(rig: Harness) -> None:
+async def prepare_in_time(harness: Harness) -> None:
     async def succeeds() -> bool:
         return not await driver.refuses(claim)  # "still in progress" is a fair answer for a while
 
-    driver, seconds = await working_driver(rig), 0.0
-    async for claim in samples(rig):
+    driver, seconds = await working_driver(harness), 0.0
+    async for claim in samples(harness):
         started = time.monotonic()
         await driver.prepared(claim)
         seconds = seconds or time.monotonic() - started
     for share in (0.4, 0.7):
-        await rig.release_claims()
-        claim = await new_claim(rig)
+        await harness.release_claims()
+        claim = await new_claim(harness)
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds * share):
                 await driver.prepare(claim)
-        if not await rig.happens(succeeds, rig.patience.step):
-            raise Broken(f"after a cancelled call, {claim} could not be prepared for {rig.patience.step:g} s")
+        if not await harness.happens(succeeds, harness.timeouts.step):
+            raise Broken(f"after a cancelled call, {claim} could not be prepared for {harness.timeouts.step:g} s")
 
 
 @dra_rule(
@@ -192,8 +193,8 @@ async def prepare_in_time(rig: Harness) -> None:
     "Calls that overlap, for the same claim and for others, agree and leave the state sound",
     "Pods that start together get the wrong devices, or leave some taken for good",
 )
-async def overlapping_calls(rig: Harness) -> None:
-    driver, claims = await working_driver(rig), await new_claims(rig, 2)
+async def overlapping_calls(harness: Harness) -> None:
+    driver, claims = await working_driver(harness), await new_claims(harness, 2)
     calls = claims * 3
     answers = await asyncio.gather(*(driver.prepare(each) for each in calls), return_exceptions=True)
     settled = {each: await driver.prepared(each, "after calls that overlapped") for each in claims}
@@ -205,18 +206,18 @@ async def overlapping_calls(rig: Harness) -> None:
             try:
                 _require_same(settled[claim], own.devices, "in calls that overlapped")
             except Broken:
-                await _skip_unless_repeatable(rig, driver)
+                await _skip_unless_repeatable(harness, driver)
                 raise
     endings = await asyncio.gather(*(driver.unprepared(each) for each in claims), return_exceptions=True)
     for claim, failure in zip(claims, endings, strict=True):
         if failure:
             await driver.unprepared(claim, "after calls that overlapped")
-        await require_released(rig, driver, claim, "after calls that overlapped")
+        await require_released(harness, driver, claim, "after calls that overlapped")
 
 
-async def _skip_unless_repeatable(rig: Harness, driver: Instance) -> None:
-    await rig.release_claims()
-    first = await driver.prepared(claim := await new_claim(rig))
+async def _skip_unless_repeatable(harness: Harness, driver: Instance) -> None:
+    await harness.release_claims()
+    first = await driver.prepared(claim := await new_claim(harness))
     try:
         _require_same(first, await driver.prepared(claim), "")
     except Broken:
@@ -229,18 +230,18 @@ async def _skip_unless_repeatable(rig: Harness, driver: Instance) -> None:
     "When a pod is deleted by force, its successor shares the device with it",
     advice=True,
 )
-async def exclusive_devices(rig: Harness) -> None:
-    driver, holder = await working_driver(rig), await new_claim(rig)
+async def exclusive_devices(harness: Harness) -> None:
+    driver, holder = await working_driver(harness), await new_claim(harness)
     if holder.results[0].share_id:
         raise Skip("the driver's devices are meant to be shared")
     await driver.prepared(holder)
-    if not await driver.refuses(rival := rig.claims.create(holder.spec, holder.allocation)):
+    if not await driver.refuses(rival := harness.claims.create(holder.spec, holder.allocation)):
         raise Broken(f"{holder.results[0].device} was prepared for {rival} while {holder} held it")
 
 
 @dra_rule("unprepare-repeatable", "Unpreparing an unknown or finished claim succeeds", _TERMINATING)
-async def unprepare_repeatable(rig: Harness) -> None:
-    driver, claim = await working_driver(rig), await new_claim(rig)
+async def unprepare_repeatable(harness: Harness) -> None:
+    driver, claim = await working_driver(harness), await new_claim(harness)
     await driver.unprepared(claim, "that was never prepared")
     await driver.prepared(claim)
     await driver.unprepared(claim)
@@ -248,10 +249,10 @@ async def unprepare_repeatable(rig: Harness) -> None:
 
 
 @dra_rule("unprepare-without-claim", "Unprepare works when the claim is gone from the API server", _TERMINATING)
-async def unprepare_without_claim(rig: Harness) -> None:
-    driver, claim = await working_driver(rig), await new_claim(rig)
+async def unprepare_without_claim(harness: Harness) -> None:
+    driver, claim = await working_driver(harness), await new_claim(harness)
     await driver.prepared(claim)
-    await rig.claims.delete(claim)
-    rig.transcript.note(f"deleted {claim}")
+    await harness.claims.delete(claim)
+    harness.transcript.note(f"deleted {claim}")
     await driver.unprepared(claim, "after its deletion")
-    await require_released(rig, driver, claim, "after its deletion")
+    await require_released(harness, driver, claim, "after its deletion")

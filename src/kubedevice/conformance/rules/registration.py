@@ -4,9 +4,10 @@ import asyncio
 from contextlib import aclosing, suppress
 
 from kubedevice.conformance.disk import is_listening
+from kubedevice.conformance.failures import Advice, Blocked, Broken, Skip
 from kubedevice.conformance.fake_kubelet.dra import Instance, newest_release
 from kubedevice.conformance.harness import NODE, Harness
-from kubedevice.conformance.rule import Advice, Blocked, Broken, Skip, Stage, dra_rule
+from kubedevice.conformance.rule import Stage, dra_rule
 from kubedevice.conformance.steps import new_claim, published
 from kubedevice.kube import NotFound
 from kubedevice.model import names
@@ -25,9 +26,9 @@ _GO_REPAIR_SECONDS = 90
     "The kubelet never finds the driver, and its pods stay in ContainerCreating",
     Stage.INSTANCES,
 )
-async def registration_socket(rig: Harness) -> None:
+async def registration_socket(harness: Harness) -> None:
     try:
-        await rig.instances(1)
+        await harness.instances(1)
     except Broken as error:
         raise Broken(f"with POD_UID set, {error}") from None
 
@@ -37,18 +38,18 @@ async def registration_socket(rig: Harness) -> None:
     "GetInfo answers within 1 s every time, also during a prepare",
     "The kubelet does not register the driver, and tries again after up to two minutes",
 )
-async def get_info_in_time(rig: Harness) -> None:
+async def get_info_in_time(harness: Harness) -> None:
     async def ask() -> None:
         try:
             await driver.get_info()
         except WireError:
             await driver.get_info()  # once may be the fault of a busy machine
 
-    driver = await rig.dra()
+    driver = await harness.dra()
     for _ in range(3):
         await ask()
     with suppress(Skip):
-        claim = await new_claim(rig)
+        claim = await new_claim(harness)
         preparing = asyncio.gather(driver.prepare(claim), return_exceptions=True)
         try:
             while not preparing.done():
@@ -63,14 +64,14 @@ async def get_info_in_time(rig: Harness) -> None:
     "GetInfo gives the right type and name, and an absolute endpoint that is already serving",
     "The kubelet cannot call the driver, and its pods stay in ContainerCreating",
 )
-async def plugin_info(rig: Harness) -> None:
-    driver = await rig.dra()
+async def plugin_info(harness: Harness) -> None:
+    driver = await harness.dra()
     if problem := names.driver_name(driver.info.name):
         raise Broken(f"the name {driver.info.name!r} {problem}")
     if not driver.was_serving:
         raise Broken(f"GetInfo answered before anything listened on {driver.endpoint}")
     try:
-        await published(rig)
+        await published(harness)
     except Blocked as obstacle:
         if obstacle.culprit == "plugin-info":
             raise
@@ -81,15 +82,15 @@ async def plugin_info(rig: Harness) -> None:
     "Every advertised version of a service is served, and the newest is listed first",
     "A kubelet that picks the missing version gets UNIMPLEMENTED, and does not try another",
 )
-async def advertised_services(rig: Harness) -> None:
-    driver = await rig.dra()
+async def advertised_services(harness: Harness) -> None:
+    driver = await harness.dra()
     versions = driver.info.supported_versions
     if not newest_release(versions):
         raise Broken(f"no kubelet since 1.31 knows any of the versions {[*versions]}")
     for version in versions:
         try:
             if version in HEALTH_VERSIONS:
-                await _open_health(rig, driver, version)
+                await _open_health(harness, driver, version)
             elif newest_release([version]):
                 await driver.unprepare(version=version)
         except WireError as error:
@@ -100,14 +101,14 @@ async def advertised_services(rig: Harness) -> None:
         raise Advice(f"{listed[0]} is listed before {listed[-1]}, and the kubelet takes the first that it knows")
 
 
-async def _open_health(rig: Harness, driver: Instance, version: str) -> None:
+async def _open_health(harness: Harness, driver: Instance, version: str) -> None:
     with suppress(TimeoutError):
         async with (
-            asyncio.timeout(rig.patience.quiet),
+            asyncio.timeout(harness.timeouts.quiet),
             HealthClient(driver.endpoint) as client,
             aclosing(client.watch(version)) as stream,
         ):
-            await rig.transcript.call(f"{version} NodeWatchResources()", anext(stream, None))
+            await harness.transcript.call(f"{version} NodeWatchResources()", anext(stream, None))
 
 
 @dra_rule(
@@ -115,13 +116,13 @@ async def _open_health(rig: Harness, driver: Instance, version: str) -> None:
     "The driver lives through a refusal, and registers again when the kubelet restarts",
     "The node loses the driver until someone restarts it",
 )
-async def kubelet_restart(rig: Harness) -> None:
-    before = (driver := await rig.dra()).info
+async def kubelet_restart(harness: Harness) -> None:
+    before = (driver := await harness.dra()).info
     with suppress(WireError):  # Go's library answers a refusal with an error
         await driver.notify("refused on purpose, by kubedevice check")
-    await rig.watch_for(rig.patience.quiet / 3)
-    driver = await rig.dra()
-    if (after := await driver.get_info(rig.patience.step)).name != before.name:
+    await harness.watch_for(harness.timeouts.quiet / 3)
+    driver = await harness.dra()
+    if (after := await driver.get_info(harness.timeouts.step)).name != before.name:
         raise Broken(f"the name changed from {before.name!r} to {after.name!r}")
     await driver.notify()
     if not is_listening(driver.endpoint):
@@ -134,24 +135,24 @@ async def kubelet_restart(rig: Harness) -> None:
     "After one crash the driver stays in CrashLoopBackOff",
     Stage.RESTARTS,
 )
-async def stale_sockets(rig: Harness) -> None:
-    await rig.dra()
-    rig.kill(leave_sockets=True)
-    rig.start()
-    await rig.dra()
+async def stale_sockets(harness: Harness) -> None:
+    await harness.dra()
+    harness.kill(leave_sockets=True)
+    harness.start()
+    await harness.dra()
 
 
-async def two_instances(rig: Harness) -> tuple[Instance, Instance]:
+async def two_instances(harness: Harness) -> tuple[Instance, Instance]:
     try:
-        first = (await rig.instances(1) if len(rig.processes) < 2 else await rig.instances(2))[0]
+        first = (await harness.instances(1) if len(harness.processes) < 2 else await harness.instances(2))[0]
     except Broken:
         raise Skip("needs a driver that starts with POD_UID set: see registration-socket") from None
-    if first.socket == rig.usual_socket:
+    if first.socket == harness.usual_socket:
         raise Skip("the driver does not name its sockets after POD_UID, so two instances never overlap")
     try:
-        older, newer, *_ = await rig.instances(2)
+        older, newer, *_ = await harness.instances(2)
     except Broken as error:
-        rig.kill()
+        harness.kill()
         raise Skip(f"a second instance does not start beside the first, perhaps over a port: {error}") from None
     return older, newer
 
@@ -162,21 +163,21 @@ async def two_instances(rig: Harness) -> tuple[Instance, Instance]:
     "Before 1.34 the slices of a removed driver stay, or after an update the kubelet cannot reach the new pod",
     Stage.LAST_INSTANCES,
 )
-async def shutdown_sockets(rig: Harness) -> str | None:
+async def shutdown_sockets(harness: Harness) -> str | None:
     try:
-        older, newer = await two_instances(rig)
+        older, newer = await two_instances(harness)
     except Skip as reason:
-        await _stop(rig, await rig.dra())
+        await _stop(harness, await harness.dra())
         return f"judged on one instance: {reason}"
-    await _stop(rig, older)
+    await _stop(harness, older)
     for socket in (newer.socket, newer.endpoint):
         if not is_listening(socket):
             raise Broken(f"the older instance took its successor's {socket} with it")
     return None
 
 
-async def _stop(rig: Harness, driver: Instance) -> None:
-    await rig.terminate_oldest()
+async def _stop(harness: Harness, driver: Instance) -> None:
+    await harness.terminate_oldest()
     if driver.socket.exists():
         raise Broken(f"{driver.socket} is still there after SIGTERM")
 
@@ -186,9 +187,9 @@ async def _stop(rig: Harness, driver: Instance) -> None:
     "Calls are accepted with the socket's path as their :authority",
     "The kubelet's calls are reset, and the driver is never registered",
 )
-async def any_authority(rig: Harness) -> None:
-    driver = await rig.dra()
-    await driver.get_info(rig.patience.step, authority=str(driver.socket))
+async def any_authority(harness: Harness) -> None:
+    driver = await harness.dra()
+    await driver.get_info(harness.timeouts.step, authority=str(driver.socket))
 
 
 @dra_rule(
@@ -196,27 +197,27 @@ async def any_authority(rig: Harness) -> None:
     "The driver publishes devices, and again when its slices are deleted, even twice in a row",
     "After a kubelet restart the node's devices are gone, and pods stay Pending",
 )
-async def publishes_devices(rig: Harness) -> None:
+async def publishes_devices(harness: Harness) -> None:
     async def own_slices() -> list[ResourceSlice]:
-        selector = f"spec.nodeName={NODE.name},spec.driver={stock.driver}"
-        given = {each.name for each in rig.subject.extras.slices}
-        return [each for each in await rig.client.list(ResourceSlice, "", selector) if each.name not in given]
+        selector = f"spec.nodeName={NODE.name},spec.driver={allocator.driver}"
+        given = {each.name for each in harness.tested.objects.slices}
+        return [each for each in await harness.client.list(ResourceSlice, "", selector) if each.name not in given]
 
     async def are_back() -> bool:
         return len(await own_slices()) >= len(before)
 
-    stock, driver = await published(rig), await rig.dra()
+    allocator, driver = await published(harness), await harness.dra()
     if not (before := await own_slices()):
         raise Skip("none of the driver's slices belongs to the node, so the kubelet would not delete them")
-    patience = 3 * rig.patience.step
-    hint = f" (Go's library may take {_GO_REPAIR_SECONDS} s: raise --timeout)" * (patience <= _GO_REPAIR_SECONDS)
+    seconds = 3 * harness.timeouts.step
+    hint = f" (Go's library may take {_GO_REPAIR_SECONDS} s: raise --timeout)" * (seconds <= _GO_REPAIR_SECONDS)
     for when in ("", " just after their creation"):
         for each in await own_slices():
             with suppress(NotFound):
-                await rig.client.delete(ResourceSlice, each.name)
-        rig.transcript.note(f"deleted the node's slices{when}, as a kubelet does when it starts")
+                await harness.client.delete(ResourceSlice, each.name)
+        harness.transcript.note(f"deleted the node's slices{when}, as a kubelet does when it starts")
         with suppress(WireError):
-            await driver.get_info(rig.patience.step)
+            await driver.get_info(harness.timeouts.step)
             await driver.notify()
-        if not await rig.happens(are_back, patience):
-            raise Broken(f"slices that were deleted{when} are not back after {patience:g} s{hint}")
+        if not await harness.happens(are_back, seconds):
+            raise Broken(f"slices that were deleted{when} are not back after {seconds:g} s{hint}")

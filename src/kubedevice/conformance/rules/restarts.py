@@ -6,33 +6,33 @@ from pathlib import Path
 from kubedevice.cdi.merge import Injection
 from kubedevice.cdi.spec import CdiError
 from kubedevice.conformance.claims import Claim
+from kubedevice.conformance.failures import Broken, Skip
 from kubedevice.conformance.fake_kubelet.dra import Devices, cdi_ids
 from kubedevice.conformance.harness import Harness
-from kubedevice.conformance.rule import Broken, Skip, Stage, dra_rule
+from kubedevice.conformance.rule import Stage, dra_rule
 from kubedevice.conformance.rules.registration import two_instances
-from kubedevice.conformance.rules.specs import NO_IDS
+from kubedevice.conformance.rules.specs import NO_IDS, watching_writes
 from kubedevice.conformance.steps import (
     container_of,
     new_claim,
     new_claims,
     require_container,
     require_released,
-    stock_of,
     wide_claim,
+    working_allocator,
     working_driver,
 )
-from kubedevice.conformance.writes import watching_writes
 
 
-def broken_by_reboot(rig: Harness, message: str) -> Exception:
-    if rig.disk.remembers_real_boot():
+def broken_by_reboot(harness: Harness, message: str) -> Exception:
+    if harness.disk.remembers_real_boot():
         return Skip("the driver tells a reboot by the kernel's boot id, which only --standard-paths can change")
     return Broken(message)
 
 
-async def _prepared_after_reboot(rig: Harness, claim: Claim) -> Devices:
-    rig.reboot()
-    return await (await rig.dra()).prepared(claim, "again after a reboot")
+async def _prepared_after_reboot(harness: Harness, claim: Claim) -> Devices:
+    harness.reboot()
+    return await (await harness.dra()).prepared(claim, "again after a reboot")
 
 
 @dra_rule(
@@ -41,16 +41,16 @@ async def _prepared_after_reboot(rig: Harness, claim: Claim) -> Devices:
     "Where CDI files are in /var/run/cdi, every pod that ran before a reboot fails with CreateContainerError for good",
     Stage.RESTARTS,
 )
-async def cdi_after_reboot(rig: Harness) -> None:
-    driver, claim = await working_driver(rig), await wide_claim(rig)
+async def cdi_after_reboot(harness: Harness) -> None:
+    driver, claim = await working_driver(harness), await wide_claim(harness)
     if not cdi_ids(devices := await driver.prepared(claim)):
         raise Skip(NO_IDS)
-    await container_of(rig, devices)
-    devices = await _prepared_after_reboot(rig, claim)
+    await container_of(harness, devices)
+    devices = await _prepared_after_reboot(harness, claim)
     try:
-        rig.disk.resolve(cdi_ids(devices))
+        harness.disk.resolve(cdi_ids(devices))
     except CdiError as error:
-        raise broken_by_reboot(rig, f"prepare succeeded after a reboot, but left {error}") from None
+        raise broken_by_reboot(harness, f"prepare succeeded after a reboot, but left {error}") from None
 
 
 @dra_rule(
@@ -59,22 +59,22 @@ async def cdi_after_reboot(rig: Harness) -> None:
     "After a reboot the pod gets a device that is not set up, or cannot start",
     Stage.RESTARTS,
 )
-async def setup_after_reboot(rig: Harness) -> None:
-    driver, claim = await working_driver(rig), await wide_claim(rig)
-    if not _lost_in_reboot(rig, await container_of(rig, await driver.prepared(claim))):
+async def setup_after_reboot(harness: Harness) -> None:
+    driver, claim = await working_driver(harness), await wide_claim(harness)
+    if not _lost_in_reboot(harness, await container_of(harness, await driver.prepared(claim))):
         raise Skip("the container gets nothing from under TMPDIR, the only set-up that a pretended reboot can undo")
-    devices = await _prepared_after_reboot(rig, claim)
+    devices = await _prepared_after_reboot(harness, claim)
     try:
-        container = rig.disk.resolve(cdi_ids(devices))
+        container = harness.disk.resolve(cdi_ids(devices))
     except CdiError:
         raise Skip("needs CDI IDs that resolve after a reboot: see cdi-after-reboot") from None
-    if gone := [each for each in _lost_in_reboot(rig, container) if not each.exists()]:
-        raise broken_by_reboot(rig, f"prepare succeeded after a reboot, but did not make {gone[0]} again")
+    if gone := [each for each in _lost_in_reboot(harness, container) if not each.exists()]:
+        raise broken_by_reboot(harness, f"prepare succeeded after a reboot, but did not make {gone[0]} again")
 
 
-def _lost_in_reboot(rig: Harness, container: Injection) -> list[Path]:
+def _lost_in_reboot(harness: Harness, container: Injection) -> list[Path]:
     sources = [*(each.host_path for each in container.mounts), *(each.host_path for each in container.device_nodes)]
-    return [Path(each) for each in sources if Path(each).is_relative_to(rig.disk.temporary)]
+    return [Path(each) for each in sources if Path(each).is_relative_to(harness.disk.temporary)]
 
 
 @dra_rule(
@@ -83,12 +83,12 @@ def _lost_in_reboot(rig: Harness, container: Injection) -> list[Path]:
     "Each restart of the driver leaks the files and set-up of the pods that were running",
     Stage.RESTARTS,
 )
-async def remembers_claims(rig: Harness) -> None:
-    driver, claim = await working_driver(rig), await new_claim(rig)
+async def remembers_claims(harness: Harness) -> None:
+    driver, claim = await working_driver(harness), await new_claim(harness)
     await driver.prepared(claim)
-    rig.kill()
-    await (driver := await rig.dra()).unprepared(claim, "after a restart")
-    await require_released(rig, driver, claim, "after a restart")
+    harness.kill()
+    await (driver := await harness.dra()).unprepared(claim, "after a restart")
+    await require_released(harness, driver, claim, "after a restart")
 
 
 @dra_rule(
@@ -97,21 +97,21 @@ async def remembers_claims(rig: Harness) -> None:
     "After one crash the driver stays in CrashLoopBackOff, or fails every claim",
     Stage.RESTARTS,
 )
-async def crash_while_writing(rig: Harness) -> None:
+async def crash_while_writing(harness: Harness) -> None:
     def crash(path: Path) -> None:
-        if rig.processes:
-            rig.kill()
-            rig.transcript.note(f"that was while it wrote {path}")
+        if harness.processes:
+            harness.kill()
+            harness.transcript.note(f"that was while it wrote {path}")
 
-    driver, claim = await working_driver(rig), await new_claim(rig)
-    state = rig.disk.paths.plugins
+    driver, claim = await working_driver(harness), await new_claim(harness)
+    state = harness.disk.paths.plugins
     with watching_writes([state, *filter(Path.is_dir, state.rglob("*"))], crash):
         await asyncio.gather(driver.prepare(claim), return_exceptions=True)
-    if rig.processes:
+    if harness.processes:
         raise Skip(f"prepare writes no state under {state}")
-    await (driver := await rig.dra()).prepared(claim, "after a crash")
+    await (driver := await harness.dra()).prepared(claim, "after a crash")
     await driver.unprepared(claim, "after a crash")
-    await require_released(rig, driver, claim, "after a crash")
+    await require_released(harness, driver, claim, "after a crash")
 
 
 @dra_rule(
@@ -120,13 +120,13 @@ async def crash_while_writing(rig: Harness) -> None:
     "While the driver is being updated, running pods lose their devices and their containers cannot restart",
     Stage.RESTARTS,
 )
-async def shutdown_keeps_claims(rig: Harness) -> None:
-    driver = await working_driver(rig)
-    if not cdi_ids(devices := await driver.prepared(await new_claim(rig))):
+async def shutdown_keeps_claims(harness: Harness) -> None:
+    driver = await working_driver(harness)
+    if not cdi_ids(devices := await driver.prepared(await new_claim(harness))):
         raise Skip(NO_IDS)
-    before = await container_of(rig, devices)
-    await rig.terminate_oldest()
-    if require_container(rig, devices, "once the driver has stopped") != before:
+    before = await container_of(harness, devices)
+    await harness.terminate_oldest()
+    if require_container(harness, devices, "once the driver has stopped") != before:
         raise Broken("stopping the driver changed what the claim gives a container")
 
 
@@ -136,13 +136,13 @@ async def shutdown_keeps_claims(rig: Harness) -> None:
     "Each update leaks the files and set-up of the pods that start meanwhile",
     Stage.INSTANCES,
 )
-async def instances_share_state(rig: Harness) -> None:
-    await stock_of(rig)
-    older, newer = await two_instances(rig)
-    turns = list(zip(await new_claims(rig, 2), ((older, newer), (newer, older)), strict=False))
+async def instances_share_state(harness: Harness) -> None:
+    await working_allocator(harness)
+    older, newer = await two_instances(harness)
+    turns = list(zip(await new_claims(harness, 2), ((older, newer), (newer, older)), strict=False))
     await asyncio.gather(*(one.prepare(claim) for claim, (one, _) in turns), return_exceptions=True)
     for claim, (one, _) in turns:
         await one.prepared(claim)
     for claim, (one, other) in turns:
         await other.unprepared(claim, "on the other instance")
-        await require_released(rig, one, claim, "on the other instance")
+        await require_released(harness, one, claim, "on the other instance")

@@ -7,6 +7,8 @@ BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0
 
 
 class Durations:
+    """A histogram of how long calls took, with a count of those that failed."""
+
     def __init__(self) -> None:
         self._counts = [0] * len(BOUNDS)
         self.seconds = 0.0

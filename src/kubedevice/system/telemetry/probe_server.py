@@ -20,6 +20,8 @@ MOST_CONNECTIONS = 64
 
 
 class Address(NamedTuple):
+    """The host and port to listen on."""
+
     host: str
     """Empty for every interface."""
     port: int
@@ -39,6 +41,8 @@ class Address(NamedTuple):
 
 
 class Page(NamedTuple):
+    """The answer to one GET."""
+
     body: bytes
     status: HTTPStatus = HTTPStatus.OK
     media_type: str = "text/plain; charset=utf-8"
@@ -48,7 +52,7 @@ Pages = Mapping[str, Callable[[], Page]]
 
 
 class CannotListen(Exception):
-    pass
+    """The address is taken, or is not one of this machine's."""
 
 
 def probe_page(problems: Sequence[str]) -> Page:
@@ -60,7 +64,7 @@ def probe_page(problems: Sequence[str]) -> Page:
 
 @asynccontextmanager
 async def listening(address: Address, pages: Pages) -> AsyncIterator[Address]:
-    """Gives the address with the port that it got. Raises CannotListen."""
+    """Serves the pages until the block ends, and gives the address with the port that it got. Raises CannotListen."""
     from aiohttp import web  # here, since commands that only parse an address should start quickly
 
     async def answer(request: web.BaseRequest) -> web.Response:

@@ -11,7 +11,7 @@ NO_SPAN: Span = nullcontext()
 
 
 class Tracer(Protocol):
-    """An exception that leaves a span marks it as failed."""
+    """What makes spans once tracing is on. An exception that leaves a span marks it as failed."""
 
     variables: Mapping[str, str]
     """What a child process needs in its environment to send its spans to the same place."""

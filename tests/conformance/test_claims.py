@@ -1,6 +1,6 @@
 import pytest
 
-from kubedevice.conformance.allocations import Stock
+from kubedevice.conformance.claims import ClaimAllocator
 from kubedevice.conformance.harness import NODE
 from kubedevice.model.codec import decode
 from kubedevice.model.slices import ResourceSlice
@@ -29,6 +29,6 @@ def test_claims_get_what_a_scheduler_could_give(devices, count, expected):
         "sharedCounters": [{"name": "card", "counters": {"units": {"value": "2"}}}],
         "devices": [{"name": name, **rest} for name, rest in devices.items()],
     }
-    stock = Stock(spec["driver"], NODE, [decode(ResourceSlice, {"spec": spec})], [])
-    found = stock.allocate([stock.one_device()] * count, ["a", "b"][:count], [])
+    allocator = ClaimAllocator(spec["driver"], NODE, [decode(ResourceSlice, {"spec": spec})], [])
+    found = allocator.allocate([allocator.one_device()] * count, ["a", "b"][:count], [])
     assert [result.device for each in found for result in each.devices.results] == expected
