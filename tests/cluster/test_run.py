@@ -333,3 +333,37 @@ def test_neither_a_long_temporary_directory_nor_a_proxy_matters(shell):
     (long := shell.directory / ("x" * 90)).mkdir()
     shell.environment |= {"TMPDIR": str(long), "http_proxy": "http://127.0.0.1:1", "ALL_PROXY": "http://127.0.0.1:1"}
     assert shell("run", "--driver", "fake", "-f", EXAMPLES / "gpu-pods.yaml").returncode == 0
+
+
+def test_pods_with_gates_or_with_claims_from_a_dump_get_the_verdicts_of_plan(shell):
+    def waiting(name, claim_name):
+        made = pod(name, templates=["t"])
+        made["metadata"] |= {"uid": f"uid-of-{name}", "resourceVersion": "7"}
+        statuses = [{"name": "t", "resourceClaimName": claim_name}]
+        return made | {"status": {"phase": "Pending", "resourceClaimStatuses": statuses}}
+
+    files = shell.manifests(
+        node(),
+        device_class(),
+        resource_slice(gpus(3)),
+        template("t", wish()),
+        holding("made-before", "gpu-2"),
+        waiting("has-a-claim", "made-before"),
+        waiting("needs-none", ""),
+        waiting("lost-its-claim", "gone"),
+        pod("gated", templates=["t"], schedulingGates=[{"name": "example.com/later"}]),
+    )
+    ran, planned = shell.pods("run", "-f", files), shell.pods("plan", "-f", files)
+    devices = {name: sum(len(x["cdiDevices"]) for x in each.pop("containers")) for name, each in ran.items()}
+    assert ran == planned
+    assert devices == {"has-a-claim": 1, "needs-none": 0, "lost-its-claim": 1, "gated": 0}
+    assert ran["has-a-claim"]["allocations"]["t"]["devices"]["results"][0]["device"] == "gpu-2"
+
+
+def test_a_pod_that_admission_refuses_is_an_error_and_takes_no_device(shell):
+    oversized = pod("oversized", templates=["t"])
+    oversized["metadata"]["annotations"] = {"note": "x" * 300_000}
+    world = node(), device_class(), resource_slice(gpus(1)), template("t", wish())
+    refused, after = shell.pods("run", "-f", shell.manifests(*world, oversized, pod("q", templates=["t"]))).values()
+    assert (refused["verdict"], after["verdict"]) == ("error", "fits")
+    assert refused["message"].startswith('the API server refuses the pod: Pod "oversized" is invalid')

@@ -4,7 +4,8 @@ import asyncio
 import functools
 from contextlib import asynccontextmanager, nullcontext
 
-from kubedevice.controllers import running_controllers
+from kubedevice.controllers import KUBERNETES_PROFILE, running_controllers
+from kubedevice.controllers.context import ControllerContext
 from kubedevice.controllers.scheduler.events import refusal_of
 from kubedevice.kube.legacy import following_client
 from kubedevice.model.claims import ResourceClaim
@@ -28,8 +29,8 @@ def in_loop(test):
 
 
 class Plane:
-    def __init__(self, server, client, cache):
-        self.server, self.client, self.cache = server, client, cache
+    def __init__(self, server, client, informers):
+        self.server, self.client, self.informers = server, client, informers
 
     async def apply(self, *objects):
         """With their status, if they are claims."""
@@ -76,12 +77,12 @@ class Plane:
 
 
 @asynccontextmanager
-async def control_plane(*objects, configuration=DEFAULT, **options):
+async def control_plane(*objects, configuration=DEFAULT, profile=KUBERNETES_PROFILE, **options):
     async with (
         running_api(configuration=configuration) as (server, client),
         following_client(client) if configuration.release.has_v1alpha2 else nullcontext(client) as modern,
-        running_controllers(modern, configuration=configuration, **options) as cache,
+        running_controllers(context := ControllerContext(modern, profile, configuration, **options)),
     ):
-        plane = Plane(server, client, cache)
+        plane = Plane(server, client, context.informers)
         await plane.apply(*objects)
         yield plane

@@ -45,7 +45,7 @@ async def create(client, *objects):
 
 async def judged(cluster, name):
     def verdict():
-        found = cluster.cache.pods.objects.get(("default", name))
+        found = cluster.informers.pods.objects.get(("default", name))
         return found if found and (found.spec.node_name or found.status.conditions) else None
 
     return await eventually(verdict)
@@ -83,7 +83,7 @@ async def test_r3_a_class_without_structured_parameters_is_not_the_schedulers_to
 async def test_a_pod_follows_parameters_that_come_late_and_an_unshareable_claim_that_comes_free():
     stock = structured.node("far"), resource_class("c", DRIVER), resource_slice("s", DRIVER, "far")
     async with cluster_of_1_30(*stock, claim("c", "c", "late")) as cluster:
-        client, pods = cluster.client, cluster.cache.pods.objects
+        client, pods = cluster.client, cluster.informers.pods.objects
         await create(client, pod("first", resourceClaimName="c"))
         assert "could not find ResourceClaimParameters" in (await judged(cluster, "first")).status.conditions[0].message
         await create(client, alpha("ResourceClaimParameters", "late", driverRequests=[requests(DRIVER, "true")]))
@@ -140,7 +140,7 @@ async def test_r1_the_kubelet_publishes_a_drivers_resources_and_prepares_with_it
             assert "die-2" in str(start.containers)
             await client.delete(Pod, "player")
             assert not await kubelet.stopped(player.metadata.uid)
-            await eventually(lambda: not cluster.cache.claims.objects)
+            await eventually(lambda: not cluster.informers.claims.objects)
 
 
 @pytest.mark.parametrize(("attribute", "field"), [("node_name", "nodeName"), ("driver_name", "driverName")])

@@ -4,22 +4,20 @@ Turns a dump into the contents of a working cluster.
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from msgspec import structs
 
 from kubedevice.apiserver.kinds.strategies import label_namespace, mark_if_gated
-from kubedevice.cluster.runners import Api
 from kubedevice.manifests.loader import Manifests
 from kubedevice.manifests.sources import as_written
 from kubedevice.model.codec import encode
-from kubedevice.model.core import HOSTNAME, Node, Pod
+from kubedevice.model.core import HOSTNAME, Container, Node, Pod, PodClaim
 from kubedevice.model.meta import Json, Object
-from kubedevice.model.names import is_extended_resource
 from kubedevice.model.releases import Release
-from kubedevice.model.resources import pod_requests
 from kubedevice.model.slices import ResourceSlice
-from kubedevice.scheduling.claims import classes_by_resource
+from kubedevice.scheduling.claims import owns
 from kubedevice.simulation.scenario import Scenario
 from kubedevice.system.clock import timestamp
 
@@ -57,20 +55,36 @@ def without_pods(scenario: Scenario, held_back: Sequence[ResourceSlice]) -> Iter
     yield from map(encode, (*scenario.templates.values(), *scenario.claims.values()))
 
 
-def bound_pods(scenario: Scenario) -> Iterator[Json]:
-    """One that is terminating still holds its devices, and is to keep them to the end of the run."""
-    for pod in (each for each in scenario.pods if each.spec.node_name):
-        yield encode(structs.replace(pod, metadata=structs.replace(pod.metadata, deletion_timestamp="")))
+def with_claims_by_name(scenario: Scenario) -> Scenario:
+    """Has each waiting pod name the claims that were already made for it, which then have no owner.
+
+    A pod that is created through the API gets a new uid and an empty status, and would lose those claims otherwise.
+    """
+    claims, pods = dict(scenario.claims), []
+    for pod in scenario.pods:
+        if pod.spec.node_name or not pod.status.resource_claim_statuses:
+            pods.append(pod)
+            continue
+        entries = {each.name: each for each in pod.spec.resource_claims if pod.claim_name(each) != ""}
+        for entry in entries.values():
+            claim = scenario.claims.get((pod.namespace, pod.claim_name(entry) or ""))
+            if claim and owns(pod, claim):
+                claims[claim.key] = structs.replace(
+                    claim, metadata=structs.replace(claim.metadata, owner_references=())
+                )
+                entries[entry.name] = PodClaim(entry.name, claim.name)
+        containers, init = (_using(entries, each) for each in (pod.spec.containers, pod.spec.init_containers))
+        spec = structs.replace(
+            pod.spec, resource_claims=(*entries.values(),), containers=containers, init_containers=init
+        )
+        pods.append(Pod(pod.metadata, spec))
+    return replace(scenario, claims=claims, pods=pods)
 
 
-def api_for(scenario: Scenario) -> Api:
-    """The device plugin API is served when a waiting pod asks for an extended resource that no class stands for."""
-    specs = {id(pod.spec): pod.spec for pod in scenario.pods if not pod.spec.node_name}.values()
-    asked = {name for spec in specs for name in pod_requests(spec) if is_extended_resource(name)}
-    backed = {name for name in asked if name in classes_by_resource(scenario.classes) or "kubernetes.io/" in name}
-    if asked == backed:
-        return "dra"
-    return "both" if backed or any(pod.spec.resource_claims for pod in scenario.pods) else "device-plugin"
+def _using(entries: Collection[str], containers: Sequence[Container]) -> tuple[Container, ...]:
+    """Drops the containers' uses of entries that need no claim."""
+    kept = ((each, tuple(use for use in each.resources.claims if use.name in entries)) for each in containers)
+    return tuple(structs.replace(each, resources=structs.replace(each.resources, claims=uses)) for each, uses in kept)
 
 
 def as_stored(raw: Json) -> Json:

@@ -23,60 +23,28 @@ from kubedevice.cel import check_selector
 from kubedevice.cluster.nodes import NodeOptions, Nodes
 from kubedevice.cluster.runners import Api, Runner
 from kubedevice.cluster.supervisor import Supervisor
-from kubedevice.controllers import running_controllers
-from kubedevice.controllers.context import Informers
-from kubedevice.controllers.scheduler.events import refusal_of
-from kubedevice.kube import ApiError, Client, Informer, NoResourceMatch, NotFound
+from kubedevice.controllers import KUBERNETES_PROFILE, running_controllers
+from kubedevice.controllers.context import ControllerContext, Informers, Profile
+from kubedevice.kube import Client, Informer, NoResourceMatch, NotFound
 from kubedevice.model.codec import encode
 from kubedevice.model.configuration import DEFAULT, Configuration
-from kubedevice.model.core import Node, Pod
+from kubedevice.model.core import Node
 from kubedevice.model.meta import Json, NamespacedName, Object
 from kubedevice.model.problems import InputError
 from kubedevice.model.slices import DeviceClass, ResourceSlice
-from kubedevice.scheduling.outcome import Outcome, Verdict
 
 # A socket's path holds about 100 bytes, and ours add some 65 to the parent.
 _LONGEST_PARENT = 36
 
 
 @contextmanager
-def workspace() -> Iterator[Path]:
+def _workspace() -> Iterator[Path]:
     """Only its owner can enter it, and it is removed on leaving."""
     parent = tempfile.gettempdir()
     if len(os.fsencode(parent)) > _LONGEST_PARENT:
         parent = "/tmp"
     with tempfile.TemporaryDirectory(prefix="kubedevice-", dir=parent, ignore_cleanup_errors=True) as directory:
         yield Path(directory)
-
-
-# Counted in short waits rather than by the clock, since a long search holds the event loop.
-_WAITS = 300
-_WAIT_SECONDS = 0.1
-
-
-class Decisions:
-    def __init__(self) -> None:
-        self._refusals: dict[NamespacedName, ApiError] = {}
-
-    def note_stuck(self, pod: NamespacedName, error: ApiError) -> None:
-        self._refusals[pod] = error
-
-    async def on(self, key: NamespacedName, cache: Informers) -> Pod | Outcome:
-        """The pod once it is bound, or why it will not be."""
-
-        def decided() -> Pod | Outcome | None:
-            pod = cache.pods.objects.get(key)
-            if pod and (decision := pod if pod.spec.node_name else refusal_of(pod)):
-                return decision
-            if error := self._refusals.get(key):
-                return Outcome(Verdict.ERROR, f"the API server refuses what the pod needs: {error}")
-            return None
-
-        for _ in range(_WAITS):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_WAIT_SECONDS):
-                    return await cache.pods.until(decided)
-        return decided() or Outcome(Verdict.ERROR, "the scheduler has neither placed nor refused the pod")
 
 
 Warn = Callable[[str], None]
@@ -92,10 +60,11 @@ class Options:
     configuration: Configuration = DEFAULT
     data: Path | None = None
     port: int = 0
-    as_planned: bool = False
-    """For `run`: each pod gets `plan`'s verdict, and one attempt to prepare its devices."""
+    profile: Profile = KUBERNETES_PROFILE
     expected_pods: frozenset[NamespacedName] = frozenset()
-    """Those that will be loaded once the drivers run. Their claims are kept meanwhile."""
+    """The pods of a dump that will be loaded once the drivers run. Their claims are kept meanwhile."""
+    kubelet_retry_seconds: float | None = 5.0
+    """How soon a kubelet tries again to start a pod. With None it never does."""
     kubelet_gates_off: frozenset[str] = frozenset()
 
 
@@ -104,10 +73,10 @@ class Cluster:
     server: ApiServer
     kubeconfig: Path
     client: Client
-    cache: Informers
+    informers: Informers
     nodes: Nodes
     supervisor: Supervisor
-    decisions: Decisions
+    context: ControllerContext
     warn: Warn
     timeout: float
 
@@ -128,13 +97,13 @@ class Cluster:
 
     async def catch_up(self, node_name: str) -> None:
         """Waits until the scheduler has heard what the node's drivers have published so far."""
-        cache, selector = self.cache, f"spec.nodeName={node_name}"
+        informers, selector = self.informers, f"spec.nodeName={node_name}"
         with suppress(TimeoutError, NotFound, NoResourceMatch):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
                 for informer, stored in (
-                    (cache.nodes, [await self.client.get(Node, node_name)]),
-                    (cache.classes, await self.client.list(DeviceClass)),
-                    (cache.slices, await self.client.list(ResourceSlice, field_selector=selector)),
+                    (informers.nodes, [await self.client.get(Node, node_name)]),
+                    (informers.classes, await self.client.list(DeviceClass)),
+                    (informers.slices, await self.client.list(ResourceSlice, field_selector=selector)),
                 ):
                     for each in stored:
                         await informer.until(partial(_has_seen, informer, each))
@@ -150,7 +119,7 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
     """Entering has loaded the objects, as they are, and the controllers run. Leaving ends the drivers."""
     _allow_more_open_files()
     async with AsyncExitStack() as stack:
-        root = stack.enter_context(workspace())
+        root = stack.enter_context(_workspace())
         kubeconfig = (options.data or root).absolute() / "kubeconfig"
         if os.path.lexists(kubeconfig) and not is_own_kubeconfig(kubeconfig):
             raise InputError(f"{kubeconfig} is not this cluster's, and would be replaced; use another data directory")
@@ -165,30 +134,19 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
             from kubedevice.kube.legacy import following_client
 
             client = await stack.enter_async_context(following_client(client))
-        decisions = Decisions()
-        controllers = running_controllers(
-            client,
-            options.budget,
-            decisions.note_stuck,
-            configuration=options.configuration,
-            as_planned=options.as_planned,
-            expected_pods=options.expected_pods,
+        context = ControllerContext(
+            client, options.profile, options.configuration, options.budget, options.expected_pods
         )
-        cache = await stack.enter_async_context(controllers)
-        state = options.data / "nodes" if options.data else None
-        nodes = Nodes(
-            client,
-            root,
-            kubeconfig,
-            NodeOptions(
-                options.timeout, options.configuration.release, options.as_planned, state, options.kubelet_gates_off
-            ),
-        )
-        nodes.note_devices(cache.slices.objects.values(), cache.claims.objects.values())
+        await stack.enter_async_context(running_controllers(context))
+        informers, state = context.informers, options.data / "nodes" if options.data else None
+        release, retry = options.configuration.release, options.kubelet_retry_seconds
+        node_options = NodeOptions(options.timeout, release, retry, state, options.kubelet_gates_off)
+        nodes = Nodes(client, root, kubeconfig, node_options)
+        nodes.note_devices(informers.slices.objects.values(), informers.claims.objects.values())
         supervisor = Supervisor(client, nodes, options.timeout, warn)
         stack.push_async_callback(supervisor.stop)  # before their directory and their API server go
         stack.push_async_callback(nodes.close)
-        yield Cluster(server, kubeconfig, client, cache, nodes, supervisor, decisions, warn, options.timeout)
+        yield Cluster(server, kubeconfig, client, informers, nodes, supervisor, context, warn, options.timeout)
 
 
 def _allow_more_open_files() -> None:

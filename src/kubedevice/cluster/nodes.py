@@ -21,15 +21,13 @@ from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.wire.paths import NodePaths
 
 _ANY_NODE = ""
-_RETRY_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
 class NodeOptions:
     timeout: float
     release: Release
-    as_planned: bool
-    """Then kubelets retry nothing, which would bring down a restarted driver again during some other pod's turn."""
+    retry_seconds: float | None
     state: Path | None = None
     """Where the nodes' directories outlive the cluster."""
     gates_off: frozenset[str] = frozenset()
@@ -115,7 +113,7 @@ class Nodes:
             node_name,
             paths,
             options.timeout,
-            None if options.as_planned else _RETRY_SECONDS,
+            options.retry_seconds,
             self.silent.__setitem__,
             release=options.release,
             wipe_slices=wipe_slices,

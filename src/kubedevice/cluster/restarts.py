@@ -17,7 +17,9 @@ _STREAM_SECONDS = 0.2
 async def restart_kubelets(cluster: Cluster, node_names: Sequence[str]) -> None:
     """Returns when the drivers are back, and the slices that the kubelets delete at their start."""
     before = {name: cluster.nodes.kubelets[name].plugin_names() for name in node_names}
-    slices = [each for each in cluster.cache.slices.objects.values() if _is_from_a_driver(cluster, each, node_names)]
+    slices = [
+        each for each in cluster.informers.slices.objects.values() if _is_from_a_driver(cluster, each, node_names)
+    ]
     await cluster.nodes.stop_kubelets(node_names)
     for name, plugins in before.items():
         kubelet = await cluster.nodes.start_kubelet(name, wipe_slices=True)
@@ -28,7 +30,9 @@ async def restart_kubelets(cluster: Cluster, node_names: Sequence[str]) -> None:
     gone = {each.metadata.uid for each in slices}
 
     def is_published_anew() -> bool:
-        now = [each for each in cluster.cache.slices.objects.values() if _is_from_a_driver(cluster, each, node_names)]
+        now = [
+            each for each in cluster.informers.slices.objects.values() if _is_from_a_driver(cluster, each, node_names)
+        ]
         return len(now) >= len(slices) and gone.isdisjoint(each.metadata.uid for each in now)
 
     await _until(cluster, "a driver has not published its slices again", is_published_anew)
@@ -47,13 +51,13 @@ async def after_change(cluster: Cluster, node_name: str, change: Awaitable[None]
     """Returns when the scheduler has heard of the change, or soon if there is nothing to hear."""
 
     def published() -> list[SliceSpec]:
-        return [each.spec for each in cluster.cache.slices.objects.values() if each.spec.node_name == node_name]
+        return [each.spec for each in cluster.informers.slices.objects.values() if each.spec.node_name == node_name]
 
     before = published()
     await change
     with suppress(TimeoutError):
         async with asyncio.timeout(_PUBLISHING_SECONDS if shows_in_slices else _STREAM_SECONDS):
-            await cluster.cache.slices.until(lambda: published() != before)
+            await cluster.informers.slices.until(lambda: published() != before)
     await cluster.nodes.kubelets[node_name].settled()
     await cluster.catch_up(node_name)
 

@@ -33,7 +33,7 @@ async def running_cluster(
     """The named nodes are made unless they exist. Without a data directory, leaving unprepares what drivers hold."""
     async with embedded_cluster(objects, options, warn) as cluster:
         for name in node_names:
-            if ("", name) not in cluster.cache.nodes.objects:
+            if ("", name) not in cluster.informers.nodes.objects:
                 cluster.server.restore(own_node(name, options.configuration.release))
         try:
             yield cluster
@@ -52,7 +52,7 @@ async def supervising(cluster: Cluster) -> AsyncIterator[None]:
             wanted.add(pod.spec.node_name)
 
     async def start(name: str) -> None:
-        node = cluster.cache.nodes.objects.get(("", name))
+        node = cluster.informers.nodes.objects.get(("", name))
         if name in cluster.nodes.with_drivers or (node and HAS_KUBELET in node.metadata.annotations):
             async with cluster.nodes.changing:
                 await cluster.nodes.kubelet(name)
@@ -63,8 +63,8 @@ async def supervising(cluster: Cluster) -> AsyncIterator[None]:
             async with cluster.nodes.changing:
                 await cluster.supervisor.revive()
 
-    cluster.cache.subscribe(Pod, notice)
-    for pod in cluster.cache.pods.objects.values():
+    cluster.informers.subscribe(Pod, notice)
+    for pod in cluster.informers.pods.objects.values():
         notice(None, pod)
     async with Background() as background:
         background.start(wanted.run(start))
@@ -81,7 +81,7 @@ async def _unprepare_all(cluster: Cluster) -> None:
         with suppress(NotFound):
             await cluster.client.patch(Node, name, {"spec": {"unschedulable": True}})
         await cluster.catch_up(name)
-    pods = [pod for pod in cluster.cache.pods.objects.values() if pod.spec.node_name in kubelets]
+    pods = [pod for pod in cluster.informers.pods.objects.values() if pod.spec.node_name in kubelets]
     for pod in pods:
         with suppress(NotFound):
             await cluster.client.delete(Pod, pod.name, pod.namespace, grace_seconds=0)

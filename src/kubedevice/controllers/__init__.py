@@ -1,47 +1,43 @@
-"""The embedded control plane's moving parts. They reach the API server over HTTP, as Kubernetes' own do."""
+"""The embedded cluster's scheduler and controllers. They reach the API server over HTTP, as Kubernetes' own do.
+
+Each is made from one `ControllerContext`, hears of changes through its shared informers, and works off a queue of
+keys. The context's `Profile` says which of them run and how the scheduler behaves. Both profiles are here.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.controllers.claims import ResourceClaimController
-from kubedevice.controllers.context import Informers, OnStuck, Settings
+from kubedevice.controllers.context import ControllerContext, Profile
+from kubedevice.controllers.deployments import DeploymentController
 from kubedevice.controllers.eviction import DeviceTaintEvictionController
+from kubedevice.controllers.jobs import JobController
+from kubedevice.controllers.replica_sets import ReplicaSetController
 from kubedevice.controllers.scheduler.scheduler import Scheduler
-from kubedevice.controllers.workloads import workload_controllers
-from kubedevice.kube import Client
-from kubedevice.model.configuration import DEFAULT, Configuration
-from kubedevice.model.meta import NamespacedName
-from kubedevice.model.releases import TAINTS
 from kubedevice.system.tasks import Background
+
+_WORKLOADS = DeploymentController, ReplicaSetController, JobController
+
+KUBERNETES_PROFILE = Profile((ResourceClaimController, Scheduler, DeviceTaintEvictionController, *_WORKLOADS))
+"""Behaves as kube-scheduler and kube-controller-manager do. `kubedevice cluster` and `kubedevice.testing` use it."""
+
+PLAN_PROFILE = Profile(
+    (ResourceClaimController, Scheduler),
+    takes_every_pod=True,
+    awaits_binding_conditions=False,
+    runs_post_filter=False,
+    uses_upstream_messages=False,
+    records_events=False,
+    names_claims=True,
+)
+"""Gives every pod, at once and for good, the verdict and message that `plan` would. `kubedevice run` uses it."""
 
 
 @asynccontextmanager
-async def running_controllers(
-    client: Client,
-    budget: int = DEFAULT_BUDGET,
-    on_stuck: OnStuck | None = None,
-    *,
-    configuration: Configuration = DEFAULT,
-    as_planned: bool = False,
-    binding_timeout: float = 600.0,
-    expected_pods: frozenset[NamespacedName] = frozenset(),
-) -> AsyncIterator[Informers]:
-    """With `as_planned`, every pod gets at once the verdict and message that `plan` would give it, and keeps them.
-
-    Nothing then waits for binding conditions or another scheduler, and nothing is evicted or allocated anew.
-    The `expected_pods` are yet to be loaded, and keep their claims meanwhile.
-    """
-    cache, settings = Informers(client), Settings(configuration, budget, as_planned, binding_timeout, expected_pods)
-    work = [
-        ResourceClaimController(client, cache, settings, on_stuck).run,
-        Scheduler(client, cache, settings, on_stuck).run,
-    ]
-    if not as_planned and settings.has(TAINTS):
-        work.append(DeviceTaintEvictionController(client, cache).run)
-    if not as_planned:
-        work += [each.run for each in workload_controllers(client, cache)]
-    async with cache.following(), Background() as background:
-        for run in work:
-            background.start(run())
-        yield cache
+async def running_controllers(context: ControllerContext) -> AsyncIterator[None]:
+    """Runs the controllers of the context's profile while the block lasts. On entry the informers have synced."""
+    controllers = [make(context) for make in context.profile.controllers]
+    async with context.informers.running(), Background() as background:
+        for each in controllers:
+            background.start(each.run())
+        yield

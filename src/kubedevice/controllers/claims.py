@@ -1,12 +1,13 @@
-"""Makes claims from templates, and frees and deletes them when their pods are done."""
+"""The ResourceClaim controller."""
 
 import contextlib
 from collections import defaultdict
 
 from msgspec.structs import replace
 
-from kubedevice.controllers.context import Informers, OnStuck, Settings, references
-from kubedevice.kube import ApiError, Client, NotFound, WorkQueue, record_event
+from kubedevice.controllers.context import WORKERS, ControllerContext, references
+from kubedevice.controllers.pods import set_status
+from kubedevice.kube import ApiError, NotFound, WorkQueue, record_event
 from kubedevice.model.claims import (
     DELETE_PROTECTION,
     MAX_CONSUMERS,
@@ -31,23 +32,23 @@ from kubedevice.system.tasks import Background
 
 
 class ResourceClaimController:
-    def __init__(self, client: Client, cache: Informers, settings: Settings, on_stuck: OnStuck | None) -> None:
-        self._settings = settings
-        self._client = client
-        self._cache = cache
-        self._pods = WorkQueue(on_stuck=on_stuck)
+    """Makes pods' claims from their templates, and frees and deletes claims when their pods are done."""
+
+    def __init__(self, context: ControllerContext) -> None:
+        self._context, self._client, self._informers = context, context.client, context.informers
+        self._pods = WorkQueue(on_stuck=context.stuck_pods.__setitem__)
         self._claims = WorkQueue[NamespacedName]()
-        self._expected = set(settings.expected_pods)
+        self._expected = set(context.expected_pods)
         self._made: dict[str, dict[str, str]] = defaultdict(dict)
-        """Claim names by pod uid and entry. Our own are noted at once, since the cache hears of them late."""
-        cache.subscribe(Pod, self._pod_changed)
-        cache.subscribe(ResourceClaim, self._claim_changed)
-        cache.subscribe(ResourceClaimTemplate, self._template_changed)
+        """Claim names by pod uid and entry. Our own are noted at once, since the informer hears of them late."""
+        context.informers.subscribe(Pod, self._pod_changed)
+        context.informers.subscribe(ResourceClaim, self._claim_changed)
+        context.informers.subscribe(ResourceClaimTemplate, self._template_changed)
 
     async def run(self) -> None:
         async with Background() as background:
-            background.start(self._claims.run(self._tidy, self._settings.workers))
-            await self._pods.run(self._provide, self._settings.workers)
+            background.start(self._claims.run(self._sync_claim, WORKERS))
+            await self._pods.run(self._sync_pod, WORKERS)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new:
@@ -72,11 +73,11 @@ class ResourceClaimController:
                 self._pods.add((claim.namespace, owner.name))
 
     def _template_changed(self, old: ResourceClaimTemplate | None, new: ResourceClaimTemplate | None) -> None:
-        for key in self._cache.pods_naming(new.key) if new else ():
+        for key in self._informers.pods_naming(new.key) if new else ():
             self._pods.add(key)
 
-    async def _provide(self, key: NamespacedName) -> None:
-        pod = self._cache.pods.objects.get(key)
+    async def _sync_pod(self, key: NamespacedName) -> None:
+        pod = self._informers.pods.objects.get(key)
         if pod is None or pod.is_done or pod.metadata.deletion_timestamp:
             return
         recorded = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
@@ -88,49 +89,44 @@ class ResourceClaimController:
             except MissingClaim:
                 name = f'"{entry.resource_claim_template_name}"'
                 cause = f"resource claim template {name}: resourceclaimtemplate.resource.k8s.io {name} not found"
-                await self._complain(pod, entry, cause)
+                await self._record_failure(pod, entry, cause)
                 return
             except ApiError as error:
-                await self._complain(pod, entry, f"create ResourceClaim: {error}")
+                await self._record_failure(pod, entry, f"create ResourceClaim: {error}")
                 raise
         if names != recorded:
             statuses = to_json([PodClaimStatus(entry, name) for entry, name in names.items()])
-            patch = {"metadata": {"uid": pod.metadata.uid}, "status": {"resourceClaimStatuses": statuses}}
-            await self._client.patch(Pod, pod.name, patch, pod.namespace, status=True)
+            await set_status(self._client, pod, {"resourceClaimStatuses": statuses})
 
-    async def _complain(self, pod: Pod, entry: PodClaim, cause: str) -> None:
+    async def _record_failure(self, pod: Pod, entry: PodClaim, cause: str) -> None:
         message = f"PodResourceClaim {entry.name}: {cause}"
         await record_event(self._client, pod, "Warning", "FailedResourceClaimCreation", message, "resource_claim")
 
     async def _claim_for(self, pod: Pod, entry: PodClaim) -> str:
-        made, claims, templates = (
-            self._made[pod.metadata.uid],
-            self._cache.claims.objects,
-            self._cache.templates.objects,
-        )
+        made = self._made[pod.metadata.uid]
         if entry.name not in made:
-            claim = generated_claim(pod, entry, claims, templates)
+            claim = generated_claim(pod, entry, self._informers.claims.objects, self._informers.templates.objects)
             claim = claim or await self._client.create(self._new_claim(pod, entry))
             made[entry.name] = claim.name
         return made[entry.name]
 
     def _new_claim(self, pod: Pod, entry: PodClaim) -> ResourceClaim:
-        """It has the finalizer already, which saves the scheduler a write.
+        """Makes a claim from the entry's template. It has the finalizer already, which saves the scheduler a write.
 
-        Unless it must have the name that `plan` gives it, the server picks one: long pod names share a prefix.
+        As a rule the server picks the name, since long pod names share a prefix.
         """
-        planned = self._settings.as_planned
-        taken = self._cache.claims.objects if planned else {}
-        claim = claim_from_template(pod, entry, self._cache.templates.objects, taken)
+        is_named = self._context.profile.names_claims
+        taken = self._informers.claims.objects if is_named else {}
+        claim = claim_from_template(pod, entry, self._informers.templates.objects, taken)
         finalizers = () if claim.spec.controller else (DELETE_PROTECTION,)
-        return replace(claim, metadata=replace(claim.metadata, name=claim.name * planned, finalizers=finalizers))
+        return replace(claim, metadata=replace(claim.metadata, name=claim.name * is_named, finalizers=finalizers))
 
-    async def _tidy(self, key: NamespacedName) -> None:
-        claim = self._cache.claims.objects.get(key)
+    async def _sync_claim(self, key: NamespacedName) -> None:
+        claim = self._informers.claims.objects.get(key)
         if claim is None:
             return
         reserved = claim.status.reserved_for
-        staying = tuple([each for each in reserved if each.resource != "pods" or await self._alive(claim, each)])
+        staying = tuple([each for each in reserved if each.resource != "pods" or await self._is_alive(claim, each)])
         staying = (*staying, *self._unreserved_users(claim))[:MAX_CONSUMERS]
         protected, deleting = DELETE_PROTECTION in claim.metadata.finalizers, claim.metadata.deletion_timestamp
         # A claim that was allocated and never reserved stays allocated.
@@ -143,7 +139,7 @@ class ResourceClaimController:
         if release:
             finalizers = tuple(each for each in claim.metadata.finalizers if each != DELETE_PROTECTION)
             await self._client.update(replace(claim, metadata=replace(claim.metadata, finalizers=finalizers)))
-        if not staying and not deleting and (owner := _owning_pod(claim)) and not await self._alive(claim, owner):
+        if not staying and not deleting and (owner := _owning_pod(claim)) and not await self._is_alive(claim, owner):
             with contextlib.suppress(NotFound):
                 await self._client.delete(ResourceClaim, claim.name, claim.namespace, claim.metadata.uid)
 
@@ -152,7 +148,7 @@ class ResourceClaimController:
         if not claim.status.allocation or claim.status.deallocation_requested or claim.metadata.deletion_timestamp:
             return []
         reserved = {each.uid for each in claim.status.reserved_for}
-        pods = (self._cache.pods.objects.get(key) for key in sorted(self._cache.pods_naming(claim.key)))
+        pods = (self._informers.pods.objects.get(key) for key in sorted(self._informers.pods_naming(claim.key)))
         return [
             consumer(pod)
             for pod in pods
@@ -161,12 +157,12 @@ class ResourceClaimController:
             if claim.name in map(pod.claim_name, pod.spec.resource_claims)
         ]
 
-    async def _alive(self, claim: ResourceClaim, reference: Consumer | OwnerReference) -> bool:
+    async def _is_alive(self, claim: ResourceClaim, reference: Consumer | OwnerReference) -> bool:
         if (key := (claim.namespace, reference.name)) in self._expected:
             return True
-        pod = self._cache.pods.objects.get(key)
+        pod = self._informers.pods.objects.get(key)
         if pod is None or pod.metadata.uid != reference.uid:
-            try:  # the pod may be newer than the cache
+            try:  # the pod may be newer than the informer knows
                 pod = await self._client.get(Pod, reference.name, claim.namespace)
             except NotFound:
                 return False
@@ -178,7 +174,7 @@ def _owning_pod(claim: ResourceClaim) -> OwnerReference | None:
 
 
 def _is_drivers_to_free(claim: ResourceClaim) -> bool:
-    """In classic DRA. One that 1.30 allocated without a pod stays allocated."""
+    """Whether a classic DRA driver must deallocate it. One that 1.30 allocated without a pod stays allocated."""
     if not claim.status.allocation or not claim.status.allocation.controller:
         return False
     return not is_immediate(claim.metadata)

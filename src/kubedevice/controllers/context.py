@@ -1,55 +1,35 @@
-"""What the controllers are told.
+"""What all controllers share: a client, one informer for each kind, and the profile."""
 
-One watch for each kind, shared by all controllers.
-"""
-
+import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
 
+from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.kube import ApiError, Client, Informer, NoResourceMatch
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.configuration import Configuration
+from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import NamespacedName, Object
-from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER, Gate
+from kubedevice.model.releases import Gate
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 
-
-@dataclass(frozen=True, slots=True)
-class Settings:
-    configuration: Configuration
-    budget: int
-    as_planned: bool
-    binding_timeout: float
-    expected_pods: frozenset[tuple[str, str]]
-
-    def has(self, *gates: Gate) -> bool:
-        return all(self.configuration.is_on(gate.name) for gate in gates)
-
-    @property
-    def has_classic_dra(self) -> bool:
-        return self.configuration.release.has_v1alpha2 or self.has(CONTROL_PLANE_CONTROLLER)
-
-    @property
-    def workers(self) -> int:
-        """How many objects a controller writes at once. With one, names and order repeat from run to run."""
-        return 1 if self.as_planned else 8
-
-
 T = TypeVar("T", bound=Object)
-OnStuck = Callable[[NamespacedName, ApiError], None]
-"""Hears of a pod that cannot get further, because the API server refuses a write for it."""
+
+WORKERS = 8
+"""How many objects a controller writes at once."""
 
 
 class Informers:
+    """One informer for each kind, as in a SharedInformerFactory, with an index of pods by the claims that they name."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._informers: dict[type[Object], Informer[Any]] = {}
         self._subscribers: dict[type[Object], list[Callable[[Any, Any], None]]] = defaultdict(list)
-        self._users: dict[NamespacedName, set[NamespacedName]] = defaultdict(set)
+        self._pods_by_reference: dict[NamespacedName, set[NamespacedName]] = defaultdict(set)
         self.nodes = self.informer(Node)
         self.slices = self.informer(ResourceSlice)
         self.classes = self.informer(DeviceClass)
@@ -60,7 +40,7 @@ class Informers:
         self.subscribe(Pod, self._index_pod)
 
     def informer(self, kind: type[T]) -> Informer[T]:
-        """Call it before `following`. A kind that the server does not serve has no objects."""
+        """Returns the kind's informer. Call it before `running`. A kind that is not served has no objects."""
 
         def tell_subscribers(old: T | None, new: T | None) -> None:
             for subscriber in self._subscribers[kind]:
@@ -69,11 +49,11 @@ class Informers:
         return self._informers.setdefault(kind, Informer(self._client, kind, on_change=tell_subscribers))
 
     def subscribe(self, kind: type[T], on_change: Callable[[T | None, T | None], None]) -> None:
-        """Call it before `following`, which reports what exists as new."""
+        """Adds an event handler. Call it before `running`, which reports what exists as new."""
         self._subscribers[kind].append(on_change)
 
     @asynccontextmanager
-    async def following(self) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             for informer in self._informers.values():
                 with suppress(NoResourceMatch):
@@ -81,23 +61,66 @@ class Informers:
             yield
 
     def pods_naming(self, claim_or_template: NamespacedName) -> set[NamespacedName]:
-        return self._users.get(claim_or_template, set())
+        return self._pods_by_reference.get(claim_or_template, set())
 
     def _index_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old:
             for key in references(old):
-                self._users[key].discard(old.key)
-                if not self._users[key]:
-                    del self._users[key]
+                self._pods_by_reference[key].discard(old.key)
+                if not self._pods_by_reference[key]:
+                    del self._pods_by_reference[key]
         if new:
             for key in references(new):
-                self._users[key].add(new.key)
+                self._pods_by_reference[key].add(new.key)
 
 
 def references(pod: Pod) -> set[NamespacedName]:
-    """The claims and templates that a pod names."""
-    names = {entry.resource_claim_name or entry.resource_claim_template_name for entry in pod.spec.resource_claims}
-    names |= {status.resource_claim_name for status in pod.status.resource_claim_statuses}
-    if extended := pod.status.extended_resource_claim_status:
-        names.add(extended.resource_claim_name)
-    return {(pod.namespace, name) for name in names if name}
+    """Returns the claims and templates that a pod names."""
+    templates = (each.resource_claim_template_name for each in pod.spec.resource_claims)
+    return {*pod.claim_keys(), *((pod.namespace, name) for name in templates if name)}
+
+
+class Controller(Protocol):
+    """A loop that runs until it is cancelled. It adds its event handlers when it is made."""
+
+    async def run(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Which controllers run, and how the scheduler behaves. The defaults are Kubernetes' behaviour."""
+
+    controllers: tuple[Callable[["ControllerContext"], Controller], ...]
+    takes_every_pod: bool = False
+    """Whether the scheduler also answers for pods that have scheduling gates or name another scheduler."""
+    awaits_binding_conditions: bool = True
+    runs_post_filter: bool = True
+    """Whether an allocated claim that keeps its pod from the nodes is deallocated, to be allocated anew."""
+    uses_upstream_messages: bool = True
+    """Whether a refusal is worded as kube-scheduler would, rather than as `plan` does."""
+    records_events: bool = True
+    names_claims: bool = False
+    """Whether a claim from a template gets the name that `plan` gives it, rather than one that the server picks."""
+
+
+@dataclass
+class ControllerContext:
+    """All that a controller is made from."""
+
+    client: Client
+    profile: Profile
+    configuration: Configuration = DEFAULT
+    budget: int = DEFAULT_BUDGET
+    expected_pods: frozenset[NamespacedName] = frozenset()
+    """The pods of a dump that are yet to be loaded. They keep their claims meanwhile."""
+    binding_timeout: float = 600.0
+    stuck_pods: dict[NamespacedName, ApiError] = field(default_factory=dict)
+    """The pods that cannot get further, each with the write for it that the API server refuses."""
+    scheduling_cycle: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held while the scheduler searches, and until its cache has the answer."""
+
+    def __post_init__(self) -> None:
+        self.informers = Informers(self.client)
+
+    def has(self, *gates: Gate) -> bool:
+        return all(self.configuration.is_on(gate.name) for gate in gates)

@@ -1,28 +1,24 @@
-"""Gives each template of a Deployment a ReplicaSet, and moves the replicas to the current one.
-
-The next step from a Deployment's old ReplicaSets to its current one.
-"""
+"""The Deployment controller. `next_sizes` decides each step of a rollout."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kubedevice.controllers.context import Informers
+from kubedevice.controllers.context import ControllerContext
 from kubedevice.controllers.owners import (
     Dependents,
     WorkloadController,
-    active,
     condition,
     controller_of,
-    ready_count,
     with_entries,
 )
-from kubedevice.kube import Client, record_event
+from kubedevice.controllers.pods import active, ready_count
+from kubedevice.kube import record_event
 from kubedevice.model.codec import content_key, from_json
 from kubedevice.model.core import Pod, whole_number
 from kubedevice.model.meta import Json, Object, PartialStruct
 from kubedevice.model.names import generated_name
-from kubedevice.model.workloads import ReplicaSet, Workload
+from kubedevice.model.workloads import Deployment, ReplicaSet, Workload
 
 
 class RollingUpdate(PartialStruct, frozen=True):
@@ -60,7 +56,7 @@ class DeploymentSpec(PartialStruct, frozen=True):
 
 
 class Size(NamedTuple):
-    """Of a ReplicaSet."""
+    """How many pods a ReplicaSet has."""
 
     wanted: int
     ready: int
@@ -69,7 +65,7 @@ class Size(NamedTuple):
 
 
 def next_sizes(spec: DeploymentSpec, current: Size, old: Sequence[Size]) -> list[int]:
-    """The replicas for each of the old sets, oldest first, and then for the current one."""
+    """Returns the replicas for each of the old sets, oldest first, and then for the current one."""
     old_wanted = sum(each.wanted for each in old)
     if spec.paused:
         return [*(each.wanted for each in old), max(0, spec.replicas - old_wanted)]
@@ -91,17 +87,12 @@ _REVISION = "deployment.kubernetes.io/revision"
 
 
 class DeploymentController(WorkloadController[ReplicaSet]):
-    def __init__(
-        self,
-        client: Client,
-        cache: Informers,
-        kind: type[Workload],
-        sets: Dependents[ReplicaSet],
-        pods: Dependents[Pod],
-    ) -> None:
-        super().__init__(client, cache, kind, sets)
-        self._pods = pods
-        cache.subscribe(Pod, self._pod_changed)
+    """Gives each template of a Deployment a ReplicaSet, and moves the replicas to the current one."""
+
+    def __init__(self, context: ControllerContext) -> None:
+        super().__init__(context, Deployment, ReplicaSet)
+        self._pods = Dependents(context, Pod)
+        context.informers.subscribe(Pod, self._pod_changed)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         """That a terminating pod has gone does not show in its ReplicaSet."""
@@ -147,11 +138,8 @@ class DeploymentController(WorkloadController[ReplicaSet]):
         ready, updated = ready_count(pods), sum(pod.metadata.labels.get(_HASH) == digest for pod in pods)
         available, done = ready >= spec.least_available, len(pods) == ready == updated == spec.replicas
         has, level = ("has", "Available") if available else ("does not have", "Unavailable")
-        reason, state = (
-            ("NewReplicaSetAvailable", "has successfully progressed")
-            if done
-            else ("ReplicaSetUpdated", "is progressing")
-        )
+        reason = "NewReplicaSetAvailable" if done else "ReplicaSetUpdated"
+        state = "has successfully progressed" if done else "is progressing"
         return {
             "observedGeneration": whole["metadata"].get("generation"),
             "replicas": len(pods),

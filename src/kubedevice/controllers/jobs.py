@@ -1,28 +1,24 @@
-"""Runs a Job's pods until enough have succeeded, or too many have failed."""
+"""The Job controller."""
 
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 
-from kubedevice.controllers.context import Informers
+from kubedevice.controllers.context import ControllerContext
 from kubedevice.controllers.owners import (
     BATCH,
-    Dependents,
     WorkloadController,
-    active,
     condition,
     controller_of,
-    least_valuable,
     pod_from,
-    ready_count,
     with_entries,
 )
-from kubedevice.kube import Client
+from kubedevice.controllers.pods import active, least_valuable, ready_count
 from kubedevice.model.codec import from_json
 from kubedevice.model.core import Pod, whole_number
 from kubedevice.model.meta import Condition, Json, PartialStruct
-from kubedevice.model.workloads import Workload
+from kubedevice.model.workloads import Job, Workload
 from kubedevice.simulation.workloads import MAX_PODS
 from kubedevice.system.clock import seconds_of, timestamp
 
@@ -51,7 +47,7 @@ class _Status(PartialStruct, frozen=True):
 
 @dataclass
 class _Tally:
-    """It outlives the pods that it counts."""
+    """The counts of a Job's pods that have ended. They outlive the pods."""
 
     succeeded: int
     failed: int
@@ -70,8 +66,10 @@ class _Tally:
 
 
 class JobController(WorkloadController[Pod]):
-    def __init__(self, client: Client, cache: Informers, kind: type[Workload], pods: Dependents[Pod]) -> None:
-        super().__init__(client, cache, kind, pods)
+    """Runs a Job's pods until enough have succeeded, or too many have failed."""
+
+    def __init__(self, context: ControllerContext) -> None:
+        super().__init__(context, Job, Pod)
         self._tallies: dict[str, _Tally] = {}
 
     def _owner_changed(self, old: Workload | None, new: Workload | None) -> None:
@@ -103,7 +101,7 @@ class JobController(WorkloadController[Pod]):
         if started and spec.active_deadline_seconds is not None:
             deadline = seconds_of(started) + spec.active_deadline_seconds
             if not (overdue := deadline <= time.time()):
-                self._alarms.set(owner.key, deadline)
+                self._timers.add_at(owner.key, deadline)
         state = _state(spec, tally, len(active(pods.of(owner))), overdue)
         await self._adjust(owner, spec, tally, stop=state is not None)
         return {
@@ -119,7 +117,7 @@ class JobController(WorkloadController[Pod]):
 
     async def _expire(self, job: Workload, at: float) -> None:
         if at > time.time():
-            self._alarms.set(job.key, at)
+            self._timers.add_at(job.key, at)
         else:
             await self._client.delete(self._kind, job.name, job.namespace, job.metadata.uid)
 

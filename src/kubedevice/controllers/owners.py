@@ -1,7 +1,4 @@
-"""What the controllers of objects that own others have in common.
-
-Pods as their owners see them.
-"""
+"""What the Deployment, ReplicaSet and Job controllers have in common."""
 
 import asyncio
 import time
@@ -12,12 +9,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Generic, TypeVar
 
-from kubedevice.controllers.context import Informers
-from kubedevice.controllers.pods import condition_of
+from kubedevice.controllers.context import ControllerContext
 from kubedevice.controllers.rate_limit import RateLimiter, TimedWorkerQueue
-from kubedevice.kube import ApiError, Client, Informer, NotFound, WorkQueue, record_event
+from kubedevice.kube import ApiError, NotFound, WorkQueue, record_event
 from kubedevice.model.codec import DecodeError, from_json, to_json
-from kubedevice.model.core import Pod
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Condition, Json, NamespacedName, Object, OwnerReference
 from kubedevice.model.workloads import Workload
@@ -35,15 +30,14 @@ def controller_of(obj: Object) -> OwnerReference | None:
 
 
 class Dependents(Generic[T]):
-    """Objects by their owner. A write returns once the cache shows it, so that no count is acted on twice."""
+    """The objects of one kind, by their owner. A write returns once they show it, so no count is acted on twice."""
 
-    def __init__(self, client: Client, cache: Informers, kind: type[T], informer: Informer[T]) -> None:
-        self.kind = kind
-        self.objects = informer.objects
-        self._client, self._informer = client, informer
+    def __init__(self, context: ControllerContext, kind: type[T]) -> None:
+        self._kind, self._client, self._informer = kind, context.client, context.informers.informer(kind)
+        self.objects = self._informer.objects
         self._by_owner: dict[str, dict[NamespacedName, T]] = defaultdict(dict)
         self._version = 0
-        cache.subscribe(kind, self._changed)
+        context.informers.subscribe(kind, self._changed)
 
     def of(self, owner: Object) -> list[T]:
         return list(self._by_owner.get(owner.metadata.uid, {}).values())
@@ -65,19 +59,19 @@ class Dependents(Generic[T]):
         try:
             for body in bodies:
                 metadata = body["metadata"] | {"ownerReferences": [to_json(reference)]}
-                made = await self._client.create_whole(self.kind, body | {"metadata": metadata}, owner.namespace)
+                made = await self._client.create_whole(self._kind, body | {"metadata": metadata}, owner.namespace)
         except ApiError:
             await self._heard_of(made)
             raise
         await self._heard_of(made)
 
     async def patch(self, obj: T, patch: Json) -> None:
-        await self._heard_of(await self._client.patch(self.kind, obj.name, patch, obj.namespace))
+        await self._heard_of(await self._client.patch(self._kind, obj.name, patch, obj.namespace))
 
     async def delete(self, unwanted: Iterable[T]) -> None:
         for obj in unwanted:
             with suppress(NotFound, TimeoutError):
-                await self._client.delete(self.kind, obj.name, obj.namespace, obj.metadata.uid)
+                await self._client.delete(self._kind, obj.name, obj.namespace, obj.metadata.uid)
                 await asyncio.wait_for(self._informer.until(partial(self._is_going, obj)), _CATCH_UP_SECONDS)
 
     def _is_going(self, obj: T) -> bool:
@@ -92,14 +86,16 @@ class Dependents(Generic[T]):
 
 
 class WorkloadController(ABC, Generic[T]):
-    def __init__(self, client: Client, cache: Informers, kind: type[Workload], dependents: Dependents[T]) -> None:
-        self._client, self._kind, self._dependents = client, kind, dependents
-        self._owners = cache.informer(kind).objects
+    """The base of a controller that keeps objects of the kind `T` in step with the workload that owns them."""
+
+    def __init__(self, context: ControllerContext, kind: type[Workload], owned: type[T]) -> None:
+        self._client, self._kind, self._dependents = context.client, kind, Dependents(context, owned)
+        self._owners = context.informers.informer(kind).objects
         self._queue = WorkQueue[NamespacedName]()
-        self._alarms = TimedWorkerQueue(self._queue.add)
-        self._pace = RateLimiter()
-        cache.subscribe(kind, self._owner_changed)
-        cache.subscribe(dependents.kind, self._dependent_changed)
+        self._timers = TimedWorkerQueue(self._queue.add)
+        self._limiter = RateLimiter()
+        context.informers.subscribe(kind, self._owner_changed)
+        context.informers.subscribe(owned, self._dependent_changed)
 
     async def run(self) -> None:
         await self._queue.run(self._reconcile)
@@ -112,7 +108,7 @@ class WorkloadController(ABC, Generic[T]):
         if new:
             self._queue.add(new.key)
         elif old:
-            self._alarms.cancel(old.key)
+            self._timers.cancel(old.key)
 
     def _dependent_changed(self, old: T | None, new: T | None) -> None:
         for obj in filter(None, (old, new)):
@@ -122,72 +118,48 @@ class WorkloadController(ABC, Generic[T]):
     async def _reconcile(self, key: NamespacedName) -> None:
         if (owner := self._owners.get(key)) is None or owner.metadata.deletion_timestamp:
             return
-        await self._pace.rested()
+        await self._limiter.wait()
         began = time.monotonic()
         whole = await self._client.get_whole(self._kind, owner.name, owner.namespace)
-        self._pace.charge(began)  # pods change far more often than it is worth counting them
+        self._limiter.charge(began)  # pods change far more often than it is worth counting them
         metadata = whole["metadata"]
         if metadata["uid"] != owner.metadata.uid or metadata.get("deletionTimestamp"):
             return
         try:
             status = await self.sync(owner, whole)
         except DecodeError as error:
-            await self._complain(owner, "InvalidSpec", str(error))
+            await self._record_failure(owner, "InvalidSpec", str(error))
             return
         except ApiError as error:
             if not error.may_pass:
-                await self._complain(owner, "FailedCreate", f"Error creating: {error}")
+                await self._record_failure(owner, "FailedCreate", f"Error creating: {error}")
             raise
         stored = whole.get("status") or {}
-        if changes := {
-            name: value or None for name, value in status.items() if (stored.get(name) or 0) != (value or 0)
-        }:
+        changes = {name: value or None for name, value in status.items() if (stored.get(name) or 0) != (value or 0)}
+        if changes:
             patch = {"metadata": {"uid": owner.metadata.uid}, "status": changes}
             await self._client.patch(self._kind, owner.name, patch, owner.namespace, status=True)
 
-    async def _complain(self, owner: Workload, reason: str, message: str) -> None:
+    async def _record_failure(self, owner: Workload, reason: str, message: str) -> None:
         await record_event(self._client, owner, "Warning", reason, message, f"{self._kind.__name__.lower()}-controller")
 
 
 def condition(whole: Json, type: str, holds: bool, reason: str, message: str) -> Json:
-    """It keeps its time for as long as its status stays."""
+    """Makes a condition for a workload's status. It keeps its time for as long as its status stays."""
     stored = (from_json(Condition, each) for each in (whole.get("status") or {}).get("conditions") or ())
     since = next((each.last_transition_time for each in stored if (each.type, each.status) == (type, str(holds))), "")
-    return {
-        "type": type,
-        "status": str(holds),
-        "lastTransitionTime": since or timestamp(),
-        "reason": reason,
-        "message": message,
-    }
+    made: Json = to_json(Condition(type, str(holds), 0, since or timestamp(), reason, message))
+    return made
 
 
 def pod_from(template: Json, prefix: str) -> Json:
+    """Makes a pod from a template, for the server to name."""
     given = template.get("metadata") or {}
     metadata = {name: given[name] for name in ("labels", "annotations", "finalizers") if given.get(name)}
     return {"metadata": metadata | {"generateName": prefix}, "spec": template.get("spec") or {}}
 
 
 def with_entries(obj: Json, field: str, entries: dict[str, str]) -> Json:
-    """With more `labels` or `annotations`."""
+    """Returns the object with more `labels` or `annotations`."""
     metadata = obj.get("metadata") or {}
     return obj | {"metadata": metadata | {field: (metadata.get(field) or {}) | entries}}
-
-
-def active(pods: Iterable[Pod]) -> list[Pod]:
-    return [pod for pod in pods if not pod.finished and not pod.metadata.deletion_timestamp]
-
-
-def is_ready(pod: Pod) -> bool:
-    ready = condition_of(pod, "Ready")
-    return ready is not None and ready.status == "True"
-
-
-def ready_count(pods: Iterable[Pod]) -> int:
-    return sum(map(is_ready, active(pods)))
-
-
-def least_valuable(pods: Iterable[Pod], count: int) -> list[Pod]:
-    """Those that have come least far, and of those the newest."""
-    newest_first = sorted(pods, key=lambda pod: pod.metadata.creation_timestamp, reverse=True)
-    return sorted(newest_first, key=lambda pod: (bool(pod.spec.node_name), is_ready(pod)))[: max(count, 0)]

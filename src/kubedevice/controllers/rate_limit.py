@@ -1,4 +1,4 @@
-"""Keeps the controllers' work from crowding out the API server, which shares their event loop."""
+"""Delays for the controllers' work, which must not crowd out the API server on the same event loop."""
 
 import asyncio
 import time
@@ -14,41 +14,41 @@ class RateLimiter:
     """Holds work that can wait to a fifth of the time."""
 
     def __init__(self) -> None:
-        self._rested_at = 0.0
+        self._allowed_at = 0.0
 
     def charge(self, since: float) -> None:
-        """For work that began at that `time.monotonic()`."""
+        """Accounts for work that began at that `time.monotonic()` and ends now."""
         now = time.monotonic()
-        self._rested_at = min(max(self._rested_at, now) + _REST_PER_SECOND * (now - since), now + _LONGEST_REST)
+        self._allowed_at = min(max(self._allowed_at, now) + _REST_PER_SECOND * (now - since), now + _LONGEST_REST)
 
-    async def rested(self) -> None:
-        await asyncio.sleep(max(0.0, self._rested_at - time.monotonic()))
+    async def wait(self) -> None:
+        await asyncio.sleep(max(0.0, self._allowed_at - time.monotonic()))
 
 
 class TimedWorkerQueue:
-    """At most one for each key."""
+    """Adds keys to a work queue when their time comes. A key has at most one timer."""
 
-    def __init__(self, ring: Callable[[NamespacedName], None]) -> None:
-        self._ring = ring
+    def __init__(self, add: Callable[[NamespacedName], None]) -> None:
+        self._add = add
         self._timers: dict[NamespacedName, asyncio.TimerHandle] = {}
 
     def __contains__(self, key: NamespacedName) -> bool:
         return key in self._timers
 
-    def set(self, key: NamespacedName, at: float) -> None:
-        """For a time that comes from the API, in seconds since the epoch."""
-        self.set_in(key, at - time.time())
+    def add_at(self, key: NamespacedName, at: float) -> None:
+        """Adds the key at a time that comes from the API, in seconds since the epoch."""
+        self.add_after(key, at - time.time())
 
-    def set_in(self, key: NamespacedName, seconds: float) -> None:
+    def add_after(self, key: NamespacedName, seconds: float) -> None:
         self.cancel(key)
-        self._timers[key] = asyncio.get_running_loop().call_later(seconds, self._go_off, key)
+        self._timers[key] = asyncio.get_running_loop().call_later(seconds, self._fire, key)
 
     def cancel(self, key: NamespacedName) -> bool:
-        """Whether there was one."""
+        """Cancels the key's timer, and says whether there was one."""
         if timer := self._timers.pop(key, None):
             timer.cancel()
         return timer is not None
 
-    def _go_off(self, key: NamespacedName) -> None:
+    def _fire(self, key: NamespacedName) -> None:
         del self._timers[key]
-        self._ring(key)
+        self._add(key)

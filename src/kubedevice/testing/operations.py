@@ -191,8 +191,8 @@ class Operations:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _state_of(self, name: str, namespace: str) -> RunningPod | str:
-        cache = self._cluster.cache
-        if (pod := cache.pods.objects.get((namespace, name))) is None:
+        informers = self._cluster.informers
+        if (pod := informers.pods.objects.get((namespace, name))) is None:
             return "does not exist"
         if not pod.spec.node_name:
             return f"is not scheduled: {refusal.message}" if (refusal := refusal_of(pod)) else ""
@@ -205,7 +205,7 @@ class Operations:
                 return error and f"cannot start: {error}"
             return ""
         claims = (
-            cache.claims.objects.get((namespace, pod.claim_name(each) or "")) for each in pod.spec.resource_claims
+            informers.claims.objects.get((namespace, pod.claim_name(each) or "")) for each in pod.spec.resource_claims
         )
         results = [each.status.allocation.devices.results for each in claims if each and each.status.allocation]
         if len(results) < len(pod.spec.resource_claims) or pod.status.phase != "Running":
@@ -226,7 +226,7 @@ class Operations:
         kubelet = self._cluster.nodes.kubelets.get(pod.spec.node_name)
         if kubelet and (error := await kubelet.stopped(pod.metadata.uid)):
             raise PodFailed(f"the pod {namespace}/{name} cannot stop: {error}")
-        pods = self._cluster.cache.pods
+        pods = self._cluster.informers.pods
         await pods.until(lambda: pod.key not in pods.objects)
 
     async def get(self, kind: str, name: str, namespace: str = "default") -> dict[str, Any] | None:
@@ -243,7 +243,7 @@ class Operations:
         if not await self.get("Node", node):
             raise ValueError(f"there is no node {node!r}")
         await self._cluster.catch_up(node)
-        slices = sorted(self._cluster.cache.slices.objects.values(), key=lambda each: each.name)
+        slices = sorted(self._cluster.informers.slices.objects.values(), key=lambda each: each.name)
         return [device.name for each in slices if each.spec.node_name == node for device in each.spec.devices]
 
     async def restart_drivers(self) -> None:
@@ -276,7 +276,7 @@ class Operations:
         core = next((each for each in cores if each.node_name == node and name in each.inventory.offers), None)
         if core is None:
             raise ValueError(f"no Python driver has the device {name!r} on {node}")
-        pods, before = self._cluster.cache.pods, {}
+        pods, before = self._cluster.informers.pods, {}
         for pod in [each for each in pods.objects.values() if each.spec.node_name == node and self._shows_health]:
             if isinstance(state := await self._state_of(pod.name, pod.namespace), RunningPod) and name in state.devices:
                 before[pod.key] = _unhealthy_count(pod)

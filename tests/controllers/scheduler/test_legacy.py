@@ -117,7 +117,7 @@ async def test_with_the_gate_off_the_pod_stays_pending_and_no_context_is_watched
     async with control_plane(node(), device_class(), configuration=configure(RELEASES[31])) as plane:
         left_over = dice("a") | {"metadata": {"name": "a", "namespace": "default"}}  # from when the gate was on
         plane.server.restore(encode(parse(ResourceClaim, left_over)[0], "v1alpha3"))
-        await plane.cache.claims.until(lambda: plane.cache.claims.objects)
+        await plane.informers.claims.until(lambda: plane.informers.claims.objects)
         await plane.apply(pod("p", ["a"]))
         event = await plane.event("p", "FailedScheduling")
         assert (event.type, event.source.component) == ("Warning", "default-scheduler")

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from kubedevice.controllers import PLAN_PROFILE
 from kubedevice.controllers.eviction import due_time
 from kubedevice.controllers.scheduler import cache
 from kubedevice.model.claims import ResourceClaim
@@ -76,7 +77,7 @@ NO_VICTIMS = "1 No preemption victims found for incoming pod, 1 Preemption is no
 @in_loop
 async def test_an_event_has_the_sentence_of_kube_scheduler_1_34_and_then_our_reason(objects, sentence, why):
     async with control_plane(*WORLD, TAINTED, *objects[:-1]) as plane:
-        await plane.cache.nodes.until(lambda: len(plane.cache.nodes.objects) == 2)
+        await plane.informers.nodes.until(lambda: len(plane.informers.nodes.objects) == 2)
         await plane.apply(objects[-1])
         event = await plane.event("p", "FailedScheduling", sentence)
         assert why in event.message.removeprefix(sentence)
@@ -143,7 +144,7 @@ async def test_the_api_answers_during_a_long_search(monkeypatch):
     async with control_plane(pod("p")) as plane:
         await eventually(searching.is_set)
         await plane.apply(node())  # which the search under way does not see
-        await plane.cache.nodes.until(lambda: plane.cache.nodes.objects)
+        await plane.informers.nodes.until(lambda: plane.informers.nodes.objects)
         finish.set()
         await plane.bound("p")
 
@@ -249,9 +250,9 @@ async def test_a_taint_that_goes_in_time_evicts_nobody():
 
 
 @in_loop
-async def test_as_planned_nothing_waits_and_nothing_is_allocated_anew():
+async def test_in_the_plan_profile_nothing_waits_and_nothing_is_allocated_anew():
     objects = *LATE_WORLD[:-1], pod("p", ["c"], schedulerName="x"), holding("far", "gpu-0", pool="gone")
-    async with control_plane(*objects, as_planned=True) as plane:
+    async with control_plane(*objects, profile=PLAN_PROFILE) as plane:
         await plane.bound("p")
         await plane.apply(pod("q", ["far"]))
         assert (

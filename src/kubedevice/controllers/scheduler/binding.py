@@ -1,7 +1,4 @@
-"""The scheduler's writes to claims.
-
-Whether the devices of a claim are ready for its pod to be bound.
-"""
+"""The binding cycle's dealings with claims: writing their allocations, and reading their binding conditions."""
 
 import math
 from contextlib import suppress
@@ -21,19 +18,21 @@ from kubedevice.system.clock import seconds_of
 
 
 def is_free_for(pod: Pod, claim: ResourceClaim) -> bool:
-    """Whether nobody else has reserved it."""
+    """Whether no other pod has reserved the claim."""
     return all(each.uid == pod.metadata.uid for each in claim.status.reserved_for)
 
 
 class ClaimBinder:
-    def __init__(self, client: Client, ledger: SchedulerCache) -> None:
-        self._client, self._ledger = client, ledger
+    """Writes the scheduler's allocations and reservations to claims, and takes them back."""
 
-    async def make(self, pod: Pod, outcome: Outcome) -> list[ResourceClaim]:
+    def __init__(self, client: Client, cache: SchedulerCache) -> None:
+        self._client, self._cache = client, cache
+
+    async def pre_bind(self, pod: Pod, outcome: Outcome) -> list[ResourceClaim]:
         """Allocates and reserves the claims of a pod that fits. Returns them as they then are."""
         claims = dict(outcome.claims)
         if extended := outcome.extended:
-            claims[EXTENDED_RESOURCES] = claim = self._ledger.note(await self._client.create(extended.claim))
+            claims[EXTENDED_RESOURCES] = claim = self._cache.add_claim(await self._client.create(extended.claim))
             status = ExtendedResourceClaimStatus(extended.mappings, claim.name)
             await set_status(self._client, pod, {"extendedResourceClaimStatus": to_json(status)})
         distinct = {claim.name: (claim, outcome.allocations[entry]) for entry, claim in claims.items()}
@@ -42,10 +41,10 @@ class ClaimBinder:
     async def _reserve(self, claim: ResourceClaim, allocation: Allocation, pod: Pod) -> ResourceClaim:
         if not claim.status.allocation and DELETE_PROTECTION not in claim.metadata.finalizers:
             metadata = replace(claim.metadata, finalizers=(*claim.metadata.finalizers, DELETE_PROTECTION))
-            claim = self._ledger.written(await self._client.update(replace(claim, metadata=metadata)))
+            claim = self._cache.update_claim(await self._client.update(replace(claim, metadata=metadata)))
         return await self._write(reserved(replace(claim, status=replace(claim.status, allocation=allocation)), pod))
 
-    async def withdraw(self, pod: Pod, claim: ResourceClaim) -> None:
+    async def unreserve(self, pod: Pod, claim: ResourceClaim) -> None:
         """Takes back the pod's reservation, and with it the allocation if nobody else has one."""
         others = tuple(each for each in claim.status.reserved_for if each.uid != pod.metadata.uid)
         status = replace(claim.status, reserved_for=others)
@@ -55,28 +54,30 @@ class ClaimBinder:
         await self._write(replace(claim, status=status))
 
     async def drop_extended_claim(self, pod: Pod) -> None:
-        """One that an earlier attempt made suits only the node that was chosen then."""
+        """Deletes the claim that an earlier attempt made for extended resources: it suits only that attempt's node."""
         status = pod.status.extended_resource_claim_status
-        claim = self._ledger.claims.get((pod.namespace, status.resource_claim_name)) if status else None
+        claim = self._cache.claims.get((pod.namespace, status.resource_claim_name)) if status else None
         if claim and owns(pod, claim) and not claim.metadata.deletion_timestamp:
             with suppress(NotFound):
-                await self.withdraw(pod, claim)
+                await self.unreserve(pod, claim)
                 await self._client.delete(ResourceClaim, claim.name, claim.namespace, claim.metadata.uid)
 
     async def _write(self, claim: ResourceClaim) -> ResourceClaim:
-        return self._ledger.written(await self._client.update_status(claim))
+        return self._cache.update_claim(await self._client.update_status(claim))
 
 
-class Readiness(NamedTuple):
+class BindingState(NamedTuple):
+    """How far a claim's devices are with their binding conditions. With no failure and no deadline, they are ready."""
+
     failure: str = ""
     deadline: float | None = None
     """While a condition is awaited, when the wait ends, in seconds since the epoch."""
 
 
-def readiness(claim: ResourceClaim, timeout: float, now: float) -> Readiness:
+def binding_state(claim: ResourceClaim, timeout: float, now: float) -> BindingState:
     allocation = claim.status.allocation
     if allocation is None:
-        return Readiness(f"claim {claim.name} is no longer allocated")
+        return BindingState(f"claim {claim.name} is no longer allocated")
     true = {
         (each.driver, each.pool, each.device, each.share_id): {c.type for c in each.conditions if c.status == "True"}
         for each in claim.status.devices
@@ -86,10 +87,10 @@ def readiness(claim: ResourceClaim, timeout: float, now: float) -> Readiness:
         met = true.get((result.driver, result.pool, result.device, result.share_id), set())
         device = f"device {result.driver}/{result.pool}/{result.device} of claim {claim.name}"
         if failed := met.intersection(result.binding_failure_conditions):
-            return Readiness(f"{device} failed to bind: {min(failed)} is True")
+            return BindingState(f"{device} failed to bind: {min(failed)} is True")
         if unmet := set(result.binding_conditions) - met:
             awaited = f"{min(unmet)} on {device}"
     if not awaited:
-        return Readiness()
+        return BindingState()
     deadline = seconds_of(allocation.allocation_timestamp) + timeout if allocation.allocation_timestamp else math.inf
-    return Readiness(f"timed out waiting for {awaited}") if now >= deadline else Readiness(deadline=deadline)
+    return BindingState(f"timed out waiting for {awaited}") if now >= deadline else BindingState(deadline=deadline)

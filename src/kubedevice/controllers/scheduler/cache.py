@@ -1,12 +1,11 @@
-"""The scheduler's picture of the cluster. It runs ahead of the cache, so that no device is given out twice."""
+"""The scheduler's cache. It runs ahead of the informers, so that no device is given out twice."""
 
-import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
 from kubedevice.allocator import Inventory
-from kubedevice.controllers.context import Informers, Settings
+from kubedevice.controllers.context import ControllerContext
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import NamespacedName
@@ -22,72 +21,74 @@ _Source = Node | ResourceSlice | DeviceClass | DeviceTaintRule
 
 
 class SchedulerCache:
-    """Changes are only noted, and reach the snapshot when it is next consulted: a search may be reading it."""
+    """The pods and claims as the scheduler knows or assumes them, and the framework that decides over them.
 
-    def __init__(self, cache: Informers, settings: Settings, on_room: Callable[[], None]) -> None:
-        """`on_room` hears of each change after which a refused pod might fit."""
+    A change reaches the snapshot only when that is next consulted, since a search may be reading it. Hold the
+    context's `scheduling_cycle` to consult it, and until the answer is assumed here.
+    """
+
+    def __init__(self, context: ControllerContext, requeue: Callable[[], None]) -> None:
+        """`requeue` hears of each change after which a refused pod might fit."""
         self.claims: dict[NamespacedName, ResourceClaim] = {}
-        self.placed: dict[NamespacedName, tuple[Pod, str]] = {}
+        self.pods: dict[NamespacedName, tuple[Pod, str]] = {}
         """The pods that are bound or about to be, each with its node."""
-        self.turn = asyncio.Lock()
-        """Hold it to `decide` or `consult`, and until the answer is noted here."""
-        self._cache, self._settings, self._on_room = cache, settings, on_room
+        self._context, self._requeue = context, requeue
         self._assumed: dict[NamespacedName, Allocation] = {}
         self._framework: Framework | None = None
         self._outdated = True
         self._changed_claims: set[NamespacedName] = set()
         self._changed_pods: set[NamespacedName] = set()
-        cache.subscribe(Node, self._source_changed)
-        cache.subscribe(ResourceSlice, self._source_changed)
-        cache.subscribe(DeviceClass, self._source_changed)
-        cache.subscribe(DeviceTaintRule, self._source_changed)
-        cache.subscribe(ResourceClaim, self._claim_changed)
-        cache.subscribe(Pod, self._pod_changed)
+        context.informers.subscribe(Node, self._source_changed)
+        context.informers.subscribe(ResourceSlice, self._source_changed)
+        context.informers.subscribe(DeviceClass, self._source_changed)
+        context.informers.subscribe(DeviceTaintRule, self._source_changed)
+        context.informers.subscribe(ResourceClaim, self._claim_changed)
+        context.informers.subscribe(Pod, self._pod_changed)
 
-    async def decide(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> Outcome:
-        """Most decisions cost less than a thread does."""
-        if not self._outdated and not self._settings.as_planned:
+    async def schedule_pod(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> Outcome:
+        """Decides on a pod, if possible in a hurry: most decisions cost less than a thread does."""
+        if not self._outdated:
             with suppress(TakesLong):
-                return self._catching_up()().schedule_pod(pod, claims, hurry=True)
+                return self._snapshot_update()().schedule_pod(pod, claims, hurry=True)
         return await self.consult(lambda framework: framework.schedule_pod(pod, claims))
 
     async def consult(self, question: Callable[[Framework], T]) -> T:
-        """In a thread, so that the API server goes on answering."""
-        current = self._catching_up()
+        """Asks the framework a question. That takes a thread, so that the API server goes on answering."""
+        current = self._snapshot_update()
 
         def answer() -> T:
             self._framework = current()
             return question(self._framework)
 
-        return answer() if self._settings.as_planned else await in_daemon_thread(answer, "scheduler")
+        return await in_daemon_thread(answer, "scheduler")
 
-    def place(self, pod: Pod, node_name: str) -> None:
-        if pod.key not in self.placed or self.placed[pod.key][1] != node_name:
-            self.placed[pod.key] = pod, node_name
+    def assume_pod(self, pod: Pod, node_name: str) -> None:
+        if pod.key not in self.pods or self.pods[pod.key][1] != node_name:
+            self.pods[pod.key] = pod, node_name
             self._touch(self._changed_pods, pod.key)
 
-    def unplace(self, key: NamespacedName) -> None:
-        if self.placed.pop(key, None):
+    def forget_pod(self, key: NamespacedName) -> None:
+        if self.pods.pop(key, None):
             self._touch(self._changed_pods, key)
-            self._on_room()
+            self._requeue()
 
-    def assume(self, claim: NamespacedName, allocation: Allocation) -> None:
-        """The devices are taken until `forget`, by when the claim has them or never will."""
+    def assume_claim(self, claim: NamespacedName, allocation: Allocation) -> None:
+        """The devices are taken until `forget_claim`, by when the claim has them or never will."""
         self._assumed[claim] = allocation
         self._touch(self._changed_claims, claim)
 
-    def forget(self, claim: NamespacedName) -> None:
+    def forget_claim(self, claim: NamespacedName) -> None:
         if (assumed := self._assumed.pop(claim, None)) and assumed != self._allocation(claim):
             self._touch(self._changed_claims, claim)
-            self._on_room()
+            self._requeue()
 
-    def written(self, claim: ResourceClaim) -> ResourceClaim:
+    def update_claim(self, claim: ResourceClaim) -> ResourceClaim:
         """Notes the server's reply to a write, unless the claim has gone since."""
         if claim.key in self.claims:
-            self.note(claim)
+            self.add_claim(claim)
         return claim
 
-    def note(self, claim: ResourceClaim) -> ResourceClaim:
+    def add_claim(self, claim: ResourceClaim) -> ResourceClaim:
         known = self.claims.get(claim.key)
         if known is None or int(known.metadata.resource_version) < int(claim.metadata.resource_version):
             self.claims[claim.key] = claim
@@ -96,7 +97,7 @@ class SchedulerCache:
 
     def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         if new:
-            self.note(new)
+            self.add_claim(new)
         elif old and (known := self.claims.get(old.key)) and known.metadata.uid == old.metadata.uid:
             del self.claims[old.key]
             self._allocation_changed(old.key, known.status.allocation)
@@ -105,7 +106,7 @@ class SchedulerCache:
         if before != self._allocation(key):
             self._touch(self._changed_claims, key)
             if before:
-                self._on_room()
+                self._requeue()
 
     def _allocation(self, key: NamespacedName) -> Allocation | None:
         claim = self.claims.get(key)
@@ -114,29 +115,29 @@ class SchedulerCache:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and not new.is_done:
             if new.spec.node_name:
-                self.place(new, new.spec.node_name)
+                self.assume_pod(new, new.spec.node_name)
         elif old:
-            self.unplace(old.key)
+            self.forget_pod(old.key)
 
     def _source_changed(self, old: _Source | None, new: _Source | None) -> None:
         if not old or not new or _what_matters(old) != _what_matters(new):
             self._outdated = True
-            self._on_room()
+            self._requeue()
 
     def _touch(self, changed: set[NamespacedName], key: NamespacedName) -> None:
         if not self._outdated:
             changed.add(key)
 
-    def _catching_up(self) -> Callable[[], Framework]:
+    def _snapshot_update(self) -> Callable[[], Framework]:
         """Copies what has changed, and leaves the work of applying it to the caller's thread."""
         kept = None if self._outdated else self._framework
         claim_keys = self._changed_claims if kept else [*self.claims, *self._assumed]
         allocations = {key: self._allocation(key) for key in claim_keys}
-        pods = {key: self.placed.get(key) for key in (self._changed_pods if kept else self.placed)}
-        starting_point: Callable[[], Framework] = (lambda: kept) if kept else self._rebuilding()
+        pods = {key: self.pods.get(key) for key in (self._changed_pods if kept else self.pods)}
+        starting_point: Callable[[], Framework] = (lambda: kept) if kept else self._snapshot_rebuild()
         self._outdated, self._changed_claims, self._changed_pods = False, set(), set()
 
-        def catch_up() -> Framework:
+        def update() -> Framework:
             framework = starting_point()
             snapshot = framework.snapshot
             for key, allocation in allocations.items():
@@ -147,19 +148,19 @@ class SchedulerCache:
                     snapshot.add_pod(*place)
             return framework
 
-        return catch_up
+        return update
 
-    def _rebuilding(self) -> Callable[[], Framework]:
-        cache, settings = self._cache, self._settings
-        nodes, slices = list(cache.nodes.objects.values()), list(cache.slices.objects.values())
-        classes = list(cache.classes.objects.values())
-        rules = list(cache.rules.objects.values()) if settings.has(TAINTS) else []
+    def _snapshot_rebuild(self) -> Callable[[], Framework]:
+        context = self._context
+        nodes, slices = list(context.informers.nodes.objects.values()), list(context.informers.slices.objects.values())
+        classes = list(context.informers.classes.objects.values())
+        rules = list(context.informers.rules.objects.values()) if context.has(TAINTS) else []
 
         def rebuild() -> Framework:
             snapshot = Snapshot(Inventory(nodes, slices, classes, rules), self.claims)
-            if not settings.has(EXTENDED_RESOURCE):
+            if not context.has(EXTENDED_RESOURCE):
                 snapshot.classes = {}
-            return Framework(snapshot, settings.budget)
+            return Framework(snapshot, context.budget)
 
         return rebuild
 

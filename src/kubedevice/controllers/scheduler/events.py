@@ -1,18 +1,15 @@
-"""Tells of the scheduler's decisions, in a pod's condition at once and in events when there is time.
-
-What kube-scheduler would say of a pod that it cannot place.
-"""
+"""What the scheduler says of its decisions, in pods' conditions and in events."""
 
 import asyncio
 import time
 from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
-from kubedevice.controllers.context import Informers, Settings
+from kubedevice.controllers.context import ControllerContext
 from kubedevice.controllers.pods import condition_of, set_condition
 from kubedevice.controllers.rate_limit import RateLimiter
 from kubedevice.controllers.scheduler.cache import SchedulerCache
-from kubedevice.kube import Client, WorkQueue, record_event
+from kubedevice.kube import WorkQueue, record_event
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
@@ -22,8 +19,8 @@ from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.outcome import Outcome, Verdict
 
 
-def upstream_sentence(pod: Pod, outcome: Outcome, nodes: int, release: Release, deallocated: bool = False) -> str:
-    """The message of the pod's PodScheduled condition, on a cluster with that many nodes."""
+def _fit_error(pod: Pod, outcome: Outcome, nodes: int, release: Release, deallocated: bool) -> str:
+    """Words a refusal as kube-scheduler would, on a cluster with that many nodes."""
     if not nodes:
         return "no nodes available to schedule pods"
     if outcome.verdict is Verdict.ERROR:
@@ -61,14 +58,14 @@ _PAUSE_SECONDS = 0.1
 
 
 def refusal_of(pod: Pod) -> Outcome | None:
-    """What the scheduler has recorded on a pod that it could not place."""
+    """Returns what the scheduler has recorded on a pod that it could not place."""
     found = condition_of(pod, _SCHEDULED)
     if found is None or found.status != "False":
         return None
     return Outcome(_VERDICTS.get(found.reason, Verdict.DOES_NOT_FIT), found.message)
 
 
-class _News(NamedTuple):
+class _Event(NamedTuple):
     pod: Pod
     type: str
     reason: str
@@ -77,63 +74,65 @@ class _News(NamedTuple):
 
 
 class EventRecorder:
-    def __init__(self, client: Client, cache: Informers, ledger: SchedulerCache, settings: Settings) -> None:
-        self._client, self._cache, self._ledger, self._settings = client, cache, ledger, settings
+    """Records what became of a pod: in its PodScheduled condition at once, and in events when there is time."""
+
+    def __init__(self, context: ControllerContext, cache: SchedulerCache) -> None:
+        self._context, self._client, self._informers, self._cache = context, context.client, context.informers, cache
         self._latest = 0.0
         self._queue = WorkQueue[NamespacedName]()
-        self._news: dict[NamespacedName, dict[str, _News]] = {}
+        self._events: dict[NamespacedName, dict[str, _Event]] = {}
         """By pod, the latest for each reason."""
-        self._pace = RateLimiter()
+        self._limiter = RateLimiter()
         self._explainer: Explainer | None = None
 
     async def run(self) -> None:
         await self._queue.run(self._post)
 
     def scheduled(self, pod: Pod, node_name: str) -> None:
-        self.tell(pod, "Normal", "Scheduled", f"Successfully assigned {pod.full_name} to {node_name}")
+        self.record(pod, "Normal", "Scheduled", f"Successfully assigned {pod.full_name} to {node_name}")
 
-    def tell(self, pod: Pod, type: str, reason: str, message: str) -> None:
-        self._add(_News(pod, type, reason, message))
+    def record(self, pod: Pod, type: str, reason: str, message: str) -> None:
+        self._add(_Event(pod, type, reason, message))
 
-    async def refused(self, pod: Pod, outcome: Outcome, explain: bool = False, deallocated: bool = False) -> None:
-        """With `explain`, the event goes on to say what stands in the way."""
-        nodes, release = len(self._cache.nodes.objects), self._settings.configuration.release
-        plain = self._settings.as_planned
-        message = outcome.message if plain else upstream_sentence(pod, outcome, nodes, release, deallocated)
+    async def unschedulable(self, pod: Pod, outcome: Outcome, explain: bool = False, deallocated: bool = False) -> None:
+        """Records that no node takes the pod. With `explain`, the event goes on to say what stands in the way."""
+        nodes, release = len(self._informers.nodes.objects), self._context.configuration.release
+        is_upstream = self._context.profile.uses_upstream_messages
+        message = _fit_error(pod, outcome, nodes, release, deallocated) if is_upstream else outcome.message
         await self.failed(pod, message, outcome, explain)
 
     async def needs_classic_dra(self, pod: Pod, claim: ResourceClaim) -> None:
         """Tools match upstream's whole message, so our reason has an event of its own."""
         message = "resourceclaim depends on disabled DRAControlPlaneController feature"
-        await self.refused(pod, Outcome(Verdict.DOES_NOT_FIT, message))
+        await self.unschedulable(pod, Outcome(Verdict.DOES_NOT_FIT, message))
         why = f"claim {claim.name} is left to {claim.spec.controller}, which takes 1.31 with that feature gate on"
-        self.tell(pod, "Normal", "ClassicDRADisabled", why)
+        self.record(pod, "Normal", "ClassicDRADisabled", why)
 
     async def failed(self, pod: Pod, message: str, outcome: Outcome, explain: bool = False) -> None:
         if await set_condition(self._client, pod, _SCHEDULED, "False", _REASONS[outcome.verdict], message):
-            self._add(_News(pod, "Warning", "FailedScheduling", message, outcome if explain else None))
+            self._add(_Event(pod, "Warning", "FailedScheduling", message, outcome if explain else None))
 
-    def _add(self, news: _News) -> None:
-        if not self._settings.as_planned:
+    def _add(self, event: _Event) -> None:
+        if self._context.profile.records_events:
             self._latest = time.monotonic()
-            self._news.setdefault(news.pod.key, {})[news.reason] = news
-            self._queue.add(news.pod.key)
+            self._events.setdefault(event.pod.key, {})[event.reason] = event
+            self._queue.add(event.pod.key)
 
     async def _post(self, key: NamespacedName) -> None:
         if time.monotonic() - self._latest < _PAUSE_SECONDS:  # events only trickle while decisions keep coming
             await asyncio.sleep(_PAUSE_SECONDS)
-        for pod, type, reason, message, to_explain in self._news.pop(key, {}).values():
+        for pod, type, reason, message, to_explain in self._events.pop(key, {}).values():
             why = await self._why(pod, to_explain) if to_explain else ""
             await record_event(self._client, pod, type, reason, f"{message} Why: {why}" if why else message, SCHEDULER)
 
     async def _why(self, pod: Pod, outcome: Outcome) -> str:
-        await self._pace.rested()
-        async with self._ledger.turn:
-            if pod.key in self._ledger.placed or pod.key not in self._cache.pods.objects:
+        await self._limiter.wait()
+        async with self._context.scheduling_cycle:
+            if pod.key in self._cache.pods or pod.key not in self._informers.pods.objects:
                 return ""
             began = time.monotonic()
-            why = await self._ledger.consult(lambda framework: self._explain(framework, pod, outcome))
-            self._pace.charge(began)
+            why = await self._cache.consult(lambda framework: self._explain(framework, pod, outcome))
+            self._limiter.charge(began)
             return why
 
     def _explain(self, framework: Framework, pod: Pod, outcome: Outcome) -> str:

@@ -29,7 +29,7 @@ class Proposal(NamedTuple):
 
     spec: SchedulingSpec
 
-    def sentence(self, nodes: int) -> str:
+    def message(self, nodes: int) -> str:
         purpose = "" if self.spec.selected_node else " to provide information"
         return f"0/{nodes} nodes are available: 1 waiting for resource driver{purpose}."
 
@@ -39,7 +39,7 @@ def left_to_drivers(claims: Claims) -> Claims:
 
 
 def propose(framework: Framework, pod: Pod, claims: Claims, context: PodSchedulingContext) -> Proposal | Outcome:
-    """For a pod with claims that are left to drivers. An outcome is a refusal."""
+    """Chooses the nodes to offer the drivers that must allocate some of the claims. An outcome is a refusal."""
     theirs = left_to_drivers(claims)
     ours = {name: claim for name, claim in claims.items() if name not in theirs}
     outcome = framework.pre_enqueue(pod, list(theirs.values())) or framework.schedule_pod(pod, ours)
@@ -88,14 +88,14 @@ def _class_reach(snapshot: Snapshot, claims: Claims) -> list[NodeSelector] | Out
 
 
 class PodSchedulingContexts:
-    """The pods' PodSchedulingContexts. Making this opens the watch on them."""
+    """Reads and writes the pods' PodSchedulingContexts. Making this adds their informer."""
 
-    def __init__(self, client: Client, cache: Informers) -> None:
+    def __init__(self, client: Client, informers: Informers) -> None:
         self._client = client
-        self._stored = cache.informer(PodSchedulingContext).objects
+        self._stored = informers.informer(PodSchedulingContext).objects
 
     def of(self, pod: Pod) -> PodSchedulingContext:
-        """A blank one, if it has none yet."""
+        """Returns the pod's, or a blank one if it has none yet."""
         owner = OwnerReference("v1", "Pod", pod.name, pod.metadata.uid, True, True)
         stored = self._stored.get(pod.key)
         if stored and any(each.uid == owner.uid for each in stored.metadata.owner_references):
