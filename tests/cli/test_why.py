@@ -4,7 +4,7 @@ import pty
 
 import pytest
 
-from kubedevice.cli.render import progress
+from kubedevice.cli import render
 from tests.simulation.why.cases import CASES, wanting
 from tests.support.manifests import A, claim, device, device_class, gpus, node, pod, resource_slice, template, wish
 from tests.support.waiting import eventually_sync
@@ -70,7 +70,7 @@ def test_lint(shell):
 def test_the_progress_bar_appears_on_a_terminal_and_is_wiped(monkeypatch):
     ours, theirs = pty.openpty()
     os.set_blocking(ours, False)
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(render, "_QUIET_SECONDS", 0)
     seen = bytearray()
 
     def shows(text):
@@ -82,7 +82,7 @@ def test_the_progress_bar_appears_on_a_terminal_and_is_wiped(monkeypatch):
 
     with open(theirs, "w") as terminal, open(ours):
         monkeypatch.setattr("sys.stderr", terminal)
-        with progress.progress_bar() as update:
+        with render.progress_bar() as update:
             update("placing pods", 5, 10)
             eventually_sync(lambda: shows(lambda seen: b"placing pods [############------------] 5/10" in seen))
         eventually_sync(lambda: shows(lambda seen: seen.endswith(b"\r\x1b[K")))

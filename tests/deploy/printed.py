@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 from click.testing import CliRunner
 
-from kubedevice.cli.commands.manifests import manifests
+from kubedevice.cli import manifests
 from kubedevice.model.problems import InputError
 
 ORIGINAL = Path(__file__).with_name("plugin-daemonset.yaml")

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from kubedevice.cli.commands.manifests import manifests
+from kubedevice.cli import manifests
 from kubedevice.model.problems import InputError
 from tests.deploy.printed import ORIGINAL, Printed, convert, original
 from tests.support.command import EXAMPLES

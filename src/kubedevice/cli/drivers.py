@@ -1,95 +1,74 @@
-"""The options with which `run` and `cluster` name their drivers."""
+"""Starts the drivers of `run`, `cluster` and `discover`. It imports little, so that they load while we do."""
 
-import math
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import click
 
-from kubedevice.cli.options import together
+from kubedevice.cli.options import Drivers
+from kubedevice.cli.render import warn
+from kubedevice.cli.signals import interruptible, run_until_interrupted
+from kubedevice.cluster.runners import Runner
+from kubedevice.cluster.runners.process import DriverProcess, check_options
+from kubedevice.drivers.options import parse_options
 
 if TYPE_CHECKING:
-    from kubedevice.cluster.runners import Runner
+    from kubedevice.cluster.kubelet_config import KubeletConfig
 
 T = TypeVar("T")
 
 
-def _a_number(_: click.Context, __: click.Parameter, value: float) -> float:
-    if math.isnan(value):
-        raise click.BadParameter("nan is not a number of seconds")
-    return value
+class Launcher(ExitStack):
+    """Owns a command's driver processes and its tracing. Closing it ends them, and so does a signal."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.runners: list[Runner] = []
+        self.kubelet_config: KubeletConfig | None = None
+        self.gates_off: frozenset[str] = frozenset()
+        """The feature gates that the kubelet's config turns off."""
 
-timeout = click.option(
-    "--timeout",
-    type=click.FloatRange(0, 86400, min_open=True),
-    default=45.0,
-    callback=_a_number,
-    metavar="SECONDS",
-    help="How long a driver may take over any one step.  [default: 45, as for a kubelet]",
-)
-options = together(
-    click.option(
-        "--driver",
-        "specs",
-        multiple=True,
-        metavar="DRIVER",
-        help="fake, nvidia, a .yaml file of host devices, a .py file, or module:Class. Repeat it for more.",
-    ),
-    click.option(
-        "--driver-option",
-        "pairs",
-        multiple=True,
-        metavar="KEY=VALUE",
-        help="For each driver whose constructor takes it.",
-    ),
-    click.option(
-        "--driver-command",
-        "commands",
-        multiple=True,
-        metavar="'PROGRAM ARGS'",
-        help="A driver in any language. It gets KUBECONFIG and NODE_NAME, and in its arguments {kubeconfig}, {node}, "
-        "{registry}, {plugins}, {device_plugins} and {cdi}.",
-    ),
-    click.option(
-        "--api",
-        type=click.Choice(["dra", "device-plugin", "both"]),
-        help="What each --driver serves.  [default: dra; for run, what the pods ask for]",
-    ),
-    timeout,
-    click.option(
-        "--log-level",
-        type=click.Choice(["debug", "info", "warning", "error"]),
-        default="warning",
-        show_default=True,
-        help="For the drivers' logging. debug adds their tracebacks.",
-    ),
-)
+    def __enter__(self) -> Self:
+        self.enter_context(interruptible())
+        return self
 
+    def configure_kubelet(self, path: Path | None, release: str) -> None:
+        """Reads `--kubelet-config`, and traces if it says so. Drivers that are started later then trace too."""
+        if path is None:
+            return
+        from kubedevice.cluster.kubelet_config import read_kubelet_config
+        from kubedevice.model.releases import parse_release
+        from kubedevice.wire.traces import exporting
 
-@contextmanager
-def launched(given: dict[str, Any]) -> "Iterator[list[Runner]]":
-    """Takes its own options out of `given`. Leaving ends every process."""
-    from kubedevice.cluster.runners.process import DriverProcess
-    from kubedevice.drivers.options import parse_options
+        config = read_kubelet_config(path, parse_release(release))
+        self.kubelet_config, self.gates_off = config, config.gates_off
+        warn(*config.warnings)
+        if config.tracing:
+            self.enter_context(exporting("kubedevice", config.tracing))
 
-    specs, pairs, commands, log_level = (given.pop(each) for each in ("specs", "pairs", "commands", "log_level"))
-    if pairs and not specs:
-        raise click.UsageError("--driver-option needs a --driver")
-    with ExitStack() as stack:
-        runners: list[Runner] = [
-            stack.enter_context(DriverProcess(spec, parse_options(pairs), len(specs) == 1, log_level)) for spec in specs
-        ]
-        if commands:
+    def start(self, drivers: Drivers) -> None:
+        """Starts a process for each `--driver` and `--driver-command`."""
+        if drivers.driver_options and not drivers.specs:
+            raise click.UsageError("--driver-option needs a --driver")
+        for spec in drivers.specs:
+            settings = parse_options(drivers.driver_options), len(drivers.specs) == 1, drivers.log_level
+            self.runners.append(self.enter_context(DriverProcess(spec, *settings)))
+        for command in drivers.commands:
             from kubedevice.cluster.runners.command import DriverCommand
 
-            runners += (stack.enter_context(DriverCommand(each)) for each in commands)
-        yield runners
+            self.runners.append(self.enter_context(DriverCommand(command)))
 
+    def start_one(self, spec: str, driver_options: Sequence[str]) -> DriverProcess:
+        """Starts a process for a command's only `--driver`."""
+        return self.enter_context(DriverProcess(spec, parse_options(driver_options)))
 
-async def once_loaded(runners: "Sequence[Runner]", timeout: float, work: Callable[[], Awaitable[T]]) -> T:
-    from kubedevice.cluster.runners.process import DriverProcess, check_options
+    def run(self, work: Callable[[], Awaitable[T]], timeout: float) -> T:
+        """Runs the work once the drivers have loaded, until it ends or a signal comes."""
 
-    await check_options([each for each in runners if isinstance(each, DriverProcess)], timeout)
-    return await work()
+        async def once_loaded() -> T:
+            await check_options([each for each in self.runners if isinstance(each, DriverProcess)], timeout)
+            return await work()
+
+        return run_until_interrupted(once_loaded())

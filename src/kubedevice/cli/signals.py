@@ -29,12 +29,13 @@ def _exit(number: int) -> None:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
+    """Within the block, a signal raises SystemExit."""
     with _handling(_exit):
         yield
 
 
 def run_until_interrupted(work: Coroutine[Any, Any, T]) -> T:
-    """A signal cancels the work, which then cleans up. A second one cuts short the step that the clean-up is at."""
+    """Runs the work. A signal cancels it, and a second one cuts short the step that its clean-up is at."""
     received: list[int] = []
     with asyncio.Runner() as runner:
         loop = runner.get_loop()

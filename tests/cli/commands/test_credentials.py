@@ -6,7 +6,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from kubedevice.cli.commands.credentials import credentials
+from kubedevice.cli import credentials
 from kubedevice.credentials.records import EVERY_POD, Access, Records, SecretRef, ServiceAccountRef
 from kubedevice.model.problems import InputError
 from tests.credentials.configs import REQUIRED, TOKEN, config, provider

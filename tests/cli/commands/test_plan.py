@@ -5,7 +5,7 @@ import sys
 import pytest
 import yaml
 
-from kubedevice.cli.render.terminal import printable
+from kubedevice.system.text import printable
 from tests.support.command import EXAMPLES
 from tests.support.manifests import claim, device_class, gpus, node, pod, resource_slice, wish
 

@@ -137,7 +137,7 @@ def test_export_listens_on_loopback_unless_told_otherwise(monkeypatch, flags, ad
 
     asked = []
     monkeypatch.setattr("kubedevice.usage.exporter.Exporter.run", note)
-    monkeypatch.setattr("kubedevice.system.telemetry.logs.start_logging", lambda *_: None)
+    monkeypatch.setattr("kubedevice.cli.commands.usage_node.start_logging", lambda *_: None)
     run("usage", "export", *flags)
     assert asked == [address]
 

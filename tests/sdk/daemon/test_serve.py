@@ -21,7 +21,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 HEAVY = {"kubedevice.cel", "kubedevice.allocator", "kubedevice.apiserver", "rich", "cel_expr_python", "re2"}
 MAIN = """
 import atexit, sys
-from kubedevice.cli.serve import serve
+from kubedevice.cli import serve
 atexit.register(lambda: print(*sys.modules))
 serve()
 """

@@ -1,92 +1,58 @@
 """`kubedevice discover`."""
 
+import asyncio
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import click
 
-from kubedevice.cli import options
+from kubedevice.cli.command_options import DiscoverOptions
+from kubedevice.cli.drivers import Launcher
+from kubedevice.cli.render import log_as_warnings, show, warn
+from kubedevice.cli.render.formats import show_document
+from kubedevice.cli.signals import run_until_interrupted
+from kubedevice.cluster.runners.process import DriverProcess
+from kubedevice.drivers.host import from_plugin_flags
+from kubedevice.drivers.survey import starting_point, survey
+from kubedevice.manifests.yaml_writer import dump_yaml
+from kubedevice.sdk.api.errors import DriverError
+from kubedevice.sdk.api.settings import Settings
+from kubedevice.simulation.scenario import DEFAULT_NODE
+from kubedevice.system.text import printable
 
 
-@click.command()
-@click.option("--driver", "spec", metavar="DRIVER", help="fake, nvidia, a .yaml or .py file, or module:Class.")
-@click.option("--driver-option", "pairs", multiple=True, metavar="KEY=VALUE", help="For the driver's constructor.")
-@click.option("--device", "entries", multiple=True, metavar="SPEC", help="As for serve, in place of --driver.")
-@click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="As for serve, in place of --driver.")
-@click.option("--domain", metavar="NAME", help="With --device or --config.  [default: devic.es]")
-@click.option(
-    "--timeout",
-    type=click.IntRange(1, 86400),
-    default=20,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long the driver may take to load, and then to answer.",
-)
-@options.output
-def discover(
-    spec: str | None,
-    pairs: tuple[str, ...],
-    entries: tuple[str, ...],
-    config: Path | None,
-    domain: str | None,
-    timeout: int,
-    output: str,
-) -> None:
-    """Show the devices that a driver finds on this machine, and a claim to start from.
-
-    The text output is a manifest that `run` and kubectl take, with the devices as comments. Nothing is prepared.
-    """
-    from kubedevice.cli.signals import interruptible, run_until_interrupted
-    from kubedevice.cluster.runners.process import DriverProcess
-    from kubedevice.drivers.options import parse_options
-
-    if (spec is None) != bool(entries or config) or (pairs if spec is None else domain):
-        raise click.UsageError("give either --driver, with any --driver-option, or --device or --config")
-    with interruptible(), ExitStack() as stack:
-        process = None if spec is None else stack.enter_context(DriverProcess(spec, parse_options(pairs)))
-        # The driver loads while we do.
-        from kubedevice.cli.render.formats import show_document
-        from kubedevice.cli.render.terminal import show, warn
-        from kubedevice.drivers.survey import starting_point
-        from kubedevice.manifests.yaml_writer import dump_yaml
-        from kubedevice.simulation.scenario import DEFAULT_NODE
-        from kubedevice.system.text import printable
-
-        driver = process or _InPlaceOfThePlugin(entries, config, domain)
-        devices = run_until_interrupted(driver.survey(os.environ.get("NODE_NAME") or DEFAULT_NODE, timeout))
+def discover(options: DiscoverOptions, process: DriverProcess | None, launcher: Launcher) -> int:
+    driver = process or _InPlaceOfThePlugin(options)
+    devices = run_until_interrupted(driver.survey(os.environ.get("NODE_NAME") or DEFAULT_NODE, options.timeout))
+    launcher.close()
     if not devices:
         warn(f"the driver {driver.name} finds no device on this machine")
     example = starting_point(driver.name, driver.classes, devices)
-    if output == "text":
+    if options.output == "text":
         for line in _listing(driver.name, list(driver.classes), devices):
             show(f"# {printable(line, indent='#       ')}".rstrip())
         show("---\n".join(map(dump_yaml, example)).rstrip())
     else:
         as_list = {"apiVersion": "v1", "kind": "List", "items": example}
         found = {"driver": driver.name, "deviceClasses": driver.classes, "devices": devices, "example": as_list}
-        show_document(found, output)
+        show_document(found, options.output)
+    return 0
 
 
 class _InPlaceOfThePlugin:
     """What `serve` offers without `--driver`. The code is all ours, so it needs no process of its own."""
 
-    def __init__(self, entries: tuple[str, ...], config: Path | None, domain: str | None) -> None:
-        from kubedevice.cli.render.terminal import log_as_warnings
-        from kubedevice.drivers.host import from_plugin_flags
+    def __init__(self, options: DiscoverOptions) -> None:
 
         log_as_warnings()
-        self._driver = from_plugin_flags(config=config, domain=domain, devices=entries, environ=os.environ).driver
+        given = from_plugin_flags(
+            config=options.config, domain=options.domain, devices=options.devices, environ=os.environ
+        )
+        self._driver = given.driver
         self.name, self.classes = self._driver.name, self._driver.device_classes()
 
     async def survey(self, node_name: str, timeout: float) -> list[dict[str, Any]]:
-        import asyncio
-
-        from kubedevice.drivers.survey import survey
-        from kubedevice.sdk.api.errors import DriverError
-        from kubedevice.sdk.api.settings import Settings
 
         try:
             return await asyncio.wait_for(survey(self._driver, node_name, Settings(api="device-plugin")), timeout)

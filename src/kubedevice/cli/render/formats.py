@@ -7,7 +7,7 @@ from kubedevice.model.codec import to_json
 
 
 def show_document(document: object, output: str) -> None:
-    """Always UTF-8, whatever the locale."""
+    """Prints a result as JSON or YAML, in UTF-8 whatever the locale."""
     if output == "json":
         click.echo(msgspec.json.format(msgspec.json.encode(document, enc_hook=str), indent=2))
     else:

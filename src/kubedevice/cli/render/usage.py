@@ -6,6 +6,7 @@ from itertools import groupby
 
 import click
 
+from kubedevice.cli.render import table
 from kubedevice.model.phrases import counted, some
 from kubedevice.system.text import printable
 from kubedevice.usage.devices import MARKS, TAINTED_AND_HELD, DeviceUse, State, by_place, in_words, totals
@@ -37,9 +38,7 @@ def summary(devices: Sequence[DeviceUse]) -> str:
 
 
 def table_lines(devices: Sequence[DeviceUse]) -> list[str]:
-    table = [_HEADINGS, *([_one_line(cell) or "-" for cell in _cells(each)] for each in devices)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join([*map(str.ljust, cells[:-1], widths), cells[-1]]) for cells in table] if devices else []
+    return table([[_one_line(cell) or "-" for cell in _cells(each)] for each in devices], _HEADINGS)
 
 
 def _cells(device: DeviceUse) -> list[str]:
