@@ -11,7 +11,7 @@ from kubedevice.model.problems import InputError
 from tests.deploy.printed import ORIGINAL, Printed, convert, original
 from tests.support.command import EXAMPLES
 
-STOCK = Path(__file__).parents[3] / "shared/samples/manifests/squat+generic-device-plugin/generic-device-plugin.yaml"
+UPSTREAM = Path(__file__).parents[3] / "shared/samples/manifests/squat+generic-device-plugin/generic-device-plugin.yaml"
 KUBELET = "/var/lib/kubelet"
 DICE = (EXAMPLES / "dice.py").read_text()
 
@@ -104,7 +104,7 @@ def test_nvidia_keeps_its_state_under_the_kubelets_directory():
     assert printed.pod["runtimeClassName"] == "nvidia"
 
 
-@pytest.mark.parametrize("path", [ORIGINAL, STOCK])
+@pytest.mark.parametrize("path", [ORIGINAL, UPSTREAM])
 def test_a_conversion_keeps_identity_placement_and_devices(path):
     if not path.exists():
         pytest.skip("the public sample is absent")

@@ -1,9 +1,9 @@
 import pytest
 
-from kubedevice.manifests.pod_fields import stray_fields
+from kubedevice.manifests.pod_fields import unknown_pod_fields
 from tests.model.objects import CONTAINER, cron_job, deployment, manifest, pod
 
-STRAYS = [
+UNKNOWN_FIELDS = [
     (pod(resourceClaim=[]), 'spec.resourceClaim: unknown field; did you mean "resourceClaims"?', True),
     (
         pod(containers=[CONTAINER | {"claims": []}]),
@@ -21,10 +21,10 @@ STRAYS = [
 ]
 
 
-@pytest.mark.parametrize(("raw", "message", "is_mistake"), STRAYS)
+@pytest.mark.parametrize(("raw", "message", "is_mistake"), UNKNOWN_FIELDS)
 def test_stray(raw, message, is_mistake):
-    assert [(str(each.problem), each.is_mistake) for each in stray_fields(raw)] == [(message, is_mistake)]
+    assert [(str(each.problem), each.is_mistake) for each in unknown_pod_fields(raw)] == [(message, is_mistake)]
 
 
 def test_fields_that_we_do_not_read_are_no_strays():
-    assert stray_fields(pod(hostname="a", containers=[CONTAINER | {"resizePolicy": [], "envFrom": []}])) == []
+    assert unknown_pod_fields(pod(hostname="a", containers=[CONTAINER | {"resizePolicy": [], "envFrom": []}])) == []

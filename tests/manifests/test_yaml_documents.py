@@ -1,8 +1,8 @@
 import pytest
 
 from kubedevice.manifests.files import SyntaxProblem
-from kubedevice.manifests.yaml_documents import load_yaml
-from tests.model.spellings import DOCUMENTS
+from kubedevice.manifests.yaml_documents import load_yaml, needs_quotes, resolve
+from tests.model.spellings import DOCUMENTS, SCALARS
 
 
 def load(text):
@@ -66,3 +66,16 @@ def test_aliases_within_either_limit_pass():
 def test_many_small_bombs_count_together():
     with pytest.raises(SyntaxProblem, match="aliases expand"):
         load("---\n".join([doubling(15)] * 10))
+
+
+@pytest.mark.parametrize(("text", "value"), SCALARS.items())
+def test_meaning_of_scalars(text, value):
+    assert repr(resolve(text)) == repr(value)
+    assert needs_quotes(text) is (value != text)
+
+
+@pytest.mark.parametrize("text", [".inf", "-.Inf", ".nan"])
+def test_numbers_that_json_lacks(text):
+    assert needs_quotes(text)
+    with pytest.raises(ValueError, match="put it in quotes"):
+        resolve(text)

@@ -8,7 +8,7 @@ import urllib.request
 
 import pytest
 
-from kubedevice.manifests.pod_fields import stray_fields
+from kubedevice.manifests.pod_fields import unknown_pod_fields
 from kubedevice.manifests.yaml_writer import dump_yaml
 from kubedevice.model import codec
 from kubedevice.model.kinds import KINDS, WORKLOAD_KINDS
@@ -135,5 +135,5 @@ def test_no_real_field_is_unknown(send, name):
     raw = every_field(schemas[f"io.k8s.api.{kind.group.partition('.')[0] or 'core'}.{version}.{name}"])
     raw |= {"apiVersion": kind.api_version(version), "kind": name}
     assert raw["metadata"]["ownerReferences"]
-    assert stray_fields(raw) == []
+    assert unknown_pod_fields(raw) == []
     assert [each.field for each in codec.parse(kind.type, raw)[1] if each.reason is ErrorType.UNKNOWN_FIELD] == []

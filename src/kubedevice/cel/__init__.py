@@ -1,9 +1,16 @@
-"""Device selectors: CEL, with the variables, libraries and limits that Kubernetes gives it."""
+"""Device selectors: CEL, with the variables, libraries and limits that Kubernetes gives it.
+
+`compile_selector` has the CEL library parse and type-check an expression (`checking`), turns the result into our own
+`tree` (`decoding`), and estimates its `cost` as the API server does. We evaluate it ourselves: `evaluation` compiles
+the tree to closures, which call the functions in `library`. `devices` works out what a selector reads, so that
+devices which agree in that need one evaluation. `comparisons` lets `why` put a selector into words, and `legacy` has
+the selectors of 1.30.
+"""
 
 from kubedevice.cel.comparisons import Comparison, bad_constants, comparison
 from kubedevice.cel.devices import Read, fingerprint, value_of, view
 from kubedevice.cel.errors import CompileError, EvaluationError
-from kubedevice.cel.legacy import is_named
+from kubedevice.cel.legacy import is_legacy
 from kubedevice.cel.selector import Selector, check_selector, compile_selector
 from kubedevice.cel.source import conjuncts
 
@@ -19,7 +26,7 @@ __all__ = [
     "compile_selector",
     "conjuncts",
     "fingerprint",
-    "is_named",
+    "is_legacy",
     "value_of",
     "view",
 ]

@@ -1,12 +1,4 @@
-"""Parsing and type checking, by the CEL library, in the environment that Kubernetes gives a selector.
-
-Refuses expressions whose types would exhaust the checker.
-
-A map's type holds those of its key and its value, so `cel.bind(b, {a: a}, ...)` doubles a type, and thirty of those
-make one that fills the memory. The checker has no limit of its own, so this bounds types on the unchecked tree.
-
-The checks on literals that Kubernetes adds to type checking.
-"""
+"""Parses and type-checks an expression with the CEL library, and adds Kubernetes' own checks on literals."""
 
 import json
 import re
@@ -22,7 +14,7 @@ from kubedevice.cel.evaluation import build
 from kubedevice.cel.library import DECLARED, REPLACED, strings
 from kubedevice.cel.library.registry import full_name
 from kubedevice.cel.source import tokens
-from kubedevice.cel.tree import DEVICE, Bind, Call, Constant, Gather, ListOf, Loop, MapOf, Name, Node, children, descend
+from kubedevice.cel.tree import DEVICE, Bind, Call, Constant, ListOf, Loop, Macro, MapOf, Name, Node, children, descend
 from kubedevice.cel.values import MAX_STEPS
 from kubedevice.model.meta import Json
 
@@ -30,7 +22,13 @@ from kubedevice.model.meta import Json
 _MAX_PARTS = 200_000
 
 
-def limit_types(tree: Node) -> None:
+def _limit_types(tree: Node) -> None:
+    """Refuses an expression whose types would exhaust the checker.
+
+    A map's type holds those of its key and its value, so `cel.bind(b, {a: a}, ...)` doubles a type, and thirty of
+    those make one that fills the memory. The checker has no limit of its own, so this bounds types on the unchecked
+    tree.
+    """
     nodes = list(descend(tree))
     allowed = _MAX_PARTS // len(nodes)
     _parts(tree, {}, allowed)
@@ -52,7 +50,7 @@ def _forks(node: Node) -> bool:
     """Whether the node is a map whose keys, like its values, may have a type of any size."""
     if isinstance(node, MapOf):
         return not any(isinstance(key, Constant) for key in node.keys)
-    return isinstance(node, Loop) and node.gather is Gather.MAP_VALUES
+    return isinstance(node, Loop) and node.macro is Macro.MAP_VALUES
 
 
 def _names_an_open_type(node: Node) -> bool:
@@ -96,13 +94,13 @@ _MAX_MESSAGE = 300
 _HAS_CAPACITY = ["has", "(", DEVICE, ".", "capacity", ")"]
 
 
-def check(expression: str, named: bool = False) -> Node:
-    """The typed tree of an expression, `named` if it is of 1.30. Raises CompileError for its first mistake."""
+def check(expression: str, for_legacy: bool = False) -> Node:
+    """Returns the typed tree of an expression, `for_legacy` if it is of 1.30. Raises CompileError for a mistake."""
     if "`" in expression and (quoted := [token for token in tokens(expression) if token[0].startswith("`")]):
         raise CompileError.at("unsupported syntax: '`'", expression, quoted[0].start())
-    environment, respelled = _environment(named), _respelled(expression)
+    environment, respelled = _environment(for_legacy), _respelled(expression)
     try:
-        limit_types(decode_unchecked(environment.compile(respelled, disable_check=True).serialize(), expression))
+        _limit_types(decode_unchecked(environment.compile(respelled, disable_check=True).serialize(), expression))
         serialised = environment.compile(respelled).serialize()
     except RuntimeError as error:
         raise _first_complaint(str(error), expression) from None
@@ -143,7 +141,7 @@ def _respelled(expression: str) -> str:
 
 
 @cache
-def _environment(named: bool) -> cel.Env:
+def _environment(for_legacy: bool) -> cel.Env:
     functions: dict[str, list[Json]] = {}
     for number, overload in enumerate(DECLARED):
         parameters = [_declared_type(parameter) for parameter in overload.parameters]
@@ -158,7 +156,7 @@ def _environment(named: bool) -> cel.Env:
         "stdlib": {"exclude_functions": [{"name": name} for name in REPLACED]},
         "extensions": [{"name": name} for name in _EXTENSIONS],
         "variables": of_instance
-        if named
+        if for_legacy
         else [
             {"name": DEVICE, "type_name": _DEVICE_TYPE},
             # No field of a message can have this type, and the longest name wins.
@@ -209,7 +207,10 @@ _CONVERSIONS = frozenset({"bool", "int", "uint", "double", "string", "bytes", "d
 
 
 def check_literals(tree: Node, expression: str) -> None:
-    """Raises CompileError for a list or map of mixed types, or a literal argument that could never be used."""
+    """Checks what Kubernetes checks beyond types.
+
+    Raises CompileError for a list or map of mixed types, or a literal argument that could never be used.
+    """
     nodes = list(descend(tree))
     formats = [node for node in nodes if isinstance(node, Call) and node.function == ".format"]
     may_mix = {part for call in formats for part in descend(call)}

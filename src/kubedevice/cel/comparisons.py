@@ -31,7 +31,10 @@ _BY_SIGN: dict[tuple[Operator, int], Operator] = {
 
 
 class Comparison(NamedTuple):
-    """`read operator value`, with the device's side on the left. For `in` and `not in` the value is a tuple."""
+    """A selector of the form `read operator value`, with the device's side on the left.
+
+    For `in` and `not in` the value is a tuple.
+    """
 
     read: Read
     operator: Operator
@@ -39,7 +42,7 @@ class Comparison(NamedTuple):
 
 
 def comparison(expression: str) -> Comparison | None:
-    """None for an expression of any other shape, or an invalid one."""
+    """Reads an expression as a comparison. None if it has any other shape, or is invalid."""
     try:
         return _comparison(compile_selector(expression).tree)
     except CompileError:

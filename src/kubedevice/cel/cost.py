@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kubedevice.cel.decoding import describe_type
 from kubedevice.cel.errors import TOO_COMPLEX, CompileError
 from kubedevice.cel.library.quantities import CelQuantity
-from kubedevice.cel.tree import DEVICE, Bind, Call, Constant, Gather, Has, ListOf, Lookup, Loop, MapOf, Name, Node
+from kubedevice.cel.tree import DEVICE, Bind, Call, Constant, Has, ListOf, Lookup, Loop, Macro, MapOf, Name, Node
 from kubedevice.cel.values import MAX_STEPS
 
 _UNBOUNDED = 2**64
@@ -40,12 +40,12 @@ _FIELDS = {
 _NEW_LIST, _NEW_MAP = 10, 30
 # What a macro spends on its own before the first round and in each.
 _OVERHEAD = {
-    Gather.ALL: (1, 3),
-    Gather.EXISTS: (1, 4),
-    Gather.EXISTS_ONE: (2, 2),
-    Gather.LIST: (_NEW_LIST + 1, _NEW_LIST + 2),
-    Gather.MAP_VALUES: (_NEW_MAP + 1, 3),
-    Gather.MAP_ENTRIES: (_NEW_MAP + 1, 2),
+    Macro.ALL: (1, 3),
+    Macro.EXISTS: (1, 4),
+    Macro.EXISTS_ONE: (2, 2),
+    Macro.LIST: (_NEW_LIST + 1, _NEW_LIST + 2),
+    Macro.MAP_VALUES: (_NEW_MAP + 1, 3),
+    Macro.MAP_ENTRIES: (_NEW_MAP + 1, 2),
 }
 _Scope = dict[str, _Size]
 
@@ -56,7 +56,10 @@ class _TooCostly(Exception):
 
 
 def check_cost(tree: Node, expression: str) -> None:
-    """Raises CompileError, at the smallest part that exceeds the limit by itself."""
+    """Refuses an expression that may cost too much.
+
+    Raises CompileError, at the smallest part that exceeds the limit by itself.
+    """
     try:
         _estimate(tree, {DEVICE: _DEVICE})
     except _TooCostly as excess:
@@ -134,7 +137,7 @@ def _members(nodes: tuple[Node, ...], scope: _Scope) -> tuple[int, _Size | None]
 
 def _loop(node: Loop, scope: _Scope) -> _Estimate:
     source_cost, source = _estimate(node.source, scope)
-    once, each = _OVERHEAD[node.gather]
+    once, each = _OVERHEAD[node.macro]
     if not source.most:
         return _Estimate(source_cost + once, source)
     key, item = source.key or _ONE, source.item or _UNKNOWN
@@ -142,7 +145,7 @@ def _loop(node: Loop, scope: _Scope) -> _Estimate:
     inner = scope | dict(zip(node.names, sizes, strict=True))
     body = _estimate(node.body, inner)
     each += body.cost + (_estimate(node.filter, inner).cost if node.filter else 0)
-    size = _Size(source.most, body.size, None if node.gather is Gather.LIST else key)
+    size = _Size(source.most, body.size, None if node.macro is Macro.LIST else key)
     return _Estimate(source_cost + once + source.most * each, size)
 
 

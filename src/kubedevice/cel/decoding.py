@@ -7,7 +7,7 @@ from typing import Any
 
 from kubedevice.cel import legacy
 from kubedevice.cel.errors import CompileError
-from kubedevice.cel.tree import DEVICE, Bind, Call, Constant, Gather, Has, ListOf, Lookup, Loop, MapOf, Name, Node
+from kubedevice.cel.tree import DEVICE, Bind, Call, Constant, Has, ListOf, Lookup, Loop, Macro, MapOf, Name, Node
 from kubedevice.cel.values import Uint
 from kubedevice.system.protos import ProtoSchema
 
@@ -22,11 +22,13 @@ TOO_DEEP = "expression is nested too deeply"
 
 
 def decode(serialised: bytes, expression: str) -> Node:
+    """Builds our tree from a type-checked expression."""
     checked = _Envelope.FromString(serialised).content
     return _Decoder(checked.types, checked.places.offsets, expression).node(checked.root, 0)
 
 
 def decode_unchecked(serialised: bytes, expression: str) -> Node:
+    """Builds our tree, without types, from an expression that has only been parsed."""
     parsed = _ParsedEnvelope.FromString(serialised).content
     return _Decoder({}, parsed.places.offsets, expression).node(parsed.root, 0)
 
@@ -126,15 +128,15 @@ class _Decoder:
             condition, step, _ = step.arguments
         match start, step:
             case Constant(True), Call(_, (_, body)):
-                return Loop(Gather.ALL, names, source, None, body)
+                return Loop(Macro.ALL, names, source, None, body)
             case Constant(False), Call(_, (_, body)):
-                return Loop(Gather.EXISTS, names, source, None, body)
+                return Loop(Macro.EXISTS, names, source, None, body)
             case Constant(), _ if condition:
-                return Loop(Gather.EXISTS_ONE, names, source, None, condition)
+                return Loop(Macro.EXISTS_ONE, names, source, None, condition)
             case ListOf(), Call(_, (_, ListOf((body,)))):
-                return Loop(Gather.LIST, names, source, condition, body)
+                return Loop(Macro.LIST, names, source, condition, body)
             case MapOf(), Call(_, (_, _, body)):
-                return Loop(Gather.MAP_VALUES, names, source, condition, body)
+                return Loop(Macro.MAP_VALUES, names, source, condition, body)
             case MapOf(), Call(_, (_, body)):
-                return Loop(Gather.MAP_ENTRIES, names, source, condition, body)
+                return Loop(Macro.MAP_ENTRIES, names, source, condition, body)
         raise AssertionError(f"the CEL library expanded an unknown macro in {self.expression!r}")

@@ -1,7 +1,4 @@
-"""A device as a selector sees it, cut down to what the selector reads.
-
-Which parts of a device an expression can see.
-"""
+"""Finds which parts of a device a selector reads, and gives it the device cut down to those."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -37,6 +34,7 @@ _LONGEST_PATH = 3
 
 
 def reads_of(tree: Node) -> frozenset[Read]:
+    """Finds the parts of a device that an expression can see."""
     finder = _ReadFinder()
     finder.use(tree, {DEVICE: ()})
     found = finder.found
@@ -112,7 +110,7 @@ def view(reads: Iterable[Read], driver: str, device: SliceDevice) -> Value:
 
 
 def value_of(read: Read, driver: str, device: SliceDevice) -> Scalar | tuple[Scalar, ...] | None:
-    """None if the device lacks it, or if the read covers more than one value."""
+    """Looks up one value of a device. None if it lacks it, or if the read covers more than one value."""
     if read.field == "driver":
         return driver
     if read.field == "allowMultipleAllocations":
@@ -143,8 +141,8 @@ def _entries(read: Read, driver: str, device: SliceDevice) -> dict[tuple[str, st
     if read.field not in SECTIONS:
         return {}
     if read.domain in DOMAINS:
-        named = entries_in(device).items()
-        return {key: entry for key, entry in named if key[0] == read.domain and read.identifier in (key[1], None)}
+        entries = entries_in(device).items()
+        return {key: entry for key, entry in entries if key[0] == read.domain and read.identifier in (key[1], None)}
     published: Mapping[str, _Published] = device.attributes if read.field == "attributes" else device.capacity
     found: dict[tuple[str, str], _Published] = {}
     for name in _candidate_names(read, published):

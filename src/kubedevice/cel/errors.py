@@ -20,4 +20,4 @@ class EvaluationError(Exception):
 
 
 class Aborted(Exception):
-    """Ends an evaluation at once. Not an EvaluationError, because `||` and `exists` can absorb those."""
+    """Raised to end an evaluation at once. It is no EvaluationError, because `||` and `exists` can absorb those."""

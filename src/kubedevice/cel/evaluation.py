@@ -1,7 +1,4 @@
-"""Compiles a tree to closures, which run within a budget of steps.
-
-Reading an entry of a map or an item of a list.
-"""
+"""Compiles a tree to closures, which run within a budget of steps."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -15,11 +12,11 @@ from kubedevice.cel.tree import (
     Bind,
     Call,
     Constant,
-    Gather,
     Has,
     ListOf,
     Lookup,
     Loop,
+    Macro,
     MapOf,
     Name,
     Node,
@@ -46,7 +43,7 @@ _MAX_KEY_SHOWN = 200
 def look_up(container: Value, key: Value) -> Value:
     """`container[key]`. Once a chain of lookups is optional, it stays so."""
     if type(container) is Optional:
-        return look_up_optional(container, key)
+        return _look_up_optional(container, key)
     if found := _find(container, key):
         return found[0]
     if type(container) is tuple:
@@ -54,7 +51,7 @@ def look_up(container: Value, key: Value) -> Value:
     raise EvaluationError(f"no such key: {_shown(key)}")
 
 
-def look_up_optional(container: Value, key: Value) -> Optional:
+def _look_up_optional(container: Value, key: Value) -> Optional:
     return Optional(_find(container, key))
 
 
@@ -117,7 +114,7 @@ _Scope = tuple[str, ...]
 
 
 def build(tree: Node) -> Callable[[Value], Value]:
-    """A function of the value of `device`, which raises only EvaluationError."""
+    """Compiles a tree to a function of the value of `device`, which raises only EvaluationError."""
     run = _compile(tree, (DEVICE,))
 
     def evaluate(device: Value) -> Value:
@@ -142,7 +139,7 @@ def _compile(node: Node, scope: _Scope) -> _Run:
             return lambda frame: has(operand(frame), field)
         case Lookup():
             operand, key = _compile(node.operand, scope), _compile(node.key, scope)
-            find = look_up_optional if node.optional else look_up
+            find = _look_up_optional if node.optional else look_up
             return lambda frame: find(operand(frame), _paid_key(frame, key(frame)))
         case Call("@in", (wanted, ListOf(items) as listed)) if items and all(type(item) is Constant for item in items):
             # Kubernetes makes a hash table of such a list.
@@ -319,15 +316,15 @@ def _loop(node: Loop, scope: _Scope) -> _Run:
             built |= entries
         return built
 
-    match node.gather:
-        case Gather.ALL | Gather.EXISTS:
-            decisive = node.gather is Gather.EXISTS
+    match node.macro:
+        case Macro.ALL | Macro.EXISTS:
+            decisive = node.macro is Macro.EXISTS
             return lambda frame: _decide(decisive, (body for _ in rounds(frame)), frame)
-        case Gather.EXISTS_ONE:
+        case Macro.EXISTS_ONE:
             return lambda frame: sum([_truth(body(frame)) for _ in rounds(frame)]) == 1
-        case Gather.LIST:
+        case Macro.LIST:
             return lambda frame: tuple([body(frame) for _ in rounds(frame)])
-        case Gather.MAP_VALUES:
+        case Macro.MAP_VALUES:
             return lambda frame: {to_key(key): body(frame) for key in rounds(frame)}
     return merged
 

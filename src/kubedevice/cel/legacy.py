@@ -28,8 +28,8 @@ _FIELDS = {
 }
 
 
-def is_named(expression: str) -> bool:
-    """Whether it reads one of the maps."""
+def is_legacy(expression: str) -> bool:
+    """Whether an expression reads one of the maps of 1.30."""
     if VARIABLE not in expression:
         return False
     words = ["", *(token[0] for token in tokens(expression)), "", ""]
@@ -44,7 +44,7 @@ def section_of(domain: str) -> str:
 
 
 def entries_in(device: SliceDevice) -> dict[tuple[str, str], Attribute | Capacity]:
-    """By domain and name."""
+    """A device's attributes and capacities, by domain and name."""
     from kubedevice.model.legacy.named_resources import named_entries
 
     return {(_domain(entry), name): entry for name, entry in named_entries(device).items()}

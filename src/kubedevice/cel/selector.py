@@ -10,7 +10,7 @@ from kubedevice.cel.decoding import describe_type
 from kubedevice.cel.devices import Read, reads_of, view
 from kubedevice.cel.errors import CompileError, EvaluationError
 from kubedevice.cel.evaluation import build
-from kubedevice.cel.legacy import is_named
+from kubedevice.cel.legacy import is_legacy
 from kubedevice.cel.source import conjuncts, excerpt
 from kubedevice.cel.tree import Bind, Call, Loop, Node, descend
 from kubedevice.cel.values import Value, name_of_type
@@ -34,7 +34,10 @@ class Selector:
         return build(self.tree)
 
     def matches(self, driver: str, device: SliceDevice) -> bool:
-        """Raises EvaluationError, which the scheduler treats as a failure and not as a mismatch."""
+        """Evaluates it for a device.
+
+        Raises EvaluationError, which the scheduler treats as a failure and not as a mismatch.
+        """
         return self.matches_view(view(self.reads, driver, device))
 
     def matches_view(self, device: Value) -> bool:
@@ -66,8 +69,11 @@ def _operands(node: Node) -> Iterator[Node]:
 
 @lru_cache(maxsize=4096)
 def compile_selector(expression: str) -> Selector:
-    """Raises CompileError for an expression that the API server would refuse, in 1.30 as in later releases."""
-    if not is_named(expression):
+    """Compiles an expression.
+
+    Raises CompileError for an expression that the API server would refuse, in 1.30 as in later releases.
+    """
+    if not is_legacy(expression):
         return _compile(expression, False)
     try:
         return _compile(expression, True)
@@ -78,29 +84,29 @@ def compile_selector(expression: str) -> Selector:
 
 
 @lru_cache(maxsize=4096)
-def _compile(expression: str, named: bool) -> Selector:
+def _compile(expression: str, for_legacy: bool) -> Selector:
     try:
         size = len(expression.encode())
     except UnicodeEncodeError as error:
         raise CompileError.at("not valid Unicode", expression, error.start) from None
     if size > MAX_BYTES:
         raise CompileError(f"too long: may not be more than {MAX_BYTES} bytes")
-    tree = check(expression, named)
-    if (result := describe_type(tree.type)) != "bool" and named:
+    tree = check(expression, for_legacy)
+    if (result := describe_type(tree.type)) != "bool" and for_legacy:
         raise CompileError(f"must evaluate to bool, not {result}")
     if result not in ("bool", "dyn"):
         raise CompileError(f"must evaluate to bool or the unknown type, not {result}")
     check_literals(tree, expression)
-    if not named:
+    if not for_legacy:
         check_cost(tree, expression)
     return Selector(expression, tree)
 
 
 def check_selector(expression: str) -> str | None:
-    """None if the expression is valid, or else the text of a validation error. A mark says that it is one of 1.30."""
-    named, expression = expression.startswith(NAMED_RESOURCES_MARK), expression.removeprefix(NAMED_RESOURCES_MARK)
+    """Returns the text of a validation error, or None if the expression is valid. A mark says that it is of 1.30."""
+    for_legacy, expression = expression.startswith(NAMED_RESOURCES_MARK), expression.removeprefix(NAMED_RESOURCES_MARK)
     try:
-        _compile(expression, named)
+        _compile(expression, for_legacy)
     except CompileError as error:
         place = f"\n{excerpt(expression, error.line, error.column)}" if error.line else ""
         return f"compilation failed: {error.message}{place}"

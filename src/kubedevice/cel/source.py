@@ -19,6 +19,7 @@ Token = re.Match[str]
 
 
 def tokens(expression: str) -> list[Token]:
+    """Splits an expression into tokens, without its comments."""
     return [token for token in _TOKEN.finditer(expression) if not token["comment"]]
 
 

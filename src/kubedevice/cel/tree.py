@@ -11,25 +11,33 @@ DEVICE = "device"
 
 
 class Node(Struct, eq=False, kw_only=True):
+    """A node of the tree."""
+
     offset: int = 0  # into the expression, in code points
     type: bytes = b""  # serialised, as the checker inferred it
 
 
 class Constant(Node):
+    """A literal, such as `1` or `"a"`."""
+
     value: Value
 
 
 class Name(Node):
+    """A variable, or the name of a type."""
+
     name: str
 
 
 class Has(Node):
+    """The macro `has(operand.field)`."""
+
     operand: Node
     field: str
 
 
 class Lookup(Node):
-    """`a.b` and `a[b]`, and with `optional`, `a.?b` and `a[?b]`."""
+    """A field selection or an index: `a.b` and `a[b]`, and with `optional`, `a.?b` and `a[?b]`."""
 
     operand: Node
     key: Node
@@ -45,24 +53,30 @@ class Call(Node):
 
 
 class ListOf(Node):
+    """A list literal. `optional` has the positions of the items written with `?`."""
+
     items: tuple[Node, ...]
     optional: frozenset[int]
 
 
 class MapOf(Node):
+    """A map literal. `optional` has the positions of the entries written with `?`."""
+
     keys: tuple[Node, ...]
     values: tuple[Node, ...]
     optional: frozenset[int]
 
 
 class Bind(Node):
+    """The macro `cel.bind(name, value, body)`."""
+
     name: str
     value: Node
     body: Node
 
 
-class Gather(enum.Enum):
-    """What a loop makes of the values of its body."""
+class Macro(enum.Enum):
+    """The macro that a loop came from, which says what it makes of the values of its body."""
 
     ALL = enum.auto()
     EXISTS = enum.auto()
@@ -73,9 +87,12 @@ class Gather(enum.Enum):
 
 
 class Loop(Node):
-    """One name is a list's item or a map's key; two are the index or key, and the value."""
+    """A comprehension, such as `all` or `map`.
 
-    gather: Gather
+    One name is a list's item or a map's key; two are the index or key, and the value.
+    """
+
+    macro: Macro
     names: tuple[str, ...]
     source: Node
     filter: Node | None

@@ -19,6 +19,8 @@ CHARACTERS_PER_STEP = 10
 
 
 class Uint(int):
+    """CEL's `uint`."""
+
     __slots__ = ()
 
 
@@ -47,6 +49,8 @@ class Opaque:
 
 @dataclass(frozen=True, slots=True)
 class TypeValue(Opaque):
+    """A type as a value, as `type(x)` gives it."""
+
     type_name = "type"
     strict = False
     name: str
@@ -54,6 +58,8 @@ class TypeValue(Opaque):
 
 @dataclass(frozen=True, slots=True)
 class Optional(Opaque):
+    """An optional value, whose `content` is empty or holds it."""
+
     type_name = "optional_type"
     strict = False
     content: tuple[()] | tuple[Value] = ()
@@ -61,6 +67,8 @@ class Optional(Opaque):
 
 @dataclass(frozen=True, order=True, slots=True)
 class Duration(Opaque):
+    """CEL's `duration`."""
+
     type_name = "google.protobuf.Duration"
     strict = False
     nanos: int
@@ -68,6 +76,8 @@ class Duration(Opaque):
 
 @dataclass(frozen=True, order=True, slots=True)
 class Timestamp(Opaque):
+    """CEL's `timestamp`."""
+
     type_name = "google.protobuf.Timestamp"
     strict = False
     nanos: int  # since 1970

@@ -51,6 +51,8 @@ class _Document(PartialStruct, frozen=True):
 
 @dataclass(frozen=True)
 class KubeletConfig:
+    """What we use of a KubeletConfiguration, with its feature gates resolved for one release."""
+
     release: Release = DEFAULT_RELEASE
     gates: Mapping[str, bool] = field(default_factory=dict)
     """Of the gates that we know, those that the file sets, by name or through AllAlpha and AllBeta."""
@@ -67,13 +69,14 @@ class KubeletConfig:
 
 
 def read_kubelet_config(path: Path, release: Release) -> KubeletConfig:
-    """Raises InputError, with file and line."""
+    """Reads a KubeletConfiguration file. Raises InputError, with file and line."""
     if path.is_dir():
         raise InputError(f"{path}: is a directory; name one {KIND} file")
     return parse_kubelet_config(next(read_files([path])), release)
 
 
 def parse_kubelet_config(file: InputFile, release: Release) -> KubeletConfig:
+    """Checks the text of a KubeletConfiguration. Raises InputError, with file and line."""
     warnings: list[Diagnostic] = []
     parsed = load_config(file, warnings.append)
     # kubeadm's files have it among other documents.

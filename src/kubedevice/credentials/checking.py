@@ -14,6 +14,8 @@ from kubedevice.model.problems import InputError
 
 @dataclass(frozen=True)
 class Trial:
+    """The result of running one provider for one image."""
+
     provider: str
     image: str
     failure: str
@@ -24,14 +26,17 @@ class Trial:
 async def try_provider(
     config: ProviderConfig, bin_dir: Path, timeout: float, pod: Pod, given: Sequence[Image]
 ) -> list[Trial]:
-    """With those of the given images that it matches, or else with made-up ones. Stops at the first failure."""
+    """Runs a provider, and says what is wrong with its answers.
+
+    With those of the given images that it matches, or else with made-up ones. Stops at the first failure.
+    """
     matches = Provider(config, bin_dir).matches
     images = list(filter(matches, given)) or list(filter(matches, _samples(config)))
     trials = []
     for image in {each.name: each for each in images}.values():
         asked = await Provider(config, bin_dir, timeout).consult(image, pod)
         failure = f"was not run: {asked.answer.failure}" if asked.skipped else asked.answer.failure
-        trials.append(Trial(config.name, image.name, failure, asked.answer.stderr, tuple(_doubts(asked, image))))
+        trials.append(Trial(config.name, image.name, failure, asked.answer.stderr, tuple(_warnings(asked, image))))
         if failure:
             break
     return trials or [Trial(config.name, "", "was not run: no image was found that its patterns match")]
@@ -46,7 +51,7 @@ def _samples(config: ProviderConfig) -> Iterator[Image]:
             continue
 
 
-def _doubts(asked: ProviderResult, image: Image) -> Iterator[str]:
+def _warnings(asked: ProviderResult, image: Image) -> Iterator[str]:
     """What the kubelet accepts, but is hardly meant."""
     response = asked.answer.response
     if response is None:

@@ -1,9 +1,4 @@
-"""CredentialProviderConfig, and what the kubelet demands of it.
-
-Durations as Go writes them, such as `1h30m`.
-
-Reads a provider config from a file or a directory, with file and line for each mistake.
-"""
+"""Reads a CredentialProviderConfig from a file or a directory, and refuses what the kubelet would."""
 
 import os
 from collections.abc import Iterator
@@ -38,11 +33,12 @@ HOW_TO_WRITE = "must be a duration such as 0s, 10m or 1h30m"
 
 
 def parse_duration(text: str) -> float | None:
-    """In seconds, or None if Go would refuse it."""
+    """Reads a duration as Go writes it, such as `1h30m`, in seconds. None if Go would refuse it."""
     return None if (nanos := nanos_of(text)) is None else nanos / SECOND
 
 
 def duration_text(seconds: float) -> str:
+    """Writes seconds as a Go duration."""
     minutes, rest = divmod(seconds, 60)
     parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
     return "".join(f"{round(number, 3):.10g}{unit}" for number, unit in parts if number) or "0s"
@@ -71,6 +67,8 @@ class TokenAttributes(StrictStruct, frozen=True):
 
 
 class ProviderConfig(StrictStruct, frozen=True):
+    """One entry of `providers` in a CredentialProviderConfig."""
+
     name: str = ""
     match_images: tuple[str, ...] = ()
     default_cache_duration: str | None = None
@@ -160,6 +158,8 @@ class _ConfigDocument(StrictStruct, frozen=True):
 
 @dataclass
 class LoadedConfig:
+    """The providers of a config, with all that is wrong in it."""
+
     providers: list[ProviderConfig] = field(default_factory=list)
     mistakes: list[Diagnostic] = field(default_factory=list)
     """With any of these the kubelet does not start."""
@@ -173,7 +173,10 @@ class LoadedConfig:
 def read_config(
     path: Path, bin_dir: Path, release: Release = DEFAULT_RELEASE, token_gate: bool | None = None
 ) -> LoadedConfig:
-    """Raises InputError only if something cannot be read at all. The gate is by default as in that release."""
+    """Reads and checks a config file, or a directory of them.
+
+    Raises InputError only if something cannot be read at all. The gate is by default as in that release.
+    """
     if not os.path.isdir(bin_dir):
         raise InputError(f"{bin_dir}: the directory of the providers' executables does not exist")
     reader = _Reader(bin_dir, release, release.enables(PROVIDER_TOKENS) if token_gate is None else token_gate)

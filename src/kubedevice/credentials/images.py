@@ -17,6 +17,8 @@ _LONGEST_NAME = 1024
 
 
 class Image(NamedTuple):
+    """An image name, split into its parts."""
+
     registry: str
     path: str
     tag: str
@@ -34,7 +36,7 @@ class Image(NamedTuple):
 
 
 def parse_image(text: str) -> Image:
-    """Raises InputError."""
+    """Splits and normalises an image name. Raises InputError."""
     rest, at, digest = text.partition("@")
     registry, slash, path = rest.partition("/")
     if not slash or not (registry == "localhost" or re.search("[.:A-Z]", registry)):

@@ -1,6 +1,7 @@
-"""Which of several logins the kubelet tries for an image, and in what order.
+"""Matches images against patterns, and picks the logins that the kubelet tries for an image.
 
-The patterns of `matchImages` and of `auth` keys. The kubelet reads them as URLs, with all that follows from it.
+The patterns are those of `matchImages` and of `auth` keys. The kubelet reads them as URLs, with all that follows
+from it.
 """
 
 import hashlib
@@ -23,6 +24,8 @@ _USER = re.compile(r"[A-Za-z0-9\-._:~!$&'()*+,;=%@]*")
 
 
 class Pattern(NamedTuple):
+    """A pattern, split as a URL is."""
+
     host: str
     port: str
     path: str
@@ -34,7 +37,7 @@ class Pattern(NamedTuple):
 
 
 def parse_pattern(text: str) -> Pattern:
-    """Raises ValueError where Go refuses the URL `https://` + text."""
+    """Splits a pattern. Raises ValueError where Go refuses the URL `https://` + text."""
     rest, _, fragment = text.partition("#")
     if re.search("[\x00-\x1f\x7f]", rest):
         raise ValueError("must not hold a control character")
@@ -115,7 +118,10 @@ Owner = TypeVar("Owner")
 
 @dataclass(frozen=True)
 class Login:
-    """Any of its fields may hold a secret, so its repr shows none."""
+    """A user name and password for the images that match a pattern.
+
+    Any of its fields may hold a secret, so its repr shows none.
+    """
 
     pattern: str = field(repr=False)
     username: str = field(repr=False)
@@ -139,7 +145,7 @@ def lookup_key(pattern: str) -> str:
 
 
 def logins_for(image: Image, offered: Iterable[tuple[Owner, Login]]) -> list[tuple[Owner, Login]]:
-    """Those that match, in the order of trial. Among equal keys, the order of `offered` holds."""
+    """Picks the logins that match an image, in the order of trial. Among equal keys, the order of `offered` holds."""
     keyed = []
     for each in offered:
         with suppress(ValueError):

@@ -1,8 +1,6 @@
-"""The kubelet's side of a provider: when it is asked, with what, and for how long its answer is kept.
+"""The kubelet's side of a credential provider: it runs the executable, checks its answer and caches it.
 
-What came of running a provider, with its secrets kept out of all text.
-
-Runs a provider once, within limits of time and output.
+A run is limited in time and output, and its secrets are kept out of all text.
 """
 
 import asyncio
@@ -39,6 +37,8 @@ _START_HINTS = {
 
 @dataclass(frozen=True)
 class Run:
+    """How one execution of a provider ended, and what it printed."""
+
     failure: str
     """Empty if it exited with status 0."""
     stdout: bytes = field(default=b"", repr=False)
@@ -65,8 +65,8 @@ class _Collector(asyncio.SubprocessProtocol):
         self.over.set()
 
 
-async def run_provider(command: Sequence[str], variables: Mapping[str, str], request: bytes, timeout: float) -> Run:
-    """Unless it succeeds it is ended with all that it started, also when this is cancelled."""
+async def _run_provider(command: Sequence[str], variables: Mapping[str, str], request: bytes, timeout: float) -> Run:
+    """Runs a provider once. Unless it succeeds it is ended with all that it started, also when this is cancelled."""
     mark = os.urandom(8).hex()
     try:
         # The config is UTF-8, whatever the locale.
@@ -123,6 +123,8 @@ _SHOWN_CHARACTERS = 2000
 
 @dataclass(frozen=True)
 class Answer:
+    """What came of running a provider: its response, or why there is none."""
+
     response: Response | None
     failure: str = ""
     """Why there is no response."""
@@ -137,7 +139,7 @@ class Answer:
         return self.response.logins if self.response else ()
 
 
-def judge(config: ProviderConfig, request: Request, run: Run, earlier_passwords: Iterable[str] = ()) -> Answer:
+def _answer_from(config: ProviderConfig, request: Request, run: Run, earlier_passwords: Iterable[str] = ()) -> Answer:
     secrets = [request.token, *request.token.split(".")[1:], *_configured_secrets(config), *earlier_passwords]
     response, failure = None, run.failure
     try:
@@ -186,7 +188,7 @@ _REMEMBERED_PASSWORDS = 64
 
 @dataclass(frozen=True)
 class ProviderResult:
-    """Of a provider that matches the image."""
+    """What a provider that matches an image gave for a pod."""
 
     provider: str
     answer: Answer
@@ -204,12 +206,14 @@ class ProviderResult:
 
 
 @dataclass
-class _Flight:
+class _SharedRun:
     task: asyncio.Task[Answer]
     waiting: int = 0
 
 
 class Provider:
+    """One configured provider with its cache of answers, so each node needs its own."""
+
     def __init__(
         self,
         config: ProviderConfig,
@@ -220,7 +224,7 @@ class Provider:
         self.config, self._timeout, self._clock = config, timeout, clock
         self._command = (str(bin_dir.absolute() / config.name), *config.args)
         self._cache: dict[Hashable, tuple[float, Answer]] = {}
-        self._flights: dict[Request, _Flight] = {}
+        self._runs: dict[Request, _SharedRun] = {}
         self._passwords: deque[str] = deque(maxlen=_REMEMBERED_PASSWORDS)
 
     def matches(self, image: Image) -> bool:
@@ -231,22 +235,27 @@ class Provider:
         return max(0, default if response.cache_seconds is None else response.cache_seconds)
 
     async def consult(self, image: Image, pod: Pod) -> ProviderResult:
-        if lack := self._lack(pod):
-            return ProviderResult(self.config.name, Answer(None, lack), skipped=True)
-        request, holder = await self._request(image, pod)
-        keys = {"Image": (image.name, holder), "Registry": (image.registry, holder), "Global": ("", holder)}
+        """Gets the answer for an image from the cache, or by running the provider."""
+        if unmet := self._unmet_requirement(pod):
+            return ProviderResult(self.config.name, Answer(None, unmet), skipped=True)
+        request, account_key = await self._request(image, pod)
+        keys = {
+            "Image": (image.name, account_key),
+            "Registry": (image.registry, account_key),
+            "Global": ("", account_key),
+        }
         for key in keys.values():
             if key in self._cache and self._clock() < self._cache[key][0]:
-                return ProviderResult(self.config.name, self._cache[key][1], for_account=bool(holder))
-        ran = request not in self._flights
+                return ProviderResult(self.config.name, self._cache[key][1], for_account=bool(account_key))
+        ran = request not in self._runs
         answer = await self._shared_run(request)
         if answer.response and (seconds := self.cache_seconds(answer.response)):
             now = self._clock()
             self._cache = {key: entry for key, entry in self._cache.items() if now < entry[0]}
             self._cache[keys[answer.response.cache_key_type]] = now + seconds, replace(answer, stderr="")
-        return ProviderResult(self.config.name, answer, ran=ran, for_account=bool(holder))
+        return ProviderResult(self.config.name, answer, ran=ran, for_account=bool(account_key))
 
-    def _lack(self, pod: Pod) -> str:
+    def _unmet_requirement(self, pod: Pod) -> str:
         if (attributes := self.config.token_attributes) is None:
             return ""
         if pod.account is None:
@@ -257,7 +266,7 @@ class Provider:
         return f"the service account {pod.account.name} lacks the annotation {', '.join(absent)}" if absent else ""
 
     async def _request(self, image: Image, pod: Pod) -> tuple[Request, tuple[Hashable, ...]]:
-        """With the part of the cache key that tells whose answer it is."""
+        """Builds the request, and the part of the cache key that tells whose answer it is."""
         attributes, account = self.config.token_attributes, pod.account
         if attributes is None or account is None:
             return Request(self.config.api_version, image.name), ()
@@ -265,27 +274,27 @@ class Provider:
         annotations = tuple((key, account.annotations[key]) for key in sorted(keys) if key in account.annotations)
         token = await token_of(pod, account, attributes.service_account_token_audience)
         digest = hashlib.sha256(token.encode()).digest() if attributes.cache_type == "Token" else b""
-        holder = (pod.namespace, account.name, account.uid, annotations, digest)
-        return Request(self.config.api_version, image.name, token, annotations), holder
+        account_key = (pod.namespace, account.name, account.uid, annotations, digest)
+        return Request(self.config.api_version, image.name, token, annotations), account_key
 
     async def _shared_run(self, request: Request) -> Answer:
         """The run belongs to all who wait for it, and is ended when the last of them gives up."""
-        if request not in self._flights:
-            self._flights[request] = _Flight(asyncio.create_task(self._run(request)))
-        flight = self._flights[request]
-        flight.waiting += 1
+        if request not in self._runs:
+            self._runs[request] = _SharedRun(asyncio.create_task(self._run(request)))
+        shared = self._runs[request]
+        shared.waiting += 1
         try:
-            return await asyncio.shield(flight.task)
+            return await asyncio.shield(shared.task)
         finally:
-            flight.waiting -= 1
-            if not flight.waiting:
-                del self._flights[request]
-                if flight.task.cancel():
-                    await asyncio.wait([flight.task])
+            shared.waiting -= 1
+            if not shared.waiting:
+                del self._runs[request]
+                if shared.task.cancel():
+                    await asyncio.wait([shared.task])
 
     async def _run(self, request: Request) -> Answer:
         variables = {each.name: each.value for each in self.config.env}
-        run = await run_provider(self._command, variables, request.encode(), self._timeout)
-        answer = judge(self.config, request, run, self._passwords)
+        run = await _run_provider(self._command, variables, request.encode(), self._timeout)
+        answer = _answer_from(self.config, request, run, self._passwords)
         self._passwords.extend(each.password for each in answer.logins)
         return answer

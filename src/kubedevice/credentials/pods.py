@@ -14,6 +14,8 @@ _CONFIG_KEYS = {"kubernetes.io/dockerconfigjson": ".dockerconfigjson", "kubernet
 
 @dataclass(frozen=True)
 class ServiceAccount:
+    """A pod's service account, as far as providers see it."""
+
     name: str
     uid: str = ""
     annotations: Mapping[str, str] = field(default_factory=dict)
@@ -23,7 +25,7 @@ class ServiceAccount:
 
 @dataclass(frozen=True)
 class PullSecret:
-    """It is in the pod's namespace."""
+    """One of a pod's `imagePullSecrets`, which are in its namespace."""
 
     name: str
     uid: str
@@ -65,6 +67,8 @@ def _read_login(pattern: str, entry: dict[str, Any]) -> Login:
 
 @dataclass(frozen=True)
 class Pod:
+    """A pod, with only what bears on pulling its images."""
+
     namespace: str
     name: str
     uid: str = ""
@@ -73,7 +77,10 @@ class Pod:
 
 
 async def token_of(pod: Pod, account: ServiceAccount, audience: str) -> str:
-    """A stand-in has the shape and the claims of a real token, but nobody has signed it."""
+    """Gets the pod's token for an audience.
+
+    A stand-in has the shape and the claims of a real token, but nobody has signed it.
+    """
     if account.token:
         return await account.token(audience)
     bound = {

@@ -15,11 +15,13 @@ MOST_LOGINS = 1000
 
 
 class BadAnswer(Exception):
-    """Its message quotes no value of the answer that could be a secret."""
+    """Raised for an answer that the kubelet would refuse. Its message quotes nothing that could be a secret."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """A CredentialProviderRequest."""
+
     api_version: str
     image: str
     token: str = field(default="", repr=False)
@@ -38,13 +40,15 @@ class Request:
 
 @dataclass(frozen=True)
 class Response:
+    """A CredentialProviderResponse that the kubelet would accept."""
+
     cache_key_type: str
     cache_seconds: float | None
     logins: tuple[Login, ...]
 
 
 def decode_response(output: bytes, api_version: str) -> Response:
-    """Raises BadAnswer."""
+    """Checks a provider's output as the kubelet does. Raises BadAnswer."""
     raw = _parse(output)
     if (version := raw.get("apiVersion")) != api_version:
         is_version = isinstance(version, str) and re.fullmatch(r"([a-z.]+\.k8s\.io/)?v\d(alpha\d|beta\d)?", version)

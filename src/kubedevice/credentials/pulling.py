@@ -26,7 +26,7 @@ from kubedevice.model.problems import InputError
 
 @dataclass(frozen=True)
 class Source:
-    """Whose credentials. It holds no secret."""
+    """The secret or provider that credentials came from. It holds nothing secret."""
 
     kind: Literal["secret", "provider"]
     name: str
@@ -41,7 +41,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Decision:
-    """It holds no secret."""
+    """Whether a node pulls an image for a pod, and why. It holds no secret."""
 
     pulls: bool
     reason: str
@@ -61,9 +61,10 @@ class _Candidate(NamedTuple):
 
 
 class ImagePolicy:
-    """One node's. Without `records` nothing is verified, as when KubeletEnsureSecretPulledImages is off.
+    """Decides for one node whether a pod must pull its image.
 
-    Present are the `preloaded` images, those pulled since, and those with a record. Raises InputError.
+    Without `records` nothing is verified, as when KubeletEnsureSecretPulledImages is off. Present are the
+    `preloaded` images, those pulled since, and those with a record. Raises InputError.
     """
 
     def __init__(
@@ -79,7 +80,10 @@ class ImagePolicy:
             self._settle_intents(records)
 
     async def decide(self, pod: Pod, image: str, pull_policy: str = "") -> Decision:
-        """After a decision to pull, the image is present. Raises OSError if a record cannot be written."""
+        """Decides for one container.
+
+        After a decision to pull, the image is present. Raises OSError if a record cannot be written.
+        """
         try:
             parsed = parse_image(image)
         except InputError as error:

@@ -1,7 +1,4 @@
-"""Pull intents and pulled records, in the kubelet's own files.
-
-Whether a pod may use an image that is on the node already.
-"""
+"""The kubelet's pull records, in its own files, and whether they let a pod use an image that is on the node."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -25,12 +22,16 @@ _LARGEST_RECORD = 1 << 24
 
 
 class ServiceAccountRef(PartialStruct, frozen=True):
+    """A service account, as a record names it."""
+
     uid: str
     namespace: str
     name: str
 
 
 class SecretRef(ServiceAccountRef, frozen=True):
+    """A pull secret, as a record names it, with the hash of the login that worked."""
+
     credential_hash: str = ""
 
 
@@ -68,11 +69,15 @@ class _Stored(PartialStruct, frozen=True):
 
 
 class PullIntent(_Stored, frozen=True):
+    """An ImagePullIntent, which says that a pull has begun."""
+
     kind: Literal["ImagePullIntent"]
     image: str
 
 
 class PulledRecord(_Stored, frozen=True):
+    """An ImagePulledRecord, which says whose credentials have pulled an image."""
+
     kind: Literal["ImagePulledRecord"]
     image_ref: str
     last_updated_time: datetime | None = None
@@ -83,13 +88,15 @@ Stored = TypeVar("Stored", PullIntent, PulledRecord)
 
 
 class CorruptRecord(Exception):
+    """Raised for a record that cannot be read."""
+
     def __init__(self, path: Path, problem: str) -> None:
         super().__init__(f"{path}: {problem}")
         self.path, self.problem = path, problem
 
 
 class Records:
-    """`directory` is the kubelet's `image_manager`. It is created by the first write."""
+    """The records in a kubelet's `image_manager` directory, which the first write creates."""
 
     def __init__(self, directory: Path) -> None:
         self._pulling, self._pulled = directory / "pulling", directory / "pulled"
@@ -107,7 +114,7 @@ class Records:
         return (self._pulled / _file_name(image_ref)).exists()
 
     def record(self, image_ref: str) -> PulledRecord | None:
-        """Raises CorruptRecord."""
+        """Reads an image's record, if it has one. Raises CorruptRecord."""
         return _read(self._pulled / _file_name(image_ref), PulledRecord) if self.has_record(image_ref) else None
 
     def grant(self, image_ref: str, name: str, access: Access | None) -> None:
@@ -169,13 +176,13 @@ _MOST_LEARNED_SECRETS = 100
 
 @dataclass(frozen=True)
 class Verification:
-    """Two fields of a KubeletConfiguration."""
+    """Which present images a pod must prove access to, as two fields of a KubeletConfiguration say."""
 
     policy: str = "NeverVerifyPreloadedImages"
     allowlist: tuple[str, ...] = ()
 
     def problems(self) -> Iterator[Problem]:
-        """Their paths are those of a KubeletConfiguration."""
+        """Finds what the kubelet would refuse. The paths are those of a KubeletConfiguration."""
         if self.policy not in POLICIES:
             yield unsupported((_POLICY_KEY,), self.policy, POLICIES)
         if self.allowlist and self.policy != "NeverVerifyAllowlistedImages":
@@ -206,12 +213,15 @@ def _entry_problem(entry: str) -> str:
 
 
 class Proof(NamedTuple):
+    """Why a pod may use an image without pulling it."""
+
     reason: str
     learned: Access | None = None
     """To add to the record, so that it follows a secret that was copied or rotated."""
 
 
 def find_proof(access: Access, secrets: Sequence[SecretRef], account: ServiceAccountRef | None) -> Proof | None:
+    """Looks for one of a pod's secrets, or its service account, among those that have pulled an image."""
     if access.node_pods_accessible:
         return Proof("every pod on the node may use it")
     recorded = access.kubernetes_secrets or ()

@@ -16,6 +16,7 @@ from kubedevice.model.problems import InputError
 
 
 async def look_up(providers: Sequence[Provider], image: Image, pod: Pod, show_secrets: bool) -> Json:
+    """Asks each provider that matches an image, and reports which logins the kubelet would try."""
     entries, offered = [], []
     for provider in providers:
         patterns = [_verdict(each, mismatch(each, image.name)) for each in provider.config.match_images]
@@ -75,7 +76,10 @@ def _login(asked: ProviderResult, login: Login, show_secrets: bool) -> Json:
 
 
 def list_records(path: Path) -> Json:
-    """`path` is the kubelet's root, its `image_manager`, or a directory in that. Raises InputError."""
+    """Lists a kubelet's pull records.
+
+    `path` is the kubelet's root, its `image_manager`, or a directory in that. Raises InputError.
+    """
     places = (path / DIRECTORY, path, *([path.absolute().parent] if path.name in ("pulled", "pulling") else []))
     directory = next((each for each in places if (each / "pulled").is_dir() or (each / "pulling").is_dir()), None)
     if not path.is_dir():

@@ -1,9 +1,4 @@
-"""From generic-device-plugin's DaemonSet to one that runs us in its place.
-
-The mounts with which generic-device-plugin's pod looked for its paths.
-
-One without a type has the runtime make a directory of a path that is absent, which pods then get.
-"""
+"""Converts generic-device-plugin's DaemonSet to one that runs us in its place."""
 
 import copy
 from collections.abc import Collection, Sequence
@@ -24,10 +19,13 @@ from kubedevice.system.telemetry.probe_server import Address
 from kubedevice.wire.paths import NodePaths
 
 
-def replace_looking_mounts(
+def _replace_looking_mounts(
     pod: Json, container: Json, options: PluginOptions | None, installation: Installation, warn: Warn
 ) -> list[HostPath]:
-    """Takes them out, and returns those that are to be mounted instead."""
+    """Takes out the mounts with which the plugin looked for its paths, and returns those to mount instead.
+
+    One without a type has the runtime make a directory of a path that is absent, which pods then get.
+    """
     sought = sought_paths(options.driver.config) if options else []
     sources = {each["name"]: each["hostPath"] for each in pod["volumes"] if "hostPath" in each}
     ours = (PurePosixPath(DEV.path), installation.paths.device_plugins)
@@ -38,13 +36,13 @@ def replace_looking_mounts(
         holds_a_path = is_in_place and any(each.is_relative_to(place) for each in sought)
         may_be_created = is_in_place and not source.get("type") and not any(each.is_relative_to(place) for each in ours)
         is_sought = holds_a_path or any(map(place.is_relative_to, sought))
-        is_our_view = bool(sought) and place.is_relative_to(HOST_ROOT)  # from an earlier conversion
+        is_ours = bool(sought) and place.is_relative_to(HOST_ROOT)  # from an earlier conversion
         if may_be_created and is_in_dev(place):
             _unmount(pod, container, mount)
             instead.append(DEV)
         elif holds_a_path and source.get("type") == "Directory":
             certain.append(HostPath(place, type="Directory"))
-        elif (may_be_created and is_sought) or is_our_view:
+        elif (may_be_created and is_sought) or is_ours:
             _unmount(pod, container, mount)
     if not options or not sought:
         return instead
@@ -78,7 +76,7 @@ _FLOORS = (
 def converted(
     objects: Sequence[Json], installation: Installation, namespace: str | None, warn: Warn
 ) -> tuple[list[Json], list[str]]:
-    """The objects, and the drivers' names where they can be told. Raises InputError.
+    """Returns the converted objects, and the drivers' names where they can be told. Raises InputError.
 
     Other objects pass through. `namespace` is for those that name none.
     """
@@ -203,7 +201,7 @@ def _convert(
     mounts = installation.mounts(options.driver.name if options else None)
     if installation.paths.device_plugins == NodePaths().device_plugins:  # it has mounted its own, wherever that is
         mounts = [each for each in mounts if Path(each.path) != installation.paths.device_plugins]
-    mounts += replace_looking_mounts(pod, container, options, installation, warn)
+    mounts += _replace_looking_mounts(pod, container, options, installation, warn)
     mount_host_paths(pod, container, mounts)
     mount_node_state(pod, container, installation.paths, installation.settings)
     installation.place(pod)

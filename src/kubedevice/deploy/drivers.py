@@ -1,7 +1,4 @@
-"""Everything that runs a driver on a cluster's nodes.
-
-A driver's own files, carried to the nodes in a ConfigMap.
-"""
+"""Builds everything that runs a driver on a cluster's nodes. The driver's own files travel in a ConfigMap."""
 
 import ast
 import base64
@@ -14,7 +11,7 @@ from pathlib import Path
 
 from kubedevice.deploy import pods, rbac
 from kubedevice.deploy.mounts import add_volume, kubelet_paths, mount_host_paths, mount_node_state
-from kubedevice.deploy.needs import Needs, Warn, needs_of, rules_for
+from kubedevice.deploy.needs import PodRequirements, Warn, needs_of, rules_for
 from kubedevice.deploy.rbac import account_objects
 from kubedevice.drivers.loading import device_classes, extended_resources, is_host_config
 from kubedevice.model.codec import encode
@@ -33,7 +30,7 @@ Files = Mapping[str, bytes]
 """By path below `DRIVER_MOUNT`."""
 
 
-def driver_files(path: Path) -> Files:
+def _driver_files(path: Path) -> Files:
     """The file, and for Python the modules and packages beside it that its import statements reach."""
     found: dict[str, bytes] = {}
     pending, room = [path], MOST_BYTES
@@ -64,7 +61,7 @@ def _imported_files(source: bytes, directory: Path) -> Iterator[Path]:
                 yield from directory.glob(f"{top}/**/*.py")
 
 
-def driver_config_map(metadata: Json, files: Files) -> Json:
+def _driver_config_map(metadata: Json, files: Files) -> Json:
     """Named by its content, so that each revision of the DaemonSet keeps its own, and a change replaces the pods."""
     digest = hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()
     metadata = metadata | {"name": f"{metadata['name']}-{digest[:10]}"}
@@ -78,7 +75,7 @@ def driver_config_map(metadata: Json, files: Files) -> Json:
     return result
 
 
-def volume_source(name: str, files: Files) -> Json:
+def _volume_source(name: str, files: Files) -> Json:
     return {"configMap": {"name": name, "items": [{"key": _config_map_key(each), "path": each} for each in files]}}
 
 
@@ -136,7 +133,10 @@ class Installation:
 def driver_objects(
     driver: Driver, spec: str, options: Sequence[str], installation: Installation, warn: Warn
 ) -> list[Json]:
-    """`spec` and `options` are what `driver` was loaded from. Raises InputError."""
+    """Builds a driver's DaemonSet and all that goes with it.
+
+    `spec` and `options` are what `driver` was loaded from. Raises InputError.
+    """
     name = f"kubedevice-{driver.name.lower().replace('.', '-')}"
     labels = pods.labels_for(driver.name.lower())
     metadata = {"name": name, "namespace": installation.namespace, "labels": labels}
@@ -153,8 +153,8 @@ def driver_objects(
     else:
         pod["automountServiceAccountToken"] = False
     if files:
-        objects.append(config_map := driver_config_map(metadata, files))
-        volume = add_volume(pod, "driver", volume_source(config_map["metadata"]["name"], files))
+        objects.append(config_map := _driver_config_map(metadata, files))
+        volume = add_volume(pod, "driver", _volume_source(config_map["metadata"]["name"], files))
         pod["containers"][0]["volumeMounts"].append({"name": volume, "mountPath": DRIVER_MOUNT, "readOnly": True})
     surge = int(installation.may_surge)
     strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge, "maxUnavailable": 1 - surge}}
@@ -172,7 +172,7 @@ def cluster_objects(driver: Driver, account: str, labels: Json, installation: In
 
 
 def class_objects(driver: Driver, labels: Json, installation: Installation) -> list[Json]:
-    """Raises InputError."""
+    """Builds a driver's DeviceClasses, or its ResourceClasses for 1.30. Raises InputError."""
     if installation.release.has_v1alpha2:
         return _resource_classes(driver, labels, installation.namespace)
     if not (version := installation.release.class_version):
@@ -206,10 +206,10 @@ def _carried(spec: str) -> tuple[str, Files]:
     file, suffix = (before, colon + class_name) if before.endswith(".py") and class_name.isidentifier() else (spec, "")
     if not (file.endswith(".py") or is_host_config(file)):
         return spec, {}
-    return f"{DRIVER_MOUNT}/{Path(file).name}{suffix}", driver_files(Path(file))
+    return f"{DRIVER_MOUNT}/{Path(file).name}{suffix}", _driver_files(Path(file))
 
 
-def _pod(driver: str, arguments: list[str], needs: Needs, installation: Installation) -> Json:
+def _pod(driver: str, arguments: list[str], needs: PodRequirements, installation: Installation) -> Json:
     if needs.host_network:
         # No `ports`: each would be a host port, which the scheduler gives to one pod whatever its address.
         address = pods.loopback_address(driver)

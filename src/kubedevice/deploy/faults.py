@@ -16,7 +16,7 @@ _READ = ("list", "watch")
 
 
 def controller_objects(flags: Sequence[str], options: Mapping[str, Any], installation: Installation) -> list[Json]:
-    """`options` are what the flags mean."""
+    """Builds the fault controller's objects. `options` are what the flags mean."""
     namespace, labels = installation.namespace, pods.labels_for("faults")
     objects = account_objects(NAME, namespace, labels, _cluster_rules(options))
     lease = [

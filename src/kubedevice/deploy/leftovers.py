@@ -13,7 +13,7 @@ from kubedevice.model.meta import Json
 from kubedevice.model.problems import InputError
 
 _RBAC, _ADMISSION = ["rbac.authorization.k8s.io/v1"], ["admissionregistration.k8s.io/v1"]
-_ALPHA = [f"{RESOURCE_GROUP}/v1alpha2"]
+_V1ALPHA2 = [f"{RESOURCE_GROUP}/v1alpha2"]
 _OF_AN_ACCOUNT = {
     "ClusterRoleBinding": ("clusterrolebindings", _RBAC),
     "ClusterRole": ("clusterroles", _RBAC),
@@ -25,12 +25,14 @@ _OF_AN_ACCOUNT = {
 _KINDS = _OF_AN_ACCOUNT | {
     "ConfigMap": ("configmaps", ["v1"]),
     "DeviceClass": ("deviceclasses", [f"{RESOURCE_GROUP}/{each}" for each in ("v1", "v1beta2", "v1beta1", "v1alpha3")]),
-    "ResourceClass": ("resourceclasses", _ALPHA),
-    "ResourceClassParameters": ("resourceclassparameters", _ALPHA),
+    "ResourceClass": ("resourceclasses", _V1ALPHA2),
+    "ResourceClassParameters": ("resourceclassparameters", _V1ALPHA2),
 }
 
 
 class Installed(NamedTuple):
+    """What a cluster has of a driver's earlier manifests."""
+
     labelled: Sequence[Json]
     """The driver's objects, other than its DaemonSet."""
     daemon_sets: Sequence[Json]
@@ -38,7 +40,7 @@ class Installed(NamedTuple):
 
 
 async def read_installed(labels: Json, kubeconfig: Path | None, context: str | None) -> Installed:
-    """Raises InputError."""
+    """Lists the objects with these labels, and all DaemonSets and their revisions. Raises InputError."""
     transport = Transport(find_target(kubeconfig, context))
     ours = ",".join(f"{key}={value}" for key, value in labels.items())
 

@@ -1,7 +1,4 @@
-"""Host paths as a pod's volumes and mounts.
-
-What a driver's pod mounts of the kubelet and the runtime.
-"""
+"""Adds host paths to a pod as volumes and mounts, among them the kubelet's and the runtime's directories."""
 
 import posixpath
 import re
@@ -22,9 +19,9 @@ _PROPAGATIONS = (None, "HostToContainer", "Bidirectional")
 
 
 def completed(given: HostPath, what: str) -> HostPath:
-    """With clean paths and a type: without one, a runtime makes a directory of whatever is absent.
+    """Gives a host path clean paths and a type. Raises ValueError.
 
-    Raises ValueError.
+    Without a type, a runtime makes a directory of whatever is absent.
     """
     path = _clean(absolute_path(given.path, what))
     place = _clean(absolute_path(given.mount_path or path, f"{what}.mount_path"))
@@ -69,7 +66,7 @@ def covering(directory: PurePath, root: str = "") -> HostPath:
 
 
 def mount_host_paths(pod: Json, container: Json, paths: Iterable[HostPath]) -> None:
-    """Adds those that the container does not see yet."""
+    """Mounts those of the paths that the container does not see yet."""
     pod.setdefault("volumes", [])
     mounts = container.setdefault("volumeMounts", [])
     for each in paths:
@@ -109,7 +106,7 @@ def shows(pod: Json, container: Json, wanted: HostPath) -> bool:
 
 
 def add_volume(pod: Json, hint: str, source: Json) -> str:
-    """Returns its name, an unused DNS label that resembles the hint."""
+    """Adds a volume and returns its name, an unused DNS label that resembles the hint."""
     taken = [each["name"] for each in pod["volumes"]]
     stem = re.sub("[^a-z0-9]+", "-", hint.lower())[:56].strip("-") or "host"
     name = next(name for name in (stem, *(f"{stem}-{n + 2}" for n in range(len(taken)))) if name not in taken)
@@ -122,7 +119,10 @@ _ANY_POD_UID = "0" * 36
 
 
 def kubelet_paths(paths: NodePaths, settings: Settings, driver: str | None) -> Iterator[HostPath]:
-    """Where the kubelet makes a directory it must be there, so that a wrong `--kubelet-dir` shows in the events."""
+    """Lists the kubelet's and the runtime's directories that a driver needs.
+
+    Where the kubelet makes a directory it must be there, so that a wrong `--kubelet-dir` shows in the events.
+    """
     if settings.serves_dra:
         yield HostPath(paths.registry, type="Directory")
     if settings.serves_device_plugin:
@@ -141,7 +141,10 @@ def kubelet_paths(paths: NodePaths, settings: Settings, driver: str | None) -> I
 
 
 def mount_node_state(pod: Json, container: Json, paths: NodePaths, settings: Settings) -> None:
-    """Whether the runtime has CDI on, and which claims the kubelet has prepared. Call it after all other mounts."""
+    """Mounts what tells whether the runtime has CDI on, and which claims the kubelet has prepared.
+
+    Call it after all other mounts.
+    """
     if settings.serves_dra or settings.plugin_response != "plain":
         mount_host_paths(pod, container, [_CONTAINERD_CONFIG])
     # The kubelet replaces dra_manager_state by renaming, so a mount of that file would go stale.

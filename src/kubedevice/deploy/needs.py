@@ -1,9 +1,8 @@
-"""What a driver needs of the API server and of its node.
+"""Works out what a driver needs of the API server and of its node.
 
-How the pod of the host driver looks for paths outside /dev.
-
-A mount of the path itself would create it if it is absent, and go stale if it is replaced. So the pod gets the
-nearest directory above that is on every node and stays there, read-only.
+The host driver also looks for paths outside /dev. A mount of such a path would create it if it is absent, and go
+stale if it is replaced. So its pod gets the nearest directory above that is on every node and stays there,
+read-only.
 """
 
 import posixpath
@@ -21,7 +20,7 @@ from kubedevice.drivers.fake import FakeGpus
 from kubedevice.drivers.host import HostDevices
 from kubedevice.drivers.host.config import Config
 from kubedevice.drivers.host.globs import is_glob
-from kubedevice.drivers.host.machine import IN_PLACE, Views, is_below
+from kubedevice.drivers.host.machine import IN_PLACE, HostMounts, is_below
 from kubedevice.drivers.nvidia import NvidiaGpus
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.problems import InputError
@@ -46,26 +45,29 @@ def sought_paths(config: Config) -> list[PurePosixPath]:
     return [each for each in fixed if not any(map(each.is_relative_to, IN_PLACE))]
 
 
-def views_for(config: Config, given: Sequence[HostPath]) -> Views | None:
-    """The directories among `given` are on every node too, and links may lead into them."""
+def _host_mounts_for(config: Config, given: Sequence[HostPath]) -> HostMounts | None:
+    """Chooses the node's directories to mount.
+
+    The directories among `given` are on every node too, and links may lead into them.
+    """
     named = [str(each.path) for each in given if str(each.type).startswith("Directory")]
     named = [each for each in named if ":" not in each and not is_below(each, IN_PLACE)]
     candidates = (*_ON_EVERY_NODE, *_IN_THE_FHS, *named)
     nearest = {max(filter(path.is_relative_to, candidates), key=len) for path in sought_paths(config)}
     if "/var" in nearest and any(is_below(each, ("/var/run",)) for each in nearest):
         nearest.add("/run")  # which /var/run is a link to
-    return Views(HOST_ROOT, _outermost({*nearest, *named})) if nearest else None
+    return HostMounts(HOST_ROOT, _outermost({*nearest, *named})) if nearest else None
 
 
 def _outermost(directories: set[str]) -> tuple[str, ...]:
     return tuple(sorted(each for each in directories if directories.isdisjoint(map(str, PurePosixPath(each).parents))))
 
 
-def view_mounts(views: Views, paths: NodePaths) -> Iterator[HostPath]:
-    for each in views.directories:
+def _as_host_paths(mounts: HostMounts, paths: NodePaths) -> Iterator[HostPath]:
+    for each in mounts.directories:
         yield HostPath(
             each,
-            mount_path=PurePosixPath(views.root + each),
+            mount_path=PurePosixPath(mounts.root + each),
             type="DirectoryOrCreate" if each in _IN_THE_FHS else "Directory",
             read_only=True,
             # To see disks that are mounted later, and to keep none mounted that the node has let go.
@@ -73,14 +75,14 @@ def view_mounts(views: Views, paths: NodePaths) -> Iterator[HostPath]:
         )
     for secret in (*_RUNTIME_DIRECTORIES, str(paths.kubelet_dir)):
         # A mount through that link would land in the pod's own /run.
-        is_behind_link = is_below(secret, ("/var/run",)) and "/var/run" not in views.directories
-        if is_below(secret, views.directories) and not is_behind_link:
-            yield covering(PurePosixPath(secret), views.root)
+        is_behind_link = is_below(secret, ("/var/run",)) and "/var/run" not in mounts.directories
+        if is_below(secret, mounts.directories) and not is_behind_link:
+            yield covering(PurePosixPath(secret), mounts.root)
 
 
-def exposure(views: Views | None) -> str:
+def _exposure(mounts: HostMounts | None) -> str:
     """A warning, if the pod can read much that is not its business."""
-    wide = [each for each in views.directories if each in _SENSITIVE] if views else []
+    wide = [each for each in mounts.directories if each in _SENSITIVE] if mounts else []
     if not wide:
         return ""
     return (
@@ -97,7 +99,9 @@ Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Needs:
+class PodRequirements:
+    """The privileges, memory, host paths and variables that a driver's pod must have."""
+
     privileged: bool
     host_network: bool = False
     memory: str = "256Mi"
@@ -105,10 +109,13 @@ class Needs:
     env: Mapping[str, str] = field(default_factory=dict)
 
 
-def needs_of(driver: Driver, given: Sequence[HostPath], node: NodePaths, warn: Warn) -> Needs:
-    """What it declares, and what we know of the built-in ones. `given` are mounted anyway. Raises InputError."""
+def needs_of(driver: Driver, given: Sequence[HostPath], node: NodePaths, warn: Warn) -> PodRequirements:
+    """Collects what a driver declares, and what we know of the built-in ones.
+
+    `given` are mounted anyway. Raises InputError.
+    """
     if type(driver) is FakeGpus:
-        return Needs(privileged=False, memory=MEMORY_LIMIT)
+        return PodRequirements(privileged=False, memory=MEMORY_LIMIT)
     if type(driver) is HostDevices:
         return host_driver_needs(driver, given, node, warn)
     try:
@@ -128,7 +135,7 @@ def needs_of(driver: Driver, given: Sequence[HostPath], node: NodePaths, warn: W
     if isinstance(driver, HostDevices):  # a subclass, which may also set hardware up
         looking = host_driver_needs(driver, given, node, warn)
         paths, env = [*paths, *looking.paths], looking.env
-    return Needs(privileged=privileged, host_network=host_network, paths=paths, env=env)
+    return PodRequirements(privileged=privileged, host_network=host_network, paths=paths, env=env)
 
 
 def _declared(given: Any, what: str) -> HostPath:
@@ -138,17 +145,19 @@ def _declared(given: Any, what: str) -> HostPath:
     return path
 
 
-def host_driver_needs(driver: HostDevices, given: Sequence[HostPath], node: NodePaths, warn: Warn) -> Needs:
-    """It only looks, so it needs no privileges; and every container has a /sys."""
-    views = views_for(driver.config, given)
-    if problem := exposure(views):
+def host_driver_needs(driver: HostDevices, given: Sequence[HostPath], node: NodePaths, warn: Warn) -> PodRequirements:
+    """Works out the host driver's needs. It only looks, so it needs no privileges; and every container has a /sys."""
+    mounts = _host_mounts_for(driver.config, given)
+    if problem := _exposure(mounts):
         warn(problem)
-    paths = [replace(DEV, read_only=True), *(view_mounts(views, node) if views else ())]
-    return Needs(privileged=False, memory=MEMORY_LIMIT, paths=paths, env=views.as_environment() if views else {})
+    paths = [replace(DEV, read_only=True), *(_as_host_paths(mounts, node) if mounts else ())]
+    return PodRequirements(
+        privileged=False, memory=MEMORY_LIMIT, paths=paths, env=mounts.as_environment() if mounts else {}
+    )
 
 
 def rules_for(driver: Driver) -> Iterator[Rule]:
-    """For DRA. The device plugin API needs none."""
+    """Lists the RBAC rules that a driver needs for DRA. The device plugin API needs none."""
     is_built_in = type(driver) in (FakeGpus, HostDevices, NvidiaGpus)
     yield Rule(RESOURCE_GROUP, "resourceslices", ("list", "watch", "create", "update", "delete"))
     # A damaged checkpoint is rebuilt from the list. The watch, which reveals no more than that, is for binding

@@ -101,7 +101,7 @@ _SHAPES = {"DaemonSet": _DaemonSet, "ConfigMap": _ConfigMap}
 
 
 def read_originals(argument: str) -> list[Json]:
-    """From a file, a directory or `-`. Raises InputError."""
+    """Reads the objects of a file, a directory or `-`. Raises InputError."""
     return [each for file in read_files([argument]) for each in _objects(file)]
 
 

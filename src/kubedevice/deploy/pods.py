@@ -13,11 +13,12 @@ MEMORY_REQUEST, MEMORY_LIMIT = "96Mi", "192Mi"
 
 
 def labels_for(instance: str) -> Json:
+    """The labels that all objects of one daemon carry."""
     return {"app.kubernetes.io/name": "kubedevice", "app.kubernetes.io/instance": instance}
 
 
 def literal(argument: str) -> str:
-    """The kubelet would expand `$(NAME)`, and halve `$$`."""
+    """Escapes an argument or a value, in which the kubelet would expand `$(NAME)` and halve `$$`."""
     return argument.replace("$", "$$")
 
 
@@ -40,6 +41,8 @@ def loopback_address(name: str) -> Address:
 
 
 def probes(port: int | str, host: str = "") -> Json:
+    """A container's startup, liveness and readiness probes."""
+
     def probe(path: str, period: int, failures: int) -> Json:
         check = {"httpGet": {"path": path, "port": port} | ({"host": host} if host else {})}
         return check | {"periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
@@ -53,7 +56,10 @@ def probes(port: int | str, host: str = "") -> Json:
 
 
 def security_context(privileged: bool) -> Json:
-    """Even without privileges it is root, who owns the kubelet's directories. SELinux opens those to `spc_t`."""
+    """A daemon's securityContext.
+
+    Even without privileges it is root, who owns the kubelet's directories. SELinux opens those to `spc_t`.
+    """
     if privileged:
         return {"privileged": True}
     return {

@@ -1,8 +1,7 @@
-"""An account for a daemon, and what it may do.
+"""A daemon's ServiceAccount and roles, and the ValidatingAdmissionPolicy that confines a driver's account.
 
-The ValidatingAdmissionPolicy that confines a driver's account to its own driver and node, which RBAC cannot.
-
-Every release on which we serve DRA has the kind, and names a pod's node in its token.
+RBAC cannot keep an account to its own driver and node, so the policy does. Every release on which we serve DRA has
+the kind, and names a pod's node in its token.
 """
 
 import json
@@ -16,6 +15,8 @@ _RBAC = "rbac.authorization.k8s.io"
 
 
 class Rule(NamedTuple):
+    """One rule of a Role or ClusterRole."""
+
     group: str
     resource: str
     verbs: tuple[str, ...]

@@ -18,6 +18,7 @@ _RULES = (
 
 
 def exporter_objects(installation: Installation) -> list[Json]:
+    """Builds the usage exporter's objects."""
     labels, socket = pods.labels_for("usage"), installation.paths.pod_resources_socket
     container = {
         "name": "exporter",

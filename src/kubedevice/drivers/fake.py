@@ -21,7 +21,10 @@ _INTERVALS = ("Default", "Short", "Medium", "Long")
 
 
 class FakeGpus(Driver):
-    """`partitions` offers each GPU also in that many equal parts. `shared` lets claims take part of a capacity."""
+    """A driver of made-up GPUs.
+
+    `partitions` offers each GPU also in that many equal parts. `shared` lets claims take part of a capacity.
+    """
 
     name = "gpu.example.com"
 

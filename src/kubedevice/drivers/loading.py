@@ -30,11 +30,15 @@ def is_host_config(spec: str) -> bool:
 
 
 def load_driver(spec: str, options: Mapping[str, str]) -> Driver:
-    """`spec` is a built-in's name, `file.yaml`, `file.py`, `file.py:Class` or `module:Class`. Raises InputError."""
+    """Finds and constructs a driver.
+
+    `spec` is a built-in's name, `file.yaml`, `file.py`, `file.py:Class` or `module:Class`. Raises InputError.
+    """
     return construct(spec, find_class(spec), options)
 
 
 def construct(spec: str, driver_class: type[Driver], options: Mapping[str, str]) -> Driver:
+    """Makes a driver from its class and options, and checks that it is complete. Raises InputError."""
     if is_host_config(spec):
         options = {**options, "config": spec}
     try:
@@ -54,7 +58,7 @@ def construct(spec: str, driver_class: type[Driver], options: Mapping[str, str])
 
 
 def device_classes(spec: str, driver: Driver) -> dict[str, str]:
-    """Raises InputError."""
+    """Asks a driver for each DeviceClass's CEL selector. Raises InputError."""
     with _blamed(spec, "device_classes()", source_files(type(driver))):
         classes = driver.device_classes()
     try:
@@ -64,7 +68,7 @@ def device_classes(spec: str, driver: Driver) -> dict[str, str]:
 
 
 def extended_resources(spec: str, driver: Driver) -> dict[str, str]:
-    """By DeviceClass. Raises InputError."""
+    """Asks a driver for the extended resource that each DeviceClass serves. Raises InputError."""
     with _blamed(spec, "extended_resources()", source_files(type(driver))):
         given = driver.extended_resources()
     try:
@@ -83,6 +87,7 @@ def extended_resources(spec: str, driver: Driver) -> dict[str, str]:
 
 
 def find_class(spec: str) -> type[Driver]:
+    """Imports the class that `spec` names. Raises InputError."""
     if is_host_config(spec):
         from kubedevice.drivers.host import HostDevices
 

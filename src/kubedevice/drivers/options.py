@@ -16,6 +16,7 @@ _OPTIONAL = re.compile(r"^(?:typing\.)?Optional\[(\w+)\]$|^(\w+) ?\| ?None$|^Non
 
 
 def parse_options(pairs: Iterable[str]) -> dict[str, str]:
+    """Splits each KEY=VALUE. Raises InputError."""
     options = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
@@ -26,14 +27,17 @@ def parse_options(pairs: Iterable[str]) -> dict[str, str]:
 
 
 def options_for(driver_class: type, options: Mapping[str, str]) -> dict[str, str]:
-    """Those that the constructor takes."""
+    """Keeps the options that the constructor takes."""
     parameters = inspect.signature(driver_class).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return {key: value for key, value in options.items() if takes_any or key.replace("-", "_") in parameters}
 
 
 def constructor_arguments(driver_class: type, options: Mapping[str, str]) -> dict[str, object]:
-    """Raises ValueError for an option that is unknown, missing or of the wrong type."""
+    """Converts options to the types of the constructor's parameters.
+
+    Raises ValueError for an option that is unknown, missing or of the wrong type.
+    """
     parameters = inspect.signature(driver_class).parameters.values()
     named = {each.name: each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)

@@ -12,7 +12,10 @@ from kubedevice.sdk.api.grants import Grant
 
 
 class StandIn(Proxy):
-    """Gives each device a variable such as `STANDIN_GPU_0_1A2B3C4D=<driver>/<pool>/gpu-0`, and nothing else."""
+    """A driver that prepares devices which it knows only from their slices.
+
+    Gives each device a variable such as `STANDIN_GPU_0_1A2B3C4D=<driver>/<pool>/gpu-0`, and nothing else.
+    """
 
     def __init__(self, name: str, devices: Mapping[tuple[str, str], SliceDevice]) -> None:
         """`devices` is by pool and device name."""

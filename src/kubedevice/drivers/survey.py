@@ -14,7 +14,7 @@ from kubedevice.sdk.resourceslice.devices import ValidDevice
 
 
 async def survey(driver: Driver, node_name: str, settings: Settings = DEFAULTS) -> list[dict[str, Any]]:
-    """Each valid device as a slice would hold it, with its health. Raises DriverError."""
+    """Lists each valid device as a slice would hold it, with its health. Raises DriverError."""
     inventory = Inventory(driver, node_name)
     with TemporaryDirectory() as scratch:
         attach(driver, node_name, Path(scratch, "state"), None, settings)

@@ -9,7 +9,7 @@ _BUS_ID = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 
 
 def normal_bus_id(bus_id: str) -> str | None:
-    """As sysfs spells it: NVML's `00000000:1A:00.0` and lspci's `1a:00.0` are `0000:1a:00.0`."""
+    """Spells a PCI address as sysfs does: `00000000:1A:00.0` and `1a:00.0` are `0000:1a:00.0`."""
     match = _BUS_ID.fullmatch(bus_id.strip().lower())
     return f"{int(match[1] or '0', 16):04x}:{match[2]}" if match else None
 
@@ -27,14 +27,17 @@ def pci_attributes(bus_id: str, sys_root: Path = Path("/sys")) -> dict[str, str 
 
 
 def numa_nodes_of(bus_id: str, sys_root: Path = Path("/sys")) -> tuple[int, ...]:
-    """For `Device(numa_nodes=)`. Empty where the kernel does not know."""
+    """Reads a PCI device's NUMA node, for `Device(numa_nodes=)`. Empty where the kernel does not know."""
     address = normal_bus_id(bus_id)
     text = read_value(sys_root / "bus/pci/devices" / address / "numa_node") if address else ""
     return (int(text),) if text.isdecimal() else ()
 
 
 def read_value(path: Path, strip: str | None = None) -> str:
-    """Empty if the file is not there, as happens whenever a device goes while it is read."""
+    """Reads a file of sysfs or /proc.
+
+    Empty if the file is not there, as happens whenever a device goes while it is read.
+    """
     try:
         return path.read_bytes().decode(errors="replace").strip(strip)
     except OSError:

@@ -1,4 +1,4 @@
-"""Splits a file into documents, whether it is JSON, a stream of JSON values or YAML."""
+"""Parses a file into documents, whether it is JSON, a stream of JSON values or YAML."""
 
 import json
 import re
@@ -82,7 +82,7 @@ def _find_repeated_keys(file: InputFile, report: Callable[[int, str], None]) -> 
 
 
 def load_documents(file: InputFile, warn: Callable[[int, str], None]) -> tuple[list[Any], bool]:
-    """The documents, and whether the file was JSON. Raises SyntaxProblem.
+    """Returns a file's documents, and whether it was JSON. Raises SyntaxProblem.
 
     The items of a JSON List stay text, as `msgspec.Raw`, so that they need not all be in memory as dicts.
     """

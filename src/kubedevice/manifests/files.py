@@ -1,7 +1,4 @@
-"""Finds the files that `-f` names and reads them as text.
-
-Input beyond these limits is refused. docs/reference/input.md states them.
-"""
+"""Finds input files and reads them as text, within the limits on all input."""
 
 import codecs
 import os
@@ -31,7 +28,7 @@ TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 
 
 class SyntaxProblem(Exception):
-    """Text that is not the YAML or JSON it should be, or is past a limit. Line 0 is the file as a whole."""
+    """Raised for text that is not valid YAML or JSON, or is past a limit. Line 0 is the file as a whole."""
 
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(cause)
@@ -53,6 +50,8 @@ _TOO_LARGE = f"the input is larger than the limit of {MAX_INPUT_BYTES >> 30} GiB
 
 
 class InputFile(Struct, frozen=True, eq=False):
+    """A file's text, with the name that messages give it."""
+
     name: str
     text: str
     has_invalid_bytes: bool = False
@@ -60,7 +59,10 @@ class InputFile(Struct, frozen=True, eq=False):
 
 
 def read_files(arguments: Iterable[str | os.PathLike[str]]) -> Iterator[InputFile]:
-    """Each argument is a file, a directory (its manifests in name order) or `-` for standard input."""
+    """Reads the files that `-f` names.
+
+    Each argument is a file, a directory (its manifests in name order) or `-` for standard input.
+    """
     room = MAX_INPUT_BYTES
     for path in _paths(os.fspath(each) for each in arguments):
         name = "<stdin>" if path == "-" else path
@@ -132,7 +134,7 @@ def _read(stream: BinaryIO, name: str, room: int) -> bytes:
 
 
 def decode_file(name: str, content: bytes) -> InputFile:
-    """The text, with plain line ends."""
+    """Decodes a file's bytes to text with plain line ends."""
     encoding = next((encoding for marks, encoding in _MARKS if content.startswith(marks)), "utf-8")
     if encoding == "utf-8" and b"\0" in content[:2]:
         encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"

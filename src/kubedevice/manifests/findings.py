@@ -1,6 +1,6 @@
-"""Errors and warnings about the input, tied to where they arise.
+"""Errors and warnings about the input, and the search for their lines.
 
-Finds the lines of fields. Parsing keeps no positions, since only a message needs one.
+Parsing keeps no positions, since only a message needs one.
 """
 
 import json
@@ -113,6 +113,8 @@ class Origin(NamedTuple):
 
 
 class Finding(Struct, frozen=True):
+    """An error or a warning about a place in a manifest."""
+
     origin: Origin
     message: str
     is_error: bool = True
@@ -121,7 +123,7 @@ class Finding(Struct, frozen=True):
 
 
 def lines_of(findings: Sequence[Finding]) -> list[int]:
-    """Reads each file once, however many findings it has."""
+    """Finds each finding's line. It reads each file once, however many findings it has."""
     paths = defaultdict(list)
     for finding in findings:
         if finding.line is None:
@@ -131,7 +133,7 @@ def lines_of(findings: Sequence[Finding]) -> list[int]:
 
 
 def describe(findings: Sequence[Finding]) -> list[str]:
-    """Each finding as `file:line: message`."""
+    """Writes each finding as `file:line: message`."""
     return [
         f"{finding.origin.file.name}{f':{line}' if line else ''}: {finding.message}"
         for finding, line in zip(findings, lines_of(findings), strict=True)

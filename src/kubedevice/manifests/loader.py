@@ -1,12 +1,4 @@
-"""Turns files into typed, validated objects, collecting everything that is wrong on the way.
-
-Finds the values that a file's invalid bytes have changed.
-
-Reads the sound items of a JSON List, which is what large input consists of, without building dicts for them.
-
-Replicas of a pod and nodes of one model differ only in their metadata, so equal content is checked once. Whatever
-is in any way amiss is declined, and the ordinary reading says why.
-"""
+"""Turns files into typed, validated objects, and collects everything that is wrong on the way."""
 
 import re
 from collections import Counter
@@ -20,7 +12,7 @@ from msgspec import DecodeError, Raw, json, structs
 from kubedevice.manifests.documents import load_documents
 from kubedevice.manifests.files import InputFile, SyntaxProblem
 from kubedevice.manifests.findings import Finding, Origin, describe
-from kubedevice.manifests.pod_fields import UnknownField, stray_fields
+from kubedevice.manifests.pod_fields import UnknownField, unknown_pod_fields
 from kubedevice.model import codec
 from kubedevice.model.core import Event
 from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_kind, legacy_kinds
@@ -44,6 +36,12 @@ _decode_slice = codec.text_decoder(SliceSpec)
 
 
 class JsonItemReader:
+    """Reads the valid items of a JSON List, which is what large input consists of, without building dicts.
+
+    Replicas of a pod and nodes of one model differ only in their metadata, so equal content is checked once. An item
+    that is in any way amiss is declined, and the ordinary reading says why.
+    """
+
     def __init__(self, check_selector: SelectorCheck) -> None:
         self._check_selector = check_selector
         self._remembered = lru_cache(maxsize=1024)(self._content)
@@ -70,7 +68,7 @@ class JsonItemReader:
         raw = {name: json.decode(text) for name, text in (("spec", spec), ("status", status)) if text}
         raw |= {"apiVersion": api_version, "kind": kind}
         obj, problems = codec.parse(SERVED[api_version, kind].type, raw)
-        return None if obj is None or problems or stray_fields(raw) else self._if_valid(obj)
+        return None if obj is None or problems or unknown_pod_fields(raw) else self._if_valid(obj)
 
     def _if_valid(self, obj: Object) -> Object | None:
         return None if next(content_problems(obj, self._check_selector), None) else obj
@@ -81,6 +79,7 @@ _NOT_UTF8 = "holds bytes that are not valid in the file's encoding; save the fil
 
 
 def _damaged_values(value: Any, path: FieldPath = ()) -> Iterator[Problem]:
+    """Finds the values that a file's invalid bytes have changed."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _damaged_values(key, (*path, key))
@@ -100,12 +99,14 @@ _INDEXES = re.compile(r"\[[^]]*\]")
 
 
 class Manifest(NamedTuple):
+    """An object from the input, with where it stood and the apiVersion that it was written in."""
+
     object: Object
     origin: Origin
     api_version: str
 
     def finding(self, problem: Problem, is_error: bool = True) -> Finding:
-        """For a problem that shows only beside other objects."""
+        """Places a problem that shows only beside other objects."""
         header = {"apiVersion": self.api_version, "kind": type(self.object).__name__}
         return _finding(
             codec.encode(self.object, self.api_version.rpartition("/")[2]) | header, self.origin, problem, is_error
@@ -114,7 +115,7 @@ class Manifest(NamedTuple):
 
 @dataclass
 class Manifests:
-    """The objects in input order. Those with errors are left out."""
+    """All that the input holds. `items` has its objects in order, less those with errors."""
 
     items: list[Manifest] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -135,6 +136,7 @@ class Manifests:
 
 
 def read_manifests(files: Iterable[InputFile], check_selector: SelectorCheck, namespace: str = "default") -> Manifests:
+    """Reads and validates every object of the files. Errors are collected in the result, not raised."""
     reader = _Reader(check_selector, namespace)
     for file in files:
         reader.read(file)
@@ -251,13 +253,13 @@ class _Reader:
     def _refused_fields(self, raw: Json, origin: Origin, unknown: list[Problem], is_stored: bool) -> list[Problem]:
         """Warns of the other unknown fields. An object that a server stored is of a newer release, not mistyped."""
         reported = {problem.path for problem in unknown}
-        strays = [UnknownField(problem, is_mistake=True) for problem in unknown]
-        strays += (stray for stray in stray_fields(raw) if stray.problem.path not in reported)
-        for problem, is_mistake in strays:
+        fields = [UnknownField(problem, is_mistake=True) for problem in unknown]
+        fields += (each for each in unknown_pod_fields(raw) if each.problem.path not in reported)
+        for problem, is_mistake in fields:
             if is_stored or not is_mistake:
                 finding = _finding(raw, origin, problem._replace(message="unknown field, ignored"))
                 self._warn_once((raw["kind"], _INDEXES.sub("", problem.field)), finding.origin, finding.message)
-        return [problem for problem, is_mistake in strays if is_mistake and not is_stored]
+        return [problem for problem, is_mistake in fields if is_mistake and not is_stored]
 
     def _warn_once(self, topic: tuple[str, str], origin: Origin, message: str) -> None:
         if topic not in self._warned:

@@ -8,6 +8,8 @@ from kubedevice.model.problems import FieldPath, Problem, did_you_mean, unknown_
 
 
 class UnknownField(NamedTuple):
+    """A field that its object does not have."""
+
     problem: Problem
     is_mistake: bool
     """It looks like a field that we read, so ignoring it would change the result. Others may simply be new."""
@@ -120,20 +122,20 @@ _KINDS = {
 }
 
 
-def stray_fields(raw: dict[str, Any]) -> list[UnknownField]:
-    """The unknown fields that decoding the object does not report."""
+def unknown_pod_fields(raw: dict[str, Any]) -> list[UnknownField]:
+    """Finds the unknown fields that decoding the object does not report."""
     parts = _KINDS.get(raw["kind"], {})
-    return [stray for name, fields in parts.items() for stray in _strays(raw.get(name), fields, (name,))]
+    return [each for name, fields in parts.items() for each in _unknown(raw.get(name), fields, (name,))]
 
 
-def _strays(value: Any, fields: _Fields, path: FieldPath) -> Iterator[UnknownField]:
+def _unknown(value: Any, fields: _Fields, path: FieldPath) -> Iterator[UnknownField]:
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _strays(item, fields, (*path, index))
+            yield from _unknown(item, fields, (*path, index))
     elif isinstance(value, dict):
         for name, item in value.items():
             if name in fields.below:
-                yield from _strays(item, fields.below[name], (*path, name))
+                yield from _unknown(item, fields.below[name], (*path, name))
             elif name not in fields.known:
                 place = fields.elsewhere.get(name)
                 hint = f"; it belongs {place}" if place else did_you_mean(name, fields.read.split())

@@ -18,7 +18,7 @@ Source = _One | Iterable[_One]
 
 
 def files_of(sources: Iterable[Source]) -> Iterator[InputFile]:
-    """Raises InputError."""
+    """Turns paths, text and dicts into input files. Raises InputError."""
     flat = (each for s in sources for each in ((s,) if isinstance(s, str | os.PathLike | Mapping) else s))
     for index, source in enumerate(flat):
         if isinstance(source, str) and "\n" in source:
@@ -33,7 +33,7 @@ def files_of(sources: Iterable[Source]) -> Iterator[InputFile]:
 
 
 def as_written(manifests: Iterable[Manifest]) -> Iterator[tuple[Manifest, Json]]:
-    """Reads their files again. Those that came from no file are left out."""
+    """Gives each manifest with its JSON as the file has it. Those that came from no file are left out."""
     loaded: dict[InputFile, list[Any]] = {}
     for manifest in (each for each in manifests if each.origin.path):
         file = manifest.origin.file

@@ -1,9 +1,7 @@
-"""Builds values from libyaml's events.
+"""Parses YAML as kubectl does, by building values from libyaml's events.
 
-PyYAML's own loader is several times slower, reads scalars unlike kubectl, overflows the C stack on deep
-nesting, and expands aliases without bound.
-
-What an unquoted YAML scalar means to kubectl, which differs from PyYAML for `y`, `1e3`, `1:30`, dates and more.
+PyYAML's own loader is several times slower, overflows the C stack on deep nesting, and expands aliases without
+bound. It also differs from kubectl for unquoted scalars such as `y`, `1e3`, `1:30` and dates.
 """
 
 import base64
@@ -41,7 +39,7 @@ _LONGEST_NUMBER = 400
 
 @lru_cache(maxsize=8192)
 def resolve(text: str) -> Scalar:
-    """Raises ValueError for `.inf` and `.nan`, which JSON cannot hold."""
+    """Gives what an unquoted scalar means. Raises ValueError for `.inf` and `.nan`, which JSON cannot hold."""
     if text in _WORDS:
         return _WORDS[text]
     if text[0] not in "+-.0123456789" or len(text) > _LONGEST_NUMBER:
@@ -80,7 +78,7 @@ _HINTS = (
 
 
 def load_yaml(text: str, warn: Warn) -> list[Any]:
-    """Every document, empty ones included. Raises SyntaxProblem."""
+    """Parses every document, empty ones included. Raises SyntaxProblem."""
     try:
         try:
             return _Builder(text, warn).documents()

@@ -20,4 +20,5 @@ _Dumper.add_representer(str, _represent_string)
 
 
 def dump_yaml(value: object) -> str:
+    """Writes one YAML document, with keys in the order given."""
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20)

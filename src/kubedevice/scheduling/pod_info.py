@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from kubedevice.allocator import AllocationError
-from kubedevice.cel import is_named
+from kubedevice.cel import is_legacy
 from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.interface import Explanation, Plugin
 from kubedevice.scheduling.outcome import NodeFit, Status
@@ -49,7 +49,7 @@ class PodInfo:
         try:
             return self.filter(node) or self.devices.allocate(node, budget)
         except AllocationError as error:
-            if is_named(error.expression):
+            if is_legacy(error.expression):
                 return SELECTOR_FAILS
             raise
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kubedevice.drivers.host.machine import Machine, Views
+from kubedevice.drivers.host.machine import HostMounts, Machine
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def node(tmp_path):
     }
     for name, target in links.items():
         os.symlink(target, tmp_path / "etc/cards" / name)
-    return Machine(Path("/dev"), Path("/sys"), Views(str(tmp_path), ("/etc", "/var/lib")))
+    return Machine(Path("/dev"), Path("/sys"), HostMounts(str(tmp_path), ("/etc", "/var/lib")))
 
 
 @pytest.mark.parametrize(
@@ -50,11 +50,11 @@ def test_a_link_gives_the_nodes_name_for_its_target(node):
 
 def test_the_nearest_directory_is_watched_for_what_is_absent(node, tmp_path):
     node.glob("/etc/later/file")
-    assert node.interests[str(tmp_path / "etc")] == {"later"}
+    assert node.watched[str(tmp_path / "etc")] == {"later"}
 
 
 def test_a_directory_out_of_sight_is_reported(node, caplog):
     assert node.glob("/etc/cards/unseen/below/*") == []
-    os.symlink("/elsewhere", f"{node.views.root}/etc/far")
+    os.symlink("/elsewhere", f"{node.mounts.root}/etc/far")
     node.glob("/etc/far/*")
     assert "/etc/far leads to /elsewhere, which this pod does not see" in caplog.text

@@ -25,7 +25,7 @@ _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*")
 def parts_of(expression: str) -> tuple[str, ...]:
     """The operands of its `&&`. If one could not be a selector by itself, they are left together."""
     parts = tuple(part.expression for part in cel.compile_selector(expression).parts)
-    mark = NAMED_RESOURCES_MARK * cel.is_named(expression)
+    mark = NAMED_RESOURCES_MARK * cel.is_legacy(expression)
     return (expression,) if any(cel.check_selector(mark + part) for part in parts) else parts
 
 

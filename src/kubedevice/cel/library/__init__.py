@@ -1,4 +1,8 @@
-"""The functions that a selector can call."""
+"""The functions that a selector can call.
+
+Each module adds its overloads to the two tables in `registry` as it is imported. The type checker is told of those
+in `DECLARED`, and the evaluator picks one with `resolve`.
+"""
 
 from functools import lru_cache
 

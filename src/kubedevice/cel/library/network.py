@@ -1,7 +1,4 @@
-"""IP addresses and CIDR ranges.
-
-URLs that are absolute, or an absolute path.
-"""
+"""IP addresses, CIDR ranges and URLs."""
 
 import re
 from collections.abc import Callable
@@ -18,6 +15,8 @@ _PARSE_COST = 20
 
 @dataclass(frozen=True, slots=True)
 class Address(Opaque):
+    """An IPv4 or IPv6 address."""
+
     type_name = "net.IP"
     number: int
     bits: int
@@ -25,7 +24,7 @@ class Address(Opaque):
 
 @dataclass(frozen=True, slots=True)
 class Range(Opaque):
-    """The address keeps any bits that lie beyond the prefix."""
+    """A CIDR range. Its address keeps any bits that lie beyond the prefix."""
 
     type_name = "net.CIDR"
     address: Address
@@ -127,6 +126,8 @@ _MAX_LENGTH = 2048
 
 @dataclass(frozen=True, slots=True)
 class Url(Opaque):
+    """A URL that is absolute, or an absolute path."""
+
     type_name = "kubernetes.URL"
     scheme: str
     user: str

@@ -26,6 +26,8 @@ _SHORT_NAMES = {
 
 
 class Overload(NamedTuple):
+    """One signature of a function, with its implementation and cost."""
+
     name: str  # with a leading dot for a method, as in the tree
     parameters: tuple[str, ...]
     result: str

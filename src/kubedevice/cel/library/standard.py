@@ -1,8 +1,7 @@
-"""Arithmetic, comparison and membership.
+"""CEL's operators, conversions and optional values.
 
-Conversions between the scalar types. They read and write numbers as Go does, which is stricter than Python.
-
-Optional values. `or` and `orValue` are in the evaluator, as they leave their argument unevaluated.
+Conversions read and write numbers as Go does, which is stricter than Python. `or` and `orValue` are in the
+evaluator, as they leave their argument unevaluated.
 """
 
 import contextlib

@@ -1,8 +1,7 @@
-"""Text functions. Positions count code points.
+"""Functions of text, among them regular expressions and `format`.
 
-Regular expressions, in RE2's syntax and in linear time.
-
-`'%s has %d'.format([a, b])`, as in version 2 of CEL's string extension.
+Positions count code points. Regular expressions have RE2's syntax and run in linear time. `'%s has %d'.format([a,
+b])` is as in version 2 of CEL's string extension.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""A driver for the node's own devices, described in a file. It can take generic-device-plugin's place."""
+"""A driver for the node's own devices, described in a file. It can take generic-device-plugin's place.
+
+`config` reads the file, and `flags` that plugin's flags and variables. `scan` matches the config against the node's
+files (`machine`) and sysfs (`hardware`), which gives units: hardware that is handed out as a whole. `driver` offers
+each unit `count` times and scans again when something changes, and `edits` says what a container gets.
+"""
 
 from kubedevice.drivers.host.driver import HostDevices
 from kubedevice.drivers.host.flags import PluginOptions, from_plugin_flags

@@ -1,8 +1,6 @@
-"""A checked config. The keys are generic-device-plugin's, and `pci` and a group's three switches are ours.
+"""Reads and checks the host driver's config.
 
-Checks the entries of `devices`.
-
-Reads a config file's top level.
+The keys are generic-device-plugin's, and `pci` and a group's three switches are ours.
 """
 
 import re
@@ -28,6 +26,8 @@ class _Value(Struct, frozen=True, omit_defaults=True, rename="camel"):
 
 
 class PathMatch(_Value, frozen=True):
+    """One of a group's `paths`: a glob, and how a container gets what it matches."""
+
     path: str
     mount_path: str = ""
     type: Literal["Device", "Mount"] = "Device"
@@ -38,7 +38,7 @@ class PathMatch(_Value, frozen=True):
 
 
 class UsbMatch(_Value, frozen=True):
-    """Ids are four lower-case hex digits."""
+    """One of a group's `usb` matches. Ids are four lower-case hex digits."""
 
     vendor: str
     product: str
@@ -46,7 +46,10 @@ class UsbMatch(_Value, frozen=True):
 
 
 class PciMatch(_Value, frozen=True):
-    """What is empty matches anything. `class_prefix` has two, four or six hex digits."""
+    """One of a group's `pci` matches.
+
+    What is empty matches anything. `class_prefix` has two, four or six hex digits.
+    """
 
     vendor: str = ""
     device: str = ""
@@ -56,7 +59,7 @@ class PciMatch(_Value, frozen=True):
 
 
 class Group(_Value, frozen=True):
-    """Has one kind of match. A switch that is None depends on the API."""
+    """One of an entry's `groups`. Has one kind of match. A switch that is None depends on the API."""
 
     paths: tuple[PathMatch, ...] = ()
     usb: tuple[UsbMatch, ...] = ()
@@ -68,17 +71,24 @@ class Group(_Value, frozen=True):
 
 
 class Entry(_Value, frozen=True):
+    """One of `devices`: a resource name, and the groups that supply it."""
+
     name: str
     groups: tuple[Group, ...]
 
 
 class Config(_Value, frozen=True):
+    """A checked config."""
+
     domain: str
     devices: tuple[Entry, ...]
 
 
 def read_entries(nodes: Iterable[Node]) -> tuple[Entry, ...]:
-    """Mistakes are noted in each node's document, and the result is of use only if there are none."""
+    """Reads the entries of `devices`.
+
+    Mistakes are noted in each node's document, and the result is of use only if there are none.
+    """
     entries: dict[str, Entry] = {}
     for node in nodes:
         fields = node.fields("name", "groups")
@@ -88,7 +98,7 @@ def read_entries(nodes: Iterable[Node]) -> tuple[Entry, ...]:
         elif name and name in entries:
             fields["name"].fail(f"{quoted(name)} is the name of an earlier entry; put all its groups in one")
         if fields["groups"].value in (None, []):
-            fields["groups"].doubt("needs at least one group")
+            fields["groups"].fail_if_strict("needs at least one group")
         groups = map(_group, fields["groups"].items())
         entries[name] = Entry(name, tuple(each for each in groups if each.paths or each.usb or each.pci))
     return tuple(entries.values())
@@ -98,7 +108,7 @@ def _group(node: Node) -> Group:
     fields = node.fields("paths", "usb", "pci", "count", "separate", "children", "anyUser")
     kinds = [kind for kind in ("paths", "usb", "pci") if fields[kind].value]
     if not kinds:
-        node.doubt("needs paths, usb or pci")
+        node.fail_if_strict("needs paths, usb or pci")
     elif len(kinds) > 1:
         fields[kinds[1]].fail(f"cannot be in one group with {kinds[0]}")
     if (count := fields["count"].count()) > MOST_COPIES:
@@ -157,7 +167,7 @@ def _usb(node: Node) -> UsbMatch:
 def _usb_id(node: Node) -> str:
     """A bare number is read as generic-device-plugin does, or a config that works there would match other devices."""
     if node.value in (None, ""):
-        node.doubt("is required: there is no wildcard")
+        node.fail_if_strict("is required: there is no wildcard")
         return "0000"
     if type(node.value) is not int:
         return _hex(node, 4)
@@ -195,7 +205,7 @@ def _hex(node: Node, width: int, pad: bool = True) -> str:
 
 
 def read_host_config(path: str | Path, domain: str | None = None) -> Config:
-    """Raises InputError."""
+    """Reads and checks a config file. Raises InputError."""
     file = TopLevel(read_config_file(path), lenient=False)
     config = Config(file.domain(domain), file.entries())
     file.document.report()
@@ -203,7 +213,10 @@ def read_host_config(path: str | Path, domain: str | None = None) -> Config:
 
 
 class TopLevel:
-    """Only what is asked for is checked, since flags may replace the rest. End with `document.report()`."""
+    """The top-level keys of a config file.
+
+    Only what is asked for is checked, since flags may replace the rest. End with `document.report()`.
+    """
 
     def __init__(self, file: InputFile, lenient: bool) -> None:
         self.document = Document(file, lenient=lenient)
@@ -229,5 +242,5 @@ class TopLevel:
     def _list(self) -> Node:
         plural, singular = self.fields["devices"], self.fields["device"]
         if plural.value is not None and singular.value is not None:
-            singular.doubt("is skipped, since there is also `devices`")
+            singular.fail_if_strict("is skipped, since there is also `devices`")
         return singular if plural.value is None and singular.value is not None else plural

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class Document:
-    """A file, or the value of one `--device`. Raises InputError.
+    """A config file or the value of one `--device`, with the mistakes found in it so far. Raises InputError.
 
     One that is `lenient` has run under generic-device-plugin, so what that lets pass is only a warning.
     """
@@ -30,7 +30,7 @@ class Document:
         roots = [Node(self, (index,), value) for index, value in enumerate(self._parsed.documents) if value is not None]
         self.root = roots[0] if roots else Node(self, (0,), None)
         for extra in roots[1:]:
-            extra.doubt("only the first document is read")
+            extra.fail_if_strict("only the first document is read")
 
     @cached_property
     def words(self) -> set[str]:
@@ -50,7 +50,7 @@ class Document:
 
 
 class Node(Struct, frozen=True):
-    """A value, None if absent. One of the wrong type is noted and reads as absent."""
+    """A value in a document, None if absent. One of the wrong type is noted and reads as absent."""
 
     document: Document
     path: FieldPath
@@ -62,7 +62,7 @@ class Node(Struct, frozen=True):
     def warn(self, message: str) -> None:
         self.document.note(self.path, message, is_error=False)
 
-    def doubt(self, message: str) -> None:
+    def fail_if_strict(self, message: str) -> None:
         self.document.note(self.path, message, is_error=not self.document.lenient)
 
     def expected(self, wanted: str, hint: str = "") -> None:
@@ -79,7 +79,7 @@ class Node(Struct, frozen=True):
             node = Node(self.document, (*self.path, key), value)
             if name := spellings.get(key.lower()):
                 if found[name].value is not None:
-                    node.doubt(f"repeats the key {found[name].path[-1]}")
+                    node.fail_if_strict(f"repeats the key {found[name].path[-1]}")
                 found[name] = node
             else:
                 node._unknown(key, known)
@@ -87,7 +87,7 @@ class Node(Struct, frozen=True):
 
     def _unknown(self, key: str, known: Sequence[str]) -> None:
         if hint := did_you_mean(key, known):
-            self.doubt(f"unknown key{hint}")
+            self.fail_if_strict(f"unknown key{hint}")
         else:
             self.warn(f"unknown key, which is skipped; the keys here are {', '.join(known)}")
 

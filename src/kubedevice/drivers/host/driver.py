@@ -1,7 +1,4 @@
-"""The driver: it keeps the last scan, and turns its units into devices.
-
-Says when the machine may have changed: at once by inotify, and now and then in any case.
-"""
+"""The host driver: it keeps the last scan, turns its units into devices, and watches for changes."""
 
 import asyncio
 import logging
@@ -16,7 +13,7 @@ from pathlib import Path
 from kubedevice.drivers.host.config import Config, read_host_config
 from kubedevice.drivers.host.edits import edits_for
 from kubedevice.drivers.host.globs import compile_glob
-from kubedevice.drivers.host.machine import Machine, Views
+from kubedevice.drivers.host.machine import HostMounts, Machine
 from kubedevice.drivers.host.scan import Names, Unit, name_units, scan
 from kubedevice.model.problems import InputError
 from kubedevice.sdk.api.devices import Device, Health
@@ -29,17 +26,18 @@ from kubedevice.system.tasks import in_daemon_thread
 
 log = logging.getLogger(__name__)
 
-Interests = Mapping[str, Collection[str]]
+WatchedGlobs = Mapping[str, Collection[str]]
 _BURST_SECONDS = 0.01
 _SETTLE_SECONDS = 0.25
 _IDLE_SHARE_OF_CPU = 0.0003
 _MOST_INTERVALS = 6
 
 
-async def keep_looking(look: Callable[[], Awaitable[Interests]], interval: float) -> None:
-    """Calls `look` whenever the machine may have changed. It returns the directories and globs that it depends on.
+async def keep_scanning(look: Callable[[], Awaitable[WatchedGlobs]], interval: float) -> None:
+    """Calls `look` at once when inotify tells of a change, and now and then in any case.
 
-    Where looks are costly, the periodic ones come less often than `interval`.
+    `look` returns the directories and globs on which its result depends. Where looks are costly, the periodic ones
+    come less often than `interval`.
     """
     with DirectoryWatcher() as watcher:
         had_event = has_warned = False
@@ -75,6 +73,8 @@ _HEAD_START_SECONDS = 0.2
 
 
 class HostDevices(Driver):
+    """A driver that offers the node's device files, USB devices and PCI functions that a config matches."""
+
     health_interval = 60.0  # a scan finds faults, and asks for the check itself
     health_hold_down = 5.0
 
@@ -95,7 +95,7 @@ class HostDevices(Driver):
         self._roots = (
             Path(os.path.realpath(dev_root)),
             Path(os.path.realpath(sys_root)),
-            Views.from_environment(os.environ),
+            HostMounts.from_environment(os.environ),
         )
         self._scan_interval = scan_interval
         self._scanning = threading.Lock()
@@ -133,7 +133,7 @@ class HostDevices(Driver):
 
     async def watch_devices(self) -> None:
         await asyncio.sleep(_HEAD_START_SECONDS)
-        await keep_looking(lambda: in_daemon_thread(self._look, "scan"), self._scan_interval)
+        await keep_scanning(lambda: in_daemon_thread(self._look, "scan"), self._scan_interval)
 
     def prepare_claim(self, grants: Sequence[Grant]) -> list[Edits]:
         offered, machine = self._offered, Machine(*self._roots)
@@ -153,12 +153,12 @@ class HostDevices(Driver):
         expands = settings.serves_dra or settings.plugin_response == "cdi"
         return scan(self.config, machine, dra_only=not settings.serves_device_plugin, expands=expands)
 
-    def _look(self) -> Interests:
+    def _look(self) -> WatchedGlobs:
         machine = Machine(*self._roots)
         with self._scanning:
             if self._scan(machine) != self._units:
                 self.rescan()
-        return machine.interests
+        return machine.watched
 
     def _device(self, name: str, unit: Unit, copy: int) -> Device:
         attributes = {key: _fitted(value) for key, value in unit.attributes.items() if value != ""}

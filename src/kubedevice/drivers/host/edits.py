@@ -15,10 +15,11 @@ _USB_CHILDREN = ("tty", "video4linux")
 
 
 def edits_for(unit: Unit, machine: Machine, *, over_dra: bool, needs_cdi: bool) -> Edits:
-    """Over the device plugin API, by default, exactly generic-device-plugin's answer.
+    """Lists the device nodes and mounts that a container gets for a unit.
 
-    That leaves links and directories to the runtime, which is better there: the kubelet reuses an answer after a
-    reboot, when a link may lead elsewhere. CDI takes only the nodes themselves.
+    Over the device plugin API that is, by default, exactly generic-device-plugin's answer. It leaves links and
+    directories to the runtime, which is better there: the kubelet reuses an answer after a reboot, when a link may
+    lead elsewhere. CDI takes only the nodes themselves.
     """
     any_user = over_dra if unit.group.any_user is None else unit.group.any_user
     children = over_dra if unit.group.children is None else unit.group.children

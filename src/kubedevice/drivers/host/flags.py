@@ -18,7 +18,10 @@ _LOG_LEVELS = ("all", "debug", "info", "warn", "warning", "error", "none")
 
 
 class PluginOptions(Struct, frozen=True):
-    """The last three are as the environment or the file set them. The caller's own flags beat them."""
+    """The driver and settings that generic-device-plugin's flags, variables and file amount to.
+
+    The last three are as the environment or the file set them. The caller's own flags beat them.
+    """
 
     driver: HostDevices
     plugin_directory: str | None
@@ -34,7 +37,7 @@ def from_plugin_flags(
     environ: Mapping[str, str],
     config_text: str | None = None,
 ) -> PluginOptions:
-    """Raises InputError.
+    """Configures the driver as generic-device-plugin would be. Raises InputError.
 
     With `config_text`, even an empty one, no file of this machine is read, and `config` only names it in messages.
     """

@@ -13,6 +13,7 @@ def is_glob(text: str) -> bool:
 
 
 def glob_problem(path: str) -> str:
+    """Says why a path is not a valid glob, or nothing."""
     try:
         for part in path.split("/"):
             compile_glob(part)
@@ -23,7 +24,7 @@ def glob_problem(path: str) -> str:
 
 @lru_cache(maxsize=1024)
 def compile_glob(part: str) -> re.Pattern[str]:
-    """For one component of a path; use `fullmatch`. Raises ValueError."""
+    """Compiles one component of a path, for `fullmatch`. Raises ValueError."""
     chunks, position = [""], 0
     while position < len(part):
         if not (token := _TOKEN.match(part, position)):

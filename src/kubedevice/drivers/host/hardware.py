@@ -19,6 +19,8 @@ _USB_INTERFACE = re.compile(r"\d+-[\d.]+:\d+\.(\d+)")
 
 
 class UsbDevice(Struct, frozen=True):
+    """A USB device that is plugged in."""
+
     directory: Path
     vendor: str
     product: str
@@ -39,7 +41,7 @@ class UsbDevice(Struct, frozen=True):
 
 
 def usb_devices(sys_root: Path) -> list[UsbDevice]:
-    """In the order in which they were plugged in, on each bus."""
+    """Lists the USB devices, on each bus in the order in which they were plugged in."""
     bus = sys_root / "bus/usb/devices"
     found = (_usb_device(_target(f"{bus}/{name}")) for name in list_directory(bus) if ":" not in name)
     return sorted(filter(None, found), key=lambda each: (each.bus, each.number))
@@ -63,6 +65,7 @@ def usb_interface_above(directory: Path) -> str:
 
 
 def pci_functions(sys_root: Path, matches: tuple[PciMatch, ...]) -> list[Path]:
+    """Finds sysfs' directory of each PCI function that matches."""
     bus = sys_root / "bus/pci/devices"
     links = (bus / name for name in sorted(list_directory(bus)))
     return [_target(str(link)) for link in links if any(_pci_matches(link, each) for each in matches)]
@@ -103,6 +106,7 @@ def link_name(link: Path) -> str:
 
 
 def directory_of_node(sys_root: Path, status: os.stat_result | None) -> Path | None:
+    """Finds a device node's directory in sysfs."""
     kind = {stat.S_IFCHR: "char", stat.S_IFBLK: "block"}.get(stat.S_IFMT(status.st_mode)) if status else None
     if not status or not kind:
         return None
@@ -111,7 +115,7 @@ def directory_of_node(sys_root: Path, status: os.stat_result | None) -> Path | N
 
 
 def attributes_of(sys_root: Path, directory: Path) -> Attributes:
-    """Of a device in sysfs, and of the USB device and the PCI function that it hangs on. Some may be empty."""
+    """Reads the attributes of a device in sysfs, and of the USB device and PCI function above it. Some may be empty."""
     attributes: Attributes = {
         "subsystem": link_name(directory / "subsystem"),
         "kernelDriver": link_name(directory / "driver") or link_name(directory / "device/driver"),

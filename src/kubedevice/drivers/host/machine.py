@@ -1,7 +1,4 @@
-"""The node's files, under the names that they have on the node.
-
-Directories of the node that a pod has mounted below a root of their own, where they hide nothing of its image.
-"""
+"""Reads the node's files under the names that they have on the node, wherever this pod has them mounted."""
 
 import logging
 import os
@@ -25,7 +22,9 @@ IN_PLACE = ("/dev", "/sys", "/proc")
 _MOST_LINKS = 40
 
 
-class Views(Struct, frozen=True):
+class HostMounts(Struct, frozen=True):
+    """Directories of the node that a pod has mounted below a root of their own, to hide nothing of its image."""
+
     root: str
     directories: tuple[str, ...]
     """As the node names them."""
@@ -78,32 +77,35 @@ _PER_CONTAINER = frozenset({"/dev/pts", "/dev/shm", "/dev/fd", "/dev/mqueue", "/
 
 
 class Machine(Struct, frozen=True):
-    """Make one for each scan: it notes where it has looked, which is where a change would matter."""
+    """The node's file system, as one scan sees it.
+
+    Make one for each scan: it notes where it has looked, which is where a change would matter.
+    """
 
     dev_root: Path
     sys_root: Path
-    views: Views | None = None
-    interests: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    mounts: HostMounts | None = None
+    watched: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """Local directories, each with the names or globs that were sought there."""
 
     def local(self, path: str) -> str:
         """Where this process finds what it leads to."""
-        return self._placed(self.views.resolve(path) if self.views else path)
+        return self._placed(self.mounts.resolve(path) if self.mounts else path)
 
     def _entry(self, path: str) -> str:
         """Where it finds the path itself, which may be a link."""
         directory, name = posixpath.split(path)
-        return self._placed(posixpath.join(self.views.resolve(directory), name) if self.views else path)
+        return self._placed(posixpath.join(self.mounts.resolve(directory), name) if self.mounts else path)
 
     def _placed(self, path: str) -> str:
         for prefix, root in (("/dev", self.dev_root), ("/sys", self.sys_root)):
             if path == prefix or path.startswith(prefix + "/"):
                 return f"{root}{path.removeprefix(prefix)}"
-        return self.views.local(path) if self.views else path
+        return self.mounts.local(path) if self.mounts else path
 
     def resolve(self, path: str) -> str:
-        if self.views:
-            return self.views.resolve(path)
+        if self.mounts:
+            return self.mounts.resolve(path)
         target = Path(os.path.realpath(self.local(path)))
         for prefix, root in (("/dev", self.dev_root), ("/sys", self.sys_root)):
             if target.is_relative_to(root):
@@ -113,7 +115,7 @@ class Machine(Struct, frozen=True):
     def status(self, path: str) -> os.stat_result | None:
         """Follows links. One that leads out of this pod's sight is taken for a file, and left to the runtime."""
         try:
-            if self.views and not self.views.shows(self.views.resolve(path)):
+            if self.mounts and not self.mounts.shows(self.mounts.resolve(path)):
                 return os.lstat(self._entry(path))
             return os.stat(self.local(path))
         except OSError:
@@ -147,7 +149,7 @@ class Machine(Struct, frozen=True):
     def _names(self, directory: str, part: str) -> list[str]:
         if not os.path.isdir(local := self.local(directory)):
             return []
-        self.interests[local].add(part)
+        self.watched[local].add(part)
         if is_glob(part):
             return list(filter(compile_glob(part).fullmatch, list_directory(local)))
         return [part] if os.path.lexists(self._entry(posixpath.join(directory, part))) else []
@@ -156,7 +158,7 @@ class Machine(Struct, frozen=True):
         directory, name = os.path.split(os.path.realpath(self.local(link)))
         while not os.path.isdir(directory):
             directory, name = os.path.split(directory)
-        self.interests[directory].add("*" if is_glob(name) else name)
+        self.watched[directory].add("*" if is_glob(name) else name)
 
 
 def is_node(status: os.stat_result | None) -> bool:

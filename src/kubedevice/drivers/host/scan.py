@@ -1,13 +1,10 @@
-"""From a config's groups to the units that the machine has now.
+"""Finds the units that match a config's groups, and names them and their hardware.
 
-What a scan finds: hardware that is given out as a whole, `count` times over.
+A unit's name stays with the hardware when it is plugged in again and the kernel numbers it anew.
 
-Names that stay with the hardware when it is plugged in again and the kernel numbers it anew.
-
-The hardware that a unit stands for, named so that units which reach the same hardware have a name in common.
-
-A device node is named by its path after links. A USB or PCI device also goes by every node that its kernel driver has
-made, so it overlaps each of them, while two ports of one adapter or two disks on one controller do not overlap.
+Units that reach the same hardware have one of their `hardware` names in common. A device node is named by its path
+after links. A USB or PCI device also goes by every node that its kernel driver has made, so it overlaps each of
+them, while two ports of one adapter or two disks on one controller do not overlap.
 """
 
 import hashlib
@@ -52,6 +49,8 @@ class Identity(Struct, frozen=True):
 
 
 class Unit(Struct, frozen=True):
+    """Hardware that is given out as a whole, `count` times over."""
+
     entry: str
     group: Group
     identity: Identity
@@ -80,27 +79,27 @@ _PLACEHOLDER_SERIAL = re.compile(r"\s*(0*1?|0?12345678\w*)\s*")
 """Whole product lines share these, such as CP2102's 0001 and RTL-SDR's 00000001."""
 
 
-def fixed_identity(*words: str) -> Identity:
+def _fixed_identity(*words: str) -> Identity:
     return Identity(words, words)
 
 
-def usb_identity(device: UsbDevice, *detail: str) -> Identity:
+def _usb_identity(device: UsbDevice, *detail: str) -> Identity:
     by_port = (f"port-{device.port}", *detail)
     if _PLACEHOLDER_SERIAL.fullmatch(device.serial):
         return Identity(by_port, by_port)
     return Identity((device.serial, *detail), by_port)
 
 
-def path_identity(path: str, directory: Path | None) -> Identity:
+def _path_identity(path: str, directory: Path | None) -> Identity:
     """`directory` is the node's in sysfs."""
     if not directory or not (usb := usb_device_above(directory)):
-        return fixed_identity(path.removeprefix("/dev/"))
+        return _fixed_identity(path.removeprefix("/dev/"))
     # One USB device may have several nodes: a port for each interface, a camera's two streams, a disk's partitions.
     interface = usb_interface_above(directory)
     numbers = (read_value(directory / file) for file in ("device/port_number", "index", "partition"))
     kind = re.sub(r"(?<=^sd)[a-z]+\d*$|(?<=C)\d+|(?<!D)\d+$", "", directory.name) if interface else ""
     detail = (kind, f"if{interface}" if interface.strip("0") else "", *(each.lstrip("0") for each in numbers))
-    return usb_identity(usb, *filter(None, detail))
+    return _usb_identity(usb, *filter(None, detail))
 
 
 def joined(identities: Sequence[Identity]) -> Identity:
@@ -111,7 +110,9 @@ def joined(identities: Sequence[Identity]) -> Identity:
 
 
 def name_units(units: Iterable[Unit], before: Names) -> dict[tuple[str, str], str]:
-    """A different name for each key. What is still there keeps its name, so that a newcomer cannot take a held one."""
+    """Gives each unit a different name. What is still there keeps its own, so that a newcomer cannot take a held
+    one.
+    """
     choices = {unit.key: _choices(unit) for unit in units}
     names = {key: before[key] for key in choices if before.get(key) in choices[key]}
     taken = set(names.values())
@@ -146,7 +147,7 @@ _CONTROL_NODE = re.compile(
 _VFIO_GROUP = re.compile(r"/dev/vfio/(?:noiommu-)?(\d+)")
 
 
-def hardware_of_paths(members: Sequence[Member], reused: Collection[Member], machine: Machine) -> tuple[str, ...]:
+def _hardware_of_paths(members: Sequence[Member], reused: Collection[Member], machine: Machine) -> tuple[str, ...]:
     """That of the first path. One that the config gives to several devices, or only mounts, comes after the others."""
     ranked = sorted(members, key=lambda each: (each in reused, each.match.limit > 1, each.match.type == "Mount"))
     first = next((each for each in ranked if not _CONTROL_NODE.fullmatch(machine.resolve(each.path))), None)
@@ -158,11 +159,11 @@ def hardware_of_paths(members: Sequence[Member], reused: Collection[Member], mac
     return _distinct(name for path in paths for name in _names_of_node(path, machine))
 
 
-def hardware_of_usb(devices: Sequence[UsbDevice]) -> tuple[str, ...]:
+def _hardware_of_usb(devices: Sequence[UsbDevice]) -> tuple[str, ...]:
     return _distinct(name for each in devices for name in (each.node, *_nodes_of(each.directory)))
 
 
-def hardware_of_pci(directory: Path) -> tuple[str, ...]:
+def _hardware_of_pci(directory: Path) -> tuple[str, ...]:
     return _distinct([directory.name, *_nodes_of(directory)])
 
 
@@ -187,7 +188,10 @@ def _distinct(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def scan(config: Config, machine: Machine, dra_only: bool, expands: bool = True) -> list[Unit]:
-    """`expands`: whether we look for the nodes in a directory, which a plain answer leaves to the runtime."""
+    """Finds the units that the machine has now.
+
+    `expands`: whether we look for the nodes in a directory, which a plain answer leaves to the runtime.
+    """
     groups = [(entry.name, group) for entry in config.devices for group in entry.groups]
     plugged = []
     # sysfs sends no events, but the nodes that come and go with its devices do.
@@ -204,7 +208,7 @@ def scan(config: Config, machine: Machine, dra_only: bool, expands: bool = True)
     return units
 
 
-def zipped(matches: Sequence[tuple[PathMatch, Sequence[str]]]) -> list[tuple[Member, ...]]:
+def _zipped(matches: Sequence[tuple[PathMatch, Sequence[str]]]) -> list[tuple[Member, ...]]:
     """Pairs the paths' matches by position. A path with fewer starts over, up to its `limit`."""
     present = [(match, found) for match, found in matches if found or not match.optional]
     most = max((len(found) for _, found in present), default=0)
@@ -213,18 +217,18 @@ def zipped(matches: Sequence[tuple[PathMatch, Sequence[str]]]) -> list[tuple[Mem
 
 
 def _path_units(entry: str, group: Group, machine: Machine, expands: bool) -> Iterator[Unit]:
-    paired = zipped([(match, machine.glob(match.path)) for match in group.paths])
+    paired = _zipped([(match, machine.glob(match.path)) for match in group.paths])
     reused = {member for member, count in Counter(each for members in paired for each in members).items() if count > 1}
     for members in paired:
         statuses = {each: machine.status(each.path) for each in members}
         # An optional path that comes or goes must not rename a device that is in use.
         naming = [each for each in members if not each.match.optional] or members
         directories = {each.path: directory_of_node(machine.sys_root, statuses[each]) for each in naming}
-        identity = joined([path_identity(path, directory) for path, directory in directories.items()])
+        identity = joined([_path_identity(path, directory) for path, directory in directories.items()])
         described = next(filter(None, directories.values()), None)
         attributes = {"path": naming[0].path, **(attributes_of(machine.sys_root, described) if described else {})}
         faults = filter(None, (_fault(each, statuses[each], machine, expands) for each in members))
-        hardware = hardware_of_paths(naming, reused, machine)
+        hardware = _hardware_of_paths(naming, reused, machine)
         yield Unit(entry, group, identity, attributes, members, fault=next(faults, ""), hardware=hardware)
 
 
@@ -245,9 +249,9 @@ def _usb_units(
     for devices in [[each] for each in found] if separate else filter(None, [found]):
         first = devices[0]
         if separate or len(group.usb) == 1:
-            identity = usb_identity(first)
+            identity = _usb_identity(first)
         else:  # a set of different devices, any of which may be absent
-            identity = fixed_identity(*filter(None, (group.usb[0].vendor, group.usb[0].product, group.usb[0].serial)))
+            identity = _fixed_identity(*filter(None, (group.usb[0].vendor, group.usb[0].product, group.usb[0].serial)))
         refused = (each for each in devices if read_value(each.directory / "authorized") == "0")
         yield Unit(
             entry,
@@ -257,7 +261,7 @@ def _usb_units(
             members=tuple(Member(each.node, PathMatch(each.node, permissions="rw")) for each in devices),
             usb_directories=tuple(each.directory for each in devices),
             fault=next((f"the USB device at port {each.port} is not authorized" for each in refused), ""),
-            hardware=hardware_of_usb(devices),
+            hardware=_hardware_of_usb(devices),
         )
 
 
@@ -265,5 +269,5 @@ def _pci_units(entry: str, group: Group, machine: Machine) -> Iterator[Unit]:
     for directory in pci_functions(machine.sys_root, group.pci) if group.pci else ():
         fault = "" if link_name(directory / "driver") else f"no kernel driver is bound to {directory.name}"
         attributes = attributes_of(machine.sys_root, directory)
-        identity, hardware = fixed_identity(directory.name), hardware_of_pci(directory)
+        identity, hardware = _fixed_identity(directory.name), _hardware_of_pci(directory)
         yield Unit(entry, group, identity, attributes, pci_directory=directory, fault=fault, hardware=hardware)

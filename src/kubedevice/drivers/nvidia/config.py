@@ -30,7 +30,10 @@ class _Config(StrictStruct, frozen=True):
 
 
 def check_config(grant: Grant) -> None:
-    """All must be well formed, and the last for this kind of device counts. Raises DriverError."""
+    """Refuses opaque parameters that we do not implement.
+
+    All must be well formed, and the last for this kind of device counts. Raises DriverError.
+    """
     kind = _KINDS[str(grant.device.attributes["type"])]
     configs = [_parse(each) for each in grant.configs]
     if any(each.kind == "VfioDeviceConfig" or each.iommu is not None for each in configs):

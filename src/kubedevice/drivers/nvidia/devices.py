@@ -1,7 +1,4 @@
-"""What NVML says of the hardware, as plain values.
-
-From hardware to devices, with the names and attributes of NVIDIA's DRA driver and device plugin.
-"""
+"""GPUs and MIG devices as plain values, and their names and attributes in NVIDIA's DRA driver and device plugin."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -30,6 +27,8 @@ class ResetRequired(NvmlError):
 
 
 class Mig(Struct, frozen=True, kw_only=True):
+    """A MIG device, as NVML describes it."""
+
     uuid: str
     index: int
     gpu_instance: int
@@ -44,7 +43,7 @@ class Mig(Struct, frozen=True, kw_only=True):
 
 
 class Gpu(Struct, frozen=True, kw_only=True):
-    """None stands for NOT_SUPPORTED, which Jetson and WSL answer to many questions."""
+    """A GPU, as NVML describes it. None stands for NOT_SUPPORTED, which Jetson and WSL often answer."""
 
     uuid: str | None
     index: int
@@ -91,12 +90,12 @@ class Recovery(Struct, frozen=True):
 
 
 def parts_of(gpu: Gpu) -> list[Part]:
-    """CUDA cannot use a GPU as a whole while MIG mode is on."""
+    """Lists what a GPU offers. CUDA cannot use a GPU as a whole while MIG mode is on."""
     return [Part(gpu, mig) for mig in gpu.migs or ()] if gpu.mig_mode else [Part(gpu)]
 
 
 def completed(gpu: Gpu, known: Iterable[Gpu]) -> Gpu:
-    """With its earlier answers in place of missing ones, so that those neither rename it nor end its MIG mode."""
+    """Fills in what a GPU did not answer this time, so that a gap neither renames it nor ends its MIG mode."""
     for earlier in known:
         if earlier.uuid == gpu.uuid if gpu.uuid else earlier.index == gpu.index:
             answers = {name: value for name, value in asdict(gpu).items() if value is not None}
@@ -105,7 +104,7 @@ def completed(gpu: Gpu, known: Iterable[Gpu]) -> Gpu:
 
 
 def merged(known: Iterable[Gpu], found: Iterable[Gpu]) -> dict[int, Gpu]:
-    """By number. One that is not found stays, so that its pods and its taint can be seen."""
+    """Numbers the GPUs. One that is no longer found stays, so that its pods and its taint can be seen."""
     latest = {gpu.key: gpu for gpu in found}
     gpus = [*(gpu for gpu in known if gpu.key not in latest), *latest.values()]
     numbered = {gpu.minor: gpu for gpu in gpus if gpu.minor is not None}
@@ -127,6 +126,7 @@ CLASSES = {
 
 
 def name_of(part: Part) -> str:
+    """The device's name, such as `gpu-0` or `gpu-0-mig-1g5gb-19-0`."""
     name = f"gpu-{part.gpu.number}"
     if mig := part.mig:
         profile = re.sub("[^a-z0-9]", "-", mig.profile.lower().replace(".", ""))
@@ -137,6 +137,7 @@ def name_of(part: Part) -> str:
 
 
 def device_of(part: Part, sys_root: Path, *, resource_per_profile: bool) -> Device:
+    """Describes a GPU or MIG device for the SDK."""
     gpu, mig = part.gpu, part.mig
     attributes: dict[str, str | int | Version | None] = {
         "type": "mig" if mig else "gpu",

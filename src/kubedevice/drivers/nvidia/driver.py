@@ -33,7 +33,10 @@ if TYPE_CHECKING:
 
 
 class NvidiaGpus(Driver):
-    """NVML is loaded by the first `discover`, so that manifests can be printed on a machine without it."""
+    """A driver for the node's NVIDIA GPUs and MIG devices.
+
+    NVML is loaded by the first `discover`, so that manifests can be printed on a machine without it.
+    """
 
     name = DRIVER
 

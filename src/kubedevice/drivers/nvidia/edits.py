@@ -1,12 +1,6 @@
-"""What a container gets for a device: the first of the node's CDI specs that fits it, or advice.
+"""Finds what a container gets for a device in the node's NVIDIA CDI specs, or says how to mend them.
 
-The device nodes through which NVIDIA's kernel module grants a MIG device.
-
-Which id in NVIDIA's CDI specs is a device's. A spec is a snapshot, and an old one can name another pod's GPU.
-
-The node's NVIDIA CDI specs, as a runtime would find them.
-
-One device's edits, made from the GPU Operator's management spec, which itself gives every GPU.
+A spec is a snapshot, and an old one can name another pod's GPU. So each is held against the hardware before use.
 """
 
 import os
@@ -34,6 +28,8 @@ CAPABILITY_NODE = "/dev/nvidia-caps/nvidia-cap"
 
 
 class MigCapabilities(Struct, frozen=True):
+    """The device nodes through which NVIDIA's kernel module grants MIG devices."""
+
     major: int | None = None
     minors: Mapping[str, str] = {}
 
@@ -47,6 +43,7 @@ class MigCapabilities(Struct, frozen=True):
 
 
 def read_capabilities(proc: Path) -> MigCapabilities:
+    """Reads the numbers of those device nodes from /proc."""
     major = re.search(r"^ *([0-9]+) nvidia-caps$", read_value(proc / "devices"), re.MULTILINE)
     table = read_value(proc / "driver/nvidia-caps/mig-minors").split()
     return MigCapabilities(int(major[1]) if major else None, dict(zip(table[::2], table[1::2], strict=False)))
@@ -63,6 +60,8 @@ _LIBRARY = re.compile(r".*/lib(?:cuda|nvidia-ml)\.so\.([0-9]{3,}\.[0-9.]+)")
 
 
 class SpecDevice(Struct, frozen=True):
+    """A device in a CDI spec: its own edits, and those that all the spec's devices share."""
+
     path: Path
     edits: ContainerEdits
     shared: ContainerEdits
@@ -73,7 +72,7 @@ class UnusableSpec(Exception):
 
 
 class StaleSpec(UnusableSpec):
-    """Writing it anew would help."""
+    """A spec is out of date, so writing it anew would help."""
 
     def __init__(self, entry: SpecDevice, reason: str) -> None:
         super().__init__(f"{entry.path} is out of date: {reason}")
@@ -81,6 +80,8 @@ class StaleSpec(UnusableSpec):
 
 
 class Specs(Struct, frozen=True):
+    """The node's NVIDIA CDI specs, as a runtime would find them."""
+
     directories: Sequence[Path]
     entries: dict[str, list[SpecDevice]]
     """By CDI id. A runtime refuses an id that has several."""
@@ -97,7 +98,7 @@ class Specs(Struct, frozen=True):
         return first
 
 
-def other_driver(entry: SpecDevice, gpu: Gpu) -> str:
+def _other_driver(entry: SpecDevice, gpu: Gpu) -> str:
     """How the entry's libraries differ from the running driver, if both are known and they do."""
     mounts = (*entry.shared.mounts, *entry.edits.mounts)
     versions = {match[1] for each in mounts if (match := _LIBRARY.fullmatch(each.host_path))}
@@ -107,6 +108,7 @@ def other_driver(entry: SpecDevice, gpu: Gpu) -> str:
 
 
 def read_specs(directories: Sequence[Path]) -> Specs:
+    """Reads the specs. One in a later directory replaces those in earlier ones."""
     specs = Specs(directories, {}, [])
     for directory in directories:
         found = defaultdict(list)
@@ -144,13 +146,13 @@ _UUID = re.compile(r"(GPU|MIG)-.*|[0-9a-f]{8}(-[0-9a-f]+){4}")  # Orin's have no
 
 
 def cdi_id(part: Part, kind: str, specs: Specs, other_minors: Set[int | None], capabilities: MigCapabilities) -> str:
-    """In the specs of one kind, which must exist. Raises UnusableSpec."""
+    """Finds the device's id in the specs of one kind, which must exist. Raises UnusableSpec."""
     names = specs.names(kind)
     name = next((each for each in _candidates(part, names, is_alone=not other_minors) if each in names), None)
     if name is None:
         raise StaleSpec(specs.entry(kind, names[0]), f"it has no device for {part.uuid or name_of(part)}")
     entry = specs.entry(kind, name)
-    if mismatch := _other_hardware(part, entry, other_minors, capabilities) or other_driver(entry, part.gpu):
+    if mismatch := _other_hardware(part, entry, other_minors, capabilities) or _other_driver(entry, part.gpu):
         raise StaleSpec(entry, f"{kind}={name} {mismatch}")
     return f"{kind}={name}"
 
@@ -190,9 +192,12 @@ _CONTROL_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", 
 _GPU_MAJOR = 195
 
 
-def edits_from_management(part: Part, entry: SpecDevice, capabilities: MigCapabilities) -> Edits:
-    """The spec's libraries, hooks and control nodes, with the device's own nodes. Raises UnusableSpec."""
-    if mismatch := other_driver(entry, part.gpu):
+def _edits_from_management(part: Part, entry: SpecDevice, capabilities: MigCapabilities) -> Edits:
+    """Makes one device's edits from the GPU Operator's management spec, which itself gives every GPU.
+
+    They are the spec's libraries, hooks and control nodes, with the device's own nodes. Raises UnusableSpec.
+    """
+    if mismatch := _other_driver(entry, part.gpu):
         raise StaleSpec(entry, f"it {mismatch}")
     listed = {node.path: node for node in (*entry.shared.device_nodes, *entry.edits.device_nodes)}
     if _CONTROL_NODES[0] not in listed:
@@ -258,7 +263,7 @@ _ON_OPERATOR_NODES = (
 
 
 def edits_for(part: Part, specs: Specs, other_minors: Set[int | None], capabilities: MigCapabilities) -> Edits:
-    """Raises DriverError."""
+    """Returns the edits from the first spec that fits the device. Raises DriverError, with advice."""
     problems = []
     for kind in filter(specs.names, KINDS):
         try:
@@ -272,7 +277,7 @@ def edits_for(part: Part, specs: Specs, other_minors: Set[int | None], capabilit
         return edits
     if "all" in specs.names(MANAGEMENT_KIND):
         try:
-            edits = edits_from_management(part, specs.entry(MANAGEMENT_KIND, "all"), capabilities)
+            edits = _edits_from_management(part, specs.entry(MANAGEMENT_KIND, "all"), capabilities)
             return replace(edits, env={**edits.env, **_NO_OTHERS})
         except UnusableSpec as error:
             problems.insert(0, _with_advice(error, MANAGEMENT_KIND, specs))
@@ -294,8 +299,8 @@ def _with_advice(error: UnusableSpec, kind: str, specs: Specs) -> str:
         return f"{error}. Remove it. {_ON_OPERATOR_NODES}"
     advice = f"{error}. On the node, run {_generate(error.entry.path)}"
     # The first directory, /etc/cdi, outlasts a boot.
-    if error.entry.path.parent != (lasting := specs.directories[0]):
-        advice += f". Unless nvidia-cdi-refresh.service writes that file at each boot, then move it to {lasting}"
+    if error.entry.path.parent != (persistent := specs.directories[0]):
+        advice += f". Unless nvidia-cdi-refresh.service writes that file at each boot, then move it to {persistent}"
     return advice
 
 

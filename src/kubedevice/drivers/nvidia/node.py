@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class GpuNode:
-    """`settle_seconds` is how long NVML's recovery action may lag behind an XID."""
+    """The node's GPUs and their health. `settle_seconds` is how long NVML's recovery action may lag behind an XID."""
 
     def __init__(
         self, nvml: "Nvml", journal: XidJournal, ignored_xids: Collection[int], settle_seconds: float, is_wsl: bool

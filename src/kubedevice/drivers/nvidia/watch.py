@@ -1,7 +1,4 @@
-"""Waits for XIDs, and keeps NVML closed while that would block a reset.
-
-XIDs as NVIDIA's kernel module logs them. Unlike NVML's events, they can be read without holding any GPU.
-"""
+"""Waits for XIDs, and keeps NVML closed while it would block a reset."""
 
 import logging
 import os
@@ -38,7 +35,10 @@ class LoggedXid(Struct, frozen=True):
 
 
 class KernelLog:
-    """/dev/kmsg, from now on. Raises OSError."""
+    """Reads the XIDs that NVIDIA's kernel module logs to /dev/kmsg from now on. Raises OSError.
+
+    Unlike NVML's events, they can be read without holding any GPU.
+    """
 
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -75,7 +75,10 @@ INTERVALS_BETWEEN_LOOKS = 3
 
 
 class XidWatcher:
-    """NVML cannot let go of one GPU alone. So it lets go of all, and the kernel's log tells of the others' XIDs."""
+    """Listens for the XIDs of all GPUs.
+
+    NVML cannot let go of one GPU alone. So it lets go of all, and the kernel's log tells of the others' XIDs.
+    """
 
     def __init__(self, node: GpuNode, nvml: "Nvml", kmsg: Path, interval: float, rescan: Callable[[], None]) -> None:
         """`interval` is the driver's `health_interval`."""

@@ -1,6 +1,6 @@
-"""What XIDs and NVML's recovery action mean for a device's health. No XID has a message that takes it back.
+"""Keeps each GPU's XIDs, and says what they and NVML's recovery action mean for a device's health.
 
-The open XIDs of each GPU, kept across restarts but not reboots.
+No XID has a message that takes it back.
 """
 
 import logging
@@ -22,9 +22,9 @@ ACTION_CHANGED = 154
 LOST = Health("unhealthy", "the GPU has fallen off the bus", taint=Taint(f"{DRIVER}/gpu-lost"))
 
 # By NVIDIA's XID catalogue: those that concern only an application or nobody, and those that need a reset or reboot.
-_PASSING = {8, 11, 13, 25, 31, 32, 37, 38, 43, 44, 45, 63, 66, 67, 68, 69, 92, 93, 94, 106, 107, 121, 137, 141}
-_PASSING |= {152, 153, 157, 160, 161}
-_LASTING = {46, 48, 62, 64, 79, 95, 109, 110, 119, 120, 136, 140, 143, 151, 155, 156, 158}
+_TRANSIENT = {8, 11, 13, 25, 31, 32, 37, 38, 43, 44, 45, 63, 66, 67, 68, 69, 92, 93, 94, 106, 107, 121, 137, 141}
+_TRANSIENT |= {152, 153, 157, 160, 161}
+_NEED_RESET = {46, 48, 62, 64, 79, 95, 109, 110, 119, 120, 136, 140, 143, 151, 155, 156, 158}
 _ACTIONS = {
     1: "a reset of the GPU",
     2: "a reboot of the node",
@@ -37,6 +37,8 @@ _ACTIONS = {
 
 
 class Xid(Struct, frozen=True):
+    """An error that a GPU has reported, and that may not be over."""
+
     number: int
     gpu_instance: int | None
     seen_at: float
@@ -50,7 +52,9 @@ class Xid(Struct, frozen=True):
 def still_open(
     xids: Sequence[Xid], action: int | None, settled_before: float, refuses_calls: bool | None = None
 ) -> list[Xid]:
-    """`action` is NVML's: 0 for none, and None if it does not say. It may lag, so a recent XID stays in any case.
+    """Drops the XIDs that are over.
+
+    `action` is NVML's: 0 for none, and None if it does not say. It may lag, so a recent XID stays in any case.
 
     An action that comes without an XID is kept as one.
     """
@@ -65,24 +69,24 @@ def still_open(
 def _is_over(xid: Xid, action: int | None, refuses_calls: bool | None) -> bool:
     if xid.awaits_recovery:
         return action == 0 or (xid.refused_calls and refuses_calls is False)
-    return xid.number in _PASSING or (action == 0 and xid.number not in _LASTING)
+    return xid.number in _TRANSIENT or (action == 0 and xid.number not in _NEED_RESET)
 
 
 def awaits_reset(xids: Sequence[Xid], settled_before: float) -> bool:
     """Whether any of those that are still open will not pass by itself."""
     return any(
-        each.awaits_recovery or (each.seen_at <= settled_before and each.number not in _PASSING) for each in xids
+        each.awaits_recovery or (each.seen_at <= settled_before and each.number not in _TRANSIENT) for each in xids
     )
 
 
 def health_of(xids: Sequence[Xid], action: int | None, gpu_instance: int | None) -> Health:
-    """Of a whole GPU, or of a MIG device in `gpu_instance`. `action` is NVML's last answer."""
+    """Judges a whole GPU, or a MIG device in `gpu_instance`. `action` is NVML's last answer."""
     own = [
         each.number
         for each in xids
-        if each.number != ACTION_CHANGED and (each.number in _LASTING or each.gpu_instance in (None, gpu_instance))
+        if each.number != ACTION_CHANGED and (each.number in _NEED_RESET or each.gpu_instance in (None, gpu_instance))
     ]
-    own.sort(key=lambda number: (number not in _LASTING, number in _PASSING))
+    own.sort(key=lambda number: (number not in _NEED_RESET, number in _TRANSIENT))
     reasons = [f"XID {number}" for number in dict.fromkeys(own)]
     if action:
         reasons.append(f"NVML asks for {_ACTIONS.get(action, f'the recovery action {action}')}")
@@ -105,7 +109,7 @@ class _File(StateFile):
 
 
 class XidJournal:
-    """Safe from any thread."""
+    """The open XIDs of each GPU, kept across restarts but not reboots. It is safe from any thread."""
 
     def __init__(self, path: Path, boot_id: str) -> None:
         self._path, self._boot_id = path, boot_id

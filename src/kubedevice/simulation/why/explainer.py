@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from kubedevice.allocator import MissingClass, Pool, in_turn
 from kubedevice.allocator.explain import Miss, Stage, describe_failure
-from kubedevice.cel import is_named
+from kubedevice.cel import is_legacy
 from kubedevice.model.core import Pod
 from kubedevice.model.phrases import counted, some
 from kubedevice.scheduling.candidate import Candidate
@@ -84,7 +84,7 @@ class _Diagnosis:
                 else ""
             )
             message = "; ".join(filter(None, [f"claim {names[error.claim]}: {error}", hint]))
-            details = _RULES_OUT_NODE if is_named(error.expression) else _STOPS_POD
+            details = _RULES_OUT_NODE if is_legacy(error.expression) else _STOPS_POD
             yield Reason(error.code, message, nodes, () if rank else self._fixes(), details)
 
     def _by_node(self, pod_info: PodInfo, ruled_out: set[str]) -> Iterator[Reason]:
