@@ -110,8 +110,8 @@ def test_the_health_gate_applies_to_a_cluster(shell, in_file, flags, shown):
         from kubedevice.cel import check_selector
         from kubedevice.kube import connect
         from kubedevice.model.core import Pod
-        from kubedevice.model.reading.files import read_files
-        from kubedevice.model.reading.manifests import read_manifests
+        from kubedevice.manifests.files import read_files
+        from kubedevice.manifests.loader import read_manifests
 
         async def main():
             async with connect(None) as client, asyncio.timeout(60):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.model.objects import errors
 
-SAMPLES = Path(__file__).parents[4] / "shared" / "samples" / "manifests"
+SAMPLES = Path(__file__).parents[3] / "shared" / "samples" / "manifests"
 REFUSED_BY_KUBERNETES = {
     "ROCm+k8s-gpu-dra-driver/resourceslice-excerpt.yaml",
     "ROCm+rocm-blogs/partition-resourceslice-excerpt.yaml",

@@ -8,7 +8,7 @@ from kubedevice.testing import clusterd_reports, device_report, node_report
 from tests.support.command import EXAMPLES
 from tests.support.manifests import device, device_class, pod, resource_slice, template, wish
 
-SAMPLES = Path(__file__).parents[3] / "shared/samples/faults"
+SAMPLES = Path(__file__).parents[4] / "shared/samples/faults"
 REPORTS, PODS = EXAMPLES / "npu-reports.yaml", EXAMPLES / "npu-pods.yaml"
 
 

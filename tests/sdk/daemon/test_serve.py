@@ -17,7 +17,7 @@ from tests.support.daemon import register
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 HEAVY = {"kubedevice.cel", "kubedevice.allocator", "kubedevice.apiserver", "rich", "cel_expr_python", "re2"}
 MAIN = """
 import atexit, sys

@@ -6,7 +6,7 @@ import pytest
 
 PROGRAM = """
 import logging, sys
-from kubedevice.system.logs import start_logging
+from kubedevice.system.telemetry.logs import start_logging
 start_logging(*sys.argv[1:], sys.stdout)
 logging.getLogger("grpc").info("library")
 logging.debug("debug")
