@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kubedevice.apiserver.errors import PatchError
 from kubedevice.apiserver.patching import (
-    PatchError,
     apply,
     differs_only_in_times,
     json_patch,

@@ -10,29 +10,12 @@ import pytest
 
 from kubedevice.system.processes import marked_processes
 from tests.support.command import EXAMPLES, serve_command
-from tests.support.manifests import device_class, pod, template, wish
+from tests.support.dice import CLAIMING, DIARY, DICE
+from tests.support.manifests import device_class, pod
 from tests.support.waiting import eventually_sync
 
-DICE, RESOURCE = "dice.example.com", "dice.example.com/device"
-DIARY = """
-    from pathlib import Path
-    from kubedevice import Device, Driver, Edits
-
-    class Dice(Driver):
-        name = "dice.example.com"
-
-        def discover(self):
-            return [Device(f"die-{i}") for i in range(2)]
-
-        def prepare(self, grant):
-            Path(grant.device.name).mkdir()
-            return Edits(env={"DIE": grant.device.name, "API": "dra" if grant.claim else "plugin"})
-
-        def unprepare(self, grant):
-            Path(grant.device.name).rmdir()
-"""
+RESOURCE = "dice.example.com/device"
 ASKING = pod("old", limits={RESOURCE: 1})
-CLAIMING = [template("t", wish(of=DICE)), pod("new", templates=["t"])]
 
 
 def environments(pods):

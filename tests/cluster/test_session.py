@@ -14,7 +14,7 @@ from kubedevice.model.claims import DELETE_PROTECTION, ResourceClaim
 from kubedevice.model.core import Namespace, Node, Pod
 from kubedevice.model.problems import InputError
 from kubedevice.model.slices import ResourceSlice
-from tests.cluster.test_other_drivers import CLAIMING, DIARY
+from tests.support.dice import CLAIMING, DIARY
 from tests.support.manifests import device_class, gpus, holding, node, pod, resource_slice, running, template, wish
 from tests.support.waiting import eventually
 

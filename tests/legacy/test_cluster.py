@@ -81,8 +81,8 @@ async def test_r3_a_class_without_structured_parameters_is_not_the_schedulers_to
 
 @in_loop
 async def test_a_pod_follows_parameters_that_come_late_and_an_unshareable_claim_that_comes_free():
-    stock = structured.node("far"), resource_class("c", DRIVER), resource_slice("s", DRIVER, "far")
-    async with cluster_of_1_30(*stock, claim("c", "c", "late")) as cluster:
+    world = structured.node("far"), resource_class("c", DRIVER), resource_slice("s", DRIVER, "far")
+    async with cluster_of_1_30(*world, claim("c", "c", "late")) as cluster:
         client, pods = cluster.client, cluster.informers.pods.objects
         await create(client, pod("first", resourceClaimName="c"))
         assert "could not find ResourceClaimParameters" in (await judged(cluster, "first")).status.conditions[0].message

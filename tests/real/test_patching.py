@@ -5,6 +5,7 @@ import json
 import pytest
 
 from kubedevice.apiserver import patching
+from kubedevice.apiserver.errors import ApplyConflict, PatchError
 from tests.apiserver.patch_cases import BASE, HISTORIES, NOW, PATCHERS, PATCHES, take_step
 from tests.support.raw_api import raw_api
 
@@ -46,7 +47,7 @@ def test_patch(call, base, name):
     media_type, patch, look, _ = PATCHES[name]
     code, real = call("PATCH", f"{JOBS}/it?dryRun=All&fieldManager=m", patch, f"application/{media_type}")
     if look is None:
-        with pytest.raises(patching.PatchError) as refusal:
+        with pytest.raises(PatchError) as refusal:
             PATCHERS[media_type](base, patch)
         # It takes some malformed strategic patches for a fault of its own.
         assert refusal.value.code == (400 if code == 500 else code), real
@@ -69,7 +70,7 @@ def test_history(call, name):
         else:
             code, real = call("PATCH", path + query, body, MERGE if verb == "merge" else APPLY)
         if code == 409:
-            with pytest.raises(patching.ApplyConflict) as conflict:
+            with pytest.raises(ApplyConflict) as conflict:
                 take_step(live, verb, manager, body)
             assert (str(conflict.value), conflict.value.causes) == (real["message"], real["details"]["causes"])
             continue

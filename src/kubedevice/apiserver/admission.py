@@ -56,6 +56,8 @@ class Write:
 
 @dataclass(frozen=True, slots=True)
 class Admission:
+    """Applies one configuration's decoding, defaults, feature gates and validation to writes."""
+
     configuration: Configuration
     check_selector: SelectorCheck | None = None
 

@@ -11,19 +11,13 @@ MAX_BODY_BYTES = 3 << 20
 
 
 class StatusError(Exception):
+    """A request that fails, with its HTTP code and the Status object that is the reply."""
+
     def __init__(self, code: HTTPStatus, reason: str, message: str, details: Json | None = None) -> None:
         super().__init__(message)
         self.code = code
-        self.status: Json = {
-            "kind": "Status",
-            "apiVersion": "v1",
-            "metadata": {},
-            "status": "Failure",
-            "message": message,
-            "reason": reason,
-            **({} if details is None else {"details": details}),
-            "code": code.value,
-        }
+        detailed = {} if details is None else {"details": details}
+        self.status = status(status="Failure", message=message, reason=reason, **detailed, code=code.value)
 
 
 class PatchError(StatusError):
@@ -42,12 +36,13 @@ class ApplyConflict(PatchError):
         self.causes = causes
 
 
-def success(**fields: object) -> Json:
+def status(**fields: object) -> Json:
+    """Makes a Status object, which reports success unless the fields say otherwise."""
     return {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", **fields}
 
 
 def deleted(kind: Kind, obj: Json) -> Json:
-    return success(details=_details(kind, obj["metadata"]["name"]) | {"uid": obj["metadata"]["uid"]})
+    return status(details=_details(kind, obj["metadata"]["name"]) | {"uid": obj["metadata"]["uid"]})
 
 
 def too_large(what: str) -> StatusError:
@@ -68,9 +63,8 @@ def not_found(kind: Kind, name: str) -> StatusError:
 
 
 def already_exists(kind: Kind, name: str) -> StatusError:
-    return StatusError(
-        HTTPStatus.CONFLICT, "AlreadyExists", f"{_subject(kind, name)} already exists", _details(kind, name)
-    )
+    message = f"{_subject(kind, name)} already exists"
+    return StatusError(HTTPStatus.CONFLICT, "AlreadyExists", message, _details(kind, name))
 
 
 def conflict(kind: Kind, name: str, cause: str) -> StatusError:
@@ -86,10 +80,10 @@ def forbidden(kind: Kind, name: str, cause: str) -> StatusError:
 def namespace_terminating(kind: Kind, name: str, namespace: str) -> StatusError:
     """Controllers look for this cause, to stop trying."""
     message = f"the namespace {namespace} is being deleted"
-    refusal = forbidden(kind, name, message)
+    error = forbidden(kind, name, message)
     cause = {"reason": "NamespaceTerminating", "message": message, "field": "metadata.namespace"}
-    refusal.status["details"]["causes"] = [cause]
-    return refusal
+    error.status["details"]["causes"] = [cause]
+    return error
 
 
 def invalid(kind: Kind, name: str, problems: Sequence[Problem]) -> StatusError:

@@ -15,6 +15,8 @@ from kubedevice.model.meta import Json, NamespacedName
 
 
 class GarbageCollector:
+    """Deletes the objects whose owners have gone and the contents of deleted namespaces, and orphans dependents."""
+
     def __init__(self, store: Store, registry: Registry) -> None:
         self._store = store
         self._registry = registry
@@ -33,18 +35,18 @@ class GarbageCollector:
             if obj := self._store.get(resource, key):
                 self._examine(resource, obj)
 
-    def _affected(self, place: StoreKey, change: Change) -> list[StoreKey]:
-        old, new, namespace = change.old, change.new, place[1][0]
+    def _affected(self, store_key: StoreKey, change: Change) -> list[StoreKey]:
+        old, new, namespace = change.old, change.new, store_key[1][0]
         affected = []
         owners_changed = (old.owners if old else ()) != (new.owners if new else ())
         if new and (new.terminating or owners_changed):
-            affected.append(place)
+            affected.append(store_key)
         if old and not new:
             affected += self._store.dependents(old.uid)
             if namespace and not self._store.population(namespace):
                 affected.append((NAMESPACES, ("", namespace)))
         if old and old.owners and (owners_changed or old.terminating):
-            owners = (_owner_place(each, namespace) for each in _references(old.decode()))
+            owners = (_owner_key(each, namespace) for each in _references(old.decode()))
             affected += [each for each in owners if each and (found := self._store.find(*each)) and found.terminating]
         return affected
 
@@ -53,9 +55,9 @@ class GarbageCollector:
         if not obj["metadata"].get("deletionTimestamp"):
             self._follow_owners(resource, obj)
         elif ORPHAN in finalizers:
-            for place, dependent in self._dependents(obj):
+            for store_key, dependent in self._dependents(obj):
                 kept = [each for each in _references(dependent) if each.get("uid") != obj["metadata"]["uid"]]
-                self._registry.commit(place[0], dependent, with_metadata(dependent, ownerReferences=kept))
+                self._registry.commit(store_key[0], dependent, with_metadata(dependent, ownerReferences=kept))
             self._release(resource, key_of(obj), ORPHAN)
         elif FOREGROUND in finalizers:
             self._wait_for_dependents(resource, obj)
@@ -66,28 +68,28 @@ class GarbageCollector:
         """An object stays while any owner does. One of a kind that is not served is taken to exist."""
         kept, is_awaited = [], False
         for reference in _references(obj):
-            place = _owner_place(reference, key_of(obj)[0])
-            owner = self._store.find(*place) if place else None
+            store_key = _owner_key(reference, key_of(obj)[0])
+            owner = self._store.find(*store_key) if store_key else None
             exists = owner is not None and owner.uid == reference.get("uid")
             if owner and exists and _is_waiting(owner):
                 is_awaited = True
-            elif exists or not place:
+            elif exists or not store_key:
                 kept.append(reference)
         if kept:
             self._registry.commit(resource, obj, with_metadata(obj, ownerReferences=kept))
         elif _references(obj) and not self._registry.is_permanent(resource, key_of(obj)):
-            places = self._store.dependents(obj["metadata"]["uid"]) if is_awaited else []
-            if any((found := self._store.find(*each)) and _is_waiting(found) for each in places):
+            store_keys = self._store.dependents(obj["metadata"]["uid"]) if is_awaited else []
+            if any((found := self._store.find(*each)) and _is_waiting(found) for each in store_keys):
                 # It may be a ring, in which each would wait for the next.
                 unblocked = [without(each, "blockOwnerDeletion") for each in _references(obj)]
                 self._registry.commit(resource, obj, with_metadata(obj, ownerReferences=unblocked))
-            self._delete(resource, key_of(obj), "Foreground" if places else "Background")
+            self._delete(resource, key_of(obj), "Foreground" if store_keys else "Background")
 
     def _wait_for_dependents(self, resource: Resource, obj: Json) -> None:
         uid = obj["metadata"]["uid"]
-        for place in self._store.dependents(uid):
-            if (dependent := self._store.find(*place)) and not dependent.terminating:
-                self._follow_owners(place[0], dependent.decode())
+        for store_key in self._store.dependents(uid):
+            if (dependent := self._store.find(*store_key)) and not dependent.terminating:
+                self._follow_owners(store_key[0], dependent.decode())
         references = (each for _, dependent in self._dependents(obj) for each in _references(dependent))
         if not any(each.get("uid") == uid and each.get("blockOwnerDeletion") for each in references):
             self._release(resource, key_of(obj), FOREGROUND)
@@ -103,8 +105,8 @@ class GarbageCollector:
             self._store.remove(NAMESPACES, key_of(namespace))
 
     def _dependents(self, owner: Json) -> Iterator[tuple[StoreKey, Json]]:
-        places = self._store.dependents(owner["metadata"]["uid"])
-        return ((place, found) for place in places if (found := self._store.get(*place)))
+        store_keys = self._store.dependents(owner["metadata"]["uid"])
+        return ((store_key, found) for store_key in store_keys if (found := self._store.get(*store_key)))
 
     def _release(self, resource: Resource, key: NamespacedName, finalizer: str) -> None:
         if obj := self._store.get(resource, key):
@@ -123,7 +125,7 @@ def _is_waiting(owner: Stored) -> bool:
     return owner.terminating and FOREGROUND in (at(owner.decode(), "metadata.finalizers") or ())
 
 
-def _owner_place(reference: Json, namespace: str) -> StoreKey | None:
+def _owner_key(reference: Json, namespace: str) -> StoreKey | None:
     """None if there is no telling where the owner would be."""
     resource = BY_TYPE.get((reference.get("apiVersion", ""), reference.get("kind", "")))
     if not resource or (resource.kind.namespaced and not namespace):

@@ -1,7 +1,4 @@
-"""Reading and changing raw objects. A change gives a new object and leaves the argument alone.
-
-The bound on a client's JSON that lets the rest of the code recurse.
-"""
+"""Reading and changing objects as JSON. A change gives a new object and leaves the argument alone."""
 
 from typing import Any
 
@@ -52,6 +49,7 @@ MAX_DEPTH = 100
 
 
 def is_too_deep(value: Any) -> bool:
+    """Whether a client's JSON is nested deeper than the bound that lets the rest of the code recurse."""
     level = [value]
     for _ in range(MAX_DEPTH):
         nested = (each for each in level if isinstance(each, dict | list))

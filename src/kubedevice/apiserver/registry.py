@@ -1,4 +1,4 @@
-"""The verbs, for any kind. Each checks and writes without pausing, which makes it atomic. Failures raise `Refusal`."""
+"""The verbs of the API, for any kind."""
 
 import time
 from collections import Counter
@@ -31,6 +31,8 @@ class Preconditions(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class DeleteOptions(msgspec.Struct, frozen=True, rename="camel"):
+    """What a client asks of a deletion."""
+
     grace_period_seconds: int | None = None
     preconditions: Preconditions | None = None
     propagation_policy: str | None = None
@@ -39,10 +41,14 @@ class DeleteOptions(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class Registry:
-    def __init__(self, store: Store, admission: Admission, clock: Callable[[], float] = time.time) -> None:
+    """Creates, updates, patches, binds and deletes stored objects. A failure raises StatusError.
+
+    Each verb checks and writes without pausing, which makes it atomic.
+    """
+
+    def __init__(self, store: Store, admission: Admission) -> None:
         self._store = store
         self._admission = admission
-        self._clock = clock
         self._next_attempts = Counter[tuple[Resource, str, str]]()
         for name in (*_PERMANENT_NAMESPACES, "kube-node-lease"):
             self.create(Write(NAMESPACES, "v1"), {"metadata": {"name": name}})
@@ -53,7 +59,7 @@ class Registry:
         raise errors.not_found(resource.kind, key[1])
 
     def create(self, write: Write, sent: Json) -> Json:
-        resource, now = write.resource, timestamp(self._clock())
+        resource, now = write.resource, timestamp()
         new = self._admission.stored_form(write, sent, now)
         if new["metadata"].get("resourceVersion"):
             raise errors.bad_request("a new object must not have a resourceVersion")
@@ -76,15 +82,15 @@ class Registry:
         return new if write.dry_run else self._store.put(resource, new)
 
     def update(self, write: Write, sent: Json) -> Json:
-        new = self._admission.stored_form(write, sent, timestamp(self._clock()))
+        new = self._admission.stored_form(write, sent, timestamp())
         old = self.get(write.resource, write.key)
         _check(write.resource, old, Preconditions(uid=new["metadata"].get("uid")))
         return self._replace(write, old, new)
 
     def patch(self, write: Write, change: Callable[[Json], Json]) -> Json:
-        """`change` sees the object in the client's version."""
+        """Replaces an object with what `change` makes of it. That sees the object in the client's version."""
         old, write.is_patch = self.get(write.resource, write.key), not write.is_apply
-        new = self._admission.stored_form(write, change(self._shown(write, old)), timestamp(self._clock()))
+        new = self._admission.stored_form(write, change(self._shown(write, old)), timestamp())
         if (uid := new["metadata"].get("uid")) not in (None, old["metadata"]["uid"]):
             raise errors.invalid(write.resource.kind, write.name, [changed_uid(uid)])
         return self._replace(write, old, new)
@@ -94,7 +100,7 @@ class Registry:
         write.is_apply = True
 
         def merged(live: Json | None) -> Json:
-            return patching.apply(live, applied, write.manager, force, write.subresource, timestamp(self._clock()))
+            return patching.apply(live, applied, write.manager, force, write.subresource, timestamp())
 
         if write.subresource or self._store.find(write.resource, write.key):
             return self.patch(write, merged), False
@@ -111,7 +117,7 @@ class Registry:
             raise errors.conflict(PODS.kind, write.name, obstacle)
         status = pod.get("status") or {}
         conditions = [each for each in status.get("conditions") or () if each.get("type") != "PodScheduled"]
-        conditions.append({"type": "PodScheduled", "status": "True", "lastTransitionTime": timestamp(self._clock())})
+        conditions.append({"type": "PodScheduled", "status": "True", "lastTransitionTime": timestamp()})
         if not write.dry_run:
             spec = (pod.get("spec") or {}) | {"nodeName": node}
             self._store.put(PODS, pod | {"spec": spec, "status": status | {"conditions": conditions}})
@@ -122,7 +128,7 @@ class Registry:
         _check(resource, old, options.preconditions or Preconditions())
         if self.is_permanent(resource, key):
             raise errors.forbidden(resource.kind, key[1], "this namespace may not be deleted")
-        new = _marked(old, resource.grace_seconds(old, options.grace_period_seconds), self._clock())
+        new = _marked(old, resource.grace_seconds(old, options.grace_period_seconds))
         new = with_metadata(new, finalizers=_finalizers(resource, old, options))
         if resource is NAMESPACES:
             new["status"] = {"phase": "Terminating"}
@@ -140,6 +146,7 @@ class Registry:
         return old if new == old else self._store.put(resource, new)
 
     def restore(self, dumped: Json) -> None:
+        """Stores an object of a dump as it is, without admission."""
         resource = BY_TYPE[dumped.get("apiVersion", "v1"), dumped["kind"]]
         new: Json = to_newest(dumped, []) | {"apiVersion": resource.kind.api_version(), "kind": resource.kind.name}
         new["metadata"] = metadata = without(new["metadata"], "namespace")
@@ -159,7 +166,7 @@ class Registry:
         new = self._admission.successor(write, old, sent)
         if problems := self._admission.problems_of_change(resource, old, new, self._labels_of(write.namespace)):
             raise self._invalid(write, new, problems)
-        new = self._with_managers(write, old, new, timestamp(self._clock()))
+        new = self._with_managers(write, old, new, timestamp())
         if write.is_apply and patching.differs_only_in_times(old, new):
             return old
         if len(encoded(new)) > MAX_BODY_BYTES and len(encoded(new)) > len(encoded(old)):
@@ -197,9 +204,8 @@ class Registry:
     def _new_uid(self, resource: Resource, key: NamespacedName) -> str:
         """Unlike that of any earlier holder of the name, even one from before a restart."""
         predecessors, life = self._store.removals(resource, key), self._store.first_revision
-        return stable_uid(
-            resource.kind.name, *key, *([predecessors, life] if life else [predecessors] if predecessors else [])
-        )
+        salt = [predecessors, life] if life else [predecessors] if predecessors else []
+        return stable_uid(resource.kind.name, *key, *salt)
 
     def _generate_name(self, write: Write, prefix: str | None) -> str:
         """The first name that no object has had. The search resumes where the last one for this prefix ended."""
@@ -250,7 +256,7 @@ def _obstacle_to_binding(pod: Json) -> str:
     return "the pod has scheduling gates" if at(pod, "spec.schedulingGates") else ""
 
 
-def _marked(obj: Json, grace_seconds: int, now: float) -> Json:
+def _marked(obj: Json, grace_seconds: int) -> Json:
     """A second deletion can only shorten the wait."""
     metadata = obj["metadata"]
     if is_terminating(obj):
@@ -258,6 +264,5 @@ def _marked(obj: Json, grace_seconds: int, now: float) -> Json:
             return obj
     elif metadata.get("generation"):
         obj = with_metadata(obj, generation=metadata["generation"] + 1)
-    return with_metadata(
-        obj, deletionTimestamp=timestamp(now + grace_seconds), deletionGracePeriodSeconds=grace_seconds
-    )
+    deadline = timestamp(time.time() + grace_seconds)
+    return with_metadata(obj, deletionTimestamp=deadline, deletionGracePeriodSeconds=grace_seconds)

@@ -1,7 +1,4 @@
-"""The server's socket, token and lifetime.
-
-TLS for loopback. It is there because client-go sends no token without it.
-"""
+"""The API server's socket, certificate, token and lifetime."""
 
 import asyncio
 import base64
@@ -45,7 +42,10 @@ class _SmallBuffered(SSLProtocol):
 
 
 class SelfSignedCertificate:
-    """A new key and a certificate for `host` that is its own authority. The key lives only in this process."""
+    """A new key, and a certificate for `host` that is its own authority. The key lives only in this process.
+
+    Even loopback needs TLS, because client-go sends no token without it.
+    """
 
     def __init__(self, host: str) -> None:
         key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
@@ -96,9 +96,8 @@ class ApiServer:
         history: int = HISTORY,
     ) -> None:
         self.token = secrets.token_urlsafe(32)
-        self.configuration = configuration
         self._data = data
-        self._identity = SelfSignedCertificate(_HOST)
+        self._certificate = SelfSignedCertificate(_HOST)
         self._port = port
         self._store = Store(history)
         self._registry = Registry(self._store, Admission(configuration, check_selector))
@@ -113,7 +112,7 @@ class ApiServer:
     @property
     def authority(self) -> str:
         """The certificate that clients must trust, in PEM."""
-        return self._identity.certificate
+        return self._certificate.certificate
 
     def connect(self) -> AbstractAsyncContextManager[Client]:
         """A client for this process. It speaks HTTP over socket pairs, since TLS would add 300 KiB to each watch."""
@@ -123,7 +122,7 @@ class ApiServer:
         self._http = web.Server(self._handler, handler_cancellation=True, access_log=None)
         with ExitStack() as stack:
             self._listener = await asyncio.get_running_loop().create_server(
-                lambda: self._identity.protect(self._http()), _HOST, self._port, backlog=socket.SOMAXCONN
+                lambda: self._certificate.protect(self._http()), _HOST, self._port, backlog=socket.SOMAXCONN
             )
             stack.callback(self._listener.close)
             self._port = self._listener.sockets[0].getsockname()[1]

@@ -24,8 +24,8 @@ _TABLE, _PARTIAL = "Table", "PartialObjectMetadata"
 @lru_cache(64)
 def negotiate(accept: str) -> str:
     """The first form in an Accept header that we can give: a kind of meta.k8s.io, or nothing for the object itself."""
-    for offer in (accept or "*/*").split(","):
-        media_type, *rest = (part.strip() for part in offer.split(";"))
+    for accepted in (accept or "*/*").split(","):
+        media_type, *rest = (part.strip() for part in accepted.split(";"))
         options = dict(each.partition("=")[::2] for each in rest)
         form = options.get("as", "").removesuffix("List")
         is_known = not form or (form in (_TABLE, _PARTIAL) and f"{options.get('g')}/{options.get('v')}" == _META)
@@ -40,6 +40,8 @@ def in_version(obj: Json, version: str, release: Release) -> Json:
 
 @dataclass(frozen=True, slots=True)
 class View:
+    """Renders stored objects in the version and the form that one request asks for."""
+
     resource: Resource
     kind: Kind
     version: str
@@ -78,14 +80,11 @@ class View:
 
     def _table(self, texts: Iterable[bytes], metadata: Json, headings: bool) -> bytes:
         columns, rows = self.resource.columns, []
+        show = self._whole if self.include == "Object" else _partial
         for text in texts:
             obj = decode(text)
-            shown = (
-                b"null" if self.include == "None" else self._whole(text) if self.include == "Object" else _partial(text)
-            )
-            rows.append(
-                {"cells": [_cell(column, obj, self.release) for column in columns], "object": msgspec.Raw(shown)}
-            )
+            cells = [_cell(column, obj, self.release) for column in columns]
+            rows.append({"cells": cells, "object": None if self.include == "None" else msgspec.Raw(show(text))})
         definitions = [_heading(each) for each in columns] if headings else None
         return encode(
             {"kind": _TABLE, "apiVersion": _META, "metadata": metadata, "columnDefinitions": definitions, "rows": rows}
@@ -112,6 +111,6 @@ def _heading(column: Column) -> Json:
 
 def _cell(column: Column, obj: Json, release: Release) -> object:
     try:
-        return column.classic_cell(obj) if column.classic_cell and release.has_classic_dra else column.cell(obj)
+        return column.legacy_cell(obj) if column.legacy_cell and release.has_classic_dra else column.cell(obj)
     except (AttributeError, KeyError, TypeError, ValueError):  # fields outside the model may hold anything
         return "<unknown>"

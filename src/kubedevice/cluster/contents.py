@@ -1,7 +1,4 @@
-"""What the API server holds at the start.
-
-Turns a dump into the contents of a working cluster.
-"""
+"""What the API server holds at the start: our own nodes, and the objects of the input."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -26,7 +23,7 @@ HAS_KUBELET = "kubedevice.io/kubelet"
 
 
 def own_node(name: str, release: Release) -> Json:
-    """It lists no CPU or memory, and so has no limit on them."""
+    """Makes a Node that has an embedded kubelet. It lists no CPU or memory, and so has no limit on them."""
     now = timestamp()
     ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
     ready |= {"lastHeartbeatTime": now, "lastTransitionTime": now}
@@ -44,11 +41,12 @@ def own_node(name: str, release: Release) -> Json:
 
 
 def local_slices(scenario: Scenario, node_names: Collection[str]) -> list[ResourceSlice]:
-    """These wait until the drivers have started, since those replace their own."""
+    """Returns the slices of those nodes. They are stored once the drivers have started, which replace their own."""
     return [each for each in scenario.slices if each.spec.node_name in node_names]
 
 
 def without_pods(scenario: Scenario, held_back: Sequence[ResourceSlice]) -> Iterator[Json]:
+    """Yields the scenario's objects, but for its pods and the slices that are held back."""
     later = {each.name for each in held_back}
     slices = (each for each in scenario.slices if each.name not in later)
     yield from map(encode, (*scenario.namespaces, *scenario.nodes, *scenario.classes, *slices, *scenario.rules))
@@ -88,7 +86,7 @@ def _using(entries: Collection[str], containers: Sequence[Container]) -> tuple[C
 
 
 def as_stored(raw: Json) -> Json:
-    """With what a server would have added, which an object that is written by hand, or assumed, lacks."""
+    """Adds what a server would have, which an object that is written by hand, or assumed, lacks."""
     raw = raw | {"metadata": {"creationTimestamp": timestamp()} | raw["metadata"]}
     if raw["kind"] == "Namespace":
         return label_namespace(raw, None) | {"status": {"phase": "Active"}}
@@ -96,7 +94,7 @@ def as_stored(raw: Json) -> Json:
 
 
 class Dump:
-    """Our typed pods and nodes have only what devices need, so the rest is taken from the input as it was written."""
+    """The input's pods and nodes as they were written. The typed ones have only the fields that devices need."""
 
     def __init__(self, manifests: Manifests, scenario: Scenario) -> None:
         self._scenario = scenario

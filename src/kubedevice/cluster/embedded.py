@@ -1,9 +1,4 @@
-"""A whole cluster in this process, but for the user's drivers.
-
-The directory that holds an embedded cluster's sockets and files.
-
-Waiting for the control plane's word on a pod, which always comes.
-"""
+"""A whole cluster in this process, but for the user's drivers."""
 
 import asyncio
 import os
@@ -20,12 +15,13 @@ from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.apiserver import ApiServer
 from kubedevice.apiserver.server import is_own_kubeconfig
 from kubedevice.cel import check_selector
-from kubedevice.cluster.nodes import NodeOptions, Nodes
+from kubedevice.cluster.nodes import Nodes
 from kubedevice.cluster.runners import Api, Runner
 from kubedevice.cluster.supervisor import Supervisor
 from kubedevice.controllers import KUBERNETES_PROFILE, running_controllers
 from kubedevice.controllers.context import ControllerContext, Informers, Profile
 from kubedevice.kube import Client, Informer, NoResourceMatch, NotFound
+from kubedevice.kubelet import Kubelet
 from kubedevice.model.codec import encode
 from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.core import Node
@@ -39,7 +35,7 @@ _LONGEST_PARENT = 36
 
 @contextmanager
 def _workspace() -> Iterator[Path]:
-    """Only its owner can enter it, and it is removed on leaving."""
+    """Makes the directory for the cluster's sockets and files, which only its owner can enter, and removes it again."""
     parent = tempfile.gettempdir()
     if len(os.fsencode(parent)) > _LONGEST_PARENT:
         parent = "/tmp"
@@ -54,6 +50,8 @@ _CATCH_UP_SECONDS = 2.0
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """What can be chosen about an embedded cluster."""
+
     timeout: float = 45
     """The longest wait for any one step of a driver."""
     budget: int = DEFAULT_BUDGET
@@ -70,6 +68,8 @@ class Options:
 
 @dataclass(frozen=True)
 class Cluster:
+    """The parts of a running embedded cluster."""
+
     server: ApiServer
     kubeconfig: Path
     client: Client
@@ -83,7 +83,7 @@ class Cluster:
     async def start_drivers(
         self, runners: Sequence[Runner], node_names: Sequence[str], api: Api, held_back: Sequence[ResourceSlice] = ()
     ) -> None:
-        """Raises InputError. The slices `held_back` are then stored, but for those of a driver that now runs."""
+        """Starts the drivers, then stores the slices `held_back` that none of them replaces. Raises InputError."""
         for runner in runners:
             await self.supervisor.add(runner, node_names, api)
         running = {runner.name for runner in runners} if api != "device-plugin" else set()
@@ -116,7 +116,7 @@ def _has_seen(informer: Informer[Any], stored: Object) -> bool:
 
 @asynccontextmanager
 async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn) -> AsyncIterator[Cluster]:
-    """Entering has loaded the objects, as they are, and the controllers run. Leaving ends the drivers."""
+    """Runs a cluster that holds the objects, as they are, while the block lasts. Leaving ends the drivers."""
     _allow_more_open_files()
     async with AsyncExitStack() as stack:
         root = stack.enter_context(_workspace())
@@ -139,9 +139,14 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
         )
         await stack.enter_async_context(running_controllers(context))
         informers, state = context.informers, options.data / "nodes" if options.data else None
-        release, retry = options.configuration.release, options.kubelet_retry_seconds
-        node_options = NodeOptions(options.timeout, release, retry, state, options.kubelet_gates_off)
-        nodes = Nodes(client, root, kubeconfig, node_options)
+        make_kubelet = partial(
+            Kubelet,
+            call_timeout=options.timeout,
+            retry_seconds=options.kubelet_retry_seconds,
+            release=options.configuration.release,
+            gates_off=options.kubelet_gates_off,
+        )
+        nodes = Nodes(client, root, kubeconfig, state, make_kubelet)
         nodes.note_devices(informers.slices.objects.values(), informers.claims.objects.values())
         supervisor = Supervisor(client, nodes, options.timeout, warn)
         stack.push_async_callback(supervisor.stop)  # before their directory and their API server go

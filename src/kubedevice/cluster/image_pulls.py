@@ -33,8 +33,8 @@ class _Metadata(PartialStruct, frozen=True):
     annotations: dict[str, str] | None = None
 
 
-class _Holder(PartialStruct, frozen=True):
-    """A ServiceAccount, or what may be shown of a Secret."""
+class _ServiceAccount(PartialStruct, frozen=True):
+    """The fields of a ServiceAccount that bear on pulls."""
 
     metadata: _Metadata = _Metadata()
     image_pull_secrets: tuple[LocalReference, ...] | None = None
@@ -49,7 +49,7 @@ class _NodeImages(PartialStruct, frozen=True):
 
 
 class Puller:
-    """Making one checks the providers' config and the input. Raises InputError."""
+    """Decides each container's image pull as a kubelet would. Making one raises InputError for bad input."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Puller:
             reading.require_valid()
             self._providers, self._bin_dir = reading.providers, providers[1]
             self._say(map(str, reading.warnings))
-        self._accounts: dict[NamespacedName, _Holder] = {}
+        self._accounts: dict[NamespacedName, _ServiceAccount] = {}
         self._secrets: dict[NamespacedName, pods.PullSecret] = {}
         for raw, origin in manifests.credentials:
             self._add(raw, origin, namespace)
@@ -80,7 +80,7 @@ class Puller:
 
     def _add(self, raw: Json, origin: Origin, namespace: str) -> None:
         if raw["kind"] == "ServiceAccount":
-            account = _typed(_Holder, raw, origin)
+            account = _typed(_ServiceAccount, raw, origin)
             self._accounts[account.metadata.namespace or namespace, account.metadata.name] = account
             return
         # An annotation may repeat the secret's data, and a complaint about one would quote it.
@@ -126,7 +126,7 @@ class Puller:
     def _asker(self, pod: Pod) -> pods.Pod:
         """As after admission, which gives a pod that names no secrets those of its account."""
         namespace, name = pod.namespace, pod.spec.service_account_name or pod.spec.service_account or "default"
-        account = self._accounts.get((namespace, name), _Holder())
+        account = self._accounts.get((namespace, name), _ServiceAccount())
         if name != "default" and (namespace, name) not in self._accounts:
             self._say([f"the service account {namespace}/{name} is not in the input, and is taken to be empty"])
         keys = [(namespace, each.name) for each in pod.spec.image_pull_secrets or account.image_pull_secrets or ()]

@@ -1,4 +1,4 @@
-"""What a twin of Kubernetes 1.30 holds: the dump's own objects, where the scenario has their translations."""
+"""What a cluster of 1.30 or 1.31 holds: the dump's own objects, where the scenario has their translations."""
 
 from dataclasses import replace
 
@@ -18,7 +18,10 @@ from kubedevice.simulation.scenario import Scenario
 
 
 def split_off_legacy(scenario: Scenario, given: list[Manifest], release: Release) -> tuple[Scenario, list[Json]]:
-    """For 1.30 and 1.31. Raises InputError for an object of the other API, since nothing converts between the two."""
+    """Takes the legacy API's objects out of the scenario.
+
+    Raises InputError for an object of an API that the release lacks, since nothing converts between the two.
+    """
     for each in (each for each in given if each.api_version.startswith(RESOURCE_GROUP)):
         is_in_both = isinstance(each.object, PodSchedulingContext)
         if not is_in_both and isinstance(each.object, LegacyObject) != release.has_v1alpha2:

@@ -4,9 +4,8 @@ import asyncio
 import shutil
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
 from kubedevice.cdi.files import host_directories
@@ -15,29 +14,21 @@ from kubedevice.drivers.standin import StandIn
 from kubedevice.kube import Client
 from kubedevice.kubelet import Kubelet
 from kubedevice.model.claims import ResourceClaim
-from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice, SliceDevice
 from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.wire.paths import NodePaths
 
 _ANY_NODE = ""
-
-
-@dataclass(frozen=True)
-class NodeOptions:
-    timeout: float
-    release: Release
-    retry_seconds: float | None
-    state: Path | None = None
-    """Where the nodes' directories outlive the cluster."""
-    gates_off: frozenset[str] = frozenset()
+MakeKubelet = Callable[..., Kubelet]
+"""`Kubelet`, with the options that all nodes share filled in."""
 
 
 class Nodes:
-    """A node starts when it is first asked for."""
+    """Runs the kubelets and the stand-in drivers. A node starts when it is first asked for."""
 
-    def __init__(self, client: Client, root: Path, kubeconfig: Path, options: NodeOptions) -> None:
-        self._client, self._root, self._kubeconfig, self._options = client, root, kubeconfig, options
+    def __init__(self, client: Client, root: Path, kubeconfig: Path, state: Path | None, make: MakeKubelet) -> None:
+        """With `state`, the nodes' directories are kept there and outlive the cluster."""
+        self._client, self._root, self._kubeconfig, self._state, self._make = client, root, kubeconfig, state, make
         self.kubelets: dict[str, Kubelet] = {}
         self.with_drivers: list[str] = []
         self.silent: dict[str, bool] = {}
@@ -60,16 +51,16 @@ class Nodes:
         """Numbered rather than named, to keep socket paths short."""
         if node_name not in self._roots:
             self._roots[node_name] = root = self._root / str(len(self._roots))
-            if self._options.state:
-                (lasting := self._options.state / node_name).mkdir(mode=0o700, parents=True, exist_ok=True)
-                root.symlink_to(lasting.absolute())
+            if self._state:
+                (kept := self._state / node_name).mkdir(mode=0o700, parents=True, exist_ok=True)
+                root.symlink_to(kept.absolute())
         return self._roots[node_name]
 
-    def site(self, node_name: str, api: Api) -> DriverNode:
+    def for_driver(self, node_name: str, api: Api) -> DriverNode:
         return DriverNode(node_name, str(self._root_of(node_name)), str(self._kubeconfig), self._boot_id, api)
 
     def note_running(self, node_name: str, drivers: Iterable[str]) -> None:
-        """They need no stand-in there."""
+        """Notes drivers that run on the node, and so need no stand-in there."""
         self._running[node_name].update(drivers)
 
     def note_devices(self, slices: Iterable[ResourceSlice], claims: Iterable[ResourceClaim]) -> None:
@@ -81,14 +72,14 @@ class Nodes:
             self._needed[_ANY_NODE].update(result.driver for result in allocation.devices.results)
 
     async def driver_kubelet(self, node_name: str) -> Kubelet:
-        """For a node that drivers are about to run on. Its stand-ins wait until it is known which are needed."""
+        """Returns the kubelet of a node that drivers are about to run on. Its stand-ins start later."""
         if node_name not in self.with_drivers:
             self.with_drivers.append(node_name)
             await self.stop_kubelets([node_name] if node_name in self.kubelets else [])
         return self.kubelets.get(node_name) or await self.start_kubelet(node_name)
 
     async def kubelet(self, node_name: str) -> Kubelet:
-        """With its stand-ins registered."""
+        """Returns the node's kubelet, with its stand-ins registered."""
         paths, running = NodePaths.under(self._root_of(node_name)), self._running[node_name]
         missing = sorted((self._needed[node_name] | self._needed[_ANY_NODE]) - running)
         running.update(missing)
@@ -104,23 +95,19 @@ class Nodes:
         return kubelet or await self.start_kubelet(node_name)
 
     async def start_kubelet(self, node_name: str, rebooted: bool = False, wipe_slices: bool = False) -> Kubelet:
-        paths, options = NodePaths.under(self._root_of(node_name)), self._options
+        paths = NodePaths.under(self._root_of(node_name))
         if has_drivers := node_name in self.with_drivers:
             # A real driver may name CDI devices of this machine's own specs.
             paths = paths._replace(cdi_dirs=(*host_directories(), *paths.cdi_dirs))
-        kubelet = Kubelet(
+        kubelet = self._make(
             self._client,
             node_name,
             paths,
-            options.timeout,
-            options.retry_seconds,
-            self.silent.__setitem__,
-            release=options.release,
+            on_silence=self.silent.__setitem__,
             wipe_slices=wipe_slices,
             drivers_to_spare=self._stood_in[node_name],
             rebooted=rebooted,
             serve_sockets=has_drivers,
-            gates_off=options.gates_off,
         )
         self.kubelets[node_name] = await kubelet.__aenter__()
         return kubelet
@@ -131,7 +118,7 @@ class Nodes:
                 stack.push_async_exit(self.kubelets.pop(name))
 
     def lose_power(self) -> None:
-        """With the kubelets and drivers stopped: what a reboot does to the nodes that have drivers."""
+        """Does what a reboot would to the nodes that have drivers. Stop the kubelets and the drivers first."""
         self._boot_id = str(uuid.uuid4())
         for name in self.with_drivers:
             shutil.rmtree(NodePaths.under(self._root_of(name)).cdi_dir, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""The main job: takes each pod through scheduling and preparing, then undoes it all."""
+"""`kubedevice run`: takes each pod through scheduling and preparing, and then undoes it all."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -35,7 +35,7 @@ PodRun = tuple[Outcome, Sequence[ContainerStart]]
 async def run_pods(
     scenario: Scenario, drivers: Sequence[Runner], api: Api | None, options: Options, warn: Warn
 ) -> dict[NamespacedName, PodRun]:
-    """By pod. Whatever was prepared is unprepared, also on cancellation."""
+    """Returns each pod's outcome and containers. Whatever was prepared is unprepared, also on cancellation."""
     own_nodes, api = [DEFAULT_NODE] if drivers else [], api or _default_api(scenario, drivers)
     held_back = local_slices(scenario, own_nodes)
     bound = [pod for pod in scenario.pods if pod.spec.node_name]
@@ -105,6 +105,8 @@ async def _decision_on(created: Pod, context: ControllerContext) -> Pod | Outcom
 
 
 class _Run:
+    """Takes pods through the cluster one at a time, and remembers them so as to unprepare them."""
+
     def __init__(self, cluster: Cluster, bound: Sequence[Pod], has_two_apis: bool) -> None:
         self._cluster = cluster
         self._has_two_apis = has_two_apis

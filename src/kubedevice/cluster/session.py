@@ -1,7 +1,4 @@
-"""`kubedevice cluster`, from its start to its end.
-
-A cluster that runs until it is told to stop, for `kubedevice cluster` and for tests.
-"""
+"""A cluster that runs until it is told to stop, for `kubedevice cluster` and for tests."""
 
 import asyncio
 import os
@@ -30,7 +27,7 @@ _WATCH_SECONDS = 0.5
 async def running_cluster(
     objects: Iterable[Json], node_names: Sequence[str], options: Options, warn: Warn
 ) -> AsyncIterator[Cluster]:
-    """The named nodes are made unless they exist. Without a data directory, leaving unprepares what drivers hold."""
+    """Runs a cluster with the named nodes. Without a data directory, leaving unprepares what the drivers hold."""
     async with embedded_cluster(objects, options, warn) as cluster:
         for name in node_names:
             if ("", name) not in cluster.informers.nodes.objects:
@@ -73,9 +70,7 @@ async def supervising(cluster: Cluster) -> AsyncIterator[None]:
 
 
 async def _unprepare_all(cluster: Cluster) -> None:
-    kubelets = {
-        name: cluster.nodes.kubelets[name] for name in cluster.nodes.with_drivers if name in cluster.nodes.kubelets
-    }
+    kubelets = {name: each for name, each in cluster.nodes.kubelets.items() if name in cluster.nodes.with_drivers}
     for name in kubelets:
         # Or a Deployment would put new pods in their place.
         with suppress(NotFound):
@@ -97,6 +92,8 @@ _STARTED = "started"
 
 
 class Setup(NamedTuple):
+    """What `kubedevice cluster` was asked to start."""
+
     options: Options
     node_names: Sequence[str]
     drivers: Sequence[Runner]
@@ -105,7 +102,7 @@ class Setup(NamedTuple):
 
 
 async def run_cluster(setup: Setup, command: Sequence[str], on_ready: Callable[[Cluster], None], warn: Warn) -> int:
-    """Until the command ends, whose exit status it returns; without one, until it is cancelled."""
+    """Runs the cluster until the command ends, and returns its exit status. With no command, cancel it."""
     options, dump = setup.options, setup.dump
     if dump and options.data and all((options.data / name).exists() for name in (_STARTED, FILE_NAME)):
         # Loading it again would bring back deleted pods, on devices that others may have by now.
@@ -113,10 +110,10 @@ async def run_cluster(setup: Setup, command: Sequence[str], on_ready: Callable[[
         dump = None
     held_back, objects, pods = [], [], []
     if dump:
-        scenario, twin = dump
+        scenario, written = dump
         held_back = local_slices(scenario, setup.node_names)
-        objects = [*without_pods(replace(scenario, nodes=[]), held_back), *twin.nodes(), *twin.alpha]
-        pods = list(twin.pods())
+        objects = [*without_pods(replace(scenario, nodes=[]), held_back), *written.nodes(), *written.alpha]
+        pods = list(written.pods())
         options = replace(options, expected_pods=frozenset(pod.key for pod in scenario.pods))
     async with running_cluster(map(as_stored, objects), setup.node_names, options, warn) as cluster:
         await cluster.start_drivers(setup.drivers, setup.node_names, setup.api, held_back)

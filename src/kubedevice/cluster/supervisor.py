@@ -3,13 +3,10 @@
 Each step gets the same timeout: loading, starting and every call, also after Ctrl-C. A driver that has ended or has
 let a call reach its deadline is started afresh from its checkpoint, up to `MOST_RESTARTS` times in a row. That
 bounds the time that a driver can waste.
-
-Waits until a driver that has been started is of use: registered, with its devices published and a class.
 """
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -31,7 +28,7 @@ _PUBLISHING_SECONDS = 10.0
 
 
 async def _create_classes(client: Client, runner: Runner, classes: Mapping[str, str]) -> None:
-    """Through the API, which checks them as on a real cluster. A class that exists comes first."""
+    """Creates a driver's classes through the API, which checks them. A class that exists stays as it is."""
     for name, expression in classes.items():
         resource = runner.extended_resources.get(name, "")
         spec = DeviceClassSpec((Selector(CelSelector(expression)),), extended_resource_name=resource)
@@ -50,7 +47,10 @@ async def _wait_until_ready(
     others: set[str],
     timeout: float,
 ) -> Collection[str]:
-    """Returns the names that it has registered under. With none `expected`, any but the `others` are its own."""
+    """Waits until a driver has registered and published, and returns the names that it has registered under.
+
+    With none `expected`, any but the `others` are its own.
+    """
 
     async def until(step: str, condition: Callable[[], Awaitable[object]], seconds: float = timeout) -> None:
         try:
@@ -65,7 +65,7 @@ async def _wait_until_ready(
     async def own_names() -> set[str]:
         return kubelets[0].plugin_names() - others
 
-    if is_stranger := not expected:
+    if is_unnamed := not expected:
         await until("register with the kubelet (does its command use the placeholders?)", own_names)
         while expected != (latest := await own_names()):
             expected = latest
@@ -76,14 +76,11 @@ async def _wait_until_ready(
 
     await until("register with the kubelet", is_registered)
     # A resource has a slash in its name, and a DRA driver does not.
-    for driver in (each for each in expected if is_stranger and "/" not in each):
+    for driver in (each for each in expected if is_unnamed and "/" not in each):
         runner.name = driver
         await _create_classes(client, runner, {driver.lower(): f'device.driver == "{driver}"'})
-        await until(
-            "publish a slice",
-            partial(_has_published, client, driver, kubelets),
-            min(timeout, _PUBLISHING_SECONDS),
-        )
+        seconds = min(timeout, _PUBLISHING_SECONDS)
+        await until("publish a slice", partial(_has_published, client, driver, kubelets), seconds)
     runner.name = runner.name or min(expected)
     for kubelet in kubelets:
         await kubelet.settled()
@@ -111,63 +108,65 @@ class _Supervised:
     api: Api
     names: Collection[str] = ()
     started: float = field(default_factory=time.monotonic)
+    restarts: int = 0
     down: str = ""
     """Why. It stays until a restart is complete, so one that is cancelled is made again."""
 
 
 class Supervisor:
+    """Starts, restarts and stops the drivers of an embedded cluster."""
+
     def __init__(self, client: Client, nodes: Nodes, timeout: float, warn: Callable[[str], None]) -> None:
         self._client, self._nodes, self._timeout, self._warn = client, nodes, timeout, warn
-        self._charges: list[_Supervised] = []
-        self._restarts = Counter[_Supervised]()
+        self._drivers: list[_Supervised] = []
 
     @property
     def runners(self) -> list[Runner]:
-        return [each.runner for each in self._charges]
+        return [each.runner for each in self._drivers]
 
     async def add(self, runner: Runner, node_names: Sequence[str], api: Api) -> None:
-        """Returns when it is registered and has published. Raises InputError."""
+        """Starts a driver, and returns when it has registered and published. Raises InputError."""
         await runner.load(self._timeout)
         if other := next((each for each in self.runners if runner.name and each.name == runner.name), None):
             raise InputError(f"the drivers {other.spec} and {runner.spec} have the same name, {runner.name}")
-        self._charges.append(charge := _Supervised(runner, node_names, api))
+        self._drivers.append(driver := _Supervised(runner, node_names, api))
         await _create_classes(self._client, runner, runner.classes)
-        await self._serve(charge)
+        await self._serve(driver)
 
     async def stop(self) -> None:
         await asyncio.gather(*(each.stop() for each in self.runners))
 
     async def start_again(self) -> None:
-        """After `stop`. Raises InputError."""
-        for charge in self._charges:
-            await charge.runner.load(self._timeout)
-            await self._serve(charge)
+        """Starts the drivers after `stop`. Raises InputError."""
+        for driver in self._drivers:
+            await driver.runner.load(self._timeout)
+            await self._serve(driver)
 
     async def release(self) -> list[str]:
-        """Of the drivers that serve the device plugin API. Returns what went wrong."""
+        """Has the drivers unprepare what they hold through the device plugin API. Returns what went wrong."""
         errors = []
-        for charge in (each for each in self._charges if each.api != "dra"):
+        for driver in (each for each in self._drivers if each.api != "dra"):
             try:
-                await charge.runner.release(self._timeout)
+                await driver.runner.release(self._timeout)
             except InputError as error:
                 errors.append(str(error))
         return errors
 
     async def explained(self, error: str) -> str:
-        """The kubelet's error, with what became of the drivers that did not answer it. Those are ended."""
+        """Adds to the kubelet's error what became of the drivers that did not answer it, and ends them."""
         causes = [error]
-        for charge in self._charges:
-            if charge.runner.name in self._nodes.silent and charge.runner.name in error:
-                charge.down = charge.down or await self._end(charge.runner, self._nodes.silent[charge.runner.name])
-                causes.append(f"its process {charge.down}")
+        for driver in self._drivers:
+            if driver.runner.name in self._nodes.silent and driver.runner.name in error:
+                driver.down = driver.down or await self._end(driver.runner, self._nodes.silent[driver.runner.name])
+                causes.append(f"its process {driver.down}")
         return "; ".join(causes)
 
     async def revive(self) -> None:
-        """Call it before the kubelet's next step. It returns once the restarted drivers are registered."""
-        for charge in self._charges:
-            if cause := charge.down or await charge.runner.ending():
-                charge.down = cause
-                await self._restart(charge)
+        """Restarts the drivers that are down, and waits for them. Call it before a kubelet's next step."""
+        for driver in self._drivers:
+            if cause := driver.down or await driver.runner.ending():
+                driver.down = cause
+                await self._restart(driver)
 
     async def _end(self, runner: Runner, overdue: bool) -> str:
         if ending := await runner.ending(0 if overdue else STOP_SECONDS):
@@ -175,33 +174,33 @@ class Supervisor:
         await runner.stop()
         return "was stopped for not answering"
 
-    async def _restart(self, charge: _Supervised) -> None:
-        runner = charge.runner
-        if time.monotonic() - charge.started > _RECOVERED_SECONDS:
-            del self._restarts[charge]
-        self._restarts[charge] += 1
-        if self._restarts[charge] > MOST_RESTARTS:
-            if self._restarts[charge] == MOST_RESTARTS + 1:
-                self._warn(f"the driver {runner.name} {charge.down}, and after {MOST_RESTARTS} restarts is given up")
+    async def _restart(self, driver: _Supervised) -> None:
+        runner = driver.runner
+        if time.monotonic() - driver.started > _RECOVERED_SECONDS:
+            driver.restarts = 0
+        driver.restarts += 1
+        if driver.restarts > MOST_RESTARTS:
+            if driver.restarts == MOST_RESTARTS + 1:
+                self._warn(f"the driver {runner.name} {driver.down}, and after {MOST_RESTARTS} restarts is given up")
             return
-        self._warn(f"the driver {runner.name} {charge.down}; restarting it")
+        self._warn(f"the driver {runner.name} {driver.down}; restarting it")
         try:
             await runner.stop()
             await runner.load(self._timeout)
-            await self._serve(charge)
+            await self._serve(driver)
         except InputError as error:
             await runner.stop()
             self._warn(f"the restart failed: {error}")
         else:
-            charge.down = ""
+            driver.down = ""
             self._nodes.silent.pop(runner.name, None)
 
-    async def _serve(self, charge: _Supervised) -> None:
-        runner, charge.started = charge.runner, time.monotonic()
-        kubelets = [await self._nodes.driver_kubelet(name) for name in charge.node_names]
-        others = {name for each in self._charges if each is not charge for name in each.names}
-        sites = [self._nodes.site(name, charge.api) for name in charge.node_names]
-        expected = await runner.serve(sites, self._timeout) or charge.names
-        charge.names = await _wait_until_ready(self._client, runner, kubelets, expected, others, self._timeout)
-        for name in charge.node_names:
-            self._nodes.note_running(name, charge.names)
+    async def _serve(self, driver: _Supervised) -> None:
+        runner, driver.started = driver.runner, time.monotonic()
+        kubelets = [await self._nodes.driver_kubelet(name) for name in driver.node_names]
+        others = {name for each in self._drivers if each is not driver for name in each.names}
+        nodes = [self._nodes.for_driver(name, driver.api) for name in driver.node_names]
+        expected = await runner.serve(nodes, self._timeout) or driver.names
+        driver.names = await _wait_until_ready(self._client, runner, kubelets, expected, others, self._timeout)
+        for name in driver.node_names:
+            self._nodes.note_running(name, driver.names)

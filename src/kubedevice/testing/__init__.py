@@ -1,5 +1,7 @@
-"""An embedded cluster for a driver's tests. With kubedevice installed, pytest has the fixtures `cluster` and
-`async_cluster`. docs/guide/testing.md has examples.
+"""An embedded cluster for a driver's tests. docs/guide/testing.md has examples.
+
+With kubedevice installed, pytest has the fixtures `cluster` and `async_cluster`. The cluster runs in a thread of its
+own, to which `blocking` hands each of the `operations`.
 
 These names are public. Each is imported when first used, since pytest loads this package in every run.
 """

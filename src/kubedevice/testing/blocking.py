@@ -22,7 +22,7 @@ def _blocking(method: _Method[P, T]) -> "Callable[Concatenate[Cluster, P], T]":
     @functools.wraps(method)
     def call(self: "Cluster", /, *args: P.args, **kwargs: P.kwargs) -> T:
         __tracebackhide__ = True
-        return asyncio.run_coroutine_threadsafe(method(self._workings, *args, **kwargs), self._loop).result()
+        return asyncio.run_coroutine_threadsafe(method(self._operations, *args, **kwargs), self._loop).result()
 
     return call
 
@@ -30,14 +30,14 @@ def _blocking(method: _Method[P, T]) -> "Callable[Concatenate[Cluster, P], T]":
 def _awaiting(method: _Method[P, T]) -> "Callable[Concatenate[AsyncCluster, P], Coroutine[Any, Any, T]]":
     @functools.wraps(method)
     async def call(self: "AsyncCluster", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        work = method(self._cluster._workings, *args, **kwargs)
+        work = method(self._cluster._operations, *args, **kwargs)
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._cluster._loop))
 
     return call
 
 
 class Cluster:
-    """Runs while its `with` block lasts. Leaving unprepares whatever the drivers still hold.
+    """An embedded cluster that runs while its `with` block lasts. Leaving unprepares what the drivers still hold.
 
     Every feature is on, unless `release` or `feature_gates` is given; they are as for `kubedevice cluster`.
     """
@@ -61,7 +61,7 @@ class Cluster:
     async def _live(self, ready: Future[None]) -> None:
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         try:
-            async with Operations.running(self._nodes, self._options) as self._workings:
+            async with Operations.running(self._nodes, self._options) as self._operations:
                 ready.set_result(None)
                 await self._stop.wait()
         except BaseException as error:
@@ -72,7 +72,7 @@ class Cluster:
     @property
     def kubeconfig(self) -> Path:
         """For kubectl, or any other client."""
-        return self._workings.kubeconfig
+        return self._operations.kubeconfig
 
     @property
     def asynchronous(self) -> "AsyncCluster":

@@ -1,7 +1,4 @@
-"""What a test can do to its cluster. All of it runs on the cluster's own event loop.
-
-Creates a test's manifests through the API.
-"""
+"""What a test can do to its cluster. All of it runs on the cluster's own event loop."""
 
 import asyncio
 import logging
@@ -41,7 +38,9 @@ from kubedevice.simulation.workloads import Expander
 from kubedevice.testing.results import Container, PodFailed, RunningPod
 
 
-class Applier:
+class _Applier:
+    """Creates or replaces a test's objects through the API."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._pods: dict[tuple[str, str], Pod] = {}
@@ -54,15 +53,13 @@ class Applier:
         objects = [each.object for each in manifests.items]
         workloads = [each for each in objects if isinstance(each, Workload)]
         expander = Expander(workloads, [], await self._client.list(Node) if workloads else [])
-        for name in (
-            {each.namespace for each in objects} - {""} - {each.name for each in objects if isinstance(each, Namespace)}
-        ):
+        declared = {each.name for each in objects if isinstance(each, Namespace)}
+        for name in {each.namespace for each in objects} - {""} - declared:
             with suppress(Conflict):
                 await self._client.create(Namespace(ObjectMeta(name, labels={ADMIN_ACCESS_LABEL: "true"})))
         # Pods come last, so that none is refused for want of what follows it.
-        for each in sorted(
-            objects, key=lambda each: (not isinstance(each, Namespace), isinstance(each, Pod | Workload))
-        ):
+        objects.sort(key=lambda each: (not isinstance(each, Namespace), isinstance(each, Pod | Workload)))
+        for each in objects:
             for made in expander.missing_pods(each) if isinstance(each, Workload) else [each]:
                 await self._create_or_replace(made)
         return [each for each in objects if isinstance(each, ResourceSlice)]
@@ -80,27 +77,23 @@ class Applier:
             self._pods[obj.key] = obj
 
 
-def pod_asking_for(
+def _pod_asking_for(
     name: str, device_class: str, count: int, selector: str, driver: str, config: Mapping[str, Any] | None
 ) -> tuple[Json, Json]:
-    wish = {
+    exactly = {
         "deviceClassName": device_class,
         "count": count,
         "selectors": [{"cel": {"expression": selector}}] * bool(selector),
     }
     configs = [] if config is None else [{"opaque": {"driver": driver, "parameters": dict(config)}}]
-    claim = {"devices": {"requests": [{"name": "devices", "exactly": wish}], "config": configs}}
+    claim = {"devices": {"requests": [{"name": "devices", "exactly": exactly}], "config": configs}}
     pod = {
         "containers": [{"name": "main", "image": "test", "resources": {"claims": [{"name": "devices"}]}}],
         "resourceClaims": [{"name": "devices", "resourceClaimTemplateName": name}],
     }
+    named = {"metadata": {"name": name}}
     template = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate", "spec": {"spec": claim}}
-    return template | {"metadata": {"name": name}}, {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": name},
-        "spec": pod,
-    }
+    return template | named, {"apiVersion": "v1", "kind": "Pod", "spec": pod} | named
 
 
 log = logging.getLogger(__name__)
@@ -112,9 +105,11 @@ _REFUSAL_SECONDS = 1.0
 
 
 class Operations:
+    """The methods of `Cluster` and `AsyncCluster`, as coroutines."""
+
     def __init__(self, cluster: Cluster, node_names: list[str], stack: AsyncExitStack, shows_health: bool) -> None:
         self._cluster, self._node_names, self._stack = cluster, node_names, stack
-        self._numbers, self._applier, self._shows_health = count(1), Applier(cluster.client), shows_health
+        self._numbers, self._applier, self._shows_health = count(1), _Applier(cluster.client), shows_health
         self.kubeconfig = cluster.kubeconfig
 
     @staticmethod
@@ -133,7 +128,7 @@ class Operations:
     async def add_driver(
         self, driver: Driver | Callable[[], Driver] | str | os.PathLike[str], api: Api = "dra"
     ) -> None:
-        """A class or function is called for each node and restart. An instance is for one node, and lives on."""
+        """Starts a driver. A class or function is called for each node and restart; an instance serves one node."""
         if api not in get_args(Api):
             raise ValueError(f"api must be one of {', '.join(get_args(Api))}, not {api!r}")
         if isinstance(driver, Driver) and len(self._node_names) > 1:
@@ -147,7 +142,7 @@ class Operations:
         await self._add(InProcess(str(driver), make), api)
 
     async def add_command(self, command: str) -> None:
-        """A driver in any language, as for `--driver-command`."""
+        """Starts a driver in any language, as `--driver-command` does."""
         await self._add(self._stack.enter_context(DriverCommand(command)), "dra")
 
     async def _add(self, runner: Runner, api: Api) -> None:
@@ -171,7 +166,7 @@ class Operations:
             )
         runner = next((each for each in runners if device_class in (*each.classes, each.name.lower())), runners[0])
         name, default = f"pod-{next(self._numbers)}", next(iter(runner.classes), runner.name.lower())
-        await self.apply(*pod_asking_for(name, device_class or default, count, selector, runner.name, config))
+        await self.apply(*_pod_asking_for(name, device_class or default, count, selector, runner.name, config))
         try:
             return await self.wait_for_pod(name)
         except PodFailed:
@@ -179,7 +174,7 @@ class Operations:
             raise
 
     async def wait_for_pod(self, name: str, namespace: str = "default", timeout: float = 30) -> RunningPod:
-        """Until its containers would run. Raises PodFailed as soon as it is plain that they will not."""
+        """Waits until the pod's containers would run. Raises PodFailed as soon as it is plain that they will not."""
         started, trouble, since = time.monotonic(), "", 0.0
         while True:
             state = await self._state_of(name, namespace)
@@ -219,7 +214,7 @@ class Operations:
         )
 
     async def delete_pod(self, name: str, namespace: str = "default") -> None:
-        """Returns when its claims are unprepared. Raises PodFailed if they cannot be."""
+        """Deletes the pod, and returns when its claims are unprepared. Raises PodFailed if they cannot be."""
         client = self._cluster.client
         pod = await client.get(Pod, name, namespace)
         await client.delete(Pod, name, namespace)
@@ -230,7 +225,7 @@ class Operations:
         await pods.until(lambda: pod.key not in pods.objects)
 
     async def get(self, kind: str, name: str, namespace: str = "default") -> dict[str, Any] | None:
-        """As JSON, or None if there is none. Of pods and nodes, the fields that bear on devices."""
+        """Returns an object as JSON, or None. Pods and nodes have only the fields that bear on devices."""
         known = {each.name: each for each in KINDS}
         if kind not in known:
             raise InputError(f"there is no kind {kind!r}{did_you_mean(kind, known)}")
@@ -239,7 +234,7 @@ class Operations:
         return None
 
     async def devices(self, node: str = "node-1") -> list[str]:
-        """The names of those in the node's slices."""
+        """Returns the names of the devices in the node's slices."""
         if not await self.get("Node", node):
             raise ValueError(f"there is no node {node!r}")
         await self._cluster.catch_up(node)
@@ -247,12 +242,13 @@ class Operations:
         return [device.name for each in slices if each.spec.node_name == node for device in each.spec.devices]
 
     async def restart_drivers(self) -> None:
+        """Stops the drivers and starts them again, from their checkpoints."""
         async with self._cluster.nodes.changing:
             await self._cluster.supervisor.stop()
             await self._cluster.supervisor.start_again()
 
     async def restart_kubelet(self) -> None:
-        """Pods keep running. As a real one does, it deletes its node's slices, which drivers must publish again."""
+        """Restarts the kubelets. Pods keep running, and drivers must publish their slices again, as on a real node."""
         async with self._cluster.nodes.changing:
             await restarts.restart_kubelets(self._cluster, self._node_names)
 
@@ -262,11 +258,11 @@ class Operations:
             await restarts.reboot(self._cluster, self._node_names)
 
     async def break_device(self, name: str, message: str = "broken by the test", node: str = "node-1") -> None:
-        """As if `health` had said so. Returns when the scheduler knows, and the status of a pod that holds it."""
+        """Makes a device unhealthy. Returns when the scheduler knows, and the status of a pod that holds it."""
         await self._impose(name, Health("unhealthy", message), node)
 
     async def repair_device(self, name: str, node: str = "node-1") -> None:
-        """With no hold-down."""
+        """Makes a broken device healthy again, with no hold-down."""
         await self._impose(name, None, node)
 
     async def _impose(self, name: str, health: Health | None, node: str) -> None:

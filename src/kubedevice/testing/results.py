@@ -12,7 +12,7 @@ class PodFailed(AssertionError):
 
 @dataclass(frozen=True, kw_only=True)
 class Container:
-    """The mappings go from the path in the container to that on the host."""
+    """What one container gets. The mappings go from the path in the container to that on the host."""
 
     name: str
     env: Mapping[str, str]
@@ -37,6 +37,8 @@ class Container:
 
 @dataclass(frozen=True, kw_only=True)
 class RunningPod:
+    """A pod whose devices are prepared, with what its containers get."""
+
     name: str
     namespace: str
     node: str

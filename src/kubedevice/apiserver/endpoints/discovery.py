@@ -19,15 +19,17 @@ _BODIES = {
 
 
 class Document(NamedTuple):
+    """The body of a reply, with its media type."""
+
     content: bytes
     media_type: str = "application/json"
 
 
 class Discovery:
-    """A document is made when it is asked for: most servers are never asked for most."""
+    """Serves the documents, each made when it is asked for: most servers are never asked for most."""
 
-    def __init__(self, catalog: Routes) -> None:
-        self._catalog = catalog
+    def __init__(self, routes: Routes) -> None:
+        self._routes = routes
         self._makers: dict[str, Callable[[], Json | Document]] = {
             "/version": self._version,
             "/api": lambda: {"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []},
@@ -36,7 +38,7 @@ class Discovery:
             "/openapi/v3": lambda: openapi.v3_index(self._described()),
             **dict.fromkeys(("/healthz", "/livez", "/readyz"), lambda: Document(b"ok", "text/plain")),
         }
-        for (group, version), resources in catalog.served.items():
+        for (group, version), resources in routes.served.items():
             root = f"/apis/{group}/{version}" if group else f"/api/{version}"
             self._makers[root] = partial(_resource_list, root.split("/", 2)[2], resources.values())
             self._makers[f"/openapi/v3{root}"] = partial(self._openapi, group, version)
@@ -50,7 +52,7 @@ class Discovery:
         return made if isinstance(made, Document) else Document(msgspec.json.encode(made))
 
     def _version(self) -> Json:
-        release = self._catalog.release
+        release = self._routes.release
         return {
             "major": "1",
             "minor": str(release.minor),
@@ -59,11 +61,11 @@ class Discovery:
         }
 
     def _groups(self) -> Json:
-        names = dict.fromkeys(group for group, _ in self._catalog.served if group)
+        names = dict.fromkeys(group for group, _ in self._routes.served if group)
         return {"kind": "APIGroupList", "apiVersion": "v1", "groups": [self._group(name) for name in names]}
 
     def _group(self, name: str, **head: str) -> Json:
-        versions = [{"groupVersion": f"{name}/{x}", "version": x} for group, x in self._catalog.served if group == name]
+        versions = [{"groupVersion": f"{name}/{x}", "version": x} for group, x in self._routes.served if group == name]
         return head | {"name": name, "versions": versions, "preferredVersion": versions[0]}
 
     def _openapi(self, group: str, version: str) -> Json:
@@ -72,7 +74,7 @@ class Discovery:
     def _described(self) -> list[openapi.Described]:
         return [
             openapi.Described(group, version, kind.name, kind.plural, kind.namespaced, resource.subresources)
-            for (group, version), resources in self._catalog.served.items()
+            for (group, version), resources in self._routes.served.items()
             for resource, kind in resources.values()
         ]
 

@@ -1,7 +1,4 @@
-"""From an HTTP request to a verb of the registry, and back.
-
-Lists in pages, all of which show one moment.
-"""
+"""From an HTTP request to a verb of the registry, and back."""
 
 import base64
 import bisect
@@ -22,37 +19,13 @@ from kubedevice.apiserver.endpoints import requests
 from kubedevice.apiserver.endpoints.discovery import Discovery
 from kubedevice.apiserver.endpoints.requests import RequestInfo, Routes
 from kubedevice.apiserver.endpoints.watch import Watch
-from kubedevice.apiserver.errors import StatusError, bad_request
+from kubedevice.apiserver.errors import StatusError
 from kubedevice.apiserver.garbage_collector import GarbageCollector
-from kubedevice.apiserver.kinds.resources import Resource
 from kubedevice.apiserver.kinds.strategies import rescaled, scale_of
 from kubedevice.apiserver.registry import DeleteOptions, Registry
-from kubedevice.apiserver.storage.selection import Selection
 from kubedevice.apiserver.storage.store import Store, encoded
 from kubedevice.apiserver.views import View, negotiate
 from kubedevice.model.meta import Json, NamespacedName
-
-
-def page(
-    store: Store, resource: Resource, selection: Selection, limit: int | None, token: str, revision: int | None
-) -> tuple[list[bytes], Json]:
-    """The objects and the list's metadata. Refuses with 410 a moment that the store has forgotten."""
-    last: NamespacedName | None = None
-    if token:
-        try:
-            revision, last = msgspec.json.decode(base64.urlsafe_b64decode(token), type=tuple[int, NamespacedName])
-        except ValueError:
-            raise bad_request("the continue token is not one of this server's") from None
-    revision = revision or store.revision
-    found = store.select(resource, selection, revision)
-    start = bisect.bisect(found, last, key=lambda each: each.key) if last else 0
-    end = start + limit if limit else len(found)
-    metadata: Json = {"resourceVersion": str(revision)}
-    if end < len(found):
-        metadata["continue"] = base64.urlsafe_b64encode(msgspec.json.encode((revision, found[end - 1].key))).decode()
-        metadata["remainingItemCount"] = len(found) - end
-    return [each.text for each in found[start:end]], metadata
-
 
 MAX_WARNINGS = 20
 _APPLY = "application/apply-patch+yaml"
@@ -66,9 +39,11 @@ _log = logging.getLogger(__name__)
 
 
 class Handler:
-    def __init__(self, catalog: Routes, store: Store, registry: Registry, token: str) -> None:
-        self._catalog = catalog
-        self._discovery = Discovery(catalog)
+    """Answers every HTTP request: it authenticates, finds the verb, and makes each write durable before it replies."""
+
+    def __init__(self, routes: Routes, store: Store, registry: Registry, token: str) -> None:
+        self._routes = routes
+        self._discovery = Discovery(routes)
         self._store = store
         self._registry = registry
         self._collector = GarbageCollector(store, registry)
@@ -79,12 +54,12 @@ class Handler:
             self._authenticate(request)
             if request.method == "GET" and (document := self._discovery.find(request.path.rstrip("/"))):
                 return web.Response(body=document.content, headers={"Content-Type": document.media_type})
-            return await self._dispatch(request, self._catalog.locate(request.path))
-        except StatusError as refusal:
-            return _reply(msgspec.json.encode(refusal.status), refusal.code)
+            return await self._dispatch(request, self._routes.locate(request.path))
+        except StatusError as error:
+            return _reply(msgspec.json.encode(error.status), error.code)
 
     def save_unacknowledged(self) -> None:
-        """For changes that came by no request, so that there is nobody to refuse. A failure is logged."""
+        """Saves changes that came by no request. There is nobody to refuse, so a failure is only logged."""
         with suppress(StatusError):
             self._save()
 
@@ -93,59 +68,76 @@ class Handler:
         if not hmac.compare_digest(offered, self._authorization):
             raise StatusError(HTTPStatus.UNAUTHORIZED, "Unauthorized", "Unauthorized")
 
-    async def _dispatch(self, request: web.BaseRequest, address: RequestInfo) -> web.StreamResponse:
+    async def _dispatch(self, request: web.BaseRequest, info: RequestInfo) -> web.StreamResponse:
         form, include = negotiate(request.headers.get("Accept", "")), request.query.get("includeObject", "")
-        view = View(address.resource, address.kind, address.version, self._catalog.release, form, include)
-        match address.verb(request.method):
+        view = View(info.resource, info.kind, info.version, self._routes.release, form, include)
+        match info.verb(request.method):
             case "get":
-                return _reply(_shown(view, address, self._registry.get(address.resource, address.key)))
+                return _reply(_shown(view, info, self._registry.get(info.resource, info.key)))
             case "list" if requests.flag(request, "watch"):
-                return await Watch(self._store, request, address, view).serve()
+                return await Watch(self._store, request, info, view).serve()
             case "list":
-                return self._list(request, address, view)
+                return self._list(request, info, view)
             case "delete":
-                return self._delete(address, view, await requests.read_delete_options(request))
+                return self._delete(info, view, await requests.read_delete_options(request))
             case "deletecollection":
-                return self._delete_all(request, address, view, await requests.read_delete_options(request))
+                return self._delete_all(request, info, view, await requests.read_delete_options(request))
             case verb:
                 body = await (_read_patch(request) if verb == "patch" else requests.read_object(request))
-                if isinstance(body, dict) and body.get("kind") == address.kind.name:
-                    body = body | {"kind": address.resource.kind.name}  # which differs under an alias
-                return self._write(verb, request, address, view, body)
+                if isinstance(body, dict) and body.get("kind") == info.kind.name:
+                    body = body | {"kind": info.resource.kind.name}  # which differs under an alias
+                return self._write(verb, request, info, view, body)
 
-    def _list(self, request: web.BaseRequest, address: RequestInfo, view: View) -> web.Response:
-        query, selection = request.query, requests.selection_of(request, address)
-        moment = requests.number(request, "resourceVersion") if query.get("resourceVersionMatch") == "Exact" else None
-        limit, token = requests.number(request, "limit"), query.get("continue", "")
-        return _reply(view.many(*page(self._store, address.resource, selection, limit, token, moment)))
+    def _list(self, request: web.BaseRequest, info: RequestInfo, view: View) -> web.Response:
+        """Answers with one page. All pages show one moment, and a moment that the store has forgotten gets 410."""
+        query, selection = request.query, requests.selection_of(request, info)
+        revision = requests.number(request, "resourceVersion") if query.get("resourceVersionMatch") == "Exact" else None
+        limit, last = requests.number(request, "limit"), None
+        if token := query.get("continue"):
+            try:
+                revision, last = msgspec.json.decode(base64.urlsafe_b64decode(token), type=tuple[int, NamespacedName])
+            except ValueError:
+                raise errors.bad_request("the continue token is not one of this server's") from None
+        revision = revision or self._store.revision
+        found = self._store.select(info.resource, selection, revision)
+        start = bisect.bisect(found, last, key=lambda each: each.key) if last else 0
+        end = start + limit if limit else len(found)
+        metadata: Json = {"resourceVersion": str(revision)}
+        if end < len(found):
+            position = msgspec.json.encode((revision, found[end - 1].key))
+            metadata |= {
+                "continue": base64.urlsafe_b64encode(position).decode(),
+                "remainingItemCount": len(found) - end,
+            }
+        return _reply(view.many((each.text for each in found[start:end]), metadata))
 
-    def _delete(self, address: RequestInfo, view: View, options: DeleteOptions) -> web.Response:
+    def _delete(self, info: RequestInfo, view: View, options: DeleteOptions) -> web.Response:
         with self._transaction():
-            last, has_gone = self._registry.delete(address.resource, address.key, options)
-        if has_gone and not address.resource.returns_deleted:
-            return _reply(msgspec.json.encode(errors.deleted(address.resource.kind, last)))
+            last, has_gone = self._registry.delete(info.resource, info.key, options)
+        if has_gone and not info.resource.returns_deleted:
+            return _reply(msgspec.json.encode(errors.deleted(info.resource.kind, last)))
         return _reply(view.one(encoded(last)))
 
     def _delete_all(
-        self, request: web.BaseRequest, address: RequestInfo, view: View, options: DeleteOptions
+        self, request: web.BaseRequest, info: RequestInfo, view: View, options: DeleteOptions
     ) -> web.Response:
-        selected = self._store.select(address.resource, requests.selection_of(request, address))
+        selected = self._store.select(info.resource, requests.selection_of(request, info))
         with self._transaction():
-            gone = [self._registry.delete(address.resource, each.key, options)[0] for each in selected]
+            gone = [self._registry.delete(info.resource, each.key, options)[0] for each in selected]
         return _reply(view.many(map(encoded, gone), {"resourceVersion": str(self._store.revision)}))
 
-    def _write(self, verb: str, request: web.BaseRequest, address: RequestInfo, view: View, body: Any) -> web.Response:
-        write = requests.write_of(request, address)
-        if address.subresource == "binding":
+    def _write(self, verb: str, request: web.BaseRequest, info: RequestInfo, view: View, body: Any) -> web.Response:
+        write = requests.write_of(request, info)
+        if info.subresource == "binding":
             with self._transaction():
                 self._registry.bind(write, body)
-            return _reply(msgspec.json.encode(errors.success(code=201)), HTTPStatus.CREATED)
+            return _reply(msgspec.json.encode(errors.status(code=201)), HTTPStatus.CREATED)
         try:
             with self._transaction():
                 written, is_new = self._patch(request, write, body) if verb == "patch" else self._put(verb, write, body)
-        except StatusError as refusal:
-            return _reply(msgspec.json.encode(refusal.status), refusal.code, write.warnings)
-        return _reply(_shown(view, address, written), HTTPStatus.CREATED if is_new else HTTPStatus.OK, write.warnings)
+        except StatusError as error:
+            return _reply(msgspec.json.encode(error.status), error.code, write.warnings)
+        return _reply(_shown(view, info, written), HTTPStatus.CREATED if is_new else HTTPStatus.OK, write.warnings)
 
     def _put(self, verb: str, write: Write, sent: Json) -> tuple[Json, bool]:
         if verb == "create":
@@ -190,8 +182,8 @@ async def _read_patch(request: web.BaseRequest) -> Any:
     raise requests.unsupported_media_type(request, [*_PATCHES, _APPLY])
 
 
-def _shown(view: View, address: RequestInfo, obj: Json) -> bytes:
-    return encoded(scale_of(obj)) if address.subresource == "scale" else view.one(encoded(obj))
+def _shown(view: View, info: RequestInfo, obj: Json) -> bytes:
+    return encoded(scale_of(obj)) if info.subresource == "scale" else view.one(encoded(obj))
 
 
 def _reply(body: bytes, code: HTTPStatus = HTTPStatus.OK, warnings: Iterable[str] = ()) -> web.Response:

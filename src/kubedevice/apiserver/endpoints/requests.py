@@ -1,7 +1,4 @@
-"""The body and the options of an HTTP request, as values.
-
-What is served at which URL.
-"""
+"""An HTTP request as values: what its URL names, its options and its body."""
 
 from contextlib import suppress
 from http import HTTPStatus
@@ -36,7 +33,7 @@ def verbs_of(resource: Resource, subresource: str = "") -> list[str]:
 
 
 class RequestInfo(NamedTuple):
-    """A URL's path, taken apart. Without a name it is a collection."""
+    """What a URL's path names. Without a name it is a collection."""
 
     resource: Resource
     kind: Kind
@@ -51,7 +48,7 @@ class RequestInfo(NamedTuple):
         return self.namespace, self.name
 
     def verb(self, method: str) -> str:
-        """Kubernetes' word for an HTTP method at this address. Refuses one that does not apply here."""
+        """Kubernetes' word for an HTTP method at this URL. Refuses one that does not apply here."""
         if self.name:
             verb = "create" if self.subresource and method == "POST" else _ON_OBJECTS.get(method)
         else:
@@ -63,6 +60,8 @@ class RequestInfo(NamedTuple):
 
 
 class Routes:
+    """The resources that a configuration serves, and the URL of each."""
+
     def __init__(self, configuration: Configuration) -> None:
         """Raises InputError rather than serve a part of what the configuration names."""
         self.release = configuration.release
@@ -93,7 +92,7 @@ class Routes:
 
 
 async def read_object(request: web.BaseRequest) -> Json:
-    """The body of a create or an update, or the options of a delete."""
+    """Reads the body of a create or an update, or the options of a delete."""
     parse = _PARSERS.get(request.content_type if "Content-Type" in request.headers else "application/json")
     if not parse:
         raise unsupported_media_type(request, list(_PARSERS))
@@ -163,13 +162,13 @@ async def read_delete_options(request: web.BaseRequest) -> DeleteOptions:
     return replace(options, dry_run=["All"]) if _choice(request, "dryRun", "All") else options
 
 
-def write_of(request: web.BaseRequest, address: RequestInfo) -> Write:
+def write_of(request: web.BaseRequest, info: RequestInfo) -> Write:
     manager = request.query.get("fieldManager") or request.headers.get("User-Agent", "").partition("/")[0]
     return Write(
-        address.resource,
-        address.version,
-        *address.key,
-        address.subresource,
+        info.resource,
+        info.version,
+        *info.key,
+        info.subresource,
         dry_run=bool(_choice(request, "dryRun", "All")),
         field_validation=_choice(request, "fieldValidation", "Ignore", "Warn", "Strict") or "Warn",
         manager="".join(filter(str.isprintable, manager[:128])) or "unknown",
@@ -184,10 +183,10 @@ def force(request: web.BaseRequest, is_apply: bool) -> bool:
     return flag(request, "force")
 
 
-def selection_of(request: web.BaseRequest, address: RequestInfo) -> Selection:
+def selection_of(request: web.BaseRequest, info: RequestInfo) -> Selection:
     query = request.query
     return select(
-        address.resource.selectable, address.namespace, query.get("fieldSelector", ""), query.get("labelSelector", "")
+        info.resource.selectable, info.namespace, query.get("fieldSelector", ""), query.get("labelSelector", "")
     )
 
 

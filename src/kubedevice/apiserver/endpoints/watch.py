@@ -19,14 +19,17 @@ _BYTES_PER_WRITE = 64 << 10
 
 
 class Watch:
-    """Writers never wait for a watcher. One that falls too far behind is cut off, and resumes or lists again."""
+    """Streams the changes that one client has asked for.
 
-    def __init__(self, store: Store, request: web.BaseRequest, address: RequestInfo, view: View) -> None:
+    Writers never wait for a watcher. One that falls too far behind is cut off, and resumes or lists again.
+    """
+
+    def __init__(self, store: Store, request: web.BaseRequest, info: RequestInfo, view: View) -> None:
         self._store = store
         self._request = request
-        self._resource = address.resource
+        self._resource = info.resource
         self._view = view
-        self._selection = requests.selection_of(request, address)
+        self._selection = requests.selection_of(request, info)
         self._since = requests.number(request, "resourceVersion")
         self._initial = requests.flag(request, "sendInitialEvents") if "sendInitialEvents" in request.query else None
         self._bookmarks = requests.flag(request, "allowWatchBookmarks")
@@ -42,9 +45,9 @@ class Watch:
         with contextlib.suppress(ConnectionError):
             try:
                 self._backlog = self._opening()
-            except StatusError as refusal:
+            except StatusError as error:
                 await self._response.prepare(self._request)
-                await self._send([WatchEvent("ERROR", msgspec.json.encode(refusal.status))])
+                await self._send([WatchEvent("ERROR", msgspec.json.encode(error.status))])
                 return self._response
             with self._store.listening(self._resource, self._selection, self):
                 await self._response.prepare(self._request)
@@ -80,25 +83,14 @@ class Watch:
         loop = asyncio.get_running_loop()
         end = loop.time() + self._seconds
         while loop.time() < end:
-            await self._relay_until(min(loop.time() + BOOKMARK_SECONDS, end))
+            pause = min(loop.time() + BOOKMARK_SECONDS, end)
+            while loop.time() < pause:
+                await self._send(self._take_backlog())
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout_at(pause):
+                        await self._woken.wait()
             # The bookmark follows the backlog, or it would vouch for changes that the client has not seen.
             await self._send(self._take_backlog() + ([self._bookmark()] if self._bookmarks else []))
-
-    async def _relay_until(self, moment: float) -> None:
-        is_time = False
-
-        def ring() -> None:
-            nonlocal is_time
-            is_time = True
-            self._woken.set()
-
-        alarm = asyncio.get_running_loop().call_at(moment, ring)
-        try:
-            while not is_time:
-                await self._send(self._take_backlog())
-                await self._woken.wait()
-        finally:
-            alarm.cancel()
 
     def _take_backlog(self) -> list[WatchEvent]:
         self._woken.clear()

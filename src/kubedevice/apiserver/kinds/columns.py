@@ -26,11 +26,13 @@ _UNITS_BELOW = (
 
 
 class Column(NamedTuple):
+    """A column of a kind's table, with the function that fills its cells."""
+
     name: str
     cell: Callable[[Json], object]
     type: str = "string"
     priority: int = 0
-    classic_cell: Callable[[Json], object] | None = None
+    legacy_cell: Callable[[Json], object] | None = None
     """In place of `cell` up to 1.31."""
 
 
@@ -80,7 +82,7 @@ def _claim_state(claim: Json) -> str:
     return ",".join(name for name, holds in states.items() if holds) or "pending"
 
 
-def _classic_claim_state(claim: Json) -> str:
+def _legacy_claim_state(claim: Json) -> str:
     state = _claim_state(claim)
     is_wanted_back = is_terminating(claim) or at(claim, "status.deallocationRequested")
     return f"{state},deallocating" if state.endswith("allocated") and is_wanted_back else state
@@ -184,7 +186,7 @@ _TEMPLATE = (
     Column("Selector", selector_text, priority=1),
 )
 _REPLICAS_READY = Column("Ready", lambda obj: f"{at(obj, 'status.readyReplicas') or 0}/{at(obj, 'spec.replicas')}")
-_CLAIM_STATE = Column("State", _claim_state, classic_cell=_classic_claim_state)
+_CLAIM_STATE = Column("State", _claim_state, legacy_cell=_legacy_claim_state)
 
 CLAIM = between_name_and_age(_CLAIM_STATE)
 CLAIM_OF_1_30 = between_name_and_age(*_class_and_mode("spec"), _CLAIM_STATE)

@@ -1,9 +1,9 @@
 """The defaults of the kinds that are modelled only in part. Go clients such as `kubectl describe` count on them.
 
-Each function takes an object that `schemas.conform` has passed.
+Each function takes an object that `field_validation.conform` has passed.
 """
 
-from kubedevice.apiserver.raw import at, with_metadata
+from kubedevice.apiserver.raw import at
 from kubedevice.model.meta import Json
 
 DEFAULT_GRACE_SECONDS = 30
@@ -16,12 +16,6 @@ _POD_SPEC = {
     "terminationGracePeriodSeconds": DEFAULT_GRACE_SECONDS,
 }
 _CONTAINER = {"terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File"}
-
-
-def namespace(obj: Json) -> Json:
-    name = obj["metadata"].get("name")
-    labels = obj["metadata"].get("labels", {}) | ({"kubernetes.io/metadata.name": name} if name else {})
-    return with_metadata(obj, labels=labels) | {"spec": {"finalizers": ["kubernetes"]}}
 
 
 def node(obj: Json) -> Json:

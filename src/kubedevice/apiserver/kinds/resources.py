@@ -1,8 +1,8 @@
 """How the server treats each kind. Whatever differs between kinds is a column here."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import msgspec
 
@@ -22,10 +22,13 @@ from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, Repl
 _REFERENCE_FIELDS = ("apiVersion", "kind", "namespace", "name", "uid", "resourceVersion", "fieldPath")
 _SPEC = ("spec",)
 _NAME_AND_AGE = columns.between_name_and_age()
+_RBAC, _ADMISSION = "rbac.authorization.k8s.io", "admissionregistration.k8s.io"
 
 
 @dataclass(frozen=True, eq=False)
 class Resource:
+    """One kind as the server serves it: its names, its subresources, and the rules that are its own."""
+
     kind: Kind
     short_names: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
@@ -78,33 +81,15 @@ class Resource:
 
 
 def _plain(group: str, name: str, plural: str, namespaced: bool = True) -> Kind:
-    """A kind that is not in the model."""
+    """Makes a kind that is not in the model."""
     made = msgspec.defstruct(name, [], bases=(Object,), frozen=True, forbid_unknown_fields=False)
     assert issubclass(made, Object)
     return Kind(made, group, ("v1",), plural, namespaced)
 
 
-def _workload(
-    workload: type[Object],
-    short_names: tuple[str, ...],
-    default: Callable[[Json], Json],
-    subresources: tuple[str, ...] = ("scale", "status"),
-    shown: tuple[Column, ...] = _NAME_AND_AGE,
-) -> Resource:
-    return Resource(
-        kind_of(workload),
-        short_names,
-        ("all",),
-        subresources,
-        shown,
-        gated=True,
-        generation_of=_SPEC,
-        first_status={},
-        default=default,
-        check=strategies.check_selector,
-        returns_deleted=False,
-    )
-
+_with_status = partial(Resource, subresources=("status",), first_status={})
+_workload = partial(_with_status, categories=("all",), generation_of=_SPEC, returns_deleted=False)
+_apps = partial(_workload, subresources=("scale", "status"), gated=True, check=strategies.check_selector)
 
 NAMESPACES = Resource(
     kind_of(Namespace),
@@ -162,47 +147,34 @@ _CORE = (
     Resource(kind_of(Lease), columns=columns.LEASE, returns_deleted=False),
 )
 _WORKLOADS = (
-    replace(
-        _workload(Deployment, ("deploy",), defaults.deployment, shown=columns.DEPLOYMENT),
+    _apps(
+        kind_of(Deployment),
+        short_names=("deploy",),
+        columns=columns.DEPLOYMENT,
         generation_of=("spec", "metadata.annotations"),
+        default=defaults.deployment,
     ),
-    _workload(ReplicaSet, ("rs",), defaults.replica_set, shown=columns.REPLICA_SET),
-    _workload(StatefulSet, ("sts",), defaults.stateful_set),
-    _workload(DaemonSet, ("ds",), defaults.daemon_set, ("status",)),
-    Resource(
+    _apps(kind_of(ReplicaSet), short_names=("rs",), columns=columns.REPLICA_SET, default=defaults.replica_set),
+    _apps(kind_of(StatefulSet), short_names=("sts",), default=defaults.stateful_set),
+    _apps(kind_of(DaemonSet), short_names=("ds",), subresources=("status",), default=defaults.daemon_set),
+    _workload(
         kind_of(Job),
-        categories=("all",),
-        subresources=("status",),
         columns=columns.JOB,
         gated=True,
-        generation_of=_SPEC,
-        first_status={},
         default=defaults.job,
         settle=strategies.label_new_job,
         check=strategies.check_job,
-        returns_deleted=False,
         propagation="Orphan",
     ),
-    Resource(
-        kind_of(CronJob),
-        short_names=("cj",),
-        categories=("all",),
-        subresources=("status",),
-        generation_of=_SPEC,
-        first_status={},
-        default=defaults.cron_job,
-        returns_deleted=False,
-    ),
+    _workload(kind_of(CronJob), short_names=("cj",), default=defaults.cron_job),
 )
 _DEVICES = (
     Resource(kind_of(DeviceClass), modelled=True, gated=True, generation_of=_SPEC),
-    Resource(
+    _with_status(
         kind_of(ResourceClaim),
-        subresources=("status",),
         columns=columns.CLAIM,
         modelled=True,
         gated=True,
-        first_status={},
         settle=strategies.drop_status_of_released_devices,
     ),
     Resource(kind_of(ResourceClaimTemplate), modelled=True, gated=True),
@@ -217,15 +189,9 @@ _DEVICES = (
     ),
     Resource(kind_of(DeviceTaintRule), columns=columns.TAINT_RULE, modelled=True, generation_of=_SPEC),
 )
-_ALPHA = (
+_LEGACY = (
     Resource(kind_of(v1alpha2.ResourceClass), columns=columns.RESOURCE_CLASS, modelled=True),
-    Resource(
-        kind_of(v1alpha2.ResourceClaim),
-        subresources=("status",),
-        columns=columns.CLAIM_OF_1_30,
-        modelled=True,
-        first_status={},
-    ),
+    _with_status(kind_of(v1alpha2.ResourceClaim), columns=columns.CLAIM_OF_1_30, modelled=True),
     Resource(kind_of(v1alpha2.ResourceClaimTemplate), columns=columns.TEMPLATE_OF_1_30, modelled=True),
     Resource(kind_of(v1alpha2.ResourceClaimParameters), columns=columns.PARAMETERS, modelled=True),
     Resource(kind_of(v1alpha2.ResourceClassParameters), columns=columns.PARAMETERS, modelled=True),
@@ -237,13 +203,7 @@ _ALPHA = (
         alias=kind_of(v1alpha2.NodeResourceSlice),
         modelled=True,
     ),
-    Resource(
-        kind_of(PodSchedulingContext),
-        subresources=("status",),
-        columns=columns.SCHEDULING_CONTEXT,
-        modelled=True,
-        first_status={},
-    ),
+    _with_status(kind_of(PodSchedulingContext), columns=columns.SCHEDULING_CONTEXT, modelled=True),
 )
 _ONLY_STORED = (  # what comes with drivers and samples, and means nothing here
     Resource(_plain("", "PersistentVolumeClaim", "persistentvolumeclaims"), short_names=("pvc",)),
@@ -256,23 +216,18 @@ _ONLY_STORED = (  # what comes with drivers and samples, and means nothing here
     *(
         Resource(_plain(*row), name_rule=strategies.path_segment, returns_deleted=False)
         for row in (
-            ("rbac.authorization.k8s.io", "ClusterRole", "clusterroles", False),
-            ("rbac.authorization.k8s.io", "ClusterRoleBinding", "clusterrolebindings", False),
-            ("rbac.authorization.k8s.io", "Role", "roles", True),
-            ("rbac.authorization.k8s.io", "RoleBinding", "rolebindings", True),
-            ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy", "validatingadmissionpolicies", False),
-            (
-                "admissionregistration.k8s.io",
-                "ValidatingAdmissionPolicyBinding",
-                "validatingadmissionpolicybindings",
-                False,
-            ),
+            (_RBAC, "ClusterRole", "clusterroles", False),
+            (_RBAC, "ClusterRoleBinding", "clusterrolebindings", False),
+            (_RBAC, "Role", "roles", True),
+            (_RBAC, "RoleBinding", "rolebindings", True),
+            (_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", False),
+            (_ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", False),
             ("node.k8s.io", "RuntimeClass", "runtimeclasses", False),
             ("scheduling.k8s.io", "PriorityClass", "priorityclasses", False),
         )
     ),
 )
-RESOURCES = (*_CORE, *_WORKLOADS, *_DEVICES, *_ALPHA, *_ONLY_STORED)
+RESOURCES = (*_CORE, *_WORKLOADS, *_DEVICES, *_LEGACY, *_ONLY_STORED)
 BY_TYPE = {
     (kind.api_version(version), kind.name): each
     for each in RESOURCES

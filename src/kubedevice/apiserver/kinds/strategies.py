@@ -1,7 +1,4 @@
-"""What the server does and checks for single kinds, beyond the model's validation.
-
-The `scale` subresource: a workload's replica count as an object of its own.
-"""
+"""What the server does and checks for single kinds, beyond the model's validation, and the `scale` subresource."""
 
 from collections.abc import Iterator
 
@@ -26,8 +23,10 @@ def path_segment(name: str) -> str:
 
 
 def label_namespace(new: Json, _: Json | None) -> Json:
-    """Again, since a generated name is not known when the defaults are filled in."""
-    return defaults.namespace(new)
+    """Gives a namespace its label and finalizer. They are no defaults, since a generated name is not known by then."""
+    name = new["metadata"].get("name")
+    labels = new["metadata"].get("labels", {}) | ({"kubernetes.io/metadata.name": name} if name else {})
+    return with_metadata(new, labels=labels) | {"spec": {"finalizers": ["kubernetes"]}}
 
 
 def drop_status_of_released_devices(new: Json, old: Json | None) -> Json:
@@ -76,6 +75,7 @@ def classify_new_pod(new: Json, old: Json | None) -> Json:
 
 
 def mark_if_gated(pod: Json) -> Json:
+    """Gives a pod with scheduling gates the condition that says so."""
     if not at(pod, "spec.schedulingGates"):
         return pod
     condition = {
@@ -117,18 +117,15 @@ def label_new_job(new: Json, old: Json | None) -> Json:
 def check_job(new: Json, old: Json | None) -> Problems:
     if not old and (policy := at(new, "spec.template.spec.restartPolicy")) not in ("Never", "OnFailure"):
         path = ("spec", "template", "spec", "restartPolicy")
-        yield (
-            required(path, "OnFailure or Never")
-            if policy == "Always"
-            else unsupported(path, policy, ["Never", "OnFailure"])
-        )
+        allowed = ["Never", "OnFailure"]
+        yield required(path, "OnFailure or Never") if policy == "Always" else unsupported(path, policy, allowed)
     if old and not at(old, "spec.suspend"):
         yield from _immutable(new, old, "template")
     yield from check_selector(new, old)
 
 
 def check_selector(new: Json, old: Json | None) -> Problems:
-    """Of a workload."""
+    """Checks that a workload's selector stays as it is and matches its template."""
     if old and new.get("spec") == old.get("spec"):
         return
     if old and at(old, "spec.selector"):
@@ -151,7 +148,7 @@ def _immutable(new: Json, old: Json, name: str) -> Problems:
 
 
 def check_frozen_data(new: Json, old: Json | None) -> Problems:
-    """Of a ConfigMap or a Secret."""
+    """Refuses changes to the data of an immutable ConfigMap or Secret."""
     if old and old.get("immutable"):
         changed = (name for name in ("immutable", "data", "binaryData") if new.get(name) != old.get(name))
         yield from (forbidden((name,), "field is immutable when `immutable` is set") for name in changed)
@@ -161,6 +158,7 @@ _IDENTITY = ("name", "namespace", "uid", "resourceVersion", "creationTimestamp")
 
 
 def scale_of(workload: Json) -> Json:
+    """Shows a workload's replica count as a Scale."""
     replicas = at(workload, "spec.replicas")
     return {
         "kind": "Scale",
@@ -172,7 +170,7 @@ def scale_of(workload: Json) -> Json:
 
 
 def rescaled(workload: Json, scale: Json) -> Json:
-    """The scale's name, uid and version carry over, to be checked as those of any update."""
+    """Gives a workload a Scale's count. Its name, uid and version carry over, to be checked as in any update."""
     if scale.get("kind", "Scale") != "Scale":
         raise bad_request("the body must be a Scale")
     stated = {name: value for name in _IDENTITY if (value := at(scale, f"metadata.{name}"))}

@@ -1,8 +1,6 @@
-"""x
+"""The OpenAPI documents that kubectl needs to explain a kind and to leave validation to the server.
 
-The documents, and the paths in them.
-
-OpenAPI schemas, from the layouts that also decode protobuf and merge patches.
+Their schemas come from the layouts that also decode protobuf and merge patches, and their texts from descriptions.toml.
 """
 
 import tomllib
@@ -42,7 +40,7 @@ def _description(type_name: str, field_name: str) -> str:
 
 
 class _Components:
-    """Those of one group version, gathered as kinds are added."""
+    """The schemas of one group version, gathered as kinds are added."""
 
     def __init__(self, group: str, version: str) -> None:
         self.by_name: Json = {}
@@ -115,6 +113,8 @@ _ACTIONS = ("binding", "eviction")
 
 
 class Described(NamedTuple):
+    """A resource that a document describes."""
+
     group: str
     version: str
     kind: str

@@ -1,9 +1,8 @@
 """`metadata.managedFields`: who wrote which field.
 
-Sets of fields, kept as `managedFields` writes them so that nothing needs converting.
-
-A set is a tree of `f:name`, `k:{key}` and `v:value`. A node is itself a member if it is empty or has the child ".".
-The root never is. Trees are shared, and never changed.
+Sets of fields are kept as it writes them, so that nothing needs converting. A set is a tree of `f:name`, `k:{key}` and
+`v:value`. A node is itself a member if it is empty or has the child ".". The root never is. Trees are shared, and never
+changed.
 """
 
 from collections.abc import Iterator
@@ -60,36 +59,36 @@ def members(fields: FieldSet) -> Iterator[tuple[str, ...]]:
     yield from ((each, *rest) for each in elements for rest in members(fields[each]))
 
 
-def stated(value: Any, shape: Schema) -> FieldSet:
+def stated(value: Any, schema: Schema) -> FieldSet:
     """What an applied configuration claims. A struct or a list is claimed only through what it holds."""
     result: FieldSet = {}
-    for element, child in shape.parts(value).items():
-        child_shape = shape.part(element)
-        if child_shape.is_granular(child) and child != {}:
-            own: FieldSet = {} if element[0] == "f" and element[2:] in shape.fields else {SELF: {}}
-            _put(result, element, own | stated(child, child_shape))
+    for element, child in schema.parts(value).items():
+        child_schema = schema.part(element)
+        if child_schema.is_granular(child) and child != {}:
+            own: FieldSet = {} if element[0] == "f" and element[2:] in schema.fields else {SELF: {}}
+            _put(result, element, own | stated(child, child_schema))
         else:
             result[element] = {}
     return result
 
 
-def _everything(value: Any, shape: Schema) -> FieldSet:
-    if not value or not shape.is_granular(value):
+def _everything(value: Any, schema: Schema) -> FieldSet:
+    if not value or not schema.is_granular(value):
         return {}
-    parts = shape.parts(value).items()
-    return {SELF: {}} | {name: _everything(child, shape.part(name)) for name, child in parts if child is not None}
+    parts = schema.parts(value).items()
+    return {SELF: {}} | {name: _everything(child, schema.part(name)) for name, child in parts if child is not None}
 
 
-def compare(old: Any, new: Any, shape: Schema) -> tuple[FieldSet, FieldSet]:
+def compare(old: Any, new: Any, schema: Schema) -> tuple[FieldSet, FieldSet]:
     """What is new or changed, and what is gone, between two granular values. Equal parts are not entered."""
     changed: FieldSet = {}
     removed: FieldSet = {}
-    before, after = shape.parts(old), shape.parts(new)
+    before, after = schema.parts(old), schema.parts(new)
     for element in before | after:
         was, now = before.get(element), after.get(element)
         if was is now or was == now:
             continue
-        child = shape.part(element)
+        child = schema.part(element)
         if child.always_there:
             was, now = _or_empty(was, now, child), _or_empty(now, was, child)
         if now is None:
@@ -103,8 +102,8 @@ def compare(old: Any, new: Any, shape: Schema) -> tuple[FieldSet, FieldSet]:
     return changed, removed
 
 
-def _or_empty(value: Any, other: Any, shape: Schema) -> Any:
-    return type(other)() if value is None and shape.is_granular(other) else value
+def _or_empty(value: Any, other: Any, schema: Schema) -> Any:
+    return type(other)() if value is None and schema.is_granular(other) else value
 
 
 def is_sound(raw: Any) -> bool:
@@ -175,19 +174,18 @@ def ownable(obj: Json, subresource: str) -> Json:
 
 def new_entry(manager: str, operation: str, obj: Json, subresource: str, fields: FieldSet) -> Json:
     entry = {"manager": manager, "operation": operation, "apiVersion": obj.get("apiVersion", "")}
-    return (
-        entry | {"fieldsType": "FieldsV1", "fieldsV1": fields} | ({"subresource": subresource} if subresource else {})
-    )
+    through = {"subresource": subresource} if subresource else {}
+    return entry | {"fieldsType": "FieldsV1", "fieldsV1": fields} | through
 
 
-def identity(entry: Json) -> ManagerId:
+def manager_id(entry: Json) -> ManagerId:
     """An applier is the same in every version. Sets need no conversion: versions differ only inside atomic lists."""
     version = entry["apiVersion"] if entry["operation"] == "Update" else ""
     return entry.get("manager", ""), entry["operation"], version, entry.get("subresource", "")
 
 
 def entries_of(managed_fields: list[Json]) -> Entries:
-    return {identity(entry): entry for entry in managed_fields if entry.get("fieldsV1")}
+    return {manager_id(entry): entry for entry in managed_fields if entry.get("fieldsV1")}
 
 
 def without(entries: Entries, fields: FieldSet) -> Entries:
@@ -209,7 +207,7 @@ def _in_order(entries: Entries) -> list[ManagerId]:
 
 
 def _add(entries: Entries, entry: Json) -> None:
-    earlier = entries.get(who := identity(entry))
+    earlier = entries.get(who := manager_id(entry))
     entries[who] = entry | {"fieldsV1": union(earlier["fieldsV1"], entry["fieldsV1"])} if earlier else entry
 
 

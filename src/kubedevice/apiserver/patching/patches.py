@@ -1,9 +1,4 @@
-"""How a patch fails.
-
-The two patches that need no schema.
-
-Strategic merge patches: what client-side `kubectl apply`, `edit` and `patch` send.
-"""
+"""JSON patches, merge patches, and the strategic merge patches that `kubectl apply`, `edit` and `patch` send."""
 
 import re
 from collections import deque
@@ -31,7 +26,7 @@ _INDEX = re.compile(r"[-+]?[0-9]{1,18}")
 
 
 def merge_patch(obj: Json, patch: Any) -> Json:
-    """RFC 7386: objects merge, null removes, and anything else replaces."""
+    """Applies a patch of RFC 7386: objects merge, null removes, and anything else replaces."""
     check_object(patch, "a merge patch")
     return _merge(obj, patch)
 
@@ -47,7 +42,7 @@ def _merge(target: Any, patch: Json) -> Json:
 
 
 def json_patch(obj: Json, ops: Any) -> Json:
-    """RFC 6902, as Kubernetes bends it: an absent key reads as null, and a negative index counts from the end."""
+    """Applies a patch of RFC 6902. As in Kubernetes, an absent key reads as null, and a negative index counts back."""
     if not isinstance(ops, list) or not all(isinstance(each, dict) for each in ops):
         raise PatchError("a JSON patch must be a list of operations")
     if len(ops) > MAX_OPERATIONS:
@@ -144,6 +139,7 @@ MAX_STEPS = 1_000_000
 
 
 def strategic_patch(obj: Json, patch: Any) -> Json:
+    """Applies a strategic merge patch, in which lists merge by their keys."""
     check_object(patch, "a strategic merge patch")
     return _Merger().mapping(obj, patch, schema_of(obj))
 
@@ -157,7 +153,7 @@ class _Merger:
         if self._steps > MAX_STEPS:
             raise PatchError(f"the patch takes more than {MAX_STEPS} steps", 413)
 
-    def mapping(self, original: Any, patch: Json, shape: Schema) -> Json:
+    def mapping(self, original: Any, patch: Json, schema: Schema) -> Json:
         directive = patch.get(_PATCH)
         if directive == "delete":
             return {}
@@ -171,7 +167,7 @@ class _Merger:
         ordered = (key.removeprefix(_ORDER) for key in patch if key.startswith(_ORDER))
         reordered: Json = {key: [] for key in ordered if key in merged}
         for key, value in (reordered | changes).items():
-            child = shape.child(key)
+            child = schema.child(key)
             if value is None or (key not in merged and isinstance(value, dict) and value.get(_PATCH) == "delete"):
                 merged.pop(key, None)
             elif isinstance(value, dict):
@@ -187,10 +183,10 @@ class _Merger:
                 merged[name] = [each for each in values if repr(each) not in unwanted]
         return merged
 
-    def _list(self, original: Any, patch: list[Any], order: list[Any], shape: Schema) -> list[Any]:
+    def _list(self, original: Any, patch: list[Any], order: list[Any], schema: Schema) -> list[Any]:
         original = original if isinstance(original, list | tuple) else []
         self._spend(len(original) + len(patch) + len(order))
-        key, item_shape = next(iter(shape.keys), None), shape.item or UNKNOWN
+        key, item_schema = next(iter(schema.keys), None), schema.item or UNKNOWN
 
         def identity(item: Any) -> str:
             if key and not (isinstance(item, dict) and key in item):
@@ -213,7 +209,7 @@ class _Merger:
         places = {name: place for place, name in enumerate(groups)}
         for item in plain:
             group = groups.setdefault(identity(item), [None])
-            group[0] = self.mapping(group[0], item, item_shape) if key else item
+            group[0] = self.mapping(group[0], item, item_schema) if key else item
         patched, wanted = list(map(identity, plain)), list(map(identity, order))
         remaining = iter(wanted)
         if order and not all(name in remaining for name in patched):

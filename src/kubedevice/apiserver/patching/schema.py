@@ -12,7 +12,7 @@ from kubedevice.model.meta import Json
 
 @dataclass(frozen=True, slots=True)
 class Schema:
-    """A value that we know nothing of has the default: its mappings merge, and its lists are replaced."""
+    """How one value merges. The default is for a value of unknown type: its mappings merge, its lists are replaced."""
 
     fields: dict[str, "Schema"] = field(default_factory=dict)
     item: "Schema | None" = None
@@ -58,30 +58,30 @@ def _text(value: Any) -> str:
 
 
 def schema_of(obj: Json) -> Schema:
-    return _kind_shape(str(obj.get("apiVersion")), str(obj.get("kind")))
+    return _kind_schema(str(obj.get("apiVersion")), str(obj.get("kind")))
 
 
 @lru_cache(128)
-def _kind_shape(api_version: str, kind: str) -> Schema:
+def _kind_schema(api_version: str, kind: str) -> Schema:
     layouts = layouts_of(api_version)
-    known = _type_shape(layouts, kind).fields if kind_layout(api_version, kind) else {}
-    fields = known or {"metadata": _type_shape(layouts, "Metadata")}
+    known = _type_schema(layouts, kind).fields if kind_layout(api_version, kind) else {}
+    fields = known or {"metadata": _type_schema(layouts, "Metadata")}
     frame = {name: replace(fields[name], always_there=True) for name in fields.keys() & {"metadata", "spec", "status"}}
     return Schema(fields | frame)
 
 
-def _type_shape(layouts: Layouts, name: str, always_there: bool = False) -> Schema:
+def _type_schema(layouts: Layouts, name: str, always_there: bool = False) -> Schema:
     if not (layout := layouts.get(name)):
         return Schema(atomic=True, is_quantity=True) if name == "quantity" else _ATOM
-    fields = {each.name: _field_shape(layouts, each) for each in json_fields(layouts, layout)}
+    fields = {each.name: _field_schema(layouts, each) for each in json_fields(layouts, layout)}
     return Schema(fields, atomic=layout.atomic, always_there=always_there)
 
 
-def _field_shape(layouts: Layouts, described: Field) -> Schema:
+def _field_schema(layouts: Layouts, described: Field) -> Schema:
     if described.form == "single":
-        return _type_shape(layouts, described.type, described.keeps_zero)
+        return _type_schema(layouts, described.type, described.keeps_zero)
     return Schema(
-        item=_type_shape(layouts, described.type),
+        item=_type_schema(layouts, described.type),
         atomic=described.atomic,
         merges_items=described.form != "map" and not described.atomic,
         keys=described.keys,

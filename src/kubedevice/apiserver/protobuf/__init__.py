@@ -1,4 +1,8 @@
-"""Request bodies in Kubernetes' protobuf encoding, which typed Go clients send. Replies stay JSON."""
+"""Request bodies in Kubernetes' protobuf encoding, which typed Go clients send. Replies stay JSON.
+
+`layout` reads each kind's fields from the files in layouts/, and `decoding` builds message classes from them. The
+protobuf library is loaded only when such a body comes.
+"""
 
 from kubedevice.model.meta import Json
 

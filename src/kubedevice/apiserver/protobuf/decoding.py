@@ -1,7 +1,4 @@
-"""From a parsed protobuf message to JSON.
-
-Protobuf message classes, built from the layouts. A field is named `f` and its number.
-"""
+"""From protobuf to JSON, through message classes built from the layouts. Their fields are named `f` and a number."""
 
 import base64
 from collections.abc import Callable
@@ -20,7 +17,7 @@ from kubedevice.apiserver.raw import MAX_DEPTH, is_too_deep
 from kubedevice.model.meta import Json
 
 _INSTANT = Layout((Field(1, "seconds", "int", keeps_zero=True), Field(2, "nanos", "int")), atomic=True)
-WRAPPERS = {
+_WRAPPERS = {
     "quantity": Layout((Field(1, "string", "string"),), atomic=True),
     "time": _INSTANT,
     "microTime": _INSTANT,
@@ -41,13 +38,13 @@ _WIRE_TYPES = {
 
 
 @lru_cache(128)
-def message_class(api_version: str, name: str) -> Any:
+def _message_class(api_version: str, name: str) -> Any:
     return message_factory.GetMessageClass(_pool(api_version).FindMessageTypeByName(name))
 
 
 @lru_cache(16)
 def _pool(api_version: str) -> Any:
-    layouts = layouts_of(api_version) | WRAPPERS
+    layouts = layouts_of(api_version) | _WRAPPERS
     file = FileDescriptorProto(name="layouts.proto", syntax="proto2")
     for name, layout in layouts.items():
         message = file.message_type.add(name=name)
@@ -118,12 +115,12 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
 class _Reader:
     def __init__(self, api_version: str) -> None:
         self._api_version = api_version
-        self._layouts = layouts_of(api_version) | WRAPPERS
+        self._layouts = layouts_of(api_version) | _WRAPPERS
         self._left = MAX_VALUES
 
     def read(self, name: str, data: bytes) -> Json:
         try:
-            message = message_class(self._api_version, name).FromString(data)
+            message = _message_class(self._api_version, name).FromString(data)
         except DecodeError:
             raise ValueError(f"the protobuf of the {name} is damaged or cut short") from None
         return self._object(name, message, name)

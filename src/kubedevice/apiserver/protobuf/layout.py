@@ -41,6 +41,8 @@ _FIELD = re.compile(r"(\d+) (\S+)(?: (?:\[([~!]?)(.*)\]|\{(!?)\})?(\w+)(\??))?")
 
 @dataclass(frozen=True, slots=True)
 class Field:
+    """One field of a type: its protobuf number, its name in JSON, and how it merges."""
+
     number: int
     name: str
     type: str
@@ -56,6 +58,8 @@ class Field:
 
 @dataclass(frozen=True, slots=True)
 class Layout:
+    """The fields of one type. An atomic one is owned and replaced whole."""
+
     fields: tuple[Field, ...]
     atomic: bool
 

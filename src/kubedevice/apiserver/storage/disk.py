@@ -26,6 +26,8 @@ _SCHEMA = f"""
 
 
 class Row(NamedTuple):
+    """One object to write."""
+
     resource: str
     namespace: str
     name: str
@@ -34,7 +36,7 @@ class Row(NamedTuple):
 
 
 class Disk:
-    """Opening and reading raise InputError."""
+    """An open data directory. Opening and reading raise InputError."""
 
     def __init__(self, directory: Path) -> None:
         self.path = directory / FILE_NAME

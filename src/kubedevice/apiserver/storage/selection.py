@@ -25,6 +25,8 @@ class FieldTerm(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Selection:
+    """A request's field and label selectors, parsed."""
+
     fields: tuple[FieldTerm, ...] = ()
     labels: tuple[LabelTerm, ...] = ()
 
@@ -42,7 +44,7 @@ class Selection:
 def select(
     selectable: tuple[str, ...], namespace: str = "", field_selector: str = "", label_selector: str = ""
 ) -> Selection:
-    """`selectable` are the paths of the fields that `Selection.matches` will be given."""
+    """Parses the selectors. `selectable` are the paths of the fields that `Selection.matches` will be given."""
     fields = [_field_term(selectable, term) for term in field_selector.split(",") if term]
     if namespace:
         fields.append(FieldTerm(selectable.index("metadata.namespace"), namespace))

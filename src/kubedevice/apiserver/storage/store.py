@@ -67,11 +67,15 @@ def _stored(resource: Resource, obj: Json) -> Stored:
 
 
 class WatchEvent(NamedTuple):
+    """One line of a watch: its type, and the object as JSON."""
+
     type: str
     text: bytes
 
 
 class Listener(Protocol):
+    """A watch, as the store sees it."""
+
     def hear(self, event: WatchEvent) -> None: ...
 
     def drop(self) -> None:
@@ -79,6 +83,8 @@ class Listener(Protocol):
 
 
 class Change(NamedTuple):
+    """One write, with the object before and after it."""
+
     revision: int
     old: Stored | None
     new: Stored | None
@@ -100,6 +106,8 @@ class _Table:
 
 
 class Store:
+    """All objects in memory, with a history of changes for each kind, and the watches that follow them."""
+
     def __init__(self, history: int = HISTORY) -> None:
         self.revision = 0
         self.first_revision = 0

@@ -1,10 +1,12 @@
-"""TODO
+"""The ways to run a driver on an embedded cluster. Each is a `Runner`.
 
-What the embedded cluster needs of a driver, however it is run.
+`process` runs a Python driver in a child process, whose side is `process_main`. `in_process` runs one on the current
+event loop, in that child or in a test. `command` runs a program in any language.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 Api = Literal["dra", "device-plugin", "both"]
 
@@ -19,26 +21,31 @@ class DriverNode(NamedTuple):
     api: Api
 
 
-class Runner(Protocol):
-    """One driver, on all of its nodes. Starting raises InputError."""
+class Runner(ABC):
+    """Runs one driver on all of its nodes. Starting raises InputError."""
 
     spec: str
-    name: str
+    name: str = ""
     """Known after `load`, or for a program, once it has registered."""
-    classes: Mapping[str, str]
-    extended_resources: Mapping[str, str]
+    classes: Mapping[str, str] = {}
+    extended_resources: Mapping[str, str] = {}
     """By class."""
 
     async def load(self, timeout: float) -> None:
-        """Also after `stop`, to start afresh."""
+        """Does what must come before `serve`, also after `stop`."""
+        return
 
-    async def serve(self, sites: Sequence[DriverNode], timeout: float) -> Collection[str]:
-        """Returns the names that it will register under. A program's are not known."""
+    @abstractmethod
+    async def serve(self, nodes: Sequence[DriverNode], timeout: float) -> Collection[str]:
+        """Starts the driver on the nodes, and returns the names that it will register under, if they are known."""
 
     async def release(self, timeout: float) -> None:
         """Unprepares what it holds through the device plugin API, which would otherwise take it some seconds."""
+        return
 
     async def ending(self, wait: float = 0) -> str:
-        """How it ended, as in `was ended by SIGSEGV`. Empty if it still runs after `wait` seconds."""
+        """Says how the driver ended, as in `was ended by SIGSEGV`, or nothing if it still runs after `wait` seconds."""
+        return ""
 
+    @abstractmethod
     async def stop(self) -> None: ...

@@ -1,18 +1,15 @@
-"""A driver in any language: a program that is run once for each node.
-
-Turns `--driver-command` into a program's arguments and environment. No shell is involved.
-"""
+"""A driver in any language: the program of `--driver-command`, run once for each node. No shell is involved."""
 
 import asyncio
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from kubedevice.cluster.runners import DriverNode
+from kubedevice.cluster.runners import DriverNode, Runner
 from kubedevice.model.problems import InputError, did_you_mean
 from kubedevice.system.clock import BOOT_ID_VARIABLE
 from kubedevice.system.processes import Child
@@ -24,12 +21,14 @@ _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_-]+)\}")
 
 
 class CommandLine(NamedTuple):
+    """A program's arguments and environment, ready to run."""
+
     arguments: list[str]
     environment: dict[str, str]
 
 
 def split_command(text: str) -> list[str]:
-    """Raises InputError. Other braces, as in a YAML argument, are left alone."""
+    """Splits a command into words and checks its placeholders. Other braces are left alone. Raises InputError."""
     try:
         words = shlex.split(text)
     except ValueError as error:
@@ -45,6 +44,7 @@ def split_command(text: str) -> list[str]:
 
 
 def fill_in(words: list[str], node_name: str, paths: NodePaths, kubeconfig: Path) -> CommandLine:
+    """Replaces the placeholders with the values of one node."""
     places = kubeconfig, node_name, paths.registry, paths.plugins, paths.device_plugins, paths.cdi_dir
     values = dict(zip(PLACEHOLDERS, map(str, places), strict=True))
     # Inside a pod these would send the driver to that pod's own cluster.
@@ -55,14 +55,12 @@ def fill_in(words: list[str], node_name: str, paths: NodePaths, kubeconfig: Path
     )
 
 
-class DriverCommand:
-    """Raises InputError for a command that cannot be run. Leaving ends it, and whatever it started."""
+class DriverCommand(Runner):
+    """Runs a program as a driver, or raises InputError if it cannot. Leaving ends it, and whatever it started."""
 
     def __init__(self, command: str) -> None:
         self._words = split_command(command)
-        self.spec, self.name = Path(self._words[0]).name, ""
-        self.classes: Mapping[str, str] = {}
-        self.extended_resources: Mapping[str, str] = {}
+        self.spec = Path(self._words[0]).name
         self._children: list[Child] = []
 
     def __enter__(self) -> Self:
@@ -72,24 +70,18 @@ class DriverCommand:
         while self._children:
             self._children.pop().stop()
 
-    async def load(self, timeout: float) -> None:
-        """There is nothing to do before it has a node."""
-
-    async def serve(self, sites: Sequence[DriverNode], timeout: float) -> Collection[str]:
-        for site in sites:
-            paths = NodePaths.under(Path(site.root))
+    async def serve(self, nodes: Sequence[DriverNode], timeout: float) -> Collection[str]:
+        for node in nodes:
+            paths = NodePaths.under(Path(node.root))
             for directory in (paths.registry, paths.plugins, paths.device_plugins, paths.cdi_dir):
                 directory.mkdir(parents=True, exist_ok=True)
-            arguments, environment = fill_in(self._words, site.node_name, paths, Path(site.kubeconfig))
-            environment |= {BOOT_ID_VARIABLE: site.boot_id} if site.boot_id else {}
+            arguments, environment = fill_in(self._words, node.node_name, paths, Path(node.kubeconfig))
+            environment |= {BOOT_ID_VARIABLE: node.boot_id} if node.boot_id else {}
             try:
                 self._children.append(Child(arguments, environment=environment))
             except OSError as error:
                 raise InputError(f"cannot run the driver {self.spec}: {error.strerror}") from None
         return ()
-
-    async def release(self, timeout: float) -> None:
-        """The device plugin API has no call for it."""
 
     async def ending(self, wait: float = 0) -> str:
         endings = [await asyncio.to_thread(each.ending, wait / len(self._children)) for each in self._children]

@@ -1,10 +1,10 @@
 """A driver on the running event loop. It still speaks to the cluster over its sockets only."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from kubedevice.cluster.runners import DriverNode
+from kubedevice.cluster.runners import DriverNode, Runner
 from kubedevice.drivers.loading import device_classes, extended_resources
 from kubedevice.kube import connect
 from kubedevice.model.problems import InputError
@@ -17,13 +17,11 @@ from kubedevice.sdk.state.prepared import is_plugin_holder
 from kubedevice.wire.paths import NodePaths
 
 
-class InProcess:
-    """`make` is called for each node, and again at each restart."""
+class InProcess(Runner):
+    """Runs a Python driver in this process. `make` is called for each node, and again at each restart."""
 
     def __init__(self, spec: str, make: Callable[[], Driver]) -> None:
-        self.spec, self.name = spec, ""
-        self.classes: Mapping[str, str] = {}
-        self.extended_resources: Mapping[str, str] = {}
+        self.spec = spec
         self.cores: list[DriverContext] = []
         self._make = make
         self._stack = AsyncExitStack()
@@ -37,16 +35,16 @@ class InProcess:
         self.extended_resources = extended_resources(self.spec, self._first)
         return self._first
 
-    async def serve(self, sites: Sequence[DriverNode], timeout: float) -> Collection[str]:
-        client = await self._stack.enter_async_context(connect(Path(sites[0].kubeconfig)))
-        for index, site in enumerate(sites):
+    async def serve(self, nodes: Sequence[DriverNode], timeout: float) -> Collection[str]:
+        client = await self._stack.enter_async_context(connect(Path(nodes[0].kubeconfig)))
+        for index, node in enumerate(nodes):
             plugin = Plugin(
                 self._make() if index else self._first,
                 client,
-                node_name=site.node_name,
-                paths=NodePaths.under(Path(site.root)),
-                boot_id=site.boot_id or None,
-                settings=Settings(api=site.api),
+                node_name=node.node_name,
+                paths=NodePaths.under(Path(node.root)),
+                boot_id=node.boot_id or None,
+                settings=Settings(api=node.api),
             )
             try:
                 self.cores.append((await self._stack.enter_async_context(plugin)).core)
@@ -61,9 +59,6 @@ class InProcess:
                     await ledger.release(uid)
                 except (DriverError, OSError) as error:
                     raise InputError(str(error)) from error
-
-    async def ending(self, wait: float = 0) -> str:
-        return ""
 
     async def stop(self) -> None:
         self.cores = []

@@ -12,14 +12,14 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
-from kubedevice.cluster.runners import DriverNode
+from kubedevice.cluster.runners import DriverNode, Runner
 from kubedevice.model.problems import InputError
 from kubedevice.system.processes import STOP_SECONDS, Child
 from kubedevice.system.telemetry import tracing
 
 
-class DriverProcess:
-    """Entering starts it. Leaving ends it, and whatever it started."""
+class DriverProcess(Runner):
+    """Runs a Python driver in a child process. Entering starts that. Leaving ends it, and whatever it started."""
 
     def __init__(
         self, spec: str, options: Mapping[str, str], only_driver: bool = True, log_level: str = "warning"
@@ -27,9 +27,6 @@ class DriverProcess:
         """One of several drivers takes just those options that its constructor knows."""
         self.spec = spec
         self.options = dict(options)
-        self.name = ""
-        self.classes: Mapping[str, str] = {}
-        self.extended_resources: Mapping[str, str] = {}
         self.options_taken: list[str] = []
         self._settings = [spec, self.options, only_driver, log_level]
         self._resources = contextlib.ExitStack()
@@ -61,8 +58,8 @@ class DriverProcess:
             self.extended_resources = reply["resources"]
             self._state = "loaded"
 
-    async def serve(self, sites: Sequence[DriverNode], timeout: float) -> Collection[str]:
-        await self._send(sites=sites)
+    async def serve(self, nodes: Sequence[DriverNode], timeout: float) -> Collection[str]:
+        await self._send(nodes=nodes)
         return list((await self._reply("discover and publish its devices", timeout))["names"])
 
     async def release(self, timeout: float) -> None:
@@ -117,7 +114,7 @@ class DriverProcess:
 
 
 async def check_options(drivers: Sequence[DriverProcess], timeout: float) -> None:
-    """Raises InputError for an option that none of them takes."""
+    """Loads the drivers, and raises InputError for an option that none of them takes."""
     for driver in drivers:
         await driver.load(timeout)
     for option in drivers[0].options if drivers else ():

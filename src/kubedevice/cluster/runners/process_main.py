@@ -1,4 +1,4 @@
-"""What runs in a driver's own process. `driver_process` is the other end of its control socket."""
+"""What runs in a driver's own process. `DriverProcess` is the other end of its control socket."""
 
 import contextlib
 import json
@@ -17,8 +17,8 @@ def _tell(control: TextIO, **message: object) -> None:
         print(json.dumps(message), file=control, flush=True)
 
 
-async def _serve_sites(
-    runner: "InProcess", driver: "Driver", sites: list[list[Any]], incoming: TextIO, outgoing: TextIO
+async def _serve_nodes(
+    runner: "InProcess", driver: "Driver", nodes: list[list[Any]], incoming: TextIO, outgoing: TextIO
 ) -> None:
     import asyncio
 
@@ -31,7 +31,7 @@ async def _serve_sites(
 
     async def serve() -> None:
         try:
-            _tell(outgoing, names=await runner.serve([DriverNode(*each) for each in sites], 0))
+            _tell(outgoing, names=await runner.serve([DriverNode(*each) for each in nodes], 0))
             while await in_daemon_thread(incoming.readline, "control"):
                 try:
                     await runner.release(0)
@@ -76,15 +76,15 @@ def _serve(
             resources=in_process.extended_resources,
             options=list(taken),
         )
-        node = json.loads(incoming.readline())
+        request = json.loads(incoming.readline())
         # Unlike `asyncio.run`, this answers before it waits for tasks that the driver has left behind.
         with asyncio.Runner() as runner:
-            if "sites" in node:
-                runner.run(_serve_sites(in_process, driver, node["sites"], incoming, outgoing))
+            if "nodes" in request:
+                runner.run(_serve_nodes(in_process, driver, request["nodes"], incoming, outgoing))
             else:
                 from kubedevice.drivers.survey import survey
 
-                _tell(outgoing, devices=runner.run(survey(driver, node["name"])))
+                _tell(outgoing, devices=runner.run(survey(driver, request["name"])))
     except (InputError, DriverError) as error:
         _tell(outgoing, error=str(error))
 

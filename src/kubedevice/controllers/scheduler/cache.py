@@ -65,21 +65,21 @@ class SchedulerCache:
     def assume_pod(self, pod: Pod, node_name: str) -> None:
         if pod.key not in self.pods or self.pods[pod.key][1] != node_name:
             self.pods[pod.key] = pod, node_name
-            self._touch(self._changed_pods, pod.key)
+            self._changed_pods.add(pod.key)
 
     def forget_pod(self, key: NamespacedName) -> None:
         if self.pods.pop(key, None):
-            self._touch(self._changed_pods, key)
+            self._changed_pods.add(key)
             self._requeue()
 
     def assume_claim(self, claim: NamespacedName, allocation: Allocation) -> None:
         """The devices are taken until `forget_claim`, by when the claim has them or never will."""
         self._assumed[claim] = allocation
-        self._touch(self._changed_claims, claim)
+        self._changed_claims.add(claim)
 
     def forget_claim(self, claim: NamespacedName) -> None:
         if (assumed := self._assumed.pop(claim, None)) and assumed != self._allocation(claim):
-            self._touch(self._changed_claims, claim)
+            self._changed_claims.add(claim)
             self._requeue()
 
     def update_claim(self, claim: ResourceClaim) -> ResourceClaim:
@@ -104,7 +104,7 @@ class SchedulerCache:
 
     def _allocation_changed(self, key: NamespacedName, before: Allocation | None) -> None:
         if before != self._allocation(key):
-            self._touch(self._changed_claims, key)
+            self._changed_claims.add(key)
             if before:
                 self._requeue()
 
@@ -123,10 +123,6 @@ class SchedulerCache:
         if not old or not new or _what_matters(old) != _what_matters(new):
             self._outdated = True
             self._requeue()
-
-    def _touch(self, changed: set[NamespacedName], key: NamespacedName) -> None:
-        if not self._outdated:
-            changed.add(key)
 
     def _snapshot_update(self) -> Callable[[], Framework]:
         """Copies what has changed, and leaves the work of applying it to the caller's thread."""
