@@ -2,8 +2,10 @@ import json
 
 import pytest
 
-from kubedevice.manifests.documents import load_documents
+from kubedevice.manifests.documents import ConfigSyntaxError, load_config, load_documents
 from kubedevice.manifests.files import InputFile, SyntaxProblem
+from kubedevice.manifests.findings import capped
+from kubedevice.model.problems import required
 
 
 def load(text, name="in"):
@@ -53,3 +55,25 @@ def test_refused(text, line, cause):
     with pytest.raises(SyntaxProblem, match=cause) as caught:
         load(text, "in.json" if cause == "invalid JSON" else "in")
     assert caught.value.line == line
+
+
+@pytest.mark.parametrize(
+    ("text", "strict", "lines"),
+    [("a: 1\na: 2", False, [2]), ('{"a": 1,\n"a": 2}', False, []), ('{"a": 1,\n"a": 2}', True, [2])],
+)
+def test_a_repeated_key_in_a_config_is_told_of(text, strict, lines):
+    warnings = []
+    assert load_config(InputFile("f", text), warnings.append, strict).documents == [{"a": 2}]
+    assert [each.line for each in warnings] == lines
+
+
+def test_a_config_with_bad_syntax_names_its_line():
+    with pytest.raises(ConfigSyntaxError, match=r"^f:2: invalid YAML"):
+        load_config(InputFile("f", "a: 1\nb: c: d"), pytest.fail)
+
+
+@pytest.mark.parametrize(("count", "ending"), [(0, []), (20, []), (23, ["and 3 more"])])
+def test_the_problems_of_a_config_get_lines_and_are_capped(count, ending):
+    config = load_config(InputFile("f", "a: 1\n---\nb:\n" + "- {}\n" * count), pytest.fail)
+    found = config.locate([required(("b", index, "c")) for index in range(count)], 1)
+    assert capped(found) == [f"f:{4 + n}: b[{n}].c: Required value" for n in range(min(count, 20))] + ending

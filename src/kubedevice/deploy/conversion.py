@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from kubedevice.deploy import pods
 from kubedevice.deploy.drivers import Installation, cluster_objects
-from kubedevice.deploy.mounts import DEV, is_in_dev, mount_host_paths, mount_node_state
+from kubedevice.deploy.mounts import DEV, is_in_dev, mount_host_paths, mount_node_state, mount_over
 from kubedevice.deploy.needs import HOST_ROOT, Warn, host_driver_needs, sought_paths
 from kubedevice.drivers.host import PluginOptions, from_plugin_flags
 from kubedevice.model.meta import Json
@@ -249,10 +249,8 @@ def _options(arguments: Sequence[str], container: Json, pod: Json, objects: list
 
 def _mounted_text(path: PurePosixPath, container: Json, pod: Json, objects: list[Json]) -> str | None:
     """Empty if no volume is there, and None if it is not a ConfigMap among `objects`."""
-    mounts = [each for each in container["volumeMounts"] if path.is_relative_to(each["mountPath"])]
-    if not mounts:
+    if not (mount := mount_over(container, path)):
         return ""
-    mount = max(mounts, key=lambda each: len(each["mountPath"]))
     inner = str(PurePosixPath(mount.get("subPath", "")) / path.relative_to(mount["mountPath"]))
     source: Json = next((each.get("configMap") or {} for each in pod["volumes"] if each["name"] == mount["name"]), {})
     key = next((each["key"] for each in source.get("items") or () if each["path"] == inner), inner)

@@ -217,12 +217,9 @@ def _pod(driver: str, arguments: list[str], needs: PodRequirements, installation
     else:
         address = Address("", pods.PORT)
         listening = {"ports": [{"name": "http", "containerPort": pods.PORT}], **pods.probes("http")}
+    arguments = [*arguments, *installation.flags(), f"--listen={address}"]
     container = {
-        "name": "driver",
-        "image": installation.image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": ["kubedevice", "serve"],
-        "args": [*arguments, *installation.flags(), f"--listen={address}", "--log-format=json"],
+        **pods.container("driver", installation.image, "serve", arguments),
         "env": [*installation.variables(), *pods.variables(needs.env)],
         **listening,
         # No limit on CPU: throttling would delay the start of every pod that waits for a device.

@@ -28,12 +28,9 @@ def controller_objects(flags: Sequence[str], options: Mapping[str, Any], install
         objects += role_objects(
             f"{NAME}-reports", CLUSTERD_NAMESPACE, (namespace, NAME), labels, [Rule("", "configmaps", _READ)]
         )
+    arguments = [*map(pods.literal, flags), f"--namespace={namespace}", f"--listen=:{pods.PORT}"]
     container = {
-        "name": "controller",
-        "image": installation.image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": ["kubedevice", "faults", "watch"],
-        "args": [*map(pods.literal, flags), f"--namespace={namespace}", f"--listen=:{pods.PORT}", "--log-format=json"],
+        **pods.container("controller", installation.image, "faults watch", arguments),
         "ports": [{"name": "http", "containerPort": pods.PORT}],
         **pods.probes("http"),
         "resources": {"requests": {"cpu": "10m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}},

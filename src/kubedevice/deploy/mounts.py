@@ -86,12 +86,16 @@ def _move_termination_log(container: Json) -> None:
         container["terminationMessagePath"] = "/termination-log"
 
 
+def mount_over(container: Json, path: PurePosixPath) -> Json | None:
+    """Finds the container's innermost mount that holds a path."""
+    above = (each for each in container["volumeMounts"] if path.is_relative_to(each["mountPath"]))
+    return max(above, key=lambda each: len(each["mountPath"]), default=None)
+
+
 def shows(pod: Json, container: Json, wanted: HostPath) -> bool:
     place = place_of(wanted)
-    above = [each for each in container["volumeMounts"] if place.is_relative_to(each["mountPath"])]
-    if not above:
+    if not (mount := mount_over(container, place)):
         return False
-    mount = max(above, key=lambda each: len(each["mountPath"]))
     below = place.relative_to(mount["mountPath"])
     if not below.parts:
         return True

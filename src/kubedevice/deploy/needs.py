@@ -151,9 +151,8 @@ def host_driver_needs(driver: HostDevices, given: Sequence[HostPath], node: Node
     if problem := _exposure(mounts):
         warn(problem)
     paths = [replace(DEV, read_only=True), *(_as_host_paths(mounts, node) if mounts else ())]
-    return PodRequirements(
-        privileged=False, memory=MEMORY_LIMIT, paths=paths, env=mounts.as_environment() if mounts else {}
-    )
+    env = mounts.as_environment() if mounts else {}
+    return PodRequirements(privileged=False, memory=MEMORY_LIMIT, paths=paths, env=env)
 
 
 def rules_for(driver: Driver) -> Iterator[Rule]:

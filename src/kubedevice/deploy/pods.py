@@ -68,3 +68,9 @@ def security_context(privileged: bool) -> Json:
         "readOnlyRootFilesystem": True,
         "seLinuxOptions": {"type": "spc_t"},
     }
+
+
+def container(name: str, image: str, command: str, arguments: list[str]) -> Json:
+    """The first fields of a container that runs `kubedevice COMMAND`, with its logs in JSON."""
+    run = {"command": ["kubedevice", *command.split()], "args": [*arguments, "--log-format=json"]}
+    return {"name": name, "image": image, "imagePullPolicy": "IfNotPresent", **run}

@@ -20,12 +20,9 @@ _RULES = (
 def exporter_objects(installation: Installation) -> list[Json]:
     """Builds the usage exporter's objects."""
     labels, socket = pods.labels_for("usage"), installation.paths.pod_resources_socket
+    arguments = [pods.literal(f"--socket={socket}"), f"--listen=:{pods.PORT}"]
     container = {
-        "name": "exporter",
-        "image": installation.image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": ["kubedevice", "usage", "export"],
-        "args": [pods.literal(f"--socket={socket}"), f"--listen=:{pods.PORT}", "--log-format=json"],
+        **pods.container("exporter", installation.image, "usage export", arguments),
         "env": [pods.from_field("NODE_NAME", "spec.nodeName")],
         "ports": [{"name": "metrics", "containerPort": pods.PORT}],
         **pods.probes("metrics"),
