@@ -1,4 +1,4 @@
-"""The flags of each command."""
+"""The flags of each command, one class for each. `options` says how a field becomes a flag."""
 
 import time
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO, Literal
 import click
 
 from kubedevice.cli import options as shared
-from kubedevice.cli.options import PATH, Options, argument, default_option, option, output_option
+from kubedevice.cli.options import Options, argument, option, output_option
 
 if TYPE_CHECKING:
     from kubedevice.faults.rules import Policy
@@ -23,172 +23,139 @@ class RunOptions(Options):
     drivers: shared.Drivers
     kubelet_config: Path | None = shared.KUBELET_CONFIG
     provider_config: Path | None = option(
-        "--image-credential-provider-config",
-        type=PATH,
-        metavar="FILE",
-        help="As for the kubelet. Shows which images would be pulled, and with whose credentials.",
+        "--image-credential-provider-config FILE",
+        "As for the kubelet. Shows which images would be pulled, and with whose credentials.",
     )
-    provider_dir: Path | None = option(
-        "--image-credential-provider-bin-dir", type=PATH, metavar="DIR", help="As for the kubelet."
-    )
+    provider_dir: Path | None = option("--image-credential-provider-bin-dir DIR", "As for the kubelet.")
     release: str = shared.RELEASE
     budget: int | None = shared.BUDGET
-    output: str = shared.OUTPUT
+    output: shared.Output = shared.OUTPUT
 
 
 class PlanOptions(Options):
     sources: shared.Sources
-    headroom: bool = option(
-        "--headroom", is_flag=True, help="Say how many more pods of each workload fit, and what runs out."
-    )
+    headroom: bool = option("--headroom", "Say how many more pods of each workload fit, and what runs out.")
     scheduling: shared.Scheduling
-    output: str = output_option("text", "json", "yaml", "html", note="html is a map of the devices after the plan.")
+    output: Literal["text", "json", "yaml", "html"] = output_option(
+        "text", "html is a map of the devices after the plan."
+    )
 
 
 class WhyOptions(Options):
     pod: str = argument(default="", required=False)
     sources: shared.Sources
     scheduling: shared.Scheduling
-    output: str = shared.OUTPUT
+    output: shared.Output = shared.OUTPUT
 
 
 class LintOptions(Options):
     files: tuple[str, ...] = shared.FILES
     namespace: str | None = shared.NAMESPACE
     release: str = shared.RELEASE
-    output: str = shared.OUTPUT
+    output: shared.Output = shared.OUTPUT
 
 
 class CheckOptions(Options):
     spec: str | None = shared.DRIVER
     driver_options: tuple[str, ...] = shared.DRIVER_OPTIONS
     command: str | None = option(
-        "--driver-command",
-        metavar="'PROGRAM ARGS'",
-        help="A driver in any language. It gets KUBECONFIG and NODE_NAME, and {kubeconfig}, {node}, {registry}, "
+        "--driver-command 'PROGRAM ARGS'",
+        "A driver in any language. It gets KUBECONFIG and NODE_NAME, and {kubeconfig}, {node}, {registry}, "
         "{plugins}, {device_plugins} and {cdi} are filled in.",
     )
     standard_paths: bool = option(
-        "--standard-paths", is_flag=True, help="Use /var/lib/kubelet and /var/run/cdi, in a private mount namespace."
+        "--standard-paths", "Use /var/lib/kubelet and /var/run/cdi, in a private mount namespace."
     )
     files: tuple[str, ...] = shared.FILES
-    only: tuple[str, ...] = option("--only", multiple=True, metavar="RULE,...", help="Judge only these.")
-    skip: tuple[str, ...] = option("--skip", multiple=True, metavar="RULE,...", help="Leave these out.")
-    expect_fail: tuple[str, ...] = option(
-        "--expect-fail", multiple=True, metavar="RULE,...", help="Their failures do not count."
-    )
-    list_rules: bool = option("--list", is_flag=True, help="Show the rules, and run nothing.")
+    only: tuple[str, ...] = option("--only RULE,...", "Judge only these.")
+    skip: tuple[str, ...] = option("--skip RULE,...", "Leave these out.")
+    expect_fail: tuple[str, ...] = option("--expect-fail RULE,...", "Their failures do not count.")
+    list_rules: bool = option("--list", "Show the rules, and run nothing.")
     timeout: float = shared.DRIVER_TIMEOUT
     kubelet_config: Path | None = shared.KUBELET_CONFIG
     junit: Path | None = option(
-        "--junit", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Also write JUnit XML."
+        "--junit FILE", "Also write JUnit XML.", type=click.Path(dir_okay=False, path_type=Path)
     )
-    output: str = shared.OUTPUT
+    output: shared.Output = shared.OUTPUT
 
 
 class ClusterOptions(Options):
     command: tuple[str, ...] = argument(nargs=-1, metavar="[-- COMMAND...]")
     data: Path | None = option(
-        "--data", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Keep the cluster there."
+        "--data DIR", "Keep the cluster there.", type=click.Path(file_okay=False, path_type=Path)
     )
     nodes: int | None = option(
-        "--nodes",
+        "--nodes N",
+        "node-1 to node-N, each running the drivers.  [default: 1, or 0 for a dump without drivers]",
         type=click.IntRange(0, _MOST_NODES),
-        metavar="N",
-        help="node-1 to node-N, each running the drivers.  [default: 1, or 0 for a dump without drivers]",
     )
     drivers: shared.Drivers
     sources: shared.Sources
-    release: str = default_option("--release", "1.34", "VERSION", help="The Kubernetes to be, 1.30 to 1.34.")
-    gates: tuple[str, ...] = option("--feature-gates", multiple=True, metavar="NAME=BOOL,...", help="As in Kubernetes.")
-    apis: tuple[str, ...] = option("--runtime-config", multiple=True, metavar="API=BOOL,...", help="As in Kubernetes.")
+    release: str = option("--release VERSION", "The Kubernetes to be, 1.30 to 1.34.", default="1.34")
+    gates: tuple[str, ...] = option("--feature-gates NAME=BOOL,...", "As in Kubernetes.")
+    apis: tuple[str, ...] = option("--runtime-config API=BOOL,...", "As in Kubernetes.")
     kubelet_config: Path | None = shared.KUBELET_CONFIG
     port: int = option(
-        "--port", type=click.IntRange(0, 65535), default=0, metavar="PORT", help="On loopback.  [default: any]"
+        "--port PORT", "On loopback.  [default: any]", type=click.IntRange(0, 65535), default=0, show_default=False
     )
     budget: int | None = shared.BUDGET
 
 
 class ServeOptions(Options):
     driver: shared.ServedDriver
-    node_name: str | None = option(
-        "--node-name", envvar="NODE_NAME", show_envvar=True, metavar="NAME", help="This node's name."
-    )
-    kubeconfig: Path | None = option(
-        "--kubeconfig", type=PATH, help="By default KUBECONFIG, or the pod's service account."
-    )
+    node_name: str | None = option("--node-name NAME", "This node's name.", envvar="NODE_NAME", show_envvar=True)
+    kubeconfig: Path | None = option("--kubeconfig", "By default KUBECONFIG, or the pod's service account.")
     context: str | None = shared.CONTEXT
     instance: str = option(
-        "--instance",
+        "--instance ID",
+        "Lets two processes overlap in a rolling update.",
         envvar="POD_UID",
         show_envvar=True,
         default="",
-        metavar="ID",
-        help="Lets two processes overlap in a rolling update.",
+        show_default=False,
     )
-    listen: str | None = option("--listen", metavar="[HOST]:PORT", help="Serve /healthz, /readyz and /metrics there.")
+    listen: str | None = option("--listen [HOST]:PORT", "Serve /healthz, /readyz and /metrics there.")
     log_level: str | None = option(
-        "--log-level",
-        metavar="LEVEL",
-        help="all, debug (adds the driver's tracebacks), info (default), warn, error or none.",
+        "--log-level LEVEL", "all, debug (adds the driver's tracebacks), info (default), warn, error or none."
     )
-    log_format: str | None = option(
-        "--log-format", type=click.Choice(["text", "json"]), help="[default: text; json without --driver]"
-    )
+    log_format: shared.LogFormat | None = option("--log-format", "[default: text; json without --driver]")
     tracing_endpoint: str | None = option(
-        "--tracing-endpoint",
-        metavar="HOST:PORT",
-        help="Send spans there, by OTLP over gRPC.  [default: OTEL_EXPORTER_OTLP_ENDPOINT, or none]",
+        "--tracing-endpoint HOST:PORT",
+        "Send spans there, by OTLP over gRPC.  [default: OTEL_EXPORTER_OTLP_ENDPOINT, or none]",
     )
-    devices: tuple[str, ...] = option(
-        "--device", multiple=True, metavar="SPEC", help="As for generic-device-plugin. Repeatable."
-    )
-    config: Path | None = option("--config", type=PATH, metavar="FILE", help="As for generic-device-plugin.")
-    domain: str | None = option("--domain", metavar="NAME", help="As for generic-device-plugin.  [default: devic.es]")
+    devices: tuple[str, ...] = option("--device SPEC", "As for generic-device-plugin. Repeatable.")
+    config: Path | None = option("--config FILE", "As for generic-device-plugin.")
+    domain: str | None = option("--domain NAME", "As for generic-device-plugin.  [default: devic.es]")
 
 
 class DiscoverOptions(Options):
     spec: str | None = shared.DRIVER
     driver_options: tuple[str, ...] = shared.DRIVER_OPTIONS
-    devices: tuple[str, ...] = option(
-        "--device", multiple=True, metavar="SPEC", help="As for serve, in place of --driver."
+    devices: tuple[str, ...] = option("--device SPEC", "As for serve, in place of --driver.")
+    config: Path | None = option("--config FILE", "As for serve, in place of --driver.")
+    domain: str | None = option("--domain NAME", "With --device or --config.  [default: devic.es]")
+    timeout: int = option(
+        "--timeout SECONDS", "How long the driver may take to load, and then to answer.", type=_SECONDS, default=20
     )
-    config: Path | None = option("--config", type=PATH, metavar="FILE", help="As for serve, in place of --driver.")
-    domain: str | None = option("--domain", metavar="NAME", help="With --device or --config.  [default: devic.es]")
-    timeout: int = default_option(
-        "--timeout", 20, "SECONDS", type=_SECONDS, help="How long the driver may take to load, and then to answer."
-    )
-    output: str = shared.OUTPUT
+    output: shared.Output = shared.OUTPUT
 
 
 class ManifestsOptions(Options):
     driver: shared.ServedDriver
-    source: str | None = option(
-        "--from", metavar="FILE", help="Convert generic-device-plugin's DaemonSet; - is standard input."
-    )
-    faults: bool = option("--faults", is_flag=True, help="Deploy `faults watch`, with the flags that follow a --.")
-    usage_exporter: bool = option("--usage-exporter", is_flag=True, help="Deploy `usage export` on every node.")
-    classes_only: bool = option(
-        "--classes-only", is_flag=True, help="Only the driver's DeviceClasses, for one that is served by hand."
-    )
-    leftovers: bool = option(
-        "--leftovers", is_flag=True, help="Instead, what earlier manifests left in the cluster, to be deleted."
-    )
-    kubeconfig: Path | None = option("--kubeconfig", type=PATH, metavar="FILE", help="For --leftovers, as for kubectl.")
+    source: str | None = option("--from FILE", "Convert generic-device-plugin's DaemonSet; - is standard input.")
+    faults: bool = option("--faults", "Deploy `faults watch`, with the flags that follow a --.")
+    usage_exporter: bool = option("--usage-exporter", "Deploy `usage export` on every node.")
+    classes_only: bool = option("--classes-only", "Only the driver's DeviceClasses, for one that is served by hand.")
+    leftovers: bool = option("--leftovers", "Instead, what earlier manifests left in the cluster, to be deleted.")
+    kubeconfig: Path | None = option("--kubeconfig FILE", "For --leftovers, as for kubectl.")
     context: str | None = shared.CONTEXT
-    image: str | None = option(
-        "--image", metavar="IMAGE", help="Built from the Dockerfile.  [default: localhost/kubedevice:latest]"
-    )
-    namespace: str | None = option("-n", "--namespace", metavar="NAME", help="It must exist.  [default: kube-system]")
-    release: str = default_option("--release", "1.34", "VERSION", help="The cluster's oldest Kubernetes.")
-    host_paths: tuple[str, ...] = option(
-        "--host-path", multiple=True, metavar="PATH[:TYPE]", help="Also mount this from the node."
-    )
-    node_labels: tuple[str, ...] = option(
-        "--node-selector", multiple=True, metavar="KEY=VALUE", help="Only nodes with this label."
-    )
-    runtime_class: str | None = option("--runtime-class", metavar="NAME", help="The RuntimeClass of the driver's pods.")
-    output: str = output_option("yaml", "json")
+    image: str | None = option("--image IMAGE", "Built from the Dockerfile.  [default: localhost/kubedevice:latest]")
+    namespace: str | None = option("-n, --namespace NAME", "It must exist.  [default: kube-system]")
+    release: str = option("--release VERSION", "The cluster's oldest Kubernetes.", default="1.34")
+    host_paths: tuple[str, ...] = option("--host-path PATH[:TYPE]", "Also mount this from the node.")
+    node_labels: tuple[str, ...] = option("--node-selector KEY=VALUE", "Only nodes with this label.")
+    runtime_class: str | None = option("--runtime-class NAME", "The RuntimeClass of the driver's pods.")
+    output: Literal["yaml", "json"] = output_option("yaml")
     watch_flags: tuple[str, ...] = argument(nargs=-1, metavar="[-- FLAGS]")
 
 
@@ -196,68 +163,53 @@ class KubeletOptions(Options):
     """How to reach the pod resources API of this node's kubelet."""
 
     socket: Path | None = option(
-        "--socket",
-        type=PATH,
-        metavar="PATH",
-        help="The kubelet's.  [default: /var/lib/kubelet/pod-resources/kubelet.sock]",
+        "--socket PATH", "The kubelet's.  [default: /var/lib/kubelet/pod-resources/kubelet.sock]"
     )
-    socket_version: str | None = option(
-        "--socket-version", type=click.Choice(["v1", "v1alpha1"]), help="Of its API.  [default: v1, or else v1alpha1]"
+    socket_version: Literal["v1", "v1alpha1"] | None = option(
+        "--socket-version", "Of its API.  [default: v1, or else v1alpha1]"
     )
-    node_name: str | None = option(
-        "--node-name", metavar="NAME", help="This node's.  [default: $NODE_NAME, or the host's name]"
-    )
+    node_name: str | None = option("--node-name NAME", "This node's.  [default: $NODE_NAME, or the host's name]")
 
 
 class UsageOptions(Options):
     sources: shared.Sources
     kubelet: KubeletOptions
-    nodes: tuple[str, ...] = option("--node", multiple=True, metavar="PATTERN", help="Only these nodes, as in 'gpu-*'.")
-    states: tuple[str, ...] = option(
-        "--state",
-        multiple=True,
-        type=click.Choice(["free", "held", "partly-held", "blocked", "tainted", "unknown"]),
-        help="Only devices in this state. Repeat it for more.",
+    nodes: tuple[str, ...] = option("--node PATTERN", "Only these nodes, as in 'gpu-*'.")
+    states: tuple[Literal["free", "held", "partly-held", "blocked", "tainted", "unknown"], ...] = option(
+        "--state", "Only devices in this state. Repeat it for more."
     )
-    output: str = output_option(
-        "text", "table", "map", "json", "yaml", "html", note="text is a map on a terminal, and else a table."
+    output: Literal["text", "table", "map", "json", "yaml", "html"] = output_option(
+        "text", "text is a map on a terminal, and else a table."
     )
 
 
 class UsageExportOptions(Options):
     kubelet: KubeletOptions
     connection: shared.Connection
-    listen: str = default_option(
-        "--listen", "127.0.0.1:9401", "[HOST]:PORT", help="For /metrics and probes. Without a host, on every interface."
+    listen: str = option(
+        "--listen [HOST]:PORT", "For /metrics and probes. Without a host, on every interface.", default="127.0.0.1:9401"
     )
-    interval: float = default_option("--interval", 10, "SECONDS", type=float, help="How often to ask the kubelet.")
-    log_level: str = shared.LOG_LEVEL
-    log_format: str = shared.LOG_FORMAT
+    interval: float = option("--interval SECONDS", "How often to ask the kubelet.", default=10, type=float)
+    log_level: shared.LogLevel = shared.LOG_LEVEL
+    log_format: shared.LogFormat = shared.LOG_FORMAT
 
 
 class FaultOptions(Options):
     """Which fault reports to read, and what to do about a fault."""
 
-    evict: bool = option(
-        "--evict", is_flag=True, help="Also evict the pods on broken cards. Otherwise only new work is stopped."
+    evict: bool = option("--evict", "Also evict the pods on broken cards. Otherwise only new work is stopped.")
+    max_evictions: int = option(
+        "--max-evictions DEVICES", "The cap on how many devices may be evicting at once.", type=_COUNT, default=64
     )
-    max_evictions: int = default_option(
-        "--max-evictions", 64, "DEVICES", type=_COUNT, help="The cap on how many devices may be evicting at once."
+    hold_down: int = option(
+        "--hold-down SECONDS", "How long a faulty card must be well before it is used again.", type=_COUNT, default=60
     )
-    hold_down: int = default_option(
-        "--hold-down", 60, "SECONDS", type=_COUNT, help="How long a faulty card must be well before it is used again."
+    degraded: Literal["None", "NoSchedule", "NoExecute"] = option(
+        "--degraded", "The effect for a card that only works poorly.", default="None"
     )
-    degraded: Literal["None", "NoSchedule", "NoExecute"] = default_option(
-        "--degraded",
-        "None",
-        type=click.Choice(["None", "NoSchedule", "NoExecute"]),
-        help="The effect for a card that only works poorly.",
-    )
-    clusterd: bool = option(
-        "--clusterd", is_flag=True, help="In a cluster, read ClusterD's aggregates, not each node's reports."
-    )
-    driver_name: str = default_option("--driver-name", "npu.huawei.com", "NAME", help="The cards' DRA driver.")
-    no_verify: bool = option("--no-verify", is_flag=True, help="Accept reports whose CheckCode does not match.")
+    clusterd: bool = option("--clusterd", "In a cluster, read ClusterD's aggregates, not each node's reports.")
+    driver_name: str = option("--driver-name NAME", "The cards' DRA driver.", default="npu.huawei.com")
+    no_verify: bool = option("--no-verify", "Accept reports whose CheckCode does not match.")
 
     def policy(self, taint_nodes: bool = False) -> "Policy":
         from kubedevice.faults.rules import Policy
@@ -290,74 +242,56 @@ class FaultsShowOptions(Options):
     sources: shared.Sources
     faults: FaultOptions
     now: float | None = option(
-        "--now", callback=_a_time, metavar="TIME", help="For files: apply staleness and the hold-down as of then."
+        "--now TIME", "For files: apply staleness and the hold-down as of then.", callback=_a_time
     )
     release: str = shared.RELEASE
-    output: str = shared.OUTPUT
+    output: shared.Output = shared.OUTPUT
 
 
 class FaultsWatchOptions(Options):
     connection: shared.Connection
     faults: FaultOptions
-    taint_nodes: bool = option(
-        "--taint-nodes", is_flag=True, help="Also taint the node for a fault of all of it, under the same cap."
-    )
-    dry_run: bool = option(
-        "--dry-run", is_flag=True, help="Log what would be written, and write nothing. It takes no lease."
-    )
-    namespace: str = option(
-        "-n", "--namespace", default="kube-system", show_default=True, metavar="NAME", help="Of the lease."
-    )
-    no_leader_election: bool = option(
-        "--no-leader-election", is_flag=True, help="Act at once. Only for the sole controller."
-    )
-    listen: str | None = option("--listen", metavar="[HOST]:PORT", help="For /healthz, /readyz and /metrics.")
-    log_level: str = shared.LOG_LEVEL
-    log_format: str = shared.LOG_FORMAT
+    taint_nodes: bool = option("--taint-nodes", "Also taint the node for a fault of all of it, under the same cap.")
+    dry_run: bool = option("--dry-run", "Log what would be written, and write nothing. It takes no lease.")
+    namespace: str = option("-n, --namespace NAME", "Of the lease.", default="kube-system")
+    no_leader_election: bool = option("--no-leader-election", "Act at once. Only for the sole controller.")
+    listen: str | None = option("--listen [HOST]:PORT", "For /healthz, /readyz and /metrics.")
+    log_level: shared.LogLevel = shared.LOG_LEVEL
+    log_format: shared.LogFormat = shared.LOG_FORMAT
 
 
 class ProviderOptions(Options):
     """The credential providers to ask, and the pod to ask for."""
 
-    config: Path = option(
-        "--config", required=True, type=PATH, metavar="FILE", help="A CredentialProviderConfig, or a directory of them."
-    )
-    bin_dir: Path = option("--bin-dir", required=True, type=PATH, metavar="DIR", help="Where the providers are.")
-    namespace: str = option(
-        "-n", "--namespace", default="default", show_default=True, metavar="NAME", help="The pod's."
-    )
-    service_account: str = default_option("--service-account", "default", "NAME", help="The pod's, or '' for none.")
-    annotations: tuple[str, ...] = option(
-        "--annotation", multiple=True, metavar="KEY=VALUE", help="Of the service account. Repeatable."
-    )
+    config: Path = option("--config FILE", "A CredentialProviderConfig, or a directory of them.", required=True)
+    bin_dir: Path = option("--bin-dir DIR", "Where the providers are.", required=True)
+    namespace: str = option("-n, --namespace NAME", "The pod's.", default="default")
+    service_account: str = option("--service-account NAME", "The pod's, or '' for none.", default="default")
+    annotations: tuple[str, ...] = option("--annotation KEY=VALUE", "Of the service account. Repeatable.")
     token_file: BinaryIO | None = option(
-        "--token-file",
+        "--token-file FILE",
+        "The account's token, or - for standard input.  [default: an unsigned stand-in]",
         type=click.File("rb"),
-        metavar="FILE",
-        help="The account's token, or - for standard input.  [default: an unsigned stand-in]",
     )
-    timeout: int = default_option("--timeout", 60, "SECONDS", type=_SECONDS, help="How long a provider may take.")
+    timeout: int = option("--timeout SECONDS", "How long a provider may take.", type=_SECONDS, default=60)
     release: str = shared.RELEASE
 
 
 class CredentialsCheckOptions(Options):
     images: tuple[str, ...] = option(
-        "--image",
-        multiple=True,
-        metavar="IMAGE",
-        help="What to ask about. Repeatable.  [default: one made up for each pattern]",
+        "--image IMAGE", "What to ask about. Repeatable.  [default: one made up for each pattern]"
     )
     providers: ProviderOptions
-    output: str = shared.OUTPUT
+    output: shared.Output = shared.OUTPUT
 
 
 class CredentialsGetOptions(Options):
     image: str = argument()
     providers: ProviderOptions
-    output: str = shared.OUTPUT
-    show_secrets: bool = option("--show-secrets", is_flag=True, help="Print the passwords too.")
+    output: shared.Output = shared.OUTPUT
+    show_secrets: bool = option("--show-secrets", "Print the passwords too.")
 
 
 class CredentialsRecordsOptions(Options):
-    directory: Path = argument(metavar="DIR", type=PATH)
-    output: str = shared.OUTPUT
+    directory: Path = argument(metavar="DIR", type=click.Path(path_type=Path))
+    output: shared.Output = shared.OUTPUT

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 import click
 
@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from kubedevice.system.telemetry.probe_server import Address
 
 Api = Literal["dra", "device-plugin", "both"]
-PATH = click.Path(path_type=Path)
-_APIS = click.Choice(["dra", "device-plugin", "both"])
-_LOG_LEVELS = click.Choice(["debug", "info", "warning", "error"])
+Output = Literal["text", "json", "yaml"]
+LogLevel = Literal["debug", "info", "warning", "error"]
+LogFormat = Literal["text", "json"]
 
 
 class Options:
@@ -34,29 +34,40 @@ class Options:
     def parameters(cls) -> list[click.Parameter]:
         found: list[click.Parameter] = []
         for name, kind in cls.__annotations__.items():
-            found += [getattr(cls, name)(name)] if hasattr(cls, name) else kind.parameters()
+            found += [getattr(cls, name)(name, kind)] if hasattr(cls, name) else kind.parameters()
         return found
 
 
-def option(*flags: str, **settings: Any) -> Any:
-    """Declares a field of `Options`, with the arguments of `click.option`."""
-    return lambda name: click.Option([*flags, name], **settings)
+def option(usage: str, help: str | None = None, **settings: Any) -> Any:
+    """Declares a field of `Options`. `usage` is as `--help` shows it, such as `-n, --namespace NAME`.
+
+    The field's type makes it a flag (bool), repeatable (tuple), a path, or a choice (Literal). `settings` go to click.
+    """
+    flags = [word.rstrip(",") for word in usage.split() if word.startswith("-")]
+    metavar = usage.partition(flags[-1])[2].strip() or None
+    settings = {"metavar": metavar, "help": help, "show_default": "default" in settings} | settings
+    return lambda name, kind: click.Option([*flags, name], **_settings_for(kind) | settings)
+
+
+def _settings_for(kind: Any) -> dict[str, Any]:
+    if kind is bool:
+        return {"is_flag": True}
+    if kind is Path:
+        return {"type": click.Path(path_type=Path)}
+    if get_origin(kind) is Literal:
+        return {"type": click.Choice(get_args(kind))}
+    inner = _settings_for(get_args(kind)[0]) if get_args(kind) else {}  # of `X | None` or `tuple[X, ...]`
+    return inner | {"multiple": True} if get_origin(kind) is tuple else inner
 
 
 def argument(**settings: Any) -> Any:
-    """Declares a field of `Options`, with the arguments of `click.argument`."""
-    return lambda name: click.Argument([name], **settings)
+    """Declares a field of `Options`, with the keywords of `click.argument`."""
+    return lambda name, _kind: click.Argument([name], **settings)
 
 
-def default_option(flag: str, default: object, metavar: str | None = None, **settings: Any) -> Any:
-    """An `option` whose help shows its default."""
-    return option(flag, default=default, show_default=True, metavar=metavar, **settings)
-
-
-def output_option(*formats: str, note: str = "") -> Any:
-    """`-o`, whose default is the first format."""
-    text = f"The result's format. {note}".strip()
-    return option("-o", "--output", type=click.Choice(formats), default=formats[0], help=text)
+def output_option(default: str, note: str = "") -> Any:
+    """Declares `-o`."""
+    return option("-o, --output", f"The result's format. {note}".strip(), default=default, show_default=False)
 
 
 def parse_listen(text: str) -> "Address":
@@ -85,46 +96,33 @@ def _node_counts(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) 
     return counts
 
 
-FILES = option(
-    "-f",
-    "--filename",
-    multiple=True,
-    metavar="FILE",
-    help="Manifests: a file, a directory, or - for standard input. Repeat it for more.",
-)
-NAMESPACE = option(
-    "-n", "--namespace", metavar="NAME", help="For objects that name none.  [default: default, or the context's]"
-)
-CONTEXT = option("--context", metavar="NAME", help="The kubeconfig's context.")
-OUTPUT = output_option("text", "json", "yaml")
-RELEASE = default_option("--release", "1.34", "VERSION", help="The Kubernetes whose feature gates count.")
+FILES = option("-f, --filename FILE", "Manifests: a file, a directory, or - for standard input. Repeat it for more.")
+NAMESPACE = option("-n, --namespace NAME", "For objects that name none.  [default: default, or the context's]")
+CONTEXT = option("--context NAME", "The kubeconfig's context.")
+OUTPUT = output_option("text")
+RELEASE = option("--release VERSION", "The Kubernetes whose feature gates count.", default="1.34")
 BUDGET = option(
-    "--budget",
-    type=click.IntRange(min=1),
-    metavar="STEPS",
-    help="How long to search on one node before answering `undecided`.",
+    "--budget STEPS", "How long to search on one node before answering `undecided`.", type=click.IntRange(min=1)
 )
-KUBELET_CONFIG = option(
-    "--kubelet-config", type=PATH, metavar="FILE", help="A KubeletConfiguration: gates, pull verification, tracing."
-)
-DRIVER = option("--driver", metavar="DRIVER", help="fake, nvidia, a .yaml or .py file, or module:Class.")
-DRIVER_OPTIONS = option("--driver-option", multiple=True, metavar="KEY=VALUE", help="For the driver's constructor.")
+KUBELET_CONFIG = option("--kubelet-config FILE", "A KubeletConfiguration: gates, pull verification, tracing.")
+DRIVER = option("--driver DRIVER", "fake, nvidia, a .yaml or .py file, or module:Class.")
+DRIVER_OPTIONS = option("--driver-option KEY=VALUE", "For the driver's constructor.")
 DRIVER_TIMEOUT = option(
-    "--timeout",
+    "--timeout SECONDS",
+    "How long a driver may take over any one step.  [default: 45, as for a kubelet]",
     type=click.FloatRange(0, 86400, min_open=True),
     default=45.0,
     callback=_a_number,
-    metavar="SECONDS",
-    help="How long a driver may take over any one step.  [default: 45, as for a kubelet]",
+    show_default=False,
 )
-LOG_LEVEL = default_option("--log-level", "info", type=_LOG_LEVELS)
-LOG_FORMAT = default_option("--log-format", "text", type=click.Choice(["text", "json"]))
+LOG_LEVEL = option("--log-level", default="info")
+LOG_FORMAT = option("--log-format", default="text")
 
 
 class Connection(Options):
     """Which cluster to talk to."""
 
-    kubeconfig: Path | None = option("--kubeconfig", type=PATH, metavar="FILE", help="As for kubectl.")
+    kubeconfig: Path | None = option("--kubeconfig FILE", "As for kubectl.")
     context: str | None = CONTEXT
 
 
@@ -132,7 +130,7 @@ class Sources(Options):
     """Where the objects come from: files, a live cluster, or both."""
 
     files: tuple[str, ...] = FILES
-    live: bool = option("--live", is_flag=True, help="Add the objects of the cluster in the kubeconfig. Read only.")
+    live: bool = option("--live", "Add the objects of the cluster in the kubeconfig. Read only.")
     connection: Connection
     namespace: str | None = NAMESPACE
 
@@ -141,15 +139,9 @@ class Scheduling(Options):
     """The cluster on which `plan` and `why` schedule, and for how long they may search."""
 
     add_nodes: dict[str, int] = option(
-        "--add-nodes",
-        multiple=True,
-        metavar="NODE=N",
-        callback=_node_counts,
-        help="Add N empty copies of a node, with its slices.",
+        "--add-nodes NODE=N", "Add N empty copies of a node, with its slices.", multiple=True, callback=_node_counts
     )
-    without: tuple[str, ...] = option(
-        "--without", multiple=True, metavar="NODE", help="Take a node away, and place its pods elsewhere."
-    )
+    without: tuple[str, ...] = option("--without NODE", "Take a node away, and place its pods elsewhere.")
     release: str = RELEASE
     budget: int | None = BUDGET
 
@@ -158,27 +150,19 @@ class Drivers(Options):
     """The drivers that `run` and `cluster` start."""
 
     specs: tuple[str, ...] = option(
-        "--driver",
-        multiple=True,
-        metavar="DRIVER",
-        help="fake, nvidia, a .yaml file of host devices, a .py file, or module:Class. Repeat it for more.",
+        "--driver DRIVER",
+        "fake, nvidia, a .yaml file of host devices, a .py file, or module:Class. Repeat it for more.",
     )
-    driver_options: tuple[str, ...] = option(
-        "--driver-option", multiple=True, metavar="KEY=VALUE", help="For each driver whose constructor takes it."
-    )
+    driver_options: tuple[str, ...] = option("--driver-option KEY=VALUE", "For each driver whose constructor takes it.")
     commands: tuple[str, ...] = option(
-        "--driver-command",
-        multiple=True,
-        metavar="'PROGRAM ARGS'",
-        help="A driver in any language. It gets KUBECONFIG and NODE_NAME, and in its arguments {kubeconfig}, {node}, "
+        "--driver-command 'PROGRAM ARGS'",
+        "A driver in any language. It gets KUBECONFIG and NODE_NAME, and in its arguments {kubeconfig}, {node}, "
         "{registry}, {plugins}, {device_plugins} and {cdi}.",
     )
-    api: Api | None = option(
-        "--api", type=_APIS, help="What each --driver serves.  [default: dra; for run, what the pods ask for]"
-    )
+    api: Api | None = option("--api", "What each --driver serves.  [default: dra; for run, what the pods ask for]")
     timeout: float = DRIVER_TIMEOUT
-    log_level: str = default_option(
-        "--log-level", "warning", type=_LOG_LEVELS, help="For the drivers' logging. debug adds their tracebacks."
+    log_level: LogLevel = option(
+        "--log-level", "For the drivers' logging. debug adds their tracebacks.", default="warning"
     )
 
 
@@ -187,25 +171,19 @@ class ServedDriver(Options):
 
     spec: str | None = DRIVER
     driver_options: tuple[str, ...] = DRIVER_OPTIONS
-    api: Api | None = option("--api", type=_APIS, help="What to serve.  [default: dra; device-plugin without --driver]")
-    plugin_version: Literal["v1beta1", "v1alpha"] = default_option(
-        "--plugin-version", "v1beta1", type=click.Choice(["v1beta1", "v1alpha"]), help="Of the device plugin API."
+    api: Api | None = option("--api", "What to serve.  [default: dra; device-plugin without --driver]")
+    plugin_version: Literal["v1beta1", "v1alpha"] = option(
+        "--plugin-version", "Of the device plugin API.", default="v1beta1"
     )
-    plugin_response: Literal["auto", "plain", "cdi"] = default_option(
+    plugin_response: Literal["auto", "plain", "cdi"] = option(
         "--plugin-response",
-        "auto",
-        type=click.Choice(["auto", "plain", "cdi"]),
-        help="How the device plugin API hands devices over; auto uses CDI only where it must.",
+        "How the device plugin API hands devices over; auto uses CDI only where it must.",
+        default="auto",
     )
-    kubelet_dir: Path = default_option(
-        "--kubelet-dir", "/var/lib/kubelet", "DIR", type=PATH, help="The kubelet's root."
-    )
-    cdi_dir: Path = default_option("--cdi-dir", "/var/run/cdi", "DIR", type=PATH, help="Where CDI files go.")
+    kubelet_dir: Path = option("--kubelet-dir DIR", "The kubelet's root.", default="/var/lib/kubelet")
+    cdi_dir: Path = option("--cdi-dir DIR", "Where CDI files go.", default="/var/run/cdi")
     plugin_directory: Path | None = option(
-        "--plugin-directory",
-        type=PATH,
-        metavar="DIR",
-        help="Of the device plugin API.  [default: /var/lib/kubelet/device-plugins]",
+        "--plugin-directory DIR", "Of the device plugin API.  [default: /var/lib/kubelet/device-plugins]"
     )
 
     @property

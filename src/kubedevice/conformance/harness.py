@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from kubedevice.apiserver import ApiServer
 from kubedevice.cel import check_selector
@@ -103,6 +104,8 @@ NODE = Node(
     ObjectMeta(name=DEFAULT_NODE, labels={"kubernetes.io/hostname": DEFAULT_NODE}),
     status=NodeStatus(node_info=NodeSystemInfo("v1.34.0")),
 )
+T = TypeVar("T")
+
 _GRACE_SECONDS = 30
 _CLEANUP_SECONDS = 3
 
@@ -187,12 +190,12 @@ class Harness:
         """Waits that long. Raises Broken if the driver ends meanwhile."""
         await self.happens(lambda: False, seconds)
 
-    async def once(self, key: Api | str, step: Callable[[], Awaitable[None]]) -> None:
+    async def once(self, key: Api | str, step: Callable[[], Awaitable[T]]) -> T:
         """Runs the step, unless it was blocked or skipped before: then that is raised again."""
         if key in self.obstacles:
             raise self.obstacles[key]
         try:
-            await step()
+            return await step()
         except (Blocked, Skip) as obstacle:
             self.obstacles[key] = obstacle
             raise

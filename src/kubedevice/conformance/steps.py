@@ -24,9 +24,7 @@ async def working_driver(harness: Harness) -> Instance:
 
 async def working_allocator(harness: Harness) -> ClaimAllocator:
     """The allocator for the driver's devices. Raises Blocked unless the driver can prepare and unprepare one."""
-    if not harness.allocator:
-        await harness.once("prepare", lambda: _try_one_claim(harness))
-    assert harness.allocator
+    harness.allocator = harness.allocator or await harness.once("prepare", lambda: _try_one_claim(harness))
     return harness.allocator
 
 
@@ -55,7 +53,7 @@ async def published(harness: Harness) -> ClaimAllocator:
     return found[0]
 
 
-async def _try_one_claim(harness: Harness) -> None:
+async def _try_one_claim(harness: Harness) -> ClaimAllocator:
     driver, allocator = await harness.dra(), await published(harness)
     if not newest_release(versions := driver.info.supported_versions):
         raise Blocked("advertised-services", f"no kubelet since 1.31 knows any of the versions {[*versions]}")
@@ -71,10 +69,8 @@ async def _try_one_claim(harness: Harness) -> None:
     except Broken as error:
         hint = f". If a claim needs config, give it in a DeviceClass {allocator.driver} with -f"
         raise Blocked(culprit, f"{error}{hint * (culprit == 'prepare-in-time')}") from None
-    harness.allocator, harness.removes_specs = (
-        allocator,
-        bool(had_specs) and not harness.disk.specs_naming(claim.ref.uid),
-    )
+    harness.removes_specs = bool(had_specs) and not harness.disk.specs_naming(claim.ref.uid)
+    return allocator
 
 
 async def _created(
@@ -108,10 +104,8 @@ async def new_claim(harness: Harness) -> Claim:
 async def wide_claim(harness: Harness) -> Claim:
     """Creates a claim with two requests, or with one if the devices do not suffice."""
     allocator = await working_allocator(harness)
-    claims = await _created(harness, allocator, [allocator.requests(2)]) or await _created(
-        harness, allocator, [allocator.requests(1)]
-    )
-    return claims[0]
+    two = await _created(harness, allocator, [allocator.requests(2)])
+    return (two or await _created(harness, allocator, [allocator.requests(1)]))[0]
 
 
 async def successor(harness: Harness, claim: Claim) -> Claim:

@@ -55,15 +55,8 @@ class Guard:
 
     def _instruct(self) -> None:
         assert self._shell.stdin
-        command = [
-            sys.executable,
-            "-I",
-            "-S",
-            __file__,
-            self._mark,
-            str(self._scratch or ""),
-            *map(str, self._sessions),
-        ]
+        arguments = self._mark, str(self._scratch or ""), *map(str, self._sessions)
+        command = [sys.executable, "-I", "-S", __file__, *arguments]
         self._shell.stdin.write(os.fsencode(f"trap {shlex.quote(shlex.join(command))} EXIT\n"))
 
 
@@ -74,14 +67,15 @@ class _Process(NamedTuple):
     is_marked: bool
 
 
-def _running(mark: str) -> list[_Process]:
+def _running(entry: str) -> list[_Process]:
+    """All that run. Those with the entry in their environment are marked."""
     found = []
     for directory in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, ValueError):
             state, parent, _, session = (directory / "stat").read_bytes().rpartition(b")")[2].split()[:4]
             is_marked = False
             with suppress(OSError):
-                is_marked = f"{mark}=1".encode() in (directory / "environ").read_bytes().split(b"\0")
+                is_marked = entry.encode() in (directory / "environ").read_bytes().split(b"\0")
             if state != b"Z":
                 found.append(_Process(int(directory.name), int(parent), int(session), is_marked))
     return found
@@ -90,7 +84,7 @@ def _running(mark: str) -> list[_Process]:
 def _family(mark: str, sessions: set[int]) -> set[_Process]:
     """Those with the mark or in one of the sessions, and then their children and the rest of their sessions."""
     own_session = os.getsid(0)
-    others = {each for each in _running(mark) if each.session not in (0, own_session)}
+    others = {each for each in _running(f"{mark}=1") if each.session not in (0, own_session)}
     found = set[_Process]()
     more = {each for each in others if each.is_marked or each.session in sessions}
     while more:
@@ -188,12 +182,7 @@ class Child:
 
 def marked_processes(variable: str, value: str) -> list[int]:
     """Finds the processes that started with the variable so set: a child's children, even in other sessions."""
-    mark, found = f"{variable}={value}".encode(), []
-    for each in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if mark in (each / "environ").read_bytes().split(b"\0"):
-                found.append(int(each.name))
-    return found
+    return [each.pid for each in _running(f"{variable}={value}") if each.is_marked]
 
 
 if __name__ == "__main__":

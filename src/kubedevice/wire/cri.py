@@ -7,8 +7,8 @@ from kubedevice.wire.rpc import Connection, Method
 
 _schema = ProtoSchema(Path(__file__).with_suffix(".binpb"))
 SERVICE = "runtime.v1.RuntimeService"
-VERSION = Method("Version", _schema.message("VersionRequest"), _schema.message("VersionResponse"))
-STATUS = Method("Status", _schema.message("StatusRequest"), _schema.message("StatusResponse"))
+VERSION = Method.of(_schema, "Version")
+STATUS = Method.of(_schema, "Status")
 
 
 class RuntimeClient(Connection):

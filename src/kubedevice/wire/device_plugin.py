@@ -27,16 +27,16 @@ class _Dialect(NamedTuple):
 _DIALECTS = {"v1beta1": _Dialect("v1beta1", "v1beta1"), "v1alpha": _Dialect("deviceplugin", "v1alpha2", True)}
 VERSIONS = tuple(_DIALECTS)
 
-_message = ProtoSchema(Path(__file__).with_suffix(".binpb")).message
-_REGISTER = Method("Register", _message("RegisterRequest"), _message("Empty"))
-_OPTIONS = Method("GetDevicePluginOptions", _message("Empty"), _message("DevicePluginOptions"))
-_WATCH = Method("ListAndWatch", _message("Empty"), _message("ListAndWatchResponse"), streams=True)
-_PREFER = Method(
-    "GetPreferredAllocation", _message("PreferredAllocationRequest"), _message("PreferredAllocationResponse")
+_schema = ProtoSchema(Path(__file__).with_suffix(".binpb"))
+_REGISTER = Method.of(_schema, "Register")
+_OPTIONS = Method.of(_schema, "GetDevicePluginOptions")
+_WATCH = Method.of(_schema, "ListAndWatch")
+_PREFER = Method.of(_schema, "GetPreferredAllocation")
+_ALLOCATE = Method.of(_schema, "Allocate")
+_ALLOCATE_ONE = Method(
+    "Allocate", _schema.message("ContainerAllocateRequest"), _schema.message("ContainerAllocateResponse")
 )
-_ALLOCATE = Method("Allocate", _message("AllocateRequest"), _message("AllocateResponse"))
-_ALLOCATE_ONE = Method("Allocate", _message("ContainerAllocateRequest"), _message("ContainerAllocateResponse"))
-_PRE_START = Method("PreStartContainer", _message("PreStartContainerRequest"), _message("PreStartContainerResponse"))
+_PRE_START = Method.of(_schema, "PreStartContainer")
 
 
 class Options(NamedTuple):

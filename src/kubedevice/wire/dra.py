@@ -36,10 +36,8 @@ VERSIONS = tuple(_SERVICES)
 KUBELET_DEADLINE = 45
 
 _schema = ProtoSchema(Path(__file__).with_suffix(".binpb"))
-_PREPARE, _UNPREPARE = (
-    Method(name, _schema.message(f"{name}Request"), _schema.message(f"{name}Response"))
-    for name in ("NodePrepareResources", "NodeUnprepareResources")
-)
+_PREPARE = Method.of(_schema, "NodePrepareResources")
+_UNPREPARE = Method.of(_schema, "NodeUnprepareResources")
 
 
 class DraHandler(Protocol):
@@ -145,12 +143,7 @@ HEALTH_VERSIONS = ("v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth")
 
 _STATES: tuple[HealthState, ...] = ("unknown", "healthy", "unhealthy")
 _health = ProtoSchema(Path(__file__).with_name("health.binpb"))
-_WATCH = Method(
-    "NodeWatchResources",
-    _health.message("NodeWatchResourcesRequest"),
-    _health.message("NodeWatchResourcesResponse"),
-    streams=True,
-)
+_WATCH = Method.of(_health, "NodeWatchResources")
 
 
 def health_services(reports: Callable[[], AsyncGenerator[Sequence[DeviceHealth], None]]) -> list[Service]:
@@ -196,12 +189,8 @@ def _decode_health(entry: Any) -> DeviceHealth:
 
 _registration = ProtoSchema(Path(__file__).with_name("registration.binpb"))
 _REGISTRATION = "pluginregistration.Registration"
-_GET_INFO = Method("GetInfo", _registration.message("InfoRequest"), _registration.message("PluginInfo"))
-_NOTIFY = Method(
-    "NotifyRegistrationStatus",
-    _registration.message("RegistrationStatus"),
-    _registration.message("RegistrationStatusResponse"),
-)
+_GET_INFO = Method.of(_registration, "GetInfo")
+_NOTIFY = Method.of(_registration, "NotifyRegistrationStatus")
 
 
 def registration_service(info: PluginInfo, on_status: Callable[[str | None], None]) -> Service:

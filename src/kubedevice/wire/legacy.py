@@ -18,10 +18,9 @@ VERSIONS = ("1.0.0",)
 _SERVICE = "v1alpha3.Node"
 
 _schema = ProtoSchema(Path(__file__).with_suffix(".binpb"))
-_PREPARE, _UNPREPARE, _WATCH = (
-    Method(name, _schema.message(f"{name}Request"), _schema.message(f"{name}Response"), streams="Watch" in name)
-    for name in ("NodePrepareResources", "NodeUnprepareResources", "NodeListAndWatchResources")
-)
+_PREPARE = Method.of(_schema, "NodePrepareResources")
+_UNPREPARE = Method.of(_schema, "NodeUnprepareResources")
+_WATCH = Method.of(_schema, "NodeListAndWatchResources")
 
 Listing = list[v1alpha2.NamedResources]
 """All that a driver has on the node: the content of each slice."""

@@ -14,12 +14,10 @@ VERSIONS = ("v1", "v1alpha1")
 # There is no paging, so a busy node's answer passes gRPC's usual 4 MiB.
 _LARGEST_ANSWER = 128 << 20
 
-_message = ProtoSchema(Path(__file__).with_suffix(".binpb")).message
-_LIST = Method("List", _message("ListPodResourcesRequest"), _message("ListPodResourcesResponse"))
-_GET = Method("Get", _message("GetPodResourcesRequest"), _message("GetPodResourcesResponse"))
-_ALLOCATABLE = Method(
-    "GetAllocatableResources", _message("AllocatableResourcesRequest"), _message("AllocatableResourcesResponse")
-)
+_schema = ProtoSchema(Path(__file__).with_suffix(".binpb"))
+_LIST = Method.of(_schema, "List")
+_GET = Method.of(_schema, "Get")
+_ALLOCATABLE = Method.of(_schema, "GetAllocatableResources")
 
 
 class PluginDevices(NamedTuple):

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from kubedevice.system.protos import ProtoSchema
 from kubedevice.system.telemetry import tracing
 from kubedevice.wire.paths import MAX_SOCKET_PATH, fits_socket
 from kubedevice.wire.values import WireError
@@ -43,6 +44,13 @@ class Method(Struct, frozen=True):
     response: Any
     streams: bool = False
     """Whether the server answers with a stream."""
+
+    @staticmethod
+    def of(schema: ProtoSchema, name: str) -> "Method":
+        """The call as a service in the .proto file declares it."""
+        [call] = (each for it in schema.file.services_by_name.values() for each in it.methods if each.name == name)
+        request, response = schema.message(call.input_type.name), schema.message(call.output_type.name)
+        return Method(name, request, response, call.server_streaming)
 
 
 class Service(Struct, frozen=True):

@@ -65,16 +65,14 @@ async def _allocated(resource: Resource, ids: list[str]) -> Allocated:
 async def _one_device(harness: Harness, resource: Resource) -> tuple[list[str], Allocated]:
     """For a rule that builds on Allocate."""
 
-    async def allocate() -> None:
+    async def allocate() -> Allocated:
         try:
-            answers.append(await _allocated(resource, ids))
+            return await _allocated(resource, ids)
         except (Broken, WireError) as error:
             raise Blocked("allocate-repeatable", str(error)) from None
 
     ids = resource.healthy_ids()[:1]
-    answers: list[Allocated] = []
-    await harness.once("allocate", allocate)
-    return ids, answers[0]
+    return ids, await harness.once("allocate", allocate)
 
 
 async def _one_device_of_each(harness: Harness) -> dict[Resource, tuple[list[str], Allocated]]:

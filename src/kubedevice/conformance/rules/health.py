@@ -16,11 +16,8 @@ _REOPENINGS = 50
 
 
 async def _require_health(harness: Harness, driver: Instance) -> None:
-    wait = (
-        harness.timeouts.brief
-        if driver.health_version
-        else driver.health_opened + harness.timeouts.quiet - time.monotonic()
-    )
+    timeouts = harness.timeouts
+    wait = timeouts.brief if driver.health_version else driver.health_opened + timeouts.quiet - time.monotonic()
     await harness.happens(lambda: driver.health_reports or driver.health_ending, wait)
     if not driver.health_reports and not driver.health_version:
         raise Skip("the driver does not report health")
@@ -74,9 +71,8 @@ async def health_reopens(harness: Harness) -> None:
             async with aclosing(client.watch(driver.health_version or HEALTH_VERSIONS[-1])) as stream:
                 try:
                     # A report may come only on the driver's next round, and a quiet stream is no fault.
-                    async with asyncio.timeout(
-                        harness.timeouts.quiet / 10 if number < _REOPENINGS else harness.timeouts.step
-                    ):
+                    seconds = harness.timeouts.quiet / 10 if number < _REOPENINGS else harness.timeouts.step
+                    async with asyncio.timeout(seconds):
                         await harness.transcript.call("NodeWatchResources()", anext(stream, None))
                 except TimeoutError:
                     if number == _REOPENINGS:

@@ -7,20 +7,12 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from kubedevice.conformance import steps
 from kubedevice.conformance.claims import Claim
 from kubedevice.conformance.failures import Broken, Skip
 from kubedevice.conformance.fake_kubelet.dra import Answers, Devices, Instance, describe_devices
 from kubedevice.conformance.harness import Harness
 from kubedevice.conformance.rule import Stage, dra_rule
-from kubedevice.conformance.steps import (
-    bound,
-    new_claim,
-    new_claims,
-    require_released,
-    samples,
-    working_allocator,
-    working_driver,
-)
 from kubedevice.model.claims import AllocationConfig, DeviceAllocation, DeviceClaim, DeviceResult
 from kubedevice.model.slices import Opaque
 from kubedevice.wire.values import WireError
@@ -36,7 +28,7 @@ _STRANGER = "stranger.example.net"
     "A pod with several claims stays in ContainerCreating, or Terminating",
 )
 async def one_answer_per_claim(harness: Harness) -> None:
-    driver, claims = await working_driver(harness), await new_claims(harness, 3)
+    driver, claims = await steps.working_driver(harness), await steps.new_claims(harness, 3)
     _require_entries(await driver.prepare(*claims), claims, "NodePrepareResources")
     _require_entries(await driver.unprepare(*claims), claims, "NodeUnprepareResources")
 
@@ -55,7 +47,11 @@ def _require_entries(answers: Answers, claims: Sequence[Claim], method: str) -> 
     advice=True,
 )
 async def per_claim_errors(harness: Harness) -> None:
-    driver, good, missing = await working_driver(harness), await new_claim(harness), harness.claims.unknown()
+    driver, good, missing = (
+        await steps.working_driver(harness),
+        await steps.new_claim(harness),
+        harness.claims.unknown(),
+    )
     try:
         answers = await driver.prepare(good, missing)
     except WireError as error:
@@ -70,7 +66,7 @@ async def per_claim_errors(harness: Harness) -> None:
     "The pod starts with the devices of another claim, or with none",
 )
 async def replaced_claim(harness: Harness) -> None:
-    driver, current = await working_driver(harness), await new_claim(harness)
+    driver, current = await steps.working_driver(harness), await steps.new_claim(harness)
     harness.transcript.note(f"the next call names {current}, but with another uid")
     if not await driver.refuses(harness.claims.unknown(current.ref.name)):
         raise Broken(f"{current} was prepared for a uid that is not its own")
@@ -84,7 +80,7 @@ async def replaced_claim(harness: Harness) -> None:
     "A pod whose claim has, say, a GPU and a NIC stays in ContainerCreating",
 )
 async def own_results_only(harness: Harness) -> None:
-    driver, allocator = await working_driver(harness), await working_allocator(harness)
+    driver, allocator = await steps.working_driver(harness), await steps.working_allocator(harness)
     spec = allocator.one_device()
     [own] = allocator.allocate([spec], ["mixed"], [])
     result = DeviceResult("other", _STRANGER, "other-pool", "other-device")
@@ -92,7 +88,7 @@ async def own_results_only(harness: Harness) -> None:
     devices = DeviceAllocation((result, *own.devices.results), (*own.devices.config, config))
     requests = (replace(spec.devices.requests[0], name="other"), *spec.devices.requests)
     claim = harness.claims.create(replace(spec, devices=DeviceClaim(requests)), replace(own, devices=devices))
-    await bound(harness, [claim])
+    await steps.bound(harness, [claim])
     if any(each.device == result.device for each in await driver.prepared(claim, f"with a device of {_STRANGER}")):
         raise Broken(f"the answer includes {result.device}, which belongs to {_STRANGER}")
 
@@ -103,8 +99,8 @@ async def own_results_only(harness: Harness) -> None:
     "The pod's status shows the device's health as Unknown, and monitoring cannot tell who holds it",
 )
 async def devices_match(harness: Harness) -> None:
-    driver, seen = await working_driver(harness), 0
-    async for claim in samples(harness):
+    driver, seen = await steps.working_driver(harness), 0
+    async for claim in steps.samples(harness):
         allocated = {(each.pool, each.device) for each in claim.results}
         for each in await driver.prepared(claim):
             seen += 1
@@ -120,8 +116,8 @@ async def devices_match(harness: Harness) -> None:
     "A container that names one request gets no device, or also those of the others",
 )
 async def request_names(harness: Harness) -> None:
-    driver, seen = await working_driver(harness), 0
-    async for claim in samples(harness):
+    driver, seen = await steps.working_driver(harness), 0
+    async for claim in steps.samples(harness):
         requests: dict[tuple[str, str], set[str]] = {}
         for result in claim.results:
             requests.setdefault((result.pool, result.device), set()).add(result.request.partition("/")[0])
@@ -153,8 +149,8 @@ def _require_same(first: Devices, later: Devices, when: str) -> None:
     Stage.RESTARTS,
 )
 async def prepare_repeatable(harness: Harness) -> None:
-    driver, restarted = await working_driver(harness), False
-    async for claim in samples(harness):
+    driver, restarted = await steps.working_driver(harness), False
+    async for claim in steps.samples(harness):
         first = await driver.prepared(claim)
         for _ in range(2):
             _require_same(first, await driver.prepared(claim, "again"), "on repeating the call")
@@ -173,14 +169,14 @@ async def prepare_in_time(harness: Harness) -> None:
     async def succeeds() -> bool:
         return not await driver.refuses(claim)  # "still in progress" is a fair answer for a while
 
-    driver, seconds = await working_driver(harness), 0.0
-    async for claim in samples(harness):
+    driver, seconds = await steps.working_driver(harness), 0.0
+    async for claim in steps.samples(harness):
         started = time.monotonic()
         await driver.prepared(claim)
         seconds = seconds or time.monotonic() - started
     for share in (0.4, 0.7):
         await harness.release_claims()
-        claim = await new_claim(harness)
+        claim = await steps.new_claim(harness)
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds * share):
                 await driver.prepare(claim)
@@ -194,7 +190,7 @@ async def prepare_in_time(harness: Harness) -> None:
     "Pods that start together get the wrong devices, or leave some taken for good",
 )
 async def overlapping_calls(harness: Harness) -> None:
-    driver, claims = await working_driver(harness), await new_claims(harness, 2)
+    driver, claims = await steps.working_driver(harness), await steps.new_claims(harness, 2)
     calls = claims * 3
     answers = await asyncio.gather(*(driver.prepare(each) for each in calls), return_exceptions=True)
     settled = {each: await driver.prepared(each, "after calls that overlapped") for each in claims}
@@ -212,12 +208,12 @@ async def overlapping_calls(harness: Harness) -> None:
     for claim, failure in zip(claims, endings, strict=True):
         if failure:
             await driver.unprepared(claim, "after calls that overlapped")
-        await require_released(harness, driver, claim, "after calls that overlapped")
+        await steps.require_released(harness, driver, claim, "after calls that overlapped")
 
 
 async def _skip_unless_repeatable(harness: Harness, driver: Instance) -> None:
     await harness.release_claims()
-    first = await driver.prepared(claim := await new_claim(harness))
+    first = await driver.prepared(claim := await steps.new_claim(harness))
     try:
         _require_same(first, await driver.prepared(claim), "")
     except Broken:
@@ -231,7 +227,7 @@ async def _skip_unless_repeatable(harness: Harness, driver: Instance) -> None:
     advice=True,
 )
 async def exclusive_devices(harness: Harness) -> None:
-    driver, holder = await working_driver(harness), await new_claim(harness)
+    driver, holder = await steps.working_driver(harness), await steps.new_claim(harness)
     if holder.results[0].share_id:
         raise Skip("the driver's devices are meant to be shared")
     await driver.prepared(holder)
@@ -241,7 +237,7 @@ async def exclusive_devices(harness: Harness) -> None:
 
 @dra_rule("unprepare-repeatable", "Unpreparing an unknown or finished claim succeeds", _TERMINATING)
 async def unprepare_repeatable(harness: Harness) -> None:
-    driver, claim = await working_driver(harness), await new_claim(harness)
+    driver, claim = await steps.working_driver(harness), await steps.new_claim(harness)
     await driver.unprepared(claim, "that was never prepared")
     await driver.prepared(claim)
     await driver.unprepared(claim)
@@ -250,9 +246,9 @@ async def unprepare_repeatable(harness: Harness) -> None:
 
 @dra_rule("unprepare-without-claim", "Unprepare works when the claim is gone from the API server", _TERMINATING)
 async def unprepare_without_claim(harness: Harness) -> None:
-    driver, claim = await working_driver(harness), await new_claim(harness)
+    driver, claim = await steps.working_driver(harness), await steps.new_claim(harness)
     await driver.prepared(claim)
     await harness.claims.delete(claim)
     harness.transcript.note(f"deleted {claim}")
     await driver.unprepared(claim, "after its deletion")
-    await require_released(harness, driver, claim, "after its deletion")
+    await steps.require_released(harness, driver, claim, "after its deletion")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kubedevice.cdi.merge import Injection
 from kubedevice.cdi.spec import CdiError
+from kubedevice.conformance import steps
 from kubedevice.conformance.claims import Claim
 from kubedevice.conformance.failures import Broken, Skip
 from kubedevice.conformance.fake_kubelet.dra import Devices, cdi_ids
@@ -12,16 +13,6 @@ from kubedevice.conformance.harness import Harness
 from kubedevice.conformance.rule import Stage, dra_rule
 from kubedevice.conformance.rules.registration import two_instances
 from kubedevice.conformance.rules.specs import NO_IDS, watching_writes
-from kubedevice.conformance.steps import (
-    container_of,
-    new_claim,
-    new_claims,
-    require_container,
-    require_released,
-    wide_claim,
-    working_allocator,
-    working_driver,
-)
 
 
 def broken_by_reboot(harness: Harness, message: str) -> Exception:
@@ -42,10 +33,10 @@ async def _prepared_after_reboot(harness: Harness, claim: Claim) -> Devices:
     Stage.RESTARTS,
 )
 async def cdi_after_reboot(harness: Harness) -> None:
-    driver, claim = await working_driver(harness), await wide_claim(harness)
+    driver, claim = await steps.working_driver(harness), await steps.wide_claim(harness)
     if not cdi_ids(devices := await driver.prepared(claim)):
         raise Skip(NO_IDS)
-    await container_of(harness, devices)
+    await steps.container_of(harness, devices)
     devices = await _prepared_after_reboot(harness, claim)
     try:
         harness.disk.resolve(cdi_ids(devices))
@@ -60,8 +51,8 @@ async def cdi_after_reboot(harness: Harness) -> None:
     Stage.RESTARTS,
 )
 async def setup_after_reboot(harness: Harness) -> None:
-    driver, claim = await working_driver(harness), await wide_claim(harness)
-    if not _lost_in_reboot(harness, await container_of(harness, await driver.prepared(claim))):
+    driver, claim = await steps.working_driver(harness), await steps.wide_claim(harness)
+    if not _lost_in_reboot(harness, await steps.container_of(harness, await driver.prepared(claim))):
         raise Skip("the container gets nothing from under TMPDIR, the only set-up that a pretended reboot can undo")
     devices = await _prepared_after_reboot(harness, claim)
     try:
@@ -84,11 +75,11 @@ def _lost_in_reboot(harness: Harness, container: Injection) -> list[Path]:
     Stage.RESTARTS,
 )
 async def remembers_claims(harness: Harness) -> None:
-    driver, claim = await working_driver(harness), await new_claim(harness)
+    driver, claim = await steps.working_driver(harness), await steps.new_claim(harness)
     await driver.prepared(claim)
     harness.kill()
     await (driver := await harness.dra()).unprepared(claim, "after a restart")
-    await require_released(harness, driver, claim, "after a restart")
+    await steps.require_released(harness, driver, claim, "after a restart")
 
 
 @dra_rule(
@@ -103,7 +94,7 @@ async def crash_while_writing(harness: Harness) -> None:
             harness.kill()
             harness.transcript.note(f"that was while it wrote {path}")
 
-    driver, claim = await working_driver(harness), await new_claim(harness)
+    driver, claim = await steps.working_driver(harness), await steps.new_claim(harness)
     state = harness.disk.paths.plugins
     with watching_writes([state, *filter(Path.is_dir, state.rglob("*"))], crash):
         await asyncio.gather(driver.prepare(claim), return_exceptions=True)
@@ -111,7 +102,7 @@ async def crash_while_writing(harness: Harness) -> None:
         raise Skip(f"prepare writes no state under {state}")
     await (driver := await harness.dra()).prepared(claim, "after a crash")
     await driver.unprepared(claim, "after a crash")
-    await require_released(harness, driver, claim, "after a crash")
+    await steps.require_released(harness, driver, claim, "after a crash")
 
 
 @dra_rule(
@@ -121,12 +112,12 @@ async def crash_while_writing(harness: Harness) -> None:
     Stage.RESTARTS,
 )
 async def shutdown_keeps_claims(harness: Harness) -> None:
-    driver = await working_driver(harness)
-    if not cdi_ids(devices := await driver.prepared(await new_claim(harness))):
+    driver = await steps.working_driver(harness)
+    if not cdi_ids(devices := await driver.prepared(await steps.new_claim(harness))):
         raise Skip(NO_IDS)
-    before = await container_of(harness, devices)
+    before = await steps.container_of(harness, devices)
     await harness.terminate_oldest()
-    if require_container(harness, devices, "once the driver has stopped") != before:
+    if steps.require_container(harness, devices, "once the driver has stopped") != before:
         raise Broken("stopping the driver changed what the claim gives a container")
 
 
@@ -137,12 +128,12 @@ async def shutdown_keeps_claims(harness: Harness) -> None:
     Stage.INSTANCES,
 )
 async def instances_share_state(harness: Harness) -> None:
-    await working_allocator(harness)
+    await steps.working_allocator(harness)
     older, newer = await two_instances(harness)
-    turns = list(zip(await new_claims(harness, 2), ((older, newer), (newer, older)), strict=False))
+    turns = list(zip(await steps.new_claims(harness, 2), ((older, newer), (newer, older)), strict=False))
     await asyncio.gather(*(one.prepare(claim) for claim, (one, _) in turns), return_exceptions=True)
     for claim, (one, _) in turns:
         await one.prepared(claim)
     for claim, (one, other) in turns:
         await other.unprepared(claim, "on the other instance")
-        await require_released(harness, one, claim, "on the other instance")
+        await steps.require_released(harness, one, claim, "on the other instance")

@@ -9,20 +9,11 @@ from pathlib import Path
 from kubedevice.cdi.files import SUFFIXES, read_spec
 from kubedevice.cdi.spec import CdiError
 from kubedevice.cdi.validation import lowest_version
+from kubedevice.conformance import steps
 from kubedevice.conformance.failures import Advice, Broken, Skip
 from kubedevice.conformance.fake_kubelet.dra import cdi_ids
 from kubedevice.conformance.harness import Harness
 from kubedevice.conformance.rule import dra_rule
-from kubedevice.conformance.steps import (
-    container_of,
-    new_claim,
-    new_claims,
-    require_container,
-    samples,
-    successor,
-    wide_claim,
-    working_driver,
-)
 from kubedevice.wire.values import WireError
 
 
@@ -60,10 +51,10 @@ NO_IDS = "the driver's answers have no CDI IDs"
     "The pod fails with CreateContainerError",
 )
 async def cdi_ids_resolve(harness: Harness) -> None:
-    driver, ids = await working_driver(harness), []
-    async for claim in samples(harness):
+    driver, ids = await steps.working_driver(harness), []
+    async for claim in steps.samples(harness):
         devices = await driver.prepared(claim)
-        require_container(harness, devices, f"right after preparing {claim}")
+        steps.require_container(harness, devices, f"right after preparing {claim}")
         ids += cdi_ids(devices)
     if not ids:
         raise Skip(NO_IDS)
@@ -75,10 +66,10 @@ async def cdi_ids_resolve(harness: Harness) -> None:
     "A runtime discards a file that is invalid, half written or too new, and the pod fails with CreateContainerError",
 )
 async def cdi_files_valid(harness: Harness) -> None:
-    driver, advice, count = await working_driver(harness), "", 0
+    driver, advice, count = await steps.working_driver(harness), "", 0
     written: list[Path] = []
     with watching_writes(harness.disk.paths.cdi_dirs, written.append):
-        async for claim in samples(harness):
+        async for claim in steps.samples(harness):
             await driver.prepared(claim)
             for path in harness.disk.spec_files():
                 count += 1
@@ -103,8 +94,8 @@ async def cdi_files_valid(harness: Harness) -> None:
     "for good. An ID that is defined twice gives CreateContainerError, or another claim's edits",
 )
 async def cdi_names_unique(harness: Harness) -> None:
-    driver = await working_driver(harness)
-    devices = await driver.prepared(await wide_claim(harness))
+    driver = await steps.working_driver(harness)
+    devices = await driver.prepared(await steps.wide_claim(harness))
     if not cdi_ids(devices):
         raise Skip(NO_IDS)
     owners: dict[str, str] = {}
@@ -112,11 +103,11 @@ async def cdi_names_unique(harness: Harness) -> None:
         if (owner := owners.setdefault(each.cdi_ids[0], each.device)) != each.device:
             raise Broken(f"{owner} and {each.device} both have {each.cdi_ids[0]} first: put shared IDs last")
     await harness.release_claims()
-    first, *others = await new_claims(harness, 2)
-    alone = await container_of(harness, devices := await driver.prepared(first))
+    first, *others = await steps.new_claims(harness, 2)
+    alone = await steps.container_of(harness, devices := await driver.prepared(first))
     for other in others:
         await driver.prepared(other)
-        if require_container(harness, devices, f"once {other} is prepared too") != alone:
+        if steps.require_container(harness, devices, f"once {other} is prepared too") != alone:
             raise Broken(f"preparing {other} changed what the CDI IDs of {first} give a container")
 
 
@@ -126,25 +117,25 @@ async def cdi_names_unique(harness: Harness) -> None:
     "After a full disk the pod fails with CreateContainerError, or the device is lost until the driver restarts",
 )
 async def failed_prepare(harness: Harness) -> None:
-    driver, claim = await working_driver(harness), await new_claim(harness)
-    await container_of(harness, await driver.prepared(claim))
+    driver, claim = await steps.working_driver(harness), await steps.new_claim(harness)
+    await steps.container_of(harness, await driver.prepared(claim))
     await driver.unprepared(claim)
     try:
         await driver.unprepared(claim)
     except (Broken, WireError):
         raise Skip("needs an unprepare that takes an unknown claim: see unprepare-repeatable") from None
     for is_retried in (True, False):
-        claim = await successor(harness, claim)
+        claim = await steps.successor(harness, claim)
         with harness.disk.unwritable_cdi():
             harness.transcript.note("made the CDI directory unwritable for one call")
             has_failed = await driver.refuses(claim)
         if is_retried:
             when = "after its CDI file could not be written"
-            require_container(harness, await driver.prepared(claim, when), f"on preparing {claim} {when}")
+            steps.require_container(harness, await driver.prepared(claim, when), f"on preparing {claim} {when}")
         if not has_failed:
             raise Skip("prepare did not fail for want of a CDI directory")
         await driver.unprepared(claim, "after a failed prepare")
-    await driver.prepared(await successor(harness, claim), f"on the device for which {claim} failed")
+    await driver.prepared(await steps.successor(harness, claim), f"on the device for which {claim} failed")
 
 
 @dra_rule(
@@ -153,14 +144,16 @@ async def failed_prepare(harness: Harness) -> None:
     "Files pile up until the node reboots, or another pod's container cannot restart",
 )
 async def unprepare_own_files(harness: Harness) -> None:
-    driver = await working_driver(harness)
-    leaving, *staying = await new_claims(harness, 2)
+    driver = await steps.working_driver(harness)
+    leaving, *staying = await steps.new_claims(harness, 2)
     if not cdi_ids(await driver.prepared(leaving)):
         raise Skip(NO_IDS)
     kept = [await driver.prepared(each) for each in staying]
-    before = [await container_of(harness, each) for each in kept]
+    before = [await steps.container_of(harness, each) for each in kept]
     await driver.unprepared(leaving)
-    if [require_container(harness, each, f"for {staying[0]}, once {leaving} is unprepared") for each in kept] != before:
+    if [
+        steps.require_container(harness, each, f"for {staying[0]}, once {leaving} is unprepared") for each in kept
+    ] != before:
         raise Broken(f"unpreparing {leaving} changed what {staying[0]} gives a container")
     if not await harness.happens(lambda: not harness.disk.specs_naming(leaving.ref.uid), harness.timeouts.quiet):
         raise Broken(f"{', '.join(harness.disk.specs_naming(leaving.ref.uid))} stayed after {leaving} was unprepared")
