@@ -25,7 +25,7 @@ def judge(*reports, now=None, slices=(), release=RELEASES[34], **policy):
     """The verdicts, and what was wrong."""
     fleet = Fleet(Policy(**{"evict": True} | policy), now and T + now)
     problems = [text for each in reports for text in fleet.read(decode(ConfigMap, each))]
-    return fleet.verdicts([decode(ResourceSlice, each) for each in slices], release), problems
+    return fleet.decisions([decode(ResourceSlice, each) for each in slices], release), problems
 
 
 def taints(*reports, **options):

@@ -11,8 +11,16 @@ from kubedevice.manifests.yaml_writer import dump_yaml
 from kubedevice.model.problems import InputError, required
 from kubedevice.model.versions import convert
 from tests.model.objects import as_list, claim, errors, manifest, pod, read, resource, resource_slice, warnings
-from tests.model.test_codec import WRONG_SHAPES
-from tests.model.validation.cases import CASES, allocated, attribute, cel, consumers, device, wish
+from tests.model.validation.cases import (
+    CASES,
+    WRONG_SHAPES,
+    allocated,
+    attribute,
+    cel,
+    claim_requesting,
+    consumers,
+    device,
+)
 
 
 def stream(*documents):
@@ -69,13 +77,16 @@ ERRORS = {
         '2: DeviceClass: apiVersion: "resource.k8s.io/v2" is not supported',
     ),
     "items that are no list": ("apiVersion: v1\nkind: List\nitems: 1", "3: List: items: expected a list"),
-    "rule": (stream(wish(count=-1)), '11: ResourceClaim "sample": spec.devices.requests[0].exactly.count: Invalid'),
+    "rule": (
+        stream(claim_requesting(count=-1)),
+        '11: ResourceClaim "sample": spec.devices.requests[0].exactly.count: Invalid',
+    ),
     "rule in v1beta1": (
-        stream(convert(wish(count=-1), "v1beta1")),
+        stream(convert(claim_requesting(count=-1), "v1beta1")),
         '10: ResourceClaim "sample": spec.devices.requests[0].count: Invalid',
     ),
     "selector": (
-        stream(wish(selectors=cel("1 +"))),
+        stream(claim_requesting(selectors=cel("1 +"))),
         '13: ResourceClaim "sample": spec.devices.requests[0].exactly.selectors[0].cel.expression: ',
     ),
     "unknown field": (
@@ -126,7 +137,7 @@ def test_every_finding_is_collected():
 
 
 def test_a_later_finding_names_the_field_as_written():
-    [found] = read(stream(convert(wish(adminAccess=True), "v1beta1"))).items
+    [found] = read(stream(convert(claim_requesting(adminAccess=True), "v1beta1"))).items
     finding = found.finding(required(("spec", "devices", "requests", 0, "exactly", "adminAccess")))
     assert describe([finding]) == [
         'in.yaml:10: ResourceClaim "sample": spec.devices.requests[0].adminAccess: Required value'

@@ -6,7 +6,7 @@ from kubedevice.model.kinds import SERVED
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.slices import Attribute, Counter, ResourceSlice
 from tests.model.objects import claim, pod, request, resource_slice
-from tests.model.validation.cases import CASES, attribute, device
+from tests.model.validation.cases import CASES, WRONG_SHAPES, attribute, device
 
 
 def parse(raw):
@@ -24,19 +24,6 @@ def test_every_valid_object_survives_every_version():
 @pytest.mark.parametrize("value", [{"int": 0}, {"bool": False}, {"string": ""}])
 def test_an_attribute_keeps_its_zero(value):
     assert codec.to_json(codec.from_json(Attribute, value)) == value
-
-
-WRONG_SHAPES = {
-    "number for a string": (attribute(string=1), "attributes[a].string: expected a string, got 1; put it in quotes"),
-    "boolean for a number": (attribute(int=True), "attributes[a].int: expected a whole number, got true"),
-    "fraction": (attribute(int=1.5), "attributes[a].int: expected a whole number, got 1.5"),
-    "string for a boolean": (device(allNodes="true"), 'allNodes: expected true or false, got "true"'),
-    "mapping for a list": (device(taints={}), "taints: expected a list, got a mapping"),
-    "list for a mapping": (device(attributes=[]), "attributes: expected a mapping, got a list"),
-    "capacity without a value": (device(capacity={"a": {}}), "capacity[a].value: Required value"),
-    "bad quantity": (device(capacity={"a": {"value": "1GB"}}), "capacity[a].value: '1GB' is not a quantity"),
-    "list for a quantity": (device(capacity={"a": {"value": [1]}}), "capacity[a].value: expected a quantity"),
-}
 
 
 @pytest.mark.parametrize(("raw", "message"), WRONG_SHAPES.values(), ids=WRONG_SHAPES)

@@ -5,7 +5,7 @@ from kubedevice.model.kinds import SERVED
 from tests.model.objects import claim, request, resource, resource_slice, template
 
 ONE = {"allocationMode": "ExactCount", "count": 1}
-WISHES = [
+REQUESTS = [
     ({}, ONE),
     ({"count": 0}, ONE),
     ({"count": 2}, ONE | {"count": 2}),
@@ -23,7 +23,7 @@ def defaulted(raw, now=""):
     return codec.encode(obj)
 
 
-@pytest.mark.parametrize(("given", "expected"), WISHES)
+@pytest.mark.parametrize(("given", "expected"), REQUESTS)
 def test_request(given, expected):
     def requests(fields):
         return [request(**fields), {"name": "any", "firstAvailable": [{"name": "a", **fields}]}]

@@ -19,6 +19,7 @@ from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
 from kubedevice.remedy import ReportFeed
 from kubedevice.remedy.controller import Controller
+from kubedevice.remedy.informers import TIMINGS, Timings
 from kubedevice.system.tasks import Background
 from kubedevice.testing import clusterd_reports, device_report, node_report, tor_topology
 from tests.support import manifests
@@ -69,9 +70,9 @@ class Fleet:
         await eventually(lambda: "marker" not in controller.faults)
 
     @asynccontextmanager
-    async def controlled(self, clusterd=False, dry_run=False, **policy):
+    async def controlled(self, clusterd=False, dry_run=False, timings=TIMINGS, **policy):
         controller = Controller(
-            self._controllers_client, Policy(**policy), clusterd, dry_run, lambda: time.time() + self.ahead
+            self._controllers_client, Policy(**policy), clusterd, dry_run, lambda: time.time() + self.ahead, timings
         )
         async with Background() as background:
             background.start(controller.run())
@@ -121,7 +122,7 @@ def test_neither_a_restart_nor_a_repeated_report_writes_anything():
             await fleet.write(fleet.report("a", {3: "SeparateNPU"}))
             await fleet.settle(controller)
             await fleet.expect(*rules)
-            assert controller.allowance.in_use(time.time()) == 1
+            assert controller.budget.in_use(time.time()) == 1
         assert await fleet.client.list(DeviceTaintRule) == before
 
     on_a_fleet(test)
@@ -294,7 +295,7 @@ def test_no_taint_is_lifted_through_an_upgrade_of_the_control_plane(tmp_path, ca
     on_a_fleet(test, configuration=EVERY_VERSION)
 
 
-def test_rules_that_come_to_be_served_are_written_and_those_that_stood_stay(tmp_path, monkeypatch):
+def test_rules_that_come_to_be_served_are_written_and_those_that_stood_stay(tmp_path):
     async def test(fleet):
         await fleet.write(report := fleet.report("a", {3: "SeparateNPU"}))
         async with fleet.controlled():
@@ -302,14 +303,13 @@ def test_rules_that_come_to_be_served_are_written_and_those_that_stood_stay(tmp_
         await fleet.write(report | {"data": {}}, fleet.report("b", recovering=[0]))
         async with fleet.proxied(tmp_path) as proxy:
             proxy.serve("v1")
-            async with fleet.controlled(hold_down=0) as controller:
-                assert controller.view.release is None
+            async with fleet.controlled(timings=Timings(discovery=0.05), hold_down=0) as controller:
+                assert controller.informers.release is None
                 proxy.serve("v1", "v1alpha3")
-                await eventually(lambda: controller.view.rules.get("a"))
+                await eventually(lambda: controller.informers.rules.get("a"))
                 await fleet.settle(controller)
                 await fleet.expect("a fault:NoSchedule", "b resetting:NoSchedule")
 
-    monkeypatch.setattr("kubedevice.remedy.informers.DISCOVERY_SECONDS", 0.05)
     on_a_fleet(test)
 
 
@@ -333,10 +333,13 @@ def test_a_hold_down_lifts_nothing_while_the_reports_cannot_be_read(tmp_path, ca
     on_a_fleet(test)
 
 
-def test_a_capped_fault_evicts_nobody_while_its_report_cannot_be_confirmed(tmp_path, monkeypatch, caplog):
+def test_a_capped_fault_evicts_nobody_while_its_report_cannot_be_confirmed(tmp_path, caplog):
     async def test(fleet):
         await fleet.write(*(fleet.report(node, {0: "SeparateNPU"}) for node in "ab"))
-        async with fleet.proxied(tmp_path) as proxy, fleet.controlled(evict=True, most_evictions=1, hold_down=0):
+        async with (
+            fleet.proxied(tmp_path) as proxy,
+            fleet.controlled(timings=Timings(confirm_again=0.1), evict=True, most_evictions=1, hold_down=0),
+        ):
             await fleet.expect("a fault:NoExecute", "b fault:NoSchedule")
             proxy.answer = lambda request: web.Response(status=403) if "deviceinfo-b" in request.raw_path else None
             await fleet.write(fleet.report("a"))
@@ -345,14 +348,13 @@ def test_a_capped_fault_evicts_nobody_while_its_report_cannot_be_confirmed(tmp_p
             proxy.answer = lambda request: None
             await fleet.expect("b fault:NoExecute")
 
-    monkeypatch.setattr("kubedevice.remedy.controller._CONFIRM_AGAIN_SECONDS", 0.1)
     on_a_fleet(test)
 
 
-def test_node_info_that_only_loses_its_label_is_no_recovery(monkeypatch, caplog):
+def test_node_info_that_only_loses_its_label_is_no_recovery(caplog):
     async def test(fleet):
         await fleet.write(node_report("a"))
-        async with fleet.controlled():
+        async with fleet.controlled(timings=Timings(catch_up=0.2, confirm_again=0.1)):
             await fleet.expect("a node:NoSchedule")
             await fleet.client.patch(ConfigMap, "mindx-dl-nodeinfo-a", {"metadata": {"labels": None}}, "mindx-dl")
             await eventually(lambda: "cannot confirm the reports of a" in caplog.text)
@@ -360,8 +362,6 @@ def test_node_info_that_only_loses_its_label_is_no_recovery(monkeypatch, caplog)
             await fleet.client.delete(ConfigMap, "mindx-dl-nodeinfo-a", "mindx-dl")
             await fleet.expect()
 
-    monkeypatch.setattr("kubedevice.remedy.informers._CATCH_UP_SECONDS", 0.2)
-    monkeypatch.setattr("kubedevice.remedy.controller._CONFIRM_AGAIN_SECONDS", 0.1)
     on_a_fleet(test)
 
 
@@ -378,7 +378,7 @@ def test_rules_stand_while_slices_go_and_return_one_by_one():
             before = await fleet.client.list(DeviceTaintRule)
             for name, left in (("x", 1), ("y", 0)):
                 await fleet.client.delete(ResourceSlice, name)
-                await eventually(lambda left=left: len(controller.view.published("a")) == left)
+                await eventually(lambda left=left: len(controller.informers.published("a")) == left)
                 await fleet.settle(controller)
             await fleet.expect(*["a fault:NoSchedule"] * 2)
             assert await fleet.client.list(DeviceTaintRule) == before

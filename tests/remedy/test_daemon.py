@@ -7,6 +7,7 @@ import pytest
 from kubedevice.kube import ApiError
 from kubedevice.model.problems import InputError
 from kubedevice.remedy import daemon
+from kubedevice.remedy.informers import Timings
 from tests.support.api import running_api
 
 
@@ -19,8 +20,8 @@ def test_a_leader_outlasts_a_busy_server_but_not_a_refusal(monkeypatch):
     async def main():
         async with running_api() as (_, client):
             monkeypatch.setattr(daemon, "connect", lambda *_: nullcontext(client))
-            await daemon.watch(daemon.Options(None, None, "default", None), lambda _: SimpleNamespace(run=run))
+            options = daemon.Options(None, None, "default", None)
+            await daemon.watch(options, lambda _: SimpleNamespace(run=run), Timings(restart=0))
 
-    monkeypatch.setattr(daemon, "_RETRY_SECONDS", 0)
     with pytest.raises(InputError, match="forbidden"):
         asyncio.run(main())

@@ -17,10 +17,20 @@ from kubedevice.wire.pod_resources import (
     pod_resources_services,
 )
 from kubedevice.wire.rpc import serving
-from tests.support.manifests import DRIVER, as_json
+from tests.support.manifests import DRIVER, as_json, device, gpus, manifest, resource_slice
 
 HOSTILE = '</script><img src=x onerror="window.hit=1">\x1b[2J\u202e"\\\nfake{a="b"} 1'
 GPU = "nvidia.com/gpu"
+ONE = resource_slice(gpus(1))
+PARTS = resource_slice(
+    [device(name, uses={"card": dict.fromkeys(halves, 1)}) for name, halves in (("a", "l"), ("b", "r"), ("w", "lr"))],
+    counters={"card": {"l": 1, "r": 1}},
+)
+POLICY = {"value": "10", "requestPolicy": {"default": "4", "validRange": {"min": "4"}}}
+SHARED = resource_slice([device("gpu-0", capacity={"memory": POLICY}, allowMultipleAllocations=True)])
+RULE = manifest(
+    "DeviceTaintRule", "r", spec={"deviceSelector": {"device": "gpu-0"}, "taint": {"key": "k", "effect": "NoExecute"}}
+)
 
 
 def inputs_of(*objects):

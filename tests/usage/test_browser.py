@@ -1,14 +1,16 @@
 """The page in headless Chromium: make test-browser."""
 
 import pytest
+from click.testing import CliRunner
 
 from kubedevice.analysis.answers import PodPlan
+from kubedevice.cli import kubedevice
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.simulation.reason import Reason
 from kubedevice.usage.devices import DeviceTaint, DeviceUse, Holder, State, Usage
 from kubedevice.usage.page import usage_page
-from tests.cli.commands.test_usage import FLEET, run
 from tests.support.browser import chromium
+from tests.support.command import EXAMPLES
 from tests.usage.samples import HOSTILE
 
 pytestmark = pytest.mark.browser
@@ -27,7 +29,7 @@ def tab():
 
 @pytest.fixture(scope="module")
 def plan():
-    return run("plan", *FLEET, "-o", "html").stdout
+    return CliRunner().invoke(kubedevice, ["plan", "-f", str(EXAMPLES / "fleet.yaml"), "-o", "html"]).stdout
 
 
 @pytest.fixture

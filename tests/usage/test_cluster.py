@@ -17,16 +17,11 @@ from tests.support.manifests import (
     template,
     wish,
 )
-from tests.usage.samples import GPU, brief, usage_of
+from tests.usage.samples import GPU, ONE, PARTS, RULE, SHARED, brief, usage_of
 
-ONE = resource_slice(gpus(1))
 HELD = holding("c", "gpu-0", reserved_for=["p"])
-PARTS = resource_slice(
-    [device(name, uses={"card": dict.fromkeys(halves, 1)}) for name, halves in (("a", "l"), ("b", "r"), ("w", "lr"))],
-    counters={"card": {"l": 1, "r": 1}},
-)
-POLICY = {"value": "10", "requestPolicy": {"default": "4", "validRange": {"min": "4"}}}
-SHARED = resource_slice([device("gpu-0", capacity={"memory": POLICY}, allowMultipleAllocations=True)])
+MAPPING = {"containerName": "main", "resourceName": GPU, "requestName": "r0"}
+EXTENDED = {"extendedResourceClaimStatus": {"resourceClaimName": "c", "requestMappings": [MAPPING]}}
 
 
 def share(name, amount):
@@ -42,9 +37,6 @@ def plugin_node(capacity, healthy):
     return manifest("Node", "node-1", status={"capacity": {GPU: capacity}, "allocatable": {GPU: healthy}})
 
 
-RULE = manifest(
-    "DeviceTaintRule", "r", spec={"deviceSelector": {"device": "gpu-0"}, "taint": {"key": "k", "effect": "NoExecute"}}
-)
 CASES = {
     "in the order of their numbers": ([resource_slice(gpus(11)[:1:-8])], ["gpu-2 free", "gpu-10 free"]),
     "held": ([ONE, HELD, running("p", claims=["c"])], ["gpu-0 held p"]),
@@ -54,6 +46,10 @@ CASES = {
     ),
     "by a pod that the input lacks": ([ONE, HELD], ["gpu-0 held p"]),
     "by a pod written by hand": ([ONE, holding("c", "gpu-0"), pod("p", ["c"], nodeName="node-1")], ["gpu-0 held p"]),
+    "through the claim for its extended resources": (
+        [ONE, holding("c", "gpu-0"), pod("p", nodeName="node-1") | {"status": EXTENDED}],
+        ["gpu-0 held p"],
+    ),
     "by a finished pod": ([ONE, HELD, running("p", phase="Succeeded", claims=["c"])], ["gpu-0 free"]),
     "by a finished pod and another": (
         [ONE, holding("c", "gpu-0", reserved_for="pq"), running("p", phase="Failed", claims=["c"])],

@@ -6,8 +6,7 @@ from kubedevice.simulation.scenario import of_kind
 from kubedevice.usage.node import Listing, NodeObjects, node_devices
 from kubedevice.wire.pod_resources import ClaimedDevice, PluginDevices
 from tests.support.manifests import device, gpus, resource_slice, running
-from tests.usage.samples import GPU, brief, claiming, inputs_of, plugged
-from tests.usage.test_cluster import ONE, PARTS, RULE, SHARED
+from tests.usage.samples import GPU, ONE, PARTS, RULE, SHARED, brief, claiming, inputs_of, plugged
 
 CASES = {
     "an id on two NUMA nodes": ([plugged("p", "a", "a")], ["a", "a", "b"], [], ["a held p", "b free"]),
@@ -46,6 +45,6 @@ CASES = {
 @pytest.mark.parametrize(("pods", "offered", "objects", "expected"), CASES.values(), ids=CASES)
 def test_states(pods, offered, objects, expected):
     known = [each.object for each in inputs_of(*objects).manifests.items] if objects else []
-    context = NodeObjects(*(of_kind(kind, known) for kind in (ResourceSlice, Pod, DeviceTaintRule, DeviceClass)))
+    known_objects = NodeObjects(*(of_kind(kind, known) for kind in (ResourceSlice, Pod, DeviceTaintRule, DeviceClass)))
     listing = Listing(pods, None if offered is None else [PluginDevices(GPU, tuple(offered))])
-    assert brief(node_devices("node-1", listing, context)) == expected
+    assert brief(node_devices("node-1", listing, known_objects)) == expected

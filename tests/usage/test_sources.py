@@ -19,19 +19,19 @@ EVERYTHING = ["gpu-0 held q", "a held p", "b free"]
 
 
 @pytest.fixture
-def station(kubelet):
+def access(kubelet):
     kubelet.listed, kubelet.offered = [plugged("p", "a"), claiming("q", "gpu-0")], ["a", "b"]
     return NodeAccess("node-1", kubelet.socket)
 
 
-async def test_falls_back_to_v1alpha1(kubelet, station):
+async def test_falls_back_to_v1alpha1(kubelet, access):
     async with kubelet.running(only_v1alpha1=True):
-        usage = await usage_on_node(station)
+        usage = await usage_on_node(access)
     assert brief(usage.devices) == ["a held p"]
     assert "v1alpha1" in usage.warnings[0]
 
 
-async def test_asks_the_api_server_for_claims_that_the_kubelet_does_not_list(kubelet, station, tmp_path):
+async def test_asks_the_api_server_for_claims_that_the_kubelet_does_not_list(kubelet, access, tmp_path):
     claim = holding("c", "gpu-1")
     async with kubelet.running(only_v1alpha1=True), running_api() as (server, client):
         server.write_kubeconfig(tmp_path / "kubeconfig")
@@ -40,7 +40,7 @@ async def test_asks_the_api_server_for_claims_that_the_kubelet_does_not_list(kub
         await client.patch(ResourceClaim, "c", {"status": claim["status"]}, status=True)
         for name, node in (("q", "node-1"), ("far", "node-2")):
             await client.create_whole(Pod, pod(name, ["c"], nodeName=node))
-        devices = (await usage_on_node(station)).devices
+        devices = (await usage_on_node(access)).devices
     assert brief(devices) == ["gpu-0 free", "gpu-1 held q", "a held p"]
     assert devices[1].holders[0].container == "main"
 
@@ -93,31 +93,31 @@ async def test_a_pod_that_starts_while_the_api_server_is_asked_leaves_no_device_
     assert brief(usage.devices) == ["gpu-0 unknown", "gpu-1 held q", "a held late"]
 
 
-async def test_waits_out_the_rate_limit(kubelet, station):
+async def test_waits_out_the_rate_limit(kubelet, access):
     kubelet.refusals = [WireError("rejected by rate limit", "RESOURCE_EXHAUSTED")] * 2
     async with kubelet.running():
-        assert brief((await usage_on_node(station)).devices) == EVERYTHING
+        assert brief((await usage_on_node(access)).devices) == EVERYTHING
 
 
-async def test_does_without_what_a_gate_turns_off(kubelet, station):
+async def test_does_without_what_a_gate_turns_off(kubelet, access):
     kubelet.offered = WireError("PodResources API GetAllocatableResources disabled", "UNKNOWN")
     async with kubelet.running():
-        assert brief((await usage_on_node(station)).devices) == EVERYTHING[:2]
+        assert brief((await usage_on_node(access)).devices) == EVERYTHING[:2]
 
 
-async def test_names_what_it_may_not_list(kubelet, station, tmp_path, caplog):
+async def test_names_what_it_may_not_list(kubelet, access, tmp_path, caplog):
     async def refuse(request):
         return web.json_response({"message": "not for you"}, status=403)
 
     async with kubelet.running(), mock_server(refuse) as url:
         kubeconfig(tmp_path / "kubeconfig", {"server": url})
-        assert brief((await usage_on_node(station)).devices) == EVERYTHING
+        assert brief((await usage_on_node(access)).devices) == EVERYTHING
     assert "are missing: cannot list pods: not for you" in caplog.text
 
 
-async def test_errors_name_their_cause(kubelet, station, tmp_path):
+async def test_errors_name_their_cause(kubelet, access, tmp_path):
     with pytest.raises(InputError, match=r"kubelet\.sock: No such file"):
-        await usage_on_node(station)
+        await usage_on_node(access)
     async with kubelet.running():
         with pytest.raises(InputError, match="mistyped"):
-            await usage_on_node(station._replace(kubeconfig=tmp_path / "mistyped"))
+            await usage_on_node(access._replace(kubeconfig=tmp_path / "mistyped"))

@@ -41,7 +41,7 @@ def objects_from_reports(
     slices = [each for each in objects if isinstance(each, ResourceSlice)]
     made, device_class = fleet.devices(slices, {each.name: each for each in objects if isinstance(each, Node)})
     needs_class = made and not any(isinstance(each, DeviceClass) and each.name == device_class.name for each in objects)
-    rules = [rule for each in fleet.verdicts(slices + made, DEFAULT_RELEASE) for rule in each.rules]
+    rules = [rule for each in fleet.decisions(slices + made, DEFAULT_RELEASE) for rule in each.rules]
     origins = {str(raw["metadata"].get("name")): at for raw, at in config_maps if isinstance(raw.get("metadata"), dict)}
     findings += (Finding(origins[name], text, is_error=False) for name, text in fleet.remarks)
     return [*([device_class] if needs_class else []), *made, *rules], findings

@@ -28,12 +28,14 @@ Cause = Literal["malformed", "check-code", "older"]
 
 
 class Rejection(NamedTuple):
+    """Why a report was ignored."""
+
     cause: Cause
     message: str
 
 
 class CacheUpdate(NamedTuple):
-    """Of one ConfigMap on the cache."""
+    """What one ConfigMap did to the cache: the nodes that it bore on, and what was wrong with it."""
 
     nodes: list[str]
     rejections: list[Rejection]
@@ -54,7 +56,7 @@ class _Entry:
 
 @dataclass(frozen=True)
 class NodeReports:
-    """Values, so a copy by nature. All are None for an unknown node."""
+    """The latest reports of one node, each of which is None if we have none."""
 
     device: DeviceInfo | None = None
     switch: SwitchInfo | None = None
@@ -69,11 +71,12 @@ class NodeReports:
 
 
 def is_older(report: Report, time: int) -> bool:
-    """Only node and switch info may come without a time."""
+    """Whether the report is from before that time. Only node and switch info may come without a time."""
     return report.update_time < time and (report.update_time != 0 or isinstance(report, DeviceInfo))
 
 
 def unknown_cards(node: str, names: Iterable[str]) -> str:
+    """The message for names that do not tell which card is meant."""
     return f"cannot tell which card of {node} is meant by {_quoted(names)}; a card's name is FAMILY-NUMBER"
 
 
@@ -82,6 +85,8 @@ def _quoted(texts: Iterable[str]) -> str:
 
 
 class ReportCache:
+    """Keeps the latest good reports of each node, from its own ConfigMaps or from ClusterD's aggregates."""
+
     def __init__(self, verify: bool = True, clusterd: bool = False) -> None:
         self._verify = verify
         self._entries: dict[Part, dict[str, _Entry]] = {part: {} for part in Part}
@@ -128,47 +133,47 @@ class ReportCache:
         )
 
     def apply(self, config_map: ConfigMap, now: float | None) -> CacheUpdate:
-        """Without `now`, a report counts as heard at its own time."""
-        effect, source = CacheUpdate([], [], []), source_of(config_map)
+        """Takes in a new or changed ConfigMap. Without `now`, a report counts as heard at its own time."""
+        update, source = CacheUpdate([], [], []), source_of(config_map)
         if source is None:
-            return effect
-        self._forget_rejections(config_map.name, effect)
+            return update
+        self._forget_rejections(config_map.name, update)
         try:
             if source.node:
                 reports = read_per_node(config_map, source.part, self._verify)
                 entries = {part: self._entry(config_map, each, now) for part, each in reports.items()}
-                if self._is_current(source.part, source.node, entries[source.part], effect):
+                if self._is_current(source.part, source.node, entries[source.part], update):
                     for part, entry in entries.items():
-                        self._store(part, source.node, entry, effect)
+                        self._store(part, source.node, entry, update)
             else:
-                self._apply_shard(config_map, source.part, now, effect)
+                self._apply_shard(config_map, source.part, now, update)
         except ReportError as error:
-            self._reject(config_map, source, error, effect)
-        return effect
+            self._reject(config_map, source, error, update)
+        return update
 
     def remove(self, config_map: ConfigMap, now: float) -> CacheUpdate:
-        effect, source = CacheUpdate([], [], []), source_of(config_map)
+        update, source = CacheUpdate([], [], []), source_of(config_map)
         if source is not None:
-            self._forget_rejections(config_map.name, effect)
+            self._forget_rejections(config_map.name, update)
             nodes = [source.node] if source.node else self._by_shard.pop(config_map.name, set())
             if not source.node:
                 self._without_aggregate.add(source.part)
             for node in nodes:
-                self._drop(config_map.name, node, now, effect)
-        return effect
+                self._drop(config_map.name, node, now, update)
+        return update
 
     def forget(self, node: str) -> None:
         """The node has left the cluster, so the loss of its report means nothing."""
         self._gone.pop(node, None)
 
-    def _apply_shard(self, config_map: ConfigMap, part: Part, now: float | None, effect: CacheUpdate) -> None:
+    def _apply_shard(self, config_map: ConfigMap, part: Part, now: float | None, update: CacheUpdate) -> None:
         records, strays = records_of(config_map, part)
         if strays:
             error = ReportError(f"the key of a record must be {part.prefix}NODE, unlike {_quoted(strays)}")
-            self._reject(config_map, Source(part, ""), error, effect)
+            self._reject(config_map, Source(part, ""), error, update)
         if part in self._without_aggregate:
             self._without_aggregate.remove(part)
-            effect.nodes.extend(self.nodes.union(self._gone))
+            update.nodes.extend(self.nodes.union(self._gone))
         for node, record in records.items():
             known, text_hash = self._entries[part].get(node), hash(bytes(record))
             if known and (known.text_hash, known.owner) == (text_hash, config_map.name):
@@ -176,23 +181,23 @@ class ReportCache:
             try:
                 entry = self._entry(config_map, read_record(part, record), now)
             except ReportError as error:
-                self._reject(config_map, Source(part, node), ReportError(f"for {node}, {error}"), effect)
+                self._reject(config_map, Source(part, node), ReportError(f"for {node}, {error}"), update)
                 continue
             entry.text_hash = text_hash
-            if self._is_current(part, node, entry, effect):
-                self._store(part, node, entry, effect)
+            if self._is_current(part, node, entry, update):
+                self._store(part, node, entry, update)
         missing = self._by_shard.get(config_map.name, set()) - records.keys()
         self._by_shard[config_map.name] = set(records)
         if strays:  # any of which may be the record of a missing node
             self._by_shard[config_map.name] |= missing
         else:
             for node in missing:
-                self._drop(config_map.name, node, now, effect)
+                self._drop(config_map.name, node, now, update)
 
     def _entry(self, config_map: ConfigMap, report: Report, now: float | None) -> _Entry:
         return _Entry(report, config_map.name, config_map.metadata.uid, report.update_time if now is None else now)
 
-    def _is_current(self, part: Part, node: str, entry: _Entry, effect: CacheUpdate) -> bool:
+    def _is_current(self, part: Part, node: str, entry: _Entry, update: CacheUpdate) -> bool:
         """An object that was made anew may come from a clock that was set back."""
         known = self._entries[part].get(node)
         if not known or not is_older(entry.report, known.report.update_time):
@@ -202,39 +207,39 @@ class ReportCache:
                 return True
             behind = known.report.update_time - entry.report.update_time
             self._count(
-                Rejection("older", f"{entry.owner}: the report for {node} is {behind} s older than the last"), effect
+                Rejection("older", f"{entry.owner}: the report for {node} is {behind} s older than the last"), update
             )
         return False
 
-    def _store(self, part: Part, node: str, entry: _Entry, effect: CacheUpdate) -> None:
+    def _store(self, part: Part, node: str, entry: _Entry, update: CacheUpdate) -> None:
         known = self._entries[part].get(node)
         if known and known.report.update_time == entry.report.update_time:
             entry.heard = known.heard
         self._entries[part][node] = entry
         if isinstance(entry.report, DeviceInfo) and entry.report.unknown_names:
-            effect.remarks.append(f"{entry.owner}: {unknown_cards(node, entry.report.unknown_names)}")
-        effect.nodes.append(node)
+            update.remarks.append(f"{entry.owner}: {unknown_cards(node, entry.report.unknown_names)}")
+        update.nodes.append(node)
 
-    def _drop(self, owner: str, node: str, now: float | None, effect: CacheUpdate) -> None:
+    def _drop(self, owner: str, node: str, now: float | None, update: CacheUpdate) -> None:
         is_shard = owner.startswith("cluster-info-") and not owner.endswith("-cm")
         for part, entries in self._entries.items():
             if node in entries and entries[node].owner == owner:
                 del entries[node]
                 self._gone.setdefault(node, {})[part] = 0 if now is None else now + _MOVING_SECONDS * is_shard
-        effect.nodes.append(node)
+        update.nodes.append(node)
 
-    def _forget_rejections(self, name: str, effect: CacheUpdate) -> None:
+    def _forget_rejections(self, name: str, update: CacheUpdate) -> None:
         for source in self._unreadable.pop(name, ()):
             self._unreadable_sources[source] -= 1
-            effect.nodes.extend([source.node] if source.node else self.nodes)
+            update.nodes.extend([source.node] if source.node else self.nodes)
 
-    def _reject(self, config_map: ConfigMap, source: Source, error: ReportError, effect: CacheUpdate) -> None:
+    def _reject(self, config_map: ConfigMap, source: Source, error: ReportError, update: CacheUpdate) -> None:
         self._unreadable.setdefault(config_map.name, set()).add(source)
-        effect.nodes.extend([source.node] if source.node else self._by_shard.get(config_map.name, ()))
+        update.nodes.extend([source.node] if source.node else self._by_shard.get(config_map.name, ()))
         self._unreadable_sources[source] += 1
         cause: Cause = "check-code" if isinstance(error, CheckCodeError) else "malformed"
-        self._count(Rejection(cause, f"{config_map.name}: {error}"), effect)
+        self._count(Rejection(cause, f"{config_map.name}: {error}"), update)
 
-    def _count(self, rejection: Rejection, effect: CacheUpdate) -> None:
+    def _count(self, rejection: Rejection, update: CacheUpdate) -> None:
         self.rejected[rejection.cause] += 1
-        effect.rejections.append(rejection)
+        update.rejections.append(rejection)

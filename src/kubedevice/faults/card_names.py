@@ -15,6 +15,8 @@ _WHOLE = re.compile(rf"(?!.*-[0-9]{{1,2}}-[0-9]+$)({_FAMILY})-([0-9]{{1,4}})", _
 
 
 class Card(NamedTuple):
+    """One NPU of a node, as in `Ascend910-3`."""
+
     id: int
     """Unique on its node, whatever the family."""
     family: str
@@ -34,17 +36,20 @@ def card_of(name: str) -> Card | None:
 
 
 def names_in(text: str) -> list[str]:
+    """The names in a comma-separated list."""
     return [name for each in text.split(",") if (name := each.strip())]
 
 
 def cards_in(names: Iterable[str]) -> frozenset[Card]:
-    """A part stands for its card. The caller must deal with the `unknown_among` the names."""
+    """The cards that the names mean, where a part stands for its card. See `unknown_among` for the rest."""
     return frozenset(filter(None, map(card_of, names)))
 
 
 def whole_cards_in(names: Iterable[str]) -> frozenset[Card]:
+    """The cards that are named as a whole, and not by a virtual NPU or a share."""
     return cards_in(each for each in names if not _VIRTUAL.fullmatch(each) and not _SHARE.fullmatch(each))
 
 
 def unknown_among(names: Iterable[str]) -> frozenset[str]:
+    """The names that do not tell which card is meant."""
     return frozenset(each for each in names if card_of(each) is None)

@@ -1,7 +1,4 @@
-"""Between cards and the devices that a DRA driver publishes for them.
-
-Which pods a fault affects, whether they have their cards through DRA or the device plugin.
-"""
+"""Maps a node's cards to the devices that a DRA driver publishes for them, and to the pods that hold them."""
 
 import json
 import re
@@ -15,7 +12,8 @@ from kubedevice.faults.detection import Fault, find_faults
 from kubedevice.faults.reports import DeviceInfo, Topology
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Node, Pod
-from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.holders import HolderIndex
+from kubedevice.model.meta import NamespacedName, ObjectMeta
 from kubedevice.model.names import is_extended_resource, label_key
 from kubedevice.model.slices import (
     MAX_DEVICES_PER_SLICE,
@@ -35,17 +33,20 @@ USUAL_CARDS = 8
 
 
 class PublishedDevice(NamedTuple):
+    """A device in a slice, with the number of its card if we can tell."""
+
     pool: str
     device: str
     card: int | None
 
 
 def device_name(card: Card) -> str:
-    """A card's own name may have capitals and other marks, which a device's may not."""
+    """The name under which a card is published. A device's name may not have capitals, dots or underscores."""
     return re.sub("[._]", "-", str(card).lower())
 
 
 def published_in(source: ResourceSlice) -> list[PublishedDevice]:
+    """The devices in a slice, each with its card."""
     return [
         PublishedDevice(source.spec.pool.name, each.name, _card_of(source.spec.driver, each))
         for each in source.spec.devices
@@ -70,7 +71,7 @@ def inventory_of(node: Node | None) -> list[str]:
 
 
 def slice_for(driver: str, node_name: str, info: DeviceInfo, node: Node | None, topology: Topology) -> ResourceSlice:
-    """For a node that no slice describes. Cards that the device plugin has given out are left out."""
+    """Makes a slice for a node that has none. Cards that the device plugin has given out are left out."""
     inventory = whole_cards_in(inventory_of(node)) | info.cards
     ring_size = 4 if max(inventory, default=Card(0, "")).id < USUAL_CARDS else 8
     addresses = (each.address for each in node.status.addresses if each.type == "InternalIP") if node else iter(())
@@ -102,7 +103,7 @@ def slice_for(driver: str, node_name: str, info: DeviceInfo, node: Node | None, 
 
 
 def class_for(driver: str, infos: Iterable[DeviceInfo]) -> DeviceClass:
-    """Where all reports name one resource, pods may ask for that too."""
+    """Makes a class for the driver. Where all reports name one extended resource, pods may ask for that too."""
     resources = {
         name for each in infos for name in each.resources if is_extended_resource(name) and not label_key(name)
     }
@@ -116,6 +117,8 @@ _VENDOR = "huawei.com/"
 
 
 class CardHolder(NamedTuple):
+    """A pod that has cards, through DRA or the device plugin."""
+
     pod: Pod
     cards: frozenset[int] | None
     """None if we cannot tell which it has."""
@@ -123,17 +126,16 @@ class CardHolder(NamedTuple):
 
 def holders_among(
     pods: Iterable[Pod],
-    claims: Mapping[tuple[str, str], ResourceClaim],
+    claims: Mapping[NamespacedName, ResourceClaim],
     driver: str,
     published: Sequence[PublishedDevice],
     resources: Sequence[str],
 ) -> list[CardHolder]:
     """The pods of one node that have cards. `resources` are the names under which its device plugin offers them."""
     cards = {(each.pool, each.device): each.card for each in published}
-    found = []
+    index, found = HolderIndex(claims), []
     for pod in (each for each in pods if not each.finished):
-        allocations = (claims[key].status.allocation for key in pod.claim_keys() if key in claims)
-        results = [each for a in allocations if a for each in a.devices.results if each.driver == driver]
+        results = [each for each in index.devices_of(*pod.claim_keys()) if each.driver == driver]
         held = {cards.get((each.pool, each.device), _number_of(each.device)) for each in results}
         asked = _asked_of_plugin(pod, resources)
         if results or asked:
@@ -164,4 +166,5 @@ def _noted_cards(pod: Pod, resources: Sequence[str]) -> set[int | None]:
 
 
 def affected(fault: Fault, holders: Iterable[CardHolder]) -> list[CardHolder]:
+    """The holders that have the faulty card, or may have it. A fault of the whole node affects all."""
     return [each for each in holders if fault.card is None or each.cards is None or fault.card.id in each.cards]

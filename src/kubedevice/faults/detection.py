@@ -1,6 +1,6 @@
-"""Which faults a node's reports show, and the taint that each calls for.
+"""Finds the faults that a node's reports show, and decides when one has ended.
 
-When a fault has ended. Only a readable report that says so ends one.
+Only a readable report that says so ends a fault.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -41,6 +41,8 @@ _SWITCH_LEVELS: dict[str, Severity] = {
 
 
 class FaultId(NamedTuple):
+    """What tells a fault from the others on its node."""
+
     card: int | None
     """None for the whole node."""
     key: str
@@ -55,6 +57,8 @@ class FaultId(NamedTuple):
 
 
 class Fault(Struct, frozen=True, gc=False):
+    """A fault of one card or of a whole node, with the taint effect that it calls for."""
+
     card: Card | None
     key: str
     level: str
@@ -77,6 +81,7 @@ class Fault(Struct, frozen=True, gc=False):
 
 
 def find_faults(reports: NodeReports) -> dict[FaultId, Fault]:
+    """The faults that the reports show. Several with the same id become the worst of them."""
     found: dict[FaultId, Fault] = {}
     for part, report, faults in (
         (Part.DEVICE, reports.device, _card_faults(reports.device) if reports.device else ()),
@@ -238,7 +243,7 @@ def _leaves_out(reports: NodeReports, fault: Fault) -> bool:
 
 
 def deadlines(faults: Faults, reports: NodeReports, now: float, hold_down: float) -> Iterator[float]:
-    """When `advance` may give something else with no new report."""
+    """The times at which `advance` may give another answer with no new report."""
     yield from (each.well_since + hold_down for each in faults.values() if each.well_since is not None)
     yield from (each for each in reports.moving_until.values() if each > now)
     if reports.stale_at is not None and STALE not in faults:

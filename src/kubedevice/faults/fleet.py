@@ -1,4 +1,4 @@
-"""What a series of reports comes to, all at once."""
+"""Works out the taints for a series of reports in one go, for commands that do not watch."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,6 +17,8 @@ from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 
 
 class TaintDecision(NamedTuple):
+    """A fault, with the effect and the rules that it gets."""
+
     node: str
     fault: Fault
     effect: Severity
@@ -26,10 +28,11 @@ class TaintDecision(NamedTuple):
 
 
 class Fleet:
-    """Without `now`, nothing goes stale and there is no hold-down."""
+    """The reports and faults of all nodes. Without `now`, nothing goes stale and there is no hold-down."""
 
     def __init__(self, policy: Policy, now: float | None) -> None:
         self._policy, self._now = policy, now
+        self._hold_down = 0 if now is None else policy.hold_down
         self.cache = ReportCache(policy.verify)
         self.topology = Topology()
         self.remarks: list[tuple[str, str]] = []
@@ -37,25 +40,21 @@ class Fleet:
         self._faults: dict[str, Faults] = defaultdict(dict)
 
     def read(self, config_map: ConfigMap, heard: float | None = None) -> list[str]:
-        """Returns what was wrong with it."""
+        """Takes in a ConfigMap, and returns what was wrong with it."""
         if config_map.key == TOPOLOGY:
             try:
                 self.topology = Topology.read(config_map.data)
             except ReportError as error:
                 return [f"{config_map.name}: {error}"]
-        effect = self.cache.apply(config_map, heard)
-        self.remarks += ((config_map.name, each) for each in effect.remarks)
-        for node, reports in self.cache.look_up(effect.nodes).items():
+        update = self.cache.apply(config_map, heard)
+        self.remarks += ((config_map.name, each) for each in update.remarks)
+        for node, reports in self.cache.look_up(update.nodes).items():
             time = reports.device.update_time if reports.device else 0
             self._faults[node] = advance(self._faults[node], reports, time, self._hold_down, may_go_stale=False)
-        return [each.message for each in effect.rejections]
+        return [each.message for each in update.rejections]
 
-    @property
-    def _hold_down(self) -> float:
-        return 0 if self._now is None else self._policy.hold_down
-
-    def verdicts(self, slices: Iterable[ResourceSlice], release: Release) -> list[TaintDecision]:
-        """By node, then card."""
+    def decisions(self, slices: Iterable[ResourceSlice], release: Release) -> list[TaintDecision]:
+        """Decides on each fault, in the order of nodes and then cards."""
         policy, published = self._policy, published_by_node(slices, self._policy.driver)
         found: list[tuple[str, Fault]] = []
         for node, reports in self.cache.look_up(sorted(self.cache.nodes)).items():
@@ -65,7 +64,7 @@ class Fleet:
         wanting.sort(key=lambda each: each[1].since)  # the oldest go first
         sizes = (size_of(fault, published.get(node, ()), self.cache.of(node).device) for node, fault in wanting)
         held_back = {each for each, may in zip(wanting, admit(sizes, policy.most_evictions), strict=True) if not may}
-        verdicts = []
+        decisions = []
         for node, fault in found:
             is_capped = (node, fault) in held_back
             effect = "NoSchedule" if is_capped else policy.wanted_effect(fault)
@@ -73,10 +72,10 @@ class Fleet:
             rules = [
                 rule_for(node, fault, effect, each) for each in targets or [usual_target(node, fault, policy.driver)]
             ]
-            verdicts.append(
+            decisions.append(
                 TaintDecision(node, fault, effect, rules * can_write(effect, release), is_capped, bool(targets))
             )
-        return verdicts
+        return decisions
 
     def devices(
         self, slices: Sequence[ResourceSlice], nodes: Mapping[str, Node]
@@ -94,10 +93,12 @@ class Fleet:
 
 
 def can_write(effect: Severity, release: Release | None) -> bool:
+    """Whether a rule with this effect can be written in the release."""
     return bool(effect and (effect != "None" or (release and release.has_taint_effect_none)))
 
 
 def published_by_node(slices: Iterable[ResourceSlice], driver: str) -> dict[str, list[PublishedDevice]]:
+    """The driver's devices by node."""
     found: dict[str, list[PublishedDevice]] = {}
     for each in slices:
         if each.spec.driver == driver:

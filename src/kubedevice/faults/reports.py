@@ -1,6 +1,6 @@
-"""The reports as typed values, from MindCluster 6.0 on. Decoding raises ReportError.
+"""Decodes the reports of MindCluster 6.0 and later into typed values. Decoding raises ReportError.
 
-JSON as the Go programs that write the reports treat it.
+Go programs write them, so JSON is read and written here as Go's encoding/json does it.
 """
 
 import hashlib
@@ -25,6 +25,7 @@ class ReportError(ValueError):
 
 
 def decode(text: str | msgspec.Raw, what: str, target: Any = Any) -> Any:
+    """Parses JSON. `what` names it in the error."""
     try:
         return msgspec.json.decode(text, type=target)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
@@ -32,7 +33,7 @@ def decode(text: str | msgspec.Raw, what: str, target: Any = Any) -> Any:
 
 
 def expect(value: object, kind: type[T], what: str) -> T:
-    """Null is the type's zero value."""
+    """The value, if it has that type. Null is the type's zero value."""
     if value is None:
         return kind()
     if type(value) is not kind:
@@ -62,11 +63,12 @@ class Fields:
 
 
 def marshal(value: object) -> str:
-    """Keys stay in the order given."""
+    """Encodes a value as Go would, byte for byte. Keys stay in the order given."""
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False).translate(_ESCAPES)
 
 
 def digest(text: str | bytes) -> str:
+    """The SHA-256 of the text, in hex."""
     return hashlib.sha256(text.encode() if isinstance(text, str) else text).hexdigest()
 
 
@@ -94,6 +96,8 @@ def _resources_among(listed: Mapping[str, str]) -> set[str]:
 
 
 class Alarm(Struct, frozen=True, gc=False):
+    """One fault code, with its level and time where the report has them."""
+
     code: str
     level: str = ""
     raised: float = 0
@@ -115,6 +119,8 @@ def _alarms(codes: Iterable[str], by_code: Mapping[str, object]) -> tuple[Alarm,
 
 
 class FaultEntry(Struct, frozen=True, gc=False):
+    """One entry of the list of faults in a node's device info."""
+
     type: str
     name: str
     card: Card | None
@@ -137,6 +143,8 @@ class FaultEntry(Struct, frozen=True, gc=False):
 
 
 class DeviceInfo(Struct, frozen=True, gc=False):
+    """The device plugin's report on a node's cards."""
+
     update_time: int = 0
     resources: tuple[str, ...] = ()
     """Such as `huawei.com/Ascend910`. A node with cards of several families has several."""
@@ -195,10 +203,6 @@ class DeviceInfo(Struct, frozen=True, gc=False):
         )
 
     @property
-    def resource(self) -> str:
-        return min(self.resources, default="")
-
-    @property
     def cards(self) -> frozenset[Card]:
         """Those that it names. A healthy card that is in use is not among them."""
         named = (entry.card for entry in self.entries if entry.card)
@@ -206,7 +210,7 @@ class DeviceInfo(Struct, frozen=True, gc=False):
 
 
 class SwitchInfo(Struct, frozen=True, gc=False):
-    """Of the bus switch inside a server, not of the rack's."""
+    """The report on the bus switch inside a server, which is not the rack's switch."""
 
     update_time: int = 0
     level: str = ""
@@ -230,6 +234,8 @@ class SwitchInfo(Struct, frozen=True, gc=False):
 
 
 class PartFault(Struct, frozen=True, gc=False):
+    """One entry of the list of faults in a node info."""
+
     type: str
     """A part of the server, such as `CPU`."""
     id: int
@@ -238,6 +244,8 @@ class PartFault(Struct, frozen=True, gc=False):
 
 
 class NodeInfo(Struct, frozen=True, gc=False):
+    """The report on the parts of a server other than its cards."""
+
     update_time: int = 0
     """Zero from a writer that does not say."""
     status: str = ""
@@ -258,13 +266,15 @@ class NodeInfo(Struct, frozen=True, gc=False):
 
 
 class Place(NamedTuple):
+    """Where a server is in the network."""
+
     tor_id: int
     slice_id: int
     """The server's position under its switch."""
 
 
 class Topology(Struct, frozen=True):
-    """The top-of-rack switches. It has no health data."""
+    """The top-of-rack switches, and the servers under each. It has no health data."""
 
     servers_per_switch: int = 0
     is_single_layer: bool = False

@@ -28,6 +28,8 @@ _MOST_CODES = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
+    """What to do about faults, as the flags of `faults` set it."""
+
     evict: bool = False
     most_evictions: int = MOST_EVICTIONS
     """How many devices may be under a new NoExecute taint, or on a newly tainted node, at once."""
@@ -49,16 +51,18 @@ class _State(msgspec.Struct):
 
 
 def describe(node: str, fault: Fault) -> str:
+    """The fault in words, for messages and events."""
     codes = f" ({some(fault.codes)})" if fault.codes else ""
     return f"{fault.level}{codes} on {f'{fault.card} of ' if fault.card else ''}{node}"
 
 
 def taint_for(fault: Fault, effect: str) -> Taint:
+    """The taint that stands for the fault."""
     return Taint(TAINT_PREFIX + fault.key, "Unknown" if label_value(fault.level) else fault.level, effect)
 
 
 def targets_of(fault: Fault, driver: str, published: Sequence[PublishedDevice]) -> list[TaintRuleSelector]:
-    """Of the devices that the node publishes."""
+    """Selectors for the published devices that the fault is about."""
     if fault.card is None:
         return [TaintRuleSelector(driver=driver, pool=pool) for pool in sorted({each.pool for each in published})]
     devices = sorted({each[:2] for each in published if each.card == fault.card.id})
@@ -66,11 +70,12 @@ def targets_of(fault: Fault, driver: str, published: Sequence[PublishedDevice]) 
 
 
 def usual_target(node: str, fault: Fault, driver: str) -> TaintRuleSelector:
-    """What the driver would publish. A selector always has a pool: an empty one would match every device."""
+    """A selector for what the driver would publish. It always has a pool: an empty one would match every device."""
     return TaintRuleSelector(driver=driver, pool=node, device=device_name(fault.card) if fault.card else "")
 
 
 def rule_for(node: str, fault: Fault, effect: str, target: TaintRuleSelector) -> DeviceTaintRule:
+    """The DeviceTaintRule for a fault, with the fault in an annotation so that `fault_in` can read it back."""
     words = re.sub(r"[^a-z0-9]+", "-", f"{fault.key}-{target.pool}-{target.device}".lower())[:200].strip("-")
     name = f"kubedevice-{words}-{stable_uid(node, fault.key, target.driver, target.pool, target.device)[:6]}"
     saved = replace(
@@ -86,7 +91,7 @@ def rule_for(node: str, fault: Fault, effect: str, target: TaintRuleSelector) ->
 
 
 def fault_in(rule: DeviceTaintRule) -> tuple[str, Fault] | None:
-    """The node and the fault, for a rule that we made. None for anybody else's."""
+    """The node and the fault of a rule that we made, or None for anybody else's."""
     if OWNER in rule.metadata.labels.items() and rule.name.startswith("kubedevice-"):
         with suppress(msgspec.DecodeError):
             state = msgspec.json.decode(rule.metadata.annotations.get(_STATE, ""), type=_State)
@@ -104,7 +109,7 @@ def admit(sizes: Iterable[int], room: int) -> list[bool]:
 
 
 def size_of(fault: Fault, published: Sequence[PublishedDevice], info: DeviceInfo | None) -> int:
-    """How many devices it concerns, as far as can be known."""
+    """How many devices the fault is about, as far as can be known."""
     if fault.card:
         return max(1, sum(each.card == fault.card.id for each in published))
     return len(published) or max([USUAL_CARDS, *(card.id + 1 for card in (info.cards if info else ()))])

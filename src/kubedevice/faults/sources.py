@@ -1,6 +1,6 @@
 """The ConfigMaps that carry reports, and what each says of which node.
 
-CheckCode: the SHA-256 of a report's inner object, as Go encodes it. It finds accidents, not forgeries.
+A node's own ConfigMap has a CheckCode: the SHA-256 of the report as Go encodes it. It finds accidents, not forgeries.
 """
 
 import enum
@@ -33,6 +33,7 @@ class CheckCodeError(ReportError):
 
 
 def device_check_code(device_info: object) -> str:
+    """The CheckCode of a device info."""
     fields = Fields(device_info, "DeviceInfo")
     listed = None
     if fields.raw("DeviceList") is not None:
@@ -41,6 +42,7 @@ def device_check_code(device_info: object) -> str:
 
 
 def node_check_code(node_info: object) -> str:
+    """The CheckCode of a node info."""
     fields = Fields(node_info, "NodeInfo")
     parts = [
         None
@@ -58,7 +60,10 @@ def node_check_code(node_info: object) -> str:
 
 
 def verify(text: str, inner: str, check_code: Callable[[object], str]) -> None:
-    """Raises ReportError. A digest of the inner object's very text passes too, for a writer that has more fields."""
+    """Raises ReportError unless the CheckCode matches.
+
+    A digest of the inner object's very text passes too, for a writer that has more fields.
+    """
     outer = Fields(decode(text, inner), inner)
     claimed, computed = outer.get("CheckCode", str), check_code(outer.raw(inner))
     if claimed != computed:
@@ -78,6 +83,8 @@ Report = DeviceInfo | SwitchInfo | NodeInfo
 
 
 class Part(enum.StrEnum):
+    """Which of a node's three reports is meant."""
+
     DEVICE = "device"
     SWITCH = "switch"
     NODE = "node"
@@ -88,6 +95,8 @@ class Part(enum.StrEnum):
 
 
 class Source(NamedTuple):
+    """Which report a ConfigMap carries, and for which node."""
+
     part: Part
     node: str
     """Empty for one of ClusterD's aggregates."""
@@ -97,12 +106,12 @@ _AGGREGATE = re.compile(r"cluster-info-(device|switch|node)-(?:[0-9]+|cm)")
 
 
 def watched(clusterd: bool) -> tuple[str, str]:
-    """The namespace and the label selector."""
+    """The namespace and the label selector with which to list reports."""
     return (CLUSTERD_NAMESPACE, f"{AGGREGATE_LABEL}=true") if clusterd else ("", f"{PER_NODE_LABEL}=true")
 
 
 def source_of(config_map: ConfigMap) -> Source | None:
-    """None for any other ConfigMap. The namespace counts: others may be open to anybody."""
+    """What the ConfigMap carries, or None if it is no report. The namespace counts: others may be open to anybody."""
     namespace, name = config_map.key
     if namespace == CLUSTERD_NAMESPACE and (found := _AGGREGATE.fullmatch(name)):
         return Source(Part(found[1]), "")
@@ -131,7 +140,10 @@ def naming_rule(key: str) -> str:
 
 
 def last_written(config_map: ConfigMap) -> float | None:
-    """By the server's clock, since a node's may be off. Not for an aggregate, which is rewritten whatever nodes do."""
+    """When a node's own report was last written, by the server's clock, since a node's may be off.
+
+    It is None for an aggregate, which is rewritten whatever nodes do.
+    """
     source = source_of(config_map)
     latest = max((str(each.get("time") or "") for each in config_map.metadata.managed_fields), default="")
     return datetime.fromisoformat(latest).timestamp() if source and source.node and latest else None
@@ -151,7 +163,7 @@ def _envelope(config_map: ConfigMap, key: str, inner: str) -> tuple[Fields, Fiel
 
 
 def read_per_node(config_map: ConfigMap, part: Part, check: bool) -> dict[Part, Report]:
-    """Raises ReportError."""
+    """Decodes the reports in a node's own ConfigMap. Raises ReportError."""
     data = config_map.data
     if part is Part.NODE:
         inner, _ = _envelope(config_map, "NodeInfo", "NodeInfo")
@@ -187,7 +199,7 @@ def records_of(config_map: ConfigMap, part: Part) -> tuple[dict[str, msgspec.Raw
 
 
 def read_record(part: Part, record: msgspec.Raw) -> Report:
-    """Raises ReportError."""
+    """Decodes one node's record in an aggregate. Raises ReportError."""
     fields = Fields(decode(record, "the record"), "the record")
     if part is Part.DEVICE:
         return DeviceInfo.read(fields, fields)

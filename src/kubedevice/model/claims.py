@@ -1,4 +1,4 @@
-"""What workloads ask for and what they are given, in the shape of resource.k8s.io/v1."""
+"""The types of resource.k8s.io/v1 for what workloads ask for and what they are given."""
 
 import msgspec
 
@@ -15,11 +15,13 @@ ADMIN_ACCESS_LABEL = "resource.kubernetes.io/admin-access"
 
 
 class CapacityRequirements(StrictStruct, frozen=True):
+    """A CapacityRequirements: how much of each of a device's capacities a request needs."""
+
     requests: dict[str, Quantity] = {}
 
 
 class RequestSpec(StrictStruct, frozen=True):
-    """What a request and each of its alternatives have in common."""
+    """The fields that an ExactDeviceRequest and a DeviceSubRequest have in common."""
 
     device_class_name: str = ""
     selectors: tuple[Selector, ...] = ()
@@ -30,14 +32,20 @@ class RequestSpec(StrictStruct, frozen=True):
 
 
 class ExactRequest(RequestSpec, frozen=True):
+    """An ExactDeviceRequest: a request that has no alternatives."""
+
     admin_access: bool = False
 
 
 class SubRequest(RequestSpec, frozen=True):
+    """A DeviceSubRequest: one alternative in a prioritized list."""
+
     name: str = ""
 
 
 class Request(StrictStruct, frozen=True):
+    """A DeviceRequest, which has either `exactly` or `first_available`."""
+
     name: str = ""
     exactly: ExactRequest | None = None
     first_available: tuple[SubRequest, ...] = ()
@@ -50,29 +58,39 @@ class Request(StrictStruct, frozen=True):
 
 
 class Constraint(StrictStruct, frozen=True):
+    """A DeviceConstraint: an attribute that must match, or differ, among the devices of some requests."""
+
     requests: tuple[str, ...] = ()
     match_attribute: str = ""
     distinct_attribute: str = ""
 
 
 class ClaimConfig(StrictStruct, frozen=True):
+    """A DeviceClaimConfiguration: a driver's parameters for some of a claim's requests, or for all."""
+
     requests: tuple[str, ...] = ()
     opaque: Opaque = Opaque()
 
 
 class DeviceClaim(StrictStruct, frozen=True):
+    """A DeviceClaim, which is a claim's `spec.devices`."""
+
     requests: tuple[Request, ...] = ()
     constraints: tuple[Constraint, ...] = ()
     config: tuple[ClaimConfig, ...] = ()
 
 
 class ClaimSpec(StrictStruct, frozen=True):
+    """A ResourceClaimSpec."""
+
     devices: DeviceClaim = DeviceClaim()
     controller: str = ""
     """Only in 1.31: the driver whose control-plane controller allocates the claim."""
 
 
 class DeviceResult(StrictStruct, frozen=True):
+    """A DeviceRequestAllocationResult: one device, or a share of one, that was allocated for a request."""
+
     request: str = ""
     driver: str = ""
     pool: str = ""
@@ -86,17 +104,23 @@ class DeviceResult(StrictStruct, frozen=True):
 
 
 class AllocationConfig(StrictStruct, frozen=True):
+    """A DeviceAllocationConfiguration: parameters that were copied from the class or the claim."""
+
     source: str = ""
     requests: tuple[str, ...] = ()
     opaque: Opaque = Opaque()
 
 
 class DeviceAllocation(StrictStruct, frozen=True):
+    """A DeviceAllocationResult."""
+
     results: tuple[DeviceResult, ...] = ()
     config: tuple[AllocationConfig, ...] = ()
 
 
 class Allocation(StrictStruct, frozen=True):
+    """An AllocationResult: a claim's devices, and the nodes from which they can be used."""
+
     devices: DeviceAllocation = DeviceAllocation()
     node_selector: NodeSelector | None = None
     allocation_timestamp: str = ""
@@ -105,6 +129,8 @@ class Allocation(StrictStruct, frozen=True):
 
 
 class Consumer(StrictStruct, frozen=True):
+    """A ResourceClaimConsumerReference: an entry of `reservedFor`, usually a pod."""
+
     api_group: str = ""
     resource: str = ""
     name: str = ""
@@ -112,12 +138,16 @@ class Consumer(StrictStruct, frozen=True):
 
 
 class NetworkData(StrictStruct, frozen=True):
+    """A NetworkDeviceData."""
+
     interface_name: str = ""
     ips: tuple[str, ...] = ()
     hardware_address: str = ""
 
 
 class DeviceStatus(StrictStruct, frozen=True):
+    """An AllocatedDeviceStatus: what a driver reports about one of a claim's devices."""
+
     driver: str = ""
     pool: str = ""
     device: str = ""
@@ -128,6 +158,8 @@ class DeviceStatus(StrictStruct, frozen=True):
 
 
 class ClaimStatus(StrictStruct, frozen=True):
+    """A ResourceClaimStatus."""
+
     allocation: Allocation | None = None
     reserved_for: tuple[Consumer, ...] = ()
     devices: tuple[DeviceStatus, ...] = ()
@@ -136,16 +168,22 @@ class ClaimStatus(StrictStruct, frozen=True):
 
 
 class ResourceClaim(Object, frozen=True):
+    """A ResourceClaim: a request for devices and, once allocated, the devices that it has."""
+
     spec: ClaimSpec = ClaimSpec()
     status: ClaimStatus = ClaimStatus()
 
 
 class TemplateSpec(StrictStruct, frozen=True):
+    """A ResourceClaimTemplateSpec."""
+
     metadata: ObjectMeta = ObjectMeta()
     spec: ClaimSpec = ClaimSpec()
 
 
 class ResourceClaimTemplate(Object, frozen=True):
+    """A ResourceClaimTemplate, from which each pod gets a claim of its own."""
+
     spec: TemplateSpec = TemplateSpec()
 
 

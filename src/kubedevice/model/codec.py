@@ -1,12 +1,4 @@
-"""Between raw JSON, in any served version, and typed values.
-
-Holds raw JSON against a type and says precisely what does not fit.
-
-msgspec does this far faster, but stops at the first mistake, hides map keys, and refuses the `null` that
-Kubernetes takes as unset. So this runs only on what msgspec has refused.
-
-The values that the API server fills in.
-"""
+"""Turns raw JSON of any served version into typed values with the API server's defaults, and back."""
 
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -41,7 +33,7 @@ W = TypeVar("W", bound=RequestSpec)
 
 
 def with_defaults(obj: T, now: str = "") -> T:
-    """`now` is the time for taints that have none. Offline there is no such time, and they stay without."""
+    """Fills in what the API server would. Taints without a time get `now`, which offline is empty."""
     if isinstance(obj, ResourceClaim):
         return replace(obj, spec=_claim_spec(obj.spec))
     if isinstance(obj, ResourceClaimTemplate):
@@ -83,16 +75,15 @@ _SCALARS: dict[type, tuple[type, str]] = {
     inspect.IntType: (int, "a whole number"),
     inspect.BoolType: (bool, "true or false"),
 }
-_shape_of = cache(inspect.type_info)
-
-
-def conform(raw: Any, target: Any) -> tuple[Any, list[Problem]]:
-    """`raw` without nulls and unknown fields, and every problem with it."""
-    problems: list[Problem] = []
-    return _conform(raw, _shape_of(target), (), problems), problems
+_shape_of: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
 def _conform(value: Any, shape: inspect.Type, path: FieldPath, problems: list[Problem]) -> Any:
+    """Returns the value without nulls and unknown fields, and adds all that does not fit the type to `problems`.
+
+    msgspec checks far faster, but stops at the first mistake, hides map keys, and refuses the `null` that Kubernetes
+    takes as unset. So this runs only on what msgspec has refused.
+    """
     if isinstance(shape, inspect.UnionType):
         shape = next(member for member in shape.types if not isinstance(member, inspect.NoneType))
     if scalar := _SCALARS.get(type(shape)):
@@ -186,7 +177,8 @@ def check_json(target: type[V], raw: Any) -> tuple[V | None, list[Problem]]:
     try:
         return msgspec.convert(raw, target, dec_hook=_decode_quantity), []
     except msgspec.ValidationError:
-        cleaned, problems = conform(raw, target)
+        problems: list[Problem] = []
+        cleaned = _conform(raw, _shape_of(target), (), problems)
     if any(problem.reason is not ErrorType.UNKNOWN_FIELD for problem in problems):
         return None, problems
     return msgspec.convert(cleaned, target, dec_hook=_decode_quantity), problems
@@ -209,7 +201,7 @@ def _body(target: type[Object], raw: Json, problems: list[Problem]) -> Json:
 
 
 def parse(target: type[T], raw: Json, now: str = "", release: Release | None = None) -> tuple[T | None, list[Problem]]:
-    """What a user wrote, with defaults filled in, and every problem with its shape. Validation comes next."""
+    """Decodes what a user wrote, with defaults, and finds every problem with its shape. Validation comes next."""
     problems: list[Problem] = []
     raw = without_legacy_fields(raw | {"kind": target.__name__}, problems, release)
     obj, more = check_json(target, _body(target, raw, problems))
@@ -219,11 +211,12 @@ def parse(target: type[T], raw: Json, now: str = "", release: Release | None = N
 
 
 def decode(target: type[T], raw: Json) -> T:
-    """What a server sent. `raw` needs its `apiVersion` unless that is the newest."""
+    """Decodes what a server sent. `raw` needs its `apiVersion` unless that is the newest. Raises DecodeError."""
     return from_json(target, _body(target, raw, []))
 
 
 def encode(obj: Object, version: str | None = None) -> Json:
+    """The object as JSON, with its `apiVersion` and `kind`, in the given version or else the newest."""
     kind = kind_of(type(obj))
     raw = {"apiVersion": kind.api_version(), "kind": kind.name, **to_json(obj)}
     return convert(raw, version) if version else raw

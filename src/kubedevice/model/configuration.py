@@ -21,6 +21,8 @@ _STAGES = ("api/all", "api/ga", "api/beta", "api/alpha")
 
 @dataclass(frozen=True, slots=True)
 class Configuration:
+    """A cluster's release, with the gates that are on and the resources that its API serves."""
+
     release: Release
     gates: frozenset[str]
     """Those that are on."""
@@ -36,9 +38,9 @@ class Configuration:
 
 
 def configure(release: Release, feature_gates: str = "", runtime_config: str = "") -> Configuration:
-    """The options are spelled as kube-apiserver's. Before 1.34, DRA and its versions are on unless they say otherwise.
+    """Works out a configuration from kube-apiserver's `--feature-gates` and `--runtime-config`. Raises InputError.
 
-    Raises InputError.
+    Before 1.34, DRA and its versions are on unless the options say otherwise.
     """
     if not release.can_be_embedded:
         oldest, *_, newest = (each for each in RELEASES.values() if each.can_be_embedded)

@@ -1,7 +1,4 @@
-"""The core kinds, as far as devices need them.
-
-The kinds through which components talk to each other. They do not bear on placement.
-"""
+"""The types of core/v1, as far as devices need them, and the Lease of leader election."""
 
 import re
 
@@ -15,32 +12,39 @@ _WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,19}")
 
 
 def whole_number(text: str) -> int | None:
+    """The integer that the text spells, or None."""
     return int(text) if _WHOLE_NUMBER.fullmatch(text) else None
 
 
 def is_beyond(value: str, operator: str, bound: str) -> bool:
-    """The operators `Gt` and `Lt`, which hold for whole numbers only."""
+    """Evaluates the operator `Gt` or `Lt`, which holds for whole numbers only."""
     left, right = whole_number(value), whole_number(bound)
     return left is not None and right is not None and (left > right if operator == "Gt" else left < right)
 
 
 class Requirement(StrictStruct, frozen=True):
+    """A core/v1 NodeSelectorRequirement."""
+
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] = ()
 
 
 class NodeSelectorTerm(StrictStruct, frozen=True):
+    """A core/v1 NodeSelectorTerm, which matches a node if all of its requirements do."""
+
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
 
 class NodeSelector(StrictStruct, frozen=True):
+    """A core/v1 NodeSelector, which matches a node if any of its terms does."""
+
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
 class Taint(StrictStruct, frozen=True):
-    """On a node or on a device."""
+    """A node's core/v1 Taint, or a resource.k8s.io DeviceTaint, which has the same fields."""
 
     key: str = ""
     value: str = ""
@@ -53,7 +57,7 @@ class Taint(StrictStruct, frozen=True):
 
 
 class Toleration(StrictStruct, frozen=True):
-    """Of a pod or of a device request."""
+    """A pod's core/v1 Toleration, or a request's DeviceToleration, which has the same fields."""
 
     key: str = ""
     operator: str = ""
@@ -75,26 +79,36 @@ class Toleration(StrictStruct, frozen=True):
 
 
 class Namespace(Object, frozen=True):
+    """A core/v1 Namespace."""
+
     spec: Json = {}
     status: Json = {}
 
 
 class NodeSpec(PartialStruct, frozen=True):
+    """A core/v1 NodeSpec."""
+
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
 
 class NodeSystemInfo(PartialStruct, frozen=True):
+    """A core/v1 NodeSystemInfo."""
+
     kubelet_version: str = ""
     container_runtime_version: str = ""
 
 
 class NodeAddress(PartialStruct, frozen=True):
+    """A core/v1 NodeAddress."""
+
     type: str = ""
     address: str = ""
 
 
 class NodeStatus(PartialStruct, frozen=True):
+    """A core/v1 NodeStatus."""
+
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     node_info: NodeSystemInfo = NodeSystemInfo()
@@ -102,28 +116,38 @@ class NodeStatus(PartialStruct, frozen=True):
 
 
 class Node(Object, frozen=True):
+    """A core/v1 Node."""
+
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
 
 class ContainerClaim(StrictStruct, frozen=True):
+    """A core/v1 ResourceClaim: a container's use of one of its pod's claims, or of one request in it."""
+
     name: str = ""
     request: str = ""
 
 
 class Resources(StrictStruct, frozen=True):
+    """A core/v1 ResourceRequirements."""
+
     limits: dict[str, Quantity] = {}
     requests: dict[str, Quantity] = {}
     claims: tuple[ContainerClaim, ...] = ()
 
 
 class EnvVar(PartialStruct, frozen=True):
+    """A core/v1 EnvVar."""
+
     name: str = ""
     value: str = ""
     value_from: Json | None = None
 
 
 class Container(PartialStruct, frozen=True):
+    """A core/v1 Container."""
+
     name: str = ""
     image: str = ""
     image_pull_policy: str = ""
@@ -139,30 +163,42 @@ class Container(PartialStruct, frozen=True):
 
 
 class PodClaim(StrictStruct, frozen=True):
+    """A core/v1 PodResourceClaim: a pod's name for a ResourceClaim, or for one to be made from a template."""
+
     name: str = ""
     resource_claim_name: str = ""
     resource_claim_template_name: str = ""
 
 
 class NodeAffinity(PartialStruct, frozen=True):
+    """A core/v1 NodeAffinity."""
+
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
 
 
 class Affinity(StrictStruct, frozen=True):
+    """A core/v1 Affinity."""
+
     node_affinity: NodeAffinity | None = None
     pod_affinity: Json | None = None
     pod_anti_affinity: Json | None = None
 
 
 class SchedulingGate(StrictStruct, frozen=True):
+    """A core/v1 PodSchedulingGate."""
+
     name: str = ""
 
 
 class LocalReference(PartialStruct, frozen=True):
+    """A core/v1 LocalObjectReference."""
+
     name: str = ""
 
 
 class PodSpec(PartialStruct, frozen=True):
+    """A core/v1 PodSpec."""
+
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
@@ -187,39 +223,48 @@ class PodSpec(PartialStruct, frozen=True):
 
 
 class PodClaimStatus(PartialStruct, frozen=True):
-    """The claim made from a template. Without a `resource_claim_name`, none is needed."""
+    """A core/v1 PodResourceClaimStatus: the claim made from a template. It has no name if none is needed."""
 
     name: str = ""
     resource_claim_name: str = ""
 
 
 class RequestMapping(PartialStruct, frozen=True):
+    """A core/v1 ContainerExtendedResourceRequest: the request that serves a container's extended resource."""
+
     container_name: str = ""
     resource_name: str = ""
     request_name: str = ""
 
 
 class ExtendedResourceClaimStatus(PartialStruct, frozen=True):
-    """The claim that the scheduler made for the pod's extended resources."""
+    """A core/v1 PodExtendedResourceClaimStatus: the claim that the scheduler made for extended resources."""
 
     request_mappings: tuple[RequestMapping, ...] = ()
     resource_claim_name: str = ""
 
 
 class ResourceHealth(PartialStruct, frozen=True):
+    """A core/v1 ResourceHealth: the health of one device that a container has."""
+
     resource_id: str = msgspec.field(default="", name="resourceID")
     health: str = ""
     message: str = ""
 
 
 class ResourceStatus(PartialStruct, frozen=True):
-    """`name` is an extended resource, or `claim:` with the pod's name for a claim and perhaps `/` and a request."""
+    """A core/v1 ResourceStatus: the health of the devices that a container has for one resource or claim.
+
+    `name` is an extended resource, or `claim:` with the pod's name for a claim and perhaps `/` and a request.
+    """
 
     name: str = ""
     resources: tuple[ResourceHealth, ...] = ()
 
 
 class ContainerStatus(PartialStruct, frozen=True):
+    """A core/v1 ContainerStatus."""
+
     name: str = ""
     ready: bool = False
     restart_count: int = 0
@@ -227,6 +272,8 @@ class ContainerStatus(PartialStruct, frozen=True):
 
 
 class PodStatus(PartialStruct, frozen=True):
+    """A core/v1 PodStatus."""
+
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     resource_claim_statuses: tuple[PodClaimStatus, ...] = ()
@@ -238,6 +285,8 @@ class PodStatus(PartialStruct, frozen=True):
 
 
 class Pod(Object, frozen=True):
+    """A core/v1 Pod."""
+
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
@@ -265,6 +314,8 @@ class Pod(Object, frozen=True):
 
 
 class ObjectReference(PartialStruct, frozen=True):
+    """A core/v1 ObjectReference."""
+
     api_version: str = ""
     kind: str = ""
     namespace: str = ""
@@ -273,11 +324,15 @@ class ObjectReference(PartialStruct, frozen=True):
 
 
 class EventSource(PartialStruct, frozen=True):
+    """A core/v1 EventSource."""
+
     component: str = ""
     host: str = ""
 
 
 class Event(Object, frozen=True, forbid_unknown_fields=False):
+    """A core/v1 Event."""
+
     involved_object: ObjectReference = ObjectReference()
     type: str = ""
     reason: str = ""
@@ -289,12 +344,16 @@ class Event(Object, frozen=True, forbid_unknown_fields=False):
 
 
 class ConfigMap(Object, frozen=True):
+    """A core/v1 ConfigMap."""
+
     data: dict[str, str] = {}
     binary_data: dict[str, str] = {}
     immutable: bool = False
 
 
 class LeaseSpec(PartialStruct, frozen=True):
+    """A coordination.k8s.io/v1 LeaseSpec."""
+
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     acquire_time: str = ""
@@ -303,4 +362,6 @@ class LeaseSpec(PartialStruct, frozen=True):
 
 
 class Lease(Object, frozen=True):
+    """A coordination.k8s.io/v1 Lease."""
+
     spec: LeaseSpec = LeaseSpec()

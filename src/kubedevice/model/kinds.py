@@ -16,6 +16,8 @@ RESOURCE_VERSIONS = ("v1", "v1beta2", "v1beta1")
 
 
 class Kind(Struct, frozen=True):
+    """A kind of object: its Python type, and the group, versions and resource under which the API serves it."""
+
     type: type[Object]
     group: str
     versions: tuple[str, ...]

@@ -8,20 +8,25 @@ Json = dict[str, Any]
 NamespacedName = tuple[str, str]
 """An object's namespace and name. The namespace is empty for a cluster-scoped kind."""
 TRANSLATED = "kubedevice.io/translated"
-"""An annotation on a modern object that stands for one of the alpha API. See `alpha.notes`."""
+"""The annotation on a modern object that stands for a legacy one. See `legacy.translation`."""
 
 
 class StrictStruct(
     msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True, gc=False
 ):
-    """A type of which we know every field. An empty string, zero or empty collection means unset."""
+    """The base of a type whose every field we know. An empty string, zero or empty collection means unset."""
 
 
 class PartialStruct(StrictStruct, frozen=True, forbid_unknown_fields=False):
-    """A type of which we model only what devices need. Encoding one loses the rest: patch it, never replace it."""
+    """The base of a type that we model only as far as devices need.
+
+    Encoding one loses the other fields, so patch its object and never replace it.
+    """
 
 
 class OwnerReference(StrictStruct, frozen=True):
+    """A meta/v1 OwnerReference."""
+
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -31,6 +36,8 @@ class OwnerReference(StrictStruct, frozen=True):
 
 
 class ObjectMeta(StrictStruct, frozen=True):
+    """A meta/v1 ObjectMeta."""
+
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
@@ -49,6 +56,8 @@ class ObjectMeta(StrictStruct, frozen=True):
 
 
 class Condition(PartialStruct, frozen=True):
+    """A meta/v1 Condition. It also stands for the conditions of pods and workloads."""
+
     type: str = ""
     status: str = ""
     observed_generation: int = 0
@@ -58,7 +67,7 @@ class Condition(PartialStruct, frozen=True):
 
 
 class Object(StrictStruct, frozen=True):
-    """A top-level object. Its kind is its class name; `codec` adds and removes `apiVersion` and `kind`."""
+    """The base of every top-level object. Its kind is its class name; `codec` adds `apiVersion` and `kind`."""
 
     metadata: ObjectMeta = ObjectMeta()
 
@@ -81,4 +90,4 @@ class Object(StrictStruct, frozen=True):
 
 
 class LegacyObject(Object, frozen=True):
-    """Of a kind that only Kubernetes 1.30 or 1.31 has. All that we know about it is in the package `alpha`."""
+    """The base of the kinds that only Kubernetes 1.30 or 1.31 has, which are in `legacy.v1alpha2`."""

@@ -1,6 +1,6 @@
-"""Kubernetes' name formats. Each check returns what is wrong, or an empty string.
+"""Checks names against Kubernetes' formats, and generates names and uids.
 
-Names and uids that look random, as Kubernetes' do, but repeat from run to run.
+Each check returns what is wrong, or an empty string. What is generated looks random, but repeats from run to run.
 """
 
 import hashlib
@@ -62,7 +62,7 @@ def label_key(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def attribute_name(text: str) -> str:
-    """Of an attribute or a capacity: `identifier` or `domain/identifier`."""
+    """Checks the name of an attribute or a capacity, which is `identifier` or `domain/identifier`."""
     domain, slash, identifier = text.rpartition("/")
     if slash and (problem := driver_name(domain)):
         return f"the domain {problem}"

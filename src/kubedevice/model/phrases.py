@@ -7,11 +7,12 @@ _MOST_SUGGESTIONS = 1000
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
-    """A list for a message, however long."""
+    """Joins the first few names for a message, and says how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def counted(number: int, noun: str) -> str:
+    """The number with its noun, as in `1 pod` or `2 pods`."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 

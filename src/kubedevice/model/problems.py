@@ -22,7 +22,7 @@ FieldPath = tuple[str | int, ...]
 
 
 class ErrorType(enum.StrEnum):
-    """The values are the API server's cause reasons."""
+    """The type of a field error, as in Kubernetes' `field.ErrorType`. The values are the reasons in a Status."""
 
     REQUIRED = "FieldValueRequired"
     INVALID = "FieldValueInvalid"
@@ -37,6 +37,8 @@ class ErrorType(enum.StrEnum):
 
 
 class Problem(NamedTuple):
+    """One thing that is wrong with a field of an object, like Kubernetes' `field.Error`."""
+
     path: FieldPath
     reason: ErrorType
     message: str

@@ -17,6 +17,8 @@ _MAX_DIGITS = 1000
 
 
 class Notation(enum.Enum):
+    """How a quantity is written, which Kubernetes calls its Format."""
+
     DECIMAL = "DecimalSI"
     BINARY = "BinarySI"
     EXPONENT = "DecimalExponent"

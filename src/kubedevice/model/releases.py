@@ -68,7 +68,7 @@ class Release:
 
     minor: int
     class_version: str = ""
-    """The version in which `manifests` writes a DeviceClass."""
+    """The version in which `kubedevice manifests` writes a DeviceClass."""
     dra_service: str = ""
     """The newest version of the DRA node service that its kubelet calls, unless it `has_v1alpha2`."""
     resources: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
@@ -114,6 +114,7 @@ class Release:
         return next((stage for since, stage in reversed([*gate.stages.items()]) if since <= self.minor), None)
 
     def has(self, gate: Gate) -> bool:
+        """Whether this release has the gate at all, on or off."""
         return self.stage(gate) is not None
 
     def enables(self, gate: Gate) -> bool:
@@ -121,6 +122,7 @@ class Release:
         return (stage := self.stage(gate)) is not None and stage.default
 
     def locks(self, gate: Gate) -> bool:
+        """Whether the gate can no longer be switched off."""
         return (stage := self.stage(gate)) is not None and stage.locked
 
     def resolve(self, gates: Iterable[Gate], switches: Mapping[str, bool]) -> dict[str, bool]:
@@ -135,7 +137,7 @@ class Release:
         return f"needs the feature gate {gate.name}, which Kubernetes {self} does not have (1.{min(gate.stages)} does)"
 
 
-_FOUR = ("deviceclasses", "resourceclaims", "resourceclaimtemplates", "resourceslices")
+_BASIC = ("deviceclasses", "resourceclaims", "resourceclaimtemplates", "resourceslices")
 _RULES = ("devicetaintrules",)
 _OF_V1ALPHA2 = (
     "podschedulingcontexts",
@@ -148,13 +150,13 @@ _OF_V1ALPHA2 = (
 )
 _ROWS = (
     Release(30, "", "", {"v1alpha2": _OF_V1ALPHA2}),
-    Release(31, "v1alpha3", "v1alpha3", {"v1alpha3": (*_FOUR, "podschedulingcontexts")}),
-    Release(32, "v1beta1", "v1beta1", {"v1beta1": _FOUR, "v1alpha3": _FOUR}),
-    Release(33, "v1beta1", "v1beta1", {"v1beta2": _FOUR, "v1beta1": _FOUR, "v1alpha3": _FOUR + _RULES}),
-    Release(34, "v1", "v1", {"v1": _FOUR, "v1beta2": _FOUR, "v1beta1": _FOUR, "v1alpha3": _RULES}),
-    Release(35, "v1", "v1", {"v1": _FOUR, "v1beta2": _FOUR, "v1beta1": _FOUR, "v1alpha3": _RULES}),
-    Release(36, "v1", "v1", {"v1": _FOUR, "v1beta2": _FOUR + _RULES, "v1beta1": _FOUR, "v1alpha3": _RULES}),
-    Release(37, "v1", "v1", {"v1": _FOUR + _RULES, "v1beta2": _FOUR + _RULES, "v1beta1": _FOUR, "v1alpha3": _RULES}),
+    Release(31, "v1alpha3", "v1alpha3", {"v1alpha3": (*_BASIC, "podschedulingcontexts")}),
+    Release(32, "v1beta1", "v1beta1", {"v1beta1": _BASIC, "v1alpha3": _BASIC}),
+    Release(33, "v1beta1", "v1beta1", {"v1beta2": _BASIC, "v1beta1": _BASIC, "v1alpha3": _BASIC + _RULES}),
+    Release(34, "v1", "v1", {"v1": _BASIC, "v1beta2": _BASIC, "v1beta1": _BASIC, "v1alpha3": _RULES}),
+    Release(35, "v1", "v1", {"v1": _BASIC, "v1beta2": _BASIC, "v1beta1": _BASIC, "v1alpha3": _RULES}),
+    Release(36, "v1", "v1", {"v1": _BASIC, "v1beta2": _BASIC + _RULES, "v1beta1": _BASIC, "v1alpha3": _RULES}),
+    Release(37, "v1", "v1", {"v1": _BASIC + _RULES, "v1beta2": _BASIC + _RULES, "v1beta1": _BASIC, "v1alpha3": _RULES}),
 )
 RELEASES = {each.minor: each for each in _ROWS}
 """The releases that we know, oldest first."""
@@ -181,6 +183,7 @@ def release_of(version: str) -> Release | None:
 
 
 def _under(parent: str, names: str) -> tuple[str, ...]:
+    """The paths of some fields of `parent`, whose names are separated by spaces."""
     return tuple(f"{parent}.{name}" for name in names.split())
 
 

@@ -7,11 +7,12 @@ from kubedevice.model.quantity import NANO
 
 
 def allocatable(node: Node) -> dict[str, int]:
+    """What the node offers to pods: its `allocatable`, or its capacity if it has none."""
     return {name: amount.nanos for name, amount in (node.status.allocatable or node.status.capacity).items()}
 
 
 def container_requests(container: Container) -> dict[str, int]:
-    """A limit without a request is also the request."""
+    """What the container requests. A limit without a request is also the request."""
     return {name: amount.nanos for name, amount in (container.resources.limits | container.resources.requests).items()}
 
 

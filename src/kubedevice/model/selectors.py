@@ -9,11 +9,12 @@ from kubedevice.model.core import Node, NodeSelector, NodeSelectorTerm, Requirem
 
 
 def only_node(name: str) -> NodeSelector:
+    """The selector of one node by its name, as the scheduler writes it in an allocation."""
     return NodeSelector((NodeSelectorTerm(match_fields=(Requirement("metadata.name", "In", (name,)),)),))
 
 
 def selects(selector: NodeSelector, node: Node, any_labels: bool = False) -> bool:
-    """With `any_labels`, the node's labels are unknown and are taken to be whatever is asked for."""
+    """Whether the selector matches the node. With `any_labels`, the node has whatever labels are asked for."""
     return any(_term_selects(term, node, any_labels) for term in selector.node_selector_terms)
 
 
@@ -43,6 +44,8 @@ _OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": 
 
 
 class LabelTerm(NamedTuple):
+    """One term of a label selector, such as `tier in (a,b)`, like Kubernetes' `labels.Requirement`."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()
@@ -77,7 +80,7 @@ class _Expression(msgspec.Struct, frozen=True):
 
 
 class LabelSelector(msgspec.Struct, frozen=True, rename="camel"):
-    """As a workload has it."""
+    """A meta/v1 LabelSelector, as a workload has it."""
 
     match_labels: dict[str, str] = {}
     match_expressions: tuple[_Expression, ...] = ()

@@ -1,4 +1,4 @@
-"""What drivers and administrators publish, in the shape of resource.k8s.io/v1."""
+"""The types of resource.k8s.io/v1 that drivers and administrators publish: slices, classes and taint rules."""
 
 import msgspec
 
@@ -14,7 +14,7 @@ NAMED_RESOURCES_MARK = "\0"
 
 
 class Attribute(StrictStruct, frozen=True):
-    """Exactly one field is set."""
+    """A DeviceAttribute. Exactly one field is set."""
 
     int_value: int | None = msgspec.field(default=None, name="int")
     bool_value: bool | None = msgspec.field(default=None, name="bool")
@@ -27,37 +27,51 @@ class Attribute(StrictStruct, frozen=True):
 
 
 class ValidRange(StrictStruct, frozen=True):
+    """A CapacityRequestPolicyRange."""
+
     min: Quantity | None = None
     max: Quantity | None = None
     step: Quantity | None = None
 
 
 class RequestPolicy(StrictStruct, frozen=True):
+    """A CapacityRequestPolicy: the amounts in which a shared device's capacity is given out."""
+
     default: Quantity | None = None
     valid_values: tuple[Quantity, ...] = ()
     valid_range: ValidRange | None = None
 
 
 class Capacity(StrictStruct, frozen=True):
+    """A DeviceCapacity."""
+
     value: Quantity
     request_policy: RequestPolicy | None = None
 
 
 class Counter(StrictStruct, frozen=True):
+    """A Counter: an amount that a counter set has, or that a device consumes of it."""
+
     value: Quantity
 
 
 class CounterSet(StrictStruct, frozen=True):
+    """A CounterSet: the counters that the partitions of one piece of hardware share."""
+
     name: str = ""
     counters: dict[str, Counter] = {}
 
 
 class CounterConsumption(StrictStruct, frozen=True):
+    """A DeviceCounterConsumption: what a device takes from a counter set while it is allocated."""
+
     counter_set: str = ""
     counters: dict[str, Counter] = {}
 
 
 class SliceDevice(StrictStruct, frozen=True):
+    """A Device, as a ResourceSlice lists it."""
+
     name: str = ""
     attributes: dict[str, Attribute] = {}
     capacity: dict[str, Capacity] = {}
@@ -74,12 +88,16 @@ class SliceDevice(StrictStruct, frozen=True):
 
 
 class PoolReference(StrictStruct, frozen=True, omit_defaults=False):
+    """A ResourcePool: the pool that a slice is part of, and how many slices the pool has."""
+
     name: str = ""
     generation: int = 0
     resource_slice_count: int = 0
 
 
 class SliceSpec(StrictStruct, frozen=True):
+    """A ResourceSliceSpec."""
+
     driver: str = ""
     pool: PoolReference = PoolReference()
     node_name: str = ""
@@ -91,27 +109,39 @@ class SliceSpec(StrictStruct, frozen=True):
 
 
 class ResourceSlice(Object, frozen=True):
+    """A ResourceSlice: some or all of the devices in one of a driver's pools."""
+
     spec: SliceSpec = SliceSpec()
 
 
 class CelSelector(StrictStruct, frozen=True):
+    """A CELDeviceSelector."""
+
     expression: str = ""
 
 
 class Selector(StrictStruct, frozen=True):
+    """A DeviceSelector."""
+
     cel: CelSelector = CelSelector()
 
 
 class Opaque(StrictStruct, frozen=True):
+    """An OpaqueDeviceConfiguration: parameters that only their driver understands."""
+
     driver: str = ""
     parameters: Json | None = None
 
 
 class ClassConfig(StrictStruct, frozen=True):
+    """A DeviceClassConfiguration."""
+
     opaque: Opaque = Opaque()
 
 
 class DeviceClassSpec(StrictStruct, frozen=True):
+    """A DeviceClassSpec."""
+
     selectors: tuple[Selector, ...] = ()
     config: tuple[ClassConfig, ...] = ()
     extended_resource_name: str = ""
@@ -120,10 +150,14 @@ class DeviceClassSpec(StrictStruct, frozen=True):
 
 
 class DeviceClass(Object, frozen=True):
+    """A DeviceClass: selectors and configuration that a request refers to by name."""
+
     spec: DeviceClassSpec = DeviceClassSpec()
 
 
 class TaintRuleSelector(StrictStruct, frozen=True):
+    """A DeviceTaintSelector. A field that is empty matches every device."""
+
     device_class_name: str = ""
     driver: str = ""
     pool: str = ""
@@ -132,10 +166,14 @@ class TaintRuleSelector(StrictStruct, frozen=True):
 
 
 class TaintRuleSpec(StrictStruct, frozen=True):
+    """A DeviceTaintRuleSpec."""
+
     device_selector: TaintRuleSelector | None = None
     taint: Taint = Taint()
 
 
 class DeviceTaintRule(Object, frozen=True):
+    """A DeviceTaintRule, which taints devices without a change to their slices."""
+
     spec: TaintRuleSpec = TaintRuleSpec()
     status: Json = {}

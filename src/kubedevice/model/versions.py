@@ -7,10 +7,10 @@ from kubedevice.model.meta import Json
 from kubedevice.model.problems import FieldPath, Problem, unknown_field, wrong_type
 from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER, Release
 
-# v1beta2 equals v1. In these two, requests are flat and devices keep all but the name under `basic`. In the alpha, a
+# v1beta2 equals v1. In these two, requests are flat and devices keep all but the name under `basic`. In v1alpha3, a
 # capacity is also a bare quantity.
-_ALPHA = "resource.k8s.io/v1alpha3"
-FLAT_VERSIONS = ("resource.k8s.io/v1beta1", _ALPHA)
+_V1ALPHA3 = "resource.k8s.io/v1alpha3"
+FLAT_VERSIONS = ("resource.k8s.io/v1beta1", _V1ALPHA3)
 _REQUESTS = {
     "ResourceClaim": ("spec", "devices", "requests"),
     "ResourceClaimTemplate": ("spec", "spec", "devices", "requests"),
@@ -38,7 +38,9 @@ def convert(raw: Json, version: str) -> Json:
         return raw
     converted = to_newest(raw, [])
     if target in FLAT_VERSIONS:
-        converted = _rewrite_kind(converted, _flatten_request, _nest_alpha_device if target == _ALPHA else _nest_device)
+        converted = _rewrite_kind(
+            converted, _flatten_request, _nest_v1alpha3_device if target == _V1ALPHA3 else _nest_device
+        )
     return converted | {"apiVersion": target}
 
 
@@ -66,7 +68,7 @@ def to_newest(raw: Json, problems: list[Problem]) -> Json:
         if not isinstance(basic, dict | None):
             problems.append(wrong_type((*path, "basic"), "a mapping", basic))
         flat = (basic if isinstance(basic, dict) else {}) | {"name": device.get("name")}
-        return _with_capacities(flat, lambda amount: {"value": amount}) if raw["apiVersion"] == _ALPHA else flat
+        return _with_capacities(flat, lambda amount: {"value": amount}) if raw["apiVersion"] == _V1ALPHA3 else flat
 
     return _rewrite_kind(raw, nest_request, flatten_device)
 
@@ -81,9 +83,12 @@ def with_claim_sources(raw: Json) -> Json:
 
 
 def without_legacy_fields(raw: Json, problems: list[Problem], release: Release | None = None) -> Json:
-    """They are unknown fields, except in the v1alpha3 of 1.31. No `release` means that it may be 1.31."""
+    """Removes the fields that only the v1alpha3 of 1.31 has, and reports each as unknown.
+
+    Without a `release`, an object in v1alpha3 may be of 1.31, and keeps them.
+    """
     version = raw.get("apiVersion")
-    if version == "resource.k8s.io/v1alpha2" or (version == _ALPHA and (release is None or release.has_classic_dra)):
+    if version == "resource.k8s.io/v1alpha2" or (version == _V1ALPHA3 and (release is None or release.has_classic_dra)):
         return raw
     for path in (tuple(each.split(".")) for each in LEGACY_FIELDS.get(raw["kind"], ())):
         if (rest := without_field(raw, path)) is not raw:
@@ -93,7 +98,7 @@ def without_legacy_fields(raw: Json, problems: list[Problem], release: Release |
 
 
 def without_field(raw: Json, path: tuple[str, ...]) -> Json:
-    """A copy, or `raw` itself if it has no such field."""
+    """A copy without the field at `path`, or `raw` itself if it has no such field."""
     name, inner = path[0], raw.get(path[0])
     if len(path) == 1:
         return {key: value for key, value in raw.items() if key != name} if name in raw else raw
@@ -113,7 +118,7 @@ def written_path(raw: Json, path: FieldPath) -> FieldPath:
     elif raw["kind"] == "ResourceSlice" and path[:2] == _DEVICES and len(path) > 3 and path[3] not in ("name", "basic"):
         device = raw["spec"]["devices"][path[2]] or {}
         is_stray = len(path) == 4 and path[3] in device
-        if raw["apiVersion"] == _ALPHA and path[3] == "capacity":
+        if raw["apiVersion"] == _V1ALPHA3 and path[3] == "capacity":
             path = path[:5]
         return path if is_stray else (*path[:3], "basic", *path[3:])
     return path
@@ -148,8 +153,8 @@ def _nest_device(device: Json, _: FieldPath) -> Json:
     return {"name": device.get("name"), "basic": {key: value for key, value in device.items() if key != "name"}}
 
 
-def _nest_alpha_device(device: Json, path: FieldPath) -> Json:
-    """A request policy is lost: no release that serves the alpha has one."""
+def _nest_v1alpha3_device(device: Json, path: FieldPath) -> Json:
+    """A request policy is lost: no release that serves v1alpha3 has one."""
     bare = _with_capacities(device, lambda entry: entry.get("value") if isinstance(entry, dict) else entry)
     return _nest_device(bare, path)
 

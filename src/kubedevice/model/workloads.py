@@ -6,11 +6,15 @@ from kubedevice.model.problems import FieldPath
 
 
 class PodTemplate(StrictStruct, frozen=True):
+    """A core/v1 PodTemplateSpec."""
+
     metadata: ObjectMeta = ObjectMeta()
     spec: PodSpec = PodSpec()
 
 
 class WorkloadSpec(PartialStruct, frozen=True):
+    """The fields that we read from the spec of any workload, such as a DeploymentSpec or a JobSpec."""
+
     template: PodTemplate = PodTemplate()
     replicas: int = 1
     parallelism: int = 1
@@ -20,15 +24,21 @@ class WorkloadSpec(PartialStruct, frozen=True):
 
 
 class JobTemplate(PartialStruct, frozen=True):
+    """A batch/v1 JobTemplateSpec."""
+
     spec: WorkloadSpec = WorkloadSpec()
 
 
 class WorkloadStatus(PartialStruct, frozen=True):
+    """The fields that we read from the status of any workload."""
+
     succeeded: int = 0
     conditions: tuple[Condition, ...] = ()
 
 
 class Workload(Object, frozen=True):
+    """The base of the kinds that make pods from a template."""
+
     spec: WorkloadSpec = WorkloadSpec()
     status: WorkloadStatus = WorkloadStatus()
 
@@ -39,26 +49,28 @@ class Workload(Object, frozen=True):
 
 
 class Deployment(Workload, frozen=True):
-    pass
+    """An apps/v1 Deployment."""
 
 
 class ReplicaSet(Workload, frozen=True):
-    pass
+    """An apps/v1 ReplicaSet."""
 
 
 class StatefulSet(Workload, frozen=True):
-    pass
+    """An apps/v1 StatefulSet."""
 
 
 class DaemonSet(Workload, frozen=True):
-    pass
+    """An apps/v1 DaemonSet."""
 
 
 class Job(Workload, frozen=True):
-    pass
+    """A batch/v1 Job."""
 
 
 class CronJob(Workload, frozen=True):
+    """A batch/v1 CronJob."""
+
     @property
     def pod_source(self) -> tuple[FieldPath, WorkloadSpec]:
         return ("spec", "jobTemplate", "spec"), (self.spec.job_template or JobTemplate()).spec

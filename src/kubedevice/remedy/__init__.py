@@ -1,4 +1,9 @@
-"""Hardware faults on a cluster: the table of `faults show`, and the controller of `faults watch`."""
+"""Acts on hardware faults in a cluster: the table of `faults show`, and the controller of `faults watch`.
+
+`informers` watches reports, nodes, slices and our own rules, and queues each node that has news. `controller` decides
+on that node's taints with `kubedevice.faults`, within the eviction budget, and `writer` writes them. `daemon` adds
+leader election, probes and metrics.
+"""
 
 from kubedevice.system.exports import lazy_exports
 

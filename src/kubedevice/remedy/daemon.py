@@ -1,4 +1,4 @@
-"""`faults watch` as the whole job of a process."""
+"""Runs the fault controller as a process, with leader election, probes and metrics."""
 
 import asyncio
 import logging
@@ -14,15 +14,17 @@ from kubedevice.kube import ApiError, Client, connect
 from kubedevice.kube.leader_election import LeaderElector
 from kubedevice.model.problems import InputError
 from kubedevice.remedy.controller import Controller
+from kubedevice.remedy.informers import TIMINGS, Timings
 from kubedevice.system.telemetry.probe_server import Address, CannotListen, Page, listening, probe_page
 
 log = logging.getLogger(__name__)
 
 LEASE = "kubedevice-faults"
-_RETRY_SECONDS = 2.0
 
 
 class Options(NamedTuple):
+    """How `faults watch` reaches its cluster, and where it listens."""
+
     kubeconfig: Path | None
     context: str | None
     lease_namespace: str | None
@@ -30,8 +32,8 @@ class Options(NamedTuple):
     listen: Address | None
 
 
-async def watch(station: Options, make: Callable[[Client], Controller]) -> None:
-    """Until cancelled. Raises InputError for what a retry cannot mend."""
+async def watch(options: Options, make: Callable[[Client], Controller], timings: Timings = TIMINGS) -> None:
+    """Runs the controller until cancelled. Raises InputError for what a retry cannot mend."""
     current: list[Controller] = []
 
     async def control(client: Client) -> None:
@@ -50,7 +52,7 @@ async def watch(station: Options, make: Callable[[Client], Controller]) -> None:
                 if not error.may_pass:
                     raise
                 log.warning("cannot start yet: %s", error)
-                await asyncio.sleep(_RETRY_SECONDS)
+                await asyncio.sleep(timings.restart)
 
     pages = {
         "/healthz": lambda: probe_page([]),
@@ -60,14 +62,14 @@ async def watch(station: Options, make: Callable[[Client], Controller]) -> None:
     }
     try:
         async with AsyncExitStack() as stack:
-            if station.listen:
-                log.info("listening on %s", await stack.enter_async_context(listening(station.listen, pages)))
-            client = await stack.enter_async_context(connect(station.kubeconfig, station.context))
-            if station.lease_namespace is None:
+            if options.listen:
+                log.info("listening on %s", await stack.enter_async_context(listening(options.listen, pages)))
+            client = await stack.enter_async_context(connect(options.kubeconfig, options.context))
+            if options.lease_namespace is None:
                 await control(client)
             else:
                 identity = f"{socket.gethostname()}-{os.urandom(4).hex()}"
-                await LeaderElector(client, station.lease_namespace, LEASE, identity).lead(
+                await LeaderElector(client, options.lease_namespace, LEASE, identity).lead(
                     lambda: control_as_leader(client)
                 )
     except (ApiError, CannotListen) as error:
@@ -77,13 +79,10 @@ async def watch(station: Options, make: Callable[[Client], Controller]) -> None:
 def _metrics(controller: Controller | None) -> Page:
     from kubedevice.system.telemetry.metrics import counter, gauge, metrics_page
 
-    metrics = [
-        gauge(
-            "kubedevice_faults_leader", "Whether this process is the one that acts.", "lease", {LEASE: bool(controller)}
-        )
-    ]
+    leader = {LEASE: bool(controller)}
+    metrics = [gauge("kubedevice_faults_leader", "Whether this process is the one that acts.", "lease", leader)]
     if controller:
-        cache = controller.view.cache
+        cache, writes = controller.informers.cache, controller.writer.writes
         faults = Counter(id.key for each in controller.faults.values() for id in each)
         rejected = {cause: cache.rejected[cause] for cause in ("malformed", "check-code", "older")}
         nodes = {"reporting": len(cache.nodes), "faulty": len(controller.faults), "capped": len(controller.capped)}
@@ -95,11 +94,6 @@ def _metrics(controller: Controller | None) -> Page:
             ),
             gauge("kubedevice_faults_devices", "Devices that count against the cap.", "state", evicting),
             counter("kubedevice_faults_rejected_reports", "Reports that were ignored.", "cause", rejected),
-            counter(
-                "kubedevice_faults_writes",
-                "Writes to the API server, the lease's aside.",
-                "action",
-                controller.writer.writes,
-            ),
+            counter("kubedevice_faults_writes", "Writes to the API server, the lease's aside.", "action", writes),
         ]
     return metrics_page(metrics)

@@ -1,14 +1,11 @@
-"""What the fault controller watches, cut down so that 5,000 nodes fit in memory.
-
-A cluster's fault reports by node, kept current.
-"""
+"""Watches what the fault controller needs, cut down so that 5,000 nodes fit in memory."""
 
 import asyncio
 import logging
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Self
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
@@ -17,19 +14,32 @@ from kubedevice.faults.cards import PublishedDevice, published_in
 from kubedevice.faults.reports import ReportError, Topology
 from kubedevice.faults.rules import OWNER, TAINT_PREFIX, Policy, fault_in
 from kubedevice.faults.sources import TOPOLOGY, Part, home_of, last_written, source_of, watched
-from kubedevice.kube import ApiError, Client, Informer
+from kubedevice.kube import ApiError, Client, Informer, NoResourceMatch
 from kubedevice.kube.config_maps import CachedConfigMap
 from kubedevice.model.core import ConfigMap, Node, NodeSpec
 from kubedevice.model.meta import Object, ObjectMeta
-from kubedevice.model.releases import Release
+from kubedevice.model.releases import RELEASES, Release
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice, SliceDevice
-from kubedevice.remedy.show import rules_release
 from kubedevice.system.clock import steady_clock
 from kubedevice.system.tasks import Background
 
 log = logging.getLogger(__name__)
 
-_CATCH_UP_SECONDS = 5.0
+
+class Timings(NamedTuple):
+    """How long the fault controller waits, in seconds. Tests pass shorter times."""
+
+    catch_up: float = 5.0
+    """For the watch to show a report as the server has it."""
+    confirm_again: float = 5.0
+    """Before it asks again about a report that the server did not confirm."""
+    discovery: float = 60.0
+    """Between checks of whether the cluster serves DeviceTaintRules."""
+    restart: float = 2.0
+    """Before a leader that could not list its objects tries again."""
+
+
+TIMINGS = Timings()
 _CONFIRMED_SECONDS = 1.0
 """An aggregate is large, and many of its nodes may recover at once."""
 
@@ -40,7 +50,10 @@ def _trimmed(config_map: ConfigMap) -> ConfigMap:
 
 
 class ReportFeed:
-    """Entering has listed the reports, or raises ApiError. `on_news` is told each node whose reports changed."""
+    """Keeps a cluster's fault reports current, by node.
+
+    Entering lists the reports, or raises ApiError. `on_news` is called with each node whose reports changed.
+    """
 
     def __init__(
         self,
@@ -50,19 +63,13 @@ class ReportFeed:
         verify: bool = True,
         on_news: Callable[[str], object] = lambda node: None,
         clock: Callable[[], float] | None = None,
+        timings: Timings = TIMINGS,
     ) -> None:
         clock = clock or steady_clock()
         self.cache = ReportCache(verify, clusterd)
-        self._on_news, self._clock = on_news, clock
+        self._on_news, self._clock, self._timings = on_news, clock, timings
         namespace, label = watched(clusterd)
-        self._informer = Informer(
-            client,
-            ConfigMap,
-            namespace,
-            on_change=self._changed,
-            label_selector=label,
-            keep=_trimmed,
-        )
+        self._informer = Informer(client, ConfigMap, namespace, "", self._changed, label_selector=label, keep=_trimmed)
         self._client, self._clusterd = client, clusterd
         self._confirmed: dict[str, float] = {}
         self._has_listed = False
@@ -78,6 +85,7 @@ class ReportFeed:
         await self._informer.__aexit__(*details)
 
     def look_up(self, nodes: Iterable[str]) -> dict[str, NodeReports]:
+        """The latest reports of these nodes."""
         return self.cache.look_up(nodes)
 
     async def is_current(self, node: str, parts: Iterable[Part]) -> bool:
@@ -86,8 +94,8 @@ class ReportFeed:
         A watch can fail or lag, and it reports as deleted an object that has only lost its label.
         """
         try:
-            async with asyncio.timeout(_CATCH_UP_SECONDS):
-                for name in {name for part in parts for name in self._carriers(node, part)}:
+            async with asyncio.timeout(self._timings.catch_up):
+                for name in {name for part in parts for name in self._config_maps_with(node, part)}:
                     await self._catch_up(name)
         except (ApiError, TimeoutError) as error:
             log.warning(
@@ -96,7 +104,7 @@ class ReportFeed:
             return False
         return True
 
-    def _carriers(self, node: str, part: Part) -> list[str]:
+    def _config_maps_with(self, node: str, part: Part) -> list[str]:
         """The names of the ConfigMaps that would have the report."""
         if not self._clusterd:
             return [(part if part is Part.NODE else Part.DEVICE).prefix + node]
@@ -121,7 +129,10 @@ class ReportFeed:
             self._confirmed[name] = began
 
     async def topology(self) -> Topology:
-        """At most a minute old. Empty if the cluster has none; a malformed one leaves the last good one."""
+        """The cluster's topology, at most a minute old.
+
+        It is empty if the cluster has none, and a malformed one leaves the last good one.
+        """
         source, (read_from, topology) = await self._topology_source.get(), self._topology
         if source != read_from:
             try:
@@ -136,16 +147,13 @@ class ReportFeed:
             now = self._clock()
             # A report is no fresher for our having just started.
             heard = now if self._has_listed else min(now, last_written(changed) or now)
-            effect = self.cache.apply(changed, heard) if new else self.cache.remove(changed, now)
-            for rejection in effect.rejections:
+            update = self.cache.apply(changed, heard) if new else self.cache.remove(changed, now)
+            for rejection in update.rejections:
                 log.warning("a report is ignored: %s", rejection.message)
-            for remark in effect.remarks:
+            for remark in update.remarks:
                 log.warning("%s", remark)
-            for node in effect.nodes:
+            for node in update.nodes:
                 self._on_news(node)
-
-
-DISCOVERY_SECONDS = 60.0
 
 
 def _identity_of(obj: Object) -> ObjectMeta:
@@ -154,10 +162,8 @@ def _identity_of(obj: Object) -> ObjectMeta:
 
 
 def _bare_node(node: Node) -> Node:
-    return Node(
-        _identity_of(node),
-        NodeSpec(taints=tuple(each for each in node.spec.taints if each.key.startswith(TAINT_PREFIX))),
-    )
+    ours = tuple(each for each in node.spec.taints if each.key.startswith(TAINT_PREFIX))
+    return Node(_identity_of(node), NodeSpec(taints=ours))
 
 
 def _bare_slice(source: ResourceSlice) -> ResourceSlice:
@@ -169,7 +175,7 @@ def _bare_slice(source: ResourceSlice) -> ResourceSlice:
 
 
 class Informers:
-    """`on_news` is told each node of which something has changed."""
+    """Keeps the reports, nodes, slices and our own rules current, and calls `on_news` with each node that changed."""
 
     def __init__(
         self,
@@ -178,9 +184,12 @@ class Informers:
         clusterd: bool,
         on_news: Callable[[str], None],
         clock: Callable[[], float],
+        timings: Timings,
     ) -> None:
-        self._client, self._on_news = client, on_news
-        self.reports = ReportFeed(client, clusterd=clusterd, verify=policy.verify, on_news=on_news, clock=clock)
+        self._client, self._on_news, self._timings = client, on_news, timings
+        self.reports = ReportFeed(
+            client, clusterd=clusterd, verify=policy.verify, on_news=on_news, clock=clock, timings=timings
+        )
         self.cache = self.reports.cache
         self.release: Release | None = None
         """As far as rules go. None if the cluster serves none."""
@@ -188,14 +197,9 @@ class Informers:
         """Our own, by node and name."""
         self._slices: dict[str, dict[str, ResourceSlice]] = defaultdict(dict)
         self._nodes = Informer(client, Node, on_change=self._node_changed, keep=_bare_node)
+        of_driver = f"spec.driver={policy.driver}"
         self._published = Informer(
-            client,
-            ResourceSlice,
-            "",
-            f"spec.driver={policy.driver}",
-            self._slice_changed,
-            keep=_bare_slice,
-            optional=True,
+            client, ResourceSlice, "", of_driver, self._slice_changed, keep=_bare_slice, optional=True
         )
         self._own_rules = Informer(
             client, DeviceTaintRule, on_change=self._rule_changed, label_selector="=".join(OWNER), optional=True
@@ -203,20 +207,16 @@ class Informers:
 
     @asynccontextmanager
     async def following(self) -> AsyncIterator[None]:
-        """Entering has listed everything."""
+        """Lists everything, and watches it until the block ends."""
         self.release = await rules_release(self._client)
-        async with AsyncExitStack() as stack:
-            await stack.enter_async_context(self._published)
-            await stack.enter_async_context(self._own_rules)
-            await stack.enter_async_context(self._nodes)
-            await stack.enter_async_context(self.reports)
-            (await stack.enter_async_context(Background())).start(self._follow_release())
+        async with self._published, self._own_rules, self._nodes, self.reports, Background() as background:
+            background.start(self._follow_release())
             yield
 
     async def _follow_release(self) -> None:
         """An upgrade may turn rules on, or allow another effect."""
         while True:
-            await asyncio.sleep(DISCOVERY_SECONDS)
+            await asyncio.sleep(self._timings.discovery)
             with suppress(ApiError):
                 if (release := await rules_release(self._client)) and release != self.release:
                     self.release = release
@@ -224,7 +224,7 @@ class Informers:
                         self._on_news(node)
 
     def node(self, name: str) -> Node | None:
-        """With our taints only."""
+        """The node, with only our taints on it."""
         return self._nodes.objects.get(("", name))
 
     def node_names(self) -> set[str]:
@@ -234,7 +234,7 @@ class Informers:
         return [each for source in self._slices.get(node, {}).values() for each in published_in(source)]
 
     def whole_pools(self, node: str) -> set[str]:
-        """Those that have all of their slices. A kubelet that starts deletes them, and they return one by one."""
+        """The node's pools that have all their slices. A kubelet that starts deletes them, and they return singly."""
         counts = Counter(each.spec.pool for each in self._slices.get(node, {}).values())
         lacking = {pool.name for pool, count in counts.items() if count < pool.resource_slice_count}
         return {pool.name for pool in counts} - lacking
@@ -257,3 +257,12 @@ class Informers:
         if new and (found := fault_in(new)):
             self.rules[found[0]][new.name] = new
             self._on_news(found[0])
+
+
+async def rules_release(client: Client) -> Release | None:
+    """The oldest release with DeviceTaintRules in the version that the cluster serves, or None if it serves none."""
+    try:
+        version = await client.version_of(DeviceTaintRule)
+    except NoResourceMatch:
+        return None
+    return next(each for each in RELEASES.values() if version in each.versions_of("devicetaintrules"))

@@ -12,26 +12,31 @@ from kubedevice.faults.cards import CardHolder, affected, holders_among
 from kubedevice.faults.fleet import Fleet, TaintDecision, published_by_node
 from kubedevice.faults.rules import Policy, describe
 from kubedevice.faults.sources import source_of, watched
-from kubedevice.kube import ApiError, Client, NoResourceMatch, connect
+from kubedevice.kube import ApiError, connect
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import ConfigMap, Pod
 from kubedevice.model.meta import Object
 from kubedevice.model.phrases import counted, some
 from kubedevice.model.problems import InputError
-from kubedevice.model.releases import RELEASES, Release
+from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
+from kubedevice.remedy.informers import rules_release
 
 NO_RULES = "the cluster serves no DeviceTaintRules (it needs the gate DRADeviceTaints, and their API version turned on)"
 
 
 class Row(NamedTuple):
-    verdict: TaintDecision
+    """One line of `faults show`: a fault, what is done about it, and the pods that it affects."""
+
+    decision: TaintDecision
     pods: list[CardHolder]
     other_effect: str | None
-    """That of a rule which exists for this fault, if it is not the verdict's."""
+    """That of a rule which exists for this fault, if it is not the decision's."""
 
 
 class LiveReports(NamedTuple):
+    """The reports in a live cluster."""
+
     config_maps: list[ConfigMap]
     release: Release | None
     """The oldest that serves rules in the cluster's version of them. None if it serves none."""
@@ -43,7 +48,7 @@ def rule_version(release: Release) -> str:
 
 
 def read_live_reports(kubeconfig: Path | None, context: str | None, clusterd: bool) -> LiveReports:
-    """Raises InputError."""
+    """Lists a cluster's reports. Raises InputError."""
 
     async def read() -> LiveReports:
         async with connect(kubeconfig, context) as client:
@@ -57,15 +62,8 @@ def read_live_reports(kubeconfig: Path | None, context: str | None, clusterd: bo
         raise InputError(f"cannot read the cluster's reports: {error}") from None
 
 
-async def rules_release(client: Client) -> Release | None:
-    try:
-        version = await client.version_of(DeviceTaintRule)
-    except NoResourceMatch:
-        return None
-    return next(each for each in RELEASES.values() if version in each.versions_of("devicetaintrules"))
-
-
 def rows_of(fleet: Fleet, objects: Sequence[Object], policy: Policy, release: Release) -> list[Row]:
+    """A row for each of the fleet's faults, given the cluster's other objects."""
     slices = [each for each in objects if isinstance(each, ResourceSlice)]
     claims = {each.key: each for each in objects if isinstance(each, ResourceClaim)}
     effects = {each.name: each.spec.taint.effect for each in objects if isinstance(each, DeviceTaintRule)}
@@ -73,19 +71,19 @@ def rows_of(fleet: Fleet, objects: Sequence[Object], policy: Policy, release: Re
     for pod in (each for each in objects if isinstance(each, Pod)):
         pods[pod.spec.node_name].append(pod)
     published, rows = published_by_node(slices, policy.driver), []
-    for verdict in fleet.verdicts(slices, release):
-        info = fleet.cache.of(verdict.node).device
+    for decision in fleet.decisions(slices, release):
+        info = fleet.cache.of(decision.node).device
         holders = holders_among(
-            pods[verdict.node], claims, policy.driver, published.get(verdict.node, ()), info.resources if info else ()
+            pods[decision.node], claims, policy.driver, published.get(decision.node, ()), info.resources if info else ()
         )
-        existing = (effects[rule.name] for rule in verdict.rules if rule.name in effects)
-        other_effect = next((each for each in existing if each != verdict.effect), None)
-        rows.append(Row(verdict, affected(verdict.fault, holders), other_effect))
+        existing = (effects[rule.name] for rule in decision.rules if rule.name in effects)
+        other_effect = next((each for each in existing if each != decision.effect), None)
+        rows.append(Row(decision, affected(decision.fault, holders), other_effect))
     return rows
 
 
 def unknown_names(fleet: Fleet, objects: Sequence[Object], rows: Sequence[Row], policy: Policy) -> list[str]:
-    """Those in the reports, and those of devices that could be a faulty card which was not found."""
+    """Warnings about names that tell of no card: in reports, and of devices that could be a faulty card."""
     published = published_by_node((each for each in objects if isinstance(each, ResourceSlice)), policy.driver)
     nodes = {each.node for each, _, _ in rows if each.effect and not each.is_published}
     devices = {node: [each.device for each in published.get(node, ()) if each.card is None] for node in sorted(nodes)}
@@ -97,22 +95,25 @@ def unknown_names(fleet: Fleet, objects: Sequence[Object], rows: Sequence[Row], 
 
 
 def remarks(rows: Sequence[Row], policy: Policy) -> Iterable[str]:
-    verdicts = [row.verdict for row in rows]
-    if capped := [describe(each.node, each.fault) for each in verdicts if each.is_capped]:
+    """Warnings about faults that are capped, match no device, or already have another effect."""
+    decisions = [row.decision for row in rows]
+    if capped := [describe(each.node, each.fault) for each in decisions if each.is_capped]:
         cap = counted(policy.most_evictions, "device")
         yield f"beyond the cap of {cap}, so only closed to new pods: {some(capped)}"
-    if idle := [describe(each.node, each.fault) for each in verdicts if each.rules and not each.is_published]:
+    if idle := [describe(each.node, each.fault) for each in decisions if each.rules and not each.is_published]:
         yield unmatched(idle, policy.driver)
     if others := [f"{other} for {describe(each.node, each.fault)}" for each, _, other in rows if other]:
         yield f"the existing rules have other effects than these: {some(others)}; pass the flags of `faults watch`"
 
 
 def unmatched(faults: Sequence[str], driver: str) -> str:
+    """The warning for faults whose rules match no device."""
     consequence = "under the device plugin, rules do nothing"
     return f"no published device of {driver} matches the rule for {some(faults)}; {consequence}"
 
 
 def age(since: float, now: float | None) -> str:
+    """How long ago, in one unit, as in `5m`."""
     seconds = max(0, int((time.time() if now is None else now) - since))
     units = ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (120, 60, "m"), (0, 1, "s"))
     return next(f"{seconds // size}{unit}" for least, size, unit in units if seconds >= least) if since else "-"

@@ -1,4 +1,4 @@
-"""The fault controller's writes. In a dry run they are logged instead."""
+"""The fault controller's writes."""
 
 import logging
 from collections import Counter
@@ -22,24 +22,27 @@ log = logging.getLogger(__name__)
 _COMPONENT = "kubedevice-faults"
 
 
-def _essence(taint: Taint) -> Taint:
+def _without_time(taint: Taint) -> Taint:
     return replace(taint, time_added="")
 
 
 def _is_up_to_date(stored: DeviceTaintRule, wanted: DeviceTaintRule) -> bool:
-    same_spec = replace(stored.spec, taint=_essence(stored.spec.taint)) == wanted.spec
+    same_spec = replace(stored.spec, taint=_without_time(stored.spec.taint)) == wanted.spec
     return same_spec and wanted.metadata.annotations.items() <= stored.metadata.annotations.items()
 
 
 class Writer:
+    """Writes rules, node taints and events. In a dry run it logs them instead."""
+
     def __init__(self, client: Client, dry_run: bool) -> None:
         self._client, self._dry_run = client, dry_run
         self.writes = Counter[str]()
-        self._told: dict[str, set[str]] = {}
+        self._logged: dict[str, set[str]] = {}
         self._deleted: dict[str, set[str]] = {}
         """By node, the uids of rules that we have deleted and may yet see."""
 
-    def standing(self, node: str, seen: Mapping[str, DeviceTaintRule]) -> list[DeviceTaintRule]:
+    def not_deleted(self, node: str, seen: Mapping[str, DeviceTaintRule]) -> list[DeviceTaintRule]:
+        """The rules among those `seen` that we have not deleted since."""
         deleted = self._deleted.pop(node, set()) & {each.metadata.uid for each in seen.values()}
         self._deleted.update({node: deleted} if deleted else {})
         return [each for each in seen.values() if each.metadata.uid not in deleted]
@@ -47,7 +50,7 @@ class Writer:
     async def set_rules(
         self, node: str, wanted: Sequence[DeviceTaintRule], seen: Mapping[str, DeviceTaintRule]
     ) -> None:
-        """New rules come before old ones go, so that a faulty device is never without one.
+        """Makes the node's rules the `wanted` ones. New ones go first, so that a faulty device is never without one.
 
         `seen` may lag behind our own writes. The server then refuses the repeat, and the watch brings another look.
         """
@@ -55,7 +58,7 @@ class Writer:
         outdated = [each for each in wanted if each.name not in stored or not _is_up_to_date(stored[each.name], each)]
         obsolete = [stored[name] for name in sorted(stored.keys() - {each.name for each in wanted})]
         steps = [f"write the rule {each.name}: {each.spec.taint.effect}" for each in outdated]
-        if self._only_says(f"{node} rules", steps + [f"delete the rule {each.name}" for each in obsolete]):
+        if self._log_steps(f"{node} rules", steps + [f"delete the rule {each.name}" for each in obsolete]):
             self._deleted.setdefault(node, set()).update(each.metadata.uid for each in obsolete)
             return
         for rule in outdated:
@@ -87,12 +90,12 @@ class Writer:
 
     async def set_node_taints(self, seen: Node, wanted: Sequence[Taint]) -> None:
         def ours(node: Node) -> dict[Taint, Taint]:
-            return {_essence(each): each for each in node.spec.taints if each.key in NODE_TAINT_KEYS}
+            return {_without_time(each): each for each in node.spec.taints if each.key in NODE_TAINT_KEYS}
 
         if ours(seen).keys() == set(wanted):
             return
         listed = ", ".join(f"{each.key}:{each.effect}" for each in wanted) or "none"
-        if self._only_says(f"{seen.name} taints", [f"set our taints on the node {seen.name} to {listed}"]):
+        if self._log_steps(f"{seen.name} taints", [f"set our taints on the node {seen.name} to {listed}"]):
             return
         node = await self._client.get(Node, seen.name)
         if (present := ours(node)).keys() != set(wanted):
@@ -105,23 +108,23 @@ class Writer:
     async def holders_on(
         self, node: str, driver: str, published: Sequence[PublishedDevice], resources: Sequence[str]
     ) -> list[CardHolder]:
-        """Read when a fault begins. Watching every pod of a large cluster would cost far more."""
+        """Reads which pods on the node have cards. Watching every pod of a large cluster would cost far more."""
         pods, claims = await self._client.list(Pod, field_selector=f"spec.nodeName={node}"), {}
         for key in {key for pod in pods if not pod.finished for key in pod.claim_keys()}:
             with suppress(NotFound):
                 claims[key] = await self._client.get(ResourceClaim, key[1], key[0])
         return holders_among(pods, claims, driver, published, resources)
 
-    async def tell(self, obj: Object, type: str, reason: str, message: str) -> None:
+    async def record_event(self, obj: Object, type: str, reason: str, message: str) -> None:
         if not self._dry_run:
             await record_event(self._client, obj, type, reason, message, _COMPONENT)
             self.writes["event"] += 1
 
-    def _only_says(self, topic: str, steps: Sequence[str]) -> bool:
-        """Logs the steps, and returns whether that is all."""
+    def _log_steps(self, topic: str, steps: Sequence[str]) -> bool:
+        """Logs the steps, and returns whether this is a dry run, in which that is all."""
         for step in steps:
-            if step not in self._told.get(topic, ()):
+            if step not in self._logged.get(topic, ()):
                 log.info("%s %s", "would" if self._dry_run else "going to", step)
-        self._told.pop(topic, None)
-        self._told.update({topic: set(steps)} if self._dry_run and steps else {})
+        self._logged.pop(topic, None)
+        self._logged.update({topic: set(steps)} if self._dry_run and steps else {})
         return self._dry_run

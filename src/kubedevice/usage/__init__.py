@@ -1,1 +1,8 @@
-"""Who holds which device: in a cluster, after a plan, or on one node."""
+"""Shows who holds which device: in a cluster, after a plan, or on one node.
+
+Every answer is a list of `devices.DeviceUse`. `cluster` makes it from files or the API server. `node` makes it from
+what `sources` gets from a kubelet and the API server. Both use `published` for the devices in slices. `page` shows
+it as HTML, and `exporter` as metrics.
+
+A device is free only on positive evidence. If anything that could hold it cannot be seen, its state is unknown.
+"""

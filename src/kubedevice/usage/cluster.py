@@ -1,12 +1,7 @@
-"""Who holds what in files or a live cluster: as it is, or as a plan leaves it.
-
-A device plugin's devices as the API server knows them: only how many a node has, and how many a pod asks for.
-
-The pods that wait, with the reasons that `why` gives.
-"""
+"""Who holds what in files or a live cluster, as it is or as a plan leaves it, and which pods wait."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from kubedevice.analysis.answers import Plan, PodPlan
@@ -16,7 +11,7 @@ from kubedevice.analysis.planning import Progress, Question, answer
 from kubedevice.manifests.findings import describe
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.core import Node, Pod
-from kubedevice.model.meta import NamespacedName
+from kubedevice.model.holders import HolderIndex
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import some
 from kubedevice.model.quantity import NANO
@@ -29,24 +24,27 @@ from kubedevice.usage.devices import UNHEALTHY, DeviceUse, Holder, State, Usage,
 from kubedevice.usage.published import DeviceId, dra_devices, pool_warnings
 
 
-def counted_devices(
-    nodes: Iterable[Node], residents: Iterable[tuple[Pod, str]], from_classes: Collection[str], idle: State
+def _plugin_devices(
+    nodes: Iterable[Node], bound: Iterable[tuple[Pod, str]], from_classes: Collection[str], idle: State
 ) -> Usage:
-    """`residents` are pods with their nodes. DRA serves `from_classes` on the nodes that do not list them."""
-    stock = {(node.name, name): sizes for node in nodes for name, sizes in _stock(node)}
+    """Counts device plugins' devices. The API server knows only how many a node has and a pod asks for.
+
+    DRA serves the resources `from_classes` on the nodes that do not list them.
+    """
+    capacities = {(node.name, name): sizes for node in nodes for name, sizes in _capacities(node)}
     held: dict[tuple[str, str], list[tuple[Pod, int]]] = defaultdict(list)
     requests = by_identity(pod_requests)
-    for pod, node in residents:
+    for pod, node in bound:
         extended = pod.status.extended_resource_claim_status
         claimed = {each.resource_name for each in extended.request_mappings} if extended else ()
         for name, amount in requests(pod.spec).items():
-            is_plugins = (node, name) in stock or name not in from_classes
-            if is_extended_resource(name) and is_plugins and name not in claimed:
+            is_from_plugin = (node, name) in capacities or name not in from_classes
+            if is_extended_resource(name) and is_from_plugin and name not in claimed:
                 held[node, name].append((pod, amount // NANO))
     usage = Usage([], [])
-    for node, name in stock.keys() | held.keys():
+    for node, name in capacities.keys() | held.keys():
         taken = sum(count for _, count in held[node, name])
-        capacity, healthy = stock.get((node, name), (taken, taken))
+        capacity, healthy = capacities.get((node, name), (taken, taken))
         groups = (
             *((State.HELD, count, (Holder(pod.namespace, (pod.name,)),)) for pod, count in held[node, name]),
             (State.TAINTED, capacity - max(healthy, taken), ()),
@@ -63,7 +61,7 @@ def counted_devices(
     return usage
 
 
-def _stock(node: Node) -> Iterator[tuple[str, tuple[int, int]]]:
+def _capacities(node: Node) -> Iterator[tuple[str, tuple[int, int]]]:
     """By resource, how many there are and how many of them are healthy."""
     healthy = allocatable(node)
     for name in filter(is_extended_resource, healthy.keys() | node.status.capacity.keys()):
@@ -72,17 +70,17 @@ def _stock(node: Node) -> Iterator[tuple[str, tuple[int, int]]]:
             yield name, (capacity, healthy.get(name, 0) // NANO)
 
 
-Residents = Sequence[tuple[Pod, str]]
+BoundPods = Sequence[tuple[Pod, str]]
 """Pods, each with its node."""
 
 
 def usage_now(inputs: Inputs, scenario: Scenario) -> Usage:
-    """Pods that wait hold nothing."""
+    """The devices as the input has them. Pods that wait hold nothing."""
     given = _given_pods(inputs)
-    residents = [(pod, pod.spec.node_name) for pod in given if pod.spec.node_name and not pod.is_done]
-    usage = _usage(inputs, Planner(scenario), residents)
+    bound = [(pod, pod.spec.node_name) for pod in given if pod.spec.node_name and not pod.is_done]
+    usage = _usage(inputs, Planner(scenario), bound)
     unbound = {pod.key for pod in scenario.pods if not pod.spec.node_name}
-    if lacking := [pod for pod, _ in residents if pod.status.phase and pod.key in unbound]:
+    if lacking := [pod for pod, _ in bound if pod.status.phase and pod.key in unbound]:
         nodes = {"", *(pod.spec.node_name for pod in lacking)}
         usage.devices[:] = (doubted(each) if each.driver and each.node in nodes else each for each in usage.devices)
         usage.warnings.append(
@@ -94,6 +92,7 @@ def usage_now(inputs: Inputs, scenario: Scenario) -> Usage:
 
 
 def usage_after(inputs: Inputs, planner: Planner) -> Usage:
+    """The devices once the planner has placed its pods."""
     nodes = {key: node.name for key, node in planner.snapshot.node_of.items()}
     placed = ((pod, pod.spec.node_name or nodes.get(pod.key, "")) for pod in planner.scenario.pods)
     return _usage(inputs, planner, [(pod, node) for pod, node in placed if node])
@@ -103,14 +102,14 @@ def _given_pods(inputs: Inputs) -> list[Pod]:
     return of_kind(Pod, (each.object for each in inputs.manifests.items))
 
 
-def _usage(inputs: Inputs, planner: Planner, residents: Residents) -> Usage:
+def _usage(inputs: Inputs, planner: Planner, bound: BoundPods) -> Usage:
     def idle(holder_kind: type[Pod | ResourceClaim]) -> State:
         return State.UNKNOWN if Gap(holder_kind) in inputs.gaps else State.FREE
 
     inventory = planner.snapshot.inventory
-    users = _users(planner, residents, {pod.key for pod in _given_pods(inputs) if pod.is_done})
-    holders, nodes = _holders(planner.snapshot.claims, users)
-    counted = counted_devices(inventory.nodes.values(), residents, planner.snapshot.classes, idle(Pod))
+    pods = [*(pod for pod in _given_pods(inputs) if pod.is_done), *(pod for pod, _ in bound)]
+    holders, nodes = _holders(planner, pods)
+    counted = _plugin_devices(inventory.nodes.values(), bound, planner.snapshot.classes, idle(Pod))
     devices = dra_devices(inventory, holders, nodes, idle(ResourceClaim)) + counted.devices
     warnings = [*pool_warnings(inventory), *counted.warnings]
     if hidden := gaps_for(Pod(), inputs.gaps):
@@ -118,31 +117,18 @@ def _usage(inputs: Inputs, planner: Planner, residents: Residents) -> Usage:
     return Usage(in_order(devices), warnings)
 
 
-def _users(planner: Planner, residents: Residents, done: set[NamespacedName]) -> dict[NamespacedName, dict[str, None]]:
-    """By claim, the names of its pods, even of those that the input lacks."""
-    users: dict[NamespacedName, dict[str, None]] = defaultdict(dict)
-    for key, claim in planner.snapshot.claims.items():
-        names = (*planner.scenario.consumers.get(key, ()), *(each.name for each in claim.status.reserved_for))
-        users[key] = dict.fromkeys(name for name in names if (claim.namespace, name) not in done)
-    for pod, _ in residents:
-        for entry in pod.spec.resource_claims:
-            users[pod.namespace, pod.claim_name(entry) or ""][pod.name] = None
-    return users
-
-
-def _holders(
-    claims: Mapping[NamespacedName, ResourceClaim], users: Mapping[NamespacedName, Mapping[str, None]]
-) -> tuple[dict[DeviceId, list[Holder]], dict[DeviceId, str]]:
+def _holders(planner: Planner, pods: Iterable[Pod]) -> tuple[dict[DeviceId, list[Holder]], dict[DeviceId, str]]:
+    """The holders of each allocated device, and the node that its allocation names."""
+    index = HolderIndex(planner.snapshot.claims, pods, planner.scenario.consumers)
     holders: dict[DeviceId, list[Holder]] = defaultdict(list)
     nodes: dict[DeviceId, str] = {}
-    for key, claim in claims.items():
+    for key, claim in planner.snapshot.claims.items():
         if allocation := claim.status.allocation:
-            pods, node = tuple(users[key]), next(_named_node(allocation), "")
-            for each in allocation.devices.results:
-                id = each.driver, each.pool, each.device
-                nodes[id] = node
+            names, node = index.pods_of(key), next(_named_node(allocation), "")
+            for each in index.devices_of(key):
+                nodes[id := (each.driver, each.pool, each.device)] = node
                 holders[id].append(
-                    Holder(key[0], pods, key[1], capacity=each.consumed_capacity, admin_access=each.admin_access)
+                    Holder(key[0], names, key[1], capacity=each.consumed_capacity, admin_access=each.admin_access)
                 )
     return holders, nodes
 
@@ -153,7 +139,7 @@ def _named_node(allocation: Allocation) -> Iterator[str]:
 
 
 def pending_now(inputs: Inputs, scenario: Scenario, release: Release, progress: Progress) -> list[PodPlan]:
-    """With those that would fit, but are not bound yet."""
+    """The pods that wait, with the reasons that `why` gives. Those that would fit but are not bound are included."""
     if all(pod.spec.node_name and pod.status.phase != "Pending" for pod in scenario.pods):
         return []
     placed = {pod.key for pod in scenario.pods if pod.spec.node_name} | scenario.early
@@ -162,7 +148,10 @@ def pending_now(inputs: Inputs, scenario: Scenario, release: Release, progress: 
 
 
 def pending_after(inputs: Inputs, plan: Plan, question: Question, progress: Progress) -> list[PodPlan]:
-    """`why` is asked apart, since it leaves pods that the real scheduler has refused out of the state."""
+    """The pods that the plan leaves pending, with their reasons.
+
+    `why` is asked apart, since it leaves pods that the real scheduler has refused out of the state.
+    """
     if plan.fits:
         return []
     pods = answer(inputs, replace(question, explain=True), progress).pods

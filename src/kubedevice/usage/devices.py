@@ -15,6 +15,8 @@ from kubedevice.model.quantity import Quantity
 
 
 class State(enum.StrEnum):
+    """Whether a device is in use, and if not whether it can be."""
+
     FREE = "free"
     HELD = "held"
     PARTLY_HELD = "partly-held"
@@ -35,7 +37,7 @@ class _Value(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
 
 
 class Holder(_Value, frozen=True):
-    """A claim, or under the device plugin API a pod. From a kubelet there is one for each container."""
+    """Who holds a device: a claim, or under the device plugin API a pod. A kubelet gives one for each container."""
 
     namespace: str
     pods: tuple[str, ...]
@@ -48,6 +50,8 @@ class Holder(_Value, frozen=True):
 
 
 class DeviceTaint(_Value, frozen=True):
+    """A taint on a device, and where it comes from."""
+
     key: str
     effect: str
     value: str = ""
@@ -62,6 +66,8 @@ UNHEALTHY = DeviceTaint("unhealthy", "NoSchedule", source="the kubelet, which do
 
 
 class DeviceUse(_Value, frozen=True):
+    """One device with its state and holders, or a number of a plugin's devices that are only counted."""
+
     node: str
     """Empty if it serves several nodes."""
     name: str
@@ -93,11 +99,13 @@ class DeviceUse(_Value, frozen=True):
 
 
 class Usage(Struct, frozen=True):
+    """An answer of `usage`: the devices, and warnings about what may be missing."""
+
     devices: list[DeviceUse]
     warnings: list[str]
 
     def only(self, nodes: Collection[str], states: Collection[str]) -> "Usage":
-        """`nodes` are patterns. Either may be empty, for all."""
+        """Keeps the devices in these states, on nodes that match these patterns. Either may be empty, for all."""
         chosen = [
             each
             for each in self.devices
@@ -114,17 +122,17 @@ class Usage(Struct, frozen=True):
 
 
 def with_taints(state: State, taints: Iterable[DeviceTaint]) -> State:
-    """A taint with any other effect only informs."""
+    """The state, or TAINTED if a taint keeps pods away. A taint with any other effect only informs."""
     return State.TAINTED if any(each.effect in ("NoSchedule", "NoExecute") for each in taints) else state
 
 
 def doubted(device: DeviceUse) -> DeviceUse:
-    """The device, where something that we cannot see may hold it."""
+    """The device as it is shown when something that we cannot see may hold it: unknown in place of free."""
     return replace(device, state=State.UNKNOWN) if device.state is State.FREE else device
 
 
 def in_order(devices: Iterable[DeviceUse]) -> list[DeviceUse]:
-    """gpu-2 comes before gpu-10, and pools of several nodes come last."""
+    """Sorts devices by node. gpu-2 comes before gpu-10, and pools of several nodes come last."""
     return sorted(
         devices, key=lambda d: (not d.node, _padded(d.place), d.driver or d.resource, d.pool, _padded(d.name))
     )
@@ -136,6 +144,7 @@ def _padded(name: str) -> str:
 
 
 def by_place(devices: Iterable[DeviceUse]) -> dict[str, list[DeviceUse]]:
+    """Groups devices by node, or by pool if that serves several nodes."""
     places = defaultdict(list)
     for each in devices:
         places[each.place].append(each)
@@ -143,6 +152,7 @@ def by_place(devices: Iterable[DeviceUse]) -> dict[str, list[DeviceUse]]:
 
 
 def totals(devices: Iterable[DeviceUse]) -> dict[str, int]:
+    """How many devices are in each state."""
     counts: Counter[str] = Counter()
     for each in devices:
         counts[each.state] += each.count
@@ -150,4 +160,5 @@ def totals(devices: Iterable[DeviceUse]) -> dict[str, int]:
 
 
 def in_words(mark: str) -> str:
+    """A mark as a legend spells it."""
     return "tainted and held" if mark == TAINTED_AND_HELD else mark.replace("-", " ")

@@ -1,7 +1,4 @@
-"""`usage export`: asks the kubelet at intervals, and serves the last answer.
-
-A node's devices as Prometheus series, labelled as dcgm-exporter labels its own so that the two join.
-"""
+"""`usage export`: serves a node's devices as Prometheus series, with dcgm-exporter's labels so that the two join."""
 
 import asyncio
 import logging
@@ -20,17 +17,17 @@ from kubedevice.wire.values import WireError
 _NVIDIA = "gpu.nvidia.com"
 
 
-def device_metrics(devices: Sequence[DeviceUse]) -> list[Metric]:
-    states, holdings = [], []
+def _device_metrics(devices: Sequence[DeviceUse]) -> list[Metric]:
+    states, held = [], []
     for device in devices:
         labels = _device_labels(device)
         states.append((labels | {"state": device.state}, 1))
-        holdings += [(labels | _holder_labels(each), 1) for each in device.holders]
+        held += [(labels | _holder_labels(each), 1) for each in device.holders]
         if not device.holders and device.state is not State.UNKNOWN:
-            holdings.append((labels, 0))
+            held.append((labels, 0))
     return [
         labelled_gauge("kubedevice_device_info", "One series for each device, with its state.", states),
-        labelled_gauge("kubedevice_device_held", "1 for each container that holds a device; 0 if none does.", holdings),
+        labelled_gauge("kubedevice_device_held", "1 for each container that holds a device; 0 if none does.", held),
     ]
 
 
@@ -80,49 +77,51 @@ _RETRY_SECONDS = 1.0
 
 
 class Exporter:
-    def __init__(self, station: NodeAccess, interval: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self._station, self._interval, self._clock = station, interval, clock
+    """Asks the kubelet at intervals, and serves the last answer."""
+
+    def __init__(self, access: NodeAccess, interval: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._access, self._interval, self._clock = access, interval, clock
         self._devices: list[Metric] | None = None
         self._last_answer: list[DeviceUse] = []
         self._failing_since: float | None = None
         self._failures = 0
 
     async def run(self, address: Address) -> None:
-        """Until cancelled. Raises InputError."""
+        """Serves until cancelled. Raises InputError."""
         pages = {
             "/metrics": self._metrics,
             "/healthz": lambda: probe_page([]),
             "/readyz": lambda: probe_page(["the kubelet has not answered yet"] * (self._devices is None)),
         }
         try:
-            async with listening(address, pages) as bound, watching_node(self._station) as known:
+            async with listening(address, pages) as bound, watching_node(self._access) as watcher:
                 log.info("listening on %s", bound)
                 while True:
-                    await self._refresh(known)
+                    await self._refresh(watcher)
                     is_well = self._failing_since is None
                     await asyncio.sleep(self._interval if is_well else min(self._interval, _RETRY_SECONDS))
         except CannotListen as error:
             raise InputError(str(error)) from None
 
-    async def _refresh(self, known: NodeWatcher) -> None:
+    async def _refresh(self, watcher: NodeWatcher) -> None:
         try:
-            devices = await known.devices(await ask_kubelet(self._station))
+            devices = await watcher.devices(await ask_kubelet(self._access))
         except WireError as error:
             self._failures += 1
             if self._failing_since is None:
                 self._failing_since = self._clock()
-                self._devices = self._devices and device_metrics(list(map(doubted, self._last_answer)))
-                log.warning("%s", describe_failure(self._station.socket, error))
+                self._devices = self._devices and _device_metrics(list(map(doubted, self._last_answer)))
+                log.warning("%s", describe_failure(self._access.socket, error))
             elif self._devices and self._clock() - self._failing_since > STALE_SECONDS:
                 self._devices = []
             return
         if self._failing_since is not None:
             log.info("the kubelet answers")
-        self._last_answer, self._devices = devices, device_metrics(devices)
+        self._last_answer, self._devices = devices, _device_metrics(devices)
         self._failing_since = None
 
     def _metrics(self) -> Page:
-        node, is_up = self._station.node, self._devices is not None and self._failing_since is None
+        node, is_up = self._access.node, self._devices is not None and self._failing_since is None
         own = (
             gauge("kubedevice_usage_kubelet_up", "Whether the kubelet answered last time.", "hostname", {node: is_up}),
             counter("kubedevice_usage_kubelet_errors", "Calls that failed.", "hostname", {node: self._failures}),

@@ -18,7 +18,7 @@ def dra_devices(
     nodes: Mapping[DeviceId, str],
     idle: State = State.FREE,
 ) -> list[DeviceUse]:
-    """Each once. A held device that no slice has is put on the node that `nodes` names."""
+    """The inventory's devices, each once. A held device that no slice has is put on the node that `nodes` names."""
     found = {
         (each.driver, each.pool, each.name): each
         for pool in inventory.pools.values()
@@ -32,6 +32,7 @@ def dra_devices(
 
 
 def pool_warnings(inventory: Inventory) -> Iterator[str]:
+    """A warning for each pool that is invalid or incomplete."""
     for pool in inventory.pools.values():
         if pool.flaw:
             yield f"the pool {pool} is invalid, so that even its free devices cannot be allocated: {pool.flaw}"

@@ -37,6 +37,8 @@ _LOSSES: dict[type[Object], str] = {
 
 
 class NodeAccess(NamedTuple):
+    """A node's name, and how to reach its kubelet and its cluster."""
+
     node: str
     socket: Path
     versions: tuple[str, ...] = VERSIONS
@@ -44,17 +46,17 @@ class NodeAccess(NamedTuple):
     context: str | None = None
 
 
-async def ask_kubelet(station: NodeAccess) -> Listing:
-    """Dials anew, since a restart replaces the socket. Raises WireError."""
-    async with PodResourcesClient(station.socket, station.versions) as client:
+async def ask_kubelet(access: NodeAccess) -> Listing:
+    """Lists the kubelet's pods and devices. It dials anew, since a restart replaces the socket. Raises WireError."""
+    async with PodResourcesClient(access.socket, access.versions) as client:
         for attempt in range(1, 5):
             try:
-                return await _listing(client, "v1" in station.versions)
+                return await _listing(client, "v1" in access.versions)
             except WireError as error:
                 if "rate limit" not in str(error):  # which all of a node's monitors share
                     raise
             await asyncio.sleep(backoff(attempt, 0.05, 1))
-        return await _listing(client, "v1" in station.versions)
+        return await _listing(client, "v1" in access.versions)
 
 
 async def _listing(client: PodResourcesClient, has_v1: bool) -> Listing:
@@ -68,10 +70,10 @@ async def _listing(client: PodResourcesClient, has_v1: bool) -> Listing:
 
 
 class NodeWatcher:
-    """Whatever cannot be listed is done without, and tried again."""
+    """Watches a node's objects in the API server. What cannot be listed is done without, and tried again."""
 
-    def __init__(self, station: NodeAccess) -> None:
-        self._station, self._on_node = station, f"spec.nodeName={station.node}"
+    def __init__(self, access: NodeAccess) -> None:
+        self._access, self._on_node = access, f"spec.nodeName={access.node}"
         self._has_asked_server = False
         self._agreed_on: set[PodResources] = set()
         """What the kubelet listed when the server last confirmed our watch of pods."""
@@ -88,13 +90,13 @@ class NodeWatcher:
         objects say nothing of a pod that it did not list the first time.
         """
         self._has_asked_server = False
-        context = await self._context(listing)
-        latest = await ask_kubelet(self._station) if self._has_asked_server else listing
+        objects = await self._objects(listing)
+        latest = await ask_kubelet(self._access) if self._has_asked_server else listing
         if not latest.pod_keys() <= listing.pod_keys():
-            context = context._replace(has_pods=False)
-        return node_devices(self._station.node, latest, context)
+            objects = objects._replace(has_pods=False)
+        return node_devices(self._access.node, latest, objects)
 
-    async def _context(self, listing: Listing) -> NodeObjects:
+    async def _objects(self, listing: Listing) -> NodeObjects:
         slices, pods, rules, classes = (
             list(self._informers[kind].objects.values()) if kind in self._informers else [] for kind in _LOSSES
         )
@@ -179,43 +181,44 @@ def _needed(whole: Object) -> Object:
 
 
 @asynccontextmanager
-async def watching_node(station: NodeAccess) -> AsyncIterator[NodeWatcher]:
-    """Raises InputError only for a kubeconfig or context that was asked for by name."""
-    known = NodeWatcher(station)
+async def watching_node(access: NodeAccess) -> AsyncIterator[NodeWatcher]:
+    """Runs a NodeWatcher. Raises InputError only for a kubeconfig or context that was asked for by name."""
+    watcher = NodeWatcher(access)
     async with AsyncExitStack() as stack:
         try:
-            client = known.client = await stack.enter_async_context(connect(station.kubeconfig, station.context))
+            client = watcher.client = await stack.enter_async_context(connect(access.kubeconfig, access.context))
         except InputError as error:
-            if station.kubeconfig or station.context:
+            if access.kubeconfig or access.context:
                 raise
             log.warning("without a cluster, %s: %s", _LOSSES[ResourceSlice], error)
         else:
             background = await stack.enter_async_context(Background())
             tried = {kind: asyncio.Event() for kind in _LOSSES}
             for kind, event in tried.items():
-                background.start(known.follow(client, kind, event))
+                background.start(watcher.follow(client, kind, event))
             with suppress(TimeoutError):
                 async with asyncio.timeout(ANSWER_SECONDS):
                     for event in tried.values():
                         await event.wait()
             for kind in (kind for kind, event in tried.items() if not event.is_set()):
                 log.warning("%s: the API server has not answered yet", _LOSSES[kind])
-        yield known
+        yield watcher
 
 
-async def usage_on_node(station: NodeAccess) -> Usage:
-    """Raises InputError."""
+async def usage_on_node(access: NodeAccess) -> Usage:
+    """The node's devices now. Raises InputError."""
     try:
-        await ask_kubelet(station)  # so that a wrong socket is reported before any wait for the API server
-        async with watching_node(station) as known:
-            devices = await known.devices(listing := await ask_kubelet(station))
+        await ask_kubelet(access)  # so that a wrong socket is reported before any wait for the API server
+        async with watching_node(access) as watcher:
+            devices = await watcher.devices(listing := await ask_kubelet(access))
     except WireError as error:
-        raise InputError(describe_failure(station.socket, error)) from None
-    untold = ["the kubelet does not list its plugins' idle devices; in v1alpha1 it does not list claims either"]
-    return Usage(devices, untold if listing.allocatable is None else [])
+        raise InputError(describe_failure(access.socket, error)) from None
+    unlisted = ["the kubelet does not list its plugins' idle devices; in v1alpha1 it does not list claims either"]
+    return Usage(devices, unlisted if listing.allocatable is None else [])
 
 
 def describe_failure(socket: Path, error: WireError) -> str:
+    """Says why the kubelet could not be asked, naming a missing socket or permission if that is the cause."""
     cause = str(error)
     try:
         socket.stat()

@@ -31,7 +31,7 @@ class Case(NamedTuple):
     an object that breaks the API's documented rules and has no clear meaning."""
 
 
-def wish(**exactly):
+def claim_requesting(**exactly):
     return claim(requests=[request(**exactly)])
 
 
@@ -166,37 +166,45 @@ CLAIMS = {
     "bad request name": Case(claim(requests=[request("GPU")]), f"{REQUEST}.name"),
     "request for nothing": Case(claim(requests=[{"name": "gpu"}]), REQUEST),
     "request of both forms": Case(claim(requests=[request() | alternatives("a")[0]]), REQUEST),
-    "no class": Case(wish(deviceClassName=""), f"{EXACTLY}.deviceClassName"),
-    "bad class": Case(wish(deviceClassName="a_b"), f"{EXACTLY}.deviceClassName"),
-    "unknown mode": Case(wish(allocationMode="Some"), f"{EXACTLY}.allocationMode"),
-    "all": Case(wish(allocationMode="All")),
-    "all with a count": Case(wish(allocationMode="All", count=2), f"{EXACTLY}.count"),
-    "count of zero": Case(wish(count=0)),
-    "negative count": Case(wish(count=-1), f"{EXACTLY}.count"),
-    "count beyond the results of one claim": Case(wish(count=33)),
-    "32 selectors": Case(wish(selectors=cel("true") * 32)),
-    "33 selectors": Case(wish(selectors=cel("true") * 33), f"{EXACTLY}.selectors"),
-    "empty selector": Case(wish(selectors=cel("")), f"{EXACTLY}.selectors[0].cel.expression"),
-    "broken selector": Case(wish(selectors=cel("1 +")), f"{EXACTLY}.selectors[0].cel.expression"),
-    "longest selector": Case(wish(selectors=cel("true".ljust(10240)))),
-    "too long a selector": Case(wish(selectors=cel("true".ljust(10241))), f"{EXACTLY}.selectors[0].cel.expression"),
+    "no class": Case(claim_requesting(deviceClassName=""), f"{EXACTLY}.deviceClassName"),
+    "bad class": Case(claim_requesting(deviceClassName="a_b"), f"{EXACTLY}.deviceClassName"),
+    "unknown mode": Case(claim_requesting(allocationMode="Some"), f"{EXACTLY}.allocationMode"),
+    "all": Case(claim_requesting(allocationMode="All")),
+    "all with a count": Case(claim_requesting(allocationMode="All", count=2), f"{EXACTLY}.count"),
+    "count of zero": Case(claim_requesting(count=0)),
+    "negative count": Case(claim_requesting(count=-1), f"{EXACTLY}.count"),
+    "count beyond the results of one claim": Case(claim_requesting(count=33)),
+    "32 selectors": Case(claim_requesting(selectors=cel("true") * 32)),
+    "33 selectors": Case(claim_requesting(selectors=cel("true") * 33), f"{EXACTLY}.selectors"),
+    "empty selector": Case(claim_requesting(selectors=cel("")), f"{EXACTLY}.selectors[0].cel.expression"),
+    "broken selector": Case(claim_requesting(selectors=cel("1 +")), f"{EXACTLY}.selectors[0].cel.expression"),
+    "longest selector": Case(claim_requesting(selectors=cel("true".ljust(10240)))),
+    "too long a selector": Case(
+        claim_requesting(selectors=cel("true".ljust(10241))), f"{EXACTLY}.selectors[0].cel.expression"
+    ),
     "8 alternatives": Case(claim(requests=alternatives(*numbered(8)))),
     "9 alternatives": Case(claim(requests=alternatives(*numbered(9))), f"{REQUEST}.firstAvailable"),
     "repeated alternative": Case(claim(requests=alternatives("a", "a")), f"{REQUEST}.firstAvailable[1].name"),
     "bad alternative name": Case(claim(requests=alternatives("A")), f"{REQUEST}.firstAvailable[0].name"),
     "bad alternative count": Case(claim(requests=alternatives("a", count=-1)), f"{REQUEST}.firstAvailable[0].count"),
-    "17 tolerations": Case(wish(tolerations=taints(17))),
-    "toleration without a key": Case(wish(tolerations=[{"value": "a"}])),
-    "bad toleration key": Case(wish(tolerations=taints(key="a b")), f"{EXACTLY}.tolerations[0].key"),
-    "bad toleration value": Case(wish(tolerations=taints(value="a b")), f"{EXACTLY}.tolerations[0].value"),
+    "17 tolerations": Case(claim_requesting(tolerations=taints(17))),
+    "toleration without a key": Case(claim_requesting(tolerations=[{"value": "a"}])),
+    "bad toleration key": Case(claim_requesting(tolerations=taints(key="a b")), f"{EXACTLY}.tolerations[0].key"),
+    "bad toleration value": Case(claim_requesting(tolerations=taints(value="a b")), f"{EXACTLY}.tolerations[0].value"),
     "Exists with a value": Case(
-        wish(tolerations=taints(operator="Exists", value="a")), f"{EXACTLY}.tolerations[0].value"
+        claim_requesting(tolerations=taints(operator="Exists", value="a")), f"{EXACTLY}.tolerations[0].value"
     ),
-    "Gt on a device": Case(wish(tolerations=taints(operator="Gt", value="1")), f"{EXACTLY}.tolerations[0].operator"),
-    "a node's effect": Case(wish(tolerations=taints(effect="PreferNoSchedule")), f"{EXACTLY}.tolerations[0].effect"),
-    "capacity request": Case(wish(capacity={"requests": {"memory": "1Gi"}})),
-    "capacity that no device can have": Case(wish(capacity={"requests": {"a-b": "1"}})),
-    "negative capacity": Case(wish(capacity={"requests": {"a": "-1"}}), f"{EXACTLY}.capacity.requests[a]", real=None),
+    "Gt on a device": Case(
+        claim_requesting(tolerations=taints(operator="Gt", value="1")), f"{EXACTLY}.tolerations[0].operator"
+    ),
+    "a node's effect": Case(
+        claim_requesting(tolerations=taints(effect="PreferNoSchedule")), f"{EXACTLY}.tolerations[0].effect"
+    ),
+    "capacity request": Case(claim_requesting(capacity={"requests": {"memory": "1Gi"}})),
+    "capacity that no device can have": Case(claim_requesting(capacity={"requests": {"a-b": "1"}})),
+    "negative capacity": Case(
+        claim_requesting(capacity={"requests": {"a": "-1"}}), f"{EXACTLY}.capacity.requests[a]", real=None
+    ),
     "constraint on an alternative": Case(
         claim(requests=alternatives("a"), constraints=[{"requests": ["gpu/a"], "matchAttribute": MODEL}])
     ),
@@ -502,3 +510,16 @@ PODS = {
 }
 
 CASES = METADATA | CLAIMS | STATUSES | SLICES | CLASSES_AND_RULES | PODS
+
+
+WRONG_SHAPES = {
+    "number for a string": (attribute(string=1), "attributes[a].string: expected a string, got 1; put it in quotes"),
+    "boolean for a number": (attribute(int=True), "attributes[a].int: expected a whole number, got true"),
+    "fraction": (attribute(int=1.5), "attributes[a].int: expected a whole number, got 1.5"),
+    "string for a boolean": (device(allNodes="true"), 'allNodes: expected true or false, got "true"'),
+    "mapping for a list": (device(taints={}), "taints: expected a list, got a mapping"),
+    "list for a mapping": (device(attributes=[]), "attributes: expected a mapping, got a list"),
+    "capacity without a value": (device(capacity={"a": {}}), "capacity[a].value: Required value"),
+    "bad quantity": (device(capacity={"a": {"value": "1GB"}}), "capacity[a].value: '1GB' is not a quantity"),
+    "list for a quantity": (device(capacity={"a": {"value": [1]}}), "capacity[a].value: expected a quantity"),
+}

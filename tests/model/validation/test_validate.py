@@ -7,7 +7,17 @@ from kubedevice.model.claims import ADMIN_ACCESS_LABEL
 from kubedevice.model.kinds import KINDS, WORKLOAD_KINDS
 from kubedevice.model.validation import admin_access_problems, validate, validate_update
 from tests.model.objects import RESULT, claim, pod, request, resource_slice, template
-from tests.model.validation.cases import CASES, ENTRY, allocated, attribute, consumers, device, policy, pool, wish
+from tests.model.validation.cases import (
+    CASES,
+    ENTRY,
+    allocated,
+    attribute,
+    claim_requesting,
+    consumers,
+    device,
+    policy,
+    pool,
+)
 
 TYPES = {kind.name: kind.type for kind in (*KINDS, *WORKLOAD_KINDS)}
 
@@ -30,7 +40,7 @@ def test_rule(name):
 
 # A real server fails on these before or while it validates.
 BEYOND_THE_SERVER = {
-    "count": (wish(count=2**63), "spec.devices.requests[0].exactly.count"),
+    "count": (claim_requesting(count=2**63), "spec.devices.requests[0].exactly.count"),
     "generation": (pool(generation=2**63), "spec.pool.generation"),
     "attribute": (attribute(int=2**63), "spec.devices[0].attributes[a].int"),
     "step of zero": (
@@ -60,8 +70,8 @@ UPDATES = {
     "driver": (resource_slice(), resource_slice(driver="other"), ["spec.driver"]),
     "node": (resource_slice(), resource_slice(nodeName="other"), ["spec.nodeName"]),
     "pool": (pool(), pool(name="other"), ["spec.pool.name"]),
-    "claim": (claim(), wish(count=2), ["spec"]),
-    "a default written out": (claim(), wish(count=1), []),
+    "claim": (claim(), claim_requesting(count=2), ["spec"]),
+    "a default written out": (claim(), claim_requesting(count=1), []),
     "template": (template(), template(requests=[]), ["spec"]),
     "claims of a pod": (pod(), pod(resourceClaims=[ENTRY]), ["spec"]),
     "allocating": (claim(), allocated(), []),

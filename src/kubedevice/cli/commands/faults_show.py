@@ -47,7 +47,7 @@ def show_faults(options: FaultsShowOptions) -> int:
     if options.output == "text":
         _show_table(rows, len(fleet.cache.nodes), len(problems), bool(unknown), now)
     else:
-        items = [encode(rule, rule_version(target)) for row in rows for rule in row.verdict.rules]
+        items = [encode(rule, rule_version(target)) for row in rows for rule in row.decision.rules]
         show_document({"apiVersion": "v1", "kind": "List", "items": items}, options.output)
     return int(bool(problems or unknown))
 
@@ -55,28 +55,28 @@ def show_faults(options: FaultsShowOptions) -> int:
 def _show_table(rows: Sequence[Row], nodes: int, ignored: int, has_unknown_names: bool, now: float | None) -> None:
     cells = [[printable(each).replace("\n", " ") for each in _cells(row, now)] for row in rows]
     lines = table(cells, _HEADINGS)
-    faulty = len({row.verdict.node for row in rows if row.verdict.effect})
+    faulty = len({row.decision.node for row in rows if row.decision.effect})
     summary = f"{faulty} of {counted(nodes, 'node')} with faults"
     summary += f"; {counted(ignored, 'report')} ignored" if ignored else ""
     show(*lines, summary + "; not every card's name was understood" * has_unknown_names)
 
 
 def _cells(row: Row, now: float | None) -> list[str]:
-    verdict, fault = row.verdict, row.verdict.fault
-    taint = taint_for(fault, verdict.effect)
+    decision, fault = row.decision, row.decision.fault
+    taint = taint_for(fault, decision.effect)
     notes = {
-        "only reported": not verdict.rules,
-        "capped": verdict.is_capped,
+        "only reported": not decision.rules,
+        "capped": decision.is_capped,
         "in hold-down": fault.well_since is not None,
     }
     shown = f"{taint.key}:{taint.effect}" + "".join(f" ({note})" for note, applies in notes.items() if applies)
     pods = [each.pod.full_name + "?" * (each.cards is None and fault.card is not None) for each in row.pods]
     return [
-        verdict.node,
+        decision.node,
         str(fault.card or "all"),
         fault.level[:40],
         some([each[:40] for each in fault.codes]) or "-",
         age(fault.since, now),
-        shown if verdict.effect else "-",
+        shown if decision.effect else "-",
         some(pods) or "-",
     ]

@@ -1,6 +1,6 @@
-"""Between devices and 1.30's named resources, whose attributes are sorted by type and have no domain.
+"""Converts between devices and 1.30's named resources, and writes a driver's classes as 1.30 can have them.
 
-A driver's device classes as 1.30 can have them.
+The attributes of a named resource are sorted by type and have no domain.
 """
 
 import json
@@ -21,13 +21,16 @@ _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|_+")
 
 @lru_cache(maxsize=4096)
 def attribute_name(name: str) -> str:
-    """1.30 takes only DNS names: `driverVersion` is `driver-version`, and `example.com/bus` is `bus.example.com`."""
+    """An attribute's name in 1.30, which takes only DNS names.
+
+    `driverVersion` is `driver-version`, and `example.com/bus` is `bus.example.com`.
+    """
     domain, _, identifier = name.rpartition("/")
     return f"{_WORD_START.sub('-', identifier).strip('-')}.{domain}".removesuffix(".").lower()
 
 
 def named_entries(device: SliceDevice) -> dict[str, Attribute | Capacity]:
-    """By their names in 1.30. Where two come to the same name, the first wins."""
+    """The device's attributes and capacities by their names in 1.30. Of two with the same name, the first wins."""
     entries: dict[str, Attribute | Capacity] = {}
     published: list[tuple[str, Attribute | Capacity]] = [*device.attributes.items(), *device.capacity.items()]
     for name, entry in published:
@@ -36,6 +39,7 @@ def named_entries(device: SliceDevice) -> dict[str, Attribute | Capacity]:
 
 
 def instance_of(device: SliceDevice) -> v1alpha2.Instance:
+    """The device as a named resource. Attributes whose names 1.30 would refuse are left out."""
     entries = named_entries(device).items()
     attributes = (_named_attribute(name, entry) for name, entry in entries if not names.dns_subdomain(name))
     return v1alpha2.Instance(device.name, tuple(attributes))
@@ -50,6 +54,7 @@ def _named_attribute(name: str, entry: Attribute | Capacity) -> v1alpha2.Attribu
 
 
 def device_of(instance: v1alpha2.Instance) -> SliceDevice:
+    """The named resource as a device. Its quantities become capacities."""
     attributes = {
         each.name: Attribute(
             each.int_value,
@@ -67,16 +72,16 @@ def device_of(instance: v1alpha2.Instance) -> SliceDevice:
 
 
 def modern_slices(slices: Iterable[v1alpha2.ResourceSlice]) -> list[ResourceSlice]:
-    """A driver's slices on a node are one pool, named after the node. Those without a node serve none."""
+    """Converts slices of 1.30. A driver's slices on a node are one pool, and those without a node are left out."""
     local = [each for each in slices if each.node_name]
     counts = Counter((each.driver_name, each.node_name) for each in local)
     return [_modern_slice(each, counts[each.driver_name, each.node_name]) for each in local]
 
 
-def _modern_slice(piece: v1alpha2.ResourceSlice, count: int) -> ResourceSlice:
-    devices = tuple(map(device_of, piece.named_resources.instances if piece.named_resources else ()))
-    pool = PoolReference(piece.node_name, 0, count)
-    return ResourceSlice(piece.metadata, SliceSpec(piece.driver_name, pool, piece.node_name, devices=devices))
+def _modern_slice(source: v1alpha2.ResourceSlice, count: int) -> ResourceSlice:
+    devices = tuple(map(device_of, source.named_resources.instances if source.named_resources else ()))
+    pool = PoolReference(source.node_name, 0, count)
+    return ResourceSlice(source.metadata, SliceSpec(source.driver_name, pool, source.node_name, devices=devices))
 
 
 log = logging.getLogger(__name__)
@@ -87,9 +92,9 @@ _ATTRIBUTE = re.compile(rf"device\.attributes\[{_TEXT}\]\.(\w+)\s*==\s*{_TEXT}")
 
 
 def resource_class(metadata: ObjectMeta, expression: str, namespace: str) -> list[Object]:
-    """The class, after its parameters if it needs any. Those go in `namespace`.
+    """The ResourceClass for a DeviceClass's selector, after any parameters that it needs in `namespace`.
 
-    Nothing unless the selector names a driver, and then at most compares string attributes with constants.
+    It gives nothing unless the selector names a driver, and then at most compares string attributes with constants.
     """
     first, *rest = (part.strip() for part in expression.split("&&"))
     pin, comparisons = _DRIVER.fullmatch(first), [found for each in rest if (found := _ATTRIBUTE.fullmatch(each))]

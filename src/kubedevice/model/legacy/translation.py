@@ -1,14 +1,8 @@
-"""1.30's classes and claims in the modern shape, which is all that the allocator and the controllers know.
+"""Converts 1.30's classes and claims to the modern types, which are all that the allocator and the controllers know.
 
-A claim of a class without structured parameters becomes one with `spec.controller`, as 1.31 would have it.
-
-Between 1.30's resource handles and modern allocations.
-
-A claim's own parameters are the config for all requests, and a request's are the config that names it.
-
-What a claim in the modern shape cannot say about the alpha claim that it stands for. It travels as an annotation.
-
-Finding the parameters that a class or claim of 1.30 refers to, as its scheduler does.
+The parameters that they refer to are looked up as 1.30's scheduler does. A claim's own parameters become the config
+for all requests, and a request's the config that names it. A claim of a class without structured parameters gets a
+`spec.controller`, as in 1.31. An annotation carries what the modern type cannot say, for the way back.
 """
 
 import json
@@ -22,23 +16,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from kubedevice.model.claims import (
-    DELETE_PROTECTION,
-    Allocation,
-    AllocationConfig,
-    ClaimConfig,
-    ClaimSpec,
-    ClaimStatus,
-    DeviceAllocation,
-    DeviceClaim,
-    DeviceResult,
-    ExactRequest,
-    Request,
-    ResourceClaim,
-    ResourceClaimTemplate,
-    TemplateSpec,
-)
-from kubedevice.model.core import NodeSelector, NodeSelectorTerm, Requirement
+from kubedevice.model import claims
+from kubedevice.model.core import HOSTNAME, NodeSelector, NodeSelectorTerm, Requirement
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.legacy import v1alpha2
 from kubedevice.model.meta import TRANSLATED, Object, ObjectMeta, StrictStruct
@@ -47,6 +26,8 @@ from kubedevice.model.slices import CelSelector, ClassConfig, DeviceClass, Devic
 
 
 class Notes(StrictStruct, frozen=True):
+    """What a translated claim cannot say about the legacy claim that it stands for."""
+
     spec: v1alpha2.ClaimSpec = v1alpha2.ClaimSpec()
     driver: str = ""
     """That of its class."""
@@ -58,6 +39,7 @@ class Notes(StrictStruct, frozen=True):
 
 
 def notes_in(meta: ObjectMeta) -> Notes:
+    """The notes in a translated object's annotation, or empty ones."""
     return _decode_notes(meta.annotations.get(TRANSLATED, "{}"))
 
 
@@ -70,6 +52,7 @@ def _decode_notes(text: str) -> Notes:
 
 
 def with_notes(meta: ObjectMeta, notes: Notes) -> ObjectMeta:
+    """The metadata with the notes in its annotation."""
     return replace(meta, annotations=meta.annotations | {TRANSLATED: msgspec.json.encode(notes).decode()})
 
 
@@ -78,7 +61,7 @@ def without_notes(meta: ObjectMeta) -> ObjectMeta:
 
 
 def is_immediate(meta: ObjectMeta) -> bool:
-    """Such a claim keeps its allocation when its last consumer has gone."""
+    """Whether the claim's allocation mode is Immediate, so that it stays allocated when its last consumer has gone."""
     return notes_in(meta).spec.allocation_mode == v1alpha2.IMMEDIATE
 
 
@@ -92,6 +75,8 @@ class Unresolved(LookupError):
 
 
 class ParameterIndex:
+    """Finds the ResourceClassParameters or ResourceClaimParameters that a class or claim of 1.30 refers to."""
+
     def __init__(self, objects: Iterable[Object] = ()) -> None:
         self.classes: dict[str, v1alpha2.ResourceClass] = {}
         self.requested_drivers: set[str] = set()
@@ -111,13 +96,13 @@ class ParameterIndex:
             self.requested_drivers.update(each.driver_name for each in obj.driver_requests)
 
     def of_class(self, resource_class: v1alpha2.ResourceClass) -> v1alpha2.ResourceClassParameters:
-        """Raises Unresolved."""
+        """The class's parameters, which are empty if it refers to none. Raises Unresolved."""
         if reference := resource_class.parameters_ref:
             return self._find(v1alpha2.ResourceClassParameters, reference, reference.namespace)
         return v1alpha2.ResourceClassParameters()
 
     def of_claim(self, spec: v1alpha2.ClaimSpec, namespace: str, driver: str) -> v1alpha2.ResourceClaimParameters:
-        """`driver` is that of the claim's class. Raises Unresolved."""
+        """The claim's parameters, which by default ask for one device of its class's `driver`. Raises Unresolved."""
         if spec.parameters_ref:
             return self._find(v1alpha2.ResourceClaimParameters, spec.parameters_ref, namespace)
         any_one = v1alpha2.DriverRequests(
@@ -144,53 +129,57 @@ def _namespace(reference: v1alpha2.ClaimParametersReference, default: str) -> st
     return reference.namespace if isinstance(reference, v1alpha2.ClassParametersReference) else default
 
 
-def request_name(driver: str, index: int, drivers: Collection[str]) -> str:
+def _request_name(driver: str, index: int, drivers: Collection[str]) -> str:
     """1.30's requests have only a position, in their driver's list."""
     return f"request-{index}" if len(drivers) == 1 else f"driver-{sorted(drivers).index(driver)}-request-{index}"
 
 
-def opaque(driver: str, parameters: Any) -> list[Opaque]:
+def _opaque(driver: str, parameters: Any) -> list[Opaque]:
     """Nothing, unless they are an object."""
     return [Opaque(driver, parameters)] if isinstance(parameters, dict) else []
 
 
-def _modern_allocation(allocation: v1alpha2.Allocation, controller: str) -> Allocation:
+def _modern_allocation(allocation: v1alpha2.Allocation, controller: str) -> claims.Allocation:
     handles = [(each.driver_name, data) for each in allocation.resource_handles if (data := each.structured_data)]
     drivers = {driver for driver, _ in handles}
     results = [
-        DeviceResult(request_name(driver, index, drivers), driver, data.node_name, result.named_resources.name)
+        claims.DeviceResult(_request_name(driver, index, drivers), driver, data.node_name, result.named_resources.name)
         for driver, data in handles
         for index, result in enumerate(data.results)
         if result.named_resources
     ]
     config = (each for driver, data in handles for each in _config(driver, data, drivers))
-    devices = DeviceAllocation(tuple(results), tuple(config))
-    return Allocation(devices, allocation.available_on_nodes, controller=controller)
+    devices = claims.DeviceAllocation(tuple(results), tuple(config))
+    return claims.Allocation(devices, allocation.available_on_nodes, controller=controller)
 
 
-def _config(driver: str, data: v1alpha2.StructuredData, drivers: Collection[str]) -> Iterator[AllocationConfig]:
-    yield from (AllocationConfig("FromClass", (), each) for each in opaque(driver, data.vendor_class_parameters))
-    yield from (AllocationConfig("FromClaim", (), each) for each in opaque(driver, data.vendor_claim_parameters))
+def _config(driver: str, data: v1alpha2.StructuredData, drivers: Collection[str]) -> Iterator[claims.AllocationConfig]:
+    yield from (
+        claims.AllocationConfig("FromClass", (), each) for each in _opaque(driver, data.vendor_class_parameters)
+    )
+    yield from (
+        claims.AllocationConfig("FromClaim", (), each) for each in _opaque(driver, data.vendor_claim_parameters)
+    )
     for index, result in enumerate(data.results):
-        for each in opaque(driver, result.vendor_request_parameters):
-            yield AllocationConfig("FromClaim", (request_name(driver, index, drivers),), each)
+        for each in _opaque(driver, result.vendor_request_parameters):
+            yield claims.AllocationConfig("FromClaim", (_request_name(driver, index, drivers),), each)
 
 
-def _legacy_allocation(allocation: Allocation, shareable: bool) -> v1alpha2.Allocation:
+def _legacy_allocation(allocation: claims.Allocation, shareable: bool) -> v1alpha2.Allocation:
     drivers = dict.fromkeys(each.driver for each in allocation.devices.results)
     handles = (v1alpha2.ResourceHandle(each, structured_data=_data(each, allocation.devices)) for each in drivers)
-    return v1alpha2.Allocation(tuple(handles), _reach(allocation), shareable)
+    return v1alpha2.Allocation(tuple(handles), _available_on(allocation), shareable)
 
 
-def _reach(allocation: Allocation) -> NodeSelector | None:
+def _available_on(allocation: claims.Allocation) -> NodeSelector | None:
     """1.30 names a node by its label."""
     results = allocation.devices.results
     if results and allocation.node_selector == only_node(results[0].pool):
-        return NodeSelector((NodeSelectorTerm((Requirement("kubernetes.io/hostname", "In", (results[0].pool,)),)),))
+        return NodeSelector((NodeSelectorTerm((Requirement(HOSTNAME, "In", (results[0].pool,)),)),))
     return allocation.node_selector
 
 
-def _data(driver: str, devices: DeviceAllocation) -> v1alpha2.StructuredData:
+def _data(driver: str, devices: claims.DeviceAllocation) -> v1alpha2.StructuredData:
     own = [each for each in devices.results if each.driver == driver]
     parameters = {
         (each.source, *(each.requests if each.source == "FromClaim" else ())): each.opaque.parameters
@@ -205,19 +194,19 @@ def _data(driver: str, devices: DeviceAllocation) -> v1alpha2.StructuredData:
     return v1alpha2.StructuredData(of_class, of_claim, own[0].pool, tuple(results))
 
 
-def modern_classes(resource_class: v1alpha2.ResourceClass, catalog: ParameterIndex) -> Iterator[DeviceClass]:
-    """The class for its own driver, and then one for each other driver that a claim might ask for."""
+def modern_classes(resource_class: v1alpha2.ResourceClass, known: ParameterIndex) -> Iterator[DeviceClass]:
+    """A DeviceClass for the class's own driver, and then one for each other driver that a claim might ask for."""
     own, parameters = resource_class.driver_name, v1alpha2.ResourceClassParameters()
     with suppress(Unresolved):  # its claims say so
-        parameters = catalog.of_class(resource_class)
-    for driver in (own, *sorted(catalog.requested_drivers - {own})):
+        parameters = known.of_class(resource_class)
+    for driver in (own, *sorted(known.requested_drivers - {own})):
         filters = (each.named_resources for each in parameters.filters if each.driver_name == driver)
         selectors = (
             *_selectors(_of_driver(driver)),
-            *(s for each in filters if each for s in _selectors(_named(each.selector))),
+            *(s for each in filters if each for s in _selectors(_as_legacy_selector(each.selector))),
         )
         vendor = (each.parameters for each in parameters.vendor_parameters if each.driver_name == driver)
-        config = tuple(ClassConfig(each) for one in vendor for each in opaque(driver, one))
+        config = tuple(ClassConfig(each) for one in vendor for each in _opaque(driver, one))
         metadata = replace(resource_class.metadata, name=_class_name(resource_class, driver))
         spec = DeviceClassSpec(selectors, config, suitable_nodes=resource_class.suitable_nodes)
         yield DeviceClass(with_notes(metadata, Notes(driver=own)), spec)
@@ -232,7 +221,7 @@ def _of_driver(driver: str) -> str:
     return f"device.driver == {json.dumps(driver)}"
 
 
-def _named(selector: str) -> str:
+def _as_legacy_selector(selector: str) -> str:
     """A selector is known to be of 1.30, with that release's limits and rule for errors, by what it reads."""
     is_evident = selector in ("true", "false") or re.search(r"attributes\s*\.", selector)
     return selector if is_evident else f"({selector}\n) || size(attributes.int) < 0"
@@ -242,13 +231,17 @@ def _selectors(*expressions: str) -> tuple[Selector, ...]:
     return tuple(Selector(CelSelector(each)) for each in expressions if each not in ("", "true"))
 
 
-def modern_template(template: v1alpha2.ResourceClaimTemplate, catalog: ParameterIndex) -> ResourceClaimTemplate:
-    spec, notes = _modern_spec(template.spec.spec, template.namespace, catalog)
-    return ResourceClaimTemplate(template.metadata, TemplateSpec(with_notes(template.spec.metadata, notes), spec))
+def modern_template(template: v1alpha2.ResourceClaimTemplate, known: ParameterIndex) -> claims.ResourceClaimTemplate:
+    """Converts a ResourceClaimTemplate of 1.30."""
+    spec, notes = _modern_spec(template.spec.spec, template.namespace, known)
+    return claims.ResourceClaimTemplate(
+        template.metadata, claims.TemplateSpec(with_notes(template.spec.metadata, notes), spec)
+    )
 
 
-def modern_claim(claim: v1alpha2.ResourceClaim, catalog: ParameterIndex) -> ResourceClaim:
-    spec, notes = _modern_spec(claim.spec, claim.namespace, catalog)
+def modern_claim(claim: v1alpha2.ResourceClaim, known: ParameterIndex) -> claims.ResourceClaim:
+    """Converts a ResourceClaim of 1.30, with its allocation."""
+    spec, notes = _modern_spec(claim.spec, claim.namespace, known)
     status, allocation = claim.status, None
     if status.allocation:
         handles = status.allocation.resource_handles
@@ -258,61 +251,63 @@ def modern_claim(claim: v1alpha2.ResourceClaim, catalog: ParameterIndex) -> Reso
         allocation = _modern_allocation(status.allocation, "" if is_built_in else status.driver_name)
         handlers = tuple(dict.fromkeys(each.driver_name for each in handles)) or (status.driver_name,)
         notes = replace(notes, shareable=status.allocation.shareable, handlers=handlers)
-    metadata = _renamed_finalizer(claim.metadata, v1alpha2.DELETE_PROTECTION, DELETE_PROTECTION)
-    modern_status = ClaimStatus(allocation, status.reserved_for, deallocation_requested=status.deallocation_requested)
-    return ResourceClaim(with_notes(metadata, notes), spec, modern_status)
+    metadata = _renamed_finalizer(claim.metadata, v1alpha2.DELETE_PROTECTION, claims.DELETE_PROTECTION)
+    modern_status = claims.ClaimStatus(
+        allocation, status.reserved_for, deallocation_requested=status.deallocation_requested
+    )
+    return claims.ResourceClaim(with_notes(metadata, notes), spec, modern_status)
 
 
-def _modern_spec(spec: v1alpha2.ClaimSpec, namespace: str, catalog: ParameterIndex) -> tuple[ClaimSpec, Notes]:
-    """Without its class in the catalog, a claim goes by a DeviceClass of that name, if there is one."""
-    resource_class = catalog.classes.get(spec.resource_class_name)
+def _modern_spec(spec: v1alpha2.ClaimSpec, namespace: str, known: ParameterIndex) -> tuple[claims.ClaimSpec, Notes]:
+    """Without its class in the index, a claim goes by a DeviceClass of that name, if there is one."""
+    resource_class = known.classes.get(spec.resource_class_name)
     driver = resource_class.driver_name if resource_class else ""
     notes = Notes(spec, driver)
-    any_one = DeviceClaim((Request(request_name("", 0, [""]), _one_of(spec.resource_class_name)),))
+    any_one = claims.DeviceClaim((claims.Request(_request_name("", 0, [""]), _one_of(spec.resource_class_name)),))
     if resource_class and not resource_class.structured_parameters:
-        return ClaimSpec(any_one, controller=driver), notes
+        return claims.ClaimSpec(any_one, controller=driver), notes
     try:
         if resource_class:
-            catalog.of_class(resource_class)
-        parameters = catalog.of_claim(spec, namespace, driver)
+            known.of_class(resource_class)
+        parameters = known.of_claim(spec, namespace, driver)
     except Unresolved as error:
-        return ClaimSpec(any_one), replace(notes, obstacle=str(error))
+        return claims.ClaimSpec(any_one), replace(notes, obstacle=str(error))
     devices = _devices(parameters, spec.resource_class_name, resource_class)
-    return ClaimSpec(devices), replace(notes, shareable=parameters.shareable)
+    return claims.ClaimSpec(devices), replace(notes, shareable=parameters.shareable)
 
 
 def _devices(
     parameters: v1alpha2.ResourceClaimParameters, class_name: str, resource_class: v1alpha2.ResourceClass | None
-) -> DeviceClaim:
-    requests, config = list[Request](), list[ClaimConfig]()
+) -> claims.DeviceClaim:
+    requests, config = list[claims.Request](), list[claims.ClaimConfig]()
     drivers = [each.driver_name for each in parameters.driver_requests]
     for entry in parameters.driver_requests:
         driver = entry.driver_name
         own_class = _class_name(resource_class, driver) if resource_class else class_name
         pin = _of_driver(driver) if driver and not resource_class else ""
-        config += (ClaimConfig((), each) for each in opaque(driver, entry.vendor_parameters))
+        config += (claims.ClaimConfig((), each) for each in _opaque(driver, entry.vendor_parameters))
         for index, request in enumerate(entry.requests):
-            name = request_name(driver, index, drivers)
-            selector = _named(request.named_resources.selector) if request.named_resources else ""
-            requests.append(Request(name, _one_of(own_class, pin, selector)))
-            config += (ClaimConfig((name,), each) for each in opaque(driver, request.vendor_parameters))
-    return DeviceClaim(tuple(requests), config=tuple(config))
+            name = _request_name(driver, index, drivers)
+            selector = _as_legacy_selector(request.named_resources.selector) if request.named_resources else ""
+            requests.append(claims.Request(name, _one_of(own_class, pin, selector)))
+            config += (claims.ClaimConfig((name,), each) for each in _opaque(driver, request.vendor_parameters))
+    return claims.DeviceClaim(tuple(requests), config=tuple(config))
 
 
-def _one_of(class_name: str, *expressions: str) -> ExactRequest:
-    return ExactRequest(class_name, _selectors(*expressions), "ExactCount", 1)
+def _one_of(class_name: str, *expressions: str) -> claims.ExactRequest:
+    return claims.ExactRequest(class_name, _selectors(*expressions), "ExactCount", 1)
 
 
-def legacy_claim(claim: ResourceClaim, stored: v1alpha2.ClaimStatus) -> v1alpha2.ResourceClaim:
-    """A translated claim as 1.30 has it. An allocation that is `stored` stays as it is, opaque handles and all."""
+def legacy_claim(claim: claims.ResourceClaim, stored: v1alpha2.ClaimStatus) -> v1alpha2.ResourceClaim:
+    """Converts a translated claim back. An allocation that is `stored` stays as it is, opaque handles and all."""
     notes, status = notes_in(claim.metadata), claim.status
     driver, allocation = stored.driver_name, None
     if status.allocation:
         allocation = stored.allocation or _legacy_allocation(status.allocation, notes.shareable)
         driver = driver if stored.allocation else status.allocation.controller or notes.driver
-    metadata = _renamed_finalizer(without_notes(claim.metadata), DELETE_PROTECTION, v1alpha2.DELETE_PROTECTION)
-    alpha_status = v1alpha2.ClaimStatus(driver, allocation, status.reserved_for, status.deallocation_requested)
-    return v1alpha2.ResourceClaim(metadata, notes.spec, alpha_status)
+    metadata = _renamed_finalizer(without_notes(claim.metadata), claims.DELETE_PROTECTION, v1alpha2.DELETE_PROTECTION)
+    legacy_status = v1alpha2.ClaimStatus(driver, allocation, status.reserved_for, status.deallocation_requested)
+    return v1alpha2.ResourceClaim(metadata, notes.spec, legacy_status)
 
 
 def _renamed_finalizer(meta: ObjectMeta, old: str, new: str) -> ObjectMeta:

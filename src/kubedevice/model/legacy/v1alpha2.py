@@ -1,6 +1,6 @@
-"""The kinds of Kubernetes 1.30. Three have the name of a modern kind and little else in common with it.
+"""The types of resource.k8s.io/v1alpha2, which Kubernetes 1.30 serves. 1.31 kept only PodSchedulingContext as it was.
 
-Where the scheduler and the control-plane controllers of drivers agree on a pod's node, in 1.30 and 1.31.
+Three kinds have the name of a modern one, and little else in common with it.
 """
 
 from typing import Any, TypeVar
@@ -24,16 +24,22 @@ IMMEDIATE = "Immediate"
 
 
 class ClaimParametersReference(StrictStruct, frozen=True):
+    """A ResourceClaimParametersReference."""
+
     api_group: str = ""
     kind: str = ""
     name: str = ""
 
 
 class ClassParametersReference(ClaimParametersReference, frozen=True):
+    """A ResourceClassParametersReference."""
+
     namespace: str = ""
 
 
 class ResourceClass(LegacyObject, frozen=True):
+    """A ResourceClass, which DeviceClass replaced."""
+
     driver_name: str = ""
     parameters_ref: ClassParametersReference | None = None
     suitable_nodes: NodeSelector | None = None
@@ -41,21 +47,29 @@ class ResourceClass(LegacyObject, frozen=True):
 
 
 class ClaimSpec(StrictStruct, frozen=True):
+    """A ResourceClaimSpec."""
+
     resource_class_name: str = ""
     parameters_ref: ClaimParametersReference | None = None
     allocation_mode: str = ""
 
 
 class InstanceReference(StrictStruct, frozen=True):
+    """A NamedResourcesAllocationResult."""
+
     name: str = ""
 
 
 class Result(StrictStruct, frozen=True):
+    """A DriverAllocationResult: the device that was allocated for one request."""
+
     vendor_request_parameters: Any = None
     named_resources: InstanceReference | None = None
 
 
 class StructuredData(StrictStruct, frozen=True):
+    """A StructuredResourceHandle."""
+
     vendor_class_parameters: Any = None
     vendor_claim_parameters: Any = None
     node_name: str = ""
@@ -63,18 +77,24 @@ class StructuredData(StrictStruct, frozen=True):
 
 
 class ResourceHandle(StrictStruct, frozen=True):
+    """A ResourceHandle: what one driver is given to prepare a claim."""
+
     driver_name: str = ""
     data: str = ""
     structured_data: StructuredData | None = None
 
 
 class Allocation(StrictStruct, frozen=True):
+    """An AllocationResult."""
+
     resource_handles: tuple[ResourceHandle, ...] = ()
     available_on_nodes: NodeSelector | None = None
     shareable: bool = False
 
 
 class ClaimStatus(StrictStruct, frozen=True):
+    """A ResourceClaimStatus."""
+
     driver_name: str = ""
     allocation: Allocation | None = None
     reserved_for: tuple[Consumer, ...] = ()
@@ -82,66 +102,90 @@ class ClaimStatus(StrictStruct, frozen=True):
 
 
 class ResourceClaim(LegacyObject, frozen=True):
+    """A ResourceClaim, whose requests are in the parameters that it refers to."""
+
     spec: ClaimSpec = ClaimSpec()
     status: ClaimStatus = ClaimStatus()
 
 
 class TemplateSpec(StrictStruct, frozen=True):
+    """A ResourceClaimTemplateSpec."""
+
     metadata: ObjectMeta = ObjectMeta()
     spec: ClaimSpec = ClaimSpec()
 
 
 class ResourceClaimTemplate(LegacyObject, frozen=True):
+    """A ResourceClaimTemplate."""
+
     spec: TemplateSpec = TemplateSpec()
 
 
 class InstanceSelector(StrictStruct, frozen=True):
+    """A NamedResourcesRequest or a NamedResourcesFilter, both of which are a CEL expression."""
+
     selector: str = ""
 
 
 class Request(StrictStruct, frozen=True):
+    """A ResourceRequest, which is for one device."""
+
     vendor_parameters: Any = None
     named_resources: InstanceSelector | None = None
 
 
 class DriverRequests(StrictStruct, frozen=True):
+    """A DriverRequests: all that a claim asks of one driver."""
+
     driver_name: str = ""
     vendor_parameters: Any = None
     requests: tuple[Request, ...] = ()
 
 
 class ResourceClaimParameters(LegacyObject, frozen=True):
+    """A ResourceClaimParameters: the requests of the claims that refer to it."""
+
     generated_from: ClaimParametersReference | None = None
     shareable: bool = False
     driver_requests: tuple[DriverRequests, ...] = ()
 
 
 class VendorParameters(StrictStruct, frozen=True):
+    """A VendorParameters: a class's opaque configuration for one driver."""
+
     driver_name: str = ""
     parameters: Any = None
 
 
 class Filter(StrictStruct, frozen=True):
+    """A ResourceFilter."""
+
     driver_name: str = ""
     named_resources: InstanceSelector | None = None
 
 
 class ResourceClassParameters(LegacyObject, frozen=True):
+    """A ResourceClassParameters: the filters and configuration of the classes that refer to it."""
+
     generated_from: ClassParametersReference | None = None
     vendor_parameters: tuple[VendorParameters, ...] = ()
     filters: tuple[Filter, ...] = ()
 
 
 class IntSlice(StrictStruct, frozen=True):
+    """A NamedResourcesIntSlice."""
+
     ints: tuple[int, ...] = ()
 
 
 class StringSlice(StrictStruct, frozen=True):
+    """A NamedResourcesStringSlice."""
+
     strings: tuple[str, ...] = ()
 
 
 class Attribute(StrictStruct, frozen=True):
-    """Besides the name, exactly one field is set."""
+    """A NamedResourcesAttribute. Besides the name, exactly one field is set."""
 
     name: str = ""
     quantity: Quantity | None = None
@@ -154,15 +198,21 @@ class Attribute(StrictStruct, frozen=True):
 
 
 class Instance(StrictStruct, frozen=True):
+    """A NamedResourcesInstance, which is one device."""
+
     name: str = ""
     attributes: tuple[Attribute, ...] = ()
 
 
 class NamedResources(StrictStruct, frozen=True):
+    """A NamedResourcesResources."""
+
     instances: tuple[Instance, ...] = ()
 
 
 class ResourceSlice(LegacyObject, frozen=True):
+    """A ResourceSlice, which the kubelet publishes for a driver."""
+
     node_name: str = ""
     driver_name: str = ""
     named_resources: NamedResources | None = None
@@ -173,21 +223,29 @@ class NodeResourceSlice(ResourceSlice, frozen=True):
 
 
 class SchedulingSpec(StrictStruct, frozen=True):
+    """A PodSchedulingContextSpec."""
+
     selected_node: str = ""
     potential_nodes: tuple[str, ...] = ()
 
 
 class ClaimSchedulingStatus(StrictStruct, frozen=True):
+    """A ResourceClaimSchedulingStatus."""
+
     name: str = ""
     """The pod's own name for the claim."""
     unsuitable_nodes: tuple[str, ...] = ()
 
 
 class SchedulingStatus(StrictStruct, frozen=True):
+    """A PodSchedulingContextStatus."""
+
     resource_claims: tuple[ClaimSchedulingStatus, ...] = ()
 
 
 class PodSchedulingContext(LegacyObject, frozen=True):
+    """A PodSchedulingContext, in which the scheduler and drivers' controllers agree on a pod's node."""
+
     spec: SchedulingSpec = SchedulingSpec()
     status: SchedulingStatus = SchedulingStatus()
 

@@ -1,4 +1,4 @@
-"""The API server's rules for the alpha kinds."""
+"""The API server's rules for the legacy kinds."""
 
 from collections.abc import Sized
 
@@ -19,6 +19,7 @@ _ONE_MODEL = "exactly one structured model field must be set"
 
 
 def content_problems(obj: Object, check: SelectorCheck | None) -> Problems:
+    """The problems with a legacy object, apart from its metadata."""
     match obj:
         case api.ResourceClass():
             yield from _driver(("driverName",), obj.driver_name)
@@ -42,6 +43,7 @@ def content_problems(obj: Object, check: SelectorCheck | None) -> Problems:
 
 
 def update_problems(old: Object, new: Object) -> Problems:
+    """The problems with changing one legacy object into another."""
     if isinstance(old, api.ResourceSlice) and isinstance(new, api.ResourceSlice):
         yield from rules.immutable(("nodeName",), old.node_name, new.node_name)
         yield from rules.immutable(("driverName",), old.driver_name, new.driver_name)
@@ -52,7 +54,7 @@ def update_problems(old: Object, new: Object) -> Problems:
 
 
 def translated_claim(claim: ResourceClaim, check: SelectorCheck | None) -> Problems:
-    """It may also have the selectors and the dotted device names of 1.30."""
+    """The problems with a translated claim, which may also have the selectors and dotted device names of 1.30."""
     either = check and (lambda text: check(NAMED_RESOURCES_MARK + text) and check(text))
     yield from claims.claim_spec(("spec",), claim.spec, either)
     yield from claims.claim_status(claim, names.dns_subdomain)
@@ -161,13 +163,13 @@ def _class_parameters(parameters: api.ResourceClassParameters, check: SelectorCh
         yield from _selector(("filters", index), entry.named_resources, check)
 
 
-def _slice(piece: api.ResourceSlice) -> Problems:
-    yield from rules.optional_name(("nodeName",), piece.node_name, names.dns_subdomain)
-    yield from _driver(("driverName",), piece.driver_name)
-    if piece.named_resources is None:
+def _slice(source: api.ResourceSlice) -> Problems:
+    yield from rules.optional_name(("nodeName",), source.node_name, names.dns_subdomain)
+    yield from _driver(("driverName",), source.driver_name)
+    if source.named_resources is None:
         yield required(("namedResources",), _ONE_MODEL)
         return
-    path, instances = ("namedResources", "instances"), piece.named_resources.instances
+    path, instances = ("namedResources", "instances"), source.named_resources.instances
     yield from rules.unique(path, (each.name for each in instances), "name")
     for index, instance in enumerate(instances):
         yield from _subdomain((*path, index, "name"), instance.name)

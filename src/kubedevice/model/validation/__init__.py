@@ -1,4 +1,8 @@
-"""The API server's rules for what may be stored, on typed values with their defaults filled in."""
+"""The API server's rules for what may be stored, on typed values with their defaults filled in.
+
+`validate` picks the checks for an object's kind from `pods`, `claims` and `slices`, which share `rules`. Each check
+yields the problems that it finds, under the field path that it is given.
+"""
 
 from collections.abc import Mapping
 from itertools import chain, islice
@@ -10,17 +14,9 @@ from kubedevice.model.meta import TRANSLATED, LegacyObject, Object
 from kubedevice.model.problems import Problem, forbidden
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.validation import claims, pods, rules, slices
-from kubedevice.model.validation.rules import Problems, SelectorCheck
+from kubedevice.model.validation.rules import Problems
+from kubedevice.model.validation.rules import SelectorCheck as SelectorCheck
 from kubedevice.model.workloads import Workload
-
-__all__ = [
-    "SelectorCheck",
-    "admin_access_problems",
-    "content_problems",
-    "metadata_problems",
-    "validate",
-    "validate_update",
-]
 
 _MOST_PROBLEMS = 1000
 
@@ -31,11 +27,12 @@ def validate(obj: Object, check_selector: SelectorCheck | None = None) -> list[P
 
 
 def metadata_problems(obj: Object) -> Problems:
+    """The problems with the object's name, namespace, labels and annotations."""
     return rules.metadata(obj.metadata, names.dns_label if type(obj) is Namespace else names.dns_subdomain)
 
 
 def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Problems:
-    """All the others. The metadata can only excuse some, by saying that a claim is translated."""
+    """The problems with all but the metadata. A claim that is marked as translated may also have what 1.30 allows."""
     match obj:
         case Pod():
             yield from pods.pod_spec(("spec",), obj.spec)
@@ -68,7 +65,7 @@ def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Probl
 
 
 def validate_update(old: Object, new: Object) -> list[Problem]:
-    """What may not change. The new object must pass `validate` too."""
+    """The problems with changing `old` into `new`. The new object must pass `validate` too."""
     return list(_update_problems(old, new))
 
 

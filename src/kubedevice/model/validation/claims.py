@@ -86,29 +86,29 @@ def _request(path: FieldPath, request: Request, check: SelectorCheck | None) -> 
     yield from rules.name((*path, "name"), request.name, names.dns_label)
     yield from rules.exactly_one(path, exactly=request.exactly, firstAvailable=request.first_available)
     if request.exactly:
-        yield from _wish((*path, "exactly"), request.exactly, check)
+        yield from _request_spec((*path, "exactly"), request.exactly, check)
     path = (*path, "firstAvailable")
     yield from rules.at_most(path, request.first_available, 8)
     yield from rules.unique(path, (each.name for each in request.first_available), "name")
     for index, alternative in enumerate(request.first_available[:8]):
         yield from rules.name((*path, index, "name"), alternative.name, names.dns_label)
-        yield from _wish((*path, index), alternative, check)
+        yield from _request_spec((*path, index), alternative, check)
 
 
-def _wish(path: FieldPath, wish: RequestSpec, check: SelectorCheck | None) -> Problems:
-    yield from rules.name((*path, "deviceClassName"), wish.device_class_name, names.dns_subdomain)
-    yield from rules.selectors((*path, "selectors"), wish.selectors, check)
-    if wish.allocation_mode not in ("All", "ExactCount"):
-        yield unsupported((*path, "allocationMode"), wish.allocation_mode, ("All", "ExactCount"))
-    elif wish.allocation_mode == "All" and wish.count:
-        yield invalid((*path, "count"), wish.count, "must not be specified when allocationMode is 'All'")
-    elif wish.allocation_mode == "ExactCount":
-        yield from rules.at_least((*path, "count"), wish.count, 1)
-    for index, toleration in enumerate(wish.tolerations):
+def _request_spec(path: FieldPath, spec: RequestSpec, check: SelectorCheck | None) -> Problems:
+    yield from rules.name((*path, "deviceClassName"), spec.device_class_name, names.dns_subdomain)
+    yield from rules.selectors((*path, "selectors"), spec.selectors, check)
+    if spec.allocation_mode not in ("All", "ExactCount"):
+        yield unsupported((*path, "allocationMode"), spec.allocation_mode, ("All", "ExactCount"))
+    elif spec.allocation_mode == "All" and spec.count:
+        yield invalid((*path, "count"), spec.count, "must not be specified when allocationMode is 'All'")
+    elif spec.allocation_mode == "ExactCount":
+        yield from rules.at_least((*path, "count"), spec.count, 1)
+    for index, toleration in enumerate(spec.tolerations):
         yield from rules.toleration(
             (*path, "tolerations", index), toleration, ("Equal", "Exists"), rules.DEVICE_TAINT_EFFECTS
         )
-    for name, amount in wish.capacity.requests.items() if wish.capacity else ():
+    for name, amount in spec.capacity.requests.items() if spec.capacity else ():
         if amount.nanos < 0:
             yield invalid((*path, "capacity", "requests", MapKey(name)), amount, "must not be negative")
 

@@ -3,8 +3,6 @@
 Where releases differ, the wider limit applies and both counter layouts pass: we read objects from many releases.
 """
 
-from functools import lru_cache
-
 from msgspec.structs import astuple
 
 from kubedevice.model import names
@@ -148,13 +146,7 @@ def _attribute(value: Attribute) -> Problem | None:
         return invalid((), to_json(value), "exactly one value must be specified: int, bool, string or version")
     if value.string is not None:
         return too_long(("string",), _MAX_VALUE_BYTES) if len(value.string.encode()) > _MAX_VALUE_BYTES else None
-    return _other_attribute(value)
-
-
-@lru_cache(maxsize=4096)
-def _other_attribute(value: Attribute) -> Problem | None:
-    """Unlike strings, which include serial numbers, these values repeat."""
-    if () in astuple(value):
+    if () in fields:
         return invalid((), [], "a list must not be empty")
     for number in value.ints or (value.int_value or 0,):
         if number not in rules.INT64:

@@ -6,6 +6,7 @@ from typing import cast
 
 from kubedevice.allocator import members
 from kubedevice.allocator.explain import Miss
+from kubedevice.model.holders import HolderIndex
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
 from kubedevice.scheduling.candidate import Candidate, Change
@@ -30,13 +31,13 @@ def holders_of(planner: Planner, candidate: Candidate, miss: NodeMiss) -> dict[s
 def _device_holders(planner: Planner, candidate: Candidate, miss: Miss) -> Iterator[Holder]:
     """Those that hold most come first."""
     view, own = miss.survey.view, {claim.key for claim in candidate.claims}
+    index = HolderIndex(planner.snapshot.claims, reserved=planner.scenario.consumers)
     held: dict[NamespacedName, list[str]] = {}
     for pool, device in map(view.device, members(miss.survey.in_the_way(miss.needs))):
         for key in cast(list[NamespacedName], pool.uses[device.name].holders):
             held.setdefault(key, []).append(device.name)
     for key in sorted(held.keys() - own - candidate.released, key=lambda key: (-len(held[key]), key)):
-        claim = planner.snapshot.claims[key]
-        names = [each.name for each in claim.status.reserved_for] or planner.scenario.consumers.get(key, [])
+        claim, names = planner.snapshot.claims[key], index.reserved_for(key)
         users = [name + ", terminating" * ((claim.namespace, name) in planner.scenario.leaving) for name in names]
         pods_text = f"{'pods' if len(names) > 1 else 'pod'} {some(users)}" if names else "no pod"
         who = f"claim {claim.full_name} ({pods_text})"

@@ -1,4 +1,7 @@
-"""One self-contained HTML page. Its script builds it from JSON, and only ever inserts text."""
+"""Renders usage as one self-contained HTML page.
+
+The page holds its data as JSON. Its script builds the view from that, and only ever inserts text.
+"""
 
 import base64
 import hashlib
@@ -21,7 +24,7 @@ _Fact = tuple[str, str, str]
 
 
 def plan_page(inputs: Inputs, question: Question, progress: Progress) -> tuple[Plan, str]:
-    """Raises InputError."""
+    """Makes a plan, and the page of how it leaves the cluster. Raises InputError."""
     plan, planner = answer_with_state(inputs, question, progress)
     usage = usage_after(inputs, planner)
     usage.warnings[:0] = plan.warnings
@@ -29,7 +32,7 @@ def plan_page(inputs: Inputs, question: Question, progress: Progress) -> tuple[P
 
 
 def usage_page(title: str, usage: Usage, pending: Sequence[PodPlan] | None) -> str:
-    """`pending` is None where it cannot be known."""
+    """The page's HTML. `pending` is None where it cannot be known."""
     style, script, skeleton = (files(__name__).joinpath(f"page.{end}").read_text() for end in ("css", "js", "html"))
     data = {
         "title": title,
