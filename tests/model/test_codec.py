@@ -5,7 +5,7 @@ from kubedevice.model.core import Pod
 from kubedevice.model.kinds import SERVED
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.slices import Attribute, Counter, ResourceSlice
-from tests.model.objects import claim, pod, request, resource_slice
+from tests.model.objects import claim, pod, request, resource, resource_slice, template
 from tests.model.validation.cases import CASES, WRONG_SHAPES, attribute, device
 
 
@@ -68,3 +68,46 @@ def test_a_reply_needs_no_kind_and_may_have_newer_fields():
 def test_content_key():
     assert codec.content_key({"a": 1, "b": 2}) == codec.content_key({"b": 2, "a": 1})
     assert codec.content_key(Attribute(int_value=1)) != codec.content_key(Attribute(bool_value=True))
+
+
+ONE = {"allocationMode": "ExactCount", "count": 1}
+REQUESTS = [
+    ({}, ONE),
+    ({"count": 0}, ONE),
+    ({"count": 2}, ONE | {"count": 2}),
+    ({"allocationMode": "All"}, {"allocationMode": "All"}),
+    (
+        {"tolerations": [{}, {"operator": "Exists"}]},
+        ONE | {"tolerations": [{"operator": "Equal"}, {"operator": "Exists"}]},
+    ),
+]
+
+
+def defaulted(raw, now=""):
+    obj, problems = codec.parse(SERVED[raw["apiVersion"], raw["kind"]].type, raw, now)
+    assert problems == []
+    return codec.encode(obj)
+
+
+@pytest.mark.parametrize(("given", "expected"), REQUESTS)
+def test_request(given, expected):
+    def requests(fields):
+        return [request(**fields), {"name": "any", "firstAvailable": [{"name": "a", **fields}]}]
+
+    assert defaulted(claim(requests=requests(given))) == claim(requests=requests(expected))
+    assert defaulted(template(requests=requests(given)))["spec"]["spec"] == claim(requests=requests(expected))["spec"]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda taint: resource_slice(devices=[{"taints": [taint]}]),
+        lambda taint: resource("DeviceTaintRule", {"taint": taint}),
+    ],
+)
+@pytest.mark.parametrize(
+    ("given", "now", "expected"),
+    [({}, "", {}), ({}, "now", {"timeAdded": "now"}), ({"timeAdded": "then"}, "now", {"timeAdded": "then"})],
+)
+def test_time_of_a_taint(make, given, now, expected):
+    assert defaulted(make({"key": "a", **given}), now) == make({"key": "a", **expected})

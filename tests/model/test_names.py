@@ -1,6 +1,10 @@
+import re
+import uuid
+
 import pytest
 
 from kubedevice.model import names
+from kubedevice.model.names import generated_name, stable_uid
 
 GOOD_AND_BAD = {
     names.dns_label: (["a", "0-a", "a" * 63], ["", "A", "-a", "a-", "a.b", "a\n", "a" * 64]),
@@ -32,3 +36,13 @@ def test_format(check):
 )
 def test_extended_resource(name, expected):
     assert names.is_extended_resource(name) is expected
+
+
+def test_uid():
+    assert uuid.UUID(stable_uid("a", 1)).version == 4
+    assert stable_uid("a", "bc") == stable_uid("a", "bc") != stable_uid("ab", "c")
+
+
+def test_generated_name():
+    assert re.fullmatch("a{58}[^aeiou013]{5}", generated_name("a" * 70, 0))
+    assert generated_name("a-", 0) == generated_name("a-", 0) != generated_name("a-", 1)
