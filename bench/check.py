@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from bench.measure import KUBEDEVICE, Table, once
-from tests.drivers.nvidia.machine import Machine, build_library
+from tests.support.nvidia_machine import Machine, build_library
 
 BAR_SECONDS = 30
 DRIVERS = (

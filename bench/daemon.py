@@ -13,10 +13,10 @@ from typing import NamedTuple
 from bench.measure import Table
 from kubedevice.kube import Informer
 from kubedevice.model.slices import ResourceSlice
-from tests.drivers.nvidia.machine import Machine, build_library
 from tests.sdk.device_plugin.kubelet import Kubelet
 from tests.support.daemon import daemon, dra_flags, register
 from tests.support.node import Node, new_node
+from tests.support.nvidia_machine import Machine, build_library
 from tests.support.waiting import eventually
 
 MEGABYTES, START_RATIO, IDLE_PERCENT = 75, 2, 0.5

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.drivers.nvidia.machine import OperatorNode, build_library
 from tests.support.deployed import NAMESPACE, driver_log, manifests, name_of, wait_for_rollout
 from tests.support.image import import_image
+from tests.support.nvidia_machine import OperatorNode, build_library
 from tests.support.real import (
     CDI_DIR,
     Served,

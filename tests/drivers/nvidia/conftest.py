@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.drivers.nvidia.machine import Machine, build_library
+from tests.support.nvidia_machine import Machine, build_library
 from tests.support.waiting import eventually_sync
 
 

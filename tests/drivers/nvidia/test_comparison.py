@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.drivers.nvidia.machine import LOST, Machine, Orin
+from tests.support.nvidia_machine import LOST, Machine, Orin
 
 ROOT = Path(__file__).parents[3]
 

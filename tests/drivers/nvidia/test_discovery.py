@@ -6,7 +6,7 @@ from kubedevice import Grant, Version
 from kubedevice.drivers.nvidia import NvidiaGpus
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.resourceslice.devices import valid_devices
-from tests.drivers.nvidia.machine import (
+from tests.support.nvidia_machine import (
     LARGE,
     LOST,
     MEDIA,

@@ -7,7 +7,8 @@ import pytest
 
 from kubedevice import Grant
 from kubedevice.drivers.nvidia.xids import Xid, XidJournal, health_of, still_open
-from tests.drivers.nvidia.machine import (
+from tests.support.node import on_a_node
+from tests.support.nvidia_machine import (
     LARGE,
     LOST,
     MEDIA,
@@ -18,7 +19,6 @@ from tests.drivers.nvidia.machine import (
     SMALL,
     UNKNOWN,
 )
-from tests.support.node import on_a_node
 from tests.support.waiting import eventually
 
 MIGS = (SMALL, MEDIA, LARGE)

@@ -4,9 +4,9 @@ import ctypes.util
 
 import pytest
 
-from tests.drivers.nvidia.machine import LARGE, SMALL, OperatorNode, Orin, Thor, Wsl
 from tests.support.command import EXAMPLES
 from tests.support.node import on_a_node
+from tests.support.nvidia_machine import LARGE, SMALL, OperatorNode, Orin, Thor, Wsl
 from tests.support.waiting import eventually
 
 CONTROL = {"/dev/nvidiactl", "/dev/nvidia-uvm"}

@@ -4,8 +4,8 @@ import pytest
 
 from kubedevice import Grant
 from kubedevice.sdk.api.errors import DriverError
-from tests.drivers.nvidia.machine import LARGE, LOST, SMALL, UNKNOWN
 from tests.support.node import on_a_node
+from tests.support.nvidia_machine import LARGE, LOST, SMALL, UNKNOWN
 from tests.support.waiting import eventually
 
 STALE = (
