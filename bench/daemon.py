@@ -13,8 +13,8 @@ from typing import NamedTuple
 from bench.measure import Table
 from kubedevice.kube import Informer
 from kubedevice.model.slices import ResourceSlice
-from tests.sdk.device_plugin.kubelet import Kubelet
 from tests.support.daemon import daemon, dra_flags, register
+from tests.support.kubelets import DevicePluginKubelet
 from tests.support.node import Node, new_node
 from tests.support.nvidia_machine import Machine, build_library
 from tests.support.waiting import eventually
@@ -72,7 +72,7 @@ async def scraped(node, *arguments, **variables):
 
 class Subject(NamedTuple):
     node: Node
-    plugin_kubelet: Kubelet
+    plugin_kubelet: DevicePluginKubelet
     arguments: list[str]
     """Of `serve`, like the variables."""
     variables: dict[str, str]
@@ -81,7 +81,7 @@ class Subject(NamedTuple):
 @asynccontextmanager
 async def subject(kind: str):
     names = {"fake": "gpu.example.com", "host": "devic.es", "nvidia": "gpu.nvidia.com"}
-    async with new_node(names[kind]) as node, Kubelet(node.paths, resource=PORTS).running() as kubelet:
+    async with new_node(names[kind]) as node, DevicePluginKubelet(node.paths, resource=PORTS).running() as kubelet:
         root = node.paths.kubelet_dir
         if kind == "fake":
             yield Subject(node, kubelet, ["--driver=fake"], {})

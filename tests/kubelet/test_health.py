@@ -5,10 +5,11 @@ from unittest.mock import AsyncMock
 import pytest
 
 from kubedevice.kube import ApiError
+from kubedevice.kubelet.timings import Timings
 from kubedevice.model.releases import RELEASES
 from kubedevice.wire.dra import health_services
 from kubedevice.wire.values import ClaimResult, DeviceHealth, ResponseDevice
-from tests.kubelet.node import DICE, on_node
+from tests.support.embedded_kubelet import DICE, on_node
 from tests.support.waiting import eventually
 
 
@@ -33,20 +34,18 @@ async def reporting(node):
         await node.life.aclose()
 
 
-def test_health_follows_the_stream_expires_and_returns(monkeypatch):
-    monkeypatch.setattr("kubedevice.kubelet.health.REOPEN_SECONDS", 0.01)
-
+def test_health_follows_the_stream_expires_and_returns():
     async def test(node):
         async with reporting(node) as queue:
             assert await node.health("pod") == die("Unknown")
             for said, shown in [(["healthy"], "Healthy"), (None, "Unknown"), (["unhealthy"], "Unhealthy")]:
                 queue.put_nowait(said)
                 await node.shows("pod", die(shown))
-            monkeypatch.setattr("kubedevice.kubelet.health.FRESH_SECONDS", 0.05)
+            node.timings.health_fresh = 0.05
             queue.put_nowait(["unhealthy"])
             await node.shows("pod", die("Unknown"))
 
-    on_node(test, with_driver=False)
+    on_node(test, with_driver=False, timings=Timings(health_reopen=0.01))
 
 
 @pytest.mark.parametrize(("release", "message"), [(34, None), (37, "x" * 1021 + "...")], ids=["1.34", "1.37"])
@@ -80,8 +79,6 @@ def test_no_two_devices_are_shown_under_one_id():
 
 @pytest.mark.parametrize("code", [422, 503])
 def test_a_refused_status_does_not_freeze_the_pod(code, monkeypatch):
-    monkeypatch.setattr("kubedevice.kubelet.worker.LONGEST_DELAY", 0.01)
-
     async def test(node):
         patch, refusals = node.client.patch, []
 
@@ -100,4 +97,4 @@ def test_a_refused_status_does_not_freeze_the_pod(code, monkeypatch):
         await eventually(is_running)
         assert refusals == [code]
 
-    on_node(test)
+    on_node(test, timings=Timings(longest_pod_retry=0.01))

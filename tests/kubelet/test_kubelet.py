@@ -8,7 +8,7 @@ import pytest
 
 from kubedevice.model.core import Event, Pod
 from kubedevice.wire.values import ClaimResult, ResponseDevice
-from tests.kubelet.node import DICE, ScriptedDriver, on_node
+from tests.support.embedded_kubelet import DICE, ScriptedDriver, on_node
 from tests.support.waiting import eventually
 
 
@@ -146,7 +146,7 @@ def test_a_hung_driver_keeps_no_pod_waiting_beyond_the_deadline():
 _DIES_IN_PREPARE = """
 import asyncio, os, pathlib, sys
 from kubedevice.wire.paths import NodePaths
-from tests.kubelet.node import ScriptedDriver
+from tests.support.embedded_kubelet import ScriptedDriver
 
 async def main():
     driver = ScriptedDriver(NodePaths.under(pathlib.Path(sys.argv[1])))
@@ -300,10 +300,10 @@ def test_a_finished_pod_is_not_started():
     on_node(test)
 
 
-def test_waiting_for_what_never_happens_ends(monkeypatch):
+def test_waiting_for_what_never_happens_ends():
     async def test(node):
         await node.start("stays", [])
-        monkeypatch.setattr("kubedevice.kubelet.kubelet.NEWS_SECONDS", 0.01)
+        node.timings.news = 0.01
         assert (await node.kubelet.started("unknown")).error == "the pod has not reached the node node-1"
         assert await node.kubelet.stopped("stays") == "the node node-1 has not heard of the pod's end"
 

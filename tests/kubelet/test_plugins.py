@@ -5,9 +5,10 @@ import errno
 import pytest
 
 from kubedevice.kubelet import Kubelet
+from kubedevice.kubelet.timings import Timings
 from kubedevice.wire.paths import NodePaths
-from tests.kubelet.node import DICE, ScriptedDriver, on_node, short_paths
 from tests.support.api import running_api
+from tests.support.embedded_kubelet import DICE, ScriptedDriver, on_node, short_paths
 from tests.support.waiting import eventually
 
 
@@ -70,9 +71,7 @@ def test_the_first_known_version_is_spoken(served, advertised):
         ({"type": "CSIPlugin"}, 'type "CSIPlugin"'),
     ],
 )
-def test_a_refused_plugin_is_told_why_and_tried_again(options, reason, monkeypatch):
-    monkeypatch.setattr("kubedevice.kubelet.plugins.FIRST_DELAY", 0.01)
-
+def test_a_refused_plugin_is_told_why_and_tried_again(options, reason):
     async def test(node):
         async with node.driver.serving(**options):
             await eventually(lambda: len(node.driver.statuses) > 1)
@@ -80,7 +79,7 @@ def test_a_refused_plugin_is_told_why_and_tried_again(options, reason, monkeypat
             with pytest.raises(TimeoutError, match=f"the driver {DICE} did not register.*{reason}"):
                 await node.kubelet.registered(DICE, timeout=0)
 
-    on_node(test, with_driver=False)
+    on_node(test, with_driver=False, timings=Timings(registration_retry=0.01))
 
 
 def test_calls_go_to_the_latest_instance():

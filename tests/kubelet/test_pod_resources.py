@@ -7,8 +7,7 @@ from kubedevice.model.releases import RELEASES
 from kubedevice.wire.device_plugin import ListedDevice
 from kubedevice.wire.pod_resources import ClaimedDevice, HeldClaim, PluginDevices, PodResourcesClient
 from kubedevice.wire.values import WireError
-from tests.kubelet.node import DICE, on_node
-from tests.kubelet.plugin import RESOURCE, ScriptedPlugin, asking
+from tests.support.embedded_kubelet import DICE, RESOURCE, ScriptedPlugin, asking, on_node
 
 
 def counted(name, version="v1"):

@@ -9,8 +9,7 @@ import pytest
 from kubedevice.model.core import Pod
 from kubedevice.model.problems import InputError
 from kubedevice.wire.device_plugin import ListedDevice
-from tests.kubelet.node import DICE, on_node
-from tests.kubelet.plugin import RESOURCE, ScriptedPlugin, asking
+from tests.support.embedded_kubelet import DICE, RESOURCE, ScriptedPlugin, asking, on_node
 
 SAMPLES = Path(__file__).parent / "format-1"
 

@@ -3,12 +3,13 @@ import socket
 
 import pytest
 
+from kubedevice.kubelet.timings import Timings
 from kubedevice.model.releases import RELEASES
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.wire.dra import dra_services, registration_service
 from kubedevice.wire.rpc import serving
 from kubedevice.wire.values import DRA_PLUGIN, PluginInfo
-from tests.kubelet.node import DICE, ScriptedDriver, on_node
+from tests.support.embedded_kubelet import DICE, ScriptedDriver, on_node
 from tests.support.waiting import eventually
 
 
@@ -43,9 +44,7 @@ def test_a_starting_kubelet_wipes_its_nodes_slices(wipe_slices, own):
 
 
 @pytest.mark.parametrize(("release", "grace"), [(31, 3600), (32, 3600), (33, 0.01), (34, 0.01)])
-def test_a_drivers_slices_go_after_it(release, grace, monkeypatch):
-    monkeypatch.setattr("kubedevice.kubelet.slice_cleanup.GRACE_SECONDS", grace)
-
+def test_a_drivers_slices_go_after_it(release, grace):
     async def test(node):
         async with node.driver.serving():
             await node.kubelet.registered(DICE)
@@ -55,12 +54,10 @@ def test_a_drivers_slices_go_after_it(release, grace, monkeypatch):
             assert (await node.start("pod", ["a"])).error == ""
         await until_left(node, "other")
 
-    on_node(test, with_driver=False, wipe_slices=True, release=RELEASES[release])
+    on_node(test, with_driver=False, wipe_slices=True, release=RELEASES[release], timings=Timings(slice_grace=grace))
 
 
-def test_slices_stay_if_the_driver_returns_in_time_or_the_kubelet_stops(monkeypatch):
-    monkeypatch.setattr("kubedevice.kubelet.slice_cleanup.GRACE_SECONDS", 0.5)
-
+def test_slices_stay_if_the_driver_returns_in_time_or_the_kubelet_stops():
     async def test(node):
         async with node.driver.serving():
             await node.kubelet.registered(DICE)
@@ -78,12 +75,10 @@ def test_slices_stay_if_the_driver_returns_in_time_or_the_kubelet_stops(monkeypa
             await node.life.aclose()
             assert await left(node) == {"own"}
 
-    on_node(test, with_driver=False, wipe_slices=True)
+    on_node(test, with_driver=False, wipe_slices=True, timings=Timings(slice_grace=0.5))
 
 
-def test_an_instance_whose_endpoint_is_dead_neither_gets_calls_nor_keeps_slices(monkeypatch):
-    monkeypatch.setattr("kubedevice.kubelet.slice_cleanup.GRACE_SECONDS", 0)
-
+def test_an_instance_whose_endpoint_is_dead_neither_gets_calls_nor_keeps_slices():
     async def test(node):
         paths, statuses = node.kubelet.paths, []
         with socket.socket(socket.AF_UNIX) as dead:
@@ -104,7 +99,7 @@ def test_an_instance_whose_endpoint_is_dead_neither_gets_calls_nor_keeps_slices(
                 await node.stop("pod")
                 await eventually(lambda: node.driver.calls[-1] == ("unprepare", ["a"]))
 
-    on_node(test, with_driver=False, wipe_slices=True, retry_seconds=0.01)
+    on_node(test, with_driver=False, wipe_slices=True, retry_seconds=0.01, timings=Timings(slice_grace=0))
 
 
 def test_1_31_refuses_a_second_instance():

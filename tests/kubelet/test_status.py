@@ -1,8 +1,9 @@
 from kubedevice.kubelet import PodStart, status
 from kubedevice.kubelet.runtime import Sandbox
+from kubedevice.kubelet.timings import Timings
 from kubedevice.model.core import Container, Pod, PodSpec, PodStatus
 from kubedevice.model.meta import Condition
-from tests.kubelet.node import on_node
+from tests.support.embedded_kubelet import on_node
 from tests.support.waiting import eventually
 
 SANDBOX = Sandbox(1, "uid", "then", 0, PodStart())
@@ -37,9 +38,7 @@ def test_a_stopped_pod_is_not_ready():
     assert status.stopped(POD, None, "now")["phase"] == "Failed"
 
 
-def test_a_slow_start_shows_meanwhile(monkeypatch):
-    monkeypatch.setattr("kubedevice.kubelet.worker.SLOW_SECONDS", 0)
-
+def test_a_slow_start_shows_meanwhile():
     async def test(node):
         async def is_pending():
             return await node.phases() == {"pod": "Pending"}
@@ -53,4 +52,4 @@ def test_a_slow_start_shows_meanwhile(monkeypatch):
         assert (await node.start("pod", ["a"])).error == ""
         assert await node.phases() == {"pod": "Running"}
 
-    on_node(test)
+    on_node(test, timings=Timings(slow_start=0))

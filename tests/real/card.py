@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from kubedevice import Counters, Device, Driver, Edits
-from kubedevice.sdk.state import gc
+from kubedevice.sdk.api.settings import DEFAULTS
 
-# Tests cannot wait ten minutes for a sweep.
-gc.SWEEP_SECONDS = 0.5
+# Tests cannot wait ten minutes for the garbage collector.
+DEFAULTS.timings.gc_interval = 0.5
 
 
 class Card(Driver):

@@ -20,9 +20,16 @@ from kubedevice.wire.dra import health_services
 from kubedevice.wire.paths import NodePaths
 from kubedevice.wire.pod_resources import PodResourcesClient
 from kubedevice.wire.values import ClaimResult, DeviceHealth, ResponseDevice, WireError
-from tests.kubelet.node import DICE, ScriptedDriver, health_of, short_paths
-from tests.kubelet.plugin import RESOURCE, ScriptedPlugin, asking
 from tests.support.api import running_api
+from tests.support.embedded_kubelet import (
+    DICE,
+    RESOURCE,
+    ScriptedDriver,
+    ScriptedPlugin,
+    asking,
+    health_of,
+    short_paths,
+)
 from tests.support.real import kubectl
 from tests.support.waiting import eventually
 

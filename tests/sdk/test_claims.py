@@ -12,40 +12,9 @@ import pytest
 from kubedevice import Claim, Device, Driver, Edits, Grant, Quantity, Status
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.wire.values import ClaimRef, ClaimResult, ResponseDevice, WireError
+from tests.support.drivers import Recorder, returning
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
-
-
-class Recorder(Driver):
-    """Notes each call, fails those in `failing`, and holds those in `gates` until their event is set."""
-
-    name = "test.example.com"
-
-    def __init__(self, *failing):
-        self.calls, self.grants, self.failing, self.gates = [], [], set(failing), {}
-
-    async def discover(self):
-        return [Device("a"), Device("b"), Device("c"), Device("shared", shared=True)]
-
-    async def note(self, verb, grant):
-        self.calls.append(call := f"{verb} {grant.device.name}")
-        self.grants.append(grant)
-        if call in self.gates:
-            await self.gates[call].wait()
-        if call in self.failing:
-            raise RuntimeError(f"cannot {call}")
-
-    async def prepare(self, grant):
-        await self.note("prepare", grant)
-        return Edits(env={grant.device.name.upper(): "yes"}, data={"handle": grant.device.name})
-
-    async def unprepare(self, grant):
-        await self.note("unprepare", grant)
-
-
-def returning(answer, method="prepare"):
-    methods = {"name": Recorder.name, "discover": Recorder.discover, method: lambda self, _: answer()}
-    return type("Returning", (Driver,), methods)()
 
 
 @on_a_node
@@ -148,7 +117,7 @@ async def test_a_failed_prepare_is_undone_as_far_as_it_came(node, also_failing):
         assert node.files() == []
         assert await kubelet.unprepare(claim) == ClaimResult()
     assert error.startswith("prepare() raised RuntimeError: cannot prepare b (")
-    assert error.endswith(f"test_claims.py:{Recorder.note.__code__.co_firstlineno + 6})")
+    assert error.endswith(f"drivers.py:{Recorder.note.__code__.co_firstlineno + 6})")
     assert driver.calls == ["prepare a", "prepare b", "unprepare b", "unprepare a"]
     assert driver.grants[-1].data == {"handle": "a"}
 

@@ -5,10 +5,8 @@ from pathlib import Path
 import pytest
 
 from kubedevice import Device, Driver, Health, Taint
-from kubedevice.sdk import health
-from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.sdk.health import next_fault
-from tests.support.node import NODE, on_a_node
+from tests.support.node import on_a_node
 from tests.support.waiting import eventually
 
 STATES = {"+": Health(), "-": Health("unhealthy"), "?": Health("unknown")}
@@ -39,15 +37,11 @@ class Patient(Driver):
         return Health() if device.name == "b" else await self.report() if callable(self.report) else self.report
 
 
-def served(node, driver):
-    return Plugin(driver, node.client, node_name=NODE, paths=node.paths)
-
-
 @on_a_node
 async def test_a_restart_does_not_forget_a_fault_and_the_hold_down_ends_it(node):
-    async with served(node, Patient(Health("unhealthy", "too hot"))):
+    async with node.plugin(Patient(Health("unhealthy", "too hot"))):
         pass
-    async with served(node, Patient(Health(), hold_down=0.5)) as plugin:
+    async with node.plugin(Patient(Health(), hold_down=0.5)) as plugin:
         monitor = plugin.core.health
         assert (monitor.of("a").message, monitor.taint_of("a")) == ("too hot", Taint("test.example.com/unhealthy"))
         await eventually(lambda: monitor.of("a") == Health())
@@ -67,7 +61,7 @@ async def test_the_first_format_and_a_damaged_file(node, content, taint):
     saved = shutil.copy(Path(__file__).with_name("faults-format-1.json"), directory / "faults.json")
     if content:
         saved.write_bytes(content)
-    async with served(node, Patient(Health(), hold_down=60)) as plugin:
+    async with node.plugin(Patient(Health(), hold_down=60)) as plugin:
         assert plugin.core.health.taint_of("a") == taint
 
 
@@ -86,9 +80,9 @@ async def raising():
     ],
 )
 @on_a_node
-async def test_a_bad_answer_concerns_one_device(node, monkeypatch, report, state, says):
-    monkeypatch.setattr(health, "PATIENCE_SECONDS", 0.5)
-    async with served(node, Patient(report)) as plugin:
+async def test_a_bad_answer_concerns_one_device(node, report, state, says):
+    node.timings.health_answer = 0.5
+    async with node.plugin(Patient(report)) as plugin:
         found = plugin.core.health.of("a")
         assert (found.state, plugin.core.health.of("b").state) == (state, "healthy")
         assert says in found.message
@@ -107,14 +101,14 @@ async def test_a_watcher_that_fails_is_started_again(node):
             self.rescan()
             await asyncio.Future()
 
-    async with served(node, Watching(Health())) as plugin:
+    async with node.plugin(Watching(Health())) as plugin:
         await eventually(lambda: plugin.core.health.taint_of("a"))
 
 
 @on_a_node
-async def test_calls_that_hang_do_not_hide_the_faults_of_other_devices(node, monkeypatch):
-    monkeypatch.setattr(health, "SLOT_SECONDS", 0.01)
-    monkeypatch.setattr(health, "PATIENCE_SECONDS", 0.05)
+async def test_calls_that_hang_do_not_hide_the_faults_of_other_devices(node):
+    node.timings.health_slot = 0.01
+    node.timings.health_answer = 0.05
 
     class Hanging(Driver):
         name, health_interval = "test.example.com", 0.01
@@ -125,6 +119,6 @@ async def test_calls_that_hang_do_not_hide_the_faults_of_other_devices(node, mon
         async def health(self, device):
             return Health("unhealthy") if device.name == "d39" else await asyncio.Future()
 
-    async with served(node, Hanging()) as plugin:
+    async with node.plugin(Hanging()) as plugin:
         await eventually(lambda: plugin.core.health.of("d39").state == "unhealthy")
         assert plugin.core.health.of("d0").state == "unknown"

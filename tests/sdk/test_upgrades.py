@@ -9,7 +9,6 @@ from kubedevice import Counters, Device, Driver, Edits
 from kubedevice.kube import connect
 from kubedevice.kube.transport import Timings
 from kubedevice.model.slices import ResourceSlice
-from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.sdk.daemon.probes import Probes
 from kubedevice.wire import legacy
 from kubedevice.wire.dra import RegistrationClient
@@ -21,8 +20,8 @@ from tests.support.waiting import eventually
 
 HASTY = """
 from kubedevice.cli import main
-from kubedevice.driver import dra_api
-dra_api.RELEASE_SECONDS = 0.05
+from kubedevice.sdk.api.settings import DEFAULTS
+DEFAULTS.timings.release_check = 0.05
 main()
 """
 
@@ -51,7 +50,7 @@ async def behind_proxy(node, driver, *versions, timings=None):
         proxy.serve(*versions)
         async with (
             connect(proxy.kubeconfig, timings=timings) as client,
-            Plugin(driver, client, node_name=NODE, paths=node.paths) as plugin,
+            node.plugin(driver, client) as plugin,
         ):
             await register(node)
             (probes := Probes()).core = plugin.core
@@ -71,8 +70,8 @@ def claiming_to_be(release):
 
 
 @on_a_node
-async def test_it_is_unready_while_no_version_is_served_and_then_works_in_the_new_one(node, monkeypatch):
-    monkeypatch.setattr("kubedevice.sdk.resourceslice.publisher.LASTING_SECONDS", 0.2)
+async def test_it_is_unready_while_no_version_is_served_and_then_works_in_the_new_one(node):
+    node.timings.unready_after = 0.2
     async with behind_proxy(node, Cards("a"), "v1beta1", timings=Timings(outage=0.2)) as (proxy, readiness):
         assert readiness() == "ok\n"
         proxy.serve()
@@ -87,8 +86,8 @@ async def test_it_is_unready_while_no_version_is_served_and_then_works_in_the_ne
 
 @pytest.mark.parametrize(("status", "is_ready"), [(403, False), (422, False), (503, True)])
 @on_a_node
-async def test_a_refusal_makes_it_unready_at_once_and_a_hiccup_does_not(node, monkeypatch, caplog, status, is_ready):
-    monkeypatch.setattr("kubedevice.sdk.resourceslice.publisher.LASTING_SECONDS", 600)
+async def test_a_refusal_makes_it_unready_at_once_and_a_hiccup_does_not(node, caplog, status, is_ready):
+    node.timings.unready_after = 600
     async with behind_proxy(node, driver := Cards("a"), "v1") as (proxy, readiness):
         proxy.answer = lambda request: web.Response(status=status) if request.method == "PUT" else None
         driver.names = ["b"]
@@ -101,8 +100,8 @@ async def test_a_refusal_makes_it_unready_at_once_and_a_hiccup_does_not(node, mo
 
 
 @on_a_node
-async def test_slices_are_laid_out_anew_when_the_release_changes_and_not_listed_before(node, monkeypatch):
-    monkeypatch.setattr("kubedevice.sdk.resourceslice.publisher.RELEASE_SECONDS", 0.02)
+async def test_slices_are_laid_out_anew_when_the_release_changes_and_not_listed_before(node):
+    node.timings.release_check = 0.02
     async with behind_proxy(node, Cards("a", counters=ONE_CARD), "v1") as (proxy, _):
         for release, count in [(35, 2), (34, 1)]:
             proxy.answer = claiming_to_be(release)
@@ -115,11 +114,11 @@ async def test_slices_are_laid_out_anew_when_the_release_changes_and_not_listed_
 
 
 @on_a_node
-async def test_a_write_does_not_rely_on_a_gate_that_has_since_been_switched_off(node, monkeypatch):
+async def test_a_write_does_not_rely_on_a_gate_that_has_since_been_switched_off(node):
     async with behind_proxy(node, driver := Cards("a", counters=ONE_CARD), "v1") as (proxy, _):
         sample = {"metadata": {"name": "sample"}, "spec": {"devices": [{"name": "sample"}]}}
         proxy.answer = lambda request: web.json_response(sample) if "dryRun" in request.query else None
-        monkeypatch.setattr("kubedevice.sdk.resourceslice.publisher.FRESH_SECONDS", 0)
+        node.timings.features_fresh = 0
         driver.names = ["b", "c"]
         driver.rescan()
         await until_published(node, "b")

@@ -22,7 +22,8 @@ from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.sdk.dra import server as dra_api  # noqa: F401 (loaded once, before the forks)
 from kubedevice.wire.dra import DraClient
 from kubedevice.wire.paths import NodePaths
-from tests.support.node import NODE, Kubelet
+from tests.support.kubelets import DraKubelet
+from tests.support.node import NODE
 
 DEVICES = "abcdef"
 
@@ -107,7 +108,7 @@ class Instance:
         self.pid = int(await self._forker.stdout.readline())
         try:
             async with DraClient(self._socket) as dra:
-                yield Kubelet(dra)
+                yield DraKubelet(dra)
         finally:
             self.kill()
             self._forker.stdin.write(b"reap\n")

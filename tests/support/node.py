@@ -6,18 +6,22 @@ import inspect
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from kubedevice.apiserver import ApiServer
 from kubedevice.cdi.resolver import Resolver
 from kubedevice.kube import Client
 from kubedevice.model.slices import ResourceSlice
+from kubedevice.sdk.api.settings import DEFAULTS, Timings
 from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.wire.dra import DraClient, RegistrationClient
 from kubedevice.wire.paths import NodePaths
 from kubedevice.wire.values import ClaimRef, ClaimResult
 from tests.support.api import running_api
+from tests.support.kubelets import DraKubelet
 
 NODE = "node-1"
 
@@ -29,17 +33,10 @@ def short_directory() -> Iterator[Path]:
         yield Path(directory)
 
 
-@dataclass
-class Kubelet:
-    """The calls of a kubelet, for one claim at a time."""
-
-    dra: DraClient
-
-    async def prepare(self, claim: ClaimRef, **options) -> ClaimResult:
-        return (await self.dra.prepare([claim], **options))[claim.uid]
-
-    async def unprepare(self, claim: ClaimRef) -> ClaimResult:
-        return (await self.dra.unprepare([claim]))[claim.uid]
+def brisk_timings() -> Timings:
+    """The device plugin's polls are quick. Deadlines, and all of DRA, are as in production."""
+    polls = dict.fromkeys(("kubelet_poll", "reconcile_idle", "reconcile_busy", "reconcile_after_allocate"), 0.01)
+    return Timings(list_burst=0, pod_sync=0, recording=0.1, checkpoint_refresh=0.05, **polls)
 
 
 @dataclass
@@ -48,20 +45,27 @@ class Node:
     client: Client
     paths: NodePaths
     driver_name: str
+    timings: Timings = field(default_factory=brisk_timings)
+    """Of every `plugin` on this node. A test may change them at any time."""
+
+    def plugin(self, driver, client=None, settings=DEFAULTS, **options) -> Plugin:
+        """`options` are those of `Plugin`."""
+        client = (client or self.client) if settings.serves_dra else None
+        settings = replace(settings, timings=self.timings)
+        return Plugin(driver, client, node_name=NODE, paths=self.paths, settings=settings, **options)
 
     @asynccontextmanager
-    async def running(self, driver, **options) -> AsyncIterator[Kubelet]:
-        """`options` are those of `Plugin`."""
-        async with Plugin(driver, self.client, node_name=NODE, paths=self.paths, **options), self.dial() as kubelet:
+    async def running(self, driver, **options) -> AsyncIterator[DraKubelet]:
+        async with self.plugin(driver, **options), self.dial() as kubelet:
             yield kubelet
 
     @asynccontextmanager
-    async def dial(self) -> AsyncIterator[Kubelet]:
+    async def dial(self) -> AsyncIterator[DraKubelet]:
         [socket] = self.paths.registry.iterdir()
         async with RegistrationClient(socket) as registration:
             info = await registration.get_info(timeout=20)
         async with DraClient(Path(info.endpoint), info.supported_versions) as dra:
-            yield Kubelet(dra)
+            yield DraKubelet(dra)
 
     def claim(self, name: str, *devices: str | dict, uid: str = "", config=(), status=None) -> ClaimRef:
         """Store a claim, allocated if it has devices. A device is a name, or fields of an allocation result."""

@@ -1,4 +1,9 @@
-"""The node's side: finds drivers, has them prepare its pods' claims, and works out what each container gets."""
+"""The embedded kubelet: it finds drivers, has them prepare its pods' devices, and works out what each container gets.
+
+`kubelet` watches the node's pods and gives each a `worker`. `plugins` registers whatever appears among the `sockets`.
+A worker takes its pod's claims through `dra` and its extended resources through `devices`, has the simulated `runtime`
+start the containers, and writes the pod's `status`. No command is run.
+"""
 
 from kubedevice.kubelet.kubelet import Kubelet
 from kubedevice.kubelet.runtime import ContainerStart, PodStart

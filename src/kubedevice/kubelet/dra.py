@@ -1,7 +1,4 @@
-"""Which pods of the node hold which claims, and what the drivers made of those.
-
-The registered DRA drivers, and calls to them with the checks that a kubelet makes of their answers.
-"""
+"""The kubelet's side of DRA: the registered drivers, and which pods hold which claims."""
 
 import asyncio
 import contextlib
@@ -32,16 +29,19 @@ class ClaimError(Exception):
     """A pod's claims cannot be prepared or unprepared now. The message is for the user, and a retry may help."""
 
 
+@dataclass(eq=False)
 class _Instance:
     """One process of a driver. There are two during a rolling update."""
 
-    def __init__(self, client: DraClient) -> None:
-        self.client = client
-        self.connected = True
+    client: DraClient
+    connected: bool = True
 
 
 class Drivers:
-    """`on_presence` hears whether a driver has an instance that can be called, whenever that may have changed."""
+    """The registered DRA drivers, and calls to them with the checks that a kubelet makes of their answers.
+
+    `on_presence` hears whether a driver has an instance that can be called, whenever that may have changed.
+    """
 
     def __init__(
         self,
@@ -53,12 +53,8 @@ class Drivers:
         client: Client,
         node_name: str,
     ) -> None:
-        self._client, self._node_name = client, node_name
-        self._call_timeout = call_timeout
-        self._release = release
-        self._health = health
-        self._on_presence = on_presence
-        self._on_silence = on_silence
+        self._client, self._node_name, self._call_timeout, self._release = client, node_name, call_timeout, release
+        self._health, self._on_presence, self._on_silence = health, on_presence, on_silence
         self._instances: dict[str, list[_Instance]] = {}
 
     @contextlib.asynccontextmanager
@@ -151,7 +147,10 @@ class _Held(ClaimState):
 
 
 class Claims:
-    """Calls for different pods overlap, unless the pods share a claim. Preparing and unpreparing raise ClaimError."""
+    """Prepares a claim for the first pod that uses it, and unprepares it after the last.
+
+    Calls for different pods overlap, unless the pods share a claim. Preparing and unpreparing raise ClaimError.
+    """
 
     def __init__(self, client: Client, drivers: Drivers, call_timeout: float, kubelet_dir: Path) -> None:
         self._client = client

@@ -1,7 +1,4 @@
-"""What DRA drivers say of their devices' health, for as long as it is fresh.
-
-The health of a container's devices, as its status shows it.
-"""
+"""The health of devices: what DRA drivers say of it, and what a container's status shows."""
 
 import asyncio
 import contextlib
@@ -11,6 +8,7 @@ from pathlib import Path
 
 from kubedevice.kubelet.devices import DeviceManager
 from kubedevice.kubelet.runtime import ClaimUse, claims_used
+from kubedevice.kubelet.timings import Timings
 from kubedevice.model.core import Container, Pod, ResourceHealth, ResourceStatus
 from kubedevice.model.releases import Release
 from kubedevice.wire.claim_checkpoint import ClaimState
@@ -18,9 +16,6 @@ from kubedevice.wire.dra import HEALTH_VERSIONS, HealthClient
 from kubedevice.wire.values import DeviceHealth, WireError
 
 log = logging.getLogger(__name__)
-
-FRESH_SECONDS = 30.0
-REOPEN_SECONDS = 5.0
 
 
 class _Stream:
@@ -52,9 +47,10 @@ class _Stream:
 
 
 class DriverHealth:
-    def __init__(self, release: Release, on_change: Callable[[], None]) -> None:
-        self._release = release
-        self._on_change = on_change
+    """What DRA drivers say of their devices' health, for as long as it is fresh."""
+
+    def __init__(self, release: Release, on_change: Callable[[], None], timings: Timings) -> None:
+        self._release, self._on_change, self._timings = release, on_change, timings
         self._streams: dict[str, list[_Stream]] = {}
 
     def of(self, driver: str, pool: str, device: str) -> DeviceHealth:
@@ -64,11 +60,8 @@ class DriverHealth:
 
     async def follow(self, driver: str, endpoint: Path, advertised: Sequence[str]) -> None:
         """Listen to one instance until cancelled, or until it turns out to have no such service."""
-        version = (
-            HEALTH_VERSIONS[0]
-            if self._release.has_health_v1 and HEALTH_VERSIONS[0] in advertised
-            else HEALTH_VERSIONS[-1]
-        )
+        has_v1 = self._release.has_health_v1 and HEALTH_VERSIONS[0] in advertised
+        version = HEALTH_VERSIONS[0 if has_v1 else -1]
         self._streams.setdefault(driver, []).append(stream := _Stream(self._on_change))
         try:
             while True:
@@ -78,7 +71,7 @@ class DriverHealth:
                     if error.code == "UNIMPLEMENTED":
                         return
                     log.debug("the health stream of %s ended: %s", driver, error)
-                await asyncio.sleep(REOPEN_SECONDS)
+                await asyncio.sleep(self._timings.health_reopen)
         finally:
             self._streams[driver].remove(stream)
 
@@ -95,21 +88,20 @@ class DriverHealth:
         message = health.message if self._release.reads_health_message else ""
         if len(encoded := message.encode()) > 1024:
             message = encoded[:1021].decode(errors="ignore") + "..."
-        fresh_for = seconds if seconds > 0 and self._release.reads_health_timeout else FRESH_SECONDS
+        fresh_for = seconds if seconds > 0 and self._release.reads_health_timeout else self._timings.health_fresh
         return DeviceHealth(health.pool, health.device, health.state, message), fresh_for
 
 
 def health_in(
     pod: Pod, container: Container, claims: Mapping[str, ClaimState], drivers: DriverHealth, devices: DeviceManager
 ) -> tuple[ResourceStatus, ...]:
+    """The health of a container's devices, as `allocatedResourcesStatus` shows it."""
     shown: dict[str, dict[str, ResourceHealth]] = {}
     for use in claims_used(pod, container):
         if claim := claims.get(use.claim_name):
             shown.setdefault(use.label, {}).update((each.resource_id, each) for each in _of_claim(use, claim, drivers))
     for resource, assignment in devices.assigned(pod.metadata.uid, container.name).items():
-        shown[resource] = {
-            each: ResourceHealth(each, devices.plugins.health(resource, each)) for each in assignment.ids
-        }
+        shown[resource] = {id: ResourceHealth(id, devices.plugins.health(resource, id)) for id in assignment.ids}
     return tuple(ResourceStatus(name, tuple(each.values())) for name, each in shown.items() if each)
 
 

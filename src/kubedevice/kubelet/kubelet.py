@@ -11,11 +11,12 @@ from kubedevice.kube import Client, Informer
 from kubedevice.kubelet.devices import DeviceManager
 from kubedevice.kubelet.dra import Claims, Drivers, OnSilence
 from kubedevice.kubelet.health import DriverHealth
-from kubedevice.kubelet.plugins import PluginHandler, Plugins
+from kubedevice.kubelet.plugins import Handler, Plugins
 from kubedevice.kubelet.pod_resources import PodResourcesLister
 from kubedevice.kubelet.runtime import PodStart, Runtime
 from kubedevice.kubelet.slice_cleanup import SliceCleaner
 from kubedevice.kubelet.status import NodeReporter, PodReporter
+from kubedevice.kubelet.timings import Timings
 from kubedevice.kubelet.worker import NodeServices, PodWorker
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import ObjectMeta
@@ -28,8 +29,6 @@ from kubedevice.wire.pod_resources import pod_resources_services
 from kubedevice.wire.rpc import serving
 from kubedevice.wire.values import DRA_PLUGIN
 
-NEWS_SECONDS = 30.0
-"""How long to wait for news of something that the caller has done already, such as binding or deleting a pod."""
 REMEMBERED_PODS = 10_000
 
 
@@ -63,29 +62,26 @@ class Kubelet:
         serve_sockets: bool = True,
         align_numa: bool = False,
         gates_off: frozenset[str] = frozenset(),
+        timings: Timings | None = None,
     ) -> None:
-        self.node_name = node_name
-        self.paths = paths
+        self.node_name, self.paths, timings = node_name, paths, timings or Timings()
         self._wipe_slices, self._rebooted, self._serve_sockets = wipe_slices, rebooted, serve_sockets
         if release.has_v1alpha2:
             from kubedevice.kube.legacy import TranslatingClient
 
             client = TranslatingClient(client)
-        self._wiper = SliceCleaner(client, node_name, release, drivers_to_spare)
-        health = DriverHealth(release, self._health_changed)
-        drivers = Drivers(call_timeout, release, health, self._wiper.note, on_silence, client, node_name)
+        self._slice_cleaner = SliceCleaner(client, node_name, release, drivers_to_spare, timings)
+        health = DriverHealth(release, self._health_changed, timings)
+        drivers = Drivers(call_timeout, release, health, self._slice_cleaner.note, on_silence, client, node_name)
         claims = Claims(client, drivers, call_timeout, paths.kubelet_dir)
-        devices = DeviceManager(paths.device_plugins, call_timeout, align_numa, self._devices_changed)
+        devices = DeviceManager(paths.device_plugins, call_timeout, align_numa, self._devices_changed, timings)
         runtime, resolver = Runtime(paths.kubelet_dir), Resolver(paths.cdi_dirs)
         self._node = NodeServices(
-            PodReporter(client), claims, health, devices, runtime, resolver, retry_seconds, gates_off
+            PodReporter(client), claims, health, devices, runtime, resolver, retry_seconds, gates_off, timings
         )
         self._node_reporter = NodeReporter(client, node_name, devices.plugins.counts)
-        handlers: dict[str, PluginHandler] = {
-            DRA_PLUGIN: drivers.register,
-            DEVICE_PLUGIN: devices.plugins.register_watched,
-        }
-        self._plugins = Plugins(handlers, on_registered=self._retry_pods)
+        handlers: dict[str, Handler] = {DRA_PLUGIN: drivers.register, DEVICE_PLUGIN: devices.plugins.register_watched}
+        self._plugins = Plugins(handlers, self._retry_pods, timings)
         self._pods = Informer(client, Pod, field_selector=f"spec.nodeName={node_name}", on_change=self._pod_changed)
         self._lister = PodResourcesLister(self._pods.objects, claims, devices, release, gates_off)
         self._workers: dict[str, PodWorker] = {}
@@ -99,9 +95,9 @@ class Kubelet:
             node.runtime.load(self._rebooted)
             await stack.enter_async_context(node.devices.running())
             if self._wipe_slices:
-                await stack.enter_async_context(self._wiper.running())
+                await stack.enter_async_context(self._slice_cleaner.running())
             await stack.enter_async_context(self._plugins.watching(self.paths.registry))
-            stack.callback(self._wiper.stop)
+            stack.callback(self._slice_cleaner.stop)
             await stack.enter_async_context(self._background)
             await stack.enter_async_context(self._pods)
             self._stop_vanished_pods()
@@ -121,7 +117,7 @@ class Kubelet:
         resources = self._node.devices.plugins.resources
         return self._plugins.names(DRA_PLUGIN) | {name for name, each in resources.items() if each.listed}
 
-    async def registered(self, driver_name: str, timeout: float = NEWS_SECONDS) -> None:
+    async def registered(self, driver_name: str, timeout: float = 30.0) -> None:
         """Wait until the name is among `plugin_names`. The TimeoutError says what went wrong."""
         await self._plugins.registered(driver_name, timeout, self.plugin_names)
 
@@ -140,7 +136,7 @@ class Kubelet:
     async def started(self, pod_uid: str) -> PodStart:
         """The outcome of the latest attempt to start a pod of this node. It waits for one that is under way or due."""
         try:
-            async with asyncio.timeout(NEWS_SECONDS):
+            async with asyncio.timeout(self._node.timings.news):
                 worker = await self._pods.until(lambda: self._workers.get(pod_uid))
         except TimeoutError:
             return PodStart(error=f"the pod has not reached the node {self.node_name}")
@@ -149,7 +145,7 @@ class Kubelet:
     async def stopped(self, pod_uid: str) -> str:
         """The error of the first attempt to unprepare a pod that is deleted or finished. Empty if there was none."""
         try:
-            async with asyncio.timeout(NEWS_SECONDS):
+            async with asyncio.timeout(self._node.timings.news):
                 worker = await self._pods.until(lambda: self._workers.get(pod_uid))
                 await worker.ending.wait()
         except TimeoutError:

@@ -26,7 +26,7 @@ _PATIENCE_SECONDS = 1.0
 
 
 class NamedDriver(NamedClient):
-    """Raises WireError if the plugin has no version that this kubelet takes."""
+    """A driver as a 1.30 kubelet speaks to it. Raises WireError if it has no version that this kubelet takes."""
 
     def __init__(self, client: Client, node_name: str, driver: str, socket: Path, versions: Sequence[str]) -> None:
         self._known: dict[str, list[ResourceHandle]] = {}

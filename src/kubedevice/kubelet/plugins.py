@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Protocol
 
 from kubedevice.kubelet.sockets import Socket, SocketWatcher, watching_sockets
+from kubedevice.kubelet.timings import Timings
 from kubedevice.system.tasks import Background, backoff
 from kubedevice.wire.dra import RegistrationClient
 from kubedevice.wire.values import PluginInfo, WireError
 
 log = logging.getLogger(__name__)
 
-FIRST_DELAY = 0.5
 LONGEST_DELAY = 122.0
 
 
@@ -23,7 +23,9 @@ class Refused(Exception):
     """A plugin is not accepted. It is told the message."""
 
 
-class PluginHandler(Protocol):
+class Handler(Protocol):
+    """Takes in the plugins of one type."""
+
     def __call__(self, info: PluginInfo, endpoint: Path, /) -> contextlib.AbstractAsyncContextManager[None]:
         """The plugin is in use for as long as the block lasts. Entering raises `Refused`."""
 
@@ -31,9 +33,8 @@ class PluginHandler(Protocol):
 class Plugins:
     """Keeps each plugin registered with the handler of its type, for as long as its socket exists."""
 
-    def __init__(self, handlers: Mapping[str, PluginHandler], on_registered: Callable[[], None]) -> None:
-        self._handlers = handlers
-        self._on_registered = on_registered
+    def __init__(self, handlers: Mapping[str, Handler], on_registered: Callable[[], None], timings: Timings) -> None:
+        self._handlers, self._on_registered, self._timings = handlers, on_registered, timings
         self._background = Background()
         self._tasks: dict[Socket, asyncio.Task[None]] = {}
         self._infos: dict[Socket, PluginInfo] = {}
@@ -104,7 +105,7 @@ class Plugins:
                 log.info("cannot register the plugin at %s: %s", socket.path, error)
                 self._failures[socket] = str(error)
                 self.announce()
-            await asyncio.sleep(backoff(failures, FIRST_DELAY, LONGEST_DELAY))
+            await asyncio.sleep(backoff(failures, self._timings.registration_retry, LONGEST_DELAY))
 
     async def _handshake(self, path: Path, registration: contextlib.AsyncExitStack) -> PluginInfo:
         async with RegistrationClient(path) as client:

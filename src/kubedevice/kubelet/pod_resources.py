@@ -33,6 +33,8 @@ class RateLimit:
 
 
 class PodResourcesLister:
+    """Answers the pod resources API from the kubelet's pods, claims and devices."""
+
     def __init__(
         self,
         pods: Mapping[tuple[str, str], Pod],

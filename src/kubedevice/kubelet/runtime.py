@@ -1,8 +1,6 @@
-"""What a container runtime would remember while the kubelet is away: which pods run, and with what.
+"""The simulated container runtime: what each container would start with, and which pods run.
 
-What each container of a pod would start with, once its claims are prepared and its devices allocated.
-
-What a runtime makes of the device plugins' answers for one container.
+It remembers those on disk, as a real runtime does while the kubelet is away.
 """
 
 import contextlib
@@ -39,7 +37,10 @@ class PluginEdits(NamedTuple):
 
 
 def plugin_edits(answers: Mapping[str, Allocated]) -> PluginEdits:
-    """`answers` is by resource. Of two that set one thing the first wins, unlike in CDI. Raises CdiError."""
+    """Combines the device plugins' answers for one container, which are by resource. Raises CdiError.
+
+    Of two that set one thing the first wins, unlike in CDI.
+    """
     warnings: list[str] = []
 
     def first_wins(what: str, entries: list[tuple[str, T]]) -> dict[str, T]:
@@ -91,7 +92,10 @@ DevicesByClaim = Mapping[str, Sequence[ResponseDevice]]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ContainerStart:
-    """In `env`, the container's literal variables replace those of device plugins, and those of CDI replace both."""
+    """What one container starts with.
+
+    In `env`, the container's literal variables replace those of device plugins, and those of CDI replace both.
+    """
 
     name: str
     init: bool
@@ -117,7 +121,7 @@ class PodStart:
 
 
 class ClaimUse(NamedTuple):
-    """An empty `request` is the whole claim. `label` is what the container's status calls it."""
+    """A container's use of a claim: of one `request`, or of all if that is empty. Its status calls it `label`."""
 
     claim_name: str
     request: str
@@ -130,7 +134,7 @@ class ClaimUse(NamedTuple):
 def start_containers(
     pod: Pod, devices: DevicesByClaim, resolver: Resolver, answers: Mapping[str, Mapping[str, Allocated]] | None = None
 ) -> PodStart:
-    """`answers` are those of device plugins, by container and resource."""
+    """Works out what each container starts with. `answers` are device plugins', by container and resource."""
     containers, warnings = [], []
     for init, group in ((True, pod.spec.init_containers), (False, pod.spec.containers)):
         for container in group:
@@ -155,7 +159,7 @@ def cdi_ids(pod: Pod, container: Container, devices: DevicesByClaim) -> tuple[st
 
 
 def claims_used(pod: Pod, container: Container) -> Iterator[ClaimUse]:
-    """In the order of the pod's claims."""
+    """The claims that a container uses, in the order of the pod's."""
     for entry in pod.spec.resource_claims:
         for used in container.resources.claims:
             if used.name == entry.name:
@@ -195,7 +199,7 @@ log = logging.getLogger(__name__)
 
 
 class Sandbox(msgspec.Struct, frozen=True, rename="camel"):
-    """A release must read what earlier ones wrote."""
+    """The runtime's record of one pod. A release must read what earlier ones wrote."""
 
     format: Literal[1]
     pod_uid: str
@@ -206,6 +210,8 @@ class Sandbox(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class Runtime:
+    """The pods that run on the node, each in a file that outlasts the kubelet."""
+
     def __init__(self, kubelet_dir: Path) -> None:
         self._directory = kubelet_dir / "sandboxes"
         self.sandboxes: dict[str, Sandbox] = {}

@@ -7,26 +7,24 @@ import logging
 from collections.abc import AsyncIterator, Collection
 
 from kubedevice.kube import ApiError, Client, Conflict, NoResourceMatch, NotFound
+from kubedevice.kubelet.timings import Timings
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.system.tasks import Background, backoff
 
 log = logging.getLogger(__name__)
 
-GRACE_SECONDS = 30.0
-"""From 1.33, how long a driver may be away."""
 FIRST_DELAY = 1.0
 LONGEST_DELAY = 300.0
 
 
 class SliceCleaner:
-    """It does nothing outside `running`."""
+    """Deletes the node's slices when the kubelet starts, and a driver's when it has gone, but only while `running`."""
 
-    def __init__(self, client: Client, node_name: str, release: Release, spared: Collection[str]) -> None:
-        self._client = client
-        self._selector = f"spec.nodeName={node_name}"
-        self._grace = GRACE_SECONDS if release.delays_wiping_slices else 0.0
-        self._spared = spared
+    def __init__(self, client: Client, node: str, release: Release, spared: Collection[str], timings: Timings) -> None:
+        self._client, self._spared = client, spared
+        self._selector = f"spec.nodeName={node}"
+        self._grace = timings.slice_grace if release.delays_wiping_slices else 0.0
         self._background: Background | None = None
         self._pending: dict[str, asyncio.Task[None]] = {}
 

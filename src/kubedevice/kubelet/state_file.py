@@ -14,7 +14,10 @@ DELAY_SECONDS = 1.0
 
 
 class StateFile:
-    """A large one, of more pods than a real node has, is written once a second: else the work would be quadratic."""
+    """A checkpoint file whose content comes from `render`.
+
+    A large one, of more pods than a real node has, is saved once a second: else the work would be quadratic.
+    """
 
     def __init__(self, path: Path, render: Callable[[], bytes]) -> None:
         self._path = path
@@ -27,6 +30,11 @@ class StateFile:
             self._write()
         elif not self._timer:
             self._timer = asyncio.get_running_loop().call_later(DELAY_SECONDS, self.flush)
+
+    def rewrite(self) -> None:
+        """Writes the file now, even if it is large or has not changed."""
+        self._written = b""
+        self._write()
 
     def flush(self) -> None:
         if self._timer:

@@ -1,8 +1,6 @@
-"""A pod's status, as the body of a merge patch. No command is run: init containers end at once, and others never.
+"""What the kubelet tells the API server: each pod's status, and the node's capacity.
 
-What the kubelet tells the API server about one pod.
-
-The device plugins' resources in the Node's capacity and allocatable.
+A pod's status is the body of a merge patch. No command is run: init containers end at once, and others never.
 """
 
 import asyncio
@@ -24,6 +22,7 @@ Health = Mapping[str, Sequence[ResourceStatus]]
 
 
 def running(pod: Pod, sandbox: Sandbox, health: Health, now: str) -> Json:
+    """The status of a pod whose containers have started."""
     state = {"running": {"startedAt": sandbox.started_at}}
     completed = _completed(sandbox.started_at, sandbox.started_at)
     init = [
@@ -38,6 +37,7 @@ def running(pod: Pod, sandbox: Sandbox, health: Health, now: str) -> Json:
 
 
 def waiting(pod: Pod, sandbox: Sandbox | None, reason: str, message: str, now: str) -> Json:
+    """The status of a pod whose containers have not started yet."""
     has_init = bool(pod.spec.init_containers)
     initializing = {"waiting": {"reason": "PodInitializing"}}
     state = {"waiting": {"reason": reason} | ({"message": message} if message else {})}
@@ -48,11 +48,13 @@ def waiting(pod: Pod, sandbox: Sandbox | None, reason: str, message: str, now: s
 
 
 def rejected(reason: str, message: str) -> Json:
+    """The status of a pod that failed admission."""
     gone = dict.fromkeys(("conditions", "initContainerStatuses", "containerStatuses"))
     return {"phase": "Failed", "reason": reason, "message": f"Pod was rejected: {message}", **gone}
 
 
 def stopped(pod: Pod, sandbox: Sandbox | None, now: str) -> Json:
+    """The status of a pod that was deleted."""
     if not sandbox or not sandbox.start:
         return {
             "phase": "Failed",
@@ -114,7 +116,10 @@ log = logging.getLogger(__name__)
 
 
 class PodReporter:
-    """A write returns whether there is no need to repeat it, which is also so if the pod is gone or replaced."""
+    """Writes a pod's status and events, and deletes it in the end.
+
+    A write returns whether there is no need to repeat it, which is also so if the pod is gone or replaced.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -157,6 +162,8 @@ Counts = Mapping[str, tuple[int, int]]
 
 
 class NodeReporter:
+    """Keeps the device plugins' resources in the Node's capacity and allocatable."""
+
     def __init__(self, client: Client, node_name: str, counts: Callable[[], Counts]) -> None:
         self._client = client
         self._node_name = node_name

@@ -13,6 +13,7 @@ from kubedevice.kubelet.dra import ClaimError, Claims
 from kubedevice.kubelet.health import DriverHealth, health_in
 from kubedevice.kubelet.runtime import PodStart, Runtime, Sandbox, start_containers
 from kubedevice.kubelet.status import PodReporter
+from kubedevice.kubelet.timings import Timings
 from kubedevice.model.core import Pod
 from kubedevice.model.releases import DRA, HEALTH_STATUS
 from kubedevice.system.clock import timestamp
@@ -21,14 +22,13 @@ from kubedevice.system.telemetry import tracing
 
 log = logging.getLogger(__name__)
 
-LONGEST_DELAY = 90.0
-SLOW_SECONDS = 0.5
-"""A start that takes longer shows as ContainerCreating meanwhile."""
 ADMISSION_ERROR = "UnexpectedAdmissionError"
 
 
 @dataclass(frozen=True, slots=True)
 class NodeServices:
+    """The parts of a kubelet that every pod's worker uses."""
+
     reporter: PodReporter
     claims: Claims
     health: DriverHealth
@@ -36,7 +36,8 @@ class NodeServices:
     runtime: Runtime
     resolver: Resolver
     retry_seconds: float | None
-    gates_off: frozenset[str] = frozenset()
+    gates_off: frozenset[str]
+    timings: Timings
 
 
 class _NotStarted(Exception):
@@ -46,7 +47,10 @@ class _NotStarted(Exception):
 
 
 class PodWorker:
-    """`latest_start` and `first_stop` hold the outcome of an attempt once the API server knows it."""
+    """Takes one pod from admission to deletion.
+
+    `latest_start` and `first_stop` hold the outcome of an attempt once the API server knows it.
+    """
 
     def __init__(self, pod: Pod, node: NodeServices) -> None:
         self.latest_start = asyncio.Future[PodStart]()
@@ -140,7 +144,7 @@ class PodWorker:
         return start
 
     async def _say_so_if_slow(self, done: asyncio.Event) -> None:
-        if not await _happens(done, SLOW_SECONDS):
+        if not await _happens(done, self._node.timings.slow_start):
             await self._show_waiting("ContainerCreating", "")
 
     async def _create_containers(self) -> PodStart:
@@ -170,9 +174,8 @@ class PodWorker:
 
     async def _show_waiting(self, reason: str, message: str) -> None:
         sandbox = self._node.runtime.sandboxes.get(self._uid)
-        await self._node.reporter.set_status(
-            self._pod, status.waiting(self._pod, sandbox, reason, message, timestamp())
-        )
+        body = status.waiting(self._pod, sandbox, reason, message, timestamp())
+        await self._node.reporter.set_status(self._pod, body)
 
     async def _show_running(self) -> bool:
         node, pod = self._node, self._pod
@@ -188,7 +191,8 @@ class PodWorker:
     async def _show_health(self) -> None:
         failures = 0
         while not self.ending.is_set():
-            await _happens(self._health_news, backoff(failures + 1, 1, LONGEST_DELAY) if self._shown is None else None)
+            delay = backoff(failures + 1, 1, self._node.timings.longest_pod_retry)
+            await _happens(self._health_news, delay if self._shown is None else None)
             if not self.ending.is_set():
                 failures = 0 if await self._show_running() else failures + 1
 
@@ -224,7 +228,8 @@ class PodWorker:
         return await reporter.delete(pod)
 
     async def _wait_to_retry(self, failures: int) -> None:
-        await _happens(self._nudged, backoff(failures, self._node.retry_seconds or 0, LONGEST_DELAY))
+        node = self._node
+        await _happens(self._nudged, backoff(failures, node.retry_seconds or 0, node.timings.longest_pod_retry))
 
 
 async def _happens(event: asyncio.Event, seconds: float | None) -> bool:

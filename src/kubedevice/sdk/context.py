@@ -13,6 +13,7 @@ from kubedevice.sdk.health import HealthMonitor
 from kubedevice.sdk.inventory import Inventory
 from kubedevice.sdk.state.exclusivity import ExclusivityGuard
 from kubedevice.sdk.state.manager import StateManager
+from kubedevice.sdk.state.prepared import Api
 from kubedevice.system.tasks import Background
 from kubedevice.system.telemetry.histogram import Durations
 from kubedevice.wire.paths import NodePaths
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 
 class DriverContext(Struct, frozen=True):
+    """The running parts of one driver on one node, which DRA and the device plugin API share."""
+
     driver: Driver
     node_name: str
     paths: NodePaths
@@ -29,7 +32,7 @@ class DriverContext(Struct, frozen=True):
     inventory: Inventory
     health: HealthMonitor
     ledger: StateManager
-    arbiter: ExclusivityGuard
+    guard: ExclusivityGuard
     background: Background
     events: "Events | None"
     """None where only the device plugin API is served, which has no API server."""
@@ -44,7 +47,7 @@ class DriverContext(Struct, frozen=True):
     obstacles: list[Callable[[], str]] = field(default_factory=list)
     """Each says what keeps the driver from its work, if anything does. It then fails its readiness probe."""
 
-    def on_change(self, listener: Callable[[], None], for_plugin: bool = False) -> None:
+    def on_change(self, listener: Callable[[], None], api: Api = Api.DRA) -> None:
         """Calls it when the devices, their health or what holders keep from that API may have changed."""
-        for listeners in (self.inventory.listeners, self.health.listeners, self.arbiter.listeners[for_plugin]):
+        for listeners in (self.inventory.listeners, self.health.listeners, self.guard.listeners[api]):
             listeners.append(listener)

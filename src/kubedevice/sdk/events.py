@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 class Events:
-    """A failure is only logged."""
+    """Records a driver's warning events. A failure is only logged."""
 
     def __init__(self, client: Client, driver: str, node_name: str) -> None:
         self._client, self._driver, self._node_name = client, driver, node_name

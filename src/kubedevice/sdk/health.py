@@ -1,7 +1,4 @@
-"""Asks the driver how its devices are.
-
-When a device counts as faulty, and the file that remembers it.
-"""
+"""Asks the driver how its devices are, and remembers their faults across restarts."""
 
 import asyncio
 import fcntl
@@ -19,12 +16,15 @@ from msgspec import Struct
 from kubedevice.sdk.api.devices import Device, Health, Taint
 from kubedevice.sdk.api.driver import Driver, call, overrides
 from kubedevice.sdk.api.errors import DriverError, a_type
+from kubedevice.sdk.api.settings import DEFAULTS, Timings
 from kubedevice.sdk.inventory import Inventory
 from kubedevice.sdk.resourceslice.devices import valid_devices
 from kubedevice.system.files import StateFile, load_state, save_state
 
 
 class Fault(Struct, frozen=True):
+    """A device's last unhealthy report, which stands until the device has been well for the hold-down."""
+
     health: Health
     well_since: float | None = None
     """By the monotonic clock, so it is not saved: after a restart the hold-down begins again."""
@@ -68,17 +68,16 @@ def save_faults(path: Path, faults: dict[str, Health], before: dict[str, Health]
 
 log = logging.getLogger(__name__)
 
-PATIENCE_SECONDS = 5.0
-SLOT_SECONDS = 0.25
-"""A call that takes longer makes room for the next, so that one hung card cannot hide the faults of the others."""
 _HEALTHY = Health()
 _LONGEST_MESSAGE = 1024
 _MOST_AT_ONCE = 16
 
 
 class HealthMonitor:
-    def __init__(self, driver: Driver, inventory: Inventory, path: Path) -> None:
-        self._driver, self._inventory, self._path = driver, inventory, path
+    """Polls the driver's `health` for every device, and tells its listeners of changes."""
+
+    def __init__(self, driver: Driver, inventory: Inventory, path: Path, timings: Timings = DEFAULTS.timings) -> None:
+        self._driver, self._inventory, self._path, self._timings = driver, inventory, path, timings
         self.is_reported = overrides(driver, "health")
         """Whether the driver says anything of health."""
         self.listeners: list[Callable[[], None]] = []
@@ -128,13 +127,13 @@ class HealthMonitor:
         self._due.clear()
         if not self.is_reported:
             return
-        offers = self._inventory.offers
-        due = [name for name in offers if name not in self._asking]
+        devices = self._inventory.offers
+        due = [name for name in devices if name not in self._asking]
         for name in due:
-            self._asking[name] = asyncio.create_task(self._ask(offers[name].device))
+            self._asking[name] = asyncio.create_task(self._ask(devices[name].device))
         if due:
-            await asyncio.wait([self._asking[name] for name in due], timeout=PATIENCE_SECONDS)
-        late = Health("unknown", f"health() has not answered within {PATIENCE_SECONDS:g} s")
+            await asyncio.wait([self._asking[name] for name in due], timeout=self._timings.health_answer)
+        late = Health("unknown", f"health() has not answered within {self._timings.health_answer:g} s")
         reports = {
             name: self._asking.pop(name).result() if task.done() else late for name, task in [*self._asking.items()]
         }
@@ -172,7 +171,7 @@ class HealthMonitor:
         await self._slots.acquire()
         slot = ExitStack()
         slot.callback(self._slots.release)
-        slot.callback(asyncio.get_running_loop().call_later(SLOT_SECONDS, slot.close).cancel)
+        slot.callback(asyncio.get_running_loop().call_later(self._timings.health_slot, slot.close).cancel)
         try:
             with slot:
                 return _checked(await call(self._driver, "health", device))

@@ -19,6 +19,8 @@ LONGEST_DELAY = 60.0
 
 
 class Inventory:
+    """The valid devices from the driver's latest `discover`, which it calls again on request."""
+
     def __init__(self, driver: Driver, node: str) -> None:
         self._driver = driver
         self._node = node
@@ -45,21 +47,21 @@ class Inventory:
             self._loop.call_soon_threadsafe(self._stale.set)
 
     async def scan(self) -> None:
-        """Raises DriverError, and then changes nothing."""
+        """Calls `discover` and takes in the result. If that raises DriverError, nothing changes."""
         self._stale.clear()
         found = await call(self._driver, "discover")
         try:
             devices = list_of(found, Device, "its result")
         except ValueError as error:
             raise DriverError(f"discover() must return a list of Device: {error}") from None
-        offers, invalid = valid_devices(devices)
+        valid, invalid = valid_devices(devices)
         for problem in invalid:
             if problem not in self._reported:
                 log.warning("%s: %s", self._driver.name, problem)
         self._reported = set(invalid)
-        faults = [] if offers else [each.resource and resource_problem(str(each.resource)) for each in devices]
+        faults = [] if valid else [each.resource and resource_problem(str(each.resource)) for each in devices]
         self.resource_problem = faults[0] if faults and all(faults) else ""
-        self.offers = {each.entry.name: each for each in offers}
+        self.offers = {each.entry.name: each for each in valid}
         for listener in self.listeners:
             listener()
 

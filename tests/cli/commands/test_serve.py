@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from kubedevice.sdk.daemon.probes import Probes
-from tests.sdk.device_plugin.kubelet import Kubelet
 from tests.support.daemon import daemon, dra_flags, register
+from tests.support.kubelets import DevicePluginKubelet
 from tests.support.node import on_a_node
 from tests.support.waiting import eventually
 
@@ -128,7 +128,10 @@ async def test_a_failure_is_the_last_line_of_a_json_log(node):
 
 @on_a_node
 async def test_a_lasting_refusal_ends_the_process_with_the_kubelets_reason(node):
-    async with Kubelet(node.paths, refusal="the name is ugly").running(), daemon(node, "--device", ZERO) as served:
+    async with (
+        DevicePluginKubelet(node.paths, refusal="the name is ugly").running(),
+        daemon(node, "--device", ZERO) as served,
+    ):
         assert await served.process.wait() == 1
         assert "the name is ugly" in served.log()[-1]["msg"]
     assert not list(node.paths.device_plugins.glob("kd-*"))

@@ -4,14 +4,15 @@ import asyncio
 
 import pytest
 
+from kubedevice.kubelet.timings import Timings
 from kubedevice.model.core import Node, Pod
+from kubedevice.system.files import identity
 from kubedevice.wire.device_plugin import KUBELET_SOCKET, KubeletClient, ListedDevice, Options, plugin_service
 from kubedevice.wire.device_plugin import Registration as Request
 from kubedevice.wire.dra import registration_service
 from kubedevice.wire.rpc import serving
 from kubedevice.wire.values import PluginInfo, WireError
-from tests.kubelet.node import DICE, on_node
-from tests.kubelet.plugin import RESOURCE, ScriptedPlugin, asking
+from tests.support.embedded_kubelet import DICE, RESOURCE, ScriptedPlugin, asking, on_node
 from tests.support.waiting import eventually
 
 
@@ -103,7 +104,7 @@ def test_a_resource_that_is_served_through_dra_is_left_to_its_claim():
     on_node(test)
 
 
-def test_health_shows_in_the_node_and_the_pod_until_the_resource_is_forgotten(monkeypatch):
+def test_health_shows_in_the_node_and_the_pod_until_the_resource_is_forgotten():
     async def test(node):
         async with ScriptedPlugin(node.kubelet.paths, "ab").listed(node.kubelet) as plugin:
             await node.ask("pod", asking(1))
@@ -113,7 +114,7 @@ def test_health_shows_in_the_node_and_the_pod_until_the_resource_is_forgotten(mo
             await reaches(node, 2, 1)
         await reaches(node, 2, 0)
         assert node.kubelet.plugin_names() == {DICE}
-        monkeypatch.setattr("kubedevice.kubelet.devices.endpoints.FORGET_SECONDS", 0)
+        node.timings.plugin_forget = 0
         async with ScriptedPlugin(node.kubelet.paths, "ab").listed(node.kubelet):
             await reaches(node, 2, 2)
         await reaches(node, 0, 0)
@@ -148,8 +149,7 @@ def test_a_plugin_may_come_through_the_registry():
     on_node(test)
 
 
-def test_bad_registrations_are_refused_with_the_cause(monkeypatch):
-    monkeypatch.setattr("kubedevice.kubelet.devices.endpoints.DIAL_SECONDS", 0.05)
+def test_bad_registrations_are_refused_with_the_cause():
     causes = {
         "card": "needs a domain",
         "kubernetes.io/card": "keeps such names",
@@ -165,5 +165,18 @@ def test_bad_registrations_are_refused_with_the_cause(monkeypatch):
                 with pytest.raises(WireError, match=cause) as refusal:
                     await client.register(Request("v1beta1", "absent.sock", resource), Options())
                 assert refusal.value.code == "UNKNOWN"
+
+    on_node(test, timings=Timings(plugin_dial=0.05))
+
+
+def test_each_list_has_the_checkpoint_written_again_as_on_a_real_node():
+    async def test(node):
+        path = node.kubelet.paths.device_plugins / "kubelet_internal_checkpoint"
+        async with ScriptedPlugin(node.kubelet.paths).listed(node.kubelet) as plugin:
+            await node.ask("pod", asking(1))
+            written, content = identity(path), path.read_bytes()
+            plugin.list(plugin.devices)
+            await eventually(lambda: identity(path) != written)
+            assert path.read_bytes() == content
 
     on_node(test)

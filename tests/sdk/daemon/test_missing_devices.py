@@ -4,8 +4,8 @@ from kubedevice import Device
 from kubedevice.model.core import Event
 from kubedevice.sdk.daemon.plugin import what_is_wrong
 from kubedevice.sdk.daemon.probes import driver_metrics
-from tests.sdk.device_plugin.kubelet import Kubelet
-from tests.sdk.device_plugin.test_serving import Recorder, served
+from tests.support.drivers import PluginRecorder, served
+from tests.support.kubelets import DevicePluginKubelet
 from tests.support.node import on_a_node
 from tests.support.waiting import eventually
 
@@ -26,7 +26,7 @@ async def test_a_held_device_that_goes_is_logged_and_counted_and_its_pod_is_told
     async def events():
         return len(found := await node.client.list(Event)) == 2 and found
 
-    async with served(node, driver := Recorder([DONGLE, SPARE]), api="dra") as plugin, node.dial() as kubelet:
+    async with served(node, driver := PluginRecorder([DONGLE, SPARE]), api="dra") as plugin, node.dial() as kubelet:
         await kubelet.prepare(claim := node.claim("c", "a"))
         assert counted(plugin) == {}
         driver.devices = later
@@ -42,11 +42,11 @@ async def test_a_held_device_that_goes_is_logged_and_counted_and_its_pod_is_told
 
 @on_a_node
 async def test_one_that_went_while_the_plugin_was_away_is_found_at_its_start(node, caplog):
-    async with Kubelet(node.paths).running() as kubelet:
-        async with served(node, Recorder([DONGLE, SPARE])):
+    async with DevicePluginKubelet(node.paths).running() as kubelet:
+        async with served(node, PluginRecorder([DONGLE, SPARE])):
             await eventually(lambda: kubelet.lists)
             await kubelet.allocate("a", pod="p")
-        async with served(node, Recorder([SPARE])):
+        async with served(node, PluginRecorder([SPARE])):
             await eventually(
                 lambda: "a, held by the pod default/p, through the device plugin API, is gone" in caplog.text
             )

@@ -15,7 +15,7 @@ def test_a_loop_that_waits_for_events_is_idle_and_one_at_work_is_not():
     asyncio.run(main())
 
 
-def test_a_driver_that_blocks_in_a_select_of_its_own_is_reported(monkeypatch, caplog):
+def test_a_driver_that_blocks_in_a_select_of_its_own_is_reported(caplog):
     """As `subprocess.run` does."""
 
     def release_once_reported(other_end):
@@ -24,11 +24,10 @@ def test_a_driver_that_blocks_in_a_select_of_its_own_is_reported(monkeypatch, ca
 
     async def main():
         ours, other_end = socket.socketpair()
-        with ours, selectors.DefaultSelector() as selector, watchdog.watchdog(lambda: None, [__file__]):
+        with ours, selectors.DefaultSelector() as selector, watchdog.watchdog(lambda: None, [__file__], patience=0.02):
             selector.register(ours, selectors.EVENT_READ)
             threading.Thread(target=release_once_reported, args=[other_end]).start()
             selector.select(DEADLINE_SECONDS)
 
-    monkeypatch.setattr(watchdog, "BLOCKED_SECONDS", 0.02)
     asyncio.run(main())
     assert "test_watchdog.py:" in caplog.text

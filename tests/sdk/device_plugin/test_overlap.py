@@ -5,9 +5,8 @@ from dataclasses import replace
 import pytest
 
 from kubedevice.wire.values import WireError
-from tests.sdk.device_plugin.kubelet import RESOURCE, Kubelet, RecordingKubelet
-from tests.sdk.device_plugin.test_serving import Recorder, registered
-from tests.sdk.state.test_exclusivity import HARDWARE, TWINS, is_published
+from tests.support.drivers import HARDWARE, TWO_NAMES, PluginRecorder, is_published, registered
+from tests.support.kubelets import RESOURCE, DevicePluginKubelet, RecordingKubelet
 from tests.support.node import on_a_node
 from tests.support.waiting import eventually
 
@@ -15,7 +14,7 @@ OTHER = "test.example.com/other"
 
 
 def under_two_resources():
-    return Recorder([TWINS[0], replace(TWINS[1], resource=OTHER)])
+    return PluginRecorder([TWO_NAMES[0], replace(TWO_NAMES[1], resource=OTHER)])
 
 
 @on_a_node
@@ -35,7 +34,7 @@ async def test_a_second_resource_waits_for_the_pod_that_has_its_hardware(node):
 @pytest.mark.parametrize("resource", [RESOURCE, "test.example.com/renamed"])
 @on_a_node
 async def test_what_an_earlier_plugin_gave_out_keeps_its_hardware(node, resource):
-    kubelet = Kubelet(node.paths, resource=resource)
+    kubelet = DevicePluginKubelet(node.paths, resource=resource)
     kubelet.holders["p"] = ("serial-0",)
     async with registered(node, under_two_resources(), kubelet):
         await eventually(lambda: len(kubelet.lists) == 2)
@@ -48,10 +47,10 @@ async def test_what_an_earlier_plugin_gave_out_keeps_its_hardware(node, resource
 
 @on_a_node
 async def test_a_renamed_resource_is_offered_once_its_pod_has_ended(node):
-    kubelet = Kubelet(node.paths)
-    async with registered(node, Recorder(TWINS[:1]), kubelet):
+    kubelet = DevicePluginKubelet(node.paths)
+    async with registered(node, PluginRecorder(TWO_NAMES[:1]), kubelet):
         await kubelet.allocate("serial-0", pod="p")
-    async with registered(node, driver := Recorder([replace(TWINS[1], resource=OTHER)]), kubelet):
+    async with registered(node, driver := PluginRecorder([replace(TWO_NAMES[1], resource=OTHER)]), kubelet):
         assert kubelet.offered(OTHER) == []
         del kubelet.holders["p"]
         await eventually(lambda: kubelet.offered(OTHER))
@@ -61,7 +60,7 @@ async def test_a_renamed_resource_is_offered_once_its_pod_has_ended(node):
 @on_a_node
 async def test_hardware_is_kept_from_the_other_api_under_any_name(node):
     async with (
-        registered(node, Recorder(TWINS), RecordingKubelet(node.paths), api="both") as plugin,
+        registered(node, PluginRecorder(TWO_NAMES), RecordingKubelet(node.paths), api="both") as plugin,
         node.dial() as dra,
     ):
         await eventually(lambda: is_published(node, "serial-0", "zigbee-0"))

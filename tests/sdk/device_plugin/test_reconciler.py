@@ -7,16 +7,14 @@ import pytest
 
 from kubedevice import Device
 from kubedevice.cdi.resolver import Resolver
-from kubedevice.sdk.device_plugin import allocations, lifetime
-from kubedevice.sdk.state import gc
 from kubedevice.wire.values import WireError
-from tests.sdk.device_plugin.kubelet import RESOURCE, Kubelet, RecordingKubelet
-from tests.sdk.device_plugin.test_serving import Recorder, _published, registered, served
+from tests.support.drivers import PluginRecorder, is_published, registered, served
+from tests.support.kubelets import RESOURCE, DevicePluginKubelet, RecordingKubelet
 from tests.support.node import on_a_node
 from tests.support.waiting import eventually
 
 
-class Moody(Recorder):
+class Moody(PluginRecorder):
     """A call that is in `moods` raises, or waits for the event."""
 
     def __init__(self, **moods):
@@ -40,21 +38,21 @@ class Moody(Recorder):
 
 
 @on_a_node
-async def test_init_containers_in_turn_share_no_set_up_but_those_of_one_pod_do(node, monkeypatch):
-    async with registered(node, driver := Recorder(), RecordingKubelet(node.paths)) as kubelet:
+async def test_init_containers_in_turn_share_no_set_up_but_those_of_one_pod_do(node):
+    async with registered(node, driver := PluginRecorder(), RecordingKubelet(node.paths)) as kubelet:
         for _ in range(3):
             await kubelet.allocate("a", pod="web-0", init=True)
             kubelet.end("web-0", stays_listed=True)
         await kubelet.allocate("a", pod="web-0", init=True)
         await kubelet.allocate("a", pod="web-0", init=True)
-        monkeypatch.setattr(lifetime, "ADMISSION_SECONDS", 0)
+        node.timings.admission = 0
         await kubelet.is_asked_again()
         assert driver.calls == ["+a", "-a"] * 3 + ["+a"]
 
 
 @on_a_node
 async def test_without_a_checkpoint_a_preference_call_shows_that_the_pod_is_new(node):
-    async with registered(node, driver := Recorder()) as kubelet:
+    async with registered(node, driver := PluginRecorder()) as kubelet:
         for _ in range(2):
             await kubelet.allocate(*await kubelet.plugins[RESOURCE].prefer(["a"], [], 1))
         assert driver.calls == ["+a", "-a", "+a"]
@@ -62,12 +60,12 @@ async def test_without_a_checkpoint_a_preference_call_shows_that_the_pod_is_new(
 
 @on_a_node
 async def test_a_bystander_keeps_no_device_from_dra(node):
-    async with registered(node, driver := Recorder(), RecordingKubelet(node.paths), api="both") as kubelet:
+    async with registered(node, driver := PluginRecorder(), RecordingKubelet(node.paths), api="both") as kubelet:
         kubelet.holders["bystander"] = ()
         await kubelet.allocate("a", pod="job", init=True)
-        await eventually(lambda: _published(node, [*"bcd"]))
+        await eventually(lambda: is_published(node, *"bcd"))
         kubelet.end("job", stays_listed=True)
-        await eventually(lambda: _published(node, [*"abcd"]))
+        await eventually(lambda: is_published(node, *"abcd"))
         assert driver.calls == ["+a", "-a"]
 
 
@@ -76,11 +74,11 @@ async def test_dra_does_not_get_what_an_earlier_plugin_gave_to_an_init_container
     kubelet = RecordingKubelet(node.paths)
     kubelet.assigned = [("loader", ["a"])]
     kubelet.write_checkpoint()
-    async with registered(node, Recorder(), kubelet, api="both"), node.dial() as dra:
+    async with registered(node, PluginRecorder(), kubelet, api="both"), node.dial() as dra:
         assert await node.published() == [*"bcd"]
         assert "device plugin API" in (await dra.prepare(node.claim("second", "a"))).error
         kubelet.end("loader")
-        await eventually(lambda: _published(node, [*"abcd"]))
+        await eventually(lambda: is_published(node, *"abcd"))
         assert not (await dra.prepare(node.claim("mine", "b"))).error
         kubelet.holders["intruder"] = ("b",)
         await eventually(lambda: "b is still held by the claim default/mine (mine-uid), and the kubelet" in caplog.text)
@@ -88,42 +86,42 @@ async def test_dra_does_not_get_what_an_earlier_plugin_gave_to_an_init_container
 
 @on_a_node
 async def test_a_listed_pod_that_has_ended_frees_its_device_though_the_checkpoint_keeps_it(node):
-    async with registered(node, Recorder(), RecordingKubelet(node.paths), api="both") as kubelet:
+    async with registered(node, PluginRecorder(), RecordingKubelet(node.paths), api="both") as kubelet:
         await kubelet.allocate("a", pod="p")
         await kubelet.is_asked_again()
-        await eventually(lambda: _published(node, [*"bcd"]))
+        await eventually(lambda: is_published(node, *"bcd"))
         del kubelet.holders["p"]
-        await eventually(lambda: _published(node, [*"abcd"]))
+        await eventually(lambda: is_published(node, *"abcd"))
 
 
 @on_a_node
 async def test_dra_gets_nothing_before_the_kubelet_has_spoken(node):
-    async with served(node, Recorder(), api="both"), node.dial() as dra:
+    async with served(node, PluginRecorder(), api="both"), node.dial() as dra:
         assert await node.published() == []
         assert "has not yet said" in (await dra.prepare(node.claim("early", "a"))).error
-        (kubelet := Kubelet(node.paths)).holders["p"] = ("a",)
+        (kubelet := DevicePluginKubelet(node.paths)).holders["p"] = ("a",)
         async with kubelet.running():
-            await eventually(lambda: _published(node, [*"bcd"]))
+            await eventually(lambda: is_published(node, *"bcd"))
 
 
 @on_a_node
 async def test_dra_alone_releases_what_the_plugin_api_left(node):
-    async with registered(node, driver := Recorder(), RecordingKubelet(node.paths), api="both") as kubelet:
+    async with registered(node, driver := PluginRecorder(), RecordingKubelet(node.paths), api="both") as kubelet:
         await kubelet.allocate("a", pod="p")
         await kubelet.is_asked_again()
     async with kubelet.running(), served(node, driver, api="dra"), node.dial() as dra:
         await kubelet.is_asked_again()
         assert (await node.published(), driver.calls) == ([*"bcd"], ["+a"])
         kubelet.end("p")
-        await eventually(lambda: _published(node, [*"abcd"]))
+        await eventually(lambda: is_published(node, *"abcd"))
         assert not (await dra.prepare(node.claim("new", "a"))).error
     assert driver.calls == ["+a", "-a", "+a"]
 
 
 @pytest.mark.parametrize("hangs", [False, True])
 @on_a_node
-async def test_a_device_that_cannot_be_released_is_withheld_and_holds_up_no_other(node, monkeypatch, hangs):
-    monkeypatch.setattr(allocations, "RELEASE_SECONDS", 0.1)
+async def test_a_device_that_cannot_be_released_is_withheld_and_holds_up_no_other(node, hangs):
+    node.timings.unprepare = 0.1
     driver = Moody(unprepare_a=(done := asyncio.Event()) if hangs else "fails")
     async with registered(node, driver) as kubelet:
         await kubelet.allocate("a", pod="p")
@@ -153,11 +151,12 @@ async def test_devices_whose_prepare_failed_are_chosen_last_and_in_turn(node):
 
 
 @on_a_node
-async def test_a_prepare_that_outlasts_the_deadline_is_refused_and_then_undone(node, monkeypatch):
+async def test_a_prepare_that_outlasts_the_deadline_is_refused_and_then_undone(node):
     async with registered(node, driver := Moody(prepare_a=(done := asyncio.Event()))) as kubelet:
-        with monkeypatch.context() as patch, pytest.raises(WireError, match="preparing a takes longer"):  # noqa: PT012
-            patch.setattr(allocations, "ALLOCATE_SECONDS", 0.1)
+        usual, node.timings.allocate = node.timings.allocate, 0.1
+        with pytest.raises(WireError, match="preparing a takes longer"):
             await kubelet.allocate("a")
+        node.timings.allocate = usual
         await kubelet.allocate("b", pod="q")
         done.set()
         await eventually(lambda: driver.calls == ["+b", "+a", "-a"])
@@ -166,7 +165,7 @@ async def test_a_prepare_that_outlasts_the_deadline_is_refused_and_then_undone(n
 @pytest.mark.parametrize("runs", [True, False])
 @on_a_node
 async def test_a_damaged_record_is_rebuilt(node, runs):
-    driver, kubelet = Recorder(), RecordingKubelet(node.paths)
+    driver, kubelet = PluginRecorder(), RecordingKubelet(node.paths)
     async with registered(node, driver, kubelet, api="both", plugin_response="cdi"):
         await kubelet.allocate("a", "b", pod="p", init=True)
     [record] = node.paths.driver_dir(driver.name).glob("claims/*.json")
@@ -184,9 +183,9 @@ async def test_a_damaged_record_is_rebuilt(node, runs):
 
 
 @on_a_node
-async def test_a_prepare_that_fails_after_a_reboot_is_tried_again_also_by_the_next_process(node, monkeypatch):
-    monkeypatch.setattr(gc, "SWEEP_SECONDS", 0.05)
-    async with registered(node, Recorder()) as kubelet:
+async def test_a_prepare_that_fails_after_a_reboot_is_tried_again_also_by_the_next_process(node):
+    node.timings.gc_interval = 0.05
+    async with registered(node, PluginRecorder()) as kubelet:
         await kubelet.allocate("a", pod="p")
     async with registered(node, Moody(prepare_a="fails"), kubelet, boot_id="second"):
         pass
@@ -198,7 +197,7 @@ async def test_a_prepare_that_fails_after_a_reboot_is_tried_again_also_by_the_ne
 
 @on_a_node
 async def test_a_lost_cdi_file_is_rewritten(node):
-    async with registered(node, Recorder([Device("a")]), plugin_response="cdi") as kubelet:
+    async with registered(node, PluginRecorder([Device("a")]), plugin_response="cdi") as kubelet:
         saved = await kubelet.allocate("a", pod="p")
         await kubelet.is_asked_again()
         shutil.rmtree(node.paths.cdi_dir)

@@ -1,66 +1,24 @@
 import asyncio
 import shutil
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 
-from kubedevice import Counters, Device, Driver, Edits, Health, Hook, Mount
+from kubedevice import Counters, Device, Hook, Mount
 from kubedevice.cdi.resolver import Resolver
 from kubedevice.sdk.api.errors import DriverError
-from kubedevice.sdk.api.settings import Settings
-from kubedevice.sdk.daemon.plugin import Plugin
-from kubedevice.sdk.device_plugin import lifetime
 from kubedevice.wire.device_plugin import Allocated, ListedDevice, MountSpec, NodeSpec
 from kubedevice.wire.values import WireError
-from tests.sdk.device_plugin.kubelet import RESOURCE, Kubelet
+from tests.support.drivers import PluginRecorder, is_published, registered, served
+from tests.support.kubelets import RESOURCE, DevicePluginKubelet
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
 
 
-class Recorder(Driver):
-    name = "test.example.com"
-    health_hold_down = 0
-
-    def __init__(self, devices=None, **edits):
-        self.devices = devices or [Device(name, numa_nodes=[i // 2]) for i, name in enumerate("abcd")]
-        self.edits, self.calls, self.broken = edits, [], set()
-
-    async def discover(self):
-        return self.devices
-
-    async def prepare(self, grant):
-        assert grant.claim is None or grant.request
-        self.calls.append(f"+{grant.device.name}")
-        if grant.device.name == "cursed":
-            raise OSError("it is cursed")
-        return Edits(env={grant.device.name.upper(): "1"}, **self.edits)
-
-    async def unprepare(self, grant):
-        self.calls.append(f"-{grant.device.name}")
-
-    async def health(self, device):
-        return Health("unhealthy" if device.name in self.broken else "healthy")
-
-
-def served(node, driver, api="device-plugin", boot_id="first", **settings):
-    client = node.client if api != "device-plugin" else None
-    return Plugin(
-        driver, client, node_name=NODE, paths=node.paths, boot_id=boot_id, settings=Settings(api=api, **settings)
-    )
-
-
-@asynccontextmanager
-async def registered(node, driver, kubelet=None, **options):
-    async with (kubelet or Kubelet(node.paths)).running() as kubelet, served(node, driver, **options):
-        await eventually(lambda: kubelet.lists)
-        yield kubelet
-
-
 @on_a_node
 async def test_it_waits_for_the_kubelet_and_registers_after_each_restart(node):
-    kubelet = Kubelet(node.paths)
-    async with served(node, Recorder()):
+    kubelet = DevicePluginKubelet(node.paths)
+    async with served(node, PluginRecorder()):
         for _ in range(3):
             async with kubelet.running():
                 assert (await eventually(lambda: kubelet.lists))[RESOURCE][2] == ListedDevice("c", "Healthy", (1,))
@@ -69,7 +27,7 @@ async def test_it_waits_for_the_kubelet_and_registers_after_each_restart(node):
 
 @on_a_node
 async def test_it_registers_again_when_the_kubelet_stops_listening(node):
-    async with registered(node, Recorder()) as kubelet:
+    async with registered(node, PluginRecorder()) as kubelet:
         (dropped := kubelet.watching).cancel()
         await eventually(lambda: kubelet.watching is not dropped)
 
@@ -83,15 +41,15 @@ async def test_it_registers_again_when_the_kubelet_stops_listening(node):
 )
 @on_a_node
 async def test_a_lasting_refusal_ends_it(node, kubelet, settings, reason):
-    async with Kubelet(node.paths, **kubelet).running():
+    async with DevicePluginKubelet(node.paths, **kubelet).running():
         with pytest.raises(DriverError, match=f"the kubelet refuses {RESOURCE}.*{reason}"):
-            async with served(node, Recorder(), **settings):
+            async with served(node, PluginRecorder(), **settings):
                 await asyncio.Future()
 
 
 @on_a_node
 async def test_the_list_follows_devices_and_health(node):
-    driver = Recorder([Device("a"), Device("b", plugin_id="a"), Device("c", plugin_id="x" * 64), Device("d")])
+    driver = PluginRecorder([Device("a"), Device("b", plugin_id="a"), Device("c", plugin_id="x" * 64), Device("d")])
     async with registered(node, driver) as kubelet:
         assert kubelet.offered() == ["a", "d"]
         driver.broken, driver.devices = {"a"}, [Device("a"), Device("n", resource="example.com/new", plugin_id="N1")]
@@ -107,7 +65,7 @@ HOOKED = {"hooks": [Hook("poststop", path="/bin/true")]}
 @pytest.mark.parametrize("version", ["v1beta1", "v1alpha"])
 @on_a_node
 async def test_a_plain_response_needs_no_cdi(node, version):
-    async with registered(node, Recorder(**PLAIN), plugin_version=version) as kubelet:
+    async with registered(node, PluginRecorder(**PLAIN), plugin_version=version) as kubelet:
         expected = Allocated(
             {"A": "1", "B": "1"}, (MountSpec("/m", "/tmp", True),), (NodeSpec("/dev/x", "/dev/null", "rwm"),)
         )
@@ -118,7 +76,7 @@ async def test_a_plain_response_needs_no_cdi(node, version):
 @pytest.mark.parametrize(("edits", "mode"), [(PLAIN, "cdi"), (HOOKED, "auto")])
 @on_a_node
 async def test_a_cdi_response_still_resolves_after_a_reboot(node, edits, mode):
-    driver, kubelet = Recorder(**edits), Kubelet(node.paths)
+    driver, kubelet = PluginRecorder(**edits), DevicePluginKubelet(node.paths)
     async with registered(node, driver, kubelet, plugin_response=mode):
         saved = await kubelet.allocate("a", pod="p")
     shutil.rmtree(node.paths.cdi_dir)
@@ -137,7 +95,7 @@ async def test_a_cdi_response_still_resolves_after_a_reboot(node, edits, mode):
 )
 @on_a_node
 async def test_a_refused_allocation_leaves_nothing(node, ids, edits, message, calls):
-    driver = Recorder([Device("a"), Device("cursed")], **edits)
+    driver = PluginRecorder([Device("a"), Device("cursed")], **edits)
     async with registered(node, driver, plugin_response="plain") as kubelet:
         with pytest.raises(WireError, match=message):
             await kubelet.allocate(*ids)
@@ -157,20 +115,20 @@ async def test_a_refused_allocation_leaves_nothing(node, ids, edits, message, ca
 )
 @on_a_node
 async def test_preference_keeps_to_few_numa_nodes(node, available, chosen, count, expected):
-    async with registered(node, Recorder()) as kubelet:
+    async with registered(node, PluginRecorder()) as kubelet:
         assert await kubelet.plugins[RESOURCE].prefer([*available], [*chosen], count) == [*expected]
 
 
 @pytest.mark.parametrize(("available", "count", "expected"), [("abcd", 1, "d"), ("abcd", 2, "dc"), ("abc", 2, "ba")])
 @on_a_node
 async def test_beside_dra_preference_starts_from_the_last_device(node, available, count, expected):
-    async with registered(node, Recorder(), api="both") as kubelet:
+    async with registered(node, PluginRecorder(), api="both") as kubelet:
         assert await kubelet.plugins[RESOURCE].prefer([*available], [], count) == [*expected]
 
 
 @on_a_node
 async def test_a_drivers_own_preference_and_pre_start(node):
-    class Particular(Recorder):
+    class Particular(PluginRecorder):
         def prefer(self, available, chosen, count):
             return available[-count:] if count == 1 else 1 / 0
 
@@ -187,7 +145,7 @@ async def test_a_drivers_own_preference_and_pre_start(node):
 
 @on_a_node
 async def test_release_is_learned_from_pod_resources_also_after_a_restart(node):
-    driver, kubelet = Recorder(), Kubelet(node.paths)
+    driver, kubelet = PluginRecorder(), DevicePluginKubelet(node.paths)
     async with registered(node, driver, kubelet):
         await kubelet.allocate("a", pod="p")
         await kubelet.allocate("b", pod="q")
@@ -201,7 +159,7 @@ async def test_release_is_learned_from_pod_resources_also_after_a_restart(node):
 
 @on_a_node
 async def test_a_kubelet_that_knows_no_pods_yet_releases_nothing(node):
-    driver, kubelet = Recorder(), Kubelet(node.paths)
+    driver, kubelet = PluginRecorder(), DevicePluginKubelet(node.paths)
     async with served(node, driver):
         async with kubelet.running():
             await eventually(lambda: kubelet.lists)
@@ -214,15 +172,15 @@ async def test_a_kubelet_that_knows_no_pods_yet_releases_nothing(node):
 
 
 @on_a_node
-async def test_an_init_containers_device_is_held_while_its_pod_exists(node, monkeypatch):
-    driver, kubelet = Recorder(), Kubelet(node.paths)
+async def test_an_init_containers_device_is_held_while_its_pod_exists(node):
+    driver, kubelet = PluginRecorder(), DevicePluginKubelet(node.paths)
     async with registered(node, driver, kubelet):
         kubelet.holders["p"] = ()
         await kubelet.allocate("a")
         await kubelet.allocate("a", "b", pod="p")
         await kubelet.allocate("c")
         await kubelet.is_asked_again()
-    monkeypatch.setattr(lifetime, "ADMISSION_SECONDS", 0)
+    node.timings.admission = 0
     async with registered(node, driver, kubelet):
         await kubelet.is_asked_again()
         assert driver.calls == ["+a", "+a", "+b", "+c"]
@@ -231,8 +189,8 @@ async def test_an_init_containers_device_is_held_while_its_pod_exists(node, monk
 
 
 @on_a_node
-async def test_the_first_format_of_the_witness_file(node):
-    driver, kubelet = Recorder(), Kubelet(node.paths)
+async def test_the_first_format_of_the_init_container_owners(node):
+    driver, kubelet = PluginRecorder(), DevicePluginKubelet(node.paths)
     async with registered(node, driver, kubelet):
         await kubelet.allocate("c")
     sample = Path(__file__).with_name("init-containers-format-1.json")
@@ -245,7 +203,7 @@ async def test_the_first_format_of_the_witness_file(node):
 
 @on_a_node
 async def test_the_last_holder_is_undone_before_the_next_is_set_up(node):
-    async with registered(node, driver := Recorder()) as kubelet:
+    async with registered(node, driver := PluginRecorder()) as kubelet:
         await kubelet.allocate("a", "b", pod="p")
         await kubelet.is_asked_again()
         kubelet.holders = {}
@@ -259,7 +217,7 @@ def part(name, used):
 
 @on_a_node
 async def test_overlapping_partitions_are_not_both_given_out(node):
-    async with registered(node, Recorder([part("a", 1), part("b", 1), part("whole", 2)])) as kubelet:
+    async with registered(node, PluginRecorder([part("a", 1), part("b", 1), part("whole", 2)])) as kubelet:
         await kubelet.allocate("a", pod="p")
         await eventually(lambda: kubelet.offered() == ["a", "b"])
         with pytest.raises(WireError, match=r"whole needs the counter memory of card, .* by the pod default/p"):
@@ -267,16 +225,16 @@ async def test_overlapping_partitions_are_not_both_given_out(node):
 
 
 @on_a_node
-async def test_both_apis_share_one_ledger(node):
-    kubelet = Kubelet(node.paths)
+async def test_both_apis_share_one_checkpoint(node):
+    kubelet = DevicePluginKubelet(node.paths)
     kubelet.holders["from-an-earlier-plugin"] = ("d",)
-    async with registered(node, Recorder(), kubelet, api="both"), node.dial() as dra:
+    async with registered(node, PluginRecorder(), kubelet, api="both"), node.dial() as dra:
         assert await node.published() == ["a", "b", "c"]
         await kubelet.allocate("a", pod="p")
         claim = node.claim("mine", "b")
         assert not (await dra.prepare(claim)).error
         await eventually(lambda: kubelet.offered() == ["a", "c", "d"])
-        await eventually(lambda: _published(node, ["b", "c"]))
+        await eventually(lambda: is_published(node, "b", "c"))
         for taken in "ad":
             assert "device plugin API" in (await dra.prepare(node.claim(f"late-{taken}", taken))).error
         with pytest.raises(WireError, match="default/mine"):
@@ -285,18 +243,14 @@ async def test_both_apis_share_one_ledger(node):
         await dra.unprepare(claim)
         kubelet.holders = {}
         await eventually(lambda: kubelet.offered() == [*"abcd"])
-        await eventually(lambda: _published(node, [*"abcd"]))
-
-
-async def _published(node, names):
-    return await node.published() == names
+        await eventually(lambda: is_published(node, *"abcd"))
 
 
 @on_a_node
 async def test_of_two_apis_that_race_exactly_one_wins(node):
     names = [f"d{i}" for i in range(20)]
     async with (
-        registered(node, driver := Recorder([Device(each) for each in names]), api="both") as kubelet,
+        registered(node, driver := PluginRecorder([Device(each) for each in names]), api="both") as kubelet,
         node.dial() as dra,
     ):
 
@@ -318,7 +272,7 @@ async def test_of_two_apis_that_race_exactly_one_wins(node):
 
 @on_a_node
 async def test_a_bad_resource_name_costs_only_its_device_unless_all_have_one(node, caplog):
-    class Sloppy(Recorder):
+    class Sloppy(PluginRecorder):
         def plugin_resources(self):
             return ["kubernetes.io/mine"]
 
@@ -328,5 +282,5 @@ async def test_a_bad_resource_name_costs_only_its_device_unless_all_have_one(nod
     assert "'bad' is left out: the resource 'example.com/Not Valid'" in caplog.text
     assert "'kubernetes.io/mine' is reserved" in caplog.text
     with pytest.raises(DriverError, match=r"no device of \S+ has a valid resource name: the resource 'die' needs"):
-        async with served(node, Recorder([Device("a", resource="die"), bad])):
+        async with served(node, PluginRecorder([Device("a", resource="die"), bad])):
             pass

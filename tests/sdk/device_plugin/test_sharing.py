@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from kubedevice import Device
-from kubedevice.sdk.device_plugin import kubelet_view, lifetime, resources
+from kubedevice.sdk.device_plugin import kubelet_view
 from kubedevice.wire.values import WireError
-from tests.sdk.device_plugin.kubelet import Kubelet, RecordingKubelet
-from tests.sdk.device_plugin.test_serving import Recorder, registered, served
+from tests.support.drivers import PluginRecorder, registered, served
+from tests.support.kubelets import DevicePluginKubelet, RecordingKubelet
 from tests.support.node import on_a_node
 from tests.support.waiting import eventually
 
@@ -23,9 +23,9 @@ async def polls(kubelet):
 
 @on_a_node
 async def test_an_instance_releases_what_another_allocated_after_its_start(node):
-    async with registered(node, staying := Recorder(), instance="staying") as kubelet:
+    async with registered(node, staying := PluginRecorder(), instance="staying") as kubelet:
         first = dict(kubelet.plugins)
-        async with served(node, leaving := Recorder(), instance="leaving"):
+        async with served(node, leaving := PluginRecorder(), instance="leaving"):
             await eventually(lambda: kubelet.plugins != first)
             await kubelet.allocate("a", pod="p")
         await polls(kubelet)
@@ -36,11 +36,11 @@ async def test_an_instance_releases_what_another_allocated_after_its_start(node)
 
 @on_a_node
 async def test_an_allocation_waits_for_its_turn(node):
-    async with Kubelet(node.paths).running() as kubelet, served(node, driver := Recorder()) as plugin:
+    async with DevicePluginKubelet(node.paths).running() as kubelet, served(node, driver := PluginRecorder()) as plugin:
         await eventually(lambda: kubelet.lists)
         await kubelet.allocate("a", pod="p")
         [(claim, _)] = plugin.core.ledger.claims()
-        async with plugin.core.ledger.turn(claim.uid):
+        async with plugin.core.ledger.lock(claim.uid):
             again = asyncio.create_task(kubelet.allocate("a"))
             assert not (await asyncio.wait([again], timeout=0.1))[0]
         await again
@@ -51,29 +51,29 @@ async def test_an_allocation_waits_for_its_turn(node):
 
 
 @on_a_node
-async def test_another_resources_holdings_are_left_until_nobody_has_served_it_for_long(node, monkeypatch):
-    monkeypatch.setattr(lifetime, "ADMISSION_SECONDS", 0)
-    neighbour, kubelet = Recorder([Device("z", resource=OTHER)]), Kubelet(node.paths)
-    async with registered(node, Recorder(), kubelet):
+async def test_another_resources_allocations_are_left_until_nobody_has_served_it_for_long(node):
+    node.timings.admission = 0
+    neighbour, kubelet = PluginRecorder([Device("z", resource=OTHER)]), DevicePluginKubelet(node.paths)
+    async with registered(node, PluginRecorder(), kubelet):
         await kubelet.allocate("a", pod="p")
     async with kubelet.running(), served(node, neighbour, boot_id="second"):
-        async with served(node, owner := Recorder(), boot_id="second"):
-            monkeypatch.setattr(resources, "ORPHAN_SECONDS", 0)
+        async with served(node, owner := PluginRecorder(), boot_id="second"):
+            node.timings.orphan = 0
             await polls(kubelet)
-            monkeypatch.setattr(resources, "ORPHAN_SECONDS", 600)
+            node.timings.orphan = 600
         del kubelet.holders["p"]
         await polls(kubelet)
         assert (owner.calls, neighbour.calls) == (["+a"], [])
-        monkeypatch.setattr(resources, "ORPHAN_SECONDS", 0)
+        node.timings.orphan = 0
         await eventually(lambda: neighbour.calls == ["-a"])
 
 
 @on_a_node
 async def test_a_device_that_has_moved_to_another_resource_is_offered_once_its_pod_ends(node):
-    kubelet = Kubelet(node.paths)
-    async with registered(node, Recorder(), kubelet):
+    kubelet = DevicePluginKubelet(node.paths)
+    async with registered(node, PluginRecorder(), kubelet):
         await kubelet.allocate("a", pod="p")
-    async with registered(node, driver := Recorder([Device("a", resource=OTHER)]), kubelet):
+    async with registered(node, driver := PluginRecorder([Device("a", resource=OTHER)]), kubelet):
         assert kubelet.offered(OTHER) == []
         del kubelet.holders["p"]
         await eventually(lambda: kubelet.offered(OTHER) == ["a"])
@@ -90,7 +90,7 @@ async def replug(driver, kubelet):
 
 @on_a_node
 async def test_a_replugged_device_waits_for_the_pod_that_has_its_old_id(node):
-    async with registered(node, driver := Recorder([Device("a", plugin_id="old")])) as kubelet:
+    async with registered(node, driver := PluginRecorder([Device("a", plugin_id="old")])) as kubelet:
         await replug(driver, kubelet)
         assert kubelet.offered() == []
         with pytest.raises(WireError, match="still holds a by an earlier id"):
@@ -103,9 +103,9 @@ async def test_a_replugged_device_waits_for_the_pod_that_has_its_old_id(node):
 
 
 @on_a_node
-async def test_without_pod_resources_a_replugged_device_goes_by_the_kubelets_checkpoint(node, monkeypatch):
-    monkeypatch.setattr(lifetime, "RECORDING_SECONDS", 0)
-    driver = Recorder([Device("a", plugin_id="old")])
+async def test_without_pod_resources_a_replugged_device_goes_by_the_kubelets_checkpoint(node):
+    node.timings.recording = 0
+    driver = PluginRecorder([Device("a", plugin_id="old")])
     async with registered(node, driver, RecordingKubelet(node.paths)) as kubelet:
         await replug(driver, kubelet)
         node.paths.pod_resources_socket.unlink()
@@ -125,7 +125,7 @@ async def test_failed_lists_do_not_take_a_replugged_device_from_its_pod(node, mo
         raise WireError("rejected by rate limit", "RESOURCE_EXHAUSTED")
 
     monkeypatch.setattr(kubelet_view, "MOST_FAILURES", 10**6)
-    async with registered(node, driver := Recorder([Device("a", plugin_id="old")])) as kubelet:
+    async with registered(node, driver := PluginRecorder([Device("a", plugin_id="old")])) as kubelet:
         await replug(driver, kubelet)
         kubelet.pods = refuse
         await kubelet.is_asked_again()

@@ -5,7 +5,7 @@ import asyncio
 from kubedevice import Condition, Device, Edits, Status
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Event
-from tests.sdk.test_claims import Recorder, returning
+from tests.support.drivers import Recorder, returning
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
 

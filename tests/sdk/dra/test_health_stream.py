@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kubedevice import Device, Driver, Edits, Health
 from kubedevice.wire.dra import HEALTH_VERSIONS, HealthClient
 from kubedevice.wire.values import DeviceHealth
-from tests.sdk.test_publishing import Shelf, until_published
+from tests.support.drivers import FixedDevices, until_published
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
 
@@ -45,8 +45,8 @@ async def watching(node, *version):
 
 @pytest.mark.parametrize("version", HEALTH_VERSIONS)
 @on_a_node
-async def test_all_devices_are_sent_at_once_and_on_change(node, version, monkeypatch):
-    monkeypatch.setattr("kubedevice.sdk.dra.server.RESEND_SECONDS", 600)
+async def test_all_devices_are_sent_at_once_and_on_change(node, version):
+    node.timings.health_resend = 600
     async with node.running(ward := Ward()) as kubelet, watching(node, version) as stream:
         assert await anext(stream) == [A, B]
         ward.report("a", "unhealthy", "hot")
@@ -60,8 +60,8 @@ async def test_all_devices_are_sent_at_once_and_on_change(node, version, monkeyp
 
 
 @on_a_node
-async def test_streams_repeat_themselves_and_can_be_reopened(node, monkeypatch):
-    monkeypatch.setattr("kubedevice.sdk.dra.server.RESEND_SECONDS", 0.001)
+async def test_streams_repeat_themselves_and_can_be_reopened(node):
+    node.timings.health_resend = 0.001
     async with node.running(Ward()) as kubelet:
         for _ in range(50):
             async with watching(node) as stream:
@@ -75,7 +75,7 @@ async def test_a_driver_without_health_is_silent_until_it_stops(node):
         async with watching(node) as stream:
             return [each async for each in stream]
 
-    async with node.running(Shelf([Device("a")])):
+    async with node.running(FixedDevices([Device("a")])):
         listening = asyncio.create_task(everything())
         assert (await asyncio.wait([listening], timeout=0.3))[1]
     assert await listening == []

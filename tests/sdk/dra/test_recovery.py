@@ -12,9 +12,8 @@ from kubedevice.kube import Forbidden
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.sdk.dra import recovery
-from kubedevice.sdk.state import gc
 from kubedevice.wire.claim_checkpoint import FILE_NAME, ClaimState, encode_claims
-from tests.sdk.test_claims import Recorder
+from tests.support.drivers import Recorder
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
 
@@ -176,7 +175,7 @@ async def test_a_rebuilt_claim_that_is_half_unprepared_is_not_prepared_again(nod
     shutil.rmtree(node.paths.cdi_dir)
     async with Plugin(driver := Recorder(), node.client, node_name=NODE, paths=node.paths, boot_id="first") as plugin:
         core = plugin.core
-        await recovery.Recovery(core, node.client, core.inventory.find).sweep.once()
+        await recovery.Recovery(core, node.client, core.inventory.find).gc.collect()
     assert driver.calls == []
 
 
@@ -218,8 +217,8 @@ async def test_a_device_is_taken_back_only_when_no_container_can_have_it(node, f
 
 
 @on_a_node
-async def test_a_forgotten_claim_is_released_even_if_nobody_wants_its_device(node, monkeypatch, caplog):
-    monkeypatch.setattr(gc, "SWEEP_SECONDS", 0.05)
+async def test_a_forgotten_claim_is_released_even_if_nobody_wants_its_device(node, caplog):
+    node.timings.gc_interval = 0.05
     async with node.running(driver := Recorder()) as kubelet:
         await kubelet.prepare(node.claim("c", "a"))
         await node.client.delete(ResourceClaim, "c", "default")

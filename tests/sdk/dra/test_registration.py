@@ -9,23 +9,16 @@ import pytest
 from kubedevice import Device
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.sdk.api.settings import Settings
-from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.wire.dra import RegistrationClient
-from tests.sdk.test_publishing import Shelf, until_published
+from tests.support.drivers import FixedDevices, until_published
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
 
 
-@pytest.fixture(autouse=True)
-def _brisk(monkeypatch):
-    for name in ("SECONDS_ALONE", "SECONDS_IN_COMPANY", "FIRST_DELAY"):
-        monkeypatch.setattr(f"kubedevice.sdk.dra.registration.{name}", 0.02)
-
-
 def instance(node, name, **options):
     """It has one device, of its own name."""
-    settings = Settings(instance=name)
-    return Plugin(Shelf([Device(name)]), node.client, node_name=NODE, paths=node.paths, settings=settings, **options)
+    node.timings.socket_check = node.timings.socket_check_in_update = node.timings.registration_retry = 0.02
+    return node.plugin(FixedDevices([Device(name)]), settings=Settings(instance=name), **options)
 
 
 def with_kubelet(node, version):
@@ -34,7 +27,7 @@ def with_kubelet(node, version):
 
 
 def sockets(node):
-    return sorted(each.name.replace(Shelf.name, "D") for each in node.paths.kubelet_dir.rglob("*.sock"))
+    return sorted(each.name.replace(FixedDevices.name, "D") for each in node.paths.kubelet_dir.rglob("*.sock"))
 
 
 async def notify(node, refusal=None):
@@ -78,17 +71,17 @@ async def test_the_sockets_of_a_dead_instance_are_removed_and_those_of_other_dri
         with socket.socket(socket.AF_UNIX) as stale:
             stale.bind(str(path))
 
-    leave_socket(node.paths.registration_socket(f"{Shelf.name}-x"))
+    leave_socket(node.paths.registration_socket(f"{FixedDevices.name}-x"))
     async with instance(node, "live"):
-        leave_socket(node.paths.registration_socket(Shelf.name, tag))
-        leave_socket(node.paths.dra_socket(Shelf.name, tag))
+        leave_socket(node.paths.registration_socket(FixedDevices.name, tag))
+        leave_socket(node.paths.dra_socket(FixedDevices.name, tag))
         await eventually(lambda: sockets(node) == ["D-live-reg.sock", "D-x-reg.sock", "dra-live.sock"])
 
 
 @on_a_node
 async def test_a_refusal_brings_a_new_socket(node):
     async with instance(node, "a") as plugin:
-        path = node.paths.registration_socket(Shelf.name, "a")
+        path = node.paths.registration_socket(FixedDevices.name, "a")
         for _ in range(2):
             inode = path.stat().st_ino
             await notify(node, "not now")
@@ -100,9 +93,9 @@ async def test_a_refusal_brings_a_new_socket(node):
 
 @pytest.mark.parametrize("kubelet_returns", [True, False])
 @on_a_node
-async def test_wiped_slices_wait_for_the_kubelet_but_not_for_good(node, monkeypatch, kubelet_returns):
-    monkeypatch.setattr("kubedevice.sdk.dra.server._WIPE_LAG_SECONDS", 0)
-    monkeypatch.setattr("kubedevice.sdk.dra.server.REREGISTRATION_SECONDS", 60 if kubelet_returns else 0.1)
+async def test_wiped_slices_wait_for_the_kubelet_but_not_for_good(node, kubelet_returns):
+    node.timings.wipe_lag = 0
+    node.timings.reregistration = 60 if kubelet_returns else 0.1
     first = asyncio.create_task(notify(node))
     async with instance(node, "a", registration_wait=60):
         await first

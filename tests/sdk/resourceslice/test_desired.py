@@ -17,8 +17,8 @@ CROWDED = Device("c", taints=[Taint(f"t{index}") for index in range(4)])
 
 
 def offered(devices, off=None, faulty=(), held=(), taken=()):
-    stock = DesiredDevices(valid_devices(devices)[0], {name: slice_taint(Taint("sick")) for name in faulty}, taken)
-    return publishable(stock, ALL - {off}, held)
+    desired = DesiredDevices(valid_devices(devices)[0], {name: slice_taint(Taint("sick")) for name in faulty}, taken)
+    return publishable(desired, ALL - {off}, held)
 
 
 @pytest.mark.parametrize(
@@ -54,5 +54,5 @@ def test_what_a_withdrawn_partition_draws_stays_drawn(faulty, slots):
 
 
 def test_withdrawing_a_device_does_not_bring_out_those_that_overlap_it():
-    stock = DesiredDevices(valid_devices(CARD)[0], {"whole": slice_taint(Taint("sick"))})
-    assert publishable(stock, (), ())[0] == []
+    desired = DesiredDevices(valid_devices(CARD)[0], {"whole": slice_taint(Taint("sick"))})
+    assert publishable(desired, (), ())[0] == []

@@ -9,7 +9,7 @@ from kubedevice.model.slices import PoolReference, ResourceSlice, SliceSpec
 from kubedevice.model.validation import validate
 from kubedevice.sdk.resourceslice.desired import DesiredDevices, lay_out, publishable
 from kubedevice.sdk.resourceslice.devices import valid_devices
-from tests.sdk.state.test_exclusivity import TWINS, copies
+from tests.support.drivers import TWO_NAMES, copies
 
 ADAPTER = [Device("usb", hardware=["u", "0", "1"]), Device("tty0", hardware=["0"]), Device("tty1", hardware=["1"])]
 OWN = Device("own", hardware=["/dev/x"], counters=[Counters("card", total={"n": 1}, used={"n": 1})])
@@ -34,7 +34,7 @@ def fit_together(offers):
 @pytest.mark.parametrize(
     ("devices", "excluded"),
     [
-        (TWINS, ["serial-0 zigbee-0"]),
+        (TWO_NAMES, ["serial-0 zigbee-0"]),
         (ADAPTER, ["usb tty0", "usb tty1"]),
         ([*copies("a", 1), *copies("b", 2)], ["a-0 b-0", "a-0 b-1"]),
         ([*copies("a", 2), *copies("b", 2)], []),
@@ -55,10 +55,10 @@ def test_the_scheduler_sees_which_devices_exclude_each_other(devices, excluded, 
 @pytest.mark.parametrize(
     ("devices", "gates"),
     [
-        (TWINS, ()),
+        (TWO_NAMES, ()),
         ([*copies("a", 1), *copies("b", 200)], [PARTITIONS]),
         (HUB, [PARTITIONS]),
-        ([OWN, TWINS[0]], [PARTITIONS]),
+        ([OWN, TWO_NAMES[0]], [PARTITIONS]),
     ],
     ids=["no gate", "too many devices", "too many counters", "counters of its own"],
 )
@@ -70,4 +70,4 @@ def test_without_counters_all_are_published_until_another_has_their_hardware(dev
 
 
 def test_with_counters_the_scheduler_is_left_to_it():
-    assert len(published(TWINS, overlapped=["serial-0"])) == 2
+    assert len(published(TWO_NAMES, overlapped=["serial-0"])) == 2

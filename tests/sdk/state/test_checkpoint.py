@@ -6,19 +6,19 @@ from contextlib import closing
 from kubedevice import Claim, Device, Grant, Health
 from kubedevice.sdk.health import load_faults, save_faults
 from kubedevice.sdk.state.checkpoint import Checkpoint
-from kubedevice.sdk.state.prepared import PreparedClaim, PreparedDevice
-from tests.sdk.test_claims import Recorder
+from kubedevice.sdk.state.prepared import Phase, PreparedClaim, PreparedDevice
+from tests.support.drivers import Recorder
 from tests.support.node import on_a_node
 
 
 def put(checkpoint, uid, device):
     claim = Claim(uid=uid, namespace="default", name=uid)
     grant = Grant(id=uid, device=Device(device), pool="node", claim=claim)
-    asyncio.run(checkpoint.put(PreparedClaim(claim, "boot", True, (PreparedDevice(grant),))))
+    asyncio.run(checkpoint.put(PreparedClaim(claim, "boot", Phase.PREPARED, (PreparedDevice(grant),))))
 
 
 def news(checkpoint):
-    return {uid: holding and holding.grants[0].device.name for uid, holding in checkpoint.refresh().items()}
+    return {uid: record and record.grants[0].device.name for uid, record in checkpoint.refresh().items()}
 
 
 def test_other_instances_are_noticed_and_files_are_left_alone_otherwise(tmp_path, monkeypatch):

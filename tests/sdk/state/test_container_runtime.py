@@ -12,11 +12,13 @@ from kubedevice.sdk.state import container_runtime
 from kubedevice.wire import cri
 from kubedevice.wire.rpc import Service, serving
 from kubedevice.wire.values import WireError
-from tests.cdi.test_runtimes import CRI, NEW, OFF, OLD, ON, V2
-from tests.sdk.device_plugin import test_serving
-from tests.sdk.test_claims import Recorder, returning
+from tests.support.drivers import PluginRecorder, Recorder, registered, returning
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
+
+OLD, NEW = "containerd://1.7.24", "containerd://2.1.0"
+V2, CRI = "version = 2\n", '[plugins."io.containerd.grpc.v1.cri"]\n'
+ON, OFF = "enable_cdi = true\n", "enable_cdi = false\n"
 
 
 def containerd(node, version, settings):
@@ -118,6 +120,6 @@ async def test_a_node_that_cannot_be_read_is_no_yes(node, monkeypatch):
 async def test_a_device_plugin_needs_cdi_only_if_its_answer_does(node, monkeypatch, response, edits, fails):
     set_up(node, monkeypatch, OLD, OFF)
     monkeypatch.setattr(container_runtime.CdiSupport, "_is_real_node", lambda _: True)
-    async with test_serving.registered(node, test_serving.Recorder(**edits), plugin_response=response) as kubelet:
+    async with registered(node, PluginRecorder(**edits), plugin_response=response) as kubelet:
         with pytest.raises(WireError, match="enable_cdi = true") if fails else nullcontext():
             assert (await kubelet.allocate("a")).env == {"A": "1"}

@@ -6,17 +6,13 @@ import pytest
 
 from kubedevice import Counters, Device
 from kubedevice.model.claims import ResourceClaim
-from tests.sdk.device_plugin.test_serving import Recorder
+from tests.support.drivers import HARDWARE, TWO_NAMES, PluginRecorder, copies, is_published
 from tests.support.node import on_a_node
 from tests.support.waiting import eventually
 
 
 def part(name, used, **fields):
     return Device(name, counters=[Counters("card", total={"memory": "80Gi"}, used={"memory": used})], **fields)
-
-
-def copies(name, count, hardware="/dev/x"):
-    return [Device(f"{name}-{i}", hardware=[hardware], shares_hardware=count > 1) for i in range(count)]
 
 
 def share(device, number, **amounts):
@@ -26,8 +22,7 @@ def share(device, number, **amounts):
 CARD = [part("whole", "80Gi"), part("half", "40Gi"), part("other-half", "40Gi"), part("quarter", "20Gi")]
 NIC = [Device("nic", shared=True, capacity={"bandwidth": "10G"})]
 SHARED_HALVES = [part("half", "40Gi", shared=True), part("other-half", "40Gi")]
-TWINS = [*copies("serial", 1), *copies("zigbee", 1)]
-COUNTER, HARDWARE = "needs the counter memory of card, which is", "needs the hardware /dev/x, which is"
+COUNTER = "needs the counter memory of card, which is"
 
 # name: the devices, what earlier claims hold, the devices after an upgrade, what is asked for, and the refusal
 CASES = {
@@ -44,8 +39,8 @@ CASES = {
     "capacity that does not": (NIC, [share("nic", 1, bandwidth="6G")], None, share("nic", 2, bandwidth="5G"), "width"),
     "a shared device given whole": (NIC, ["nic"], None, share("nic", 2, bandwidth="1"), "its capacity bandwidth"),
     "a device no longer shared": (NIC, [share("nic", 1, bandwidth="1G")], [Device("nic")], "nic", "nic is still held"),
-    "two names": (TWINS, ["zigbee-0"], None, "serial-0", f"{HARDWARE} still held by the claim default/c0 (c0-uid)"),
-    "other hardware": ([*TWINS, *copies("b", 1, "/dev/y")], ["zigbee-0"], None, "b-0", ""),
+    "two names": (TWO_NAMES, ["zigbee-0"], None, "serial-0", f"{HARDWARE} still held by the claim default/c0 (c0-uid)"),
+    "other hardware": ([*TWO_NAMES, *copies("b", 1, "/dev/y")], ["zigbee-0"], None, "b-0", ""),
     "a new name": (copies("old", 1), ["old-0"], copies("new", 1), "new-0", "as old-0"),
     "copies": (copies("a", 2), ["a-0"], None, "a-1", ""),
     "copies under two names": ([*copies("a", 2), *copies("b", 2)], ["a-0", "a-1", "b-0"], None, "b-1", ""),
@@ -55,7 +50,7 @@ CASES = {
     "renamed copies with none": (copies("old", 2), ["old-0", "old-1"], copies("new", 2), "new-0", HARDWARE),
     "more copies": (copies("a", 1), ["a-0"], copies("a", 2), "a-1", ""),
     "fewer copies": (copies("a", 2), ["a-1"], copies("a", 1), "a-0", HARDWARE),
-    "hardware that came with the upgrade": ([Device("zigbee-0")], ["zigbee-0"], TWINS, "serial-0", HARDWARE),
+    "hardware that came with the upgrade": ([Device("zigbee-0")], ["zigbee-0"], TWO_NAMES, "serial-0", HARDWARE),
 }
 
 
@@ -63,11 +58,11 @@ CASES = {
 @on_a_node
 async def test_a_claim_gets_a_device_only_if_it_fits_beside_the_others(node, devices, held, upgraded, wanted, refusal):
     claims = [node.claim(f"c{index}", each) for index, each in enumerate(held)]
-    async with node.running(Recorder(devices)) as kubelet:
+    async with node.running(PluginRecorder(devices)) as kubelet:
         assert [(await kubelet.prepare(each)).error for each in claims] == [""] * len(claims)
     for each in claims:  # as when its pod is deleted by force
         await node.client.delete(ResourceClaim, each.name, "default")
-    async with node.running(driver := Recorder(upgraded or devices)) as kubelet:
+    async with node.running(driver := PluginRecorder(upgraded or devices)) as kubelet:
         error = (await kubelet.prepare(claim := node.claim("new", wanted))).error
         assert (refusal in error, bool(error), bool(driver.calls)) == (True, bool(refusal), not refusal), error
         for each in claims:
@@ -77,7 +72,7 @@ async def test_a_claim_gets_a_device_only_if_it_fits_beside_the_others(node, dev
 
 @on_a_node
 async def test_one_claim_does_not_get_one_dongle_as_two_devices(node):
-    async with node.running(Recorder(TWINS)) as kubelet:
+    async with node.running(PluginRecorder(TWO_NAMES)) as kubelet:
         error = (await kubelet.prepare(node.claim("both", "serial-0", "zigbee-0"))).error
         assert error == f"zigbee-0 {HARDWARE} still held by the same claim as serial-0"
         assert not (await kubelet.prepare(node.claim("one", "serial-0"))).error
@@ -86,12 +81,12 @@ async def test_one_claim_does_not_get_one_dongle_as_two_devices(node):
 @on_a_node
 async def test_a_record_without_hardware_goes_by_what_its_containers_were_given(node, tmp_path):
     (link := tmp_path / "by-id").symlink_to("/dev/null")
-    async with node.running(Recorder([Device("old")], device_nodes={"/dev/mine": link})) as kubelet:
+    async with node.running(PluginRecorder([Device("old")], device_nodes={"/dev/mine": link})) as kubelet:
         await kubelet.prepare(node.claim("c", "old"))
-    record = json.loads((node.paths.driver_dir(Recorder.name) / "claims/c-uid.json").read_text())
+    record = json.loads((node.paths.driver_dir(PluginRecorder.name) / "claims/c-uid.json").read_text())
     assert "hardware" not in record["grants"][0]["device"]
     devices = [Device("new-0", hardware=["/dev/null", "/dev/t"]), *copies("tty", 1, "/dev/t"), *copies("other", 1)]
-    async with node.running(Recorder(devices)) as kubelet:
+    async with node.running(PluginRecorder(devices)) as kubelet:
         assert "as old" in (await kubelet.prepare(node.claim("t", "tty-0"))).error
         assert "held by the claim default/c (c-uid) as old" in (await kubelet.prepare(node.claim("n", "new-0"))).error
         assert not (await kubelet.prepare(node.claim("o", "other-0"))).error
@@ -99,19 +94,19 @@ async def test_a_record_without_hardware_goes_by_what_its_containers_were_given(
 
 @on_a_node
 async def test_of_two_that_held_one_dongle_before_a_reboot_one_gets_it_back(node):
-    claims = [node.claim(each.name, each.name) for each in TWINS]
-    async with node.running(Recorder([Device(each.name) for each in TWINS]), boot_id="first") as kubelet:
+    claims = [node.claim(each.name, each.name) for each in TWO_NAMES]
+    async with node.running(PluginRecorder([Device(each.name) for each in TWO_NAMES]), boot_id="first") as kubelet:
         for each in claims:
             await kubelet.prepare(each)
-    async with node.running(Recorder(TWINS), boot_id="second") as kubelet:
+    async with node.running(PluginRecorder(TWO_NAMES), boot_id="second") as kubelet:
         assert sorted([bool((await kubelet.prepare(each)).error) for each in claims]) == [False, True]
 
 
 @on_a_node
 async def test_what_overlaps_a_holder_that_the_scheduler_cannot_see_is_withdrawn(node):
-    async with node.running(Recorder(copies("old", 1))) as kubelet:
+    async with node.running(PluginRecorder(copies("old", 1))) as kubelet:
         await kubelet.prepare(claim := node.claim("c", "old-0"))
-    async with node.running(Recorder([*copies("new", 1), Device("b")])) as kubelet:
+    async with node.running(PluginRecorder([*copies("new", 1), Device("b")])) as kubelet:
         assert await node.published() == ["b"]
         await kubelet.unprepare(claim)
         await eventually(lambda: is_published(node, "new-0", "b"))
@@ -119,9 +114,9 @@ async def test_what_overlaps_a_holder_that_the_scheduler_cannot_see_is_withdrawn
 
 @on_a_node
 async def test_the_last_copy_is_withdrawn_while_a_renamed_one_is_held(node):
-    async with node.running(Recorder(copies("old", 2))) as kubelet:
+    async with node.running(PluginRecorder(copies("old", 2))) as kubelet:
         await kubelet.prepare(node.claim("old", "old-0"))
-    async with node.running(Recorder(copies("new", 2))) as kubelet:
+    async with node.running(PluginRecorder(copies("new", 2))) as kubelet:
         assert await node.published() == ["new-0", "new-1"]
         await kubelet.prepare(claim := node.claim("new", "new-0"))
         await eventually(lambda: is_published(node, "new-0"))
@@ -131,12 +126,8 @@ async def test_the_last_copy_is_withdrawn_while_a_renamed_one_is_held(node):
 
 @on_a_node
 async def test_after_a_reboot_a_holders_old_node_may_be_another_devices(node):
-    async with node.running(Recorder([*copies("a", 1), *copies("b", 1, "/dev/y")]), boot_id="first") as kubelet:
+    async with node.running(PluginRecorder([*copies("a", 1), *copies("b", 1, "/dev/y")]), boot_id="first") as kubelet:
         await kubelet.prepare(node.claim("c", "a-0"))
-    async with node.running(Recorder(copies("b", 1)), boot_id="second") as kubelet:
+    async with node.running(PluginRecorder(copies("b", 1)), boot_id="second") as kubelet:
         assert await node.published() == ["b-0"]
         assert not (await kubelet.prepare(node.claim("d", "b-0"))).error
-
-
-async def is_published(node, *names):
-    return await node.published() == list(names)

@@ -21,7 +21,7 @@ from kubedevice.drivers.nvidia.devices import DRIVER, Gpu, Part, name_of
 from kubedevice.drivers.sysfs import read_value
 from kubedevice.sdk.api.edits import DeviceNode, Edits, Hook, Mount
 from kubedevice.sdk.api.errors import DriverError
-from kubedevice.sdk.state.prepared import cdi_file_prefix
+from kubedevice.sdk.state.cdi_edits import cdi_file_prefix
 
 CAPABILITY_NODE = "/dev/nvidia-caps/nvidia-cap"
 """Followed by the minor number."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kubedevice.kubelet.plugins import Refused
+from kubedevice.kubelet.timings import Timings
 from kubedevice.model.names import label_key
 from kubedevice.system.tasks import Background
 from kubedevice.wire.device_plugin import (
@@ -26,12 +27,11 @@ from kubedevice.wire.values import PluginInfo, WireError
 
 log = logging.getLogger(__name__)
 
-DIAL_SECONDS = 10.0
-FORGET_SECONDS = 300.0
-
 
 @dataclass(slots=True)
 class Resource:
+    """One extended resource: its plugin, and the devices that this has listed."""
+
     client: PluginClient | None = None
     """None while the plugin is away."""
     options: Options = field(default_factory=Options)
@@ -45,13 +45,12 @@ class Resource:
 
 
 class DevicePlugins:
-    """`on_change` is told whether the news is a plugin's first list."""
+    """The device plugins of a node, by resource. `on_change` is told whether the news is a plugin's first list."""
 
-    def __init__(self, directory: Path, on_change: Callable[[bool], None]) -> None:
+    def __init__(self, directory: Path, on_change: Callable[[bool], None], timings: Timings) -> None:
         self.resources: dict[str, Resource] = {}
         self.background = Background()
-        self._directory = directory
-        self._on_change = on_change
+        self._directory, self._on_change, self._timings = directory, on_change, timings
         self._forgotten: set[str] = set()
 
     def counts(self) -> dict[str, tuple[int, int]]:
@@ -107,7 +106,7 @@ class DevicePlugins:
             raise WireError(f'the resource name "{name}" is invalid: {problem}')
         async with contextlib.AsyncExitStack() as stack:
             client = await stack.enter_async_context(PluginClient(endpoint, version))
-            await client.dial(DIAL_SECONDS)
+            await client.dial(self._timings.plugin_dial)
             options = await client.options()
             stack.pop_all()
         resource = self.resources.setdefault(name, Resource())
@@ -123,9 +122,7 @@ class DevicePlugins:
                 async with contextlib.aclosing(client.watch()) as lists:
                     async for devices in lists:
                         resource.devices = {each.id: each for each in devices}
-                        resource.healthy = {
-                            key: each for key, each in resource.devices.items() if each.health == HEALTHY
-                        }
+                        resource.healthy = {id: each for id, each in resource.devices.items() if each.health == HEALTHY}
                         is_first, resource.listed, resource.awaited = not resource.listed, True, False
                         self._on_change(is_first)
             except WireError as error:
@@ -144,7 +141,7 @@ class DevicePlugins:
             self._on_change(False)
 
     async def _forget_later(self, name: str) -> None:
-        await asyncio.sleep(FORGET_SECONDS)
+        await asyncio.sleep(self._timings.plugin_forget)
         del self.resources[name]
         self._forgotten.add(name)
         self._on_change(False)

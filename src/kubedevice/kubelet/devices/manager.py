@@ -1,7 +1,4 @@
-"""Gives each container its devices when its pod is admitted, and remembers the plugins' answers.
-
-Which of a plugin's devices a container gets.
-"""
+"""Picks each container's devices when its pod is admitted, allocates them, and remembers the plugins' answers."""
 
 import asyncio
 import contextlib
@@ -19,6 +16,7 @@ from kubedevice.kubelet.devices.checkpoint import (
 )
 from kubedevice.kubelet.devices.endpoints import DevicePlugins, Resource
 from kubedevice.kubelet.state_file import StateFile
+from kubedevice.kubelet.timings import Timings
 from kubedevice.model.core import Container, Pod
 from kubedevice.wire.values import WireError
 
@@ -27,7 +25,7 @@ _MOST_NUMA_NODES = 8
 
 
 class Need(NamedTuple):
-    """Of one container for one resource."""
+    """What one container needs of one resource, and what there is to choose from."""
 
     total: int
     reused: Sequence[str]
@@ -49,7 +47,7 @@ class Need(NamedTuple):
 
 
 class Shortlist(NamedTuple):
-    """`taken` is settled. The rest come from `candidates`, in their order unless the plugin prefers others."""
+    """The devices that a container may get. `taken` is settled, and the rest come from `candidates`."""
 
     taken: list[str]
     candidates: list[str]
@@ -75,14 +73,14 @@ def shortlist(need: Need, numa_nodes: Collection[int], must_align: bool) -> Shor
     return Shortlist([*need.reused, *aligned], aligned_first[len(aligned) :])
 
 
-def choose(shortlist: Shortlist, count: int, preferred: Sequence[str]) -> list[str]:
-    allowed = set(shortlist.candidates)
-    return list(
-        dict.fromkeys([*shortlist.taken, *(each for each in preferred if each in allowed), *shortlist.candidates])
-    )[:count]
-
-
 PRE_START_SECONDS = 30.0
+
+
+def choose(offered: Shortlist, count: int, preferred: Sequence[str]) -> list[str]:
+    """Picks the devices: those that are settled, then the candidates that the plugin prefers, then the others."""
+    allowed = set(offered.candidates)
+    ranked = [*offered.taken, *(each for each in preferred if each in allowed), *offered.candidates]
+    return list(dict.fromkeys(ranked))[:count]
 
 
 class Rejected(Exception):
@@ -94,16 +92,21 @@ class PluginError(Exception):
 
 
 class DeviceManager:
+    """Admits pods that ask for the resources of device plugins, and keeps track of their devices."""
+
     def __init__(
-        self, directory: Path, call_timeout: float, must_align: bool, on_change: Callable[[bool], None]
+        self,
+        directory: Path,
+        call_timeout: float,
+        must_align: bool,
+        on_change: Callable[[bool], None],
+        timings: Timings,
     ) -> None:
-        self.plugins = DevicePlugins(directory, self._plugins_changed)
+        self.plugins = DevicePlugins(directory, self._plugins_changed, timings)
         self.assignments: Assignments = {}
         self._path = directory / FILE_NAME
         self._file = StateFile(self._path, self._encode)
-        self._call_timeout = call_timeout
-        self._must_align = must_align
-        self._on_change = on_change
+        self._call_timeout, self._must_align, self._on_change = call_timeout, must_align, on_change
         self._admitting = asyncio.Lock()
         self._news = asyncio.Event()
 
@@ -221,15 +224,14 @@ class DeviceManager:
         return Assignment({each: _numa_nodes(resource, each) for each in ids}, answers[0])
 
     def _plugins_changed(self, is_first_list: bool) -> None:
-        self._file.save()
+        self._file.rewrite()  # as a real kubelet does on each list, by which a plugin can have it brought up to date
         self._news.set()
         self._news.clear()
         self._on_change(is_first_list)
 
     def _encode(self) -> bytes:
-        return encode_assignments(
-            self.assignments, {name: each.healthy for name, each in self.plugins.resources.items()}
-        )
+        healthy = {name: each.healthy for name, each in self.plugins.resources.items()}
+        return encode_assignments(self.assignments, healthy)
 
 
 def _in_order(pod: Pod) -> Iterator[tuple[Container, bool]]:

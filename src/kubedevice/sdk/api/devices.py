@@ -48,7 +48,7 @@ class Counters:
 
 @dataclass(frozen=True)
 class Taint:
-    """Keeps a device from claims that do not tolerate it. `NoExecute` also evicts the pods that have it."""
+    """A mark that keeps a device from claims that do not tolerate it. `NoExecute` also evicts the pods that have it."""
 
     key: str
     _: KW_ONLY
@@ -58,7 +58,10 @@ class Taint:
 
 @dataclass(frozen=True)
 class Device:
-    """`name` is a DNS label that stays the same across restarts. Several claims at once may hold a `shared` device."""
+    """One device that a driver offers.
+
+    `name` is a DNS label that stays the same across restarts. Several claims at once may hold a `shared` device.
+    """
 
     name: str
     _: KW_ONLY
@@ -87,7 +90,10 @@ class Device:
 
 @dataclass(frozen=True)
 class Health:
-    """While a device is unhealthy it has `taint`, by default `<driver>/unhealthy` with the effect NoSchedule."""
+    """A driver's report on one device.
+
+    While the device is unhealthy it has `taint`, by default `<driver>/unhealthy` with the effect NoSchedule.
+    """
 
     state: Literal["healthy", "unhealthy", "unknown"] = "healthy"
     message: str = ""

@@ -1,9 +1,4 @@
-"""The class that a driver extends.
-
-A path that a driver's own pod needs from its node.
-
-Calling a driver's methods, whichever way they are written.
-"""
+"""The class that a driver extends, and how the SDK calls its methods."""
 
 import asyncio
 import inspect
@@ -95,7 +90,7 @@ Returns: TypeAlias = T | Awaitable[T]
 
 
 class Driver:
-    """Set `name`, and write `discover` and `prepare`. The SDK does the rest.
+    """The base class of a driver. Set `name`, and write `discover` and `prepare`. The SDK does the rest.
 
     Each method may be `async def`, or a plain `def`, which runs in a thread and so may block. Calls for different
     claims overlap, unless they share a device. The constructor is all yours; it receives each `--driver-option`.
@@ -223,11 +218,12 @@ class Proxy(Driver, ABC):
 def attach(
     driver: Driver, node_name: str, state: Path, on_rescan: Callable[[], None] | None, settings: Settings = DEFAULTS
 ) -> None:
-    """Goes around `__setattr__`, since a driver may be a frozen dataclass."""
+    """Tells a driver where it runs. It goes around `__setattr__`, since a driver may be a frozen dataclass."""
     vars(driver).update(node_name=node_name, _state_path=state, _on_rescan=on_rescan, _served_with=settings)
 
 
 def overrides(driver: Driver, method: str) -> bool:
+    """Whether the driver has its own version of the method."""
     return method in vars(driver) or getattr(type(driver), method) is not getattr(Driver, method)
 
 

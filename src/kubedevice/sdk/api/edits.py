@@ -10,7 +10,10 @@ AnyPath = str | PathLike[str]
 
 @dataclass(frozen=True)
 class DeviceNode:
-    """`path` is in the container, and by default also on the host, whose node supplies what is left out."""
+    """A device node for a container.
+
+    `path` is in the container, and by default also on the host, whose node supplies what is left out.
+    """
 
     path: AnyPath
     _: KW_ONLY
@@ -26,7 +29,10 @@ class DeviceNode:
 
 @dataclass(frozen=True)
 class Mount:
-    """`path` is in the container, and by default also on the host. Without a `type`, it is a bind mount."""
+    """A mount for a container, which is a bind mount unless it has a `type`.
+
+    `path` is in the container, and by default also on the host.
+    """
 
     path: AnyPath
     _: KW_ONLY
@@ -61,7 +67,7 @@ class Condition:
 
 @dataclass(frozen=True, kw_only=True)
 class Status:
-    """Shown in the claim's `status.devices`. Each of `ips` has a prefix length."""
+    """What the claim's `status.devices` shows of a device. Each of `ips` has a prefix length."""
 
     conditions: Sequence[Condition] = ()
     data: Mapping[str, Any] | None = None
@@ -72,8 +78,9 @@ class Status:
 
 @dataclass(frozen=True, kw_only=True)
 class Edits:
-    """The mappings go from the name in the container to that on the host; a list gives both the same name.
+    """What the containers that hold a device get: the result of `prepare`.
 
+    The mappings go from the name in the container to that on the host; a list gives both the same name.
     `data` is any JSON value. It is saved, and comes back as `Grant.data`.
     """
 

@@ -12,7 +12,7 @@ _NOT_THE_DRIVERS = (_PACKAGE + os.sep, _STANDARD_LIBRARY + os.sep, "<")
 
 
 class DriverError(Exception):
-    """The message is complete, and fit to show without a traceback."""
+    """A failure of a driver or of serving it. The message is complete, and fit to show without a traceback."""
 
 
 class ApiChanged(DriverError):
@@ -28,12 +28,13 @@ class Taken(DriverError):
 
 
 def message_of(error: Exception) -> str:
-    """Protobuf and JSON refuse a string that is not valid Unicode, as one with a raw file name may be."""
+    """The error as text for the kubelet or the API server, which refuse a string that is not valid Unicode."""
     message = str(error) if isinstance(error, DriverError) else summary(error)
     return message.encode(errors="backslashreplace").decode()
 
 
 def summary(error: BaseException) -> str:
+    """The error's type, and its message if it has one."""
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
@@ -48,6 +49,7 @@ def source_files(driver_class: type) -> set[str]:
 
 
 def place(error: BaseException, own_files: Collection[str]) -> str:
+    """Where in the driver's code the error was raised, as `file:line`."""
     return place_among(traceback.walk_tb(error.__traceback__), own_files)
 
 
@@ -60,7 +62,7 @@ def place_among(stack: Iterable[tuple[FrameType, int]], own_files: Collection[st
 
 
 def short_path(file: str) -> str:
-    """Relative, if it is under the working directory."""
+    """The path, made relative if it is under the working directory."""
     with suppress(OSError):
         return file.removeprefix(os.getcwd().rstrip(os.sep) + os.sep)
     return file

@@ -10,7 +10,10 @@ from kubedevice.sdk.api.devices import Device
 
 @dataclass(frozen=True, kw_only=True)
 class Claim:
-    """`pods` names those that had reserved the claim when it was prepared. Others may join later."""
+    """The ResourceClaim that a grant belongs to.
+
+    `pods` names those that had reserved the claim when it was prepared. Others may join later.
+    """
 
     uid: str
     namespace: str

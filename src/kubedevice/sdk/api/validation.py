@@ -10,6 +10,7 @@ T = TypeVar("T")
 
 
 def expect(value: object, kind: type[T], what: str) -> T:
+    """The value, if it is of that kind."""
     if not isinstance(value, kind):
         raise ValueError(f"{what} must be {kind.__name__}, not {a_type(value)}")
     return value
@@ -23,10 +24,12 @@ def items(value: object, what: str) -> list[Any]:
 
 
 def list_of(value: object, kind: type[T], what: str) -> list[T]:
+    """The members of a list, if all are of that kind."""
     return [expect(each, kind, f"{what}[{index}]") for index, each in enumerate(items(value, what))]
 
 
 def entries(value: object, what: str) -> list[tuple[str, Any]]:
+    """The items of a mapping, if all of its keys are text."""
     if not isinstance(value, Mapping):
         raise ValueError(f"{what} must be a dict, not {a_type(value)}")
     return [(text(key, f"a key of {what}"), each) for key, each in value.items()]
@@ -45,10 +48,12 @@ def text(value: object, what: str) -> str:
 
 
 def texts(value: object, what: str) -> tuple[str, ...]:
+    """The members of a list, if all are text."""
     return tuple(text(each, f"{what}[{index}]") for index, each in enumerate(items(value, what)))
 
 
 def absolute_path(value: object, what: str) -> str:
+    """The path as text, if it is absolute."""
     path = text(os.fspath(value) if isinstance(value, os.PathLike) else value, what)
     if not path.startswith("/"):
         raise ValueError(f"{what} must be an absolute path, not {path!r}")

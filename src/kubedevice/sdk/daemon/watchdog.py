@@ -1,6 +1,5 @@
 """A thread that keeps watch on the event loop, which a driver's `async def` can block."""
 
-import asyncio
 import logging
 import os
 import select
@@ -10,6 +9,7 @@ import sys
 import threading
 import time
 import traceback
+from asyncio import AbstractEventLoop, get_running_loop
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
@@ -18,13 +18,12 @@ from kubedevice.sdk.api.errors import place_among
 
 log = logging.getLogger(__name__)
 
-BLOCKED_SECONDS = 3.0
 STOP_SECONDS = 5.0
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 @contextmanager
-def watchdog(stop: Callable[[], None], own_files: Collection[str]) -> Iterator[None]:
+def watchdog(stop: Callable[[], None], own_files: Collection[str], patience: float = 3.0) -> Iterator[None]:
     """Warns when the loop is blocked. SIGTERM and SIGINT call `stop` in it, and end the process if that does not."""
     heard, told = socket.socketpair()
     told.setblocking(False)
@@ -32,7 +31,7 @@ def watchdog(stop: Callable[[], None], own_files: Collection[str]) -> Iterator[N
     # descriptor for signals of its own. So both tell.
     handlers = {each: signal.signal(each, lambda number, _: told.send(bytes([number]))) for each in _STOP_SIGNALS}
     wakeup = signal.set_wakeup_fd(told.fileno())
-    arguments = asyncio.get_running_loop(), heard, stop, own_files
+    arguments = get_running_loop(), heard, stop, own_files, patience
     threading.Thread(target=_watch, args=arguments, name="watchdog", daemon=True).start()
     try:
         yield
@@ -44,14 +43,14 @@ def watchdog(stop: Callable[[], None], own_files: Collection[str]) -> Iterator[N
 
 
 def _watch(
-    loop: asyncio.AbstractEventLoop, heard: socket.socket, stop: Callable[[], None], own_files: Collection[str]
+    loop: AbstractEventLoop, heard: socket.socket, stop: Callable[[], None], own_files: Collection[str], patience: float
 ) -> None:
     answered = threading.Event()
     answered.set()
     warned = False
     with heard, suppress(RuntimeError):  # the loop has closed
         while True:
-            if select.select([heard], [], [], BLOCKED_SECONDS)[0]:
+            if select.select([heard], [], [], patience)[0]:
                 if not (number := heard.recv(1)):
                     return
                 if number[0] in _STOP_SIGNALS:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
+from kubedevice.sdk.api.settings import Settings
 from kubedevice.sdk.device_plugin.lifetime import KubeletCheckpoint, PodResourcesSnapshot
 from kubedevice.system.files import Identity, identity
 from kubedevice.wire.device_plugin import KUBELET_SOCKET
@@ -42,28 +43,30 @@ class _Checkpoint(msgspec.Struct, rename="pascal"):
 
 
 class KubeletView:
-    def __init__(self, paths: NodePaths, node_name: str, matters: bool, can_ask: bool) -> None:
-        self._socket, self._node_name, self._can_ask = paths.pod_resources_socket, node_name, can_ask
-        self._checkpoint = paths.device_plugins / "kubelet_internal_checkpoint"
+    """A reader of the kubelet's two accounts of the devices in use: pod resources, and its checkpoint."""
+
+    def __init__(self, paths: NodePaths, node_name: str, matters: bool, settings: Settings) -> None:
+        self._socket, self._node_name, self._settings = paths.pod_resources_socket, node_name, settings
+        self._path = paths.device_plugins / "kubelet_internal_checkpoint"
         self._level = logging.WARNING if matters else logging.DEBUG
         self.resenders: list[Callable[[], bool]] = []
         """Each sends a resource's list again, if the kubelet listens. That makes it write its checkpoint."""
-        self._censuses: dict[Identity, PodResourcesSnapshot] = {}
+        self._snapshots: dict[Identity, PodResourcesSnapshot] = {}
         self._client: PodResourcesClient | None = None
         self._asking = asyncio.Lock()
         """Hanging up would cancel another caller's call."""
         self._failures = 0
         self._read_from: Identity | None = None
-        self._record: KubeletCheckpoint | None = None
+        self._checkpoint: KubeletCheckpoint | None = None
         self._is_eager = False
 
     @property
     def answers(self) -> bool:
         """One that has answered before may only be restarting, or busy."""
-        return self._failures < (MOST_FAILURES if self._censuses else 1)
+        return self._failures < (MOST_FAILURES if self._snapshots else 1)
 
-    async def census(self) -> PodResourcesSnapshot | None:
-        """None while the kubelet does not answer. Asking also makes it forget the devices of ended pods."""
+    async def snapshot(self) -> PodResourcesSnapshot | None:
+        """Lists pod resources, or None if they do not answer. Asking also makes the kubelet forget ended pods."""
         async with self._asking:
             try:
                 kubelet, pods = await self._list()
@@ -75,12 +78,11 @@ class KubeletView:
                     log.log(self._level, message, self._socket, error)
                 return None
         self._failures, now = 0, time.monotonic()
-        if kubelet not in self._censuses:
-            self._censuses = {
-                kubelet: PodResourcesSnapshot(self._node_name, now - max(0, time.time() - kubelet.written_ns / 1e9))
-            }
-        self._censuses[kubelet].record(pods, now)
-        return self._censuses[kubelet]
+        if kubelet not in self._snapshots:
+            started = now - max(0, time.time() - kubelet.written_ns / 1e9)
+            self._snapshots = {kubelet: PodResourcesSnapshot(self._node_name, started, self._settings.timings)}
+        self._snapshots[kubelet].update(pods, now)
+        return self._snapshots[kubelet]
 
     async def aclose(self) -> None:
         async with self._asking:
@@ -89,7 +91,7 @@ class KubeletView:
     async def _list(self) -> tuple[Identity, list[PodResources]]:
         if not (kubelet := identity(self._socket)):
             raise WireError("there is no such socket")
-        if kubelet not in self._censuses:
+        if kubelet not in self._snapshots:
             await self._hang_up()
         # Kept open, since dialling costs several times as much as the call.
         self._client = self._client or PodResourcesClient(self._socket)
@@ -106,40 +108,40 @@ class KubeletView:
 
     def has_no_checkpoint(self) -> bool:
         """Then the kubelet has never had a device plugin."""
-        return bool(identity(self._checkpoint.with_name(KUBELET_SOCKET))) and not identity(self._checkpoint)
+        return bool(identity(self._path.with_name(KUBELET_SOCKET))) and not identity(self._path)
 
-    def record(self) -> KubeletCheckpoint | None:
-        """As it lies there. None if it cannot be read."""
-        if (found := identity(self._checkpoint)) != self._read_from:
-            self._read_from, self._record = found, self._read() if found else None
-        if self._record and self._is_eager:
-            return replace(self._record, as_of=time.monotonic() - EAGER_LAG_SECONDS)
-        return self._record
+    def checkpoint(self) -> KubeletCheckpoint | None:
+        """The kubelet's checkpoint as it lies there. None if it cannot be read."""
+        if (found := identity(self._path)) != self._read_from:
+            self._read_from, self._checkpoint = found, self._read() if found else None
+        if self._checkpoint and self._is_eager:
+            return replace(self._checkpoint, as_of=time.monotonic() - EAGER_LAG_SECONDS)
+        return self._checkpoint
 
-    async def fresh_record(self) -> KubeletCheckpoint | None:
-        """None if the kubelet cannot be made to write it."""
-        if not (record := self.record()) or self._is_eager:
-            return record
+    async def fresh_checkpoint(self) -> KubeletCheckpoint | None:
+        """Has the kubelet write its checkpoint, and reads that. None if it cannot be made to."""
+        if not (checkpoint := self.checkpoint()) or self._is_eager:
+            return checkpoint
         before, asked = self._read_from, time.monotonic()
         if not any(resend() for resend in self.resenders):
             return None
-        while identity(self._checkpoint) == before:
+        while identity(self._path) == before:
             if time.monotonic() - asked > REWRITE_SECONDS:
                 return None
             await asyncio.sleep(0.01)
-        if record := self.record():
-            self._record = replace(record, as_of=asked)
-        return self._record
+        if checkpoint := self.checkpoint():
+            self._checkpoint = replace(checkpoint, as_of=asked)
+        return self._checkpoint
 
     def _read(self) -> KubeletCheckpoint | None:
         try:
-            found = msgspec.json.decode(self._checkpoint.read_bytes(), type=_Checkpoint)
+            found = msgspec.json.decode(self._path.read_bytes(), type=_Checkpoint)
         except (OSError, ValueError) as error:
-            log.debug("cannot read %s: %s", self._checkpoint, error)
+            log.debug("cannot read %s: %s", self._path, error)
             return None
         self._is_eager = found.format is not None
         assignments = frozenset(
             (each.resource, frozenset(id for ids in each.ids.values() for id in ids))
             for each in found.data.pod_device_entries or ()
         )
-        return KubeletCheckpoint(assignments, can_refresh=self._can_ask or self._is_eager)
+        return KubeletCheckpoint(assignments, can_refresh=self._settings.serves_device_plugin or self._is_eager)

@@ -5,21 +5,16 @@ until it has reached the API server. The kubelet's checkpoint has neither gap, b
 written. Without it, an unlisted device is taken to be in use for as long as a pod that appeared with it exists.
 """
 
+import time
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from msgspec import Struct, field
 
 from kubedevice.sdk.api.devices import Device
+from kubedevice.sdk.api.settings import Timings
 from kubedevice.sdk.state.checkpoint import Stamp
 from kubedevice.wire.pod_resources import PodResources
-
-ADMISSION_SECONDS = 10.0
-"""The longest that a kubelet is taken to need between two Allocate calls for one pod."""
-RECORDING_SECONDS = 1.0
-"""And to take note of an answer."""
-SETTLE_SECONDS = 2.0
-"""After its first pod, the time in which a kubelet learns of the others."""
 
 DeviceId = tuple[str, str]
 """A resource and an id."""
@@ -28,16 +23,18 @@ Assignment = tuple[str, frozenset[str]]
 
 
 class Allocation(Struct, eq=False):
+    """The devices that the kubelet gave to one container, and what has been seen of them since."""
+
     uid: str
     devices: dict[DeviceId, Device]
-    granted: float
+    granted: float = field(default_factory=time.monotonic)
     was_listed: bool = False
     was_offered: bool = False
     """The kubelet has since named one of its devices as free."""
-    witnesses: frozenset[str] | None = None
-    """While it has never been listed: the pods of which one must be its holder. None until a list has been seen."""
-    forerunners: frozenset[str] = frozenset()
-    """The witnesses of the leases that gave way to it. A pod that returns under its old name does not look new."""
+    owners: frozenset[str] | None = None
+    """For an init container's, which is never listed: the pods of which one must be its owner. None before any list."""
+    earlier_owners: frozenset[str] = frozenset()
+    """The owners of the allocations that gave way to it. A pod that returns under its old name does not look new."""
     ended: float | None = None
     """When its release began."""
     failure: str = ""
@@ -50,6 +47,20 @@ class Allocation(Struct, eq=False):
     @property
     def names(self) -> list[str]:
         return [each.name for each in self.devices.values()]
+
+    @property
+    def is_surely_over(self) -> bool:
+        """If its device is handed out again and is not listed: only a pod that is being admitted passes devices on."""
+        return self.ended is not None or self.was_listed or self.was_offered
+
+    @property
+    def label(self) -> str:
+        """Its devices, as messages name them."""
+        return ", ".join(self.names)
+
+    def is_in(self, source: "PodResourcesSnapshot | KubeletCheckpoint | None") -> bool:
+        """Whether the source names one of its devices as in use."""
+        return source is not None and not source.in_use.isdisjoint(self.devices)
 
 
 class KubeletCheckpoint(Struct, frozen=True, dict=True):
@@ -67,10 +78,11 @@ class KubeletCheckpoint(Struct, frozen=True, dict=True):
 
 
 class PodResourcesSnapshot(Struct):
-    """What one run of the kubelet has listed."""
+    """What one run of the kubelet has listed through pod resources."""
 
     node_name: str
     started: float
+    timings: Timings
     assignments: set[Assignment] = field(default_factory=set)
     pods: dict[DeviceId, str] = field(default_factory=dict)
     """The holder of each device."""
@@ -82,20 +94,14 @@ class PodResourcesSnapshot(Struct):
     is_complete: bool = False
     """Whether the last list can be trusted to name every pod. Waiting does not make an early one so."""
 
-    def record(self, pods: Sequence[PodResources], now: float) -> None:
-        self.assignments = {
-            (resource, frozenset(id for each in container.devices if each.resource == resource for id in each.ids))
-            for pod in pods
-            for container in pod.containers
-            for resource in {each.resource for each in container.devices}
-        }
-        self.pods = {
-            (each.resource, id): f"{pod.namespace}/{pod.name}"
-            for pod in pods
-            for container in pod.containers
-            for each in container.devices
-            for id in each.ids
-        }
+    def update(self, pods: Sequence[PodResources], now: float) -> None:
+        self.assignments, self.pods = set(), {}
+        for pod in pods:
+            for devices in (container.devices for container in pod.containers):
+                for resource in {each.resource for each in devices}:
+                    ids = frozenset(id for each in devices if each.resource == resource for id in each.ids)
+                    self.assignments.add((resource, ids))
+                    self.pods.update({(resource, id): f"{pod.namespace}/{pod.name}" for id in ids})
         self.in_use = set(self.pods)
         arrival = now if self.has_listed else self.started
         self.first_seen = {(name := f"{pod.namespace}/{pod.name}"): self.first_seen.get(name, arrival) for pod in pods}
@@ -104,63 +110,61 @@ class PodResourcesSnapshot(Struct):
         if self.synced is None and any(not pod.name.endswith(f"-{self.node_name}") for pod in pods):
             self.synced = now
         # One that has listed no pod of the API server may be cut off from it, for however long.
-        self.is_complete = self.synced is not None and now - self.synced >= SETTLE_SECONDS
+        self.is_complete = self.synced is not None and now - self.synced >= self.timings.pod_sync
 
-    def observe(self, leases: Iterable[Allocation]) -> None:
-        for lease in leases:
-            if self.in_use >= lease.devices.keys():
-                lease.was_listed, lease.witnesses = True, None
-            elif not lease.was_listed and lease.witnesses is None:
-                recent = {pod for pod, seen in self.first_seen.items() if seen > lease.granted - 2 * ADMISSION_SECONDS}
-                suspects = recent | (lease.forerunners & self.first_seen.keys())
-                lease.witnesses = frozenset(suspects or self.first_seen)
-
-
-def is_held(lease: Allocation, census: PodResourcesSnapshot | None, record: KubeletCheckpoint | None) -> bool:
-    """Whether the kubelet says so."""
-    return any(each and not each.in_use.isdisjoint(lease.devices) for each in (census, record))
+    def observe(self, allocations: Iterable[Allocation]) -> None:
+        for allocation in allocations:
+            if self.in_use >= allocation.devices.keys():
+                allocation.was_listed, allocation.owners = True, None
+            elif not allocation.was_listed and allocation.owners is None:
+                since = allocation.granted - 2 * self.timings.admission
+                recent = {pod for pod, seen in self.first_seen.items() if seen > since}
+                suspects = recent | (allocation.earlier_owners & self.first_seen.keys())
+                allocation.owners = frozenset(suspects or self.first_seen)
 
 
-def has_ended(
-    lease: Allocation, census: PodResourcesSnapshot | None, record: KubeletCheckpoint | None, now: float
-) -> bool:
-    """False when in doubt."""
-    if lease.ended is not None:
-        return True
-    if is_held(lease, census, None):
-        return False
-    if census and census.is_complete and lease.was_listed:
-        return True
-    if record and is_held(lease, None, record):
-        if record.can_refresh:
+class Evidence(Struct, frozen=True):
+    """What the kubelet has said at one moment. Either source is None while it cannot be read."""
+
+    snapshot: PodResourcesSnapshot | None
+    checkpoint: KubeletCheckpoint | None
+    now: float
+    timings: Timings
+
+    def has_ended(self, allocation: Allocation) -> bool:
+        """Whether the allocation's pod has ended. False when in doubt."""
+        snapshot, checkpoint = self.snapshot, self.checkpoint
+        if allocation.ended is not None:
+            return True
+        if allocation.is_in(snapshot):
             return False
-    elif record and record.as_of > lease.granted + RECORDING_SECONDS:
-        return True
-    if not census or not census.is_complete or lease.witnesses is None:
-        return False
-    return now - lease.granted > ADMISSION_SECONDS and census.first_seen.keys().isdisjoint(lease.witnesses)
+        if snapshot and snapshot.is_complete and allocation.was_listed:
+            return True
+        if checkpoint and allocation.is_in(checkpoint):
+            if checkpoint.can_refresh:
+                return False
+        elif checkpoint and checkpoint.as_of > allocation.granted + self.timings.recording:
+            return True
+        owners = allocation.owners
+        return owners is not None and self._are_gone(owners) and self._is_past_admission(allocation)
 
+    def gives_way(self, allocation: Allocation) -> bool:
+        """Whether a device that the kubelet hands out again goes to a new pod, and not to a later container.
 
-def is_surely_over(lease: Allocation) -> bool:
-    """If its device is handed out again and is not listed: only a pod that is being admitted passes devices on."""
-    return lease.ended is not None or lease.was_listed or lease.was_offered
+        The checkpoint must have been refreshed during this call of Allocate.
+        """
+        if allocation.ended is None and allocation.is_in(self.snapshot):
+            return False
+        if allocation.is_surely_over:
+            return True
+        if allocation.is_in(self.checkpoint):
+            return False
+        if self.checkpoint and self.checkpoint.as_of > allocation.granted:
+            return True
+        return bool(allocation.owners and self._are_gone(allocation.owners)) or self._is_past_admission(allocation)
 
+    def _is_past_admission(self, allocation: Allocation) -> bool:
+        return self.now - allocation.granted > self.timings.admission
 
-def gives_way(
-    lease: Allocation, census: PodResourcesSnapshot | None, record: KubeletCheckpoint | None, now: float
-) -> bool:
-    """For a lease whose device the kubelet hands out again: to a new pod, unless to a later container of the same.
-
-    `record` must have been refreshed during this call of Allocate.
-    """
-    if lease.ended is None and is_held(lease, census, None):
-        return False
-    if is_surely_over(lease):
-        return True
-    if is_held(lease, None, record):
-        return False
-    if record and record.as_of > lease.granted:
-        return True
-    if census and census.is_complete and lease.witnesses and census.first_seen.keys().isdisjoint(lease.witnesses):
-        return True
-    return now - lease.granted > ADMISSION_SECONDS
+    def _are_gone(self, pods: Iterable[str]) -> bool:
+        return bool(self.snapshot and self.snapshot.is_complete and self.snapshot.first_seen.keys().isdisjoint(pods))

@@ -1,7 +1,4 @@
-"""The devices of each resource, by the ids that the kubelet knows them by.
-
-Which holdings are this process's, where several with one driver name serve different resources on a node.
-"""
+"""A driver's extended resources: their devices, which of those to prefer, and which process serves each."""
 
 import logging
 import time
@@ -13,6 +10,7 @@ from pathlib import Path
 from kubedevice.model.quantity import Quantity
 from kubedevice.sdk.api.devices import Device
 from kubedevice.sdk.api.errors import DriverError, summary
+from kubedevice.sdk.api.settings import Timings
 from kubedevice.sdk.api.validation import texts
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.resourceslice.devices import resource_problem
@@ -27,10 +25,12 @@ MOST_DEVICES = 30_000
 
 
 def resource_of(driver: str, device: Device) -> str:
+    """The extended resource that the device is offered as."""
     return device.resource or f"{driver.lower()}/device"
 
 
 def id_of(device: Device) -> str:
+    """The id that the kubelet knows the device by."""
     return device.plugin_id or device.name
 
 
@@ -48,7 +48,7 @@ def overdraws(devices: Iterable[Device]) -> bool:
 def soundest(
     available: Sequence[Device], chosen: Sequence[Device], count: int, drawbacks: Mapping[str, tuple[int, float]]
 ) -> list[Device]:
-    """Without those whose drawbacks are greater than need be."""
+    """The available devices, without those whose drawbacks are greater than need be."""
     names = {each.name for each in chosen}
     grades = {each.name: (0, 0.0) if each.name in names else drawbacks.get(each.name, (0, 0.0)) for each in available}
     worst = max(sorted(grades.values())[:count], default=(0, 0.0))
@@ -78,24 +78,26 @@ def nearby(available: Sequence[Device], chosen: Sequence[Device], count: int, he
 
 
 class ResourceIndex:
-    def __init__(self, core: DriverContext) -> None:
-        self._core = core
+    """The devices of each resource, by the ids that the kubelet knows them by."""
+
+    def __init__(self, context: DriverContext) -> None:
+        self._context, driver = context, context.driver
         self._reported: set[str] = set()
         try:
-            standing = texts(core.driver.plugin_resources(), "its result") if core.settings.serves_device_plugin else ()
+            standing = texts(driver.plugin_resources(), "its result") if context.settings.serves_device_plugin else ()
         except Exception as error:
             raise DriverError(f"plugin_resources() failed: {summary(error)}") from error
         self._standing = [each for each in standing if not resource_problem(each)]
         for problem in filter(None, map(resource_problem, standing)):
-            log.warning("%s: one of plugin_resources() is left out: %s", core.driver.name, problem)
+            log.warning("%s: one of plugin_resources() is left out: %s", driver.name, problem)
         self.resources: dict[str, dict[str, Device]] = {}
         self._update()
-        core.inventory.listeners.insert(0, self._update)
+        context.inventory.listeners.insert(0, self._update)
 
     def _update(self) -> None:
-        driver, problems = self._core.driver.name, set()
+        driver, problems = self._context.driver.name, set()
         resources: dict[str, dict[str, Device]] = {each: {} for each in self._standing}
-        for device in (each.device for each in self._core.inventory.offers.values()):
+        for device in (each.device for each in self._context.inventory.offers.values()):
             devices = resources.setdefault(resource := resource_of(driver, device), {})
             if id_of(device) in devices:
                 problems.add(f"the device {device.name} is left out: an earlier one has the id {id_of(device)!r}")
@@ -127,15 +129,14 @@ class ResourceIndex:
         return [device for each, device in known.items() if each in wanted]
 
 
-ORPHAN_SECONDS = 600.0
-"""Longer than the kubelet waits before it restarts a container that keeps failing."""
-
-
 class Ownership:
-    """Methods raise OSError."""
+    """Tells which allocations are this process's, where several with one driver name serve different resources.
 
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
+    Methods raise OSError.
+    """
+
+    def __init__(self, directory: Path, timings: Timings) -> None:
+        self._directory, self._timings = directory, timings
         self._served: dict[str, SharedLock] = {}
         self._unserved_since: dict[str, float] = {}
 
@@ -158,7 +159,7 @@ class Ownership:
                 self._unserved_since.pop(resource, None)
                 return False
         now = time.monotonic()
-        return now - self._unserved_since.setdefault(resource, now) >= ORPHAN_SECONDS or is_wanted()
+        return now - self._unserved_since.setdefault(resource, now) >= self._timings.orphan or is_wanted()
 
     def _attend(self, resource: str) -> SharedLock:
         return SharedLock(self._directory / f"resource-{safe_token(resource)}.lock")

@@ -11,7 +11,8 @@ from kubedevice.sdk.api.errors import DriverError, Taken, message_of
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.dra.claim_status import awaits_binding, entries_of, failure_entries, write_status
 from kubedevice.sdk.dra.recovery import Recovery
-from kubedevice.sdk.state.prepared import grants_of, holder_of, holds_exactly, results_of
+from kubedevice.sdk.state.grants import grants_of, holder_of, holds_exactly, results_of
+from kubedevice.sdk.state.prepared import Phase
 from kubedevice.system.tasks import backoff
 
 log = logging.getLogger(__name__)
@@ -22,11 +23,14 @@ _Key = tuple[str, str, str]
 
 
 class Binder:
-    """Claims cannot be selected by node, so this watches all, but only while a device has binding conditions."""
+    """Calls `bind` for claims that the scheduler has allocated, and reports their binding conditions.
 
-    def __init__(self, core: DriverContext, client: Client, recovery: Recovery) -> None:
-        self._core = core
-        self._driver = core.driver.name
+    Claims cannot be selected by node, so this watches all, but only while a device has binding conditions.
+    """
+
+    def __init__(self, context: DriverContext, client: Client, recovery: Recovery) -> None:
+        self._context = context
+        self._driver = context.driver.name
         self._client = client
         self._recovery = recovery
         self._queue = WorkQueue[_Key](first_delay=0.1, longest_delay=5)
@@ -34,10 +38,10 @@ class Binder:
         self._watching: asyncio.Task[None] | None = None
 
     def follow_devices(self) -> None:
-        needed = any(each.device.binding_conditions for each in self._core.inventory.offers.values())
+        needed = any(each.device.binding_conditions for each in self._context.inventory.offers.values())
         if needed and not self._watching:
-            self._working = self._working or self._core.background.start(self._queue.run(self._handle, _AT_ONCE))
-            self._watching = self._core.background.start(self._watch())
+            self._working = self._working or self._context.background.start(self._queue.run(self._handle, _AT_ONCE))
+            self._watching = self._context.background.start(self._watch())
         elif self._watching and not needed:
             self._watching.cancel()
             self._watching = None
@@ -61,7 +65,7 @@ class Binder:
 
     def _is_ours(self, claim: ResourceClaim) -> bool:
         results = results_of(claim, self._driver)
-        return any(each.binding_conditions and each.pool == self._core.node_name for each in results)
+        return any(each.binding_conditions and each.pool == self._context.node_name for each in results)
 
     async def _handle(self, key: _Key) -> None:
         try:
@@ -72,30 +76,30 @@ class Binder:
             raise Conflict(HTTPStatus.CONFLICT, "Conflict", str(error)) from error
 
     async def _bind(self, namespace: str, name: str, uid: str) -> None:
-        ledger = self._core.ledger
-        async with ledger.turn(uid):
+        state = self._context.ledger
+        async with state.lock(uid):
             claim = await self._recovery.fetch(namespace, name, uid) or ResourceClaim()
-            results, holding = results_of(claim, self._driver), ledger.holding(uid)
-            stale = holding is not None and not holds_exactly(holding, results)
-            if holding and stale and holding.awaits_pod:
-                await ledger.release(uid)
+            results, prepared = results_of(claim, self._driver), state.get(uid)
+            stale = prepared is not None and not holds_exactly(prepared, results)
+            if prepared and stale and prepared.phase is Phase.AWAITING_POD:
+                await state.release(uid)
             elif stale and self._is_ours(claim):
                 raise Taken("the kubelet has yet to unprepare its last allocation", [uid])
             if not (self._is_ours(claim) and awaits_binding(claim, self._driver)):
                 return
             try:
-                holding = await ledger.bind(holder_of(claim), grants_of(claim, results, self._core.inventory.find))
+                prepared = await state.bind(holder_of(claim), grants_of(claim, results, self._context.inventory.find))
             except Taken:
                 raise
             except (DriverError, OSError) as error:
                 await self._report_failure(claim, message_of(error))
             else:
                 log.info("bound %s for the claim %s", ", ".join(each.device for each in results), claim.full_name)
-                await write_status(self._client, self._driver, claim, entries_of(holding, results))
+                await write_status(self._client, self._driver, claim, entries_of(prepared, results))
 
     async def _report_failure(self, claim: ResourceClaim, message: str) -> None:
         """The scheduler wipes the status as soon as it has read it, so the cause also goes into an event."""
         log.warning("cannot bind the claim %s: %s", claim.full_name, message)
         await write_status(self._client, self._driver, claim, failure_entries(results_of(claim, self._driver), message))
-        if self._core.events:
-            await self._core.events.warn_pods(claim, "FailedBindDevice", message)
+        if self._context.events:
+            await self._context.events.warn_pods(claim, "FailedBindDevice", message)

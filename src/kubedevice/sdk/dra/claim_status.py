@@ -10,7 +10,8 @@ from kubedevice.kube import ApiError, Client, Conflict
 from kubedevice.model.claims import DeviceResult, DeviceStatus, ResourceClaim
 from kubedevice.model.codec import to_json
 from kubedevice.model.meta import Condition
-from kubedevice.sdk.state.prepared import PreparedClaim, results_of
+from kubedevice.sdk.state.grants import results_of
+from kubedevice.sdk.state.prepared import Done, PreparedClaim
 from kubedevice.system.clock import timestamp
 
 log = logging.getLogger(__name__)
@@ -22,13 +23,13 @@ _Identity = tuple[str, str, str]
 Entries = Mapping[_Identity, DeviceStatus]
 
 
-def entries_of(holding: PreparedClaim, results: Iterable[DeviceResult]) -> Entries:
+def entries_of(prepared: PreparedClaim, results: Iterable[DeviceResult]) -> Entries:
     """What the driver has said of each device, and the binding conditions of those that are bound."""
     entries = {}
-    for held, result in zip(holding.held, results, strict=True):
-        status = held.outcome.status or DeviceStatus()
-        met = [Condition(each, "True", reason="Bound") for each in result.binding_conditions if held.bound]
-        if held.outcome.status or met:
+    for held, result in zip(prepared.devices, results, strict=True):
+        status = held.result.status or DeviceStatus()
+        met = [Condition(each, "True", reason="Bound") for each in result.binding_conditions if Done.BIND in held.done]
+        if held.result.status or met:
             own = [each for each in status.conditions if each.type not in result.binding_conditions]
             entries[_identity(result)] = replace(status, conditions=(*met, *own))
     return entries
@@ -60,16 +61,16 @@ def awaits_binding(claim: ResourceClaim, driver: str) -> bool:
     )
 
 
-async def report_status(client: Client, driver: str, claim: ResourceClaim, holding: PreparedClaim) -> None:
-    """A failure is only logged: the devices are ready, and the pod should not wait for their description."""
+async def report_status(client: Client, driver: str, claim: ResourceClaim, prepared: PreparedClaim) -> None:
+    """Writes the claim's device status. A failure is only logged: the pod should not wait for a description."""
     try:
-        await write_status(client, driver, claim, entries_of(holding, results_of(claim, driver)))
+        await write_status(client, driver, claim, entries_of(prepared, results_of(claim, driver)))
     except ApiError as error:
         log.warning("cannot report device status in the claim %s: %s", claim.full_name, error)
 
 
 async def write_status(client: Client, driver: str, claim: ResourceClaim, entries: Entries) -> None:
-    """Does nothing if the claim has been replaced or allocated anew meanwhile. Raises ApiError."""
+    """Writes the entries, unless the claim has been replaced or allocated anew meanwhile. Raises ApiError."""
     latest = claim
     for _ in range(_ATTEMPTS - 1):
         with suppress(Conflict):

@@ -1,4 +1,4 @@
-"""Mending what a reboot, a damaged checkpoint or a forgetful kubelet has left, by looking at the claims."""
+"""Repairs what a reboot, a damaged checkpoint or a forgetful kubelet has left, by looking at the claims."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -15,15 +15,13 @@ from kubedevice.sdk.api.errors import DriverError, Taken, message_of
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.dra.claim_status import report_status
 from kubedevice.sdk.state.gc import GarbageCollector
+from kubedevice.sdk.state.grants import grants_of, holder_of, holds_exactly, results_of
 from kubedevice.sdk.state.prepared import (
     PLUGIN_UID_PREFIX,
+    Phase,
     PreparedClaim,
     PreparedDevice,
-    grants_of,
-    holder_of,
-    holds_exactly,
     is_plugin_holder,
-    results_of,
     safe_token,
 )
 from kubedevice.system.clock import has_rebooted
@@ -36,21 +34,21 @@ T = TypeVar("T")
 
 
 class Recovery:
-    """The `Holders` of DRA's sweep.
+    """Compares the checkpoint with the claims, as the `Holders` of DRA's garbage collector.
 
     A claim that is gone proves little, since the containers of a pod that was deleted by force outlive it. Its devices
     are released only once the kubelet's checkpoint no longer lists it, or the node has rebooted.
     """
 
-    def __init__(self, core: DriverContext, client: Client, find: Callable[[str, str], Device]) -> None:
-        self._driver, self._node, self._ledger = core.driver.name, core.node_name, core.ledger
+    def __init__(self, context: DriverContext, client: Client, find: Callable[[str, str], Device]) -> None:
+        self._driver, self._node, self._state = context.driver.name, context.node_name, context.ledger
         self._client = client
         self._find = find
-        self._kubelet_state = core.paths.kubelet_dir / FILE_NAME
-        self.sweep = GarbageCollector(core.ledger, self)
+        self._kubelet_state = context.paths.kubelet_dir / FILE_NAME
+        self.gc = GarbageCollector(context.ledger, self, context.settings.timings)
 
     async def making_room(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Do work that takes devices, and again if their holder turns out to be gone. Call it outside any turn."""
+        """Does work that takes devices, and again if their holder turns out to be gone. Hold no claim's lock."""
         await self.rebuild()  # until then we do not know what the damaged records' claims hold
         while True:
             try:
@@ -63,9 +61,9 @@ class Recovery:
                 if not any(released):
                     raise
 
-    async def lost_holding(self, ref: ClaimRef) -> PreparedClaim | None:
+    async def lost_record(self, ref: ClaimRef) -> PreparedClaim | None:
         """What the claim holds by its allocation, if its record is damaged."""
-        if self._ledger.holding(ref.uid) or safe_token(ref.uid) not in self._ledger.damaged:
+        if self._state.get(ref.uid) or safe_token(ref.uid) not in self._state.damaged:
             return None
         claim = await self.fetch(ref.namespace, ref.name, ref.uid)
         return (claim and self._rebuilt(claim)) or self._left_on_the_node(safe_token(ref.uid))
@@ -80,67 +78,64 @@ class Recovery:
 
     async def release_if_orphaned(self, uid: str) -> bool:
         """Whether the claim holds nothing now."""
-        async with self._ledger.turn(uid):
-            if holding := self._ledger.holding(uid):
-                return not is_plugin_holder(holding.claim) and await self._review(holding) is None
+        async with self._state.lock(uid):
+            if prepared := self._state.get(uid):
+                return not is_plugin_holder(prepared.claim) and await self._review(prepared) is None
             return False
 
-    def covers(self, holding: PreparedClaim) -> bool:
-        return not is_plugin_holder(holding.claim)
+    def covers(self, prepared: PreparedClaim) -> bool:
+        return not is_plugin_holder(prepared.claim)
 
     def doubted(self, uids: list[str]) -> list[str]:
         known = self._kubelet_claims() or b""
         return [uid for uid in uids if uid.encode() not in known]
 
-    async def restore(self, holding: PreparedClaim) -> None:
+    async def restore(self, prepared: PreparedClaim) -> None:
         try:
-            await self._restore(holding)
+            claim = await self._review(prepared)
         except ApiError as error:
             raise DriverError(str(error)) from error
-
-    async def _restore(self, holding: PreparedClaim) -> None:
-        claim = await self._review(holding)
-        if not claim or not claim.status.reserved_for or not (occasion := self._occasion_to_prepare(holding)):
+        if not claim or not claim.status.reserved_for or not (occasion := self._occasion_to_prepare(prepared)):
             return
         results = results_of(claim, self._driver)
-        if holds_exactly(holding, results) and self._kubelet_knows(holding) is not False:
+        if holds_exactly(prepared, results) and self._kubelet_knows(prepared) is not False:
             grants = grants_of(claim, results, self._find)
-            holding = await self._ledger.acquire(holder_of(claim), grants)
+            prepared = await self._state.acquire(holder_of(claim), grants)
             log.info("prepared the claim %s again %s", claim.full_name, occasion)
-            await report_status(self._client, self._driver, claim, holding)
+            await report_status(self._client, self._driver, claim, prepared)
 
-    def _occasion_to_prepare(self, holding: PreparedClaim) -> str:
+    def _occasion_to_prepare(self, prepared: PreparedClaim) -> str:
         """Empty if there is none. A reboot may have renumbered the device nodes that the saved edits name."""
-        if holding.is_rebuilt:
-            is_needed = holding.boot_id != self._ledger.boot_id or not self._ledger.has_cdi(holding.claim.uid)
+        if prepared.phase is Phase.REBUILT:
+            is_needed = prepared.boot_id != self._state.boot_id or not self._state.has_cdi(prepared.claim.uid)
             return "after its record was damaged" if is_needed else ""
-        return "after a reboot" if holding.ready and not self._ledger.is_current(holding) else ""
+        return "after a reboot" if prepared.phase is Phase.PREPARED and not self._state.is_current(prepared) else ""
 
-    async def _review(self, holding: PreparedClaim) -> ResourceClaim | None:
-        """None if the holding has been released. Otherwise its claim, which is empty if that is gone."""
-        holder = holding.claim
+    async def _review(self, prepared: PreparedClaim) -> ResourceClaim | None:
+        """None if the record has been released. Otherwise its claim, which is empty if that is gone."""
+        holder = prepared.claim
         claim = await self.fetch(holder.namespace, holder.name, holder.uid) or ResourceClaim()
-        if holds_exactly(holding, results_of(claim, self._driver)) or self._may_be_in_use(holding):
+        if holds_exactly(prepared, results_of(claim, self._driver)) or self._may_be_in_use(prepared):
             return claim
-        await self._ledger.release(holder.uid)
+        await self._state.release(holder.uid)
         log.info("released the devices of the claim %s/%s, which no longer has them", holder.namespace, holder.name)
         return None
 
-    def _may_be_in_use(self, holding: PreparedClaim) -> bool:
-        if holding.awaits_pod or has_rebooted(holding.boot_id, self._ledger.boot_id):
+    def _may_be_in_use(self, prepared: PreparedClaim) -> bool:
+        if prepared.phase is Phase.AWAITING_POD or has_rebooted(prepared.boot_id, self._state.boot_id):
             return False
-        if (knows := self._kubelet_knows(holding)) is None:
+        if (knows := self._kubelet_knows(prepared)) is None:
             log.warning(
                 "the claim %s/%s no longer has its devices, but they stay held until the kubelet unprepares it: "
                 "%s, which would tell whether its pods have ended, cannot be read",
-                *(holding.claim.namespace, holding.claim.name, self._kubelet_state),
+                *(prepared.claim.namespace, prepared.claim.name, self._kubelet_state),
             )
         return knows is not False
 
-    def _kubelet_knows(self, holding: PreparedClaim) -> bool | None:
+    def _kubelet_knows(self, prepared: PreparedClaim) -> bool | None:
         """The kubelet lists a claim from before it prepares it until it has unprepared it."""
         known = self._kubelet_claims()
-        return None if known is None else holding.claim.uid.encode() in known
+        return None if known is None else prepared.claim.uid.encode() in known
 
     def _kubelet_claims(self) -> bytes | None:
         """None unless the file is whole. Its format changes between releases, but each has the uids as plain text."""
@@ -152,24 +147,24 @@ class Recovery:
 
     async def rebuild(self) -> None:
         """A damaged record leaves only a uid, by which claims cannot be asked for. Hence the list."""
-        if not (tokens := {each for each in self._ledger.unknown() if not each.startswith(PLUGIN_UID_PREFIX)}):
+        if not (tokens := {each for each in self._state.unknown() if not each.startswith(PLUGIN_UID_PREFIX)}):
             return
         try:
             claims = {safe_token(each.metadata.uid): each for each in await self._client.list(ResourceClaim)}
         except ApiError as error:
             raise DriverError(f"a checkpoint file is damaged, and the claims cannot be listed: {error}") from error
         for token in tokens:
-            holding = (self._rebuilt(claims[token]) if token in claims else None) or self._left_on_the_node(token)
-            async with self._ledger.turn(token):
-                await self._ledger.mend(token, holding)
-            if holding:
-                self.sweep.hasten()  # its CDI file may be lost too
+            prepared = (self._rebuilt(claims[token]) if token in claims else None) or self._left_on_the_node(token)
+            async with self._state.lock(token):
+                await self._state.repair(token, prepared)
+            if prepared:
+                self.gc.run_soon()  # its CDI file may be lost too
 
     def _rebuilt(self, claim: ResourceClaim) -> PreparedClaim | None:
         """It keeps the devices from others, and has them unprepared in the end. What `prepare` returned is lost."""
         grants = grants_of(claim, results_of(claim, self._driver), self._find_or_name)
         held = tuple(map(PreparedDevice, grants))
-        return PreparedClaim(holder_of(claim), self._ledger.boot_id, False, held, is_rebuilt=True) if held else None
+        return PreparedClaim(holder_of(claim), self._state.boot_id, Phase.REBUILT, held) if held else None
 
     def _left_on_the_node(self, token: str) -> PreparedClaim | None:
         """The same for a claim that has lost its allocation while its containers may still run."""
@@ -181,7 +176,7 @@ class Recovery:
                 return None
             # All that remains is its CDI file, which does not tell the claim's name.
             ref = ClaimRef(namespace="unknown", name=token, uid=token)
-            names = (each.removeprefix(f"{token}-") for each in self._ledger.cdi_names(token))
+            names = (each.removeprefix(f"{token}-") for each in self._state.cdi_names(token))
             devices = tuple(ResponseDevice(pool=self._node, device=each) for each in names)
         results = tuple(
             DeviceResult("".join(each.requests[:1]), self._driver, each.pool, each.device, share_id=each.share_id)

@@ -8,33 +8,31 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
+from kubedevice.sdk.context import DriverContext
 from kubedevice.system.files import identity
 from kubedevice.system.tasks import Background, backoff
 from kubedevice.wire.dra import registration_service
-from kubedevice.wire.paths import NodePaths
 from kubedevice.wire.rpc import Service, serving
 from kubedevice.wire.values import DRA_PLUGIN, PluginInfo, WireError
 
 log = logging.getLogger(__name__)
 
-SECONDS_ALONE = 3.0
-SECONDS_IN_COMPANY = 0.1
-FIRST_DELAY = 2.0
 LONGEST_DELAY = 60.0
 
 
 class Registrar:
-    """Keeps the driver registered. Instances that have the same `tag` take the same two paths from each other.
+    """Keeps the driver registered with the kubelet, beside or in place of its other instances.
 
-    The sockets are all that instances know of each other, so a crash leaves no lock or lease to expire. The newest
-    live one leads, since that is the one that the kubelet calls.
+    Instances that have the same `tag` take the same two paths from each other. The sockets are all that instances know
+    of each other, so a crash leaves no lock or lease to expire. The newest live one leads, since the kubelet calls it.
     """
 
-    def __init__(self, paths: NodePaths, driver: str, tag: str, on_status: Callable[[bool], None]) -> None:
-        self._paths, self._driver, self._tag, self._on_status = paths, driver, tag, on_status
+    def __init__(self, context: DriverContext, tag: str) -> None:
+        paths, driver, self._timings = context.paths, context.driver.name, context.settings.timings
+        self._paths, self._driver, self._tag, self._registered = paths, driver, tag, context.registered
         self._endpoint = _Socket(paths.dra_socket(driver, tag).absolute())
         self._registration = _Socket(paths.registration_socket(driver, tag))
-        self.sockets = self._endpoint.path, self._registration.path
+        context.sockets.extend([self._endpoint.path, self._registration.path])
         self.listeners: list[Callable[[], None]] = []
         """Called when another instance has come or gone."""
         self.registered_at: float | None = None
@@ -74,7 +72,7 @@ class Registrar:
         return True
 
     def _note_status(self, refusal: str | None) -> None:
-        self._on_status(refusal is None)
+        self._registered["dra"] = refusal is None
         if refusal is None:
             log.info("the kubelet has registered %s", self._driver)
             self.registered_at, self._refusals, self._retry_at = time.monotonic(), 0, None
@@ -84,7 +82,8 @@ class Registrar:
             # It tries again by itself after some refusals, after others only a new socket, and does not say which.
             if self._retry_at is None:
                 self._refusals += 1
-                self._retry_at = time.monotonic() + backoff(self._refusals, FIRST_DELAY, LONGEST_DELAY)
+                delay = backoff(self._refusals, self._timings.registration_retry, LONGEST_DELAY)
+                self._retry_at = time.monotonic() + delay
 
     def _others(self) -> set[tuple[int, int]]:
         tags = self._paths.instance_tags(self._driver) - ({self._tag} if self._endpoint.is_ours() else set())
@@ -103,7 +102,7 @@ class Registrar:
     async def _keep_up(self) -> None:
         company, complaint = self._others(), ""
         while True:
-            await asyncio.sleep(SECONDS_IN_COMPANY if company else SECONDS_ALONE)
+            await asyncio.sleep(self._timings.socket_check_in_update if company else self._timings.socket_check)
             if not company and not complaint and self._is_undisturbed():
                 continue
             self._remove_dead_instances()
@@ -113,7 +112,7 @@ class Registrar:
             except WireError as error:
                 if complaint != str(error):
                     log.error("%s", complaint := str(error))
-                self._on_status(False)
+                self._registered["dra"] = False
                 continue
             before, company = company, self._others()
             for listener in self.listeners if reopened or company != before else ():

@@ -15,7 +15,9 @@ from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.dra.binding import Binder
 from kubedevice.sdk.dra.claim_status import report_status
 from kubedevice.sdk.dra.recovery import Recovery
-from kubedevice.sdk.state.prepared import grants_of, holder_of, holds_exactly, own_results, prepared_devices, safe_token
+from kubedevice.sdk.state.cdi_edits import prepared_devices
+from kubedevice.sdk.state.grants import grants_of, holder_of, holds_exactly, own_results
+from kubedevice.sdk.state.prepared import safe_token
 from kubedevice.system.telemetry.histogram import Durations
 from kubedevice.wire.values import ClaimRef, ClaimResult
 
@@ -30,23 +32,24 @@ class _Job(Struct):
 
 
 class DraService:
-    """Each claim gets an answer of its own, so that one bad claim does not hide among good ones.
+    """Answers NodePrepareResources and NodeUnprepareResources.
 
-    The work belongs to `background`, not to the call: when the kubelet gives up on a slow prepare, it goes on,
-    and the retry joins it. Work on one claim is done in the order asked.
+    Each claim gets an answer of its own, so that one bad claim does not hide among good ones. The work belongs to
+    `background`, not to the call: when the kubelet gives up on a slow prepare, it goes on, and the retry joins it.
+    Work on one claim is done in the order asked.
     """
 
-    def __init__(self, core: DriverContext, client: Client) -> None:
+    def __init__(self, context: DriverContext, client: Client) -> None:
         """Also starts the work on claims that the kubelet does not ask for."""
-        self._driver = core.driver.name
+        self._driver = context.driver.name
         self._client = client
-        self._ledger = core.ledger
-        self._find = core.driver.find if isinstance(core.driver, Proxy) else core.inventory.find
-        self._background = core.background
-        self._recovery = Recovery(core, client, self._find)
-        core.background.start(self._recovery.sweep.keep_sweeping(at_once=True))
-        binder = Binder(core, client, self._recovery)
-        core.inventory.listeners.append(binder.follow_devices)
+        self._state = context.ledger
+        self._find = context.driver.find if isinstance(context.driver, Proxy) else context.inventory.find
+        self._background = context.background
+        self._recovery = Recovery(context, client, self._find)
+        context.background.start(self._recovery.gc.run(at_once=True))
+        binder = Binder(context, client, self._recovery)
+        context.inventory.listeners.append(binder.follow_devices)
         binder.follow_devices()
         self._latest: dict[str, _Job] = {}
         self.durations = {"prepare": Durations(), "unprepare": Durations()}
@@ -91,11 +94,11 @@ class DraService:
                 del self._latest[ref.uid]
 
     async def _prepare(self, ref: ClaimRef) -> ClaimResult:
-        async def in_turn() -> ClaimResult:
-            async with self._ledger.turn(ref.uid):
+        async def under_lock() -> ClaimResult:
+            async with self._state.lock(ref.uid):
                 return await self._prepare_now(ref)
 
-        return await self._recovery.making_room(in_turn)
+        return await self._recovery.making_room(under_lock)
 
     async def _prepare_now(self, ref: ClaimRef) -> ClaimResult:
         try:
@@ -103,24 +106,24 @@ class DraService:
         except ApiError as error:
             raise DriverError(f"cannot read the claim {ref}: {error}") from error
         results = own_results(claim, ref, self._driver)
-        if lost := await self._recovery.lost_holding(ref):  # its containers may run, so a failure must undo nothing
-            await self._ledger.mend(safe_token(ref.uid), lost)
-        holding = self._ledger.holding(ref.uid)
-        if holding and not holds_exactly(holding, results):
-            await self._ledger.release(ref.uid)
-            holding = None
+        if lost := await self._recovery.lost_record(ref):  # its containers may run, so a failure must undo nothing
+            await self._state.repair(safe_token(ref.uid), lost)
+        prepared = self._state.get(ref.uid)
+        if prepared and not holds_exactly(prepared, results):
+            await self._state.release(ref.uid)
+            prepared = None
         if not results:
             return ClaimResult()
-        if holding and self._ledger.is_current(holding):
-            await self._ledger.hand_over(holding)
+        if prepared and self._state.is_current(prepared):
+            await self._state.hand_over(prepared)
         else:
-            holding = await self._ledger.acquire(holder_of(claim), grants_of(claim, results, self._find))
+            prepared = await self._state.acquire(holder_of(claim), grants_of(claim, results, self._find))
             log.info("prepared %s for the claim %s", ", ".join(each.device for each in results), ref)
-        await report_status(self._client, self._driver, claim, holding)
-        return ClaimResult(prepared_devices(self._driver, holding))
+        await report_status(self._client, self._driver, claim, prepared)
+        return ClaimResult(prepared_devices(self._driver, prepared))
 
     async def _unprepare(self, ref: ClaimRef) -> ClaimResult:
-        async with self._ledger.turn(ref.uid):
-            await self._ledger.release(ref.uid, await self._recovery.lost_holding(ref))
+        async with self._state.lock(ref.uid):
+            await self._state.release(ref.uid, await self._recovery.lost_record(ref))
         log.info("unprepared the claim %s", ref)
         return ClaimResult()

@@ -13,10 +13,13 @@ log = logging.getLogger(__name__)
 
 
 class Listings:
-    """1.30 has none of the gated features, so the devices fall back as on any cluster that lacks them."""
+    """The streams on which a 1.30 kubelet hears of the devices.
 
-    def __init__(self, driver: str, stock: Callable[[], DesiredDevices], held: Callable[[], Collection[str]]) -> None:
-        self._driver, self._stock, self._held = driver, stock, held
+    1.30 has none of the gated features, so the devices fall back as on any cluster that lacks them.
+    """
+
+    def __init__(self, driver: str, desired: Callable[[], DesiredDevices], held: Callable[[], Collection[str]]) -> None:
+        self._driver, self._desired, self._held = driver, desired, held
         self._changed = asyncio.Event()
         self._is_closed = False
         self._shortfalls: list[str] = []
@@ -39,9 +42,9 @@ class Listings:
             await changed.wait()
 
     def _listing(self) -> Listing:
-        offers, notes = publishable(self._stock(), (), self._held())
+        devices, notes = publishable(self._desired(), (), self._held())
         for each in notes:
             if each not in self._shortfalls:
                 log.warning("%s: %s", self._driver, each)
         self._shortfalls = notes
-        return [NamedResources(tuple(instance_of(each.entry) for each in offers))]
+        return [NamedResources(tuple(instance_of(each.entry) for each in devices))]

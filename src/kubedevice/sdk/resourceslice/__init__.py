@@ -1,1 +1,5 @@
-"""TODO"""
+"""Publishes a driver's devices as ResourceSlices.
+
+`devices` validates each device and makes its entry. `desired` decides what is safe to publish with the cluster's
+feature gates, and divides it among slices. `publisher` compares that with what the server has, and writes.
+"""

@@ -45,23 +45,23 @@ class ValidDevice(Struct, frozen=True):
 
 def valid_devices(devices: Iterable[public.Device]) -> tuple[list[ValidDevice], list[str]]:
     """The valid devices, and for each other a message."""
-    offers: dict[str, ValidDevice] = {}
+    by_name: dict[str, ValidDevice] = {}
     counter_sets: dict[str, CounterSet] = {}
     problems = []
     for device in devices:
         try:
-            offer = _offer(device)
-            if offer.entry.name in offers:
+            valid = _validated(device)
+            if valid.entry.name in by_name:
                 raise ValueError("an earlier device has the same name")
-            for each in offer.counter_sets:
+            for each in valid.counter_sets:
                 if counter_sets.get(each.name, each) != each:
                     raise ValueError(f"an earlier device gives another total for the counters {each.name!r}")
         except ValueError as error:
             problems.append(f"the device {device.name!r} is left out: {error}")
         else:
-            offers[offer.entry.name] = offer
-            counter_sets.update((each.name, each) for each in offer.counter_sets)
-    return list(offers.values()), problems
+            by_name[valid.entry.name] = valid
+            counter_sets.update((each.name, each) for each in valid.counter_sets)
+    return list(by_name.values()), problems
 
 
 def resource_problem(resource: str) -> str:
@@ -75,7 +75,7 @@ def resource_problem(resource: str) -> str:
     return f"the resource {resource!r} {problem}" if problem else ""
 
 
-def _offer(device: public.Device) -> ValidDevice:
+def _validated(device: public.Device) -> ValidDevice:
     counters = list_of(device.counters, public.Counters, "counters")
     sets = tuple(CounterSet(text(each.name, "Counters.name"), _counters(each.total, "total")) for each in counters)
     entry = SliceDevice(

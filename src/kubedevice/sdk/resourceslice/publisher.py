@@ -1,7 +1,4 @@
-"""Keeping a node's slices on the API server.
-
-Which writes turn the slices on the server into those that the driver wants.
-"""
+"""Keeps a node's slices on the API server: `plan_changes` decides on the writes, and `Publisher` makes them."""
 
 import asyncio
 import hashlib
@@ -20,6 +17,7 @@ from kubedevice.model.core import Node
 from kubedevice.model.meta import ObjectMeta, OwnerReference
 from kubedevice.model.slices import PoolReference, ResourceSlice, SliceDevice, SliceSpec
 from kubedevice.sdk.api.errors import DriverError
+from kubedevice.sdk.api.settings import Timings
 from kubedevice.sdk.resourceslice.desired import (
     Content,
     DesiredDevices,
@@ -33,13 +31,18 @@ from kubedevice.system.tasks import Background, backoff
 
 
 class Changes(Struct, frozen=True):
+    """The writes that turn the stored slices into the wanted ones."""
+
     delete: tuple[ResourceSlice, ...] = ()
     update: tuple[ResourceSlice, ...] = ()
     create: tuple[ResourceSlice, ...] = ()
 
 
 def slice_name(driver: str, node: str, index: int) -> str:
-    """Fixed, so that a create whose reply was lost makes no twin. The index leads, as allocation goes by name."""
+    """A slice's name. It is fixed, so that a create whose reply was lost makes no duplicate.
+
+    The index leads, since allocation goes by name.
+    """
     digest = hashlib.sha256(f"{driver}/{node}".encode()).hexdigest()[:5]
     return f"{index:05x}-{driver.lower()}-{node}"[:247].rstrip(".-") + f"-{digest}"
 
@@ -106,17 +109,13 @@ log = logging.getLogger(__name__)
 FIRST_DELAY = 0.05
 LONGEST_DELAY = 30.0
 CALM_SECONDS = 60.0
-ABILITIES_SECONDS = 300.0
+FEATURES_SECONDS = 300.0
 """How often the server is asked about its features, unless its release changes first."""
-RELEASE_SECONDS = 30.0
-FRESH_SECONDS = 5.0
-"""For how long what it said of them is good enough for a write."""
-LASTING_SECONDS = 10.0
 _UNUSED_INDEX = 0xFFFFF
 
 
-class Surroundings(Protocol):
-    """What the publisher must know of the node."""
+class Instance(Protocol):
+    """What the publisher must know of the driver process that it runs in."""
 
     def leads(self) -> bool:
         """Whether this is the one among the driver's instances that publishes."""
@@ -129,16 +128,16 @@ class Surroundings(Protocol):
 
 
 class Publisher:
-    """The pool is named after the node. Stopping leaves the slices, for a successor or for the kubelet to remove."""
+    """The controller of one driver's ResourceSlices on one node.
 
-    def __init__(self, client: Client, driver: str, node: str, surroundings: Surroundings) -> None:
-        self._client = client
-        self._driver = driver
-        self._node = node
-        self._surroundings = surroundings
+    The pool is named after the node. Stopping leaves the slices, for a successor or for the kubelet to remove.
+    """
+
+    def __init__(self, client: Client, driver: str, node: str, instance: Instance, timings: Timings) -> None:
+        self._client, self._driver, self._node, self._instance, self._timings = client, driver, node, instance, timings
         self._selector = f"spec.driver={driver},spec.nodeName={node}"
-        self._stock = DesiredDevices()
-        self._abilities: ServerFeatures | None = None
+        self._desired = DesiredDevices()
+        self._features: ServerFeatures | None = None
         self._asked_at = 0.0
         self._shortfalls: list[str] = []
         self._trimmed: dict[str, tuple[Content, Content]] = {}
@@ -148,9 +147,9 @@ class Publisher:
         self._suspect = asyncio.Event()
         self._news = asyncio.Event()
 
-    def publish(self, stock: DesiredDevices) -> None:
-        if stock != self._stock:
-            self._stock = stock
+    def publish(self, desired: DesiredDevices) -> None:
+        if desired != self._desired:
+            self._desired = desired
             self.look_again()
 
     def look_again(self) -> None:
@@ -162,7 +161,7 @@ class Publisher:
         if not self._failure:
             return ""
         error, since = self._failure
-        is_lasting = not error.may_pass or time.monotonic() - since >= LASTING_SECONDS
+        is_lasting = not error.may_pass or time.monotonic() - since >= self._timings.unready_after
         return f"the devices cannot be published: {error}" if is_lasting else ""
 
     @asynccontextmanager
@@ -181,7 +180,7 @@ class Publisher:
             await self._patiently(self._sync)
             background = await stack.enter_async_context(Background())
             background.start(self._keep_in_sync())
-            background.start(self._follow_abilities())
+            background.start(self._follow_features())
             yield
 
     async def _check_node(self) -> None:
@@ -229,15 +228,15 @@ class Publisher:
                 async with asyncio.timeout(backoff(setbacks, FIRST_DELAY, LONGEST_DELAY)):
                     await self._news.wait()
 
-    async def _follow_abilities(self) -> None:
+    async def _follow_features(self) -> None:
         """An upgrade changes the layout that the server wants, and a restart its gates, without touching a slice."""
         while True:
-            await asyncio.sleep(RELEASE_SECONDS)
-            if not ((before := self._abilities) and self._stock.needs_gates):
+            await asyncio.sleep(self._timings.release_check)
+            if not ((before := self._features) and self._desired.needs_gates):
                 continue
             try:
                 is_upgraded = await self._client.release() not in (None, before.release)
-                if await self._current_abilities(0 if is_upgraded else ABILITIES_SECONDS) != before:
+                if await self._current_features(0 if is_upgraded else FEATURES_SECONDS) != before:
                     self.look_again()
             except ApiError as error:
                 log.debug("cannot ask the API server about its features: %s", error)
@@ -245,22 +244,23 @@ class Publisher:
     def _report(self, error: ApiError) -> None:
         self._failure = error, self._failure[1] if self._failure else time.monotonic()
         if not error.is_race:
-            self._abilities = None  # it may come back as another release, or with other gates
+            self._features = None  # it may come back as another release, or with other gates
         level = logging.DEBUG if error.is_race else logging.WARNING
         log.log(level, "cannot publish the devices of %s yet: %s", self._driver, error)
 
     async def _sync(self) -> bool:
         """Whether anything had to be written."""
         stored = await self._stored()
-        if self._seen_versions.keys() - {each.name for each in stored} and self._surroundings.leads():
-            await self._surroundings.after_wipe()
+        if self._seen_versions.keys() - {each.name for each in stored} and self._instance.leads():
+            await self._instance.after_wipe()
             stored = await self._stored()
-        if not self._surroundings.leads():
+        if not self._instance.leads():
             self._seen_versions = {}
             return False
         self._seen_versions = {each.name: each.metadata.resource_version for each in stored}
-        changes = plan_changes(self._driver, self._node, await self._wanted(ABILITIES_SECONDS), stored, self._trimmed)
-        if changes != Changes() and self._stock.needs_gates and time.monotonic() - self._asked_at >= FRESH_SECONDS:
+        changes = plan_changes(self._driver, self._node, await self._wanted(FEATURES_SECONDS), stored, self._trimmed)
+        is_stale = time.monotonic() - self._asked_at >= self._timings.features_fresh
+        if changes != Changes() and self._desired.needs_gates and is_stale:
             changes = plan_changes(self._driver, self._node, await self._wanted(0), stored, self._trimmed)
         for each in changes.delete:
             del self._seen_versions[each.name]
@@ -281,24 +281,24 @@ class Publisher:
         return await self._client.list(ResourceSlice, field_selector=self._selector)
 
     async def _wanted(self, oldest: float) -> dict[str, Content]:
-        stock, abilities = self._stock, ServerFeatures()
-        if stock.needs_gates:
-            abilities = await self._current_abilities(oldest)
-        offers, notes = publishable(stock, abilities.gates, self._surroundings.held())
-        slices, oversized = lay_out(offers, abilities.release)
+        desired, features = self._desired, ServerFeatures()
+        if desired.needs_gates:
+            features = await self._current_features(oldest)
+        devices, notes = publishable(desired, features.gates, self._instance.held())
+        slices, oversized = lay_out(devices, features.release)
         for each in notes + oversized:
             if each not in self._shortfalls:
                 log.warning("%s: %s", self._driver, each)
         self._shortfalls = notes + oversized
         return {slice_name(self._driver, self._node, index): each for index, each in enumerate(slices)}
 
-    async def _current_abilities(self, oldest: float) -> ServerFeatures:
+    async def _current_features(self, oldest: float) -> ServerFeatures:
         """As the server gave them less than `oldest` seconds ago."""
-        if not self._abilities or time.monotonic() - self._asked_at >= oldest:
+        if not self._features or time.monotonic() - self._asked_at >= oldest:
             name = slice_name(self._driver, self._node, _UNUSED_INDEX)
-            self._abilities = await ask_features(self._client, self._driver, self._node, name)
+            self._features = await ask_features(self._client, self._driver, self._node, name)
             self._asked_at = time.monotonic()
-        return self._abilities
+        return self._features
 
     def _note_reply(self, request: ResourceSlice, reply: ResourceSlice) -> None:
         self._seen_versions[reply.name] = reply.metadata.resource_version
@@ -306,8 +306,8 @@ class Publisher:
         if sent != stored and self._trimmed.get(reply.name) != (sent, stored):
             self._trimmed[reply.name] = sent, stored
             log.warning("the API server has not stored the slice %s as it was sent", reply.name)
-        if self._abilities and (lost := gates_of(sent.devices) - gates_of(stored.devices)):
-            self._abilities = ServerFeatures(self._abilities.gates - lost, self._abilities.release)
+        if self._features and (lost := gates_of(sent.devices) - gates_of(stored.devices)):
+            self._features = ServerFeatures(self._features.gates - lost, self._features.release)
             self.look_again()
 
     async def _owners(self) -> tuple[OwnerReference, ...]:

@@ -1,32 +1,28 @@
-"""From a driver's `Edits` to checked values in CDI's and Kubernetes' terms."""
+"""From a driver's `Edits` to checked values, and from those to a CDI spec and the kubelet's answer."""
 
 import json
 import os
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from msgspec import Struct
-
 from kubedevice.cdi import spec as cdi
-from kubedevice.cdi.validation import edit_problems, is_device_id
+from kubedevice.cdi.validation import edit_problems, is_device_id, make_spec
 from kubedevice.model import meta
 from kubedevice.model.claims import DeviceStatus, NetworkData
 from kubedevice.sdk.api.edits import Condition, DeviceNode, Edits, Hook, Mount, Status
 from kubedevice.sdk.api.validation import absolute_path, entries, expect, items, list_of, text, texts
+from kubedevice.sdk.state.prepared import PreparedClaim, PrepareResult, safe_token
+from kubedevice.wire.values import ResponseDevice
 
 E = TypeVar("E", DeviceNode, Mount)
 
-
-class PrepareResult(Struct, frozen=True):
-    """What preparing one grant came to. `status` does not yet name its device."""
-
-    edits: cdi.ContainerEdits = cdi.NO_EDITS
-    foreign_ids: tuple[str, ...] = ()
-    status: DeviceStatus | None = None
+# A device's first CDI ID must be its own, or the kubelet reports health under a repeated ID and the pod's status is
+# refused. CDI has no device without edits, so one that only refers to other vendors' devices gets this.
+_PLACEHOLDER = cdi.ContainerEdits(env=("KUBEDEVICE=1",))
 
 
 def prepare_result(edits: Edits) -> PrepareResult:
-    """Raises ValueError, naming the field at fault."""
+    """Checks and converts what `prepare` returned. Raises ValueError, naming the field at fault."""
     converted = cdi.ContainerEdits(
         env=_variables(edits.env, "env"),
         device_nodes=tuple(map(_device_node, _full_entries(edits.device_nodes, DeviceNode, "device_nodes"))),
@@ -43,6 +39,49 @@ def prepare_result(edits: Edits) -> PrepareResult:
             raise ValueError(f"cdi_devices: {each!r} is not of the form vendor/class=name")
     status = None if edits.status is None else _status(expect(edits.status, Status, "status"))
     return PrepareResult(converted, foreign_ids, status)
+
+
+def cdi_file_prefix(driver: str) -> str:
+    """How the names of a driver's CDI files begin."""
+    return f"{_cdi_kind(driver).replace('/', '-')}_"
+
+
+def cdi_file_name(driver: str, uid: str) -> str:
+    """The name of a claim's CDI file."""
+    return f"{cdi_file_prefix(driver)}{safe_token(uid)}.json"
+
+
+def cdi_spec(driver: str, prepared: PreparedClaim) -> cdi.Spec | None:
+    """The claim's CDI spec, or None if its containers get nothing."""
+    devices = [cdi.Device(each.grant.id, edits) for each in prepared.devices if (edits := _own_edits(each.result))]
+    return make_spec(_cdi_kind(driver), devices) if devices else None
+
+
+def prepared_devices(driver: str, prepared: PreparedClaim) -> tuple[ResponseDevice, ...]:
+    """The claim's devices with their CDI ids, as the kubelet is told of them."""
+    return tuple(
+        ResponseDevice(
+            pool=each.grant.pool,
+            device=each.grant.device.name,
+            requests=(each.grant.request.partition("/")[0],),
+            cdi_ids=(f"{_cdi_kind(driver)}={each.grant.id}", *each.result.foreign_ids)
+            if _own_edits(each.result)
+            else (),
+            share_id=each.grant.share_id or "",
+        )
+        for each in prepared.devices
+    )
+
+
+def _cdi_kind(driver: str) -> str:
+    """The prefix is customary, and lets a driver's name begin with a digit, which a vendor's may not."""
+    return f"k8s.{driver}/claim"
+
+
+def _own_edits(result: PrepareResult) -> cdi.ContainerEdits | None:
+    if result.edits != cdi.NO_EDITS:
+        return result.edits
+    return _PLACEHOLDER if result.foreign_ids else None
 
 
 def as_json(value: object, what: str) -> Any:

@@ -1,6 +1,6 @@
-"""Which claims this node holds, kept across crashes and reboots.
+"""The checkpoint: which claims this node holds, kept across crashes and reboots, and its file format.
 
-The checkpoint's file format. A release must read whatever earlier ones wrote: add fields only with defaults.
+A release must read whatever earlier ones wrote: add fields only with defaults.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -24,8 +24,15 @@ from kubedevice.model.semver import Version
 from kubedevice.sdk.api.devices import Capacity, Counters, Device, Taint
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Claim, Grant
-from kubedevice.sdk.state.cdi_edits import PrepareResult
-from kubedevice.sdk.state.prepared import PreparedClaim, PreparedDevice, is_plugin_holder, safe_token
+from kubedevice.sdk.state.prepared import (
+    Done,
+    Phase,
+    PreparedClaim,
+    PreparedDevice,
+    PrepareResult,
+    is_plugin_holder,
+    safe_token,
+)
 from kubedevice.system.files import remove, write_atomically
 from kubedevice.system.locks import SharedLock
 
@@ -84,33 +91,30 @@ class _Record(_Header, frozen=True):
     awaits_pod: bool = False
     rebuilt: bool = False
 
+    @property
+    def phase(self) -> Phase:
+        """No release sets two of the flags. If two are set, the one that guards the devices longer wins."""
+        flags = {Phase.PREPARED: self.ready, Phase.REBUILT: self.rebuilt, Phase.AWAITING_POD: self.awaits_pod}
+        return next((phase for phase, is_set in flags.items() if is_set), Phase.UNFINISHED)
 
-def encode(holding: PreparedClaim) -> bytes:
-    claim, grants = holding.claim, tuple(map(_store_grant, holding.held))
-    record = _Record(
-        FORMAT,
-        claim.uid,
-        claim.namespace,
-        claim.name,
-        tuple(claim.pods),
-        holding.boot_id,
-        holding.ready,
-        grants,
-        holding.awaits_pod,
-        holding.is_rebuilt,
-    )
+
+def encode(prepared: PreparedClaim) -> bytes:
+    """The content of a claim's file."""
+    claim, phase, grants = prepared.claim, prepared.phase, tuple(map(_store_grant, prepared.devices))
+    header = FORMAT, claim.uid, claim.namespace, claim.name, tuple(claim.pods), prepared.boot_id
+    record = _Record(*header, phase is Phase.PREPARED, grants, phase is Phase.AWAITING_POD, phase is Phase.REBUILT)
     return msgspec.json.encode(record) + b"\n"
 
 
 def decode(content: bytes) -> PreparedClaim:
-    """Raises ValueError if the content is damaged, and DriverError if it is from a later release."""
+    """Reads a claim's file. Raises ValueError if it is damaged, and DriverError if it is from a later release."""
     try:
         if (found := msgspec.json.decode(content, type=_Header).format) > FORMAT:
             raise DriverError(f"it has format {found}, and this release of kubedevice reads only {FORMAT}")
         record = msgspec.json.decode(content, type=_Record)
         claim = Claim(uid=record.uid, namespace=record.namespace, name=record.name, pods=record.pods)
         held = tuple(_load_grant(each, claim) for each in record.grants)
-        return PreparedClaim(claim, record.boot_id, record.ready, held, record.awaits_pod, record.rebuilt)
+        return PreparedClaim(claim, record.boot_id, record.phase, held)
     except (msgspec.DecodeError, TypeError, KeyError, RecursionError) as error:
         raise ValueError(str(error)) from None
 
@@ -127,11 +131,11 @@ def _store_grant(held: PreparedDevice) -> _Grant:
         share_id=grant.share_id,
         admin=grant.admin,
         data=grant.data,
-        set_up=held.set_up,
-        edits=held.outcome.edits,
-        foreign_ids=held.outcome.foreign_ids,
-        status=held.outcome.status,
-        bound=held.bound,
+        set_up=Done.PREPARE in held.done,
+        edits=held.result.edits,
+        foreign_ids=held.result.foreign_ids,
+        status=held.result.status,
+        bound=Done.BIND in held.done,
     )
 
 
@@ -153,6 +157,17 @@ def _plain(value: Any) -> Any:
     return next((kind(value) for kind in (bool, int, float) if isinstance(value, kind)), None)
 
 
+def _load_device(stored: _Device) -> Device:
+    attributes, capacity = stored.attributes.items(), stored.capacity.items()
+    converted: dict[str, Any] = {
+        "attributes": {name: Version(each["version"]) if isinstance(each, dict) else each for name, each in attributes},
+        "capacity": {name: Capacity(**each) if isinstance(each, dict) else each for name, each in capacity},
+        "taints": [Taint(**each) for each in stored.taints],
+        "counters": [Counters(**each) for each in stored.counters],
+    }
+    return Device(**msgspec.structs.asdict(stored) | converted)
+
+
 def _load_grant(stored: _Grant, claim: Claim) -> PreparedDevice:
     grant = Grant(
         id=stored.id,
@@ -167,32 +182,8 @@ def _load_grant(stored: _Grant, claim: Claim) -> PreparedDevice:
         claim=None if is_plugin_holder(claim) else claim,
         data=stored.data,
     )
-    return PreparedDevice(
-        grant, stored.set_up, PrepareResult(stored.edits, stored.foreign_ids, stored.status), stored.bound
-    )
-
-
-def _load_device(stored: _Device) -> Device:
-    return Device(
-        stored.name,
-        attributes={
-            name: Version(value["version"]) if isinstance(value, dict) else value
-            for name, value in stored.attributes.items()
-        },
-        capacity={
-            name: Capacity(**value) if isinstance(value, dict) else value for name, value in stored.capacity.items()
-        },
-        taints=[Taint(**each) for each in stored.taints],
-        counters=[Counters(**each) for each in stored.counters],
-        shared=stored.shared,
-        numa_nodes=stored.numa_nodes,
-        binding_conditions=stored.binding_conditions,
-        binding_failure_conditions=stored.binding_failure_conditions,
-        resource=stored.resource,
-        plugin_id=stored.plugin_id,
-        hardware=stored.hardware,
-        shares_hardware=stored.shares_hardware,
-    )
+    done = (Done.PREPARE if stored.set_up else Done.NOTHING) | (Done.BIND if stored.bound else Done.NOTHING)
+    return PreparedDevice(grant, done, PrepareResult(stored.edits, stored.foreign_ids, stored.status))
 
 
 log = logging.getLogger(__name__)
@@ -201,26 +192,21 @@ Stamp = tuple[int, int, int]
 """It changes whenever a record is written."""
 
 
-class _Entry(NamedTuple):
-    stamp: Stamp
-    claim: Claim
-
-
 class Checkpoint:
-    """A file per claim, so that a write costs the same however many are held, and damage affects only one.
+    """The directory of the claims' records.
+
+    Each claim has a file, so that a write costs the same however many are held, and damage affects only one. A file
+    that cannot be read is `.damaged` until its claim has been looked for, and `.corrupt` from then on.
 
     The files are the truth, and another process may change them. Memory has only an index of the claims, which
-    `refresh` fills and brings up to date. That looks at every file only while another process is there, as in a rolling
-    update, and once after it has gone.
-
-    A file that cannot be read is `.damaged` until its claim has been looked for,
-    and `.corrupt` from then on.
+    `refresh` brings up to date. That looks at every file only while another process is there, as in a rolling update,
+    and once after it has gone.
     """
 
     def __init__(self, directory: Path) -> None:
         """Raises OSError."""
         self._directory = directory
-        self._index: dict[str, _Entry] = {}
+        self._index: dict[str, tuple[Claim, Stamp]] = {}
         self._alone_at: int | None = None
         """While the index can be trusted: the number of arrivals when we last found ourselves alone."""
         self._complaints: dict[str, str] = {}
@@ -229,33 +215,33 @@ class Checkpoint:
         """The `safe_token` of each uid whose record is lost."""
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         directory.chmod(0o700)
-        self._attendance = SharedLock(directory.with_suffix(".lock"))
-        self._attendance.announce()
+        self._instances = SharedLock(directory.with_suffix(".lock"))
+        self._instances.announce()
 
     def close(self) -> None:
-        self._attendance.close()
+        self._instances.close()
 
     def get(self, uid: str) -> PreparedClaim | None:
         return self._read(safe_token(uid))
 
-    def holdings(self) -> Iterator[PreparedClaim]:
+    def read_all(self) -> Iterator[PreparedClaim]:
         """Reads every file."""
         for name in glob.glob("*.json", root_dir=self._directory):
             with suppress(DriverError, OSError):
-                if holding := self._read(name.removesuffix(".json")):
-                    yield holding
+                if prepared := self._read(name.removesuffix(".json")):
+                    yield prepared
 
     def claims(self) -> Iterator[tuple[Claim, Stamp]]:
         """As of the last `refresh`."""
-        return ((each.claim, each.stamp) for each in self._index.values())
+        return iter(self._index.values())
 
     def unreadable(self) -> set[str]:
         """The tokens of files that could not be read, and of whose claims nothing is known."""
         return self._complaints.keys() - self._index.keys()
 
-    def stand_in(self, holding: PreparedClaim) -> None:
+    def stand_in(self, prepared: PreparedClaim) -> None:
         """Index the claim of an unreadable file, which is left as it is, so that its removal is noticed."""
-        self._note(holding, (0, 0, 0))
+        self._note(prepared, (0, 0, 0))
 
     def stamp(self, uid: str) -> Stamp | None:
         """Of the file as it is now."""
@@ -263,7 +249,7 @@ class Checkpoint:
             stamp = _stamp(os.stat(self._path(token := safe_token(uid))))
         except FileNotFoundError:
             return None
-        if token not in self._index or self._index[token].stamp != stamp:
+        if not self._is_indexed(token, stamp):
             self.doubt()
         return stamp
 
@@ -274,9 +260,9 @@ class Checkpoint:
     def refresh(self) -> dict[str, PreparedClaim | None]:
         """What someone else has changed since the last time, by uid."""
         # In this order, whoever comes after the second step is noticed by the next call's first.
-        if (arrivals := self._attendance.arrivals()) == self._alone_at:
+        if (arrivals := self._instances.arrivals()) == self._alone_at:
             return {}
-        is_alone = self._attendance.is_alone()
+        is_alone = self._instances.is_alone()
         changes = self._scan()
         self._alone_at = arrivals if is_alone and not self._complaints else None
         return changes
@@ -286,18 +272,16 @@ class Checkpoint:
         changes: dict[str, PreparedClaim | None] = {}
         self._complaints = {token: each for token, each in self._complaints.items() if token in stamps}
         for token, stamp in stamps.items():
-            if stamp != (entry.stamp if (entry := self._index.get(token)) else None) and (
-                holding := self._read_if_possible(token)
-            ):
-                self._note(holding, stamp)
-                changes[holding.claim.uid] = holding
+            if not self._is_indexed(token, stamp) and (prepared := self._read_if_possible(token)):
+                self._note(prepared, stamp)
+                changes[prepared.claim.uid] = prepared
         for token in self._index.keys() - stamps.keys() - self.damaged:
-            changes[self._index.pop(token).claim.uid] = None
+            changes[self._index.pop(token)[0].uid] = None
         return changes
 
-    async def put(self, holding: PreparedClaim) -> None:
-        token = safe_token(holding.claim.uid)
-        write = partial(write_atomically, self._path(token), encode(holding), durable=True)
+    async def put(self, prepared: PreparedClaim) -> None:
+        token = safe_token(prepared.claim.uid)
+        write = partial(write_atomically, self._path(token), encode(prepared), durable=True)
         writing = asyncio.get_running_loop().run_in_executor(None, write)
         try:
             await asyncio.shield(writing)
@@ -308,7 +292,7 @@ class Checkpoint:
         except OSError:
             self.doubt()  # the file may be in place all the same
             raise
-        self._note(holding, _stamp(os.stat(self._path(token))))
+        self._note(prepared, _stamp(os.stat(self._path(token))))
         self.dismiss_damage(token)
 
     def remove(self, uid: str) -> None:
@@ -340,8 +324,11 @@ class Checkpoint:
             os.close(directory)
         return stamps, damaged
 
-    def _note(self, holding: PreparedClaim, stamp: Stamp) -> None:
-        self._index[safe_token(holding.claim.uid)] = _Entry(stamp, holding.claim)
+    def _is_indexed(self, token: str, stamp: Stamp) -> bool:
+        return token in self._index and self._index[token][1] == stamp
+
+    def _note(self, prepared: PreparedClaim, stamp: Stamp) -> None:
+        self._index[safe_token(prepared.claim.uid)] = prepared.claim, stamp
 
     def _path(self, token: str, suffix: str = "json") -> str:
         return os.path.join(self._directory, f"{token}.{suffix}")
@@ -361,8 +348,8 @@ class Checkpoint:
         path = self._path(token)
         try:
             with open(path, "rb") as file:
-                holding = decode(file.read())
-            if safe_token(holding.claim.uid) != token:
+                prepared = decode(file.read())
+            if safe_token(prepared.claim.uid) != token:
                 raise ValueError("it is the record of another claim")
         except FileNotFoundError:
             return None
@@ -374,7 +361,7 @@ class Checkpoint:
                 os.replace(path, self._path(token, "damaged"))
             self.damaged.add(token)
             return None
-        return holding
+        return prepared
 
 
 def _stamp(status: os.stat_result) -> Stamp:

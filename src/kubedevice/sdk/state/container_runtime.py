@@ -1,6 +1,6 @@
-"""Finds out whether the node's container runtime injects CDI devices, so that no pod starts without its device.
+"""Checks that the node's container runtime will apply a claim's edits, so that no pod starts without its device.
 
-What a driver can tell of its node's files, from which the runtime takes the host paths in its `Edits`.
+The runtime must have CDI on, and must see the host paths that the edits name.
 """
 
 import asyncio
@@ -45,9 +45,10 @@ _OWN_CONTAINERD = ("k3s", "k0s", "microk8s")
 
 
 class CdiSupport:
-    """Asks containerd itself where its socket is in reach, as on the host. A pod has only its config file.
+    """Finds out whether the runtime has CDI on.
 
-    The socket would give a pod every container on the node, so the printed DaemonSet does not mount it.
+    It asks containerd itself where its socket is in reach, as on the host. A pod has only the config file: the socket
+    would give it every container on the node, so the printed DaemonSet does not mount it.
     """
 
     def __init__(self, paths: NodePaths, node_name: str, client: "Client | None", events: "Events | None") -> None:
@@ -176,7 +177,7 @@ def check_host_paths(edits: ContainerEdits, driver_dir: Path) -> None:
 
 
 def report_no_devices(driver: str, has_host_network: bool, driver_dir: Path) -> None:
-    """A node may well have none, so the driver stays ready."""
+    """Logs that the driver finds no devices, and what its pod cannot see. A node may well have none."""
     if place_of(driver_dir) is not Place.POD:
         log.info("%s finds no devices", driver)
         return

@@ -1,7 +1,5 @@
 """The guard against giving a device out twice, within one API or across both.
 
-Which devices are in use, and whether one more fits beside them. No I/O.
-
 The scheduler keeps claims apart only while it sees them. It does not see a pod that was deleted by force and still
 runs, a holder through the device plugin API, or two names for one piece of hardware.
 """
@@ -18,7 +16,7 @@ from kubedevice.model.quantity import Quantity
 from kubedevice.sdk.api.devices import Amount, Capacity, Device
 from kubedevice.sdk.api.errors import DriverError, Taken
 from kubedevice.sdk.api.grants import Claim, Grant
-from kubedevice.sdk.state.prepared import PreparedClaim, PreparedDevice, is_plugin_holder
+from kubedevice.sdk.state.prepared import Api, PreparedClaim, PreparedDevice, api_of, is_plugin_holder
 from kubedevice.system.clock import has_rebooted
 
 _Key = tuple[str, ...]
@@ -34,8 +32,8 @@ class Use(Struct, frozen=True, eq=False):
     """The capacity that it consumes, or None if it has the whole device."""
 
     @property
-    def by_plugin(self) -> bool:
-        return is_plugin_holder(self.holder)
+    def api(self) -> Api:
+        return api_of(self.holder)
 
 
 class Conflict(Struct, frozen=True):
@@ -107,7 +105,7 @@ class Occupancy:
         """Neither API counts what the other draws from a counter set, so partitions of one card go through one API."""
         subjects = {_device_key(use): ""} | {key: f"the counters {key[2]}" for key in _counter_keys(use)}
         for key, subject in subjects.items():
-            if rivals := [each for each in self._index.get(key, ()) if each.by_plugin != use.by_plugin]:
+            if rivals := [each for each in self._index.get(key, ()) if each.api is not use.api]:
                 return Conflict(subject, rivals)
         return None
 
@@ -117,7 +115,7 @@ class Occupancy:
 
     def _on_device(self, use: Use) -> Conflict | None:
         rivals = list(self._index.get(_device_key(use), ()))
-        if use.by_plugin or not rivals:  # the kubelet gives an init container's devices to a later container too
+        if use.api is Api.DEVICE_PLUGIN or not rivals:  # an init container's devices go to later containers too
             return None
         if exclusive := [each for each in rivals if _is_exclusive(each) or _is_exclusive(use)]:
             return Conflict("", exclusive)
@@ -198,14 +196,14 @@ def _nanos(amount: Amount | Capacity) -> int:
 log = logging.getLogger(__name__)
 
 _ANY_POD = Claim(uid="", namespace="", name="")
-"""A holder through the device plugin API of which the ledger has no record."""
+"""A holder through the device plugin API of which the checkpoint has no record."""
 _ANY_CLAIM = Claim(uid="", namespace="any", name="")
 _PCI_ADDRESS = "resource.kubernetes.io/pciBusID"
 _RIVALS_NAMED = 3
 
 
 class Holder(Struct, frozen=True):
-    """What the arbiter keeps of a holding. The devices are as they were when prepared."""
+    """What the guard keeps of a claim's record. The devices are as they were when prepared."""
 
     claim: Claim
     boot_id: str
@@ -216,18 +214,18 @@ class Holder(Struct, frozen=True):
 
 
 class ExclusivityGuard:
-    """Knows who holds which device on this node. The ledger tells it of every change, and asks it before each one.
+    """Knows who holds which device on this node. The state manager asks it before each change, and tells it after.
 
     The scheduler and the kubelet are told late what they cannot see themselves, so for a moment both may offer one
-    device. The first holder to reach the arbiter gets it.
+    device. The first holder to reach the guard gets it.
     """
 
     def __init__(self, node: str, boot_id: str) -> None:
         self._node, self._boot_id = node, boot_id
-        self.listeners: dict[bool, list[Callable[[], None]]] = {False: [], True: []}
-        """By whether they speak for the device plugin API. DRA's hear only of what the scheduler may not see."""
-        self.is_blind = False
-        """Until the first `note_strangers`, if set: any device may be held, so DRA gets none."""
+        self.listeners: dict[Api, list[Callable[[], None]]] = {each: [] for each in Api}
+        """Called when a holder comes or goes. Those of DRA hear only of what the scheduler may not see."""
+        self.awaits_kubelet = False
+        """Until the first `note_foreign_allocations`, if set: any device may be held, so DRA gets none."""
         self.pods: Mapping[str, str] = {}
         """By device name: the pod that holds it through the device plugin API, as the kubelet last said."""
         self.holders: dict[str, Holder] = {}
@@ -247,16 +245,16 @@ class ExclusivityGuard:
         self._uses = {uid: self._current_uses(each) for uid, each in self.holders.items()}
         self._occupancy = Occupancy(self._limits, (use for uses in self._uses.values() for use in uses))
 
-    def admit(self, holding: PreparedClaim) -> None:
-        """Record a holding that is about to be prepared. Raises Taken, or DriverError if waiting cannot help."""
-        uid, holder = holding.claim.uid, _holder_of(holding)
-        if self.is_blind and holder.uses and not is_plugin_holder(holding.claim):
+    def admit(self, prepared: PreparedClaim) -> None:
+        """Record a claim that is about to be prepared. Raises Taken, or DriverError if waiting cannot help."""
+        uid, holder = prepared.claim.uid, _holder_of(prepared)
+        if self.awaits_kubelet and holder.uses and not is_plugin_holder(prepared.claim):
             raise DriverError("the kubelet has not yet said which devices it has given to pods")
         occupancy = self._occupancy
         if earlier := self.holders.get(uid):
             # Of two that held one device before a reboot, the first to be prepared again gets it.
             is_back = has_rebooted(earlier.boot_id, self._boot_id)
-            others = (key for key, each in self.holders.items() if not is_back or each.boot_id == holding.boot_id)
+            others = (key for key, each in self.holders.items() if not is_back or each.boot_id == prepared.boot_id)
             occupancy = Occupancy(self._limits, (use for key in others if key != uid for use in self._uses[key]))
         added: list[Use] = []
         try:
@@ -270,34 +268,36 @@ class ExclusivityGuard:
                 occupancy.remove(use)
         self._record(uid, holder)
 
-    def note(self, uid: str, holding: PreparedClaim | None) -> None:
+    def note(self, uid: str, prepared: PreparedClaim | None) -> None:
         """Record what a claim holds already, when it is too late to refuse, or that it holds nothing."""
-        self._record(uid, _holder_of(holding) if holding else None)
+        self._record(uid, _holder_of(prepared) if prepared else None)
 
-    def note_strangers(self, devices: Sequence[Device]) -> None:
-        """Record the devices that pods hold from an earlier device plugin, of which the ledger knows nothing."""
+    def note_foreign_allocations(self, devices: Sequence[Device]) -> None:
+        """Record the devices that pods hold from an earlier device plugin, of which our checkpoint knows nothing."""
         uses = [Use(_ANY_POD, self._node, each) for each in devices]
-        was_blind, self.is_blind = self.is_blind, False
+        was_waiting, self.awaits_kubelet = self.awaits_kubelet, False
         self._record(_ANY_POD.uid, Holder(_ANY_POD, "", uses, [()] * len(uses)) if uses else None)
         conflicts = ((each, self._occupancy.across_apis(each)) for each in uses)
         doubled = {self._refusal(use, conflict) for use, conflict in conflicts if conflict}
         for each in sorted(doubled - self._doubled):
             log.error("%s, and the kubelet has also given it to a pod through the device plugin API", each)
         self._doubled = doubled
-        for listener in self.listeners[False] if was_blind else ():
+        for listener in self.listeners[Api.DRA] if was_waiting else ():
             listener()
+
+    def uses(self) -> Iterator[Use]:
+        """Every holder's uses, as they were prepared. Admin access is not one."""
+        return (use for each in self.holders.values() for use in each.uses)
 
     def device_names(self) -> set[str]:
         """The devices that are held, with admin access too."""
-        holders = self.holders.values()
-        return {use.device.name for each in holders for use in each.uses} | {
-            device.name for each in holders for device in each.admin_devices
-        }
+        watched = {device.name for each in self.holders.values() for device in each.admin_devices}
+        return watched | {use.device.name for use in self.uses()}
 
-    def is_kept_from(self, device: Device, for_plugin: bool) -> bool:
+    def is_kept_from(self, device: Device, api: Api) -> bool:
         """Whether the other API holds the device, or one on the same counters."""
-        use = Use(_ANY_POD if for_plugin else _ANY_CLAIM, self._node, device)
-        return (self.is_blind and not for_plugin) or self._occupancy.across_apis(use) is not None
+        use = Use(_ANY_CLAIM if api is Api.DRA else _ANY_POD, self._node, device)
+        return (self.awaits_kubelet and api is Api.DRA) or self._occupancy.across_apis(use) is not None
 
     def overlapping(self, device: Device) -> Sequence[Use]:
         """The uses of other devices that leave no room for this free one, on its hardware or its counters."""
@@ -321,7 +321,7 @@ class ExclusivityGuard:
         if len(conflict.rivals) > _RIVALS_NAMED:
             rivals += f" and {len(conflict.rivals) - _RIVALS_NAMED} more"
         needs = f" needs {conflict.subject}, which" if conflict.subject else ""
-        is_stranded = use.device.hardware and conflict.subject and not use.by_plugin
+        is_stranded = use.device.hardware and conflict.subject and use.api is Api.DRA
         is_stranded = is_stranded and all(each.holder != use.holder for each in conflict.rivals)
         advice = ". Wait for that, or recreate this pod to have it placed again" if is_stranded else ""
         return f"{use.device.name}{needs} is still held by {rivals}{advice}"
@@ -338,11 +338,11 @@ class ExclusivityGuard:
             self.holders[uid], self._uses[uid] = holder, after
         if [each.device for each in before] != [each.device for each in after]:
             concerns_dra = any(map(self._may_withdraw_others, (*before, *after)))
-            for listener in self.listeners[True] + (self.listeners[False] if concerns_dra else []):
+            for listener in self.listeners[Api.DEVICE_PLUGIN] + (self.listeners[Api.DRA] if concerns_dra else []):
                 listener()
 
     def _may_withdraw_others(self, use: Use) -> bool:
-        if use.by_plugin or use.device.counters or not self._contested.isdisjoint(use.device.hardware):
+        if use.api is Api.DEVICE_PLUGIN or use.device.counters or not self._contested.isdisjoint(use.device.hardware):
             return True
         # Copies that share their hardware run short only if it also has holders under other names.
         return any(not self._is_as_offered(each.device) for each in (use, *self._occupancy.on_hardware_of(use)))
@@ -355,7 +355,7 @@ class ExclusivityGuard:
         uses = []
         for use, host_paths in zip(holder.uses, holder.host_paths, strict=True):
             then, now = use.device, self.devices.get(use.device.name) if use.pool == self._node else None
-            if not use.by_plugin and has_rebooted(holder.boot_id, self._boot_id):
+            if use.api is Api.DRA and has_rebooted(holder.boot_id, self._boot_id):
                 # Its nodes may be another device's by now. Only the device plugin API replays an old answer.
                 use = replace(use, device=now or Device(then.name, counters=then.counters, shared=then.shared))
                 now = None
@@ -381,17 +381,17 @@ class ExclusivityGuard:
         return [name for each in given if each for name in whole.get(each, [each])]
 
 
-def _holder_of(holding: PreparedClaim) -> Holder:
-    ordinary = [each for each in holding.held if not each.grant.admin]
+def _holder_of(prepared: PreparedClaim) -> Holder:
+    ordinary = [each for each in prepared.devices if not each.grant.admin]
     return Holder(
-        holding.claim,
-        holding.boot_id,
-        [use_of(holding.claim, each.grant) for each in ordinary],
+        prepared.claim,
+        prepared.boot_id,
+        [use_of(prepared.claim, each.grant) for each in ordinary],
         [tuple(_host_paths(each)) for each in ordinary],
-        [each.grant.device for each in holding.held if each.grant.admin],
+        [each.grant.device for each in prepared.devices if each.grant.admin],
     )
 
 
 def _host_paths(held: PreparedDevice) -> Iterator[str]:
-    yield from (each.host_path or each.path for each in held.outcome.edits.device_nodes)
-    yield from (each.host_path for each in held.outcome.edits.mounts)
+    yield from (each.host_path or each.path for each in held.result.edits.device_nodes)
+    yield from (each.host_path for each in held.result.edits.mounts)

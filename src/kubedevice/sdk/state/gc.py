@@ -1,4 +1,4 @@
-"""Going over the ledger now and then, for what a reboot, a damaged record or a lost file has left."""
+"""Goes over the checkpoint now and then, for what a reboot, a damaged record or a lost file has left."""
 
 import asyncio
 import logging
@@ -7,64 +7,66 @@ from contextlib import suppress
 from typing import Protocol
 
 from kubedevice.sdk.api.errors import DriverError
+from kubedevice.sdk.api.settings import Timings
 from kubedevice.sdk.state.manager import StateManager
 from kubedevice.sdk.state.prepared import PreparedClaim
 from kubedevice.system.tasks import backoff
 
 log = logging.getLogger(__name__)
 
-SWEEP_SECONDS = 600.0
 _AT_ONCE = 8
 
 
 class Holders(Protocol):
     """What one API knows of those who hold devices through it. Methods raise DriverError or OSError."""
 
-    def covers(self, holding: PreparedClaim) -> bool: ...
+    def covers(self, prepared: PreparedClaim) -> bool: ...
 
     def doubted(self, uids: list[str]) -> list[str]:
         """Those of the holders, all set up, that may have ended."""
 
     async def rebuild(self) -> None:
-        """Mend the ledger's damaged records."""
+        """Repair the checkpoint's damaged records."""
 
-    async def restore(self, holding: PreparedClaim) -> None:
-        """In its turn. If its holder is alive and its set-up does not stand, prepare it again."""
+    async def restore(self, prepared: PreparedClaim) -> None:
+        """Prepare it again if its holder is alive and its set-up does not stand. The caller holds its lock."""
 
 
 class GarbageCollector:
-    def __init__(self, ledger: StateManager, holders: Holders) -> None:
-        self._ledger, self._holders = ledger, holders
+    """Restores or releases the claims of one API, at intervals and on request."""
+
+    def __init__(self, state: StateManager, holders: Holders, timings: Timings) -> None:
+        self._state, self._holders, self._timings = state, holders, timings
         self._due = asyncio.Event()
         self._failures = 0
 
-    def hasten(self) -> None:
-        """Unless it is backing off."""
+    def run_soon(self) -> None:
+        """Brings the next pass forward, unless it is backing off."""
         if not self._failures:
             self._due.set()
 
-    async def keep_sweeping(self, at_once: bool) -> None:
+    async def run(self, at_once: bool) -> None:
         if at_once:
-            await self.once()
+            await self.collect()
         while True:
+            interval = self._timings.gc_interval
             with suppress(TimeoutError):
-                delay = backoff(self._failures, 1, SWEEP_SECONDS) if self._failures else SWEEP_SECONDS
-                async with asyncio.timeout(delay):
+                async with asyncio.timeout(backoff(self._failures, 1, interval) if self._failures else interval):
                     await self._due.wait()
-            await self.once()
+            await self.collect()
 
-    async def once(self) -> None:
-        """CDI files come first, since they need nobody's answer."""
+    async def collect(self) -> None:
+        """Makes one pass. CDI files come first, since they need nobody's answer."""
         self._due.clear()
         standing, fallen, well = [], [], True
-        for holding in self._ledger.holdings():
-            if not self._holders.covers(holding):
+        for prepared in self._state.holdings():
+            if not self._holders.covers(prepared):
                 continue
-            if self._ledger.is_current(holding):
-                standing.append(holding.claim.uid)
-                well &= await self._attempt(self._restore_cdi, holding.claim.uid)
+            if self._state.is_current(prepared):
+                standing.append(prepared.claim.uid)
+                well &= await self._attempt(self._restore_cdi, prepared.claim.uid)
             else:
-                fallen.append(holding.claim.uid)
+                fallen.append(prepared.claim.uid)
             await asyncio.sleep(0)
         well &= await self._rebuild()
 
@@ -85,14 +87,14 @@ class GarbageCollector:
 
     async def _attempt(self, step: Callable[[PreparedClaim], Awaitable[None]], uid: str) -> bool:
         try:
-            async with self._ledger.turn(uid):
-                if holding := self._ledger.holding(uid):
-                    await step(holding)
+            async with self._state.lock(uid):
+                if prepared := self._state.get(uid):
+                    await step(prepared)
         except (DriverError, OSError) as error:
             log.warning("cannot check on the holder %s, and will try again: %s", uid, error)
             return False
         return True
 
-    async def _restore_cdi(self, holding: PreparedClaim) -> None:
-        if self._ledger.is_current(holding):
-            self._ledger.write_cdi(holding)
+    async def _restore_cdi(self, prepared: PreparedClaim) -> None:
+        if self._state.is_current(prepared):
+            self._state.write_cdi(prepared)

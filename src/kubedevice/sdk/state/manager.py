@@ -16,17 +16,18 @@ from kubedevice.sdk.api.driver import Driver, call, overrides
 from kubedevice.sdk.api.edits import Edits
 from kubedevice.sdk.api.errors import DriverError, Taken, a_type
 from kubedevice.sdk.api.grants import Claim, Grant
-from kubedevice.sdk.state.cdi_edits import as_json, prepare_result
+from kubedevice.sdk.state.cdi_edits import as_json, cdi_file_name, cdi_spec, prepare_result
 from kubedevice.sdk.state.checkpoint import Checkpoint, Stamp
 from kubedevice.sdk.state.container_runtime import CdiSupport, check_host_paths
 from kubedevice.sdk.state.exclusivity import ExclusivityGuard
-from kubedevice.sdk.state.opaque_config import check_config_type, configured, configured_if_possible
+from kubedevice.sdk.state.grants import check_config_type, configured, configured_if_possible
 from kubedevice.sdk.state.prepared import (
+    NEXT_PHASE,
+    Done,
+    Phase,
     PreparedClaim,
     PreparedDevice,
-    cdi_file_name,
-    cdi_spec,
-    device_keys,
+    Step,
     is_plugin_holder,
     safe_token,
 )
@@ -40,14 +41,15 @@ T = TypeVar("T")
 
 
 class StateManager:
-    """The caller keeps calls for one claim apart, by `turn`; calls that share a device are kept apart here.
+    """Prepares and unprepares claims, and moves their records through `NEXT_PHASE`.
 
-    Both hold between processes too, as in a rolling update. Failures are DriverError or OSError. A cancelled call
-    leaves things as a crash would, for the next to finish.
+    The caller keeps calls for one claim apart, by `lock`; calls that share a device are kept apart here. Both hold
+    between processes too, as in a rolling update. Failures are DriverError or OSError. A cancelled call leaves things
+    as a crash would, for the next to finish.
     """
 
     def __init__(
-        self, driver: Driver, directory: Path, cdi_dir: Path, boot_id: str, arbiter: ExclusivityGuard, cdi: CdiSupport
+        self, driver: Driver, directory: Path, cdi_dir: Path, boot_id: str, guard: ExclusivityGuard, cdi: CdiSupport
     ) -> None:
         check_config_type(driver)
         self._driver = driver
@@ -56,7 +58,7 @@ class StateManager:
         self._locks = KeyedLock(directory / "lock")
         self._cdi_dir = cdi_dir
         self.boot_id = boot_id
-        self._arbiter = arbiter
+        self._guard = guard
         self._cdi = cdi
         self.needs_cdi: Callable[[PreparedClaim], bool] = lambda _: True
         self.refresh()
@@ -65,12 +67,12 @@ class StateManager:
         self._checkpoint.close()
         self._locks.close()
 
-    def turn(self, uid: str) -> AbstractAsyncContextManager[None]:
-        """Do not wait for one claim's turn during another's."""
+    def lock(self, uid: str) -> AbstractAsyncContextManager[None]:
+        """The lock of one claim. Do not wait for it while you hold another's."""
         return self._locks.holding([f"claim {safe_token(uid)}"])
 
     def holdings(self) -> Iterator[PreparedClaim]:
-        return self._checkpoint.holdings()
+        return self._checkpoint.read_all()
 
     def claims(self) -> Iterator[tuple[Claim, Stamp]]:
         """Those that hold something, without reading their records."""
@@ -80,12 +82,13 @@ class StateManager:
     def stamp(self, uid: str) -> Stamp | None:
         return self._checkpoint.stamp(uid)
 
-    def holding(self, uid: str) -> PreparedClaim | None:
+    def get(self, uid: str) -> PreparedClaim | None:
+        """The claim's record, if it has one that can be read."""
         return self._configured(self._checkpoint.get(uid))
 
     @property
     def damaged(self) -> Set[str]:
-        """The `safe_token` of each uid whose record is lost, until it is mended."""
+        """The `safe_token` of each uid whose record is lost, until it is repaired."""
         return self._checkpoint.damaged
 
     def unknown(self) -> set[str]:
@@ -93,21 +96,21 @@ class StateManager:
         self.refresh()
         return self._checkpoint.damaged | self._checkpoint.unreadable()
 
-    def is_current(self, holding: PreparedClaim) -> bool:
+    def is_current(self, prepared: PreparedClaim) -> bool:
         """Whether its set-up stands. A reboot undoes it, and may renumber device nodes."""
-        return holding.ready and holding.boot_id == self.boot_id
+        return prepared.phase is Phase.PREPARED and prepared.boot_id == self.boot_id
 
-    def write_cdi(self, holding: PreparedClaim) -> None:
-        if self.needs_cdi(holding) and (spec := cdi_spec(self._driver.name, holding)):
-            write_spec(self._cdi_path(holding.claim.uid), spec)
+    def write_cdi(self, prepared: PreparedClaim) -> None:
+        if self.needs_cdi(prepared) and (spec := cdi_spec(self._driver.name, prepared)):
+            write_spec(self._cdi_path(prepared.claim.uid), spec)
 
-    async def hand_over(self, holding: PreparedClaim) -> None:
+    async def hand_over(self, prepared: PreparedClaim) -> None:
         """Write the CDI file for containers that are about to start. Raises if the runtime would not apply it."""
-        outcomes = [each.outcome for each in holding.held]
-        has_edits = any(each.edits != NO_EDITS for each in outcomes)
-        if (has_edits and self.needs_cdi(holding)) or any(each.foreign_ids for each in outcomes):
+        results = [each.result for each in prepared.devices]
+        has_edits = any(each.edits != NO_EDITS for each in results)
+        if (has_edits and self.needs_cdi(prepared)) or any(each.foreign_ids for each in results):
             await self._cdi.require()
-        self.write_cdi(holding)
+        self.write_cdi(prepared)
 
     def has_cdi(self, uid: str) -> bool:
         return os.path.exists(self._cdi_path(uid))
@@ -121,29 +124,32 @@ class StateManager:
 
     def has_lost_cdi(self, uid: str) -> bool:
         try:
-            holding = None if self.has_cdi(uid) else self.holding(uid)
+            prepared = None if self.has_cdi(uid) else self.get(uid)
         except (DriverError, OSError):
             return False
         return bool(
-            holding and self.is_current(holding) and self.needs_cdi(holding) and cdi_spec(self._driver.name, holding)
+            prepared
+            and self.is_current(prepared)
+            and self.needs_cdi(prepared)
+            and cdi_spec(self._driver.name, prepared)
         )
 
     def refresh(self) -> None:
-        """Learn what another instance has taken and released, and tell the arbiter."""
-        for uid, holding in self._checkpoint.refresh().items():
-            self._arbiter.note(uid, holding)
+        """Learn what another instance has taken and released, and tell the guard."""
+        for uid, prepared in self._checkpoint.refresh().items():
+            self._guard.note(uid, prepared)
 
     async def acquire(self, claim: Claim, grants: Sequence[Grant], keep: bool = False) -> PreparedClaim:
         """Bind and prepare all of the grants, or undo what was done and raise.
 
         Nothing is undone while containers may be using an earlier preparation. `keep` says that they may.
         """
-        return await self._take(claim, grants, prepare=True, keep=keep)
+        return await self._take(claim, grants, Step.BEGIN_PREPARE, keep)
 
     async def bind(self, claim: Claim, grants: Sequence[Grant]) -> PreparedClaim:
         """The same without preparing, ahead of the pod."""
-        holding = self.holding(claim.uid)
-        return holding if holding and self.is_current(holding) else await self._take(claim, grants, prepare=False)
+        prepared = self.get(claim.uid)
+        return prepared if prepared and self.is_current(prepared) else await self._take(claim, grants, Step.BIND)
 
     async def release(self, uid: str, lost: PreparedClaim | None = None) -> None:
         """An unknown claim succeeds: the kubelet repeats this call, and makes it after a failed prepare too.
@@ -151,60 +157,56 @@ class StateManager:
         `lost` stands in for a damaged record.
         """
         lost = self._configured(lost)
-        if not (holding := self.holding(uid) or lost):
+        if not (prepared := self.get(uid) or lost):
             self._forget(uid)
             return
-        async with self._devices(holding.grants):
-            if holding := self.holding(uid) or lost:
-                if holding.ready or holding.is_rebuilt:
-                    # Otherwise a crash halfway could leave a claim that passes for prepared.
-                    holding = replace(holding, ready=False, is_rebuilt=False)
-                    await self._put_if_possible(holding)
-                await self._undo(holding)
+        async with self._devices(prepared.grants):
+            if prepared := self.get(uid) or lost:
+                if (phase := NEXT_PHASE[prepared.phase, Step.BEGIN_UNPREPARE]) is not prepared.phase:
+                    await self._put_if_possible(prepared := replace(prepared, phase=phase))
+                await self._undo(prepared)
 
-    async def mend(self, token: str, holding: PreparedClaim | None) -> None:
+    async def repair(self, token: str, prepared: PreparedClaim | None) -> None:
         """Replace a damaged record with what its claim says, if there is one. An unreadable one is only guarded."""
         self.refresh()
-        if holding and token in self._checkpoint.unreadable():
-            self._checkpoint.stand_in(holding)
-            self._arbiter.note(holding.claim.uid, holding)
-        elif token in self.damaged and holding and not self.holding(holding.claim.uid):
-            await self._put(holding)
-            log.warning("rebuilt the checkpoint of %s", _described(holding.claim))
+        if prepared and token in self._checkpoint.unreadable():
+            self._checkpoint.stand_in(prepared)
+            self._guard.note(prepared.claim.uid, prepared)
+        elif token in self.damaged and prepared and not self.get(prepared.claim.uid):
+            await self._put(prepared)
+            log.warning("rebuilt the checkpoint of %s", _described(prepared.claim))
         self._checkpoint.dismiss_damage(token)
 
-    def _configured(self, holding: PreparedClaim | None) -> PreparedClaim | None:
-        if holding is None or self._driver.config_type is None:
-            return holding
-        held = (replace(each, grant=configured_if_possible(self._driver, each.grant)) for each in holding.held)
-        return replace(holding, held=tuple(held))
+    def _configured(self, prepared: PreparedClaim | None) -> PreparedClaim | None:
+        if prepared is None or self._driver.config_type is None:
+            return prepared
+        held = (replace(each, grant=configured_if_possible(self._driver, each.grant)) for each in prepared.devices)
+        return replace(prepared, devices=tuple(held))
 
     def _devices(self, grants: Sequence[Grant]) -> AbstractAsyncContextManager[None]:
-        return self._locks.holding(f"device {pool} {name}" for pool, name in device_keys(grants))
+        return self._locks.holding({f"device {each.pool} {each.device.name}" for each in grants})
 
-    def _admit(self, holding: PreparedClaim) -> None:
+    def _admit(self, prepared: PreparedClaim) -> None:
         self.refresh()
         try:
-            self._arbiter.admit(holding)
+            self._guard.admit(prepared)
         except Taken:
             self._checkpoint.doubt()  # an operator may have removed the record
             self.refresh()
-            self._arbiter.admit(holding)
+            self._guard.admit(prepared)
 
-    async def _take(self, claim: Claim, grants: Sequence[Grant], prepare: bool, keep: bool = False) -> PreparedClaim:
+    async def _take(self, claim: Claim, grants: Sequence[Grant], step: Step, keep: bool = False) -> PreparedClaim:
         grants = [configured(self._driver, each) for each in grants]
         async with self._devices(grants):
-            earlier = self.holding(claim.uid)
+            earlier = self.get(claim.uid)
             touched = self._resumed(earlier, grants)
             grants = [touched[each.id].grant if each.id in touched else each for each in grants]
-            awaits_pod = not prepare and (earlier is None or earlier.awaits_pod)
-            is_rebuilt = earlier is not None and earlier.is_rebuilt
-            was_handed_over = earlier and earlier.ready and not has_rebooted(earlier.boot_id, self.boot_id)
-            in_use = earlier if keep or is_rebuilt or was_handed_over else None
+            phase = NEXT_PHASE[earlier.phase if earlier else None, step]
+            in_use = earlier if earlier and (keep or self._may_have_containers(earlier)) else None
 
-            def progress(ready: bool = False) -> PreparedClaim:
+            def progress(phase: Phase = phase) -> PreparedClaim:
                 held = tuple(touched.get(each.id, PreparedDevice(each)) for each in grants)
-                return PreparedClaim(claim, self.boot_id, ready, held, awaits_pod, is_rebuilt and not ready)
+                return PreparedClaim(claim, self.boot_id, phase, held)
 
             async with self._locks.holding(_overlaps(grants)):
                 self._admit(progress())
@@ -216,43 +218,46 @@ class StateManager:
                     raise
             try:
                 await self._bind(grants, touched)
-                for batch in self._batches("prepare_claim", grants) if prepare else ():
-                    await self._prepare_batch(batch, touched)
-                    if batch[-1] is not grants[-1] and any(touched[each.id].grant.data is not None for each in batch):
-                        await self._checkpoint.put(progress())
-                if prepare:
+                if step is Step.BEGIN_PREPARE:
+                    for batch in self._batches("prepare_claim", grants):
+                        await self._prepare_batch(batch, touched)
+                        has_data = any(touched[each.id].grant.data is not None for each in batch)
+                        if has_data and batch[-1] is not grants[-1]:
+                            await self._checkpoint.put(progress())
                     await self.hand_over(progress())
-                await self._put(holding := progress(ready=prepare))
+                    phase = NEXT_PHASE[phase, Step.END_PREPARE]
+                await self._put(prepared := progress(phase))
             except Exception:
                 if in_use:
-                    await self._put_if_possible(replace(in_use, held=progress().held))
+                    await self._put_if_possible(replace(in_use, devices=progress().devices))
                 else:
                     begun = tuple(touched[each.id] for each in grants if each.id in touched)
-                    await self._roll_back(replace(progress(), held=begun))
+                    await self._roll_back(replace(progress(), devices=begun))
                 raise
-            return holding
+            return prepared
+
+    def _may_have_containers(self, prepared: PreparedClaim) -> bool:
+        was_handed_over = prepared.phase is Phase.PREPARED and not has_rebooted(prepared.boot_id, self.boot_id)
+        return was_handed_over or prepared.phase is Phase.REBUILT
 
     def _resumed(self, earlier: PreparedClaim | None, grants: Sequence[Grant]) -> dict[str, PreparedDevice]:
         """What an earlier attempt has left of these grants."""
-        before = {each.grant.id: each for each in earlier.held} if earlier else {}
-        same_boot = earlier is not None and earlier.boot_id == self.boot_id
+        before = {each.grant.id: each for each in earlier.devices} if earlier else {}
+        lasting = Done.BIND | Done.PREPARE if earlier and earlier.boot_id == self.boot_id else Done.PREPARE
         return {
-            each.id: replace(
-                held, grant=dataclasses.replace(each, data=held.grant.data), bound=held.bound and same_boot
-            )
+            each.id: replace(held, grant=dataclasses.replace(each, data=held.grant.data), done=held.done & lasting)
             for each in grants
             if (held := before.get(each.id))
         }
 
     async def _bind(self, grants: Sequence[Grant], touched: dict[str, PreparedDevice]) -> None:
         for grant in grants:
-            if (
-                grant.device.binding_conditions
-                and not (held := touched.setdefault(grant.id, PreparedDevice(grant))).bound
-            ):
+            if not grant.device.binding_conditions:
+                continue
+            if Done.BIND not in (held := touched.setdefault(grant.id, PreparedDevice(grant))).done:
                 if not grant.admin:  # it may be in use, and is only to be looked at
                     await call(self._driver, "bind", grant)
-                touched[grant.id] = replace(held, bound=True)
+                touched[grant.id] = replace(held, done=held.done | Done.BIND)
 
     async def _prepare_batch(self, batch: Sequence[Grant], touched: dict[str, PreparedDevice]) -> None:
         """Notes in `touched` how far each grant has come, also when it raises."""
@@ -264,51 +269,51 @@ class StateManager:
             # First what undoing needs, since the edits may turn out to be invalid.
             for grant, edits in zip(batch, answers, strict=True):
                 with_data = dataclasses.replace(grant, data=as_json(edits.data, "data"))
-                touched[grant.id] = replace(touched[grant.id], grant=with_data, set_up=True)
+                touched[grant.id] = replace(held := touched[grant.id], grant=with_data, done=held.done | Done.PREPARE)
             for grant, edits in zip(batch, answers, strict=True):
-                check_host_paths((outcome := prepare_result(edits)).edits, self._directory)
-                touched[grant.id] = replace(touched[grant.id], outcome=outcome)
+                check_host_paths((result := prepare_result(edits)).edits, self._directory)
+                touched[grant.id] = replace(touched[grant.id], result=result)
         except ValueError as error:
             raise DriverError(f"{method}() returned invalid Edits for {grant.device.name}: {error}") from None
 
-    async def _roll_back(self, holding: PreparedClaim) -> None:
+    async def _roll_back(self, prepared: PreparedClaim) -> None:
         try:
-            await self._undo(holding)
+            await self._undo(prepared)
         except (DriverError, OSError) as error:
-            log.warning("could not undo the failed prepare of %s: %s", _described(holding.claim), error)
+            log.warning("could not undo the failed prepare of %s: %s", _described(prepared.claim), error)
 
-    async def _undo(self, holding: PreparedClaim) -> None:
+    async def _undo(self, prepared: PreparedClaim) -> None:
         """Unprepare in reverse. What fails stays in the checkpoint, for the kubelet's next try."""
         failures: list[DriverError] = []
         kept: list[PreparedDevice] = []
-        for batch in reversed(self._batches("unprepare_claim", holding.held)):
+        for batch in reversed(self._batches("unprepare_claim", prepared.devices)):
             try:
                 if overrides(self._driver, "unprepare_claim") or overrides(self._driver, "unprepare"):
                     await call(self._driver, "unprepare_claim", [each.grant for each in batch])
             except DriverError as error:
-                if any(each.set_up or each.bound for each in batch):
+                if any(each.done for each in batch):
                     failures.append(error)
                     kept[:0] = batch
                 else:  # there may be nothing to undo, and then no retry would ever succeed
                     log.info("ignored, as the grant was never fully prepared: %s", error)
         if failures:
-            await self._put_if_possible(replace(holding, ready=False, held=tuple(kept)))
+            await self._put_if_possible(replace(prepared, devices=tuple(kept)))
             raise failures[0]
-        self._forget(holding.claim.uid)
+        self._forget(prepared.claim.uid)
 
     def _forget(self, uid: str) -> None:
         remove(self._cdi_path(uid))
         self._checkpoint.remove(uid)
-        self._arbiter.note(uid, None)
+        self._guard.note(uid, None)
 
-    async def _put(self, holding: PreparedClaim) -> None:
-        await self._checkpoint.put(holding)
-        self._arbiter.note(holding.claim.uid, holding)
+    async def _put(self, prepared: PreparedClaim) -> None:
+        await self._checkpoint.put(prepared)
+        self._guard.note(prepared.claim.uid, prepared)
 
-    async def _put_if_possible(self, holding: PreparedClaim) -> None:
+    async def _put_if_possible(self, prepared: PreparedClaim) -> None:
         """A full disk must not keep pods from ending, since that is how it gets emptier."""
         try:
-            await self._put(holding)
+            await self._put(prepared)
         except OSError as error:
             log.warning("cannot write the checkpoint: %s", error)
 

@@ -6,8 +6,8 @@ import pytest
 
 from kubedevice import Device, Driver, Grant, Quantity
 from kubedevice.sdk.api.errors import DriverError
-from kubedevice.sdk.state.opaque_config import check_config_type, configured, configured_if_possible
-from tests.sdk.test_claims import Recorder
+from kubedevice.sdk.state.grants import check_config_type, configured, configured_if_possible
+from tests.support.drivers import Recorder
 from tests.support.node import on_a_node
 
 

@@ -1,4 +1,4 @@
-"""A node for tests: an API server, a kubelet, and drivers that are scripted at the level of gRPC."""
+"""The embedded kubelet on an API server, with drivers and device plugins that are scripted at the level of gRPC."""
 
 import asyncio
 import contextlib
@@ -12,11 +12,22 @@ from kubedevice.cdi.files import write_spec
 from kubedevice.cdi.spec import ContainerEdits, Device, DeviceNode, Spec
 from kubedevice.kube import Client
 from kubedevice.kubelet import Kubelet, PodStart
+from kubedevice.kubelet.timings import Timings
 from kubedevice.model.core import Pod
+from kubedevice.wire.device_plugin import (
+    KUBELET_SOCKET,
+    Allocated,
+    KubeletClient,
+    ListedDevice,
+    NodeSpec,
+    Options,
+    Registration,
+    plugin_service,
+)
 from kubedevice.wire.dra import VERSIONS, dra_services, registration_service
 from kubedevice.wire.paths import NodePaths
 from kubedevice.wire.rpc import serving
-from kubedevice.wire.values import DRA_PLUGIN, ClaimResult, PluginInfo, ResponseDevice
+from kubedevice.wire.values import DRA_PLUGIN, ClaimResult, PluginInfo, ResponseDevice, WireError
 from tests.support.api import running_api
 from tests.support.waiting import DEADLINE_SECONDS, eventually
 
@@ -66,7 +77,7 @@ def health_of(pod: Pod) -> dict[str, dict[str, str]]:
 
 
 @dataclass
-class Bench:
+class EmbeddedNode:
     """A pod's uid is its name."""
 
     server: ApiServer
@@ -74,6 +85,11 @@ class Bench:
     driver: ScriptedDriver
     life: contextlib.AsyncExitStack
     options: dict
+
+    @property
+    def timings(self) -> Timings:
+        """The kubelet's, which a test may change while it runs."""
+        return self.options["timings"]
 
     async def restart(self, **options) -> None:
         await self.life.aclose()
@@ -133,7 +149,7 @@ async def short_paths() -> AsyncIterator[NodePaths]:
         yield NodePaths.under(Path(root))
 
 
-def on_node(test: Callable[[Bench], Awaitable[None]], with_driver: bool = True, **options) -> None:
+def on_node(test: Callable[[EmbeddedNode], Awaitable[None]], with_driver: bool = True, **options) -> None:
     """Run `test`. Unless `options` say otherwise, the kubelet retries nothing by the clock."""
 
     async def main():
@@ -143,8 +159,71 @@ def on_node(test: Callable[[Bench], Awaitable[None]], with_driver: bool = True, 
                 driver.serving() if with_driver else contextlib.nullcontext(),
                 contextlib.AsyncExitStack() as life,
             ):
-                node = Bench(server, client, driver, life, {"retry_seconds": 90} | options)
+                node = EmbeddedNode(server, client, driver, life, {"retry_seconds": 90, "timings": Timings()} | options)
                 await node.restart()
                 await test(node)
 
     asyncio.run(main())
+
+
+RESOURCE = "example.com/card"
+
+
+def asking(count, name="main", resource=RESOURCE, **more):
+    return {"name": name, "resources": {"limits": {resource: str(count)}}, **more}
+
+
+class ScriptedPlugin:
+    """It prefers the last IDs. A device is a ListedDevice or only its ID."""
+
+    def __init__(self, paths, devices="abcd", resource=RESOURCE, edits=None, **options):
+        self.paths, self.resource, self.options, self.edits = paths, resource, Options(**options), edits or {}
+        self.calls, self.failing = [], set()
+        self._changed = asyncio.Event()
+        self.list(devices)
+
+    def list(self, devices):
+        """None ends the stream."""
+        self.devices = devices and [ListedDevice(each) if isinstance(each, str) else each for each in devices]
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def serving(self, version="v1beta1", endpoint="card.sock"):
+        async with serving([self.paths.device_plugins / endpoint], [plugin_service(self, version)]):
+            async with KubeletClient(self.paths.device_plugins / KUBELET_SOCKET) as kubelet:
+                await kubelet.register(Registration(version, endpoint, self.resource), self.options)
+            try:
+                yield self
+            finally:
+                self.list(None)
+
+    @contextlib.asynccontextmanager
+    async def listed(self, kubelet, **options):
+        async with self.serving(**options):
+            await kubelet.registered(self.resource)
+            yield self
+
+    async def watch(self):
+        while self.devices is not None:
+            changed = self._changed
+            yield self.devices
+            await changed.wait()
+
+    async def prefer(self, available, chosen, count):
+        self._record("prefer", "".join(sorted(available)), "".join(sorted(chosen)), count)
+        return [*chosen, *sorted({*available} - {*chosen}, reverse=True)][:count]
+
+    async def allocate(self, ids):
+        self._record("allocate", joined := "".join(sorted(ids)))
+        nodes = tuple(NodeSpec(f"/dev/test-card-{each}", "/dev/null", "rw") for each in sorted(ids))
+        edits = {"nodes": nodes} | self.edits
+        return Allocated(**edits | {"env": {"TEST_CARDS": joined} | edits.get("env", {})})
+
+    async def pre_start(self, ids):
+        self._record("pre_start", "".join(sorted(ids)))
+
+    def _record(self, *call):
+        self.calls.append(call)
+        if call[0] in self.failing:
+            raise WireError("jammed")

@@ -1,20 +1,37 @@
-"""The device plugin side of a kubelet, worked by the test."""
+"""Kubelets that a test works by hand, to see what a driver does."""
 
 import asyncio
 import json
 from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass
 
 from kubedevice.system.files import write_atomically
 from kubedevice.system.tasks import Background
 from kubedevice.wire.device_plugin import KUBELET_SOCKET, VERSIONS, PluginClient, kubelet_services
+from kubedevice.wire.dra import DraClient
 from kubedevice.wire.pod_resources import ContainerResources, PluginDevices, PodResources, pod_resources_services
 from kubedevice.wire.rpc import serving
-from kubedevice.wire.values import WireError
+from kubedevice.wire.values import ClaimRef, ClaimResult, WireError
 
 RESOURCE = "test.example.com/device"
 
 
-class Kubelet:
+@dataclass
+class DraKubelet:
+    """The calls of a kubelet, for one claim at a time."""
+
+    dra: DraClient
+
+    async def prepare(self, claim: ClaimRef, **options) -> ClaimResult:
+        return (await self.dra.prepare([claim], **options))[claim.uid]
+
+    async def unprepare(self, claim: ClaimRef) -> ClaimResult:
+        return (await self.dra.unprepare([claim]))[claim.uid]
+
+
+class DevicePluginKubelet:
+    """Registers device plugins and answers for pod resources. It writes no checkpoint."""
+
     def __init__(self, paths, versions=VERSIONS, refusal="", resource=RESOURCE):
         self._resource = resource
         self._paths, self._versions, self._refusal = paths, versions, refusal
@@ -74,7 +91,7 @@ class Kubelet:
             await asyncio.sleep(0.005)
 
 
-class RecordingKubelet(Kubelet):
+class RecordingKubelet(DevicePluginKubelet):
     """As the real one, it writes its checkpoint after an allocation and on each list, but not when a pod ends."""
 
     def __init__(self, paths):
