@@ -266,11 +266,10 @@ class Operations:
         await self._impose(name, None, node)
 
     async def _impose(self, name: str, health: Health | None, node: str) -> None:
-        cores = (
-            core for each in self._cluster.supervisor.runners if isinstance(each, InProcess) for core in each.cores
-        )
-        core = next((each for each in cores if each.node_name == node and name in each.inventory.offers), None)
-        if core is None:
+        runners = (each for each in self._cluster.supervisor.runners if isinstance(each, InProcess))
+        contexts = (context for each in runners for context in each.contexts)
+        context = next((each for each in contexts if each.node_name == node and name in each.inventory.offers), None)
+        if context is None:
             raise ValueError(f"no Python driver has the device {name!r} on {node}")
         pods, before = self._cluster.informers.pods, {}
         for pod in [each for each in pods.objects.values() if each.spec.node_name == node and self._shows_health]:
@@ -280,7 +279,8 @@ class Operations:
         def is_shown() -> bool:
             return all(key not in pods.objects or _unhealthy_count(pods.objects[key]) != before[key] for key in before)
 
-        await restarts.after_change(self._cluster, node, core.health.impose(name, health), core.settings.serves_dra)
+        change = context.health.impose(name, health)
+        await restarts.after_change(self._cluster, node, change, context.settings.serves_dra)
         with suppress(TimeoutError):  # it may have been so already
             async with asyncio.timeout(_STATUS_SECONDS):
                 await pods.until(is_shown)

@@ -22,7 +22,7 @@ class InProcess(Runner):
 
     def __init__(self, spec: str, make: Callable[[], Driver]) -> None:
         self.spec = spec
-        self.cores: list[DriverContext] = []
+        self.contexts: list[DriverContext] = []
         self._make = make
         self._stack = AsyncExitStack()
 
@@ -47,19 +47,19 @@ class InProcess(Runner):
                 settings=Settings(api=node.api),
             )
             try:
-                self.cores.append((await self._stack.enter_async_context(plugin)).core)
+                self.contexts.append((await self._stack.enter_async_context(plugin)).core)
             except DriverError as error:
                 raise InputError(str(error)) from error
-        return [self.name if each == "dra" else each for each in self.cores[0].registered]
+        return [self.name if each == "dra" else each for each in self.contexts[0].registered]
 
     async def release(self, timeout: float) -> None:
-        for ledger in (core.ledger for core in self.cores if core.settings.serves_device_plugin):
-            for uid in [each.claim.uid for each in ledger.holdings() if is_plugin_holder(each.claim)]:
+        for state in (context.ledger for context in self.contexts if context.settings.serves_device_plugin):
+            for uid in [each.claim.uid for each in state.holdings() if is_plugin_holder(each.claim)]:
                 try:
-                    await ledger.release(uid)
+                    await state.release(uid)
                 except (DriverError, OSError) as error:
                     raise InputError(str(error)) from error
 
     async def stop(self) -> None:
-        self.cores = []
+        self.contexts = []
         await self._stack.aclose()
