@@ -19,6 +19,8 @@ _COUNT = click.IntRange(min=0)
 
 
 class RunOptions(Options):
+    """The flags of `kubedevice run`."""
+
     sources: shared.Sources
     drivers: shared.Drivers
     kubelet_config: Path | None = shared.KUBELET_CONFIG
@@ -33,6 +35,8 @@ class RunOptions(Options):
 
 
 class PlanOptions(Options):
+    """The flags of `kubedevice plan`."""
+
     sources: shared.Sources
     headroom: bool = option("--headroom", "Say how many more pods of each workload fit, and what runs out.")
     scheduling: shared.Scheduling
@@ -42,6 +46,8 @@ class PlanOptions(Options):
 
 
 class WhyOptions(Options):
+    """The flags of `kubedevice why`."""
+
     pod: str = argument(default="", required=False)
     sources: shared.Sources
     scheduling: shared.Scheduling
@@ -49,6 +55,8 @@ class WhyOptions(Options):
 
 
 class LintOptions(Options):
+    """The flags of `kubedevice lint`."""
+
     files: tuple[str, ...] = shared.FILES
     namespace: str | None = shared.NAMESPACE
     release: str = shared.RELEASE
@@ -56,6 +64,8 @@ class LintOptions(Options):
 
 
 class CheckOptions(Options):
+    """The flags of `kubedevice check`."""
+
     spec: str | None = shared.DRIVER
     driver_options: tuple[str, ...] = shared.DRIVER_OPTIONS
     command: str | None = option(
@@ -80,6 +90,8 @@ class CheckOptions(Options):
 
 
 class ClusterOptions(Options):
+    """The flags of `kubedevice cluster`."""
+
     command: tuple[str, ...] = argument(nargs=-1, metavar="[-- COMMAND...]")
     data: Path | None = option(
         "--data DIR", "Keep the cluster there.", type=click.Path(file_okay=False, path_type=Path)
@@ -102,6 +114,8 @@ class ClusterOptions(Options):
 
 
 class ServeOptions(Options):
+    """The flags of `kubedevice serve`."""
+
     driver: shared.ServedDriver
     node_name: str | None = option("--node-name NAME", "This node's name.", envvar="NODE_NAME", show_envvar=True)
     kubeconfig: Path | None = option("--kubeconfig", "By default KUBECONFIG, or the pod's service account.")
@@ -129,6 +143,8 @@ class ServeOptions(Options):
 
 
 class DiscoverOptions(Options):
+    """The flags of `kubedevice discover`."""
+
     spec: str | None = shared.DRIVER
     driver_options: tuple[str, ...] = shared.DRIVER_OPTIONS
     devices: tuple[str, ...] = option("--device SPEC", "As for serve, in place of --driver.")
@@ -141,6 +157,8 @@ class DiscoverOptions(Options):
 
 
 class ManifestsOptions(Options):
+    """The flags of `kubedevice manifests`."""
+
     driver: shared.ServedDriver
     source: str | None = option("--from FILE", "Convert generic-device-plugin's DaemonSet; - is standard input.")
     faults: bool = option("--faults", "Deploy `faults watch`, with the flags that follow a --.")
@@ -172,6 +190,8 @@ class KubeletOptions(Options):
 
 
 class UsageOptions(Options):
+    """The flags of `kubedevice usage`."""
+
     sources: shared.Sources
     kubelet: KubeletOptions
     nodes: tuple[str, ...] = option("--node PATTERN", "Only these nodes, as in 'gpu-*'.")
@@ -184,6 +204,8 @@ class UsageOptions(Options):
 
 
 class UsageExportOptions(Options):
+    """The flags of `kubedevice usage export`."""
+
     kubelet: KubeletOptions
     connection: shared.Connection
     listen: str = option(
@@ -239,6 +261,8 @@ def _a_time(_: click.Context, __: click.Parameter, text: str | None) -> float | 
 
 
 class FaultsShowOptions(Options):
+    """The flags of `kubedevice faults show`."""
+
     sources: shared.Sources
     faults: FaultOptions
     now: float | None = option(
@@ -249,6 +273,8 @@ class FaultsShowOptions(Options):
 
 
 class FaultsWatchOptions(Options):
+    """The flags of `kubedevice faults watch`."""
+
     connection: shared.Connection
     faults: FaultOptions
     taint_nodes: bool = option("--taint-nodes", "Also taint the node for a fault of all of it, under the same cap.")
@@ -278,6 +304,8 @@ class ProviderOptions(Options):
 
 
 class CredentialsCheckOptions(Options):
+    """The flags of `kubedevice credentials check`."""
+
     images: tuple[str, ...] = option(
         "--image IMAGE", "What to ask about. Repeatable.  [default: one made up for each pattern]"
     )
@@ -286,6 +314,8 @@ class CredentialsCheckOptions(Options):
 
 
 class CredentialsGetOptions(Options):
+    """The flags of `kubedevice credentials get`."""
+
     image: str = argument()
     providers: ProviderOptions
     output: shared.Output = shared.OUTPUT
@@ -293,5 +323,7 @@ class CredentialsGetOptions(Options):
 
 
 class CredentialsRecordsOptions(Options):
+    """The flags of `kubedevice credentials records`."""
+
     directory: Path = argument(metavar="DIR", type=click.Path(path_type=Path))
     output: shared.Output = shared.OUTPUT
