@@ -75,9 +75,10 @@ class Inventory:
         self.holdings[holder] = allocation
         return self._account(holder, allocation, 1)
 
-    def release(self, holder: Hashable) -> None:
-        if allocation := self.holdings.pop(holder, None):
-            self._account(holder, allocation, -1)
+    def release(self, holder: Hashable) -> list[Pool]:
+        """Returns the pools that changed."""
+        allocation = self.holdings.pop(holder, None)
+        return self._account(holder, allocation, -1) if allocation else []
 
     def _account(self, holder: Hashable, allocation: Allocation, sign: int) -> list[Pool]:
         changed = []

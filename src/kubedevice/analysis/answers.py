@@ -25,10 +25,15 @@ class PodPlan(Struct, frozen=True, gc=False):
     """By the name in `pod.spec.resourceClaims`, with the fields of a resource.k8s.io/v1 AllocationResult."""
     reasons: tuple[Reason, ...] | None = None
     """None unless they were asked for."""
+    preempts: tuple[str, ...] = ()
+    """The pods that are evicted to make room for it, each as `namespace/name`."""
 
     @staticmethod
     def of(key: tuple[str, str], outcome: Outcome, reasons: tuple[Reason, ...] | None = None) -> "PodPlan":
-        return PodPlan(*key, outcome.verdict, outcome.message, outcome.node, outcome.allocations, reasons)
+        if outcome.verdict is Verdict.UNDECIDED:
+            return PodPlan(*key, outcome.verdict, outcome.message, reasons=reasons)
+        victims = tuple(sorted(each.full_name for each in outcome.victims))
+        return PodPlan(*key, outcome.verdict, outcome.message, outcome.node, outcome.allocations, reasons, victims)
 
     @property
     def fits(self) -> bool:
@@ -42,11 +47,13 @@ class Plan(Struct, frozen=True):
     """In input order."""
     headroom: tuple[Headroom, ...] | None = None
     warnings: tuple[str, ...] = ()
+    victims: frozenset[tuple[str, str]] = frozenset()
+    """The running pods that are preempted, each as its namespace and name."""
 
     @property
     def fits(self) -> bool:
-        """Whether every pod does."""
-        return all(pod.fits for pod in self.pods)
+        """Whether every pod does, leaving aside the `victims`."""
+        return all(pod.fits or (pod.namespace, pod.name) in self.victims for pod in self.pods)
 
     def to_dict(self) -> dict[str, Any]:
         """What `-o json` prints."""
@@ -56,7 +63,7 @@ class Plan(Struct, frozen=True):
 
 def plan_document(plan: Plan) -> Json:
     """Ready to be encoded; it still holds typed values."""
-    document: Json = {"pods": [pod_document(pod) for pod in plan.pods]}
+    document: Json = {"pods": [pod_document(pod) for pod in plan.pods], "warnings": plan.warnings}
     return document if plan.headroom is None else document | {"headroom": plan.headroom}
 
 
@@ -66,6 +73,8 @@ def pod_document(pod: PodPlan) -> Json:
         document["message"] = pod.message
     if pod.node:
         document |= {"node": pod.node, "allocations": {k: _allocation(v) for k, v in pod.allocations.items()}}
+    if pod.preempts:
+        document["preempts"] = pod.preempts
     if pod.reasons is not None:
         document["reasons"] = pod.reasons
     return document

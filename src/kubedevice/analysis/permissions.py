@@ -53,7 +53,6 @@ class Evidence(NamedTuple):
     said: Reason | None = None
     """The real scheduler's refusal."""
     is_live: bool = False
-    uses_unmodelled: bool = False
 
 
 def stands(outcome: Outcome, gaps: Sequence[Gap]) -> bool:
@@ -76,13 +75,12 @@ def can_explain(outcome: Outcome, gaps: Sequence[Gap]) -> bool:
 
 def reconcile(outcome: Outcome, evidence: Evidence) -> tuple[Outcome, list[Reason]]:
     """The outcome to report, and the reasons that follow ours."""
-    gaps, said, is_live, uses_unmodelled = evidence
+    gaps, said, is_live = evidence
     permission = [permission_reason(gaps)] if gaps else []
     if not stands(outcome, gaps):
         reasons = [said, *permission] if said else permission
         verdict = Verdict.DOES_NOT_FIT if said and is_live else Verdict.UNDECIDED
         return Outcome(verdict, "; ".join(each.message for each in reasons)), reasons
     if said and outcome.verdict is Verdict.FITS:
-        # Otherwise its word may be out of date: the input can have been edited since.
-        return Outcome(Verdict.DOES_NOT_FIT, said.message) if uses_unmodelled else outcome, [said]
+        return outcome, [said]  # its word may be out of date: the input can have been edited since
     return outcome, permission

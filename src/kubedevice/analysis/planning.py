@@ -1,6 +1,7 @@
 """Answers `plan` and `why` for gathered input: which pods are asked about, and what becomes of each."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,13 +16,14 @@ from kubedevice.model.phrases import some
 from kubedevice.model.problems import InputError, did_you_mean, quoted
 from kubedevice.model.releases import Release
 from kubedevice.scheduling.outcome import Outcome, Verdict
+from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
 from kubedevice.simulation.headroom import Headroom, growing, headroom
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.reason import Reason
-from kubedevice.simulation.scenario import caveats, unmodelled
 from kubedevice.simulation.what_if import WhatIf
 from kubedevice.simulation.why.explainer import Explainer
 from kubedevice.simulation.why.timeouts import TimeoutAdvisor
+from kubedevice.simulation.workloads import replacement
 
 
 def reported_pods(
@@ -71,6 +73,8 @@ class Question:
     """The only one to report, as `name` or `namespace/name`."""
     headroom: bool = False
     what_if: WhatIf = field(default_factory=WhatIf)
+    profiles: Mapping[str, Profile] | None = None
+    """By scheduler name, from `--scheduler-config`."""
 
 
 def answer(inputs: Inputs, question: Question, progress: Progress) -> Plan:
@@ -90,12 +94,15 @@ class _Answering:
     def __init__(self, inputs: Inputs, question: Question, progress: Progress) -> None:
         self._inputs, self._question, self._progress = inputs, question, progress
         self._scenario = inputs.scenario(question.release, what_if=question.what_if)
-        self.planner = Planner(self._scenario, question.budget)
+        profiles = question.profiles or {DEFAULT_SCHEDULER: Profile(question.release)}
+        self.planner = Planner(self._scenario, question.budget, profiles)
         self._events = PodEvents(each.object for each in inputs.manifests.items)
         self._live = inputs.live_pods()
         self._explainer = Explainer(self.planner.framework, None if gaps_for(Pod(), inputs.gaps) else self.planner)
         self._timeouts = TimeoutAdvisor(self.planner.framework, question.release)
         self._warnings = list(self._scenario.warnings)
+        self._victims: dict[NamespacedName, Pod] = {}
+        """The pods that were preempted, each with the pod that took its place."""
         self._notes: dict[str, list[str]] = {}
         """Further warnings, each with the pods that it is about."""
 
@@ -103,13 +110,17 @@ class _Answering:
         wanted = self._wanted()
         found = self._place(set(wanted))
         pods = tuple(found.get(key) or self._finished(key) for key in wanted)
+        if not self._question.pod:
+            pods += tuple(found[key] for key in self._victims if key in found and key not in set(wanted))
         room = tuple(self._headroom()) if self._question.headroom else None
         if not self._scenario.pods and room is None and not self._live and self._inputs.written_pods():
             self._warnings.append("nothing to place: the pods have ended or are being deleted, or there are 0 replicas")
         if hidden := [gap for gap in self._inputs.gaps if gap.kind is Pod]:
             self._warnings.append(permission_reason(hidden).message)
+        if assumed := list(self.planner.snapshot.listers.assumed):
+            self._warnings.append(f"the input lacks the {some(assumed)}: assuming that nothing in it stops a pod")
         notes = (f"{some(names)}: {text}" for text, names in self._notes.items())
-        return Plan(pods, room, tuple(dict.fromkeys([*self._warnings, *notes])))
+        return Plan(pods, room, tuple(dict.fromkeys([*self._warnings, *notes])), self._bystanders())
 
     def _wanted(self) -> list[NamespacedName]:
         if self._question.pod:
@@ -119,21 +130,38 @@ class _Answering:
 
     def _place(self, reported: set[NamespacedName]) -> dict[NamespacedName, PodPlan]:
         found: dict[NamespacedName, PodPlan] = {}
-        turns, explain = self._scenario.turns(), self._question.explain
-        for done, pod in enumerate(turns):
-            if len(found) == len(reported) and not self._question.headroom:
-                break
-            self._progress("placing pods", done, len(turns))
+        turns, explain = deque(self._scenario.turns()), self._question.explain
+        total, may_preempt = len(turns), len({pod.priority for pod in turns}) > 1
+        while turns and (len(found) < len(reported) or self._question.headroom or may_preempt):
+            self._progress("placing pods", max(0, total - len(turns)), total)
+            pod = turns.popleft()
             outcome, key = self.planner.decide(pod), pod.key
-            if key in reported:
+            if key in reported or key in self._victims:
                 found[key] = self._judged(pod, outcome)
-            # On the cluster, a pod that the scheduler has refused holds nothing.
-            is_refused = key in self._live and self._events.refusal(key) is not None
-            if outcome.verdict is Verdict.FITS and not (
-                is_refused and (explain or key not in found or not found[key].fits)
-            ):
+            # On the cluster, a pod that the scheduler has refused holds nothing, unless it has preempted others.
+            is_refused = key in self._live and self._events.refusal(key) and not pod.status.nominated_node_name
+            if outcome.node and not (is_refused and (explain or key not in found or not found[key].fits)):
                 self.planner.commit(pod, outcome)
+                for victim in outcome.victims:
+                    self._victims[victim.key] = pod
+                    if again := replacement(victim):
+                        turns.append(again)
+                    else:
+                        found[victim.key] = self._preempted(victim, pod)
+            else:
+                self.planner.snapshot.nominate(pod, keep_room=False)
         return found
+
+    def _preempted(self, victim: Pod, by: Pod) -> PodPlan:
+        reason = Reason("preempted", f"it is preempted by {by.full_name}, and no controller creates it again")
+        return PodPlan(
+            *victim.key, Verdict.DOES_NOT_FIT, reason.message, reasons=(reason,) if self._question.explain else None
+        )
+
+    def _bystanders(self) -> frozenset[NamespacedName]:
+        """The victims that were running already. What becomes of them does not change the answer."""
+        running = {pod.key for pod in self._scenario.pods if pod.spec.node_name or pod.key in self._scenario.early}
+        return frozenset() if self._question.pod else frozenset(running & self._victims.keys())
 
     def _after_binding(self, key: NamespacedName) -> Reason | None:
         """What keeps a bound pod from starting, which only `why` asks."""
@@ -154,7 +182,7 @@ class _Answering:
 
     def _judged(self, pod: Pod, outcome: Outcome) -> PodPlan:
         explain, key = self._question.explain, pod.key
-        if stuck := self._after_binding(key):
+        if key not in self._victims and (stuck := self._after_binding(key)):
             verdict = Verdict.UNDECIDED if stuck.code == "permission" else Verdict.ERROR
             node, held = self._events.pods[key].spec.node_name, outcome.allocations if pod.spec.node_name else {}
             return PodPlan(*key, verdict, stuck.message, node, held, (stuck,))
@@ -164,13 +192,18 @@ class _Answering:
             reasons += self._cautions(pod, outcome)
         if explain or gaps:
             said = self._events.refusal(key)
-            outcome, more = reconcile(
-                outcome, Evidence(gaps, said, key in self._live, bool(said and unmodelled([pod.spec])))
-            )
+            outcome, more = reconcile(outcome, Evidence(gaps, said, key in self._live))
             reasons += filter(None, [*more, self._events.other_scheduler(key)])
+        if by := self._victims.get(key):
+            reasons.insert(
+                0, Reason("preempted", f"it is preempted by {by.full_name}, and its controller creates it again")
+            )
         return PodPlan.of(key, outcome, tuple(reasons) if explain else None)
 
     def _cautions(self, pod: Pod, outcome: Outcome) -> Iterator[Reason]:
+        if outcome.victims:
+            victims = some([f"{each.full_name} (priority {each.priority})" for each in outcome.victims], 8)
+            yield Reason("preemption", f"with priority {pod.priority} it preempts {victims}", (outcome.node,))
         if outcome.fit and not outcome.fit.solution.first:
             self._note(pod, "the search budget ran out: the pod fits, but Kubernetes may pick other devices")
         if slow := self._timeouts.reason(pod, outcome):
@@ -187,10 +220,9 @@ class _Answering:
         """For what the files hold, or else for the cluster's pods that have claims."""
         objects = self._inputs.written_pods() or [pod for pod in self._events.pods.values() if pod.spec.resource_claims]
         subjects = list(growing(objects))
-        self._warnings += caveats(spec for _, spec in subjects)
-        for done, (owner, spec) in enumerate(subjects):
+        for done, (owner, model) in enumerate(subjects):
             (tick := partial(self._progress, "headroom", done, len(subjects)))()
             if gaps := gaps_for(Pod(owner.metadata), self._inputs.gaps):
                 yield Headroom(type(owner).__name__, owner.namespace, owner.name, 0, False, permission_reason(gaps))
             else:
-                yield headroom(self.planner, owner, spec, tick)
+                yield headroom(self.planner, owner, model, tick)

@@ -38,25 +38,24 @@ _PLACEMENT = "affinity containers initContainers nodeName nodeSelector resourceC
 _IN_RESOURCES = "claims limits requests"
 
 _CONTAINER = _Fields(
-    "env image name resources restartPolicy",
-    """args command envFrom imagePullPolicy lifecycle livenessProbe ports readinessProbe resizePolicy
+    "env image name ports resources restartPolicy",
+    """args command envFrom imagePullPolicy lifecycle livenessProbe readinessProbe resizePolicy
     restartPolicyRules securityContext startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy
     tty volumeDevices volumeMounts workingDir""",
     below={"env": _Fields("name value valueFrom")},
     elsewhere=_belong('under "resources"', _IN_RESOURCES) | _belong("in the pod's spec", _PLACEMENT),
 )
 _NODE_AFFINITY = _Fields(
-    "requiredDuringSchedulingIgnoredDuringExecution",
-    "preferredDuringSchedulingIgnoredDuringExecution",
+    "requiredDuringSchedulingIgnoredDuringExecution preferredDuringSchedulingIgnoredDuringExecution",
     elsewhere=_belong('under "requiredDuringSchedulingIgnoredDuringExecution"', "nodeSelectorTerms"),
 )
 _POD_SPEC = _Fields(
-    f"{_PLACEMENT} overhead resources",
+    f"""{_PLACEMENT} overhead resources hostNetwork preemptionPolicy priority priorityClassName runtimeClassName
+    schedulerName topologySpreadConstraints volumes""",
     """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks ephemeralContainers
-    evictionResponders hostAliases hostIPC hostNetwork hostPID hostUsers hostname hostnameOverride imagePullSecrets os
-    preemptionPolicy priority priorityClassName readinessGates restartPolicy runtimeClassName schedulerName
-    schedulingGroup securityContext serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace
-    subdomain terminationGracePeriodSeconds topologySpreadConstraints volumes workloadRef""",
+    evictionResponders hostAliases hostIPC hostPID hostUsers hostname hostnameOverride imagePullSecrets os
+    readinessGates restartPolicy schedulingGroup securityContext serviceAccount serviceAccountName
+    setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds workloadRef""",
     below={
         "containers": _CONTAINER,
         "initContainers": _CONTAINER,

@@ -85,7 +85,8 @@ def _conform(value: Any, shape: inspect.Type, path: FieldPath, problems: list[Pr
     takes as unset. So this runs only on what msgspec has refused.
     """
     if isinstance(shape, inspect.UnionType):
-        shape = next(member for member in shape.types if not isinstance(member, inspect.NoneType))
+        members = [member for member in shape.types if not isinstance(member, inspect.NoneType)]
+        shape = members[-1 if isinstance(value, str) else 0]  # the one union of two is `int | str`
     if scalar := _SCALARS.get(type(shape)):
         return _conform_scalar(value, *scalar, path, problems)
     if isinstance(shape, inspect.CustomType):

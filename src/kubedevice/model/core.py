@@ -4,6 +4,7 @@ import re
 
 import msgspec
 
+from kubedevice.model.labels import LabelSelector
 from kubedevice.model.meta import Condition, Json, NamespacedName, Object, PartialStruct, StrictStruct
 from kubedevice.model.quantity import Quantity
 
@@ -106,6 +107,13 @@ class NodeAddress(PartialStruct, frozen=True):
     address: str = ""
 
 
+class ContainerImage(PartialStruct, frozen=True):
+    """An image that a node has pulled."""
+
+    names: tuple[str, ...] = ()
+    size_bytes: int = 0
+
+
 class NodeStatus(PartialStruct, frozen=True):
     """A core/v1 NodeStatus."""
 
@@ -113,6 +121,7 @@ class NodeStatus(PartialStruct, frozen=True):
     allocatable: dict[str, Quantity] = {}
     node_info: NodeSystemInfo = NodeSystemInfo()
     addresses: tuple[NodeAddress, ...] = ()
+    images: tuple[ContainerImage, ...] = ()
 
 
 class Node(Object, frozen=True):
@@ -145,6 +154,16 @@ class EnvVar(PartialStruct, frozen=True):
     value_from: Json | None = None
 
 
+class ContainerPort(StrictStruct, frozen=True):
+    """A port that a container listens on, and perhaps takes on its node."""
+
+    name: str = ""
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = ""
+    host_ip: str = msgspec.field(default="", name="hostIP")
+
+
 class Container(PartialStruct, frozen=True):
     """A core/v1 Container."""
 
@@ -154,7 +173,7 @@ class Container(PartialStruct, frozen=True):
     env: tuple[EnvVar, ...] = ()
     resources: Resources = Resources()
     restart_policy: str = ""
-    ports: tuple[Json, ...] = ()
+    ports: tuple[ContainerPort, ...] = ()
 
     @property
     def is_sidecar(self) -> bool:
@@ -170,18 +189,64 @@ class PodClaim(StrictStruct, frozen=True):
     resource_claim_template_name: str = ""
 
 
+class PreferredSchedulingTerm(StrictStruct, frozen=True):
+    """Nodes that a pod prefers, and by how much."""
+
+    weight: int = 0
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+
+
 class NodeAffinity(PartialStruct, frozen=True):
     """A core/v1 NodeAffinity."""
 
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+    preferred_during_scheduling_ignored_during_execution: tuple[PreferredSchedulingTerm, ...] = ()
+
+
+class PodAffinityTerm(StrictStruct, frozen=True):
+    """Some pods, and the node label by which another pod counts as near them."""
+
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    topology_key: str = ""
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class WeightedPodAffinityTerm(StrictStruct, frozen=True):
+    """A PodAffinityTerm that is only preferred, and by how much."""
+
+    weight: int = 0
+    pod_affinity_term: PodAffinityTerm = PodAffinityTerm()
+
+
+class PodAffinity(StrictStruct, frozen=True):
+    """A pod's `podAffinity` or `podAntiAffinity`."""
+
+    required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] = ()
+    preferred_during_scheduling_ignored_during_execution: tuple[WeightedPodAffinityTerm, ...] = ()
+
+
+class TopologySpreadConstraint(StrictStruct, frozen=True):
+    """How unevenly some pods may be spread over the values of a node label."""
+
+    max_skew: int = 0
+    topology_key: str = ""
+    when_unsatisfiable: str = ""
+    label_selector: LabelSelector | None = None
+    min_domains: int | None = None
+    node_affinity_policy: str = ""
+    node_taints_policy: str = ""
+    match_label_keys: tuple[str, ...] = ()
 
 
 class Affinity(StrictStruct, frozen=True):
     """A core/v1 Affinity."""
 
     node_affinity: NodeAffinity | None = None
-    pod_affinity: Json | None = None
-    pod_anti_affinity: Json | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
 
 
 class SchedulingGate(StrictStruct, frozen=True):
@@ -209,7 +274,7 @@ class PodSpec(PartialStruct, frozen=True):
     scheduling_gates: tuple[SchedulingGate, ...] = ()
     overhead: dict[str, Quantity] = {}
     resources: Resources | None = None
-    topology_spread_constraints: tuple[Json, ...] = ()
+    topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
     volumes: tuple[Json, ...] = ()
     scheduler_name: str = ""
     priority_class_name: str = ""
@@ -217,6 +282,11 @@ class PodSpec(PartialStruct, frozen=True):
     image_pull_secrets: tuple[LocalReference, ...] = ()
     service_account_name: str = ""
     service_account: str = ""
+    priority: int | None = None
+    preemption_policy: str = ""
+    runtime_class_name: str = ""
+    host_network: bool = False
+    active_deadline_seconds: int | None = None
 
     def tolerates(self, taint: Taint) -> bool:
         return any(each.tolerates(taint) for each in self.tolerations)
@@ -269,6 +339,8 @@ class ContainerStatus(PartialStruct, frozen=True):
     ready: bool = False
     restart_count: int = 0
     allocated_resources_status: tuple[ResourceStatus, ...] = ()
+    allocated_resources: dict[str, Quantity] = {}
+    resources: Resources | None = None
 
 
 class PodStatus(PartialStruct, frozen=True):
@@ -282,6 +354,8 @@ class PodStatus(PartialStruct, frozen=True):
     message: str = ""
     start_time: str = ""
     container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    nominated_node_name: str = ""
 
 
 class Pod(Object, frozen=True):
@@ -289,6 +363,10 @@ class Pod(Object, frozen=True):
 
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
+
+    @property
+    def priority(self) -> int:
+        return self.spec.priority or 0
 
     @property
     def finished(self) -> bool:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import ConfigMap, Event, Lease, Namespace, Node, Pod
 from kubedevice.model.meta import Object
+from kubedevice.model.policy import PodDisruptionBudget, Service
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet
 
@@ -63,19 +64,26 @@ WORKLOAD_KINDS = (
     Kind(Job, "batch", ("v1",), "jobs", namespaced=True),
     Kind(CronJob, "batch", ("v1",), "cronjobs", namespaced=True),
 )
+POLICY_KINDS = (
+    Kind(Service, "", ("v1",), "services", namespaced=True),
+    Kind(PodDisruptionBudget, "policy", ("v1",), "poddisruptionbudgets", namespaced=True),
+)
+"""Those of `model.policy`."""
+STORAGE_KINDS: tuple[Kind, ...] = ()
+"""Those of `model.storage`."""
 _CLIENT_ONLY = (
     Kind(ConfigMap, "", ("v1",), "configmaps", namespaced=True),
     Kind(Lease, "coordination.k8s.io", ("v1",), "leases", namespaced=True),
 )
 """In manifests and in our API server they are carried as they come."""
-_BY_TYPE = {kind.type: kind for kind in (*KINDS, *WORKLOAD_KINDS, *_CLIENT_ONLY)}
+_BY_TYPE = {kind.type: kind for kind in (*KINDS, *WORKLOAD_KINDS, *POLICY_KINDS, *STORAGE_KINDS, *_CLIENT_ONLY)}
 
 
 def _by_api_version(kinds: Iterable[Kind]) -> dict[tuple[str, str], Kind]:
     return {(kind.api_version(version), kind.name): kind for kind in kinds for version in kind.all_versions}
 
 
-SERVED = _by_api_version((*KINDS, *WORKLOAD_KINDS))
+SERVED = _by_api_version((*KINDS, *WORKLOAD_KINDS, *POLICY_KINDS, *STORAGE_KINDS))
 """The kinds by `apiVersion` and `kind`, without the legacy ones."""
 
 

@@ -85,6 +85,11 @@ class Object(StrictStruct, frozen=True):
         return self.metadata.namespace, self.metadata.name
 
     @property
+    def controller(self) -> OwnerReference | None:
+        """The owner that manages it, and would create it again."""
+        return next((each for each in self.metadata.owner_references if each.controller), None)
+
+    @property
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 

@@ -89,6 +89,8 @@ class Release:
     preempts_only_where_pod_could_fit = _Behaviour(since=33)
     names_untolerated_taint = _Behaviour(until=33)
     tries_each_device_set_once = _Behaviour(since=36)
+    scores_device_alternatives = _Behaviour(since=35)
+    """It prefers the nodes that serve earlier entries of `firstAvailable`."""
 
     # The kubelet
     refuses_second_instance = _Behaviour(until=31)

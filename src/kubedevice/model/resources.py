@@ -1,13 +1,15 @@
 """What a pod requests of a node, and what a node offers, in nano-units by resource name."""
 
-from collections import Counter
+from collections.abc import Mapping
 
-from kubedevice.model.core import Container, Node, PodSpec
+from msgspec.structs import replace
+
+from kubedevice.model.core import Container, Node, Pod, PodSpec, Resources
 from kubedevice.model.quantity import NANO
 
 
 def allocatable(node: Node) -> dict[str, int]:
-    """What the node offers to pods: its `allocatable`, or its capacity if it has none."""
+    """What the node offers to pods. One that states only its capacity offers all of that."""
     return {name: amount.nanos for name, amount in (node.status.allocatable or node.status.capacity).items()}
 
 
@@ -16,22 +18,52 @@ def container_requests(container: Container) -> dict[str, int]:
     return {name: amount.nanos for name, amount in (container.resources.limits | container.resources.requests).items()}
 
 
-def pod_requests(spec: PodSpec) -> dict[str, int]:
-    """The most that the pod needs at any one time. Sidecars keep running while later containers start."""
-    running: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for container in spec.init_containers:
-        with_this = running + Counter(container_requests(container))
-        peak |= with_this
-        if container.is_sidecar:
-            running = with_this
-    for container in spec.containers:
-        running.update(container_requests(container))
-    peak |= running
+def pod_requests(spec: PodSpec, defaults: Mapping[str, int] = {}) -> dict[str, int]:
+    """The most that the pod needs at any one time. Sidecars keep running while later containers start.
+
+    `defaults` stand in for the requests that a container leaves out.
+    """
+    running: dict[str, int] = {}
+    peak = {"pods": NANO}
+    for containers, is_init in ((spec.init_containers, True), (spec.containers, False)):
+        for container in containers:
+            for name, amount in {**defaults, **container_requests(container)}.items():
+                total = running.get(name, 0) + amount
+                peak[name] = max(peak.get(name, 0), total)
+                if not is_init or container.is_sidecar:
+                    running[name] = total
     if spec.resources:
-        for name, amount in spec.resources.limits.items():
-            peak[name] = peak[name] or amount.nanos
-        for name, amount in spec.resources.requests.items():
-            peak[name] = amount.nanos
-    peak.update({name: amount.nanos for name, amount in spec.overhead.items()})
-    return {"pods": NANO, **+peak}
+        stated = {name for each in (*spec.init_containers, *spec.containers) for name in container_requests(each)}
+        peak |= {name: amount.nanos for name, amount in spec.resources.limits.items() if name not in stated}
+        peak |= {name: amount.nanos for name, amount in spec.resources.requests.items()}
+    for name, extra in spec.overhead.items():
+        peak[name] = peak.get(name, 0) + extra.nanos
+    return {name: amount for name, amount in peak.items() if amount}
+
+
+def resized_spec(pod: Pod) -> PodSpec:
+    """The pod's spec with the requests that it holds while it is being resized: the larger of the old and the new.
+
+    A resize that the kubelet has found infeasible holds nothing.
+    """
+    statuses = {
+        each.name: [each.resources.requests, each.allocated_resources]
+        for each in (*pod.status.container_statuses, *pod.status.init_container_statuses)
+        if each.resources
+    }
+    if not statuses:
+        return pod.spec
+    is_infeasible = any(
+        (each.type, each.reason) == ("PodResizePending", "Infeasible") for each in pod.status.conditions
+    )
+
+    def resized(container: Container) -> Container:
+        if container.name not in statuses:
+            return container
+        wanted = {} if is_infeasible else container.resources.limits | container.resources.requests
+        for held in statuses[container.name]:
+            wanted |= {name: max(amount, wanted.get(name, amount)) for name, amount in held.items()}
+        return replace(container, resources=Resources(requests=wanted))
+
+    init_containers = tuple(resized(each) if each.is_sidecar else each for each in pod.spec.init_containers)
+    return replace(pod.spec, containers=tuple(map(resized, pod.spec.containers)), init_containers=init_containers)

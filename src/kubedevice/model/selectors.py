@@ -1,9 +1,6 @@
-"""Node selectors and label selectors, and whether they match."""
+"""Whether a node selector, as slices, allocations and node affinity have them, selects a node."""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
-
-import msgspec
 
 from kubedevice.model.core import Node, NodeSelector, NodeSelectorTerm, Requirement, is_beyond
 
@@ -38,57 +35,3 @@ def _holds(requirement: Requirement, labels: Mapping[str, str]) -> bool:
         case "DoesNotExist":
             return value is None
     return value is not None and is_beyond(value, requirement.operator, requirement.values[0])
-
-
-_OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": "absent"}
-
-
-class LabelTerm(NamedTuple):
-    """One term of a label selector, such as `tier in (a,b)`, like Kubernetes' `labels.Requirement`."""
-
-    key: str
-    operator: str
-    values: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        if self.operator in ("in", "notin"):
-            return f"{self.key} {self.operator} ({','.join(sorted(self.values))})"
-        return {"exists": self.key, "absent": f"!{self.key}"}.get(
-            self.operator
-        ) or self.key + self.operator + self.values[0]
-
-    def matches(self, labels: dict[str, str]) -> bool:
-        value = labels.get(self.key)
-        match self.operator:
-            case "exists":
-                return value is not None
-            case "absent":
-                return value is None
-            case "in" | "=" | "==":
-                return value in self.values
-            case "notin" | "!=":
-                return value not in self.values
-        if value is None or not value.isdecimal():
-            return False
-        return int(value) > int(self.values[0]) if self.operator == ">" else int(value) < int(self.values[0])
-
-
-class _Expression(msgspec.Struct, frozen=True):
-    key: str
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: tuple[str, ...] = ()
-
-
-class LabelSelector(msgspec.Struct, frozen=True, rename="camel"):
-    """A meta/v1 LabelSelector, as a workload has it."""
-
-    match_labels: dict[str, str] = {}
-    match_expressions: tuple[_Expression, ...] = ()
-
-    def terms(self) -> list[LabelTerm]:
-        equal = (LabelTerm(key, "=", (value,)) for key, value in self.match_labels.items())
-        others = (LabelTerm(x.key, _OPERATORS[x.operator], x.values) for x in self.match_expressions)
-        return sorted((*equal, *others))
-
-    def __str__(self) -> str:
-        return ",".join(map(str, self.terms()))

@@ -1,6 +1,7 @@
 """The kinds that make pods from a template."""
 
 from kubedevice.model.core import PodSpec
+from kubedevice.model.labels import LabelSelector
 from kubedevice.model.meta import Condition, Object, ObjectMeta, PartialStruct, StrictStruct
 from kubedevice.model.problems import FieldPath
 
@@ -16,6 +17,7 @@ class WorkloadSpec(PartialStruct, frozen=True):
     """The fields that we read from the spec of any workload, such as a DeploymentSpec or a JobSpec."""
 
     template: PodTemplate = PodTemplate()
+    selector: LabelSelector | None = None
     replicas: int = 1
     parallelism: int = 1
     completions: int | None = None

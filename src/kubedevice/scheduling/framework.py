@@ -1,10 +1,11 @@
 """The scheduling cycle: from a pod and its claims to a node and devices."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
+from typing import Any, TypeVar
 
 from kubedevice.allocator import DEFAULT_BUDGET, AllocationError, MissingClass, allocations
 from kubedevice.cel import CompileError
@@ -14,15 +15,19 @@ from kubedevice.model.core import Pod
 from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.claims import EXTENDED_RESOURCES, claim_for_extended_resources
 from kubedevice.scheduling.interface import Plugin
-from kubedevice.scheduling.outcome import ExtendedClaim, NodeFit, Outcome, Status, Verdict
+from kubedevice.scheduling.outcome import NOT_EVALUATED, ExtendedClaim, NodeFit, Outcome, Status, Verdict
 from kubedevice.scheduling.plugins import PLUGINS
-from kubedevice.scheduling.plugins.dynamic_resources import OUT_OF_STEPS, wants_of
+from kubedevice.scheduling.plugins.dynamic_resources import OUT_OF_STEPS, DynamicResources, wants_of
 from kubedevice.scheduling.pod_info import PodInfo
-from kubedevice.scheduling.ranking import Ranking
+from kubedevice.scheduling.preemption import Priorities, VictimQueue, preempt
+from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
+from kubedevice.scheduling.ranking import DeviceTable, FindDevices, NodeTable, Ranking, tally
 from kubedevice.scheduling.snapshot import NodeInfo, Snapshot
 from kubedevice.system.caches import by_identity
 
-_MOST_RANKINGS = 512
+T = TypeVar("T")
+
+_MOST_CACHED = 1024
 _HURRIED_STEPS = 2000
 _HURRIED_NODES = 64
 _TRIAL_BUDGET = 100_000
@@ -36,19 +41,31 @@ class Framework:
     """Runs the plugins over a snapshot. What it learns of one pod serves the next with the same signature."""
 
     def __init__(
-        self, snapshot: Snapshot, budget: int = DEFAULT_BUDGET, plugins: Sequence[type[Plugin]] = PLUGINS
+        self,
+        snapshot: Snapshot,
+        budget: int = DEFAULT_BUDGET,
+        profiles: Mapping[str, Profile] | None = None,
+        plugins: Sequence[type[Plugin]] = PLUGINS,
     ) -> None:
-        """`budget` bounds the search for one pod's devices on one node."""
+        """`budget` bounds the search for one pod's devices on one node. `profiles` are by scheduler name."""
         self.snapshot, self.budget, self._plugins = snapshot, budget, plugins
-        self._gates = [each.pre_enqueue for each in plugins if each.pre_enqueue is not Plugin.pre_enqueue]
+        self._profiles = profiles or {DEFAULT_SCHEDULER: Profile()}
+        self._fallback = self._profiles.get(DEFAULT_SCHEDULER) or Profile(next(iter(self._profiles.values())).release)
+        self._gates = [each for each in plugins if each.pre_enqueue is not Plugin.pre_enqueue]
         self._signatures = by_identity(lambda *parts: list[bytes]())
-        self._rankings: dict[bytes, Ranking] = {}
-        """By signature, the least recently used first."""
-        self._additions = snapshot.additions
+        self._cache: dict[Hashable, Any] = {}
+        """Rankings and their tables, the least recently used first."""
+
+    def _profile(self, pod: Pod) -> Profile:
+        return self._profiles.get(pod.spec.scheduler_name or DEFAULT_SCHEDULER, self._fallback)
 
     def pod_info(self, candidate: Candidate) -> PodInfo:
-        """Sets the plugins up for the pod. Raises MissingClass."""
-        return PodInfo(self._plugins, candidate, self.snapshot)
+        """Sets the plugins up for the pod, as the snapshot is now. Raises MissingClass."""
+        profile = self._profile(candidate.pod)
+        plugins = [each(candidate, self.snapshot, profile) for each in self._plugins]
+        pod_info = PodInfo(plugins, candidate.pod, self.snapshot, profile)
+        pod_info.pre_filter()
+        return pod_info
 
     def signature(self, pod: Pod, claims: Sequence[ResourceClaim]) -> bytes:
         """All that the plugins read of the pod. Pods that agree in it can go to the same nodes."""
@@ -57,43 +74,78 @@ class Framework:
             pod.spec, meta.namespace, meta.labels or None, meta.owner_references, *wants_of(claims)
         )
         if not known:
-            known.append(content_key([each.sign(pod, claims) for each in self._plugins]))
+            parts = [each.sign(pod, claims) for each in self._plugins]
+            known.append(content_key((pod.spec.scheduler_name, pod.priority, parts)))
         return known[0]
 
     def pre_enqueue(self, pod: Pod, claims: Sequence[ResourceClaim]) -> Outcome | None:
         """Why the pod must wait whatever the nodes are like, if it must."""
-        for gate in self._gates:
-            if outcome := gate(pod, claims):
+        disabled = self._profile(pod).disabled_filters
+        for plugin in self._gates:
+            if (outcome := plugin.pre_enqueue(pod, claims)) and plugin.__name__ not in disabled:
                 return outcome
         return None
 
-    def schedule_pod(self, pod: Pod, claims: Mapping[str, ResourceClaim], hurry: bool = False) -> Outcome:
-        """Chooses the pod's node and devices, and leaves the snapshot as it is. `claims` is by the pod's name for each.
+    def not_evaluated(self, pod: Pod) -> str:
+        """What could change the answer for the pod and is not modelled, or nothing."""
+        if (name := pod.spec.scheduler_name or DEFAULT_SCHEDULER) not in self._profiles:
+            hint = "if it is a profile of kube-scheduler, pass its --scheduler-config"
+            return f"the pod is for the scheduler {name}, which we do not model; {hint}"
+        if unknown := self._profile(pod).not_evaluated:
+            return f"we do not model what the scheduler's configuration has: {'; '.join(unknown)}"
+        return "we do not model pod groups, nor the claims that they share" if pod.spec.scheduling_group else ""
 
-        In a hurry it gives the same answer, or raises TakesLong.
+    def schedule_pod(
+        self, pod: Pod, claims: Mapping[str, ResourceClaim], hurry: bool = False, may_preempt: bool = True
+    ) -> Outcome:
+        """Chooses the pod's node, devices and victims, and leaves the snapshot as it is.
+
+        `claims` is by the pod's name for each. In a hurry it gives the same answer, or raises TakesLong.
         """
-        outcome = self._schedule(pod, claims, hurry)
-        return outcome if outcome.verdict is Verdict.FITS else replace(outcome, claims=claims)
+        outcome = self._schedule(pod, claims, hurry, may_preempt)
+        if outcome.verdict is not Verdict.FITS:
+            outcome = replace(outcome, claims=claims)
+        # An extender or an unknown plugin may also find room where we find none.
+        is_open = outcome.verdict is Verdict.FITS or (outcome.misses and self._profile(pod).not_evaluated)
+        if is_open and (doubt := self.not_evaluated(pod)):
+            return replace(outcome, verdict=Verdict.UNDECIDED, message=doubt, code=NOT_EVALUATED)
+        return outcome
 
-    def _schedule(self, pod: Pod, claims: Mapping[str, ResourceClaim], hurry: bool) -> Outcome:
+    def _schedule(self, pod: Pod, claims: Mapping[str, ResourceClaim], hurry: bool, may_preempt: bool) -> Outcome:
         distinct = list({claim.name: claim for claim in claims.values()}.values())
         if waiting := self.pre_enqueue(pod, distinct):
             return waiting
         pending = [claim for claim in distinct if not claim.status.allocation]
         try:
-            ranking = self._ranking(self.signature(pod, distinct), pod, claims, hurry)
-            found = ranking.best(self._trying(ranking.pod_info, hurry))
+            key = self.signature(pod, distinct)
+            if hurry and key not in self._cache:
+                raise TakesLong  # its selectors may have to see every device
+            ranking = self._cached(key, lambda: self._ranking(Candidate.of(pod, claims)))
+            pod_info, ranking.pod_info.pod = ranking.pod_info, pod
+            if refused := pod_info.pre_filter():
+                return refused
+            found = ranking.best(find_devices := self._finding(pod_info, hurry))
         except MissingClass as missing:
             return Outcome(Verdict.DOES_NOT_FIT, str(missing), code="missing-class")
         except AllocationError as error:
             owner = f"claim {pending[error.claim].full_name}" if error.claim < len(pending) else "extended resources"
             return Outcome(Verdict.ERROR, f"{owner}: {error}")
-        return self.no_node(found) if isinstance(found, Counter) else self._fits(pod, claims, pending, *found)
+        if isinstance(found, tuple):
+            return self._fits(pod_info, claims, pending, *found)
+        statuses = tally(found)
+        may_preempt &= pod_info.profile.preempts and pod.spec.preemption_policy != "Never"
+        if may_preempt and OUT_OF_STEPS not in statuses and self.snapshot.shared(Priorities).has_below(pod.priority):
+            if hurry:
+                raise TakesLong
+            queue = self._cached((ranking.table, pod.priority), lambda: VictimQueue(ranking.table, pod.priority))
+            if chosen := preempt(ranking, found, queue, find_devices):
+                return replace(self._fits(pod_info, claims, pending, *chosen[:2]), victims=chosen[2], misses=statuses)
+        return self.no_node(statuses)
 
     def node_for(self, candidate: Candidate, node_name: str = "") -> str:
         """Where a changed pod would fit once its releases and evictions are made, or nothing. It undoes them again.
 
-        Given a node, only that one is tried.
+        Given a node, only that one is tried. No pod is preempted.
         """
         if candidate.spec.scheduling_gates:
             return ""
@@ -104,9 +156,14 @@ class Framework:
             for key in candidate.evicted:
                 snapshot.remove_pod(key)
             pod_info = self.pod_info(candidate)
+            if pod_info.pre_filter():
+                return ""
             if not node_name:
-                found = Ranking(pod_info, snapshot).best(lambda node: pod_info.try_node(node, budget))
-                return "" if isinstance(found, Counter) else found[0].name
+                ranking = Ranking(
+                    pod_info, self._node_table(pod_info, candidate), DeviceTable(pod_info.devices, snapshot)
+                )
+                found = ranking.best(lambda node: pod_info.find_devices(node, budget))
+                return found[0].name if isinstance(found, tuple) else ""
             if isinstance(pod_info.try_node(snapshot.nodes[node_name], budget), NodeFit):
                 for name in pod_info.devices.widest_demand.risky_nodes:  # an error there would still stop the pod
                     pod_info.try_node(snapshot.nodes[name], budget)
@@ -124,38 +181,61 @@ class Framework:
         message = f"0/{nodes} nodes are available: {counts}" if nodes else "there are no nodes"
         return Outcome(verdict, message, misses=statuses)
 
-    def _trying(self, pod_info: PodInfo, hurry: bool) -> Callable[[NodeInfo], NodeFit | Status]:
+    def _finding(self, pod_info: PodInfo, hurry: bool) -> FindDevices:
         tried = count()
 
-        def try_briefly(node: NodeInfo) -> NodeFit | Status:
-            answer = pod_info.try_node(node, min(self.budget, _HURRIED_STEPS))
+        def find_briefly(node: NodeInfo) -> NodeFit | Status:
+            answer = pod_info.find_devices(node, min(self.budget, _HURRIED_STEPS))
             if answer is OUT_OF_STEPS or next(tried) == _HURRIED_NODES:
                 raise TakesLong
             return answer
 
-        return try_briefly if hurry else lambda node: pod_info.try_node(node, self.budget)
+        return find_briefly if hurry else lambda node: pod_info.find_devices(node, self.budget)
 
-    def _ranking(self, signature: bytes, pod: Pod, claims: Mapping[str, ResourceClaim], hurry: bool) -> Ranking:
-        if self._additions is not self.snapshot.additions:
-            self._rankings, self._additions = {}, self.snapshot.additions
-        if not (ranking := self._rankings.pop(signature, None)):
-            if hurry:
-                raise TakesLong  # its selectors may have to see every device
-            ranking = Ranking(self.pod_info(Candidate.of(pod, claims)), self.snapshot)
-            if len(self._rankings) == _MOST_RANKINGS:
-                del self._rankings[next(iter(self._rankings))]
-        self._rankings[signature] = ranking
-        return ranking
+    def _cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        value: T = self._cache.pop(key, None) or make()
+        self._cache[key] = value
+        if len(self._cache) > _MOST_CACHED:
+            del self._cache[next(iter(self._cache))]
+        return value
+
+    def _ranking(self, candidate: Candidate) -> Ranking:
+        """Pods that differ in other ways still share the table of their claims, and that of their node-local needs."""
+        pod, snapshot, profile = candidate.pod, self.snapshot, self._profile(candidate.pod)
+        key = profile, content_key(DynamicResources.sign(pod, candidate.claims))
+        devices = self._cached(key, lambda: DeviceTable(DynamicResources(candidate, snapshot, profile), snapshot))
+        plugins = [devices.plugin if x is DynamicResources else x(candidate, snapshot, profile) for x in self._plugins]
+        pod_info = PodInfo(plugins, pod, snapshot, profile)
+        return Ranking(pod_info, self._node_table(pod_info, candidate), devices)
+
+    def _node_table(self, pod_info: PodInfo, candidate: Candidate) -> NodeTable:
+        active = dict.fromkeys([*pod_info.filters, *(each for each, _ in pod_info.scorers)])
+        parts = [(type(x).__name__, x.sign(candidate.pod, candidate.claims)) for x in active if x.node_local]
+        return self._cached((NodeTable, pod_info.profile, content_key(parts)), lambda: NodeTable(pod_info))
 
     def _fits(
-        self, pod: Pod, claims: Mapping[str, ResourceClaim], pending: list[ResourceClaim], node: NodeInfo, fit: NodeFit
+        self,
+        pod_info: PodInfo,
+        claims: Mapping[str, ResourceClaim],
+        pending: list[ResourceClaim],
+        node: NodeInfo,
+        fit: NodeFit,
     ) -> Outcome:
         extended = None
         if fit.mappings:
-            claim = claim_for_extended_resources(pod, fit.demand.claims[-1], self.snapshot.claims)
+            claim = claim_for_extended_resources(pod_info.pod, fit.demand.claims[-1], self.snapshot.claims)
             extended = ExtendedClaim(claim, fit.mappings)
             claims, pending = {**claims, EXTENDED_RESOURCES: claim}, [*pending, claim]
         names, view = [claim.full_name for claim in pending], self.snapshot.inventory.view(node.name)
         fresh = dict(zip(names, allocations(fit.demand, view, fit.solution, names), strict=True))
         by_entry = {entry: claim.status.allocation or fresh[claim.full_name] for entry, claim in claims.items()}
-        return Outcome(Verdict.FITS, node=node.name, allocations=by_entry, claims=claims, extended=extended, fit=fit)
+        updates = tuple(each for plugin in pod_info.reservers for each in plugin.reserve(node))
+        return Outcome(
+            Verdict.FITS,
+            node=node.name,
+            allocations=by_entry,
+            claims=claims,
+            extended=extended,
+            fit=fit,
+            updates=updates,
+        )

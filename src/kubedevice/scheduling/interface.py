@@ -5,9 +5,11 @@ from typing import ClassVar, NamedTuple
 
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
+from kubedevice.model.meta import Object
 from kubedevice.scheduling.candidate import Candidate, FixSequence
-from kubedevice.scheduling.outcome import NodeFit, Outcome, Status
-from kubedevice.scheduling.snapshot import NodeInfo, Snapshot
+from kubedevice.scheduling.outcome import Outcome, Status
+from kubedevice.scheduling.profile import Profile
+from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot
 
 
 class Explanation(NamedTuple):
@@ -25,21 +27,31 @@ class Explanation(NamedTuple):
     """A resource that other pods hold, whose holders `why` then names."""
 
 
+Scores = dict[int, NodeSet]
+"""Nodes by their score."""
+MAX_SCORE = 100
+
+
 class Plugin:
     """One rule of scheduling. A subclass defines the methods that it needs.
 
-    An instance is made for a pod, and then serves every pod with the same signature until something is removed from
-    the snapshot. So it may read only those parts of a pod that some plugin's `sign` returns.
+    An instance is made for a pod, and then serves every pod with the same signature. So it may read only those parts of
+    a pod that its `sign` returns, and must read the snapshot anew in each call.
     """
 
-    monotonic: ClassVar[bool] = False
-    """Whether its refusals stay true, and its scores do not rise, while pods are only added. Only then are they cached.
+    node_local: ClassVar[bool] = False
+    """Whether `filter` and `score` read nothing that changes but the given node and its pods.
 
-    That holds for taints and resources. It does not hold for pod affinity or topology spread.
+    Only then are their answers cached, until that node changes. It is false for pod affinity and topology spread.
     """
+    weight: ClassVar[int] = 1
+    """Of its score, in the default profile."""
+    skips_filter = skips_score = False
+    """An instance sets these where its pod gives it nothing to decide."""
 
-    def __init__(self, candidate: Candidate, snapshot: Snapshot) -> None:
-        self.candidate, self.spec, self.snapshot = candidate, candidate.spec, snapshot
+    def __init__(self, candidate: Candidate, snapshot: Snapshot, profile: Profile) -> None:
+        self.candidate, self.spec, self.snapshot, self.profile = candidate, candidate.spec, snapshot, profile
+        self.set_up()
 
     @staticmethod
     def pre_enqueue(pod: Pod, claims: Sequence[ResourceClaim]) -> Outcome | None:
@@ -51,12 +63,16 @@ class Plugin:
         """The parts of the pod that the plugin reads: its spec, namespace, labels and owners may count."""
         raise NotImplementedError
 
+    def set_up(self) -> None:
+        """Works out what follows from the pod alone."""
+
     def possible_nodes(self) -> tuple[set[str], Status] | None:
         """The only nodes that are worth a look, if the pod names them, and the status of all the others."""
         return None
 
-    def pre_filter(self) -> None:
-        """Works out what `filter` needs to know of the whole cluster. It is called again before each pod."""
+    def pre_filter(self) -> Outcome | None:
+        """Works out what `filter` needs to know of the cluster as it is now. It may refuse the pod for every node."""
+        return None
 
     def filter(self, node: NodeInfo) -> Status | None:
         """Why the pod cannot run on the node, or None if it can."""
@@ -66,6 +82,62 @@ class Plugin:
         """Everything for which `filter` refuses the node, with the changes that might help."""
         return ()
 
-    def score(self, node: NodeInfo, fit: NodeFit) -> int:
-        """How good a node is that passed every filter: 0 at best, and lower if it is worse."""
+    def score(self, node: NodeInfo) -> int:
+        """How good the node is: from 0 to 100, unless `normalize` makes it so."""
         return 0
+
+    def normalize(self, scores: Scores) -> Scores:
+        """Scales the scores of all the nodes that fit to the range from 0 to 100."""
+        return scores
+
+    def reserve(self, node: NodeInfo) -> Iterable[Object]:
+        """The objects that change when the pod is bound to the node, as they are afterwards."""
+        return ()
+
+    # A plugin that is not `node_local` is asked about many nodes for each pod. It may define these to answer at once.
+
+    def refusals(self, nodes: NodeSet) -> Iterable[tuple[NodeSet, Status]]:
+        """What `filter` says of those nodes. Where the sets overlap, the first counts."""
+        return ((node.bit, status) for node in self.snapshot.nodes_in(nodes) if (status := self.filter(node)))
+
+    def scores(self, nodes: NodeSet) -> Scores:
+        """The normalised scores, if those are the nodes that fit."""
+        return self.normalize(regrouped((self.score(node), node.bit) for node in self.snapshot.nodes_in(nodes)))
+
+    def tells_apart(self, nodes: NodeSet) -> bool:
+        """Whether its scores may differ among any of those nodes."""
+        return True
+
+    def nodes_to_preempt_on(self, priority: int) -> NodeSet:
+        """The nodes on which removing pods of less than that priority may change what `filter` says."""
+        return self.snapshot.all_nodes
+
+
+def regrouped(scores: Iterable[tuple[int, NodeSet]]) -> Scores:
+    """Joins the sets of nodes that have the same score, and drops the empty ones."""
+    joined: Scores = {}
+    for score, nodes in scores:
+        if nodes:
+            joined[score] = joined.get(score, 0) | nodes
+    return joined
+
+
+def scaled_to_highest(scores: Scores) -> Scores:
+    """The highest score becomes 100, and the others keep their ratio to it."""
+    highest = max(scores, default=0) or 1
+    return regrouped((MAX_SCORE * score // highest, nodes) for score, nodes in scores.items())
+
+
+def split(nodes: NodeSet, columns: Iterable[tuple[dict[int, NodeSet], float]]) -> dict[float, NodeSet]:
+    """Groups the nodes by a weighted sum. Each column has nodes by a value, and a weight; one that it lacks adds 0."""
+    totals: dict[float, NodeSet] = {0: nodes} if nodes else {}
+    for column, weight in columns:
+        before, totals = totals, {}
+        for total, rest in before.items():
+            for value, having in column.items():
+                if both := rest & having:
+                    rest ^= both
+                    totals[total + value * weight] = totals.get(total + value * weight, 0) | both
+            if rest:
+                totals[total] = totals.get(total, 0) | rest
+    return totals

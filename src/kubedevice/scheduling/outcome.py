@@ -9,8 +9,12 @@ from msgspec import Struct
 
 from kubedevice.allocator import Demand, Solution
 from kubedevice.model.claims import Allocation, ResourceClaim
-from kubedevice.model.core import RequestMapping
+from kubedevice.model.core import Pod, RequestMapping
+from kubedevice.model.meta import Object
 from kubedevice.model.releases import Release
+
+NOT_EVALUATED = "not-evaluated"
+"""The code of an undecided pod whose answer rests on something that we lack or do not model."""
 
 
 class Status(Struct, frozen=True):
@@ -21,7 +25,7 @@ class Status(Struct, frozen=True):
     resolvable: bool = False
     """Whether removing pods from the node could help."""
     transient: bool = False
-    """Whether it may pass as more pods are placed, so that it must not be cached."""
+    """Whether a device search that ends so may end otherwise once more devices are taken."""
 
     def in_release(self, release: Release) -> "Status":
         """As the kube-scheduler of that release would report it."""
@@ -61,6 +65,7 @@ class Outcome:
     verdict: Verdict
     message: str = ""
     node: str = ""
+    """Where it goes. An undecided pod has one if it fits as far as we evaluated."""
     allocations: dict[str, Allocation] = field(default_factory=dict)
     """By the name in `pod.spec.resourceClaims`."""
     claims: Mapping[str, ResourceClaim] = field(default_factory=dict, compare=False)
@@ -71,3 +76,7 @@ class Outcome:
     fit: NodeFit | None = field(default=None, compare=False)
     misses: Mapping[Status, int] = field(default_factory=dict, compare=False)
     """If every node was tried in vain, how many gave each status."""
+    victims: tuple[Pod, ...] = ()
+    """The pods that are preempted to make room, the most important first."""
+    updates: tuple[Object, ...] = ()
+    """Other objects as binding the pod leaves them, such as its volumes."""

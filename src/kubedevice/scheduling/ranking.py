@@ -1,78 +1,223 @@
-"""Finds the best node for pods of one signature, again and again, without trying every node each time."""
+"""Finds the best node for a pod without asking every plugin about every node each time.
+
+Nodes are handled as sets. A `NodeTable` keeps what the node-local plugins have said of each node, and a `DeviceTable`
+what the device search has. Each asks again only about the nodes that have changed.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from heapq import heappop, heappush
 
-from kubedevice.allocator import Pool
+from kubedevice.scheduling.interface import Plugin, Scores, regrouped
 from kubedevice.scheduling.outcome import NodeFit, Status
-from kubedevice.scheduling.pod_info import PodInfo
-from kubedevice.scheduling.snapshot import NodeInfo, Snapshot
+from kubedevice.scheduling.plugins.dynamic_resources import DynamicResources
+from kubedevice.scheduling.pod_info import PodInfo, defines
+from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot
+
+FindDevices = Callable[[NodeInfo], NodeFit | Status]
+Refusals = list[tuple[NodeSet, Status]]
+"""Sets of nodes that do not overlap, each with its status."""
+
+
+class NodeTable:
+    """What the node-local plugins say of each node, for the pods that look alike to them."""
+
+    def __init__(self, pod_info: PodInfo) -> None:
+        self.snapshot = snapshot = pod_info.snapshot
+        self.filters = [each for each in pod_info.filters if each.node_local]
+        scorers = [each for each in pod_info.scorers if each[0].node_local]
+        self.normalized = [each for each in scorers if defines(each[0], "normalize")]
+        self._plain = [each for each in scorers if each not in self.normalized]
+        self.refused: dict[Status, NodeSet] = defaultdict(int)
+        self.possible = snapshot.all_nodes
+        for names, status in pod_info.limits:
+            self.refused[status] |= self.possible & ~snapshot.named(names)
+            self.possible &= snapshot.named(names)
+        self.passing: NodeSet = 0
+        self.columns: list[Scores] = [{} for _ in range(1 + len(self.normalized))]
+        """The weighted sum of the scores that need no normalising, and then each of the others."""
+        self._rows: dict[str, Status | list[int]] = {}
+        self._seen = snapshot.pod_changes.position()
+        self._evaluate(self.possible)
+
+    def refresh(self) -> None:
+        changed, self._seen = self.snapshot.pod_changes.since(self._seen), self.snapshot.pod_changes.position()
+        self._evaluate(changed & self.possible)
+
+    def filter(self, node: NodeInfo) -> Status | None:
+        for plugin in self.filters:
+            if status := plugin.filter(node):
+                return status
+        return None
+
+    def _evaluate(self, nodes: NodeSet) -> None:
+        for node in self.snapshot.nodes_in(nodes):
+            row = self.filter(node) or [
+                sum([plugin.score(node) * weight for plugin, weight in self._plain]),
+                *[plugin.score(node) for plugin, _ in self.normalized],
+            ]
+            if row != (old := self._rows.get(node.name)):
+                self._rows[node.name] = row
+                if old:
+                    self._toggle(old, node.bit)
+                self._toggle(row, node.bit)
+
+    def _toggle(self, row: Status | list[int], bit: NodeSet) -> None:
+        if isinstance(row, Status):
+            self.refused[row] ^= bit
+            return
+        self.passing ^= bit
+        for column, score in zip(self.columns, row, strict=True):
+            if nodes := column.get(score, 0) ^ bit:
+                column[score] = nodes
+            else:
+                del column[score]
+
+
+class DeviceTable:
+    """What the device search has found on each node, for the pods that have the same claims.
+
+    A node is searched only when its answer is needed. A refusal stands until a device within its reach is released.
+    """
+
+    def __init__(self, plugin: DynamicResources, snapshot: Snapshot) -> None:
+        self.plugin, self._snapshot = plugin, snapshot
+        self.risky = snapshot.named(plugin.widest_demand.risky_nodes)
+        self.known: NodeSet = 0
+        self.refused: dict[Status, NodeSet] = defaultdict(int)
+        self.all_refused: NodeSet = 0
+        self.by_score: Scores = defaultdict(int)
+        self._answers: dict[str, NodeFit | Status] = {}
+        self._seen = snapshot.allocations.position(), snapshot.releases.position()
+
+    def refresh(self) -> None:
+        allocations, releases = self._snapshot.allocations, self._snapshot.releases
+        taken, freed = allocations.since(self._seen[0]), releases.since(self._seen[1])
+        self._seen = allocations.position(), releases.position()
+        # Taking a device can bring a search to an error, or to its end within the budget.
+        stale = freed | taken & (~self.all_refused | self.risky)
+        for status, nodes in self.refused.items():
+            stale |= taken & nodes if status.transient else 0
+        if stale := stale & self.known:
+            self.known ^= stale
+            self.all_refused &= ~stale
+            for status in self.refused:
+                self.refused[status] &= ~stale
+            for score in self.by_score:
+                self.by_score[score] &= ~stale
+
+    def answer(self, node: NodeInfo, find_devices: FindDevices) -> NodeFit | Status:
+        """Raises AllocationError."""
+        if not self.known & node.bit:
+            answer = self._answers[node.name] = find_devices(node)
+            self.known |= node.bit
+            if isinstance(answer, Status):
+                self.refused[answer] |= node.bit
+                self.all_refused |= node.bit
+            elif not self.plugin.skips_score:
+                self.by_score[self.plugin.score_of(answer)] |= node.bit
+        return self._answers[node.name]
+
+    def fitting(self, nodes: NodeSet, find_devices: FindDevices) -> NodeSet:
+        """Those of the nodes that have the devices. Raises AllocationError."""
+        for node in self._snapshot.nodes_in(0 if self.plugin.skips_filter else nodes & ~self.known):
+            self.answer(node, find_devices)
+        return nodes & ~self.all_refused
 
 
 class Ranking:
-    """The nodes by score, then by number of pods, then by name. It holds while nothing is removed from the snapshot.
+    """Orders the nodes for the pods of one signature: by total score, then by number of pods, then by name."""
 
-    Each node is filed under the best score that it could have, and is tried only when it comes to the front. One that
-    a monotonic plugin has refused is not tried again. Sets of nodes are the bitmasks of `PodCounts`.
-    """
+    def __init__(self, pod_info: PodInfo, table: NodeTable, devices: DeviceTable) -> None:
+        self.pod_info, self.table, self.devices, self._snapshot = pod_info, table, devices, pod_info.snapshot
+        self.others = [each for each in pod_info.filters if not each.node_local and each is not pod_info.devices]
+        """The filters that look beyond one node."""
+        self._scorers = [each for each in pod_info.scorers if not each[0].node_local]
 
-    def __init__(self, pod_info: PodInfo, snapshot: Snapshot) -> None:
-        self.pod_info, self._snapshot = pod_info, snapshot
-        self._open = snapshot.pod_counts.everything
-        self._refusals = Counter[Status]()
-        self._risky = pod_info.devices.widest_demand.risky_nodes
-        for names, status in pod_info.limits:
-            others = self._open & ~snapshot.pod_counts.mask_of(names)
-            self._refusals[status] += others.bit_count()
-            self._open ^= others
-            self._risky = self._risky & names
-        self._by_score = defaultdict(int, {0: self._open})
-        self._unchecked = sorted(self._risky, reverse=True)
-        self._additions_seen = len(snapshot.additions)
+    def filtered(self) -> tuple[NodeSet, Refusals]:
+        """The nodes that pass every filter, devices aside, and the statuses of the rest."""
+        self.table.refresh()
+        self.devices.refresh()
+        passing, refusals = self.table.passing, [(nodes, status) for status, nodes in self.table.refused.items()]
+        for plugin in self.others:
+            for nodes, status in plugin.refusals(passing):
+                refusals.append((refused := passing & nodes, status))
+                passing ^= refused
+        for node in self._snapshot.nodes_in(passing & self._snapshot.named(self._snapshot.nominated)):
+            if found := self.pod_info.filter(node):
+                refusals.append((node.bit, found))
+                passing ^= node.bit
+        return passing, refusals
 
-    def _catch_up(self) -> None:
-        snapshot = self._snapshot
-        if self._additions_seen == len(snapshot.additions):
-            return
-        self.pod_info.pre_filter()
-        if not self.pod_info.is_monotonic:
-            self._by_score[0] = self._open
-        # Taking a device can bring a search to an error, or to a better alternative.
-        if self._risky or self.pod_info.devices.widest_demand.has_choices:
-            added = set(snapshot.additions[self._additions_seen :])
-            slices = (each for pool in added if isinstance(pool, Pool) for each in pool.slices)
-            names = snapshot.inventory.nodes_near(slices) | {name for name in added if isinstance(name, str)}
-            self._unchecked = sorted(self._risky & names | set(self._unchecked), reverse=True)
-            self._by_score[0] |= snapshot.pod_counts.mask_of(names)
-        self._additions_seen = len(snapshot.additions)
+    def best(self, find_devices: FindDevices) -> tuple[NodeInfo, NodeFit] | Refusals:
+        """The node and its devices, or else the status of every node. Raises AllocationError."""
+        passing, refusals = self.filtered()
+        devices, snapshot = self.devices, self._snapshot
+        # A pod that has preempted others goes where it did so, if it can.
+        for node in snapshot.nodes_in(passing & snapshot.named([self.pod_info.pod.status.nominated_node_name])):
+            if isinstance(answer := devices.answer(node, find_devices), NodeFit):
+                return node, answer
+        devices.fitting(passing & devices.risky, find_devices)  # an error on any node stops the pod
+        for tied in _descending(*self._columns(passing & ~devices.all_refused, find_devices)):
+            for node in snapshot.emptiest_first(tied):
+                if isinstance(answer := devices.answer(node, find_devices), NodeFit):
+                    return node, answer
+        return refusals + [(passing & nodes, status) for status, nodes in devices.refused.items()]
 
-    def best(self, try_node: Callable[[NodeInfo], NodeFit | Status]) -> tuple[NodeInfo, NodeFit] | Counter[Status]:
-        """The node and its devices, or else how many nodes give each status. Raises AllocationError."""
-        self._catch_up()
-        nodes, counts = self._snapshot.nodes, self._snapshot.pod_counts
-        # An error on any node stops the pod, even if a better node fits.
-        while self._unchecked:
-            try_node(nodes[self._unchecked[-1]])
-            self._unchecked.pop()
-        set_aside, for_now, bound = 0, Counter[Status](), 0
-        while True:
-            front = counts.emptiest(self._by_score[bound] & self._open & ~set_aside)
-            if not front:
-                bound = max((each for each in self._by_score if each < bound), default=1)
-                if bound > 0:
-                    return self._refusals + for_now
-            while front:
-                bit = front & -front
-                front ^= bit
-                node = nodes[counts.names[bit.bit_length() - 1]]
-                if isinstance(answer := try_node(node), NodeFit):
-                    if (score := self.pod_info.score(node, answer)) >= bound:
-                        return node, answer
-                    self._by_score[bound] ^= bit
-                    self._by_score[score] |= bit
-                elif answer.transient:
-                    set_aside |= bit
-                    for_now[answer] += 1
-                else:
-                    self._open ^= bit
-                    self._refusals[answer] += 1
+    def _columns(self, nodes: NodeSet, find_devices: FindDevices) -> tuple[NodeSet, list[Scores]]:
+        """The nodes that may fit, and the weighted scores that tell them apart.
+
+        Normalising takes the exact set of nodes that fit. Without it, the search can wait until a node is the best.
+        """
+        plain, *raw = self.table.columns
+        local = [
+            (plugin, weight, column)
+            for (plugin, weight), column in zip(self.table.normalized, raw, strict=True)
+            if len(column) > 1 and not any(nodes & each == nodes for each in column.values())
+        ]
+        others = [(plugin, weight) for plugin, weight in self._scorers if plugin.tells_apart(nodes)]
+        if not (local or others) or not (nodes := self.devices.fitting(nodes, find_devices)):
+            return nodes, [plain]
+        scored = [(plugin.normalize(_within(column, nodes)), weight) for plugin, weight, column in local]
+        scored += [(self._scores(plugin, nodes), weight) for plugin, weight in others]
+        return nodes, [*({score * weight: x for score, x in column.items()} for column, weight in scored), plain]
+
+    def _scores(self, plugin: Plugin, nodes: NodeSet) -> Scores:
+        if plugin is self.pod_info.devices:
+            return plugin.normalize(_within(self.devices.by_score, nodes))
+        return plugin.scores(nodes)
+
+
+def tally(refusals: Refusals) -> Counter[Status]:
+    """How many nodes have each status."""
+    counts = Counter[Status]()
+    for nodes, status in refusals:
+        counts[status] += nodes.bit_count()
+    return +counts
+
+
+def _within(scores: Scores, nodes: NodeSet) -> Scores:
+    return regrouped((score, having & nodes) for score, having in scores.items())
+
+
+def _descending(nodes: NodeSet, columns: list[Scores]) -> Iterator[NodeSet]:
+    """The nodes in sets of equal total, the highest first. Totals that are never asked for are not worked out."""
+    if not nodes:
+        return
+    ordered = [sorted(each.items(), reverse=True) for each in columns]
+    # Each entry: minus the highest total still possible, a column, a place in it, and nodes that lie there or later.
+    heap = [(-sum(each[0][0] for each in ordered), 0, 0, nodes)]
+    while heap:
+        bound, tied = heap[0][0], 0
+        while heap and heap[0][0] == bound:
+            _, depth, place, rest = heappop(heap)
+            score, having = ordered[depth][place]
+            if (here := rest & having) and depth + 1 < len(ordered):
+                heappush(heap, (bound, depth + 1, 0, here))
+            else:
+                tied |= here
+            if rest := rest ^ here:
+                place = next(i for i in range(place + 1, len(ordered[depth])) if ordered[depth][i][1] & rest)
+                heappush(heap, (bound + score - ordered[depth][place][0], depth, place, rest))
+        if tied:
+            yield tied

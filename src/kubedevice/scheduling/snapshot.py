@@ -2,19 +2,29 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from itertools import count
+from operator import or_
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from kubedevice.allocator import Inventory, Pool
+from kubedevice.allocator import Inventory, Pool, members
 from kubedevice.model.claims import Allocation, ResourceClaim
-from kubedevice.model.core import HOSTNAME, Node, Pod
-from kubedevice.model.meta import NamespacedName, ObjectMeta
-from kubedevice.model.resources import allocatable, pod_requests
+from kubedevice.model.core import HOSTNAME, Node, Pod, PodSpec
+from kubedevice.model.meta import NamespacedName, Object, ObjectMeta
+from kubedevice.model.quantity import NANO
+from kubedevice.model.resources import allocatable, pod_requests, resized_spec
 from kubedevice.scheduling.claims import classes_by_resource, reserved
+from kubedevice.scheduling.listers import Listers
 from kubedevice.system.caches import by_identity
 
+T = TypeVar("T")
+NodeSet = int
+"""Some nodes, as a bitmask in which they are numbered by name."""
+
 _ASSUMED = "kubedevice.io/assumed"
+_SCORING_DEFAULTS = {"cpu": NANO // 10, "memory": 200 * NANO << 20}
 
 
 def assumed_node(name: str) -> Node:
@@ -26,41 +36,45 @@ def is_assumed(node: Node) -> bool:
     return _ASSUMED in node.metadata.annotations
 
 
+def union(sets: Iterable[NodeSet]) -> NodeSet:
+    return reduce(or_, sets, 0)
+
+
+def _amounts(spec: PodSpec) -> tuple[dict[str, int], dict[str, int]]:
+    requests = pod_requests(spec)
+    scored = pod_requests(spec, _SCORING_DEFAULTS)
+    return requests, {
+        name: extra for name in _SCORING_DEFAULTS if (extra := scored.get(name, 0) - requests.get(name, 0))
+    }
+
+
 class NodeInfo:
     """A node, the pods on it, and what they leave of its resources. Amounts are in nano-units."""
 
-    def __init__(self, node: Node) -> None:
-        self.node, self.name = node, node.name
+    def __init__(self, node: Node, bit: NodeSet) -> None:
+        self.node, self.name, self.bit = node, node.name, bit
         self.allocatable = allocatable(node)
         self.left = self.allocatable.copy()
+        self.unstated = dict.fromkeys(_SCORING_DEFAULTS, 0)
+        """The CPU and memory that scoring adds for containers that request none."""
         self.pods: dict[NamespacedName, Pod] = {}
+        self.requests: dict[NamespacedName, tuple[dict[str, int], dict[str, int]]] = {}
+        """By pod, what it requests, and what it adds to `unstated`."""
 
 
-class PodCounts:
-    """The nodes by their number of pods. A set of nodes is a bitmask, in which they are numbered by name."""
+class ChangeLog:
+    """Which nodes some kind of change has touched, for caches that catch up only when they are used."""
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self.names = sorted(names)
-        self._numbers = {name: number for number, name in enumerate(self.names)}
-        self.everything = (1 << len(self.names)) - 1
-        self._by_count = {0: self.everything}
+    def __init__(self) -> None:
+        self.entries: list[NodeSet] = []
+        self.read_to = 0
 
-    def mask_of(self, names: Iterable[str]) -> int:
-        return sum(1 << self._numbers[name] for name in set(names) if name in self._numbers)
+    def position(self) -> int:
+        self.read_to = len(self.entries)
+        return self.read_to
 
-    def move(self, name: str, before: int, after: int) -> None:
-        bit = 1 << self._numbers[name]
-        self._by_count[after] = self._by_count.get(after, 0) | bit
-        self._by_count[before] ^= bit
-        if not self._by_count[before]:
-            del self._by_count[before]
-
-    def emptiest(self, nodes: int) -> int:
-        """Those of the nodes that have the fewest pods."""
-        for number in sorted(self._by_count):
-            if found := self._by_count[number] & nodes:
-                return found
-        return 0
+    def since(self, position: int) -> NodeSet:
+        return union(self.entries[position:])
 
 
 class Snapshot:
@@ -69,35 +83,75 @@ class Snapshot:
     Pods and allocations come and go cheaply. When a node, slice, class or rule changes, build a new one.
     """
 
-    def __init__(self, inventory: Inventory, claims: dict[NamespacedName, ResourceClaim]) -> None:
+    def __init__(
+        self, inventory: Inventory, claims: dict[NamespacedName, ResourceClaim], listers: Listers | None = None
+    ) -> None:
         """The claims hold no device until `set_allocation` says so."""
-        self.inventory, self.claims = inventory, claims
-        self.nodes = {name: NodeInfo(node) for name, node in inventory.nodes.items()}
+        self.inventory, self.claims, self.listers = inventory, claims, listers or Listers()
+        self._numbered = [NodeInfo(inventory.nodes[name], 1 << i) for i, name in enumerate(sorted(inventory.nodes))]
+        by_name = {node.name: node for node in self._numbered}
+        self.nodes = {name: by_name[name] for name in inventory.nodes}
+        self.all_nodes: NodeSet = (1 << len(self.nodes)) - 1
         self.node_of: dict[NamespacedName, NodeInfo] = {}
+        self.nominated: dict[str, dict[NamespacedName, Pod]] = {}
+        """By node, the pending pods that have preempted others there, and for which room is kept."""
         self.classes = classes_by_resource(inventory.classes.values())
         """The DeviceClass that serves each extended resource."""
-        self.pod_counts = PodCounts(self.nodes)
-        self.requests: Callable[..., dict[str, int]] = by_identity(pod_requests)
-        """What a pod's spec requests. The pods of a workload share one spec, so it is worked out once."""
-        self.additions: list[str | Pool] = []
-        """The nodes that have gained a pod and the pools that have lost a device. A removal starts a new list."""
+        self.amounts: Callable[..., tuple[dict[str, int], dict[str, int]]] = by_identity(_amounts)
+        """What a pod's spec requests, and what scoring adds. The pods of a workload share one spec."""
+        self.pod_changes, self.allocations, self.releases = self._logs = ChangeLog(), ChangeLog(), ChangeLog()
         self.generation = 0
         """Differs for any two states."""
         self._generations = count(1)
+        self._by_pod_count = {0: self.all_nodes}
+        self._reach: dict[Pool, NodeSet] = {}
+        self._shared: dict[object, Any] = {}
+        self._watchers: list[Callable[[Pod, NodeInfo, int], None]] = []
         self._undo: list[Callable[[], object]] | None = None
+
+    def requests(self, spec: PodSpec) -> dict[str, int]:
+        return self.amounts(spec)[0]
+
+    def named(self, names: Iterable[str]) -> NodeSet:
+        return union(self.nodes[name].bit for name in names if name in self.nodes)
+
+    def nodes_in(self, nodes: NodeSet) -> Iterator[NodeInfo]:
+        """The nodes of a set, by name."""
+        return (self._numbered[number] for number in members(nodes))
+
+    def emptiest_first(self, nodes: NodeSet) -> Iterator[NodeInfo]:
+        """The nodes of a set, by number of pods and then by name."""
+        for _, having in sorted(self._by_pod_count.items()):
+            yield from self.nodes_in(having & nodes)
+
+    def shared(self, make: "Callable[[Snapshot], T]") -> T:
+        """The one index of that class for this snapshot. It is made when it is first needed."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        index: T = self._shared[make]
+        return index
+
+    def watch_pods(self, watcher: Callable[[Pod, NodeInfo, int], None]) -> None:
+        """Calls the watcher with 1 for each pod that is on a node or comes to one, and with -1 for each that leaves."""
+        for key, node in self.node_of.items():
+            watcher(node.pods[key], node, 1)
+        self._watchers.append(watcher)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Undoes, at the end of the block, every change made inside it. Transactions nest."""
-        outer, undo = (self._undo, self.additions, self.generation), list[Callable[[], object]]()
-        self._undo, self.additions = undo, []
+        outer, undo = (self._undo, self.generation), list[Callable[[], object]]()
+        self._undo, starts = undo, [len(log.entries) for log in self._logs]
         try:
             yield
         finally:
             self._undo = None
             for step in reversed(undo):
                 step()
-            self._undo, self.additions, self.generation = outer
+            self._undo, self.generation = outer
+            for log, start in zip(self._logs, starts, strict=True):
+                if log.read_to <= start:  # no cache has seen the changes, so none need hear of them
+                    del log.entries[start:]
 
     def _changed(self, undo: Callable[[], object]) -> None:
         self.generation = next(self._generations)
@@ -107,23 +161,45 @@ class Snapshot:
     def add_pod(self, pod: Pod, node_name: str) -> None:
         """Counts the pod's requests against the node. A pod on an unknown node counts nowhere."""
         if (key := pod.key) not in self.node_of and (node := self.nodes.get(node_name)):
-            self.node_of[key], node.pods[key] = node, pod
-            self._count(node, pod, 1)
-            self.additions.append(node_name)
-            self._changed(lambda: self.remove_pod(key))
+            self._add(key, pod, node, self.amounts(resized_spec(pod)))
+
+    def _add(
+        self, key: NamespacedName, pod: Pod, node: NodeInfo, amounts: tuple[dict[str, int], dict[str, int]]
+    ) -> None:
+        self.node_of[key], node.pods[key], node.requests[key] = node, pod, amounts
+        self._count(node, pod, *amounts, 1)
+        self._changed(lambda: self.remove_pod(key))
 
     def remove_pod(self, key: NamespacedName) -> None:
         """Frees the pod's requests, and leaves its claims as they are."""
         if node := self.node_of.pop(key, None):
-            self._count(node, pod := node.pods.pop(key), -1)
-            self.additions = []
-            self._changed(lambda: self.add_pod(pod, node.name))
+            pod, amounts = node.pods.pop(key), node.requests.pop(key)
+            self._count(node, pod, *amounts, -1)
+            self._changed(lambda: self._add(key, pod, node, amounts))
 
-    def _count(self, node: NodeInfo, pod: Pod, sign: int) -> None:
-        self.pod_counts.move(node.name, len(node.pods) - sign, len(node.pods))
-        requests, left = self.requests(pod.spec), node.left
+    def _count(self, node: NodeInfo, pod: Pod, requests: dict[str, int], unstated: dict[str, int], sign: int) -> None:
+        left, by_count, pods = node.left, self._by_pod_count, len(node.pods)
         for name in requests.keys() & left.keys():
             left[name] -= sign * requests[name]
+        for name, amount in unstated.items():
+            node.unstated[name] += sign * amount
+        by_count[pods] = by_count.get(pods, 0) | node.bit
+        by_count[pods - sign] ^= node.bit
+        if not by_count[pods - sign]:
+            del by_count[pods - sign]
+        self.pod_changes.entries.append(node.bit)
+        for watcher in self._watchers:
+            watcher(pod, node, sign)
+
+    def nominate(self, pod: Pod, keep_room: bool = True) -> None:
+        """Keeps room on the pod's `nominatedNodeName` from pods that are no more important, or stops doing so."""
+        name = pod.status.nominated_node_name
+        if name in self.nodes and keep_room != (pod.key in self.nominated.get(name, ())):
+            if keep_room:
+                self.nominated.setdefault(name, {})[pod.key] = pod
+            elif self.nominated[name].pop(pod.key) and not self.nominated[name]:
+                del self.nominated[name]
+            self._changed(lambda: self.nominate(pod, not keep_room))
 
     def set_allocation(self, claim: NamespacedName, allocation: Allocation | None) -> None:
         """Makes the claim hold those devices, or none."""
@@ -131,15 +207,31 @@ class Snapshot:
         if held == allocation:
             return
         if held:
-            self.inventory.release(claim)
-            self.additions = []
+            self.releases.entries.append(self._reaching(self.inventory.release(claim)))
         if allocation:
-            self.additions += self.inventory.hold(claim, allocation)
+            self.allocations.entries.append(self._reaching(self.inventory.hold(claim, allocation)))
         self._changed(lambda: self.set_allocation(claim, held))
+
+    def _reaching(self, pools: list[Pool]) -> NodeSet:
+        for pool in pools:
+            if pool not in self._reach:
+                self._reach[pool] = self.named(self.inventory.nodes_near(pool.slices))
+        return union(self._reach[pool] for pool in pools)
+
+    def set_claim(self, claim: ResourceClaim) -> None:
+        """Stores the claim, which holds the devices of its allocation."""
+        key, before = claim.key, self.claims.get(claim.key)
+        self.claims[key] = claim
+        self._changed(lambda: self.claims.update({key: before}) if before else self.claims.pop(key))
+        self.set_allocation(key, claim.status.allocation)
 
     def reserve(self, claim: ResourceClaim, allocation: Allocation, pod: Pod) -> None:
         """Stores the claim as allocated and reserved for the pod."""
-        key, before = claim.key, self.claims.get(claim.key)
-        self.claims[key] = reserved(replace(claim, status=replace(claim.status, allocation=allocation)), pod)
-        self._changed(lambda: self.claims.update({key: before}) if before else self.claims.pop(key))
-        self.set_allocation(key, allocation)
+        self.set_claim(reserved(replace(claim, status=replace(claim.status, allocation=allocation)), pod))
+
+    def update(self, obj: Object) -> None:
+        """Stores one of the listers' objects."""
+        where = type(obj), obj.name, obj.namespace
+        before = self.listers.get(*where)
+        self.listers.put(*where, obj)
+        self._changed(lambda: self.listers.put(*where, before))

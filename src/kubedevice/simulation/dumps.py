@@ -13,9 +13,9 @@ from kubedevice.scheduling.claims import outlives_consumers
 
 
 def with_identity(pod: Pod) -> Pod:
-    """The pod with a uid, and without the owners that the embedded cluster does not know."""
+    """The pod with a uid."""
     uid = pod.metadata.uid or stable_uid("Pod", pod.namespace, pod.name)
-    return replace(pod, metadata=replace(pod.metadata, uid=uid, owner_references=()))
+    return replace(pod, metadata=replace(pod.metadata, uid=uid))
 
 
 def settle(

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from kubedevice.allocator import MissingClass, count_copies, in_turn, translate
 from kubedevice.model.codec import content_key
-from kubedevice.model.core import Pod, PodSpec
+from kubedevice.model.core import Pod
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.resources import pod_requests
 from kubedevice.model.workloads import DaemonSet, Workload
 from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.claims import MissingClaim
-from kubedevice.scheduling.outcome import Outcome, Verdict
+from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.simulation.dumps import with_identity
 from kubedevice.simulation.planner import Planner
@@ -24,6 +24,14 @@ from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.why.explainer import Explainer
 from kubedevice.simulation.workloads import MAX_PODS, Expander, belongs_to_its_node, controller_of, id_of, pinned
 
+_BLIND_TO_COPIES = (
+    "NodeUnschedulable",
+    "TaintToleration",
+    "NodeAffinity",
+    "NodeResourcesFit",
+    "InterPodAffinity",
+    "DynamicResources",
+)
 _EXHAUSTIBLE = (
     "budget",
     "in-use",
@@ -33,6 +41,9 @@ _EXHAUSTIBLE = (
     "competing-requests",
     "node-resource",
     "device-plugin",
+    "host-port",
+    "pod-anti-affinity",
+    "topology-spread",
 )
 
 
@@ -55,45 +66,55 @@ class _Room(NamedTuple):
     limit: Reason | None = None
 
 
-def growing(objects: Sequence[Object]) -> Iterator[tuple[Object, PodSpec]]:
+def growing(objects: Sequence[Object]) -> Iterator[tuple[Object, Pod]]:
     """The workloads, and one of each kind of pod that has none among them."""
     workloads = [each for each in objects if isinstance(each, Workload)]
-    declared, expander, seen = set(map(id_of, workloads)), Expander(workloads, [], []), set()
+    declared, expander, seen = (
+        set(map(id_of, workloads)),
+        Expander(workloads, [x for x in objects if isinstance(x, Pod)], []),
+        set(),
+    )
     for each in objects:
         if isinstance(each, Workload) and not isinstance(each, DaemonSet) and controller_of(each) not in declared:
-            yield each, each.pod_source[1].template.spec
+            yield each, Pod(expander.pod_metadata(each), each.pod_source[1].template.spec)
         elif isinstance(each, Pod) and not each.finished and not belongs_to_its_node(each):
             owner = expander.workload_of(each)
             # In a pod from a server, the node's name is the scheduler's choice and not the author's.
             spec = replace(each.spec, node_name="") if each.status.phase else each.spec
-            key = owner or (each.namespace, content_key(replace(spec, volumes=())))
+            key = owner or (each.namespace, content_key((each.metadata.labels, replace(spec, volumes=()))))
             if owner not in declared and key not in seen:
                 seen.add(key)
-                yield each, spec
+                yield each, Pod(each.metadata, spec)
 
 
-def headroom(planner: Planner, owner: Object, spec: PodSpec, tick: Callable[[], None]) -> Headroom:
-    """Counts how many more pods with that spec fit. The planner is left as it was."""
+def headroom(planner: Planner, owner: Object, model: Pod, tick: Callable[[], None]) -> Headroom:
+    """Counts how many more pods like the model fit, without preempting any. The planner is left as it was."""
+    spec = model.spec
     spec = replace(pinned(spec, spec.node_name) if spec.node_name else spec, node_name="", scheduling_gates=())
-    room = _node_by_node(planner, owner.namespace, spec) or _pod_by_pod(planner, owner.namespace, spec, tick)
-    exact = not room.limit or room.limit.code not in ("budget", "pod-limit")
+    meta = model.metadata
+    model = Pod(ObjectMeta(namespace=meta.namespace, labels=meta.labels, owner_references=meta.owner_references), spec)
+    room = _node_by_node(planner, model) or _pod_by_pod(planner, model, tick)
+    exact = not room.limit or room.limit.code not in ("budget", "pod-limit", NOT_EVALUATED)
     return Headroom(type(owner).__name__, owner.namespace, owner.name, room.more, exact, room.limit)
 
 
-def _copy(namespace: str, spec: PodSpec, number: int) -> Pod:
+def _copy(model: Pod, number: int) -> Pod:
     """The space in its name keeps it apart from any real pod."""
-    return with_identity(Pod(ObjectMeta(f"copy {number}", namespace=namespace), spec))
+    return with_identity(replace(model, metadata=replace(model.metadata, name=f"copy {number}")))
 
 
-def _pod_by_pod(planner: Planner, namespace: str, spec: PodSpec, tick: Callable[[], None]) -> _Room:
+def _pod_by_pod(planner: Planner, model: Pod, tick: Callable[[], None]) -> _Room:
     with planner.snapshot.transaction():
         for placed in range(MAX_PODS):
-            outcome = planner.decide(pod := _copy(namespace, spec, placed))
+            outcome = planner.decide(pod := _copy(model, placed), may_preempt=False)
             if outcome.verdict is not Verdict.FITS:
                 # What has run out, as opposed to what always kept the pod off some nodes.
                 reasons = Explainer(planner.framework).reasons(pod, outcome)
                 return _Room(placed, next((each for each in reasons if each.code in _EXHAUSTIBLE), reasons[0]))
-            if not _uses_anything_up(planner, pod, outcome):
+            is_unlimited = not _uses_anything_up(planner, pod, outcome)
+            if is_unlimited and _only_resources_run_out(
+                planner, planner.framework.pod_info(Candidate.of(pod, outcome.claims))
+            ):
                 return _Room(None)
             planner.commit(pod, outcome)
             tick()
@@ -113,9 +134,9 @@ def _uses_anything_up(planner: Planner, pod: Pod, outcome: Outcome) -> bool:
     )
 
 
-def _node_by_node(planner: Planner, namespace: str, spec: PodSpec) -> _Room | None:
+def _node_by_node(planner: Planner, model: Pod) -> _Room | None:
     """The quick way, which counts without placing. None if nodes bear on each other, or there is no plain count."""
-    pod_info, snapshot = _independent_pod_info(planner, _copy(namespace, spec, 0)), planner.snapshot
+    pod_info, snapshot = _independent_pod_info(planner, _copy(model, 0)), planner.snapshot
     if pod_info is None:
         return None
     total, by_limit = 0, defaultdict(list)
@@ -123,7 +144,9 @@ def _node_by_node(planner: Planner, namespace: str, spec: PodSpec) -> _Room | No
         demand, view, left = pod_info.devices.demand_on(node)[0], snapshot.inventory.view(name), node.left
         if pod_info.filter(node) or demand.plainly_lacks_devices(view):
             continue
-        bounds = [(left[each] // amount, each) for each, amount in snapshot.requests(spec).items() if each in left]
+        bounds = [
+            (left[each] // amount, each) for each, amount in snapshot.requests(model.spec).items() if each in left
+        ]
         most, resource = min(bounds, default=(MAX_PODS, ""))
         copies, is_certain = count_copies(translate(demand, view), most, planner.framework.budget)
         if not is_certain or copies == MAX_PODS:
@@ -134,7 +157,7 @@ def _node_by_node(planner: Planner, namespace: str, spec: PodSpec) -> _Room | No
     if not total:
         return None
     nodes = max(by_limit.values(), key=len)
-    limit = _pod_by_pod(planner, namespace, pinned(spec, nodes[0]), lambda: None).limit
+    limit = _pod_by_pod(planner, replace(model, spec=pinned(model.spec, nodes[0])), lambda: None).limit
     return _Room(total, limit and replace(limit, nodes=tuple(nodes)))
 
 
@@ -147,9 +170,18 @@ def _independent_pod_info(planner: Planner, pod: Pod) -> PodInfo | None:
         wanted = [each.selections for _, alternatives in demand.requests for each in alternatives]
         shared = demand.inventory.shared_slices
         if (
-            pod_info.is_monotonic
+            _only_resources_run_out(planner, pod_info)
             and not demand.risky_nodes
             and not any(in_turn(each, indexed)[0] for each in wanted for indexed in shared)
         ):
             return pod_info
     return None
+
+
+def _only_resources_run_out(planner: Planner, pod_info: PodInfo) -> bool:
+    """Whether copies of the pod stand in each other's way through nothing but resources and devices."""
+    affinity = pod_info.pod.spec.affinity
+    has_rules = affinity and (affinity.pod_affinity or affinity.pod_anti_affinity)
+    plain = all(type(each).__name__ in _BLIND_TO_COPIES for each in pod_info.filters)
+    is_open = planner.framework.not_evaluated(pod_info.pod) or pod_info.pre_filter()
+    return plain and not has_rules and not planner.snapshot.nominated and not is_open

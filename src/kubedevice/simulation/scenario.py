@@ -1,6 +1,6 @@
 """From manifests to a consistent little cluster and the pods to place on it, with warnings of what is assumed."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from kubedevice.manifests.findings import describe
 from kubedevice.manifests.loader import Manifest, Manifests
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.core import Namespace, Node, Pod, PodSpec, PodStatus, Toleration
+from kubedevice.model.core import Namespace, Node, Pod, PodStatus, Toleration
+from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS, WORKLOAD_KINDS
 from kubedevice.model.meta import NamespacedName, Object, ObjectMeta
 from kubedevice.model.phrases import some
 from kubedevice.model.problems import ErrorType, InputError, Problem, invalid
@@ -17,42 +18,24 @@ from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.validation import admin_access_problems
 from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.claims import MissingClaim, existing_claims, reserved
+from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.plugins.node_affinity import required_affinity
-from kubedevice.scheduling.snapshot import assumed_node
+from kubedevice.scheduling.snapshot import assumed_node, is_assumed
 from kubedevice.simulation.dumps import settle, with_identity
 from kubedevice.simulation.what_if import ClusterObjects, WhatIf
 from kubedevice.simulation.workloads import Expander, TooManyPods, pinned
 
 _NO_NODE_DECLARED = "no Node is declared"
 
-_UNMODELLED: dict[str, Callable[[PodSpec], object]] = {
-    "pod affinity": lambda spec: spec.affinity and (spec.affinity.pod_affinity or spec.affinity.pod_anti_affinity),
-    "topology spread": lambda spec: spec.topology_spread_constraints,
-    "volumes": lambda spec: any("persistentVolumeClaim" in each or "ephemeral" in each for each in spec.volumes),
-    "host ports": lambda spec: any(port.get("hostPort") for each in spec.containers for port in each.ports),
-    "priority and preemption": lambda spec: spec.priority_class_name,
-    "schedulerName": lambda spec: spec.scheduler_name not in ("", "default-scheduler"),
-    "pod groups and the claims that they share": lambda spec: spec.scheduling_group,
-}
 
-
-def unmodelled(specs: Collection[PodSpec]) -> list[str]:
-    return [name for name, is_used in _UNMODELLED.items() if any(map(is_used, specs))]
-
-
-def caveats(specs: Iterable[PodSpec], unannounced_nodes: Sequence[str] = ()) -> list[str]:
-    """Warnings for what a real scheduler weighs in these pods and we do not."""
-    # The pods of a workload share their spec.
-    waiting = {id(spec): spec for spec in specs}.values()
-    notes = []
-    if ignored := unmodelled(waiting):
-        notes.append(f"placement ignores {', '.join(ignored)}; a real scheduler may choose otherwise, or no node")
-    if unannounced_nodes and any(spec.node_selector or required_affinity(spec) for spec in waiting):
-        notes.append(f"{_NO_NODE_DECLARED} for {some(unannounced_nodes)}: assuming it has any labels a pod selects")
-    return notes
+def _label_warnings(pods: Iterable[Pod], unannounced_nodes: Sequence[str]) -> list[str]:
+    if unannounced_nodes and any(pod.spec.node_selector or required_affinity(pod.spec) for pod in pods):
+        return [f"{_NO_NODE_DECLARED} for {some(unannounced_nodes)}: assuming it has any labels a pod selects"]
+    return []
 
 
 DEFAULT_NODE = "node-1"
+_CONSULTED = {kind.type for kind in (*WORKLOAD_KINDS, *POLICY_KINDS, *STORAGE_KINDS)}
 
 T = TypeVar("T", bound=Object)
 
@@ -77,10 +60,26 @@ class Scenario:
     leaving: set[NamespacedName] = field(default_factory=set)
     """Bound pods that are being deleted."""
     warnings: list[str] = field(default_factory=list)
+    others: list[Object] = field(default_factory=list)
+    """The workloads, and the objects of the kinds that only admission and the scheduler's plugins consult."""
+    listed: Collection[type[Object]] = ()
+    """The kinds of which a live cluster gave all that it has."""
+
+    def listers(self) -> Listers:
+        return Listers([*self.namespaces, *self.others], self.listed, not all(map(is_assumed, self.nodes)))
 
     def turns(self) -> list[Pod]:
-        """The pods in the order in which they are placed."""
-        return sorted(self.pods, key=lambda pod: (not pod.spec.node_name, pod.key not in self.early))
+        """The pods in the order in which they are placed.
+
+        After those that have their node come the cluster's pending pods, by priority and age, and then the new ones.
+        """
+
+        def turn(pod: Pod) -> tuple[int, int, str]:
+            if pod.spec.node_name or pod.key in self.early:
+                return int(not pod.spec.node_name), 0, ""
+            return (2, -pod.priority, pod.metadata.creation_timestamp) if pod.metadata.resource_version else (3, 0, "")
+
+        return sorted(self.pods, key=turn)
 
 
 def build_scenario(
@@ -99,6 +98,7 @@ def build_scenario(
         of_kind(DeviceTaintRule, objects),
         {template.key: template for template in of_kind(ResourceClaimTemplate, objects)},
         warnings=describe(manifests.findings),
+        others=[each for each in objects if type(each) in _CONSULTED],
     )
     given, claims = of_kind(Pod, objects), of_kind(ResourceClaim, objects)
     _check_uids(manifests.items)
@@ -114,7 +114,7 @@ def build_scenario(
     pods = [with_identity(pod) for pod in _expand(manifests.items, given, scenario.nodes)]
     pods, scenario.claims = settle(pods, claims)
     _sort_out_bound_pods(scenario, [pod for pod in pods if not pod.is_done])
-    scenario.warnings += caveats((pod.spec for pod in scenario.pods if not pod.spec.node_name), assumed)
+    scenario.warnings += _label_warnings((pod for pod in scenario.pods if not pod.spec.node_name), assumed)
     return scenario
 
 
@@ -221,7 +221,10 @@ def _sort_out_bound_pods(scenario: Scenario, pods: list[Pod]) -> None:
             pod = replace(
                 pod, spec=replace(pinned(pod.spec, pod.spec.node_name), node_name="", tolerations=tolerations)
             )
-        scenario.pods.append(replace(pod, status=PodStatus(resource_claim_statuses=pod.status.resource_claim_statuses)))
+        kept = pod.status.resource_claim_statuses, pod.status.nominated_node_name
+        scenario.pods.append(
+            replace(pod, status=PodStatus(resource_claim_statuses=kept[0], nominated_node_name=kept[1]))
+        )
     if lost:
         scenario.warnings.append(f"there is no node {some(lost)}")
     if incomplete:

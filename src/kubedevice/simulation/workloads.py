@@ -7,9 +7,11 @@ from itertools import count
 from msgspec.structs import replace
 
 from kubedevice.model.core import Affinity, Node, NodeAffinity, NodeSelector, NodeSelectorTerm, Pod, PodSpec, Toleration
-from kubedevice.model.meta import Object, ObjectMeta
+from kubedevice.model.kinds import kind_of
+from kubedevice.model.meta import Object, ObjectMeta, OwnerReference
+from kubedevice.model.names import stable_uid
 from kubedevice.model.selectors import only_node
-from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, Workload
+from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet, Workload
 from kubedevice.scheduling.plugins.node_affinity import is_selected, required_affinity
 from kubedevice.scheduling.plugins.taint_toleration import untolerated
 
@@ -35,11 +37,18 @@ class TooManyPods(ValueError):
 
 def pinned(spec: PodSpec, node_name: str) -> PodSpec:
     """The pod, allowed on that node only."""
+    affinity = spec.affinity or Affinity()
+    own = affinity.node_affinity or NodeAffinity()
     pin = only_node(node_name).node_selector_terms[0].match_fields
     required = required_affinity(spec)
     terms = required.node_selector_terms if required else (NodeSelectorTerm(),)
     selector = NodeSelector(tuple(replace(term, match_fields=pin + term.match_fields) for term in terms))
-    return replace(spec, affinity=replace(spec.affinity or Affinity(), node_affinity=NodeAffinity(selector)))
+    return replace(
+        spec,
+        affinity=replace(
+            affinity, node_affinity=replace(own, required_during_scheduling_ignored_during_execution=selector)
+        ),
+    )
 
 
 class Expander:
@@ -81,11 +90,26 @@ class Expander:
         self._room -= missing
         if self._room < 0:
             raise TooManyPods(f"the workloads expand to more than the limit of {MAX_PODS} pods")
-        metadata = ObjectMeta(namespace=workload.namespace, labels=template.metadata.labels)
+        metadata = self.pod_metadata(workload)
         return [
-            Pod(replace(metadata, name=name), spec)
+            Pod(_named(metadata, name, workload), spec)
             for spec, name in zip(specs or [template.spec] * missing, self._free_names(workload), strict=False)
         ]
+
+    def pod_metadata(self, workload: Workload) -> ObjectMeta:
+        """The namespace, labels and owner that its controller gives all the workload's pods."""
+        kind, name, labels = type(workload).__name__, workload.name, workload.pod_source[1].template.metadata.labels
+        uid = workload.metadata.uid or stable_uid(*id_of(workload))
+        if isinstance(workload, Deployment):
+            # New replicas join the ReplicaSet of the newest pod.
+            newest = max(self._pods[id_of(workload)], key=lambda each: each.metadata.creation_timestamp, default=Pod())
+            revision = newest.metadata.labels.get(_TEMPLATE_HASH, uid[:8])
+            kind, name, labels = "ReplicaSet", f"{name}-{revision}", labels | {_TEMPLATE_HASH: revision}
+        elif isinstance(workload, Job | CronJob):
+            own = {"job-name": name[:63].rstrip("-."), "controller-uid": uid}
+            kind, labels = "Job", own | {f"batch.kubernetes.io/{key}": value for key, value in own.items()} | labels
+        owner = OwnerReference(kind_of(type(workload)).api_version(), kind, name, uid, controller=True)
+        return ObjectMeta(namespace=workload.namespace, labels=labels, owner_references=(owner,))
 
     def _free_names(self, workload: Workload) -> Iterator[str]:
         for ordinal in count():
@@ -117,8 +141,29 @@ class Expander:
         return [pinned(spec, node.name) for node in wanted if node.name not in covered]
 
 
+_TEMPLATE_HASH = "pod-template-hash"
 _KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "CronJob")
 _PARENTS = {"ReplicaSet": "Deployment", "Job": "CronJob"}
+
+
+def _named(metadata: ObjectMeta, name: str, workload: Workload) -> ObjectMeta:
+    if not isinstance(workload, StatefulSet):
+        return replace(metadata, name=name)
+    own = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": name.rpartition("-")[2]}
+    return replace(metadata, name=name, labels=metadata.labels | own)
+
+
+def replacement(pod: Pod) -> Pod | None:
+    """The pod that its controller would create after its eviction, under the same name. None if nothing would."""
+    if not pod.controller or pod.controller.kind == "Node" or pod.metadata.deletion_timestamp:
+        return None
+    meta, spec = pod.metadata, replace(pod.spec, node_name="")
+    metadata = ObjectMeta(pod.name, namespace=pod.namespace, labels=meta.labels, owner_references=meta.owner_references)
+    is_pinned = pod.controller.kind == "DaemonSet" and pod.spec.node_name
+    return Pod(
+        replace(metadata, uid=stable_uid("Pod", meta.uid, "again")),
+        pinned(spec, pod.spec.node_name) if is_pinned else spec,
+    )
 
 
 def id_of(obj: Object) -> _Id:

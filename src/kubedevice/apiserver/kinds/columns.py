@@ -8,8 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from kubedevice.apiserver.raw import at, is_terminating, text_at
+from kubedevice.model.labels import LabelSelector
 from kubedevice.model.meta import Json
-from kubedevice.model.selectors import LabelSelector
 
 _MINUTE, _HOUR, _DAY, _YEAR = 60, 3600, 86_400, 365 * 86_400
 _UNITS = {"s": 1, "m": _MINUTE, "h": _HOUR, "d": _DAY, "y": _YEAR}

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
 from kubedevice.apiserver.errors import bad_request
 from kubedevice.apiserver.kinds import defaults
 from kubedevice.apiserver.kinds.columns import selector_text
 from kubedevice.apiserver.raw import at, with_metadata, without
+from kubedevice.model.codec import from_json
+from kubedevice.model.labels import OPERATORS, LabelSelector
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import ErrorType, Problem, forbidden, invalid, required, unsupported
-from kubedevice.model.selectors import LabelSelector
 
 Problems = Iterator[Problem]
 
@@ -131,11 +130,10 @@ def check_selector(new: Json, old: Json | None) -> Problems:
     if old and at(old, "spec.selector"):
         yield from _immutable(new, old, "selector")
     labels = at(new, "spec.template.metadata.labels") or {}
-    try:
-        terms = msgspec.convert(at(new, "spec.selector") or {}, LabelSelector).terms()
-    except msgspec.ValidationError as error:
-        yield invalid(("spec", "selector"), new["spec"]["selector"], str(error))
-        return
+    selector = from_json(LabelSelector, at(new, "spec.selector") or {})
+    if any(each.operator not in OPERATORS for each in selector.match_expressions):
+        return  # the model's validation says so
+    terms = selector.terms()
     if not terms:
         yield required(("spec", "selector"))
     if not terms or not all(term.matches(labels) for term in terms):

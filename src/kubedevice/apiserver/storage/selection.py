@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from kubedevice.apiserver.errors import bad_request
 from kubedevice.model import names
+from kubedevice.model.labels import LabelTerm
 from kubedevice.model.problems import quoted
-from kubedevice.model.selectors import LabelTerm
 
 _FIELD_TERM = re.compile(r"([^!=]*)(!=|==|=)([^=]*)")
 _LABEL_TERM = re.compile(

@@ -11,9 +11,10 @@ from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace, Node, Pod
 from kubedevice.model.meta import TRANSLATED, LegacyObject, Object
+from kubedevice.model.policy import PodDisruptionBudget
 from kubedevice.model.problems import Problem, forbidden
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from kubedevice.model.validation import claims, pods, rules, slices
+from kubedevice.model.validation import claims, placement, pods, rules, slices
 from kubedevice.model.validation.rules import Problems
 from kubedevice.model.validation.rules import SelectorCheck as SelectorCheck
 from kubedevice.model.workloads import Workload
@@ -38,6 +39,8 @@ def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Probl
             yield from pods.pod_spec(("spec",), obj.spec)
         case Workload():
             yield from pods.workload(obj)
+        case PodDisruptionBudget():
+            yield from placement.disruption_budget(obj.spec)
         case Node():
             yield from pods.node_spec(obj.spec)
         case ResourceSlice():

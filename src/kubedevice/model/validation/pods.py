@@ -16,7 +16,7 @@ from kubedevice.model.problems import (
     unsupported,
 )
 from kubedevice.model.quantity import NANO
-from kubedevice.model.validation import rules
+from kubedevice.model.validation import placement, rules
 from kubedevice.model.validation.rules import Problems
 from kubedevice.model.workloads import Workload
 
@@ -40,6 +40,7 @@ def workload(obj: Workload) -> Problems:
     counts = {"replicas": spec.replicas, "parallelism": spec.parallelism, "completions": spec.completions or 0}
     for field, count in counts.items():
         yield from rules.at_least((*path, field), count, 0)
+    yield from rules.label_selector((*path, "selector"), spec.selector)
     yield from rules.labels_and_annotations((*path, "template", "metadata"), spec.template.metadata)
     yield from pod_spec((*path, "template", "spec"), spec.template.spec)
 
@@ -73,6 +74,7 @@ def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
         if spec.resources.claims:
             yield forbidden((*path, "resources", "claims"), "claims belong under a container's resources")
     yield from _node_choice(path, spec)
+    yield from placement.pod_spec(path, spec)
 
 
 def _node_choice(path: FieldPath, spec: PodSpec) -> Problems:

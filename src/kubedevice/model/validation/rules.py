@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 from kubedevice.model import names
 from kubedevice.model.codec import content_key
 from kubedevice.model.core import NodeSelector, Requirement, Taint, Toleration, whole_number
+from kubedevice.model.labels import LabelRequirement, LabelSelector
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import (
     ErrorType,
@@ -160,16 +161,25 @@ def node_selector(path: FieldPath, selector: NodeSelector) -> Problems:
         yield required(path, "must have at least one node selector term")
     for index, term in enumerate(selector.node_selector_terms):
         for position, expression in enumerate(term.match_expressions):
-            yield from _label_requirement((*path, index, "matchExpressions", position), expression)
+            yield from label_requirement((*path, index, "matchExpressions", position), expression)
         for position, expression in enumerate(term.match_fields):
             yield from _field_requirement((*path, index, "matchFields", position), expression)
 
 
-def _label_requirement(path: FieldPath, requirement: Requirement) -> Problems:
+def label_selector(path: FieldPath, selector: LabelSelector | None) -> Problems:
+    if selector:
+        yield from labels((*path, "matchLabels"), selector.match_labels)
+        for index, each in enumerate(selector.match_expressions):
+            yield from label_requirement((*path, "matchExpressions", index), each, _OPERATORS[:4])
+
+
+def label_requirement(
+    path: FieldPath, requirement: Requirement | LabelRequirement, operators: tuple[str, ...] = _OPERATORS
+) -> Problems:
     yield from name((*path, "key"), requirement.key, names.label_key)
     operator, count = requirement.operator, len(requirement.values)
-    if operator not in _OPERATORS:
-        yield unsupported((*path, "operator"), operator, _OPERATORS)
+    if operator not in operators:
+        yield unsupported((*path, "operator"), operator, operators)
     elif operator in ("In", "NotIn") and not count:
         yield required((*path, "values"), f"operator `{operator}` needs values")
     elif operator in ("Exists", "DoesNotExist") and count:

@@ -12,8 +12,13 @@ _REGISTERED = (
     "node_unschedulable:NodeUnschedulable",
     "taint_toleration:TaintToleration",
     "node_affinity:NodeAffinity",
+    "node_ports:NodePorts",
     "node_resources_fit:NodeResourcesFit",
+    "pod_topology_spread:PodTopologySpread",
+    "inter_pod_affinity:InterPodAffinity",
     "dynamic_resources:DynamicResources",
+    "balanced_allocation:NodeResourcesBalancedAllocation",
+    "image_locality:ImageLocality",
 )
 
 PLUGINS: tuple[type[Plugin], ...] = tuple(resolve_name(f"{__name__}.{each}") for each in _REGISTERED)

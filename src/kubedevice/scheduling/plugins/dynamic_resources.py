@@ -14,9 +14,9 @@ from kubedevice.model.releases import Release
 from kubedevice.model.selectors import selects
 from kubedevice.scheduling.candidate import Candidate, Change
 from kubedevice.scheduling.claims import consumer, extended_requests
-from kubedevice.scheduling.interface import Explanation, Plugin
+from kubedevice.scheduling.interface import Explanation, Plugin, Scores, scaled_to_highest
 from kubedevice.scheduling.outcome import NodeFit, Outcome, Status, Verdict
-from kubedevice.scheduling.snapshot import NodeInfo, Snapshot
+from kubedevice.scheduling.snapshot import NodeInfo
 
 
 class _CannotAllocate(Status, frozen=True):
@@ -50,10 +50,10 @@ class DynamicResources(Plugin):
     Making one raises MissingClass.
     """
 
-    monotonic = True
+    weight = 2
 
-    def __init__(self, candidate: Candidate, snapshot: Snapshot) -> None:
-        super().__init__(candidate, snapshot)
+    def set_up(self) -> None:
+        candidate, snapshot = self.candidate, self.snapshot
         self._pending = [claim.spec for claim in candidate.claims if not claim.status.allocation]
         self._reach = [
             (index, claim.status.allocation, claim.status.allocation.node_selector)
@@ -73,6 +73,8 @@ class DynamicResources(Plugin):
             for each in used
             if each.spec.suitable_nodes and TRANSLATED in each.metadata.annotations
         }
+        self.skips_filter = not (self._reach or self._class_reach or self.widest_demand.requests)
+        self.skips_score = not (self.widest_demand.has_choices and self.profile.release.scores_device_alternatives)
 
     @staticmethod
     def pre_enqueue(pod: Pod, claims: Sequence[ResourceClaim]) -> Outcome | None:
@@ -94,7 +96,11 @@ class DynamicResources(Plugin):
 
     @staticmethod
     def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:
-        return wants_of(claims)  # NodeResourcesFit signs the containers' resources
+        containers = (*pod.spec.init_containers, *pod.spec.containers)
+        amounts = ((each.name, each.resources.limits, each.resources.requests) for each in containers)
+        return wants_of(claims), any("/" in name for each in containers for name in each.resources.limits) and [
+            *amounts
+        ]
 
     def filter(self, node: NodeInfo) -> Status | None:
         if self._class_reach and not all(selects(each, node.node) for each in self._class_reach.values()):
@@ -115,9 +121,13 @@ class DynamicResources(Plugin):
                 anew = Change(f"allocate claim {claim.full_name} anew", partial(_deallocated, claim.key))
                 yield Explanation("claim-elsewhere", index, message, [] if claim.status.reserved_for else [anew])
 
-    def score(self, node: NodeInfo, fit: NodeFit) -> int:
-        """A point is lost for each step down a `firstAvailable` list."""
-        return -sum([choice.option for choice in fit.solution.choices])
+    def score_of(self, fit: NodeFit) -> int:
+        """Each request with alternatives earns 8 for its first, and a point less for each later one."""
+        choices = zip(fit.demand.requests, fit.solution.choices, strict=True)
+        return sum(8 - choice.option for (_, alternatives), choice in choices if "/" in alternatives[0].name)
+
+    def normalize(self, scores: Scores) -> Scores:
+        return scaled_to_highest(scores)
 
     def demand_on(self, node: NodeInfo) -> tuple[Demand, tuple[RequestMapping, ...]]:
         """An extended resource comes from a class only on nodes that do not offer it through a device plugin."""

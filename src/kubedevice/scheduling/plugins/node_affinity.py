@@ -6,12 +6,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from kubedevice.model.claims import ResourceClaim
-from kubedevice.model.core import Node, NodeSelector, NodeSelectorTerm, Pod, PodSpec
+from kubedevice.model.core import Affinity, Node, NodeSelector, NodeSelectorTerm, Pod, PodSpec
 from kubedevice.model.phrases import nearest, some
 from kubedevice.model.problems import did_you_mean
 from kubedevice.model.selectors import selects
 from kubedevice.scheduling.candidate import Candidate, Change
-from kubedevice.scheduling.interface import Explanation, Plugin
+from kubedevice.scheduling.interface import Explanation, Plugin, Scores, scaled_to_highest
 from kubedevice.scheduling.outcome import Status
 from kubedevice.scheduling.snapshot import NodeInfo, is_assumed
 
@@ -19,13 +19,25 @@ _NOT_SELECTED = Status("node(s) didn't match Pod's node affinity/selector")
 
 
 class NodeAffinity(Plugin):
-    """Refuses nodes whose name or labels the pod does not select."""
+    """Refuses nodes whose name or labels the pod does not select, and favours those that it prefers."""
 
-    monotonic = True
+    node_local = True
+    weight = 2
 
     @staticmethod
     def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:
-        return pod.spec.node_selector, required_affinity(pod.spec)
+        return pod.spec.node_selector, pod.spec.affinity and pod.spec.affinity.node_affinity
+
+    def set_up(self) -> None:
+        added, own = self.profile.added_affinity, self.spec.affinity.node_affinity if self.spec.affinity else None
+        self._enforced = added.required_during_scheduling_ignored_during_execution if added else None
+        self._preferred = [
+            (term.weight, NodeSelector((term.preference,)))
+            for each in filter(None, (added, own))
+            for term in each.preferred_during_scheduling_ignored_during_execution
+        ]
+        self.skips_filter = not (self._enforced or self.spec.node_selector or required_affinity(self.spec))
+        self.skips_score = not self._preferred
 
     def possible_nodes(self) -> tuple[set[str], Status] | None:
         if not (affinity := required_affinity(self.spec)):
@@ -39,10 +51,20 @@ class NodeAffinity(Plugin):
         return names, _NOT_SELECTED
 
     def filter(self, node: NodeInfo) -> Status | None:
+        if self._enforced and not selects(self._enforced, node.node, is_assumed(node.node)):
+            return Status("node(s) didn't match scheduler-enforced node affinity")
         return None if is_selected(node.node, self.spec) else _NOT_SELECTED
 
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
-        return _mismatches(node.node, self.spec)
+        if self._enforced and not selects(self._enforced, node.node, is_assumed(node.node)):
+            yield Explanation("node-affinity", "added", "the scheduler's profile has an addedAffinity for other nodes")
+        yield from _mismatches(node.node, self.spec)
+
+    def score(self, node: NodeInfo) -> int:
+        return sum(weight for weight, selector in self._preferred if selects(selector, node.node))
+
+    def normalize(self, scores: Scores) -> Scores:
+        return scaled_to_highest(scores)
 
 
 def required_affinity(spec: PodSpec) -> NodeSelector | None:
@@ -83,7 +105,7 @@ def _mismatches(node: Node, spec: PodSpec) -> Iterator[Explanation]:
         if first := next(unmet, None):
             wanted = " ".join([first.key, first.operator, some(first.values)]).strip()
             message = f"the pod's node affinity requires {wanted}; {_label_text(node, first.key)}"
-        change = Change("drop the pod's node affinity", partial(Candidate.with_spec, affinity=None))
+        change = Change("drop the pod's node affinity", _without_node_affinity)
         yield Explanation("node-affinity", first and first.key, message, [change] if first else [])
 
 
@@ -95,3 +117,7 @@ def _label_text(node: Node, key: str) -> str:
 def _with_label(key: str, instead: dict[str, str], candidate: Candidate) -> Candidate:
     others = {name: value for name, value in candidate.spec.node_selector.items() if name != key}
     return candidate.with_spec(node_selector=others | instead)
+
+
+def _without_node_affinity(candidate: Candidate) -> Candidate:
+    return candidate.with_spec(affinity=replace(candidate.spec.affinity or Affinity(), node_affinity=None))

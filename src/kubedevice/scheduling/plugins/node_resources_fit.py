@@ -19,9 +19,9 @@ from kubedevice.model.quantity import NANO, Notation, Quantity
 from kubedevice.model.releases import Release
 from kubedevice.model.resources import container_requests
 from kubedevice.scheduling.candidate import Candidate, Change, FixSequence
-from kubedevice.scheduling.interface import Explanation, Plugin
+from kubedevice.scheduling.interface import MAX_SCORE, Explanation, Plugin
 from kubedevice.scheduling.outcome import Status
-from kubedevice.scheduling.snapshot import NodeInfo, Snapshot
+from kubedevice.scheduling.snapshot import NodeInfo
 
 _MEBI = NANO << 20
 
@@ -32,21 +32,35 @@ class _Insufficient(Status, frozen=True):
 
 
 class NodeResourcesFit(Plugin):
-    """Refuses nodes that have less left of a resource than the pod requests."""
+    """Refuses nodes that have less left of a resource than the pod requests, and scores by how full they are."""
 
-    monotonic = True
-
-    def __init__(self, candidate: Candidate, snapshot: Snapshot) -> None:
-        super().__init__(candidate, snapshot)
-        self._requests = snapshot.requests(self.spec)
+    node_local = True
 
     @staticmethod
     def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:
         spec = pod.spec
-        containers = [
-            (each.name, each.resources, each.is_sidecar) for each in (*spec.init_containers, *spec.containers)
+        containers = [(each.resources.requests, each.resources.limits) for each in spec.containers]
+        return (
+            containers,
+            [(each.resources, each.is_sidecar) for each in spec.init_containers],
+            spec.resources,
+            spec.overhead,
+        )
+
+    def set_up(self) -> None:
+        requests, unstated = self.snapshot.amounts(self.spec)
+        profile = self.profile
+        self._requests = {
+            name: amount
+            for name, amount in requests.items()
+            if not is_extended_resource(name)
+            or not (name in profile.ignored_resources or name.partition("/")[0] in profile.ignored_resource_groups)
+        }
+        self._scored = [
+            (name, weight, requests.get(name, 0) + unstated.get(name, 0))
+            for name, weight in profile.scoring_strategy.resources
+            if is_scored(name, requests)
         ]
-        return containers, len(spec.init_containers), spec.resources, spec.overhead
 
     def _lacks(self, node: NodeInfo, resource: str) -> bool:
         """A node that does not list CPU, memory or pods has no limit on them."""
@@ -67,6 +81,18 @@ class NodeResourcesFit(Plugin):
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         return (self._shortage(node, each) for each in self._requests if self._lacks(node, each))
 
+    def score(self, node: NodeInfo) -> int:
+        """The weighted mean over the strategy's resources, of how much would be left or used."""
+        strategy, total, weights = self.profile.scoring_strategy, 0, 0
+        for name, weight, wanted in self._scored:
+            if size := node.allocatable.get(name):
+                left = max(0, node.left[name] - node.unstated.get(name, 0) - wanted)
+                score = MAX_SCORE * (left if strategy.type == "LeastAllocated" else size - left) // size
+                if strategy.shape and not (score := _on_shape(strategy.shape, score)):
+                    continue
+                total, weights = total + weight * score, weights + weight
+        return (total + weights // 2 * bool(strategy.shape)) // (weights or 1)
+
     def _shortage(self, node: NodeInfo, resource: str) -> Explanation:
         code = "device-plugin" if is_extended_resource(resource) else "node-resource"
         wanted, shown = self._requests[resource], partial(amount_of, resource)
@@ -86,6 +112,19 @@ class NodeResourcesFit(Plugin):
             message += f", {shown(capacity.nanos - allocatable)} more unhealthy"
         fixes = lowering(self.spec, resource, left)
         return Explanation(code, resource, message, fixes, wanted - left, resource if held else "")
+
+
+def is_scored(resource: str, requests: Mapping[str, int]) -> bool:
+    """Whether a resource that scoring is told to weigh counts for this pod. A device counts only if it wants one."""
+    return resource in ("cpu", "memory", "ephemeral-storage") or (resource in requests and resource != "pods")
+
+
+def _on_shape(shape: Sequence[tuple[int, int]], used: int) -> int:
+    """The score on the line through the shape's points, which is flat before the first and after the last."""
+    for (x, y), (next_x, next_y) in zip([(-1, shape[0][1]), *shape], shape, strict=False):
+        if used <= next_x:
+            return 10 * y + int(10 * (next_y - y) * (used - x) / (next_x - x))
+    return 10 * shape[-1][1]
 
 
 def _is_in_bytes(resource: str) -> bool:

@@ -15,7 +15,7 @@ LIFT_GATES = Change("remove the scheduling gates", partial(Candidate.with_spec, 
 class SchedulingGates(Plugin):
     """Refuses a pod until its scheduling gates are removed."""
 
-    monotonic = True
+    node_local = True
 
     @staticmethod
     def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:

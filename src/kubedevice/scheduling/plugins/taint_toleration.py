@@ -7,7 +7,7 @@ from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Node, Pod, PodSpec, Taint
 from kubedevice.model.releases import Release
 from kubedevice.scheduling.candidate import Candidate, Change
-from kubedevice.scheduling.interface import Explanation, Plugin
+from kubedevice.scheduling.interface import MAX_SCORE, Explanation, Plugin, Scores, scaled_to_highest
 from kubedevice.scheduling.outcome import Status
 from kubedevice.scheduling.plugins.node_unschedulable import CORDON
 from kubedevice.scheduling.snapshot import NodeInfo
@@ -26,9 +26,10 @@ class _Untolerated(Status, frozen=True):
 
 
 class TaintToleration(Plugin):
-    """Refuses a node with a NoSchedule or NoExecute taint that the pod does not tolerate."""
+    """Refuses a node with a taint that the pod does not tolerate, and avoids one where that is `PreferNoSchedule`."""
 
-    monotonic = True
+    node_local = True
+    weight = 3
 
     @staticmethod
     def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:
@@ -46,3 +47,10 @@ class TaintToleration(Plugin):
             elif taint.key != CORDON.key or not node.node.spec.unschedulable:  # else it is told as the cordon
                 fix = Change(f"let the pod tolerate the taint {taint}", partial(Candidate.tolerating, taint=taint))
                 yield Explanation("node-taint", str(taint), f"the pod does not tolerate the taint {taint}", [fix])
+
+    def score(self, node: NodeInfo) -> int:
+        taints = node.node.spec.taints
+        return sum([x.effect == "PreferNoSchedule" and not self.spec.tolerates(x) for x in taints]) if taints else 0
+
+    def normalize(self, scores: Scores) -> Scores:
+        return {MAX_SCORE - score: nodes for score, nodes in scaled_to_highest(scores).items()}

@@ -38,13 +38,15 @@ class Explainer:
 
     def reasons(self, pod: Pod, outcome: Outcome) -> tuple[Reason, ...]:
         """The reasons for a pod that the framework has just failed to place."""
-        if outcome.code in ("missing-claim", "claim-deleted", "claim-full"):
+        if outcome.code and outcome.code not in ("scheduling-gates", "missing-class"):
             return (Reason(outcome.code, outcome.message),)
         if self._generation != self.framework.snapshot.generation:
             self._known, self._generation = {}, self.framework.snapshot.generation
         candidate = Candidate.of(pod, outcome.claims)
         allocated = tuple(claim.key for claim in candidate.claims if claim.status.allocation)
-        if (key := (self.framework.signature(pod, candidate.claims), candidate.entries, allocated)) not in self._known:
+        names = [each.name for each in (*pod.spec.init_containers, *pod.spec.containers)]
+        key = self.framework.signature(pod, candidate.claims), candidate.entries, allocated, *names
+        if key not in self._known or pod.status.nominated_node_name:
             self._known[key] = tuple(_Diagnosis(self.framework, candidate, self._planner).reasons(outcome))
         return self._known[key]
 
@@ -65,7 +67,9 @@ class _Diagnosis:
             details = (f"the device classes are {some(known, 8)}" if known else "there is no device class",)
             yield Reason("missing-class", str(missing), fixes=self._fixes(), details=details)
             return
-        if not self._snapshot.nodes:
+        if refused := pod_info.pre_filter():
+            yield Reason(refused.code or "", refused.message)
+        elif not self._snapshot.nodes:
             yield Reason("no-nodes", "there are no nodes")
         else:
             yield from (failures := list(self._errors(pod_info)))

@@ -47,7 +47,7 @@ def _device_holders(planner: Planner, candidate: Candidate, miss: Miss) -> Itera
 
 def _resource_holders(planner: Planner, node_name: str, resource: str) -> Iterator[Holder]:
     snapshot = planner.snapshot
-    residents = {key: snapshot.requests(pod.spec) for key, pod in snapshot.nodes[node_name].pods.items()}
+    residents = {key: requests for key, (requests, _) in snapshot.nodes[node_name].requests.items()}
     for key in sorted(residents, key=lambda key: (-residents[key].get(resource, 0), key)):
         if amount := residents[key].get(resource):
             name = "/".join(key) + " (terminating)" * (key in planner.scenario.leaving)

@@ -75,7 +75,7 @@ def node_misses(candidate: Candidate, pod_info: PodInfo, framework: Framework, n
     misses, labels = [], {}
     for name in names:
         node = framework.snapshot.nodes[name]
-        refused = list(pod_info.explain(node))
+        refused = pod_info.explain(node)
         demand, mappings = pod_info.devices.demand_on(node)
         devices, is_undecided = None, False
         # The scheduler never gets as far as the devices of a node that it refuses, so errors there do not count.

@@ -1,0 +1,108 @@
+"""Validation of a pod's affinity, topology spread and host ports, and of disruption budgets."""
+
+import re
+
+from kubedevice.model import names
+from kubedevice.model.core import Affinity, PodAffinityTerm, PodSpec, TopologySpreadConstraint
+from kubedevice.model.policy import DisruptionBudgetSpec
+from kubedevice.model.problems import FieldPath, duplicate, forbidden, invalid, unsupported
+from kubedevice.model.validation import rules
+from kubedevice.model.validation.rules import Problems
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
+    if spec.affinity:
+        yield from affinity((*path, "affinity"), spec.affinity)
+    if spec.topology_spread_constraints:
+        yield from spread_constraints((*path, "topologySpreadConstraints"), spec.topology_spread_constraints)
+    if spec.preemption_policy:
+        yield from _one_of((*path, "preemptionPolicy"), spec.preemption_policy, "PreemptLowerPriority", "Never")
+    yield from _ports(path, spec)
+
+
+def _one_of(path: FieldPath, value: str, *allowed: str) -> Problems:
+    if value not in allowed:
+        yield unsupported(path, value, allowed)
+
+
+def _weight(path: FieldPath, weight: int) -> Problems:
+    if not 1 <= weight <= 100:
+        yield invalid((*path, "weight"), weight, "must be in the range 1-100")
+
+
+def affinity(path: FieldPath, given: Affinity) -> Problems:
+    """All but the required node affinity."""
+    nodes = given.node_affinity
+    for index, liked in enumerate(nodes.preferred_during_scheduling_ignored_during_execution if nodes else ()):
+        here = (*path, "nodeAffinity", _PREFERRED, index)
+        yield from _weight(here, liked.weight)
+        for position, each in enumerate(liked.preference.match_expressions):
+            found = rules.label_requirement((*here, "preference", "matchExpressions", position), each)
+            yield from (problem for problem in found if isinstance(problem.path[-1], str))  # any value may be preferred
+    for field, pods in (("podAffinity", given.pod_affinity), ("podAntiAffinity", given.pod_anti_affinity)):
+        for index, term in enumerate(pods.required_during_scheduling_ignored_during_execution if pods else ()):
+            yield from _term((*path, field, _REQUIRED, index), term)
+        for index, weighted in enumerate(pods.preferred_during_scheduling_ignored_during_execution if pods else ()):
+            yield from _weight((*path, field, _PREFERRED, index), weighted.weight)
+            yield from _term((*path, field, _PREFERRED, index, "podAffinityTerm"), weighted.pod_affinity_term)
+
+
+def _term(path: FieldPath, term: PodAffinityTerm) -> Problems:
+    yield from rules.label_selector((*path, "labelSelector"), term.label_selector)
+    yield from rules.label_selector((*path, "namespaceSelector"), term.namespace_selector)
+    yield from rules.name((*path, "topologyKey"), term.topology_key, names.label_key)
+    for index, namespace in enumerate(term.namespaces):
+        yield from rules.name((*path, "namespaces", index), namespace, names.dns_label)
+    for field, keys in (("matchLabelKeys", term.match_label_keys), ("mismatchLabelKeys", term.mismatch_label_keys)):
+        if keys and not term.label_selector:
+            yield forbidden((*path, field), "must not be specified when labelSelector is not set")
+
+
+def spread_constraints(path: FieldPath, constraints: tuple[TopologySpreadConstraint, ...]) -> Problems:
+    yield from rules.unique(path, (f"{{{each.topology_key}, {each.when_unsatisfiable}}}" for each in constraints))
+    for index, each in enumerate(constraints):
+        here = (*path, index)
+        yield from rules.at_least((*here, "maxSkew"), each.max_skew, 1)
+        yield from rules.name((*here, "topologyKey"), each.topology_key, lambda _: "")
+        yield from _one_of((*here, "whenUnsatisfiable"), each.when_unsatisfiable, "DoNotSchedule", "ScheduleAnyway")
+        yield from rules.label_selector((*here, "labelSelector"), each.label_selector)
+        yield from _one_of((*here, "nodeAffinityPolicy"), each.node_affinity_policy or "Honor", "Honor", "Ignore")
+        yield from _one_of((*here, "nodeTaintsPolicy"), each.node_taints_policy or "Honor", "Honor", "Ignore")
+        if each.match_label_keys and not each.label_selector:
+            yield forbidden((*here, "matchLabelKeys"), "must not be specified when labelSelector is not set")
+        if each.min_domains is not None:
+            yield from rules.at_least((*here, "minDomains"), each.min_domains, 1)
+            if each.when_unsatisfiable != "DoNotSchedule":
+                yield invalid((*here, "minDomains"), each.min_domains, "needs whenUnsatisfiable: DoNotSchedule")
+
+
+def _ports(path: FieldPath, spec: PodSpec) -> Problems:
+    taken = set()
+    for field, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
+        for index, container in enumerate(containers):
+            for position, port in enumerate(container.ports):
+                here = (*path, field, index, "ports", position)
+                for name, number in (("containerPort", port.container_port), ("hostPort", port.host_port or 1)):
+                    if not 1 <= number <= 65535:
+                        yield invalid((*here, name), number, "must be between 1 and 65535, inclusive")
+                yield from _one_of((*here, "protocol"), port.protocol or "TCP", "SCTP", "TCP", "UDP")
+                if spec.host_network and port.host_port not in (0, port.container_port):
+                    yield invalid((*here, "hostPort"), port.host_port, "must match `containerPort` with `hostNetwork`")
+                if field == "containers" and (number := port.container_port if spec.host_network else port.host_port):
+                    if (text := f"{port.protocol or 'TCP'}/{port.host_ip}/{number}") in taken:
+                        yield duplicate((*here, "hostPort"), text)
+                    taken.add(text)
+
+
+def disruption_budget(spec: DisruptionBudgetSpec) -> Problems:
+    yield from rules.label_selector(("spec", "selector"), spec.selector)
+    if spec.min_available is not None and spec.max_unavailable is not None:
+        yield forbidden(("spec",), "minAvailable and maxUnavailable cannot be both set")
+    for field, amount in (("minAvailable", spec.min_available), ("maxUnavailable", spec.max_unavailable)):
+        if isinstance(amount, int):
+            yield from rules.at_least(("spec", field), amount, 0)
+        elif amount is not None and not re.fullmatch("0*(100|[0-9]{1,2})%", amount):
+            yield invalid(("spec", field), amount, "must be a whole number, or a percentage up to 100%")

@@ -1,0 +1,57 @@
+"""The other objects that admission and the plugins consult, such as namespaces, services and volumes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import TypeVar, cast
+
+from kubedevice.model.meta import Object
+from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
+
+T = TypeVar("T", bound=Object)
+
+
+class Listers:
+    """Objects by kind, namespace and name, and what it means that one is absent."""
+
+    def __init__(
+        self, objects: Iterable[Object] = (), listed: Collection[type[Object]] | None = None, has_nodes: bool = True
+    ) -> None:
+        """`listed` are the kinds of which these are all that the cluster has. None stands for every kind.
+
+        Unless the input `has_nodes`, it describes no cluster at all, and whatever it lacks is assumed.
+        """
+        self._objects: dict[type[Object], dict[str, dict[str, Object]]] = defaultdict(lambda: defaultdict(dict))
+        for each in objects:
+            self._objects[type(each)][each.namespace][each.name] = each
+        self._listed = None if listed is None else {*listed, *self._objects}
+        self._has_nodes = has_nodes
+        self.assumed: dict[str, None] = {}
+        """The objects that were asked for and taken to exist, each as its kind and name."""
+
+    def get(self, kind: type[T], name: str, namespace: str = "") -> T | None:
+        return cast(T | None, self._objects[kind][namespace].get(name))
+
+    def list(self, kind: type[T], namespace: str | None = None) -> list[T]:
+        """Those in one namespace, or in all."""
+        groups = self._objects[kind].values() if namespace is None else [self._objects[kind][namespace]]
+        return [cast(T, each) for group in groups for each in group.values()]
+
+    def put(self, kind: type[Object], name: str, namespace: str, obj: Object | None) -> None:
+        """Stores or removes one. `Snapshot.update` does it so that it can be undone."""
+        if obj:
+            self._objects[kind][namespace][name] = obj
+        else:
+            self._objects[kind][namespace].pop(name, None)
+
+    def absent(self, kind: type[Object], name: str, code: str, message: str) -> Outcome | None:
+        """The outcome for a pod that names an object which is not here, or None if that is assumed to exist.
+
+        `code` and `message` say why the cluster refuses such a pod.
+        """
+        if self._listed is None or kind in self._listed:
+            return Outcome(Verdict.DOES_NOT_FIT, message, code=code)
+        if self._has_nodes:
+            message = f'the input lacks the {kind.__name__} "{name}"; add it, or use --live'
+            return Outcome(Verdict.UNDECIDED, message, code=NOT_EVALUATED)
+        self.assumed[f"{kind.__name__} {name}"] = None
+        return None

@@ -1,0 +1,79 @@
+"""Keeps apart the pods that want the same port of their node."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.core import Pod, PodSpec
+from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.interface import Explanation, Plugin
+from kubedevice.scheduling.outcome import Status
+from kubedevice.scheduling.snapshot import NodeInfo
+
+_ANY_ADDRESS = "0.0.0.0"
+
+
+class _HostPort(NamedTuple):
+    number: int
+    protocol: str
+    address: str
+
+    def clashes_with(self, other: "_HostPort") -> bool:
+        return self[:2] == other[:2] and (
+            self.address == other.address or _ANY_ADDRESS in (self.address, other.address)
+        )
+
+
+def _host_ports(spec: PodSpec) -> list[_HostPort]:
+    """With `hostNetwork` every container port is one. An init container has ended by then, unless it is a sidecar."""
+    return [
+        _HostPort(number, port.protocol or "TCP", port.host_ip or _ANY_ADDRESS)
+        for container in (*(each for each in spec.init_containers if each.is_sidecar), *spec.containers)
+        for port in container.ports
+        if (number := port.container_port if spec.host_network else port.host_port)
+    ]
+
+
+class NodePorts(Plugin):
+    """Refuses a node on which another pod has one of this pod's host ports."""
+
+    node_local = True
+
+    @staticmethod
+    def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:
+        return _host_ports(pod.spec)
+
+    def set_up(self) -> None:
+        self._wanted = _host_ports(self.spec)
+        self.skips_filter = not self._wanted
+
+    def _clashes(self, node: NodeInfo) -> Iterator[tuple[_HostPort, Pod]]:
+        for pod in node.pods.values():
+            yield from (
+                (each, pod) for held in _host_ports(pod.spec) for each in self._wanted if each.clashes_with(held)
+            )
+
+    def filter(self, node: NodeInfo) -> Status | None:
+        if any(self._clashes(node)):
+            return Status("node(s) didn't have free ports for the requested pod ports", resolvable=True)
+        return None
+
+    def explain(self, node: NodeInfo) -> Iterator[Explanation]:
+        for port, holder in dict(self._clashes(node)).items():
+            message = f"pod {holder.full_name} has the host port {port.number}/{port.protocol}"
+            if self.spec.host_network:
+                message += ", and with hostNetwork every containerPort is a host port"
+            text = "do without hostNetwork" if self.spec.host_network else f"drop hostPort {port.number}"
+            yield Explanation("host-port", port, message, [Change(text, partial(_without_port, port.number))])
+
+
+def _without_port(number: int, candidate: Candidate) -> Candidate:
+    spec = candidate.spec
+    containers, init_containers = (
+        tuple(replace(each, ports=tuple(x for x in each.ports if x.host_port != number)) for each in group)
+        for group in (spec.containers, spec.init_containers)
+    )
+    return candidate.with_spec(containers=containers, init_containers=init_containers, host_network=False)
