@@ -8,7 +8,7 @@ from msgspec import Struct
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import ConfigMap, Event, Lease, Namespace, Node, Pod
 from kubedevice.model.meta import Object
-from kubedevice.model.policy import PodDisruptionBudget, Service
+from kubedevice.model.policy import LimitRange, PodDisruptionBudget, PriorityClass, ResourceQuota, RuntimeClass, Service
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet
 
@@ -67,6 +67,10 @@ WORKLOAD_KINDS = (
 POLICY_KINDS = (
     Kind(Service, "", ("v1",), "services", namespaced=True),
     Kind(PodDisruptionBudget, "policy", ("v1",), "poddisruptionbudgets", namespaced=True),
+    Kind(PriorityClass, "scheduling.k8s.io", ("v1",), "priorityclasses", namespaced=False),
+    Kind(RuntimeClass, "node.k8s.io", ("v1",), "runtimeclasses", namespaced=False),
+    Kind(LimitRange, "", ("v1",), "limitranges", namespaced=True),
+    Kind(ResourceQuota, "", ("v1",), "resourcequotas", namespaced=True),
 )
 """Those of `model.policy`."""
 STORAGE_KINDS: tuple[Kind, ...] = ()
