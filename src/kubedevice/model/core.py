@@ -7,6 +7,7 @@ import msgspec
 from kubedevice.model.labels import LabelSelector
 from kubedevice.model.meta import Condition, Json, NamespacedName, Object, PartialStruct, StrictStruct
 from kubedevice.model.quantity import Quantity
+from kubedevice.model.volumes import Volume
 
 HOSTNAME = "kubernetes.io/hostname"
 _WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,19}")
@@ -275,7 +276,7 @@ class PodSpec(PartialStruct, frozen=True):
     overhead: dict[str, Quantity] = {}
     resources: Resources | None = None
     topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
-    volumes: tuple[Json, ...] = ()
+    volumes: tuple[Volume, ...] = ()
     scheduler_name: str = ""
     priority_class_name: str = ""
     scheduling_group: Json | None = None

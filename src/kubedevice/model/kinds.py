@@ -10,6 +10,15 @@ from kubedevice.model.core import ConfigMap, Event, Lease, Namespace, Node, Pod
 from kubedevice.model.meta import Object
 from kubedevice.model.policy import LimitRange, PodDisruptionBudget, PriorityClass, ResourceQuota, RuntimeClass, Service
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+from kubedevice.model.storage import (
+    CSIDriver,
+    CSINode,
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    VolumeAttachment,
+)
 from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet
 
 RESOURCE_GROUP = "resource.k8s.io"
@@ -73,7 +82,15 @@ POLICY_KINDS = (
     Kind(ResourceQuota, "", ("v1",), "resourcequotas", namespaced=True),
 )
 """Those of `model.policy`."""
-STORAGE_KINDS: tuple[Kind, ...] = ()
+STORAGE_KINDS = (
+    Kind(PersistentVolume, "", ("v1",), "persistentvolumes", namespaced=False),
+    Kind(PersistentVolumeClaim, "", ("v1",), "persistentvolumeclaims", namespaced=True),
+    Kind(StorageClass, "storage.k8s.io", ("v1",), "storageclasses", namespaced=False),
+    Kind(CSINode, "storage.k8s.io", ("v1",), "csinodes", namespaced=False),
+    Kind(CSIDriver, "storage.k8s.io", ("v1",), "csidrivers", namespaced=False),
+    Kind(CSIStorageCapacity, "storage.k8s.io", ("v1",), "csistoragecapacities", namespaced=True),
+    Kind(VolumeAttachment, "storage.k8s.io", ("v1",), "volumeattachments", namespaced=False),
+)
 """Those of `model.storage`."""
 _CLIENT_ONLY = (
     Kind(ConfigMap, "", ("v1",), "configmaps", namespaced=True),

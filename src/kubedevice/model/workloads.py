@@ -4,6 +4,7 @@ from kubedevice.model.core import PodSpec
 from kubedevice.model.labels import LabelSelector
 from kubedevice.model.meta import Condition, Object, ObjectMeta, PartialStruct, StrictStruct
 from kubedevice.model.problems import FieldPath
+from kubedevice.model.volumes import PersistentVolumeClaimTemplate
 
 
 class PodTemplate(StrictStruct, frozen=True):
@@ -11,6 +12,12 @@ class PodTemplate(StrictStruct, frozen=True):
 
     metadata: ObjectMeta = ObjectMeta()
     spec: PodSpec = PodSpec()
+
+
+class Ordinals(StrictStruct, frozen=True):
+    """An apps/v1 StatefulSetOrdinals."""
+
+    start: int = 0
 
 
 class WorkloadSpec(PartialStruct, frozen=True):
@@ -23,6 +30,8 @@ class WorkloadSpec(PartialStruct, frozen=True):
     completions: int | None = None
     suspend: bool = False
     job_template: "JobTemplate | None" = None
+    ordinals: Ordinals = Ordinals()
+    volume_claim_templates: tuple[PersistentVolumeClaimTemplate, ...] = ()
 
 
 class JobTemplate(PartialStruct, frozen=True):

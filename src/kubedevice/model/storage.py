@@ -1,0 +1,183 @@
+"""Persistent volumes, their claims, and the kinds of storage.k8s.io, as far as the scheduler reads them."""
+
+import msgspec
+
+from kubedevice.model.core import NodeSelector, ObjectReference
+from kubedevice.model.labels import LabelSelector
+from kubedevice.model.meta import Object, PartialStruct, StrictStruct
+from kubedevice.model.quantity import Quantity
+from kubedevice.model.volumes import InTreeSources, PersistentVolumeClaimSpec
+
+_CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
+_DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
+
+
+class CSISource(PartialStruct, frozen=True):
+    """A core/v1 CSIPersistentVolumeSource."""
+
+    driver: str = ""
+    volume_handle: str = ""
+
+
+class VolumeNodeAffinity(StrictStruct, frozen=True):
+    """The nodes from which a volume can be reached."""
+
+    required: NodeSelector | None = None
+
+
+class PersistentVolumeSpec(InTreeSources, frozen=True):
+    """A core/v1 PersistentVolumeSpec."""
+
+    capacity: dict[str, Quantity] = {}
+    access_modes: tuple[str, ...] = ()
+    claim_ref: ObjectReference | None = None
+    storage_class_name: str = ""
+    volume_mode: str = ""
+    volume_attributes_class_name: str = ""
+    node_affinity: VolumeNodeAffinity | None = None
+    csi: CSISource | None = None
+
+
+class PhaseStatus(PartialStruct, frozen=True):
+    """The status of a PersistentVolume or of its claim."""
+
+    phase: str = ""
+
+
+class PersistentVolume(Object, frozen=True):
+    """A core/v1 PersistentVolume."""
+
+    spec: PersistentVolumeSpec = PersistentVolumeSpec()
+    status: PhaseStatus = PhaseStatus()
+
+    @property
+    def class_name(self) -> str:
+        return self.metadata.annotations.get(_CLASS_ANNOTATION, self.spec.storage_class_name)
+
+    @property
+    def size(self) -> Quantity:
+        return self.spec.capacity.get("storage", Quantity(0))
+
+
+class PersistentVolumeClaim(Object, frozen=True):
+    """A core/v1 PersistentVolumeClaim."""
+
+    spec: PersistentVolumeClaimSpec = PersistentVolumeClaimSpec()
+    status: PhaseStatus = PhaseStatus()
+
+    @property
+    def class_name(self) -> str | None:
+        """None asks for the default class, and the empty string for no class."""
+        return self.metadata.annotations.get(_CLASS_ANNOTATION, self.spec.storage_class_name)
+
+    @property
+    def size(self) -> Quantity:
+        return self.spec.resources.requests.get("storage", Quantity(0))
+
+
+class TopologyRequirement(StrictStruct, frozen=True):
+    """A core/v1 TopologySelectorLabelRequirement."""
+
+    key: str = ""
+    values: tuple[str, ...] = ()
+
+
+class TopologyTerm(StrictStruct, frozen=True):
+    """A core/v1 TopologySelectorTerm."""
+
+    match_label_expressions: tuple[TopologyRequirement, ...] = ()
+
+
+class StorageClass(Object, frozen=True, forbid_unknown_fields=False):
+    """A storage.k8s.io/v1 StorageClass."""
+
+    provisioner: str = ""
+    volume_binding_mode: str = ""
+    allowed_topologies: tuple[TopologyTerm, ...] = ()
+
+    @property
+    def is_default(self) -> bool:
+        return any(self.metadata.annotations.get(each) == "true" for each in _DEFAULT_CLASS)
+
+    @property
+    def waits_for_consumer(self) -> bool:
+        return self.volume_binding_mode == "WaitForFirstConsumer"
+
+    @property
+    def provisions(self) -> bool:
+        return self.provisioner not in ("", "kubernetes.io/no-provisioner")
+
+
+class VolumeNodeResources(PartialStruct, frozen=True):
+    """How many volumes a driver can attach to a node."""
+
+    count: int | None = None
+
+
+class CSINodeDriver(PartialStruct, frozen=True):
+    """A CSI driver that runs on a node."""
+
+    name: str = ""
+    node_id: str = msgspec.field(default="", name="nodeID")
+    topology_keys: tuple[str, ...] = ()
+    allocatable: VolumeNodeResources | None = None
+
+
+class CSINodeSpec(PartialStruct, frozen=True):
+    """A storage.k8s.io/v1 CSINodeSpec."""
+
+    drivers: tuple[CSINodeDriver, ...] = ()
+
+
+class CSINode(Object, frozen=True):
+    """A storage.k8s.io/v1 CSINode, which has its node's name."""
+
+    spec: CSINodeSpec = CSINodeSpec()
+
+
+class CSIDriverSpec(PartialStruct, frozen=True):
+    """A storage.k8s.io/v1 CSIDriverSpec."""
+
+    storage_capacity: bool = False
+
+
+class CSIDriver(Object, frozen=True):
+    """A storage.k8s.io/v1 CSIDriver."""
+
+    spec: CSIDriverSpec = CSIDriverSpec()
+
+
+class CSIStorageCapacity(Object, frozen=True):
+    """A storage.k8s.io/v1 CSIStorageCapacity: how large a volume of one class can be provisioned for some nodes."""
+
+    node_topology: LabelSelector | None = None
+    storage_class_name: str = ""
+    capacity: Quantity | None = None
+    maximum_volume_size: Quantity | None = None
+
+
+class AttachmentSource(PartialStruct, frozen=True):
+    """A storage.k8s.io/v1 VolumeAttachmentSource."""
+
+    persistent_volume_name: str = ""
+
+
+class VolumeAttachmentSpec(PartialStruct, frozen=True):
+    """A storage.k8s.io/v1 VolumeAttachmentSpec."""
+
+    attacher: str = ""
+    node_name: str = ""
+    source: AttachmentSource = AttachmentSource()
+
+
+class VolumeAttachmentStatus(PartialStruct, frozen=True):
+    """A storage.k8s.io/v1 VolumeAttachmentStatus."""
+
+    attached: bool = False
+
+
+class VolumeAttachment(Object, frozen=True):
+    """A storage.k8s.io/v1 VolumeAttachment. It counts against its node's limit even when no pod uses the volume."""
+
+    spec: VolumeAttachmentSpec = VolumeAttachmentSpec()
+    status: VolumeAttachmentStatus = VolumeAttachmentStatus()
