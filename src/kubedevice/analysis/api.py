@@ -9,6 +9,7 @@ from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan
 from kubedevice.analysis.inputs import LiveCluster, gather
 from kubedevice.analysis.planning import Question, answer
+from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.sources import Source, files_of
 from kubedevice.model.problems import InputError
 from kubedevice.model.releases import DEFAULT_RELEASE, parse_release
@@ -27,14 +28,18 @@ def plan(
     headroom: bool = False,
     add_nodes: Mapping[str, int] | None = None,
     without: str | Iterable[str] = (),
+    scheduler_config: Source | None = None,
 ) -> Plan:
     """Which pod gets which devices, as `kubedevice plan` answers it; with `explain`, as `kubedevice why` does.
 
     A source is the path of a file or directory, a manifest as a dict or as text, or a list of those. The
-    keywords are the commands' flags. It prints nothing, and raises InputError for bad input.
+    keywords are the commands' flags, and `scheduler_config` is one source. It prints nothing, and raises InputError
+    for bad input.
     """
     what_if = WhatIf(add_nodes or {}, (without,) if isinstance(without, str) else tuple(without))
     question = Question(parse_release(str(release)), budget, explain, headroom=headroom, what_if=what_if)
+    if scheduler_config is not None:
+        question = question.configured(_one_file(scheduler_config))
     if (kubeconfig or context) and not live:
         raise InputError("kubeconfig and context need live=True")
     cluster = LiveCluster(Path(kubeconfig) if kubeconfig else None, context) if live else None
@@ -43,3 +48,10 @@ def plan(
     with ThreadPoolExecutor(1) as pool:
         inputs = pool.submit(gather, files, namespace, cluster).result() if live else gather(files, namespace, None)
     return answer(inputs, question, lambda *_: None)
+
+
+def _one_file(source: Source) -> InputFile:
+    files = list(files_of([source]))
+    if len(files) != 1:
+        raise InputError(f"scheduler_config must be one file, and names {len(files)}")
+    return files[0]

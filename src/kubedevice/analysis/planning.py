@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from kubedevice.allocator import DEFAULT_BUDGET
@@ -10,6 +10,7 @@ from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.permissions import Evidence, Gap, can_explain, gaps_for, permission_reason, reconcile
 from kubedevice.analysis.pod_events import PodEvents, unmet_bindings
+from kubedevice.manifests.files import InputFile
 from kubedevice.model.core import Event, Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
@@ -75,6 +76,15 @@ class Question:
     what_if: WhatIf = field(default_factory=WhatIf)
     profiles: Mapping[str, Profile] | None = None
     """By scheduler name, from `--scheduler-config`."""
+    warnings: tuple[str, ...] = ()
+    """About that file."""
+
+    def configured(self, scheduler_config: InputFile) -> "Question":
+        """The same question for a scheduler with that KubeSchedulerConfiguration. Raises InputError."""
+        from kubedevice.analysis.scheduler_config import parse_scheduler_config
+
+        profiles, warnings = parse_scheduler_config(scheduler_config, self.release)
+        return replace(self, profiles=profiles, warnings=warnings)
 
 
 def answer(inputs: Inputs, question: Question, progress: Progress) -> Plan:
@@ -100,7 +110,7 @@ class _Answering:
         self._live = inputs.live_pods()
         self._explainer = Explainer(self.planner.framework, None if gaps_for(Pod(), inputs.gaps) else self.planner)
         self._timeouts = TimeoutAdvisor(self.planner.framework, question.release)
-        self._warnings = list(self._scenario.warnings)
+        self._warnings = [*question.warnings, *self._scenario.warnings]
         self._victims: dict[NamespacedName, Pod] = {}
         """The pods that were preempted, each with the pod that took its place."""
         self._notes: dict[str, list[str]] = {}

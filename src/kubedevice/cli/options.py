@@ -142,6 +142,9 @@ class Scheduling(Options):
         "--add-nodes NODE=N", "Add N empty copies of a node, with its slices.", multiple=True, callback=_node_counts
     )
     without: tuple[str, ...] = option("--without NODE", "Take a node away, and place its pods elsewhere.")
+    scheduler_config: Path | None = option(
+        "--scheduler-config FILE", "A KubeSchedulerConfiguration: profiles, plugins, weights and scoring."
+    )
     release: str = RELEASE
     budget: int | None = BUDGET
 

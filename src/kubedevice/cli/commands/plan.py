@@ -10,6 +10,7 @@ from kubedevice.cli.inputs import gather_inputs
 from kubedevice.cli.options import Scheduling, Sources
 from kubedevice.cli.render import progress_bar, show, warn
 from kubedevice.cli.render.plan import report, report_reasons
+from kubedevice.manifests.files import read_config_file
 from kubedevice.model.releases import parse_release
 from kubedevice.simulation.what_if import WhatIf
 
@@ -36,7 +37,8 @@ def why(options: WhyOptions) -> int:
 
 def _question(given: Scheduling, explain: bool = False, pod: str = "", headroom: bool = False) -> Question:
     what_if = WhatIf(given.add_nodes, given.without)
-    return Question(parse_release(given.release), given.budget or DEFAULT_BUDGET, explain, pod, headroom, what_if)
+    question = Question(parse_release(given.release), given.budget or DEFAULT_BUDGET, explain, pod, headroom, what_if)
+    return question.configured(read_config_file(given.scheduler_config)) if given.scheduler_config else question
 
 
 def _ask(sources: Sources, question: Question) -> Plan:
