@@ -94,7 +94,7 @@ def _damaged_values(value: Any, path: FieldPath = ()) -> Iterator[Problem]:
 _KINDS = {kind.name: kind for kind in SERVED.values()}
 _OUR_GROUPS = {kind.group for kind in _KINDS.values()}
 # Real kinds of those groups whose names are close to one of ours.
-_LOOKALIKE_KINDS = ("PodTemplate", "ReplicationController", "ResourceQuota")
+_LOOKALIKE_KINDS = ("PodTemplate", "ReplicationController")
 _INDEXES = re.compile(r"\[[^]]*\]")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from kubedevice.model.core import Container, Node, Pod, PodSpec, Resources
-from kubedevice.model.quantity import NANO
+from kubedevice.model.quantity import NANO, Notation, Quantity
 
 
 def allocatable(node: Node) -> dict[str, int]:
@@ -39,6 +39,23 @@ def pod_requests(spec: PodSpec, defaults: Mapping[str, int] = {}) -> dict[str, i
     for name, extra in spec.overhead.items():
         peak[name] = peak.get(name, 0) + extra.nanos
     return {name: amount for name, amount in peak.items() if amount}
+
+
+def pod_limits(spec: PodSpec) -> dict[str, int]:
+    """The pod's limits, added up as its requests are. Overhead adds only to a limit that it has."""
+    containers, init_containers = (
+        tuple(replace(each, resources=Resources(each.resources.limits)) for each in group)
+        for group in (spec.containers, spec.init_containers)
+    )
+    own = Resources(requests=spec.resources.limits) if spec.resources else None
+    totals = pod_requests(PodSpec(containers, init_containers, resources=own))
+    del totals["pods"]
+    return {name: amount + spec.overhead.get(name, Quantity(0)).nanos for name, amount in totals.items()}
+
+
+def quantity_of(nanos: int) -> Quantity:
+    """An amount as people write it: whole mebibytes are in binary units."""
+    return Quantity(nanos, Notation.DECIMAL if nanos % (NANO << 20) else Notation.BINARY)
 
 
 def resized_spec(pod: Pod) -> PodSpec:

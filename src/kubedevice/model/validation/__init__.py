@@ -11,10 +11,10 @@ from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace, Node, Pod
 from kubedevice.model.meta import TRANSLATED, LegacyObject, Object
-from kubedevice.model.policy import PodDisruptionBudget
+from kubedevice.model.policy import LimitRange, PodDisruptionBudget, PriorityClass, ResourceQuota, RuntimeClass
 from kubedevice.model.problems import Problem, forbidden
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from kubedevice.model.validation import claims, placement, pods, rules, slices
+from kubedevice.model.validation import claims, placement, pods, policy, rules, slices
 from kubedevice.model.validation.rules import Problems
 from kubedevice.model.validation.rules import SelectorCheck as SelectorCheck
 from kubedevice.model.workloads import Workload
@@ -41,6 +41,14 @@ def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Probl
             yield from pods.workload(obj)
         case PodDisruptionBudget():
             yield from placement.disruption_budget(obj.spec)
+        case PriorityClass():
+            yield from policy.priority_class(obj)
+        case RuntimeClass():
+            yield from policy.runtime_class(obj)
+        case LimitRange():
+            yield from policy.limit_range(obj.spec)
+        case ResourceQuota():
+            yield from policy.resource_quota(obj.spec)
         case Node():
             yield from pods.node_spec(obj.spec)
         case ResourceSlice():

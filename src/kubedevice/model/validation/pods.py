@@ -80,20 +80,20 @@ def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
 def _node_choice(path: FieldPath, spec: PodSpec) -> Problems:
     yield from rules.optional_name((*path, "nodeName"), spec.node_name, names.dns_subdomain)
     yield from rules.labels((*path, "nodeSelector"), spec.node_selector)
-    for index, toleration in enumerate(spec.tolerations):
-        yield from _toleration((*path, "tolerations", index), toleration)
+    for index, each in enumerate(spec.tolerations):
+        yield from toleration((*path, "tolerations", index), each)
     affinity = spec.affinity.node_affinity if spec.affinity else None
     if affinity and (selector := affinity.required_during_scheduling_ignored_during_execution):
         here = (*path, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
         yield from rules.node_selector(here, selector)
 
 
-def _toleration(path: FieldPath, toleration: Toleration) -> Problems:
-    yield from rules.toleration(path, toleration, _TOLERATION_OPERATORS, _NODE_TAINT_EFFECTS)
-    if not toleration.key and toleration.operator != "Exists":
-        yield invalid((*path, "operator"), toleration.operator, "must be `Exists` when there is no key")
-    if toleration.toleration_seconds is not None and toleration.effect != "NoExecute":
-        yield invalid((*path, "effect"), toleration.effect, "must be `NoExecute` with `tolerationSeconds`")
+def toleration(path: FieldPath, given: Toleration) -> Problems:
+    yield from rules.toleration(path, given, _TOLERATION_OPERATORS, _NODE_TAINT_EFFECTS)
+    if not given.key and given.operator != "Exists":
+        yield invalid((*path, "operator"), given.operator, "must be `Exists` when there is no key")
+    if given.toleration_seconds is not None and given.effect != "NoExecute":
+        yield invalid((*path, "effect"), given.effect, "must be `NoExecute` with `tolerationSeconds`")
 
 
 def _container(path: FieldPath, container: Container, pod_claims: Collection[str]) -> Problems:

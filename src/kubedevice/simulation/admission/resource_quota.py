@@ -1,0 +1,153 @@
+"""The ResourceQuota plugin, with the count that the quota controller keeps for it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.core import Pod, PodSpec
+from kubedevice.model.meta import NamespacedName, Object
+from kubedevice.model.policy import ResourceQuota
+from kubedevice.model.resources import container_requests, quantity_of
+from kubedevice.scheduling.listers import Listers
+from kubedevice.simulation.admission.quota_usage import Usage, is_in_scope, usage_of
+from kubedevice.simulation.admission.refusal import Refused
+
+CODE = "quota"
+_MUST_BE_STATED = ("cpu", "limits.cpu", "limits.memory", "memory", "requests.cpu", "requests.memory")
+
+_Charge = dict[NamespacedName, Usage]
+"""What one object uses, by quota."""
+
+
+class QuotaExceeded(Refused):
+    """The object would take a quota past its `hard` limits."""
+
+    def __init__(self, quota: ResourceQuota, obj: Object, requested: Usage, used: Mapping[str, int]) -> None:
+        """`requested` has only the resources that are exceeded."""
+        names = sorted(requested)
+        self.quota, self.obj, self.requested, self.used = quota, obj, requested, {name: used[name] for name in names}
+        shown = {
+            "requested": [quantity_of(requested[name]) for name in names],
+            "used": [quantity_of(used[name]) for name in names],
+            "limited": [quota.spec.hard[name] for name in names],
+        }
+        parts = (f"{what}: {','.join(map('{}={}'.format, names, amounts))}" for what, amounts in shown.items())
+        super().__init__(CODE, f"exceeded quota: {quota.name}, {', '.join(parts)}", quota, subject=_subject(obj))
+
+
+def _subject(obj: Object) -> str:
+    """One that was made for the pod goes unnamed, so that replicas are refused in the same words."""
+    if isinstance(obj, Pod):
+        return "the pod"
+    is_own = obj.controller and obj.controller.kind == "Pod"
+    return f"the pod's {type(obj).__name__}" if is_own else f"the {type(obj).__name__} {obj.name}"
+
+
+class Quotas:
+    """How much of each ResourceQuota is used, and by which objects."""
+
+    def __init__(
+        self, listers: Listers, existing: Iterable[Object], usage: Callable[[Object], Usage] = usage_of
+    ) -> None:
+        """Usage is that of the `existing` objects, unless a quota's status shows more."""
+        self._listers, self._usage = listers, usage
+        quotas = listers.list(ResourceQuota)
+        self.namespaces = {each.namespace for each in quotas}
+        """Those that have a quota."""
+        self._used: dict[NamespacedName, Counter[str]] = defaultdict(Counter)
+        self._charges: dict[tuple[type[Object], NamespacedName], tuple[Object, _Charge]] = {}
+        for obj in existing if quotas else ():
+            self.add(obj)
+        for quota in quotas:
+            self._used[quota.key] |= Counter({name: amount.nanos for name, amount in quota.status.used.items()})
+
+    def _matching(self, obj: Object) -> list[ResourceQuota]:
+        quotas = sorted(self._listers.list(ResourceQuota, obj.namespace), key=lambda each: each.name)
+        return [each for each in quotas if all(is_in_scope(obj, scope) for scope in each.spec.requirements)]
+
+    def _charge(self, obj: Object) -> _Charge:
+        usage = self._usage(obj)
+        return {
+            quota.key: {name: usage[name] for name in quota.spec.hard if usage.get(name)}
+            for quota in self._matching(obj)
+        }
+
+    def counted(self, kind: type[Object], key: NamespacedName) -> Object | None:
+        """The object of that name, as it was added."""
+        return self._charges[kind, key][0] if (kind, key) in self._charges else None
+
+    def add(self, obj: Object) -> None:
+        """Counts the object, in place of any of its name, whether or not there is room."""
+        if obj.namespace in self.namespaces:
+            self.remove(type(obj), obj.key)
+            self._charges[type(obj), obj.key] = obj, (charge := self._charge(obj))
+            for key, usage in charge.items():
+                self._used[key].update(usage)
+
+    def remove(self, kind: type[Object], key: NamespacedName) -> None:
+        for quota, usage in self._charges.pop((kind, key), (None, {}))[1].items():
+            self._used[quota].subtract(usage)
+
+    @contextmanager
+    def without(self, objects: Iterable[tuple[type[Object], NamespacedName]]) -> Iterator[None]:
+        """Leaves those objects out of the count until the end of the block."""
+        gone = [obj for each in objects if (obj := self.counted(*each))]
+        for obj in gone:
+            self.remove(type(obj), obj.key)
+        try:
+            yield
+        finally:
+            for obj in gone:
+                self.add(obj)
+
+    def check(self, objects: Sequence[Object], copies: int = 0) -> None:
+        """Raises Refused unless the objects can be created in turn, after that many copies of them all."""
+        charges, added = [self._charge(each) for each in objects], defaultdict[NamespacedName, Counter[str]](Counter)
+        for key, usage in (item for charge in charges for item in charge.items()):
+            added[key].update({name: amount * copies for name, amount in usage.items()})
+        for obj, charge in zip(objects, charges, strict=True):
+            quotas = self._matching(obj)
+            for quota in quotas:
+                if isinstance(obj, Pod) and (missing := _unstated(obj.spec, quota)):
+                    raise Refused(CODE, f"failed quota: {quota.name}: must specify {missing}", quota)
+            for quota in quotas:
+                usage, hard = charge[quota.key], quota.spec.hard
+                used = {name: self._used[quota.key][name] + added[quota.key][name] for name in usage}
+                if over := {name: amount for name, amount in usage.items() if used[name] + amount > hard[name].nanos}:
+                    raise QuotaExceeded(quota, obj, over, used)
+                added[quota.key].update(usage)
+
+    def room(self, objects: Sequence[Object]) -> int | None:
+        """How many times over the objects could be created. None if no quota limits them."""
+        totals = Counter[tuple[NamespacedName, str]]()
+        for key, usage in (item for obj in objects for item in self._charge(obj).items()):
+            totals.update({(key, name): amount for name, amount in usage.items()})
+        hard = {each.key: each.spec.hard for obj in objects for each in self._matching(obj)}
+        left = ((hard[key][name].nanos - self._used[key][name]) // amount for (key, name), amount in totals.items())
+        return min((max(0, each) for each in left), default=None)
+
+    def holders(self, quota: ResourceQuota, name: str) -> list[tuple[Pod | ResourceClaim, int]]:
+        """The pods and claims that use a resource of the quota, each with its amount, the largest first."""
+        found = [
+            (obj, amount)
+            for obj, charge in self._charges.values()
+            if isinstance(obj, Pod | ResourceClaim) and (amount := charge.get(quota.key, {}).get(name))
+        ]
+        return sorted(found, key=lambda each: (-each[1], each[0].name))
+
+
+def _unstated(spec: PodSpec, quota: ResourceQuota) -> str:
+    """A quota on CPU or memory makes every container state them, unless the pod states amounts of its own."""
+    if spec.resources and (spec.resources.requests or spec.resources.limits):
+        return ""
+    missing = []
+    for name in (each for each in _MUST_BE_STATED if each in quota.spec.hard):
+        field, _, resource = name.rpartition(".")
+        lacking = sorted(
+            each.name
+            for each in (*spec.containers, *spec.init_containers)
+            if resource not in (each.resources.limits if field == "limits" else container_requests(each))
+        )
+        missing += [f"{name} for: {','.join(lacking)}"] if lacking else []
+    return "; ".join(missing)
