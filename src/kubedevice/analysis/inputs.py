@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kubedevice.analysis.permissions import Gap, gaps_for, permission_reason
+from kubedevice.analysis.listing import Listing
+from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
 from kubedevice.cel import check_selector
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.findings import Finding, Origin, describe
@@ -41,7 +42,14 @@ class Inputs:
     namespace: str
     is_namespace_chosen: bool
     is_live: bool = False
+    """It is also true of a dump."""
     gaps: list[Gap] = field(default_factory=list)
+    listed: set[type[Object]] = field(default_factory=set)
+    """The kinds that were listed in the cluster."""
+    owners: list[Workload] = field(default_factory=list)
+    """The cluster's workloads. They are apart from the manifests, since their controllers make their pods."""
+    changes_cluster: bool = False
+    """Whether the files do more to the cluster than add pods and their claims."""
     untranslated: list[Manifest] = field(default_factory=list)
     """The input as it was, if it is in an alpha version. `manifests` then has its translation."""
 
@@ -60,7 +68,7 @@ class Inputs:
         return {each.key for each in live if isinstance(each, Pod)}
 
     def refuse_gaps(self) -> None:
-        if hidden := gaps_for(Pod(), self.gaps):
+        if hidden := device_gaps(self.gaps):
             raise InputError(f"cannot copy the cluster: {permission_reason(hidden).message}")
 
     def scenario(
@@ -68,6 +76,8 @@ class Inputs:
     ) -> Scenario:
         """Builds the scenario, with warnings of the gates that the files need. Raises InputError."""
         scenario = build_scenario(self.manifests, extra_nodes, what_if, Gap(Node) not in self.gaps)
+        scenario.others += self.owners
+        scenario.listed = self.listed
         written = self.written()
         if needs_pods and not self.written_pods() and not self.is_live:
             raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))
@@ -82,20 +92,39 @@ def checked_namespace(namespace: str) -> str:
     return namespace
 
 
+def default_namespace(given: str | None, live: LiveCluster | None) -> str:
+    """The one given, or else the context's. Raises InputError."""
+    if given is None and live:
+        from kubedevice.kube.kubeconfig import find_target
+
+        given = find_target(live.kubeconfig, live.context).namespace
+    return checked_namespace("default" if given is None else given)
+
+
 def gather(
     files: Iterable[InputFile], namespace: str | None, live: LiveCluster | None, heeds_reports: bool = True
 ) -> Inputs:
-    """Reads the files and the live cluster, where a file's object replaces the cluster's. Raises InputError."""
-    default = "default"
-    if live:
-        from kubedevice.kube.kubeconfig import find_target
+    """Reads the files, and a cluster or its dump, where a file's object replaces the cluster's. Raises InputError."""
+    default = default_namespace(namespace, live)
+    manifests = read_manifests(files := list(files), check_selector, default)
+    manifests.raise_first_error()
+    listing = None
+    if manifests.dumps:
+        from kubedevice.analysis.dump import read_header, take_objects
 
-        default = find_target(live.kubeconfig, live.context).namespace
-    default = checked_namespace(default if namespace is None else namespace)
-    inputs = Inputs(read_manifests(files, check_selector, default), default, namespace is not None, bool(live))
-    inputs.manifests.raise_first_error()
-    if live:
-        _add_cluster(inputs, live)
+        if live:
+            raise InputError(f"{manifests.dumps[0][1].file.name} is a dump of a cluster: give either it or --live")
+        listing = read_header(manifests)
+        if namespace is None and listing.namespace != default:  # it stands for the context's, but is known only now
+            manifests = read_manifests(files, check_selector, default := listing.namespace)
+        listing.objects = take_objects(manifests)
+    elif live:
+        from kubedevice.analysis.live import read_cluster
+
+        listing = read_cluster(live.kubeconfig, live.context, default, _namespaces(manifests))
+    inputs = Inputs(manifests, default, namespace is not None)
+    if listing:
+        _add_cluster(inputs, listing)
     if uses_alpha(inputs.manifests.items):
         from kubedevice.simulation.legacy import translated
 
@@ -117,24 +146,40 @@ def _is_classic(obj: Object) -> bool:
     return isinstance(obj, ResourceClaim) and bool(obj.spec.controller)
 
 
-def _add_cluster(inputs: Inputs, live: LiveCluster) -> None:
-    from kubedevice.analysis.live import read_cluster
+def _namespaces(manifests: Manifests) -> set[str]:
+    return {each.object.namespace for each in manifests.items} - {""}
 
-    written = inputs.manifests.items
-    own = {inputs.namespace, *(each.object.namespace for each in written)} - {""}
-    snapshot = read_cluster(live.kubeconfig, live.context, own)
-    objects = snapshot.objects
-    if Gap(Namespace) in snapshot.gaps:
+
+def _add_cluster(inputs: Inputs, listing: Listing) -> None:
+    written, objects = inputs.manifests.items, listing.objects
+    in_use = {inputs.namespace, *(each.namespace for each in objects)} - {""}
+    inputs.gaps = list(listing.gaps(in_use | _namespaces(inputs.manifests)))
+    inputs.is_live, inputs.listed = True, listing.kinds()
+    if Gap(Namespace) in inputs.gaps:
         # They exist, and whatever is stored in them has passed the check of this label.
-        in_use = sorted({each.namespace for each in objects} - {""})
-        objects += [Namespace(ObjectMeta(name, labels={ADMIN_ACCESS_LABEL: "true"})) for name in in_use]
+        objects = objects + [
+            Namespace(ObjectMeta(name, labels={ADMIN_ACCESS_LABEL: "true"})) for name in sorted(in_use)
+        ]
     replaced = {_identity(each.object) for each in written}
+    objects = [each for each in objects if _identity(each) not in replaced]
+    inputs.owners = [each for each in objects if isinstance(each, Workload)]
+    inputs.changes_cluster = _changes([each.object for each in written], listing.objects)
     written[:0] = [
         Manifest(each, _FROM_CLUSTER, kind_of(type(each)).api_version())
         for each in objects
-        if _identity(each) not in replaced
+        if not isinstance(each, Workload)
     ]
-    inputs.gaps = snapshot.gaps
+
+
+def _changes(written: Sequence[Object], stored: Sequence[Object]) -> bool:
+    """Whether the files do more than add pods, and claims that no stored pod waits for."""
+    taken = set(map(_identity, stored))
+    for pod in (each for each in stored if isinstance(each, Pod)):
+        for entry in pod.spec.resource_claims:
+            taken.add((ResourceClaim, (pod.namespace, entry.resource_claim_name)))
+            taken.add((ResourceClaimTemplate, (pod.namespace, entry.resource_claim_template_name)))
+    addable = Pod | Workload | ResourceClaim | ResourceClaimTemplate
+    return any(_identity(each) in taken or not isinstance(each, addable) for each in written)
 
 
 def _add_reports(manifests: Manifests) -> None:

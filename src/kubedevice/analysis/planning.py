@@ -5,14 +5,16 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from msgspec import structs
+
 from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
-from kubedevice.analysis.permissions import Evidence, Gap, can_explain, gaps_for, permission_reason, reconcile
+from kubedevice.analysis.permissions import Evidence, Gap, Visibility, device_gaps, permission_reason, reconcile
 from kubedevice.analysis.pod_events import PodEvents, unmet_bindings
 from kubedevice.manifests.files import InputFile
 from kubedevice.model.core import Event, Pod
-from kubedevice.model.meta import NamespacedName
+from kubedevice.model.meta import NamespacedName, ObjectMeta
 from kubedevice.model.phrases import some
 from kubedevice.model.problems import InputError, did_you_mean, quoted
 from kubedevice.model.releases import Release
@@ -108,7 +110,8 @@ class _Answering:
         self.planner = Planner(self._scenario, question.budget, profiles)
         self._events = PodEvents(each.object for each in inputs.manifests.items)
         self._live = inputs.live_pods()
-        self._explainer = Explainer(self.planner.framework, None if gaps_for(Pod(), inputs.gaps) else self.planner)
+        self._explainer = Explainer(self.planner.framework, None if device_gaps(inputs.gaps) else self.planner)
+        self._visibility = Visibility(inputs.gaps, self.planner.snapshot.listers, self._scenario.pods)
         self._timeouts = TimeoutAdvisor(self.planner.framework, question.release)
         self._warnings = [*question.warnings, *self._scenario.warnings]
         self._victims: dict[NamespacedName, Pod] = {}
@@ -196,19 +199,27 @@ class _Answering:
             verdict = Verdict.UNDECIDED if stuck.code == "permission" else Verdict.ERROR
             node, held = self._events.pods[key].spec.node_name, outcome.allocations if pod.spec.node_name else {}
             return PodPlan(*key, verdict, stuck.message, node, held, (stuck,))
-        gaps = gaps_for(pod, self._inputs.gaps) if self._inputs.gaps and not pod.spec.node_name else []
-        reasons = list(self._explainer.reasons(pod, outcome)) if explain and can_explain(outcome, gaps) else []
-        if outcome.verdict is Verdict.FITS and not gaps:
+        hidden, said = self._visibility.hidden(pod, outcome), self._events.refusal(key)
+        reasons = list(self._explainer.reasons(pod, outcome)) if explain and hidden.can_explain(outcome) else []
+        if hidden.gaps:  # a fix is a promise too
+            reasons = [structs.replace(each, fixes=()) for each in reasons]
+        elif outcome.verdict is Verdict.FITS:
             reasons += self._cautions(pod, outcome)
-        if explain or gaps:
-            said = self._events.refusal(key)
-            outcome, more = reconcile(outcome, Evidence(gaps, said, key in self._live))
+        if explain or hidden.gaps or said:
+            outcome, more = reconcile(outcome, Evidence(hidden, said, self._is_as_refused(pod, outcome)))
             reasons += filter(None, [*more, self._events.other_scheduler(key)])
         if by := self._victims.get(key):
             reasons.insert(
                 0, Reason("preempted", f"it is preempted by {by.full_name}, and its controller creates it again")
             )
         return PodPlan.of(key, outcome, tuple(reasons) if explain else None)
+
+    def _is_as_refused(self, pod: Pod, outcome: Outcome) -> bool:
+        """Whether the scheduler's last word on the pod still holds, for all that we can tell."""
+        question = self._question
+        is_changed = self._inputs.changes_cluster or question.what_if != WhatIf() or question.profiles
+        is_on_its_way = pod.status.nominated_node_name or any(unmet_bindings(outcome))
+        return pod.key in self._live and not (is_changed or is_on_its_way)
 
     def _cautions(self, pod: Pod, outcome: Outcome) -> Iterator[Reason]:
         if outcome.victims:
@@ -232,7 +243,9 @@ class _Answering:
         subjects = list(growing(objects))
         for done, (owner, model) in enumerate(subjects):
             (tick := partial(self._progress, "headroom", done, len(subjects)))()
-            if gaps := gaps_for(Pod(owner.metadata), self._inputs.gaps):
+            if gaps := self._visibility.gaps_for(
+                Pod(ObjectMeta(namespace=owner.namespace, labels=model.metadata.labels), model.spec)
+            ):
                 yield Headroom(type(owner).__name__, owner.namespace, owner.name, 0, False, permission_reason(gaps))
             else:
                 yield headroom(self.planner, owner, model, tick)

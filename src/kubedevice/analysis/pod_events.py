@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
+from msgspec.structs import replace
+
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Event, Pod
 from kubedevice.model.meta import NamespacedName, Object
@@ -16,6 +18,13 @@ _FAILURES: dict[str, str] = {
 }
 # The kubelet gets to these only once the devices are prepared.
 _LATER_STEPS = ("Pulling", "Pulled", "Created", "Started", "FailedCreatePodSandBox")
+
+
+def for_a_dump(event: Event) -> Event | None:
+    """As much of the event as `PodEvents` reads, if any. Other messages can hold what a container has printed."""
+    if event.involved_object.kind != "Pod" or event.reason not in (*_FAILURES, *_LATER_STEPS):
+        return None
+    return event if event.reason in _FAILURES else replace(event, message="")
 
 
 class PodEvents:

@@ -74,7 +74,7 @@ def run(options: flags.RunOptions) -> int:
 def plan(options: flags.PlanOptions) -> int:
     """Show which pod gets which devices. Nothing is started.
 
-    Pods are placed in input order, on the nodes and devices that the input describes.
+    Pods pass admission and are placed as kube-scheduler would, on the nodes and devices that the input describes.
 
     \b
       kubedevice plan --live -f my-job.yaml
@@ -98,6 +98,21 @@ def why(options: flags.WhyOptions) -> int:
     from kubedevice.cli.commands.plan import why
 
     return why(options)
+
+
+@_command(kubedevice)
+def dump(options: flags.DumpOptions) -> int:
+    """Print what `plan --live` reads, to ask about the cluster offline.
+
+    It has no Secrets, environment values or managed fields. With -f, it stands for --live.
+
+    \b
+      kubedevice dump > cluster.json
+      kubedevice plan -f cluster.json -f my-job.yaml
+    """
+    from kubedevice.cli.commands.dump import dump
+
+    return dump(options)
 
 
 @_command(kubedevice)

@@ -54,6 +54,16 @@ class WhyOptions(Options):
     output: shared.Output = shared.OUTPUT
 
 
+class DumpOptions(Options):
+    """The flags of `kubedevice dump`."""
+
+    connection: shared.Connection
+    namespace: str | None = option(
+        "-n, --namespace NAME", "Where to list what the account may not list everywhere.  [default: the context's]"
+    )
+    output: Literal["json", "yaml"] = output_option("json", "JSON, the default, is read much faster.")
+
+
 class LintOptions(Options):
     """The flags of `kubedevice lint`."""
 

@@ -114,8 +114,7 @@ def _for_each_server(kind: Kind) -> list[str]:
 
 
 def _not_served(kind: Kind) -> str:
-    resource = f"{kind.plural}.{kind.group}" if kind.group else kind.plural
-    return f"the cluster does not serve {resource} in any of {', '.join(kind.all_versions)}"
+    return f"the cluster does not serve {kind.resource} in any of {', '.join(kind.all_versions)}"
 
 
 T = TypeVar("T", bound=Object)
@@ -239,10 +238,14 @@ class Client:
 
     async def release(self) -> Release | None:
         """The server's release now, if it tells."""
+        return release_of(await self.version())
+
+    async def version(self) -> str:
+        """The server's `gitVersion`, such as v1.34.3, or nothing if it does not tell."""
         try:
-            return release_of(replies.git_version_in(await self._transport.call("GET", "/version")))
+            return replies.git_version_in(await self._transport.call("GET", "/version"))
         except (Forbidden, NotServed):
-            return None
+            return ""
 
     async def create(self, obj: T, dry_run: bool = False) -> T:
         body = encode(obj)

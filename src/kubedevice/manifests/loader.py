@@ -95,6 +95,7 @@ _KINDS = {kind.name: kind for kind in SERVED.values()}
 _OUR_GROUPS = {kind.group for kind in _KINDS.values()}
 # Real kinds of those groups whose names are close to one of ours.
 _LOOKALIKE_KINDS = ("PodTemplate", "ReplicationController")
+DUMP_KIND = "ClusterDump"
 _INDEXES = re.compile(r"\[[^]]*\]")
 
 
@@ -127,6 +128,12 @@ class Manifests:
     """As they were written, each version of one included: some are fault reports."""
     credentials: list[tuple[Json, Origin]] = field(default_factory=list, repr=False)
     """Secrets and ServiceAccounts as they were written, unchecked."""
+    dumps: list[tuple[Json, Origin]] = field(default_factory=list)
+    """The headers that `kubedevice dump` writes, unchecked."""
+
+    def is_dumped(self, origin: Origin) -> bool:
+        """Whether that place is in the List of the last dump so far."""
+        return any(origin.file is each.file and origin.path[0] == each.path[0] for _, each in self.dumps[-1:])
 
     def raise_first_error(self) -> None:
         errors = [finding for finding in self.findings if finding.is_error]
@@ -146,7 +153,7 @@ def read_manifests(files: Iterable[InputFile], check_selector: SelectorCheck, na
 
 class _Reader:
     def __init__(self, check_selector: SelectorCheck, namespace: str) -> None:
-        self.objects: dict[tuple[type, str, str], Manifest] = {}
+        self.objects: dict[tuple[type, str, str, bool], Manifest] = {}
         self.result = Manifests()
         self.findings = self.result.findings
         self._check_selector = check_selector
@@ -177,6 +184,8 @@ class _Reader:
             self.result.config_maps.append((raw, origin))
         elif raw["apiVersion"] == "v1" and raw["kind"] in ("Secret", "ServiceAccount"):
             self.result.credentials.append((raw, origin))
+        elif raw["kind"] == DUMP_KIND and raw["apiVersion"].startswith("kubedevice.io/"):
+            self.result.dumps.append((raw, origin))
         elif raw["kind"].endswith("List") and ("items" in raw or raw["kind"] == "List"):
             self._list(raw, origin)
         elif mistake := _kind_problem(raw["apiVersion"], raw["kind"]):
@@ -232,7 +241,7 @@ class _Reader:
 
     def _keep(self, manifest: Manifest) -> None:
         obj = manifest.object
-        key = (type(obj), obj.metadata.namespace, obj.metadata.name)
+        key = (type(obj), *obj.key, self.result.is_dumped(manifest.origin))
         if (earlier := self.objects.get(key)) and earlier.object != obj:
             kind = type(obj).__name__
             text = f"{kind} {quoted(obj.name)} replaces the one of that name in {earlier.origin.file.name}"
@@ -244,7 +253,12 @@ class _Reader:
         name, namespace = meta.name, (meta.namespace or self._namespace) if kind.namespaced else ""
         if not name and meta.generate_name:
             series = (kind.type, namespace, meta.generate_name)
-            while (kind.type, namespace, name := f"{meta.generate_name}{self._generated[series]}") in self.objects:
+            while (
+                kind.type,
+                namespace,
+                name := f"{meta.generate_name}{self._generated[series]}",
+                False,
+            ) in self.objects:
                 self._generated[series] += 1
         if name == meta.name and namespace == meta.namespace:
             return obj

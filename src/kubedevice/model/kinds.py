@@ -45,6 +45,11 @@ class Kind(Struct, frozen=True):
     def name(self) -> str:
         return self.type.__name__
 
+    @property
+    def resource(self) -> str:
+        """The plural with its group, as kubectl and RBAC errors name it."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
     def api_version(self, version: str | None = None) -> str:
         version = version or self.versions[0]
         return f"{self.group}/{version}" if self.group else version

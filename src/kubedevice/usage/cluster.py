@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
-from kubedevice.analysis.permissions import Gap, gaps_for, permission_reason
+from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
 from kubedevice.analysis.planning import Progress, Question, answer
 from kubedevice.manifests.findings import describe
 from kubedevice.model.claims import Allocation, ResourceClaim
@@ -112,7 +112,7 @@ def _usage(inputs: Inputs, planner: Planner, bound: BoundPods) -> Usage:
     counted = _plugin_devices(inventory.nodes.values(), bound, planner.snapshot.classes, idle(Pod))
     devices = dra_devices(inventory, holders, nodes, idle(ResourceClaim)) + counted.devices
     warnings = [*pool_warnings(inventory), *counted.warnings]
-    if hidden := gaps_for(Pod(), inputs.gaps):
+    if hidden := device_gaps(inputs.gaps):
         warnings.insert(0, f"devices, holders or taints may be missing: {permission_reason(hidden).message}")
     return Usage(in_order(devices), warnings)
 

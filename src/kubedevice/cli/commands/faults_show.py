@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from kubedevice.analysis.fault_reports import read_reports
-from kubedevice.analysis.permissions import permission_reason
+from kubedevice.analysis.permissions import device_gaps, permission_reason
 from kubedevice.cli.command_options import FaultsShowOptions
 from kubedevice.cli.inputs import gather_inputs
 from kubedevice.cli.render import show, table, warn
@@ -34,7 +34,8 @@ def show_faults(options: FaultsShowOptions) -> int:
             f"a report is ignored: {text}" for each in config_maps for text in fleet.read(each, last_written(each))
         )
         target, notes = served or target, [NO_RULES] * (served is None)
-        notes += [f"affected pods may be missing: {permission_reason(inputs.gaps).message}"] if inputs.gaps else []
+    if hidden := device_gaps(inputs.gaps):
+        notes.append(f"affected pods may be missing: {permission_reason(hidden).message}")
     problems += describe(read_reports(fleet, inputs.manifests.config_maps))
     objects = [each.object for each in inputs.manifests.items]
     rows = rows_of(fleet, objects, policy, target)

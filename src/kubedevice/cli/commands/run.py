@@ -1,5 +1,6 @@
 """`kubedevice run`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -29,20 +30,26 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     inputs = gather_inputs(options.sources)
     inputs.refuse_gaps()
     scenario = inputs.scenario(parse_release(options.release), [DEFAULT_NODE] if runners else [])
-    warn(*scenario.warnings)
-    puller = _puller(options, launcher, inputs) if launcher.kubelet_config or options.provider_config else None
+    warnings: list[str] = []
+
+    def note(*messages: str) -> None:
+        warnings.extend(messages)
+        warn(*messages)
+
+    note(*scenario.warnings)
+    puller = _puller(options, launcher, inputs, note) if launcher.kubelet_config or options.provider_config else None
     log_as_warnings()
     settings = Options(
         timeout=drivers.timeout, budget=options.budget or DEFAULT_BUDGET, kubelet_gates_off=launcher.gates_off
     )
-    results = launcher.run(lambda: run_pods(scenario, runners, drivers.api, settings, warn), drivers.timeout)
+    results = launcher.run(lambda: run_pods(scenario, runners, drivers.api, settings, note), drivers.timeout)
     launcher.close()
     if not runners and any(_lacks_class(pod, scenario) for pod in scenario.pods if not results[pod.key][0].node):
-        warn("a device class is missing and no driver runs: each --driver, such as `--driver fake`, brings its own")
+        note("a device class is missing and no driver runs: each --driver, such as `--driver fake`, brings its own")
     started = [(pod, results[pod.key][0].node or "") for pod in scenario.turns() if results[pod.key][1]]
     pulls = run_until_interrupted(puller.decide(started)) if puller else {}
     outcomes = {key: _after_pulling(outcome, pulls.get(key, {})) for key, (outcome, _) in results.items()}
-    plan = Plan(tuple(PodPlan.of(pod.key, outcomes[pod.key]) for pod in scenario.pods))
+    plan = Plan(tuple(PodPlan.of(pod.key, outcomes[pod.key]) for pod in scenario.pods), warnings=tuple(warnings))
     return report(plan, options.output, {key: containers for key, (_, containers) in results.items()}, pulls)
 
 
@@ -56,7 +63,7 @@ def _lacks_class(pod: Pod, scenario: Scenario) -> bool:
     return bool(wanted - {each.name for each in scenario.classes})
 
 
-def _puller(options: RunOptions, launcher: Launcher, inputs: Inputs) -> "Puller | None":
+def _puller(options: RunOptions, launcher: Launcher, inputs: Inputs, note: Callable[[str], None]) -> "Puller | None":
     """None unless the user has said something about pulling."""
     from kubedevice.cluster.image_pulls import Puller
     from kubedevice.cluster.kubelet_config import KubeletConfig
@@ -67,7 +74,7 @@ def _puller(options: RunOptions, launcher: Launcher, inputs: Inputs) -> "Puller 
     )
     if not providers and not config.is_on(VERIFICATION):
         return None
-    return Puller(config, providers, inputs.manifests, inputs.namespace, warn)
+    return Puller(config, providers, inputs.manifests, inputs.namespace, note)
 
 
 def _after_pulling(outcome: Outcome, decisions: "dict[str, Decision]") -> Outcome:

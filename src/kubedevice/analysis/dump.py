@@ -1,0 +1,128 @@
+"""The file that `kubedevice dump` prints: a List of a ClusterDump and then the cluster's objects.
+
+It is fit to attach to a report because it is made of the typed objects, which have only the fields that we read, and
+because those of them that can hold anything at all are replaced or left out here.
+"""
+
+import hashlib
+import hmac
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from kubedevice.analysis.listing import Listing, Scope
+from kubedevice.analysis.pod_events import for_a_dump
+from kubedevice.manifests.findings import Finding, Origin, describe
+from kubedevice.manifests.loader import DUMP_KIND, Manifests
+from kubedevice.model import names
+from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.codec import check_json, content_key, encode, to_json
+from kubedevice.model.core import Container, EnvVar, Event, Pod, PodSpec
+from kubedevice.model.meta import Json, Object, ObjectMeta, PartialStruct
+from kubedevice.model.policy import Service
+from kubedevice.model.problems import ErrorType, InputError, Problem, quoted
+from kubedevice.model.releases import release_of
+from kubedevice.model.validation import rules
+from kubedevice.model.workloads import PodTemplate, Workload, WorkloadStatus
+
+API_VERSION = "kubedevice.io/v1"
+ENV_DIGEST = "KUBEDEVICE_ENV_DIGEST"
+
+# Tools copy whole manifests and command lines into annotations, so only those that we read are kept.
+_ANNOTATION_PREFIXES = (
+    "kubedevice.io/",
+    "resource.kubernetes.io/",
+    "pv.kubernetes.io/",
+    "volume.kubernetes.io/",
+    "volume.beta.kubernetes.io/",
+    "storageclass.kubernetes.io/",
+    "storageclass.beta.kubernetes.io/",
+    "storage.alpha.kubernetes.io/",
+    "scheduler.alpha.kubernetes.io/",
+    "huawei.com/Ascend",
+    "huawei.com/npu",
+    "baseDeviceInfos",
+)
+
+
+class ClusterDump(PartialStruct, frozen=True):
+    """The first item of a dump. A later release may add fields without a new version."""
+
+    namespace: str
+    listed: tuple[Scope, ...]
+    forbidden: tuple[Scope, ...] = ()
+    server_version: str = ""
+    salt: str = ""
+    """The key of the digests that stand for the containers' environments."""
+
+
+def dump_items(listing: Listing, salt: str) -> Iterator[Json]:
+    """The items of the List."""
+    listed, forbidden = (tuple(dict.fromkeys(each)) for each in (listing.listed, listing.forbidden))
+    header = ClusterDump(listing.namespace, listed, forbidden, listing.server_version, salt)
+    yield {"apiVersion": API_VERSION, "kind": DUMP_KIND, **to_json(header)}
+    release = release_of(listing.server_version)
+    for obj in listing.objects:
+        if kept := for_a_dump(obj) if isinstance(obj, Event) else obj:
+            # Only the alpha version has the fields of a claim that a driver's controller allocates.
+            is_alpha = release and release.has_classic_dra and isinstance(kept, ResourceClaim | ResourceClaimTemplate)
+            yield encode(_redacted(kept, salt), "v1alpha3" if is_alpha else None)
+
+
+def _redacted(obj: Object, salt: str) -> Object:
+    obj = replace(obj, metadata=_metadata(obj.metadata))
+    match obj:
+        case Pod():
+            said = tuple(x if x.type == "PodScheduled" else replace(x, message="") for x in obj.status.conditions)
+            return replace(obj, spec=_pod_spec(obj.spec, salt), status=replace(obj.status, conditions=said, message=""))
+        case Workload():
+            template = PodTemplate(_metadata(obj.spec.template.metadata), _pod_spec(obj.spec.template.spec, salt))
+            claims = tuple(replace(x, metadata=_metadata(x.metadata)) for x in obj.spec.volume_claim_templates)
+            spec = replace(obj.spec, template=template, volume_claim_templates=claims)
+            return replace(obj, spec=spec, status=WorkloadStatus())
+        case ResourceClaimTemplate():
+            return replace(obj, spec=replace(obj.spec, metadata=_metadata(obj.spec.metadata)))
+        case Service():
+            return replace(obj, status={})
+    return obj
+
+
+def _metadata(meta: ObjectMeta) -> ObjectMeta:
+    kept = {key: value for key, value in meta.annotations.items() if key.startswith(_ANNOTATION_PREFIXES)}
+    return replace(meta, annotations=kept, managed_fields=())
+
+
+def _pod_spec(spec: PodSpec, salt: str) -> PodSpec:
+    def digested(container: Container) -> Container:
+        digest = hmac.new(salt.encode(), content_key(container.env), hashlib.sha256).hexdigest()[:32]
+        return replace(container, env=(EnvVar(ENV_DIGEST, digest),)) if container.env else container
+
+    containers, init = (tuple(map(digested, each)) for each in (spec.containers, spec.init_containers))
+    return replace(spec, containers=containers, init_containers=init)
+
+
+def read_header(manifests: Manifests) -> Listing:
+    """What the dump among the input says of itself, without its objects. Raises InputError."""
+    (raw, origin), *more = manifests.dumps
+
+    def refusal(where: Origin, message: str) -> InputError:
+        return InputError(describe([Finding(where, f"{DUMP_KIND}: {message}")])[0])
+
+    if more:
+        raise refusal(more[0][1], f"there is a dump in {origin.file.name} already; give one cluster at a time")
+    if origin.path[1:] != ("items", 0):
+        raise refusal(origin, "it must be the first item of a List, as `kubedevice dump` prints it")
+    if raw["apiVersion"] != API_VERSION:
+        raise refusal(origin, f"this release reads {API_VERSION}, not {quoted(raw['apiVersion'])}; upgrade kubedevice")
+    header, found = check_json(ClusterDump, raw)
+    problems: list[Problem] = [each for each in found if each.reason is not ErrorType.UNKNOWN_FIELD]
+    if header is None or (problems := list(rules.name(("namespace",), header.namespace, names.dns_label))):
+        raise refusal(origin.at(*problems[0].path), str(problems[0]))
+    return Listing(header.namespace, header.server_version, [], list(header.listed), list(header.forbidden))
+
+
+def take_objects(manifests: Manifests) -> list[Object]:
+    """Removes the dump's objects from the input, and returns them."""
+    objects = [each.object for each in manifests.items if manifests.is_dumped(each.origin)]
+    manifests.items = [each for each in manifests.items if not manifests.is_dumped(each.origin)]
+    return objects

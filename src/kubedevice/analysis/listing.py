@@ -1,0 +1,63 @@
+"""What was read from a cluster, whether just now or into a dump: its objects, and which lists they came from."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+from kubedevice.analysis.permissions import Gap, NotInDump, NotTried
+from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.core import Event, Namespace, Node, Pod
+from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS, kind_of
+from kubedevice.model.meta import Object, StrictStruct
+from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+from kubedevice.model.workloads import ReplicaSet, StatefulSet
+
+LISTED_KINDS: tuple[type[Object], ...] = (
+    *(Node, Namespace, DeviceClass, DeviceTaintRule, ResourceSlice),
+    *(kind.type for kind in (*POLICY_KINDS, *STORAGE_KINDS)),
+    *(ResourceClaimTemplate, ResourceClaim, Pod, ReplicaSet, StatefulSet),
+)
+"""Those that are listed in all namespaces. Events are listed only where a pod is stuck."""
+
+
+class Scope(StrictStruct, frozen=True):
+    """One list: a resource, as kubectl names it, in one namespace or in the whole cluster."""
+
+    resource: str
+    namespace: str = ""
+
+    @staticmethod
+    def of(kind: type[Object], namespace: str = "") -> "Scope":
+        return Scope(kind_of(kind).resource, namespace)
+
+
+@dataclass
+class Listing:
+    """A cluster's objects, as far as the account may see them."""
+
+    namespace: str
+    """The one for objects that name none."""
+    server_version: str = ""
+    objects: list[Object] = field(default_factory=list)
+    listed: list[Scope] = field(default_factory=list)
+    """A resource that the cluster does not serve counts as listed, since it has no objects."""
+    forbidden: list[Scope] = field(default_factory=list)
+
+    def kinds(self) -> set[type[Object]]:
+        """Those that were listed anywhere. `gaps` tells where they were not."""
+        resources = {each.resource for each in self.listed}
+        return {kind for kind in LISTED_KINDS if kind_of(kind).resource in resources}
+
+    def gaps(self, namespaces: Collection[str]) -> Iterator[Gap]:
+        """What is unknown of the whole cluster, and of those namespaces."""
+        listed, forbidden = set(self.listed), set(self.forbidden)
+
+        for kind in LISTED_KINDS:
+            is_forbidden = Scope.of(kind) in forbidden
+            if not is_forbidden and Scope.of(kind) in listed:
+                continue
+            for namespace in ("", *sorted(namespaces if kind_of(kind).namespaced else ())):
+                if (scope := Scope.of(kind, namespace)) in forbidden:
+                    yield Gap(kind, namespace)
+                elif scope not in listed:
+                    yield (NotTried if is_forbidden else NotInDump)(kind, namespace)
+        yield from (Gap(Event, each.namespace) for each in self.forbidden if each.resource == kind_of(Event).resource)
