@@ -41,10 +41,13 @@ def scaling(directory: Path, table: Table) -> None:
     table.row("plan, fleet 5000 against fleet 1000", large.seconds / base.seconds, "x", 6, f"{large.seconds:.2f} s")
     table.row("plan, fleet 5000", large.megabytes, "MB", 500)
     table.row("plan, fleet 1000 as YAML, beyond JSON", plan(as_yaml, runs=3).seconds - base.seconds, "s", 2)
+    base, large = plan(workload(directory, "crowded 1000")), plan(workload(directory, "crowded 10000"), runs=3)
+    table.row("plan, crowded 1000", base.seconds, "s")
+    table.row("plan, crowded 10000 against 1000", large.seconds / base.seconds, "x", 12, f"{large.seconds:.1f} s")
 
 
 def beside_the_scheduler(directory: Path, table: Table) -> None:
-    for name, factor in (("fleet 1000", 50), ("mig 200", 50), ("mixed 1000", 20)):
+    for name, factor in (("fleet 1000", 100), ("mig 200", 50), ("mixed 1000", 20), ("crowded 1000", 20)):
         path = workload(directory, name)
         theirs, ours = scheduler_seconds(path), plan(path).seconds
         note = f"{ours:.2f} s against {theirs:.0f} s: 1/{theirs / ours:.0f}"
