@@ -124,7 +124,7 @@ class _Answering:
         found = self._place(set(wanted))
         pods = tuple(found.get(key) or self._finished(key) for key in wanted)
         if not self._question.pod:
-            pods += tuple(found[key] for key in self._victims if key in found and key not in set(wanted))
+            pods += tuple(found[key] for key in sorted(found.keys() - wanted))
         room = tuple(self._headroom()) if self._question.headroom else None
         if not self._scenario.pods and room is None and not self._live and self._inputs.written_pods():
             self._warnings.append("nothing to place: the pods have ended or are being deleted, or there are 0 replicas")
