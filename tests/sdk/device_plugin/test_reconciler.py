@@ -7,10 +7,13 @@ import pytest
 
 from kubedevice import Device
 from kubedevice.cdi.resolver import Resolver
+from kubedevice.kubelet import Kubelet
+from kubedevice.model.core import Pod
 from kubedevice.wire.values import WireError
 from tests.support.drivers import PluginRecorder, is_published, registered, served
+from tests.support.embedded_kubelet import asking
 from tests.support.kubelets import RESOURCE, DevicePluginKubelet, RecordingKubelet
-from tests.support.node import on_a_node
+from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
 
 
@@ -203,3 +206,14 @@ async def test_a_lost_cdi_file_is_rewritten(node):
         shutil.rmtree(node.paths.cdi_dir)
         await eventually(lambda: list(node.paths.cdi_dir.glob("*.json")))
         assert Resolver(node.paths.cdi_dirs).resolve(saved.cdi_ids).env == {"A": "1"}
+
+
+@on_a_node
+async def test_an_init_containers_device_is_released_under_the_embedded_kubelet(node):
+    async with Kubelet(node.client, NODE, node.paths) as kubelet, served(node, driver := PluginRecorder()):
+        await kubelet.registered(RESOURCE)
+        spec = {"nodeName": NODE, "initContainers": [asking(1, "init", RESOURCE)], "containers": [{"name": "main"}]}
+        node.server.restore({"kind": "Pod", "metadata": {"name": "job", "uid": "job"}, "spec": spec})
+        assert ((await kubelet.started("job")).error, driver.calls) == ("", ["+a"])
+        await node.client.delete(Pod, "job")
+        await eventually(lambda: driver.calls == ["+a", "-a"])
