@@ -12,7 +12,7 @@ from kubedevice.manifests.loader import Manifest, Manifests, read_manifests
 from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace, Node, Pod
-from kubedevice.model.features import gates_needed
+from kubedevice.model.features import missing_gates
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import ErrorType, InputError, Problem
@@ -155,14 +155,7 @@ def _identity(obj: Object) -> tuple[type, tuple[str, str]]:
     return type(obj), obj.key
 
 
-def gate_findings(manifests: Iterable[Manifest], release: Release, once: bool = False) -> Iterator[Finding]:
+def gate_findings(manifests: Sequence[Manifest], release: Release, once: bool = False) -> Iterator[Finding]:
     """For each gate that is off, the first field that needs it: in each object, or `once` in all."""
-    told = set()
-    for manifest in manifests:
-        for gate, path in gates_needed(manifest.object, release):
-            if gate not in told:
-                told.add(gate)
-                if not release.enables(gate):
-                    yield manifest.finding(Problem(path, ErrorType.FORBIDDEN, release.why_off(gate)))
-        if not once:
-            told.clear()
+    for index, gate, path in missing_gates([each.object for each in manifests], release, once):
+        yield manifests[index].finding(Problem(path, ErrorType.FORBIDDEN, release.why_off(gate)))

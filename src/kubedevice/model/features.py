@@ -1,8 +1,11 @@
 """Finds the feature gates that a typed object needs, by the fields that the table in `releases` gives each gate."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from kubedevice.model.core import Pod, PodSpec
@@ -22,27 +25,54 @@ _WITH_SELECTORS = {
     "ResourceClaim": [f"spec.{each}" for each in _REQUESTS],
     "ResourceClaimTemplate": [f"spec.spec.{each}" for each in _REQUESTS],
 }
-_MODERN = tuple(gate for gate in GATES if gate is not CONTROL_PLANE_CONTROLLER)  # which has findings of its own
 
 
-def gates_needed(obj: Object, release: Release) -> Uses:
-    """Each gate that the object's spec needs, with a field that needs it."""
+def missing_gates(objects: Sequence[Object], release: Release, once: bool) -> Iterator[tuple[int, Gate, FieldPath]]:
+    """Each gate that is off and that an object's spec needs, with the object's index and its first field that does.
+
+    With `once`, a gate is reported only for the first such object.
+    """
+    specs = defaultdict(list)
+    for obj in objects:
+        specs[type(obj)].append(getattr(obj, "spec", None))
+    off = tuple(gate for gate in GATES if not release.enables(gate))
+    modern = tuple(gate for gate in off if gate is not CONTROL_PLANE_CONTROLLER)  # which has findings of its own
+    # Few gates are used at all, so only those are looked for object by object.
+    used = {kind: set(_used(values, _spec_tree(kind.__name__, modern))) for kind, values in specs.items()}
+    told: set[Gate] = set()
+    for index, obj in enumerate(objects):
+        sought = used[type(obj)] - told
+        for gate, path in _uses(obj, release, tuple(each for each in modern if each in sought) if sought else ()):
+            if gate in off and gate not in told:
+                told.add(gate)
+                yield index, gate, path
+        if not once:
+            told.clear()
+
+
+def _uses(obj: Object, release: Release, sought: tuple[Gate, ...]) -> Uses:
     if isinstance(obj, LegacyObject):
         return
     kind = type(obj).__name__
-    for gate in GATES:
-        if kind in gate.kinds and (gate is not TAINT_RULES or release.has(gate)):  # rules are older than their gate
+    for gate in _of_kind(kind):
+        if gate is not TAINT_RULES or release.has(gate):  # rules are older than their gate
             yield gate, ("kind",)
-    yield from _walk(getattr(obj, "spec", None), _spec_tree(kind, _MODERN), ("spec",))
+    if sought:
+        yield from _walk(getattr(obj, "spec", None), _spec_tree(kind, sought), ("spec",))
     if isinstance(obj, Pod):
         yield from _class_limits(("spec",), obj.spec)
     elif isinstance(obj, Workload):
         yield from _class_limits((*obj.pod_source[0], "template", "spec"), obj.pod_source[1].template.spec)
 
 
+@cache
+def _of_kind(kind: str) -> list[Gate]:
+    return [gate for gate in GATES if kind in gate.kinds]
+
+
 def gates_of_devices(devices: Iterable[SliceDevice], among: tuple[Gate, ...]) -> frozenset[Gate]:
     """Which of some gates the devices need."""
-    return frozenset(gate for gate, _ in _walk(devices, _spec_tree("ResourceSlice", among)["devices"], ()))
+    return frozenset(_used([devices], _spec_tree("ResourceSlice", among)["devices"]))
 
 
 @cache
@@ -61,6 +91,19 @@ def _spec_tree(kind: str, gates: tuple[Gate, ...]) -> _Tree:
 @cache
 def _attribute(field: str) -> str:
     return re.sub("([A-Z]+)", r"_\1", field).lower()
+
+
+def _used(values: list[Any], tree: _Tree) -> Iterator[Gate]:
+    """The gates that any of the values needs. It takes each step for all of them at once, and keeps no paths."""
+    for step, below in tree.items() if values else ():
+        if isinstance(step, Gate):
+            if not below or any(below in each for each in values):
+                yield step
+        elif step == "*":
+            members = map(dict.values, values) if isinstance(values[0], dict) else values
+            yield from _used(list(chain.from_iterable(members)), below)
+        elif hasattr(values[0], name := _attribute(step)):
+            yield from _used(list(filter(None, map(attrgetter(name), values))), below)
 
 
 def _walk(value: Any, tree: _Tree, here: FieldPath) -> Uses:
