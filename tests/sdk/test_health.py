@@ -42,7 +42,7 @@ async def test_a_restart_does_not_forget_a_fault_and_the_hold_down_ends_it(node)
     async with node.plugin(Patient(Health("unhealthy", "too hot"))):
         pass
     async with node.plugin(Patient(Health(), hold_down=0.5)) as plugin:
-        monitor = plugin.core.health
+        monitor = plugin.context.health
         assert (monitor.of("a").message, monitor.taint_of("a")) == ("too hot", Taint("test.example.com/unhealthy"))
         await eventually(lambda: monitor.of("a") == Health())
 
@@ -62,7 +62,7 @@ async def test_the_first_format_and_a_damaged_file(node, content, taint):
     if content:
         saved.write_bytes(content)
     async with node.plugin(Patient(Health(), hold_down=60)) as plugin:
-        assert plugin.core.health.taint_of("a") == taint
+        assert plugin.context.health.taint_of("a") == taint
 
 
 async def raising():
@@ -83,8 +83,8 @@ async def raising():
 async def test_a_bad_answer_concerns_one_device(node, report, state, says):
     node.timings.health_answer = 0.5
     async with node.plugin(Patient(report)) as plugin:
-        found = plugin.core.health.of("a")
-        assert (found.state, plugin.core.health.of("b").state) == (state, "healthy")
+        found = plugin.context.health.of("a")
+        assert (found.state, plugin.context.health.of("b").state) == (state, "healthy")
         assert says in found.message
 
 
@@ -102,7 +102,7 @@ async def test_a_watcher_that_fails_is_started_again(node):
             await asyncio.Future()
 
     async with node.plugin(Watching(Health())) as plugin:
-        await eventually(lambda: plugin.core.health.taint_of("a"))
+        await eventually(lambda: plugin.context.health.taint_of("a"))
 
 
 @on_a_node
@@ -120,5 +120,5 @@ async def test_calls_that_hang_do_not_hide_the_faults_of_other_devices(node):
             return Health("unhealthy") if device.name == "d39" else await asyncio.Future()
 
     async with node.plugin(Hanging()) as plugin:
-        await eventually(lambda: plugin.core.health.of("d39").state == "unhealthy")
-        assert plugin.core.health.of("d0").state == "unknown"
+        await eventually(lambda: plugin.context.health.of("d39").state == "unhealthy")
+        assert plugin.context.health.of("d0").state == "unknown"

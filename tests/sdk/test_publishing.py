@@ -163,7 +163,7 @@ async def test_a_device_that_the_other_api_holds_is_withdrawn(node):
     async with Plugin(
         FixedDevices([Device("a"), Device("b")]), node.client, node_name=NODE, paths=node.paths
     ) as plugin:
-        plugin.core.guard.note_foreign_allocations([Device("a")])
+        plugin.context.guard.note_foreign_allocations([Device("a")])
         await until_published(node, ["b"])
-        plugin.core.guard.note_foreign_allocations([])
+        plugin.context.guard.note_foreign_allocations([])
         await until_published(node, ["a", "b"])

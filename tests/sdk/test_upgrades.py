@@ -53,7 +53,7 @@ async def behind_proxy(node, driver, *versions, timings=None):
             node.plugin(driver, client) as plugin,
         ):
             await register(node)
-            (probes := Probes()).core = plugin.core
+            (probes := Probes()).context = plugin.context
             yield proxy, lambda: probes.pages()["/readyz"]().body.decode()
 
 

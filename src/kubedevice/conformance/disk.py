@@ -20,6 +20,7 @@ from kubedevice.cdi.resolver import Resolver
 from kubedevice.model.problems import InputError
 from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX
 from kubedevice.system.clock import BOOT_ID_FILE, current_boot_id
+from kubedevice.system.files import write_atomically
 from kubedevice.wire.paths import NodePaths
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
@@ -153,7 +154,7 @@ class Disk:
 
     def record_no_allocations(self) -> None:
         checkpoint = self.paths.device_plugins / "kubelet_internal_checkpoint"
-        checkpoint.write_text('{"Format": 1, "Data": {"PodDeviceEntries": []}}')
+        write_atomically(checkpoint, b'{"Data": {"PodDeviceEntries": []}}')
 
     def spec_files(self) -> list[Path]:
         """The CDI files that the driver has written."""

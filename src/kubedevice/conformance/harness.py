@@ -331,11 +331,15 @@ class Harness:
 
     async def release_allocations(self) -> None:
         """Frees a device plugin's devices. The API has no call for that, but our SDK reads the kubelet's checkpoint."""
+
+        def are_released() -> bool:
+            self.disk.record_no_allocations()  # again and again, since the SDK trusts only a write that it waited for
+            return not self.disk.has_plugin_allocations()
+
         if self.tested.is_ours and self.disk.has_plugin_allocations():
             with suppress(Broken):
                 await self.resources()
-                self.disk.record_no_allocations()
-                await self.happens(lambda: not self.disk.has_plugin_allocations(), self.timeouts.step)
+                await self.happens(are_released, self.timeouts.step)
 
     async def close(self) -> None:
         """Also after an interruption, the hardware is given back if the driver will do so at once."""

@@ -27,7 +27,7 @@ async def survey(driver: Driver, node_name: str, settings: Settings = DEFAULTS) 
             "health": {"state": monitor.of(name).state, "message": monitor.of(name).message},
             "devicePlugin": _as_plugin_device(driver, offer),
         }
-        for name, offer in inventory.offers.items()
+        for name, offer in inventory.devices.items()
     ]
 
 

@@ -31,7 +31,7 @@ class DriverContext(Struct, frozen=True):
     settings: Settings
     inventory: Inventory
     health: HealthMonitor
-    ledger: StateManager
+    state: StateManager
     guard: ExclusivityGuard
     background: Background
     events: "Events | None"

@@ -118,7 +118,7 @@ class HealthMonitor:
                 each.cancel()
 
     def _seconds_to_next_check(self) -> float:
-        recovering = (each.well_since for name, each in self._faults.items() if name in self._inventory.offers)
+        recovering = (each.well_since for name, each in self._faults.items() if name in self._inventory.devices)
         ends = [since + self._driver.health_hold_down - time.monotonic() for since in recovering if since is not None]
         return max(0.01, min([self._driver.health_interval, *ends]))
 
@@ -127,7 +127,7 @@ class HealthMonitor:
         self._due.clear()
         if not self.is_reported:
             return
-        devices = self._inventory.offers
+        devices = self._inventory.devices
         due = [name for name in devices if name not in self._asking]
         for name in due:
             self._asking[name] = asyncio.create_task(self._ask(devices[name].device))
@@ -151,7 +151,7 @@ class HealthMonitor:
 
     def _take(self, reports: dict[str, Health]) -> None:
         before = {name: self.of(name) for name in reports}
-        for name in self._faults.keys() - self._inventory.offers.keys():  # time spent unplugged is not time spent well
+        for name in self._faults.keys() - self._inventory.devices.keys():  # time spent unplugged is not time spent well
             self._faults[name] = Fault(self._faults[name].health)
         self._unknown = {name: each for name, each in reports.items() if each.state == "unknown"}
         for name, report in reports.items():

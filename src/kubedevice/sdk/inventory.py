@@ -24,7 +24,7 @@ class Inventory:
     def __init__(self, driver: Driver, node: str) -> None:
         self._driver = driver
         self._node = node
-        self.offers: dict[str, ValidDevice] = {}
+        self.devices: dict[str, ValidDevice] = {}
         """The valid devices, by name."""
         self.listeners: list[Callable[[], None]] = []
         """Called after each scan."""
@@ -37,9 +37,9 @@ class Inventory:
     def find(self, pool: str, name: str) -> Device:
         if pool != self._node:
             raise DriverError(f"the device {name} is in the pool {pool}, but this driver serves {self._node}")
-        if name not in self.offers:
+        if name not in self.devices:
             raise DriverError(f"the device {name} is not among those that discover() finds on {self._node}")
-        return self.offers[name].device
+        return self.devices[name].device
 
     def request_scan(self) -> None:
         """Safe from any thread. Requests that come before a scan begins are all met by it."""
@@ -61,7 +61,7 @@ class Inventory:
         self._reported = set(invalid)
         faults = [] if valid else [each.resource and resource_problem(str(each.resource)) for each in devices]
         self.resource_problem = faults[0] if faults and all(faults) else ""
-        self.offers = {each.entry.name: each for each in valid}
+        self.devices = {each.entry.name: each for each in valid}
         for listener in self.listeners:
             listener()
 

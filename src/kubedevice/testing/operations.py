@@ -268,7 +268,7 @@ class Operations:
     async def _impose(self, name: str, health: Health | None, node: str) -> None:
         runners = (each for each in self._cluster.supervisor.runners if isinstance(each, InProcess))
         contexts = (context for each in runners for context in each.contexts)
-        context = next((each for each in contexts if each.node_name == node and name in each.inventory.offers), None)
+        context = next((each for each in contexts if each.node_name == node and name in each.inventory.devices), None)
         if context is None:
             raise ValueError(f"no Python driver has the device {name!r} on {node}")
         pods, before = self._cluster.informers.pods, {}

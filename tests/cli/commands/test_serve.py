@@ -64,13 +64,13 @@ async def test_probes_and_metrics_follow_a_dra_driver(node):
 def test_a_lost_socket_fails_both_probes_and_a_refusal_only_readiness(tmp_path):
     probes = Probes()
     (socket := tmp_path / "dra.sock").touch()
-    probes.core = SimpleNamespace(sockets=[socket], registered={"dra": False}, obstacles=[])
+    probes.context = SimpleNamespace(sockets=[socket], registered={"dra": False}, obstacles=[])
 
     def statuses():
         return [probes.pages()[path]().status for path in ("/health", "/healthz", "/readyz")]
 
     assert statuses() == [200, 200, 503]
-    probes.core.registered["dra"] = True
+    probes.context.registered["dra"] = True
     socket.unlink()
     assert statuses() == [200, 503, 503]
 

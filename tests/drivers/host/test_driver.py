@@ -23,7 +23,7 @@ async def watched(driver):
     async with Background() as background:
         background.start(inventory.keep_scanning())
         background.start(driver.watch_devices())
-        yield lambda *names: eventually(lambda: tuple(inventory.offers) == names)
+        yield lambda *names: eventually(lambda: tuple(inventory.devices) == names)
 
 
 @needs_inotify

@@ -13,7 +13,7 @@ DONGLE, SPARE = Device("a", hardware=["/dev/ttyUSB0"]), Device("b")
 
 
 def counted(plugin):
-    [metric] = (each for each in driver_metrics(plugin.core) if each.name == "kubedevice_held_devices_missing")
+    [metric] = (each for each in driver_metrics(plugin.context) if each.name == "kubedevice_held_devices_missing")
     return {each.labels["api"]: each.value for each in metric.samples if each.value}
 
 

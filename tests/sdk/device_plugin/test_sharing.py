@@ -39,14 +39,14 @@ async def test_an_allocation_waits_for_its_turn(node):
     async with DevicePluginKubelet(node.paths).running() as kubelet, served(node, driver := PluginRecorder()) as plugin:
         await eventually(lambda: kubelet.lists)
         await kubelet.allocate("a", pod="p")
-        [(claim, _)] = plugin.core.ledger.claims()
-        async with plugin.core.ledger.lock(claim.uid):
+        [(claim, _)] = plugin.context.state.claims()
+        async with plugin.context.state.lock(claim.uid):
             again = asyncio.create_task(kubelet.allocate("a"))
             assert not (await asyncio.wait([again], timeout=0.1))[0]
         await again
         with pytest.raises(WireError):
             await kubelet.allocate("unknown")
-        durations = plugin.core.durations["allocate"]
+        durations = plugin.context.durations["allocate"]
     assert (driver.calls, durations.count, durations.failures) == (["+a"], 3, 1)
 
 

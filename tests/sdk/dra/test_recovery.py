@@ -174,8 +174,8 @@ async def test_a_rebuilt_claim_that_is_half_unprepared_is_not_prepared_again(nod
         call.cancel()
     shutil.rmtree(node.paths.cdi_dir)
     async with Plugin(driver := Recorder(), node.client, node_name=NODE, paths=node.paths, boot_id="first") as plugin:
-        core = plugin.core
-        await recovery.Recovery(core, node.client, core.inventory.find).gc.collect()
+        context = plugin.context
+        await recovery.Recovery(context, node.client, context.inventory.find).gc.collect()
     assert driver.calls == []
 
 

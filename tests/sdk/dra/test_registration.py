@@ -86,9 +86,9 @@ async def test_a_refusal_brings_a_new_socket(node):
             inode = path.stat().st_ino
             await notify(node, "not now")
             await eventually(lambda inode=inode: path.stat().st_ino != inode)
-        assert not plugin.core.registered["dra"]
+        assert not plugin.context.registered["dra"]
         await notify(node)
-        assert plugin.core.registered["dra"]
+        assert plugin.context.registered["dra"]
 
 
 @pytest.mark.parametrize("kubelet_returns", [True, False])

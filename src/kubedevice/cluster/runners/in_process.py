@@ -13,7 +13,7 @@ from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.settings import Settings
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.daemon.plugin import Plugin
-from kubedevice.sdk.state.prepared import is_plugin_holder
+from kubedevice.sdk.state.prepared import Api, api_of
 from kubedevice.wire.paths import NodePaths
 
 
@@ -47,14 +47,14 @@ class InProcess(Runner):
                 settings=Settings(api=node.api),
             )
             try:
-                self.contexts.append((await self._stack.enter_async_context(plugin)).core)
+                self.contexts.append((await self._stack.enter_async_context(plugin)).context)
             except DriverError as error:
                 raise InputError(str(error)) from error
         return [self.name if each == "dra" else each for each in self.contexts[0].registered]
 
     async def release(self, timeout: float) -> None:
-        for state in (context.ledger for context in self.contexts if context.settings.serves_device_plugin):
-            for uid in [each.claim.uid for each in state.holdings() if is_plugin_holder(each.claim)]:
+        for state in (context.state for context in self.contexts if context.settings.serves_device_plugin):
+            for uid in [each.claim.uid for each in state.prepared_claims() if api_of(each.claim) is Api.DEVICE_PLUGIN]:
                 try:
                     await state.release(uid)
                 except (DriverError, OSError) as error:

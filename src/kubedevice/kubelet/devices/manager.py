@@ -151,9 +151,8 @@ class DeviceManager:
                 raise PluginError(f"the device plugin for {name} failed: {error}") from None
 
     def release(self, pod_uid: str) -> None:
-        """The API has no call for this."""
-        if self.assignments.pop(pod_uid, None):
-            self._file.save()
+        """Frees the pod's devices. As on a real node, no plugin hears of it, and the next write records it."""
+        self.assignments.pop(pod_uid, None)
 
     def _wants(self, pod: Pod, container: Container) -> dict[str, int]:
         """Any other extended resource is served through DRA, or is only a number on the Node."""

@@ -20,7 +20,7 @@ from kubedevice.sdk.inventory import Inventory
 from kubedevice.sdk.state.container_runtime import CdiSupport, report_no_devices
 from kubedevice.sdk.state.exclusivity import ExclusivityGuard
 from kubedevice.sdk.state.manager import StateManager
-from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX, Api, is_plugin_holder
+from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX, Api, api_of
 from kubedevice.system.clock import current_boot_id
 from kubedevice.system.tasks import Background, backoff
 from kubedevice.wire.paths import NodePaths
@@ -51,7 +51,7 @@ def missing_devices(context: DriverContext) -> dict[tuple[Claim, str], str]:
         for holder in context.guard.holders.values()
         for use, host_paths in zip(holder.uses, holder.host_paths, strict=True)
         # After a reboot its nodes are looked up again.
-        if (use.device.name not in devices or holder.boot_id == context.ledger.boot_id)
+        if (use.device.name not in devices or holder.boot_id == context.state.boot_id)
         and (problem := what_is_wrong(use.device, host_paths, devices))
         and (context.settings.serves_dra if use.api is Api.DRA else holder.claim.name in context.registered)
     }
@@ -75,7 +75,7 @@ async def keep_reporting_missing(context: DriverContext) -> None:
         for holder, message in news:
             if context.events:
                 await context.events.warn_node("DeviceMissing", message)
-                if not is_plugin_holder(holder):
+                if api_of(holder) is Api.DRA:
                     await context.events.warn_holder(holder, "DeviceMissing", message)
         await scanned.wait()
 
@@ -109,7 +109,7 @@ class Plugin:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            self.core = context = await self._start(stack)
+            self.context = context = await self._start(stack)
             # First, so that what pods hold through it is never published.
             if self.settings.serves_device_plugin:
                 from kubedevice.sdk.device_plugin import serving_device_plugin
@@ -141,13 +141,13 @@ class Plugin:
             await inventory.scan()
         except DriverError as error:
             raise DriverError(f"the driver {driver.name} cannot start: {error}") from error
-        if not inventory.offers:
+        if not inventory.devices:
             report_no_devices(driver.name, driver.host_network, directory)
         guard = ExclusivityGuard(self.node_name, boot_id)
         guard.awaits_kubelet = self.settings.api == "both"
 
         def tell_guard() -> None:
-            guard.follow_devices({name: each.device for name, each in inventory.offers.items()})
+            guard.follow_devices({name: each.device for name, each in inventory.devices.items()})
 
         tell_guard()
         inventory.listeners.append(tell_guard)
@@ -187,8 +187,8 @@ async def _see_to_leftovers(context: DriverContext) -> None:
 
     def are_there() -> bool:
         with suppress(OSError):
-            held = any(is_plugin_holder(claim) for claim, _ in context.ledger.claims())
-            return held or any(each.startswith(PLUGIN_UID_PREFIX) for each in context.ledger.damaged)
+            held = any(api_of(claim) is Api.DEVICE_PLUGIN for claim, _ in context.state.claims())
+            return held or any(each.startswith(PLUGIN_UID_PREFIX) for each in context.state.damaged)
         return False
 
     while not are_there():

@@ -17,10 +17,10 @@ def driver_metrics(context: DriverContext) -> Iterator["Metric"]:
     """The driver's metrics as they are now. Prometheus's library is loaded only when they are first asked for."""
     from kubedevice.system.telemetry.metrics import counter, gauge, histogram
 
-    states = Counter[str](context.health.of(name).state for name in context.inventory.offers)
+    states = Counter[str](context.health.of(name).state for name in context.inventory.devices)
     by_health = {state: states[state] for state in ("healthy", "unhealthy", "unknown")}
     yield gauge("kubedevice_devices", "Devices that the driver has found.", "health", by_health)
-    holders = Counter(api_of(claim) for claim, _ in context.ledger.claims())
+    holders = Counter(api_of(claim) for claim, _ in context.state.claims())
     held = {api.value: holders[api] for api in Api}
     yield gauge("kubedevice_claims_held", "Claims, or device plugin allocations, that hold devices.", "api", held)
     missing = list(missing_devices(context))
@@ -44,7 +44,7 @@ def plugin_metrics(context: DriverContext, prefix: str) -> Iterator["Metric"]:
     from kubedevice.system.telemetry.metrics import counter, gauge
 
     devices = Counter(dict.fromkeys(context.registered.keys() - {"dra"}, 0))
-    devices.update(resource_of(context.driver.name, each.device) for each in context.inventory.offers.values())
+    devices.update(resource_of(context.driver.name, each.device) for each in context.inventory.devices.values())
     resources = sorted(devices)
     yield gauge(f"{prefix}_devices", "Devices of the resource.", "resource", dict(sorted(devices.items())))
     for event, help in (("allocations", "Containers given devices."), ("restarts", "Times that serving started over.")):
@@ -55,7 +55,7 @@ class Probes:
     """The HTTP pages of a served driver. They are there before the driver has started, and then say so."""
 
     def __init__(self) -> None:
-        self.core: DriverContext | None = None
+        self.context: DriverContext | None = None
 
     def pages(self) -> Pages:
         return {
@@ -67,19 +67,21 @@ class Probes:
 
     def _broken(self) -> list[str]:
         """Only what a restart mends, which an absent API server or kubelet, or a faulty device, is not."""
-        return [f"the socket {each} is gone" for each in self.core.sockets if not each.exists()] if self.core else []
+        return (
+            [f"the socket {each} is gone" for each in self.context.sockets if not each.exists()] if self.context else []
+        )
 
     def _unready(self) -> list[str]:
-        if not self.core:
+        if not self.context:
             return ["starting: the devices are not yet discovered and published"]
-        waiting = [name for name, accepted in self.core.registered.items() if not accepted]
-        obstacles = [text for each in self.core.obstacles if (text := each())]
+        waiting = [name for name, accepted in self.context.registered.items() if not accepted]
+        obstacles = [text for each in self.context.obstacles if (text := each())]
         return [*self._broken(), *(f"the kubelet has not registered {name}" for name in waiting), *obstacles]
 
     def _metrics(self) -> Page:
         from kubedevice.system.telemetry.metrics import metrics_page
 
-        metrics = list(driver_metrics(self.core)) if self.core else []
-        if self.core and self.core.settings.replaces_generic_plugin:
-            metrics += plugin_metrics(self.core, "generic_device_plugin")
+        metrics = list(driver_metrics(self.context)) if self.context else []
+        if self.context and self.context.settings.replaces_generic_plugin:
+            metrics += plugin_metrics(self.context, "generic_device_plugin")
         return metrics_page(metrics)

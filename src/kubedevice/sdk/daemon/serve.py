@@ -60,13 +60,13 @@ async def serve(
                     await serve_with(client, probes)
                 except ApiChanged as change:
                     log.info("%s: starting over", change)
-                    probes.core = None
+                    probes.context = None
 
     async def serve_with(client: "Client | None", probes: Probes) -> None:
         async with Plugin(
             driver, client, node_name=node_name, paths=paths, registration_wait=registration_wait, settings=settings
         ) as plugin:
-            probes.core = plugin.core
+            probes.context = plugin.context
             log.info("serving %s on %s", driver.name, node_name)
             if on_ready:
                 on_ready()

@@ -28,7 +28,7 @@ from kubedevice.sdk.device_plugin.resources import Ownership, ResourceIndex, id_
 from kubedevice.sdk.state.cdi_edits import prepared_devices
 from kubedevice.sdk.state.checkpoint import Stamp
 from kubedevice.sdk.state.manager import StateManager
-from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX, Api, PreparedClaim, is_plugin_holder
+from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX, Api, PreparedClaim, api_of
 from kubedevice.system.files import Identity, StateFile, identity, load_state, remove, save_state
 from kubedevice.system.tasks import Background
 from kubedevice.wire.device_plugin import Allocated, MountSpec, NodeSpec, can_carry_cdi
@@ -134,7 +134,7 @@ class AllocationManager:
     def __init__(
         self, context: DriverContext, index: ResourceIndex, kubelet: KubeletView, background: Background
     ) -> None:
-        self._context, self._index, self._state = context, index, context.ledger
+        self._context, self._index, self._state = context, index, context.state
         self._kubelet, self._background, self._timings = kubelet, background, context.settings.timings
         self.listeners: list[Callable[[], None]] = []
         self.by_uid: dict[str, Allocation] = {}
@@ -144,7 +144,7 @@ class AllocationManager:
         """Both by the device's name."""
         self.owners = InitContainerOwners(context.paths.driver_dir(context.driver.name) / "init-containers.json")
         self._ownership = Ownership(context.paths.driver_dir(context.driver.name), self._timings)
-        self._state.needs_cdi = lambda each: not is_plugin_holder(each.claim) or uses_cdi(context.settings, each)
+        self._state.needs_cdi = lambda each: api_of(each.claim) is Api.DRA or uses_cdi(context.settings, each)
 
     def close(self) -> None:
         self._ownership.close()
@@ -286,12 +286,12 @@ class AllocationManager:
     def _is_ours(self, claim: Claim) -> bool:
         def is_wanted() -> bool:
             prepared = self._state.get(claim.uid)
-            ours = self._context.inventory.offers
+            ours = self._context.inventory.devices
             hardware = {name for each in ours.values() for name in each.device.hardware}
             devices = [each.device for each in prepared.grants] if prepared else []
             return any(each.name in ours or not hardware.isdisjoint(each.hardware) for each in devices)
 
-        return is_plugin_holder(claim) and self._ownership.covers(claim.name, is_wanted)
+        return api_of(claim) is Api.DEVICE_PLUGIN and self._ownership.covers(claim.name, is_wanted)
 
     @asynccontextmanager
     async def _working_on(self, allocation: Allocation) -> AsyncIterator[None]:

@@ -20,8 +20,6 @@ log = logging.getLogger(__name__)
 
 MOST_FAILURES = 3
 REWRITE_SECONDS = 2.0
-EAGER_LAG_SECONDS = 1.1
-"""The embedded kubelet writes each change unasked, a second late at most."""
 
 
 class _Entry(msgspec.Struct):
@@ -38,8 +36,6 @@ class _Checkpoint(msgspec.Struct, rename="pascal"):
     """It is no public API, so any other shape counts as unreadable."""
 
     data: _Data
-    format: int | None = None
-    """Only the embedded kubelet's has one."""
 
 
 class KubeletView:
@@ -58,7 +54,6 @@ class KubeletView:
         self._failures = 0
         self._read_from: Identity | None = None
         self._checkpoint: KubeletCheckpoint | None = None
-        self._is_eager = False
 
     @property
     def answers(self) -> bool:
@@ -114,14 +109,12 @@ class KubeletView:
         """The kubelet's checkpoint as it lies there. None if it cannot be read."""
         if (found := identity(self._path)) != self._read_from:
             self._read_from, self._checkpoint = found, self._read() if found else None
-        if self._checkpoint and self._is_eager:
-            return replace(self._checkpoint, as_of=time.monotonic() - EAGER_LAG_SECONDS)
         return self._checkpoint
 
     async def fresh_checkpoint(self) -> KubeletCheckpoint | None:
         """Has the kubelet write its checkpoint, and reads that. None if it cannot be made to."""
-        if not (checkpoint := self.checkpoint()) or self._is_eager:
-            return checkpoint
+        if not self.checkpoint():
+            return None
         before, asked = self._read_from, time.monotonic()
         if not any(resend() for resend in self.resenders):
             return None
@@ -139,9 +132,8 @@ class KubeletView:
         except (OSError, ValueError) as error:
             log.debug("cannot read %s: %s", self._path, error)
             return None
-        self._is_eager = found.format is not None
         assignments = frozenset(
             (each.resource, frozenset(id for ids in each.ids.values() for id in ids))
             for each in found.data.pod_device_entries or ()
         )
-        return KubeletCheckpoint(assignments, can_refresh=self._settings.serves_device_plugin or self._is_eager)
+        return KubeletCheckpoint(assignments, can_refresh=self._settings.serves_device_plugin)

@@ -34,10 +34,10 @@ class Reconciler:
     def __init__(
         self, context: DriverContext, index: ResourceIndex, kubelet: KubeletView, manager: AllocationManager
     ) -> None:
-        self._context, self._state, self._index = context, context.ledger, index
+        self._context, self._state, self._index = context, context.state, index
         self._kubelet, self._manager, self._allocations = kubelet, manager, manager.by_uid
         self._timings = context.settings.timings
-        self.gc = GarbageCollector(context.ledger, self, self._timings)
+        self.gc = GarbageCollector(context.state, self, self._timings)
         self._news = asyncio.Event()
         self._snapshot: PodResourcesSnapshot | None = None
         self._checkpoint: KubeletCheckpoint | None = None

@@ -97,7 +97,7 @@ class ResourceIndex:
     def _update(self) -> None:
         driver, problems = self._context.driver.name, set()
         resources: dict[str, dict[str, Device]] = {each: {} for each in self._standing}
-        for device in (each.device for each in self._context.inventory.offers.values()):
+        for device in (each.device for each in self._context.inventory.devices.values()):
             devices = resources.setdefault(resource := resource_of(driver, device), {})
             if id_of(device) in devices:
                 problems.add(f"the device {device.name} is left out: an earlier one has the id {id_of(device)!r}")

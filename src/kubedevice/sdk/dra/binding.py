@@ -38,7 +38,7 @@ class Binder:
         self._watching: asyncio.Task[None] | None = None
 
     def follow_devices(self) -> None:
-        needed = any(each.device.binding_conditions for each in self._context.inventory.offers.values())
+        needed = any(each.device.binding_conditions for each in self._context.inventory.devices.values())
         if needed and not self._watching:
             self._working = self._working or self._context.background.start(self._queue.run(self._handle, _AT_ONCE))
             self._watching = self._context.background.start(self._watch())
@@ -76,7 +76,7 @@ class Binder:
             raise Conflict(HTTPStatus.CONFLICT, "Conflict", str(error)) from error
 
     async def _bind(self, namespace: str, name: str, uid: str) -> None:
-        state = self._context.ledger
+        state = self._context.state
         async with state.lock(uid):
             claim = await self._recovery.fetch(namespace, name, uid) or ResourceClaim()
             results, prepared = results_of(claim, self._driver), state.get(uid)

@@ -18,10 +18,11 @@ from kubedevice.sdk.state.gc import GarbageCollector
 from kubedevice.sdk.state.grants import grants_of, holder_of, holds_exactly, results_of
 from kubedevice.sdk.state.prepared import (
     PLUGIN_UID_PREFIX,
+    Api,
     Phase,
     PreparedClaim,
     PreparedDevice,
-    is_plugin_holder,
+    api_of,
     safe_token,
 )
 from kubedevice.system.clock import has_rebooted
@@ -41,11 +42,11 @@ class Recovery:
     """
 
     def __init__(self, context: DriverContext, client: Client, find: Callable[[str, str], Device]) -> None:
-        self._driver, self._node, self._state = context.driver.name, context.node_name, context.ledger
+        self._driver, self._node, self._state = context.driver.name, context.node_name, context.state
         self._client = client
         self._find = find
         self._kubelet_state = context.paths.kubelet_dir / FILE_NAME
-        self.gc = GarbageCollector(context.ledger, self, context.settings.timings)
+        self.gc = GarbageCollector(context.state, self, context.settings.timings)
 
     async def making_room(self, work: Callable[[], Awaitable[T]]) -> T:
         """Does work that takes devices, and again if their holder turns out to be gone. Hold no claim's lock."""
@@ -80,11 +81,11 @@ class Recovery:
         """Whether the claim holds nothing now."""
         async with self._state.lock(uid):
             if prepared := self._state.get(uid):
-                return not is_plugin_holder(prepared.claim) and await self._review(prepared) is None
+                return api_of(prepared.claim) is Api.DRA and await self._review(prepared) is None
             return False
 
     def covers(self, prepared: PreparedClaim) -> bool:
-        return not is_plugin_holder(prepared.claim)
+        return api_of(prepared.claim) is Api.DRA
 
     def doubted(self, uids: list[str]) -> list[str]:
         known = self._kubelet_claims() or b""

@@ -46,7 +46,7 @@ class HealthStreams:
             while not self._is_closed:
                 due.clear()
                 if is_reported := self._context.health.is_reported:  # a test's `break_device` may turn it on
-                    self._context.ledger.refresh()
+                    self._context.state.refresh()
                     self._last = self._report()
                     yield self._last
                 with suppress(TimeoutError):
@@ -69,7 +69,7 @@ class HealthStreams:
             self.send_again()
 
     def _report(self) -> list[DeviceHealth]:
-        context, present = self._context, self._context.inventory.offers
+        context, present = self._context, self._context.inventory.devices
         found = ((name, context.health.of(name)) for name in present)
         gone = context.guard.device_names() - present.keys()
         return [
@@ -193,7 +193,7 @@ async def _kubelet_release(client: Client, node_name: str) -> Release | None:
 
 
 def _desired_devices(context: DriverContext) -> DesiredDevices:
-    devices, guard = context.inventory.offers, context.guard
+    devices, guard = context.inventory.devices, context.guard
     taken = {name for name, each in devices.items() if guard.is_kept_from(each.device, Api.DRA)}
     overlaps = {name: rivals for name, each in devices.items() if (rivals := guard.overlapping(each.device))}
     for name, rivals in overlaps.items():
@@ -216,7 +216,7 @@ class _Instance(Struct, frozen=True):
         return self.registrar.leads()
 
     def held(self) -> set[str]:
-        self.context.ledger.refresh()
+        self.context.state.refresh()
         return {use.device.name for use in self.context.guard.uses()}
 
     async def after_wipe(self) -> None:

@@ -43,7 +43,7 @@ class DraService:
         """Also starts the work on claims that the kubelet does not ask for."""
         self._driver = context.driver.name
         self._client = client
-        self._state = context.ledger
+        self._state = context.state
         self._find = context.driver.find if isinstance(context.driver, Proxy) else context.inventory.find
         self._background = context.background
         self._recovery = Recovery(context, client, self._find)

@@ -25,12 +25,13 @@ from kubedevice.sdk.api.devices import Capacity, Counters, Device, Taint
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Claim, Grant
 from kubedevice.sdk.state.prepared import (
+    Api,
     Done,
     Phase,
     PreparedClaim,
     PreparedDevice,
     PrepareResult,
-    is_plugin_holder,
+    api_of,
     safe_token,
 )
 from kubedevice.system.files import remove, write_atomically
@@ -179,7 +180,7 @@ def _load_grant(stored: _Grant, claim: Claim) -> PreparedDevice:
         capacity={name: Quantity.parse(amount) for name, amount in stored.capacity.items()},
         share_id=stored.share_id,
         admin=stored.admin,
-        claim=None if is_plugin_holder(claim) else claim,
+        claim=None if api_of(claim) is Api.DEVICE_PLUGIN else claim,
         data=stored.data,
     )
     done = (Done.PREPARE if stored.set_up else Done.NOTHING) | (Done.BIND if stored.bound else Done.NOTHING)

@@ -16,7 +16,7 @@ from kubedevice.model.quantity import Quantity
 from kubedevice.sdk.api.devices import Amount, Capacity, Device
 from kubedevice.sdk.api.errors import DriverError, Taken
 from kubedevice.sdk.api.grants import Claim, Grant
-from kubedevice.sdk.state.prepared import Api, PreparedClaim, PreparedDevice, api_of, is_plugin_holder
+from kubedevice.sdk.state.prepared import Api, PreparedClaim, PreparedDevice, api_of
 from kubedevice.system.clock import has_rebooted
 
 _Key = tuple[str, ...]
@@ -248,7 +248,7 @@ class ExclusivityGuard:
     def admit(self, prepared: PreparedClaim) -> None:
         """Record a claim that is about to be prepared. Raises Taken, or DriverError if waiting cannot help."""
         uid, holder = prepared.claim.uid, _holder_of(prepared)
-        if self.awaits_kubelet and holder.uses and not is_plugin_holder(prepared.claim):
+        if self.awaits_kubelet and holder.uses and api_of(prepared.claim) is Api.DRA:
             raise DriverError("the kubelet has not yet said which devices it has given to pods")
         occupancy = self._occupancy
         if earlier := self.holders.get(uid):
@@ -307,7 +307,7 @@ class ExclusivityGuard:
         return conflict.rivals if conflict else ()
 
     def described(self, holder: Claim, device: str) -> str:
-        if not is_plugin_holder(holder):
+        if api_of(holder) is Api.DRA:
             return f"the claim {holder.namespace}/{holder.name} ({holder.uid})"
         pod = f"the pod {self.pods[device]}" if device in self.pods else "a pod"
         return f"{pod}, through the device plugin API"

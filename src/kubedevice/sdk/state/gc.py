@@ -59,7 +59,7 @@ class GarbageCollector:
         """Makes one pass. CDI files come first, since they need nobody's answer."""
         self._due.clear()
         standing, fallen, well = [], [], True
-        for prepared in self._state.holdings():
+        for prepared in self._state.prepared_claims():
             if not self._holders.covers(prepared):
                 continue
             if self._state.is_current(prepared):

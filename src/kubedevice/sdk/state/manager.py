@@ -23,12 +23,13 @@ from kubedevice.sdk.state.exclusivity import ExclusivityGuard
 from kubedevice.sdk.state.grants import check_config_type, configured, configured_if_possible
 from kubedevice.sdk.state.prepared import (
     NEXT_PHASE,
+    Api,
     Done,
     Phase,
     PreparedClaim,
     PreparedDevice,
     Step,
-    is_plugin_holder,
+    api_of,
     safe_token,
 )
 from kubedevice.system.clock import has_rebooted
@@ -71,7 +72,7 @@ class StateManager:
         """The lock of one claim. Do not wait for it while you hold another's."""
         return self._locks.holding([f"claim {safe_token(uid)}"])
 
-    def holdings(self) -> Iterator[PreparedClaim]:
+    def prepared_claims(self) -> Iterator[PreparedClaim]:
         return self._checkpoint.read_all()
 
     def claims(self) -> Iterator[tuple[Claim, Stamp]]:
@@ -333,7 +334,11 @@ def _overlaps(grants: Sequence[Grant]) -> Iterator[str]:
 
 
 def _described(claim: Claim) -> str:
-    return f"an allocation of {claim.name}" if is_plugin_holder(claim) else f"the claim {claim.namespace}/{claim.name}"
+    return (
+        f"an allocation of {claim.name}"
+        if api_of(claim) is Api.DEVICE_PLUGIN
+        else f"the claim {claim.namespace}/{claim.name}"
+    )
 
 
 def _checked_answers(method: str, answers: object, count: int) -> Sequence[Edits]:

@@ -112,11 +112,6 @@ def api_of(holder: Claim) -> Api:
     return Api.DRA if holder.namespace else Api.DEVICE_PLUGIN
 
 
-def is_plugin_holder(holder: Claim) -> bool:
-    """Whether it holds its devices through the device plugin API."""
-    return api_of(holder) is Api.DEVICE_PLUGIN
-
-
 def safe_token(text: str) -> str:
     """`text`, or a digest of it if it could not be part of a file name or CDI name. Claims are untrusted input."""
     return text if _SAFE.fullmatch(text) else hashlib.sha256(text.encode()).hexdigest()[:32]
