@@ -5,9 +5,11 @@ import re
 from pathlib import Path
 
 import pytest
+from msgspec import inspect
 
 import kubedevice
 from kubedevice.model import releases
+from kubedevice.model.kinds import SERVED
 from kubedevice.model.releases import DRA, GATES, KUBELET_GATES, RELEASES, TAINT_RULES, TRACING, release_of
 
 SOURCE = Path(kubedevice.__file__).parent
@@ -119,3 +121,24 @@ def test_an_unknown_release_keeps_its_number_and_behaves_as_the_nearest():
     newer, older = release_of("v1.99.2+k3s1"), release_of("v1.29.0")
     assert (str(newer), newer.has_counters_apart, newer.class_version) == ("1.99", True, "v1")
     assert (str(older), older.has_v1alpha2, older.class_version) == ("1.29", False, "")
+
+
+def _has_path(shape, steps):
+    if isinstance(shape, inspect.UnionType):
+        return any(_has_path(each, steps) for each in shape.types)
+    if not steps:
+        return True
+    if steps[0] == "*":
+        return _has_path(getattr(shape, "item_type", None) or shape.value_type, steps[1:])
+    return any(
+        each.encode_name == steps[0] and _has_path(each.type, steps[1:]) for each in getattr(shape, "fields", ())
+    )
+
+
+def test_lint_can_see_every_gated_field_of_a_spec():
+    shapes = {kind.name: inspect.type_info(kind.type) for kind in SERVED.values()}
+    paths = [(kind, path) for gate in GATES for kind, paths in gate.fields.items() for path in paths]
+    assert not _has_path(shapes["Pod"], ["spec", "hostUsers"])
+    assert [
+        each for each in paths if each[1].startswith("spec.") and not _has_path(shapes[each[0]], each[1].split("."))
+    ] == []

@@ -14,9 +14,9 @@ from kubedevice.kube import connect
 from kubedevice.kubelet import Kubelet
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Event, Node, Pod
-from kubedevice.wire.claim_checkpoint import FILE_NAME
 from kubedevice.wire.device_plugin import ListedDevice, MountSpec
 from kubedevice.wire.dra import health_services
+from kubedevice.wire.dra_manager_state import FILE_NAME
 from kubedevice.wire.paths import NodePaths
 from kubedevice.wire.pod_resources import PodResourcesClient
 from kubedevice.wire.values import ClaimResult, DeviceHealth, ResponseDevice, WireError

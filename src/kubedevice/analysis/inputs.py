@@ -12,7 +12,7 @@ from kubedevice.manifests.loader import Manifest, Manifests, read_manifests
 from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace, Node, Pod
-from kubedevice.model.features import missing_gates
+from kubedevice.model.gated_fields import missing_gates
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import ErrorType, InputError, Problem

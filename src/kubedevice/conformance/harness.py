@@ -32,6 +32,8 @@ from kubedevice.system.processes import Child, Guard
 from kubedevice.system.tasks import Background
 from kubedevice.wire.values import WireError
 
+T = TypeVar("T")
+
 _KEPT_BYTES = 16384
 _KEPT_LINES = 10
 
@@ -104,7 +106,6 @@ NODE = Node(
     ObjectMeta(name=DEFAULT_NODE, labels={"kubernetes.io/hostname": DEFAULT_NODE}),
     status=NodeStatus(node_info=NodeSystemInfo("v1.34.0")),
 )
-T = TypeVar("T")
 
 _GRACE_SECONDS = 30
 _CLEANUP_SECONDS = 3

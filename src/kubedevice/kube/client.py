@@ -22,6 +22,8 @@ from kubedevice.model.meta import Json, Object, ObjectMeta
 from kubedevice.model.releases import Release, release_of
 from kubedevice.model.versions import convert, with_claim_sources
 
+T = TypeVar("T", bound=Object)
+
 R = TypeVar("R")
 
 _SERVERS = 3
@@ -117,8 +119,6 @@ def _not_served(kind: Kind) -> str:
     resource = f"{kind.plural}.{kind.group}" if kind.group else kind.plural
     return f"the cluster does not serve {resource} in any of {', '.join(kind.all_versions)}"
 
-
-T = TypeVar("T", bound=Object)
 
 PAGE_SIZE = 500
 

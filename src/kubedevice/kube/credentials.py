@@ -23,6 +23,8 @@ from kubedevice.kube.kubeconfig import Cluster, ExecPlugin, Target, bad_config
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import InputError
 
+log = logging.getLogger(__name__)
+
 FILE_SECONDS = 60  # a service account's token, or a certificate, is replaced well before it expires
 _EXTENSION = "client.authentication.k8s.io/exec"
 
@@ -161,8 +163,6 @@ async def _run(plugin: ExecPlugin, request: str, interactive: bool, timeout: flo
         raise _no_credentials(f"{plugin.command} exited with status {process.returncode}")
     return output
 
-
-log = logging.getLogger(__name__)
 
 _CERTIFICATE = re.compile(rb"^-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----", re.MULTILINE)
 

@@ -16,8 +16,8 @@ from kubedevice.model.core import Pod
 from kubedevice.model.meta import TRANSLATED
 from kubedevice.model.releases import Release
 from kubedevice.system.tasks import Background
-from kubedevice.wire.claim_checkpoint import FILE_NAME, ClaimState, encode_claims, read_claims
 from kubedevice.wire.dra import DraClient
+from kubedevice.wire.dra_manager_state import FILE_NAME, ClaimState, encode_claims, read_claims
 from kubedevice.wire.values import ClaimRef, ClaimResult, PluginInfo, ResponseDevice, WireError
 
 Verb = Literal["prepare", "unprepare"]

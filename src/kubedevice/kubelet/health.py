@@ -11,8 +11,8 @@ from kubedevice.kubelet.runtime import ClaimUse, claims_used
 from kubedevice.kubelet.timings import Timings
 from kubedevice.model.core import Container, Pod, ResourceHealth, ResourceStatus
 from kubedevice.model.releases import Release
-from kubedevice.wire.claim_checkpoint import ClaimState
 from kubedevice.wire.dra import HEALTH_VERSIONS, HealthClient
+from kubedevice.wire.dra_manager_state import ClaimState
 from kubedevice.wire.values import DeviceHealth, WireError
 
 log = logging.getLogger(__name__)

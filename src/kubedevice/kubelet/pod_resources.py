@@ -9,7 +9,7 @@ from kubedevice.kubelet.dra import Claims
 from kubedevice.kubelet.runtime import claims_used
 from kubedevice.model.core import Container, Pod
 from kubedevice.model.releases import LISTED_CLAIMS, POD_RESOURCES_GET, Release
-from kubedevice.wire.claim_checkpoint import ClaimState
+from kubedevice.wire.dra_manager_state import ClaimState
 from kubedevice.wire.pod_resources import ClaimedDevice, ContainerResources, HeldClaim, PluginDevices, PodResources
 from kubedevice.wire.values import WireError
 

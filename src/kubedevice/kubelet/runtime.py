@@ -24,6 +24,8 @@ from kubedevice.system.files import remove
 from kubedevice.wire.device_plugin import Allocated, MountSpec, NodeSpec
 from kubedevice.wire.values import ResponseDevice
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 _CDI_ANNOTATION = "cdi.k8s.io/"
@@ -193,9 +195,6 @@ def _start(
         annotations=plugins.annotations,
     )
     return start, [*plugins.warnings, *map(str, cdi.conflicts)]
-
-
-log = logging.getLogger(__name__)
 
 
 class Sandbox(msgspec.Struct, frozen=True, rename="camel"):

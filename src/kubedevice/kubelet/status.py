@@ -17,6 +17,8 @@ from kubedevice.model.core import Container, Node, Pod, ResourceStatus
 from kubedevice.model.meta import Json, ObjectMeta
 from kubedevice.system.tasks import backoff
 
+log = logging.getLogger(__name__)
+
 Health = Mapping[str, Sequence[ResourceStatus]]
 """By container."""
 
@@ -110,9 +112,6 @@ def _container(container: Container, state: Json, sandbox: Sandbox | None) -> Js
         "started": "running" in state,
         "restartCount": sandbox.restarts if sandbox else 0,
     }
-
-
-log = logging.getLogger(__name__)
 
 
 class PodReporter:

@@ -28,6 +28,8 @@ from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
 from kubedevice.model.versions import convert, to_newest, without_legacy_fields
 
+V = TypeVar("V")
+
 T = TypeVar("T", bound=Object)
 W = TypeVar("W", bound=RequestSpec)
 
@@ -141,9 +143,6 @@ def _hint(name: str, fields: dict[str, inspect.Field]) -> str:
             if isinstance(shape, inspect.StructType) and any(child.encode_name == name for child in shape.fields):
                 return f"; it belongs under {quoted(parent)}"
     return did_you_mean(name, fields)
-
-
-V = TypeVar("V")
 
 
 class DecodeError(ValueError):

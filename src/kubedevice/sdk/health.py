@@ -21,6 +21,8 @@ from kubedevice.sdk.inventory import Inventory
 from kubedevice.sdk.resourceslice.devices import valid_devices
 from kubedevice.system.files import StateFile, load_state, save_state
 
+log = logging.getLogger(__name__)
+
 
 class Fault(Struct, frozen=True):
     """A device's last unhealthy report, which stands until the device has been well for the hold-down."""
@@ -65,8 +67,6 @@ def save_faults(path: Path, faults: dict[str, Health], before: dict[str, Health]
         entries = {name: _Entry(each.message, each.taint) for name, each in kept.items()}
         save_state(path, _File(1, entries), durable=True)
 
-
-log = logging.getLogger(__name__)
 
 _HEALTHY = Health()
 _LONGEST_MESSAGE = 1024

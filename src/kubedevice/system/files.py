@@ -11,6 +11,8 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
+log = logging.getLogger(__name__)
+
 
 class Identity(NamedTuple):
     """What tells a file or socket from one made anew, even with the same inode. A later one is greater."""
@@ -68,9 +70,6 @@ def _sync_directory(directory: str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-log = logging.getLogger(__name__)
 
 
 class StateFile(msgspec.Struct):

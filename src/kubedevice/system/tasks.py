@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, Self, TypeVar
 
+T = TypeVar("T")
+
 
 class Background:
     """A group like `asyncio.TaskGroup`, for tasks that never finish by themselves.
@@ -50,9 +52,6 @@ class Background:
         self._failure = task.exception()
         if self._owner and self._owner.cancel():
             self._interrupted = self._owner
-
-
-T = TypeVar("T")
 
 
 async def in_daemon_thread(work: Callable[[], T], name: str) -> T:

@@ -14,6 +14,8 @@ from kubedevice.usage.node import attribute
 from kubedevice.usage.sources import NodeAccess, NodeWatcher, ask_kubelet, describe_failure, watching_node
 from kubedevice.wire.values import WireError
 
+log = logging.getLogger(__name__)
+
 _NVIDIA = "gpu.nvidia.com"
 
 
@@ -68,8 +70,6 @@ def _as_nvml(bus_id: str) -> str:
     """0000:3b:00.0 is 00000000:3B:00.0 there."""
     return bus_id and bus_id.upper().zfill(16)
 
-
-log = logging.getLogger(__name__)
 
 STALE_SECONDS = 120.0
 """Pods run on while their kubelet restarts, so what it last said was held stays so for a while."""

@@ -2,7 +2,7 @@ import pytest
 
 from kubedevice import Device
 from kubedevice.model.core import Event
-from kubedevice.sdk.daemon.plugin import what_is_wrong
+from kubedevice.sdk.daemon.missing_devices import what_is_wrong
 from kubedevice.sdk.daemon.probes import driver_metrics
 from tests.support.drivers import PluginRecorder, served
 from tests.support.kubelets import DevicePluginKubelet

@@ -12,7 +12,7 @@ from kubedevice.kube import Forbidden
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.sdk.dra import recovery
-from kubedevice.wire.claim_checkpoint import FILE_NAME, ClaimState, encode_claims
+from kubedevice.wire.dra_manager_state import FILE_NAME, ClaimState, encode_claims
 from tests.support.drivers import Recorder
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually

@@ -10,13 +10,13 @@ from kubedevice.allocator.search.tables import Tables, Task, Way
 def completed(tables: Tables, situation: Situation, guess: Sequence[int]) -> Witness | None:
     """Keeps as many of each task's guessed devices as go together, and fills up with the first that fit."""
     tables.steps.spend(2 + len(guess) * 3 // 2)
-    ledger = _Ledger(tables, situation)
+    picks = _Picks(tables, situation)
     ways = [_likeliest(task, devices) for task, devices in zip(situation.tasks, guess, strict=True)]
-    given = [ledger.take(way, devices & way.mask, way.size) for way, devices in zip(ways, guess, strict=True)]
+    given = [picks.take(way, devices & way.mask, way.size) for way, devices in zip(ways, guess, strict=True)]
     short = [index for index, way in enumerate(ways) if given[index].bit_count() < way.size]
     for index in sorted(short, key=lambda index: ways[index].mask.bit_count() - ways[index].size):
         way = ways[index]
-        given[index] |= ledger.take(way, way.mask & ~given[index], way.size - given[index].bit_count())
+        given[index] |= picks.take(way, way.mask & ~given[index], way.size - given[index].bit_count())
         if given[index].bit_count() < way.size:
             return None
     return tuple([(way.option, devices) for way, devices in zip(ways, given, strict=True)])
@@ -28,7 +28,7 @@ def _likeliest(task: Task, devices: int) -> Way:
     return min(task, key=lambda way: (way.size - min(way.size, (way.mask & devices).bit_count()), way.size))
 
 
-class _Ledger:
+class _Picks:
     def __init__(self, tables: Tables, situation: Situation) -> None:
         self._tables = tables
         _, self._supply, self._paid = situation

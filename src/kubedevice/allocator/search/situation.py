@@ -6,6 +6,8 @@ from typing import NamedTuple, TypeVar
 from kubedevice.allocator.search.masks import union
 from kubedevice.allocator.search.tables import Tables, Task, Way
 
+T = TypeVar("T")
+
 Witness = tuple[tuple[int, int], ...]
 """A solution, not necessarily the first: for each task, an option and a mask of devices."""
 
@@ -26,7 +28,6 @@ class Situation(NamedTuple):
         return self.only((*self.tasks[:index], task, *self.tasks[index + 1 :]))
 
 
-T = TypeVar("T")
 Asking = Generator[Situation, Witness | None, T]
 """Yields the smaller situations that it needs decided, so that a deep search is no deep recursion."""
 

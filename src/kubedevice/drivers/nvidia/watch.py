@@ -16,6 +16,10 @@ from kubedevice.drivers.nvidia.devices import NvmlError
 from kubedevice.drivers.nvidia.node import GpuNode
 from kubedevice.drivers.sysfs import normal_bus_id
 
+if TYPE_CHECKING:
+    from kubedevice.drivers.nvidia.nvml import Nvml
+log = logging.getLogger(__name__)
+
 # A priority below 8 is the kernel's own; programs can write to the log too.
 _RECORD = re.compile(
     r"^[0-7],[^;\n]*;NVRM: Xid "
@@ -62,11 +66,6 @@ class KernelLog:
             except BrokenPipeError:
                 continue  # unread records were overwritten, and the next read gives the oldest that is left
 
-
-if TYPE_CHECKING:
-    from kubedevice.drivers.nvidia.nvml import Nvml
-
-log = logging.getLogger(__name__)
 
 RESCAN_SECONDS = 60.0
 """NVML has no event for new MIG devices."""

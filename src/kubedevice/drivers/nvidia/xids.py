@@ -16,6 +16,8 @@ from kubedevice.drivers.nvidia.devices import DRIVER
 from kubedevice.sdk.api.devices import Health, Taint
 from kubedevice.system.files import StateFile, load_state, save_state
 
+log = logging.getLogger(__name__)
+
 APPLICATION_XIDS = "13,31,43,45,68,109"
 """Those that NVIDIA's own drivers ignore."""
 ACTION_CHANGED = 154
@@ -96,9 +98,6 @@ def health_of(xids: Sequence[Xid], action: int | None, gpu_instance: int | None)
         return Health()
     taint = Taint(f"{DRIVER}/xid", value=str(own[0] if own else ACTION_CHANGED))
     return Health("unhealthy", "; ".join(reasons), taint=taint)
-
-
-log = logging.getLogger(__name__)
 
 
 class _File(StateFile):

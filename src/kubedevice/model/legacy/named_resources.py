@@ -16,6 +16,8 @@ from kubedevice.model.legacy import v1alpha2
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.slices import Attribute, Capacity, PoolReference, ResourceSlice, SliceDevice, SliceSpec
 
+log = logging.getLogger(__name__)
+
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|_+")
 
 
@@ -83,8 +85,6 @@ def _modern_slice(source: v1alpha2.ResourceSlice, count: int) -> ResourceSlice:
     pool = PoolReference(source.node_name, 0, count)
     return ResourceSlice(source.metadata, SliceSpec(source.driver_name, pool, source.node_name, devices=devices))
 
-
-log = logging.getLogger(__name__)
 
 _TEXT = r"""["']([^"'\\]*)["']"""
 _DRIVER = re.compile(rf"device\.driver\s*==\s*{_TEXT}")

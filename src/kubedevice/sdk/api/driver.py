@@ -17,6 +17,8 @@ from kubedevice.sdk.api.settings import DEFAULTS, Settings
 from kubedevice.system.tasks import in_daemon_thread
 from kubedevice.system.telemetry import tracing
 
+T = TypeVar("T")
+
 log = logging.getLogger(__name__)
 
 
@@ -85,7 +87,6 @@ class HostPath:
     mount_propagation: Literal["HostToContainer", "Bidirectional"] | None = None
 
 
-T = TypeVar("T")
 Returns: TypeAlias = T | Awaitable[T]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from kubedevice.sdk.context import DriverContext
-from kubedevice.sdk.daemon.plugin import missing_devices
+from kubedevice.sdk.daemon.missing_devices import missing_devices
 from kubedevice.sdk.state.prepared import Api, api_of
 from kubedevice.system.telemetry.probe_server import Page, Pages, probe_page
 

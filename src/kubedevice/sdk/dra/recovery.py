@@ -26,7 +26,7 @@ from kubedevice.sdk.state.prepared import (
     safe_token,
 )
 from kubedevice.system.clock import has_rebooted
-from kubedevice.wire.claim_checkpoint import FILE_NAME, read_claims
+from kubedevice.wire.dra_manager_state import FILE_NAME, read_claims
 from kubedevice.wire.values import ClaimRef, ResponseDevice
 
 log = logging.getLogger(__name__)

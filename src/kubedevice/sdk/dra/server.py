@@ -25,6 +25,8 @@ from kubedevice.wire import dra
 from kubedevice.wire.dra import HEALTH_VERSIONS, health_services
 from kubedevice.wire.values import DeviceHealth, WireError
 
+log = logging.getLogger(__name__)
+
 
 class HealthStreams:
     """The streams on which the kubelet hears of the devices' health.
@@ -77,8 +79,6 @@ class HealthStreams:
             *(DeviceHealth(context.node_name, name, "unhealthy", "the device is gone") for name in sorted(gone)),
         ]
 
-
-log = logging.getLogger(__name__)
 
 ASKING_SECONDS = 2.0
 

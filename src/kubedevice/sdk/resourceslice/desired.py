@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from kubedevice.kube import Client
 from kubedevice.model.core import Taint
-from kubedevice.model.features import gates_of_devices
+from kubedevice.model.gated_fields import gates_of_devices
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.releases import (

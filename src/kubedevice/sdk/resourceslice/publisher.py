@@ -29,6 +29,8 @@ from kubedevice.sdk.resourceslice.desired import (
 )
 from kubedevice.system.tasks import Background, backoff
 
+log = logging.getLogger(__name__)
+
 
 class Changes(Struct, frozen=True):
     """The writes that turn the stored slices into the wanted ones."""
@@ -103,8 +105,6 @@ def _with_taint_times(devices: Sequence[SliceDevice], old: Sequence[SliceDevice]
         for device in devices
     )
 
-
-log = logging.getLogger(__name__)
 
 FIRST_DELAY = 0.05
 LONGEST_DELAY = 30.0

@@ -37,6 +37,8 @@ from kubedevice.sdk.state.prepared import (
 from kubedevice.system.files import remove, write_atomically
 from kubedevice.system.locks import SharedLock
 
+log = logging.getLogger(__name__)
+
 FORMAT = 1
 
 
@@ -186,8 +188,6 @@ def _load_grant(stored: _Grant, claim: Claim) -> PreparedDevice:
     done = (Done.PREPARE if stored.set_up else Done.NOTHING) | (Done.BIND if stored.bound else Done.NOTHING)
     return PreparedDevice(grant, done, PrepareResult(stored.edits, stored.foreign_ids, stored.status))
 
-
-log = logging.getLogger(__name__)
 
 Stamp = tuple[int, int, int]
 """It changes whenever a record is written."""

@@ -19,6 +19,8 @@ from kubedevice.sdk.api.grants import Claim, Grant
 from kubedevice.sdk.state.prepared import Api, PreparedClaim, PreparedDevice, api_of
 from kubedevice.system.clock import has_rebooted
 
+log = logging.getLogger(__name__)
+
 _Key = tuple[str, ...]
 
 
@@ -192,8 +194,6 @@ def _drawn(device: Device, counter_set: str, counter: str) -> int:
 def _nanos(amount: Amount | Capacity) -> int:
     return Quantity.parse(amount.value if isinstance(amount, Capacity) else amount).nanos
 
-
-log = logging.getLogger(__name__)
 
 _ANY_POD = Claim(uid="", namespace="", name="")
 """A holder through the device plugin API of which the checkpoint has no record."""

@@ -16,6 +16,8 @@ FILE_NAME = "dra_manager_state"
 
 @dataclass(slots=True, eq=False)
 class ClaimState:
+    """The kubelet's record of one claim: its prepared devices, and the pods that use it."""
+
     ref: ClaimRef
     devices: dict[str, tuple[ResponseDevice, ...]]
     """By driver, with every driver of the allocation."""
