@@ -32,6 +32,8 @@ from kubedevice.system.processes import Child, Guard
 from kubedevice.system.tasks import Background
 from kubedevice.wire.values import WireError
 
+T = TypeVar("T")
+
 _KEPT_BYTES = 16384
 _KEPT_LINES = 10
 
@@ -104,7 +106,6 @@ NODE = Node(
     ObjectMeta(name=DEFAULT_NODE, labels={"kubernetes.io/hostname": DEFAULT_NODE}),
     status=NodeStatus(node_info=NodeSystemInfo("v1.34.0")),
 )
-T = TypeVar("T")
 
 _GRACE_SECONDS = 30
 _CLEANUP_SECONDS = 3
@@ -331,11 +332,15 @@ class Harness:
 
     async def release_allocations(self) -> None:
         """Frees a device plugin's devices. The API has no call for that, but our SDK reads the kubelet's checkpoint."""
+
+        def are_released() -> bool:
+            self.disk.record_no_allocations()  # again and again, since the SDK trusts only a write that it waited for
+            return not self.disk.has_plugin_allocations()
+
         if self.tested.is_ours and self.disk.has_plugin_allocations():
             with suppress(Broken):
                 await self.resources()
-                self.disk.record_no_allocations()
-                await self.happens(lambda: not self.disk.has_plugin_allocations(), self.timeouts.step)
+                await self.happens(are_released, self.timeouts.step)
 
     async def close(self) -> None:
         """Also after an interruption, the hardware is given back if the driver will do so at once."""

@@ -12,7 +12,7 @@ from kubedevice.kube import Forbidden
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.sdk.dra import recovery
-from kubedevice.wire.claim_checkpoint import FILE_NAME, ClaimState, encode_claims
+from kubedevice.wire.dra_manager_state import FILE_NAME, ClaimState, encode_claims
 from tests.support.drivers import Recorder
 from tests.support.node import NODE, on_a_node
 from tests.support.waiting import eventually
@@ -174,8 +174,8 @@ async def test_a_rebuilt_claim_that_is_half_unprepared_is_not_prepared_again(nod
         call.cancel()
     shutil.rmtree(node.paths.cdi_dir)
     async with Plugin(driver := Recorder(), node.client, node_name=NODE, paths=node.paths, boot_id="first") as plugin:
-        core = plugin.core
-        await recovery.Recovery(core, node.client, core.inventory.find).gc.collect()
+        context = plugin.context
+        await recovery.Recovery(context, node.client, context.inventory.find).gc.collect()
     assert driver.calls == []
 
 
