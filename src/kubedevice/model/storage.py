@@ -1,6 +1,7 @@
 """Persistent volumes, their claims, and the kinds of storage.k8s.io, as far as the scheduler reads them."""
 
 import msgspec
+from msgspec.structs import replace
 
 from kubedevice.model.core import NodeSelector, ObjectReference
 from kubedevice.model.labels import LabelSelector
@@ -8,6 +9,9 @@ from kubedevice.model.meta import Object, PartialStruct, StrictStruct
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.volumes import InTreeSources, PersistentVolumeClaimSpec
 
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+"""The annotation with which the scheduler tells a claim's provisioner where the volume is needed."""
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 _CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 _DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
 
@@ -73,6 +77,14 @@ class PersistentVolumeClaim(Object, frozen=True):
     @property
     def size(self) -> Quantity:
         return self.spec.resources.requests.get("storage", Quantity(0))
+
+    @property
+    def is_bound(self) -> bool:
+        return bool(self.spec.volume_name) and BIND_COMPLETED in self.metadata.annotations
+
+    @property
+    def selected_node(self) -> str:
+        return self.metadata.annotations.get(SELECTED_NODE, "")
 
 
 class TopologyRequirement(StrictStruct, frozen=True):
@@ -181,3 +193,41 @@ class VolumeAttachment(Object, frozen=True):
 
     spec: VolumeAttachmentSpec = VolumeAttachmentSpec()
     status: VolumeAttachmentStatus = VolumeAttachmentStatus()
+
+
+def mismatch(volume: PersistentVolume, claim: PersistentVolumeClaim) -> str:
+    """Why the volume cannot serve the claim, as a phrase about the volume, or nothing. It ignores the selector."""
+    has, wanted = volume.spec, claim.spec
+    if volume.class_name != (claim.class_name or ""):
+        return f'has the class "{volume.class_name}", not "{claim.class_name or ""}"'
+    if volume.size < claim.size:
+        return f"has only {volume.size}"
+    if lacking := [each for each in wanted.access_modes if each not in has.access_modes]:
+        return f"lacks the access mode {lacking[0]}"
+    if (mode := has.volume_mode or "Filesystem") != (wanted.volume_mode or "Filesystem"):
+        return f"has the volumeMode {mode}"
+    if has.volume_attributes_class_name != wanted.volume_attributes_class_name:
+        return "has another volumeAttributesClassName"
+    return "is being deleted" if volume.metadata.deletion_timestamp else ""
+
+
+def is_kept_for(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
+    """Whether the volume's `claimRef` is that claim. A manifest has no uid, and stands for the claim that is bound."""
+    ref, uid = volume.spec.claim_ref, claim.metadata.uid
+    if not ref or (ref.namespace, ref.name) != claim.key:
+        return False
+    return ref.uid in ("", uid) or (not uid and volume.status.phase == "Bound")
+
+
+def bound(volume: PersistentVolume, claim: PersistentVolumeClaim) -> tuple[PersistentVolume, PersistentVolumeClaim]:
+    """The two once they are bound to each other."""
+    ref = ObjectReference("v1", "PersistentVolumeClaim", claim.namespace, claim.name, claim.metadata.uid)
+    claim, status = annotated(claim, BIND_COMPLETED, "yes"), PhaseStatus("Bound")
+    return (
+        replace(volume, spec=replace(volume.spec, claim_ref=ref), status=status),
+        replace(claim, spec=replace(claim.spec, volume_name=volume.name), status=status),
+    )
+
+
+def annotated(claim: PersistentVolumeClaim, key: str, value: str) -> PersistentVolumeClaim:
+    return replace(claim, metadata=replace(claim.metadata, annotations=claim.metadata.annotations | {key: value}))

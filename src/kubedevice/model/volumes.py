@@ -84,3 +84,13 @@ class Volume(InTreeSources, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
+
+    def claim_name(self, pod_name: str) -> str:
+        """The PersistentVolumeClaim behind it, or nothing."""
+        if self.persistent_volume_claim:
+            return self.persistent_volume_claim.claim_name
+        return f"{pod_name}-{self.name}" if self.ephemeral else ""
+
+    @property
+    def bears_on_scheduling(self) -> bool:
+        return self != Volume(name=self.name)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
@@ -70,9 +71,9 @@ class Framework:
     def signature(self, pod: Pod, claims: Sequence[ResourceClaim]) -> bytes:
         """All that the plugins read of the pod. Pods that agree in it can go to the same nodes."""
         meta = pod.metadata
-        known = self._signatures(
-            pod.spec, meta.namespace, meta.labels or None, meta.owner_references, *wants_of(claims)
-        )
+        # The claim of an ephemeral volume goes by the pod's name.
+        identity = meta if pod.spec.volumes and any(each.ephemeral for each in pod.spec.volumes) else meta.namespace
+        known = self._signatures(pod.spec, identity, meta.labels or None, meta.owner_references, *wants_of(claims))
         if not known:
             parts = [each.sign(pod, claims) for each in self._plugins]
             known.append(content_key((pod.spec.scheduler_name, pod.priority, parts)))
@@ -131,7 +132,7 @@ class Framework:
             owner = f"claim {pending[error.claim].full_name}" if error.claim < len(pending) else "extended resources"
             return Outcome(Verdict.ERROR, f"{owner}: {error}")
         if isinstance(found, tuple):
-            return self._fits(pod_info, claims, pending, *found)
+            return self._unless_in_doubt(self._fits(pod_info, claims, pending, *found), ranking, find_devices)
         statuses = tally(found)
         may_preempt &= pod_info.profile.preempts and pod.spec.preemption_policy != "Never"
         if may_preempt and OUT_OF_STEPS not in statuses and self.snapshot.shared(Priorities).has_below(pod.priority):
@@ -139,8 +140,16 @@ class Framework:
                 raise TakesLong
             queue = self._cached((ranking.table, pod.priority), lambda: VictimQueue(ranking.table, pod.priority))
             if chosen := preempt(ranking, found, queue, find_devices):
-                return replace(self._fits(pod_info, claims, pending, *chosen[:2]), victims=chosen[2], misses=statuses)
-        return self.no_node(statuses)
+                outcome = replace(
+                    self._fits(pod_info, claims, pending, *chosen[:2]), victims=chosen[2], misses=statuses
+                )
+                return self._unless_in_doubt(outcome, ranking, find_devices)
+        return self._unless_in_doubt(self.no_node(statuses), ranking, find_devices)
+
+    def _unless_in_doubt(self, outcome: Outcome, ranking: Ranking, find_devices: FindDevices) -> Outcome:
+        if doubt := ranking.not_evaluated(self.snapshot.nodes.get(outcome.node), find_devices):
+            return replace(outcome, verdict=Verdict.UNDECIDED, message=doubt, code=NOT_EVALUATED)
+        return outcome
 
     def node_for(self, candidate: Candidate, node_name: str = "") -> str:
         """Where a changed pod would fit once its releases and evictions are made, or nothing. It undoes them again.
@@ -158,15 +167,17 @@ class Framework:
             pod_info = self.pod_info(candidate)
             if pod_info.pre_filter():
                 return ""
-            if not node_name:
-                ranking = Ranking(
-                    pod_info, self._node_table(pod_info, candidate), DeviceTable(pod_info.devices, snapshot)
-                )
-                found = ranking.best(lambda node: pod_info.find_devices(node, budget))
-                return found[0].name if isinstance(found, tuple) else ""
-            if isinstance(pod_info.try_node(snapshot.nodes[node_name], budget), NodeFit):
-                for name in pod_info.devices.widest_demand.risky_nodes:  # an error there would still stop the pod
-                    pod_info.try_node(snapshot.nodes[name], budget)
+            if node_name and not isinstance(pod_info.try_node(snapshot.nodes[node_name], budget), NodeFit):
+                return ""
+            for name in pod_info.devices.widest_demand.risky_nodes if node_name else ():
+                pod_info.try_node(snapshot.nodes[name], budget)  # an error there would still stop the pod
+            if node_name and not pod_info.doubters:
+                return node_name
+            ranking = Ranking(pod_info, self._node_table(pod_info, candidate), DeviceTable(pod_info.devices, snapshot))
+            find_devices = partial(pod_info.find_devices, budget=budget)
+            if not node_name and isinstance(found := ranking.best(find_devices), tuple):
+                node_name = found[0].name
+            if node_name and not ranking.not_evaluated(snapshot.nodes[node_name], find_devices):
                 return node_name
         return ""
 

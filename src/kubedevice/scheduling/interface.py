@@ -1,6 +1,6 @@
 """What a scheduler plugin is, and the values that it returns."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 from kubedevice.model.claims import ResourceClaim
@@ -60,7 +60,10 @@ class Plugin:
 
     @staticmethod
     def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:
-        """The parts of the pod that the plugin reads: its spec, namespace, labels and owners may count."""
+        """The parts of the pod that the plugin reads: its spec, namespace, labels and owners may count.
+
+        Its name and uid may count if it has an ephemeral volume.
+        """
         raise NotImplementedError
 
     def set_up(self) -> None:
@@ -93,6 +96,13 @@ class Plugin:
     def reserve(self, node: NodeInfo) -> Iterable[Object]:
         """The objects that change when the pod is bound to the node, as they are afterwards."""
         return ()
+
+    def not_evaluated(self, node: NodeInfo | None, fitting: Callable[[], NodeSet]) -> str:
+        """What it cannot know and could overturn the answer, which is that node or none, or else nothing.
+
+        `fitting` works out anew which nodes would take the pod.
+        """
+        return ""
 
     # A plugin that is not `node_local` is asked about many nodes for each pod. It may define these to answer at once.
 

@@ -43,12 +43,16 @@ class Listers:
         else:
             self._objects[kind][namespace].pop(name, None)
 
+    def has_all(self, kind: type[Object]) -> bool:
+        """Whether an object of that kind that is not here does not exist."""
+        return self._listed is None or kind in self._listed
+
     def absent(self, kind: type[Object], name: str, code: str, message: str) -> Outcome | None:
         """The outcome for a pod that names an object which is not here, or None if that is assumed to exist.
 
         `code` and `message` say why the cluster refuses such a pod.
         """
-        if self._listed is None or kind in self._listed:
+        if self.has_all(kind):
             return Outcome(Verdict.DOES_NOT_FIT, message, code=code)
         if self._has_nodes:
             message = f'the input lacks the {kind.__name__} "{name}"; add it, or use --live'

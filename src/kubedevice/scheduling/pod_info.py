@@ -38,6 +38,7 @@ class PodInfo:
         self.limits = [limit for each in self.filters if (limit := each.possible_nodes())]
         """The sets of nodes to which plugins confine the pod, each with the status of the others."""
         self.reservers = [each for each in self.filters if defines(each, "reserve")]
+        self.doubters = [each for each in self.filters if defines(each, "not_evaluated")]
         active = dict.fromkeys([*self.filters, *(each for each, _ in self.scorers)])
         self._pre_filters = [each for each in active if defines(each, "pre_filter")]
 

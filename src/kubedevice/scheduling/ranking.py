@@ -6,8 +6,10 @@ what the device search has. Each asks again only about the nodes that have chang
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from heapq import heappop, heappush
 
+from kubedevice.allocator import AllocationError
 from kubedevice.scheduling.interface import Plugin, Scores, regrouped
 from kubedevice.scheduling.outcome import NodeFit, Status
 from kubedevice.scheduling.plugins.dynamic_resources import DynamicResources
@@ -163,6 +165,16 @@ class Ranking:
                 if isinstance(answer := devices.answer(node, find_devices), NodeFit):
                     return node, answer
         return refusals + [(passing & nodes, status) for status, nodes in devices.refused.items()]
+
+    def not_evaluated(self, node: NodeInfo | None, find_devices: FindDevices) -> str:
+        """What a plugin cannot know and could overturn the answer, which is that node or none, or else nothing."""
+
+        def fitting() -> NodeSet:
+            with suppress(AllocationError):
+                return self.devices.fitting(self.filtered()[0], find_devices)
+            return 0
+
+        return next(filter(None, (each.not_evaluated(node, fitting) for each in self.pod_info.doubters)), "")
 
     def _columns(self, nodes: NodeSet, find_devices: FindDevices) -> tuple[NodeSet, list[Scores]]:
         """The nodes that may fit, and the weighted scores that tell them apart.

@@ -107,6 +107,7 @@ class Snapshot:
         self._reach: dict[Pool, NodeSet] = {}
         self._shared: dict[object, Any] = {}
         self._watchers: list[Callable[[Pod, NodeInfo, int], None]] = []
+        self._object_watchers: list[Callable[[Object | None, Object | None], None]] = []
         self._undo: list[Callable[[], object]] | None = None
 
     def requests(self, spec: PodSpec) -> dict[str, int]:
@@ -136,6 +137,10 @@ class Snapshot:
         for key, node in self.node_of.items():
             watcher(node.pods[key], node, 1)
         self._watchers.append(watcher)
+
+    def watch_objects(self, watcher: Callable[[Object | None, Object | None], None]) -> None:
+        """Calls the watcher with each of the listers' objects that changes from now on, as it was and as it is."""
+        self._object_watchers.append(watcher)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -233,5 +238,11 @@ class Snapshot:
         """Stores one of the listers' objects."""
         where = type(obj), obj.name, obj.namespace
         before = self.listers.get(*where)
-        self.listers.put(*where, obj)
-        self._changed(lambda: self.listers.put(*where, before))
+
+        def put(old: Object | None, new: Object | None) -> None:
+            self.listers.put(*where, new)
+            for watcher in self._object_watchers:
+                watcher(old, new)
+
+        put(before, obj)
+        self._changed(lambda: put(obj, before))

@@ -20,6 +20,7 @@ from kubedevice.scheduling.outcome import Outcome, Verdict
 from kubedevice.scheduling.profile import Profile
 from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.simulation.scenario import Scenario
+from kubedevice.simulation.volumes import VolumeControllers
 
 
 class Planner:
@@ -33,6 +34,7 @@ class Planner:
         inventory = Inventory(scenario.nodes, scenario.slices, scenario.classes, scenario.rules)
         self.snapshot = Snapshot(inventory, dict(scenario.claims), scenario.listers())
         self.framework = Framework(self.snapshot, budget, profiles)
+        self._volumes = VolumeControllers(self.snapshot)
         for key, claim in scenario.claims.items():
             self.snapshot.set_allocation(key, claim.status.allocation)
         for pod in scenario.pods:
@@ -50,6 +52,7 @@ class Planner:
 
     def decide(self, pod: Pod, may_preempt: bool = True) -> Outcome:
         """Says where the pod goes, or where it is already. It holds nothing there until `commit`."""
+        self._volumes.make_claims(pod)
         try:
             claims = self.claims_of(pod)
         except MissingClaim as missing:

@@ -11,6 +11,7 @@ from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object, ObjectMeta, OwnerReference
 from kubedevice.model.names import stable_uid
 from kubedevice.model.selectors import only_node
+from kubedevice.model.volumes import ClaimSource, Volume
 from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet, Workload
 from kubedevice.scheduling.plugins.node_affinity import is_selected, required_affinity
 from kubedevice.scheduling.plugins.taint_toleration import untolerated
@@ -92,7 +93,7 @@ class Expander:
             raise TooManyPods(f"the workloads expand to more than the limit of {MAX_PODS} pods")
         metadata = self.pod_metadata(workload)
         return [
-            Pod(_named(metadata, name, workload), spec)
+            named_pod(metadata, spec, name, workload)
             for spec, name in zip(specs or [template.spec] * missing, self._free_names(workload), strict=False)
         ]
 
@@ -112,7 +113,7 @@ class Expander:
         return ObjectMeta(namespace=workload.namespace, labels=labels, owner_references=(owner,))
 
     def _free_names(self, workload: Workload) -> Iterator[str]:
-        for ordinal in count():
+        for ordinal in count(workload.spec.ordinals.start):
             if (key := (workload.namespace, f"{workload.name}-{ordinal}")) not in self._taken:
                 self._taken.add(key)
                 yield key[1]
@@ -146,11 +147,15 @@ _KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "CronJo
 _PARENTS = {"ReplicaSet": "Deployment", "Job": "CronJob"}
 
 
-def _named(metadata: ObjectMeta, name: str, workload: Workload) -> ObjectMeta:
+def named_pod(metadata: ObjectMeta, spec: PodSpec, name: str, workload: Object) -> Pod:
+    """The workload's pod of that name. A StatefulSet's has labels and volume claims that go by it."""
     if not isinstance(workload, StatefulSet):
-        return replace(metadata, name=name)
+        return Pod(replace(metadata, name=name), spec)
+    if templates := [each.metadata.name for each in workload.spec.volume_claim_templates]:
+        claimed = (Volume(name=each, persistent_volume_claim=ClaimSource(f"{each}-{name}")) for each in templates)
+        spec = replace(spec, volumes=(*claimed, *(each for each in spec.volumes if each.name not in templates)))
     own = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": name.rpartition("-")[2]}
-    return replace(metadata, name=name, labels=metadata.labels | own)
+    return Pod(replace(metadata, name=name, labels=metadata.labels | own), spec)
 
 
 def replacement(pod: Pod) -> Pod | None:

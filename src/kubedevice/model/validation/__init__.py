@@ -14,7 +14,7 @@ from kubedevice.model.meta import TRANSLATED, LegacyObject, Object
 from kubedevice.model.policy import LimitRange, PodDisruptionBudget, PriorityClass, ResourceQuota, RuntimeClass
 from kubedevice.model.problems import Problem, forbidden
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from kubedevice.model.validation import claims, placement, pods, policy, rules, slices
+from kubedevice.model.validation import claims, placement, pods, policy, rules, slices, storage
 from kubedevice.model.validation.rules import Problems
 from kubedevice.model.validation.rules import SelectorCheck as SelectorCheck
 from kubedevice.model.workloads import Workload
@@ -73,6 +73,8 @@ def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Probl
             from kubedevice.model.legacy import validation
 
             yield from validation.content_problems(obj, check_selector)
+        case _:
+            yield from storage.storage_object(obj)
 
 
 def validate_update(old: Object, new: Object) -> list[Problem]:

@@ -16,7 +16,7 @@ from kubedevice.model.problems import (
     unsupported,
 )
 from kubedevice.model.quantity import NANO
-from kubedevice.model.validation import placement, rules
+from kubedevice.model.validation import placement, rules, storage
 from kubedevice.model.validation.rules import Problems
 from kubedevice.model.workloads import Workload
 
@@ -43,6 +43,9 @@ def workload(obj: Workload) -> Problems:
     yield from rules.label_selector((*path, "selector"), spec.selector)
     yield from rules.labels_and_annotations((*path, "template", "metadata"), spec.template.metadata)
     yield from pod_spec((*path, "template", "spec"), spec.template.spec)
+    yield from rules.at_least((*path, "ordinals", "start"), spec.ordinals.start, 0)
+    for index, template in enumerate(spec.volume_claim_templates):
+        yield from storage.claim_spec((*path, "volumeClaimTemplates", index, "spec"), template.spec)
 
 
 def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
@@ -75,6 +78,8 @@ def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
             yield forbidden((*path, "resources", "claims"), "claims belong under a container's resources")
     yield from _node_choice(path, spec)
     yield from placement.pod_spec(path, spec)
+    if spec.volumes:
+        yield from storage.pod_volumes((*path, "volumes"), spec.volumes)
 
 
 def _node_choice(path: FieldPath, spec: PodSpec) -> Problems:
