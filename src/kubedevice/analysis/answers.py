@@ -40,6 +40,20 @@ class PodPlan(Struct, frozen=True, gc=False):
         return self.verdict is Verdict.FITS
 
 
+class WorkloadPlan(Struct, frozen=True):
+    """The answer for a workload as a whole. Only those of a kind that we cannot expand have one."""
+
+    kind: str
+    namespace: str
+    name: str
+    verdict: Verdict
+    wanted: int | None = None
+    """How many pods it wants. None if that is not known."""
+    placed: int = 0
+    pods: tuple[str, ...] = ()
+    message: str = ""
+
+
 class Plan(Struct, frozen=True):
     """The answer of `plan` or `why`."""
 
@@ -47,13 +61,16 @@ class Plan(Struct, frozen=True):
     """In input order."""
     headroom: tuple[Headroom, ...] | None = None
     warnings: tuple[str, ...] = ()
-    victims: frozenset[tuple[str, str]] = frozenset()
-    """The running pods that are preempted, each as its namespace and name."""
+    workloads: tuple[WorkloadPlan, ...] = ()
+    not_asked_about: frozenset[tuple[str, ...]] = frozenset()
+    """What is reported and has no say in `fits`: a pod as its namespace and name, a workload with its kind first."""
 
     @property
     def fits(self) -> bool:
-        """Whether every pod does, leaving aside the `victims`."""
-        return all(pod.fits or (pod.namespace, pod.name) in self.victims for pod in self.pods)
+        """Whether every pod and workload does that is asked about."""
+        unfit: list[tuple[str, ...]] = [(pod.namespace, pod.name) for pod in self.pods if not pod.fits]
+        unfit += ((x.kind, x.namespace, x.name) for x in self.workloads if x.verdict is not Verdict.FITS)
+        return self.not_asked_about.issuperset(unfit)
 
     def to_dict(self) -> dict[str, Any]:
         """What `-o json` prints."""
@@ -64,6 +81,8 @@ class Plan(Struct, frozen=True):
 def plan_document(plan: Plan) -> Json:
     """Ready to be encoded; it still holds typed values."""
     document: Json = {"pods": [pod_document(pod) for pod in plan.pods], "warnings": plan.warnings}
+    if plan.workloads:
+        document["workloads"] = plan.workloads
     return document if plan.headroom is None else document | {"headroom": plan.headroom}
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from msgspec import structs
 
 from kubedevice.allocator import DEFAULT_BUDGET
-from kubedevice.analysis.answers import Plan, PodPlan
+from kubedevice.analysis.answers import Plan, PodPlan, WorkloadPlan
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.permissions import Evidence, Gap, Visibility, device_gaps, permission_reason, reconcile
 from kubedevice.analysis.pod_events import PodEvents, unmet_bindings
@@ -16,6 +16,7 @@ from kubedevice.manifests.files import InputFile
 from kubedevice.model.core import Event, Pod
 from kubedevice.model.meta import NamespacedName, ObjectMeta
 from kubedevice.model.phrases import some
+from kubedevice.model.policy import PriorityClass
 from kubedevice.model.problems import InputError, did_you_mean, quoted
 from kubedevice.model.releases import Release
 from kubedevice.scheduling.outcome import Outcome, Verdict
@@ -23,7 +24,7 @@ from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
 from kubedevice.simulation.headroom import Headroom, growing, headroom
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.reason import Reason
-from kubedevice.simulation.what_if import WhatIf
+from kubedevice.simulation.what_if import WhatIf, as_copy
 from kubedevice.simulation.why.explainer import Explainer
 from kubedevice.simulation.why.timeouts import TimeoutAdvisor
 from kubedevice.simulation.workloads import replacement
@@ -102,10 +103,18 @@ def answer_with_state(inputs: Inputs, question: Question, progress: Progress) ->
     return answering.plan(), answering.planner
 
 
+def _preemption(pod: Pod, outcome: Outcome, verb: str) -> Reason:
+    victims = some([f"{each.full_name} (priority {each.priority})" for each in outcome.victims], 8)
+    source = f" from the PriorityClass {name}" if (name := pod.spec.priority_class_name) else ""
+    return Reason("preemption", f"with priority {pod.priority}{source} it {verb} {victims}", (outcome.node,))
+
+
 class _Answering:
     def __init__(self, inputs: Inputs, question: Question, progress: Progress) -> None:
         self._inputs, self._question, self._progress = inputs, question, progress
-        self._scenario = inputs.scenario(question.release, what_if=question.what_if)
+        self._scenario = inputs.scenario(
+            question.release, what_if=question.what_if, needs_pods=not inputs.manifests.unexpanded
+        )
         profiles = question.profiles or {DEFAULT_SCHEDULER: Profile(question.release)}
         self.planner = Planner(self._scenario, question.budget, profiles)
         self._events = PodEvents(each.object for each in inputs.manifests.items)
@@ -133,7 +142,15 @@ class _Answering:
         if assumed := list(self.planner.snapshot.listers.assumed):
             self._warnings.append(f"the input lacks the {some(assumed)}: assuming that nothing in it stops a pod")
         notes = (f"{some(names)}: {text}" for text, names in self._notes.items())
-        return Plan(pods, room, tuple(dict.fromkeys([*self._warnings, *notes])), self._bystanders())
+        warnings = tuple(dict.fromkeys([*self._warnings, *notes]))
+        if self._question.pod:
+            return Plan(pods, room, warnings)
+        return Plan(pods, room, warnings, tuple(self._unexpanded()), self._not_asked_about(pods))
+
+    def _unexpanded(self) -> Iterator[WorkloadPlan]:
+        for kind, namespace, name in self._inputs.manifests.unexpanded:
+            message = f"we cannot expand a {kind} to its pods; in its place, give the pods or Jobs that it makes"
+            yield WorkloadPlan(kind, namespace, name, Verdict.UNDECIDED, message=message)
 
     def _wanted(self) -> list[NamespacedName]:
         if self._question.pod:
@@ -144,7 +161,9 @@ class _Answering:
     def _place(self, reported: set[NamespacedName]) -> dict[NamespacedName, PodPlan]:
         found: dict[NamespacedName, PodPlan] = {}
         turns, explain = deque(self._scenario.turns()), self._question.explain
-        total, may_preempt = len(turns), len({pod.priority for pod in turns}) > 1
+        # A later pod may still preempt one that is reported.
+        total, may_preempt = len(turns), len({(pod.priority, pod.spec.priority_class_name) for pod in turns}) > 1
+        may_preempt |= any(each.global_default for each in self.planner.snapshot.listers.list(PriorityClass))
         while turns and (len(found) < len(reported) or self._question.headroom or may_preempt):
             self._progress("placing pods", max(0, total - len(turns)), total)
             pod = turns.popleft()
@@ -157,24 +176,42 @@ class _Answering:
                 self.planner.commit(pod, outcome)
                 for victim in outcome.victims:
                     self._victims[victim.key] = pod
-                    if again := replacement(victim):
+                    if outcome.verdict is not Verdict.FITS:
+                        text = f"it is preempted if {pod.full_name} is scheduled, which is undecided"
+                        found[victim.key] = self._preempted(victim, Verdict.UNDECIDED, text)
+                    elif again := self._replacement(victim):
                         turns.append(again)
                     else:
-                        found[victim.key] = self._preempted(victim, pod)
+                        text = f"it is preempted by {pod.full_name}, and no controller creates it again"
+                        found[victim.key] = self._preempted(victim, Verdict.DOES_NOT_FIT, text)
             else:
-                self.planner.snapshot.nominate(pod, keep_room=False)
+                self.planner.leave_pending(pod)
         return found
 
-    def _preempted(self, victim: Pod, by: Pod) -> PodPlan:
-        reason = Reason("preempted", f"it is preempted by {by.full_name}, and no controller creates it again")
+    def _replacement(self, victim: Pod) -> Pod | None:
+        if given := self._events.pods.get(victim.key):
+            # The scenario may have pinned it to its node, which its controller does not.
+            spec = structs.replace(victim.spec, affinity=given.spec.affinity, node_name=given.spec.node_name)
+            if given.spec.node_name:
+                spec = structs.replace(spec, tolerations=given.spec.tolerations)
+            victim = structs.replace(victim, spec=spec)
+        again = replacement(victim)
+        return again and as_copy(again)
+
+    def _preempted(self, victim: Pod, verdict: Verdict, text: str) -> PodPlan:
         return PodPlan(
-            *victim.key, Verdict.DOES_NOT_FIT, reason.message, reasons=(reason,) if self._question.explain else None
+            *victim.key, verdict, text, reasons=(Reason("preempted", text),) if self._question.explain else None
         )
 
-    def _bystanders(self) -> frozenset[NamespacedName]:
-        """The victims that were running already. What becomes of them does not change the answer."""
-        running = {pod.key for pod in self._scenario.pods if pod.spec.node_name or pod.key in self._scenario.early}
-        return frozenset() if self._question.pod else frozenset(running & self._victims.keys())
+    def _not_asked_about(self, pods: Sequence[PodPlan]) -> frozenset[tuple[str, ...]]:
+        """The question is about what is new or displaced, or else about all. A victim that was running has no say."""
+        scenario, unexpanded = self._scenario, self._inputs.manifests.unexpanded
+        running = {pod.key for pod in scenario.pods if pod.spec.node_name or pod.key in scenario.early}
+        others: set[tuple[str, ...]] = {*(running & self._victims.keys())}
+        if scenario.asked_about is not None or not all(unexpanded.values()):
+            others |= {(pod.namespace, pod.name) for pod in pods} - (scenario.asked_about or set())
+            others |= {key for key, is_stored in unexpanded.items() if is_stored}
+        return frozenset(others)
 
     def _after_binding(self, key: NamespacedName) -> Reason | None:
         """What keeps a bound pod from starting, which only `why` asks."""
@@ -204,7 +241,9 @@ class _Answering:
         if hidden.gaps:  # a fix is a promise too
             reasons = [structs.replace(each, fixes=()) for each in reasons]
         elif outcome.verdict is Verdict.FITS:
-            reasons += self._cautions(pod, outcome)
+            reasons += self._cautions(self.planner.creation.admitted(pod)[0], outcome)
+        elif outcome.victims:
+            reasons.append(_preemption(self.planner.creation.admitted(pod)[0], outcome, "would preempt"))
         if explain or hidden.gaps or said:
             outcome, more = reconcile(outcome, Evidence(hidden, said, self._is_as_refused(pod, outcome)))
             reasons += filter(None, [*more, self._events.other_scheduler(key)])
@@ -223,8 +262,7 @@ class _Answering:
 
     def _cautions(self, pod: Pod, outcome: Outcome) -> Iterator[Reason]:
         if outcome.victims:
-            victims = some([f"{each.full_name} (priority {each.priority})" for each in outcome.victims], 8)
-            yield Reason("preemption", f"with priority {pod.priority} it preempts {victims}", (outcome.node,))
+            yield _preemption(pod, outcome, "preempts")
         if outcome.fit and not outcome.fit.solution.first:
             self._note(pod, "the search budget ran out: the pod fits, but Kubernetes may pick other devices")
         if slow := self._timeouts.reason(pod, outcome):

@@ -17,6 +17,7 @@ from kubedevice.model import codec
 from kubedevice.model.core import Event
 from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_kind, legacy_kinds
 from kubedevice.model.meta import Json, Object, ObjectMeta, StrictStruct
+from kubedevice.model.names import is_extended_resource
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, invalid, quoted
 from kubedevice.model.slices import ResourceSlice, SliceSpec
 from kubedevice.model.validation import SelectorCheck, content_problems, metadata_problems, validate
@@ -96,6 +97,8 @@ _OUR_GROUPS = {kind.group for kind in _KINDS.values()}
 # Real kinds of those groups whose names are close to one of ours.
 _LOOKALIKE_KINDS = ("PodTemplate", "ReplicationController")
 DUMP_KIND = "ClusterDump"
+# Kinds that hold a pod template only to keep it.
+_MAKE_NO_PODS = ("ControllerRevision", "PodTemplate")
 _INDEXES = re.compile(r"\[[^]]*\]")
 
 
@@ -130,6 +133,8 @@ class Manifests:
     """Secrets and ServiceAccounts as they were written, unchecked."""
     dumps: list[tuple[Json, Origin]] = field(default_factory=list)
     """The headers that `kubedevice dump` writes, unchecked."""
+    unexpanded: dict[tuple[str, str, str], bool] = field(default_factory=dict)
+    """The kind, namespace and name of each workload that we cannot expand, and whether a server has stored it."""
 
     def is_dumped(self, origin: Origin) -> bool:
         """Whether that place is in the List of the last dump so far."""
@@ -190,8 +195,12 @@ class _Reader:
             self._list(raw, origin)
         elif mistake := _kind_problem(raw["apiVersion"], raw["kind"]):
             self.findings.append(Finding(origin.at(mistake[0]), f"{_subject(raw)}: {mistake[0]}: {mistake[1]}"))
-        elif _holds_pod_template(raw):
-            self._warn_once((raw["kind"], ""), origin, f"{_subject(raw)} is skipped: we cannot expand its pod template")
+        elif raw["kind"] not in _MAKE_NO_PODS and (_holds_pod_template(raw) or _asks_for_devices(raw.get("spec"))):
+            self._warn_once((raw["kind"], ""), origin, f"{_subject(raw)} is skipped: we cannot expand it to pods")
+            meta = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
+            name = str(meta.get("name") or meta.get("generateName") or "")
+            identity = raw["kind"], str(meta.get("namespace") or self._namespace), name
+            self.result.unexpanded[identity] = bool(meta.get("resourceVersion"))
 
     def _list(self, raw: Json, origin: Origin) -> None:
         items = raw.get("items") or []
@@ -339,3 +348,17 @@ def _holds_pod_template(value: Any) -> bool:
         has_containers = isinstance(spec, dict) and isinstance(spec.get("containers"), list)
         return has_containers or any(map(_holds_pod_template, value.values()))
     return isinstance(value, list) and any(map(_holds_pod_template, value))
+
+
+def _asks_for_devices(value: Any, key: str = "") -> bool:
+    """Whether it names a claim, or has an extended resource under a key such as `resources` or `resourcesPerNode`."""
+    if isinstance(value, list):
+        return any(_asks_for_devices(each, key) for each in value)
+    if not isinstance(value, dict):
+        return False
+    amounts = [value.get("limits"), value.get("requests")] if "resources" in key.lower() else []
+    return (
+        any(isinstance(value.get(each), str) for each in ("resourceClaimName", "resourceClaimTemplateName"))
+        or any(is_extended_resource(str(name)) for each in amounts if isinstance(each, dict) for name in each)
+        or any(_asks_for_devices(item, str(name)) for name, item in value.items())
+    )

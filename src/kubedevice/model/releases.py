@@ -84,6 +84,7 @@ class Release:
     names_fields_as_v1 = _Behaviour(since=33)  # in validation errors, whichever version was sent
     has_counters_apart = _Behaviour(since=35)  # in slices without devices
     has_taint_effect_none = _Behaviour(since=35)
+    counts_claims_as_extended_resources = _Behaviour(since=35)  # in a ResourceQuota
 
     # The scheduler
     preempts_only_where_pod_could_fit = _Behaviour(since=33)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kubedevice.model.claims import DeviceClaim, ExactRequest, Request, RequestSpec, ResourceClaim, SubRequest
 from kubedevice.model.core import Pod, PodSpec, RequestMapping, Taint, Toleration
-from kubedevice.model.meta import NamespacedName
+from kubedevice.model.meta import NamespacedName, Object
 
 
 class Candidate(NamedTuple):
@@ -22,6 +22,8 @@ class Candidate(NamedTuple):
     """Claims that are to give up their devices first."""
     evicted: frozenset[NamespacedName] = frozenset()
     """Pods that are to be deleted first."""
+    edited: tuple[Object, ...] = ()
+    """Other objects, such as a ResourceQuota, as they are to be first."""
 
     @staticmethod
     def of(pod: Pod, claims: Mapping[str, ResourceClaim]) -> "Candidate":

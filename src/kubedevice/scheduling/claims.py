@@ -24,6 +24,7 @@ from kubedevice.model.resources import container_requests
 from kubedevice.model.slices import DeviceClass
 
 EXTENDED_RESOURCES = "extended-resources"
+EXTENDED_CLAIM_ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
 _IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
 _LONGEST_PREFIX = 57
 
@@ -92,7 +93,7 @@ def claim_from_template(pod: Pod, entry: PodClaim, templates: Templates, taken: 
 
 
 def claim_for_extended_resources(pod: Pod, spec: ClaimSpec, taken: Claims) -> ResourceClaim:
-    annotations = {"resource.kubernetes.io/extended-resource-claim": "true"}
+    annotations = {EXTENDED_CLAIM_ANNOTATION: "true"}
     return _owned_claim(pod, EXTENDED_RESOURCES, spec, {}, annotations, taken)
 
 

@@ -18,9 +18,11 @@ from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.claims import MissingClaim
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.pod_info import PodInfo
+from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.dumps import with_identity
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.reason import Reason
+from kubedevice.simulation.what_if import as_copy
 from kubedevice.simulation.why.explainer import Explainer
 from kubedevice.simulation.workloads import MAX_PODS, Expander, belongs_to_its_node, controller_of, id_of, pinned
 
@@ -93,7 +95,8 @@ def headroom(planner: Planner, owner: Object, model: Pod, tick: Callable[[], Non
     spec = replace(pinned(spec, spec.node_name) if spec.node_name else spec, node_name="", scheduling_gates=())
     meta = model.metadata
     model = Pod(ObjectMeta(namespace=meta.namespace, labels=meta.labels, owner_references=meta.owner_references), spec)
-    room = _node_by_node(planner, model) or _pod_by_pod(planner, model, tick)
+    is_stored = isinstance(owner, Pod) and owner.key in planner.scenario.stored
+    room = _within_quota(planner, as_copy(model) if is_stored else model, tick)
     exact = not room.limit or room.limit.code not in ("budget", "pod-limit", NOT_EVALUATED)
     return Headroom(type(owner).__name__, owner.namespace, owner.name, room.more, exact, room.limit)
 
@@ -103,10 +106,30 @@ def _copy(model: Pod, number: int) -> Pod:
     return with_identity(replace(model, metadata=replace(model.metadata, name=f"copy {number}")))
 
 
-def _pod_by_pod(planner: Planner, model: Pod, tick: Callable[[], None]) -> _Room:
+def _within_quota(planner: Planner, model: Pod, tick: Callable[[], None]) -> _Room:
+    """Every copy uses as much quota as the first, so that bound needs no placing."""
+    first = planner.decide(pod := _copy(model, 0), may_preempt=False)
+    if first.verdict is not Verdict.FITS:
+        return _pod_by_pod(planner, model, tick)
+    quotas = planner.creation.quotas
+    objects = planner.creation.to_create(planner.creation.admitted(pod)[0], first.claims.values())
+    most = quotas.room(objects)
+    bound = MAX_PODS if most is None else min(most, MAX_PODS)
+    room = _node_by_node(planner, model) or _pod_by_pod(planner, model, tick, bound)
+    try:
+        if most is not None:
+            quotas.check(objects, copies=most if room.more is None else min(most, room.more))
+    except Refused as refusal:
+        return _Room(most, Reason(refusal.code, refusal.outcome().message))
+    return room
+
+
+def _pod_by_pod(planner: Planner, model: Pod, tick: Callable[[], None], most: int = MAX_PODS) -> _Room:
     with planner.snapshot.transaction():
-        for placed in range(MAX_PODS):
+        for placed in range(most):
             outcome = planner.decide(pod := _copy(model, placed), may_preempt=False)
+            with suppress(Refused):
+                pod = planner.creation.admitted(pod)[0]
             if outcome.verdict is not Verdict.FITS:
                 # What has run out, as opposed to what always kept the pod off some nodes.
                 reasons = Explainer(planner.framework).reasons(pod, outcome)
@@ -116,9 +139,9 @@ def _pod_by_pod(planner: Planner, model: Pod, tick: Callable[[], None]) -> _Room
                 planner, planner.framework.pod_info(Candidate.of(pod, outcome.claims))
             ):
                 return _Room(None)
-            planner.commit(pod, outcome)
+            planner.bind(pod, outcome)
             tick()
-    return _Room(MAX_PODS, Reason("pod-limit", f"Kubernetes supports no more than {MAX_PODS} pods in a cluster"))
+    return _Room(most, Reason("pod-limit", f"Kubernetes supports no more than {MAX_PODS} pods in a cluster"))
 
 
 def _uses_anything_up(planner: Planner, pod: Pod, outcome: Outcome) -> bool:
@@ -136,7 +159,8 @@ def _uses_anything_up(planner: Planner, pod: Pod, outcome: Outcome) -> bool:
 
 def _node_by_node(planner: Planner, model: Pod) -> _Room | None:
     """The quick way, which counts without placing. None if nodes bear on each other, or there is no plain count."""
-    pod_info, snapshot = _independent_pod_info(planner, _copy(model, 0)), planner.snapshot
+    pod = planner.creation.admitted(_copy(model, 0))[0]
+    pod_info, snapshot = _independent_pod_info(planner, pod), planner.snapshot
     if pod_info is None:
         return None
     total, by_limit = 0, defaultdict(list)
@@ -144,9 +168,7 @@ def _node_by_node(planner: Planner, model: Pod) -> _Room | None:
         demand, view, left = pod_info.devices.demand_on(node)[0], snapshot.inventory.view(name), node.left
         if pod_info.filter(node) or demand.plainly_lacks_devices(view):
             continue
-        bounds = [
-            (left[each] // amount, each) for each, amount in snapshot.requests(model.spec).items() if each in left
-        ]
+        bounds = [(left[each] // amount, each) for each, amount in snapshot.requests(pod.spec).items() if each in left]
         most, resource = min(bounds, default=(MAX_PODS, ""))
         copies, is_certain = count_copies(translate(demand, view), most, planner.framework.budget)
         if not is_certain or copies == MAX_PODS:

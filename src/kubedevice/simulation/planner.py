@@ -1,6 +1,8 @@
 """Places a scenario's pods one after another, in memory."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -8,23 +10,30 @@ from kubedevice.allocator import DEFAULT_BUDGET, Inventory
 from kubedevice.model.claims import ClaimStatus, ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
+from kubedevice.model.policy import PriorityClass
+from kubedevice.model.releases import DEFAULT_RELEASE
+from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.claims import (
     MissingClaim,
+    claim_for_extended_resources,
     claim_from_template,
     consumer,
     existing_claims,
+    extended_requests,
     outlives_consumers,
 )
 from kubedevice.scheduling.framework import Framework
-from kubedevice.scheduling.outcome import Outcome, Verdict
+from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.profile import Profile
 from kubedevice.scheduling.snapshot import Snapshot
+from kubedevice.simulation.admission.refusal import Refused
+from kubedevice.simulation.creation import Creation
 from kubedevice.simulation.scenario import Scenario
 from kubedevice.simulation.volumes import VolumeControllers
 
 
 class Planner:
-    """Stands in for the control plane: it makes a pod's claims, asks the scheduler, and binds the pod."""
+    """Stands in for the control plane: it admits a pod, makes its claims, asks the scheduler, and binds it."""
 
     def __init__(
         self, scenario: Scenario, budget: int = DEFAULT_BUDGET, profiles: Mapping[str, Profile] | None = None
@@ -35,6 +44,8 @@ class Planner:
         self.snapshot = Snapshot(inventory, dict(scenario.claims), scenario.listers())
         self.framework = Framework(self.snapshot, budget, profiles)
         self._volumes = VolumeControllers(self.snapshot)
+        release = next(iter(profiles.values())).release if profiles else DEFAULT_RELEASE
+        self.creation = Creation(scenario, self.snapshot, release)
         for key, claim in scenario.claims.items():
             self.snapshot.set_allocation(key, claim.status.allocation)
         for pod in scenario.pods:
@@ -51,21 +62,83 @@ class Planner:
         }
 
     def decide(self, pod: Pod, may_preempt: bool = True) -> Outcome:
-        """Says where the pod goes, or where it is already. It holds nothing there until `commit`."""
+        """Says where a pod as it is written goes, or where it is already. It holds nothing until `commit`."""
         self._volumes.make_claims(pod)
         try:
+            pod, doubt = self.creation.admitted(pod)
             claims = self.claims_of(pod)
+            if pod.spec.node_name:
+                held = {name: claim.status.allocation for name, claim in claims.items() if claim.status.allocation}
+                return Outcome(Verdict.FITS, node=pod.spec.node_name, allocations=held, claims=claims)
+            self.creation.check(pod, claims.values())
+            may_preempt &= pod.key not in self.scenario.early
+            outcome = self.framework.schedule_pod(pod, claims, may_preempt=may_preempt)
+            if outcome.extended:
+                self.creation.check(pod, outcome.claims.values())
         except MissingClaim as missing:
             return Outcome(Verdict.DOES_NOT_FIT, str(missing), code="missing-claim")
-        if not pod.spec.node_name:
-            return self.framework.schedule_pod(
-                pod, claims, may_preempt=may_preempt and pod.key not in self.scenario.early
-            )
-        held = {name: claim.status.allocation for name, claim in claims.items() if claim.status.allocation}
-        return Outcome(Verdict.FITS, node=pod.spec.node_name, allocations=held, claims=claims)
+        except Refused as refusal:
+            return refusal.outcome()
+        if not doubt and may_preempt and outcome.misses:
+            doubt = self._unknown_priority(pod, outcome)
+        if doubt:
+            return dataclasses.replace(outcome, verdict=Verdict.UNDECIDED, message=doubt, code=NOT_EVALUATED)
+        return outcome
+
+    def _unknown_priority(self, pod: Pod, outcome: Outcome) -> str:
+        """A stored pod that states only its class leaves open whom it may preempt, and who may preempt it."""
+        if not any(each.resolvable for each in outcome.misses):
+            return ""
+        for each in (pod, *outcome.victims):
+            if each.spec.priority is None and (name := each.spec.priority_class_name):
+                found = self.snapshot.listers.absent(PriorityClass, name, "", "")
+                if found and found.verdict is Verdict.UNDECIDED:
+                    return f"the priority of pod {each.full_name} is not known: {found.message}"
+        return ""
+
+    @contextmanager
+    def trial(self, candidate: Candidate) -> Iterator[Candidate]:
+        """Takes a pod as a fix would write it through admission, with its other edits in force. Raises Refused."""
+        with self.snapshot.transaction():
+            for each in candidate.edited:
+                self.snapshot.update(each)
+            pod = self.creation.admitted(candidate.pod)[0]
+            self.creation.check(pod, candidate.claims, candidate.evicted)
+            yield candidate._replace(pod=pod)
+
+    def node_for(self, written: Candidate, node_name: str = "") -> str:
+        """Where a changed pod would certainly fit, or nothing. Given a node, only that one is tried."""
+        with suppress(Refused), self.trial(written) as candidate:
+            pod = candidate.pod
+            if self.creation.admitted(written.pod)[1] or self.framework.not_evaluated(pod):
+                return ""
+            if found := self.framework.node_for(candidate, node_name):
+                left = self.snapshot.nodes[found].left
+                spec, _ = extended_requests(pod.spec, {k: v for k, v in self.snapshot.classes.items() if k not in left})
+                if spec.devices.requests:
+                    claim = claim_for_extended_resources(pod, spec, self.snapshot.claims)
+                    self.creation.check(pod, [*candidate.claims, claim], candidate.evicted)
+            return found
+        return ""
+
+    def leave_pending(self, pod: Pod) -> None:
+        """Creates a pod that gets no node, unless admission refuses it. It then uses quota, and nothing else."""
+        self.snapshot.nominate(pod, keep_room=False)
+        if pod.namespace in self.creation.quotas.namespaces:
+            claims: dict[str, ResourceClaim] = {}
+            with suppress(MissingClaim):
+                claims = self.claims_of(pod)
+            with suppress(Refused):
+                self.creation.record(self.creation.admitted(pod)[0], claims.values())
 
     def commit(self, pod: Pod, outcome: Outcome) -> None:
-        """Evicts the outcome's victims, and gives the pod its node and devices."""
+        """Creates the pod, and binds it as `decide` said."""
+        pod = self.creation.admitted(pod)[0]
+        self.creation.record(pod, outcome.claims.values())
+        self.bind(pod, outcome)
+
+    def bind(self, pod: Pod, outcome: Outcome) -> None:
+        """Evicts the outcome's victims, and gives an admitted pod its node and devices."""
         for victim in outcome.victims:
             self._evict(victim)
         self.snapshot.nominate(pod, keep_room=False)
@@ -80,6 +153,7 @@ class Planner:
 
     def _evict(self, pod: Pod) -> None:
         self.snapshot.remove_pod(pod.key)
+        self.creation.delete(pod)
         for key in self._claim_keys.get(pod.key, ()):
             claim = self.snapshot.claims[key]
             others = tuple(each for each in claim.status.reserved_for if each != consumer(pod))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -21,9 +22,11 @@ from kubedevice.scheduling.claims import MissingClaim, existing_claims, reserved
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.plugins.node_affinity import required_affinity
 from kubedevice.scheduling.snapshot import assumed_node, is_assumed
+from kubedevice.simulation.admission.priority import with_priority
 from kubedevice.simulation.dumps import settle, with_identity
-from kubedevice.simulation.what_if import ClusterObjects, WhatIf
-from kubedevice.simulation.workloads import Expander, TooManyPods, pinned
+from kubedevice.simulation.what_if import ClusterObjects, WhatIf, is_copy
+from kubedevice.simulation.workloads import Expander, TooManyPods, belongs_to_its_node, id_of, pinned
+from kubedevice.system.caches import by_identity
 
 _NO_NODE_DECLARED = "no Node is declared"
 
@@ -64,6 +67,16 @@ class Scenario:
     """The workloads, and the objects of the kinds that only admission and the scheduler's plugins consult."""
     listed: Collection[type[Object]] = ()
     """The kinds of which a live cluster gave all that it has."""
+    stored: set[NamespacedName] = field(default_factory=set)
+    """The pods that have passed admission: they came with a `resourceVersion` or a `nodeName`."""
+    ended: list[Pod] = field(default_factory=list)
+    """The pods that will not run again, and so are not among `pods`."""
+    made_by: dict[NamespacedName, Workload] = field(default_factory=dict)
+    """The workload of each pod that was expanded from one."""
+    terminating: set[str] = field(default_factory=set)
+    """The namespaces that are being deleted."""
+    asked_about: set[NamespacedName] | None = None
+    """The pods that are new, of a new workload, or displaced. None if nothing is new or displaced."""
 
     def listers(self) -> Listers:
         return Listers([*self.namespaces, *self.others], self.listed, not all(map(is_assumed, self.nodes)))
@@ -104,6 +117,10 @@ def build_scenario(
     _check_uids(manifests.items)
     assumed = _assume_nodes(scenario, given, extra_nodes, sees_nodes)
     _assume_namespaces(scenario, manifests.items)
+    scenario.stored = {pod.key for pod in given if pod.metadata.resource_version or pod.spec.node_name}
+    given = _with_priorities(given, scenario)
+    gone = set(what_if.without if what_if else ())
+    displaced = {pod.key for pod in given if pod.spec.node_name in gone and not belongs_to_its_node(pod)}
     if what_if:
         before = ClusterObjects(scenario.nodes, scenario.slices, given, claims)
         scenario.nodes, scenario.slices, given, claims = what_if.applied_to(before, of_kind(Workload, objects))
@@ -111,15 +128,39 @@ def build_scenario(
     scenario.consumers = {
         claim.key: [each.name for each in claim.status.reserved_for] for claim in claims if claim.status.reserved_for
     }
-    pods = [with_identity(pod) for pod in _expand(manifests.items, given, scenario.nodes)]
+    pods = [with_identity(pod) for pod in _expand(manifests.items, given, scenario)]
     pods, scenario.claims = settle(pods, claims)
+    scenario.ended = [pod for pod in pods if pod.is_done]
     _sort_out_bound_pods(scenario, [pod for pod in pods if not pod.is_done])
+    scenario.asked_about = _asked_about(scenario, given, displaced)
     scenario.warnings += _label_warnings((pod for pod in scenario.pods if not pod.spec.node_name), assumed)
     return scenario
 
 
 def of_kind(kind: type[T], objects: Iterable[Object]) -> list[T]:
     return [obj for obj in objects if isinstance(obj, kind)]
+
+
+def _with_priorities(pods: list[Pod], scenario: Scenario) -> list[Pod]:
+    """A pod that has passed admission may have been written down without the priority that its class gave it."""
+    filled = by_identity(partial(with_priority, listers=scenario.listers()))
+    specs = (filled(pod.spec) if pod.key in scenario.stored else pod.spec for pod in pods)
+    return [pod if spec is pod.spec else replace(pod, spec=spec) for pod, spec in zip(pods, specs, strict=True)]
+
+
+def _asked_about(scenario: Scenario, given: list[Pod], displaced: set[NamespacedName]) -> set[NamespacedName] | None:
+    workloads = of_kind(Workload, scenario.others)
+    new = {id_of(each) for each in workloads if not each.metadata.resource_version}
+    expander = Expander(workloads, [], [])
+    waiting = {pod.key for pod in scenario.pods if not pod.spec.node_name} - scenario.early
+    asked = {key for key, workload in scenario.made_by.items() if id_of(workload) in new} | (displaced & waiting)
+    for pod in given:
+        # A `nodeName` binds a written pod only if its claims need no scheduler.
+        is_unbound = pod.key in waiting and not (pod.spec.node_name and pod.status.phase)
+        is_new = is_unbound and not pod.metadata.resource_version and not is_copy(pod)
+        if is_new or (new and expander.workload_of(pod) in new):
+            asked.add(pod.key)
+    return asked if asked or new else None
 
 
 def _check_uids(manifests: list[Manifest]) -> None:
@@ -171,6 +212,7 @@ def _assume_namespaces(scenario: Scenario, manifests: list[Manifest]) -> None:
     ending = [name for name, each in declared.items() if _is_terminating(each)]
     if in_use := sorted({each.object.namespace for each in manifests if not each.object.metadata.uid} & set(ending)):
         scenario.warnings.append(f"the namespace {some(in_use)} is being deleted: a real cluster would refuse new pods")
+    scenario.terminating = set(ending)
     for name in ending:
         declared[name] = Namespace(replace(declared[name].metadata, deletion_timestamp=""))
     scenario.namespaces = [*declared.values(), *assumed]
@@ -180,20 +222,22 @@ def _is_terminating(namespace: Namespace) -> bool:
     return bool(namespace.metadata.deletion_timestamp) or namespace.status.get("phase") == "Terminating"
 
 
-def _expand(manifests: list[Manifest], given: list[Pod], nodes: list[Node]) -> list[Pod]:
+def _expand(manifests: list[Manifest], given: list[Pod], scenario: Scenario) -> list[Pod]:
     workloads = of_kind(Workload, (manifest.object for manifest in manifests))
     if not workloads:
         return given
-    expander, pods, unlisted = Expander(workloads, given, nodes), [], {pod.key: pod for pod in given}
+    expander, pods, unlisted = Expander(workloads, given, scenario.nodes), [], {pod.key: pod for pod in given}
     for manifest in manifests:
         if isinstance(manifest.object, Pod) and manifest.object.key in unlisted:
             pods.append(unlisted.pop(manifest.object.key))
         elif isinstance(manifest.object, Workload):
             try:
-                pods += expander.missing_pods(manifest.object)
+                made = expander.missing_pods(manifest.object)
             except TooManyPods as error:
                 problem = Problem(manifest.object.pod_source[0], ErrorType.TOO_MANY, str(error))
                 raise InputError(describe([manifest.finding(problem)])[0]) from None
+            pods += made
+            scenario.made_by |= {pod.key: manifest.object for pod in made}
     return [*unlisted.values(), *pods]
 
 

@@ -19,6 +19,16 @@ MAX_ADDED_NODES = 5000
 """As many as the largest cluster that Kubernetes supports."""
 
 _PASSING_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler")
+_COPY = "kubedevice.io/copy"
+
+
+def as_copy(pod: Pod) -> Pod:
+    """Marks a pod that is new, but has the spec of one that has passed admission."""
+    return replace(pod, metadata=replace(pod.metadata, annotations=pod.metadata.annotations | {_COPY: "true"}))
+
+
+def is_copy(pod: Pod) -> bool:
+    return _COPY in pod.metadata.annotations
 
 
 class ClusterObjects(NamedTuple):
@@ -111,7 +121,7 @@ def _cloned_slices(slices: list[ResourceSlice], old: str, new: str) -> Iterator[
 def _cloned_pod(pod: Pod, node_name: str) -> Pod:
     spec: PodSpec = replace(pod.spec, node_name="", affinity=None)
     name = f"{pod.metadata.generate_name or pod.name + '-'}{node_name}"
-    return Pod(ObjectMeta(name, namespace=pod.namespace, labels=pod.metadata.labels), pinned(spec, node_name))
+    return as_copy(Pod(ObjectMeta(name, namespace=pod.namespace, labels=pod.metadata.labels), pinned(spec, node_name)))
 
 
 def _without(cluster: ClusterObjects, gone: set[str]) -> ClusterObjects:

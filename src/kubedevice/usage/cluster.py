@@ -93,9 +93,9 @@ def usage_now(inputs: Inputs, scenario: Scenario) -> Usage:
 
 def usage_after(inputs: Inputs, planner: Planner) -> Usage:
     """The devices once the planner has placed its pods."""
-    nodes = {key: node.name for key, node in planner.snapshot.node_of.items()}
-    placed = ((pod, pod.spec.node_name or nodes.get(pod.key, "")) for pod in planner.scenario.pods)
-    return _usage(inputs, planner, [(pod, node) for pod, node in placed if node])
+    nodes = planner.snapshot.node_of
+    placed = [(node.pods[pod.key], node.name) for pod in planner.scenario.pods if (node := nodes.get(pod.key))]
+    return _usage(inputs, planner, placed)
 
 
 def _given_pods(inputs: Inputs) -> list[Pod]:
@@ -152,7 +152,7 @@ def pending_after(inputs: Inputs, plan: Plan, question: Question, progress: Prog
 
     `why` is asked apart, since it leaves pods that the real scheduler has refused out of the state.
     """
-    if plan.fits:
+    if all(each.fits for each in plan.pods):
         return []
     pods = answer(inputs, replace(question, explain=True), progress).pods
     explained = {(each.namespace, each.name): each for each in pods if not each.fits}

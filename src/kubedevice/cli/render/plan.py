@@ -39,7 +39,8 @@ def report(plan: Plan, output: str, containers: Containers | None = None, pulls:
         started = containers or {}
         keyed = ((pod, (pod.namespace, pod.name)) for pod in plan.pods)
         lines = [line for pod, key in keyed for line in _pod_lines(pod, started.get(key, ()), pulls.get(key, {}))]
-        lines += [_summary(plan.pods)] if plan.pods or not plan.headroom else []
+        lines += _workload_lines(plan)
+        lines += [_summary(plan)] if plan.pods or plan.workloads or not plan.headroom else []
         show("\n".join([*lines, *_headroom_lines(plan.headroom or ())]).lstrip("\n"))
     else:
         document = plan_document(plan)
@@ -131,8 +132,20 @@ def _rows(rows: list[tuple[str, str]], if_empty: str) -> list[str]:
     return lines or [f"    {if_empty}"]
 
 
-def _summary(pods: Sequence[PodPlan]) -> str:
-    return f"{sum(pod.fits for pod in pods)} of {len(pods)} {'pod fits' if len(pods) == 1 else 'pods fit'}"
+def _workload_lines(plan: Plan) -> Iterator[str]:
+    for each in plan.workloads:
+        verdict, colour = _HEADLINES[each.verdict]
+        name = printable(f"{each.kind} {each.namespace}/{each.name}", "")
+        yield f"{click.style(name, bold=True)}: {click.style(verdict, fg=colour)}"
+        yield f"  {printable(each.message, '    ')}\n"
+
+
+def _summary(plan: Plan) -> str:
+    pods = plan.pods
+    parts = [f"{sum(pod.fits for pod in pods)} of {len(pods)} {'pod fits' if len(pods) == 1 else 'pods fit'}"]
+    if plan.workloads:
+        parts = [*parts[: len(pods)], f"{counted(len(plan.workloads), 'workload')} undecided"]
+    return ", ".join(parts)
 
 
 def _headroom_lines(rooms: Sequence[Headroom]) -> Iterator[str]:
@@ -161,7 +174,8 @@ def report_reasons(plan: Plan, output: str) -> int:
     groups = _alike([pod for pod in plan.pods if pod.reasons or not pod.fits or len(plan.pods) == 1])
     in_full, told = len(groups) <= _MOST_PODS_IN_FULL, set[str]()
     lines = [line for pods in groups for line in _group_lines(pods, in_full, told)]
-    lines.append(_summary(plan.pods) if plan.pods else "no pod is pending")
+    lines += _workload_lines(plan)
+    lines.append(_summary(plan) if plan.pods or plan.workloads else "no pod is pending")
     show("\n".join(lines) + ("" if in_full else "; name a pod to see all about it"))
     return int(not plan.fits)
 

@@ -25,6 +25,8 @@ class Admitted(NamedTuple):
     spec: PodSpec
     doubt: str = ""
     """Why the input does not settle that it would, if it does not."""
+    annotations: dict[str, str] = {}
+    """Those that admission adds to the pod."""
 
 
 def admit_pod(spec: PodSpec, namespace: str, listers: Listers, is_copy: bool = False) -> Admitted:
@@ -44,7 +46,8 @@ def admit_pod(spec: PodSpec, namespace: str, listers: Listers, is_copy: bool = F
     limit_ranger.validate_defaults(spec, defaults)
     for each in ranges:
         limit_ranger.validate_pod(spec, each)
-    return Admitted(spec, priority_doubt or runtime_doubt or limit_ranger.disagreement(defaults, ranges))
+    doubt = priority_doubt or runtime_doubt or limit_ranger.disagreement(defaults, ranges)
+    return Admitted(spec, doubt, limit_ranger.annotations_for(spec, defaults))
 
 
 def _with_default_tolerations(spec: PodSpec) -> PodSpec:

@@ -1,12 +1,13 @@
 """The LimitRanger plugin, which gives containers their namespace's defaults, and holds pods and claims to bounds."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kubedevice.model.core import Container, PodSpec, Resources
+from kubedevice.model.core import Container, Pod, PodSpec, Resources
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.policy import LimitRange, LimitRangeItem
 from kubedevice.model.quantity import NANO, Quantity
@@ -16,6 +17,8 @@ from kubedevice.scheduling.candidate import Candidate, Change
 from kubedevice.simulation.admission.refusal import Refused
 
 CODE = "limit-range"
+ANNOTATION = "kubernetes.io/limit-ranger"
+_ANNOTATED = re.compile(r"(?:set:|;) ([^;]+) (request|limit) for (?:init )?container ([^;]+)")
 _MILLI = NANO // 1000
 _POD_LEVEL = ("cpu", "memory")
 
@@ -40,7 +43,7 @@ class _Violation(NamedTuple):
     limit: Quantity | None = None
 
 
-def defaults_of(source: LimitRange) -> dict[tuple[str, str], Quantity]:
+def _defaults_of(source: LimitRange) -> dict[tuple[str, str], Quantity]:
     """What it gives a container that states nothing, by field and resource."""
     return {
         (field, name): amount
@@ -50,12 +53,15 @@ def defaults_of(source: LimitRange) -> dict[tuple[str, str], Quantity]:
     }
 
 
+def _offers(ranges: Sequence[LimitRange]) -> dict[tuple[str, str], tuple[LimitRange, Quantity]]:
+    return {key: (each, amount) for each in reversed(ranges) for key, amount in _defaults_of(each).items()}
+
+
 def defaults_for(spec: PodSpec, ranges: Sequence[LimitRange]) -> list[Default]:
     """What the pod's containers leave out and the ranges supply. A stated limit is also the request."""
-    offers = {key: (each, amount) for each in reversed(ranges) for key, amount in defaults_of(each).items()}
     return [
         Default(source, container.name, field, name, amount)
-        for (field, name), (source, amount) in offers.items()
+        for (field, name), (source, amount) in _offers(ranges).items()
         for container in (*spec.containers, *spec.init_containers)
         if name not in container.resources.limits and (field == "limit" or name not in container.resources.requests)
     ]
@@ -64,7 +70,7 @@ def defaults_for(spec: PodSpec, ranges: Sequence[LimitRange]) -> list[Default]:
 def disagreement(defaults: Sequence[Default], ranges: Sequence[LimitRange]) -> str:
     """The API server goes through a namespace's ranges in no fixed order, so two defaults leave the pod's open."""
     for other in ranges[1:]:
-        offers = defaults_of(other)
+        offers = _defaults_of(other)
         for each in defaults:
             if offers.get((each.field, each.resource), each.amount) != each.amount:
                 return (
@@ -94,6 +100,29 @@ def with_defaults(spec: PodSpec, defaults: Sequence[Default]) -> PodSpec:
 
     containers, init_containers = (tuple(map(filled, each)) for each in (spec.containers, spec.init_containers))
     return replace(spec, containers=containers, init_containers=init_containers)
+
+
+def annotations_for(spec: PodSpec, defaults: Sequence[Default]) -> dict[str, str]:
+    """The record that the plugin leaves on a pod of the defaults that it gave."""
+    parts = [
+        f"{', '.join(names)} {field} for {kind} {container.name}"
+        for kind, containers in (("container", spec.containers), ("init container", spec.init_containers))
+        for container in (containers if defaults else ())
+        for field in ("request", "limit")
+        if (names := sorted(x.resource for x in defaults if (x.container, x.field) == (container.name, field)))
+    ]
+    return {ANNOTATION: f"LimitRanger plugin set: {'; '.join(parts)}"} if parts else {}
+
+
+def recorded_defaults(pod: Pod, ranges: Sequence[LimitRange]) -> list[Default]:
+    """The defaults that an admitted pod's annotation records, as far as one of the ranges still has them."""
+    offers = _offers(ranges)
+    return [
+        Default(offer[0], container, field, name, offer[1])
+        for names, field, container in _ANNOTATED.findall(pod.metadata.annotations.get(ANNOTATION, ""))
+        for name in names.split(", ")
+        if (offer := offers.get((field, name)))
+    ]
 
 
 def validate_defaults(spec: PodSpec, defaults: Sequence[Default]) -> None:

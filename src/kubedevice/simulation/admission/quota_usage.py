@@ -1,7 +1,7 @@
 """What an object uses of a ResourceQuota, and which of a quota's scopes it is in."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from kubedevice.model.claims import MAX_RESULTS, ResourceClaim
 from kubedevice.model.core import Pod, PodAffinityTerm, PodSpec
@@ -14,8 +14,9 @@ from kubedevice.model.quantity import NANO
 from kubedevice.model.resources import pod_limits, pod_requests, resized_spec
 from kubedevice.model.storage import PersistentVolumeClaim
 from kubedevice.model.workloads import CronJob, Deployment
+from kubedevice.scheduling.claims import EXTENDED_CLAIM_ANNOTATION
 
-DEVICES_OF_CLASS = ".deviceclass.resource.k8s.io/devices"
+_OF_DEVICE_CLASS = ".deviceclass.resource.k8s.io/devices"
 _OF_STORAGE_CLASS = ".storageclass.storage.k8s.io/"
 _COMPUTE = ("cpu", "memory", "ephemeral-storage")
 _MAKES = {Deployment: "count/replicasets.apps", CronJob: "count/jobs.batch"}
@@ -24,14 +25,18 @@ Usage = dict[str, int]
 """Nano-units, by the name that a quota's `hard` has for them."""
 
 
-def usage_of(obj: Object) -> Usage:
+def usage_of(obj: Object, extended_resources: Mapping[str, str] = {}) -> Usage:
+    """`extended_resources` has the DeviceClass of each, where the release counts a claim's devices as those too."""
     kind = kind_of(type(obj))
     usage = {f"count/{kind.plural}.{kind.group}".removesuffix("."): NANO}
     match obj:
         case Pod() if not obj.finished:
             usage |= _of_pod(resized_spec(obj))
         case ResourceClaim():
-            usage |= {name + DEVICES_OF_CLASS: count * NANO for name, count in devices_by_class(obj).items()}
+            devices = _devices_by_class(obj)
+            usage |= {name + _OF_DEVICE_CLASS: count * NANO for name, count in devices.items()}
+            if EXTENDED_CLAIM_ANNOTATION not in obj.metadata.annotations:  # else its pod has counted them
+                usage |= {f"requests.{name}": devices[each] * NANO for name, each in extended_resources.items()}
         case PersistentVolumeClaim():
             amounts = {"persistentvolumeclaims": NANO, "requests.storage": int(obj.size) * NANO}
             usage |= amounts
@@ -52,7 +57,7 @@ def _of_pod(spec: PodSpec) -> Usage:
     return usage
 
 
-def devices_by_class(claim: ResourceClaim) -> Counter[str]:
+def _devices_by_class(claim: ResourceClaim) -> Counter[str]:
     """The worst case: every class of a `firstAvailable` counts, and `All` counts as the most that a claim can hold."""
     devices = Counter[str]()
     for request in claim.spec.devices.requests:

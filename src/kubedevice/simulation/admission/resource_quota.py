@@ -3,18 +3,25 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod, PodSpec
 from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.policy import ResourceQuota
-from kubedevice.model.resources import container_requests, quantity_of
+from kubedevice.model.quantity import Quantity
+from kubedevice.model.resources import quantity_of
+from kubedevice.scheduling.candidate import Change, changed
 from kubedevice.scheduling.listers import Listers
+from kubedevice.simulation.admission.limit_ranger import stating
 from kubedevice.simulation.admission.quota_usage import Usage, is_in_scope, usage_of
 from kubedevice.simulation.admission.refusal import Refused
 
 CODE = "quota"
 _MUST_BE_STATED = ("cpu", "limits.cpu", "limits.memory", "memory", "requests.cpu", "requests.memory")
+
+_MODEST = {"cpu": Quantity.parse("100m"), "memory": Quantity.parse("256Mi")}
+"""What a fix suggests for a container that states nothing."""
 
 _Charge = dict[NamespacedName, Usage]
 """What one object uses, by quota."""
@@ -57,6 +64,7 @@ class Quotas:
         """Those that have a quota."""
         self._used: dict[NamespacedName, Counter[str]] = defaultdict(Counter)
         self._charges: dict[tuple[type[Object], NamespacedName], tuple[Object, _Charge]] = {}
+        self._owned: dict[NamespacedName, set[tuple[type[Object], NamespacedName]]] = defaultdict(set)
         for obj in existing if quotas else ():
             self.add(obj)
         for quota in quotas:
@@ -84,6 +92,12 @@ class Quotas:
             self._charges[type(obj), obj.key] = obj, (charge := self._charge(obj))
             for key, usage in charge.items():
                 self._used[key].update(usage)
+            if obj.controller and obj.controller.kind == "Pod":
+                self._owned[obj.namespace, obj.controller.name].add((type(obj), obj.key))
+
+    def owned_by(self, pod: Pod) -> list[Object]:
+        """The counted objects that were made for the pod, and go with it."""
+        return [obj for each in self._owned.get(pod.key, ()) if (obj := self.counted(*each))]
 
     def remove(self, kind: type[Object], key: NamespacedName) -> None:
         for quota, usage in self._charges.pop((kind, key), (None, {}))[1].items():
@@ -92,7 +106,7 @@ class Quotas:
     @contextmanager
     def without(self, objects: Iterable[tuple[type[Object], NamespacedName]]) -> Iterator[None]:
         """Leaves those objects out of the count until the end of the block."""
-        gone = [obj for each in objects if (obj := self.counted(*each))]
+        gone = [obj for each in set(objects) if (obj := self.counted(*each))]
         for obj in gone:
             self.remove(type(obj), obj.key)
         try:
@@ -108,9 +122,9 @@ class Quotas:
             added[key].update({name: amount * copies for name, amount in usage.items()})
         for obj, charge in zip(objects, charges, strict=True):
             quotas = self._matching(obj)
-            for quota in quotas:
-                if isinstance(obj, Pod) and (missing := _unstated(obj.spec, quota)):
-                    raise Refused(CODE, f"failed quota: {quota.name}: must specify {missing}", quota)
+            if isinstance(obj, Pod):
+                for quota in quotas:
+                    _require_amounts(obj.spec, quota)
             for quota in quotas:
                 usage, hard = charge[quota.key], quota.spec.hard
                 used = {name: self._used[quota.key][name] + added[quota.key][name] for name in usage}
@@ -137,17 +151,22 @@ class Quotas:
         return sorted(found, key=lambda each: (-each[1], each[0].name))
 
 
-def _unstated(spec: PodSpec, quota: ResourceQuota) -> str:
+def _require_amounts(spec: PodSpec, quota: ResourceQuota) -> None:
     """A quota on CPU or memory makes every container state them, unless the pod states amounts of its own."""
     if spec.resources and (spec.resources.requests or spec.resources.limits):
-        return ""
-    missing = []
+        return
+    missing: dict[str, list[str]] = defaultdict(list)
+    steps: dict[tuple[str, str], Change] = {}
     for name in (each for each in _MUST_BE_STATED if each in quota.spec.hard):
         field, _, resource = name.rpartition(".")
-        lacking = sorted(
-            each.name
-            for each in (*spec.containers, *spec.init_containers)
-            if resource not in (each.resources.limits if field == "limits" else container_requests(each))
-        )
-        missing += [f"{name} for: {','.join(lacking)}"] if lacking else []
-    return "; ".join(missing)
+        for container in (*spec.containers, *spec.init_containers):
+            own = container.resources
+            if resource not in own.limits and (field == "limits" or resource not in own.requests):
+                missing[name].append(container.name)
+                amount = own.requests.get(resource, _MODEST[resource])
+                amounts = (None, amount) if f"limits.{resource}" in quota.spec.hard else (amount, None)
+                steps[container.name, resource] = stating(container.name, resource, *amounts)
+    if missing:
+        what = "; ".join(f"{name} for: {','.join(sorted(containers))}" for name, containers in missing.items())
+        fix = Change(", and ".join(each.text for each in steps.values()), partial(changed, changes=[*steps.values()]))
+        raise Refused(CODE, f"failed quota: {quota.name}: must specify {what}", quota, [[fix]])

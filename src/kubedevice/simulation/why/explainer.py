@@ -2,25 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from kubedevice.allocator import MissingClass, Pool, in_turn
 from kubedevice.allocator.explain import Miss, Stage, describe_failure
 from kubedevice.cel import is_legacy
+from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
 from kubedevice.model.phrases import counted, some
 from kubedevice.scheduling.candidate import Candidate
-from kubedevice.scheduling.claims import EXTENDED_RESOURCES
+from kubedevice.scheduling.claims import EXTENDED_RESOURCES, MissingClaim
 from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.interface import Explanation
-from kubedevice.scheduling.outcome import Outcome
+from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome
 from kubedevice.scheduling.plugins.scheduling_gates import LIFT_GATES
 from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.reason import Reason
+from kubedevice.simulation.why import policies
 from kubedevice.simulation.why.fixes import find_fixes
 from kubedevice.simulation.why.holders import holders_of
 from kubedevice.simulation.why.node_misses import NodeMiss, devices_shown, errors, grouped, node_misses, nodes_to_try
 
+_OF_ADMISSION = ("limit-range", "priority-class", "runtime-class", "quota")
 _REASONS_WITH_FIXES = 4
 _MOST_FUNNELS = 3
 _STOPS_POD = ("an error on one node stops the pod, even if another node fits",)
@@ -37,25 +41,44 @@ class Explainer:
         self._generation = -1
 
     def reasons(self, pod: Pod, outcome: Outcome) -> tuple[Reason, ...]:
-        """The reasons for a pod that the framework has just failed to place."""
-        if outcome.code and outcome.code not in ("scheduling-gates", "missing-class"):
-            return (Reason(outcome.code, outcome.message),)
+        """The reasons for a pod that has just got no node. With a planner, the pod is as it was before admission."""
         if self._generation != self.framework.snapshot.generation:
             self._known, self._generation = {}, self.framework.snapshot.generation
-        candidate = Candidate.of(pod, outcome.claims)
-        allocated = tuple(claim.key for claim in candidate.claims if claim.status.allocation)
+        if self._planner and outcome.code in _OF_ADMISSION:
+            return self._refusal(self._planner, pod, outcome)
+        told = (Reason(outcome.code, outcome.message),) if outcome.code else ()
+        if outcome.code == NOT_EVALUATED and outcome.misses and not outcome.node:
+            return told + self._diagnosis(pod, outcome)  # as far as it was evaluated, it does not fit
+        return self._diagnosis(pod, outcome) if outcome.code in (None, "scheduling-gates", "missing-class") else told
+
+    def _refusal(self, planner: Planner, pod: Pod, outcome: Outcome) -> tuple[Reason, ...]:
+        key = outcome.message, pod.namespace, pod.controller, content_key((pod.spec, pod.metadata.labels))
+        if key not in self._known:
+            notes, fixes = list[str](), tuple[str, ...]()
+            with suppress(MissingClaim):
+                candidate = Candidate.of(pod, planner.claims_of(pod))
+                fixes = tuple(map(str, find_fixes(planner, candidate)))
+                notes = policies.quota_users(planner, candidate)
+            self._known[key] = (Reason(outcome.code or "", "; ".join([outcome.message, *notes]), fixes=fixes),)
+        return self._known[key]
+
+    def _diagnosis(self, pod: Pod, outcome: Outcome) -> tuple[Reason, ...]:
+        written = Candidate.of(pod, outcome.claims)
+        pod = self._planner.creation.admitted(pod)[0] if self._planner else pod
+        allocated = tuple(claim.key for claim in written.claims if claim.status.allocation)
         names = [each.name for each in (*pod.spec.init_containers, *pod.spec.containers)]
-        key = self.framework.signature(pod, candidate.claims), candidate.entries, allocated, *names
+        signature = self.framework.signature(pod, written.claims)
+        key = signature, policies.sign(pod), outcome.code, written.entries, allocated, *names
         if key not in self._known or pod.status.nominated_node_name:
-            self._known[key] = tuple(_Diagnosis(self.framework, candidate, self._planner).reasons(outcome))
+            self._known[key] = tuple(_Diagnosis(self.framework, written, pod, self._planner).reasons(outcome))
         return self._known[key]
 
 
 class _Diagnosis:
-    def __init__(self, framework: Framework, candidate: Candidate, planner: Planner | None) -> None:
+    def __init__(self, framework: Framework, written: Candidate, admitted: Pod, planner: Planner | None) -> None:
         self._planner, self._framework, self._snapshot = planner, framework, framework.snapshot
-        self._as_given = candidate
-        self._candidate = LIFT_GATES.apply(candidate)
+        self._as_given = written
+        self._candidate = LIFT_GATES.apply(written._replace(pod=admitted))
 
     def reasons(self, outcome: Outcome) -> Iterator[Reason]:
         if outcome.code == "scheduling-gates":
@@ -104,6 +127,13 @@ class _Diagnosis:
             yield self._group_reason(group, self._fixes(group) if rank < _REASONS_WITH_FIXES else ())
         yield from _pool_reasons(miss.devices for group in groups for miss in group if miss.devices)
 
+    def _notes(self, miss: NodeMiss) -> Iterator[str]:
+        pod = self._candidate.pod
+        yield from (text for text, _ in policies.origins(pod, miss, self._snapshot))
+        yield from policies.toleration_note(pod, miss, self._snapshot)
+        if self._planner:
+            yield from policies.preemption_note(self._planner, self._candidate, miss)
+
     def _group_reason(self, group: list[NodeMiss], fixes: tuple[str, ...]) -> Reason:
         nearest, cause = group[0], group[0].cause
         details = [f"also: {each.message}" for each in nearest.refusals if each is not cause]
@@ -117,6 +147,7 @@ class _Diagnosis:
             blamed = holders.get("", []) if cause.stage >= Stage.FREE else []
             details[:0] = cause.survey.lines(labels, cause.needs[:_MOST_FUNNELS]) if cause.survey.view.size else ()
         message += f"; {some([text for text, _ in blamed], 2)}" if blamed else ""
+        message = "; ".join([message, *self._notes(nearest)])
         details += [some([text for text, _ in blamed[2:]], 6)] if blamed[2:] else []
         return Reason(cause.code, message, tuple(each.name for each in group), fixes, tuple(details))
 

@@ -11,10 +11,12 @@ from kubedevice.scheduling.candidate import Candidate, Change, FixSequence, chan
 from kubedevice.scheduling.plugins.node_resources_fit import lowering
 from kubedevice.scheduling.plugins.scheduling_gates import LIFT_GATES
 from kubedevice.scheduling.pod_info import PodInfo
+from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why import claim_fixes
 from kubedevice.simulation.why.holders import holders_of
 from kubedevice.simulation.why.node_misses import NodeMiss, devices_shown, errors, grouped, node_misses, nodes_to_try
+from kubedevice.simulation.why.policies import origins, refusal_fixes
 
 _MOST_EDITS = 3
 _MOST_SEQUENCES = 48
@@ -35,7 +37,15 @@ class Proposal(NamedTuple):
 
 
 def propose(planner: Planner, candidate: Candidate, node_name: str = "") -> Proposal:
-    """Proposes changes for that node, or else for the nearest."""
+    """Proposes changes to a pod as it is written: for admission, or for that node, or else for the nearest."""
+    try:
+        with planner.trial(candidate) as admitted:
+            return _for_scheduler(planner, admitted, node_name)
+    except Refused as refusal:
+        return Proposal(refusal_fixes(planner, candidate, refusal))
+
+
+def _for_scheduler(planner: Planner, candidate: Candidate, node_name: str) -> Proposal:
     snapshot, framework = planner.snapshot, planner.framework
     if candidate.spec.scheduling_gates:
         return Proposal([[LIFT_GATES]])
@@ -58,7 +68,8 @@ def propose(planner: Planner, candidate: Candidate, node_name: str = "") -> Prop
 
 
 def _on_node(candidate: Candidate, pod_info: PodInfo, planner: Planner, nearest: NodeMiss) -> Proposal:
-    sequences = [each.fixes for each in nearest.refusals]
+    sequences = [fixes for _, fixes in origins(candidate.pod, nearest, planner.snapshot)]
+    sequences += (each.fixes for each in nearest.refusals)
     if not (miss := nearest.devices):
         return Proposal(sequences, nearest)
     sequences += claim_fixes.request_fixes(candidate, miss, nearest.labels)
@@ -111,7 +122,7 @@ class _FixSearch:
         self.node_name = node_name
 
     def _node_for(self, changes: Sequence[Change]) -> str:
-        return self._planner.framework.node_for(changed(self._candidate, changes), self.node_name)
+        return self._planner.node_for(changed(self._candidate, changes), self.node_name)
 
     def single(self, sequences: Sequence[FixSequence]) -> list[Fix]:
         found = (self._smallest_step(sequence, [], []) for sequence in sequences[:_MOST_SEQUENCES])

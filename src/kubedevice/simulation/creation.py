@@ -1,0 +1,150 @@
+"""Creates a scenario's pods as its API server would: each through admission, and with its claims against quota."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import compress
+
+from msgspec.structs import replace
+
+from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.core import Pod, PodSpec
+from kubedevice.model.meta import NamespacedName, Object
+from kubedevice.model.policy import LimitRange
+from kubedevice.model.releases import Release
+from kubedevice.model.storage import PersistentVolumeClaim
+from kubedevice.model.workloads import Workload
+from kubedevice.scheduling.snapshot import Snapshot
+from kubedevice.simulation.admission import Admitted, admit_pod
+from kubedevice.simulation.admission.limit_ranger import validate_volume_claim
+from kubedevice.simulation.admission.quota_usage import usage_of
+from kubedevice.simulation.admission.refusal import Refused
+from kubedevice.simulation.admission.resource_quota import Quotas
+from kubedevice.simulation.scenario import Scenario
+from kubedevice.simulation.what_if import is_copy
+from kubedevice.system.caches import by_identity
+
+
+class Creation:
+    """Admits pods, and counts what has been created. A pod uses its quota whether or not it finds a node."""
+
+    def __init__(self, scenario: Scenario, snapshot: Snapshot, release: Release) -> None:
+        self._scenario, self._snapshot, self._listers = scenario, snapshot, snapshot.listers
+        self._stored = {pod.key: pod.spec for pod in scenario.pods if pod.key in scenario.stored}
+        self._admitted: Callable[..., dict[tuple[str, bool], Admitted | Refused]] = by_identity(lambda spec: {})
+        """By written spec, so that replicas share the admitted one too."""
+        given: list[Object] = [*scenario.claims.values(), *scenario.templates.values()]
+        given += (each for each in scenario.others if isinstance(each, Workload | PersistentVolumeClaim))
+        stored = [pod for pod in scenario.pods if pod.key in self._stored]
+        self._existing = {(type(each), each.key) for each in given if _exists(each)}
+        # By now a volume claim has its default class.
+        given = [self._listers.get(type(each), each.name, each.namespace) or each for each in given]
+        exists = [(type(each), each.key) in self._existing for each in given]
+        usage = partial(usage_of, extended_resources=snapshot.classes)
+        self.quotas = Quotas(
+            self._listers,
+            [*stored, *scenario.ended, *compress(given, exists)],
+            usage if release.counts_claims_as_extended_resources else usage_of,
+        )
+        self._governed = self.quotas.namespaces | {each.namespace for each in self._listers.list(LimitRange)}
+        self._create(each for each in given if each.namespace in self._governed and not self._is_created(each))
+
+    def _has_passed(self, pod: Pod) -> bool:
+        """A stored pod that a fix has edited is created anew. Its gates can be lifted in place."""
+        spec = self._stored.get(pod.key)
+        if spec is None or is_copy(pod):
+            return False
+        return spec is pod.spec or replace(spec, scheduling_gates=pod.spec.scheduling_gates) == pod.spec
+
+    def admitted(self, pod: Pod) -> tuple[Pod, str]:
+        """The pod as it would be stored, and any doubt about that. Raises Refused, though not for quota."""
+        if self._has_passed(pod):
+            return pod, ""
+        known, key = self._admitted(pod.spec), (pod.namespace, is_copy(pod) or pod.key in self._stored)
+        if key not in known:
+            known[key] = self._admit(pod.spec, *key)
+        if isinstance(found := known[key], Refused):
+            raise found.with_traceback(None)
+        metadata = pod.metadata
+        if found.annotations:
+            metadata = replace(metadata, annotations=metadata.annotations | found.annotations)
+        return Pod(metadata, found.spec, pod.status), found.doubt
+
+    def _admit(self, spec: PodSpec, namespace: str, is_copy: bool) -> Admitted | Refused:
+        if namespace in self._scenario.terminating:
+            message = f"unable to create new content in namespace {namespace} because it is being terminated"
+            return Refused("namespace-terminating", message)
+        try:
+            return admit_pod(spec, namespace, self._listers, is_copy)
+        except Refused as refusal:
+            return refusal
+
+    def check(self, pod: Pod, claims: Iterable[ResourceClaim], deleted: Collection[NamespacedName] = ()) -> None:
+        """Raises Refused unless an admitted pod and all that it needs can be created, once those pods are deleted."""
+        if pod.namespace in self._governed:
+            objects = self.to_create(pod, claims)
+            with self.quotas.without([*((type(each), each.key) for each in objects), *self._parts_of(deleted)]):
+                self._check(objects)
+
+    def record(self, pod: Pod, claims: Iterable[ResourceClaim]) -> None:
+        """Counts an admitted pod, and those of its claims for which there is room."""
+        if pod.namespace in self.quotas.namespaces:
+            with suppress(Refused):
+                if not self._has_passed(pod):
+                    self.quotas.check([each for each in self.to_create(pod, ()) if isinstance(each, Pod | Workload)])
+                    self.quotas.add(pod)
+                self._create(self.to_create(pod, claims))
+
+    def delete(self, pod: Pod) -> None:
+        """Gives back the quota of a pod and of the claims that were made for it."""
+        for kind, key in list(self._parts_of([pod.key])):
+            self.quotas.remove(kind, key)
+
+    def to_create(self, pod: Pod, claims: Iterable[ResourceClaim]) -> list[Object]:
+        """The pod, its workload and its claims in the order of their creation, less those that exist as they are."""
+        templates = self._scenario.templates
+        needed = (
+            self._scenario.made_by.get(pod.key),
+            None if self._has_passed(pod) else pod,
+            *(templates.get((pod.namespace, each.resource_claim_template_name)) for each in pod.spec.resource_claims),
+            *{claim.key: claim for claim in claims}.values(),
+            *self._volume_claims(pod),
+        )
+        return [each for each in needed if each and not self._is_created(each)]
+
+    def _is_created(self, obj: Object) -> bool:
+        counted = self.quotas.counted(type(obj), obj.key)
+        if isinstance(obj, Pod | ResourceClaim) and isinstance(counted, Pod | ResourceClaim):
+            return counted.spec == obj.spec  # a fix may have edited it
+        return counted is not None or (type(obj), obj.key) in self._existing
+
+    def _check(self, objects: list[Object]) -> None:
+        for obj in objects:
+            if isinstance(obj, PersistentVolumeClaim):
+                for each in self._listers.list(LimitRange, obj.namespace):
+                    validate_volume_claim(obj, each)
+        self.quotas.check(objects)
+
+    def _create(self, objects: Iterable[Object]) -> None:
+        """One that is refused is left uncounted, and is refused again when a pod needs it."""
+        for obj in objects:
+            with suppress(Refused):
+                self._check([obj])
+                self.quotas.add(obj)
+
+    def _parts_of(self, pods: Iterable[NamespacedName]) -> Iterator[tuple[type[Object], NamespacedName]]:
+        for key in pods:
+            if isinstance(pod := self.quotas.counted(Pod, key), Pod):
+                yield Pod, key
+                yield from ((type(each), each.key) for each in self.quotas.owned_by(pod))
+
+    def _volume_claims(self, pod: Pod) -> Iterator[PersistentVolumeClaim]:
+        names = (each.claim_name(pod.name) for each in pod.spec.volumes)
+        return filter(None, (self._listers.get(PersistentVolumeClaim, name, pod.namespace) for name in names))
+
+
+def _exists(obj: Object) -> bool:
+    """Whether the input describes it as being in the cluster already."""
+    if isinstance(obj, ResourceClaim) and obj.status.allocation:
+        return True
+    return bool(obj.metadata.resource_version or (isinstance(obj, PersistentVolumeClaim) and obj.status.phase))
