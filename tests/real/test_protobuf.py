@@ -81,6 +81,11 @@ DEPLOYMENT = {
     "template": {**TEMPLATE, "spec": {"containers": [box("a")]}},
 }
 EVENT = {"involvedObject": {"kind": "Pod", "namespace": "default", "name": "p"}, "count": 2, "lastTimestamp": TIME}
+SCOPES = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["a"]}]}
+RUNTIME = {
+    "overhead": {"podFixed": {"cpu": "1"}},
+    "scheduling": {"nodeSelector": {"a": "b"}, "tolerations": [TOLERATION]},
+}
 RESOURCE_OBJECTS = {
     "DeviceClass": {"selectors": SELECTORS, "config": [CONFIG], "extendedResourceName": "a.b/gpu"},
     "ResourceClaim": CLAIM,
@@ -107,6 +112,11 @@ OBJECTS = [
     {"apiVersion": "v1", "kind": "Event", **EVENT},
     {"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": "é"}, "binaryData": {"b": "/wA="}},
     {"apiVersion": "v1", "kind": "ServiceAccount", "imagePullSecrets": [{"name": "s"}]},
+    {"apiVersion": "v1", "kind": "LimitRange", "spec": {"limits": [{"type": "Container", "max": {"a.b/c": "9"}}]}},
+    {"apiVersion": "v1", "kind": "ResourceQuota", "spec": {"hard": {"pods": "99"}, "scopeSelector": SCOPES}},
+    {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 0, "description": "low"},
+    {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "h", **RUNTIME},
+    {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "spec": {"maxUnavailable": 0, "selector": {}}},
     {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": {"renewTime": "2030-01-02T03:04:05.000600Z"}},
 ]
 

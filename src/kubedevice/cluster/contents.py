@@ -98,7 +98,7 @@ class Dump:
 
     def __init__(self, manifests: Manifests, scenario: Scenario) -> None:
         self._scenario = scenario
-        self.alpha: list[Json] = []
+        self.legacy: list[Json] = []
         """What the scenario has only in translation."""
         wanted = [each for each in manifests.items if isinstance(each.object, Pod | Node)]
         self._written = {(type(each.object), each.object.key): raw for each, raw in as_written(wanted)}

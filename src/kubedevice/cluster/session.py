@@ -112,7 +112,7 @@ async def run_cluster(setup: Setup, command: Sequence[str], on_ready: Callable[[
     if dump:
         scenario, written = dump
         held_back = local_slices(scenario, setup.node_names)
-        objects = [*without_pods(replace(scenario, nodes=[]), held_back), *written.nodes(), *written.alpha]
+        objects = [*without_pods(replace(scenario, nodes=[]), held_back), *written.nodes(), *written.legacy]
         pods = list(written.pods())
         options = replace(options, expected_pods=frozenset(pod.key for pod in scenario.pods))
     async with running_cluster(map(as_stored, objects), setup.node_names, options, warn) as cluster:

@@ -1,6 +1,7 @@
 """The keys that a controller has yet to look at."""
 
 import asyncio
+import itertools
 import logging
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
@@ -16,7 +17,7 @@ _FAILURES_UNTIL_STUCK = 8
 
 
 class WorkQueue(Generic[K]):
-    """Hands out keys in order of arrival, each to one worker at a time.
+    """Hands out keys by `priority`, the highest first, and then in order of arrival, each to one worker at a time.
 
     A key that is added while it waits is handled once. One that is added while it is being handled is handled again,
     since the handler may have read the state from before the change.
@@ -29,11 +30,12 @@ class WorkQueue(Generic[K]):
         first_delay: float = 0.01,
         longest_delay: float = 30.0,
         on_stuck: Callable[[K, ApiError], None] | None = None,
+        priority: Callable[[K], int] = lambda key: 0,
     ) -> None:
-        self._on_stuck = on_stuck
+        self._on_stuck, self._priority, self._arrivals = on_stuck, priority, itertools.count()
         self._first_delay = first_delay
         self._longest_delay = longest_delay
-        self._ready: asyncio.Queue[K] = asyncio.Queue()
+        self._ready = asyncio.PriorityQueue[tuple[int, int, K]]()
         self._wanted: set[K] = set()
         self._active: set[K] = set()
         self._failures: dict[K, int] = {}
@@ -45,7 +47,10 @@ class WorkQueue(Generic[K]):
         if key not in self._wanted:
             self._wanted.add(key)
             if key not in self._active:
-                self._ready.put_nowait(key)
+                self._enqueue(key)
+
+    def _enqueue(self, key: K) -> None:
+        self._ready.put_nowait((-self._priority(key), next(self._arrivals), key))
 
     async def run(self, handle: Callable[[K], Awaitable[object]], workers: int = 1) -> None:
         """Handle keys until cancelled. An `ApiError` brings its key back later; any other exception is raised."""
@@ -60,7 +65,7 @@ class WorkQueue(Generic[K]):
 
     async def _work(self, handle: Callable[[K], Awaitable[object]]) -> None:
         while True:
-            key = await self._ready.get()
+            _, _, key = await self._ready.get()
             self._wanted.remove(key)
             self._active.add(key)
             try:
@@ -71,7 +76,7 @@ class WorkQueue(Generic[K]):
                 self._failures.pop(key, None)
             self._active.remove(key)
             if key in self._wanted:
-                self._ready.put_nowait(key)
+                self._enqueue(key)
 
     def _retry_later(self, key: K, error: ApiError) -> None:
         self._failures[key] = failures = self._failures.get(key, 0) + 1

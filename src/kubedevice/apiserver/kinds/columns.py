@@ -251,3 +251,48 @@ JOB = (
     ),
     *_TEMPLATE,
 )
+
+
+def _budget_amount(name: str, path: str) -> Column:
+    return Column(name, lambda budget: "N/A" if (amount := at(budget, path)) is None else str(amount))
+
+
+def _volume_phase(obj: Json) -> str:
+    return "Terminating" if is_terminating(obj) else text_at(obj, "status.phase")
+
+
+def _access_modes(name: str, path: str) -> Column:
+    short = {"ReadWriteOnce": "RWO", "ReadOnlyMany": "ROX", "ReadWriteMany": "RWX", "ReadWriteOncePod": "RWOP"}
+    return Column(name, lambda obj: ",".join(text for mode, text in short.items() if mode in (at(obj, path) or ())))
+
+
+def _claim_of_volume(volume: Json) -> str:
+    return "/".join(filter(None, (text_at(volume, f"spec.claimRef.{each}") for each in ("namespace", "name"))))
+
+
+DISRUPTION_BUDGET = between_name_and_age(
+    _budget_amount("Min Available", "spec.minAvailable"), _budget_amount("Max Unavailable", "spec.maxUnavailable")
+)
+PRIORITY_CLASS = (
+    *between_name_and_age(
+        count("Value", "value"), Column("Global-Default", lambda obj: bool(obj.get("globalDefault")), "boolean")
+    ),
+    text("PreemptionPolicy", "preemptionPolicy"),
+)
+RUNTIME_CLASS = between_name_and_age(text("Handler", "handler"))
+VOLUME = between_name_and_age(
+    text("Capacity", "spec.capacity.storage"),
+    _access_modes("Access Modes", "spec.accessModes"),
+    text("Reclaim Policy", "spec.persistentVolumeReclaimPolicy"),
+    Column("Status", _volume_phase),
+    Column("Claim", _claim_of_volume),
+    text("StorageClass", "spec.storageClassName"),
+)
+VOLUME_CLAIM = between_name_and_age(
+    Column("Status", _volume_phase), text("Volume", "spec.volumeName"), text("StorageClass", "spec.storageClassName")
+)
+STORAGE_CLASS = between_name_and_age(
+    text("Provisioner", "provisioner"),
+    text("ReclaimPolicy", "reclaimPolicy"),
+    text("VolumeBindingMode", "volumeBindingMode"),
+)

@@ -4,7 +4,9 @@ Each function takes an object that `field_validation.conform` has passed.
 """
 
 from kubedevice.apiserver.raw import at
+from kubedevice.model.codec import from_json, to_json
 from kubedevice.model.meta import Json
+from kubedevice.model.policy import LimitRangeItem
 
 DEFAULT_GRACE_SECONDS = 30
 
@@ -57,6 +59,31 @@ def job(obj: Json) -> Json:
 def cron_job(obj: Json) -> Json:
     limits = {"successfulJobsHistoryLimit": 3, "failedJobsHistoryLimit": 1}
     return obj | {"spec": {"concurrencyPolicy": "Allow", "suspend": False} | limits | obj.get("spec", {})}
+
+
+def priority_class(obj: Json) -> Json:
+    return {"preemptionPolicy": "PreemptLowerPriority", "value": 0} | obj
+
+
+def limit_range(obj: Json) -> Json:
+    def defaulted(item: Json) -> Json:
+        typed = from_json(LimitRangeItem, item)
+        found = {"default": typed.default_limits, "defaultRequest": typed.default_requests}
+        return item | {name: to_json(amounts) for name, amounts in found.items() if amounts}
+
+    return obj | {"spec": {"limits": [defaulted(each) for each in at(obj, "spec.limits") or ()]}}
+
+
+def persistent_volume(obj: Json) -> Json:
+    return obj | {"spec": {"persistentVolumeReclaimPolicy": "Retain", "volumeMode": "Filesystem"} | obj.get("spec", {})}
+
+
+def persistent_volume_claim(obj: Json) -> Json:
+    return obj | {"spec": {"volumeMode": "Filesystem"} | obj.get("spec", {})}
+
+
+def storage_class(obj: Json) -> Json:
+    return {"reclaimPolicy": "Delete", "volumeBindingMode": "Immediate"} | obj
 
 
 def _workload(obj: Json, defaults: Json, **settled: Json) -> Json:

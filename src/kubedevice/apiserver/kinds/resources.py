@@ -8,7 +8,7 @@ import msgspec
 
 from kubedevice.apiserver.kinds import columns, defaults, strategies
 from kubedevice.apiserver.kinds.columns import Column
-from kubedevice.model import names
+from kubedevice.model import names, policy, storage
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import ConfigMap, Event, Lease, Namespace, Node, Pod
 from kubedevice.model.kinds import Kind, kind_of
@@ -189,6 +189,60 @@ _DEVICES = (
     ),
     Resource(kind_of(DeviceTaintRule), columns=columns.TAINT_RULE, modelled=True, generation_of=_SPEC),
 )
+_POLICY = (
+    Resource(kind_of(policy.Service), short_names=("svc",), categories=("all",)),
+    _with_status(
+        kind_of(policy.PodDisruptionBudget),
+        short_names=("pdb",),
+        columns=columns.DISRUPTION_BUDGET,
+        generation_of=_SPEC,
+        name_rule=strategies.path_segment,
+        returns_deleted=False,
+    ),
+    Resource(
+        kind_of(policy.PriorityClass),
+        short_names=("pc",),
+        columns=columns.PRIORITY_CLASS,
+        default=defaults.priority_class,
+        check=strategies.unchanging("value", "preemptionPolicy"),
+        returns_deleted=False,
+    ),
+    Resource(
+        kind_of(policy.RuntimeClass),
+        columns=columns.RUNTIME_CLASS,
+        check=strategies.unchanging("handler"),
+        returns_deleted=False,
+    ),
+    Resource(kind_of(policy.LimitRange), short_names=("limits",), default=defaults.limit_range, returns_deleted=False),
+    _with_status(kind_of(policy.ResourceQuota), short_names=("quota",)),
+)
+_STORAGE = (
+    _with_status(
+        kind_of(storage.PersistentVolume),
+        short_names=("pv",),
+        columns=columns.VOLUME,
+        first_status={"phase": "Pending"},
+        default=defaults.persistent_volume,
+    ),
+    _with_status(
+        kind_of(storage.PersistentVolumeClaim),
+        short_names=("pvc",),
+        columns=columns.VOLUME_CLAIM,
+        first_status={"phase": "Pending"},
+        default=defaults.persistent_volume_claim,
+    ),
+    Resource(
+        kind_of(storage.StorageClass),
+        short_names=("sc",),
+        columns=columns.STORAGE_CLASS,
+        default=defaults.storage_class,
+        check=strategies.unchanging("provisioner", "volumeBindingMode"),
+    ),
+    Resource(kind_of(storage.CSINode)),
+    Resource(kind_of(storage.CSIDriver)),
+    Resource(kind_of(storage.CSIStorageCapacity), returns_deleted=False),
+    _with_status(kind_of(storage.VolumeAttachment), first_status={"attached": False}),
+)
 _LEGACY = (
     Resource(kind_of(v1alpha2.ResourceClass), columns=columns.RESOURCE_CLASS, modelled=True),
     _with_status(kind_of(v1alpha2.ResourceClaim), columns=columns.CLAIM_OF_1_30, modelled=True),
@@ -206,12 +260,9 @@ _LEGACY = (
     _with_status(kind_of(PodSchedulingContext), columns=columns.SCHEDULING_CONTEXT, modelled=True),
 )
 _ONLY_STORED = (  # what comes with drivers and samples, and means nothing here
-    Resource(_plain("", "PersistentVolumeClaim", "persistentvolumeclaims"), short_names=("pvc",)),
-    Resource(_plain("", "ResourceQuota", "resourcequotas"), short_names=("quota",)),
     Resource(
         _plain("", "Secret", "secrets"), fields=("type",), check=strategies.check_frozen_data, returns_deleted=False
     ),
-    Resource(_plain("", "Service", "services"), short_names=("svc",), categories=("all",)),
     Resource(_plain("", "ServiceAccount", "serviceaccounts"), short_names=("sa",)),
     *(
         Resource(_plain(*row), name_rule=strategies.path_segment, returns_deleted=False)
@@ -222,12 +273,10 @@ _ONLY_STORED = (  # what comes with drivers and samples, and means nothing here
             (_RBAC, "RoleBinding", "rolebindings", True),
             (_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", False),
             (_ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", False),
-            ("node.k8s.io", "RuntimeClass", "runtimeclasses", False),
-            ("scheduling.k8s.io", "PriorityClass", "priorityclasses", False),
         )
     ),
 )
-RESOURCES = (*_CORE, *_WORKLOADS, *_DEVICES, *_LEGACY, *_ONLY_STORED)
+RESOURCES = (*_CORE, *_WORKLOADS, *_DEVICES, *_POLICY, *_STORAGE, *_LEGACY, *_ONLY_STORED)
 BY_TYPE = {
     (kind.api_version(version), kind.name): each
     for each in RESOURCES

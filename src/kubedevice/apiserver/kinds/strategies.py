@@ -1,6 +1,6 @@
 """What the server does and checks for single kinds, beyond the model's validation, and the `scale` subresource."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from kubedevice.apiserver.errors import bad_request
 from kubedevice.apiserver.kinds import defaults
@@ -143,6 +143,16 @@ def check_selector(new: Json, old: Json | None) -> Problems:
 def _immutable(new: Json, old: Json, name: str) -> Problems:
     if at(new, f"spec.{name}") != at(old, f"spec.{name}"):
         yield Problem(("spec", name), ErrorType.INVALID, "Invalid value: field is immutable")
+
+
+def unchanging(*names: str) -> Callable[[Json, Json | None], Problems]:
+    """Makes a check that refuses changes to those top-level fields."""
+
+    def check(new: Json, old: Json | None) -> Problems:
+        changed = (name for name in names if old and new.get(name) != old.get(name))
+        return (forbidden((name,), "may not be changed in an update") for name in changed)
+
+    return check
 
 
 def check_frozen_data(new: Json, old: Json | None) -> Problems:

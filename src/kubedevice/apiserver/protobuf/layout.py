@@ -27,6 +27,8 @@ _FILES = {
     "batch/v1": ("pods", "core", "batch"),
     "autoscaling/v1": ("small",),
     "coordination.k8s.io/v1": ("small",),
+    "node.k8s.io/v1": ("small",),
+    "scheduling.k8s.io/v1": ("small",),
     "policy/v1": ("small",),
     "policy/v1beta1": ("small",),
     "resource.k8s.io/v1": ("resource-v1",),

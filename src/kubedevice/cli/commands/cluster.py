@@ -57,7 +57,7 @@ def _load_dump(sources: Sources, release: Release, node_names: list[str]) -> tup
     if release.has_classic_dra:
         from kubedevice.cluster.legacy import split_off_legacy
 
-        scenario, dump.alpha = split_off_legacy(scenario, inputs.untranslated or inputs.manifests.items, release)
+        scenario, dump.legacy = split_off_legacy(scenario, inputs.untranslated or inputs.manifests.items, release)
     return scenario, dump
 
 
