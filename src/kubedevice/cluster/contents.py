@@ -14,6 +14,7 @@ from kubedevice.model.core import HOSTNAME, Container, Node, Pod, PodClaim
 from kubedevice.model.meta import Json, Object
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice
+from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.claims import owns
 from kubedevice.simulation.scenario import Scenario
 from kubedevice.system.clock import timestamp
@@ -46,17 +47,18 @@ def local_slices(scenario: Scenario, node_names: Collection[str]) -> list[Resour
 
 
 def without_pods(scenario: Scenario, held_back: Sequence[ResourceSlice]) -> Iterator[Json]:
-    """Yields the scenario's objects, but for its pods and the slices that are held back."""
+    """Yields the scenario's objects, but for its pods, its workloads and the slices that are held back."""
     later = {each.name for each in held_back}
     slices = (each for each in scenario.slices if each.name not in later)
     yield from map(encode, (*scenario.namespaces, *scenario.nodes, *scenario.classes, *slices, *scenario.rules))
     yield from map(encode, (*scenario.templates.values(), *scenario.claims.values()))
+    yield from (encode(each) for each in scenario.others if not isinstance(each, Workload))
 
 
 def with_claims_by_name(scenario: Scenario) -> Scenario:
     """Has each waiting pod name the claims that were already made for it, which then have no owner.
 
-    A pod that is created through the API gets a new uid and an empty status, and would lose those claims otherwise.
+    They would go with a pod that is withdrawn otherwise, and free devices that `plan` counts as taken.
     """
     claims, pods = dict(scenario.claims), []
     for pod in scenario.pods:
@@ -75,7 +77,7 @@ def with_claims_by_name(scenario: Scenario) -> Scenario:
         spec = structs.replace(
             pod.spec, resource_claims=(*entries.values(),), containers=containers, init_containers=init
         )
-        pods.append(Pod(pod.metadata, spec))
+        pods.append(Pod(pod.metadata, spec, structs.replace(pod.status, resource_claim_statuses=())))
     return replace(scenario, claims=claims, pods=pods)
 
 
@@ -94,13 +96,15 @@ def as_stored(raw: Json) -> Json:
 
 
 class Dump:
-    """The input's pods and nodes as they were written. The typed ones have only the fields that devices need."""
+    """The input's objects as they were written, where the typed ones have only the fields that placement needs."""
 
     def __init__(self, manifests: Manifests, scenario: Scenario) -> None:
         self._scenario = scenario
         self.legacy: list[Json] = []
         """What the scenario has only in translation."""
-        wanted = [each for each in manifests.items if isinstance(each.object, Pod | Node)]
+        self._others = [each for each in scenario.others if not isinstance(each, Workload)]
+        kinds = {Pod, Node, *map(type, self._others)}
+        wanted = [each for each in manifests.items if type(each.object) in kinds]
         self._written = {(type(each.object), each.object.key): raw for each, raw in as_written(wanted)}
 
     def nodes(self) -> Iterator[Json]:
@@ -108,6 +112,9 @@ class Dump:
             raw = self._whole(node)
             raw["metadata"]["annotations"] = node.metadata.annotations | {HAS_KUBELET: "true"}
             yield raw
+
+    def others(self) -> Iterator[Json]:
+        return (_overlaid(self._written.get((type(each), each.key), {}), encode(each)) for each in self._others)
 
     def pods(self) -> Iterator[Json]:
         for pod in self._scenario.turns():
@@ -118,3 +125,9 @@ class Dump:
     def _whole(self, obj: Object) -> Json:
         typed = encode(obj)
         return typed | self._written.get((type(obj), obj.key), {}) | {"metadata": typed["metadata"]}
+
+
+def _overlaid(written: Json, typed: Json) -> Json:
+    """The typed object, which the scenario may have changed, with the fields that it does not model."""
+    nested = {name: x for name, x in typed.items() if isinstance(x, dict) and isinstance(written.get(name), dict)}
+    return written | typed | {name: _overlaid(written[name], each) for name, each in nested.items()}

@@ -4,9 +4,9 @@ import asyncio
 import os
 import resource
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,10 +24,12 @@ from kubedevice.kube import Client, Informer, NoResourceMatch, NotFound
 from kubedevice.kubelet import Kubelet
 from kubedevice.model.codec import encode
 from kubedevice.model.configuration import DEFAULT, Configuration
-from kubedevice.model.core import Node
+from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import Json, NamespacedName, Object
 from kubedevice.model.problems import InputError
+from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceClass, ResourceSlice
+from kubedevice.scheduling.listers import Listers
 
 # A socket's path holds about 100 bytes, and ours add some 65 to the parent.
 _LONGEST_PARENT = 36
@@ -59,8 +61,12 @@ class Options:
     data: Path | None = None
     port: int = 0
     profile: Profile = KUBERNETES_PROFILE
-    expected_pods: frozenset[NamespacedName] = frozenset()
-    """The pods of a dump that will be loaded once the drivers run. Their claims are kept meanwhile."""
+    expected_pods: Mapping[NamespacedName, Pod] = field(default_factory=dict)
+    """The pods of the input, which will be loaded once the drivers run. Their claims are kept meanwhile."""
+    listers: Callable[[], Listers] = Listers
+    """What the scheduler knows besides the stored objects."""
+    scheduler_release: Release | None = None
+    """Whose kube-scheduler to follow, if not the configuration's."""
     kubelet_retry_seconds: float | None = 5.0
     """How soon a kubelet tries again to start a pod. With None it never does."""
     kubelet_gates_off: frozenset[str] = frozenset()
@@ -135,7 +141,13 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
 
             client = await stack.enter_async_context(following_client(client))
         context = ControllerContext(
-            client, options.profile, options.configuration, options.budget, options.expected_pods
+            client,
+            options.profile,
+            options.configuration,
+            options.budget,
+            options.expected_pods,
+            options.listers(),
+            options.scheduler_release,
         )
         await stack.enter_async_context(running_controllers(context))
         informers, state = context.informers, options.data / "nodes" if options.data else None

@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,9 @@ from kubedevice.kube import NotFound, WorkQueue
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import InputError
-from kubedevice.simulation.scenario import Scenario
+from kubedevice.model.workloads import Workload
+from kubedevice.scheduling.listers import Listers
+from kubedevice.simulation.scenario import Scenario, of_kind
 from kubedevice.system.processes import STOP_SECONDS
 from kubedevice.system.tasks import Background
 
@@ -112,9 +115,17 @@ async def run_cluster(setup: Setup, command: Sequence[str], on_ready: Callable[[
     if dump:
         scenario, written = dump
         held_back = local_slices(scenario, setup.node_names)
-        objects = [*without_pods(replace(scenario, nodes=[]), held_back), *written.nodes(), *written.legacy]
+        objects = [
+            *without_pods(replace(scenario, nodes=[], others=[]), held_back),
+            *written.nodes(),
+            *written.others(),
+            *written.legacy,
+        ]
         pods = list(written.pods())
-        options = replace(options, expected_pods=frozenset(pod.key for pod in scenario.pods))
+        workloads = of_kind(Workload, scenario.others)
+        options = replace(
+            options, expected_pods={pod.key: pod for pod in scenario.pods}, listers=partial(Listers, workloads)
+        )
     async with running_cluster(map(as_stored, objects), setup.node_names, options, warn) as cluster:
         await cluster.start_drivers(setup.drivers, setup.node_names, setup.api, held_back)
         for pod in pods:

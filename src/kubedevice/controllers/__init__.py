@@ -24,6 +24,8 @@ KUBERNETES_PROFILE = Profile((ResourceClaimController, Scheduler, DeviceTaintEvi
 PLAN_PROFILE = Profile(
     (ResourceClaimController, Scheduler),
     takes_every_pod=True,
+    follows_pod_updates=False,
+    nominates=False,
     awaits_binding_conditions=False,
     runs_post_filter=False,
     uses_upstream_messages=False,

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -13,8 +13,10 @@ from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import NamespacedName, Object
-from kubedevice.model.releases import Gate
+from kubedevice.model.releases import Gate, Release
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
+from kubedevice.scheduling.listers import Listers
+from kubedevice.scheduling.outcome import Outcome
 
 T = TypeVar("T", bound=Object)
 
@@ -92,7 +94,14 @@ class Profile:
 
     controllers: tuple[Callable[["ControllerContext"], Controller], ...]
     takes_every_pod: bool = False
-    """Whether the scheduler also answers for pods that have scheduling gates or name another scheduler."""
+    """Whether the scheduler also answers for pods that have scheduling gates or name another scheduler.
+
+    It then binds an undecided pod too, if that fits as far as was evaluated.
+    """
+    follows_pod_updates: bool = True
+    """Whether the scheduler heeds what kubelets report of a pod, such as its start time, or only the input."""
+    nominates: bool = True
+    """Whether a pod that preempts is scheduled anew once its victims have gone, or gets its node and devices first."""
     awaits_binding_conditions: bool = True
     runs_post_filter: bool = True
     """Whether an allocated claim that keeps its pod from the nodes is deallocated, to be allocated anew."""
@@ -111,8 +120,14 @@ class ControllerContext:
     profile: Profile
     configuration: Configuration = DEFAULT
     budget: int = DEFAULT_BUDGET
-    expected_pods: frozenset[NamespacedName] = frozenset()
-    """The pods of a dump that are yet to be loaded. They keep their claims meanwhile."""
+    expected_pods: Mapping[NamespacedName, Pod] = field(default_factory=dict)
+    """The pods of the input, which are yet to be loaded. They keep their claims and their nominations meanwhile."""
+    listers: Listers = field(default_factory=Listers)
+    """The scheduler adds the stored objects to these, which may begin with the input's workloads."""
+    release: Release | None = None
+    """Whose kube-scheduler to follow, if not the configuration's."""
+    on_placed: Callable[[Pod, Outcome], None] = lambda pod, outcome: None
+    """Hears of each pod that is given a node, before any victim is deleted."""
     binding_timeout: float = 600.0
     stuck_pods: dict[NamespacedName, ApiError] = field(default_factory=dict)
     """The pods that cannot get further, each with the write for it that the API server refuses."""

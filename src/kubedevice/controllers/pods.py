@@ -17,15 +17,21 @@ async def set_status(client: Client, pod: Pod, status: Json) -> None:
     await client.patch(Pod, pod.name, {"metadata": {"uid": pod.metadata.uid}, "status": status}, pod.namespace, True)
 
 
-async def set_condition(client: Client, pod: Pod, type: str, status: str, reason: str, message: str) -> bool:
-    """Sets a condition, and says whether that was news. Raises Conflict if the pod has changed meanwhile."""
+async def set_condition(
+    client: Client, pod: Pod, type: str, status: str, reason: str, message: str, also: Json | None = None
+) -> bool:
+    """Sets a condition, and `also` other fields of the status. Says whether that was news.
+
+    Raises Conflict if the pod has changed meanwhile.
+    """
     old = condition_of(pod, type)
-    if old and (old.status, old.reason, old.message) == (status, reason, message):
+    if old and (old.status, old.reason, old.message) == (status, reason, message) and not also:
         return False
     since = old.last_transition_time if old and old.status == status else timestamp()
     others = [each for each in pod.status.conditions if each is not old]
     conditions = to_json([*others, Condition(type, status, 0, since, reason, message)])
-    patch = {"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": {"conditions": conditions}}
+    fields = {"conditions": conditions} | (also or {})
+    patch = {"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": fields}
     await client.patch(Pod, pod.name, patch, pod.namespace, status=True)
     return True
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
@@ -29,7 +31,8 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     runners, drivers = launcher.runners, options.drivers
     inputs = gather_inputs(options.sources)
     inputs.refuse_gaps()
-    scenario = inputs.scenario(parse_release(options.release), [DEFAULT_NODE] if runners else [])
+    release = parse_release(options.release)
+    scenario = inputs.scenario(release, [DEFAULT_NODE] if runners else [])
     warnings: list[str] = []
 
     def note(*messages: str) -> None:
@@ -40,7 +43,10 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     puller = _puller(options, launcher, inputs, note) if launcher.kubelet_config or options.provider_config else None
     log_as_warnings()
     settings = Options(
-        timeout=drivers.timeout, budget=options.budget or DEFAULT_BUDGET, kubelet_gates_off=launcher.gates_off
+        timeout=drivers.timeout,
+        budget=options.budget or DEFAULT_BUDGET,
+        scheduler_release=release,
+        kubelet_gates_off=launcher.gates_off,
     )
     results = launcher.run(lambda: run_pods(scenario, runners, drivers.api, settings, note), drivers.timeout)
     launcher.close()
@@ -49,8 +55,16 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     started = [(pod, results[pod.key][0].node or "") for pod in scenario.turns() if results[pod.key][1]]
     pulls = run_until_interrupted(puller.decide(started)) if puller else {}
     outcomes = {key: _after_pulling(outcome, pulls.get(key, {})) for key, (outcome, _) in results.items()}
-    plan = Plan(tuple(PodPlan.of(pod.key, outcomes[pod.key]) for pod in scenario.pods), warnings=tuple(warnings))
+    running = {pod.key for pod in scenario.pods if pod.spec.node_name or pod.key in scenario.early}
+    victims = frozenset(each.key for outcome in outcomes.values() for each in outcome.victims) & running
+    pods = tuple(_pod_plan(pod, outcomes[pod.key]) for pod in scenario.pods)
+    plan = Plan(pods, warnings=tuple(warnings), victims=victims)
     return report(plan, options.output, {key: containers for key, (_, containers) in results.items()}, pulls)
+
+
+def _pod_plan(pod: Pod, outcome: Outcome) -> PodPlan:
+    """Unlike `plan`, it shows the node and devices with which an undecided pod was started."""
+    return structs.replace(PodPlan.of(pod.key, outcome), node=outcome.node, allocations=outcome.allocations)
 
 
 def _lacks_class(pod: Pod, scenario: Scenario) -> bool:

@@ -16,7 +16,8 @@ from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
 from kubedevice.model.releases import Release
 from kubedevice.scheduling.framework import Framework
-from kubedevice.scheduling.outcome import Outcome, Verdict
+from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
+from kubedevice.scheduling.profile import DEFAULT_SCHEDULER
 
 
 def _fit_error(pod: Pod, outcome: Outcome, nodes: int, release: Release, deallocated: bool) -> str:
@@ -25,6 +26,8 @@ def _fit_error(pod: Pod, outcome: Outcome, nodes: int, release: Release, dealloc
         return "no nodes available to schedule pods"
     if outcome.verdict is Verdict.ERROR:
         return f'running "DynamicResources" filter plugin: {outcome.message}'
+    if outcome.code == NOT_EVALUATED:
+        return outcome.message
     misses, resolvable = Counter[str](), 0
     for found, count in outcome.misses.items():
         status = found.in_release(release)
@@ -39,7 +42,12 @@ def _fit_error(pod: Pod, outcome: Outcome, nodes: int, release: Release, dealloc
         }
     )
     none = f"0/{nodes} nodes are available"
-    return f"{none}: {_tally(misses) or outcome.message}. {claims}, preemption: {none}: {_tally(preemption)}."
+    refusal = f"{none}: {_tally(misses) or outcome.message}."
+    if pod.spec.preemption_policy == "Never":
+        return f"{refusal} {claims}, preemption: not eligible due to preemptionPolicy=Never."
+    if outcome.victims and all(each.metadata.deletion_timestamp for each in outcome.victims):
+        return f"{refusal} {claims}, preemption: not eligible due to a terminating pod on the nominated node."
+    return refusal if outcome.victims else f"{refusal} {claims}, preemption: {none}: {_tally(preemption)}."
 
 
 def _tally(counts: Counter[str]) -> str:
@@ -49,7 +57,6 @@ def _tally(counts: Counter[str]) -> str:
 if TYPE_CHECKING:
     from kubedevice.simulation.why.explainer import Explainer
 
-SCHEDULER = "default-scheduler"
 _SCHEDULED = "PodScheduled"
 _REASONS = {Verdict.DOES_NOT_FIT: "Unschedulable", Verdict.ERROR: "SchedulerError", Verdict.UNDECIDED: "Undecided"}
 _VERDICTS = {reason: verdict for verdict, reason in _REASONS.items()}
@@ -63,6 +70,11 @@ def refusal_of(pod: Pod) -> Outcome | None:
     if found is None or found.status != "False":
         return None
     return Outcome(_VERDICTS.get(found.reason, Verdict.DOES_NOT_FIT), found.message)
+
+
+def nominated_node(outcome: Outcome) -> str:
+    """Where room is kept for a pod that is not bound yet: the node of its victims, if it has any."""
+    return outcome.node if outcome.victims else ""
 
 
 class _Event(NamedTuple):
@@ -109,7 +121,10 @@ class EventRecorder:
         self.record(pod, "Normal", "ClassicDRADisabled", why)
 
     async def failed(self, pod: Pod, message: str, outcome: Outcome, explain: bool = False) -> None:
-        if await set_condition(self._client, pod, _SCHEDULED, "False", _REASONS[outcome.verdict], message):
+        """Only a pod whose outcome has victims keeps or gets a `nominatedNodeName`."""
+        node_name = nominated_node(outcome)
+        also = {"nominatedNodeName": node_name or None} if node_name != pod.status.nominated_node_name else None
+        if await set_condition(self._client, pod, _SCHEDULED, "False", _REASONS[outcome.verdict], message, also):
             self._add(_Event(pod, "Warning", "FailedScheduling", message, outcome if explain else None))
 
     def _add(self, event: _Event) -> None:
@@ -123,7 +138,9 @@ class EventRecorder:
             await asyncio.sleep(_PAUSE_SECONDS)
         for pod, type, reason, message, to_explain in self._events.pop(key, {}).values():
             why = await self._why(pod, to_explain) if to_explain else ""
-            await record_event(self._client, pod, type, reason, f"{message} Why: {why}" if why else message, SCHEDULER)
+            await record_event(
+                self._client, pod, type, reason, f"{message} Why: {why}" if why else message, DEFAULT_SCHEDULER
+            )
 
     async def _why(self, pod: Pod, outcome: Outcome) -> str:
         await self._limiter.wait()

@@ -42,8 +42,8 @@ def propose(framework: Framework, pod: Pod, claims: Claims, context: PodScheduli
     """Chooses the nodes to offer the drivers that must allocate some of the claims. An outcome is a refusal."""
     theirs = left_to_drivers(claims)
     ours = {name: claim for name, claim in claims.items() if name not in theirs}
-    outcome = framework.pre_enqueue(pod, list(theirs.values())) or framework.schedule_pod(pod, ours)
-    if outcome.verdict is not Verdict.FITS:
+    outcome = framework.pre_enqueue(pod, list(theirs.values())) or framework.schedule_pod(pod, ours, may_preempt=False)
+    if not outcome.node:
         return outcome
     reach = _class_reach(framework.snapshot, theirs)
     if isinstance(reach, Outcome):

@@ -13,8 +13,10 @@ from kubedevice.controllers.context import WORKERS, ControllerContext, reference
 from kubedevice.controllers.rate_limit import RateLimiter, TimedWorkerQueue
 from kubedevice.controllers.scheduler.binding import ClaimBinder, binding_state, is_free_for
 from kubedevice.controllers.scheduler.cache import SchedulerCache
-from kubedevice.controllers.scheduler.events import SCHEDULER, EventRecorder
+from kubedevice.controllers.scheduler.events import EventRecorder, nominated_node
 from kubedevice.controllers.scheduler.legacy import PodSchedulingContexts, Proposal, left_to_drivers, propose
+from kubedevice.controllers.scheduler.preemption import delete_victims
+from kubedevice.controllers.scheduler.volumes import write_update
 from kubedevice.kube import ApiError, WorkQueue
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Pod
@@ -25,6 +27,7 @@ from kubedevice.model.selectors import selects
 from kubedevice.scheduling.claims import MissingClaim, existing_claims
 from kubedevice.scheduling.outcome import Outcome, Verdict
 from kubedevice.scheduling.plugins.dynamic_resources import CLAIM_ELSEWHERE
+from kubedevice.scheduling.profile import DEFAULT_SCHEDULER
 from kubedevice.system.clock import timestamp
 from kubedevice.system.tasks import Background
 from kubedevice.system.telemetry import tracing
@@ -36,7 +39,7 @@ _BACKOFF_SECONDS = 1.0
 class Scheduler:
     """Binds pods to nodes, and allocates their claims on the way.
 
-    Pods are decided one at a time, in order of arrival. The writes for several then go on together.
+    Pods are decided one at a time, by priority and then by arrival. The writes for several then go on together.
     """
 
     def __init__(self, context: ControllerContext) -> None:
@@ -44,15 +47,19 @@ class Scheduler:
         self._awaits_devices = self._profile.awaits_binding_conditions and context.has(
             BINDING_CONDITIONS, DEVICE_STATUS
         )
-        self._queue = WorkQueue(on_stuck=context.stuck_pods.__setitem__)
+        self._queue = WorkQueue(on_stuck=context.stuck_pods.__setitem__, priority=self._priority)
         self._unschedulable: dict[NamespacedName, None] = {}
         """In the order of their first refusal."""
+        self._awaiting_pods: set[NamespacedName] = set()
+        """Those of them that may fit once another pod is bound."""
         self._may_fit = asyncio.Event()
         self._retries = RateLimiter()
         self._writing: dict[NamespacedName, asyncio.Event] = {}
         """The claims that are being written for some pod, each with the signal that this is over."""
         self._waiting: dict[NamespacedName, list[NamespacedName]] = {}
-        """The pods that have a node and their claims, and wait for binding conditions."""
+        """The pods that have a node and their claims, and wait for binding conditions or for their victims."""
+        self._victims: dict[NamespacedName, tuple[Pod, ...]] = {}
+        """By waiting pod."""
         self._deadlines, self._backoff = TimedWorkerQueue(self._queue.add), TimedWorkerQueue(self._queue.add)
         self._cache = SchedulerCache(context, self._may_fit.set)
         self._binder = ClaimBinder(context.client, self._cache)
@@ -69,6 +76,10 @@ class Scheduler:
             background.start(self._recorder.run())
             background.start(self._flush_unschedulable())
             await self._queue.run(self._schedule_one, WORKERS)
+
+    def _priority(self, key: NamespacedName) -> int:
+        pod = self._informers.pods.objects.get(key)
+        return pod.priority if pod else 0
 
     async def _flush_unschedulable(self) -> None:
         """A burst of changes costs one round, and rounds take a small share of the time."""
@@ -92,17 +103,24 @@ class Scheduler:
         if new and not new.is_done and not new.spec.node_name:
             if not old or _scheduling_inputs(old) != _scheduling_inputs(new):
                 self._queue.add(new.key)
-        elif old:
+            return
+        if self._awaiting_pods and new and not (old and old.spec.node_name):
+            self._may_fit.set()
+        if old:
             self._unschedulable.pop(old.key, None)
+            self._awaiting_pods.discard(old.key)
             self._waiting.pop(old.key, None)
+            self._victims.pop(old.key, None)
             self._deadlines.cancel(old.key)
             self._backoff.cancel(old.key)
+            for key in self._victims:
+                self._queue.add(key)
 
     def _pending(self, key: NamespacedName) -> Pod | None:
         pod = self._informers.pods.objects.get(key)
         if pod is None or pod.is_done or pod.spec.node_name or key in self._backoff:
             return None
-        is_our_turn = pod.spec.scheduler_name in ("", SCHEDULER) and not pod.spec.scheduling_gates
+        is_our_turn = pod.spec.scheduler_name in ("", DEFAULT_SCHEDULER) and not pod.spec.scheduling_gates
         return pod if is_our_turn or self._profile.takes_every_pod else None
 
     def _is_pending(self, pod: Pod) -> bool:
@@ -120,6 +138,7 @@ class Scheduler:
                 with tracing.pod_span("schedule", key, pod.metadata.uid):
                     await self._scheduling_cycle(pod)
             except MissingClaim as missing:
+                self._cache.nominate(pod, "")
                 await self._recorder.unschedulable(pod, Outcome(Verdict.DOES_NOT_FIT, str(missing)))
 
     async def _scheduling_cycle(self, pod: Pod) -> None:
@@ -142,12 +161,22 @@ class Scheduler:
                 outcome = await self._schedule_pod(pod, claims)
                 if not self._is_pending(pod):
                     return
-                stack.enter_context(self._assuming(pod, outcome))
+                if is_placed := self._places(outcome):
+                    stack.enter_context(self._assuming(pod, outcome))
+                else:
+                    self._cache.nominate(pod, nominated_node(outcome))
             tracing.note({"kubedevice.verdict": outcome.verdict, "k8s.node.name": outcome.node or ""})
-            if outcome.verdict is Verdict.FITS:
+            if is_placed:
                 await self._binding_cycle(pod, outcome)
+            elif outcome.victims:
+                await self._recorder.unschedulable(pod, dataclasses.replace(outcome, verdict=Verdict.DOES_NOT_FIT))
+                await delete_victims(self._context, self._recorder, pod, outcome)
             else:
                 await self._handle_failure(pod, outcome, claims)
+
+    def _places(self, outcome: Outcome) -> bool:
+        """Whether the pod goes on to be bound, rather than back to the queue."""
+        return bool(outcome.node) and not (outcome.victims and self._profile.nominates)
 
     async def _negotiate(self, pod: Pod, claims: Mapping[str, ResourceClaim], contexts: PodSchedulingContexts) -> None:
         """Once the drivers have allocated, the pod is placed like any other whose claims are allocated."""
@@ -162,12 +191,17 @@ class Scheduler:
 
     async def _schedule_pod(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> Outcome:
         self._unschedulable[pod.key] = None  # already now, so that a change during the search brings it back
+        if pod.spec.topology_spread_constraints or (pod.spec.affinity and pod.spec.affinity.pod_affinity):
+            self._awaiting_pods.add(pod.key)
         began = time.monotonic()
         outcome = await self._cache.schedule_pod(pod, claims)
-        if outcome.verdict is not Verdict.FITS:
+        if outcome.verdict is Verdict.UNDECIDED and not self._profile.takes_every_pod:
+            outcome = dataclasses.replace(outcome, node="", victims=())
+        if not self._places(outcome):
             self._retries.charge(began)
             return outcome
         self._unschedulable.pop(pod.key, None)
+        self._awaiting_pods.discard(pod.key)
         if not self._awaits_devices:
             return outcome
         stamped = {
@@ -181,8 +215,9 @@ class Scheduler:
         """Keeps what the pod was given from the pods after it, and its claims from their writes."""
         keys, done = {claim.key for claim in outcome.claims.values()}, asyncio.Event()
         self._writing |= dict.fromkeys(keys, done)
-        if outcome.node:
-            self._cache.assume_pod(pod, outcome.node)
+        self._cache.assume_pod(pod, outcome.node)
+        for each in outcome.updates:
+            self._cache.assume_object(each)
         for entry, allocation in outcome.allocations.items():
             self._cache.assume_claim(outcome.claims[entry].key, allocation)
         try:
@@ -191,11 +226,17 @@ class Scheduler:
             for key in keys:
                 self._cache.forget_claim(key)
                 self._writing.pop(key, None)
+            for each in outcome.updates:
+                self._cache.forget_object(each)
             done.set()
 
     async def _binding_cycle(self, pod: Pod, outcome: Outcome) -> None:
         try:
+            for each in outcome.updates:
+                await write_update(self._context, each)
             claims = await self._binder.pre_bind(pod, outcome)
+            self._context.on_placed(pod, outcome)
+            await delete_victims(self._context, self._recorder, pod, outcome)
         except ApiError as error:
             self._forget(pod)
             if error.code != HTTPStatus.UNPROCESSABLE_ENTITY:
@@ -206,9 +247,13 @@ class Scheduler:
             return
         if self._is_pending(pod):
             self._waiting[pod.key] = [claim.key for claim in claims]
+            if outcome.victims:
+                self._victims[pod.key] = outcome.victims
             await self._bind_when_ready(pod)
 
     async def _bind_when_ready(self, pod: Pod) -> None:
+        if any(map(self._holds_its_place, self._victims.get(pod.key, ()))):
+            return
         node_name = self._cache.pods[pod.key][1]
         claims = [self._cache.claims.get(key) for key in self._waiting[pod.key]] if self._awaits_devices else []
         states = [(each, binding_state(each, self._context.binding_timeout, time.time())) for each in claims if each]
@@ -234,8 +279,13 @@ class Scheduler:
             if self._contexts:
                 await self._contexts.remove(pod)
 
+    def _holds_its_place(self, pod: Pod) -> bool:
+        stored = self._informers.pods.objects.get(pod.key)
+        return stored is not None and stored.metadata.uid == pod.metadata.uid and not stored.is_done
+
     def _forget(self, pod: Pod) -> None:
         if self._is_pending(pod):
+            self._victims.pop(pod.key, None)
             self._waiting.pop(pod.key, None)
             self._deadlines.cancel(pod.key)
             self._cache.forget_pod(pod.key)
@@ -261,4 +311,4 @@ class Scheduler:
 
 
 def _scheduling_inputs(pod: Pod) -> object:
-    return pod.spec, pod.status.resource_claim_statuses
+    return pod.spec, pod.metadata.labels, pod.status.resource_claim_statuses
