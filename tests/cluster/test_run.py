@@ -14,6 +14,7 @@ from tests.support.manifests import (
     device_class,
     gpus,
     holding,
+    manifest,
     node,
     pod,
     resource_slice,
@@ -367,3 +368,43 @@ def test_a_pod_that_admission_refuses_is_an_error_and_takes_no_device(shell):
     refused, after = shell.pods("run", "-f", shell.manifests(*world, oversized, pod("q", templates=["t"]))).values()
     assert (refused["verdict"], after["verdict"]) == ("error", "fits")
     assert refused["message"].startswith('the API server refuses the pod: Pod "oversized" is invalid')
+
+
+def crowded(shell, second="pass"):
+    """Arguments for a node that `low` and `owned` fill, and an urgent pod that needs it all."""
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "gone", "uid": "1", "controller": True}
+    pods = (
+        pod("low", templates=["t"], limits={"cpu": "4"}),
+        pod("owned", templates=["t"], limits={"cpu": "4"}, meta={"ownerReferences": [owner]}),
+        pod("urgent", templates=["t"], limits={"cpu": "8"}, priority=9, priorityClassName="high"),
+    )
+    world = node(), node("spare", room={"cpu": "1"}), manifest("PriorityClass", "high", value=9)
+    files = shell.manifests(*world, template("t", wish(of="diary.example.com")), *pods)
+    return "run", "--driver", shell.write("diarist.py", DIARIST.format(second=second)), "-f", files
+
+
+def test_victims_are_unprepared_before_the_pod_that_preempts_them_is_prepared(shell):
+    pods = shell.pods(*crowded(shell))
+    assert pods["urgent"]["preempts"] == ["default/low", "default/owned"]
+    assert "no controller creates it again" in pods["low"]["message"]
+    assert "Insufficient cpu" in pods["owned"]["message"]
+    steps = diary(shell)[1:]
+    assert steps[:2] + sorted(steps[2:4]) == ["prepare d0", "prepare d1", "unprepare d0", "unprepare d1"]
+    assert steps[4:] == ["prepare d2", "unprepare d2"]
+
+
+def test_a_victim_that_cannot_be_unprepared_keeps_its_place(shell):
+    arguments = crowded(shell)
+    driver = shell.directory / "diarist.py"
+    driver.write_text(driver.read_text().replace('note(f"unprepare {grant.device.name}")', 'raise OSError("stuck")'))
+    pods = shell.pods(*arguments)
+    assert [each["verdict"] for each in pods.values()] == ["error"] * 3
+    assert "could not be unprepared" in pods["urgent"]["message"]
+    assert "prepare d2" not in diary(shell)
+
+
+def test_a_pod_of_another_scheduler_is_prepared_but_undecided(shell):
+    files = shell.manifests(template("t", wish(of="dice.example.com")), pod("p", [], ["t"], schedulerName="volcano"))
+    found = shell.pods("run", "--driver", EXAMPLES / "dice.py", "-f", files)["p"]
+    assert (found["verdict"], found["node"], found["containers"][0]["env"]) == ("undecided", "node-1", {"DIE": "die-0"})
+    assert "volcano" in found["message"]

@@ -44,3 +44,20 @@ def test_an_api_error_is_retried_and_any_other_is_raised():
 
     with pytest.raises(KeyError, match="bug"):
         asyncio.run(main())
+
+
+def test_keys_go_by_priority_and_then_by_arrival():
+    async def main():
+        queue, log = WorkQueue(priority=len), []
+
+        async def handle(key):
+            log.append(key)
+
+        for key in ("b", "zz", "a", "yy"):
+            queue.add(key)
+        async with Background() as background:
+            background.start(queue.run(handle))
+            await eventually(lambda: len(log) == 4)
+        assert log == ["zz", "yy", "b", "a"]
+
+    asyncio.run(main())

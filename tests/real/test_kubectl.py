@@ -28,7 +28,7 @@ AGE = re.compile(r"( +\d+s\b)+")
 CAUSE = re.compile(
     r"([\w.\[\]/-]+): (Required value|Invalid value|Unsupported value|Duplicate value|Forbidden|Too \w+)"
 )
-FROM_ADMISSION = {"serviceAccount", "serviceAccountName", "priority", "preemptionPolicy", "tolerations"}
+FROM_ADMISSION = {"serviceAccount", "serviceAccountName"}
 
 
 def masked(value):

@@ -5,13 +5,13 @@ import json
 from kubedevice.cel import check_selector
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.loader import read_manifests
+from kubedevice.model.kinds import SERVED
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.scenario import build_scenario
 
 DRIVER = "gpu.example.com"
 A = f'device.attributes["{DRIVER}"]'
-_API_VERSIONS = {"Node": "v1", "Pod": "v1", "Namespace": "v1", "Job": "batch/v1", "CronJob": "batch/v1"}
-_API_VERSIONS |= dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), "apps/v1")
+_API_VERSIONS = {kind.name: kind.api_version() for kind in SERVED.values()}
 _API_VERSIONS["DeviceTaintRule"] = "resource.k8s.io/v1alpha3"
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from kubedevice.apiserver import errors, patching
 from kubedevice.apiserver.admission import SERVER_METADATA, Admission, Write, changed_uid
+from kubedevice.apiserver.admission_plugins import AdmissionPlugins
 from kubedevice.apiserver.errors import MAX_BODY_BYTES
 from kubedevice.apiserver.kinds.resources import BY_TYPE, NAMESPACES, PODS, Resource
 from kubedevice.apiserver.raw import at, is_terminating, key_of, text_at, with_metadata, without
@@ -49,6 +50,7 @@ class Registry:
     def __init__(self, store: Store, admission: Admission) -> None:
         self._store = store
         self._admission = admission
+        self._plugins = AdmissionPlugins(store)
         self._next_attempts = Counter[tuple[Resource, str, str]]()
         for name in (*_PERMANENT_NAMESPACES, "kube-node-lease"):
             self.create(Write(NAMESPACES, "v1"), {"metadata": {"name": name}})
@@ -74,11 +76,12 @@ class Registry:
             new["metadata"]["generation"] = 1
         if resource.first_status is not None:
             new["status"] = resource.first_status
-        new = self._admission.settled(resource, new, None)
+        new = self._admission.settled(resource, self._plugins.mutate(resource, new), None)
         if problems := self._admission.problems_of_new(resource, new, self._labels_of(write.namespace)):
             raise self._invalid(write, new, problems)
         if self._store.find(resource, key):
             raise errors.already_exists(resource.kind, name)
+        self._plugins.validate(resource, new)
         return new if write.dry_run else self._store.put(resource, new)
 
     def update(self, write: Write, sent: Json) -> Json:
@@ -145,13 +148,16 @@ class Registry:
             return self._store.remove(resource, key_of(old))
         return old if new == old else self._store.put(resource, new)
 
-    def restore(self, dumped: Json) -> None:
-        """Stores an object of a dump as it is, without admission."""
+    def restore(self, dumped: Json, admit: bool = False) -> None:
+        """Stores an object of a dump as it is, or else as the admission plugins leave it."""
         resource = BY_TYPE[dumped.get("apiVersion", "v1"), dumped["kind"]]
         new: Json = to_newest(dumped, []) | {"apiVersion": resource.kind.api_version(), "kind": resource.kind.name}
         new["metadata"] = metadata = without(new["metadata"], "namespace")
         if resource.kind.namespaced:
             metadata["namespace"] = dumped["metadata"].get("namespace") or "default"
+        if admit:
+            new = self._plugins.mutate(resource, new)
+            self._plugins.validate(resource, new)
         key = key_of(new)
         old = self._store.find(resource, key)
         if not metadata.get("uid"):

@@ -144,15 +144,16 @@ class ApiServer:
             self._handler.save_unacknowledged()
             await self._http.shutdown(timeout=1)
 
-    def restore(self, raw: Json) -> None:
+    def restore(self, raw: Json, admit: bool = False) -> None:
         """Load an object of a dump as it is, with no defaults and no validation, in place of any namesake.
 
         It gets a resource version of this server, and a uid if it has none.
         Objects that are restored without a pause between them reach the data directory together, or not at all.
+        With `admit` it goes through the admission plugins, which may raise StatusError.
         """
         if not self._store.unsaved:
             self._save_soon()
-        self._registry.restore(raw)
+        self._registry.restore(raw, admit)
 
     async def _dial(self) -> socket.socket:
         if not self._listener or not self._listener.is_serving():

@@ -95,6 +95,11 @@ def as_stored(raw: Json) -> Json:
     return mark_if_gated(raw) if raw["kind"] == "Pod" else raw
 
 
+def is_new(pod: Json) -> bool:
+    """Whether a pod of the input has yet to pass admission."""
+    return not pod["metadata"].get("resourceVersion") and not pod["spec"].get("nodeName")
+
+
 class Dump:
     """The input's objects as they were written, where the typed ones have only the fields that placement needs."""
 
@@ -120,6 +125,8 @@ class Dump:
         for pod in self._scenario.turns():
             raw = self._whole(pod)
             status: dict[str, Any] = raw.get("status") or {} if pod.spec.node_name else {}
+            if pod.spec.preemption_policy and not is_new(raw):  # they may have come from its class
+                raw["spec"] = raw["spec"] | {"priority": pod.priority, "preemptionPolicy": pod.spec.preemption_policy}
             yield raw | {"status": {"phase": "Pending"} | status | encode(pod).get("status", {})}
 
     def _whole(self, obj: Object) -> Json:

@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from kubedevice.apiserver.errors import StatusError
 from kubedevice.apiserver.storage.disk import FILE_NAME
-from kubedevice.cluster.contents import HAS_KUBELET, Dump, as_stored, local_slices, own_node, without_pods
+from kubedevice.cluster.contents import HAS_KUBELET, Dump, as_stored, is_new, local_slices, own_node, without_pods
 from kubedevice.cluster.embedded import Cluster, Options, Warn, embedded_cluster
 from kubedevice.cluster.runners import Api, Runner
 from kubedevice.kube import NotFound, WorkQueue
@@ -129,7 +130,10 @@ async def run_cluster(setup: Setup, command: Sequence[str], on_ready: Callable[[
     async with running_cluster(map(as_stored, objects), setup.node_names, options, warn) as cluster:
         await cluster.start_drivers(setup.drivers, setup.node_names, setup.api, held_back)
         for pod in pods:
-            cluster.server.restore(as_stored(pod))
+            try:
+                cluster.server.restore(as_stored(pod), admit=is_new(pod))
+            except StatusError as refusal:
+                warn(f"not loaded: {refusal}")
         if options.data:
             await asyncio.sleep(0)  # in which what was restored is saved
             (options.data / _STARTED).touch(0o600)

@@ -55,6 +55,18 @@ async def test_format_1_opens(tmp_path):
         assert (await api.create(MAPS, "next"))["metadata"]["resourceVersion"] == "8"
 
 
+@in_loop
+async def test_what_an_earlier_version_stored_unchecked_is_hidden_if_it_is_invalid(tmp_path, caplog):
+    claims = f"{CORE}/persistentvolumeclaims"
+    async with serving(data=tmp_path) as api:
+        for name, size in ("good", "1Gi"), ("bad", "lots"):
+            spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
+            api.server.restore({"kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec})
+    async with serving(data=tmp_path) as api:
+        assert await api.names(claims) == ["good"]
+    assert "PersistentVolumeClaim bad is hidden" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

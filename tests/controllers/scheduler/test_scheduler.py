@@ -268,6 +268,8 @@ def test_a_hurried_decision_is_the_same_or_none():
     with pytest.raises(TakesLong):
         planner.framework.schedule_pod(*question, hurry=True)
     assert planner.framework.schedule_pod(*question) == planner.framework.schedule_pod(*question, hurry=True)
+    for allocation in planner.decide(wanting).allocations["t"], None:  # so that the node must be searched again
+        planner.snapshot.set_allocation(("default", "other"), allocation)
     planner.framework.budget = 0
     with pytest.raises(TakesLong):
         planner.framework.schedule_pod(*question, hurry=True)
@@ -281,3 +283,16 @@ async def test_pods_with_long_names_get_their_own_claims_and_lose_them_while_pen
         for name in names:
             await plane.remove(name)
         await plane.claims_once(lambda claims: not claims)
+
+
+@pytest.mark.parametrize("is_labelled_later", [False, True])
+@in_loop
+async def test_a_pod_is_tried_again_when_the_pod_that_it_must_be_near_appears(is_labelled_later):
+    term = {"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": "zone"}
+    near = pod("p", affinity={"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}})
+    async with control_plane(node(labels={"zone": "a"}), near) as plane:
+        await plane.refused("p")
+        await plane.apply(pod("db", meta={"labels": {"app": "other" if is_labelled_later else "db"}}))
+        await plane.bound("db")
+        await plane.client.patch(Pod, "db", {"metadata": {"labels": {"app": "db"}}})
+        await plane.bound("p")

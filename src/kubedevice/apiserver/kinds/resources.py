@@ -113,7 +113,7 @@ PODS = Resource(
     generation_of=_SPEC,
     first_status={"phase": "Pending"},
     default=defaults.pod,
-    settle=strategies.classify_new_pod,
+    settle=strategies.settle_pod,
     check=strategies.check_pod,
     grace_seconds=strategies.pod_grace_seconds,
 )

@@ -56,9 +56,11 @@ def pod_grace_seconds(pod: Json, requested: int | None) -> int:
     return 1 if seconds < 0 else min(seconds, 2**31)
 
 
-def classify_new_pod(new: Json, old: Json | None) -> Json:
+def settle_pod(new: Json, old: Json | None) -> Json:
+    """A new pod gets its QoS class. An update that leaves out what the pod's PriorityClass gave it keeps that."""
     if old:
-        return new
+        kept = {name: old["spec"][name] for name in ("priority", "preemptionPolicy") if name in old.get("spec", ())}
+        return new | {"spec": new["spec"] | kept} if kept and not kept.keys() & new["spec"].keys() else new
     spec = new["spec"]
     containers = (*spec.get("containers", ()), *spec.get("initContainers", ()))
     amounts = [

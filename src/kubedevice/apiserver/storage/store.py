@@ -5,8 +5,9 @@ An object is kept as JSON text, which takes a fifth of the memory of dicts and i
 
 import contextlib
 import itertools
+import logging
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -16,7 +17,10 @@ from kubedevice.apiserver.kinds.resources import RESOURCES, Resource
 from kubedevice.apiserver.raw import is_terminating, text_at, with_metadata
 from kubedevice.apiserver.storage.disk import Disk, Row
 from kubedevice.apiserver.storage.selection import Selection
+from kubedevice.model.codec import DecodeError, decode
+from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS
 from kubedevice.model.meta import Json, NamespacedName
+from kubedevice.model.validation import content_problems
 
 HISTORY = 10_000
 HISTORY_BYTES = 4 << 20
@@ -24,6 +28,9 @@ _SHORTEST_HISTORY = 16
 _NO_LABELS: dict[str, str] = {}
 
 StoreKey = tuple[Resource, NamespacedName]
+
+
+_log = logging.getLogger(__name__)
 
 
 class Stored(msgspec.Struct, frozen=True, gc=False, eq=False):
@@ -64,6 +71,17 @@ def _stored(resource: Resource, obj: Json) -> Stored:
         tuple([each.get("uid", "") for each in metadata.get("ownerReferences") or ()]),
         is_terminating(obj),
     )
+
+
+def _unusable(resource: Resource, stored: Stored) -> str:
+    """Earlier versions stored these kinds unchecked, and one that is invalid would stop the scheduler."""
+    if resource.kind not in (*POLICY_KINDS, *STORAGE_KINDS):
+        return ""
+    try:
+        problem = next(content_problems(decode(resource.kind.type, stored.decode()), None), None)
+    except DecodeError as error:
+        return str(error)
+    return str(problem or "")
 
 
 class WatchEvent(NamedTuple):
@@ -113,6 +131,8 @@ class Store:
         self.first_revision = 0
         """Where the data directory stood when it was opened."""
         self.unsaved: list[tuple[StoreKey, Change]] = []
+        self.on_change: Callable[[StoreKey], None] = lambda place: None
+        """Hears at once of each object that is stored, removed, loaded or put back."""
         self._history = history
         self._disk: Disk | None = None
         self._removals = Counter[StoreKey]()
@@ -217,7 +237,10 @@ class Store:
                     stored = _stored(resource, msgspec.json.decode(text))
                 except (ValueError, TypeError, KeyError, AttributeError) as error:
                     raise disk.unreadable(f"one of the {resource.kind.plural} is damaged ({error})") from None
-                self._set((resource, stored.key), stored)
+                if problem := _unusable(resource, stored):
+                    _log.warning("the stored %s %s is hidden: %s", resource.kind.name, stored.key[1], problem)
+                else:
+                    self._set((resource, stored.key), stored)
 
     def _changes_since(self, table: _Table, revision: int) -> list[Change]:
         """The latest first. Refuses a revision that is forgotten, or yet to come and so of some earlier server."""
@@ -248,6 +271,7 @@ class Store:
     def _set(self, place: StoreKey, new: Stored | None) -> Stored | None:
         """Keeps the indexes true, and returns what was there."""
         resource, key = place
+        self.on_change(place)
         table = self._tables[resource]
         if old := table.objects.pop(key, None):
             self._populations[key[0]] -= 1
