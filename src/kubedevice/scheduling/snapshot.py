@@ -154,8 +154,9 @@ class Snapshot:
             for step in reversed(undo):
                 step()
             self._undo, self.generation = outer
-            for log, start in zip(self._logs, starts, strict=True):
-                if log.read_to <= start:  # no cache has seen the changes, so none need hear of them
+            # If no cache has seen a change, none need hear of any. An allocation is undone in the log of releases.
+            if all(log.read_to <= start for log, start in zip(self._logs, starts, strict=True)):
+                for log, start in zip(self._logs, starts, strict=True):
                     del log.entries[start:]
 
     def _changed(self, undo: Callable[[], object]) -> None:
