@@ -44,7 +44,6 @@ def test_bad_input(sources, options, message):
         (CASES["too few different values"].objects, "1.32", "DRAConsumableCapacity, which Kubernetes 1.32 does not"),
         ([node(), running("p", phase="Succeeded")], "1.34", "nothing to place"),
         ([node(), pod("p", nodeName="elsewhere")], "1.34", "there is no node elsewhere"),
-        ([node(), pod("p", schedulerName="volcano")], "1.34", "ignores schedulerName"),
         ([node(), device_class(), resource_slice(gpus(1)), running("p", claims=["c"])], "1.34", "allocating it anew"),
         (
             [node(), manifest("Namespace", "default", status={"phase": "Terminating"}), pod("p")],

@@ -46,7 +46,7 @@ CASES = {
         "scheduler-said",
         "unbound volume",
     ),
-    "a cause that we know we do not model": (
+    "a refusal for a volume claim that the input lacks": (
         [*BASE, pod("p", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "x"}}], status=PENDING)],
         "does-not-fit",
         "scheduler-said",

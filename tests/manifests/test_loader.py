@@ -43,7 +43,7 @@ FORMS = {
     "List in a List": as_list(A, as_list(B), as_list() | {"items": None}),
     "JSON values": json.dumps(A) + json.dumps(B),
     "typed list": as_list(A, {"metadata": B["metadata"], "spec": B["spec"]}) | {"kind": "PodList"},
-    "among foreign kinds": stream(A, manifest("v1", "Service", {}), manifest("example.com/v1", "Pod", 1), B),
+    "among foreign kinds": stream(A, manifest("v1", "Endpoints", {}), manifest("example.com/v1", "Pod", 1), B),
     "given twice": stream(A, B, A),
 }
 
@@ -111,7 +111,7 @@ STORED = [named(resource_slice(newer=1), name=name, resourceVersion="7") for nam
 WARNINGS = {
     "field of a newer server, once": (stream(*STORED), "spec.newer: unknown field, ignored", 2),
     "pod field that may be new": (stream(pod(quantumMode=True)), "spec.quantumMode: unknown field, ignored", 1),
-    "foreign workload": (stream(manifest("a.io/v1", "Runner", {"jobs": [pod()]})), "cannot expand its pod template", 0),
+    "foreign workload": (stream(manifest("a.io/v1", "Runner", {"jobs": [pod()]})), "cannot expand it to pods", 0),
     "namesake": (stream(pod(), pod(nodeName="a")), "replaces the one of that name in in.yaml", 1),
 }
 

@@ -104,7 +104,6 @@ def test_refusals(objects, message):
         ),
         ([pod("p")], "no Node is declared for node-1"),
         ([node(), pod("p", meta={"namespace": "team"})], "no Namespace is declared for team"),
-        ([node(), *(pod(n, topologySpreadConstraints=[{"maxSkew": 1}]) for n in "pq")], "ignores topology spread"),
         ([*ONE_GPU, pod("p", templates=["t"], nodeName="node-1")], "bypasses the scheduler"),
     ],
 )

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import count, islice
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -13,7 +14,7 @@ from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.resources import pod_requests
-from kubedevice.model.workloads import DaemonSet, Workload
+from kubedevice.model.workloads import DaemonSet, StatefulSet, Workload
 from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.claims import MissingClaim
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
@@ -24,7 +25,15 @@ from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.what_if import as_copy
 from kubedevice.simulation.why.explainer import Explainer
-from kubedevice.simulation.workloads import MAX_PODS, Expander, belongs_to_its_node, controller_of, id_of, pinned
+from kubedevice.simulation.workloads import (
+    MAX_PODS,
+    Expander,
+    belongs_to_its_node,
+    controller_of,
+    id_of,
+    named_pod,
+    pinned,
+)
 
 _BLIND_TO_COPIES = (
     "NodeUnschedulable",
@@ -95,53 +104,44 @@ def headroom(planner: Planner, owner: Object, model: Pod, tick: Callable[[], Non
     spec = replace(pinned(spec, spec.node_name) if spec.node_name else spec, node_name="", scheduling_gates=())
     meta = model.metadata
     model = Pod(ObjectMeta(namespace=meta.namespace, labels=meta.labels, owner_references=meta.owner_references), spec)
-    is_stored = isinstance(owner, Pod) and owner.key in planner.scenario.stored
-    room = _within_quota(planner, as_copy(model) if is_stored else model, tick)
+    if isinstance(owner, Pod) and owner.key in planner.scenario.stored:
+        model = as_copy(model)
+    room = _node_by_node(planner, owner, model) or _pod_by_pod(planner, owner, model, tick)
     exact = not room.limit or room.limit.code not in ("budget", "pod-limit", NOT_EVALUATED)
     return Headroom(type(owner).__name__, owner.namespace, owner.name, room.more, exact, room.limit)
 
 
-def _copy(model: Pod, number: int) -> Pod:
-    """The space in its name keeps it apart from any real pod."""
-    return with_identity(replace(model, metadata=replace(model.metadata, name=f"copy {number}")))
+def _copies(planner: Planner, owner: Object, model: Pod) -> Iterator[Pod]:
+    """A StatefulSet's take its free ordinals, whose claims may exist. A space keeps other names from any real pod's."""
+    names = (f"copy {number}" for number in count())
+    if isinstance(owner, StatefulSet):
+        taken = {pod.name for pod in planner.scenario.pods if pod.namespace == owner.namespace}
+        names = (name for each in count(owner.spec.ordinals.start) if (name := f"{owner.name}-{each}") not in taken)
+    return (with_identity(named_pod(model.metadata, model.spec, name, owner)) for name in names)
 
 
-def _within_quota(planner: Planner, model: Pod, tick: Callable[[], None]) -> _Room:
-    """Every copy uses as much quota as the first, so that bound needs no placing."""
-    first = planner.decide(pod := _copy(model, 0), may_preempt=False)
-    if first.verdict is not Verdict.FITS:
-        return _pod_by_pod(planner, model, tick)
-    quotas = planner.creation.quotas
-    objects = planner.creation.to_create(planner.creation.admitted(pod)[0], first.claims.values())
-    most = quotas.room(objects)
-    bound = MAX_PODS if most is None else min(most, MAX_PODS)
-    room = _node_by_node(planner, model) or _pod_by_pod(planner, model, tick, bound)
-    try:
-        if most is not None:
-            quotas.check(objects, copies=most if room.more is None else min(most, room.more))
-    except Refused as refusal:
-        return _Room(most, Reason(refusal.code, refusal.outcome().message))
-    return room
-
-
-def _pod_by_pod(planner: Planner, model: Pod, tick: Callable[[], None], most: int = MAX_PODS) -> _Room:
-    with planner.snapshot.transaction():
-        for placed in range(most):
-            outcome = planner.decide(pod := _copy(model, placed), may_preempt=False)
+def _pod_by_pod(planner: Planner, owner: Object, model: Pod, tick: Callable[[], None]) -> _Room:
+    with planner.snapshot.transaction(), planner.creation.quotas.transaction():
+        for placed, written in enumerate(islice(_copies(planner, owner, model), MAX_PODS)):
+            outcome, pod = planner.decide(written, may_preempt=False), written
             with suppress(Refused):
-                pod = planner.creation.admitted(pod)[0]
+                pod = planner.creation.admitted(written)[0]
             if outcome.verdict is not Verdict.FITS:
                 # What has run out, as opposed to what always kept the pod off some nodes.
                 reasons = Explainer(planner.framework).reasons(pod, outcome)
                 return _Room(placed, next((each for each in reasons if each.code in _EXHAUSTIBLE), reasons[0]))
-            is_unlimited = not _uses_anything_up(planner, pod, outcome)
+            is_unlimited = not _uses_anything_up(planner, pod, outcome) and _quota_room(planner, pod, outcome) is None
             if is_unlimited and _only_resources_run_out(
                 planner, planner.framework.pod_info(Candidate.of(pod, outcome.claims))
             ):
                 return _Room(None)
-            planner.bind(pod, outcome)
+            planner.commit(written, outcome)
             tick()
-    return _Room(most, Reason("pod-limit", f"Kubernetes supports no more than {MAX_PODS} pods in a cluster"))
+    return _Room(MAX_PODS, Reason("pod-limit", f"Kubernetes supports no more than {MAX_PODS} pods in a cluster"))
+
+
+def _quota_room(planner: Planner, pod: Pod, outcome: Outcome) -> int | None:
+    return planner.creation.quotas.room(planner.creation.to_create(pod, outcome.claims.values()))
 
 
 def _uses_anything_up(planner: Planner, pod: Pod, outcome: Outcome) -> bool:
@@ -157,10 +157,15 @@ def _uses_anything_up(planner: Planner, pod: Pod, outcome: Outcome) -> bool:
     )
 
 
-def _node_by_node(planner: Planner, model: Pod) -> _Room | None:
+def _node_by_node(planner: Planner, owner: Object, model: Pod) -> _Room | None:
     """The quick way, which counts without placing. None if nodes bear on each other, or there is no plain count."""
-    pod = planner.creation.admitted(_copy(model, 0))[0]
-    pod_info, snapshot = _independent_pod_info(planner, pod), planner.snapshot
+    snapshot, written = planner.snapshot, next(_copies(planner, owner, model))
+    with snapshot.transaction():
+        first = planner.decide(written, may_preempt=False)
+        if first.verdict is not Verdict.FITS:
+            return None
+        pod = planner.creation.admitted(written)[0]
+        pod_info, allowed = _independent_pod_info(planner, pod), _quota_room(planner, pod, first)
     if pod_info is None:
         return None
     total, by_limit = 0, defaultdict(list)
@@ -176,16 +181,20 @@ def _node_by_node(planner: Planner, model: Pod) -> _Room | None:
         total += copies
         if copies:
             by_limit[resource if copies == most else ""].append(name)
-    if not total:
+    if not total or (allowed is not None and allowed <= total):
         return None
     nodes = max(by_limit.values(), key=len)
-    limit = _pod_by_pod(planner, replace(model, spec=pinned(model.spec, nodes[0])), lambda: None).limit
+    limit = _pod_by_pod(planner, owner, replace(model, spec=pinned(model.spec, nodes[0])), lambda: None).limit
     return _Room(total, limit and replace(limit, nodes=tuple(nodes)))
 
 
 def _independent_pod_info(planner: Planner, pod: Pod) -> PodInfo | None:
     if any(entry.resource_claim_name for entry in pod.spec.resource_claims):
         return None
+    if pod.namespace in planner.creation.quotas.namespaces and any(
+        map(planner.snapshot.classes.get, pod_requests(pod.spec))
+    ):
+        return None  # whether it needs a claim, and quota for that, depends on its node
     with suppress(MissingClaim, MissingClass):
         pod_info = planner.framework.pod_info(Candidate.of(pod, planner.claims_of(pod)))
         demand = pod_info.devices.widest_demand

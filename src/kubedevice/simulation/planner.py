@@ -132,13 +132,9 @@ class Planner:
                 self.creation.record(self.creation.admitted(pod)[0], claims.values())
 
     def commit(self, pod: Pod, outcome: Outcome) -> None:
-        """Creates the pod, and binds it as `decide` said."""
+        """Creates the pod, evicts the outcome's victims, and gives the pod its node and devices."""
         pod = self.creation.admitted(pod)[0]
         self.creation.record(pod, outcome.claims.values())
-        self.bind(pod, outcome)
-
-    def bind(self, pod: Pod, outcome: Outcome) -> None:
-        """Evicts the outcome's victims, and gives an admitted pod its node and devices."""
         for victim in outcome.victims:
             self._evict(victim)
         self.snapshot.nominate(pod, keep_room=False)

@@ -274,7 +274,9 @@ CASES = {
         ("in container load, ask for 8 of cpu, not 9",),
     ),
     "a node that is down": Case(
-        asking({}, taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]),
+        asking(
+            {}, taints=[{"key": "node.kubernetes.io/unreachable", "effect": x} for x in ("NoSchedule", "NoExecute")]
+        ),
         "node-down",
         "unreachable",
     ),

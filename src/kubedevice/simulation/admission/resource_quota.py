@@ -115,13 +115,21 @@ class Quotas:
             for obj in gone:
                 self.add(obj)
 
-    def check(self, objects: Sequence[Object], copies: int = 0) -> None:
-        """Raises Refused unless the objects can be created in turn, after that many copies of them all."""
-        charges, added = [self._charge(each) for each in objects], defaultdict[NamespacedName, Counter[str]](Counter)
-        for key, usage in (item for charge in charges for item in charge.items()):
-            added[key].update({name: amount * copies for name, amount in usage.items()})
-        for obj, charge in zip(objects, charges, strict=True):
-            quotas = self._matching(obj)
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Removes, at the end of the block, the objects that were added inside it."""
+        before = set(self._charges)
+        try:
+            yield
+        finally:
+            for kind, key in self._charges.keys() - before:
+                self.remove(kind, key)
+
+    def check(self, objects: Sequence[Object]) -> None:
+        """Raises Refused unless the objects can be created in turn."""
+        added: dict[NamespacedName, Counter[str]] = defaultdict(Counter)
+        for obj in objects:
+            quotas, charge = self._matching(obj), self._charge(obj)
             if isinstance(obj, Pod):
                 for quota in quotas:
                     _require_amounts(obj.spec, quota)

@@ -16,7 +16,7 @@ from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why import claim_fixes
 from kubedevice.simulation.why.holders import holders_of
 from kubedevice.simulation.why.node_misses import NodeMiss, devices_shown, errors, grouped, node_misses, nodes_to_try
-from kubedevice.simulation.why.policies import origins, refusal_fixes
+from kubedevice.simulation.why.policies import are_siblings, origins, refusal_fixes
 
 _MOST_EDITS = 3
 _MOST_SEQUENCES = 48
@@ -83,8 +83,11 @@ def _on_node(candidate: Candidate, pod_info: PodInfo, planner: Planner, nearest:
 
 
 def releases(planner: Planner, candidate: Candidate, miss: NodeMiss) -> list[FixSequence]:
-    """A change for each holder of what the pod wants on the node."""
-    return [[change] for group in holders_of(planner, candidate, miss).values() for _, change in group]
+    """A change for each holder of what the pod wants on the node. Another replica would only wait in its place."""
+    changes = (change for group in holders_of(planner, candidate, miss).values() for _, change in group)
+    pod, residents = candidate.pod, planner.snapshot.nodes[miss.name].pods
+    siblings = {key for key, each in residents.items() if are_siblings(each, pod)} - planner.scenario.leaving
+    return [[change] for change in changes if siblings.isdisjoint(change.apply(candidate).evicted)]
 
 
 class Fix(NamedTuple):

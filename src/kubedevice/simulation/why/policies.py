@@ -149,14 +149,18 @@ def _deleting(planner: Planner, candidate: Candidate, refusal: QuotaExceeded) ->
         for obj, amount in quotas.holders(refusal.quota, name):
             owner = obj.controller if isinstance(obj, ResourceClaim) else None
             pod = quotas.counted(Pod, (obj.namespace, owner.name)) if owner else obj
-            if excess > 0 and isinstance(pod, Pod) and pod.key not in candidate.evicted and not _are_siblings(pod, own):
+            if excess > 0 and isinstance(pod, Pod) and pod.key not in candidate.evicted and not are_siblings(pod, own):
                 doomed[pod.key], excess = None, excess - amount
     text = ", and ".join(f"delete pod {'/'.join(key)}" for key in doomed)
     return [Change(text, lambda each: each._replace(evicted=each.evicted | doomed.keys()))] if doomed else []
 
 
-def _are_siblings(one: Pod, other: Pod) -> bool:
-    return one.name == other.name or (one.controller is not None and one.controller == other.controller)
+def are_siblings(one: Pod, other: Pod) -> bool:
+    """Whether they are the same pod, or replicas with the same controller."""
+    mine, theirs = (
+        (x.namespace, x.controller.kind, x.controller.name) if x.controller else x.key for x in (one, other)
+    )
+    return mine == theirs
 
 
 def preemption_note(planner: Planner, candidate: Candidate, miss: NodeMiss) -> Iterator[str]:
