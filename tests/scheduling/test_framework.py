@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+import kubedevice
 from kubedevice.scheduling.framework import Framework
 from kubedevice.simulation.planner import Planner
 from tests.support.manifests import (
@@ -50,7 +51,7 @@ def container(name, cpu, **fields):
         ({"labels": {"size": "3"}}, {"affinity": affinity("NotIn", "3")}, "didn't match"),
         ({}, {"limits": {"cpu": "8"}}, None),
         ({}, {"limits": {"cpu": "8001m"}}, "Insufficient cpu"),
-        ({}, {"limits": {"cpu": "8"}, "overhead": {"cpu": "1m"}}, "Insufficient cpu"),
+        ({}, {"limits": {"cpu": "8"}, "overhead": {"cpu": "1m"}, "meta": {"resourceVersion": "1"}}, "Insufficient cpu"),
         ({}, {"limits": {"cpu": "5"}, "initContainers": [container("i", "8")]}, None),
         ({}, {"limits": {"cpu": "5"}, "initContainers": [container("i", "4", restartPolicy="Always")]}, "cpu"),
         ({}, {"resources": {"requests": {"memory": "9Gi"}}}, "Insufficient memory"),
@@ -84,9 +85,10 @@ def test_fewest_pods_then_name():
     assert outcomes["p4"].message == "0/2 nodes are available: 2 cannot allocate all claims"
 
 
-def test_a_better_alternative_outranks_fewer_pods():
-    outcomes = plan(*fleet(a=1, b=4), template("t", [wish(2), wish(1)]), *(pod(n, templates=["t"]) for n in "pqr"))
-    assert [each.node for each in outcomes.values()] == ["b", "b", "a"]
+@pytest.mark.parametrize(("release", "nodes"), [("1.34", ["a", "b", "b"]), ("1.35", ["b", "b", "a"])])
+def test_a_better_alternative_is_scored_from_1_35(release, nodes):
+    objects = *fleet(a=1, b=4), template("t", [wish(2), wish(1)]), *(pod(n, templates=["t"]) for n in "pqr")
+    assert [each.node for each in kubedevice.plan(objects, release=release).pods] == nodes
 
 
 def test_an_error_on_any_node_stops_the_pod():

@@ -4,7 +4,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from kubedevice.model.meta import ObjectMeta
 from kubedevice.scheduling.candidate import Change
 from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.interface import Explanation, Plugin
@@ -21,7 +23,7 @@ class ZoneSpread(Plugin):
 
     @staticmethod
     def sign(pod, claims):
-        return pod.spec.scheduler_name
+        return pod.metadata.labels
 
     def pre_filter(self):
         self.pods = Counter()
@@ -30,10 +32,12 @@ class ZoneSpread(Plugin):
 
     def filter(self, node):
         is_ahead = self.pods[node.node.metadata.labels["zone"]] > min(self.pods.values())
-        return Status("zone is ahead", resolvable=True) if is_ahead and self.spec.scheduler_name else None
+        return Status("zone is ahead", resolvable=True) if is_ahead and self.candidate.pod.metadata.labels else None
 
     def explain(self, node):
-        fix = Change("do not spread", lambda candidate: candidate.with_spec(scheduler_name=""))
+        fix = Change(
+            "do not spread", lambda candidate: candidate._replace(pod=replace(candidate.pod, metadata=ObjectMeta("p")))
+        )
         yield Explanation("spread", None, "its zone has more pods than another", [fix])
 
 
@@ -44,8 +48,8 @@ class PreferBusy(Plugin):
     def sign(pod, claims):
         return None
 
-    def score(self, node, fit):
-        return min(len(node.pods), 2) - 2 - (node.name == "a")
+    def score(self, node):
+        return 40 * len(node.pods) + 30 * (node.name == "b")
 
 
 def planner_with(plugin, *objects):
@@ -63,7 +67,7 @@ def zones(room):
 
 
 def spreading(count):
-    return [pod(f"p{i}", schedulerName="spread") for i in range(count)]
+    return [pod(f"p{i}", meta={"labels": {"spread": "yes"}}) for i in range(count)]
 
 
 def test_a_refusal_that_can_pass_is_not_cached():
@@ -89,7 +93,7 @@ def test_why_has_its_reason_and_tries_its_fix():
 def test_headroom_counts_it():
     planner = planner_with(ZoneSpread, *zones("2"), *spreading(1))
     [wanted] = planner.scenario.pods
-    assert headroom(planner, wanted, wanted.spec, lambda: None).more == 5
+    assert headroom(planner, wanted, wanted, lambda: None).more == 5
 
 
 @pytest.mark.parametrize(("elsewhere", "chosen"), [(0, "b"), (2, "a")])
@@ -106,3 +110,15 @@ def test_the_docs_show_a_real_plugin():
     source = Path(node_unschedulable.__file__).read_text()
     page = Path(__file__).parents[2].joinpath("docs/internals/scheduler.md").read_text()
     assert source[source.index("CORDON =") :] in page
+
+
+def test_a_filter_needs_no_explanation_of_its_own():
+    class Terse(ZoneSpread):
+        explain = Plugin.explain
+
+    planner = planner_with(Terse, *zones("0"), *spreading(2))
+    first, second = planner.scenario.pods
+    place(planner, first)
+    reasons = Explainer(planner.framework, planner).reasons(second, planner.decide(second))
+    assert ("filter", "Terse: zone is ahead") in [(each.code, each.message) for each in reasons]
+    assert headroom(planner, second, second, lambda: None).more == 0

@@ -7,7 +7,7 @@ from tests.support.manifests import device_class, gpus, node, place, pod, resour
 def state(snapshot):
     nodes = {name: (dict(each.left), set(each.pods)) for name, each in snapshot.nodes.items()}
     free = [each.held_whole for each in snapshot.inventory.slices]
-    emptiest = snapshot.pod_counts.emptiest(snapshot.pod_counts.everything)
+    emptiest = [each.name for each in snapshot.emptiest_first(snapshot.all_nodes)]
     return nodes, free, emptiest, dict(snapshot.claims), set(snapshot.node_of), snapshot.generation
 
 

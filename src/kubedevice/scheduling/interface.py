@@ -1,5 +1,6 @@
 """What a scheduler plugin is, and the values that it returns."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
@@ -32,8 +33,8 @@ Scores = dict[int, NodeSet]
 MAX_SCORE = 100
 
 
-class Plugin:
-    """One rule of scheduling. A subclass defines the methods that it needs.
+class Plugin(ABC):
+    """One rule of scheduling. A subclass defines `sign`, and whichever other methods it needs.
 
     An instance is made for a pod, and then serves every pod with the same signature. So it may read only those parts of
     a pod that its `sign` returns, and must read the snapshot anew in each call.
@@ -59,15 +60,16 @@ class Plugin:
         return None
 
     @staticmethod
+    @abstractmethod
     def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:
         """The parts of the pod that the plugin reads: its spec, namespace, labels and owners may count.
 
         Its name and uid may count if it has an ephemeral volume.
         """
-        raise NotImplementedError
 
     def set_up(self) -> None:
         """Works out what follows from the pod alone."""
+        return
 
     def possible_nodes(self) -> tuple[set[str], Status] | None:
         """The only nodes that are worth a look, if the pod names them, and the status of all the others."""
@@ -83,7 +85,8 @@ class Plugin:
 
     def explain(self, node: NodeInfo) -> Iterable[Explanation]:
         """Everything for which `filter` refuses the node, with the changes that might help."""
-        return ()
+        status = self.filter(node)
+        return [Explanation("filter", status, f"{type(self).__name__}: {status.message}")] if status else []
 
     def score(self, node: NodeInfo) -> int:
         """How good the node is: from 0 to 100, unless `normalize` makes it so."""

@@ -6,7 +6,7 @@ Removing a pod frees its resources, its ports and its place in affinity and spre
 import math
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -105,22 +105,30 @@ class _Cost(NamedTuple):
 
 
 def _dry_run(
-    snapshot: Snapshot, node: NodeInfo, priority: int, refusal: Callable[[NodeInfo], object]
+    snapshot: Snapshot, node: NodeInfo, priority: int, refusal: Callable[[NodeInfo], object], is_local: bool = False
 ) -> tuple[_Cost, tuple[Pod, ...]] | None:
-    """Removes every less important pod, and then brings back each that can stay, those that a budget protects first."""
+    """Removes every less important pod, and then brings back each that can stay, those that a budget protects first.
+
+    A `refusal` that `is_local` looks at the node alone, so a copy of that will do, which is much quicker.
+    """
     lower = sorted((each for each in node.pods.values() if each.priority < priority), key=_importance)
     violating, victims = snapshot.shared(DisruptionBudgets).violating(lower), []
     if not lower:
         return None
-    with snapshot.transaction():
+    trial = node.copy() if is_local else node
+    remove = trial.remove if is_local else snapshot.remove_pod
+    with nullcontext() if is_local else snapshot.transaction():
         for pod in lower:
-            snapshot.remove_pod(pod.key)
-        if refusal(node):
+            remove(pod.key)
+        if refusal(trial):
             return None
         for pod in sorted(lower, key=lambda each: each.key not in violating):
-            snapshot.add_pod(pod, node.name)
-            if refusal(node):
-                snapshot.remove_pod(pod.key)
+            if is_local:
+                trial.add(pod.key, pod, node.requests[pod.key])
+            else:
+                snapshot.add_pod(pod, node.name)
+            if refusal(trial):
+                remove(pod.key)
                 victims.append(pod)
     if not victims:
         return None
@@ -141,7 +149,7 @@ class VictimQueue:
         self._seen = self._snapshot.pod_changes.position()
 
     def _evaluate(self, node: NodeInfo) -> tuple[_Cost, tuple[Pod, ...]] | None:
-        found = _dry_run(self._snapshot, node, self._priority, self._table.filter)
+        found = _dry_run(self._snapshot, node, self._priority, self._table.filter, is_local=True)
         if not found:
             self._costs.pop(node.name, None)
         elif self._costs.get(node.name) != found[0]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import reduce
 from itertools import count
 from operator import or_
@@ -23,6 +24,9 @@ T = TypeVar("T")
 NodeSet = int
 """Some nodes, as a bitmask in which they are numbered by name."""
 
+Amounts = tuple[dict[str, int], dict[str, int]]
+"""What a pod requests, and the CPU and memory that scoring adds for its containers that request none."""
+
 _ASSUMED = "kubedevice.io/assumed"
 _SCORING_DEFAULTS = {"cpu": NANO // 10, "memory": 200 * NANO << 20}
 
@@ -40,8 +44,12 @@ def union(sets: Iterable[NodeSet]) -> NodeSet:
     return reduce(or_, sets, 0)
 
 
-def _amounts(spec: PodSpec) -> tuple[dict[str, int], dict[str, int]]:
+def _amounts(spec: PodSpec) -> Amounts:
     requests = pod_requests(spec)
+    if all(
+        _SCORING_DEFAULTS.keys() <= each.resources.requests.keys() for each in (*spec.init_containers, *spec.containers)
+    ):
+        return requests, {}
     scored = pod_requests(spec, _SCORING_DEFAULTS)
     return requests, {
         name: extra for name in _SCORING_DEFAULTS if (extra := scored.get(name, 0) - requests.get(name, 0))
@@ -58,8 +66,30 @@ class NodeInfo:
         self.unstated = dict.fromkeys(_SCORING_DEFAULTS, 0)
         """The CPU and memory that scoring adds for containers that request none."""
         self.pods: dict[NamespacedName, Pod] = {}
-        self.requests: dict[NamespacedName, tuple[dict[str, int], dict[str, int]]] = {}
-        """By pod, what it requests, and what it adds to `unstated`."""
+        self.requests: dict[NamespacedName, Amounts] = {}
+
+    def copy(self) -> "NodeInfo":
+        """One that can be changed without the snapshot's knowledge, to ask node-local plugins about."""
+        other = copy(self)
+        other.left, other.unstated, other.pods = self.left.copy(), self.unstated.copy(), self.pods.copy()
+        other.requests = self.requests.copy()
+        return other
+
+    def add(self, key: NamespacedName, pod: Pod, amounts: Amounts) -> None:
+        self.pods[key], self.requests[key] = pod, amounts
+        self._count(amounts, 1)
+
+    def remove(self, key: NamespacedName) -> None:
+        del self.pods[key]
+        self._count(self.requests.pop(key), -1)
+
+    def _count(self, amounts: Amounts, sign: int) -> None:
+        left = self.left
+        for name, amount in amounts[0].items():
+            if name in left:
+                left[name] -= sign * amount
+        for name, amount in amounts[1].items():
+            self.unstated[name] += sign * amount
 
 
 class ChangeLog:
@@ -97,7 +127,7 @@ class Snapshot:
         """By node, the pending pods that have preempted others there, and for which room is kept."""
         self.classes = classes_by_resource(inventory.classes.values())
         """The DeviceClass that serves each extended resource."""
-        self.amounts: Callable[..., tuple[dict[str, int], dict[str, int]]] = by_identity(_amounts)
+        self.amounts: Callable[..., Amounts] = by_identity(_amounts)
         """What a pod's spec requests, and what scoring adds. The pods of a workload share one spec."""
         self.pod_changes, self.allocations, self.releases = self._logs = ChangeLog(), ChangeLog(), ChangeLog()
         self.generation = 0
@@ -169,26 +199,22 @@ class Snapshot:
         if (key := pod.key) not in self.node_of and (node := self.nodes.get(node_name)):
             self._add(key, pod, node, self.amounts(resized_spec(pod)))
 
-    def _add(
-        self, key: NamespacedName, pod: Pod, node: NodeInfo, amounts: tuple[dict[str, int], dict[str, int]]
-    ) -> None:
-        self.node_of[key], node.pods[key], node.requests[key] = node, pod, amounts
-        self._count(node, pod, *amounts, 1)
+    def _add(self, key: NamespacedName, pod: Pod, node: NodeInfo, amounts: Amounts) -> None:
+        self.node_of[key] = node
+        node.add(key, pod, amounts)
+        self._moved(node, pod, 1)
         self._changed(lambda: self.remove_pod(key))
 
     def remove_pod(self, key: NamespacedName) -> None:
         """Frees the pod's requests, and leaves its claims as they are."""
         if node := self.node_of.pop(key, None):
-            pod, amounts = node.pods.pop(key), node.requests.pop(key)
-            self._count(node, pod, *amounts, -1)
+            pod, amounts = node.pods[key], node.requests[key]
+            node.remove(key)
+            self._moved(node, pod, -1)
             self._changed(lambda: self._add(key, pod, node, amounts))
 
-    def _count(self, node: NodeInfo, pod: Pod, requests: dict[str, int], unstated: dict[str, int], sign: int) -> None:
-        left, by_count, pods = node.left, self._by_pod_count, len(node.pods)
-        for name in requests.keys() & left.keys():
-            left[name] -= sign * requests[name]
-        for name, amount in unstated.items():
-            node.unstated[name] += sign * amount
+    def _moved(self, node: NodeInfo, pod: Pod, sign: int) -> None:
+        by_count, pods = self._by_pod_count, len(node.pods)
         by_count[pods] = by_count.get(pods, 0) | node.bit
         by_count[pods - sign] ^= node.bit
         if not by_count[pods - sign]:
