@@ -24,13 +24,13 @@ def plan(path: Path, runs: int = 5) -> Cost:
     return median(KUBEDEVICE, "plan", "--release", "1.36", "-o", "json", "-f", path, runs=runs)
 
 
-def scheduler_seconds(path: Path) -> float:
+def scheduler_seconds(path: Path) -> tuple[float, str]:
+    """Its time, and a note if it was stopped before it had placed every pod, so that its whole time is longer."""
     timer = [sys.executable, ROOT / "tools/time-scheduler", path]
     command = [ROOT / "tools/realcluster", "--no-node", "--gates", GATES, "--", *timer]
     figures = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
-    if figures["bound"] < figures["pods"]:
-        sys.exit(f"kube-scheduler did not place all of {path.name}: {figures}")
-    return figures["algorithm_s"]
+    stopped = f", stopped after {figures['bound']} of {figures['pods']} pods"
+    return figures["algorithm_s"], stopped if figures["bound"] < figures["pods"] else ""
 
 
 def scaling(directory: Path, table: Table) -> None:
@@ -49,8 +49,8 @@ def scaling(directory: Path, table: Table) -> None:
 def beside_the_scheduler(directory: Path, table: Table) -> None:
     for name, factor in (("fleet 1000", 100), ("mig 200", 50), ("mixed 1000", 20), ("crowded 1000", 20)):
         path = workload(directory, name)
-        theirs, ours = scheduler_seconds(path), plan(path).seconds
-        note = f"{ours:.2f} s against {theirs:.0f} s: 1/{theirs / ours:.0f}"
+        (theirs, stopped), ours = scheduler_seconds(path), plan(path).seconds
+        note = f"{ours:.2f} s against {theirs:.0f} s{stopped}: 1/{theirs / ours:.0f}"
         table.row(f"plan against kube-scheduler, {name}", 100 * ours / theirs, "%", 100 / factor, note)
 
 
