@@ -15,6 +15,7 @@ endef
 $(eval $(call suite,serve,--gates $(HEALTH),test_serve.py test_health.py test_api.py))
 $(eval $(call suite,recovery,--gates $(ALPHA),test_recovery.py))
 $(eval $(call suite,scheduler,--no-node --gates $(ALPHA),test_scheduler.py test_validation.py))
+$(eval $(call suite,volumes,--no-node --scheduler-args --vmodule=schedule_one=10,test_volumes.py))
 $(eval $(call suite,why,--no-node --gates $(ALPHA),test_why.py))
 $(eval $(call suite,cel,--no-node,test_cel.py))
 $(eval $(call suite,device-plugin,,test_device_plugin.py))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kubedevice.model.core import Requirement
+from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.storage import (
     CSIDriver,
@@ -33,6 +34,12 @@ class Domains(NamedTuple):
         return next((each for each in self.groups if each & node), node)
 
 
+class _Offer(NamedTuple):
+    largest: int
+    nodes: NodeSet
+    capacity: CSIStorageCapacity
+
+
 class Provisioning:
     """What the input says of each class's provisioner. Get it with `snapshot.shared(Provisioning)`."""
 
@@ -45,16 +52,26 @@ class Provisioning:
         self._seen = {*self._keys, *(each.name for each in self._listers.list(CSIDriver))}
         for volume in self._listers.list(PersistentVolume):
             self._seen.add(volume.metadata.annotations.get(_PROVISIONED_BY, ""))
-        self._capacities: dict[str, list[tuple[CSIStorageCapacity, NodeSet]]] = defaultdict(list)
-        for each in self._listers.list(CSIStorageCapacity):
-            if selector := each.node_topology:
-                equal = (Requirement(key, "In", (value,)) for key, value in selector.match_labels.items())
-                others = (Requirement(x.key, x.operator, x.values) for x in selector.match_expressions)
-                self._capacities[each.storage_class_name].append((each, self._labels.meeting((*equal, *others))))
+        self._offers: dict[str, dict[NamespacedName, _Offer]] = defaultdict(dict)
+        """By class."""
         self._domains: dict[str, Domains] = {}
         self.describes_no_cluster = all(is_assumed(each.node) for each in snapshot.nodes.values())
-        self.requested = {each.key for each in self._listers.list(PersistentVolumeClaim) if each.selected_node}
-        """The claims that already waited for their provisioner in the input."""
+        self.requested: set[NamespacedName] = set()
+        """The claims that had a selected node before any pod was placed here."""
+        for obj in (*self._listers.list(CSIStorageCapacity), *self._listers.list(PersistentVolumeClaim)):
+            self._changed(None, obj)
+        snapshot.watch_objects(self._changed)
+
+    def _changed(self, before: Object | None, after: Object | None) -> None:
+        if isinstance(after, PersistentVolumeClaim) and after.selected_node and not before:
+            self.requested.add(after.key)
+        if isinstance(before, CSIStorageCapacity):
+            self._offers[before.storage_class_name].pop(before.key, None)
+        if isinstance(after, CSIStorageCapacity) and (selector := after.node_topology):
+            equal = (Requirement(key, "In", (value,)) for key, value in selector.match_labels.items())
+            others = (Requirement(each.key, each.operator, each.values) for each in selector.match_expressions)
+            nodes = self._labels.meeting((*equal, *others))
+            self._offers[after.storage_class_name][after.key] = _Offer(_largest(after).nanos, nodes, after)
 
     def is_at_once(self, claim: PersistentVolumeClaim, storage_class: StorageClass) -> bool:
         """Whether the claim will get a volume without waiting for a pod.
@@ -93,30 +110,25 @@ class Provisioning:
         driver = self._listers.get(CSIDriver, storage_class.provisioner)
         return bool(driver and driver.spec.storage_capacity)
 
-    def _offers(self, claim: PersistentVolumeClaim, nodes: NodeSet) -> list[tuple[CSIStorageCapacity, NodeSet]]:
-        """The capacities of the claim's class, as they are now, that some of the nodes can draw on."""
-        return [
-            (now, having)
-            for each, having in self._capacities[claim.class_name or ""]
-            if having & nodes and (now := self._listers.get(CSIStorageCapacity, each.name, each.namespace))
-        ]
+    def _near(self, claim: PersistentVolumeClaim, node: NodeInfo) -> list[CSIStorageCapacity]:
+        return [each.capacity for each in self._offers[claim.class_name or ""].values() if each.nodes & node.bit]
 
     def having_room(self, claim: PersistentVolumeClaim, storage_class: StorageClass) -> NodeSet:
         """The nodes for which the driver reports enough capacity, or all if it reports none."""
-        nodes, size = self._snapshot.all_nodes, claim.size.nanos
         if not self.tracks_capacity(storage_class):
-            return nodes
-        return union([having for each, having in self._offers(claim, nodes) if _largest(each).nanos >= size])
+            return self._snapshot.all_nodes
+        size = claim.size.nanos
+        return union([each.nodes for each in self._offers[storage_class.name].values() if each.largest >= size])
 
     def largest(self, claim: PersistentVolumeClaim, node: NodeInfo) -> Quantity | None:
         """The largest volume of the claim's class that the driver offers the node, if it reports any capacity there."""
-        return max((_largest(each) for each, _ in self._offers(claim, node.bit)), default=None)
+        return max(map(_largest, self._near(claim, node)), default=None)
 
     def drawn_on(self, claims: list[PersistentVolumeClaim], node: NodeInfo) -> list[CSIStorageCapacity]:
         """The capacities as the driver will report them once it has provisioned those claims for the node."""
-        changed: dict[tuple[str, str], CSIStorageCapacity] = {}
+        changed: dict[NamespacedName, CSIStorageCapacity] = {}
         for claim in claims:
-            offers = (changed.get(each.key, each) for each, _ in self._offers(claim, node.bit))
+            offers = (changed.get(each.key, each) for each in self._near(claim, node))
             if (offer := max(offers, key=_largest, default=None)) and offer.capacity:
                 left, most = max(offer.capacity - claim.size, Quantity(0)), offer.maximum_volume_size
                 changed[offer.key] = replace(offer, capacity=left, maximum_volume_size=most and min(most, left))

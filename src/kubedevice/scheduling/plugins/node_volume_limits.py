@@ -6,7 +6,14 @@ from collections.abc import Iterator
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import Object
 from kubedevice.model.phrases import counted, some
-from kubedevice.model.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment
+from kubedevice.model.storage import (
+    CSINode,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    VolumeAttachment,
+    VolumeAttachmentSpec,
+)
 from kubedevice.scheduling.csi_migration import as_csi, driver_of
 from kubedevice.scheduling.interface import Explanation
 from kubedevice.scheduling.listers import Listers
@@ -50,11 +57,9 @@ class _Attachments:
                 if driver.allocatable and driver.allocatable.count is not None:
                     self.limits[node.name][driver.name] = driver.allocatable.count
         self.drivers = {driver for each in self.limits.values() for driver in each}
-        self._recorded: dict[str, set[_Attachable]] = defaultdict(set)
+        self._recorded: dict[str, list[VolumeAttachmentSpec]] = defaultdict(list)
         for each in listers.list(VolumeAttachment):
-            volume = listers.get(PersistentVolume, each.spec.source.persistent_volume_name)
-            if volume and volume.spec.csi:
-                self._recorded[each.spec.node_name].add((each.spec.attacher, volume.spec.csi.volume_handle))
+            self._recorded[each.spec.node_name].append(each.spec)
         self.hosts: dict[_Attachable, NodeSet] = defaultdict(int)
         """The nodes on which a pod uses each volume."""
         self.free: dict[str, dict[str, int]] = defaultdict(dict)
@@ -75,6 +80,14 @@ class _Attachments:
     def _object_changed(self, before: Object | None, after: Object | None) -> None:
         if isinstance(claim := before or after, PersistentVolumeClaim):
             self._stale |= union(node.bit for node in self._users.of(claim.key).values())
+        elif isinstance(before or after, PersistentVolume) and not (before and after):
+            self._stale = self._limited
+
+    def _attached(self, node: NodeInfo) -> Iterator[_Attachable]:
+        for each in self._recorded[node.name]:
+            volume = self._snapshot.listers.get(PersistentVolume, each.source.persistent_volume_name)
+            if volume and volume.spec.csi:
+                yield each.attacher, volume.spec.csi.volume_handle
 
     def refresh(self) -> None:
         for node in self._snapshot.nodes_in(self._stale & self._limited):
@@ -82,7 +95,7 @@ class _Attachments:
             for each in used ^ self._used[node.name]:
                 self.hosts[each] ^= node.bit
             self._used[node.name], free = used, self.free[node.name]
-            counts = Counter(driver for driver, _ in used | self._recorded[node.name])
+            counts = Counter(driver for driver, _ in used | set(self._attached(node)))
             for driver, limit in self.limits[node.name].items():
                 if driver in free:
                     self.by_free[driver][free[driver]] ^= node.bit
