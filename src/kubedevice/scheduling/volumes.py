@@ -25,6 +25,8 @@ from kubedevice.scheduling.interface import Plugin
 from kubedevice.scheduling.outcome import Outcome, Status, Verdict
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, is_assumed, union
 
+_MOST_CONSIDERED = 16
+
 
 def claim_names(pod: Pod) -> list[str]:
     """Of the pod's PersistentVolumeClaims, each once."""
@@ -92,6 +94,10 @@ def node_affinity(volume: PersistentVolume) -> NodeSelector | None:
     return volume.spec.node_affinity.required if volume.spec.node_affinity else None
 
 
+def _promise(volume: PersistentVolume) -> tuple[bool, int]:
+    return not volume.spec.claim_ref, volume.size.nanos
+
+
 class VolumeIndex:
     """The PersistentVolumes, by the claims that they could serve. Get it with `snapshot.shared(VolumeIndex)`."""
 
@@ -103,7 +109,7 @@ class VolumeIndex:
         self._taken: set[str] = set()
         self._matches: dict[bytes, list[tuple[str, NodeSet]]] = {}
         self._reach: dict[str, NodeSet] = {}
-        self._by_node: dict[str, dict[NodeSet, list[str]]] = {}
+        self._by_node: dict[str, dict[str, list[str]]] = {}
         self._migrated: dict[str, NodeSet] = {}
         for each in self._listers.list(PersistentVolume):
             self._changed(None, each)
@@ -161,12 +167,15 @@ class VolumeIndex:
         """The volume of that class that is worth naming for the node: a free one if there is any."""
         if class_name not in self._by_node:
             self._by_node[class_name] = by_node = defaultdict(list)
-            for volume in self._listers.list(PersistentVolume):
-                if volume.class_name == class_name:
-                    by_node[self.reach(volume)].append(volume.name)
-        by_node = self._by_node[class_name]
-        names = by_node.get(node.bit) or [name for nodes, each in by_node.items() if nodes & node.bit for name in each]
-        return max(map(self.volume, names), key=lambda each: (not each.spec.claim_ref, each.size), default=None)
+            volumes = (each for each in self._listers.list(PersistentVolume) if each.class_name == class_name)
+            wanting = self._snapshot.all_nodes
+            for volume in sorted(volumes, key=_promise, reverse=True):
+                for each in self._snapshot.nodes_in(self.reach(volume) & wanting):
+                    by_node[each.name].append(volume.name)
+                    if len(by_node[each.name]) == _MOST_CONSIDERED:
+                        wanting ^= each.bit
+        names = self._by_node[class_name][node.name]
+        return max(map(self.volume, names), key=_promise, default=None)
 
     def reach(self, volume: PersistentVolume) -> NodeSet:
         """The nodes from which a bound volume can be used."""

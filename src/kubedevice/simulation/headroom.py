@@ -19,6 +19,7 @@ from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.claims import MissingClaim
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.pod_info import PodInfo
+from kubedevice.scheduling.volumes import VolumePlugin
 from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.dumps import with_identity
 from kubedevice.simulation.planner import Planner
@@ -55,6 +56,10 @@ _EXHAUSTIBLE = (
     "host-port",
     "pod-anti-affinity",
     "topology-spread",
+    "volume-in-use",
+    "volume-limit",
+    "volume-binding",
+    "storage-capacity",
 )
 
 
@@ -213,6 +218,9 @@ def _only_resources_run_out(planner: Planner, pod_info: PodInfo) -> bool:
     """Whether copies of the pod stand in each other's way through nothing but resources and devices."""
     affinity = pod_info.pod.spec.affinity
     has_rules = affinity and (affinity.pod_affinity or affinity.pod_anti_affinity)
-    plain = all(type(each).__name__ in _BLIND_TO_COPIES for each in pod_info.filters)
+    plain = all(
+        not each.limits_copies() if isinstance(each, VolumePlugin) else type(each).__name__ in _BLIND_TO_COPIES
+        for each in pod_info.filters
+    )
     is_open = planner.framework.not_evaluated(pod_info.pod) or pod_info.pre_filter()
     return plain and not has_rules and not planner.snapshot.nominated and not is_open

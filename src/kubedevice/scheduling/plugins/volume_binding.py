@@ -217,7 +217,7 @@ class VolumeBinding(VolumePlugin):
         if not node:
             text = f"the pod fits only if the volume that {claim.class_name} provisions for the claim {claim.name}"
             return f"{text} reaches {self._names(nodes)}; ask again once the claim is bound" if nodes else ""
-        if len(unsure) == 1 and all(self._has_room(nodes, each) for each in unsure[0].domains if not each & node.bit):
+        if len(unsure) == 1 and all(self._has_room(nodes | node.bit, each) for each in unsure[0].domains):
             return ""
         return (
             f"the class {claim.class_name} provisions the claim {claim.name} without regard to the pod, perhaps where "
