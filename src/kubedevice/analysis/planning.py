@@ -1,7 +1,7 @@
 """Answers `plan` and `why` for gathered input: which pods are asked about, and what becomes of each."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -24,10 +24,10 @@ from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
 from kubedevice.simulation.headroom import Headroom, growing, headroom
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.reason import Reason
-from kubedevice.simulation.what_if import WhatIf, as_copy
+from kubedevice.simulation.scenario import Scenario
+from kubedevice.simulation.what_if import WhatIf
 from kubedevice.simulation.why.explainer import Explainer
 from kubedevice.simulation.why.timeouts import TimeoutAdvisor
-from kubedevice.simulation.workloads import replacement
 
 
 def reported_pods(
@@ -109,6 +109,25 @@ def _preemption(pod: Pod, outcome: Outcome, verb: str) -> Reason:
     return Reason("preemption", f"with priority {pod.priority}{source} it {verb} {victims}", (outcome.node,))
 
 
+def unexpanded_workloads(inputs: Inputs) -> Iterator[WorkloadPlan]:
+    for kind, namespace, name in inputs.manifests.unexpanded:
+        message = f"we cannot expand a {kind} to its pods; in its place, give the pods or Jobs that it makes"
+        yield WorkloadPlan(kind, namespace, name, Verdict.UNDECIDED, message=message)
+
+
+def not_asked_about(
+    inputs: Inputs, scenario: Scenario, pods: Sequence[PodPlan], victims: Iterable[NamespacedName]
+) -> frozenset[tuple[str, ...]]:
+    """The question is about what is new or displaced, or else about all. A victim that was running has no say."""
+    unexpanded = inputs.manifests.unexpanded
+    running = {pod.key for pod in scenario.pods if pod.spec.node_name or pod.key in scenario.early}
+    others: set[tuple[str, ...]] = {*running.intersection(victims)}
+    if scenario.asked_about is not None or not all(unexpanded.values()):
+        others |= {(pod.namespace, pod.name) for pod in pods} - (scenario.asked_about or set())
+        others |= {key for key, is_stored in unexpanded.items() if is_stored}
+    return frozenset(others)
+
+
 class _Answering:
     def __init__(self, inputs: Inputs, question: Question, progress: Progress) -> None:
         self._inputs, self._question, self._progress = inputs, question, progress
@@ -145,12 +164,8 @@ class _Answering:
         warnings = tuple(dict.fromkeys([*self._warnings, *notes]))
         if self._question.pod:
             return Plan(pods, room, warnings)
-        return Plan(pods, room, warnings, tuple(self._unexpanded()), self._not_asked_about(pods))
-
-    def _unexpanded(self) -> Iterator[WorkloadPlan]:
-        for kind, namespace, name in self._inputs.manifests.unexpanded:
-            message = f"we cannot expand a {kind} to its pods; in its place, give the pods or Jobs that it makes"
-            yield WorkloadPlan(kind, namespace, name, Verdict.UNDECIDED, message=message)
+        others = not_asked_about(self._inputs, self._scenario, pods, self._victims)
+        return Plan(pods, room, warnings, tuple(unexpanded_workloads(self._inputs)), others)
 
     def _wanted(self) -> list[NamespacedName]:
         if self._question.pod:
@@ -176,42 +191,14 @@ class _Answering:
                 self.planner.commit(pod, outcome)
                 for victim in outcome.victims:
                     self._victims[victim.key] = pod
-                    if outcome.verdict is not Verdict.FITS:
-                        text = f"it is preempted if {pod.full_name} is scheduled, which is undecided"
-                        found[victim.key] = self._preempted(victim, Verdict.UNDECIDED, text)
-                    elif again := self._replacement(victim):
-                        turns.append(again)
+                    if isinstance(after := self.planner.after_preemption(victim, pod, outcome), Pod):
+                        turns.append(after)
                     else:
-                        text = f"it is preempted by {pod.full_name}, and no controller creates it again"
-                        found[victim.key] = self._preempted(victim, Verdict.DOES_NOT_FIT, text)
+                        reasons = (Reason("preempted", after.message),) if explain else None
+                        found[victim.key] = PodPlan.of(victim.key, after, reasons)
             else:
                 self.planner.leave_pending(pod)
         return found
-
-    def _replacement(self, victim: Pod) -> Pod | None:
-        if given := self._events.pods.get(victim.key):
-            # The scenario may have pinned it to its node, which its controller does not.
-            spec = structs.replace(victim.spec, affinity=given.spec.affinity, node_name=given.spec.node_name)
-            if given.spec.node_name:
-                spec = structs.replace(spec, tolerations=given.spec.tolerations)
-            victim = structs.replace(victim, spec=spec)
-        again = replacement(victim)
-        return again and as_copy(again)
-
-    def _preempted(self, victim: Pod, verdict: Verdict, text: str) -> PodPlan:
-        return PodPlan(
-            *victim.key, verdict, text, reasons=(Reason("preempted", text),) if self._question.explain else None
-        )
-
-    def _not_asked_about(self, pods: Sequence[PodPlan]) -> frozenset[tuple[str, ...]]:
-        """The question is about what is new or displaced, or else about all. A victim that was running has no say."""
-        scenario, unexpanded = self._scenario, self._inputs.manifests.unexpanded
-        running = {pod.key for pod in scenario.pods if pod.spec.node_name or pod.key in scenario.early}
-        others: set[tuple[str, ...]] = {*(running & self._victims.keys())}
-        if scenario.asked_about is not None or not all(unexpanded.values()):
-            others |= {(pod.namespace, pod.name) for pod in pods} - (scenario.asked_about or set())
-            others |= {key for key, is_stored in unexpanded.items() if is_stored}
-        return frozenset(others)
 
     def _after_binding(self, key: NamespacedName) -> Reason | None:
         """What keeps a bound pod from starting, which only `why` asks."""

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kubedevice.apiserver import errors
 from kubedevice.apiserver.kinds.resources import PODS, RESOURCES, Resource
-from kubedevice.apiserver.raw import at
+from kubedevice.apiserver.raw import at, with_metadata
 from kubedevice.apiserver.storage.selection import Selection
 from kubedevice.apiserver.storage.store import Store, Stored, StoreKey
 from kubedevice.model.claims import ResourceClaim
@@ -52,8 +52,10 @@ class AdmissionPlugins:
             return new
         before = from_json(PodSpec, new["spec"])
         with _refusing(resource, new):
-            after = admit_pod(before, new["metadata"]["namespace"], self._current()[0]).spec
-        return new | {"spec": _with_admitted_fields(new["spec"], before, after)}
+            admitted = admit_pod(before, new["metadata"]["namespace"], self._current()[0])
+        if admitted.annotations:
+            new = with_metadata(new, annotations=new["metadata"].get("annotations", {}) | admitted.annotations)
+        return new | {"spec": _with_admitted_fields(new["spec"], before, admitted.spec)}
 
     def validate(self, resource: Resource, new: Json) -> None:
         """Holds a new object, which is otherwise valid, to its namespace's quotas and limits."""

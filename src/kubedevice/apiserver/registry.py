@@ -148,6 +148,11 @@ class Registry:
             return self._store.remove(resource, key_of(old))
         return old if new == old else self._store.put(resource, new)
 
+    def validate_pod(self, pod: Json) -> None:
+        """Holds a pod that is about to be restored to the rules for a new one, but not to the admission plugins."""
+        if problems := self._admission.problems_of_new(PODS, pod, {}):
+            raise errors.invalid(PODS.kind, pod["metadata"]["name"], problems)
+
     def restore(self, dumped: Json, admit: bool = False) -> None:
         """Stores an object of a dump as it is, or else as the admission plugins leave it."""
         resource = BY_TYPE[dumped.get("apiVersion", "v1"), dumped["kind"]]

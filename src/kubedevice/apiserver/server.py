@@ -155,6 +155,10 @@ class ApiServer:
             self._save_soon()
         self._registry.restore(raw, admit)
 
+    def validate_pod(self, raw: Json) -> None:
+        """Raises StatusError if the pod is invalid, which `restore` does not check."""
+        self._registry.validate_pod(raw)
+
     async def _dial(self) -> socket.socket:
         if not self._listener or not self._listener.is_serving():
             raise ConnectionRefusedError("it is not running")

@@ -6,21 +6,26 @@ from typing import Any
 
 from msgspec import structs
 
+from kubedevice.allocator import Inventory
 from kubedevice.apiserver.kinds.strategies import label_namespace, mark_if_gated
 from kubedevice.manifests.loader import Manifests
 from kubedevice.manifests.sources import as_written
+from kubedevice.model.claims import DELETE_PROTECTION, ResourceClaim
 from kubedevice.model.codec import encode
 from kubedevice.model.core import HOSTNAME, Container, Node, Pod, PodClaim
+from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS
 from kubedevice.model.meta import Json, Object
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice
-from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.claims import owns
+from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.simulation.scenario import Scenario
+from kubedevice.simulation.volumes import VolumeControllers
 from kubedevice.system.clock import timestamp
 
 HAS_KUBELET = "kubedevice.io/kubelet"
 """An annotation on the nodes that we play. One that a user adds later has no kubelet, as on a real cluster."""
+_CONSULTED = (*POLICY_KINDS, *STORAGE_KINDS)
 
 
 def own_node(name: str, release: Release) -> Json:
@@ -47,12 +52,19 @@ def local_slices(scenario: Scenario, node_names: Collection[str]) -> list[Resour
 
 
 def without_pods(scenario: Scenario, held_back: Sequence[ResourceSlice]) -> Iterator[Json]:
-    """Yields the scenario's objects, but for its pods, its workloads and the slices that are held back."""
+    """Yields the scenario's objects, but for its pods, its `others` and the slices that are held back."""
     later = {each.name for each in held_back}
     slices = (each for each in scenario.slices if each.name not in later)
     yield from map(encode, (*scenario.namespaces, *scenario.nodes, *scenario.classes, *slices, *scenario.rules))
-    yield from map(encode, (*scenario.templates.values(), *scenario.claims.values()))
-    yield from (encode(each) for each in scenario.others if not isinstance(each, Workload))
+    yield from map(encode, (*scenario.templates.values(), *map(_protected, scenario.claims.values())))
+
+
+def _protected(claim: ResourceClaim) -> ResourceClaim:
+    """The scheduler leaves a finalizer on what it allocates. Without that, a claim is not freed when its pod goes."""
+    status, finalizers = claim.status, claim.metadata.finalizers
+    if not status.allocation or status.allocation.controller or DELETE_PROTECTION in finalizers:
+        return claim
+    return structs.replace(claim, metadata=structs.replace(claim.metadata, finalizers=(*finalizers, DELETE_PROTECTION)))
 
 
 def with_claims_by_name(scenario: Scenario) -> Scenario:
@@ -107,8 +119,7 @@ class Dump:
         self._scenario = scenario
         self.legacy: list[Json] = []
         """What the scenario has only in translation."""
-        self._others = [each for each in scenario.others if not isinstance(each, Workload)]
-        kinds = {Pod, Node, *map(type, self._others)}
+        kinds = {Pod, Node, *(each.type for each in _CONSULTED)}
         wanted = [each for each in manifests.items if type(each.object) in kinds]
         self._written = {(type(each.object), each.object.key): raw for each, raw in as_written(wanted)}
 
@@ -119,7 +130,13 @@ class Dump:
             yield raw
 
     def others(self) -> Iterator[Json]:
-        return (_overlaid(self._written.get((type(each), each.key), {}), encode(each)) for each in self._others)
+        """The policies and the storage, with the claims of a StatefulSet's pods, which no controller here makes."""
+        listers = self._scenario.listers()
+        volumes = VolumeControllers(Snapshot(Inventory([], [], [], []), {}, listers))
+        for pod in self._scenario.turns():
+            volumes.make_claims(pod)
+        objects = (each for kind in _CONSULTED for each in listers.list(kind.type))
+        return (_overlaid(self._written.get((type(each), each.key), {}), encode(each)) for each in objects)
 
     def pods(self) -> Iterator[Json]:
         for pod in self._scenario.turns():

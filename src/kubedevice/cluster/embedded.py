@@ -20,6 +20,7 @@ from kubedevice.cluster.runners import Api, Runner
 from kubedevice.cluster.supervisor import Supervisor
 from kubedevice.controllers import KUBERNETES_PROFILE, running_controllers
 from kubedevice.controllers.context import ControllerContext, Informers, Profile
+from kubedevice.controllers.scheduler.scheduler import Scheduler
 from kubedevice.kube import Client, Informer, NoResourceMatch, NotFound
 from kubedevice.kubelet import Kubelet
 from kubedevice.model.codec import encode
@@ -83,6 +84,7 @@ class Cluster:
     nodes: Nodes
     supervisor: Supervisor
     context: ControllerContext
+    scheduler: Scheduler
     warn: Warn
     timeout: float
 
@@ -149,7 +151,8 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
             options.listers(),
             options.scheduler_release,
         )
-        await stack.enter_async_context(running_controllers(context))
+        controllers = await stack.enter_async_context(running_controllers(context))
+        scheduler = next(each for each in controllers if isinstance(each, Scheduler))
         informers, state = context.informers, options.data / "nodes" if options.data else None
         make_kubelet = partial(
             Kubelet,
@@ -163,7 +166,9 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
         supervisor = Supervisor(client, nodes, options.timeout, warn)
         stack.push_async_callback(supervisor.stop)  # before their directory and their API server go
         stack.push_async_callback(nodes.close)
-        yield Cluster(server, kubeconfig, client, informers, nodes, supervisor, context, warn, options.timeout)
+        yield Cluster(
+            server, kubeconfig, client, informers, nodes, supervisor, context, scheduler, warn, options.timeout
+        )
 
 
 def _allow_more_open_files() -> None:

@@ -5,7 +5,9 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
+from kubedevice.apiserver.errors import StatusError
 from kubedevice.apiserver.kinds import defaults
 from kubedevice.apiserver.raw import with_metadata
 from kubedevice.cluster.contents import local_slices, with_claims_by_name, without_pods
@@ -14,19 +16,21 @@ from kubedevice.cluster.runners import Api, Runner
 from kubedevice.controllers import PLAN_PROFILE
 from kubedevice.controllers.context import ControllerContext
 from kubedevice.controllers.scheduler.events import refusal_of
-from kubedevice.kube import NotFound
+from kubedevice.kube import Informer, NotFound
 from kubedevice.kubelet import ContainerStart, Kubelet, PodStart
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Pod
-from kubedevice.model.meta import Json, NamespacedName
+from kubedevice.model.meta import Json, NamespacedName, Object
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import some
 from kubedevice.model.resources import pod_requests
+from kubedevice.model.storage import PersistentVolume, PersistentVolumeClaim
 from kubedevice.scheduling.claims import EXTENDED_RESOURCES, classes_by_resource
 from kubedevice.scheduling.outcome import Outcome, Verdict
+from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
+from kubedevice.simulation.planner import Pending, Planner
 from kubedevice.simulation.scenario import DEFAULT_NODE, Scenario
-from kubedevice.simulation.workloads import replacement
 from kubedevice.system.clock import timestamp
 
 _SLOW_SECONDS = 3.0
@@ -56,7 +60,9 @@ async def run_pods(
             cluster.server.restore(_as_stored(pod))
         for pod in bound:
             await _decision_on(pod, cluster.context)
-        run = _Run(cluster, bound, api == "both" and bool(drivers))
+        profile = Profile(options.scheduler_release or options.configuration.release)
+        planner = Planner(scenario, options.budget, {DEFAULT_SCHEDULER: profile})
+        run = _Run(cluster, planner, bound, api == "both" and bool(drivers))
         try:
             results = await run.take_all(scenario.turns())
             await run.unprepare_all()
@@ -67,7 +73,7 @@ async def run_pods(
             for key, error in run.left_prepared.items():
                 warn(f"{'/'.join(key)}: {error}")
             raise
-    if assumed := list(cluster.context.listers.assumed):
+    if assumed := list(planner.snapshot.listers.assumed | cluster.context.listers.assumed):
         warn(f"the input lacks the {some(assumed)}: assuming that nothing in it stops a pod")
     for key, error in run.left_prepared.items():
         outcome, containers = results[key]
@@ -117,54 +123,110 @@ async def _decision_on(
     return decided() or Outcome(Verdict.ERROR, "the scheduler has neither placed nor refused the pod")
 
 
-class _Run:
-    """Takes pods through the cluster one at a time, and remembers them so as to unprepare them."""
+async def _at_most_a_while(informer: Informer[Any], condition: Callable[[], bool]) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(informer.until(condition), _POLL_SECONDS * _MOST_POLLS)
 
-    def __init__(self, cluster: Cluster, bound: Sequence[Pod], has_two_apis: bool) -> None:
-        self._cluster = cluster
+
+class _Run:
+    """Takes pods through the cluster one at a time, and remembers them so as to unprepare them.
+
+    The planner admits them and binds their volumes, as under `plan`: only it knows what the input leaves open.
+    """
+
+    def __init__(self, cluster: Cluster, planner: Planner, bound: Sequence[Pod], has_two_apis: bool) -> None:
+        self._cluster, self._planner = cluster, planner
         self._has_two_apis = has_two_apis
         self._plugin_users: list[NamespacedName] = []
         self.pods = {pod.key: pod for pod in bound}
         self.left_prepared: dict[NamespacedName, str] = {}
         """Why, by pod."""
-        self._placed: dict[str, Outcome] = {}
-        """By pod uid."""
         self._claim_keys: dict[str, list[NamespacedName]] = {}
         """By pod uid."""
-        self._preempted: list[tuple[Pod, Pod]] = []
-        """The victims that have just gone, each with the pod that took its place."""
-        cluster.context.on_placed = lambda pod, outcome: self._placed.update({pod.metadata.uid: outcome})
+        cache, snapshot = cluster.scheduler.cache, planner.snapshot
+        for each in (*snapshot.listers.list(PersistentVolume), *snapshot.listers.list(PersistentVolumeClaim)):
+            cache.assume_object(each)
+
+        def tell_scheduler(_: Object | None, new: Object | None) -> None:
+            if new:
+                cache.assume_object(new)
+
+        snapshot.watch_objects(tell_scheduler)
 
     async def take_all(self, pods: Sequence[Pod]) -> dict[NamespacedName, PodRun]:
         """A victim that has a controller gets another turn at the end."""
         results, turns = dict[NamespacedName, PodRun](), deque(pods)
         while turns:
             pod = turns.popleft()
-            results[pod.key] = await self._take_through(pod)
-            for victim, by in self._preempted:
-                message = f"it is preempted by {by.full_name}, and no controller creates it again"
-                results[victim.key] = Outcome(Verdict.DOES_NOT_FIT, message), ()
-                turns.extend(filter(None, [replacement(victim)]))
-            self._preempted.clear()
+            outcome, bound = await self._place(pod)
+            results[pod.key] = await self._start(bound, outcome) if bound else (outcome, ())
+            for victim in outcome.victims:
+                if victim.key in self.left_prepared:
+                    continue
+                if isinstance(after := self._planner.after_preemption(victim, pod, outcome), Pod):
+                    turns.append(after)
+                else:
+                    results[victim.key] = after, ()
         return results
 
-    async def _take_through(self, pod: Pod) -> PodRun:
-        cluster = self._cluster
+    async def _place(self, written: Pod) -> tuple[Outcome, Pod | None]:
+        """Takes a pod through admission and the scheduler. Returns it as it is stored, too, if it is bound."""
+        cluster, planner = self._cluster, self._planner
         await cluster.supervisor.revive()
         if self._has_two_apis and self.pods:
             await self._let_withdrawals_arrive()
-        self.pods[pod.key] = pod
-        decision = await self._submit(pod)
-        if isinstance(decision, Outcome):
+        if isinstance(admitted := planner.admit(written), Pending):
+            self.pods[written.key] = written
+            outcome, bound = await self._submit(admitted)
+        else:
+            outcome, bound = admitted, cluster.informers.pods.objects.get(written.key)
+        if bound:
+            planner.commit(written, outcome)
+            self._claim_keys[bound.metadata.uid] = bound.claim_keys()
+            return outcome, bound
+        planner.leave_pending(written)
+        cluster.scheduler.cache.nominate(written, "")
+        if self.pods.pop(written.key, None):
             with suppress(NotFound):
-                await cluster.client.delete(Pod, pod.name, pod.namespace)
-            del self.pods[pod.key]
-            return decision, ()
-        pod = decision
-        self._claim_keys[pod.metadata.uid] = pod.claim_keys()
-        outcome = self._placed.get(pod.metadata.uid) or Outcome(Verdict.FITS, node=pod.spec.node_name)
+                await cluster.client.delete(Pod, written.name, written.namespace)
+            await _at_most_a_while(cluster.informers.pods, lambda: written.key not in cluster.informers.pods.objects)
+        return outcome, None
+
+    async def _submit(self, pending: Pending) -> tuple[Outcome, Pod | None]:
+        """Stores a waiting pod, and waits for the scheduler and for the pod's victims.
+
+        It does not go through the API, which would give it another uid, and delete it since its owner is not stored.
+        """
+        cluster, pod, snapshot = self._cluster, pending.pod, self._planner.snapshot
+        may_preempt, decided = pod.key not in self._planner.scenario.early, list[Outcome]()
+
+        def review(asked: Pod, outcome: Outcome) -> Outcome:
+            if asked.key != pod.key:
+                return outcome
+            # The planner has the victims as they were admitted, without what the server has added.
+            victims = tuple(snapshot.node_of[each.key].pods[each.key] for each in outcome.victims)
+            decided[:] = [self._planner.review(pending, replace(outcome, victims=victims), may_preempt)]
+            return decided[0]
+
+        cluster.scheduler.review, raw = review, _as_stored(pod)
+        if not may_preempt:
+            raw["spec"]["preemptionPolicy"] = "Never"
+        try:
+            cluster.server.validate_pod(raw)
+        except StatusError as error:
+            return Outcome(Verdict.ERROR, f"the API server refuses the pod: {error}"), None
+        cluster.server.restore(raw)
+        stored = await _decision_on(pod, cluster.context, lambda: any(each.victims for each in decided))
+        if isinstance(stored, Pod) and (victims := decided[0].victims):
+            if stuck := [each.full_name for each in victims if not await self._has_gone(each, decided[0].node)]:
+                message = f"it preempts {some(stuck)}, whose devices could not be unprepared"
+                return Outcome(Verdict.ERROR, message, victims=victims), None
+            stored = await _decision_on(pod, cluster.context)
+        return (decided[0], stored) if isinstance(stored, Pod) else (stored, None)
+
+    async def _start(self, pod: Pod, outcome: Outcome) -> PodRun:
         outcome = replace(outcome, allocations=await self._allocations(pod))
-        start = await self._started(pod, await cluster.nodes.kubelet(pod.spec.node_name))
+        start = await self._started(pod, await self._cluster.nodes.kubelet(pod.spec.node_name))
         for warning in start.warnings:
             self._cluster.warn(f"{pod.full_name}: {warning}")
         if start.error:
@@ -173,27 +235,10 @@ class _Run:
             self._plugin_users.append(pod.key)
         return outcome, start.containers
 
-    async def _submit(self, pod: Pod) -> Pod | Outcome:
-        """Stores a waiting pod, and waits for the scheduler and for the pod's victims.
-
-        It does not go through the API, which would give it another uid, and delete it since its owner is not stored.
-        """
-        context, uid = self._cluster.context, pod.metadata.uid
-        if not pod.spec.node_name:
-            self._cluster.server.restore(_as_stored(pod))
-        decision = await _decision_on(pod, context, lambda: uid in self._placed and bool(self._placed[uid].victims))
-        if isinstance(decision, Outcome) or uid not in self._placed:
-            return decision
-        victims = self._placed[uid].victims
-        stuck = [each.full_name for each in victims if not await self._has_gone(each, pod)]
-        if stuck:
-            return Outcome(Verdict.ERROR, f"it preempts {some(stuck)}, whose devices could not be unprepared")
-        return await _decision_on(pod, context) if victims else decision
-
-    async def _has_gone(self, victim: Pod, by: Pod) -> bool:
+    async def _has_gone(self, victim: Pod, node_name: str) -> bool:
         """Waits until the victim's devices are unprepared and free, or until that has failed."""
         cluster, uid = self._cluster, victim.metadata.uid
-        kubelet = await cluster.nodes.kubelet(self._placed[by.metadata.uid].node)
+        kubelet = await cluster.nodes.kubelet(node_name)
         async with self._saying_so_if_slow(f"unprepare {victim.full_name}"):
             error = await cluster.supervisor.explained(await kubelet.stopped(uid))
         self.pods.pop(victim.key, None)
@@ -206,11 +251,8 @@ class _Run:
             held = (each for key in self._claim_keys.get(uid, ()) if (each := claims.objects.get(key)))
             return not any(each.uid == uid for claim in held for each in claim.status.reserved_for)
 
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_POLL_SECONDS * _MOST_POLLS):
-                await pods.until(lambda: victim.key not in pods.objects)
-                await claims.until(is_free)
-        self._preempted.append((victim, by))
+        await _at_most_a_while(pods, lambda: victim.key not in pods.objects)
+        await _at_most_a_while(claims, is_free)
         return True
 
     async def _let_withdrawals_arrive(self) -> None:

@@ -117,7 +117,7 @@ async def run_cluster(setup: Setup, command: Sequence[str], on_ready: Callable[[
         scenario, written = dump
         held_back = local_slices(scenario, setup.node_names)
         objects = [
-            *without_pods(replace(scenario, nodes=[], others=[]), held_back),
+            *without_pods(replace(scenario, nodes=[]), held_back),
             *written.nodes(),
             *written.others(),
             *written.legacy,

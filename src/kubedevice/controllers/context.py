@@ -16,7 +16,6 @@ from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.releases import Gate, Release
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.scheduling.listers import Listers
-from kubedevice.scheduling.outcome import Outcome
 
 T = TypeVar("T", bound=Object)
 
@@ -98,8 +97,11 @@ class Profile:
 
     It then binds an undecided pod too, if that fits as far as was evaluated.
     """
-    follows_pod_updates: bool = True
-    """Whether the scheduler heeds what kubelets report of a pod, such as its start time, or only the input."""
+    follows_updates: bool = True
+    """Whether the scheduler watches bound pods and the listers' kinds, and writes volume bindings.
+
+    Otherwise it goes by the input, and by what its cache is told.
+    """
     nominates: bool = True
     """Whether a pod that preempts is scheduled anew once its victims have gone, or gets its node and devices first."""
     awaits_binding_conditions: bool = True
@@ -126,8 +128,6 @@ class ControllerContext:
     """The scheduler adds the stored objects to these, which may begin with the input's workloads."""
     release: Release | None = None
     """Whose kube-scheduler to follow, if not the configuration's."""
-    on_placed: Callable[[Pod, Outcome], None] = lambda pod, outcome: None
-    """Hears of each pod that is given a node, before any victim is deleted."""
     binding_timeout: float = 600.0
     stuck_pods: dict[NamespacedName, ApiError] = field(default_factory=dict)
     """The pods that cannot get further, each with the write for it that the API server refuses."""

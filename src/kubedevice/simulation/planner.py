@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -30,6 +31,17 @@ from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.creation import Creation
 from kubedevice.simulation.scenario import Scenario
 from kubedevice.simulation.volumes import VolumeControllers
+from kubedevice.simulation.what_if import as_copy
+from kubedevice.simulation.workloads import replacement
+
+
+class Pending(NamedTuple):
+    """A pod that admission has passed, with its claims by its name for each."""
+
+    pod: Pod
+    claims: dict[str, ResourceClaim]
+    doubt: str
+    """Why the input does not settle that it is admitted, if it does not."""
 
 
 class Planner:
@@ -63,6 +75,14 @@ class Planner:
 
     def decide(self, pod: Pod, may_preempt: bool = True) -> Outcome:
         """Says where a pod as it is written goes, or where it is already. It holds nothing until `commit`."""
+        if isinstance(pending := self.admit(pod), Outcome):
+            return pending
+        may_preempt &= pod.key not in self.scenario.early
+        outcome = self.framework.schedule_pod(pending.pod, pending.claims, may_preempt=may_preempt)
+        return self.review(pending, outcome, may_preempt)
+
+    def admit(self, pod: Pod) -> Pending | Outcome:
+        """Does all that comes before scheduling. An outcome is for a pod that is refused, or is bound already."""
         self._volumes.make_claims(pod)
         try:
             pod, doubt = self.creation.admitted(pod)
@@ -71,19 +91,36 @@ class Planner:
                 held = {name: claim.status.allocation for name, claim in claims.items() if claim.status.allocation}
                 return Outcome(Verdict.FITS, node=pod.spec.node_name, allocations=held, claims=claims)
             self.creation.check(pod, claims.values())
-            may_preempt &= pod.key not in self.scenario.early
-            outcome = self.framework.schedule_pod(pod, claims, may_preempt=may_preempt)
-            if outcome.extended:
-                self.creation.check(pod, outcome.claims.values())
         except MissingClaim as missing:
             return Outcome(Verdict.DOES_NOT_FIT, str(missing), code="missing-claim")
         except Refused as refusal:
             return refusal.outcome()
+        return Pending(pod, claims, doubt)
+
+    def review(self, pending: Pending, outcome: Outcome, may_preempt: bool) -> Outcome:
+        """The scheduler's outcome, unless a quota refuses the claim that it makes, or admission left a doubt."""
+        pod, _, doubt = pending
+        if outcome.extended:
+            try:
+                self.creation.check(pod, outcome.claims.values())
+            except Refused as refusal:
+                return refusal.outcome()
         if not doubt and may_preempt and outcome.misses:
             doubt = self._unknown_priority(pod, outcome)
         if doubt:
             return dataclasses.replace(outcome, verdict=Verdict.UNDECIDED, message=doubt, code=NOT_EVALUATED)
         return outcome
+
+    def after_preemption(self, victim: Pod, by: Pod, outcome: Outcome) -> Pod | Outcome:
+        """The pod that takes a victim's turn, or else the victim's last outcome. `outcome` is that of `by`."""
+        if outcome.verdict is not Verdict.FITS:
+            return Outcome(Verdict.UNDECIDED, f"it is preempted if {by.full_name} is scheduled, which is undecided")
+        if given := self.scenario.pinned.get(victim.key):  # its controller does not pin the next
+            own = {"affinity": given.affinity, "node_name": given.node_name, "tolerations": given.tolerations}
+            victim = replace(victim, spec=replace(victim.spec, **own))
+        if again := replacement(victim):
+            return as_copy(again)
+        return Outcome(Verdict.DOES_NOT_FIT, f"it is preempted by {by.full_name}, and no controller creates it again")
 
     def _unknown_priority(self, pod: Pod, outcome: Outcome) -> str:
         """A stored pod that states only its class leaves open whom it may preempt, and who may preempt it."""

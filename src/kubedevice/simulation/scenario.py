@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kubedevice.manifests.findings import describe
 from kubedevice.manifests.loader import Manifest, Manifests
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.core import Namespace, Node, Pod, PodStatus, Toleration
+from kubedevice.model.core import Namespace, Node, Pod, PodSpec, PodStatus, Toleration
 from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS, WORKLOAD_KINDS
 from kubedevice.model.meta import NamespacedName, Object, ObjectMeta
 from kubedevice.model.phrases import some
@@ -58,6 +58,8 @@ class Scenario:
     """In input order. Exactly those that are bound have a `node_name`, and their claims are reserved for them."""
     early: set[NamespacedName] = field(default_factory=set)
     """Pods that name their node and need no allocation. They would bypass the scheduler, so they go first."""
+    pinned: dict[NamespacedName, PodSpec] = field(default_factory=dict)
+    """The specs as they were written of the pods whose `nodeName` has become an affinity."""
     consumers: dict[NamespacedName, list[str]] = field(default_factory=dict)
     """By claim, the pods that the input says it is reserved for, whether or not it has them."""
     leaving: set[NamespacedName] = field(default_factory=set)
@@ -260,6 +262,7 @@ def _sort_out_bound_pods(scenario: Scenario, pods: list[Pod]) -> None:
                 incomplete.append(pod.full_name)
             if pod.spec.node_name not in nodes:
                 lost.append(f"{pod.spec.node_name} (for {pod.full_name})")
+            scenario.pinned[pod.key] = pod.spec
             # `nodeName` bypasses cordons and NoSchedule taints.
             tolerations = (*pod.spec.tolerations, Toleration(operator="Exists", effect="NoSchedule"))
             pod = replace(

@@ -9,6 +9,7 @@ from msgspec import structs
 from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
+from kubedevice.analysis.planning import not_asked_about, unexpanded_workloads
 from kubedevice.cli.command_options import RunOptions
 from kubedevice.cli.drivers import Launcher
 from kubedevice.cli.inputs import gather_inputs
@@ -32,7 +33,7 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     inputs = gather_inputs(options.sources)
     inputs.refuse_gaps()
     release = parse_release(options.release)
-    scenario = inputs.scenario(release, [DEFAULT_NODE] if runners else [])
+    scenario = inputs.scenario(release, [DEFAULT_NODE] if runners else [], needs_pods=not inputs.manifests.unexpanded)
     warnings: list[str] = []
 
     def note(*messages: str) -> None:
@@ -55,10 +56,11 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     started = [(pod, results[pod.key][0].node or "") for pod in scenario.turns() if results[pod.key][1]]
     pulls = run_until_interrupted(puller.decide(started)) if puller else {}
     outcomes = {key: _after_pulling(outcome, pulls.get(key, {})) for key, (outcome, _) in results.items()}
-    running = {pod.key for pod in scenario.pods if pod.spec.node_name or pod.key in scenario.early}
-    victims = frozenset(each.key for outcome in outcomes.values() for each in outcome.victims) & running
     pods = tuple(_pod_plan(pod, outcomes[pod.key]) for pod in scenario.pods)
-    plan = Plan(pods, warnings=tuple(warnings), victims=victims)
+    victims = (each.key for outcome in outcomes.values() for each in outcome.victims)
+    failed = {key for key, outcome in outcomes.items() if outcome.verdict is Verdict.ERROR and results[key][0].node}
+    others = not_asked_about(inputs, scenario, pods, victims) - failed  # a driver's failure always counts
+    plan = Plan(pods, None, tuple(warnings), tuple(unexpanded_workloads(inputs)), others)
     return report(plan, options.output, {key: containers for key, (_, containers) in results.items()}, pulls)
 
 

@@ -61,13 +61,14 @@ class SchedulerCache:
         self._changed_pods: set[NamespacedName] = set()
         self._changed_objects: dict[_ObjectId, Object | None] = {}
         self._assumed_objects: dict[_ObjectId, Object] = {}
-        self._stored = {kind: context.informers.informer(kind).objects for kind in _LISTED}
+        watched = _LISTED if context.profile.follows_updates else ()
+        self._stored = {kind: context.informers.informer(kind).objects for kind in watched}
         waiting = (pod for pod in context.expected_pods.values() if not pod.spec.node_name)
         self._nominated = {pod.key: pod for pod in waiting if pod.status.nominated_node_name}
         self._kept_room: dict[NamespacedName, Pod] = {}
         """The nominations as the snapshot has them."""
         self._profiles = {DEFAULT_SCHEDULER: Profile(context.release or context.configuration.release)}
-        for kind in _LISTED:
+        for kind in watched:
             context.informers.subscribe(kind, self._listed_changed)
         context.informers.subscribe(Node, self._source_changed)
         context.informers.subscribe(ResourceSlice, self._source_changed)
@@ -110,9 +111,10 @@ class SchedulerCache:
         self._changed_pods.add(pod.key)
         self._requeue()
 
-    def assume_object(self, obj: Object) -> None:
-        """The plugins see this in place of the stored object, until `forget_object`."""
+    def assume_object(self, obj: Object) -> Object | None:
+        """The plugins see this in place of the stored object, until `forget_object`. Returns what they last saw."""
         self._assumed_objects[_id_of(obj)] = self._changed_objects[_id_of(obj)] = obj
+        return self._context.listers.get(*_id_of(obj))
 
     def forget_object(self, obj: Object) -> None:
         if self._assumed_objects.get(_id_of(obj)) is obj:
@@ -176,7 +178,7 @@ class SchedulerCache:
 
     def _bound_pod_changed(self, pod: Pod) -> None:
         known, node_name = self.pods.get(pod.key, (None, ""))
-        follows_updates = self._context.profile.follows_pod_updates
+        follows_updates = self._context.profile.follows_updates
         if not known or node_name != pod.spec.node_name:
             self.assume_pod(
                 pod if follows_updates else self._context.expected_pods.get(pod.key, pod), pod.spec.node_name

@@ -3,20 +3,20 @@
 import asyncio
 import dataclasses
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
 
 from msgspec.structs import replace
 
 from kubedevice.controllers.context import WORKERS, ControllerContext, references
+from kubedevice.controllers.persistent_volumes import write_change
 from kubedevice.controllers.rate_limit import RateLimiter, TimedWorkerQueue
 from kubedevice.controllers.scheduler.binding import ClaimBinder, binding_state, is_free_for
 from kubedevice.controllers.scheduler.cache import SchedulerCache
 from kubedevice.controllers.scheduler.events import EventRecorder, nominated_node
 from kubedevice.controllers.scheduler.legacy import PodSchedulingContexts, Proposal, left_to_drivers, propose
 from kubedevice.controllers.scheduler.preemption import delete_victims
-from kubedevice.controllers.scheduler.volumes import write_update
 from kubedevice.kube import ApiError, WorkQueue
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Pod
@@ -34,6 +34,8 @@ from kubedevice.system.telemetry import tracing
 
 _BACKOFF_SECONDS = 1.0
 """After an allocation has been given up, since the next attempt may well make the same."""
+_Change = tuple[Object, Object]
+"""An object before and after."""
 
 
 class Scheduler:
@@ -61,9 +63,11 @@ class Scheduler:
         self._victims: dict[NamespacedName, tuple[Pod, ...]] = {}
         """By waiting pod."""
         self._deadlines, self._backoff = TimedWorkerQueue(self._queue.add), TimedWorkerQueue(self._queue.add)
-        self._cache = SchedulerCache(context, self._may_fit.set)
-        self._binder = ClaimBinder(context.client, self._cache)
-        self._recorder = EventRecorder(context, self._cache)
+        self.cache = SchedulerCache(context, self._may_fit.set)
+        self.review: Callable[[Pod, Outcome], Outcome] = lambda pod, outcome: outcome
+        """May change each of the framework's decisions before anything comes of it."""
+        self._binder = ClaimBinder(context.client, self.cache)
+        self._recorder = EventRecorder(context, self.cache)
         context.informers.subscribe(ResourceClaimTemplate, self._reference_changed)
         context.informers.subscribe(ResourceClaim, self._reference_changed)
         context.informers.subscribe(Pod, self._pod_changed)
@@ -92,7 +96,7 @@ class Scheduler:
     def _reference_changed(self, old: Object | None, new: Object | None) -> None:
         if changed := new or old:
             for key in sorted(self._informers.pods_naming(changed.key)):
-                if key in self._waiting or key not in self._cache.pods:
+                if key in self._waiting or key not in self.cache.pods:
                     self._queue.add(key)
 
     def _context_changed(self, old: Object | None, new: Object | None) -> None:
@@ -133,12 +137,12 @@ class Scheduler:
             return
         if key in self._waiting:
             await self._bind_when_ready(pod)
-        elif key not in self._cache.pods:
+        elif key not in self.cache.pods:
             try:
                 with tracing.pod_span("schedule", key, pod.metadata.uid):
                     await self._scheduling_cycle(pod)
             except MissingClaim as missing:
-                self._cache.nominate(pod, "")
+                self.cache.nominate(pod, "")
                 await self._recorder.unschedulable(pod, Outcome(Verdict.DOES_NOT_FIT, str(missing)))
 
     async def _scheduling_cycle(self, pod: Pod) -> None:
@@ -148,7 +152,7 @@ class Scheduler:
                 for key in references(pod) & self._writing.keys():
                     if done := self._writing.get(key):
                         await done.wait()
-                found = existing_claims(pod, self._cache.claims, self._informers.templates.objects)
+                found = existing_claims(pod, self.cache.claims, self._informers.templates.objects)
                 claims = {name: claim for name, claim in found.items() if claim}
                 if len(claims) < len(found):
                     return  # the claim controller is about to make the rest
@@ -162,12 +166,12 @@ class Scheduler:
                 if not self._is_pending(pod):
                     return
                 if is_placed := self._places(outcome):
-                    stack.enter_context(self._assuming(pod, outcome))
+                    volumes = stack.enter_context(self._assuming(pod, outcome))
                 else:
-                    self._cache.nominate(pod, nominated_node(outcome))
+                    self.cache.nominate(pod, nominated_node(outcome))
             tracing.note({"kubedevice.verdict": outcome.verdict, "k8s.node.name": outcome.node or ""})
             if is_placed:
-                await self._binding_cycle(pod, outcome)
+                await self._binding_cycle(pod, outcome, volumes)
             elif outcome.victims:
                 await self._recorder.unschedulable(pod, dataclasses.replace(outcome, verdict=Verdict.DOES_NOT_FIT))
                 await delete_victims(self._context, self._recorder, pod, outcome)
@@ -181,7 +185,7 @@ class Scheduler:
     async def _negotiate(self, pod: Pod, claims: Mapping[str, ResourceClaim], contexts: PodSchedulingContexts) -> None:
         """Once the drivers have allocated, the pod is placed like any other whose claims are allocated."""
         self._unschedulable[pod.key], context = None, contexts.of(pod)
-        answer = await self._cache.consult(lambda framework: propose(framework, pod, claims, context))
+        answer = await self.cache.consult(lambda framework: propose(framework, pod, claims, context))
         if isinstance(answer, Proposal):
             await contexts.write(context, answer.spec)
             message = answer.message(len(self._informers.nodes.objects))
@@ -194,7 +198,7 @@ class Scheduler:
         if pod.spec.topology_spread_constraints or (pod.spec.affinity and pod.spec.affinity.pod_affinity):
             self._awaiting_pods.add(pod.key)
         began = time.monotonic()
-        outcome = await self._cache.schedule_pod(pod, claims)
+        outcome = self.review(pod, await self.cache.schedule_pod(pod, claims))
         if outcome.verdict is Verdict.UNDECIDED and not self._profile.takes_every_pod:
             outcome = dataclasses.replace(outcome, node="", victims=())
         if not self._places(outcome):
@@ -211,31 +215,33 @@ class Scheduler:
         return dataclasses.replace(outcome, allocations=stamped)
 
     @contextmanager
-    def _assuming(self, pod: Pod, outcome: Outcome) -> Iterator[None]:
-        """Keeps what the pod was given from the pods after it, and its claims from their writes."""
+    def _assuming(self, pod: Pod, outcome: Outcome) -> Iterator[list[_Change]]:
+        """Keeps what the pod was given from the pods after it, and its claims from their writes.
+
+        It yields the changes to volumes that are to be written.
+        """
         keys, done = {claim.key for claim in outcome.claims.values()}, asyncio.Event()
         self._writing |= dict.fromkeys(keys, done)
-        self._cache.assume_pod(pod, outcome.node)
-        for each in outcome.updates:
-            self._cache.assume_object(each)
+        self.cache.assume_pod(pod, outcome.node)
+        updates = outcome.updates if self._profile.follows_updates else ()
+        volumes = [(old, new) for new in updates if (old := self.cache.assume_object(new))]
         for entry, allocation in outcome.allocations.items():
-            self._cache.assume_claim(outcome.claims[entry].key, allocation)
+            self.cache.assume_claim(outcome.claims[entry].key, allocation)
         try:
-            yield
+            yield volumes
         finally:
             for key in keys:
-                self._cache.forget_claim(key)
+                self.cache.forget_claim(key)
                 self._writing.pop(key, None)
-            for each in outcome.updates:
-                self._cache.forget_object(each)
+            for each in updates:
+                self.cache.forget_object(each)
             done.set()
 
-    async def _binding_cycle(self, pod: Pod, outcome: Outcome) -> None:
+    async def _binding_cycle(self, pod: Pod, outcome: Outcome, volumes: list[_Change]) -> None:
         try:
-            for each in outcome.updates:
-                await write_update(self._context, each)
+            for old, new in volumes:
+                await write_change(self._context, old, new)
             claims = await self._binder.pre_bind(pod, outcome)
-            self._context.on_placed(pod, outcome)
             await delete_victims(self._context, self._recorder, pod, outcome)
         except ApiError as error:
             self._forget(pod)
@@ -254,8 +260,8 @@ class Scheduler:
     async def _bind_when_ready(self, pod: Pod) -> None:
         if any(map(self._holds_its_place, self._victims.get(pod.key, ()))):
             return
-        node_name = self._cache.pods[pod.key][1]
-        claims = [self._cache.claims.get(key) for key in self._waiting[pod.key]] if self._awaits_devices else []
+        node_name = self.cache.pods[pod.key][1]
+        claims = [self.cache.claims.get(key) for key in self._waiting[pod.key]] if self._awaits_devices else []
         states = [(each, binding_state(each, self._context.binding_timeout, time.time())) for each in claims if each]
         if len(states) < len(claims) or ("", node_name) not in self._informers.nodes.objects:
             self._forget(pod)
@@ -288,7 +294,7 @@ class Scheduler:
             self._victims.pop(pod.key, None)
             self._waiting.pop(pod.key, None)
             self._deadlines.cancel(pod.key)
-            self._cache.forget_pod(pod.key)
+            self.cache.forget_pod(pod.key)
 
     async def _handle_failure(self, pod: Pod, outcome: Outcome, claims: Mapping[str, ResourceClaim]) -> None:
         blocking = self._blocking_claim(pod, outcome, claims.values()) if self._profile.runs_post_filter else None
