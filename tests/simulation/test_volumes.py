@@ -11,6 +11,7 @@ from tests.support.storage import (
     HOST,
     LOCAL,
     ZONE,
+    affinity,
     capacity,
     claim,
     claim_spec,
@@ -214,6 +215,41 @@ def test_a_victim_gets_a_new_ephemeral_claim():
     new = pod("new", limits=WHOLE_NODE, nodeSelector={HOST: "a"}, priorityClassName="urgent")
     pods = planned(STATIC, volume("y", "c"), *old, urgent, victim, new)["pods"]
     assert {each["name"]: each.get("node") for each in pods} == {"new": "a", "on-a": "c"}
+
+
+def test_the_successor_of_a_failed_replica_has_its_claim():
+    owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "s", "controller": True}
+    failed = holder("c", "data-db-0", name="db-0", phase="Failed", meta={"ownerReferences": [owner]})
+    pods = planned(DYNAMIC, *pair("data-db-0", on="c"), failed, stateful_set(2))["pods"]
+    assert {each["name"]: each["node"] for each in pods if "node" in each} == {"db-0-next": "c", "db-1": "a"}
+
+
+@pytest.mark.parametrize(
+    ("objects", "expected"),
+    [
+        ([DYNAMIC, *drivers(limit=1), stateful_set(5)], 4),
+        ([DYNAMIC, csi_driver(), capacity("a", "10Gi"), stateful_set(3)], 2),
+        ([STATIC, volume("x", "a"), stateful_set(2)], 1),
+    ],
+)
+def test_an_added_node_has_the_limits_and_capacity_but_no_volumes(objects, expected):
+    pods = planned(*objects, add_nodes={"a": 1})["pods"]
+    assert sum(each["verdict"] == "fits" for each in pods) == expected
+
+
+def test_an_added_node_does_not_reach_the_volumes_of_the_original():
+    objects = [*nodes(a={"disk.example.com/node": "a"}), csi_node("a", keys=["disk.example.com/node"])]
+    objects += [*pair(nodeAffinity=affinity("disk.example.com/node", "a")), deployment(2, "data", limits=WHOLE_NODE)]
+    pods = kubedevice.plan(objects, add_nodes={"a": 1}).to_dict()["pods"]
+    assert [each["verdict"] for each in pods] == ["fits", "does-not-fit"]
+
+
+@pytest.mark.parametrize(("source", "verdict"), [(ephemeral(), "fits"), ("on-a-v0", "does-not-fit")])
+def test_a_displaced_pod_leaves_only_an_ephemeral_volume_behind(source, verdict):
+    made_for = {"apiVersion": "v1", "kind": "Pod", "name": "on-a", "uid": "uid-on-a", "controller": True}
+    old = [volume("x", "a"), claim("on-a-v0", meta=BOUND | {"ownerReferences": [made_for]}, volumeName="x")]
+    [displaced] = planned(DYNAMIC, *old, holder("a", source), without=["a"])["pods"]
+    assert displaced["verdict"] == verdict
 
 
 def test_volumes_that_are_not_storage_cost_nothing():

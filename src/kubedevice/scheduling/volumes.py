@@ -166,7 +166,7 @@ class VolumeIndex:
     def largest_near(self, class_name: str, node: NodeInfo) -> PersistentVolume | None:
         """The volume of that class that is worth naming for the node: a free one if there is any."""
         if class_name not in self._by_node:
-            self._by_node[class_name] = by_node = defaultdict(list)
+            by_node = self._by_node[class_name] = defaultdict[str, list[str]](list)
             volumes = (each for each in self._listers.list(PersistentVolume) if each.class_name == class_name)
             wanting = self._snapshot.all_nodes
             for volume in sorted(volumes, key=_promise, reverse=True):

@@ -124,8 +124,9 @@ def build_scenario(
     gone = set(what_if.without if what_if else ())
     displaced = {pod.key for pod in given if pod.spec.node_name in gone and not belongs_to_its_node(pod)}
     if what_if:
-        before = ClusterObjects(scenario.nodes, scenario.slices, given, claims)
-        scenario.nodes, scenario.slices, given, claims = what_if.applied_to(before, of_kind(Workload, objects))
+        before = ClusterObjects(scenario.nodes, scenario.slices, given, claims, scenario.others)
+        after = what_if.applied_to(before, of_kind(Workload, objects))
+        scenario.nodes, scenario.slices, given, claims, scenario.others = after
     scenario.leaving = {pod.key for pod in given if pod.metadata.deletion_timestamp}
     scenario.consumers = {
         claim.key: [each.name for each in claim.status.reserved_for] for claim in claims if claim.status.reserved_for

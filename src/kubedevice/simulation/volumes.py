@@ -50,14 +50,12 @@ class VolumeControllers:
         for volume in pod.spec.volumes:
             if volume.ephemeral and (template := volume.ephemeral.volume_claim_template):
                 name = volume.claim_name(pod.name)
-                owners = (OwnerReference("v1", "Pod", pod.name, pod.metadata.uid, True, True),)
                 existing = self._listers.get(PersistentVolumeClaim, name, pod.namespace)
                 # The claim of an earlier pod of that name goes with it.
                 owner = existing.controller if existing else None
-                if not existing or (
-                    owner and (owner.kind, owner.name) == ("Pod", pod.name) and owner.uid != owners[0].uid
-                ):
-                    yield _from_template(template, name, pod, owners)
+                is_left_over = owner and (owner.kind, owner.name) == ("Pod", pod.name) and owner.uid != pod.metadata.uid
+                if not existing or is_left_over:
+                    yield ephemeral_claim(template, name, pod)
 
     def _stateful_claims(self, pod: Pod) -> Iterator[PersistentVolumeClaim]:
         owner = pod.controller
@@ -66,9 +64,10 @@ class VolumeControllers:
             return
         if workload.metadata.resource_version and not self._listers.has_all(PersistentVolumeClaim):
             return  # it may have the claims already, bound to who knows what
+        names = {each.name: each.claim_name(pod.name) for each in pod.spec.volumes}
         for template in workload.spec.volume_claim_templates:
-            name = f"{template.metadata.name}-{pod.name}"
-            if not self._listers.get(PersistentVolumeClaim, name, pod.namespace):
+            name = names.get(template.metadata.name)
+            if name and not self._listers.get(PersistentVolumeClaim, name, pod.namespace):
                 yield _from_template(template, name, pod)
 
     def _sync(self, claim: PersistentVolumeClaim) -> None:
@@ -106,6 +105,11 @@ class VolumeControllers:
             if len(best.spec.access_modes) == len(claim.spec.access_modes):
                 break
         return best
+
+
+def ephemeral_claim(template: PersistentVolumeClaimTemplate, name: str, pod: Pod) -> PersistentVolumeClaim:
+    """The new claim for one of the pod's ephemeral volumes."""
+    return _from_template(template, name, pod, (OwnerReference("v1", "Pod", pod.name, pod.metadata.uid, True, True),))
 
 
 def _from_template(

@@ -9,10 +9,13 @@ from msgspec.structs import replace
 
 from kubedevice.model.claims import ClaimStatus, ResourceClaim
 from kubedevice.model.core import HOSTNAME, Node, NodeSelector, Pod, PodSpec, PodStatus
-from kubedevice.model.meta import ObjectMeta
+from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import InputError, did_you_mean, quoted
 from kubedevice.model.slices import ResourceSlice, SliceDevice, SliceSpec
+from kubedevice.model.storage import CSINode, CSIStorageCapacity, PersistentVolumeClaim
 from kubedevice.model.workloads import Workload
+from kubedevice.simulation.dumps import with_identity
+from kubedevice.simulation.volumes import ephemeral_claim
 from kubedevice.simulation.workloads import belongs_to_its_node, controller_of, id_of, pinned
 
 MAX_ADDED_NODES = 5000
@@ -38,6 +41,8 @@ class ClusterObjects(NamedTuple):
     slices: list[ResourceSlice]
     pods: list[Pod]
     claims: list[ResourceClaim]
+    others: list[Object]
+    """Among them the CSINodes, CSIStorageCapacities and PersistentVolumeClaims."""
 
 
 @dataclass(frozen=True)
@@ -91,18 +96,44 @@ def _with_clones(cluster: ClusterObjects, node: Node, number: int, workloads: Se
         if pod.spec.node_name == node.name and belongs_to_its_node(pod) and controller_of(pod) not in declared
     ]
     nodes, slices, pods = cluster.nodes.copy(), cluster.slices.copy(), list[Pod]()
+    storage, others = [each for each in cluster.others if _is_storage_of(each, node.name)], cluster.others.copy()
+    storage_keys = {
+        key for each in storage if isinstance(each, CSINode) for x in each.spec.drivers for key in x.topology_keys
+    }
     for name in islice(names, number):
-        nodes.append(_cloned_node(node, name))
+        others += (_cloned_storage(each, node.name, name) for each in storage)
+        nodes.append(_cloned_node(node, name, storage_keys))
         slices += _cloned_slices(own, node.name, name)
         pods += (_cloned_pod(pod, name) for pod in daemons if not pod.finished)
-    return ClusterObjects(nodes, slices, pods + cluster.pods, cluster.claims)
+    return ClusterObjects(nodes, slices, pods + cluster.pods, cluster.claims, others)
 
 
-def _cloned_node(node: Node, name: str) -> Node:
+def _cloned_node(node: Node, name: str, storage_keys: set[str]) -> Node:
     """A new machine is not cordoned, and has none of the old one's troubles."""
     taints = tuple(each for each in node.spec.taints if not each.key.startswith(_PASSING_TAINTS))
-    metadata = ObjectMeta(name, labels=node.metadata.labels | {HOSTNAME: name}, annotations=node.metadata.annotations)
+    # Drivers of local storage tell nodes apart by a label of their own that has the node's name.
+    own = _renamed({key: value for key, value in node.metadata.labels.items() if key in storage_keys}, node.name, name)
+    labels = node.metadata.labels | own | {HOSTNAME: name}
+    metadata = ObjectMeta(name, labels=labels, annotations=node.metadata.annotations)
     return Node(metadata, replace(node.spec, unschedulable=False, taints=taints), node.status)
+
+
+def _renamed(labels: dict[str, str], old: str, new: str) -> dict[str, str]:
+    return {key: new if value == old else value for key, value in labels.items()}
+
+
+def _is_storage_of(obj: Object, node_name: str) -> bool:
+    if isinstance(obj, CSIStorageCapacity):
+        return bool(obj.node_topology and node_name in obj.node_topology.match_labels.values())
+    return isinstance(obj, CSINode) and obj.name == node_name
+
+
+def _cloned_storage(obj: Object, old: str, new: str) -> Object:
+    """A copy has the node's attach limits and its free capacity, but none of its volumes."""
+    if isinstance(obj, CSIStorageCapacity) and (topology := obj.node_topology):
+        topology = replace(topology, match_labels=_renamed(topology.match_labels, old, new))
+        return replace(obj, metadata=ObjectMeta(f"{new}-{obj.name}", namespace=obj.namespace), node_topology=topology)
+    return replace(obj, metadata=ObjectMeta(new, annotations=obj.metadata.annotations))
 
 
 def _cloned_slices(slices: list[ResourceSlice], old: str, new: str) -> Iterator[ResourceSlice]:
@@ -140,7 +171,17 @@ def _without(cluster: ClusterObjects, gone: set[str]) -> ClusterObjects:
         return on_gone_node or (bool(users) and displaced.issuperset(users))
 
     claims = [replace(each, status=ClaimStatus()) if is_given_up(each) else each for each in cluster.claims]
-    return ClusterObjects([node for node in cluster.nodes if node.name not in gone], slices, pods, claims)
+    # A pod that is created again elsewhere starts with empty ephemeral volumes.
+    fresh = {
+        (pod.namespace, name): ephemeral_claim(template, name, with_identity(pod))
+        for pod in pods
+        if pod.key in displaced
+        for volume in pod.spec.volumes
+        if volume.ephemeral and (template := volume.ephemeral.volume_claim_template)
+        if (name := volume.claim_name(pod.name))
+    }
+    others = [fresh.get(x.key, x) if isinstance(x, PersistentVolumeClaim) else x for x in cluster.others]
+    return ClusterObjects([node for node in cluster.nodes if node.name not in gone], slices, pods, claims, others)
 
 
 def _trimmed(source: ResourceSlice, gone: set[str]) -> ResourceSlice:

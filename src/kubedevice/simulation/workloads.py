@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import count, islice
 
 from msgspec.structs import replace
 
@@ -92,10 +92,23 @@ class Expander:
         if self._room < 0:
             raise TooManyPods(f"the workloads expand to more than the limit of {MAX_PODS} pods")
         metadata = self.pod_metadata(workload)
+        if isinstance(workload, StatefulSet) and workload.spec.volume_claim_templates:
+            return list(islice(self._stateful_pods(workload, metadata), missing))
         return [
             named_pod(metadata, spec, name, workload)
             for spec, name in zip(specs or [template.spec] * missing, self._free_names(workload), strict=False)
         ]
+
+    def _stateful_pods(self, workload: StatefulSet, metadata: ObjectMeta) -> Iterator[Pod]:
+        """A pod that has ended is succeeded under its ordinal, and so with its claims, though here by another name."""
+        running = {each.name for each in self._pods[id_of(workload)]}
+        for ordinal in count(workload.spec.ordinals.start):
+            if (name := f"{workload.name}-{ordinal}") not in running:
+                pod = named_pod(metadata, workload.spec.template.spec, name, workload)
+                while (workload.namespace, name) in self._taken:
+                    name += "-next"
+                self._taken.add((workload.namespace, name))
+                yield replace(pod, metadata=replace(pod.metadata, name=name))
 
     def pod_metadata(self, workload: Workload) -> ObjectMeta:
         """The namespace, labels and owner that its controller gives all the workload's pods."""
