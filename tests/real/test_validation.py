@@ -11,7 +11,7 @@ import pytest
 from kubedevice.manifests.pod_fields import unknown_pod_fields
 from kubedevice.manifests.yaml_writer import dump_yaml
 from kubedevice.model import codec
-from kubedevice.model.kinds import KINDS, WORKLOAD_KINDS
+from kubedevice.model.kinds import KINDS, POLICY_KINDS, WORKLOAD_KINDS
 from kubedevice.model.problems import ErrorType
 from tests.model.objects import claim, resource_slice
 from tests.model.spellings import CANONICAL_QUANTITIES, DOCUMENTS, NOT_QUANTITIES, SCALARS
@@ -19,7 +19,7 @@ from tests.model.validation.cases import CASES, SAME
 
 pytestmark = pytest.mark.real
 
-BY_NAME = {kind.name: kind for kind in (*KINDS, *WORKLOAD_KINDS)}
+BY_NAME = {kind.name: kind for kind in (*KINDS, *POLICY_KINDS, *WORKLOAD_KINDS)}
 NAMESPACE = "validation"
 
 

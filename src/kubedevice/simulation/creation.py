@@ -13,6 +13,7 @@ from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.policy import LimitRange
 from kubedevice.model.releases import Release
 from kubedevice.model.storage import PersistentVolumeClaim
+from kubedevice.model.validation import placement
 from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.simulation.admission import Admitted, admit_pod
@@ -62,7 +63,7 @@ class Creation:
             return pod, ""
         known, key = self._admitted(pod.spec), (pod.namespace, is_copy(pod) or pod.key in self._stored)
         if key not in known:
-            known[key] = self._admit(pod.spec, *key)
+            known[key] = _invalid(pod) or self._admit(pod.spec, *key)
         if isinstance(found := known[key], Refused):
             raise found.with_traceback(None)
         metadata = pod.metadata
@@ -141,6 +142,11 @@ class Creation:
     def _volume_claims(self, pod: Pod) -> Iterator[PersistentVolumeClaim]:
         names = (each.claim_name(pod.name) for each in pod.spec.volumes)
         return filter(None, (self._listers.get(PersistentVolumeClaim, name, pod.namespace) for name in names))
+
+
+def _invalid(pod: Pod) -> Refused | None:
+    """The API server stores some templates, and then refuses each pod that is made from them."""
+    return next((Refused("invalid-pod", str(each)) for each in placement.new_pod(pod)), None)
 
 
 def _exists(obj: Object) -> bool:

@@ -509,7 +509,125 @@ PODS = {
     "repeated node taint": Case(node(*taints() * 2), "spec.taints[1]", real="metadata.taints[1]"),
 }
 
-CASES = METADATA | CLAIMS | STATUSES | SLICES | CLASSES_AND_RULES | PODS
+REQUIRED, PREFERRED = (f"{how}DuringSchedulingIgnoredDuringExecution" for how in ("required", "preferred"))
+TERM, LIKED = f"spec.affinity.podAntiAffinity.{REQUIRED}[0]", f"spec.affinity.nodeAffinity.{PREFERRED}[0]"
+SPREAD, PORT = "spec.topologySpreadConstraints[0]", "spec.containers[0].ports[0]"
+WEB = {"matchLabels": {"app": "web"}}
+
+
+def labelled(raw):
+    return raw | {"metadata": raw["metadata"] | {"labels": {"app": "web", "version": "1"}}}
+
+
+def apart(**term):
+    return {"affinity": {"podAntiAffinity": {REQUIRED: [{"topologyKey": "zone", "labelSelector": WEB} | term]}}}
+
+
+def liking(weight=1, **requirement):
+    [term] = selector(**requirement)["nodeSelectorTerms"]
+    return pod(affinity={"nodeAffinity": {PREFERRED: [{"weight": weight, "preference": term}]}})
+
+
+def spread(*more, **fields):
+    first = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": WEB} | fields
+    return labelled(pod(topologySpreadConstraints=[first, *(first | each for each in more)]))
+
+
+def listening(*ports, field="containers", name="main", **spec):
+    return {field: [CONTAINER | {"name": name, "ports": [{"containerPort": 80} | each for each in ports]}], **spec}
+
+
+def early(*ports, **spec):
+    return pod(**listening(*ports, field="initContainers", name="early", **spec))
+
+
+def budget(**spec):
+    return manifest("policy/v1", "PodDisruptionBudget", {"selector": WEB} | spec)
+
+
+PLACEMENT = {
+    "heaviest preference": Case(liking(100)),
+    "too heavy a preference": Case(liking(101), f"{LIKED}.weight"),
+    "preference without weight": Case(liking(0), f"{LIKED}.weight"),
+    "preference for what is no label value": Case(liking(values=["a b"])),
+    "preference with a bad operator": Case(liking(operator="Is"), f"{LIKED}.preference.matchExpressions[0].operator"),
+    "preference for a node's name": Case(liking(key="metadata.name", of="matchFields")),
+    "preference for another field": Case(liking(of="matchFields"), f"{LIKED}.preference.matchFields[0].key"),
+    "empty preference": Case(pod(affinity={"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": {}}]}})),
+    "empty affinities": Case(pod(affinity={"nodeAffinity": {}, "podAffinity": {}, "podAntiAffinity": {REQUIRED: []}})),
+    "pod affinity without weight": Case(
+        pod(affinity={"podAffinity": {PREFERRED: [{"podAffinityTerm": {"topologyKey": "zone"}}]}}),
+        f"spec.affinity.podAffinity.{PREFERRED}[0].weight",
+    ),
+    "term without selector": Case(pod(**apart(labelSelector=None))),
+    "term with empty selectors": Case(pod(**apart(labelSelector={}, namespaceSelector={}, namespaces=["a", "a"]))),
+    "term without topology key": Case(pod(**apart(topologyKey="")), f"{TERM}.topologyKey"),
+    "term with a bad topology key": Case(pod(**apart(topologyKey="a b")), f"{TERM}.topologyKey"),
+    "term with a bad namespace": Case(pod(**apart(namespaces=["A"])), f"{TERM}.namespaces[0]", f"{TERM}.namespace"),
+    "term that compares numbers": Case(
+        pod(**apart(namespaceSelector=selector(operator="Gt", values=["1"])["nodeSelectorTerms"][0])),
+        f"{TERM}.namespaceSelector.matchExpressions[0].operator",
+    ),
+    "label keys": Case(labelled(pod(**apart(matchLabelKeys=["version", "absent"], mismatchLabelKeys=["app"])))),
+    "label keys without selector": Case(
+        pod(**apart(labelSelector=None, mismatchLabelKeys=["a"])), f"{TERM}.mismatchLabelKeys"
+    ),
+    "bad label key": Case(pod(**apart(matchLabelKeys=["a b"])), f"{TERM}.matchLabelKeys[0]"),
+    "label key to match and mismatch": Case(
+        pod(**apart(matchLabelKeys=["a"], mismatchLabelKeys=["a"])), f"{TERM}.matchLabelKeys[0]"
+    ),
+    "label key in the selector": Case(
+        labelled(pod(**apart(matchLabelKeys=["app"]))), f"{TERM}.matchLabelKeys[0]", f"{TERM}[0]"
+    ),
+    "label key in the selector and not on the pod": Case(pod(**apart(matchLabelKeys=["app"]))),
+    "label key in a template's selector": Case(deployment(apart(matchLabelKeys=["app"]))),
+    "spread with every field": Case(
+        spread(minDomains=1, nodeAffinityPolicy="Ignore", nodeTaintsPolicy="Honor", matchLabelKeys=["version"])
+    ),
+    "spread without selector": Case(spread(labelSelector=None)),
+    "spread over what is no label key": Case(spread(topologyKey="a b")),
+    "spread without key": Case(spread(topologyKey=""), f"{SPREAD}.topologyKey"),
+    "spread without skew": Case(spread(maxSkew=0), f"{SPREAD}.maxSkew"),
+    "spread without action": Case(spread(whenUnsatisfiable=""), f"{SPREAD}.whenUnsatisfiable"),
+    "spread both hard and soft": Case(spread({"whenUnsatisfiable": "ScheduleAnyway"})),
+    "repeated spread": Case(
+        spread({}), "spec.topologySpreadConstraints[1]", f"{SPREAD}.{{topologyKey, whenUnsatisfiable}}"
+    ),
+    "no domains": Case(spread(minDomains=0), f"{SPREAD}.minDomains"),
+    "domains of a soft spread": Case(spread(minDomains=1, whenUnsatisfiable="ScheduleAnyway"), f"{SPREAD}.minDomains"),
+    "bad inclusion policy": Case(spread(nodeTaintsPolicy="honor"), f"{SPREAD}.nodeTaintsPolicy"),
+    "spread's label key in the selector": Case(
+        spread(matchLabelKeys=["app"]), f"{SPREAD}.matchLabelKeys[0]", f"{SPREAD}[0]"
+    ),
+    "bad preemption policy": Case(deployment({"preemptionPolicy": "Always"}), "spec.template.spec.preemptionPolicy"),
+    "highest port": Case(pod(**listening({"containerPort": 65535, "hostPort": 65535, "protocol": "SCTP"}))),
+    "no container port": Case(pod(**listening({"containerPort": 0})), f"{PORT}.containerPort"),
+    "too high a host port": Case(pod(**listening({"hostPort": 65536})), f"{PORT}.hostPort"),
+    "bad protocol": Case(pod(**listening({"protocol": "tcp"})), f"{PORT}.protocol"),
+    "repeated container port": Case(pod(**listening({}, {}))),
+    "repeated host port": Case(pod(**listening(*[{"hostPort": 80}] * 2)), "spec.containers[0].ports[1].hostPort"),
+    "host port on several addresses and protocols": Case(
+        pod(**listening({"hostPort": 80}, {"hostPort": 80, "hostIP": "0.0.0.0"}, {"hostPort": 80, "protocol": "UDP"}))
+    ),
+    "host port of an init container and a container": Case(early({"hostPort": 80}, **listening({"hostPort": 80}))),
+    "repeated host port of an init container": Case(
+        early(*[{"hostPort": 80}] * 2), "spec.initContainers[0].ports[1].hostPort"
+    ),
+    "other port on the host's network": Case(pod(**listening({"hostPort": 81}, hostNetwork=True)), f"{PORT}.hostPort"),
+    "init container's other port on the host's network": Case(early({"hostPort": 81}, hostNetwork=True)),
+    "repeated port on the host's network": Case(
+        pod(**listening({}, {}, hostNetwork=True)), "spec.containers[0].ports[1].hostPort"
+    ),
+    "template's repeated port on the host's network": Case(deployment(listening({}, {}, hostNetwork=True))),
+    "budget with nothing": Case(manifest("policy/v1", "PodDisruptionBudget", {})),
+    "budget of all": Case(budget(minAvailable="0100%")),
+    "budget of more than all": Case(budget(minAvailable="101%"), "spec.minAvailable"),
+    "budget of a number in quotes": Case(budget(maxUnavailable="1"), "spec.maxUnavailable"),
+    "negative budget": Case(budget(maxUnavailable=-1), "spec.maxUnavailable"),
+    "budget with both amounts": Case(budget(minAvailable=0, maxUnavailable=0), "spec"),
+}
+
+CASES = METADATA | CLAIMS | STATUSES | SLICES | CLASSES_AND_RULES | PODS | PLACEMENT
 
 
 WRONG_SHAPES = {

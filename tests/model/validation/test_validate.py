@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from kubedevice.cel import check_selector
 from kubedevice.model import codec
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL
-from kubedevice.model.kinds import KINDS, WORKLOAD_KINDS
+from kubedevice.model.kinds import KINDS, POLICY_KINDS, WORKLOAD_KINDS
 from kubedevice.model.validation import admin_access_problems, validate, validate_update
 from tests.model.objects import RESULT, claim, pod, request, resource_slice, template
 from tests.model.validation.cases import (
@@ -19,7 +19,7 @@ from tests.model.validation.cases import (
     pool,
 )
 
-TYPES = {kind.name: kind.type for kind in (*KINDS, *WORKLOAD_KINDS)}
+TYPES = {kind.name: kind.type for kind in (*KINDS, *POLICY_KINDS, *WORKLOAD_KINDS)}
 
 
 def typed(raw):

@@ -1,9 +1,11 @@
 """Validation of a pod's affinity, topology spread and host ports, and of disruption budgets."""
 
 import re
+from collections.abc import Iterator
 
 from kubedevice.model import names
-from kubedevice.model.core import Affinity, PodAffinityTerm, PodSpec, TopologySpreadConstraint
+from kubedevice.model.core import Affinity, Pod, PodAffinityTerm, PodSpec, TopologySpreadConstraint
+from kubedevice.model.labels import LabelRequirement, LabelSelector
 from kubedevice.model.policy import DisruptionBudgetSpec
 from kubedevice.model.problems import FieldPath, duplicate, forbidden, invalid, unsupported
 from kubedevice.model.validation import rules
@@ -42,12 +44,28 @@ def affinity(path: FieldPath, given: Affinity) -> Problems:
         for position, each in enumerate(liked.preference.match_expressions):
             found = rules.label_requirement((*here, "preference", "matchExpressions", position), each)
             yield from (problem for problem in found if isinstance(problem.path[-1], str))  # any value may be preferred
+        for position, each in enumerate(liked.preference.match_fields):
+            yield from rules.field_requirement((*here, "preference", "matchFields", position), each)
     for field, pods in (("podAffinity", given.pod_affinity), ("podAntiAffinity", given.pod_anti_affinity)):
-        for index, term in enumerate(pods.required_during_scheduling_ignored_during_execution if pods else ()):
-            yield from _term((*path, field, _REQUIRED, index), term)
         for index, weighted in enumerate(pods.preferred_during_scheduling_ignored_during_execution if pods else ()):
             yield from _weight((*path, field, _PREFERRED, index), weighted.weight)
-            yield from _term((*path, field, _PREFERRED, index, "podAffinityTerm"), weighted.pod_affinity_term)
+    for where, term in _pod_terms(path, given):
+        yield from _term(where, term)
+
+
+def _pod_terms(path: FieldPath, given: Affinity) -> Iterator[tuple[FieldPath, PodAffinityTerm]]:
+    for field, pods in (("podAffinity", given.pod_affinity), ("podAntiAffinity", given.pod_anti_affinity)):
+        for index, term in enumerate(pods.required_during_scheduling_ignored_during_execution if pods else ()):
+            yield (*path, field, _REQUIRED, index), term
+        for index, weighted in enumerate(pods.preferred_during_scheduling_ignored_during_execution if pods else ()):
+            yield (*path, field, _PREFERRED, index, "podAffinityTerm"), weighted.pod_affinity_term
+
+
+def _label_keys(path: FieldPath, keys: tuple[str, ...], selector: LabelSelector | None) -> Problems:
+    if keys and not selector:
+        yield forbidden(path, "must not be specified when labelSelector is not set")
+    for index, key in enumerate(keys):
+        yield from rules.name((*path, index), key, names.label_key)
 
 
 def _term(path: FieldPath, term: PodAffinityTerm) -> Problems:
@@ -56,9 +74,11 @@ def _term(path: FieldPath, term: PodAffinityTerm) -> Problems:
     yield from rules.name((*path, "topologyKey"), term.topology_key, names.label_key)
     for index, namespace in enumerate(term.namespaces):
         yield from rules.name((*path, "namespaces", index), namespace, names.dns_label)
-    for field, keys in (("matchLabelKeys", term.match_label_keys), ("mismatchLabelKeys", term.mismatch_label_keys)):
-        if keys and not term.label_selector:
-            yield forbidden((*path, field), "must not be specified when labelSelector is not set")
+    yield from _label_keys((*path, "matchLabelKeys"), term.match_label_keys, term.label_selector)
+    yield from _label_keys((*path, "mismatchLabelKeys"), term.mismatch_label_keys, term.label_selector)
+    for index, key in enumerate(term.match_label_keys):
+        if key in term.mismatch_label_keys:
+            yield invalid((*path, "matchLabelKeys", index), key, "exists in both matchLabelKeys and mismatchLabelKeys")
 
 
 def spread_constraints(path: FieldPath, constraints: tuple[TopologySpreadConstraint, ...]) -> Problems:
@@ -71,8 +91,7 @@ def spread_constraints(path: FieldPath, constraints: tuple[TopologySpreadConstra
         yield from rules.label_selector((*here, "labelSelector"), each.label_selector)
         yield from _one_of((*here, "nodeAffinityPolicy"), each.node_affinity_policy or "Honor", "Honor", "Ignore")
         yield from _one_of((*here, "nodeTaintsPolicy"), each.node_taints_policy or "Honor", "Honor", "Ignore")
-        if each.match_label_keys and not each.label_selector:
-            yield forbidden((*here, "matchLabelKeys"), "must not be specified when labelSelector is not set")
+        yield from _label_keys((*here, "matchLabelKeys"), each.match_label_keys, each.label_selector)
         if each.min_domains is not None:
             yield from rules.at_least((*here, "minDomains"), each.min_domains, 1)
             if each.when_unsatisfiable != "DoNotSchedule":
@@ -80,7 +99,6 @@ def spread_constraints(path: FieldPath, constraints: tuple[TopologySpreadConstra
 
 
 def _ports(path: FieldPath, spec: PodSpec) -> Problems:
-    taken = set()
     for field, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
         for index, container in enumerate(containers):
             for position, port in enumerate(container.ports):
@@ -89,12 +107,43 @@ def _ports(path: FieldPath, spec: PodSpec) -> Problems:
                     if not 1 <= number <= 65535:
                         yield invalid((*here, name), number, "must be between 1 and 65535, inclusive")
                 yield from _one_of((*here, "protocol"), port.protocol or "TCP", "SCTP", "TCP", "UDP")
-                if spec.host_network and port.host_port not in (0, port.container_port):
+                if field == "containers" and spec.host_network and port.host_port not in (0, port.container_port):
                     yield invalid((*here, "hostPort"), port.host_port, "must match `containerPort` with `hostNetwork`")
-                if field == "containers" and (number := port.container_port if spec.host_network else port.host_port):
+    yield from _repeated_host_ports(path, spec, False)
+
+
+def _repeated_host_ports(path: FieldPath, spec: PodSpec, is_defaulted: bool) -> Problems:
+    """Each init container is checked on its own."""
+    shared: set[str] = set()
+    for field, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
+        for index, container in enumerate(containers):
+            taken = shared if field == "containers" else set()
+            for position, port in enumerate(container.ports):
+                if number := port.host_port or port.container_port * is_defaulted:
                     if (text := f"{port.protocol or 'TCP'}/{port.host_ip}/{number}") in taken:
-                        yield duplicate((*here, "hostPort"), text)
+                        yield duplicate((*path, field, index, "ports", position, "hostPort"), text)
                     taken.add(text)
+
+
+def new_pod(pod: Pod) -> Problems:
+    """What shows only once the API server has filled in a new pod's host ports and selectors. A template passes."""
+    spec, labels = pod.spec, pod.metadata.labels
+    if spec.host_network and not any(_repeated_host_ports((), spec, False)):
+        yield from _repeated_host_ports(("spec",), spec, True)
+    terms: list[tuple[FieldPath, PodAffinityTerm | TopologySpreadConstraint]] = [
+        *_pod_terms(("spec", "affinity"), spec.affinity or Affinity()),
+        *((("spec", "topologySpreadConstraints", i), each) for i, each in enumerate(spec.topology_spread_constraints)),
+    ]
+    for path, term in terms:
+        for index, key in enumerate(term.match_label_keys):
+            if term.label_selector and key in labels and _has_key(term.label_selector, key, labels[key]):
+                yield invalid((*path, "matchLabelKeys", index), key, "exists in both matchLabelKeys and labelSelector")
+
+
+def _has_key(selector: LabelSelector, key: str, value: str) -> bool:
+    """The expression that the API server adds does not count, since a copy of a stored pod has it."""
+    others = (each for each in selector.match_expressions if each != LabelRequirement(key, "In", (value,)))
+    return key in selector.match_labels or any(each.key == key for each in others)
 
 
 def disruption_budget(spec: DisruptionBudgetSpec) -> Problems:

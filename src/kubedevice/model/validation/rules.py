@@ -163,7 +163,7 @@ def node_selector(path: FieldPath, selector: NodeSelector) -> Problems:
         for position, expression in enumerate(term.match_expressions):
             yield from label_requirement((*path, index, "matchExpressions", position), expression)
         for position, expression in enumerate(term.match_fields):
-            yield from _field_requirement((*path, index, "matchFields", position), expression)
+            yield from field_requirement((*path, index, "matchFields", position), expression)
 
 
 def label_selector(path: FieldPath, selector: LabelSelector | None) -> Problems:
@@ -190,7 +190,7 @@ def label_requirement(
         yield from optional_name((*path, "values", index), value, names.label_value)
 
 
-def _field_requirement(path: FieldPath, requirement: Requirement) -> Problems:
+def field_requirement(path: FieldPath, requirement: Requirement) -> Problems:
     if requirement.key != "metadata.name":
         yield unsupported((*path, "key"), requirement.key, ["metadata.name"])
     if requirement.operator not in ("In", "NotIn"):
