@@ -89,6 +89,9 @@ class Release:
     # The scheduler
     preempts_only_where_pod_could_fit = _Behaviour(since=33)
     names_untolerated_taint = _Behaviour(until=33)
+    widens_namespace_selectors = _Behaviour(since=34)
+    """For the pod that it is placing, a namespaceSelector that matches an empty set of labels selects all."""
+    scores_change_of_balance = _Behaviour(since=36)  # rather than the balance that a node is left with
     tries_each_device_set_once = _Behaviour(since=36)
     scores_device_alternatives = _Behaviour(since=35)
     """It prefers the nodes that serve earlier entries of `firstAvailable`."""

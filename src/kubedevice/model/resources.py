@@ -19,12 +19,17 @@ def container_requests(container: Container) -> dict[str, int]:
 
 
 def pod_requests(spec: PodSpec, defaults: Mapping[str, int] = {}) -> dict[str, int]:
-    """The most that the pod needs at any one time. Sidecars keep running while later containers start.
+    """The most that the pod needs at any one time. `defaults` stand in for the requests that a container leaves out."""
+    peak = {"pods": NANO} | requests_of_containers(spec, defaults) | pod_level_requests(spec)
+    for name, extra in spec.overhead.items():
+        peak[name] = peak.get(name, 0) + extra.nanos
+    return {name: amount for name, amount in peak.items() if amount}
 
-    `defaults` stand in for the requests that a container leaves out.
-    """
+
+def requests_of_containers(spec: PodSpec, defaults: Mapping[str, int] = {}) -> dict[str, int]:
+    """The most that the containers need at any one time. Sidecars keep running while later containers start."""
     running: dict[str, int] = {}
-    peak = {"pods": NANO}
+    peak: dict[str, int] = {}
     for containers, is_init in ((spec.init_containers, True), (spec.containers, False)):
         for container in containers:
             for name, amount in {**defaults, **container_requests(container)}.items():
@@ -32,13 +37,22 @@ def pod_requests(spec: PodSpec, defaults: Mapping[str, int] = {}) -> dict[str, i
                 peak[name] = max(peak.get(name, 0), total)
                 if not is_init or container.is_sidecar:
                     running[name] = total
-    if spec.resources:
-        stated = {name for each in (*spec.init_containers, *spec.containers) for name in container_requests(each)}
-        peak |= {name: amount.nanos for name, amount in spec.resources.limits.items() if name not in stated}
-        peak |= {name: amount.nanos for name, amount in spec.resources.requests.items()}
-    for name, extra in spec.overhead.items():
-        peak[name] = peak.get(name, 0) + extra.nanos
-    return {name: amount for name, amount in peak.items() if amount}
+    return peak
+
+
+def pod_level_requests(spec: PodSpec) -> dict[str, int]:
+    """`spec.resources.requests`, with the API server's defaults: what the containers request, or else the limit."""
+    if not spec.resources:
+        return {}
+    found = {name: amount.nanos for name, amount in spec.resources.limits.items()}
+    if found:
+        found |= {name: amount for name, amount in requests_of_containers(spec).items() if name in ("cpu", "memory")}
+    return found | {name: amount.nanos for name, amount in spec.resources.requests.items()}
+
+
+def rounded_up(amounts: Mapping[str, int]) -> dict[str, int]:
+    """As the scheduler counts: in whole millicores, bytes and devices."""
+    return {name: amount + -amount % (NANO // 1000 if name == "cpu" else NANO) for name, amount in amounts.items()}
 
 
 def pod_limits(spec: PodSpec) -> dict[str, int]:

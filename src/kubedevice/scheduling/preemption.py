@@ -12,13 +12,16 @@ from typing import NamedTuple
 
 from kubedevice.allocator import AllocationError
 from kubedevice.model.core import Pod
-from kubedevice.model.meta import NamespacedName
+from kubedevice.model.meta import NamespacedName, OwnerReference
 from kubedevice.model.policy import PodDisruptionBudget
+from kubedevice.model.workloads import Deployment, ReplicaSet, StatefulSet, Workload
+from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.outcome import NodeFit, Status
 from kubedevice.scheduling.ranking import FindDevices, NodeTable, Ranking, Refusals
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, union
 from kubedevice.scheduling.topology import PodQuery, QueryIndex
 
+_SCALED: dict[str, type[Workload]] = {"ReplicaSet": ReplicaSet, "StatefulSet": StatefulSet}
 _NOW = "~"
 """The start time of a pod that has not started. It sorts after any timestamp."""
 
@@ -51,44 +54,79 @@ class DisruptionBudgets:
     """How many more pods each PodDisruptionBudget lets go. A budget with no status is worked out from its pods."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._index = QueryIndex[PodDisruptionBudget]()
+        self._index, self._listers = QueryIndex[PodDisruptionBudget](), snapshot.listers
         budgets = snapshot.listers.list(PodDisruptionBudget)
         self._is_empty = not budgets
+        self.allowed = {each.key: 0 for each in budgets}
+        self._hosts = {each.key: Counter[NodeSet]() for each in budgets}
+        """How many of its pods each node has."""
+        if not budgets:
+            return
         for each in budgets:
             if each.spec.selector and (terms := each.spec.selector.terms()):
                 self._index.add(PodQuery(frozenset([each.namespace]), terms), each)
-        self._healthy, self._managed = Counter[NamespacedName](), Counter[NamespacedName]()
-        if budgets:
-            snapshot.watch_pods(self._changed)
-        self._needed = {each.key: self._healthy_needed(each) for each in budgets}
+        snapshot.watch_pods(self._changed)
+        owners = {each.key: Counter[OwnerReference]() for each in budgets if not each.status.observed_generation}
+        for key, node in snapshot.node_of.items() if owners else ():
+            for each in self._index.matching(pod := node.pods[key]):
+                if each.key in owners and pod.controller:
+                    owners[each.key][pod.controller] += 1
+        for each in budgets:
+            is_new = each.key in owners
+            self.allowed[each.key] = (
+                self._worked_out(each, owners[each.key]) if is_new else each.status.disruptions_allowed
+            )
 
     def _changed(self, pod: Pod, node: NodeInfo, sign: int) -> None:
         for budget in self._index.matching(pod):
-            self._healthy[budget.key] += sign * _is_healthy(pod)
-            self._managed[budget.key] += sign * bool(pod.controller)
+            self.allowed[budget.key] += sign * _is_healthy(pod)
+            self._hosts[budget.key][node.bit] += sign
 
-    def _healthy_needed(self, budget: PodDisruptionBudget) -> int:
-        spec, healthy, expected = budget.spec, self._healthy[budget.key], self._managed[budget.key]
-        if budget.status.observed_generation:
-            return healthy - budget.status.disruptions_allowed
+    def _worked_out(self, budget: PodDisruptionBudget, owners: Counter[OwnerReference]) -> int:
+        """What the disruption controller would allow. So far `allowed` has counted the healthy pods."""
+        spec, healthy = budget.spec, self.allowed[budget.key]
         if isinstance(spec.min_available, int):
-            return spec.min_available
+            return healthy - spec.min_available
         amount = spec.max_unavailable if spec.min_available is None else spec.min_available
-        if amount is None or not expected:
-            return healthy
+        if amount is None or not (expected := _replicas(owners, budget.namespace, self._listers)):
+            return 0
         number = amount if isinstance(amount, int) else math.ceil(int(amount[:-1]) * expected / 100)
-        return max(0, expected - number) if spec.min_available is None else number
+        return healthy - (max(0, expected - number) if spec.min_available is None else number)
 
     def violating(self, pods: list[Pod]) -> set[NamespacedName]:
-        """Those whose budget has run out if the pods go in that order."""
+        """Those whose budget has run out if the pods go in that order. The scheduler protects none without labels."""
         gone, found = Counter[NamespacedName](), set()
         for pod in () if self._is_empty else pods:
-            for budget in self._index.matching(pod):
+            for budget in self._index.matching(pod) if pod.metadata.labels else ():
                 if pod.name not in budget.status.disrupted_pods:
                     gone[budget.key] += 1
-                    if gone[budget.key] > self._healthy[budget.key] - self._needed[budget.key]:
+                    if gone[budget.key] > self.allowed[budget.key]:
                         found.add(pod.key)
         return found
+
+    def changed_since(self, before: dict[NamespacedName, int]) -> NodeSet:
+        """The nodes on which other pods may be violating than when `allowed` was so."""
+        return union(
+            node
+            for key, now in (self.allowed.items() if self.allowed != before else ())
+            if now != before[key] and max(now, before[key]) > 0
+            for node, count in self._hosts[key].items()
+            if count > min(now, before[key])
+        )
+
+
+def _replicas(owners: Counter[OwnerReference], namespace: str, listers: Listers) -> int:
+    """How many pods the controllers want, or 0 if one has no scale. One that the input lacks wants those it has."""
+    known: dict[tuple[str, str], int] = {}
+    for owner, pods in owners.items():
+        if owner.kind in ("Job", "DaemonSet"):
+            return 0
+        workload = listers.get(_SCALED[owner.kind], owner.name, namespace) if owner.kind in _SCALED else None
+        if workload and (above := workload.controller) and above.kind == "Deployment":
+            owner, workload = above, listers.get(Deployment, above.name, namespace)
+        key = owner.kind, owner.name
+        known[key] = workload.spec.replicas if workload else known.get(key, 0) + pods
+    return sum(known.values())
 
 
 class _Cost(NamedTuple):
@@ -143,37 +181,33 @@ class VictimQueue:
 
     def __init__(self, table: NodeTable, priority: int) -> None:
         self._table, self._priority, self._snapshot = table, priority, table.snapshot
+        self._budgets = self._snapshot.shared(DisruptionBudgets)
         self._heap: list[_Cost] = []
-        self._costs: dict[str, _Cost] = {}
+        self._options: dict[str, tuple[_Cost, tuple[Pod, ...]] | None] = {}
         self._known: NodeSet = 0
-        self._seen = self._snapshot.pod_changes.position()
+        self._seen, self._allowed = self._snapshot.pod_changes.position(), self._budgets.allowed.copy()
 
-    def _evaluate(self, node: NodeInfo) -> tuple[_Cost, tuple[Pod, ...]] | None:
-        found = _dry_run(self._snapshot, node, self._priority, self._table.filter, is_local=True)
-        if not found:
-            self._costs.pop(node.name, None)
-        elif self._costs.get(node.name) != found[0]:
-            self._costs[node.name] = found[0]
-            heappush(self._heap, found[0])
-        return found
+    def _refresh(self, nodes: NodeSet) -> None:
+        snapshot = self._snapshot
+        self._known &= ~(snapshot.pod_changes.since(self._seen) | self._budgets.changed_since(self._allowed))
+        self._seen, self._allowed = snapshot.pod_changes.position(), self._budgets.allowed.copy()
+        for node in snapshot.nodes_in(nodes & ~self._known):
+            old = self._options.get(node.name)
+            new = self._options[node.name] = _dry_run(snapshot, node, self._priority, self._table.filter, is_local=True)
+            if new and not (old and old[0] == new[0]):
+                heappush(self._heap, new[0])
+        self._known |= nodes
 
     def cheapest(self, nodes: NodeSet, accepts: Callable[[NodeInfo], bool]) -> tuple[_Cost, tuple[Pod, ...]] | None:
         """The best of those nodes that `accepts` passes."""
-        snapshot = self._snapshot
-        self._known &= ~snapshot.pod_changes.since(self._seen)
-        self._seen = snapshot.pod_changes.position()
-        for node in snapshot.nodes_in(nodes & ~self._known):
-            self._evaluate(node)
-        self._known |= nodes
+        self._refresh(nodes)
         found, passed_over = None, set()
         while self._heap and not found:
             cost = heappop(self._heap)
-            if self._costs.get(cost.node) != cost:
-                continue
-            passed_over.add(cost)
-            if (node := snapshot.nodes[cost.node]).bit & nodes and accepts(node):
-                # Evictions elsewhere may have used up a budget since.
-                found = again if (again := self._evaluate(node)) and again[0] == cost else None
+            if (option := self._options[cost.node]) and option[0] == cost:
+                passed_over.add(cost)
+                if (node := self._snapshot.nodes[cost.node]).bit & nodes and accepts(node):
+                    found = option
         for cost in passed_over:
             heappush(self._heap, cost)
         return found

@@ -11,11 +11,18 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from kubedevice.allocator import Inventory, Pool, members
-from kubedevice.model.claims import Allocation, ResourceClaim
-from kubedevice.model.core import HOSTNAME, Node, Pod, PodSpec
+from kubedevice.model.claims import ADMIN_ACCESS_LABEL, Allocation, ResourceClaim
+from kubedevice.model.core import HOSTNAME, Namespace, Node, Pod, PodSpec
 from kubedevice.model.meta import NamespacedName, Object, ObjectMeta
 from kubedevice.model.quantity import NANO
-from kubedevice.model.resources import allocatable, pod_requests, resized_spec
+from kubedevice.model.resources import (
+    allocatable,
+    pod_level_requests,
+    pod_requests,
+    requests_of_containers,
+    resized_spec,
+    rounded_up,
+)
 from kubedevice.scheduling.claims import classes_by_resource, reserved
 from kubedevice.scheduling.listers import Listers
 from kubedevice.system.caches import by_identity
@@ -28,7 +35,8 @@ Amounts = tuple[dict[str, int], dict[str, int]]
 """What a pod requests, and the CPU and memory that scoring adds for its containers that request none."""
 
 _ASSUMED = "kubedevice.io/assumed"
-_SCORING_DEFAULTS = {"cpu": NANO // 10, "memory": 200 * NANO << 20}
+SCORING_DEFAULTS = {"cpu": NANO // 10, "memory": 200 * NANO << 20}
+"""What scoring assumes of a container that requests no CPU or no memory."""
 
 
 def assumed_node(name: str) -> Node:
@@ -36,8 +44,13 @@ def assumed_node(name: str) -> Node:
     return Node(ObjectMeta(name=name, labels={HOSTNAME: name}, annotations={_ASSUMED: "true"}))
 
 
-def is_assumed(node: Node) -> bool:
-    return _ASSUMED in node.metadata.annotations
+def assumed_namespace(name: str) -> Namespace:
+    """A namespace that the input does not declare. It allows admin access, and its other labels are unknown."""
+    return Namespace(ObjectMeta(name=name, labels={ADMIN_ACCESS_LABEL: "true"}, annotations={_ASSUMED: "true"}))
+
+
+def is_assumed(obj: Node | Namespace) -> bool:
+    return _ASSUMED in obj.metadata.annotations
 
 
 def union(sets: Iterable[NodeSet]) -> NodeSet:
@@ -45,15 +58,14 @@ def union(sets: Iterable[NodeSet]) -> NodeSet:
 
 
 def _amounts(spec: PodSpec) -> Amounts:
-    requests = pod_requests(spec)
-    if all(
-        _SCORING_DEFAULTS.keys() <= each.resources.requests.keys() for each in (*spec.init_containers, *spec.containers)
-    ):
+    requests = rounded_up(pod_requests(spec))
+    if all(SCORING_DEFAULTS.keys() <= x.resources.requests.keys() for x in (*spec.init_containers, *spec.containers)):
         return requests, {}
-    scored = pod_requests(spec, _SCORING_DEFAULTS)
-    return requests, {
-        name: extra for name in _SCORING_DEFAULTS if (extra := scored.get(name, 0) - requests.get(name, 0))
-    }
+    # Once a pod with requests of its own is on a node, the defaults stand in only for what it requests nowhere.
+    stated = (own := pod_level_requests(spec)) and own | requests_of_containers(spec) | spec.overhead
+    defaults = {name: amount for name, amount in SCORING_DEFAULTS.items() if name not in stated}
+    scored = rounded_up(pod_requests(spec, defaults))
+    return requests, {name: extra for name in defaults if (extra := scored.get(name, 0) - requests.get(name, 0))}
 
 
 class NodeInfo:
@@ -61,9 +73,9 @@ class NodeInfo:
 
     def __init__(self, node: Node, bit: NodeSet) -> None:
         self.node, self.name, self.bit = node, node.name, bit
-        self.allocatable = allocatable(node)
+        self.allocatable = rounded_up(allocatable(node))
         self.left = self.allocatable.copy()
-        self.unstated = dict.fromkeys(_SCORING_DEFAULTS, 0)
+        self.unstated = dict.fromkeys(SCORING_DEFAULTS, 0)
         """The CPU and memory that scoring adds for containers that request none."""
         self.pods: dict[NamespacedName, Pod] = {}
         self.requests: dict[NamespacedName, Amounts] = {}

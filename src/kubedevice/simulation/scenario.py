@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from kubedevice.manifests.findings import describe
 from kubedevice.manifests.loader import Manifest, Manifests
-from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace, Node, Pod, PodSpec, PodStatus, Toleration
 from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS, WORKLOAD_KINDS
-from kubedevice.model.meta import NamespacedName, Object, ObjectMeta
+from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.phrases import some
 from kubedevice.model.problems import ErrorType, InputError, Problem, invalid
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
@@ -21,7 +21,7 @@ from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.claims import MissingClaim, existing_claims, reserved
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.plugins.node_affinity import required_affinity
-from kubedevice.scheduling.snapshot import assumed_node, is_assumed
+from kubedevice.scheduling.snapshot import assumed_namespace, assumed_node, is_assumed
 from kubedevice.simulation.admission.priority import with_priority
 from kubedevice.simulation.dumps import settle, with_identity
 from kubedevice.simulation.what_if import ClusterObjects, WhatIf, is_copy
@@ -211,7 +211,7 @@ def _assume_namespaces(scenario: Scenario, manifests: list[Manifest]) -> None:
             wants_admin.add(obj.namespace)
     if unexpected := [name for name in missing if name != "default" or name in wants_admin]:
         scenario.warnings.append(f"no Namespace is declared for {some(unexpected)}: assuming it allows admin access")
-    assumed = [Namespace(ObjectMeta(name=name, labels={ADMIN_ACCESS_LABEL: "true"})) for name in missing]
+    assumed = map(assumed_namespace, missing)
     ending = [name for name, each in declared.items() if _is_terminating(each)]
     if in_use := sorted({each.object.namespace for each in manifests if not each.object.metadata.uid} & set(ending)):
         scenario.warnings.append(f"the namespace {some(in_use)} is being deleted: a real cluster would refuse new pods")

@@ -16,11 +16,18 @@ class NodeResourcesBalancedAllocation(Plugin):
     def set_up(self) -> None:
         requests = self.snapshot.requests(self.spec)
         self._wanted = [(x, requests.get(x, 0)) for x in self.profile.balanced_resources if is_scored(x, requests)]
+        self._scores_change = self.profile.release.scores_change_of_balance
         self.skips_score = not any(amount for _, amount in self._wanted)
 
     def score(self, node: NodeInfo) -> int:
+        after = self._balance(node, 1)
+        if self._scores_change:
+            return MAX_SCORE // 2 + (MAX_SCORE // 2 + after - self._balance(node, 0)) // 2
+        return after
+
+    def _balance(self, node: NodeInfo, pods: int) -> int:
         used = [
-            min(1, (size - node.left[name] + wanted) / size)
+            min(1, (size - node.left[name] + pods * wanted) / size)
             for name, wanted in self._wanted
             if (size := node.allocatable.get(name))
         ]

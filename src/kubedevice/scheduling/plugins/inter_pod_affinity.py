@@ -16,15 +16,16 @@ from kubedevice.model.core import (
     PodAffinityTerm,
     WeightedPodAffinityTerm,
 )
-from kubedevice.model.labels import LabelTerm
+from kubedevice.model.labels import LabelSelector, LabelTerm
+from kubedevice.model.phrases import some
 from kubedevice.scheduling.candidate import Candidate, Change
 from kubedevice.scheduling.interface import MAX_SCORE, Explanation, Plugin, Scores, regrouped, split
-from kubedevice.scheduling.listers import Listers
-from kubedevice.scheduling.outcome import Status
-from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, union
+from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Status, Verdict
+from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, is_assumed, union
 from kubedevice.scheduling.topology import NO_POD, DomainCounts, PodIndex, PodQuery, QueryIndex
 from kubedevice.system.caches import by_identity
 
+_NAME_LABEL = "kubernetes.io/metadata.name"
 _NOT_NEAR = Status("node(s) didn't match pod affinity rules")
 _TOO_NEAR = Status("node(s) didn't match pod anti-affinity rules", resolvable=True)
 _REPELLED = Status("node(s) didn't satisfy existing pods anti-affinity rules", resolvable=True)
@@ -37,27 +38,49 @@ class _Term(NamedTuple):
     """1 for affinity, and -1 for anti-affinity."""
     weight: int | None
     """None if it is required."""
+    perhaps: PodQuery
+    """The further pods that it selects if the namespaces that the input lacks have the right labels."""
 
 
-def _terms(listers: Listers, affinity: Affinity, namespace: str, labels: dict[str, str]) -> list[_Term]:
-    def query(term: PodAffinityTerm) -> PodQuery:
-        if not term.label_selector:
-            return NO_POD
+class _Namespaces:
+    """The labels of the namespaces, as far as they are known."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        every = snapshot.listers.list(Namespace)
+        self._labels = {each.name: each.metadata.labels | {_NAME_LABEL: each.name} for each in every}
+        describes_cluster = not all(is_assumed(each.node) for each in snapshot.nodes.values())
+        self._unknown = [x.name for x in every if describes_cluster and is_assumed(x) and not x.metadata.uid]
+
+    def selected(self, selector: LabelSelector) -> set[str]:
+        terms = selector.terms()
+        return {name for name, labels in self._labels.items() if all(each.matches(labels) for each in terms)}
+
+    def in_doubt(self, selector: LabelSelector) -> set[str]:
+        """Those for which the answer rests on labels that the input lacks."""
+        by_name = [each for each in selector.terms() if each.key == _NAME_LABEL]
+        unknown = self._unknown if len(by_name) < len(selector.terms()) else ()
+        return {name for name in unknown if all(each.matches({_NAME_LABEL: name}) for each in by_name)}
+
+
+def _terms(known: _Namespaces, widens: bool, affinity: Affinity, namespace: str, labels: dict[str, str]) -> list[_Term]:
+    def queries(term: PodAffinityTerm) -> tuple[PodQuery, PodQuery]:
+        if not (selector := term.label_selector):
+            return NO_POD, NO_POD
+        # The API server adds these to the selector once, so a pod that is relabelled keeps its first value.
+        merged = {each.key for each in selector.match_expressions}
         own = [
             LabelTerm(key, operator, (labels[key],))
-            for operator, keys in (("in", term.match_label_keys), ("notin", term.mismatch_label_keys))
+            for operator, keys in (("in", {*term.match_label_keys} - merged), ("notin", term.mismatch_label_keys))
             for key in keys
             if key in labels
         ]
-        return PodQuery(namespaces(term), tuple(sorted({*term.label_selector.terms(), *own})))
-
-    def namespaces(term: PodAffinityTerm) -> frozenset[str] | None:
-        if not (selector := term.namespace_selector):
-            return frozenset(term.namespaces or [namespace])
-        if not selector.terms():
-            return None
-        named = ((x.name, x.metadata.labels | {"kubernetes.io/metadata.name": x.name}) for x in listers.list(Namespace))
-        return frozenset([*term.namespaces, *(name for name, having in named if selector.matches(having))])
+        terms, named = tuple(sorted({*selector.terms(), *own})), frozenset(term.namespaces)
+        if not (scope := term.namespace_selector):
+            return PodQuery(named or frozenset([namespace]), terms), NO_POD
+        if not scope.terms() or (widens and scope.matches({})):
+            return PodQuery(None, terms), NO_POD
+        in_doubt = frozenset(known.in_doubt(scope) - named)
+        return PodQuery(named | known.selected(scope), terms), PodQuery(in_doubt, terms) if in_doubt else NO_POD
 
     found = []
     for sign, rules in ((1, affinity.pod_affinity), (-1, affinity.pod_anti_affinity)):
@@ -65,7 +88,9 @@ def _terms(listers: Listers, affinity: Affinity, namespace: str, labels: dict[st
             preferred = rules.preferred_during_scheduling_ignored_during_execution
             weighted: list[tuple[PodAffinityTerm, int | None]] = [(x.pod_affinity_term, x.weight) for x in preferred]
             weighted += ((each, None) for each in rules.required_during_scheduling_ignored_during_execution)
-            found += [_Term(query(term), term.topology_key, sign, weight) for term, weight in weighted]
+            for term, weight in weighted:
+                query, perhaps = queries(term)
+                found.append(_Term(query, term.topology_key, sign, weight, NO_POD if weight else perhaps))
     return found
 
 
@@ -74,27 +99,27 @@ class _ExistingTerms:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._terms = by_identity(partial(_terms, snapshot.listers))
+        self._terms = by_identity(partial(_terms, snapshot.shared(_Namespaces), False))
         self._owners: dict[tuple[_Term, int], DomainCounts] = {}
         self.index = QueryIndex[tuple[_Term, DomainCounts]]()
+        self.perhaps_repelling = QueryIndex[DomainCounts]()
         snapshot.watch_pods(self._changed)
 
     def __len__(self) -> int:
         return len(self._owners)
 
-    def of(self, pod: Pod) -> list[_Term]:
+    def _changed(self, pod: Pod, node: NodeInfo, sign: int) -> None:
         affinity = pod.spec.affinity
         if not affinity or not (affinity.pod_affinity or affinity.pod_anti_affinity):
-            return []
-        return self._terms(affinity, pod.metadata.namespace, pod.metadata.labels)
-
-    def _changed(self, pod: Pod, node: NodeInfo, sign: int) -> None:
+            return
         # A pod may have one term twice, and then it counts twice.
-        for position, term in enumerate(self.of(pod)):
+        for position, term in enumerate(self._terms(affinity, pod.metadata.namespace, pod.metadata.labels)):
             if (term, position) not in self._owners:
                 topology = self._snapshot.shared(PodIndex).topology(term.key)
                 owners = self._owners[term, position] = DomainCounts(topology, self._snapshot.all_nodes)
                 self.index.add(term.query, (term, owners))
+                if term.sign < 0 and term.perhaps != NO_POD:
+                    self.perhaps_repelling.add(term.perhaps, owners)
             self._owners[term, position].add(pod, node, sign)
 
 
@@ -110,7 +135,9 @@ class InterPodAffinity(Plugin):
 
     def set_up(self) -> None:
         pod, self._existing = self.candidate.pod, self.snapshot.shared(_ExistingTerms)
-        terms = self._existing.of(pod)
+        known, widens = self.snapshot.shared(_Namespaces), self.profile.release.widens_namespace_selectors
+        terms = _terms(known, widens, self.spec.affinity or Affinity(), pod.namespace, pod.metadata.labels)
+        self._perhaps = [self._counts(x.perhaps, x.key) for x in terms if x.perhaps != NO_POD]
         near = [each for each in terms if each.weight is None and each.sign > 0]
         # Only a pod that matches all the required affinity terms counts for any of them.
         scopes = [each.query.namespaces for each in near if each.query.namespaces is not None]
@@ -124,7 +151,7 @@ class InterPodAffinity(Plugin):
     def _counts(self, query: PodQuery, key: str) -> DomainCounts:
         return self.snapshot.shared(PodIndex).counts(query, key)
 
-    def pre_filter(self) -> None:
+    def pre_filter(self) -> Outcome | None:
         if self._terms_seen != len(self._existing):
             self._terms_seen, profile = len(self._existing), self.profile
             theirs = list(self._existing.index.matching(self.candidate.pod))
@@ -134,6 +161,20 @@ class InterPodAffinity(Plugin):
             )
             is_heeded = self._preferred or not profile.ignores_preferred_terms_of_existing_pods
             self._scoring = self._preferred + [each for each in weights if each[1] and is_heeded]
+            self._perhaps_repelling = list(self._existing.perhaps_repelling.matching(self.candidate.pod))
+        return self._doubt() if self._perhaps or self._perhaps_repelling else None
+
+    def _doubt(self) -> Outcome | None:
+        """The outcome if a required term may or may not apply, by the labels of a namespace that the input lacks."""
+        names = {name for each in self._perhaps for pods in each.pods.values() for name, _ in pods}
+        if any(each.occupied() for each in self._perhaps_repelling):
+            names.add(self.candidate.pod.namespace)
+        if not names:
+            return None
+        message = f"a pod affinity's namespaceSelector needs the labels of the Namespace {some(sorted(names))}"
+        return Outcome(
+            Verdict.UNDECIDED, f"{message}, which the input lacks; add it, or use --live", code=NOT_EVALUATED
+        )
 
     def _is_first(self) -> bool:
         """A pod that wants to be near its own kind may be the first of them."""

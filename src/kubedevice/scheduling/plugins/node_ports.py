@@ -33,7 +33,7 @@ def _host_ports(spec: PodSpec) -> list[_HostPort]:
         _HostPort(number, port.protocol or "TCP", port.host_ip or _ANY_ADDRESS)
         for container in (*(each for each in spec.init_containers if each.is_sidecar), *spec.containers)
         for port in container.ports
-        if (number := port.container_port if spec.host_network else port.host_port)
+        if (number := port.host_port or port.container_port * spec.host_network)
     ]
 
 

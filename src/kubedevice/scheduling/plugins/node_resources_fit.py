@@ -17,11 +17,11 @@ from kubedevice.model.phrases import nearest
 from kubedevice.model.problems import did_you_mean
 from kubedevice.model.quantity import NANO, Notation, Quantity
 from kubedevice.model.releases import Release
-from kubedevice.model.resources import container_requests
+from kubedevice.model.resources import container_requests, pod_requests, rounded_up
 from kubedevice.scheduling.candidate import Candidate, Change, FixSequence
 from kubedevice.scheduling.interface import MAX_SCORE, Explanation, Plugin
 from kubedevice.scheduling.outcome import Status
-from kubedevice.scheduling.snapshot import NodeInfo
+from kubedevice.scheduling.snapshot import SCORING_DEFAULTS, NodeInfo
 
 _MEBI = NANO << 20
 
@@ -48,7 +48,9 @@ class NodeResourcesFit(Plugin):
         )
 
     def set_up(self) -> None:
-        requests, unstated = self.snapshot.amounts(self.spec)
+        requests = self.snapshot.requests(self.spec)
+        # kube-scheduler scores the pod that it is placing by its containers, whatever `spec.resources` requests.
+        scored = rounded_up(pod_requests(replace(self.spec, resources=None), SCORING_DEFAULTS))
         profile = self.profile
         self._requests = {
             name: amount
@@ -57,18 +59,18 @@ class NodeResourcesFit(Plugin):
             or not (name in profile.ignored_resources or name.partition("/")[0] in profile.ignored_resource_groups)
         }
         self._scored = [
-            (name, weight, requests.get(name, 0) + unstated.get(name, 0))
+            (name, weight, scored.get(name, 0))
             for name, weight in profile.scoring_strategy.resources
-            if is_scored(name, requests)
+            if is_scored(name, scored)
         ]
 
     def _lacks(self, node: NodeInfo, resource: str) -> bool:
-        """A node that does not list CPU, memory or pods has no limit on them."""
+        """A node that does not list CPU, memory or pods has no limit on them. One that lists CPU lists its disk."""
         if resource in node.left:
             return self._requests[resource] > node.left[resource]
         if is_extended_resource(resource):
             return resource not in self.snapshot.classes
-        return bool(node.left) and "hugepages-" in resource
+        return "cpu" in node.left if resource == "ephemeral-storage" else bool(node.left) and "hugepages-" in resource
 
     def filter(self, node: NodeInfo) -> Status | None:
         for resource, amount in self._requests.items():

@@ -18,7 +18,7 @@ from kubedevice.model.core import (
 from kubedevice.model.labels import LabelSelector, LabelTerm
 from kubedevice.model.phrases import counted
 from kubedevice.model.policy import Service
-from kubedevice.model.workloads import ReplicaSet, StatefulSet
+from kubedevice.model.workloads import ReplicaSet, StatefulSet, Workload
 from kubedevice.scheduling.candidate import Candidate, Change
 from kubedevice.scheduling.interface import MAX_SCORE, Explanation, Plugin, Scores, regrouped, split
 from kubedevice.scheduling.listers import Listers
@@ -34,6 +34,11 @@ _SYSTEM_DEFAULTS = (
 )
 _SKEWED = Status("node(s) didn't match pod topology spread constraints", resolvable=True)
 _UNLABELLED = Status(f"{_SKEWED.message} (missing required label)")
+_SPREADING: dict[tuple[str, str], type[Workload] | None] = {
+    ("apps/v1", "ReplicaSet"): ReplicaSet,
+    ("apps/v1", "StatefulSet"): StatefulSet,
+    ("v1", "ReplicationController"): None,
+}
 _OF_ONE_POD = ("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index")
 
 
@@ -95,7 +100,7 @@ class PodTopologySpread(Plugin):
             defaults = (
                 _SYSTEM_DEFAULTS if self.profile.default_constraints is None else self.profile.default_constraints
             )
-            given = tuple(replace(each, label_selector=selector) for each in defaults)
+            given = tuple(replace(each, label_selector=selector, match_label_keys=()) for each in defaults)
         self._hard, _ = self._constraints([each for each in given if each.when_unsatisfiable == "DoNotSchedule"], False)
         self._soft, self._scored = self._constraints(
             [x for x in given if x.when_unsatisfiable != "DoNotSchedule"], True
@@ -185,8 +190,8 @@ def _default_selector(pod: Pod, listers: Listers) -> LabelSelector | None:
     """The pods among which one with no constraints is spread. Its own labels stand in for an unknown controller."""
     labels, owner = pod.metadata.labels, pod.controller
     selector = LabelSelector()
-    if labels and owner and owner.kind in ("ReplicaSet", "StatefulSet", "ReplicationController"):
-        kind = {"ReplicaSet": ReplicaSet, "StatefulSet": StatefulSet}.get(owner.kind)
+    if labels and owner and (owner.api_version, owner.kind) in _SPREADING:
+        kind = _SPREADING[owner.api_version, owner.kind]
         workload = listers.get(kind, owner.name, pod.namespace) if kind else None
         shared = LabelSelector({key: value for key, value in labels.items() if key not in _OF_ONE_POD})
         selector = (workload and workload.spec.selector) or shared
