@@ -16,6 +16,7 @@ $(eval $(call suite,serve,--gates $(HEALTH),test_serve.py test_health.py test_ap
 $(eval $(call suite,recovery,--gates $(ALPHA),test_recovery.py))
 $(eval $(call suite,scheduler,--no-node --gates $(ALPHA),test_scheduler.py test_validation.py))
 $(eval $(call suite,volumes,--no-node --scheduler-args --vmodule=schedule_one=10,test_volumes.py))
+$(eval $(call suite,placement,--no-node,test_placement.py))
 $(eval $(call suite,why,--no-node --gates $(ALPHA),test_why.py))
 $(eval $(call suite,cel,--no-node,test_cel.py))
 $(eval $(call suite,device-plugin,,test_device_plugin.py))
