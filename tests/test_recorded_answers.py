@@ -1,7 +1,8 @@
 """Scenarios with recorded answers.
 
 `cases/random` has the answers of a brute-force search, each confirmed by kube-scheduler 1.34.3 or by upstream's 1.36.3
-allocator, as it says. Those of `cases/hard` are true by construction. The public manifests are not ours to include.
+allocator, as it says. Those of `cases/hard` are true by construction. `cases/placement` has what Kubernetes 1.34.3 did
+with one new pod: its verdict, best nodes, scores and victims. The public manifests are not ours to include.
 """
 
 import json
@@ -38,3 +39,21 @@ def test_plan_agrees(folder):
             if answer["compare"] == "devices" and "node" in pod:
                 got = pod["node"], devices(pod["allocations"])
                 assert got == (expected["node"], devices(expected["allocations"])), path.name
+
+
+@pytest.mark.parametrize(
+    "topic", ["admission", "affinity", "ports", "preemption", "quota", "scores", "spread", "volumes"]
+)
+def test_placement_agrees(topic):
+    paths = sorted((CASES / "placement").glob(f"{topic}-*.answer.json"))
+    assert paths
+    for path in paths:
+        answer = json.loads(path.read_text())
+        [expected] = answer["pods"]
+        pods = kubedevice.plan((path.parent / name for name in answer["files"]), release="1.34").to_dict()["pods"]
+        [pod] = [
+            each for each in pods if (each["namespace"], each["name"]) == (expected["namespace"], expected["name"])
+        ]
+        assert pod["verdict"] == expected["verdict"], path.name
+        assert pod.get("node") in expected.get("nodes", [None]), path.name
+        assert sorted(pod.get("preempts", [])) == expected.get("preempts", []), path.name
