@@ -153,15 +153,17 @@ class RandomCluster(_Dice):
         # Each cluster leans on some features, or most of its pods would be refused for one reason or another.
         features = "affinity", "spread", "ports", "devices", "volumes", "nodes"
         self._often = {each: self.choice([0.05, 0.25, 0.6]) for each in features}
-        self.nodes = [self._node(f"{self._prefix}-n{number}") for number in range(self.randint(3, 7))]
-        self._claims = {each: [] for each in NAMESPACES}
+        self._is_crowded = self.chance(0.4)
+        """Then it has few nodes, and its pods grow more important, so that many preempt."""
+        size = self.randint(2, 4) if self._is_crowded else self.randint(3, 7)
+        self.nodes = [self._node(f"{self._prefix}-n{number}") for number in range(size)]
+        self._claims, self._templates = {each: [] for each in NAMESPACES}, []
         self.objects = [*self.nodes, *self._slices(), *self._services(), *self._budgets(), *self._limits()]
         self.objects += self._volumes()
         self.workloads = [
             self._workload(kind) for kind in ("Deployment", "ReplicaSet", "StatefulSet") if self.chance(0.5)
         ]
         """Each has no replicas yet."""
-        self._templates = []
 
     def _name(self, what):
         self._made += 1
@@ -194,7 +196,7 @@ class RandomCluster(_Dice):
             yield _object("v1", "Service", self._name("service"), self.choice("aab"), spec=spec)
 
     def _budgets(self):
-        for _ in range(self.randrange(4)):
+        for _ in range(self.randrange(4) + 2 * self._is_crowded):
             amount = {self.choice(["minAvailable", "minAvailable", "maxUnavailable"]): self.choice([0, 1, 2, 3, "50%"])}
             spec = {"selector": self._selector()} | amount
             yield _object("policy/v1", "PodDisruptionBudget", self._name("budget"), self.choice("aab"), spec=spec)
@@ -353,13 +355,14 @@ class RandomCluster(_Dice):
             labelSelector=lambda: self._selector(labels), matchLabelKeys=lambda: ["version"] * self.chance(0.25)
         )
         claims = self._claims[namespace]
+        rising = list(_PRIORITIES)[min(3, len(self._templates) // 5 + self.randrange(2))]
         spec = {"containers": containers, "initContainers": early, "affinity": affinity, "hostNetwork": on_host}
         spec |= {"schedulerName": self._scheduler, "terminationGracePeriodSeconds": 3600}
         spec |= self.some(
             tolerations=(0.4, self.sample(tolerations, self.randint(1, 2))),
             nodeSelector=(often["nodes"] / 4, {"disk": "ssd"}),
             topologySpreadConstraints=(often["spread"], spread),
-            priorityClassName=(0.7, self.choice(list(_PRIORITIES))),
+            priorityClassName=(0.9, rising) if self._is_crowded else (0.7, self.choice(list(_PRIORITIES))),
             runtimeClassName=(0.15, self.choice(["sandbox", "sandbox", "tolerant"])),
             resourceClaims=(
                 often["devices"] / 2,
