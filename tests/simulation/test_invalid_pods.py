@@ -1,7 +1,7 @@
 import pytest
 
 import kubedevice
-from tests.model.objects import CONTAINER, deployment
+from tests.model.objects import CONTAINER, deployment, pod
 
 SPREAD = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway", "matchLabelKeys": ["app"]}
 
@@ -19,7 +19,9 @@ SPREAD = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAny
         ),
     ],
 )
-def test_a_valid_template_may_make_pods_that_are_not(spec, field):
-    [pod] = kubedevice.plan(deployment(spec), explain=True).to_dict()["pods"]
-    assert pod["verdict"] == "does-not-fit"
-    assert [(each["code"], field in each["message"]) for each in pod["reasons"]] == [("invalid-pod", True)]
+@pytest.mark.parametrize("is_template", [False, True])
+def test_a_pod_may_be_invalid_only_as_it_is_created(spec, field, is_template):
+    bare = pod(**spec) | {"metadata": {"name": "sample", "labels": {"app": "sample"}}}
+    [found] = kubedevice.plan(deployment(spec) if is_template else bare, explain=True).to_dict()["pods"]
+    assert found["verdict"] == "does-not-fit"
+    assert [(each["code"], field in each["message"]) for each in found["reasons"]] == [("invalid-pod", True)]

@@ -145,7 +145,7 @@ class Creation:
 
 
 def _invalid(pod: Pod) -> Refused | None:
-    """The API server stores some templates, and then refuses each pod that is made from them."""
+    """This is no error in the input, since the API server stores a template whose pods it then refuses."""
     return next((Refused("invalid-pod", str(each)) for each in placement.new_pod(pod)), None)
 
 

@@ -27,8 +27,9 @@ class Case(NamedTuple):
     field: str | None = None
     """The first field at fault, or None if the object is valid."""
     real: str | None = SAME
-    """What Kubernetes 1.34 says instead: it names another field, refuses what a later release allows, or (None) stores
-    an object that breaks the API's documented rules and has no clear meaning."""
+    """What Kubernetes 1.34 says instead: it names another field, refuses what a later release allows or what we
+    refuse only at admission, or (None) stores an object that breaks the API's documented rules and has no clear
+    meaning."""
 
 
 def claim_requesting(**exactly):
@@ -576,9 +577,7 @@ PLACEMENT = {
     "label key to match and mismatch": Case(
         pod(**apart(matchLabelKeys=["a"], mismatchLabelKeys=["a"])), f"{TERM}.matchLabelKeys[0]"
     ),
-    "label key in the selector": Case(
-        labelled(pod(**apart(matchLabelKeys=["app"]))), f"{TERM}.matchLabelKeys[0]", f"{TERM}[0]"
-    ),
+    "label key in the selector": Case(labelled(pod(**apart(matchLabelKeys=["app"]))), real=f"{TERM}[0]"),
     "label key in the selector and not on the pod": Case(pod(**apart(matchLabelKeys=["app"]))),
     "label key in a template's selector": Case(deployment(apart(matchLabelKeys=["app"]))),
     "spread with every field": Case(
@@ -596,9 +595,7 @@ PLACEMENT = {
     "no domains": Case(spread(minDomains=0), f"{SPREAD}.minDomains"),
     "domains of a soft spread": Case(spread(minDomains=1, whenUnsatisfiable="ScheduleAnyway"), f"{SPREAD}.minDomains"),
     "bad inclusion policy": Case(spread(nodeTaintsPolicy="honor"), f"{SPREAD}.nodeTaintsPolicy"),
-    "spread's label key in the selector": Case(
-        spread(matchLabelKeys=["app"]), f"{SPREAD}.matchLabelKeys[0]", f"{SPREAD}[0]"
-    ),
+    "spread's label key in the selector": Case(spread(matchLabelKeys=["app"]), real=f"{SPREAD}[0]"),
     "bad preemption policy": Case(deployment({"preemptionPolicy": "Always"}), "spec.template.spec.preemptionPolicy"),
     "highest port": Case(pod(**listening({"containerPort": 65535, "hostPort": 65535, "protocol": "SCTP"}))),
     "no container port": Case(pod(**listening({"containerPort": 0})), f"{PORT}.containerPort"),
@@ -616,7 +613,7 @@ PLACEMENT = {
     "other port on the host's network": Case(pod(**listening({"hostPort": 81}, hostNetwork=True)), f"{PORT}.hostPort"),
     "init container's other port on the host's network": Case(early({"hostPort": 81}, hostNetwork=True)),
     "repeated port on the host's network": Case(
-        pod(**listening({}, {}, hostNetwork=True)), "spec.containers[0].ports[1].hostPort"
+        pod(**listening({}, {}, hostNetwork=True)), real="spec.containers[0].ports[1].hostPort"
     ),
     "template's repeated port on the host's network": Case(deployment(listening({}, {}, hostNetwork=True))),
     "budget with nothing": Case(manifest("policy/v1", "PodDisruptionBudget", {})),

@@ -37,7 +37,6 @@ def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Probl
     match obj:
         case Pod():
             yield from pods.pod_spec(("spec",), obj.spec)
-            yield from () if obj.metadata.resource_version else placement.new_pod(obj)
         case Workload():
             yield from pods.workload(obj)
         case PodDisruptionBudget():

@@ -126,7 +126,7 @@ def _repeated_host_ports(path: FieldPath, spec: PodSpec, is_defaulted: bool) -> 
 
 
 def new_pod(pod: Pod) -> Problems:
-    """What shows only once the API server has filled in a new pod's host ports and selectors. A template passes."""
+    """What shows only as a pod is created, once the API server has filled in its host ports and selectors."""
     spec, labels = pod.spec, pod.metadata.labels
     if spec.host_network and not any(_repeated_host_ports((), spec, False)):
         yield from _repeated_host_ports(("spec",), spec, True)
