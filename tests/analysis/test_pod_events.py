@@ -48,13 +48,13 @@ CASES = {
     ),
     "a refusal for a volume claim that the input lacks": (
         [*BASE, pod("p", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "x"}}], status=PENDING)],
-        "does-not-fit",
+        "undecided",
         "scheduler-said",
         "unbound volume",
     ),
     "another scheduler": (
         [*BASE, pod("p", schedulerName="volcano", status={"phase": "Pending"})],
-        "fits",
+        "undecided",
         "other-scheduler",
         "volcano",
     ),
@@ -67,4 +67,7 @@ def test_what_the_cluster_recorded(name):
     objects, verdict, code, says = CASES[name]
     [found] = kubedevice.plan(objects, explain=True).pods
     assert found.verdict == verdict
-    assert [(each.code, says in each.message) for each in found.reasons] == ([(code, True)] if code else [])
+    reasons = list(found.reasons)
+    if verdict == "undecided":
+        assert reasons.pop(0).code == "not-evaluated"
+    assert [(each.code, says in each.message) for each in reasons] == ([(code, True)] if code else [])

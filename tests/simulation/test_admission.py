@@ -90,6 +90,10 @@ SEQUENCES = {
     "running pods count": ([quota({"pods": 2}), running("old"), replicas(2)], "fits fits quota"),
     "a status that shows more": ([quota({"pods": 3}, {"pods": 2}), running("old"), replicas(2)], "fits fits quota"),
     "a status that shows less": ([quota({"pods": 2}, {"pods": 0}), running("old"), replicas(2)], "fits fits quota"),
+    "a written pod takes over its namesake's quota": (
+        [quota(cpu(3), cpu(2)), running("new", limits=cpu(2)), asking(cpu(3)), asking(cpu(1), name="b")],
+        "fits quota",
+    ),
     "an ended pod is no pod": ([quota({"pods": 1}), running("old", phase="Failed"), asking()], "fits"),
     "an ended pod is an object": ([quota({"count/pods": 1}), running("old", phase="Failed"), asking()], "quota"),
     "a refused pod uses nothing": ([quota(cpu(2)), asking(cpu(3), name="big"), asking(cpu(2))], "quota fits"),

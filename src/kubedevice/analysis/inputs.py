@@ -161,6 +161,7 @@ def _add_cluster(inputs: Inputs, listing: Listing) -> None:
             Namespace(ObjectMeta(name, labels={ADMIN_ACCESS_LABEL: "true"})) for name in sorted(in_use)
         ]
     replaced = {_identity(each.object) for each in written}
+    inputs.manifests.replaced += (each for each in objects if _identity(each) in replaced)
     objects = [each for each in objects if _identity(each) not in replaced]
     inputs.owners = [each for each in objects if isinstance(each, Workload)]
     inputs.changes_cluster = _changes([each.object for each in written], listing.objects)

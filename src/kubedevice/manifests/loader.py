@@ -133,6 +133,8 @@ class Manifests:
     """Secrets and ServiceAccounts as they were written, unchecked."""
     dumps: list[tuple[Json, Origin]] = field(default_factory=list)
     """The headers that `kubedevice dump` writes, unchecked."""
+    replaced: list[Object] = field(default_factory=list)
+    """The stored objects whose place a later one of the same name has taken."""
     unexpanded: dict[tuple[str, str, str], bool] = field(default_factory=dict)
     """The kind, namespace and name of each workload that we cannot expand, and whether a server has stored it."""
 
@@ -255,6 +257,8 @@ class _Reader:
             kind = type(obj).__name__
             text = f"{kind} {quoted(obj.name)} replaces the one of that name in {earlier.origin.file.name}"
             self._warn_once((kind, "again"), manifest.origin, text)
+            if earlier.object.metadata.resource_version and not obj.metadata.resource_version:
+                self.result.replaced.append(earlier.object)
         self.objects[key] = manifest
 
     def _named(self, kind: Kind, obj: Object) -> Object:

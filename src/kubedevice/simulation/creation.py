@@ -34,6 +34,8 @@ class Creation:
         self._stored = {pod.key: pod.spec for pod in scenario.pods if pod.key in scenario.stored}
         self._admitted: Callable[..., dict[tuple[str, bool], Admitted | Refused]] = by_identity(lambda spec: {})
         """By written spec, so that replicas share the admitted one too."""
+        self._last = Pod(), (Pod(), "")
+        """The pod whose turn it is, and the answer of `admitted`."""
         given: list[Object] = [*scenario.claims.values(), *scenario.templates.values()]
         given += (each for each in scenario.others if isinstance(each, Workload | PersistentVolumeClaim))
         stored = [pod for pod in scenario.pods if pod.key in self._stored]
@@ -44,7 +46,7 @@ class Creation:
         usage = partial(usage_of, extended_resources=snapshot.classes)
         self.quotas = Quotas(
             self._listers,
-            [*stored, *scenario.ended, *compress(given, exists)],
+            [*scenario.replaced, *stored, *scenario.ended, *compress(given, exists)],
             usage if release.counts_claims_as_extended_resources else usage_of,
         )
         self._governed = self.quotas.namespaces | {each.namespace for each in self._listers.list(LimitRange)}
@@ -59,8 +61,11 @@ class Creation:
 
     def admitted(self, pod: Pod) -> tuple[Pod, str]:
         """The pod as it would be stored, and any doubt about that. Raises Refused, though not for quota."""
-        if self._has_passed(pod):
-            return pod, ""
+        if pod is not self._last[0]:
+            self._last = pod, (pod, "") if self._has_passed(pod) else self._as_new(pod)
+        return self._last[1]
+
+    def _as_new(self, pod: Pod) -> tuple[Pod, str]:
         known, key = self._admitted(pod.spec), (pod.namespace, is_copy(pod) or pod.key in self._stored)
         if key not in known:
             known[key] = _invalid(pod) or self._admit(pod.spec, *key)
@@ -83,16 +88,14 @@ class Creation:
     def check(self, pod: Pod, claims: Iterable[ResourceClaim], deleted: Collection[NamespacedName] = ()) -> None:
         """Raises Refused unless an admitted pod and all that it needs can be created, once those pods are deleted."""
         if pod.namespace in self._governed:
-            objects = self.to_create(pod, claims)
-            with self.quotas.without([*((type(each), each.key) for each in objects), *self._parts_of(deleted)]):
-                self._check(objects)
+            self._check(self.to_create(pod, claims), deleted)
 
     def record(self, pod: Pod, claims: Iterable[ResourceClaim]) -> None:
         """Counts an admitted pod, and those of its claims for which there is room."""
         if pod.namespace in self.quotas.namespaces:
             with suppress(Refused):
                 if not self._has_passed(pod):
-                    self.quotas.check([each for each in self.to_create(pod, ()) if isinstance(each, Pod | Workload)])
+                    self._check([each for each in self.to_create(pod, ()) if isinstance(each, Pod | Workload)])
                     self.quotas.add(pod)
                 self._create(self.to_create(pod, claims))
 
@@ -119,12 +122,13 @@ class Creation:
             return counted.spec == obj.spec  # a fix may have edited it
         return counted is not None or (type(obj), obj.key) in self._existing
 
-    def _check(self, objects: list[Object]) -> None:
+    def _check(self, objects: list[Object], deleted: Iterable[NamespacedName] = ()) -> None:
         for obj in objects:
             if isinstance(obj, PersistentVolumeClaim):
                 for each in self._listers.list(LimitRange, obj.namespace):
                     validate_volume_claim(obj, each)
-        self.quotas.check(objects)
+        with self.quotas.without([*((type(each), each.key) for each in objects), *self._parts_of(deleted)]):
+            self.quotas.check(objects)
 
     def _create(self, objects: Iterable[Object]) -> None:
         """One that is refused is left uncounted, and is refused again when a pod needs it."""

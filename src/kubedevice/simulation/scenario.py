@@ -73,6 +73,8 @@ class Scenario:
     """The pods that have passed admission: they came with a `resourceVersion` or a `nodeName`."""
     ended: list[Pod] = field(default_factory=list)
     """The pods that will not run again, and so are not among `pods`."""
+    replaced: list[Object] = field(default_factory=list)
+    """The stored objects that written ones replace. Their quota goes to those."""
     made_by: dict[NamespacedName, Workload] = field(default_factory=dict)
     """The workload of each pod that was expanded from one."""
     terminating: set[str] = field(default_factory=set)
@@ -114,6 +116,7 @@ def build_scenario(
         {template.key: template for template in of_kind(ResourceClaimTemplate, objects)},
         warnings=describe(manifests.findings),
         others=[each for each in objects if type(each) in _CONSULTED],
+        replaced=manifests.replaced,
     )
     given, claims = of_kind(Pod, objects), of_kind(ResourceClaim, objects)
     _check_uids(manifests.items)

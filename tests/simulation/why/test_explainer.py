@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 import kubedevice
@@ -147,3 +150,15 @@ def test_a_fix_works_when_it_is_typed_in():
 
 def test_a_spent_budget_is_a_reason():
     assert reasons(*wanting(gpus(4), wish(2), wish(2, f"{A}.index < 2")), budget=1)[0].code == "budget"
+
+
+def test_every_code_is_documented():
+    root = Path(kubedevice.__file__).parent
+    sources = (
+        each.read_text() for name in ("scheduling", "simulation", "analysis") for each in (root / name).rglob("*.py")
+    )
+    pattern = r'(?:(?:Explanation|Reason|Refused)\(\s*|code=|CODE = )"([a-z-]+)"'
+    codes = {code for text in sources for code in re.findall(pattern, text)}
+    page = (Path(__file__).parents[3] / "docs/reference/reasons.md").read_text()
+    assert "host-port" in codes
+    assert {code for code in codes if f"`{code}`" not in page} == set()

@@ -171,7 +171,8 @@ def validate_pod(spec: PodSpec, source: LimitRange) -> None:
             own = container.resources
             found += ((container.name, each) for each in _violations(item, own.limits | own.requests, own.limits))
         if item.type == "Pod":
-            found += ((spec.containers[0].name, each) for each in _violations(item, *_totals(spec)))
+            totals = _totals(spec)
+            found += (_in_largest_container(spec, each, *totals) for each in _violations(item, *totals))
     if found:
         fixes = [[stating(name, each.resource, each.request, each.limit)] for name, each in found if any(each[2:])]
         raise Refused(CODE, _aggregate([each.message for _, each in found]), source, fixes)
@@ -198,6 +199,23 @@ def _totals(spec: PodSpec) -> tuple[Amounts, Amounts]:
     requests = {name: 0 for each in containers for name in container_requests(each)} | pod_requests(spec)
     limits = {name: 0 for each in containers for name in each.resources.limits} | pod_limits(spec)
     return {k: quantity_of(v) for k, v in requests.items()}, {k: quantity_of(v) for k, v in limits.items()}
+
+
+def _in_largest_container(
+    spec: PodSpec, violation: _Violation, requests: Amounts, limits: Amounts
+) -> tuple[str, _Violation]:
+    """Turns the amounts that the pod should have into those of one container, with the others as they are."""
+    name, zero = violation.resource, Quantity(0)
+    largest = max(spec.containers, key=lambda each: container_requests(each).get(name, 0))
+    own = largest.resources
+    request, limit = (
+        total and max(zero, total - now.get(name, zero) + stated.get(name, zero))
+        for total, now, stated in (
+            (violation.request, requests, own.limits | own.requests),
+            (violation.limit, limits, own.limits),
+        )
+    )
+    return largest.name, violation._replace(request=request, limit=limit)
 
 
 def _violations(item: LimitRangeItem, requests: Amounts, limits: Amounts) -> Iterator[_Violation]:
