@@ -127,10 +127,11 @@ class Planner:
         if not any(each.resolvable for each in outcome.misses):
             return ""
         for each in (pod, *outcome.victims):
-            if each.spec.priority is None and (name := each.spec.priority_class_name):
-                found = self.snapshot.listers.absent(PriorityClass, name, "", "")
-                if found and found.verdict is Verdict.UNDECIDED:
-                    return f"the priority of pod {each.full_name} is not known: {found.message}"
+            name = each.spec.priority_class_name if each.spec.priority is None else ""
+            if name and self.snapshot.listers.absent(PriorityClass, name, "", ""):
+                return (
+                    f'pod {each.full_name} states no priority, and the input lacks its PriorityClass "{name}"; add it'
+                )
         return ""
 
     @contextmanager
