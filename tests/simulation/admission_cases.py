@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from tests.support.storage import claim as volume_claim
-
 from tests.support.manifests import claim, pod, wish
 from tests.support.policies import (
     GPU,
@@ -15,6 +13,7 @@ from tests.support.policies import (
     runtime_class,
     scope,
 )
+from tests.support.storage import claim as volume_claim
 
 
 class Case(NamedTuple):
