@@ -19,6 +19,7 @@ from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot
 FindDevices = Callable[[NodeInfo], NodeFit | Status]
 Refusals = list[tuple[NodeSet, Status]]
 """Sets of nodes that do not overlap, each with its status."""
+_Row = Status | tuple[int, ...]
 
 
 class NodeTable:
@@ -38,7 +39,9 @@ class NodeTable:
         self.passing: NodeSet = 0
         self.columns: list[Scores] = [{} for _ in range(1 + len(self.normalized))]
         """The weighted sum of the scores that need no normalising, and then each of the others."""
-        self._rows: dict[str, Status | list[int]] = {}
+        self._rows: dict[str, _Row] = {}
+        self._distinct: dict[_Row, _Row] = {}
+        """So that nodes with equal rows share one."""
         self._seen = snapshot.pod_changes.position()
         self._evaluate(self.possible)
 
@@ -54,17 +57,17 @@ class NodeTable:
 
     def _evaluate(self, nodes: NodeSet) -> None:
         for node in self.snapshot.nodes_in(nodes):
-            row = self.filter(node) or [
+            row = self.filter(node) or (
                 sum([plugin.score(node) * weight for plugin, weight in self._plain]),
                 *[plugin.score(node) for plugin, _ in self.normalized],
-            ]
+            )
             if row != (old := self._rows.get(node.name)):
-                self._rows[node.name] = row
+                self._rows[node.name] = self._distinct.setdefault(row, row)
                 if old:
                     self._toggle(old, node.bit)
                 self._toggle(row, node.bit)
 
-    def _toggle(self, row: Status | list[int], bit: NodeSet) -> None:
+    def _toggle(self, row: _Row, bit: NodeSet) -> None:
         if isinstance(row, Status):
             self.refused[row] ^= bit
             return
