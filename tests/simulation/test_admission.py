@@ -18,7 +18,7 @@ from tests.support.manifests import (
 )
 from tests.support.policies import GPU, asking, limit_range, priority_class, quota, replicas, runtime_class
 
-NODE = node(labels={"vm": "yes"}, room={GPU: "4"})
+NODE = node(labels={"vm": "yes"}, room={GPU: "4", "ephemeral-storage": "8Gi"})
 CLUSTER = [NODE, device_class(), resource_slice(gpus(4)), storage.storage_class(default=True)]
 ONE = template("t", wish())
 STORED = {"resourceVersion": "1"}
