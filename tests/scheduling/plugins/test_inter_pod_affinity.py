@@ -41,6 +41,9 @@ def new(affinity):
 
 
 MERGED = {"labelSelector": {"matchExpressions": [{"key": "version", "operator": "In", "values": ["2"]}]}}
+NOMINATED = pod(
+    "waiting", meta={"resourceVersion": "9"}, status={"nominatedNodeName": "a"}, affinity=apart(term("web"))
+)
 FILTERS = {
     "affinity by zone": ([db()], near(term()), "a b"),
     "affinity by host": ([db()], near(term(key=HOST)), "a"),
@@ -53,6 +56,9 @@ FILTERS = {
     "each anti-affinity term counts alone": ([db(), db("c", app="cache")], apart(term(), term("cache")), "d"),
     "a running pod's anti-affinity": ([db(affinity=apart(term("web")))], None, "c d"),
     "a running pod's affinity binds no one": ([db(affinity=near(term("web")))], None, "a b c d"),
+    "a nominated pod's anti-affinity holds on its node": ([NOMINATED], apart(term()), "b c d"),
+    "or if a bound pod repels the pod too": ([NOMINATED, db("c", apart(term("web")))], None, "b d"),
+    "but not on its own": ([NOMINATED], None, "a b c d"),
     "no selector": ([db()], apart(term(labelSelector=None)), "a b c d"),
     "an empty selector": ([db()], apart(term(labelSelector={})), "c d"),
     "another namespace": ([db(namespace="other")], apart(term()), "a b c d"),

@@ -187,7 +187,16 @@ class InterPodAffinity(Plugin):
         for each in self._near:
             yield nodes & ~(each.topology.labelled if self._is_first() else each.occupied()), _NOT_NEAR
         yield from ((each.occupied(), _TOO_NEAR) for each in self._apart)
-        yield from ((each.occupied(), _REPELLED) for each in self._repelling)
+        if not (self.snapshot.nominated and self._is_skipped()):
+            yield from ((each.occupied(), _REPELLED) for each in self._repelling)
+
+    def _is_skipped(self) -> bool:
+        """kube-scheduler skips this filter unless the pod has a required term, or a bound pod repels it."""
+        if self._near or self._apart:
+            return False
+        snapshot = self.snapshot
+        repelling = (key for each in self._repelling for pods in each.pods.values() for key in pods)
+        return all(key in snapshot.nominated.get(snapshot.node_of[key].name, ()) for key in repelling)
 
     def nodes_to_preempt_on(self, priority: int) -> NodeSet:
         return union(each.hosts_below(priority) for each in (*self._near, *self._apart, *self._repelling))
