@@ -27,6 +27,8 @@ class PodPlan(Struct, frozen=True, gc=False):
     """None unless they were asked for."""
     preempts: tuple[str, ...] = ()
     """The pods that are evicted to make room for it, each as `namespace/name`."""
+    preempted_by: str = ""
+    """The pod for which this one is evicted. The other fields then tell of its replacement."""
 
     @staticmethod
     def of(key: tuple[str, str], outcome: Outcome, reasons: tuple[Reason, ...] | None = None) -> "PodPlan":
@@ -94,6 +96,8 @@ def pod_document(pod: PodPlan) -> Json:
         document |= {"node": pod.node, "allocations": {k: _allocation(v) for k, v in pod.allocations.items()}}
     if pod.preempts:
         document["preempts"] = pod.preempts
+    if pod.preempted_by:
+        document["preemptedBy"] = pod.preempted_by
     if pod.reasons is not None:
         document["reasons"] = pod.reasons
     return document

@@ -38,6 +38,7 @@ _ANNOTATION_PREFIXES = (
     "storageclass.kubernetes.io/",
     "storageclass.beta.kubernetes.io/",
     "storage.alpha.kubernetes.io/",
+    "kubernetes.io/limit-ranger",
     "scheduler.alpha.kubernetes.io/",
     "huawei.com/Ascend",
     "huawei.com/npu",

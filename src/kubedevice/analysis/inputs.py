@@ -75,9 +75,8 @@ class Inputs:
         self, release: Release, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None, needs_pods: bool = True
     ) -> Scenario:
         """Builds the scenario, with warnings of the gates that the files need. Raises InputError."""
-        scenario = build_scenario(self.manifests, extra_nodes, what_if, Gap(Node) not in self.gaps)
+        scenario = build_scenario(self.manifests, extra_nodes, what_if, Gap(Node) not in self.gaps, self.listed)
         scenario.others += self.owners
-        scenario.listed = self.listed
         written = self.written()
         if needs_pods and not self.written_pods() and not self.is_live:
             raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))

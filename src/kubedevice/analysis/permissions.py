@@ -69,7 +69,7 @@ def permission_reason(gaps: Sequence[Gap]) -> Reason:
 
 
 _NODES = (Gap(Node), Gap(Pod))
-_DEVICES = tuple(map(Gap, (ResourceSlice, DeviceClass, ResourceClaim, DeviceTaintRule)))
+_DEVICES = (Gap(ResourceSlice), Gap(DeviceClass), Gap(ResourceClaim), Gap(DeviceTaintRule))
 
 
 def device_gaps(gaps: Iterable[Gap]) -> list[Gap]:
@@ -176,7 +176,7 @@ class Visibility:
                     yield Gap(CSIStorageCapacity)
         yield Gap(CSINode)
         if self._has_attach_limits:
-            yield from map(Gap, (PersistentVolume, PersistentVolumeClaim, VolumeAttachment))
+            yield from (Gap(PersistentVolume), Gap(PersistentVolumeClaim), Gap(VolumeAttachment))
 
     @cached_property
     def _repel_by_namespace(self) -> bool:
@@ -252,7 +252,7 @@ def reconcile(outcome: Outcome, evidence: Evidence) -> tuple[Outcome, list[Reaso
         )
         return Outcome(Verdict.UNDECIDED, f"{said.message}; {doubt.message}", code=NOT_EVALUATED), [said, doubt]
     if said and outcome.code == NOT_EVALUATED and is_current:
-        return Outcome(Verdict.DOES_NOT_FIT, said.message), [said, *permission]
+        return Outcome(Verdict.DOES_NOT_FIT, f"{said.message}; {outcome.message}"), [said, *permission]
     if said and (outcome.verdict is Verdict.FITS or outcome.code == NOT_EVALUATED):
         return outcome, [said, *permission]  # its word may be out of date: the input can have been edited since
     return outcome, permission

@@ -19,7 +19,7 @@ from kubedevice.model.phrases import some
 from kubedevice.model.policy import PriorityClass
 from kubedevice.model.problems import InputError, did_you_mean, quoted
 from kubedevice.model.releases import Release
-from kubedevice.scheduling.outcome import Outcome, Verdict
+from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
 from kubedevice.simulation.headroom import Headroom, growing, headroom
 from kubedevice.simulation.planner import Planner
@@ -150,6 +150,8 @@ class _Answering:
     def plan(self) -> Plan:
         wanted = self._wanted()
         found = self._place(set(wanted))
+        for key in found.keys() & self._victims.keys():
+            found[key] = structs.replace(found[key], preempted_by=self._victims[key].full_name)
         pods = tuple(found.get(key) or self._finished(key) for key in wanted)
         if not self._question.pod:
             pods += tuple(found[key] for key in sorted(found.keys() - wanted))
@@ -189,6 +191,8 @@ class _Answering:
             is_refused = key in self._live and self._events.refusal(key) and not pod.status.nominated_node_name
             if outcome.node and not (is_refused and (explain or key not in found or not found[key].fits)):
                 self.planner.commit(pod, outcome)
+                if outcome.victims and key in found:  # what is hidden may leave them in doubt too
+                    outcome = replace(outcome, verdict=found[key].verdict)
                 for victim in outcome.victims:
                     self._victims[victim.key] = pod
                     if isinstance(after := self.planner.after_preemption(victim, pod, outcome), Pod):
@@ -233,6 +237,8 @@ class _Answering:
             reasons.append(_preemption(self.planner.creation.admitted(pod)[0], outcome, "would preempt"))
         if explain or hidden.gaps or said:
             outcome, more = reconcile(outcome, Evidence(hidden, said, self._is_as_refused(pod, outcome)))
+            if outcome.verdict is Verdict.DOES_NOT_FIT:
+                reasons = [each for each in reasons if each.code != NOT_EVALUATED]
             reasons += filter(None, [*more, self._events.other_scheduler(key)])
         if by := self._victims.get(key):
             reasons.insert(

@@ -100,7 +100,11 @@ class Scenario:
 
 
 def build_scenario(
-    manifests: Manifests, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None, sees_nodes: bool = True
+    manifests: Manifests,
+    extra_nodes: Sequence[str] = (),
+    what_if: WhatIf | None = None,
+    sees_nodes: bool = True,
+    listed: Collection[type[Object]] = (),
 ) -> Scenario:
     """Makes a scenario of the input, in which `extra_nodes` exist even if nothing names them. Raises InputError.
 
@@ -117,6 +121,7 @@ def build_scenario(
         warnings=describe(manifests.findings),
         others=[each for each in objects if type(each) in _CONSULTED],
         replaced=manifests.replaced,
+        listed=listed,
     )
     given, claims = of_kind(Pod, objects), of_kind(ResourceClaim, objects)
     _check_uids(manifests.items)
@@ -187,7 +192,8 @@ def _assume_nodes(scenario: Scenario, pods: list[Pod], extra: Sequence[str], war
     named |= {device.node_name for spec in specs if spec.per_device_node_selection for device in spec.devices}
     named |= {pod.spec.node_name for pod in pods if pod.status.phase and not pod.is_done}
     declared = {node.name for node in scenario.nodes}
-    missing = sorted(named - declared - {""}) if any(named) or declared or extra else [DEFAULT_NODE]
+    tells_of_nodes = any(named) or declared or extra or Node in scenario.listed
+    missing = sorted(named - declared - {""}) if tells_of_nodes else [DEFAULT_NODE]
     if (unexpected := [name for name in missing if name not in extra]) and warns:
         scenario.warnings.append(
             f"{_NO_NODE_DECLARED} for {some(unexpected)}: assuming unlimited CPU and memory, "

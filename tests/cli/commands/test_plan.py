@@ -87,3 +87,35 @@ def test_help_loads_no_heavy_library():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "click" in loaded
     assert not {"asyncio", "msgspec", "grpc", "yaml", "aiohttp"} & set(loaded)
+
+
+def test_preemption_and_its_victims(shell):
+    done = shell("plan", "-f", EXAMPLES / "preemption.yaml")
+    assert done.stdout.splitlines() == [
+        "default/batch (preempted): fits on small",
+        "",
+        "default/urgent: fits on large",
+        "  preempts default/batch, whose replacement fits on small",
+        "",
+        "2 of 2 pods fit, 1 preempted",
+    ]
+    done = shell("plan", "-f", EXAMPLES / "preemption.yaml", "--without", "small")
+    assert (done.returncode, "preempts default/batch, which then runs nowhere" in done.stdout) == (0, True)
+    pods = shell.pods("why", "-f", EXAMPLES / "preemption.yaml")
+    assert (pods["urgent"]["preempts"], pods["batch"]["preemptedBy"]) == (["default/batch"], "default/urgent")
+
+
+@pytest.mark.parametrize("command", ["plan", "why"])
+def test_a_scheduler_config(shell, command):
+    asked = command, "-f", EXAMPLES / "stranded.yaml"
+    assert shell(*asked).returncode == 1
+    assert shell(*asked, "--scheduler-config", EXAMPLES / "most-allocated.yaml").returncode == 0
+    done = shell(*asked, "--scheduler-config", EXAMPLES / "stranded.yaml")
+    assert (done.returncode, "stranded.yaml:1: expected" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("command", ["plan", "why", "run"])
+def test_warnings_reach_both_people_and_programs(shell, command):
+    done = shell(command, "-f", shell.manifests(pod("p")), "-o", "json")
+    [warning] = json.loads(done.stdout)["warnings"]
+    assert done.stderr == f"warning: {warning}\n"

@@ -13,7 +13,19 @@ from kubedevice.cli import kubedevice
 from kubedevice.cli.render.usage import MOST_LINES, map_lines, table_lines
 from kubedevice.usage.devices import DeviceUse, Holder, State
 from tests.support.command import EXAMPLES
-from tests.support.manifests import as_json, device, device_class, gpus, pod, resource_slice, running, template, wish
+from tests.support.manifests import (
+    as_json,
+    device,
+    device_class,
+    gpus,
+    holding,
+    node,
+    pod,
+    resource_slice,
+    running,
+    template,
+    wish,
+)
 from tests.usage.samples import HOSTILE
 
 FLEET = ("-f", str(EXAMPLES / "fleet.yaml"))
@@ -106,6 +118,16 @@ def test_the_page_of_a_plan_is_the_state_after_it():
     [stuck] = page_data(after)["pending"]
     assert stuck["pods"] == ["default/pretrain-3"]
     assert stuck["reasons"][0]["fixes"]
+
+
+def test_the_page_after_a_preemption_has_no_victim():
+    victim = running("victim", claims=["c"], limits={"cpu": "8"}, priority=0)
+    urgent = pod("urgent", limits={"cpu": "1"}, priorityClassName="system-node-critical")
+    objects = [node(), resource_slice(gpus(1)), holding("c", "gpu-0", reserved_for=["victim"]), victim, urgent]
+    done = run("plan", "-o", "html", objects=objects)
+    [pending] = page_data(done)["pending"]
+    assert (done.return_value, marks(page_data(done))) == (0, {"node-1": ["free"]})
+    assert (pending["pods"], "preempted" in pending["reasons"][0]["message"]) == (["default/victim"], True)
 
 
 def test_the_page_follows_what_if():

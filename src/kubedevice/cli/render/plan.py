@@ -36,9 +36,13 @@ def report(plan: Plan, output: str, containers: Containers | None = None, pulls:
     """Prints the result of `plan` or `run`, and returns the exit status."""
     pulls = pulls or {}
     if output == "text":
-        started = containers or {}
-        keyed = ((pod, (pod.namespace, pod.name)) for pod in plan.pods)
-        lines = [line for pod, key in keyed for line in _pod_lines(pod, started.get(key, ()), pulls.get(key, {}))]
+        started, lines = containers or {}, []
+        victims = {_full_name(pod): pod for pod in plan.pods if pod.preempted_by}
+        for pod in plan.pods:
+            key = pod.namespace, pod.name
+            lines.append(_headline(pod, _full_name(pod) + " (preempted)" * bool(pod.preempted_by)))
+            lines += (f"  preempts {name}{_fate(victims.get(name))}" for name in pod.preempts)
+            lines += _pod_lines(pod, started.get(key, ()), pulls.get(key, {}))
         lines += _workload_lines(plan)
         lines += [_summary(plan)] if plan.pods or plan.workloads or not plan.headroom else []
         show("\n".join([*lines, *_headroom_lines(plan.headroom or ())]).lstrip("\n"))
@@ -95,8 +99,20 @@ def _headline(pod: PodPlan, names: str) -> str:
     return f"{click.style(names, bold=True)}: {click.style(verdict, fg=colour)}{f' on {pod.node}' if pod.node else ''}"
 
 
+def _full_name(pod: PodPlan) -> str:
+    return f"{pod.namespace}/{pod.name}"
+
+
+def _fate(victim: PodPlan | None) -> str:
+    """What becomes of a preempted pod, if that is reported."""
+    if victim is None:
+        return ""
+    if victim.verdict is Verdict.UNDECIDED:
+        return ", whose replacement is undecided"
+    return f", whose replacement fits on {victim.node}" if victim.fits else ", which then runs nowhere"
+
+
 def _pod_lines(pod: PodPlan, containers: Sequence["ContainerStart"], pulls: Mapping[str, "Decision"]) -> Iterator[str]:
-    yield _headline(pod, f"{pod.namespace}/{pod.name}")
     if pod.message:
         yield "  " + printable(pod.message, "    ")
     for name, allocation in pod.allocations.items():
@@ -145,6 +161,8 @@ def _summary(plan: Plan) -> str:
     parts = [f"{sum(pod.fits for pod in pods)} of {len(pods)} {'pod fits' if len(pods) == 1 else 'pods fit'}"]
     if plan.workloads:
         parts = [*parts[: len(pods)], f"{counted(len(plan.workloads), 'workload')} undecided"]
+    if preempted := sum(bool(pod.preempted_by) for pod in pods):
+        parts.append(f"{preempted} preempted")
     return ", ".join(parts)
 
 
