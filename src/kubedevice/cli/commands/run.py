@@ -34,7 +34,7 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     inputs.refuse_gaps()
     release = parse_release(options.release)
     scenario = inputs.scenario(release, [DEFAULT_NODE] if runners else [], needs_pods=not inputs.manifests.unexpanded)
-    warnings: list[str] = []
+    warnings = list(launcher.kubelet_config.warnings if launcher.kubelet_config else ())  # those are shown already
 
     def note(*messages: str) -> None:
         warnings.extend(messages)
