@@ -101,8 +101,9 @@ def test_preemption_and_its_victims(shell):
     ]
     done = shell("plan", "-f", EXAMPLES / "preemption.yaml", "--without", "small")
     assert (done.returncode, "preempts default/batch, which then runs nowhere" in done.stdout) == (0, True)
-    pods = shell.pods("why", "-f", EXAMPLES / "preemption.yaml")
-    assert (pods["urgent"]["preempts"], pods["batch"]["preemptedBy"]) == (["default/batch"], "default/urgent")
+    for command in ("why", "run"):
+        pods = shell.pods(command, "-f", EXAMPLES / "preemption.yaml")
+        assert (pods["urgent"]["preempts"], pods["batch"]["preemptedBy"]) == (["default/batch"], "default/urgent")
 
 
 @pytest.mark.parametrize("command", ["plan", "why"])

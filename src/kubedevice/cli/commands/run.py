@@ -60,6 +60,8 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     victims = (each.key for outcome in outcomes.values() for each in outcome.victims)
     failed = {key for key, outcome in outcomes.items() if outcome.verdict is Verdict.ERROR and results[key][0].node}
     others = not_asked_about(inputs, scenario, pods, victims) - failed  # a driver's failure always counts
+    preemptors = {victim: f"{each.namespace}/{each.name}" for each in pods for victim in each.preempts}
+    pods = tuple(structs.replace(x, preempted_by=preemptors.get(f"{x.namespace}/{x.name}", "")) for x in pods)
     plan = Plan(pods, None, tuple(warnings), tuple(unexpanded_workloads(inputs)), others)
     return report(plan, options.output, {key: containers for key, (_, containers) in results.items()}, pulls)
 
