@@ -68,6 +68,12 @@ def test_a_namespace_narrows_the_report(tmp_path):
     assert ask(tmp_path, namespace="other") == {}
 
 
+def test_a_new_pod_needs_its_namespace(tmp_path):
+    new = pod("new", meta={"namespace": "absent"})
+    assert ask(tmp_path, new)["new"].message.endswith('namespaces "absent" not found')
+    assert ask(tmp_path, new, manifest("Namespace", "absent"))["new"].fits
+
+
 def test_a_file_replaces_its_live_namesake(tmp_path):
     assert ask(tmp_path, claim("big", wish(1)))["stuck"].fits
 

@@ -8,14 +8,14 @@ from itertools import compress
 from msgspec.structs import replace
 
 from kubedevice.model.claims import ResourceClaim
-from kubedevice.model.core import Pod, PodSpec
+from kubedevice.model.core import Namespace, Pod, PodSpec
 from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.policy import LimitRange
 from kubedevice.model.releases import Release
 from kubedevice.model.storage import PersistentVolumeClaim
 from kubedevice.model.validation import placement
 from kubedevice.model.workloads import Workload
-from kubedevice.scheduling.snapshot import Snapshot
+from kubedevice.scheduling.snapshot import Snapshot, is_assumed
 from kubedevice.simulation.admission import Admitted, admit_pod
 from kubedevice.simulation.admission.limit_ranger import validate_volume_claim
 from kubedevice.simulation.admission.quota_usage import usage_of
@@ -80,6 +80,8 @@ class Creation:
         if namespace in self._scenario.terminating:
             message = f"unable to create new content in namespace {namespace} because it is being terminated"
             return Refused("namespace-terminating", message)
+        if Namespace in self._scenario.listed and is_assumed(self._listers.get(Namespace, namespace) or Namespace()):
+            return Refused("missing-namespace", f'namespaces "{namespace}" not found')
         try:
             return admit_pod(spec, namespace, self._listers, is_copy)
         except Refused as refusal:
