@@ -19,7 +19,7 @@ import kubedevice
 from kubedevice.model.codec import from_json
 from kubedevice.model.labels import LabelSelector
 from tests.support.manifests import as_json
-from tests.support.random_placement import NAMESPACES, RandomCluster, constants, scheduler_config
+from tests.support.random_placement import NAMESPACES, PRIORITIES, RandomCluster, constants, scheduler_config
 from tests.support.raw_api import raw_api, root_of
 from tests.support.scheduling import planner_of, plugin_scores, profiles_of
 from tests.support.waiting import eventually_sync
@@ -236,7 +236,19 @@ class Trial:
                 each["spec"]["replicas"] = len(replicas_of(each, of_kind("Pod", found)))
         return [*self.constants, *found]
 
+    def _clear_for(self, spec):
+        """Removes the terminating pods that a pod with a hard spread might preempt.
+
+        kube-scheduler takes such a victim off a count that never had it, and finds only later that this did not help.
+        """
+        profile = next(each for each in CONFIG["profiles"] if each["schedulerName"] == spec["schedulerName"])
+        priority = PRIORITIES.get(spec.get("priorityClassName"), 0)
+        for each in self.cluster.list(*POD) if "DoNotSchedule" in json.dumps([spec, profile]) else ():
+            if "deletionTimestamp" in each["metadata"] and each["spec"]["priority"] < priority:
+                self.cluster.remove(each)
+
     def place_pod(self, written):
+        self._clear_for(written["spec"])
         state = self.state()
         stored = self.cluster.try_create(written)
         if stored["kind"] == "Status":
@@ -245,6 +257,7 @@ class Trial:
 
     def place_replica(self, workload):
         """Scales the workload up by one. We are given the workload, and have to make the pod as its controller does."""
+        self._clear_for(workload["spec"]["template"]["spec"])
         state, name = self.state(), workload["metadata"]["name"]
         asked = deepcopy(state)
         scaled = next((each for each in asked if each["metadata"]["name"] == name), None)

@@ -14,7 +14,7 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 NPU = "example.com/npu"
 NAMESPACES = {"a": {"team": "red"}, "b": {"team": "blue"}, "limited": {}}
 _APPS = ("web", "db", "train")
-_PRIORITIES = {"low": -5, "middle": 10, "high": 100, "top": 1000, "polite": 500}
+PRIORITIES = {"low": -5, "middle": 10, "high": 100, "top": 1000, "polite": 500}
 _IMAGES = {"example.com/small:1": 40 << 20, "example.com/large:latest": 900 << 20, "example.com:5000/huge:2": 6 << 30}
 _PROFILES = 12
 
@@ -31,7 +31,7 @@ def _requirement(key, operator, *values):
 def constants():
     """The objects that every cluster has."""
     objects = [_object("v1", "Namespace", name, labels=labels) for name, labels in NAMESPACES.items()]
-    for name, value in _PRIORITIES.items():
+    for name, value in PRIORITIES.items():
         policy = "Never" if name == "polite" else "PreemptLowerPriority"
         objects.append(_object("scheduling.k8s.io/v1", "PriorityClass", name, value=value, preemptionPolicy=policy))
     sandbox = {"handler": "sandbox", "overhead": {"podFixed": {"cpu": "250m", "memory": "120Mi"}}}
@@ -150,12 +150,12 @@ class RandomCluster(_Dice):
         super().__init__(seed)
         self._prefix, self._made = f"s{seed}", 0
         self._scheduler = f"profile-{self.randrange(_PROFILES) * self.chance(0.7)}"
+        self._is_crowded = seed % 3 == 1
+        """Then it has few nodes, and its pods are larger and grow more important, so that many preempt."""
         # Each cluster leans on some features, or most of its pods would be refused for one reason or another.
         features = "affinity", "spread", "ports", "devices", "volumes", "nodes"
-        self._often = {each: self.choice([0.05, 0.25, 0.6]) for each in features}
-        self._is_crowded = self.chance(0.4)
-        """Then it has few nodes, and its pods grow more important, so that many preempt."""
-        size = self.randint(2, 4) if self._is_crowded else self.randint(3, 7)
+        self._often = {each: self.choice([0.05, 0.2, 0.1 if self._is_crowded else 0.5]) for each in features}
+        size = self.randint(3, 4) if self._is_crowded else self.randint(3, 7)
         self.nodes = [self._node(f"{self._prefix}-n{number}") for number in range(size)]
         self._claims, self._templates = {each: [] for each in NAMESPACES}, []
         self.objects = [*self.nodes, *self._slices(), *self._services(), *self._budgets(), *self._limits()]
@@ -245,7 +245,7 @@ class RandomCluster(_Dice):
 
     def pod(self):
         """A new pod, which is often like an earlier one."""
-        if not self._templates or self.chance(0.65):
+        if not self._templates or self.chance(0.7):
             namespace, labels = self.choice(["a", "a", "a", "a", "b", "b", "limited"]), self._labels()
             self._templates.append((namespace, labels, self._pod_spec(namespace, labels)))
             namespace, labels, spec = self._templates[-1]
@@ -355,14 +355,14 @@ class RandomCluster(_Dice):
             labelSelector=lambda: self._selector(labels), matchLabelKeys=lambda: ["version"] * self.chance(0.25)
         )
         claims = self._claims[namespace]
-        rising = list(_PRIORITIES)[min(3, len(self._templates) // 5 + self.randrange(2))]
+        rising = list(PRIORITIES)[min(3, (len(self._templates) + self.randrange(5)) // 5)]
         spec = {"containers": containers, "initContainers": early, "affinity": affinity, "hostNetwork": on_host}
         spec |= {"schedulerName": self._scheduler, "terminationGracePeriodSeconds": 3600}
         spec |= self.some(
             tolerations=(0.4, self.sample(tolerations, self.randint(1, 2))),
             nodeSelector=(often["nodes"] / 4, {"disk": "ssd"}),
             topologySpreadConstraints=(often["spread"], spread),
-            priorityClassName=(0.9, rising) if self._is_crowded else (0.7, self.choice(list(_PRIORITIES))),
+            priorityClassName=(0.9, rising) if self._is_crowded else (0.7, self.choice(list(PRIORITIES))),
             runtimeClassName=(0.15, self.choice(["sandbox", "sandbox", "tolerant"])),
             resourceClaims=(
                 often["devices"] / 2,
@@ -373,6 +373,8 @@ class RandomCluster(_Dice):
                 lambda: [{"name": "data", "persistentVolumeClaim": {"claimName": self.choice(claims)}}],
             ),
         )
+        if self._is_crowded:
+            containers[0]["resources"] = {"limits": {"cpu": self.choice(["500m", "1", "1", "2", "3"]), "memory": "1Gi"}}
         if self.chance(0.12):
             # A pod's own amounts may be no less than those of its containers.
             for each in (*early, *containers):
