@@ -272,8 +272,10 @@ class Trial:
             self.cluster.create(gated)
 
         def waiting():
-            pods = replicas_of(workload, self.cluster.list(*POD))
-            return len(pods) == scaled["spec"]["replicas"] and next(x for x in pods if "nodeName" not in x["spec"])
+            now, pods = self.cluster.get(workload), replicas_of(workload, self.cluster.list(*POD))
+            is_seen = now["status"].get("observedGeneration") == now["metadata"]["generation"]
+            is_scaled = is_seen and len(pods) == scaled["spec"]["replicas"]
+            return is_scaled and next(each for each in pods if "nodeName" not in each["spec"])
 
         stored, state = until(waiting), self.state()
         self.cluster.patch(stored, spec={"schedulingGates": None})
@@ -286,9 +288,12 @@ class Trial:
             self.cluster.patch(stored, status=self.dice.started())
         else:
             self.cluster.remove(stored)
-        for each in state:
-            if each["kind"] == "Pod" and full_name(each) in real.victims:
-                self.cluster.remove(each)
+        gone = [each for each in of_kind("Pod", state) if full_name(each) in real.victims]
+        for each in of_kind("StatefulSet", state):
+            if replicas_of(each, gone):  # it starts over, since it cannot be scaled to leave a gap
+                gone += replicas_of(each, of_kind("Pod", state))
+        for each in {full_name(pod): pod for pod in gone}.values():
+            self.cluster.remove(each)
         return self._compare(asked, [*state, stored], real)
 
     def _compare(self, asked, admitted, real):
