@@ -361,7 +361,7 @@ def test_pods_with_gates_or_with_claims_from_a_dump_get_the_verdicts_of_plan(she
     assert ran["has-a-claim"]["allocations"]["t"]["devices"]["results"][0]["device"] == "gpu-2"
 
 
-def test_a_pod_that_admission_refuses_is_an_error_and_takes_no_device(shell):
+def test_a_pod_that_the_server_finds_invalid_is_an_error_and_takes_no_device(shell):
     oversized = pod("oversized", templates=["t"])
     oversized["metadata"]["annotations"] = {"note": "x" * 300_000}
     world = node(), device_class(), resource_slice(gpus(1)), template("t", wish())
@@ -408,3 +408,26 @@ def test_a_pod_of_another_scheduler_is_prepared_but_undecided(shell):
     found = shell.pods("run", "--driver", EXAMPLES / "dice.py", "-f", files)["p"]
     assert (found["verdict"], found["node"], found["containers"][0]["env"]) == ("undecided", "node-1", {"DIE": "die-0"})
     assert "volcano" in found["message"]
+
+
+def test_admission_volumes_and_owners_give_the_answers_of_plan(shell):
+    wanted = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, "storageClassName": ""}
+    volume = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/mnt"}}
+    scratch = [{"name": "v", "ephemeral": {"volumeClaimTemplate": {"spec": wanted}}}]
+    labels = {"app": "web"}
+    web = {"replicas": 3, "selector": {"matchLabels": labels}}
+    web["template"] = {"metadata": {"labels": labels}, "spec": pod("")["spec"]}
+    files = shell.manifests(
+        node(),
+        node("node-2"),
+        manifest("ResourceQuota", "q", spec={"hard": {"pods": "5"}}),
+        manifest("PersistentVolume", "disk", spec=volume),
+        pod("has-the-disk", volumes=scratch),
+        pod("has-none", volumes=scratch),
+        pod("sandboxed", runtimeClassName="unknown"),
+        manifest("Deployment", "web", spec=web),
+    )
+    ran, planned = shell.pods("run", "-f", files), shell.pods("plan", "-f", files)
+    verdicts = ["fits", "does-not-fit", "undecided", "fits", "fits", "does-not-fit"]
+    assert [each["verdict"] for each in ran.values()] == verdicts
+    assert [each.items() <= ran[name].items() for name, each in planned.items()] == [True] * 6

@@ -12,10 +12,22 @@ from kubedevice.cluster.embedded import Options, embedded_cluster
 from kubedevice.kube import connect
 from kubedevice.model.claims import DELETE_PROTECTION, ResourceClaim
 from kubedevice.model.core import Namespace, Node, Pod
+from kubedevice.model.policy import Service
 from kubedevice.model.problems import InputError
 from kubedevice.model.slices import ResourceSlice
 from tests.support.dice import CLAIMING, DIARY
-from tests.support.manifests import device_class, gpus, holding, node, pod, resource_slice, running, template, wish
+from tests.support.manifests import (
+    device_class,
+    gpus,
+    holding,
+    manifest,
+    node,
+    pod,
+    resource_slice,
+    running,
+    template,
+    wish,
+)
 from tests.support.waiting import eventually
 
 HELD = [
@@ -175,3 +187,24 @@ async def until_no_pods(client):
         return not await client.list(Pod)
 
     await eventually(none)
+
+
+def test_an_input_keeps_its_policies_and_its_new_pods_are_admitted(shell):
+    ports = [{"port": 80}]
+    policies = (
+        manifest("PriorityClass", "high", value=9),
+        manifest("ResourceQuota", "q", spec={"hard": {"pods": "2"}}),
+        manifest("Service", "web", spec={"selector": {"app": "web"}, "ports": ports}),
+    )
+    pods = (
+        running("old", limits={"cpu": "8"}, priorityClassName="long-gone", priority=1),
+        pod("urgent", limits={"cpu": "8"}, priorityClassName="high"),
+        pod("one-too-many"),
+    )
+    with started(shell, "-f", shell.manifests(node(), *policies, *pods)) as call:
+        assert call(until_running("urgent")) == {"urgent": "node-1"}
+        assert [(each.name, each.priority) for each in call(lambda client: client.list(Pod))] in (
+            [("urgent", 9)],
+            [("old", 1), ("urgent", 9)],  # it has ended, and is about to go
+        )
+        assert call(lambda client: client.get_whole(Service, "web"))["spec"]["ports"] == ports

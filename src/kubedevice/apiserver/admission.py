@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 from kubedevice.apiserver import errors, gating
 from kubedevice.apiserver.field_validation import conform
-from kubedevice.apiserver.kinds.resources import Resource
+from kubedevice.apiserver.kinds.resources import PODS, Resource
 from kubedevice.apiserver.raw import at, with_metadata, without
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim
 from kubedevice.model.codec import decode, encode, parse, to_json, with_defaults
@@ -113,8 +113,10 @@ class Admission:
         self, resource: Resource, before: Json, after: Json, namespace_labels: Mapping[str, str]
     ) -> list[Problem]:
         """Only what the change brings: an object from a dump was never validated, and must still be able to move on."""
-        old, new = (with_defaults(decode(resource.kind.type, each)) for each in (before, after))
         same_spec = before.get("spec") == after.get("spec")
+        if resource is PODS and same_spec and before["metadata"] == after["metadata"]:
+            return []  # no rule is about a pod's status, whose types are checked already
+        old, new = (with_defaults(decode(resource.kind.type, each)) for each in (before, after))
         check = None if same_spec and "spec" in after else self.check_selector
         problems = _problems(resource, new, check)
         if problems:

@@ -85,15 +85,17 @@ class Registry:
         return new if write.dry_run else self._store.put(resource, new)
 
     def update(self, write: Write, sent: Json) -> Json:
-        new = self._admission.stored_form(write, sent, timestamp())
-        old = self.get(write.resource, write.key)
+        stored = self._store.get(write.resource, write.key)
+        new = self._admission.stored_form(write, _what_counts(write, stored, sent), timestamp())
+        old = stored or self.get(write.resource, write.key)
         _check(write.resource, old, Preconditions(uid=new["metadata"].get("uid")))
         return self._replace(write, old, new)
 
     def patch(self, write: Write, change: Callable[[Json], Json]) -> Json:
         """Replaces an object with what `change` makes of it. That sees the object in the client's version."""
         old, write.is_patch = self.get(write.resource, write.key), not write.is_apply
-        new = self._admission.stored_form(write, change(self._shown(write, old)), timestamp())
+        sent = _what_counts(write, old, change(self._shown(write, old)))
+        new = self._admission.stored_form(write, sent, timestamp())
         if (uid := new["metadata"].get("uid")) not in (None, old["metadata"]["uid"]):
             raise errors.invalid(write.resource.kind, write.name, [changed_uid(uid)])
         return self._replace(write, old, new)
@@ -228,6 +230,12 @@ class Registry:
             if not self._store.find(resource, key) and not self._store.removals(resource, key):
                 return key[1]
             self._next_attempts[series] += 1
+
+
+def _what_counts(write: Write, old: Json | None, sent: Json) -> Json:
+    """A write to the status discards the spec, so one that is as stored need not be read again."""
+    is_idle = write.subresource == "status" and old and isinstance(sent, dict) and sent.get("spec") == old.get("spec")
+    return without(sent, "spec") if is_idle else sent
 
 
 def _check(resource: Resource, stored: Json, expected: Preconditions) -> None:

@@ -125,7 +125,8 @@ async def _decision_on(
 
 async def _at_most_a_while(informer: Informer[Any], condition: Callable[[], bool]) -> None:
     with suppress(TimeoutError):
-        await asyncio.wait_for(informer.until(condition), _POLL_SECONDS * _MOST_POLLS)
+        async with asyncio.timeout(_POLL_SECONDS * _MOST_POLLS):
+            await informer.until(condition)
 
 
 class _Run:

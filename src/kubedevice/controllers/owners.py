@@ -72,7 +72,8 @@ class Dependents(Generic[T]):
         for obj in unwanted:
             with suppress(NotFound, TimeoutError):
                 await self._client.delete(self._kind, obj.name, obj.namespace, obj.metadata.uid)
-                await asyncio.wait_for(self._informer.until(partial(self._is_going, obj)), _CATCH_UP_SECONDS)
+                async with asyncio.timeout(_CATCH_UP_SECONDS):
+                    await self._informer.until(partial(self._is_going, obj))
 
     def _is_going(self, obj: T) -> bool:
         seen = self.objects.get(obj.key)

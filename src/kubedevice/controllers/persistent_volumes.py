@@ -95,4 +95,5 @@ async def write_change(context: ControllerContext, old: Object, new: Object) -> 
         return seen is None or int(seen.metadata.resource_version) >= int(written.metadata.resource_version)
 
     with suppress(TimeoutError):
-        await asyncio.wait_for(informer.until(is_shown), _CATCH_UP_SECONDS)
+        async with asyncio.timeout(_CATCH_UP_SECONDS):  # wait_for can swallow a cancellation
+            await informer.until(is_shown)
