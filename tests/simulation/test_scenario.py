@@ -142,3 +142,23 @@ def test_what_a_dump_holds_against_an_earlier_pod(name):
     outcomes = plan(*ONE_GPU, pod("new", templates=["t"], limits={"cpu": "1"}), *objects)
     assert brief(outcomes.pop("new")) == ("r0=gpu-0" if room else "does-not-fit")
     assert all(each.verdict == "fits" for each in outcomes.values())
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "label", "values"),
+    [
+        ("Job", {"parallelism": 2, "completionMode": "Indexed"}, "batch.kubernetes.io/job-completion-index", 2),
+        ("Job", {"parallelism": 2}, "batch.kubernetes.io/job-name", 1),
+        ("StatefulSet", {"replicas": 2}, "controller-revision-hash", 1),
+        ("StatefulSet", {"replicas": 2}, "apps.kubernetes.io/pod-index", 2),
+        ("Deployment", {"replicas": 2}, "pod-template-hash", 1),
+    ],
+)
+def test_pods_have_their_controllers_labels(kind, spec, label, values):
+    assert len({each.metadata.labels[label] for each in scenario_of(workload(kind, **spec)).pods}) == values
+
+
+@pytest.mark.parametrize(("of_pod", "pods"), [({}, 2), ({"nodeName": "b"}, 1), ({"hostNetwork": True}, 3)])
+def test_where_a_daemon_set_runs(of_pod, pods):
+    unready = node("c", taints=[{"key": "node.kubernetes.io/network-unavailable", "effect": "NoSchedule"}])
+    assert len(scenario_of(node("a"), node("b"), unready, workload("DaemonSet", of_pod=of_pod)).pods) == pods

@@ -28,6 +28,7 @@ class WorkloadSpec(PartialStruct, frozen=True):
     replicas: int = 1
     parallelism: int = 1
     completions: int | None = None
+    completion_mode: str = ""
     suspend: bool = False
     job_template: "JobTemplate | None" = None
     ordinals: Ordinals = Ordinals()

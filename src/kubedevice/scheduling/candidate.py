@@ -22,6 +22,8 @@ class Candidate(NamedTuple):
     """Claims that are to give up their devices first."""
     evicted: frozenset[NamespacedName] = frozenset()
     """Pods that are to be deleted first."""
+    shares_affinity: bool = False
+    """Whether its affinity was edited in a template, so that the workload's other new pods get it too."""
     edited: tuple[Object, ...] = ()
     """Other objects, such as a ResourceQuota, as they are to be first."""
 

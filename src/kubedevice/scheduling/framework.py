@@ -8,6 +8,8 @@ from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
+from msgspec import structs
+
 from kubedevice.allocator import DEFAULT_BUDGET, AllocationError, MissingClass, allocations
 from kubedevice.cel import CompileError
 from kubedevice.model.claims import ResourceClaim
@@ -138,8 +140,11 @@ class Framework:
         if may_preempt and OUT_OF_STEPS not in statuses and self.snapshot.shared(Priorities).has_below(pod.priority):
             if hurry:
                 raise TakesLong
-            queue = self._cached((ranking.table, pod.priority), lambda: VictimQueue(ranking.table, pod.priority))
-            if chosen := preempt(ranking, found, queue, find_devices):
+            queues = (
+                self._cached((ranking.table, pod.priority), lambda: VictimQueue.local(ranking.table, pod.priority)),
+                self._cached((ranking, pod.priority), lambda: VictimQueue.full(ranking)),
+            )
+            if chosen := preempt(ranking, found, *queues, find_devices):
                 outcome = replace(
                     self._fits(pod_info, claims, pending, *chosen[:2]), victims=chosen[2], misses=statuses
                 )
@@ -164,6 +169,8 @@ class Framework:
                 snapshot.set_allocation(key, None)
             for key in candidate.evicted:
                 snapshot.remove_pod(key)
+            if candidate.shares_affinity:
+                self._share_affinity(candidate.pod)
             pod_info = self.pod_info(candidate)
             if pod_info.pre_filter():
                 return ""
@@ -180,6 +187,15 @@ class Framework:
             if node_name and not ranking.not_evaluated(snapshot.nodes[node_name], find_devices):
                 return node_name
         return ""
+
+    def _share_affinity(self, edited: Pod) -> None:
+        """A pod that is in the cluster already keeps the affinity that it was made with."""
+        for key, node in list(self.snapshot.node_of.items()):
+            pod = node.pods[key]
+            if key[0] == edited.namespace and pod.controller == edited.controller and not pod.metadata.resource_version:
+                self.snapshot.remove_pod(key)
+                spec = structs.replace(pod.spec, affinity=edited.spec.affinity)
+                self.snapshot.add_pod(structs.replace(pod, spec=spec), node.name)
 
     def no_node(self, statuses: Counter[Status]) -> Outcome:
         """The outcome for a pod that every node has refused."""

@@ -125,6 +125,10 @@ class Plugin(ABC):
         """The nodes on which removing pods of less than that priority may change what `filter` says."""
         return self.snapshot.all_nodes
 
+    def nodes_affected_by(self, changed: NodeSet) -> NodeSet:
+        """The other nodes of which `filter` may say something new, now that pods have come to or left those."""
+        return self.snapshot.all_nodes
+
 
 def regrouped(scores: Iterable[tuple[int, NodeSet]]) -> Scores:
     """Joins the sets of nodes that have the same score, and drops the empty ones."""

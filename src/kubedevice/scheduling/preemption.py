@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -142,9 +143,13 @@ class _Cost(NamedTuple):
     node: str
 
 
+_Option = tuple[_Cost, tuple[Pod, ...]]
+"""A node's cost and victims."""
+
+
 def _dry_run(
     snapshot: Snapshot, node: NodeInfo, priority: int, refusal: Callable[[NodeInfo], object], is_local: bool = False
-) -> tuple[_Cost, tuple[Pod, ...]] | None:
+) -> _Option | None:
     """Removes every less important pod, and then brings back each that can stay, those that a budget protects first.
 
     A `refusal` that `is_local` looks at the node alone, so a copy of that will do, which is much quicker.
@@ -177,28 +182,55 @@ def _dry_run(
 
 
 class VictimQueue:
-    """The nodes by what preempting there costs, as far as node-local plugins decide it, for pods of one priority."""
+    """The nodes by what preempting there costs, for pods that are alike. It looks again only at those that changed."""
 
-    def __init__(self, table: NodeTable, priority: int) -> None:
-        self._table, self._priority, self._snapshot = table, priority, table.snapshot
+    @staticmethod
+    def local(table: NodeTable, priority: int) -> "VictimQueue":
+        """As far as the node-local plugins decide it, which many pods have in common."""
+        run = partial(_dry_run, table.snapshot, priority=priority, refusal=table.filter, is_local=True)
+        return VictimQueue(table.snapshot, run, lambda changed: 0)
+
+    @staticmethod
+    def full(ranking: Ranking) -> "VictimQueue":
+        """As all the plugins decide it."""
+        pod_info, snapshot = ranking.pod_info, ranking.pod_info.snapshot
+
+        def refusal(node: NodeInfo) -> Status | bool | None:
+            return bool(pod_info.pre_filter()) or pod_info.filter(node)
+
+        def affected_by(changed: NodeSet) -> NodeSet:
+            return union(each.nodes_affected_by(changed) for each in ranking.others)
+
+        return VictimQueue(
+            snapshot, partial(_dry_run, snapshot, priority=pod_info.pod.priority, refusal=refusal), affected_by
+        )
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        dry_run: Callable[[NodeInfo], _Option | None],
+        affected_by: Callable[[NodeSet], NodeSet],
+    ) -> None:
+        self._snapshot, self.dry_run, self._affected_by = snapshot, dry_run, affected_by
         self._budgets = self._snapshot.shared(DisruptionBudgets)
         self._heap: list[_Cost] = []
-        self._options: dict[str, tuple[_Cost, tuple[Pod, ...]] | None] = {}
+        self._options: dict[str, _Option | None] = {}
         self._known: NodeSet = 0
         self._seen, self._allowed = self._snapshot.pod_changes.position(), self._budgets.allowed.copy()
 
     def _refresh(self, nodes: NodeSet) -> None:
         snapshot = self._snapshot
-        self._known &= ~(snapshot.pod_changes.since(self._seen) | self._budgets.changed_since(self._allowed))
+        changed = snapshot.pod_changes.since(self._seen)
+        self._known &= ~(changed | self._affected_by(changed) | self._budgets.changed_since(self._allowed))
         self._seen, self._allowed = snapshot.pod_changes.position(), self._budgets.allowed.copy()
         for node in snapshot.nodes_in(nodes & ~self._known):
             old = self._options.get(node.name)
-            new = self._options[node.name] = _dry_run(snapshot, node, self._priority, self._table.filter, is_local=True)
+            new = self._options[node.name] = self.dry_run(node)
             if new and not (old and old[0] == new[0]):
                 heappush(self._heap, new[0])
         self._known |= nodes
 
-    def cheapest(self, nodes: NodeSet, accepts: Callable[[NodeInfo], bool]) -> tuple[_Cost, tuple[Pod, ...]] | None:
+    def cheapest(self, nodes: NodeSet, accepts: Callable[[NodeInfo], bool]) -> _Option | None:
         """The best of those nodes that `accepts` passes."""
         self._refresh(nodes)
         found, passed_over = None, set()
@@ -214,7 +246,7 @@ class VictimQueue:
 
 
 def preempt(
-    ranking: Ranking, refusals: Refusals, queue: VictimQueue, find_devices: FindDevices
+    ranking: Ranking, refusals: Refusals, local: VictimQueue, full: VictimQueue, find_devices: FindDevices
 ) -> tuple[NodeInfo, NodeFit, tuple[Pod, ...]] | None:
     """The node whose victims matter least, the pod's devices there, and the victims."""
     pod_info, snapshot, fits = ranking.pod_info, ranking.pod_info.snapshot, dict[str, NodeFit]()
@@ -226,23 +258,23 @@ def preempt(
                 fits[node.name] = answer
         return node.name in fits
 
-    def refusal(node: NodeInfo) -> Status | bool | None:
-        return bool(pod_info.pre_filter()) or pod_info.filter(node)
-
     nodes = union(having for having, status in refusals if status.resolvable) & ~ranking.devices.all_refused
     # Where no victim matters to a plugin that looks beyond the node, that plugin's answer stands as it is.
-    involved = union(each.nodes_to_preempt_on(pod.priority) for each in ranking.others) | snapshot.named(
-        snapshot.nominated
-    )
-    plain = nodes & ~involved
+    involved = union(each.nodes_to_preempt_on(pod.priority) for each in ranking.others)
+    # The room kept on a node depends on who asks, so those nodes are never cached.
+    nominated = snapshot.named([*snapshot.nominated, pod.status.nominated_node_name])
+    plain = nodes & ~involved & ~nominated
     for plugin in ranking.others:
         plain &= ~union(having for having, _ in plugin.refusals(plain))
-    tried = (_dry_run(snapshot, node, pod.priority, refusal) for node in snapshot.nodes_in(nodes & involved))
+    tried = map(full.dry_run, snapshot.nodes_in(nodes & nominated))
     options = [each for each in tried if each and has_devices(snapshot.nodes[each[0].node])]
-    pod_info.pre_filter()
     # A pod whose earlier victims are still ending waits for them.
     waited_for = [x for x in options if x[0].node == pod.status.nominated_node_name and _are_ending(x[1])]
-    options += filter(None, [queue.cheapest(plain, has_devices)])
+    pod_info.pre_filter()
+    options += filter(
+        None, [local.cheapest(plain, has_devices), full.cheapest(nodes & involved & ~nominated, has_devices)]
+    )
+    pod_info.pre_filter()
     if not options:
         return None
     cost, victims = min(waited_for or options, key=lambda each: each[0])

@@ -27,6 +27,7 @@ _DAEMON_TOLERATIONS = tuple(
     )
     for condition in conditions
 )
+_NO_POD_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
 
 _Id = tuple[str, str, str]
 """Kind, namespace and name."""
@@ -114,11 +115,13 @@ class Expander:
         """The namespace, labels and owner that its controller gives all the workload's pods."""
         kind, name, labels = type(workload).__name__, workload.name, workload.pod_source[1].template.metadata.labels
         uid = workload.metadata.uid or stable_uid(*id_of(workload))
+        # New replicas are of the same revision as the newest pod.
+        newest = max(self._pods[id_of(workload)], key=lambda each: each.metadata.creation_timestamp, default=Pod())
         if isinstance(workload, Deployment):
-            # New replicas join the ReplicaSet of the newest pod.
-            newest = max(self._pods[id_of(workload)], key=lambda each: each.metadata.creation_timestamp, default=Pod())
             revision = newest.metadata.labels.get(_TEMPLATE_HASH, uid[:8])
             kind, name, labels = "ReplicaSet", f"{name}-{revision}", labels | {_TEMPLATE_HASH: revision}
+        elif isinstance(workload, StatefulSet | DaemonSet):
+            labels = labels | {_REVISION_HASH: newest.metadata.labels.get(_REVISION_HASH, uid[:8])}
         elif isinstance(workload, Job | CronJob):
             own = {"job-name": name[:63].rstrip("-."), "controller-uid": uid}
             kind, labels = "Job", own | {f"batch.kubernetes.io/{key}": value for key, value in own.items()} | labels
@@ -149,19 +152,25 @@ class Expander:
 
     def _daemon_specs(self, workload: DaemonSet) -> list[PodSpec]:
         spec = workload.spec.template.spec
-        spec = replace(spec, tolerations=spec.tolerations + _DAEMON_TOLERATIONS)
+        nodes = [node for node in self._nodes if spec.node_name in ("", node.name)]
+        tolerations = spec.tolerations + _DAEMON_TOLERATIONS + (_NO_POD_NETWORK,) * spec.host_network
+        spec = replace(spec, tolerations=tolerations)
         covered = {pod.spec.node_name or _pin_of(pod.spec) for pod in self._pods[id_of(workload)]}
-        wanted = (node for node in self._nodes if is_selected(node, spec) and not untolerated(node, spec))
+        wanted = (node for node in nodes if is_selected(node, spec) and not untolerated(node, spec))
         return [pinned(spec, node.name) for node in wanted if node.name not in covered]
 
 
 _TEMPLATE_HASH = "pod-template-hash"
+_REVISION_HASH = "controller-revision-hash"
 _KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "CronJob")
 _PARENTS = {"ReplicaSet": "Deployment", "Job": "CronJob"}
 
 
 def named_pod(metadata: ObjectMeta, spec: PodSpec, name: str, workload: Object) -> Pod:
-    """The workload's pod of that name. A StatefulSet's has labels and volume claims that go by it."""
+    """The workload's pod of that name. A StatefulSet's or an indexed Job's has labels, or claims, that go by it."""
+    if isinstance(workload, Job | CronJob) and workload.pod_source[1].completion_mode == "Indexed":
+        index = {"batch.kubernetes.io/job-completion-index": name.rpartition("-")[2]}
+        return Pod(replace(metadata, name=name, labels=metadata.labels | index), spec)
     if not isinstance(workload, StatefulSet):
         return Pod(replace(metadata, name=name), spec)
     if templates := [each.metadata.name for each in workload.spec.volume_claim_templates]:

@@ -1,7 +1,19 @@
 import pytest
 
 import kubedevice
-from tests.support.manifests import claim, device_class, gpus, holding, node, pod, resource_slice, running, wish
+from tests.support.manifests import (
+    claim,
+    device_class,
+    gpus,
+    holding,
+    manifest,
+    node,
+    pod,
+    pod_spec,
+    resource_slice,
+    running,
+    wish,
+)
 from tests.support.policies import GPU, asking, limit_range, priority_class, quota, replicas, runtime_class
 
 NODE = node(room={GPU: "4"})
@@ -97,3 +109,22 @@ def test_equals_get_no_note_on_preemption():
     [reason] = kubedevice.plan(NODE, HELD, claim("c", wish()), pod("new", ["c"]), explain=True).pods[-1].reasons
     assert reason.code == "in-use"
     assert "preempt" not in reason.message
+
+
+def test_replicas_that_repel_each_other_can_be_told_to_only_prefer_that():
+    term = {"labelSelector": {"matchLabels": {"app": "d"}}, "topologyKey": "zone"}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    template = {"metadata": {"labels": {"app": "d"}}, "spec": pod_spec(affinity=affinity)}
+    deployment = manifest("Deployment", "d", spec={"replicas": 2, "template": template}) | {"apiVersion": "apps/v1"}
+    _, second = kubedevice.plan([node(labels={"zone": "a"}), deployment], explain=True).pods
+    assert second.reasons[0].fixes == ("make the pod's podAntiAffinity preferred, not required (fits on node-1)",)
+
+
+@pytest.mark.parametrize(
+    ("port", "fix"), [({}, "do without hostNetwork"), ({"hostPort": 80}, "do without hostNetwork and drop hostPort 80")]
+)
+def test_a_fix_for_a_host_port_names_all_that_takes_it(port, fix):
+    containers = [{"name": "c", "image": "c", "ports": [{"containerPort": 80} | port]}]
+    pods = [pod(name, hostNetwork=True, containers=containers) for name in "pq"]
+    _, second = kubedevice.plan([node(), *pods], explain=True).pods
+    assert second.reasons[0].fixes == (f"{fix} (fits on node-1)",)

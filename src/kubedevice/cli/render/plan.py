@@ -228,6 +228,8 @@ def _group_lines(pods: Sequence[PodPlan], in_full: bool, told: set[str]) -> Iter
         nodes = len({node for reason in rest for node in reason.nodes})
         codes = some(list(dict.fromkeys(reason.code for reason in rest)), 6)
         yield f"  and {counted(len(rest), 'more reason')} on {counted(nodes, 'node')} ({codes}); -o yaml has them all"
+    if len(pods) > 1 and any(reason.fixes for reason in reasons[:most]):
+        yield "  each fix was tried for one of these pods"
     if any(pod.reasons != first.reasons for pod in pods):
         yield f"  that is for {first.name}; the others have the same trouble on their own nodes"
     yield ""

@@ -201,6 +201,11 @@ class InterPodAffinity(Plugin):
     def nodes_to_preempt_on(self, priority: int) -> NodeSet:
         return union(each.hosts_below(priority) for each in (*self._near, *self._apart, *self._repelling))
 
+    def nodes_affected_by(self, changed: NodeSet) -> NodeSet:
+        if self._near or self._perhaps or self._perhaps_repelling:
+            return self.snapshot.all_nodes
+        return union(each.topology.spanning(changed) for each in (*self._apart, *self._repelling))
+
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         def where(counts: DomainCounts) -> str:
             key = counts.topology.key
@@ -245,4 +250,5 @@ def _preferring(field: str, candidate: Candidate) -> Candidate:
     rules: PodAffinity = getattr(affinity, field)
     softened = (WeightedPodAffinityTerm(100, x) for x in rules.required_during_scheduling_ignored_during_execution)
     preferred = (*rules.preferred_during_scheduling_ignored_during_execution, *softened)
-    return candidate.with_spec(affinity=replace(affinity, **{field: PodAffinity((), preferred)}))
+    edited = candidate.with_spec(affinity=replace(affinity, **{field: PodAffinity((), preferred)}))
+    return edited._replace(shares_affinity=bool(candidate.pod.controller))

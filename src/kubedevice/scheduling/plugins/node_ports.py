@@ -66,7 +66,10 @@ class NodePorts(Plugin):
             message = f"pod {holder.full_name} has the host port {port.number}/{port.protocol}"
             if self.spec.host_network:
                 message += ", and with hostNetwork every containerPort is a host port"
-            text = "do without hostNetwork" if self.spec.host_network else f"drop hostPort {port.number}"
+            containers = (*self.spec.init_containers, *self.spec.containers)
+            is_stated = any(each.host_port == port.number for container in containers for each in container.ports)
+            steps = ["do without hostNetwork"] * self.spec.host_network + [f"drop hostPort {port.number}"] * is_stated
+            text = " and ".join(steps)
             yield Explanation("host-port", port, message, [Change(text, partial(_without_port, port.number))])
 
 

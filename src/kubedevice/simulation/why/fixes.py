@@ -106,7 +106,8 @@ def find_fixes(planner: Planner, candidate: Candidate, group: Sequence[NodeMiss]
     proposal = propose(planner, candidate, search.node_name)
     edits = search.single([*proposal.sequences, *proposal.alone]) or search.round_by_round(with_releases=False)
     found = edits + _fewest_releases(planner, candidate, group)
-    return found or search.round_by_round(with_releases=True) + search.single(proposal.last_resorts)
+    found = found or search.round_by_round(with_releases=True) + search.single(proposal.last_resorts)
+    return list({str(each): each for each in found}.values())
 
 
 def _fewest_releases(planner: Planner, candidate: Candidate, group: Sequence[NodeMiss]) -> list[Fix]:
