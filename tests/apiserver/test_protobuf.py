@@ -96,7 +96,7 @@ REFUSED = {
     "does not start": b"{}",
     "Envelope is damaged": SLICE[:30],
     "Pod is damaged": body("v1", "Pod", b"\x0a\x05a"),
-    "no kind 'Service'": body("v1", "Service"),
+    "no kind 'Endpoints'": body("v1", "Endpoints"),
     "no kind 'Container'": body("v1", "Container"),
     "content encoding 'gzip'": body("v1", "Pod") + field(3, "gzip"),
     r"Pod.spec.volumes\[0\] has the unknown protobuf field 8": body(

@@ -81,6 +81,7 @@ DEPLOYMENT = {
     "template": {**TEMPLATE, "spec": {"containers": [box("a")]}},
 }
 EVENT = {"involvedObject": {"kind": "Pod", "namespace": "default", "name": "p"}, "count": 2, "lastTimestamp": TIME}
+CSI_DRIVER = {"name": "a.b", "nodeID": "n", "topologyKeys": ["a.b/zone"], "allocatable": {"count": 0}}
 SCOPES = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["a"]}]}
 RUNTIME = {
     "overhead": {"podFixed": {"cpu": "1"}},
@@ -112,6 +113,8 @@ OBJECTS = [
     {"apiVersion": "v1", "kind": "Event", **EVENT},
     {"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": "é"}, "binaryData": {"b": "/wA="}},
     {"apiVersion": "v1", "kind": "ServiceAccount", "imagePullSecrets": [{"name": "s"}]},
+    {"apiVersion": "v1", "kind": "Service", "spec": {"ports": [{"port": 80}], "sessionAffinity": "ClientIP"}},
+    {"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "spec": {"drivers": [CSI_DRIVER]}},
     {"apiVersion": "v1", "kind": "LimitRange", "spec": {"limits": [{"type": "Container", "max": {"a.b/c": "9"}}]}},
     {"apiVersion": "v1", "kind": "ResourceQuota", "spec": {"hard": {"pods": "99"}, "scopeSelector": SCOPES}},
     {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 0, "description": "low"},

@@ -29,6 +29,7 @@ _FILES = {
     "coordination.k8s.io/v1": ("small",),
     "node.k8s.io/v1": ("small",),
     "scheduling.k8s.io/v1": ("small",),
+    "storage.k8s.io/v1": ("small",),
     "policy/v1": ("small",),
     "policy/v1beta1": ("small",),
     "resource.k8s.io/v1": ("resource-v1",),
