@@ -1,5 +1,6 @@
 """`kubedevice run`, from the outside."""
 
+import json
 import os
 import random
 import signal
@@ -431,3 +432,23 @@ def test_admission_volumes_and_owners_give_the_answers_of_plan(shell):
     verdicts = ["fits", "does-not-fit", "undecided", "fits", "fits", "does-not-fit"]
     assert [each["verdict"] for each in ran.values()] == verdicts
     assert [each.items() <= ran[name].items() for name, each in planned.items()] == [True] * 6
+
+
+def test_a_dumps_nominations_hold_and_its_victims_free_their_devices(shell):
+    stored = {"resourceVersion": "7"}
+    files = shell.manifests(
+        node(),
+        device_class(),
+        resource_slice(gpus(1)),
+        template("t", wish()),
+        holding("c", "gpu-0", reserved_for=["old"]),
+        running("old", claims=["c"], limits={"cpu": "4"}, priority=1),
+        pod("rival", limits={"cpu": "4"}, priority=5, preemptionPolicy="Never", meta=stored),
+        pod("nominee", limits={"cpu": "8"}, priority=5, meta=stored, status={"nominatedNodeName": "node-1"}),
+        pod("new", templates=["t"]),
+    )
+    done = [shell(command, "-f", files, "-o", "json") for command in ("run", "plan")]
+    assert [each.returncode for each in done] == [0, 0]  # only the new pod is asked about
+    ran, planned = (json.loads(each.stdout)["pods"] for each in done)
+    assert [each["name"] for each in ran if each["verdict"] == "fits"] == ["nominee", "new"]
+    assert [each.items() <= same.items() for each, same in zip(planned, ran, strict=True)] == [True] * 4
