@@ -8,7 +8,10 @@ import kubedevice
 from kubedevice.analysis.dump import dump_items
 from kubedevice.analysis.listing import Listing
 from kubedevice.model.codec import decode
+from kubedevice.model.core import Pod
 from kubedevice.model.kinds import find_kind
+from kubedevice.simulation.admission.pod_security import violations
+from tests.simulation.pod_security_cases import CASES
 from tests.support.dumps import dump
 from tests.support.manifests import manifest, node, pod, running
 from tests.support.stored_cluster import ASKED, HIDDEN_TEXT, workload
@@ -104,3 +107,14 @@ def test_a_digest_follows_the_environment_and_the_salt():
 def test_a_damaged_dump_is_bad_input(sources, error):
     with pytest.raises(kubedevice.InputError, match=error):
         kubedevice.plan(*sources)
+
+
+def test_a_service_account_is_only_its_name():
+    [_, item] = dump_items(Listing("default", service_accounts=[("team", "trainer")]), "salt")
+    assert item == {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "trainer", "namespace": "team"}}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_pod_security_finds_the_same_in_a_dumped_pod(name):
+    [item] = dumped(CASES[name].pod)
+    assert violations(decode(Pod, item), "restricted") == violations(decode(Pod, CASES[name].pod), "restricted")

@@ -112,3 +112,10 @@ def test_a_pod_that_does_not_start_is_undecided_without_its_events(tmp_path, mon
 def test_no_cluster_is_bad_input(tmp_path):
     with pytest.raises(kubedevice.InputError, match="absent"):
         kubedevice.plan(live=True, kubeconfig=tmp_path / "absent")
+
+
+def test_a_new_pod_needs_its_service_account_unless_those_are_hidden(tmp_path, monkeypatch):
+    new = pod("new", serviceAccountName="absent")
+    assert ask(tmp_path, new)["new"].message.endswith('serviceaccount "absent" not found')
+    hide(monkeypatch, lambda kind, _: kind == "ServiceAccount")
+    assert ask(tmp_path, new)["new"].fits

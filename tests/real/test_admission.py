@@ -7,6 +7,7 @@ from kubedevice.model.core import Pod
 from kubedevice.model.kinds import find_kind
 from kubedevice.model.resources import container_requests, pod_requests
 from kubedevice.simulation.planner import Planner
+from tests.simulation import pod_security_cases
 from tests.simulation.admission_cases import CASES
 from tests.support.manifests import scenario_of
 from tests.support.raw_api import raw_api, root_of
@@ -67,3 +68,23 @@ def test_the_real_server_agrees(call, name, request):
         eventually_sync(agrees, timeout=5)
     finally:
         print(f"expected {expected}\nreceived {answers[-1]}")
+
+
+def new_namespace(call, name, labels):
+    assert call("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})[0] == 201
+    call("POST", f"/api/v1/namespaces/{name}/serviceaccounts", {"metadata": {"name": "default"}})
+    return f"/api/v1/namespaces/{name}/pods?dryRun=All"
+
+
+@pytest.mark.parametrize("name", pod_security_cases.CASES)
+def test_pod_security_fails_the_same_checks(call, name):
+    case = pod_security_cases.CASES[name]
+    pods = new_namespace(call, f"security-{list(pod_security_cases.CASES).index(name)}", case.labels)
+    status, reply = call("POST", pods, case.pod)
+    failed = pod_security_cases.failed_checks(reply.get("message", ""))
+    assert (status, failed) == (403 if case.failed else 201, case.failed), reply
+
+
+def test_a_pod_needs_its_service_account(call):
+    _, reply = call("POST", new_namespace(call, "accounts", {}), pod_security_cases.having(serviceAccountName="absent"))
+    assert reply["message"].endswith('looking up service account accounts/absent: serviceaccount "absent" not found')

@@ -13,15 +13,16 @@ from msgspec.structs import replace
 from kubedevice.analysis.listing import Listing, Scope
 from kubedevice.analysis.pod_events import for_a_dump
 from kubedevice.manifests.findings import Finding, Origin, describe
-from kubedevice.manifests.loader import DUMP_KIND, Manifests
+from kubedevice.manifests.loader import DUMP_KIND, Manifests, service_account_names
 from kubedevice.model import names
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.codec import check_json, content_key, encode, to_json
-from kubedevice.model.core import Container, EnvVar, Event, Pod, PodSpec
+from kubedevice.model.core import Container, EnvVar, Event, Pod, PodSpec, ServiceAccount
 from kubedevice.model.meta import Json, Object, ObjectMeta, PartialStruct
 from kubedevice.model.policy import Service
 from kubedevice.model.problems import ErrorType, InputError, Problem, quoted
 from kubedevice.model.releases import release_of
+from kubedevice.model.security import APPARMOR_ANNOTATION, SECCOMP_ANNOTATIONS
 from kubedevice.model.validation import rules
 from kubedevice.model.workloads import PodTemplate, Workload, WorkloadStatus
 
@@ -43,6 +44,8 @@ _ANNOTATION_PREFIXES = (
     "huawei.com/Ascend",
     "huawei.com/npu",
     "baseDeviceInfos",
+    APPARMOR_ANNOTATION,
+    *SECCOMP_ANNOTATIONS,
 )
 
 
@@ -68,6 +71,8 @@ def dump_items(listing: Listing, salt: str) -> Iterator[Json]:
             # Only the alpha version has the fields of a claim that a driver's controller allocates.
             is_alpha = release and release.has_classic_dra and isinstance(kept, ResourceClaim | ResourceClaimTemplate)
             yield encode(_redacted(kept, salt), "v1alpha3" if is_alpha else None)
+    for namespace, name in listing.service_accounts:
+        yield encode(ServiceAccount(ObjectMeta(name, namespace=namespace)))
 
 
 def _redacted(obj: Object, salt: str) -> Object:
@@ -122,8 +127,10 @@ def read_header(manifests: Manifests) -> Listing:
     return Listing(header.namespace, header.server_version, [], list(header.listed), list(header.forbidden))
 
 
-def take_objects(manifests: Manifests) -> list[Object]:
-    """Removes the dump's objects from the input, and returns them."""
-    objects = [each.object for each in manifests.items if manifests.is_dumped(each.origin)]
+def take_objects(manifests: Manifests, listing: Listing) -> None:
+    """Moves the dump's objects from the input to the listing."""
+    dumped = [each for each in manifests.credentials if manifests.is_dumped(each[1])]
+    listing.service_accounts = service_account_names(dumped, listing.namespace)
+    manifests.credentials = [each for each in manifests.credentials if not manifests.is_dumped(each[1])]
+    listing.objects = [each.object for each in manifests.items if manifests.is_dumped(each.origin)]
     manifests.items = [each for each in manifests.items if not manifests.is_dumped(each.origin)]
-    return objects

@@ -9,16 +9,18 @@ from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
 from kubedevice.cel import check_selector
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.findings import Finding, Origin, describe
-from kubedevice.manifests.loader import Manifest, Manifests, read_manifests
+from kubedevice.manifests.loader import Manifest, Manifests, read_manifests, service_account_names
 from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.core import Namespace, Node, Pod
+from kubedevice.model.core import Namespace, Node, Pod, ServiceAccount
 from kubedevice.model.gated_fields import missing_gates
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import ErrorType, InputError, Problem
 from kubedevice.model.releases import Release
 from kubedevice.model.workloads import Workload
+from kubedevice.simulation.admission import service_account
+from kubedevice.simulation.admission.dynamic import read_controllers
 from kubedevice.simulation.scenario import Scenario, build_scenario
 from kubedevice.simulation.what_if import WhatIf
 
@@ -48,6 +50,8 @@ class Inputs:
     """The kinds that were listed in the cluster."""
     owners: list[Workload] = field(default_factory=list)
     """The cluster's workloads. They are apart from the manifests, since their controllers make their pods."""
+    service_accounts: list[ServiceAccount] = field(default_factory=list)
+    """Those of the cluster and of the files, in the namespaces where the cluster's were listed."""
     changes_cluster: bool = False
     """Whether the files do more to the cluster than add pods and their claims."""
     untranslated: list[Manifest] = field(default_factory=list)
@@ -71,12 +75,17 @@ class Inputs:
         if hidden := device_gaps(self.gaps):
             raise InputError(f"cannot copy the cluster: {permission_reason(hidden).message}")
 
+    def refuse_scheduler_configs(self) -> None:
+        if found := self.manifests.scheduler_configs:
+            message = "a KubeSchedulerConfiguration is no object of the cluster: give it with --scheduler-config"
+            raise InputError(describe([Finding(found[0], message)])[0])
+
     def scenario(
         self, release: Release, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None, needs_pods: bool = True
     ) -> Scenario:
         """Builds the scenario, with warnings of the gates that the files need. Raises InputError."""
         scenario = build_scenario(self.manifests, extra_nodes, what_if, Gap(Node) not in self.gaps, self.listed)
-        scenario.others += self.owners
+        scenario.others += (*self.owners, *self.service_accounts, *read_controllers(self.manifests.admission))
         written = self.written()
         if needs_pods and not self.written_pods() and not self.is_live:
             raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))
@@ -116,7 +125,7 @@ def gather(
         listing = read_header(manifests)
         if namespace is None and listing.namespace != default:  # it stands for the context's, but is known only now
             manifests = read_manifests(files, check_selector, default := listing.namespace)
-        listing.objects = take_objects(manifests)
+        take_objects(manifests, listing)
     elif live:
         from kubedevice.analysis.live import read_cluster
 
@@ -154,6 +163,7 @@ def _add_cluster(inputs: Inputs, listing: Listing) -> None:
     in_use = {inputs.namespace, *(each.namespace for each in objects)} - {""}
     inputs.gaps = list(listing.gaps(in_use | _namespaces(inputs.manifests)))
     inputs.is_live, inputs.listed = True, listing.kinds()
+    inputs.service_accounts = _service_accounts(inputs, listing, in_use | _namespaces(inputs.manifests))
     if Gap(Namespace) in inputs.gaps:
         # They exist, and whatever is stored in them has passed the check of this label.
         objects = objects + [
@@ -169,6 +179,13 @@ def _add_cluster(inputs: Inputs, listing: Listing) -> None:
         for each in objects
         if not isinstance(each, Workload)
     ]
+
+
+def _service_accounts(inputs: Inputs, listing: Listing, namespaces: set[str]) -> list[ServiceAccount]:
+    known = set(filter(listing.has_service_accounts, namespaces))
+    keys = [*listing.service_accounts, *service_account_names(inputs.manifests.credentials, inputs.namespace)]
+    keys += ((namespace, service_account.DEFAULT) for namespace in sorted(known))
+    return [ServiceAccount(ObjectMeta(name, namespace=namespace)) for namespace, name in keys if namespace in known]
 
 
 def _changes(written: Sequence[Object], stored: Sequence[Object]) -> bool:

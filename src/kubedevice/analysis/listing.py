@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from kubedevice.analysis.permissions import Gap, NotInDump, NotTried
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.core import Event, Namespace, Node, Pod
+from kubedevice.model.core import Event, Namespace, Node, Pod, ServiceAccount
 from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS, kind_of
-from kubedevice.model.meta import Object, StrictStruct
+from kubedevice.model.meta import NamespacedName, Object, StrictStruct
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.workloads import ReplicaSet, StatefulSet
 
@@ -41,6 +41,11 @@ class Listing:
     listed: list[Scope] = field(default_factory=list)
     """A resource that the cluster does not serve counts as listed, since it has no objects."""
     forbidden: list[Scope] = field(default_factory=list)
+    service_accounts: list[NamespacedName] = field(default_factory=list)
+    """They are apart from `LISTED_KINDS`, since no answer is held back for want of them."""
+
+    def has_service_accounts(self, namespace: str) -> bool:
+        return Scope.of(ServiceAccount) in self.listed or Scope.of(ServiceAccount, namespace) in self.listed
 
     def kinds(self) -> set[type[Object]]:
         """Those that were listed anywhere. `gaps` tells where they were not."""

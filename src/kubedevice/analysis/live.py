@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kubedevice.analysis.listing import LISTED_KINDS, Listing, Scope
 from kubedevice.kube import ApiError, Client, Forbidden, NoResourceMatch, connect
-from kubedevice.model.core import Event, Node, Pod
+from kubedevice.model.core import Event, Node, Pod, ServiceAccount
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object
 from kubedevice.model.problems import InputError
@@ -37,6 +37,7 @@ class _Reading:
     async def listing(self) -> Listing:
         listing = self._listing
         objects = [each for kind in LISTED_KINDS for each in await self._everywhere(kind)]
+        listing.service_accounts = [each.key for each in await self._everywhere(ServiceAccount)]
         listing.server_version = await self._client.version()
         if (release := release_of(listing.server_version)) and release.has_v1alpha2:
             from kubedevice.model.legacy.v1alpha2 import READ_FOR_PLANNING

@@ -34,6 +34,7 @@ from kubedevice.model.volumes import Volume
 from kubedevice.model.workloads import ReplicaSet, StatefulSet
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
+from kubedevice.simulation.admission import dynamic, pod_security
 from kubedevice.simulation.reason import Reason
 
 
@@ -146,6 +147,9 @@ class Visibility:
 
     def _admission(self, pod: Pod, outcome: Outcome | None) -> Iterator[Gap]:
         yield from (Gap(LimitRange, pod.namespace), Gap(ResourceQuota, pod.namespace))
+        controllers = self._listers.list(dynamic.Controller)
+        if pod_security.violations(pod, "baseline") or any(each.selects_namespaces for each in controllers):
+            yield Gap(Namespace)
         if pod.spec.runtime_class_name:
             yield Gap(RuntimeClass)
         if pod.spec.priority_class_name not in SYSTEM_PRIORITIES and self._priority_counts(pod, outcome):
@@ -161,7 +165,7 @@ class Visibility:
         )
 
     def _storage(self, volume: Volume, namespace: str) -> Iterator[Gap]:
-        if volume == Volume(name=volume.name):
+        if not volume.bears_on_scheduling:
             return
         if volume.persistent_volume_claim or volume.ephemeral:
             yield (own := Gap(PersistentVolumeClaim, namespace))

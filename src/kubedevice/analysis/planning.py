@@ -99,6 +99,8 @@ def answer_with_state(inputs: Inputs, question: Question, progress: Progress) ->
     """The answer, and the planner as the plan leaves it. Raises InputError."""
     if type(question.budget) is not int or question.budget < 1:
         raise InputError("the budget must be a whole number, at least 1")
+    if question.profiles is None:
+        inputs.refuse_scheduler_configs()
     answering = _Answering(inputs, question, progress)
     return answering.plan(), answering.planner
 

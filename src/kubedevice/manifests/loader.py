@@ -16,7 +16,7 @@ from kubedevice.manifests.pod_fields import UnknownField, unknown_pod_fields
 from kubedevice.model import codec
 from kubedevice.model.core import Event
 from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_kind, legacy_kinds
-from kubedevice.model.meta import Json, Object, ObjectMeta, StrictStruct
+from kubedevice.model.meta import Json, NamespacedName, Object, ObjectMeta, StrictStruct
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, invalid, quoted
 from kubedevice.model.slices import ResourceSlice, SliceSpec
@@ -99,6 +99,12 @@ _LOOKALIKE_KINDS = ("PodTemplate", "ReplicationController")
 DUMP_KIND = "ClusterDump"
 # Kinds that hold a pod template only to keep it.
 _MAKE_NO_PODS = ("ControllerRevision", "PodTemplate")
+_NAME_KEY = re.compile(r"(gpu|device|accelerator)?(resource)?(name|type|vendor|key)?", re.IGNORECASE)
+_AMOUNT_KEY = re.compile(r"(gpu|device|accelerator)?(quantity|count|amount|num|number|limit)|gpus", re.IGNORECASE)
+_SPARK_AMOUNT = re.compile(r"spark\.(driver|executor)\.resource\.[^.]+\.amount")
+_RESOURCE = re.compile(r"[a-z0-9-]+(\.[a-z0-9-]+)+/[\w.-]+")
+_POSITIVE = re.compile(r"[1-9][0-9]*")
+_HELM_VALUES = ("values", "valuesObject")
 _INDEXES = re.compile(r"\[[^]]*\]")
 
 
@@ -131,6 +137,10 @@ class Manifests:
     """As they were written, each version of one included: some are fault reports."""
     credentials: list[tuple[Json, Origin]] = field(default_factory=list, repr=False)
     """Secrets and ServiceAccounts as they were written, unchecked."""
+    admission: list[tuple[Json, Origin]] = field(default_factory=list)
+    """Webhook configurations, admission policies and their bindings as they were written, unchecked."""
+    scheduler_configs: list[Origin] = field(default_factory=list)
+    """Where there is a KubeSchedulerConfiguration."""
     dumps: list[tuple[Json, Origin]] = field(default_factory=list)
     """The headers that `kubedevice dump` writes, unchecked."""
     replaced: list[Object] = field(default_factory=list)
@@ -147,6 +157,12 @@ class Manifests:
         if errors:
             more = f"\n({len(errors) - 1} more after this one)" if len(errors) > 1 else ""
             raise InputError(describe(errors[:1])[0] + more)
+
+
+def service_account_names(credentials: Iterable[tuple[Json, Origin]], namespace: str) -> list[NamespacedName]:
+    """Those among `Manifests.credentials`. `namespace` is for the ones that name none."""
+    found = (raw.get("metadata") for raw, _ in credentials if raw["kind"] == "ServiceAccount")
+    return [(str(x.get("namespace") or namespace), str(x.get("name"))) for x in found if isinstance(x, dict)]
 
 
 def read_manifests(files: Iterable[InputFile], check_selector: SelectorCheck, namespace: str = "default") -> Manifests:
@@ -195,9 +211,13 @@ class _Reader:
             self.result.dumps.append((raw, origin))
         elif raw["kind"].endswith("List") and ("items" in raw or raw["kind"] == "List"):
             self._list(raw, origin)
+        elif raw["apiVersion"].startswith("admissionregistration.k8s.io/"):
+            self.result.admission.append((raw, origin))
+        elif raw["kind"] == "KubeSchedulerConfiguration":
+            self.result.scheduler_configs.append(origin)
         elif mistake := _kind_problem(raw["apiVersion"], raw["kind"]):
             self.findings.append(Finding(origin.at(mistake[0]), f"{_subject(raw)}: {mistake[0]}: {mistake[1]}"))
-        elif raw["kind"] not in _MAKE_NO_PODS and (_holds_pod_template(raw) or _asks_for_devices(raw.get("spec"))):
+        elif raw["kind"] not in _MAKE_NO_PODS and _may_make_pods(raw):
             self._warn_once((raw["kind"], ""), origin, f"{_subject(raw)} is skipped: we cannot expand it to pods")
             meta = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
             name = str(meta.get("name") or meta.get("generateName") or "")
@@ -344,6 +364,30 @@ def _kind_problem(api_version: str, name: str) -> tuple[str, str] | None:
     if group in _OUR_GROUPS and name not in _LOOKALIKE_KINDS and (hint := did_you_mean(name, [*_KINDS, "ConfigMap"])):
         return "kind", f"unknown kind{hint}"
     return None
+
+
+def _may_make_pods(raw: Json) -> bool:
+    return _holds_pod_template(raw) or _asks_for_devices(raw.get("spec")) or _counts_devices(raw.get("spec"))
+
+
+def _counts_devices(value: Any) -> bool:
+    """Whether it has an amount beside a resource's name, as `{name: nvidia.com/gpu, quantity: 8}`, or as Spark does."""
+    if isinstance(value, list):
+        return any(map(_counts_devices, value))
+    if not isinstance(value, dict):
+        return False
+    amounts = [
+        str(key) for key, item in value.items() if isinstance(item, int | str) and _POSITIVE.fullmatch(str(item))
+    ]
+    names = (item for key, item in value.items() if isinstance(item, str) and _NAME_KEY.fullmatch(str(key)))
+    return (
+        any(map(_SPARK_AMOUNT.fullmatch, amounts))
+        or (
+            any(map(_AMOUNT_KEY.fullmatch, amounts))
+            and any(_RESOURCE.fullmatch(x) and is_extended_resource(x) for x in names)
+        )
+        or any(_counts_devices(item) for key, item in value.items() if key not in _HELM_VALUES)
+    )
 
 
 def _holds_pod_template(value: Any) -> bool:

@@ -7,6 +7,7 @@ import msgspec
 from kubedevice.model.labels import LabelSelector
 from kubedevice.model.meta import Condition, Json, NamespacedName, Object, PartialStruct, StrictStruct
 from kubedevice.model.quantity import Quantity
+from kubedevice.model.security import Handler, Lifecycle, Named, SecurityContext
 from kubedevice.model.volumes import Volume
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -175,6 +176,11 @@ class Container(PartialStruct, frozen=True):
     resources: Resources = Resources()
     restart_policy: str = ""
     ports: tuple[ContainerPort, ...] = ()
+    security_context: SecurityContext = SecurityContext()
+    liveness_probe: Handler = Handler()
+    readiness_probe: Handler = Handler()
+    startup_probe: Handler = Handler()
+    lifecycle: Lifecycle = Lifecycle()
 
     @property
     def is_sidecar(self) -> bool:
@@ -288,6 +294,10 @@ class PodSpec(PartialStruct, frozen=True):
     runtime_class_name: str = ""
     host_network: bool = False
     active_deadline_seconds: int | None = None
+    host_pid: bool = msgspec.field(default=False, name="hostPID")
+    host_ipc: bool = msgspec.field(default=False, name="hostIPC")
+    security_context: SecurityContext = SecurityContext()
+    os: Named = Named()
 
     def tolerates(self, taint: Taint) -> bool:
         return any(each.tolerates(taint) for each in self.tolerations)
@@ -428,6 +438,10 @@ class ConfigMap(Object, frozen=True):
     data: dict[str, str] = {}
     binary_data: dict[str, str] = {}
     immutable: bool = False
+
+
+class ServiceAccount(Object, frozen=True, forbid_unknown_fields=False):
+    """A core/v1 ServiceAccount, of which admission asks only whether it exists."""
 
 
 class LeaseSpec(PartialStruct, frozen=True):

@@ -6,7 +6,7 @@ from functools import cache
 from msgspec import Struct
 
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.core import ConfigMap, Event, Lease, Namespace, Node, Pod
+from kubedevice.model.core import ConfigMap, Event, Lease, Namespace, Node, Pod, ServiceAccount
 from kubedevice.model.meta import Object
 from kubedevice.model.policy import LimitRange, PodDisruptionBudget, PriorityClass, ResourceQuota, RuntimeClass, Service
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
@@ -99,6 +99,7 @@ STORAGE_KINDS = (
 """Those of `model.storage`."""
 _CLIENT_ONLY = (
     Kind(ConfigMap, "", ("v1",), "configmaps", namespaced=True),
+    Kind(ServiceAccount, "", ("v1",), "serviceaccounts", namespaced=True),
     Kind(Lease, "coordination.k8s.io", ("v1",), "leases", namespaced=True),
 )
 """In manifests and in our API server they are carried as they come."""

@@ -1,5 +1,7 @@
 """A pod's volumes, and the claims that it asks for, as far as they decide where it can run."""
 
+from operator import attrgetter
+
 import msgspec
 
 from kubedevice.model.labels import LabelSelector
@@ -78,12 +80,31 @@ class InTreeSources(PartialStruct, frozen=True):
     vsphere_volume: Disk | None = None
 
 
+_in_tree_sources = attrgetter(*InTreeSources.__struct_fields__)
+
+
+class OtherSource(PartialStruct, frozen=True):
+    """A volume source of which only Pod Security admission asks, and only whether it is there."""
+
+
 class Volume(InTreeSources, frozen=True):
-    """A core/v1 Volume. One that has no bearing on scheduling, such as an emptyDir, keeps only its name."""
+    """A core/v1 Volume. One that bears on neither scheduling nor admission, such as an emptyDir, has only its name."""
 
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
+    host_path: OtherSource | None = None
+    cephfs: OtherSource | None = None
+    fc: OtherSource | None = None
+    flex_volume: OtherSource | None = None
+    flocker: OtherSource | None = None
+    git_repo: OtherSource | None = None
+    glusterfs: OtherSource | None = None
+    nfs: OtherSource | None = None
+    photon_persistent_disk: OtherSource | None = None
+    quobyte: OtherSource | None = None
+    storageos: OtherSource | None = None
+    scale_io: OtherSource | None = msgspec.field(default=None, name="scaleIO")
 
     def claim_name(self, pod_name: str) -> str:
         """The PersistentVolumeClaim behind it, or nothing."""
@@ -93,4 +114,4 @@ class Volume(InTreeSources, frozen=True):
 
     @property
     def bears_on_scheduling(self) -> bool:
-        return self != Volume(name=self.name)
+        return bool(self.persistent_volume_claim or self.ephemeral) or any(_in_tree_sources(self))

@@ -16,7 +16,7 @@ from kubedevice.model.storage import PersistentVolumeClaim
 from kubedevice.model.validation import placement
 from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.snapshot import Snapshot, is_assumed
-from kubedevice.simulation.admission import Admitted, admit_pod
+from kubedevice.simulation.admission import Admitted, admit_pod, validate_pod
 from kubedevice.simulation.admission.limit_ranger import validate_volume_claim
 from kubedevice.simulation.admission.quota_usage import usage_of
 from kubedevice.simulation.admission.refusal import Refused
@@ -74,7 +74,8 @@ class Creation:
         metadata = pod.metadata
         if found.annotations:
             metadata = replace(metadata, annotations=metadata.annotations | found.annotations)
-        return Pod(metadata, found.spec, pod.status), found.doubt
+        pod = Pod(metadata, found.spec, pod.status)
+        return pod, validate_pod(pod, self._listers) or found.doubt
 
     def _admit(self, spec: PodSpec, namespace: str, is_copy: bool) -> Admitted | Refused:
         if namespace in self._scenario.terminating:

@@ -1,17 +1,27 @@
 """The API server's default admission plugins that bear on placement, as functions over `Listers`.
 
 `admit_pod` runs `limit_ranger`, `priority`, DefaultTolerationSeconds and `runtime_class` in the server's order.
-`resource_quota` comes after them, and is apart since it counts what exists. All raise `Refused`.
+`validate_pod` runs `service_account` and `pod_security`, and looks for `dynamic` admission. It is apart since it reads
+the pod's metadata too. `resource_quota` comes last, and is apart since it counts what exists. All raise `Refused`.
 """
 
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kubedevice.model.core import PodSpec, Toleration
+from kubedevice.model.core import Namespace, Pod, PodSpec, Toleration
+from kubedevice.model.phrases import some
 from kubedevice.model.policy import LimitRange
 from kubedevice.scheduling.listers import Listers
-from kubedevice.simulation.admission import limit_ranger, priority, runtime_class
+from kubedevice.scheduling.snapshot import assumed_namespace
+from kubedevice.simulation.admission import (
+    dynamic,
+    limit_ranger,
+    pod_security,
+    priority,
+    runtime_class,
+    service_account,
+)
 
 _DEFAULT_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{condition}", "Exists", "", "NoExecute", 300)
@@ -48,6 +58,19 @@ def admit_pod(spec: PodSpec, namespace: str, listers: Listers, is_copy: bool = F
         limit_ranger.validate_pod(spec, each)
     doubt = priority_doubt or runtime_doubt or limit_ranger.disagreement(defaults, ranges)
     return Admitted(spec, doubt, limit_ranger.annotations_for(spec, defaults))
+
+
+def validate_pod(pod: Pod, listers: Listers) -> str:
+    """Any doubt that a pod which `admit_pod` has passed would be created. Raises Refused."""
+    service_account.validate(pod, listers)
+    namespace = listers.get(Namespace, pod.namespace) or assumed_namespace(pod.namespace)
+    matching = [each for each in listers.list(dynamic.Controller) if each.may_match(pod, namespace)]
+    # One that changes the pod may make it meet the standard.
+    doubt = "" if any(each.is_mutating for each in matching) else pod_security.validate(pod, namespace)
+    if matching:
+        names = some([each.name for each in matching])
+        return f"the {names} may refuse or change the pod, which is not evaluated; try `kubectl apply --dry-run=server`"
+    return doubt
 
 
 def _with_default_tolerations(spec: PodSpec) -> PodSpec:
