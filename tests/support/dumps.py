@@ -29,5 +29,7 @@ def dump(*objects, hidden=(), own=(), **header):
         "listed": scopes(_KINDS.keys() - {*hidden, *own}) + scopes(own, namespace="default"),
         "forbidden": scopes([*hidden, *own]) + scopes(namespaced, namespace="default"),
     }
+    if not any((each["kind"], each["metadata"]["name"]) == ("Namespace", "default") for each in objects):
+        objects += (manifest("Namespace", "default"),)  # every cluster has it
     stored = (each | {"metadata": {"resourceVersion": "1"} | each["metadata"]} for each in filter(is_seen, objects))
     return {"apiVersion": "v1", "kind": "List", "items": [first | header, *stored]}
