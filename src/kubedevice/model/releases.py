@@ -308,3 +308,27 @@ KUBELET_GATES = tuple(each for each in globals().values() if isinstance(each, Ga
 """Every gate above, in that order. A kubelet's config may name any of them."""
 GATES = tuple(each for each in KUBELET_GATES if each.bears_on_devices)
 """Those that `--feature-gates` takes."""
+
+
+class PodSecurityVersion:
+    """A version of the Pod Security Standards. A namespace chooses it, whatever the release of its cluster."""
+
+    def __init__(self, minor: int = 34) -> None:
+        self.checks_privilege_escalation = minor >= 8
+        self.checks_seccomp_fields = minor >= 19
+        self.restricts_capabilities = minor >= 22
+        self.checks_run_as_user = minor >= 23
+        self.exempts_windows = minor >= 25
+        self.checks_probe_hosts = minor >= 34
+        self.selinux_types = {name for since, names in _SELINUX_TYPES.items() if minor >= since for name in names}
+        sysctls = (name for since, names in _SAFE_IPV4_SYSCTLS.items() if minor >= since for name in names)
+        self.safe_sysctls = {"kernel.shm_rmid_forced", *(f"net.ipv4.{name}" for name in sysctls)}
+
+
+_SELINUX_TYPES = {0: ("", "container_t", "container_init_t", "container_kvm_t"), 31: ("container_engine_t",)}
+_SAFE_IPV4_SYSCTLS = {
+    0: ("ip_local_port_range", "ip_unprivileged_port_start", "ping_group_range", "tcp_syncookies"),
+    27: ("ip_local_reserved_ports",),
+    29: ("tcp_fin_timeout", "tcp_keepalive_intvl", "tcp_keepalive_probes", "tcp_keepalive_time"),
+    32: ("tcp_rmem", "tcp_wmem"),
+}

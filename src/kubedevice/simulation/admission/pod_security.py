@@ -2,35 +2,24 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 from msgspec.structs import astuple
 
 from kubedevice.model.core import Container, Namespace, Pod, PodSpec
+from kubedevice.model.releases import PodSecurityVersion
 from kubedevice.model.security import APPARMOR_ANNOTATION, SECCOMP_ANNOTATIONS, SecurityContext, SecurityProfile
 from kubedevice.model.volumes import Disk, OtherSource, Volume
 from kubedevice.simulation.admission.refusal import Refused
 
 ENFORCE = "pod-security.kubernetes.io/enforce"
-LATEST = 34
-"""The minor version of the newest standards that we know."""
+_LATEST = PodSecurityVersion()
+_numbered = lru_cache(PodSecurityVersion)
 _VERSION = re.compile(r"v1\.(0|[1-9][0-9]{0,8})")
-_SECCOMP_FIELDS_SINCE = 19
 _CONFINED = ("RuntimeDefault", "Localhost")
 _DEFAULT_CAPABILITIES = {
     *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE"),
     *("SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
-}
-# Each with the version that first allows it.
-_SELINUX_TYPES = {"": 0, "container_t": 0, "container_init_t": 0, "container_kvm_t": 0, "container_engine_t": 31}
-_SAFE_SYSCTLS = {"kernel.shm_rmid_forced": 0} | {
-    f"net.ipv4.{name}": since
-    for since, names in {
-        0: ("ip_local_port_range", "ip_unprivileged_port_start", "ping_group_range", "tcp_syncookies"),
-        27: ("ip_local_reserved_ports",),
-        29: ("tcp_fin_timeout", "tcp_keepalive_intvl", "tcp_keepalive_probes", "tcp_keepalive_time"),
-        32: ("tcp_rmem", "tcp_wmem"),
-    }.items()
-    for name in names
 }
 
 _Checks = dict[str, Iterable[str]]
@@ -45,19 +34,21 @@ def validate(pod: Pod, namespace: Namespace) -> str:
         return ""
     # The API server takes a label that it cannot read for the strictest.
     level = "baseline" if level == "baseline" else "restricted"
-    version, minor = (version, int(found[1])) if (found := _VERSION.fullmatch(version)) else ("latest", LATEST)
-    if failed := violations(pod, level, minor):
+    version, rules = (
+        (version, _numbered(int(found[1]))) if (found := _VERSION.fullmatch(version)) else ("latest", _LATEST)
+    )
+    if failed := violations(pod, level, rules):
         raise Refused("pod-security", f'violates PodSecurity "{level}:{version}": {", ".join(failed)}', namespace)
-    if minor < _SECCOMP_FIELDS_SINCE and any(key.startswith(SECCOMP_ANNOTATIONS) for key in pod.metadata.annotations):
+    if not rules.checks_seccomp_fields and any(key.startswith(SECCOMP_ANNOTATIONS) for key in pod.metadata.annotations):
         return f"the Namespace {namespace.name} enforces Pod Security {version}, whose seccomp rule is not evaluated"
     return ""
 
 
-def violations(pod: Pod, level: str, minor: int = LATEST) -> list[str]:
+def violations(pod: Pod, level: str, rules: PodSecurityVersion = _LATEST) -> list[str]:
     """The checks of `baseline` or `restricted` that the pod fails, each with the parts at fault."""
-    checks = _baseline(pod, minor)
+    checks = _baseline(pod, rules)
     if level == "restricted":
-        stricter = _restricted(pod.spec, minor)
+        stricter = _restricted(pod.spec, rules)
         replaced = {"hostPath volumes", *stricter}
         if "unrestricted capabilities" in stricter:
             replaced.add("non-default capabilities")
@@ -65,14 +56,14 @@ def violations(pod: Pod, level: str, minor: int = LATEST) -> list[str]:
     return [f"{name} ({text})" for name, parts in checks.items() if (text := "; ".join(dict.fromkeys(parts)))]
 
 
-def _baseline(pod: Pod, minor: int) -> _Checks:
+def _baseline(pod: Pod, rules: PodSecurityVersion) -> _Checks:
     spec = pod.spec
     shared = {"hostNetwork": spec.host_network, "hostPID": spec.host_pid, "hostIPC": spec.host_ipc}
     sysctls = (each.name for each in spec.security_context.sysctls)
 
     def has_custom_label(context: SecurityContext) -> bool:
         options = context.se_linux_options
-        return bool(options.user or options.role) or _SELINUX_TYPES.get(options.type, minor + 1) > minor
+        return bool(options.user or options.role) or options.type not in rules.selinux_types
 
     return {
         "forbidden AppArmor profile": _apparmor(pod),
@@ -80,18 +71,20 @@ def _baseline(pod: Pod, minor: int) -> _Checks:
         "host namespaces": (f"{name}=true" for name, is_set in shared.items() if is_set),
         "hostPath volumes": (f'volume "{each.name}"' for each in spec.volumes if each.host_path),
         "hostPort": _host_ports(spec),
-        "probe or lifecycle host": (who for who, each in _containers(spec) if minor >= 34 and _names_a_host(each)),
+        "probe or lifecycle host": (
+            who for who, x in _containers(spec) if rules.checks_probe_hosts and _names_a_host(x)
+        ),
         "privileged": _setting(spec, lambda x: x.privileged),
         "procMount": _setting(spec, lambda x: x.proc_mount not in ("", "Default")),
         "seLinuxOptions": _setting(spec, has_custom_label),
-        "seccompProfile": _setting(spec, lambda x: minor >= _SECCOMP_FIELDS_SINCE and _is_open(x.seccomp_profile)),
-        "forbidden sysctls": (name for name in sysctls if _SAFE_SYSCTLS.get(name, minor + 1) > minor),
+        "seccompProfile": _setting(spec, lambda x: rules.checks_seccomp_fields and _is_open(x.seccomp_profile)),
+        "forbidden sysctls": (name for name in sysctls if name not in rules.safe_sysctls),
         "hostProcess": _setting(spec, lambda x: x.windows_options.host_process),
     }
 
 
-def _restricted(spec: PodSpec, minor: int) -> _Checks:
-    own, is_linux = spec.security_context, spec.os.name != "windows" or minor < 25
+def _restricted(spec: PodSpec, rules: PodSecurityVersion) -> _Checks:
+    own, is_linux = spec.security_context, spec.os.name != "windows" or not rules.exempts_windows
 
     def lacking(what: str, has_it: Callable[[SecurityContext], object]) -> list[str]:
         return [f"{who} must {what}" for who, each in _containers(spec) if not has_it(each.security_context)]
@@ -102,15 +95,15 @@ def _restricted(spec: PodSpec, minor: int) -> _Checks:
     root = root or lacking("set it to true", lambda x: x.run_as_non_root or own.run_as_non_root)
     seccomp = _setting(spec, lambda x: _is_open(x.seccomp_profile))
     seccomp = seccomp or lacking("set RuntimeDefault or Localhost", lambda x: x.seccomp_profile or own.seccomp_profile)
-    since: dict[str, tuple[int, Iterable[str]]] = {
-        "allowPrivilegeEscalation != false": (8, escalation if is_linux else ()),
-        "unrestricted capabilities": (22, capabilities if is_linux else ()),
-        "restricted volume types": (0, (f'volume "{each.name}"' for each in spec.volumes if _is_restricted(each))),
-        "runAsNonRoot != true": (0, root),
-        "runAsUser=0": (23, _setting(spec, lambda x: x.run_as_user == 0)),
-        "seccompProfile": (_SECCOMP_FIELDS_SINCE, seccomp if is_linux else ()),
+    checks: dict[str, tuple[bool, Iterable[str]]] = {
+        "allowPrivilegeEscalation != false": (rules.checks_privilege_escalation, escalation if is_linux else ()),
+        "unrestricted capabilities": (rules.restricts_capabilities, capabilities if is_linux else ()),
+        "restricted volume types": (True, (f'volume "{each.name}"' for each in spec.volumes if _is_restricted(each))),
+        "runAsNonRoot != true": (True, root),
+        "runAsUser=0": (rules.checks_run_as_user, _setting(spec, lambda x: x.run_as_user == 0)),
+        "seccompProfile": (rules.checks_seccomp_fields, seccomp if is_linux else ()),
     }
-    return {name: parts for name, (first, parts) in since.items() if minor >= first}
+    return {name: parts for name, (applies, parts) in checks.items() if applies}
 
 
 def _containers(spec: PodSpec) -> Iterator[tuple[str, Container]]:
