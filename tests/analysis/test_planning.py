@@ -25,7 +25,19 @@ QUESTIONS = {
     "a new pod beside one that was stuck": ([STUCK, SMALL], (), True),
     "a new pod that does not fit": ([running("old"), TOO_LARGE], (), False),
     "nothing new": ([STUCK, running("old")], (), False),
-    "a bound pod is not new": ([STUCK, pod("bound", nodeName="node-1")], (), False),
+    "a new pod that names its node": ([STUCK, pod("new", nodeName="node-1")], (), True),
+    "one that is too large for it": ([SMALL, asking({"cpu": 99}, name="large", nodeName="node-1")], (), False),
+    "one that names no node of the cluster": ([SMALL, pod("lost", nodeName="typo")], (), False),
+    "a new workload that names its node, and is preempted": (
+        [HIGH, replicas(1, limits={"cpu": 8}, nodeName="node-1"), URGENT],
+        (),
+        False,
+    ),
+    "a victim that is written with its node": (
+        [HIGH, pod("old", limits={"cpu": 8}, nodeName="node-1"), URGENT],
+        (),
+        True,
+    ),
     "a new workload": ([STUCK, replicas(1)], (), True),
     "a new workload that has its pods": (
         [STUCK, replicas(1, "ReplicaSet"), running("w-a", meta=owned("ReplicaSet", "w"))],

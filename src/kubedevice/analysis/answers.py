@@ -43,7 +43,7 @@ class PodPlan(Struct, frozen=True, gc=False):
 
 
 class WorkloadPlan(Struct, frozen=True):
-    """The answer for a workload as a whole. Only those of a kind that we cannot expand have one."""
+    """The answer for a workload as a whole. Only those that are undecided as a whole have one."""
 
     kind: str
     namespace: str

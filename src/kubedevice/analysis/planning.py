@@ -1,6 +1,5 @@
 """Answers `plan` and `why` for gathered input: which pods are asked about, and what becomes of each."""
 
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -22,7 +21,9 @@ from kubedevice.model.releases import Release
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
 from kubedevice.simulation.headroom import Headroom, growing, headroom
+from kubedevice.simulation.not_evaluated import not_evaluated
 from kubedevice.simulation.planner import Planner
+from kubedevice.simulation.queue import SchedulingQueue, waits_for_pods
 from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.scenario import Scenario
 from kubedevice.simulation.what_if import WhatIf
@@ -111,10 +112,13 @@ def _preemption(pod: Pod, outcome: Outcome, verb: str) -> Reason:
     return Reason("preemption", f"with priority {pod.priority}{source} it {verb} {victims}", (outcome.node,))
 
 
-def unexpanded_workloads(inputs: Inputs) -> Iterator[WorkloadPlan]:
+def undecided_workloads(inputs: Inputs, scenario: Scenario) -> Iterator[WorkloadPlan]:
+    """Those that we cannot expand, and those that rest on a rollout or a queue."""
     for kind, namespace, name in inputs.manifests.unexpanded:
         message = f"we cannot expand a {kind} to its pods; in its place, give the pods or Jobs that it makes"
         yield WorkloadPlan(kind, namespace, name, Verdict.UNDECIDED, message=message)
+    for subject, message, _ in not_evaluated(scenario):
+        yield WorkloadPlan(type(subject).__name__, *subject.key, Verdict.UNDECIDED, message=message)
 
 
 def not_asked_about(
@@ -122,7 +126,7 @@ def not_asked_about(
 ) -> frozenset[tuple[str, ...]]:
     """The question is about what is new or displaced, or else about all. A victim that was running has no say."""
     unexpanded = inputs.manifests.unexpanded
-    running = {pod.key for pod in scenario.pods if pod.spec.node_name or pod.key in scenario.early}
+    running = {pod.key for pod in scenario.pods if pod.spec.node_name} | (scenario.early & scenario.stored)
     others: set[tuple[str, ...]] = {*running.intersection(victims)}
     if scenario.asked_about is not None or not all(unexpanded.values()):
         others |= {(pod.namespace, pod.name) for pod in pods} - (scenario.asked_about or set())
@@ -144,16 +148,15 @@ class _Answering:
         self._visibility = Visibility(inputs.gaps, self.planner.snapshot.listers, self._scenario.pods)
         self._timeouts = TimeoutAdvisor(self.planner.framework, question.release)
         self._warnings = [*question.warnings, *self._scenario.warnings]
-        self._victims: dict[NamespacedName, Pod] = {}
-        """The pods that were preempted, each with the pod that took its place."""
+        self._queue = SchedulingQueue(self.planner)
         self._notes: dict[str, list[str]] = {}
         """Further warnings, each with the pods that it is about."""
 
     def plan(self) -> Plan:
         wanted = self._wanted()
-        found = self._place(set(wanted))
-        for key in found.keys() & self._victims.keys():
-            found[key] = structs.replace(found[key], preempted_by=self._victims[key].full_name)
+        found = self._answers(set(wanted))
+        for key in found.keys() & self._queue.victims.keys():
+            found[key] = structs.replace(found[key], preempted_by=self._queue.victims[key].full_name)
         pods = tuple(found.get(key) or self._finished(key) for key in wanted)
         if not self._question.pod:
             pods += tuple(found[key] for key in sorted(found.keys() - wanted))
@@ -168,8 +171,8 @@ class _Answering:
         warnings = tuple(dict.fromkeys([*self._warnings, *notes]))
         if self._question.pod:
             return Plan(pods, room, warnings)
-        others = not_asked_about(self._inputs, self._scenario, pods, self._victims)
-        return Plan(pods, room, warnings, tuple(unexpanded_workloads(self._inputs)), others)
+        others = not_asked_about(self._inputs, self._scenario, pods, self._queue.victims)
+        return Plan(pods, room, warnings, tuple(undecided_workloads(self._inputs, self._scenario)), others)
 
     def _wanted(self) -> list[NamespacedName]:
         if self._question.pod:
@@ -177,34 +180,40 @@ class _Answering:
             return [named_pod(self._question.pod, self._inputs, known)]
         return reported_pods(self._inputs, self._scenario.pods, lambda key: self._after_binding(key) is not None)
 
-    def _place(self, reported: set[NamespacedName]) -> dict[NamespacedName, PodPlan]:
+    def _answers(self, reported: set[NamespacedName]) -> dict[NamespacedName, PodPlan]:
+        """Judges each pod that is reported, or is a victim, against the state in which it has its last turn."""
         found: dict[NamespacedName, PodPlan] = {}
-        turns, explain = deque(self._scenario.turns()), self._question.explain
+        queue, pods, explain = self._queue, self._scenario.pods, self._question.explain
         # A later pod may still preempt one that is reported.
-        total, may_preempt = len(turns), len({(pod.priority, pod.spec.priority_class_name) for pod in turns}) > 1
+        may_preempt = len({(pod.priority, pod.spec.priority_class_name) for pod in pods}) > 1
         may_preempt |= any(each.global_default for each in self.planner.snapshot.listers.list(PriorityClass))
-        while turns and (len(found) < len(reported) or self._question.headroom or may_preempt):
-            self._progress("placing pods", max(0, total - len(turns)), total)
-            pod = turns.popleft()
-            outcome, key = self.planner.decide(pod), pod.key
-            if key in reported or key in self._victims:
+        for pod in queue:
+            if len(found) >= len(reported) and not (self._question.headroom or may_preempt):
+                break
+            self._progress("placing pods", max(0, len(pods) - len(queue) - 1), len(pods))
+            outcome, key = queue.review(pod, self.planner.decide(pod)), pod.key
+            if (key in reported or key in queue.victims) and not waits_for_pods(outcome):
                 found[key] = self._judged(pod, outcome)
             # On the cluster, a pod that the scheduler has refused holds nothing, unless it has preempted others.
             is_refused = key in self._live and self._events.refusal(key) and not pod.status.nominated_node_name
+            is_refused = is_refused and not self._has_new_chance(pod, outcome)
             if outcome.node and not (is_refused and (explain or key not in found or not found[key].fits)):
                 self.planner.commit(pod, outcome)
                 if outcome.victims and key in found:  # what is hidden may leave them in doubt too
                     outcome = replace(outcome, verdict=found[key].verdict)
-                for victim in outcome.victims:
-                    self._victims[victim.key] = pod
-                    if isinstance(after := self.planner.after_preemption(victim, pod, outcome), Pod):
-                        turns.append(after)
-                    else:
-                        reasons = (Reason("preempted", after.message),) if explain else None
-                        found[victim.key] = PodPlan.of(victim.key, after, reasons)
+                for victim, last in queue.placed(pod, outcome).items():
+                    found[victim] = PodPlan.of(victim, last, (Reason("preempted", last.message),) if explain else None)
             else:
                 self.planner.leave_pending(pod)
+                queue.refused(pod, outcome)
+        for key, (pod, outcome, _) in queue.unschedulable.items():
+            if key in reported or key in queue.victims:
+                found[key] = self._judged(pod, outcome)
         return found
+
+    def _has_new_chance(self, pod: Pod, outcome: Outcome) -> bool:
+        """Whether a pod fits thanks to others that we have placed, of which the cluster's scheduler knows nothing."""
+        return bool(outcome.node) and pod.key in self._queue.unschedulable
 
     def _after_binding(self, key: NamespacedName) -> Reason | None:
         """What keeps a bound pod from starting, which only `why` asks."""
@@ -225,7 +234,7 @@ class _Answering:
 
     def _judged(self, pod: Pod, outcome: Outcome) -> PodPlan:
         explain, key = self._question.explain, pod.key
-        if key not in self._victims and (stuck := self._after_binding(key)):
+        if key not in self._queue.victims and (stuck := self._after_binding(key)):
             verdict = Verdict.UNDECIDED if stuck.code == "permission" else Verdict.ERROR
             node, held = self._events.pods[key].spec.node_name, outcome.allocations if pod.spec.node_name else {}
             return PodPlan(*key, verdict, stuck.message, node, held, (stuck,))
@@ -242,7 +251,7 @@ class _Answering:
             if outcome.verdict is Verdict.DOES_NOT_FIT:
                 reasons = [each for each in reasons if each.code != NOT_EVALUATED]
             reasons += filter(None, [*more, self._events.other_scheduler(key)])
-        if by := self._victims.get(key):
+        if by := self._queue.victims.get(key):
             reasons.insert(
                 0, Reason("preempted", f"it is preempted by {by.full_name}, and its controller creates it again")
             )
@@ -253,7 +262,7 @@ class _Answering:
         question = self._question
         is_changed = self._inputs.changes_cluster or question.what_if != WhatIf() or question.profiles
         is_on_its_way = pod.status.nominated_node_name or any(unmet_bindings(outcome))
-        return pod.key in self._live and not (is_changed or is_on_its_way)
+        return pod.key in self._live and not (is_changed or is_on_its_way or self._has_new_chance(pod, outcome))
 
     def _cautions(self, pod: Pod, outcome: Outcome) -> Iterator[Reason]:
         if outcome.victims:

@@ -1,7 +1,6 @@
 """`kubedevice run`: takes each pod through scheduling and preparing, and then undoes it all."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -30,6 +29,7 @@ from kubedevice.scheduling.claims import EXTENDED_RESOURCES, classes_by_resource
 from kubedevice.scheduling.outcome import Outcome, Verdict
 from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
 from kubedevice.simulation.planner import Pending, Planner
+from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.scenario import DEFAULT_NODE, Scenario
 from kubedevice.system.clock import timestamp
 
@@ -64,7 +64,7 @@ async def run_pods(
         planner = Planner(scenario, options.budget, {DEFAULT_SCHEDULER: profile})
         run = _Run(cluster, planner, bound, api == "both" and bool(drivers))
         try:
-            results = await run.take_all(scenario.turns())
+            results = await run.take_all()
             await run.unprepare_all()
         except BaseException:
             if drivers and run.pods:
@@ -136,7 +136,7 @@ class _Run:
     """
 
     def __init__(self, cluster: Cluster, planner: Planner, bound: Sequence[Pod], has_two_apis: bool) -> None:
-        self._cluster, self._planner = cluster, planner
+        self._cluster, self._planner, self._queue = cluster, planner, SchedulingQueue(planner)
         self._has_two_apis = has_two_apis
         self._plugin_users: list[NamespacedName] = []
         self.pods = {pod.key: pod for pod in bound}
@@ -154,20 +154,19 @@ class _Run:
 
         snapshot.watch_objects(tell_scheduler)
 
-    async def take_all(self, pods: Sequence[Pod]) -> dict[NamespacedName, PodRun]:
-        """A victim that has a controller gets another turn at the end."""
-        results, turns = dict[NamespacedName, PodRun](), deque(pods)
-        while turns:
-            pod = turns.popleft()
+    async def take_all(self) -> dict[NamespacedName, PodRun]:
+        """Takes the pods in the order in which `plan` does."""
+        results: dict[NamespacedName, PodRun] = {}
+        for pod in self._queue:
             outcome, bound = await self._place(pod)
             results[pod.key] = await self._start(bound, outcome) if bound else (outcome, ())
-            for victim in outcome.victims:
-                if victim.key in self.left_prepared:
-                    continue
-                if isinstance(after := self._planner.after_preemption(victim, pod, outcome), Pod):
-                    turns.append(after)
-                else:
-                    results[victim.key] = after, ()
+            if bound:
+                results |= {key: (last, ()) for key, last in self._queue.placed(pod, outcome).items()}
+            else:
+                self._queue.refused(pod, outcome)
+                for victim in (each for each in outcome.victims if each.key not in self.left_prepared):
+                    if last := self._queue.preempted(victim, pod, outcome):
+                        results[victim.key] = last, ()
         return results
 
     async def _place(self, written: Pod) -> tuple[Outcome, Pod | None]:
@@ -181,6 +180,7 @@ class _Run:
             outcome, bound = await self._submit(admitted)
         else:
             outcome, bound = admitted, cluster.informers.pods.objects.get(written.key)
+        outcome = self._queue.review(written, outcome)
         if bound:
             planner.commit(written, outcome)
             self._claim_keys[bound.metadata.uid] = bound.claim_keys()
@@ -223,7 +223,9 @@ class _Run:
                 message = f"it preempts {some(stuck)}, whose devices could not be unprepared"
                 return Outcome(Verdict.ERROR, message, victims=victims), None
             stored = await _decision_on(pod, cluster.context)
-        return (decided[0], stored) if isinstance(stored, Pod) else (stored, None)
+        if isinstance(stored, Pod):
+            return decided[0], stored
+        return replace(stored, misses=decided[0].misses) if decided else stored, None
 
     async def _start(self, pod: Pod, outcome: Outcome) -> PodRun:
         outcome = replace(outcome, allocations=await self._allocations(pod))

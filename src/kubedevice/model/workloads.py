@@ -38,6 +38,7 @@ class WorkloadSpec(PartialStruct, frozen=True):
 class JobTemplate(PartialStruct, frozen=True):
     """A batch/v1 JobTemplateSpec."""
 
+    metadata: ObjectMeta = ObjectMeta()
     spec: WorkloadSpec = WorkloadSpec()
 
 

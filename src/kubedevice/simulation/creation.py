@@ -21,8 +21,9 @@ from kubedevice.simulation.admission.limit_ranger import validate_volume_claim
 from kubedevice.simulation.admission.quota_usage import usage_of
 from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.admission.resource_quota import Quotas
-from kubedevice.simulation.scenario import Scenario
+from kubedevice.simulation.scenario import Scenario, of_kind
 from kubedevice.simulation.what_if import is_copy
+from kubedevice.simulation.workloads import Expander, controller_of, id_of
 from kubedevice.system.caches import by_identity
 
 
@@ -40,17 +41,22 @@ class Creation:
         given += (each for each in scenario.others if isinstance(each, Workload | PersistentVolumeClaim))
         stored = [pod for pod in scenario.pods if pod.key in self._stored]
         self._existing = {(type(each), each.key) for each in given if _exists(each)}
+        self._existing |= _running_workloads(scenario)
         # By now a volume claim has its default class.
         given = [self._listers.get(type(each), each.name, each.namespace) or each for each in given]
         exists = [(type(each), each.key) in self._existing for each in given]
         usage = partial(usage_of, extended_resources=snapshot.classes)
         self.quotas = Quotas(
             self._listers,
-            [*scenario.replaced, *stored, *scenario.ended, *compress(given, exists)],
+            [*scenario.replaced, *stored, *scenario.ended, *scenario.displaced.values(), *compress(given, exists)],
             usage if release.counts_claims_as_extended_resources else usage_of,
         )
         self._governed = self.quotas.namespaces | {each.namespace for each in self._listers.list(LimitRange)}
+        deleted = set(self._parts_of(scenario.displaced))
+        for kind, key in deleted:
+            self.quotas.remove(kind, key)
         self._create(each for each in given if each.namespace in self._governed and not self._is_created(each))
+        self._existing -= deleted  # a displaced pod's replacement is charged for them anew
 
     def _has_passed(self, pod: Pod) -> bool:
         """A stored pod that a fix has edited is created anew. Its gates can be lifted in place."""
@@ -154,6 +160,19 @@ class Creation:
 def _invalid(pod: Pod) -> Refused | None:
     """This is no error in the input, since the API server stores a template whose pods it then refuses."""
     return next((Refused("invalid-pod", str(each)) for each in placement.new_pod(pod)), None)
+
+
+def _running_workloads(scenario: Scenario) -> set[tuple[type[Object], NamespacedName]]:
+    """Those that own something stored. They exist, even if the input has only the manifest that is applied again."""
+    workloads = of_kind(Workload, scenario.others)
+    written = [each for each in workloads if not each.metadata.resource_version]
+    if not written:
+        return set()
+    expander = Expander(written, [], [])
+    pods = [*(x for x in (*scenario.pods, *scenario.ended) if x.key in scenario.stored), *scenario.displaced.values()]
+    owners = {expander.workload_of(pod) for pod in pods if pod.controller}
+    owners |= {controller_of(each) for each in workloads if each.metadata.resource_version}
+    return {(type(each), each.key) for each in written if id_of(each) in owners}
 
 
 def _exists(obj: Object) -> bool:

@@ -29,6 +29,7 @@ from kubedevice.scheduling.profile import Profile
 from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.creation import Creation
+from kubedevice.simulation.not_evaluated import not_evaluated, queued_workloads
 from kubedevice.simulation.scenario import Scenario
 from kubedevice.simulation.volumes import VolumeControllers
 from kubedevice.simulation.what_if import as_copy
@@ -50,7 +51,8 @@ class Planner:
     def __init__(
         self, scenario: Scenario, budget: int = DEFAULT_BUDGET, profiles: Mapping[str, Profile] | None = None
     ) -> None:
-        self.scenario = scenario
+        self.scenario, self._profiles = scenario, profiles
+        self._doubts = {key: each.message for each in not_evaluated(scenario) for key in each.pods}
         self._claim_keys: dict[NamespacedName, list[NamespacedName]] = {}
         inventory = Inventory(scenario.nodes, scenario.slices, scenario.classes, scenario.rules)
         self.snapshot = Snapshot(inventory, dict(scenario.claims), scenario.listers())
@@ -63,6 +65,12 @@ class Planner:
         for pod in scenario.pods:
             if not pod.spec.node_name:
                 self.snapshot.nominate(pod)
+        for _, queue, _ in queued_workloads(scenario) if not self._doubts else ():
+            self.snapshot.listers.assumed[f"LocalQueue {queue}"] = None
+
+    def restarted(self) -> "Planner":
+        """Another planner for the same scenario, which has placed nothing yet."""
+        return Planner(self.scenario, self.framework.budget, self._profiles)
 
     def claims_of(self, pod: Pod) -> dict[str, ResourceClaim]:
         """The pod's claims by its name for each, with new ones from its templates. Raises MissingClaim."""
@@ -95,7 +103,7 @@ class Planner:
             return Outcome(Verdict.DOES_NOT_FIT, str(missing), code="missing-claim")
         except Refused as refusal:
             return refusal.outcome()
-        return Pending(pod, claims, doubt)
+        return Pending(pod, claims, doubt or self._doubts.get(pod.key, ""))
 
     def review(self, pending: Pending, outcome: Outcome, may_preempt: bool) -> Outcome:
         """The scheduler's outcome, unless a quota refuses the claim that it makes, or admission left a doubt."""

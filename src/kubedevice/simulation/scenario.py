@@ -17,7 +17,7 @@ from kubedevice.model.phrases import some
 from kubedevice.model.problems import ErrorType, InputError, Problem, invalid
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.validation import admin_access_problems
-from kubedevice.model.workloads import Workload
+from kubedevice.model.workloads import DaemonSet, Workload
 from kubedevice.scheduling.claims import MissingClaim, existing_claims, reserved
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.plugins.node_affinity import required_affinity
@@ -25,7 +25,7 @@ from kubedevice.scheduling.snapshot import assumed_namespace, assumed_node, is_a
 from kubedevice.simulation.admission.priority import with_priority
 from kubedevice.simulation.dumps import settle, with_identity
 from kubedevice.simulation.what_if import ClusterObjects, WhatIf, is_copy
-from kubedevice.simulation.workloads import Expander, TooManyPods, belongs_to_its_node, id_of, pinned
+from kubedevice.simulation.workloads import Expander, TooManyPods, belongs_to_its_node, id_of, pin_of, pinned
 from kubedevice.system.caches import by_identity
 
 _NO_NODE_DECLARED = "no Node is declared"
@@ -58,6 +58,10 @@ class Scenario:
     """In input order. Exactly those that are bound have a `node_name`, and their claims are reserved for them."""
     early: set[NamespacedName] = field(default_factory=set)
     """Pods that name their node and need no allocation. They would bypass the scheduler, so they go first."""
+    daemons: set[NamespacedName] = field(default_factory=set)
+    """The DaemonSet and static pods of added nodes. They start with their node, so they go first too."""
+    displaced: dict[NamespacedName, Pod] = field(default_factory=dict)
+    """The pods of removed nodes, as they were. `pods` has the replacements of those that can move."""
     pinned: dict[NamespacedName, PodSpec] = field(default_factory=dict)
     """The specs as they were written of the pods whose `nodeName` has become an affinity."""
     consumers: dict[NamespacedName, list[str]] = field(default_factory=dict)
@@ -88,13 +92,16 @@ class Scenario:
     def turns(self) -> list[Pod]:
         """The pods in the order in which they are placed.
 
-        After those that have their node come the cluster's pending pods, by priority and age, and then the new ones.
+        After those that have their node come the cluster's pending pods, by priority and age, then the displaced
+        ones by priority, and then the new ones.
         """
 
         def turn(pod: Pod) -> tuple[int, int, str]:
-            if pod.spec.node_name or pod.key in self.early:
+            if pod.spec.node_name or pod.key in self.early or pod.key in self.daemons:
                 return int(not pod.spec.node_name), 0, ""
-            return (2, -pod.priority, pod.metadata.creation_timestamp) if pod.metadata.resource_version else (3, 0, "")
+            if pod.key in self.displaced:
+                return 3, -pod.priority, ""
+            return (2, -pod.priority, pod.metadata.creation_timestamp) if pod.metadata.resource_version else (4, 0, "")
 
         return sorted(self.pods, key=turn)
 
@@ -130,11 +137,15 @@ def build_scenario(
     scenario.stored = {pod.key for pod in given if pod.metadata.resource_version or pod.spec.node_name}
     given = _with_priorities(given, scenario)
     gone = set(what_if.without if what_if else ())
-    displaced = {pod.key for pod in given if pod.spec.node_name in gone and not belongs_to_its_node(pod)}
+    scenario.displaced = {pod.key: pod for pod in given if pod.spec.node_name in gone and not pod.finished}
+    scenario.stored -= scenario.displaced.keys()
+    old_nodes = {node.name for node in scenario.nodes}
     if what_if:
         before = ClusterObjects(scenario.nodes, scenario.slices, given, claims, scenario.others)
         after = what_if.applied_to(before, of_kind(Workload, objects))
         scenario.nodes, scenario.slices, given, claims, scenario.others = after
+        kept = set(map(id, after.others))
+        scenario.replaced = [*scenario.replaced, *(each for each in before.others if id(each) not in kept)]
     scenario.leaving = {pod.key for pod in given if pod.metadata.deletion_timestamp}
     scenario.consumers = {
         claim.key: [each.name for each in claim.status.reserved_for] for claim in claims if claim.status.reserved_for
@@ -143,7 +154,10 @@ def build_scenario(
     pods, scenario.claims = settle(pods, claims)
     scenario.ended = [pod for pod in pods if pod.is_done]
     _sort_out_bound_pods(scenario, [pod for pod in pods if not pod.is_done])
-    scenario.asked_about = _asked_about(scenario, given, displaced)
+    if added := {node.name for node in scenario.nodes} - old_nodes:
+        daemons = (x for x in scenario.pods if is_copy(x) or isinstance(scenario.made_by.get(x.key), DaemonSet))
+        scenario.daemons = {pod.key for pod in daemons if pin_of(pod.spec) in added}
+    scenario.asked_about = _asked_about(scenario, given)
     scenario.warnings += _label_warnings((pod for pod in scenario.pods if not pod.spec.node_name), assumed)
     return scenario
 
@@ -159,14 +173,15 @@ def _with_priorities(pods: list[Pod], scenario: Scenario) -> list[Pod]:
     return [pod if spec is pod.spec else replace(pod, spec=spec) for pod, spec in zip(pods, specs, strict=True)]
 
 
-def _asked_about(scenario: Scenario, given: list[Pod], displaced: set[NamespacedName]) -> set[NamespacedName] | None:
+def _asked_about(scenario: Scenario, given: list[Pod]) -> set[NamespacedName] | None:
     workloads = of_kind(Workload, scenario.others)
     new = {id_of(each) for each in workloads if not each.metadata.resource_version}
     expander = Expander(workloads, [], [])
-    waiting = {pod.key for pod in scenario.pods if not pod.spec.node_name} - scenario.early
+    waiting = {pod.key for pod in scenario.pods if not pod.spec.node_name}
+    displaced = {key for key, pod in scenario.displaced.items() if not belongs_to_its_node(pod)}
     asked = {key for key, workload in scenario.made_by.items() if id_of(workload) in new} | (displaced & waiting)
     for pod in given:
-        # A `nodeName` binds a written pod only if its claims need no scheduler.
+        # Without a phase, a `nodeName` is only what the pod asks for.
         is_unbound = pod.key in waiting and not (pod.spec.node_name and pod.status.phase)
         is_new = is_unbound and not pod.metadata.resource_version and not is_copy(pod)
         if is_new or (new and expander.workload_of(pod) in new):

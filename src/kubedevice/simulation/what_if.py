@@ -16,7 +16,7 @@ from kubedevice.model.storage import CSINode, CSIStorageCapacity, PersistentVolu
 from kubedevice.model.workloads import Workload
 from kubedevice.simulation.dumps import with_identity
 from kubedevice.simulation.volumes import ephemeral_claim
-from kubedevice.simulation.workloads import belongs_to_its_node, controller_of, id_of, pinned
+from kubedevice.simulation.workloads import belongs_to_its_node, controller_of, id_of, pinned, recreated
 
 MAX_ADDED_NODES = 5000
 """As many as the largest cluster that Kubernetes supports."""
@@ -158,7 +158,7 @@ def _cloned_pod(pod: Pod, node_name: str) -> Pod:
 def _without(cluster: ClusterObjects, gone: set[str]) -> ClusterObjects:
     slices = [_trimmed(each, gone) for each in cluster.slices if _home(each.spec) not in gone]
     pods = [
-        _unbound(pod) if pod.spec.node_name in gone and not pod.finished else pod
+        _displaced(pod) if pod.spec.node_name in gone and not pod.finished else pod
         for pod in cluster.pods
         if not (pod.spec.node_name in gone and belongs_to_its_node(pod))
     ]
@@ -191,6 +191,8 @@ def _trimmed(source: ResourceSlice, gone: set[str]) -> ResourceSlice:
     return replace(source, spec=replace(source.spec, devices=devices))
 
 
-def _unbound(pod: Pod) -> Pod:
-    status = PodStatus(resource_claim_statuses=pod.status.resource_claim_statuses)
-    return replace(pod, spec=replace(pod.spec, node_name=""), status=status)
+def _displaced(pod: Pod) -> Pod:
+    """It keeps its uid and claims, which stand for new ones, since the input need not have their templates."""
+    again = recreated(pod)
+    metadata = replace(again.metadata, uid=pod.metadata.uid, deletion_timestamp=pod.metadata.deletion_timestamp)
+    return as_copy(Pod(metadata, again.spec, PodStatus(resource_claim_statuses=pod.status.resource_claim_statuses)))

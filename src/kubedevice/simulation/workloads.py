@@ -155,7 +155,7 @@ class Expander:
         nodes = [node for node in self._nodes if spec.node_name in ("", node.name)]
         tolerations = spec.tolerations + _DAEMON_TOLERATIONS + (_NO_POD_NETWORK,) * spec.host_network
         spec = replace(spec, tolerations=tolerations)
-        covered = {pod.spec.node_name or _pin_of(pod.spec) for pod in self._pods[id_of(workload)]}
+        covered = {pod.spec.node_name or pin_of(pod.spec) for pod in self._pods[id_of(workload)]}
         wanted = (node for node in nodes if is_selected(node, spec) and not untolerated(node, spec))
         return [pinned(spec, node.name) for node in wanted if node.name not in covered]
 
@@ -184,9 +184,14 @@ def replacement(pod: Pod) -> Pod | None:
     """The pod that its controller would create after its eviction, under the same name. None if nothing would."""
     if not pod.controller or pod.controller.kind == "Node" or pod.metadata.deletion_timestamp:
         return None
+    return recreated(pod)
+
+
+def recreated(pod: Pod) -> Pod:
+    """The pod as it would be created again, under the same name."""
     meta, spec = pod.metadata, replace(pod.spec, node_name="")
     metadata = ObjectMeta(pod.name, namespace=pod.namespace, labels=meta.labels, owner_references=meta.owner_references)
-    is_pinned = pod.controller.kind == "DaemonSet" and pod.spec.node_name
+    is_pinned = pod.controller and pod.controller.kind == "DaemonSet" and pod.spec.node_name
     return Pod(
         replace(metadata, uid=stable_uid("Pod", meta.uid, "again")),
         pinned(spec, pod.spec.node_name) if is_pinned else spec,
@@ -211,7 +216,8 @@ def _ended(job: Workload) -> bool:
     return any(each.type in ("Complete", "Failed") and each.status == "True" for each in job.status.conditions)
 
 
-def _pin_of(spec: PodSpec) -> str:
+def pin_of(spec: PodSpec) -> str:
+    """The node to which a DaemonSet's pod is pinned, or nothing."""
     required = required_affinity(spec)
     fields = required.node_selector_terms[0].match_fields if required else ()
     return fields[0].values[0] if fields else ""

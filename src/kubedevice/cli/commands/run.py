@@ -9,7 +9,7 @@ from msgspec import structs
 from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
-from kubedevice.analysis.planning import not_asked_about, unexpanded_workloads
+from kubedevice.analysis.planning import not_asked_about, undecided_workloads
 from kubedevice.cli.command_options import RunOptions
 from kubedevice.cli.drivers import Launcher
 from kubedevice.cli.inputs import gather_inputs
@@ -62,7 +62,7 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     others = not_asked_about(inputs, scenario, pods, victims) - failed  # a driver's failure always counts
     preemptors = {victim: f"{each.namespace}/{each.name}" for each in pods for victim in each.preempts}
     pods = tuple(structs.replace(x, preempted_by=preemptors.get(f"{x.namespace}/{x.name}", "")) for x in pods)
-    plan = Plan(pods, None, tuple(warnings), tuple(unexpanded_workloads(inputs)), others)
+    plan = Plan(pods, None, tuple(warnings), tuple(undecided_workloads(inputs, scenario)), others)
     return report(plan, options.output, {key: containers for key, (_, containers) in results.items()}, pulls)
 
 

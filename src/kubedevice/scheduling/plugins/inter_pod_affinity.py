@@ -29,6 +29,7 @@ _NAME_LABEL = "kubernetes.io/metadata.name"
 _NOT_NEAR = Status("node(s) didn't match pod affinity rules")
 _TOO_NEAR = Status("node(s) didn't match pod anti-affinity rules", resolvable=True)
 _REPELLED = Status("node(s) didn't satisfy existing pods anti-affinity rules", resolvable=True)
+AFFINITY_STATUSES = (_NOT_NEAR, _TOO_NEAR, _REPELLED)
 
 
 class _Term(NamedTuple):

@@ -32,8 +32,8 @@ _SYSTEM_DEFAULTS = (
     TopologySpreadConstraint(3, HOSTNAME, "ScheduleAnyway"),
     TopologySpreadConstraint(5, "topology.kubernetes.io/zone", "ScheduleAnyway"),
 )
-_SKEWED = Status("node(s) didn't match pod topology spread constraints", resolvable=True)
-_UNLABELLED = Status(f"{_SKEWED.message} (missing required label)")
+SKEWED = Status("node(s) didn't match pod topology spread constraints", resolvable=True)
+_UNLABELLED = Status(f"{SKEWED.message} (missing required label)")
 _SPREADING: dict[tuple[str, str], type[Workload] | None] = {
     ("apps/v1", "ReplicaSet"): ReplicaSet,
     ("apps/v1", "StatefulSet"): StatefulSet,
@@ -130,14 +130,14 @@ class PodTopologySpread(Plugin):
             if not node.bit & each.counts.topology.labelled:
                 return _UNLABELLED
             if len(each.counts.near(node)) > each.most():
-                return _SKEWED
+                return SKEWED
         return None
 
     def refusals(self, nodes: NodeSet) -> Iterator[tuple[NodeSet, Status]]:
         for each in self._hard:
             yield nodes & ~each.counts.topology.labelled, _UNLABELLED
             most = each.most()
-            yield union(having for count, having in each.counts.by_count.items() if count > most), _SKEWED
+            yield union(having for count, having in each.counts.by_count.items() if count > most), SKEWED
 
     def nodes_to_preempt_on(self, priority: int) -> NodeSet:
         return union(each.counts.hosts_below(priority) for each in self._hard)

@@ -1,0 +1,196 @@
+"""The scheduling queue: whose turn it is, with further turns for victims and for pods that wait for other pods."""
+
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from kubedevice.model.codec import content_key
+from kubedevice.model.core import Pod
+from kubedevice.model.meta import NamespacedName
+from kubedevice.model.phrases import some
+from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
+from kubedevice.scheduling.plugins.inter_pod_affinity import AFFINITY_STATUSES
+from kubedevice.scheduling.plugins.pod_topology_spread import SKEWED
+from kubedevice.scheduling.topology import PodQuery, QueryIndex
+from kubedevice.simulation.planner import Planner
+
+_RETRIED = frozenset({*AFFINITY_STATUSES, SKEWED})
+
+
+class Unschedulable(NamedTuple):
+    """A pod that pod affinity or topology spread has refused."""
+
+    pod: Pod
+    outcome: Outcome
+    placements: int
+    """How many pods had been placed by then."""
+
+
+def waits_for_pods(outcome: Outcome) -> bool:
+    """Whether it is a refusal that the placing of other pods may overturn."""
+    return not outcome.node and not _RETRIED.isdisjoint(outcome.misses)
+
+
+def _awaited(pod: Pod) -> list[PodQuery]:
+    """Queries that cover the pods that its required affinity and its hard spread constraints count."""
+    affinity = pod.spec.affinity and pod.spec.affinity.pod_affinity
+    terms = affinity.required_during_scheduling_ignored_during_execution if affinity else ()
+    spread = (x for x in pod.spec.topology_spread_constraints if x.when_unsatisfiable == "DoNotSchedule")
+    own = frozenset([pod.namespace])
+    scopes = [(None if x.namespace_selector else frozenset(x.namespaces) or own, x.label_selector) for x in terms]
+    scopes += ((own, each.label_selector) for each in spread)
+    return [PodQuery(namespaces, selector.terms()) for namespaces, selector in scopes if selector]
+
+
+class SchedulingQueue:
+    """Yields each pod when its turn comes. Answer each with `placed` or `refused` before taking the next."""
+
+    def __init__(self, planner: Planner) -> None:
+        self._planner, self._turns = planner, deque(planner.scenario.turns())
+        self.victims: dict[NamespacedName, Pod] = {}
+        """The pods that were preempted, each with the pod that took its place."""
+        self.unschedulable: dict[NamespacedName, Unschedulable] = {}
+        """Once the queue is empty, their outcomes are those of the final state."""
+        self._placements = 0
+        self._guesses = _Guesses(planner)
+        # Replicas wait as a group, of which only the first is tried, and only after a pod that it counts is placed.
+        self._groups: dict[Hashable, deque[NamespacedName]] = defaultdict(deque)
+        self._sleeping: dict[PodQuery, dict[Hashable, None]] = {}
+        self._queries = QueryIndex[PodQuery]()
+        self._woken: dict[Hashable, None] = {}
+        # The cluster's pending pods have served their backoff, so they go as soon as they are woken. A group that is
+        # woken in vain then waits for the end like the others, which bounds the work.
+        self._backed_off: set[Hashable] = set()
+        self._urgent: deque[Hashable] = deque()
+
+    def __len__(self) -> int:
+        """How many pods have yet to have their first turn."""
+        return len(self._turns)
+
+    def __iter__(self) -> Iterator[Pod]:
+        while True:
+            while self._turns or self._woken:
+                while self._turns:
+                    yield self._turns.popleft()
+                    yield from self._urgent_turns()
+                woken, self._woken = self._woken, {}
+                for group in woken:
+                    yield from self._until_refused(self._groups[group])
+            # Replicas may differ, as in their volumes, and a victim's going may help too. So all get a last turn.
+            stale = [each.pod for each in self.unschedulable.values() if each.placements < self._placements]
+            if not stale:
+                return
+            yield from stale
+
+    def _urgent_turns(self) -> Iterator[Pod]:
+        while self._urgent:
+            waiting = len(self._groups[group := self._urgent.popleft()])
+            yield from self._until_refused(self._groups[group])
+            if len(self._groups[group]) < waiting:
+                self._backed_off.add(group)
+
+    def _until_refused(self, group: deque[NamespacedName]) -> Iterator[Pod]:
+        while group:
+            if waiting := self.unschedulable.get(group[0]):
+                yield waiting.pod
+            if group[0] in self.unschedulable:
+                return
+            group.popleft()
+
+    def review(self, pod: Pod, outcome: Outcome) -> Outcome:
+        """The planner's outcome, unless it rests on where an undecided pod was put."""
+        if doubt := self._guesses.doubt(pod, outcome):
+            return replace(outcome, verdict=Verdict.UNDECIDED, message=doubt, code=NOT_EVALUATED)
+        return outcome
+
+    def placed(self, pod: Pod, outcome: Outcome) -> dict[NamespacedName, Outcome]:
+        """Notes a pod that the planner has committed. Returns the last outcomes of victims that get no other turn."""
+        self.unschedulable.pop(pod.key, None)
+        self._guesses.record(pod, outcome)
+        self._placements += 1
+        for query in self._queries.matching(pod) if self.unschedulable else ():
+            self._woken |= self._sleeping[query]
+            self._urgent += filter(self._backed_off.__contains__, self._sleeping[query])
+            self._backed_off.difference_update(self._sleeping[query])
+            self._sleeping[query].clear()
+        return {each.key: last for each in outcome.victims if (last := self.preempted(each, pod, outcome))}
+
+    def preempted(self, victim: Pod, by: Pod, outcome: Outcome) -> Outcome | None:
+        """Queues the victim's replacement, or else returns its last outcome. `outcome` is that of `by`."""
+        self.victims[victim.key] = by
+        if isinstance(after := self._planner.after_preemption(victim, by, outcome), Outcome):
+            return after
+        self._turns.append(after)
+        return None
+
+    def refused(self, pod: Pod, outcome: Outcome) -> None:
+        """Notes a pod that the planner has left pending."""
+        self._guesses.record(pod, None)
+        if not waits_for_pods(outcome):
+            self.unschedulable.pop(pod.key, None)
+            return
+        group = pod.namespace, pod.controller or content_key(pod.spec)
+        if pod.key not in self.unschedulable:
+            self._groups[group].append(pod.key)
+            if pod.metadata.resource_version:
+                self._backed_off.add(group)
+        self.unschedulable[pod.key] = Unschedulable(pod, outcome, self._placements)
+        for query in _awaited(pod):
+            if query not in self._sleeping:
+                self._sleeping[query] = {}
+                self._queries.add(query, query)
+            self._sleeping[query][group] = None
+
+
+class _Guesses:
+    """The undecided pods that hold room, and a second planner in which they hold none."""
+
+    def __init__(self, planner: Planner) -> None:
+        self._planner = planner
+        self._without: Planner | None = None
+        self._steps: deque[tuple[Pod, Outcome | None]] = deque()
+        """What the second planner has yet to do. It is made, and catches up, only when it is asked."""
+        self._pods: list[Pod] = []
+        self._matched: dict[PodQuery, tuple[int, Pod | None]] = {}
+        """How many of the pods each query has seen, and the first that it selects."""
+
+    def record(self, pod: Pod, outcome: Outcome | None) -> None:
+        if outcome and outcome.verdict is not Verdict.FITS:
+            self._pods.append(pod)
+            outcome = None
+        self._steps.append((pod, outcome))
+
+    def doubt(self, pod: Pod, outcome: Outcome) -> str:
+        """Why the outcome might be another if the undecided pods went elsewhere or nowhere, or nothing."""
+        if not self._pods or pod.spec.node_name:
+            return ""
+        is_refused = outcome.verdict is Verdict.DOES_NOT_FIT and bool(outcome.misses)
+        is_exposed = outcome.verdict is Verdict.FITS or (is_refused and waits_for_pods(outcome))
+        if is_exposed and (counted := next(filter(None, map(self._selected, _awaited(pod))), None)):
+            return f"its affinity or spread counts the pod {counted.full_name}, which is undecided"
+        if is_refused and (node := self._caught_up().decide(pod).node):
+            return f"it would fit on {node} but for the room that is kept for an undecided pod{self._example(node)}"
+        return ""
+
+    def _example(self, node: str) -> str:
+        here, certain = self._planner.snapshot.nodes[node].pods, self._caught_up().snapshot.nodes[node].pods
+        names = ["/".join(key) for key in here if key not in certain]
+        return f": {some(names)}" if names else ""
+
+    def _selected(self, query: PodQuery) -> Pod | None:
+        seen, found = self._matched.get(query, (0, None))
+        found = found or next(filter(query.matches, self._pods[seen:]), None)
+        self._matched[query] = len(self._pods), found
+        return found
+
+    def _caught_up(self) -> Planner:
+        planner = self._without = self._without or self._planner.restarted()
+        while self._steps:
+            pod, outcome = self._steps.popleft()
+            planner.admit(pod)
+            if outcome:
+                planner.commit(pod, outcome)
+            else:
+                planner.leave_pending(pod)
+        return planner
