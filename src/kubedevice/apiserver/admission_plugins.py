@@ -40,15 +40,15 @@ _SET_BY_PLUGINS = {
 class AdmissionPlugins:
     """LimitRanger, Priority, DefaultTolerationSeconds, RuntimeClass and ResourceQuota. A refusal is a StatusError."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, is_enabled: bool) -> None:
+        self._store, self._is_enabled = store, is_enabled
         self._known: tuple[Listers, Quotas] | None = None
         self._uncounted: set[StoreKey] = set()
         store.on_change = self._changed
 
     def mutate(self, resource: Resource, new: Json) -> Json:
         """The new object with what the plugins add to it."""
-        if resource is not PODS or not at(new, "spec.containers"):
+        if not self._is_enabled or resource is not PODS or not at(new, "spec.containers"):
             return new
         before = from_json(PodSpec, new["spec"])
         with _refusing(resource, new):
@@ -59,7 +59,7 @@ class AdmissionPlugins:
 
     def validate(self, resource: Resource, new: Json) -> None:
         """Holds a new object, which is otherwise valid, to its namespace's quotas and limits."""
-        if resource not in _COUNTED:
+        if not self._is_enabled or resource not in _COUNTED:
             return
         (listers, quotas), namespace = self._current(), new["metadata"]["namespace"]
         with _refusing(resource, new):

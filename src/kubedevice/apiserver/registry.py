@@ -47,10 +47,10 @@ class Registry:
     Each verb checks and writes without pausing, which makes it atomic.
     """
 
-    def __init__(self, store: Store, admission: Admission) -> None:
+    def __init__(self, store: Store, admission: Admission, runs_plugins: bool = True) -> None:
         self._store = store
         self._admission = admission
-        self._plugins = AdmissionPlugins(store)
+        self._plugins = AdmissionPlugins(store, runs_plugins)
         self._next_attempts = Counter[tuple[Resource, str, str]]()
         for name in (*_PERMANENT_NAMESPACES, "kube-node-lease"):
             self.create(Write(NAMESPACES, "v1"), {"metadata": {"name": name}})
@@ -149,11 +149,6 @@ class Registry:
         if _may_go(resource, new):
             return self._store.remove(resource, key_of(old))
         return old if new == old else self._store.put(resource, new)
-
-    def validate_pod(self, pod: Json) -> None:
-        """Holds a pod that is about to be restored to the rules for a new one, but not to the admission plugins."""
-        if problems := self._admission.problems_of_new(PODS, pod, {}):
-            raise errors.invalid(PODS.kind, pod["metadata"]["name"], problems)
 
     def restore(self, dumped: Json, admit: bool = False) -> None:
         """Stores an object of a dump as it is, or else as the admission plugins leave it."""

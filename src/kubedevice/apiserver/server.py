@@ -94,13 +94,14 @@ class ApiServer:
         data: Path | None = None,
         port: int = 0,
         history: int = HISTORY,
+        runs_admission_plugins: bool = True,
     ) -> None:
         self.token = secrets.token_urlsafe(32)
         self._data = data
         self._certificate = SelfSignedCertificate(_HOST)
         self._port = port
         self._store = Store(history)
-        self._registry = Registry(self._store, Admission(configuration, check_selector))
+        self._registry = Registry(self._store, Admission(configuration, check_selector), runs_admission_plugins)
         self._handler = Handler(Routes(configuration), self._store, self._registry, self.token)
         self._stack = ExitStack()
         self._listener: asyncio.Server | None = None
@@ -154,10 +155,6 @@ class ApiServer:
         if not self._store.unsaved:
             self._save_soon()
         self._registry.restore(raw, admit)
-
-    def validate_pod(self, raw: Json) -> None:
-        """Raises StatusError if the pod is invalid, which `restore` does not check."""
-        self._registry.validate_pod(raw)
 
     async def _dial(self) -> socket.socket:
         if not self._listener or not self._listener.is_serving():

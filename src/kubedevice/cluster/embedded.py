@@ -71,6 +71,8 @@ class Options:
     kubelet_retry_seconds: float | None = 5.0
     """How soon a kubelet tries again to start a pod. With None it never does."""
     kubelet_gates_off: frozenset[str] = frozenset()
+    runs_admission_plugins: bool = True
+    """`run` admits its pods as `plan` does, since only that knows what the input leaves open."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,13 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
         kubeconfig = (options.data or root).absolute() / "kubeconfig"
         if os.path.lexists(kubeconfig) and not is_own_kubeconfig(kubeconfig):
             raise InputError(f"{kubeconfig} is not this cluster's, and would be replaced; use another data directory")
-        server = ApiServer(check_selector, port=options.port, configuration=options.configuration, data=options.data)
+        server = ApiServer(
+            check_selector,
+            port=options.port,
+            configuration=options.configuration,
+            data=options.data,
+            runs_admission_plugins=options.runs_admission_plugins,
+        )
         await stack.enter_async_context(server)
         server.write_kubeconfig(kubeconfig)
         stack.callback(kubeconfig.unlink, missing_ok=True)

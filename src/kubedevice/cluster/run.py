@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from kubedevice.apiserver.errors import StatusError
 from kubedevice.apiserver.kinds import defaults
+from kubedevice.apiserver.kinds.resources import BY_TYPE
 from kubedevice.apiserver.raw import with_metadata
 from kubedevice.cluster.contents import local_slices, with_claims_by_name, without_pods
 from kubedevice.cluster.embedded import Cluster, Options, Warn, embedded_cluster
@@ -15,13 +15,14 @@ from kubedevice.cluster.runners import Api, Runner
 from kubedevice.controllers import PLAN_PROFILE
 from kubedevice.controllers.context import ControllerContext
 from kubedevice.controllers.scheduler.events import refusal_of
-from kubedevice.kube import Informer, NotFound
+from kubedevice.kube import ApiError, Informer, NotFound
 from kubedevice.kubelet import ContainerStart, Kubelet, PodStart
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Pod
+from kubedevice.model.kinds import WORKLOAD_KINDS
 from kubedevice.model.meta import Json, NamespacedName, Object
-from kubedevice.model.names import is_extended_resource
+from kubedevice.model.names import is_extended_resource, stable_uid
 from kubedevice.model.phrases import some
 from kubedevice.model.resources import pod_requests
 from kubedevice.model.storage import PersistentVolume, PersistentVolumeClaim
@@ -33,6 +34,7 @@ from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.scenario import DEFAULT_NODE, Scenario
 from kubedevice.system.clock import timestamp
 
+_WORKLOADS = {(each.api_version(), each.name) for each in WORKLOAD_KINDS} & BY_TYPE.keys()
 _SLOW_SECONDS = 3.0
 _WITHDRAWAL_SECONDS = 0.25
 _POLL_SECONDS = 0.1
@@ -50,7 +52,7 @@ async def run_pods(
     scenario = with_claims_by_name(scenario)
     bound = [pod for pod in scenario.pods if pod.spec.node_name]
     # A kubelet's retry could bring down a restarted driver again, during some other pod's turn.
-    options = replace(options, profile=PLAN_PROFILE, kubelet_retry_seconds=None)
+    options = replace(options, profile=PLAN_PROFILE, kubelet_retry_seconds=None, runs_admission_plugins=False)
     options = replace(options, expected_pods={pod.key: pod for pod in scenario.pods}, listers=scenario.listers)
     async with embedded_cluster(without_pods(scenario, held_back), options, warn) as cluster:
         await cluster.start_drivers(drivers, own_nodes, api, held_back)
@@ -110,7 +112,12 @@ async def _decision_on(
         pod = pods.objects.get(given.key)
         if pod and (pod.spec.node_name or preempts()):
             return pod
-        if pod and (refusal := refusal_of(pod)):
+        # The API server gives a gated pod a condition of its own, which is not the scheduler's answer.
+        if (
+            pod
+            and all(each.reason != "SchedulingGated" for each in pod.status.conditions)
+            and (refusal := refusal_of(pod))
+        ):
             return refusal
         error = context.stuck_pods.get(given.key)
         return Outcome(Verdict.ERROR, f"the API server refuses what the pod needs: {error}") if error else None
@@ -138,6 +145,7 @@ class _Run:
     def __init__(self, cluster: Cluster, planner: Planner, bound: Sequence[Pod], has_two_apis: bool) -> None:
         self._cluster, self._planner, self._queue = cluster, planner, SchedulingQueue(planner)
         self._has_two_apis = has_two_apis
+        self._owners: set[str] = set()
         self._plugin_users: list[NamespacedName] = []
         self.pods = {pod.key: pod for pod in bound}
         self.left_prepared: dict[NamespacedName, str] = {}
@@ -194,10 +202,7 @@ class _Run:
         return outcome, None
 
     async def _submit(self, pending: Pending) -> tuple[Outcome, Pod | None]:
-        """Stores a waiting pod, and waits for the scheduler and for the pod's victims.
-
-        It does not go through the API, which would give it another uid, and delete it since its owner is not stored.
-        """
+        """Creates a waiting pod, and waits for the scheduler and for the pod's victims."""
         cluster, pod, snapshot = self._cluster, pending.pod, self._planner.snapshot
         may_preempt, decided = pod.key not in self._planner.scenario.early, list[Outcome]()
 
@@ -213,10 +218,9 @@ class _Run:
         if not may_preempt:
             raw["spec"]["preemptionPolicy"] = "Never"
         try:
-            cluster.server.validate_pod(raw)
-        except StatusError as error:
+            await self._create(pod, raw)
+        except ApiError as error:
             return Outcome(Verdict.ERROR, f"the API server refuses the pod: {error}"), None
-        cluster.server.restore(raw)
         stored = await _decision_on(pod, cluster.context, lambda: any(each.victims for each in decided))
         if isinstance(stored, Pod) and (victims := decided[0].victims):
             if stuck := [each.full_name for each in victims if not await self._has_gone(each, decided[0].node)]:
@@ -226,6 +230,21 @@ class _Run:
         if isinstance(stored, Pod):
             return decided[0], stored
         return replace(stored, misses=decided[0].misses) if decided else stored, None
+
+    async def _create(self, pod: Pod, raw: Json) -> None:
+        """A new pod goes through the API, as anyone's does. One from a dump has an identity, and is loaded as it is."""
+        server = self._cluster.server
+        owners = {(each.api_version, each.kind) for each in pod.metadata.owner_references}
+        if pod.metadata.resource_version or pod.metadata.uid != stable_uid("Pod", *pod.key) or owners - _WORKLOADS:
+            server.restore(raw)
+            return
+        # The garbage collector would delete a pod whose owner is not there.
+        for owner in pod.metadata.owner_references:
+            if owner.uid not in self._owners:
+                self._owners.add(owner.uid)
+                metadata = {"name": owner.name, "namespace": pod.namespace, "uid": owner.uid}
+                server.restore({"apiVersion": owner.api_version, "kind": owner.kind, "metadata": metadata})
+        await self._cluster.client.create_whole(Pod, raw, pod.namespace)
 
     async def _start(self, pod: Pod, outcome: Outcome) -> PodRun:
         outcome = replace(outcome, allocations=await self._allocations(pod))

@@ -52,9 +52,12 @@ class LabelSelector(StrictStruct, frozen=True):
     match_expressions: tuple[LabelRequirement, ...] = ()
 
     def terms(self) -> tuple[LabelTerm, ...]:
-        """The conditions that must all hold. Validation must have passed its operators."""
+        """The conditions that must all hold. An unknown operator, which validation refuses, holds for nothing."""
         equal = (LabelTerm(key, "=", (value,)) for key, value in self.match_labels.items())
-        others = (LabelTerm(each.key, OPERATORS[each.operator], each.values) for each in self.match_expressions)
+        others = (
+            LabelTerm(each.key, OPERATORS.get(each.operator, "in"), each.values * (each.operator in OPERATORS))
+            for each in self.match_expressions
+        )
         return tuple(sorted((*equal, *others)))
 
     def matches(self, labels: dict[str, str]) -> bool:
