@@ -133,7 +133,7 @@ def gather(
     inputs = Inputs(manifests, default, namespace is not None)
     if listing:
         _add_cluster(inputs, listing)
-    if uses_alpha(inputs.manifests.items):
+    if uses_legacy(inputs.manifests.items):
         from kubedevice.simulation.legacy import translated
 
         inputs.untranslated = inputs.manifests.items
@@ -143,7 +143,7 @@ def gather(
     return inputs
 
 
-def uses_alpha(manifests: Iterable[Manifest]) -> bool:
+def uses_legacy(manifests: Iterable[Manifest]) -> bool:
     return any(each.api_version.endswith(("v1alpha2", "v1alpha3")) or _is_classic(each.object) for each in manifests)
 
 

@@ -15,7 +15,7 @@ from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER
 from kubedevice.model.slices import NAMED_RESOURCES_MARK
 
 
-def alpha_findings(manifests: list[Manifest]) -> Iterator[tuple[str, Finding]]:
+def legacy_findings(manifests: list[Manifest]) -> Iterator[tuple[str, Finding]]:
     catalog = ParameterIndex(each.object for each in manifests)
     for manifest in manifests:
         for code, problem in _problems(manifest.object, catalog):

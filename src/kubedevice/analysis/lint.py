@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from kubedevice.allocator import group_into_pools
-from kubedevice.analysis.inputs import checked_namespace, gate_findings, uses_alpha
+from kubedevice.analysis.inputs import checked_namespace, gate_findings, uses_legacy
 from kubedevice.cel import bad_constants, check_selector
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.findings import Finding, lines_of
@@ -43,10 +43,10 @@ def lint(files: Iterable[InputFile], namespace: str, release: Release) -> tuple[
     found += _CrossChecks(manifests).findings(everything)
     found += (each for manifest in everything for each in (*_doomed_selectors(manifest), *_unserved(manifest, release)))
     found += (("feature-gate", each) for each in gate_findings(everything, release))
-    if uses_alpha(everything):
-        from kubedevice.analysis.legacy import alpha_findings
+    if uses_legacy(everything):
+        from kubedevice.analysis.legacy import legacy_findings
 
-        found += alpha_findings(everything)
+        found += legacy_findings(everything)
     lines = lines_of([finding for _, finding in found])
     remarks = [
         (finding.is_error, Remark(finding.origin.file.name, line, code, finding.message))
