@@ -151,5 +151,5 @@ def test_a_dry_run_shows_which_gates_are_on():
     found = asyncio.run(ask())
     gates = ("DRADeviceTaints", "DRAPartitionableDevices", "DRAConsumableCapacity", "DRADeviceBindingConditions")
     assert {each.name for each in found.gates} == set(filter(gate_is_on, gates))
-    assert f"Server Version: v1.{found.release}." in kubectl("version")
+    assert f"Server Version: v{found.release}." in kubectl("version")
     assert not slices("asking.example.com")
