@@ -236,8 +236,8 @@ class Framework:
         return Ranking(pod_info, self._node_table(pod_info, candidate), devices)
 
     def _node_table(self, pod_info: PodInfo, candidate: Candidate) -> NodeTable:
-        active = dict.fromkeys([*pod_info.filters, *(each for each, _ in pod_info.scorers)])
-        parts = [(type(x).__name__, x.sign(candidate.pod, candidate.claims)) for x in active if x.node_local]
+        local = (each for each in pod_info.active if each.node_local)
+        parts = [(type(each).__name__, each.sign(candidate.pod, candidate.claims)) for each in local]
         return self._cached((NodeTable, pod_info.profile, content_key(parts)), lambda: NodeTable(pod_info))
 
     def _fits(

@@ -39,8 +39,9 @@ class PodInfo:
         """The sets of nodes to which plugins confine the pod, each with the status of the others."""
         self.reservers = [each for each in self.filters if defines(each, "reserve")]
         self.doubters = [each for each in self.filters if defines(each, "not_evaluated")]
-        active = dict.fromkeys([*self.filters, *(each for each, _ in self.scorers)])
-        self._pre_filters = [each for each in active if defines(each, "pre_filter")]
+        self.active = list(dict.fromkeys([*self.filters, *(each for each, _ in self.scorers)]))
+        """Those that filter or score."""
+        self._pre_filters = [each for each in self.active if defines(each, "pre_filter")]
 
     def pre_filter(self) -> Outcome | None:
         """Call it whenever the snapshot has changed. An outcome refuses the pod for every node."""
