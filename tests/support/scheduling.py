@@ -2,7 +2,7 @@
 
 import json
 
-from kubedevice.analysis.planning import Question
+from kubedevice.analysis.question import Question
 from kubedevice.manifests.files import InputFile
 from kubedevice.model.releases import RELEASES
 from kubedevice.scheduling.candidate import Candidate

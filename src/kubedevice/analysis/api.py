@@ -8,7 +8,8 @@ from pathlib import Path
 from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan
 from kubedevice.analysis.inputs import LiveCluster, gather
-from kubedevice.analysis.planning import Question, answer
+from kubedevice.analysis.planning import answer
+from kubedevice.analysis.question import Question
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.sources import Source, files_of
 from kubedevice.model.problems import InputError

@@ -1,24 +1,23 @@
 """Answers `plan` and `why` for gathered input: which pods are asked about, and what becomes of each."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from msgspec import structs
 
-from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan, PodPlan, WorkloadPlan
 from kubedevice.analysis.inputs import Inputs
-from kubedevice.analysis.permissions import Evidence, Gap, Visibility, device_gaps, permission_reason, reconcile
-from kubedevice.analysis.pod_events import PodEvents, unmet_bindings
-from kubedevice.manifests.files import InputFile
-from kubedevice.model.core import Event, Pod
+from kubedevice.analysis.permissions import Gap, Visibility, permission_reason
+from kubedevice.analysis.pod_events import PodEvents
+from kubedevice.analysis.pod_verdicts import PodVerdicts
+from kubedevice.analysis.question import Question
+from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName, ObjectMeta
 from kubedevice.model.phrases import some
 from kubedevice.model.policy import PriorityClass
 from kubedevice.model.problems import InputError, did_you_mean, quoted
-from kubedevice.model.releases import Release
-from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
+from kubedevice.scheduling.outcome import Verdict
 from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
 from kubedevice.simulation.headroom import Headroom, growing, headroom
 from kubedevice.simulation.not_evaluated import not_evaluated
@@ -26,9 +25,6 @@ from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.queue import SchedulingQueue, waits_for_pods
 from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.scenario import Scenario
-from kubedevice.simulation.what_if import WhatIf
-from kubedevice.simulation.why.explainer import Explainer
-from kubedevice.simulation.why.timeouts import TimeoutAdvisor
 
 
 def reported_pods(
@@ -67,30 +63,6 @@ Progress = Callable[[str, int, int], None]
 """Is told the stage, and how much of it is done of how much."""
 
 
-@dataclass(frozen=True)
-class Question:
-    """What `plan` or `why` is asked, apart from the objects."""
-
-    release: Release
-    budget: int = DEFAULT_BUDGET
-    explain: bool = False
-    pod: str = ""
-    """The only one to report, as `name` or `namespace/name`."""
-    headroom: bool = False
-    what_if: WhatIf = field(default_factory=WhatIf)
-    profiles: Mapping[str, Profile] | None = None
-    """By scheduler name, from `--scheduler-config`."""
-    warnings: tuple[str, ...] = ()
-    """About that file."""
-
-    def configured(self, scheduler_config: InputFile) -> "Question":
-        """The same question for a scheduler with that KubeSchedulerConfiguration. Raises InputError."""
-        from kubedevice.analysis.scheduler_config import parse_scheduler_config
-
-        profiles, warnings = parse_scheduler_config(scheduler_config, self.release)
-        return replace(self, profiles=profiles, warnings=warnings)
-
-
 def answer(inputs: Inputs, question: Question, progress: Progress) -> Plan:
     """Places the pods and reports those that are asked about. Raises InputError."""
     return answer_with_state(inputs, question, progress)[0]
@@ -104,12 +76,6 @@ def answer_with_state(inputs: Inputs, question: Question, progress: Progress) ->
         inputs.refuse_scheduler_configs()
     answering = _Answering(inputs, question, progress)
     return answering.plan(), answering.planner
-
-
-def _preemption(pod: Pod, outcome: Outcome, verb: str) -> Reason:
-    victims = some([f"{each.full_name} (priority {each.priority})" for each in outcome.victims], 8)
-    source = f" from the PriorityClass {name}" if (name := pod.spec.priority_class_name) else ""
-    return Reason("preemption", f"with priority {pod.priority}{source} it {verb} {victims}", (outcome.node,))
 
 
 def undecided_workloads(inputs: Inputs, scenario: Scenario) -> Iterator[WorkloadPlan]:
@@ -144,20 +110,17 @@ class _Answering:
         self.planner = Planner(self._scenario, question.budget, profiles)
         self._events = PodEvents(each.object for each in inputs.manifests.items)
         self._live = inputs.live_pods()
-        self._explainer = Explainer(self.planner.framework, None if device_gaps(inputs.gaps) else self.planner)
         self._visibility = Visibility(inputs.gaps, self.planner.snapshot.listers, self._scenario.pods)
-        self._timeouts = TimeoutAdvisor(self.planner.framework, question.release)
         self._warnings = [*question.warnings, *self._scenario.warnings]
         self._queue = SchedulingQueue(self.planner)
-        self._notes: dict[str, list[str]] = {}
-        """Further warnings, each with the pods that it is about."""
+        self._verdicts = PodVerdicts(inputs, question, self.planner, self._queue, self._events, self._visibility)
 
     def plan(self) -> Plan:
         wanted = self._wanted()
         found = self._answers(set(wanted))
         for key in found.keys() & self._queue.victims.keys():
             found[key] = structs.replace(found[key], preempted_by=self._queue.victims[key].full_name)
-        pods = tuple(found.get(key) or self._finished(key) for key in wanted)
+        pods = tuple(found.get(key) or self._verdicts.finished(key) for key in wanted)
         if not self._question.pod:
             pods += tuple(found[key] for key in sorted(found.keys() - wanted))
         room = tuple(self._headroom()) if self._question.headroom else None
@@ -167,7 +130,7 @@ class _Answering:
             self._warnings.append(permission_reason(hidden).message)
         if assumed := list(self.planner.snapshot.listers.assumed):
             self._warnings.append(f"the input lacks the {some(assumed)}: assuming that nothing in it stops a pod")
-        notes = (f"{some(names)}: {text}" for text, names in self._notes.items())
+        notes = (f"{some(names)}: {text}" for text, names in self._verdicts.notes.items())
         warnings = tuple(dict.fromkeys([*self._warnings, *notes]))
         if self._question.pod:
             return Plan(pods, room, warnings)
@@ -178,7 +141,9 @@ class _Answering:
         if self._question.pod:
             known = dict.fromkeys([*(pod.key for pod in self._scenario.pods), *self._events.pods])
             return [named_pod(self._question.pod, self._inputs, known)]
-        return reported_pods(self._inputs, self._scenario.pods, lambda key: self._after_binding(key) is not None)
+        return reported_pods(
+            self._inputs, self._scenario.pods, lambda key: self._verdicts.after_binding(key) is not None
+        )
 
     def _answers(self, reported: set[NamespacedName]) -> dict[NamespacedName, PodPlan]:
         """Judges each pod that is reported, or is a victim, against the state in which it has its last turn."""
@@ -193,10 +158,10 @@ class _Answering:
             self._progress("placing pods", max(0, len(pods) - len(queue) - 1), len(pods))
             outcome, key = queue.review(pod, self.planner.decide(pod)), pod.key
             if (key in reported or key in queue.victims) and not waits_for_pods(outcome):
-                found[key] = self._judged(pod, outcome)
+                found[key] = self._verdicts.judged(pod, outcome)
             # On the cluster, a pod that the scheduler has refused holds nothing, unless it has preempted others.
             is_refused = key in self._live and self._events.refusal(key) and not pod.status.nominated_node_name
-            is_refused = is_refused and not self._has_new_chance(pod, outcome)
+            is_refused = is_refused and not self._verdicts.has_new_chance(pod, outcome)
             if outcome.node and not (is_refused and (explain or key not in found or not found[key].fits)):
                 self.planner.commit(pod, outcome)
                 if outcome.victims and key in found:  # what is hidden may leave them in doubt too
@@ -208,76 +173,8 @@ class _Answering:
                 queue.refused(pod, outcome)
         for key, (pod, outcome, _) in queue.unschedulable.items():
             if key in reported or key in queue.victims:
-                found[key] = self._judged(pod, outcome)
+                found[key] = self._verdicts.judged(pod, outcome)
         return found
-
-    def _has_new_chance(self, pod: Pod, outcome: Outcome) -> bool:
-        """Whether a pod fits thanks to others that we have placed, of which the cluster's scheduler knows nothing."""
-        return bool(outcome.node) and pod.key in self._queue.unschedulable
-
-    def _after_binding(self, key: NamespacedName) -> Reason | None:
-        """What keeps a bound pod from starting, which only `why` asks."""
-        if not self._question.explain:
-            return None
-        found = self._events.failure(key) or self._events.bypass(key, self._scenario.claims)
-        if not found and self._events.is_starting(key) and (gap := Gap(Event, key[0])) in self._inputs.gaps:
-            return permission_reason([gap])
-        return None if found and found.nodes[0] in self._question.what_if.without else found
-
-    def _finished(self, key: NamespacedName) -> PodPlan:
-        pod = self._events.pods[key]
-        state = f"has ended ({pod.status.phase})" if pod.finished else "is being deleted, or belongs to a removed node"
-        reason = self._events.failure(key) or Reason("finished", f"the pod {state}, and waits for nothing")
-        if reason.code == "finished" and pod.spec.node_name:
-            return PodPlan(*key, Verdict.FITS, "", pod.spec.node_name, {}, (reason,))
-        return PodPlan(*key, Verdict.ERROR, reason.message, pod.spec.node_name, {}, (reason,))
-
-    def _judged(self, pod: Pod, outcome: Outcome) -> PodPlan:
-        explain, key = self._question.explain, pod.key
-        if key not in self._queue.victims and (stuck := self._after_binding(key)):
-            verdict = Verdict.UNDECIDED if stuck.code == "permission" else Verdict.ERROR
-            node, held = self._events.pods[key].spec.node_name, outcome.allocations if pod.spec.node_name else {}
-            return PodPlan(*key, verdict, stuck.message, node, held, (stuck,))
-        hidden, said = self._visibility.hidden(pod, outcome), self._events.refusal(key)
-        reasons = list(self._explainer.reasons(pod, outcome)) if explain and hidden.can_explain(outcome) else []
-        if hidden.gaps:  # a fix is a promise too
-            reasons = [structs.replace(each, fixes=()) for each in reasons]
-        elif outcome.verdict is Verdict.FITS:
-            reasons += self._cautions(self.planner.creation.admitted(pod)[0], outcome)
-        elif outcome.victims:
-            reasons.append(_preemption(self.planner.creation.admitted(pod)[0], outcome, "would preempt"))
-        if explain or hidden.gaps or said:
-            outcome, more = reconcile(outcome, Evidence(hidden, said, self._is_as_refused(pod, outcome)))
-            if outcome.verdict is Verdict.DOES_NOT_FIT:
-                reasons = [each for each in reasons if each.code != NOT_EVALUATED]
-            reasons += filter(None, [*more, self._events.other_scheduler(key)])
-        if by := self._queue.victims.get(key):
-            reasons.insert(
-                0, Reason("preempted", f"it is preempted by {by.full_name}, and its controller creates it again")
-            )
-        return PodPlan.of(key, outcome, tuple(reasons) if explain else None)
-
-    def _is_as_refused(self, pod: Pod, outcome: Outcome) -> bool:
-        """Whether the scheduler's last word on the pod still holds, for all that we can tell."""
-        question = self._question
-        is_changed = self._inputs.changes_cluster or question.what_if != WhatIf() or question.profiles
-        is_on_its_way = pod.status.nominated_node_name or any(unmet_bindings(outcome))
-        return pod.key in self._live and not (is_changed or is_on_its_way or self._has_new_chance(pod, outcome))
-
-    def _cautions(self, pod: Pod, outcome: Outcome) -> Iterator[Reason]:
-        if outcome.victims:
-            yield _preemption(pod, outcome, "preempts")
-        if outcome.fit and not outcome.fit.solution.first:
-            self._note(pod, "the search budget ran out: the pod fits, but Kubernetes may pick other devices")
-        if slow := self._timeouts.reason(pod, outcome):
-            in_full = "".join([slow.message, *(f"\nto avoid it, {fix}" for fix in slow.fixes)])
-            self._note(pod, "kube-scheduler will probably time out" if self._question.explain else in_full)
-            yield slow
-        if self._question.explain and not pod.spec.node_name:
-            yield from unmet_bindings(outcome)
-
-    def _note(self, pod: Pod, text: str) -> None:
-        self._notes.setdefault(text, []).append(pod.full_name)
 
     def _headroom(self) -> Iterator[Headroom]:
         """For what the files hold, or else for the cluster's pods that have claims."""

@@ -7,7 +7,8 @@ from dataclasses import replace
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
-from kubedevice.analysis.planning import Progress, Question, answer
+from kubedevice.analysis.planning import Progress, answer
+from kubedevice.analysis.question import Question
 from kubedevice.manifests.findings import describe
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.core import Node, Pod

@@ -4,7 +4,8 @@ import click
 
 from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan
-from kubedevice.analysis.planning import Question, answer
+from kubedevice.analysis.planning import answer
+from kubedevice.analysis.question import Question
 from kubedevice.cli.command_options import PlanOptions, WhyOptions
 from kubedevice.cli.inputs import gather_inputs
 from kubedevice.cli.options import Scheduling, Sources

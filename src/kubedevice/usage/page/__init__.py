@@ -12,7 +12,8 @@ from string import Template
 
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
-from kubedevice.analysis.planning import Progress, Question, answer_with_state
+from kubedevice.analysis.planning import Progress, answer_with_state
+from kubedevice.analysis.question import Question
 from kubedevice.model.meta import Json
 from kubedevice.model.phrases import some
 from kubedevice.system.text import printable

@@ -1,0 +1,115 @@
+"""Gives each pod its verdict and reasons, from the planner's outcome and from what the cluster has recorded."""
+
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from kubedevice.analysis.answers import PodPlan
+from kubedevice.analysis.inputs import Inputs
+from kubedevice.analysis.permissions import Evidence, Gap, Visibility, device_gaps, permission_reason, reconcile
+from kubedevice.analysis.pod_events import PodEvents, unmet_bindings
+from kubedevice.analysis.question import Question
+from kubedevice.model.core import Event, Pod
+from kubedevice.model.meta import NamespacedName
+from kubedevice.model.phrases import some
+from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
+from kubedevice.simulation.planner import Planner
+from kubedevice.simulation.queue import SchedulingQueue
+from kubedevice.simulation.reason import Reason
+from kubedevice.simulation.what_if import WhatIf
+from kubedevice.simulation.why.explainer import Explainer
+from kubedevice.simulation.why.timeouts import TimeoutAdvisor
+
+
+def _preemption(pod: Pod, outcome: Outcome, verb: str) -> Reason:
+    victims = some([f"{each.full_name} (priority {each.priority})" for each in outcome.victims], 8)
+    source = f" from the PriorityClass {name}" if (name := pod.spec.priority_class_name) else ""
+    return Reason("preemption", f"with priority {pod.priority}{source} it {verb} {victims}", (outcome.node,))
+
+
+class PodVerdicts:
+    """Turns the planner's outcome for a pod into the answer that is reported."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        question: Question,
+        planner: Planner,
+        queue: SchedulingQueue,
+        events: PodEvents,
+        visibility: Visibility,
+    ) -> None:
+        self._inputs, self._question, self._planner, self._queue = inputs, question, planner, queue
+        self._events, self._visibility, self._live = events, visibility, inputs.live_pods()
+        self._explainer = Explainer(planner.framework, None if device_gaps(inputs.gaps) else planner)
+        self._timeouts = TimeoutAdvisor(planner.framework, question.release)
+        self.notes: dict[str, list[str]] = {}
+        """Further warnings, each with the pods that it is about."""
+
+    def has_new_chance(self, pod: Pod, outcome: Outcome) -> bool:
+        """Whether a pod fits thanks to others that we have placed, of which the cluster's scheduler knows nothing."""
+        return bool(outcome.node) and pod.key in self._queue.unschedulable
+
+    def after_binding(self, key: NamespacedName) -> Reason | None:
+        """What keeps a bound pod from starting, which only `why` asks."""
+        if not self._question.explain:
+            return None
+        found = self._events.failure(key) or self._events.bypass(key, self._planner.scenario.claims)
+        if not found and self._events.is_starting(key) and (gap := Gap(Event, key[0])) in self._inputs.gaps:
+            return permission_reason([gap])
+        return None if found and found.nodes[0] in self._question.what_if.without else found
+
+    def finished(self, key: NamespacedName) -> PodPlan:
+        pod = self._events.pods[key]
+        state = f"has ended ({pod.status.phase})" if pod.finished else "is being deleted, or belongs to a removed node"
+        reason = self._events.failure(key) or Reason("finished", f"the pod {state}, and waits for nothing")
+        if reason.code == "finished" and pod.spec.node_name:
+            return PodPlan(*key, Verdict.FITS, "", pod.spec.node_name, {}, (reason,))
+        return PodPlan(*key, Verdict.ERROR, reason.message, pod.spec.node_name, {}, (reason,))
+
+    def judged(self, pod: Pod, outcome: Outcome) -> PodPlan:
+        explain, key = self._question.explain, pod.key
+        if key not in self._queue.victims and (stuck := self.after_binding(key)):
+            verdict = Verdict.UNDECIDED if stuck.code == "permission" else Verdict.ERROR
+            node, held = self._events.pods[key].spec.node_name, outcome.allocations if pod.spec.node_name else {}
+            return PodPlan(*key, verdict, stuck.message, node, held, (stuck,))
+        hidden, said = self._visibility.hidden(pod, outcome), self._events.refusal(key)
+        reasons = list(self._explainer.reasons(pod, outcome)) if explain and hidden.can_explain(outcome) else []
+        if hidden.gaps:  # a fix is a promise too
+            reasons = [structs.replace(each, fixes=()) for each in reasons]
+        elif outcome.verdict is Verdict.FITS:
+            reasons += self._cautions(self._planner.creation.admitted(pod)[0], outcome)
+        elif outcome.victims:
+            reasons.append(_preemption(self._planner.creation.admitted(pod)[0], outcome, "would preempt"))
+        if explain or hidden.gaps or said:
+            outcome, more = reconcile(outcome, Evidence(hidden, said, self._is_as_refused(pod, outcome)))
+            if outcome.verdict is Verdict.DOES_NOT_FIT:
+                reasons = [each for each in reasons if each.code != NOT_EVALUATED]
+            reasons += filter(None, [*more, self._events.other_scheduler(key)])
+        if by := self._queue.victims.get(key):
+            reasons.insert(
+                0, Reason("preempted", f"it is preempted by {by.full_name}, and its controller creates it again")
+            )
+        return PodPlan.of(key, outcome, tuple(reasons) if explain else None)
+
+    def _is_as_refused(self, pod: Pod, outcome: Outcome) -> bool:
+        """Whether the scheduler's last word on the pod still holds, for all that we can tell."""
+        question = self._question
+        is_changed = self._inputs.changes_cluster or question.what_if != WhatIf() or question.profiles
+        is_on_its_way = pod.status.nominated_node_name or any(unmet_bindings(outcome))
+        return pod.key in self._live and not (is_changed or is_on_its_way or self.has_new_chance(pod, outcome))
+
+    def _cautions(self, pod: Pod, outcome: Outcome) -> Iterator[Reason]:
+        if outcome.victims:
+            yield _preemption(pod, outcome, "preempts")
+        if outcome.fit and not outcome.fit.solution.first:
+            self._note(pod, "the search budget ran out: the pod fits, but Kubernetes may pick other devices")
+        if slow := self._timeouts.reason(pod, outcome):
+            in_full = "".join([slow.message, *(f"\nto avoid it, {fix}" for fix in slow.fixes)])
+            self._note(pod, "kube-scheduler will probably time out" if self._question.explain else in_full)
+            yield slow
+        if self._question.explain and not pod.spec.node_name:
+            yield from unmet_bindings(outcome)
+
+    def _note(self, pod: Pod, text: str) -> None:
+        self.notes.setdefault(text, []).append(pod.full_name)
