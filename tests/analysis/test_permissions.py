@@ -47,6 +47,7 @@ NEEDED_BY = {
     "ResourceClaimTemplate": "device",
     **dict.fromkeys(("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINode", "CSIDriver"), "volume"),
     **dict.fromkeys(("CSIStorageCapacity", "VolumeAttachment", "ReplicaSet", "StatefulSet"), ""),
+    **dict.fromkeys(("Deployment", "DaemonSet", "Job"), ""),
     "RuntimeClass": "runtime",
     "PriorityClass": "priority preemptor",
     "PodDisruptionBudget": "preemptor",

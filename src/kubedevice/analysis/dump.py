@@ -24,7 +24,7 @@ from kubedevice.model.problems import ErrorType, InputError, Problem, quoted
 from kubedevice.model.releases import release_of
 from kubedevice.model.security import APPARMOR_ANNOTATION, SECCOMP_ANNOTATIONS
 from kubedevice.model.validation import rules
-from kubedevice.model.workloads import PodTemplate, Workload, WorkloadStatus
+from kubedevice.model.workloads import PodTemplate, Workload
 
 API_VERSION = "kubedevice.io/v1"
 ENV_DIGEST = "KUBEDEVICE_ENV_DIGEST"
@@ -85,7 +85,8 @@ def _redacted(obj: Object, salt: str) -> Object:
             template = PodTemplate(_metadata(obj.spec.template.metadata), _pod_spec(obj.spec.template.spec, salt))
             claims = tuple(replace(x, metadata=_metadata(x.metadata)) for x in obj.spec.volume_claim_templates)
             spec = replace(obj.spec, template=template, volume_claim_templates=claims)
-            return replace(obj, spec=spec, status=WorkloadStatus())
+            said = tuple(replace(each, message="") for each in obj.status.conditions)
+            return replace(obj, spec=spec, status=replace(obj.status, conditions=said))
         case ResourceClaimTemplate():
             return replace(obj, spec=replace(obj.spec, metadata=_metadata(obj.spec.metadata)))
         case Service():

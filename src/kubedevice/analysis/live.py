@@ -12,7 +12,8 @@ from kubedevice.model.meta import Object
 from kubedevice.model.problems import InputError
 from kubedevice.model.releases import release_of
 from kubedevice.model.slices import ResourceSlice
-from kubedevice.model.workloads import Workload
+from kubedevice.model.workloads import Job, ReplicaSet
+from kubedevice.simulation.workloads import id_of
 
 
 def read_cluster(kubeconfig: Path | None, context: str | None, namespace: str, more: Collection[str] = ()) -> Listing:
@@ -26,6 +27,15 @@ def read_cluster(kubeconfig: Path | None, context: str | None, namespace: str, m
         return asyncio.run(read())
     except ApiError as error:
         raise InputError(f"cannot read the cluster: {error}") from None
+
+
+def _is_history(obj: Object) -> bool:
+    """Whether it is one of the many old revisions of a Deployment or past runs of a CronJob."""
+    if isinstance(obj, ReplicaSet):
+        return obj.controller is not None and obj.spec.replicas == 0
+    if isinstance(obj, Job) and obj.controller:
+        return any(each.type in ("Complete", "Failed") and each.status == "True" for each in obj.status.conditions)
+    return False
 
 
 class _Reading:
@@ -44,9 +54,8 @@ class _Reading:
 
             objects += [each for kind in READ_FOR_PLANNING for each in await self._everywhere(kind)]
         pods = sorted((each for each in objects if isinstance(each, Pod)), key=lambda p: p.metadata.creation_timestamp)
-        # Of the many old revisions, the scheduler reads only those that still have pods.
         owners = {(pod.controller.kind, pod.namespace, pod.controller.name) for pod in pods if pod.controller}
-        objects = [o for o in objects if not isinstance(o, Pod | Workload) or (type(o).__name__, *o.key) in owners]
+        objects = [o for o in objects if not isinstance(o, Pod) and (id_of(o) in owners or not _is_history(o))]
         objects += pods
         stuck = {pod.namespace for pod in pods if pod.spec.node_name and pod.status.phase in ("Pending", "Failed")}
         for namespace in sorted(stuck):

@@ -31,7 +31,7 @@ from kubedevice.model.storage import (
     VolumeAttachment,
 )
 from kubedevice.model.volumes import Volume
-from kubedevice.model.workloads import ReplicaSet, StatefulSet
+from kubedevice.model.workloads import Deployment, ReplicaSet, StatefulSet
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.simulation.admission import dynamic, pod_security
@@ -131,6 +131,7 @@ class Visibility:
             yield Gap(ResourceQuota, namespace)
         if outcome and outcome.victims:
             yield Gap(PodDisruptionBudget)
+            yield from self._scales()
         if self._repel_by_namespace or any(map(_selects_namespaces, _terms(spec))):
             yield Gap(Namespace)
         if pod.metadata.labels and not spec.topology_spread_constraints:  # it is spread by default
@@ -139,6 +140,12 @@ class Visibility:
             yield from (Gap(kind, namespace) for kind in (ReplicaSet, StatefulSet) if kind.__name__ == owner)
         for volume in spec.volumes:
             yield from self._storage(volume, namespace)
+
+    def _scales(self) -> Iterator[Gap]:
+        """A budget that has no status yet is worked out from how many replicas its pods' workloads want."""
+        for budget in self._listers.list(PodDisruptionBudget):
+            if not budget.status.observed_generation:
+                yield from (Gap(kind, budget.namespace) for kind in (Deployment, ReplicaSet, StatefulSet))
 
     def _wants_devices(self, pod: Pod) -> bool:
         limits = (item for each in self._listers.list(LimitRange, pod.namespace) for item in each.spec.limits)
