@@ -19,7 +19,7 @@ from kubedevice.model.policy import PriorityClass
 from kubedevice.model.problems import InputError, did_you_mean, quoted
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
-from kubedevice.simulation.headroom import Headroom, growing, headroom
+from kubedevice.simulation.headroom import Headroom, growing, headroom, uses_devices
 from kubedevice.simulation.not_evaluated import not_evaluated
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.queue import SchedulingQueue, waits_for_pods
@@ -177,8 +177,8 @@ class _Answering:
         return found
 
     def _headroom(self) -> Iterator[Headroom]:
-        """For what the files hold, or else for the cluster's pods that have claims."""
-        objects = self._inputs.written_pods() or [pod for pod in self._events.pods.values() if pod.spec.resource_claims]
+        """For what the files hold, or else for the cluster's pods that use devices."""
+        objects = self._inputs.written_pods() or list(filter(uses_devices, self._events.pods.values()))
         subjects = list(growing(objects))
         for done, (owner, model) in enumerate(subjects):
             (tick := partial(self._progress, "headroom", done, len(subjects)))()

@@ -87,13 +87,19 @@ class OtherSource(PartialStruct, frozen=True):
     """A volume source of which only Pod Security admission asks, and only whether it is there."""
 
 
+class HostPath(OtherSource, frozen=True):
+    """A core/v1 HostPathVolumeSource. Its path shows whether a DaemonSet registers with the kubelet."""
+
+    path: str = ""
+
+
 class Volume(InTreeSources, frozen=True):
     """A core/v1 Volume. One that bears on neither scheduling nor admission, such as an emptyDir, has only its name."""
 
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
-    host_path: OtherSource | None = None
+    host_path: HostPath | None = None
     cephfs: OtherSource | None = None
     fc: OtherSource | None = None
     flex_volume: OtherSource | None = None

@@ -100,6 +100,13 @@ class Plugin(ABC):
         """The objects that change when the pod is bound to the node, as they are afterwards."""
         return ()
 
+    def limits_copies(self) -> bool:
+        """Whether copies of the pod can stand in each other's way here, other than by using up resources and devices.
+
+        Where no plugin says so, `--headroom` counts the copies without placing each.
+        """
+        return True
+
     def not_evaluated(self, node: NodeInfo | None, fitting: Callable[[], NodeSet]) -> str:
         """What it cannot know and could overturn the answer, which is that node or none, or else nothing.
 

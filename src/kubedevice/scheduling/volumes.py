@@ -247,7 +247,3 @@ class VolumePlugin(Plugin):
     def is_own(self, claim: PersistentVolumeClaim) -> bool:
         """Whether the claim is named for the pod, as those of ephemeral volumes and of a StatefulSet are."""
         return claim.name.startswith(f"{self.pod.name}-") or claim.name.endswith(f"-{self.pod.name}")
-
-    def limits_copies(self) -> bool:
-        """Whether more pods like this one could be refused where this one is not."""
-        raise NotImplementedError

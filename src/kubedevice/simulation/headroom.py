@@ -13,13 +13,13 @@ from kubedevice.allocator import MissingClass, count_copies, in_turn, translate
 from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import Object, ObjectMeta
+from kubedevice.model.names import is_extended_resource
 from kubedevice.model.resources import pod_requests
 from kubedevice.model.workloads import DaemonSet, StatefulSet, Workload
 from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.claims import MissingClaim
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.pod_info import PodInfo
-from kubedevice.scheduling.volumes import VolumePlugin
 from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.dumps import with_identity
 from kubedevice.simulation.planner import Planner
@@ -36,14 +36,6 @@ from kubedevice.simulation.workloads import (
     pinned,
 )
 
-_BLIND_TO_COPIES = (
-    "NodeUnschedulable",
-    "TaintToleration",
-    "NodeAffinity",
-    "NodeResourcesFit",
-    "InterPodAffinity",
-    "DynamicResources",
-)
 _EXHAUSTIBLE = (
     "budget",
     "in-use",
@@ -80,6 +72,11 @@ class Headroom(Struct, frozen=True):
 class _Room(NamedTuple):
     more: int | None
     limit: Reason | None = None
+
+
+def uses_devices(pod: Pod) -> bool:
+    """Whether it has a claim, or asks for an extended resource."""
+    return bool(pod.spec.resource_claims) or any(map(is_extended_resource, pod_requests(pod.spec)))
 
 
 def growing(objects: Sequence[Object]) -> Iterator[tuple[Object, Pod]]:
@@ -216,11 +213,6 @@ def _independent_pod_info(planner: Planner, pod: Pod) -> PodInfo | None:
 
 def _only_resources_run_out(planner: Planner, pod_info: PodInfo) -> bool:
     """Whether copies of the pod stand in each other's way through nothing but resources and devices."""
-    affinity = pod_info.pod.spec.affinity
-    has_rules = affinity and (affinity.pod_affinity or affinity.pod_anti_affinity)
-    plain = all(
-        not each.limits_copies() if isinstance(each, VolumePlugin) else type(each).__name__ in _BLIND_TO_COPIES
-        for each in pod_info.filters
-    )
+    plain = not any(each.limits_copies() for each in pod_info.filters)
     is_open = planner.framework.not_evaluated(pod_info.pod) or pod_info.pre_filter()
-    return plain and not has_rules and not planner.snapshot.nominated and not is_open
+    return plain and not planner.snapshot.nominated and not is_open

@@ -162,3 +162,11 @@ def test_every_code_is_documented():
     page = (Path(__file__).parents[3] / "docs/reference/reasons.md").read_text()
     assert "host-port" in codes
     assert {code for code in codes if f"`{code}`" not in page} == set()
+
+
+def test_further_obstacles_are_told_apart_from_other_details_and_stay_among_them_in_json():
+    planned = kubedevice.plan([node(taints=[BROKEN]), pod("p", limits={"cpu": "9"})], explain=True)
+    [line] = planned.pods[0].reasons[0].also
+    assert line.startswith("also: the pod wants 9 of cpu")
+    [encoded] = planned.to_dict()["pods"][0]["reasons"]
+    assert (list(encoded), encoded["details"]) == (["code", "message", "nodes", "fixes", "details"], [line])

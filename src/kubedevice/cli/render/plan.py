@@ -239,6 +239,6 @@ def _reason_lines(reason: Reason, in_detail: bool, fixes: Sequence[str]) -> Iter
     nodes = reason.nodes
     where = f"{nodes[0]} (nearest of {len(nodes)} nodes)" if len(nodes) > 1 else "".join(nodes)
     yield f"  {click.style(where + ': ', bold=True) if where else ''}{printable(reason.message, '    ')}"
-    details = [each for each in reason.details if in_detail or each.startswith("also: ")]
+    details = reason.details if in_detail else reason.also
     yield from (f"      {click.style(printable(each, ' ' * 8), dim=True)}" for each in details[:_MOST_DETAILS])
     yield from (f"    {click.style('fix:', fg='green')} {printable(fix, ' ' * 9)}" for fix in fixes)

@@ -109,6 +109,9 @@ class DynamicResources(Plugin):
             return CLAIM_ELSEWHERE
         return None
 
+    def limits_copies(self) -> bool:
+        return False
+
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         for name, suitable in self._class_reach.items():
             if not selects(suitable, node.node):

@@ -207,6 +207,10 @@ class InterPodAffinity(Plugin):
             return self.snapshot.all_nodes
         return union(each.topology.spanning(changed) for each in (*self._apart, *self._repelling))
 
+    def limits_copies(self) -> bool:
+        affinity = self.spec.affinity
+        return bool(affinity and (affinity.pod_affinity or affinity.pod_anti_affinity))
+
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         def where(counts: DomainCounts) -> str:
             key = counts.topology.key

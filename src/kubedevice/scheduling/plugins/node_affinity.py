@@ -55,6 +55,9 @@ class NodeAffinity(Plugin):
             return Status("node(s) didn't match scheduler-enforced node affinity")
         return None if is_selected(node.node, self.spec) else _NOT_SELECTED
 
+    def limits_copies(self) -> bool:
+        return False
+
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         if self._enforced and not selects(self._enforced, node.node, is_assumed(node.node)):
             yield Explanation("node-affinity", "added", "the scheduler's profile has an addedAffinity for other nodes")

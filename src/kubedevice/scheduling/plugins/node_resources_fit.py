@@ -80,6 +80,9 @@ class NodeResourcesFit(Plugin):
                 return _Insufficient(f"Insufficient {resource}", amount <= node.allocatable.get(resource, 0))
         return None
 
+    def limits_copies(self) -> bool:
+        return False
+
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         return (self._shortage(node, each) for each in self._requests if self._lacks(node, each))
 

@@ -27,6 +27,9 @@ class NodeUnschedulable(Plugin):
             return Status("node(s) were unschedulable")
         return None
 
+    def limits_copies(self) -> bool:
+        return False
+
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         if self.filter(node):
             fix = Change(f"uncordon {node.name}", partial(Candidate.tolerating, taint=CORDON))

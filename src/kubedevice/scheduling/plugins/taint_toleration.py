@@ -40,6 +40,9 @@ class TaintToleration(Plugin):
             return _Untolerated(f"node(s) had untolerated taint {{{taints[0].key}: {taints[0].value}}}")
         return None
 
+    def limits_copies(self) -> bool:
+        return False
+
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         for taint in untolerated(node.node, self.spec):
             if taint.key in _DOWN:

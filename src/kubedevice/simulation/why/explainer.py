@@ -18,7 +18,7 @@ from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome
 from kubedevice.scheduling.plugins.scheduling_gates import LIFT_GATES
 from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.simulation.planner import Planner
-from kubedevice.simulation.reason import Reason
+from kubedevice.simulation.reason import Also, Reason
 from kubedevice.simulation.why import policies
 from kubedevice.simulation.why.fixes import find_fixes
 from kubedevice.simulation.why.holders import holders_of
@@ -136,12 +136,12 @@ class _Diagnosis:
 
     def _group_reason(self, group: list[NodeMiss], fixes: tuple[str, ...]) -> Reason:
         nearest, cause = group[0], group[0].cause
-        details = [f"also: {each.message}" for each in nearest.refusals if each is not cause]
+        details: list[str] = [Also.of(each.message) for each in nearest.refusals if each is not cause]
         miss, labels = nearest.devices, nearest.labels
         holders = holders_of(self._planner, self._candidate, nearest) if self._planner else {}
         if isinstance(cause, Explanation):
             message, blamed = cause.message, holders.get(cause.resource, []) if cause.resource else []
-            details += [f"also: {miss.describe(labels, [miss])}"] if miss else []
+            details += [Also.of(miss.describe(labels, [miss]))] if miss else []
         else:
             message = cause.describe(labels, [each.devices for each in group])
             blamed = holders.get("", []) if cause.stage >= Stage.FREE else []
