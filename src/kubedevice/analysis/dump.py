@@ -17,7 +17,7 @@ from kubedevice.manifests.loader import DUMP_KIND, Manifests, service_account_na
 from kubedevice.model import names
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.codec import check_json, content_key, encode, to_json
-from kubedevice.model.core import Container, EnvVar, Event, Pod, PodSpec, ServiceAccount
+from kubedevice.model.core import Container, ContainerState, EnvVar, Event, Pod, PodSpec, ServiceAccount
 from kubedevice.model.meta import Json, Object, ObjectMeta, PartialStruct
 from kubedevice.model.policy import Service
 from kubedevice.model.problems import ErrorType, InputError, Problem, quoted
@@ -80,7 +80,14 @@ def _redacted(obj: Object, salt: str) -> Object:
     match obj:
         case Pod():
             said = tuple(x if x.type == "PodScheduled" else replace(x, message="") for x in obj.status.conditions)
-            return replace(obj, spec=_pod_spec(obj.spec, salt), status=replace(obj.status, conditions=said, message=""))
+            containers, init = (
+                tuple(replace(x, state=ContainerState(), last_state=ContainerState()) for x in each)
+                for each in (obj.status.container_statuses, obj.status.init_container_statuses)
+            )
+            status = replace(
+                obj.status, conditions=said, message="", container_statuses=containers, init_container_statuses=init
+            )
+            return replace(obj, spec=_pod_spec(obj.spec, salt), status=status)
         case Workload():
             template = PodTemplate(_metadata(obj.spec.template.metadata), _pod_spec(obj.spec.template.spec, salt))
             claims = tuple(replace(x, metadata=_metadata(x.metadata)) for x in obj.spec.volume_claim_templates)

@@ -116,11 +116,20 @@ class ContainerImage(PartialStruct, frozen=True):
     size_bytes: int = 0
 
 
+class NodeCondition(PartialStruct, frozen=True):
+    """A core/v1 NodeCondition."""
+
+    type: str = ""
+    status: str = ""
+    last_heartbeat_time: str = ""
+
+
 class NodeStatus(PartialStruct, frozen=True):
     """A core/v1 NodeStatus."""
 
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
+    conditions: tuple[NodeCondition, ...] = ()
     node_info: NodeSystemInfo = NodeSystemInfo()
     addresses: tuple[NodeAddress, ...] = ()
     images: tuple[ContainerImage, ...] = ()
@@ -343,12 +352,30 @@ class ResourceStatus(PartialStruct, frozen=True):
     resources: tuple[ResourceHealth, ...] = ()
 
 
+class ContainerStateDetail(PartialStruct, frozen=True):
+    """A core/v1 ContainerStateWaiting, ContainerStateRunning or ContainerStateTerminated."""
+
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+
+
+class ContainerState(PartialStruct, frozen=True):
+    """A core/v1 ContainerState, of which one member is set."""
+
+    waiting: ContainerStateDetail | None = None
+    running: ContainerStateDetail | None = None
+    terminated: ContainerStateDetail | None = None
+
+
 class ContainerStatus(PartialStruct, frozen=True):
     """A core/v1 ContainerStatus."""
 
     name: str = ""
     ready: bool = False
     restart_count: int = 0
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
     allocated_resources_status: tuple[ResourceStatus, ...] = ()
     allocated_resources: dict[str, Quantity] = {}
     resources: Resources | None = None
@@ -430,6 +457,7 @@ class Event(Object, frozen=True, forbid_unknown_fields=False):
     count: int = 0
     first_timestamp: str = ""
     last_timestamp: str = ""
+    event_time: str = ""
 
 
 class ConfigMap(Object, frozen=True):
