@@ -307,6 +307,7 @@ class PodSpec(PartialStruct, frozen=True):
     host_ipc: bool = msgspec.field(default=False, name="hostIPC")
     security_context: SecurityContext = SecurityContext()
     os: Named = Named()
+    restart_policy: str = ""
 
     def tolerates(self, taint: Taint) -> bool:
         return any(each.tolerates(taint) for each in self.tolerations)
