@@ -32,4 +32,6 @@ def test_the_main_job_runs(tmp_path, source):
     pods = json.loads(call(programs / "kubedevice", "run", *drivers, *files, "-o", "json", cwd=tmp_path))["pods"]
     assert pods[0]["containers"][0]["env"]["GPU_DEVICE_0"] == "gpu-0"
     assert pods[2]["containers"][0]["env"] == {"DIE": "die-0"}
+    assert call(programs / "kubectl-device", "why", "--help").startswith("Usage: kubectl device why")
+    assert call(programs / "kubectl_complete-device", "wh").startswith("why\t")
     assert list(programs.parent.glob("lib/*/site-packages/kubedevice/py.typed"))

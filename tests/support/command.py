@@ -9,6 +9,9 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+from kubedevice.cli import kubedevice
+from kubedevice.cli.errors import exit_status
+from kubedevice.cli.program import KUBEDEVICE
 from tests.support.manifests import as_json
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -60,3 +63,10 @@ class Shell:
         pods = json.loads(done.stdout)["pods"]
         assert done.returncode == int(any(each["verdict"] != "fits" for each in pods))
         return {each["name"]: each for each in pods}
+
+
+def call(capsys, *arguments, name=KUBEDEVICE):
+    """Runs the command line in this process, which is much quicker."""
+    words = list(map(str, arguments))
+    status = exit_status(lambda: kubedevice.main(words, prog_name=name, standalone_mode=False))
+    return subprocess.CompletedProcess(words, status, *capsys.readouterr())

@@ -34,6 +34,8 @@ class LiveCluster:
 
     kubeconfig: Path | None = None
     context: str | None = None
+    yields_to_dump: bool = False
+    """Whether a dump among the files is read in its place, since nobody asked for the cluster in so many words."""
 
 
 @dataclass
@@ -113,14 +115,14 @@ def gather(
     files: Iterable[InputFile], namespace: str | None, live: LiveCluster | None, heeds_reports: bool = True
 ) -> Inputs:
     """Reads the files, and a cluster or its dump, where a file's object replaces the cluster's. Raises InputError."""
-    default = default_namespace(namespace, live)
-    manifests = read_manifests(files := list(files), check_selector, default)
+    assumed = default = default_namespace(namespace, None)
+    manifests = read_manifests(files := list(files), check_selector, assumed)
     manifests.raise_first_error()
     listing = None
     if manifests.dumps:
         from kubedevice.analysis.dump import read_header, take_objects
 
-        if live:
+        if live and not live.yields_to_dump:
             raise InputError(f"{manifests.dumps[0][1].file.name} is a dump of a cluster: give either it or --live")
         listing = read_header(manifests)
         if namespace is None and listing.namespace != default:  # it stands for the context's, but is known only now
@@ -129,6 +131,9 @@ def gather(
     elif live:
         from kubedevice.analysis.live import read_cluster
 
+        if (default := default_namespace(namespace, live)) != assumed:
+            manifests = read_manifests(files, check_selector, default)
+            manifests.raise_first_error()
         listing = read_cluster(live.kubeconfig, live.context, default, _namespaces(manifests))
     inputs = Inputs(manifests, default, namespace is not None)
     if listing:

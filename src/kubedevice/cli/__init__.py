@@ -3,6 +3,8 @@
 Each command below is its help text, a class of `command_options` with its flags, and a module of `commands` that does
 the work. That module is imported only when the command runs, so that `--help` is quick and a daemon stays small. A
 command that needs drivers starts them first, so that they load meanwhile. `render` writes the results.
+
+The same commands are `kubedevice` and, as a plugin, `kubectl device`.
 """
 
 import gc
@@ -16,32 +18,27 @@ from typing import Any
 import click
 
 from kubedevice.cli import command_options as flags
-from kubedevice.cli.render import complain, discard_output
+from kubedevice.cli.errors import exit_status
+from kubedevice.cli.program import KUBECTL_PLUGIN, KUBEDEVICE, Command, CommandWithSubcommands, Group
+from kubedevice.cli.render import show
 
 _version = click.version_option(package_name="kubedevice", message="%(package)s %(version)s")
 
 
-class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> object:
-        try:
-            return super().invoke(ctx)
-        except BrokenPipeError:  # click would exit with 1, which is our "no"
-            discard_output(1)
-            return 128 + signal.SIGPIPE
-
-
-def _command(group: click.Group, **settings: Any) -> Callable[[Callable[[Any], int]], Any]:
+def _command(
+    group: click.Group, cls: type[Command] = Command, **settings: Any
+) -> Callable[[Callable[[Any], int]], Any]:
     """Adds a function to the group as a command. The type of its parameter `options` declares the flags."""
 
     def add(function: Callable[[Any], int]) -> Any:
         kind = function.__annotations__["options"]
         callback = wraps(function)(lambda **values: function(kind(values)))
-        return group.command(params=kind.parameters(), **settings)(callback)
+        return group.command(cls=cls, params=kind.parameters(), **settings)(callback)
 
     return add
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
 @_version
 def kubedevice() -> None:
     """How GPUs and other devices reach Kubernetes pods: try it without a cluster, then serve it on one.
@@ -70,45 +67,41 @@ def run(options: flags.RunOptions) -> int:
         return run(options, launcher)
 
 
-@_command(kubedevice)
+@_command(
+    kubedevice,
+    examples=["--live -f my-job.yaml", "-f cluster.yaml -f my-job.yaml --add-nodes node-1=2 --headroom"],
+    kubectl_examples=["-f my-job.yaml", "--without node-1", "--no-live -f cluster.yaml -f my-job.yaml"],
+)
 def plan(options: flags.PlanOptions) -> int:
     """Show which pod gets which devices. Nothing is started.
 
     Pods pass admission and are placed as kube-scheduler would, on the nodes and devices that the input describes.
-
-    \b
-      kubedevice plan --live -f my-job.yaml
-      kubedevice plan -f cluster.yaml -f my-job.yaml --add-nodes node-1=2 --headroom
     """
     from kubedevice.cli.commands.plan import plan
 
     return plan(options)
 
 
-@_command(kubedevice)
+@_command(
+    kubedevice,
+    examples=["--live my-pod", "-f cluster.yaml -f my-job.yaml"],
+    kubectl_examples=["my-pod -n my-team", "-A", "-f my-job.yaml"],
+)
 def why(options: flags.WhyOptions) -> int:
     """Say why pods do not fit, and the smallest changes with which they would.
 
     POD is a name, or NAMESPACE/NAME. Without it, every pod that is stuck is explained.
-
-    \b
-      kubedevice why --live my-pod
-      kubedevice why -f cluster.yaml -f my-job.yaml
     """
     from kubedevice.cli.commands.plan import why
 
     return why(options)
 
 
-@_command(kubedevice)
+@_command(kubedevice, examples=["> cluster.json"])
 def dump(options: flags.DumpOptions) -> int:
     """Print what `plan --live` reads, to ask about the cluster offline.
 
-    It has no Secrets, environment values or managed fields. With -f, it stands for --live.
-
-    \b
-      kubedevice dump > cluster.json
-      kubedevice plan -f cluster.json -f my-job.yaml
+    It has no Secrets, environment values or managed fields. Given with -f, it stands for the live cluster.
     """
     from kubedevice.cli.commands.dump import dump
 
@@ -139,15 +132,16 @@ def check(options: flags.CheckOptions) -> int:
     return check(options)
 
 
-@_command(kubedevice, context_settings={"allow_interspersed_args": False})
+@_command(
+    kubedevice,
+    examples=["--driver fake -- kubectl get resourceslices"],
+    context_settings={"allow_interspersed_args": False},
+)
 def cluster(options: flags.ClusterOptions) -> int:
     """Run a DRA cluster for kubectl, with no Docker, root or GPU.
 
     It prints the path of its kubeconfig, and runs until Ctrl-C. Given a command, it runs that with KUBECONFIG set,
     and exits with its status. Pods are scheduled and their devices really prepared, but nothing in them is executed.
-
-    \b
-      kubedevice cluster --driver fake -- kubectl get resourceslices
     """
     from kubedevice.cli.drivers import Launcher
 
@@ -201,15 +195,18 @@ def manifests(options: flags.ManifestsOptions) -> int:
     return manifests(options)
 
 
-@_command(kubedevice, cls=click.Group, invoke_without_command=True, subcommand_metavar="[export]")
+@_command(
+    kubedevice,
+    CommandWithSubcommands,
+    examples=["--live", "-f dump.yaml -o html > usage.html"],
+    kubectl_examples=["--node 'gpu-*' --state free", "-o html > usage.html"],
+    invoke_without_command=True,
+    subcommand_metavar="[export]",
+)
 def usage(options: flags.UsageOptions) -> int:
     """Show every device with its state, claim and pods.
 
-    Without -f or --live, it asks the kubelet of this node.
-
-    \b
-      kubedevice usage --live
-      kubedevice usage -f dump.yaml -o html > usage.html
+    If it reads neither files nor a live cluster, it asks the kubelet of this node.
     """
     if click.get_current_context().invoked_subcommand:
         if options.sources or options.kubelet or options.nodes or options.states or options.output != "text":
@@ -233,8 +230,8 @@ def faults() -> None:
     """Turn Ascend (MindCluster) fault reports into device taints."""
 
 
-@_command(faults)
-def show(options: flags.FaultsShowOptions) -> int:
+@_command(faults, name="show")
+def show_faults(options: flags.FaultsShowOptions) -> int:
     """Show the faults in reports, their taints, and the pods that they affect.
 
     -o json and -o yaml give the DeviceTaintRules, for kubectl apply. Exit status 1 if a report had to be ignored,
@@ -291,25 +288,32 @@ def records(options: flags.CredentialsRecordsOptions) -> int:
     return records(options)
 
 
-def main() -> None:
+@_command(kubedevice, examples=["bash > ~/.local/share/bash-completion/completions/kubedevice"], name="completion")
+def print_completion(options: flags.CompletionOptions) -> int:
+    """Print the script with which bash, zsh or fish completes `kubedevice`.
+
+    `kubectl device` needs none: kubectl's own completion asks kubectl_complete-device, which is installed beside it.
+    """
+    from kubedevice.cli.completion import script
+
+    show(script(kubedevice, options.shell))
+    return 0
+
+
+def main(name: str = KUBEDEVICE) -> None:
+    """The program `kubedevice`."""
     # Imports and input make many objects and few cycles, and the default collector would walk them again and again.
     gc.set_threshold(200_000, 50, 100)
-    try:
-        status = kubedevice.main(prog_name="kubedevice", standalone_mode=False)
-    except click.ClickException as error:
-        error.show()
-        status = error.exit_code
-    except click.Abort:
-        status = 128 + signal.SIGINT
-    except OSError as error:
-        discard_output(1)
-        complain("error", f"{error.filename or 'input or output failed'}: {error.strerror or error}")
-        status = 2
-    except Exception as error:
-        from kubedevice.model.problems import InputError
+    sys.exit(exit_status(lambda: kubedevice.main(prog_name=name, standalone_mode=False)))
 
-        if not isinstance(error, InputError):
-            raise
-        complain("error", str(error))
-        status = 2
-    sys.exit(status)
+
+def kubectl_main() -> None:
+    """The program `kubectl-device`, which kubectl runs for `kubectl device`."""
+    main(KUBECTL_PLUGIN)
+
+
+def kubectl_complete() -> None:
+    """The program `kubectl_complete-device`, which kubectl asks to complete `kubectl device`."""
+    from kubedevice.cli.completion import kubectl_completions
+
+    show(*kubectl_completions(kubedevice, sys.argv[1:]))

@@ -38,6 +38,7 @@ class PlanOptions(Options):
     """The flags of `kubedevice plan`."""
 
     sources: shared.Sources
+    all_namespaces: bool = shared.ALL_NAMESPACES
     headroom: bool = option("--headroom", "Say how many more pods of each workload fit, and what runs out.")
     scheduling: shared.Scheduling
     output: Literal["text", "json", "yaml", "html"] = output_option(
@@ -50,6 +51,7 @@ class WhyOptions(Options):
 
     pod: str = argument(default="", required=False)
     sources: shared.Sources
+    all_namespaces: bool = shared.ALL_NAMESPACES
     scheduling: shared.Scheduling
     output: shared.Output = shared.OUTPUT
 
@@ -58,6 +60,7 @@ class DumpOptions(Options):
     """The flags of `kubedevice dump`."""
 
     connection: shared.Connection
+    all_namespaces: bool = shared.ALWAYS_ALL_NAMESPACES
     namespace: str | None = option(
         "-n, --namespace NAME", "Where to list what the account may not list everywhere.  [default: the context's]"
     )
@@ -203,6 +206,7 @@ class UsageOptions(Options):
     """The flags of `kubedevice usage`."""
 
     sources: shared.Sources
+    all_namespaces: bool = shared.ALWAYS_ALL_NAMESPACES
     kubelet: KubeletOptions
     nodes: tuple[str, ...] = option("--node PATTERN", "Only these nodes, as in 'gpu-*'.")
     states: tuple[Literal["free", "held", "partly-held", "blocked", "tainted", "unknown"], ...] = option(
@@ -274,6 +278,7 @@ class FaultsShowOptions(Options):
     """The flags of `kubedevice faults show`."""
 
     sources: shared.Sources
+    all_namespaces: bool = shared.ALWAYS_ALL_NAMESPACES
     faults: FaultOptions
     now: float | None = option(
         "--now TIME", "For files: apply staleness and the hold-down as of then.", callback=_a_time
@@ -337,3 +342,9 @@ class CredentialsRecordsOptions(Options):
 
     directory: Path = argument(metavar="DIR", type=click.Path(path_type=Path))
     output: shared.Output = shared.OUTPUT
+
+
+class CompletionOptions(Options):
+    """The argument of `kubedevice completion`."""
+
+    shell: str = argument(type=click.Choice(["bash", "zsh", "fish"]))

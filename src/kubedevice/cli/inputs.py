@@ -7,11 +7,14 @@ from kubedevice.cli.options import Sources
 from kubedevice.manifests.files import read_files
 
 
-def gather_inputs(sources: Sources, heeds_reports: bool = True) -> Inputs:
+def gather_inputs(sources: Sources, heeds_reports: bool = True, live_by_default: bool = False) -> Inputs:
     """Gathers the objects of the files and of the live cluster. Raises InputError."""
-    if not sources.files and not sources.live:
+    is_live = live_by_default if sources.live is None else sources.live
+    if not sources.files and not is_live:
         raise click.UsageError("give manifests with -f FILE, or read a cluster with --live")
-    if sources.connection and not sources.live:
+    connection = sources.connection
+    if connection and not is_live:
         raise click.UsageError("--kubeconfig and --context need --live")
-    live = LiveCluster(sources.connection.kubeconfig, sources.connection.context) if sources.live else None
+    is_implied = not sources.live and not connection
+    live = LiveCluster(connection.kubeconfig, connection.context, yields_to_dump=is_implied) if is_live else None
     return gather(read_files(sources.files), sources.namespace, live, heeds_reports)

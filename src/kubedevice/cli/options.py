@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 import click
 
 if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
     from kubedevice.system.telemetry.probe_server import Address
 
 Api = Literal["dra", "device-plugin", "both"]
@@ -41,12 +43,26 @@ class Options:
 def option(usage: str, help: str | None = None, **settings: Any) -> Any:
     """Declares a field of `Options`. `usage` is as `--help` shows it, such as `-n, --namespace NAME`.
 
-    The field's type makes it a flag (bool), repeatable (tuple), a path, or a choice (Literal). `settings` go to click.
+    The field's type makes it a flag (bool), repeatable (tuple), a path, or a choice (Literal). A shell completes
+    the values FILE, DIR and DRIVER. `settings` go to click.
     """
     flags = [word.rstrip(",") for word in usage.split() if word.startswith("-")]
     metavar = usage.partition(flags[-1])[2].strip() or None
     settings = {"metavar": metavar, "help": help, "show_default": "default" in settings} | settings
+    settings["shell_complete"] = _COMPLETERS.get(metavar)
     return lambda name, kind: click.Option([*flags, name], **_settings_for(kind) | settings)
+
+
+def _complete_driver(context: click.Context, parameter: click.Parameter, typed: str) -> "list[CompletionItem[str]]":
+    built_in = click.Choice(["fake", "nvidia"]).shell_complete(context, parameter, typed)
+    return built_in or click.Path().shell_complete(context, parameter, typed)
+
+
+_COMPLETERS: dict[str | None, Any] = {
+    "FILE": click.Path().shell_complete,
+    "DIR": click.Path(file_okay=False).shell_complete,
+    "DRIVER": _complete_driver,
+}
 
 
 def _settings_for(kind: Any) -> dict[str, Any]:
@@ -98,6 +114,11 @@ def _node_counts(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) 
 
 FILES = option("-f, --filename FILE", "Manifests: a file, a directory, or - for standard input. Repeat it for more.")
 NAMESPACE = option("-n, --namespace NAME", "For objects that name none.  [default: default, or the context's]")
+ALL_NAMESPACES = option(
+    "-A, --all-namespaces", "Report the cluster's pods in every namespace, whatever -n or the context says."
+)
+# For a command that covers them all anyway, so that kubectl's habit is no error.
+ALWAYS_ALL_NAMESPACES = option("-A, --all-namespaces", hidden=True)
 CONTEXT = option("--context NAME", "The kubeconfig's context.")
 OUTPUT = output_option("text")
 RELEASE = option("--release VERSION", "The Kubernetes whose feature gates count.", default="1.34")
@@ -130,7 +151,13 @@ class Sources(Options):
     """Where the objects come from: files, a live cluster, or both."""
 
     files: tuple[str, ...] = FILES
-    live: bool = option("--live", "Add the objects of the cluster in the kubeconfig. Read only.")
+    live: bool | None = option(
+        "--live/--no-live",
+        "Add the objects of the cluster in the kubeconfig. Read only.  "
+        "[default: only for plan, why, usage and faults show under kubectl]",
+        default=None,
+        show_default=False,
+    )
     connection: Connection
     namespace: str | None = NAMESPACE
 

@@ -137,7 +137,7 @@ async def test_a_failing_discover_ends_the_process_with_one_line(node, tmp_path)
         _, errors = await process.communicate()
     assert (process.returncode, errors.decode()) == (
         1,
-        f"Error: the driver test.example.com cannot start: discover() raised OSError: no bus ({tmp_path}/bad.py:17)\n",
+        f"error: the driver test.example.com cannot start: discover() raised OSError: no bus ({tmp_path}/bad.py:17)\n",
     )
 
 

@@ -7,6 +7,7 @@ from kubedevice.analysis.fault_reports import read_reports
 from kubedevice.analysis.permissions import device_gaps, permission_reason
 from kubedevice.cli.command_options import FaultsShowOptions
 from kubedevice.cli.inputs import gather_inputs
+from kubedevice.cli.program import is_kubectl_plugin
 from kubedevice.cli.render import show, table, warn
 from kubedevice.cli.render.formats import show_document
 from kubedevice.faults.fleet import Fleet
@@ -25,10 +26,11 @@ _HEADINGS = ("NODE", "CARD", "LEVEL", "CODES", "AGE", "TAINT", "PODS")
 def show_faults(options: FaultsShowOptions) -> int:
     policy, target = options.faults.policy(), parse_release(options.release)
     sources, clusterd = options.sources, options.faults.clusterd
-    inputs = gather_inputs(sources, heeds_reports=False)
-    now = time.time() if options.now is None and sources.live else options.now
+    inputs = gather_inputs(sources, heeds_reports=False, live_by_default=is_kubectl_plugin())
+    is_live = inputs.is_live and not inputs.manifests.dumps
+    now = time.time() if options.now is None and is_live else options.now
     fleet, problems, notes = Fleet(policy, now), list[str](), list[str]()
-    if sources.live:
+    if is_live:
         config_maps, served = read_live_reports(sources.connection.kubeconfig, sources.connection.context, clusterd)
         problems += (
             f"a report is ignored: {text}" for each in config_maps for text in fleet.read(each, last_written(each))
@@ -41,7 +43,7 @@ def show_faults(options: FaultsShowOptions) -> int:
     rows = rows_of(fleet, objects, policy, target)
     if not fleet.cache.nodes and not problems and not fleet.topology.places:
         notes.append(
-            "there are no fault reports" + ("; does this cluster need --clusterd?" * (sources.live and not clusterd))
+            "there are no fault reports" + ("; does this cluster need --clusterd?" * (is_live and not clusterd))
         )
     unknown = unknown_names(fleet, objects, rows, policy)
     warn(*problems, *unknown, *notes, *remarks(rows, policy))

@@ -4,11 +4,13 @@ import click
 
 from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan
+from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.planning import answer
 from kubedevice.analysis.question import Question
 from kubedevice.cli.command_options import PlanOptions, WhyOptions
 from kubedevice.cli.inputs import gather_inputs
-from kubedevice.cli.options import Scheduling, Sources
+from kubedevice.cli.options import Scheduling
+from kubedevice.cli.program import is_kubectl_plugin
 from kubedevice.cli.render import progress_bar, show, warn
 from kubedevice.cli.render.plan import report, report_reasons
 from kubedevice.manifests.files import read_config_file
@@ -18,14 +20,14 @@ from kubedevice.simulation.what_if import WhatIf
 
 def plan(options: PlanOptions) -> int:
     if options.output != "html":
-        return report(_ask(options.sources, _question(options.scheduling, headroom=options.headroom)), options.output)
+        return report(_ask(options, _question(options.scheduling, headroom=options.headroom)), options.output)
     if options.headroom:
         raise click.UsageError("-o html does not show --headroom")
     from kubedevice.usage.page import plan_page
 
     question = _question(options.scheduling)
     with progress_bar(options.sources.files) as progress:
-        result, page = plan_page(gather_inputs(options.sources), question, progress)
+        result, page = plan_page(_gather(options), question, progress)
     warn(*result.warnings)
     show(page)
     return int(not result.fits)
@@ -33,7 +35,7 @@ def plan(options: PlanOptions) -> int:
 
 def why(options: WhyOptions) -> int:
     question = _question(options.scheduling, explain=True, pod=options.pod)
-    return report_reasons(_ask(options.sources, question), options.output)
+    return report_reasons(_ask(options, question), options.output)
 
 
 def _question(given: Scheduling, explain: bool = False, pod: str = "", headroom: bool = False) -> Question:
@@ -42,8 +44,18 @@ def _question(given: Scheduling, explain: bool = False, pod: str = "", headroom:
     return question.configured(read_config_file(given.scheduler_config)) if given.scheduler_config else question
 
 
-def _ask(sources: Sources, question: Question) -> Plan:
-    with progress_bar(sources.files) as progress:
-        result = answer(gather_inputs(sources), question, progress)
+def _gather(options: PlanOptions | WhyOptions) -> Inputs:
+    inputs = gather_inputs(options.sources, live_by_default=is_kubectl_plugin())
+    if options.all_namespaces:
+        inputs.is_namespace_chosen = False
+    elif is_kubectl_plugin() and not inputs.written() and not options.scheduling.without:
+        # kubectl keeps to the context's namespace. But what a change does to the cluster may show in any.
+        inputs.is_namespace_chosen = True
+    return inputs
+
+
+def _ask(options: PlanOptions | WhyOptions, question: Question) -> Plan:
+    with progress_bar(options.sources.files) as progress:
+        result = answer(_gather(options), question, progress)
     warn(*result.warnings)
     return result

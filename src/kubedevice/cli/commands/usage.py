@@ -9,6 +9,7 @@ import click
 
 from kubedevice.cli.command_options import UsageOptions
 from kubedevice.cli.options import Sources
+from kubedevice.cli.program import is_kubectl_plugin
 from kubedevice.cli.render import progress_bar, show, warn
 from kubedevice.cli.render import usage as usage_text
 from kubedevice.cli.render.formats import show_document
@@ -22,7 +23,8 @@ _MOST_WARNINGS = 20
 
 
 def usage(options: UsageOptions) -> int:
-    if not (options.sources.files or options.sources.live):
+    is_live_by_default = is_kubectl_plugin() and options.sources.live is None and not options.kubelet
+    if not (options.sources.files or options.sources.live or is_live_by_default):
         from kubedevice.cli.commands.usage_node import ask_kubelet
 
         found, pending = ask_kubelet(options.kubelet, options.sources.connection), None
@@ -43,7 +45,7 @@ def _of_cluster(sources: Sources, explain: bool) -> "tuple[Usage, list[PodPlan] 
     from kubedevice.usage.cluster import pending_now, usage_now
 
     with progress_bar(sources.files) as progress:
-        inputs = gather_inputs(sources)
+        inputs = gather_inputs(sources, live_by_default=is_kubectl_plugin())
         scenario = inputs.scenario(DEFAULT_RELEASE, needs_pods=False)
         found = usage_now(inputs, scenario)
         return found, pending_now(inputs, scenario, DEFAULT_RELEASE, progress) if explain else None
