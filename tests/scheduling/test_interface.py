@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from kubedevice.model.meta import ObjectMeta
-from kubedevice.scheduling.candidate import Change
+from kubedevice.scheduling.candidate import Change, FixKind
 from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.interface import Explanation, Plugin
 from kubedevice.scheduling.outcome import Status
@@ -36,7 +36,9 @@ class ZoneSpread(Plugin):
 
     def explain(self, node):
         fix = Change(
-            "do not spread", lambda candidate: candidate._replace(pod=replace(candidate.pod, metadata=ObjectMeta("p")))
+            "do not spread",
+            lambda candidate: candidate._replace(pod=replace(candidate.pod, metadata=ObjectMeta("p"))),
+            FixKind.SCHEDULE_ANYWAY,
         )
         yield Explanation("spread", None, "its zone has more pods than another", [fix])
 

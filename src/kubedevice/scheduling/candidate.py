@@ -1,5 +1,6 @@
 """A pod with its claims, as it is or as a fix would leave it."""
 
+import enum
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -90,11 +91,57 @@ class Candidate(NamedTuple):
         ]
 
 
+class FixKind(enum.Enum):
+    """What a change does. tests/simulation/why/typed_in.py has a case of each, which is tried on a real cluster."""
+
+    LOWER_COUNT = enum.auto()
+    LOWER_CAPACITY = enum.auto()
+    CORRECT_CAPACITY = enum.auto()
+    DROP_CAPACITY = enum.auto()
+    TOLERATE_DEVICE_TAINT = enum.auto()
+    CORRECT_SELECTOR = enum.auto()
+    GUARD_SELECTOR = enum.auto()
+    CHANGE_CONDITION = enum.auto()
+    DROP_CONDITION = enum.auto()
+    CORRECT_CONSTRAINT = enum.auto()
+    DROP_CONSTRAINT = enum.auto()
+    DROP_REQUEST = enum.auto()
+    OTHER_DEVICE_CLASS = enum.auto()
+    SHARE_CLAIM = enum.auto()
+    REALLOCATE_CLAIM = enum.auto()
+    RELEASE_CLAIM = enum.auto()
+    DELETE_POD = enum.auto()
+    WAIT_FOR_POD = enum.auto()
+    LOWER_AMOUNT = enum.auto()
+    OTHER_RESOURCE = enum.auto()
+    TOLERATE_NODE_TAINT = enum.auto()
+    UNCORDON = enum.auto()
+    CORRECT_NODE_SELECTOR = enum.auto()
+    DROP_NODE_SELECTOR = enum.auto()
+    DROP_NODE_AFFINITY = enum.auto()
+    DROP_HOST_PORT = enum.auto()
+    PREFER_POD_AFFINITY = enum.auto()
+    RAISE_MAX_SKEW = enum.auto()
+    SCHEDULE_ANYWAY = enum.auto()
+    REMOVE_GATES = enum.auto()
+    STATE_AMOUNT = enum.auto()
+    RAISE_QUOTA = enum.auto()
+    CORRECT_CLASS_NAME = enum.auto()
+    DROP_CLASS_NAME = enum.auto()
+    DROP_OVERHEAD = enum.auto()
+    DROP_PRIORITY = enum.auto()
+    REORDER_REQUESTS = enum.auto()
+    NARROW_SELECTOR = enum.auto()
+
+
 class Change(NamedTuple):
     """One step of a fix: what to tell the user, and how to try it."""
 
     text: str
     apply: Callable[[Candidate], Candidate]
+    kind: FixKind
+    caveat: str = ""
+    """What is lost by it, if the text does not make that plain. It is a clause, and is told after the whole fix."""
 
 
 FixSequence = list[Change]

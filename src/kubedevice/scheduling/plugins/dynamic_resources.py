@@ -12,7 +12,7 @@ from kubedevice.model.meta import TRANSLATED, NamespacedName
 from kubedevice.model.phrases import some
 from kubedevice.model.releases import Release
 from kubedevice.model.selectors import selects
-from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.scheduling.claims import consumer, extended_requests
 from kubedevice.scheduling.interface import Explanation, Plugin, Scores, scaled_to_highest
 from kubedevice.scheduling.outcome import NodeFit, Outcome, Status, Verdict
@@ -121,7 +121,9 @@ class DynamicResources(Plugin):
                 claim, entry = self.candidate.claims[index], self.candidate.entries[index]
                 devices = some([f"{each.pool}/{each.device}" for each in allocation.devices.results])
                 message = f"claim {entry} is already allocated {devices}, which the node cannot reach"
-                anew = Change(f"allocate claim {claim.full_name} anew", partial(_deallocated, claim.key))
+                anew = Change(
+                    f"allocate claim {claim.full_name} anew", partial(_deallocated, claim.key), FixKind.REALLOCATE_CLAIM
+                )
                 yield Explanation("claim-elsewhere", index, message, [] if claim.status.reserved_for else [anew])
 
     def score_of(self, fit: NodeFit) -> int:

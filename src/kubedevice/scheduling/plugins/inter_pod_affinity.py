@@ -18,7 +18,7 @@ from kubedevice.model.core import (
 )
 from kubedevice.model.labels import LabelSelector, LabelTerm
 from kubedevice.model.phrases import some
-from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.scheduling.interface import MAX_SCORE, Explanation, Plugin, Scores, regrouped, split
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Status, Verdict
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, is_assumed, union
@@ -220,7 +220,13 @@ class InterPodAffinity(Plugin):
             return f"pod {'/'.join(min(counts.near(node)))}"
 
         def preferring(field: str, what: str) -> list[Change]:
-            return [Change(f"make the pod's {what} preferred, not required", partial(_preferring, field))]
+            return [
+                Change(
+                    f"make the pod's {what} preferred, not required",
+                    partial(_preferring, field),
+                    FixKind.PREFER_POD_AFFINITY,
+                )
+            ]
 
         for each in self._near:
             key, wanted = each.topology.key, ",".join(map(str, self._wanted.terms)) or "its selector"

@@ -10,7 +10,7 @@ from kubedevice.model.core import Affinity, Node, NodeSelector, NodeSelectorTerm
 from kubedevice.model.phrases import nearest, some
 from kubedevice.model.problems import did_you_mean
 from kubedevice.model.selectors import selects
-from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.scheduling.interface import Explanation, Plugin, Scores, scaled_to_highest
 from kubedevice.scheduling.outcome import Status
 from kubedevice.scheduling.snapshot import NodeInfo, is_assumed
@@ -90,11 +90,17 @@ def _mismatches(node: Node, spec: PodSpec) -> Iterator[Explanation]:
     labels = node.metadata.labels
     for key, value in () if is_assumed(node) else spec.node_selector.items():
         if labels.get(key) != value:
-            sequence = [Change(f"drop {key} from the pod's nodeSelector", partial(_with_label, key, {}))]
+            sequence = [
+                Change(
+                    f"drop {key} from the pod's nodeSelector", partial(_with_label, key, {}), FixKind.DROP_NODE_SELECTOR
+                )
+            ]
             meant = key if key in labels else nearest(key, labels)
             if meant and nearest(value, [labels[meant]]) is not None:
                 text = f"select {meant}={labels[meant]}, not {key}={value}"
-                sequence.insert(0, Change(text, partial(_with_label, key, {meant: labels[meant]})))
+                sequence.insert(
+                    0, Change(text, partial(_with_label, key, {meant: labels[meant]}), FixKind.CORRECT_NODE_SELECTOR)
+                )
             yield Explanation(
                 "node-selector", key, f"the pod selects {key}={value}; {_label_text(node, key)}", sequence
             )
@@ -108,7 +114,7 @@ def _mismatches(node: Node, spec: PodSpec) -> Iterator[Explanation]:
         if first := next(unmet, None):
             wanted = " ".join([first.key, first.operator, some(first.values)]).strip()
             message = f"the pod's node affinity requires {wanted}; {_label_text(node, first.key)}"
-        change = Change("drop the pod's node affinity", _without_node_affinity)
+        change = Change("drop the pod's node affinity", _without_node_affinity, FixKind.DROP_NODE_AFFINITY)
         yield Explanation("node-affinity", first and first.key, message, [change] if first else [])
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod, PodSpec
-from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.scheduling.interface import Explanation, Plugin
 from kubedevice.scheduling.outcome import Status
 from kubedevice.scheduling.snapshot import NodeInfo
@@ -70,7 +70,9 @@ class NodePorts(Plugin):
             is_stated = any(each.host_port == port.number for container in containers for each in container.ports)
             steps = ["do without hostNetwork"] * self.spec.host_network + [f"drop hostPort {port.number}"] * is_stated
             text = " and ".join(steps)
-            yield Explanation("host-port", port, message, [Change(text, partial(_without_port, port.number))])
+            yield Explanation(
+                "host-port", port, message, [Change(text, partial(_without_port, port.number), FixKind.DROP_HOST_PORT)]
+            )
 
 
 def _without_port(number: int, candidate: Candidate) -> Candidate:

@@ -18,7 +18,7 @@ from kubedevice.model.problems import did_you_mean
 from kubedevice.model.quantity import NANO, Notation, Quantity
 from kubedevice.model.releases import Release
 from kubedevice.model.resources import container_requests, pod_requests, rounded_up
-from kubedevice.scheduling.candidate import Candidate, Change, FixSequence
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind, FixSequence
 from kubedevice.scheduling.interface import MAX_SCORE, Explanation, Plugin
 from kubedevice.scheduling.outcome import Status
 from kubedevice.scheduling.snapshot import SCORING_DEFAULTS, NodeInfo
@@ -160,13 +160,13 @@ def lowering(spec: PodSpec, resource: str, total: int) -> FixSequence:
         f"in container {name}, ask for {each} of {resource}, not {amount_of(resource, asked[name])}"
         for name, each in amounts.items()
     )
-    return [Change(", and ".join(steps), partial(_with_amounts, resource, resource, amounts))]
+    return [Change(", and ".join(steps), partial(_with_amounts, resource, resource, amounts), FixKind.LOWER_AMOUNT)]
 
 
 def _renaming(spec: PodSpec, old: str, new: str) -> FixSequence:
     asked = {each.name: container_requests(each).get(old, 0) for each in (*spec.init_containers, *spec.containers)}
     amounts = {name: Quantity(nanos) for name, nanos in asked.items() if nanos}
-    return [Change(f"ask for {new}, not {old}", partial(_with_amounts, old, new, amounts))]
+    return [Change(f"ask for {new}, not {old}", partial(_with_amounts, old, new, amounts), FixKind.OTHER_RESOURCE)]
 
 
 def _with_amounts(old: str, new: str, amounts: Mapping[str, Quantity], candidate: Candidate) -> Candidate:

@@ -5,7 +5,7 @@ from functools import partial
 
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod, Taint
-from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.scheduling.interface import Explanation, Plugin
 from kubedevice.scheduling.outcome import Status
 from kubedevice.scheduling.snapshot import NodeInfo
@@ -32,5 +32,5 @@ class NodeUnschedulable(Plugin):
 
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         if self.filter(node):
-            fix = Change(f"uncordon {node.name}", partial(Candidate.tolerating, taint=CORDON))
+            fix = Change(f"uncordon {node.name}", partial(Candidate.tolerating, taint=CORDON), FixKind.UNCORDON)
             yield Explanation("cordoned", None, "the node is cordoned", [fix])

@@ -19,7 +19,7 @@ from kubedevice.model.labels import LabelSelector, LabelTerm
 from kubedevice.model.phrases import counted
 from kubedevice.model.policy import Service
 from kubedevice.model.workloads import ReplicaSet, StatefulSet, Workload
-from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.scheduling.interface import MAX_SCORE, Explanation, Plugin, Scores, regrouped, split
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.outcome import Status
@@ -145,7 +145,11 @@ class PodTopologySpread(Plugin):
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         for each in self._hard:
             key, counts, given = each.given.topology_key, each.counts, each.given
-            soften = Change(f"set whenUnsatisfiable: ScheduleAnyway for {key}", partial(_with_constraint, given, None))
+            soften = Change(
+                f"set whenUnsatisfiable: ScheduleAnyway for {key}",
+                partial(_with_constraint, given, None),
+                FixKind.SCHEDULE_ANYWAY,
+            )
             if not node.bit & counts.topology.labelled:
                 message = f"the pod is to be spread over {key}, and the node lacks that label"
                 yield Explanation("topology-spread", (key, "absent"), message, [soften] if self._is_own(given) else [])
@@ -159,7 +163,9 @@ class PodTopologySpread(Plugin):
                     f"{counts.topology.value_of[node.name]} has {counted(here, 'matching pod')}, and {least}"
                 )
                 skew = given.max_skew + here - each.most()
-                widen = Change(f"raise maxSkew for {key} to {skew}", partial(_with_constraint, given, skew))
+                widen = Change(
+                    f"raise maxSkew for {key} to {skew}", partial(_with_constraint, given, skew), FixKind.RAISE_MAX_SKEW
+                )
                 yield Explanation("topology-spread", key, message, [widen, soften] if self._is_own(given) else [])
 
     def _is_own(self, constraint: TopologySpreadConstraint) -> bool:

@@ -5,11 +5,13 @@ from functools import partial
 
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
-from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.scheduling.interface import Plugin
 from kubedevice.scheduling.outcome import Outcome, Verdict
 
-LIFT_GATES = Change("remove the scheduling gates", partial(Candidate.with_spec, scheduling_gates=()))
+LIFT_GATES = Change(
+    "remove the scheduling gates", partial(Candidate.with_spec, scheduling_gates=()), FixKind.REMOVE_GATES
+)
 
 
 class SchedulingGates(Plugin):

@@ -6,7 +6,7 @@ from functools import partial
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Node, Pod, PodSpec, Taint
 from kubedevice.model.releases import Release
-from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.scheduling.interface import MAX_SCORE, Explanation, Plugin, Scores, scaled_to_highest
 from kubedevice.scheduling.outcome import Status
 from kubedevice.scheduling.plugins.node_unschedulable import CORDON
@@ -48,7 +48,11 @@ class TaintToleration(Plugin):
             if taint.key in _DOWN:
                 yield Explanation("node-down", None, f"the node is {taint.key.rpartition('/')[2].replace('-', ' ')}")
             elif taint.key != CORDON.key or not node.node.spec.unschedulable:  # else it is told as the cordon
-                fix = Change(f"let the pod tolerate the taint {taint}", partial(Candidate.tolerating, taint=taint))
+                fix = Change(
+                    f"let the pod tolerate the taint {taint}",
+                    partial(Candidate.tolerating, taint=taint),
+                    FixKind.TOLERATE_NODE_TAINT,
+                )
                 yield Explanation("node-taint", str(taint), f"the pod does not tolerate the taint {taint}", [fix])
 
     def score(self, node: NodeInfo) -> int:

@@ -7,7 +7,7 @@ from functools import partial
 from kubedevice.model.core import Pod, PodSpec
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
-from kubedevice.scheduling.candidate import Candidate, Change, FixSequence
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind, FixSequence
 from kubedevice.scheduling.interface import Explanation
 from kubedevice.scheduling.outcome import Status
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, union
@@ -94,7 +94,7 @@ def _names(pods: list[NamespacedName]) -> str:
 
 
 def _deletion(pods: list[NamespacedName]) -> FixSequence:
-    return [Change(f"delete pod {_names(pods)}", partial(_without, frozenset(pods)))]
+    return [Change(f"delete pod {_names(pods)}", partial(_without, frozenset(pods)), FixKind.DELETE_POD)]
 
 
 def _without(pods: frozenset[NamespacedName], candidate: Candidate) -> Candidate:

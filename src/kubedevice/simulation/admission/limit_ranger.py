@@ -13,7 +13,7 @@ from kubedevice.model.policy import LimitRange, LimitRangeItem
 from kubedevice.model.quantity import NANO, Quantity
 from kubedevice.model.resources import container_requests, pod_limits, pod_requests, quantity_of
 from kubedevice.model.storage import PersistentVolumeClaim
-from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.simulation.admission.refusal import Refused
 
 CODE = "limit-range"
@@ -266,7 +266,11 @@ def stating(container: str, resource: str, request: Quantity | None, limit: Quan
     amounts = [f"{field} to {amount}" for field, amount in (("request", request), ("limit", limit)) if amount]
     what = f"request and limit to {limit}" if request == limit else " and its ".join(amounts)
     stated = Resources({resource: limit} if limit else {}, {resource: request} if request else {})
-    return Change(f"in container {container}, set the {resource} {what}", partial(_with_stated, container, stated))
+    return Change(
+        f"in container {container}, set the {resource} {what}",
+        partial(_with_stated, container, stated),
+        FixKind.STATE_AMOUNT,
+    )
 
 
 def _with_stated(name: str, stated: Resources, candidate: Candidate) -> Candidate:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kubedevice.model.core import PodSpec
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.policy import SYSTEM_PRIORITIES, PriorityClass
-from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.scheduling.listers import Listers
 from kubedevice.simulation.admission.refusal import Refused, absent_class
 
@@ -53,6 +53,6 @@ def admit(spec: PodSpec, listers: Listers) -> tuple[PodSpec, str]:
                 f"priority admission controller computed {computed} from the given PriorityClass name"
             )
             text = "leave the pod's priority and preemptionPolicy to a PriorityClass"
-            fix = Change(text, partial(Candidate.with_spec, priority=None, preemption_policy=""))
+            fix = Change(text, partial(Candidate.with_spec, priority=None, preemption_policy=""), FixKind.DROP_PRIORITY)
             raise Refused(CODE, message, chosen if chosen.name else None, [[fix]])
     return _with_class(spec, chosen), ""

@@ -5,7 +5,7 @@ from functools import partial
 
 from kubedevice.model.meta import Object
 from kubedevice.model.phrases import nearest
-from kubedevice.scheduling.candidate import Candidate, Change, FixSequence
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind, FixSequence
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.outcome import Outcome, Verdict
 
@@ -36,10 +36,12 @@ def absent_class(kind: type[Object], name: str, listers: Listers, code: str, mes
     """The doubt over a class that the pod's `field` names and the input lacks. Raises Refused if the cluster does."""
     outcome = listers.absent(kind, name, code, message)
     if outcome and outcome.verdict is Verdict.DOES_NOT_FIT:
-        steps = {f"do without the {kind.__name__} {name}": ""}
+        changes = [
+            Change(f"do without the {kind.__name__} {name}", partial(_naming, field, ""), FixKind.DROP_CLASS_NAME)
+        ]
         if close := nearest(name, [each.name for each in listers.list(kind)]):
-            steps = {f"use the {kind.__name__} {close}": close} | steps
-        changes = [Change(text, partial(_naming, field, new)) for text, new in steps.items()]
+            text = f"use the {kind.__name__} {close}"
+            changes.insert(0, Change(text, partial(_naming, field, close), FixKind.CORRECT_CLASS_NAME))
         raise Refused(code, message, fixes=[changes])
     return outcome.message if outcome else ""
 

@@ -11,7 +11,7 @@ from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.policy import ResourceQuota
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.resources import quantity_of
-from kubedevice.scheduling.candidate import Change, changed
+from kubedevice.scheduling.candidate import Change, FixKind, changed
 from kubedevice.scheduling.listers import Listers
 from kubedevice.simulation.admission.limit_ranger import stating
 from kubedevice.simulation.admission.quota_usage import Usage, is_in_scope, usage_of
@@ -176,5 +176,9 @@ def _require_amounts(spec: PodSpec, quota: ResourceQuota) -> None:
                 steps[container.name, resource] = stating(container.name, resource, *amounts)
     if missing:
         what = "; ".join(f"{name} for: {','.join(sorted(containers))}" for name, containers in missing.items())
-        fix = Change(", and ".join(each.text for each in steps.values()), partial(changed, changes=[*steps.values()]))
+        fix = Change(
+            ", and ".join(each.text for each in steps.values()),
+            partial(changed, changes=[*steps.values()]),
+            FixKind.STATE_AMOUNT,
+        )
         raise Refused(CODE, f"failed quota: {quota.name}: must specify {what}", quota, [[fix]])

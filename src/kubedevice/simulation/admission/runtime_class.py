@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from kubedevice.model.core import PodSpec
 from kubedevice.model.policy import RuntimeClass
-from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.scheduling.listers import Listers
 from kubedevice.simulation.admission.refusal import Refused, absent_class
 
 CODE = "runtime-class"
-_DROP_OVERHEAD = Change("drop the pod's overhead", partial(Candidate.with_spec, overhead={}))
+_DROP_OVERHEAD = Change("drop the pod's overhead", partial(Candidate.with_spec, overhead={}), FixKind.DROP_OVERHEAD)
 
 
 def admit(spec: PodSpec, listers: Listers, is_copy: bool) -> tuple[PodSpec, str]:
@@ -34,7 +34,9 @@ def admit(spec: PodSpec, listers: Listers, is_copy: bool) -> tuple[PodSpec, str]
             message = (
                 f"conflict: runtimeClass.scheduling.nodeSelector[{key}] = {value}; pod.spec.nodeSelector[{key}] = {own}"
             )
-            fix = Change(f"drop {key} from the pod's nodeSelector", partial(_without_label, key))
+            fix = Change(
+                f"drop {key} from the pod's nodeSelector", partial(_without_label, key), FixKind.DROP_NODE_SELECTOR
+            )
             raise Refused(CODE, message, runtime, [[fix], [without(runtime)]])
     tolerations = tuple(dict.fromkeys(spec.tolerations + runtime.scheduling.tolerations))
     return replace(spec, overhead=overhead, node_selector=spec.node_selector | selector, tolerations=tolerations), ""
@@ -56,4 +58,4 @@ def without(runtime: RuntimeClass) -> Change:
             )
         return candidate.with_spec(runtime_class_name="", overhead={})
 
-    return Change(f"do without the RuntimeClass {runtime.name}", apply)
+    return Change(f"do without the RuntimeClass {runtime.name}", apply, FixKind.DROP_CLASS_NAME)

@@ -12,7 +12,7 @@ from kubedevice.model.core import Toleration
 from kubedevice.model.phrases import counted, nearest, some
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.slices import CelSelector, Selector
-from kubedevice.scheduling.candidate import Candidate, Change, FixSequence
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind, FixSequence
 
 _MOST_CLASSES = 8
 
@@ -43,7 +43,13 @@ def request_removals(candidate: Candidate, miss: Miss, labels: Sequence[str]) ->
         index, alternatives = survey.demand.requests[need]
         if index < len(candidate.pending):
             edit = partial(_without_request, alternatives[0].request)
-            yield [Change(f"drop {survey.label(labels, need)}", partial(Candidate.with_claim, index=index, edit=edit))]
+            yield [
+                Change(
+                    f"drop {survey.label(labels, need)}",
+                    partial(Candidate.with_claim, index=index, edit=edit),
+                    FixKind.DROP_REQUEST,
+                )
+            ]
 
 
 def whole_claim_fixes(candidate: Candidate, index: int) -> Iterator[FixSequence]:
@@ -53,7 +59,11 @@ def whole_claim_fixes(candidate: Candidate, index: int) -> Iterator[FixSequence]
     for name, request_spec in (each for request in claim.requests for each in request.alternatives()):
         was = request_spec.count or "all"
         yield [
-            Change(f"in request {name}, {text}", partial(Candidate.with_request, index=index, name=name, edit=edit))
+            Change(
+                f"in request {name}, {text}",
+                partial(Candidate.with_request, index=index, name=name, edit=edit),
+                FixKind.LOWER_COUNT,
+            )
             for text, edit in _lower_counts(was, (request_spec.count or MAX_RESULTS + 1) - 1)
         ]
 
@@ -87,7 +97,11 @@ def _constraint_fixes(index: int, constraint: Constraint, seen: Seen) -> FixSequ
         )
         steps.insert(0, (f"put {what} on {name}", replace(constraint, **{field: name})))
     return [
-        Change(text, partial(Candidate.with_claim, index=index, edit=partial(_with_constraint, constraint, new)))
+        Change(
+            text,
+            partial(Candidate.with_claim, index=index, edit=partial(_with_constraint, constraint, new)),
+            FixKind.CORRECT_CONSTRAINT if new else FixKind.DROP_CONSTRAINT,
+        )
         for text, new in steps
     ]
 
@@ -125,9 +139,9 @@ class _RequestEditor:
         self._alternative = funnel.alternative
         self.rules = funnel.alternative.rules
 
-    def _change(self, text: str, edit: Callable[[RequestSpec], RequestSpec]) -> Change:
+    def _change(self, text: str, edit: Callable[[RequestSpec], RequestSpec], kind: FixKind) -> Change:
         apply = partial(Candidate.with_request, index=self._claim, name=self._alternative.name, edit=edit)
-        return Change(f"in {self._label}, {text}", apply)
+        return Change(f"in {self._label}, {text}", apply, kind)
 
     def _of_class(self) -> int:
         return next(step.before for step in self._funnel.steps if step.stage > Stage.CLASS)
@@ -138,7 +152,7 @@ class _RequestEditor:
             def edit(request_spec: RequestSpec, added: Toleration = Toleration.of(taint)) -> RequestSpec:  # noqa: B008
                 return replace(request_spec, tolerations=(*request_spec.tolerations, added))
 
-            yield [self._change(f"tolerate the taint {taint}", edit)]
+            yield [self._change(f"tolerate the taint {taint}", edit, FixKind.TOLERATE_DEVICE_TAINT)]
 
     def selectors(self) -> Iterator[FixSequence]:
         for selector in self._alternative.request_spec.selectors:
@@ -148,11 +162,18 @@ class _RequestEditor:
             name = ", ".join(read.identifier or read.field for read in selectors.single_reads(part))
             sequence = [
                 self._change(
-                    f"change the condition on {name} to `{selectors.one_line(each)}`", partial(_with_part, part, each)
+                    f"change the condition on {name} to `{selectors.one_line(each)}`",
+                    partial(_with_part, part, each),
+                    FixKind.CHANGE_CONDITION,
                 )
                 for each in selectors.nearer_conditions(part, seen)
             ]
-            yield [*sequence, self._change(f"drop `{selectors.one_line(part)}`", partial(_with_part, part, ""))]
+            yield [
+                *sequence,
+                self._change(
+                    f"drop `{selectors.one_line(part)}`", partial(_with_part, part, ""), FixKind.DROP_CONDITION
+                ),
+            ]
 
     def capacities(self) -> Iterator[FixSequence]:
         devices = self._of_class()
@@ -161,22 +182,26 @@ class _RequestEditor:
             lower = sorted(
                 {each for each in offers_of(self._survey.view, devices, name) if each < wanted}, reverse=True
             )
-            steps = [(f"ask for {each} of {name}, not {wanted}", {name: each}) for each in lower[:8]]
+            steps = [
+                (f"ask for {each} of {name}, not {wanted}", {name: each}, FixKind.LOWER_CAPACITY) for each in lower[:8]
+            ]
             if seen and (meant := selectors.correction(selectors.read_of("capacity", name, seen[0][0]), seen)):
                 key = f"{meant.domain}/{meant.identifier}".removeprefix(f"{seen[0][0]}/")
-                steps.append((f"ask for {key}, not {name}", {key: wanted}))
-            steps.append((f"do not ask for {name}", {}))
-            yield [self._change(text, partial(_with_capacity, name, instead)) for text, instead in steps]
+                steps.append((f"ask for {key}, not {name}", {key: wanted}, FixKind.CORRECT_CAPACITY))
+            steps.append((f"do not ask for {name}", {}, FixKind.DROP_CAPACITY))
+            yield [self._change(text, partial(_with_capacity, name, instead), kind) for text, instead, kind in steps]
 
     def counts(self) -> Iterator[FixSequence]:
         was: int | str = "all" if self._alternative.wants_all else self._funnel.wanted
-        yield [self._change(*each) for each in _lower_counts(was, self._funnel.wanted - 1)]
+        yield [self._change(*each, FixKind.LOWER_COUNT) for each in _lower_counts(was, self._funnel.wanted - 1)]
 
     def classes(self, known: Sequence[str]) -> FixSequence:
         own = self._alternative.device_class.name
         others = sorted((each for each in known if each != own), key=lambda each: nearest(own, [each]) is None)
         return [
-            self._change(f"use the device class {each}", partial(replace, device_class_name=each))
+            self._change(
+                f"use the device class {each}", partial(replace, device_class_name=each), FixKind.OTHER_DEVICE_CLASS
+            )
             for each in others[:_MOST_CLASSES]
         ]
 
@@ -191,7 +216,11 @@ def class_changes(missing: str, known: Sequence[str]) -> FixSequence:
 
     close = nearest(missing, known)
     return [
-        Change(f"use the device class {name}", partial(Candidate.with_every_request, edit=partial(use, name)))
+        Change(
+            f"use the device class {name}",
+            partial(Candidate.with_every_request, edit=partial(use, name)),
+            FixKind.OTHER_DEVICE_CLASS,
+        )
         for name in ([close] if close else known[:_MOST_CLASSES])
     ]
 
@@ -202,7 +231,17 @@ def selector_repairs(expression: str, seen: Seen) -> list[FixSequence]:
         return corrections
     guard = selectors.guard_for(expression, seen)
     guarded = {expression: f"{guard} && ({expression}\n)"}
-    return [[_rewriting(f"begin the selector with `{guard} &&`", lambda old: guarded.get(old, old))]] if guard else []
+    return (
+        [
+            [
+                _rewriting(
+                    f"begin the selector with `{guard} &&`", lambda old: guarded.get(old, old), FixKind.GUARD_SELECTOR
+                )
+            ]
+        ]
+        if guard
+        else []
+    )
 
 
 def _respellings(expression: str, seen: Seen) -> Iterator[FixSequence]:
@@ -211,14 +250,20 @@ def _respellings(expression: str, seen: Seen) -> Iterator[FixSequence]:
         def respell(old: str, read: cel.Read = read, meant: cel.Read = meant) -> str:
             return selectors.respelt(old, read, meant) if read in selectors.single_reads(old) else old
 
-        yield [_rewriting(f"read `{selectors.path_of(meant)}` in place of `{selectors.path_of(read)}`", respell)]
+        yield [
+            _rewriting(
+                f"read `{selectors.path_of(meant)}` in place of `{selectors.path_of(read)}`",
+                respell,
+                FixKind.CORRECT_SELECTOR,
+            )
+        ]
 
 
-def _rewriting(text: str, rewrite: Callable[[str], str]) -> Change:
+def _rewriting(text: str, rewrite: Callable[[str], str], kind: FixKind) -> Change:
     def edit(request_spec: RequestSpec) -> RequestSpec:
         return replace(
             request_spec,
             selectors=tuple(Selector(CelSelector(rewrite(s.cel.expression))) for s in request_spec.selectors),
         )
 
-    return Change(text, partial(Candidate.with_every_request, edit=edit))
+    return Change(text, partial(Candidate.with_every_request, edit=edit), kind)

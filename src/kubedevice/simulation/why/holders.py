@@ -9,7 +9,7 @@ from kubedevice.allocator.explain import Miss
 from kubedevice.model.holders import HolderIndex
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
-from kubedevice.scheduling.candidate import Candidate, Change
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.scheduling.plugins.node_resources_fit import amount_of
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why.node_misses import NodeMiss
@@ -42,7 +42,10 @@ def _device_holders(planner: Planner, candidate: Candidate, miss: Miss) -> Itera
         pods_text = f"{'pods' if len(names) > 1 else 'pod'} {some(users)}" if names else "no pod"
         who = f"claim {claim.full_name} ({pods_text})"
         pods = frozenset((claim.namespace, name) for name in names)
-        yield f"{who} holds {some(held[key])}", Change(f"release {who}", partial(_letting_go, frozenset([key]), pods))
+        yield (
+            f"{who} holds {some(held[key])}",
+            Change(f"release {who}", partial(_letting_go, frozenset([key]), pods), FixKind.RELEASE_CLAIM),
+        )
 
 
 def _resource_holders(planner: Planner, node_name: str, resource: str) -> Iterator[Holder]:
@@ -51,7 +54,9 @@ def _resource_holders(planner: Planner, node_name: str, resource: str) -> Iterat
     for key in sorted(residents, key=lambda key: (-residents[key].get(resource, 0), key)):
         if amount := residents[key].get(resource):
             name = "/".join(key) + " (terminating)" * (key in planner.scenario.leaving)
-            change = Change(f"delete pod {name}", partial(_letting_go, frozenset(), frozenset([key])))
+            change = Change(
+                f"delete pod {name}", partial(_letting_go, frozenset(), frozenset([key])), FixKind.DELETE_POD
+            )
             yield f"pod {name} holds {amount_of(resource, amount)}", change
 
 

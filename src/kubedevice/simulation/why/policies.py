@@ -14,7 +14,7 @@ from kubedevice.model.phrases import some
 from kubedevice.model.policy import LimitRange, ResourceQuota, RuntimeClass
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.resources import pod_requests, quantity_of
-from kubedevice.scheduling.candidate import Candidate, Change, FixSequence
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind, FixSequence
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.plugins.node_resources_fit import lowering
 from kubedevice.scheduling.snapshot import Snapshot
@@ -131,7 +131,9 @@ def _raising(refusal: QuotaExceeded) -> Change:
     hard = {name: quantity_of(refusal.used[name] + amount) for name, amount in refusal.requested.items()}
     what = " and ".join(f"{name} to {amount}" for name, amount in hard.items())
     return Change(
-        f"in the ResourceQuota {refusal.quota.full_name}, raise {what}", partial(_with_hard, refusal.quota, hard)
+        f"in the ResourceQuota {refusal.quota.full_name}, raise {what}",
+        partial(_with_hard, refusal.quota, hard),
+        FixKind.RAISE_QUOTA,
     )
 
 
@@ -152,7 +154,11 @@ def _deleting(planner: Planner, candidate: Candidate, refusal: QuotaExceeded) ->
             if excess > 0 and isinstance(pod, Pod) and pod.key not in candidate.evicted and not are_siblings(pod, own):
                 doomed[pod.key], excess = None, excess - amount
     text = ", and ".join(f"delete pod {'/'.join(key)}" for key in doomed)
-    return [Change(text, lambda each: each._replace(evicted=each.evicted | doomed.keys()))] if doomed else []
+    return (
+        [Change(text, lambda each: each._replace(evicted=each.evicted | doomed.keys()), FixKind.DELETE_POD)]
+        if doomed
+        else []
+    )
 
 
 def are_siblings(one: Pod, other: Pod) -> bool:

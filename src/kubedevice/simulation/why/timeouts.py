@@ -20,7 +20,7 @@ from kubedevice.model.claims import DeviceClaim, RequestSpec
 from kubedevice.model.core import Pod
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import CelSelector, Selector
-from kubedevice.scheduling.candidate import Candidate, Change, changed
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind, changed
 from kubedevice.scheduling.claims import EXTENDED_RESOURCES
 from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.outcome import NodeFit, Outcome
@@ -113,7 +113,7 @@ def _in_order(candidate: Candidate, fit: NodeFit, order: list[int]) -> Change:
     ]
     if list(names) != sorted(names):
         steps.append(f"order the pod's resourceClaims as {', '.join(candidate.entries[index] for index in claims)}")
-    return Change(", and ".join(steps), apply)
+    return Change(", and ".join(steps), apply, FixKind.REORDER_REQUESTS)
 
 
 def _selectors(candidate: Candidate, fit: NodeFit, view: NodeView, problem: Problem) -> Iterator[Change]:
@@ -150,7 +150,8 @@ def _narrowed(pins: list[tuple[int, Alternative, str]]) -> Change:
         Change(
             f"add the selector `{expression}` to request {alternative.name}",
             partial(Candidate.with_request, index=claim, name=alternative.name, edit=partial(add, expression)),
+            FixKind.NARROW_SELECTOR,
         )
         for claim, alternative, expression in pins
     ]
-    return Change(", and ".join(each.text for each in steps), partial(changed, changes=steps))
+    return Change(", and ".join(each.text for each in steps), partial(changed, changes=steps), FixKind.NARROW_SELECTOR)
