@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from msgspec import Struct
 
+from kubedevice.manifests.skipped import Skipped
 from kubedevice.model.problems import InputError
 
 # Input beyond these limits is refused. docs/reference/input.md states them.
@@ -56,6 +57,12 @@ class InputFile(Struct, frozen=True, eq=False):
     text: str
     has_invalid_bytes: bool = False
     """They stand as U+FFFD in the text. That is harmless in a comment, and an error in a value."""
+    is_found: bool = False
+    """It was found in a directory rather than named, so it need not be a manifest."""
+    is_packaged: bool = False
+    """It is in a chart or kustomization, whose rendering may add objects and set namespaces."""
+    skipped: Skipped | None = None
+    """Set, in place of the text, if it is not to be read as a manifest."""
 
 
 def read_files(arguments: Iterable[str | os.PathLike[str]]) -> Iterator[InputFile]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from kubedevice.manifests.codes import Code
 from kubedevice.manifests.files import InputFile
 from kubedevice.model.problems import FieldPath
 
@@ -120,6 +121,7 @@ class Finding(Struct, frozen=True):
     is_error: bool = True
     line: int | None = None
     """Set where the line is known already."""
+    code: Code = Code.INVALID
 
 
 def lines_of(findings: Sequence[Finding]) -> list[int]:

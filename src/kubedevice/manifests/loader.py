@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 from msgspec import DecodeError, Raw, json, structs
 
+from kubedevice.manifests.codes import Code
 from kubedevice.manifests.documents import load_documents
 from kubedevice.manifests.files import InputFile, SyntaxProblem
 from kubedevice.manifests.findings import Finding, Origin, describe
 from kubedevice.manifests.pod_fields import UnknownField, unknown_pod_fields
+from kubedevice.manifests.skipped import Complaint, Skip, Skipped, looks_like_manifest, reason_not_to_parse
 from kubedevice.model import codec
 from kubedevice.model.core import Event
 from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_kind, legacy_kinds
@@ -115,12 +117,11 @@ class Manifest(NamedTuple):
     origin: Origin
     api_version: str
 
-    def finding(self, problem: Problem, is_error: bool = True) -> Finding:
+    def finding(self, problem: Problem, is_error: bool = True, code: Code = Code.INVALID) -> Finding:
         """Places a problem that shows only beside other objects."""
         header = {"apiVersion": self.api_version, "kind": type(self.object).__name__}
-        return _finding(
-            codec.encode(self.object, self.api_version.rpartition("/")[2]) | header, self.origin, problem, is_error
-        )
+        raw = codec.encode(self.object, self.api_version.rpartition("/")[2]) | header
+        return _finding(raw, self.origin, problem, is_error, code)
 
 
 @dataclass
@@ -147,6 +148,15 @@ class Manifests:
     """The stored objects whose place a later one of the same name has taken."""
     unexpanded: dict[tuple[str, str, str], bool] = field(default_factory=dict)
     """The kind, namespace and name of each workload that we cannot expand, and whether a server has stored it."""
+    superseded: list[Manifest] = field(default_factory=list)
+    """Each object that is not in `items` because a later one has its name."""
+    foreign: list[tuple[Json, Origin]] = field(default_factory=list)
+    """The objects of kinds that we do not read, as they were written."""
+    repeated: list[Finding] = field(default_factory=list)
+    """The warnings that `findings` has already for an earlier file."""
+    skipped: list[Skipped] = field(default_factory=list)
+    object_counts: dict[InputFile, int] = field(default_factory=dict)
+    """Each file that was read as manifests, and how many objects of any kind it holds."""
 
     def is_dumped(self, origin: Origin) -> bool:
         """Whether that place is in the List of the last dump so far."""
@@ -183,25 +193,56 @@ class _Reader:
         self._json_items = JsonItemReader(check_selector)
         self._namespace = namespace
         self._generated: Counter[tuple[type, str, str]] = Counter()
-        self._warned: set[tuple[str, str]] = set()
+        self._warned: dict[tuple[str, str], InputFile] = {}
 
     def read(self, file: InputFile) -> None:
-        whole = Origin(file, False, ())
-        try:
-            documents, is_json = load_documents(
-                file, lambda line, text: self.findings.append(Finding(whole, text, is_error=False, line=line))
-            )
-        except SyntaxProblem as problem:
-            self.findings.append(Finding(whole, str(problem), line=problem.line))
+        if file.skipped:
+            self._skip(file, file.skipped)
             return
+        whole, repeated_keys = Origin(file, False, ()), []
+        try:
+            documents, is_json = load_documents(file, lambda line, text: repeated_keys.append((line, text)))
+        except SyntaxProblem as problem:
+            self._unparsed(file, problem)
+            return
+        if file.is_found and not any(map(looks_like_manifest, documents)):
+            is_empty = all(each is None for each in documents)
+            self._skip(file, Skipped(file.name, Skip.EMPTY if is_empty else Skip.NOT_A_MANIFEST))
+            return
+        self.result.object_counts[file] = 0
+        self.findings += (Finding(whole, text, False, line, Code.DUPLICATE_KEY) for line, text in repeated_keys)
         for index, document in enumerate(documents):
             if document is not None:
                 self._document(document, Origin(file, is_json, (index,)))
 
+    def _skip(self, file: InputFile, skipped: Skipped) -> None:
+        self.result.skipped.append(skipped)
+        if skipped.complaint:
+            code, message, is_error, line = skipped.complaint
+            self.findings.append(Finding(Origin(file, False, ()), message, is_error, line, code))
+
+    def _unparsed(self, file: InputFile, problem: SyntaxProblem) -> None:
+        reason = reason_not_to_parse(file.text) if file.is_found else None
+        if reason is Skip.TEMPLATE:
+            message = f"it looks like a template, so render it first; as it is: {problem}"
+            self._skip(file, Skipped(file.name, reason, Complaint(Code.UNRENDERED, message, line=problem.line)))
+        elif reason:
+            self._skip(file, Skipped(file.name, reason))
+        else:
+            self.result.object_counts[file] = 0
+            self.findings.append(Finding(Origin(file, False, ()), str(problem), line=problem.line))
+
     def _document(self, raw: Any, origin: Origin) -> None:
         if problem := _header_problem(raw):
             self.findings.append(Finding(origin, problem))
-        elif kind := find_kind(raw["apiVersion"], raw["kind"]):
+        elif raw["kind"].endswith("List") and ("items" in raw or raw["kind"] == "List"):
+            self._list(raw, origin)
+        else:
+            self.result.object_counts[origin.file] += 1
+            self._any_object(raw, origin)
+
+    def _any_object(self, raw: Json, origin: Origin) -> None:
+        if kind := find_kind(raw["apiVersion"], raw["kind"]):
             self._object(kind, raw, origin)
         elif (raw["apiVersion"], raw["kind"]) == ("v1", "ConfigMap"):
             self.result.config_maps.append((raw, origin))
@@ -209,16 +250,20 @@ class _Reader:
             self.result.credentials.append((raw, origin))
         elif raw["kind"] == DUMP_KIND and raw["apiVersion"].startswith("kubedevice.io/"):
             self.result.dumps.append((raw, origin))
-        elif raw["kind"].endswith("List") and ("items" in raw or raw["kind"] == "List"):
-            self._list(raw, origin)
         elif raw["apiVersion"].startswith("admissionregistration.k8s.io/"):
             self.result.admission.append((raw, origin))
         elif raw["kind"] == "KubeSchedulerConfiguration":
             self.result.scheduler_configs.append(origin)
         elif mistake := _kind_problem(raw["apiVersion"], raw["kind"]):
             self.findings.append(Finding(origin.at(mistake[0]), f"{_subject(raw)}: {mistake[0]}: {mistake[1]}"))
-        elif raw["kind"] not in _MAKE_NO_PODS and _may_make_pods(raw):
-            self._warn_once((raw["kind"], ""), origin, f"{_subject(raw)} is skipped: we cannot expand it to pods")
+        else:
+            self._foreign(raw, origin)
+
+    def _foreign(self, raw: Json, origin: Origin) -> None:
+        self.result.foreign.append((raw, origin))
+        if raw["kind"] not in _MAKE_NO_PODS and _may_make_pods(raw):
+            message = f"{_subject(raw)} is skipped: we cannot expand it to pods"
+            self._warn_once((raw["kind"], ""), origin, message, Code.UNKNOWN_WORKLOAD)
             meta = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
             name = str(meta.get("name") or meta.get("generateName") or "")
             identity = raw["kind"], str(meta.get("namespace") or self._namespace), name
@@ -243,6 +288,7 @@ class _Reader:
             kind, api_version, obj = found
             obj = self._named(kind, obj)
             if not next(metadata_problems(obj), None):
+                self.result.object_counts[origin.file] += 1
                 self._keep(Manifest(obj, origin, api_version))
                 return
         try:
@@ -273,10 +319,12 @@ class _Reader:
     def _keep(self, manifest: Manifest) -> None:
         obj = manifest.object
         key = (type(obj), *obj.key, self.result.is_dumped(manifest.origin))
-        if (earlier := self.objects.get(key)) and earlier.object != obj:
+        if earlier := self.objects.get(key):
+            self.result.superseded.append(earlier)
+        if earlier and earlier.object != obj:
             kind = type(obj).__name__
             text = f"{kind} {quoted(obj.name)} replaces the one of that name in {earlier.origin.file.name}"
-            self._warn_once((kind, "again"), manifest.origin, text)
+            self._warn_once((kind, "again"), manifest.origin, text, Code.DUPLICATE_OBJECT)
             if earlier.object.metadata.resource_version and not obj.metadata.resource_version:
                 self.result.replaced.append(earlier.object)
         self.objects[key] = manifest
@@ -305,18 +353,21 @@ class _Reader:
         for problem, is_mistake in fields:
             if is_stored or not is_mistake:
                 finding = _finding(raw, origin, problem._replace(message="unknown field, ignored"))
-                self._warn_once((raw["kind"], _INDEXES.sub("", problem.field)), finding.origin, finding.message)
+                topic = raw["kind"], _INDEXES.sub("", problem.field)
+                self._warn_once(topic, finding.origin, finding.message, Code.UNKNOWN_FIELD)
         return [problem for problem, is_mistake in fields if is_mistake and not is_stored]
 
-    def _warn_once(self, topic: tuple[str, str], origin: Origin, message: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
-            self.findings.append(Finding(origin, message, is_error=False))
+    def _warn_once(self, topic: tuple[str, str], origin: Origin, message: str, code: Code) -> None:
+        last_file = self._warned.get(topic)
+        if last_file is not origin.file:
+            self._warned[topic] = origin.file
+            warnings = self.findings if last_file is None else self.result.repeated
+            warnings.append(Finding(origin, message, is_error=False, code=code))
 
 
-def _finding(raw: Json, origin: Origin, problem: Problem, is_error: bool = True) -> Finding:
+def _finding(raw: Json, origin: Origin, problem: Problem, is_error: bool = True, code: Code = Code.INVALID) -> Finding:
     problem = problem._replace(path=written_path(raw, problem.path))
-    return Finding(origin.at(*problem.path), f"{_subject(raw)}: {problem}", is_error)
+    return Finding(origin.at(*problem.path), f"{_subject(raw)}: {problem}", is_error, code=code)
 
 
 def _follows_from(problem: Problem, unknown_fields: list[Problem]) -> bool:

@@ -1,0 +1,86 @@
+"""What was among the input and was not read as a manifest, and how a manifest is told from other YAML and JSON."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from kubedevice.manifests.codes import Code
+from kubedevice.model.phrases import some
+
+
+class Skip(StrEnum):
+    """Why a file or directory was skipped."""
+
+    TEMPLATE = "template"
+    PATCH = "patch"
+    UNREADABLE = "unreadable"
+    CHART = "chart"
+    KUSTOMIZATION = "kustomization"
+    NOT_A_MANIFEST = "not-a-manifest"
+    EMPTY = "empty"
+    HIDDEN = "hidden"
+    VENDORED = "vendored"
+    EXCLUDED = "excluded"
+
+
+_AS = {
+    Skip.TEMPLATE: "unrendered templates",
+    Skip.PATCH: "patches",
+    Skip.UNREADABLE: "unreadable",
+    Skip.CHART: "a chart's own files",
+    Skip.KUSTOMIZATION: "a kustomization's own files",
+    Skip.NOT_A_MANIFEST: "not manifests",
+}
+
+
+class Complaint(NamedTuple):
+    """The finding that a skipped file causes. Line 0 is the file as a whole."""
+
+    code: Code
+    message: str
+    is_error: bool = True
+    line: int = 0
+
+
+class Skipped(NamedTuple):
+    """A file or a directory that was not read as a manifest."""
+
+    path: str
+    reason: Skip
+    complaint: Complaint | None = None
+
+
+def summarize(skipped: Iterable[Skipped]) -> list[str]:
+    """A line for each reason, with the first few paths."""
+    paths = defaultdict(list)
+    for each in skipped:
+        paths[each.reason].append(each.path)
+    return [f"skipped as {_AS.get(reason, reason)}: {some(paths[reason])}" for reason in Skip if reason in paths]
+
+
+_HEADER = re.compile(r"""(^|[{,])[ \t-]*["']?(apiVersion|kind)["']?\s*:""", re.MULTILINE)
+# Go's and Jinja's.
+_TEMPLATE_ACTION = re.compile(r"\{[{%]")
+# JSON with comments, as in tsconfig.json, and YAML with tags, as in CloudFormation.
+_OTHER_DIALECT = re.compile(r"(^|\s)(//|/\*|!!?\w)")
+
+
+def looks_like_manifest(document: Any) -> bool:
+    """Whether it was meant as a Kubernetes object, even if its `apiVersion` or `kind` is missing or misspelled."""
+    if isinstance(document, list):
+        return any(map(looks_like_manifest, document))
+    if not isinstance(document, dict):
+        return False
+    keys = {str(key).lower() for key in document}
+    has_header = not keys.isdisjoint({"apiversion", "kind"})
+    signs = keys & {"apiversion", "kind", "metadata", "spec"}
+    return len(signs) > 1 or (has_header and "items" in keys)
+
+
+def reason_not_to_parse(text: str) -> Skip | None:
+    """What a file that does not parse is, unless it is simply broken."""
+    if _TEMPLATE_ACTION.search(text):
+        return Skip.TEMPLATE if _HEADER.search(text) else Skip.NOT_A_MANIFEST
+    return Skip.NOT_A_MANIFEST if _OTHER_DIALECT.search(text) and not _HEADER.search(text) else None
