@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,22 @@ def answers(shell, connection):
         live, offline = shell(*command, "--live", *connection, "-f", asked), shell(*command, "-f", dump, "-f", asked)
         assert (offline.returncode, offline.stdout, offline.stderr) == (live.returncode, live.stdout, live.stderr)
     return {each["name"]: each for each in json.loads(live.stdout)["pods"]}
+
+
+@pytest.mark.usefixtures("cluster")
+def test_as_a_plugin_of_kubectl(shell, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+
+    def plugin(*words):
+        done = subprocess.run(["kubectl", "device", *words], capture_output=True, text=True, timeout=60)
+        return done.returncode, done.stdout + done.stderr
+
+    status, text = plugin("why", "pod/stuck", "-n", "team")
+    assert (status, text.splitlines()[0]) == (1, "team/stuck: does not fit")
+    assert (plugin("why")[0], plugin("why", "-A")[0]) == (0, 1)
+    assert plugin("-n", "team", "plan", "-f", shell.directory / shell.manifests(pod("small")))[0] == 0
+    assert "gpu-1" in plugin("usage")[1]
+    assert kubectl("__complete", "device", "why", "-o", "j").splitlines() == ["json", ":4"]
 
 
 @pytest.mark.usefixtures("cluster")
