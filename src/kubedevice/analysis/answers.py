@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from kubedevice.model.claims import Allocation
 from kubedevice.model.codec import to_json
@@ -43,7 +43,7 @@ class PodPlan(Struct, frozen=True, gc=False):
 
 
 class WorkloadPlan(Struct, frozen=True):
-    """The answer for a workload as a whole. Only those that are undecided as a whole have one."""
+    """The answer for a workload as a whole. A workload is the top owner of some pods."""
 
     kind: str
     namespace: str
@@ -52,8 +52,19 @@ class WorkloadPlan(Struct, frozen=True):
     wanted: int | None = None
     """How many pods it wants. None if that is not known."""
     placed: int = 0
+    """How many of those fit. The pods that a rollout has yet to replace do not count."""
     pods: tuple[str, ...] = ()
+    """Their names, in its namespace. `Plan.pods` leaves out those of a live cluster that simply run."""
     message: str = ""
+    """Why, unless it fits. For one that fits, what its controller does to the pods that it has, if anything."""
+    reasons: tuple[Reason, ...] | None = None
+    """The causes that lie with the workload rather than with one of its pods. None unless they were asked for."""
+    deletes: tuple[str, ...] = ()
+    """The names of the pods that its controller deletes, to replace them or to scale down."""
+
+    @property
+    def fits(self) -> bool:
+        return self.verdict is Verdict.FITS
 
 
 class Plan(Struct, frozen=True):
@@ -70,9 +81,13 @@ class Plan(Struct, frozen=True):
     @property
     def fits(self) -> bool:
         """Whether every pod and workload does that is asked about."""
-        unfit: list[tuple[str, ...]] = [(pod.namespace, pod.name) for pod in self.pods if not pod.fits]
-        unfit += ((x.kind, x.namespace, x.name) for x in self.workloads if x.verdict is not Verdict.FITS)
-        return self.not_asked_about.issuperset(unfit)
+        answers: list[PodPlan | WorkloadPlan] = [*self.pods, *self.workloads]
+        return all(each.fits or not self.is_asked_about(each) for each in answers)
+
+    def is_asked_about(self, answer: PodPlan | WorkloadPlan) -> bool:
+        """Whether the pod or workload has a say in `fits`."""
+        kind = (answer.kind,) if isinstance(answer, WorkloadPlan) else ()
+        return (*kind, answer.namespace, answer.name) not in self.not_asked_about
 
     def to_dict(self) -> dict[str, Any]:
         """What `-o json` prints."""
@@ -83,8 +98,7 @@ class Plan(Struct, frozen=True):
 def plan_document(plan: Plan) -> Json:
     """Ready to be encoded; it still holds typed values."""
     document: Json = {"pods": [pod_document(pod) for pod in plan.pods], "warnings": plan.warnings}
-    if plan.workloads:
-        document["workloads"] = plan.workloads
+    document["workloads"] = [_workload_document(each) for each in plan.workloads]
     return document if plan.headroom is None else document | {"headroom": plan.headroom}
 
 
@@ -100,6 +114,15 @@ def pod_document(pod: PodPlan) -> Json:
         document["preemptedBy"] = pod.preempted_by
     if pod.reasons is not None:
         document["reasons"] = pod.reasons
+    return document
+
+
+def _workload_document(workload: WorkloadPlan) -> Json:
+    document: Json = structs.asdict(workload)
+    if workload.reasons is None:
+        del document["reasons"]
+    if not workload.deletes:
+        del document["deletes"]
     return document
 
 

@@ -1,5 +1,7 @@
 """The kinds that make pods from a template."""
 
+import msgspec
+
 from kubedevice.model.core import PodSpec
 from kubedevice.model.labels import LabelSelector
 from kubedevice.model.meta import Condition, Object, ObjectMeta, PartialStruct, StrictStruct
@@ -20,12 +22,27 @@ class Ordinals(StrictStruct, frozen=True):
     start: int = 0
 
 
+class RollingUpdate(PartialStruct, frozen=True):
+    """The `rollingUpdate` of a Deployment, StatefulSet or DaemonSet. An amount is a number or a percentage."""
+
+    max_surge: int | str | None = None
+    max_unavailable: int | str | None = None
+    partition: int = 0
+
+
+class Strategy(PartialStruct, frozen=True):
+    """A Deployment's `strategy`, or the `updateStrategy` of a StatefulSet or DaemonSet."""
+
+    type: str = ""
+    rolling_update: RollingUpdate | None = None
+
+
 class WorkloadSpec(PartialStruct, frozen=True):
     """The fields that we read from the spec of any workload, such as a DeploymentSpec or a JobSpec."""
 
     template: PodTemplate = PodTemplate()
     selector: LabelSelector | None = None
-    replicas: int = 1
+    stated_replicas: int | None = msgspec.field(default=None, name="replicas")
     parallelism: int = 1
     completions: int | None = None
     completion_mode: str = ""
@@ -33,6 +50,15 @@ class WorkloadSpec(PartialStruct, frozen=True):
     job_template: "JobTemplate | None" = None
     ordinals: Ordinals = Ordinals()
     volume_claim_templates: tuple[PersistentVolumeClaimTemplate, ...] = ()
+    strategy: Strategy = Strategy()
+    update_strategy: Strategy = Strategy()
+    paused: bool | None = None
+    pod_management_policy: str = ""
+    service_name: str = ""
+
+    @property
+    def replicas(self) -> int:
+        return 1 if self.stated_replicas is None else self.stated_replicas
 
 
 class JobTemplate(PartialStruct, frozen=True):
@@ -45,8 +71,20 @@ class JobTemplate(PartialStruct, frozen=True):
 class WorkloadStatus(PartialStruct, frozen=True):
     """The fields that we read from the status of any workload."""
 
+    replicas: int = 0
     succeeded: int = 0
+    start_time: str = ""
+    update_revision: str = ""
+    desired_number_scheduled: int = 0
+    current_number_scheduled: int = 0
+    updated_number_scheduled: int = 0
     conditions: tuple[Condition, ...] = ()
+
+
+class JobStatus(WorkloadStatus, frozen=True):
+    """A batch/v1 JobStatus. It is apart since a CronJob's `active` is a list."""
+
+    active: int = 0
 
 
 class Workload(Object, frozen=True):
@@ -79,6 +117,8 @@ class DaemonSet(Workload, frozen=True):
 
 class Job(Workload, frozen=True):
     """A batch/v1 Job."""
+
+    status: JobStatus = JobStatus()
 
 
 class CronJob(Workload, frozen=True):
