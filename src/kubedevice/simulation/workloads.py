@@ -53,6 +53,12 @@ def pinned(spec: PodSpec, node_name: str) -> PodSpec:
     )
 
 
+def daemon_spec(daemon_set: DaemonSet) -> PodSpec:
+    """The spec of its pods, with the tolerations that its controller adds."""
+    spec = daemon_set.spec.template.spec
+    return replace(spec, tolerations=spec.tolerations + _DAEMON_TOLERATIONS + (_NO_POD_NETWORK,) * spec.host_network)
+
+
 class Expander:
     """Works out which pods each workload still lacks, given those that exist."""
 
@@ -151,10 +157,8 @@ class Expander:
         return min(spec.parallelism, spec.completions - workload.status.succeeded)
 
     def _daemon_specs(self, workload: DaemonSet) -> list[PodSpec]:
-        spec = workload.spec.template.spec
+        spec = daemon_spec(workload)
         nodes = [node for node in self._nodes if spec.node_name in ("", node.name)]
-        tolerations = spec.tolerations + _DAEMON_TOLERATIONS + (_NO_POD_NETWORK,) * spec.host_network
-        spec = replace(spec, tolerations=tolerations)
         covered = {pod.spec.node_name or pin_of(pod.spec) for pod in self._pods[id_of(workload)]}
         wanted = (node for node in nodes if is_selected(node, spec) and not untolerated(node, spec))
         return [pinned(spec, node.name) for node in wanted if node.name not in covered]

@@ -61,7 +61,7 @@ class NodeAffinity(Plugin):
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         if self._enforced and not selects(self._enforced, node.node, is_assumed(node.node)):
             yield Explanation("node-affinity", "added", "the scheduler's profile has an addedAffinity for other nodes")
-        yield from _mismatches(node.node, self.spec)
+        yield from mismatches(node.node, self.spec)
 
     def score(self, node: NodeInfo) -> int:
         return sum(weight for weight, selector in self._preferred if selects(selector, node.node))
@@ -86,7 +86,8 @@ def is_selected(node: Node, spec: PodSpec) -> bool:
     return not affinity or selects(affinity, node, any_labels)
 
 
-def _mismatches(node: Node, spec: PodSpec) -> Iterator[Explanation]:
+def mismatches(node: Node, spec: PodSpec) -> Iterator[Explanation]:
+    """What the pod's nodeSelector and required node affinity have against the node."""
     labels = node.metadata.labels
     for key, value in () if is_assumed(node) else spec.node_selector.items():
         if labels.get(key) != value:
