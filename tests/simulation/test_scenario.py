@@ -103,7 +103,10 @@ def test_refusals(objects, message):
             "declared for far",
         ),
         ([pod("p")], "no Node is declared for node-1"),
-        ([node(), pod("p", meta={"namespace": "team"})], "no Namespace is declared for team"),
+        (
+            [node(), manifest("Namespace", "a"), pod("p", meta={"namespace": "team"})],
+            "no Namespace is declared for team",
+        ),
         ([*ONE_GPU, pod("p", templates=["t"], nodeName="node-1")], "bypasses the scheduler"),
     ],
 )

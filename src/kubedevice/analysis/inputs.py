@@ -92,6 +92,7 @@ class Inputs:
         if needs_pods and not self.written_pods() and not self.is_live:
             raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))
         written = [each for each in written if not each.api_version.endswith("v1alpha2")]  # it has no gated fields
+        written = [each for each in written if not each.object.metadata.resource_version]  # its server has the gates
         scenario.warnings += describe(list(gate_findings(written, release, once=True)))
         return scenario
 

@@ -130,12 +130,19 @@ class _Answering:
             self._warnings.append(permission_reason(hidden).message)
         if assumed := list(self.planner.snapshot.listers.assumed):
             self._warnings.append(f"the input lacks the {some(assumed)}: assuming that nothing in it stops a pod")
-        notes = (f"{some(names)}: {text}" for text, names in self._verdicts.notes.items())
-        warnings = tuple(dict.fromkeys([*self._warnings, *notes]))
+        warnings = tuple(dict.fromkeys([*self._warnings, *self._notes()]))
         if self._question.pod:
             return Plan(pods, room, warnings)
         others = not_asked_about(self._inputs, self._scenario, pods, self._queue.victims)
         return Plan(pods, room, warnings, tuple(undecided_workloads(self._inputs, self._scenario)), others)
+
+    def _notes(self) -> Iterator[str]:
+        """They are about the choice of devices, so those on other pods matter only to a question that involves any."""
+        asked = self._scenario.asked_about
+        are_all_wanted = asked is None or bool(self._question.pod) or self._question.headroom
+        if are_all_wanted or any(uses_devices(pod) for pod in self._scenario.pods if pod.key in (asked or ())):
+            for text, keys in self._verdicts.notes.items():
+                yield f"{some(['/'.join(key) for key in keys])}: {text}"
 
     def _wanted(self) -> list[NamespacedName]:
         if self._question.pod:

@@ -43,7 +43,7 @@ class PodVerdicts:
         self._events, self._visibility, self._live = events, visibility, inputs.live_pods()
         self._explainer = Explainer(planner.framework, None if device_gaps(inputs.gaps) else planner)
         self._timeouts = TimeoutAdvisor(planner.framework, question.release)
-        self.notes: dict[str, list[str]] = {}
+        self.notes: dict[str, list[NamespacedName]] = {}
         """Further warnings, each with the pods that it is about."""
 
     def has_new_chance(self, pod: Pod, outcome: Outcome) -> bool:
@@ -112,4 +112,4 @@ class PodVerdicts:
             yield from unmet_bindings(outcome)
 
     def _note(self, pod: Pod, text: str) -> None:
-        self.notes.setdefault(text, []).append(pod.full_name)
+        self.notes.setdefault(text, []).append(pod.key)

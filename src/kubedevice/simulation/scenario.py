@@ -1,13 +1,13 @@
 """From manifests to a consistent little cluster and the pods to place on it, with warnings of what is assumed."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kubedevice.manifests.findings import describe
+from kubedevice.manifests.findings import Code, Finding, describe
 from kubedevice.manifests.loader import Manifest, Manifests
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace, Node, Pod, PodSpec, PodStatus, Toleration
@@ -125,7 +125,7 @@ def build_scenario(
         of_kind(DeviceClass, objects),
         of_kind(DeviceTaintRule, objects),
         {template.key: template for template in of_kind(ResourceClaimTemplate, objects)},
-        warnings=describe(manifests.findings),
+        warnings=describe(_telling_findings(manifests)),
         others=[each for each in objects if type(each) in _CONSULTED],
         replaced=manifests.replaced,
         listed=listed,
@@ -160,6 +160,12 @@ def build_scenario(
     scenario.asked_about = _asked_about(scenario, given)
     scenario.warnings += _label_warnings((pod for pod in scenario.pods if not pod.spec.node_name), assumed)
     return scenario
+
+
+def _telling_findings(manifests: Manifests) -> list[Finding]:
+    """A stored workload has made its pods already, so nothing is lost if we cannot expand it."""
+    are_all_stored = all(manifests.unexpanded.values())
+    return [each for each in manifests.findings if not (are_all_stored and each.code is Code.UNKNOWN_WORKLOAD)]
 
 
 def of_kind(kind: type[T], objects: Iterable[Object]) -> list[T]:
@@ -231,10 +237,10 @@ def _assume_namespaces(scenario: Scenario, manifests: list[Manifest]) -> None:
         # The label is checked on creation, so a stored object may outlive it.
         if problems and obj.namespace in declared and not obj.metadata.resource_version:
             raise InputError(describe([manifest.finding(problems[0])])[0])
-        if problems:
+        if problems and not (isinstance(obj, ResourceClaim) and obj.metadata.resource_version):
             wants_admin.add(obj.namespace)
-    if unexpected := [name for name in missing if name != "default" or name in wants_admin]:
-        scenario.warnings.append(f"no Namespace is declared for {some(unexpected)}: assuming it allows admin access")
+    if Namespace not in scenario.listed:
+        scenario.warnings += _namespace_warnings(missing, wants_admin, manifests if declared else [])
     assumed = map(assumed_namespace, missing)
     ending = [name for name, each in declared.items() if _is_terminating(each)]
     if in_use := sorted({each.object.namespace for each in manifests if not each.object.metadata.uid} & set(ending)):
@@ -243,6 +249,15 @@ def _assume_namespaces(scenario: Scenario, manifests: list[Manifest]) -> None:
     for name in ending:
         declared[name] = Namespace(replace(declared[name].metadata, deletion_timestamp=""))
     scenario.namespaces = [*declared.values(), *assumed]
+
+
+def _namespace_warnings(missing: list[str], wants_admin: set[str], manifests: list[Manifest]) -> Iterator[str]:
+    """A missing namespace matters to a claim with admin access, and to those of `manifests` that are to be created."""
+    created_in = {each.object.namespace for each in manifests if not each.object.metadata.resource_version}
+    if names := [name for name in missing if name in wants_admin]:
+        yield f"no Namespace is declared for {some(names)}: assuming it allows admin access"
+    if names := [name for name in missing if name in created_in and name != "default" and name not in wants_admin]:
+        yield f"no Namespace is declared for {some(names)}, though others are: assuming it exists"
 
 
 def _is_terminating(namespace: Namespace) -> bool:
@@ -285,7 +300,7 @@ def _sort_out_bound_pods(scenario: Scenario, pods: list[Pod]) -> None:
                 unallocated.append(pod.full_name)
             else:
                 incomplete.append(pod.full_name)
-            if pod.spec.node_name not in nodes:
+            if pod.spec.node_name not in nodes and not pod.metadata.resource_version:
                 lost.append(f"{pod.spec.node_name} (for {pod.full_name})")
             scenario.pinned[pod.key] = pod.spec
             # `nodeName` bypasses cordons and NoSchedule taints.
