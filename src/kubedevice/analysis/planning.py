@@ -185,7 +185,7 @@ class _Answering:
 
     def _headroom(self) -> Iterator[Headroom]:
         """For what the files hold, or else for the cluster's pods that use devices."""
-        objects = self._inputs.written_pods() or list(filter(uses_devices, self._events.pods.values()))
+        objects = self._inputs.written_pods() or [pod for pod in self._events.pods.values() if uses_devices(pod)]
         subjects = list(growing(objects))
         for done, (owner, model) in enumerate(subjects):
             (tick := partial(self._progress, "headroom", done, len(subjects)))()

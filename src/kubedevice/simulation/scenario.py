@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kubedevice.manifests.findings import Code, Finding, describe
+from kubedevice.manifests.codes import Code
+from kubedevice.manifests.findings import Finding, describe
 from kubedevice.manifests.loader import Manifest, Manifests
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace, Node, Pod, PodSpec, PodStatus, Toleration
