@@ -80,7 +80,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_findings(name):
     objects, expected = CASES[name]
-    findings, _ = lint([InputFile("input.json", as_json(objects))], "default", RELEASES[34])
+    findings = lint([InputFile("input.json", as_json(objects))], "default", RELEASES[34]).findings
     assert [each.code for each in findings] == [code for code, _ in expected], findings
     for finding, (_, words) in zip(findings, expected, strict=True):
         assert words in finding.message
@@ -88,7 +88,8 @@ def test_findings(name):
 
 def test_each_finding_has_its_file_and_line():
     text = as_json([pod("p", ["c"])])
-    findings, _ = lint([InputFile("z.yaml", "a: b\n c: [\n"), InputFile("a.json", text)], "default", RELEASES[34])
+    files = [InputFile("z.yaml", "a: b\n c: [\n"), InputFile("a.json", text)]
+    findings = lint(files, "default", RELEASES[34]).findings
     assert [each.file for each in findings] == ["z.yaml", "a.json"]
     assert findings[0].line == 2
     assert '"resourceClaimName": "c"' in text.splitlines()[findings[1].line - 1]

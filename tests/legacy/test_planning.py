@@ -115,7 +115,8 @@ def test_later_versions_lack_the_classic_fields(version):
 def test_lint_follows_references_and_reads_selectors():
     objects = [*BASE, *asking("p", 'attributes.quantity.memory == quantity("1GB")'), claim("c", "gpus", "absent")]
     file = InputFile("input.json", json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
-    findings, warnings = lint([file], "default", RELEASES[30])
+    report = lint([file], "default", RELEASES[30])
+    findings, warnings = report.findings, report.warnings
     assert sorted(each.code for each in findings if each.code != "feature-gate") == ["reference", "selector"]
     assert any('did you mean "gpu"' in each.message for each in warnings)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from kubedevice.analysis.listing import Listing
 from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
 from kubedevice.cel import check_selector
+from kubedevice.manifests.codes import Code
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.findings import Finding, Origin, describe
 from kubedevice.manifests.loader import Manifest, Manifests, read_manifests, service_account_names
@@ -136,6 +137,7 @@ def gather(
             manifests = read_manifests(files, check_selector, default)
             manifests.raise_first_error()
         listing = read_cluster(live.kubeconfig, live.context, default, _namespaces(manifests))
+    manifests.warn_of_skipped()
     inputs = Inputs(manifests, default, namespace is not None)
     if listing:
         _add_cluster(inputs, listing)
@@ -226,4 +228,5 @@ def _identity(obj: Object) -> tuple[type, tuple[str, str]]:
 def gate_findings(manifests: Sequence[Manifest], release: Release, once: bool = False) -> Iterator[Finding]:
     """For each gate that is off, the first field that needs it: in each object, or `once` in all."""
     for index, gate, path in missing_gates([each.object for each in manifests], release, once):
-        yield manifests[index].finding(Problem(path, ErrorType.FORBIDDEN, release.why_off(gate)))
+        problem = Problem(path, ErrorType.FORBIDDEN, release.why_off(gate))
+        yield manifests[index].finding(problem, code=Code.FEATURE_GATE)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from kubedevice.cel import bad_constants, check_selector
+from kubedevice.manifests.codes import Code
 from kubedevice.manifests.findings import Finding
 from kubedevice.manifests.loader import Manifest
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
@@ -15,14 +16,14 @@ from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER
 from kubedevice.model.slices import NAMED_RESOURCES_MARK
 
 
-def legacy_findings(manifests: list[Manifest]) -> Iterator[tuple[str, Finding]]:
+def legacy_findings(manifests: list[Manifest]) -> Iterator[Finding]:
     catalog = ParameterIndex(each.object for each in manifests)
     for manifest in manifests:
         for code, problem in _problems(manifest.object, catalog):
-            yield code, manifest.finding(problem, is_error=code in ("reference", "selector"))
+            yield manifest.finding(problem, is_error=code in (Code.REFERENCE, Code.SELECTOR), code=code)
 
 
-def _problems(obj: Object, catalog: ParameterIndex) -> Iterator[tuple[str, Problem]]:
+def _problems(obj: Object, catalog: ParameterIndex) -> Iterator[tuple[Code, Problem]]:
     match obj:
         case v1alpha2.ResourceClaim():
             yield from _claim(("spec",), obj.spec, obj.namespace, catalog)
@@ -32,7 +33,7 @@ def _problems(obj: Object, catalog: ParameterIndex) -> Iterator[tuple[str, Probl
             try:
                 catalog.of_class(obj)
             except Unresolved as error:
-                yield "reference", not_found(("parametersRef", "name"), reference.name, str(error))
+                yield Code.REFERENCE, not_found(("parametersRef", "name"), reference.name, str(error))
         case v1alpha2.ResourceClaimParameters():
             for index, entry in enumerate(obj.driver_requests):
                 for position, request in enumerate(entry.requests):
@@ -46,27 +47,27 @@ def _problems(obj: Object, catalog: ParameterIndex) -> Iterator[tuple[str, Probl
             yield _gated(("spec", "spec", "controller"))
 
 
-def _gated(path: FieldPath) -> tuple[str, Problem]:
+def _gated(path: FieldPath) -> tuple[Code, Problem]:
     detail = f"needs the feature gate {CONTROL_PLANE_CONTROLLER.name}, which only Kubernetes 1.31 has, off by default"
-    return "feature-gate", forbidden(path, detail)
+    return Code.FEATURE_GATE, forbidden(path, detail)
 
 
 def _claim(
     path: FieldPath, spec: v1alpha2.ClaimSpec, namespace: str, catalog: ParameterIndex
-) -> Iterator[tuple[str, Problem]]:
+) -> Iterator[tuple[Code, Problem]]:
     """Classes usually live in the cluster, and so do parameters that a driver generates."""
     if catalog.classes and (name := spec.resource_class_name) not in catalog.classes:
         detail = f"not among the input's classes{did_you_mean(name, catalog.classes)}"
-        yield "unknown-class", not_found((*path, "resourceClassName"), name, detail)
+        yield Code.UNKNOWN_CLASS, not_found((*path, "resourceClassName"), name, detail)
     if spec.parameters_ref and spec.parameters_ref.api_group == RESOURCE_GROUP:
         try:
             catalog.of_claim(spec, namespace, "")
         except Unresolved as error:
-            yield "reference", not_found((*path, "parametersRef", "name"), spec.parameters_ref.name, str(error))
+            yield Code.REFERENCE, not_found((*path, "parametersRef", "name"), spec.parameters_ref.name, str(error))
 
 
-def _doomed(path: FieldPath, model: v1alpha2.InstanceSelector | None) -> Iterator[tuple[str, Problem]]:
+def _doomed(path: FieldPath, model: v1alpha2.InstanceSelector | None) -> Iterator[tuple[Code, Problem]]:
     if model and not check_selector(NAMED_RESOURCES_MARK + model.selector):
         for error in bad_constants(model.selector):
             here = (*path, "namedResources", "selector")
-            yield "selector", invalid(here, model.selector, f"fails on every device: {error}")
+            yield Code.SELECTOR, invalid(here, model.selector, f"fails on every device: {error}")

@@ -1,191 +1,164 @@
-"""Finds the mistakes in manifests that show without nodes or devices."""
+"""Finds the mistakes in manifests that show without nodes or devices, and keeps count of what it read."""
 
-from collections.abc import Iterable, Iterator
-from difflib import SequenceMatcher
+import os
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
-from kubedevice.allocator import group_into_pools
 from kubedevice.analysis.inputs import checked_namespace, gate_findings, uses_legacy
-from kubedevice.cel import bad_constants, check_selector
-from kubedevice.manifests.files import InputFile
-from kubedevice.manifests.findings import Finding, lines_of
-from kubedevice.manifests.loader import Manifest, Manifests, read_manifests
-from kubedevice.model.claims import MAX_RESULTS, DeviceClaim, ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.core import Namespace, Pod, PodSpec
-from kubedevice.model.kinds import RESOURCE_GROUP
-from kubedevice.model.meta import Object
-from kubedevice.model.problems import FieldPath, Problem, did_you_mean, forbidden, invalid, not_found
+from kubedevice.analysis.lint_checks import check
+from kubedevice.cel import check_selector
+from kubedevice.manifests.codes import Code
+from kubedevice.manifests.directories import reason_to_pass_by
+from kubedevice.manifests.files import SUFFIXES, InputFile
+from kubedevice.manifests.findings import Finding, Origin, lines_of
+from kubedevice.manifests.loader import Manifests, read_manifests
+from kubedevice.manifests.selection import Selected, is_excluded, read_selected, select
+from kubedevice.manifests.skipped import Skip, Skipped, summarize
+from kubedevice.model.problems import InputError, did_you_mean, quoted
 from kubedevice.model.releases import Release
-from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice, Selector
-from kubedevice.model.validation import admin_access_problems
-from kubedevice.model.workloads import Workload
 
 
 class Remark(NamedTuple):
-    """One finding of `lint`, with its code and its place."""
+    """One finding or warning of `lint`, with its code and its place. Line 0 is the file as a whole."""
 
     file: str
     line: int
-    code: str
+    code: Code
     message: str
 
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message}" if self.line else f"{self.file}: {self.message}"
 
-def lint(files: Iterable[InputFile], namespace: str, release: Release) -> tuple[list[Remark], list[Remark]]:
-    """The findings, and the warnings, which are no mistake in themselves. Both are in file order."""
+
+@dataclass(frozen=True)
+class Report:
+    """What `lint` found, in file order, and what it looked at."""
+
+    findings: list[Remark]
+    warnings: list[Remark]
+    """They are no mistake in themselves."""
+    files: int
+    objects: int
+    other_kinds: list[str]
+    """The kind of each of those objects whose fields we do not know."""
+    skipped: list[Skipped]
+    ignored: int = 0
+
+    def without(self, codes: Collection[Code]) -> "Report":
+        findings = [each for each in self.findings if each.code not in codes]
+        warnings = [each for each in self.warnings if each.code not in codes]
+        ignored = len(self.findings) + len(self.warnings) - len(findings) - len(warnings)
+        return replace(self, findings=findings, warnings=warnings, ignored=ignored)
+
+
+def parse_codes(values: Iterable[str]) -> set[Code]:
+    """Reads the values of `--ignore`, each of which may have several codes. Raises InputError."""
+    known = {each.value: each for each in Code}
+    names = [name for value in values for name in value.replace(",", " ").split()]
+    for name in names:
+        if name not in known:
+            hint = did_you_mean(name, known) or f"; the codes are {', '.join(known)}"
+            raise InputError(f"--ignore: there is no code {quoted(name)}{hint}")
+    return {known[name] for name in names}
+
+
+def lint_paths(
+    arguments: Sequence[str], namespace: str, release: Release, ignore: Collection[Code], exclude: Sequence[str]
+) -> Report:
+    """Checks files and directories. Raises InputError if there is nothing to check."""
+    selected = {_identity(each.path): each for each in select(arguments, exclude)}
+    whole = lint(read_selected(list(selected.values()), "lint"), namespace, release)
+    report = whole.without(ignore)
+    if not report.objects and all(each.code in (Code.EMPTY, Code.UNRENDERED) for each in report.findings):
+        causes = [*map(str, whole.findings), *summarize(report.skipped)]
+        raise InputError("\n".join(["there is no manifest to check", *causes]))
+    return report
+
+
+def lint_changed(
+    paths: Sequence[str], namespace: str, release: Release, ignore: Collection[Code], exclude: Sequence[str]
+) -> Report:
+    """Checks the files of a commit, which need not be manifests, as part of the current directory."""
+    changed = [_as_changed(path, exclude) for path in paths]
+    report = lint(read_selected(changed, "lint"), namespace, release)
+    names = {each.path for each in changed}
+    if any(each.code is Code.REFERENCE for each in (*report.findings, *report.warnings)):
+        # Only now is it worth reading the files that did not change.
+        others = [each for each in select(["."], exclude) if each.path not in names]
+        in_context = lint(read_selected([*changed, *others], "lint"), namespace, release)
+        report = replace(
+            report,
+            findings=[each for each in in_context.findings if each.file in names],
+            warnings=[each for each in in_context.warnings if each.file in names],
+        )
+    # Otherwise no change to a chart could be committed.
+    unrendered = [each for each in report.findings if each.code is Code.UNRENDERED]
+    findings = [each for each in report.findings if each.code is not Code.UNRENDERED]
+    return replace(report, findings=findings, warnings=[*report.warnings, *unrendered]).without(ignore)
+
+
+def _identity(path: str) -> str:
+    """A file that two arguments name is checked once."""
+    return path if path == "-" else os.path.realpath(path)
+
+
+def _as_changed(name: str, exclude: Sequence[str]) -> Selected | Skipped:
+    """Treats a file as a walk through the current directory would."""
+    path = Path(os.path.relpath(name))
+    for each in (path, *path.parents):
+        if is_excluded(each, exclude):
+            return Skipped(str(path), Skip.EXCLUDED)
+        if each.name != ".." and (reason := reason_to_pass_by(each.name, is_directory=each != path)):
+            return Skipped(str(path), reason)
+    if path.suffix.lower() not in SUFFIXES and not path.is_dir():
+        return Skipped(str(path), Skip.NOT_A_MANIFEST)
+    return Selected(str(path), is_found=True)
+
+
+def lint(files: Iterable[InputFile], namespace: str, release: Release) -> Report:
+    """Checks each version of each object in the files."""
     order: dict[str, int] = {}
     manifests = read_manifests(
         (file for file in files if order.setdefault(file.name, len(order)) >= 0),
         check_selector,
         checked_namespace(namespace),
     )
-    everything = [*manifests.items, *manifests.invalid]
-    found = [("invalid", each) for each in manifests.findings]
-    found += _CrossChecks(manifests).findings(everything)
-    found += (each for manifest in everything for each in (*_doomed_selectors(manifest), *_unserved(manifest, release)))
-    found += (("feature-gate", each) for each in gate_findings(everything, release))
+    everything = [*manifests.superseded, *manifests.items, *manifests.invalid]
+    # The reader takes all files for one set of objects, which a repository is not.
+    found = [each for each in (*manifests.findings, *manifests.repeated) if each.code is not Code.DUPLICATE_OBJECT]
+    found += _empty_files(manifests)
+    found += check(manifests, everything, namespace, release)
+    found += gate_findings(everything, release)
     if uses_legacy(everything):
         from kubedevice.analysis.legacy import legacy_findings
 
         found += legacy_findings(everything)
-    lines = lines_of([finding for _, finding in found])
-    remarks = [
-        (finding.is_error, Remark(finding.origin.file.name, line, code, finding.message))
-        for (code, finding), line in zip(found, lines, strict=True)
-    ]
-    remarks.sort(key=lambda each: (order[each[1].file], each[1].line))
-    return [each for is_error, each in remarks if is_error], [each for is_error, each in remarks if not is_error]
-
-
-def _devices_of(obj: Object | None) -> tuple[FieldPath, DeviceClaim] | None:
-    if isinstance(obj, ResourceClaim):
-        return ("spec", "devices"), obj.spec.devices
-    return (("spec", "spec", "devices"), obj.spec.spec.devices) if isinstance(obj, ResourceClaimTemplate) else None
-
-
-def _one_slip_apart(one: str, other: str) -> bool:
-    """Classes such as gpu.nvidia.com and mig.nvidia.com are alike on purpose."""
-    common = sum(each.size for each in SequenceMatcher(None, one.lower(), other).get_matching_blocks())
-    return common >= max(len(one), len(other)) - 1
-
-
-def _selectors_of(obj: Object) -> Iterator[tuple[FieldPath, tuple[Selector, ...]]]:
-    if isinstance(obj, DeviceClass):
-        yield ("spec",), obj.spec.selectors
-    elif found := _devices_of(obj):
-        for index, request in enumerate(found[1].requests):
-            for position, (_, request_spec) in enumerate(request.alternatives()):
-                within = ("exactly",) if request.exactly else ("firstAvailable", position)
-                yield (*found[0], "requests", index, *within), request_spec.selectors
-
-
-def _doomed_selectors(manifest: Manifest) -> Iterator[tuple[str, Finding]]:
-    for path, selectors in _selectors_of(manifest.object):
-        for index, expression in enumerate(each.cel.expression for each in selectors):
-            for error in () if check_selector(expression) else bad_constants(expression):
-                here = (*path, "selectors", index, "cel", "expression")
-                yield "selector", manifest.finding(invalid(here, expression, f"fails on every device: {error}"))
-
-
-def _unserved(manifest: Manifest, release: Release) -> Iterator[tuple[str, Finding]]:
-    """A version that only has to be turned on is a warning."""
-    group, _, version = manifest.api_version.rpartition("/")
-    exists = version in release.versions_of("resourceclaims")
-    if (
-        group == RESOURCE_GROUP
-        and not isinstance(manifest.object, DeviceTaintRule)
-        and not (exists and version == "v1")
-    ):
-        cause = "serves it only with --runtime-config" if exists else "does not have it"
-        problem = invalid(("apiVersion",), manifest.api_version, f"Kubernetes {release} {cause}")
-        yield "api-version", manifest.finding(problem, is_error=not exists)
-
-
-class _CrossChecks:
-    """What the API server would accept, and the scheduler or kubelet then stumble over."""
-
-    def __init__(self, manifests: Manifests) -> None:
-        self._objects: dict[tuple[str, str, str], Object | None] = dict.fromkeys(manifests.unreadable)
-        for each in (manifest.object for manifest in (*manifests.invalid, *manifests.items)):
-            self._objects[type(each).__name__, each.namespace, each.name] = each
-        self._names: dict[tuple[str, str], list[str]] = {}
-        self._homes: dict[tuple[str, str], str] = {}
-        for kind, namespace, name in self._objects:
-            self._names.setdefault((kind, namespace), []).append(name)
-            self._homes[kind, name] = namespace
-        self._slices = {each.object.name: each for each in manifests.items if isinstance(each.object, ResourceSlice)}
-
-    def findings(self, manifests: list[Manifest]) -> Iterator[tuple[str, Finding]]:
-        for manifest in manifests:
-            obj = manifest.object
-            if isinstance(obj, Pod) and not obj.metadata.resource_version:
-                problems = self._pod(("spec",), obj.spec, obj.namespace)
-            elif isinstance(obj, Workload):
-                path, spec = obj.pod_source
-                problems = self._pod((*path, "template", "spec"), spec.template.spec, obj.namespace)
-            else:
-                problems = self._claim(obj)
-            yield from ((code, manifest.finding(problem, code != "unknown-class")) for code, problem in problems)
-        for pool in group_into_pools(m.object for m in self._slices.values() if isinstance(m.object, ResourceSlice)):
-            if pool.flaw:
-                problem = invalid(("spec", "pool", "name"), pool.name, pool.flaw)
-                yield "invalid-pool", self._slices[pool.slices[-1].name].finding(problem)
-
-    def _pod(self, path: FieldPath, spec: PodSpec, namespace: str) -> Iterator[tuple[str, Problem]]:
-        requests, needs_scheduler = {}, False
-        for index, entry in enumerate(spec.resource_claims):
-            kind = "ResourceClaim" if entry.resource_claim_name else "ResourceClaimTemplate"
-            name = entry.resource_claim_name or entry.resource_claim_template_name
-            if name and (kind, namespace, name) not in self._objects:
-                home = self._homes.get((kind, name))
-                hint = (
-                    f"; there is one in {home}" if home else did_you_mean(name, self._names.get((kind, namespace), ()))
-                )
-                here = (*path, "resourceClaims", index, f"resource{kind.removeprefix('Resource')}Name")
-                yield (
-                    "reference",
-                    not_found(here, name, f"the input has no such {kind} in the namespace {namespace}{hint}"),
-                )
-            source = self._objects.get((kind, namespace, name))
-            if found := _devices_of(source):
-                requests[entry.name] = [each.name for each in found[1].requests]
-                needs_scheduler |= not (isinstance(source, ResourceClaim) and source.status.allocation)
-        if spec.node_name and needs_scheduler:
-            detail = "it bypasses the scheduler, so nothing would allocate the claims; use a nodeSelector"
-            yield "bypasses-scheduler", forbidden((*path, "nodeName"), detail)
-        for field, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
-            for position, container in enumerate(containers):
-                for index, use in enumerate(container.resources.claims):
-                    if use.request and use.request not in (known := requests.get(use.name, [use.request])):
-                        here = (*path, field, position, "resources", "claims", index, "request")
-                        detail = f"the claim has no such request{did_you_mean(use.request, known)}"
-                        yield "reference", not_found(here, use.request, detail)
-
-    def _claim(self, obj: Object) -> Iterator[tuple[str, Problem]]:
-        if not (found := _devices_of(obj)):
-            return
-        path, claim = found
-        namespace = self._objects.get(("Namespace", "", obj.namespace))
-        if isinstance(namespace, Namespace) and not obj.metadata.resource_version:
-            yield from (("admin-access", each) for each in admin_access_problems(obj, namespace.metadata.labels))
-        least = sum(
-            min((request_spec.count for _, request_spec in each.alternatives()), default=0) for each in claim.requests
+    findings: list[Remark] = []
+    warnings: list[Remark] = []
+    located = zip(found, lines_of(found), strict=True)
+    for finding, line in sorted(located, key=lambda each: (order[each[0].origin.file.name], each[1])):
+        # A kustomization's `namespace` or `replicas` changes where pods go, but hides no field from us.
+        is_error = finding.is_error and finding.code is not Code.KUSTOMIZATION
+        (findings if is_error else warnings).append(
+            Remark(finding.origin.file.name, line, finding.code, finding.message)
         )
-        if least > MAX_RESULTS:
-            yield (
-                "claim-limit",
-                forbidden((*path, "requests"), f"{least} devices exceed a claim's limit of {MAX_RESULTS}"),
-            )
-        # Classes usually live in the cluster. Only input that brings its own can be held against them.
-        classes = self._names.get((DeviceClass.__name__, ""), [])
-        for index, request in enumerate(claim.requests if classes else ()):
-            for position, (_, request_spec) in enumerate(request.alternatives()):
-                if (DeviceClass.__name__, "", name := request_spec.device_class_name) not in self._objects and name:
-                    within = ("exactly",) if request.exactly else ("firstAvailable", position)
-                    hint = did_you_mean(name, classes)
-                    is_slip = any(_one_slip_apart(name, each) for each in classes)
-                    problem = not_found(
-                        (*path, "requests", index, *within, "deviceClassName"),
-                        name,
-                        f"not among the input's classes{hint}",
-                    )
-                    yield "reference" if is_slip else "unknown-class", problem
+    return Report(
+        findings,
+        warnings,
+        files=len(manifests.object_counts),
+        objects=sum(manifests.object_counts.values()),
+        other_kinds=[raw["kind"] for raw, _ in manifests.foreign],
+        skipped=manifests.skipped,
+    )
+
+
+def _empty_files(manifests: Manifests) -> list[Finding]:
+    """A renderer that fails leaves an empty pipe or file, which must not pass beside the others."""
+    faulty = {each.origin.file for each in manifests.findings if each.is_error}
+    return [
+        Finding(Origin(file, False, ()), "it holds no object", line=0, code=Code.EMPTY)
+        for file, count in manifests.object_counts.items()
+        if not count and not file.is_found and file not in faulty
+    ]

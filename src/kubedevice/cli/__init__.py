@@ -112,8 +112,12 @@ def dump(options: flags.DumpOptions) -> int:
 def lint(options: flags.LintOptions) -> int:
     """Report every mistake in manifests. No nodes or devices are needed.
 
-    Checks objects as the API server would, selectors, references between objects, and feature gates. Exit status
-    1 if there is a finding.
+    Checks objects as the API server would, selectors, references between objects, and feature gates. A PATH is the
+    same as -f PATH. Exit status 1 if there is a finding, and 2 if there is no manifest to check.
+
+    \b
+      kubedevice lint -f deploy/
+      helm template ./chart | kubedevice lint -f -
     """
     from kubedevice.cli.commands.lint import lint
 

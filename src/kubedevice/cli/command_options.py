@@ -70,10 +70,16 @@ class DumpOptions(Options):
 class LintOptions(Options):
     """The flags of `kubedevice lint`."""
 
+    paths: tuple[str, ...] = argument(nargs=-1, metavar="[PATH]...", type=click.Path(readable=False))
     files: tuple[str, ...] = shared.FILES
     namespace: str | None = shared.NAMESPACE
     release: str = shared.RELEASE
-    output: shared.Output = shared.OUTPUT
+    ignore: tuple[str, ...] = option("--ignore CODE,...", "Leave out the findings with these codes. Repeatable.")
+    exclude: tuple[str, ...] = option("--exclude PATTERN", "Skip the files and directories that match. Repeatable.")
+    changed: bool = option("--changed", "The files are those of a commit, and need not be manifests. For pre-commit.")
+    output: Literal["text", "json", "yaml", "github", "sarif"] = output_option(
+        "text", "github annotates a pull request, and sarif is for code scanning."
+    )
 
 
 class CheckOptions(Options):

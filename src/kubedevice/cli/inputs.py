@@ -4,7 +4,7 @@ import click
 
 from kubedevice.analysis.inputs import Inputs, LiveCluster, gather
 from kubedevice.cli.options import Sources
-from kubedevice.manifests.files import read_files
+from kubedevice.manifests.selection import read_inputs
 
 
 def gather_inputs(sources: Sources, heeds_reports: bool = True, live_by_default: bool = False) -> Inputs:
@@ -17,4 +17,5 @@ def gather_inputs(sources: Sources, heeds_reports: bool = True, live_by_default:
         raise click.UsageError("--kubeconfig and --context need --live")
     is_implied = not sources.live and not connection
     live = LiveCluster(connection.kubeconfig, connection.context, yields_to_dump=is_implied) if is_live else None
-    return gather(read_files(sources.files), sources.namespace, live, heeds_reports)
+    command = str(click.get_current_context().info_name)
+    return gather(read_inputs(sources.files, command), sources.namespace, live, heeds_reports)

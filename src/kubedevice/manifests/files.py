@@ -36,7 +36,16 @@ class SyntaxProblem(Exception):
         self.line = line
 
 
-_SUFFIXES = (".json", ".yaml", ".yml")
+class Unreadable(InputError):
+    """A file cannot be read, or is not text. Line 0 is the file as a whole."""
+
+    def __init__(self, name: str, cause: str, line: int = 0) -> None:
+        super().__init__(f"{name}:{line}: {cause}" if line else f"{name}: {cause}")
+        self.name, self.cause, self.line = name, cause, line
+
+
+STANDARD_INPUT = "<stdin>"
+SUFFIXES = (".json", ".yaml", ".yml")
 # UTF-32 comes first, because its little-endian mark starts with UTF-16's.
 _MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
@@ -59,37 +68,51 @@ class InputFile(Struct, frozen=True, eq=False):
     """They stand as U+FFFD in the text. That is harmless in a comment, and an error in a value."""
     is_found: bool = False
     """It was found in a directory rather than named, so it need not be a manifest."""
-    is_packaged: bool = False
-    """It is in a chart or kustomization, whose rendering may add objects and set namespaces."""
+    may_be_rewritten: bool = False
+    """It is in a chart or kustomization whose rendering may add objects and set namespaces."""
     skipped: Skipped | None = None
     """Set, in place of the text, if it is not to be read as a manifest."""
 
 
 def read_files(arguments: Iterable[str | os.PathLike[str]]) -> Iterator[InputFile]:
-    """Reads the files that `-f` names.
+    """Reads files as kubectl does. Raises InputError.
 
-    Each argument is a file, a directory (its manifests in name order) or `-` for standard input.
+    Each argument is a file, a directory (its own manifests in name order) or `-` for standard input.
     """
     room = MAX_INPUT_BYTES
     for path in _paths(os.fspath(each) for each in arguments):
-        name = "<stdin>" if path == "-" else path
-        with _reporting(name):
-            if path == "-":
-                content = _read(sys.stdin.buffer, name, room)
-            else:
-                with open(path, "rb") as stream:
-                    content = _read(stream, name, room)
-        room -= len(content)
-        yield decode_file(name, content)
+        file = read_file(path, room)
+        room -= len(file.text)
+        yield file
+
+
+def read_file(path: str, room: int) -> InputFile:
+    """Reads a file or `-`. Raises Unreadable, or InputError if it has more than `room` bytes."""
+    name = STANDARD_INPUT if path == "-" else path
+    with reporting(name):
+        if path == "-":
+            return decode_file(name, _read(sys.stdin.buffer, name, room))
+        with open(path, "rb") as stream:
+            return decode_file(name, _read(stream, name, room))
+
+
+def check_size(argument: str, size: int) -> None:
+    if size > MAX_INPUT_BYTES:
+        raise InputError(f"{argument}: {_TOO_LARGE}")
+
+
+def no_manifests_in(directory: str) -> InputError:
+    return InputError(f"{directory}: the directory holds no {', '.join(SUFFIXES)} file")
 
 
 @contextmanager
-def _reporting(name: str) -> Iterator[None]:
+def reporting(name: str) -> Iterator[None]:
+    """Turns an OSError into Unreadable."""
     try:
         yield
     except OSError as error:
         cause = "URLs are not read; pipe the file to `-f -`" if "://" in name else error.strerror
-        raise InputError(f"{error.filename or name}: cannot read: {cause}") from None
+        raise Unreadable(error.filename or name, f"cannot read: {cause}") from None
 
 
 def _paths(arguments: Iterable[str]) -> list[str]:
@@ -99,11 +122,10 @@ def _paths(arguments: Iterable[str]) -> list[str]:
         if argument == "-":
             paths.append(argument)
             continue
-        with _reporting(argument):
+        with reporting(argument):
             found = _manifests_in(argument) if stat.S_ISDIR(os.stat(argument).st_mode) else [argument]
             size += sum(map(os.path.getsize, found))
-        if size > MAX_INPUT_BYTES:
-            raise InputError(f"{argument}: {_TOO_LARGE}")
+        check_size(argument, size)
         paths += found
     return paths
 
@@ -111,9 +133,9 @@ def _paths(arguments: Iterable[str]) -> list[str]:
 def _manifests_in(directory: str) -> list[str]:
     # Editors and macOS leave hidden files such as `.#pod.yaml` and `._pod.yaml`.
     visible = (path for path in sorted(Path(directory).iterdir()) if not path.name.startswith("."))
-    paths = [str(path) for path in visible if path.suffix.lower() in _SUFFIXES and not path.is_dir()]
+    paths = [str(path) for path in visible if path.suffix.lower() in SUFFIXES and not path.is_dir()]
     if not paths:
-        raise InputError(f"{directory}: the directory holds no {', '.join(_SUFFIXES)} file")
+        raise no_manifests_in(directory)
     return paths
 
 
@@ -122,7 +144,7 @@ def _read(stream: BinaryIO, name: str, room: int) -> bytes:
     head = decode_file(name, chunk).text
     if found := _BINARY.search(head):
         line = head.count("\n", 0, found.start()) + 1
-        raise InputError(f"{name}:{line}: not YAML or JSON text: it holds the control character {ord(found[0]):#04x}")
+        raise Unreadable(name, f"not YAML or JSON text: it holds the control character {ord(found[0]):#04x}", line)
     chunk += stream.read(_MOST_BUFFERED_BYTES - len(chunk)) if len(chunk) == _HEAD_BYTES else b""
     if len(chunk) < _MOST_BUFFERED_BYTES and len(chunk) <= room:
         return chunk

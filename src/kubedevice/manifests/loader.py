@@ -14,12 +14,13 @@ from kubedevice.manifests.documents import load_documents
 from kubedevice.manifests.files import InputFile, SyntaxProblem
 from kubedevice.manifests.findings import Finding, Origin, describe
 from kubedevice.manifests.pod_fields import UnknownField, unknown_pod_fields
-from kubedevice.manifests.skipped import Complaint, Skip, Skipped, looks_like_manifest, reason_not_to_parse
+from kubedevice.manifests.skipped import Complaint, Skip, Skipped, looks_like_manifest, reason_not_to_parse, summarize
 from kubedevice.model import codec
 from kubedevice.model.core import Event
 from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_kind, legacy_kinds
 from kubedevice.model.meta import Json, NamespacedName, Object, ObjectMeta, StrictStruct
 from kubedevice.model.names import is_extended_resource
+from kubedevice.model.phrases import some
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, invalid, quoted
 from kubedevice.model.slices import ResourceSlice, SliceSpec
 from kubedevice.model.validation import SelectorCheck, content_problems, metadata_problems, validate
@@ -162,6 +163,15 @@ class Manifests:
         """Whether that place is in the List of the last dump so far."""
         return any(origin.file is each.file and origin.path[0] == each.path[0] for _, each in self.dumps[-1:])
 
+    def warn_of_skipped(self) -> None:
+        """Adds a warning of the files that could be taken for manifests. Raises InputError if there are no others."""
+        if self.skipped and not self.object_counts:
+            raise InputError("\n".join(["the files hold no manifest", *summarize(self.skipped)]))
+        for reason, text in ((Skip.NOT_A_MANIFEST, "no manifest"), (Skip.VENDORED, "vendored")):
+            if paths := [each.path for each in self.skipped if each.reason is reason]:
+                origin = Origin(InputFile(some(paths), ""), False, ())
+                self.findings.append(Finding(origin, f"skipped as {text}", is_error=False, line=0))
+
     def raise_first_error(self) -> None:
         errors = [finding for finding in self.findings if finding.is_error]
         if errors:
@@ -222,7 +232,7 @@ class _Reader:
             self.findings.append(Finding(Origin(file, False, ()), message, is_error, line, code))
 
     def _unparsed(self, file: InputFile, problem: SyntaxProblem) -> None:
-        reason = reason_not_to_parse(file.text) if file.is_found else None
+        reason = reason_not_to_parse(file.text, problem.line) if file.is_found else None
         if reason is Skip.TEMPLATE:
             message = f"it looks like a template, so render it first; as it is: {problem}"
             self._skip(file, Skipped(file.name, reason, Complaint(Code.UNRENDERED, message, line=problem.line)))

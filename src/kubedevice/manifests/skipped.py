@@ -79,8 +79,10 @@ def looks_like_manifest(document: Any) -> bool:
     return len(signs) > 1 or (has_header and "items" in keys)
 
 
-def reason_not_to_parse(text: str) -> Skip | None:
-    """What a file that does not parse is, unless it is simply broken."""
-    if _TEMPLATE_ACTION.search(text):
-        return Skip.TEMPLATE if _HEADER.search(text) else Skip.NOT_A_MANIFEST
-    return Skip.NOT_A_MANIFEST if _OTHER_DIALECT.search(text) and not _HEADER.search(text) else None
+def reason_not_to_parse(text: str, line: int) -> Skip | None:
+    """What a file that does not parse at that line is, unless it is simply broken."""
+    if not _HEADER.search(text):
+        return Skip.NOT_A_MANIFEST if _TEMPLATE_ACTION.search(text) or _OTHER_DIALECT.search(text) else None
+    # Further away, an action may be only the text of a ConfigMap.
+    nearby = text.split("\n", line)[:line][-3:]
+    return Skip.TEMPLATE if any(map(_TEMPLATE_ACTION.search, nearby)) else None

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from kubedevice.manifests.documents import load_documents
-from kubedevice.manifests.files import InputFile, decode_file, read_files
+from kubedevice.manifests.files import InputFile, decode_file
 from kubedevice.manifests.loader import Manifest
+from kubedevice.manifests.selection import read_inputs
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import InputError
 
@@ -24,7 +25,7 @@ def files_of(sources: Iterable[Source]) -> Iterator[InputFile]:
         if isinstance(source, str) and "\n" in source:
             yield decode_file(f"<source {index}>", source.encode(errors="replace"))
         elif isinstance(source, str | os.PathLike):
-            yield from read_files([source])
+            yield from read_inputs([source])
         elif source is not None:  # as a YAML loader gives for an empty document
             try:
                 yield InputFile(f"<source {index}>", msgspec.json.encode(source).decode())

@@ -21,7 +21,7 @@ from kubedevice.conformance.rule import Result, Rule
 from kubedevice.conformance.rules import RULES
 from kubedevice.drivers.loading import device_classes, load_driver
 from kubedevice.drivers.options import parse_options
-from kubedevice.manifests.files import read_files
+from kubedevice.manifests.selection import read_inputs
 from kubedevice.model.problems import InputError
 
 _COLOURS = {"pass": "green", "fail": "red", "warn": "yellow", "skip": None}
@@ -76,7 +76,7 @@ def _objects(options: CheckOptions) -> UserObjects:
     files, spec = options.files, options.spec
     if not files:
         return UserObjects()
-    objects = [each.object for each in gather(read_files(files), None, None).written()]
+    objects = [each.object for each in gather(read_inputs(files, "check"), None, None).written()]
     if UserObjects.among(objects) == UserObjects.among([]):
         raise InputError("the input has no claim, claim template, device class or slice")
     own = {} if spec is None else device_classes(spec, load_driver(spec, parse_options(options.driver_options)))

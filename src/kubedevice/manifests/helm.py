@@ -1,0 +1,30 @@
+"""Tells which files of a Helm chart are manifests as they stand."""
+
+import re
+from pathlib import Path
+
+from kubedevice.manifests.files import SUFFIXES
+
+CHART_FILE = "Chart.yaml"
+_OWN_FILE = re.compile(r"Chart\.yaml|requirements\.yaml|values.*\.(ya?ml|json)")
+
+
+def is_own_file(path: Path, chart: Path) -> bool:
+    """Whether it describes the chart or holds its values, which may look like a manifest."""
+    return path.parent == chart / "ci" or (path.parent == chart and bool(_OWN_FILE.fullmatch(path.name)))
+
+
+def is_template(path: Path, text: str, chart: Path) -> bool:
+    """Helm renders what is in `templates` before it parses it, so even an action in a comment or a string counts."""
+    return "{{" in text and path.is_relative_to(chart / "templates")
+
+
+def has_unseen_parts(chart: Path, chart_text: str) -> bool:
+    """Whether it renders more than its YAML and JSON files: dependencies, or templates with other suffixes."""
+    templates = (each for each in (chart / "templates").rglob("[!_.]*") if each.is_file())
+    return (
+        bool(re.search(r"^dependencies:(?!\s*\[\s*\])", chart_text, re.MULTILINE))
+        or (chart / "requirements.yaml").exists()
+        or any((chart / "charts").glob("*.tgz"))
+        or any(each.suffix.lower() not in SUFFIXES and each.name != "NOTES.txt" for each in templates)
+    )
