@@ -165,12 +165,7 @@ class Framework:
             return ""
         snapshot, budget = self.snapshot, min(self.budget, _TRIAL_BUDGET)
         with snapshot.transaction(), suppress(MissingClass, AllocationError, CompileError):
-            for key in candidate.released:
-                snapshot.set_allocation(key, None)
-            for key in candidate.evicted:
-                snapshot.remove_pod(key)
-            if candidate.shares_affinity:
-                self._share_affinity(candidate.pod)
+            self.make_way(candidate)
             pod_info = self.pod_info(candidate)
             if pod_info.pre_filter():
                 return ""
@@ -187,6 +182,15 @@ class Framework:
             if node_name and not ranking.not_evaluated(snapshot.nodes[node_name], find_devices):
                 return node_name
         return ""
+
+    def make_way(self, candidate: Candidate) -> None:
+        """Does to other pods and claims what a fix asks. Call it in a transaction."""
+        for key in candidate.released:
+            self.snapshot.set_allocation(key, None)
+        for key in candidate.evicted:
+            self.snapshot.remove_pod(key)
+        if candidate.shares_affinity:
+            self._share_affinity(candidate.pod)
 
     def _share_affinity(self, edited: Pod) -> None:
         """A pod that is in the cluster already keeps the affinity that it was made with."""

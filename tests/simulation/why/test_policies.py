@@ -76,7 +76,7 @@ CASES = {
     "preemption frees no device": (
         [NODE, *HELD, HIGH, claim("c", wish()), pod("new", ["c"], priorityClassName="high")],
         "preemption frees no DRA device, so priority 1000 does not help against default/old",
-        ["release claim default/h"],
+        ["share one claim with pod default/old", "release claim default/h"],
     ),
     "a class that never preempts": (
         [

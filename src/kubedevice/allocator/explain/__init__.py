@@ -2,7 +2,7 @@
 
 `funnel` follows one request's devices through the checks. If every request has enough by itself, `conflict` finds
 what stops them together. `conditions` puts a selector and the values that it met into words; `selectors`
-finds what it might have been.
+finds what it might have been. `lack` measures how far the node is from serving all the requests.
 """
 
 from kubedevice.allocator.demand import Demand
@@ -10,6 +10,7 @@ from kubedevice.allocator.explain import selectors
 from kubedevice.allocator.explain.conditions import describe_failure
 from kubedevice.allocator.explain.conflict import Conflict
 from kubedevice.allocator.explain.funnel import Funnel, Stage, Survey
+from kubedevice.allocator.explain.lack import pooled_lack
 from kubedevice.allocator.explain.selectors import Seen
 from kubedevice.allocator.explain.shortfall import Shortfall, untolerated_taints
 from kubedevice.allocator.explain.supply import offers_of
@@ -25,6 +26,7 @@ __all__ = [
     "describe_failure",
     "find_miss",
     "offers_of",
+    "pooled_lack",
     "selectors",
     "untolerated_taints",
 ]

@@ -86,7 +86,7 @@ class Conflict:
         self.topic: Hashable = self._about
         if self.code == "constraint" and self._about:
             missing = self._best_value(self._about[0], range(len(survey.funnels)))[0]
-        self.distance = 0, missing
+        self.missing = missing
 
     @cached_property
     def _culprits(self) -> tuple[Sequence[int], Sequence[int]]:

@@ -55,7 +55,7 @@ class Shortfall:
         self._funnel = funnels[self._option]
         self._step = step = self._funnel.failing_step
         self.stage = step.stage
-        self.distance = _distance(self._funnel)
+        self.missing = _distance(self._funnel)[1]
         self._is_scarce = step.after != 0 and step.stage <= Stage.CLASS
         self.code: str = "too-few-devices" if self._is_scarce else _CODES[step.stage]
         self.topic: Hashable = (self._need, self._option, step.subject) if step.before else None

@@ -1,17 +1,11 @@
 """Holds back a pod that has scheduling gates."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
-from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.scheduling.interface import Plugin
 from kubedevice.scheduling.outcome import Outcome, Verdict
-
-LIFT_GATES = Change(
-    "remove the scheduling gates", partial(Candidate.with_spec, scheduling_gates=()), FixKind.REMOVE_GATES
-)
 
 
 class SchedulingGates(Plugin):

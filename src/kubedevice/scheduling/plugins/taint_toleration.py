@@ -12,6 +12,7 @@ from kubedevice.scheduling.outcome import Status
 from kubedevice.scheduling.plugins.node_unschedulable import CORDON
 from kubedevice.scheduling.snapshot import NodeInfo
 
+_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
@@ -53,6 +54,8 @@ class TaintToleration(Plugin):
                     partial(Candidate.tolerating, taint=taint),
                     FixKind.TOLERATE_NODE_TAINT,
                 )
+                if taint.key in _CONTROL_PLANE:
+                    fix = fix._replace(caveat="the pod then competes with the control plane for its node")
                 yield Explanation("node-taint", str(taint), f"the pod does not tolerate the taint {taint}", [fix])
 
     def score(self, node: NodeInfo) -> int:

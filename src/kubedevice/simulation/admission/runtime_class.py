@@ -58,4 +58,5 @@ def without(runtime: RuntimeClass) -> Change:
             )
         return candidate.with_spec(runtime_class_name="", overhead={})
 
-    return Change(f"do without the RuntimeClass {runtime.name}", apply, FixKind.DROP_CLASS_NAME)
+    caveat = f"the pod then runs under the default runtime, without the isolation or devices that {runtime.name} gives"
+    return Change(f"do without the RuntimeClass {runtime.name}", apply, FixKind.DROP_CLASS_NAME, caveat)

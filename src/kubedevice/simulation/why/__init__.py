@@ -2,6 +2,8 @@
 
 `node_misses` asks the scheduler's plugins and the allocator what stops the pod on each node, and `explainer` groups
 that into reasons. `fixes` tries the changes that the plugins, `claim_fixes` and `holders` propose, and keeps those
-with which the pod passes admission and fits. `policies` names the quota, limit range or class behind a reason.
+with which the pod passes admission and fits. `objections`, `deletions` and `gates` rule out what no colleague would
+advise, and `other_classes` and `replicas` say what a fix loses and whom it serves.
+`policies` names the quota, limit range or class behind a reason.
 `timeouts` is for pods that fit, but not within the time that kube-scheduler allows.
 """

@@ -5,16 +5,17 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from kubedevice import cel
 from kubedevice.allocator.explain import Funnel, Miss, Seen, Stage, Survey, offers_of, selectors, untolerated_taints
 from kubedevice.model.claims import MAX_RESULTS, CapacityRequirements, Constraint, DeviceClaim, RequestSpec
 from kubedevice.model.core import Toleration
-from kubedevice.model.phrases import counted, nearest, some
+from kubedevice.model.phrases import counted, some
 from kubedevice.model.quantity import Quantity
-from kubedevice.model.slices import CelSelector, Selector
 from kubedevice.scheduling.candidate import Candidate, Change, FixKind, FixSequence
+from kubedevice.simulation.why.other_classes import DeviceClasses
+from kubedevice.simulation.why.selector_fixes import respellings, with_part
 
 _MOST_CLASSES = 8
+_TAINTED = "first find out why the device is tainted, since that mostly means a fault or maintenance"
 
 
 def request_fixes(candidate: Candidate, miss: Miss, labels: Sequence[str]) -> Iterator[FixSequence]:
@@ -29,11 +30,9 @@ def request_fixes(candidate: Candidate, miss: Miss, labels: Sequence[str]) -> It
     yield from (sequence for editor in editors for sequence in editor.selectors())
 
 
-def other_classes(candidate: Candidate, miss: Miss, labels: Sequence[str]) -> Iterator[FixSequence]:
+def other_classes(candidate: Candidate, miss: Miss, labels: Sequence[str], index: DeviceClasses) -> list[FixSequence]:
     """Only for a class that has no device on the node."""
-    known = sorted(miss.survey.demand.inventory.classes)
-    for editor in _editors(candidate, miss, labels) if miss.code == "class" else ():
-        yield editor.classes(known)
+    return [editor.classes(index) for editor in _editors(candidate, miss, labels)] if miss.code == "class" else []
 
 
 def request_removals(candidate: Candidate, miss: Miss, labels: Sequence[str]) -> Iterator[FixSequence]:
@@ -114,16 +113,6 @@ def _without_request(name: str, claim: DeviceClaim) -> DeviceClaim:
     return replace(claim, requests=tuple(each for each in claim.requests if each.name != name))
 
 
-def _with_part(old: str, new: str, request_spec: RequestSpec) -> RequestSpec:
-    """Replaces one operand of a selector's `&&`, or drops it."""
-    rewritten = (
-        [new if part == old else part for part in selectors.parts_of(each.cel.expression)]
-        for each in request_spec.selectors
-    )
-    joined = (" && ".join(filter(None, parts)) for parts in rewritten)
-    return replace(request_spec, selectors=tuple(Selector(CelSelector(each)) for each in joined if each))
-
-
 def _with_capacity(name: str, instead: dict[str, Quantity], request_spec: RequestSpec) -> RequestSpec:
     others = {
         key: value
@@ -152,18 +141,22 @@ class _RequestEditor:
             def edit(request_spec: RequestSpec, added: Toleration = Toleration.of(taint)) -> RequestSpec:  # noqa: B008
                 return replace(request_spec, tolerations=(*request_spec.tolerations, added))
 
-            yield [self._change(f"tolerate the taint {taint}", edit, FixKind.TOLERATE_DEVICE_TAINT)]
+            yield [
+                self._change(f"tolerate the taint {taint}", edit, FixKind.TOLERATE_DEVICE_TAINT)._replace(
+                    caveat=_TAINTED
+                )
+            ]
 
     def selectors(self) -> Iterator[FixSequence]:
         for selector in self._alternative.request_spec.selectors:
-            yield from _respellings(selector.cel.expression, self._survey.devices(self._of_class()))
+            yield from respellings(selector.cel.expression, self._survey.devices(self._of_class()))
         for step in (each for each in self._funnel.steps if each.stage is Stage.SELECTOR):
             part, seen = step.subject, self._survey.devices(step.before or self._of_class())
             name = ", ".join(read.identifier or read.field for read in selectors.single_reads(part))
             sequence = [
                 self._change(
                     f"change the condition on {name} to `{selectors.one_line(each)}`",
-                    partial(_with_part, part, each),
+                    partial(with_part, part, each),
                     FixKind.CHANGE_CONDITION,
                 )
                 for each in selectors.nearer_conditions(part, seen)
@@ -171,7 +164,7 @@ class _RequestEditor:
             yield [
                 *sequence,
                 self._change(
-                    f"drop `{selectors.one_line(part)}`", partial(_with_part, part, ""), FixKind.DROP_CONDITION
+                    f"drop `{selectors.one_line(part)}`", partial(with_part, part, ""), FixKind.DROP_CONDITION
                 ),
             ]
 
@@ -195,75 +188,27 @@ class _RequestEditor:
         was: int | str = "all" if self._alternative.wants_all else self._funnel.wanted
         yield [self._change(*each, FixKind.LOWER_COUNT) for each in _lower_counts(was, self._funnel.wanted - 1)]
 
-    def classes(self, known: Sequence[str]) -> FixSequence:
-        own = self._alternative.device_class.name
-        others = sorted((each for each in known if each != own), key=lambda each: nearest(own, [each]) is None)
+    def classes(self, index: DeviceClasses) -> FixSequence:
         return [
             self._change(
                 f"use the device class {each}", partial(replace, device_class_name=each), FixKind.OTHER_DEVICE_CLASS
             )
-            for each in others[:_MOST_CLASSES]
+            for each in index.substitutes(self._alternative.device_class.name)[:_MOST_CLASSES]
         ]
 
 
-def class_changes(missing: str, known: Sequence[str]) -> FixSequence:
-    """The nearest name, or else any of a few."""
+def class_changes(missing: str, index: DeviceClasses) -> FixSequence:
+    """For a class that does not exist: the one that was meant, or else any of a few of the same sort."""
 
     def use(name: str, request_spec: RequestSpec) -> RequestSpec:
-        return (
-            replace(request_spec, device_class_name=name) if request_spec.device_class_name == missing else request_spec
-        )
+        is_missing = request_spec.device_class_name == missing
+        return replace(request_spec, device_class_name=name) if is_missing else request_spec
 
-    close = nearest(missing, known)
     return [
         Change(
             f"use the device class {name}",
             partial(Candidate.with_every_request, edit=partial(use, name)),
             FixKind.OTHER_DEVICE_CLASS,
         )
-        for name in ([close] if close else known[:_MOST_CLASSES])
+        for name in index.substitutes(missing)[:_MOST_CLASSES]
     ]
-
-
-def selector_repairs(expression: str, seen: Seen) -> list[FixSequence]:
-    """For a selector that fails on some devices: its names corrected, or else a guard."""
-    if corrections := list(_respellings(expression, seen)):
-        return corrections
-    guard = selectors.guard_for(expression, seen)
-    guarded = {expression: f"{guard} && ({expression}\n)"}
-    return (
-        [
-            [
-                _rewriting(
-                    f"begin the selector with `{guard} &&`", lambda old: guarded.get(old, old), FixKind.GUARD_SELECTOR
-                )
-            ]
-        ]
-        if guard
-        else []
-    )
-
-
-def _respellings(expression: str, seen: Seen) -> Iterator[FixSequence]:
-    for read, meant in selectors.misspelt(expression, seen):
-
-        def respell(old: str, read: cel.Read = read, meant: cel.Read = meant) -> str:
-            return selectors.respelt(old, read, meant) if read in selectors.single_reads(old) else old
-
-        yield [
-            _rewriting(
-                f"read `{selectors.path_of(meant)}` in place of `{selectors.path_of(read)}`",
-                respell,
-                FixKind.CORRECT_SELECTOR,
-            )
-        ]
-
-
-def _rewriting(text: str, rewrite: Callable[[str], str], kind: FixKind) -> Change:
-    def edit(request_spec: RequestSpec) -> RequestSpec:
-        return replace(
-            request_spec,
-            selectors=tuple(Selector(CelSelector(rewrite(s.cel.expression))) for s in request_spec.selectors),
-        )
-
-    return Change(text, partial(Candidate.with_every_request, edit=edit), kind)

@@ -15,14 +15,15 @@ from kubedevice.scheduling.claims import EXTENDED_RESOURCES, MissingClaim
 from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.interface import Explanation
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome
-from kubedevice.scheduling.plugins.scheduling_gates import LIFT_GATES
 from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.reason import Also, Reason
 from kubedevice.simulation.why import policies
 from kubedevice.simulation.why.fixes import find_fixes
+from kubedevice.simulation.why.gates import gate_notes
 from kubedevice.simulation.why.holders import holders_of
 from kubedevice.simulation.why.node_misses import NodeMiss, devices_shown, errors, grouped, node_misses, nodes_to_try
+from kubedevice.simulation.why.siblings import siblings_in
 
 _OF_ADMISSION = ("limit-range", "priority-class", "runtime-class", "quota")
 _REASONS_WITH_FIXES = 4
@@ -68,7 +69,8 @@ class Explainer:
         allocated = tuple(claim.key for claim in written.claims if claim.status.allocation)
         names = [each.name for each in (*pod.spec.init_containers, *pod.spec.containers)]
         signature = self.framework.signature(pod, written.claims)
-        key = signature, policies.sign(pod), outcome.code, written.entries, allocated, *names
+        workload = siblings_in(self._planner).sign(pod) if self._planner else None
+        key = signature, policies.sign(pod), workload, outcome.code, written.entries, allocated, *names
         if key not in self._known or pod.status.nominated_node_name:
             self._known[key] = tuple(_Diagnosis(self.framework, written, pod, self._planner).reasons(outcome))
         return self._known[key]
@@ -78,11 +80,12 @@ class _Diagnosis:
     def __init__(self, framework: Framework, written: Candidate, admitted: Pod, planner: Planner | None) -> None:
         self._planner, self._framework, self._snapshot = planner, framework, framework.snapshot
         self._as_given = written
-        self._candidate = LIFT_GATES.apply(written._replace(pod=admitted))
+        self._candidate = written._replace(pod=admitted).with_spec(scheduling_gates=())
 
     def reasons(self, outcome: Outcome) -> Iterator[Reason]:
         if outcome.code == "scheduling-gates":
-            yield Reason(outcome.code, outcome.message, fixes=self._fixes())
+            notes = gate_notes(self._as_given.pod, self._planner)
+            yield Reason(outcome.code, "; ".join([outcome.message, *notes]), fixes=self._fixes())
         try:
             pod_info = self._framework.pod_info(self._candidate)
         except MissingClass as missing:

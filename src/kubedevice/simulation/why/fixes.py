@@ -7,16 +7,22 @@ from typing import NamedTuple
 from kubedevice.allocator import MissingClass
 from kubedevice.cel import CompileError
 from kubedevice.model.quantity import NANO
-from kubedevice.scheduling.candidate import Candidate, Change, FixSequence, changed
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind, FixSequence, changed
 from kubedevice.scheduling.plugins.node_resources_fit import lowering
-from kubedevice.scheduling.plugins.scheduling_gates import LIFT_GATES
 from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.simulation.admission.refusal import Refused
+from kubedevice.simulation.admission.resource_quota import QuotaExceeded
 from kubedevice.simulation.planner import Planner
-from kubedevice.simulation.why import claim_fixes
+from kubedevice.simulation.why import claim_fixes, gates
+from kubedevice.simulation.why.deletions import deletion_caveats, highest_priority, may_delete
 from kubedevice.simulation.why.holders import holders_of
 from kubedevice.simulation.why.node_misses import NodeMiss, devices_shown, errors, grouped, node_misses, nodes_to_try
-from kubedevice.simulation.why.policies import are_siblings, origins, refusal_fixes
+from kubedevice.simulation.why.objections import is_advisable
+from kubedevice.simulation.why.other_classes import DeviceClasses, class_caveats
+from kubedevice.simulation.why.policies import origins, refusal_fixes
+from kubedevice.simulation.why.replicas import replica_caveats
+from kubedevice.simulation.why.selector_fixes import selector_repairs
+from kubedevice.simulation.why.sharing import shared_claims
 
 _MOST_EDITS = 3
 _MOST_SEQUENCES = 48
@@ -40,24 +46,36 @@ def propose(planner: Planner, candidate: Candidate, node_name: str = "") -> Prop
     """Proposes changes to a pod as it is written: for admission, or for that node, or else for the nearest."""
     try:
         with planner.trial(candidate) as admitted:
-            return _for_scheduler(planner, admitted, node_name)
+            return _advisable(planner, admitted, _for_scheduler(planner, admitted, node_name))
     except Refused as refusal:
-        return Proposal(refusal_fixes(planner, candidate, refusal))
+        proposal = Proposal(refusal_fixes(planner, candidate, refusal))
+        if isinstance(refusal, QuotaExceeded):  # all else in admission has passed it
+            return _advisable(planner, _admitted(planner, candidate), proposal)
+        return proposal
+
+
+def _admitted(planner: Planner, candidate: Candidate) -> Candidate:
+    return candidate._replace(pod=planner.creation.admitted(candidate.pod)[0])
+
+
+def _advisable(planner: Planner, admitted: Candidate, proposal: Proposal) -> Proposal:
+    kept = ([change for change in each if is_advisable(planner, admitted, change)] for each in proposal.sequences)
+    return proposal._replace(sequences=list(filter(None, kept)))
 
 
 def _for_scheduler(planner: Planner, candidate: Candidate, node_name: str) -> Proposal:
     snapshot, framework = planner.snapshot, planner.framework
     if candidate.spec.scheduling_gates:
-        return Proposal([[LIFT_GATES]])
+        return Proposal([[gates.REMOVE_GATES]])
     try:
         pod_info = framework.pod_info(candidate)
     except MissingClass as missing:
-        return Proposal([claim_fixes.class_changes(missing.name, sorted(snapshot.inventory.classes))])
+        return Proposal([claim_fixes.class_changes(missing.name, snapshot.shared(DeviceClasses))])
     except CompileError:
         return Proposal([])
     for error, _ in errors(pod_info, framework):
         if error.expression:
-            return Proposal(claim_fixes.selector_repairs(error.expression, devices_shown(pod_info, error.expression)))
+            return Proposal(selector_repairs(error.expression, devices_shown(pod_info, error.expression)))
         return Proposal(
             list(claim_fixes.whole_claim_fixes(candidate, error.claim)) if error.claim < len(candidate.pending) else []
         )
@@ -78,16 +96,22 @@ def _on_node(candidate: Candidate, pod_info: PodInfo, planner: Planner, nearest:
     ):
         fewer = range(min(planner.snapshot.requests(candidate.spec)[resource] // NANO, 33) - 1, 0, -1)
         sequences.append([change for count in fewer for change in lowering(candidate.spec, resource, count * NANO)])
-    alone = tuple(claim_fixes.other_classes(candidate, miss, nearest.labels))
+    alone = (
+        *claim_fixes.other_classes(candidate, miss, nearest.labels, planner.snapshot.shared(DeviceClasses)),
+        *shared_claims(planner, candidate, miss),
+    )
     return Proposal(sequences, nearest, alone, tuple(claim_fixes.request_removals(candidate, miss, nearest.labels)))
 
 
 def releases(planner: Planner, candidate: Candidate, miss: NodeMiss) -> list[FixSequence]:
-    """A change for each holder of what the pod wants on the node. Another replica would only wait in its place."""
-    changes = (change for group in holders_of(planner, candidate, miss).values() for _, change in group)
-    pod, residents = candidate.pod, planner.snapshot.nodes[miss.name].pods
-    siblings = {key for key, each in residents.items() if are_siblings(each, pod)} - planner.scenario.leaving
-    return [[change] for change in changes if siblings.isdisjoint(change.apply(candidate).evicted)]
+    """A change for each holder of what the pod wants on the node that may go, the least important first."""
+    try:
+        admitted = _admitted(planner, candidate)
+    except Refused:
+        return []
+    changes = [change for group in holders_of(planner, candidate, miss).values() for _, change in group]
+    changes.sort(key=lambda each: highest_priority(planner, each.apply(candidate).evicted - candidate.evicted))
+    return [[change] for change in changes if is_advisable(planner, admitted, change)]
 
 
 class Fix(NamedTuple):
@@ -95,29 +119,66 @@ class Fix(NamedTuple):
 
     changes: list[Change]
     node: str
+    caveats: tuple[str, ...] = ()
+    """What is lost by it, and what else to know first."""
 
     def __str__(self) -> str:
-        return f"{', and '.join(change.text for change in self.changes)} (fits on {self.node})"
+        steps = ", and ".join(change.text for change in self.changes)
+        return "; ".join([f"{steps} (fits on {self.node})", *self.caveats])
 
 
 def find_fixes(planner: Planner, candidate: Candidate, group: Sequence[NodeMiss] = ()) -> list[Fix]:
-    """Edits for the group's nearest node, or for any node, and the fewest releases on one of the group."""
+    """Edits for the group's nearest node, or for any node, and the fewest releases on one of the group.
+
+    A pod that waits in a queue gets edits for when its turn has come, and takes nothing from other pods.
+    """
+    is_queued = bool(gates.kept_gates(candidate.pod, planner))
+    if is_queued:  # any gates of its own are then left to its author too
+        candidate = gates.REMOVE_GATES.apply(candidate)
     search = _FixSearch(planner, candidate, group[0].name if group else "")
+    if is_queued and not group and planner.node_for(candidate):
+        return []
     proposal = propose(planner, candidate, search.node_name)
-    edits = search.single([*proposal.sequences, *proposal.alone]) or search.round_by_round(with_releases=False)
-    found = edits + _fewest_releases(planner, candidate, group)
+    edits = search.single(proposal.sequences) or search.round_by_round(with_releases=False)
+    found = edits + search.single(proposal.alone) + _fewest_releases(planner, candidate, group)
     found = found or search.round_by_round(with_releases=True) + search.single(proposal.last_resorts)
-    return list({str(each): each for each in found}.values())
+    distinct = {str(each): each for each in found if _spares_others(planner, candidate, each, is_queued)}
+    return [fix._replace(caveats=_caveats(planner, candidate, fix, is_queued)) for fix in distinct.values()]
+
+
+def _spares_others(planner: Planner, candidate: Candidate, fix: Fix, is_queued: bool) -> bool:
+    """A chain may have changed the pod's priority since its deletions were proposed."""
+    fixed = _admitted(planner, changed(candidate, fix.changes))
+    if is_queued:
+        return fixed.evicted <= planner.scenario.leaving
+    return may_delete(planner, fixed.pod, fixed.evicted)
+
+
+def _caveats(planner: Planner, candidate: Candidate, fix: Fix, is_queued: bool) -> tuple[str, ...]:
+    fixed = changed(candidate, fix.changes)
+    caveats = [each.caveat for each in fix.changes if each.caveat]
+    caveats += class_caveats(planner.snapshot, candidate, fixed, fix.node)
+    caveats += deletion_caveats(planner, fixed.evicted)
+    if is_queued:
+        caveats.append("that is once its scheduling gates have been lifted")
+    else:
+        caveats += replica_caveats(planner, candidate, fix.changes)
+    return tuple(dict.fromkeys(caveats))
 
 
 def _fewest_releases(planner: Planner, candidate: Candidate, group: Sequence[NodeMiss]) -> list[Fix]:
-    """On the nearest node, or on one of those with the fewest holders."""
+    """On the nearest node, or on one of those with the fewest holders. Less important pods go before fewer."""
     if group and group[0].distance.unfitness:
         return []
     options = [(miss.name, releases(planner, candidate, miss)) for miss in group[:_NODES_TO_LOOK_AT]]
+    options = [each for each in options if each[1]]
     likely = options[:1] + sorted(options[1:], key=lambda each: len(each[1]))[:_NODES_TO_CLEAR]
     found = [fix for name, sequences in likely for fix in _FixSearch(planner, candidate, name).together(sequences)]
-    return sorted(found, key=lambda fix: len(fix.changes))[:1]
+
+    def harm(fix: Fix) -> tuple[float, int]:
+        return highest_priority(planner, changed(candidate, fix.changes).evicted), len(fix.changes)
+
+    return sorted(found, key=harm)[:1]
 
 
 class _FixSearch:
@@ -158,14 +219,34 @@ class _FixSearch:
         return []
 
     def together(self, sequences: Sequence[FixSequence]) -> list[Fix]:
-        """Makes every change, then takes back each that is not needed, the last first. Irreducible, not minimal."""
+        """Makes every change, then takes back each that is not needed, and makes the others as small as they can be."""
         kept = list(sequences)
         if not kept or not (node := self._node_for([sequence[-1] for sequence in kept])):
             return []
-        for sequence in reversed(sequences):
-            if self._node_for([each[-1] for each in kept if each is not sequence]):
-                kept = [each for each in kept if each is not sequence]
+        kept = [kept[index] for index in self._needed([each[-1] for each in kept])]
         fix = Fix([sequence[-1] for sequence in kept], node)
         for index, sequence in enumerate(kept):
             fix = self._smallest_step(sequence, fix.changes[:index], fix.changes[index + 1 :]) or fix
-        return [fix] if kept else []
+        changes = [fix.changes[index] for index in self._needed(fix.changes)]
+        if [each[-1].kind for each in sequences].count(FixKind.LOWER_AMOUNT) > 1:
+            changes = self._lowered_once(changes)
+        return [Fix(changes, self._node_for(changes))] if changes else []
+
+    def _needed(self, changes: Sequence[Change]) -> list[int]:
+        """The positions of changes that are enough together, and of which none can be left out. The last go first."""
+        needed, before = list(range(len(changes))), None
+        while needed != before:  # a step may have been needed only for one that has gone since
+            before = needed
+            for index in reversed(before):
+                if self._node_for([changes[each] for each in needed if each != index]):
+                    needed = [each for each in needed if each != index]
+        return needed
+
+    def _lowered_once(self, changes: list[Change]) -> list[Change]:
+        """An amount that was lowered for a quota and again for a node is told as one step, from what the pod has."""
+        requests, spec = self._planner.snapshot.requests, self._candidate.spec
+        lowered = changed(self._candidate, [each for each in changes if each.kind is FixKind.LOWER_AMOUNT])
+        others = [each for each in changes if each.kind is not FixKind.LOWER_AMOUNT]
+        amounts = requests(lowered.spec).items() - requests(spec).items()
+        once = [*others, *(step for resource, amount in sorted(amounts) for step in lowering(spec, resource, amount))]
+        return once if self._node_for(once) else changes

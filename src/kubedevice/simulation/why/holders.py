@@ -36,16 +36,18 @@ def _device_holders(planner: Planner, candidate: Candidate, miss: Miss) -> Itera
     for pool, device in map(view.device, members(miss.survey.in_the_way(miss.needs))):
         for key in cast(list[NamespacedName], pool.uses[device.name].holders):
             held.setdefault(key, []).append(device.name)
+    users_of = {key: frozenset((key[0], name) for name in index.reserved_for(key)) for key in held.keys() - own}
     for key in sorted(held.keys() - own - candidate.released, key=lambda key: (-len(held[key]), key)):
         claim, names = planner.snapshot.claims[key], index.reserved_for(key)
         users = [name + ", terminating" * ((claim.namespace, name) in planner.scenario.leaving) for name in names]
         pods_text = f"{'pods' if len(names) > 1 else 'pod'} {some(users)}" if names else "no pod"
         who = f"claim {claim.full_name} ({pods_text})"
-        pods = frozenset((claim.namespace, name) for name in names)
-        yield (
-            f"{who} holds {some(held[key])}",
-            Change(f"release {who}", partial(_letting_go, frozenset([key]), pods), FixKind.RELEASE_CLAIM),
-        )
+        pods = users_of[key]
+        freed = frozenset([key, *(each for each, its in users_of.items() if its and its <= pods)])
+        change = Change(f"release {who}", partial(_letting_go, freed, pods), FixKind.RELEASE_CLAIM)
+        if pods and pods <= planner.scenario.leaving:
+            change = change._replace(text=f"wait until {who} is released", kind=FixKind.WAIT_FOR_POD)
+        yield f"{who} holds {some(held[key])}", change
 
 
 def _resource_holders(planner: Planner, node_name: str, resource: str) -> Iterator[Holder]:
@@ -57,6 +59,8 @@ def _resource_holders(planner: Planner, node_name: str, resource: str) -> Iterat
             change = Change(
                 f"delete pod {name}", partial(_letting_go, frozenset(), frozenset([key])), FixKind.DELETE_POD
             )
+            if key in planner.scenario.leaving:
+                change = change._replace(text=f"wait until pod {name} is gone", kind=FixKind.WAIT_FOR_POD)
             yield f"pod {name} holds {amount_of(resource, amount)}", change
 
 

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from kubedevice.allocator import AllocationError, in_turn, members
-from kubedevice.allocator.explain import Miss, Seen, Shortfall, Stage, find_miss
+from kubedevice.allocator.explain import Miss, Seen, Shortfall, Stage, find_miss, pooled_lack
+from kubedevice.model.quantity import NANO
 from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.interface import Explanation
@@ -39,6 +40,7 @@ class NodeMiss(NamedTuple):
     devices: Miss | None
     labels: list[str]
     is_undecided: bool
+    distance: Distance
 
     @property
     def cause(self) -> Explanation | Miss:
@@ -47,21 +49,23 @@ class NodeMiss(NamedTuple):
             return self.devices
         return self.refusals[0]
 
-    @property
-    def distance(self) -> Distance:
-        stages, missing = self.devices.distance if self.devices else (0, 0)
-        return Distance(
-            stages if self.devices and self.devices.stage < Stage.TAINTS else 0,
-            any(
-                each.code == "node-down" or (each.code == "device-plugin" and not each.resource)
-                for each in self.refusals
-            ),
-            len(self.refusals) + bool(self.devices),
-            bool(self.refusals),
-            missing,
-            stages,
-            sum(each.missing for each in self.refusals),
-        )
+
+def _distance(refusals: list[Explanation], devices: Miss | None, too_small: set[str]) -> Distance:
+    """`too_small` has the resources of which the node would have too little even if it were empty."""
+    stage, missing = (
+        (pooled_lack(devices.survey) or (Stage.TOGETHER, devices.missing)) if devices else (Stage.TOGETHER, 0)
+    )
+    of_plugins = [each for each in refusals if each.code == "device-plugin"]
+    lacks_devices = any(not each.resource or each.resource in too_small for each in of_plugins)
+    return Distance(
+        Stage.TOGETHER - stage if stage < Stage.TAINTS else 0,
+        lacks_devices or any(each.code == "node-down" for each in refusals),
+        len(refusals) - len(of_plugins) + bool(devices or of_plugins),
+        len(refusals) > len(of_plugins),
+        missing + sum(each.missing for each in of_plugins) // NANO,
+        Stage.TOGETHER - stage,
+        sum(each.missing for each in refusals),
+    )
 
 
 def nodes_to_try(pod_info: PodInfo, snapshot: Snapshot) -> Iterable[str]:
@@ -72,7 +76,7 @@ def nodes_to_try(pod_info: PodInfo, snapshot: Snapshot) -> Iterable[str]:
 
 def node_misses(candidate: Candidate, pod_info: PodInfo, framework: Framework, names: Iterable[str]) -> list[NodeMiss]:
     """What stops the pod on each of the nodes. Those that would take it are left out."""
-    misses, labels = [], {}
+    misses, labels, requests = [], {}, framework.snapshot.requests(candidate.spec)
     for name in names:
         node = framework.snapshot.nodes[name]
         refused = pod_info.explain(node)
@@ -87,7 +91,9 @@ def node_misses(candidate: Candidate, pod_info: PodInfo, framework: Framework, n
         if mappings not in labels:
             labels[mappings] = candidate.labels(mappings)
         if devices or refused or is_undecided:
-            misses.append(NodeMiss(name, refused, devices, labels[mappings], is_undecided))
+            too_small = {each for each, amount in requests.items() if amount > node.allocatable.get(each, 0)}
+            distance = _distance(refused, devices, too_small)
+            misses.append(NodeMiss(name, refused, devices, labels[mappings], is_undecided, distance))
     return misses
 
 

@@ -1,5 +1,6 @@
 """What `why` says of the objects behind a pod's trouble: quotas, limit ranges, runtime classes and priorities."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from functools import partial
 
@@ -24,8 +25,10 @@ from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.admission.resource_quota import QuotaExceeded
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why.claim_fixes import whole_claim_fixes
+from kubedevice.simulation.why.deletions import may_delete
 from kubedevice.simulation.why.holders import holders_of
 from kubedevice.simulation.why.node_misses import NodeMiss
+from kubedevice.simulation.why.objections import DEEPEST_CUT
 
 Origin = tuple[str, FixSequence]
 """Where part of a pod came from that its author did not write, and how to be rid of it."""
@@ -124,7 +127,11 @@ def _lower_limit(pod: Pod, resource: str, excess: int) -> FixSequence:
     largest = max(pod.spec.containers, key=lambda each: each.resources.limits.get(resource, Quantity(0)))
     limit = quantity_of(largest.resources.limits.get(resource, Quantity(0)).nanos - excess)
     request = limit if largest.resources.requests.get(resource, limit) > limit else None
-    return [stating(largest.name, resource, request, limit)] if limit.nanos > 0 else []
+    return (
+        [stating(largest.name, resource, request, limit)]
+        if limit.nanos * DEEPEST_CUT >= excess + limit.nanos > 0
+        else []
+    )
 
 
 def _raising(refusal: QuotaExceeded) -> Change:
@@ -144,29 +151,23 @@ def _with_hard(quota: ResourceQuota, hard: dict[str, Quantity], candidate: Candi
 
 
 def _deleting(planner: Planner, candidate: Candidate, refusal: QuotaExceeded) -> FixSequence:
-    """The fewest pods that free enough. Deleting another replica of the pod gains nothing."""
-    quotas, own, doomed = planner.creation.quotas, candidate.pod, dict[NamespacedName, None]()
+    """The fewest pods that free enough, of those that may be deleted."""
+    quotas, doomed = planner.creation.quotas, dict[NamespacedName, None]()
+    own = planner.creation.admitted(candidate.pod)[0]
     for name, wanted in refusal.requested.items():
-        excess = refusal.used[name] + wanted - refusal.quota.spec.hard[name].nanos
+        uses = Counter[NamespacedName]()
         for obj, amount in quotas.holders(refusal.quota, name):
             owner = obj.controller if isinstance(obj, ResourceClaim) else None
             pod = quotas.counted(Pod, (obj.namespace, owner.name)) if owner else obj
-            if excess > 0 and isinstance(pod, Pod) and pod.key not in candidate.evicted and not are_siblings(pod, own):
-                doomed[pod.key], excess = None, excess - amount
+            if isinstance(pod, Pod) and pod.key not in candidate.evicted and may_delete(planner, own, [pod.key]):
+                uses[pod.key] += amount
+        excess = refusal.used[name] + wanted - refusal.quota.spec.hard[name].nanos - sum(uses[key] for key in doomed)
+        for key, amount in uses.most_common():
+            if excess > 0 and key not in doomed:
+                doomed[key], excess = None, excess - amount
     text = ", and ".join(f"delete pod {'/'.join(key)}" for key in doomed)
-    return (
-        [Change(text, lambda each: each._replace(evicted=each.evicted | doomed.keys()), FixKind.DELETE_POD)]
-        if doomed
-        else []
-    )
-
-
-def are_siblings(one: Pod, other: Pod) -> bool:
-    """Whether they are the same pod, or replicas with the same controller."""
-    mine, theirs = (
-        (x.namespace, x.controller.kind, x.controller.name) if x.controller else x.key for x in (one, other)
-    )
-    return mine == theirs
+    change = Change(text, lambda each: each._replace(evicted=each.evicted | doomed.keys()), FixKind.DELETE_POD)
+    return [change] if doomed else []
 
 
 def preemption_note(planner: Planner, candidate: Candidate, miss: NodeMiss) -> Iterator[str]:

@@ -1,0 +1,50 @@
+"""Rules out the changes that would let a pod fit, and that no colleague would advise."""
+
+from kubedevice.model.core import Toleration
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind
+from kubedevice.simulation.planner import Planner
+from kubedevice.simulation.why.deletions import may_delete
+
+DEEPEST_CUT = 8
+"""A program will not run on less than an eighth of the CPU or memory that it asked for."""
+
+_FAULT_NAMES = ("unhealthy", "xid", "gpu-lost")
+_CLOSED_NODES = (
+    "kubedevice/",
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cilium.io/agent-not-ready",
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/",
+    "cloud.google.com/impending-node-termination",
+    "aws-node-termination-handler/",
+)
+"""How the keys of those taints begin that mark a node as faulty, not yet ready, or about to go."""
+
+
+def is_advisable(planner: Planner, candidate: Candidate, change: Change) -> bool:
+    """Whether the change to an admitted pod is worth trying."""
+    match change.kind:
+        case FixKind.DELETE_POD | FixKind.RELEASE_CLAIM:
+            return may_delete(planner, candidate.pod, change.apply(candidate).evicted - candidate.evicted)
+        case FixKind.TOLERATE_NODE_TAINT | FixKind.TOLERATE_DEVICE_TAINT:
+            return not any(map(_is_for_a_fault, _tolerations(change.apply(candidate)) - _tolerations(candidate)))
+        case FixKind.LOWER_AMOUNT:
+            return not any(_starves(planner, candidate, change.apply(candidate), each) for each in ("cpu", "memory"))
+    return True
+
+
+def _tolerations(candidate: Candidate) -> set[Toleration]:
+    specs = (spec for claim in candidate.pending for each in claim.requests for _, spec in each.alternatives())
+    return {*candidate.spec.tolerations, *(each for spec in specs for each in spec.tolerations)}
+
+
+def _is_for_a_fault(toleration: Toleration) -> bool:
+    return toleration.key.startswith(_CLOSED_NODES) or toleration.key.rpartition("/")[2] in _FAULT_NAMES
+
+
+def _starves(planner: Planner, before: Candidate, after: Candidate, resource: str) -> bool:
+    """An amount that no node has is a slip, so the cut is then measured from the largest node."""
+    was, now = (planner.snapshot.requests(each.spec).get(resource, 0) for each in (before, after))
+    nodes = planner.snapshot.nodes.values()
+    return now * DEEPEST_CUT < was and any(now * DEEPEST_CUT < each.allocatable.get(resource, was) for each in nodes)
