@@ -48,6 +48,7 @@ class Inputs:
     is_namespace_chosen: bool
     is_live: bool = False
     """It is also true of a dump."""
+    server_version: str = ""
     gaps: list[Gap] = field(default_factory=list)
     listed: set[type[Object]] = field(default_factory=set)
     """The kinds that were listed in the cluster."""
@@ -170,7 +171,7 @@ def _add_cluster(inputs: Inputs, listing: Listing) -> None:
     written, objects = inputs.manifests.items, listing.objects
     in_use = {inputs.namespace, *(each.namespace for each in objects)} - {""}
     inputs.gaps = list(listing.gaps(in_use | _namespaces(inputs.manifests)))
-    inputs.is_live, inputs.listed = True, listing.kinds()
+    inputs.is_live, inputs.listed, inputs.server_version = True, listing.kinds(), listing.server_version
     inputs.service_accounts = _service_accounts(inputs, listing, in_use | _namespaces(inputs.manifests))
     if Gap(Namespace) in inputs.gaps:
         # They exist, and whatever is stored in them has passed the check of this label.

@@ -121,7 +121,6 @@ class NodeCondition(PartialStruct, frozen=True):
 
     type: str = ""
     status: str = ""
-    last_heartbeat_time: str = ""
 
 
 class NodeStatus(PartialStruct, frozen=True):
