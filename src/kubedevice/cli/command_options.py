@@ -39,6 +39,7 @@ class PlanOptions(Options):
 
     sources: shared.Sources
     all_namespaces: bool = shared.ALL_NAMESPACES
+    everything: bool = option("--all", "Show every pod with its devices, also those that are not asked about.")
     headroom: bool = option("--headroom", "Say how many more pods of each workload fit, and what runs out.")
     scheduling: shared.Scheduling
     output: Literal["text", "json", "yaml", "html"] = output_option(
@@ -52,6 +53,7 @@ class WhyOptions(Options):
     pod: str = argument(default="", required=False)
     sources: shared.Sources
     all_namespaces: bool = shared.ALL_NAMESPACES
+    everything: bool = option("--all", "Explain everything in full, also what is not asked about.")
     scheduling: shared.Scheduling
     output: shared.Output = shared.OUTPUT
 

@@ -12,7 +12,8 @@ from kubedevice.cli.inputs import gather_inputs
 from kubedevice.cli.options import Scheduling
 from kubedevice.cli.program import is_kubectl_plugin
 from kubedevice.cli.render import progress_bar, show, warn
-from kubedevice.cli.render.plan import report, report_reasons
+from kubedevice.cli.render.plan import report
+from kubedevice.cli.render.why import report_reasons
 from kubedevice.manifests.files import read_config_file
 from kubedevice.model.releases import parse_release
 from kubedevice.simulation.what_if import WhatIf
@@ -20,7 +21,8 @@ from kubedevice.simulation.what_if import WhatIf
 
 def plan(options: PlanOptions) -> int:
     if options.output != "html":
-        return report(_ask(options, _question(options.scheduling, headroom=options.headroom)), options.output)
+        result, _ = _ask(options, _question(options.scheduling, headroom=options.headroom))
+        return report(result, options.output, options.everything)
     if options.headroom:
         raise click.UsageError("-o html does not show --headroom")
     from kubedevice.usage.page import plan_page
@@ -35,7 +37,9 @@ def plan(options: PlanOptions) -> int:
 
 def why(options: WhyOptions) -> int:
     question = _question(options.scheduling, explain=True, pod=options.pod)
-    return report_reasons(_ask(options, question), options.output)
+    result, inputs = _ask(options, question)
+    namespace = inputs.namespace if inputs.is_live and inputs.is_namespace_chosen else None
+    return report_reasons(result, options.output, options.everything, namespace)
 
 
 def _question(given: Scheduling, explain: bool = False, pod: str = "", headroom: bool = False) -> Question:
@@ -54,8 +58,9 @@ def _gather(options: PlanOptions | WhyOptions) -> Inputs:
     return inputs
 
 
-def _ask(options: PlanOptions | WhyOptions, question: Question) -> Plan:
+def _ask(options: PlanOptions | WhyOptions, question: Question) -> tuple[Plan, Inputs]:
     with progress_bar(options.sources.files) as progress:
-        result = answer(_gather(options), question, progress)
+        inputs = _gather(options)
+        result = answer(inputs, question, progress)
     warn(*result.warnings)
-    return result
+    return result, inputs

@@ -14,7 +14,7 @@ from kubedevice.cli.command_options import RunOptions
 from kubedevice.cli.drivers import Launcher
 from kubedevice.cli.inputs import gather_inputs
 from kubedevice.cli.render import log_as_warnings, warn
-from kubedevice.cli.render.plan import report
+from kubedevice.cli.render.plan import report_run
 from kubedevice.cli.signals import run_until_interrupted
 from kubedevice.cluster.embedded import Options
 from kubedevice.cluster.run import run_pods
@@ -63,7 +63,7 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     preemptors = {victim: f"{each.namespace}/{each.name}" for each in pods for victim in each.preempts}
     pods = tuple(structs.replace(x, preempted_by=preemptors.get(f"{x.namespace}/{x.name}", "")) for x in pods)
     plan = Plan(pods, None, tuple(warnings), tuple(undecided_workloads(inputs, scenario)), others)
-    return report(plan, options.output, {key: containers for key, (_, containers) in results.items()}, pulls)
+    return report_run(plan, options.output, {key: containers for key, (_, containers) in results.items()}, pulls)
 
 
 def _pod_plan(pod: Pod, outcome: Outcome) -> PodPlan:

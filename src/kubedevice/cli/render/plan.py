@@ -1,19 +1,28 @@
-"""The results of `plan`, `run` and `why`, for people and for programs."""
+"""The results of `plan` and `run`, for people and for programs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import click
 
-from kubedevice.analysis.answers import Plan, PodPlan, plan_document
+from kubedevice.analysis.answers import Plan, PodPlan, WorkloadPlan, plan_document
 from kubedevice.cli.render import show
 from kubedevice.cli.render.formats import show_document
+from kubedevice.cli.render.subjects import (
+    Subject,
+    full_name,
+    indented,
+    left_out,
+    pods_headline,
+    shown_subjects,
+    summary,
+    workload_headline,
+)
 from kubedevice.model.claims import DeviceResult
 from kubedevice.model.meta import Json, NamespacedName
 from kubedevice.model.phrases import counted, some
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.simulation.headroom import Headroom
-from kubedevice.simulation.reason import Reason
 from kubedevice.system.text import printable
 
 if TYPE_CHECKING:
@@ -24,38 +33,138 @@ if TYPE_CHECKING:
 Containers = Mapping[NamespacedName, Sequence["ContainerStart"]]
 """What each pod's containers were started with."""
 
-_HEADLINES = {
-    Verdict.FITS: ("fits", "green"),
-    Verdict.DOES_NOT_FIT: ("does not fit", "red"),
-    Verdict.ERROR: ("error", "red"),
-    Verdict.UNDECIDED: ("undecided", "yellow"),
-}
+
+_MOST_PODS_IN_FULL = 5
+_MOST_SINGLE_PODS = 20
+_MOST_TROUBLES = 3
 
 
-def report(plan: Plan, output: str, containers: Containers | None = None, pulls: "Pulls | None" = None) -> int:
-    """Prints the result of `plan` or `run`, and returns the exit status."""
-    pulls = pulls or {}
+def report(plan: Plan, output: str, everything: bool = False) -> int:
+    """Prints the result of `plan`, and returns the exit status."""
     if output == "text":
-        started, lines = containers or {}, []
-        victims = {_full_name(pod): pod for pod in plan.pods if pod.preempted_by}
-        for pod in plan.pods:
-            key = pod.namespace, pod.name
-            lines.append(_headline(pod, _full_name(pod) + " (preempted)" * bool(pod.preempted_by)))
-            lines += (f"  preempts {name}{_fate(victims.get(name))}" for name in pod.preempts)
-            lines += _pod_lines(pod, started.get(key, ()), pulls.get(key, {}))
-        lines += _workload_lines(plan)
-        lines += [_summary(plan)] if plan.pods or plan.workloads or not plan.headroom else []
-        show("\n".join([*lines, *_headroom_lines(plan.headroom or ())]).lstrip("\n"))
+        show(*_Text(plan, {}, {}).lines(everything))
+    else:
+        show_document(plan_document(plan), output)
+    return int(not plan.fits)
+
+
+def report_run(plan: Plan, output: str, containers: Containers, pulls: "Pulls") -> int:
+    """Prints the result of `run`, and returns the exit status."""
+    if output == "text":
+        show(*_Text(plan, containers, pulls).lines(everything=True))
     else:
         document = plan_document(plan)
-        for pod in document["pods"] if containers is not None else ():
+        for pod in document["pods"]:
             key = pod["namespace"], pod["name"]
             pod["containers"] = [
                 _container_document(each) | _pull_document(pulls.get(key, {}).get(each.name))
-                for each in (containers or {})[key]
+                for each in containers[key]
             ]
         show_document(document, output)
     return int(not plan.fits)
+
+
+class _Text:
+    """A small answer has each pod with its devices. A large one has a line for each workload."""
+
+    def __init__(self, plan: Plan, containers: Containers, pulls: "Pulls") -> None:
+        self._plan, self._containers, self._pulls = plan, containers, pulls
+        self._victims = {full_name(pod): pod for pod in plan.pods if pod.preempted_by}
+
+    def lines(self, everything: bool) -> Iterator[str]:
+        plan, shown = self._plan, shown_subjects(self._plan, everything)
+        if everything or sum(len(each.pods) for each in shown) <= _MOST_PODS_IN_FULL:
+            for subject in shown:
+                yield from (*self._in_full(subject, everything), "")
+        else:
+            yield from (*_in_brief(shown), "")
+        yield from left_out(plan, shown)
+        if shown or not plan.headroom:
+            yield summary(shown) if shown or not plan.pods else "no pod is pending"
+            yield from [""] * bool(plan.headroom)
+        yield from _headroom_lines(plan.headroom or ())
+
+    def _in_full(self, subject: Subject, everything: bool) -> Iterator[str]:
+        if subject.workload is None:
+            yield from self._pod_lines(subject.pods[0])
+            return
+        yield from _workload_lines(subject.workload, subject.pods)
+        for pod in subject.pods:
+            if everything or pod.fits:
+                yield from indented(self._pod_lines(pod))
+        if not everything:
+            yield from _trouble_lines(subject.pods)
+
+    def _pod_lines(self, pod: PodPlan) -> Iterator[str]:
+        key = pod.namespace, pod.name
+        yield pods_headline([pod])
+        yield from (f"  preempts {name}{_fate(self._victims.get(name))}" for name in pod.preempts)
+        yield from _message_lines(pod.message)
+        for name, allocation in pod.allocations.items():
+            yield f"  claim {name}"
+            yield from _rows([(result.request, _device(result)) for result in allocation.devices.results], "no devices")
+        for container in self._containers.get(key, ()):
+            pull = self._pulls.get(key, {}).get(container.name)
+            yield f"  {'init container' if container.init else 'container'} {container.name}"
+            yield from _rows([*_pull_rows(pull), *_edits(container)], "gets nothing")
+
+
+def _in_brief(shown: Sequence[Subject]) -> Iterator[str]:
+    """What does not fit comes last, where the eye is when the command ends."""
+    singles = [each.pods[0] for each in shown if each.workload is None]
+    fitting = [pod for pod in singles if pod.fits]
+    groups = [[pod] for pod in fitting] if len(fitting) <= _MOST_SINGLE_PODS else [fitting]
+    blocks = [(True, list(_group_lines(pods))) for pods in groups]
+    for subject in shown:
+        if workload := subject.workload:
+            lines = (
+                *_workload_lines(workload, subject.pods),
+                *_preemption_lines(subject.pods),
+                *_trouble_lines(subject.pods),
+            )
+            blocks.append((workload.fits, list(lines)))
+    blocks += ((False, list(_group_lines(pods))) for pods in _by_trouble(singles))
+    for _, block in sorted(blocks, key=lambda each: not each[0]):
+        yield from block
+
+
+def _workload_lines(workload: WorkloadPlan, pods: Sequence[PodPlan]) -> Iterator[str]:
+    yield workload_headline(workload, pods)
+    if not any(pod.message and workload.message.endswith(pod.message) for pod in pods):
+        yield from _message_lines(workload.message)
+
+
+def _group_lines(pods: Sequence[PodPlan]) -> Iterator[str]:
+    yield pods_headline(pods)
+    yield from _preemption_lines(pods)
+    yield from _message_lines(pods[0].message)
+
+
+def _by_trouble(pods: Sequence[PodPlan]) -> list[list[PodPlan]]:
+    groups: dict[tuple[Verdict, str], list[PodPlan]] = {}
+    for pod in pods:
+        if not pod.fits:
+            groups.setdefault((pod.verdict, pod.message), []).append(pod)
+    return list(groups.values())
+
+
+def _trouble_lines(pods: Sequence[PodPlan]) -> Iterator[str]:
+    """What goes wrong with a workload's pods, each thing once."""
+    groups = _by_trouble(pods)
+    for group in groups[:_MOST_TROUBLES]:
+        names = some([pod.name + " (preempted)" * bool(pod.preempted_by) for pod in group], 1)
+        yield from _message_lines(f"{names}: {group[0].message}")
+    if rest := sum(map(len, groups[_MOST_TROUBLES:])):
+        yield f"  and {counted(rest, 'more pod')} with other messages, which --all shows"
+
+
+def _preemption_lines(pods: Sequence[PodPlan]) -> Iterator[str]:
+    if victims := [name for pod in pods for name in pod.preempts]:
+        yield f"  preempts {some(victims)}"
+
+
+def _message_lines(message: str) -> list[str]:
+    return ["  " + printable(message, "    ")] if message else []
 
 
 def _container_document(container: "ContainerStart") -> Json:
@@ -94,15 +203,6 @@ def _pull_rows(pull: "Decision | None") -> list[tuple[str, str]]:
     return [("image", f"{f'would be pulled {whose}' if pull.pulls else pull.error or 'not pulled'}: {pull.reason}")]
 
 
-def _headline(pod: PodPlan, names: str) -> str:
-    verdict, colour = _HEADLINES[pod.verdict]
-    return f"{click.style(names, bold=True)}: {click.style(verdict, fg=colour)}{f' on {pod.node}' if pod.node else ''}"
-
-
-def _full_name(pod: PodPlan) -> str:
-    return f"{pod.namespace}/{pod.name}"
-
-
 def _fate(victim: PodPlan | None) -> str:
     """What becomes of a preempted pod, if that is reported."""
     if victim is None:
@@ -110,18 +210,6 @@ def _fate(victim: PodPlan | None) -> str:
     if victim.verdict is Verdict.UNDECIDED:
         return ", whose replacement is undecided"
     return f", whose replacement fits on {victim.node}" if victim.fits else ", which then runs nowhere"
-
-
-def _pod_lines(pod: PodPlan, containers: Sequence["ContainerStart"], pulls: Mapping[str, "Decision"]) -> Iterator[str]:
-    if pod.message:
-        yield "  " + printable(pod.message, "    ")
-    for name, allocation in pod.allocations.items():
-        yield f"  claim {name}"
-        yield from _rows([(result.request, _device(result)) for result in allocation.devices.results], "no devices")
-    for container in containers:
-        yield f"  {'init container' if container.init else 'container'} {container.name}"
-        yield from _rows([*_pull_rows(pulls.get(container.name)), *_edits(container)], "gets nothing")
-    yield ""
 
 
 def _device(result: DeviceResult) -> str:
@@ -148,27 +236,9 @@ def _rows(rows: list[tuple[str, str]], if_empty: str) -> list[str]:
     return lines or [f"    {if_empty}"]
 
 
-def _workload_lines(plan: Plan) -> Iterator[str]:
-    for each in plan.workloads:
-        verdict, colour = _HEADLINES[each.verdict]
-        name = printable(f"{each.kind} {each.namespace}/{each.name}", "")
-        yield f"{click.style(name, bold=True)}: {click.style(verdict, fg=colour)}"
-        yield f"  {printable(each.message, '    ')}\n"
-
-
-def _summary(plan: Plan) -> str:
-    pods = plan.pods
-    parts = [f"{sum(pod.fits for pod in pods)} of {len(pods)} {'pod fits' if len(pods) == 1 else 'pods fit'}"]
-    if plan.workloads:
-        parts = [*parts[: len(pods)], f"{counted(len(plan.workloads), 'workload')} undecided"]
-    if preempted := sum(bool(pod.preempted_by) for pod in pods):
-        parts.append(f"{preempted} preempted")
-    return ", ".join(parts)
-
-
 def _headroom_lines(rooms: Sequence[Headroom]) -> Iterator[str]:
     if rooms:
-        yield "\nheadroom"
+        yield "headroom"
     for room in rooms:
         more = "no limit" if room.more is None else counted(room.more, "more pod")
         more = more if room.exact else f"at least {more}" if room.more else "not known"
@@ -176,69 +246,3 @@ def _headroom_lines(rooms: Sequence[Headroom]) -> Iterator[str]:
         if limit := room.limit:
             where = f" on {counted(len(limit.nodes), 'node')}" if limit.nodes else ""
             yield f"    then{where}: {printable(limit.message, '      ')}"
-
-
-_MOST_REASONS = 6
-_MOST_DETAILS = 24
-_MOST_PODS_IN_FULL = 3
-_REASONS_IN_BRIEF = 2
-
-
-def report_reasons(plan: Plan, output: str) -> int:
-    """Prints the result of `why`, and returns the exit status."""
-    if output != "text":
-        show_document(plan_document(plan), output)
-        return int(not plan.fits)
-    groups = _alike([pod for pod in plan.pods if pod.reasons or not pod.fits or len(plan.pods) == 1])
-    in_full, told = len(groups) <= _MOST_PODS_IN_FULL, set[str]()
-    lines = [line for pods in groups for line in _group_lines(pods, in_full, told)]
-    lines += _workload_lines(plan)
-    lines.append(_summary(plan) if plan.pods or plan.workloads else "no pod is pending")
-    show("\n".join(lines) + ("" if in_full else "; name a pod to see all about it"))
-    return int(not plan.fits)
-
-
-def _alike(pods: Sequence[PodPlan]) -> list[list[PodPlan]]:
-    """Those with the same reasons, and those of one workload with the same kinds of reason."""
-    first_sibling: dict[object, PodPlan] = {}
-    groups: dict[object, list[PodPlan]] = {}
-    for pod in pods:
-        stem, codes = pod.name.rpartition("-")[0], tuple(each.code for each in pod.reasons or ())
-        is_pinned = bool(stem) and all(len(each.nodes) == 1 for each in pod.reasons or ())
-        model = first_sibling.setdefault((pod.namespace, stem, pod.verdict, codes), pod) if is_pinned else pod
-        if model.reasons and pod.reasons and model.reasons[0].nodes == pod.reasons[0].nodes:
-            model = pod  # on one node, other reasons mean another pod
-        groups.setdefault((model.verdict, model.node, model.reasons), []).append(pod)
-    return list(groups.values())
-
-
-def _group_lines(pods: Sequence[PodPlan], in_full: bool, told: set[str]) -> Iterator[str]:
-    first, reasons = pods[0], pods[0].reasons or ()
-    yield _headline(first, some([f"{pod.namespace}/{pod.name}" for pod in pods]))
-    most = _MOST_REASONS if in_full else _REASONS_IN_BRIEF
-    for rank, reason in enumerate(reasons[:most]):
-        if reason.code == "permission" and reason.message in told:
-            yield "  the same permissions are missing"
-        else:
-            told.add(reason.message)
-            yield from _reason_lines(
-                reason, in_full and not rank, reason.fixes if in_full else reason.fixes[: 2 - 2 * rank]
-            )
-    if rest := reasons[most:]:
-        nodes = len({node for reason in rest for node in reason.nodes})
-        codes = some(list(dict.fromkeys(reason.code for reason in rest)), 6)
-        yield f"  and {counted(len(rest), 'more reason')} on {counted(nodes, 'node')} ({codes}); -o yaml has them all"
-    if len(pods) > 1 and any(reason.fixes for reason in reasons[:most]):
-        yield "  each fix was tried for one of these pods"
-    if any(pod.reasons != first.reasons for pod in pods):
-        yield f"  that is for {first.name}; the others have the same trouble on their own nodes"
-    yield ""
-
-
-def _reason_lines(reason: Reason, in_detail: bool, fixes: Sequence[str]) -> Iterator[str]:
-    nodes = reason.nodes
-    where = f"{nodes[0]} (nearest of {len(nodes)} nodes)" if len(nodes) > 1 else "".join(nodes)
-    yield f"  {click.style(where + ': ', bold=True) if where else ''}{printable(reason.message, '    ')}"
-    details = reason.details if in_detail else reason.also
-    yield from (f"      {click.style(printable(each, ' ' * 8), dim=True)}" for each in details[:_MOST_DETAILS])
-    yield from (f"    {click.style('fix:', fg='green')} {printable(fix, ' ' * 9)}" for fix in fixes)
