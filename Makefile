@@ -48,6 +48,7 @@ bench: .venv/installed
 	$(BIN)/python -m bench.search
 	$(BIN)/python -m bench.fleet
 	$(BIN)/python -m bench.reading
+	$(BIN)/python -m bench.lint
 	$(BIN)/python -m bench.daemon
 	$(BIN)/python -m bench.cluster
 	$(BIN)/python -m bench.check

@@ -58,7 +58,7 @@ class Definitions:
 
     def __init__(self, manifests: Manifests, everything: Iterable[Manifest], default_namespace: str) -> None:
         self._by_scope: dict[tuple[str, str, str], dict[str, Definition]] = defaultdict(dict)
-        self._namespaces: dict[tuple[str, str], str] = {}
+        self._namespaces: dict[tuple[str, str, str], str] = {}
         for kind, namespace, name in manifests.unreadable:
             self._define(kind, namespace, name, [_EVERYWHERE])
         for raw, origin in manifests.foreign:
@@ -69,8 +69,8 @@ class Definitions:
                 for definition in self._define(kind, obj.namespace, obj.name, _scopes(origin.file)):
                     definition.add(obj)
 
-    def _define(self, kind: str, namespace: str, name: str, scopes: Iterable[str]) -> list[Definition]:
-        self._namespaces[kind, name] = namespace
+    def _define(self, kind: str, namespace: str, name: str, scopes: list[str]) -> list[Definition]:
+        self._namespaces |= {(scope, kind, name): namespace for scope in scopes}
         return [self._by_scope[scope, kind, namespace].setdefault(name, Definition()) for scope in scopes]
 
     def _around(self, kind: str, namespace: str, file: InputFile) -> Iterator[dict[str, Definition]]:
@@ -87,9 +87,14 @@ class Definitions:
         """All names of a kind that has no namespace."""
         return self._by_scope[_EVERYWHERE, kind, ""]
 
-    def namespace_of(self, kind: str, name: str) -> str | None:
-        """Some namespace that has an object of that name."""
-        return self._namespaces.get((kind, name))
+    def namespace_of(self, kind: str, name: str, file: InputFile) -> str | None:
+        """That of the nearest object of that name."""
+        return next(filter(None, (self._namespaces.get((scope, kind, name)) for scope in _scopes(file))), None)
+
+    def has_classes_beside(self, file: InputFile) -> bool:
+        """Whether the file's directory brings classes. Files that were named are all beside each other."""
+        scope = _scopes(file)[1] if file.is_found else _EVERYWHERE
+        return bool(self._by_scope.get((scope, DeviceClass.__name__, "")))
 
 
 @lru_cache(maxsize=16)

@@ -42,7 +42,7 @@ class Report:
     files: int
     objects: int
     other_kinds: list[str]
-    """The kind of each of those objects whose fields we do not know."""
+    """The kind of each of those objects whose fields were not checked."""
     skipped: list[Skipped]
     ignored: int = 0
 
@@ -144,12 +144,13 @@ def lint(files: Iterable[InputFile], namespace: str, release: Release) -> Report
         (findings if is_error else warnings).append(
             Remark(finding.origin.file.name, line, finding.code, finding.message)
         )
+    unchecked = (*manifests.foreign, *manifests.config_maps, *manifests.credentials, *manifests.admission)
     return Report(
         findings,
         warnings,
         files=len(manifests.object_counts),
         objects=sum(manifests.object_counts.values()),
-        other_kinds=[raw["kind"] for raw, _ in manifests.foreign],
+        other_kinds=[raw["kind"] for raw, _ in unchecked],
         skipped=manifests.skipped,
     )
 

@@ -160,7 +160,7 @@ class _References:
         yield from _unused_claims(path, spec)
 
     def _missing(self, path: FieldPath, kind: str, namespace: str, name: str, file: InputFile) -> Iterator[_Found]:
-        home = self._definitions.namespace_of(kind, name)
+        home = self._definitions.namespace_of(kind, name, file)
         if home and file.may_be_rewritten:
             return
         detail = f"the input has no such {kind} in the namespace {namespace}"
@@ -188,7 +188,8 @@ class _References:
                     within = ("exactly",) if request.exactly else ("firstAvailable", position)
                     code, detail = self._about_class(name)
                     problem = not_found((*path, "requests", index, *within, "deviceClassName"), name, detail)
-                    yield code, problem, code is Code.REFERENCE
+                    if code is Code.REFERENCE or self._definitions.has_classes_beside(file):
+                        yield code, problem, code is Code.REFERENCE
 
     def _judge_class(self, name: str) -> tuple[Code, str]:
         likely = nearest(name, self._classes)

@@ -167,10 +167,10 @@ class Manifests:
         """Adds a warning of the files that could be taken for manifests. Raises InputError if there are no others."""
         if self.skipped and not self.object_counts:
             raise InputError("\n".join(["the files hold no manifest", *summarize(self.skipped)]))
-        for reason, text in ((Skip.NOT_A_MANIFEST, "no manifest"), (Skip.VENDORED, "vendored")):
+        for reason in (Skip.CHART, Skip.NOT_A_MANIFEST, Skip.VENDORED):
             if paths := [each.path for each in self.skipped if each.reason is reason]:
                 origin = Origin(InputFile(some(paths), ""), False, ())
-                self.findings.append(Finding(origin, f"skipped as {text}", is_error=False, line=0))
+                self.findings.append(Finding(origin, f"skipped as {reason.phrase}", is_error=False, line=0))
 
     def raise_first_error(self) -> None:
         errors = [finding for finding in self.findings if finding.is_error]
@@ -234,7 +234,7 @@ class _Reader:
     def _unparsed(self, file: InputFile, problem: SyntaxProblem) -> None:
         reason = reason_not_to_parse(file.text, problem.line) if file.is_found else None
         if reason is Skip.TEMPLATE:
-            message = f"it looks like a template, so render it first; as it is: {problem}"
+            message = "this looks like a template, and was not read; render it first"
             self._skip(file, Skipped(file.name, reason, Complaint(Code.UNRENDERED, message, line=problem.line)))
         elif reason:
             self._skip(file, Skipped(file.name, reason))

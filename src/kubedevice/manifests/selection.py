@@ -35,7 +35,7 @@ class Selected(NamedTuple):
 
 def read_inputs(arguments: Iterable[str | os.PathLike[str]], command: str = "plan") -> Iterator[InputFile]:
     """Reads the files and directories for a command that needs them all. Raises InputError."""
-    for file in read_selected(select(map(os.fspath, arguments)), command):
+    for file in read_selected(select(os.fspath(each) for each in arguments), command):
         if file.skipped and file.skipped.reason is Skip.UNREADABLE and file.skipped.complaint:
             raise Unreadable(file.name, file.skipped.complaint.message, file.skipped.complaint.line)
         yield file

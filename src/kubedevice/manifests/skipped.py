@@ -24,14 +24,18 @@ class Skip(StrEnum):
     VENDORED = "vendored"
     EXCLUDED = "excluded"
 
+    @property
+    def phrase(self) -> str:
+        """What follows `skipped as` in a message."""
+        return _PHRASES.get(self, self.value)
 
-_AS = {
-    Skip.TEMPLATE: "unrendered templates",
-    Skip.PATCH: "patches",
-    Skip.UNREADABLE: "unreadable",
-    Skip.CHART: "a chart's own files",
-    Skip.KUSTOMIZATION: "a kustomization's own files",
-    Skip.NOT_A_MANIFEST: "not manifests",
+
+_PHRASES = {
+    Skip.TEMPLATE: "unrendered",
+    Skip.PATCH: "a patch",
+    Skip.CHART: "a chart's own",
+    Skip.KUSTOMIZATION: "a kustomization's own",
+    Skip.NOT_A_MANIFEST: "no manifest",
 }
 
 
@@ -57,7 +61,7 @@ def summarize(skipped: Iterable[Skipped]) -> list[str]:
     paths = defaultdict(list)
     for each in skipped:
         paths[each.reason].append(each.path)
-    return [f"skipped as {_AS.get(reason, reason)}: {some(paths[reason])}" for reason in Skip if reason in paths]
+    return [f"skipped {len(paths[each])} as {each.phrase}: {some(paths[each])}" for each in Skip if each in paths]
 
 
 _HEADER = re.compile(r"""(^|[{,])[ \t-]*["']?(apiVersion|kind)["']?\s*:""", re.MULTILINE)

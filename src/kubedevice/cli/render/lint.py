@@ -44,7 +44,7 @@ def _summary(report: Report) -> list[str]:
     checked = f"checked {counted(report.objects, 'object')} in {counted(report.files, 'file')}"
     if report.other_kinds:
         kinds = some(sorted(set(report.other_kinds)))
-        checked += f", {len(report.other_kinds)} of them of kinds whose fields are not known ({kinds})"
+        checked += f", {len(report.other_kinds)} of them only for syntax and pod templates ({kinds})"
     verdict = counted(len(report.findings), "finding") if report.findings else "no findings"
     verdict += f", {report.ignored} ignored" if report.ignored else ""
     return [_unicode(each).replace("\n", "\\n") for each in (*summarize(report.skipped), checked, verdict)]
