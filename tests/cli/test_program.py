@@ -104,3 +104,10 @@ def test_help_has_the_name_that_was_typed(plugin, capsys, command):
     assert f"\n    kubectl device {command} " in text
     assert "kubedevice " not in text
     assert f"\n    kubedevice {command} " in call(capsys, command, "--help").stdout
+
+
+def test_a_hint_has_the_name_that_was_typed(plugin, tmp_path):
+    (tmp_path / "chart/templates").mkdir(parents=True)
+    (tmp_path / "chart/Chart.yaml").write_text("{apiVersion: v2, name: c, version: 1.0.0}")
+    (tmp_path / "chart/templates/pod.yaml").write_text("name: {{ .Release.Name }}")
+    assert "| kubectl device plan -f -" in plugin("plan -f chart").stderr

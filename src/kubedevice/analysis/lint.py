@@ -69,7 +69,7 @@ def lint_paths(
 ) -> Report:
     """Checks files and directories. Raises InputError if there is nothing to check."""
     selected = {_identity(each.path): each for each in select(arguments, exclude)}
-    whole = lint(read_selected(list(selected.values()), "lint"), namespace, release)
+    whole = lint(read_selected(list(selected.values()), "kubedevice lint"), namespace, release)
     report = whole.without(ignore)
     if not report.objects and all(each.code in (Code.EMPTY, Code.UNRENDERED) for each in report.findings):
         causes = [*map(str, whole.findings), *summarize(report.skipped)]
@@ -82,12 +82,12 @@ def lint_changed(
 ) -> Report:
     """Checks the files of a commit, which need not be manifests, as part of the current directory."""
     changed = [_as_changed(path, exclude) for path in paths]
-    report = lint(read_selected(changed, "lint"), namespace, release)
+    report = lint(read_selected(changed, "kubedevice lint"), namespace, release)
     names = {each.path for each in changed}
     if any(each.code is Code.REFERENCE for each in (*report.findings, *report.warnings)):
         # Only now is it worth reading the files that did not change.
         others = [each for each in select(["."], exclude) if each.path not in names]
-        in_context = lint(read_selected([*changed, *others], "lint"), namespace, release)
+        in_context = lint(read_selected([*changed, *others], "kubedevice lint"), namespace, release)
         report = replace(
             report,
             findings=[each for each in in_context.findings if each.file in names],

@@ -17,5 +17,5 @@ def gather_inputs(sources: Sources, heeds_reports: bool = True, live_by_default:
         raise click.UsageError("--kubeconfig and --context need --live")
     is_implied = not sources.live and not connection
     live = LiveCluster(connection.kubeconfig, connection.context, yields_to_dump=is_implied) if is_live else None
-    command = str(click.get_current_context().info_name)
+    command = click.get_current_context().command_path
     return gather(read_inputs(sources.files, command), sources.namespace, live, heeds_reports)

@@ -33,7 +33,7 @@ class Selected(NamedTuple):
     is_found: bool
 
 
-def read_inputs(arguments: Iterable[str | os.PathLike[str]], command: str = "plan") -> Iterator[InputFile]:
+def read_inputs(arguments: Iterable[str | os.PathLike[str]], command: str = "kubedevice plan") -> Iterator[InputFile]:
     """Reads the files and directories for a command that needs them all. Raises InputError."""
     for file in read_selected(select(os.fspath(each) for each in arguments), command):
         if file.skipped and file.skipped.reason is Skip.UNREADABLE and file.skipped.complaint:
@@ -146,7 +146,7 @@ class _Packages:
     def _pipe(self, tool: str, directory: Path, beside: str) -> str:
         """The command that renders a directory. Its path is relative if the user's was."""
         shown = str(directory) if os.path.isabs(beside) else os.path.join(".", os.path.relpath(directory))
-        return f"{tool} {shlex.quote(shown.removesuffix('/.'))} | kubedevice {self._command} -f -"
+        return f"{tool} {shlex.quote(shown.removesuffix('/.'))} | {self._command} -f -"
 
     def _render_chart(self, chart: Path, name: str) -> Complaint | None:
         """Said once for each chart."""

@@ -76,7 +76,10 @@ def _objects(options: CheckOptions) -> UserObjects:
     files, spec = options.files, options.spec
     if not files:
         return UserObjects()
-    objects = [each.object for each in gather(read_inputs(files, "check"), None, None).written()]
+    objects = [
+        each.object
+        for each in gather(read_inputs(files, click.get_current_context().command_path), None, None).written()
+    ]
     if UserObjects.among(objects) == UserObjects.among([]):
         raise InputError("the input has no claim, claim template, device class or slice")
     own = {} if spec is None else device_classes(spec, load_driver(spec, parse_options(options.driver_options)))
