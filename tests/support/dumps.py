@@ -1,7 +1,9 @@
 """Dumps as `kubedevice dump` would print them for an account, without a server."""
 
-from kubedevice.analysis.listing import LISTED_KINDS
-from kubedevice.model.kinds import kind_of
+from kubedevice.analysis.dump import dump_items
+from kubedevice.analysis.listing import LISTED_KINDS, Listing
+from kubedevice.model.codec import decode
+from kubedevice.model.kinds import find_kind, kind_of
 from tests.support.manifests import manifest
 
 _KINDS = {kind.__name__: kind_of(kind) for kind in LISTED_KINDS}
@@ -33,3 +35,15 @@ def dump(*objects, hidden=(), own=(), **header):
         objects += (manifest("Namespace", "default"),)  # every cluster has it
     stored = (each | {"metadata": {"resourceVersion": "1"} | each["metadata"]} for each in filter(is_seen, objects))
     return {"apiVersion": "v1", "kind": "List", "items": [first | header, *stored]}
+
+
+def redumped(*objects, **header):
+    """The dump with its objects as `kubedevice dump` leaves them, without what is private."""
+    first, *items = dump(*objects, **header)["items"]
+    types = [find_kind(each["apiVersion"], each["kind"]) for each in items]
+    typed = [
+        decode(kind.type, each | {"metadata": {"namespace": "default" * kind.namespaced} | each["metadata"]})
+        for kind, each in zip(types, items, strict=True)
+    ]
+    _, *kept = dump_items(Listing("default", objects=typed), "salt")
+    return {"apiVersion": "v1", "kind": "List", "items": [first, *kept]}

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from kubedevice.analysis.listing import Listing, Scope
-from kubedevice.analysis.pod_events import for_a_dump
+from kubedevice.analysis.stuck.redaction import with_safe_messages
 from kubedevice.manifests.findings import Finding, Origin, describe
 from kubedevice.manifests.loader import DUMP_KIND, Manifests, service_account_names
 from kubedevice.model import names
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.codec import check_json, content_key, encode, to_json
-from kubedevice.model.core import Container, ContainerState, EnvVar, Event, Pod, PodSpec, ServiceAccount
+from kubedevice.model.core import Container, EnvVar, Pod, PodSpec, ServiceAccount
 from kubedevice.model.meta import Json, Object, ObjectMeta, PartialStruct
 from kubedevice.model.policy import Service
 from kubedevice.model.problems import ErrorType, InputError, Problem, quoted
@@ -66,11 +66,10 @@ def dump_items(listing: Listing, salt: str) -> Iterator[Json]:
     header = ClusterDump(listing.namespace, listed, forbidden, listing.server_version, salt)
     yield {"apiVersion": API_VERSION, "kind": DUMP_KIND, **to_json(header)}
     release = release_of(listing.server_version)
-    for obj in listing.objects:
-        if kept := for_a_dump(obj) if isinstance(obj, Event) else obj:
-            # Only the alpha version has the fields of a claim that a driver's controller allocates.
-            is_alpha = release and release.has_classic_dra and isinstance(kept, ResourceClaim | ResourceClaimTemplate)
-            yield encode(_redacted(kept, salt), "v1alpha3" if is_alpha else None)
+    for obj in with_safe_messages(listing.objects):
+        # Only the alpha version has the fields of a claim that a driver's controller allocates.
+        is_alpha = release and release.has_classic_dra and isinstance(obj, ResourceClaim | ResourceClaimTemplate)
+        yield encode(_redacted(obj, salt), "v1alpha3" if is_alpha else None)
     for namespace, name in listing.service_accounts:
         yield encode(ServiceAccount(ObjectMeta(name, namespace=namespace)))
 
@@ -79,21 +78,12 @@ def _redacted(obj: Object, salt: str) -> Object:
     obj = replace(obj, metadata=_metadata(obj.metadata))
     match obj:
         case Pod():
-            said = tuple(x if x.type == "PodScheduled" else replace(x, message="") for x in obj.status.conditions)
-            containers, init = (
-                tuple(replace(x, state=ContainerState(), last_state=ContainerState()) for x in each)
-                for each in (obj.status.container_statuses, obj.status.init_container_statuses)
-            )
-            status = replace(
-                obj.status, conditions=said, message="", container_statuses=containers, init_container_statuses=init
-            )
-            return replace(obj, spec=_pod_spec(obj.spec, salt), status=status)
+            return replace(obj, spec=_pod_spec(obj.spec, salt))
         case Workload():
             template = PodTemplate(_metadata(obj.spec.template.metadata), _pod_spec(obj.spec.template.spec, salt))
             claims = tuple(replace(x, metadata=_metadata(x.metadata)) for x in obj.spec.volume_claim_templates)
             spec = replace(obj.spec, template=template, volume_claim_templates=claims)
-            said = tuple(replace(each, message="") for each in obj.status.conditions)
-            return replace(obj, spec=spec, status=replace(obj.status, conditions=said))
+            return replace(obj, spec=spec)
         case ResourceClaimTemplate():
             return replace(obj, spec=replace(obj.spec, metadata=_metadata(obj.spec.metadata)))
         case Service():

@@ -17,7 +17,7 @@ LISTED_KINDS: tuple[type[Object], ...] = (
     *(ResourceClaimTemplate, ResourceClaim, Pod),
     *(ReplicaSet, StatefulSet, Deployment, DaemonSet, Job),
 )
-"""Those that are listed in all namespaces. Events are listed only where a pod is stuck."""
+"""Those that are listed in all namespaces. Events are listed only where a pod or a workload may be stuck."""
 
 
 class Scope(StrictStruct, frozen=True):

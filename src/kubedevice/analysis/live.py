@@ -1,10 +1,14 @@
 """Reads a running cluster, as far as the account may. It only ever lists."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from kubedevice.analysis.listing import LISTED_KINDS, Listing, Scope
+from kubedevice.analysis.stuck.kubelet import is_starting
+from kubedevice.analysis.stuck.records import Records
+from kubedevice.analysis.stuck.redaction import with_safe_messages
+from kubedevice.analysis.stuck.workloads import StuckWorkloads, has_ended, lacks_claims
 from kubedevice.kube import ApiError, Client, Forbidden, NoResourceMatch, connect
 from kubedevice.model.core import Event, Node, Pod, ServiceAccount
 from kubedevice.model.kinds import kind_of
@@ -33,9 +37,19 @@ def _is_history(obj: Object) -> bool:
     """Whether it is one of the many old revisions of a Deployment or past runs of a CronJob."""
     if isinstance(obj, ReplicaSet):
         return obj.controller is not None and obj.spec.replicas == 0
-    if isinstance(obj, Job) and obj.controller:
-        return any(each.type in ("Complete", "Failed") and each.status == "True" for each in obj.status.conditions)
-    return False
+    return isinstance(obj, Job) and obj.controller is not None and has_ended(obj)
+
+
+def _troubled_namespaces(objects: Iterable[Object]) -> set[str]:
+    """Those whose events may say why a pod or a workload is stuck."""
+    records = Records(objects)
+    short = filter(StuckWorkloads(records).lacks_pods, records.workloads.values())
+    pods = (
+        pod
+        for pod in records.pods.values()
+        if is_starting(pod) or lacks_claims(pod) or pod.status.phase == "Failed" or pod.metadata.deletion_timestamp
+    )
+    return {each.namespace for each in (*short, *pods)}
 
 
 class _Reading:
@@ -57,14 +71,13 @@ class _Reading:
         owners = {(pod.controller.kind, pod.namespace, pod.controller.name) for pod in pods if pod.controller}
         objects = [o for o in objects if not isinstance(o, Pod) and (id_of(o) in owners or not _is_history(o))]
         objects += pods
-        stuck = {pod.namespace for pod in pods if pod.spec.node_name and pod.status.phase in ("Pending", "Failed")}
-        for namespace in sorted(stuck):
+        for namespace in sorted(_troubled_namespaces(objects)):
             objects += await self._list(Event, namespace) or []
         if Scope.of(Node) in listing.listed:
             # What a deleted node has left behind must not bring it back.
             nodes = {"", *(each.name for each in objects if isinstance(each, Node))}
             objects = [o for o in objects if not isinstance(o, ResourceSlice | Pod) or o.spec.node_name in nodes]
-        listing.objects = objects
+        listing.objects = list(with_safe_messages(objects))
         return listing
 
     async def _everywhere(self, kind: type[Object]) -> list[Object]:

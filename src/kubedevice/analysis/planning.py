@@ -124,7 +124,7 @@ class _Answering:
         if not self._question.pod:
             pods += tuple(found[key] for key in sorted(found.keys() - wanted))
         room = tuple(self._headroom()) if self._question.headroom else None
-        if not self._scenario.pods and room is None and not self._live and self._inputs.written_pods():
+        if not pods and not self._scenario.pods and room is None and not self._live and self._inputs.written_pods():
             self._warnings.append("nothing to place: the pods have ended or are being deleted, or there are 0 replicas")
         if hidden := [gap for gap in self._inputs.gaps if gap.kind is Pod]:
             self._warnings.append(permission_reason(hidden).message)
@@ -148,9 +148,8 @@ class _Answering:
         if self._question.pod:
             known = dict.fromkeys([*(pod.key for pod in self._scenario.pods), *self._events.pods])
             return [named_pod(self._question.pod, self._inputs, known)]
-        return reported_pods(
-            self._inputs, self._scenario.pods, lambda key: self._verdicts.after_binding(key) is not None
-        )
+        pods = [*self._scenario.pods, *self._verdicts.failed_for_good()]
+        return reported_pods(self._inputs, pods, lambda key: self._verdicts.after_binding(key) is not None)
 
     def _answers(self, reported: set[NamespacedName]) -> dict[NamespacedName, PodPlan]:
         """Judges each pod that is reported, or is a victim, against the state in which it has its last turn."""

@@ -9,9 +9,17 @@ from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.permissions import Evidence, Gap, Visibility, device_gaps, permission_reason, reconcile
 from kubedevice.analysis.pod_events import PodEvents, unmet_bindings
 from kubedevice.analysis.question import Question
+from kubedevice.analysis.stuck.kubelet import is_starting
+from kubedevice.analysis.stuck.pods import StuckPods
+from kubedevice.analysis.stuck.records import Records
+from kubedevice.analysis.stuck.workloads import claim_failure, lacks_claims
+from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Event, Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
+from kubedevice.model.releases import RELEASES, Release, release_of
+from kubedevice.model.slices import DeviceClass, ResourceSlice
+from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.queue import SchedulingQueue
@@ -25,6 +33,35 @@ def _preemption(pod: Pod, outcome: Outcome, verb: str) -> Reason:
     victims = some([f"{each.full_name} (priority {each.priority})" for each in outcome.victims], 8)
     source = f" from the PriorityClass {name}" if (name := pod.spec.priority_class_name) else ""
     return Reason("preemption", f"with priority {pod.priority}{source} it {verb} {victims}", (outcome.node,))
+
+
+def _finished(pod: Pod) -> Reason:
+    said = ": ".join(filter(None, (pod.status.phase, pod.status.reason, pod.status.message)))
+    state = f"has ended ({said})" if pod.finished else "is being deleted, or belongs to a removed node"
+    return Reason("finished", f"the pod {state}, and waits for nothing")
+
+
+def _records(inputs: Inputs) -> Records:
+    """The status of a stored claim or workload counts even if a file has its manifest."""
+    stored = (each for each in inputs.manifests.replaced if isinstance(each, ResourceClaim | Workload))
+    return Records([*(each.object for each in inputs.manifests.items), *inputs.owners, *stored])
+
+
+def _server_release(inputs: Inputs) -> Release | None:
+    """The live server's, or else the oldest that serves the claims of the files."""
+    if inputs.is_live or inputs.untranslated:
+        return release_of(inputs.server_version)
+    claims = (each for each in inputs.manifests.items if isinstance(each.object, ResourceClaim))
+    versions = {each.api_version.partition("/")[2] for each in claims}
+    serving = (each for each in RELEASES.values() if versions.issubset(each.versions_of("resourceclaims")))
+    return next(serving, None) if versions else None
+
+
+def _sees_slices(inputs: Inputs) -> bool:
+    """Whether a ResourceSlice that the input lacks is gone, rather than left out."""
+    if inputs.is_live:
+        return Gap(ResourceSlice) not in inputs.gaps
+    return any(isinstance(each.object, ResourceSlice | DeviceClass) for each in inputs.manifests.items)
 
 
 class PodVerdicts:
@@ -43,6 +80,8 @@ class PodVerdicts:
         self._events, self._visibility, self._live = events, visibility, inputs.live_pods()
         self._explainer = Explainer(planner.framework, None if device_gaps(inputs.gaps) else planner)
         self._timeouts = TimeoutAdvisor(planner.framework, question.release)
+        self.records = _records(inputs)
+        self.stuck = StuckPods(self.records, _server_release(inputs), _sees_slices(inputs))
         self.notes: dict[str, list[NamespacedName]] = {}
         """Further warnings, each with the pods that it is about."""
 
@@ -51,28 +90,58 @@ class PodVerdicts:
         return bool(outcome.node) and pod.key in self._queue.unschedulable
 
     def after_binding(self, key: NamespacedName) -> Reason | None:
-        """What keeps a bound pod from starting, which only `why` asks."""
-        if not self._question.explain:
+        """What keeps a bound pod from running, or from going."""
+        pod = self.records.pods.get(key)
+        if pod is None or pod.spec.node_name in self._question.what_if.without:
             return None
-        found = self._events.failure(key) or self._events.bypass(key, self._planner.scenario.claims)
-        if not found and self._events.is_starting(key) and (gap := Gap(Event, key[0])) in self._inputs.gaps:
-            return permission_reason([gap])
-        return None if found and found.nodes[0] in self._question.what_if.without else found
+        if found := self.stuck.failure(key):
+            return found
+        gap = Gap(Event, pod.namespace)
+        return permission_reason([gap]) if is_starting(pod) and gap in self._inputs.gaps else None
+
+    def failed_for_good(self) -> list[Pod]:
+        """The pods that ended before they ran, which are stuck until something replaces them."""
+        pods = (self.records.pods[key] for key in self.stuck.unreplaced)
+        return [pod for pod in pods if pod.spec.node_name not in self._question.what_if.without]
 
     def finished(self, key: NamespacedName) -> PodPlan:
-        pod = self._events.pods[key]
-        state = f"has ended ({pod.status.phase})" if pod.finished else "is being deleted, or belongs to a removed node"
-        reason = self._events.failure(key) or Reason("finished", f"the pod {state}, and waits for nothing")
-        if reason.code == "finished" and pod.spec.node_name:
-            return PodPlan(*key, Verdict.FITS, "", pod.spec.node_name, {}, (reason,))
-        return PodPlan(*key, Verdict.ERROR, reason.message, pod.spec.node_name, {}, (reason,))
+        """The answer for a pod that takes no part in the plan."""
+        pod = self.records.pods[key]
+        failure = (self.stuck.unreplaced.get(key) or self.stuck.failure(key)) if pod.finished else None
+        reason = failure or _finished(pod)
+        reasons = (reason,) if self._question.explain else None
+        if pod.spec.node_name and pod.status.phase != "Failed":
+            return PodPlan(*key, Verdict.FITS, "", pod.spec.node_name, {}, reasons)
+        return PodPlan(*key, Verdict.ERROR, reason.message, pod.spec.node_name, {}, reasons)
 
     def judged(self, pod: Pod, outcome: Outcome) -> PodPlan:
         explain, key = self._question.explain, pod.key
         if key not in self._queue.victims and (stuck := self.after_binding(key)):
             verdict = Verdict.UNDECIDED if stuck.code == "permission" else Verdict.ERROR
             node, held = self._events.pods[key].spec.node_name, outcome.allocations if pod.spec.node_name else {}
-            return PodPlan(*key, verdict, stuck.message, node, held, (stuck,))
+            return PodPlan(*key, verdict, stuck.message, node, held, (stuck,) if explain else None)
+        outcome, reasons = self._placement(pod, outcome)
+        if unmade := self._unmade_claim(pod):
+            is_known = outcome.verdict is Verdict.DOES_NOT_FIT
+            outcome = outcome if is_known else Outcome(Verdict.DOES_NOT_FIT, unmade.message)
+            reasons = [*reasons, unmade] if is_known else [unmade]
+        if by := self._queue.victims.get(key):
+            reasons.insert(
+                0, Reason("preempted", f"it is preempted by {by.full_name}, and its controller creates it again")
+            )
+        return PodPlan.of(key, outcome, tuple(reasons) if explain else None)
+
+    def _unmade_claim(self, pod: Pod) -> Reason | None:
+        """The claim controller's refusal, unless it is a quota's and the files change the cluster."""
+        given = self.records.pods.get(pod.key)
+        is_recorded = given is not None and (given.metadata.uid or given.status.phase) and lacks_claims(pod)
+        if not (given and is_recorded) or pod.key in self._queue.victims:
+            return None
+        return claim_failure(given, self.records, heeds_quota=not self._inputs.changes_cluster)
+
+    def _placement(self, pod: Pod, outcome: Outcome) -> tuple[Outcome, list[Reason]]:
+        """Our answer, squared with what is hidden and with the real scheduler's word."""
+        explain, key = self._question.explain, pod.key
         hidden, said = self._visibility.hidden(pod, outcome), self._events.refusal(key)
         reasons = list(self._explainer.reasons(pod, outcome)) if explain and hidden.can_explain(outcome) else []
         if hidden.gaps:  # a fix is a promise too
@@ -86,11 +155,8 @@ class PodVerdicts:
             if outcome.verdict is Verdict.DOES_NOT_FIT:
                 reasons = [each for each in reasons if each.code != NOT_EVALUATED]
             reasons += filter(None, [*more, self._events.other_scheduler(key)])
-        if by := self._queue.victims.get(key):
-            reasons.insert(
-                0, Reason("preempted", f"it is preempted by {by.full_name}, and its controller creates it again")
-            )
-        return PodPlan.of(key, outcome, tuple(reasons) if explain else None)
+            reasons = self.stuck.with_causes_of_shortage(self.records.pods.get(key, pod), reasons)
+        return outcome, reasons
 
     def _is_as_refused(self, pod: Pod, outcome: Outcome) -> bool:
         """Whether the scheduler's last word on the pod still holds, for all that we can tell."""
@@ -108,6 +174,10 @@ class PodVerdicts:
             in_full = "".join([slow.message, *(f"\nto avoid it, {fix}" for fix in slow.fixes)])
             self._note(pod, "kube-scheduler will probably time out" if self._question.explain else in_full)
             yield slow
+        is_asked = self._question.pod or not pod.spec.node_name
+        if is_asked and (old := self.stuck.old_kubelet(pod, outcome.node)):
+            self._note(pod, f"on {outcome.node}, {old.message}")
+            yield old
         if self._question.explain and not pod.spec.node_name:
             yield from unmet_bindings(outcome)
 

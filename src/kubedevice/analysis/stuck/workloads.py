@@ -1,0 +1,128 @@
+"""Finds the workloads whose controller cannot create their pods, and the pods whose claims cannot be created."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from kubedevice.analysis.stuck.records import ObjectId, Records, created, quote, time_of
+from kubedevice.model.core import Event, Pod
+from kubedevice.model.workloads import CronJob, DaemonSet, Job, Workload
+from kubedevice.simulation.reason import Reason
+from kubedevice.simulation.workloads import id_of
+
+CREATE_FAILED = "FailedCreate"
+CLAIM_FAILED = "FailedResourceClaimCreation"
+CREATE_CONDITIONS = (CREATE_FAILED, "ReplicaSetCreateError")
+"""The reasons of a workload's conditions that say so."""
+
+# What the API server's message contains, our words for it, and what to look at. The first row that matches counts.
+_REFUSALS = (
+    ("failed calling webhook", "an admission webhook cannot be reached", "check the webhook's Service and pods"),
+    ("admission webhook", "an admission webhook denies it", "ask what the policy behind that webhook requires"),
+    ("ValidatingAdmissionPolicy", "an admission policy denies it", "read that ValidatingAdmissionPolicy"),
+    ("quota", "a ResourceQuota refuses it", "see what is used with `kubectl describe quota -n {}`"),
+    ("violates PodSecurity", "Pod Security admission refuses it", "see the labels of the namespace {}"),
+    (" usage per ", "a LimitRange refuses it", "see the limits with `kubectl describe limitrange -n {}`"),
+    ("not found", "it names something that does not exist", "create that, or correct the name"),
+    ("", "the API server refuses it", "see the events with `kubectl events -n {}`"),
+)
+
+
+def _refusal(code: str, what: str, record: str, namespace: str) -> Reason:
+    words, advice = next((words, advice) for text, words, advice in _REFUSALS if text in record)
+    return Reason(code, f"{what} cannot be created, because {words}; {record}", details=(advice.format(namespace),))
+
+
+def lacks_claims(pod: Pod) -> bool:
+    return any(pod.claim_name(entry) is None for entry in pod.spec.resource_claims)
+
+
+def claim_failure(pod: Pod, records: Records, heeds_quota: bool) -> Reason | None:
+    """Why a claim has not been made from its template. That a template is missing shows in the input itself."""
+    events = records.events_of(pod, [CLAIM_FAILED]) if lacks_claims(pod) else []
+    if not events or "resource claim template" in events[-1].message:
+        return None
+    if "quota" in events[-1].message and not heeds_quota:
+        return None
+    record = quote("the claim controller", events[-1])
+    return _refusal("claim-not-created", "the pod's ResourceClaim", record, pod.namespace)
+
+
+def has_ended(job: Workload) -> bool:
+    return any(each.type in ("Complete", "Failed") and each.status == "True" for each in job.status.conditions)
+
+
+def wanted_pods(workload: Workload) -> int:
+    """How many pods a stored workload's controller wants to run now."""
+    spec, status = workload.spec, workload.status
+    if workload.metadata.deletion_timestamp or isinstance(workload, CronJob):
+        return 0
+    if isinstance(workload, DaemonSet):
+        return status.desired_number_scheduled
+    if not isinstance(workload, Job):
+        return spec.replicas
+    if spec.suspend or has_ended(workload):
+        return 0
+    if spec.completions is None:
+        return 0 if status.succeeded else spec.parallelism
+    return min(spec.parallelism, spec.completions - status.succeeded)
+
+
+def _surges(workload: DaemonSet) -> bool:
+    """Whether it creates a node's new pod while the old one is still there."""
+    update = workload.spec.update_strategy.rolling_update
+    return update is not None and update.max_surge not in (None, 0, "0%")
+
+
+class StuckWorkloads:
+    """What is recorded against the stored workloads."""
+
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._pods: dict[ObjectId, list[Pod]] = defaultdict(list)
+        for pod in records.pods.values():
+            for owner in records.owners_of(pod):
+                self._pods[owner].append(pod)
+        self._children: dict[ObjectId, list[Workload]] = defaultdict(list)
+        for workload in records.workloads.values():
+            for owner in records.owners_of(workload):
+                self._children[owner].append(workload)
+        # The events of a ReplicaSet that the input lacks count for the Deployment whose name its own extends.
+        self._orphaned: dict[ObjectId, list[Event]] = defaultdict(list)
+        for (kind, namespace, name), events in records.events.items():
+            if kind == "ReplicaSet" and (kind, namespace, name) not in records.workloads:
+                self._orphaned["Deployment", namespace, name.rpartition("-")[0]] += events
+
+    def failure(self, workload: Workload) -> Reason | None:
+        """Why it, or one of its ReplicaSets or Jobs, cannot create a pod that it still lacks."""
+        family = [workload, *self._children[id_of(workload)]]
+        record = next(filter(None, map(self._record, family)), None)
+        return _refusal("pods-not-created", "a pod", record, workload.namespace) if record else None
+
+    def running(self, workload: Workload) -> list[Pod]:
+        """Its pods that have not ended."""
+        return [each for each in self._pods[id_of(workload)] if not each.finished]
+
+    def lacks_pods(self, workload: Workload) -> bool:
+        status = workload.status
+        if isinstance(workload, DaemonSet) and _surges(workload):
+            return status.updated_number_scheduled < wanted_pods(workload)
+        active = workload.status.active if isinstance(workload, Job) else 0
+        counted = status.replicas, active, status.current_number_scheduled
+        return max(len(self.running(workload)), *counted) < wanted_pods(workload)
+
+    def _record(self, workload: Workload) -> str | None:
+        # The controller removes its condition once it succeeds, but an event stays for an hour.
+        for condition in workload.status.conditions:
+            is_bad = condition.status == ("True" if condition.type == "ReplicaFailure" else "False")
+            if is_bad and condition.reason in CREATE_CONDITIONS:
+                return f"its condition {condition.type} says: {condition.message or condition.reason}"
+        events = self._failed_creates(workload)
+        return quote("its controller", events[-1]) if events and self.lacks_pods(workload) else None
+
+    def _failed_creates(self, workload: Workload) -> Sequence[Event]:
+        """Those since it last created a pod, oldest first."""
+        key = id_of(workload)
+        since = max(map(created, (workload, *self._pods[key])))
+        events = (*self._records.events_of(workload), *self._orphaned[key])
+        failed = (each for each in events if each.reason == CREATE_FAILED)
+        return sorted((each for each in failed if not time_of(each) or time_of(each) >= since), key=time_of)
