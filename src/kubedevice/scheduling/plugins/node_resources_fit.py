@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,11 +14,11 @@ from kubedevice.model.core import (
     Resources,
 )
 from kubedevice.model.names import is_extended_resource
-from kubedevice.model.phrases import nearest
+from kubedevice.model.phrases import some
 from kubedevice.model.problems import did_you_mean
 from kubedevice.model.quantity import NANO, Notation, Quantity
 from kubedevice.model.releases import Release
-from kubedevice.model.resources import container_requests, pod_requests, rounded_up
+from kubedevice.model.resources import container_requests, pod_level_requests, pod_requests, rounded_up
 from kubedevice.scheduling.candidate import Candidate, Change, FixKind, FixSequence
 from kubedevice.scheduling.interface import MAX_SCORE, Explanation, Plugin
 from kubedevice.scheduling.outcome import Status
@@ -29,6 +30,13 @@ _MEBI = NANO << 20
 class _Insufficient(Status, frozen=True):
     def in_release(self, release: Release) -> Status:
         return Status(self.message, self.resolvable or not release.preempts_only_where_pod_could_fit)
+
+
+class Shortage(NamedTuple):
+    """The topic of an explanation: nodes that are short of a resource in the same way are told as one."""
+
+    resource: str
+    state: Literal["absent", "zero", "unhealthy", "small", "held"]
 
 
 class NodeResourcesFit(Plugin):
@@ -99,24 +107,84 @@ class NodeResourcesFit(Plugin):
         return (total + weights // 2 * bool(strategy.shape)) // (weights or 1)
 
     def _shortage(self, node: NodeInfo, resource: str) -> Explanation:
+        if is_extended_resource(resource) and not node.allocatable.get(resource):
+            return self._none_offered(node, resource)
         code = "device-plugin" if is_extended_resource(resource) else "node-resource"
         wanted, shown = self._requests[resource], partial(amount_of, resource)
         if resource not in node.left:
-            known = [*node.left, *self.snapshot.classes]
-            message = f"the pod wants {shown(wanted)} of {resource}, which the node does not offer"
-            fixes = _renaming(self.spec, resource, close) if (close := nearest(resource, known)) else []
-            return Explanation(code, (resource, "absent"), message + did_you_mean(resource, known), fixes, wanted)
+            message = f"{self._wants(resource)}, which the node does not offer{did_you_mean(resource, node.left)}"
+            return Explanation(code, Shortage(resource, "absent"), message, missing=wanted)
         allocatable, left = node.allocatable[resource], node.left[resource]
         held = allocatable - left
         if resource == "pods":
             message = f"the node takes {shown(allocatable)} pods, and has {shown(held)}"
             return Explanation(code, resource, message, missing=NANO, resource=resource)
-        message = f"the pod wants {shown(wanted)} of {resource}; {shown(allocatable)} allocatable, {shown(held)} held"
-        capacity = node.node.status.capacity.get(resource)
-        if capacity and code == "device-plugin" and capacity.nanos > allocatable:
-            message += f", {shown(capacity.nanos - allocatable)} more unhealthy"
-        fixes = lowering(self.spec, resource, left)
-        return Explanation(code, resource, message, fixes, wanted - left, resource if held else "")
+        message = f"{self._wants(resource)}; {shown(allocatable)} allocatable, {shown(held)} held"
+        topic, fixes = Shortage(resource, "held"), lowering(self.spec, resource, left)
+        if code == "device-plugin":
+            if unhealthy := _unhealthy(node, resource):
+                message += f", {shown(unhealthy)} more unhealthy"
+            if wanted > allocatable:
+                topic, fixes = Shortage(resource, "small"), fixes or _one_container_only(self.spec, resource)
+        return Explanation(code, topic, message, fixes, wanted - left, resource if held else "")
+
+    def _none_offered(self, node: NodeInfo, resource: str) -> Explanation:
+        """The kubelet counts a stopped plugin's devices as unhealthy for five minutes, and then keeps the name at 0."""
+        if resource not in node.left:
+            topic, said = Shortage(resource, "absent"), ", which the node does not offer"
+        elif unhealthy := _unhealthy(node, resource):
+            topic = Shortage(resource, "unhealthy")
+            said = (
+                f"; the node has {amount_of(resource, unhealthy)} and none is allocatable: "
+                "they are unhealthy, or their device plugin has just stopped"
+            )
+        else:
+            topic = Shortage(resource, "zero")
+            said = "; the node lists it at 0: its device plugin has gone, or offers none under that name now"
+        return Explanation("device-plugin", topic, self._wants(resource) + said, missing=self._requests[resource])
+
+    def _wants(self, resource: str) -> str:
+        shares = _shares(self.spec, resource)
+        return f"the pod wants {amount_of(resource, self._requests[resource])} of {resource}{shares and f' ({shares})'}"
+
+
+def _unhealthy(node: NodeInfo, resource: str) -> int:
+    capacity = node.node.status.capacity.get(resource)
+    return max(0, capacity.nanos - node.allocatable[resource]) if capacity else 0
+
+
+def _shares(spec: PodSpec, resource: str) -> str:
+    """Where a pod's request comes from, unless that is just one ordinary container or the pod's own `resources`."""
+    if resource in pod_level_requests(spec):
+        return ""
+    running: dict[str, int] = {}
+    stages = []
+    for each in spec.init_containers:
+        amount = container_requests(each).get(resource, 0)
+        if each.is_sidecar:
+            running[f"sidecar {each.name}"] = amount
+        else:
+            stages.append(running | {f"init container {each.name}": amount})
+    running |= {each.name: container_requests(each).get(resource, 0) for each in spec.containers}
+    peak = max([running, *stages], key=lambda stage: sum(stage.values()))
+    parts = [f"{amount_of(resource, amount)} for {name}" for name, amount in peak.items() if amount]
+    if parts and (overhead := spec.overhead.get(resource)):
+        return f"its containers and overhead add up: {some(parts, 6)}, {overhead} of overhead"
+    if len(parts) > 1:
+        return f"its containers add up: {some(parts, 6)}"
+    return "" if peak is running else parts[0]
+
+
+def _one_container_only(spec: PodSpec, resource: str) -> FixSequence:
+    """Containers cannot share a device plugin's device, so all but the one that wants most go without."""
+    running = (*spec.containers, *(each for each in spec.init_containers if each.is_sidecar))
+    asked = {each.name: amount for each in running if (amount := container_requests(each).get(resource))}
+    if len(asked) < 2:
+        return []
+    kept = max(asked, key=asked.__getitem__)
+    others = {name: Quantity(0) for name in asked if name != kept}
+    text, caveat = f"ask for {resource} in container {kept} only", f"that leaves {some(list(others))} without any"
+    return [Change(text, partial(with_amounts, resource, resource, others), FixKind.DROP_RESOURCE, caveat)]
 
 
 def is_scored(resource: str, requests: Mapping[str, int]) -> bool:
@@ -160,16 +228,12 @@ def lowering(spec: PodSpec, resource: str, total: int) -> FixSequence:
         f"in container {name}, ask for {each} of {resource}, not {amount_of(resource, asked[name])}"
         for name, each in amounts.items()
     )
-    return [Change(", and ".join(steps), partial(_with_amounts, resource, resource, amounts), FixKind.LOWER_AMOUNT)]
+    return [Change(", and ".join(steps), partial(with_amounts, resource, resource, amounts), FixKind.LOWER_AMOUNT)]
 
 
-def _renaming(spec: PodSpec, old: str, new: str) -> FixSequence:
-    asked = {each.name: container_requests(each).get(old, 0) for each in (*spec.init_containers, *spec.containers)}
-    amounts = {name: Quantity(nanos) for name, nanos in asked.items() if nanos}
-    return [Change(f"ask for {new}, not {old}", partial(_with_amounts, old, new, amounts), FixKind.OTHER_RESOURCE)]
+def with_amounts(old: str, new: str, amounts: Mapping[str, Quantity], candidate: Candidate) -> Candidate:
+    """The pod with those containers asking for those amounts of `new`, in place of what they ask of `old`."""
 
-
-def _with_amounts(old: str, new: str, amounts: Mapping[str, Quantity], candidate: Candidate) -> Candidate:
     def edited(container: Container) -> Container:
         if container.name not in amounts:
             return container

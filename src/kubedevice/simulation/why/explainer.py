@@ -18,7 +18,8 @@ from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome
 from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.reason import Also, Reason
-from kubedevice.simulation.why import policies
+from kubedevice.simulation.why import device_plugins, policies
+from kubedevice.simulation.why.daemon_sets import DaemonSets
 from kubedevice.simulation.why.fixes import find_fixes
 from kubedevice.simulation.why.gates import gate_notes
 from kubedevice.simulation.why.holders import holders_of
@@ -40,6 +41,7 @@ class Explainer:
         self.framework, self._planner = framework, planner
         self._known: dict[Hashable, tuple[Reason, ...]] = {}
         self._generation = -1
+        self._daemon_sets = DaemonSets(planner.scenario) if planner else None
 
     def reasons(self, pod: Pod, outcome: Outcome) -> tuple[Reason, ...]:
         """The reasons for a pod that has just got no node. With a planner, the pod is as it was before admission."""
@@ -72,14 +74,22 @@ class Explainer:
         workload = siblings_in(self._planner).sign(pod) if self._planner else None
         key = signature, policies.sign(pod), workload, outcome.code, written.entries, allocated, *names
         if key not in self._known or pod.status.nominated_node_name:
-            self._known[key] = tuple(_Diagnosis(self.framework, written, pod, self._planner).reasons(outcome))
+            diagnosis = _Diagnosis(self.framework, written, pod, self._planner, self._daemon_sets)
+            self._known[key] = tuple(diagnosis.reasons(outcome))
         return self._known[key]
 
 
 class _Diagnosis:
-    def __init__(self, framework: Framework, written: Candidate, admitted: Pod, planner: Planner | None) -> None:
+    def __init__(
+        self,
+        framework: Framework,
+        written: Candidate,
+        admitted: Pod,
+        planner: Planner | None,
+        daemon_sets: DaemonSets | None,
+    ) -> None:
         self._planner, self._framework, self._snapshot = planner, framework, framework.snapshot
-        self._as_given = written
+        self._as_given, self._daemon_sets = written, daemon_sets
         self._candidate = written._replace(pod=admitted).with_spec(scheduling_gates=())
 
     def reasons(self, outcome: Outcome) -> Iterator[Reason]:
@@ -91,7 +101,8 @@ class _Diagnosis:
         except MissingClass as missing:
             known = sorted(self._snapshot.inventory.classes)
             details = (f"the device classes are {some(known, 8)}" if known else "there is no device class",)
-            yield Reason("missing-class", str(missing), fixes=self._fixes(), details=details)
+            message = "; ".join([str(missing), *device_plugins.offered_by_plugins(missing.name, self._snapshot)])
+            yield Reason("missing-class", message, fixes=self._fixes(), details=details)
             return
         if refused := pod_info.pre_filter():
             yield Reason(refused.code or "", refused.message)
@@ -125,10 +136,25 @@ class _Diagnosis:
         if undecided := sorted(each.name for each in misses if each.is_undecided):
             message = f"the search was not over after {self._framework.budget} steps; a larger --budget may decide it"
             yield Reason("budget", message, tuple(undecided))
-        groups = grouped(misses)
+        groups = self._by_clue(grouped(misses))
         for rank, group in enumerate(groups):
             yield self._group_reason(group, self._fixes(group) if rank < _REASONS_WITH_FIXES else ())
         yield from _pool_reasons(miss.devices for group in groups for miss in group if miss.devices)
+
+    def _clue(self, cause: Explanation | Miss, miss: NodeMiss) -> device_plugins.Clue:
+        return device_plugins.clue(cause, self._snapshot.nodes[miss.name], self._snapshot, self._daemon_sets)
+
+    def _by_clue(self, groups: list[list[NodeMiss]]) -> list[list[NodeMiss]]:
+        """Splits the groups by why their nodes lack the devices. Those that show no sign of any come last."""
+        parts: dict[tuple[bool, int, Hashable], list[NodeMiss]] = defaultdict(list)
+        for rank, group in enumerate(groups):
+            for miss in group:
+                clue = self._clue(miss.cause, miss)
+                parts[clue.is_bare, rank, clue.topic].append(miss)
+        return [parts[key] for key in sorted(parts, key=lambda key: key[:2])]
+
+    def _with_clue(self, message: str, cause: Explanation | Miss, miss: NodeMiss) -> str:
+        return "; ".join([message, *self._clue(cause, miss).notes])
 
     def _notes(self, miss: NodeMiss) -> Iterator[str]:
         pod = self._candidate.pod
@@ -139,18 +165,20 @@ class _Diagnosis:
 
     def _group_reason(self, group: list[NodeMiss], fixes: tuple[str, ...]) -> Reason:
         nearest, cause = group[0], group[0].cause
-        details: list[str] = [Also.of(each.message) for each in nearest.refusals if each is not cause]
+        details: list[str] = [
+            Also.of(self._with_clue(each.message, each, nearest)) for each in nearest.refusals if each is not cause
+        ]
         miss, labels = nearest.devices, nearest.labels
         holders = holders_of(self._planner, self._candidate, nearest) if self._planner else {}
         if isinstance(cause, Explanation):
             message, blamed = cause.message, holders.get(cause.resource, []) if cause.resource else []
-            details += [Also.of(miss.describe(labels, [miss]))] if miss else []
+            details += [Also.of(self._with_clue(miss.describe(labels, [miss]), miss, nearest))] if miss else []
         else:
             message = cause.describe(labels, [each.devices for each in group])
             blamed = holders.get("", []) if cause.stage >= Stage.FREE else []
             details[:0] = cause.survey.lines(labels, cause.needs[:_MOST_FUNNELS]) if cause.survey.view.size else ()
         message += f"; {some([text for text, _ in blamed], 2)}" if blamed else ""
-        message = "; ".join([message, *self._notes(nearest)])
+        message = "; ".join([self._with_clue(message, cause, nearest), *self._notes(nearest)])
         details += [some([text for text, _ in blamed[2:]], 6)] if blamed[2:] else []
         return Reason(cause.code, message, tuple(each.name for each in group), fixes, tuple(details))
 

@@ -13,7 +13,7 @@ from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.admission.resource_quota import QuotaExceeded
 from kubedevice.simulation.planner import Planner
-from kubedevice.simulation.why import claim_fixes, gates
+from kubedevice.simulation.why import claim_fixes, device_plugins, gates
 from kubedevice.simulation.why.deletions import deletion_caveats, highest_priority, may_delete
 from kubedevice.simulation.why.holders import holders_of
 from kubedevice.simulation.why.node_misses import NodeMiss, devices_shown, errors, grouped, node_misses, nodes_to_try
@@ -88,8 +88,11 @@ def _for_scheduler(planner: Planner, candidate: Candidate, node_name: str) -> Pr
 def _on_node(candidate: Candidate, pod_info: PodInfo, planner: Planner, nearest: NodeMiss) -> Proposal:
     sequences = [fixes for _, fixes in origins(candidate.pod, nearest, planner.snapshot)]
     sequences += (each.fixes for each in nearest.refusals)
+    # Only the closest substitute is combined with other changes, since each undoes the others.
+    substitutes = list(filter(None, device_plugins.alternatives(candidate, nearest, planner.snapshot)))
+    sequences += substitutes[:1]
     if not (miss := nearest.devices):
-        return Proposal(sequences, nearest)
+        return Proposal(sequences, nearest, tuple(substitutes[1:]))
     sequences += claim_fixes.request_fixes(candidate, miss, nearest.labels)
     for resource in dict.fromkeys(
         each.resource_name for each in pod_info.devices.demand_on(planner.snapshot.nodes[nearest.name])[1]
@@ -97,6 +100,7 @@ def _on_node(candidate: Candidate, pod_info: PodInfo, planner: Planner, nearest:
         fewer = range(min(planner.snapshot.requests(candidate.spec)[resource] // NANO, 33) - 1, 0, -1)
         sequences.append([change for count in fewer for change in lowering(candidate.spec, resource, count * NANO)])
     alone = (
+        *substitutes[1:],
         *claim_fixes.other_classes(candidate, miss, nearest.labels, planner.snapshot.shared(DeviceClasses)),
         *shared_claims(planner, candidate, miss),
     )
