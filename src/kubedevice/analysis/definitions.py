@@ -21,7 +21,7 @@ from kubedevice.model.slices import DeviceClass
 
 _EVERYWHERE = ""
 # A suggestion compares the name with each of them, and every file may need one.
-_MOST_NEARBY_NAMES = 50
+_MOST_NEARBY_NAMES = 30
 
 
 @dataclass

@@ -10,7 +10,7 @@ from kubedevice.analysis.inputs import checked_namespace, gate_findings, uses_le
 from kubedevice.analysis.lint_checks import check
 from kubedevice.cel import check_selector
 from kubedevice.manifests.codes import Code
-from kubedevice.manifests.directories import reason_to_pass_by
+from kubedevice.manifests.directories import VENDORED
 from kubedevice.manifests.files import SUFFIXES, InputFile
 from kubedevice.manifests.findings import Finding, Origin, lines_of
 from kubedevice.manifests.loader import Manifests, read_manifests
@@ -86,7 +86,8 @@ def lint_changed(
     names = {each.path for each in changed}
     if any(each.code is Code.REFERENCE for each in (*report.findings, *report.warnings)):
         # Only now is it worth reading the files that did not change.
-        others = [each for each in select(["."], exclude) if each.path not in names]
+        hidden = sorted({str(each) for name in names for each in Path(name).parents if _is_hidden_directory(each)})
+        others = [each for each in _select_once([".", *hidden], exclude) if each.path not in names]
         in_context = lint(read_selected([*changed, *others], "kubedevice lint"), namespace, release)
         report = replace(
             report,
@@ -99,19 +100,31 @@ def lint_changed(
     return replace(report, findings=findings, warnings=[*report.warnings, *unrendered]).without(ignore)
 
 
-def _identity(path: str) -> str:
-    """A file that two arguments name is checked once."""
-    return path if path == "-" else os.path.realpath(path)
+def _is_hidden_directory(path: Path) -> bool:
+    return path.name.startswith(".") and path.name != ".." and path.is_dir()
+
+
+def _select_once(arguments: Sequence[str], exclude: Sequence[str]) -> list[Selected | Skipped]:
+    """Arguments may overlap, and one may name a directory that another passes by."""
+    directories = {os.path.abspath(each) for each in arguments if os.path.isdir(each)}
+    selected: dict[str, Selected | Skipped] = {}
+    for each in select(arguments, exclude):
+        path = os.path.abspath(each.path)
+        if isinstance(each, Selected):
+            selected[path] = each
+        elif each.reason is Skip.UNREADABLE or path not in directories:
+            selected.setdefault(path, each)
+    return list(selected.values())
 
 
 def _as_changed(name: str, exclude: Sequence[str]) -> Selected | Skipped:
-    """Treats a file as a walk through the current directory would."""
+    """Treats a file as if it were found in a directory. A hidden one is no editor's litter if it is committed."""
     path = Path(os.path.relpath(name))
     for each in (path, *path.parents):
         if is_excluded(each, exclude):
             return Skipped(str(path), Skip.EXCLUDED)
-        if each.name != ".." and (reason := reason_to_pass_by(each.name, is_directory=each != path)):
-            return Skipped(str(path), reason)
+        if each != path and each.name in VENDORED:
+            return Skipped(str(path), Skip.VENDORED)
     if path.suffix.lower() not in SUFFIXES and not path.is_dir():
         return Skipped(str(path), Skip.NOT_A_MANIFEST)
     return Selected(str(path), is_found=True)

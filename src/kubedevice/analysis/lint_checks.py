@@ -3,8 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from difflib import SequenceMatcher
-from functools import cache
 
 from kubedevice.allocator import group_into_pools
 from kubedevice.analysis.definitions import Definitions, devices_of
@@ -17,12 +15,13 @@ from kubedevice.model.claims import MAX_RESULTS, DeviceClaim
 from kubedevice.model.core import Namespace, Pod, PodSpec
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.meta import Object
-from kubedevice.model.phrases import nearest
 from kubedevice.model.problems import ErrorType, FieldPath, Problem, did_you_mean, forbidden, invalid, not_found, quoted
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice, Selector
 from kubedevice.model.validation import admin_access_problems
 from kubedevice.model.workloads import Workload
+
+_LONGEST_NAME = 253
 
 _Found = tuple[Code, Problem, bool]
 """The last part says whether it is an error rather than a warning."""
@@ -69,10 +68,10 @@ def _flawed_pools(manifests: list[Manifest]) -> Iterator[Finding]:
             yield last.finding(invalid(("spec", "pool", "name"), pool.name, pool.flaw), code=Code.INVALID_POOL)
 
 
-def _one_slip_apart(one: str, other: str) -> bool:
-    """Classes such as gpu.nvidia.com and mig.nvidia.com are alike on purpose."""
-    common = sum(each.size for each in SequenceMatcher(None, one.lower(), other).get_matching_blocks())
-    return common >= max(len(one), len(other)) - 1
+def _slips(name: str) -> list[str]:
+    """The name, and the name without each of its letters. Two names that are one slip apart share one of these."""
+    name = name[:_LONGEST_NAME].lower()
+    return [name, *(name[:index] + name[index + 1 :] for index in range(len(name)))]
 
 
 def _selectors_of(obj: Object) -> Iterator[tuple[FieldPath, tuple[Selector, ...]]]:
@@ -123,7 +122,7 @@ class _References:
     def __init__(self, definitions: Definitions) -> None:
         self._definitions = definitions
         self._classes = definitions.names(DeviceClass.__name__)
-        self._about_class = cache(self._judge_class)
+        self._class_by_slip = {slip: name for name in self._classes for slip in _slips(name)}
 
     def of(self, manifest: Manifest) -> Iterator[_Found]:
         obj, file = manifest.object, manifest.origin.file
@@ -161,12 +160,12 @@ class _References:
 
     def _missing(self, path: FieldPath, kind: str, namespace: str, name: str, file: InputFile) -> Iterator[_Found]:
         home = self._definitions.namespace_of(kind, name, file)
-        if home and file.may_be_rewritten:
+        if home and file.namespace_may_change:
             return
         detail = f"the input has no such {kind} in the namespace {namespace}"
         nearby = self._definitions.names_near(kind, namespace, file)
         hint = f"; there is one in {home}" if home else did_you_mean(name, nearby)
-        if file.may_be_rewritten and not hint:
+        if file.is_part_of_more and not hint:
             yield Code.REFERENCE, not_found(path, name, f"{detail}, unless rendering makes it"), False
         else:
             yield Code.REFERENCE, not_found(path, name, detail + hint), True
@@ -186,12 +185,13 @@ class _References:
             for position, (_, request_spec) in enumerate(request.alternatives()):
                 if (name := request_spec.device_class_name) and name not in self._classes:
                     within = ("exactly",) if request.exactly else ("firstAvailable", position)
-                    code, detail = self._about_class(name)
-                    problem = not_found((*path, "requests", index, *within, "deviceClassName"), name, detail)
-                    if code is Code.REFERENCE or self._definitions.has_classes_beside(file):
-                        yield code, problem, code is Code.REFERENCE
+                    yield from self._missing_class((*path, "requests", index, *within, "deviceClassName"), name, file)
 
-    def _judge_class(self, name: str) -> tuple[Code, str]:
-        likely = nearest(name, self._classes)
-        code = Code.REFERENCE if likely and _one_slip_apart(name, likely) else Code.UNKNOWN_CLASS
-        return code, f"not among the input's classes{did_you_mean(name, [likely] if likely else [])}"
+    def _missing_class(self, path: FieldPath, name: str, file: InputFile) -> Iterator[_Found]:
+        """Only one slip makes a typo, since classes such as gpu.nvidia.com and mig.nvidia.com are alike on purpose."""
+        detail = "not among the input's classes"
+        if meant := next(filter(None, map(self._class_by_slip.get, _slips(name))), None):
+            yield Code.REFERENCE, not_found(path, name, f"{detail}; did you mean {quoted(meant)}?"), True
+        elif self._definitions.has_classes_beside(file):
+            hint = did_you_mean(name, self._definitions.names_near(DeviceClass.__name__, "", file))
+            yield Code.UNKNOWN_CLASS, not_found(path, name, detail + hint), False

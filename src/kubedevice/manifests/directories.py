@@ -10,18 +10,18 @@ from kubedevice.manifests.codes import Code
 from kubedevice.manifests.files import SUFFIXES
 from kubedevice.manifests.skipped import Complaint, Skip, Skipped
 
-_VENDORED = ("vendor", "node_modules", "site-packages")
+VENDORED = ("vendor", "node_modules", "site-packages")
 
 
 def unreadable(path: str, cause: str | None) -> Skipped:
     return Skipped(path, Skip.UNREADABLE, Complaint(Code.UNREADABLE, f"cannot read: {cause}"))
 
 
-def reason_to_pass_by(name: str, is_directory: bool) -> Skip | None:
+def _reason_to_pass_by(name: str, is_directory: bool) -> Skip | None:
     """Editors and macOS leave hidden files such as `.#pod.yaml` and `._pod.yaml`."""
     if name.startswith("."):
         return Skip.HIDDEN
-    return Skip.VENDORED if is_directory and name in _VENDORED else None
+    return Skip.VENDORED if is_directory and name in VENDORED else None
 
 
 def walk(root: str, is_excluded: Callable[[Path], bool]) -> Iterator[str | Skipped]:
@@ -49,7 +49,7 @@ def walk(root: str, is_excluded: Callable[[Path], bool]) -> Iterator[str | Skipp
             path, is_directory = directory / entry.name, os.path.isdir(entry)
             if entry.name == ".git" or not (is_directory or path.suffix.lower() in SUFFIXES):
                 continue
-            if reason := Skip.EXCLUDED if is_excluded(path) else reason_to_pass_by(entry.name, is_directory):
+            if reason := Skip.EXCLUDED if is_excluded(path) else _reason_to_pass_by(entry.name, is_directory):
                 yield Skipped(str(path), reason)
             elif is_directory:
                 (pending if entry.is_symlink() else below).append(path)

@@ -68,8 +68,10 @@ class InputFile(Struct, frozen=True, eq=False):
     """They stand as U+FFFD in the text. That is harmless in a comment, and an error in a value."""
     is_found: bool = False
     """It was found in a directory rather than named, so it need not be a manifest."""
-    may_be_rewritten: bool = False
-    """It is in a chart or kustomization whose rendering may add objects and set namespaces."""
+    namespace_may_change: bool = False
+    """It is in a kustomization that sets the namespace of its objects."""
+    is_part_of_more: bool = False
+    """It is in a chart or kustomization whose rendering may add objects that were not read."""
     skipped: Skipped | None = None
     """Set, in place of the text, if it is not to be read as a manifest."""
 

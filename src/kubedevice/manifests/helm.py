@@ -1,6 +1,8 @@
 """Tells which files of a Helm chart are manifests as they stand."""
 
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from kubedevice.manifests.files import SUFFIXES
@@ -19,12 +21,24 @@ def is_template(path: Path, text: str, chart: Path) -> bool:
     return "{{" in text and path.is_relative_to(chart / "templates")
 
 
+def has_templates(chart: Path) -> bool:
+    """Whether any of its files needs rendering, or cannot be read."""
+    try:
+        return any(b"{{" in each.read_bytes() for each in _in_templates(chart))
+    except OSError:
+        return True
+
+
+def _in_templates(chart: Path) -> Iterator[Path]:
+    """The files that become manifests, which helpers and notes do not."""
+    return (each for each in (chart / "templates").rglob("[!_.]*") if os.path.isfile(each) and each.name != "NOTES.txt")
+
+
 def has_unseen_parts(chart: Path, chart_text: str) -> bool:
     """Whether it renders more than its YAML and JSON files: dependencies, or templates with other suffixes."""
-    templates = (each for each in (chart / "templates").rglob("[!_.]*") if each.is_file())
     return (
         bool(re.search(r"^dependencies:(?!\s*\[\s*\])", chart_text, re.MULTILINE))
         or (chart / "requirements.yaml").exists()
         or any((chart / "charts").glob("*.tgz"))
-        or any(each.suffix.lower() not in SUFFIXES and each.name != "NOTES.txt" for each in templates)
+        or any(each.suffix.lower() not in SUFFIXES for each in _in_templates(chart))
     )

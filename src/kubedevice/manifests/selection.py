@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -107,6 +108,7 @@ class _Packages:
         self._charts: dict[Path, Path | None] = {}
         self._kustomizations: dict[Path, Kustomization | None] = {}
         """Both have the nearest one, for each directory."""
+        self._has_templates = cache(helm.has_templates)
         self._reported_charts: set[Path] = set()
         for directory in {each.parent for each in self._files}:
             self._look_around(directory)
@@ -139,8 +141,14 @@ class _Packages:
             return _left_out(Skipped(file.name, Skip.PATCH, self._apply_patch(kustomization, file.name)))
         if path in self._own_files and file.is_found:
             return _left_out(Skipped(file.name, Skip.KUSTOMIZATION))
-        if chart or (kustomization and (kustomization.changes or self._unread[kustomization.file])):
-            return structs.replace(file, may_be_rewritten=True)
+        if chart and path.is_relative_to(chart / "templates"):
+            return structs.replace(file, is_part_of_more=self._has_templates(chart))
+        if kustomization:
+            return structs.replace(
+                file,
+                namespace_may_change="namespace" in kustomization.changes,
+                is_part_of_more=bool(kustomization.rewrites or self._unread[kustomization.file]),
+            )
         return file
 
     def _pipe(self, tool: str, directory: Path, beside: str) -> str:

@@ -126,6 +126,14 @@ REPOSITORIES = {
         },
         ["kustomization.yaml warns kustomization", "kustomization.yaml skipped kustomization"],
     ),
+    "a namespace makes no template": (
+        {"kustomization.yaml": "namespace: lab\nresources: [a.yaml]", "a.yaml": GOOD[1:]},
+        ["a.yaml reference", "kustomization.yaml warns kustomization", "kustomization.yaml skipped kustomization"],
+    ),
+    "a remote base may": (
+        {"kustomization.yaml": "resources: [a.yaml, 'https://example.invalid/gpu']", "a.yaml": GOOD[1:]},
+        ["kustomization.yaml unrendered", "a.yaml warns reference", "kustomization.yaml skipped kustomization"],
+    ),
     "Flux's Kustomization is an object": ({"kustomization.yaml": FLUX}, []),
 }
 
@@ -147,6 +155,10 @@ def test_it_says_what_it_checked(run):
         "no findings",
     ]
     assert json.loads(run({}, *arguments, "-o", "json")[1])["checked"] == {"files": 2, "objects": 3}
+
+
+def test_a_hidden_directory_is_checked_if_it_is_named(run):
+    assert summary(run({"a.yaml": GOOD, ".k8s/b.yaml": BAD}, ".", ".k8s", "-o", "json")[1]) == [".k8s/b.yaml invalid"]
 
 
 EMPTY = {
@@ -214,7 +226,9 @@ COMMITS = {
     "a pod whose template did not change": ("app/pod.yaml", 0, []),
     "a pod whose template is nowhere": ("lost.yaml", 1, ["lost.yaml reference"]),
     "no manifest": ("ci.yaml", 0, ["ci.yaml skipped not-a-manifest"]),
-    "a workflow": (".github/ci.yml", 0, [".github/ci.yml skipped hidden"]),
+    "a workflow": (".github/ci.yml", 0, [".github/ci.yml skipped not-a-manifest"]),
+    "a pod in a hidden directory": (".k8s/pod.yaml", 0, []),
+    "a vendored file": ("vendor/bad.yaml", 0, ["vendor/bad.yaml skipped vendored"]),
     "values": ("chart/values.yaml", 0, ["chart/values.yaml skipped chart"]),
     "a template": (
         "chart/templates/a.yaml",
@@ -229,6 +243,9 @@ COMMITS = {
 def test_pre_commit_hook(run, changed, status, expected):
     files = CHART | {
         "bad.yaml": BAD,
+        "vendor/bad.yaml": BAD,
+        ".k8s/claim.yaml": [template("own", wish())],
+        ".k8s/pod.yaml": [using_pod(templates=["own"])],
         "app/claim.yaml": GOOD[:1],
         "app/pod.yaml": GOOD[1:],
         "lost.yaml": [using_pod(templates=["absent"])],
