@@ -68,8 +68,7 @@ def lint_paths(
     arguments: Sequence[str], namespace: str, release: Release, ignore: Collection[Code], exclude: Sequence[str]
 ) -> Report:
     """Checks files and directories. Raises InputError if there is nothing to check."""
-    selected = {_identity(each.path): each for each in select(arguments, exclude)}
-    whole = lint(read_selected(list(selected.values()), "kubedevice lint"), namespace, release)
+    whole = lint(read_selected(_select_once(arguments, exclude), "kubedevice lint"), namespace, release)
     report = whole.without(ignore)
     if not report.objects and all(each.code in (Code.EMPTY, Code.UNRENDERED) for each in report.findings):
         causes = [*map(str, whole.findings), *summarize(report.skipped)]
