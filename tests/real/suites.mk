@@ -21,6 +21,7 @@ $(eval $(call suite,why,--no-node --gates $(ALPHA),test_why.py))
 $(eval $(call suite,admission,--no-node,test_admission.py))
 $(eval $(call suite,live,--no-node,test_live.py))
 $(eval $(call suite,cel,--no-node,test_cel.py))
+$(eval $(call suite,stuck,,test_stuck.py))
 $(eval $(call suite,device-plugin,,test_device_plugin.py))
 $(eval $(call suite,why-device-plugin,,test_why_device_plugin.py))
 $(eval $(call suite,kubelet,--gates $(HEALTH),test_kubelet.py))
@@ -42,6 +43,12 @@ $(eval $(call suite,classic,--version 1.31.4 --gates DRAControlPlaneController=t
 $(eval $(call suite,device-plugin-1.29.4,--version 1.29.4,test_device_plugin.py -k released))
 $(foreach v,1.30.3 1.31.4 1.34.3,$(eval $(call suite,kubectl-$v,--version $v --no-node,test_kubectl.py)))
 $(foreach v,1.31.4 1.32.3 1.33.4,$(eval $(call suite,dice-$v,--version $v,test_serve.py -k dice_reach)))
+
+# It also runs an old kubelet against the current API server.
+real-stuck: old-kubelet
+.PHONY: old-kubelet
+old-kubelet:
+	@tools/realcluster --version 1.31.4 --install
 
 FORGOTTEN := $(filter-out $(REAL_FILES),$(notdir $(wildcard tests/real/test_*.py)))
 

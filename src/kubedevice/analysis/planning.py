@@ -134,7 +134,8 @@ class _Answering:
         if self._question.pod:
             return Plan(pods, room, warnings)
         others = not_asked_about(self._inputs, self._scenario, pods, self._queue.victims)
-        return Plan(pods, room, warnings, tuple(undecided_workloads(self._inputs, self._scenario)), others)
+        plan = Plan(pods, room, warnings, tuple(undecided_workloads(self._inputs, self._scenario)), others)
+        return self._verdicts.refusals.added_to(plan)
 
     def _notes(self) -> Iterator[str]:
         """They are about the choice of devices, so those on other pods matter only to a question that involves any."""

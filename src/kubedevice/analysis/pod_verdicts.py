@@ -9,10 +9,10 @@ from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.permissions import Evidence, Gap, Visibility, device_gaps, permission_reason, reconcile
 from kubedevice.analysis.pod_events import PodEvents, unmet_bindings
 from kubedevice.analysis.question import Question
+from kubedevice.analysis.refusals import Refusals
 from kubedevice.analysis.stuck.kubelet import is_starting
 from kubedevice.analysis.stuck.pods import StuckPods
 from kubedevice.analysis.stuck.records import Records
-from kubedevice.analysis.stuck.workloads import claim_failure, lacks_claims
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Event, Pod
 from kubedevice.model.meta import NamespacedName
@@ -82,6 +82,7 @@ class PodVerdicts:
         self._timeouts = TimeoutAdvisor(planner.framework, question.release)
         self.records = _records(inputs)
         self.stuck = StuckPods(self.records, _server_release(inputs), _sees_slices(inputs))
+        self.refusals = Refusals(inputs, question, planner.scenario, self.records)
         self.notes: dict[str, list[NamespacedName]] = {}
         """Further warnings, each with the pods that it is about."""
 
@@ -121,23 +122,16 @@ class PodVerdicts:
             node, held = self._events.pods[key].spec.node_name, outcome.allocations if pod.spec.node_name else {}
             return PodPlan(*key, verdict, stuck.message, node, held, (stuck,) if explain else None)
         outcome, reasons = self._placement(pod, outcome)
-        if unmade := self._unmade_claim(pod):
-            is_known = outcome.verdict is Verdict.DOES_NOT_FIT
-            outcome = outcome if is_known else Outcome(Verdict.DOES_NOT_FIT, unmade.message)
-            reasons = [*reasons, unmade] if is_known else [unmade]
+        if key not in self._queue.victims and (refusal := self.refusals.of_pod(pod)):
+            if outcome.verdict is Verdict.DOES_NOT_FIT:
+                reasons.append(refusal.reason)
+            else:
+                outcome, reasons = Outcome(refusal.verdict, refusal.reason.message), [refusal.reason]
         if by := self._queue.victims.get(key):
             reasons.insert(
                 0, Reason("preempted", f"it is preempted by {by.full_name}, and its controller creates it again")
             )
         return PodPlan.of(key, outcome, tuple(reasons) if explain else None)
-
-    def _unmade_claim(self, pod: Pod) -> Reason | None:
-        """The claim controller's refusal, unless it is a quota's and the files change the cluster."""
-        given = self.records.pods.get(pod.key)
-        is_recorded = given is not None and (given.metadata.uid or given.status.phase) and lacks_claims(pod)
-        if not (given and is_recorded) or pod.key in self._queue.victims:
-            return None
-        return claim_failure(given, self.records, heeds_quota=not self._inputs.changes_cluster)
 
     def _placement(self, pod: Pod, outcome: Outcome) -> tuple[Outcome, list[Reason]]:
         """Our answer, squared with what is hidden and with the real scheduler's word."""

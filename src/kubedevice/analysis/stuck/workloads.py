@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from kubedevice.analysis.stuck.records import ObjectId, Records, created, quote, time_of
 from kubedevice.model.core import Event, Pod
@@ -14,37 +15,60 @@ CLAIM_FAILED = "FailedResourceClaimCreation"
 CREATE_CONDITIONS = (CREATE_FAILED, "ReplicaSetCreateError")
 """The reasons of a workload's conditions that say so."""
 
-# What the API server's message contains, our words for it, and what to look at. The first row that matches counts.
+
+class _Refusal(NamedTuple):
+    """A way in which the API server refuses to create something, which its message shows by `text`."""
+
+    text: str
+    words: str
+    advice: str
+    is_modelled: bool = False
+    """Whether our own admission would find it too, given the objects."""
+
+
+# The first row that matches counts.
 _REFUSALS = (
-    ("failed calling webhook", "an admission webhook cannot be reached", "check the webhook's Service and pods"),
-    ("admission webhook", "an admission webhook denies it", "ask what the policy behind that webhook requires"),
-    ("ValidatingAdmissionPolicy", "an admission policy denies it", "read that ValidatingAdmissionPolicy"),
-    ("quota", "a ResourceQuota refuses it", "see what is used with `kubectl describe quota -n {}`"),
-    ("violates PodSecurity", "Pod Security admission refuses it", "see the labels of the namespace {}"),
-    (" usage per ", "a LimitRange refuses it", "see the limits with `kubectl describe limitrange -n {}`"),
-    ("not found", "it names something that does not exist", "create that, or correct the name"),
-    ("", "the API server refuses it", "see the events with `kubectl events -n {}`"),
+    _Refusal(
+        "failed calling webhook", "an admission webhook cannot be reached", "check the webhook's Service and pods"
+    ),
+    _Refusal("admission webhook", "an admission webhook denies it", "ask what the policy behind that webhook requires"),
+    _Refusal("ValidatingAdmissionPolicy", "an admission policy denies it", "read that ValidatingAdmissionPolicy"),
+    _Refusal(" quota: ", "a ResourceQuota refuses it", "see what is used with `kubectl describe quota -n {}`", True),
+    _Refusal("violates PodSecurity", "Pod Security admission refuses it", "see the labels of the namespace {}", True),
+    _Refusal(" usage per ", "a LimitRange refuses it", "see it with `kubectl describe limitrange -n {}`", True),
+    _Refusal("error looking up service account", "its ServiceAccount does not exist", "create it in {}", True),
+    _Refusal("no PriorityClass with name", "its PriorityClass does not exist", "create it, or correct the name", True),
+    _Refusal("pod rejected: RuntimeClass", "its RuntimeClass does not exist", "create it, or correct the name", True),
+    _Refusal("", "the API server refuses it", "see the events with `kubectl events -n {}`"),
 )
 
 
-def _refusal(code: str, what: str, record: str, namespace: str) -> Reason:
-    words, advice = next((words, advice) for text, words, advice in _REFUSALS if text in record)
-    return Reason(code, f"{what} cannot be created, because {words}; {record}", details=(advice.format(namespace),))
+def _refusal_in(message: str) -> _Refusal:
+    return next(each for each in _REFUSALS if each.text in message)
+
+
+def _reason(code: str, what: str, record: str, namespace: str) -> Reason:
+    refusal = _refusal_in(record)
+    message = f"{what} cannot be created, because {refusal.words}; {record}"
+    return Reason(code, message, details=(refusal.advice.format(namespace),))
+
+
+def is_modelled(reason: Reason) -> bool:
+    """Whether our own admission checks what the cluster has refused a pod or a claim for."""
+    return _refusal_in(reason.message).is_modelled
 
 
 def lacks_claims(pod: Pod) -> bool:
     return any(pod.claim_name(entry) is None for entry in pod.spec.resource_claims)
 
 
-def claim_failure(pod: Pod, records: Records, heeds_quota: bool) -> Reason | None:
+def claim_failure(pod: Pod, records: Records) -> Reason | None:
     """Why a claim has not been made from its template. That a template is missing shows in the input itself."""
     events = records.events_of(pod, [CLAIM_FAILED]) if lacks_claims(pod) else []
     if not events or "resource claim template" in events[-1].message:
         return None
-    if "quota" in events[-1].message and not heeds_quota:
-        return None
     record = quote("the claim controller", events[-1])
-    return _refusal("claim-not-created", "the pod's ResourceClaim", record, pod.namespace)
+    return _reason("claim-not-created", "the pod's ResourceClaim", record, pod.namespace)
 
 
 def has_ended(job: Workload) -> bool:
@@ -96,7 +120,7 @@ class StuckWorkloads:
         """Why it, or one of its ReplicaSets or Jobs, cannot create a pod that it still lacks."""
         family = [workload, *self._children[id_of(workload)]]
         record = next(filter(None, map(self._record, family)), None)
-        return _refusal("pods-not-created", "a pod", record, workload.namespace) if record else None
+        return _reason("pods-not-created", "a pod", record, workload.namespace) if record else None
 
     def running(self, workload: Workload) -> list[Pod]:
         """Its pods that have not ended."""

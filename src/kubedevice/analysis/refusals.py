@@ -1,0 +1,117 @@
+"""Squares our answers with the cluster's record that a workload's pods, or a pod's claims, cannot be created."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kubedevice.analysis.answers import Plan, WorkloadPlan
+from kubedevice.analysis.inputs import Inputs
+from kubedevice.analysis.permissions import Gap, permission_reason
+from kubedevice.analysis.question import Question
+from kubedevice.analysis.stuck.records import ObjectId, Records
+from kubedevice.analysis.stuck.workloads import StuckWorkloads, claim_failure, is_modelled, lacks_claims, wanted_pods
+from kubedevice.model.core import Event, Pod
+from kubedevice.model.workloads import DaemonSet, Job, StatefulSet, Workload
+from kubedevice.scheduling.outcome import Verdict
+from kubedevice.simulation.reason import Reason
+from kubedevice.simulation.scenario import Scenario
+from kubedevice.simulation.workloads import id_of
+
+
+class Refusal(NamedTuple):
+    """A recorded refusal, and the verdict that it gives to what would otherwise fit."""
+
+    verdict: Verdict
+    reason: Reason
+
+
+class Refusals:
+    """Tells which recorded refusals still count, given what the files change."""
+
+    def __init__(self, inputs: Inputs, question: Question, scenario: Scenario, records: Records) -> None:
+        self._inputs, self._question, self._scenario, self._records = inputs, question, scenario, records
+        self._rewritten = {id_of(each) for each in inputs.manifests.replaced if isinstance(each, Workload)}
+
+    def of_pod(self, pod: Pod) -> Refusal | None:
+        """For a stored pod that lacks a claim, and for one that we have expanded from a workload."""
+        if workload := self._scenario.made_by.get(pod.key):
+            found = self._of_workloads.get(id_of(workload))
+            if found is None or self._question.pod or id_of(workload) in self._rewritten:
+                return found
+            return Refusal(found.verdict, Reason(found.reason.code, f"its {type(workload).__name__} cannot create it"))
+        stored = self._records.pods.get(pod.key)
+        if stored is None or not (stored.metadata.uid or stored.status.phase) or not lacks_claims(pod):
+            return None
+        reason = claim_failure(stored, self._records)
+        if reason is None or (self._inputs.changes_cluster and is_modelled(reason)):
+            return None
+        return Refusal(Verdict.DOES_NOT_FIT, reason)
+
+    def added_to(self, plan: Plan) -> Plan:
+        """The plan with every stored workload that cannot create its pods."""
+        answers = {(each.kind, each.namespace, each.name): each for each in plan.workloads}
+        added = set()
+        for key, refusal in self._of_workloads.items():
+            is_elsewhere = self._inputs.is_namespace_chosen and key[1] != self._inputs.namespace
+            if key in self._rewritten or (is_elsewhere and key not in answers):
+                continue
+            if key not in answers:
+                answers[key] = self._unreported(self._records.workloads[key])
+                added.add(key)
+            answers[key] = self._refused(answers[key], refusal)
+        is_all_asked_about = self._scenario.asked_about is None and all(self._inputs.manifests.unexpanded.values())
+        others = plan.not_asked_about if is_all_asked_about else plan.not_asked_about | added
+        hidden = [gap for gap in self._inputs.gaps if issubclass(gap.kind, Workload)] if is_all_asked_about else []
+        warnings = [f"a workload that cannot create its pods may be missed: {permission_reason(hidden).message}"]
+        return replace(
+            plan,
+            workloads=tuple(answers.values()),
+            not_asked_about=others,
+            warnings=(*plan.warnings, *warnings) if hidden else plan.warnings,
+        )
+
+    def _unreported(self, workload: Workload) -> WorkloadPlan:
+        """One whose pods all simply run, if it has any."""
+        names = tuple(each.name for each in self._stuck.running(workload))
+        return WorkloadPlan(*id_of(workload), Verdict.FITS, wanted_pods(workload), len(names), names)
+
+    def _refused(self, answer: WorkloadPlan, refusal: Refusal) -> WorkloadPlan:
+        is_worse = answer.fits or refusal.verdict is Verdict.DOES_NOT_FIT
+        reasons = (refusal.reason, *(answer.reasons or ())) if self._question.explain else None
+        if not is_worse:
+            return replace(answer, reasons=reasons)
+        return replace(answer, verdict=refusal.verdict, message=refusal.reason.message, reasons=reasons)
+
+    @cached_property
+    def _stuck(self) -> StuckWorkloads:
+        return StuckWorkloads(self._records)
+
+    @cached_property
+    def _of_workloads(self) -> dict[ObjectId, Refusal]:
+        """By top owner."""
+        workloads = self._records.workloads
+        tops = (x for x in workloads.values() if not any(map(workloads.__contains__, self._records.owners_of(x))))
+        return {id_of(each): found for each in tops if (found := self._of_workload(each))}
+
+    def _of_workload(self, workload: Workload) -> Refusal | None:
+        reason, is_rewritten = self._stuck.failure(workload), id_of(workload) in self._rewritten
+        if reason is None:
+            return None if is_rewritten else self._without_events(workload)
+        if is_rewritten and is_modelled(reason):
+            return None  # we admit its new pods ourselves
+        if is_rewritten or (self._inputs.changes_cluster and is_modelled(reason)):
+            message = f"{reason.message}; we cannot tell whether your files end that"
+            return Refusal(Verdict.UNDECIDED, replace(reason, message=message))
+        return Refusal(Verdict.DOES_NOT_FIT, reason)
+
+    def _without_events(self, workload: Workload) -> Refusal | None:
+        """Some kinds record a refusal in events alone. One with a pending pod may only be waiting for that."""
+        gap = Gap(Event, workload.namespace)
+        if not isinstance(workload, StatefulSet | DaemonSet | Job) or gap not in self._inputs.gaps:
+            return None
+        is_waiting = any(each.status.phase == "Pending" for each in self._stuck.running(workload))
+        if is_waiting or not self._stuck.lacks_pods(workload):
+            return None
+        reason = permission_reason([gap])
+        return Refusal(Verdict.UNDECIDED, replace(reason, message=f"it lacks pods, and {reason.message}"))
