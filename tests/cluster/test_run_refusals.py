@@ -16,5 +16,5 @@ def test_a_lasting_refusal_becomes_the_pods_verdict(monkeypatch, call, code):
 
     monkeypatch.setattr(Client, call, refuse)
     world = node(), device_class(), resource_slice(gpus(1)), template("t", wish()), pod("p", templates=["t"])
-    [(outcome, _)] = asyncio.run(run_pods(scenario_of(*world), [], None, Options(), print)).values()
+    [(outcome, _)] = asyncio.run(run_pods(scenario_of(*world), [], None, Options(), print)).pods.values()
     assert (outcome.verdict, outcome.message) == ("error", "the API server refuses what the pod needs: not today")

@@ -76,7 +76,7 @@ def test_expansion(name):
 def test_a_daemon_set_covers_the_nodes_that_take_it():
     nodes = [node(name, labels={"gpu": "yes"}, unschedulable=name == "c") for name in "abc"] + [node("plain")]
     daemons = workload("DaemonSet", of_pod={"nodeSelector": {"gpu": "yes"}})
-    outcomes = plan(*nodes, daemons, running("w-x", "a", meta=owned_by("DaemonSet", "w")))
+    outcomes = plan(*nodes, daemons, running("w-x", "a", meta=owned_by("DaemonSet", "w"), nodeSelector={"gpu": "yes"}))
     assert {name: each.node for name, each in outcomes.items()} == {"w-x": "a", "w-0": "b", "w-1": "c"}
 
 

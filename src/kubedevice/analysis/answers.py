@@ -54,7 +54,7 @@ class WorkloadPlan(Struct, frozen=True):
     placed: int = 0
     """How many of those fit. The pods that a rollout has yet to replace do not count."""
     pods: tuple[str, ...] = ()
-    """Their names, in its namespace. `Plan.pods` leaves out those of a live cluster that simply run."""
+    """Their names, without old pods that still run. `Plan.pods` leaves out those of a live cluster that simply run."""
     message: str = ""
     """Why, unless it fits. For one that fits, what its controller does to the pods that it has, if anything."""
     reasons: tuple[Reason, ...] | None = None

@@ -16,18 +16,20 @@ from kubedevice.manifests.findings import Finding, Origin, describe
 from kubedevice.manifests.loader import DUMP_KIND, Manifests, service_account_names
 from kubedevice.model import names
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.codec import check_json, content_key, encode, to_json
+from kubedevice.model.codec import check_json, content_key, encode, from_json, to_json
 from kubedevice.model.core import Container, EnvVar, Pod, PodSpec, ServiceAccount
 from kubedevice.model.meta import Json, Object, ObjectMeta, PartialStruct
+from kubedevice.model.pod_template import PodTemplate, TemplateSpec
 from kubedevice.model.policy import Service
 from kubedevice.model.problems import ErrorType, InputError, Problem, quoted
 from kubedevice.model.releases import release_of
 from kubedevice.model.security import APPARMOR_ANNOTATION, SECCOMP_ANNOTATIONS
 from kubedevice.model.validation import rules
-from kubedevice.model.workloads import PodTemplate, Workload
+from kubedevice.model.workloads import Workload
+from kubedevice.simulation.rollout.deployment import DELETION_COST
+from kubedevice.simulation.rollout.edits import ENV_DIGEST, TEMPLATE_DIGEST, as_pod_spec, template_digest
 
 API_VERSION = "kubedevice.io/v1"
-ENV_DIGEST = "KUBEDEVICE_ENV_DIGEST"
 
 # Tools copy whole manifests and command lines into annotations, so only those that we read are kept.
 _ANNOTATION_PREFIXES = (
@@ -44,6 +46,7 @@ _ANNOTATION_PREFIXES = (
     "huawei.com/Ascend",
     "huawei.com/npu",
     "baseDeviceInfos",
+    DELETION_COST,
     APPARMOR_ANNOTATION,
     *SECCOMP_ANNOTATIONS,
 )
@@ -80,7 +83,7 @@ def _redacted(obj: Object, salt: str) -> Object:
         case Pod():
             return replace(obj, spec=_pod_spec(obj.spec, salt))
         case Workload():
-            template = PodTemplate(_metadata(obj.spec.template.metadata), _pod_spec(obj.spec.template.spec, salt))
+            template = _template(obj.spec.template, salt)
             claims = tuple(replace(x, metadata=_metadata(x.metadata)) for x in obj.spec.volume_claim_templates)
             spec = replace(obj.spec, template=template, volume_claim_templates=claims)
             return replace(obj, spec=spec)
@@ -94,6 +97,13 @@ def _redacted(obj: Object, salt: str) -> Object:
 def _metadata(meta: ObjectMeta) -> ObjectMeta:
     kept = {key: value for key, value in meta.annotations.items() if key.startswith(_ANNOTATION_PREFIXES)}
     return replace(meta, annotations=kept, managed_fields=())
+
+
+def _template(template: PodTemplate, salt: str) -> PodTemplate:
+    """It keeps what a pod keeps. A digest of the whole lets `plan` tell whether a manifest is an edit."""
+    meta, spec = _metadata(template.metadata), _pod_spec(as_pod_spec(template.spec), salt)
+    meta = replace(meta, annotations=meta.annotations | {TEMPLATE_DIGEST: template_digest(template, salt)})
+    return PodTemplate(meta, from_json(TemplateSpec, to_json(spec)))
 
 
 def _pod_spec(spec: PodSpec, salt: str) -> PodSpec:

@@ -75,6 +75,10 @@ class Inputs:
         live = (each.object for each in self.manifests.items if each.origin is _FROM_CLUSTER)
         return {each.key for each in live if isinstance(each, Pod)}
 
+    def shows(self, namespace: str) -> bool:
+        """Whether a live cluster's objects in that namespace are reported."""
+        return namespace == self.namespace or not self.is_namespace_chosen or not self.is_live
+
     def refuse_gaps(self) -> None:
         if hidden := device_gaps(self.gaps):
             raise InputError(f"cannot copy the cluster: {permission_reason(hidden).message}")
@@ -88,8 +92,9 @@ class Inputs:
         self, release: Release, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None, needs_pods: bool = True
     ) -> Scenario:
         """Builds the scenario, with warnings of the gates that the files need. Raises InputError."""
-        scenario = build_scenario(self.manifests, extra_nodes, what_if, Gap(Node) not in self.gaps, self.listed)
-        scenario.others += (*self.owners, *self.service_accounts, *read_controllers(self.manifests.admission))
+        sees_nodes = Gap(Node) not in self.gaps
+        scenario = build_scenario(self.manifests, extra_nodes, what_if, sees_nodes, self.listed, self.owners)
+        scenario.others += (*self.service_accounts, *read_controllers(self.manifests.admission))
         written = self.written()
         if needs_pods and not self.written_pods() and not self.is_live:
             raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))

@@ -1,30 +1,29 @@
 """Answers `plan` and `why` for gathered input: which pods are asked about, and what becomes of each."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from msgspec import structs
 
-from kubedevice.analysis.answers import Plan, PodPlan, WorkloadPlan
+from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.permissions import Gap, Visibility, permission_reason
 from kubedevice.analysis.pod_events import PodEvents
 from kubedevice.analysis.pod_verdicts import PodVerdicts
 from kubedevice.analysis.question import Question
+from kubedevice.analysis.workload_verdicts import WorkloadVerdicts
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName, ObjectMeta
 from kubedevice.model.phrases import some
 from kubedevice.model.policy import PriorityClass
 from kubedevice.model.problems import InputError, did_you_mean, quoted
-from kubedevice.scheduling.outcome import Verdict
+from kubedevice.scheduling.outcome import NOT_EVALUATED, Verdict
 from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
 from kubedevice.simulation.headroom import Headroom, growing, headroom, uses_devices
-from kubedevice.simulation.not_evaluated import not_evaluated
 from kubedevice.simulation.planner import Planner
-from kubedevice.simulation.queue import SchedulingQueue, waits_for_pods
+from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.reason import Reason
-from kubedevice.simulation.scenario import Scenario
 
 
 def reported_pods(
@@ -35,11 +34,7 @@ def reported_pods(
     return [
         pod.key
         for pod in pods
-        if pod.key not in live
-        or (
-            (not pod.spec.node_name or is_in_trouble(pod.key))
-            and (pod.namespace == inputs.namespace or not inputs.is_namespace_chosen)
-        )
+        if pod.key not in live or ((not pod.spec.node_name or is_in_trouble(pod.key)) and inputs.shows(pod.namespace))
     ]
 
 
@@ -78,28 +73,6 @@ def answer_with_state(inputs: Inputs, question: Question, progress: Progress) ->
     return answering.plan(), answering.planner
 
 
-def undecided_workloads(inputs: Inputs, scenario: Scenario) -> Iterator[WorkloadPlan]:
-    """Those that we cannot expand, and those that rest on a rollout or a queue."""
-    for kind, namespace, name in inputs.manifests.unexpanded:
-        message = f"we cannot expand a {kind} to its pods; in its place, give the pods or Jobs that it makes"
-        yield WorkloadPlan(kind, namespace, name, Verdict.UNDECIDED, message=message)
-    for subject, message, _ in not_evaluated(scenario):
-        yield WorkloadPlan(type(subject).__name__, *subject.key, Verdict.UNDECIDED, message=message)
-
-
-def not_asked_about(
-    inputs: Inputs, scenario: Scenario, pods: Sequence[PodPlan], victims: Iterable[NamespacedName]
-) -> frozenset[tuple[str, ...]]:
-    """The question is about what is new or displaced, or else about all. A victim that was running has no say."""
-    unexpanded = inputs.manifests.unexpanded
-    running = {pod.key for pod in scenario.pods if pod.spec.node_name} | (scenario.early & scenario.stored)
-    others: set[tuple[str, ...]] = {*running.intersection(victims)}
-    if scenario.asked_about is not None or not all(unexpanded.values()):
-        others |= {(pod.namespace, pod.name) for pod in pods} - (scenario.asked_about or set())
-        others |= {key for key, is_stored in unexpanded.items() if is_stored}
-    return frozenset(others)
-
-
 class _Answering:
     def __init__(self, inputs: Inputs, question: Question, progress: Progress) -> None:
         self._inputs, self._question, self._progress = inputs, question, progress
@@ -113,6 +86,7 @@ class _Answering:
         self._visibility = Visibility(inputs.gaps, self.planner.snapshot.listers, self._scenario.pods)
         self._warnings = [*question.warnings, *self._scenario.warnings]
         self._queue = SchedulingQueue(self.planner)
+        self._edited_namespaces = {key[1] for key in self._scenario.applied & self._scenario.rollouts.keys()}
         self._verdicts = PodVerdicts(inputs, question, self.planner, self._queue, self._events, self._visibility)
 
     def plan(self) -> Plan:
@@ -120,10 +94,9 @@ class _Answering:
         found = self._answers(set(wanted))
         for key in found.keys() & self._queue.victims.keys():
             found[key] = structs.replace(found[key], preempted_by=self._queue.victims[key].full_name)
-        pods = tuple(found.get(key) or self._verdicts.finished(key) for key in wanted)
-        if not self._question.pod:
-            pods += tuple(found[key] for key in sorted(found.keys() - wanted))
-        room = tuple(self._headroom()) if self._question.headroom else None
+        pods = self._in_order(wanted, found)
+        workloads = WorkloadVerdicts(self._inputs, self._queue, pods, self._question.explain)
+        room = tuple(self._headroom(workloads)) if self._question.headroom else None
         if not pods and not self._scenario.pods and room is None and not self._live and self._inputs.written_pods():
             self._warnings.append("nothing to place: the pods have ended or are being deleted, or there are 0 replicas")
         if hidden := [gap for gap in self._inputs.gaps if gap.kind is Pod]:
@@ -132,15 +105,39 @@ class _Answering:
             self._warnings.append(f"the input lacks the {some(assumed)}: assuming that nothing in it stops a pod")
         warnings = tuple(dict.fromkeys([*self._warnings, *self._notes()]))
         if self._question.pod:
-            return Plan(pods, room, warnings)
-        others = not_asked_about(self._inputs, self._scenario, pods, self._queue.victims)
-        plan = Plan(pods, room, warnings, tuple(undecided_workloads(self._inputs, self._scenario)), others)
-        return self._verdicts.refusals.added_to(plan)
+            return Plan((self._named(wanted[0], found, workloads),), room, warnings)
+        others = workloads.not_asked_about(self._queue.victims)
+        return self._verdicts.refusals.added_to(Plan(pods, room, warnings, tuple(workloads.plans.values()), others))
+
+    def _in_order(self, wanted: list[NamespacedName], found: dict[NamespacedName, PodPlan]) -> tuple[PodPlan, ...]:
+        """The pods that are wanted, those that rollouts create, and victims. A pod that is deleted is left out."""
+        queue = self._queue
+        gone = {pod.key for pod in queue.deleted} - queue.created.keys()
+        keys = dict.fromkeys([*wanted, *(key for key in queue.created if key in found), *sorted(found)])
+        return tuple(found.get(key) or self._verdicts.finished(key) for key in keys if key not in gone)
+
+    def _named(self, key: NamespacedName, found: dict[NamespacedName, PodPlan], workloads: WorkloadVerdicts) -> PodPlan:
+        """The answer for the pod that is named, with what its workload's rollout means for it."""
+        queue = self._queue
+        pod = next((each for each in queue.remaining_pods() if each.key == key), None)
+        if not pod and any(each.key == key for each in queue.deleted):
+            reason = Reason("deleted", "its controller deletes it, to replace it or to scale down")
+            answer = found.get(key) or PodPlan(*key, Verdict.DOES_NOT_FIT, reason.message)
+        else:
+            answer = found.get(key) or self._verdicts.finished(key)
+            if not pod or answer.fits or (owner := workloads.owner_of(pod)) not in queue.controllers:
+                return answer
+            if not (own := workloads.own_reason(owner)):
+                return answer
+            reason = own
+        return structs.replace(answer, reasons=(reason, *(answer.reasons or ())))
 
     def _notes(self) -> Iterator[str]:
         """They are about the choice of devices, so those on other pods matter only to a question that involves any."""
         asked = self._scenario.asked_about
-        are_all_wanted = asked is None or bool(self._question.pod) or self._question.headroom
+        are_all_wanted = (
+            asked is None or bool(self._queue.created) or bool(self._question.pod) or self._question.headroom
+        )
         if are_all_wanted or any(uses_devices(pod) for pod in self._scenario.pods if pod.key in (asked or ())):
             for text, keys in self._verdicts.notes.items():
                 yield f"{some(['/'.join(key) for key in keys])}: {text}"
@@ -159,12 +156,20 @@ class _Answering:
         # A later pod may still preempt one that is reported.
         may_preempt = len({(pod.priority, pod.spec.priority_class_name) for pod in pods}) > 1
         may_preempt |= any(each.global_default for each in self.planner.snapshot.listers.list(PriorityClass))
+        rollouts = self._scenario.rollouts.values()
+        queue.failing = {pod.key for each in rollouts for pod in (*each.new.pods, *each.leaving) if self._fails(pod)}
+        # Why a rollout stops shows in its other pods.
+        reported |= {x.key for each in rollouts for y in (*each.old, each.new) for x in y.pods if self._waits(x)}
         for pod in queue:
-            if len(found) >= len(reported) and not (self._question.headroom or may_preempt):
+            if len(found) >= len(reported) and not (self._question.headroom or may_preempt or rollouts):
                 break
+            if pod.key in queue.created:
+                self._events.pods.pop(pod.key, None)  # that was its predecessor
+                if self._is_shown(pod):
+                    reported.add(pod.key)
             self._progress("placing pods", max(0, len(pods) - len(queue) - 1), len(pods))
             outcome, key = queue.review(pod, self.planner.decide(pod)), pod.key
-            if (key in reported or key in queue.victims) and not waits_for_pods(outcome):
+            if (key in reported or key in queue.victims) and not queue.will_retry(outcome):
                 found[key] = self._verdicts.judged(pod, outcome)
             # On the cluster, a pod that the scheduler has refused holds nothing, unless it has preempted others.
             is_refused = key in self._live and self._events.refusal(key) and not pod.status.nominated_node_name
@@ -183,7 +188,17 @@ class _Answering:
                 found[key] = self._verdicts.judged(pod, outcome)
         return found
 
-    def _headroom(self) -> Iterator[Headroom]:
+    def _fails(self, pod: Pod) -> bool:
+        reason = self._verdicts.after_binding(pod.key)
+        return reason is not None and reason.code != "permission"
+
+    def _waits(self, pod: Pod) -> bool:
+        return (not pod.spec.node_name or self._fails(pod)) and self._is_shown(pod)
+
+    def _is_shown(self, pod: Pod) -> bool:
+        return self._inputs.shows(pod.namespace) or pod.namespace in self._edited_namespaces
+
+    def _headroom(self, workloads: WorkloadVerdicts) -> Iterator[Headroom]:
         """For what the files hold, or else for the cluster's pods that use devices."""
         objects = self._inputs.written_pods() or [pod for pod in self._events.pods.values() if uses_devices(pod)]
         subjects = list(growing(objects))
@@ -193,5 +208,8 @@ class _Answering:
                 Pod(ObjectMeta(namespace=owner.namespace, labels=model.metadata.labels), model.spec)
             ):
                 yield Headroom(type(owner).__name__, owner.namespace, owner.name, 0, False, permission_reason(gaps))
+            elif bar := workloads.bars_headroom(owner):
+                is_exact = bar.code not in (NOT_EVALUATED, "rollout-paused")
+                yield Headroom(type(owner).__name__, owner.namespace, owner.name, 0, is_exact, bar)
             else:
                 yield headroom(self.planner, owner, model, tick)

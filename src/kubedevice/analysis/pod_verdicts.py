@@ -87,8 +87,8 @@ class PodVerdicts:
         """Further warnings, each with the pods that it is about."""
 
     def has_new_chance(self, pod: Pod, outcome: Outcome) -> bool:
-        """Whether a pod fits thanks to others that we have placed, of which the cluster's scheduler knows nothing."""
-        return bool(outcome.node) and pod.key in self._queue.unschedulable
+        """Whether a pod fits thanks to others that we have placed or deleted, unknown to the cluster's scheduler."""
+        return bool(outcome.node) and self._queue.has_new_chance(pod)
 
     def after_binding(self, key: NamespacedName) -> Reason | None:
         """What keeps a bound pod from running, or from going."""

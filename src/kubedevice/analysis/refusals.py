@@ -61,7 +61,9 @@ class Refusals:
                 added.add(key)
             answers[key] = self._refused(answers[key], refusal)
         is_all_asked_about = self._scenario.asked_about is None and all(self._inputs.manifests.unexpanded.values())
-        others = plan.not_asked_about if is_all_asked_about else plan.not_asked_about | added
+        others = (
+            plan.not_asked_about - self._of_workloads.keys() if is_all_asked_about else plan.not_asked_about | added
+        )
         hidden = [gap for gap in self._inputs.gaps if issubclass(gap.kind, Workload)] if is_all_asked_about else []
         warnings = [f"a workload that cannot create its pods may be missed: {permission_reason(hidden).message}"]
         return replace(
@@ -77,7 +79,12 @@ class Refusals:
         return WorkloadPlan(*id_of(workload), Verdict.FITS, wanted_pods(workload), len(names), names)
 
     def _refused(self, answer: WorkloadPlan, refusal: Refusal) -> WorkloadPlan:
-        is_worse = answer.fits or refusal.verdict is Verdict.DOES_NOT_FIT
+        # The message of a rollout that stops says more, such as the strategy with which it would finish.
+        is_stopped = (
+            answer.verdict is Verdict.DOES_NOT_FIT
+            and (answer.kind, answer.namespace, answer.name) in self._scenario.rollouts
+        )
+        is_worse = answer.fits or (refusal.verdict is Verdict.DOES_NOT_FIT and not is_stopped)
         reasons = (refusal.reason, *(answer.reasons or ())) if self._question.explain else None
         if not is_worse:
             return replace(answer, reasons=reasons)

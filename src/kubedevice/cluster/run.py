@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from kubedevice.apiserver.kinds import defaults
 from kubedevice.apiserver.kinds.resources import BY_TYPE
@@ -43,17 +43,25 @@ _MOST_POLLS = 300
 PodRun = tuple[Outcome, Sequence[ContainerStart]]
 
 
+class RunResult(NamedTuple):
+    """Each pod's outcome and containers, and the queue as the run leaves it."""
+
+    pods: dict[NamespacedName, PodRun]
+    queue: SchedulingQueue
+
+
 async def run_pods(
     scenario: Scenario, drivers: Sequence[Runner], api: Api | None, options: Options, warn: Warn
-) -> dict[NamespacedName, PodRun]:
-    """Returns each pod's outcome and containers. Whatever was prepared is unprepared, also on cancellation."""
+) -> RunResult:
+    """Takes the pods through an embedded cluster. Whatever was prepared is unprepared, also on cancellation."""
     own_nodes, api = [DEFAULT_NODE] if drivers else [], api or _default_api(scenario, drivers)
     held_back = local_slices(scenario, own_nodes)
     scenario = with_claims_by_name(scenario)
     bound = [pod for pod in scenario.pods if pod.spec.node_name]
     # A kubelet's retry could bring down a restarted driver again, during some other pod's turn.
     options = replace(options, profile=PLAN_PROFILE, kubelet_retry_seconds=None, runs_admission_plugins=False)
-    options = replace(options, expected_pods={pod.key: pod for pod in scenario.pods}, listers=scenario.listers)
+    expected = {pod.key: pod for pod in scenario.pods}
+    options = replace(options, expected_pods=expected, listers=scenario.listers)
     async with embedded_cluster(without_pods(scenario, held_back), options, warn) as cluster:
         await cluster.start_drivers(drivers, own_nodes, api, held_back)
         for name in own_nodes:
@@ -64,7 +72,7 @@ async def run_pods(
             await _decision_on(pod, cluster.context)
         profile = Profile(options.scheduler_release or options.configuration.release)
         planner = Planner(scenario, options.budget, {DEFAULT_SCHEDULER: profile})
-        run = _Run(cluster, planner, bound, api == "both" and bool(drivers))
+        run = _Run(cluster, planner, expected, api == "both" and bool(drivers))
         try:
             results = await run.take_all()
             await run.unprepare_all()
@@ -81,7 +89,7 @@ async def run_pods(
         outcome, containers = results[key]
         message = "\n".join(filter(None, (outcome.message, error)))
         results[key] = replace(outcome, verdict=Verdict.ERROR, message=message), containers
-    return results
+    return RunResult(results, run.queue)
 
 
 def _as_stored(pod: Pod) -> Json:
@@ -92,14 +100,16 @@ def _as_stored(pod: Pod) -> Json:
 
 def _default_api(scenario: Scenario, drivers: Sequence[Runner]) -> Api:
     """The device plugin API is served when a waiting pod asks for an extended resource that no class stands for."""
-    specs = {id(pod.spec): pod.spec for pod in scenario.pods if not pod.spec.node_name}.values()
+    waiting = {id(pod.spec): pod.spec for pod in scenario.pods if not pod.spec.node_name}.values()
+    specs = [*waiting, *(each.new.spec for each in scenario.rollouts.values())]
     asked = {name for spec in specs for name in pod_requests(spec) if is_extended_resource(name)}
     backed = {name for name in asked if name in classes_by_resource(scenario.classes) or "kubernetes.io/" in name}
     if asked == backed:
         return "dra"
     # A class of a driver's own may serve an extended resource too, which takes DRA.
     has_classes = backed or any(each.extended_resources for each in drivers)
-    return "both" if has_classes or any(pod.spec.resource_claims for pod in scenario.pods) else "device-plugin"
+    has_claims = any(each.resource_claims for each in (*specs, *(pod.spec for pod in scenario.pods)))
+    return "both" if has_classes or has_claims else "device-plugin"
 
 
 async def _decision_on(
@@ -142,12 +152,16 @@ class _Run:
     The planner admits them and binds their volumes, as under `plan`: only it knows what the input leaves open.
     """
 
-    def __init__(self, cluster: Cluster, planner: Planner, bound: Sequence[Pod], has_two_apis: bool) -> None:
-        self._cluster, self._planner, self._queue = cluster, planner, SchedulingQueue(planner)
+    def __init__(
+        self, cluster: Cluster, planner: Planner, expected: dict[NamespacedName, Pod], has_two_apis: bool
+    ) -> None:
+        """`expected` are the scenario's pods, as the embedded scheduler is told of them."""
+        self._cluster, self._planner, self.queue = cluster, planner, SchedulingQueue(planner)
         self._has_two_apis = has_two_apis
         self._owners: set[str] = set()
         self._plugin_users: list[NamespacedName] = []
-        self.pods = {pod.key: pod for pod in bound}
+        self._expected, self._deletions = expected, 0
+        self.pods = {key: pod for key, pod in expected.items() if pod.spec.node_name}
         self.left_prepared: dict[NamespacedName, str] = {}
         """Why, by pod."""
         self._claim_keys: dict[str, list[NamespacedName]] = {}
@@ -165,17 +179,29 @@ class _Run:
     async def take_all(self) -> dict[NamespacedName, PodRun]:
         """Takes the pods in the order in which `plan` does."""
         results: dict[NamespacedName, PodRun] = {}
-        for pod in self._queue:
+        for pod in self.queue:
+            await self._delete_for_rollouts()
             outcome, bound = await self._place(pod)
             results[pod.key] = await self._start(bound, outcome) if bound else (outcome, ())
             if bound:
-                results |= {key: (last, ()) for key, last in self._queue.placed(pod, outcome).items()}
+                results |= {key: (last, ()) for key, last in self.queue.placed(pod, outcome).items()}
             else:
-                self._queue.refused(pod, outcome)
+                self.queue.refused(pod, outcome)
                 for victim in (each for each in outcome.victims if each.key not in self.left_prepared):
-                    if last := self._queue.preempted(victim, pod, outcome):
+                    if last := self.queue.preempted(victim, pod, outcome):
                         results[victim.key] = last, ()
+        await self._delete_for_rollouts()
         return results
+
+    async def _delete_for_rollouts(self) -> None:
+        """Stops the pods that the queue has deleted since the last turn, and waits until their devices are free."""
+        for pod in self.queue.deleted[self._deletions :]:
+            self._deletions += 1
+            self._expected.pop(pod.key, None)  # a successor may have its name
+            if stored := self._cluster.informers.pods.objects.get(pod.key):
+                with suppress(NotFound):
+                    await self._cluster.client.delete(Pod, pod.name, pod.namespace)
+                await self._has_gone(stored, stored.spec.node_name)
 
     async def _place(self, written: Pod) -> tuple[Outcome, Pod | None]:
         """Takes a pod through admission and the scheduler. Returns it as it is stored, too, if it is bound."""
@@ -188,7 +214,7 @@ class _Run:
             outcome, bound = await self._submit(admitted)
         else:
             outcome, bound = admitted, cluster.informers.pods.objects.get(written.key)
-        outcome = self._queue.review(written, outcome)
+        outcome = self.queue.review(written, outcome)
         if bound:
             planner.commit(written, outcome)
             self._claim_keys[bound.metadata.uid] = bound.claim_keys()

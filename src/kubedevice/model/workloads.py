@@ -2,18 +2,11 @@
 
 import msgspec
 
-from kubedevice.model.core import PodSpec
 from kubedevice.model.labels import LabelSelector
 from kubedevice.model.meta import Condition, Object, ObjectMeta, PartialStruct, StrictStruct
+from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.problems import FieldPath
 from kubedevice.model.volumes import PersistentVolumeClaimTemplate
-
-
-class PodTemplate(StrictStruct, frozen=True):
-    """A core/v1 PodTemplateSpec."""
-
-    metadata: ObjectMeta = ObjectMeta()
-    spec: PodSpec = PodSpec()
 
 
 class Ordinals(StrictStruct, frozen=True):

@@ -112,6 +112,7 @@ class Creation:
         """Gives back the quota of a pod and of the claims that were made for it."""
         for kind, key in list(self._parts_of([pod.key])):
             self.quotas.remove(kind, key)
+        self._stored.pop(pod.key, None)  # a successor may have its name
 
     def to_create(self, pod: Pod, claims: Iterable[ResourceClaim]) -> list[Object]:
         """The pod, its workload and its claims in the order of their creation, less those that exist as they are."""

@@ -117,7 +117,8 @@ def _copies(planner: Planner, owner: Object, model: Pod) -> Iterator[Pod]:
     """A StatefulSet's take its free ordinals, whose claims may exist. A space keeps other names from any real pod's."""
     names = (f"copy {number}" for number in count())
     if isinstance(owner, StatefulSet):
-        taken = {pod.name for pod in planner.scenario.pods if pod.namespace == owner.namespace}
+        keys = (*(pod.key for pod in planner.scenario.pods), *planner.snapshot.node_of)
+        taken = {name for namespace, name in keys if namespace == owner.namespace}
         names = (name for each in count(owner.spec.ordinals.start) if (name := f"{owner.name}-{each}") not in taken)
     return (with_identity(named_pod(model.metadata, model.spec, name, owner)) for name in names)
 

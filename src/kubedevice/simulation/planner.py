@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from kubedevice.scheduling.claims import (
     existing_claims,
     extended_requests,
     outlives_consumers,
+    owns,
 )
 from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
@@ -68,9 +70,9 @@ class Planner:
         for _, queue, _ in queued_workloads(scenario) if not self._doubts else ():
             self.snapshot.listers.assumed[f"LocalQueue {queue}"] = None
 
-    def restarted(self) -> "Planner":
-        """Another planner for the same scenario, which has placed nothing yet."""
-        return Planner(self.scenario, self.framework.budget, self._profiles)
+    def restarted(self, scenario: Scenario | None = None) -> "Planner":
+        """Another planner, which has placed nothing yet, for that scenario or for the same."""
+        return Planner(scenario or self.scenario, self.framework.budget, self._profiles)
 
     def claims_of(self, pod: Pod) -> dict[str, ResourceClaim]:
         """The pod's claims by its name for each, with new ones from its templates. Raises MissingClaim."""
@@ -130,6 +132,13 @@ class Planner:
             return as_copy(again)
         return Outcome(Verdict.DOES_NOT_FIT, f"it is preempted by {by.full_name}, and no controller creates it again")
 
+    @cached_property
+    def _shared_with_unknown_pods(self) -> set[NamespacedName]:
+        """The claims that are reserved for a pod which the input lacks."""
+        scenario = self.scenario
+        known = {pod.key for pod in (*scenario.pods, *scenario.ended)} | scenario.displaced.keys()
+        return {key for key, names in scenario.consumers.items() if any((key[0], x) not in known for x in names)}
+
     def _unknown_priority(self, pod: Pod, outcome: Outcome) -> str:
         """A stored pod that states only its class leaves open whom it may preempt, and who may preempt it."""
         if not any(each.resolvable for each in outcome.misses):
@@ -182,7 +191,7 @@ class Planner:
         pod = self.creation.admitted(pod)[0]
         self.creation.record(pod, outcome.claims.values())
         for victim in outcome.victims:
-            self._evict(victim)
+            self.delete(victim)
         self.snapshot.nominate(pod, keep_room=False)
         self.snapshot.add_pod(pod, outcome.node)
         self._claim_keys[pod.key] = [claim.key for claim in outcome.claims.values()]
@@ -193,12 +202,16 @@ class Planner:
         for each in outcome.updates:
             self.snapshot.update(each)
 
-    def _evict(self, pod: Pod) -> None:
+    def delete(self, pod: Pod) -> None:
+        """Frees a pod's room and quota, and the devices of the claims that no other pod uses."""
         self.snapshot.remove_pod(pod.key)
+        self.snapshot.nominate(pod, keep_room=False)
         self.creation.delete(pod)
-        for key in self._claim_keys.get(pod.key, ()):
-            claim = self.snapshot.claims[key]
+        claims = self.snapshot.claims
+        own = [key for key in pod.claim_keys() if key in claims and owns(pod, claims[key])]
+        for key in self._claim_keys.pop(pod.key, own):
+            claim = claims[key]
             others = tuple(each for each in claim.status.reserved_for if each != consumer(pod))
-            is_kept = others or outlives_consumers(claim)
+            is_kept = others or outlives_consumers(claim) or key in self._shared_with_unknown_pods
             status = replace(claim.status, reserved_for=others) if is_kept else ClaimStatus()
             self.snapshot.set_claim(replace(claim, status=status))

@@ -1,33 +1,43 @@
-"""The scheduling queue: whose turn it is, with further turns for victims and for pods that wait for other pods."""
+"""The scheduling queue: whose turn it is, with further turns for victims, waiting pods and rollouts."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
+from kubedevice.model.workloads import DaemonSet, StatefulSet
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.plugins.inter_pod_affinity import AFFINITY_STATUSES
 from kubedevice.scheduling.plugins.pod_topology_spread import SKEWED
 from kubedevice.scheduling.topology import PodQuery, QueryIndex
 from kubedevice.simulation.planner import Planner
+from kubedevice.simulation.rollout.controller import Controller
+from kubedevice.simulation.rollout.daemon_set import DaemonSetController
+from kubedevice.simulation.rollout.deployment import DeploymentController
+from kubedevice.simulation.rollout.stateful_set import StatefulSetController
+from kubedevice.simulation.workloads import WorkloadId
 
 _RETRIED = frozenset({*AFFINITY_STATUSES, SKEWED})
+_CONTROLLERS: dict[type, type[Controller]] = {StatefulSet: StatefulSetController, DaemonSet: DaemonSetController}
+_EAGER_TRIES = 16
+"""How often in a row waiting pods are tried in vain after deletions, before the gaps between their tries double."""
 
 
 class Unschedulable(NamedTuple):
-    """A pod that pod affinity or topology spread has refused."""
+    """A pod whose refusal may yet be overturned."""
 
     pod: Pod
     outcome: Outcome
     placements: int
-    """How many pods had been placed by then."""
+    """How many pods had been placed or deleted by then."""
 
 
-def waits_for_pods(outcome: Outcome) -> bool:
+def _waits_for_pods(outcome: Outcome) -> bool:
     """Whether it is a refusal that the placing of other pods may overturn."""
     return not outcome.node and not _RETRIED.isdisjoint(outcome.misses)
 
@@ -47,7 +57,7 @@ class SchedulingQueue:
     """Yields each pod when its turn comes. Answer each with `placed` or `refused` before taking the next."""
 
     def __init__(self, planner: Planner) -> None:
-        self._planner, self._turns = planner, deque(planner.scenario.turns())
+        self.planner, self._turns = planner, deque(planner.scenario.turns())
         self.victims: dict[NamespacedName, Pod] = {}
         """The pods that were preempted, each with the pod that took its place."""
         self.unschedulable: dict[NamespacedName, Unschedulable] = {}
@@ -63,25 +73,115 @@ class SchedulingQueue:
         # woken in vain then waits for the end like the others, which bounds the work.
         self._backed_off: set[Hashable] = set()
         self._urgent: deque[Hashable] = deque()
+        self.controllers: dict[WorkloadId, Controller] = {}
+        """Those of the rollouts. They are made when the first pod is taken."""
+        self.failing: Collection[NamespacedName] = ()
+        """Set it beforehand to the bound pods that, by the cluster's record, will neither start nor stop."""
+        self.created: dict[NamespacedName, Pod] = {}
+        """The pods that rollouts have created and not deleted again. A StatefulSet's has its predecessor's name."""
+        self.deleted: list[Pod] = []
+        """The pods that rollouts have deleted, in order."""
+        self._members: dict[NamespacedName, tuple[Pod, Controller]] = {}
+        self._unsynced: dict[Controller, None] = {}
+        self._vain_tries: dict[Hashable, int] = {}
+        """For each group that has a waiting pod, how many rounds of deletions have not helped it."""
 
     def __len__(self) -> int:
         """How many pods have yet to have their first turn."""
         return len(self._turns)
 
     def __iter__(self) -> Iterator[Pod]:
+        if self.planner.scenario.rollouts:
+            yield from self._start_rollouts()
         while True:
-            while self._turns or self._woken:
+            while self._turns or self._woken or self._unsynced:
                 while self._turns:
                     yield self._turns.popleft()
                     yield from self._urgent_turns()
                 woken, self._woken = self._woken, {}
                 for group in woken:
                     yield from self._until_refused(self._groups[group])
+                if not self._turns:
+                    yield from self._sync()
             # Replicas may differ, as in their volumes, and a victim's going may help too. So all get a last turn.
             stale = [each.pod for each in self.unschedulable.values() if each.placements < self._placements]
             if not stale:
                 return
             yield from stale
+
+    def _start_rollouts(self) -> Iterator[Pod]:
+        """Once the running pods are in place, the controllers act. Their new pods come after all the others."""
+        scenario, waiting = self.planner.scenario, deque[Pod]()
+        pods = {pod.key: pod for pod in scenario.pods}
+        taken = {*pods, *(pod.key for pod in scenario.ended)}
+        for key, rollout in scenario.rollouts.items():
+            controller = _CONTROLLERS.get(type(rollout.workload), DeploymentController)(rollout, taken, self.failing)
+            self.controllers[key], self._unsynced[controller] = controller, None
+            for each in (*controller.replicas, *(pod.key for pod in rollout.leaving)):
+                self._members[each] = pods[each], controller
+        for _ in range(len(self._turns)):
+            pod = self._turns.popleft()
+            if pod.spec.node_name or pod.key in scenario.pinned:
+                yield pod
+            else:
+                waiting.append(pod)
+        self._turns.extendleft(reversed(waiting))
+        yield from self._sync()
+
+    def _sync(self) -> Iterator[Pod]:
+        """Takes one step of each rollout that can move. Pods that wait already get the room that it frees first."""
+        steps = {each: each.sync() for each in self._unsynced}
+        self._unsynced = {each: None for each, step in steps.items() if step.deleted or step.created}
+        if gone := dict.fromkeys(key for step in steps.values() for key in step.deleted):
+            for key in gone:
+                self._delete(self._members.pop(key)[0])
+            self._turns = deque(pod for pod in self._turns if pod.key not in gone)
+        for controller, step in steps.items():
+            for pod in step.created:
+                self.created[pod.key], self._members[pod.key] = pod, (pod, controller)
+                self._turns.append(pod)
+        if gone:
+            yield from self._turns_after_deletions()
+
+    def _delete(self, pod: Pod) -> None:
+        if node := self.planner.snapshot.node_of.get(pod.key):
+            pod = node.pods[pod.key]
+        self.planner.delete(pod)
+        self._guesses.record_deletion(pod)
+        self.deleted.append(pod)
+        self._placements += 1
+        for known in (self.unschedulable, self.created, self.victims):
+            known.pop(pod.key, None)
+
+    def _turns_after_deletions(self) -> Iterator[Pod]:
+        for group, tries in list(self._vain_tries.items()):
+            waiting = self._groups[group]
+            before = len(waiting)
+            if tries < _EAGER_TRIES or tries.bit_count() == 1:
+                yield from self._until_refused(waiting)
+            if waiting:
+                self._vain_tries[group] = tries + 1 if len(waiting) == before else 0
+            else:
+                del self._vain_tries[group]
+
+    def _moved(self, pod: Pod, node: str) -> None:
+        if pod.key in self._members:
+            controller = self._members[pod.key][1]
+            controller.moved(pod.key, node)
+            self._unsynced[controller] = None
+
+    def remaining_pods(self) -> list[Pod]:
+        """The scenario's pods that no rollout has deleted, and then those that rollouts have created."""
+        gone = {pod.key for pod in self.deleted}
+        return [*(pod for pod in self.planner.scenario.pods if pod.key not in gone), *self.created.values()]
+
+    def will_retry(self, outcome: Outcome) -> bool:
+        """Whether it is a refusal that other pods may overturn, by coming or by going."""
+        return _waits_for_pods(outcome) or (not outcome.node and bool(self.controllers))
+
+    def has_new_chance(self, pod: Pod) -> bool:
+        """Whether pods that the cluster's scheduler knows nothing of may have made room for a pod that it refused."""
+        return pod.key in self.unschedulable or bool(self.deleted)
 
     def _urgent_turns(self) -> Iterator[Pod]:
         while self._urgent:
@@ -109,6 +209,8 @@ class SchedulingQueue:
         self.unschedulable.pop(pod.key, None)
         self._guesses.record(pod, outcome)
         self._placements += 1
+        if outcome.verdict is Verdict.FITS:
+            self._moved(pod, outcome.node)
         for query in self._queries.matching(pod) if self.unschedulable else ():
             self._woken |= self._sleeping[query]
             self._urgent += filter(self._backed_off.__contains__, self._sleeping[query])
@@ -119,7 +221,8 @@ class SchedulingQueue:
     def preempted(self, victim: Pod, by: Pod, outcome: Outcome) -> Outcome | None:
         """Queues the victim's replacement, or else returns its last outcome. `outcome` is that of `by`."""
         self.victims[victim.key] = by
-        if isinstance(after := self._planner.after_preemption(victim, by, outcome), Outcome):
+        self._moved(victim, "")
+        if isinstance(after := self.planner.after_preemption(victim, by, outcome), Outcome):
             return after
         self._turns.append(after)
         return None
@@ -127,12 +230,13 @@ class SchedulingQueue:
     def refused(self, pod: Pod, outcome: Outcome) -> None:
         """Notes a pod that the planner has left pending."""
         self._guesses.record(pod, None)
-        if not waits_for_pods(outcome):
+        if not self.will_retry(outcome):
             self.unschedulable.pop(pod.key, None)
             return
         group = pod.namespace, pod.controller or content_key(pod.spec)
         if pod.key not in self.unschedulable:
             self._groups[group].append(pod.key)
+            self._vain_tries.setdefault(group, 0)
             if pod.metadata.resource_version:
                 self._backed_off.add(group)
         self.unschedulable[pod.key] = Unschedulable(pod, outcome, self._placements)
@@ -149,7 +253,7 @@ class _Guesses:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         self._without: Planner | None = None
-        self._steps: deque[tuple[Pod, Outcome | None]] = deque()
+        self._steps: deque[Callable[[Planner], None]] = deque()
         """What the second planner has yet to do. It is made, and catches up, only when it is asked."""
         self._pods: list[Pod] = []
         self._matched: dict[PodQuery, tuple[int, Pod | None]] = {}
@@ -159,14 +263,17 @@ class _Guesses:
         if outcome and outcome.verdict is not Verdict.FITS:
             self._pods.append(pod)
             outcome = None
-        self._steps.append((pod, outcome))
+        self._steps.append(partial(_repeat, pod, outcome))
+
+    def record_deletion(self, pod: Pod) -> None:
+        self._steps.append(lambda planner: planner.delete(pod))
 
     def doubt(self, pod: Pod, outcome: Outcome) -> str:
         """Why the outcome might be another if the undecided pods went elsewhere or nowhere, or nothing."""
         if not self._pods or pod.spec.node_name:
             return ""
         is_refused = outcome.verdict is Verdict.DOES_NOT_FIT and bool(outcome.misses)
-        is_exposed = outcome.verdict is Verdict.FITS or (is_refused and waits_for_pods(outcome))
+        is_exposed = outcome.verdict is Verdict.FITS or (is_refused and _waits_for_pods(outcome))
         if is_exposed and (counted := next(filter(None, map(self._selected, _awaited(pod))), None)):
             return f"its affinity or spread counts the pod {counted.full_name}, which is undecided"
         if is_refused and (node := self._caught_up().decide(pod).node):
@@ -187,10 +294,13 @@ class _Guesses:
     def _caught_up(self) -> Planner:
         planner = self._without = self._without or self._planner.restarted()
         while self._steps:
-            pod, outcome = self._steps.popleft()
-            planner.admit(pod)
-            if outcome:
-                planner.commit(pod, outcome)
-            else:
-                planner.leave_pending(pod)
+            self._steps.popleft()(planner)
         return planner
+
+
+def _repeat(pod: Pod, outcome: Outcome | None, planner: Planner) -> None:
+    planner.admit(pod)
+    if outcome:
+        planner.commit(pod, outcome)
+    else:
+        planner.leave_pending(pod)

@@ -11,7 +11,7 @@ from kubedevice.manifests.codes import Code
 from kubedevice.manifests.findings import Finding, describe
 from kubedevice.manifests.loader import Manifest, Manifests
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.core import Namespace, Node, Pod, PodSpec, PodStatus, Toleration
+from kubedevice.model.core import Namespace, Node, Pod, PodSpec, PodStatus
 from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS, WORKLOAD_KINDS
 from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.phrases import some
@@ -24,9 +24,19 @@ from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.plugins.node_affinity import required_affinity
 from kubedevice.scheduling.snapshot import assumed_namespace, assumed_node, is_assumed
 from kubedevice.simulation.admission.priority import with_priority
+from kubedevice.simulation.applying import Applying
 from kubedevice.simulation.dumps import settle, with_identity
+from kubedevice.simulation.rollout.revisions import Rollout
 from kubedevice.simulation.what_if import ClusterObjects, WhatIf, is_copy
-from kubedevice.simulation.workloads import Expander, TooManyPods, belongs_to_its_node, id_of, pin_of, pinned
+from kubedevice.simulation.workloads import (
+    Expander,
+    TooManyPods,
+    WorkloadId,
+    belongs_to_its_node,
+    id_of,
+    pin_of,
+    requesting_its_node,
+)
 from kubedevice.system.caches import by_identity
 
 _NO_NODE_DECLARED = "no Node is declared"
@@ -84,6 +94,14 @@ class Scenario:
     """The workload of each pod that was expanded from one."""
     terminating: set[str] = field(default_factory=set)
     """The namespaces that are being deleted."""
+    applied: set[WorkloadId] = field(default_factory=set)
+    """The workloads that are new, or whose manifest is applied to a stored one."""
+    wanted: dict[WorkloadId, int] = field(default_factory=dict)
+    """How many pods each workload wants."""
+    rollouts: dict[WorkloadId, Rollout] = field(default_factory=dict)
+    """The workloads that have pods to replace or to delete. The pods that they create are not among `pods`."""
+    refused_edits: dict[WorkloadId, str] = field(default_factory=dict)
+    """The workloads whose manifests the API server would refuse as changes, each with why."""
     asked_about: set[NamespacedName] | None = None
     """The pods that are new, of a new workload, or displaced. None if nothing is new or displaced."""
 
@@ -113,10 +131,12 @@ def build_scenario(
     what_if: WhatIf | None = None,
     sees_nodes: bool = True,
     listed: Collection[type[Object]] = (),
+    owners: Sequence[Workload] = (),
 ) -> Scenario:
     """Makes a scenario of the input, in which `extra_nodes` exist even if nothing names them. Raises InputError.
 
     Unless it `sees_nodes`, their absence is the account's doing and not the input's, and is not warned of here.
+    `owners` are a live cluster's workloads. Their controllers make their pods, so only their rollouts are played.
     """
     manifests.raise_first_error()
     objects = [manifest.object for manifest in manifests.items]
@@ -127,7 +147,7 @@ def build_scenario(
         of_kind(DeviceTaintRule, objects),
         {template.key: template for template in of_kind(ResourceClaimTemplate, objects)},
         warnings=describe(_telling_findings(manifests)),
-        others=[each for each in objects if type(each) in _CONSULTED],
+        others=[*(each for each in objects if type(each) in _CONSULTED), *owners],
         replaced=manifests.replaced,
         listed=listed,
     )
@@ -151,7 +171,7 @@ def build_scenario(
     scenario.consumers = {
         claim.key: [each.name for each in claim.status.reserved_for] for claim in claims if claim.status.reserved_for
     }
-    pods = [with_identity(pod) for pod in _expand(manifests.items, given, scenario)]
+    pods = [with_identity(pod) for pod in _expand(manifests.items, given, scenario, old_nodes)]
     pods, scenario.claims = settle(pods, claims)
     scenario.ended = [pod for pod in pods if pod.is_done]
     _sort_out_bound_pods(scenario, [pod for pod in pods if not pod.is_done])
@@ -182,8 +202,7 @@ def _with_priorities(pods: list[Pod], scenario: Scenario) -> list[Pod]:
 
 def _asked_about(scenario: Scenario, given: list[Pod]) -> set[NamespacedName] | None:
     workloads = of_kind(Workload, scenario.others)
-    new = {id_of(each) for each in workloads if not each.metadata.resource_version}
-    expander = Expander(workloads, [], [])
+    new, expander = scenario.applied, Expander(workloads, [], [])
     waiting = {pod.key for pod in scenario.pods if not pod.spec.node_name}
     displaced = {key for key, pod in scenario.displaced.items() if not belongs_to_its_node(pod)}
     asked = {key for key, workload in scenario.made_by.items() if id_of(workload) in new} | (displaced & waiting)
@@ -265,22 +284,28 @@ def _is_terminating(namespace: Namespace) -> bool:
     return bool(namespace.metadata.deletion_timestamp) or namespace.status.get("phase") == "Terminating"
 
 
-def _expand(manifests: list[Manifest], given: list[Pod], scenario: Scenario) -> list[Pod]:
-    workloads = of_kind(Workload, (manifest.object for manifest in manifests))
-    if not workloads:
+def _expand(manifests: list[Manifest], given: list[Pod], scenario: Scenario, old_nodes: set[str]) -> list[Pod]:
+    """Applies the workloads, and returns the given pods with those that are only added."""
+    objects = [manifest.object for manifest in manifests]
+    applying = Applying(objects, scenario.replaced, of_kind(Workload, scenario.others), given, scenario.nodes)
+    scenario.warnings += applying.warnings
+    if not applying.workloads:
         return given
-    expander, pods, unlisted = Expander(workloads, given, scenario.nodes), [], {pod.key: pod for pod in given}
+    pods, unlisted = [], {pod.key: pod for pod in given}
     for manifest in manifests:
         if isinstance(manifest.object, Pod) and manifest.object.key in unlisted:
             pods.append(unlisted.pop(manifest.object.key))
         elif isinstance(manifest.object, Workload):
             try:
-                made = expander.missing_pods(manifest.object)
+                made = applying.apply(manifest.object)
             except TooManyPods as error:
                 problem = Problem(manifest.object.pod_source[0], ErrorType.TOO_MANY, str(error))
                 raise InputError(describe([manifest.finding(problem)])[0]) from None
             pods += made
             scenario.made_by |= {pod.key: manifest.object for pod in made}
+    applying.follow_the_others(old_nodes)
+    scenario.applied, scenario.wanted = applying.applied, applying.wanted
+    scenario.rollouts, scenario.refused_edits = applying.rollouts, applying.refused_edits
     return [*unlisted.values(), *pods]
 
 
@@ -304,11 +329,7 @@ def _sort_out_bound_pods(scenario: Scenario, pods: list[Pod]) -> None:
             if pod.spec.node_name not in nodes and not pod.metadata.resource_version:
                 lost.append(f"{pod.spec.node_name} (for {pod.full_name})")
             scenario.pinned[pod.key] = pod.spec
-            # `nodeName` bypasses cordons and NoSchedule taints.
-            tolerations = (*pod.spec.tolerations, Toleration(operator="Exists", effect="NoSchedule"))
-            pod = replace(
-                pod, spec=replace(pinned(pod.spec, pod.spec.node_name), node_name="", tolerations=tolerations)
-            )
+            pod = replace(pod, spec=requesting_its_node(pod.spec))
         kept = pod.status.resource_claim_statuses, pod.status.nominated_node_name
         scenario.pods.append(
             replace(pod, status=PodStatus(resource_claim_statuses=kept[0], nominated_node_name=kept[1]))

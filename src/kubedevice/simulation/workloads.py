@@ -19,6 +19,9 @@ from kubedevice.scheduling.plugins.taint_toleration import untolerated
 MAX_PODS = 150_000
 """As many as the largest cluster that Kubernetes supports."""
 
+TEMPLATE_HASH = "pod-template-hash"
+JOB_LABELS = ("job-name", "controller-uid", "batch.kubernetes.io/job-name", "batch.kubernetes.io/controller-uid")
+
 _DAEMON_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{condition}", "Exists", effect=effect)
     for effect, conditions in (
@@ -29,7 +32,7 @@ _DAEMON_TOLERATIONS = tuple(
 )
 _NO_POD_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
 
-_Id = tuple[str, str, str]
+WorkloadId = tuple[str, str, str]
 """Kind, namespace and name."""
 
 
@@ -59,6 +62,15 @@ def daemon_spec(daemon_set: DaemonSet) -> PodSpec:
     return replace(spec, tolerations=spec.tolerations + _DAEMON_TOLERATIONS + (_NO_POD_NETWORK,) * spec.host_network)
 
 
+def requesting_its_node(spec: PodSpec) -> PodSpec:
+    """The pod with an affinity in place of any `nodeName`, so that the scheduler checks what the kubelet would."""
+    if not spec.node_name:
+        return spec
+    # `nodeName` bypasses cordons and NoSchedule taints.
+    tolerations = (*spec.tolerations, Toleration(operator="Exists", effect="NoSchedule"))
+    return replace(pinned(spec, spec.node_name), node_name="", tolerations=tolerations)
+
+
 class Expander:
     """Works out which pods each workload still lacks, given those that exist."""
 
@@ -67,13 +79,14 @@ class Expander:
         self._taken = {pod.key for pod in pods}
         self._room = MAX_PODS
         self._workloads = {id_of(each): each for each in workloads}
-        self._pods: dict[_Id, list[Pod]] = defaultdict(list)
+        self._pods: dict[WorkloadId, list[Pod]] = defaultdict(list)
+        self._terminating: dict[WorkloadId, list[Pod]] = defaultdict(list)
         for pod in pods:
-            if not pod.finished and not pod.metadata.deletion_timestamp and (owner := self.workload_of(pod)):
-                self._pods[owner].append(pod)
+            if not pod.is_done and (owner := self.workload_of(pod)):
+                (self._terminating if pod.metadata.deletion_timestamp else self._pods)[owner].append(pod)
         self._running_crons = {controller_of(job) for job in workloads if isinstance(job, Job) and not _ended(job)}
 
-    def workload_of(self, pod: Pod) -> _Id | None:
+    def workload_of(self, pod: Pod) -> WorkloadId | None:
         """The kind, namespace and name of the pod's top owner, which need not be in the input."""
         owner = controller_of(pod)
         if owner is None:
@@ -90,14 +103,42 @@ class Expander:
             return deployment
         return owner
 
+    def top_owner(self, pod: Pod) -> WorkloadId | None:
+        """The workload that a person made, of any kind. Unlike `workload_of`, it guesses only on good evidence."""
+        key, owner = self.workload_of(pod), controller_of(pod)
+        if key not in self._workloads:
+            is_of_deployment = owner and owner[0] == "ReplicaSet" and TEMPLATE_HASH in pod.metadata.labels
+            if not pod.controller or pod.controller.kind == "Node":
+                return None
+            return key if is_of_deployment else owner
+        return self.top_of(self._workloads[key])
+
+    @staticmethod
+    def top_of(workload: Workload) -> WorkloadId:
+        """The workload itself, or its controller, such as the CronJob or JobSet of a Job."""
+        owner = workload.controller
+        is_part = owner and isinstance(workload, ReplicaSet | Job)
+        return (owner.kind, workload.namespace, owner.name) if owner and is_part else id_of(workload)
+
+    def pods_of(self, key: WorkloadId) -> list[Pod]:
+        """The pods that count as the workload's replicas."""
+        return self._pods.get(key, [])
+
+    def terminating_pods_of(self, key: WorkloadId) -> list[Pod]:
+        return self._terminating.get(key, [])
+
+    def reserve(self, pods: int) -> None:
+        """Counts that many new pods against the limit. Raises TooManyPods."""
+        self._room -= pods
+        if self._room < 0:
+            raise TooManyPods(f"the workloads expand to more than the limit of {MAX_PODS} pods")
+
     def missing_pods(self, workload: Workload) -> list[Pod]:
         """The pods that the workload's controller would create. Raises TooManyPods."""
         template = workload.pod_source[1].template
         specs = self._daemon_specs(workload) if isinstance(workload, DaemonSet) else None
-        missing = len(specs) if specs is not None else max(0, self._wanted(workload) - len(self._pods[id_of(workload)]))
-        self._room -= missing
-        if self._room < 0:
-            raise TooManyPods(f"the workloads expand to more than the limit of {MAX_PODS} pods")
+        missing = len(specs) if specs is not None else max(0, self.wanted(workload) - len(self._pods[id_of(workload)]))
+        self.reserve(missing)
         metadata = self.pod_metadata(workload)
         if isinstance(workload, StatefulSet) and workload.spec.volume_claim_templates:
             return list(islice(self._stateful_pods(workload, metadata), missing))
@@ -117,17 +158,16 @@ class Expander:
                 self._taken.add((workload.namespace, name))
                 yield replace(pod, metadata=replace(pod.metadata, name=name))
 
-    def pod_metadata(self, workload: Workload) -> ObjectMeta:
-        """The namespace, labels and owner that its controller gives all the workload's pods."""
+    def pod_metadata(self, workload: Workload, revision: str = "") -> ObjectMeta:
+        """The namespace, labels and owner that its controller gives the pods of a revision, or else of the newest."""
         kind, name, labels = type(workload).__name__, workload.name, workload.pod_source[1].template.metadata.labels
         uid = workload.metadata.uid or stable_uid(*id_of(workload))
-        # New replicas are of the same revision as the newest pod.
         newest = max(self._pods[id_of(workload)], key=lambda each: each.metadata.creation_timestamp, default=Pod())
+        revision = revision or revision_of(newest) or uid[:8]
         if isinstance(workload, Deployment):
-            revision = newest.metadata.labels.get(_TEMPLATE_HASH, uid[:8])
-            kind, name, labels = "ReplicaSet", f"{name}-{revision}", labels | {_TEMPLATE_HASH: revision}
+            kind, name, labels = "ReplicaSet", f"{name}-{revision}", labels | {TEMPLATE_HASH: revision}
         elif isinstance(workload, StatefulSet | DaemonSet):
-            labels = labels | {_REVISION_HASH: newest.metadata.labels.get(_REVISION_HASH, uid[:8])}
+            labels = labels | {_REVISION_HASH: revision}
         elif isinstance(workload, Job | CronJob):
             own = {"job-name": name[:63].rstrip("-."), "controller-uid": uid}
             kind, labels = "Job", own | {f"batch.kubernetes.io/{key}": value for key, value in own.items()} | labels
@@ -140,7 +180,8 @@ class Expander:
                 self._taken.add(key)
                 yield key[1]
 
-    def _wanted(self, workload: Workload) -> int:
+    def wanted(self, workload: Workload) -> int:
+        """How many pods its controller keeps running. This is not for a DaemonSet."""
         spec, parent = workload.pod_source[1], self._workloads.get(controller_of(workload) or ("", "", ""))
         if workload.metadata.deletion_timestamp or (
             isinstance(workload, ReplicaSet) and isinstance(parent, Deployment)
@@ -156,15 +197,25 @@ class Expander:
             return 0 if workload.status.succeeded else spec.parallelism
         return min(spec.parallelism, spec.completions - workload.status.succeeded)
 
+    @staticmethod
+    def daemon_spec(workload: DaemonSet) -> PodSpec:
+        """That of its pods, before each is pinned to a node."""
+        spec = workload.spec.template.spec
+        return replace(
+            spec, tolerations=spec.tolerations + _DAEMON_TOLERATIONS + (_NO_POD_NETWORK,) * spec.host_network
+        )
+
+    def daemon_nodes(self, workload: DaemonSet) -> list[str]:
+        """Where its controller would create a pod if there were none."""
+        spec = self.daemon_spec(workload)
+        nodes = (node for node in self._nodes if spec.node_name in ("", node.name))
+        return [node.name for node in nodes if is_selected(node, spec) and not untolerated(node, spec)]
+
     def _daemon_specs(self, workload: DaemonSet) -> list[PodSpec]:
-        spec = daemon_spec(workload)
-        nodes = [node for node in self._nodes if spec.node_name in ("", node.name)]
-        covered = {pod.spec.node_name or pin_of(pod.spec) for pod in self._pods[id_of(workload)]}
-        wanted = (node for node in nodes if is_selected(node, spec) and not untolerated(node, spec))
-        return [pinned(spec, node.name) for node in wanted if node.name not in covered]
+        spec, covered = self.daemon_spec(workload), set(map(node_of, self._pods[id_of(workload)]))
+        return [pinned(spec, name) for name in self.daemon_nodes(workload) if name not in covered]
 
 
-_TEMPLATE_HASH = "pod-template-hash"
 _REVISION_HASH = "controller-revision-hash"
 _KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "CronJob")
 _PARENTS = {"ReplicaSet": "Deployment", "Job": "CronJob"}
@@ -202,11 +253,11 @@ def recreated(pod: Pod) -> Pod:
     )
 
 
-def id_of(obj: Object) -> _Id:
+def id_of(obj: Object) -> WorkloadId:
     return type(obj).__name__, obj.namespace, obj.name
 
 
-def controller_of(obj: Object) -> _Id | None:
+def controller_of(obj: Object) -> WorkloadId | None:
     owners = sorted(obj.metadata.owner_references, key=lambda owner: not owner.controller)
     return (owners[0].kind, obj.namespace, owners[0].name) if owners else None
 
@@ -223,8 +274,20 @@ def _ended(job: Workload) -> bool:
 def pin_of(spec: PodSpec) -> str:
     """The node to which a DaemonSet's pod is pinned, or nothing."""
     required = required_affinity(spec)
-    fields = required.node_selector_terms[0].match_fields if required else ()
-    return fields[0].values[0] if fields else ""
+    fields = required.node_selector_terms[0].match_fields if required and required.node_selector_terms else ()
+    return fields[0].values[0] if fields and fields[0].values else ""
+
+
+def node_of(pod: Pod) -> str:
+    """The node of a DaemonSet's pod, whether it is bound or not."""
+    return pod.spec.node_name or pin_of(pod.spec)
+
+
+def revision_of(pod: Pod) -> str:
+    """The hash of the template that it was made from, or nothing."""
+    labels, owner = pod.metadata.labels, pod.controller
+    from_name = owner.name.rpartition("-")[2] if owner and owner.kind == "ReplicaSet" else ""
+    return labels.get(TEMPLATE_HASH) or labels.get(_REVISION_HASH) or from_name
 
 
 def belongs_to_its_node(pod: Pod) -> bool:

@@ -95,7 +95,8 @@ def usage_now(inputs: Inputs, scenario: Scenario) -> Usage:
 def usage_after(inputs: Inputs, planner: Planner) -> Usage:
     """The devices once the planner has placed its pods."""
     nodes = planner.snapshot.node_of
-    placed = [(node.pods[pod.key], node.name) for pod in planner.scenario.pods if (node := nodes.get(pod.key))]
+    keys = dict.fromkeys([*(pod.key for pod in planner.scenario.pods), *nodes])  # rollouts add pods of their own
+    placed = [(node.pods[key], node.name) for key in keys if (node := nodes.get(key))]
     return _usage(inputs, planner, placed)
 
 

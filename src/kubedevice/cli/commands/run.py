@@ -9,7 +9,7 @@ from msgspec import structs
 from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
-from kubedevice.analysis.planning import not_asked_about, undecided_workloads
+from kubedevice.analysis.workload_verdicts import WorkloadVerdicts
 from kubedevice.cli.command_options import RunOptions
 from kubedevice.cli.drivers import Launcher
 from kubedevice.cli.inputs import gather_inputs
@@ -49,20 +49,25 @@ def run(options: RunOptions, launcher: Launcher) -> int:
         scheduler_release=release,
         kubelet_gates_off=launcher.gates_off,
     )
-    results = launcher.run(lambda: run_pods(scenario, runners, drivers.api, settings, note), drivers.timeout)
+    results, queue = launcher.run(lambda: run_pods(scenario, runners, drivers.api, settings, note), drivers.timeout)
     launcher.close()
-    if not runners and any(_lacks_class(pod, scenario) for pod in scenario.pods if not results[pod.key][0].node):
+    # A pod that a rollout has deleted is reported only if that has failed.
+    stuck = [each for each in queue.deleted if each.key in results and results[each.key][0].verdict is Verdict.ERROR]
+    remaining = list({pod.key: pod for pod in (*stuck, *queue.remaining_pods())}.values())
+    if not runners and any(_lacks_class(pod, scenario) for pod in remaining if not results[pod.key][0].node):
         note("a device class is missing and no driver runs: each --driver, such as `--driver fake`, brings its own")
-    started = [(pod, results[pod.key][0].node or "") for pod in scenario.turns() if results[pod.key][1]]
+    turns = {pod.key: pod for pod in scenario.turns()} | queue.created
+    started = [(pod, results[key][0].node or "") for key, pod in turns.items() if key in results and results[key][1]]
     pulls = run_until_interrupted(puller.decide(started)) if puller else {}
     outcomes = {key: _after_pulling(outcome, pulls.get(key, {})) for key, (outcome, _) in results.items()}
-    pods = tuple(_pod_plan(pod, outcomes[pod.key]) for pod in scenario.pods)
-    victims = (each.key for outcome in outcomes.values() for each in outcome.victims)
+    pods = tuple(_pod_plan(pod, outcomes[pod.key]) for pod in remaining)
+    victims = {each.key for outcome in outcomes.values() for each in outcome.victims}
     failed = {key for key, outcome in outcomes.items() if outcome.verdict is Verdict.ERROR and results[key][0].node}
-    others = not_asked_about(inputs, scenario, pods, victims) - failed  # a driver's failure always counts
+    workloads = WorkloadVerdicts(inputs, queue, pods, explain=False)
+    others = workloads.not_asked_about(victims) - failed  # a driver's failure always counts
     preemptors = {victim: f"{each.namespace}/{each.name}" for each in pods for victim in each.preempts}
     pods = tuple(structs.replace(x, preempted_by=preemptors.get(f"{x.namespace}/{x.name}", "")) for x in pods)
-    plan = Plan(pods, None, tuple(warnings), tuple(undecided_workloads(inputs, scenario)), others)
+    plan = Plan(pods, None, tuple(warnings), tuple(workloads.plans.values()), others)
     return report_run(plan, options.output, {key: containers for key, (_, containers) in results.items()}, pulls)
 
 

@@ -1,0 +1,95 @@
+"""Says how a rollout ends: what it has replaced, or why it stops and what would let it finish."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from kubedevice.analysis.answers import PodPlan
+from kubedevice.model.meta import NamespacedName
+from kubedevice.model.phrases import counted
+from kubedevice.model.workloads import StatefulSet
+from kubedevice.scheduling.outcome import NOT_EVALUATED, Verdict
+from kubedevice.simulation import replay
+from kubedevice.simulation.planner import Planner
+from kubedevice.simulation.reason import Reason
+from kubedevice.simulation.rollout.controller import Controller
+
+_MOST_ADVISED = 8
+"""How many rollouts get fixes. Each fix plays the whole scenario again."""
+
+
+class Ending(NamedTuple):
+    """A workload's own verdict, apart from those of its pods."""
+
+    verdict: Verdict = Verdict.FITS
+    message: str = ""
+    reason: Reason | None = None
+
+    @staticmethod
+    def because(verdict: Verdict, code: str, message: str) -> "Ending":
+        return Ending(verdict, message, Reason(code, message))
+
+
+class RolloutVerdicts:
+    """Judges rollouts that have been played."""
+
+    def __init__(self, planner: Planner, answers: Mapping[NamespacedName, PodPlan], can_promise: bool) -> None:
+        """Unless it `can_promise`, part of the cluster is hidden, and no fix is offered."""
+        self._planner, self._answers = planner, answers
+        self._advice_left = _MOST_ADVISED if can_promise else 0
+
+    def ending(self, controller: Controller, wants_fixes: bool) -> Ending:
+        if controller.rollout.is_held and controller.outdated():
+            return self._held(controller)
+        if controller.is_complete():
+            return Ending(message=_summary(controller))
+        waiting = controller.unready()
+        unfit = [each for x in waiting if (each := self._answers.get(x.pod.key)) and not each.fits]
+        if not controller.outdated() and not controller.deleted:
+            return Ending()  # its pods say it all
+        updated = sum(bool(each.node) for each in controller.kept())
+        progress = f"with {updated} of {counted(controller.rollout.wanted, 'pod')} updated"
+        refused = next((each for each in unfit if each.verdict is not Verdict.UNDECIDED), None)
+        if not refused:
+            name = unfit[0].name if unfit else waiting[0].pod.name if waiting else ""
+            cause = "is undecided" if unfit else "is not ready"
+            cause = f"the pod {name}, which {cause}" if name else "a pod that does not terminate"
+            return Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, f"{progress}, the rollout waits for {cause}")
+        fixes = self._fixes(controller) if wants_fixes and not refused.node else []
+        if not fixes:
+            message = (
+                f"the rollout stops {progress}: the pod {refused.name} {'fails' if refused.node else 'does not fit'}"
+            )
+            return Ending.because(refused.verdict, "rollout-stops", message)
+        if isinstance(controller.rollout.workload, StatefulSet):
+            cause = f"its controller waits for the old pod {refused.name}, which does not fit"
+        else:
+            cause = "the old revision holds what the new pods need, and the strategy lets no more old pods go"
+        message = f"the rollout can never finish, and stops {progress}: {cause}"
+        reason = Reason("rollout-deadlock", message, fixes=tuple(fixes))
+        return Ending(Verdict.DOES_NOT_FIT, f"{message}; it finishes if you {', or '.join(fixes)}", reason)
+
+    def _fixes(self, controller: Controller) -> list[str]:
+        if not self._advice_left or not controller.outdated():
+            return []
+        self._advice_left -= 1
+        return replay.fixes(self._planner, controller)
+
+    def _held(self, controller: Controller) -> Ending:
+        """Nothing is replaced now, so the answer is about what happens once somebody acts."""
+        rollout, old = controller.rollout, counted(len(controller.outdated()), "old pod")
+        finishes = replay.finishes(self._planner, replay.released(rollout))
+        if rollout.workload.spec.paused:
+            then = "finish" if finishes else "not finish"
+            message = f"it is paused, and keeps its {old}; once resumed, the rollout would {then}"
+            return Ending.because(Verdict.UNDECIDED if finishes else Verdict.DOES_NOT_FIT, "rollout-paused", message)
+        message = f"with OnDelete it keeps its {old} until you delete them; their successors would"
+        if finishes:
+            return Ending(message=f"{message} fit")
+        return Ending.because(Verdict.DOES_NOT_FIT, "rollout-stops", f"{message} not all fit")
+
+
+def _summary(controller: Controller) -> str:
+    if not controller.deleted:
+        return ""
+    deleted = counted(len(controller.deleted), "pod")
+    return f"the rollout finishes, and deletes {deleted}" if controller.rollout.old else f"it deletes {deleted}"

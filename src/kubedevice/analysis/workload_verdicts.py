@@ -1,0 +1,167 @@
+"""Gives each workload its verdict from those of its pods and its rollout, and says what the question is about."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+
+from kubedevice.analysis.answers import PodPlan, WorkloadPlan
+from kubedevice.analysis.inputs import Inputs
+from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
+from kubedevice.analysis.rollout_verdicts import Ending, RolloutVerdicts
+from kubedevice.model.core import Pod
+from kubedevice.model.meta import NamespacedName, Object
+from kubedevice.model.phrases import counted
+from kubedevice.model.workloads import CronJob, Workload
+from kubedevice.scheduling.outcome import NOT_EVALUATED, Verdict
+from kubedevice.simulation.not_evaluated import not_evaluated
+from kubedevice.simulation.queue import SchedulingQueue
+from kubedevice.simulation.reason import Reason
+from kubedevice.simulation.scenario import of_kind
+from kubedevice.simulation.workloads import Expander, WorkloadId, id_of
+
+_WORST_FIRST = (Verdict.DOES_NOT_FIT, Verdict.ERROR, Verdict.UNDECIDED, Verdict.FITS)
+
+
+class WorkloadVerdicts:
+    """The answers for the workloads, once the queue is empty and the pods have theirs."""
+
+    def __init__(self, inputs: Inputs, queue: SchedulingQueue, pods: Sequence[PodPlan], explain: bool) -> None:
+        self._inputs, self._queue, self._explain = inputs, queue, explain
+        self._scenario = scenario = queue.planner.scenario
+        self._answers = {(each.namespace, each.name): each for each in pods}
+        self._workloads = {id_of(each): each for each in of_kind(Workload, scenario.others)}
+        self._expander = Expander(list(self._workloads.values()), [], [])
+        self._rollouts = RolloutVerdicts(queue.planner, self._answers, not device_gaps(inputs.gaps))
+        self._pods: dict[WorkloadId, list[Pod]] = defaultdict(list)
+        for pod in queue.remaining_pods():
+            if owner := self.owner_of(pod):
+                self._pods[owner].append(pod)
+        outdated = (x for each in queue.controllers.values() if not each.rollout.is_held for x in each.outdated())
+        self._still_running = {each.pod.key for each in outdated if self._fits(each.pod)}
+        """The old pods that rollouts have not got to. They are not what their workloads want."""
+        self._wanted = Counter[WorkloadId]()
+        for key, number in scenario.wanted.items():
+            self._wanted[Expander.top_of(self._workloads[key])] += number
+        self._applied = {Expander.top_of(self._workloads[key]) for key in scenario.applied}
+        self._endings = dict(self._own_causes())
+        self._is_about_new = scenario.asked_about is not None or not all(inputs.manifests.unexpanded.values())
+        for key, controller in queue.controllers.items():
+            if key not in self._endings and (key in self._applied or inputs.shows(key[1])):
+                self._endings[key] = self._rollouts.ending(controller, key in self._applied or not self._is_about_new)
+        self.plans = {key: self._plan(key) for key in self._reported()}
+        """In input order."""
+
+    def owner_of(self, obj: Object) -> WorkloadId | None:
+        """The top owner of a pod or of a workload."""
+        workload = obj if isinstance(obj, Workload) else self._scenario.made_by.get(obj.key)
+        if workload:
+            return Expander.top_of(workload)
+        return self._expander.top_owner(obj) if isinstance(obj, Pod) else None
+
+    def _own_causes(self) -> Iterator[tuple[WorkloadId, Ending]]:
+        """What settles a verdict whatever the pods do. A later one for the same workload wins."""
+        for key in self._inputs.manifests.unexpanded:
+            message = f"we cannot expand a {key[0]} to its pods; in its place, give the pods or Jobs that it makes"
+            yield key, Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, message)
+        for subject, message, _ in not_evaluated(self._scenario):
+            yield self.owner_of(subject) or id_of(subject), Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, message)
+        for key in sorted(self._scenario.applied) if self._inputs.gaps else ():
+            if gap := self._hidden_original(key):
+                message = f"we cannot tell whether it is edited: {permission_reason([gap]).message}"
+                yield key, Ending.because(Verdict.UNDECIDED, "permission", message)
+        for key, message in self._scenario.refused_edits.items():
+            yield key, Ending.because(Verdict.DOES_NOT_FIT, "immutable-field", message)
+
+    def _hidden_original(self, key: WorkloadId) -> Gap | None:
+        """Its pods do not show every edit, so what hides the stored workload leaves it open whether they stay."""
+        workload, rollout = self._workloads[key], self._scenario.rollouts.get(key)
+        if isinstance(workload, CronJob) or (rollout and rollout.old and not rollout.new.pods):
+            return None
+        if not any(pod.key in self._scenario.stored for pod in self._pods.get(key, ())):
+            return None
+        return next((gap for gap in self._inputs.gaps if gap == Gap(type(workload), key[1])), None)
+
+    def _reported(self) -> Iterator[WorkloadId]:
+        """All in the files. Of a live cluster's, those with a pod that is reported or a rollout that is under way."""
+        written = (each for each in self._inputs.written_pods() if isinstance(each, Workload))
+        keys = dict.fromkeys(map(Expander.top_of, written))
+        keys |= {key: None for key, pods in self._pods.items() if any(pod.key in self._answers for pod in pods)}
+        keys |= {key: None for key, ending in self._endings.items() if ending.message}
+        return iter(keys)
+
+    def _plan(self, key: WorkloadId) -> WorkloadPlan:
+        ending, controller = self._endings.get(key, Ending()), self._queue.controllers.get(key)
+        members = self._pods.get(key, [])
+        pods = [pod for pod in members if not pod.metadata.deletion_timestamp]
+        counted_pods = [each.pod for each in controller.kept()] if controller else pods
+        pods = [pod for pod in pods if pod.key not in self._still_running]
+        wanted = self._wanted.get(key, len(pods))
+        placed = 0 if key in self._scenario.refused_edits else min(wanted, sum(map(self._fits, counted_pods)))
+        verdict, message = ending.verdict, ending.message
+        if verdict is Verdict.FITS or (verdict is Verdict.UNDECIDED and controller):
+            worst = min(self._unfit(members), key=lambda each: _WORST_FIRST.index(each.verdict), default=None)
+            if worst and _WORST_FIRST.index(worst.verdict) < _WORST_FIRST.index(verdict):
+                verdict, message = worst.verdict, f"{worst.name}: {worst.message}"
+        if verdict is Verdict.FITS and placed < wanted:
+            verdict, message = Verdict.UNDECIDED, f"it lacks {counted(wanted - placed, 'pod')} that we have not tried"
+        return WorkloadPlan(
+            *key,
+            verdict,
+            None if key in self._inputs.manifests.unexpanded else wanted if key[0] != "Pod" else 1,
+            placed,
+            tuple(pod.name for pod in pods),
+            message,
+            tuple(filter(None, [ending.reason])) if self._explain else None,
+            tuple(controller.deleted) if controller else (),
+        )
+
+    def _fits(self, pod: Pod) -> bool:
+        answer = self._answers.get(pod.key)
+        return answer.fits if answer else pod.key in self._queue.planner.snapshot.node_of
+
+    def _unfit(self, pods: Sequence[Pod]) -> list[PodPlan]:
+        return [answer for pod in pods if (answer := self._answers.get(pod.key)) and not answer.fits]
+
+    def own_reason(self, key: WorkloadId | None) -> Reason | None:
+        """The cause that lies with the workload rather than with one of its pods."""
+        return self._endings[key].reason if key in self._endings else None
+
+    def bars_headroom(self, subject: Object) -> Reason | None:
+        """Why no further pod like the subject's can be promised, whatever room is left."""
+        if own := self.own_reason(self.owner_of(subject) or id_of(subject)):
+            return Reason(NOT_EVALUATED if own.code == "permission" else own.code, own.message)
+        for key in self._of_unknown_size:
+            return Reason(NOT_EVALUATED, f"the {key[0]} {key[1]}/{key[2]} is undecided, and may take the room")
+        return None
+
+    @cached_property
+    def _of_unknown_size(self) -> list[WorkloadId]:
+        """The undecided workloads whose pods we have not all placed."""
+        new = [key for key, is_stored in self._inputs.manifests.unexpanded.items() if not is_stored]
+        rolling = (key for key, each in self._queue.controllers.items() if not each.is_complete())
+        return new + [key for key in rolling if key in self.plans and self.plans[key].verdict is Verdict.UNDECIDED]
+
+    def not_asked_about(self, victims: Collection[NamespacedName]) -> frozenset[tuple[str, ...]]:
+        """The question is about what is new, edited or displaced, or else about whatever waits or is stuck."""
+        scenario, created = self._scenario, self._queue.created
+        running = {pod.key for pod in scenario.pods if pod.spec.node_name} | (scenario.early & scenario.stored)
+        running -= created.keys()
+        if self._is_about_new:
+            asked = {key for key, pod in created.items() if self.owner_of(pod) in self._applied}
+            asked |= scenario.asked_about or set()
+        else:
+            asked = {key for key, answer in self._answers.items() if key not in running or not answer.fits}
+        asked -= running.intersection(victims) | self._still_running
+        others: set[tuple[str, ...]] = {*(self._answers.keys() - asked)}
+        return frozenset(others | {key for key in self.plans if not self._has_a_say(key, asked)})
+
+    def _has_a_say(self, key: WorkloadId, asked_pods: set[NamespacedName]) -> bool:
+        """One that fails only through pods that have no say, such as victims of preemption, has none either."""
+        is_new = key in self._applied or self._inputs.manifests.unexpanded.get(key) is False or key[0] == "Pod"
+        if self.own_reason(key):
+            return is_new or not self._is_about_new
+        pods = self._pods.get(key, [])
+        if self.plans[key].fits:
+            return is_new or any(pod.key in asked_pods for pod in pods)
+        unfit = self._unfit(pods)
+        return any((each.namespace, each.name) in asked_pods for each in unfit) or (is_new and not unfit)

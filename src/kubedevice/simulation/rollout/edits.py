@@ -1,0 +1,257 @@
+"""Whether a manifest changes a stored workload, and whether the API server allows that."""
+
+import hashlib
+import hmac
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from kubedevice.model.codec import content_key, from_json, to_json
+from kubedevice.model.core import Affinity, Container, Pod, PodSpec
+from kubedevice.model.labels import LabelSelector, LabelTerm
+from kubedevice.model.meta import Json
+from kubedevice.model.names import is_extended_resource
+from kubedevice.model.pod_template import PodTemplate
+from kubedevice.model.quantity import Quantity
+from kubedevice.model.resources import container_requests, pod_level_requests, rounded_up
+from kubedevice.model.workloads import DaemonSet, Job, StatefulSet, Workload
+from kubedevice.scheduling.plugins.node_affinity import required_affinity
+from kubedevice.scheduling.profile import DEFAULT_SCHEDULER
+from kubedevice.simulation.workloads import JOB_LABELS, TEMPLATE_HASH
+
+ENV_DIGEST = "KUBEDEVICE_ENV_DIGEST"
+"""The variable that stands for a container's environment in a dump."""
+TEMPLATE_DIGEST = "kubedevice.io/template-digest"
+"""The annotation that stands for all that a dump leaves out of a template."""
+
+_DEFAULTS: dict[str, object] = {
+    "apiVersion": "v1",
+    "defaultMode": 0o644,
+    "divisor": "0",
+    "dnsPolicy": "ClusterFirst",
+    "enableServiceLinks": True,
+    "expirationSeconds": 3600,
+    "failureThreshold": 3,
+    "initialDelaySeconds": 0,
+    "operator": "Equal",
+    "path": "/",
+    "periodSeconds": 10,
+    "pool": "rbd",
+    "procMount": "Default",
+    "protocol": "TCP",
+    "readOnly": False,
+    "schedulerName": DEFAULT_SCHEDULER,
+    "scheme": "HTTP",
+    "stdin": False,
+    "successThreshold": 1,
+    "terminationGracePeriodSeconds": 30,
+    "terminationMessagePath": "/dev/termination-log",
+    "terminationMessagePolicy": "File",
+    "timeoutSeconds": 1,
+    "tty": False,
+    "volumeMode": "Filesystem",
+}
+"""By field name, the value that means the same as leaving the field out."""
+_AMOUNTS = ("limits", "requests", "overhead")
+_RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
+
+_Need = tuple[str, Hashable]
+"""A field that placement reads, and one thing that it states."""
+
+
+def is_same_template(one: PodTemplate, other: PodTemplate) -> bool:
+    """Whether they are equal once the API server's defaults are filled in. Either may come from a dump."""
+    if not _is_dumped(one) and not _is_dumped(other):
+        return _whole(one) == _whole(other)
+    if _visible(one) != _visible(other):
+        return False
+    digest = one.metadata.annotations.get(TEMPLATE_DIGEST) or other.metadata.annotations.get(TEMPLATE_DIGEST)
+    salt = digest.rpartition(":")[0] if digest else ""
+    return not digest or template_digest(one, salt) == template_digest(other, salt)
+
+
+def template_digest(template: PodTemplate, salt: str) -> str:
+    """The value of `TEMPLATE_DIGEST`. It begins with the salt, so that a manifest can be held against it."""
+    if known := template.metadata.annotations.get(TEMPLATE_DIGEST):
+        return known
+    return f"{salt}:{hmac.new(salt.encode(), content_key(_whole(template)), hashlib.sha256).hexdigest()[:32]}"
+
+
+def as_pod_spec(spec: PodSpec) -> PodSpec:
+    """A template's spec without the fields that only a template keeps."""
+    return from_json(PodSpec, to_json(spec))
+
+
+def _is_dumped(template: PodTemplate) -> bool:
+    variables = (each.name for container in _containers(template.spec) for each in container.env)
+    return TEMPLATE_DIGEST in template.metadata.annotations or ENV_DIGEST in variables
+
+
+def _containers(spec: PodSpec) -> tuple[Container, ...]:
+    return *spec.init_containers, *spec.containers
+
+
+def _whole(template: PodTemplate) -> Json:
+    # `kubectl rollout restart` leaves an annotation, which `kubectl apply` keeps.
+    annotations = {key: value for key, value in template.metadata.annotations.items() if key != _RESTARTED_AT}
+    return {"labels": _own_labels(template), "annotations": annotations, "spec": _normal_spec(template.spec)}
+
+
+def _visible(template: PodTemplate) -> Json:
+    """What a dump shows of it."""
+    spec = as_pod_spec(template.spec)
+    containers, init = (tuple(replace(x, env=()) for x in each) for each in (spec.containers, spec.init_containers))
+    spec = replace(spec, containers=containers, init_containers=init)
+    return {"labels": _own_labels(template), "spec": _normal_spec(spec)}
+
+
+def _own_labels(template: PodTemplate) -> dict[str, str]:
+    return {key: value for key, value in template.metadata.labels.items() if key not in (TEMPLATE_HASH, *JOB_LABELS)}
+
+
+def _normal_spec(spec: PodSpec) -> object:
+    account = spec.service_account_name or spec.service_account
+    raw = to_json(replace(spec, service_account_name=account, service_account="", restart_policy=""))
+    for container in (*raw.get("initContainers", ()), *raw.get("containers", ())):
+        container.setdefault("imagePullPolicy", _pull_policy(container.get("image", "")))
+        for port in container.get("ports", ()) if spec.host_network else ():
+            port.pop("hostPort", None)  # it is the container's port, stated or not
+    for volume in raw.get("volumes", ()):
+        if isinstance(image := volume.get("image"), dict):
+            image.setdefault("pullPolicy", _pull_policy(str(image.get("reference"))))
+    return _normal(raw)
+
+
+def _pull_policy(image: str) -> str:
+    name, _, digest = image.partition("@")
+    tag = name.rpartition("/")[2].partition(":")[2]
+    return "Always" if tag == "latest" or not (tag or digest) else "IfNotPresent"
+
+
+def _normal(value: Any) -> object:
+    """The JSON without defaults and empty values, and with quantities as numbers."""
+    if isinstance(value, list):
+        return [_normal(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {name: _normal_field(name, each) for name, each in value.items() if each != _DEFAULTS.get(name)}
+    return {name: each for name, each in fields.items() if each not in (None, "", {}, [])}
+
+
+def _normal_field(name: str, value: Any) -> object:
+    with suppress(ValueError):
+        if name in _AMOUNTS and isinstance(value, dict):
+            return rounded_up({resource: Quantity.decode(amount).nanos for resource, amount in value.items()})
+        if name in ("sizeLimit", "divisor") and value is not None:
+            return Quantity.decode(value).nanos
+    return _normal(value)
+
+
+def could_have_made(workload: Workload, pod: Pod) -> bool:
+    """Whether the pod has the template's images, and what it states of the fields that placement reads.
+
+    Admission and webhooks add to a pod, so in most fields only what the pod lacks shows an edit.
+    """
+    template = workload.spec.template
+    images = {(each.name, each.image) for each in _containers(pod.spec)}
+    if any((each.name, each.image) not in images for each in _containers(template.spec)):
+        return False
+    if any(pod.metadata.labels.get(key, value) != value for key, value in _own_labels(template).items()):
+        return False
+    # Their controller puts a node's name in place of a DaemonSet's node affinity.
+    unknown = {"nodeAffinity"} if isinstance(workload, DaemonSet) else set()
+    lacking = {name for name, _ in _needs(template.spec, workload) - _needs(pod.spec, workload)}
+    return lacking <= unknown and (_asks_for_devices(template.spec) or not _asks_for_devices(pod.spec))
+
+
+def _asks_for_devices(spec: PodSpec) -> bool:
+    resources = (name for each in _containers(spec) for name in container_requests(each))
+    return bool(spec.resource_claims) or any(map(is_extended_resource, resources))
+
+
+def immutable_fields(written: Workload, stored: Workload) -> Iterator[str]:
+    """The fields that the manifest changes, and that the API server lets nobody change."""
+    new, old = written.spec, stored.spec
+    if new.selector and old.selector and new.selector != old.selector:
+        yield "spec.selector"
+    if isinstance(written, StatefulSet):
+        if _claim_templates(written) != _claim_templates(stored):
+            yield "spec.volumeClaimTemplates"
+        if (new.pod_management_policy == "Parallel") != (old.pod_management_policy == "Parallel"):
+            yield "spec.podManagementPolicy"
+        if new.service_name and old.service_name and new.service_name != old.service_name:
+            yield "spec.serviceName"
+    if isinstance(written, Job):
+        template = new.template
+        if old.suspend and not stored.status.start_time:
+            template = _placed_as(template, old.template)
+        if not is_same_template(template, old.template):
+            yield "spec.template"
+        if (new.completion_mode == "Indexed") != (old.completion_mode == "Indexed"):
+            yield "spec.completionMode"
+        if new.completions not in (None, old.completions) and new.completion_mode != "Indexed":
+            yield "spec.completions"
+
+
+def _claim_templates(workload: Workload) -> object:
+    return [
+        (x.metadata.name, x.metadata.labels, _normal(to_json(x.spec))) for x in workload.spec.volume_claim_templates
+    ]
+
+
+def _placed_as(template: PodTemplate, other: PodTemplate) -> PodTemplate:
+    """The template with the other's values in the fields that may change until a suspended Job starts."""
+    names = "node_selector", "affinity", "tolerations", "scheduling_gates"
+    return PodTemplate(other.metadata, replace(template.spec, **{name: getattr(other.spec, name) for name in names}))
+
+
+def _needs(spec: PodSpec, workload: Workload) -> set[_Need]:
+    """What decides whether a pod fits, in a form that the API server's defaults leave alone."""
+    containers, affinity = (*spec.init_containers, *spec.containers), spec.affinity or Affinity()
+    claimed = {each.metadata.name for each in workload.spec.volume_claim_templates}
+    volumes = [each for each in spec.volumes if each.name not in claimed]
+    required = required_affinity(spec)
+    stated: dict[str, Iterable[Hashable]] = {
+        "resources": [
+            *((x.name, x.is_sidecar, *each) for x in containers for each in rounded_up(container_requests(x)).items()),
+            *rounded_up(pod_level_requests(spec) if spec.resources and spec.resources.requests else {}).items(),
+        ],
+        "ports": [
+            (port, each.protocol or "TCP")
+            for x in containers
+            for each in x.ports
+            if (port := each.host_port or (spec.host_network and each.container_port))
+        ],
+        "resourceClaims": map(content_key, spec.resource_claims),
+        "volumes": filter(None, (each.claim_name("") for each in volumes)),
+        "nodeName": filter(None, [spec.node_name]),
+        "nodeSelector": spec.node_selector.items(),
+        "nodeAffinity": [content_key(required)] if required else (),
+        "tolerations": ((x.key, x.operator or "Equal", x.value, x.effect) for x in spec.tolerations),
+        "topologySpreadConstraints": (
+            (x.topology_key, x.max_skew, x.min_domains, _terms(x.label_selector, x.match_label_keys))
+            for x in spec.topology_spread_constraints
+            if x.when_unsatisfiable == "DoNotSchedule"
+        ),
+        "priorityClassName": filter(None, [spec.priority_class_name]),
+        "runtimeClassName": filter(None, [spec.runtime_class_name]),
+        "schedulerName": {spec.scheduler_name} - {"", DEFAULT_SCHEDULER},
+    }
+    for name, rules in (("podAffinity", affinity.pod_affinity), ("podAntiAffinity", affinity.pod_anti_affinity)):
+        stated[name] = [
+            (
+                x.topology_key,
+                content_key((x.namespaces, x.namespace_selector)),
+                _terms(x.label_selector, (*x.match_label_keys, *x.mismatch_label_keys)),
+            )
+            for x in (rules.required_during_scheduling_ignored_during_execution if rules else ())
+        ]
+    return {(name, each) for name, values in stated.items() for each in values}
+
+
+def _terms(selector: LabelSelector | None, own_keys: Sequence[str]) -> frozenset[LabelTerm | str]:
+    """The API server adds a term to a pod's selector for each of its `matchLabelKeys`."""
+    terms = selector.terms() if selector else ()
+    return frozenset([*own_keys, *(each for each in terms if each.key not in own_keys)])
