@@ -92,7 +92,8 @@ def test_help_loads_no_heavy_library():
 def test_preemption_and_its_victims(shell):
     done = shell("plan", "-f", EXAMPLES / "preemption.yaml")
     assert done.stdout.splitlines() == [
-        "default/batch (preempted): fits on small",
+        "Job default/batch: fits, 1 of 1 pod on small",
+        "  default/batch (preempted): fits on small",
         "",
         "default/urgent: fits on large",
         "  preempts default/batch, whose replacement fits on small",
