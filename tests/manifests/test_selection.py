@@ -4,7 +4,7 @@ import pytest
 
 import kubedevice
 from kubedevice.model.problems import InputError
-from tests.support.repositories import CHART, CI_CONFIG, PATCH, PLAIN_POD, TEMPLATE, write_tree
+from tests.support.repositories import CHART, CI_CONFIG, GOOD, PATCH, PLAIN_POD, TEMPLATE, write_tree
 
 HELM = "helm template ./chart | kubedevice plan -f -"
 KUSTOMIZE = "kubectl kustomize . | kubedevice plan -f -"
@@ -28,6 +28,7 @@ REFUSED = {
     "a patch": (kustomized("patches: [{path: patch.yaml}]") | {"patch.yaml": PATCH}, KUSTOMIZE),
     "replicas": (kustomized("replicas: [{name: p, count: 64}]"), KUSTOMIZE),
     "a base that is elsewhere": (kustomized("components: [../gpu]"), "(../gpu); render it first"),
+    "one pod in two overlays": ({"dev/a.yaml": GOOD, "prod/a.yaml": PLAIN_POD}, "dev/a.yaml; name one directory"),
     "no manifest": ({"ci.yaml": CI_CONFIG}, "the files hold no manifest"),
     "a file that is not text": ({"pod.yaml": PLAIN_POD, "b.yaml": b"ab\x01"}, "b.yaml:1: not YAML or JSON text"),
 }

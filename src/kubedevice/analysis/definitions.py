@@ -93,7 +93,7 @@ class Definitions:
 
     def has_classes_beside(self, file: InputFile) -> bool:
         """Whether the file's directory brings classes. Files that were named are all beside each other."""
-        scope = _scopes(file)[1] if file.is_found else _EVERYWHERE
+        scope = _scopes(file)[1] if file.found_in else _EVERYWHERE
         return bool(self._by_scope.get((scope, DeviceClass.__name__, "")))
 
 

@@ -126,7 +126,7 @@ def _as_changed(name: str, exclude: Sequence[str]) -> Selected | Skipped:
             return Skipped(str(path), Skip.VENDORED)
     if path.suffix.lower() not in SUFFIXES and not path.is_dir():
         return Skipped(str(path), Skip.NOT_A_MANIFEST)
-    return Selected(str(path), is_found=True)
+    return Selected(str(path), found_in=".")
 
 
 def lint(files: Iterable[InputFile], namespace: str, release: Release) -> Report:
@@ -173,5 +173,5 @@ def _empty_files(manifests: Manifests) -> list[Finding]:
     return [
         Finding(Origin(file, False, ()), "it holds no object", line=0, code=Code.EMPTY)
         for file, count in manifests.object_counts.items()
-        if not count and not file.is_found and file not in faulty
+        if not count and not file.found_in and file not in faulty
     ]

@@ -44,7 +44,7 @@ def _applied_together(manifests: Iterable[Manifest]) -> Iterable[list[Manifest]]
     sets = defaultdict(list)
     for each in manifests:
         file = each.origin.file
-        sets[os.path.dirname(file.name) if file.is_found else None].append(each)
+        sets[os.path.dirname(file.name) if file.found_in else None].append(each)
     return sets.values()
 
 

@@ -66,8 +66,8 @@ class InputFile(Struct, frozen=True, eq=False):
     text: str
     has_invalid_bytes: bool = False
     """They stand as U+FFFD in the text. That is harmless in a comment, and an error in a value."""
-    is_found: bool = False
-    """It was found in a directory rather than named, so it need not be a manifest."""
+    found_in: str = ""
+    """The named directory, if it was found below one rather than named itself. It then need not be a manifest."""
     namespace_may_change: bool = False
     """It is in a kustomization that sets the namespace of its objects."""
     is_part_of_more: bool = False

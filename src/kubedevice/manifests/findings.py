@@ -15,6 +15,7 @@ from msgspec import Struct
 from kubedevice.manifests.codes import Code
 from kubedevice.manifests.files import InputFile
 from kubedevice.model.problems import FieldPath
+from kubedevice.system.text import as_unicode
 
 MOST_SHOWN = 20
 _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}\n]|[^\s,:\[\]{}"]+')
@@ -137,7 +138,7 @@ def lines_of(findings: Sequence[Finding]) -> list[int]:
 def describe(findings: Sequence[Finding]) -> list[str]:
     """Writes each finding as `file:line: message`."""
     return [
-        f"{finding.origin.file.name}{f':{line}' if line else ''}: {finding.message}"
+        as_unicode(f"{finding.origin.file.name}{f':{line}' if line else ''}: {finding.message}")
         for finding, line in zip(findings, lines_of(findings), strict=True)
     ]
 

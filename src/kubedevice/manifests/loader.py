@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from os.path import dirname
 from typing import Any, NamedTuple
 
 from msgspec import DecodeError, Raw, json, structs
@@ -215,7 +216,7 @@ class _Reader:
         except SyntaxProblem as problem:
             self._unparsed(file, problem)
             return
-        if file.is_found and not any(map(looks_like_manifest, documents)):
+        if file.found_in and not any(map(looks_like_manifest, documents)):
             is_empty = all(each is None for each in documents)
             self._skip(file, Skipped(file.name, Skip.EMPTY if is_empty else Skip.NOT_A_MANIFEST))
             return
@@ -232,7 +233,7 @@ class _Reader:
             self.findings.append(Finding(Origin(file, False, ()), message, is_error, line, code))
 
     def _unparsed(self, file: InputFile, problem: SyntaxProblem) -> None:
-        reason = reason_not_to_parse(file.text, problem.line) if file.is_found else None
+        reason = reason_not_to_parse(file.text, problem.line) if file.found_in else None
         if reason is Skip.TEMPLATE:
             message = "this looks like a template, and was not read; render it first"
             self._skip(file, Skipped(file.name, reason, Complaint(Code.UNRENDERED, message, line=problem.line)))
@@ -337,6 +338,11 @@ class _Reader:
             self._warn_once((kind, "again"), manifest.origin, text, Code.DUPLICATE_OBJECT)
             if earlier.object.metadata.resource_version and not obj.metadata.resource_version:
                 self.result.replaced.append(earlier.object)
+            elif _are_alternatives(earlier.origin.file, manifest.origin.file):
+                text = (
+                    f"{kind} {quoted(obj.name)} differs from the one in {earlier.origin.file.name}; name one directory"
+                )
+                self.findings.append(Finding(manifest.origin, text, code=Code.DUPLICATE_OBJECT))
         self.objects[key] = manifest
 
     def _named(self, kind: Kind, obj: Object) -> Object:
@@ -378,6 +384,11 @@ class _Reader:
 def _finding(raw: Json, origin: Origin, problem: Problem, is_error: bool = True, code: Code = Code.INVALID) -> Finding:
     problem = problem._replace(path=written_path(raw, problem.path))
     return Finding(origin.at(*problem.path), f"{_subject(raw)}: {problem}", is_error, code=code)
+
+
+def _are_alternatives(one: InputFile, other: InputFile) -> bool:
+    """Whether they are in two subdirectories, such as dev and prod, whose order the user did not choose."""
+    return bool(one.found_in) and one.found_in == other.found_in and dirname(one.name) != dirname(other.name)
 
 
 def _follows_from(problem: Problem, unknown_fields: list[Problem]) -> bool:

@@ -31,7 +31,7 @@ class Selected(NamedTuple):
     """A file to read, or `-` for standard input."""
 
     path: str
-    is_found: bool
+    found_in: str = ""
 
 
 def read_inputs(arguments: Iterable[str | os.PathLike[str]], command: str = "kubedevice plan") -> Iterator[InputFile]:
@@ -54,18 +54,18 @@ def select(arguments: Iterable[str], exclude: Sequence[str] = ()) -> list[Select
     size = 0
     for argument in arguments:
         if argument == "-":
-            selected.append(Selected(argument, is_found=False))
+            selected.append(Selected(argument))
             continue
         found: list[Selected | Skipped]
         if os.path.isdir(argument):
             paths = walk(argument, lambda path: is_excluded(path, exclude))
-            found = [each if isinstance(each, Skipped) else Selected(each, is_found=True) for each in paths]
+            found = [each if isinstance(each, Skipped) else Selected(each, argument) for each in paths]
             if not found:
                 raise no_manifests_in(argument)
         elif is_excluded(Path(argument), exclude):
             found = [Skipped(argument, Skip.EXCLUDED)]
         else:
-            found = [Selected(argument, is_found=False)]
+            found = [Selected(argument)]
         with reporting(argument):
             size += sum(os.path.getsize(each.path) for each in found if isinstance(each, Selected))
         check_size(argument, size)
@@ -82,7 +82,7 @@ def read_selected(selected: Sequence[Selected | Skipped], command: str) -> Itera
             yield _left_out(each)
             continue
         try:
-            file = structs.replace(read_file(each.path, room), is_found=each.is_found)
+            file = structs.replace(read_file(each.path, room), found_in=each.found_in)
         except Unreadable as error:
             complaint = Complaint(Code.UNREADABLE, error.cause, line=error.line)
             yield _left_out(Skipped(error.name, Skip.UNREADABLE, complaint))
@@ -139,7 +139,7 @@ class _Packages:
             return _left_out(Skipped(file.name, Skip.KUSTOMIZATION, self._build(kustomization, file.name)))
         if path in self._patches and path not in self._resources:
             return _left_out(Skipped(file.name, Skip.PATCH, self._apply_patch(kustomization, file.name)))
-        if path in self._own_files and file.is_found:
+        if path in self._own_files and file.found_in:
             return _left_out(Skipped(file.name, Skip.KUSTOMIZATION))
         if chart and path.is_relative_to(chart / "templates"):
             return structs.replace(file, is_part_of_more=self._has_templates(chart))

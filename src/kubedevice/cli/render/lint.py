@@ -13,7 +13,7 @@ from kubedevice.manifests.files import STANDARD_INPUT
 from kubedevice.manifests.skipped import summarize
 from kubedevice.model.meta import Json
 from kubedevice.model.phrases import counted, some
-from kubedevice.system.text import printable
+from kubedevice.system.text import as_unicode, printable
 
 _MESSAGE_ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
@@ -47,24 +47,19 @@ def _summary(report: Report) -> list[str]:
         checked += f", {len(report.other_kinds)} of them only for syntax and pod templates ({kinds})"
     verdict = counted(len(report.findings), "finding") if report.findings else "no findings"
     verdict += f", {report.ignored} ignored" if report.ignored else ""
-    return [_unicode(each).replace("\n", "\\n") for each in (*summarize(report.skipped), checked, verdict)]
-
-
-def _unicode(text: str) -> str:
-    """A file's name may have bytes that are not UTF-8, which JSON cannot hold."""
-    return text.encode(errors="backslashreplace").decode()
+    return [as_unicode(each).replace("\n", "\\n") for each in (*summarize(report.skipped), checked, verdict)]
 
 
 def _document(report: Report) -> Json:
     def entry(remark: Remark) -> Json:
         file, line, code, message = remark
-        return {"file": _unicode(file), "line": line, "code": code.value, "message": _unicode(message)}
+        return {"file": as_unicode(file), "line": line, "code": code.value, "message": as_unicode(message)}
 
     return {
         "findings": [entry(each) for each in report.findings],
         "warnings": [entry(each) for each in report.warnings],
         "checked": {"files": report.files, "objects": report.objects},
-        "skipped": [{"path": _unicode(each.path), "reason": each.reason.value} for each in report.skipped],
+        "skipped": [{"path": as_unicode(each.path), "reason": each.reason.value} for each in report.skipped],
         "ignored": report.ignored,
     }
 
@@ -119,6 +114,6 @@ def _result(level: str, remark: Remark) -> Json:
         "ruleId": remark.code.value,
         "ruleIndex": list(MEANINGS).index(remark.code),
         "level": level,
-        "message": {"text": _unicode(remark.message)},
+        "message": {"text": as_unicode(remark.message)},
         "locations": [{"physicalLocation": location}],
     }
