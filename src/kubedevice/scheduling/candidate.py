@@ -46,6 +46,8 @@ class Candidate(NamedTuple):
         return [claim.spec.devices for claim in self.claims if not claim.status.allocation]
 
     def with_claim(self, index: int, edit: Callable[[DeviceClaim], DeviceClaim]) -> "Candidate":
+        if index >= len(self.claims):  # another step of the fix brings that claim, or has dropped it
+            return self
         claim = self.claims[index]
         edited = replace(claim, spec=replace(claim.spec, devices=edit(claim.spec.devices)))
         return self._replace(claims=(*self.claims[:index], edited, *self.claims[index + 1 :]))

@@ -99,7 +99,7 @@ Job a/train: does not fit, 3 of 8 pods on n1 (2), n2
   a/train-3, a/train-4, a/train-5 and 2 more: does not fit
     n1: no GPU is free
       fix: add a node
-    each fix was tried for one of these pods
+    a fix was tried for one of these pods, unless it says how many it serves
 
 not shown: 2 other pods (1 not fitting) and 1 workload (1 not fitting); use --all
 3 of 8 pods fit

@@ -71,10 +71,9 @@ def condition(read: cel.Read, operator: str, value: object) -> str:
     return f"{path_of(read)} {operator} {json.dumps(value, ensure_ascii=False)}"
 
 
-def guard_for(expression: str, devices: Seen) -> str:
-    """A condition that is false for the devices that lack something that the selector reads, or nothing."""
-    lacking = (read for read in single_reads(expression) if any(cel.value_of(read, *each) is None for each in devices))
-    return " && ".join(f"{json.dumps(each.identifier)} in {_map_of(each)}" for each in lacking)
+def guard_for(read: cel.Read) -> str:
+    """A condition that is false for the devices that lack what is read."""
+    return f"{json.dumps(read.identifier)} in {_map_of(read)}"
 
 
 @lru_cache(maxsize=256)

@@ -119,7 +119,7 @@ class _Writer:
         yield pods_headline(pods)
         yield from self._reasons_lines(reasons)
         if len(pods) > 1 and any(reason.fixes for reason in reasons[: self._most]):
-            yield "  each fix was tried for one of these pods"
+            yield "  a fix was tried for one of these pods, unless it says how many it serves"
         if any(pod.reasons != first.reasons for pod in pods):
             yield f"  that is for {first.name}; the others have the same trouble on their own nodes"
 

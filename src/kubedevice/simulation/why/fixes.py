@@ -146,8 +146,14 @@ def find_fixes(planner: Planner, candidate: Candidate, group: Sequence[NodeMiss]
     edits = search.single(proposal.sequences) or search.round_by_round(with_releases=False)
     found = edits + search.single(proposal.alone) + _fewest_releases(planner, candidate, group)
     found = found or search.round_by_round(with_releases=True) + search.single(proposal.last_resorts)
+    found = [each for each in found if not _revises_itself(candidate, each)]
     distinct = {str(each): each for each in found if _spares_others(planner, candidate, each, is_queued)}
     return [fix._replace(caveats=_caveats(planner, candidate, fix, is_queued)) for fix in distinct.values()]
+
+
+def _revises_itself(candidate: Candidate, fix: Fix) -> bool:
+    """A step that does nothing to the pod as it was written only edits what another step wrote."""
+    return len(fix.changes) > 1 and any(each.apply(candidate) == candidate for each in fix.changes)
 
 
 def _spares_others(planner: Planner, candidate: Candidate, fix: Fix, is_queued: bool) -> bool:

@@ -58,7 +58,7 @@ def _parts_reading(expression: str, read: cel.Read) -> list[str]:
 
 
 def _guarding(parts: Sequence[str], read: cel.Read, seen: Seen) -> FixSequence:
-    guard = selectors.guard_for(selectors.path_of(read), seen)
+    guard = selectors.guard_for(read)
 
     def begin(old: str) -> str:
         return f"{guard} && ({old}\n)" if parts[0] in (old, *selectors.parts_of(old)) else old
