@@ -3,9 +3,11 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 import kubedevice
 from kubedevice.kube import Client, Forbidden
+from kubedevice.model.claims import ClaimStatus, ResourceClaim
 from tests.support.api import running_api
 from tests.support.manifests import (
     claim,
@@ -119,3 +121,15 @@ def test_a_new_pod_needs_its_service_account_unless_those_are_hidden(tmp_path, m
     assert ask(tmp_path, new)["new"].message.endswith('serviceaccount "absent" not found')
     hide(monkeypatch, lambda kind, _: kind == "ServiceAccount")
     assert ask(tmp_path, new)["new"].fits
+
+
+def test_a_pod_that_is_bound_between_two_lists_is_not_stuck(tmp_path, monkeypatch):
+    real_list, listed = Client.list, set()
+
+    async def first_without_allocations(self, kind, namespace=""):
+        found, is_first = await real_list(self, kind, namespace), kind not in listed
+        listed.add(kind)
+        return [replace(each, status=ClaimStatus()) for each in found] if kind is ResourceClaim and is_first else found
+
+    monkeypatch.setattr(Client, "list", first_without_allocations)
+    assert list(ask(tmp_path, explain=True)) == ["stuck"]

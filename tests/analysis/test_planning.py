@@ -105,7 +105,16 @@ def test_the_commands_report_such_a_workload_even_alone(shell, tmp_path, command
     assert done.returncode == 1
     assert "JobSet default/train: undecided" in done.stdout
     [workload] = json.loads(shell(command, "-f", path, "-o", "json").stdout)["workloads"]
-    assert workload.keys() - {"reasons"} == {"kind", "namespace", "name", "verdict", "wanted", "placed", "pods", "message"}
+    assert workload.keys() - {"reasons"} == {
+        "kind",
+        "namespace",
+        "name",
+        "verdict",
+        "wanted",
+        "placed",
+        "pods",
+        "message",
+    }
 
 
 def fates(*objects):

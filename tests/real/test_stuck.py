@@ -8,6 +8,7 @@ import subprocess
 import textwrap
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 

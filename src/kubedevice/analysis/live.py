@@ -10,9 +10,10 @@ from kubedevice.analysis.stuck.records import Records
 from kubedevice.analysis.stuck.redaction import with_safe_messages
 from kubedevice.analysis.stuck.workloads import StuckWorkloads, has_ended, lacks_claims
 from kubedevice.kube import ApiError, Client, Forbidden, NoResourceMatch, connect
+from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Event, Node, Pod, ServiceAccount
 from kubedevice.model.kinds import kind_of
-from kubedevice.model.meta import Object
+from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.problems import InputError
 from kubedevice.model.releases import release_of
 from kubedevice.model.slices import ResourceSlice
@@ -71,6 +72,7 @@ class _Reading:
         owners = {(pod.controller.kind, pod.namespace, pod.controller.name) for pod in pods if pod.controller}
         objects = [o for o in objects if not isinstance(o, Pod) and (id_of(o) in owners or not _is_history(o))]
         objects += pods
+        objects = await self._with_new_allocations(objects)
         for namespace in sorted(_troubled_namespaces(objects)):
             objects += await self._list(Event, namespace) or []
         if Scope.of(Node) in listing.listed:
@@ -79,6 +81,17 @@ class _Reading:
             objects = [o for o in objects if not isinstance(o, ResourceSlice | Pod) or o.spec.node_name in nodes]
         listing.objects = list(with_safe_messages(objects))
         return listing
+
+    async def _with_new_allocations(self, objects: list[Object]) -> list[Object]:
+        """A pod that was bound after the claims were listed must not seem to have come past the allocator."""
+        unallocated = {each.key for each in objects if isinstance(each, ResourceClaim) and not each.status.allocation}
+        bound = (each for each in objects if isinstance(each, Pod) and each.spec.node_name and not each.finished)
+        doubtful = unallocated.intersection(key for pod in bound for key in pod.claim_keys())
+        fresh: dict[NamespacedName, Object] = {}
+        for namespace in sorted({namespace for namespace, _ in doubtful}):
+            claims = await self._list(ResourceClaim, namespace) or ()
+            fresh |= {each.key: each for each in claims if each.key in doubtful}
+        return [fresh.get(each.key, each) if isinstance(each, ResourceClaim) else each for each in objects]
 
     async def _everywhere(self, kind: type[Object]) -> list[Object]:
         found = await self._list(kind, "")

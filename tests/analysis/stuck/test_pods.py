@@ -56,6 +56,7 @@ def on_kubelet(version):
     return [node_with(nodeInfo={"kubeletVersion": version}), device_class(), SLICE]
 
 
+SILENT = [node_with(conditions=[{"type": "Ready", "status": "Unknown"}]), SLICE]
 STUCK = {
     "rejected for devices": ([*BASE, rejected()], "admission-failed", "fewer free devices"),
     "out of a resource": ([*BASE, rejected(reason="OutOfcpu", message="")], "admission-failed", "reports OutOfcpu"),
@@ -120,8 +121,9 @@ STUCK = {
         "stuck-terminating",
         "still holds gpu-0",
     ),
+    "a node that fell silent before the start": (bound(base=SILENT), "node-down", "stopped reporting"),
     "a silent node": (
-        bound("Running", meta=DELETED, base=[node_with(conditions=[{"type": "Ready", "status": "Unknown"}]), SLICE]),
+        bound("Running", meta=DELETED, base=SILENT),
         "stuck-terminating",
         "stopped reporting",
     ),

@@ -41,6 +41,10 @@ class StuckPods:
             return rejected
         if pod.finished:
             return kubelet.container_failure(pod)
+        if pod.status.phase == "Pending" and self._records.is_silent(pod.spec.node_name):
+            return Reason(
+                "node-down", "the pod cannot start, since its node has stopped reporting", (pod.spec.node_name,)
+            )
         event = kubelet.last_failure(pod, events)
         return (
             dra.unallocated_claims(pod, self._records)

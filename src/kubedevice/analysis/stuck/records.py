@@ -69,6 +69,11 @@ class Records:
         """Those that the input has."""
         return [self.claims[key] for key in pod.claim_keys() if key in self.claims]
 
+    def is_silent(self, node: str) -> bool:
+        """Whether the node's kubelet has stopped reporting."""
+        conditions = self.nodes[node].status.conditions if node in self.nodes else ()
+        return any(each.type == "Ready" and each.status == "Unknown" for each in conditions)
+
     def owners_of(self, obj: Object) -> list[ObjectId]:
         """Its controller and that one's controller, which need not be in the input."""
         if obj.controller is None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from kubedevice.analysis.stuck.kubelet import container_statuses
 from kubedevice.analysis.stuck.records import Records, quote
 from kubedevice.model.claims import DeviceResult
-from kubedevice.model.core import Node, Pod
+from kubedevice.model.core import Pod
 from kubedevice.model.phrases import some
 from kubedevice.simulation.reason import Reason
 
@@ -21,8 +21,7 @@ def stuck_terminating(pod: Pod, records: Records, sees_slices: bool) -> Reason |
     held = _held(pod, records)
     gone = sorted({each.driver for each in held if sees_slices and (each.driver, each.pool) not in records.pools})
     statuses = container_statuses(pod)
-    conditions = records.nodes.get(pod.spec.node_name, Node()).status.conditions
-    if any(each.type == "Ready" and each.status == "Unknown" for each in conditions):
+    if records.is_silent(pod.spec.node_name):
         cause = "its node has stopped reporting"
         advice = "bring the node back, or delete the Node once the machine is off"
     elif failures := records.events_of(pod, [KILL_FAILED]):
