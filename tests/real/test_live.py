@@ -67,6 +67,7 @@ def test_as_a_plugin_of_kubectl(shell, monkeypatch):
 
     status, text = plugin("why", "pod/stuck", "-n", "team")
     assert (status, text.splitlines()[0]) == (1, "team/stuck: does not fit")
+    assert plugin("why", "deploy/web", "-n", "team")[1].startswith("Deployment team/web: fits, 1 of 1 pod")
     assert (plugin("why")[0], plugin("why", "-A")[0]) == (0, 1)
     assert plugin("-n", "team", "plan", "-f", shell.directory / shell.manifests(pod("small")))[0] == 0
     assert "gpu-1" in plugin("usage")[1]

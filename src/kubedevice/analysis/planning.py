@@ -6,8 +6,9 @@ from functools import partial
 
 from msgspec import structs
 
-from kubedevice.analysis.answers import Plan, PodPlan
+from kubedevice.analysis.answers import Plan, PodPlan, WorkloadPlan
 from kubedevice.analysis.inputs import Inputs
+from kubedevice.analysis.named_workload import named_workload
 from kubedevice.analysis.permissions import Gap, Visibility, permission_reason
 from kubedevice.analysis.pod_events import PodEvents
 from kubedevice.analysis.pod_verdicts import PodVerdicts
@@ -73,8 +74,21 @@ def answer_with_state(inputs: Inputs, question: Question, progress: Progress) ->
     return answering.plan(), answering.planner
 
 
+def _only(named: WorkloadPlan, plan: Plan) -> Plan:
+    """The part of a plan that is about one workload. What the plan says of it counts, if it says anything."""
+    key = named.kind, named.namespace, named.name
+    workload = next((each for each in plan.workloads if (each.kind, each.namespace, each.name) == key), named)
+    members = {(workload.namespace, name) for name in workload.pods}
+    pods = tuple(pod for pod in plan.pods if (pod.namespace, pod.name) in members)
+    return Plan(pods, plan.headroom, plan.warnings, (workload,))
+
+
 class _Answering:
     def __init__(self, inputs: Inputs, question: Question, progress: Progress) -> None:
+        self._workload = named_workload(question.pod, inputs)
+        if self._workload:
+            inputs = replace(inputs, namespace=self._workload.namespace, is_namespace_chosen=True)
+            question = replace(question, pod="")
         self._inputs, self._question, self._progress = inputs, question, progress
         self._scenario = inputs.scenario(
             question.release, what_if=question.what_if, needs_pods=not inputs.manifests.unexpanded
@@ -107,7 +121,8 @@ class _Answering:
         if self._question.pod:
             return Plan((self._named(wanted[0], found, workloads),), room, warnings)
         others = workloads.not_asked_about(self._queue.victims)
-        return self._verdicts.refusals.added_to(Plan(pods, room, warnings, tuple(workloads.plans.values()), others))
+        plan = self._verdicts.refusals.added_to(Plan(pods, room, warnings, tuple(workloads.plans.values()), others))
+        return _only(workloads.plan_of(self._workload), plan) if self._workload else plan
 
     def _in_order(self, wanted: list[NamespacedName], found: dict[NamespacedName, PodPlan]) -> tuple[PodPlan, ...]:
         """The pods that are wanted, those that rollouts create, and victims. A pod that is deleted is left out."""
@@ -160,8 +175,10 @@ class _Answering:
         queue.failing = {pod.key for each in rollouts for pod in (*each.new.pods, *each.leaving) if self._fails(pod)}
         # Why a rollout stops shows in its other pods.
         reported |= {x.key for each in rollouts for y in (*each.old, each.new) for x in y.pods if self._waits(x)}
+        needs_every_turn = self._question.headroom or may_preempt or rollouts
         for pod in queue:
-            if len(found) >= len(reported) and not (self._question.headroom or may_preempt or rollouts):
+            # Bound pods come first, and their workloads count them even if no pod is reported.
+            if len(found) >= len(reported) and not needs_every_turn and not pod.spec.node_name:
                 break
             if pod.key in queue.created:
                 self._events.pods.pop(pod.key, None)  # that was its predecessor

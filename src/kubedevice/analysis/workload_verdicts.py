@@ -58,6 +58,10 @@ class WorkloadVerdicts:
             return Expander.top_of(workload)
         return self._expander.top_owner(obj) if isinstance(obj, Pod) else None
 
+    def plan_of(self, workload: Workload) -> WorkloadPlan:
+        """The answer for its top owner, even if that simply runs and so is not among `plans`."""
+        return self._plan(Expander.top_of(workload))
+
     def _own_causes(self) -> Iterator[tuple[WorkloadId, Ending]]:
         """What settles a verdict whatever the pods do. A later one for the same workload wins."""
         for key in self._inputs.manifests.unexpanded:

@@ -85,12 +85,12 @@ def plan(options: flags.PlanOptions) -> int:
 @_command(
     kubedevice,
     examples=["--live my-pod", "-f cluster.yaml -f my-job.yaml"],
-    kubectl_examples=["my-pod -n my-team", "-A", "-f my-job.yaml"],
+    kubectl_examples=["my-pod -n my-team", "deploy/my-server", "-A", "-f my-job.yaml"],
 )
 def why(options: flags.WhyOptions) -> int:
     """Say why pods do not fit, and the smallest changes with which they would.
 
-    POD is a name, or NAMESPACE/NAME. Without it, every pod that is stuck is explained.
+    POD is a name, NAMESPACE/NAME, or a workload as in deploy/NAME. Without it, all that is stuck is explained.
     """
     from kubedevice.cli.commands.plan import why
 

@@ -47,7 +47,7 @@ PLANS = {
 Job a/train: does not fit, 3 of 8 pods on n1 (2), n2
   train-3 and 4 more: no room
 
-not shown: 2 other pods (1 not fitting) and 1 workload (1 not fitting); use --all
+not shown: 2 other pods (1 stuck) and 1 workload (1 stuck); use --all
 3 of 8 pods fit
 """,
     ),
@@ -101,7 +101,7 @@ Job a/train: does not fit, 3 of 8 pods on n1 (2), n2
       fix: add a node
     a fix was tried for one of these pods, unless it says how many it serves
 
-not shown: 2 other pods (1 not fitting) and 1 workload (1 not fitting); use --all
+not shown: 2 other pods (1 stuck) and 1 workload (1 stuck); use --all
 3 of 8 pods fit
 """,
     ),

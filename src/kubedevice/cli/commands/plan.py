@@ -21,8 +21,8 @@ from kubedevice.simulation.what_if import WhatIf
 
 def plan(options: PlanOptions) -> int:
     if options.output != "html":
-        result, _ = _ask(options, _question(options.scheduling, headroom=options.headroom))
-        return report(result, options.output, options.everything)
+        result, namespace = _ask(options, _question(options.scheduling, headroom=options.headroom))
+        return report(result, options.output, options.everything, namespace)
     if options.headroom:
         raise click.UsageError("-o html does not show --headroom")
     from kubedevice.usage.page import plan_page
@@ -37,8 +37,7 @@ def plan(options: PlanOptions) -> int:
 
 def why(options: WhyOptions) -> int:
     question = _question(options.scheduling, explain=True, pod=options.pod)
-    result, inputs = _ask(options, question)
-    namespace = inputs.namespace if inputs.is_live and inputs.is_namespace_chosen else None
+    result, namespace = _ask(options, question)
     return report_reasons(result, options.output, options.everything, namespace)
 
 
@@ -58,9 +57,10 @@ def _gather(options: PlanOptions | WhyOptions) -> Inputs:
     return inputs
 
 
-def _ask(options: PlanOptions | WhyOptions, question: Question) -> tuple[Plan, Inputs]:
+def _ask(options: PlanOptions | WhyOptions, question: Question) -> tuple[Plan, str | None]:
+    """The answer, and the namespace of the cluster to which it is limited, if any."""
     with progress_bar(options.sources.files) as progress:
         inputs = _gather(options)
         result = answer(inputs, question, progress)
     warn(*result.warnings)
-    return result, inputs
+    return result, inputs.namespace if inputs.is_live and inputs.is_namespace_chosen else None

@@ -13,6 +13,7 @@ from kubedevice.cli.render.subjects import (
     full_name,
     indented,
     left_out,
+    nothing_waits,
     pods_headline,
     shown_subjects,
     summary,
@@ -39,10 +40,10 @@ _MOST_SINGLE_PODS = 20
 _MOST_TROUBLES = 3
 
 
-def report(plan: Plan, output: str, everything: bool = False) -> int:
-    """Prints the result of `plan`, and returns the exit status."""
+def report(plan: Plan, output: str, everything: bool = False, namespace: str | None = None) -> int:
+    """Prints the result, and returns the exit status. `namespace` is the only one that was looked at, if so."""
     if output == "text":
-        show(*_Text(plan, {}, {}).lines(everything))
+        show(*_Text(plan, {}, {}).lines(everything, namespace))
     else:
         show_document(plan_document(plan), output)
     return int(not plan.fits)
@@ -71,7 +72,7 @@ class _Text:
         self._plan, self._containers, self._pulls = plan, containers, pulls
         self._victims = {full_name(pod): pod for pod in plan.pods if pod.preempted_by}
 
-    def lines(self, everything: bool) -> Iterator[str]:
+    def lines(self, everything: bool, namespace: str | None = None) -> Iterator[str]:
         plan, shown = self._plan, shown_subjects(self._plan, everything)
         if everything or sum(len(each.pods) for each in shown) <= _MOST_PODS_IN_FULL:
             for subject in shown:
@@ -80,7 +81,7 @@ class _Text:
             yield from (*_in_brief(shown), "")
         yield from left_out(plan, shown)
         if shown or not plan.headroom:
-            yield summary(shown) if shown or not plan.pods else "no pod is pending"
+            yield summary(shown) if shown else nothing_waits(namespace)
             yield from [""] * bool(plan.headroom)
         yield from _headroom_lines(plan.headroom or ())
 

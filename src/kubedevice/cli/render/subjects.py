@@ -11,6 +11,7 @@ from kubedevice.model.phrases import counted, some
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.system.text import printable
 
+_MOST_NODES = 3
 _HEADLINES = {
     Verdict.FITS: ("fits", "green"),
     Verdict.DOES_NOT_FIT: ("does not fit", "red"),
@@ -74,7 +75,9 @@ def _where(pods: Iterable[PodPlan]) -> str:
     if len(nodes) == 1:
         return f" on {next(iter(nodes))}"
     named = [node if count == 1 else f"{node} ({count})" for node, count in nodes.most_common()]
-    return f" on {some(named)}" if nodes else ""
+    rest = len(named) - _MOST_NODES
+    more = f" and {counted(rest, 'more node')}" if rest > 0 else ""
+    return f" on {', '.join(named[:_MOST_NODES])}{more}" if nodes else ""
 
 
 def indented(lines: Iterable[str]) -> Iterator[str]:
@@ -91,8 +94,13 @@ def left_out(plan: Plan, shown: Sequence[Subject]) -> list[str]:
     for noun, answers in (("other pod", pods), ("workload" if pods else "other workload", workloads)):
         stuck = sum(not each.fits for each in answers)
         if answers:
-            parts.append(counted(len(answers), noun) + (f" ({stuck} not fitting)" if stuck else ""))
+            parts.append(counted(len(answers), noun) + (f" ({stuck} stuck)" if stuck else ""))
     return [click.style(f"not shown: {' and '.join(parts)}; use --all", dim=True)] if parts else []
+
+
+def nothing_waits(namespace: str | None) -> str:
+    """The line in place of an answer. `namespace` is the only one that was looked at, if so."""
+    return f"no pod is pending in the namespace {namespace}; -A looks in all" if namespace else "no pod is pending"
 
 
 def summary(shown: Sequence[Subject]) -> str:

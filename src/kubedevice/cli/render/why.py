@@ -11,6 +11,7 @@ from kubedevice.cli.render.subjects import (
     Subject,
     indented,
     left_out,
+    nothing_waits,
     pods_headline,
     shown_subjects,
     summary,
@@ -40,12 +41,12 @@ def report_reasons(plan: Plan, output: str, everything: bool = False, namespace:
 def _lines(plan: Plan, everything: bool, namespace: str | None) -> Iterator[str]:
     shown = shown_subjects(plan, everything)
     if not shown:
-        yield f"no pod is pending in the namespace {namespace}; -A looks in all" if namespace else "no pod is pending"
+        yield nothing_waits(namespace)
         return
-    told = [each for each in shown if everything or len(shown) == 1 or _has_a_story(each)]
-    workloads = _alike_workloads([each for each in told if each.workload])
-    loners = _alike([pod for each in told if not each.workload for pod in each.pods])
-    troubles = sum(max(1, len(_troubles(alike[0]))) for alike in workloads) + len(loners)
+    workloads = _alike_workloads([each for each in shown if each.workload])
+    single = (each for each in shown if not each.workload and (everything or len(shown) == 1 or _troubles(each)))
+    loners = _alike([each.pods[0] for each in single])
+    troubles = sum(len(_troubles(first)) or len(_own_reasons(first)) for first, *_ in workloads) + len(loners)
     writer = _Writer(in_full=everything or troubles <= _MOST_TROUBLES_IN_FULL)
     for alike in workloads:
         yield from (*writer.workload_lines(alike), "")
@@ -53,13 +54,6 @@ def _lines(plan: Plan, everything: bool, namespace: str | None) -> Iterator[str]
         yield from (*writer.pod_lines(pods), "")
     yield from left_out(plan, shown)
     yield summary(shown) + ("" if writer.in_full else "; name a pod to see all about it")
-
-
-def _has_a_story(subject: Subject) -> bool:
-    workload = subject.workload
-    if workload and (not workload.fits or workload.reasons or workload.message):
-        return True
-    return bool(_troubles(subject))
 
 
 def _troubles(subject: Subject) -> list[list[PodPlan]]:
