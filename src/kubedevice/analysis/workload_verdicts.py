@@ -121,7 +121,7 @@ class WorkloadVerdicts:
 
     def _fits(self, pod: Pod) -> bool:
         answer = self._answers.get(pod.key)
-        return answer.fits if answer else pod.key in self._queue.planner.snapshot.node_of
+        return answer.fits if answer else bool(pod.spec.node_name) or pod.key in self._queue.planner.snapshot.node_of
 
     def _unfit(self, pods: Sequence[Pod]) -> list[PodPlan]:
         return [answer for pod in pods if (answer := self._answers.get(pod.key)) and not answer.fits]

@@ -1,0 +1,125 @@
+"""What counts as an edit, and which edits the API server refuses."""
+
+import json
+
+import pytest
+
+import kubedevice
+from tests.support.dumps import dump, redumped
+from tests.support.manifests import device_class, gpus, resource_slice, template, wish
+from tests.support.policies import container
+from tests.support.rollouts import PARALLEL, STATEFUL, app, edit, gpu_nodes, pods_of, stored
+
+NODES = gpu_nodes(4)
+TOLERANT = {"tolerations": [{"key": "k", "operator": "Exists"}]}
+
+
+def having(**fields):
+    return app(1, container=fields)
+
+
+def annotated(**annotations):
+    made = app(1)
+    made["spec"]["template"]["metadata"]["annotations"] = annotations
+    return made
+
+
+def apart(*expressions):
+    selector = {"matchLabels": {"app": "w"}, "matchExpressions": list(expressions)}
+    term = {"labelSelector": selector, "topologyKey": "zone", "matchLabelKeys": ["hash"]}
+    return app(1, affinity={"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}})
+
+
+def mounting(name, **source):
+    return app(1, volumes=[{"name": "v", "configMap": {"name": name, **source}}])
+
+
+TEMPLATES = {
+    "the image": (app(1), edit(1), True),
+    "the arguments": (having(args=["private-a"]), having(args=["private-b"]), True),
+    "the environment": (having(env=[{"name": "A", "value": "private"}]), having(env=[{"name": "A"}]), True),
+    "a probe": (having(readinessProbe={"exec": {"command": ["private"]}}), app(1), True),
+    "a ConfigMap": (mounting("private-a"), mounting("private-b"), True),
+    "an annotation": (annotated(checksum="private"), annotated(checksum="b"), True),
+    "a toleration that is taken away": (app(1, **TOLERANT), app(1), True),
+    "a pull policy": (having(imagePullPolicy="Always"), app(1), True),
+    "nothing": (having(args=["private"], env=[{"name": "A"}]), having(args=["private"], env=[{"name": "A"}]), False),
+    "a default pull policy": (having(imagePullPolicy="IfNotPresent"), app(1), False),
+    "a default mode": (mounting("a", defaultMode=420), mounting("a"), False),
+    "the pod's defaults": (app(1, dnsPolicy="ClusterFirst", schedulerName="default-scheduler"), app(1), False),
+    "a spelling": (having(resources={"limits": {"cpu": "500m"}}), having(resources={"limits": {"cpu": 0.5}}), False),
+    "a restart": (annotated(**{"kubectl.kubernetes.io/restartedAt": "then"}), app(1), False),
+}
+
+
+@pytest.mark.parametrize("cluster", [dump, redumped], ids=["whole", "as dump prints it"])
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_against_the_stored_template(name, cluster):
+    before, after, is_edit = TEMPLATES[name]
+    given = cluster(*NODES, *stored(before, "n0"))
+    assert bool(kubedevice.plan(given, after).workloads[0].deletes) == is_edit
+    assert cluster is dump or "private" not in json.dumps(given)
+
+
+INJECTED = app(1, nodeSelector={"kubernetes.io/hostname": "n0"}, **TOLERANT)
+INJECTED["spec"]["template"]["spec"]["containers"] += [container("proxy", {"cpu": 1})]
+PODS = {
+    "the image": (app(1), edit(1), True),
+    "more GPUs": (app(1), app(1, gpus=2), True),
+    "no GPU": (app(1), app(1, gpus=0), True),
+    "a new anti-affinity": (app(1), apart(), True),
+    "what admission adds": (INJECTED, app(1), False),
+    "merged label keys": (apart({"key": "hash", "operator": "In", "values": ["abc"]}), apart(), False),
+}
+
+
+@pytest.mark.parametrize("name", PODS)
+def test_against_the_pods(name):
+    before, after, is_edit = PODS[name]
+    assert bool(kubedevice.plan(NODES, pods_of(before, "n0"), after).workloads[0].deletes) == is_edit
+
+
+def test_a_manifest_that_was_saved_from_the_cluster_is_an_edit_too():
+    saved = edit(1, gpus=9, meta={"resourceVersion": "1"})
+    assert not kubedevice.plan(dump(*NODES, *stored(app(1), "n0")), saved).fits
+
+
+def test_an_edit_may_be_hidden_with_the_stored_workload():
+    cluster = dump(*NODES, *stored(app(1), "n0"), hidden=["Deployment", "ReplicaSet"])
+    [found] = kubedevice.plan(cluster, app(1)).workloads
+    assert (found.verdict, "may not list deployments" in found.message) == ("undecided", True)
+
+
+def storing(size):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
+    return app(1, STATEFUL, {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": spec}]})
+
+
+ANY_APP = {"selector": {"matchExpressions": [{"key": "app", "operator": "Exists"}]}}
+SUSPENDED = {"suspend": True}
+IMMUTABLE = {
+    "a selector": (app(1), app(1, fields=ANY_APP), "spec.selector"),
+    "a Job's template": (app(1, "Job"), edit(1, "Job"), "spec.template"),
+    "a Job that is applied again": (app(1, "Job"), app(1, "Job"), None),
+    "where a suspended Job may run": (app(1, "Job", SUSPENDED), app(1, "Job", SUSPENDED, **TOLERANT), None),
+    "volume claim templates": (storing("1Gi"), storing("2Gi"), "spec.volumeClaimTemplates"),
+    "the same size": (storing("1Gi"), storing("1024Mi"), None),
+    "the pod management": (app(1, STATEFUL), app(1, STATEFUL, PARALLEL), "spec.podManagementPolicy"),
+}
+
+
+@pytest.mark.parametrize("name", IMMUTABLE)
+def test_an_immutable_field(name):
+    before, after, field = IMMUTABLE[name]
+    plan = kubedevice.plan(dump(*NODES, *stored(before, "n0")), after, explain=True)
+    [found] = plan.workloads
+    assert [each.code for each in found.reasons] == ["immutable-field"] * bool(field)
+    assert (plan.fits, (field or "") in found.message) == (not field, True)
+
+
+def test_a_claim_template_is_immutable():
+    workload = app(1, gpus=0, templates=["t"])
+    cluster = dump(*NODES, device_class(), resource_slice(gpus(2), "n0"), template("t", wish()))
+    assert kubedevice.plan(cluster, template("t", wish()), workload).fits
+    plan = kubedevice.plan(cluster, template("t", wish(2)), workload)
+    assert (plan.fits, "immutable spec of the ResourceClaimTemplate" in plan.workloads[0].message) == (False, True)
