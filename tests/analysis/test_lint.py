@@ -33,7 +33,7 @@ CASES = {
         [("reference", "there is one in lab")],
     ),
     "a workload's reference": (
-        [manifest("Job", "j", spec={"template": {"spec": pod_spec(["c"])}})],
+        [manifest("Job", "j", spec={"template": {"spec": pod_spec(["c"], restartPolicy="Never")}})],
         [("reference", "spec.template.spec.resourceClaims[0].resourceClaimName")],
     ),
     "a request that the claim lacks": ([claim("c", wish()), using("r1")], [("reference", "no such request")]),

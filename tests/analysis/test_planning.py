@@ -67,7 +67,13 @@ QUESTIONS = {
     "a stored one beside a new pod": ([SMALL, foreign(meta=STORED)], (), True),
     "a stored one and nothing new": ([running("old"), foreign(meta=STORED)], (), False),
     "a new suspended job": (
-        [manifest("Job", "j", spec={"suspend": True, "template": {"spec": pod_spec(limits={"cpu": 99})}})],
+        [
+            manifest(
+                "Job",
+                "j",
+                spec={"suspend": True, "template": {"spec": pod_spec(limits={"cpu": 99}, restartPolicy="Never")}},
+            )
+        ],
         (),
         False,
     ),

@@ -124,7 +124,7 @@ async def test_a_protobuf_body_is_taken(api):
 
 @in_loop
 async def test_fields_of_a_pod_that_the_model_lacks_are_checked_too(api):
-    container = {"name": "main", "comand": ["sleep"], "resources": {"limits": {"example.com/die": 1}}}
+    container = {"name": "main", "image": "app", "comand": ["sleep"], "resources": {"limits": {"example.com/die": 1}}}
     reply = await api.send("POST", PODS, {"metadata": {"name": "a"}, "spec": {"containers": [container]}})
     assert reply.warnings == [r'299 - "unknown field \"spec.containers[0].comand\""']
     [stored] = reply.body["spec"]["containers"]

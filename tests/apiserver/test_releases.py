@@ -164,7 +164,9 @@ async def test_1_33_has_its_own_label_for_admin_access(label, code):
 async def test_1_30_names_a_pod_s_claim_under_source():
     async with serving(configuration=configure(RELEASES[30])) as api:
         entries = [{"name": "c", "source": {"resourceClaimName": "claim"}}]
-        await api.create(f"{CORE}/pods", "a", spec={"containers": [{"name": "m"}], "resourceClaims": entries})
+        await api.create(
+            f"{CORE}/pods", "a", spec={"containers": [{"name": "m", "image": "app"}], "resourceClaims": entries}
+        )
         [listed] = (await api.ok("GET", f"{CORE}/pods"))["items"]
         assert at(listed, "spec.resourceClaims") == entries
 

@@ -30,8 +30,16 @@ def owned_by(kind, name):
 
 def workload(kind, name="w", meta=None, status=None, of_pod=None, **spec):
     spec["template"] = {"metadata": {"labels": {"app": name}}, "spec": pod_spec(**of_pod or {})}
+    if kind.endswith("Job"):
+        spec["template"]["spec"]["restartPolicy"] = "Never"
+    else:
+        spec["selector"] = {"matchLabels": {"app": name}}
     return manifest(
-        kind, name, meta, spec={"jobTemplate": {"spec": spec}} if kind == "CronJob" else spec, status=status
+        kind,
+        name,
+        meta,
+        spec={"schedule": "@daily", "jobTemplate": {"spec": spec}} if kind == "CronJob" else spec,
+        status=status,
     )
 
 
@@ -150,7 +158,12 @@ def test_what_a_dump_holds_against_an_earlier_pod(name):
 @pytest.mark.parametrize(
     ("kind", "spec", "label", "values"),
     [
-        ("Job", {"parallelism": 2, "completionMode": "Indexed"}, "batch.kubernetes.io/job-completion-index", 2),
+        (
+            "Job",
+            {"parallelism": 2, "completions": 2, "completionMode": "Indexed"},
+            "batch.kubernetes.io/job-completion-index",
+            2,
+        ),
         ("Job", {"parallelism": 2}, "batch.kubernetes.io/job-name", 1),
         ("StatefulSet", {"replicas": 2}, "controller-revision-hash", 1),
         ("StatefulSet", {"replicas": 2}, "apps.kubernetes.io/pod-index", 2),

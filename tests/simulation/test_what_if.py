@@ -25,7 +25,9 @@ OF_DAEMON_SET = {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "DaemonSe
 
 
 def workload(kind, name, replicas=1, **spec):
-    return manifest(kind, name, spec={"replicas": replicas, "template": {"spec": pod_spec(**spec)}})
+    labels = {"app": name}
+    made = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod_spec(**spec)}}
+    return manifest(kind, name, spec=made if kind == "DaemonSet" else made | {"replicas": replicas})
 
 
 def places(*objects, **options):

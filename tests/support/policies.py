@@ -43,4 +43,6 @@ def asking(requests=None, limits=None, name="new", **spec):
 def replicas(count, kind="Deployment", name="w", meta=None, fields=None, **spec):
     template = {"metadata": {"labels": {"app": name}}, "spec": pod_spec(**spec)}
     own = {"replicas": count, "selector": {"matchLabels": {"app": name}}, "template": template}
+    if kind == "Job":
+        own = {"parallelism": count, "template": template | {"spec": pod_spec(restartPolicy="Never", **spec)}}
     return manifest(kind, name, meta, spec=own | (fields or {}))

@@ -18,7 +18,7 @@ from kubedevice.model.gated_fields import missing_gates
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import ErrorType, InputError, Problem
-from kubedevice.model.releases import Release
+from kubedevice.model.releases import Release, release_of
 from kubedevice.model.workloads import Workload
 from kubedevice.simulation.admission import service_account
 from kubedevice.simulation.admission.dynamic import read_controllers
@@ -101,6 +101,8 @@ class Inputs:
         written = [each for each in written if not each.api_version.endswith("v1alpha2")]  # it has no gated fields
         written = [each for each in written if not each.object.metadata.resource_version]  # its server has the gates
         scenario.warnings += describe(list(gate_findings(written, release, once=True)))
+        if not self.is_live and not self.untranslated:
+            scenario.warnings += describe(self.manifests.refused_by(release)[:1])
         return scenario
 
 
@@ -144,6 +146,8 @@ def gather(
             manifests.raise_first_error()
         listing = read_cluster(live.kubeconfig, live.context, default, _namespaces(manifests))
     manifests.warn_of_skipped()
+    if listing and (release := release_of(listing.server_version)) and (refused := manifests.refused_by(release)):
+        raise InputError(describe(refused[:1])[0])
     inputs = Inputs(manifests, default, namespace is not None)
     if listing:
         _add_cluster(inputs, listing)

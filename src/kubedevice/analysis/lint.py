@@ -143,6 +143,7 @@ def lint(files: Iterable[InputFile], namespace: str, release: Release) -> Report
     found += _empty_files(manifests)
     found += check(manifests, everything, namespace, release)
     found += gate_findings(everything, release)
+    found += manifests.refused_by(release)
     if uses_legacy(everything):
         from kubedevice.analysis.legacy import legacy_findings
 

@@ -11,6 +11,7 @@ from kubedevice.manifests.codes import Code
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.findings import Finding
 from kubedevice.manifests.loader import Manifest, Manifests
+from kubedevice.manifests.pod_templates import is_placeholder
 from kubedevice.model.claims import MAX_RESULTS, DeviceClaim
 from kubedevice.model.core import Namespace, Pod, PodSpec
 from kubedevice.model.kinds import RESOURCE_GROUP
@@ -18,7 +19,7 @@ from kubedevice.model.meta import Object
 from kubedevice.model.problems import ErrorType, FieldPath, Problem, did_you_mean, forbidden, invalid, not_found, quoted
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice, Selector
-from kubedevice.model.validation import admin_access_problems
+from kubedevice.model.validation import admin_access_problems, pods, tolerated_problems
 from kubedevice.model.workloads import Workload
 
 _LONGEST_NAME = 253
@@ -34,6 +35,15 @@ def check(manifests: Manifests, everything: list[Manifest], namespace: str, rele
         yield from (manifest.finding(problem, is_error, code) for code, problem, is_error in references.of(manifest))
         yield from _doomed_selectors(manifest)
         yield from _unserved(manifest, release)
+        if not manifests.is_dumped(manifest.origin):
+            yield from _refused_later(manifest)
+    for pod in manifests.embedded:
+        # A cluster-wide template is used in namespaces that we cannot know.
+        if not pod.holder["kind"].startswith("Cluster"):
+            found = references.pod(pod.path, pod.spec, pod.namespace, pod.origin.file)
+            yield from (
+                pod.finding(x, is_error, code) for code, x, is_error in found if not is_placeholder(pod.holder, x.path)
+            )
     for together in _applied_together([*manifests.superseded, *manifests.items]):
         yield from _duplicates(together)
         yield from _flawed_pools(together)
@@ -105,6 +115,21 @@ def _unserved(manifest: Manifest, release: Release) -> Iterator[Finding]:
         cause = "serves it only with --runtime-config" if exists else "does not have it"
         problem = invalid(("apiVersion",), manifest.api_version, f"Kubernetes {release} {cause}")
         yield manifest.finding(problem, is_error=not exists, code=Code.API_VERSION)
+
+
+def _refused_later(manifest: Manifest) -> Iterator[Finding]:
+    """What the API server would refuse if a stored object were created anew, or once a template's pods are."""
+    obj = manifest.object
+    if obj.metadata.resource_version:
+        for problem in tolerated_problems(obj):
+            yield manifest.finding(problem._replace(message=f"{problem.message} (in a new object)"), is_error=False)
+    elif isinstance(obj, Pod):
+        yield from map(manifest.finding, pods.as_created(obj))
+    elif isinstance(obj, Workload):
+        path, spec = obj.pod_source
+        for problem in pods.as_created(Pod(spec.template.metadata, spec.template.spec)):
+            message = f"{problem.message} (the workload would be stored, but none of its pods)"
+            yield manifest.finding(problem.under(*path, "template")._replace(message=message), is_error=False)
 
 
 def _unused_claims(path: FieldPath, spec: PodSpec) -> Iterator[_Found]:

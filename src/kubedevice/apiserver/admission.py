@@ -12,11 +12,20 @@ from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim
 from kubedevice.model.codec import decode, encode, parse, to_json, with_defaults
 from kubedevice.model.configuration import Configuration
 from kubedevice.model.meta import Json, NamespacedName, Object
-from kubedevice.model.names import label_key
-from kubedevice.model.problems import ErrorType, FieldPath, Problem, forbidden, invalid, quoted, too_long, unknown_field
+from kubedevice.model.problems import ErrorType, FieldPath, Problem, forbidden, invalid, quoted, unknown_field
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice
-from kubedevice.model.validation import SelectorCheck, admin_access_problems, content_problems, rules, validate_update
+from kubedevice.model.validation import (
+    MOST_PROBLEMS,
+    SelectorCheck,
+    admin_access_problems,
+    content_problems,
+    new_content_problems,
+    new_metadata_problems,
+    rules,
+    validate_update,
+    written,
+)
 from kubedevice.model.versions import to_newest, written_path
 
 SERVER_METADATA = (
@@ -28,8 +37,6 @@ SERVER_METADATA = (
     "deletionGracePeriodSeconds",
 )
 _DEVICE_FLAGS = ("allowMultipleAllocations", "bindsToNode")
-_MOST_PROBLEMS = 1000
-_MAX_ANNOTATION_BYTES = 256 << 10
 
 
 @dataclass(slots=True)
@@ -106,7 +113,11 @@ class Admission:
 
     def problems_of_new(self, resource: Resource, raw: Json, namespace_labels: Mapping[str, str]) -> list[Problem]:
         obj = decode(resource.kind.type, raw)
-        problems = [*_problems(resource, obj, self.check_selector), *resource.check(raw, None)]
+        problems = [
+            *_problems(resource, obj, self.check_selector),
+            *written.new_object(raw),
+            *resource.check(raw, None),
+        ]
         return problems + self._unless_allowed([each.path for each in admin_access_problems(obj, {})], namespace_labels)
 
     def problems_of_change(
@@ -182,23 +193,13 @@ def _report_unknown_fields(write: Write, sent: Json, paths: list[FieldPath]) -> 
 
 def _problems(resource: Resource, obj: Object, check_selector: SelectorCheck | None) -> list[Problem]:
     found = chain(
-        rules.metadata(obj.metadata, resource.name_rule), _of_metadata(obj), content_problems(obj, check_selector)
+        rules.metadata(obj.metadata, resource.name_rule),
+        rules.owners(obj.metadata),
+        new_metadata_problems(obj),
+        content_problems(obj, check_selector),
+        new_content_problems(obj),
     )
-    return list(islice(found, _MOST_PROBLEMS))
-
-
-def _of_metadata(obj: Object) -> rules.Problems:
-    """What only a server cares about."""
-    metadata, owners = obj.metadata, ("metadata", "ownerReferences")
-    if sum(len(key) + len(value.encode()) for key, value in metadata.annotations.items()) > _MAX_ANNOTATION_BYTES:
-        yield too_long(("metadata", "annotations"), _MAX_ANNOTATION_BYTES)
-    for each in metadata.owner_references:
-        parts = {"apiVersion": each.api_version, "kind": each.kind, "name": each.name, "uid": each.uid}
-        yield from (invalid((*owners, name), "", "must not be empty") for name, value in parts.items() if not value)
-    if len(controllers := [each.name for each in metadata.owner_references if each.controller]) > 1:
-        yield invalid(owners, controllers, "only one can be the controller")
-    for each_name in metadata.finalizers:
-        yield from rules.name(("metadata", "finalizers"), each_name, label_key)
+    return list(islice(found, MOST_PROBLEMS))
 
 
 def changed_uid(uid: str) -> Problem:

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 from os.path import dirname
 from typing import Any, NamedTuple
 
@@ -15,16 +16,26 @@ from kubedevice.manifests.documents import load_documents
 from kubedevice.manifests.files import InputFile, SyntaxProblem
 from kubedevice.manifests.findings import Finding, Origin, describe
 from kubedevice.manifests.pod_fields import UnknownField, unknown_pod_fields
+from kubedevice.manifests.pod_templates import BUILT_IN_KINDS, read_pod_templates
 from kubedevice.manifests.skipped import Complaint, Skip, Skipped, looks_like_manifest, reason_not_to_parse, summarize
 from kubedevice.model import codec
-from kubedevice.model.core import Event
+from kubedevice.model.core import Event, PodSpec
 from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_kind, legacy_kinds
 from kubedevice.model.meta import Json, NamespacedName, Object, ObjectMeta, StrictStruct
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import some
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, invalid, quoted
+from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice, SliceSpec
-from kubedevice.model.validation import SelectorCheck, content_problems, metadata_problems, validate
+from kubedevice.model.validation import (
+    SelectorCheck,
+    content_problems,
+    metadata_problems,
+    new_content_problems,
+    new_metadata_problems,
+    validate,
+    written,
+)
 from kubedevice.model.versions import FLAT_VERSIONS, written_path
 
 
@@ -62,18 +73,25 @@ class JsonItemReader:
             if kind.type is ResourceSlice and envelope.api_version not in FLAT_VERSIONS and not envelope.status:
                 obj = self._if_valid(ResourceSlice(spec=_decode_slice(envelope.spec)))
             else:
-                obj = self._remembered(
-                    envelope.api_version, envelope.kind, bytes(envelope.spec), bytes(envelope.status)
+                spec, status, is_new = (
+                    bytes(envelope.spec),
+                    bytes(envelope.status),
+                    not envelope.metadata.resource_version,
                 )
+                obj = self._remembered(envelope.api_version, envelope.kind, spec, status, is_new)
         except DecodeError:
             return None
         return None if obj is None else (kind, envelope.api_version, structs.replace(obj, metadata=envelope.metadata))
 
-    def _content(self, api_version: str, kind: str, spec: bytes, status: bytes) -> Object | None:
+    def _content(self, api_version: str, kind: str, spec: bytes, status: bytes, is_new: bool) -> Object | None:
         raw = {name: json.decode(text) for name, text in (("spec", spec), ("status", status)) if text}
         raw |= {"apiVersion": api_version, "kind": kind}
         obj, problems = codec.parse(SERVED[api_version, kind].type, raw)
-        return None if obj is None or problems or unknown_pod_fields(raw) else self._if_valid(obj)
+        if obj is None or problems or unknown_pod_fields(raw):
+            return None
+        if is_new and any(chain(new_content_problems(obj), written.new_object(raw), written.release_bound(raw))):
+            return None
+        return self._if_valid(obj)
 
     def _if_valid(self, obj: Object) -> Object | None:
         return None if next(content_problems(obj, self._check_selector), None) else obj
@@ -98,8 +116,6 @@ def _damaged_values(value: Any, path: FieldPath = ()) -> Iterator[Problem]:
 
 _KINDS = {kind.name: kind for kind in SERVED.values()}
 _OUR_GROUPS = {kind.group for kind in _KINDS.values()}
-# Real kinds of those groups whose names are close to one of ours.
-_LOOKALIKE_KINDS = ("PodTemplate", "ReplicationController")
 DUMP_KIND = "ClusterDump"
 # Kinds that hold a pod template only to keep it.
 _MAKE_NO_PODS = ("ControllerRevision", "PodTemplate")
@@ -124,6 +140,19 @@ class Manifest(NamedTuple):
         header = {"apiVersion": self.api_version, "kind": type(self.object).__name__}
         raw = codec.encode(self.object, self.api_version.rpartition("/")[2]) | header
         return _finding(raw, self.origin, problem, is_error, code)
+
+
+class EmbeddedPod(NamedTuple):
+    """A pod's spec inside a new object of a kind that we cannot expand."""
+
+    spec: PodSpec
+    path: FieldPath
+    namespace: str
+    holder: Json
+    origin: Origin
+
+    def finding(self, problem: Problem, is_error: bool, code: Code) -> Finding:
+        return _finding(self.holder, self.origin, problem, is_error, code)
 
 
 @dataclass
@@ -154,11 +183,19 @@ class Manifests:
     """Each object that is not in `items` because a later one has its name."""
     foreign: list[tuple[Json, Origin]] = field(default_factory=list)
     """The objects of kinds that we do not read, as they were written."""
+    embedded: list[EmbeddedPod] = field(default_factory=list)
+    """The pod specs in those."""
+    release_bound: list[tuple[Finding, Callable[[Release], bool]]] = field(default_factory=list)
+    """What only some releases take, and whether a release is one of them."""
     repeated: list[Finding] = field(default_factory=list)
     """The warnings that `findings` has already for an earlier file."""
     skipped: list[Skipped] = field(default_factory=list)
     object_counts: dict[InputFile, int] = field(default_factory=dict)
     """Each file that was read as manifests, and how many objects of any kind it holds."""
+
+    def refused_by(self, release: Release) -> list[Finding]:
+        """The errors in the input for that release alone."""
+        return [finding for finding, is_taken in self.release_bound if not is_taken(release)]
 
     def is_dumped(self, origin: Origin) -> bool:
         """Whether that place is in the List of the last dump so far."""
@@ -272,13 +309,24 @@ class _Reader:
 
     def _foreign(self, raw: Json, origin: Origin) -> None:
         self.result.foreign.append((raw, origin))
+        meta = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
+        if not meta.get("resourceVersion"):
+            self._pod_templates(raw, origin, str(meta.get("namespace") or self._namespace))
         if raw["kind"] not in _MAKE_NO_PODS and _may_make_pods(raw):
             message = f"{_subject(raw)} is skipped: we cannot expand it to pods"
             self._warn_once((raw["kind"], ""), origin, message, Code.UNKNOWN_WORKLOAD)
-            meta = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
             name = str(meta.get("name") or meta.get("generateName") or "")
             identity = raw["kind"], str(meta.get("namespace") or self._namespace), name
             self.result.unexpanded[identity] = bool(meta.get("resourceVersion"))
+
+    def _pod_templates(self, raw: Json, origin: Origin, namespace: str) -> None:
+        pods, problems = read_pod_templates(raw)
+        unknown = [each for each in problems if each.reason is ErrorType.UNKNOWN_FIELD]
+        self.findings += (_finding(raw, origin, each) for each in problems if not _follows_from(each, unknown))
+        for pod in pods:
+            self._note_release_bound(raw, origin, pod.written, pod.path)
+            if pod.spec:
+                self.result.embedded.append(EmbeddedPod(pod.spec, pod.path, namespace, raw, origin))
 
     def _list(self, raw: Json, origin: Origin) -> None:
         items = raw.get("items") or []
@@ -298,7 +346,9 @@ class _Reader:
         if not origin.file.has_invalid_bytes and (found := self._json_items.read(item)):
             kind, api_version, obj = found
             obj = self._named(kind, obj)
-            if not next(metadata_problems(obj), None):
+            if not any(metadata_problems(obj)) and (
+                obj.metadata.resource_version or not any(new_metadata_problems(obj))
+            ):
                 self.result.object_counts[origin.file] += 1
                 self._keep(Manifest(obj, origin, api_version))
                 return
@@ -323,9 +373,28 @@ class _Reader:
             problems = self._refused_fields(raw, origin, problems, is_stored=bool(obj.metadata.resource_version))
             if not isinstance(obj, Event):
                 found = validate(obj, self._check_selector)
+                if not obj.metadata.resource_version:
+                    found = self._unless_rendered(raw, origin, [*found, *written.new_object(raw)])
+                    self._note_release_bound(raw, origin, raw, ())
                 problems += [each for each in found if not _is_trimmed_uid(each) and not _follows_from(each, problems)]
             (self.result.invalid.append if problems else self._keep)(Manifest(obj, origin, raw["apiVersion"]))
         self.findings += (_finding(raw, origin, problem) for problem in problems)
+
+    def _unless_rendered(self, raw: Json, origin: Origin, problems: list[Problem]) -> list[Problem]:
+        """Only warns of a missing selector or image in a file to which a kustomization may add them."""
+        missing = {each.path for each in problems if each.reason is ErrorType.REQUIRED}
+        added = {path for path in missing if path == ("spec", "selector") or path[-1] == "image"}
+        if not added or not origin.file.is_part_of_more:
+            return problems
+        self.findings += (_finding(raw, origin, x, False, Code.KUSTOMIZATION) for x in problems if x.path in added)
+        if ("spec", "selector") in added:
+            added.add(("spec", "template", "metadata", "labels"))
+        return [each for each in problems if each.path not in added]
+
+    def _note_release_bound(self, raw: Json, origin: Origin, part: Json, path: FieldPath) -> None:
+        if not raw["apiVersion"].startswith(RESOURCE_GROUP):
+            for problem, is_taken in written.release_bound(part, path):
+                self.result.release_bound.append((_finding(raw, origin, problem), is_taken))
 
     def _keep(self, manifest: Manifest) -> None:
         obj = manifest.object
@@ -433,7 +502,7 @@ def _kind_problem(api_version: str, name: str) -> tuple[str, str] | None:
             return "apiVersion", f"{quoted(api_version)} has no such kind; only {versions} has"
         known = [*(each for version, each in legacy_kinds() if version == api_version), *_KINDS]
         return "kind", f"not a supported kind of {api_version}{did_you_mean(name, known)}"
-    if group in _OUR_GROUPS and name not in _LOOKALIKE_KINDS and (hint := did_you_mean(name, [*_KINDS, "ConfigMap"])):
+    if group in _OUR_GROUPS and name not in BUILT_IN_KINDS and (hint := did_you_mean(name, [*_KINDS, "ConfigMap"])):
         return "kind", f"unknown kind{hint}"
     return None
 

@@ -1,10 +1,11 @@
-"""Spots unknown fields in pods, workloads and nodes. These are modelled only in part, so decoding lets them pass."""
+"""Spots unknown fields in the kinds that are modelled only in part, where decoding lets them pass."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from kubedevice.model.problems import FieldPath, Problem, did_you_mean, unknown_field
+from kubedevice.model.validation.written import PERSISTENT_SOURCES, VOLUME_SOURCES
 
 
 class UnknownField(NamedTuple):
@@ -34,49 +35,138 @@ def _belong(place: str, names: str) -> dict[str, str]:
     return dict.fromkeys(names.split(), place)
 
 
-_PLACEMENT = "affinity containers initContainers nodeName nodeSelector resourceClaims schedulingGates tolerations"
+_PLACEMENT = """affinity containers hostNetwork initContainers nodeName nodeSelector overhead preemptionPolicy priority
+    priorityClassName resourceClaims runtimeClassName schedulerName schedulingGates serviceAccountName tolerations
+    topologySpreadConstraints volumes"""
 _IN_RESOURCES = "claims limits requests"
+_IN_METADATA = _belong('under "metadata"', "annotations finalizers labels namespace")
+_REQUIRED, _PREFERRED = (f"{how}DuringSchedulingIgnoredDuringExecution" for how in ("required", "preferred"))
 
+_SECURITY = "appArmorProfile runAsNonRoot runAsUser seLinuxOptions seccompProfile windowsOptions"
+_CONTAINER_SECURITY = "allowPrivilegeEscalation capabilities privileged procMount"
 _CONTAINER = _Fields(
-    "env image name ports resources restartPolicy",
-    """args command envFrom imagePullPolicy lifecycle livenessProbe readinessProbe resizePolicy
-    restartPolicyRules securityContext startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy
+    "env image imagePullPolicy name ports resources restartPolicy",
+    """args command envFrom lifecycle livenessProbe readinessProbe resizePolicy
+    restartPolicyRules startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy
     tty volumeDevices volumeMounts workingDir""",
-    below={"env": _Fields("name value valueFrom")},
-    elsewhere=_belong('under "resources"', _IN_RESOURCES) | _belong("in the pod's spec", _PLACEMENT),
+    below={
+        "env": _Fields("name value valueFrom"),
+        "securityContext": _Fields(f"{_SECURITY} {_CONTAINER_SECURITY}", "readOnlyRootFilesystem runAsGroup"),
+    },
+    elsewhere=_belong('under "resources"', _IN_RESOURCES)
+    | _belong('under "ports"', "containerPort hostPort")
+    | _belong('under "securityContext"', f"{_SECURITY} {_CONTAINER_SECURITY}")
+    | _belong("in the pod's spec", _PLACEMENT),
+)
+_POD_SECURITY = _Fields(
+    f"{_SECURITY} sysctls",
+    "fsGroup fsGroupChangePolicy runAsGroup seLinuxChangePolicy supplementalGroups supplementalGroupsPolicy",
+    elsewhere=_belong('in a container\'s "securityContext"', _CONTAINER_SECURITY),
 )
 _NODE_AFFINITY = _Fields(
-    "requiredDuringSchedulingIgnoredDuringExecution preferredDuringSchedulingIgnoredDuringExecution",
-    elsewhere=_belong('under "requiredDuringSchedulingIgnoredDuringExecution"', "nodeSelectorTerms"),
+    f"{_REQUIRED} {_PREFERRED}",
+    elsewhere=_belong(f'under "{_REQUIRED}"', "matchExpressions nodeSelectorTerms")
+    | _belong('under "affinity"', "podAffinity podAntiAffinity")
+    | _belong("in the pod's spec", _PLACEMENT),
+)
+_IN_CLAIM = "accessModes selector storageClassName volumeAttributesClassName volumeMode volumeName"
+_VOLUME_CLAIM = _Fields(
+    _IN_CLAIM,
+    "dataSource dataSourceRef",
+    below={"resources": _Fields("limits requests")},
+    elsewhere=_belong('under "resources"', "limits requests") | _belong('under "resources.requests"', "storage"),
+)
+_CLAIM_TEMPLATE = _Fields(
+    "metadata",
+    "apiVersion kind status",
+    below={"spec": _VOLUME_CLAIM},
+    elsewhere=_belong('under "spec"', f"{_IN_CLAIM} resources"),
+)
+_DISKS = {
+    "awsElasticBlockStore": _Fields("readOnly volumeID", "fsType partition"),
+    "azureDisk": _Fields("diskURI readOnly", "cachingMode diskName fsType kind"),
+    "azureFile": _Fields("readOnly shareName", "secretName secretNamespace"),
+    "cinder": _Fields("readOnly volumeID", "fsType secretRef"),
+    "gcePersistentDisk": _Fields("pdName readOnly", "fsType partition"),
+    "iscsi": _Fields(
+        "iqn readOnly",
+        "chapAuthDiscovery chapAuthSession fsType initiatorName iscsiInterface lun portals secretRef targetPortal",
+    ),
+    "portworxVolume": _Fields("readOnly volumeID", "fsType"),
+    "rbd": _Fields("image monitors pool readOnly", "fsType keyring secretRef user"),
+    "vsphereVolume": _Fields("volumePath", "fsType storagePolicyID storagePolicyName"),
+}
+_CSI = _Fields(
+    "driver volumeHandle",
+    """controllerExpandSecretRef controllerPublishSecretRef fsType nodeExpandSecretRef nodePublishSecretRef
+    nodeStageSecretRef readOnly volumeAttributes""",
+)
+_VOLUME = _Fields(
+    f"name {VOLUME_SOURCES}",
+    below={
+        **_DISKS,
+        "persistentVolumeClaim": _Fields("claimName readOnly"),
+        "ephemeral": _Fields("", below={"volumeClaimTemplate": _CLAIM_TEMPLATE}),
+    },
+    elsewhere=_belong('under "persistentVolumeClaim"', "claimName")
+    | _belong('under "ephemeral"', "volumeClaimTemplate")
+    | _belong("in the pod's spec", _PLACEMENT),
 )
 _POD_SPEC = _Fields(
-    f"""{_PLACEMENT} overhead resources hostNetwork preemptionPolicy priority priorityClassName runtimeClassName
-    schedulerName topologySpreadConstraints volumes""",
-    """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks ephemeralContainers
-    evictionResponders hostAliases hostIPC hostPID hostUsers hostname hostnameOverride imagePullSecrets os
-    readinessGates restartPolicy schedulingGroup securityContext serviceAccount serviceAccountName
+    f"{_PLACEMENT} activeDeadlineSeconds hostIPC hostPID resources restartPolicy",
+    """automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks ephemeralContainers
+    evictionResponders hostAliases hostUsers hostname hostnameOverride imagePullSecrets
+    readinessGates schedulingGroup serviceAccount
     setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds workloadRef""",
     below={
         "containers": _CONTAINER,
         "initContainers": _CONTAINER,
         "affinity": _Fields("podAffinity podAntiAffinity", below={"nodeAffinity": _NODE_AFFINITY}),
+        "os": _Fields("name"),
+        "securityContext": _POD_SECURITY,
+        "volumes": _VOLUME,
     },
-    elsewhere=_belong('under a container\'s "resources"', _IN_RESOURCES) | _belong('under "affinity"', "nodeAffinity"),
+    elsewhere=_belong('under a container\'s "resources"', _IN_RESOURCES)
+    | _belong("in a container", "env image ports")
+    | _belong('under "affinity"', "nodeAffinity podAffinity podAntiAffinity")
+    | _belong("in the workload's spec", "completions parallelism replicas selector strategy volumeClaimTemplates")
+    | _IN_METADATA,
 )
 
 
 def _with_spec(spec: _Fields) -> _Fields:
-    return _Fields("metadata spec", below={"spec": spec})
+    return _Fields("metadata spec", below={"spec": spec}, elsewhere=_belong('under "spec"', spec.read) | _IN_METADATA)
 
 
-def _workload_spec(read: str, others: str) -> _Fields:
-    elsewhere = _belong('under "template.spec"', _PLACEMENT)
-    return _Fields(f"{read} template", f"{others} selector", {"template": _with_spec(_POD_SPEC)}, elsewhere)
+def _workload_spec(read: str, others: str, **below: _Fields) -> _Fields:
+    elsewhere = (
+        _belong('under "template.spec"', f"{_PLACEMENT} resources restartPolicy")
+        | _belong("in a Job", "completionMode completions parallelism suspend")
+        | _belong("in a Deployment, ReplicaSet or StatefulSet", "replicas")
+        | _belong("in a Deployment", "paused strategy")
+        | _belong("in a StatefulSet or DaemonSet", "updateStrategy")
+        | _belong("in a StatefulSet", "ordinals podManagementPolicy volumeClaimTemplates")
+        | _belong('under "selector"', "matchLabels")
+        | _belong("in the strategy", "maxSurge maxUnavailable partition rollingUpdate")
+        | _IN_METADATA
+    )
+    return _Fields(f"{read} selector template", others, {"template": _with_spec(_POD_SPEC), **below}, elsewhere)
+
+
+def _strategy(amounts: str) -> _Fields:
+    of_others = _belong("in the strategy of another kind of workload", "maxSurge partition")
+    rolling = _Fields(amounts, elsewhere=of_others)
+    return _Fields("type", below={"rollingUpdate": rolling}, elsewhere=_belong('under "rollingUpdate"', amounts))
+
+
+def _kind(**parts: _Fields) -> _Fields:
+    """Decoding reports the unknown fields at the top of such a kind."""
+    return _Fields("apiVersion kind metadata spec status", below=parts)
 
 
 _JOB_SPEC = _workload_spec(
-    "completions parallelism suspend",
-    """activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode managedBy manualSelector
+    "completionMode completions manualSelector parallelism suspend",
+    """activeDeadlineSeconds backoffLimit backoffLimitPerIndex managedBy
     maxFailedIndexes podFailurePolicy podReplacementPolicy scheduling successPolicy ttlSecondsAfterFinished""",
 )
 _NODE_STATUS = _Fields(
@@ -84,58 +174,118 @@ _NODE_STATUS = _Fields(
     """addresses conditions config daemonEndpoints declaredFeatures features images nodeInfo phase runtimeHandlers
     volumesAttached volumesInUse""",
 )
+_NODE_SPEC = _Fields(
+    "taints unschedulable",
+    "configSource externalID podCIDR podCIDRs providerID",
+    elsewhere=_belong('under "status"', _NODE_STATUS.read) | _IN_METADATA,
+)
 _KINDS = {
-    "Pod": {"spec": _POD_SPEC},
-    "Node": {
-        "spec": _Fields(
-            "taints unschedulable",
-            "configSource externalID podCIDR podCIDRs providerID",
-            elsewhere=_belong('under "status"', _NODE_STATUS.read),
-        ),
-        "status": _NODE_STATUS,
-    },
-    "Deployment": {
-        "spec": _workload_spec(
-            "replicas", "minReadySeconds paused progressDeadlineSeconds revisionHistoryLimit strategy"
+    "Pod": _kind(spec=_POD_SPEC),
+    "Node": _kind(spec=_NODE_SPEC, status=_NODE_STATUS),
+    "Deployment": _kind(
+        spec=_workload_spec(
+            "paused replicas",
+            "minReadySeconds progressDeadlineSeconds revisionHistoryLimit",
+            strategy=_strategy("maxSurge maxUnavailable"),
         )
-    },
-    "ReplicaSet": {"spec": _workload_spec("replicas", "minReadySeconds")},
-    "StatefulSet": {
-        "spec": _workload_spec(
-            "replicas",
-            """minReadySeconds ordinals persistentVolumeClaimRetentionPolicy podManagementPolicy revisionHistoryLimit
-            serviceName updateStrategy volumeClaimTemplates""",
+    ),
+    "ReplicaSet": _kind(spec=_workload_spec("replicas", "minReadySeconds")),
+    "ReplicationController": _kind(spec=_workload_spec("replicas", "minReadySeconds")),
+    "PodTemplate": _Fields(
+        "apiVersion kind metadata",
+        below={"template": _with_spec(_POD_SPEC)},
+        elsewhere=_belong('under "template"', "spec"),
+    ),
+    "StatefulSet": _kind(
+        spec=_workload_spec(
+            "ordinals podManagementPolicy replicas serviceName",
+            "minReadySeconds persistentVolumeClaimRetentionPolicy revisionHistoryLimit",
+            updateStrategy=_strategy("maxUnavailable partition"),
+            volumeClaimTemplates=_CLAIM_TEMPLATE,
         )
-    },
-    "DaemonSet": {"spec": _workload_spec("", "minReadySeconds revisionHistoryLimit updateStrategy")},
-    "Job": {"spec": _JOB_SPEC},
-    "CronJob": {
-        "spec": _Fields(
+    ),
+    "DaemonSet": _kind(
+        spec=_workload_spec(
+            "", "minReadySeconds revisionHistoryLimit", updateStrategy=_strategy("maxSurge maxUnavailable")
+        )
+    ),
+    "Job": _kind(spec=_JOB_SPEC),
+    "CronJob": _kind(
+        spec=_Fields(
             "jobTemplate suspend",
             """concurrencyPolicy failedJobsHistoryLimit schedule startingDeadlineSeconds successfulJobsHistoryLimit
             timeZone""",
             below={"jobTemplate": _with_spec(_JOB_SPEC)},
-            elsewhere=_belong('under "jobTemplate.spec"', "completions parallelism template"),
+            elsewhere=_belong('under "jobTemplate.spec"', "completionMode completions parallelism template")
+            | _belong('under "jobTemplate.spec.template.spec"', f"{_PLACEMENT} restartPolicy"),
         )
-    },
+    ),
+    "PodDisruptionBudget": _kind(
+        spec=_Fields(
+            "maxUnavailable minAvailable selector",
+            "unhealthyPodEvictionPolicy",
+            elsewhere=_belong('under "selector"', "matchLabels"),
+        )
+    ),
+    "PersistentVolumeClaim": _kind(spec=_VOLUME_CLAIM),
+    "PersistentVolume": _kind(
+        spec=_Fields(
+            f"""accessModes capacity claimRef nodeAffinity storageClassName volumeAttributesClassName volumeMode
+            {PERSISTENT_SOURCES}""",
+            "mountOptions persistentVolumeReclaimPolicy",
+            below={**_DISKS, "csi": _CSI},
+        )
+    ),
+    "StorageClass": _Fields(
+        "allowedTopologies apiVersion kind metadata provisioner volumeBindingMode",
+        "allowVolumeExpansion mountOptions parameters reclaimPolicy",
+        elsewhere=_belong("in other kinds; a StorageClass has its fields at the top", "spec"),
+    ),
+    "CSINode": _kind(
+        spec=_Fields(
+            "", below={"drivers": _Fields("name nodeID topologyKeys", below={"allocatable": _Fields("count")})}
+        )
+    ),
 }
 
 
+def _names(fields: _Fields) -> frozenset[str]:
+    return fields.known.union(*map(_names, fields.below.values()))
+
+
+_ALL_NAMES = frozenset[str]().union(*map(_names, _KINDS.values()))
+
+
 def unknown_pod_fields(raw: dict[str, Any]) -> list[UnknownField]:
-    """Finds the unknown fields that decoding the object does not report."""
-    parts = _KINDS.get(raw["kind"], {})
-    return [each for name, fields in parts.items() for each in _unknown(raw.get(name), fields, (name,))]
+    """Finds the unknown fields of an object. Decoding reports those of the parts that are modelled in full."""
+    found: list[UnknownField] = []
+    if fields := _KINDS.get(raw["kind"]):
+        _collect(raw, fields, (), found)
+    return found
 
 
-def _unknown(value: Any, fields: _Fields, path: FieldPath) -> Iterator[UnknownField]:
+def unknown_in_pod_spec(spec: dict[str, Any], path: FieldPath) -> list[UnknownField]:
+    """As `unknown_pod_fields`, for a pod's spec that stands anywhere."""
+    found: list[UnknownField] = []
+    _collect(spec, _POD_SPEC, path, found)
+    return found
+
+
+def _collect(value: Any, fields: _Fields, path: FieldPath, found: list[UnknownField]) -> None:
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _unknown(item, fields, (*path, index))
+            _collect(item, fields, (*path, index), found)
     elif isinstance(value, dict):
-        for name, item in value.items():
-            if name in fields.below:
-                yield from _unknown(item, fields.below[name], (*path, name))
-            elif name not in fields.known:
-                place = fields.elsewhere.get(name)
-                hint = f"; it belongs {place}" if place else did_you_mean(name, fields.read.split())
-                yield UnknownField(unknown_field((*path, name), hint), is_mistake=bool(hint))
+        if not fields.known.issuperset(value):
+            found += (_unknown((*path, name), name, fields) for name in value if name not in fields.known)
+        for name, below in fields.below.items():
+            if name in value:
+                _collect(value[name], below, (*path, name), found)
+
+
+def _unknown(path: FieldPath, name: str, fields: _Fields) -> UnknownField:
+    place = fields.elsewhere.get(name)
+    hint = f"; it belongs {place}" if place else did_you_mean(name, [*fields.read.split(), *fields.below])
+    if not hint and name in _ALL_NAMES:
+        hint = "; it belongs elsewhere"
+    return UnknownField(unknown_field(path, hint), is_mistake=bool(hint))

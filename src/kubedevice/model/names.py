@@ -40,6 +40,10 @@ def driver_name(text: str) -> str:
     return _check(text.lower() if text.isascii() else text, 63, _SUBDOMAIN, rule)
 
 
+def path_segment(name: str) -> str:
+    return "must not be . or .., nor contain / or %" if name in (".", "..") or "/" in name or "%" in name else ""
+
+
 def pool_name(text: str) -> str:
     if len(text) > 253:
         return "must be no more than 253 characters"

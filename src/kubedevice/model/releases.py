@@ -79,6 +79,10 @@ class Release:
     has_v1alpha2 = _Behaviour(since=30, until=30)  # with kinds of its own, and slices that the kubelet publishes
     has_classic_dra = _Behaviour(since=30, until=31)  # where a driver's own controller may allocate claims
     misnames_slice_list_metadata = _Behaviour(since=31, until=31)
+    nests_claim_source = _Behaviour(until=30)  # a pod names a claim under `source`
+    compares_in_tolerations = _Behaviour(since=35)  # with the operators Gt and Lt
+    takes_container_restart_policies = _Behaviour(since=34)  # other than that of a sidecar
+    drops_container_restart_policies = _Behaviour(since=34, until=34)  # those, before it validates them
     checks_admin_access_label = _Behaviour(since=33)
     has_old_admin_access_label = _Behaviour(until=33)
     names_fields_as_v1 = _Behaviour(since=33)  # in validation errors, whichever version was sent

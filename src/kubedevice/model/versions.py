@@ -73,6 +73,11 @@ def to_newest(raw: Json, problems: list[Problem]) -> Json:
     return _rewrite_kind(raw, nest_request, flatten_device)
 
 
+def with_inline_claim_sources(raw: Json, pod_spec: tuple[str, ...]) -> Json:
+    """A copy in which the pod spec at that path names its claims as releases after 1.30 do."""
+    return _rewrite(raw, (*pod_spec, "resourceClaims"), _inline_claim_source)
+
+
 def with_claim_sources(raw: Json) -> Json:
     """A pod or workload as Kubernetes 1.30 spells it. Other kinds are returned as they are."""
 

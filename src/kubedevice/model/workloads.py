@@ -39,6 +39,7 @@ class WorkloadSpec(PartialStruct, frozen=True):
     parallelism: int = 1
     completions: int | None = None
     completion_mode: str = ""
+    manual_selector: bool = False
     suspend: bool = False
     job_template: "JobTemplate | None" = None
     ordinals: Ordinals = Ordinals()

@@ -13,7 +13,7 @@ from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.policy import LimitRange
 from kubedevice.model.releases import Release
 from kubedevice.model.storage import PersistentVolumeClaim
-from kubedevice.model.validation import placement
+from kubedevice.model.validation import pod_creation_problems
 from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.snapshot import Snapshot, is_assumed
 from kubedevice.simulation.admission import Admitted, admit_pod, validate_pod
@@ -160,7 +160,7 @@ class Creation:
 
 def _invalid(pod: Pod) -> Refused | None:
     """This is no error in the input, since the API server stores a template whose pods it then refuses."""
-    return next((Refused("invalid-pod", str(each)) for each in placement.new_pod(pod)), None)
+    return next((Refused("invalid-pod", str(each)) for each in pod_creation_problems(pod)), None)
 
 
 def _running_workloads(scenario: Scenario) -> set[tuple[type[Object], NamespacedName]]:

@@ -475,9 +475,7 @@ PODS = {
     "device request below its limit": Case(
         using(limits={"a.com/gpu": 2}, requests={"a.com/gpu": 1}), f"{RESOURCES}.requests[a.com/gpu]"
     ),
-    "device request without a limit": Case(
-        using(requests={"a.com/gpu": 1}), f"{RESOURCES}.requests[a.com/gpu]", real=f"{RESOURCES}.limits"
-    ),
+    "device request without a limit": Case(using(requests={"a.com/gpu": 1}), f"{RESOURCES}.limits"),
     "pod on a bad node": Case(pod(nodeName="A"), "spec.nodeName"),
     "bad node label": Case(pod(nodeSelector={"a": "b c"}), "spec.nodeSelector[a]"),
     "affinity without terms": Case(

@@ -115,7 +115,9 @@ def test_replicas_that_repel_each_other_can_be_told_to_only_prefer_that():
     term = {"labelSelector": {"matchLabels": {"app": "d"}}, "topologyKey": "zone"}
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     template = {"metadata": {"labels": {"app": "d"}}, "spec": pod_spec(affinity=affinity)}
-    deployment = manifest("Deployment", "d", spec={"replicas": 2, "template": template}) | {"apiVersion": "apps/v1"}
+    deployment = manifest(
+        "Deployment", "d", spec={"replicas": 2, "selector": term["labelSelector"], "template": template}
+    )
     _, second = kubedevice.plan([node(labels={"zone": "a"}), deployment], explain=True).pods
     assert second.reasons[0].fixes == ("make the pod's podAntiAffinity preferred, not required (fits on node-1)",)
 

@@ -134,7 +134,7 @@ _CORE = (
         columns=columns.EVENT,
         fields=("reason", "reportingComponent", "type", *(f"involvedObject.{each}" for each in _REFERENCE_FIELDS)),
         index="involvedObject.name",
-        name_rule=strategies.path_segment,
+        name_rule=names.path_segment,
         returns_deleted=False,
     ),
     Resource(
@@ -196,7 +196,7 @@ _POLICY = (
         short_names=("pdb",),
         columns=columns.DISRUPTION_BUDGET,
         generation_of=_SPEC,
-        name_rule=strategies.path_segment,
+        name_rule=names.path_segment,
         returns_deleted=False,
     ),
     Resource(
@@ -265,7 +265,7 @@ _ONLY_STORED = (  # what comes with drivers and samples, and means nothing here
     ),
     Resource(_plain("", "ServiceAccount", "serviceaccounts"), short_names=("sa",)),
     *(
-        Resource(_plain(*row), name_rule=strategies.path_segment, returns_deleted=False)
+        Resource(_plain(*row), name_rule=names.path_segment, returns_deleted=False)
         for row in (
             (_RBAC, "ClusterRole", "clusterroles", False),
             (_RBAC, "ClusterRoleBinding", "clusterrolebindings", False),

@@ -6,19 +6,13 @@ from kubedevice.apiserver.errors import bad_request
 from kubedevice.apiserver.kinds import defaults
 from kubedevice.apiserver.kinds.columns import selector_text
 from kubedevice.apiserver.raw import at, with_metadata, without
-from kubedevice.model.codec import from_json
-from kubedevice.model.labels import OPERATORS, LabelSelector
 from kubedevice.model.meta import Json
-from kubedevice.model.problems import ErrorType, Problem, forbidden, invalid, required, unsupported
+from kubedevice.model.problems import ErrorType, Problem, forbidden
 
 Problems = Iterator[Problem]
 
 _CHANGEABLE_IN_POD = ("activeDeadlineSeconds", "schedulingGates", "terminationGracePeriodSeconds", "tolerations")
 _CHANGEABLE_WHILE_GATED = ("affinity", "nodeSelector")
-
-
-def path_segment(name: str) -> str:
-    return "must not be . or .., nor contain / or %" if name in (".", "..") or "/" in name or "%" in name else ""
 
 
 def label_namespace(new: Json, _: Json | None) -> Json:
@@ -116,30 +110,15 @@ def label_new_job(new: Json, old: Json | None) -> Json:
 
 
 def check_job(new: Json, old: Json | None) -> Problems:
-    if not old and (policy := at(new, "spec.template.spec.restartPolicy")) not in ("Never", "OnFailure"):
-        path = ("spec", "template", "spec", "restartPolicy")
-        allowed = ["Never", "OnFailure"]
-        yield required(path, "OnFailure or Never") if policy == "Always" else unsupported(path, policy, allowed)
     if old and not at(old, "spec.suspend"):
         yield from _immutable(new, old, "template")
     yield from check_selector(new, old)
 
 
 def check_selector(new: Json, old: Json | None) -> Problems:
-    """Checks that a workload's selector stays as it is and matches its template."""
-    if old and new.get("spec") == old.get("spec"):
-        return
+    """Checks that a workload's selector stays as it is."""
     if old and at(old, "spec.selector"):
         yield from _immutable(new, old, "selector")
-    labels = at(new, "spec.template.metadata.labels") or {}
-    selector = from_json(LabelSelector, at(new, "spec.selector") or {})
-    if any(each.operator not in OPERATORS for each in selector.match_expressions):
-        return  # the model's validation says so
-    terms = selector.terms()
-    if not terms:
-        yield required(("spec", "selector"))
-    if not terms or not all(term.matches(labels) for term in terms):
-        yield invalid(("spec", "template", "metadata", "labels"), labels, "`selector` does not match template `labels`")
 
 
 def _immutable(new: Json, old: Json, name: str) -> Problems:

@@ -1,7 +1,10 @@
 """The API server's rules for what may be stored, on typed values with their defaults filled in.
 
-`validate` picks the checks for an object's kind from `pods`, `claims` and `slices`, which share `rules`. Each check
+`validate` picks the checks for an object's kind from the modules beside this one, which share `rules`. Each check
 yields the problems that it finds, under the field path that it is given.
+
+Every object must keep the rules that placement relies on. The checks named `new_...` have the others, and apply only
+to an object without a resourceVersion: a stored one may have come in under older rules, or lost fields in a dump.
 """
 
 from collections.abc import Mapping
@@ -11,25 +14,94 @@ from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace, Node, Pod
 from kubedevice.model.meta import TRANSLATED, LegacyObject, Object
-from kubedevice.model.policy import LimitRange, PodDisruptionBudget, PriorityClass, ResourceQuota, RuntimeClass
+from kubedevice.model.policy import LimitRange, PodDisruptionBudget, PriorityClass, ResourceQuota, RuntimeClass, Service
 from kubedevice.model.problems import Problem, forbidden
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from kubedevice.model.validation import claims, placement, pods, policy, rules, slices, storage
+from kubedevice.model.validation import (
+    claims,
+    nodes,
+    placement,
+    pods,
+    policy,
+    rules,
+    slices,
+    storage,
+    workloads,
+)
 from kubedevice.model.validation.rules import Problems
 from kubedevice.model.validation.rules import SelectorCheck as SelectorCheck
-from kubedevice.model.workloads import Workload
+from kubedevice.model.workloads import StatefulSet, Workload
 
-_MOST_PROBLEMS = 1000
+MOST_PROBLEMS = 1000
+_NAME_RULES: dict[type, names.NameCheck] = {Namespace: names.dns_label, PodDisruptionBudget: names.path_segment}
+_TAKE_ANY_FINALIZER = PodDisruptionBudget | RuntimeClass
 
 
 def validate(obj: Object, check_selector: SelectorCheck | None = None) -> list[Problem]:
     """The problems with the object, up to a thousand. Without `check_selector`, CEL expressions are not compiled."""
-    return list(islice(chain(metadata_problems(obj), content_problems(obj, check_selector)), _MOST_PROBLEMS))
+    found = chain(metadata_problems(obj), content_problems(obj, check_selector))
+    if obj.metadata.resource_version:
+        return list(islice((each for each in found if not _was_allowed(obj, each)), MOST_PROBLEMS))
+    return list(islice(chain(found, new_metadata_problems(obj), new_content_problems(obj)), MOST_PROBLEMS))
+
+
+def tolerated_problems(obj: Object) -> list[Problem]:
+    """The problems that `validate` lets pass because the object is stored."""
+    older = (each for each in content_problems(obj, None) if _was_allowed(obj, each))
+    return list(islice(chain(older, new_metadata_problems(obj), new_content_problems(obj)), MOST_PROBLEMS))
+
+
+def _was_allowed(obj: Object, problem: Problem) -> bool:
+    """Older releases took any value in a selector's expression, and did not look into a StatefulSet's templates."""
+    if problem.path[-4:-3] == ("matchExpressions",) and problem.path[-2] == "values":
+        return True
+    return isinstance(obj, StatefulSet) and (
+        problem.path[:3] == ("spec", "template", "spec") or problem.path[:2] == ("spec", "volumeClaimTemplates")
+    )
+
+
+def new_metadata_problems(obj: Object) -> Problems:
+    """The further problems that rest on the metadata of a new object."""
+    yield from rules.new_metadata(obj.metadata)
+    if obj.metadata.finalizers and not isinstance(obj, _TAKE_ANY_FINALIZER):
+        yield from rules.finalizer_domains(obj.metadata)
+    if isinstance(obj, Workload):
+        yield from workloads.new_name(obj)
+
+
+def new_content_problems(obj: Object) -> Problems:
+    """The further problems with all but the metadata of a new object."""
+    match obj:
+        case Pod():
+            yield from pods.new_pod_spec(("spec",), obj.spec)
+        case Workload():
+            yield from workloads.new_workload(obj)
+        case Node():
+            yield from nodes.new_node_status(obj.status)
+        case Service():
+            yield from rules.labels(("spec", "selector"), obj.spec.selector)
+        case RuntimeClass():
+            yield from policy.new_runtime_class(obj)
+        case LimitRange():
+            yield from policy.new_limit_range(obj.spec)
+        case ResourceQuota():
+            yield from policy.new_resource_quota(obj.spec)
+        case ResourceClaimTemplate():
+            yield from rules.annotation_size(("spec", "metadata"), obj.spec.metadata)
+        case _:
+            yield from storage.new_storage_object(obj)
+
+
+def pod_creation_problems(pod: Pod) -> Problems:
+    """Why the API server would refuse a pod, though it stores a template with the same content."""
+    if (owner := pod.controller) and owner.kind == StatefulSet.__name__:
+        yield from pods.pod_spec(("spec",), pod.spec)
+    yield from pods.as_created(pod)
 
 
 def metadata_problems(obj: Object) -> Problems:
     """The problems with the object's name, namespace, labels and annotations."""
-    return rules.metadata(obj.metadata, names.dns_label if type(obj) is Namespace else names.dns_subdomain)
+    return rules.metadata(obj.metadata, _NAME_RULES.get(type(obj), names.dns_subdomain))
 
 
 def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Problems:
@@ -38,7 +110,7 @@ def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Probl
         case Pod():
             yield from pods.pod_spec(("spec",), obj.spec)
         case Workload():
-            yield from pods.workload(obj)
+            yield from workloads.workload(obj)
         case PodDisruptionBudget():
             yield from placement.disruption_budget(obj.spec)
         case PriorityClass():
@@ -50,7 +122,7 @@ def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Probl
         case ResourceQuota():
             yield from policy.resource_quota(obj.spec)
         case Node():
-            yield from pods.node_spec(obj.spec)
+            yield from nodes.node_spec(obj.spec)
         case ResourceSlice():
             yield from slices.resource_slice(obj.spec)
         case ResourceClaim() if TRANSLATED in obj.metadata.annotations:

@@ -1,16 +1,17 @@
 """Validation of a pod's affinity, topology spread and host ports, and of disruption budgets."""
 
-import re
 from collections.abc import Iterator
 
 from kubedevice.model import names
 from kubedevice.model.core import Affinity, Pod, PodAffinityTerm, PodSpec, TopologySpreadConstraint
 from kubedevice.model.labels import LabelRequirement, LabelSelector
 from kubedevice.model.policy import DisruptionBudgetSpec
-from kubedevice.model.problems import FieldPath, duplicate, forbidden, invalid, unsupported
+from kubedevice.model.problems import FieldPath, duplicate, forbidden, invalid, required, unsupported
 from kubedevice.model.validation import rules
 from kubedevice.model.validation.rules import Problems
 
+PREEMPTION_POLICIES = ("Never", "PreemptLowerPriority")
+_SPREAD_ACTIONS = ("DoNotSchedule", "ScheduleAnyway")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
@@ -20,14 +21,8 @@ def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
         yield from affinity((*path, "affinity"), spec.affinity)
     if spec.topology_spread_constraints:
         yield from spread_constraints((*path, "topologySpreadConstraints"), spec.topology_spread_constraints)
-    if spec.preemption_policy:
-        yield from _one_of((*path, "preemptionPolicy"), spec.preemption_policy, "PreemptLowerPriority", "Never")
+    yield from rules.optional_choice((*path, "preemptionPolicy"), spec.preemption_policy, PREEMPTION_POLICIES)
     yield from _ports(path, spec)
-
-
-def _one_of(path: FieldPath, value: str, *allowed: str) -> Problems:
-    if value not in allowed:
-        yield unsupported(path, value, allowed)
 
 
 def _weight(path: FieldPath, weight: int) -> Problems:
@@ -87,10 +82,11 @@ def spread_constraints(path: FieldPath, constraints: tuple[TopologySpreadConstra
         here = (*path, index)
         yield from rules.at_least((*here, "maxSkew"), each.max_skew, 1)
         yield from rules.name((*here, "topologyKey"), each.topology_key, lambda _: "")
-        yield from _one_of((*here, "whenUnsatisfiable"), each.when_unsatisfiable, "DoNotSchedule", "ScheduleAnyway")
+        if each.when_unsatisfiable not in _SPREAD_ACTIONS:
+            yield unsupported((*here, "whenUnsatisfiable"), each.when_unsatisfiable, _SPREAD_ACTIONS)
         yield from rules.label_selector((*here, "labelSelector"), each.label_selector)
-        yield from _one_of((*here, "nodeAffinityPolicy"), each.node_affinity_policy or "Honor", "Honor", "Ignore")
-        yield from _one_of((*here, "nodeTaintsPolicy"), each.node_taints_policy or "Honor", "Honor", "Ignore")
+        yield from rules.optional_choice((*here, "nodeAffinityPolicy"), each.node_affinity_policy, ("Honor", "Ignore"))
+        yield from rules.optional_choice((*here, "nodeTaintsPolicy"), each.node_taints_policy, ("Honor", "Ignore"))
         yield from _label_keys((*here, "matchLabelKeys"), each.match_label_keys, each.label_selector)
         if each.min_domains is not None:
             yield from rules.at_least((*here, "minDomains"), each.min_domains, 1)
@@ -103,10 +99,12 @@ def _ports(path: FieldPath, spec: PodSpec) -> Problems:
         for index, container in enumerate(containers):
             for position, port in enumerate(container.ports):
                 here = (*path, field, index, "ports", position)
-                for name, number in (("containerPort", port.container_port), ("hostPort", port.host_port or 1)):
-                    if not 1 <= number <= 65535:
+                if not port.container_port:
+                    yield required((*here, "containerPort"))
+                for name, number in (("containerPort", port.container_port), ("hostPort", port.host_port)):
+                    if not 0 <= number <= 65535:
                         yield invalid((*here, name), number, "must be between 1 and 65535, inclusive")
-                yield from _one_of((*here, "protocol"), port.protocol or "TCP", "SCTP", "TCP", "UDP")
+                yield from rules.optional_choice((*here, "protocol"), port.protocol, ("SCTP", "TCP", "UDP"))
                 if field == "containers" and spec.host_network and port.host_port not in (0, port.container_port):
                     yield invalid((*here, "hostPort"), port.host_port, "must match `containerPort` with `hostNetwork`")
     yield from _repeated_host_ports(path, spec, False)
@@ -128,8 +126,9 @@ def _repeated_host_ports(path: FieldPath, spec: PodSpec, is_defaulted: bool) -> 
 def new_pod(pod: Pod) -> Problems:
     """What shows only as a pod is created, once the API server has filled in its host ports and selectors."""
     spec, labels = pod.spec, pod.metadata.labels
-    if spec.host_network and not any(_repeated_host_ports((), spec, False)):
-        yield from _repeated_host_ports(("spec",), spec, True)
+    if spec.host_network:
+        written = set(_repeated_host_ports(("spec",), spec, False))
+        yield from (each for each in _repeated_host_ports(("spec",), spec, True) if each not in written)
     terms: list[tuple[FieldPath, PodAffinityTerm | TopologySpreadConstraint]] = [
         *_pod_terms(("spec", "affinity"), spec.affinity or Affinity()),
         *((("spec", "topologySpreadConstraints", i), each) for i, each in enumerate(spec.topology_spread_constraints)),
@@ -150,8 +149,5 @@ def disruption_budget(spec: DisruptionBudgetSpec) -> Problems:
     yield from rules.label_selector(("spec", "selector"), spec.selector)
     if spec.min_available is not None and spec.max_unavailable is not None:
         yield forbidden(("spec",), "minAvailable and maxUnavailable cannot be both set")
-    for field, amount in (("minAvailable", spec.min_available), ("maxUnavailable", spec.max_unavailable)):
-        if isinstance(amount, int):
-            yield from rules.at_least(("spec", field), amount, 0)
-        elif amount is not None and not re.fullmatch("0*(100|[0-9]{1,2})%", amount):
-            yield invalid(("spec", field), amount, "must be a whole number, or a percentage up to 100%")
+    yield from rules.count_or_percentage(("spec", "minAvailable"), spec.min_available)
+    yield from rules.count_or_percentage(("spec", "maxUnavailable"), spec.max_unavailable)

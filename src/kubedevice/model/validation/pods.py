@@ -1,12 +1,13 @@
-"""Validation of pods and nodes, as far as it bears on devices."""
+"""Validation of pods and pod templates, as far as placement reads them."""
 
+import re
 from collections.abc import Collection
 
 from kubedevice.model import names
-from kubedevice.model.core import Container, NodeSpec, PodSpec, Resources, Toleration
+from kubedevice.model.core import Container, Pod, PodSpec, Toleration
+from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.problems import (
     FieldPath,
-    MapKey,
     did_you_mean,
     duplicate,
     forbidden,
@@ -15,37 +16,13 @@ from kubedevice.model.problems import (
     required,
     unsupported,
 )
-from kubedevice.model.quantity import NANO
-from kubedevice.model.validation import placement, rules, storage
+from kubedevice.model.validation import nodes, placement, resources, rules, storage
 from kubedevice.model.validation.rules import Problems
-from kubedevice.model.workloads import Workload
 
-_NODE_TAINT_EFFECTS = ("NoExecute", "NoSchedule", "PreferNoSchedule")
+RESTART_POLICIES = ("Always", "Never", "OnFailure")
+_PORT_NAME = re.compile(r"(?=.*[a-z])(?=.{1,15}$)[a-z0-9]+(-[a-z0-9]+)*")
 _TOLERATION_OPERATORS = ("Equal", "Exists", "Gt", "Lt")
 _PULL_POLICIES = ("Always", "IfNotPresent", "Never")
-_STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
-
-
-def node_spec(spec: NodeSpec) -> Problems:
-    yield from rules.unique(("spec", "taints"), (f"{taint.key}:{taint.effect}" for taint in spec.taints))
-    for index, taint in enumerate(spec.taints):
-        yield from rules.name(("spec", "taints", index, "key"), taint.key, names.label_key)
-        yield from rules.optional_name(("spec", "taints", index, "value"), taint.value, names.label_value)
-        if taint.effect not in _NODE_TAINT_EFFECTS:
-            yield unsupported(("spec", "taints", index, "effect"), taint.effect, _NODE_TAINT_EFFECTS)
-
-
-def workload(obj: Workload) -> Problems:
-    path, spec = obj.pod_source
-    counts = {"replicas": spec.replicas, "parallelism": spec.parallelism, "completions": spec.completions or 0}
-    for field, count in counts.items():
-        yield from rules.at_least((*path, field), count, 0)
-    yield from rules.label_selector((*path, "selector"), spec.selector)
-    yield from rules.labels_and_annotations((*path, "template", "metadata"), spec.template.metadata)
-    yield from pod_spec((*path, "template", "spec"), spec.template.spec)
-    yield from rules.at_least((*path, "ordinals", "start"), spec.ordinals.start, 0)
-    for index, template in enumerate(spec.volume_claim_templates):
-        yield from storage.claim_spec((*path, "volumeClaimTemplates", index, "spec"), template.spec)
 
 
 def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
@@ -73,7 +50,7 @@ def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
                 yield unsupported((*path, field, index, "imagePullPolicy"), policy, _PULL_POLICIES)
             yield from _container((*path, field, index), container, claims)
     if spec.resources:
-        yield from _amounts((*path, "resources"), spec.resources)
+        yield from resources.requirements((*path, "resources"), spec.resources)
         if spec.resources.claims:
             yield forbidden((*path, "resources", "claims"), "claims belong under a container's resources")
     yield from _node_choice(path, spec)
@@ -94,7 +71,7 @@ def _node_choice(path: FieldPath, spec: PodSpec) -> Problems:
 
 
 def toleration(path: FieldPath, given: Toleration) -> Problems:
-    yield from rules.toleration(path, given, _TOLERATION_OPERATORS, _NODE_TAINT_EFFECTS)
+    yield from rules.toleration(path, given, _TOLERATION_OPERATORS, nodes.TAINT_EFFECTS)
     if not given.key and given.operator != "Exists":
         yield invalid((*path, "operator"), given.operator, "must be `Exists` when there is no key")
     if given.toleration_seconds is not None and given.effect != "NoExecute":
@@ -103,39 +80,86 @@ def toleration(path: FieldPath, given: Toleration) -> Problems:
 
 def _container(path: FieldPath, container: Container, pod_claims: Collection[str]) -> Problems:
     yield from rules.name((*path, "name"), container.name, names.dns_label)
-    path, resources = (*path, "resources"), container.resources
+    path, asked = (*path, "resources"), container.resources
     used: dict[str, set[str]] = {}
-    for index, claim in enumerate(resources.claims):
+    for index, claim in enumerate(asked.claims):
         # Naming no request uses them all.
         earlier = used.setdefault(claim.name, set())
         if earlier and (not claim.request or claim.request in earlier or "" in earlier):
             yield duplicate((*path, "claims", index), f"{claim.name}/{claim.request}".removesuffix("/"))
         earlier.add(claim.request)
-        if claim.name not in pod_claims:
+        if not claim.name:
+            yield required((*path, "claims", index, "name"))
+        elif claim.name not in pod_claims:
             detail = "must be a name in the pod's resourceClaims" + did_you_mean(claim.name, pod_claims)
             yield not_found((*path, "claims", index, "name"), claim.name, detail)
         yield from rules.optional_name((*path, "claims", index, "request"), claim.request, names.dns_label)
-    if resources.limits or resources.requests:
-        yield from _amounts(path, resources)
+    if asked.limits or asked.requests:
+        yield from resources.requirements(path, asked)
 
 
-def _resource_name(text: str) -> str:
-    if "/" in text or text in _STANDARD_RESOURCES or text.startswith("hugepages-"):
-        return names.label_key(text)
-    return "must be cpu, memory, ephemeral-storage, hugepages-<size>, or have a domain, as in example.com/gpu"
+def template(path: FieldPath, given: PodTemplate) -> Problems:
+    yield from rules.labels_and_annotations((*path, "metadata"), given.metadata)
+    yield from pod_spec((*path, "spec"), given.spec)
 
 
-def _amounts(path: FieldPath, resources: Resources) -> Problems:
-    for field, amounts in (("limits", resources.limits), ("requests", resources.requests)):
-        for name, amount in amounts.items():
-            yield from rules.name((*path, field, MapKey(name)), name, _resource_name)
-            if amount.nanos < 0:
-                yield invalid((*path, field, MapKey(name)), amount, "must not be negative")
-            elif names.is_extended_resource(name) and amount.nanos % NANO:
-                yield invalid((*path, field, MapKey(name)), amount, "must be a whole number")
-    for name, amount in resources.requests.items():
-        limit = resources.limits.get(name)
-        if names.is_extended_resource(name) and amount != limit:
-            yield invalid((*path, "requests", MapKey(name)), amount, "an extended resource needs an equal limit")
-        elif limit is not None and amount > limit:
-            yield invalid((*path, "requests", MapKey(name)), amount, f"must not exceed the limit of {limit}")
+def new_template(path: FieldPath, given: PodTemplate) -> Problems:
+    yield from rules.annotation_size((*path, "metadata"), given.metadata)
+    yield from new_pod_spec((*path, "spec"), given.spec)
+
+
+def new_pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
+    for field, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
+        for index, container in enumerate(containers):
+            yield from _new_container((*path, field, index), container)
+    if spec.resources:
+        yield from resources.pod_level(path, spec, spec.resources)
+    yield from resources.overhead((*path, "overhead"), spec.overhead)
+    yield from rules.optional_choice((*path, "restartPolicy"), spec.restart_policy, RESTART_POLICIES)
+    yield from rules.optional_choice((*path, "os", "name"), spec.os.name, ("linux", "windows"))
+    account = spec.service_account_name or spec.service_account
+    yield from rules.optional_name((*path, "serviceAccountName"), account, names.dns_subdomain)
+    yield from rules.optional_name((*path, "priorityClassName"), spec.priority_class_name, names.dns_subdomain)
+    yield from rules.optional_name((*path, "runtimeClassName"), spec.runtime_class_name, names.dns_subdomain)
+    if (seconds := spec.active_deadline_seconds) is not None and not 0 < seconds < 2**31:
+        yield invalid((*path, "activeDeadlineSeconds"), seconds, f"must be between 1 and {2**31 - 1}, inclusive")
+    yield from rules.unique((*path, "schedulingGates"), [each.name for each in spec.scheduling_gates])
+    for index, gate in enumerate(spec.scheduling_gates):
+        yield from rules.name((*path, "schedulingGates", index, "name"), gate.name, names.label_key)
+    yield from storage.new_pod_volumes((*path, "volumes"), spec.volumes)
+
+
+def _new_container(path: FieldPath, container: Container) -> Problems:
+    if not container.image:
+        yield required((*path, "image"))
+    yield from resources.huge_pages((*path, "resources"), container.resources)
+    port_names = set()
+    for index, port in enumerate(container.ports):
+        if port.name and not _PORT_NAME.fullmatch(port.name):
+            detail = "must be up to 15 lower-case letters, digits and single inner '-', with at least one letter"
+            yield invalid((*path, "ports", index, "name"), port.name, detail)
+        elif port.name and port.name in port_names:
+            yield duplicate((*path, "ports", index, "name"), port.name)
+        port_names.add(port.name)
+
+
+def as_created(pod: Pod) -> Problems:
+    """What the API server refuses in a pod and allows in a template, mostly because of the defaults of a pod."""
+    spec = pod.spec
+    yield from placement.new_pod(pod)
+    if spec.resources:
+        yield from resources.defaulted_pod_level(spec, spec.resources)
+    if spec.node_name and spec.scheduling_gates:
+        yield forbidden(("spec", "nodeName"), "a pod with schedulingGates cannot be on a node yet")
+    for field, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
+        for index, container in enumerate(containers):
+            if container.image != container.image.strip():
+                yield invalid(("spec", field, index, "image"), container.image, "must not begin or end with a space")
+    ephemeral = {each.claim_name(pod.name) for each in spec.volumes if each.ephemeral}
+    for index, volume in enumerate(spec.volumes):
+        if volume.ephemeral and len(volume.claim_name(pod.name)) > 253:
+            detail = "with the pod's name before it, the name of its claim is longer than 253 characters"
+            yield invalid(("spec", "volumes", index, "name"), volume.name, detail)
+        if (source := volume.persistent_volume_claim) and source.claim_name in ephemeral:
+            path = ("spec", "volumes", index, "persistentVolumeClaim", "claimName")
+            yield invalid(path, source.claim_name, "must not be the claim of one of the pod's ephemeral volumes")

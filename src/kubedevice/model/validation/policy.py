@@ -1,9 +1,13 @@
 """Validation of PriorityClasses, RuntimeClasses, LimitRanges and ResourceQuotas."""
 
+import re
 from collections.abc import Mapping
 from itertools import combinations
 
+from msgspec.structs import replace
+
 from kubedevice.model import names
+from kubedevice.model.codec import content_key
 from kubedevice.model.labels import OPERATORS
 from kubedevice.model.policy import (
     SYSTEM_PRIORITIES,
@@ -15,14 +19,16 @@ from kubedevice.model.policy import (
 )
 from kubedevice.model.problems import FieldPath, MapKey, forbidden, invalid, required, unsupported
 from kubedevice.model.quantity import NANO, Quantity
-from kubedevice.model.validation import pods, rules
+from kubedevice.model.validation import placement, pods, resources, rules
 from kubedevice.model.validation.rules import Problems
 
 _HIGHEST_USER_PRIORITY = 1_000_000_000
-_POLICIES = ("Never", "PreemptLowerPriority")
 _LIMIT_TYPES = ("Container", "PersistentVolumeClaim", "Pod")
 _PLAIN_SCOPES = ("BestEffort", "CrossNamespacePodAffinity", "NotBestEffort", "NotTerminating", "Terminating")
 _SCOPES = (*_PLAIN_SCOPES, "PriorityClass", "VolumeAttributesClass")
+_QUOTA_RESOURCE = re.compile(
+    r"(limits\.|requests\.)?(cpu|memory|ephemeral-storage)|(requests\.)?(storage|hugepages-.*)"
+)
 
 
 def priority_class(obj: PriorityClass) -> Problems:
@@ -33,8 +39,7 @@ def priority_class(obj: PriorityClass) -> Problems:
             )
     elif obj.value > _HIGHEST_USER_PRIORITY:
         yield forbidden(("value",), f"maximum allowed value of a user defined priority is {_HIGHEST_USER_PRIORITY}")
-    if obj.preemption_policy not in ("", *_POLICIES):
-        yield unsupported(("preemptionPolicy",), obj.preemption_policy, _POLICIES)
+    yield from rules.optional_choice(("preemptionPolicy",), obj.preemption_policy, placement.PREEMPTION_POLICIES)
 
 
 def runtime_class(obj: RuntimeClass) -> Problems:
@@ -84,6 +89,68 @@ def resource_quota(spec: ResourceQuotaSpec) -> Problems:
             yield required((*here, "values"), f"operator `{each.operator}` needs values")
         elif each.operator not in ("In", "NotIn") and each.values:
             yield forbidden((*here, "values"), f"operator `{each.operator}` takes no values")
+
+
+def new_runtime_class(obj: RuntimeClass) -> Problems:
+    yield from resources.overhead(("overhead", "podFixed"), obj.overhead.pod_fixed)
+    tolerations = (content_key(replace(each, toleration_seconds=None)).decode() for each in obj.scheduling.tolerations)
+    yield from rules.unique(("scheduling", "tolerations"), tolerations)
+
+
+def new_limit_range(spec: LimitRangeSpec) -> Problems:
+    for index, item in enumerate(spec.limits):
+        path = ("spec", "limits", index)
+        check = resources.container_resource_name if item.type in ("Container", "Pod") else _quota_resource_name
+        ratios = item.max_limit_request_ratio
+        maps = {"min": item.min, "max": item.max, "default": item.default, "defaultRequest": item.default_request}
+        for field, amounts in (maps | {"maxLimitRequestRatio": ratios}).items():
+            for name in amounts:
+                yield from rules.name((*path, field, MapKey(name)), name, check)
+        if item.type == "PersistentVolumeClaim" and "storage" not in item.min | item.max:
+            yield required(path, "a limit on PersistentVolumeClaims needs a min or max of storage")
+        for name, ratio in ratios.items():
+            least, most = item.min.get(name), item.max.get(name)
+            if least is not None and most is not None and ratio.nanos * least.nanos > most.nanos * NANO:
+                yield invalid(
+                    (*path, "maxLimitRequestRatio", MapKey(name)), ratio, "is greater than max divided by min"
+                )
+        for name, request in item.default_requests.items():
+            is_exact = names.is_extended_resource(name) or name.startswith("hugepages-")
+            if is_exact and request != item.default_limits.get(name, request):
+                detail = f"must equal the default limit, since {name} cannot be overcommitted"
+                yield invalid((*path, "defaultRequest", MapKey(name)), request, detail)
+
+
+def new_resource_quota(spec: ResourceQuotaSpec) -> Problems:
+    for name, given in spec.hard.items():
+        yield from rules.name(("spec", "hard", MapKey(name)), name, _quota_resource_name)
+        if name == "storage":
+            yield invalid(("spec", "hard", MapKey(name)), name, 'did you mean "requests.storage"?')
+        if not name.startswith("requests."):
+            yield from resources.amount(("spec", "hard", MapKey(name)), name, given)
+    selected = [each.scope_name for each in spec.scope_selector.match_expressions]
+    for path, scopes in ((("spec", "scopes"), spec.scopes), (("spec", "scopeSelector", "matchExpressions"), selected)):
+        for scope in scopes:
+            standard = (name for name in spec.hard if not _quota_resource_name(name) and "/" not in name)
+            if outside := [name for name in standard if name not in _in_scope(scope)]:
+                yield invalid(path, scope, f"a quota with this scope cannot limit {outside[0]}")
+        for scope in ("BestEffort", "Terminating"):
+            if scope in scopes and f"Not{scope}" in scopes:
+                yield invalid(path, scopes, f"{scope} and Not{scope} exclude each other")
+
+
+def _in_scope(scope: str) -> tuple[str, ...]:
+    """The standard resources that a quota with the scope can limit."""
+    if scope == "VolumeAttributesClass":
+        return "persistentvolumeclaims", "requests.storage"
+    computing = (prefix + name for prefix in ("", "limits.", "requests.") for name in ("cpu", "memory"))
+    return ("pods",) if scope == "BestEffort" else ("pods", *computing)
+
+
+def _quota_resource_name(text: str) -> str:
+    if "/" in text or text in resources.COUNTED or _QUOTA_RESOURCE.fullmatch(text):
+        return names.label_key(text)
+    return "must be a standard resource such as requests.cpu, or have a domain, as in requests.example.com/gpu"
 
 
 def _amounts(path: FieldPath, amounts: Mapping[str, Quantity]) -> Problems:

@@ -1,5 +1,6 @@
 """Checks that several kinds share. Each yields the problems it finds, under the path it is given."""
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 
 from kubedevice.model import names
@@ -29,6 +30,7 @@ SelectorCheck = Callable[[str], str | None]
 INT64 = range(-(2**63), 2**63)
 DEVICE_TAINT_EFFECTS = ("NoExecute", "NoSchedule", "None")
 _MAX_PAYLOAD_BYTES = 10 * 1024
+_MAX_ANNOTATION_BYTES = 256 << 10
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
 
 
@@ -42,6 +44,20 @@ def name(path: FieldPath, text: str, check: names.NameCheck) -> Problems:
 def optional_name(path: FieldPath, text: str, check: names.NameCheck) -> Problems:
     if text and (problem := check(text)):
         yield invalid(path, text, problem)
+
+
+def optional_choice(path: FieldPath, text: str, allowed: tuple[str, ...]) -> Problems:
+    if text and text not in allowed:
+        yield unsupported(path, text, allowed)
+
+
+def count_or_percentage(path: FieldPath, amount: int | str | None, may_exceed_all: bool = False) -> Problems:
+    if isinstance(amount, int):
+        yield from at_least(path, amount, 0)
+    elif amount is not None and not re.fullmatch("[0-9]+%" if may_exceed_all else "0*(100|[0-9]{1,2})%", amount):
+        yield invalid(
+            path, amount, "must be a whole number, or a percentage" + ("" if may_exceed_all else " up to 100%")
+        )
 
 
 def at_least(path: FieldPath, number: int, minimum: int) -> Problems:
@@ -100,6 +116,36 @@ def labels_and_annotations(path: FieldPath, meta: ObjectMeta) -> Problems:
     yield from labels((*path, "labels"), meta.labels)
     for key in meta.annotations:
         yield from name((*path, "annotations", MapKey(key)), key.lower(), names.label_key)
+
+
+def annotation_size(path: FieldPath, meta: ObjectMeta) -> Problems:
+    size = sum(len(key) + len(value.encode(errors="replace")) for key, value in meta.annotations.items())
+    if size > _MAX_ANNOTATION_BYTES:
+        yield too_long((*path, "annotations"), _MAX_ANNOTATION_BYTES)
+
+
+def new_metadata(meta: ObjectMeta) -> Problems:
+    if meta.annotations:
+        yield from annotation_size(("metadata",), meta)
+    if len(controllers := [each.name for each in meta.owner_references if each.controller]) > 1:
+        yield invalid(("metadata", "ownerReferences"), controllers, "only one can be the controller")
+    for finalizer in meta.finalizers:
+        yield from name(("metadata", "finalizers"), finalizer, names.label_key)
+
+
+def owners(meta: ObjectMeta) -> Problems:
+    """Only a server asks this much. In files, a kind and a name are enough to find an owner."""
+    for each in meta.owner_references:
+        parts = {"apiVersion": each.api_version, "kind": each.kind, "name": each.name, "uid": each.uid}
+        empty = (field for field, value in parts.items() if not value)
+        yield from (invalid(("metadata", "ownerReferences", field), "", "must not be empty") for field in empty)
+
+
+def finalizer_domains(meta: ObjectMeta) -> Problems:
+    """The kinds of the older API groups take only Kubernetes' own finalizers without a domain."""
+    for index, finalizer in enumerate(meta.finalizers):
+        if "/" not in finalizer and finalizer not in ("kubernetes", "orphan", "foregroundDeletion"):
+            yield invalid(("metadata", "finalizers", index), finalizer, "must have a domain, as in example.com/cleanup")
 
 
 def selectors(path: FieldPath, items: tuple[Selector, ...], check: SelectorCheck | None) -> Problems:
