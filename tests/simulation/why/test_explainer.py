@@ -100,7 +100,8 @@ def test_a_claim_that_is_allocated_elsewhere():
         pod("p", ["c"]),
     )
     assert {each.code: each.fixes for each in found}["claim-elsewhere"] == (
-        "allocate claim default/c anew (fits on node-2)",
+        "allocate claim default/c anew (fits on node-2); "
+        "kube-scheduler does that by itself after it has refused the pod, as no pod has reserved it",
     )
 
 

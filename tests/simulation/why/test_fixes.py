@@ -201,6 +201,14 @@ EXACTLY = {
         [f"in container main, ask for 4 of {GPU}, not 8"],
     ),
     "a claim in place of a resource is not then edited": ([*ONE_GPU, p(limits={GPU: 2})], []),
+    "nor is a resource in place of a claim": ([PLUGIN, device_class(), claim("c", wish(5)), p("c")], []),
+    "a quota is raised only as far as the lowered amount": (
+        [PLUGIN, quota({f"requests.{GPU}": 0}), p(limits={GPU: 8})],
+        [
+            f"in the ResourceQuota default/team, raise requests.{GPU} to 4, "
+            f"and in container main, ask for 4 of {GPU}, not 8"
+        ],
+    ),
     "a NIC is no GPU": (
         [*NICS, device_class(), claim("c", wish()), p("c")],
         [],

@@ -122,7 +122,10 @@ class DynamicResources(Plugin):
                 devices = some([f"{each.pool}/{each.device}" for each in allocation.devices.results])
                 message = f"claim {entry} is already allocated {devices}, which the node cannot reach"
                 anew = Change(
-                    f"allocate claim {claim.full_name} anew", partial(_deallocated, claim.key), FixKind.REALLOCATE_CLAIM
+                    f"allocate claim {claim.full_name} anew",
+                    partial(_deallocated, claim.key),
+                    FixKind.REALLOCATE_CLAIM,
+                    "kube-scheduler does that by itself after it has refused the pod, as no pod has reserved it",
                 )
                 yield Explanation("claim-elsewhere", index, message, [] if claim.status.reserved_for else [anew])
 

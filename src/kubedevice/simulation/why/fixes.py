@@ -17,7 +17,7 @@ from kubedevice.simulation.why import claim_fixes, device_plugins, gates
 from kubedevice.simulation.why.deletions import deletion_caveats, highest_priority, may_delete
 from kubedevice.simulation.why.holders import holders_of
 from kubedevice.simulation.why.node_misses import NodeMiss, devices_shown, errors, grouped, node_misses, nodes_to_try
-from kubedevice.simulation.why.objections import is_advisable
+from kubedevice.simulation.why.objections import is_advisable, revises_itself
 from kubedevice.simulation.why.other_classes import DeviceClasses, class_caveats
 from kubedevice.simulation.why.policies import origins, refusal_fixes
 from kubedevice.simulation.why.replicas import replica_caveats
@@ -146,14 +146,9 @@ def find_fixes(planner: Planner, candidate: Candidate, group: Sequence[NodeMiss]
     edits = search.single(proposal.sequences) or search.round_by_round(with_releases=False)
     found = edits + search.single(proposal.alone) + _fewest_releases(planner, candidate, group)
     found = found or search.round_by_round(with_releases=True) + search.single(proposal.last_resorts)
-    found = [each for each in found if not _revises_itself(candidate, each)]
+    found = [each for each in found if not revises_itself(candidate, each.changes)]
     distinct = {str(each): each for each in found if _spares_others(planner, candidate, each, is_queued)}
     return [fix._replace(caveats=_caveats(planner, candidate, fix, is_queued)) for fix in distinct.values()]
-
-
-def _revises_itself(candidate: Candidate, fix: Fix) -> bool:
-    """A step that does nothing to the pod as it was written only edits what another step wrote."""
-    return len(fix.changes) > 1 and any(each.apply(candidate) == candidate for each in fix.changes)
 
 
 def _spares_others(planner: Planner, candidate: Candidate, fix: Fix, is_queued: bool) -> bool:
@@ -240,6 +235,7 @@ class _FixSearch:
         changes = [fix.changes[index] for index in self._needed(fix.changes)]
         if [each[-1].kind for each in sequences].count(FixKind.LOWER_AMOUNT) > 1:
             changes = self._lowered_once(changes)
+        changes = self._with_least_quota(changes)
         return [Fix(changes, self._node_for(changes))] if changes else []
 
     def _needed(self, changes: Sequence[Change]) -> list[int]:
@@ -260,3 +256,12 @@ class _FixSearch:
         amounts = requests(lowered.spec).items() - requests(spec).items()
         once = [*others, *(step for resource, amount in sorted(amounts) for step in lowering(spec, resource, amount))]
         return once if self._node_for(once) else changes
+
+    def _with_least_quota(self, changes: list[Change]) -> list[Change]:
+        """A quota was raised for what the pod asked at first, and the other steps may have lowered that."""
+        others = [each for each in changes if each.kind is not FixKind.RAISE_QUOTA]
+        if len(others) in (0, len(changes)):
+            return changes
+        anew = propose(self._planner, changed(self._candidate, others), self.node_name).sequences
+        least = [*(each[0] for each in anew if each and each[0].kind is FixKind.RAISE_QUOTA), *others]
+        return least if self._node_for(least) else changes

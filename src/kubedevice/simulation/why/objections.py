@@ -1,7 +1,10 @@
 """Rules out the changes that would let a pod fit, and that no colleague would advise."""
 
+from collections.abc import Sequence
+
 from kubedevice.model.core import Toleration
-from kubedevice.scheduling.candidate import Candidate, Change, FixKind
+from kubedevice.model.resources import pod_requests
+from kubedevice.scheduling.candidate import Candidate, Change, FixKind, changed
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why.deletions import may_delete
 
@@ -32,6 +35,19 @@ def is_advisable(planner: Planner, candidate: Candidate, change: Change) -> bool
         case FixKind.LOWER_AMOUNT:
             return not any(_starves(planner, candidate, change.apply(candidate), each) for each in ("cpu", "memory"))
     return True
+
+
+def revises_itself(candidate: Candidate, changes: Sequence[Change]) -> bool:
+    """Whether a step only edits what another wrote, as in "ask for 4 of a resource, and then for 2"."""
+    if len(changes) > 1 and any(each.apply(candidate) == candidate for each in changes):
+        return True
+
+    def resources_set_by(*kinds: FixKind) -> set[str]:
+        edited = changed(candidate, [each for each in changes if each.kind in kinds])
+        return {name for name, _ in pod_requests(edited.spec).items() - pod_requests(candidate.spec).items()}
+
+    substitutes = resources_set_by(FixKind.OTHER_RESOURCE, FixKind.RESOURCE_FOR_CLAIM)
+    return not substitutes.isdisjoint(resources_set_by(FixKind.LOWER_AMOUNT))
 
 
 def _tolerations(candidate: Candidate) -> set[Toleration]:
