@@ -117,3 +117,16 @@ def test_hidden_workloads_are_named_when_the_question_is_what_is_stuck():
     [warning] = kubedevice.plan(cluster, explain=True).warnings
     assert "may not list jobs.batch" in warning
     assert kubedevice.plan(cluster, pod("new")).warnings == ()
+
+
+def test_a_rejected_pod_fails_its_workload_until_that_is_edited():
+    status, meta = {"reason": "OutOfcpu"}, owned_by("ReplicaSet", "web-1") | {"labels": LABELS}
+    rejected = running("web-1-a", phase="Failed", meta=meta, status=status)
+    objects = [node(), stored("Deployment"), stored("ReplicaSet", **REVISION), rejected]
+    for source in (objects, dump(*objects)):
+        [found] = kubedevice.plan(source).workloads
+        assert (found.verdict, "web-1-a" in found.pods) == ("error", True)
+    edited = manifest_of("Deployment")
+    assert not kubedevice.plan(dump(*objects), edited).fits
+    edited["spec"]["template"]["spec"] = pod_spec(limits={"cpu": "1"})
+    assert kubedevice.plan(dump(*objects), edited).fits

@@ -24,9 +24,11 @@ from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.reason import Reason
+from kubedevice.simulation.rollout.edits import could_have_made
 from kubedevice.simulation.what_if import WhatIf
 from kubedevice.simulation.why.explainer import Explainer
 from kubedevice.simulation.why.timeouts import TimeoutAdvisor
+from kubedevice.simulation.workloads import id_of
 
 
 def _preemption(pod: Pod, outcome: Outcome, verb: str) -> Reason:
@@ -101,9 +103,16 @@ class PodVerdicts:
         return permission_reason([gap]) if is_starting(pod) and gap in self._inputs.gaps else None
 
     def failed_for_good(self) -> list[Pod]:
-        """The pods that ended before they ran, which are stuck until something replaces them."""
+        """The pods that ended before they ran, which are stuck until they are replaced or their workload is edited."""
+        written = {id_of(each): each for each in self._inputs.written_pods() if isinstance(each, Workload)}
+
+        def is_outdated(pod: Pod) -> bool:
+            applied = (written[key] for key in self.records.owners_of(pod) if key in self._planner.scenario.applied)
+            is_edited = any(not could_have_made(each, pod) for each in applied)
+            return is_edited or pod.spec.node_name in self._question.what_if.without
+
         pods = (self.records.pods[key] for key in self.stuck.unreplaced)
-        return [pod for pod in pods if pod.spec.node_name not in self._question.what_if.without]
+        return [pod for pod in pods if not is_outdated(pod)]
 
     def finished(self, key: NamespacedName) -> PodPlan:
         """The answer for a pod that takes no part in the plan."""
@@ -123,10 +132,10 @@ class PodVerdicts:
             return PodPlan(*key, verdict, stuck.message, node, held, (stuck,) if explain else None)
         outcome, reasons = self._placement(pod, outcome)
         if key not in self._queue.victims and (refusal := self.refusals.of_pod(pod)):
-            if outcome.verdict is Verdict.DOES_NOT_FIT:
-                reasons.append(refusal.reason)
-            else:
+            if outcome.verdict is not Verdict.DOES_NOT_FIT:
                 outcome, reasons = Outcome(refusal.verdict, refusal.reason.message), [refusal.reason]
+            elif self._question.pod or key not in self._planner.scenario.made_by:  # else its workload says it
+                reasons.append(refusal.reason)
         if by := self._queue.victims.get(key):
             reasons.insert(
                 0, Reason("preempted", f"it is preempted by {by.full_name}, and its controller creates it again")

@@ -1,11 +1,12 @@
 """Squares our answers with the cluster's record that a workload's pods, or a pod's claims, cannot be created."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kubedevice.analysis.answers import Plan, WorkloadPlan
+from kubedevice.analysis.answers import Plan, PodPlan, WorkloadPlan
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.permissions import Gap, permission_reason
 from kubedevice.analysis.question import Question
@@ -24,6 +25,11 @@ class Refusal(NamedTuple):
 
     verdict: Verdict
     reason: Reason
+
+
+def _failed_by(pod: PodPlan, answer: WorkloadPlan) -> WorkloadPlan:
+    answer = replace(answer, pods=tuple(dict.fromkeys((*answer.pods, pod.name))))
+    return replace(answer, verdict=pod.verdict, message=f"{pod.name}: {pod.message}") if answer.fits else answer
 
 
 class Refusals:
@@ -49,7 +55,7 @@ class Refusals:
         return Refusal(Verdict.DOES_NOT_FIT, reason)
 
     def added_to(self, plan: Plan) -> Plan:
-        """The plan with every stored workload that cannot create its pods."""
+        """The plan with every stored workload that cannot create its pods, or whose last pod was rejected."""
         answers = {(each.kind, each.namespace, each.name): each for each in plan.workloads}
         added = set()
         for key, refusal in self._of_workloads.items():
@@ -60,23 +66,35 @@ class Refusals:
                 answers[key] = self._unreported(self._records.workloads[key])
                 added.add(key)
             answers[key] = self._refused(answers[key], refusal)
+        for key, pod in self._with_rejected_pods(plan):
+            if key not in answers:
+                answers[key] = self._unreported(self._records.workloads[key])
+                added.add(key)
+            answers[key] = _failed_by(pod, answers[key])
         is_all_asked_about = self._scenario.asked_about is None and all(self._inputs.manifests.unexpanded.values())
         others = (
             plan.not_asked_about - self._of_workloads.keys() if is_all_asked_about else plan.not_asked_about | added
         )
-        hidden = [gap for gap in self._inputs.gaps if issubclass(gap.kind, Workload)] if is_all_asked_about else []
-        warnings = [f"a workload that cannot create its pods may be missed: {permission_reason(hidden).message}"]
-        return replace(
-            plan,
-            workloads=tuple(answers.values()),
-            not_asked_about=others,
-            warnings=(*plan.warnings, *warnings) if hidden else plan.warnings,
-        )
+        warnings = (*plan.warnings, *self._hidden_kinds()) if is_all_asked_about else plan.warnings
+        return replace(plan, workloads=tuple(answers.values()), not_asked_about=others, warnings=warnings)
+
+    def _hidden_kinds(self) -> Iterator[str]:
+        if hidden := [gap for gap in self._inputs.gaps if issubclass(gap.kind, Workload)]:
+            yield f"a workload that cannot create its pods may be missed: {permission_reason(hidden).message}"
+
+    def _with_rejected_pods(self, plan: Plan) -> Iterator[tuple[ObjectId, PodPlan]]:
+        """The workloads with a pod that ended before it ran, and has not been replaced."""
+        for answer in plan.pods:
+            pod = self._records.pods.get((answer.namespace, answer.name))
+            owners = self._records.owners_of(pod) if pod and pod.finished and answer.verdict is Verdict.ERROR else []
+            if owners and owners[-1] in self._records.workloads:
+                yield owners[-1], answer
 
     def _unreported(self, workload: Workload) -> WorkloadPlan:
         """One whose pods all simply run, if it has any."""
         names = tuple(each.name for each in self._stuck.running(workload))
-        return WorkloadPlan(*id_of(workload), Verdict.FITS, wanted_pods(workload), len(names), names)
+        reasons = () if self._question.explain else None
+        return WorkloadPlan(*id_of(workload), Verdict.FITS, wanted_pods(workload), len(names), names, reasons=reasons)
 
     def _refused(self, answer: WorkloadPlan, refusal: Refusal) -> WorkloadPlan:
         # The message of a rollout that stops says more, such as the strategy with which it would finish.

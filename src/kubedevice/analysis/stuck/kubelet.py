@@ -200,6 +200,18 @@ def is_starting(pod: Pod) -> bool:
     return bool(pod.spec.node_name) and (pod.status.phase == "Pending" or has_lost_sandbox)
 
 
+def simply_runs(pod: Pod) -> bool:
+    """Whether all its containers run, as those of most pods in a cluster do."""
+    statuses = pod.status.container_statuses
+    sidecars_wait = any(each.state.waiting for each in pod.status.init_container_statuses)
+    return (
+        pod.status.phase == "Running"
+        and bool(statuses)
+        and all(x.state.running for x in statuses)
+        and not sidecars_wait
+    )
+
+
 def failure_in_event(pod: Pod, event: Event) -> Reason:
     is_of_container = event.reason not in _SETUP_FAILURES
     cause = _cause(_CONTAINERS if is_of_container else _BEFORE_CONTAINERS, f"{event.reason}: {event.message}")

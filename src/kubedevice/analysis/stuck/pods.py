@@ -36,6 +36,8 @@ class StuckPods:
             return None
         if pod.metadata.deletion_timestamp and not pod.finished:
             return self._with_waiters(pod) if key in self._terminating else None
+        if not pod.spec.resource_claims and kubelet.simply_runs(pod):
+            return None
         events = self._records.events_of(pod)
         if rejected := kubelet.rejection(pod, events):
             return rejected
