@@ -62,7 +62,7 @@ def test_a_rollout_that_has_stopped_counts_unless_something_else_is_asked():
 
 def test_why_gives_the_strategies_as_fixes(shell):
     path = shell.write("dump.json", json.dumps(STUCK))
-    [workload] = json.loads(shell("why", "-f", path, "-o", "json").stdout)["workloads"]
+    [workload] = kubedevice.plan(STUCK, explain=True).to_dict()["workloads"]
     [named] = json.loads(shell("why", "w-new-0", "-f", path, "-o", "json").stdout)["pods"]
     assert [(each["code"], len(each["fixes"])) for each in workload["reasons"]] == [("rollout-deadlock", 2)]
     assert named["reasons"][0] == workload["reasons"][0]

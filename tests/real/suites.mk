@@ -19,6 +19,7 @@ $(eval $(call suite,volumes,--no-node --scheduler-args --vmodule=schedule_one=10
 $(eval $(call suite,placement,--no-node,test_placement.py))
 $(eval $(call suite,why,--no-node --gates $(ALPHA),test_why.py))
 $(eval $(call suite,fixes,--no-node --gates $(ALPHA),test_fixes.py))
+$(eval $(call suite,rollout,--no-node,test_rollout.py))
 $(eval $(call suite,admission,--no-node,test_admission.py))
 $(eval $(call suite,live,--no-node,test_live.py))
 $(eval $(call suite,cel,--no-node,test_cel.py))

@@ -34,11 +34,8 @@ def app(count, kind=DEPLOYMENT, fields=None, image="app:1", gpus=1, container=No
     """A workload named `w`. With no count it states no `replicas`."""
     made = replicas(count, kind, fields=fields, limits={GPU: gpus} if gpus else {}, **spec)
     made["spec"]["template"]["spec"]["containers"][0] |= {"image": image} | (container or {})
-    if count is None or kind in (DAEMONS, "Job"):
+    if count is None or kind == DAEMONS:
         del made["spec"]["replicas"]
-    if kind == "Job":
-        made["spec"]["template"]["spec"]["restartPolicy"] = "Never"
-        del made["spec"]["selector"]
     return made
 
 

@@ -181,7 +181,7 @@ class _Answering:
             if len(found) >= len(reported) and not needs_every_turn and not pod.spec.node_name:
                 break
             if pod.key in queue.created:
-                self._events.pods.pop(pod.key, None)  # that was its predecessor
+                self._verdicts.forget(pod.key)
                 if self._is_shown(pod):
                     reported.add(pod.key)
             self._progress("placing pods", max(0, len(pods) - len(queue) - 1), len(pods))

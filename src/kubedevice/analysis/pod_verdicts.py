@@ -92,6 +92,11 @@ class PodVerdicts:
         """Whether a pod fits thanks to others that we have placed or deleted, unknown to the cluster's scheduler."""
         return bool(outcome.node) and self._queue.has_new_chance(pod)
 
+    def forget(self, key: NamespacedName) -> None:
+        """Drops the cluster's record of a pod whose name has gone to its successor."""
+        self._events.pods.pop(key, None)
+        self.records.pods.pop(key, None)
+
     def after_binding(self, key: NamespacedName) -> Reason | None:
         """What keeps a bound pod from running, or from going."""
         pod = self.records.pods.get(key)

@@ -60,7 +60,8 @@ class Refusals:
         added = set()
         for key, refusal in self._of_workloads.items():
             is_elsewhere = self._inputs.is_namespace_chosen and key[1] != self._inputs.namespace
-            if key in self._rewritten or (is_elsewhere and key not in answers):
+            is_told_by_pods = key in self._rewritten and key not in self._scenario.rollouts
+            if is_told_by_pods or (is_elsewhere and key not in answers):
                 continue
             if key not in answers:
                 answers[key] = self._unreported(self._records.workloads[key])

@@ -9,12 +9,12 @@ from kubedevice.model.phrases import counted
 from kubedevice.model.workloads import StatefulSet
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Verdict
 from kubedevice.simulation import replay
-from kubedevice.simulation.planner import Planner
+from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.rollout.controller import Controller
 
-_MOST_ADVISED = 8
-"""How many rollouts get fixes. Each fix plays the whole scenario again."""
+_REPLAYED_PODS, _LEAST_ADVISED = 20_000, 4
+"""Each fix plays the whole scenario again, so the more pods there are, the fewer rollouts get fixes."""
 
 
 class Ending(NamedTuple):
@@ -32,20 +32,22 @@ class Ending(NamedTuple):
 class RolloutVerdicts:
     """Judges rollouts that have been played."""
 
-    def __init__(self, planner: Planner, answers: Mapping[NamespacedName, PodPlan], can_promise: bool) -> None:
+    def __init__(self, queue: SchedulingQueue, answers: Mapping[NamespacedName, PodPlan], can_promise: bool) -> None:
         """Unless it `can_promise`, part of the cluster is hidden, and no fix is offered."""
-        self._planner, self._answers = planner, answers
-        self._advice_left = _MOST_ADVISED if can_promise else 0
+        self._queue, self._answers = queue, answers
+        affordable = _REPLAYED_PODS // (len(queue.planner.scenario.pods) + 1)
+        self._advice_left = max(_LEAST_ADVISED, affordable) if can_promise else 0
 
     def ending(self, controller: Controller, wants_fixes: bool) -> Ending:
         if controller.rollout.is_held and controller.outdated():
             return self._held(controller)
         if controller.is_complete():
-            return Ending(message=_summary(controller))
-        waiting = controller.unready()
+            verb = "the rollout finishes, and deletes" if controller.rollout.old else "it deletes"
+            return Ending(message=_summary(controller, verb))
+        waiting = sorted(controller.unready(), key=lambda each: each.revision is not controller.rollout.new)
         unfit = [each for x in waiting if (each := self._answers.get(x.pod.key)) and not each.fits]
-        if not controller.outdated() and not controller.deleted:
-            return Ending()  # its pods say it all
+        if not controller.outdated() and not (controller.deleted and unfit):
+            return Ending(message="" if unfit else _summary(controller, "it deletes"))  # its pods say the rest
         updated = sum(bool(each.node) for each in controller.kept())
         progress = f"with {updated} of {counted(controller.rollout.wanted, 'pod')} updated"
         refused = next((each for each in unfit if each.verdict is not Verdict.UNDECIDED), None)
@@ -54,14 +56,13 @@ class RolloutVerdicts:
             cause = "is undecided" if unfit else "is not ready"
             cause = f"the pod {name}, which {cause}" if name else "a pod that does not terminate"
             return Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, f"{progress}, the rollout waits for {cause}")
-        fixes = self._fixes(controller) if wants_fixes and not refused.node else []
+        fixes = self._fixes(controller) if wants_fixes else []
+        trouble = "fails" if refused.node else "does not fit"
         if not fixes:
-            message = (
-                f"the rollout stops {progress}: the pod {refused.name} {'fails' if refused.node else 'does not fit'}"
-            )
+            message = f"the rollout stops {progress}: the pod {refused.name} {trouble}"
             return Ending.because(refused.verdict, "rollout-stops", message)
         if isinstance(controller.rollout.workload, StatefulSet):
-            cause = f"its controller waits for the old pod {refused.name}, which does not fit"
+            cause = f"its controller waits for the old pod {refused.name}, which {trouble}"
         else:
             cause = "the old revision holds what the new pods need, and the strategy lets no more old pods go"
         message = f"the rollout can never finish, and stops {progress}: {cause}"
@@ -72,12 +73,12 @@ class RolloutVerdicts:
         if not self._advice_left or not controller.outdated():
             return []
         self._advice_left -= 1
-        return replay.fixes(self._planner, controller)
+        return replay.fixes(self._queue, controller)
 
     def _held(self, controller: Controller) -> Ending:
         """Nothing is replaced now, so the answer is about what happens once somebody acts."""
         rollout, old = controller.rollout, counted(len(controller.outdated()), "old pod")
-        finishes = replay.finishes(self._planner, replay.released(rollout))
+        finishes = replay.finishes(self._queue, replay.released(rollout))
         if rollout.workload.spec.paused:
             then = "finish" if finishes else "not finish"
             message = f"it is paused, and keeps its {old}; once resumed, the rollout would {then}"
@@ -88,8 +89,5 @@ class RolloutVerdicts:
         return Ending.because(Verdict.DOES_NOT_FIT, "rollout-stops", f"{message} not all fit")
 
 
-def _summary(controller: Controller) -> str:
-    if not controller.deleted:
-        return ""
-    deleted = counted(len(controller.deleted), "pod")
-    return f"the rollout finishes, and deletes {deleted}" if controller.rollout.old else f"it deletes {deleted}"
+def _summary(controller: Controller, verb: str) -> str:
+    return f"{verb} {counted(len(controller.deleted), 'pod')}" if controller.deleted else ""

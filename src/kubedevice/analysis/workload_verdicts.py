@@ -31,7 +31,7 @@ class WorkloadVerdicts:
         self._answers = {(each.namespace, each.name): each for each in pods}
         self._workloads = {id_of(each): each for each in of_kind(Workload, scenario.others)}
         self._expander = Expander(list(self._workloads.values()), [], [])
-        self._rollouts = RolloutVerdicts(queue.planner, self._answers, not device_gaps(inputs.gaps))
+        self._rollouts = RolloutVerdicts(queue, self._answers, not device_gaps(inputs.gaps))
         self._pods: dict[WorkloadId, list[Pod]] = defaultdict(list)
         for pod in queue.remaining_pods():
             if owner := self.owner_of(pod):

@@ -54,7 +54,8 @@ class Planner:
         self, scenario: Scenario, budget: int = DEFAULT_BUDGET, profiles: Mapping[str, Profile] | None = None
     ) -> None:
         self.scenario, self._profiles = scenario, profiles
-        self._doubts = {key: each.message for each in not_evaluated(scenario) for key in each.pods}
+        undecided = not_evaluated(scenario)
+        self._doubts = {key: each.message for each in undecided for key in each.pods}
         self._claim_keys: dict[NamespacedName, list[NamespacedName]] = {}
         inventory = Inventory(scenario.nodes, scenario.slices, scenario.classes, scenario.rules)
         self.snapshot = Snapshot(inventory, dict(scenario.claims), scenario.listers())
@@ -67,7 +68,7 @@ class Planner:
         for pod in scenario.pods:
             if not pod.spec.node_name:
                 self.snapshot.nominate(pod)
-        for _, queue, _ in queued_workloads(scenario) if not self._doubts else ():
+        for _, queue, _ in queued_workloads(scenario) if not undecided else ():
             self.snapshot.listers.assumed[f"LocalQueue {queue}"] = None
 
     def restarted(self, scenario: Scenario | None = None) -> "Planner":

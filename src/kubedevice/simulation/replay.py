@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from kubedevice.model.phrases import some
 from kubedevice.model.workloads import DaemonSet, Deployment, RollingUpdate, StatefulSet, Strategy
-from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.rollout.controller import Controller
 from kubedevice.simulation.rollout.deployment import surge_and_unavailable
@@ -18,11 +17,12 @@ from kubedevice.simulation.workloads import id_of
 _NO_SURGE = Strategy("RollingUpdate", RollingUpdate(max_surge=0, max_unavailable=1))
 
 
-def finishes(planner: Planner, rollout: Rollout) -> bool:
-    """Plays the planner's whole scenario anew, with this rollout in place of the workload's own."""
-    key, scenario = id_of(rollout.workload), planner.scenario
-    planner = planner.restarted(dataclasses.replace(scenario, rollouts=scenario.rollouts | {key: rollout}))
+def finishes(played: SchedulingQueue, rollout: Rollout) -> bool:
+    """Plays the queue's whole scenario anew, with this rollout in place of the workload's own."""
+    key, scenario = id_of(rollout.workload), played.planner.scenario
+    planner = played.planner.restarted(dataclasses.replace(scenario, rollouts=scenario.rollouts | {key: rollout}))
     queue = SchedulingQueue(planner)
+    queue.failing = played.failing
     for pod in queue:
         outcome = queue.review(pod, planner.decide(pod))
         if outcome.node:
@@ -39,9 +39,9 @@ def released(rollout: Rollout) -> Rollout:
     return _with_spec(rollout, paused=False, update_strategy=Strategy())
 
 
-def fixes(planner: Planner, controller: Controller) -> list[str]:
+def fixes(played: SchedulingQueue, controller: Controller) -> list[str]:
     """The changes with which a rollout that has stopped would finish."""
-    return [text for text, rollout in _candidates(controller) if finishes(planner, rollout)]
+    return [text for text, rollout in _candidates(controller) if finishes(played, rollout)]
 
 
 def _candidates(controller: Controller) -> Iterator[tuple[str, Rollout]]:

@@ -147,7 +147,9 @@ def pending_now(inputs: Inputs, scenario: Scenario, release: Release, progress: 
     placed = {pod.key for pod in scenario.pods if pod.spec.node_name} | scenario.early
     pods = answer(inputs, Question(release, explain=True), progress).pods
     started = {pod.key for pod in (*scenario.pods, *scenario.ended) if pod.status.phase not in ("", "Pending")}
-    pods = tuple(each for each in pods if each.preempted_by or (each.namespace, each.name) not in started)
+    # Neither those that have started nor those that a rollout has yet to create wait now.
+    waiting = {pod.key for pod in (*scenario.pods, *scenario.ended)} - started
+    pods = tuple(each for each in pods if each.preempted_by or (each.namespace, each.name) in waiting)
     return [each for each in pods if not each.fits or (each.namespace, each.name) not in placed]
 
 

@@ -28,6 +28,10 @@ from tests.support.rollouts import (
 
 FITS, NO, UNDECIDED = "fits", "does-not-fit", "undecided"
 UNREADY = {"conditions": [{"type": "Ready", "status": "False"}]}
+CRASHING = UNREADY | {
+    "containerStatuses": [{"name": "main", "restartCount": 9, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]
+}
+OVERDUE = {"status": {"conditions": [{"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"}]}}
 TERMINATING = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
 SURGE = updating(maxSurge=1, maxUnavailable=0)
 ON_N1 = {"nodeSelector": {"kubernetes.io/hostname": "n1"}}
@@ -66,6 +70,33 @@ CASES = {
     "paused in the cluster": Case((1,), stored(app(1, fields={"paused": True}), "n0"), edit(1), NO, "1/1", 0, "paused"),
     "an old pod that is pending": Case((1,), stored(app(1, gpus=8), None), edit(1), FITS, "1/1", 1),
     "an unready pod holds on too": Case((1,), stored(app(1), "n0", status=UNREADY), edit(1), NO, "0/1", 0, "Recreate"),
+    "so does one that crashes": Case((1,), stored(app(1), "n0", status=CRASHING), edit(1), NO, "0/1", 0, "Recreate"),
+    "an edit ends a crash": Case((2,), stored(app(1), "n0", status=CRASHING), edit(1), FITS, "1/1", 1),
+    "the new revision crashes": Case(
+        (2,),
+        [edit(1), *pods_of(app(1), "n0"), *pods_of(edit(1), "n0", revision="new", status=CRASHING)],
+        None,
+        "error",
+        "0/1",
+        0,
+    ),
+    "the new revision is starting": Case(
+        (2,),
+        [edit(1), *pods_of(app(1), "n0"), *pods_of(edit(1), "n0", revision="new", status=UNREADY)],
+        None,
+        FITS,
+        "1/1",
+        1,
+    ),
+    "it has been starting for too long": Case(
+        (2,),
+        [edit(1) | OVERDUE, *pods_of(app(1), "n0"), *pods_of(edit(1), "n0", revision="new", status=UNREADY)],
+        None,
+        UNDECIDED,
+        "1/1",
+        0,
+    ),
+    "a queue": Case((2, 1), TWO, edit(2, meta={"labels": {"kueue.x-k8s.io/queue-name": "q"}}), UNDECIDED, "2/2", 2),
     "anti-affinity": Case((2, 2), stored(app(2, affinity=APART), "n0", "n1"), edit(2, affinity=APART), NO, "0/2", 0),
     "quota": Case((2, 2), [*TWO, quota({f"requests.{GPU}": "2"})], edit(2), NO, "0/2", 0, "maxUnavailable"),
     "quota for one more": Case((2, 2), [*TWO, quota({f"requests.{GPU}": "3"})], edit(2), FITS, "2/2", 2),
@@ -109,6 +140,12 @@ CASES = {
     "in parallel it does not": Case(
         (1,), stored(app(1, STATEFUL, PARALLEL, gpus=8), None), edit(1, STATEFUL, PARALLEL), FITS, "1/1", 1
     ),
+    "in order it waits for a crash": Case(
+        (1,), stored(app(1, STATEFUL), "n0", status=CRASHING), edit(1, STATEFUL), NO, "0/1", 0, "delete the pod"
+    ),
+    "a successor has a clean record": Case(
+        (1,), stored(app(1, STATEFUL, PARALLEL), "n0", status=CRASHING), edit(1, STATEFUL, PARALLEL), FITS, "1/1", 1
+    ),
     "it waits for readiness": Case(
         (1,), stored(app(1, STATEFUL), "n0", status=UNREADY), edit(1, STATEFUL), UNDECIDED, "0/1", 0, "not ready"
     ),
@@ -125,9 +162,7 @@ CASES = {
     "it leaves a node": Case((1, 1), DAEMON_SET, app(0, DAEMONS, **ON_N1), FITS, "1/1", 2),
     "it leaves a node with OnDelete": Case((1, 1), DAEMON_SET, app(0, DAEMONS, ON_DELETE, **ON_N1), FITS, "1/1", 1),
     "it gains a node": Case((1, 0), stored(app(0, DAEMONS), "n0"), edit(0, DAEMONS), NO, "0/2", 0),
-    "a Job's parallelism is lowered": Case(
-        (2,), stored(app(0, "Job", {"parallelism": 2}), "n0", "n0"), app(0, "Job"), FITS, "1/1", 1
-    ),
+    "a Job's parallelism is lowered": Case((2,), stored(app(2, "Job"), "n0", "n0"), app(1, "Job"), FITS, "1/1", 1),
 }
 
 

@@ -50,7 +50,8 @@ def _is_ready(pod: Pod) -> bool:
 class Controller(ABC):
     """Plays one rollout. It is told where its pods go, and says in `sync` what it does next.
 
-    A pod of the new revision is ready once it has a node. An old one that is not ready stays so.
+    A pod of the new revision is ready once it has a node, unless the cluster has a record against it or the rollout is
+    past its deadline. An old pod that is not ready stays so.
     """
 
     def __init__(self, rollout: Rollout, taken: set[NamespacedName], failing: Collection[NamespacedName]) -> None:
@@ -70,9 +71,10 @@ class Controller(ABC):
             self._step.deleted += (pod.key for pod in rollout.leaving)
             self.deleted += (pod.name for pod in rollout.leaving)
         self.set_up()
+        is_overdue = any(each.reason == "ProgressDeadlineExceeded" for each in rollout.workload.status.conditions)
         for revision in revisions:
             for pod in revision.pods:
-                is_ready = pod.key not in failing and (revision is rollout.new or _is_ready(pod))
+                is_ready = pod.key not in failing and (_is_ready(pod) or (revision is rollout.new and not is_overdue))
                 self._add(Replica(pod, revision, pod.spec.node_name), is_ready and bool(pod.spec.node_name))
 
     @abstractmethod
@@ -109,7 +111,7 @@ class Controller(ABC):
         return [each for each in self.replicas.values() if each not in outdated]
 
     def is_complete(self) -> bool:
-        return sum(bool(each.node) for each in self.kept()) >= self.rollout.wanted and not self.outdated()
+        return sum(map(self._is_ready, self.kept())) >= self.rollout.wanted and not self.outdated()
 
     def _size(self, revision: Revision) -> int:
         return len(self._ready[revision]) + len(self._unready[revision])

@@ -19,7 +19,7 @@ def surge_and_unavailable(rollout: Rollout) -> tuple[int, int]:
     given = rollout.strategy.rolling_update or RollingUpdate()
     surge = scaled(given.max_surge, "25%", rollout.wanted, math.ceil)
     unavailable = scaled(given.max_unavailable, "25%", rollout.wanted, math.floor)
-    return surge, min(rollout.wanted, unavailable or int(not surge))
+    return min(rollout.wanted, surge), min(rollout.wanted, unavailable or int(not surge))
 
 
 class DeploymentController(Controller):

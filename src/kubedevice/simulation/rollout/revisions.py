@@ -65,9 +65,10 @@ def as_applied(written: Workload, stored: Workload | None, pods: Sequence[Pod]) 
 
 def _by_revision(pods: Sequence[Pod]) -> list[list[Pod]]:
     """The oldest revision first. Where the pods have no dates, one that has nothing running is taken to be newer."""
-    groups: dict[str, list[Pod]] = defaultdict(list)
+    groups: dict[object, list[Pod]] = defaultdict(list)
     for pod in pods:
-        groups[revision_of(pod)].append(pod)
+        # Pods that were written by hand may lack the label of their revision.
+        groups[revision_of(pod) or tuple(each.image for each in pod.spec.containers)].append(pod)
 
     def age(group: list[Pod]) -> tuple[str, bool]:
         dates = filter(None, (each.metadata.creation_timestamp for each in group))
