@@ -17,6 +17,17 @@ UNKNOWN_FIELDS = [
         True,
     ),
     (manifest("v1", "Node", {"capacity": {}}), 'spec.capacity: unknown field; it belongs under "status"', True),
+    (
+        pod(volumes=[{"name": "a", "persistentVolumeClaim": {"claimname": "a"}}]),
+        'spec.volumes[0].persistentVolumeClaim.claimname: unknown field; did you mean "claimName"?',
+        True,
+    ),
+    (
+        deployment(strategy={"maxSurge": 1}),
+        'spec.strategy.maxSurge: unknown field; it belongs under "rollingUpdate"',
+        True,
+    ),
+    (pod(claimName="a"), "spec.claimName: unknown field; it belongs elsewhere", True),
     (pod(quantumMode=True), "spec.quantumMode: unknown field", False),
 ]
 

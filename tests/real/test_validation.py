@@ -1,6 +1,7 @@
 """The tables that `model` passes, against a real API server and kubectl."""
 
 import json
+import os
 import re
 import subprocess
 import urllib.error
@@ -9,17 +10,19 @@ import urllib.request
 import pytest
 
 from kubedevice.manifests.pod_fields import unknown_pod_fields
+from kubedevice.manifests.pod_templates import BUILT_IN_KINDS
 from kubedevice.manifests.yaml_writer import dump_yaml
 from kubedevice.model import codec
-from kubedevice.model.kinds import KINDS, POLICY_KINDS, WORKLOAD_KINDS
+from kubedevice.model.kinds import KINDS, POLICY_KINDS, STORAGE_KINDS, WORKLOAD_KINDS
 from kubedevice.model.problems import ErrorType
 from tests.model.objects import claim, resource_slice
 from tests.model.spellings import CANONICAL_QUANTITIES, DOCUMENTS, NOT_QUANTITIES, SCALARS
 from tests.model.validation.cases import CASES, SAME
+from tests.support import mutations
 
 pytestmark = pytest.mark.real
 
-BY_NAME = {kind.name: kind for kind in (*KINDS, *POLICY_KINDS, *WORKLOAD_KINDS)}
+BY_NAME = {kind.name: kind for kind in (*KINDS, *POLICY_KINDS, *STORAGE_KINDS, *WORKLOAD_KINDS)}
 NAMESPACE = "validation"
 
 
@@ -28,6 +31,8 @@ def kubectl(*arguments, stdin=None):
 
 
 def collection(raw):
+    if raw["kind"] in BUILT_IN_KINDS:
+        return f"/api/v1/namespaces/{NAMESPACE}/{raw['kind'].lower()}s"
     kind = BY_NAME[raw["kind"]]
     scope = f"/namespaces/{NAMESPACE}" if kind.namespaced else ""
     return f"/{'apis' if kind.group else 'api'}/{raw['apiVersion']}{scope}/{kind.plural}"
@@ -79,6 +84,26 @@ def test_rule(send, name):
     # We go one step further where that gives a better line: to the map key, or the name that is repeated.
     near = {expected, re.sub(r"(\[[^]]*\]|\.name)$", "", expected)}
     assert near & {cause["field"] for cause in reply["details"]["causes"]}, reply["message"]
+
+
+def refused_fields(send, raw):
+    return mutations.refused_fields(send("POST", f"{collection(raw)}?dryRun=All&fieldValidation=Strict", raw))
+
+
+def test_mutations(send):
+    """Set MUTATIONS for a longer run."""
+    differences = []
+    for seed in range(int(os.environ.get("MUTATIONS", "600"))):
+        raw, changes = mutations.mutated(seed)
+        ours, theirs = mutations.our_fields(raw), refused_fields(send, raw)
+        if not mutations.agree(ours, theirs):
+            differences.append((seed, raw["kind"], changes, ours, theirs))
+    assert differences == []
+
+
+def test_the_recorded_answers_are_the_server_s(send):
+    rows = mutations.recorded()
+    assert [refused_fields(send, raw) for _, raw in rows] == [fields for fields, _ in rows]
 
 
 def with_capacity(text):

@@ -4,6 +4,7 @@ import copy
 import json
 import random
 import re
+from pathlib import Path
 
 from kubedevice.analysis.lint import lint
 from kubedevice.manifests.files import decode_file
@@ -172,6 +173,12 @@ OTHERS = [
             }
         },
     ),
+    (
+        "storage.k8s.io/v1",
+        "CSIStorageCapacity",
+        {"storageClassName": "fast", "nodeTopology": SELECTOR, "capacity": "1Gi"},
+    ),
+    ("storage.k8s.io/v1", "CSIDriver", {"spec": {"storageCapacity": True}}),
     ("v1", "PersistentVolumeClaim", {"spec": CLAIM}),
     ("v1", "PersistentVolume", {"spec": VOLUME}),
     (
@@ -299,6 +306,8 @@ def mutated(seed):
     return raw, changes
 
 
+RECORDED = Path(__file__).parents[1] / "model" / "validation" / "recorded.jsonl"
+"""On each line, the fields that Kubernetes 1.34.3 found fault with, and the mutated object."""
 UNREADABLE = "(a field is unknown or of the wrong type)"
 # Where the server names a field that the object does not have, we name the one that was written.
 _RENAMED = {
@@ -315,7 +324,7 @@ _RENAMED = {
     r"\.persistentDisk": ".gcePersistentDisk",
     r"overhead\.limits": "overhead",
     r"^(status\.\w+)\..*": r"\1",
-    r"(\[\d+\])\[\d+\]$": r"\1",
+    r"(\[\d+\]|podAffinityTerm)\[\d+\]$": r"\1",
 }
 # The server also names fields that it has derived from the one at fault: each of these from the one beside it.
 _DERIVED = {
@@ -324,9 +333,14 @@ _DERIVED = {
     r"^spec\.template\.metadata\.labels$|^spec\.volumes\[\d+\]\.name$": r"^metadata\.name$",
     r"\.hostPort$": r"\.containerPort$",
     r"\.(default|defaultRequest|maxLimitRequestRatio)\[": r"\.(default|max|min)\[",
+    r"^metadata\.labels$": r"^spec\.template\.metadata\.labels",
     r"^spec\.selector$|^spec\.template\.metadata\.labels$": r"^spec\.selector",
     r"^spec\.template\.spec\.volumes\[": r"^spec\.volumeClaimTemplates\[",
 }
+
+
+def recorded():
+    return [json.loads(line) for line in RECORDED.read_text().splitlines()]
 
 
 def refused_fields(reply):

@@ -127,7 +127,7 @@ _POD_SPEC = _Fields(
         "volumes": _VOLUME,
     },
     elsewhere=_belong('under a container\'s "resources"', _IN_RESOURCES)
-    | _belong("in a container", "env image ports")
+    | _belong("in a container", "args command env image ports volumeMounts")
     | _belong('under "affinity"', "nodeAffinity podAffinity podAntiAffinity")
     | _belong("in the workload's spec", "completions parallelism replicas selector strategy volumeClaimTemplates")
     | _IN_METADATA,
@@ -226,6 +226,25 @@ _KINDS = {
             "unhealthyPodEvictionPolicy",
             elsewhere=_belong('under "selector"', "matchLabels"),
         )
+    ),
+    "Service": _kind(
+        spec=_Fields(
+            "selector",
+            """allocateLoadBalancerNodePorts clusterIP clusterIPs externalIPs externalName externalTrafficPolicy
+            healthCheckNodePort internalTrafficPolicy ipFamilies ipFamilyPolicy loadBalancerClass loadBalancerIP
+            loadBalancerSourceRanges ports publishNotReadyAddresses sessionAffinity sessionAffinityConfig
+            trafficDistribution type""",
+        )
+    ),
+    "CSIDriver": _kind(
+        spec=_Fields(
+            "storageCapacity",
+            """attachRequired fsGroupPolicy nodeAllocatableUpdatePeriodSeconds podInfoOnMount requiresRepublish
+            seLinuxMount serviceAccountTokenInSecrets tokenRequests volumeLifecycleModes""",
+        )
+    ),
+    "VolumeAttachment": _kind(
+        spec=_Fields("attacher nodeName", below={"source": _Fields("persistentVolumeName", "inlineVolumeSpec")})
     ),
     "PersistentVolumeClaim": _kind(spec=_VOLUME_CLAIM),
     "PersistentVolume": _kind(

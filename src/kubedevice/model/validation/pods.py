@@ -41,7 +41,7 @@ def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
         for field, name in sources.items():
             yield from rules.optional_name((*here, field), name, names.dns_subdomain)
     seen = set()
-    for field, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
+    for field, containers in (("containers", spec.containers), ("initContainers", spec.init_containers)):
         for index, container in enumerate(containers):
             if container.name in seen:
                 yield duplicate((*path, field, index, "name"), container.name)

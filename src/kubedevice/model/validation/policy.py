@@ -101,6 +101,7 @@ def new_limit_range(spec: LimitRangeSpec) -> Problems:
     for index, item in enumerate(spec.limits):
         path = ("spec", "limits", index)
         check = resources.container_resource_name if item.type in ("Container", "Pod") else _quota_resource_name
+        yield from rules.optional_name((*path, "type"), item.type, names.label_key)
         ratios = item.max_limit_request_ratio
         maps = {"min": item.min, "max": item.max, "default": item.default, "defaultRequest": item.default_request}
         for field, amounts in (maps | {"maxLimitRequestRatio": ratios}).items():

@@ -16,6 +16,7 @@ from kubedevice.model.storage import (
     PersistentVolumeSpec,
     StorageClass,
     TopologyTerm,
+    VolumeAttachment,
 )
 from kubedevice.model.validation import resources, rules
 from kubedevice.model.validation.rules import Problems
@@ -99,6 +100,9 @@ def new_storage_object(obj: Object) -> Problems:
             yield from rules.unique(("spec", "drivers"), [each.name for each in obj.spec.drivers], "name")
             for index, driver in enumerate(obj.spec.drivers):
                 yield from _csi_node_driver(("spec", "drivers", index), driver)
+        case VolumeAttachment():
+            yield from rules.name(("spec", "attacher"), obj.spec.attacher, names.driver_name)
+            yield from rules.name(("spec", "nodeName"), obj.spec.node_name, names.dns_subdomain)
         case CSIStorageCapacity():
             if obj.capacity is not None:
                 yield from resources.amount(("capacity",), "storage", obj.capacity)
