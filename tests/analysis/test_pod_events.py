@@ -40,15 +40,21 @@ CASES = {
         "bypasses-scheduler",
         "nothing will allocate c",
     ),
-    "a refusal that may be out of date": (
+    "a refusal for which we find no cause": (
         [*BASE, pod("p", status=PENDING)],
+        "undecided",
+        "scheduler-said",
+        "unbound volume",
+    ),
+    "a refusal from before the files added devices": (
+        [*BASE, pod("p", status=PENDING) | {"metadata": {"name": "p", "resourceVersion": "1"}}],
         "fits",
         "scheduler-said",
         "unbound volume",
     ),
     "a refusal for a volume claim that the input lacks": (
         [*BASE, pod("p", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "x"}}], status=PENDING)],
-        "undecided",
+        "does-not-fit",
         "scheduler-said",
         "unbound volume",
     ),
@@ -67,7 +73,6 @@ def test_what_the_cluster_recorded(name):
     objects, verdict, code, says = CASES[name]
     [found] = kubedevice.plan(objects, explain=True).pods
     assert found.verdict == verdict
-    reasons = list(found.reasons)
-    if verdict == "undecided":
-        assert reasons.pop(0).code == "not-evaluated"
+    reasons = [each for each in found.reasons if each.code != "not-evaluated"]
+    assert len(found.reasons) - len(reasons) == (verdict == "undecided")
     assert [(each.code, says in each.message) for each in reasons] == ([(code, True)] if code else [])

@@ -13,7 +13,7 @@ from kubedevice.manifests.findings import Finding, Origin, describe
 from kubedevice.manifests.loader import Manifest, Manifests, read_manifests, service_account_names
 from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.core import Namespace, Node, Pod, ServiceAccount
+from kubedevice.model.core import Event, Namespace, Node, Pod, ServiceAccount
 from kubedevice.model.gated_fields import missing_gates
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object, ObjectMeta
@@ -56,8 +56,8 @@ class Inputs:
     """The cluster's workloads. They are apart from the manifests, since their controllers make their pods."""
     service_accounts: list[ServiceAccount] = field(default_factory=list)
     """Those of the cluster and of the files, in the namespaces where the cluster's were listed."""
-    changes_cluster: bool = False
-    """Whether the files do more to the cluster than add pods and their claims."""
+    changed_kinds: set[type[Object]] = field(default_factory=set)
+    """The kinds of the objects that do more to the stored ones than add pods and their claims."""
     untranslated: list[Manifest] = field(default_factory=list)
     """The input as it was, if it is in an alpha version. `manifests` then has its translation."""
 
@@ -151,6 +151,9 @@ def gather(
     inputs = Inputs(manifests, default, namespace is not None)
     if listing:
         _add_cluster(inputs, listing)
+    elif stored := [each.object for each in manifests.items if each.object.metadata.resource_version]:
+        written = [each.object for each in manifests.items if not each.object.metadata.resource_version]
+        inputs.changed_kinds = _changed_kinds(written, [*stored, *manifests.replaced])
     if uses_legacy(inputs.manifests.items):
         from kubedevice.simulation.legacy import translated
 
@@ -191,7 +194,7 @@ def _add_cluster(inputs: Inputs, listing: Listing) -> None:
     inputs.manifests.replaced += (each for each in objects if _identity(each) in replaced)
     objects = [each for each in objects if _identity(each) not in replaced]
     inputs.owners = [each for each in objects if isinstance(each, Workload)]
-    inputs.changes_cluster = _changes([each.object for each in written], listing.objects)
+    inputs.changed_kinds = _changed_kinds([each.object for each in written], listing.objects)
     written[:0] = [
         Manifest(each, _FROM_CLUSTER, kind_of(type(each)).api_version())
         for each in objects
@@ -206,15 +209,15 @@ def _service_accounts(inputs: Inputs, listing: Listing, namespaces: set[str]) ->
     return [ServiceAccount(ObjectMeta(name, namespace=namespace)) for namespace, name in keys if namespace in known]
 
 
-def _changes(written: Sequence[Object], stored: Sequence[Object]) -> bool:
-    """Whether the files do more than add pods, and claims that no stored pod waits for."""
+def _changed_kinds(written: Sequence[Object], stored: Sequence[Object]) -> set[type[Object]]:
+    """New pods change nothing, and nor do new claims that no stored pod waits for."""
     taken = set(map(_identity, stored))
     for pod in (each for each in stored if isinstance(each, Pod)):
         for entry in pod.spec.resource_claims:
             taken.add((ResourceClaim, (pod.namespace, entry.resource_claim_name)))
             taken.add((ResourceClaimTemplate, (pod.namespace, entry.resource_claim_template_name)))
-    addable = Pod | Workload | ResourceClaim | ResourceClaimTemplate
-    return any(_identity(each) in taken or not isinstance(each, addable) for each in written)
+    addable = Pod | Workload | ResourceClaim | ResourceClaimTemplate | Event
+    return {type(each) for each in written if _identity(each) in taken or not isinstance(each, addable)}
 
 
 def _add_reports(manifests: Manifests) -> None:

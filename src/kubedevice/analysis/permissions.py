@@ -244,7 +244,7 @@ class Evidence(NamedTuple):
     said: Reason | None = None
     """The real scheduler's refusal."""
     is_current: bool = False
-    """Whether it refused the pod in the very cluster that we judge: a live one, with no change that could help."""
+    """Whether it refused the pod in the very cluster that we judge, with no change that could help."""
 
 
 def reconcile(outcome: Outcome, evidence: Evidence) -> tuple[Outcome, list[Reason]]:
@@ -265,5 +265,5 @@ def reconcile(outcome: Outcome, evidence: Evidence) -> tuple[Outcome, list[Reaso
     if said and outcome.code == NOT_EVALUATED and is_current:
         return Outcome(Verdict.DOES_NOT_FIT, f"{said.message}; {outcome.message}"), [said, *permission]
     if said and (outcome.verdict is Verdict.FITS or outcome.code == NOT_EVALUATED):
-        return outcome, [said, *permission]  # its word may be out of date: the input can have been edited since
+        return outcome, [said, *permission]  # its word is out of date, as the question changes the cluster
     return outcome, permission

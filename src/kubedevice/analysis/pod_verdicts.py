@@ -79,7 +79,7 @@ class PodVerdicts:
         visibility: Visibility,
     ) -> None:
         self._inputs, self._question, self._planner, self._queue = inputs, question, planner, queue
-        self._events, self._visibility, self._live = events, visibility, inputs.live_pods()
+        self._events, self._visibility = events, visibility
         self._explainer = Explainer(planner.framework, None if device_gaps(inputs.gaps) else planner)
         self._timeouts = TimeoutAdvisor(planner.framework, question.release)
         self.records = _records(inputs)
@@ -169,9 +169,9 @@ class PodVerdicts:
     def _is_as_refused(self, pod: Pod, outcome: Outcome) -> bool:
         """Whether the scheduler's last word on the pod still holds, for all that we can tell."""
         question = self._question
-        is_changed = self._inputs.changes_cluster or question.what_if != WhatIf() or question.profiles
+        is_changed = self._inputs.changed_kinds or question.what_if != WhatIf() or question.profiles
         is_on_its_way = pod.status.nominated_node_name or any(unmet_bindings(outcome))
-        return pod.key in self._live and not (is_changed or is_on_its_way or self.has_new_chance(pod, outcome))
+        return not (is_changed or is_on_its_way or self.has_new_chance(pod, outcome))
 
     def _cautions(self, pod: Pod, outcome: Outcome) -> Iterator[Reason]:
         if outcome.victims:

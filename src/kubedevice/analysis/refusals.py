@@ -12,7 +12,8 @@ from kubedevice.analysis.permissions import Gap, permission_reason
 from kubedevice.analysis.question import Question
 from kubedevice.analysis.stuck.records import ObjectId, Records
 from kubedevice.analysis.stuck.workloads import StuckWorkloads, claim_failure, is_modelled, lacks_claims, wanted_pods
-from kubedevice.model.core import Event, Pod
+from kubedevice.model.core import Event, Node, Pod
+from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.workloads import DaemonSet, Job, StatefulSet, Workload
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.simulation.reason import Reason
@@ -38,6 +39,7 @@ class Refusals:
     def __init__(self, inputs: Inputs, question: Question, scenario: Scenario, records: Records) -> None:
         self._inputs, self._question, self._scenario, self._records = inputs, question, scenario, records
         self._rewritten = {id_of(each) for each in inputs.manifests.replaced if isinstance(each, Workload)}
+        self._changes_admission = bool(inputs.changed_kinds - {Node, ResourceSlice, DeviceClass, DeviceTaintRule})
 
     def of_pod(self, pod: Pod) -> Refusal | None:
         """For a stored pod that lacks a claim, and for one that we have expanded from a workload."""
@@ -50,7 +52,7 @@ class Refusals:
         if stored is None or not (stored.metadata.uid or stored.status.phase) or not lacks_claims(pod):
             return None
         reason = claim_failure(stored, self._records)
-        if reason is None or (self._inputs.changes_cluster and is_modelled(reason)):
+        if reason is None or (self._changes_admission and is_modelled(reason)):
             return None
         return Refusal(Verdict.DOES_NOT_FIT, reason)
 
@@ -103,7 +105,8 @@ class Refusals:
             answer.verdict is Verdict.DOES_NOT_FIT
             and (answer.kind, answer.namespace, answer.name) in self._scenario.rollouts
         )
-        is_worse = answer.fits or (refusal.verdict is Verdict.DOES_NOT_FIT and not is_stopped)
+        is_open = answer.verdict in (Verdict.FITS, Verdict.UNDECIDED)
+        is_worse = is_open or (refusal.verdict is Verdict.DOES_NOT_FIT and not is_stopped)
         reasons = (refusal.reason, *(answer.reasons or ())) if self._question.explain else None
         if not is_worse:
             return replace(answer, reasons=reasons)
@@ -126,7 +129,7 @@ class Refusals:
             return None if is_rewritten else self._without_events(workload)
         if is_rewritten and is_modelled(reason):
             return None  # we admit its new pods ourselves
-        if is_rewritten or (self._inputs.changes_cluster and is_modelled(reason)):
+        if is_rewritten or (self._changes_admission and is_modelled(reason)):
             message = f"{reason.message}; we cannot tell whether your files end that"
             return Refusal(Verdict.UNDECIDED, replace(reason, message=message))
         return Refusal(Verdict.DOES_NOT_FIT, reason)
