@@ -296,10 +296,11 @@ def _collect(value: Any, fields: _Fields, path: FieldPath, found: list[UnknownFi
             _collect(item, fields, (*path, index), found)
     elif isinstance(value, dict):
         if not fields.known.issuperset(value):
-            found += (_unknown((*path, name), name, fields) for name in value if name not in fields.known)
-        for name, below in fields.below.items():
-            if name in value:
-                _collect(value[name], below, (*path, name), found)
+            found += [_unknown((*path, name), name, fields) for name in value if name not in fields.known]
+        if fields.below:
+            for name in value:
+                if name in fields.below and value[name]:
+                    _collect(value[name], fields.below[name], (*path, name), found)
 
 
 def _unknown(path: FieldPath, name: str, fields: _Fields) -> UnknownField:

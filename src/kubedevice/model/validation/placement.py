@@ -21,7 +21,8 @@ def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
         yield from affinity((*path, "affinity"), spec.affinity)
     if spec.topology_spread_constraints:
         yield from spread_constraints((*path, "topologySpreadConstraints"), spec.topology_spread_constraints)
-    yield from rules.optional_choice((*path, "preemptionPolicy"), spec.preemption_policy, PREEMPTION_POLICIES)
+    if spec.preemption_policy:
+        yield from rules.optional_choice((*path, "preemptionPolicy"), spec.preemption_policy, PREEMPTION_POLICIES)
     yield from _ports(path, spec)
 
 

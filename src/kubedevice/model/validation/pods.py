@@ -114,7 +114,8 @@ def new_pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
             yield from _new_container((*path, field, index), container)
     if spec.resources:
         yield from resources.pod_level(path, spec, spec.resources)
-    yield from resources.overhead((*path, "overhead"), spec.overhead)
+    if spec.overhead:
+        yield from resources.overhead((*path, "overhead"), spec.overhead)
     yield from rules.optional_choice((*path, "restartPolicy"), spec.restart_policy, RESTART_POLICIES)
     yield from rules.optional_choice((*path, "os", "name"), spec.os.name, ("linux", "windows"))
     account = spec.service_account_name or spec.service_account

@@ -1,6 +1,7 @@
 """Validation of the resources that containers and whole pods ask for."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -28,6 +29,7 @@ COUNTED = (
 """The standard resources that are numbers of objects."""
 
 
+@lru_cache(maxsize=4096)
 def container_resource_name(text: str) -> str:
     if text.startswith("requests.") and names.is_extended_resource(text):
         return 'must not begin with "requests.", which is for quotas'
@@ -36,18 +38,24 @@ def container_resource_name(text: str) -> str:
     return "must be cpu, memory, ephemeral-storage, hugepages-<size>, or have a domain, as in example.com/gpu"
 
 
-def amount(path: FieldPath, name: str, given: Quantity) -> Problems:
+def _amount_flaw(name: str, given: Quantity) -> str:
     if given.nanos < 0:
-        yield invalid(path, given, "must not be negative")
-    elif given.nanos % NANO and (names.is_extended_resource(name) or name in COUNTED):
-        yield invalid(path, given, "must be a whole number")
+        return "must not be negative"
+    is_split = given.nanos % NANO and (names.is_extended_resource(name) or name in COUNTED)
+    return "must be a whole number" if is_split else ""
+
+
+def amount(path: FieldPath, name: str, given: Quantity) -> Problems:
+    if flaw := _amount_flaw(name, given):
+        yield invalid(path, given, flaw)
 
 
 def requirements(path: FieldPath, resources: Resources) -> Problems:
     for field, amounts in (("limits", resources.limits), ("requests", resources.requests)):
         for name, given in amounts.items():
-            yield from rules.name((*path, field, MapKey(name)), name, container_resource_name)
-            yield from amount((*path, field, MapKey(name)), name, given)
+            if container_resource_name(name) or _amount_flaw(name, given):
+                yield from rules.name((*path, field, MapKey(name)), name, container_resource_name)
+                yield from amount((*path, field, MapKey(name)), name, given)
     for name, given in resources.requests.items():
         limit = resources.limits.get(name)
         if names.is_extended_resource(name) and limit is None:

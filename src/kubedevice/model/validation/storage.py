@@ -145,7 +145,8 @@ def _csi_node_driver(path: FieldPath, driver: CSINodeDriver) -> Problems:
 
 def new_pod_volumes(path: FieldPath, volumes: tuple[Volume, ...]) -> Problems:
     for index, volume in enumerate(volumes):
-        yield from _disks((*path, index), volume)
+        if volume.bears_on_scheduling:
+            yield from _disks((*path, index), volume)
         if volume.ephemeral and (template := volume.ephemeral.volume_claim_template):
             here, meta = (*path, index, "ephemeral", "volumeClaimTemplate"), template.metadata
             yield from rules.labels_and_annotations((*here, "metadata"), meta)

@@ -1,7 +1,7 @@
 """Validation of what a typed value does not show: an empty string, the width of a number, or a volume's sources."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import (
@@ -57,34 +57,36 @@ _LEADING_THERE = {
     "volumeClaimTemplate",
     "volumeClaimTemplates",
     "volumes",
-}
+} - {""}
 
 
 def values(value: Json, path: FieldPath = ()) -> Problems:
     """The problems with an object, or with the part of one that stands at `path`."""
-    for here, holder, fields in mappings(value, path):
+    for here, holder, fields in _mappings(value, path):
         for name in _NOT_EMPTY.get(holder, ()):
             if fields.get(name) == "":
                 yield invalid((*here, name), "", "must not be empty; leave it out instead")
         for name in _INT32.get(holder, ()):
             if isinstance(number := fields.get(name), int | float) and not -(2**31) <= number < 2**31:
                 yield invalid((*here, name), number, "must fit in 32 bits")
-        if holder == "volumes":
+        if holder == "volumes" and len(fields) > 2:
             yield from _one_source(here, fields, VOLUME_SOURCES)
         elif holder == "os" and not fields.get("name"):
             yield required((*here, "name"))
 
 
-def mappings(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str, Json]]:
+def _mappings(value: Json, path: FieldPath) -> list[tuple[FieldPath, str, Json]]:
     """The mappings on the way to the fields above, each with its path and the name of the field that holds it."""
-    if isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from mappings(item, (*path, index))
-    elif isinstance(value, dict):
-        yield path, next((step for step in reversed(path) if isinstance(step, str)), ""), value
-        for name, item in value.items():
-            if name and name in _LEADING_THERE:
-                yield from mappings(item, (*path, name))
+    found = [(path, str(path[-1]) if path else "", value)]
+    for here, _, fields in found:  # which grows meanwhile
+        for name, item in fields.items():
+            if name not in _LEADING_THERE:
+                continue
+            if isinstance(item, dict):
+                found.append(((*here, name), name, item))
+            elif isinstance(item, list):
+                found += [((*here, name, index), name, x) for index, x in enumerate(item) if isinstance(x, dict)]
+    return found
 
 
 def _one_source(path: FieldPath, fields: Json, sources: str) -> Problems:
@@ -115,18 +117,16 @@ def new_object(raw: Json) -> Problems:
 
 def _mounts(raw: Json) -> Problems:
     """Each mount of a volume that its pod lacks."""
-    volumes: list[str] = []
-    for path, holder, fields in mappings(raw):
+    volumes: dict[str, None] = {}
+    for path, holder, fields in _mappings(raw, ()):
         if holder == "spec":
-            volumes += (
-                (each.get("metadata") or {}).get("name") or "" for each in _items(fields, "volumeClaimTemplates")
-            )
-            volumes += (each.get("name") or "" for each in _items(fields, "volumes"))
+            claims = [each.get("metadata") or {} for each in _items(fields, "volumeClaimTemplates")]
+            volumes |= dict.fromkeys(str(each.get("name") or "") for each in (*claims, *_items(fields, "volumes")))
         elif holder in ("containers", "initContainers"):
             for field in ("volumeMounts", "volumeDevices"):
                 for index, mount in enumerate(_items(fields, field)):
-                    if (name := mount.get("name") or "") not in volumes:
-                        detail = "must be a name in the pod's volumes" + did_you_mean(str(name), map(str, volumes))
+                    if (name := str(mount.get("name") or "")) not in volumes:
+                        detail = "must be a name in the pod's volumes" + did_you_mean(name, volumes)
                         yield not_found((*path, field, index, "name"), name, detail)
 
 
@@ -144,7 +144,7 @@ class ReleaseBound(NamedTuple):
 
 def release_bound(value: Json, path: FieldPath = ()) -> Iterator[ReleaseBound]:
     """Those in an object, or in the part of one that stands at `path`."""
-    for here, holder, fields in mappings(value, path):
+    for here, holder, fields in _mappings(value, path):
         if holder == "resourceClaims" and "source" in fields:
             hint = " since Kubernetes 1.31; put what it holds beside `name`"
             yield ReleaseBound(unknown_field((*here, "source"), hint), lambda release: release.nests_claim_source)
