@@ -21,9 +21,10 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 HEAVY = {"kubedevice.cel", "kubedevice.allocator", "kubedevice.apiserver", "rich", "cel_expr_python", "re2"}
 MAIN = """
 import atexit, sys
-from kubedevice.cli import serve
+from kubedevice.cli import main
 atexit.register(lambda: print(*sys.modules))
-serve()
+sys.argv.insert(1, "serve")
+main()
 """
 STUCK = """
 import pathlib, threading
