@@ -127,20 +127,20 @@ class _Answering:
     def _in_order(self, wanted: list[NamespacedName], found: dict[NamespacedName, PodPlan]) -> tuple[PodPlan, ...]:
         """The pods that are wanted, those that rollouts create, and victims. A pod that is deleted is left out."""
         queue = self._queue
-        gone = {pod.key for pod in queue.deleted} - queue.created.keys()
-        keys = dict.fromkeys([*wanted, *(key for key in queue.created if key in found), *sorted(found)])
+        gone = {pod.key for pod in queue.rollouts.deleted} - queue.rollouts.created.keys()
+        keys = dict.fromkeys([*wanted, *(key for key in queue.rollouts.created if key in found), *sorted(found)])
         return tuple(found.get(key) or self._verdicts.finished(key) for key in keys if key not in gone)
 
     def _named(self, key: NamespacedName, found: dict[NamespacedName, PodPlan], workloads: WorkloadVerdicts) -> PodPlan:
         """The answer for the pod that is named, with what its workload's rollout means for it."""
         queue = self._queue
         pod = next((each for each in queue.remaining_pods() if each.key == key), None)
-        if not pod and any(each.key == key for each in queue.deleted):
+        if not pod and any(each.key == key for each in queue.rollouts.deleted):
             reason = Reason("deleted", "its controller deletes it, to replace it or to scale down")
             answer = found.get(key) or PodPlan(*key, Verdict.DOES_NOT_FIT, reason.message)
         else:
             answer = found.get(key) or self._verdicts.finished(key)
-            if not pod or answer.fits or (owner := workloads.owner_of(pod)) not in queue.controllers:
+            if not pod or answer.fits or (owner := workloads.owner_of(pod)) not in queue.rollouts.controllers:
                 return answer
             if not (own := workloads.own_reason(owner)):
                 return answer
@@ -151,7 +151,7 @@ class _Answering:
         """They are about the choice of devices, so those on other pods matter only to a question that involves any."""
         asked = self._scenario.asked_about
         are_all_wanted = (
-            asked is None or bool(self._queue.created) or bool(self._question.pod) or self._question.headroom
+            asked is None or bool(self._queue.rollouts.created) or bool(self._question.pod) or self._question.headroom
         )
         if are_all_wanted or any(uses_devices(pod) for pod in self._scenario.pods if pod.key in (asked or ())):
             for text, keys in self._verdicts.notes.items():
@@ -172,7 +172,9 @@ class _Answering:
         may_preempt = len({(pod.priority, pod.spec.priority_class_name) for pod in pods}) > 1
         may_preempt |= any(each.global_default for each in self.planner.snapshot.listers.list(PriorityClass))
         rollouts = self._scenario.rollouts.values()
-        queue.failing = {pod.key for each in rollouts for pod in (*each.new.pods, *each.leaving) if self._fails(pod)}
+        queue.rollouts.failing = {
+            pod.key for each in rollouts for pod in (*each.new.pods, *each.leaving) if self._fails(pod)
+        }
         # Why a rollout stops shows in its other pods.
         reported |= {x.key for each in rollouts for y in (*each.old, each.new) for x in y.pods if self._waits(x)}
         needs_every_turn = self._question.headroom or may_preempt or rollouts
@@ -180,7 +182,7 @@ class _Answering:
             # Bound pods come first, and their workloads count them even if no pod is reported.
             if len(found) >= len(reported) and not needs_every_turn and not pod.spec.node_name:
                 break
-            if pod.key in queue.created:
+            if pod.key in queue.rollouts.created:
                 self._verdicts.forget(pod.key)
                 if self._is_shown(pod):
                     reported.add(pod.key)

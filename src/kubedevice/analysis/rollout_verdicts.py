@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kubedevice.analysis.answers import PodPlan
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import counted
-from kubedevice.model.workloads import StatefulSet
+from kubedevice.model.workloads import Deployment, StatefulSet
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Verdict
 from kubedevice.simulation import replay
 from kubedevice.simulation.queue import SchedulingQueue
@@ -38,17 +38,23 @@ class RolloutVerdicts:
         affordable = _REPLAYED_PODS // (len(queue.planner.scenario.pods) + 1)
         self._advice_left = max(_LEAST_ADVISED, affordable) if can_promise else 0
 
-    def ending(self, controller: Controller, wants_fixes: bool) -> Ending:
+    def ending(self, controller: Controller, is_asked_about: bool) -> Ending:
         if controller.rollout.is_held and controller.outdated():
             return self._held(controller)
         if controller.is_complete():
+            if is_asked_about and self._rests_on_chance(controller):
+                message = "whether the rollout finishes depends on which of its old pods the controller deletes first"
+                return Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, message)
             verb = "the rollout finishes, and deletes" if controller.rollout.old else "it deletes"
             return Ending(message=_summary(controller, verb))
         waiting = sorted(controller.unready(), key=lambda each: each.revision is not controller.rollout.new)
         unfit = [each for x in waiting if (each := self._answers.get(x.pod.key)) and not each.fits]
-        if not controller.outdated() and not (controller.deleted and unfit):
-            return Ending(message="" if unfit else _summary(controller, "it deletes"))  # its pods say the rest
         updated = sum(bool(each.node) for each in controller.kept())
+        if not controller.outdated():
+            if unfit and not controller.deleted:
+                return Ending()  # its pods say it all
+            if not unfit and updated >= controller.rollout.wanted:
+                return Ending(message=_summary(controller, "it deletes"))
         progress = f"with {updated} of {counted(controller.rollout.wanted, 'pod')} updated"
         refused = next((each for each in unfit if each.verdict is not Verdict.UNDECIDED), None)
         if not refused:
@@ -56,7 +62,7 @@ class RolloutVerdicts:
             cause = "is undecided" if unfit else "is not ready"
             cause = f"the pod {name}, which {cause}" if name else "a pod that does not terminate"
             return Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, f"{progress}, the rollout waits for {cause}")
-        fixes = self._fixes(controller) if wants_fixes else []
+        fixes = self._fixes(controller) if is_asked_about else []
         trouble = "fails" if refused.node else "does not fit"
         if not fixes:
             message = f"the rollout stops {progress}: the pod {refused.name} {trouble}"
@@ -68,6 +74,14 @@ class RolloutVerdicts:
         message = f"the rollout can never finish, and stops {progress}: {cause}"
         reason = Reason("rollout-deadlock", message, fixes=tuple(fixes))
         return Ending(Verdict.DOES_NOT_FIT, f"{message}; it finishes if you {', or '.join(fixes)}", reason)
+
+    def _rests_on_chance(self, controller: Controller) -> bool:
+        rollout = controller.rollout
+        is_rolling = isinstance(rollout.workload, Deployment) and rollout.strategy.type != "Recreate"
+        is_tight = controller.has_waited or rollout.is_rescaled
+        if not (is_rolling and is_tight and any(len(each.pods) > 1 for each in rollout.old)):
+            return False
+        return not replay.finishes(self._queue, replay.in_another_order(rollout))
 
     def _fixes(self, controller: Controller) -> list[str]:
         if not self._advice_left or not controller.outdated():

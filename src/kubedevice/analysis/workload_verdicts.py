@@ -36,7 +36,9 @@ class WorkloadVerdicts:
         for pod in queue.remaining_pods():
             if owner := self.owner_of(pod):
                 self._pods[owner].append(pod)
-        outdated = (x for each in queue.controllers.values() if not each.rollout.is_held for x in each.outdated())
+        outdated = (
+            x for each in queue.rollouts.controllers.values() if not each.rollout.is_held for x in each.outdated()
+        )
         self._still_running = {each.pod.key for each in outdated if self._fits(each.pod)}
         """The old pods that rollouts have not got to. They are not what their workloads want."""
         self._wanted = Counter[WorkloadId]()
@@ -45,7 +47,7 @@ class WorkloadVerdicts:
         self._applied = {Expander.top_of(self._workloads[key]) for key in scenario.applied}
         self._endings = dict(self._own_causes())
         self._is_about_new = scenario.asked_about is not None or not all(inputs.manifests.unexpanded.values())
-        for key, controller in queue.controllers.items():
+        for key, controller in queue.rollouts.controllers.items():
             if key not in self._endings and (key in self._applied or inputs.shows(key[1])):
                 self._endings[key] = self._rollouts.ending(controller, key in self._applied or not self._is_about_new)
         self.plans = {key: self._plan(key) for key in self._reported()}
@@ -94,7 +96,7 @@ class WorkloadVerdicts:
         return iter(keys)
 
     def _plan(self, key: WorkloadId) -> WorkloadPlan:
-        ending, controller = self._endings.get(key, Ending()), self._queue.controllers.get(key)
+        ending, controller = self._endings.get(key, Ending()), self._queue.rollouts.controllers.get(key)
         members = self._pods.get(key, [])
         pods = [pod for pod in members if not pod.metadata.deletion_timestamp]
         counted_pods = [each.pod for each in controller.kept()] if controller else pods
@@ -142,12 +144,12 @@ class WorkloadVerdicts:
     def _of_unknown_size(self) -> list[WorkloadId]:
         """The undecided workloads whose pods we have not all placed."""
         new = [key for key, is_stored in self._inputs.manifests.unexpanded.items() if not is_stored]
-        rolling = (key for key, each in self._queue.controllers.items() if not each.is_complete())
+        rolling = (key for key, each in self._queue.rollouts.controllers.items() if not each.is_complete())
         return new + [key for key in rolling if key in self.plans and self.plans[key].verdict is Verdict.UNDECIDED]
 
     def not_asked_about(self, victims: Collection[NamespacedName]) -> frozenset[tuple[str, ...]]:
         """The question is about what is new, edited or displaced, or else about whatever waits or is stuck."""
-        scenario, created = self._scenario, self._queue.created
+        scenario, created = self._scenario, self._queue.rollouts.created
         running = {pod.key for pod in scenario.pods if pod.spec.node_name} | (scenario.early & scenario.stored)
         running -= created.keys()
         if self._is_about_new:

@@ -195,7 +195,7 @@ class _Run:
 
     async def _delete_for_rollouts(self) -> None:
         """Stops the pods that the queue has deleted since the last turn, and waits until their devices are free."""
-        for pod in self.queue.deleted[self._deletions :]:
+        for pod in self.queue.rollouts.deleted[self._deletions :]:
             self._deletions += 1
             self._expected.pop(pod.key, None)  # a successor may have its name
             if stored := self._cluster.informers.pods.objects.get(pod.key):

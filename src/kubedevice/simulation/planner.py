@@ -205,8 +205,10 @@ class Planner:
 
     def delete(self, pod: Pod) -> None:
         """Frees a pod's room and quota, and the devices of the claims that no other pod uses."""
-        self.snapshot.remove_pod(pod.key)
         self.snapshot.nominate(pod, keep_room=False)
+        if node := self.snapshot.node_of.get(pod.key):
+            pod = node.pods[pod.key]  # it may be the replacement of a victim
+        self.snapshot.remove_pod(pod.key)
         self.creation.delete(pod)
         claims = self.snapshot.claims
         own = [key for key in pod.claim_keys() if key in claims and owns(pod, claims[key])]

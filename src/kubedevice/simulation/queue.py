@@ -1,7 +1,7 @@
 """The scheduling queue: whose turn it is, with further turns for victims, waiting pods and rollouts."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -10,20 +10,14 @@ from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
-from kubedevice.model.workloads import DaemonSet, StatefulSet
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.plugins.inter_pod_affinity import AFFINITY_STATUSES
 from kubedevice.scheduling.plugins.pod_topology_spread import SKEWED
 from kubedevice.scheduling.topology import PodQuery, QueryIndex
 from kubedevice.simulation.planner import Planner
-from kubedevice.simulation.rollout.controller import Controller
-from kubedevice.simulation.rollout.daemon_set import DaemonSetController
-from kubedevice.simulation.rollout.deployment import DeploymentController
-from kubedevice.simulation.rollout.stateful_set import StatefulSetController
-from kubedevice.simulation.workloads import WorkloadId
+from kubedevice.simulation.rollout.playing import Rollouts
 
 _RETRIED = frozenset({*AFFINITY_STATUSES, SKEWED})
-_CONTROLLERS: dict[type, type[Controller]] = {StatefulSet: StatefulSetController, DaemonSet: DaemonSetController}
 _EAGER_TRIES = 16
 """How often in a row waiting pods are tried in vain after deletions, before the gaps between their tries double."""
 
@@ -73,16 +67,7 @@ class SchedulingQueue:
         # woken in vain then waits for the end like the others, which bounds the work.
         self._backed_off: set[Hashable] = set()
         self._urgent: deque[Hashable] = deque()
-        self.controllers: dict[WorkloadId, Controller] = {}
-        """Those of the rollouts. They are made when the first pod is taken."""
-        self.failing: Collection[NamespacedName] = ()
-        """Set it beforehand to the bound pods that, by the cluster's record, will neither start nor stop."""
-        self.created: dict[NamespacedName, Pod] = {}
-        """The pods that rollouts have created and not deleted again. A StatefulSet's has its predecessor's name."""
-        self.deleted: list[Pod] = []
-        """The pods that rollouts have deleted, in order."""
-        self._members: dict[NamespacedName, tuple[Pod, Controller]] = {}
-        self._unsynced: dict[Controller, None] = {}
+        self.rollouts = Rollouts()
         self._vain_tries: dict[Hashable, int] = {}
         """For each group that has a waiting pod, how many rounds of deletions have not helped it."""
 
@@ -94,7 +79,7 @@ class SchedulingQueue:
         if self.planner.scenario.rollouts:
             yield from self._start_rollouts()
         while True:
-            while self._turns or self._woken or self._unsynced:
+            while self._turns or self._woken or self.rollouts.may_move:
                 while self._turns:
                     yield self._turns.popleft()
                     yield from self._urgent_turns()
@@ -112,13 +97,7 @@ class SchedulingQueue:
     def _start_rollouts(self) -> Iterator[Pod]:
         """Once the running pods are in place, the controllers act. Their new pods come after all the others."""
         scenario, waiting = self.planner.scenario, deque[Pod]()
-        pods = {pod.key: pod for pod in scenario.pods}
-        taken = {*pods, *(pod.key for pod in scenario.ended)}
-        for key, rollout in scenario.rollouts.items():
-            controller = _CONTROLLERS.get(type(rollout.workload), DeploymentController)(rollout, taken, self.failing)
-            self.controllers[key], self._unsynced[controller] = controller, None
-            for each in (*controller.replicas, *(pod.key for pod in rollout.leaving)):
-                self._members[each] = pods[each], controller
+        self.rollouts.start(scenario.rollouts, [*scenario.ended, *scenario.pods])
         for _ in range(len(self._turns)):
             pod = self._turns.popleft()
             if pod.spec.node_name or pod.key in scenario.pinned:
@@ -130,28 +109,17 @@ class SchedulingQueue:
 
     def _sync(self) -> Iterator[Pod]:
         """Takes one step of each rollout that can move. Pods that wait already get the room that it frees first."""
-        steps = {each: each.sync() for each in self._unsynced}
-        self._unsynced = {each: None for each, step in steps.items() if step.deleted or step.created}
-        if gone := dict.fromkeys(key for step in steps.values() for key in step.deleted):
-            for key in gone:
-                self._delete(self._members.pop(key)[0])
-            self._turns = deque(pod for pod in self._turns if pod.key not in gone)
-        for controller, step in steps.items():
-            for pod in step.created:
-                self.created[pod.key], self._members[pod.key] = pod, (pod, controller)
-                self._turns.append(pod)
-        if gone:
+        deleted, created = self.rollouts.sync()
+        for pod in deleted:
+            self.planner.delete(pod)
+            self._guesses.record_deletion(pod)
+            self.unschedulable.pop(pod.key, None)
+            self.victims.pop(pod.key, None)
+        self._placements += len(deleted)
+        gone = {pod.key for pod in deleted}
+        self._turns = deque([*(pod for pod in self._turns if pod.key not in gone), *created])
+        if deleted:
             yield from self._turns_after_deletions()
-
-    def _delete(self, pod: Pod) -> None:
-        if node := self.planner.snapshot.node_of.get(pod.key):
-            pod = node.pods[pod.key]
-        self.planner.delete(pod)
-        self._guesses.record_deletion(pod)
-        self.deleted.append(pod)
-        self._placements += 1
-        for known in (self.unschedulable, self.created, self.victims):
-            known.pop(pod.key, None)
 
     def _turns_after_deletions(self) -> Iterator[Pod]:
         for group, tries in list(self._vain_tries.items()):
@@ -164,24 +132,18 @@ class SchedulingQueue:
             else:
                 del self._vain_tries[group]
 
-    def _moved(self, pod: Pod, node: str) -> None:
-        if pod.key in self._members:
-            controller = self._members[pod.key][1]
-            controller.moved(pod.key, node)
-            self._unsynced[controller] = None
-
     def remaining_pods(self) -> list[Pod]:
         """The scenario's pods that no rollout has deleted, and then those that rollouts have created."""
-        gone = {pod.key for pod in self.deleted}
-        return [*(pod for pod in self.planner.scenario.pods if pod.key not in gone), *self.created.values()]
+        gone = {pod.key for pod in self.rollouts.deleted}
+        return [*(pod for pod in self.planner.scenario.pods if pod.key not in gone), *self.rollouts.created.values()]
 
     def will_retry(self, outcome: Outcome) -> bool:
         """Whether it is a refusal that other pods may overturn, by coming or by going."""
-        return _waits_for_pods(outcome) or (not outcome.node and bool(self.controllers))
+        return _waits_for_pods(outcome) or (not outcome.node and bool(self.rollouts.controllers))
 
     def has_new_chance(self, pod: Pod) -> bool:
         """Whether pods that the cluster's scheduler knows nothing of may have made room for a pod that it refused."""
-        return pod.key in self.unschedulable or bool(self.deleted)
+        return pod.key in self.unschedulable or bool(self.rollouts.deleted)
 
     def _urgent_turns(self) -> Iterator[Pod]:
         while self._urgent:
@@ -210,7 +172,7 @@ class SchedulingQueue:
         self._guesses.record(pod, outcome)
         self._placements += 1
         if outcome.verdict is Verdict.FITS:
-            self._moved(pod, outcome.node)
+            self.rollouts.moved(pod, outcome.node)
         for query in self._queries.matching(pod) if self.unschedulable else ():
             self._woken |= self._sleeping[query]
             self._urgent += filter(self._backed_off.__contains__, self._sleeping[query])
@@ -221,7 +183,7 @@ class SchedulingQueue:
     def preempted(self, victim: Pod, by: Pod, outcome: Outcome) -> Outcome | None:
         """Queues the victim's replacement, or else returns its last outcome. `outcome` is that of `by`."""
         self.victims[victim.key] = by
-        self._moved(victim, "")
+        self.rollouts.moved(victim, "")
         if isinstance(after := self.planner.after_preemption(victim, by, outcome), Outcome):
             return after
         self._turns.append(after)
@@ -230,6 +192,7 @@ class SchedulingQueue:
     def refused(self, pod: Pod, outcome: Outcome) -> None:
         """Notes a pod that the planner has left pending."""
         self._guesses.record(pod, None)
+        self.rollouts.refused(pod)
         if not self.will_retry(outcome):
             self.unschedulable.pop(pod.key, None)
             return

@@ -1,11 +1,13 @@
 """Finds the changes that let a rollout finish, each by playing it again with that change."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from msgspec.structs import replace
 
+from kubedevice.model.core import Pod
 from kubedevice.model.phrases import some
 from kubedevice.model.workloads import DaemonSet, Deployment, RollingUpdate, StatefulSet, Strategy
 from kubedevice.simulation.queue import SchedulingQueue
@@ -22,7 +24,7 @@ def finishes(played: SchedulingQueue, rollout: Rollout) -> bool:
     key, scenario = id_of(rollout.workload), played.planner.scenario
     planner = played.planner.restarted(dataclasses.replace(scenario, rollouts=scenario.rollouts | {key: rollout}))
     queue = SchedulingQueue(planner)
-    queue.failing = played.failing
+    queue.rollouts.failing = played.rollouts.failing
     for pod in queue:
         outcome = queue.review(pod, planner.decide(pod))
         if outcome.node:
@@ -31,12 +33,22 @@ def finishes(played: SchedulingQueue, rollout: Rollout) -> bool:
         else:
             planner.leave_pending(pod)
             queue.refused(pod, outcome)
-    return queue.controllers[key].is_complete()
+    return queue.rollouts.controllers[key].is_complete()
 
 
 def released(rollout: Rollout) -> Rollout:
     """A paused rollout once it is resumed, or one with OnDelete once its pods are deleted one by one."""
     return _with_spec(rollout, paused=False, update_strategy=Strategy())
+
+
+def in_another_order(rollout: Rollout) -> Rollout:
+    """The rollout with the old pods of each day reversed. A ReplicaSet does not tell apart pods of a like age."""
+
+    def reordered(pods: Sequence[Pod]) -> list[Pod]:
+        days = groupby(pods, key=lambda each: each.metadata.creation_timestamp[:10])
+        return [pod for _, of_day in days for pod in reversed(list(of_day))]
+
+    return dataclasses.replace(rollout, old=[dataclasses.replace(x, pods=reordered(x.pods)) for x in rollout.old])
 
 
 def fixes(played: SchedulingQueue, controller: Controller) -> list[str]:

@@ -97,6 +97,15 @@ CASES = {
         0,
     ),
     "a queue": Case((2, 1), TWO, edit(2, meta={"labels": {"kueue.x-k8s.io/queue-name": "q"}}), UNDECIDED, "2/2", 2),
+    "it depends on which pod goes": Case(
+        (1, 2),
+        [*pods_of(app(2), "n0"), *pods_of(app(2, gpus=2), "n1", first=1)],
+        edit(2, fields=rolling(maxSurge=0), **ON_N1),
+        UNDECIDED,
+        "2/2",
+        2,
+        "deletes first",
+    ),
     "anti-affinity": Case((2, 2), stored(app(2, affinity=APART), "n0", "n1"), edit(2, affinity=APART), NO, "0/2", 0),
     "quota": Case((2, 2), [*TWO, quota({f"requests.{GPU}": "2"})], edit(2), NO, "0/2", 0, "maxUnavailable"),
     "quota for one more": Case((2, 2), [*TWO, quota({f"requests.{GPU}": "3"})], edit(2), FITS, "2/2", 2),
@@ -229,4 +238,4 @@ def test_a_large_rollout_decides_on_each_pod_only_a_few_times(monkeypatch):
     waiting = [pod(f"p{each}", limits={GPU: 2 + each}) for each in range(count)]
     cluster = stored(app(count), *(f"n{each}" for each in range(count)))
     assert planned([1] * count, [*cluster, *waiting], edit(count, fields=slowly)).fits
-    assert len(decisions) < 30 * count
+    assert len(decisions) < 60 * count

@@ -52,11 +52,13 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     results, queue = launcher.run(lambda: run_pods(scenario, runners, drivers.api, settings, note), drivers.timeout)
     launcher.close()
     # A pod that a rollout has deleted is reported only if that has failed.
-    stuck = [each for each in queue.deleted if each.key in results and results[each.key][0].verdict is Verdict.ERROR]
+    stuck = [
+        each for each in queue.rollouts.deleted if each.key in results and results[each.key][0].verdict is Verdict.ERROR
+    ]
     remaining = list({pod.key: pod for pod in (*stuck, *queue.remaining_pods())}.values())
     if not runners and any(_lacks_class(pod, scenario) for pod in remaining if not results[pod.key][0].node):
         note("a device class is missing and no driver runs: each --driver, such as `--driver fake`, brings its own")
-    turns = {pod.key: pod for pod in scenario.turns()} | queue.created
+    turns = {pod.key: pod for pod in scenario.turns()} | queue.rollouts.created
     started = [(pod, results[key][0].node or "") for key, pod in turns.items() if key in results and results[key][1]]
     pulls = run_until_interrupted(puller.decide(started)) if puller else {}
     outcomes = {key: _after_pulling(outcome, pulls.get(key, {})) for key, (outcome, _) in results.items()}

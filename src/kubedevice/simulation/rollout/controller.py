@@ -60,7 +60,8 @@ class Controller(ABC):
         self.replicas: dict[NamespacedName, Replica] = {}
         self.deleted: list[str] = []
         """The names of the pods that the workload had at first, and has no longer."""
-        self.has_acted = False
+        self.has_waited = False
+        """Whether one of its pods has ever been refused."""
         revisions = (*rollout.old, rollout.new)
         self._ready: dict[Revision, dict[NamespacedName, Replica]] = {each: {} for each in revisions}
         self._unready: dict[Revision, dict[NamespacedName, Replica]] = {each: {} for each in revisions}
@@ -89,7 +90,6 @@ class Controller(ABC):
         if not self._is_blocked:
             self._reconcile()
         step, self._step = self._step, Step()
-        self.has_acted |= bool(step.deleted or step.created)
         return step
 
     def moved(self, key: NamespacedName, node: str) -> None:

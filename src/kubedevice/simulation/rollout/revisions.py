@@ -66,7 +66,7 @@ def as_applied(written: Workload, stored: Workload | None, pods: Sequence[Pod]) 
 def _by_revision(pods: Sequence[Pod]) -> list[list[Pod]]:
     """The oldest revision first. Where the pods have no dates, one that has nothing running is taken to be newer."""
     groups: dict[object, list[Pod]] = defaultdict(list)
-    for pod in pods:
+    for pod in sorted(pods, key=lambda each: each.metadata.creation_timestamp):
         # Pods that were written by hand may lack the label of their revision.
         groups[revision_of(pod) or tuple(each.image for each in pod.spec.containers)].append(pod)
 
