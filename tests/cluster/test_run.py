@@ -363,12 +363,12 @@ def test_pods_with_gates_or_with_claims_from_a_dump_get_the_verdicts_of_plan(she
 
 
 def test_a_pod_that_the_server_finds_invalid_is_an_error_and_takes_no_device(shell):
-    oversized = pod("oversized", templates=["t"])
-    oversized["metadata"]["annotations"] = {"note": "x" * 300_000}
+    # Only a server needs an owner's uid.
+    owned = pod("owned", templates=["t"], meta={"ownerReferences": [{"kind": "Team", "name": "a"}]})
     world = node(), device_class(), resource_slice(gpus(1)), template("t", wish())
-    refused, after = shell.pods("run", "-f", shell.manifests(*world, oversized, pod("q", templates=["t"]))).values()
+    refused, after = shell.pods("run", "-f", shell.manifests(*world, owned, pod("q", templates=["t"]))).values()
     assert (refused["verdict"], after["verdict"]) == ("error", "fits")
-    assert refused["message"].startswith('the API server refuses the pod: Pod "oversized" is invalid')
+    assert refused["message"].startswith('the API server refuses the pod: Pod "owned" is invalid')
 
 
 def crowded(shell, second="pass"):

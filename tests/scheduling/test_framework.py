@@ -57,7 +57,7 @@ def container(name, cpu, **fields):
         ({}, {"resources": {"requests": {"memory": "9Gi"}}}, "Insufficient memory"),
         ({"room": {"pods": "0"}}, {}, "Too many pods"),
         ({}, {"limits": {"example.com/usb": "1"}}, "Insufficient example.com/usb"),
-        ({}, {"limits": {"hugepages-2Mi": "2Mi"}}, "Insufficient hugepages-2Mi"),
+        ({}, {"limits": {"hugepages-2Mi": "2Mi", "cpu": "1"}}, "Insufficient hugepages-2Mi"),
         ({"room": {"example.com/usb": "1"}}, {"limits": {"example.com/usb": "1"}}, None),
         ({}, {"schedulingGates": [{"name": "quota"}]}, "scheduling gates: quota"),
         ({}, {"claims": ["absent"]}, 'could not find ResourceClaim "default/absent"'),
