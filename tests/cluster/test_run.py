@@ -363,12 +363,13 @@ def test_pods_with_gates_or_with_claims_from_a_dump_get_the_verdicts_of_plan(she
 
 
 def test_a_pod_that_the_server_finds_invalid_is_an_error_and_takes_no_device(shell):
-    # Only a server needs an owner's uid.
-    owned = pod("owned", templates=["t"], meta={"ownerReferences": [{"kind": "Team", "name": "a"}]})
+    # Only the server looks into a field that placement does not read.
+    odd = pod("odd", templates=["t"])
+    odd["spec"]["containers"][0]["env"] = [{"name": "A", "valueFrom": {"fieldRef": "metadata.name"}}]
     world = node(), device_class(), resource_slice(gpus(1)), template("t", wish())
-    refused, after = shell.pods("run", "-f", shell.manifests(*world, owned, pod("q", templates=["t"]))).values()
+    refused, after = shell.pods("run", "-f", shell.manifests(*world, odd, pod("q", templates=["t"]))).values()
     assert (refused["verdict"], after["verdict"]) == ("error", "fits")
-    assert refused["message"].startswith('the API server refuses the pod: Pod "owned" is invalid')
+    assert refused["message"].startswith("the API server refuses the pod: cannot be read as a Pod")
 
 
 def crowded(shell, second="pass"):
