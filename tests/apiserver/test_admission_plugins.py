@@ -79,3 +79,9 @@ async def test_a_pod_keeps_its_priority_and_a_class_its_value(api):
     replaced = await api.ok("PUT", f"{PODS}/p", pod(priorityClassName="high", tolerations=spec["tolerations"]))
     assert replaced["spec"] == spec
     assert (await api.patch(f"{PRIORITIES}/high", {"value": 1})).fields == ["value"]
+
+
+@in_loop
+async def test_a_container_needs_no_image(api):
+    made = await api.ok("POST", PODS, pod(containers=[{"name": "main"}]))
+    assert "image" not in made["spec"]["containers"][0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 
 from kubedevice.apiserver import errors, gating
 from kubedevice.apiserver.field_validation import conform
@@ -199,7 +199,12 @@ def _problems(resource: Resource, obj: Object, check_selector: SelectorCheck | N
         content_problems(obj, check_selector),
         new_content_problems(obj),
     )
-    return list(islice(found, MOST_PROBLEMS))
+    return list(islice(filterfalse(_is_missing_image, found), MOST_PROBLEMS))
+
+
+def _is_missing_image(problem: Problem) -> bool:
+    """This cluster runs no image, so its pods need not name one."""
+    return problem.reason is ErrorType.REQUIRED and problem.path[-1] == "image" and isinstance(problem.path[-2], int)
 
 
 def changed_uid(uid: str) -> Problem:
