@@ -219,16 +219,17 @@ class _Answering:
 
     def _headroom(self, workloads: WorkloadVerdicts) -> Iterator[Headroom]:
         """For what the files hold, or else for the cluster's pods that use devices."""
-        objects = self._inputs.written_pods() or [pod for pod in self._events.pods.values() if uses_devices(pod)]
-        subjects = list(growing(objects))
-        for done, (owner, model) in enumerate(subjects):
+        shown = (pod for pod in self._events.pods.values() if self._inputs.shows(pod.namespace))
+        subjects = growing(self._inputs.written_pods() or list(filter(uses_devices, shown)))
+        for done, subject in enumerate(subjects):
+            _, owner, model = subject
             (tick := partial(self._progress, "headroom", done, len(subjects)))()
             if gaps := self._visibility.gaps_for(
                 Pod(ObjectMeta(namespace=owner.namespace, labels=model.metadata.labels), model.spec)
             ):
-                yield Headroom(type(owner).__name__, owner.namespace, owner.name, 0, False, permission_reason(gaps))
+                yield Headroom(*subject.id, 0, False, permission_reason(gaps))
             elif bar := workloads.bars_headroom(owner):
                 is_exact = bar.code not in (NOT_EVALUATED, "rollout-paused")
-                yield Headroom(type(owner).__name__, owner.namespace, owner.name, 0, is_exact, bar)
+                yield Headroom(*subject.id, 0, is_exact, bar)
             else:
-                yield headroom(self.planner, owner, model, tick)
+                yield headroom(self.planner, subject, tick)

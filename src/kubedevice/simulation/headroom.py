@@ -29,6 +29,7 @@ from kubedevice.simulation.why.explainer import Explainer
 from kubedevice.simulation.workloads import (
     MAX_PODS,
     Expander,
+    WorkloadId,
     belongs_to_its_node,
     controller_of,
     id_of,
@@ -79,29 +80,41 @@ def uses_devices(pod: Pod) -> bool:
     return bool(pod.spec.resource_claims) or any(map(is_extended_resource, pod_requests(pod.spec)))
 
 
-def growing(objects: Sequence[Object]) -> Iterator[tuple[Object, Pod]]:
-    """The workloads, and one of each kind of pod that has none among them."""
+class Growing(NamedTuple):
+    """A workload whose headroom is counted, or a pod that has none."""
+
+    id: WorkloadId
+    source: Object
+    """The workload, or else a pod that stands for it."""
+    model: Pod
+
+
+def growing(objects: Sequence[Object]) -> list[Growing]:
+    """The workloads, and one of each kind of pod that has none among them. The last pod of an owner stands for it."""
     workloads = [each for each in objects if isinstance(each, Workload)]
-    declared, expander, seen = (
-        set(map(id_of, workloads)),
-        Expander(workloads, [x for x in objects if isinstance(x, Pod)], []),
-        set(),
-    )
+    declared = set(map(id_of, workloads))
+    expander = Expander(workloads, [each for each in objects if isinstance(each, Pod)], [])
+    found: dict[object, Growing] = {}
     for each in objects:
         if isinstance(each, Workload) and not isinstance(each, DaemonSet) and controller_of(each) not in declared:
-            yield each, Pod(expander.pod_metadata(each), each.pod_source[1].template.spec)
+            model = Pod(expander.pod_metadata(each), each.pod_source[1].template.spec)
+            found[id_of(each)] = Growing(id_of(each), each, model)
         elif isinstance(each, Pod) and not each.finished and not belongs_to_its_node(each):
-            owner = expander.workload_of(each)
+            if expander.workload_of(each) in declared:
+                continue
             # In a pod from a server, the node's name is the scheduler's choice and not the author's.
             spec = replace(each.spec, node_name="") if each.status.phase else each.spec
-            key = owner or (each.namespace, content_key((each.metadata.labels, replace(spec, volumes=()))))
-            if owner not in declared and key not in seen:
-                seen.add(key)
-                yield each, Pod(each.metadata, spec)
+            if owner := expander.top_owner(each):
+                found[owner] = Growing(owner, each, Pod(each.metadata, spec))
+            else:
+                key = each.namespace, content_key((each.metadata.labels, replace(spec, volumes=())))
+                found.setdefault(key, Growing(id_of(each), each, Pod(each.metadata, spec)))
+    return list(found.values())
 
 
-def headroom(planner: Planner, owner: Object, model: Pod, tick: Callable[[], None]) -> Headroom:
+def headroom(planner: Planner, subject: Growing, tick: Callable[[], None]) -> Headroom:
     """Counts how many more pods like the model fit, without preempting any. The planner is left as it was."""
+    _, owner, model = subject
     spec = model.spec
     spec = replace(pinned(spec, spec.node_name) if spec.node_name else spec, node_name="", scheduling_gates=())
     meta = model.metadata
@@ -110,7 +123,7 @@ def headroom(planner: Planner, owner: Object, model: Pod, tick: Callable[[], Non
         model = as_copy(model)
     room = _node_by_node(planner, owner, model) or _pod_by_pod(planner, owner, model, tick)
     exact = not room.limit or room.limit.code not in ("budget", "pod-limit", NOT_EVALUATED)
-    return Headroom(type(owner).__name__, owner.namespace, owner.name, room.more, exact, room.limit)
+    return Headroom(*subject.id, room.more, exact, room.limit)
 
 
 def _copies(planner: Planner, owner: Object, model: Pod) -> Iterator[Pod]:
