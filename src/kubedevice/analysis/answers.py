@@ -99,7 +99,9 @@ def plan_document(plan: Plan) -> Json:
     """Ready to be encoded; it still holds typed values."""
     document: Json = {"pods": [pod_document(pod) for pod in plan.pods], "warnings": plan.warnings}
     document["workloads"] = [_workload_document(each) for each in plan.workloads]
-    return document if plan.headroom is None else document | {"headroom": plan.headroom}
+    if plan.headroom is not None:
+        document["headroom"] = [_headroom_document(each) for each in plan.headroom]
+    return document
 
 
 def pod_document(pod: PodPlan) -> Json:
@@ -113,7 +115,7 @@ def pod_document(pod: PodPlan) -> Json:
     if pod.preempted_by:
         document["preemptedBy"] = pod.preempted_by
     if pod.reasons is not None:
-        document["reasons"] = pod.reasons
+        document["reasons"] = [_reason_document(each) for each in pod.reasons]
     return document
 
 
@@ -121,8 +123,20 @@ def _workload_document(workload: WorkloadPlan) -> Json:
     document: Json = structs.asdict(workload)
     if workload.reasons is None:
         del document["reasons"]
+    else:
+        document["reasons"] = [_reason_document(each) for each in workload.reasons]
     if not workload.deletes:
         del document["deletes"]
+    return document
+
+
+def _headroom_document(headroom: Headroom) -> Json:
+    return structs.asdict(headroom) | {"limit": _reason_document(headroom.limit) if headroom.limit else None}
+
+
+def _reason_document(reason: Reason) -> Json:
+    document: Json = structs.asdict(reason)
+    del document["also"]  # its lines are among the details
     return document
 
 

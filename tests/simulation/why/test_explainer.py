@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import kubedevice
@@ -171,3 +172,10 @@ def test_further_obstacles_are_told_apart_from_other_details_and_stay_among_them
     assert line.startswith("also: the pod wants 9 of cpu")
     [encoded] = planned.to_dict()["pods"][0]["reasons"]
     assert (list(encoded), encoded["details"]) == (["code", "message", "nodes", "fixes", "details"], [line])
+
+
+def test_a_reason_is_plain_data():
+    planned = kubedevice.plan([node(taints=[BROKEN]), pod("p", limits={"cpu": "9"})], explain=True)
+    [reason] = planned.pods[0].reasons
+    assert reason.also
+    assert msgspec.json.decode(msgspec.json.encode(reason), type=kubedevice.Reason) == reason

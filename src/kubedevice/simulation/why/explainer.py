@@ -17,7 +17,7 @@ from kubedevice.scheduling.interface import Explanation
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome
 from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.simulation.planner import Planner
-from kubedevice.simulation.reason import Also, Reason
+from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.why import device_plugins, policies
 from kubedevice.simulation.why.daemon_sets import DaemonSets
 from kubedevice.simulation.why.fixes import find_fixes
@@ -165,22 +165,24 @@ class _Diagnosis:
 
     def _group_reason(self, group: list[NodeMiss], fixes: tuple[str, ...]) -> Reason:
         nearest, cause = group[0], group[0].cause
-        details: list[str] = [
-            Also.of(self._with_clue(each.message, each, nearest)) for each in nearest.refusals if each is not cause
-        ]
+        obstacles = [self._with_clue(each.message, each, nearest) for each in nearest.refusals if each is not cause]
+        counts: list[str] = []
         miss, labels = nearest.devices, nearest.labels
         holders = holders_of(self._planner, self._candidate, nearest) if self._planner else {}
         if isinstance(cause, Explanation):
             message, blamed = cause.message, holders.get(cause.resource, []) if cause.resource else []
-            details += [Also.of(self._with_clue(miss.describe(labels, [miss]), miss, nearest))] if miss else []
+            obstacles += [self._with_clue(miss.describe(labels, [miss]), miss, nearest)] if miss else []
         else:
             message = cause.describe(labels, [each.devices for each in group])
             blamed = holders.get("", []) if cause.stage >= Stage.FREE else []
-            details[:0] = cause.survey.lines(labels, cause.needs[:_MOST_FUNNELS]) if cause.survey.view.size else ()
+            counts += cause.survey.lines(labels, cause.needs[:_MOST_FUNNELS]) if cause.survey.view.size else ()
         message += f"; {some([text for text, _ in blamed], 2)}" if blamed else ""
         message = "; ".join([self._with_clue(message, cause, nearest), *self._notes(nearest)])
-        details += [some([text for text, _ in blamed[2:]], 6)] if blamed[2:] else []
-        return Reason(cause.code, message, tuple(each.name for each in group), fixes, tuple(details))
+        also = tuple(f"also: {each}" for each in obstacles)
+        more_holders = [some([text for text, _ in blamed[2:]], 6)] if blamed[2:] else []
+        return Reason(
+            cause.code, message, tuple(each.name for each in group), fixes, (*counts, *also, *more_holders), also
+        )
 
 
 def _pool_reasons(misses: Iterable[Miss]) -> Iterator[Reason]:
