@@ -220,7 +220,7 @@ class _Answering:
     def _headroom(self, workloads: WorkloadVerdicts) -> Iterator[Headroom]:
         """For what the files hold, or else for the cluster's pods that use devices."""
         shown = (pod for pod in self._events.pods.values() if self._inputs.shows(pod.namespace))
-        subjects = growing(self._inputs.written_pods() or list(filter(uses_devices, shown)))
+        subjects = growing(self._inputs.written_pods() or [pod for pod in shown if uses_devices(pod)])
         for done, subject in enumerate(subjects):
             _, owner, model = subject
             (tick := partial(self._progress, "headroom", done, len(subjects)))()
