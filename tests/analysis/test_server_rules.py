@@ -100,5 +100,5 @@ def test_the_release_decides(raw, taken_by):
 
 
 def test_a_kustomization_may_add_the_selector():
-    errors, [warning] = linted(deployment(selector=None), is_part_of_more=True)
+    errors, [warning] = linted(deployment(selector=None), labels_may_change=True)
     assert (errors, "spec.selector: Required value" in warning) == ([], True)

@@ -19,6 +19,7 @@ from tests.support.command import call
         ("-n team why --con", ["--context", ":4"]),
         ("plan -o ", ["text", "json", "yaml", "html", ":4"]),
         ("plan --output=j", ["json", ":4"]),
+        ("lint --ignore empty,unren", ["empty,unrendered", ":4"]),
         ("plan -f ", [":0"]),
         ("why --kubeconfig ", [":0"]),
         ("serve --cdi-dir ", [":16"]),

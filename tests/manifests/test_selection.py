@@ -27,6 +27,8 @@ REFUSED = {
     "a template outside a chart": ({"pod.yaml": PLAIN_POD, "b.yaml": TEMPLATE}, "render it first"),
     "a patch": (kustomized("patches: [{path: patch.yaml}]") | {"patch.yaml": PATCH}, KUSTOMIZE),
     "replicas": (kustomized("replicas: [{name: p, count: 64}]"), KUSTOMIZE),
+    "a kustomization without a suffix": ({"a.yaml": PLAIN_POD, "Kustomization": "namespace: lab"}, KUSTOMIZE),
+    "a file that the kustomization leaves out": (kustomized("") | {"t.yaml": GOOD[:1]}, "t.yaml: the kustomization"),
     "a base that is elsewhere": (kustomized("components: [../gpu]"), "(../gpu); render it first"),
     "one pod in two overlays": ({"dev/a.yaml": GOOD, "prod/a.yaml": PLAIN_POD}, "dev/a.yaml; name one directory"),
     "no manifest": ({"ci.yaml": CI_CONFIG}, "the files hold no manifest"),

@@ -10,14 +10,16 @@ from kubedevice.analysis.inputs import checked_namespace, gate_findings, uses_le
 from kubedevice.analysis.lint_checks import check
 from kubedevice.cel import check_selector
 from kubedevice.manifests.codes import Code
-from kubedevice.manifests.directories import VENDORED
-from kubedevice.manifests.files import SUFFIXES, InputFile
+from kubedevice.manifests.directories import VENDORED, has_input_name
+from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.findings import Finding, Origin, lines_of
 from kubedevice.manifests.loader import Manifests, read_manifests
 from kubedevice.manifests.selection import Selected, is_excluded, read_selected, select
 from kubedevice.manifests.skipped import Skip, Skipped, summarize
 from kubedevice.model.problems import InputError, did_you_mean, quoted
 from kubedevice.model.releases import Release
+
+_COMMAND = "kubedevice lint"
 
 
 class Remark(NamedTuple):
@@ -68,7 +70,7 @@ def lint_paths(
     arguments: Sequence[str], namespace: str, release: Release, ignore: Collection[Code], exclude: Sequence[str]
 ) -> Report:
     """Checks files and directories. Raises InputError if there is nothing to check."""
-    whole = lint(read_selected(_select_once(arguments, exclude), "kubedevice lint"), namespace, release)
+    whole = lint(read_selected(_select_once(arguments, exclude), _COMMAND), namespace, release)
     report = whole.without(ignore)
     if not report.objects and all(each.code in (Code.EMPTY, Code.UNRENDERED) for each in report.findings):
         causes = [*map(str, whole.findings), *summarize(report.skipped)]
@@ -81,22 +83,31 @@ def lint_changed(
 ) -> Report:
     """Checks the files of a commit, which need not be manifests, as part of the current directory."""
     changed = [_as_changed(path, exclude) for path in paths]
-    report = lint(read_selected(changed, "kubedevice lint"), namespace, release)
-    names = {each.path for each in changed}
-    if any(each.code is Code.REFERENCE for each in (*report.findings, *report.warnings)):
+    report = lint(read_selected(changed, _COMMAND), namespace, release)
+    has_errors = any(each.code is not Code.UNRENDERED for each in report.findings)
+    if has_errors or any(each.code is Code.REFERENCE for each in report.warnings):
         # Only now is it worth reading the files that did not change.
-        hidden = sorted({str(each) for name in names for each in Path(name).parents if _is_hidden_directory(each)})
-        others = [each for each in _select_once([".", *hidden], exclude) if each.path not in names]
-        in_context = lint(read_selected([*changed, *others], "kubedevice lint"), namespace, release)
-        report = replace(
-            report,
-            findings=[each for each in in_context.findings if each.file in names],
-            warnings=[each for each in in_context.warnings if each.file in names],
-        )
+        report = _lint_in_repository(changed, namespace, release, exclude)
     # Otherwise no change to a chart could be committed.
     unrendered = [each for each in report.findings if each.code is Code.UNRENDERED]
     findings = [each for each in report.findings if each.code is not Code.UNRENDERED]
     return replace(report, findings=findings, warnings=[*report.warnings, *unrendered]).without(ignore)
+
+
+def _lint_in_repository(
+    changed: Sequence[Selected | Skipped], namespace: str, release: Release, exclude: Sequence[str]
+) -> Report:
+    """Reports on the changed files alone. The others may define what they name, or take one of them as a patch."""
+    names = {each.path for each in changed}
+    hidden = sorted({str(each) for name in names for each in Path(name).parents if _is_hidden_directory(each)})
+    others = [each for each in _select_once([".", *hidden], exclude) if each.path not in names]
+    files = list(read_selected([*changed, *others], _COMMAND))
+    whole = lint(files, namespace, release)
+    return replace(
+        lint(files[: len(changed)], namespace, release),
+        findings=[each for each in whole.findings if each.file in names],
+        warnings=[each for each in whole.warnings if each.file in names],
+    )
 
 
 def _is_hidden_directory(path: Path) -> bool:
@@ -124,7 +135,7 @@ def _as_changed(name: str, exclude: Sequence[str]) -> Selected | Skipped:
             return Skipped(str(path), Skip.EXCLUDED)
         if each != path and each.name in VENDORED:
             return Skipped(str(path), Skip.VENDORED)
-    if path.suffix.lower() not in SUFFIXES and not path.is_dir():
+    if not has_input_name(path) and not path.is_dir():
         return Skipped(str(path), Skip.NOT_A_MANIFEST)
     return Selected(str(path), found_in=".")
 

@@ -11,7 +11,7 @@ from kubedevice.manifests.codes import Code
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.findings import Finding
 from kubedevice.manifests.loader import Manifest, Manifests
-from kubedevice.manifests.pod_templates import is_placeholder
+from kubedevice.manifests.pod_templates import has_placeholder, is_placeholder
 from kubedevice.model.claims import MAX_RESULTS, DeviceClaim
 from kubedevice.model.core import Namespace, Pod, PodSpec
 from kubedevice.model.kinds import RESOURCE_GROUP
@@ -168,7 +168,7 @@ class _References:
                 needs_scheduler |= source.needs_scheduler
                 if source.requests:
                     requests[entry.name] = source.requests
-            elif name:
+            elif name and not has_placeholder(name):
                 here = (*path, "resourceClaims", index, f"resource{kind.removeprefix('Resource')}Name")
                 yield from self._missing(here, kind, namespace, name, file)
         if spec.node_name and needs_scheduler:

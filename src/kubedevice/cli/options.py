@@ -44,7 +44,7 @@ def option(usage: str, help: str | None = None, **settings: Any) -> Any:
     """Declares a field of `Options`. `usage` is as `--help` shows it, such as `-n, --namespace NAME`.
 
     The field's type makes it a flag (bool), repeatable (tuple), a path, or a choice (Literal). A shell completes
-    the values FILE, DIR and DRIVER. `settings` go to click.
+    the values FILE, DIR, DRIVER and CODE. `settings` go to click.
     """
     flags = [word.rstrip(",") for word in usage.split() if word.startswith("-")]
     metavar = usage.partition(flags[-1])[2].strip() or None
@@ -58,10 +58,18 @@ def _complete_driver(context: click.Context, parameter: click.Parameter, typed: 
     return built_in or click.Path().shell_complete(context, parameter, typed)
 
 
+def _complete_code(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from kubedevice.manifests.codes import Code
+
+    earlier, comma, last = typed.rpartition(",")
+    return [f"{earlier}{comma}{each}" for each in Code if each.startswith(last)]
+
+
 _COMPLETERS: dict[str | None, Any] = {
     "FILE": click.Path().shell_complete,
     "DIR": click.Path(file_okay=False).shell_complete,
     "DRIVER": _complete_driver,
+    "CODE,...": _complete_code,
 }
 
 

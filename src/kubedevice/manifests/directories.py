@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kubedevice.manifests.codes import Code
 from kubedevice.manifests.files import SUFFIXES
+from kubedevice.manifests.kustomize import FILE_NAMES
 from kubedevice.manifests.skipped import Complaint, Skip, Skipped
 
 VENDORED = ("vendor", "node_modules", "site-packages")
@@ -15,6 +16,11 @@ VENDORED = ("vendor", "node_modules", "site-packages")
 
 def unreadable(path: str, cause: str | None) -> Skipped:
     return Skipped(path, Skip.UNREADABLE, Complaint(Code.UNREADABLE, f"cannot read: {cause}"))
+
+
+def has_input_name(path: Path) -> bool:
+    """Whether it is named as YAML or JSON, or as a kustomization, which needs no suffix."""
+    return path.suffix.lower() in SUFFIXES or path.name in FILE_NAMES
 
 
 def _reason_to_pass_by(name: str, is_directory: bool) -> Skip | None:
@@ -47,7 +53,7 @@ def walk(root: str, is_excluded: Callable[[Path], bool]) -> Iterator[str | Skipp
         below: list[Path] = []
         for entry in entries:
             path, is_directory = directory / entry.name, os.path.isdir(entry)
-            if entry.name == ".git" or not (is_directory or path.suffix.lower() in SUFFIXES):
+            if entry.name == ".git" or not (is_directory or has_input_name(path)):
                 continue
             if reason := Skip.EXCLUDED if is_excluded(path) else _reason_to_pass_by(entry.name, is_directory):
                 yield Skipped(str(path), reason)

@@ -70,8 +70,14 @@ class InputFile(Struct, frozen=True, eq=False):
     """The named directory, if it was found below one rather than named itself. It then need not be a manifest."""
     namespace_may_change: bool = False
     """It is in a kustomization that sets the namespace of its objects."""
+    labels_may_change: bool = False
+    """It is in one that sets labels, and with them selectors."""
+    may_be_patched: bool = False
+    """It is in one with patches or plugins."""
     is_part_of_more: bool = False
     """It is in a chart or kustomization whose rendering may add objects that were not read."""
+    is_unlisted: bool = False
+    """It was found beside a kustomization, and none has it among its resources."""
     skipped: Skipped | None = None
     """Set, in place of the text, if it is not to be read as a manifest."""
 

@@ -8,12 +8,14 @@ from pathlib import Path
 from kubedevice.manifests.files import SUFFIXES
 
 CHART_FILE = "Chart.yaml"
-_OWN_FILE = re.compile(r"Chart\.yaml|requirements\.yaml|values.*\.(ya?ml|json)")
+_OWN_FILE = re.compile(r"Chart\.yaml|requirements\.yaml|(.*[-_.])?values.*\.(ya?ml|json)")
 
 
 def is_own_file(path: Path, chart: Path) -> bool:
     """Whether it describes the chart or holds its values, which may look like a manifest."""
-    return path.parent == chart / "ci" or (path.parent == chart and bool(_OWN_FILE.fullmatch(path.name)))
+    if path.parent == chart:
+        return bool(_OWN_FILE.fullmatch(path.name))
+    return path.parent in (chart / "ci", chart / "values")
 
 
 def is_template(path: Path, text: str, chart: Path) -> bool:

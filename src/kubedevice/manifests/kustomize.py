@@ -1,7 +1,8 @@
 """Reads from a kustomization which files are not manifests, and what building it would add or change."""
 
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _RESOURCES = ("resources", "bases", "components")
 _PATCHES = ("patches", "patchesStrategicMerge", "patchesJson6902", "replacements")
 _PLUGINS = ("transformers", "generators", "helmCharts", "helmChartInflationGenerator", "vars")
+REWRITES = (*_PATCHES, *_PLUGINS)
+LABELS = ("labels", "commonLabels")
 _DATA = ("configMapGenerator", "secretGenerator")
 _SETTINGS = ("configurations", "crds", "validators")
 # With the resources, all that bears neither on admission nor on placement.
@@ -33,6 +36,8 @@ class Kustomization(NamedTuple):
     """Its fields that can put anything into an object, such as `patches`."""
     changes: list[str]
     """Those, and the other fields that can change where a pod goes, such as `namespace` and `replicas`."""
+    is_component: bool
+    """It changes the objects of the kustomization that includes it, and cannot be built alone."""
 
 
 def kustomization_in(directory: Path) -> Kustomization | None:
@@ -59,9 +64,26 @@ def kustomization_in(directory: Path) -> Kustomization | None:
         resources=paths(*_RESOURCES),
         patches=set(paths(*_PATCHES).values()),
         own_files={file, *paths(*_PLUGINS, *_DATA, *_SETTINGS).values()},
-        rewrites=[key for key in used if key in (*_PATCHES, *_PLUGINS)],
+        rewrites=[key for key in used if key in REWRITES],
         changes=[key for key in used if key not in _HARMLESS and key not in _RESOURCES],
+        is_component=fields.get("kind") == "Component",
     )
+
+
+def changes_by_resource(kustomizations: Iterable[Kustomization]) -> dict[Path, set[str]]:
+    """For each file or directory that they include, the `changes` of every overlay and component that reaches it."""
+    by_directory = {each.file.parent: each for each in kustomizations}
+    reaching: dict[Path, set[str]] = defaultdict(set)
+    pending = list(by_directory.values())
+    while pending:
+        overlay = pending.pop()
+        included = [by_directory[path] for path in overlay.resources.values() if path in by_directory]
+        of_components = (key for each in included if each.is_component for key in each.changes)
+        changes = {*overlay.changes, *of_components, *reaching[overlay.file.parent]}
+        pending += (each for each in included if not changes <= reaching[each.file.parent])
+        for path in overlay.resources.values():
+            reaching[path] |= changes
+    return reaching
 
 
 def _file_names(entries: Any) -> Iterator[str]:

@@ -16,7 +16,7 @@ from kubedevice.manifests.documents import load_documents
 from kubedevice.manifests.files import InputFile, SyntaxProblem
 from kubedevice.manifests.findings import Finding, Origin, describe
 from kubedevice.manifests.pod_fields import UnknownField, unknown_pod_fields
-from kubedevice.manifests.pod_templates import BUILT_IN_KINDS, read_pod_templates
+from kubedevice.manifests.pod_templates import BUILT_IN_KINDS, is_placeholder, read_pod_templates
 from kubedevice.manifests.skipped import Complaint, Skip, Skipped, looks_like_manifest, reason_not_to_parse, summarize
 from kubedevice.model import codec
 from kubedevice.model.core import Event, PodSpec
@@ -258,6 +258,9 @@ class _Reader:
             self._skip(file, Skipped(file.name, Skip.EMPTY if is_empty else Skip.NOT_A_MANIFEST))
             return
         self.result.object_counts[file] = 0
+        if file.is_unlisted:
+            message = "the kustomization beside it does not list it in `resources`, so it would not be applied"
+            self.findings.append(Finding(whole, message, line=0, code=Code.KUSTOMIZATION))
         self.findings += (Finding(whole, text, False, line, Code.DUPLICATE_KEY) for line, text in repeated_keys)
         for index, document in enumerate(documents):
             if document is not None:
@@ -378,13 +381,16 @@ class _Reader:
                     self._note_release_bound(raw, origin, raw, ())
                 problems += [each for each in found if not _is_trimmed_uid(each) and not _follows_from(each, problems)]
             (self.result.invalid.append if problems else self._keep)(Manifest(obj, origin, raw["apiVersion"]))
-        self.findings += (_finding(raw, origin, problem) for problem in problems)
+        self.findings += (_invalid_or_unrendered(raw, origin, problem) for problem in problems)
 
     def _unless_rendered(self, raw: Json, origin: Origin, problems: list[Problem]) -> list[Problem]:
         """Only warns of a missing selector or image in a file to which a kustomization may add them."""
         missing = {each.path for each in problems if each.reason is ErrorType.REQUIRED}
-        added = {path for path in missing if path == ("spec", "selector") or path[-1] == "image"}
-        if not added or not origin.file.is_part_of_more:
+        file = origin.file
+        added = {path for path in missing if path[-1] == "image" and file.may_be_patched}
+        if file.may_be_patched or file.labels_may_change:
+            added |= missing & {("spec", "selector")}
+        if not added:
             return problems
         self.findings += (_finding(raw, origin, x, False, Code.KUSTOMIZATION) for x in problems if x.path in added)
         if ("spec", "selector") in added:
@@ -455,6 +461,14 @@ def _finding(raw: Json, origin: Origin, problem: Problem, is_error: bool = True,
     return Finding(origin.at(*problem.path), f"{_subject(raw)}: {problem}", is_error, code=code)
 
 
+def _invalid_or_unrendered(raw: Json, origin: Origin, problem: Problem) -> Finding:
+    """A repository's files may go through Flux's substitution or envsubst before they are applied."""
+    if origin.file.found_in and problem.reason is not ErrorType.UNKNOWN_FIELD and is_placeholder(raw, problem.path):
+        message = "this looks like a placeholder, and was not checked; render the file first"
+        return _finding(raw, origin, problem._replace(message=message), code=Code.UNRENDERED)
+    return _finding(raw, origin, problem)
+
+
 def _are_alternatives(one: InputFile, other: InputFile) -> bool:
     """Whether they are in two subdirectories, such as dev and prod, whose order the user did not choose."""
     return bool(one.found_in) and one.found_in == other.found_in and dirname(one.name) != dirname(other.name)
@@ -494,7 +508,7 @@ def _kind_problem(api_version: str, name: str) -> tuple[str, str] | None:
     """The field at fault and why, unless this is simply somebody else's kind."""
     group = api_version.rpartition("/")[0]
     kind = _KINDS.get(name)
-    if kind and (group in _OUR_GROUPS or (did_you_mean(group, [RESOURCE_GROUP]) and kind.group == RESOURCE_GROUP)):
+    if kind and _is_meant_as(kind, group):
         versions = ", ".join(map(kind.api_version, kind.all_versions))
         return "apiVersion", f"{quoted(api_version)} is not supported; use {versions}"
     if group == RESOURCE_GROUP and name != "ResourcePoolStatusRequest":
@@ -505,6 +519,13 @@ def _kind_problem(api_version: str, name: str) -> tuple[str, str] | None:
     if group in _OUR_GROUPS and name not in BUILT_IN_KINDS and (hint := did_you_mean(name, [*_KINDS, "ConfigMap"])):
         return "kind", f"unknown kind{hint}"
     return None
+
+
+def _is_meant_as(kind: Kind, group: str) -> bool:
+    """Whether an object with this kind's name, in that group, is no custom resource. Theirs always have a dot."""
+    if "." not in group or group in _OUR_GROUPS or group == f"{kind.group or 'core'}.k8s.io":
+        return True
+    return kind.group == RESOURCE_GROUP and bool(did_you_mean(group, [RESOURCE_GROUP]))
 
 
 def _may_make_pods(raw: Json) -> bool:

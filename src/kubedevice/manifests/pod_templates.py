@@ -170,4 +170,8 @@ def _at(value: Any, path: FieldPath) -> Any:
 
 def is_placeholder(raw: Json, path: FieldPath) -> bool:
     """Whether the field's name or value is one that is filled in later, such as `{{inputs.gpus}}` or `${GPUS}`."""
-    return any(isinstance(text, str) and _PLACEHOLDER.search(text) for text in (path[-1], _at(raw, path)))
+    return any(map(has_placeholder, (*path[-1:], _at(raw, path))))
+
+
+def has_placeholder(value: object) -> bool:
+    return isinstance(value, str) and bool(_PLACEHOLDER.search(value))

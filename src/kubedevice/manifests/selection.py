@@ -22,7 +22,14 @@ from kubedevice.manifests.files import (
     read_file,
     reporting,
 )
-from kubedevice.manifests.kustomize import FILE_NAMES, Kustomization, kustomization_in
+from kubedevice.manifests.kustomize import (
+    FILE_NAMES,
+    LABELS,
+    REWRITES,
+    Kustomization,
+    changes_by_resource,
+    kustomization_in,
+)
 from kubedevice.manifests.skipped import Complaint, Skip, Skipped
 from kubedevice.model.phrases import some
 
@@ -117,6 +124,8 @@ class _Packages:
         self._patches = {path for each in known for path in each.patches}
         self._resources = {path for each in known for path in each.resources.values()}
         self._own_files = {path for each in known for path in each.own_files} - self._resources
+        self._changes = changes_by_resource(known)
+        self._includers = {path: each for each in known if not each.is_component for path in each.resources.values()}
 
     def _look_around(self, start: Path) -> None:
         chart = kustomization = None
@@ -143,18 +152,32 @@ class _Packages:
             return _left_out(Skipped(file.name, Skip.KUSTOMIZATION))
         if chart and path.is_relative_to(chart / "templates"):
             return structs.replace(file, is_part_of_more=self._has_templates(chart))
-        if kustomization:
-            return structs.replace(
-                file,
-                namespace_may_change="namespace" in kustomization.changes,
-                is_part_of_more=bool(kustomization.rewrites or self._unread[kustomization.file]),
-            )
-        return file
+        changes = self._changes.get(path, set())
+        return structs.replace(
+            file,
+            namespace_may_change="namespace" in changes,
+            labels_may_change=not changes.isdisjoint(LABELS),
+            may_be_patched=not changes.isdisjoint(REWRITES),
+            is_part_of_more=bool(kustomization and (kustomization.rewrites or self._unread[kustomization.file])),
+            is_unlisted=self._is_unlisted(file, path, kustomization),
+        )
+
+    def _is_unlisted(self, file: InputFile, path: Path, kustomization: Kustomization | None) -> bool:
+        is_beside = kustomization is not None and path.parent == kustomization.file.parent
+        return is_beside and bool(file.found_in) and path not in self._resources
 
     def _pipe(self, tool: str, directory: Path, beside: str) -> str:
         """The command that renders a directory. Its path is relative if the user's was."""
         shown = str(directory) if os.path.isabs(beside) else os.path.join(".", os.path.relpath(directory))
         return f"{tool} {shlex.quote(shown.removesuffix('/.'))} | {self._command} -f -"
+
+    def _kustomize(self, kustomization: Kustomization, beside: str) -> str:
+        """How to render it. A component is built as part of what includes it."""
+        if not kustomization.is_component:
+            return f"render it first: {self._pipe('kubectl kustomize', kustomization.file.parent, beside)}"
+        if includer := self._includers.get(kustomization.file.parent):
+            return f"render what includes it: {self._pipe('kubectl kustomize', includer.file.parent, beside)}"
+        return "render what includes this component"
 
     def _render_chart(self, chart: Path, name: str) -> Complaint | None:
         """Said once for each chart."""
@@ -168,11 +191,11 @@ class _Packages:
         """A kustomization that is among the files speaks for its patches."""
         if kustomization is None or kustomization.file in self._files:
             return None
-        pipe = self._pipe("kubectl kustomize", kustomization.file.parent, name)
-        return Complaint(Code.UNRENDERED, f"this patch was not read; render its kustomization first: {pipe}")
+        advice = self._kustomize(kustomization, name)
+        return Complaint(Code.UNRENDERED, f"this patch of a kustomization was not read; {advice}")
 
     def _build(self, kustomization: Kustomization, name: str) -> Complaint | None:
-        advice = f"render it first: {self._pipe('kubectl kustomize', kustomization.file.parent, name)}"
+        advice = self._kustomize(kustomization, name)
         if kustomization.rewrites:
             message = f"the {some(kustomization.rewrites)} of this kustomization were not applied; {advice}"
             return Complaint(Code.UNRENDERED, message)

@@ -55,7 +55,56 @@ COMPUTE_DOMAIN = {
     "spec": {"channel": {"resourceClaimTemplate": {"name": "channel"}}},
 }
 FLUX = "apiVersion: kustomize.toolkit.fluxcd.io/v1\nkind: Kustomization\nmetadata: {name: k}\nspec: {path: ./a}\n"
+
+
+def deployment(api_version="apps/v1", **spec):
+    labels = {"app": "web"}
+    pods = {"metadata": {"labels": labels}, "spec": PLAIN_POD[0]["spec"]}
+    spec = {"selector": {"matchLabels": labels}, "template": pods} | spec
+    return {"apiVersion": api_version, "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec}
+
+
+def overlaid(objects, fields):
+    """A base, and an overlay two steps above it."""
+    return {
+        "base/a.yaml": objects,
+        "base/kustomization.yaml": "resources: [a.yaml]",
+        "mid/kustomization.yaml": "resources: [../base]",
+        "prod/kustomization.yaml": f"resources: [../mid]\n{fields}",
+    }
+
+
+OVERLAID = [
+    "prod/kustomization.yaml warns kustomization",
+    *(f"{name}/kustomization.yaml skipped kustomization" for name in ("base", "mid", "prod")),
+]
 REPOSITORIES = {
+    **{
+        f"a Deployment of {version}": ({"a.yaml": [deployment(version)]}, ["a.yaml invalid"])
+        for version in ("extensions/v1beta1", "app/v1", "apps.k8s.io/v1")
+    },
+    "somebody else's Deployment": ({"a.yaml": [deployment("example.com/v1")]}, ["a.yaml warns unknown-workload"]),
+    "Flux's variables": (
+        {"a.yaml": [deployment(replicas="${REPLICAS}")], "b.yaml": [using_pod(templates=["${GPU}"])]},
+        ["a.yaml unrendered", "b.yaml unrendered", "b.yaml unrendered"],
+    ),
+    "a variable mends no field's name": ({"a.yaml": [deployment(replica="${REPLICAS}")]}, ["a.yaml invalid"]),
+    "an overlay's labels make the selector": (
+        overlaid([deployment(selector=None)], "commonLabels: {a: b}"),
+        ["base/a.yaml warns kustomization", *OVERLAID],
+    ),
+    "an overlay's namespace makes no selector": (
+        overlaid([deployment(selector=None)], "namespace: lab"),
+        ["base/a.yaml invalid", "base/a.yaml invalid", *OVERLAID],
+    ),
+    "an overlay's namespace reaches its base": (
+        overlaid([GOOD[0], using_pod(templates=["t"], meta={"namespace": "lab"})], "namespace: lab"),
+        OVERLAID,
+    ),
+    "values under other names": (
+        {"a.yaml": GOOD, "c/Chart.yaml": ""} | dict.fromkeys(["c/dev-values.yaml", "c/values/a.yaml"], PATCH),
+        [f"c/{name}.yaml skipped chart" for name in ("Chart", "dev-values", "values/a")],
+    ),
     "a mistake deep down": ({"a.yaml": GOOD, "x/y/z/b.YML": BAD}, ["x/y/z/b.YML invalid"]),
     "broken files hide nothing": (
         {"a.yaml": "a: b\n c: [\n", "b.yaml": b"ab\x01", "c.json": BAD},
@@ -157,6 +206,13 @@ def test_it_says_what_it_checked(run):
     assert json.loads(run({}, *arguments, "-o", "json")[1])["checked"] == {"files": 2, "objects": 3}
 
 
+def test_a_component_is_rendered_through_its_overlay(run):
+    files = overlaid(GOOD, "components: [../gpu]") | {
+        "gpu/kustomization.yaml": "kind: Component\npatches: [{patch: x}]"
+    }
+    assert "render what includes it: kubectl kustomize ./prod | kubedevice lint" in run(files, ".")[1]
+
+
 def test_a_hidden_directory_is_checked_if_it_is_named(run):
     assert summary(run({"a.yaml": GOOD, ".k8s/b.yaml": BAD}, ".", ".k8s", "-o", "json")[1]) == [".k8s/b.yaml invalid"]
 
@@ -235,6 +291,7 @@ COMMITS = {
         0,
         [f"chart/templates/a.yaml {x}" for x in ("warns unrendered", "skipped template")],
     ),
+    "a patch that is kept elsewhere": ("patches/a.yaml", 0, ["patches/a.yaml skipped patch"]),
     "a patch": ("prod/patch.yaml", 0, ["prod/patch.yaml warns unrendered", "prod/patch.yaml skipped patch"]),
 }
 
@@ -252,7 +309,8 @@ def test_pre_commit_hook(run, changed, status, expected):
         "ci.yaml": CI_CONFIG,
         ".github/ci.yml": CI_CONFIG,
         "chart/templates/a.yaml": TEMPLATE,
-        "prod/kustomization.yaml": "patches: [{path: patch.yaml}]",
+        "prod/kustomization.yaml": "patches: [{path: patch.yaml}, {path: ../patches/a.yaml}]",
+        "patches/a.yaml": PATCH,
         "prod/patch.yaml": PATCH,
     }
     (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
