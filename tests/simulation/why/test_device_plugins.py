@@ -1,6 +1,7 @@
 import pytest
 
 import kubedevice
+from tests.support.dumps import dump
 from tests.support.manifests import device, device_class, gpus, node, pod, resource_slice, running, template, wish
 
 GPU = "example.com/gpu"
@@ -142,3 +143,25 @@ def test_other_hardware_is_not_mentioned():
 def test_nodes_without_a_sign_of_the_hardware_come_last_and_hide_no_other():
     nodes = [node("a"), node("b"), node("y", room={f"{GPU}.shared": "4"}), node("z", room={GPU: "0"})]
     assert [each.nodes for each in reasons(*nodes, ASKING)] == [("y",), ("z",), ("a", "b")]
+
+
+@pytest.mark.parametrize(
+    ("product", "loss"), [("A100", "keeps whole devices"), ("A100-MIG-1g.5gb", "each is a partition")]
+)
+def test_the_plain_name_may_stand_for_partitions(product, loss):
+    offering = node(room={GPU: "7"}, labels={f"{GPU}.product": product})
+    [reason] = reasons(offering, pod("p", limits={"example.com/mig-1g.5gb": 1}))
+    assert loss in reason.fixes[0]
+
+
+@pytest.mark.parametrize(
+    ("cluster", "is_missing"),
+    [
+        (dump(node()), True),
+        (dump(node(), node("other", room={GPU: "0"})), False),
+        (dump(node(), hidden=["DaemonSet"]), False),
+        (node(), False),
+    ],
+)
+def test_a_cluster_without_any_device_plugin(cluster, is_missing):
+    assert any("is its device plugin installed?" in each.message for each in reasons(cluster, ASKING)) is is_missing

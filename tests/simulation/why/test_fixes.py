@@ -366,3 +366,14 @@ def test_no_fix_breaks_a_rule_on_random_clusters(found):
             assert len(re.findall(f"of {GPU}, not", text)) <= 1, (seed, text)
             assert not is_queued or not {FixKind.REMOVE_GATES, FixKind.DELETE_POD, FixKind.RELEASE_CLAIM} & {*steps}
     assert kinds >= {FixKind.DELETE_POD, FixKind.RELEASE_CLAIM, FixKind.REMOVE_GATES, FixKind.DROP_CONDITION}
+
+
+@pytest.mark.parametrize(("least", "is_protected"), [(1, True), (0, False)])
+def test_a_deletion_says_that_it_breaks_a_disruption_budget(least, is_protected):
+    spec = {"minAvailable": least, "selector": {"matchLabels": {"app": "db"}}}
+    budget = manifest("PodDisruptionBudget", "db", spec=spec) | {"apiVersion": "policy/v1"}
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    holder = running("db", meta={"labels": {"app": "db"}}, status=ready, limits=ALL)
+    [fix] = fixes(PLUGIN, budget, holder, p(limits=ALL))
+    assert fix.startswith("delete pod default/db")
+    assert ("a PodDisruptionBudget protects pod default/db" in fix) is is_protected

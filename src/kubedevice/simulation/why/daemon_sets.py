@@ -13,7 +13,7 @@ from kubedevice.model.workloads import DaemonSet
 from kubedevice.scheduling.plugins.node_affinity import mismatches
 from kubedevice.scheduling.plugins.taint_toleration import untolerated
 from kubedevice.simulation.scenario import Scenario, of_kind
-from kubedevice.simulation.why.hardware import GPU_MAKERS, Hardware, families_in, words_in
+from kubedevice.simulation.why.hardware import GPU_MAKERS, Hardware, families_in, hardware_of, words_in
 from kubedevice.simulation.workloads import daemon_spec, pin_of
 
 _COMMON_WORDS = words_in(
@@ -117,10 +117,23 @@ class DaemonSets:
 
     def report(self, role: Role, hardware: Hardware, node: Node) -> Report | None:
         """How the daemon for that hardware fares on the node. None if there is none, or nothing is known of it."""
+        reports = (self._report(daemon, title, node) for daemon, title in self._daemons_for(role, hardware))
+        return min(filter(None, reports), key=lambda each: each.state.value, default=None)
+
+    def lacks_plugin_for(self, resource: str) -> bool:
+        """Whether a cluster whose DaemonSets were listed shows no trace of the resource or of its device plugin."""
+        if DaemonSet not in self._scenario.listed or resource in self._listed_resources:
+            return False
+        return not self._daemons_for(Role.DEVICE_PLUGIN, hardware_of(resource))
+
+    @cached_property
+    def _listed_resources(self) -> set[str]:
+        return {name for node in self._scenario.nodes for name in (*node.status.capacity, *node.status.allocatable)}
+
+    def _daemons_for(self, role: Role, hardware: Hardware) -> list[tuple[_Daemon, str]]:
         if (role, hardware) not in self._serving:
             self._serving[role, hardware] = self._find(role, hardware)
-        reports = (self._report(daemon, title, node) for daemon, title in self._serving[role, hardware])
-        return min(filter(None, reports), key=lambda each: each.state.value, default=None)
+        return self._serving[role, hardware]
 
     def _find(self, role: Role, hardware: Hardware) -> list[tuple[_Daemon, str]]:
         """Each with what to call it. One that names no hardware counts only if none names this."""

@@ -1,10 +1,12 @@
 """Which pods a fix may delete, and what to know before deleting one."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
+from kubedevice.scheduling.preemption import DisruptionBudgets
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why.siblings import siblings_in
 from kubedevice.simulation.workloads import belongs_to_its_node
@@ -50,11 +52,16 @@ def highest_priority(planner: Planner, keys: Iterable[NamespacedName]) -> float:
 
 
 def deletion_caveats(planner: Planner, keys: Iterable[NamespacedName]) -> Iterator[str]:
-    """Says which of the pods would come back, and which we know nothing of."""
+    """Says which of the pods would come back, which are protected, and which we know nothing of."""
     pods = {key: pod_named(planner, key) for key in sorted(keys) if key not in planner.scenario.leaving}
     owners = (siblings_in(planner).owner_of(each) for each in pods.values() if each and each.controller)
-    for kind, namespace, name in dict.fromkeys(owners):
+    for (kind, namespace, name), number in Counter(owners).items():
+        what = "pod" if number == 1 else "pods"
         advice = _HOW_TO_STOP.get(kind, "stop that first")
-        yield f"the {kind} {namespace}/{name} creates its pod again, which may take the room back, so {advice}"
+        yield f"the {kind} {namespace}/{name} creates its {what} again, which may take the room back, so {advice}"
+    bound = [each for key, each in pods.items() if each and key in planner.snapshot.node_of]
+    if bound and (protected := planner.snapshot.shared(DisruptionBudgets).violating(bound)):
+        names = some(sorted(map("/".join, protected)))
+        yield f"a PodDisruptionBudget protects pod {names}, and only an eviction heeds that, so ask its owner first"
     if unknown := ["/".join(key) for key, each in pods.items() if not each]:
         yield f"the input lacks pod {some(unknown)}, so see first that nothing more important is stopped"

@@ -82,7 +82,7 @@ def alternatives(candidate: Candidate, miss: NodeMiss, snapshot: Snapshot) -> It
         for other, kin in _similar_resources(shortage, node, snapshot).items():
             has_room = other not in node.left or node.left[other] >= requests[resource]
             if kin is not Kinship.RELATED and has_room and other not in requests:
-                yield [_renaming(candidate, resource, other, kin)]
+                yield [_renaming(candidate, resource, other, _caveat(other, kin, node))]
         # DRA does not know which devices the plugin has given to pods that still run.
         if (offers := _classes_for(resource, node, snapshot)) and not node.left.get(resource):
             yield _claiming(candidate, resource, offers[0])
@@ -117,7 +117,12 @@ def _resource_clue(shortage: Shortage, node: NodeInfo, snapshot: Snapshot, daemo
     is_working = any(hardware.is_same_as(hardware_of(each)) for each in similar) or Kinship.SPELLING in similar.values()
     if daemon_sets and not (node.allocatable.get(resource) or is_working or classes):
         report = daemon_sets.report(Role.DEVICE_PLUGIN, hardware, node.node)
-    return _clue(notes, (*similar, *(each.name for each in classes)), report, resource in node.left, hardware, node)
+    found = _clue(notes, (*similar, *(each.name for each in classes)), report, resource in node.left, hardware, node)
+    if daemon_sets and not found.notes and daemon_sets.lacks_plugin_for(resource):
+        return found._replace(
+            notes=("no node lists it and we see no DaemonSet for it: is its device plugin installed?",)
+        )
+    return found
 
 
 def _class_clue(wanted: DeviceClass, node: NodeInfo, snapshot: Snapshot, daemon_sets: DaemonSets | None) -> Clue:
@@ -221,10 +226,17 @@ def _asking(candidate: Candidate, resource: str) -> dict[str, int]:
     return {each.name: amount // NANO for each in containers if (amount := container_requests(each).get(resource))}
 
 
-def _renaming(candidate: Candidate, old: str, new: str, kin: Kinship) -> Change:
+def _caveat(resource: str, kin: Kinship, node: NodeInfo) -> str:
+    """A plugin may offer partitions or shares under the plain name, which then only its product label shows."""
+    product = words_in(node.node.metadata.labels.get(f"{resource}.product", ""))
+    portion = Portion.among(product & {"mig", "shared"})
+    return _LOST[portion] if kin is Kinship.WHOLE and portion in _LOST else _CAVEATS.get(kin, "")
+
+
+def _renaming(candidate: Candidate, old: str, new: str, caveat: str) -> Change:
     amounts = {name: Quantity(count * NANO) for name, count in _asking(candidate, old).items()}
     edit = partial(with_amounts, old, new, amounts)
-    return Change(f"ask for {new}, not {old}", edit, FixKind.OTHER_RESOURCE, _CAVEATS.get(kin, ""))
+    return Change(f"ask for {new}, not {old}", edit, FixKind.OTHER_RESOURCE, caveat)
 
 
 def _claiming(candidate: Candidate, resource: str, offer: _ClassOffer) -> FixSequence:
