@@ -8,8 +8,8 @@ from kubedevice.analysis.planning import answer
 from kubedevice.analysis.question import Question
 from kubedevice.manifests.files import InputFile
 from kubedevice.model.releases import DEFAULT_RELEASE
-from tests.support.dumps import dump
-from tests.support.manifests import as_json, node, pod, running
+from tests.support.dumps import dump, of_kind
+from tests.support.manifests import as_json, node, pod, pod_spec, running
 
 
 def deployment(name, namespace="default", cpu="1"):
@@ -63,3 +63,17 @@ def test_a_workload_of_the_cluster_that_simply_runs():
     pods = [running(f"db-{i}", meta=meta, limits={"cpu": "1"}) for i in range(2)]
     plan = why("sts/db", json.dumps(dump(node(), deployment("db") | {"kind": "StatefulSet"}, *pods)))
     assert [(each.verdict, each.placed, each.wanted) for each in plan.workloads] == [("fits", 2, 2)]
+
+
+def test_a_job_that_has_failed():
+    status = {"conditions": [{"type": "Failed", "status": "True", "reason": "BackoffLimitExceeded"}]}
+    job = of_kind("Job", "train", spec={"template": {"spec": pod_spec(restartPolicy="Never")}}, status=status)
+    plan = why("job/train", json.dumps(dump(node(), job)))
+    assert not plan.fits
+    assert "the Job has failed (BackoffLimitExceeded)" in plan.workloads[0].message
+
+
+@pytest.mark.parametrize(("room", "codes"), [({}, ["bypasses-scheduler"]), ({"example.com/gpu": "1"}, [])])
+def test_a_pod_that_runs_where_its_resource_is_not_offered(room, codes):
+    [found] = why("p", json.dumps(dump(node(room=room), running("p", limits={"example.com/gpu": 1})))).pods
+    assert (found.verdict, [each.code for each in found.reasons]) == ("fits", codes)

@@ -21,6 +21,13 @@ def stored(kind, name="web", status=None, meta=None, **spec):
     return manifest_of(kind, name, **spec) | {"metadata": meta, "status": status or {}}
 
 
+def cron_job(status=None, **spec):
+    template = manifest_of("Job")["spec"]
+    template["template"]["spec"]["containers"][0]["env"] = [{"name": "TOKEN", "value": "hunter2"}]
+    spec |= {"schedule": "* * * * *", "jobTemplate": {"spec": template}}
+    return of_kind("CronJob", "web", {"uid": "uid-web", "resourceVersion": "1"}, spec=spec, status=status or {})
+
+
 def failing(message):
     return {"conditions": [{"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": message}]}
 
@@ -47,6 +54,14 @@ STUCK = {
     ),
     "a DaemonSet": ([stored("DaemonSet", status={"desiredNumberScheduled": 1}), failed_create("DaemonSet")], QUOTA),
     "a Job": ([stored("Job"), failed_create("Job", message=WEBHOOK)], "an admission webhook denies it"),
+    "a CronJob": (
+        [cron_job({"lastScheduleTime": at(4)}), failed_create("CronJob")],
+        "its Job cannot be created, because a ResourceQuota refuses it",
+    ),
+    "a CronJob's Job": (
+        [cron_job(), stored("Job", "web-1", meta=owned_by("CronJob", "web")), failed_create("Job", "web-1")],
+        "a pod cannot be created",
+    ),
 }
 OUTDATED = {
     "it has its pod by now": [stored("Job"), member("Job", 5), failed_create("Job")],
@@ -57,6 +72,13 @@ OUTDATED = {
     ],
     "it was scaled to zero": [stored("StatefulSet", replicas=0), failed_create("StatefulSet")],
     "it is suspended": [stored("Job", suspend=True), failed_create("Job")],
+    "a CronJob is suspended": [cron_job(suspend=True), failed_create("CronJob")],
+    "a CronJob has run since": [cron_job({"lastScheduleTime": at(6)}), failed_create("CronJob")],
+    "a CronJob's retry has created the Job": [
+        cron_job({"lastScheduleTime": at(4)}),
+        stored("Job", "web-1", meta=owned_by("CronJob", "web") | {"creationTimestamp": at(6)}),
+        failed_create("CronJob"),
+    ],
     "it is a namesake": [stored("Job"), failed_create("Job", uid="other")],
 }
 
@@ -84,6 +106,13 @@ def test_an_outdated_event_raises_no_alarm(name):
         assert kubedevice.plan(source, explain=True).fits
 
 
+def test_a_dump_has_a_cron_job_without_its_environment():
+    cluster = redumped(node(), cron_job())
+    assert "hunter2" not in str(cluster)
+    assert "CronJob" in [each["kind"] for each in cluster["items"]]
+    assert kubedevice.plan(cluster).workloads == ()
+
+
 def test_the_event_of_a_replica_set_that_the_files_lack():
     [found] = kubedevice.plan([node(), stored("Deployment"), failed_create("ReplicaSet", "web-1")]).workloads
     assert QUOTA in found.message
@@ -93,6 +122,34 @@ def test_the_event_of_a_replica_set_that_the_files_lack():
 def test_a_manifest_that_is_applied_again_is_held_to_what_we_cannot_check(message, verdict):
     cluster = dump(node(), stored("Deployment", status=failing(message)))
     assert [each.verdict for each in kubedevice.plan(cluster, manifest_of("Deployment")).pods] == [verdict]
+
+
+@pytest.mark.parametrize(("most", "verdict"), [("0", "does-not-fit"), ("1", "fits")])
+def test_a_cron_job_that_is_applied_again_needs_quota_for_its_next_job(most, verdict):
+    quota = of_kind("ResourceQuota", "team", spec={"hard": {"count/jobs.batch": most}})
+    again = cron_job() | {"metadata": {"name": "web"}}
+    [found] = kubedevice.plan(redumped(node(), quota, cron_job()), again).workloads
+    assert found.verdict == verdict
+
+
+def test_a_deployment_that_is_applied_again_may_still_get_no_replica_set():
+    condition = {"type": "Progressing", "status": "False", "reason": "ReplicaSetCreateError", "message": QUOTA}
+    cluster = dump(node(), stored("Deployment", status={"conditions": [condition]}))
+    [found] = kubedevice.plan(cluster, manifest_of("Deployment")).workloads
+    assert found.verdict == "undecided"
+
+
+def test_a_failed_job_does_not_fit_and_is_not_what_is_stuck():
+    condition = {"type": "Failed", "status": "True", "reason": "BackoffLimitExceeded"}
+    plan = kubedevice.plan([node(), stored("Job", status={"conditions": [condition]})])
+    assert ([each.verdict for each in plan.workloads], plan.fits) == (["error"], True)
+
+
+def test_an_older_dump_is_said_once_to_lack_a_kind():
+    cluster = dump(node())
+    cluster["items"][0]["listed"].remove({"resource": "cronjobs.batch"})
+    [warning] = kubedevice.plan(cluster).warnings
+    assert warning.endswith("the dump lacks cronjobs.batch in all namespaces")
 
 
 def test_a_file_may_have_raised_the_quota():

@@ -25,7 +25,7 @@ from kubedevice.model.problems import ErrorType, InputError, Problem, quoted
 from kubedevice.model.releases import release_of
 from kubedevice.model.security import APPARMOR_ANNOTATION, SECCOMP_ANNOTATIONS
 from kubedevice.model.validation import rules
-from kubedevice.model.workloads import Workload
+from kubedevice.model.workloads import JobTemplate, Workload, WorkloadSpec
 from kubedevice.simulation.rollout.deployment import DELETION_COST
 from kubedevice.simulation.rollout.edits import ENV_DIGEST, TEMPLATE_DIGEST, as_pod_spec, template_digest
 
@@ -83,10 +83,7 @@ def _redacted(obj: Object, salt: str) -> Object:
         case Pod():
             return replace(obj, spec=_pod_spec(obj.spec, salt))
         case Workload():
-            template = _template(obj.spec.template, salt)
-            claims = tuple(replace(x, metadata=_metadata(x.metadata)) for x in obj.spec.volume_claim_templates)
-            spec = replace(obj.spec, template=template, volume_claim_templates=claims)
-            return replace(obj, spec=spec)
+            return replace(obj, spec=_workload_spec(obj.spec, salt))
         case ResourceClaimTemplate():
             return replace(obj, spec=replace(obj.spec, metadata=_metadata(obj.spec.metadata)))
         case Service():
@@ -97,6 +94,13 @@ def _redacted(obj: Object, salt: str) -> Object:
 def _metadata(meta: ObjectMeta) -> ObjectMeta:
     kept = {key: value for key, value in meta.annotations.items() if key.startswith(_ANNOTATION_PREFIXES)}
     return replace(meta, annotations=kept, managed_fields=())
+
+
+def _workload_spec(spec: WorkloadSpec, salt: str) -> WorkloadSpec:
+    if job := spec.job_template:
+        return replace(spec, job_template=JobTemplate(_metadata(job.metadata), _workload_spec(job.spec, salt)))
+    claims = tuple(replace(each, metadata=_metadata(each.metadata)) for each in spec.volume_claim_templates)
+    return replace(spec, template=_template(spec.template, salt), volume_claim_templates=claims)
 
 
 def _template(template: PodTemplate, salt: str) -> PodTemplate:

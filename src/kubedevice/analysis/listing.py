@@ -9,13 +9,13 @@ from kubedevice.model.core import Event, Namespace, Node, Pod, ServiceAccount
 from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS, kind_of
 from kubedevice.model.meta import NamespacedName, Object, StrictStruct
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from kubedevice.model.workloads import DaemonSet, Deployment, Job, ReplicaSet, StatefulSet
+from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet
 
 LISTED_KINDS: tuple[type[Object], ...] = (
     *(Node, Namespace, DeviceClass, DeviceTaintRule, ResourceSlice),
     *(kind.type for kind in (*POLICY_KINDS, *STORAGE_KINDS)),
     *(ResourceClaimTemplate, ResourceClaim, Pod),
-    *(ReplicaSet, StatefulSet, Deployment, DaemonSet, Job),
+    *(ReplicaSet, StatefulSet, Deployment, DaemonSet, Job, CronJob),
 )
 """Those that are listed in all namespaces. Events are listed only where a pod or a workload may be stuck."""
 

@@ -186,6 +186,8 @@ class PodVerdicts:
         if is_asked and (old := self.stuck.old_kubelet(pod, outcome.node)):
             self._note(pod, f"on {outcome.node}, {old.message}")
             yield old
+        if self._question.pod and (without := self.stuck.without_devices(pod, self._planner.snapshot.classes)):
+            yield without
         if self._question.explain and not pod.spec.node_name:
             yield from unmet_bindings(outcome)
 

@@ -8,17 +8,24 @@ from msgspec.structs import replace
 
 from kubedevice.analysis.answers import Plan, PodPlan, WorkloadPlan
 from kubedevice.analysis.inputs import Inputs
-from kubedevice.analysis.permissions import Gap, permission_reason
+from kubedevice.analysis.permissions import Gap, NotInDump, permission_reason
 from kubedevice.analysis.question import Question
 from kubedevice.analysis.stuck.records import ObjectId, Records
-from kubedevice.analysis.stuck.workloads import StuckWorkloads, claim_failure, is_modelled, lacks_claims, wanted_pods
+from kubedevice.analysis.stuck.workloads import (
+    StuckWorkloads,
+    claim_failure,
+    is_modelled,
+    lacks_claims,
+    lacks_replica_set,
+    wanted_pods,
+)
 from kubedevice.model.core import Event, Node, Pod
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.workloads import DaemonSet, Job, StatefulSet, Workload
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.scenario import Scenario
-from kubedevice.simulation.workloads import id_of
+from kubedevice.simulation.workloads import Expander, id_of
 
 
 class Refusal(NamedTuple):
@@ -44,7 +51,7 @@ class Refusals:
     def of_pod(self, pod: Pod) -> Refusal | None:
         """For a stored pod that lacks a claim, and for one that we have expanded from a workload."""
         if workload := self._scenario.made_by.get(pod.key):
-            found = self._of_workloads.get(id_of(workload))
+            found = self._of_workloads.get(id_of(workload)) or self._of_workloads.get(Expander.top_of(workload))
             if found is None or self._question.pod or id_of(workload) in self._rewritten:
                 return found
             return Refusal(found.verdict, Reason(found.reason.code, f"its {type(workload).__name__} cannot create it"))
@@ -82,7 +89,9 @@ class Refusals:
         return replace(plan, workloads=tuple(answers.values()), not_asked_about=others, warnings=warnings)
 
     def _hidden_kinds(self) -> Iterator[str]:
-        if hidden := [gap for gap in self._inputs.gaps if issubclass(gap.kind, Workload)]:
+        gaps = [gap for gap in self._inputs.gaps if issubclass(gap.kind, Workload)]
+        # A dump that lacks a kind lacks it everywhere, which is said once.
+        if hidden := [gap for gap in gaps if not (isinstance(gap, NotInDump) and gap.namespace)]:
             yield f"a workload that cannot create its pods may be missed: {permission_reason(hidden).message}"
 
     def _with_rejected_pods(self, plan: Plan) -> Iterator[tuple[ObjectId, PodPlan]]:
@@ -127,7 +136,7 @@ class Refusals:
         reason, is_rewritten = self._stuck.failure(workload), id_of(workload) in self._rewritten
         if reason is None:
             return None if is_rewritten else self._without_events(workload)
-        if is_rewritten and is_modelled(reason):
+        if is_rewritten and is_modelled(reason) and not lacks_replica_set(workload):
             return None  # we admit its new pods ourselves
         if is_rewritten or (self._changes_admission and is_modelled(reason)):
             message = f"{reason.message}; we cannot tell whether your files end that"

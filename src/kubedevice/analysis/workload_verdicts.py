@@ -8,6 +8,7 @@ from kubedevice.analysis.answers import PodPlan, WorkloadPlan
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
 from kubedevice.analysis.rollout_verdicts import Ending, RolloutVerdicts
+from kubedevice.analysis.stuck.workloads import job_failure
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.phrases import counted
@@ -61,8 +62,8 @@ class WorkloadVerdicts:
         return self._expander.top_owner(obj) if isinstance(obj, Pod) else None
 
     def plan_of(self, workload: Workload) -> WorkloadPlan:
-        """The answer for its top owner, even if that simply runs and so is not among `plans`."""
-        return self._plan(Expander.top_of(workload))
+        """The answer for a failed Job, or else for the top owner, even if that simply runs and is not among `plans`."""
+        return self._plan(id_of(workload) if job_failure(workload) else Expander.top_of(workload))
 
     def _own_causes(self) -> Iterator[tuple[WorkloadId, Ending]]:
         """What settles a verdict whatever the pods do. A later one for the same workload wins."""
@@ -97,6 +98,8 @@ class WorkloadVerdicts:
 
     def _plan(self, key: WorkloadId) -> WorkloadPlan:
         ending, controller = self._endings.get(key, Ending()), self._queue.rollouts.controllers.get(key)
+        if key in self._workloads and (failure := job_failure(self._workloads[key])):
+            ending = Ending(Verdict.ERROR, failure.message, failure)
         members = self._pods.get(key, [])
         pods = [pod for pod in members if not pod.metadata.deletion_timestamp]
         counted_pods = [each.pod for each in controller.kept()] if controller else pods

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Namespace, Pod, PodSpec
-from kubedevice.model.meta import NamespacedName, Object
+from kubedevice.model.meta import NamespacedName, Object, ObjectMeta
 from kubedevice.model.policy import LimitRange
 from kubedevice.model.releases import Release
 from kubedevice.model.storage import PersistentVolumeClaim
 from kubedevice.model.validation import pod_creation_problems
-from kubedevice.model.workloads import Workload
+from kubedevice.model.workloads import CronJob, Job, Workload
 from kubedevice.scheduling.snapshot import Snapshot, is_assumed
 from kubedevice.simulation.admission import Admitted, admit_pod, validate_pod
 from kubedevice.simulation.admission.limit_ranger import validate_volume_claim
@@ -116,9 +116,10 @@ class Creation:
 
     def to_create(self, pod: Pod, claims: Iterable[ResourceClaim]) -> list[Object]:
         """The pod, its workload and its claims in the order of their creation, less those that exist as they are."""
-        templates = self._scenario.templates
+        templates, workload = self._scenario.templates, self._scenario.made_by.get(pod.key)
         needed = (
-            self._scenario.made_by.get(pod.key),
+            workload,
+            _next_job(workload) if isinstance(workload, CronJob) else None,
             None if self._has_passed(pod) else pod,
             *(templates.get((pod.namespace, each.resource_claim_template_name)) for each in pod.spec.resource_claims),
             *{claim.key: claim for claim in claims}.values(),
@@ -181,3 +182,8 @@ def _exists(obj: Object) -> bool:
     if isinstance(obj, ResourceClaim) and obj.status.allocation:
         return True
     return bool(obj.metadata.resource_version or (isinstance(obj, PersistentVolumeClaim) and obj.status.phase))
+
+
+def _next_job(cron_job: CronJob) -> Job:
+    """Each run needs a Job of its own, even if the CronJob is stored."""
+    return Job(ObjectMeta(f"{cron_job.name}-next", namespace=cron_job.namespace))

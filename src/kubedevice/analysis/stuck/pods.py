@@ -12,8 +12,10 @@ from kubedevice.analysis.stuck.terminating import classes_of, stuck_terminating,
 from kubedevice.analysis.stuck.workloads import wanted_pods
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
+from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import counted, some
 from kubedevice.model.releases import Release
+from kubedevice.model.resources import pod_requests
 from kubedevice.model.workloads import DaemonSet, Job
 from kubedevice.simulation.reason import Reason
 
@@ -80,6 +82,20 @@ class StuckPods:
         """A doubt that the node's kubelet would prepare the pod's claims."""
         found = self._old.get(node) if pod.spec.resource_claims else None
         return replace(found, nodes=(node,)) if found else None
+
+    def without_devices(self, pod: Pod, over_dra: Collection[str]) -> Reason | None:
+        """A doubt that a running pod has its devices: the kubelet ignores a resource that its node does not list."""
+        node = self._records.nodes.get(pod.spec.node_name)
+        if node is None or not node.status.allocatable or pod.status.phase != "Running":
+            return None
+        wanted = {name for name, amount in pod_requests(pod.spec).items() if amount and is_extended_resource(name)}
+        if not (unlisted := sorted(wanted.difference(node.status.allocatable, over_dra))):
+            return None
+        message = (
+            f"the pod probably runs without its {some(unlisted)}, which the node does not offer; a pod that is "
+            "created with a nodeName bypasses the scheduler, and the kubelet starts it anyway"
+        )
+        return Reason("bypasses-scheduler", message, (node.name,))
 
     def with_causes_of_shortage(self, pod: Pod, reasons: list[Reason]) -> list[Reason]:
         """Our reasons why a pod finds no devices, with the stuck holders and old kubelets that may be behind them."""

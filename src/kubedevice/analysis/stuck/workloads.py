@@ -12,7 +12,8 @@ from kubedevice.simulation.workloads import id_of
 
 CREATE_FAILED = "FailedCreate"
 CLAIM_FAILED = "FailedResourceClaimCreation"
-CREATE_CONDITIONS = (CREATE_FAILED, "ReplicaSetCreateError")
+_REPLICA_SET_FAILED = "ReplicaSetCreateError"
+CREATE_CONDITIONS = (CREATE_FAILED, _REPLICA_SET_FAILED)
 """The reasons of a workload's conditions that say so."""
 
 
@@ -62,6 +63,10 @@ def lacks_claims(pod: Pod) -> bool:
     return any(pod.claim_name(entry) is None for entry in pod.spec.resource_claims)
 
 
+def lacks_replica_set(workload: Workload) -> bool:
+    return any(each.reason == _REPLICA_SET_FAILED for each in workload.status.conditions)
+
+
 def claim_failure(pod: Pod, records: Records) -> Reason | None:
     """Why a claim has not been made from its template. That a template is missing shows in the input itself."""
     events = records.events_of(pod, [CLAIM_FAILED]) if lacks_claims(pod) else []
@@ -75,16 +80,26 @@ def has_ended(job: Workload) -> bool:
     return any(each.type in ("Complete", "Failed") and each.status == "True" for each in job.status.conditions)
 
 
+def job_failure(workload: Workload) -> Reason | None:
+    """That a Job has given up, and makes no more pods."""
+    for each in workload.status.conditions if isinstance(workload, Job) else ():
+        if each.type in ("FailureTarget", "Failed") and each.status == "True":
+            message = f"the Job has failed ({each.reason or 'no reason'}), and creates no more pods"
+            advice = f"see its pods with `kubectl get pods -n {workload.namespace} -l job-name={workload.name}`"
+            return Reason("finished", message, details=(advice,))
+    return None
+
+
 def wanted_pods(workload: Workload) -> int:
-    """How many pods a stored workload's controller wants to run now."""
-    spec, status = workload.spec, workload.status
-    if workload.metadata.deletion_timestamp or isinstance(workload, CronJob):
+    """How many pods a stored workload's controller wants to run now, or a CronJob's in each run."""
+    spec, status = workload.pod_source[1], workload.status
+    if workload.metadata.deletion_timestamp:
         return 0
     if isinstance(workload, DaemonSet):
         return status.desired_number_scheduled
-    if not isinstance(workload, Job):
+    if not isinstance(workload, Job | CronJob):
         return spec.replicas
-    if spec.suspend or has_ended(workload):
+    if workload.spec.suspend or has_ended(workload):
         return 0
     if spec.completions is None:
         return 0 if status.succeeded else spec.parallelism
@@ -117,17 +132,22 @@ class StuckWorkloads:
                 self._orphaned["Deployment", namespace, name.rpartition("-")[0]] += events
 
     def failure(self, workload: Workload) -> Reason | None:
-        """Why it, or one of its ReplicaSets or Jobs, cannot create a pod that it still lacks."""
-        family = [workload, *self._children[id_of(workload)]]
-        record = next(filter(None, map(self._record, family)), None)
-        return _reason("pods-not-created", "a pod", record, workload.namespace) if record else None
+        """Why it, or one of its ReplicaSets or Jobs, cannot create a pod or a Job that it still lacks."""
+        for each in (workload, *self._children[id_of(workload)]):
+            if record := self._record(each):
+                what = "its Job" if isinstance(each, CronJob) else "a pod"
+                return _reason("pods-not-created", what, record, workload.namespace)
+        return None
 
     def running(self, workload: Workload) -> list[Pod]:
         """Its pods that have not ended."""
         return [each for each in self._pods[id_of(workload)] if not each.finished]
 
     def lacks_pods(self, workload: Workload) -> bool:
+        """A CronJob may at any time, since the pods of one run do not stand for those of the next."""
         status = workload.status
+        if isinstance(workload, CronJob):
+            return wanted_pods(workload) > 0
         if isinstance(workload, DaemonSet) and _surges(workload):
             return status.updated_number_scheduled < wanted_pods(workload)
         active = workload.status.active if isinstance(workload, Job) else 0
@@ -144,8 +164,12 @@ class StuckWorkloads:
         return quote("its controller", events[-1]) if events and self.lacks_pods(workload) else None
 
     def _failed_creates(self, workload: Workload) -> Sequence[Event]:
-        """Those since it last created a pod, oldest first."""
+        """Those since it last created a pod or a Job, oldest first."""
         key = id_of(workload)
+        if isinstance(workload, CronJob):
+            times = workload.status.last_schedule_time, workload.status.last_successful_time
+            last_run = max(*(each[:19] for each in times), *map(created, self._children[key]))
+            return [each for each in self._records.events_of(workload, [CREATE_FAILED]) if time_of(each) > last_run]
         since = max(map(created, (workload, *self._pods[key])))
         events = (*self._records.events_of(workload), *self._orphaned[key])
         failed = (each for each in events if each.reason == CREATE_FAILED)

@@ -13,13 +13,12 @@ from kubedevice.model.policy import ScopeRequirement
 from kubedevice.model.quantity import NANO
 from kubedevice.model.resources import pod_limits, pod_requests, resized_spec
 from kubedevice.model.storage import PersistentVolumeClaim
-from kubedevice.model.workloads import CronJob, Deployment
+from kubedevice.model.workloads import Deployment
 from kubedevice.scheduling.claims import EXTENDED_CLAIM_ANNOTATION
 
 _OF_DEVICE_CLASS = ".deviceclass.resource.k8s.io/devices"
 _OF_STORAGE_CLASS = ".storageclass.storage.k8s.io/"
 _COMPUTE = ("cpu", "memory", "ephemeral-storage")
-_MAKES = {Deployment: "count/replicasets.apps", CronJob: "count/jobs.batch"}
 
 Usage = dict[str, int]
 """Nano-units, by the name that a quota's `hard` has for them."""
@@ -42,8 +41,8 @@ def usage_of(obj: Object, extended_resources: Mapping[str, str] = {}) -> Usage:
             usage |= amounts
             if obj.class_name:
                 usage |= {obj.class_name + _OF_STORAGE_CLASS + name: amount for name, amount in amounts.items()}
-        case Deployment() | CronJob() if not obj.metadata.resource_version:
-            usage[_MAKES[type(obj)]] = NANO  # its pods come through one more object
+        case Deployment() if not obj.metadata.resource_version:
+            usage["count/replicasets.apps"] = NANO  # its pods come through one more object
     return usage
 
 
