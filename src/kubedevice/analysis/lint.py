@@ -1,14 +1,17 @@
 """Finds the mistakes in manifests that show without nodes or devices, and keeps count of what it read."""
 
 import os
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from kubedevice.analysis.inputs import checked_namespace, gate_findings, uses_legacy
 from kubedevice.analysis.lint_checks import check
 from kubedevice.cel import check_selector
+from kubedevice.manifests import helm
 from kubedevice.manifests.codes import Code
 from kubedevice.manifests.directories import VENDORED, has_input_name
 from kubedevice.manifests.files import InputFile
@@ -161,13 +164,14 @@ def lint(files: Iterable[InputFile], namespace: str, release: Release) -> Report
         found += legacy_findings(everything)
     findings: list[Remark] = []
     warnings: list[Remark] = []
+    helm_sources = cache(helm.sources_by_line)
     located = zip(found, lines_of(found), strict=True)
     for finding, line in sorted(located, key=lambda each: (order[each[0].origin.file.name], each[1])):
         # A kustomization's `namespace` or `replicas` changes where pods go, but hides no field from us.
         is_error = finding.is_error and finding.code is not Code.KUSTOMIZATION
-        (findings if is_error else warnings).append(
-            Remark(finding.origin.file.name, line, finding.code, finding.message)
-        )
+        file = finding.origin.file
+        message = _with_template(finding.message, line, helm_sources(file.text))
+        (findings if is_error else warnings).append(Remark(file.name, line, finding.code, message))
     unchecked = (*manifests.foreign, *manifests.config_maps, *manifests.credentials, *manifests.admission)
     return Report(
         findings,
@@ -177,6 +181,13 @@ def lint(files: Iterable[InputFile], namespace: str, release: Release) -> Report
         other_kinds=[raw["kind"] for raw, _ in unchecked],
         skipped=manifests.skipped,
     )
+
+
+def _with_template(message: str, line: int, sources: Sequence[tuple[int, str]]) -> str:
+    """A line of Helm's output does not tell which template to mend."""
+    index = bisect_right(sources, line, key=lambda each: each[0])
+    template = sources[index - 1][1] if index else ""
+    return f"from {template}: {message}" if template else message
 
 
 def _empty_files(manifests: Manifests) -> list[Finding]:

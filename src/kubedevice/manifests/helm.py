@@ -1,14 +1,26 @@
-"""Tells which files of a Helm chart are manifests as they stand."""
+"""Tells which files of a Helm chart are manifests as they stand, and which template made a rendered one."""
 
 import os
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from kubedevice.manifests.files import SUFFIXES
 
 CHART_FILE = "Chart.yaml"
+_SOURCE = "# Source: "
 _OWN_FILE = re.compile(r"Chart\.yaml|requirements\.yaml|(.*[-_.])?values.*\.(ya?ml|json)")
+
+
+def sources_by_line(rendered: str) -> list[tuple[int, str]]:
+    """In the output of `helm template`, the line where each document starts, and the template that made it or ""."""
+    pairs = enumerate(pairwise(rendered.split("\n")), start=1)
+    return [
+        (number, following.removeprefix(_SOURCE) if following.startswith(_SOURCE) else "")
+        for number, (line, following) in pairs
+        if line == "---"
+    ]
 
 
 def is_own_file(path: Path, chart: Path) -> bool:

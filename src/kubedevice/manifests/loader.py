@@ -316,7 +316,7 @@ class _Reader:
         if not meta.get("resourceVersion"):
             self._pod_templates(raw, origin, str(meta.get("namespace") or self._namespace))
         if raw["kind"] not in _MAKE_NO_PODS and _may_make_pods(raw):
-            message = f"{_subject(raw)} is skipped: we cannot expand it to pods"
+            message = f"{_subject(raw)}: we cannot expand it to pods"
             self._warn_once((raw["kind"], ""), origin, message, Code.UNKNOWN_WORKLOAD)
             name = str(meta.get("name") or meta.get("generateName") or "")
             identity = raw["kind"], str(meta.get("namespace") or self._namespace), name

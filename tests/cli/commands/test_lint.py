@@ -213,6 +213,13 @@ def test_a_component_is_rendered_through_its_overlay(run):
     assert "render what includes it: kubectl kustomize ./prod | kubedevice lint" in run(files, ".")[1]
 
 
+def test_a_finding_in_helms_output_names_the_template(run):
+    bad = json.dumps(BAD[0])
+    rendered = f"---\n# Source: c/templates/a.yaml\n{bad}\n---\n{bad}\n---\n# Source: c/templates/b.yaml\n{bad}\n"
+    places = [each.partition("ResourceClaim")[0] for each in run({}, "-", stdin=rendered)[1].splitlines()[:3]]
+    assert places == ["<stdin>:3: from c/templates/a.yaml: ", "<stdin>:5: ", "<stdin>:8: from c/templates/b.yaml: "]
+
+
 def test_a_hidden_directory_is_checked_if_it_is_named(run):
     assert summary(run({"a.yaml": GOOD, ".k8s/b.yaml": BAD}, ".", ".k8s", "-o", "json")[1]) == [".k8s/b.yaml invalid"]
 
