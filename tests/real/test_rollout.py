@@ -29,6 +29,7 @@ ONE, TWO, SHARED = (
     {"gpus": 0} | each for each in ({"templates": ["one"]}, {"templates": ["two"]}, {"claims": ["own"]})
 )
 SURGE = updating(maxSurge=1, maxUnavailable=0)
+CPU_LIMIT = {"containerName": "main", "resource": "limits.cpu"}
 WITH_DEFAULTS = {
     "container": {
         "args": ["--model", "a"],
@@ -43,6 +44,8 @@ WITH_DEFAULTS = {
     "volumes": [
         {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "1024Mi"}},
         {"name": "config", "configMap": {"name": "config"}},
+        {"name": "info", "downwardAPI": {"items": [{"path": "cpu", "resourceFieldRef": CPU_LIMIT}]}},
+        {"name": "secret", "secret": {"secretName": "secret", "optional": False}},
         {"name": "host", "hostPath": {"path": "/opt"}},
         {"name": "token", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}},
     ],
@@ -74,6 +77,7 @@ CASES = {
     "scaled-down-with-it": Case([2], app(2), edit(1), True),
     "applied-again": Case([1], app(1, **WITH_DEFAULTS), app(1, **WITH_DEFAULTS), True),
     "other-args": Case([1], app(1, **WITH_DEFAULTS), app(1, **OTHER_ARGS), False, RECREATED),
+    "service-links": Case([1], app(1), app(1, enableServiceLinks=True), False, RECREATED),
     "anti-affinity": Case([2, 2], app(2, affinity=APART), edit(2, affinity=APART), False, UNAVAILABLE),
     "quota": Case([4], app(2), edit(2), False, RECREATED, [quota({f"requests.{GPU}": "2"})]),
     "dra-spare": Case([3], app(2, **ONE), edit(2, **ONE), True),

@@ -16,10 +16,10 @@ from kubedevice.manifests.findings import Finding, Origin, describe
 from kubedevice.manifests.loader import DUMP_KIND, Manifests, service_account_names
 from kubedevice.model import names
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.codec import check_json, content_key, encode, from_json, to_json
+from kubedevice.model.codec import check_json, content_key, encode, to_json
 from kubedevice.model.core import Container, EnvVar, Pod, PodSpec, ServiceAccount
 from kubedevice.model.meta import Json, Object, ObjectMeta, PartialStruct
-from kubedevice.model.pod_template import PodTemplate, TemplateSpec
+from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.policy import Service
 from kubedevice.model.problems import ErrorType, InputError, Problem, quoted
 from kubedevice.model.releases import release_of
@@ -27,7 +27,7 @@ from kubedevice.model.security import APPARMOR_ANNOTATION, SECCOMP_ANNOTATIONS
 from kubedevice.model.validation import rules
 from kubedevice.model.workloads import JobTemplate, Workload, WorkloadSpec
 from kubedevice.simulation.rollout.deployment import DELETION_COST
-from kubedevice.simulation.rollout.edits import ENV_DIGEST, TEMPLATE_DIGEST, as_pod_spec, template_digest
+from kubedevice.simulation.rollout.edits import ENV_DIGEST, RESTARTED_AT, TEMPLATE_DIGEST, template_digest
 
 API_VERSION = "kubedevice.io/v1"
 
@@ -47,6 +47,7 @@ _ANNOTATION_PREFIXES = (
     "huawei.com/npu",
     "baseDeviceInfos",
     DELETION_COST,
+    RESTARTED_AT,
     APPARMOR_ANNOTATION,
     *SECCOMP_ANNOTATIONS,
 )
@@ -105,9 +106,9 @@ def _workload_spec(spec: WorkloadSpec, salt: str) -> WorkloadSpec:
 
 def _template(template: PodTemplate, salt: str) -> PodTemplate:
     """It keeps what a pod keeps. A digest of the whole lets `plan` tell whether a manifest is an edit."""
-    meta, spec = _metadata(template.metadata), _pod_spec(as_pod_spec(template.spec), salt)
+    meta, spec = _metadata(template.metadata), _pod_spec(template.spec, salt)
     meta = replace(meta, annotations=meta.annotations | {TEMPLATE_DIGEST: template_digest(template, salt)})
-    return PodTemplate(meta, from_json(TemplateSpec, to_json(spec)))
+    return PodTemplate(meta, spec)
 
 
 def _pod_spec(spec: PodSpec, salt: str) -> PodSpec:

@@ -12,6 +12,7 @@ from kubedevice.model.claims import ClaimSpec, Request, RequestSpec, ResourceCla
 from kubedevice.model.core import Taint
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Json, LegacyObject, Object
+from kubedevice.model.pod_template import RAW_SPEC
 from kubedevice.model.problems import (
     ErrorType,
     FieldPath,
@@ -27,6 +28,7 @@ from kubedevice.model.quantity import Quantity
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
 from kubedevice.model.versions import convert, to_newest, without_legacy_fields
+from kubedevice.model.workloads import Workload
 
 V = TypeVar("V")
 
@@ -197,7 +199,14 @@ def _body(target: type[Object], raw: Json, problems: list[Problem]) -> Json:
     body = to_newest(raw | {"kind": target.__name__}, problems)
     del body["kind"]
     body.pop("apiVersion", None)
-    return body
+    return _with_raw_spec(body) if issubclass(target, Workload) else body
+
+
+def _with_raw_spec(workload: Json) -> Json:
+    match workload:
+        case {"spec": {"template": {"spec": raw_spec} as template} as spec}:
+            return workload | {"spec": spec | {"template": template | {RAW_SPEC: raw_spec}}}
+    return workload
 
 
 def parse(target: type[T], raw: Json, now: str = "", release: Release | None = None) -> tuple[T | None, list[Problem]]:
@@ -219,4 +228,6 @@ def encode(obj: Object, version: str | None = None) -> Json:
     """The object as JSON, with its `apiVersion` and `kind`, in the given version or else the newest."""
     kind = kind_of(type(obj))
     raw = {"apiVersion": kind.api_version(), "kind": kind.name, **to_json(obj)}
+    if isinstance(obj, Workload) and obj.spec.template.raw_spec is not None:
+        del raw["spec"]["template"][RAW_SPEC]
     return convert(raw, version) if version else raw

@@ -6,11 +6,12 @@ import pytest
 
 import kubedevice
 from tests.support.dumps import dump, redumped
-from tests.support.manifests import device_class, gpus, resource_slice, template, wish
-from tests.support.policies import container
-from tests.support.rollouts import PARALLEL, STATEFUL, app, edit, gpu_nodes, pods_of, stored
+from tests.support.manifests import device_class, gpus, node, resource_slice, template, wish
+from tests.support.policies import GPU, container
+from tests.support.rollouts import PARALLEL, STATEFUL, app, edit, pods_of, stored
 
-NODES = gpu_nodes(4)
+NODES = [node("n0", {"kubernetes.io/hostname": "n0", "gpu": ""}, {GPU: "4"})]
+RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 TOLERANT = {"tolerations": [{"key": "k", "operator": "Exists"}]}
 
 
@@ -34,6 +35,14 @@ def mounting(name, **source):
     return app(1, volumes=[{"name": "v", "configMap": {"name": name, **source}}])
 
 
+def exposing(field):
+    return app(1, volumes=[{"name": "v", "downwardAPI": {"items": [{"path": "a", "fieldRef": {"fieldPath": field}}]}}])
+
+
+def confined(profile):
+    return app(1, securityContext={"seccompProfile": {"type": "Localhost", "localhostProfile": profile}})
+
+
 TEMPLATES = {
     "the image": (app(1), edit(1), True),
     "the arguments": (having(args=["private-a"]), having(args=["private-b"]), True),
@@ -43,12 +52,20 @@ TEMPLATES = {
     "an annotation": (annotated(checksum="private"), annotated(checksum="b"), True),
     "a toleration that is taken away": (app(1, **TOLERANT), app(1), True),
     "a pull policy": (having(imagePullPolicy="Always"), app(1), True),
+    "a downwardAPI volume": (exposing("metadata.name"), exposing("metadata.labels"), True),
+    "a field of a later release": (app(1, quantumState="private"), app(1, quantumState="b"), True),
+    "a field deep down": (confined("private-a"), confined("private-b"), True),
+    "a selector for an empty label": (app(1), app(1, nodeSelector={"gpu": ""}), True),
+    "an empty security context": (app(1), having(securityContext={}), True),
+    "what is a default only in a pod": (app(1), app(1, enableServiceLinks=True), True),
+    "another restart": (annotated(**{RESTARTED_AT: "then"}), annotated(**{RESTARTED_AT: "now"}), True),
+    "empty values": (app(1), app(1, nodeSelector={}, tolerations=[], hostNetwork=False, affinity=None), False),
     "nothing": (having(args=["private"], env=[{"name": "A"}]), having(args=["private"], env=[{"name": "A"}]), False),
     "a default pull policy": (having(imagePullPolicy="IfNotPresent"), app(1), False),
     "a default mode": (mounting("a", defaultMode=420), mounting("a"), False),
     "the pod's defaults": (app(1, dnsPolicy="ClusterFirst", schedulerName="default-scheduler"), app(1), False),
     "a spelling": (having(resources={"limits": {"cpu": "500m"}}), having(resources={"limits": {"cpu": 0.5}}), False),
-    "a restart": (annotated(**{"kubectl.kubernetes.io/restartedAt": "then"}), app(1), False),
+    "a restart": (annotated(**{RESTARTED_AT: "then"}), app(1), False),
 }
 
 

@@ -3,8 +3,6 @@
 import hashlib
 import hmac
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,11 +12,11 @@ from kubedevice.model.labels import LabelSelector, LabelTerm
 from kubedevice.model.meta import Json
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.pod_template import PodTemplate
-from kubedevice.model.quantity import Quantity
 from kubedevice.model.resources import container_requests, pod_level_requests, rounded_up
 from kubedevice.model.workloads import DaemonSet, Job, StatefulSet, Workload
 from kubedevice.scheduling.plugins.node_affinity import required_affinity
 from kubedevice.scheduling.profile import DEFAULT_SCHEDULER
+from kubedevice.simulation.rollout.defaults import normal_pod_spec, without_defaults
 from kubedevice.simulation.workloads import JOB_LABELS, TEMPLATE_HASH
 
 ENV_DIGEST = "KUBEDEVICE_ENV_DIGEST"
@@ -26,36 +24,8 @@ ENV_DIGEST = "KUBEDEVICE_ENV_DIGEST"
 TEMPLATE_DIGEST = "kubedevice.io/template-digest"
 """The annotation that stands for all that a dump leaves out of a template."""
 
-_DEFAULTS: dict[str, object] = {
-    "apiVersion": "v1",
-    "defaultMode": 0o644,
-    "divisor": "0",
-    "dnsPolicy": "ClusterFirst",
-    "enableServiceLinks": True,
-    "expirationSeconds": 3600,
-    "failureThreshold": 3,
-    "initialDelaySeconds": 0,
-    "operator": "Equal",
-    "path": "/",
-    "periodSeconds": 10,
-    "pool": "rbd",
-    "procMount": "Default",
-    "protocol": "TCP",
-    "readOnly": False,
-    "schedulerName": DEFAULT_SCHEDULER,
-    "scheme": "HTTP",
-    "stdin": False,
-    "successThreshold": 1,
-    "terminationGracePeriodSeconds": 30,
-    "terminationMessagePath": "/dev/termination-log",
-    "terminationMessagePolicy": "File",
-    "timeoutSeconds": 1,
-    "tty": False,
-    "volumeMode": "Filesystem",
-}
-"""By field name, the value that means the same as leaving the field out."""
-_AMOUNTS = ("limits", "requests", "overhead")
-_RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
+RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
+"""The annotation that `kubectl rollout restart` puts on a template."""
 
 _Need = tuple[str, Hashable]
 """A field that placement reads, and one thing that it states."""
@@ -79,11 +49,6 @@ def template_digest(template: PodTemplate, salt: str) -> str:
     return f"{salt}:{hmac.new(salt.encode(), content_key(_whole(template)), hashlib.sha256).hexdigest()[:32]}"
 
 
-def as_pod_spec(spec: PodSpec) -> PodSpec:
-    """A template's spec without the fields that only a template keeps."""
-    return from_json(PodSpec, to_json(spec))
-
-
 def _is_dumped(template: PodTemplate) -> bool:
     variables = (each.name for container in _containers(template.spec) for each in container.env)
     return TEMPLATE_DIGEST in template.metadata.annotations or ENV_DIGEST in variables
@@ -94,59 +59,20 @@ def _containers(spec: PodSpec) -> tuple[Container, ...]:
 
 
 def _whole(template: PodTemplate) -> Json:
-    # `kubectl rollout restart` leaves an annotation, which `kubectl apply` keeps.
-    annotations = {key: value for key, value in template.metadata.annotations.items() if key != _RESTARTED_AT}
-    return {"labels": _own_labels(template), "annotations": annotations, "spec": _normal_spec(template.spec)}
+    spec = normal_pod_spec(template.raw_spec or to_json(template.spec))
+    return {"labels": _own_labels(template), "annotations": template.metadata.annotations, "spec": spec}
 
 
 def _visible(template: PodTemplate) -> Json:
     """What a dump shows of it."""
-    spec = as_pod_spec(template.spec)
+    spec = template.spec
     containers, init = (tuple(replace(x, env=()) for x in each) for each in (spec.containers, spec.init_containers))
     spec = replace(spec, containers=containers, init_containers=init)
-    return {"labels": _own_labels(template), "spec": _normal_spec(spec)}
+    return {"labels": _own_labels(template), "spec": normal_pod_spec(to_json(spec))}
 
 
 def _own_labels(template: PodTemplate) -> dict[str, str]:
     return {key: value for key, value in template.metadata.labels.items() if key not in (TEMPLATE_HASH, *JOB_LABELS)}
-
-
-def _normal_spec(spec: PodSpec) -> object:
-    account = spec.service_account_name or spec.service_account
-    raw = to_json(replace(spec, service_account_name=account, service_account="", restart_policy=""))
-    for container in (*raw.get("initContainers", ()), *raw.get("containers", ())):
-        container.setdefault("imagePullPolicy", _pull_policy(container.get("image", "")))
-        for port in container.get("ports", ()) if spec.host_network else ():
-            port.pop("hostPort", None)  # it is the container's port, stated or not
-    for volume in raw.get("volumes", ()):
-        if isinstance(image := volume.get("image"), dict):
-            image.setdefault("pullPolicy", _pull_policy(str(image.get("reference"))))
-    return _normal(raw)
-
-
-def _pull_policy(image: str) -> str:
-    name, _, digest = image.partition("@")
-    tag = name.rpartition("/")[2].partition(":")[2]
-    return "Always" if tag == "latest" or not (tag or digest) else "IfNotPresent"
-
-
-def _normal(value: Any) -> object:
-    """The JSON without defaults and empty values, and with quantities as numbers."""
-    if isinstance(value, list):
-        return [_normal(each) for each in value]
-    if not isinstance(value, dict):
-        return value
-    fields = {name: _normal_field(name, each) for name, each in value.items() if each != _DEFAULTS.get(name)}
-    return {name: each for name, each in fields.items() if each not in (None, "", {}, [])}
-
-
-def _normal_field(name: str, value: Any) -> object:
-    with suppress(ValueError):
-        if name in _AMOUNTS and isinstance(value, dict):
-            return rounded_up({resource: Quantity.decode(amount).nanos for resource, amount in value.items()})
-        if name in ("sizeLimit", "divisor") and value is not None:
-            return Quantity.decode(value).nanos
-    return _normal(value)
 
 
 def could_have_made(workload: Workload, pod: Pod) -> bool:
@@ -197,14 +123,17 @@ def immutable_fields(written: Workload, stored: Workload) -> Iterator[str]:
 
 def _claim_templates(workload: Workload) -> object:
     return [
-        (x.metadata.name, x.metadata.labels, _normal(to_json(x.spec))) for x in workload.spec.volume_claim_templates
+        (x.metadata.name, x.metadata.labels, without_defaults(to_json(x.spec), "spec"))
+        for x in workload.spec.volume_claim_templates
     ]
 
 
 def _placed_as(template: PodTemplate, other: PodTemplate) -> PodTemplate:
     """The template with the other's values in the fields that may change until a suspended Job starts."""
-    names = "node_selector", "affinity", "tolerations", "scheduling_gates"
-    return PodTemplate(other.metadata, replace(template.spec, **{name: getattr(other.spec, name) for name in names}))
+    theirs = other.raw_spec or {}
+    placement = {name: theirs.get(name) for name in ("nodeSelector", "affinity", "tolerations", "schedulingGates")}
+    raw_spec = (template.raw_spec or {}) | placement
+    return PodTemplate(other.metadata, from_json(PodSpec, raw_spec), raw_spec)
 
 
 def _needs(spec: PodSpec, workload: Workload) -> set[_Need]:

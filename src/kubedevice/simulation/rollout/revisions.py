@@ -11,7 +11,7 @@ from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.names import stable_uid
 from kubedevice.model.workloads import DaemonSet, Deployment, StatefulSet, Strategy, Workload
 from kubedevice.scheduling.plugins.node_affinity import is_selected
-from kubedevice.simulation.rollout.edits import could_have_made, is_same_template
+from kubedevice.simulation.rollout.edits import RESTARTED_AT, could_have_made, is_same_template
 from kubedevice.simulation.what_if import as_copy
 from kubedevice.simulation.workloads import Expander, WorkloadId, controller_of, id_of, node_of, recreated, revision_of
 
@@ -53,13 +53,17 @@ class Rollout:
 
 
 def as_applied(written: Workload, stored: Workload | None, pods: Sequence[Pod]) -> Workload:
-    """The manifest with what the cluster keeps where it is silent: the count of replicas, a pause and the status."""
+    """The manifest with what the cluster keeps where it is silent: `replicas`, a pause, a restart and the status."""
     spec = written.spec
     if spec.stated_replicas is None and (stored or pods):
         count = stored.spec.replicas if stored else max(map(len, _by_revision(pods)))
         spec = replace(spec, stated_replicas=count)
     if stored and spec.paused is None:
         spec = replace(spec, paused=stored.spec.paused)
+    if stored and (restart := stored.spec.template.metadata.annotations.get(RESTARTED_AT)):
+        meta = spec.template.metadata
+        meta = replace(meta, annotations={RESTARTED_AT: restart} | meta.annotations)
+        spec = replace(spec, template=replace(spec.template, metadata=meta))
     return replace(written, spec=spec, status=stored.status if stored else written.status)
 
 
