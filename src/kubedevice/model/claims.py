@@ -5,7 +5,7 @@ import msgspec
 from kubedevice.model.core import NodeSelector, Toleration
 from kubedevice.model.meta import Condition, Json, Object, ObjectMeta, StrictStruct
 from kubedevice.model.quantity import Quantity
-from kubedevice.model.slices import Opaque, Selector
+from kubedevice.model.slices import ALL_NODE_OPERATIONS, Opaque, Selector
 
 MAX_RESULTS = 32
 MAX_CONSUMERS = 256
@@ -20,6 +20,13 @@ class CapacityRequirements(StrictStruct, frozen=True):
     requests: dict[str, Quantity] = {}
 
 
+class DerivedAttribute(StrictStruct, frozen=True):
+    """A DeviceDerivedAttribute: a value for constraints that an expression computes from each device."""
+
+    name: str = ""
+    expression: str = ""
+
+
 class RequestSpec(StrictStruct, frozen=True):
     """The fields that an ExactDeviceRequest and a DeviceSubRequest have in common."""
 
@@ -29,6 +36,7 @@ class RequestSpec(StrictStruct, frozen=True):
     count: int = 0
     tolerations: tuple[Toleration, ...] = ()
     capacity: CapacityRequirements | None = None
+    derived_attributes: tuple[DerivedAttribute, ...] = ()
 
 
 class ExactRequest(RequestSpec, frozen=True):
@@ -101,6 +109,11 @@ class DeviceResult(StrictStruct, frozen=True):
     binding_failure_conditions: tuple[str, ...] = ()
     share_id: str = msgspec.field(default="", name="shareID")
     consumed_capacity: dict[str, Quantity] = {}
+    skip_node_operations: tuple[str, ...] = ()
+
+    def skips(self, operation: str) -> bool:
+        """Whether the device does without that call of the kubelet, such as NodePrepareResources."""
+        return operation in self.skip_node_operations or ALL_NODE_OPERATIONS in self.skip_node_operations
 
 
 class AllocationConfig(StrictStruct, frozen=True):

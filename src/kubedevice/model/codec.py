@@ -13,6 +13,7 @@ from kubedevice.model.core import Taint
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Json, LegacyObject, Object
 from kubedevice.model.pod_template import RAW_SPEC
+from kubedevice.model.pool_status import DEFAULT_LIMIT, ResourcePoolStatusRequest
 from kubedevice.model.problems import (
     ErrorType,
     FieldPath,
@@ -47,6 +48,8 @@ def with_defaults(obj: T, now: str = "") -> T:
     if now and isinstance(obj, ResourceSlice):
         devices = (replace(each, taints=tuple(_taint(t, now) for t in each.taints)) for each in obj.spec.devices)
         return replace(obj, spec=replace(obj.spec, devices=tuple(devices)))
+    if isinstance(obj, ResourcePoolStatusRequest) and obj.spec.limit is None:
+        return replace(obj, spec=replace(obj.spec, limit=DEFAULT_LIMIT))
     if isinstance(obj, LegacyObject):
         from kubedevice.model.legacy import v1alpha2
 

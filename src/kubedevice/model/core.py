@@ -132,6 +132,7 @@ class NodeStatus(PartialStruct, frozen=True):
     node_info: NodeSystemInfo = NodeSystemInfo()
     addresses: tuple[NodeAddress, ...] = ()
     images: tuple[ContainerImage, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
 
 class Node(Object, frozen=True):
@@ -381,6 +382,32 @@ class ContainerStatus(PartialStruct, frozen=True):
     resources: Resources | None = None
 
 
+class MappedResource(PartialStruct, frozen=True):
+    """A core/v1 NodeAllocatableMappedResources: how much of a node's resource a claim's devices are."""
+
+    name: str = ""
+    quantity: Quantity | None = None
+
+
+class OverheadResource(PartialStruct, frozen=True):
+    """A core/v1 NodeAllocatableOverheadResources: how much of a node's resource the use of a claim costs besides."""
+
+    name: str = ""
+    per_pod: Quantity | None = None
+    per_container: Quantity | None = None
+
+
+class NodeAllocatableClaimStatus(PartialStruct, frozen=True):
+    """A core/v1 NodeAllocatableResourceClaimStatus: what one of a pod's claims costs the node."""
+
+    resource_claim_name: str = ""
+    containers: tuple[str, ...] = ()
+    resources: dict[str, Quantity] = {}
+    """Only in 1.36. The next two take its place."""
+    mapping: tuple[MappedResource, ...] = ()
+    overhead: tuple[OverheadResource, ...] = ()
+
+
 class PodStatus(PartialStruct, frozen=True):
     """A core/v1 PodStatus."""
 
@@ -394,6 +421,9 @@ class PodStatus(PartialStruct, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     nominated_node_name: str = ""
+    allocated_resources: dict[str, Quantity] = {}
+    resources: Resources | None = None
+    node_allocatable_resource_claim_statuses: tuple[NodeAllocatableClaimStatus, ...] = ()
 
 
 class Pod(Object, frozen=True):

@@ -9,6 +9,7 @@ from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import ConfigMap, Event, Lease, Namespace, Node, Pod, ServiceAccount
 from kubedevice.model.meta import Object
 from kubedevice.model.policy import LimitRange, PodDisruptionBudget, PriorityClass, ResourceQuota, RuntimeClass, Service
+from kubedevice.model.pool_status import ResourcePoolStatusRequest
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.storage import (
     CSIDriver,
@@ -97,20 +98,25 @@ STORAGE_KINDS = (
     Kind(VolumeAttachment, "storage.k8s.io", ("v1",), "volumeattachments", namespaced=False),
 )
 """Those of `model.storage`."""
+POOL_STATUS_REQUESTS = Kind(
+    ResourcePoolStatusRequest, RESOURCE_GROUP, ("v1alpha3",), "resourcepoolstatusrequests", namespaced=False
+)
+"""It asks the cluster a question, and has no bearing on an allocation."""
 _CLIENT_ONLY = (
     Kind(ConfigMap, "", ("v1",), "configmaps", namespaced=True),
     Kind(ServiceAccount, "", ("v1",), "serviceaccounts", namespaced=True),
     Kind(Lease, "coordination.k8s.io", ("v1",), "leases", namespaced=True),
 )
 """In manifests and in our API server they are carried as they come."""
-_BY_TYPE = {kind.type: kind for kind in (*KINDS, *WORKLOAD_KINDS, *POLICY_KINDS, *STORAGE_KINDS, *_CLIENT_ONLY)}
+_READ = (*KINDS, *WORKLOAD_KINDS, *POLICY_KINDS, *STORAGE_KINDS, POOL_STATUS_REQUESTS)
+_BY_TYPE = {kind.type: kind for kind in (*_READ, *_CLIENT_ONLY)}
 
 
 def _by_api_version(kinds: Iterable[Kind]) -> dict[tuple[str, str], Kind]:
     return {(kind.api_version(version), kind.name): kind for kind in kinds for version in kind.all_versions}
 
 
-SERVED = _by_api_version((*KINDS, *WORKLOAD_KINDS, *POLICY_KINDS, *STORAGE_KINDS))
+SERVED = _by_api_version(_READ)
 """The kinds by `apiVersion` and `kind`, without the legacy ones."""
 
 

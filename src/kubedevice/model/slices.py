@@ -7,6 +7,10 @@ from kubedevice.model.meta import Json, Object, StrictStruct
 from kubedevice.model.quantity import Quantity
 
 MAX_DEVICES_PER_SLICE = 128
+NODE_PREPARE = "NodePrepareResources"
+NODE_UNPREPARE = "NodeUnprepareResources"
+ALL_NODE_OPERATIONS = "*"
+"""The three values of `skipNodeOperations`."""
 ORIGIN_ANNOTATION = "kubedevice.io/fault"
 """On a DeviceTaintRule: the hardware fault that it stands for, in words."""
 NAMED_RESOURCES_MARK = "\0"
@@ -67,6 +71,37 @@ class CounterConsumption(StrictStruct, frozen=True):
 
     counter_set: str = ""
     counters: dict[str, Counter] = {}
+    compatibility_groups: tuple[str, ...] = ()
+    """The devices in use on one counter set need a name in common, or must all have none."""
+
+
+class NodeAllocatableResourceMapping(StrictStruct, frozen=True):
+    """What a device costs its node of one resource, as only 1.36 writes it."""
+
+    capacity_key: str = ""
+    allocation_multiplier: Quantity | None = None
+
+
+class NodeAllocatableMapping(StrictStruct, frozen=True):
+    """The amount of a node's resource that a device is: so much per device, or per unit of a consumed capacity."""
+
+    capacity_key: str = ""
+    capacity_multiplier: Quantity | None = None
+    device_multiplier: Quantity | None = None
+
+
+class NodeAllocatableOverhead(StrictStruct, frozen=True):
+    """The amount of a node's resource that each user of a device needs besides."""
+
+    per_pod: Quantity | None = None
+    per_container: Quantity | None = None
+
+
+class NodeAllocatableResource(StrictStruct, frozen=True):
+    """What a device costs its node of one resource, from 1.37."""
+
+    mapping: NodeAllocatableMapping | None = None
+    overhead: NodeAllocatableOverhead | None = None
 
 
 class SliceDevice(StrictStruct, frozen=True):
@@ -84,7 +119,8 @@ class SliceDevice(StrictStruct, frozen=True):
     binding_conditions: tuple[str, ...] = ()
     binding_failure_conditions: tuple[str, ...] = ()
     allow_multiple_allocations: bool = False
-    node_allocatable_resource_mappings: Json = {}
+    node_allocatable_resource_mappings: dict[str, NodeAllocatableResourceMapping] = {}
+    node_allocatable_resources: dict[str, NodeAllocatableResource] = {}
 
 
 class PoolReference(StrictStruct, frozen=True, omit_defaults=False):
@@ -106,6 +142,8 @@ class SliceSpec(StrictStruct, frozen=True):
     per_device_node_selection: bool = False
     devices: tuple[SliceDevice, ...] = ()
     shared_counters: tuple[CounterSet, ...] = ()
+    partition_type_attribute: str = ""
+    skip_node_operations: tuple[str, ...] = ()
 
 
 class ResourceSlice(Object, frozen=True):
