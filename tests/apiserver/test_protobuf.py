@@ -7,7 +7,7 @@ from msgspec import inspect
 
 from kubedevice.apiserver.protobuf import decode_body
 from kubedevice.apiserver.protobuf.layout import json_fields, kind_layout, layouts_of
-from kubedevice.model.kinds import KINDS, WORKLOAD_KINDS
+from kubedevice.model.kinds import KINDS, POOL_STATUS_REQUESTS, WORKLOAD_KINDS
 
 V1 = "resource.k8s.io/v1"
 
@@ -146,11 +146,12 @@ def laid_out(layouts, name, path=""):
         yield from laid_out(layouts, each.type, f"{path}.{each.name}")
 
 
-@pytest.mark.parametrize("kind", [*KINDS, *WORKLOAD_KINDS], ids=lambda kind: f"{kind.api_version()}/{kind.name}")
+@pytest.mark.parametrize(
+    "kind", [*KINDS, *WORKLOAD_KINDS, POOL_STATUS_REQUESTS], ids=lambda kind: f"{kind.api_version()}/{kind.name}"
+)
 def test_the_layouts_have_what_the_model_has(kind):
     assert all(kind_layout(kind.api_version(version), kind.name) for version in kind.all_versions)
     if kind.group == "resource.k8s.io":
         versions = (layouts_of(kind.api_version(version)) for version in kind.all_versions)
         known = {path for layouts in versions for path in laid_out(layouts, kind.name)}
-        after_1_34 = {".spec.devices.nodeAllocatableResourceMappings"}
-        assert set(modelled(inspect.type_info(kind.type))) - known <= after_1_34
+        assert set(modelled(inspect.type_info(kind.type))) <= known
