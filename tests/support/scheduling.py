@@ -1,9 +1,11 @@
 """Asks the scheduler's plugins about pods, one step at a time."""
 
 import json
+from dataclasses import replace
 
 from kubedevice.analysis.question import Question
 from kubedevice.manifests.files import InputFile
+from kubedevice.model.configuration import UNNAMED
 from kubedevice.model.releases import RELEASES
 from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.outcome import NodeFit
@@ -18,9 +20,10 @@ def profiles_of(config):
     return Question(RELEASES[34]).configured(InputFile("config.json", json.dumps(config))).profiles
 
 
-def planner_of(objects, profiles=None):
+def planner_of(objects, profiles=None, release=RELEASES[34]):
     """A planner that has placed the bound pods, and no other."""
-    planner = Planner(scenario_of(*objects), profiles=profiles)
+    scenario = replace(scenario_of(*objects), configuration=replace(UNNAMED, release=release))
+    planner = Planner(scenario, profiles=profiles)
     for pod in planner.scenario.turns():
         if pod.spec.node_name:
             place(planner, pod)
@@ -47,7 +50,8 @@ def plugin_scores(planner, pod):
 
 
 def _asked(objects, profile):
-    planner = planner_of(objects, {DEFAULT_SCHEDULER: Profile(**{"release": RELEASES[34]} | profile)})
+    release = profile.pop("release", RELEASES[34])
+    planner = planner_of(objects, {DEFAULT_SCHEDULER: Profile(**profile)}, release)
     return planner, next(each for each in planner.scenario.pods if each.name == "new")
 
 

@@ -9,6 +9,7 @@ from kubedevice.allocator.problem import members
 from kubedevice.allocator.selection import Selections, in_turn
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.claims import Allocation
+from kubedevice.model.configuration import UNNAMED, Configuration
 from kubedevice.model.core import Node
 from kubedevice.model.slices import ORIGIN_ANNOTATION, DeviceClass, DeviceTaintRule, ResourceSlice, TaintRuleSpec
 
@@ -25,7 +26,9 @@ class Inventory:
         slices: Iterable[ResourceSlice],
         classes: Iterable[DeviceClass],
         rules: Iterable[DeviceTaintRule] = (),
+        configuration: Configuration = UNNAMED,
     ) -> None:
+        self.configuration = configuration
         self.nodes = {node.name: node for node in nodes}
         self.classes = {each.name: each for each in classes}
         self.pools = {(pool.driver, pool.name): pool for pool in group_into_pools(slices)}

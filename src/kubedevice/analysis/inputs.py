@@ -1,7 +1,7 @@
 """Gathers the objects of files and of a live cluster."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kubedevice.analysis.listing import Listing
@@ -13,6 +13,7 @@ from kubedevice.manifests.findings import Finding, Origin, describe
 from kubedevice.manifests.loader import Manifest, Manifests, read_manifests, service_account_names
 from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.configuration import UNNAMED
 from kubedevice.model.core import Event, Namespace, Node, Pod, ServiceAccount
 from kubedevice.model.gated_fields import missing_gates
 from kubedevice.model.kinds import kind_of
@@ -94,6 +95,7 @@ class Inputs:
         """Builds the scenario, with warnings of the gates that the files need. Raises InputError."""
         sees_nodes = Gap(Node) not in self.gaps
         scenario = build_scenario(self.manifests, extra_nodes, what_if, sees_nodes, self.listed, self.owners)
+        scenario.configuration = replace(UNNAMED, release=release)
         scenario.others += (*self.service_accounts, *read_controllers(self.manifests.admission))
         written = self.written()
         if needs_pods and not self.written_pods() and not self.is_live:

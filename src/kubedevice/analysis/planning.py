@@ -20,7 +20,6 @@ from kubedevice.model.phrases import some
 from kubedevice.model.policy import PriorityClass
 from kubedevice.model.problems import InputError, did_you_mean, quoted
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Verdict
-from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
 from kubedevice.simulation.headroom import Headroom, growing, headroom, uses_devices
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.queue import SchedulingQueue
@@ -93,8 +92,7 @@ class _Answering:
         self._scenario = inputs.scenario(
             question.release, what_if=question.what_if, needs_pods=not inputs.manifests.unexpanded
         )
-        profiles = question.profiles or {DEFAULT_SCHEDULER: Profile(question.release)}
-        self.planner = Planner(self._scenario, question.budget, profiles)
+        self.planner = Planner(self._scenario, question.budget, question.profiles)
         self._events = PodEvents(each.object for each in inputs.manifests.items)
         self._live = inputs.live_pods()
         self._visibility = Visibility(inputs.gaps, self.planner.snapshot.listers, self._scenario.pods)

@@ -28,7 +28,6 @@ from kubedevice.model.resources import pod_requests
 from kubedevice.model.storage import PersistentVolume, PersistentVolumeClaim
 from kubedevice.scheduling.claims import EXTENDED_RESOURCES, classes_by_resource
 from kubedevice.scheduling.outcome import Outcome, Verdict
-from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
 from kubedevice.simulation.planner import Pending, Planner
 from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.scenario import DEFAULT_NODE, Scenario
@@ -70,8 +69,7 @@ async def run_pods(
             cluster.server.restore(_as_stored(pod))
         for pod in bound:
             await _decision_on(pod, cluster.context)
-        profile = Profile(options.scheduler_release or options.configuration.release)
-        planner = Planner(scenario, options.budget, {DEFAULT_SCHEDULER: profile})
+        planner = Planner(scenario, options.budget)
         run = _Run(cluster, planner, expected, api == "both" and bool(drivers))
         try:
             results = await run.take_all()

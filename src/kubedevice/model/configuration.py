@@ -1,5 +1,6 @@
-"""Which Kubernetes the embedded cluster imitates: its release, its feature gates, and what its API serves."""
+"""Which Kubernetes an answer is for, or the embedded cluster imitates: its release, gates and served versions."""
 
+import enum
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,12 +12,24 @@ from kubedevice.model.releases import (
     DRA,
     GATE_GROUPS,
     GATES,
+    NEWEST_RELEASE,
     RELEASES,
+    Gate,
     Release,
 )
 
 _TRUTHS = dict.fromkeys(("1", "t", "true"), True) | dict.fromkeys(("0", "f", "false"), False)
 _STAGES = ("api/all", "api/ga", "api/beta", "api/alpha")
+
+
+class ReleaseSource(enum.StrEnum):
+    """What named a release."""
+
+    OPTION = "option"
+    SERVER = "server"
+    NODES = "nodes"
+    NONE = "none"
+    """Nothing did. Every feature is then on, and every API version and layout is read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +41,15 @@ class Configuration:
     """Those that are on."""
     resources: tuple[tuple[str, str], ...]
     """The version and plural of all that is served in resource.k8s.io, best version first."""
+    source: ReleaseSource = ReleaseSource.OPTION
+
+    @property
+    def is_named(self) -> bool:
+        """Whether it stands for one release, and so refuses what that release does."""
+        return self.source is not ReleaseSource.NONE
+
+    def enables(self, gate: Gate) -> bool:
+        return gate.name in self.gates
 
     def is_on(self, gate_name: str) -> bool:
         return gate_name in self.gates
@@ -46,6 +68,11 @@ def configure(release: Release, feature_gates: str = "", runtime_config: str = "
         oldest, *_, newest = (each for each in RELEASES.values() if each.can_be_embedded)
         known = f"{oldest} to {newest}"
         raise InputError(f"the embedded cluster cannot be Kubernetes {release}; use a release from {known}")
+    return configuration_of(release, feature_gates, runtime_config)
+
+
+def configuration_of(release: Release, feature_gates: str = "", runtime_config: str = "") -> Configuration:
+    """The same for any release, whether or not it can be embedded. Raises InputError."""
     return Configuration(release, _gates(release, feature_gates), _resources(release, runtime_config))
 
 
@@ -56,10 +83,14 @@ def _gates(release: Release, text: str) -> frozenset[str]:
         if name not in (*known, *GATE_GROUPS):
             hint = did_you_mean(name, known) or f"; those that bear on devices are {', '.join(sorted(known))}"
             raise InputError(f"--feature-gates: {quoted(name)} is not a gate of our Kubernetes {release}{hint}")
+        if name in known and not chosen[name] and release.locks(known[name]):
+            raise InputError(f"--feature-gates: {name} cannot be turned off in Kubernetes {release}")
     state = {name: release.enables(gate) for name, gate in known.items()}
     state |= release.resolve(GATES, {DRA.name: True} | chosen)
-    if state.get(CONTROL_PLANE_CONTROLLER.name) and not state[DRA.name]:
-        raise InputError(f"--feature-gates: {CONTROL_PLANE_CONTROLLER.name} needs {DRA.name}")
+    for name, gate in known.items():
+        is_checked = state[name] and (release.checks_gate_dependencies or gate is CONTROL_PLANE_CONTROLLER)
+        if is_checked and (off := [each.name for each in gate.needs if state.get(each.name) is False]):
+            raise InputError(f"--feature-gates: {name} needs {' and '.join(off)}")
     return frozenset(name for name in known if state[name])
 
 
@@ -99,5 +130,8 @@ DEFAULT = Configuration(
     DEFAULT_RELEASE,
     frozenset(gate.name for gate in GATES if None not in gate.stages.values()),
     _resources(DEFAULT_RELEASE, "api/all"),
+    ReleaseSource.NONE,
 )
-"""Every version of 1.34, and every feature, even those of later releases."""
+"""What the embedded API server is unless a release is named: every version of 1.34, and every feature."""
+UNNAMED = Configuration(NEWEST_RELEASE, DEFAULT.gates, _resources(NEWEST_RELEASE, "api/all"), ReleaseSource.NONE)
+"""What decides a verdict unless a release is named: the newest rules, and every feature."""

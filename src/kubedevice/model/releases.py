@@ -48,6 +48,8 @@ class Gate:
     """The kinds that need it whatever their fields."""
     cel: str = ""
     """The text by which a selector shows that it needs the gate."""
+    needs: tuple["Gate", ...] = ()
+    """The gates without which it cannot be on, as far as a release has them."""
     bears_on_devices: bool = True
 
 
@@ -86,6 +88,7 @@ class Release:
     checks_admin_access_label = _Behaviour(since=33)
     has_old_admin_access_label = _Behaviour(until=33)
     names_fields_as_v1 = _Behaviour(since=33)  # in validation errors, whichever version was sent
+    checks_gate_dependencies = _Behaviour(since=35)  # and does not start without them
     has_counters_apart = _Behaviour(since=35)  # in slices without devices
     has_taint_effect_none = _Behaviour(since=35)
     counts_claims_as_extended_resources = _Behaviour(since=35)  # in a ResourceQuota
@@ -167,10 +170,13 @@ _ROWS = (
     Release(35, "v1", "v1", {"v1": _BASIC, "v1beta2": _BASIC, "v1beta1": _BASIC, "v1alpha3": _RULES}),
     Release(36, "v1", "v1", {"v1": _BASIC, "v1beta2": _BASIC + _RULES, "v1beta1": _BASIC, "v1alpha3": _RULES}),
     Release(37, "v1", "v1", {"v1": _BASIC + _RULES, "v1beta2": _BASIC + _RULES, "v1beta1": _BASIC, "v1alpha3": _RULES}),
+    Release(38, "v1", "v1", {"v1": _BASIC + _RULES, "v1beta2": _BASIC + _RULES, "v1alpha3": _RULES}),
 )
 RELEASES = {each.minor: each for each in _ROWS}
 """The releases that we know, oldest first."""
 DEFAULT_RELEASE = RELEASES[34]
+"""The newest that a real cluster confirms."""
+NEWEST_RELEASE = _ROWS[-1]
 
 
 def release_numbered(minor: int) -> Release:
@@ -232,11 +238,20 @@ CONTROL_PLANE_CONTROLLER = Gate(
         "ResourceClaim": ("spec.controller", "status.deallocationRequested", "status.allocation.controller"),
         "DeviceClass": ("spec.suitableNodes",),
     },
+    needs=(DRA,),
 )
 ADMIN_ACCESS = Gate(
-    "DRAAdminAccess", {32: ALPHA, 34: BETA}, _in_claims("requests.*.exactly.adminAccess", f"{_RESULT}.adminAccess")
+    "DRAAdminAccess",
+    {32: ALPHA, 34: BETA, 36: LOCKED},
+    _in_claims("requests.*.exactly.adminAccess", f"{_RESULT}.adminAccess"),
+    needs=(DRA,),
 )
-PRIORITIZED_LIST = Gate("DRAPrioritizedList", {33: ALPHA, 34: BETA}, _in_claims("requests.*.firstAvailable"))
+PRIORITIZED_LIST = Gate(
+    "DRAPrioritizedList",
+    {33: ALPHA, 34: BETA, 36: GA, 37: LOCKED},
+    _in_claims("requests.*.firstAvailable"),
+    needs=(DRA,),
+)
 PARTITIONS = Gate(
     "DRAPartitionableDevices",
     {33: ALPHA, 36: BETA},
@@ -244,16 +259,22 @@ PARTITIONS = Gate(
         "ResourceSlice": _under("spec", "sharedCounters perDeviceNodeSelection")
         + _under(_DEVICE, "consumesCounters nodeName nodeSelector allNodes")
     },
+    needs=(DRA,),
 )
 TAINTS = Gate(
     "DRADeviceTaints",
-    {33: ALPHA, 36: BETA},
+    {33: ALPHA, 36: BETA, 37: GA, 38: LOCKED},
     _in_claims("requests.*.exactly.tolerations requests.*.firstAvailable.*.tolerations", f"{_RESULT}.tolerations")
     | {"ResourceSlice": _under(_DEVICE, "taints")},
     kinds=("DeviceTaintRule",),
+    needs=(DRA,),
 )
-TAINT_RULES = Gate("DRADeviceTaintRules", {35: ALPHA, 36: BETA_OFF, 37: GA}, kinds=("DeviceTaintRule",))
-DEVICE_STATUS = Gate("DRAResourceClaimDeviceStatus", {32: ALPHA, 33: BETA}, {"ResourceClaim": ("status.devices",)})
+TAINT_RULES = Gate(
+    "DRADeviceTaintRules", {35: ALPHA, 36: BETA_OFF, 37: GA, 38: LOCKED}, kinds=("DeviceTaintRule",), needs=(TAINTS,)
+)
+DEVICE_STATUS = Gate(
+    "DRAResourceClaimDeviceStatus", {32: ALPHA, 33: BETA, 37: LOCKED}, {"ResourceClaim": ("status.devices",)}
+)
 CONSUMABLE_CAPACITY = Gate(
     "DRAConsumableCapacity",
     {34: ALPHA, 36: BETA},
@@ -264,7 +285,10 @@ CONSUMABLE_CAPACITY = Gate(
     )
     | {"ResourceSlice": _under(_DEVICE, "allowMultipleAllocations capacity.*.requestPolicy")},
     cel="device.allowMultipleAllocations",
+    needs=(DRA,),
 )
+FRACTIONAL_RANGE = Gate("DRAFractionalCapacityRange", {37: BETA_OFF, 38: BETA}, needs=(CONSUMABLE_CAPACITY,))
+"""It is on once the minimum compatibility version is 1.37, which by default is one less than the release."""
 BINDING_CONDITIONS = Gate(
     "DRADeviceBindingConditions",
     {34: ALPHA, 36: BETA},
@@ -275,21 +299,59 @@ BINDING_CONDITIONS = Gate(
         ),
         "ResourceSlice": _under(_DEVICE, "bindsToNode bindingConditions bindingFailureConditions"),
     },
+    needs=(DRA, DEVICE_STATUS),
 )
 EXTENDED_RESOURCE = Gate(
     "DRAExtendedResource",
-    {34: ALPHA, 36: BETA},
+    {34: ALPHA, 36: BETA, 37: LOCKED},
     {"DeviceClass": ("spec.extendedResourceName",), "Pod": ("status.extendedResourceClaimStatus",)},
+    needs=(DRA,),
 )
 LIST_ATTRIBUTES = Gate(
     "DRAListTypeAttributes",
     {36: ALPHA},
     {"ResourceSlice": _under(f"{_DEVICE}.attributes.*", "ints bools strings versions")},
     cel=".includes(",
+    needs=(DRA,),
 )
 NODE_ALLOCATABLE = Gate(
-    "DRANodeAllocatableResources", {36: ALPHA}, {"ResourceSlice": _under(_DEVICE, "nodeAllocatableResourceMappings")}
+    "DRANodeAllocatableResources",
+    {36: ALPHA},
+    {
+        "ResourceSlice": _under(_DEVICE, "nodeAllocatableResourceMappings nodeAllocatableResources"),
+        "Pod": ("status.nodeAllocatableResourceClaimStatuses",),
+    },
+    needs=(DRA,),
 )
+DERIVED_ATTRIBUTES = Gate(
+    "DRADerivedAttributes",
+    {37: ALPHA},
+    _in_claims("requests.*.exactly.derivedAttributes requests.*.firstAvailable.*.derivedAttributes"),
+    needs=(DRA,),
+)
+COMPATIBILITY_GROUPS = Gate(
+    "DRADeviceCompatibilityGroups",
+    {37: ALPHA},
+    {"ResourceSlice": _under(_DEVICE, "consumesCounters.*.compatibilityGroups")},
+    needs=(DRA, PARTITIONS),
+)
+DECLARED_FEATURES = Gate(
+    "NodeDeclaredFeatures", {35: ALPHA, 36: BETA, 37: LOCKED}, {"Node": ("status.declaredFeatures",)}
+)
+OPTIONAL_NODE_OPERATIONS = Gate(
+    "DRAOptionalNodeOperations",
+    {37: ALPHA},
+    {"ResourceSlice": ("spec.skipNodeOperations",), "ResourceClaim": _under(_RESULT, "skipNodeOperations")},
+    needs=(DRA, DECLARED_FEATURES),
+)
+POOL_STATUS = Gate("DRAResourcePoolStatus", {36: ALPHA}, kinds=("ResourcePoolStatusRequest",), needs=(DRA,))
+PARTITION_TYPES = Gate(
+    "DRAPartitionableDevicesType",
+    {37: ALPHA},
+    {"ResourceSlice": ("spec.partitionTypeAttribute",)},
+    needs=(DRA, PARTITIONS, POOL_STATUS),
+)
+STATUS_AUTHORIZATION = Gate("DRAResourceClaimGranularStatusAuthorization", {36: BETA}, needs=(DRA, DEVICE_STATUS))
 HEALTH_STATUS = Gate(
     "ResourceHealthStatus",
     {31: ALPHA, 36: BETA},
@@ -299,9 +361,17 @@ HEALTH_STATUS = Gate(
         )
     },
 )
-FILTER_TIMEOUT = Gate("DRASchedulerFilterTimeout", {34: BETA})
-LISTED_CLAIMS = Gate("KubeletPodResourcesDynamicResources", {27: ALPHA, 34: BETA})
-POD_RESOURCES_GET = Gate("KubeletPodResourcesGet", {27: ALPHA, 34: BETA})
+HEALTH_MESSAGE = Gate(
+    "ResourceHealthStatusMessage",
+    {36: BETA},
+    {"Pod": tuple(f"{each}.*.resources.*.message" for each in HEALTH_STATUS.fields["Pod"])},
+    needs=(HEALTH_STATUS,),
+)
+FILTER_TIMEOUT = Gate("DRASchedulerFilterTimeout", {34: BETA}, needs=(DRA,))
+COMPARING_TOLERATIONS = Gate("TaintTolerationComparisonOperators", {35: ALPHA})
+MAX_UNAVAILABLE = Gate("MaxUnavailableStatefulSet", {24: ALPHA, 35: BETA_OFF, 37: BETA})
+LISTED_CLAIMS = Gate("KubeletPodResourcesDynamicResources", {27: ALPHA, 34: BETA, 36: LOCKED})
+POD_RESOURCES_GET = Gate("KubeletPodResourcesGet", {27: ALPHA, 34: BETA, 36: LOCKED})
 VERIFICATION = Gate("KubeletEnsureSecretPulledImages", {33: ALPHA, 35: BETA}, bears_on_devices=False)
 PROVIDER_TOKENS = Gate(
     "KubeletServiceAccountTokenForCredentialProviders", {33: ALPHA, 34: BETA}, bears_on_devices=False

@@ -53,7 +53,7 @@ class Framework:
         """`budget` bounds the search for one pod's devices on one node. `profiles` are by scheduler name."""
         self.snapshot, self.budget, self._plugins = snapshot, budget, plugins
         self._profiles = profiles or {DEFAULT_SCHEDULER: Profile()}
-        self._fallback = self._profiles.get(DEFAULT_SCHEDULER) or Profile(next(iter(self._profiles.values())).release)
+        self._fallback = self._profiles.get(DEFAULT_SCHEDULER) or Profile()
         self._gates = [each for each in plugins if each.pre_enqueue is not Plugin.pre_enqueue]
         self._signatures = by_identity(lambda *parts: list[bytes]())
         self._cache: dict[Hashable, Any] = {}

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kubedevice.model.core import NodeAffinity, TopologySpreadConstraint
-from kubedevice.model.releases import DEFAULT_RELEASE, Release
 
 DEFAULT_SCHEDULER = "default-scheduler"
 _CPU_AND_MEMORY = (("cpu", 1), ("memory", 1))
@@ -25,7 +24,6 @@ class ScoringStrategy(NamedTuple):
 class Profile:
     """One scheduler's settings. The defaults are kube-scheduler's. Plugins go by the names of their classes."""
 
-    release: Release = DEFAULT_RELEASE
     disabled_filters: frozenset[str] = frozenset()
     weights: Mapping[str, int] = field(default_factory=dict)
     """Those that differ from the plugin's own. With 0 it does not score."""

@@ -130,6 +130,7 @@ class Snapshot:
     ) -> None:
         """The claims hold no device until `set_allocation` says so."""
         self.inventory, self.claims, self.listers = inventory, claims, listers or Listers()
+        self.configuration = inventory.configuration
         self._numbered = [NodeInfo(inventory.nodes[name], 1 << i) for i, name in enumerate(sorted(inventory.nodes))]
         by_name = {node.name: node for node in self._numbered}
         self.nodes = {name: by_name[name] for name in inventory.nodes}

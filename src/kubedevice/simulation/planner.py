@@ -13,7 +13,6 @@ from kubedevice.model.claims import ClaimStatus, ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.policy import PriorityClass
-from kubedevice.model.releases import DEFAULT_RELEASE
 from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.claims import (
     MissingClaim,
@@ -57,12 +56,11 @@ class Planner:
         undecided = not_evaluated(scenario)
         self._doubts = {key: each.message for each in undecided for key in each.pods}
         self._claim_keys: dict[NamespacedName, list[NamespacedName]] = {}
-        inventory = Inventory(scenario.nodes, scenario.slices, scenario.classes, scenario.rules)
+        inventory = Inventory(scenario.nodes, scenario.slices, scenario.classes, scenario.rules, scenario.configuration)
         self.snapshot = Snapshot(inventory, dict(scenario.claims), scenario.listers())
         self.framework = Framework(self.snapshot, budget, profiles)
         self._volumes = VolumeControllers(self.snapshot)
-        release = next(iter(profiles.values())).release if profiles else DEFAULT_RELEASE
-        self.creation = Creation(scenario, self.snapshot, release)
+        self.creation = Creation(scenario, self.snapshot, scenario.configuration.release)
         for key, claim in scenario.claims.items():
             self.snapshot.set_allocation(key, claim.status.allocation)
         for pod in scenario.pods:

@@ -11,6 +11,7 @@ from kubedevice.manifests.codes import Code
 from kubedevice.manifests.findings import Finding, describe
 from kubedevice.manifests.loader import Manifest, Manifests
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.configuration import UNNAMED, Configuration
 from kubedevice.model.core import Namespace, Node, Pod, PodSpec, PodStatus
 from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS, WORKLOAD_KINDS
 from kubedevice.model.meta import NamespacedName, Object
@@ -104,6 +105,7 @@ class Scenario:
     """The workloads whose manifests the API server would refuse as changes, each with why."""
     asked_about: set[NamespacedName] | None = None
     """The pods that are new, of a new workload, or displaced. None if nothing is new or displaced."""
+    configuration: Configuration = UNNAMED
 
     def listers(self) -> Listers:
         return Listers([*self.namespaces, *self.others], self.listed, not all(map(is_assumed, self.nodes)))

@@ -51,7 +51,7 @@ def parse_scheduler_config(file: InputFile, release: Release) -> SchedulerConfig
         args, found = _decode_args(given)
         problems += (each.under("profiles", position) for each in found)
         typos += (each.under("profiles", position) for each in _names_without_effect(given))
-        profiles[given.scheduler_name or DEFAULT_SCHEDULER] = _profile(given, args, release, extenders)
+        profiles[given.scheduler_name or DEFAULT_SCHEDULER] = _profile(given, args, extenders)
     if problems:
         raise refuse(problems)
     return SchedulerConfig(profiles, tuple(capped(parsed.locate(typos, index))))
@@ -96,15 +96,12 @@ def _names_without_effect(profile: schema.KubeSchedulerProfile) -> Iterator[Prob
             )
 
 
-def _profile(
-    given: schema.KubeSchedulerProfile, args: list[schema.Typed], release: Release, extenders: tuple[str, ...]
-) -> Profile:
+def _profile(given: schema.KubeSchedulerProfile, args: list[schema.Typed], extenders: tuple[str, ...]) -> Profile:
     enabled = merge(given.plugins)
     weights = {name: enabled["score"].get(name, 0) for name, points in IN_TREE.items() if "score" in points}
     # SchedulingGates stays, since the API server refuses to bind a gated pod.
     filters = {name for name, points in IN_TREE.items() if "filter" in points} - {"DynamicResources"}
     profile = Profile(
-        release,
         disabled_filters=frozenset(filters - enabled["filter"].keys()),
         weights={name: max(weight, 0) for name, weight in weights.items() if weight is not None},
         preempts="DefaultPreemption" in enabled["postFilter"],

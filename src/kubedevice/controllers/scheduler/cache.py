@@ -1,5 +1,6 @@
 """The scheduler's cache. It runs ahead of the informers, so that no device is given out twice."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TypeVar
@@ -20,7 +21,6 @@ from kubedevice.model.storage import PersistentVolume, PersistentVolumeClaim
 from kubedevice.model.workloads import ReplicaSet, StatefulSet, Workload
 from kubedevice.scheduling.framework import Framework, TakesLong
 from kubedevice.scheduling.outcome import Outcome
-from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
 from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.system.tasks import in_daemon_thread
 
@@ -67,7 +67,9 @@ class SchedulerCache:
         self._nominated = {pod.key: pod for pod in waiting if pod.status.nominated_node_name}
         self._kept_room: dict[NamespacedName, Pod] = {}
         """The nominations as the snapshot has them."""
-        self._profiles = {DEFAULT_SCHEDULER: Profile(context.release or context.configuration.release)}
+        self._configuration = dataclasses.replace(
+            context.configuration, release=context.release or context.configuration.release
+        )
         for kind in watched:
             context.informers.subscribe(kind, self._listed_changed)
         context.informers.subscribe(Node, self._source_changed)
@@ -244,10 +246,12 @@ class SchedulerCache:
         rules = list(context.informers.rules.objects.values()) if context.has(TAINTS) else []
 
         def rebuild() -> Framework:
-            snapshot = Snapshot(Inventory(nodes, slices, classes, rules), self.claims, context.listers)
+            snapshot = Snapshot(
+                Inventory(nodes, slices, classes, rules, self._configuration), self.claims, context.listers
+            )
             if not context.has(EXTENDED_RESOURCE):
                 snapshot.classes = {}
-            return Framework(snapshot, context.budget, self._profiles)
+            return Framework(snapshot, context.budget)
 
         return rebuild
 

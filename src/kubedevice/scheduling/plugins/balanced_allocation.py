@@ -16,7 +16,7 @@ class NodeResourcesBalancedAllocation(Plugin):
     def set_up(self) -> None:
         requests = self.snapshot.requests(self.spec)
         self._wanted = [(x, requests.get(x, 0)) for x in self.profile.balanced_resources if is_scored(x, requests)]
-        self._scores_change = self.profile.release.scores_change_of_balance
+        self._scores_change = self.snapshot.configuration.release.scores_change_of_balance
         self.skips_score = not any(amount for _, amount in self._wanted)
 
     def score(self, node: NodeInfo) -> int:

@@ -74,7 +74,9 @@ class DynamicResources(Plugin):
             if each.spec.suitable_nodes and TRANSLATED in each.metadata.annotations
         }
         self.skips_filter = not (self._reach or self._class_reach or self.widest_demand.requests)
-        self.skips_score = not (self.widest_demand.has_choices and self.profile.release.scores_device_alternatives)
+        self.skips_score = not (
+            self.widest_demand.has_choices and self.snapshot.configuration.release.scores_device_alternatives
+        )
 
     @staticmethod
     def pre_enqueue(pod: Pod, claims: Sequence[ResourceClaim]) -> Outcome | None:

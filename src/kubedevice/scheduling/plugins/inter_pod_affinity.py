@@ -136,7 +136,10 @@ class InterPodAffinity(Plugin):
 
     def set_up(self) -> None:
         pod, self._existing = self.candidate.pod, self.snapshot.shared(_ExistingTerms)
-        known, widens = self.snapshot.shared(_Namespaces), self.profile.release.widens_namespace_selectors
+        known, widens = (
+            self.snapshot.shared(_Namespaces),
+            self.snapshot.configuration.release.widens_namespace_selectors,
+        )
         terms = _terms(known, widens, self.spec.affinity or Affinity(), pod.namespace, pod.metadata.labels)
         self._perhaps = [self._counts(x.perhaps, x.key) for x in terms if x.perhaps != NO_POD]
         near = [each for each in terms if each.weight is None and each.sign > 0]
