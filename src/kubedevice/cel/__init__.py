@@ -4,10 +4,11 @@
 `tree` (`decoding`), and estimates its `cost` as the API server does. We evaluate it ourselves: `evaluation` compiles
 the tree to closures, which call the functions in `library`. `devices` works out what a selector reads, so that
 devices which agree in that need one evaluation. `comparisons` lets `why` put a selector into words, and `legacy` has
-the selectors of 1.30.
+the selectors of 1.30. `derived` has the expressions of derived attributes, which see a device as a selector does.
 """
 
 from kubedevice.cel.comparisons import Comparison, bad_constants, comparison
+from kubedevice.cel.derived import Derivation, compile_derived
 from kubedevice.cel.devices import Read, fingerprint, value_of, view
 from kubedevice.cel.errors import CompileError, EvaluationError
 from kubedevice.cel.legacy import is_legacy
@@ -17,12 +18,14 @@ from kubedevice.cel.source import conjuncts
 __all__ = [
     "Comparison",
     "CompileError",
+    "Derivation",
     "EvaluationError",
     "Read",
     "Selector",
     "bad_constants",
     "check_selector",
     "comparison",
+    "compile_derived",
     "compile_selector",
     "conjuncts",
     "fingerprint",

@@ -55,13 +55,13 @@ class _TooCostly(Exception):
         self.node, self.cost = node, cost
 
 
-def check_cost(tree: Node, expression: str) -> None:
-    """Refuses an expression that may cost too much.
+def check_cost(tree: Node, expression: str) -> int:
+    """Returns the most that an expression may cost, unless that is too much.
 
     Raises CompileError, at the smallest part that exceeds the limit by itself.
     """
     try:
-        _estimate(tree, {DEVICE: _DEVICE})
+        return _estimate(tree, {DEVICE: _DEVICE}).cost
     except _TooCostly as excess:
         why = ": Kubernetes knows no bound for the size of an operand" if excess.cost >= _scan(_UNBOUNDED) else ""
         raise CompileError.at(TOO_COMPLEX + why, expression, excess.node.offset) from None

@@ -83,14 +83,19 @@ def compile_selector(expression: str) -> Selector:
         raise error from None
 
 
-@lru_cache(maxsize=4096)
-def _compile(expression: str, for_legacy: bool) -> Selector:
+def check_size(expression: str) -> None:
+    """Raises CompileError for an expression that is too long, or no text at all."""
     try:
         size = len(expression.encode())
     except UnicodeEncodeError as error:
         raise CompileError.at("not valid Unicode", expression, error.start) from None
     if size > MAX_BYTES:
         raise CompileError(f"too long: may not be more than {MAX_BYTES} bytes")
+
+
+@lru_cache(maxsize=4096)
+def _compile(expression: str, for_legacy: bool) -> Selector:
+    check_size(expression)
     tree = check(expression, for_legacy)
     if (result := describe_type(tree.type)) != "bool" and for_legacy:
         raise CompileError(f"must evaluate to bool, not {result}")
