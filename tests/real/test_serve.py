@@ -1,8 +1,10 @@
 """`kubedevice serve` against a real kubelet, scheduler and container runtime. Run it inside tools/realcluster."""
 
 import asyncio
+import json
 import os
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -153,3 +155,67 @@ def test_a_dry_run_shows_which_gates_are_on():
     assert {each.name for each in found.gates} == set(filter(gate_is_on, gates))
     assert f"Server Version: v{found.release}." in kubectl("version")
     assert not slices("asking.example.com")
+
+
+def test_containers_read_their_device_metadata(tmp_path):
+    def read(place, container="all"):
+        script = f"cat {root}/{place}/{driver}-metadata.json"
+        beta, alpha = map(json.loads, kubectl("exec", "reader", "-c", container, "--", "sh", "-c", script).splitlines())
+        assert beta["apiVersion"] == "metadata.resource.k8s.io/v1beta1"
+        assert alpha == beta | {"apiVersion": "metadata.resource.k8s.io/v1alpha1"}
+        return beta
+
+    driver, root = "ports.example.com", "/var/run/kubernetes.io/dra-device-attributes"
+    arguments = "--driver", Path(__file__).with_name("ports.py"), "--driver-option", f"lease={tmp_path / 'lease'}"
+    objects = f"""
+        apiVersion: v1
+        kind: List
+        items:
+        - apiVersion: resource.k8s.io/v1
+          kind: ResourceClaim
+          metadata: {{name: named}}
+          spec: {{devices: {{requests: [{{name: pair, exactly: {{deviceClassName: {driver}, count: 2}}}}]}}}}
+        - apiVersion: resource.k8s.io/v1
+          kind: ResourceClaimTemplate
+          metadata: {{name: template}}
+          spec:
+            spec: {{devices: {{requests: [{{name: one, firstAvailable: [{{name: any, deviceClassName: {driver}}}]}}]}}}}
+        - apiVersion: v1
+          kind: Pod
+          metadata: {{name: reader}}
+          spec:
+            automountServiceAccountToken: false
+            terminationGracePeriodSeconds: 1
+            resourceClaims: [{{name: a, resourceClaimName: named}}, {{name: b, resourceClaimTemplateName: template}}]
+            containers:
+            - {{name: all, image: "localhost/busybox:test", resources: {{claims: [{{name: a}}, {{name: b}}]}}}}
+            - name: user
+              image: localhost/busybox:test
+              securityContext: {{runAsUser: 1234, readOnlyRootFilesystem: true}}
+              resources: {{claims: [{{name: b, request: one}}]}}
+    """
+    places = "resourceclaims/named/pair", "resourceclaimtemplates/b/one"
+    with serving(tmp_path, driver, *arguments) as served:
+        kubectl("create", "-f", "-", stdin=objects)
+        wait_until_running("reader")
+        named, generated = map(read, places)
+        assert named["metadata"]["uid"] == get("resourceclaim", "named")["metadata"]["uid"]
+        assert len(named["requests"][0]["devices"]) == 2
+        assert (generated["podClaimName"], generated["requests"][0]["name"]) == ("b", "one/any")
+        assert read(places[1], "user") == generated
+        assert kubectl("exec", "reader", "-c", "user", "--", "ls", root).split() == ["resourceclaimtemplates"]
+        assert "Read-only" in inside("reader", f"(echo > {root}/{places[0]}/{driver}-metadata.json) 2>&1; true")
+
+        (tmp_path / "lease").touch()
+        [new] = wait_for("the update", lambda: [it for it in map(read, places) if it["metadata"]["generation"] == 2])
+        network = {"interfaceName": "net1", "ips": ["192.0.2.7/24"]}
+        assert new["requests"][0]["devices"][0]["networkData"] == network
+        [status] = wait_for("status", lambda: get("resourceclaim", new["metadata"]["name"])["status"].get("devices"))
+        assert status["networkData"] == network
+
+        served.stop(signal.SIGKILL)
+        served.start()
+        assert new in map(read, places)
+        kubectl("delete", "-f", "-", stdin=objects)
+        files = Path("/var/lib/kubelet/plugins", driver, "dra-device-metadata")
+        wait_for("the files to go", lambda: not list(files.iterdir()) and not cdi_files(driver))

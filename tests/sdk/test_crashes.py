@@ -20,6 +20,7 @@ KILLS = int(os.environ.get("KUBEDEVICE_TEST_KILLS", "12"))
 
 def assert_nothing_is_left(node, hardware):
     assert (os.listdir(hardware), node.files()) == ([], [])
+    assert not list(node.paths.plugins.glob("*/dra-device-metadata/*"))
 
 
 @on_a_node
@@ -151,7 +152,7 @@ async def test_a_disk_that_fills_at_any_step_fails_that_claim_and_nothing_else(n
                 if not (error := (await kubelet.prepare(claim)).error):
                     break
                 assert "No space left on device" in error
-                assert (os.listdir(tmp_path), len(node.files())) == (["c"], 2)
+                assert (os.listdir(tmp_path), len(node.files())) == (["c"], 3)
                 assert await kubelet.prepare(earlier) == result
                 assert not (await kubelet.unprepare(earlier)).error
                 assert_nothing_is_left(node, tmp_path)

@@ -32,6 +32,7 @@ class Hardware(Driver):
     """A device in use is a link to its grant. While the file `slow-<device>` exists, its `prepare` does not end."""
 
     name = "test.example.com"
+    device_metadata = True
 
     def __init__(self, root):
         self.root = root

@@ -67,7 +67,9 @@ class Node:
         async with DraClient(Path(info.endpoint), info.supported_versions) as dra:
             yield DraKubelet(dra)
 
-    def claim(self, name: str, *devices: str | dict, uid: str = "", config=(), status=None) -> ClaimRef:
+    def claim(
+        self, name: str, *devices: str | dict, uid: str = "", config=(), status=None, annotations=None
+    ) -> ClaimRef:
         """Store a claim, allocated if it has devices. A device is a name, or fields of an allocation result."""
         base = {"request": "main", "driver": self.driver_name, "pool": NODE}
         results = [base | (each if isinstance(each, dict) else {"device": each}) for each in devices]
@@ -84,7 +86,12 @@ class Node:
             {
                 "apiVersion": "resource.k8s.io/v1",
                 "kind": "ResourceClaim",
-                "metadata": {"namespace": ref.namespace, "name": name, "uid": ref.uid},
+                "metadata": {
+                    "namespace": ref.namespace,
+                    "name": name,
+                    "uid": ref.uid,
+                    "annotations": annotations or {},
+                },
                 "spec": {"devices": {"requests": requests}},
                 "status": (allocated if results else {}) | (status or {}),
             }

@@ -32,6 +32,23 @@ def anyio_backend():
     return "asyncio"
 
 
+def test_a_container_shows_its_device_metadata_as_it_is_now(cluster):
+    class Described(Locks):
+        device_metadata = True
+
+        def prepare(self, grant):
+            self.grant = grant
+            return Edits()
+
+    cluster.add_driver(driver := Described())
+    main = cluster.run_pod().containers["main"]
+    driver.update_metadata(driver.grant, attributes={"open": True}).result(timeout=20)
+    [(path, content)] = main.device_metadata.items()
+    assert path.endswith("/locks.example.com-metadata.json")
+    assert content["metadata"]["generation"] == 2
+    assert content["requests"][0]["devices"][0]["attributes"] == {"index": {"int": 0}, "open": {"bool": True}}
+
+
 def test_a_driver_file_and_a_manifest(cluster):
     cluster.add_driver(EXAMPLES / "dice.py")
     cluster.apply(EXAMPLES / "dice-pod.yaml")

@@ -50,6 +50,11 @@ def construct(spec: str, driver_class: type[Driver], options: Mapping[str, str])
         problem = _incompleteness(driver)
     if problem:
         raise InputError(f"{_label(spec, driver_class)} {problem}")
+    for name in ("device_metadata",):
+        if not isinstance(getattr(driver, name), bool):  # it may be a member of the driver's own
+            log.warning(
+                "%s has a %s that is not True or False, so that option is off", _label(spec, driver_class), name
+            )
     for name, hook in _near_misses(driver):
         log.warning(
             "%s has %s, which kubedevice does not use; did you mean %s?", _label(spec, driver_class), name, hook

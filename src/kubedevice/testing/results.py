@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from kubedevice.kubelet import ContainerStart
+from kubedevice.model.device_metadata import DIRECTORY, known_objects
+from kubedevice.model.meta import Json
 
 
 class PodFailed(AssertionError):
@@ -21,6 +24,12 @@ class Container:
     groups: tuple[int, ...]
     network_devices: Mapping[str, str]
     cdi_devices: tuple[str, ...]
+
+    @property
+    def device_metadata(self) -> dict[str, Json]:
+        """What it would read now in each device metadata file, by path: the first object in a version that we know."""
+        files = {path: Path(source) for path, source in self.mounts.items() if path.startswith(f"{DIRECTORY}/")}
+        return {path: next((it for _, it in known_objects(each.read_bytes())), {}) for path, each in files.items()}
 
     @staticmethod
     def of(start: ContainerStart) -> "Container":

@@ -12,6 +12,7 @@ from kubedevice.model.quantity import Quantity
 from kubedevice.model.semver import Version
 
 Amount = str | int | float | Quantity
+Attributes = Mapping[str, str | int | bool | Version]
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Device:
 
     name: str
     _: KW_ONLY
-    attributes: Mapping[str, str | int | bool | Version] = field(default_factory=dict)
+    attributes: Attributes = field(default_factory=dict)
     capacity: Mapping[str, Amount | Capacity] = field(default_factory=dict)
     taints: Sequence[Taint] = ()
     counters: Sequence[Counters] = ()

@@ -5,12 +5,13 @@ import inspect
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from kubedevice.sdk.api.devices import Device, Health
-from kubedevice.sdk.api.edits import AnyPath, Edits
+from kubedevice.sdk.api.devices import Attributes, Device, Health
+from kubedevice.sdk.api.edits import AnyPath, Edits, Status
 from kubedevice.sdk.api.errors import DriverError, place, source_files, summary
 from kubedevice.sdk.api.grants import Grant
 from kubedevice.sdk.api.settings import DEFAULTS, Settings
@@ -112,6 +113,9 @@ class Driver:
     health_hold_down: float = 30.0
     """Seconds for which a faulty device must stay healthy before it is used again."""
 
+    device_metadata: bool = False
+    """Whether containers get Kubernetes' device metadata files, with their devices' attributes and network data."""
+
     host_paths: Sequence[AnyPath | HostPath] = ()
     """For `manifests`: what the driver's pod mounts from its node. A privileged one gets /dev as well."""
 
@@ -122,6 +126,7 @@ class Driver:
     """For `manifests`: if not, the pod has no capabilities, opens no device, and writes only to its host paths."""
 
     _on_rescan: Callable[[], None] | None = None
+    _on_metadata: Callable[[Grant, object, Status | None], Future[None]] | None = None
     _served_with: Settings = DEFAULTS
     _state_path: Path | None = None
 
@@ -192,6 +197,22 @@ class Driver:
         """Have `discover` and `health` called again, and the result published. Safe from any thread."""
         if notify := self._on_rescan:
             notify()
+
+    def update_metadata(
+        self, grant: Grant, *, attributes: Attributes | None = None, status: Status | None = None
+    ) -> Future[None]:
+        """With `device_metadata`: add attributes to a prepared grant's file, or replace its `Edits.status`.
+
+        It is safe from any thread, and returns at once. Running containers see the change when the future is done.
+        Do not wait for that in `prepare`, `bind` or `unprepare`, which it follows.
+        """
+        if self.device_metadata is not True:
+            raise DriverError("update_metadata() needs device_metadata = True")
+        if submit := self._on_metadata:
+            return submit(grant, {} if attributes is None else attributes, status)
+        done: Future[None] = Future()  # only DRA has such files
+        done.set_result(None)
+        return done
 
     def state_directory(self) -> Path:
         """A private directory for the driver's own files, which outlasts restarts, updates and reboots.

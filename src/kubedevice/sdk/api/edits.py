@@ -5,6 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike
 from typing import Any, Literal
 
+from kubedevice.sdk.api.devices import Attributes
+
 AnyPath = str | PathLike[str]
 
 
@@ -93,3 +95,5 @@ class Edits:
     cdi_devices: Sequence[str] = ()
     status: Status | None = None
     data: Any = None
+    attributes: Attributes = field(default_factory=dict)
+    """With `Driver.device_metadata`: what the containers' file shows besides the device's own attributes."""

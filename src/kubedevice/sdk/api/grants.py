@@ -19,6 +19,8 @@ class Claim:
     namespace: str
     name: str
     pods: Sequence[str] = ()
+    pod_claim_name: str = ""
+    """For a claim that was made from a template, its name in the pod's `resourceClaims`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -116,6 +116,11 @@ async def serving_dra(
         services = [legacy.named_service(service, listings.stream if publish else None)]
         versions, close_streams, publish = legacy.VERSIONS, listings.close, False
     async with AsyncExitStack() as stack:
+        if driver.device_metadata is True:
+            from kubedevice.sdk.dra.metadata_updates import MetadataUpdates
+
+            stack.callback((updates := MetadataUpdates(context, client)).close)
+            vars(driver)["_on_metadata"] = updates.submit  # a driver may be a frozen dataclass
         try:
             await stack.enter_async_context(registrar.serving(services, versions))
         except WireError as error:

@@ -3,15 +3,12 @@
 from collections.abc import Iterable
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from kubedevice.model import names
 from kubedevice.model.core import Taint
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.quantity import Quantity
-from kubedevice.model.semver import Version
 from kubedevice.model.slices import (
-    Attribute,
     Capacity,
     Counter,
     CounterConsumption,
@@ -25,14 +22,12 @@ from kubedevice.model.slices import (
 )
 from kubedevice.model.validation import validate
 from kubedevice.sdk.api import devices as public
-from kubedevice.sdk.api.errors import a_type
+from kubedevice.sdk.api.attributes import published_attributes
 from kubedevice.sdk.api.validation import entries, expect, items, list_of, text, texts
 
 # Our validation takes what any release takes, but one device over 1.34's limits would cost its whole slice.
 MAX_TAINTS = 4
 _MAX_COUNTERS_USED = 32
-_MAX_ATTRIBUTES = 32
-_NUMA_NODE = "resource.kubernetes.io/numaNode"
 
 
 class ValidDevice(Struct, frozen=True):
@@ -80,7 +75,7 @@ def _validated(device: public.Device) -> ValidDevice:
     sets = tuple(CounterSet(text(each.name, "Counters.name"), _counters(each.total, "total")) for each in counters)
     entry = SliceDevice(
         name=text(device.name, "name"),
-        attributes={name: _attribute(value, name) for name, value in entries(device.attributes, "attributes")},
+        attributes=published_attributes(device),
         capacity={name: _capacity(value, f"capacity[{name}]") for name, value in entries(device.capacity, "capacity")},
         consumes_counters=tuple(
             CounterConsumption(named.name, _counters(each.used, "used"))
@@ -92,7 +87,6 @@ def _validated(device: public.Device) -> ValidDevice:
         binding_conditions=texts(device.binding_conditions, "binding_conditions"),
         binding_failure_conditions=texts(device.binding_failure_conditions, "binding_failure_conditions"),
     )
-    entry = _with_numa_node(entry, device.numa_nodes)
     if text(device.resource, "resource") and (problem := resource_problem(device.resource)):
         raise ValueError(problem)
     text(device.plugin_id, "plugin_id")
@@ -108,30 +102,6 @@ def _validated(device: public.Device) -> ValidDevice:
     if problems := validate(ResourceSlice(ObjectMeta("any"), alone)):
         raise ValueError("; ".join(str(each).removeprefix("spec.devices[0]").lstrip(".: ") for each in problems))
     return ValidDevice(device, entry, sets)
-
-
-def _with_numa_node(entry: SliceDevice, given: object) -> SliceDevice:
-    """The standard attribute holds one node. It gives way to the driver's own attributes."""
-    nodes = list_of(given, int, "numa_nodes")
-    for node in nodes:
-        if isinstance(node, bool) or not 0 <= node < 2**63:
-            raise ValueError(f"numa_nodes must hold numbers from 0 up, not {node}; leave it empty if none is known")
-    if len(set(nodes)) != 1 or len(entry.attributes) + len(entry.capacity) >= _MAX_ATTRIBUTES:
-        return entry
-    return replace(entry, attributes={_NUMA_NODE: Attribute(int_value=int(nodes[0]))} | entry.attributes)
-
-
-def _attribute(value: object, name: str) -> Attribute:
-    match value:
-        case bool():
-            return Attribute(bool_value=value)
-        case int():
-            return Attribute(int_value=int(value))
-        case str():
-            return Attribute(string=text(value, f"attributes[{name}]"))
-        case Version():
-            return Attribute(version=str(value))
-    raise ValueError(f"attributes[{name}] must be str, int, bool or Version, not {a_type(value)}")
 
 
 def _amount(value: public.Amount, what: str) -> Quantity:

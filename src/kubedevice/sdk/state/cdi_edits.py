@@ -37,8 +37,7 @@ def prepare_result(edits: Edits) -> PrepareResult:
     for each in foreign_ids:
         if not is_device_id(each):
             raise ValueError(f"cdi_devices: {each!r} is not of the form vendor/class=name")
-    status = None if edits.status is None else _status(expect(edits.status, Status, "status"))
-    return PrepareResult(converted, foreign_ids, status)
+    return PrepareResult(converted, foreign_ids, device_status(edits.status))
 
 
 def cdi_file_prefix(driver: str) -> str:
@@ -162,7 +161,11 @@ def _network_devices(given: object) -> tuple[cdi.NetDevice, ...]:
     return tuple(cdi.NetDevice(text(host_name, f"{what}[{name!r}]"), name) for name, host_name in pairs)
 
 
-def _status(status: Status) -> DeviceStatus:
+def device_status(status: Status | None) -> DeviceStatus | None:
+    """Checks and converts a driver's `Status`. Raises ValueError."""
+    if status is None:
+        return None
+    expect(status, Status, "status")
     network = NetworkData(
         interface_name=text(status.interface, "Status.interface"),
         ips=texts(status.ips, "Status.ips"),

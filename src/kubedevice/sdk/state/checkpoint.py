@@ -21,6 +21,7 @@ from kubedevice.model.claims import DeviceStatus
 from kubedevice.model.meta import Json
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.semver import Version
+from kubedevice.model.slices import Attribute
 from kubedevice.sdk.api.devices import Capacity, Counters, Device, Taint
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Claim, Grant
@@ -81,6 +82,7 @@ class _Grant(_Stored, frozen=True):
     foreign_ids: tuple[str, ...] = ()
     status: DeviceStatus | None = None
     bound: bool = False
+    metadata: dict[str, Attribute] | None = None
 
 
 class _Record(_Header, frozen=True):
@@ -93,6 +95,7 @@ class _Record(_Header, frozen=True):
     grants: tuple[_Grant, ...]
     awaits_pod: bool = False
     rebuilt: bool = False
+    pod_claim_name: str = ""
 
     @property
     def phase(self) -> Phase:
@@ -105,7 +108,8 @@ def encode(prepared: PreparedClaim) -> bytes:
     """The content of a claim's file."""
     claim, phase, grants = prepared.claim, prepared.phase, tuple(map(_store_grant, prepared.devices))
     header = FORMAT, claim.uid, claim.namespace, claim.name, tuple(claim.pods), prepared.boot_id
-    record = _Record(*header, phase is Phase.PREPARED, grants, phase is Phase.AWAITING_POD, phase is Phase.REBUILT)
+    flags = phase is Phase.AWAITING_POD, phase is Phase.REBUILT
+    record = _Record(*header, phase is Phase.PREPARED, grants, *flags, claim.pod_claim_name)
     return msgspec.json.encode(record) + b"\n"
 
 
@@ -115,7 +119,13 @@ def decode(content: bytes) -> PreparedClaim:
         if (found := msgspec.json.decode(content, type=_Header).format) > FORMAT:
             raise DriverError(f"it has format {found}, and this release of kubedevice reads only {FORMAT}")
         record = msgspec.json.decode(content, type=_Record)
-        claim = Claim(uid=record.uid, namespace=record.namespace, name=record.name, pods=record.pods)
+        claim = Claim(
+            uid=record.uid,
+            namespace=record.namespace,
+            name=record.name,
+            pods=record.pods,
+            pod_claim_name=record.pod_claim_name,
+        )
         held = tuple(_load_grant(each, claim) for each in record.grants)
         return PreparedClaim(claim, record.boot_id, record.phase, held)
     except (msgspec.DecodeError, TypeError, KeyError, RecursionError) as error:
@@ -139,6 +149,7 @@ def _store_grant(held: PreparedDevice) -> _Grant:
         foreign_ids=held.result.foreign_ids,
         status=held.result.status,
         bound=Done.BIND in held.done,
+        metadata=held.result.metadata,
     )
 
 
@@ -186,7 +197,7 @@ def _load_grant(stored: _Grant, claim: Claim) -> PreparedDevice:
         data=stored.data,
     )
     done = (Done.PREPARE if stored.set_up else Done.NOTHING) | (Done.BIND if stored.bound else Done.NOTHING)
-    return PreparedDevice(grant, done, PrepareResult(stored.edits, stored.foreign_ids, stored.status))
+    return PreparedDevice(grant, done, PrepareResult(stored.edits, stored.foreign_ids, stored.status, stored.metadata))
 
 
 Stamp = tuple[int, int, int]

@@ -75,6 +75,10 @@ class GarbageCollector:
 
         queue = iter([*fallen, *self._holders.doubted(standing)])
         well &= all(await asyncio.gather(*(work(queue) for _ in range(_AT_ONCE))))
+        try:
+            await self._state.remove_stray_metadata()
+        except OSError as error:
+            log.warning("cannot remove device metadata that no claim has: %s", error)
         self._failures = 0 if well else self._failures + 1
 
     async def _rebuild(self) -> bool:

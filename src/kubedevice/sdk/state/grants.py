@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from kubedevice.model.claims import DeviceResult, ResourceClaim, names_request
+from kubedevice.model import names
+from kubedevice.model.claims import POD_CLAIM_ANNOTATION, DeviceResult, ResourceClaim, names_request
 from kubedevice.model.problems import did_you_mean, quoted
 from kubedevice.model.quantity import Quantity
 from kubedevice.sdk.api.devices import Device
@@ -48,7 +49,10 @@ def holds_exactly(prepared: PreparedClaim, results: Iterable[DeviceResult]) -> b
 def holder_of(claim: ResourceClaim) -> Claim:
     """The claim as a driver sees it."""
     pods = tuple(each.name for each in claim.status.reserved_for if each.resource == "pods" and not each.api_group)
-    return Claim(uid=claim.metadata.uid, namespace=claim.namespace, name=claim.name, pods=pods)
+    in_pod = claim.metadata.annotations.get(POD_CLAIM_ANNOTATION, "")
+    if names.dns_label(in_pod):  # whoever makes a claim can write anything there, but no pod has such a name
+        in_pod = ""
+    return Claim(uid=claim.metadata.uid, namespace=claim.namespace, name=claim.name, pods=pods, pod_claim_name=in_pod)
 
 
 def grants_of(claim: ResourceClaim, results: Iterable[DeviceResult], find: Callable[[str, str], Device]) -> list[Grant]:

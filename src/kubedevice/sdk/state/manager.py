@@ -28,6 +28,7 @@ from kubedevice.sdk.state.prepared import (
     Phase,
     PreparedClaim,
     PreparedDevice,
+    PrepareResult,
     Step,
     api_of,
     safe_token,
@@ -58,6 +59,7 @@ class StateManager:
         self._checkpoint = Checkpoint(directory / "claims")
         self._locks = KeyedLock(directory / "lock")
         self._cdi_dir = cdi_dir
+        self._metadata_dir = os.path.join(directory, "dra-device-metadata")
         self.boot_id = boot_id
         self._guard = guard
         self._cdi = cdi
@@ -102,6 +104,11 @@ class StateManager:
         return prepared.phase is Phase.PREPARED and prepared.boot_id == self.boot_id
 
     def write_cdi(self, prepared: PreparedClaim) -> None:
+        """Writes the claim's CDI file, after the device metadata files that it mounts."""
+        if any(each.result.metadata is not None for each in prepared.devices):
+            from kubedevice.sdk.state.metadata_files import write_files
+
+            write_files(self._driver.name, prepared, self._metadata_path(prepared.claim.uid))
         if self.needs_cdi(prepared) and (spec := cdi_spec(self._driver.name, prepared)):
             write_spec(self._cdi_path(prepared.claim.uid), spec)
 
@@ -166,6 +173,27 @@ class StateManager:
                 if (phase := NEXT_PHASE[prepared.phase, Step.BEGIN_UNPREPARE]) is not prepared.phase:
                     await self._put_if_possible(prepared := replace(prepared, phase=phase))
                 await self._undo(prepared)
+
+    async def amend(
+        self, claim: Claim, grant_id: str, change: Callable[[PrepareResult], PrepareResult]
+    ) -> PreparedClaim:
+        """Changes what preparing one grant came to. The record leads, so a crash leaves its files to be caught up."""
+        prepared = self.get(claim.uid)
+        if not prepared or not self.is_current(prepared) or all(each.id != grant_id for each in prepared.grants):
+            raise DriverError(f"it is not prepared for {_described(claim)}")
+        held = (replace(it, result=change(it.result)) if it.grant.id == grant_id else it for it in prepared.devices)
+        if (changed := replace(prepared, devices=tuple(held))) != prepared:
+            await self._put(changed)
+        self.write_cdi(changed)
+        return changed
+
+    async def remove_stray_metadata(self) -> None:
+        """Of claims whose record was lost, or that a release without such files has unprepared."""
+        for token in os.listdir(self._metadata_dir) if os.path.isdir(self._metadata_dir) else ():
+            if not self.has_cdi(token):  # or a container may yet be started with it
+                async with self.lock(token):
+                    if not self.stamp(token) and token not in self.unknown():
+                        self._remove_metadata(token)
 
     async def repair(self, token: str, prepared: PreparedClaim | None) -> None:
         """Replace a damaged record with what its claim says, if there is one. An unreadable one is only guarded."""
@@ -273,6 +301,11 @@ class StateManager:
                 touched[grant.id] = replace(held := touched[grant.id], grant=with_data, done=held.done | Done.PREPARE)
             for grant, edits in zip(batch, answers, strict=True):
                 check_host_paths((result := prepare_result(edits)).edits, self._directory)
+                if self._driver.device_metadata is True and (claim := grant.claim):
+                    from kubedevice.sdk.state.metadata_files import with_metadata
+
+                    directory = self._metadata_path(claim.uid)
+                    result = with_metadata(result, edits.attributes, self._driver.name, claim, grant, directory)
                 touched[grant.id] = replace(touched[grant.id], result=result)
         except ValueError as error:
             raise DriverError(f"{method}() returned invalid Edits for {grant.device.name}: {error}") from None
@@ -304,8 +337,16 @@ class StateManager:
 
     def _forget(self, uid: str) -> None:
         remove(self._cdi_path(uid))
+        self._remove_metadata(uid)
         self._checkpoint.remove(uid)
         self._guard.note(uid, None)
+
+    def _remove_metadata(self, uid: str) -> None:
+        """Also without the option, which an earlier version of the driver may have had."""
+        if os.path.isdir(directory := self._metadata_path(uid)):
+            from kubedevice.sdk.state.metadata_files import remove_files
+
+            remove_files(directory)
 
     async def _put(self, prepared: PreparedClaim) -> None:
         await self._checkpoint.put(prepared)
@@ -321,6 +362,9 @@ class StateManager:
     def _batches(self, method: str, members: Sequence[T]) -> list[Sequence[T]]:
         """One at a time if the driver works that way, so that we know how far it came."""
         return [members] if overrides(self._driver, method) else [[each] for each in members]
+
+    def _metadata_path(self, uid: str) -> str:
+        return os.path.join(self._metadata_dir, safe_token(uid))
 
     def _cdi_path(self, uid: str) -> str:
         return os.path.join(self._cdi_dir, cdi_file_name(self._driver.name, uid))

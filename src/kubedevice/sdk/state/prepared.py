@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from kubedevice.cdi import spec as cdi
 from kubedevice.model.claims import DeviceStatus
+from kubedevice.model.slices import Attribute
 from kubedevice.sdk.api.grants import Claim, Grant
 
 PLUGIN_UID_PREFIX = "plugin-"
@@ -84,6 +85,8 @@ class PrepareResult(Struct, frozen=True):
     edits: cdi.ContainerEdits = cdi.NO_EDITS
     foreign_ids: tuple[str, ...] = ()
     status: DeviceStatus | None = None
+    metadata: dict[str, Attribute] | None = None
+    """The attributes in its device metadata file, if it has one."""
 
 
 class PreparedDevice(Struct, frozen=True):
