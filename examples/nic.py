@@ -31,7 +31,6 @@ class PortConfig:
 class Nics(Driver):
     name = "nic.example.com"
     config_type = PortConfig
-    device_metadata = True  # containers can also read their address from a file
 
     def __init__(self, cards: int = 2, subnet: str = "192.0.2.0/24", root: str = "") -> None:
         self.cards = cards
