@@ -53,7 +53,10 @@ EXPANSIONS = {
     "a job for a queue": ([workload("Job", suspend=True)], "w-0"),
     "a suspended job of a dump": ([workload("Job", meta={"resourceVersion": "1"}, suspend=True)], ""),
     "cron job": ([workload("CronJob", parallelism=2)], "w-0 w-1"),
-    "cron job with its job": ([workload("CronJob"), workload("Job", "w-99", owned_by("CronJob", "w"))], "w-99-0"),
+    "cron job with its job": (
+        [workload("CronJob", meta={"resourceVersion": "1"}), workload("Job", "w-99", owned_by("CronJob", "w"))],
+        "w-99-0",
+    ),
     "generateName": ([workload("Job", meta={"name": "", "generateName": "x-"})], "x-0-0"),
     "deployment, replica set and a pod": (
         [

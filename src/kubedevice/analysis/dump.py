@@ -28,6 +28,7 @@ from kubedevice.model.validation import rules
 from kubedevice.model.workloads import JobTemplate, Workload, WorkloadSpec
 from kubedevice.simulation.rollout.deployment import DELETION_COST
 from kubedevice.simulation.rollout.edits import ENV_DIGEST, RESTARTED_AT, TEMPLATE_DIGEST, template_digest
+from kubedevice.simulation.rollout.merging import APPLIED_FIELDS, last_applied_fields
 
 API_VERSION = "kubedevice.io/v1"
 
@@ -79,7 +80,10 @@ def dump_items(listing: Listing, salt: str) -> Iterator[Json]:
 
 
 def _redacted(obj: Object, salt: str) -> Object:
-    obj = replace(obj, metadata=_metadata(obj.metadata))
+    meta = _metadata(obj.metadata)
+    if isinstance(obj, Workload) and (applied := last_applied_fields(obj)) is not None:
+        meta = replace(meta, annotations=meta.annotations | {APPLIED_FIELDS: " ".join(applied)})
+    obj = replace(obj, metadata=meta)
     match obj:
         case Pod():
             return replace(obj, spec=_pod_spec(obj.spec, salt))

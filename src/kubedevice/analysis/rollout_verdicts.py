@@ -45,6 +45,12 @@ class RolloutVerdicts:
             if is_asked_about and self._rests_on_chance(controller):
                 message = "whether the rollout finishes depends on which of its old pods the controller deletes first"
                 return Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, message)
+            if is_asked_about and self._stops_with_kept_strategy(controller):
+                message = (
+                    "the rollout stops if the cluster keeps its stored rollingUpdate, as it does unless an earlier "
+                    "manifest set that; state all of rollingUpdate in the manifest"
+                )
+                return Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, message)
             verb = "the rollout finishes, and deletes" if controller.rollout.old else "it deletes"
             return Ending(message=_summary(controller, verb))
         waiting = sorted(controller.unready(), key=lambda each: each.revision is not controller.rollout.new)
@@ -82,6 +88,10 @@ class RolloutVerdicts:
         if not (is_rolling and is_tight and any(len(each.pods) > 1 for each in rollout.old)):
             return False
         return not replay.finishes(self._queue, replay.in_another_order(rollout))
+
+    def _stops_with_kept_strategy(self, controller: Controller) -> bool:
+        rollout, kept = controller.rollout, controller.rollout.kept_strategy
+        return bool(kept and rollout.old and not replay.finishes(self._queue, replay.with_strategy(rollout, kept)))
 
     def _fixes(self, controller: Controller) -> list[str]:
         if not self._advice_left or not controller.outdated():

@@ -10,6 +10,9 @@ NamespacedName = tuple[str, str]
 TRANSLATED = "kubedevice.io/translated"
 """The annotation on a modern object that stands for a legacy one. See `legacy.translation`."""
 
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+"""The annotation in which `kubectl apply` keeps the manifest."""
+
 
 class StrictStruct(
     msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True, gc=False

@@ -3,12 +3,15 @@
 import dataclasses
 from collections.abc import Collection, Sequence
 
+from msgspec.structs import replace
+
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import Object
 from kubedevice.model.workloads import CronJob, DaemonSet, Job, Workload
-from kubedevice.simulation.rollout.edits import could_have_made, immutable_fields
-from kubedevice.simulation.rollout.revisions import Rollout, RolloutFinder, as_applied
+from kubedevice.simulation.rollout.edits import could_have_made, immutable_fields, is_same_template
+from kubedevice.simulation.rollout.merging import as_applied
+from kubedevice.simulation.rollout.revisions import Rollout, RolloutFinder, replicas_of
 from kubedevice.simulation.workloads import Expander, WorkloadId, id_of
 
 
@@ -40,9 +43,13 @@ class Applying:
         """Returns the pods that the workload adds, unless it has a rollout. Raises TooManyPods."""
         key, expander = id_of(written), self._expander
         stored, pods = self._before.get(key), expander.pods_of(key)
+        if not pods and _is_recreated_by_helm(written):
+            stored = None
         # A manifest that was saved from the cluster and then changed still has its `resourceVersion`.
         is_applied = not written.metadata.resource_version or bool(stored and stored.spec != written.spec)
-        workload = as_applied(written, stored, pods) if is_applied else written
+        workload = _merged(written, stored, pods) if is_applied else written
+        if is_applied and isinstance(written, CronJob) and _changes_its_jobs(written, stored, pods):
+            expander.start_next_job(key)
         self._count(workload)
         if is_applied:
             self.applied.add(key)
@@ -83,6 +90,30 @@ class Applying:
             if refusal := self._changed_claims.get((kind.__name__, workload.namespace, name)):
                 return refusal
         return ""
+
+
+def _merged(written: Workload, stored: Workload | None, pods: Sequence[Pod]) -> Workload:
+    if stored:
+        return as_applied(written, stored)
+    if pods and written.spec.stated_replicas is None:
+        return replace(written, spec=replace(written.spec, stated_replicas=replicas_of(pods)))
+    return written
+
+
+def _changes_its_jobs(written: CronJob, stored: Workload | None, pods: Sequence[Pod]) -> bool:
+    """Without the stored CronJob or its pods, nothing shows that the next Job is like one that runs."""
+    if not stored:
+        return not pods or not could_have_made(written, pods[0])
+    new, old = written.pod_source[1], stored.pod_source[1]
+    is_resized = (new.parallelism, new.completions) != (old.parallelism, old.completions)
+    return is_resized or not is_same_template(new.template, old.template)
+
+
+def _is_recreated_by_helm(workload: Workload) -> bool:
+    """Helm deletes what is left of a hook before it runs it again, unless the hook has another policy."""
+    annotations = workload.metadata.annotations
+    policy = annotations.get("helm.sh/hook-delete-policy", "before-hook-creation")
+    return "helm.sh/hook" in annotations and "before-hook-creation" in policy
 
 
 def _immutable_fields(written: Workload, stored: Workload | None, pods: Sequence[Pod]) -> list[str]:

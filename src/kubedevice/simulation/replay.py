@@ -41,6 +41,11 @@ def released(rollout: Rollout) -> Rollout:
     return _with_spec(rollout, paused=False, update_strategy=Strategy())
 
 
+def with_strategy(rollout: Rollout, strategy: Strategy) -> Rollout:
+    field = "strategy" if isinstance(rollout.workload, Deployment) else "update_strategy"
+    return _with_spec(rollout, **{field: strategy})
+
+
 def in_another_order(rollout: Rollout) -> Rollout:
     """The rollout with the old pods of each day reversed. A ReplicaSet does not tell apart pods of a like age."""
 
@@ -64,12 +69,14 @@ def _candidates(controller: Controller) -> Iterator[tuple[str, Rollout]]:
     if isinstance(workload, Deployment) and rollout.strategy.type != "Recreate":
         if not surge_and_unavailable(rollout)[1]:
             strategy = Strategy("RollingUpdate", replace(given, max_unavailable=1))
-            yield "set strategy.rollingUpdate.maxUnavailable to 1", _with_spec(rollout, strategy=strategy)
-        text = "set strategy.type to Recreate, which stops all old pods first"
-        yield text, _with_spec(rollout, strategy=Strategy("Recreate"))
+            yield "set strategy.rollingUpdate.maxUnavailable to 1", with_strategy(rollout, strategy)
+        # The API server refuses the two together.
+        removal = " and remove any rollingUpdate" if rollout.strategy.rolling_update else ""
+        text = f"set strategy.type to Recreate{removal}, which stops all old pods first"
+        yield text, with_strategy(rollout, Strategy("Recreate"))
     elif isinstance(workload, DaemonSet) and given.max_surge not in (None, 0, "0%"):
         text = "set updateStrategy.rollingUpdate.maxSurge to 0 and maxUnavailable to 1"
-        yield text, _with_spec(rollout, update_strategy=_NO_SURGE)
+        yield text, with_strategy(rollout, _NO_SURGE)
     elif isinstance(workload, StatefulSet):
         outdated = set(controller.outdated())
         if stuck := {each.pod.key: each.pod for each in controller.unready() if each in outdated}:

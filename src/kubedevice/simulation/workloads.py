@@ -127,6 +127,11 @@ class Expander:
     def terminating_pods_of(self, key: WorkloadId) -> list[Pod]:
         return self._terminating.get(key, [])
 
+    def start_next_job(self, cron_job: WorkloadId) -> None:
+        """From now on, what the CronJob has running does not stand for the pods of its next Job."""
+        self._running_crons.discard(cron_job)
+        self._pods.pop(cron_job, None)
+
     def reserve(self, pods: int) -> None:
         """Counts that many new pods against the limit. Raises TooManyPods."""
         self._room -= pods
@@ -197,22 +202,14 @@ class Expander:
             return 0 if workload.status.succeeded else spec.parallelism
         return min(spec.parallelism, spec.completions - workload.status.succeeded)
 
-    @staticmethod
-    def daemon_spec(workload: DaemonSet) -> PodSpec:
-        """That of its pods, before each is pinned to a node."""
-        spec = workload.spec.template.spec
-        return replace(
-            spec, tolerations=spec.tolerations + _DAEMON_TOLERATIONS + (_NO_POD_NETWORK,) * spec.host_network
-        )
-
     def daemon_nodes(self, workload: DaemonSet) -> list[str]:
         """Where its controller would create a pod if there were none."""
-        spec = self.daemon_spec(workload)
+        spec = daemon_spec(workload)
         nodes = (node for node in self._nodes if spec.node_name in ("", node.name))
         return [node.name for node in nodes if is_selected(node, spec) and not untolerated(node, spec)]
 
     def _daemon_specs(self, workload: DaemonSet) -> list[PodSpec]:
-        spec, covered = self.daemon_spec(workload), set(map(node_of, self._pods[id_of(workload)]))
+        spec, covered = daemon_spec(workload), set(map(node_of, self._pods[id_of(workload)]))
         return [pinned(spec, name) for name in self.daemon_nodes(workload) if name not in covered]
 
 

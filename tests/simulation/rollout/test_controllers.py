@@ -36,6 +36,7 @@ TERMINATING = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
 SURGE = updating(maxSurge=1, maxUnavailable=0)
 ON_N1 = {"nodeSelector": {"kubernetes.io/hostname": "n1"}}
 TWO, FOUR = stored(app(2), "n0", "n1"), stored(app(4), "n0", "n0", "n1", "n1")
+CAUTIOUS = stored(app(4, fields=rolling(maxUnavailable=0)), "n0", "n0", "n1", "n1")
 SET, DAEMON_SET = stored(app(2, STATEFUL), "n0", "n0"), stored(app(0, DAEMONS), "n0", "n1")
 
 
@@ -66,6 +67,14 @@ CASES = {
     "no replicas keeps the count": Case((2, 1), TWO, edit(None), FITS, "2/2", 2),
     "no replicas keeps the pods": Case((1, 1), pods_of(app(2), "n0", "n1"), app(None), FITS, "2/2", 0),
     "applied again": Case((1, 1), TWO, app(2), FITS, "2/2", 0),
+    "a stored strategy may stay": Case((2, 2), CAUTIOUS, edit(4), UNDECIDED, "4/4", 4, "state all"),
+    "a stored strategy that does no harm": Case((3, 2), CAUTIOUS, edit(4), FITS, "4/4", 4),
+    "a stored strategy gives way": Case((2, 2), CAUTIOUS, edit(4, fields=rolling(maxUnavailable=1)), FITS, "4/4", 4),
+    "a stored surge may stay": Case((1,), stored(app(0, DAEMONS, SURGE), "n0"), edit(0, DAEMONS), UNDECIDED, "1/1", 1),
+    "a stored partition may stay": Case(
+        (3,), stored(app(1, STATEFUL, updating(partition=5), gpus=2), "n0"), edit(2, STATEFUL), UNDECIDED, "2/2", 1
+    ),
+    "Recreate takes no amounts": Case((1, 1), TWO, edit(2, fields=rolling(maxSurge=1)), NO, "0/2", 0, "and remove"),
     "paused": Case((2, 1), TWO, edit(2, fields={"paused": True}), UNDECIDED, "2/2", 0, "would finish"),
     "paused in the cluster": Case((1,), stored(app(1, fields={"paused": True}), "n0"), edit(1), NO, "1/1", 0, "paused"),
     "an old pod that is pending": Case((1,), stored(app(1, gpus=8), None), edit(1), FITS, "1/1", 1),

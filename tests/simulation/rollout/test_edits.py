@@ -6,7 +6,7 @@ import pytest
 
 import kubedevice
 from tests.support.dumps import dump, redumped
-from tests.support.manifests import device_class, gpus, node, resource_slice, template, wish
+from tests.support.manifests import device_class, gpus, manifest, node, resource_slice, template, wish
 from tests.support.policies import GPU, container
 from tests.support.rollouts import PARALLEL, STATEFUL, app, edit, pods_of, stored
 
@@ -121,6 +121,7 @@ IMMUTABLE = {
     "where a suspended Job may run": (app(1, "Job", SUSPENDED), app(1, "Job", SUSPENDED, **TOLERANT), None),
     "volume claim templates": (storing("1Gi"), storing("2Gi"), "spec.volumeClaimTemplates"),
     "the same size": (storing("1Gi"), storing("1024Mi"), None),
+    "a first service": (app(1, STATEFUL), app(1, STATEFUL, {"serviceName": "a"}), "spec.serviceName"),
     "the pod management": (app(1, STATEFUL), app(1, STATEFUL, PARALLEL), "spec.podManagementPolicy"),
 }
 
@@ -140,3 +141,35 @@ def test_a_claim_template_is_immutable():
     assert kubedevice.plan(cluster, template("t", wish()), workload).fits
     plan = kubedevice.plan(cluster, template("t", wish(2)), workload)
     assert (plan.fits, "immutable spec of the ResourceClaimTemplate" in plan.workloads[0].message) == (False, True)
+
+
+HOOK = {"helm.sh/hook": "pre-upgrade"}
+COMPLETE = {"status": {"succeeded": 1, "conditions": [{"type": "Complete", "status": "True"}]}}
+
+
+@pytest.mark.parametrize(
+    ("annotations", "count", "verdict", "wanted"),
+    [
+        (HOOK, 4, "fits", 1),
+        (HOOK, 5, "does-not-fit", 1),
+        (HOOK | {"helm.sh/hook-delete-policy": "hook-failed"}, 4, "does-not-fit", 0),
+    ],
+)
+def test_helm_creates_a_hook_again(annotations, count, verdict, wanted):
+    hook = app(1, "Job", gpus=count, meta={"annotations": annotations})
+    [found] = kubedevice.plan(dump(*NODES, app(1, "Job", gpus=5) | COMPLETE), hook).workloads
+    assert (found.verdict, found.wanted) == (verdict, wanted)
+
+
+@pytest.mark.parametrize("only_pods", [False, True])
+@pytest.mark.parametrize(("before", "count", "fits"), [(1, 3, True), (1, 64, False), (4, 4, True)])
+def test_an_edited_cron_job_is_tried_while_its_last_job_runs(before, count, fits, only_pods):
+    def cron_job(job):
+        spec = {"schedule": "@daily", "jobTemplate": {"spec": job["spec"]}}
+        return manifest("CronJob", "w", spec=spec) | {"apiVersion": "batch/v1"}
+
+    owner = {"apiVersion": "batch/v1", "kind": "CronJob", "name": "w", "uid": "w", "controller": True}
+    job = app(1, "Job", gpus=before, meta={"name": "w-99", "ownerReferences": [owner]})
+    pods = pods_of(job, "n0", meta={"ownerReferences": [owner | {"kind": "Job", "name": "w-99", "uid": "w-99"}]})
+    cluster = dump(*NODES, *pods, *(() if only_pods else (cron_job(job), job)))
+    assert kubedevice.plan(cluster, cron_job(app(1, "Job", gpus=count))).fits == fits

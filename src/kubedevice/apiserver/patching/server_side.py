@@ -11,10 +11,9 @@ from kubedevice.apiserver.patching import managed_fields
 from kubedevice.apiserver.patching.managed_fields import FieldSet, compare, metadata_of, ownable, stated, union
 from kubedevice.apiserver.patching.patches import check_object
 from kubedevice.apiserver.patching.schema import UNKNOWN, Schema, schema_of
-from kubedevice.model.meta import Json
+from kubedevice.model.meta import LAST_APPLIED, Json
 from kubedevice.model.quantity import Quantity
 
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _KUBECTL = "kubectl"
 
 

@@ -80,7 +80,7 @@ def could_have_made(workload: Workload, pod: Pod) -> bool:
 
     Admission and webhooks add to a pod, so in most fields only what the pod lacks shows an edit.
     """
-    template = workload.spec.template
+    template = workload.pod_source[1].template
     images = {(each.name, each.image) for each in _containers(pod.spec)}
     if any((each.name, each.image) not in images for each in _containers(template.spec)):
         return False
@@ -107,7 +107,7 @@ def immutable_fields(written: Workload, stored: Workload) -> Iterator[str]:
             yield "spec.volumeClaimTemplates"
         if (new.pod_management_policy == "Parallel") != (old.pod_management_policy == "Parallel"):
             yield "spec.podManagementPolicy"
-        if new.service_name and old.service_name and new.service_name != old.service_name:
+        if new.service_name and new.service_name != old.service_name:
             yield "spec.serviceName"
     if isinstance(written, Job):
         template = new.template

@@ -4,16 +4,24 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from kubedevice.model.core import Node, Pod, PodSpec
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.names import stable_uid
 from kubedevice.model.workloads import DaemonSet, Deployment, StatefulSet, Strategy, Workload
 from kubedevice.scheduling.plugins.node_affinity import is_selected
-from kubedevice.simulation.rollout.edits import RESTARTED_AT, could_have_made, is_same_template
+from kubedevice.simulation.rollout.edits import could_have_made, is_same_template
+from kubedevice.simulation.rollout.merging import kept_strategy, strategy_of
 from kubedevice.simulation.what_if import as_copy
-from kubedevice.simulation.workloads import Expander, WorkloadId, controller_of, id_of, node_of, recreated, revision_of
+from kubedevice.simulation.workloads import (
+    Expander,
+    WorkloadId,
+    controller_of,
+    daemon_spec,
+    id_of,
+    node_of,
+    recreated,
+    revision_of,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +48,12 @@ class Rollout:
     """Where a DaemonSet wants a pod."""
     is_rescaled: bool = False
     """Whether `replicas` changes."""
+    kept_strategy: Strategy | None = None
+    """The strategy if applying keeps the stored amounts that the manifest leaves out, where that makes it another."""
 
     @property
     def strategy(self) -> Strategy:
-        spec = self.workload.spec
-        return spec.strategy if isinstance(self.workload, Deployment) else spec.update_strategy
+        return strategy_of(self.workload)
 
     @property
     def is_held(self) -> bool:
@@ -52,19 +61,9 @@ class Rollout:
         return bool(self.workload.spec.paused) or self.strategy.type == "OnDelete"
 
 
-def as_applied(written: Workload, stored: Workload | None, pods: Sequence[Pod]) -> Workload:
-    """The manifest with what the cluster keeps where it is silent: `replicas`, a pause, a restart and the status."""
-    spec = written.spec
-    if spec.stated_replicas is None and (stored or pods):
-        count = stored.spec.replicas if stored else max(map(len, _by_revision(pods)))
-        spec = replace(spec, stated_replicas=count)
-    if stored and spec.paused is None:
-        spec = replace(spec, paused=stored.spec.paused)
-    if stored and (restart := stored.spec.template.metadata.annotations.get(RESTARTED_AT)):
-        meta = spec.template.metadata
-        meta = replace(meta, annotations={RESTARTED_AT: restart} | meta.annotations)
-        spec = replace(spec, template=replace(spec.template, metadata=meta))
-    return replace(written, spec=spec, status=stored.status if stored else written.status)
+def replicas_of(pods: Sequence[Pod]) -> int:
+    """The `replicas` of a workload of which the input has only these pods."""
+    return max(map(len, _by_revision(pods)))
 
 
 def _by_revision(pods: Sequence[Pod]) -> list[list[Pod]]:
@@ -107,12 +106,13 @@ class RolloutFinder:
             return None
         gone = {pod.key for pod in (*terminating, *evicted)}
         revision = revision_of(current[0]) if current else stable_uid(*key, *map(revision_of, pods[:1]))[:8]
-        spec = expander.daemon_spec(workload) if isinstance(workload, DaemonSet) else workload.spec.template.spec
+        spec = daemon_spec(workload) if isinstance(workload, DaemonSet) else workload.spec.template.spec
         new = Revision(expander.pod_metadata(workload, revision), spec, [x for x in current if x.key not in gone])
         stored = self._stored.get(key)
         count = stored.spec.replicas if stored else len(pods) if len(groups) == 1 else wanted
         outdated = [_old_revision(each[0], [x for x in each if x.key not in gone]) for each in old]
-        rollout = Rollout(workload, wanted, new, outdated, [*terminating, *evicted], nodes, count != wanted)
+        kept = kept_strategy(workload, stored) if stored else None
+        rollout = Rollout(workload, wanted, new, outdated, [*terminating, *evicted], nodes, count != wanted, kept)
         return rollout if is_applied or not rollout.is_held else None
 
     def _current(self, workload: Workload, groups: list[list[Pod]]) -> list[Pod]:
@@ -138,7 +138,7 @@ class RolloutFinder:
         return next((each for each in alike if each is not latest and not could_have_made(stored, each[0])), [])
 
     def _on_nodes_that_it_leaves(self, workload: DaemonSet, pods: Sequence[Pod]) -> list[Pod]:
-        spec = self._expander.daemon_spec(workload)
+        spec = daemon_spec(workload)
 
         def may_stay(node: Node) -> bool:
             evicting = (each for each in node.spec.taints if each.effect == "NoExecute")
