@@ -1,6 +1,7 @@
 """Families of problems on which a plain depth-first search is lost, with verdicts that are true by construction."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import or_
 from random import Random
 from typing import NamedTuple
 
@@ -197,6 +198,60 @@ def partitions() -> Iterator[Hard]:
     yield Hard("17 times a 3g or two 2g", cards.pod(choosy), Impossible)
 
 
+def compatibility_groups() -> Iterator[Hard]:
+    """The 1g and 2g partitions are of one group and the 3g and 4g of another. A 1g.wide is in both."""
+    names = {"1g": 1, "1g.wide": 3, "2g": 1, "3g": 2, "4g": 2, "7g": 4}
+
+    def grouped(count: int, wanted: dict[str, int], singly: bool = False) -> Problem:
+        cards = Cards(count)
+        own = {device: names[profile] for profile, devices in cards.of.items() for device in members(devices)}
+        groups = tuple(((card, own[device]),) for device, card in enumerate(cards.parents))
+        return cards.wanting(wanted, singly)._replace(groups=groups)
+
+    yield Hard("8 cards in groups, packed exactly", grouped(8, {"1g.wide": 12, "1g": 15, "3g": 6}), Solution)
+    yield Hard("8 cards in groups, one 1g too many", grouped(8, {"1g": 22, "3g": 9}), Impossible)
+    yield Hard("the same in groups, a request each", grouped(8, {"1g": 22, "3g": 9}, singly=True), Impossible)
+    # Any two of a set's devices go together, but no three with different groups.
+    groups = tuple(((device // 6, (3, 5, 6)[device % 3]),) for device in range(72))
+    sorts = [mask(range(sort, 72, 3)) for sort in range(3)]
+    for count, verdict in ((16, Solution), (17, Impossible)):
+        needs = [need(each, count, claim=claim) for claim, each in enumerate(sorts)]
+        yield Hard(f"3 times {count} from 12 sets that take any two groups", pod(needs, groups=groups), verdict)
+
+
+def derived_attributes() -> Iterator[Hard]:
+    def deriving(devices: int, size: int, index: int, values: Rule, claim: int = 0) -> Need:
+        return need(devices, size, index, claim=claim, derived=((index, values.values),))
+
+    def joined(*tables: Rule) -> Rule:
+        return Rule(tables[0].distinct, tuple(map(or_, *(each.values for each in tables))))
+
+    # One request derives a device's position and the other the position before, on boards of five devices.
+    positions = [1 + device + device // 5 for device in range(40)]
+    own, before = rule(positions), rule(each - 1 for each in positions)
+    for count, verdict in ((16, Solution), (17, Impossible)):
+        pairs = [deriving(span(0, 40), 1, i, each, i // 16) for i in range(count) for each in (own, before)]
+        yield Hard(
+            f"{count} pairs of derived neighbours, 8 boards of 5", pod(pairs, [joined(own, before)] * count), verdict
+        )
+    rows, columns = rule((i // 4 for i in range(124)), True), rule((i % 31 for i in range(124)), True)
+    both = [deriving(span(0, 124), 16, 0, each) for each in (rows, columns)]
+    yield Hard("32 distinct of 31 values, derived in two ways", pod(both, [joined(rows, columns)]), Impossible)
+    # The first constraint keeps the search from the device on which the second one's attribute fails.
+    numa, failing = rule([0] * 31 + [1]), Rule(False, (1,) * 31 + (0,))
+    hidden = [need(span(0, 31), 16, 0), need(span(0, 32), 16, 0, 1, underivable=1 << 31)]
+    yield Hard("a failing derived attribute that is never reached", pod(hidden, [numa, failing]), Impossible)
+    reached = [need(span(0, 64), 16), need(span(0, 16), 15), need(1 << 15, 1, 0, underivable=1 << 15)]
+    yield Hard("a derived attribute that fails after a greedy request", pod(reached, [Rule(False, (0,) * 64)]), Raised)
+
+
+def counters_by_request() -> Iterator[Hard]:
+    """Each of 8 links has 16 functions, which take from its bandwidth what their request asks for."""
+    for amounts, verdict in (([20] * 8 + [30] * 8 + [50] * 8, Solution), ([30] * 9 + [45] * 12, Impossible)):
+        needs = [need(span(0, 128), shares=tuple(((i // 16, each),) for i in range(128))) for each in amounts]
+        yield Hard(f"{len(amounts)} functions that draw on 8 links by request", pod(needs, supply=(100,) * 8), verdict)
+
+
 def sharing(devices: int, room: Sequence[int], amounts: Iterable[Sequence[int]]) -> Problem:
     everything = span(0, devices)
     needs = [
@@ -258,5 +313,16 @@ def mixed() -> Iterator[Hard]:
 
 
 def hard_problems() -> Iterator[Hard]:
-    for family in (counting, alternatives, matches, distincts, partitions, shares, mixed):
+    for family in (
+        counting,
+        alternatives,
+        matches,
+        distincts,
+        partitions,
+        compatibility_groups,
+        derived_attributes,
+        counters_by_request,
+        shares,
+        mixed,
+    ):
         yield from family()

@@ -12,6 +12,9 @@ from msgspec import Struct
 Draws = tuple[tuple[int, int], ...]
 """Pairs of an index into `Problem.supply` and an amount."""
 
+Groups = tuple[tuple[int, int], ...]
+"""Pairs of a counter set's number and a bitmask of compatibility groups. All picks on a set need one in common."""
+
 
 class Option(NamedTuple):
     """One way to satisfy a request: its only one, or an alternative of `firstAvailable`."""
@@ -28,7 +31,11 @@ class Option(NamedTuple):
     rules: tuple[int, ...] = ()
     """Indexes of the constraints that cover it."""
     shares: tuple[Draws, ...] = ()
-    """By device, the capacity that a share would take. Empty if no device is shareable."""
+    """By device, what each pick takes: a share's capacity, and the counters that depend on the request. Or empty."""
+    derived: tuple[tuple[int, tuple[int, ...]], ...] = ()
+    """The constraints in which requests see different values on one device, each with the values that this one sees."""
+    underivable: int = 0
+    """Candidates on which a derived attribute fails. That is an error once the search looks for the missing value."""
 
 
 class Need(NamedTuple):
@@ -43,7 +50,10 @@ class Rule(NamedTuple):
 
     distinct: bool
     values: tuple[int, ...]
-    """By device, a bitmask of its values of the attribute: none if it lacks it, several for a list."""
+    """By device, a bitmask of its values of the attribute: none if it lacks it, several for a list.
+
+    Where requests derive different values, it is all that any of them sees.
+    """
 
 
 class Problem(NamedTuple):
@@ -57,6 +67,14 @@ class Problem(NamedTuple):
     """By device, the counters that it takes when first picked. Empty if no device takes any."""
     shareable: int = 0
     """Devices that several requests may pick."""
+    groups: tuple[Groups, ...] = ()
+    """By device, its compatibility groups, less those that devices in use rule out. Empty if no device has any."""
+    admin_yields: bool = False
+    """Whether other claims can still have a device that was picked for admin access."""
+
+    def values(self, option: Option, rule: int) -> tuple[int, ...]:
+        """A constraint's values as one request sees them."""
+        return dict(option.derived).get(rule, self.rules[rule].values) if option.derived else self.rules[rule].values
 
 
 class Choice(NamedTuple):
@@ -80,7 +98,7 @@ class Impossible(Struct, frozen=True):
 
 
 class Raised(Struct, frozen=True):
-    """The search came to a raising device, or to one that `All` must take and a constraint refuses."""
+    """The search came to a raising or underivable device, or to one that `All` must take and a constraint refuses."""
 
     need: int
     option: int

@@ -1,8 +1,8 @@
 """The definition of the answer, with no cleverness and nothing from the search: every check starts from the picks."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cache
-from itertools import combinations
+from itertools import combinations, takewhile
 from typing import NamedTuple
 
 from kubedevice.allocator.problem import Choice, Impossible, Option, Raised, Solution
@@ -20,7 +20,11 @@ def bits(mask):
 
 
 def is_taken(problem, picks, new):
-    rivals = [each for each in picks if each.claim == new.claim or not new.option.admin]
+    rivals = [
+        each
+        for each in picks
+        if each.claim == new.claim or not (new.option.admin or (each.option.admin and problem.admin_yields))
+    ]
     return new.device not in bits(problem.shareable) and any(each.device == new.device for each in rivals)
 
 
@@ -31,12 +35,28 @@ def is_affordable(problem, picks):
     used = Counter()
     for resource, amount in draws:
         used[resource] += amount
-    return all(amount <= problem.supply[resource] for resource, amount in used.items())
+    sets = defaultdict(list)
+    for number, groups in (pair for each in paying if problem.groups for pair in problem.groups[each.device]):
+        sets[number].append(set(bits(groups)))
+    compatible = all(set.intersection(*groups) for groups in sets.values())
+    return compatible and all(amount <= problem.supply[resource] for resource, amount in used.items())
 
 
-def keeps_rules(problem, picks):
-    for index, rule in enumerate(problem.rules):
-        values = [set(bits(rule.values[each.device])) for each in picks if index in each.option.rules]
+def values_of(problem, pick, index):
+    return set(bits(dict(pick.option.derived).get(index, problem.rules[index].values)[pick.device]))
+
+
+def fails_to_derive(problem, picks):
+    """The last pick keeps its constraints up to one for which it has no value."""
+    last = picks[-1]
+    earlier = list(takewhile(lambda index: values_of(problem, last, index), last.option.rules))
+    return last.device in bits(last.option.underivable) and keeps_rules(problem, picks, earlier)
+
+
+def keeps_rules(problem, picks, indexes=None):
+    for index in range(len(problem.rules)) if indexes is None else indexes:
+        rule = problem.rules[index]
+        values = [values_of(problem, each, index) for each in picks if index in each.option.rules]
         if not all(values):
             return False
         if rule.distinct and any(one & other for one, other in combinations(values, 2)):
@@ -84,7 +104,7 @@ def endings(problem, patience=500):
             elif option.candidates >> device & 1 and is_affordable(problem, more):
                 if keeps_rules(problem, more):
                     yield from from_slot(position, index, (*devices, device), more, choices)
-                elif option.everything is not None:
+                elif option.everything is not None or fails_to_derive(problem, more):
                     yield Raised(position, index, device)
 
     return from_need(0, [], ())

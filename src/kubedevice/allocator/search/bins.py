@@ -112,9 +112,9 @@ class Bins:
             for number, index in enumerate(each.copies[0] if each.reach & part else ()):
                 for way in situation.tasks[index]:
                     shape.append((number, (way.mask & part) >> shift, each.loose or way.size, way.kind))
-                    for rule, domain in way.matches:
-                        attribute = tables.attributes[rule]
-                        having = [attribute.having[value] & part for value in members(domain & attribute.among(part))]
+                    for rule, domain, own in way.matches:
+                        values = members(domain & tables.attributes[rule].among(part))
+                        having = [own.devices(1 << value) & part for value in values]
                         shape.append((rules.setdefault(rule, len(rules)), *[devices >> shift for devices in having]))
             tables.steps.spend(len(shape) // 4)
             numbers.append(self._memory.views.setdefault(tuple(shape), len(self._memory.views)))

@@ -25,7 +25,7 @@ def on_value(tables: Tables, situation: Situation, guess: dict[int, int]) -> Ask
     for values in sorted(alike_values(tables, tasks, rule), key=lambda values: not values & guess.get(rule, 0)):
         tables.steps.spend(len(tasks) // 2)
         domains = dict.fromkeys(peers, domain) | {rule: values & -values}
-        if witness := (yield situation.only(narrowed(tables, tasks, domains))):
+        if witness := (yield situation.only(narrowed(tasks, domains))):
             return witness
         domain &= ~values
     return None
@@ -102,7 +102,7 @@ def _alike_devices(packing: Packing, situation: Situation, mask: int) -> list[in
     shapes: dict[Hashable, int] = {}
     for shape, devices in packing.shapes(situation, list(types.values())):
         number = shapes.setdefault(shape, len(shapes))
-        for device, (costs, entry_cost, _) in zip(devices, shape.devices, strict=True):
+        for device, (costs, entry_cost, memberships, _) in zip(devices, shape.devices, strict=True):
             if mask >> device & 1:
-                alike[number, costs, entry_cost] |= 1 << device
+                alike[number, costs, entry_cost, memberships] |= 1 << device
     return list(alike.values())

@@ -28,6 +28,8 @@ def matched_devices(tables: Tables, tasks: tuple[Task, ...]) -> list[int] | None
             return None
         for index, devices in zip(inside, matching.given, strict=True):
             guess[index] = devices
+    if tables.derived and not _derived_values_suffice(tables, tasks):
+        return None
     if not covered:
         return guess
     for rule, inside in covered.items():
@@ -69,6 +71,19 @@ def _unshared(tables: Tables, mask: int, size: int) -> tuple[int, int]:
 def _values(tables: Tables, attribute: Attribute, devices: int) -> int:
     tables.steps.spend(1 + len(attribute.led_by) // 50)
     return union([1 << value for value, having in enumerate(attribute.led_by) if having & devices])
+
+
+def _derived_values_suffice(tables: Tables, tasks: tuple[Task, ...]) -> bool:
+    """Matches tasks to the values of each distinct constraint in which they see different ones."""
+    for rule in tables.derived:
+        wants = [
+            (union([_values(tables, way.kind.derived[rule], way.mask) for way in task]), wanted(task)[1])
+            for task in tasks
+            if all(rule in way.kind.derived for way in task)
+        ]
+        if wants and Matching(wants, tables.steps).starved:
+            return False
+    return True
 
 
 def _values_pair_up(tables: Tables, wants: list[tuple[int, int]], covered: dict[int, list[int]]) -> bool:

@@ -88,7 +88,7 @@ class Feasibility:
             return (yield situation.only(kept))
         if (values := matched_values(tables, tasks)) is None:
             return None
-        if len(values) > 1 and (witness := (yield situation.only(narrowed(tables, tasks, values)))):
+        if len(values) > 1 and (witness := (yield situation.only(narrowed(tasks, values)))):
             return witness
         if size <= self._most_to_bin and (bins := Bins(tables, situation, self._parts)).apply():
             try:

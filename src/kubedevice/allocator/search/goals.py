@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kubedevice.allocator.problem import Option, members
-from kubedevice.allocator.search.masks import lowest
 from kubedevice.allocator.search.situation import Situation, Witness
 from kubedevice.allocator.search.tables import Tables, Task
 
@@ -40,6 +39,21 @@ def error_goals(tables: Tables, whole: Situation) -> Iterator[Goal]:
                 )
             if option.everything and option.rules:
                 yield from _broken_constraints(tables, whole, position, option)
+            elif option.size and option.underivable:
+                yield from _failed_derivations(tables, whole, position, option)
+
+
+def _failed_derivations(tables: Tables, whole: Situation, position: int, option: Option) -> Iterator[Goal]:
+    """The request's first pick is a device that passes every check before the attribute that fails on it."""
+    left = option.underivable & option.candidates
+    for count, rule in enumerate(option.rules):
+        attribute = tables.attribute(option, rule)
+        if failing := left & ~attribute.devices(attribute.domain):
+            tables.steps.spend(1 + position // 20)
+            one = option._replace(candidates=failing, size=1, rules=option.rules[:count])
+            way = tables.way(tables.problem.needs[position].claim, one, 0)
+            yield Goal(whole.only((*whole.tasks[:position], (way,))), position, option.size)
+            left ^= failing
 
 
 def _broken_constraints(tables: Tables, whole: Situation, position: int, option: Option) -> Iterator[Goal]:
@@ -54,19 +68,21 @@ def _broken_constraints(tables: Tables, whole: Situation, position: int, option:
         taken |= 1 << device
         tasks: tuple[Task, ...] = (*whole.tasks[:position], (way._replace(mask=taken, size=taken.bit_count()),))
         for rule in option.rules:
-            attribute, distinct = tables.attributes[rule], rules[rule].distinct
-            values = attribute.values[device]
+            values, distinct = tables.attribute(option, rule).values[device], rules[rule].distinct
             if not values or bool(seen[rule] & values) == distinct:
                 yield Goal(whole.only(tasks), position, option.size)
                 return
             seen[rule] = seen[rule] | values if distinct else seen[rule] & values
-            clashing = attribute.devices(values) if distinct else ~attribute.having[lowest(seen[rule])]
-            if (rule, clashing) in tried:
+            at_stake = values if distinct else seen[rule] & -seen[rule]
+            if (rule, at_stake) in tried:
                 continue
-            tried.add((rule, clashing))
+            tried.add((rule, at_stake))
             for earlier, task in enumerate(tasks[:position]):
                 for other in task:
-                    if other.mask & clashing and rule in needs[earlier].options[other.option].rules:
+                    if rule not in (theirs := needs[earlier].options[other.option]).rules:
+                        continue
+                    having = tables.attribute(theirs, rule).devices(at_stake)
+                    if other.mask & (clashing := having if distinct else ~having):
                         tables.steps.spend(1 + position // 20)
                         yield Goal(
                             whole.only(tasks).having(earlier, (other,)), position, option.size, (earlier, clashing)

@@ -40,16 +40,16 @@ class _Picks:
         tables, kind, domains, guards = self._tables, way.kind, self._domains, self._tables.packed.guards
         for circles, taken in self._taken.items():
             devices &= ~taken if circles & kind.circles else -1
-        for rule, domain in way.matches:
-            devices &= tables.attributes[rule].devices(domains.setdefault(rule, domain))
+        for rule, domain, attribute in way.matches:
+            devices &= attribute.devices(domains.setdefault(rule, domain))
         given = tried = 0
         for device in members(devices if count else 0):
             tried += 1
-            supply = self._supply - kind.cost(device, self._paid)
+            supply = self._supply - kind.cost(device, self._supply, self._paid)
             if supply & guards != guards:
                 continue
             if way.matches:
-                common = {rule: domains[rule] & tables.attributes[rule].values[device] for rule, _ in way.matches}
+                common = {rule: domains[rule] & attribute.values[device] for rule, _, attribute in way.matches}
                 if not all(common.values()):
                     continue
                 domains |= common

@@ -33,7 +33,7 @@ def attainable_values(tables: Tables, tasks: tuple[Task, ...]) -> int:
     """The devices with a value that the matching leaves to the groups of the first task, which has one way."""
     devices = -1
     for attribute, demands in _demands(tables, tasks).items() if tasks[0][0].matches else ():
-        for rule in demands.keys() & dict(tasks[0][0].matches):
+        for rule in demands.keys() & {rule for rule, _, _ in tasks[0][0].matches}:
             places = _match(tables, attribute, list(demands.values())).attainable(list(demands).index(rule))
             devices &= attribute.devices(union([1 << place % len(attribute.having) for place in members(places)]))
     return devices

@@ -26,12 +26,12 @@ class Narrowing:
                 return None
             domains = {}
             for rule, group in groups(tasks).items():
-                domain = self._domain(self._tables.attributes[rule], group, tasks)
+                domain = self._domain(self._tables.attributes[rule], self._as_derived(rule, group, tasks), tasks)
                 if domain != group.domain or not domain & domain - 1:
                     domains[rule] = domain
             if not domains:
                 return situation.only(tasks)
-            tasks = narrowed(self._tables, tasks, domains)
+            tasks = narrowed(tasks, domains)
 
     def components(self, tasks: tuple[Task, ...]) -> list[list[int]]:
         """Tasks are together if they are linked by devices, resources or constraints."""
@@ -41,7 +41,7 @@ class Narrowing:
             mark = 0
             for way in task:
                 mark |= way.mask | self._cards_of(way.mask & way.kind.costly)
-                for rule, _ in way.matches:
+                for rule, _, _ in way.matches:
                     mark |= 1 << first_rule + rule
             marks.append(mark)
         parts = merged(marks)
@@ -54,6 +54,14 @@ class Narrowing:
                 [card.devices for card in self._tables.packed.cards if card.devices & devices]
             )
         return self._linked[devices]
+
+    def _as_derived(self, rule: int, group: Group, tasks: tuple[Task, ...]) -> Group:
+        """Where requests see different values, keeps those that each of them sees on its own devices."""
+        domain = group.domain
+        for index in group.bound if rule in self._tables.derived else ():
+            self._tables.steps.spend(1)
+            domain &= union([own.among(way.mask) for way in tasks[index] for i, _, own in way.matches if i == rule])
+        return group if domain == group.domain else group._replace(domain=domain)
 
     def _domain(self, attribute: Attribute, group: Group, tasks: tuple[Task, ...]) -> int:
         if not group.bound:

@@ -24,6 +24,8 @@ class _Device(NamedTuple):
     """A type, what a pick costs it, and how many of its tasks can pick the device."""
     entry_cost: int | None
     """None unless it is shareable."""
+    memberships: tuple[tuple[int, int], ...]
+    """For each counter set, the compatibility groups that it is in and those that it closes."""
     later: int
 
 
@@ -98,8 +100,12 @@ class Packing:
                     if situation.paid >> device & 1
                     else max([kind.entry_costs.get(device, 0) for _, kind, _ in users])
                 )
+                memberships = tuple(
+                    (own >> card.shift, others >> card.shift)
+                    for own, others, _ in self._tables.packed.memberships.get(device, ())
+                )
                 numbers.append(device)
-                devices.append(_Device(tuple(costs), entry >> card.shift if shareable else None, later))
+                devices.append(_Device(tuple(costs), entry >> card.shift if shareable else None, memberships, later))
         return CardShape(
             (situation.supply & card.bits) >> card.shift, card.guards >> card.shift, tuple(devices)
         ), numbers
@@ -121,14 +127,17 @@ class Packing:
         guard = shape.guards << low | guards(len(most))
         states: dict[int, _Picks] = {shape.supply << low | counts: None}
         work = 0
-        for position, (costs, entry_cost, later) in enumerate(shape.devices):
+        for position, (costs, entry_cost, memberships, later) in enumerate(shape.devices):
             source = states
             if entry_cost:
                 entry_cost <<= low
                 source = {
                     rest: picks for state, picks in states.items() if (rest := state - entry_cost) & guard == guard
                 }
-            target = source.copy() if entry_cost is None else source
+            for own, others in memberships:
+                own, rest = own << low, ~(others << low)
+                source = {state & rest: picks for state, picks in source.items() if state & own}
+            target = states.copy() if entry_cost is None else source
             for number, cost, count in costs:
                 cost = cost << low | 1 << WIDTH * number
                 fresh = source
@@ -143,7 +152,9 @@ class Packing:
                     }
                     target |= fresh
             keep = later << low | guard | (1 << low) - 1
-            states = {state & keep: picks for state, picks in (target | states if entry_cost else target).items()}
+            if target is source and source is not states:
+                target = target | states
+            states = {state & keep: picks for state, picks in target.items()}
         loads = {counts - (state & (1 << low) - 1): picks for state, picks in states.items()}
         return {load: loads[load] for load in sorted(loads)}
 

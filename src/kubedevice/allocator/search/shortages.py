@@ -23,10 +23,10 @@ def shortage(problem: Problem) -> tuple[tuple[int, ...], int, int] | None:
     wants = [(mask & ~shareable, max(0, size - (mask & shareable).bit_count())) for mask, size in wants]
     ordinary = [index for index, need in enumerate(problem.needs) if not any(each.admin for each in need.options)]
     rivals = [ordinary]
-    # Admin access competes with its own claim, and with the ordinary requests of later ones.
+    # Admin access competes with its own claim, and perhaps with the ordinary requests of later ones.
     for claim in dict.fromkeys(need.claim for need in problem.needs if any(each.admin for each in need.options)):
         own = [index for index, need in enumerate(problem.needs) if need.claim == claim]
-        rivals.append(own + [index for index in ordinary if index > own[-1]])
+        rivals.append(own + [index for index in ordinary if index > own[-1] and not problem.admin_yields])
     for indexes in rivals:
         if starved := Matching([wants[index] for index in indexes], Steps(sys.maxsize)).starved:
             short = tuple(indexes[taker] for taker in starved)

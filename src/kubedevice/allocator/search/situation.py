@@ -46,7 +46,7 @@ def picking(tables: Tables, situation: Situation, index: int, device: int) -> Si
     tasks, supply, paid = situation
     tables.steps.spend(1 + len(tasks) // 4)
     [own], bit = tasks[index], 1 << device
-    supply -= (cost := own.kind.cost(device, paid))
+    supply -= (cost := own.kind.cost(device, supply, paid))
     paid |= bit if device in own.kind.entry_costs else 0
     circles = 0 if bit & tables.shareable else own.kind.circles
     card = tables.packed.card_of[device]
@@ -59,21 +59,21 @@ def picking(tables: Tables, situation: Situation, index: int, device: int) -> Si
 
     after = [tuple(map(rest, task)) for task in tasks]
     after[index] = (Way(after[index][0].mask & ~bit, own.size - 1, *own[2:]),)
-    domains = {rule: domain & tables.attributes[rule].values[device] for rule, domain in own.matches}
-    return Situation(narrowed(tables, after, domains) if domains else tuple(after), supply, paid)
+    domains = {rule: domain & attribute.values[device] for rule, domain, attribute in own.matches}
+    return Situation(narrowed(after, domains) if domains else tuple(after), supply, paid)
 
 
-def narrowed(tables: Tables, tasks: Iterable[Task], domains: dict[int, int]) -> tuple[Task, ...]:
+def narrowed(tasks: Iterable[Task], domains: dict[int, int]) -> tuple[Task, ...]:
     """Leaves match constraints only these values. One that is down to a single value is closed."""
 
     def rest(way: Way) -> Way:
         mask, matches, changed = way.mask, [], False
-        for rule, domain in way.matches:
+        for rule, domain, attribute in way.matches:
             if rule in domains:
                 domain, changed = domains[rule], True
-                mask &= tables.attributes[rule].devices(domain)
+                mask &= attribute.devices(domain)
             if domain & domain - 1 or rule not in domains:
-                matches.append((rule, domain))
+                matches.append((rule, domain, attribute))
         return Way(mask, way.size, way.kind, tuple(matches), way.option) if changed else way
 
     return tuple([tuple(map(rest, task)) for task in tasks])
@@ -93,7 +93,7 @@ def groups(tasks: tuple[Task, ...]) -> dict[int, Group]:
     for index, task in enumerate(tasks):
         counts: dict[int, int] = {}
         for way in task:
-            for rule, domain in way.matches:
+            for rule, domain, _ in way.matches:
                 counts[rule] = counts.get(rule, 0) + 1
                 if rule not in found:
                     found[rule] = Group(domain, [], [])

@@ -1,6 +1,6 @@
 """The plain walk for a few steps, which settles nearly every problem, and the guided walk for the rest."""
 
-from kubedevice.allocator.problem import Answer, Impossible, Need, OutOfSteps, Problem, Solution
+from kubedevice.allocator.problem import Answer, Impossible, Need, Option, OutOfSteps, Problem, Solution
 from kubedevice.allocator.search.steps import DEFAULT_BUDGET, Exhausted, Steps
 from kubedevice.allocator.search.walk import Walk
 
@@ -64,10 +64,11 @@ def _plain(problem: Problem, steps: Steps, spare: int) -> tuple[Answer, Walk] | 
 
 
 def _without_raising(problem: Problem) -> Problem:
-    if not any(option.raising for need in problem.needs for option in need.options):
+    if not any(option.raising or option.underivable for need in problem.needs for option in need.options):
         return problem
-    needs = [
-        Need(claim, tuple(each._replace(candidates=each.candidates & ~each.raising, raising=0) for each in options))
-        for claim, options in problem.needs
-    ]
-    return problem._replace(needs=tuple(needs))
+
+    def refusing(option: Option) -> Option:
+        candidates = option.candidates & ~(option.raising | option.underivable)
+        return option._replace(candidates=candidates, raising=0, underivable=0)
+
+    return problem._replace(needs=tuple(Need(claim, tuple(map(refusing, options))) for claim, options in problem.needs))

@@ -2,12 +2,14 @@
 
 Each resource has a field with a guard bit on top. Subtracting a cost clears the guard of any field that is
 overdrawn, so one subtraction checks every resource. A value of a distinct constraint is a resource of which there is 1.
+A counter set with compatibility groups has a field too, with a bit for each group that is still open.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, reduce
 from math import gcd
+from operator import and_
 from typing import NamedTuple
 
 from kubedevice.allocator.problem import Draws, Problem, members
@@ -20,12 +22,21 @@ class Field(NamedTuple):
     shift: int
     width: int
     unit: int
-    """What 1 in the field stands for, or 0 if it is a constraint's value."""
+    """What 1 in the field stands for, or 0 if it is a constraint's value or has compatibility groups."""
     users: int
 
     @property
     def bits(self) -> int:
         return (1 << self.width) - 1 << self.shift
+
+
+class Membership(NamedTuple):
+    """A device's compatibility groups on one counter set, as bits of the packed integer."""
+
+    own: int
+    others: int
+    """The groups that picking the device closes."""
+    guard: int
 
 
 class Card:
@@ -72,13 +83,21 @@ class PackedSupply:
         self.full = 0
         self.cards: list[Card] = []
         self._fields: dict[int, Field] = {}
-        parts = sorted(merged(self._users[resource] for resource in scarce), key=lowest)
+        self.memberships: dict[int, tuple[Membership, ...]] = {}
+        """By device, on the counter sets whose devices do not all go together."""
+        contested = _contested_sets(problem, devices)
+        set_users = [union(1 << device for device in groups) for groups in contested]
+        parts = sorted(merged([*(self._users[resource] for resource in scarce), *set_users]), key=lowest)
         parts += (1 << device for device in members(devices & ~union(parts)))
         numbers = {device: number for number, part in enumerate(parts) for device in members(part)}
         resources: list[list[int]] = [[] for _ in parts]
         for resource in scarce:
             resources[numbers[lowest(self._users[resource])]].append(resource)
-        self.cards = [Card(part, [self._lay(each) for each in own]) for part, own in zip(parts, resources, strict=True)]
+        sets: list[list[dict[int, int]]] = [[] for _ in parts]
+        for groups in contested:
+            sets[numbers[min(groups)]].append(groups)
+        for part, own, own_sets in zip(parts, resources, sets, strict=True):
+            self.cards.append(Card(part, [*map(self._lay, own), *map(self._lay_groups, own_sets)]))
         self.card_of = {device: self.cards[number] for device, number in numbers.items()}
         self.guards = union(card.guards for card in self.cards)
 
@@ -92,12 +111,11 @@ class PackedSupply:
                 total += amount // (field.unit or 1) << field.shift
         return total
 
-    def values_drawn(self, rules: Iterable[int], device: int) -> Draws:
-        first, all_rules = len(self._problem.supply), self._problem.rules
+    def values_drawn(self, rules: Iterable[tuple[int, tuple[int, ...]]], device: int) -> Draws:
+        """`rules` are distinct constraints, each with its values by device."""
+        first = len(self._problem.supply)
         return tuple(
-            (first + rule * self._values + value, 1)
-            for rule in rules
-            for value in members(all_rules[rule].values[device])
+            (first + rule * self._values + value, 1) for rule, values in rules for value in members(values[device])
         )
 
     def _left(self, resource: int) -> int:
@@ -109,7 +127,7 @@ class PackedSupply:
             self._note(device, problem.draws[device])
         for need in problem.needs:
             for option in need.options:
-                distinct = [rule for rule in option.rules if problem.rules[rule].distinct]
+                distinct = [(i, problem.values(option, i)) for i in option.rules if problem.rules[i].distinct]
                 for device in members(option.candidates if distinct else 0):
                     self._note(device, self.values_drawn(distinct, device))
                 for device in members(option.candidates if option.shares else 0):
@@ -130,3 +148,23 @@ class PackedSupply:
         self.full |= (left | 1 << field.width) << field.shift
         self._fields[resource] = field
         return field
+
+    def _lay_groups(self, groups: dict[int, int]) -> Field:
+        every, shift = union(groups.values()), self.full.bit_length()
+        field = Field(shift, every.bit_length(), 0, union(1 << device for device in groups))
+        guard = 1 << shift + field.width
+        self.full |= every << shift | guard
+        for device, own in groups.items():
+            membership = Membership(own << shift, (every & ~own) << shift, guard)
+            self.memberships[device] = (*self.memberships.get(device, ()), membership)
+        return field
+
+
+def _contested_sets(problem: Problem, devices: int) -> list[dict[int, int]]:
+    """The counter sets whose devices have no compatibility group in common, each as the groups by device."""
+    sets: dict[int, dict[int, int]] = defaultdict(dict)
+    for device in members(devices if problem.groups else 0):
+        for number, own in problem.groups[device]:
+            if own:
+                sets[number][device] = own
+    return [groups for groups in sets.values() if not reduce(and_, groups.values())]

@@ -16,14 +16,14 @@ def units(tasks: tuple[Task, ...]) -> list[list[int]]:
 
 
 def rules_of(tasks: tuple[Task, ...], unit: list[int]) -> list[int]:
-    return list(dict.fromkeys(rule for index in unit for way in tasks[index] for rule, _ in way.matches))
+    return list(dict.fromkeys(rule for index in unit for way in tasks[index] for rule, _, _ in way.matches))
 
 
 def likeness(tables: Tables, tasks: tuple[Task, ...], unit: list[int]) -> Hashable:
     """Equal for units that differ only in the numbers of their constraints."""
     names = {rule: (number, tables.attributes[rule]) for number, rule in enumerate(rules_of(tasks, unit))}
     return tuple(
-        tuple((*way[:3], way.option, *[(names[rule], domain) for rule, domain in way.matches]) for way in tasks[index])
+        tuple((*way[:3], way.option, *[(names[each[0]], each[1:]) for each in way.matches]) for way in tasks[index])
         for index in unit
     )
 
@@ -35,6 +35,7 @@ def alike_values(tables: Tables, tasks: tuple[Task, ...], rule: int) -> list[int
     values = list(members(open_groups[rule].domain))
     if (
         attribute.is_list
+        or not tables.derived.isdisjoint(open_groups)
         or any(way.mask & way.kind.costly for way in ways)
         or any(tables.attributes[other] is not attribute for other in open_groups)
     ):

@@ -35,6 +35,8 @@ class Walk:
         self._supply = list(problem.supply)
         # A match keeps the values still common to its devices, and a distinct those already used.
         self._seen = [0 if rule.distinct else -1 for rule in problem.rules]
+        self._groups: dict[int, int] = {}
+        """By counter set, the compatibility groups that its picks have in common."""
         self._picked = 0
         self._charged = 0
         claims = 1 + max((need.claim for need in problem.needs), default=0)
@@ -82,57 +84,73 @@ class Walk:
             if not guide or guide.hopeful():
                 yield Choice(index, devices), guide
             return
-        blocked = (self._picked_by_claim[claim] if option.admin else self._picked) & ~self._problem.shareable
+        blocked = (self._picked_by_claim[claim] | (0 if option.admin else self._picked)) & ~self._problem.shareable
         if option.everything is not None:
             choices = reach & -reach & option.candidates & ~blocked
         else:
             choices = reach & ~blocked
-            if not choices & option.raising and (
-                choices.bit_count() < option.size - len(devices) or (guide and not guide.hopeful())
-            ):
+            raises = choices & option.raising or (option.underivable and self._fails_to_derive(option, choices))
+            if not raises and (choices.bit_count() < option.size - len(devices) or (guide and not guide.hopeful())):
                 self.backtracked |= bool(choices)
                 return
         for device in members(choices):
             self._step(1)
             if option.raising >> device & 1:
                 raise _Stop(Raised(position, index, device), devices)
-            draws = self._draws(option, device)
-            if draws and any(self._supply[resource] < amount for resource, amount in draws):
+            if (draws := self._draws(option, device)) is None:
                 continue
-            if (seen := self._narrowed(option, device)) is None:
-                if option.everything is not None:
+            if isinstance(seen := self._narrowed(option, device), bool):
+                if seen or option.everything is not None:
                     raise _Stop(Raised(position, index, device), devices)
                 continue
             for _ in self._holding(claim, option, device, draws, seen):
                 further = reach & -(2 << device)
                 yield from self._fill(position, index, further, (*devices, device), guide and guide.picking(device))
 
-    def _draws(self, option: Option, device: int) -> Draws:
+    def _fails_to_derive(self, option: Option, choices: int) -> bool:
+        """Whether one of these devices would get as far as the derived attribute that fails on it."""
+        self._step((choices & option.underivable).bit_count() // 4)
+        return any(
+            self._draws(option, device) is not None and self._narrowed(option, device) is True
+            for device in members(choices & option.underivable)
+        )
+
+    def _draws(self, option: Option, device: int) -> Draws | None:
+        """What the pick takes. None if too little is left, or if it is incompatible with earlier picks."""
         if option.admin:
             return ()
-        counters = self._problem.draws[device] if self._problem.draws and not self._charged >> device & 1 else ()
-        return counters + option.shares[device] if option.shares else counters
+        problem = self._problem
+        if problem.groups and not all(self._groups.get(number, -1) & own for number, own in problem.groups[device]):
+            return None
+        draws = problem.draws[device] if problem.draws and not self._charged >> device & 1 else ()
+        draws += option.shares[device] if option.shares else ()
+        return None if draws and any(self._supply[resource] < amount for resource, amount in draws) else draws
 
-    def _narrowed(self, option: Option, device: int) -> list[int] | None:
-        """The constraints' state with the device added, unless one refuses it."""
+    def _narrowed(self, option: Option, device: int) -> list[int] | bool:
+        """The constraints' state with the device added. If one refuses it, whether a derived attribute failed."""
         seen = self._seen.copy() if option.rules else self._seen
         for index in option.rules:
-            distinct, values = self._problem.rules[index]
-            if not values[device] or bool(seen[index] & values[device]) == distinct:
-                return None
-            seen[index] = seen[index] | values[device] if distinct else seen[index] & values[device]
+            distinct, values = self._problem.rules[index].distinct, self._problem.values(option, index)[device]
+            if not values:
+                return bool(option.underivable >> device & 1)
+            if bool(seen[index] & values) == distinct:
+                return False
+            seen[index] = seen[index] | values if distinct else seen[index] & values
         return seen
 
     def _holding(self, claim: int, option: Option, device: int, draws: Draws, seen: list[int]) -> Iterator[None]:
-        before = self._picked, self._charged, self._picked_by_claim[claim], self._seen
-        self._picked |= 1 << device
+        before = self._picked, self._charged, self._picked_by_claim[claim], self._seen, self._groups
+        self._picked |= 0 if option.admin and self._problem.admin_yields else 1 << device
         self._charged |= 0 if option.admin else 1 << device
         self._picked_by_claim[claim] |= 1 << device
         self._seen = seen
+        if self._problem.groups and not option.admin:
+            common = {number: self._groups.get(number, -1) & own for number, own in self._problem.groups[device]}
+            self._groups = self._groups | common
         for resource, amount in draws:
             self._supply[resource] -= amount
         yield
         self.backtracked = True
         for resource, amount in draws:
             self._supply[resource] += amount
-        self._picked, self._charged, self._picked_by_claim[claim], self._seen = before
+        self._picked, self._charged, self._picked_by_claim[claim], self._seen, self._groups = before
