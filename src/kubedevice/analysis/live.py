@@ -56,6 +56,7 @@ def _troubled_namespaces(objects: Iterable[Object]) -> set[str]:
 class _Reading:
     def __init__(self, client: Client, namespace: str, more: Collection[str]) -> None:
         self._client = client
+        client.notes_unknown_fields = True
         self._own_namespaces = sorted({namespace, *more})
         self._listing = Listing(namespace)
 

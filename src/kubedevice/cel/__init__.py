@@ -12,8 +12,9 @@ from kubedevice.cel.derived import Derivation, compile_derived
 from kubedevice.cel.devices import Read, fingerprint, value_of, view
 from kubedevice.cel.errors import CompileError, EvaluationError
 from kubedevice.cel.legacy import is_legacy
-from kubedevice.cel.selector import Selector, check_selector, compile_selector
+from kubedevice.cel.selector import Selector, compile_selector
 from kubedevice.cel.source import conjuncts
+from kubedevice.cel.validation import check_selector
 
 __all__ = [
     "Comparison",

@@ -11,10 +11,10 @@ from kubedevice.cel.devices import Read, reads_of, view
 from kubedevice.cel.errors import CompileError, EvaluationError
 from kubedevice.cel.evaluation import build
 from kubedevice.cel.legacy import is_legacy
-from kubedevice.cel.source import conjuncts, excerpt
+from kubedevice.cel.source import conjuncts
 from kubedevice.cel.tree import Bind, Call, Loop, Node, descend
 from kubedevice.cel.values import Value, name_of_type
-from kubedevice.model.slices import NAMED_RESOURCES_MARK, SliceDevice
+from kubedevice.model.slices import SliceDevice
 
 MAX_BYTES = 10_240
 
@@ -74,12 +74,12 @@ def compile_selector(expression: str) -> Selector:
     Raises CompileError for an expression that the API server would refuse, in 1.30 as in later releases.
     """
     if not is_legacy(expression):
-        return _compile(expression, False)
+        return compile_for(expression, False)
     try:
-        return _compile(expression, True)
+        return compile_for(expression, True)
     except CompileError as error:
         with suppress(CompileError):  # it may have a variable of its own that is called `attributes`
-            return _compile(expression, False)
+            return compile_for(expression, False)
         raise error from None
 
 
@@ -94,7 +94,8 @@ def check_size(expression: str) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _compile(expression: str, for_legacy: bool) -> Selector:
+def compile_for(expression: str, for_legacy: bool) -> Selector:
+    """Compiles it in the environment of 1.30, or in that of later releases. Raises CompileError."""
     check_size(expression)
     tree = check(expression, for_legacy)
     if (result := describe_type(tree.type)) != "bool" and for_legacy:
@@ -105,14 +106,3 @@ def _compile(expression: str, for_legacy: bool) -> Selector:
     if not for_legacy:
         check_cost(tree, expression)
     return Selector(expression, tree)
-
-
-def check_selector(expression: str) -> str | None:
-    """Returns the text of a validation error, or None if the expression is valid. A mark says that it is of 1.30."""
-    for_legacy, expression = expression.startswith(NAMED_RESOURCES_MARK), expression.removeprefix(NAMED_RESOURCES_MARK)
-    try:
-        _compile(expression, for_legacy)
-    except CompileError as error:
-        place = f"\n{excerpt(expression, error.line, error.column)}" if error.line else ""
-        return f"compilation failed: {error.message}{place}"
-    return None

@@ -15,7 +15,7 @@ from kubedevice.kube.connections import Dial
 from kubedevice.kube.errors import ApiError, Conflict, Forbidden, NoResourceMatch, NotFound, NotServed, from_status
 from kubedevice.kube.kubeconfig import Cluster, Target, User, find_target
 from kubedevice.kube.transport import Query, Timings, Transport
-from kubedevice.model.codec import DecodeError, decode, encode
+from kubedevice.model.codec import DecodeError, decode, decode_noting_unknown, encode
 from kubedevice.model.core import Pod
 from kubedevice.model.kinds import RESOURCE_GROUP, Kind, kind_of
 from kubedevice.model.meta import Json, Object, ObjectMeta
@@ -133,14 +133,15 @@ class _Served(NamedTuple):
         steps = (quote(each, safe="") for each in (*scope, self.kind.plural, *rest))
         return "/".join((root_of(self.kind, self.version), *steps))
 
-    def decode(self, type: type[T], raw: Json, name: str = "") -> T:
+    def decode(self, type: type[T], raw: Json, name: str = "", notes_unknown: bool = False) -> T:
         """The items of a list come without their version."""
         metadata = replies.object_in(raw, self.kind, name)["metadata"]
         if (self.kind.group == RESOURCE_GROUP or type is Pod) and "managedFields" in metadata:
             # They would be half of a cache's memory. An update that omits them leaves them as they are.
             raw = raw | {"metadata": {key: x for key, x in metadata.items() if key != "managedFields"}}
         try:
-            return decode(type, raw | {"apiVersion": self.kind.api_version(self.version)})
+            read = decode_noting_unknown if notes_unknown else decode
+            return read(type, raw | {"apiVersion": self.kind.api_version(self.version)})
         except DecodeError as error:
             raise replies.unexpected(f"a {self.kind.name}", error) from None
 
@@ -153,6 +154,8 @@ class Client:
 
     def __init__(self, transport: Transport, default_namespace: str) -> None:
         self.default_namespace, self.timings = default_namespace, transport.timings
+        self.notes_unknown_fields = False
+        """Whether listed objects get the annotation of `model.unknown_fields`. Only for a client that never writes."""
         self._transport = transport
         self._discovery = Discovery(transport)
         self._release: tuple[Release | None, float] | None = None
@@ -358,7 +361,7 @@ class Client:
         while True:
             reply = await self._transport.call("GET", served.path(namespace), query, is_list=True)
             items, resource_version, next_page = replies.page_in(reply, served.kind)
-            objects += (keep(served.decode(type, each)) for each in items)
+            objects += (keep(served.decode(type, each, "", self.notes_unknown_fields)) for each in items)
             if not next_page:
                 return objects, resource_version
             query = {**query, "continue": next_page}

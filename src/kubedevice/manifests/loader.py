@@ -27,6 +27,7 @@ from kubedevice.model.phrases import some
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, invalid, quoted
 from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice, SliceSpec
+from kubedevice.model.unknown_fields import with_unknown_fields
 from kubedevice.model.validation import (
     SelectorCheck,
     content_problems,
@@ -373,6 +374,8 @@ class _Reader:
             self.result.unreadable.append((kind.name, namespace, str(meta.get("name"))))
         else:
             obj = self._named(kind, obj)
+            if obj.metadata.resource_version:
+                obj = with_unknown_fields(obj, problems)
             problems = self._refused_fields(raw, origin, problems, is_stored=bool(obj.metadata.resource_version))
             if not isinstance(obj, Event):
                 found = validate(obj, self._check_selector)
@@ -511,7 +514,7 @@ def _kind_problem(api_version: str, name: str) -> tuple[str, str] | None:
     if kind and _is_meant_as(kind, group):
         versions = ", ".join(map(kind.api_version, kind.all_versions))
         return "apiVersion", f"{quoted(api_version)} is not supported; use {versions}"
-    if group == RESOURCE_GROUP and name != "ResourcePoolStatusRequest":
+    if group == RESOURCE_GROUP:
         if versions := ", ".join(version for version, each in legacy_kinds() if each == name):
             return "apiVersion", f"{quoted(api_version)} has no such kind; only {versions} has"
         known = [*(each for version, each in legacy_kinds() if version == api_version), *_KINDS]

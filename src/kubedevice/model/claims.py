@@ -1,11 +1,14 @@
 """The types of resource.k8s.io/v1 for what workloads ask for and what they are given."""
 
+from typing import NamedTuple
+
 import msgspec
 
 from kubedevice.model.core import NodeSelector, Toleration
 from kubedevice.model.meta import Condition, Json, Object, ObjectMeta, StrictStruct
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.slices import ALL_NODE_OPERATIONS, Opaque, Selector
+from kubedevice.model.slices import CapacityRequirements as CapacityRequirements
 
 MAX_RESULTS = 32
 MAX_CONSUMERS = 256
@@ -14,17 +17,18 @@ POD_CLAIM_ANNOTATION = "resource.kubernetes.io/pod-claim-name"
 ADMIN_ACCESS_LABEL = "resource.kubernetes.io/admin-access"
 
 
-class CapacityRequirements(StrictStruct, frozen=True):
-    """A CapacityRequirements: how much of each of a device's capacities a request needs."""
-
-    requests: dict[str, Quantity] = {}
-
-
 class DerivedAttribute(StrictStruct, frozen=True):
     """A DeviceDerivedAttribute: a value for constraints that an expression computes from each device."""
 
     name: str = ""
     expression: str = ""
+
+
+class Derivations(NamedTuple):
+    """The expressions of some derived attributes, which share one cost limit."""
+
+    expressions: tuple[str, ...]
+    may_be_lists: bool = True
 
 
 class RequestSpec(StrictStruct, frozen=True):
@@ -96,6 +100,13 @@ class ClaimSpec(StrictStruct, frozen=True):
     """Only in 1.31: the driver whose control-plane controller allocates the claim."""
 
 
+class ConsumedCounters(StrictStruct, frozen=True):
+    """A CounterSetConsumption: what an allocation takes from a counter set through `valueFrom`."""
+
+    counter_set: str = ""
+    counters: dict[str, Quantity] = {}
+
+
 class DeviceResult(StrictStruct, frozen=True):
     """A DeviceRequestAllocationResult: one device, or a share of one, that was allocated for a request."""
 
@@ -110,6 +121,7 @@ class DeviceResult(StrictStruct, frozen=True):
     share_id: str = msgspec.field(default="", name="shareID")
     consumed_capacity: dict[str, Quantity] = {}
     skip_node_operations: tuple[str, ...] = ()
+    consumed_counters: tuple[ConsumedCounters, ...] = ()
 
     def skips(self, operation: str) -> bool:
         """Whether the device does without that call of the kubelet, such as NodePrepareResources."""

@@ -8,7 +8,15 @@ import msgspec
 from msgspec import inspect
 from msgspec.structs import replace
 
-from kubedevice.model.claims import ClaimSpec, Request, RequestSpec, ResourceClaim, ResourceClaimTemplate
+from kubedevice.model.claims import (
+    Allocation,
+    ClaimSpec,
+    ClaimStatus,
+    Request,
+    RequestSpec,
+    ResourceClaim,
+    ResourceClaimTemplate,
+)
 from kubedevice.model.core import Taint
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Json, LegacyObject, Object
@@ -27,7 +35,8 @@ from kubedevice.model.problems import (
 )
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.releases import Release
-from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
+from kubedevice.model.slices import DeviceClassSpec, DeviceTaintRule, ResourceSlice, SliceDevice, TaintRuleSelector
+from kubedevice.model.unknown_fields import with_unknown_fields
 from kubedevice.model.versions import convert, to_newest, without_legacy_fields
 from kubedevice.model.workloads import Workload
 
@@ -82,6 +91,15 @@ _SCALARS: dict[type, tuple[type, str]] = {
     inspect.IntType: (int, "a whole number"),
     inspect.BoolType: (bool, "true or false"),
 }
+_REMOVED: dict[type, tuple[str, ...]] = {
+    Allocation: ("controller",),
+    ClaimSpec: ("controller",),
+    ClaimStatus: ("deallocationRequested",),
+    DeviceClassSpec: ("suitableNodes",),
+    SliceDevice: ("nodeAllocatableResourceMappings",),
+    TaintRuleSelector: ("deviceClassName", "selectors"),
+}
+"""The fields that only older releases have. No hint names them."""
 _shape_of: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
@@ -135,18 +153,21 @@ def _conform_struct(value: dict[str, Any], shape: inspect.StructType, path: Fiel
     for name, item in value.items():
         if name not in fields:
             if shape.forbid_unknown_fields:
-                problems.append(unknown_field((*path, name), _hint(name, fields)))
+                problems.append(unknown_field((*path, name), _hint(name, shape.cls, fields)))
         elif item is not None:
             kept[name] = _conform(item, fields[name].type, (*path, name), problems)
     problems.extend(required((*path, name)) for name, field in fields.items() if field.required and name not in kept)
     return kept
 
 
-def _hint(name: str, fields: dict[str, inspect.Field]) -> str:
+def _hint(name: str, holder: type, fields: dict[str, inspect.Field]) -> str:
     """A wrong indentation, or the layout of another version, is as common as a typing mistake."""
+    fields = {each: field for each, field in fields.items() if each not in _REMOVED.get(holder, ())}
     for parent, field in fields.items():
         for shape in field.type.types if isinstance(field.type, inspect.UnionType) else (field.type,):
-            if isinstance(shape, inspect.StructType) and any(child.encode_name == name for child in shape.fields):
+            if not isinstance(shape, inspect.StructType) or name in _REMOVED.get(shape.cls, ()):
+                continue
+            if any(child.encode_name == name for child in shape.fields):
                 return f"; it belongs under {quoted(parent)}"
     return did_you_mean(name, fields)
 
@@ -225,6 +246,14 @@ def parse(target: type[T], raw: Json, now: str = "", release: Release | None = N
 def decode(target: type[T], raw: Json) -> T:
     """Decodes what a server sent. `raw` needs its `apiVersion` unless that is the newest. Raises DecodeError."""
     return from_json(target, _body(target, raw, []))
+
+
+def decode_noting_unknown(target: type[T], raw: Json) -> T:
+    """As `decode`, with a record of the unknown fields. It is for objects that are only read, never sent back."""
+    problems: list[Problem] = []
+    body = _body(target, raw, problems)
+    obj, more = check_json(target, body)
+    return with_unknown_fields(obj or from_json(target, body), problems + more)
 
 
 def encode(obj: Object, version: str | None = None) -> Json:

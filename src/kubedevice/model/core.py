@@ -408,6 +408,23 @@ class NodeAllocatableClaimStatus(PartialStruct, frozen=True):
     overhead: tuple[OverheadResource, ...] = ()
 
 
+class ExtraResourceSource(PartialStruct, frozen=True):
+    """A core/v1 ExtraNodeAllocatableReference."""
+
+    api_group: str = ""
+    kind: str = ""
+    name: str = ""
+
+
+class ExtraNodeAllocatableResource(PartialStruct, frozen=True):
+    """A core/v1 ExtraNodeAllocatableResource, which takes the place of a NodeAllocatableClaimStatus in 1.38."""
+
+    source: ExtraResourceSource = ExtraResourceSource()
+    containers: tuple[str, ...] = ()
+    mapping: tuple[MappedResource, ...] = ()
+    overhead: tuple[OverheadResource, ...] = ()
+
+
 class PodStatus(PartialStruct, frozen=True):
     """A core/v1 PodStatus."""
 
@@ -424,6 +441,7 @@ class PodStatus(PartialStruct, frozen=True):
     allocated_resources: dict[str, Quantity] = {}
     resources: Resources | None = None
     node_allocatable_resource_claim_statuses: tuple[NodeAllocatableClaimStatus, ...] = ()
+    extra_node_allocatable_resources: tuple[ExtraNodeAllocatableResource, ...] = ()
 
 
 class Pod(Object, frozen=True):

@@ -29,6 +29,11 @@ class Attribute(StrictStruct, frozen=True):
     strings: tuple[str, ...] | None = None
     versions: tuple[str, ...] | None = None
 
+    @property
+    def members(self) -> tuple[int | bool | str, ...]:
+        """Those of a list. A single value has none."""
+        return self.ints or self.bools or self.strings or self.versions or ()
+
 
 class ValidRange(StrictStruct, frozen=True):
     """A CapacityRequestPolicyRange."""
@@ -54,9 +59,23 @@ class Capacity(StrictStruct, frozen=True):
 
 
 class Counter(StrictStruct, frozen=True):
-    """A Counter: an amount that a counter set has, or that a device consumes of it."""
+    """A Counter: an amount that a counter set has."""
 
     value: Quantity
+    consumption_policy: RequestPolicy | None = None
+
+
+class CounterValueFrom(StrictStruct, frozen=True):
+    """A CounterValueFrom: the capacity request that says how much of a counter an allocation takes."""
+
+    capacity_name: str = ""
+
+
+class CounterRequirement(StrictStruct, frozen=True):
+    """A CounterRequirement: what a device takes of one counter. Exactly one field is set, and before 1.38 `value`."""
+
+    value: Quantity | None = None
+    value_from: CounterValueFrom | None = None
 
 
 class CounterSet(StrictStruct, frozen=True):
@@ -70,7 +89,7 @@ class CounterConsumption(StrictStruct, frozen=True):
     """A DeviceCounterConsumption: what a device takes from a counter set while it is allocated."""
 
     counter_set: str = ""
-    counters: dict[str, Counter] = {}
+    counters: dict[str, CounterRequirement] = {}
     compatibility_groups: tuple[str, ...] = ()
     """The devices in use on one counter set need a name in common, or must all have none."""
 
@@ -177,12 +196,25 @@ class ClassConfig(StrictStruct, frozen=True):
     opaque: Opaque = Opaque()
 
 
+class CapacityRequirements(StrictStruct, frozen=True):
+    """A CapacityRequirements: how much of each of a device's capacities a request needs."""
+
+    requests: dict[str, Quantity] = {}
+
+
+class ExtendedResourceRequest(StrictStruct, frozen=True):
+    """An ExtendedResourceRequest: what one unit of a class's extended resource asks of a device."""
+
+    capacity: CapacityRequirements | None = None
+
+
 class DeviceClassSpec(StrictStruct, frozen=True):
     """A DeviceClassSpec."""
 
     selectors: tuple[Selector, ...] = ()
     config: tuple[ClassConfig, ...] = ()
     extended_resource_name: str = ""
+    extended_resource_request: ExtendedResourceRequest | None = None
     suitable_nodes: NodeSelector | None = None
     """Only in 1.31."""
 
@@ -201,6 +233,8 @@ class TaintRuleSelector(StrictStruct, frozen=True):
     pool: str = ""
     device: str = ""
     selectors: tuple[Selector, ...] = ()
+    all: bool = False
+    """It says that the other fields are empty on purpose."""
 
 
 class TaintRuleSpec(StrictStruct, frozen=True):

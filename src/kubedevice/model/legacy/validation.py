@@ -55,7 +55,7 @@ def update_problems(old: Object, new: Object) -> Problems:
 
 def translated_claim(claim: ResourceClaim, check: SelectorCheck | None) -> Problems:
     """The problems with a translated claim, which may also have the selectors and dotted device names of 1.30."""
-    either = check and (lambda text: check(NAMED_RESOURCES_MARK + text) and check(text))
+    either = check and (lambda x: (not isinstance(x, str) or check(NAMED_RESOURCES_MARK + x)) and check(x))
     yield from claims.claim_spec(("spec",), claim.spec, either)
     yield from claims.claim_status(claim, names.dns_subdomain)
 

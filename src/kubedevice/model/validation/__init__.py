@@ -15,6 +15,7 @@ from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceC
 from kubedevice.model.core import Namespace, Node, Pod
 from kubedevice.model.meta import TRANSLATED, LegacyObject, Object
 from kubedevice.model.policy import LimitRange, PodDisruptionBudget, PriorityClass, ResourceQuota, RuntimeClass, Service
+from kubedevice.model.pool_status import ResourcePoolStatusRequest
 from kubedevice.model.problems import Problem, forbidden
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.validation import (
@@ -23,6 +24,7 @@ from kubedevice.model.validation import (
     placement,
     pods,
     policy,
+    pool_status,
     rules,
     slices,
     storage,
@@ -140,7 +142,9 @@ def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Probl
             if obj.spec.suitable_nodes:
                 yield from rules.node_selector(("spec", "suitableNodes"), obj.spec.suitable_nodes)
         case DeviceTaintRule():
-            yield from slices.taint_rule(obj.spec, check_selector)
+            yield from slices.taint_rule(obj, check_selector)
+        case ResourcePoolStatusRequest():
+            yield from pool_status.request(obj)
         case LegacyObject():
             from kubedevice.model.legacy import validation
 
@@ -156,15 +160,16 @@ def validate_update(old: Object, new: Object) -> list[Problem]:
 
 def _update_problems(old: Object, new: Object) -> Problems:
     if isinstance(old, ResourceSlice) and isinstance(new, ResourceSlice):
+        yield from rules.immutable(("spec", "pool", "name"), old.spec.pool.name, new.spec.pool.name)
         yield from rules.immutable(("spec", "driver"), old.spec.driver, new.spec.driver)
         yield from rules.immutable(("spec", "nodeName"), old.spec.node_name, new.spec.node_name)
-        yield from rules.immutable(("spec", "pool", "name"), old.spec.pool.name, new.spec.pool.name)
     elif isinstance(old, ResourceClaimTemplate) and isinstance(new, ResourceClaimTemplate):
         yield from rules.immutable(("spec",), old.spec, new.spec)
     elif isinstance(old, Pod) and isinstance(new, Pod):
-        yield from rules.immutable(
-            ("spec",), *((each.spec.node_name, each.spec.resource_claims) for each in (old, new))
-        )
+        if (old.spec.node_name, old.spec.resource_claims) != (new.spec.node_name, new.spec.resource_claims):
+            yield forbidden(("spec",), "an update may not change a pod's node or its claims")
+    elif isinstance(old, ResourcePoolStatusRequest) and isinstance(new, ResourcePoolStatusRequest):
+        yield from pool_status.request_update(old, new)
     elif isinstance(old, ResourceClaim) and isinstance(new, ResourceClaim):
         yield from claims.claim_update(old, new)
     elif isinstance(new, LegacyObject):

@@ -10,17 +10,21 @@ from kubedevice.model.claims import (
     Allocation,
     ClaimSpec,
     ClaimStatus,
+    Derivations,
+    DeviceClaim,
     DeviceStatus,
     NetworkData,
     Request,
     RequestSpec,
     ResourceClaim,
+    names_request,
 )
 from kubedevice.model.codec import to_json
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import (
+    ErrorType,
     FieldPath,
-    MapKey,
+    Problem,
     did_you_mean,
     forbidden,
     invalid,
@@ -51,6 +55,7 @@ def claim_spec(path: FieldPath, spec: ClaimSpec, check: SelectorCheck | None) ->
     yield from rules.unique((*path, "requests"), (request.name for request in devices.requests), "name")
     for index, request in enumerate(devices.requests[:32]):
         yield from _request((*path, "requests", index), request, check)
+    yield from _derived_attributes(path, devices, check)
     yield from rules.at_most((*path, "constraints"), devices.constraints, 32)
     for index, constraint in enumerate(devices.constraints[:32]):
         here = (*path, "constraints", index)
@@ -108,9 +113,38 @@ def _request_spec(path: FieldPath, spec: RequestSpec, check: SelectorCheck | Non
         yield from rules.toleration(
             (*path, "tolerations", index), toleration, ("Equal", "Exists"), rules.DEVICE_TAINT_EFFECTS
         )
-    for name, amount in spec.capacity.requests.items() if spec.capacity else ():
-        if amount.nanos < 0:
-            yield invalid((*path, "capacity", "requests", MapKey(name)), amount, "must not be negative")
+    yield from rules.capacity_requests((*path, "capacity"), spec.capacity)
+
+
+def _derived_attributes(path: FieldPath, devices: DeviceClaim, check: SelectorCheck | None) -> Problems:
+    problems: list[Problem] = []
+    expressions: list[str] = []
+    for index, request in enumerate(devices.requests[:32]):
+        for position, (name, spec) in enumerate(request.alternatives()[:8]):
+            if spec.derived_attributes:
+                step = ("exactly",) if request.exactly else ("firstAvailable", position)
+                covering = [each for each in devices.constraints[:32] if names_request(each.requests, name)]
+                used = {each.match_attribute or each.distinct_attribute for each in covering}
+                problems += _derived_in((*path, "requests", index, *step, "derivedAttributes"), spec, used, check)
+                expressions += (each.expression for each in spec.derived_attributes)
+    yield from problems
+    if check and expressions and not problems and (excess := check(Derivations(tuple(expressions)))):
+        yield forbidden(path, excess)
+
+
+def _derived_in(path: FieldPath, spec: RequestSpec, used: set[str], check: SelectorCheck | None) -> Problems:
+    yield from rules.at_most(path, spec.derived_attributes, 32)
+    yield from rules.unique(path, (each.name for each in spec.derived_attributes), "name")
+    for index, each in enumerate(spec.derived_attributes[:32]):
+        if misnamed := list(rules.name((*path, index, "name"), each.name, names.full_attribute_name)):
+            yield from misnamed
+        elif each.name not in used:
+            detail = "must be the attribute of a constraint on this request" + did_you_mean(each.name, sorted(used))
+            yield invalid((*path, index, "name"), each.name, detail)
+        if not each.expression:
+            yield required((*path, index, "expression"))
+        elif check and (problem := check(Derivations((each.expression,)))):
+            yield Problem((*path, index, "expression"), ErrorType.INVALID, problem)
 
 
 def claim_update(
@@ -164,6 +198,8 @@ def _allocation(path: FieldPath, allocation: Allocation, known: set[str], device
         yield from rules.name((*here, "driver"), result.driver, names.driver_name)
         yield from rules.name((*here, "pool"), result.pool, names.pool_name)
         yield from rules.name((*here, "device"), result.device, device_name)
+        if result.skip_node_operations:
+            yield from rules.skipped_operations((*here, "skipNodeOperations"), result.skip_node_operations)
     yield from rules.at_most((*path, "devices", "config"), allocation.devices.config, 64)
     for index, config in enumerate(allocation.devices.config):
         here = (*path, "devices", "config", index)

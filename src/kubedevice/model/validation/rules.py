@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 
 from kubedevice.model import names
-from kubedevice.model.codec import content_key
+from kubedevice.model.claims import Derivations
+from kubedevice.model.codec import content_key, to_json
 from kubedevice.model.core import NodeSelector, Requirement, Taint, Toleration, whole_number
 from kubedevice.model.labels import LabelRequirement, LabelSelector
 from kubedevice.model.meta import ObjectMeta
@@ -21,11 +22,19 @@ from kubedevice.model.problems import (
     too_many,
     unsupported,
 )
-from kubedevice.model.slices import NAMED_RESOURCES_MARK, Opaque, Selector
+from kubedevice.model.slices import (
+    ALL_NODE_OPERATIONS,
+    NAMED_RESOURCES_MARK,
+    NODE_PREPARE,
+    NODE_UNPREPARE,
+    CapacityRequirements,
+    Opaque,
+    Selector,
+)
 
 Problems = Iterator[Problem]
-SelectorCheck = Callable[[str], str | None]
-"""Says what is wrong with a CEL expression. It is passed in because `model` knows no CEL."""
+SelectorCheck = Callable[[str | Derivations], str | None]
+"""Says what is wrong with a selector or with derived attributes. It is passed in because `model` knows no CEL."""
 
 INT64 = range(-(2**63), 2**63)
 DEVICE_TAINT_EFFECTS = ("NoExecute", "NoSchedule", "None")
@@ -82,7 +91,7 @@ def unique(path: FieldPath, values: Iterable[Hashable], *field: str) -> Problems
 
 def immutable(path: FieldPath, old: object, new: object) -> Problems:
     if old != new:
-        yield Problem(path, ErrorType.INVALID, "Invalid value: field is immutable")
+        yield invalid(path, to_json(new), "field is immutable")
 
 
 def exactly_one(path: FieldPath, **fields: object) -> Problems:
@@ -160,6 +169,20 @@ def selectors(path: FieldPath, items: tuple[Selector, ...], check: SelectorCheck
             yield invalid(here, expression, "compilation failed: it starts with a control character")
         elif check and (problem := check(expression)):
             yield Problem(here, ErrorType.INVALID, problem)
+
+
+def capacity_requests(path: FieldPath, capacity: CapacityRequirements | None) -> Problems:
+    for key, amount in capacity.requests.items() if capacity else ():
+        if amount.nanos < 0:
+            yield invalid((*path, "requests", MapKey(key)), amount, "must not be negative")
+
+
+def skipped_operations(path: FieldPath, operations: tuple[str, ...]) -> Problems:
+    known = (ALL_NODE_OPERATIONS, NODE_PREPARE, NODE_UNPREPARE)
+    yield from unique(path, operations)
+    yield from (unsupported((*path, index), each, known) for index, each in enumerate(operations) if each not in known)
+    if NODE_PREPARE in operations and NODE_UNPREPARE not in operations and ALL_NODE_OPERATIONS not in operations:
+        yield invalid(path, operations, f"{NODE_PREPARE} cannot be skipped unless {NODE_UNPREPARE} is also skipped")
 
 
 def payload(path: FieldPath, value: object) -> Problems:

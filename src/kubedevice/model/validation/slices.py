@@ -1,7 +1,10 @@
 """Validation of slices, classes and taint rules.
 
 Where releases differ, the wider limit applies and both counter layouts pass: we read objects from many releases.
+`by_release` has the rest.
 """
+
+from collections.abc import Collection
 
 from msgspec.structs import astuple
 
@@ -9,21 +12,23 @@ from kubedevice.model import names
 from kubedevice.model.codec import to_json
 from kubedevice.model.core import NodeSelector
 from kubedevice.model.problems import FieldPath, MapKey, Problem, forbidden, invalid, required, too_long
-from kubedevice.model.quantity import Quantity
+from kubedevice.model.quantity import NANO, Quantity
 from kubedevice.model.semver import Version
 from kubedevice.model.slices import (
     MAX_DEVICES_PER_SLICE,
     Attribute,
-    Counter,
+    CounterConsumption,
     CounterSet,
     DeviceClassSpec,
+    DeviceTaintRule,
     RequestPolicy,
     SliceDevice,
     SliceSpec,
-    TaintRuleSpec,
+    TaintRuleSelector,
     ValidRange,
 )
 from kubedevice.model.validation import rules
+from kubedevice.model.validation.node_resources import node_resources
 from kubedevice.model.validation.rules import Problems, SelectorCheck
 
 _MAX_VALUE_BYTES = 64
@@ -37,9 +42,14 @@ def device_class(spec: DeviceClassSpec, check: SelectorCheck | None) -> Problems
     resource = spec.extended_resource_name
     if resource and ("/" not in resource or "kubernetes.io/" in resource or names.label_key(resource)):
         yield invalid(("spec", "extendedResourceName"), resource, "must be a name such as example.com/gpu")
+    if request := spec.extended_resource_request:
+        yield from rules.capacity_requests(("spec", "extendedResourceRequest", "capacity"), request.capacity)
 
 
-def taint_rule(spec: TaintRuleSpec, check: SelectorCheck | None) -> Problems:
+def taint_rule(rule: DeviceTaintRule, check: SelectorCheck | None) -> Problems:
+    spec = rule.spec
+    if isinstance(conditions := rule.status.get("conditions"), list):
+        yield from rules.at_most(("status", "conditions"), conditions, 8)
     yield from rules.device_taint(("spec", "taint"), spec.taint)
     if selector := spec.device_selector:
         path = ("spec", "deviceSelector")
@@ -48,6 +58,8 @@ def taint_rule(spec: TaintRuleSpec, check: SelectorCheck | None) -> Problems:
         yield from rules.optional_name((*path, "pool"), selector.pool, names.pool_name)
         yield from rules.optional_name((*path, "device"), selector.device, names.dns_label)
         yield from rules.selectors((*path, "selectors"), selector.selectors, check)
+        if selector.all and selector != TaintRuleSelector(all=True):
+            yield forbidden((*path, "all"), "a selector of all devices can have no other field")
 
 
 def resource_slice(spec: SliceSpec) -> Problems:
@@ -68,16 +80,41 @@ def resource_slice(spec: SliceSpec) -> Problems:
     for index, counter_set in enumerate(spec.shared_counters):
         yield from rules.name(("spec", "sharedCounters", index, "name"), counter_set.name, names.dns_label)
         yield from _counters(("spec", "sharedCounters", index, "counters"), counter_set.counters)
+        for name, counter in counter_set.counters.items():
+            if counter.consumption_policy:
+                path = ("spec", "sharedCounters", index, "counters", MapKey(name), "consumptionPolicy")
+                yield from _policy(path, counter.consumption_policy, counter.value)
+    if spec.partition_type_attribute:
+        yield from _partition_types(spec)
+    if spec.skip_node_operations:
+        yield from rules.skipped_operations(("spec", "skipNodeOperations"), spec.skip_node_operations)
     yield from rules.at_most(("spec", "devices"), spec.devices, MAX_DEVICES_PER_SLICE)
     yield from rules.unique(("spec", "devices"), [device.name for device in spec.devices], "name")
     counter_sets = {each.name: each for each in spec.shared_counters}
     # A fleet has tens of thousands of devices, and those of a slice share most of their names and values.
-    has_bad_entry = _has_bad_entry(spec.devices)
+    needs_a_look = _has_bad_entry_or_list(spec.devices)
     for index, device in enumerate(spec.devices):
-        path = ("spec", "devices", index)
-        if has_bad_entry:
-            yield from _entries(path, device)
-        yield from _device(path, device, spec.per_device_node_selection, counter_sets)
+        if needs_a_look:
+            yield from _entries(("spec", "devices", index), device)
+        yield from _device(("spec", "devices", index), device, spec.per_device_node_selection, counter_sets)
+
+
+def _partition_types(spec: SliceSpec) -> Problems:
+    """Whether devices of one type consume the same is left to the answer to a pool status request."""
+    path, name = ("spec", "partitionTypeAttribute"), spec.partition_type_attribute
+    if problem := names.full_attribute_name(name):
+        yield invalid(path, name, problem)
+        return
+    partitions = [(index, each.attributes) for index, each in enumerate(spec.devices) if each.consumes_counters]
+    if not partitions:
+        yield invalid(path, name, "may only be set on a slice whose devices consume counters")
+    for index, attributes in partitions:
+        key = name if name in attributes else name.removeprefix(f"{spec.driver}/")
+        here = ("spec", "devices", index, "attributes", MapKey(key))
+        if key not in attributes:
+            yield required(here, "`partitionTypeAttribute` names it, and the device consumes counters")
+        elif attributes[key].string is None:
+            yield invalid(here, to_json(attributes[key]), "must be a string, since `partitionTypeAttribute` names it")
 
 
 def _nodes(path: FieldPath, node_name: str, selector: NodeSelector | None) -> Problems:
@@ -88,7 +125,7 @@ def _nodes(path: FieldPath, node_name: str, selector: NodeSelector | None) -> Pr
             yield invalid((*path, "nodeSelector", "nodeSelectorTerms"), count, "must have exactly one term")
 
 
-def _counters(path: FieldPath, counters: dict[str, Counter]) -> Problems:
+def _counters(path: FieldPath, counters: Collection[str]) -> Problems:
     if not counters:
         yield required(path)
     yield from rules.at_most(path, counters, 32)
@@ -97,17 +134,19 @@ def _counters(path: FieldPath, counters: dict[str, Counter]) -> Problems:
             yield invalid((*path, MapKey(name)), name, problem)
 
 
-def _has_bad_entry(devices: tuple[SliceDevice, ...]) -> bool:
-    """Whether `_entries` finds anything. It looks at each distinct name and value once."""
+def _has_bad_entry_or_list(devices: tuple[SliceDevice, ...]) -> bool:
+    """Whether `_entries` can find anything. It looks at each distinct name and value once."""
     keys: set[str] = set()
     values: set[Attribute] = set()
     for device in devices:
         keys.update(device.attributes, device.capacity)
         values.update(device.attributes.values())
-    return any(map(names.attribute_name, keys)) or any(map(_attribute, values))
+    return any(map(names.attribute_name, keys)) or any(each.members or _attribute(each) for each in values)
 
 
 def _entries(path: FieldPath, device: SliceDevice) -> Problems:
+    if len(device.attributes) <= 32 and (count := sum(len(x.members) or 1 for x in device.attributes.values())) > 48:
+        yield invalid(path, count, "the total number of attribute values must not exceed 48")
     for name, attribute in device.attributes.items():
         yield from rules.name((*path, "attributes", MapKey(name)), name, names.attribute_name)
         if problem := _attribute(attribute):
@@ -138,6 +177,8 @@ def _device(path: FieldPath, device: SliceDevice, per_device: bool, counter_sets
             yield from rules.device_taint((*path, "taints", index), taint)
     if device.binding_conditions or device.binding_failure_conditions:
         yield from _binding(path, device)
+    if device.node_allocatable_resources or device.node_allocatable_resource_mappings:
+        yield from node_resources(path, device)
 
 
 def _attribute(value: Attribute) -> Problem | None:
@@ -178,9 +219,27 @@ def _draws_on_one_known_set(device: SliceDevice, counter_sets: dict[str, Counter
     """The usual case, which needs no check beyond those of the set itself."""
     use = device.consumes_counters[0]
     defined = counter_sets.get(use.counter_set)
-    if defined is None or len(device.consumes_counters) > 1 or not use.counters:
+    if defined is None or len(device.consumes_counters) > 1 or not use.counters or use.compatibility_groups:
         return False
-    return use.counters.keys() <= defined.counters.keys()
+    has_values = all(each.value is not None and each.value_from is None for each in use.counters.values())
+    return has_values and use.counters.keys() <= defined.counters.keys()
+
+
+def _requirements(path: FieldPath, use: CounterConsumption) -> Problems:
+    for name, each in use.counters.items():
+        here = (*path, "counters", MapKey(name))
+        if each.value_from:
+            yield from rules.exactly_one(here, value=each.value is not None, valueFrom=True)
+            capacity = each.value_from.capacity_name
+            yield from rules.name((*here, "valueFrom", "capacityName"), capacity, names.attribute_name)
+        elif each.value is None:
+            yield required((*here, "value"))
+    if groups := use.compatibility_groups:
+        path = (*path, "compatibilityGroups")
+        yield from rules.at_most(path, groups, 2)
+        yield from rules.unique(path, groups)
+        for index, group in enumerate(groups):
+            yield from rules.name((*path, index), group, names.dns_label)
 
 
 def _consumption(path: FieldPath, device: SliceDevice, counter_sets: dict[str, CounterSet]) -> Problems:
@@ -188,6 +247,7 @@ def _consumption(path: FieldPath, device: SliceDevice, counter_sets: dict[str, C
     for index, use in enumerate(device.consumes_counters):
         yield from rules.name((*path, index, "counterSet"), use.counter_set, names.dns_label)
         yield from _counters((*path, index, "counters"), use.counters)
+        yield from _requirements((*path, index), use)
         # A slice without counter sets has the layout of 1.35, where they are in another slice of the pool.
         if not counter_sets:
             continue
@@ -223,6 +283,8 @@ def _policy(path: FieldPath, policy: RequestPolicy, total: Quantity) -> Problems
             yield required((*path, "default"), "required with `validValues` or `validRange`")
     elif policy.valid_range:
         yield from _range((*path, "validRange"), policy.valid_range, policy.default, total)
+        if any(off_the_steps(path, policy, NANO)):
+            yield from off_the_steps(path, policy, 1)
     elif values := policy.valid_values:
         path = (*path, "validValues")
         yield from rules.at_most(path, values, 10)
@@ -247,11 +309,16 @@ def _range(path: FieldPath, valid: ValidRange, default: Quantity, total: Quantit
         yield invalid((*path, "min"), valid.min, f"must not exceed the default of {default}")
     if valid.max is not None and valid.max < default:
         yield invalid((*path, "max"), valid.max, f"must not be below the default of {default}")
-    if valid.step is None:
-        return
-    if valid.step.nanos <= 0 or valid.min + valid.step > total:
+    if valid.step is not None and (valid.step.nanos <= 0 or valid.min + valid.step > total):
         yield invalid((*path, "step"), valid.step, f"must be positive, and min + step must not exceed {total}")
+
+
+def off_the_steps(path: FieldPath, policy: RequestPolicy, unit: int) -> Problems:
+    """Whether a range's steps miss its default or maximum, when all are rounded up to a unit of so many nanos."""
+    valid = policy.valid_range
+    if not valid or valid.min is None or valid.step is None or valid.step.nanos <= 0:
         return
-    for value in (default, valid.max):
-        if value is not None and (value - valid.min).nanos % valid.step.nanos:
-            yield invalid((*path, "step"), valid.step, f"{value} is not a whole number of steps from min")
+    least, step = (-(-each.nanos // unit) for each in (valid.min, valid.step))
+    for value in (policy.default, valid.max):
+        if value is not None and (-(-value.nanos // unit) - least) % step:
+            yield invalid((*path, "validRange", "step"), valid.step, f"{value} is not a whole number of steps from min")

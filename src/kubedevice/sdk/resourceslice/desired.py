@@ -31,6 +31,7 @@ from kubedevice.model.slices import (
     Capacity,
     Counter,
     CounterConsumption,
+    CounterRequirement,
     CounterSet,
     PoolReference,
     ResourceSlice,
@@ -40,10 +41,10 @@ from kubedevice.model.slices import (
 from kubedevice.sdk.resourceslice.devices import MAX_TAINTS, ValidDevice
 from kubedevice.sdk.state.exclusivity import contested_hardware
 
-_ONE = {"one": Counter(Quantity.parse(1))}
+_ONE = Quantity.parse(1)
 _SAMPLE = SliceDevice(
     "sample",
-    consumes_counters=(CounterConsumption("sample", _ONE),),
+    consumes_counters=(CounterConsumption("sample", {"one": CounterRequirement(_ONE)}),),
     taints=(Taint("sample", effect="NoSchedule"),),
     allow_multiple_allocations=True,
     binds_to_node=True,
@@ -72,7 +73,7 @@ async def ask_features(client: Client, driver: str, node: str, unused_name: str)
     release = await client.release() or DEFAULT_RELEASE
     spec = SliceSpec(driver, PoolReference(node, 1, 1), node, devices=(_SAMPLE,))
     if not release.has_counters_apart:
-        spec = replace(spec, shared_counters=(CounterSet("sample", _ONE),))
+        spec = replace(spec, shared_counters=(CounterSet("sample", {"one": Counter(_ONE)}),))
     reply = await client.create(ResourceSlice(ObjectMeta(unused_name), spec), dry_run=True)
     return ServerFeatures(gates_of(reply.spec.devices), release)
 
@@ -198,8 +199,10 @@ def with_hardware_counters(devices: Sequence[ValidDevice]) -> list[ValidDevice]:
 
 
 def _drawing_on(merged: CounterSet, valid: ValidDevice) -> ValidDevice:
-    one = Counter(Quantity.parse(1))
-    drawn = {own.name: one if valid.device.shares_hardware else merged.counters[own.name] for own in valid.counter_sets}
+    drawn = {
+        own.name: CounterRequirement(_ONE if valid.device.shares_hardware else merged.counters[own.name].value)
+        for own in valid.counter_sets
+    }
     entry = replace(valid.entry, consumes_counters=(CounterConsumption(merged.name, drawn),))
     return ValidDevice(valid.device, entry, (merged,))
 
@@ -293,7 +296,7 @@ def _with_fault(valid: ValidDevice, faults: Mapping[str, Taint]) -> ValidDevice:
 
 def _uses(valid: ValidDevice) -> _Amounts:
     uses = valid.entry.consumes_counters
-    return {(use.counter_set, name): each.value for use in uses for name, each in use.counters.items()}
+    return {(use.counter_set, name): each.value or _NOTHING for use in uses for name, each in use.counters.items()}
 
 
 def _without_overlap(

@@ -1,6 +1,7 @@
 """From a driver's devices to their entries in slices."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from kubedevice.model.slices import (
     Capacity,
     Counter,
     CounterConsumption,
+    CounterRequirement,
     CounterSet,
     PoolReference,
     RequestPolicy,
@@ -27,6 +29,7 @@ from kubedevice.sdk.api.validation import entries, expect, items, list_of, text,
 
 # Our validation takes what any release takes, but one device over 1.34's limits would cost its whole slice.
 MAX_TAINTS = 4
+_C = TypeVar("_C", Counter, CounterRequirement)
 _MAX_COUNTERS_USED = 32
 
 
@@ -72,13 +75,15 @@ def resource_problem(resource: str) -> str:
 
 def _validated(device: public.Device) -> ValidDevice:
     counters = list_of(device.counters, public.Counters, "counters")
-    sets = tuple(CounterSet(text(each.name, "Counters.name"), _counters(each.total, "total")) for each in counters)
+    sets = tuple(
+        CounterSet(text(each.name, "Counters.name"), _counters(each.total, "total", Counter)) for each in counters
+    )
     entry = SliceDevice(
         name=text(device.name, "name"),
         attributes=published_attributes(device),
         capacity={name: _capacity(value, f"capacity[{name}]") for name, value in entries(device.capacity, "capacity")},
         consumes_counters=tuple(
-            CounterConsumption(named.name, _counters(each.used, "used"))
+            CounterConsumption(named.name, _counters(each.used, "used", CounterRequirement))
             for named, each in zip(sets, counters, strict=True)
         ),
         taints=tuple(map(slice_taint, list_of(device.taints, public.Taint, "taints"))),
@@ -125,9 +130,9 @@ def _capacity(given: public.Amount | public.Capacity, what: str) -> Capacity:
     return Capacity(_amount(given.value, what), None if policy == RequestPolicy() else policy)
 
 
-def _counters(amounts: object, field: str) -> dict[str, Counter]:
+def _counters(amounts: object, field: str, kind: type[_C]) -> dict[str, _C]:
     what = f"Counters.{field}"
-    return {name: Counter(_amount(value, f"{what}[{name}]")) for name, value in entries(amounts, what)}
+    return {name: kind(_amount(value, f"{what}[{name}]")) for name, value in entries(amounts, what)}
 
 
 def slice_taint(taint: public.Taint) -> Taint:
