@@ -6,7 +6,8 @@ from itertools import chain, filterfalse, islice
 
 from kubedevice.apiserver import errors, gating
 from kubedevice.apiserver.field_validation import conform
-from kubedevice.apiserver.kinds.resources import PODS, Resource
+from kubedevice.apiserver.kinds.resources import PODS, TAINT_RULES, Resource
+from kubedevice.apiserver.kinds.strategies import renew_taint_time
 from kubedevice.apiserver.raw import at, with_metadata, without
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim
 from kubedevice.model.codec import decode, encode, parse, to_json, with_defaults
@@ -27,6 +28,7 @@ from kubedevice.model.validation import (
     written,
 )
 from kubedevice.model.versions import to_newest, written_path
+from kubedevice.system.clock import timestamp
 
 SERVER_METADATA = (
     "uid",
@@ -101,6 +103,8 @@ class Admission:
             new = sent | {"metadata": without(sent["metadata"], *SERVER_METADATA) | kept}
             if "status" in resource.subresources:
                 new["status"] = old.get("status") or {}
+            if resource is TAINT_RULES and self.configuration.release.renews_taint_time:
+                new = renew_taint_time(new, old, timestamp())
         new = self.settled(resource, new, old)
         if new.get("spec") != old.get("spec") and new.get("spec") == _normal(resource, old).get("spec"):
             new = without(new, "spec") | ({"spec": old["spec"]} if "spec" in old else {})

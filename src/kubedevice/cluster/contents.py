@@ -28,7 +28,13 @@ HAS_KUBELET = "kubedevice.io/kubelet"
 _CONSULTED = (*POLICY_KINDS, *STORAGE_KINDS)
 
 
-def own_node(name: str, release: Release) -> Json:
+def kubelet_status(release: Release, declared_features: Sequence[str]) -> Json:
+    """What a kubelet says of itself in its Node's status."""
+    declared = {"declaredFeatures": list(declared_features)} if declared_features else {}
+    return {"nodeInfo": {"kubeletVersion": f"v{release}.0"}} | declared
+
+
+def own_node(name: str, release: Release, declared_features: Sequence[str] = ()) -> Json:
     """Makes a Node that has an embedded kubelet. It lists no CPU or memory, and so has no limit on them."""
     now = timestamp()
     ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
@@ -42,7 +48,7 @@ def own_node(name: str, release: Release) -> Json:
             "labels": {HOSTNAME: name, "kubernetes.io/os": "linux"},
             "annotations": {HAS_KUBELET: "true"},
         },
-        "status": {"conditions": [ready], "nodeInfo": {"kubeletVersion": f"v{release}.0"}},
+        "status": {"conditions": [ready]} | kubelet_status(release, declared_features),
     }
 
 

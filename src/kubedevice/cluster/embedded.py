@@ -28,7 +28,15 @@ from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import Json, NamespacedName, Object
 from kubedevice.model.problems import InputError
-from kubedevice.model.releases import Release
+from kubedevice.model.releases import (
+    DECLARED_FEATURES,
+    GATES,
+    HEALTH_STATUS,
+    NEWEST_RELEASE,
+    NODE_ALLOCATABLE,
+    OPTIONAL_NODE_OPERATIONS,
+    Release,
+)
 from kubedevice.model.slices import DeviceClass, ResourceSlice
 from kubedevice.scheduling.listers import Listers
 
@@ -70,9 +78,29 @@ class Options:
     """Whose kube-scheduler to follow, if not the configuration's."""
     kubelet_retry_seconds: float | None = 5.0
     """How soon a kubelet tries again to start a pod. With None it never does."""
-    kubelet_gates_off: frozenset[str] = frozenset()
+    kubelet_gates: Mapping[str, bool] = field(default_factory=dict)
+    """Where the kubelets differ from the configuration."""
     runs_admission_plugins: bool = True
     """`run` admits its pods as `plan` does, since only that knows what the input leaves open."""
+
+    @property
+    def kubelet_release(self) -> Release:
+        """Where no release is named, the kubelets know all that the newest does."""
+        return self.configuration.release if self.configuration.is_named else NEWEST_RELEASE
+
+    @property
+    def gates_on_nodes(self) -> dict[str, bool]:
+        """The gates that the kubelets have, each with whether it is on."""
+        known = (each for each in GATES if self.kubelet_release.has(each) or each is HEALTH_STATUS)
+        return {each.name: self.configuration.enables(each) for each in known} | dict(self.kubelet_gates)
+
+    @property
+    def declared_features(self) -> list[str]:
+        """Those that bear on devices, as the kubelets put them in their Nodes' status."""
+        gates = self.gates_on_nodes
+        if not self.kubelet_release.declares_device_features or not gates[DECLARED_FEATURES.name]:
+            return []
+        return [each.name for each in (NODE_ALLOCATABLE, OPTIONAL_NODE_OPERATIONS) if gates[each.name]]
 
 
 @dataclass(frozen=True)
@@ -166,8 +194,8 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
             Kubelet,
             call_timeout=options.timeout,
             retry_seconds=options.kubelet_retry_seconds,
-            release=options.configuration.release,
-            gates_off=options.kubelet_gates_off,
+            release=options.kubelet_release,
+            gates=options.gates_on_nodes,
         )
         nodes = Nodes(client, root, kubeconfig, state, make_kubelet)
         nodes.note_devices(informers.slices.objects.values(), informers.claims.objects.values())

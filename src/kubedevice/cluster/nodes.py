@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from kubedevice.cdi.files import host_directories
 from kubedevice.cluster.runners import Api, DriverNode
 from kubedevice.drivers.standin import StandIn
@@ -67,7 +69,11 @@ class Nodes:
         """Whatever a pod could be given needs a stand-in: what the slices offer, and what the claims hold already."""
         for spec in sorted((each.spec for each in slices), key=lambda spec: spec.pool.generation):
             self._needed[spec.node_name or _ANY_NODE].add(spec.driver)
-            self._devices[spec.driver].update(((spec.pool.name, device.name), device) for device in spec.devices)
+            # A stand-in that is never told to unprepare a device must not hold it for one claim.
+            devices = (
+                replace(x, allow_multiple_allocations=True) if spec.skip_node_operations else x for x in spec.devices
+            )
+            self._devices[spec.driver].update(((spec.pool.name, device.name), device) for device in devices)
         for allocation in filter(None, (claim.status.allocation for claim in claims)):
             self._needed[_ANY_NODE].update(result.driver for result in allocation.devices.results)
 

@@ -11,7 +11,16 @@ from typing import NamedTuple
 
 from kubedevice.apiserver.errors import StatusError
 from kubedevice.apiserver.storage.disk import FILE_NAME
-from kubedevice.cluster.contents import HAS_KUBELET, Dump, as_stored, is_new, local_slices, own_node, without_pods
+from kubedevice.cluster.contents import (
+    HAS_KUBELET,
+    Dump,
+    as_stored,
+    is_new,
+    kubelet_status,
+    local_slices,
+    own_node,
+    without_pods,
+)
 from kubedevice.cluster.embedded import Cluster, Options, Warn, embedded_cluster
 from kubedevice.cluster.runners import Api, Runner
 from kubedevice.kube import NotFound, WorkQueue
@@ -33,9 +42,13 @@ async def running_cluster(
 ) -> AsyncIterator[Cluster]:
     """Runs a cluster with the named nodes. Without a data directory, leaving unprepares what the drivers hold."""
     async with embedded_cluster(objects, options, warn) as cluster:
+        release, declared = options.configuration.release, options.declared_features
         for name in node_names:
             if ("", name) not in cluster.informers.nodes.objects:
-                cluster.server.restore(own_node(name, options.configuration.release))
+                cluster.server.restore(own_node(name, release, declared))
+            else:  # it may have had another release, or other gates
+                status = {"declaredFeatures": None} | kubelet_status(release, declared)
+                await cluster.client.patch(Node, name, {"status": status}, status=True)
         try:
             yield cluster
         finally:

@@ -14,16 +14,16 @@ from kubedevice.controllers.ephemeral_volumes import EphemeralVolumeController
 from kubedevice.controllers.eviction import DeviceTaintEvictionController
 from kubedevice.controllers.jobs import JobController
 from kubedevice.controllers.persistent_volumes import PersistentVolumeController
+from kubedevice.controllers.pool_status import ResourcePoolStatusRequestController
 from kubedevice.controllers.replica_sets import ReplicaSetController
 from kubedevice.controllers.scheduler.scheduler import Scheduler
 from kubedevice.system.tasks import Background
 
+_DEVICES = DeviceTaintEvictionController, ResourcePoolStatusRequestController
 _VOLUMES = EphemeralVolumeController, PersistentVolumeController
 _WORKLOADS = DeploymentController, ReplicaSetController, JobController
 
-KUBERNETES_PROFILE = Profile(
-    (ResourceClaimController, Scheduler, DeviceTaintEvictionController, *_VOLUMES, *_WORKLOADS)
-)
+KUBERNETES_PROFILE = Profile((ResourceClaimController, Scheduler, *_DEVICES, *_VOLUMES, *_WORKLOADS))
 """Behaves as kube-scheduler and kube-controller-manager do. `kubedevice cluster` and `kubedevice.testing` use it."""
 
 PLAN_PROFILE = Profile(

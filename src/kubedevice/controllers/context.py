@@ -13,7 +13,7 @@ from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import NamespacedName, Object
-from kubedevice.model.releases import Gate, Release
+from kubedevice.model.releases import TAINT_RULES, TAINTS, Gate, Release
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.scheduling.listers import Listers
 
@@ -139,3 +139,13 @@ class ControllerContext:
 
     def has(self, *gates: Gate) -> bool:
         return all(self.configuration.is_on(gate.name) for gate in gates)
+
+    @property
+    def follows_taint_rules(self) -> bool:
+        """Whether DeviceTaintRules are served, and the gates that they need are on."""
+        gates = (TAINTS, TAINT_RULES) if self.configuration.release.has(TAINT_RULES) else (TAINTS,)
+        return self.has(*gates) and self.configuration.serves("devicetaintrules")
+
+    def taint_rules(self) -> list[DeviceTaintRule]:
+        """Those that have an effect."""
+        return list(self.informers.rules.objects.values()) if self.follows_taint_rules else []

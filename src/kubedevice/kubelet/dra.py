@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from msgspec.structs import replace
+
 from kubedevice.kube import ApiError, Client
 from kubedevice.kubelet.health import DriverHealth
 from kubedevice.kubelet.plugins import Refused
@@ -14,13 +16,15 @@ from kubedevice.kubelet.state_file import StateFile
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import TRANSLATED
-from kubedevice.model.releases import Release
+from kubedevice.model.releases import OPTIONAL_NODE_OPERATIONS, Release
+from kubedevice.model.slices import ALL_NODE_OPERATIONS, NODE_PREPARE, NODE_UNPREPARE
 from kubedevice.system.tasks import Background
-from kubedevice.wire.dra import DraClient
+from kubedevice.wire.dra import VERSIONS, DraClient
 from kubedevice.wire.dra_manager_state import FILE_NAME, ClaimState, encode_claims, read_claims
 from kubedevice.wire.values import ClaimRef, ClaimResult, PluginInfo, ResponseDevice, WireError
 
 Verb = Literal["prepare", "unprepare"]
+_OPERATIONS: dict[Verb, str] = {"prepare": NODE_PREPARE, "unprepare": NODE_UNPREPARE}
 OnSilence = Callable[[str, bool], None]
 """Hears of a call that got no answer: the driver's name, and whether it was the deadline that ended the call."""
 
@@ -122,7 +126,12 @@ class Drivers:
             raise ClaimError(f"the driver {driver} failed: {error}") from None
         if fault := fault_in(results, verb, claims):
             raise ClaimError(f"the driver {driver} {fault}")
-        return results
+        if self._release.reads_share_id and instance.client.version == VERSIONS[0]:
+            return results
+        return {
+            uid: ClaimResult(tuple(replace(each, share_id="") for each in result.devices))
+            for uid, result in results.items()
+        }
 
 
 def fault_in(results: Mapping[str, ClaimResult], verb: Verb, claims: Sequence[ClaimRef]) -> str:
@@ -145,6 +154,9 @@ class _Held(ClaimState):
     """By every driver. It is not saved, so that the first sandbox after a restart prepares the claim again."""
     busy: asyncio.Lock = field(default_factory=asyncio.Lock)
 
+    def skips(self, verb: Verb, driver: str) -> bool:
+        return not {_OPERATIONS[verb], ALL_NODE_OPERATIONS}.isdisjoint(self.skipped.get(driver, ()))
+
 
 class Claims:
     """Prepares a claim for the first pod that uses it, and unprepares it after the last.
@@ -152,7 +164,12 @@ class Claims:
     Calls for different pods overlap, unless the pods share a claim. Preparing and unpreparing raise ClaimError.
     """
 
-    def __init__(self, client: Client, drivers: Drivers, call_timeout: float, kubelet_dir: Path) -> None:
+    def __init__(
+        self, client: Client, drivers: Drivers, call_timeout: float, kubelet_dir: Path, gates: Mapping[str, bool]
+    ) -> None:
+        """`gates` are those that the kubelet has, each with whether it is on."""
+        self._may_skip = gates.get(OPTIONAL_NODE_OPERATIONS.name)
+        """None for a kubelet that does not know the field, and so calls every driver."""
         self._client = client
         self._drivers = drivers
         self._call_timeout = call_timeout
@@ -165,7 +182,8 @@ class Claims:
     def restored(self) -> Iterator[None]:
         """Raises InputError if the checkpoint is damaged."""
         for saved in read_claims(self._path):
-            held = self._held[saved.ref.namespace, saved.ref.name] = _Held(saved.ref, saved.devices, saved.pods)
+            held = _Held(saved.ref, saved.devices, saved.pods, saved.skipped)
+            self._held[saved.ref.namespace, saved.ref.name] = held
             for pod_uid in held.pods:
                 self._by_pod.setdefault(pod_uid, []).append(held)
         try:
@@ -187,9 +205,7 @@ class Claims:
         fails or hangs may have done half the work, and must be asked to undo it.
         """
         claims = [await self._fetch(pod, name, owned) for name, owned in claim_names(pod).items()]
-        for claim in claims:
-            self._check_against_node(claim)
-        held = [self._hold(claim, pod.metadata.uid) for claim in claims]
+        held = [self._hold(each, pod.metadata.uid) for each in [*map(self._record_of, claims)]]
         if held:
             self._file.save()
         async with self._exclusively(held):
@@ -220,15 +236,23 @@ class Claims:
             raise ClaimError(f"the claim {claim.full_name} {obstacle}")
         return claim
 
-    def _check_against_node(self, claim: ResourceClaim) -> None:
-        for driver in _drivers_of(claim):
-            self._drivers.require(driver)
+    def _record_of(self, claim: ResourceClaim) -> _Held:
+        """What there is to remember of a claim. Raises ClaimError if this node cannot take it now."""
+        skipped = {} if self._may_skip is None else skipped_operations(claim)
+        if skipped and not self._may_skip:
+            gate = OPTIONAL_NODE_OPERATIONS.name
+            raise ClaimError(f"the claim {claim.full_name} skips node operations, but this node has {gate} off")
+        ref = ClaimRef(namespace=claim.namespace, name=claim.name, uid=claim.metadata.uid)
+        record = _Held(ref, dict.fromkeys(_drivers_of(claim), ()), skipped=skipped)
+        for driver in record.devices:
+            if not record.skips("prepare", driver):
+                self._drivers.require(driver)
         if claim.key in self._held and self._held[claim.key].ref.uid != claim.metadata.uid:
             raise ClaimError(f"an earlier claim with the name {claim.full_name} is yet to be unprepared")
+        return record
 
-    def _hold(self, claim: ResourceClaim, pod_uid: str) -> _Held:
-        ref = ClaimRef(namespace=claim.namespace, name=claim.name, uid=claim.metadata.uid)
-        held = self._held.setdefault(claim.key, _Held(ref, dict.fromkeys(_drivers_of(claim), ())))
+    def _hold(self, record: _Held, pod_uid: str) -> _Held:
+        held = self._held.setdefault((record.ref.namespace, record.ref.name), record)
         if pod_uid not in held.pods:
             held.pods.add(pod_uid)
             self._by_pod.setdefault(pod_uid, []).append(held)
@@ -261,11 +285,11 @@ class Claims:
             yield
 
     async def _call_drivers(self, verb: Verb, claims: Sequence[_Held]) -> dict[_Held, _DevicesByDriver]:
-        """Each driver in turn gets all of its claims in one call."""
-        devices: dict[_Held, _DevicesByDriver] = {each: {} for each in claims}
+        """Each driver in turn gets all of its claims in one call, but for those that skip it."""
+        devices: dict[_Held, _DevicesByDriver] = {each: dict.fromkeys(each.devices, ()) for each in claims}
         for driver in dict.fromkeys(driver for each in claims for driver in each.devices):
-            batch = [each for each in claims if driver in each.devices]
-            results = await self._drivers.call(verb, driver, [each.ref for each in batch])
+            batch = [each for each in claims if driver in each.devices and not each.skips(verb, driver)]
+            results = await self._drivers.call(verb, driver, [each.ref for each in batch]) if batch else {}
             for each in batch:
                 devices[each][driver] = results[each.ref.uid].devices
         return devices
@@ -294,6 +318,14 @@ def obstacle_to_use(claim: ResourceClaim, pod: Pod, must_be_owned: bool) -> str:
     if not any(each.uid == uid for each in claim.status.reserved_for):
         return "is not reserved for this pod"
     return ""
+
+
+def skipped_operations(claim: ResourceClaim) -> dict[str, tuple[str, ...]]:
+    """By driver, the node operations that all of its devices in the claim skip. A driver with none is left out."""
+    skipped: dict[str, tuple[str, ...]] = {}
+    for result in claim.status.allocation.devices.results if claim.status.allocation else ():
+        skipped[result.driver] = tuple(filter(result.skips, skipped.get(result.driver, _OPERATIONS.values())))
+    return {driver: operations for driver, operations in skipped.items() if operations}
 
 
 def _drivers_of(claim: ResourceClaim) -> list[str]:

@@ -10,7 +10,7 @@ from kubedevice.kubelet.devices import DeviceManager
 from kubedevice.kubelet.runtime import ClaimUse, claims_used
 from kubedevice.kubelet.timings import Timings
 from kubedevice.model.core import Container, Pod, ResourceHealth, ResourceStatus
-from kubedevice.model.releases import Release
+from kubedevice.model.releases import HEALTH_MESSAGE, HEALTH_STATUS, Release
 from kubedevice.wire.dra import HEALTH_VERSIONS, HealthClient
 from kubedevice.wire.dra_manager_state import ClaimState
 from kubedevice.wire.values import DeviceHealth, WireError
@@ -49,8 +49,10 @@ class _Stream:
 class DriverHealth:
     """What DRA drivers say of their devices' health, for as long as it is fresh."""
 
-    def __init__(self, release: Release, on_change: Callable[[], None], timings: Timings) -> None:
-        self._release, self._on_change, self._timings = release, on_change, timings
+    def __init__(
+        self, release: Release, gates: Mapping[str, bool], on_change: Callable[[], None], timings: Timings
+    ) -> None:
+        self._release, self._gates, self._on_change, self._timings = release, gates, on_change, timings
         self._streams: dict[str, list[_Stream]] = {}
 
     def of(self, driver: str, pool: str, device: str) -> DeviceHealth:
@@ -60,6 +62,8 @@ class DriverHealth:
 
     async def follow(self, driver: str, endpoint: Path, advertised: Sequence[str]) -> None:
         """Listen to one instance until cancelled, or until it turns out to have no such service."""
+        if not self._gates.get(HEALTH_STATUS.name):
+            return
         has_v1 = self._release.has_health_v1 and HEALTH_VERSIONS[0] in advertised
         version = HEALTH_VERSIONS[0 if has_v1 else -1]
         self._streams.setdefault(driver, []).append(stream := _Stream(self._on_change))
@@ -85,7 +89,7 @@ class DriverHealth:
 
     def _as_read(self, health: DeviceHealth, seconds: int) -> tuple[DeviceHealth, float]:
         """Older kubelets know neither a device's own timeout nor its message."""
-        message = health.message if self._release.reads_health_message else ""
+        message = health.message if self._gates.get(HEALTH_MESSAGE.name) else ""
         if len(encoded := message.encode()) > 1024:
             message = encoded[:1021].decode(errors="ignore") + "..."
         fresh_for = seconds if seconds > 0 and self._release.reads_health_timeout else self._timings.health_fresh

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Self
 
 from kubedevice.cdi.resolver import Resolver
@@ -20,7 +20,7 @@ from kubedevice.kubelet.timings import Timings
 from kubedevice.kubelet.worker import NodeServices, PodWorker
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import ObjectMeta
-from kubedevice.model.releases import DEFAULT_RELEASE, Release
+from kubedevice.model.releases import DEFAULT_RELEASE, DRA, GATES, HEALTH_STATUS, Release
 from kubedevice.system.tasks import Background
 from kubedevice.wire.device_plugin import DEVICE_PLUGIN
 from kubedevice.wire.dra import KUBELET_DEADLINE
@@ -44,6 +44,8 @@ class Kubelet:
     With `wipe_slices` it deletes the node's slices on entering, and a driver's once that has gone, except those of
     `drivers_to_spare`, which may grow later. `serve_sockets` is for the device plugin and pod resources sockets.
     `align_numa` is the topology policy best-effort, under which a device plugin's preference cannot spoil alignment.
+
+    `gates` switches feature gates by name. The others are as the release has them, except that DRA and health are on.
     """
 
     def __init__(
@@ -61,7 +63,7 @@ class Kubelet:
         rebooted: bool = False,
         serve_sockets: bool = True,
         align_numa: bool = False,
-        gates_off: frozenset[str] = frozenset(),
+        gates: Mapping[str, bool] | None = None,
         timings: Timings | None = None,
     ) -> None:
         self.node_name, self.paths, timings = node_name, paths, timings or Timings()
@@ -70,20 +72,22 @@ class Kubelet:
             from kubedevice.kube.legacy import TranslatingClient
 
             client = TranslatingClient(client)
+        defaults = {each.name: release.enables(each) for each in GATES if release.has(each)}
+        gates = {**defaults, DRA.name: True, HEALTH_STATUS.name: True, **(gates or {})}
         self._slice_cleaner = SliceCleaner(client, node_name, release, drivers_to_spare, timings)
-        health = DriverHealth(release, self._health_changed, timings)
+        health = DriverHealth(release, gates, self._health_changed, timings)
         drivers = Drivers(call_timeout, release, health, self._slice_cleaner.note, on_silence, client, node_name)
-        claims = Claims(client, drivers, call_timeout, paths.kubelet_dir)
+        claims = Claims(client, drivers, call_timeout, paths.kubelet_dir, gates)
         devices = DeviceManager(paths.device_plugins, call_timeout, align_numa, self._devices_changed, timings)
         runtime, resolver = Runtime(paths.kubelet_dir), Resolver(paths.cdi_dirs)
         self._node = NodeServices(
-            PodReporter(client), claims, health, devices, runtime, resolver, retry_seconds, gates_off, timings
+            PodReporter(client), claims, health, devices, runtime, resolver, retry_seconds, gates, timings
         )
         self._node_reporter = NodeReporter(client, node_name, devices.plugins.counts)
         handlers: dict[str, Handler] = {DRA_PLUGIN: drivers.register, DEVICE_PLUGIN: devices.plugins.register_watched}
         self._plugins = Plugins(handlers, self._retry_pods, timings)
         self._pods = Informer(client, Pod, field_selector=f"spec.nodeName={node_name}", on_change=self._pod_changed)
-        self._lister = PodResourcesLister(self._pods.objects, claims, devices, release, gates_off)
+        self._lister = PodResourcesLister(self._pods.objects, claims, devices, release, gates)
         self._workers: dict[str, PodWorker] = {}
         self._departed = OrderedDict[str, None]()
         self._background = Background()

@@ -41,14 +41,14 @@ class PodResourcesLister:
         claims: Claims,
         devices: DeviceManager,
         release: Release,
-        gates_off: frozenset[str] = frozenset(),
+        gates: Mapping[str, bool],
     ) -> None:
         self._pods = pods
         self._claims = claims
         self._devices = devices
         self._lists_finished = release.lists_finished_pods
-        self._has_get = release.enables(POD_RESOURCES_GET) and POD_RESOURCES_GET.name not in gates_off
-        self._shows_claims = release.enables(LISTED_CLAIMS) and LISTED_CLAIMS.name not in gates_off
+        self._has_get = gates[POD_RESOURCES_GET.name]
+        self._shows_claims = gates[LISTED_CLAIMS.name]
         self._limit = RateLimit()
         self.counters = Counter[str]()
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kubedevice.cdi.resolver import Resolver
@@ -36,7 +37,7 @@ class NodeServices:
     runtime: Runtime
     resolver: Resolver
     retry_seconds: float | None
-    gates_off: frozenset[str]
+    gates: Mapping[str, bool]
     timings: Timings
 
 
@@ -156,7 +157,7 @@ class PodWorker:
         except PluginError as error:
             raise _NotStarted("Failed", "ContainerCreating", error) from None
         try:
-            claimed = {} if DRA.name in node.gates_off else await node.claims.prepare(pod)
+            claimed = await node.claims.prepare(pod) if node.gates[DRA.name] else {}
         except ClaimError as error:
             raise _NotStarted("FailedPrepareDynamicResources", "ContainerCreating", error) from None
         answers = {}
@@ -181,7 +182,7 @@ class PodWorker:
         node, pod = self._node, self._pod
         self._health_news.clear()
         claims = node.claims.of(self._uid)
-        watched = () if HEALTH_STATUS.name in node.gates_off else pod.spec.containers
+        watched = pod.spec.containers if node.gates[HEALTH_STATUS.name] else ()
         health = {each.name: health_in(pod, each, claims, node.health, node.devices) for each in watched}
         if health != self._shown:
             new = status.running(pod, node.runtime.sandboxes[self._uid], health, timestamp())

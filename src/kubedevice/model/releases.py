@@ -77,7 +77,7 @@ class Release:
     """What it has in resource.k8s.io, by version in order of preference."""
 
     # The API server
-    can_be_embedded = _Behaviour(since=30, until=34)
+    can_be_embedded = _Behaviour(since=30)
     has_v1alpha2 = _Behaviour(since=30, until=30)  # with kinds of its own, and slices that the kubelet publishes
     has_classic_dra = _Behaviour(since=30, until=31)  # where a driver's own controller may allocate claims
     misnames_slice_list_metadata = _Behaviour(since=31, until=31)
@@ -91,6 +91,9 @@ class Release:
     checks_gate_dependencies = _Behaviour(since=35)  # and does not start without them
     has_counters_apart = _Behaviour(since=35)  # in slices without devices
     has_taint_effect_none = _Behaviour(since=35)
+    has_taint_rule_status = _Behaviour(since=35)
+    renews_taint_time = _Behaviour(since=36)  # when a rule's effect changes
+    selects_slices_by_pool = _Behaviour(since=37)  # with the field selector spec.pool.name
     counts_claims_as_extended_resources = _Behaviour(since=35)  # in a ResourceQuota
 
     # The scheduler
@@ -103,6 +106,10 @@ class Release:
     scores_device_alternatives = _Behaviour(since=35)
     """It prefers the nodes that serve earlier entries of `firstAvailable`."""
 
+    # The controllers
+    evicts_from_unpublished_devices = _Behaviour(since=35)  # a rule reaches a device that no slice lists
+    summarises_pools = _Behaviour(since=37)  # by partition type and shared capacity, in a pool's status
+
     # The kubelet
     refuses_second_instance = _Behaviour(until=31)
     has_rolling_update = _Behaviour(since=33)  # one instance of a driver can go without taking the other with it
@@ -112,7 +119,8 @@ class Release:
     has_token_cache_type = _Behaviour(since=34)
     reads_provider_config_directory = _Behaviour(since=34)
     reads_health_timeout = _Behaviour(since=35)
-    reads_health_message = _Behaviour(since=36)
+    reads_share_id = _Behaviour(since=35)  # of a prepared device
+    declares_device_features = _Behaviour(since=37)  # in its Node's status
     has_health_v1 = _Behaviour(since=37)
 
     def __str__(self) -> str:
@@ -152,6 +160,8 @@ class Release:
 
 _BASIC = ("deviceclasses", "resourceclaims", "resourceclaimtemplates", "resourceslices")
 _RULES = ("devicetaintrules",)
+_WITH_RULES = _BASIC + _RULES
+_ALPHA_OF_1_36 = (*_RULES, "resourcepoolstatusrequests")
 _OF_V1ALPHA2 = (
     "podschedulingcontexts",
     "resourceclaimparameters",
@@ -165,12 +175,12 @@ _ROWS = (
     Release(30, "", "", {"v1alpha2": _OF_V1ALPHA2}),
     Release(31, "v1alpha3", "v1alpha3", {"v1alpha3": (*_BASIC, "podschedulingcontexts")}),
     Release(32, "v1beta1", "v1beta1", {"v1beta1": _BASIC, "v1alpha3": _BASIC}),
-    Release(33, "v1beta1", "v1beta1", {"v1beta2": _BASIC, "v1beta1": _BASIC, "v1alpha3": _BASIC + _RULES}),
+    Release(33, "v1beta1", "v1beta1", {"v1beta2": _BASIC, "v1beta1": _BASIC, "v1alpha3": _WITH_RULES}),
     Release(34, "v1", "v1", {"v1": _BASIC, "v1beta2": _BASIC, "v1beta1": _BASIC, "v1alpha3": _RULES}),
     Release(35, "v1", "v1", {"v1": _BASIC, "v1beta2": _BASIC, "v1beta1": _BASIC, "v1alpha3": _RULES}),
-    Release(36, "v1", "v1", {"v1": _BASIC, "v1beta2": _BASIC + _RULES, "v1beta1": _BASIC, "v1alpha3": _RULES}),
-    Release(37, "v1", "v1", {"v1": _BASIC + _RULES, "v1beta2": _BASIC + _RULES, "v1beta1": _BASIC, "v1alpha3": _RULES}),
-    Release(38, "v1", "v1", {"v1": _BASIC + _RULES, "v1beta2": _BASIC + _RULES, "v1alpha3": _RULES}),
+    Release(36, "v1", "v1", {"v1": _BASIC, "v1beta2": _WITH_RULES, "v1beta1": _BASIC, "v1alpha3": _ALPHA_OF_1_36}),
+    Release(37, "v1", "v1", {"v1": _WITH_RULES, "v1beta2": _WITH_RULES, "v1beta1": _BASIC, "v1alpha3": _ALPHA_OF_1_36}),
+    Release(38, "v1", "v1", {"v1": _WITH_RULES, "v1beta2": _WITH_RULES, "v1alpha3": _ALPHA_OF_1_36}),
 )
 RELEASES = {each.minor: each for each in _ROWS}
 """The releases that we know, oldest first."""
@@ -348,7 +358,10 @@ POOL_STATUS = Gate("DRAResourcePoolStatus", {36: ALPHA}, kinds=("ResourcePoolSta
 PARTITION_TYPES = Gate(
     "DRAPartitionableDevicesType",
     {37: ALPHA},
-    {"ResourceSlice": ("spec.partitionTypeAttribute",)},
+    {
+        "ResourceSlice": ("spec.partitionTypeAttribute",),
+        "ResourcePoolStatusRequest": ("spec.defaultPartitionTypeAttribute",),
+    },
     needs=(DRA, PARTITIONS, POOL_STATUS),
 )
 STATUS_AUTHORIZATION = Gate("DRAResourceClaimGranularStatusAuthorization", {36: BETA}, needs=(DRA, DEVICE_STATUS))

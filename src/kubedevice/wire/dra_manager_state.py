@@ -22,6 +22,8 @@ class ClaimState:
     devices: dict[str, tuple[ResponseDevice, ...]]
     """By driver, with every driver of the allocation."""
     pods: set[str] = field(default_factory=set)
+    skipped: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The node operations that are left out, for the drivers that have any."""
 
 
 class _Device(msgspec.Struct, rename="pascal", omit_defaults=True):
@@ -32,8 +34,9 @@ class _Device(msgspec.Struct, rename="pascal", omit_defaults=True):
     share_id: str | None = msgspec.field(default=None, name="ShareID")
 
 
-class _Driver(msgspec.Struct, rename="pascal"):
+class _Driver(msgspec.Struct, rename="pascal", omit_defaults=True):
     devices: list[_Device] | None
+    skipped: tuple[str, ...] | None = msgspec.field(default=None, name="skipNodeOperations")
 
 
 class _Claim(msgspec.Struct, rename={"uid": "ClaimUID", "name": "ClaimName", "pods": "PodUIDs"}.get):
@@ -62,7 +65,10 @@ def encode_claims(claims: Iterable[ClaimState]) -> bytes:
             each.ref.name,
             {uid: {} for uid in sorted(each.pods)},
             each.ref.namespace,
-            {driver: _Driver([*map(_encode_device, devices)] or None) for driver, devices in each.devices.items()},
+            {
+                driver: _Driver([*map(_encode_device, devices)] or None, each.skipped.get(driver))
+                for driver, devices in each.devices.items()
+            },
         )
         for each in claims
     ]
@@ -88,6 +94,7 @@ def read_claims(path: Path) -> list[ClaimState]:
             ClaimRef(namespace=each.namespace, name=each.name, uid=each.uid),
             {name: tuple(map(_decode_device, state.devices or ())) for name, state in (each.drivers or {}).items()},
             set(each.pods or ()),
+            {name: state.skipped for name, state in (each.drivers or {}).items() if state.skipped},
         )
         for each in entries or ()
     ]

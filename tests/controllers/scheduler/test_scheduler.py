@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from kubedevice.controllers import PLAN_PROFILE
-from kubedevice.controllers.eviction import due_time
+from kubedevice.controllers.device_taints import due_time
 from kubedevice.controllers.scheduler import cache
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.configuration import configure

@@ -11,6 +11,7 @@ from kubedevice.apiserver.endpoints.requests import Routes, verbs_of
 from kubedevice.apiserver.kinds.resources import Resource
 from kubedevice.model.kinds import Kind
 from kubedevice.model.meta import Json
+from kubedevice.model.releases import Release
 
 _BODIES = {
     "binding": {"kind": "Binding"},
@@ -40,7 +41,7 @@ class Discovery:
         }
         for (group, version), resources in routes.served.items():
             root = f"/apis/{group}/{version}" if group else f"/api/{version}"
-            self._makers[root] = partial(_resource_list, root.split("/", 2)[2], resources.values())
+            self._makers[root] = partial(_resource_list, root.split("/", 2)[2], resources.values(), routes.release)
             self._makers[f"/openapi/v3{root}"] = partial(self._openapi, group, version)
             if group:
                 self._makers[f"/apis/{group}"] = partial(self._group, group, kind="APIGroup", apiVersion="v1")
@@ -72,22 +73,25 @@ class Discovery:
         return openapi.v3_document(group, version, self._described())
 
     def _described(self) -> list[openapi.Described]:
+        release = self._routes.release
         return [
-            openapi.Described(group, version, kind.name, kind.plural, kind.namespaced, resource.subresources)
+            openapi.Described(
+                group, version, kind.name, kind.plural, kind.namespaced, resource.subresources_in(release)
+            )
             for (group, version), resources in self._routes.served.items()
             for resource, kind in resources.values()
         ]
 
 
-def _resource_list(group_version: str, resources: Iterable[tuple[Resource, Kind]]) -> Json:
-    entries = sorted((entry for each in resources for entry in _entries(*each)), key=lambda entry: entry["name"])
+def _resource_list(group_version: str, resources: Iterable[tuple[Resource, Kind]], release: Release) -> Json:
+    entries = sorted((x for each in resources for x in _entries(*each, release)), key=lambda entry: entry["name"])
     return {"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": group_version, "resources": entries}
 
 
-def _entries(resource: Resource, kind: Kind) -> Iterator[Json]:
+def _entries(resource: Resource, kind: Kind, release: Release) -> Iterator[Json]:
     common = {"singularName": "", "namespaced": kind.namespaced, "kind": kind.name}
     aliases = {"shortNames": resource.short_names, "categories": resource.categories}
     names = {"name": kind.plural, "singularName": kind.name.lower()} | {key: x for key, x in aliases.items() if x}
     yield common | names | {"verbs": verbs_of(resource)}
-    for each in resource.subresources:
+    for each in resource.subresources_in(release):
         yield common | _BODIES.get(each, {}) | {"name": f"{kind.plural}/{each}", "verbs": verbs_of(resource, each)}

@@ -90,7 +90,7 @@ class Handler:
 
     def _list(self, request: web.BaseRequest, info: RequestInfo, view: View) -> web.Response:
         """Answers with one page. All pages show one moment, and a moment that the store has forgotten gets 410."""
-        query, selection = request.query, requests.selection_of(request, info)
+        query, selection = request.query, requests.selection_of(request, info, view.release)
         revision = requests.number(request, "resourceVersion") if query.get("resourceVersionMatch") == "Exact" else None
         limit, last = requests.number(request, "limit"), None
         if token := query.get("continue"):
@@ -121,7 +121,7 @@ class Handler:
     def _delete_all(
         self, request: web.BaseRequest, info: RequestInfo, view: View, options: DeleteOptions
     ) -> web.Response:
-        selected = self._store.select(info.resource, requests.selection_of(request, info))
+        selected = self._store.select(info.resource, requests.selection_of(request, info, view.release))
         with self._transaction():
             gone = [self._registry.delete(info.resource, each.key, options)[0] for each in selected]
         return _reply(view.many(map(encoded, gone), {"resourceVersion": str(self._store.revision)}))

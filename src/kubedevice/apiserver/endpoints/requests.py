@@ -20,6 +20,7 @@ from kubedevice.model.configuration import Configuration
 from kubedevice.model.kinds import RESOURCE_GROUP, Kind
 from kubedevice.model.meta import Json, NamespacedName
 from kubedevice.model.problems import InputError, forbidden, quoted, required
+from kubedevice.model.releases import Release
 
 _VERBS = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"]
 _ON_OBJECTS = {"GET": "get", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
@@ -86,7 +87,7 @@ class Routes:
         if plural in resources and root == "apis" and all(steps) and not excess:
             resource, kind = resources[plural]
             in_scope = bool(namespace or not name) if kind.namespaced else not namespace
-            if in_scope and subresource in ("", *resource.subresources):
+            if in_scope and subresource in ("", *resource.subresources_in(self.release)):
                 return RequestInfo(resource, kind, version, namespace, name, subresource)
         raise StatusError(HTTPStatus.NOT_FOUND, "NotFound", "the server could not find the requested resource", {})
 
@@ -183,11 +184,13 @@ def force(request: web.BaseRequest, is_apply: bool) -> bool:
     return flag(request, "force")
 
 
-def selection_of(request: web.BaseRequest, info: RequestInfo) -> Selection:
-    query = request.query
-    return select(
-        info.resource.selectable, info.namespace, query.get("fieldSelector", ""), query.get("labelSelector", "")
-    )
+def selection_of(request: web.BaseRequest, info: RequestInfo, release: Release) -> Selection:
+    query, selectable = request.query, info.resource.selectable
+    selection = select(selectable, info.namespace, query.get("fieldSelector", ""), query.get("labelSelector", ""))
+    for path in (selectable[term.position] for term in selection.fields):
+        if not info.resource.has(path, release):
+            raise bad_request(f"field label not supported: {path}")
+    return selection
 
 
 def flag(request: web.BaseRequest, name: str) -> bool:

@@ -29,7 +29,7 @@ class Watch:
         self._request = request
         self._resource = info.resource
         self._view = view
-        self._selection = requests.selection_of(request, info)
+        self._selection = requests.selection_of(request, info, view.release)
         self._since = requests.number(request, "resourceVersion")
         self._initial = requests.flag(request, "sendInitialEvents") if "sendInitialEvents" in request.query else None
         self._bookmarks = requests.flag(request, "allowWatchBookmarks")

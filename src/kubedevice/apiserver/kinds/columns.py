@@ -97,6 +97,28 @@ def _origin(parameters: Json) -> str:
     return f"{kind}{group and '.'}{group} {name}" if kind else ""
 
 
+def _devices_in_pools(state: str) -> Column:
+    def cell(request: Json) -> str:
+        counts = (each.get(f"{state.lower()}Devices", 0) for each in at(request, "status.pools") or ())
+        return str(sum(counts)) if _holds(request, "Complete") else "-"
+
+    return Column(state, cell)
+
+
+def _pool_errors(request: Json) -> str:
+    errors = (each for each in at(request, "status.pools") or () if each.get("validationError"))
+    return str(len([*errors])) if _holds(request, "Complete") else "-"
+
+
+def _pool_request_state(request: Json) -> str:
+    return next((each for each in ("Complete", "Failed") if _holds(request, each)), "Pending")
+
+
+def _pool_request_end(request: Json) -> str:
+    conditions = at(request, "status.conditions")
+    return _since(conditions[0], "lastTransitionTime") if conditions else "<none>"
+
+
 def _pod_ready(pod: Json) -> str:
     ready = sum(bool(each.get("ready")) for each in at(pod, "status.containerStatuses") or ())
     return f"{ready}/{len(at(pod, 'spec.containers') or ())}"
@@ -201,6 +223,15 @@ SLICE = between_name_and_age(
 TAINT_RULE = between_name_and_age(
     *(text(each.title(), f"spec.taint.{each}") for each in ("key", "value", "effect")),
     Column("TimeAdded", lambda rule: _since(rule, "spec.taint.timeAdded")),
+)
+POOL_STATUS_REQUEST = (
+    NAME,
+    text("Driver", "spec.driver"),
+    *map(_devices_in_pools, ("Total", "Available", "Allocated", "Unavailable")),
+    Column("Errors", _pool_errors),
+    count("Pools", "status.poolCount"),
+    Column("Status", _pool_request_state),
+    Column("Completed", _pool_request_end),
 )
 NAMESPACE = between_name_and_age(text("Status", "status.phase"))
 CONFIG_MAP = between_name_and_age(Column("Data", _entries))

@@ -1,6 +1,6 @@
 """How the server treats each kind. Whatever differs between kinds is a column here."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -15,7 +15,9 @@ from kubedevice.model.kinds import Kind, kind_of
 from kubedevice.model.legacy import v1alpha2
 from kubedevice.model.legacy.v1alpha2 import PodSchedulingContext
 from kubedevice.model.meta import Json, Object
+from kubedevice.model.pool_status import ResourcePoolStatusRequest
 from kubedevice.model.problems import Problem
+from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet
 
@@ -36,6 +38,8 @@ class Resource:
     columns: tuple[Column, ...] = _NAME_AND_AGE
     fields: tuple[str, ...] = ()
     """What field selectors may name, besides name and namespace."""
+    only_in: Mapping[str, Callable[[Release], bool]] = field(default_factory=dict)
+    """Those of the subresources and fields that not every release has, each with the test for it."""
     index: str = "metadata.name"
     """The field by which many clients select at once. Their lists and watches touch only what matches it."""
     modelled: bool = False
@@ -78,6 +82,12 @@ class Resource:
     @cached_property
     def index_position(self) -> int:
         return self.selectable.index(self.index)
+
+    def has(self, subresource_or_field: str, release: Release) -> bool:
+        return subresource_or_field not in self.only_in or self.only_in[subresource_or_field](release)
+
+    def subresources_in(self, release: Release) -> tuple[str, ...]:
+        return tuple(each for each in self.subresources if self.has(each, release))
 
 
 def _plain(group: str, name: str, plural: str, namespaced: bool = True) -> Kind:
@@ -125,6 +135,7 @@ _CORE = (
         short_names=("no",),
         subresources=("status",),
         columns=columns.NODE,
+        gated=True,
         default=defaults.node,
         returns_deleted=False,
     ),
@@ -168,6 +179,15 @@ _WORKLOADS = (
     ),
     _workload(kind_of(CronJob), short_names=("cj",), default=defaults.cron_job),
 )
+TAINT_RULES = Resource(
+    kind_of(DeviceTaintRule),
+    subresources=("status",),
+    only_in={"status": lambda release: release.has_taint_rule_status},
+    columns=columns.TAINT_RULE,
+    modelled=True,
+    generation_of=_SPEC,
+    settle=strategies.without_status_at_first,
+)
 _DEVICES = (
     Resource(kind_of(DeviceClass), modelled=True, gated=True, generation_of=_SPEC),
     _with_status(
@@ -181,13 +201,22 @@ _DEVICES = (
     Resource(
         kind_of(ResourceSlice),
         columns=columns.SLICE,
-        fields=("spec.nodeName", "spec.driver"),
+        fields=("spec.nodeName", "spec.driver", "spec.pool.name"),
+        only_in={"spec.pool.name": lambda release: release.selects_slices_by_pool},
         index="spec.nodeName",
         modelled=True,
         gated=True,
         generation_of=_SPEC,
     ),
-    Resource(kind_of(DeviceTaintRule), columns=columns.TAINT_RULE, modelled=True, generation_of=_SPEC),
+    TAINT_RULES,
+    Resource(
+        kind_of(ResourcePoolStatusRequest),
+        subresources=("status",),
+        columns=columns.POOL_STATUS_REQUEST,
+        modelled=True,
+        gated=True,
+        settle=strategies.without_status_at_first,
+    ),
 )
 _POLICY = (
     Resource(kind_of(policy.Service), short_names=("svc",), categories=("all",)),

@@ -40,6 +40,19 @@ def _device_id(entry: Json) -> tuple[str, ...]:
     return tuple(entry.get(part, "") for part in ("driver", "pool", "device", "shareID"))
 
 
+def without_status_at_first(new: Json, old: Json | None) -> Json:
+    """The object has no status until one is written to its subresource."""
+    return new if old and new.get("status") else without(new, "status")
+
+
+def renew_taint_time(rule: Json, old: Json, now: str) -> Json:
+    """A new effect starts the tolerations' clock anew, unless the client has set a time of its own."""
+    taint, before = (at(each, "spec.taint") or {} for each in (rule, old))
+    if taint.get("effect") == before.get("effect") or taint.get("timeAdded") != before.get("timeAdded"):
+        return rule
+    return rule | {"spec": rule["spec"] | {"taint": taint | {"timeAdded": now}}}
+
+
 def pod_grace_seconds(pod: Json, requested: int | None) -> int:
     """Only a pod that may be running has a kubelet to wait for."""
     if not at(pod, "spec.nodeName") or at(pod, "status.phase") in ("Succeeded", "Failed"):

@@ -36,7 +36,7 @@ def cluster(options: ClusterOptions, launcher: Launcher) -> int:
         configuration=configuration,
         data=options.data,
         port=options.port,
-        kubelet_gates_off=launcher.gates_off,
+        kubelet_gates=dict.fromkeys(launcher.gates_off, False),
     )
     dump = _load_dump(sources, configuration.release, names) if has_dump or sources.connection else None
     setup = Setup(settings, names, runners, options.drivers.api or "dra", dump)

@@ -47,7 +47,7 @@ def run(options: RunOptions, launcher: Launcher) -> int:
         timeout=drivers.timeout,
         budget=options.budget or DEFAULT_BUDGET,
         scheduler_release=release,
-        kubelet_gates_off=launcher.gates_off,
+        kubelet_gates=launcher.kubelet_config.gates if launcher.kubelet_config else {},
     )
     results, queue = launcher.run(lambda: run_pods(scenario, runners, drivers.api, settings, note), drivers.timeout)
     launcher.close()
