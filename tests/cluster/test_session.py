@@ -85,7 +85,7 @@ def test_it_exits_with_its_commands_status(shell, script, status):
     ("arguments", "message"),
     [
         (["--", "no-such-program"], "cannot run no-such-program"),
-        (["--release", "1.36"], "1.34"),
+        (["--release", "1.29"], "1.30"),
         (["--feature-gates", "DRADeviceTaint=true"], "DRADeviceTaints"),
         (["--nodes", "0", "--driver", "fake"], "needs a node"),
     ],

@@ -46,7 +46,6 @@ def test_the_more_specific_switch_wins(release, text, versions):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((35,), "from 1.30 to 1.34"),
         ((34, "DRADeviceTaint=true"), 'did you mean "DRADeviceTaints"'),
         ((32, "DRAControlPlaneController=true"), "not a gate of our Kubernetes 1.32"),
         ((34, "DRADeviceTaints"), "must end in =true or =false"),

@@ -65,9 +65,8 @@ def configure(release: Release, feature_gates: str = "", runtime_config: str = "
     Before 1.34, DRA and its versions are on unless the options say otherwise.
     """
     if not release.can_be_embedded:
-        oldest, *_, newest = (each for each in RELEASES.values() if each.can_be_embedded)
-        known = f"{oldest} to {newest}"
-        raise InputError(f"the embedded cluster cannot be Kubernetes {release}; use a release from {known}")
+        oldest = next(each for each in RELEASES.values() if each.can_be_embedded)
+        raise InputError(f"the embedded cluster cannot be Kubernetes {release}; use {oldest} or a later release")
     return configuration_of(release, feature_gates, runtime_config)
 
 
