@@ -18,7 +18,7 @@ $(eval $(call suite,scheduler,--no-node --gates $(ALPHA),test_scheduler.py test_
 $(eval $(call suite,volumes,--no-node --scheduler-args --vmodule=schedule_one=10,test_volumes.py))
 $(eval $(call suite,placement,--no-node,test_placement.py))
 $(eval $(call suite,why,--no-node --gates $(ALPHA),test_why.py))
-$(eval $(call suite,fixes,--no-node --gates $(ALPHA),test_fixes.py))
+$(eval $(call suite,fixes,--no-node --gates $(ALPHA),test_fixes.py test_deallocation.py))
 $(eval $(call suite,rollout,--no-node,test_rollout.py))
 $(eval $(call suite,admission,--no-node,test_admission.py))
 $(eval $(call suite,live,--no-node,test_live.py))

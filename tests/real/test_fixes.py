@@ -5,7 +5,6 @@ from itertools import count
 import pytest
 
 import kubedevice
-from kubedevice.scheduling.candidate import FixKind
 from tests.simulation.why.typed_in import FOR_SLOW_PODS, TYPED_IN
 from tests.support.manifests import manifest, pod
 from tests.support.raw_api import raw_api, root_of
@@ -25,8 +24,6 @@ CLUSTER_WIDE = (
 IMMUTABLE = ("Pod", "ResourceClaim")
 MERGE = "application/merge-patch+json"
 NUMBERS = count()
-# test_why.py sees the scheduler time out, which takes ten seconds. A claim out of reach it would allocate anew itself.
-ASKED_BEFORE_CREATION = (*FOR_SLOW_PODS, FixKind.REALLOCATE_CLAIM)
 
 
 def until(condition):
@@ -137,7 +134,7 @@ def test_the_pod_is_bound_where_the_fix_says(cluster, name):
     written = [stuck]
     if case.is_refused_by_admission:
         until(lambda: not cluster.try_create(stuck, "?dryRun=All"))
-    elif case.kind not in ASKED_BEFORE_CREATION:
+    elif case.kind not in FOR_SLOW_PODS:  # test_why.py sees the scheduler time out, which takes ten seconds
         cluster.create(written.pop())
         until(lambda: is_refused(cluster.get(stuck)))
     pods = kubedevice.plan(*written, live=True, namespace=cluster.namespace, explain=True).pods

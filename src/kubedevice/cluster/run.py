@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from kubedevice.apiserver.kinds import defaults
 from kubedevice.apiserver.kinds.resources import BY_TYPE
 from kubedevice.apiserver.raw import with_metadata
@@ -17,7 +19,7 @@ from kubedevice.controllers.context import ControllerContext
 from kubedevice.controllers.scheduler.events import refusal_of
 from kubedevice.kube import ApiError, Informer, NotFound
 from kubedevice.kubelet import ContainerStart, Kubelet, PodStart
-from kubedevice.model.claims import Allocation, ResourceClaim
+from kubedevice.model.claims import Allocation, ClaimStatus, ResourceClaim
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Pod
 from kubedevice.model.kinds import WORKLOAD_KINDS
@@ -26,7 +28,8 @@ from kubedevice.model.names import is_extended_resource, stable_uid
 from kubedevice.model.phrases import some
 from kubedevice.model.resources import pod_requests
 from kubedevice.model.storage import PersistentVolume, PersistentVolumeClaim
-from kubedevice.scheduling.claims import EXTENDED_RESOURCES, classes_by_resource
+from kubedevice.scheduling.claims import EXTENDED_RESOURCES
+from kubedevice.scheduling.extended_resources import classes_by_resource
 from kubedevice.scheduling.outcome import Outcome, Verdict
 from kubedevice.simulation.planner import Pending, Planner
 from kubedevice.simulation.queue import SchedulingQueue
@@ -101,7 +104,8 @@ def _default_api(scenario: Scenario, drivers: Sequence[Runner]) -> Api:
     waiting = {id(pod.spec): pod.spec for pod in scenario.pods if not pod.spec.node_name}.values()
     specs = [*waiting, *(each.new.spec for each in scenario.rollouts.values())]
     asked = {name for spec in specs for name in pod_requests(spec) if is_extended_resource(name)}
-    backed = {name for name in asked if name in classes_by_resource(scenario.classes) or "kubernetes.io/" in name}
+    from_classes = classes_by_resource(scenario.classes, scenario.configuration)
+    backed = {name for name in asked if name in from_classes or "kubernetes.io/" in name}
     if asked == backed:
         return "dra"
     # A class of a driver's own may serve an extended resource too, which takes DRA.
@@ -209,6 +213,7 @@ class _Run:
             await self._let_withdrawals_arrive()
         if isinstance(admitted := planner.admit(written), Pending):
             self.pods[written.key] = written
+            await self._deallocate(admitted)
             outcome, bound = await self._submit(admitted)
         else:
             outcome, bound = admitted, cluster.informers.pods.objects.get(written.key)
@@ -224,6 +229,13 @@ class _Run:
                 await cluster.client.delete(Pod, written.name, written.namespace)
             await _at_most_a_while(cluster.informers.pods, lambda: written.key not in cluster.informers.pods.objects)
         return outcome, None
+
+    async def _deallocate(self, pending: Pending) -> None:
+        """Does the scheduler's PostFilter ahead of the pod, which gets only one turn."""
+        client, cache = self._cluster.client, self._cluster.scheduler.cache
+        self._planner.deallocate(pending)
+        for key in pending.deallocated:
+            cache.update_claim(await client.update_status(structs.replace(cache.claims[key], status=ClaimStatus())))
 
     async def _submit(self, pending: Pending) -> tuple[Outcome, Pod | None]:
         """Creates a waiting pod, and waits for the scheduler and for the pod's victims."""

@@ -184,6 +184,7 @@ class Container(PartialStruct, frozen=True):
     env: tuple[EnvVar, ...] = ()
     resources: Resources = Resources()
     restart_policy: str = ""
+    restart_policy_rules: tuple[Json, ...] = ()
     ports: tuple[ContainerPort, ...] = ()
     security_context: SecurityContext = SecurityContext()
     liveness_probe: Handler = Handler()
@@ -302,6 +303,7 @@ class PodSpec(PartialStruct, frozen=True):
     preemption_policy: str = ""
     runtime_class_name: str = ""
     host_network: bool = False
+    host_users: bool | None = None
     active_deadline_seconds: int | None = None
     host_pid: bool = msgspec.field(default=False, name="hostPID")
     host_ipc: bool = msgspec.field(default=False, name="hostIPC")

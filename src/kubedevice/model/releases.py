@@ -103,6 +103,10 @@ class Release:
     """For the pod that it is placing, a namespaceSelector that matches an empty set of labels selects all."""
     scores_change_of_balance = _Behaviour(since=36)  # rather than the balance that a node is left with
     tries_each_device_set_once = _Behaviour(since=36)
+    has_implicit_extended_resources = _Behaviour(since=35)  # deviceclass.resource.kubernetes.io/<class>
+    passes_over_leftover_zero = _Behaviour(since=35)  # a class serves a resource that a node lists at 0
+    reuses_devices_of_init_containers = _Behaviour(since=35)  # in the claim for extended resources
+    scores_devices_of_classes = _Behaviour(since=35)  # as the extended resources that they serve
     scores_device_alternatives = _Behaviour(since=35)
     """It prefers the nodes that serve earlier entries of `firstAvailable`."""
 

@@ -1,10 +1,11 @@
 """What a pod requests of a node, and what a node offers, in nano-units by resource name."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from kubedevice.model.core import Container, Node, Pod, PodSpec, Resources
+from kubedevice.model.core import Container, Node, NodeAllocatableClaimStatus, Pod, PodSpec, Resources
 from kubedevice.model.quantity import NANO, Notation, Quantity
 
 
@@ -18,9 +19,15 @@ def container_requests(container: Container) -> dict[str, int]:
     return {name: amount.nanos for name, amount in (container.resources.limits | container.resources.requests).items()}
 
 
-def pod_requests(spec: PodSpec, defaults: Mapping[str, int] = {}) -> dict[str, int]:
-    """The most that the pod needs at any one time. `defaults` stand in for the requests that a container leaves out."""
-    peak = {"pods": NANO} | requests_of_containers(spec, defaults) | pod_level_requests(spec)
+def pod_requests(spec: PodSpec, defaults: Mapping[str, int] = {}, claimed: Mapping[str, int] = {}) -> dict[str, int]:
+    """The most that the pod needs at any one time.
+
+    `defaults` stand in for the requests that a container leaves out. `claimed` is what its devices cost.
+    """
+    peak = {"pods": NANO} | requests_of_containers(spec, defaults)
+    for name, cost in claimed.items():
+        peak[name] = peak.get(name, 0) + cost
+    peak |= pod_level_requests(spec)
     for name, extra in spec.overhead.items():
         peak[name] = peak.get(name, 0) + extra.nanos
     return {name: amount for name, amount in peak.items() if amount}
@@ -48,6 +55,21 @@ def pod_level_requests(spec: PodSpec) -> dict[str, int]:
     if found:
         found |= {name: amount for name, amount in requests_of_containers(spec).items() if name in ("cpu", "memory")}
     return found | {name: amount.nanos for name, amount in spec.resources.requests.items()}
+
+
+def claimed_resources(statuses: Iterable[NodeAllocatableClaimStatus], containers: int = 0) -> dict[str, int]:
+    """What those claims cost a pod's node, as if that many `containers` used each, or else those that do."""
+    totals = Counter[str]()
+    for status in statuses:
+        costs = [
+            *((name, amount, 1) for name, amount in status.resources.items()),
+            *((each.name, each.quantity, 1) for each in status.mapping),
+            *((each.name, each.per_pod, 1) for each in status.overhead),
+            *((each.name, each.per_container, containers or len(status.containers)) for each in status.overhead),
+        ]
+        for name, amount, times in costs:
+            totals[name] += 0 if amount is None else amount.nanos * times
+    return dict(+totals)
 
 
 def rounded_up(amounts: Mapping[str, int]) -> dict[str, int]:
@@ -82,19 +104,27 @@ def resized_spec(pod: Pod) -> PodSpec:
         for each in (*pod.status.container_statuses, *pod.status.init_container_statuses)
         if each.resources
     }
-    if not statuses:
+    if not (statuses or (pod.spec.resources and pod.status.resources)):
         return pod.spec
     is_infeasible = any(
         (each.type, each.reason) == ("PodResizePending", "Infeasible") for each in pod.status.conditions
     )
 
+    def largest(written: dict[str, Quantity], holdings: list[dict[str, Quantity]]) -> dict[str, Quantity]:
+        wanted = {} if is_infeasible else written
+        for held in holdings:
+            wanted = wanted | {name: max(amount, wanted.get(name, amount)) for name, amount in held.items()}
+        return wanted
+
     def resized(container: Container) -> Container:
         if container.name not in statuses:
             return container
-        wanted = {} if is_infeasible else container.resources.limits | container.resources.requests
-        for held in statuses[container.name]:
-            wanted |= {name: max(amount, wanted.get(name, amount)) for name, amount in held.items()}
+        wanted = largest(container.resources.limits | container.resources.requests, statuses[container.name])
         return replace(container, resources=Resources(requests=wanted))
 
+    if (own := pod.spec.resources) and pod.status.resources:
+        held = largest(own.requests, [pod.status.resources.requests, pod.status.allocated_resources])
+        own = replace(own, requests={name: held.get(name, amount) for name, amount in own.requests.items()})
     init_containers = tuple(resized(each) if each.is_sidecar else each for each in pod.spec.init_containers)
-    return replace(pod.spec, containers=tuple(map(resized, pod.spec.containers)), init_containers=init_containers)
+    containers = tuple(map(resized, pod.spec.containers))
+    return replace(pod.spec, containers=containers, init_containers=init_containers, resources=own)

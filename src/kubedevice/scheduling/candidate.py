@@ -82,14 +82,14 @@ class Candidate(NamedTuple):
 
     def labels(self, mappings: Sequence[RequestMapping]) -> list[str]:
         """What to call each request of its demand. `{}` stands for the request's name."""
-        several = len(self.pending) > 1
+        several, first_users = len(self.pending) > 1, mappings[: len({each.request_name for each in mappings})]
         return [
             *(
                 f"request {{}} of claim {entry}" if several else "request {}"
                 for entry, claim in zip(self.entries, self.pending, strict=False)
                 for _ in claim.requests
             ),
-            *(f"{each.resource_name} in container {each.container_name}" for each in mappings),
+            *(f"{each.resource_name} in container {each.container_name}" for each in first_users),
         ]
 
 
@@ -110,7 +110,6 @@ class FixKind(enum.Enum):
     DROP_REQUEST = enum.auto()
     OTHER_DEVICE_CLASS = enum.auto()
     SHARE_CLAIM = enum.auto()
-    REALLOCATE_CLAIM = enum.auto()
     RELEASE_CLAIM = enum.auto()
     DELETE_POD = enum.auto()
     WAIT_FOR_POD = enum.auto()

@@ -9,23 +9,16 @@ from kubedevice.model.claims import (
     POD_CLAIM_ANNOTATION,
     ClaimSpec,
     Consumer,
-    DeviceClaim,
-    ExactRequest,
-    Request,
     ResourceClaim,
     ResourceClaimTemplate,
 )
-from kubedevice.model.core import Pod, PodClaim, PodSpec, RequestMapping
+from kubedevice.model.core import Pod, PodClaim
 from kubedevice.model.meta import TRANSLATED, NamespacedName, ObjectMeta, OwnerReference
 from kubedevice.model.names import generated_name
 from kubedevice.model.problems import did_you_mean
-from kubedevice.model.quantity import NANO
-from kubedevice.model.resources import container_requests
-from kubedevice.model.slices import DeviceClass
 
 EXTENDED_RESOURCES = "extended-resources"
 EXTENDED_CLAIM_ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
-_IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
 _LONGEST_PREFIX = 57
 
 Claims = Mapping[NamespacedName, ResourceClaim]
@@ -38,6 +31,11 @@ class MissingClaim(LookupError):
 
 def consumer(pod: Pod) -> Consumer:
     return Consumer(resource="pods", name=pod.name, uid=pod.metadata.uid)
+
+
+def is_free_for(pod: Pod, claim: ResourceClaim) -> bool:
+    """Whether no other pod has reserved the claim."""
+    return all(each.uid == pod.metadata.uid for each in claim.status.reserved_for)
 
 
 def owns(pod: Pod, claim: ResourceClaim) -> bool:
@@ -115,27 +113,6 @@ def _owned_claim(
         owner_references=(OwnerReference("v1", "Pod", pod.name, pod.metadata.uid, True, True),),
     )
     return ResourceClaim(metadata, spec)
-
-
-def classes_by_resource(classes: Collection[DeviceClass]) -> dict[str, str]:
-    """The class that serves each extended resource. On a clash the newest wins, then the first by name."""
-    by_name = sorted(classes, key=lambda each: each.name, reverse=True)
-    losers_first = sorted(by_name, key=lambda each: each.metadata.creation_timestamp)
-    named = {each.spec.extended_resource_name: each.name for each in losers_first if each.spec.extended_resource_name}
-    return named | {_IMPLICIT_RESOURCE + each.name: each.name for each in classes}
-
-
-def extended_requests(spec: PodSpec, classes: Mapping[str, str]) -> tuple[ClaimSpec, tuple[RequestMapping, ...]]:
-    """A request for each container and each of its resources that `classes` maps to a class."""
-    requests, mappings = [], []
-    for index, container in enumerate((*spec.init_containers, *spec.containers)):
-        for position, (resource, amount) in enumerate(sorted(container_requests(container).items())):
-            if resource in classes and amount:
-                name = f"container-{index}-request-{position}"
-                exactly = ExactRequest(classes[resource], allocation_mode="ExactCount", count=amount // NANO)
-                requests.append(Request(name, exactly))
-                mappings.append(RequestMapping(container.name, resource, name))
-    return ClaimSpec(DeviceClaim(tuple(requests))), tuple(mappings)
 
 
 def reserved(claim: ResourceClaim, pod: Pod) -> ResourceClaim:

@@ -15,12 +15,15 @@ from kubedevice.cel import CompileError
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
+from kubedevice.model.meta import NamespacedName
 from kubedevice.scheduling.candidate import Candidate
-from kubedevice.scheduling.claims import EXTENDED_RESOURCES, claim_for_extended_resources
+from kubedevice.scheduling.claim_costs import claim_statuses
+from kubedevice.scheduling.claims import EXTENDED_RESOURCES, claim_for_extended_resources, is_free_for
 from kubedevice.scheduling.interface import Plugin
 from kubedevice.scheduling.outcome import NOT_EVALUATED, ExtendedClaim, NodeFit, Outcome, Status, Verdict
 from kubedevice.scheduling.plugins import PLUGINS
-from kubedevice.scheduling.plugins.dynamic_resources import OUT_OF_STEPS, DynamicResources, wants_of
+from kubedevice.scheduling.plugins.dynamic_resources import CLAIM_ELSEWHERE, OUT_OF_STEPS, DynamicResources, wants_of
+from kubedevice.scheduling.plugins.node_allocatable import DeviceCosts, NodeAllocatable
 from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.scheduling.preemption import Priorities, VictimQueue, preempt
 from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
@@ -59,14 +62,14 @@ class Framework:
         self._cache: dict[Hashable, Any] = {}
         """Rankings and their tables, the least recently used first."""
 
-    def _profile(self, pod: Pod) -> Profile:
+    def profile(self, pod: Pod) -> Profile:
         return self._profiles.get(pod.spec.scheduler_name or DEFAULT_SCHEDULER, self._fallback)
 
     def pod_info(self, candidate: Candidate) -> PodInfo:
         """Sets the plugins up for the pod, as the snapshot is now. Raises MissingClass."""
-        profile = self._profile(candidate.pod)
+        profile = self.profile(candidate.pod)
         plugins = [each(candidate, self.snapshot, profile) for each in self._plugins]
-        pod_info = PodInfo(plugins, candidate.pod, self.snapshot, profile)
+        pod_info = PodInfo(plugins, candidate, self.snapshot, profile)
         pod_info.pre_filter()
         return pod_info
 
@@ -75,26 +78,34 @@ class Framework:
         meta = pod.metadata
         # The claim of an ephemeral volume goes by the pod's name.
         identity = meta if pod.spec.volumes and any(each.ephemeral for each in pod.spec.volumes) else meta.namespace
-        known = self._signatures(pod.spec, identity, meta.labels or None, meta.owner_references, *wants_of(claims))
+        has_costs = self.snapshot.shared(DeviceCosts).nodes
+        wants = [each.status.allocation or each.spec for each in claims] if has_costs else wants_of(claims)
+        known = self._signatures(pod.spec, identity, meta.labels or None, meta.owner_references, *wants)
         if not known:
             parts = [each.sign(pod, claims) for each in self._plugins]
+            parts += [NodeAllocatable.sign(pod, claims)] if has_costs else []
             known.append(content_key((pod.spec.scheduler_name, pod.priority, parts)))
         return known[0]
 
     def pre_enqueue(self, pod: Pod, claims: Sequence[ResourceClaim]) -> Outcome | None:
         """Why the pod must wait whatever the nodes are like, if it must."""
-        disabled = self._profile(pod).disabled_filters
+        disabled = self.profile(pod).disabled_filters
         for plugin in self._gates:
             if (outcome := plugin.pre_enqueue(pod, claims)) and plugin.__name__ not in disabled:
                 return outcome
-        return None
+        return self._claim_obstacle(pod, claims)
+
+    def _claim_obstacle(self, pod: Pod, claims: Sequence[ResourceClaim]) -> Outcome | None:
+        costs = self.snapshot.shared(DeviceCosts)
+        found = (costs.obstacle(each, not is_free_for(pod, each)) for each in claims)
+        return next(filter(None, found), None) if costs.nodes else None
 
     def not_evaluated(self, pod: Pod) -> str:
         """What could change the answer for the pod and is not modelled, or nothing."""
         if (name := pod.spec.scheduler_name or DEFAULT_SCHEDULER) not in self._profiles:
             hint = "if it is a profile of kube-scheduler, pass its --scheduler-config"
             return f"the pod is for the scheduler {name}, which we do not model; {hint}"
-        if unknown := self._profile(pod).not_evaluated:
+        if unknown := self.profile(pod).not_evaluated:
             return f"we do not model what the scheduler's configuration has: {'; '.join(unknown)}"
         return "we do not model pod groups, nor the claims that they share" if pod.spec.scheduling_group else ""
 
@@ -109,7 +120,7 @@ class Framework:
         if outcome.verdict is not Verdict.FITS:
             outcome = replace(outcome, claims=claims)
         # An extender or an unknown plugin may also find room where we find none.
-        is_open = outcome.verdict is Verdict.FITS or (outcome.misses and self._profile(pod).not_evaluated)
+        is_open = outcome.verdict is Verdict.FITS or (outcome.misses and self.profile(pod).not_evaluated)
         if is_open and (doubt := self.not_evaluated(pod)):
             return replace(outcome, verdict=Verdict.UNDECIDED, message=doubt, code=NOT_EVALUATED)
         return outcome
@@ -142,7 +153,7 @@ class Framework:
                 raise TakesLong
             queues = (
                 self._cached((ranking.table, pod.priority), lambda: VictimQueue.local(ranking.table, pod.priority)),
-                self._cached((ranking, pod.priority), lambda: VictimQueue.full(ranking)),
+                self._cached((ranking, pod.priority), lambda: VictimQueue.full(ranking, find_devices)),
             )
             if chosen := preempt(ranking, found, *queues, find_devices):
                 outcome = replace(
@@ -161,7 +172,7 @@ class Framework:
 
         Given a node, only that one is tried. No pod is preempted.
         """
-        if candidate.spec.scheduling_gates:
+        if candidate.spec.scheduling_gates or self._claim_obstacle(candidate.pod, candidate.claims):
             return ""
         snapshot, budget = self.snapshot, min(self.budget, _TRIAL_BUDGET)
         with snapshot.transaction(), suppress(MissingClass, AllocationError, CompileError):
@@ -171,7 +182,7 @@ class Framework:
                 return ""
             if node_name and not isinstance(pod_info.try_node(snapshot.nodes[node_name], budget), NodeFit):
                 return ""
-            for name in pod_info.devices.widest_demand.risky_nodes if node_name else ():
+            for name in pod_info.risky_nodes() if node_name else ():
                 pod_info.try_node(snapshot.nodes[name], budget)  # an error there would still stop the pod
             if node_name and not pod_info.doubters:
                 return node_name
@@ -182,6 +193,18 @@ class Framework:
             if node_name and not ranking.not_evaluated(snapshot.nodes[node_name], find_devices):
                 return node_name
         return ""
+
+    def unavailable_claims(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> set[NamespacedName]:
+        """The pod's allocated claims that keep it from a node which has all else that it needs."""
+        candidate, found = Candidate.of(pod, claims), set()
+        with suppress(MissingClass, AllocationError):
+            pod_info = self.pod_info(candidate)
+            for node in self.snapshot.nodes.values():
+                if pod_info.filter(node) is CLAIM_ELSEWHERE:
+                    fit = pod_info.devices.allocate(node, self.budget)
+                    if isinstance(fit, NodeFit) and not pod_info.filter_cost(node, fit):
+                        found |= {candidate.claims[index].key for index in pod_info.devices.unavailable_on(node)}
+        return found
 
     def make_way(self, candidate: Candidate) -> None:
         """Does to other pods and claims what a fix asks. Call it in a transaction."""
@@ -232,11 +255,11 @@ class Framework:
 
     def _ranking(self, candidate: Candidate) -> Ranking:
         """Pods that differ in other ways still share the table of their claims, and that of their node-local needs."""
-        pod, snapshot, profile = candidate.pod, self.snapshot, self._profile(candidate.pod)
+        pod, snapshot, profile = candidate.pod, self.snapshot, self.profile(candidate.pod)
         key = profile, content_key(DynamicResources.sign(pod, candidate.claims))
         devices = self._cached(key, lambda: DeviceTable(DynamicResources(candidate, snapshot, profile), snapshot))
         plugins = [devices.plugin if x is DynamicResources else x(candidate, snapshot, profile) for x in self._plugins]
-        pod_info = PodInfo(plugins, pod, snapshot, profile)
+        pod_info = PodInfo(plugins, candidate, snapshot, profile)
         return Ranking(pod_info, self._node_table(pod_info, candidate), devices)
 
     def _node_table(self, pod_info: PodInfo, candidate: Candidate) -> NodeTable:
@@ -261,6 +284,7 @@ class Framework:
         fresh = dict(zip(names, allocations(fit.demand, view, fit.solution, names), strict=True))
         by_entry = {entry: claim.status.allocation or fresh[claim.full_name] for entry, claim in claims.items()}
         updates = tuple(each for plugin in pod_info.reservers for each in plugin.reserve(node))
+        costly = self.snapshot.shared(DeviceCosts).devices
         return Outcome(
             Verdict.FITS,
             node=node.name,
@@ -269,4 +293,5 @@ class Framework:
             extended=extended,
             fit=fit,
             updates=updates,
+            node_allocatable=claim_statuses(pod_info.pod.spec, claims, by_entry, costly) if costly else (),
         )

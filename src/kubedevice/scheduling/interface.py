@@ -49,6 +49,8 @@ class Plugin(ABC):
     """Of its score, in the default profile."""
     skips_filter = skips_score = False
     """An instance sets these where its pod gives it nothing to decide."""
+    reads_devices = False
+    """A `node_local` instance sets it if its answer also depends on which of the node's devices are held."""
 
     def __init__(self, candidate: Candidate, snapshot: Snapshot, profile: Profile) -> None:
         self.candidate, self.spec, self.snapshot, self.profile = candidate, candidate.spec, snapshot, profile

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubedevice.allocator import Demand, Solution
 from kubedevice.model.claims import Allocation, ResourceClaim
-from kubedevice.model.core import Pod, RequestMapping
+from kubedevice.model.core import NodeAllocatableClaimStatus, Pod, RequestMapping
 from kubedevice.model.meta import Object
 from kubedevice.model.releases import Release
 
@@ -80,3 +81,11 @@ class Outcome:
     """The pods that are preempted to make room, the most important first."""
     updates: tuple[Object, ...] = ()
     """Other objects as binding the pod leaves them, such as its volumes."""
+    node_allocatable: tuple[NodeAllocatableClaimStatus, ...] = ()
+    """What its claims cost the node."""
+
+    def charged(self, pod: Pod) -> Pod:
+        """The pod with that cost in its status, by which a snapshot counts it."""
+        if not self.node_allocatable:
+            return pod
+        return replace(pod, status=replace(pod.status, node_allocatable_resource_claim_statuses=self.node_allocatable))

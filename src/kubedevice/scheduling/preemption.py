@@ -191,38 +191,47 @@ class VictimQueue:
         return VictimQueue(table.snapshot, run, lambda changed: 0)
 
     @staticmethod
-    def full(ranking: Ranking) -> "VictimQueue":
+    def full(ranking: Ranking, find_devices: FindDevices) -> "VictimQueue":
         """As all the plugins decide it."""
         pod_info, snapshot = ranking.pod_info, ranking.pod_info.snapshot
 
         def refusal(node: NodeInfo) -> Status | bool | None:
-            return bool(pod_info.pre_filter()) or pod_info.filter(node)
+            return bool(pod_info.pre_filter()) or pod_info.filter(node) or cost_refusal(node)
+
+        def cost_refusal(node: NodeInfo) -> Status | bool | None:
+            if not pod_info.costs.nodes & node.bit:
+                return None
+            try:
+                answer = ranking.devices.answer(node, find_devices)
+                return answer if isinstance(answer, Status) else pod_info.filter_cost(node, answer)
+            except AllocationError:
+                return True
 
         def affected_by(changed: NodeSet) -> NodeSet:
             return union(each.nodes_affected_by(changed) for each in ranking.others)
 
-        return VictimQueue(
-            snapshot, partial(_dry_run, snapshot, priority=pod_info.pod.priority, refusal=refusal), affected_by
-        )
+        run = partial(_dry_run, snapshot, priority=pod_info.pod.priority, refusal=refusal)
+        return VictimQueue(snapshot, run, affected_by, reads_devices=bool(pod_info.costs.nodes))
 
     def __init__(
         self,
         snapshot: Snapshot,
         dry_run: Callable[[NodeInfo], _Option | None],
         affected_by: Callable[[NodeSet], NodeSet],
+        reads_devices: bool = False,
     ) -> None:
         self._snapshot, self.dry_run, self._affected_by = snapshot, dry_run, affected_by
         self._budgets = self._snapshot.shared(DisruptionBudgets)
         self._heap: list[_Cost] = []
         self._options: dict[str, _Option | None] = {}
         self._known: NodeSet = 0
-        self._seen, self._allowed = self._snapshot.pod_changes.position(), self._budgets.allowed.copy()
+        self._changes, self._allowed = snapshot.changes(reads_devices), self._budgets.allowed.copy()
 
     def _refresh(self, nodes: NodeSet) -> None:
         snapshot = self._snapshot
-        changed = snapshot.pod_changes.since(self._seen)
+        changed = self._changes.take()
         self._known &= ~(changed | self._affected_by(changed) | self._budgets.changed_since(self._allowed))
-        self._seen, self._allowed = snapshot.pod_changes.position(), self._budgets.allowed.copy()
+        self._allowed = self._budgets.allowed.copy()
         for node in snapshot.nodes_in(nodes & ~self._known):
             old = self._options.get(node.name)
             new = self._options[node.name] = self.dry_run(node)
@@ -260,7 +269,7 @@ def preempt(
 
     nodes = union(having for having, status in refusals if status.resolvable) & ~ranking.devices.all_refused
     # Where no victim matters to a plugin that looks beyond the node, that plugin's answer stands as it is.
-    involved = union(each.nodes_to_preempt_on(pod.priority) for each in ranking.others)
+    involved = union(each.nodes_to_preempt_on(pod.priority) for each in ranking.others) | pod_info.costs.nodes
     # The room kept on a node depends on who asks, so those nodes are never cached.
     nominated = snapshot.named([*snapshot.nominated, pod.status.nominated_node_name])
     plain = nodes & ~involved & ~nominated

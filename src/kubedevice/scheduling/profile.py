@@ -28,6 +28,8 @@ class Profile:
     weights: Mapping[str, int] = field(default_factory=dict)
     """Those that differ from the plugin's own. With 0 it does not score."""
     preempts: bool = True
+    deallocates: bool = True
+    """Whether an idle claim that keeps a pod from the nodes is deallocated, as DynamicResources' PostFilter does."""
     scoring_strategy: ScoringStrategy = field(default_factory=ScoringStrategy)
     ignored_resources: frozenset[str] = frozenset()
     ignored_resource_groups: frozenset[str] = frozenset()

@@ -14,7 +14,7 @@ from kubedevice.scheduling.interface import Plugin, Scores, regrouped
 from kubedevice.scheduling.outcome import NodeFit, Status
 from kubedevice.scheduling.plugins.dynamic_resources import DynamicResources
 from kubedevice.scheduling.pod_info import PodInfo, defines
-from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot
+from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, union
 
 FindDevices = Callable[[NodeInfo], NodeFit | Status]
 Refusals = list[tuple[NodeSet, Status]]
@@ -42,12 +42,11 @@ class NodeTable:
         self._rows: dict[str, _Row] = {}
         self._distinct: dict[_Row, _Row] = {}
         """So that nodes with equal rows share one."""
-        self._seen = snapshot.pod_changes.position()
+        self._changes = snapshot.changes(any(each.reads_devices for each in pod_info.active))
         self._evaluate(self.possible)
 
     def refresh(self) -> None:
-        changed, self._seen = self.snapshot.pod_changes.since(self._seen), self.snapshot.pod_changes.position()
-        self._evaluate(changed & self.possible)
+        self._evaluate(self._changes.take() & self.possible)
 
     def filter(self, node: NodeInfo) -> Status | None:
         for plugin in self.filters:
@@ -130,6 +129,36 @@ class DeviceTable:
         return nodes & ~self.all_refused
 
 
+class CostTable:
+    """The nodes that have a pod's devices and cannot bear what they cost, for the pods of one signature."""
+
+    def __init__(self, pod_info: PodInfo) -> None:
+        self._pod_info, self._snapshot = pod_info, pod_info.snapshot
+        self._changes = self._snapshot.changes(of_devices=True)
+        self._nominated: NodeSet = 0
+        self.unchecked = pod_info.costs.nodes
+        self.refused: dict[Status, NodeSet] = defaultdict(int)
+
+    def refresh(self) -> None:
+        # The room that is kept on a node depends on who asks.
+        before, self._nominated = self._nominated, self._snapshot.named(self._snapshot.nominated)
+        stale = (self._changes.take() | before | self._nominated) & self._pod_info.costs.nodes
+        self.unchecked |= stale
+        for status in self.refused:
+            self.refused[status] &= ~stale
+
+    def bears(self, node: NodeInfo, fit: NodeFit) -> bool:
+        """Raises AllocationError."""
+        if self.unchecked & node.bit:
+            if status := self._pod_info.filter_cost(node, fit):
+                self.refused[status] |= node.bit
+            self.unchecked ^= node.bit
+        return not self.all_refused() & node.bit
+
+    def all_refused(self) -> NodeSet:
+        return union(self.refused.values())
+
+
 class Ranking:
     """Orders the nodes for the pods of one signature: by total score, then by number of pods, then by name."""
 
@@ -138,11 +167,15 @@ class Ranking:
         self.others = [each for each in pod_info.filters if not each.node_local and each is not pod_info.devices]
         """The filters that look beyond one node."""
         self._scorers = [each for each in pod_info.scorers if not each[0].node_local]
+        self._costs = CostTable(pod_info) if pod_info.costs.nodes else None
+        self._risky = devices.risky | self._snapshot.named(pod_info.costs.risky_nodes)
 
     def filtered(self) -> tuple[NodeSet, Refusals]:
         """The nodes that pass every filter, devices aside, and the statuses of the rest."""
         self.table.refresh()
         self.devices.refresh()
+        if self._costs:
+            self._costs.refresh()
         passing, refusals = self.table.passing, [(nodes, status) for status, nodes in self.table.refused.items()]
         for plugin in self.others:
             for nodes, status in plugin.refusals(passing):
@@ -160,21 +193,36 @@ class Ranking:
         devices, snapshot = self.devices, self._snapshot
         # A pod that has preempted others goes where it did so, if it can.
         for node in snapshot.nodes_in(passing & snapshot.named([self.pod_info.pod.status.nominated_node_name])):
-            if isinstance(answer := devices.answer(node, find_devices), NodeFit):
-                return node, answer
-        devices.fitting(passing & devices.risky, find_devices)  # an error on any node stops the pod
-        for tied in _descending(*self._columns(passing & ~devices.all_refused, find_devices)):
+            if fit := self._fit(node, find_devices):
+                return node, fit
+        self._fitting(passing & self._risky, find_devices)  # an error on any node stops the pod
+        refused = devices.all_refused | (self._costs.all_refused() if self._costs else 0)
+        for tied in _descending(*self._columns(passing & ~refused, find_devices)):
             for node in snapshot.emptiest_first(tied):
-                if isinstance(answer := devices.answer(node, find_devices), NodeFit):
-                    return node, answer
-        return refusals + [(passing & nodes, status) for status, nodes in devices.refused.items()]
+                if fit := self._fit(node, find_devices):
+                    return node, fit
+        late = (*devices.refused.items(), *(self._costs.refused.items() if self._costs else ()))
+        return refusals + [(passing & nodes, status) for status, nodes in late]
+
+    def _fit(self, node: NodeInfo, find_devices: FindDevices) -> NodeFit | None:
+        answer = self.devices.answer(node, find_devices)
+        return answer if isinstance(answer, NodeFit) and (not self._costs or self._costs.bears(node, answer)) else None
+
+    def _fitting(self, nodes: NodeSet, find_devices: FindDevices) -> NodeSet:
+        """Those of the nodes that have the devices, and room for what they cost."""
+        nodes = self.devices.fitting(nodes, find_devices)
+        if not self._costs:
+            return nodes
+        for node in self._snapshot.nodes_in(nodes & self._costs.unchecked):
+            self._fit(node, find_devices)
+        return nodes & ~self._costs.all_refused()
 
     def not_evaluated(self, node: NodeInfo | None, find_devices: FindDevices) -> str:
         """What a plugin cannot know and could overturn the answer, which is that node or none, or else nothing."""
 
         def fitting() -> NodeSet:
             with suppress(AllocationError):
-                return self.devices.fitting(self.filtered()[0], find_devices)
+                return self._fitting(self.filtered()[0], find_devices)
             return 0
 
         return next(filter(None, (each.not_evaluated(node, fitting) for each in self.pod_info.doubters)), "")
@@ -191,7 +239,7 @@ class Ranking:
             if len(column) > 1 and not any(nodes & each == nodes for each in column.values())
         ]
         others = [(plugin, weight) for plugin, weight in self._scorers if plugin.tells_apart(nodes)]
-        if not (local or others) or not (nodes := self.devices.fitting(nodes, find_devices)):
+        if not (local or others) or not (nodes := self._fitting(nodes, find_devices)):
             return nodes, [plain]
         scored = [(plugin.normalize(_within(column, nodes)), weight) for plugin, weight, column in local]
         scored += [(self._scores(plugin, nodes), weight) for plugin, weight in others]

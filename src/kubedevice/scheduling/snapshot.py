@@ -1,6 +1,6 @@
 """The cluster as the scheduler sees it: each node with its pods, and each device with the claims that hold it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from functools import reduce
@@ -12,18 +12,21 @@ from msgspec.structs import replace
 
 from kubedevice.allocator import Inventory, Pool, members
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, Allocation, ResourceClaim
-from kubedevice.model.core import HOSTNAME, Namespace, Node, Pod, PodSpec
+from kubedevice.model.core import HOSTNAME, Namespace, Node, NodeStatus, Pod, PodSpec
 from kubedevice.model.meta import NamespacedName, Object, ObjectMeta
 from kubedevice.model.quantity import NANO
+from kubedevice.model.releases import NODE_ALLOCATABLE, OPTIONAL_NODE_OPERATIONS
 from kubedevice.model.resources import (
     allocatable,
+    claimed_resources,
     pod_level_requests,
     pod_requests,
     requests_of_containers,
     resized_spec,
     rounded_up,
 )
-from kubedevice.scheduling.claims import classes_by_resource, reserved
+from kubedevice.scheduling.claims import reserved
+from kubedevice.scheduling.extended_resources import classes_by_resource
 from kubedevice.scheduling.listers import Listers
 from kubedevice.system.caches import by_identity
 
@@ -41,7 +44,8 @@ SCORING_DEFAULTS = {"cpu": NANO // 10, "memory": 200 * NANO << 20}
 
 def assumed_node(name: str) -> Node:
     """A node that the input does not declare. Its labels are unknown, so it satisfies any pod's selector."""
-    return Node(ObjectMeta(name=name, labels={HOSTNAME: name}, annotations={_ASSUMED: "true"}))
+    metadata = ObjectMeta(name=name, labels={HOSTNAME: name}, annotations={_ASSUMED: "true"})
+    return Node(metadata, status=NodeStatus(declared_features=(OPTIONAL_NODE_OPERATIONS.name,)))
 
 
 def assumed_namespace(name: str) -> Namespace:
@@ -57,14 +61,14 @@ def union(sets: Iterable[NodeSet]) -> NodeSet:
     return reduce(or_, sets, 0)
 
 
-def _amounts(spec: PodSpec) -> Amounts:
-    requests = rounded_up(pod_requests(spec))
+def _amounts(spec: PodSpec, claimed: Mapping[str, int] = {}) -> Amounts:
+    requests = rounded_up(pod_requests(spec, claimed=claimed))
     if all(SCORING_DEFAULTS.keys() <= x.resources.requests.keys() for x in (*spec.init_containers, *spec.containers)):
         return requests, {}
     # Once a pod with requests of its own is on a node, the defaults stand in only for what it requests nowhere.
     stated = (own := pod_level_requests(spec)) and own | requests_of_containers(spec) | spec.overhead
     defaults = {name: amount for name, amount in SCORING_DEFAULTS.items() if name not in stated}
-    scored = rounded_up(pod_requests(spec, defaults))
+    scored = rounded_up(pod_requests(spec, defaults, claimed))
     return requests, {name: extra for name in defaults if (extra := scored.get(name, 0) - requests.get(name, 0))}
 
 
@@ -119,6 +123,21 @@ class ChangeLog:
         return union(self.entries[position:])
 
 
+class Changes:
+    """One cache's place in some logs."""
+
+    def __init__(self, *logs: ChangeLog) -> None:
+        self._places = {log: log.position() for log in logs}
+
+    def take(self) -> NodeSet:
+        """The nodes that have changed since the last call."""
+        changed = 0
+        for log, place in self._places.items():
+            changed |= log.since(place)
+            self._places[log] = log.position()
+        return changed
+
+
 class Snapshot:
     """Nodes, pods, claims and devices at one moment.
 
@@ -138,7 +157,7 @@ class Snapshot:
         self.node_of: dict[NamespacedName, NodeInfo] = {}
         self.nominated: dict[str, dict[NamespacedName, Pod]] = {}
         """By node, the pending pods that have preempted others there, and for which room is kept."""
-        self.classes = classes_by_resource(inventory.classes.values())
+        self.classes = classes_by_resource(inventory.classes.values(), self.configuration)
         """The DeviceClass that serves each extended resource."""
         self.amounts: Callable[..., Amounts] = by_identity(_amounts)
         """What a pod's spec requests, and what scoring adds. The pods of a workload share one spec."""
@@ -155,6 +174,16 @@ class Snapshot:
 
     def requests(self, spec: PodSpec) -> dict[str, int]:
         return self.amounts(spec)[0]
+
+    def is_from_class(self, resource: str, node: NodeInfo) -> bool:
+        """Whether a DeviceClass serves the extended resource on that node, and no device plugin does."""
+        size = node.allocatable.get(resource)
+        is_unserved = size is None or (not size and self.configuration.release.passes_over_leftover_zero)
+        return is_unserved and resource in self.classes
+
+    def changes(self, of_devices: bool) -> Changes:
+        """Follows the nodes whose pods change, and if asked also those whose devices are taken or released."""
+        return Changes(*self._logs) if of_devices else Changes(self.pod_changes)
 
     def named(self, names: Iterable[str]) -> NodeSet:
         return union(self.nodes[name].bit for name in names if name in self.nodes)
@@ -208,9 +237,14 @@ class Snapshot:
             self._undo.append(undo)
 
     def add_pod(self, pod: Pod, node_name: str) -> None:
-        """Counts the pod's requests against the node. A pod on an unknown node counts nowhere."""
+        """Counts the pod's requests, and what its status says that its devices cost, against the node.
+
+        A pod on an unknown node counts nowhere.
+        """
         if (key := pod.key) not in self.node_of and (node := self.nodes.get(node_name)):
-            self._add(key, pod, node, self.amounts(resized_spec(pod)))
+            spec, costs = resized_spec(pod), pod.status.node_allocatable_resource_claim_statuses
+            is_charged = costs and self.configuration.enables(NODE_ALLOCATABLE)
+            self._add(key, pod, node, _amounts(spec, claimed_resources(costs)) if is_charged else self.amounts(spec))
 
     def _add(self, key: NamespacedName, pod: Pod, node: NodeInfo, amounts: Amounts) -> None:
         self.node_of[key] = node

@@ -45,7 +45,9 @@ class Creation:
         # By now a volume claim has its default class.
         given = [self._listers.get(type(each), each.name, each.namespace) or each for each in given]
         exists = [(type(each), each.key) in self._existing for each in given]
-        usage = partial(usage_of, extended_resources=snapshot.classes)
+        self._specs = {pod.key: pod.spec for pod in (*scenario.displaced.values(), *stored)}
+        """Of the pods that may own a claim."""
+        usage = partial(usage_of, extended_resources=snapshot.classes, pods=self._specs)
         self.quotas = Quotas(
             self._listers,
             [*scenario.replaced, *stored, *scenario.ended, *scenario.displaced.values(), *compress(given, exists)],
@@ -116,6 +118,7 @@ class Creation:
 
     def to_create(self, pod: Pod, claims: Iterable[ResourceClaim]) -> list[Object]:
         """The pod, its workload and its claims in the order of their creation, less those that exist as they are."""
+        self._specs[pod.key] = pod.spec
         templates, workload = self._scenario.templates, self._scenario.made_by.get(pod.key)
         needed = (
             workload,

@@ -14,7 +14,7 @@ from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.names import is_extended_resource
-from kubedevice.model.resources import pod_requests
+from kubedevice.model.resources import claimed_resources, pod_requests
 from kubedevice.model.workloads import DaemonSet, StatefulSet, Workload
 from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.claims import MissingClaim
@@ -162,10 +162,11 @@ def _quota_room(planner: Planner, pod: Pod, outcome: Outcome) -> int | None:
 
 def _uses_anything_up(planner: Planner, pod: Pod, outcome: Outcome) -> bool:
     """A claim that pods share has a limited number of places."""
+    requests = pod_requests(pod.spec, claimed=claimed_resources(outcome.node_allocatable))
     results = (each for allocation in outcome.allocations.values() for each in allocation.devices.results)
     return (
         any(entry.resource_claim_name for entry in pod.spec.resource_claims)
-        or bool(pod_requests(pod.spec).keys() & planner.snapshot.nodes[outcome.node].left.keys())
+        or bool(requests.keys() & planner.snapshot.nodes[outcome.node].left.keys())
         or any(
             not each.admin_access and (not each.share_id or any(map(int, each.consumed_capacity.values())))
             for each in results
@@ -184,12 +185,13 @@ def _node_by_node(planner: Planner, owner: Object, model: Pod) -> _Room | None:
         pod_info, allowed = _independent_pod_info(planner, pod), _quota_room(planner, pod, first)
     if pod_info is None:
         return None
-    total, by_limit = 0, defaultdict(list)
+    total, by_limit, requests = 0, defaultdict(list), snapshot.requests(pod.spec)
     for name, node in snapshot.nodes.items():
         demand, view, left = pod_info.devices.demand_on(node)[0], snapshot.inventory.view(name), node.left
         if pod_info.filter(node) or demand.plainly_lacks_devices(view):
             continue
-        bounds = [(left[each] // amount, each) for each, amount in snapshot.requests(pod.spec).items() if each in left]
+        counted = (each for each in requests if each in left and not snapshot.is_from_class(each, node))
+        bounds = [(left[each] // requests[each], each) for each in counted]
         most, resource = min(bounds, default=(MAX_PODS, ""))
         copies, is_certain = count_copies(translate(demand, view), most, planner.framework.budget)
         if not is_certain or copies == MAX_PODS:
@@ -218,7 +220,7 @@ def _independent_pod_info(planner: Planner, pod: Pod) -> PodInfo | None:
         shared = demand.inventory.shared_slices
         if (
             _only_resources_run_out(planner, pod_info)
-            and not demand.risky_nodes
+            and not (demand.risky_nodes or pod_info.costs.nodes)
             and not any(in_turn(each, indexed)[0] for each in wanted for indexed in shared)
         ):
             return pod_info

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,16 +20,18 @@ from kubedevice.scheduling.claims import (
     claim_from_template,
     consumer,
     existing_claims,
-    extended_requests,
     outlives_consumers,
     owns,
 )
+from kubedevice.scheduling.extended_resources import extended_requests
 from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
+from kubedevice.scheduling.plugins.node_allocatable import DeviceCosts
 from kubedevice.scheduling.profile import Profile
 from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.creation import Creation
+from kubedevice.simulation.deallocation import Deallocation
 from kubedevice.simulation.not_evaluated import not_evaluated, queued_workloads
 from kubedevice.simulation.scenario import Scenario
 from kubedevice.simulation.volumes import VolumeControllers
@@ -44,6 +46,8 @@ class Pending(NamedTuple):
     claims: dict[str, ResourceClaim]
     doubt: str
     """Why the input does not settle that it is admitted, if it does not."""
+    deallocated: tuple[NamespacedName, ...] = ()
+    """The claims that the scheduler deallocates first. `claims` has them so already."""
 
 
 class Planner:
@@ -87,7 +91,9 @@ class Planner:
         if isinstance(pending := self.admit(pod), Outcome):
             return pending
         may_preempt &= pod.key not in self.scenario.early
-        outcome = self.framework.schedule_pod(pending.pod, pending.claims, may_preempt=may_preempt)
+        with self.snapshot.transaction() if pending.deallocated else nullcontext():
+            self.deallocate(pending)
+            outcome = self.framework.schedule_pod(pending.pod, pending.claims, may_preempt=may_preempt)
         return self.review(pending, outcome, may_preempt)
 
     def admit(self, pod: Pod) -> Pending | Outcome:
@@ -104,11 +110,39 @@ class Planner:
             return Outcome(Verdict.DOES_NOT_FIT, str(missing), code="missing-claim")
         except Refused as refusal:
             return refusal.outcome()
-        return Pending(pod, claims, doubt or self._doubts.get(pod.key, ""))
+        pending = Pending(pod, claims, doubt or self._doubts.get(pod.key, ""))
+        return self._with_allocated_claims(pending) if any(x.status.allocation for x in claims.values()) else pending
+
+    def _with_allocated_claims(self, pending: Pending) -> Pending | Outcome:
+        """Takes account of the reservations that only the input knows, and of what the scheduler deallocates."""
+        pod, claims = pending.pod, pending.claims
+        for claim in claims.values():
+            if claim.key in self._shared_with_unknown_pods and (
+                refusal := self.snapshot.shared(DeviceCosts).obstacle(claim, is_shared=True)
+            ):
+                return refusal
+        idle = {each.key for each in claims.values() if self._is_idle(each, pod)}
+        if not idle or pod.key in self.scenario.early or not self.framework.profile(pod).deallocates:
+            return pending
+        deallocation = Deallocation(self.framework, pod, claims, idle)
+        doubt = pending.doubt or deallocation.doubt
+        return Pending(pod, deallocation.claims, doubt, deallocation.keys)
+
+    def _is_idle(self, claim: ResourceClaim, pod: Pod) -> bool:
+        """Whether it is allocated, and the scheduler may undo that since no other pod has reserved it."""
+        allocation, others = claim.status.allocation, set(self.scenario.consumers.get(claim.key, ())) - {pod.name}
+        if not allocation or allocation.controller or outlives_consumers(claim) or claim.status.reserved_for:
+            return False
+        return not others or others <= {each.name for each in self.scenario.ended if each.namespace == pod.namespace}
+
+    def deallocate(self, pending: Pending) -> None:
+        """Frees the devices of the claims that the scheduler deallocates for the pod."""
+        for key in pending.deallocated:
+            self.snapshot.set_claim(replace(self.snapshot.claims[key], status=ClaimStatus()))
 
     def review(self, pending: Pending, outcome: Outcome, may_preempt: bool) -> Outcome:
         """The scheduler's outcome, unless a quota refuses the claim that it makes, or admission left a doubt."""
-        pod, _, doubt = pending
+        pod, doubt = pending.pod, pending.doubt
         if outcome.extended:
             try:
                 self.creation.check(pod, outcome.claims.values())
@@ -130,6 +164,10 @@ class Planner:
         if again := replacement(victim):
             return as_copy(again)
         return Outcome(Verdict.DOES_NOT_FIT, f"it is preempted by {by.full_name}, and no controller creates it again")
+
+    @cached_property
+    def _has_idle_claims(self) -> bool:
+        return any(each.status.allocation and not each.status.reserved_for for each in self.scenario.claims.values())
 
     @cached_property
     def _shared_with_unknown_pods(self) -> set[NamespacedName]:
@@ -167,8 +205,9 @@ class Planner:
             if self.creation.admitted(written.pod)[1] or self.framework.not_evaluated(pod):
                 return ""
             if found := self.framework.node_for(candidate, node_name):
-                left = self.snapshot.nodes[found].left
-                spec, _ = extended_requests(pod.spec, {k: v for k, v in self.snapshot.classes.items() if k not in left})
+                snapshot, node = self.snapshot, self.snapshot.nodes[found]
+                classes = {k: v for k, v in snapshot.classes.items() if snapshot.is_from_class(k, node)}
+                spec, _ = extended_requests(pod.spec, classes, snapshot.configuration.release)
                 if spec.devices.requests:
                     claim = claim_for_extended_resources(pod, spec, self.snapshot.claims)
                     self.creation.check(pod, [*candidate.claims, claim], candidate.evicted)
@@ -177,6 +216,8 @@ class Planner:
 
     def leave_pending(self, pod: Pod) -> None:
         """Creates a pod that gets no node, unless admission refuses it. It then uses quota, and nothing else."""
+        if self._has_idle_claims and isinstance(pending := self.admit(pod), Pending):
+            self.deallocate(pending)
         self.snapshot.nominate(pod, keep_room=False)
         if pod.namespace in self.creation.quotas.namespaces:
             claims: dict[str, ResourceClaim] = {}
@@ -192,7 +233,7 @@ class Planner:
         for victim in outcome.victims:
             self.delete(victim)
         self.snapshot.nominate(pod, keep_room=False)
-        self.snapshot.add_pod(pod, outcome.node)
+        self.snapshot.add_pod(outcome.charged(pod), outcome.node)
         self._claim_keys[pod.key] = [claim.key for claim in outcome.claims.values()]
         for name, claim in outcome.claims.items():
             if outcome.victims and claim.status.allocation:

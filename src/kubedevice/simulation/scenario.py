@@ -1,8 +1,9 @@
 """From manifests to a consistent little cluster and the pods to place on it, with warnings of what is assumed."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from kubedevice.model.problems import ErrorType, InputError, Problem, invalid
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.validation import admin_access_problems
 from kubedevice.model.workloads import DaemonSet, Workload
+from kubedevice.scheduling.claim_costs import CostlyDevices, UnknownCost, claim_statuses, costly_devices
 from kubedevice.scheduling.claims import MissingClaim, existing_claims, reserved
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.plugins.node_affinity import required_affinity
@@ -315,11 +317,13 @@ def _sort_out_bound_pods(scenario: Scenario, pods: list[Pod]) -> None:
     """A `nodeName` is a fact about a pod that came from a server with all its claims, and otherwise a request_spec."""
     unallocated, incomplete, lost = [], [], []
     nodes = {node.name for node in scenario.nodes}
+    costly = cache(lambda: costly_devices(each.spec for each in scenario.slices))
     for pod in pods:
         claims = _allocated_claims(scenario, pod) if pod.spec.node_name else None
         if claims is not None and pod.status.phase:
             scenario.claims |= {claim.key: reserved(claim, pod) for claim in claims}
-            scenario.pods.append(pod)
+            is_by_hand = claims and not pod.metadata.resource_version
+            scenario.pods.append(_with_costs(scenario, pod, costly()) if is_by_hand and costly() else pod)
             continue
         if pod.spec.node_name:
             if claims is not None:
@@ -348,6 +352,16 @@ def _sort_out_bound_pods(scenario: Scenario, pods: list[Pod]) -> None:
             f"{some(unallocated)}: on a real cluster `nodeName` bypasses the scheduler, so nothing would allocate "
             "the claims; use a `nodeSelector`"
         )
+
+
+def _with_costs(scenario: Scenario, pod: Pod, devices: CostlyDevices) -> Pod:
+    """A running pod that was written by hand, with what its scheduler would have recorded of its devices' cost."""
+    claims = {name: x for name, x in existing_claims(pod, scenario.claims, scenario.templates).items() if x}
+    held = {name: each.status.allocation for name, each in claims.items() if each.status.allocation}
+    with suppress(UnknownCost):
+        costs = pod.status.node_allocatable_resource_claim_statuses or claim_statuses(pod.spec, claims, held, devices)
+        pod = replace(pod, status=replace(pod.status, node_allocatable_resource_claim_statuses=costs))
+    return pod
 
 
 def _allocated_claims(scenario: Scenario, pod: Pod) -> list[ResourceClaim] | None:

@@ -97,12 +97,11 @@ def test_a_claim_that_is_allocated_elsewhere():
         device_class(),
         resource_slice(gpus(1)),
         resource_slice(gpus(1), "node-2"),
-        holding("c", "gpu-0"),
+        holding("c", "gpu-0", reserved_for=["unseen"]),
         pod("p", ["c"]),
     )
-    assert {each.code: each.fixes for each in found}["claim-elsewhere"] == (
-        "allocate claim default/c anew (fits on node-2); "
-        "kube-scheduler does that by itself after it has refused the pod, as no pod has reserved it",
+    assert {each.code: each.message for each in found}["claim-elsewhere"] == (
+        "claim c is already allocated node-1/gpu-0, which the node cannot reach"
     )
 
 

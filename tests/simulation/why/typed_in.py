@@ -13,7 +13,6 @@ from tests.support.manifests import (
     device,
     device_class,
     gpus,
-    holding,
     node,
     pod,
     resource_slice,
@@ -164,15 +163,6 @@ TYPED_IN = {
         [*ONE_GPU, template("t", wish()), pod("old", templates=["t"]), p(templates=["t"])],
         "make one ResourceClaim",
         [claim("both", wish()), pod("old", ["both"]), p("both")],
-    ),
-    "a claim that is allocated elsewhere": TypedIn(
-        FixKind.REALLOCATE_CLAIM,
-        [
-            *(node(taints=[TAKEN]), node("node-2"), device_class()),
-            *(resource_slice(gpus(1)), resource_slice(gpus(1), "node-2"), holding("c", "gpu-0"), p("c")),
-        ],
-        "allocate claim default/c anew",
-        asks(wish()),
     ),
     "a held claim": TypedIn(
         FixKind.RELEASE_CLAIM,

@@ -105,6 +105,7 @@ def _profile(given: schema.KubeSchedulerProfile, args: list[schema.Typed], exten
         disabled_filters=frozenset(filters - enabled["filter"].keys()),
         weights={name: max(weight, 0) for name, weight in weights.items() if weight is not None},
         preempts="DefaultPreemption" in enabled["postFilter"],
+        deallocates="DynamicResources" in enabled["postFilter"],
         not_evaluated=(*extenders, *not_modelled(enabled), *_args_not_modelled(args)),
     )
     for each in args:

@@ -31,6 +31,7 @@ IN_TREE: dict[str, tuple[str, ...]] = {
     "NodeResourcesBalancedAllocation": _SCORE,
     "ImageLocality": ("score",),
     "DefaultBinder": ("bind",),
+    "NodeDeclaredFeatures": _FILTER,
 }
 """kube-scheduler's own plugins, which are all on by default, each with its extension points."""
 

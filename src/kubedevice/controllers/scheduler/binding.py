@@ -17,11 +17,6 @@ from kubedevice.scheduling.outcome import Outcome
 from kubedevice.system.clock import seconds_of
 
 
-def is_free_for(pod: Pod, claim: ResourceClaim) -> bool:
-    """Whether no other pod has reserved the claim."""
-    return all(each.uid == pod.metadata.uid for each in claim.status.reserved_for)
-
-
 class ClaimBinder:
     """Writes the scheduler's allocations and reservations to claims, and takes them back."""
 

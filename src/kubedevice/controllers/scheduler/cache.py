@@ -15,7 +15,7 @@ from kubedevice.model.core import Namespace, Node, Pod
 from kubedevice.model.kinds import STORAGE_KINDS
 from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.policy import PodDisruptionBudget, Service
-from kubedevice.model.releases import EXTENDED_RESOURCE, TAINTS
+from kubedevice.model.releases import TAINTS
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.storage import PersistentVolume, PersistentVolumeClaim
 from kubedevice.model.workloads import ReplicaSet, StatefulSet, Workload
@@ -249,8 +249,6 @@ class SchedulerCache:
             snapshot = Snapshot(
                 Inventory(nodes, slices, classes, rules, self._configuration), self.claims, context.listers
             )
-            if not context.has(EXTENDED_RESOURCE):
-                snapshot.classes = {}
             return Framework(snapshot, context.budget)
 
         return rebuild

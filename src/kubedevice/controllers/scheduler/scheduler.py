@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from kubedevice.controllers.context import WORKERS, ControllerContext, references
 from kubedevice.controllers.persistent_volumes import write_change
 from kubedevice.controllers.rate_limit import RateLimiter, TimedWorkerQueue
-from kubedevice.controllers.scheduler.binding import ClaimBinder, binding_state, is_free_for
+from kubedevice.controllers.scheduler.binding import ClaimBinder, binding_state
 from kubedevice.controllers.scheduler.cache import SchedulerCache
 from kubedevice.controllers.scheduler.events import EventRecorder, nominated_node
 from kubedevice.controllers.scheduler.legacy import PodSchedulingContexts, Proposal, left_to_drivers, propose
@@ -24,7 +24,7 @@ from kubedevice.model.legacy.v1alpha2 import PodSchedulingContext
 from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.releases import BINDING_CONDITIONS, CONTROL_PLANE_CONTROLLER, DEVICE_STATUS
 from kubedevice.model.selectors import selects
-from kubedevice.scheduling.claims import MissingClaim, existing_claims
+from kubedevice.scheduling.claims import MissingClaim, existing_claims, is_free_for
 from kubedevice.scheduling.outcome import Outcome, Verdict
 from kubedevice.scheduling.plugins.dynamic_resources import CLAIM_ELSEWHERE
 from kubedevice.scheduling.profile import DEFAULT_SCHEDULER
@@ -222,7 +222,7 @@ class Scheduler:
         """
         keys, done = {claim.key for claim in outcome.claims.values()}, asyncio.Event()
         self._writing |= dict.fromkeys(keys, done)
-        self.cache.assume_pod(pod, outcome.node)
+        self.cache.assume_pod(outcome.charged(pod), outcome.node)
         updates = outcome.updates if self._profile.follows_updates else ()
         volumes = [(old, new) for new in updates if (old := self.cache.assume_object(new))]
         for entry, allocation in outcome.allocations.items():

@@ -23,6 +23,7 @@ _REGISTERED = (
     "dynamic_resources:DynamicResources",
     "balanced_allocation:NodeResourcesBalancedAllocation",
     "image_locality:ImageLocality",
+    "node_declared_features:NodeDeclaredFeatures",
 )
 
 PLUGINS: tuple[type[Plugin], ...] = tuple(resolve_name(f"{__name__}.{each}") for each in _REGISTERED)

@@ -3,7 +3,7 @@
 import math
 
 from kubedevice.scheduling.interface import MAX_SCORE, Plugin
-from kubedevice.scheduling.plugins.node_resources_fit import NodeResourcesFit, is_scored
+from kubedevice.scheduling.plugins.node_resources_fit import NodeResourcesFit, is_scored, size_and_free
 from kubedevice.scheduling.snapshot import NodeInfo
 
 
@@ -18,6 +18,7 @@ class NodeResourcesBalancedAllocation(Plugin):
         self._wanted = [(x, requests.get(x, 0)) for x in self.profile.balanced_resources if is_scored(x, requests)]
         self._scores_change = self.snapshot.configuration.release.scores_change_of_balance
         self.skips_score = not any(amount for _, amount in self._wanted)
+        self.reads_devices = any(name in self.snapshot.classes for name, _ in self._wanted)
 
     def score(self, node: NodeInfo) -> int:
         after = self._balance(node, 1)
@@ -26,11 +27,11 @@ class NodeResourcesBalancedAllocation(Plugin):
         return after
 
     def _balance(self, node: NodeInfo, pods: int) -> int:
-        used = [
-            min(1, (size - node.left[name] + pods * wanted) / size)
-            for name, wanted in self._wanted
-            if (size := node.allocatable.get(name))
-        ]
+        used = []
+        for name, wanted in self._wanted:
+            size, free = size_and_free(self.snapshot, node, name)
+            if size:
+                used.append(min(1, (size - free + pods * wanted) / size))
         if len(used) == 2:  # the same in theory, but it rounds as kube-scheduler does
             deviation = abs(used[0] - used[1]) / 2
         else:

@@ -1,19 +1,16 @@
 """Finds the devices for a pod's ResourceClaims, and for the extended resources that a DeviceClass serves."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
-
-from msgspec.structs import replace
 
 from kubedevice.allocator import Demand, Impossible, Solution, allocate
-from kubedevice.model.claims import MAX_CONSUMERS, ClaimSpec, ClaimStatus, ResourceClaim
+from kubedevice.model.claims import MAX_CONSUMERS, Allocation, ClaimSpec, ResourceClaim
 from kubedevice.model.core import NodeSelector, Pod, RequestMapping
-from kubedevice.model.meta import TRANSLATED, NamespacedName
+from kubedevice.model.meta import TRANSLATED
 from kubedevice.model.phrases import some
-from kubedevice.model.releases import Release
+from kubedevice.model.releases import OPTIONAL_NODE_OPERATIONS, Release
 from kubedevice.model.selectors import selects
-from kubedevice.scheduling.candidate import Candidate, Change, FixKind
-from kubedevice.scheduling.claims import consumer, extended_requests
+from kubedevice.scheduling.claims import consumer
+from kubedevice.scheduling.extended_resources import extended_requests
 from kubedevice.scheduling.interface import Explanation, Plugin, Scores, scaled_to_highest
 from kubedevice.scheduling.outcome import NodeFit, Outcome, Status, Verdict
 from kubedevice.scheduling.snapshot import NodeInfo
@@ -38,9 +35,25 @@ UNSUITABLE = Status("excluded by resource class node filter")
 DECLINED = Status("resourceclaim cannot be allocated for the node (unsuitable)")
 
 
-def wants_of(claims: Sequence[ResourceClaim]) -> list[ClaimSpec | NodeSelector | None]:
-    """What each claim asks of a node. Of an allocated one, only where it can be reached matters."""
-    return [claim.status.allocation.node_selector if claim.status.allocation else claim.spec for claim in claims]
+def wants_of(claims: Sequence[ResourceClaim]) -> list[ClaimSpec | Allocation | NodeSelector | None]:
+    """What each claim asks of a node. Of an allocated one, as a rule only where it can be reached matters."""
+    return [
+        (held if _skips_operations(held) else held.node_selector) if (held := claim.status.allocation) else claim.spec
+        for claim in claims
+    ]
+
+
+def _skips_operations(allocation: Allocation) -> bool:
+    return any(each.skip_node_operations for each in allocation.devices.results)
+
+
+def _unavailability(allocation: Allocation, node: NodeInfo) -> str:
+    """Why the node cannot use the allocated devices, or nothing."""
+    if allocation.node_selector and not selects(allocation.node_selector, node.node):
+        return "which the node cannot reach"
+    if _skips_operations(allocation) and OPTIONAL_NODE_OPERATIONS.name not in node.node.status.declared_features:
+        return f"whose driver skips calls of the kubelet, and the node does not declare {OPTIONAL_NODE_OPERATIONS.name}"
+    return ""
 
 
 class DynamicResources(Plugin):
@@ -55,11 +68,11 @@ class DynamicResources(Plugin):
     def set_up(self) -> None:
         candidate, snapshot = self.candidate, self.snapshot
         self._pending = [claim.spec for claim in candidate.claims if not claim.status.allocation]
-        self._reach = [
-            (index, claim.status.allocation, claim.status.allocation.node_selector)
+        self._reach = {
+            index: held
             for index, claim in enumerate(candidate.claims)
-            if claim.status.allocation and claim.status.allocation.node_selector
-        ]
+            if (held := claim.status.allocation) and (held.node_selector or _skips_operations(held))
+        }
         self._classes = {
             name: snapshot.classes[name] for name in snapshot.requests(self.spec) if name in snapshot.classes
         }
@@ -99,17 +112,19 @@ class DynamicResources(Plugin):
     @staticmethod
     def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:
         containers = (*pod.spec.init_containers, *pod.spec.containers)
-        amounts = ((each.name, each.resources.limits, each.resources.requests) for each in containers)
-        return wants_of(claims), any("/" in name for each in containers for name in each.resources.limits) and [
-            *amounts
-        ]
+        if not any("/" in name for each in containers for name in each.resources.limits):
+            return wants_of(claims)
+        amounts = [(each.name, each.is_sidecar, each.resources.limits, each.resources.requests) for each in containers]
+        return wants_of(claims), amounts, len(pod.spec.init_containers)
 
     def filter(self, node: NodeInfo) -> Status | None:
         if self._class_reach and not all(selects(each, node.node) for each in self._class_reach.values()):
             return UNSUITABLE
-        if self._reach and not all(selects(each, node.node) for _, _, each in self._reach):
-            return CLAIM_ELSEWHERE
-        return None
+        return CLAIM_ELSEWHERE if self._reach and self.unavailable_on(node) else None
+
+    def unavailable_on(self, node: NodeInfo) -> dict[int, str]:
+        """The allocated claims that the node cannot use, by their place in the candidate, each with why."""
+        return {index: why for index, held in self._reach.items() if (why := _unavailability(held, node))}
 
     def limits_copies(self) -> bool:
         return False
@@ -118,18 +133,10 @@ class DynamicResources(Plugin):
         for name, suitable in self._class_reach.items():
             if not selects(suitable, node.node):
                 yield Explanation("class", name, f"the node is not among the suitableNodes of the ResourceClass {name}")
-        for index, allocation, reach in self._reach:
-            if not selects(reach, node.node):
-                claim, entry = self.candidate.claims[index], self.candidate.entries[index]
-                devices = some([f"{each.pool}/{each.device}" for each in allocation.devices.results])
-                message = f"claim {entry} is already allocated {devices}, which the node cannot reach"
-                anew = Change(
-                    f"allocate claim {claim.full_name} anew",
-                    partial(_deallocated, claim.key),
-                    FixKind.REALLOCATE_CLAIM,
-                    "kube-scheduler does that by itself after it has refused the pod, as no pod has reserved it",
-                )
-                yield Explanation("claim-elsewhere", index, message, [] if claim.status.reserved_for else [anew])
+        for index, why in self.unavailable_on(node).items():
+            devices = some([f"{each.pool}/{each.device}" for each in self._reach[index].devices.results])
+            message = f"claim {self.candidate.entries[index]} is already allocated {devices}, {why}"
+            yield Explanation("claim-elsewhere", (index, why), message)
 
     def score_of(self, fit: NodeFit) -> int:
         """Each request with alternatives earns 8 for its first, and a point less for each later one."""
@@ -141,11 +148,12 @@ class DynamicResources(Plugin):
 
     def demand_on(self, node: NodeInfo) -> tuple[Demand, tuple[RequestMapping, ...]]:
         """An extended resource comes from a class only on nodes that do not offer it through a device plugin."""
-        return self._demand_for(frozenset([name for name in self._classes if name not in node.left]))
+        return self._demand_for(frozenset([name for name in self._classes if self.snapshot.is_from_class(name, node)]))
 
     def _demand_for(self, resources: frozenset[str]) -> tuple[Demand, tuple[RequestMapping, ...]]:
         if resources not in self._demands:
-            claim, mappings = extended_requests(self.spec, {name: self._classes[name] for name in resources})
+            classes = {name: self._classes[name] for name in resources}
+            claim, mappings = extended_requests(self.spec, classes, self.snapshot.configuration.release)
             claims = [*self._pending, claim] if mappings else self._pending
             self._demands[resources] = Demand(claims, self.snapshot.inventory), mappings
         return self._demands[resources]
@@ -160,8 +168,3 @@ class DynamicResources(Plugin):
         if isinstance(answer, Solution):
             return NodeFit(demand, answer, mappings)
         return CANNOT_ALLOCATE if isinstance(answer, Impossible) else OUT_OF_STEPS
-
-
-def _deallocated(key: NamespacedName, candidate: Candidate) -> Candidate:
-    claims = tuple(replace(each, status=ClaimStatus()) if each.key == key else each for each in candidate.claims)
-    return candidate._replace(claims=claims, released=candidate.released | {key})

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from kubedevice.allocator import in_turn
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import (
     Container,
@@ -17,12 +18,13 @@ from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import some
 from kubedevice.model.problems import did_you_mean
 from kubedevice.model.quantity import NANO, Notation, Quantity
-from kubedevice.model.releases import Release
+from kubedevice.model.releases import EXTENDED_RESOURCE, Release
 from kubedevice.model.resources import container_requests, pod_level_requests, pod_requests, rounded_up
 from kubedevice.scheduling.candidate import Candidate, Change, FixKind, FixSequence
+from kubedevice.scheduling.extended_resources import IMPLICIT_RESOURCE
 from kubedevice.scheduling.interface import MAX_SCORE, Explanation, Plugin
 from kubedevice.scheduling.outcome import Status
-from kubedevice.scheduling.snapshot import SCORING_DEFAULTS, NodeInfo
+from kubedevice.scheduling.snapshot import SCORING_DEFAULTS, NodeInfo, Snapshot
 
 _MEBI = NANO << 20
 
@@ -71,14 +73,10 @@ class NodeResourcesFit(Plugin):
             for name, weight in profile.scoring_strategy.resources
             if is_scored(name, scored)
         ]
+        self.reads_devices = any(name in self.snapshot.classes for name, _, _ in self._scored)
 
     def _lacks(self, node: NodeInfo, resource: str) -> bool:
-        """A node that does not list CPU, memory or pods has no limit on them. One that lists CPU lists its disk."""
-        if resource in node.left:
-            return self._requests[resource] > node.left[resource]
-        if is_extended_resource(resource):
-            return resource not in self.snapshot.classes
-        return "cpu" in node.left if resource == "ephemeral-storage" else bool(node.left) and "hugepages-" in resource
+        return is_short_of(node, resource, self._requests[resource]) and not self.snapshot.is_from_class(resource, node)
 
     def filter(self, node: NodeInfo) -> Status | None:
         for resource, amount in self._requests.items():
@@ -98,8 +96,9 @@ class NodeResourcesFit(Plugin):
         """The weighted mean over the strategy's resources, of how much would be left or used."""
         strategy, total, weights = self.profile.scoring_strategy, 0, 0
         for name, weight, wanted in self._scored:
-            if size := node.allocatable.get(name):
-                left = max(0, node.left[name] - node.unstated.get(name, 0) - wanted)
+            size, free = size_and_free(self.snapshot, node, name)
+            if size:
+                left = max(0, free - node.unstated.get(name, 0) - wanted)
                 score = MAX_SCORE * (left if strategy.type == "LeastAllocated" else size - left) // size
                 if strategy.shape and not (score := _on_shape(strategy.shape, score)):
                     continue
@@ -141,11 +140,44 @@ class NodeResourcesFit(Plugin):
         else:
             topic = Shortage(resource, "zero")
             said = "; the node lists it at 0: its device plugin has gone, or offers none under that name now"
+        said += _why_no_class(self.snapshot, resource)
         return Explanation("device-plugin", topic, self._wants(resource) + said, missing=self._requests[resource])
 
     def _wants(self, resource: str) -> str:
         shares = _shares(self.spec, resource)
         return f"the pod wants {amount_of(resource, self._requests[resource])} of {resource}{shares and f' ({shares})'}"
+
+
+def is_short_of(node: NodeInfo, resource: str, amount: int) -> bool:
+    """A node that does not list CPU, memory or pods has no limit on them. One that lists CPU lists its disk."""
+    if resource in node.left:
+        return amount > node.left[resource]
+    if resource == "ephemeral-storage":
+        return "cpu" in node.left
+    return is_extended_resource(resource) or (bool(node.left) and "hugepages-" in resource)
+
+
+def size_and_free(snapshot: Snapshot, node: NodeInfo, resource: str) -> tuple[int, int]:
+    """How much of the resource a score takes the node to have, and to have left. A class's devices may count."""
+    if size := node.allocatable.get(resource):
+        return size, node.left[resource]
+    if resource not in snapshot.classes or not snapshot.configuration.release.scores_devices_of_classes:
+        return 0, 0
+    inventory, view = snapshot.inventory, snapshot.inventory.view(node.name)
+    selectors = inventory.classes[snapshot.classes[resource]].spec.selectors
+    selections = [inventory.selections.of(each.cel.expression) for each in selectors]
+    devices = view.reachable & sum(in_turn(selections, indexed)[0] << first for indexed, first in view.slices)
+    return devices.bit_count() * NANO, (devices & ~view.in_use()).bit_count() * NANO
+
+
+def _why_no_class(snapshot: Snapshot, resource: str) -> str:
+    """A clause on why the DeviceClass whose implicit name that is does not serve it, or nothing."""
+    name, configuration = resource.removeprefix(IMPLICIT_RESOURCE), snapshot.configuration
+    if resource in snapshot.classes or name not in snapshot.inventory.classes:
+        return ""
+    if not configuration.release.has_implicit_extended_resources:
+        return f"; a DeviceClass has no such implicit name in Kubernetes {configuration.release}"
+    return f"; the DeviceClass {name} serves it only with the feature gate {EXTENDED_RESOURCE.name}, which is off"
 
 
 def _unhealthy(node: NodeInfo, resource: str) -> int:

@@ -24,7 +24,7 @@ from kubedevice.scheduling.interface import MAX_SCORE, Explanation, Plugin, Scor
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.outcome import Status
 from kubedevice.scheduling.plugins.node_affinity import is_selected, required_affinity
-from kubedevice.scheduling.plugins.taint_toleration import untolerated
+from kubedevice.scheduling.plugins.taint_toleration import heeded, untolerated
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, union
 from kubedevice.scheduling.topology import BY_NODE, NO_POD, DomainCounts, PodIndex, PodQuery
 
@@ -68,6 +68,7 @@ class _Eligible:
         by_labels, by_taints = constraint.node_affinity_policy != "Ignore", constraint.node_taints_policy == "Honor"
         key = content_key((by_labels and (spec.node_selector, required_affinity(spec)), by_taints and spec.tolerations))
         if key not in self._known:
+            spec = heeded(spec, self._snapshot.configuration)
             self._known[key] = union(
                 each.bit
                 for each in self._snapshot.nodes.values()

@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.configuration import Configuration
 from kubedevice.model.core import Node, Pod, PodSpec, Taint
-from kubedevice.model.releases import Release
+from kubedevice.model.releases import COMPARING_TOLERATIONS, Release
 from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.scheduling.interface import MAX_SCORE, Explanation, Plugin, Scores, scaled_to_highest
 from kubedevice.scheduling.outcome import Status
@@ -19,6 +22,13 @@ _DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 def untolerated(node: Node, spec: PodSpec) -> list[Taint]:
     """The node's taints that keep the pod away."""
     return [each for each in node.spec.taints if each.effect != "PreferNoSchedule" and not spec.tolerates(each)]
+
+
+def heeded(spec: PodSpec, configuration: Configuration) -> PodSpec:
+    """The spec with the tolerations that the scheduler heeds. `Gt` and `Lt` match nothing without their gate."""
+    if not spec.tolerations or configuration.enables(COMPARING_TOLERATIONS):
+        return spec
+    return replace(spec, tolerations=tuple(each for each in spec.tolerations if each.operator not in ("Gt", "Lt")))
 
 
 class _Untolerated(Status, frozen=True):
@@ -35,6 +45,9 @@ class TaintToleration(Plugin):
     @staticmethod
     def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:
         return pod.spec.tolerations
+
+    def set_up(self) -> None:
+        self.spec = heeded(self.spec, self.snapshot.configuration)
 
     def filter(self, node: NodeInfo) -> Status | None:
         if node.node.spec.taints and (taints := untolerated(node.node, self.spec)):
@@ -56,7 +69,10 @@ class TaintToleration(Plugin):
                 )
                 if taint.key in _CONTROL_PLANE:
                     fix = fix._replace(caveat="the pod then competes with the control plane for its node")
-                yield Explanation("node-taint", str(taint), f"the pod does not tolerate the taint {taint}", [fix])
+                message = f"the pod does not tolerate the taint {taint}"
+                if self.candidate.spec.tolerates(taint):
+                    message += f"; Gt and Lt need the feature gate {COMPARING_TOLERATIONS.name}, which is off"
+                yield Explanation("node-taint", str(taint), message, [fix])
 
     def score(self, node: NodeInfo) -> int:
         taints = node.node.spec.taints

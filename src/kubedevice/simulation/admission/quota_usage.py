@@ -7,7 +7,7 @@ from kubedevice.model.claims import MAX_RESULTS, ResourceClaim
 from kubedevice.model.core import Pod, PodAffinityTerm, PodSpec
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.labels import OPERATORS, LabelTerm
-from kubedevice.model.meta import Object
+from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.policy import ScopeRequirement
 from kubedevice.model.quantity import NANO
@@ -24,8 +24,13 @@ Usage = dict[str, int]
 """Nano-units, by the name that a quota's `hard` has for them."""
 
 
-def usage_of(obj: Object, extended_resources: Mapping[str, str] = {}) -> Usage:
-    """`extended_resources` has the DeviceClass of each, where the release counts a claim's devices as those too."""
+def usage_of(
+    obj: Object, extended_resources: Mapping[str, str] = {}, pods: Mapping[NamespacedName, PodSpec] = {}
+) -> Usage:
+    """`extended_resources` has the DeviceClass of each, where the release counts a claim's devices as those too.
+
+    `pods` has the owners of the claims for extended resources. Such a claim counts only what its pod has not.
+    """
     kind = kind_of(type(obj))
     usage = {f"count/{kind.plural}.{kind.group}".removesuffix("."): NANO}
     match obj:
@@ -34,8 +39,10 @@ def usage_of(obj: Object, extended_resources: Mapping[str, str] = {}) -> Usage:
         case ResourceClaim():
             devices = _devices_by_class(obj)
             usage |= {name + _OF_DEVICE_CLASS: count * NANO for name, count in devices.items()}
-            if EXTENDED_CLAIM_ANNOTATION not in obj.metadata.annotations:  # else its pod has counted them
-                usage |= {f"requests.{name}": devices[each] * NANO for name, each in extended_resources.items()}
+            owner = obj.controller if EXTENDED_CLAIM_ANNOTATION in obj.metadata.annotations else None
+            counted = pod_requests(spec) if owner and (spec := pods.get((obj.namespace, owner.name))) else {}
+            for name, each in extended_resources.items():
+                usage[f"requests.{name}"] = max(0, devices[each] * NANO - counted.get(name, 0))
         case PersistentVolumeClaim():
             amounts = {"persistentvolumeclaims": NANO, "requests.storage": int(obj.size) * NANO}
             usage |= amounts

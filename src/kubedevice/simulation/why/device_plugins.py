@@ -112,7 +112,8 @@ def _resource_clue(shortage: Shortage, node: NodeInfo, snapshot: Snapshot, daemo
         offers = some([f"{each.size} of the class {each.name}" for each in classes])
         notes.append(f"over DRA, for a pod with a ResourceClaim, the node offers {offers}")
     if resource in snapshot.classes and classes:
-        notes.append(f"the class {snapshot.classes[resource]} serves that name only on nodes that do not list it")
+        where = "have none of it" if snapshot.configuration.release.passes_over_leftover_zero else "do not list it"
+        notes.append(f"the class {snapshot.classes[resource]} serves that name only on nodes that {where}")
     hardware, report = hardware_of(resource), None
     is_working = any(hardware.is_same_as(hardware_of(each)) for each in similar) or Kinship.SPELLING in similar.values()
     if daemon_sets and not (node.allocatable.get(resource) or is_working or classes):

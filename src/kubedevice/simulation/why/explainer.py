@@ -75,7 +75,11 @@ class Explainer:
         key = signature, policies.sign(pod), workload, outcome.code, written.entries, allocated, *names
         if key not in self._known or pod.status.nominated_node_name:
             diagnosis = _Diagnosis(self.framework, written, pod, self._planner, self._daemon_sets)
-            self._known[key] = tuple(diagnosis.reasons(outcome))
+            snapshot = self.framework.snapshot
+            with snapshot.transaction():
+                for claim in written.claims[: len(written.pending)]:  # the scheduler may have deallocated it
+                    snapshot.set_allocation(claim.key, None)
+                self._known[key] = tuple(diagnosis.reasons(outcome))
         return self._known[key]
 
 

@@ -86,6 +86,8 @@ def node_misses(candidate: Candidate, pod_info: PodInfo, framework: Framework, n
         with suppress(AllocationError):
             answer = pod_info.devices.allocate(node, framework.budget)
             is_undecided = answer is OUT_OF_STEPS and not refused
+            if isinstance(answer, NodeFit) and pod_info.costs.nodes & node.bit:
+                refused = pod_info.explain(node, answer)
             if answer is not OUT_OF_STEPS and not isinstance(answer, NodeFit):
                 devices = find_miss(demand, demand.inventory.view(name))
         if mappings not in labels:
@@ -122,10 +124,12 @@ def _nearest_values_first(group: list[NodeMiss]) -> list[NodeMiss]:
 def errors(pod_info: PodInfo, framework: Framework) -> list[tuple[AllocationError, tuple[str, ...]]]:
     """One allocation error of each kind, with the nodes on which the scheduler would meet it."""
     groups: dict[Hashable, tuple[AllocationError, list[str]]] = {}
-    for name in sorted(pod_info.devices.widest_demand.risky_nodes):
+    for name in sorted(pod_info.risky_nodes()):
         try:
             if not pod_info.filter(node := framework.snapshot.nodes[name]):
-                pod_info.devices.allocate(node, framework.budget)
+                answer = pod_info.devices.allocate(node, framework.budget)
+                if isinstance(answer, NodeFit):
+                    pod_info.filter_cost(node, answer)
         except AllocationError as error:
             groups.setdefault((error.code, error.expression), (error, []))[1].append(name)
     return [(first, tuple(names)) for first, names in groups.values()]

@@ -14,8 +14,6 @@ from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why.siblings import siblings_in
 
 _MOST_REPLICAS = 64
-_FOR_ONE_POD = (FixKind.UNCORDON, FixKind.REALLOCATE_CLAIM)
-"""The way in which these are tried cannot be repeated for a second pod."""
 
 
 def replica_caveats(planner: Planner, candidate: Candidate, changes: Sequence[Change]) -> Iterator[str]:
@@ -25,7 +23,8 @@ def replica_caveats(planner: Planner, candidate: Candidate, changes: Sequence[Ch
     if not others or not pod.controller:
         return
     total = len(others) + 1
-    if any(each.kind in _FOR_ONE_POD for each in changes) or any(_shape(each) != _shape(pod) for each in others):
+    # The way in which an uncordoning is tried cannot be repeated for a second pod.
+    if any(each.kind is FixKind.UNCORDON for each in changes) or any(_shape(each) != _shape(pod) for each in others):
         yield f"it was tried for one of the {total} waiting replicas"
         return
     with suppress(MissingClaim):
@@ -81,7 +80,7 @@ def _place(planner: Planner, written: Candidate) -> bool:
             planner.creation.record(admitted.pod, outcome.claims.values())
     except Refused:
         return False
-    snapshot.add_pod(admitted.pod, outcome.node)
+    snapshot.add_pod(outcome.charged(admitted.pod), outcome.node)
     for entry, claim in outcome.claims.items():
         snapshot.reserve(claim, outcome.allocations[entry], admitted.pod)
     return True
