@@ -148,7 +148,7 @@ async def test_r1_the_kubelet_publishes_a_drivers_resources_and_prepares_with_it
 async def test_r2_a_slice_keeps_its_node_and_driver(attribute, field):
     async with cluster_of_1_30() as cluster:
         [stored] = await create(cluster.client, resource_slice("s", DRIVER, "far"))
-        with pytest.raises(ApiError, match=f"{field}: .*field is immutable"):
+        with pytest.raises(ApiError, match=f'{field}: Invalid value: "other": field is immutable'):
             await cluster.client.update(replace(stored, **{attribute: "other"}))
         await cluster.client.update(replace(stored, named_resources=v1alpha2.NamedResources()))
 

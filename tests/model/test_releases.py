@@ -138,7 +138,7 @@ def _has_path(shape, steps):
 def test_lint_can_see_every_gated_field_of_a_spec():
     shapes = {kind.name: inspect.type_info(kind.type) for kind in SERVED.values()}
     paths = [(kind, path) for gate in GATES for kind, paths in gate.fields.items() for path in paths]
-    assert not _has_path(shapes["Pod"], ["spec", "hostUsers"])
+    assert not _has_path(shapes["Pod"], ["spec", "subdomain"])
     assert [
         each for each in paths if each[1].startswith("spec.") and not _has_path(shapes[each[0]], each[1].split("."))
     ] == []

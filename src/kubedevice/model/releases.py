@@ -91,6 +91,14 @@ class Release:
     checks_gate_dependencies = _Behaviour(since=35)  # and does not start without them
     has_counters_apart = _Behaviour(since=35)  # in slices without devices
     has_taint_effect_none = _Behaviour(since=35)
+    takes_16_device_taints = _Behaviour(since=35)  # rather than 4
+    halves_advanced_slices = _Behaviour(since=35)  # to 64 devices, if one has taints, counters or a list attribute
+    has_rule_selectors = _Behaviour(until=34)  # a taint rule may select by class and by CEL
+    has_rule_for_all = _Behaviour(since=38)  # the field `all` in its selector
+    has_node_overhead = _Behaviour(since=37)  # in nodeAllocatableResources, which replace the mappings of 1.36
+    charges_devices_for_storage = _Behaviour(since=38)  # ephemeral-storage may be among those
+    checks_capacity_names = _Behaviour(since=38)  # in a request
+    bounds_version_attributes = _Behaviour(since=38)  # each of whose numbers must fit in 64 bits
     has_taint_rule_status = _Behaviour(since=35)
     renews_taint_time = _Behaviour(since=36)  # when a rule's effect changes
     selects_slices_by_pool = _Behaviour(since=37)  # with the field selector spec.pool.name
@@ -141,6 +149,10 @@ class Release:
     def has(self, gate: Gate) -> bool:
         """Whether this release has the gate at all, on or off."""
         return self.stage(gate) is not None
+
+    def precedes(self, gate: Gate) -> bool:
+        """Whether the gate came only in a later release."""
+        return self.minor < min(gate.stages)
 
     def enables(self, gate: Gate) -> bool:
         """Whether the gate is on by default."""
@@ -333,7 +345,7 @@ NODE_ALLOCATABLE = Gate(
     {36: ALPHA},
     {
         "ResourceSlice": _under(_DEVICE, "nodeAllocatableResourceMappings nodeAllocatableResources"),
-        "Pod": ("status.nodeAllocatableResourceClaimStatuses",),
+        "Pod": _under("status", "nodeAllocatableResourceClaimStatuses extraNodeAllocatableResources"),
     },
     needs=(DRA,),
 )
@@ -348,6 +360,24 @@ COMPATIBILITY_GROUPS = Gate(
     {37: ALPHA},
     {"ResourceSlice": _under(_DEVICE, "consumesCounters.*.compatibilityGroups")},
     needs=(DRA, PARTITIONS),
+)
+SHARED_CAPACITY = Gate(
+    "DRASharedConsumableCapacity",
+    {38: ALPHA},
+    {
+        "ResourceSlice": (
+            "spec.sharedCounters.*.counters.*.consumptionPolicy",
+            f"{_DEVICE}.consumesCounters.*.counters.*.valueFrom",
+        ),
+        "ResourceClaim": _under(_RESULT, "consumedCounters"),
+    },
+    needs=(PARTITIONS, CONSUMABLE_CAPACITY),
+)
+EXTENDED_RESOURCE_CAPACITY = Gate(
+    "DRAExtendedResourceCapacity",
+    {38: ALPHA},
+    {"DeviceClass": ("spec.extendedResourceRequest",)},
+    needs=(CONSUMABLE_CAPACITY,),
 )
 DECLARED_FEATURES = Gate(
     "NodeDeclaredFeatures", {35: ALPHA, 36: BETA, 37: LOCKED}, {"Node": ("status.declaredFeatures",)}

@@ -7,7 +7,7 @@ from kubedevice.apiserver.kinds import defaults
 from kubedevice.apiserver.kinds.columns import selector_text
 from kubedevice.apiserver.raw import at, with_metadata, without
 from kubedevice.model.meta import Json
-from kubedevice.model.problems import ErrorType, Problem, forbidden
+from kubedevice.model.problems import Problem, forbidden, invalid
 
 Problems = Iterator[Problem]
 
@@ -136,7 +136,7 @@ def check_selector(new: Json, old: Json | None) -> Problems:
 
 def _immutable(new: Json, old: Json, name: str) -> Problems:
     if at(new, f"spec.{name}") != at(old, f"spec.{name}"):
-        yield Problem(("spec", name), ErrorType.INVALID, "Invalid value: field is immutable")
+        yield invalid(("spec", name), at(new, f"spec.{name}"), "field is immutable")
 
 
 def unchanging(*names: str) -> Callable[[Json, Json | None], Problems]:
