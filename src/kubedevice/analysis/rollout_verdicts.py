@@ -12,6 +12,7 @@ from kubedevice.simulation import replay
 from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.rollout.controller import Controller
+from kubedevice.simulation.rollout.multi_attach import held_volume
 
 _REPLAYED_PODS, _LEAST_ADVISED = 20_000, 4
 """Each fix plays the whole scenario again, so the more pods there are, the fewer rollouts get fixes."""
@@ -49,6 +50,12 @@ class RolloutVerdicts:
                 message = (
                     "the rollout stops if the cluster keeps its stored rollingUpdate, as it does unless an earlier "
                     "manifest set that; state all of rollingUpdate in the manifest"
+                )
+                return Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, message)
+            if is_asked_about and (claim := held_volume(controller, self._queue.planner.snapshot.listers)):
+                message = (
+                    f"a new pod goes to another node than the old one that has the ReadWriteOnce claim {claim}, and "
+                    "the rollout stops if the volume cannot be attached to both; use the strategy Recreate"
                 )
                 return Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, message)
             verb = "the rollout finishes, and deletes" if controller.rollout.old else "it deletes"
