@@ -9,6 +9,7 @@ TYPE_CHECKING = False  # type checkers take it as true; importing `typing` for i
 if TYPE_CHECKING:
     from kubedevice.analysis.answers import Plan as Plan
     from kubedevice.analysis.answers import PodPlan as PodPlan
+    from kubedevice.analysis.answers import ReleaseUsed as ReleaseUsed
     from kubedevice.analysis.answers import WorkloadPlan as WorkloadPlan
     from kubedevice.analysis.api import plan as plan
     from kubedevice.credentials.provider import Credentials as Credentials
@@ -48,7 +49,7 @@ else:
         "simulation.headroom": ("Headroom",),
         "scheduling.outcome": ("Verdict",),
         "simulation.reason": ("Reason",),
-        "analysis.answers": ("Plan", "PodPlan", "WorkloadPlan"),
+        "analysis.answers": ("Plan", "PodPlan", "ReleaseUsed", "WorkloadPlan"),
         "analysis.api": ("plan",),
     }
     __all__, __getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)

@@ -25,7 +25,7 @@ def test_it_gives_what_the_command_prints(shell):
         (["absent.yaml"], {}, "absent.yaml: cannot read"),
         ([node(), {"kind": "Pod"}], {}, "<source 1>:1: apiVersion: Required value"),
         ([{"kind": object()}], {}, "not a path or a manifest"),
-        ([pod("p")], {"release": "1.99"}, "use one from 1.30 to 1.37"),
+        ([pod("p")], {"release": "1.29"}, "use one from 1.30 to 1.38"),
         ([pod("p")], {"budget": 0}, "at least 1"),
         ([running("a"), running("b", meta={"uid": "uid-a"})], {}, "the pod default/a has it too"),
     ],
@@ -40,8 +40,7 @@ def test_bad_input(sources, options, message):
     [
         (CASES["a tainted device"].objects, "1.34", "DRADeviceTaints, which is off by default in Kubernetes 1.34"),
         (CASES["a tainted device"].objects, "1.36", None),
-        (CASES["the nearest alternative"].objects, "v1.33.4", "DRAPrioritizedList, which is off"),
-        (CASES["too few different values"].objects, "1.32", "DRAConsumableCapacity, which Kubernetes 1.32 does not"),
+        (CASES["a tainted device"].objects, None, "DRADeviceTaints, which is off by default in Kubernetes 1.34"),
         ([node(), running("p", phase="Succeeded")], "1.34", "nothing to place"),
         ([node(), pod("p", nodeName="elsewhere")], "1.34", "there is no node elsewhere"),
         ([node(), device_class(), resource_slice(gpus(1)), running("p", claims=["c"])], "1.34", "allocating it anew"),

@@ -2,6 +2,7 @@ import pytest
 
 from kubedevice.analysis.lint import lint
 from kubedevice.manifests.files import InputFile
+from kubedevice.model.configuration import configuration_of
 from kubedevice.model.releases import RELEASES
 from tests.simulation.why.cases import BROKEN
 from tests.support.manifests import (
@@ -80,7 +81,9 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_findings(name):
     objects, expected = CASES[name]
-    findings = lint([InputFile("input.json", as_json(objects))], "default", RELEASES[34]).findings
+    findings = lint(
+        [InputFile("input.json", as_json(objects))], "default", configuration_of(RELEASES[34], assumed=())
+    ).findings
     assert [each.code for each in findings] == [code for code, _ in expected], findings
     for finding, (_, words) in zip(findings, expected, strict=True):
         assert words in finding.message
@@ -89,7 +92,7 @@ def test_findings(name):
 def test_each_finding_has_its_file_and_line():
     text = as_json([pod("p", ["c"])])
     files = [InputFile("z.yaml", "a: b\n c: [\n"), InputFile("a.json", text)]
-    findings = lint(files, "default", RELEASES[34]).findings
+    findings = lint(files, "default", configuration_of(RELEASES[34], assumed=())).findings
     assert [each.file for each in findings] == ["z.yaml", "a.json"]
     assert findings[0].line == 2
     assert '"resourceClaimName": "c"' in text.splitlines()[findings[1].line - 1]

@@ -7,13 +7,16 @@ import pytest
 import kubedevice
 from kubedevice.analysis.lint import lint
 from kubedevice.manifests.files import InputFile
+from kubedevice.model.configuration import configuration_of
 from kubedevice.model.problems import InputError
 from kubedevice.model.releases import RELEASES
 from tests.model.objects import CONTAINER, as_list, deployment, job, pod
 
 
 def linted(raw, minor=34, **file):
-    report = lint([InputFile("in.json", json.dumps(raw), **file)], "default", RELEASES[minor])
+    report = lint(
+        [InputFile("in.json", json.dumps(raw), **file)], "default", configuration_of(RELEASES[minor], assumed=())
+    )
     return [each.message for each in report.findings if each.code == "invalid"], [x.message for x in report.warnings]
 
 

@@ -11,6 +11,7 @@ from kubedevice.cel import check_selector
 from kubedevice.cluster.legacy import split_off_legacy
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.sources import files_of
+from kubedevice.model.configuration import configuration_of
 from kubedevice.model.problems import InputError
 from kubedevice.model.releases import RELEASES
 from tests.support import structured
@@ -115,7 +116,7 @@ def test_later_versions_lack_the_classic_fields(version):
 def test_lint_follows_references_and_reads_selectors():
     objects = [*BASE, *asking("p", 'attributes.quantity.memory == quantity("1GB")'), claim("c", "gpus", "absent")]
     file = InputFile("input.json", json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
-    report = lint([file], "default", RELEASES[30])
+    report = lint([file], "default", configuration_of(RELEASES[30], assumed=()))
     findings, warnings = report.findings, report.warnings
     assert sorted(each.code for each in findings if each.code != "feature-gate") == ["reference", "selector"]
     assert any('did you mean "gpu"' in each.message for each in warnings)
@@ -140,7 +141,7 @@ def test_run_takes_named_selectors_and_dotted_names_through_to_a_driver(shell):
 
 def test_a_twin_of_1_30_holds_the_dumps_own_objects():
     inputs = gather(files_of([BASE, asking("p", "true")]), None, None)
-    scenario, objects = split_off_legacy(inputs.scenario(RELEASES[30]), inputs.untranslated, RELEASES[30])
+    scenario, objects = split_off_legacy(inputs.scenario(), inputs.untranslated, RELEASES[30])
     assert not scenario.claims
     assert {(each["apiVersion"], each["kind"]) for each in objects} == {
         (structured.V1ALPHA2, f"Resource{kind}") for kind in ("Class", "Slice", "Claim", "ClaimParameters")

@@ -4,6 +4,7 @@ import pytest
 
 from kubedevice.analysis.lint import lint
 from kubedevice.manifests.files import InputFile
+from kubedevice.model.configuration import configuration_of
 from kubedevice.model.releases import DEFAULT_RELEASE
 from tests.model.objects import CONTAINER, errors, manifest, pod
 
@@ -91,7 +92,10 @@ spec:
 
 
 def findings(text):
-    return [(each.line, each.code) for each in lint([InputFile("in", text)], "default", DEFAULT_RELEASE).findings]
+    return [
+        (each.line, each.code)
+        for each in lint([InputFile("in", text)], "default", configuration_of(DEFAULT_RELEASE, assumed=())).findings
+    ]
 
 
 def test_lint_gives_the_lines_of_values_and_references():

@@ -9,6 +9,7 @@ from pathlib import Path
 from kubedevice.analysis.lint import lint
 from kubedevice.manifests.files import decode_file
 from kubedevice.model.codec import content_key
+from kubedevice.model.configuration import configuration_of
 from kubedevice.model.releases import DEFAULT_RELEASE
 
 REQUIRED, PREFERRED = (f"{how}DuringSchedulingIgnoredDuringExecution" for how in ("required", "preferred"))
@@ -357,7 +358,7 @@ def refused_fields(reply):
 
 def our_fields(raw):
     """The same for `lint`."""
-    report = lint([decode_file("in.json", content_key(raw))], "default", DEFAULT_RELEASE)
+    report = lint([decode_file("in.json", content_key(raw))], "default", configuration_of(DEFAULT_RELEASE, assumed=()))
     messages = (each.message for each in report.findings if each.code == "invalid")
     return sorted({re.match(r'\w+(?: ".*?"| [^:]*)?: (.*?): ', each)[1] for each in messages})
 

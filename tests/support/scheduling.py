@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from kubedevice.analysis.question import Question
+from kubedevice.analysis.scheduler_config import parse_scheduler_config
 from kubedevice.manifests.files import InputFile
 from kubedevice.model.configuration import UNNAMED
 from kubedevice.model.releases import RELEASES
@@ -17,7 +17,7 @@ from tests.support.manifests import place, scenario_of
 
 def profiles_of(config):
     """Those of a KubeSchedulerConfiguration, in Kubernetes 1.34."""
-    return Question(RELEASES[34]).configured(InputFile("config.json", json.dumps(config))).profiles
+    return parse_scheduler_config(InputFile("config.json", json.dumps(config)), RELEASES[34]).profiles
 
 
 def planner_of(objects, profiles=None, release=RELEASES[34]):

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from kubedevice.analysis.inputs import gather
 from kubedevice.manifests.files import InputFile
-from kubedevice.model.releases import RELEASES
 from kubedevice.usage.cluster import usage_now
 from kubedevice.wire.pod_resources import (
     ClaimedDevice,
@@ -40,7 +39,7 @@ def inputs_of(*objects):
 def usage_of(*objects, gaps=()):
     inputs = inputs_of(*objects)
     inputs.gaps = list(gaps)
-    return usage_now(inputs, inputs.scenario(RELEASES[34], needs_pods=False))
+    return usage_now(inputs, inputs.scenario(needs_pods=False))
 
 
 def brief(devices):

@@ -6,6 +6,7 @@ from msgspec import Struct, structs
 
 from kubedevice.model.claims import Allocation
 from kubedevice.model.codec import to_json
+from kubedevice.model.configuration import UNNAMED, Configuration, ReleaseSource
 from kubedevice.model.meta import Json
 from kubedevice.scheduling.outcome import Outcome, Verdict
 from kubedevice.simulation.headroom import Headroom
@@ -67,6 +68,21 @@ class WorkloadPlan(Struct, frozen=True):
         return self.verdict is Verdict.FITS
 
 
+class ReleaseUsed(Struct, frozen=True, rename="camel"):
+    """The Kubernetes release that an answer is for."""
+
+    version: str
+    """Such as `1.34`."""
+    source: ReleaseSource
+    """What named it: `option`, `server`, `nodes` or `none`."""
+    feature_gates: dict[str, bool]
+    """Those that differ from the release's defaults. With the source `none`, every gate is on by default."""
+
+    @staticmethod
+    def of(configuration: Configuration) -> "ReleaseUsed":
+        return ReleaseUsed(str(configuration.release), configuration.source, configuration.changed_gates())
+
+
 class Plan(Struct, frozen=True):
     """The answer of `plan` or `why`."""
 
@@ -77,6 +93,7 @@ class Plan(Struct, frozen=True):
     workloads: tuple[WorkloadPlan, ...] = ()
     not_asked_about: frozenset[tuple[str, ...]] = frozenset()
     """What is reported and has no say in `fits`: a pod as its namespace and name, a workload with its kind first."""
+    release: ReleaseUsed = ReleaseUsed.of(UNNAMED)
 
     @property
     def fits(self) -> bool:
@@ -99,6 +116,7 @@ def plan_document(plan: Plan) -> Json:
     """Ready to be encoded; it still holds typed values."""
     document: Json = {"pods": [pod_document(pod) for pod in plan.pods], "warnings": plan.warnings}
     document["workloads"] = [_workload_document(each) for each in plan.workloads]
+    document["release"] = plan.release
     if plan.headroom is not None:
         document["headroom"] = [_headroom_document(each) for each in plan.headroom]
     return document

@@ -13,7 +13,7 @@ from kubedevice.analysis.question import Question
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.sources import Source, files_of
 from kubedevice.model.problems import InputError
-from kubedevice.model.releases import DEFAULT_RELEASE, parse_release
+from kubedevice.model.releases import parse_release
 from kubedevice.simulation.what_if import WhatIf
 
 
@@ -23,7 +23,8 @@ def plan(
     live: bool = False,
     kubeconfig: str | os.PathLike[str] | None = None,
     context: str | None = None,
-    release: str = str(DEFAULT_RELEASE),
+    release: str | None = None,
+    feature_gates: str | Mapping[str, bool] = "",
     budget: int = DEFAULT_BUDGET,
     explain: bool = False,
     headroom: bool = False,
@@ -34,13 +35,21 @@ def plan(
     """Which pod gets which devices, as `kubedevice plan` answers it; with `explain`, as `kubedevice why` does.
 
     A source is the path of a file or directory, a manifest as a dict or as text, or a list of those. The
-    keywords are the commands' flags, and `scheduler_config` is one source. It prints nothing, and raises InputError
-    for bad input.
+    keywords are the commands' flags, and `scheduler_config` is one source. `feature_gates` may be a dict.
+    It prints nothing, and raises InputError for bad input.
     """
     what_if = WhatIf(add_nodes or {}, (without,) if isinstance(without, str) else tuple(without))
-    question = Question(parse_release(str(release)), budget, explain, headroom=headroom, what_if=what_if)
-    if scheduler_config is not None:
-        question = question.configured(_one_file(scheduler_config))
+    if not isinstance(feature_gates, str):
+        feature_gates = ",".join(f"{name}={is_on}" for name, is_on in feature_gates.items())
+    question = Question(
+        None if release is None else parse_release(str(release)),
+        budget,
+        explain,
+        headroom=headroom,
+        what_if=what_if,
+        feature_gates=feature_gates,
+        scheduler_config=None if scheduler_config is None else _one_file(scheduler_config),
+    )
     if (kubeconfig or context) and not live:
         raise InputError("kubeconfig and context need live=True")
     cluster = LiveCluster(Path(kubeconfig) if kubeconfig else None, context) if live else None

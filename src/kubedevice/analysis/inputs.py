@@ -1,25 +1,23 @@
 """Gathers the objects of files and of a live cluster."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kubedevice.analysis.listing import Listing
 from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
 from kubedevice.cel import check_selector
-from kubedevice.manifests.codes import Code
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.findings import Finding, Origin, describe
 from kubedevice.manifests.loader import Manifest, Manifests, read_manifests, service_account_names
 from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.configuration import UNNAMED
+from kubedevice.model.configuration import UNNAMED, Configuration
 from kubedevice.model.core import Event, Namespace, Node, Pod, ServiceAccount
-from kubedevice.model.gated_fields import missing_gates
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object, ObjectMeta
-from kubedevice.model.problems import ErrorType, InputError, Problem
-from kubedevice.model.releases import Release, release_of
+from kubedevice.model.problems import InputError
+from kubedevice.model.releases import Gate
 from kubedevice.model.workloads import Workload
 from kubedevice.simulation.admission import service_account
 from kubedevice.simulation.admission.dynamic import read_controllers
@@ -61,6 +59,11 @@ class Inputs:
     """The kinds of the objects that do more to the stored ones than add pods and their claims."""
     untranslated: list[Manifest] = field(default_factory=list)
     """The input as it was, if it is in an alpha version. `manifests` then has its translation."""
+    configuration: Configuration = UNNAMED
+    """This and the rest are what `release.in_release` finds."""
+    gates_lacked: dict[Gate, str] = field(default_factory=dict)
+    """The gates that are off though the input needs them, each with a message about the first field that does."""
+    warnings: list[str] = field(default_factory=list)
 
     def written(self) -> list[Manifest]:
         return [
@@ -90,22 +93,22 @@ class Inputs:
             raise InputError(describe([Finding(found[0], message)])[0])
 
     def scenario(
-        self, release: Release, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None, needs_pods: bool = True
+        self, extra_nodes: Sequence[str] = (), what_if: WhatIf | None = None, needs_pods: bool = True
     ) -> Scenario:
-        """Builds the scenario, with warnings of the gates that the files need. Raises InputError."""
+        """Builds the scenario. Raises InputError."""
         sees_nodes = Gap(Node) not in self.gaps
         scenario = build_scenario(self.manifests, extra_nodes, what_if, sees_nodes, self.listed, self.owners)
-        scenario.configuration = replace(UNNAMED, release=release)
+        scenario.configuration = self.configuration
+        scenario.warnings += self.warnings
         scenario.others += (*self.service_accounts, *read_controllers(self.manifests.admission))
-        written = self.written()
         if needs_pods and not self.written_pods() and not self.is_live:
             raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))
-        written = [each for each in written if not each.api_version.endswith("v1alpha2")]  # it has no gated fields
-        written = [each for each in written if not each.object.metadata.resource_version]  # its server has the gates
-        scenario.warnings += describe(list(gate_findings(written, release, once=True)))
-        if not self.is_live and not self.untranslated:
-            scenario.warnings += describe(self.manifests.refused_by(release)[:1])
         return scenario
+
+
+def is_from_reports(manifest: Manifest) -> bool:
+    """Whether we made the object, to stand for a fault report."""
+    return manifest.origin is _FROM_REPORTS
 
 
 def checked_namespace(namespace: str) -> str:
@@ -148,8 +151,6 @@ def gather(
             manifests.raise_first_error()
         listing = read_cluster(live.kubeconfig, live.context, default, _namespaces(manifests))
     manifests.warn_of_skipped()
-    if listing and (release := release_of(listing.server_version)) and (refused := manifests.refused_by(release)):
-        raise InputError(describe(refused[:1])[0])
     inputs = Inputs(manifests, default, namespace is not None)
     if listing:
         _add_cluster(inputs, listing)
@@ -238,10 +239,3 @@ def _add_reports(manifests: Manifests) -> None:
 
 def _identity(obj: Object) -> tuple[type, tuple[str, str]]:
     return type(obj), obj.key
-
-
-def gate_findings(manifests: Sequence[Manifest], release: Release, once: bool = False) -> Iterator[Finding]:
-    """For each gate that is off, the first field that needs it: in each object, or `once` in all."""
-    for index, gate, path in missing_gates([each.object for each in manifests], release, once):
-        problem = Problem(path, ErrorType.FORBIDDEN, release.why_off(gate))
-        yield manifests[index].finding(problem, code=Code.FEATURE_GATE)

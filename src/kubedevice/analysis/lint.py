@@ -8,8 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from kubedevice.analysis.inputs import checked_namespace, gate_findings, uses_legacy
+from kubedevice.analysis.inputs import checked_namespace, uses_legacy
 from kubedevice.analysis.lint_checks import check
+from kubedevice.analysis.release import gate_findings
 from kubedevice.cel import check_selector
 from kubedevice.manifests import helm
 from kubedevice.manifests.codes import Code
@@ -19,8 +20,8 @@ from kubedevice.manifests.findings import Finding, Origin, lines_of
 from kubedevice.manifests.loader import Manifests, read_manifests
 from kubedevice.manifests.selection import Selected, is_excluded, read_selected, select
 from kubedevice.manifests.skipped import Skip, Skipped, summarize
+from kubedevice.model.configuration import Configuration
 from kubedevice.model.problems import InputError, did_you_mean, quoted
-from kubedevice.model.releases import Release
 
 _COMMAND = "kubedevice lint"
 
@@ -70,10 +71,14 @@ def parse_codes(values: Iterable[str]) -> set[Code]:
 
 
 def lint_paths(
-    arguments: Sequence[str], namespace: str, release: Release, ignore: Collection[Code], exclude: Sequence[str]
+    arguments: Sequence[str],
+    namespace: str,
+    configuration: Configuration,
+    ignore: Collection[Code],
+    exclude: Sequence[str],
 ) -> Report:
     """Checks files and directories. Raises InputError if there is nothing to check."""
-    whole = lint(read_selected(_select_once(arguments, exclude), _COMMAND), namespace, release)
+    whole = lint(read_selected(_select_once(arguments, exclude), _COMMAND), namespace, configuration)
     report = whole.without(ignore)
     if not report.objects and all(each.code in (Code.EMPTY, Code.UNRENDERED) for each in report.findings):
         causes = [*map(str, whole.findings), *summarize(report.skipped)]
@@ -82,15 +87,15 @@ def lint_paths(
 
 
 def lint_changed(
-    paths: Sequence[str], namespace: str, release: Release, ignore: Collection[Code], exclude: Sequence[str]
+    paths: Sequence[str], namespace: str, configuration: Configuration, ignore: Collection[Code], exclude: Sequence[str]
 ) -> Report:
     """Checks the files of a commit, which need not be manifests, as part of the current directory."""
     changed = [_as_changed(path, exclude) for path in paths]
-    report = lint(read_selected(changed, _COMMAND), namespace, release)
+    report = lint(read_selected(changed, _COMMAND), namespace, configuration)
     has_errors = any(each.code is not Code.UNRENDERED for each in report.findings)
     if has_errors or any(each.code is Code.REFERENCE for each in report.warnings):
         # Only now is it worth reading the files that did not change.
-        report = _lint_in_repository(changed, namespace, release, exclude)
+        report = _lint_in_repository(changed, namespace, configuration, exclude)
     # Otherwise no change to a chart could be committed.
     unrendered = [each for each in report.findings if each.code is Code.UNRENDERED]
     findings = [each for each in report.findings if each.code is not Code.UNRENDERED]
@@ -98,16 +103,16 @@ def lint_changed(
 
 
 def _lint_in_repository(
-    changed: Sequence[Selected | Skipped], namespace: str, release: Release, exclude: Sequence[str]
+    changed: Sequence[Selected | Skipped], namespace: str, configuration: Configuration, exclude: Sequence[str]
 ) -> Report:
     """Reports on the changed files alone. The others may define what they name, or take one of them as a patch."""
     names = {each.path for each in changed}
     hidden = sorted({str(each) for name in names for each in Path(name).parents if _is_hidden_directory(each)})
     others = [each for each in _select_once([".", *hidden], exclude) if each.path not in names]
     files = list(read_selected([*changed, *others], _COMMAND))
-    whole = lint(files, namespace, release)
+    whole = lint(files, namespace, configuration)
     return replace(
-        lint(files[: len(changed)], namespace, release),
+        lint(files[: len(changed)], namespace, configuration),
         findings=[each for each in whole.findings if each.file in names],
         warnings=[each for each in whole.warnings if each.file in names],
     )
@@ -143,7 +148,7 @@ def _as_changed(name: str, exclude: Sequence[str]) -> Selected | Skipped:
     return Selected(str(path), found_in=".")
 
 
-def lint(files: Iterable[InputFile], namespace: str, release: Release) -> Report:
+def lint(files: Iterable[InputFile], namespace: str, configuration: Configuration) -> Report:
     """Checks each version of each object in the files."""
     order: dict[str, int] = {}
     manifests = read_manifests(
@@ -155,9 +160,9 @@ def lint(files: Iterable[InputFile], namespace: str, release: Release) -> Report
     # The reader takes all files for one set of objects, which a repository is not.
     found = [each for each in (*manifests.findings, *manifests.repeated) if each.code is not Code.DUPLICATE_OBJECT]
     found += _empty_files(manifests)
-    found += check(manifests, everything, namespace, release)
-    found += gate_findings(everything, release)
-    found += manifests.refused_by(release)
+    found += check(manifests, everything, namespace, configuration.release)
+    found += gate_findings(everything, configuration.gates_off(), configuration.release)
+    found += manifests.refused_by(configuration.release)
     if uses_legacy(everything):
         from kubedevice.analysis.legacy import legacy_findings
 

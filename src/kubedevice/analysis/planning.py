@@ -1,25 +1,30 @@
 """Answers `plan` and `why` for gathered input: which pods are asked about, and what becomes of each."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from msgspec import structs
 
-from kubedevice.analysis.answers import Plan, PodPlan, WorkloadPlan
+from kubedevice.analysis.answers import Plan, PodPlan, ReleaseUsed, WorkloadPlan
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.named_workload import named_workload
 from kubedevice.analysis.permissions import Gap, Visibility, permission_reason
 from kubedevice.analysis.pod_events import PodEvents
 from kubedevice.analysis.pod_verdicts import PodVerdicts
 from kubedevice.analysis.question import Question
+from kubedevice.analysis.release import in_release
 from kubedevice.analysis.workload_verdicts import WorkloadVerdicts
+from kubedevice.manifests.files import InputFile
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName, ObjectMeta
 from kubedevice.model.phrases import some
 from kubedevice.model.policy import PriorityClass
 from kubedevice.model.problems import InputError, did_you_mean, quoted
+from kubedevice.model.releases import Release
+from kubedevice.model.slices import ResourceSlice
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Verdict
+from kubedevice.scheduling.profile import Profile
 from kubedevice.simulation.headroom import Headroom, growing, headroom, uses_devices
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.queue import SchedulingQueue
@@ -67,10 +72,36 @@ def answer_with_state(inputs: Inputs, question: Question, progress: Progress) ->
     """The answer, and the planner as the plan leaves it. Raises InputError."""
     if type(question.budget) is not int or question.budget < 1:
         raise InputError("the budget must be a whole number, at least 1")
-    if question.profiles is None:
+    if question.scheduler_config is None:
         inputs.refuse_scheduler_configs()
-    answering = _Answering(inputs, question, progress)
-    return answering.plan(), answering.planner
+    stored = in_release(inputs, question.release, question.feature_gates)
+    answering = _Answering(stored, question, progress)
+    plan = structs.replace(answering.plan(), release=ReleaseUsed.of(stored.configuration))
+    if question.explain and stored.gates_lacked:
+        from kubedevice.analysis.gate_causes import with_gate_causes
+
+        ask = partial(_with_more_gates, inputs, question, progress)
+        plan = with_gate_causes(plan, stored.gates_lacked, stored.configuration, ask)
+    return plan, answering.planner
+
+
+def _with_more_gates(inputs: Inputs, question: Question, progress: Progress, gates: str) -> Plan | None:
+    # The drivers then publish anew, so what the scheduler last said of a pod no longer holds.
+    inputs = replace(inputs, changed_kinds=inputs.changed_kinds | {ResourceSlice})
+    question = replace(question, explain=False, feature_gates=f"{question.feature_gates},{gates}")
+    try:
+        return answer(inputs, question, progress)
+    except InputError:
+        return None
+
+
+def _profiles(file: InputFile | None, release: Release) -> tuple[Mapping[str, Profile] | None, Sequence[str]]:
+    """Those of a KubeSchedulerConfiguration, and warnings about it. Raises InputError."""
+    if file is None:
+        return None, ()
+    from kubedevice.analysis.scheduler_config import parse_scheduler_config
+
+    return parse_scheduler_config(file, release)
 
 
 def _only(named: WorkloadPlan, plan: Plan) -> Plan:
@@ -89,14 +120,13 @@ class _Answering:
             inputs = replace(inputs, namespace=self._workload.namespace, is_namespace_chosen=True)
             question = replace(question, pod="")
         self._inputs, self._question, self._progress = inputs, question, progress
-        self._scenario = inputs.scenario(
-            question.release, what_if=question.what_if, needs_pods=not inputs.manifests.unexpanded
-        )
-        self.planner = Planner(self._scenario, question.budget, question.profiles)
+        profiles, warnings = _profiles(question.scheduler_config, inputs.configuration.release)
+        self._scenario = inputs.scenario(what_if=question.what_if, needs_pods=not inputs.manifests.unexpanded)
+        self.planner = Planner(self._scenario, question.budget, profiles)
         self._events = PodEvents(each.object for each in inputs.manifests.items)
         self._live = inputs.live_pods()
         self._visibility = Visibility(inputs.gaps, self.planner.snapshot.listers, self._scenario.pods)
-        self._warnings = [*question.warnings, *self._scenario.warnings]
+        self._warnings = [*warnings, *self._scenario.warnings]
         self._queue = SchedulingQueue(self.planner)
         self._edited_namespaces = {key[1] for key in self._scenario.applied & self._scenario.rollouts.keys()}
         self._verdicts = PodVerdicts(inputs, question, self.planner, self._queue, self._events, self._visibility)

@@ -14,10 +14,11 @@ from kubedevice.analysis.stuck.kubelet import is_starting
 from kubedevice.analysis.stuck.pods import StuckPods
 from kubedevice.analysis.stuck.records import Records
 from kubedevice.model.claims import ResourceClaim
+from kubedevice.model.configuration import ReleaseSource
 from kubedevice.model.core import Event, Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
-from kubedevice.model.releases import RELEASES, Release, release_of
+from kubedevice.model.releases import RELEASES, Release
 from kubedevice.model.slices import DeviceClass, ResourceSlice
 from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
@@ -49,14 +50,14 @@ def _records(inputs: Inputs) -> Records:
     return Records([*(each.object for each in inputs.manifests.items), *inputs.owners, *stored])
 
 
-def _server_release(inputs: Inputs) -> Release | None:
-    """The live server's, or else the oldest that serves the claims of the files."""
-    if inputs.is_live or inputs.untranslated:
-        return release_of(inputs.server_version)
-    claims = (each for each in inputs.manifests.items if isinstance(each.object, ResourceClaim))
-    versions = {each.api_version.partition("/")[2] for each in claims}
+def _server(inputs: Inputs) -> Release | None:
+    """The release against which a kubelet is too old. Where only kubelets name one, the claims may show a newer."""
+    if inputs.configuration.source in (ReleaseSource.OPTION, ReleaseSource.SERVER):
+        return inputs.configuration.release
+    claims = (each for each in inputs.written() if isinstance(each.object, ResourceClaim))
+    versions = set() if inputs.untranslated else {each.api_version.partition("/")[2] for each in claims}
     serving = (each for each in RELEASES.values() if versions.issubset(each.versions_of("resourceclaims")))
-    return next(serving, None) if versions else None
+    return next(serving, None) if versions and not inputs.is_live else None
 
 
 def _sees_slices(inputs: Inputs) -> bool:
@@ -81,9 +82,9 @@ class PodVerdicts:
         self._inputs, self._question, self._planner, self._queue = inputs, question, planner, queue
         self._events, self._visibility = events, visibility
         self._explainer = Explainer(planner.framework, None if device_gaps(inputs.gaps) else planner)
-        self._timeouts = TimeoutAdvisor(planner.framework, question.release)
+        self._timeouts = TimeoutAdvisor(planner.framework, inputs.configuration.release)
         self.records = _records(inputs)
-        self.stuck = StuckPods(self.records, _server_release(inputs), _sees_slices(inputs))
+        self.stuck = StuckPods(self.records, _server(inputs), _sees_slices(inputs))
         self.refusals = Refusals(inputs, question, planner.scenario, self.records)
         self.notes: dict[str, list[NamespacedName]] = {}
         """Further warnings, each with the pods that it is about."""
@@ -169,7 +170,7 @@ class PodVerdicts:
     def _is_as_refused(self, pod: Pod, outcome: Outcome) -> bool:
         """Whether the scheduler's last word on the pod still holds, for all that we can tell."""
         question = self._question
-        is_changed = self._inputs.changed_kinds or question.what_if != WhatIf() or question.profiles
+        is_changed = self._inputs.changed_kinds or question.what_if != WhatIf() or question.scheduler_config
         is_on_its_way = pod.status.nominated_node_name or any(unmet_bindings(outcome))
         return not (is_changed or is_on_its_way or self.has_new_chance(pod, outcome))
 

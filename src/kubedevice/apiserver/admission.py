@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import chain, filterfalse, islice
 
-from kubedevice.apiserver import errors, gating
+from kubedevice.apiserver import errors
 from kubedevice.apiserver.field_validation import conform
 from kubedevice.apiserver.kinds.resources import PODS, TAINT_RULES, Resource
 from kubedevice.apiserver.kinds.strategies import renew_taint_time
 from kubedevice.apiserver.raw import at, with_metadata, without
+from kubedevice.model import gating
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim
 from kubedevice.model.codec import decode, encode, parse, to_json, with_defaults
 from kubedevice.model.configuration import Configuration
@@ -82,7 +83,7 @@ class Admission:
         if body is None:
             causes = "; ".join(str(each) for each in problems[:20] if each.reason is not ErrorType.UNKNOWN_FIELD)
             raise errors.unreadable(f"cannot be read as a {kind.name} of {write.version}: {causes}", write.is_patch)
-        body, too_new = gating.remove_unknown(resource, self.configuration, body)
+        body, too_new = gating.remove_unknown(kind.name, self.configuration, body)
         _report_unknown_fields(write, sent, [each.path for each in problems] + too_new)
         namespace, name = (body["metadata"].get(each, "") for each in ("namespace", "name"))
         if kind.namespaced and namespace not in ("", write.namespace):
@@ -113,7 +114,7 @@ class Admission:
         return new
 
     def settled(self, resource: Resource, new: Json, old: Json | None) -> Json:
-        return resource.settle(gating.drop_disabled(resource, self.configuration, new, old), old)
+        return resource.settle(gating.drop_disabled(resource.kind.name, self.configuration, new, old), old)
 
     def problems_of_new(self, resource: Resource, raw: Json, namespace_labels: Mapping[str, str]) -> list[Problem]:
         obj = decode(resource.kind.type, raw)

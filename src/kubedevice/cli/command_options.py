@@ -29,7 +29,8 @@ class RunOptions(Options):
         "As for the kubelet. Shows which images would be pulled, and with whose credentials.",
     )
     provider_dir: Path | None = option("--image-credential-provider-bin-dir DIR", "As for the kubelet.")
-    release: str = shared.RELEASE
+    release: str | None = shared.RELEASE_OF_INPUT
+    gates: tuple[str, ...] = shared.FEATURE_GATES
     budget: int | None = shared.BUDGET
     output: shared.Output = shared.OUTPUT
 
@@ -75,7 +76,8 @@ class LintOptions(Options):
     paths: tuple[str, ...] = argument(nargs=-1, metavar="[PATH]...", type=click.Path(readable=False))
     files: tuple[str, ...] = shared.FILES
     namespace: str | None = shared.NAMESPACE
-    release: str = shared.RELEASE
+    release: str | None = option("--release VERSION", "The Kubernetes to check against.  [default: 1.34]")
+    gates: tuple[str, ...] = shared.FEATURE_GATES
     ignore: tuple[str, ...] = option("--ignore CODE,...", "Leave out the findings with these codes. Repeatable.")
     exclude: tuple[str, ...] = option("--exclude PATTERN", "Skip the files and directories that match. Repeatable.")
     changed: bool = option("--changed", "The files are those of a commit, and need not be manifests. For pre-commit.")
@@ -98,6 +100,8 @@ class CheckOptions(Options):
         "--standard-paths", "Use /var/lib/kubelet and /var/run/cdi, in a private mount namespace."
     )
     files: tuple[str, ...] = shared.FILES
+    release: str | None = option("--release VERSION", "The Kubernetes to be, from 1.34.")
+    gates: tuple[str, ...] = shared.FEATURE_GATES
     only: tuple[str, ...] = option("--only RULE,...", "Judge only these.")
     skip: tuple[str, ...] = option("--skip RULE,...", "Leave these out.")
     expect_fail: tuple[str, ...] = option("--expect-fail RULE,...", "Their failures do not count.")
@@ -125,7 +129,7 @@ class ClusterOptions(Options):
     drivers: shared.Drivers
     sources: shared.Sources
     release: str = option("--release VERSION", "The Kubernetes to be, 1.30 to 1.34.", default="1.34")
-    gates: tuple[str, ...] = option("--feature-gates NAME=BOOL,...", "As in Kubernetes.")
+    gates: tuple[str, ...] = shared.FEATURE_GATES
     apis: tuple[str, ...] = option("--runtime-config API=BOOL,...", "As in Kubernetes.")
     kubelet_config: Path | None = shared.KUBELET_CONFIG
     port: int = option(

@@ -34,15 +34,15 @@ class Launcher(ExitStack):
         self.enter_context(interruptible())
         return self
 
-    def configure_kubelet(self, path: Path | None, release: str) -> None:
+    def configure_kubelet(self, path: Path | None, release: str | None) -> None:
         """Reads `--kubelet-config`, and traces if it says so. Drivers that are started later then trace too."""
         if path is None:
             return
         from kubedevice.cluster.kubelet_config import read_kubelet_config
-        from kubedevice.model.releases import parse_release
+        from kubedevice.model.releases import DEFAULT_RELEASE, parse_release
         from kubedevice.wire.traces import exporting
 
-        config = read_kubelet_config(path, parse_release(release))
+        config = read_kubelet_config(path, parse_release(release) if release else DEFAULT_RELEASE)
         self.kubelet_config, self.gates_off = config, config.gates_off
         warn(*config.warnings)
         if config.tracing:

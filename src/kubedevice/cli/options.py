@@ -130,6 +130,8 @@ ALWAYS_ALL_NAMESPACES = option("-A, --all-namespaces", hidden=True)
 CONTEXT = option("--context NAME", "The kubeconfig's context.")
 OUTPUT = output_option("text")
 RELEASE = option("--release VERSION", "The Kubernetes whose feature gates count.", default="1.34")
+RELEASE_OF_INPUT = option("--release VERSION", "The Kubernetes to answer for.  [default: the server's, or the nodes']")
+FEATURE_GATES = option("--feature-gates NAME=BOOL,...", "As in Kubernetes.")
 BUDGET = option(
     "--budget STEPS", "How long to search on one node before answering `undecided`.", type=click.IntRange(min=1)
 )
@@ -180,7 +182,8 @@ class Scheduling(Options):
     scheduler_config: Path | None = option(
         "--scheduler-config FILE", "A KubeSchedulerConfiguration: profiles, plugins, weights and scoring."
     )
-    release: str = RELEASE
+    release: str | None = RELEASE_OF_INPUT
+    gates: tuple[str, ...] = FEATURE_GATES
     budget: int | None = BUDGET
 
 

@@ -1,8 +1,8 @@
 """Which Kubernetes an answer is for, or the embedded cluster imitates: its release, gates and served versions."""
 
 import enum
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.problems import InputError, did_you_mean, quoted
@@ -28,6 +28,8 @@ class ReleaseSource(enum.StrEnum):
     OPTION = "option"
     SERVER = "server"
     NODES = "nodes"
+    DEFAULT = "default"
+    """Only `lint` has one."""
     NONE = "none"
     """Nothing did. Every feature is then on, and every API version and layout is read."""
 
@@ -51,6 +53,15 @@ class Configuration:
     def enables(self, gate: Gate) -> bool:
         return gate.name in self.gates
 
+    def gates_off(self) -> tuple[Gate, ...]:
+        """Those whose features the cluster lacks, also because its release has not got them."""
+        return self.release.gates_without(self.gates)
+
+    def changed_gates(self) -> dict[str, bool]:
+        """Those that are not as they are by default, which is on unless a release is named."""
+        default = self.release.enables if self.is_named else UNNAMED.enables
+        return {each.name: self.enables(each) for each in GATES if self.enables(each) != default(each)}
+
     def is_on(self, gate_name: str) -> bool:
         return gate_name in self.gates
 
@@ -70,27 +81,47 @@ def configure(release: Release, feature_gates: str = "", runtime_config: str = "
     return configuration_of(release, feature_gates, runtime_config)
 
 
-def configuration_of(release: Release, feature_gates: str = "", runtime_config: str = "") -> Configuration:
-    """The same for any release, whether or not it can be embedded. Raises InputError."""
-    return Configuration(release, _gates(release, feature_gates), _resources(release, runtime_config))
-
-
-def _gates(release: Release, text: str) -> frozenset[str]:
+def configuration_of(
+    release: Release, feature_gates: str = "", runtime_config: str = "", assumed: Collection[Gate] = (DRA,)
+) -> Configuration:
+    """The same for any release. The `assumed` gates are on unless the options say otherwise. Raises InputError."""
     known = {gate.name: gate for gate in GATES if release.has(gate)}
-    chosen = dict(_switches("--feature-gates", text, bare_is_on=False))
+    chosen = _checked(parse_gates(feature_gates), known, f"our Kubernetes {release}")
     for name in chosen:
-        if name not in (*known, *GATE_GROUPS):
-            hint = did_you_mean(name, known) or f"; those that bear on devices are {', '.join(sorted(known))}"
-            raise InputError(f"--feature-gates: {quoted(name)} is not a gate of our Kubernetes {release}{hint}")
         if name in known and not chosen[name] and release.locks(known[name]):
             raise InputError(f"--feature-gates: {name} cannot be turned off in Kubernetes {release}")
+    switched = release.resolve(GATES, {DRA.name: True} | chosen if DRA in assumed else chosen)
     state = {name: release.enables(gate) for name, gate in known.items()}
-    state |= release.resolve(GATES, {DRA.name: True} | chosen)
+    for gate in filter(release.has, assumed):
+        if all(switched.get(each.name, True) for each in gate.with_needs()):
+            state |= {each.name: True for each in gate.with_needs() if release.has(each)}
+    state |= switched
     for name, gate in known.items():
         is_checked = state[name] and (release.checks_gate_dependencies or gate is CONTROL_PLANE_CONTROLLER)
         if is_checked and (off := [each.name for each in gate.needs if state.get(each.name) is False]):
             raise InputError(f"--feature-gates: {name} needs {' and '.join(off)}")
-    return frozenset(name for name in known if state[name])
+    return Configuration(release, frozenset(filter(state.get, known)), _resources(release, runtime_config))
+
+
+def unnamed(feature_gates: str) -> Configuration:
+    """`UNNAMED` without the gates that are turned off, nor those that need them. Raises InputError."""
+    known = {gate.name: gate for gate in GATES if UNNAMED.enables(gate)}
+    switched = NEWEST_RELEASE.resolve(GATES, _checked(parse_gates(feature_gates), known, "Kubernetes that we know"))
+    on = (name for name, gate in known.items() if all(switched.get(each.name, True) for each in gate.with_needs()))
+    return replace(UNNAMED, gates=frozenset(on))
+
+
+def parse_gates(text: str) -> dict[str, bool]:
+    """The switches in the value of `--feature-gates`. Raises InputError."""
+    return dict(_switches("--feature-gates", text, bare_is_on=False))
+
+
+def _checked(chosen: dict[str, bool], known: Collection[str], of: str) -> dict[str, bool]:
+    for name in chosen:
+        if name not in (*known, *GATE_GROUPS):
+            hint = did_you_mean(name, known) or f"; those that bear on devices are {', '.join(sorted(known))}"
+            raise InputError(f"--feature-gates: {quoted(name)} is not a gate of {of}{hint}")
+    return chosen
 
 
 def _resources(release: Release, text: str) -> tuple[tuple[str, str], ...]:

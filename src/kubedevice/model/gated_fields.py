@@ -11,7 +11,7 @@ from typing import Any
 from kubedevice.model.core import Pod, PodSpec
 from kubedevice.model.meta import LegacyObject, Object
 from kubedevice.model.problems import FieldPath, MapKey
-from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER, EXTENDED_RESOURCE, GATES, TAINT_RULES, Gate, Release
+from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER, EXTENDED_RESOURCE, GATES, Gate
 from kubedevice.model.slices import SliceDevice
 from kubedevice.model.workloads import Workload
 
@@ -27,38 +27,50 @@ _WITH_SELECTORS = {
 }
 
 
-def missing_gates(objects: Sequence[Object], release: Release, once: bool) -> Iterator[tuple[int, Gate, FieldPath]]:
-    """Each gate that is off and that an object's spec needs, with the object's index and its first field that does.
+def missing_gates(objects: Sequence[Object], off: Sequence[Gate], once: bool) -> Iterator[tuple[int, Gate, FieldPath]]:
+    """Each gate among `off` that an object's spec needs, with the object's index and its first field that does.
 
     With `once`, a gate is reported only for the first such object.
     """
-    specs = defaultdict(list)
-    for obj in objects:
-        specs[type(obj)].append(getattr(obj, "spec", None))
-    off = tuple(gate for gate in GATES if not release.enables(gate))
     modern = tuple(gate for gate in off if gate is not CONTROL_PLANE_CONTROLLER)  # which has findings of its own
+    if not modern:
+        return
     # Few gates are used at all, so only those are looked for object by object.
-    used = {kind: set(_used(values, _spec_tree(kind.__name__, modern))) for kind, values in specs.items()}
+    used = {kind: set(_used(each, _tree(kind.__name__, modern, "spec"))) for kind, each in _by_kind(objects).items()}
     told: set[Gate] = set()
     for index, obj in enumerate(objects):
-        sought = used[type(obj)] - told
-        for gate, path in _uses(obj, release, tuple(each for each in modern if each in sought) if sought else ()):
-            if gate in off and gate not in told:
+        sought = used.get(type(obj), set()) - told
+        for gate, path in _uses(obj, tuple(each for each in modern if each in sought) if sought else ()):
+            if gate in modern and gate not in told:
                 told.add(gate)
                 yield index, gate, path
         if not once:
             told.clear()
 
 
-def _uses(obj: Object, release: Release, sought: tuple[Gate, ...]) -> Uses:
+def gates_shown(objects: Iterable[Object], among: tuple[Gate, ...]) -> frozenset[Gate]:
+    """Which of some gates an API server had on when it stored the objects, by their kinds, specs and statuses."""
+    found: set[Gate] = set()
+    for kind, of_kind in _by_kind(objects).items():
+        found.update(_of_kind(kind.__name__), _used(of_kind, _tree(kind.__name__, among)))
+    return frozenset(found.intersection(among))
+
+
+def _by_kind(objects: Iterable[Object]) -> dict[type[Object], list[Object]]:
+    found = defaultdict(list)
+    for obj in objects:
+        found[type(obj)].append(obj)
+    return {kind: each for kind, each in found.items() if not issubclass(kind, LegacyObject)}
+
+
+def _uses(obj: Object, sought: tuple[Gate, ...]) -> Uses:
     if isinstance(obj, LegacyObject):
         return
     kind = type(obj).__name__
     for gate in _of_kind(kind):
-        if gate is not TAINT_RULES or release.has(gate):  # rules are older than their gate
-            yield gate, ("kind",)
+        yield gate, ("kind",)
     if sought:
-        yield from _walk(getattr(obj, "spec", None), _spec_tree(kind, sought), ("spec",))
+        yield from _walk(obj, _tree(kind, sought, "spec"), ())
     if isinstance(obj, Pod):
         yield from _class_limits(("spec",), obj.spec)
     elif isinstance(obj, Workload):
@@ -72,20 +84,21 @@ def _of_kind(kind: str) -> list[Gate]:
 
 def gates_of_devices(devices: Iterable[SliceDevice], among: tuple[Gate, ...]) -> frozenset[Gate]:
     """Which of some gates the devices need."""
-    return frozenset(_used([devices], _spec_tree("ResourceSlice", among)["devices"]))
+    return frozenset(_used([devices], _tree("ResourceSlice", among)["spec"]["devices"]))
 
 
 @cache
-def _spec_tree(kind: str, gates: tuple[Gate, ...]) -> _Tree:
-    root: _Tree = {"spec": {}}
+def _tree(kind: str, gates: tuple[Gate, ...], within: str = "") -> _Tree:
+    """The gated fields of a kind, or only those `within` its spec."""
+    root: _Tree = {}
     for gate in gates:
         selectors = [f"{each}.selectors.*.cel.expression" for each in _WITH_SELECTORS.get(kind, ()) if gate.cel]
-        for path in (*gate.fields.get(kind, ()), *selectors):
+        for path in (each for each in (*gate.fields.get(kind, ()), *selectors) if each.startswith(within)):
             tree = root
             for step in path.split("."):
                 tree = tree.setdefault(step, {})
             tree[gate] = gate.cel if path in selectors else ""
-    return dict(root["spec"])
+    return root
 
 
 @cache

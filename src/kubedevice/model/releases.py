@@ -7,11 +7,11 @@ To add a release, add its row to `_ROWS`, and a stage to each gate that moved. I
 line to `Release` that names the behaviour and says when it begins.
 
 To add a gate, add a `Gate` with its stages and fields. `--feature-gates` and a kubelet's config then take it, the
-API server drops its fields while it is off, and `lint` and `plan` report their use.
+API server drops its fields while it is off, `plan` does the same, and `lint` reports their use.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -51,6 +51,10 @@ class Gate:
     needs: tuple["Gate", ...] = ()
     """The gates without which it cannot be on, as far as a release has them."""
     bears_on_devices: bool = True
+
+    def with_needs(self) -> list["Gate"]:
+        """The gate, after all that it needs."""
+        return [*(each for needed in self.needs for each in needed.with_needs()), self]
 
 
 @dataclass(frozen=True)
@@ -167,8 +171,22 @@ class Release:
         keys = {gate.name: (gate.name, stage.group) for gate in gates if (stage := self.stage(gate))}
         return {name: switches[key] for name, both in keys.items() for key in both[::-1] if key and key in switches}
 
+    def gates_without(self, on: Collection[str]) -> tuple[Gate, ...]:
+        """The gates whose features a cluster lacks if it has those on. Two features are older than their gates."""
+        ungated = TAINT_RULES, *[ADMIN_ACCESS] * self.has_classic_dra
+        return tuple(each for each in GATES if each.name not in on and (self.has(each) or each not in ungated))
+
+    def gates_off_by_default(self) -> tuple[Gate, ...]:
+        return self.gates_without([each.name for each in GATES if self.enables(each)])
+
+    def stand_in(self) -> "Release | None":
+        """The newest release that we know, if this one is newer still."""
+        return NEWEST_RELEASE if self.minor > NEWEST_RELEASE.minor else None
+
     def why_off(self, gate: Gate) -> str:
-        """Why a default cluster lacks the feature, for a gate that this release does not enable."""
+        """Why a cluster that has the gate off lacks the feature."""
+        if self.enables(gate):
+            return f"needs the feature gate {gate.name}, which is turned off"
         if self.has(gate):
             return f"needs the feature gate {gate.name}, which is off by default in Kubernetes {self}"
         return f"needs the feature gate {gate.name}, which Kubernetes {self} does not have (1.{min(gate.stages)} does)"
@@ -211,17 +229,22 @@ def release_numbered(minor: int) -> Release:
 
 
 def parse_release(text: str) -> Release:
-    """The known release that a user names, as 1.34, v1.34 or 1.34.3. Raises InputError."""
+    """The release that a user names, as 1.34, v1.34 or 1.34.3. It may be newer than we know. Raises InputError."""
     major, minor, *_ = (*text.strip().removeprefix("v").split("."), "")
-    if major != "1" or minor not in map(str, RELEASES):
+    if major != "1" or not re.fullmatch("[1-9][0-9]", minor) or int(minor) < min(RELEASES):
         raise InputError(f"the release {quoted(text)} is not known; use one from {_ROWS[0]} to {_ROWS[-1]}")
-    return RELEASES[int(minor)]
+    return release_numbered(int(minor))
 
 
 def release_of(version: str) -> Release | None:
     """The release in what a server or kubelet says of itself, such as v1.33.4+k3s1."""
     found = re.match(r"v?1\.([0-9]{1,4})\b", version)
     return release_numbered(int(found[1])) if found else None
+
+
+def newest_of(versions: Iterable[str]) -> Release | None:
+    """The newest release among what some kubelets say of themselves."""
+    return max(filter(None, map(release_of, versions)), key=lambda each: each.minor, default=None)
 
 
 def _under(parent: str, names: str) -> tuple[str, ...]:
@@ -280,7 +303,7 @@ PRIORITIZED_LIST = Gate(
 )
 PARTITIONS = Gate(
     "DRAPartitionableDevices",
-    {33: ALPHA, 36: BETA},
+    {33: ALPHA, 36: BETA, 38: LOCKED},
     {
         "ResourceSlice": _under("spec", "sharedCounters perDeviceNodeSelection")
         + _under(_DEVICE, "consumesCounters nodeName nodeSelector allNodes")
@@ -303,7 +326,7 @@ DEVICE_STATUS = Gate(
 )
 CONSUMABLE_CAPACITY = Gate(
     "DRAConsumableCapacity",
-    {34: ALPHA, 36: BETA},
+    {34: ALPHA, 36: BETA, 38: GA},
     _in_claims(
         "requests.*.exactly.capacity requests.*.firstAvailable.*.capacity constraints.*.distinctAttribute",
         *_under(_RESULT, "shareID consumedCapacity"),
@@ -313,11 +336,11 @@ CONSUMABLE_CAPACITY = Gate(
     cel="device.allowMultipleAllocations",
     needs=(DRA,),
 )
-FRACTIONAL_RANGE = Gate("DRAFractionalCapacityRange", {37: BETA_OFF, 38: BETA}, needs=(CONSUMABLE_CAPACITY,))
-"""It is on once the minimum compatibility version is 1.37, which by default is one less than the release."""
+FRACTIONAL_RANGE = Gate("DRAFractionalCapacityRange", {37: BETA_OFF, 38: GA}, needs=(CONSUMABLE_CAPACITY,))
+"""1.37 has it on only if its minimum compatibility version is raised to 1.37."""
 BINDING_CONDITIONS = Gate(
     "DRADeviceBindingConditions",
-    {34: ALPHA, 36: BETA},
+    {34: ALPHA, 36: BETA, 38: LOCKED},
     {
         "ResourceClaim": (
             *_under(_RESULT, "bindingConditions bindingFailureConditions"),
@@ -335,14 +358,14 @@ EXTENDED_RESOURCE = Gate(
 )
 LIST_ATTRIBUTES = Gate(
     "DRAListTypeAttributes",
-    {36: ALPHA},
+    {36: ALPHA, 38: BETA},
     {"ResourceSlice": _under(f"{_DEVICE}.attributes.*", "ints bools strings versions")},
     cel=".includes(",
     needs=(DRA,),
 )
 NODE_ALLOCATABLE = Gate(
     "DRANodeAllocatableResources",
-    {36: ALPHA},
+    {36: ALPHA, 38: BETA_OFF},
     {
         "ResourceSlice": _under(_DEVICE, "nodeAllocatableResourceMappings nodeAllocatableResources"),
         "Pod": _under("status", "nodeAllocatableResourceClaimStatuses extraNodeAllocatableResources"),
@@ -384,7 +407,7 @@ DECLARED_FEATURES = Gate(
 )
 OPTIONAL_NODE_OPERATIONS = Gate(
     "DRAOptionalNodeOperations",
-    {37: ALPHA},
+    {37: ALPHA, 38: BETA},
     {"ResourceSlice": ("spec.skipNodeOperations",), "ResourceClaim": _under(_RESULT, "skipNodeOperations")},
     needs=(DRA, DECLARED_FEATURES),
 )
@@ -416,7 +439,11 @@ HEALTH_MESSAGE = Gate(
 )
 FILTER_TIMEOUT = Gate("DRASchedulerFilterTimeout", {34: BETA}, needs=(DRA,))
 COMPARING_TOLERATIONS = Gate("TaintTolerationComparisonOperators", {35: ALPHA})
-MAX_UNAVAILABLE = Gate("MaxUnavailableStatefulSet", {24: ALPHA, 35: BETA_OFF, 37: BETA})
+MAX_UNAVAILABLE = Gate(
+    "MaxUnavailableStatefulSet",
+    {24: ALPHA, 35: BETA_OFF, 37: BETA},
+    {"StatefulSet": ("spec.updateStrategy.rollingUpdate.maxUnavailable",)},
+)
 LISTED_CLAIMS = Gate("KubeletPodResourcesDynamicResources", {27: ALPHA, 34: BETA, 36: LOCKED})
 POD_RESOURCES_GET = Gate("KubeletPodResourcesGet", {27: ALPHA, 34: BETA, 36: LOCKED})
 VERIFICATION = Gate("KubeletEnsureSecretPulledImages", {33: ALPHA, 35: BETA}, bears_on_devices=False)

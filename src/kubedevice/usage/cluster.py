@@ -16,7 +16,6 @@ from kubedevice.model.holders import HolderIndex
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import some
 from kubedevice.model.quantity import NANO
-from kubedevice.model.releases import Release
 from kubedevice.model.resources import allocatable, pod_requests
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.scenario import Scenario, of_kind
@@ -140,12 +139,12 @@ def _named_node(allocation: Allocation) -> Iterator[str]:
         yield from (each.values[0] for each in term.match_fields if each.operator == "In" and len(each.values) == 1)
 
 
-def pending_now(inputs: Inputs, scenario: Scenario, release: Release, progress: Progress) -> list[PodPlan]:
+def pending_now(inputs: Inputs, scenario: Scenario, progress: Progress) -> list[PodPlan]:
     """The pods that wait, with the reasons that `why` gives. Those that would fit but are not bound are included."""
     if all(pod.spec.node_name and pod.status.phase != "Pending" for pod in scenario.pods):
         return []
     placed = {pod.key for pod in scenario.pods if pod.spec.node_name} | scenario.early
-    pods = answer(inputs, Question(release, explain=True), progress).pods
+    pods = answer(inputs, Question(explain=True), progress).pods
     started = {pod.key for pod in (*scenario.pods, *scenario.ended) if pod.status.phase not in ("", "Pending")}
     # Neither those that have started nor those that a rollout has yet to create wait now.
     waiting = {pod.key for pod in (*scenario.pods, *scenario.ended)} - started

@@ -218,7 +218,7 @@ def test_an_old_kubelet_is_named_to_a_pod_that_waits(version, code):
     for objects, expected in ((devices, [code]), (devices[:1], ["no-devices", code])):
         [found] = kubedevice.plan(dump(machine, *objects, serverVersion="v1.34.3"), asked, explain=True).pods
         assert [each.code for each in found.reasons] == expected
-    [found] = kubedevice.plan(dump(machine, *devices, serverVersion=version), asked, explain=True).pods
+    [found] = kubedevice.plan(dump(machine, *devices, *asked, serverVersion=version), explain=True).pods
     assert found.reasons == ()
 
 

@@ -200,6 +200,7 @@ def test_it_says_what_it_checked(run):
     assert run(files, *arguments)[1].splitlines() == [
         "skipped 1 as no manifest: ci.yaml",
         "skipped 1 as excluded: b/old",
+        "for Kubernetes 1.34 (the default of --release) with its default gates",
         "checked 3 objects in 2 files, 1 of them only for syntax and pod templates (ComputeDomain)",
         "no findings",
     ]
@@ -267,7 +268,7 @@ def test_github_commands_are_escaped(run, tmp_path):
     command, *rest = output.splitlines()
     assert status == 1
     assert re.match(r"::error file=a%2Cb%3A%25%0A%3A%3Ax.yaml,line=\d+,title=invalid::Resource.*1 %25 \+", command)
-    assert [each.split()[0] for each in rest] == ["skipped", "checked", "1"]
+    assert [each.split()[0] for each in rest] == ["skipped", "for", "checked", "1"]
 
 
 def test_sarif(run):

@@ -25,6 +25,7 @@ def test_text(shell):
         "  claim accelerator",
         "    gpu  gpu-0  (gpu.example.com, pool desk)",
         "",
+        "for Kubernetes 1.38 with every feature on, since nothing names a release",
         "2 of 2 pods fit",
     ]
 
@@ -98,6 +99,7 @@ def test_preemption_and_its_victims(shell):
         "default/urgent: fits on large",
         "  preempts default/batch, whose replacement fits on small",
         "",
+        "for Kubernetes 1.38 with every feature on, since nothing names a release",
         "2 of 2 pods fit, 1 preempted",
     ]
     done = shell("plan", "-f", EXAMPLES / "preemption.yaml", "--without", "small")

@@ -113,16 +113,21 @@ not shown: 2 other pods (1 stuck) and 1 workload (1 stuck); use --all
 }
 
 
+def with_release(text):
+    *body, last = text.splitlines(keepends=True)
+    return "".join([*body, "for Kubernetes 1.38 with every feature on, since nothing names a release\n", last])
+
+
 @pytest.mark.parametrize("name", PLANS)
 def test_plan(capsys, name):
     report(PLANS[name][0], "text")
-    assert capsys.readouterr().out == PLANS[name][1]
+    assert capsys.readouterr().out == with_release(PLANS[name][1])
 
 
 @pytest.mark.parametrize("name", WHYS)
 def test_why(capsys, name):
     report_reasons(WHYS[name][0], "text")
-    assert capsys.readouterr().out == WHYS[name][1]
+    assert capsys.readouterr().out == with_release(WHYS[name][1])
 
 
 def test_all_shows_every_pod(capsys):

@@ -44,8 +44,6 @@ class Resource:
     """The field by which many clients select at once. Their lists and watches touch only what matches it."""
     modelled: bool = False
     """Whether the model has every field. If so the object is stored in canonical form, otherwise as it was sent."""
-    gated: bool = False
-    """Whether the fields that the gates list under the name of its kind apply to it."""
     name_rule: names.NameCheck = names.dns_subdomain
     generation_of: tuple[str, ...] = ()
     """The fields whose changes `metadata.generation` counts."""
@@ -99,7 +97,7 @@ def _plain(group: str, name: str, plural: str, namespaced: bool = True) -> Kind:
 
 _with_status = partial(Resource, subresources=("status",), first_status={})
 _workload = partial(_with_status, categories=("all",), generation_of=_SPEC, returns_deleted=False)
-_apps = partial(_workload, subresources=("scale", "status"), gated=True, check=strategies.check_selector)
+_apps = partial(_workload, subresources=("scale", "status"), check=strategies.check_selector)
 
 NAMESPACES = Resource(
     kind_of(Namespace),
@@ -119,7 +117,6 @@ PODS = Resource(
     columns=columns.POD,
     fields=("spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase"),
     index="spec.nodeName",
-    gated=True,
     generation_of=_SPEC,
     first_status={"phase": "Pending"},
     default=defaults.pod,
@@ -135,7 +132,6 @@ _CORE = (
         short_names=("no",),
         subresources=("status",),
         columns=columns.NODE,
-        gated=True,
         default=defaults.node,
         returns_deleted=False,
     ),
@@ -171,7 +167,6 @@ _WORKLOADS = (
     _workload(
         kind_of(Job),
         columns=columns.JOB,
-        gated=True,
         default=defaults.job,
         settle=strategies.label_new_job,
         check=strategies.check_job,
@@ -189,15 +184,14 @@ TAINT_RULES = Resource(
     settle=strategies.without_status_at_first,
 )
 _DEVICES = (
-    Resource(kind_of(DeviceClass), modelled=True, gated=True, generation_of=_SPEC),
+    Resource(kind_of(DeviceClass), modelled=True, generation_of=_SPEC),
     _with_status(
         kind_of(ResourceClaim),
         columns=columns.CLAIM,
         modelled=True,
-        gated=True,
         settle=strategies.drop_status_of_released_devices,
     ),
-    Resource(kind_of(ResourceClaimTemplate), modelled=True, gated=True),
+    Resource(kind_of(ResourceClaimTemplate), modelled=True),
     Resource(
         kind_of(ResourceSlice),
         columns=columns.SLICE,
@@ -205,7 +199,6 @@ _DEVICES = (
         only_in={"spec.pool.name": lambda release: release.selects_slices_by_pool},
         index="spec.nodeName",
         modelled=True,
-        gated=True,
         generation_of=_SPEC,
     ),
     TAINT_RULES,
@@ -214,7 +207,6 @@ _DEVICES = (
         subresources=("status",),
         columns=columns.POOL_STATUS_REQUEST,
         modelled=True,
-        gated=True,
         settle=strategies.without_status_at_first,
     ),
 )

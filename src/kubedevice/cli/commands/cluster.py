@@ -5,6 +5,7 @@ import shlex
 import click
 
 from kubedevice.allocator import DEFAULT_BUDGET
+from kubedevice.analysis.release import lacks_of
 from kubedevice.cli.command_options import ClusterOptions
 from kubedevice.cli.drivers import Launcher
 from kubedevice.cli.inputs import gather_inputs
@@ -13,8 +14,8 @@ from kubedevice.cli.render import log_as_warnings, warn
 from kubedevice.cluster.contents import Dump
 from kubedevice.cluster.embedded import Cluster, Options
 from kubedevice.cluster.session import Setup, run_cluster
-from kubedevice.model.configuration import configure
-from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER, GATES, Release, parse_release
+from kubedevice.model.configuration import Configuration, configure
+from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER, GATES, parse_release
 from kubedevice.simulation.scenario import Scenario
 
 
@@ -38,20 +39,22 @@ def cluster(options: ClusterOptions, launcher: Launcher) -> int:
         port=options.port,
         kubelet_gates=dict.fromkeys(launcher.gates_off, False),
     )
-    dump = _load_dump(sources, configuration.release, names) if has_dump or sources.connection else None
+    dump = _load_dump(sources, configuration, names) if has_dump or sources.connection else None
     setup = Setup(settings, names, runners, options.drivers.api or "dra", dump)
     log_as_warnings()
     on_ready = (lambda _: None) if options.command else _announce
     return launcher.run(lambda: run_cluster(setup, options.command, on_ready, warn), options.drivers.timeout)
 
 
-def _load_dump(sources: Sources, release: Release, node_names: list[str]) -> tuple[Scenario, Dump]:
-
+def _load_dump(sources: Sources, configuration: Configuration, node_names: list[str]) -> tuple[Scenario, Dump]:
+    """The objects keep their gated fields, which are only warned of."""
+    release = configuration.release
     inputs = gather_inputs(sources)
     inputs.refuse_gaps()
     if release.has(CONTROL_PLANE_CONTROLLER) and inputs.untranslated:  # a driver's controller allocates these
         inputs.manifests.items = inputs.untranslated
-    scenario = inputs.scenario(release, node_names, needs_pods=False)
+    inputs.configuration, inputs.warnings = configuration, lacks_of(inputs, configuration)
+    scenario = inputs.scenario(node_names, needs_pods=False)
     warn(*scenario.warnings)
     dump = Dump(inputs.manifests, scenario)
     if release.has_classic_dra:

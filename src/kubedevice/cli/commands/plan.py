@@ -42,9 +42,16 @@ def why(options: WhyOptions) -> int:
 
 
 def _question(given: Scheduling, explain: bool = False, pod: str = "", headroom: bool = False) -> Question:
-    what_if = WhatIf(given.add_nodes, given.without)
-    question = Question(parse_release(given.release), given.budget or DEFAULT_BUDGET, explain, pod, headroom, what_if)
-    return question.configured(read_config_file(given.scheduler_config)) if given.scheduler_config else question
+    return Question(
+        None if given.release is None else parse_release(given.release),
+        given.budget or DEFAULT_BUDGET,
+        explain,
+        pod,
+        headroom,
+        WhatIf(given.add_nodes, given.without),
+        ",".join(given.gates),
+        read_config_file(given.scheduler_config) if given.scheduler_config else None,
+    )
 
 
 def _gather(options: PlanOptions | WhyOptions) -> Inputs:

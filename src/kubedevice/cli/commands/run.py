@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from kubedevice.allocator import DEFAULT_BUDGET
-from kubedevice.analysis.answers import Plan, PodPlan
+from kubedevice.analysis.answers import Plan, PodPlan, ReleaseUsed
 from kubedevice.analysis.inputs import Inputs
+from kubedevice.analysis.release import in_release
 from kubedevice.analysis.workload_verdicts import WorkloadVerdicts
 from kubedevice.cli.command_options import RunOptions
 from kubedevice.cli.drivers import Launcher
@@ -18,8 +19,9 @@ from kubedevice.cli.render.plan import report_run
 from kubedevice.cli.signals import run_until_interrupted
 from kubedevice.cluster.embedded import Options
 from kubedevice.cluster.run import run_pods
+from kubedevice.model.configuration import DEFAULT
 from kubedevice.model.core import Pod
-from kubedevice.model.releases import VERIFICATION, parse_release
+from kubedevice.model.releases import DEFAULT_RELEASE, VERIFICATION, parse_release
 from kubedevice.scheduling.outcome import Outcome, Verdict
 from kubedevice.simulation.scenario import DEFAULT_NODE, Scenario
 
@@ -32,8 +34,10 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     runners, drivers = launcher.runners, options.drivers
     inputs = gather_inputs(options.sources)
     inputs.refuse_gaps()
-    release = parse_release(options.release)
-    scenario = inputs.scenario(release, [DEFAULT_NODE] if runners else [], needs_pods=not inputs.manifests.unexpanded)
+    release = None if options.release is None else parse_release(options.release)
+    inputs = in_release(inputs, release, ",".join(options.gates))
+    configuration = inputs.configuration
+    scenario = inputs.scenario([DEFAULT_NODE] if runners else [], needs_pods=not inputs.manifests.unexpanded)
     warnings = list(launcher.kubelet_config.warnings if launcher.kubelet_config else ())  # those are shown already
 
     def note(*messages: str) -> None:
@@ -43,10 +47,12 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     note(*scenario.warnings)
     puller = _puller(options, launcher, inputs, note) if launcher.kubelet_config or options.provider_config else None
     log_as_warnings()
+    is_embedded = configuration.is_named and configuration.release.can_be_embedded
     settings = Options(
         timeout=drivers.timeout,
         budget=options.budget or DEFAULT_BUDGET,
-        scheduler_release=release,
+        configuration=configuration if is_embedded else replace(DEFAULT, gates=configuration.gates),
+        scheduler_release=configuration.release,
         kubelet_gates=launcher.kubelet_config.gates if launcher.kubelet_config else {},
     )
     results, queue = launcher.run(lambda: run_pods(scenario, runners, drivers.api, settings, note), drivers.timeout)
@@ -69,7 +75,7 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     others = workloads.not_asked_about(victims) - failed  # a driver's failure always counts
     preemptors = {victim: f"{each.namespace}/{each.name}" for each in pods for victim in each.preempts}
     pods = tuple(structs.replace(x, preempted_by=preemptors.get(f"{x.namespace}/{x.name}", "")) for x in pods)
-    plan = Plan(pods, None, tuple(warnings), tuple(workloads.plans.values()), others)
+    plan = Plan(pods, None, tuple(warnings), tuple(workloads.plans.values()), others, ReleaseUsed.of(configuration))
     return report_run(plan, options.output, {key: containers for key, (_, containers) in results.items()}, pulls)
 
 
@@ -93,7 +99,9 @@ def _puller(options: RunOptions, launcher: Launcher, inputs: Inputs, note: Calla
     from kubedevice.cluster.image_pulls import Puller
     from kubedevice.cluster.kubelet_config import KubeletConfig
 
-    config = launcher.kubelet_config or KubeletConfig(parse_release(options.release))
+    config = launcher.kubelet_config or KubeletConfig(
+        parse_release(options.release) if options.release else DEFAULT_RELEASE
+    )
     providers = (
         (options.provider_config, options.provider_dir) if options.provider_config and options.provider_dir else None
     )

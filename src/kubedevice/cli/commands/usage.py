@@ -13,7 +13,6 @@ from kubedevice.cli.program import is_kubectl_plugin
 from kubedevice.cli.render import progress_bar, show, warn
 from kubedevice.cli.render import usage as usage_text
 from kubedevice.cli.render.formats import show_document
-from kubedevice.model.releases import DEFAULT_RELEASE
 from kubedevice.usage.devices import Usage, totals
 
 if TYPE_CHECKING:
@@ -41,14 +40,15 @@ def usage(options: UsageOptions) -> int:
 
 
 def _of_cluster(sources: Sources, explain: bool) -> "tuple[Usage, list[PodPlan] | None]":
+    from kubedevice.analysis.release import in_release
     from kubedevice.cli.inputs import gather_inputs
     from kubedevice.usage.cluster import pending_now, usage_now
 
     with progress_bar(sources.files) as progress:
         inputs = gather_inputs(sources, live_by_default=is_kubectl_plugin())
-        scenario = inputs.scenario(DEFAULT_RELEASE, needs_pods=False)
+        scenario = in_release(inputs).scenario(needs_pods=False)
         found = usage_now(inputs, scenario)
-        return found, pending_now(inputs, scenario, DEFAULT_RELEASE, progress) if explain else None
+        return found, pending_now(inputs, scenario, progress) if explain else None
 
 
 def _show(found: Usage, pending: "list[PodPlan] | None", output: str) -> None:

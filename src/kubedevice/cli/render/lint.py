@@ -5,9 +5,11 @@ from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote
 
+from kubedevice.analysis.answers import ReleaseUsed
 from kubedevice.analysis.lint import Remark, Report
 from kubedevice.cli.render import show, warn
 from kubedevice.cli.render.formats import show_document
+from kubedevice.cli.render.release import release_line
 from kubedevice.manifests.codes import MEANINGS
 from kubedevice.manifests.files import STANDARD_INPUT
 from kubedevice.manifests.skipped import summarize
@@ -19,18 +21,18 @@ _MESSAGE_ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
 
 
-def show_report(report: Report, output: str) -> None:
+def show_report(report: Report, release: ReleaseUsed, output: str) -> None:
     if output == "github":
         commands = [_workflow_command(level, each) for level, each in _by_level(report)]
-        show(*map(printable, [*commands, *_summary(report)]))
+        show(*map(printable, [*commands, *_summary(report, release)]))
         return
     warn(*map(_with_code, report.warnings))
     if output == "text":
-        show(*map(printable, [*map(_with_code, report.findings), *_summary(report)]))
+        show(*map(printable, [*map(_with_code, report.findings), *_summary(report, release)]))
     elif output == "sarif":
-        show_document(_sarif(report), "json")
+        show_document(_sarif(report, release), "json")
     else:
-        show_document(_document(report), output)
+        show_document(_document(report) | {"release": release}, output)
 
 
 def _with_code(remark: Remark) -> str:
@@ -39,7 +41,7 @@ def _with_code(remark: Remark) -> str:
     return f"{first} [{remark.code}]{newline}{rest}"
 
 
-def _summary(report: Report) -> list[str]:
+def _summary(report: Report, release: ReleaseUsed) -> list[str]:
     """Each is one line whatever the names in it, so that none can become a workflow command."""
     checked = f"checked {counted(report.objects, 'object')} in {counted(report.files, 'file')}"
     if report.other_kinds:
@@ -47,7 +49,10 @@ def _summary(report: Report) -> list[str]:
         checked += f", {len(report.other_kinds)} of them only for syntax and pod templates ({kinds})"
     verdict = counted(len(report.findings), "finding") if report.findings else "no findings"
     verdict += f", {report.ignored} ignored" if report.ignored else ""
-    return [as_unicode(each).replace("\n", "\\n") for each in (*summarize(report.skipped), checked, verdict)]
+    return [
+        as_unicode(each).replace("\n", "\\n")
+        for each in (*summarize(report.skipped), release_line(release), checked, verdict)
+    ]
 
 
 def _document(report: Report) -> Json:
@@ -86,7 +91,7 @@ def _workflow_command(level: str, remark: Remark) -> str:
     return f"::{level} {listed}::{message.translate(_MESSAGE_ESCAPES)}"
 
 
-def _sarif(report: Report) -> Json:
+def _sarif(report: Report, release: ReleaseUsed) -> Json:
     rules = [
         {
             "id": code.value,
@@ -96,7 +101,7 @@ def _sarif(report: Report) -> Json:
         }
         for code, meaning in MEANINGS.items()
     ]
-    notes = [{"level": "note", "message": {"text": line}} for line in _summary(report)]
+    notes = [{"level": "note", "message": {"text": line}} for line in _summary(report, release)]
     run = {
         "tool": {"driver": {"name": "kubedevice", "version": version("kubedevice"), "rules": rules}},
         "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notes}],

@@ -8,6 +8,7 @@ import click
 from kubedevice.analysis.answers import Plan, PodPlan, WorkloadPlan, plan_document
 from kubedevice.cli.render import show
 from kubedevice.cli.render.formats import show_document
+from kubedevice.cli.render.release import release_line
 from kubedevice.cli.render.subjects import (
     Subject,
     full_name,
@@ -80,6 +81,7 @@ class _Text:
         else:
             yield from (*_in_brief(shown), "")
         yield from left_out(plan, shown)
+        yield release_line(plan.release)
         if shown or not plan.headroom:
             yield summary(shown) if shown else nothing_waits(namespace)
             yield from [""] * bool(plan.headroom)

@@ -4,18 +4,21 @@ import math
 from collections import deque
 
 from kubedevice.model.workloads import RollingUpdate
-from kubedevice.simulation.rollout.controller import Controller, Replica
+from kubedevice.simulation.rollout.controller import Controller, Replica, scaled
 from kubedevice.simulation.rollout.revisions import ordinal_of
 
 
 class StatefulSetController(Controller):
-    """Fills the ordinals upwards, and then deletes and updates pods downwards, one at a time."""
+    """Fills the ordinals upwards, and then deletes and updates pods downwards, `maxUnavailable` at a time."""
 
     def set_up(self) -> None:
         rollout, spec = self.rollout, self.rollout.workload.spec
         self._is_ordered = spec.pod_management_policy != "Parallel"
         self._ordinals = range(spec.ordinals.start, spec.ordinals.start + rollout.wanted)
-        self._partition = spec.ordinals.start + (rollout.strategy.rolling_update or RollingUpdate()).partition
+        rolling = rollout.strategy.rolling_update or RollingUpdate()
+        self._partition = spec.ordinals.start + rolling.partition
+        self._max_unavailable = scaled(rolling.max_unavailable, 1, rollout.wanted, math.floor)
+        """The field is gone from the workload while its gate is off."""
         pods = sorted((x for each in (*rollout.old, rollout.new) for x in each.pods), key=lambda x: ordinal_of(x.name))
         present, current = {ordinal_of(pod.name) for pod in pods}, {pod.key for pod in rollout.new.pods}
         self._missing = deque(each for each in self._ordinals if each not in present)
@@ -37,11 +40,22 @@ class StatefulSetController(Controller):
         self._delete_condemned()
         if self._condemned or self.rollout.is_held or not self._to_update:
             return
+        if self._max_unavailable > 1:
+            self._update_several()
+            return
         replica = self.replicas[self._to_update[-1]]
         if all(each <= ordinal_of(replica.pod.name) for each in self._unready_ordinals()):
             self._to_update.pop()
             self._delete(replica)
             self._create(self.rollout.new, replica.pod.name)
+
+    def _update_several(self) -> None:
+        """Their ordinals are then filled upwards, like any that are missing."""
+        for _ in range(min(self._max_unavailable - len(self.unready()), len(self._to_update))):
+            replica = self.replicas[self._to_update.pop()]
+            self._delete(replica)
+            self._missing.appendleft(ordinal_of(replica.pod.name))
+        self._create_missing()
 
     def _create_missing(self) -> None:
         rollout = self.rollout

@@ -1,20 +1,22 @@
-"""What the API server does with the fields of a feature gate that is off, or is not in the release."""
+"""What the API server does with the fields of a feature gate that is off, or is not in the release.
+
+The embedded API server and the planner both go by it. Objects are JSON, in the shape of the newest version.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kubedevice.apiserver.kinds.resources import Resource
 from kubedevice.model.configuration import Configuration
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import FieldPath
 from kubedevice.model.releases import BINDING_CONDITIONS, DEVICE_STATUS, GATES, Gate
 
 
-def remove_unknown(resource: Resource, configuration: Configuration, sent: Json) -> tuple[Json, list[FieldPath]]:
+def remove_unknown(kind: str, configuration: Configuration, sent: Json) -> tuple[Json, list[FieldPath]]:
     """The object without the fields that the release has never heard of, and where they were."""
     unknown = [
         path
-        for gate, paths in _gated_fields(resource)
+        for gate, paths in _gated_fields(kind)
         if not configuration.is_on(gate.name) and not configuration.release.has(gate)
         for path in paths
         if not path.endswith("exactly.adminAccess")  # 1.31 has it, with no gate
@@ -23,17 +25,17 @@ def remove_unknown(resource: Resource, configuration: Configuration, sent: Json)
     return _without(sent, unknown) if found else sent, found
 
 
-def drop_disabled(resource: Resource, configuration: Configuration, new: Json, old: Json | None) -> Json:
+def drop_disabled(kind: str, configuration: Configuration, new: Json, old: Json | None) -> Json:
     """The fields of a gate that is off go silently, unless the stored object already uses one of them."""
-    for gate, paths in _gated_fields(resource):
+    for gate, paths in _gated_fields(kind):
         is_off = configuration.release.has(gate) and not _is_on(configuration, gate)
         if is_off and any(_uses(new, paths)) and not any(_uses(old, paths)):
             new = _without(new, paths)
     return new
 
 
-def _gated_fields(resource: Resource) -> list[tuple[Gate, tuple[str, ...]]]:
-    return [(gate, paths) for gate in GATES if resource.gated and (paths := gate.fields.get(resource.kind.name))]
+def _gated_fields(kind: str) -> list[tuple[Gate, tuple[str, ...]]]:
+    return [(gate, paths) for gate in GATES if (paths := gate.fields.get(kind))]
 
 
 def _is_on(configuration: Configuration, gate: Gate) -> bool:
