@@ -17,6 +17,8 @@ CLASSIC = "DRAControlPlaneController=true"
 OF_1_31 = ["deviceclasses", "podschedulingcontexts", "resourceclaims", "resourceclaimtemplates", "resourceslices"]
 ANY_NODE = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "a", "operator": "Exists"}]}]}
 TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io"
+LONG_AGO = "2020-01-01T00:00:00Z"
+RULE = {"deviceSelector": {"driver": DRIVER}, "taint": {"key": "k", "effect": "NoSchedule", "timeAdded": LONG_AGO}}
 
 
 def in_default(version, plural):
@@ -220,3 +222,66 @@ async def test_a_devices_explicit_false_comes_back():
     async with serving() as api:
         stored = await api.create(f"{DRA}/v1/resourceslices", "s", spec=publishing(**flags))
     assert stored["spec"]["devices"] == [{"name": "d", **flags}]
+
+
+@pytest.mark.parametrize(
+    ("release", "rules_in", "has_status", "has_requests"),
+    [
+        (34, ["v1alpha3"], False, False),
+        (35, ["v1alpha3"], True, False),
+        (36, ["v1beta2", "v1alpha3"], True, True),
+        (37, ["v1", "v1beta2", "v1alpha3"], True, True),
+    ],
+)
+@in_loop
+async def test_what_the_later_releases_serve(release, rules_in, has_status, has_requests):
+    async with serving(configuration=configure(RELEASES[release], "", "api/all")) as api:
+        names = {version: await served(api, version) for version in ("v1", "v1beta2", "v1alpha3")}
+        assert [version for version in names if "devicetaintrules" in names[version]] == rules_in
+        assert ("devicetaintrules/status" in names["v1alpha3"]) == has_status
+        assert ("resourcepoolstatusrequests/status" in names["v1alpha3"]) == has_requests
+        await api.create(f"{DRA}/v1alpha3/devicetaintrules", "r", spec=RULE)
+        reply = await api.send("GET", f"{DRA}/{rules_in[0]}/devicetaintrules/r/status")
+        assert reply.code == (200 if has_status else 404)
+
+
+@pytest.mark.parametrize(("release", "renews"), [(35, False), (36, True)])
+@in_loop
+async def test_a_rules_status_and_spec_are_written_apart_and_a_new_effect_has_a_new_time(release, renews):
+    async with serving(configuration=configure(RELEASES[release], "", "api/all")) as api:
+        path = f"{DRA}/v1alpha3/devicetaintrules"
+        done = {"type": "A", "status": "True", "reason": "B", "lastTransitionTime": LONG_AGO}
+        status = {"status": {"conditions": [done]}}
+        assert "status" not in await api.create(path, "r", spec=RULE, **status)
+        assert (await api.patch(f"{path}/r/status", status | {"spec": {"taint": {"key": "x"}}})).body["spec"] == RULE
+        changed = (await api.patch(f"{path}/r", {"spec": {"taint": {"effect": "NoExecute"}}, "status": None})).body
+        assert changed["status"] == status["status"]
+        assert (changed["spec"]["taint"]["timeAdded"] != LONG_AGO) == renews
+
+
+@in_loop
+async def test_slices_are_selected_by_pool_from_1_37():
+    path = f"{DRA}/v1/resourceslices"
+    async with serving(configuration=configure(RELEASES[37])) as api:
+        await api.create(path, "s", spec=publishing())
+        assert [await api.names(f"{path}?fieldSelector=spec.pool.name={each}") for each in "pq"] == [["s"], []]
+    async with serving(configuration=configure(RELEASES[36])) as api:
+        for query in ("", "&watch=true"):
+            assert (await api.send("GET", f"{path}?fieldSelector=spec.pool.name=p{query}")).code == 400
+
+
+@in_loop
+async def test_a_pool_status_request_has_no_status_until_it_is_answered():
+    async def row():
+        return (await api.ok("GET", f"{path}/a", Accept=TABLE))["rows"][0]["cells"][1:9]
+
+    async with serving(configuration=configure(RELEASES[36], "", "api/all")) as api:
+        path = f"{DRA}/v1alpha3/resourcepoolstatusrequests"
+        await api.create(path, "a", spec={"driver": DRIVER}, status={"poolCount": 0})
+        labelled = (await api.patch(f"{path}/a", {"metadata": {"labels": {"a": "b"}}})).body
+        assert ("status" in labelled, labelled["spec"]["limit"]) == (False, 100)
+        assert await row() == [DRIVER, *"-----", 0, "Pending"]
+        pool = {"driver": DRIVER, "poolName": "p", "generation": 1, "totalDevices": 3, "availableDevices": 3}
+        done = {"type": "Complete", "status": "True", "reason": "B", "lastTransitionTime": LONG_AGO}
+        await api.patch(f"{path}/a/status", {"status": {"poolCount": 2, "pools": [pool], "conditions": [done]}})
+        assert await row() == [DRIVER, *"33000", 2, "Complete"]

@@ -111,8 +111,10 @@ class EmbeddedNode:
         self.server.restore(pod)
         return await self.kubelet.started(name)
 
-    def add_claim(self, name: str, pods: list[str], drivers=(DICE,), **metadata) -> None:
-        results = [{"request": "r", "driver": each, "pool": "pool", "device": "die"} for each in drivers]
+    def add_claim(self, name: str, pods: list[str], drivers=(DICE,), result=(), **metadata) -> None:
+        results = [
+            {"request": "r", "driver": each, "pool": "pool", "device": "die", **dict(result)} for each in drivers
+        ]
         status = {
             "allocation": {"devices": {"results": results}},
             "reservedFor": [{"resource": "pods", "name": each, "uid": each} for each in pods],
