@@ -154,7 +154,4 @@ def test_the_layouts_have_what_the_model_has(kind):
     if kind.group == "resource.k8s.io":
         versions = (layouts_of(kind.api_version(version)) for version in kind.all_versions)
         known = {path for layouts in versions for path in laid_out(layouts, kind.name)}
-        # The numbers of these fields of 1.38 are not known.
-        newer = (".all", ".consumedCounters", ".consumptionPolicy", ".extendedResourceRequest", ".valueFrom")
-        missing = set(modelled(inspect.type_info(kind.type))) - known
-        assert [path for path in missing if not any(f"{name}." in f"{path}." for name in newer)] == []
+        assert set(modelled(inspect.type_info(kind.type))) <= known

@@ -100,7 +100,13 @@ class Options:
         gates = self.gates_on_nodes
         if not self.kubelet_release.declares_device_features or not gates[DECLARED_FEATURES.name]:
             return []
-        return [each.name for each in (NODE_ALLOCATABLE, OPTIONAL_NODE_OPERATIONS) if gates[each.name]]
+        costs = (
+            "DRAExtraNodeAllocatableResources"
+            if self.kubelet_release.has_extra_node_resources
+            else NODE_ALLOCATABLE.name
+        )
+        names = {NODE_ALLOCATABLE: costs, OPTIONAL_NODE_OPERATIONS: OPTIONAL_NODE_OPERATIONS.name}
+        return [name for gate, name in names.items() if gates[gate.name]]
 
 
 @dataclass(frozen=True)

@@ -445,6 +445,14 @@ class PodStatus(PartialStruct, frozen=True):
     node_allocatable_resource_claim_statuses: tuple[NodeAllocatableClaimStatus, ...] = ()
     extra_node_allocatable_resources: tuple[ExtraNodeAllocatableResource, ...] = ()
 
+    @property
+    def node_costs(self) -> tuple[NodeAllocatableClaimStatus, ...]:
+        """What the pod's claims cost its node, from the field of whichever release bound it."""
+        return self.node_allocatable_resource_claim_statuses or tuple(
+            NodeAllocatableClaimStatus(each.source.name, each.containers, {}, each.mapping, each.overhead)
+            for each in self.extra_node_allocatable_resources
+        )
+
 
 class Pod(Object, frozen=True):
     """A core/v1 Pod."""

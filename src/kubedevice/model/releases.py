@@ -123,6 +123,7 @@ class Release:
     """It prefers the nodes that serve earlier entries of `firstAvailable`."""
 
     # The controllers
+    has_extra_node_resources = _Behaviour(since=38)  # the new name for what a pod's devices cost its node
     evicts_from_unpublished_devices = _Behaviour(since=35)  # a rule reaches a device that no slice lists
     summarises_pools = _Behaviour(since=37)  # by partition type and shared capacity, in a pool's status
 

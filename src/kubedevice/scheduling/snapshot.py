@@ -242,7 +242,7 @@ class Snapshot:
         A pod on an unknown node counts nowhere.
         """
         if (key := pod.key) not in self.node_of and (node := self.nodes.get(node_name)):
-            spec, costs = resized_spec(pod), pod.status.node_allocatable_resource_claim_statuses
+            spec, costs = resized_spec(pod), pod.status.node_costs
             is_charged = costs and self.configuration.enables(NODE_ALLOCATABLE)
             self._add(key, pod, node, _amounts(spec, claimed_resources(costs)) if is_charged else self.amounts(spec))
 

@@ -210,14 +210,18 @@ def test_an_unknown_cost_on_any_node_stops_the_pod():
 
 def test_preemption_makes_room_for_the_cost():
     victims = [running(name, priority=rank, containers=[using("main", "2", "")]) for rank, name in enumerate("abc")]
-    outcome = outcome_of(*BASE, offering(mapping(deviceMultiplier="4")), *victims, new("1", priority=9, meta={"resourceVersion": "7"}))
+    outcome = outcome_of(
+        *BASE, offering(mapping(deviceMultiplier="4")), *victims, new("1", priority=9, meta={"resourceVersion": "7"})
+    )
     assert [each.name for each in outcome.victims] == ["b", "a"]
 
 
 def test_a_victim_frees_what_its_devices_cost():
     old = running("old", claims=["h"], status=recording(resources={"cpu": "6"}))
     objects = *BASE, offering(of_136(allocationMultiplier="6")), holding("h", "gpu-0", reserved_for=["old"]), old
-    assert [each.name for each in outcome_of(*objects, new("1", priority=9, meta={"resourceVersion": "7"})).victims] == ["old"]
+    assert [
+        each.name for each in outcome_of(*objects, new("1", priority=9, meta={"resourceVersion": "7"})).victims
+    ] == ["old"]
 
 
 def test_room_that_is_kept_for_a_nominated_pod_counts():

@@ -48,7 +48,7 @@ def _pool(api_version: str) -> Any:
     file = FileDescriptorProto(name="layouts.proto", syntax="proto2")
     for name, layout in layouts.items():
         message = file.message_type.add(name=name)
-        for field in layout.fields:
+        for field in (each for each in layout.fields if each.number):
             type_name = f"{field.type}Entry" if field.form == "map" else field.type
             message.field.append(_descriptor(field.number, type_name, repeated=field.form != "single"))
     for value in {field.type for layout in layouts.values() for field in layout.fields if field.form == "map"}:

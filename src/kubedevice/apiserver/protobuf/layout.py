@@ -2,7 +2,8 @@
 
 The files in layouts/ have one entry per type, `Name: field, field`, continued on indented lines. `Name!` is owned and
 replaced whole. A field is `number name type`; the type may be left out for a string, and the name `...` spreads the
-type's fields into the parent.
+type's fields into the parent. The number 0 is for a field whose number is not known, and which only JSON can carry.
+Such fields come last.
 
     int?      a zero is kept; otherwise it means unset, as Go sends it anyway
     T?        a struct or list that Go has even in an empty object, so that nobody owns its presence

@@ -1,6 +1,7 @@
 """The binding cycle's dealings with claims: writing their allocations, and reading their binding conditions."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,7 +12,16 @@ from kubedevice.controllers.scheduler.cache import SchedulerCache
 from kubedevice.kube import Client, NotFound
 from kubedevice.model.claims import DELETE_PROTECTION, Allocation, ClaimStatus, ResourceClaim
 from kubedevice.model.codec import to_json
-from kubedevice.model.core import ExtendedResourceClaimStatus, Pod
+from kubedevice.model.core import (
+    ExtendedResourceClaimStatus,
+    ExtraNodeAllocatableResource,
+    ExtraResourceSource,
+    NodeAllocatableClaimStatus,
+    Pod,
+)
+from kubedevice.model.kinds import RESOURCE_GROUP
+from kubedevice.model.meta import Json
+from kubedevice.model.releases import Release
 from kubedevice.scheduling.claims import EXTENDED_RESOURCES, owns, reserved
 from kubedevice.scheduling.outcome import Outcome
 from kubedevice.system.clock import seconds_of
@@ -20,8 +30,8 @@ from kubedevice.system.clock import seconds_of
 class ClaimBinder:
     """Writes the scheduler's allocations and reservations to claims, and takes them back."""
 
-    def __init__(self, client: Client, cache: SchedulerCache) -> None:
-        self._client, self._cache = client, cache
+    def __init__(self, client: Client, cache: SchedulerCache, release: Release) -> None:
+        self._client, self._cache, self._release = client, cache, release
 
     async def pre_bind(self, pod: Pod, outcome: Outcome) -> list[ResourceClaim]:
         """Allocates and reserves the claims of a pod that fits. Returns them as they then are."""
@@ -30,6 +40,8 @@ class ClaimBinder:
             claims[EXTENDED_RESOURCES] = claim = self._cache.add_claim(await self._client.create(extended.claim))
             status = ExtendedResourceClaimStatus(extended.mappings, claim.name)
             await set_status(self._client, pod, {"extendedResourceClaimStatus": to_json(status)})
+        if outcome.node_allocatable or pod.status.node_costs:  # an earlier attempt may have left some
+            await set_status(self._client, pod, _cost_status(outcome.node_allocatable, self._release))
         distinct = {claim.name: (claim, outcome.allocations[entry]) for entry, claim in claims.items()}
         return [await self._reserve(claim, allocation, pod) for claim, allocation in distinct.values()]
 
@@ -59,6 +71,18 @@ class ClaimBinder:
 
     async def _write(self, claim: ResourceClaim) -> ResourceClaim:
         return self._cache.update_claim(await self._client.update_status(claim))
+
+
+def _cost_status(costs: Sequence[NodeAllocatableClaimStatus], release: Release) -> Json:
+    """The patch to a pod's status that says what its claims cost the node."""
+    if not release.has_extra_node_resources:
+        return {"nodeAllocatableResourceClaimStatuses": to_json(costs) or None}
+    sources = (ExtraResourceSource(RESOURCE_GROUP, ResourceClaim.__name__, each.resource_claim_name) for each in costs)
+    extra = [
+        ExtraNodeAllocatableResource(source, x.containers, x.mapping, x.overhead)
+        for source, x in zip(sources, costs, strict=True)
+    ]
+    return {"extraNodeAllocatableResources": to_json(extra) or None}
 
 
 class BindingState(NamedTuple):

@@ -15,7 +15,6 @@ from kubedevice.model.core import Namespace, Node, Pod
 from kubedevice.model.kinds import STORAGE_KINDS
 from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.policy import PodDisruptionBudget, Service
-from kubedevice.model.releases import TAINTS
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.storage import PersistentVolume, PersistentVolumeClaim
 from kubedevice.model.workloads import ReplicaSet, StatefulSet, Workload
@@ -243,7 +242,7 @@ class SchedulerCache:
         context = self._context
         nodes, slices = list(context.informers.nodes.objects.values()), list(context.informers.slices.objects.values())
         classes = list(context.informers.classes.objects.values())
-        rules = list(context.informers.rules.objects.values()) if context.has(TAINTS) else []
+        rules = context.taint_rules()
 
         def rebuild() -> Framework:
             snapshot = Snapshot(
@@ -268,7 +267,14 @@ def _for_preemption(pod: Pod) -> object:
 
 def _what_matters(obj: Object) -> object:
     if isinstance(obj, Node):
-        return obj.spec, obj.metadata.labels, obj.status.allocatable or obj.status.capacity, obj.status.images
+        status = obj.status
+        return (
+            obj.spec,
+            obj.metadata.labels,
+            status.allocatable or status.capacity,
+            status.images,
+            status.declared_features,
+        )
     if isinstance(obj, ResourceSlice | DeviceClass | DeviceTaintRule):
         return obj.spec
     if isinstance(obj, Workload):

@@ -66,7 +66,7 @@ class Scheduler:
         self.cache = SchedulerCache(context, self._may_fit.set)
         self.review: Callable[[Pod, Outcome], Outcome] = lambda pod, outcome: outcome
         """May change each of the framework's decisions before anything comes of it."""
-        self._binder = ClaimBinder(context.client, self.cache)
+        self._binder = ClaimBinder(context.client, self.cache, context.configuration.release)
         self._recorder = EventRecorder(context, self.cache)
         context.informers.subscribe(ResourceClaimTemplate, self._reference_changed)
         context.informers.subscribe(ResourceClaim, self._reference_changed)
