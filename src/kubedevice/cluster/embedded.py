@@ -74,8 +74,8 @@ class Options:
     """The pods of the input, which will be loaded once the drivers run. Their claims are kept meanwhile."""
     listers: Callable[[], Listers] = Listers
     """What the scheduler knows besides the stored objects."""
-    scheduler_release: Release | None = None
-    """Whose kube-scheduler to follow, if not the configuration's."""
+    scheduler_configuration: Configuration | None = None
+    """Whose kube-scheduler to follow, where that differs from the API server's."""
     kubelet_retry_seconds: float | None = 5.0
     """How soon a kubelet tries again to start a pod. With None it never does."""
     kubelet_gates: Mapping[str, bool] = field(default_factory=dict)
@@ -191,7 +191,7 @@ async def embedded_cluster(objects: Iterable[Json], options: Options, warn: Warn
             options.budget,
             options.expected_pods,
             options.listers(),
-            options.scheduler_release,
+            options.scheduler_configuration,
         )
         controllers = await stack.enter_async_context(running_controllers(context))
         scheduler = next(each for each in controllers if isinstance(each, Scheduler))

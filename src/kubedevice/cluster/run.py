@@ -21,11 +21,13 @@ from kubedevice.kube import ApiError, Informer, NotFound
 from kubedevice.kubelet import ContainerStart, Kubelet, PodStart
 from kubedevice.model.claims import Allocation, ClaimStatus, ResourceClaim
 from kubedevice.model.codec import encode
+from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.core import Pod
 from kubedevice.model.kinds import WORKLOAD_KINDS
 from kubedevice.model.meta import Json, NamespacedName, Object
 from kubedevice.model.names import is_extended_resource, stable_uid
 from kubedevice.model.phrases import some
+from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER
 from kubedevice.model.resources import pod_requests
 from kubedevice.model.storage import PersistentVolume, PersistentVolumeClaim
 from kubedevice.scheduling.claims import EXTENDED_RESOURCES
@@ -64,6 +66,10 @@ async def run_pods(
     options = replace(options, profile=PLAN_PROFILE, kubelet_retry_seconds=None, runs_admission_plugins=False)
     expected = {pod.key: pod for pod in scenario.pods}
     options = replace(options, expected_pods=expected, listers=scenario.listers)
+    wanted = scenario.configuration
+    options = replace(options, configuration=_served_for(wanted), scheduler_configuration=wanted)
+    if drivers and wanted.is_named and not options.configuration.is_named:
+        warn(f"`run` cannot be Kubernetes {wanted.release} to a driver, which meets {DEFAULT.release} instead")
     async with embedded_cluster(without_pods(scenario, held_back), options, warn) as cluster:
         await cluster.start_drivers(drivers, own_nodes, api, held_back)
         for name in own_nodes:
@@ -91,6 +97,16 @@ async def run_pods(
         message = "\n".join(filter(None, (outcome.message, error)))
         results[key] = replace(outcome, verdict=Verdict.ERROR, message=message), containers
     return RunResult(results, run.queue)
+
+
+def _served_for(wanted: Configuration) -> Configuration:
+    """The API server and kubelets that a run has. The scenario's objects are not those of 1.30, nor of classic DRA."""
+    gates = wanted.gates - {CONTROL_PLANE_CONTROLLER.name}
+    if not wanted.is_named or not wanted.release.can_be_embedded or wanted.release.has_v1alpha2:
+        return replace(DEFAULT, gates=gates)
+    # The input's rules count as they do under `plan`, though their version is off by default.
+    rules = [(version, "devicetaintrules") for version in wanted.release.versions_of("devicetaintrules")]
+    return replace(wanted, gates=gates, resources=tuple(dict.fromkeys((*wanted.resources, *rules[:1]))))
 
 
 def _as_stored(pod: Pod) -> Json:

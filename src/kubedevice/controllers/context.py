@@ -13,7 +13,7 @@ from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.meta import NamespacedName, Object
-from kubedevice.model.releases import TAINT_RULES, TAINTS, Gate, Release
+from kubedevice.model.releases import TAINT_RULES, TAINTS, Gate
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.scheduling.listers import Listers
 
@@ -126,8 +126,8 @@ class ControllerContext:
     """The pods of the input, which are yet to be loaded. They keep their claims and their nominations meanwhile."""
     listers: Listers = field(default_factory=Listers)
     """The scheduler adds the stored objects to these, which may begin with the input's workloads."""
-    release: Release | None = None
-    """Whose kube-scheduler to follow, if not the configuration's."""
+    scheduler_configuration: Configuration | None = None
+    """Whose kube-scheduler to follow, where that differs from the API server's."""
     binding_timeout: float = 600.0
     stuck_pods: dict[NamespacedName, ApiError] = field(default_factory=dict)
     """The pods that cannot get further, each with the write for it that the API server refuses."""

@@ -130,7 +130,7 @@ async def test_a_missing_template_is_reported():
 async def test_a_class_serves_an_extended_resource_only_with_the_gate(gate):
     wanting = pod("p", limits={"deviceclass.resource.kubernetes.io/gpu": "1"})
     async with control_plane(
-        *WORLD, wanting, configuration=configure(RELEASES[34], f"DRAExtendedResource={gate}")
+        *WORLD, wanting, configuration=configure(RELEASES[35], f"DRAExtendedResource={gate}")
     ) as plane:
         await (plane.bound("p") if gate else plane.event("p", "FailedScheduling", "1 Insufficient deviceclass"))
 

@@ -19,7 +19,6 @@ from kubedevice.cli.render.plan import report_run
 from kubedevice.cli.signals import run_until_interrupted
 from kubedevice.cluster.embedded import Options
 from kubedevice.cluster.run import run_pods
-from kubedevice.model.configuration import DEFAULT
 from kubedevice.model.core import Pod
 from kubedevice.model.releases import DEFAULT_RELEASE, VERIFICATION, parse_release
 from kubedevice.scheduling.outcome import Outcome, Verdict
@@ -47,12 +46,9 @@ def run(options: RunOptions, launcher: Launcher) -> int:
     note(*scenario.warnings)
     puller = _puller(options, launcher, inputs, note) if launcher.kubelet_config or options.provider_config else None
     log_as_warnings()
-    is_embedded = configuration.is_named and configuration.release.can_be_embedded
     settings = Options(
         timeout=drivers.timeout,
         budget=options.budget or DEFAULT_BUDGET,
-        configuration=configuration if is_embedded else replace(DEFAULT, gates=configuration.gates),
-        scheduler_release=configuration.release,
         kubelet_gates=launcher.kubelet_config.gates if launcher.kubelet_config else {},
     )
     results, queue = launcher.run(lambda: run_pods(scenario, runners, drivers.api, settings, note), drivers.timeout)

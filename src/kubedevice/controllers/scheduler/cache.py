@@ -1,6 +1,5 @@
 """The scheduler's cache. It runs ahead of the informers, so that no device is given out twice."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TypeVar
@@ -66,9 +65,7 @@ class SchedulerCache:
         self._nominated = {pod.key: pod for pod in waiting if pod.status.nominated_node_name}
         self._kept_room: dict[NamespacedName, Pod] = {}
         """The nominations as the snapshot has them."""
-        self._configuration = dataclasses.replace(
-            context.configuration, release=context.release or context.configuration.release
-        )
+        self._configuration = context.scheduler_configuration or context.configuration
         for kind in watched:
             context.informers.subscribe(kind, self._listed_changed)
         context.informers.subscribe(Node, self._source_changed)
