@@ -91,7 +91,6 @@ def test_an_old_stateful_set_with_an_invalid_template_gets_no_pods():
 
 BY_RELEASE = {
     "source": (pod(resourceClaims=[{"name": "a", "source": {"resourceClaimName": "a"}}]), [30]),
-    "Gt": (pod(tolerations=[{"key": "a", "operator": "Gt", "value": "1"}]), [35]),
     "restart policy": (pod(containers=[CONTAINER | {"restartPolicy": "Never"}]), [34, 35]),
     "unknown restart policy": (pod(containers=[CONTAINER | {"restartPolicy": "never"}]), [34]),
 }

@@ -7,6 +7,7 @@ from kubedevice.model.quantity import Quantity
 from kubedevice.model.slices import Attribute, Counter, ResourceSlice
 from tests.model.objects import claim, pod, request, resource, resource_slice, template
 from tests.model.validation.cases import CASES, WRONG_SHAPES, attribute, device
+from tests.model.validation.release_cases import BY_RELEASE, LATER_FIELDS, rule
 
 
 def parse(raw):
@@ -19,6 +20,38 @@ def test_every_valid_object_survives_every_version():
             obj, _ = parse(case.raw)
             for version in SERVED[case.raw["apiVersion"], case.raw["kind"]].versions:
                 assert codec.decode(type(obj), codec.encode(obj, version)) == obj, (name, version)
+
+
+def _leaves(value, path=()):
+    if isinstance(value, dict | list):
+        members = value.items() if isinstance(value, dict) else enumerate(value)
+        return {leaf for key, each in members for leaf in _leaves(each, (*path, key))}
+    return {path}
+
+
+def test_no_later_field_is_lost_in_any_version():
+    valid = [row[0] for row in BY_RELEASE.values()] + [raw for raw, error in LATER_FIELDS.values() if not error]
+    for raw in valid:
+        obj, problems = parse(raw)
+        assert problems == []
+        assert _leaves(raw) <= _leaves(codec.encode(obj))
+        for version in SERVED[raw["apiVersion"], raw["kind"]].versions:
+            assert codec.decode(type(obj), codec.encode(obj, version)) == obj
+
+
+@pytest.mark.parametrize(
+    ("raw", "hint"),
+    [
+        (device(nodeAllocatableResourceMapping={}), '; did you mean "nodeAllocatableResources"?'),
+        (rule(selector=[]), ""),
+        (resource("DeviceTaintRule", {"selectors": []}), ""),
+        (resource("DeviceTaintRule", {"driver": "a"}), '; it belongs under "deviceSelector"'),
+        (resource("DeviceClass", {"suitableNode": {}}), ""),
+        (resource("ResourceClaim", {"controler": "a"}), ""),
+    ],
+)
+def test_no_hint_names_a_removed_field(raw, hint):
+    assert [each.message for each in parse(raw)[1]] == [f"unknown field{hint}"]
 
 
 @pytest.mark.parametrize("value", [{"int": 0}, {"bool": False}, {"string": ""}])

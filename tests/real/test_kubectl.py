@@ -64,7 +64,7 @@ def complaints(log):
     for line in re.findall(r"^(?:Error from server|The \S+ .*is invalid|error: ).*(?:\n\* .*)*", log, re.MULTILINE):
         reason = re.match(r"Error from server( \(\w+\))?|The \S+|error", line)[0]
         found.append((reason, sorted(set(CAUSE.findall(line))), re.findall(r'unknown field "(\S+)"', line)))
-    immutable = sorted(re.findall(r'[\w.]+: Invalid value: "[^"]*": field is immutable', log))
+    immutable = sorted(re.findall(r'[\w.]+: Invalid value: "(?!null)[^"]*": field is immutable', log))
     return found + immutable + re.findall(r"conflicts? with .*", log)
 
 

@@ -18,6 +18,7 @@ from kubedevice.model.problems import ErrorType
 from tests.model.objects import claim, resource_slice
 from tests.model.spellings import CANONICAL_QUANTITIES, DOCUMENTS, NOT_QUANTITIES, SCALARS
 from tests.model.validation.cases import CASES, SAME
+from tests.model.validation.release_cases import BY_RELEASE
 from tests.support import mutations
 
 pytestmark = pytest.mark.real
@@ -84,6 +85,14 @@ def test_rule(send, name):
     # We go one step further where that gives a better line: to the map key, or the name that is repeated.
     near = {expected, re.sub(r"(\[[^]]*\]|\.name)$", "", expected)}
     assert near & {cause["field"] for cause in reply["details"]["causes"]}, reply["message"]
+
+
+@pytest.mark.parametrize("name", BY_RELEASE)
+def test_what_only_some_releases_take(send, name):
+    raw, refusing, _ = BY_RELEASE[name]
+    reply = send("POST", f"{collection(raw)}?dryRun=All&fieldValidation=Strict", raw)
+    assert (reply.get("reason") in ("Invalid", "BadRequest")) == (34 in refusing), reply
+    assert 34 in refusing or reply["kind"] == raw["kind"]
 
 
 def refused_fields(send, raw):

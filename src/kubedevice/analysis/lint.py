@@ -162,7 +162,7 @@ def lint(files: Iterable[InputFile], namespace: str, configuration: Configuratio
     found += _empty_files(manifests)
     found += check(manifests, everything, namespace, configuration.release)
     found += gate_findings(everything, configuration.gates_off(), configuration.release)
-    found += manifests.refused_by(configuration.release)
+    found += manifests.refused_by(configuration, check_selector)
     if uses_legacy(everything):
         from kubedevice.analysis.legacy import legacy_findings
 

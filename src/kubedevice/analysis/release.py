@@ -18,7 +18,7 @@ from kubedevice.model.core import Node
 from kubedevice.model.gated_fields import gates_shown, missing_gates
 from kubedevice.model.kinds import RESOURCE_GROUP, kind_of
 from kubedevice.model.meta import Object
-from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, invalid
+from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, invalid, unknown_field
 from kubedevice.model.releases import DEFAULT_RELEASE, DRA, GATES, MAX_UNAVAILABLE, Gate, Release, newest_of, release_of
 from kubedevice.model.validation import validate
 from kubedevice.model.workloads import StatefulSet, Workload
@@ -32,8 +32,10 @@ def in_release(inputs: Inputs, given: Release | None = None, feature_gates: str 
     items = inputs.manifests.items
     new = [each for each in items if _is_new(each)]
     warnings = [*newer_release_note(configuration.release), *_assumptions(inputs, new, configuration, feature_gates)]
-    if configuration.is_named and (refused := [*_unserved(inputs, configuration), *_refused(inputs, configuration)]):
-        raise InputError(describe(refused[:1])[0])
+    if configuration.is_named:
+        refused = [*_unserved(inputs, configuration), *_refused(inputs, configuration), *_too_new(new, configuration)]
+        if refused:
+            raise InputError(describe(refused[:1])[0])
     server = _Server(configuration, inputs.manifests.replaced)
     for index, gate, path in missing_gates([each.object for each in items], configuration.gates_off(), once=False):
         server.meet(index, items[index], gate, path)
@@ -108,7 +110,32 @@ def lacks_of(inputs: Inputs, configuration: Configuration) -> list[str]:
 
 
 def _refused(inputs: Inputs, configuration: Configuration) -> list[Finding]:
-    return inputs.manifests.refused_by(configuration.release)
+    return inputs.manifests.refused_by(configuration, check_selector)
+
+
+def _too_new(new: Sequence[Manifest], configuration: Configuration) -> Iterator[Finding]:
+    """The fields whose gate came after the release. kubectl has the server refuse a field that it does not know."""
+    release = configuration.release
+    if configuration.source is ReleaseSource.NODES:  # kubelets may be older than their server
+        return
+    later = [gate for gate in configuration.gates_off() if release.precedes(gate)]
+    for index, gate, path in missing_gates([each.object for each in new], later, once=False):
+        if _is_unknown(new[index], gate, path, release):
+            yield _gate_finding(new[index], gate, path, release)
+
+
+def _is_unknown(manifest: Manifest, gate: Gate, path: FieldPath, release: Release) -> bool:
+    """A kind, a selector or a resource's name may need a gate too, and 1.31 has `adminAccess` without one."""
+    is_field = manifest.api_version.startswith(RESOURCE_GROUP) and path[-1] not in ("kind", "expression", "adminAccess")
+    return is_field and release.precedes(gate)
+
+
+def _gate_finding(manifest: Manifest, gate: Gate, path: FieldPath, release: Release) -> Finding:
+    why = release.why_off(gate)
+    is_unknown = _is_unknown(manifest, gate, path, release)
+    problem = unknown_field(path, f"; it {why}") if is_unknown else Problem(path, ErrorType.FORBIDDEN, why)
+    # Without that gate, a StatefulSet only rolls out more slowly.
+    return manifest.finding(problem, gate is not MAX_UNAVAILABLE, Code.FEATURE_GATE)
 
 
 def _unserved(inputs: Inputs, configuration: Configuration) -> Iterator[Finding]:
@@ -132,9 +159,7 @@ def gate_findings(
 ) -> Iterator[Finding]:
     """For each gate that is off, the first field that needs it: in each object, or `once` in all."""
     for index, gate, path in missing_gates([each.object for each in manifests], off, once):
-        problem = Problem(path, ErrorType.FORBIDDEN, release.why_off(gate))
-        # Without that gate, a StatefulSet only rolls out more slowly.
-        yield manifests[index].finding(problem, gate is not MAX_UNAVAILABLE, Code.FEATURE_GATE)
+        yield _gate_finding(manifests[index], gate, path, release)
 
 
 def _without_gated_fields(obj: T, old: Object | None, configuration: Configuration) -> T:

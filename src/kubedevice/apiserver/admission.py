@@ -28,6 +28,7 @@ from kubedevice.model.validation import (
     validate_update,
     written,
 )
+from kubedevice.model.validation.by_release import release_problems
 from kubedevice.model.versions import to_newest, written_path
 from kubedevice.system.clock import timestamp
 
@@ -84,7 +85,8 @@ class Admission:
             causes = "; ".join(str(each) for each in problems[:20] if each.reason is not ErrorType.UNKNOWN_FIELD)
             raise errors.unreadable(f"cannot be read as a {kind.name} of {write.version}: {causes}", write.is_patch)
         body, too_new = gating.remove_unknown(kind.name, self.configuration, body)
-        _report_unknown_fields(write, sent, [each.path for each in problems] + too_new)
+        body, absent = gating.remove_absent(kind.name, self.configuration, body)
+        _report_unknown_fields(write, sent, [each.path for each in problems] + too_new + absent)
         namespace, name = (body["metadata"].get(each, "") for each in ("namespace", "name"))
         if kind.namespaced and namespace not in ("", write.namespace):
             raise errors.bad_request(f"the object's namespace is {quoted(namespace)}, unlike that in the URL")
@@ -119,7 +121,7 @@ class Admission:
     def problems_of_new(self, resource: Resource, raw: Json, namespace_labels: Mapping[str, str]) -> list[Problem]:
         obj = decode(resource.kind.type, raw)
         problems = [
-            *_problems(resource, obj, self.check_selector),
+            *self._problems(resource, obj, self.check_selector),
             *written.new_object(raw),
             *resource.check(raw, None),
         ]
@@ -134,15 +136,21 @@ class Admission:
             return []  # no rule is about a pod's status, whose types are checked already
         old, new = (with_defaults(decode(resource.kind.type, each)) for each in (before, after))
         check = None if same_spec and "spec" in after else self.check_selector
-        problems = _problems(resource, new, check)
+        problems = self._problems(resource, new, check)
         if problems:
-            inherited = set(_problems(resource, old, check))
+            inherited = set(self._problems(resource, old, check))
             problems = [each for each in problems if each not in inherited]
         if old.metadata.deletion_timestamp and set(new.metadata.finalizers) - set(old.metadata.finalizers):
             problems.append(forbidden(("metadata", "finalizers"), "none can be added once deletion has begun"))
         own = list(resource.check(after, before if same_spec else _normal(resource, before)))
         problems += own + [each for each in validate_update(old, new) if all(each.path != x.path for x in own)]
         return problems + self._unless_allowed(_new_admin_results(old, new), namespace_labels)
+
+    def _problems(self, resource: Resource, obj: Object, check: SelectorCheck | None) -> list[Problem]:
+        problems = _problems(resource, obj, check)
+        if problems or not self.configuration.is_named:
+            return problems
+        return list(islice(release_problems(obj, self.configuration, check), MOST_PROBLEMS))
 
     def _unless_allowed(self, admin_uses: list[FieldPath], namespace_labels: Mapping[str, str]) -> list[Problem]:
         release = self.configuration.release

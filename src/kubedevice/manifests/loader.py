@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from os.path import dirname
 from typing import Any, NamedTuple
 
@@ -19,16 +19,18 @@ from kubedevice.manifests.pod_fields import UnknownField, unknown_pod_fields
 from kubedevice.manifests.pod_templates import BUILT_IN_KINDS, is_placeholder, read_pod_templates
 from kubedevice.manifests.skipped import Complaint, Skip, Skipped, looks_like_manifest, reason_not_to_parse, summarize
 from kubedevice.model import codec
+from kubedevice.model.configuration import Configuration
 from kubedevice.model.core import Event, PodSpec
 from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_kind, legacy_kinds
 from kubedevice.model.meta import Json, NamespacedName, Object, ObjectMeta, StrictStruct
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import some
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, invalid, quoted
-from kubedevice.model.releases import Release
+from kubedevice.model.release_fields import absent_fields
 from kubedevice.model.slices import ResourceSlice, SliceSpec
 from kubedevice.model.unknown_fields import with_unknown_fields
 from kubedevice.model.validation import (
+    MOST_PROBLEMS,
     SelectorCheck,
     content_problems,
     metadata_problems,
@@ -37,6 +39,7 @@ from kubedevice.model.validation import (
     validate,
     written,
 )
+from kubedevice.model.validation.by_release import release_problems
 from kubedevice.model.versions import FLAT_VERSIONS, written_path
 
 
@@ -138,9 +141,14 @@ class Manifest(NamedTuple):
 
     def finding(self, problem: Problem, is_error: bool = True, code: Code = Code.INVALID) -> Finding:
         """Places a problem that shows only beside other objects."""
+        return self.findings([problem], is_error, code)[0]
+
+    def findings(self, problems: list[Problem], is_error: bool = True, code: Code = Code.INVALID) -> list[Finding]:
+        if not problems:
+            return []
         header = {"apiVersion": self.api_version, "kind": type(self.object).__name__}
         raw = codec.encode(self.object, self.api_version.rpartition("/")[2]) | header
-        return _finding(raw, self.origin, problem, is_error, code)
+        return [_finding(raw, self.origin, each, is_error, code) for each in problems]
 
 
 class EmbeddedPod(NamedTuple):
@@ -186,17 +194,24 @@ class Manifests:
     """The objects of kinds that we do not read, as they were written."""
     embedded: list[EmbeddedPod] = field(default_factory=list)
     """The pod specs in those."""
-    release_bound: list[tuple[Finding, Callable[[Release], bool]]] = field(default_factory=list)
-    """What only some releases take, and whether a release is one of them."""
+    release_bound: list[tuple[Finding, Callable[[Configuration], bool]]] = field(default_factory=list)
+    """What only some releases take in a pod, and whether a release with its gates is one of them."""
+    new_device_objects: list[Manifest] = field(default_factory=list)
+    """Each valid object of resource.k8s.io that no server has stored, as it was written."""
     repeated: list[Finding] = field(default_factory=list)
     """The warnings that `findings` has already for an earlier file."""
     skipped: list[Skipped] = field(default_factory=list)
     object_counts: dict[InputFile, int] = field(default_factory=dict)
     """Each file that was read as manifests, and how many objects of any kind it holds."""
 
-    def refused_by(self, release: Release) -> list[Finding]:
-        """The errors in the input for that release alone."""
-        return [finding for finding, is_taken in self.release_bound if not is_taken(release)]
+    def refused_by(self, configuration: Configuration, check_selector: SelectorCheck) -> list[Finding]:
+        """The errors in the input for that release and its gates alone, apart from the need for a gate."""
+        found = [finding for finding, is_taken in self.release_bound if not is_taken(configuration)]
+        for each in self.new_device_objects:
+            unknown = absent_fields(each.object, configuration.release)
+            problems = chain(unknown, release_problems(each.object, configuration, check_selector))
+            found += each.findings(list(islice(problems, MOST_PROBLEMS)))
+        return found
 
     def is_dumped(self, origin: Origin) -> bool:
         """Whether that place is in the List of the last dump so far."""
@@ -407,6 +422,8 @@ class _Reader:
 
     def _keep(self, manifest: Manifest) -> None:
         obj = manifest.object
+        if not obj.metadata.resource_version and manifest.api_version.startswith(RESOURCE_GROUP):
+            self.result.new_device_objects.append(manifest)
         key = (type(obj), *obj.key, self.result.is_dumped(manifest.origin))
         if earlier := self.objects.get(key):
             self.result.superseded.append(earlier)

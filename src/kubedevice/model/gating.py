@@ -9,6 +9,7 @@ from typing import Any
 from kubedevice.model.configuration import Configuration
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import FieldPath
+from kubedevice.model.release_fields import RELEASE_FIELDS
 from kubedevice.model.releases import BINDING_CONDITIONS, DEVICE_STATUS, GATES, Gate
 
 
@@ -23,6 +24,14 @@ def remove_unknown(kind: str, configuration: Configuration, sent: Json) -> tuple
     ]
     found = list(_uses(sent, unknown))
     return _without(sent, unknown) if found else sent, found
+
+
+def remove_absent(kind: str, configuration: Configuration, sent: Json) -> tuple[Json, list[FieldPath]]:
+    """The same for the fields that came or went without a gate of their own."""
+    release = configuration.release
+    absent = [x.path for x in RELEASE_FIELDS if x.kind == kind and configuration.is_named and not x.is_in(release)]
+    found = list(_uses(sent, absent))
+    return _without(sent, absent) if found else sent, found
 
 
 def drop_disabled(kind: str, configuration: Configuration, new: Json, old: Json | None) -> Json:

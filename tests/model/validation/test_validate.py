@@ -91,6 +91,13 @@ def test_update(old, new, expected):
     assert fields(validate_update(typed(old), typed(new))) == expected
 
 
+def test_an_immutable_field_is_named_with_its_new_value():
+    [problem] = validate_update(typed(resource_slice()), typed(resource_slice(nodeName="b")))
+    assert str(problem) == 'spec.nodeName: Invalid value: "b": field is immutable'
+    [problem] = validate_update(typed(claim()), typed(claim(requests=[])))
+    assert str(problem) == 'spec: Invalid value: {"devices": {}}: field is immutable'
+
+
 @pytest.mark.parametrize(("make", "root"), [(claim, "spec"), (template, "spec.spec")])
 def test_admin_access_needs_the_label(make, root):
     obj = typed(make(requests=[request("a"), request("b", adminAccess=True)]))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from kubedevice.model.configuration import Configuration
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import (
     FieldPath,
@@ -15,7 +16,7 @@ from kubedevice.model.problems import (
     unknown_field,
     unsupported,
 )
-from kubedevice.model.releases import Release
+from kubedevice.model.releases import COMPARING_TOLERATIONS
 from kubedevice.model.validation.pods import RESTART_POLICIES
 from kubedevice.model.validation.rules import Problems
 
@@ -139,7 +140,7 @@ class ReleaseBound(NamedTuple):
     """A field or a value that only some releases take."""
 
     problem: Problem
-    is_taken: Callable[[Release], bool]
+    is_taken: Callable[[Configuration], bool]
 
 
 def release_bound(value: Json, path: FieldPath = ()) -> Iterator[ReleaseBound]:
@@ -147,10 +148,11 @@ def release_bound(value: Json, path: FieldPath = ()) -> Iterator[ReleaseBound]:
     for here, holder, fields in _mappings(value, path):
         if holder == "resourceClaims" and "source" in fields:
             hint = " since Kubernetes 1.31; put what it holds beside `name`"
-            yield ReleaseBound(unknown_field((*here, "source"), hint), lambda release: release.nests_claim_source)
+            yield ReleaseBound(unknown_field((*here, "source"), hint), lambda x: x.release.nests_claim_source)
         elif holder == "tolerations" and fields.get("operator") in ("Gt", "Lt"):
-            problem = invalid((*here, "operator"), fields["operator"], "needs Kubernetes 1.35 or later")
-            yield ReleaseBound(problem, lambda release: release.compares_in_tolerations)
+            detail = f"needs Kubernetes 1.35 or later, with the feature gate {COMPARING_TOLERATIONS.name}"
+            problem = invalid((*here, "operator"), fields["operator"], detail)
+            yield ReleaseBound(problem, lambda x: x.enables(COMPARING_TOLERATIONS))
         elif holder in ("containers", "initContainers") and fields.get("restartPolicy") is not None:
             yield from _restart_policy((*here, "restartPolicy"), fields["restartPolicy"], holder == "initContainers")
 
@@ -158,7 +160,7 @@ def release_bound(value: Json, path: FieldPath = ()) -> Iterator[ReleaseBound]:
 def _restart_policy(path: FieldPath, policy: object, is_init: bool) -> Iterator[ReleaseBound]:
     if policy not in RESTART_POLICIES:
         problem = unsupported(path, policy, RESTART_POLICIES)
-        yield ReleaseBound(problem, lambda release: release.drops_container_restart_policies)
+        yield ReleaseBound(problem, lambda x: x.release.drops_container_restart_policies)
     elif policy != "Always" or not is_init:
         problem = forbidden(path, 'before Kubernetes 1.34 only an init container can have it, and only as "Always"')
-        yield ReleaseBound(problem, lambda release: release.takes_container_restart_policies)
+        yield ReleaseBound(problem, lambda x: x.release.takes_container_restart_policies)
