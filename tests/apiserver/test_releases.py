@@ -285,3 +285,32 @@ async def test_a_pool_status_request_has_no_status_until_it_is_answered():
         done = {"type": "Complete", "status": "True", "reason": "B", "lastTransitionTime": LONG_AGO}
         await api.patch(f"{path}/a/status", {"status": {"poolCount": 2, "pools": [pool], "conditions": [done]}})
         assert await row() == [DRIVER, *"33000", 2, "Complete"]
+
+
+BY_CLASS = {"deviceSelector": {"deviceClassName": "c"}, "taint": RULE["taint"]}
+DERIVING = requesting(exactly={"deviceClassName": "c", "derivedAttributes": [{"name": "a.io/b", "expression": "1"}]})
+DERIVING["devices"]["constraints"] = [{"matchAttribute": "a.io/b"}]
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "path", "spec", "field"),
+    [
+        (34, 35, f"{DRA}/v1alpha3/devicetaintrules", BY_CLASS, "deviceClassName"),
+        (37, 34, f"{DRA}/v1/resourceslices", publishing() | {"skipNodeOperations": ["*"]}, "skipNodeOperations"),
+        (37, 34, in_default("v1", "resourceclaims"), DERIVING, "derivedAttributes"),
+        (36, 37, f"{DRA}/v1/resourceslices", publishing(nodeAllocatableResourceMappings={"cpu": {}}), "Mappings"),
+    ],
+)
+@in_loop
+async def test_under_another_release_a_stored_object_keeps_its_fields(first, then, path, spec, field, tmp_path):
+    async with serving(
+        configuration=configure(RELEASES[first], "AllAlpha=true,AllBeta=true", "api/all"), data=tmp_path
+    ) as api:
+        stored = await api.create(path, "a", spec=spec)
+    async with serving(configuration=configure(RELEASES[then], "", "api/all"), data=tmp_path) as api:
+        reply = await api.patch(f"{path}/a", {"metadata": {"labels": {"a": "b"}}})
+        assert (reply.body["spec"], reply.warnings) == (stored["spec"], [])
+        assert (await api.ok("PUT", f"{path}/a", reply.body))["spec"] == stored["spec"]
+        refused = await api.send("POST", f"{path}?fieldValidation=Strict", {"metadata": {"name": "b"}, "spec": spec})
+        assert field in str(stored["spec"])
+        assert f'{field}"' in refused.body["message"]

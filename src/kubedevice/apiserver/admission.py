@@ -72,7 +72,7 @@ class Admission:
     configuration: Configuration
     check_selector: SelectorCheck | None = None
 
-    def stored_form(self, write: Write, sent: Json, now: str) -> Json:
+    def stored_form(self, write: Write, sent: Json, now: str, old: Json | None = None) -> Json:
         """The object in the newest version, with its defaults, in the namespace of the URL."""
         resource, kind = write.resource, write.resource.kind
         expected = {"apiVersion": kind.api_version(write.version), "kind": kind.name}
@@ -84,8 +84,8 @@ class Admission:
         if body is None:
             causes = "; ".join(str(each) for each in problems[:20] if each.reason is not ErrorType.UNKNOWN_FIELD)
             raise errors.unreadable(f"cannot be read as a {kind.name} of {write.version}: {causes}", write.is_patch)
-        body, too_new = gating.remove_unknown(kind.name, self.configuration, body)
-        body, absent = gating.remove_absent(kind.name, self.configuration, body)
+        body, too_new = gating.remove_unknown(kind.name, self.configuration, body, old)
+        body, absent = gating.remove_absent(kind.name, self.configuration, body, old)
         _report_unknown_fields(write, sent, [each.path for each in problems] + too_new + absent)
         namespace, name = (body["metadata"].get(each, "") for each in ("namespace", "name"))
         if kind.namespaced and namespace not in ("", write.namespace):

@@ -86,7 +86,7 @@ class Registry:
 
     def update(self, write: Write, sent: Json) -> Json:
         stored = self._store.get(write.resource, write.key)
-        new = self._admission.stored_form(write, _what_counts(write, stored, sent), timestamp())
+        new = self._admission.stored_form(write, _what_counts(write, stored, sent), timestamp(), stored)
         old = stored or self.get(write.resource, write.key)
         _check(write.resource, old, Preconditions(uid=new["metadata"].get("uid")))
         return self._replace(write, old, new)
@@ -95,7 +95,7 @@ class Registry:
         """Replaces an object with what `change` makes of it. That sees the object in the client's version."""
         old, write.is_patch = self.get(write.resource, write.key), not write.is_apply
         sent = _what_counts(write, old, change(self._shown(write, old)))
-        new = self._admission.stored_form(write, sent, timestamp())
+        new = self._admission.stored_form(write, sent, timestamp(), old)
         if (uid := new["metadata"].get("uid")) not in (None, old["metadata"]["uid"]):
             raise errors.invalid(write.resource.kind, write.name, [changed_uid(uid)])
         return self._replace(write, old, new)

@@ -13,8 +13,13 @@ from kubedevice.model.release_fields import RELEASE_FIELDS
 from kubedevice.model.releases import BINDING_CONDITIONS, DEVICE_STATUS, GATES, Gate
 
 
-def remove_unknown(kind: str, configuration: Configuration, sent: Json) -> tuple[Json, list[FieldPath]]:
-    """The object without the fields that the release has never heard of, and where they were."""
+def remove_unknown(
+    kind: str, configuration: Configuration, sent: Json, old: Json | None = None
+) -> tuple[Json, list[FieldPath]]:
+    """The object without the fields that the release has never heard of, and where they were.
+
+    Those that `old` has stay: it was stored under another release, and could not be changed at all otherwise.
+    """
     unknown = [
         path
         for gate, paths in _gated_fields(kind)
@@ -22,16 +27,21 @@ def remove_unknown(kind: str, configuration: Configuration, sent: Json) -> tuple
         for path in paths
         if not path.endswith("exactly.adminAccess")  # 1.31 has it, with no gate
     ]
-    found = list(_uses(sent, unknown))
-    return _without(sent, unknown) if found else sent, found
+    return _without_new(sent, old, unknown)
 
 
-def remove_absent(kind: str, configuration: Configuration, sent: Json) -> tuple[Json, list[FieldPath]]:
+def remove_absent(
+    kind: str, configuration: Configuration, sent: Json, old: Json | None = None
+) -> tuple[Json, list[FieldPath]]:
     """The same for the fields that came or went without a gate of their own."""
     release = configuration.release
     absent = [x.path for x in RELEASE_FIELDS if x.kind == kind and configuration.is_named and not x.is_in(release)]
-    found = list(_uses(sent, absent))
-    return _without(sent, absent) if found else sent, found
+    return _without_new(sent, old, absent)
+
+
+def _without_new(sent: Json, old: Json | None, paths: Iterable[str]) -> tuple[Json, list[FieldPath]]:
+    new = [path for path in paths if any(_uses(sent, [path])) and not any(_uses(old, [path]))]
+    return _without(sent, new), list(_uses(sent, new))
 
 
 def drop_disabled(kind: str, configuration: Configuration, new: Json, old: Json | None) -> Json:

@@ -296,3 +296,26 @@ async def test_a_pod_is_tried_again_when_the_pod_that_it_must_be_near_appears(is
         await plane.bound("db")
         await plane.client.patch(Pod, "db", {"metadata": {"labels": {"app": "db"}}})
         await plane.bound("p")
+
+
+@pytest.mark.parametrize(
+    ("release", "field"), [(37, "nodeAllocatableResourceClaimStatuses"), (38, "extraNodeAllocatableResources")]
+)
+@in_loop
+async def test_what_a_device_costs_its_node_is_recorded_and_counted(release, field):
+    costly = [device(each, nodeAllocatableResources={"cpu": {"overhead": {"perPod": "5"}}}) for each in "ab"]
+    host = node()
+    host["status"]["declaredFeatures"] = ["DRAExtraNodeAllocatableResources", "DRANodeAllocatableResources"]
+    objects = host, device_class(), resource_slice(costly), template("t", wish()), pod("p", templates=["t"])
+    configuration = configure(RELEASES[release], "DRANodeAllocatableResources=true")
+    async with control_plane(*objects, configuration=configuration) as plane:
+        bound = await plane.bound("p")
+        [cost] = (await plane.client.get_whole(Pod, "p"))["status"][field]
+        assert cost["overhead"] == [{"name": "cpu", "perPod": "5"}]
+        assert (
+            bound.status.node_costs[0].resource_claim_name
+            == bound.status.resource_claim_statuses[0].resource_claim_name
+        )
+        await plane.client.patch(Pod, "p", {"metadata": {"labels": {"read": "again"}}})
+        await plane.apply(pod("q", templates=["t"]))
+        assert "Insufficient cpu" in (await plane.refused("q")).message
