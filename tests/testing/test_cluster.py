@@ -4,6 +4,7 @@ import pytest
 
 from kubedevice import Device, Driver, Edits, InputError
 from kubedevice.testing import Cluster, PodFailed
+from kubedevice.wire.dra import HealthClient
 from tests.support.command import EXAMPLES, serve_command
 from tests.support.manifests import pod
 
@@ -156,3 +157,17 @@ def test_leaving_unprepares():
         cluster.run_pod()
     assert driver.calls == ["+lock-0", "-lock-0"]
     assert not cluster.kubeconfig.exists()
+
+
+@pytest.mark.cluster(release="1.37")
+def test_a_kubelet_of_1_37_hears_of_health_over_v1_with_the_message(cluster, monkeypatch):
+    asked, watch = [], HealthClient.watch_timed
+    monkeypatch.setattr(
+        HealthClient, "watch_timed", lambda self, version: asked.append(version) or watch(self, version)
+    )
+    cluster.add_driver(Locks)
+    held = cluster.run_pod()
+    cluster.break_device("lock-0", "it is bent")
+    [container] = cluster.get("Pod", held.name)["status"]["containerStatuses"]
+    [shown] = container["allocatedResourcesStatus"][0]["resources"]
+    assert (shown["health"], shown["message"], asked) == ("Unhealthy", "it is bent", ["v1.DRAResourceHealth"])

@@ -128,7 +128,7 @@ class ClusterOptions(Options):
     )
     drivers: shared.Drivers
     sources: shared.Sources
-    release: str = option("--release VERSION", "The Kubernetes to be, 1.30 to 1.34.", default="1.34")
+    release: str = option("--release VERSION", "The Kubernetes to be, 1.30 to 1.38.", default="1.34")
     gates: tuple[str, ...] = shared.FEATURE_GATES
     apis: tuple[str, ...] = option("--runtime-config API=BOOL,...", "As in Kubernetes.")
     kubelet_config: Path | None = shared.KUBELET_CONFIG
