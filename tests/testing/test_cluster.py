@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubedevice import Device, Driver, Edits, InputError
+from kubedevice import Device, Driver, Edits, Health, InputError
 from kubedevice.testing import Cluster, PodFailed
 from kubedevice.wire.dra import HealthClient
 from tests.support.command import EXAMPLES, serve_command
@@ -161,11 +161,15 @@ def test_leaving_unprepares():
 
 @pytest.mark.cluster(release="1.37")
 def test_a_kubelet_of_1_37_hears_of_health_over_v1_with_the_message(cluster, monkeypatch):
+    class Watched(Locks):
+        def health(self, device):
+            return Health()
+
     asked, watch = [], HealthClient.watch_timed
     monkeypatch.setattr(
         HealthClient, "watch_timed", lambda self, version: asked.append(version) or watch(self, version)
     )
-    cluster.add_driver(Locks)
+    cluster.add_driver(Watched)
     held = cluster.run_pod()
     cluster.break_device("lock-0", "it is bent")
     [container] = cluster.get("Pod", held.name)["status"]["containerStatuses"]
