@@ -38,6 +38,7 @@ from kubedevice.model.releases import (
     Release,
 )
 from kubedevice.model.slices import DeviceClass, ResourceSlice
+from kubedevice.scheduling.claim_costs import COSTS_FEATURE
 from kubedevice.scheduling.listers import Listers
 
 # A socket's path holds about 100 bytes, and ours add some 65 to the parent.
@@ -100,11 +101,7 @@ class Options:
         gates = self.gates_on_nodes
         if not self.kubelet_release.declares_device_features or not gates[DECLARED_FEATURES.name]:
             return []
-        costs = (
-            "DRAExtraNodeAllocatableResources"
-            if self.kubelet_release.has_extra_node_resources
-            else NODE_ALLOCATABLE.name
-        )
+        costs = COSTS_FEATURE if self.kubelet_release.has_extra_node_resources else NODE_ALLOCATABLE.name
         names = {NODE_ALLOCATABLE: costs, OPTIONAL_NODE_OPERATIONS: OPTIONAL_NODE_OPERATIONS.name}
         return [name for gate, name in names.items() if gates[gate.name]]
 

@@ -410,18 +410,14 @@ class NodeAllocatableClaimStatus(PartialStruct, frozen=True):
     overhead: tuple[OverheadResource, ...] = ()
 
 
-class ExtraResourceSource(PartialStruct, frozen=True):
-    """A core/v1 ExtraNodeAllocatableReference."""
-
-    api_group: str = ""
-    kind: str = ""
-    name: str = ""
-
-
 class ExtraNodeAllocatableResource(PartialStruct, frozen=True):
-    """A core/v1 ExtraNodeAllocatableResource, which takes the place of a NodeAllocatableClaimStatus in 1.38."""
+    """A core/v1 ExtraNodeAllocatableResource of 1.38: what devices add to a container's resources, or to the pod's."""
 
-    source: ExtraResourceSource = ExtraResourceSource()
+    container_name: str = ""
+    """The entry without one is the pod's, and includes the containers' requests."""
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+    # Some of upstream's source has an entry for each claim instead, so a pod in that form is charged too.
     containers: tuple[str, ...] = ()
     mapping: tuple[MappedResource, ...] = ()
     overhead: tuple[OverheadResource, ...] = ()
@@ -449,8 +445,9 @@ class PodStatus(PartialStruct, frozen=True):
     def node_costs(self) -> tuple[NodeAllocatableClaimStatus, ...]:
         """What the pod's claims cost its node, from the field of whichever release bound it."""
         return self.node_allocatable_resource_claim_statuses or tuple(
-            NodeAllocatableClaimStatus(each.source.name, each.containers, {}, each.mapping, each.overhead)
+            NodeAllocatableClaimStatus("", each.containers, each.requests, each.mapping, each.overhead)
             for each in self.extra_node_allocatable_resources
+            if not each.container_name
         )
 
 

@@ -1,17 +1,35 @@
 """What a claim's devices cost their node in CPU, memory and the like, as a pod's status records it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from kubedevice.allocator.capacity import spelling
+from msgspec.structs import replace
+
+from kubedevice.allocator import spelling
 from kubedevice.model.claims import Allocation, DeviceResult, ResourceClaim
-from kubedevice.model.core import MappedResource, NodeAllocatableClaimStatus, OverheadResource, PodSpec
+from kubedevice.model.core import (
+    Container,
+    ExtraNodeAllocatableResource,
+    MappedResource,
+    NodeAllocatableClaimStatus,
+    OverheadResource,
+    PodSpec,
+    RequestMapping,
+    Resources,
+)
 from kubedevice.model.quantity import NANO, Quantity
-from kubedevice.model.resources import quantity_of
+from kubedevice.model.releases import Release
+from kubedevice.model.resources import claimed_resources, quantity_of, requests_of_containers
 from kubedevice.model.slices import NodeAllocatableMapping, SliceDevice, SliceSpec
+from kubedevice.scheduling.claims import EXTENDED_RESOURCES
+
+COSTS_FEATURE = "DRAExtraNodeAllocatableResources"
+"""What a node must declare from 1.38 to take a pod whose devices cost it anything."""
 
 CostlyDevices = Mapping[tuple[str, str, str], SliceDevice]
 """The devices that cost node resources, by driver, pool and name."""
+Users = Sequence[tuple[str, str]]
+"""The containers that use a claim, each with the request that it names, if any."""
 
 
 class UnknownCost(LookupError):
@@ -35,31 +53,100 @@ def mappings_of(device: SliceDevice) -> dict[str, NodeAllocatableMapping]:
     } | {name: each.mapping for name, each in device.node_allocatable_resources.items() if each.mapping}
 
 
-def containers_using(spec: PodSpec, entry: str, claim: ResourceClaim) -> tuple[str, ...]:
+def containers_using(spec: PodSpec, entry: str, claim: ResourceClaim) -> Users:
     """The containers that name the claim, by `entry` or by another of the pod's names for it."""
     names = {each.name for each in spec.resource_claims if entry == each.name or claim.name == each.resource_claim_name}
     containers = (*spec.init_containers, *spec.containers)
-    return tuple(each.name for each in containers if any(use.name in names for use in each.resources.claims))
+    return [(each.name, use.request) for each in containers for use in each.resources.claims if use.name in names]
+
+
+def containers_served(mappings: Iterable[RequestMapping], release: Release) -> Users:
+    """The containers that count as users of the claim for extended resources."""
+    return [(each.container_name, each.request_name) for each in mappings if release.has_extra_node_resources]
 
 
 def claim_statuses(
-    spec: PodSpec, claims: Mapping[str, ResourceClaim], allocations: Mapping[str, Allocation], devices: CostlyDevices
+    spec: PodSpec,
+    claims: Mapping[str, ResourceClaim],
+    allocations: Mapping[str, Allocation],
+    devices: CostlyDevices,
+    release: Release,
+    mappings: Iterable[RequestMapping] = (),
 ) -> tuple[NodeAllocatableClaimStatus, ...]:
     """What a pod's claims cost. They and their allocations go by the pod's name for each. Raises UnknownCost."""
-    entries = sorted({claim.name: entry for entry, claim in claims.items()}.items())
-    found = (
-        claim_status(name, containers_using(spec, entry, claims[entry]), allocations[entry], devices)
-        for name, entry in entries
-    )
-    return tuple(filter(None, found))
+    found: list[NodeAllocatableClaimStatus] = []
+    for name, entry in sorted({claim.name: entry for entry, claim in claims.items()}.items()):
+        is_extended = mappings and entry == EXTENDED_RESOURCES
+        users = containers_served(mappings, release) if is_extended else containers_using(spec, entry, claims[entry])
+        found += costs_of_claim(name, users, allocations[entry], devices, release)
+    return tuple(found)
 
 
-def claim_status(
-    name: str, containers: Collection[str], allocation: Allocation, devices: CostlyDevices
-) -> NodeAllocatableClaimStatus | None:
-    """The claim's cost in the form that its devices' release has, or None if it has none. Raises UnknownCost."""
-    of_136, mapped, per_pod, per_container = Counter[str](), Counter[str](), Counter[str](), Counter[str]()
+def costs_of_claim(
+    name: str, users: Users, allocation: Allocation, devices: CostlyDevices, release: Release
+) -> list[NodeAllocatableClaimStatus]:
+    """The cost of each group of the claim's devices that the same containers use. Raises UnknownCost.
+
+    Before 1.38 there is one group: a container counts for every device, whichever request it names.
+    """
+    by_request = release.has_extra_node_resources
+    groups: dict[tuple[str, ...], list[DeviceResult]] = {}
     for result in allocation.devices.results:
+        if not (by_request and result.admin_access):
+            main = result.request.partition("/")[0]
+            using = (container for container, request in users if not by_request or request in ("", main))
+            groups.setdefault(tuple(dict.fromkeys(using)), []).append(result)
+    return list(filter(None, (_group_cost(name, each, results, devices) for each, results in groups.items())))
+
+
+def pod_cost(spec: PodSpec, statuses: Sequence[NodeAllocatableClaimStatus], release: Release) -> dict[str, int]:
+    """What the claims add to the pod's requests. From 1.38, only containers that run together add up."""
+    if not release.has_extra_node_resources:
+        return claimed_resources(statuses)
+
+    def charged(container: Container) -> Container:
+        return replace(container, resources=Resources(requests=_quantities(_per_container(container, statuses))))
+
+    overheads = PodSpec(tuple(map(charged, spec.containers)), tuple(map(charged, spec.init_containers)))
+    once = claimed_resources(replace(each, containers=()) for each in statuses)
+    return dict(Counter(once) + Counter(requests_of_containers(overheads)))
+
+
+def extra_resources(
+    spec: PodSpec, statuses: Sequence[NodeAllocatableClaimStatus], release: Release
+) -> list[ExtraNodeAllocatableResource]:
+    """The costs as a pod's status has them from 1.38. A container's limit includes what it shares with the pod."""
+    total = _quantities(pod_cost(spec, statuses, release))
+    entries = [ExtraNodeAllocatableResource("", total, total)] * bool(total)
+    for container in (*spec.init_containers, *spec.containers):
+        if limits := container_limits(container, statuses):
+            requests = _quantities(_per_container(container, statuses))
+            entries.append(ExtraNodeAllocatableResource(container.name, requests, _quantities(limits)))
+    return entries
+
+
+def container_limits(container: Container, statuses: Iterable[NodeAllocatableClaimStatus]) -> dict[str, int]:
+    """What the devices that the container uses add to its limits."""
+    return claimed_resources((each for each in statuses if container.name in each.containers), containers=1)
+
+
+def _per_container(container: Container, statuses: Iterable[NodeAllocatableClaimStatus]) -> dict[str, int]:
+    totals = Counter[str]()
+    for overhead in (x for each in statuses if container.name in each.containers for x in each.overhead):
+        totals[overhead.name] += _nanos(overhead.per_container, 0)
+    return +totals
+
+
+def _quantities(amounts: Mapping[str, int]) -> dict[str, Quantity]:
+    return {name: quantity_of(amount) for name, amount in sorted(amounts.items())}
+
+
+def _group_cost(
+    name: str, containers: tuple[str, ...], results: list[DeviceResult], devices: CostlyDevices
+) -> NodeAllocatableClaimStatus | None:
+    """The devices' cost in the form that their release has, or None if they have none."""
+    of_136, mapped, per_pod, per_container = Counter[str](), Counter[str](), Counter[str](), Counter[str]()
+    for result in results:
         if device := devices.get((result.driver, result.pool, result.device)):
             for resource, mapping in mappings_of(device).items():
                 totals = of_136 if device.node_allocatable_resource_mappings else mapped
@@ -72,8 +159,8 @@ def claim_status(
         return None
     return NodeAllocatableClaimStatus(
         name,
-        tuple(containers),
-        {resource: quantity_of(amount) for resource, amount in sorted(of_136.items())},
+        containers,
+        _quantities(of_136),
         tuple(MappedResource(resource, quantity_of(amount)) for resource, amount in sorted(mapped.items())),
         tuple(OverheadResource(x, _stated(per_pod[x]), _stated(per_container[x])) for x in sorted(per_pod)),
     )

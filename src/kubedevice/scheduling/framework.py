@@ -285,6 +285,7 @@ class Framework:
         by_entry = {entry: claim.status.allocation or fresh[claim.full_name] for entry, claim in claims.items()}
         updates = tuple(each for plugin in pod_info.reservers for each in plugin.reserve(node))
         costly = self.snapshot.shared(DeviceCosts).devices
+        spec, release = pod_info.pod.spec, self.snapshot.configuration.release
         return Outcome(
             Verdict.FITS,
             node=node.name,
@@ -293,5 +294,5 @@ class Framework:
             extended=extended,
             fit=fit,
             updates=updates,
-            node_allocatable=claim_statuses(pod_info.pod.spec, claims, by_entry, costly) if costly else (),
+            node_allocatable=claim_statuses(spec, claims, by_entry, costly, release, fit.mappings) if costly else (),
         )

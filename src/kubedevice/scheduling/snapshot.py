@@ -18,13 +18,13 @@ from kubedevice.model.quantity import NANO
 from kubedevice.model.releases import NODE_ALLOCATABLE, OPTIONAL_NODE_OPERATIONS
 from kubedevice.model.resources import (
     allocatable,
-    claimed_resources,
     pod_level_requests,
     pod_requests,
     requests_of_containers,
     resized_spec,
     rounded_up,
 )
+from kubedevice.scheduling.claim_costs import pod_cost
 from kubedevice.scheduling.claims import reserved
 from kubedevice.scheduling.extended_resources import classes_by_resource
 from kubedevice.scheduling.listers import Listers
@@ -243,8 +243,10 @@ class Snapshot:
         """
         if (key := pod.key) not in self.node_of and (node := self.nodes.get(node_name)):
             spec, costs = resized_spec(pod), pod.status.node_costs
-            is_charged = costs and self.configuration.enables(NODE_ALLOCATABLE)
-            self._add(key, pod, node, _amounts(spec, claimed_resources(costs)) if is_charged else self.amounts(spec))
+            if costs and self.configuration.enables(NODE_ALLOCATABLE):
+                self._add(key, pod, node, _amounts(spec, pod_cost(spec, costs, self.configuration.release)))
+            else:
+                self._add(key, pod, node, self.amounts(spec))
 
     def _add(self, key: NamespacedName, pod: Pod, node: NodeInfo, amounts: Amounts) -> None:
         self.node_of[key] = node

@@ -359,7 +359,7 @@ def _with_costs(scenario: Scenario, pod: Pod, devices: CostlyDevices) -> Pod:
     claims = {name: x for name, x in existing_claims(pod, scenario.claims, scenario.templates).items() if x}
     held = {name: each.status.allocation for name, each in claims.items() if each.status.allocation}
     with suppress(UnknownCost):
-        costs = pod.status.node_costs or claim_statuses(pod.spec, claims, held, devices)
+        costs = pod.status.node_costs or claim_statuses(pod.spec, claims, held, devices, scenario.configuration.release)
         pod = replace(pod, status=replace(pod.status, node_allocatable_resource_claim_statuses=costs))
     return pod
 

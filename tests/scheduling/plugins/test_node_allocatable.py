@@ -5,6 +5,7 @@ import pytest
 import kubedevice
 from kubedevice.model.codec import to_json
 from kubedevice.model.releases import RELEASES
+from kubedevice.scheduling.claim_costs import extra_resources
 from tests.support.manifests import (
     claim,
     device,
@@ -117,6 +118,9 @@ def recording(**status):
     return {"nodeAllocatableResourceClaimStatuses": [{"resourceClaimName": "h", "containers": ["a", "b"]} | status]}
 
 
+OF_POD = {"requests": {"cpu": "3"}, "limits": {"cpu": "3"}}
+OF_CONTAINER = {"containerName": "main", "requests": {"cpu": "1"}, "limits": {"cpu": "3"}}
+OF_CLAIM = {"source": {"kind": "ResourceClaim", "name": "h"}, "mapping": [{"name": "cpu", "quantity": "2"}]}
 RUNNING = {
     "1.36": (running("old", claims=["h"], status=recording(resources={"cpu": "5"})), 5),
     "a mapping": (running("old", claims=["h"], status=recording(mapping=[{"name": "cpu", "quantity": "4"}])), 4),
@@ -124,6 +128,8 @@ RUNNING = {
         running("old", claims=["h"], status=recording(overhead=[{"name": "cpu", "perPod": "1", "perContainer": "2"}])),
         5,
     ),
+    "1.38": (running("old", claims=["h"], status={"extraNodeAllocatableResources": [OF_POD, OF_CONTAINER]}), 3),
+    "1.38, by claim": (running("old", claims=["h"], status={"extraNodeAllocatableResources": [OF_CLAIM]}), 2),
     "bound before the gate was on": (running("old", claims=["h"]), 0),
     "written by hand": (running("old", claims=["h"], meta={"resourceVersion": ""}), 6),
 }
@@ -254,3 +260,57 @@ def test_the_cached_answer_is_that_of_asking_every_node(seed):
         if placed and dice.random() < 0.3:
             planner.delete(placed.pop(dice.randrange(len(placed))))
         assert min(info.left["cpu"] for info in planner.snapshot.nodes.values()) >= 0
+
+
+ON = "DRANodeAllocatableResources=true"
+EACH = overhead(perPod="1", perContainer="2")
+
+
+def declaring(*features):
+    host = node()
+    host["status"]["declaredFeatures"] = list(features)
+    return host
+
+
+def naming(name, request):
+    return {"name": name, "image": "x", "resources": {"claims": [{"name": "t", "request": request}]}}
+
+
+# The requests, the pod, and its cost in 1.37 and in 1.38.
+CHANGED = {
+    "an init container": ([wish()], new("0", initContainers=[using("first", "0")]), 5, 3),
+    "a sidecar": ([wish()], new("0", initContainers=[using("side", "0") | {"restartPolicy": "Always"}]), 5, 5),
+    "one of two requests": ([wish(), wish()], new("", containers=[naming("main", "r0")]), 6, 4),
+    "an extended resource": ([wish()], pod("new", limits={"example.com/gpu": 1}), 1, 3),
+}
+
+
+@pytest.mark.parametrize(("requests", "asker", "before", "after"), CHANGED.values(), ids=CHANGED)
+def test_1_38_charges_the_containers_that_use_a_device_together(requests, asker, before, after):
+    host, served = declaring("DRAExtraNodeAllocatableResources"), device_class(extendedResourceName="example.com/gpu")
+    objects = host, served, offering(EACH), template("t", *requests), asker
+    for release, cost in ("1.37", before), ("1.38", after):
+        others = (pod(name, containers=[using("main", cpu, "")]) for name, cpu in [("x", 9 - cost), ("y", 8 - cost)])
+        pods = kubedevice.plan(*objects, *others, release=release, feature_gates=ON).pods
+        assert [each.fits for each in pods] == [True, False, True]
+
+
+def test_1_38_records_the_pod_and_each_container():
+    asker = new("0", initContainers=[using("first", "0"), using("idle", "0", "")])
+    planner = planner_of([*BASE, offering(EACH), asker])
+    [found] = planner.scenario.pods
+    own = {"requests": {"cpu": "2"}, "limits": {"cpu": "3"}}
+    assert to_json(extra_resources(found.spec, planner.decide(found).node_allocatable, RELEASES[38])) == [
+        OF_POD,
+        *({"containerName": name} | own for name in ("first", "main")),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("features", "codes"),
+    [(["DRAExtraNodeAllocatableResources"], []), (["DRANodeAllocatableResources"], ["node-feature"])],
+)
+def test_a_node_of_1_38_must_declare_that_it_bears_costs(features, codes):
+    objects = declaring(*features), *BASE[1:], offering(EACH), new("0")
+    [found] = kubedevice.plan(*objects, release="1.38", feature_gates=ON, explain=True).pods
+    assert (found.fits, [each.code for each in found.reasons]) == (not codes, codes)

@@ -14,14 +14,12 @@ from kubedevice.model.claims import DELETE_PROTECTION, Allocation, ClaimStatus, 
 from kubedevice.model.codec import to_json
 from kubedevice.model.core import (
     ExtendedResourceClaimStatus,
-    ExtraNodeAllocatableResource,
-    ExtraResourceSource,
     NodeAllocatableClaimStatus,
     Pod,
 )
-from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.meta import Json
 from kubedevice.model.releases import Release
+from kubedevice.scheduling.claim_costs import extra_resources
 from kubedevice.scheduling.claims import EXTENDED_RESOURCES, owns, reserved
 from kubedevice.scheduling.outcome import Outcome
 from kubedevice.system.clock import seconds_of
@@ -41,7 +39,7 @@ class ClaimBinder:
             status = ExtendedResourceClaimStatus(extended.mappings, claim.name)
             await set_status(self._client, pod, {"extendedResourceClaimStatus": to_json(status)})
         if outcome.node_allocatable or pod.status.node_costs:  # an earlier attempt may have left some
-            await set_status(self._client, pod, _cost_status(outcome.node_allocatable, self._release))
+            await set_status(self._client, pod, _cost_status(pod, outcome.node_allocatable, self._release))
         distinct = {claim.name: (claim, outcome.allocations[entry]) for entry, claim in claims.items()}
         return [await self._reserve(claim, allocation, pod) for claim, allocation in distinct.values()]
 
@@ -73,16 +71,11 @@ class ClaimBinder:
         return self._cache.update_claim(await self._client.update_status(claim))
 
 
-def _cost_status(costs: Sequence[NodeAllocatableClaimStatus], release: Release) -> Json:
+def _cost_status(pod: Pod, costs: Sequence[NodeAllocatableClaimStatus], release: Release) -> Json:
     """The patch to a pod's status that says what its claims cost the node."""
     if not release.has_extra_node_resources:
         return {"nodeAllocatableResourceClaimStatuses": to_json(costs) or None}
-    sources = (ExtraResourceSource(RESOURCE_GROUP, ResourceClaim.__name__, each.resource_claim_name) for each in costs)
-    extra = [
-        ExtraNodeAllocatableResource(source, x.containers, x.mapping, x.overhead)
-        for source, x in zip(sources, costs, strict=True)
-    ]
-    return {"extraNodeAllocatableResources": to_json(extra) or None}
+    return {"extraNodeAllocatableResources": to_json(extra_resources(pod.spec, costs, release)) or None}
 
 
 class BindingState(NamedTuple):

@@ -12,14 +12,23 @@ from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import NodeAllocatableClaimStatus, Pod, PodSpec
 from kubedevice.model.releases import NODE_ALLOCATABLE
 from kubedevice.model.resources import (
-    claimed_resources,
     pod_level_requests,
     pod_requests,
     requests_of_containers,
     rounded_up,
 )
 from kubedevice.scheduling.candidate import Candidate
-from kubedevice.scheduling.claim_costs import UnknownCost, claim_status, containers_using, costly_devices, mappings_of
+from kubedevice.scheduling.claim_costs import (
+    COSTS_FEATURE,
+    UnknownCost,
+    container_limits,
+    containers_served,
+    containers_using,
+    costly_devices,
+    costs_of_claim,
+    mappings_of,
+    pod_cost,
+)
 from kubedevice.scheduling.interface import Explanation
 from kubedevice.scheduling.outcome import NodeFit, Outcome, Status, Verdict
 from kubedevice.scheduling.plugins.node_resources_fit import (
@@ -29,14 +38,14 @@ from kubedevice.scheduling.plugins.node_resources_fit import (
     is_short_of,
     lowering,
 )
-from kubedevice.scheduling.snapshot import NodeInfo, Snapshot
+from kubedevice.scheduling.snapshot import NodeInfo, Snapshot, is_assumed
 
 
 class DeviceCosts:
     """The snapshot's devices that cost node resources, and the nodes that may see them."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        inventory = snapshot.inventory
+        inventory, self._release = snapshot.inventory, snapshot.configuration.release
         slices = inventory.slices if snapshot.configuration.enables(NODE_ALLOCATABLE) else []
         by_slice = {indexed: found for indexed in slices if (found := costly_devices([indexed.spec]))}
         self.devices = {key: device for found in by_slice.values() for key, device in found.items()}
@@ -54,10 +63,11 @@ class DeviceCosts:
         """Why an allocated claim keeps a pod off every node. It `is_shared` if another pod has reserved it."""
         allocation = claim.status.allocation
         try:
-            cost = claim_status(claim.name, (), allocation, self.devices) if allocation else None
+            costs = costs_of_claim(claim.name, (), allocation, self.devices, self._release) if allocation else []
         except UnknownCost as unknown:
             return Outcome(Verdict.ERROR, f"claim {claim.full_name}: {unknown}", code="device-cost")
-        if is_shared and cost and (mapped := [*cost.resources, *(each.name for each in cost.mapping)]):
+        mapped = [name for cost in costs for name in (*cost.resources, *(each.name for each in cost.mapping))]
+        if is_shared and mapped:
             message = (
                 f'another pod uses the ResourceClaim "{claim.full_name}", and pods cannot share devices that stand '
                 f"for a node's {' and '.join(mapped)}; give each pod a claim of its own"
@@ -76,6 +86,15 @@ class _Cost(NamedTuple):
 
 
 _FREE = _Cost({}, {}, [])
+_UNDECLARED = (
+    Status("node(s) didn't match Pod's required features"),
+    Explanation(
+        "node-feature",
+        COSTS_FEATURE,
+        f"devices that cost node resources need the feature {COSTS_FEATURE}, which the node's kubelet does not "
+        f"declare; turn on its gate {NODE_ALLOCATABLE.name}",
+    ),
+)
 
 
 class NodeAllocatable:
@@ -83,7 +102,7 @@ class NodeAllocatable:
 
     def __init__(self, candidate: Candidate, snapshot: Snapshot) -> None:
         self._candidate, self._spec, self._snapshot = candidate, candidate.spec, snapshot
-        self._costs = snapshot.shared(DeviceCosts)
+        self._costs, self._release = snapshot.shared(DeviceCosts), snapshot.configuration.release
         self.nodes = self._costs.nodes if self._may_use_devices(candidate.spec, snapshot) else 0
         """Those on which it may have anything to say."""
         self.risky_nodes = self._costs.risky_nodes if self.nodes else set()
@@ -98,23 +117,24 @@ class NodeAllocatable:
         spec = pod.spec
         return (
             NodeResourcesFit.sign(pod, claims),
-            [(each.name, each.resources.claims) for each in (*spec.init_containers, *spec.containers)],
+            [(each.name, each.is_sidecar, each.resources.claims) for each in (*spec.init_containers, *spec.containers)],
+            len(spec.init_containers),
             spec.resource_claims,
             [claim.status.allocation for claim in claims],
         )
 
     def _statuses(self, node: NodeInfo, fit: NodeFit) -> Iterator[NodeAllocatableClaimStatus]:
-        """Each goes by the pod's name for its claim. No container names the claim for extended resources."""
+        """Each goes by the pod's name for its claim."""
         candidate, pending = self._candidate, len(self._candidate.pending)
         names = [*candidate.entries[:pending], *["for extended resources"] * bool(fit.mappings)]
         fresh = allocations(fit.demand, self._snapshot.inventory.view(node.name), fit.solution, names)
         claims = dict(zip(candidate.entries, candidate.claims, strict=True))
         held = ((entry, each.status.allocation) for entry, each in claims.items() if each.status.allocation)
+        served = containers_served(fit.mappings, self._release)
         for index, (entry, allocation) in enumerate(chain(zip(names, fresh, strict=True), held)):
-            containers = containers_using(self._spec, entry, claims[entry]) if entry in claims else ()
+            users = containers_using(self._spec, entry, claims[entry]) if entry in claims else served
             try:
-                if status := claim_status(entry, containers, allocation, self._costs.devices):
-                    yield status
+                yield from costs_of_claim(entry, users, allocation, self._costs.devices, self._release)
             except UnknownCost as unknown:
                 raise AllocationError(index, "device-cost", str(unknown)) from None
 
@@ -124,12 +144,18 @@ class NodeAllocatable:
         known_for, cost = self._known.get(node.name, (None, _FREE))
         if known_for is not fit:
             statuses = list(self._statuses(node, fit))
-            claimed = claimed_resources(statuses)
+            claimed = pod_cost(self._spec, statuses, self._release)
             requests = rounded_up(pod_requests(self._spec, claimed=claimed))
-            flaws = [*_unused_claims(statuses), *_beyond_pod_level(self._spec, statuses)]
+            flaws = [*_unused_claims(statuses), *_beyond_pod_level(self._spec, statuses, claimed)]
+            if claimed and self._lacks_feature(node):
+                flaws.insert(0, _UNDECLARED)
             cost = _Cost(claimed, {name: requests[name] for name in claimed if name in requests}, flaws)
             self._known[node.name] = fit, cost
         return cost
+
+    def _lacks_feature(self, node: NodeInfo) -> bool:
+        is_needed = self._release.has_extra_node_resources and self._snapshot.configuration.is_named
+        return is_needed and not is_assumed(node.node) and COSTS_FEATURE not in node.node.status.declared_features
 
     def filter(self, node: NodeInfo, fit: NodeFit) -> Status | None:
         """Why the pod cannot have those devices on the node, or None. Raises AllocationError."""
@@ -170,19 +196,18 @@ def _unused_claims(statuses: Sequence[NodeAllocatableClaimStatus]) -> Iterator[t
 
 
 def _beyond_pod_level(
-    spec: PodSpec, statuses: Sequence[NodeAllocatableClaimStatus]
+    spec: PodSpec, statuses: Sequence[NodeAllocatableClaimStatus], claimed: dict[str, int]
 ) -> Iterator[tuple[Status, Explanation]]:
     """A pod's own `resources` must cover its containers with their devices."""
     if not spec.resources:
         return
-    claimed, of_containers = claimed_resources(statuses), requests_of_containers(spec)
+    of_containers = requests_of_containers(spec)
     for name, stated in pod_level_requests(spec).items():
         if name in claimed and (needed := of_containers.get(name, 0) + claimed[name]) > stated:
             yield _too_low("request", name, stated, needed, "its containers and devices")
     later_form = [each for each in statuses if not each.resources]  # 1.36 checks no limits
     for container in spec.containers:
-        own = [each for each in later_form if container.name in each.containers]
-        for name, cost in claimed_resources(own, containers=1).items():
+        for name, cost in container_limits(container, later_form).items():
             limit, most = container.resources.limits.get(name), spec.resources.limits.get(name)
             if limit is not None and most is not None and limit.nanos + cost > most.nanos:
                 whose = f"the container {container.name} and its devices"
