@@ -314,3 +314,26 @@ async def test_under_another_release_a_stored_object_keeps_its_fields(first, the
         refused = await api.send("POST", f"{path}?fieldValidation=Strict", {"metadata": {"name": "b"}, "spec": spec})
         assert field in str(stored["spec"])
         assert f'{field}"' in refused.body["message"]
+
+
+@pytest.mark.parametrize(
+    ("version", "field", "releases"),
+    [
+        (f"{DRA}/v1", "derivedAttributes", [37, 38]),
+        (f"{DRA}/v1beta1", "derivedAttributes", [37]),
+        (f"{DRA}/v1beta1", "nodeAllocatableResourceMappings", [36]),
+        (f"{DRA}/v1", "nodeAllocatableResources", [37, 38]),
+        (f"{DRA}/v1", "extendedResourceRequest", [38]),
+        (f"{DRA}/v1", "taints", [34, 35, 36, 37, 38]),
+        (f"{DRA}/v1alpha3", "deviceClassName", [34]),
+        ("/api/v1", "declaredFeatures", [35, 36, 37, 38]),
+        ("/api/v1", "nodeAllocatableResourceClaimStatuses", [36, 37]),
+        ("/api/v1", "extraNodeAllocatableResources", [38]),
+    ],
+)
+@in_loop
+async def test_openapi_has_the_fields_of_the_release_alone(version, field, releases):
+    for release in range(34, 39):
+        async with serving(configuration=configure(RELEASES[release], "", "api/all")) as api:
+            schemas = at((await api.send("GET", f"/openapi/v3{version}")).body, "components.schemas") or {}
+        assert any(field in each.get("properties", ()) for each in schemas.values()) == (release in releases), release

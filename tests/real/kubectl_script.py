@@ -244,6 +244,9 @@ def steps(release) -> Iterator[Step]:
     yield Step("get resourceclaims -w --request-timeout=1s", shows="table")
     yield Step(f"describe {kinds} -l script", shows="headings")
     yield Step("explain resourceclaim.spec" + " --recursive" * (release == 34), shows="fields")
+    parts = "resourceclaim.status", "resourceslice.spec", "deviceclass.spec", "devicetaintrule.spec"
+    for part in parts if release == 34 else ():
+        yield Step(f"explain {part} --recursive", shows="fields")
     yield Step("wait resourceclaim sample --for=jsonpath={.metadata.labels.side}=server")
     yield Step("scale deployment sample --replicas=2")
     yield Step("get deployment sample --subresource=scale -o json", shows="json")

@@ -1,12 +1,13 @@
-"""The fields that only some releases have, where no feature gate tells which. Those of gates are in `releases`."""
+"""The fields that only some releases have. Those of gates are listed in `releases`, and the others here."""
 
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from kubedevice.model.configuration import Configuration
 from kubedevice.model.meta import Object
 from kubedevice.model.problems import FieldPath, Problem, unknown_field
-from kubedevice.model.releases import Release
+from kubedevice.model.releases import GATES, Release
 
 
 class ReleaseField(NamedTuple):
@@ -42,7 +43,33 @@ RELEASE_FIELDS = (
         lambda x: x.has_node_overhead,
         "before Kubernetes 1.37",
     ),
+    ReleaseField(
+        "Pod",
+        "status.nodeAllocatableResourceClaimStatuses",
+        lambda x: not x.has_extra_node_resources,
+        "since Kubernetes 1.38, which has `extraNodeAllocatableResources` in its place",
+    ),
+    ReleaseField(
+        "Pod", "status.extraNodeAllocatableResources", lambda x: x.has_extra_node_resources, "before Kubernetes 1.38"
+    ),
 )
+
+
+def unknown_paths(kind: str, configuration: Configuration) -> list[str]:
+    """The fields of the gates that the release has never heard of."""
+    return [
+        path
+        for gate in GATES
+        if not configuration.enables(gate) and not configuration.release.has(gate)
+        for path in gate.fields.get(kind, ())
+        if not path.endswith("exactly.adminAccess")  # 1.31 has it, with no gate
+    ]
+
+
+def absent_paths(kind: str, configuration: Configuration) -> list[str]:
+    """Those of `RELEASE_FIELDS` that the release does not have."""
+    release = configuration.release
+    return [x.path for x in RELEASE_FIELDS if x.kind == kind and configuration.is_named and not x.is_in(release)]
 
 
 def absent_fields(obj: Object, release: Release) -> Iterator[Problem]:

@@ -11,6 +11,7 @@ from kubedevice.apiserver.endpoints.requests import Routes, verbs_of
 from kubedevice.apiserver.kinds.resources import Resource
 from kubedevice.model.kinds import Kind
 from kubedevice.model.meta import Json
+from kubedevice.model.release_fields import absent_paths, unknown_paths
 from kubedevice.model.releases import Release
 
 _BODIES = {
@@ -73,10 +74,16 @@ class Discovery:
         return openapi.v3_document(group, version, self._described())
 
     def _described(self) -> list[openapi.Described]:
-        release = self._routes.release
+        configuration = self._routes.configuration
         return [
             openapi.Described(
-                group, version, kind.name, kind.plural, kind.namespaced, resource.subresources_in(release)
+                group,
+                version,
+                kind.name,
+                kind.plural,
+                kind.namespaced,
+                resource.subresources_in(configuration.release),
+                [*unknown_paths(kind.name, configuration), *absent_paths(kind.name, configuration)],
             )
             for (group, version), resources in self._routes.served.items()
             for resource, kind in resources.values()

@@ -65,7 +65,7 @@ class Routes:
 
     def __init__(self, configuration: Configuration) -> None:
         """Raises InputError rather than serve a part of what the configuration names."""
-        self.release = configuration.release
+        self.configuration, self.release = configuration, configuration.release
         self.served: dict[tuple[str, str], dict[str, tuple[Resource, Kind]]] = {}
         """By group and version, the preferred version first, and then by plural."""
         rows = {(x.kind.group, version, x.kind.plural): x for x in RESOURCES for version in x.kind.all_versions}

@@ -4,7 +4,7 @@ Their schemas come from the layouts that also decode protobuf and merge patches,
 """
 
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -48,6 +48,23 @@ class _Components:
         self._api_version = f"{group}/{version}" if group else version
         self._prefix = f"io.k8s.api.{group.partition('.')[0] or 'core'}.{version}."
         self._layouts = layouts_of(self._api_version)
+        self._hidden: set[tuple[str, str]] = set()
+
+    def hide(self, kind: str, paths: Iterable[str]) -> None:
+        """Leaves out fields, given by their dotted paths in the shape of v1. Call it before any kind is added."""
+        for path in paths if kind_layout(self._api_version, kind) else ():
+            self._hidden.update(self._fields_at(kind, [step for step in path.split(".") if step != "*"]))
+
+    def _fields_at(self, type_name: str, steps: list[str]) -> Iterator[tuple[str, str]]:
+        """The type and name of the field that the steps lead to. Older versions lack `exactly`, and have `basic`."""
+        layout = self._layouts.get(type_name)
+        types = {each.name: each.type for each in json_fields(self._layouts, layout)} if layout else {}
+        if steps[0] in types:
+            yield from self._fields_at(types[steps[0]], steps[1:]) if steps[1:] else [(type_name, steps[0])]
+        elif steps[0] == "exactly":
+            yield from self._fields_at(type_name, steps[1:])
+        elif "basic" in types:
+            yield from self._fields_at(types["basic"], steps)
 
     def add_kind(self, kind: str) -> Json:
         """A reference to it. A kind without a layout may hold anything."""
@@ -64,7 +81,7 @@ class _Components:
 
     def _struct(self, name: str, fields: list[Field]) -> Json:
         properties, required = {}, []
-        for field in fields:
+        for field in (each for each in fields if (name, each.name) not in self._hidden):
             text = _description(name, field.name)
             described = {"description": text.removeprefix(_REQUIRED)} if text else {}
             properties[field.name] = self._field(field) | described
@@ -121,6 +138,8 @@ class Described(NamedTuple):
     plural: str
     namespaced: bool
     subresources: Sequence[str] = ()
+    lacks: Sequence[str] = ()
+    """The dotted paths of the fields that only other releases have."""
 
 
 def v2_protobuf() -> bytes:
@@ -143,10 +162,12 @@ def v3_index(resources: Iterable[Described]) -> Json:
 def v3_document(group: str, version: str, resources: Iterable[Described]) -> Json:
     """The document of one group version. Resources of others are passed over."""
     schemas = _Components(group, version)
+    own = [each for each in resources if (each.group, each.version) == (group, version)]
+    for each in own:
+        schemas.hide(each.kind, each.lacks)
     paths: Json = {}
-    for each in resources:
-        if (each.group, each.version) == (group, version):
-            paths |= _paths(each, schemas.add_kind(each.kind))
+    for each in own:
+        paths |= _paths(each, schemas.add_kind(each.kind))
     info = {"title": _TITLE, "version": _VERSION}
     return {"openapi": "3.0.0", "info": info, "paths": paths, "components": {"schemas": schemas.by_name}}
 
