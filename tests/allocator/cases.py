@@ -1,4 +1,4 @@
-"""What the allocator must answer for one pod on node-1. `defect` marks where Kubernetes 1.34 breaks its promise."""
+"""What the allocator must answer for one pod on node-1 in 1.34. `defect` marks where Kubernetes breaks its promise."""
 
 from typing import NamedTuple
 

@@ -1,13 +1,14 @@
 import pytest
 
 from kubedevice.model.codec import to_json
+from kubedevice.model.configuration import DEFAULT
 from tests.allocator.cases import CASES, HALF_KNOWN, STEPS, WAITS, case, in_rack, memory, shared
 from tests.support.manifests import DRIVER, A, brief, device, device_class, gpus, plan, resource_slice, wish
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_answer(name):
-    assert brief(plan(*CASES[name].objects)["p"]) == CASES[name].expected
+    assert brief(plan(*CASES[name].objects, configuration=DEFAULT)["p"]) == CASES[name].expected
 
 
 def allocation(world, *wishes, extra=(), **devices):

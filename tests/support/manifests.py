@@ -1,10 +1,12 @@
 """Short ways to write manifests, and to plan them in this process."""
 
 import json
+from dataclasses import replace
 
 from kubedevice.cel import check_selector
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.loader import read_manifests
+from kubedevice.model.configuration import UNNAMED
 from kubedevice.model.kinds import SERVED
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.scenario import build_scenario
@@ -133,9 +135,9 @@ def scenario_of(*objects, extra_nodes=()):
     return build_scenario(read_manifests([InputFile("input.json", as_json(objects))], check_selector), extra_nodes)
 
 
-def plan(*objects, **options):
+def plan(*objects, configuration=UNNAMED, **options):
     """Outcomes by pod name, in the order of placing."""
-    planner = Planner(scenario_of(*objects), **options)
+    planner = Planner(replace(scenario_of(*objects), configuration=configuration), **options)
     return {each.name: place(planner, each) for each in planner.scenario.turns()}
 
 

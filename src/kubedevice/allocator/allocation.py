@@ -5,22 +5,24 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from kubedevice.allocator.capacity import consumption
+from kubedevice.allocator.barriers import INVALID_POOL
 from kubedevice.allocator.demand import Alternative, Demand
 from kubedevice.allocator.problem import Impossible, OutOfSteps, Problem, Raised, Solution
 from kubedevice.allocator.search import solve
-from kubedevice.allocator.translation import device_error, translate
+from kubedevice.allocator.translation import device_error, node_refusal, translate
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.claims import (
     Allocation,
     AllocationConfig,
     ClaimSpec,
+    ConsumedCounters,
     DeviceAllocation,
     DeviceResult,
     names_request,
 )
 from kubedevice.model.core import NodeSelector, NodeSelectorTerm, Requirement
 from kubedevice.model.names import stable_uid
+from kubedevice.model.quantity import Quantity
 from kubedevice.model.selectors import only_node
 
 _solve_once = lru_cache(maxsize=4096)(solve)
@@ -31,7 +33,13 @@ def allocate(demand: Demand, view: NodeView, budget: int) -> Solution | Impossib
     answer = _solve_once(translate(demand, view), budget)
     if isinstance(answer, Raised):
         claim, alternatives = demand.requests[answer.need]
-        raise device_error(claim, alternatives[answer.option], view, answer.device)
+        raise device_error(demand, claim, alternatives[answer.option], view, answer.device)
+    if view.troubles and isinstance(answer, Impossible):
+        if refusal := node_refusal(demand, view):
+            return Impossible(refusal.cause)
+        is_invalid = any(each.code == INVALID_POOL for each in view.troubles)
+        if is_invalid and view.configuration.release.passes_over_troubled_pools:
+            return Impossible("invalid resource pools were encountered")
     return answer
 
 
@@ -56,6 +64,7 @@ def count_copies(problem: Problem, most: int, budget: int) -> tuple[int, bool]:
 
 def _after(problem: Problem, solution: Solution) -> Problem:
     supply, draws, taken = list(problem.supply), list(problem.draws), 0
+    common: dict[int, int] = {}
     for need, (index, devices) in zip(problem.needs, solution.choices, strict=True):
         option = need.options[index]
         for device in () if option.admin else devices:
@@ -64,12 +73,15 @@ def _after(problem: Problem, solution: Solution) -> Problem:
                 supply[resource] -= amount
             if draws:
                 draws[device] = ()  # a shared device pays its counters once
+            for number, own in problem.groups[device] if problem.groups else ():
+                common[number] = common.get(number, own) & own
     free = ~(taken & ~problem.shareable)
     needs = (
         need._replace(options=tuple(o if o.admin else o._replace(candidates=o.candidates & free) for o in need.options))
         for need in problem.needs
     )
-    return problem._replace(needs=tuple(needs), supply=tuple(supply), draws=tuple(draws))
+    groups = tuple(tuple([(number, own & common.get(number, own)) for number, own in each]) for each in problem.groups)
+    return problem._replace(needs=tuple(needs), supply=tuple(supply), draws=tuple(draws), groups=groups)
 
 
 _Picks = list[tuple[Alternative, tuple[int, ...]]]
@@ -85,12 +97,17 @@ def allocations(demand: Demand, view: NodeView, solution: Solution, claim_names:
 
 def _allocation(view: NodeView, claim: ClaimSpec, claim_name: str, picks: _Picks) -> Allocation:
     results = [_result(view, claim_name, alternative, number) for alternative, numbers in picks for number in numbers]
-    devices = DeviceAllocation(tuple(results), _config(claim, [alternative for alternative, _ in picks]))
+    chosen = [alternative for alternative, _ in picks]
+    config = _config(claim, chosen)
+    if view.configuration.release.omits_requests_of_common_config:
+        config = tuple(replace(each, requests=()) if _covers(each, chosen) else each for each in config)
+    devices = DeviceAllocation(tuple(results), config)
     return Allocation(devices, _node_selector(view, [number for _, numbers in picks for number in numbers]))
 
 
 def _result(view: NodeView, claim_name: str, alternative: Alternative, number: int) -> DeviceResult:
-    pool, device = view.device(number)
+    indexed, position = view.place(number)
+    pool, device = indexed.pool, indexed.spec.devices[position]
     result = DeviceResult(
         request=alternative.name,
         driver=pool.driver,
@@ -100,11 +117,27 @@ def _result(view: NodeView, claim_name: str, alternative: Alternative, number: i
         tolerations=alternative.request_spec.tolerations,
         binding_conditions=device.binding_conditions,
         binding_failure_conditions=device.binding_failure_conditions,
+        skip_node_operations=indexed.spec.skip_node_operations,
     )
-    if not device.allow_multiple_allocations:
+    is_share = indexed.shareable >> position & 1
+    if not alternative.takes_shares or not (is_share or indexed.counters.by_request):
         return result
-    share_id = stable_uid(claim_name, alternative.name, pool, device.name)
-    return replace(result, share_id=share_id, consumed_capacity=consumption(pool.driver, device, alternative.capacity))
+    take = alternative.take(indexed, position)
+    assert take
+    sets: dict[str, dict[str, Quantity]] = {}
+    for index, amount in take.counters.items():
+        counter_set, name = pool.counters.names[index]
+        sets.setdefault(counter_set, {})[name] = amount
+    return replace(
+        result,
+        share_id=stable_uid(claim_name, alternative.name, pool, device.name) if is_share else "",
+        consumed_capacity=take.capacity,
+        consumed_counters=tuple(ConsumedCounters(*each) for each in sets.items()),
+    )
+
+
+def _covers(config: AllocationConfig, chosen: list[Alternative]) -> bool:
+    return all(names_request(config.requests, each.name) for each in chosen)
 
 
 def _config(claim: ClaimSpec, chosen: list[Alternative]) -> tuple[AllocationConfig, ...]:

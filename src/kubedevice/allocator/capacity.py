@@ -1,12 +1,21 @@
-"""How much of a device's capacity a request takes."""
+"""How much of a device's capacity, or of a counter with a policy, a request takes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TypeVar
 
-from kubedevice.model.quantity import Notation, Quantity
-from kubedevice.model.slices import Capacity, SliceDevice
+from kubedevice.model.configuration import Configuration
+from kubedevice.model.quantity import NANO, Notation, Quantity
+from kubedevice.model.releases import FRACTIONAL_RANGE
+from kubedevice.model.slices import RequestPolicy, SliceDevice, ValidRange
 
 V = TypeVar("V")
+
+_MILLI = NANO // 1000
+_INT_MAX = 2**63 - 1
+
+
+class CapacityError(Exception):
+    """The scheduler cannot work out what a request takes of a device, and fails."""
 
 
 def spelling(published: Mapping[str, V], driver: str, name: str) -> str | None:
@@ -18,30 +27,53 @@ def spelling(published: Mapping[str, V], driver: str, name: str) -> str | None:
     return other if other in published else None
 
 
-def consumption(driver: str, device: SliceDevice, requested: Mapping[str, Quantity]) -> dict[str, Quantity] | None:
-    """What a share would take of each capacity, or None if the device is unfit even when idle.
+def may_fail(requested: Mapping[str, Quantity]) -> bool:
+    """If false, these amounts raise CapacityError on no device."""
+    identifiers = {name.rpartition("/")[2] for name in requested}
+    return len(identifiers) < len(requested) or any(
+        each.nanos % _MILLI or each.nanos > _INT_MAX * _MILLI // 2 for each in requested.values()
+    )
 
-    A device that is not shareable is taken whole, so the request only filters and nothing is consumed.
+
+def wanted_of(
+    driver: str, device: SliceDevice, requested: Mapping[str, Quantity], of_counters: Collection[str] = ()
+) -> dict[str, Quantity] | None:
+    """The amounts by the device's names for them, or None if it lacks one. Raises CapacityError.
+
+    `of_counters` are the names from which its counters take their value. They need not be capacities of its own.
     """
     wanted: dict[str, Quantity] = {}
+    is_missing = False
     for name, amount in requested.items():
-        key = spelling(device.capacity, driver, name)
-        if key is None or amount > device.capacity[key].value:
-            return None
-        wanted[key] = max(amount, wanted.get(key, amount))
-    consumed = {}
-    for name, capacity in device.capacity.items() if device.allow_multiple_allocations else ():
-        share = _share(capacity, wanted.get(name))
-        if share is None or share > capacity.value:
-            return None
-        consumed[name] = share
-    return consumed
+        if (
+            key := spelling(device.capacity, driver, name) or spelling(dict.fromkeys(of_counters), driver, name)
+        ) is None:
+            is_missing = True
+        elif key in wanted:
+            raise CapacityError(f"capacity {key} is requested both with and without the driver's domain")
+        else:
+            wanted[key] = amount
+    return None if is_missing else wanted
 
 
-def _share(capacity: Capacity, amount: Quantity | None) -> Quantity | None:
-    policy = capacity.request_policy
+def consumption(
+    device: SliceDevice, wanted: Mapping[str, Quantity], configuration: Configuration
+) -> dict[str, Quantity] | None:
+    """What a share would take of each capacity, or None if even an idle device has too little. Raises CapacityError."""
+    shares = {
+        name: share(each.value, each.request_policy, wanted.get(name), configuration)
+        for name, each in device.capacity.items()
+    }
+    fitting = {name: each for name, each in shares.items() if each is not None and each <= device.capacity[name].value}
+    return fitting if len(fitting) == len(shares) else None
+
+
+def share(
+    total: Quantity, policy: RequestPolicy | None, amount: Quantity | None, configuration: Configuration
+) -> Quantity | None:
+    """An amount as the policy rounds it, or None if the policy refuses it. Raises CapacityError."""
     if amount is None:
-        return policy.default if policy and policy.default is not None else capacity.value
+        return policy.default if policy and policy.default is not None else total
     if policy and policy.valid_values:
         return next((value for value in policy.valid_values if value >= amount), None)
     valid = policy.valid_range if policy else None
@@ -50,7 +82,21 @@ def _share(capacity: Capacity, amount: Quantity | None) -> Quantity | None:
     if amount < valid.min:
         return valid.min
     if valid.step is not None:
-        steps = -((valid.min - amount).nanos // valid.step.nanos)
-        # Kubernetes prints a rounded amount in binary notation, whatever was asked for.
-        amount = Quantity(valid.min.nanos + steps * valid.step.nanos, Notation.BINARY)
+        notation = valid.step.notation if configuration.release.prints_share_as_step else Notation.BINARY
+        amount = Quantity(_stepped(amount, valid.min, valid.step, _unit(valid, configuration)), notation)
     return amount if valid.max is None or amount <= valid.max else None
+
+
+def _unit(valid: ValidRange, configuration: Configuration) -> int:
+    """The scheduler counts in thousandths if it can, and else rounds everything up to whole numbers first."""
+    bounds = (each.nanos for each in (valid.min, valid.max, valid.step) if each is not None)
+    in_thousandths = all(not each % _MILLI and each <= _INT_MAX * _MILLI for each in bounds)
+    return _MILLI if in_thousandths and configuration.enables(FRACTIONAL_RANGE) else NANO
+
+
+def _stepped(amount: Quantity, least: Quantity, step: Quantity, unit: int) -> int:
+    asked, start, stride = (-(-each.nanos // unit) for each in (amount, least, step))
+    rounded = start + -((start - asked) // stride) * stride
+    if rounded > _INT_MAX or (unit == _MILLI and amount.nanos % unit):
+        raise CapacityError(f"the request {amount} cannot be represented in the device's range arithmetic")
+    return rounded * unit

@@ -11,6 +11,7 @@ from kubedevice.allocator.views import NodeView
 from kubedevice.model.claims import Allocation
 from kubedevice.model.configuration import UNNAMED, Configuration
 from kubedevice.model.core import Node
+from kubedevice.model.releases import TAINTS
 from kubedevice.model.slices import ORIGIN_ANNOTATION, DeviceClass, DeviceTaintRule, ResourceSlice, TaintRuleSpec
 
 
@@ -31,7 +32,7 @@ class Inventory:
         self.configuration = configuration
         self.nodes = {node.name: node for node in nodes}
         self.classes = {each.name: each for each in classes}
-        self.pools = {(pool.driver, pool.name): pool for pool in group_into_pools(slices)}
+        self.pools = {(pool.driver, pool.name): pool for pool in group_into_pools(slices, configuration)}
         self.slices = [indexed for pool in self.pools.values() for indexed in pool.slices]
         self.flawed_pools = [pool for pool in self.pools.values() if pool.flaw]
         self.selections = Selections(self.slices)
@@ -45,7 +46,7 @@ class Inventory:
         self._pools_by_name: dict[str, list[Pool]] = defaultdict(list)
         for pool in self.pools.values():
             self._pools_by_name[pool.name].append(pool)
-        self._rules = list(rules)
+        self._rules = list(rules) if configuration.enables(TAINTS) else []
         self.taint_sources: dict[int, str] = {}
         """What added a taint to devices, by its `id`."""
         for rule in self._rules:
@@ -58,7 +59,8 @@ class Inventory:
     def view(self, node_name: str) -> NodeView:
         if (view := self._views.get(node_name)) is None:
             positions = sorted(self._by_node[node_name] + self._by_node[""])
-            view = self._views[node_name] = NodeView(self.nodes[node_name], (self.slices[i] for i in positions))
+            slices = (self.slices[each] for each in positions)
+            view = self._views[node_name] = NodeView(self.nodes[node_name], slices, self.configuration)
         return view
 
     @cached_property

@@ -1,18 +1,21 @@
 """Groups slices into pools, and keeps track of what is held in each."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from kubedevice.allocator import barriers
+from kubedevice.allocator.barriers import INCOMPLETE_POOL, INVALID_POOL, Barrier
 from kubedevice.allocator.capacity import spelling
-from kubedevice.allocator.problem import Draws
+from kubedevice.allocator.counters import PoolCounters, SliceCounters
 from kubedevice.model.claims import DeviceResult
+from kubedevice.model.configuration import UNNAMED, Configuration
 from kubedevice.model.core import Taint
-from kubedevice.model.quantity import Quantity
-from kubedevice.model.slices import ResourceSlice, SliceDevice, SliceSpec
+from kubedevice.model.phrases import counted
+from kubedevice.model.releases import CONSUMABLE_CAPACITY, LIST_ATTRIBUTES, PARTITIONS, TAINTS
+from kubedevice.model.slices import ResourceSlice, SliceSpec
 
-CounterName = tuple[str, str]
-"""A counter set and a counter in it."""
+_NO_COUNTERS = SliceCounters()
 
 
 @dataclass(eq=False, slots=True)
@@ -23,13 +26,19 @@ class IndexedSlice:
     name: str
     spec: SliceSpec
     everything: int
-    shareable: int
-    taints: dict[int, tuple[Taint, ...]]
+    shareable: int = 0
+    taints: dict[int, tuple[Taint, ...]] = field(default_factory=dict)
     """Of the tainted devices only."""
-    draws: tuple[Draws, ...] = ()
-    """By device, indexes into the pool's counters and amounts. Empty if no device consumes any."""
-    own_counters: range = range(0)
-    """The indexes of the pool's counters that this slice defines."""
+    counters: SliceCounters = _NO_COUNTERS
+    is_seen: bool = True
+    """False if the scheduler ignores the slice, for a gate that is off."""
+    barriers: Sequence[Barrier] = ()
+    binds_late: bool = False
+    """Devices with binding conditions make a pod wait, so they are tried last."""
+    gated_lists: int = 0
+    """Devices that have list attributes while the gate for those is off."""
+    unreadable: int = 0
+    """Devices on which every selector fails."""
     held_whole: int = 0
     in_use: int = 0
     """Held whole or in part."""
@@ -48,102 +57,102 @@ class Use:
 class Pool:
     """The slices of one driver's pool, with its counters and what is held of its devices."""
 
-    def __init__(self, slices: list[ResourceSlice]) -> None:
+    def __init__(self, slices: list[ResourceSlice], configuration: Configuration) -> None:
+        self.configuration = configuration
         generation = max(each.spec.pool.generation for each in slices)
         current = sorted((each for each in slices if each.spec.pool.generation == generation), key=lambda s: s.name)
         self.driver, self.name = current[0].spec.driver, current[0].spec.pool.name
         self.stale_slices = [each.name for each in slices if each.spec.pool.generation != generation]
         self.expected_slices = current[0].spec.pool.resource_slice_count
-        self.slices = sorted((self._indexed(each) for each in current), key=_binds_late)
-        self.binds_late = _binds_late(self.slices[-1])
-        self.flaw = ""
-        """Why the pool is invalid, if it is."""
-        self.counter_names: list[CounterName] = []
-        self.counter_sizes: list[Quantity] = []
-        self.counters_left: list[int] = []
+        self._uncounted: list[str] = []
+        self.slices = [self._indexed(each) for each in current]
+        if not configuration.release.orders_slices_by_name_alone:
+            self.slices.sort(key=lambda indexed: indexed.binds_late)
+        with_counters = self.slices if configuration.enables(PARTITIONS) else []
+        self.counters = PoolCounters([indexed.spec for indexed in with_counters], configuration)
+        for indexed, counters in zip(with_counters, self.counters.of_slices, strict=True):
+            indexed.counters = counters
         self.uses: dict[str, Use] = {}
-        self._places: dict[str, tuple[IndexedSlice, int]] = {}
+        self._places: dict[str, tuple[tuple[IndexedSlice, int], ...]] = {}
         for indexed in self.slices:
             for position, device in enumerate(indexed.spec.devices):
-                if device.name in self._places:
-                    self.flaw = f"duplicate device name {device.name}"
-                self._places[device.name] = indexed, position
-        self._link_counters()
+                self._places[device.name] = (*self._places.get(device.name, ()), (indexed, position))
+        repeats = len(self._places) < sum([len(indexed.spec.devices) for indexed in self.slices])
+        self.flaw = self.counters.flaw or (_duplicate(self.slices) if repeats else "")
+        """Why the pool is invalid, if it is. A node that sees only some of its slices may not notice."""
 
     def __str__(self) -> str:
         return f"{self.driver}/{self.name}"
 
     @property
     def complete(self) -> bool:
-        return len(self.slices) == self.expected_slices
+        return len(self.slices) - len(self._uncounted) == self.expected_slices
+
+    def trouble(self, seen: Sequence[IndexedSlice]) -> tuple[str, str] | None:
+        """The reason code and the cause, if the pool is incomplete or invalid to a node that sees these slices."""
+        flaw = self.flaw and (self.counters.flaw or _duplicate(seen))
+        is_incomplete = not self.complete and len(seen) != self.expected_slices
+        # What is missing may be the very counters that the devices need.
+        if is_incomplete and (not flaw or self.configuration.release.passes_over_troubled_pools):
+            has = f"it announces {counted(self.expected_slices, 'slice')}, and has {len(self.slices)}"
+            return INCOMPLETE_POOL, f"pool {self} is incomplete: {next(iter(self._uncounted), has)}"
+        return (INVALID_POOL, f"pool {self} is invalid: {flaw}") if flaw else None
 
     def _indexed(self, source: ResourceSlice) -> IndexedSlice:
-        devices = source.spec.devices
-        shareable = sum(1 << i for i, device in enumerate(devices) if device.allow_multiple_allocations)
-        taints = {i: device.taints for i, device in enumerate(devices) if device.taints}
-        return IndexedSlice(self, source.name, source.spec, (1 << len(devices)) - 1, shareable, taints)
-
-    def _link_counters(self) -> None:
-        """A device draws on the counter set in its own slice (1.34), or else on the pool's (1.35)."""
-        sets: dict[str, dict[IndexedSlice, dict[str, int]]] = defaultdict(dict)
-        for indexed in self.slices:
-            start = len(self.counters_left)
-            for counter_set in indexed.spec.shared_counters:
-                indexes = sets[counter_set.name][indexed] = {}
-                for name, counter in counter_set.counters.items():
-                    indexes[name] = len(self.counters_left)
-                    self.counter_names.append((counter_set.name, name))
-                    self.counter_sizes.append(counter.value)
-                    self.counters_left.append(counter.value.nanos)
-            indexed.own_counters = range(start, len(self.counters_left))
-        for indexed in self.slices:
-            if any(device.consumes_counters for device in indexed.spec.devices):
-                indexed.draws = tuple(self._draws(indexed, device, sets) for device in indexed.spec.devices)
-
-    def _draws(
-        self, indexed: IndexedSlice, device: SliceDevice, sets: dict[str, dict[IndexedSlice, dict[str, int]]]
-    ) -> Draws:
-        draws: list[tuple[int, int]] = []
-        for use in device.consumes_counters:
-            homes = sets[use.counter_set]
-            indexes = homes.get(indexed) or (next(iter(homes.values())) if len(homes) == 1 else {})
-            if use.counters.keys() <= indexes.keys():
-                draws += [(indexes[name], counter.value.nanos) for name, counter in use.counters.items()]
-            else:
-                fault = "defined twice" if len(homes) > 1 else "short of a counter it uses" if homes else "not defined"
-                self.flaw = f"device {device.name} consumes from the counter set {use.counter_set}, which is {fault}"
-        return tuple(draws)
+        spec, devices, configuration = source.spec, source.spec.devices, self.configuration
+        indexed = IndexedSlice(self, source.name, spec, (1 << len(devices)) - 1)
+        if configuration.enables(CONSUMABLE_CAPACITY):
+            indexed.shareable = sum([1 << i for i, device in enumerate(devices) if device.allow_multiple_allocations])
+        if configuration.enables(TAINTS):
+            indexed.taints = {i: device.taints for i, device in enumerate(devices) if device.taints}
+        if barriers.waits_for_binding(configuration):
+            indexed.binds_late = any(device.binding_conditions for device in devices)
+        if configuration.release.has(LIST_ATTRIBUTES) and not configuration.enables(LIST_ATTRIBUTES):
+            lists = (any(each.members for each in device.attributes.values()) for device in devices)
+            indexed.gated_lists = sum([has << position for position, has in enumerate(lists)])
+            indexed.unreadable = indexed.gated_lists if configuration.release.cannot_read_gated_lists else 0
+        uncounted = barriers.uncounted(spec, configuration)
+        if why := uncounted or barriers.unseen(spec, configuration):
+            cause = f"slice {source.name} {why}"
+            indexed.is_seen, indexed.barriers = False, [Barrier(barriers.FEATURE_GATE, cause, indexed.everything)]
+            self._uncounted += [cause] if uncounted else []
+        else:
+            indexed.barriers = [each for each in barriers.barriers_of(source, configuration) if each.devices]
+        return indexed
 
     def account(self, holder: Hashable, result: DeviceResult, sign: int) -> None:
-        """Adds (1) or removes (-1) a stored result. One for a device that is no longer published holds nothing."""
-        if result.admin_access or result.device not in self._places:
+        """Adds (1) or removes (-1) a stored result. One for a device that is no longer published holds no device."""
+        if result.admin_access:
             return
-        indexed, position = self._places[result.device]
-        device, bit = indexed.spec.devices[position], 1 << position
+        self.counters.account_result(result, sign)
+        if not (places := self._places.get(result.device)):
+            return
         use = self.uses.setdefault(result.device, Use())
         (use.holders.append if sign > 0 else use.holders.remove)(holder)
-        if result.share_id and device.allow_multiple_allocations:
+        if result.share_id and all(indexed.shareable >> position & 1 for indexed, position in places):
             use.shares += sign
+            capacity = places[0][0].spec.devices[places[0][1]].capacity
             for name, amount in result.consumed_capacity.items():
-                key = spelling(device.capacity, self.driver, name) or name
+                key = spelling(capacity, self.driver, name) or name
                 use.consumed[key] = use.consumed.get(key, 0) + sign * amount.nanos
         else:
             use.whole += sign
-        indexed.held_whole = indexed.held_whole | bit if use.whole else indexed.held_whole & ~bit
-        if bool(use.whole or use.shares) != bool(indexed.in_use & bit):
-            indexed.in_use ^= bit
-            for counter, drawn in indexed.draws[position] if indexed.draws else ():
-                self.counters_left[counter] -= sign * drawn
+        for indexed, position in places:
+            bit = 1 << position
+            indexed.held_whole = indexed.held_whole | bit if use.whole else indexed.held_whole & ~bit
+            if bool(use.whole or use.shares) != bool(indexed.in_use & bit):
+                indexed.in_use ^= bit
+                self.counters.account_device(indexed.counters, position, sign)
 
 
-def _binds_late(indexed: IndexedSlice) -> bool:
-    """Devices with binding conditions make a pod wait, so their slices and pools are tried last."""
-    return any(device.binding_conditions for device in indexed.spec.devices)
+def _duplicate(slices: Iterable[IndexedSlice]) -> str:
+    names = Counter(device.name for indexed in slices for device in indexed.spec.devices)
+    return next((f"duplicate device name {name}" for name, count in names.items() if count > 1), "")
 
 
-def group_into_pools(slices: Iterable[ResourceSlice]) -> list[Pool]:
-    """In search order."""
+def group_into_pools(slices: Iterable[ResourceSlice], configuration: Configuration = UNNAMED) -> list[Pool]:
+    """By driver and name."""
     groups = defaultdict(list)
     for each in slices:
         groups[each.spec.driver, each.spec.pool.name].append(each)
-    return sorted(map(Pool, groups.values()), key=lambda pool: (pool.binds_late, pool.driver, pool.name))
+    return [Pool(groups[key], configuration) for key in sorted(groups)]

@@ -96,6 +96,9 @@ class Solution(Struct, frozen=True):
 class Impossible(Struct, frozen=True):
     """There is no solution."""
 
+    message: str = ""
+    """What the scheduler says of the node, if that is more than that it cannot allocate all claims."""
+
 
 class Raised(Struct, frozen=True):
     """The search came to a raising or underivable device, or to one that `All` must take and a constraint refuses."""

@@ -1,9 +1,12 @@
-"""Evaluates selectors over all devices, once for each group of devices that a selector cannot tell apart."""
+"""Evaluates selectors and derived attributes, once for each group of devices that an expression cannot tell apart."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 from kubedevice import cel
 from kubedevice.allocator.pools import IndexedSlice
+from kubedevice.model.semver import Version
+from kubedevice.model.slices import Attribute
 
 
 class _Grouping:
@@ -78,14 +81,41 @@ class Selection:
             return str(error)
 
 
+class Derived:
+    """What the expression of a derived attribute makes of every device."""
+
+    def __init__(self, derivation: cel.Derivation, grouping: _Grouping) -> None:
+        self.expression, self._grouping = derivation.expression, grouping
+        self._outcomes: list[Attribute | str] = []
+        for view in grouping.views:
+            try:
+                self._outcomes.append(_as_attribute(derivation.value(view)))
+            except cel.EvaluationError as error:
+                self._outcomes.append(str(error))
+
+    def outcomes(self, indexed: IndexedSlice) -> list[Attribute | str]:
+        """By device, its attribute or the error."""
+        return [self._outcomes[group] for group in self._grouping.patterns[self._grouping.pattern_of[indexed]]]
+
+
+def _as_attribute(value: Any) -> Attribute:
+    is_list = type(value) is tuple
+    kind = type(value[0] if value else "") if is_list else type(value)
+    if kind is Version:
+        return Attribute(versions=tuple(each.text for each in value)) if is_list else Attribute(version=value.text)
+    one, several = {int: ("int_value", "ints"), bool: ("bool_value", "bools"), str: ("string", "strings")}[kind]
+    return Attribute(**{several if is_list else one: value})
+
+
 class Selections:
-    """The selectors that have been evaluated over an inventory's devices, by expression."""
+    """The expressions that have been evaluated over an inventory's devices, by expression."""
 
     def __init__(self, slices: Sequence[IndexedSlice]) -> None:
         self._slices = slices
         self._groupings: dict[frozenset[cel.Read], _Grouping] = {}
         self._tests: dict[str, _Test] = {}
         self._selections: dict[str, Selection] = {}
+        self._derived: dict[str, Derived] = {}
 
     def of(self, expression: str) -> Selection:
         if expression not in self._selections:
@@ -97,15 +127,25 @@ class Selections:
 
     def _test(self, selector: cel.Selector) -> _Test:
         if (expression := selector.expression) not in self._tests:
-            if selector.reads not in self._groupings:
-                self._groupings[selector.reads] = _Grouping(self._slices, selector.reads)
-            self._tests[expression] = _Test(selector, self._groupings[selector.reads])
+            self._tests[expression] = _Test(selector, self._grouping(selector.reads))
         return self._tests[expression]
+
+    def derived(self, expression: str) -> Derived:
+        if expression not in self._derived:
+            derivation = cel.compile_derived(expression)
+            self._derived[expression] = Derived(derivation, self._grouping(derivation.reads))
+        return self._derived[expression]
+
+    def _grouping(self, reads: frozenset[cel.Read]) -> _Grouping:
+        if reads not in self._groupings:
+            self._groupings[reads] = _Grouping(self._slices, reads)
+        return self._groupings[reads]
 
 
 def in_turn(selections: Sequence[Selection], indexed: IndexedSlice) -> tuple[int, int]:
     """Like `Selection.masks`. A device that one selector refuses is not shown to the next, and cannot fail there."""
-    matching, failing = indexed.everything, 0
+    failing = indexed.unreadable if selections else 0
+    matching = indexed.everything ^ failing
     for selection in selections:
         passed, failed = selection.masks(indexed)
         failing |= matching & failed

@@ -124,11 +124,11 @@ def _cost(device: SliceDevice) -> frozenset[object]:
 
 def _room_for(pool: Pool, places: Sequence[_Place]) -> int:
     """How many of the free ones among those devices the counters have room for, if they are taken in order."""
-    left, room = list(pool.counters_left), 0
+    left, room = list(pool.counters.left), 0
     for indexed, position in (each for each in places if not _is_in_use(each) and not pool.flaw):
-        if all(left[counter] >= amount for counter, amount in indexed.draws[position]):
+        if all(left[counter] >= amount for counter, amount in indexed.counters.draws[position]):
             room += 1
-            for counter, amount in indexed.draws[position]:
+            for counter, amount in indexed.counters.draws[position]:
                 left[counter] -= amount
     return room
 

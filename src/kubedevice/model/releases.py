@@ -108,6 +108,19 @@ class Release:
     selects_slices_by_pool = _Behaviour(since=37)  # with the field selector spec.pool.name
     counts_claims_as_extended_resources = _Behaviour(since=35)  # in a ResourceQuota
 
+    # The allocator, as in each release's latest patch
+    passes_over_troubled_pools = _Behaviour(since=35)  # the incomplete and the invalid ones
+    admin_access_yields = _Behaviour(since=35)  # its devices to the pod's other claims
+    orders_slices_by_name_alone = _Behaviour(since=36)  # rather than putting those with binding conditions last
+    cannot_read_gated_lists = _Behaviour(since=36, until=36)  # so that every selector fails on such a device
+    omits_requests_of_common_config = _Behaviour(since=37)
+    prints_share_as_step = _Behaviour(since=37)  # rather than in binary notation, if it has rounded the share
+    refuses_node_for_all = _Behaviour(since=38)  # if a pool is in trouble, rather than failing the pod
+    gives_admin_access_no_share = _Behaviour(since=38)
+    fails_on_gated_lists = _Behaviour(since=38)  # under a constraint
+    ignores_build_metadata = _Behaviour(since=38)  # of the versions that a constraint compares
+    refuses_negative_counters = _Behaviour(since=38)
+
     # The scheduler
     preempts_only_where_pod_could_fit = _Behaviour(since=33)
     names_untolerated_taint = _Behaviour(until=33)

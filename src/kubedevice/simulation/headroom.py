@@ -42,6 +42,7 @@ _EXHAUSTIBLE = (
     "in-use",
     "capacity-in-use",
     "counters",
+    "compatibility-group",
     "constraint",
     "competing-requests",
     "node-resource",

@@ -70,7 +70,7 @@ def _takers(pool: Pool) -> dict[int, list[str]]:
     """By counter, the held devices that draw on it."""
     takers: dict[int, list[str]] = {}
     for indexed in pool.slices:
-        for position, draws in enumerate(indexed.draws):
+        for position, draws in enumerate(indexed.counters.draws):
             for counter, amount in draws if indexed.in_use >> position & 1 else ():
                 if amount:
                     takers.setdefault(counter, []).append(indexed.spec.devices[position].name)
@@ -78,9 +78,11 @@ def _takers(pool: Pool) -> dict[int, list[str]]:
 
 
 def _short_counters(indexed: IndexedSlice, position: int) -> list[int]:
-    if not indexed.draws or indexed.in_use >> position & 1:
+    if not indexed.counters.draws or indexed.in_use >> position & 1:
         return []
-    return [counter for counter, amount in indexed.draws[position] if amount > indexed.pool.counters_left[counter]]
+    return [
+        counter for counter, amount in indexed.counters.draws[position] if amount > indexed.pool.counters.left[counter]
+    ]
 
 
 def _held(device: SliceDevice, use: Use | None) -> State | None:

@@ -31,6 +31,10 @@ SELECTORS = {
     f"{A}.model > 0": lambda values: values["model"] > 0,
     f"{A}.numa < 2": lambda values: values["numa"] < 2,
 }
+DERIVED = {
+    f"{A}.model": lambda values: values["model"],
+    f"({A}.numa + 1) % 3": lambda values: (values["numa"] + 1) % 3,
+}
 SLOTS, MEMORY = 3, 4
 
 
@@ -43,6 +47,7 @@ class Gpu(NamedTuple):
     slots: int
     shareable: bool
     tainted: bool
+    groups: list
 
 
 class Pick(NamedTuple):
@@ -59,6 +64,14 @@ class Pick(NamedTuple):
     def admin(self):
         return self.wish.get("adminAccess", False)
 
+    def value(self, attribute):
+        if attribute != "numa" or "derivedAttributes" not in self.wish:
+            return self.gpu.values.get(attribute)
+        try:
+            return DERIVED[self.wish["derivedAttributes"][0]["expression"]](self.gpu.values)
+        except KeyError:
+            raise Failed from None
+
 
 class Failed(Exception):
     pass
@@ -68,6 +81,7 @@ class World:
     def __init__(self, seed):
         self.random = random = Random(seed)
         self.gpus, self.slices, self.held = [], [], []
+        self.has_groups, self.derives = random.random() < 0.4, random.random() < 0.5
         for pool, on in (("a", "node-1"), ("b", "node-2"), ("c", None)):
             count = random.randint(1, 2)
             self.slices += [self._slice(pool, on, f"{pool}-{i}", count) for i in range(count)]
@@ -81,14 +95,16 @@ class World:
         random, devices = self.random, []
         for i in range(random.randint(1, 3)):
             values = {"model": random.randrange(3)} | ({"numa": random.randrange(3)} if random.random() < 0.9 else {})
-            gpu = Gpu(
-                pool, f"{name}-{i}", name, on, values, random.randrange(3), *(random.random() < p for p in (0.3, 0.1))
-            )
+            flags = (random.random() < p for p in (0.3, 0.1))
+            groups = random.sample("xyz", random.randrange(3)) if self.has_groups else []
+            gpu = Gpu(pool, f"{name}-{i}", name, on, values, random.randrange(3), *flags, groups)
             self.gpus.append(gpu)
             taints = [{"key": "sick", "effect": "NoSchedule"}] * gpu.tainted
             uses = {name: {"slots": gpu.slots}} if gpu.slots else None
             fields = {"taints": taints, "allowMultipleAllocations": gpu.shareable}
             devices.append(device(gpu.name, values, {"memory": MEMORY}, uses, **fields))
+            for use in devices[-1].get("consumesCounters", ()):
+                use["compatibilityGroups"] = groups
         where = {} if on else {"allNodes": True}
         return resource_slice(devices, on, name, pool, of=count, counters={name: {"slots": SLOTS}}, **where)
 
@@ -97,6 +113,8 @@ class World:
         capacity = {"memory": str(random.randint(1, 3))} if random.random() < 0.5 else None
         tolerations = [{"operator": "Exists"}] * (random.random() < 0.3)
         count, where = random.choice([1, 1, 1, 1, 1, 2, 2, "all"]), random.choice([None, None, *SELECTORS])
+        if self.derives and random.random() < 0.6:
+            fields["derivedAttributes"] = [{"name": f"{DRIVER}/numa", "expression": random.choice([*DERIVED])}]
         return wish(count, where, capacity=capacity, tolerations=tolerations, **fields)
 
     def _claim(self):
@@ -109,7 +127,7 @@ class World:
         constraints = [
             {kind: f"{DRIVER}/{random.choice(['numa', 'model'])}", "requests": random.choice([[], names, names[:1]])}
             for kind in ("matchAttribute", "distinctAttribute")
-            if random.random() < 0.3
+            if random.random() < (0.5 if self.derives else 0.3)
         ]
         return claim_spec(*wishes, constraints=constraints)
 
@@ -168,7 +186,7 @@ class World:
                     raise Failed
 
     def _free(self, picks, pick):
-        rivals = [each.gpu for each in self.held + picks if each.claim == pick.claim or not pick.admin]
+        rivals = [each.gpu for each in self.held + picks if each.claim == pick.claim or not (pick.admin or each.admin)]
         return pick.gpu.shareable or pick.gpu not in rivals
 
     def _may_use(self, picks, pick):
@@ -176,8 +194,13 @@ class World:
 
     def _affordable(self, picks):
         paying, slots, memory = [each for each in self.held + picks if not each.admin], Counter(), Counter()
-        for gpu in {each.gpu.name: each.gpu for each in paying}.values():
+        common = {}
+        for gpu in {each.gpu.name: each.gpu for each in paying if each.gpu.slots}.values():
             slots[gpu.card] += gpu.slots
+            own = set(gpu.groups or [None])
+            common[gpu.card] = common.get(gpu.card, own) & own
+        if not all(common.values()):
+            return False
         for each in paying:
             memory[each.gpu.name] += each.memory
         return max(slots.values(), default=0) <= SLOTS and max(memory.values(), default=0) <= MEMORY
@@ -188,7 +211,7 @@ class World:
                 match, names = "matchAttribute" in constraint, set(constraint["requests"])
                 attribute = constraint["matchAttribute" if match else "distinctAttribute"].split("/")[1]
                 covered = [each for each in picks if not names or names & {each.request, each.request.split("/")[0]}]
-                values = [each.gpu.values.get(attribute) for each in covered if each.claim == claim]
+                values = [each.value(attribute) for each in covered if each.claim == claim]
                 if None in values or any((one == other) != match for one, other in combinations(values, 2)):
                     return False
         return True

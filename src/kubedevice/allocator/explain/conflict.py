@@ -1,18 +1,20 @@
 """Requests that each have enough devices, and cannot all be served."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
-from kubedevice import cel
 from kubedevice.allocator.explain.conditions import shown
 from kubedevice.allocator.explain.funnel import Stage, Survey
-from kubedevice.allocator.explain.selectors import read_of
+from kubedevice.allocator.explain.groups import COMPATIBILITY_GROUP, describe_clash
 from kubedevice.allocator.explain.supply import describe_supply, supply_entries
 from kubedevice.allocator.problem import Problem, members
 from kubedevice.allocator.search import feasible, shortage
 from kubedevice.model.claims import MAX_RESULTS
 from kubedevice.model.phrases import counted, some
+from kubedevice.model.semver import Version
+from kubedevice.model.slices import Attribute
 
 _PROBE_BUDGET = 20_000
 _PLENTY = 10**60
@@ -32,7 +34,7 @@ def _only(problem: Problem, needs: Iterable[int], rules: Collection[int]) -> Pro
 
 def _unlimited(problem: Problem) -> Problem:
     needs = (need._replace(options=tuple(each._replace(shares=()) for each in need.options)) for need in problem.needs)
-    return problem._replace(needs=tuple(needs), supply=(), draws=())
+    return problem._replace(needs=tuple(needs), supply=(), draws=(), groups=())
 
 
 def _fails(problem: Problem) -> bool:
@@ -45,6 +47,8 @@ def _classify(problem: Problem) -> tuple[str, tuple[int, ...], int]:
     needs = range(len(problem.needs))
     if crowd := shortage(problem):
         return "competing-requests", crowd[0], crowd[2] - crowd[1].bit_count()
+    if problem.groups and not _fails(problem._replace(groups=())):
+        return COMPATIBILITY_GROUP, (), 1
     loose = _unlimited(problem)
     if problem.supply and not _fails(loose):
         return "counters" if problem.draws else "capacity-in-use", (), 1
@@ -67,12 +71,32 @@ def _core(problem: Problem) -> tuple[list[int], list[int]]:
     return needs, rules
 
 
-def _by_value(values: Sequence[int], devices: int) -> dict[int, int]:
-    """The devices that have each value."""
-    found: Counter[int] = Counter()
-    for device in members(devices):
-        found.update(dict.fromkeys(members(values[device]), 1 << device))
-    return found
+class _Covered(NamedTuple):
+    """A request under a constraint."""
+
+    need: int
+    by_value: dict[int, int]
+    """Its candidates that have each value."""
+    size: int
+    """The fewest devices that it takes."""
+
+    def finds(self, value: int) -> int:
+        return self.by_value.get(value, 0).bit_count()
+
+
+def _together(covered: Iterable[_Covered]) -> dict[int, int]:
+    """The devices with which any of the requests has each value."""
+    found: dict[int, int] = defaultdict(int)
+    for value, devices in (pair for each in covered for pair in each.by_value.items()):
+        found[value] |= devices
+    return dict(sorted(found.items()))
+
+
+def _plain(attribute: Attribute) -> object:
+    if attribute.version:
+        return Version(attribute.version)
+    scalars = attribute.int_value, attribute.bool_value, attribute.string
+    return next((each for each in scalars if each is not None), attribute.members)
 
 
 class Conflict:
@@ -96,7 +120,7 @@ class Conflict:
         if self.code == "constraint":
             every = range(len(problem.needs))
             return _core(_only(_unlimited(problem), every, self._about or range(len(problem.rules))))
-        return _core(problem)
+        return _core(problem if self.code == COMPATIBILITY_GROUP else problem._replace(groups=()))
 
     @property
     def needs(self) -> Sequence[int]:
@@ -124,48 +148,46 @@ class Conflict:
                 )
             return f"{len(self.rules)} constraints ({constraints}) cannot all hold for {who}{self._too_few_values()}"
         under = f" under {constraints}" if constraints else ""
+        if self.code == COMPATIBILITY_GROUP:
+            return f"{who}{under}: {describe_clash(self.survey, self.needs)}"
         return f"{who}{under}: together the devices take too much of {self._scarce_supply()}"
 
     def _constraint_text(self, rule: int) -> str:
         kind = "distinctAttribute" if self.survey.problem.rules[rule].distinct else "matchAttribute"
-        return f"{kind} {self.survey.attribute_of(rule)}"
+        derived = " (a derived attribute)" if any(self.survey.demand.sources[rule]) else ""
+        return f"{kind} {self.survey.attribute_of(rule)}{derived}"
 
-    def _covered(self, rule: int, needs: Iterable[int]) -> list[tuple[int, int, int]]:
-        """Each request under the constraint, with its candidates and the fewest devices that it takes."""
-        covered = []
+    def _covered(self, rule: int, needs: Iterable[int]) -> list[_Covered]:
+        problem, covered = self.survey.problem, []
         for need in needs:
-            options = [each for each in self.survey.problem.needs[need].options if rule in each.rules]
-            if options:
-                candidates = 0
+            if options := [each for each in problem.needs[need].options if rule in each.rules]:
+                by_value: dict[int, int] = defaultdict(int)
                 for option in options:
-                    candidates |= option.candidates
-                covered.append((need, candidates, min(each.size for each in options)))
+                    values = problem.values(option, rule)
+                    for device in members(option.candidates):
+                        for value in members(values[device]):
+                            by_value[value] |= 1 << device
+                covered.append(_Covered(need, by_value, min(each.size for each in options)))
         return covered
 
-    def _best_value(self, rule: int, needs: Iterable[int]) -> tuple[int, int]:
-        """How many devices are missing, and those that have the best value (for distinct: one for each value)."""
-        distinct, values = self.survey.problem.rules[rule]
+    def _best_value(self, rule: int, needs: Iterable[int]) -> tuple[int, list[int]]:
+        """How many devices are missing, and the best value (for distinct: all that there are)."""
         covered = self._covered(rule, needs)
-        total, anyone = sum(size for _, _, size in covered), 0
-        for _, candidates, _ in covered:
-            anyone |= candidates
-        by_value = _by_value(values, anyone)
-        if distinct:
-            return max(1, total - len(by_value)), sum({group & -group for group in by_value.values()})
+        total, by_value = sum(each.size for each in covered), _together(covered)
+        if self.survey.problem.rules[rule].distinct:
+            return max(1, total - len(by_value)), list(by_value)
 
-        def missing(group: int) -> int:
-            each = sum(max(0, size - (candidates & group).bit_count()) for _, candidates, size in covered)
-            return max(1, each, total - group.bit_count())
+        def missing(value: int) -> int:
+            apart = sum(max(0, each.size - each.finds(value)) for each in covered)
+            return max(1, apart, total - by_value[value].bit_count())
 
-        return min(((missing(group), group) for group in by_value.values()), default=(total, 0))
+        best = min(by_value, key=lambda value: (missing(value), by_value[value]), default=None)
+        return (total, []) if best is None else (missing(best), [best])
 
     def _what_it_lacks(self, rule: int) -> str:
         covered = self._covered(rule, self.needs)
-        total, devices = sum(size for _, _, size in covered), self._best_value(rule, self.needs)[1]
-        read = read_of("attributes", self.survey.attribute_of(rule))
-        values = [
-            cel.value_of(read, pool.driver, each) for pool, each in map(self.survey.view.device, members(devices))
-        ]
+        total, numbers = sum(each.size for each in covered), self._best_value(rule, self.needs)[1]
+        values = [_plain(self.survey.translation.attributes[rule].numbered[each]) for each in numbers]
         if not values:
             return ""
         if self.survey.problem.rules[rule].distinct:
@@ -174,12 +196,13 @@ class Conflict:
             return (
                 f"{total} different values are needed, and the free devices have {len(values)} ({shown(tuple(values))})"
             )
-        best = f"the best is {read.identifier} = {shown(values[0])}"
-        for need, candidates, size in covered if len(covered) > 1 else ():
-            if (has := (candidates & devices).bit_count()) < size:
-                name = self.survey.demand.requests[need][1][0].request
-                return f"{best}, where request {name} wants {size} and finds {has}"
-        return f"{counted(total, 'device')} must share a value; {best}, with {devices.bit_count()} free"
+        best = f"the best is {self.survey.attribute_of(rule).rpartition('/')[2]} = {shown(values[0])}"
+        for each in covered if len(covered) > 1 else ():
+            if (has := each.finds(numbers[0])) < each.size:
+                name = self.survey.demand.requests[each.need][1][0].request
+                return f"{best}, where request {name} wants {each.size} and finds {has}"
+        free = _together(covered)[numbers[0]].bit_count()
+        return f"{counted(total, 'device')} must share a value; {best}, with {free} free"
 
     def _too_few_values(self) -> str:
         """For groups that each want one value of the same attribute, as pairs of a GPU and a NIC do."""
@@ -188,14 +211,14 @@ class Conflict:
             return ""
         groups = [self._covered(rule, self.needs) for rule in self.rules]
         able = sum(
-            any(all((candidates & devices).bit_count() >= size for _, candidates, size in group) for group in groups)
-            for devices in _by_value(rules[self.rules[0]].values, (1 << self.survey.view.size) - 1).values()
+            any(all(each.finds(value) >= each.size for each in group) for group in groups)
+            for value in _together(each for group in groups for each in group)
         )
         return f": only {counted(able, 'value')} can serve one of them" if able < len(groups) else ""
 
     def _scarce_supply(self) -> str:
         """Lifts the limit on each name in turn, and keeps those whose limit matters."""
-        core = _only(self.survey.problem, self.needs, self.rules)
+        core = _only(self.survey.problem._replace(groups=()), self.needs, self.rules)
         names = [entry[:2] for entry in supply_entries(self.survey)]
         for name in reversed(dict.fromkeys(names)):
             supply = tuple(_PLENTY if each == name else left for each, left in zip(names, core.supply, strict=True))

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from kubedevice.allocator.attributes import attribute_of
+from kubedevice.allocator.barriers import Barrier
 from kubedevice.allocator.demand import Alternative, Demand
 from kubedevice.allocator.explain.selectors import one_line, parts_of
 from kubedevice.allocator.problem import Draws, Problem, members
-from kubedevice.allocator.translation import Translation
+from kubedevice.allocator.translation import Translation, node_refusal
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.slices import SliceDevice
 
@@ -22,10 +24,12 @@ class Stage(enum.IntEnum):
     CAPACITY = 3
     ATTRIBUTE = 4
     TAINTS = 5
-    FREE = 6
-    SHARES = 7
-    COUNTERS = 8
-    TOGETHER = 9
+    USABLE = 6
+    FREE = 7
+    GROUPS = 8
+    SHARES = 9
+    COUNTERS = 10
+    TOGETHER = 11
 
 
 class Step(NamedTuple):
@@ -33,7 +37,7 @@ class Step(NamedTuple):
 
     stage: Stage
     subject: str
-    """A part of a selector, or an attribute."""
+    """A part of a selector, an attribute, or the cause of a barrier."""
     before: int
     after: int
 
@@ -72,6 +76,11 @@ class Survey:
 
     def __init__(self, demand: Demand, view: NodeView) -> None:
         self.demand, self.view = demand, view
+        self.barriers: dict[str, Barrier] = {}
+        """By cause."""
+        for barrier in filter(None, (node_refusal(demand, view), *view.barriers)):
+            known = self.barriers.get(barrier.cause, barrier)
+            self.barriers[barrier.cause] = known._replace(devices=known.devices | barrier.devices)
         self.funnels = [
             [self._funnel(each, need, option) for option, each in enumerate(alternatives)]
             for need, (_, alternatives) in enumerate(demand.requests)
@@ -98,7 +107,7 @@ class Survey:
 
     def _checks(self, alternative: Alternative, need: int, index: int) -> Iterator[tuple[Stage, str, int]]:
         view, fit = self.view, alternative.fit(self.view)
-        yield Stage.VISIBLE, "", view.reachable & ~view.in_flawed_pool
+        yield Stage.VISIBLE, "", view.reachable
         own = (
             (Stage.CLASS, alternative.device_class.spec.selectors),
             (Stage.SELECTOR, alternative.request_spec.selectors),
@@ -110,14 +119,19 @@ class Survey:
         if alternative.capacity or fit.large_enough != fit.matching:
             yield Stage.CAPACITY, "", fit.large_enough
         for rule in () if alternative.wants_all else alternative.rules:
-            attribute = self.attribute_of(rule)
-            yield Stage.ATTRIBUTE, attribute, view.values(attribute)[1]
+            yield Stage.ATTRIBUTE, self.attribute_of(rule), self.translation.column(alternative, rule).present
         if ~fit.tolerated:
             yield Stage.TAINTS, "", fit.tolerated
+        for barrier in self.barriers.values():
+            if barrier.devices & fit.matching:
+                yield Stage.USABLE, barrier.cause, ~barrier.devices
         yield Stage.FREE, "", -1 if alternative.admin else ~view.held_whole()
         if not view.shareable and not view.counter_pools:
             return
         option = self.problem.needs[need].options[index]
+        if self.problem.groups and not alternative.admin:
+            closed = (number for number, own in enumerate(self.problem.groups) if not all(mask for _, mask in own))
+            yield Stage.GROUPS, "", ~sum(1 << number for number in closed)
         if option.shares:
             yield Stage.SHARES, "", ~self._beyond_supply(option.shares, option.candidates)
         if self.problem.draws and not alternative.admin:
@@ -132,18 +146,18 @@ class Survey:
         return [self.view.devices[number] for number in members(mask)]
 
     def attribute_of(self, rule: int) -> str:
-        constraint = self.demand.constraints[rule]
-        return constraint.match_attribute or constraint.distinct_attribute
+        return attribute_of(self.demand.constraints[rule])
 
     def in_the_way(self, needs: Sequence[int]) -> int:
-        """The held devices that these requests could use, or that draw on the same counters as one they could."""
+        """The held devices that these requests could use, or that share a counter or groups with one they could."""
         suitable = 0
         for funnel in (funnel for need in needs for funnel in self.funnels[need] if not funnel.alternative.admin):
             suitable |= funnel.suitable
-        held, draws = self.view.in_use(), self.view.draws
-        counters = {counter for device in members(suitable if draws else 0) for counter, _ in draws[device]}
-        rivals = (each for each in members(held if draws else 0) if any(i in counters for i, _ in draws[each]))
-        return held & suitable | sum(1 << each for each in rivals)
+        held, rivals = self.view.in_use(), suitable
+        for table in filter(None, (self.view.counters, self.view.groups)):
+            shared = {index for device in members(suitable) for index, _ in table[device]}
+            rivals |= sum(1 << each for each in members(held) if any(index in shared for index, _ in table[each]))
+        return held & rivals
 
     def label(self, labels: Sequence[str], need: int, option: int | None = None) -> str:
         """`labels` has a text for each request, in which `{}` stands for its name."""
@@ -170,7 +184,9 @@ def _title(step: Step, alternative: Alternative) -> str:
         Stage.CAPACITY: "have the capacity",
         Stage.ATTRIBUTE: f"have the attribute {step.subject}",
         Stage.TAINTS: "have no untolerated taint",
+        Stage.USABLE: f"usable: {step.subject}",
         Stage.FREE: "free",
+        Stage.GROUPS: "compatible with the devices in use",
         Stage.SHARES: "have capacity left",
         Stage.COUNTERS: "have counters left",
     }[step.stage]

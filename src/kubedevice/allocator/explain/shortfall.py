@@ -1,5 +1,6 @@
 """A request that has too few devices by itself."""
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -7,8 +8,15 @@ from kubedevice.allocator.capacity import spelling
 from kubedevice.allocator.demand import Alternative
 from kubedevice.allocator.explain import conditions
 from kubedevice.allocator.explain.funnel import Funnel, Stage, Step, Survey
+from kubedevice.allocator.explain.groups import COMPATIBILITY_GROUP, describe_closed
 from kubedevice.allocator.explain.selectors import Seen, bound_of, describe_absent, read_of, values_of
-from kubedevice.allocator.explain.supply import describe_supply, largest_share, offers_of
+from kubedevice.allocator.explain.supply import (
+    counter_offers,
+    describe_supply,
+    largest_share,
+    offers_of,
+    supply_entries,
+)
 from kubedevice.allocator.problem import members
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.core import Taint
@@ -22,6 +30,7 @@ _CODES: dict[Stage, str] = {
     Stage.ATTRIBUTE: "constraint",
     Stage.TAINTS: "device-taint",
     Stage.FREE: "in-use",
+    Stage.GROUPS: COMPATIBILITY_GROUP,
     Stage.SHARES: "capacity-in-use",
     Stage.COUNTERS: "counters",
 }
@@ -57,8 +66,14 @@ class Shortfall:
         self.stage = step.stage
         self.missing = _distance(self._funnel)[1]
         self._is_scarce = step.after != 0 and step.stage <= Stage.CLASS
-        self.code: str = "too-few-devices" if self._is_scarce else _CODES[step.stage]
-        self.topic: Hashable = (self._need, self._option, step.subject) if step.before else None
+        barrier = survey.barriers[step.subject] if step.stage is Stage.USABLE else None
+        self.code: str = "too-few-devices" if self._is_scarce else barrier.code if barrier else _CODES[step.stage]
+        if step.stage is Stage.SHARES and survey.view.counter_pools:
+            entries = supply_entries(survey)
+            self.code = "counters" if all(entries[index].is_counter for index, _ in self._lacking()) else self.code
+        # The cause of a barrier has the names of the node's own pool and slices in it.
+        subject = re.sub(r"\b(pool|slice) \S+", "", step.subject) if barrier else step.subject
+        self.topic: Hashable = (self._need, self._option, subject) if step.before else None
         """Nodes with the same code and topic are told as one."""
 
     def best_offer(self) -> tuple[Any, bool] | None:
@@ -83,6 +98,9 @@ class Shortfall:
         of_class = f"class {funnel.alternative.device_class.name}"
         if self._is_scarce:
             return f"{label} {wants} of {of_class}; the node has only {left}"
+        if step.stage is Stage.USABLE:
+            usable = f"{left or 'none'} of the {step.before.bit_count()} that match"
+            return f"{label} {wants} and can use {usable}: {step.subject}"
         if step.stage >= Stage.FREE:
             barred = (each for each in funnel.steps if each.stage is Stage.TAINTS and each.after != each.before)
             return "; ".join([f"{label} {wants}", self._taken(left), *(f"it {self._taints(each)}" for each in barred)])
@@ -108,9 +126,11 @@ class Shortfall:
     def _cause(self, seen: Seen) -> str:
         step = self._step
         if step.stage is Stage.CAPACITY:
-            return "; ".join(self._capacities(seen)) or "the default share of a capacity is more than a device has"
+            return "; ".join(self._capacities(seen)) or "a default share is more than there is, or a policy refuses it"
         if step.stage is Stage.TAINTS:
             return self._taints(step)
+        if step.stage is Stage.ATTRIBUTE and step.subject in self._funnel.alternative.derived:
+            return f"for a constraint, the derived attribute {step.subject} has no value that can be compared"
         if step.stage is Stage.ATTRIBUTE:
             read = read_of("attributes", step.subject)
             if values_of(read, seen):
@@ -133,6 +153,7 @@ class Shortfall:
             most = [
                 largest_share(device.capacity[key], device.allow_multiple_allocations) for device, key in keys if key
             ]
+            most += counter_offers(self.survey.view, self._step.before, name)
             if not most:
                 yield describe_absent(read_of("capacity", name, seen[0][0]), seen)
             elif max(most) < amount:
@@ -144,12 +165,19 @@ class Shortfall:
         step, survey, matching = self._step, self.survey, self._funnel.suitable.bit_count()
         if step.stage is Stage.FREE:
             return f"{left or 'none'} of the {matching} that match {'are' if left > 1 else 'is'} free"
+        if step.stage is Stage.GROUPS:
+            cause = describe_closed(survey, step.before & ~step.after)
+            return f"{left or 'none'} of the {matching} that match can be had: {cause}"
+        what = describe_supply(survey, self._lacking()) or "a counter, which is overdrawn already"
+        return f"{left or 'none'} of the {matching} that match can be had, for lack of {what}"
+
+    def _lacking(self) -> list[tuple[int, int]]:
+        """The draws for which too little is left."""
+        step, survey = self._step, self.survey
         draws = (
             survey.problem.needs[self._need].options[self._option].shares
             if step.stage is Stage.SHARES
             else survey.problem.draws
         )
         supply = survey.problem.supply
-        short = [(i, amount) for each in members(step.before) for i, amount in draws[each] if supply[i] < amount]
-        what = describe_supply(survey, short) or "a counter, which is overdrawn already"
-        return f"{left or 'none'} of the {matching} that match can be had, for lack of {what}"
+        return [(i, amount) for each in members(step.before) for i, amount in draws[each] if supply[i] < amount]

@@ -35,7 +35,7 @@ def supply_entries(survey: Survey) -> list[SupplyEntry]:
     found = [
         SupplyEntry(True, name, counter_set, size, next(supply))
         for pool in survey.view.counter_pools
-        for (counter_set, name), size in zip(pool.counter_names, pool.counter_sizes, strict=True)
+        for (counter_set, name), size in zip(pool.counters.names, pool.counters.sizes, strict=True)
     ]
     for number, name in survey.translation.capacities:
         device = survey.view.device(number)[1]
@@ -70,6 +70,15 @@ def largest_share(capacity: Capacity, is_shareable: bool) -> Quantity:
     if policy and policy.valid_range and policy.valid_range.max is not None:
         return min(capacity.value, policy.valid_range.max)
     return capacity.value
+
+
+def counter_offers(view: NodeView, devices: int, name: str) -> Iterator[Quantity]:
+    """The most that a request can ask for under a name, of each counter that takes its value from that name."""
+    for indexed, position in map(view.place, members(devices)):
+        counters = indexed.pool.counters
+        for index, own in indexed.counters.by_request[position] if indexed.counters.by_request else ():
+            if spelling({own: None}, indexed.spec.driver, name):
+                yield largest_share(Capacity(counters.sizes[index], counters.policies[index]), is_shareable=True)
 
 
 def offers_of(view: NodeView, devices: int, name: str) -> Iterator[Quantity]:

@@ -19,7 +19,15 @@ from kubedevice.model.resources import pod_requests
 from kubedevice.model.workloads import DaemonSet, Job
 from kubedevice.simulation.reason import Reason
 
-_SHORT_OF_DEVICES = ("in-use", "capacity-in-use", "counters", "no-devices", "class", "too-few-devices")
+_SHORT_OF_DEVICES = (
+    "in-use",
+    "capacity-in-use",
+    "counters",
+    "compatibility-group",
+    "no-devices",
+    "class",
+    "too-few-devices",
+)
 
 
 class StuckPods:

@@ -167,4 +167,6 @@ class DynamicResources(Plugin):
         answer = allocate(demand, view, budget)
         if isinstance(answer, Solution):
             return NodeFit(demand, answer, mappings)
-        return CANNOT_ALLOCATE if isinstance(answer, Impossible) else OUT_OF_STEPS
+        if isinstance(answer, Impossible):
+            return Status(answer.message) if answer.message else CANNOT_ALLOCATE
+        return OUT_OF_STEPS

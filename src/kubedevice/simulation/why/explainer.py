@@ -9,7 +9,7 @@ from kubedevice.allocator.explain import Miss, Stage, describe_failure
 from kubedevice.cel import is_legacy
 from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
-from kubedevice.model.phrases import counted, some
+from kubedevice.model.phrases import some
 from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.claims import EXTENDED_RESOURCES, MissingClaim
 from kubedevice.scheduling.framework import Framework
@@ -190,27 +190,26 @@ class _Diagnosis:
 
 
 def _pool_reasons(misses: Iterable[Miss]) -> Iterator[Reason]:
-    """What is amiss with the pools that the pod's devices would come from."""
+    """What else is amiss with the pools that the pod's devices would come from."""
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for miss in misses:
-        view = miss.survey.view
-        for pool in view.pools:
-            for code, message in _troubles(pool):
-                if _matters(pool, miss):
-                    found[code].setdefault(view.node.name, message)
+        for code, message in _troubles(miss):
+            if code != miss.code:
+                found[code].setdefault(miss.survey.view.node.name, message)
     for code, by_node in found.items():
         yield Reason(code, next(iter(by_node.values())), tuple(by_node))
 
 
-def _troubles(pool: Pool) -> Iterator[tuple[str, str]]:
-    if pool.flaw:
-        yield "invalid-pool", f"pool {pool} is invalid: {pool.flaw}"
-    if not pool.complete:
-        has = f"it announces {counted(pool.expected_slices, 'slice')}, and has {len(pool.slices)}"
-        yield "incomplete-pool", f"pool {pool} is incomplete: {has}"
-    if pool.stale_slices:
-        stale = f"{some(pool.stale_slices)}, of a generation before {pool.slices[0].spec.pool.generation}"
-        yield "stale-pool", f"pool {pool} has stale slices, whose devices do not count: {stale}"
+def _troubles(miss: Miss) -> Iterator[tuple[str, str]]:
+    survey = miss.survey
+    yield from ((each.code, each.cause) for each in survey.view.troubles if _matters(each.pool, miss))
+    for step in (step for need in miss.needs for funnel in survey.funnels[need] for step in funnel.steps):
+        if step.stage is Stage.USABLE and step.after != step.before:
+            yield survey.barriers[step.subject].code, step.subject
+    for pool in survey.view.pools:
+        if pool.stale_slices and _matters(pool, miss):
+            stale = f"{some(pool.stale_slices)}, of a generation before {pool.slices[0].spec.pool.generation}"
+            yield "stale-pool", f"pool {pool} has stale slices, whose devices do not count: {stale}"
 
 
 def _matters(pool: Pool, miss: Miss) -> bool:
