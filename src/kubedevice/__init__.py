@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from kubedevice.sdk.api.edits import Status as Status
     from kubedevice.sdk.api.grants import Claim as Claim
     from kubedevice.sdk.api.grants import Grant as Grant
+    from kubedevice.sdk.api.node_resources import NodeResource as NodeResource
     from kubedevice.simulation.headroom import Headroom as Headroom
     from kubedevice.simulation.reason import Reason as Reason
 else:
@@ -43,6 +44,7 @@ else:
         "sdk.api.devices": ("Capacity", "Counters", "Device", "Health", "Taint"),
         "sdk.api.edits": ("Condition", "DeviceNode", "Edits", "Hook", "Mount", "Status"),
         "sdk.api.grants": ("Claim", "Grant"),
+        "sdk.api.node_resources": ("NodeResource",),
         "model.quantity": ("Quantity",),
         "model.semver": ("Version",),
         "model.problems": ("InputError",),

@@ -14,7 +14,7 @@ from kubedevice.drivers.options import constructor_arguments
 from kubedevice.model import names
 from kubedevice.model.phrases import nearest
 from kubedevice.model.problems import InputError, did_you_mean
-from kubedevice.sdk.api.driver import Driver, overrides
+from kubedevice.sdk.api.driver import Driver, node_work, overrides
 from kubedevice.sdk.api.errors import DriverError, place, short_path, source_files, summary
 from kubedevice.sdk.api.validation import entries, text
 from kubedevice.system.imports import make_importable
@@ -50,7 +50,7 @@ def construct(spec: str, driver_class: type[Driver], options: Mapping[str, str])
         problem = _incompleteness(driver)
     if problem:
         raise InputError(f"{_label(spec, driver_class)} {problem}")
-    for name in ("device_metadata",):
+    for name in ("device_metadata", "skip_node_operations"):
         if not isinstance(getattr(driver, name), bool):  # it may be a member of the driver's own
             log.warning(
                 "%s has a %s that is not True or False, so that option is off", _label(spec, driver_class), name
@@ -184,6 +184,13 @@ def _incompleteness(driver: Driver) -> str:
     typos = {hook: f"; is {name} a typo?" for name, hook in _near_misses(driver)}
     if not overrides(driver, "discover"):
         return f"needs a discover() method{typos.get('discover', '')}"
+    if not isinstance(driver.partition_type_attribute, str):
+        return (
+            f"has the partition_type_attribute {driver.partition_type_attribute!r}, which must be an attribute's name"
+        )
+    if driver.skip_node_operations is True:
+        work = " and ".join(node_work(driver))
+        return work and f"sets skip_node_operations, but needs the kubelet's calls for {work}"
     if not overrides(driver, "prepare") and not overrides(driver, "prepare_claim"):
         return f"needs a prepare() or prepare_claim() method{typos.get('prepare') or typos.get('prepare_claim', '')}"
     return ""

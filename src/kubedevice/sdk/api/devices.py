@@ -6,10 +6,13 @@ the node all the others.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.semver import Version
+
+if TYPE_CHECKING:
+    from kubedevice.sdk.api.node_resources import NodeResource
 
 Amount = str | int | float | Quantity
 Attributes = Mapping[str, str | int | bool | Version]
@@ -45,6 +48,11 @@ class Counters:
     _: KW_ONLY
     total: Mapping[str, Amount]
     used: Mapping[str, Amount]
+    compatibility_groups: Sequence[str] = ()
+    """Up to two names. Devices are in use together only if all have one in common, or all have none."""
+
+    def __post_init__(self) -> None:
+        _freeze(self, "compatibility_groups")
 
 
 @dataclass(frozen=True)
@@ -82,6 +90,8 @@ class Device:
     """Names for what it stands for, such as a device node's path. Devices with one in common exclude each other."""
     shares_hardware: bool = False
     """Whether it may be held together with other devices of its `hardware` that say the same."""
+    node_resources: "Mapping[str, Amount | NodeResource]" = field(default_factory=dict)
+    """What it takes of its node's `cpu`, `memory` and the like, which the scheduler then keeps from other pods."""
 
     def __post_init__(self) -> None:
         for each in ("taints", "counters", "numa_nodes", "binding_conditions", "binding_failure_conditions"):

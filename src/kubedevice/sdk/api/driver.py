@@ -116,6 +116,12 @@ class Driver:
     device_metadata: bool = False
     """Whether containers get Kubernetes' device metadata files, with their devices' attributes and network data."""
 
+    partition_type_attribute: str = ""
+    """The string attribute that tells which kind of partition a device with `counters` is, for pool status requests."""
+
+    skip_node_operations: bool = False
+    """For a driver without `prepare`, whose containers get nothing: the kubelet need not call it, where it can skip."""
+
     host_paths: Sequence[AnyPath | HostPath] = ()
     """For `manifests`: what the driver's pod mounts from its node. A privileged one gets /dev as well."""
 
@@ -139,6 +145,8 @@ class Driver:
 
         It may be called again for the same grant, after a reboot or a crash.
         """
+        if self.skip_node_operations is True:
+            return Edits()
         raise DriverError(f"{type(self).__name__} has neither a prepare() nor a prepare_claim() method")
 
     def unprepare(self, grant: Grant) -> Returns[None]:
@@ -247,6 +255,14 @@ def attach(
 def overrides(driver: Driver, method: str) -> bool:
     """Whether the driver has its own version of the method."""
     return method in vars(driver) or getattr(type(driver), method) is not getattr(Driver, method)
+
+
+def node_work(driver: Driver) -> list[str]:
+    """What the driver has that needs the kubelet's calls, and would be lost or leaked without them."""
+    methods = ("prepare", "prepare_claim", "unprepare", "unprepare_claim", "bind")
+    return [f"{each}()" for each in methods if overrides(driver, each)] + ["device_metadata"] * (
+        driver.device_metadata is True
+    )
 
 
 async def _each(driver: Driver, method: str, grants: Sequence[Grant]) -> list[Edits]:

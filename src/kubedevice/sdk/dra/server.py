@@ -12,6 +12,7 @@ from msgspec import Struct
 from kubedevice.kube import ApiError, Client, NotFound
 from kubedevice.model.core import Node
 from kubedevice.model.releases import Release, release_of
+from kubedevice.sdk.api.driver import node_work
 from kubedevice.sdk.api.errors import ApiChanged, DriverError
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.dra.registration import Registrar
@@ -198,7 +199,7 @@ async def _kubelet_release(client: Client, node_name: str) -> Release | None:
 
 
 def _desired_devices(context: DriverContext) -> DesiredDevices:
-    devices, guard = context.inventory.devices, context.guard
+    devices, guard, driver = context.inventory.devices, context.guard, context.driver
     taken = {name for name, each in devices.items() if guard.is_kept_from(each.device, Api.DRA)}
     overlaps = {name: rivals for name, each in devices.items() if (rivals := guard.overlapping(each.device))}
     for name, rivals in overlaps.items():
@@ -209,6 +210,11 @@ def _desired_devices(context: DriverContext) -> DesiredDevices:
         faults={name: slice_taint(taint) for name in devices if (taint := context.health.taint_of(name))},
         taken=taken,
         overlapped=overlaps.keys() - taken,
+        partition_type_attribute=driver.partition_type_attribute,
+        # Beside the device plugin API, only the calls tell us which devices claims have.
+        skips_node_operations=driver.skip_node_operations is True
+        and context.settings.api == "dra"
+        and not node_work(driver),
     )
 
 

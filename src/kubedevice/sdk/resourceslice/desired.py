@@ -16,11 +16,13 @@ from kubedevice.kube import Client
 from kubedevice.model.core import Taint
 from kubedevice.model.gated_fields import gates_of_devices
 from kubedevice.model.meta import ObjectMeta
-from kubedevice.model.quantity import Quantity
+from kubedevice.model.quantity import NANO, Quantity
 from kubedevice.model.releases import (
     BINDING_CONDITIONS,
+    COMPATIBILITY_GROUPS,
     CONSUMABLE_CAPACITY,
     DEFAULT_RELEASE,
+    NODE_ALLOCATABLE,
     PARTITIONS,
     TAINTS,
     Gate,
@@ -38,6 +40,7 @@ from kubedevice.model.slices import (
     SliceDevice,
     SliceSpec,
 )
+from kubedevice.model.validation.slices import off_the_steps
 from kubedevice.sdk.resourceslice.devices import MAX_TAINTS, ValidDevice
 from kubedevice.sdk.state.exclusivity import contested_hardware
 
@@ -58,11 +61,22 @@ class ServerFeatures(Struct, frozen=True):
 
     gates: frozenset[Gate] = frozenset()
     release: Release = DEFAULT_RELEASE
+    has_resource_mappings: bool = False
+    """Whether it takes node resources in the form of 1.36."""
+
+
+_ALPHA = (COMPATIBILITY_GROUPS, NODE_ALLOCATABLE)
 
 
 def gates_of(devices: Iterable[SliceDevice]) -> frozenset[Gate]:
     """The gates that the devices need, of those for which there is a fallback."""
-    return gates_of_devices(devices, (PARTITIONS, TAINTS, CONSUMABLE_CAPACITY, BINDING_CONDITIONS))
+    return gates_of_devices(devices, (PARTITIONS, TAINTS, CONSUMABLE_CAPACITY, BINDING_CONDITIONS, *_ALPHA))
+
+
+def needs_fractions(entry: SliceDevice) -> bool:
+    """Whether a server that rounds a capacity's range up to whole numbers would refuse it."""
+    policies = (each.request_policy for each in entry.capacity.values() if each.request_policy)
+    return any(any(off_the_steps((), each, NANO)) for each in policies)
 
 
 async def ask_features(client: Client, driver: str, node: str, unused_name: str) -> ServerFeatures:
@@ -91,6 +105,8 @@ class Content(Struct, frozen=True):
 
     devices: tuple[SliceDevice, ...] = ()
     counter_sets: tuple[CounterSet, ...] = ()
+    partition_type_attribute: str = ""
+    skip_node_operations: tuple[str, ...] = ()
 
 
 def lay_out(devices: Sequence[ValidDevice], release: Release = DEFAULT_RELEASE) -> tuple[list[Content], list[str]]:
@@ -227,12 +243,21 @@ class DesiredDevices(Struct, frozen=True):
     """The devices that are kept from claims by a holder whom the scheduler cannot see."""
     overlapped: Collection[str] = ()
     """Those that are kept from claims by the claims on other published devices."""
+    partition_type_attribute: str = ""
+    skips_node_operations: bool = False
+
+    @property
+    def has_alpha_fields(self) -> bool:
+        """Whether `alpha_fields` has anything to do."""
+        entries = [each.entry for each in self.devices]
+        in_devices = gates_of_devices(entries, _ALPHA) or any(map(needs_fractions, entries))
+        return bool(self.partition_type_attribute or self.skips_node_operations or in_devices)
 
     @property
     def needs_gates(self) -> bool:
         """Whether what is publishable depends on the cluster's features."""
         entries, devices = (each.entry for each in self.devices), (each.device for each in self.devices)
-        return bool(self.faults or gates_of(entries) or contested_hardware(devices))
+        return bool(self.faults or gates_of(entries) or contested_hardware(devices) or self.has_alpha_fields)
 
 
 def publishable(
@@ -246,7 +271,7 @@ def publishable(
 
     def note(gate: Gate, consequence: str, affected: Sequence[ValidDevice]) -> None:
         if affected:
-            notes.append(f"the cluster lacks the feature gate {gate.name}, so {consequence}: {_names(affected)}")
+            notes.append(f"the cluster lacks the feature gate {gate.name}, so {consequence}: {listed(affected)}")
 
     # First, so that a fault never brings out a device that overlaps the faulty one, which may be in use.
     if PARTITIONS not in gates:
@@ -258,7 +283,7 @@ def publishable(
     most_taints = MAX_TAINTS if TAINTS in gates else 0
     if withdrawn := [each for each in devices if len(each.entry.taints) > most_taints]:
         if most_taints:
-            notes.append(f"faulty devices with no room for one more taint are withdrawn: {_names(withdrawn)}")
+            notes.append(f"faulty devices with no room for one more taint are withdrawn: {listed(withdrawn)}")
         else:
             note(TAINTS, "faulty and tainted devices are withdrawn", withdrawn)
         devices = _less_the_counters_of(
@@ -268,7 +293,7 @@ def publishable(
     if CONSUMABLE_CAPACITY not in gates:
         shared = [each for each in devices if each.entry.allow_multiple_allocations]
         note(CONSUMABLE_CAPACITY, "shared devices go to one claim at a time", shared)
-        devices = [_exclusive(each) if each.entry.allow_multiple_allocations else each for each in devices]
+        devices = [exclusive(each) if each.entry.allow_multiple_allocations else each for each in devices]
     if BINDING_CONDITIONS not in gates:
         conditional = [each for each in devices if each.entry.binding_conditions]
         note(BINDING_CONDITIONS, "pods are bound without waiting for the conditions of", conditional)
@@ -282,7 +307,8 @@ def _seems_free_but_is_not(valid: ValidDevice, desired: DesiredDevices) -> bool:
     return name in desired.taken or (name in desired.overlapped and not is_counted)
 
 
-def _names(devices: Sequence[ValidDevice]) -> str:
+def listed(devices: Sequence[ValidDevice]) -> str:
+    """The first few names, for a message."""
     more = f" and {len(devices) - _NAMES_SHOWN} more" if len(devices) > _NAMES_SHOWN else ""
     return ", ".join(each.entry.name for each in devices[:_NAMES_SHOWN]) + more
 
@@ -332,7 +358,8 @@ def _less_the_counters_of(withdrawn: Sequence[ValidDevice], devices: Sequence[Va
     return [replace(each, counter_sets=tuple(map(reduced, each.counter_sets))) for each in devices]
 
 
-def _exclusive(valid: ValidDevice) -> ValidDevice:
+def exclusive(valid: ValidDevice) -> ValidDevice:
+    """The device for one claim at a time."""
     capacity = {name: Capacity(each.value) for name, each in valid.entry.capacity.items()}
     return replace(valid, entry=replace(valid.entry, allow_multiple_allocations=False, capacity=capacity))
 

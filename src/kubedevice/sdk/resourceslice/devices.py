@@ -1,7 +1,7 @@
 """From a driver's devices to their entries in slices."""
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -15,6 +15,9 @@ from kubedevice.model.slices import (
     CounterConsumption,
     CounterRequirement,
     CounterSet,
+    NodeAllocatableMapping,
+    NodeAllocatableOverhead,
+    NodeAllocatableResource,
     PoolReference,
     RequestPolicy,
     ResourceSlice,
@@ -83,7 +86,11 @@ def _validated(device: public.Device) -> ValidDevice:
         attributes=published_attributes(device),
         capacity={name: _capacity(value, f"capacity[{name}]") for name, value in entries(device.capacity, "capacity")},
         consumes_counters=tuple(
-            CounterConsumption(named.name, _counters(each.used, "used", CounterRequirement))
+            CounterConsumption(
+                named.name,
+                _counters(each.used, "used", CounterRequirement),
+                texts(each.compatibility_groups, "Counters.compatibility_groups"),
+            )
             for named, each in zip(sets, counters, strict=True)
         ),
         taints=tuple(map(slice_taint, list_of(device.taints, public.Taint, "taints"))),
@@ -91,6 +98,10 @@ def _validated(device: public.Device) -> ValidDevice:
         binds_to_node=bool(device.binding_conditions),
         binding_conditions=texts(device.binding_conditions, "binding_conditions"),
         binding_failure_conditions=texts(device.binding_failure_conditions, "binding_failure_conditions"),
+        node_allocatable_resources={
+            name: _node_resource(value, f"node_resources[{name}]")
+            for name, value in entries(device.node_resources, "node_resources")
+        },
     )
     if text(device.resource, "resource") and (problem := resource_problem(device.resource)):
         raise ValueError(problem)
@@ -128,6 +139,19 @@ def _capacity(given: public.Amount | public.Capacity, what: str) -> Capacity:
         valid_range=ValidRange(*bounds) if any(each is not None for each in bounds) else None,
     )
     return Capacity(_amount(given.value, what), None if policy == RequestPolicy() else policy)
+
+
+def _node_resource(given: Any, what: str) -> NodeAllocatableResource:
+    from kubedevice.sdk.api.node_resources import NodeResource
+
+    cost = given if isinstance(given, NodeResource) else NodeResource(given)
+    amount, *overhead = (
+        None if it is None else _amount(it, what) for it in (cost.amount, cost.per_pod, cost.per_container)
+    )
+    mapping = None if amount is None else NodeAllocatableMapping(device_multiplier=amount)
+    if capacity := text(cost.capacity, f"{what}.capacity"):
+        mapping = NodeAllocatableMapping(capacity, Quantity.parse(1) if amount is None else amount)
+    return NodeAllocatableResource(mapping, None if overhead == [None, None] else NodeAllocatableOverhead(*overhead))
 
 
 def _counters(amounts: object, field: str, kind: type[_C]) -> dict[str, _C]:

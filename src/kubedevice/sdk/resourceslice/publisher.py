@@ -51,11 +51,29 @@ def slice_name(driver: str, node: str, index: int) -> str:
 
 def content_of(stored: ResourceSlice) -> Content:
     """Without the times that the server stamps on taints."""
+    spec = stored.spec
     devices = tuple(
         replace(device, taints=tuple(replace(taint, time_added="") for taint in device.taints))
-        for device in stored.spec.devices
+        for device in spec.devices
     )
-    return Content(devices, stored.spec.shared_counters)
+    return Content(devices, spec.shared_counters, spec.partition_type_attribute, spec.skip_node_operations)
+
+
+def wanted_slices(
+    driver: str, desired: DesiredDevices, features: ServerFeatures, held: Collection[str]
+) -> tuple[list[Content], list[str]]:
+    """What the server can take of the devices, and a message for each way in which that falls short."""
+    if not desired.has_alpha_fields:
+        devices, notes = publishable(desired, features.gates, held)
+        slices, oversized = lay_out(devices, features.release)
+        return slices, notes + oversized
+    from kubedevice.sdk.resourceslice.alpha_fields import publishable_devices, with_slice_fields
+
+    devices, first = publishable_devices(desired.devices, features, held)
+    devices, notes = publishable(replace(desired, devices=devices), features.gates, held)
+    slices, oversized = lay_out(devices, features.release)
+    slices, last = with_slice_fields(slices, desired, features, driver)
+    return slices, first + notes + oversized + last
 
 
 def plan_changes(
@@ -83,8 +101,16 @@ def plan_changes(
     pool = PoolReference(node, generation, len(wanted))
 
     def spec(name: str, old: Sequence[SliceDevice] = ()) -> SliceSpec:
-        devices = _with_taint_times(wanted[name].devices, old)
-        return SliceSpec(driver, pool, node, devices=devices, shared_counters=wanted[name].counter_sets)
+        content = wanted[name]
+        return SliceSpec(
+            driver,
+            pool,
+            node,
+            devices=_with_taint_times(content.devices, old),
+            shared_counters=content.counter_sets,
+            partition_type_attribute=content.partition_type_attribute,
+            skip_node_operations=content.skip_node_operations,
+        )
 
     return Changes(
         delete=obsolete,
@@ -139,6 +165,7 @@ class Publisher:
         self._desired = DesiredDevices()
         self._features: ServerFeatures | None = None
         self._asked_at = 0.0
+        self._asked_for_alpha = False
         self._shortfalls: list[str] = []
         self._trimmed: dict[str, tuple[Content, Content]] = {}
         self._seen_versions: dict[str, str] = {}
@@ -236,7 +263,8 @@ class Publisher:
                 continue
             try:
                 is_upgraded = await self._client.release() not in (None, before.release)
-                if await self._current_features(0 if is_upgraded else FEATURES_SECONDS) != before:
+                oldest = 0 if is_upgraded else FEATURES_SECONDS
+                if await self._current_features(oldest, self._desired.has_alpha_fields) != before:
                     self.look_again()
             except ApiError as error:
                 log.debug("cannot ask the API server about its features: %s", error)
@@ -283,21 +311,24 @@ class Publisher:
     async def _wanted(self, oldest: float) -> dict[str, Content]:
         desired, features = self._desired, ServerFeatures()
         if desired.needs_gates:
-            features = await self._current_features(oldest)
-        devices, notes = publishable(desired, features.gates, self._instance.held())
-        slices, oversized = lay_out(devices, features.release)
-        for each in notes + oversized:
+            features = await self._current_features(oldest, desired.has_alpha_fields)
+        slices, notes = wanted_slices(self._driver, desired, features, self._instance.held())
+        for each in notes:
             if each not in self._shortfalls:
                 log.warning("%s: %s", self._driver, each)
-        self._shortfalls = notes + oversized
+        self._shortfalls = notes
         return {slice_name(self._driver, self._node, index): each for index, each in enumerate(slices)}
 
-    async def _current_features(self, oldest: float) -> ServerFeatures:
+    async def _current_features(self, oldest: float, with_alpha: bool) -> ServerFeatures:
         """As the server gave them less than `oldest` seconds ago."""
-        if not self._features or time.monotonic() - self._asked_at >= oldest:
+        if not self._features or time.monotonic() - self._asked_at >= oldest or with_alpha != self._asked_for_alpha:
             name = slice_name(self._driver, self._node, _UNUSED_INDEX)
-            self._features = await ask_features(self._client, self._driver, self._node, name)
-            self._asked_at = time.monotonic()
+            features = await ask_features(self._client, self._driver, self._node, name)
+            if with_alpha:
+                from kubedevice.sdk.resourceslice.alpha_fields import ask_alpha_features
+
+                features = await ask_alpha_features(self._client, self._driver, self._node, name, features)
+            self._features, self._asked_at, self._asked_for_alpha = features, time.monotonic(), with_alpha
         return self._features
 
     def _note_reply(self, request: ResourceSlice, reply: ResourceSlice) -> None:
@@ -307,7 +338,7 @@ class Publisher:
             self._trimmed[reply.name] = sent, stored
             log.warning("the API server has not stored the slice %s as it was sent", reply.name)
         if self._features and (lost := gates_of(sent.devices) - gates_of(stored.devices)):
-            self._features = ServerFeatures(self._features.gates - lost, self._features.release)
+            self._features = replace(self._features, gates=self._features.gates - lost)
             self.look_again()
 
     async def _owners(self) -> tuple[OwnerReference, ...]:

@@ -65,6 +65,9 @@ class _Device(_Stored, frozen=True, rename=None):
     plugin_id: str = ""
     hardware: tuple[str, ...] = ()
     shares_hardware: bool = False
+    node_resources: dict[str, str | int | float | Json] = {}
+    compatibility_groups: dict[str, tuple[str, ...]] = {}
+    """By counter set. Earlier releases would take them for damage in `counters`."""
 
 
 class _Grant(_Stored, frozen=True):
@@ -136,7 +139,7 @@ def _store_grant(held: PreparedDevice) -> _Grant:
     grant = held.grant
     return _Grant(
         id=grant.id,
-        device=msgspec.convert(_plain(grant.device), _Device),
+        device=_store_device(grant.device),
         pool=grant.pool,
         request=grant.request,
         configs=tuple(map(dict, grant.configs)),
@@ -151,6 +154,12 @@ def _store_grant(held: PreparedDevice) -> _Grant:
         bound=Done.BIND in held.done,
         metadata=held.result.metadata,
     )
+
+
+def _store_device(device: Device) -> _Device:
+    plain = _plain(device)
+    groups = {each["name"]: each.pop("compatibility_groups") for each in plain["counters"]}
+    return msgspec.convert(plain | {"compatibility_groups": {key: it for key, it in groups.items() if it}}, _Device)
 
 
 def _plain(value: Any) -> Any:
@@ -168,18 +177,29 @@ def _plain(value: Any) -> Any:
         return {_plain(key): _plain(each) for key, each in value.items()}
     if isinstance(value, Collection):
         return [_plain(each) for each in value]
+    if dataclasses.is_dataclass(value):
+        from kubedevice.sdk.api.node_resources import NodeResource
+
+        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(NodeResource)}
     return next((kind(value) for kind in (bool, int, float) if isinstance(value, kind)), None)
 
 
 def _load_device(stored: _Device) -> Device:
     attributes, capacity = stored.attributes.items(), stored.capacity.items()
+    fields = msgspec.structs.asdict(stored)
+    groups = fields.pop("compatibility_groups")
     converted: dict[str, Any] = {
         "attributes": {name: Version(each["version"]) if isinstance(each, dict) else each for name, each in attributes},
         "capacity": {name: Capacity(**each) if isinstance(each, dict) else each for name, each in capacity},
         "taints": [Taint(**each) for each in stored.taints],
-        "counters": [Counters(**each) for each in stored.counters],
+        "counters": [Counters(**each, compatibility_groups=groups.get(each["name"], ())) for each in stored.counters],
     }
-    return Device(**msgspec.structs.asdict(stored) | converted)
+    if stored.node_resources:
+        from kubedevice.sdk.api.node_resources import NodeResource
+
+        costs = stored.node_resources.items()
+        converted["node_resources"] = {name: NodeResource(**it) if isinstance(it, dict) else it for name, it in costs}
+    return Device(**fields | converted)
 
 
 def _load_grant(stored: _Grant, claim: Claim) -> PreparedDevice:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubedevice.model.quantity import Quantity
-from kubedevice.sdk.api.devices import Amount, Capacity, Device
+from kubedevice.sdk.api.devices import Amount, Capacity, Counters, Device
 from kubedevice.sdk.api.errors import DriverError, Taken
 from kubedevice.sdk.api.grants import Claim, Grant
 from kubedevice.sdk.state.prepared import Api, PreparedClaim, PreparedDevice, api_of
@@ -79,16 +79,20 @@ class Occupancy:
         self._index: dict[_Key, dict[Use, None]] = {}
         self._draws: dict[tuple[_Key, str], tuple[int, list[Use]]] = {}
         """By counter set and counter, until the next change: how much is drawn, and by whom."""
+        self._groups: dict[_Key, set[str] | None] = {}
+        """By counter set, likewise: the compatibility groups that all of its holders have, if it has any."""
         for each in uses:
             self.add(each)
 
     def add(self, use: Use) -> None:
         self._draws.clear()
+        self._groups.clear()
         for key in _keys(use):
             self._index.setdefault(key, {})[use] = None
 
     def remove(self, use: Use) -> None:
         self._draws.clear()
+        self._groups.clear()
         for key in set(_keys(use)):
             del self._index[key][use]
             if not self._index[key]:
@@ -142,11 +146,23 @@ class Occupancy:
         if self.is_held(use.pool, use.device.name):  # a device draws its counters once, however many share it
             return None
         for key, counters in zip(_counter_keys(use), use.device.counters, strict=True):
+            if rivals := self._incompatible(key, counters):
+                return Conflict(f"the counters {counters.name} for another compatibility group", rivals)
             for name, amount in counters.used.items():
                 drawn, rivals = self._draw_on(key, name)
                 if rivals and _nanos(amount) and drawn + _nanos(amount) > _nanos(counters.total[name]):
                     return Conflict(f"the counter {name} of {counters.name}", rivals)
         return None
+
+    def _incompatible(self, key: _Key, counters: Counters) -> list[Use]:
+        """The holders on a counter set, if they and the newcomer have no compatibility group in common."""
+        if key not in self._groups:
+            held = (it for use in self._index.get(key, ()) for it in use.device.counters if it.name == key[2])
+            groups = [set(each.compatibility_groups or ("",)) for each in held]
+            self._groups[key] = set.intersection(*groups) if groups else None
+        common = self._groups[key]
+        fits = common is None or not common.isdisjoint(counters.compatibility_groups or ("",))
+        return [] if fits else list(self._index[key])
 
     def _draw_on(self, key: _Key, counter: str) -> tuple[int, list[Use]]:
         if (key, counter) not in self._draws:
