@@ -1,6 +1,7 @@
 """Watches what the fault controller needs, cut down so that 5,000 nodes fit in memory."""
 
 import asyncio
+import dataclasses
 import logging
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -260,9 +261,14 @@ class Informers:
 
 
 async def rules_release(client: Client) -> Release | None:
-    """The oldest release with DeviceTaintRules in the version that the cluster serves, or None if it serves none."""
+    """The cluster's release, with only the version in which it serves DeviceTaintRules. None if it serves none.
+
+    A server that does not tell its release is taken for the oldest that has that version.
+    """
     try:
         version = await client.version_of(DeviceTaintRule)
     except NoResourceMatch:
         return None
-    return next(each for each in RELEASES.values() if version in each.versions_of("devicetaintrules"))
+    known = (await client.release(), *RELEASES.values())
+    release = next(each for each in known if each and version in each.versions_of("devicetaintrules"))
+    return dataclasses.replace(release, resources={version: ("devicetaintrules",)})

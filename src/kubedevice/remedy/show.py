@@ -22,7 +22,10 @@ from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
 from kubedevice.remedy.informers import rules_release
 
-NO_RULES = "the cluster serves no DeviceTaintRules (it needs the gate DRADeviceTaints, and their API version turned on)"
+NO_RULES = (
+    "the cluster serves no DeviceTaintRules (it needs the gate DRADeviceTaints, from 1.35 also DRADeviceTaintRules, "
+    "and before 1.37 their API version turned on)"
+)
 
 
 class Row(NamedTuple):
@@ -39,7 +42,7 @@ class LiveReports(NamedTuple):
 
     config_maps: list[ConfigMap]
     release: Release | None
-    """The oldest that serves rules in the cluster's version of them. None if it serves none."""
+    """As far as rules go. None if the cluster serves none."""
 
 
 def rule_version(release: Release) -> str:
