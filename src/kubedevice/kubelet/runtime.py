@@ -19,6 +19,8 @@ from kubedevice.cdi.resolver import Resolver
 from kubedevice.cdi.spec import CdiError, ContainerEdits, DeviceNode, Hook, IntelRdt, Mount, NetDevice
 from kubedevice.kubelet.state_file import store
 from kubedevice.model.core import Container, Pod
+from kubedevice.model.device_metadata import DIRECTORY, known_objects
+from kubedevice.model.meta import Json
 from kubedevice.system.clock import timestamp
 from kubedevice.system.files import remove
 from kubedevice.wire.device_plugin import Allocated, MountSpec, NodeSpec
@@ -111,6 +113,8 @@ class ContainerStart:
     intel_rdt: IntelRdt | None
     annotations: dict[str, str] = field(default_factory=dict)
     """From device plugins, for the runtime."""
+    device_metadata: dict[str, Json] = field(default_factory=dict)
+    """What it finds in its device metadata files as it starts, by path."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -193,8 +197,22 @@ def _start(
         net_devices=cdi.net_devices,
         intel_rdt=cdi.intel_rdt,
         annotations=plugins.annotations,
+        device_metadata=read_device_metadata({path: each.host_path for path, each in mounts.items()}),
     )
     return start, [*plugins.warnings, *map(str, cdi.conflicts)]
+
+
+def read_device_metadata(mounts: Mapping[str, str]) -> dict[str, Json]:
+    """The first object in a known version of each device metadata file that is mounted and can be read.
+
+    `mounts` goes from the path in the container, which is also the result's key, to that on the host.
+    """
+    found = {}
+    for path, source in mounts.items():
+        if path.startswith(f"{DIRECTORY}/") and os.path.isfile(source):
+            with contextlib.suppress(OSError, ValueError, StopIteration):
+                found[path] = next(known_objects(Path(source).read_bytes()))[1]
+    return found
 
 
 class Sandbox(msgspec.Struct, frozen=True, rename="camel"):

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from kubedevice.kubelet import ContainerStart
-from kubedevice.model.device_metadata import DIRECTORY, known_objects
+from kubedevice.kubelet.runtime import read_device_metadata
 from kubedevice.model.meta import Json
 
 
@@ -28,8 +27,7 @@ class Container:
     @property
     def device_metadata(self) -> dict[str, Json]:
         """What it would read now in each device metadata file, by path: the first object in a version that we know."""
-        files = {path: Path(source) for path, source in self.mounts.items() if path.startswith(f"{DIRECTORY}/")}
-        return {path: next((it for _, it in known_objects(each.read_bytes())), {}) for path, each in files.items()}
+        return read_device_metadata(self.mounts)
 
     @staticmethod
     def of(start: ContainerStart) -> "Container":

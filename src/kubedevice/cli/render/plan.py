@@ -1,5 +1,6 @@
 """The results of `plan` and `run`, for people and for programs."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -183,6 +184,7 @@ def _container_document(container: "ContainerStart") -> Json:
         "additionalGids": container.additional_gids,
         "netDevices": container.net_devices,
         "intelRdt": container.intel_rdt,
+        "deviceMetadata": container.device_metadata,
     }
     return {"name": container.name} | always | {key: value for key, value in if_any.items() if value}
 
@@ -225,9 +227,11 @@ def _edits(container: "ContainerStart") -> Iterator[tuple[str, str]]:
     yield from (("env", f"{name}={value}") for name, value in sorted(container.env.items()))
     for node in container.device_nodes:
         yield "device", f"{node.path} <- {node.host_path}" + (f" ({node.permissions})" if node.permissions else "")
-    for mount in container.mounts:
+    for mount in (each for each in container.mounts if each.container_path not in container.device_metadata):
         flags = f" ({','.join(mount.options)})" if mount.options else ""
         yield "mount", f"{mount.container_path} <- {mount.host_path}{flags}"
+    for path, content in container.device_metadata.items():
+        yield "metadata", "\n".join([path, json.dumps(content.get("requests"), ensure_ascii=False)])
     yield from (("hook", f"{hook.hook_name}: {' '.join([hook.path, *hook.args[1:]])}") for hook in container.hooks)
     yield from (("group", str(gid)) for gid in container.additional_gids)
     yield from (("network", f"{each.name} <- {each.host_interface_name}") for each in container.net_devices)
