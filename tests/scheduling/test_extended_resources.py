@@ -9,6 +9,7 @@ from kubedevice.scheduling.profile import ScoringStrategy
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why.explainer import Explainer
 from tests.support.manifests import (
+    device,
     device_class,
     gpus,
     holding,
@@ -94,3 +95,27 @@ def test_a_quota_counts_the_devices_once_under_each_name(asked, limited):
     pods = (pod(name, limits={asked: 1}) for name in "abc")
     objects = node(), CLASS, resource_slice(gpus(4)), quota | {"spec": {"hard": {f"requests.{limited}": "2"}}}, *pods
     assert [each.fits for each in kubedevice.plan(*objects, release="1.36").pods] == [True, True, False]
+
+
+def sharing(capacity="shares", **metadata):
+    served = device_class(extendedResourceName=GPU, extendedResourceRequest={"capacity": {"requests": {capacity: 10}}})
+    card = device("gpu-0", capacity={"shares": 25}, allowMultipleAllocations=True)
+    return node(), served | {"metadata": served["metadata"] | metadata}, resource_slice([card])
+
+
+FITS, NO = "fits", "does-not-fit"
+
+
+@pytest.mark.parametrize(
+    ("objects", "is_on", "verdicts"),
+    [
+        (sharing(), True, [FITS, FITS, NO]),
+        (sharing("unpublished"), True, [NO, NO, NO]),
+        (sharing(), False, [FITS, NO, NO]),
+        (sharing(resourceVersion="1"), False, ["undecided"] * 3),
+    ],
+)
+def test_a_class_may_ask_a_share_for_each_unit(objects, is_on, verdicts):
+    pods, gates = (pod(name, limits={GPU: 1}) for name in "abc"), f"DRAExtendedResourceCapacity={is_on}"
+    found = kubedevice.plan(*objects, *pods, release="1.38", feature_gates=gates, explain=True)
+    assert [each.verdict for each in found.pods] == verdicts

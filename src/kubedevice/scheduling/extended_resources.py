@@ -9,7 +9,7 @@ from kubedevice.model.core import PodSpec, RequestMapping
 from kubedevice.model.quantity import NANO
 from kubedevice.model.releases import EXTENDED_RESOURCE, Release
 from kubedevice.model.resources import container_requests
-from kubedevice.model.slices import DeviceClass
+from kubedevice.model.slices import CapacityRequirements, DeviceClass
 
 IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
 
@@ -26,6 +26,11 @@ def classes_by_resource(classes: Collection[DeviceClass], configuration: Configu
     return named
 
 
+def capacity_of(device_class: DeviceClass) -> CapacityRequirements | None:
+    """What each unit of the class's extended resource asks of a device, if it is not the whole of it."""
+    return request.capacity if (request := device_class.spec.extended_resource_request) else None
+
+
 class _Need(NamedTuple):
     """What one container asks of one resource."""
 
@@ -40,19 +45,20 @@ class _Need(NamedTuple):
 
 
 def extended_requests(
-    spec: PodSpec, classes: Mapping[str, str], release: Release
+    spec: PodSpec, classes: Mapping[str, str], release: Release, capacities: Mapping[str, CapacityRequirements] = {}
 ) -> tuple[ClaimSpec, tuple[RequestMapping, ...]]:
     """The requests for the pod's resources that `classes` maps to a class, and which container uses each.
 
-    The mappings begin with one for each request, in the same order.
+    `capacities` go by resource. The mappings begin with one for each request, in the same order.
     """
     needs, borrowed = list(_needs(spec, classes)), list[RequestMapping]()
     if release.reuses_devices_of_init_containers:
         needs, borrowed = _with_reuse(needs)
-    requests = (
-        Request(each.request, ExactRequest(classes[each.resource], allocation_mode="ExactCount", count=each.devices))
-        for each in needs
-    )
+    requests = []
+    for each in needs:
+        class_name, capacity = classes[each.resource], capacities.get(each.resource)
+        exactly = ExactRequest(class_name, allocation_mode="ExactCount", count=each.devices, capacity=capacity)
+        requests.append(Request(each.request, exactly))
     own = (RequestMapping(each.container, each.resource, each.request) for each in needs)
     return ClaimSpec(DeviceClaim(tuple(requests))), (*own, *borrowed)
 

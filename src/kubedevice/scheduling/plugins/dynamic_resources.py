@@ -1,19 +1,19 @@
 """Finds the devices for a pod's ResourceClaims, and for the extended resources that a DeviceClass serves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from kubedevice.allocator import Demand, Impossible, Solution, allocate
 from kubedevice.model.claims import MAX_CONSUMERS, Allocation, ClaimSpec, ResourceClaim
 from kubedevice.model.core import NodeSelector, Pod, RequestMapping
 from kubedevice.model.meta import TRANSLATED
 from kubedevice.model.phrases import some
-from kubedevice.model.releases import OPTIONAL_NODE_OPERATIONS, Release
+from kubedevice.model.releases import EXTENDED_RESOURCE_CAPACITY, OPTIONAL_NODE_OPERATIONS, Release
 from kubedevice.model.selectors import selects
 from kubedevice.scheduling.claims import consumer
-from kubedevice.scheduling.extended_resources import extended_requests
+from kubedevice.scheduling.extended_resources import capacity_of, extended_requests
 from kubedevice.scheduling.interface import Explanation, Plugin, Scores, scaled_to_highest
 from kubedevice.scheduling.outcome import NodeFit, Outcome, Status, Verdict
-from kubedevice.scheduling.snapshot import NodeInfo
+from kubedevice.scheduling.snapshot import NodeInfo, NodeSet
 
 
 class _CannotAllocate(Status, frozen=True):
@@ -76,6 +76,9 @@ class DynamicResources(Plugin):
         self._classes = {
             name: snapshot.classes[name] for name in snapshot.requests(self.spec) if name in snapshot.classes
         }
+        classes = snapshot.inventory.classes
+        self._capacities = {name: x for name, each in self._classes.items() if (x := capacity_of(classes[each]))}
+        self._heeds_capacities = snapshot.configuration.enables(EXTENDED_RESOURCE_CAPACITY)
         self._demands = {frozenset[str](): (Demand(self._pending, snapshot.inventory), tuple[RequestMapping, ...]())}
         self.widest_demand = self._demand_for(frozenset(self._classes))[0]
         """On a node that has no device plugin."""
@@ -129,6 +132,16 @@ class DynamicResources(Plugin):
     def limits_copies(self) -> bool:
         return False
 
+    def not_evaluated(self, node: NodeInfo | None, fitting: Callable[[], NodeSet]) -> str:
+        for name in () if self._heeds_capacities else self._capacities:
+            if node and self.snapshot.is_from_class(name, node):
+                return (
+                    f"the class {self._classes[name]} has an extendedResourceRequest while the feature gate "
+                    f"{EXTENDED_RESOURCE_CAPACITY.name} is off, so the scheduler may refuse the pod or give it whole "
+                    "devices; turn the gate on, or remove the field"
+                )
+        return ""
+
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         for name, suitable in self._class_reach.items():
             if not selects(suitable, node.node):
@@ -153,7 +166,8 @@ class DynamicResources(Plugin):
     def _demand_for(self, resources: frozenset[str]) -> tuple[Demand, tuple[RequestMapping, ...]]:
         if resources not in self._demands:
             classes = {name: self._classes[name] for name in resources}
-            claim, mappings = extended_requests(self.spec, classes, self.snapshot.configuration.release)
+            capacities = self._capacities if self._heeds_capacities else {}
+            claim, mappings = extended_requests(self.spec, classes, self.snapshot.configuration.release, capacities)
             claims = [*self._pending, claim] if mappings else self._pending
             self._demands[resources] = Demand(claims, self.snapshot.inventory), mappings
         return self._demands[resources]
