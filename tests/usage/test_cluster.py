@@ -3,6 +3,8 @@ import pytest
 from kubedevice.analysis.permissions import Gap
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
+from kubedevice.simulation.planner import Planner
+from kubedevice.usage.cluster import usage_after
 from tests.support.manifests import (
     DRIVER,
     device,
@@ -11,13 +13,14 @@ from tests.support.manifests import (
     holding,
     manifest,
     node,
+    place,
     pod,
     resource_slice,
     running,
     template,
     wish,
 )
-from tests.usage.samples import GPU, ONE, PARTS, RULE, SHARED, brief, usage_of
+from tests.usage.samples import GPU, ONE, PARTS, RULE, SHARED, brief, inputs_of, usage_of
 
 HELD = holding("c", "gpu-0", reserved_for=["p"])
 MAPPING = {"containerName": "main", "resourceName": GPU, "requestName": "r0"}
@@ -37,6 +40,15 @@ def plugin_node(capacity, healthy):
     return manifest("Node", "node-1", status={"capacity": {GPU: capacity}, "allocatable": {GPU: healthy}})
 
 
+def grouped(name, *groups):
+    use = {"counterSet": "card", "counters": {"slots": {"value": "1"}}, "compatibilityGroups": list(groups)}
+    return device(name) | {"consumesCounters": [use]}
+
+
+MODES = resource_slice(
+    [grouped("a", "mig"), grouped("b", "mig", "mps"), grouped("c", "mps"), grouped("d")],
+    counters={"card": {"slots": 9}},
+)
 CASES = {
     "in the order of their numbers": ([resource_slice(gpus(11)[:1:-8])], ["gpu-2 free", "gpu-10 free"]),
     "held": ([ONE, HELD, running("p", claims=["c"])], ["gpu-0 held p"]),
@@ -60,6 +72,7 @@ CASES = {
     "no longer published": ([HELD], ["gpu-0 held p"]),
     "a partition": ([PARTS, holding("c", "a")], ["a held", "b free", "w blocked"]),
     "a whole card": ([PARTS, holding("c", "w")], ["a blocked", "b blocked", "w held"]),
+    "compatibility groups": ([MODES, holding("c", "a")], ["a held", "b free", "c blocked", "d blocked"]),
     "a share": ([SHARED, share("p", "6")], ["gpu-0 partly-held p"]),
     "shares that leave less than the least": ([SHARED, share("p", "4"), share("q", "4")], ["gpu-0 held p q"]),
     "a slice's taint": ([tainted("NoSchedule"), HELD], ["gpu-0 tainted p"]),
@@ -99,6 +112,7 @@ def test_causes_are_named():
         ([resource_slice(gpus(1), name=name, of=2) for name in "ab"], "duplicate device name"),
         ([ONE, running("p", claims=["absent"])], "default/p: bound, but with a claim that the input lacks"),
         ([plugin_node(2, 1), running("p", limits={GPU: 2})], "has only 1 healthy"),
+        ([node(), resource_slice(gpus(1), skipNodeOperations=["*"])], "does not declare"),
     ],
 )
 def test_warnings(objects, says):
@@ -112,3 +126,13 @@ def test_a_device_whose_holder_may_be_hidden_is_not_free(hidden, states):
     usage = usage_of(ONE, plugin_node(1, 1), gaps=[Gap(hidden)])
     assert [each.state for each in usage.devices] == states
     assert f"may not list {Gap(hidden)}" in usage.warnings[0]
+
+
+def test_a_pod_that_a_class_serves_holds_nothing_of_a_dead_plugin():
+    host = node(room={GPU: "0"})
+    host["status"]["capacity"] = {GPU: "2"}
+    inputs = inputs_of(host, device_class(extendedResourceName=GPU), ONE, pod("p", limits={GPU: 1}))
+    planner = Planner(inputs.scenario())
+    place(planner, *planner.scenario.pods)
+    usage = usage_after(inputs, planner)
+    assert (brief(usage.devices), usage.warnings) == (["gpu-0 held p", f"2 of {GPU} tainted"], [])

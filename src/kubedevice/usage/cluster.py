@@ -1,7 +1,7 @@
 """Who holds what in files or a live cluster, as it is or as a plan leaves it, and which pods wait."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from kubedevice.analysis.answers import Plan, PodPlan
@@ -17,6 +17,7 @@ from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import some
 from kubedevice.model.quantity import NANO
 from kubedevice.model.resources import allocatable, pod_requests
+from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.scenario import Scenario, of_kind
 from kubedevice.system.caches import by_identity
@@ -24,13 +25,9 @@ from kubedevice.usage.devices import UNHEALTHY, DeviceUse, Holder, State, Usage,
 from kubedevice.usage.published import DeviceId, dra_devices, pool_warnings
 
 
-def _plugin_devices(
-    nodes: Iterable[Node], bound: Iterable[tuple[Pod, str]], from_classes: Collection[str], idle: State
-) -> Usage:
-    """Counts device plugins' devices. The API server knows only how many a node has and a pod asks for.
-
-    DRA serves the resources `from_classes` on the nodes that do not list them.
-    """
+def _plugin_devices(snapshot: Snapshot, bound: Iterable[tuple[Pod, str]], idle: State) -> Usage:
+    """Counts device plugins' devices. The API server knows only how many a node has and a pod asks for."""
+    nodes = snapshot.inventory.nodes.values()
     capacities = {(node.name, name): sizes for node in nodes for name, sizes in _capacities(node)}
     held: dict[tuple[str, str], list[tuple[Pod, int]]] = defaultdict(list)
     requests = by_identity(pod_requests)
@@ -38,7 +35,9 @@ def _plugin_devices(
         extended = pod.status.extended_resource_claim_status
         claimed = {each.resource_name for each in extended.request_mappings} if extended else ()
         for name, amount in requests(pod.spec).items():
-            is_from_plugin = (node, name) in capacities or name not in from_classes
+            is_from_plugin = (node, name) in capacities or name not in snapshot.classes
+            if is_from_plugin and not pod.status.phase and node in snapshot.nodes:  # the plan has placed it
+                is_from_plugin = not snapshot.is_from_class(name, snapshot.nodes[node])
             if is_extended_resource(name) and is_from_plugin and name not in claimed:
                 held[node, name].append((pod, amount // NANO))
     usage = Usage([], [])
@@ -110,7 +109,7 @@ def _usage(inputs: Inputs, planner: Planner, bound: BoundPods) -> Usage:
     inventory = planner.snapshot.inventory
     pods = [*(pod for pod in _given_pods(inputs) if pod.is_done), *(pod for pod, _ in bound)]
     holders, nodes = _holders(planner, pods)
-    counted = _plugin_devices(inventory.nodes.values(), bound, planner.snapshot.classes, idle(Pod))
+    counted = _plugin_devices(planner.snapshot, bound, idle(Pod))
     devices = dra_devices(inventory, holders, nodes, idle(ResourceClaim)) + counted.devices
     warnings = [*pool_warnings(inventory), *counted.warnings]
     if hidden := device_gaps(inputs.gaps):

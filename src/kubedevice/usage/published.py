@@ -32,18 +32,26 @@ def dra_devices(
 
 
 def pool_warnings(inventory: Inventory) -> Iterator[str]:
-    """A warning for each pool that is invalid or incomplete."""
+    """A warning for each pool that is invalid or incomplete, or whose devices need a feature that is off."""
     for pool in inventory.pools.values():
         if pool.flaw:
             yield f"the pool {pool} is invalid, so that even its free devices cannot be allocated: {pool.flaw}"
         elif not pool.complete:
             yield f"the pool {pool} is incomplete: it has {len(pool.slices)} of {pool.expected_slices} slices"
+        for cause in dict.fromkeys(cause for indexed in pool.slices for cause in _barred(inventory, indexed)):
+            yield f"in the pool {pool}, some free devices cannot be allocated: {cause}"
+
+
+def _barred(inventory: Inventory, indexed: IndexedSlice) -> Iterator[str]:
+    yield from (each.cause for each in indexed.barriers if each.devices)
+    if indexed.spec.skip_node_operations and (node := indexed.spec.node_name) in inventory.nodes:
+        yield from (each.cause for each in inventory.view(node).barriers if each.code == "node-feature")
 
 
 def _of_pool(
     pool: Pool, sources: Mapping[int, str], holders: Mapping[DeviceId, Sequence[Holder]], idle: State
 ) -> Iterator[DeviceUse]:
-    takers = _takers(pool)
+    takers, grouped = _takers(pool), _grouped_in_use(pool)
     for indexed in pool.slices:
         for position, device in enumerate(indexed.spec.devices):
             taints = tuple(
@@ -51,7 +59,9 @@ def _of_pool(
                 for each in indexed.taints.get(position, ())
             )
             short = _short_counters(indexed, position)
-            state = _held(device, pool.uses.get(device.name)) or (State.BLOCKED if short else idle)
+            rivals = [name for counter in short for name in takers.get(counter, ())]
+            rivals += _incompatible(indexed, position, grouped)
+            state = _held(device, pool.uses.get(device.name)) or (State.BLOCKED if short or rivals else idle)
             yield DeviceUse(
                 indexed.spec.node_name or device.node_name,
                 device.name,
@@ -60,7 +70,7 @@ def _of_pool(
                 taints,
                 pool.driver,
                 pool.name,
-                blocked_by=tuple(dict.fromkeys(name for counter in short for name in takers.get(counter, ()))),
+                blocked_by=tuple(dict.fromkeys(rivals)),
                 attributes={name: _plain(each) for name, each in device.attributes.items()},
                 capacity={name: each.value for name, each in device.capacity.items()},
             )
@@ -75,6 +85,24 @@ def _takers(pool: Pool) -> dict[int, list[str]]:
                 if amount:
                     takers.setdefault(counter, []).append(indexed.spec.devices[position].name)
     return takers
+
+
+def _grouped_in_use(pool: Pool) -> dict[int, list[str]]:
+    """By counter set that has compatibility groups, the held devices on it."""
+    held: dict[int, list[str]] = {}
+    for indexed in pool.slices:
+        for position, groups in enumerate(indexed.counters.groups):
+            for counter_set, _ in groups if indexed.in_use >> position & 1 else ():
+                held.setdefault(counter_set, []).append(indexed.spec.devices[position].name)
+    return held
+
+
+def _incompatible(indexed: IndexedSlice, position: int, held: Mapping[int, list[str]]) -> Iterator[str]:
+    """The held devices on those counter sets where they have no compatibility group in common with this one."""
+    if indexed.counters.groups and not indexed.in_use >> position & 1:
+        for counter_set, groups in indexed.counters.groups[position]:
+            if not groups & indexed.pool.counters.grouped_sets[counter_set].open_groups():
+                yield from held.get(counter_set, ())
 
 
 def _short_counters(indexed: IndexedSlice, position: int) -> list[int]:
