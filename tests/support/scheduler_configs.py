@@ -69,7 +69,7 @@ TAKEN = {
         plugins(multiPoint="-TaintToleration", filter="TaintToleration"),
         {"weights": {"TaintToleration": 0}},
     ),
-    "no preemption": (plugins(postFilter="-*"), {"preempts": False}),
+    "no preemption": (plugins(postFilter="-*"), {"preempts": False, "deallocates": False}),
     "gates hold without their plugin": (plugins(multiPoint="-SchedulingGates"), {}),
     "MostAllocated": (
         fit("MostAllocated", resources=[{"name": "example.com/gpu", "weight": 3}, {"name": "cpu"}]),

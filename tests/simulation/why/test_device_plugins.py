@@ -81,11 +81,6 @@ CASES = {
         "1 of the class gpu",
         "claim 1 device|only part of a device's memory",
     ),
-    "a name at 0 hides the class": (
-        [node(room={GPU: "0"}), device_class(extendedResourceName=GPU), resource_slice(gpus(1)), ASKING],
-        "the class gpu serves that name only on nodes that do not list it",
-        "claim 1 device",
-    ),
     "a claim where there is only a plugin": (
         [node(room={GPU: "4"}), *CLAIMING],
         f"the node offers 4 of {GPU} through a device plugin",
@@ -165,3 +160,11 @@ def test_the_plain_name_may_stand_for_partitions(product, loss):
 )
 def test_a_cluster_without_any_device_plugin(cluster, is_missing):
     assert any("is its device plugin installed?" in each.message for each in reasons(cluster, ASKING)) is is_missing
+
+
+def test_a_name_at_0_hides_the_class_in_1_34():
+    objects = node(room={GPU: "0"}), device_class(extendedResourceName=GPU), resource_slice(gpus(1)), ASKING
+    [found] = kubedevice.plan(objects, explain=True, release="1.34", feature_gates="DRAExtendedResource=true").pods
+    [reason] = found.reasons
+    assert "serves that name only on nodes that do not list it" in " ".join([reason.message, *reason.also])
+    assert any("claim 1 device" in each for each in reason.fixes)
