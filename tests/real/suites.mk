@@ -22,7 +22,7 @@ $(eval $(call suite,fixes,--no-node --gates $(ALPHA),test_fixes.py test_dealloca
 $(eval $(call suite,rollout,--no-node,test_rollout.py))
 $(eval $(call suite,admission,--no-node,test_admission.py))
 $(eval $(call suite,live,--no-node,test_live.py))
-$(eval $(call suite,cel,--no-node,test_cel.py))
+$(eval $(call suite,cel,--no-node,test_cel.py test_gates.py))
 $(eval $(call suite,stuck,,test_stuck.py))
 $(eval $(call suite,device-plugin,,test_device_plugin.py))
 $(eval $(call suite,why-device-plugin,,test_why_device_plugin.py))
@@ -43,6 +43,9 @@ $(eval $(call suite,bodies,--no-node --gates $(ALPHA),test_openapi.py test_patch
 $(eval $(call suite,structured,--version 1.30.3,test_structured.py))
 $(eval $(call suite,classic,--version 1.31.4 --gates DRAControlPlaneController=true,test_classic.py))
 $(eval $(call suite,device-plugin-1.29.4,--version 1.29.4,test_device_plugin.py -k released))
+ALONE := DRAPartitionableDevices DRADeviceTaints DRAConsumableCapacity DRAExtendedResource DRADeviceBindingConditions
+$(foreach g,$(ALONE),$(eval $(call suite,$g,--no-node --gates $g=true,test_gates.py)))
+$(eval $(call suite,beta-off,--no-node --gates DRAAdminAccess=false$(,)DRAPrioritizedList=false,test_gates.py))
 $(foreach v,1.30.3 1.31.4 1.34.3,$(eval $(call suite,kubectl-$v,--version $v --no-node,test_kubectl.py)))
 $(foreach v,1.31.4 1.32.3 1.33.4,$(eval $(call suite,dice-$v,--version $v,test_serve.py -k dice_reach)))
 

@@ -60,6 +60,7 @@ def test_plan_gives_the_verdict_and_devices_of_the_real_cluster(name):
     finally:
         kubectl("delete", "pods", "--all", "--force", "--wait=false")
         kubectl("delete", "resourceclaims,devicetaintrules,deviceclasses,resourceslices", "--all")
-    answer = kubedevice.plan(objects, release="1.34", feature_gates=gates, explain=True).pods[-1]
+    answer = kubedevice.plan(objects, release="1.34", feature_gates=gates).pods[-1]
     assert planned_devices(answer) == devices == (case.on if gate_is_on(case.gate) else case.off)
-    assert any("binding" in each.code for each in answer.reasons) == waits
+    results = (result for each in answer.allocations.values() for result in each.devices.results)
+    assert any(each.binding_conditions for each in results) == waits

@@ -26,6 +26,7 @@ from kubedevice.scheduling.claims import (
 from kubedevice.scheduling.extended_resources import extended_requests
 from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
+from kubedevice.scheduling.plugins.dynamic_resources import CANNOT_ALLOCATE
 from kubedevice.scheduling.plugins.node_allocatable import DeviceCosts
 from kubedevice.scheduling.profile import Profile
 from kubedevice.scheduling.snapshot import Snapshot
@@ -34,6 +35,7 @@ from kubedevice.simulation.creation import Creation
 from kubedevice.simulation.deallocation import Deallocation
 from kubedevice.simulation.not_evaluated import not_evaluated, queued_workloads
 from kubedevice.simulation.scenario import Scenario
+from kubedevice.simulation.unknown_fields import UnknownFields
 from kubedevice.simulation.volumes import VolumeControllers
 from kubedevice.simulation.what_if import as_copy
 from kubedevice.simulation.workloads import replacement
@@ -63,6 +65,7 @@ class Planner:
         inventory = Inventory(scenario.nodes, scenario.slices, scenario.classes, scenario.rules, scenario.configuration)
         self.snapshot = Snapshot(inventory, dict(scenario.claims), scenario.listers())
         self.framework = Framework(self.snapshot, budget, profiles)
+        self.unknown_fields = UnknownFields(scenario, self.snapshot)
         self._volumes = VolumeControllers(self.snapshot)
         self.creation = Creation(scenario, self.snapshot, scenario.configuration.release)
         for key, claim in scenario.claims.items():
@@ -150,6 +153,8 @@ class Planner:
                 return refusal.outcome()
         if not doubt and may_preempt and outcome.misses:
             doubt = self._unknown_priority(pod, outcome)
+        if not doubt and (outcome.node or CANNOT_ALLOCATE in outcome.misses or outcome.verdict is Verdict.ERROR):
+            doubt = self.unknown_fields.doubt(pod, pending.claims.values(), outcome.node)
         if doubt:
             return dataclasses.replace(outcome, verdict=Verdict.UNDECIDED, message=doubt, code=NOT_EVALUATED)
         return outcome
@@ -205,6 +210,8 @@ class Planner:
             if self.creation.admitted(written.pod)[1] or self.framework.not_evaluated(pod):
                 return ""
             if found := self.framework.node_for(candidate, node_name):
+                if self.unknown_fields.doubt(pod, candidate.claims, found):
+                    return ""
                 snapshot, node = self.snapshot, self.snapshot.nodes[found]
                 classes = {k: v for k, v in snapshot.classes.items() if snapshot.is_from_class(k, node)}
                 spec, _ = extended_requests(pod.spec, classes, snapshot.configuration.release)

@@ -224,6 +224,17 @@ def test_what_is_freed_goes_to_other_pods_whatever_the_order(smaller, order):
     assert planned((1, 1), TWO, *[pod("new", limits={GPU: 1}), smaller][::order]).fits
 
 
+@pytest.mark.parametrize(
+    ("release", "gates", "deletes"),
+    [("1.34", "", 1), ("1.34", "MaxUnavailableStatefulSet=true", 2), ("1.36", "", 1), ("1.37", "", 2)],
+)
+def test_a_stateful_set_replaces_several_pods_at_once_only_with_its_gate(release, gates, deletes):
+    larger = edit(2, STATEFUL, updating(maxUnavailable=2), gpus=2)
+    [found] = planned((2,), SET, larger, release=release, feature_gates=gates).workloads
+    assert (found.verdict, found.placed, len(found.deletes)) == (NO, deletes - 1, deletes)
+    assert planned((2,), SET, edit(2, STATEFUL, updating(maxUnavailable=2)), release=release).fits
+
+
 def test_a_pending_pod_takes_what_is_freed_before_the_new_revision_can():
     said = {"conditions": [{"type": "PodScheduled", "status": "False", "message": "no room"}]}
     waiting = pod("waiting", limits={GPU: 1}, status={"phase": "Pending"} | said)
