@@ -103,7 +103,7 @@ class TestLive:
 
 @pytest.mark.parametrize("claim", [greedy_first, nic_last])
 def test_the_scheduler_times_out_where_we_warn_and_not_after_our_advice(tmp_path, claim):
-    order, selector = kubedevice.plan(claim(), explain=True).pods[0].reasons[0].fixes
+    order, selector = kubedevice.plan(claim(), explain=True, release="1.34").pods[0].reasons[0].fixes
     assert order.endswith("as r1, r0")
     variants = claim(), claim(order=(1, 0)), claim(narrower=selector.split("`")[1])
     assert [ask_scheduler(tmp_path, each)[0]["verdict"] for each in variants] == ["timeout", "fits", "fits"]

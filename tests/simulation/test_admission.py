@@ -158,7 +158,13 @@ def test_what_stops_each_pod_in_turn(name):
 @pytest.mark.parametrize(("release", "fits"), [("1.34", True), ("1.35", False)])
 def test_newer_releases_count_a_claim_as_its_extended_resource(release, fits):
     objects = [NODE, device_class(extendedResourceName="example.com/dra"), resource_slice(gpus(1)), ONE]
-    plan = kubedevice.plan(objects, quota({"requests.example.com/dra": 0}), pod("p", templates=["t"]), release=release)
+    plan = kubedevice.plan(
+        objects,
+        quota({"requests.example.com/dra": 0}),
+        pod("p", templates=["t"]),
+        release=release,
+        feature_gates="DRAExtendedResource=true",
+    )
     assert plan.fits == fits
 
 
