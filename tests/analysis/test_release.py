@@ -171,6 +171,26 @@ UNKNOWN = {
         [device_class(), SLICE, stored(claim("c", wish(), constraints=[{"novelty": "a/b"}]))],
         "undecided",
     ),
+    "a new kind of request": (
+        [device_class(), SLICE, stored(claim("c", requests=[{"name": "r", "novelty": {}}]))],
+        "undecided",
+    ),
+    "a new kind of selector": (
+        [device_class(), SLICE, stored(claim("c", wish(selectors=[{"novelty": {}}])))],
+        "undecided",
+    ),
+    "a new kind of attribute": (
+        [
+            device_class(),
+            stored(resource_slice([device("a", {"x": {"novelty": 1}})])),
+            claim("c", wish(where='device.attributes["gpu.example.com"].x == 1')),
+        ],
+        "undecided",
+    ),
+    "a new way to select nodes": (
+        [device_class(), stored(resource_slice(gpus(1), None, novelty=True)), CLAIM],
+        "undecided",
+    ),
     "in a rule": ([device_class(), SLICE, CLAIM, _newer(RULE)], "undecided"),
     "in a pool that is too small": ([device_class(), _newer(SLICE), claim("c", wish(2))], "undecided"),
     "in another driver's pool": (

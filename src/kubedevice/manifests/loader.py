@@ -28,7 +28,7 @@ from kubedevice.model.phrases import some
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, invalid, quoted
 from kubedevice.model.release_fields import absent_fields
 from kubedevice.model.slices import ResourceSlice, SliceSpec
-from kubedevice.model.unknown_fields import with_unknown_fields
+from kubedevice.model.unknown_fields import unknown_fields, with_unknown_fields
 from kubedevice.model.validation import (
     MOST_PROBLEMS,
     SelectorCheck,
@@ -397,6 +397,8 @@ class _Reader:
                 if not obj.metadata.resource_version:
                     found = self._unless_rendered(raw, origin, [*found, *written.new_object(raw)])
                     self._note_release_bound(raw, origin, raw, ())
+                elif unknown_fields(obj):  # one of those may be what stands for a field that seems to be missing
+                    found = [each for each in found if each.reason is not ErrorType.REQUIRED]
                 problems += [each for each in found if not _is_trimmed_uid(each) and not _follows_from(each, problems)]
             (self.result.invalid.append if problems else self._keep)(Manifest(obj, origin, raw["apiVersion"]))
         self.findings += (_invalid_or_unrendered(raw, origin, problem) for problem in problems)
