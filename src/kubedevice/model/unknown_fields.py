@@ -4,12 +4,14 @@ It is an annotation on the typed object, so that it outlasts a dump. No object t
 """
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from kubedevice.model.meta import Object
+from kubedevice.model.claims import Request
+from kubedevice.model.meta import Object, StrictStruct
 from kubedevice.model.problems import ErrorType, MapKey, Problem
+from kubedevice.model.slices import Attribute, Selector
 
 T = TypeVar("T", bound=Object)
 ANNOTATION = "kubedevice.io/unknown-fields"
@@ -29,7 +31,23 @@ def with_unknown_fields(obj: T, problems: Iterable[Problem]) -> T:
     # Those of a spec come first, and matter most.
     paths = sorted(found.union(unknown_fields(obj)), key=lambda path: (path.startswith("status"), path))[:_MOST]
     annotations = obj.metadata.annotations | {ANNOTATION: " ".join(paths)}
-    return replace(obj, metadata=replace(obj.metadata, annotations=annotations))
+    known: T = _without_hollow_parts(obj)
+    return replace(known, metadata=replace(obj.metadata, annotations=annotations))
+
+
+def _without_hollow_parts(value: Any) -> Any:
+    """A request, selector or attribute of a new kind has nothing left that could be evaluated."""
+    if isinstance(value, StrictStruct):
+        return replace(value, **{name: _without_hollow_parts(getattr(value, name)) for name in value.__struct_fields__})
+    if isinstance(value, tuple):
+        return tuple(_without_hollow_parts(each) for each in value if not _is_hollow(each))
+    if isinstance(value, dict):
+        return {key: _without_hollow_parts(each) for key, each in value.items() if not _is_hollow(each)}
+    return value
+
+
+def _is_hollow(value: object) -> bool:
+    return not value.alternatives() if isinstance(value, Request) else value in (Selector(), Attribute())
 
 
 def _general(problem: Problem) -> str:
