@@ -70,7 +70,7 @@ def _shown(inputs: Inputs, release: Release) -> frozenset[Gate]:
     """The gates that stored objects show to be on. Fault reports count, since their taints are to be heeded."""
     stored = [each.object for each in inputs.manifests.items if each.object.metadata.resource_version]
     stored += (each.object for each in inputs.manifests.items if is_from_reports(each))
-    return gates_shown([*stored, *inputs.manifests.replaced, *inputs.owners], release.gates_off_by_default())
+    return gates_shown([*stored, *inputs.manifests.replaced, *inputs.owners], release)
 
 
 def _is_new(manifest: Manifest) -> bool:
@@ -209,10 +209,12 @@ class _Server:
             needs_gate_to_exist = path == ("kind",) or path[-1] == "expression"
             if needs_gate_to_exist or (stored is not obj and validate(stored, check_selector)):
                 stored, fate = old, "the API server would refuse the object"
+            elif path[-1] in gating.never_dropped(self._configuration.release):
+                fate = "this release heeds the field all the same, and later ones do not"
             elif stored is not obj:
                 fate = "the API server would drop the field"
         if self.changed.get(index, manifest):
-            self.changed[index] = stored and manifest._replace(object=stored)
+            self.changed[index] = manifest._replace(object=stored) if stored else None
         if (gate, fate) not in self._told:
             self._told.add((gate, fate))
             problem = Problem(path, ErrorType.FORBIDDEN, f"{self._configuration.release.why_off(gate)}; {fate}")

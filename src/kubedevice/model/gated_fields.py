@@ -9,9 +9,10 @@ from operator import attrgetter
 from typing import Any
 
 from kubedevice.model.core import Pod, PodSpec
+from kubedevice.model.gating import never_dropped
 from kubedevice.model.meta import LegacyObject, Object
 from kubedevice.model.problems import FieldPath, MapKey
-from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER, EXTENDED_RESOURCE, GATES, Gate
+from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER, EXTENDED_RESOURCE, GATES, Gate, Release
 from kubedevice.model.slices import SliceDevice
 from kubedevice.model.workloads import Workload
 
@@ -48,11 +49,12 @@ def missing_gates(objects: Sequence[Object], off: Sequence[Gate], once: bool) ->
             told.clear()
 
 
-def gates_shown(objects: Iterable[Object], among: tuple[Gate, ...]) -> frozenset[Gate]:
-    """Which of some gates an API server had on when it stored the objects, by their kinds, specs and statuses."""
+def gates_shown(objects: Iterable[Object], release: Release) -> frozenset[Gate]:
+    """The gates, of those that are off by default, that an API server had on when it stored the objects."""
+    among = release.gates_off_by_default()
     found: set[Gate] = set()
     for kind, of_kind in _by_kind(objects).items():
-        found.update(_of_kind(kind.__name__), _used(of_kind, _tree(kind.__name__, among)))
+        found.update(_of_kind(kind.__name__), _used(of_kind, _tree(kind.__name__, among, but=never_dropped(release))))
     return frozenset(found.intersection(among))
 
 
@@ -88,12 +90,13 @@ def gates_of_devices(devices: Iterable[SliceDevice], among: tuple[Gate, ...]) ->
 
 
 @cache
-def _tree(kind: str, gates: tuple[Gate, ...], within: str = "") -> _Tree:
-    """The gated fields of a kind, or only those `within` its spec."""
+def _tree(kind: str, gates: tuple[Gate, ...], within: str = "", but: tuple[str, ...] = ()) -> _Tree:
+    """The gated fields of a kind, or only those `within` its spec, `but` for some names."""
     root: _Tree = {}
     for gate in gates:
         selectors = [f"{each}.selectors.*.cel.expression" for each in _WITH_SELECTORS.get(kind, ()) if gate.cel]
-        for path in (each for each in (*gate.fields.get(kind, ()), *selectors) if each.startswith(within)):
+        paths = (*gate.fields.get(kind, ()), *selectors)
+        for path in (each for each in paths if each.startswith(within) and not each.endswith(but)):
             tree = root
             for step in path.split("."):
                 tree = tree.setdefault(step, {})

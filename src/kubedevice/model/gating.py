@@ -10,7 +10,7 @@ from kubedevice.model.configuration import Configuration
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import FieldPath
 from kubedevice.model.release_fields import RELEASE_FIELDS
-from kubedevice.model.releases import BINDING_CONDITIONS, DEVICE_STATUS, GATES, Gate
+from kubedevice.model.releases import BINDING_CONDITIONS, DEVICE_STATUS, GATES, Gate, Release
 
 
 def remove_unknown(
@@ -49,8 +49,13 @@ def drop_disabled(kind: str, configuration: Configuration, new: Json, old: Json 
     for gate, paths in _gated_fields(kind):
         is_off = configuration.release.has(gate) and not _is_on(configuration, gate)
         if is_off and any(_uses(new, paths)) and not any(_uses(old, paths)):
-            new = _without(new, paths)
+            new = _without(new, (each for each in paths if not each.endswith(never_dropped(configuration.release))))
     return new
+
+
+def never_dropped(release: Release) -> tuple[str, ...]:
+    """The names of the gated fields that a release stores, and heeds, though their gate is off."""
+    return ("distinctAttribute",) if release.keeps_distinct_attribute else ()
 
 
 def _gated_fields(kind: str) -> list[tuple[Gate, tuple[str, ...]]]:

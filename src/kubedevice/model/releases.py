@@ -92,6 +92,7 @@ class Release:
     checks_admin_access_label = _Behaviour(since=33)
     has_old_admin_access_label = _Behaviour(until=33)
     names_fields_as_v1 = _Behaviour(since=33)  # in validation errors, whichever version was sent
+    keeps_distinct_attribute = _Behaviour(since=34, until=34)  # though its gate is off
     checks_gate_dependencies = _Behaviour(since=35)  # and does not start without them
     has_counters_apart = _Behaviour(since=35)  # in slices without devices
     has_taint_effect_none = _Behaviour(since=35)
