@@ -121,6 +121,7 @@ class Release:
     fails_on_gated_lists = _Behaviour(since=38)  # under a constraint
     ignores_build_metadata = _Behaviour(since=38)  # of the versions that a constraint compares
     refuses_negative_counters = _Behaviour(since=38)
+    gates_binding_to_node = _Behaviour(since=38)  # a device with bindsToNode needs the gate of binding conditions
 
     # The scheduler
     preempts_only_where_pod_could_fit = _Behaviour(since=33)
@@ -153,6 +154,7 @@ class Release:
     reads_share_id = _Behaviour(since=35)  # of a prepared device
     declares_device_features = _Behaviour(since=37)  # in its Node's status
     has_health_v1 = _Behaviour(since=37)
+    requires_metadata_v1beta1 = _Behaviour(since=37)  # in device metadata files
 
     def __str__(self) -> str:
         return f"1.{self.minor}"
