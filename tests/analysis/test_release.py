@@ -115,7 +115,7 @@ def test_a_stored_object_shows_its_gate_unless_the_option_says_otherwise(release
 def test_a_status_shows_a_gate_and_a_field_that_1_34_fails_to_drop_does_not():
     sharing = {"request": "r0", "driver": "a.example.com", "pool": "p", "device": "d", "consumedCapacity": {"m": "1"}}
     shared = claim("c", wish(), meta=STORED, status={"allocation": {"devices": {"results": [sharing]}}})
-    distinct = stored(CASES["distinct attributes"].objects[1])
+    distinct = stored(claim("c", wish(), constraints=[{"distinctAttribute": "gpu.example.com/index"}]))
     shown = [kubedevice.plan(each, pod("p"), release="1.34").release.feature_gates for each in (shared, distinct)]
     assert shown == [{"DRAConsumableCapacity": True}, {}]
 
