@@ -85,6 +85,7 @@ INVALID = [resource_slice(gpus(1), name=name, of=2) for name in "ab"]
 SPARE = resource_slice([device("spare")], pool="spare")
 SKIPS = [resource_slice(gpus(1), skipNodeOperations=["*"])]
 LISTED = with_values({"ints": [0, 1]}, {"ints": [1]})
+SHARED_LIST = [device("a", {"numa": {"ints": [0, 1]}}, allowMultipleAllocations=True)]
 TENTHS = [shared(policy={"default": "100m", "validRange": {"min": "100m", "step": "100m"}})]
 TENTHS[0]["capacity"]["memory"]["value"] = "1"
 BOTH = "r0=gpu-0 r0=gpu-1"
@@ -175,6 +176,13 @@ ROWS = {
         {36: ERROR, 37: NO, 38: ERROR},
     ),
     "one list without its gate": (objects(LISTED, wish(), constraints=MATCH), "", {37: "r0=gpu-0"}),
+    "one shared list without its gate": (objects(SHARED_LIST, wish(), constraints=MATCH), "", {37: "r0=a"}),
+    "two shares of it": (objects(SHARED_LIST, wish(), wish(), constraints=MATCH), "", {37: NO}),
+    "all comes to a constraint before a full device": (
+        objects([shared() | {"attributes": {"numa": {"int": 0}}}], wish(), wish("all"), constraints=DISTINCT),
+        "",
+        {36: ERROR, 37: ERROR},
+    ),
     # Fractional ranges
     "tenths": (objects(TENTHS, memory("150m"), memory("800m")), "", {36: NO, 38: "r0=gpu-0 r1=gpu-0"}),
     "tenths round up": (objects(TENTHS, memory("250m"), memory("750m")), "DRAFractionalCapacityRange=true", {37: NO}),

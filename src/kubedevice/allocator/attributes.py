@@ -24,6 +24,8 @@ class Column(NamedTuple):
     """The devices that have any."""
     failing: int
     """The devices on which looking for the value is an error."""
+    unequal: int
+    """The shareable devices whose value does not even match itself, when two requests pick one."""
 
 
 class Columns(NamedTuple):
@@ -59,7 +61,7 @@ def columns(
     by_source = {}
     for source in sources:
         values: list[int] = []
-        present = failing = 0
+        present = failing = unequal = 0
         for indexed in slices:
             for position, outcome in enumerate(outcomes(source, name, indexed)):
                 mask, bit = 0, 1 << len(values)
@@ -72,13 +74,14 @@ def columns(
                             bits[value] = 1 << len(numbered)
                             numbered.append(value)
                         mask |= bits[value]
-                elif outcome is not None and not is_distinct and not indexed.shareable >> position & 1:
+                elif outcome is not None and not is_distinct:
                     # The scheduler takes such a list as a constraint's first device, and then matches nothing to it.
                     mask = 1 << len(numbered)
                     numbered.append(outcome)
+                    unequal |= bit if indexed.shareable >> position & 1 else 0
                 present |= bit if mask else 0
                 values.append(mask)
-        by_source[source] = Column(tuple(values), present, failing)
+        by_source[source] = Column(tuple(values), present, failing, unequal)
     return Columns(by_source, numbered)
 
 

@@ -137,7 +137,7 @@ class Translation:
             bool(self._demand.constraints[index].distinct_attribute),
             self.attributes[index].by_source,
         )
-        if len(columns) == 1:
+        if len(columns) == 1 and not any(each.unequal for each in columns.values()):
             return Rule(is_distinct, next(iter(columns.values())).values)
         seen: dict[tuple[int, int], tuple[int, ...]] = {}
         merged: dict[int, int] = {}
@@ -145,7 +145,10 @@ class Translation:
         for position, (need, (_, alternatives)) in enumerate(zip(needs, self._demand.requests, strict=True)):
             for number, (option, alternative) in enumerate(zip(need.options, alternatives, strict=True)):
                 if index in option.rules:
-                    values = seen[position, number] = self.column(alternative, index).values
+                    column, shift = self.column(alternative, index), position * len(self.attributes[index].numbered)
+                    values = seen[position, number] = tuple(
+                        [each << shift if column.unequal >> n & 1 else each for n, each in enumerate(column.values)]
+                    )
                     for device in members(option.candidates):
                         agree &= merged.setdefault(device, values[device]) == values[device]
         if agree:  # as when a GPU and a NIC each derive a NUMA node in their own way
@@ -154,7 +157,7 @@ class Translation:
             options = list(needs[position].options)
             options[number] = options[number]._replace(derived=(*options[number].derived, (index, values)))
             needs[position] = needs[position]._replace(options=tuple(options))
-        by_device = zip(*[column.values for column in columns.values()], strict=True)
+        by_device = zip(*seen.values(), strict=True)
         return Rule(is_distinct, tuple([reduce(or_, own) for own in by_device]))
 
     def _option(self, claim: int, alternative: Alternative) -> Option:

@@ -101,10 +101,15 @@ def endings(problem, patience=500):
                 continue
             if option.raising >> device & 1:
                 yield Raised(position, index, device)
-            elif option.candidates >> device & 1 and is_affordable(problem, more):
+            elif not option.candidates >> device & 1:
+                continue
+            elif option.everything is not None and not keeps_rules(problem, more):
+                if is_affordable(problem, [*picks, Pick(claim, option._replace(shares=()), device)]):
+                    yield Raised(position, index, device)
+            elif is_affordable(problem, more):
                 if keeps_rules(problem, more):
                     yield from from_slot(position, index, (*devices, device), more, choices)
-                elif option.everything is not None or fails_to_derive(problem, more):
+                elif fails_to_derive(problem, more):
                     yield Raised(position, index, device)
 
     return from_need(0, [], ())

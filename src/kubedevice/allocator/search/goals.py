@@ -12,7 +12,7 @@ class Goal(NamedTuple):
     """One way in which the walk can end, with a solution or with an error."""
 
     situation: Situation
-    """It starts with the need that the walk is at. For an error, a last task stands for coming to the device."""
+    """It starts with the need that the walk is at. For an error, the last tasks stand for coming to the device."""
     horizon: int
     """The need that raises, or the number of needs."""
     size: int = 0
@@ -60,13 +60,17 @@ def _broken_constraints(tables: Tables, whole: Situation, position: int, option:
     """`All` takes its devices up to one that a constraint refuses, for their own sake or for an earlier pick's."""
     needs, rules = tables.problem.needs, tables.problem.rules
     way = tables.way(needs[position].claim, option._replace(rules=()), 0)
+    # The device that is refused needs no room for its share.
+    last = tables.way(needs[position].claim, option._replace(rules=(), shares=()), 0)
     seen = {rule: 0 if rules[rule].distinct else -1 for rule in option.rules}
     taken, tried = 0, set()
     for device in members(option.everything or 0):
-        if not way.mask >> device & 1:
+        if taken & ~way.mask or not last.mask >> device & 1:
             return
+        parts = [(way, taken), (last, 1 << device)] if option.shares else [(way, taken | 1 << device)]
+        own = [(each._replace(mask=mask, size=mask.bit_count()),) for each, mask in parts if mask]
+        tasks: tuple[Task, ...] = (*whole.tasks[:position], *own)
         taken |= 1 << device
-        tasks: tuple[Task, ...] = (*whole.tasks[:position], (way._replace(mask=taken, size=taken.bit_count()),))
         for rule in option.rules:
             values, distinct = tables.attribute(option, rule).values[device], rules[rule].distinct
             if not values or bool(seen[rule] & values) == distinct:

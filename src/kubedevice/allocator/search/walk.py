@@ -98,6 +98,8 @@ class Walk:
             if option.raising >> device & 1:
                 raise _Stop(Raised(position, index, device), devices)
             if (draws := self._draws(option, device)) is None:
+                if option.everything is not None and self._breaks_constraint_while_full(option, device):
+                    raise _Stop(Raised(position, index, device), devices)
                 continue
             if isinstance(seen := self._narrowed(option, device), bool):
                 if seen or option.everything is not None:
@@ -106,6 +108,11 @@ class Walk:
             for _ in self._holding(claim, option, device, draws, seen):
                 further = reach & -(2 << device)
                 yield from self._fill(position, index, further, (*devices, device), guide and guide.picking(device))
+
+    def _breaks_constraint_while_full(self, option: Option, device: int) -> bool:
+        """For `All`, Kubernetes checks the constraints after a device's counters, and before the room for a share."""
+        has_counters = self._draws(option._replace(shares=()), device) is not None
+        return has_counters and isinstance(self._narrowed(option, device), bool)
 
     def _fails_to_derive(self, option: Option, choices: int) -> bool:
         """Whether one of these devices would get as far as the derived attribute that fails on it."""
