@@ -44,8 +44,8 @@ $(eval $(call suite,structured,--version 1.30.3,test_structured.py))
 $(eval $(call suite,classic,--version 1.31.4 --gates DRAControlPlaneController=true,test_classic.py))
 $(eval $(call suite,device-plugin-1.29.4,--version 1.29.4,test_device_plugin.py -k released))
 ALONE := DRAPartitionableDevices DRADeviceTaints DRAConsumableCapacity DRAExtendedResource DRADeviceBindingConditions
-$(foreach g,$(ALONE),$(eval $(call suite,$g,--no-node --gates $g=true,test_gates.py)))
-$(eval $(call suite,beta-off,--no-node --gates DRAAdminAccess=false$(,)DRAPrioritizedList=false,test_gates.py))
+$(foreach g,$(ALONE) MaxUnavailableStatefulSet,$(eval $(call suite,gate-$g,--no-node --gates $g=true,test_gates.py)))
+$(eval $(call suite,gate-beta-off,--no-node --gates DRAAdminAccess=false$(,)DRAPrioritizedList=false,test_gates.py))
 $(foreach v,1.30.3 1.31.4 1.34.3,$(eval $(call suite,kubectl-$v,--version $v --no-node,test_kubectl.py)))
 $(foreach v,1.31.4 1.32.3 1.33.4,$(eval $(call suite,dice-$v,--version $v,test_serve.py -k dice_reach)))
 
@@ -57,8 +57,12 @@ old-kubelet:
 
 FORGOTTEN := $(filter-out $(REAL_FILES),$(notdir $(wildcard tests/real/test_*.py)))
 
-.PHONY: test-real $(REAL_SUITES)
+.PHONY: test-real test-real-gates $(REAL_SUITES)
+# A cluster for each gate takes too long for CI, where real-cel has the same cases under the default gates.
+GATE_SUITES := $(filter real-gate-%,$(REAL_SUITES))
+test-real-gates: $(GATE_SUITES)
+
 # Three at a time, since they mostly wait for Kubernetes.
 test-real: .venv/installed-dev
 	$(if $(FORGOTTEN),$(error no suite in tests/real/suites.mk runs $(FORGOTTEN)))
-	$(MAKE) --no-print-directory --jobs 3 --output-sync --keep-going $(REAL_SUITES)
+	$(MAKE) --no-print-directory --jobs 3 --output-sync --keep-going $(filter-out $(GATE_SUITES),$(REAL_SUITES))

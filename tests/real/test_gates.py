@@ -7,16 +7,19 @@ import pytest
 
 import kubedevice
 from tests.analysis.gate_cases import CASES, PENDING, planned_devices
+from tests.real.test_rollout import Case, in_case, kubelets, surroundings
 from tests.support.manifests import as_json
 from tests.support.real import gate_is_on, get, kubectl, wait_for
+from tests.support.rollouts import STATEFUL, app, edit, updating
 
 pytestmark = pytest.mark.real
 _DEFAULT_ON = {"DRAAdminAccess", "DRAPrioritizedList"}
+_MAX_UNAVAILABLE = "MaxUnavailableStatefulSet"
 
 
 @cache
 def changed_gates():
-    states = {gate: gate_is_on(gate) for gate in {each.gate for each in CASES.values()}}
+    states = {gate: gate_is_on(gate) for gate in {_MAX_UNAVAILABLE, *(each.gate for each in CASES.values())}}
     return {gate: is_on for gate, is_on in states.items() if is_on != (gate in _DEFAULT_ON)}
 
 
@@ -64,3 +67,30 @@ def test_plan_gives_the_verdict_and_devices_of_the_real_cluster(name):
     assert planned_devices(answer) == devices == (case.on if gate_is_on(case.gate) else case.off)
     results = (result for each in answer.allocations.values() for result in each.devices.results)
     assert any(each.binding_conditions for each in results) == waits
+
+
+def test_a_stateful_set_stops_where_plan_says():
+    """Two pods with a GPU each are to have two. One gets them only if both old pods go at once."""
+    gates, name, strategy = changed_gates(), "stateful", updating(maxUnavailable=2)
+    if gates and _MAX_UNAVAILABLE not in gates:
+        pytest.skip("the cluster with the default gates has this case")
+    case = Case([2], app(2, STATEFUL, strategy), edit(2, STATEFUL, strategy, gpus=2), finishes=False)
+
+    def stopped():
+        pods = get("pods", "-n", name)["items"]
+        is_refused = any(
+            x.get("reason") == "Unschedulable" for each in pods for x in each["status"].get("conditions", ())
+        )
+        is_leaving = any("deletionTimestamp" in each["metadata"] for each in pods)
+        return pods if is_refused and not is_leaving else None
+
+    with kubelets():
+        apply([*surroundings(name, case), in_case(name, case.before)])
+        kubectl("-n", name, "rollout", "status", "statefulset/w", "--timeout=60s")
+        old = {each["metadata"]["uid"] for each in get("pods", "-n", name)["items"]}
+        [answer] = kubedevice.plan(in_case(name, case.after), live=True, feature_gates=gates).workloads
+        apply([in_case(name, case.after)])
+        pods = wait_for("the rollout to stop", stopped)
+    new = [each for each in pods if each["metadata"]["uid"] not in old]
+    placed = sum("nodeName" in each["spec"] for each in new)
+    assert (answer.placed, len(answer.deletes)) == (placed, len(new)) == ((1, 2) if gates else (0, 1))
