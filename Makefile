@@ -14,6 +14,8 @@ test: .venv/installed-dev
 # test-real needs root, apt-get and micromamba: see tools/realcluster.
 include tests/real/suites.mk
 
+include tools/oracle/oracle.mk
+
 test-install: .venv/installed-dev
 	$(BIN)/python -m pytest -q -m install
 

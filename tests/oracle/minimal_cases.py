@@ -1,0 +1,160 @@
+"""For each defect of upstream's allocator, one small case that shows it, with the answer that the API promises."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from tests.oracle.defects import Defect
+from tests.oracle.generator import (
+    ADMIN_NAMESPACE,
+    GATES,
+    GPU,
+    HOSTNAME,
+    NIC,
+    Case,
+    gate_states,
+    manifest,
+    pod_with_claims,
+)
+
+SHAREABLE = {"allowMultipleAllocations": True, "capacity": {"cores": {"value": "8"}}}
+CARD = {"sharedCounters": [{"name": "card", "counters": {"memory": {"value": "8Gi"}}}]}
+WHOLE_CARD = {"consumesCounters": [{"counterSet": "card", "counters": {"memory": {"value": "8Gi"}}}]}
+ALL = {"allocationMode": "All"}
+
+
+class MinimalCase(NamedTuple):
+    """One pod with one claim, for the first of two nodes. Its objects are stored, so they keep the fields of a gate that is off."""
+
+    objects: list[dict]
+    requests: list[dict]
+    promised: str
+    constraint: dict | None = None
+    gates_off: Collection[str] = ()
+    """The others are on, and so are the locked ones."""
+    first_release: str = "1.35"
+
+    def case(self, release):
+        flags = {gate: gate not in self.gates_off or state == "=" for gate, state in gate_states(release).items()}
+        nodes = [manifest("Node", name, "v1", status={"allocatable": {"pods": "110"}}) for name in ("node", "other")]
+        for each in nodes:
+            each["metadata"]["labels"] = {HOSTNAME: each["metadata"]["name"]}
+        classes = [
+            manifest("DeviceClass", each, spec={"selectors": [{"cel": {"expression": f'device.driver == "{each}"'}}]})
+            for each in (GPU, NIC)
+        ]
+        devices = {"requests": self.requests, "constraints": [self.constraint] if self.constraint else []}
+        claim, pod = pod_with_claims("pod", [{"devices": devices}], "node")
+        stored = [each | {"metadata": each["metadata"] | {"resourceVersion": "1"}} for each in (*self.objects, claim)]
+        return Case(release, flags, [*nodes, ADMIN_NAMESPACE, *classes, *stored, pod])
+
+
+def pool(*devices, counters=None, driver=GPU, node="node", generation=1, missing_slices=0, **fields):
+    named = [{"name": f"dev-{i}", "attributes": {}, "capacity": {}} | each for i, each in enumerate(devices)]
+    specs = [{"devices": named, **fields}, *([counters] if counters else [])]
+    common = {"name": "pool", "generation": generation, "resourceSliceCount": len(specs) + missing_slices}
+    return [
+        manifest(
+            "ResourceSlice", f"{node}-{driver}-{i}", spec={"driver": driver, "pool": common, "nodeName": node, **x}
+        )
+        for i, x in enumerate(specs)
+    ]
+
+
+def held(cores=None):
+    """A claim that has the first device, or so many of its cores."""
+    result = {"request": "r", "driver": GPU, "pool": "pool", "device": "dev-0"}
+    if cores:
+        result |= {"shareID": "00000000-0000-4000-8000-000000000000", "consumedCapacity": {"cores": cores}}
+    status = {"allocation": {"devices": {"results": [result]}}}
+    return manifest("ResourceClaim", "held", spec={"devices": {"requests": [request()]}}, status=status)
+
+
+def request(name="r", driver=GPU, **fields):
+    return {"name": name, "exactly": {"deviceClassName": driver, **fields}}
+
+
+def alternatives(first, second):
+    return {"name": "r", "firstAvailable": [{"name": "a", **first}, {"name": "b", **second}]}
+
+
+def cores(amount, name="cores"):
+    return {"requests": {name: amount}}
+
+
+def numa(*values):
+    return {"attributes": {"numa": {"ints": list(values)} if len(values) > 1 else {"int": values[0]}}}
+
+
+_CASES = {
+    Defect.ADMIN_IS_CHARGED: MinimalCase(
+        [*pool(WHOLE_CARD, counters=CARD), held()], [request(adminAccess=True)], "r=gpu/pool/dev-0 adminAccess"
+    ),
+    Defect.LITERAL_CAPACITY_NAMES: MinimalCase(
+        pool({"capacity": {"cores": {"value": "8"}}}),
+        [request(capacity=cores("1", f"{GPU}/cores"))],
+        "r=gpu/pool/dev-0",
+    ),
+    Defect.OLD_GENERATION: MinimalCase([*pool({}), *pool({}, node="other", generation=2)], [request()], "does-not-fit"),
+    Defect.DISTINCT_GATE_IGNORED: MinimalCase(
+        pool(numa(0)),
+        [request()],
+        "error",
+        {"distinctAttribute": f"{GPU}/numa"},
+        gates_off=("DRAConsumableCapacity", "DRAFractionalCapacityRange"),
+    ),
+    Defect.CAPACITY_REQUEST_IGNORED: MinimalCase(
+        pool({"capacity": {"cores": {"value": "8"}}}), [request(capacity=cores("9"))], "error", gates_off=GATES
+    ),
+    Defect.SKIPPED_OPERATIONS_IGNORED: MinimalCase(
+        pool({}, skipNodeOperations=["*"]), [request()], "does-not-fit", gates_off=GATES, first_release="1.37"
+    ),
+    Defect.GATED_LIST_IS_DISTINCT: MinimalCase(
+        pool(numa(0, 1), numa(0)),
+        [request(count=2)],
+        "does-not-fit",
+        {"distinctAttribute": f"{GPU}/numa"},
+        gates_off=("DRAListTypeAttributes",),
+        first_release="1.37",
+    ),
+    Defect.ALL_SKIPS_FULL_DEVICES: MinimalCase(
+        [*pool(SHAREABLE, SHAREABLE), held("8")], [request(**ALL)], "does-not-fit"
+    ),
+    Defect.DISTINCT_FORGETS: MinimalCase(
+        pool(numa(0), numa(1), numa(0)), [request(count=3)], "does-not-fit", {"distinctAttribute": f"{GPU}/numa"}
+    ),
+    Defect.MATCH_STAYS_NARROWED: MinimalCase(
+        pool(numa(0, 1), numa(0), numa(1), numa(1)),
+        [request(count=3)],
+        "r=gpu/pool/dev-0, r=gpu/pool/dev-2, r=gpu/pool/dev-3",
+        {"matchAttribute": f"{GPU}/numa"},
+        first_release="1.36",
+    ),
+    Defect.COUNTERS_OF_OTHER_NODES: MinimalCase(
+        [*pool({}), *pool(WHOLE_CARD, counters=CARD, driver=NIC, node="other", missing_slices=1)],
+        [request(**ALL)],
+        "r=gpu/pool/dev-0",
+    ),
+    Defect.DEVICE_TWICE: MinimalCase(pool(SHAREABLE), [request(count=2, capacity=cores("1"))], "does-not-fit"),
+    Defect.COUNTERS_LEAK: MinimalCase(
+        pool(WHOLE_CARD | {"taints": [{"key": "example.com/hot", "effect": "NoSchedule"}]}, WHOLE_CARD, counters=CARD),
+        [request()],
+        "r=gpu/pool/dev-1",
+    ),
+    Defect.SHARES_PAY_NO_COUNTERS: MinimalCase(
+        [*pool(WHOLE_CARD | SHAREABLE, WHOLE_CARD, counters=CARD), held("8")], [request()], "does-not-fit"
+    ),
+    Defect.POOL_NAMES_COLLIDE: MinimalCase(
+        [*pool(WHOLE_CARD, counters=CARD), *pool(WHOLE_CARD, counters=CARD, driver=NIC)],
+        [request(), request("s", NIC)],
+        "r=gpu/pool/dev-0, s=nic/pool/dev-0",
+    ),
+    Defect.ALL_CHANGES_ALTERNATIVE: MinimalCase(
+        pool({}, {}),
+        [alternatives({"deviceClassName": NIC}, {"deviceClassName": GPU, **ALL})],
+        "r/b=gpu/pool/dev-0, r/b=gpu/pool/dev-1",
+    ),
+    Defect.ALL_MIXES_SELECTORS: MinimalCase(
+        pool({}), [alternatives({"deviceClassName": NIC, **ALL}, {"deviceClassName": GPU, **ALL})], "r/b=gpu/pool/dev-0"
+    ),
+}
+MINIMAL_CASES = {defect.label: case for defect, case in _CASES.items()}
