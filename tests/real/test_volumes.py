@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.scheduling.storage_score_cases import SCORES
 from tests.scheduling.volume_cases import CASES
 from tests.support.raw_api import raw_api, root_of
+from tests.support.storage import nodes
 from tests.support.waiting import eventually_sync
 
 pytestmark = pytest.mark.real
@@ -92,3 +94,18 @@ def test_the_real_scheduler_agrees(call, create, name):
 
     eventually_sync(lambda: victims() == case.victims)
     assert {each: claims_of(call)[each]["spec"]["volumeName"] for each in case.bound} == case.bound
+
+
+@pytest.mark.parametrize(("objects", "scores"), SCORES.values(), ids=SCORES)
+def test_the_real_scheduler_scores_storage_alike(call, create, objects, scores):
+    for each in (*nodes(), *objects[:-1]):
+        create(each)
+    time.sleep(0.4)
+    with (Path(os.environ["KUBECONFIG"]).with_name("logs") / "scheduler.log").open() as log:
+        log.seek(0, os.SEEK_END)
+        create(objects[-1])
+        eventually_sync(lambda: chosen_node(call, call("GET", address(objects[-1]))[1]))
+        text = log.read()
+    assert 'scored node for pod"' in text
+    logged = dict(re.findall(r'pod="default/new" plugin="VolumeBinding" node="(\w)" score=(\d+)', text))
+    assert [int(logged.get(name, 0)) for name in "abc"] == scores

@@ -9,7 +9,7 @@ from typing import Any
 from kubedevice.model.configuration import Configuration
 from kubedevice.model.meta import Json
 from kubedevice.model.problems import FieldPath
-from kubedevice.model.release_fields import RELEASE_FIELDS
+from kubedevice.model.release_fields import absent_paths, unknown_paths
 from kubedevice.model.releases import BINDING_CONDITIONS, DEVICE_STATUS, GATES, Gate, Release
 
 
@@ -20,23 +20,14 @@ def remove_unknown(
 
     Those that `old` has stay: it was stored under another release, and could not be changed at all otherwise.
     """
-    unknown = [
-        path
-        for gate, paths in _gated_fields(kind)
-        if not configuration.is_on(gate.name) and not configuration.release.has(gate)
-        for path in paths
-        if not path.endswith("exactly.adminAccess")  # 1.31 has it, with no gate
-    ]
-    return _without_new(sent, old, unknown)
+    return _without_new(sent, old, unknown_paths(kind, configuration))
 
 
 def remove_absent(
     kind: str, configuration: Configuration, sent: Json, old: Json | None = None
 ) -> tuple[Json, list[FieldPath]]:
     """The same for the fields that came or went without a gate of their own."""
-    release = configuration.release
-    absent = [x.path for x in RELEASE_FIELDS if x.kind == kind and configuration.is_named and not x.is_in(release)]
-    return _without_new(sent, old, absent)
+    return _without_new(sent, old, absent_paths(kind, configuration))
 
 
 def _without_new(sent: Json, old: Json | None, paths: Iterable[str]) -> tuple[Json, list[FieldPath]]:

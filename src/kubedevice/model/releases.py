@@ -461,6 +461,10 @@ MAX_UNAVAILABLE = Gate(
     {24: ALPHA, 35: BETA_OFF, 37: BETA},
     {"StatefulSet": ("spec.updateStrategy.rollingUpdate.maxUnavailable",)},
 )
+STORAGE_SCORING = Gate("StorageCapacityScoring", {33: ALPHA, 37: BETA})
+VOLUME_LIMIT_SCALING = Gate(
+    "VolumeLimitScaling", {35: ALPHA, 37: BETA}, {"CSIDriver": ("spec.preventPodSchedulingIfMissing",)}
+)
 LISTED_CLAIMS = Gate("KubeletPodResourcesDynamicResources", {27: ALPHA, 34: BETA, 36: LOCKED})
 POD_RESOURCES_GET = Gate("KubeletPodResourcesGet", {27: ALPHA, 34: BETA, 36: LOCKED})
 VERIFICATION = Gate("KubeletEnsureSecretPulledImages", {33: ALPHA, 35: BETA}, bears_on_devices=False)

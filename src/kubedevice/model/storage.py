@@ -151,6 +151,7 @@ class CSIDriverSpec(PartialStruct, frozen=True):
     """A storage.k8s.io/v1 CSIDriverSpec."""
 
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class CSIDriver(Object, frozen=True):

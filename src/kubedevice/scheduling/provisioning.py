@@ -120,6 +120,15 @@ class Provisioning:
         size = claim.size.nanos
         return union([each.nodes for each in self._offers[storage_class.name].values() if each.largest >= size])
 
+    def capacities(self, class_name: str, nodes: NodeSet) -> dict[int, NodeSet]:
+        """Those of the nodes for which the driver reports a capacity, by that of their largest offer."""
+        found: dict[int, NodeSet] = defaultdict(int)
+        for each in sorted(self._offers[class_name].values(), key=lambda each: -each.largest):
+            if each.capacity.capacity and (covered := nodes & each.nodes):
+                found[each.capacity.capacity.nanos] |= covered
+                nodes ^= covered
+        return found
+
     def largest(self, claim: PersistentVolumeClaim, node: NodeInfo) -> Quantity | None:
         """The largest volume of the claim's class that the driver offers the node, if it reports any capacity there."""
         return max(map(_largest, self._near(claim, node)), default=None)

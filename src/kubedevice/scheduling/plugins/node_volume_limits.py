@@ -1,12 +1,14 @@
 """Keeps to the number of volumes that each CSI driver can attach to a node."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import Object
 from kubedevice.model.phrases import counted, some
+from kubedevice.model.releases import VOLUME_LIMIT_SCALING
 from kubedevice.model.storage import (
+    CSIDriver,
     CSINode,
     PersistentVolume,
     PersistentVolumeClaim,
@@ -18,7 +20,7 @@ from kubedevice.scheduling.csi_migration import as_csi, driver_of
 from kubedevice.scheduling.interface import Explanation
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.outcome import Status
-from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, union
+from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, is_assumed, union
 from kubedevice.scheduling.volumes import ClaimUsers, VolumePlugin
 
 _TOO_MANY = Status("node(s) exceed max volume count", resolvable=True)
@@ -104,24 +106,50 @@ class _Attachments:
         self._stale = 0
 
 
+class _MissingDrivers:
+    """The CSI drivers that keep pods off the nodes which lack them."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        listers = snapshot.listers
+        drivers = listers.list(CSIDriver) if snapshot.configuration.enables(VOLUME_LIMIT_SCALING) else []
+        self.nodes: dict[str, NodeSet] = {}
+        """By driver, the nodes that lack it. Without the CSINodes, none is known to."""
+        for name in (each.name for each in drivers if each.spec.prevent_pod_scheduling_if_missing):
+            having = {x.name for x in listers.list(CSINode) if any(each.name == name for each in x.spec.drivers)}
+            lacking = (x.bit for x in snapshot.nodes.values() if x.name not in having and not is_assumed(x.node))
+            self.nodes[name] = union(lacking) if listers.has_all(CSINode) else 0
+
+
 class NodeVolumeLimits(VolumePlugin):
-    """Refuses a node to which the pod's volumes cannot be attached as well, by the limits in its CSINode."""
+    """Refuses a node to which the pod's volumes cannot be attached as well, by the drivers in its CSINode."""
 
     def set_up(self) -> None:
         super().set_up()
         if self.claim_names or any(map(as_csi, self.spec.volumes)):
             self._attachments = self.snapshot.shared(_Attachments)
-            self.skips_filter = not self._attachments.drivers
+            self._missing = self.snapshot.shared(_MissingDrivers).nodes
+            self.skips_filter = not (self._attachments.drivers or self._missing)
 
     def find_refusals(self) -> Iterator[tuple[NodeSet, Status]]:
         attachments, nodes = self._attachments, 0
         attachments.refresh()
         self._wanted = _attachable(self.pod, self.snapshot.listers)
+        for driver in self._required_drivers():
+            yield self._missing[driver], Status(f"{driver} CSI driver is not installed on the node")
         for driver, number in Counter(driver for driver, _ in self._wanted).items():
             nodes |= union(having for free, having in attachments.by_free[driver].items() if free < number)
         self._sharing = union(attachments.hosts.get(each, 0) for each in self._wanted)
         spared = union(each.bit for each in self.snapshot.nodes_in(nodes & self._sharing) if not self._excess(each))
         yield nodes & ~spared, _TOO_MANY
+
+    def _required_drivers(self) -> list[str]:
+        return sorted(self._missing.keys() & {driver for driver, _ in self._wanted})
+
+    def not_evaluated(self, node: NodeInfo | None, fitting: Callable[[], NodeSet]) -> str:
+        listers = self.snapshot.listers
+        if node and not self.skips_filter and self._required_drivers() and not listers.has_all(CSINode):
+            return absent.message if (absent := listers.absent(CSINode, node.name, "volume-driver", "")) else ""
+        return ""
 
     def _excess(self, node: NodeInfo) -> dict[str, list[str]]:
         """By driver that lacks room for them, the volumes that the pod would add to the node."""
@@ -132,9 +160,13 @@ class NodeVolumeLimits(VolumePlugin):
         return {driver: names for driver, names in added.items() if len(names) > free.get(driver, len(names))}
 
     def nodes_to_preempt_on(self, priority: int) -> NodeSet:
-        return self.refused[0][0] | self._sharing
+        return self.refused[-1][0] | self._sharing
 
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
+        for driver in self._required_drivers():
+            if self._missing[driver] & node.bit:
+                message = f"the node's CSINode lacks the driver {driver}, which sets preventPodSchedulingIfMissing"
+                yield Explanation("volume-driver", driver, message)
         for driver, names in self._excess(node).items():
             limit, free = self._attachments.limits[node.name][driver], self._attachments.free[node.name][driver]
             message = (

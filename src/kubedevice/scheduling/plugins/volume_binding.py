@@ -1,11 +1,13 @@
 """Keeps a pod where its bound volumes are, and where its other claims can be bound or provisioned."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from kubedevice.model.core import Pod, Requirement
 from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.phrases import some
+from kubedevice.model.releases import STORAGE_SCORING
 from kubedevice.model.storage import (
     SELECTED_NODE,
     PersistentVolume,
@@ -15,10 +17,11 @@ from kubedevice.model.storage import (
     bound,
     mismatch,
 )
-from kubedevice.scheduling.interface import Explanation
+from kubedevice.scheduling.interface import Explanation, Scores
 from kubedevice.scheduling.outcome import Outcome, Status, Verdict
 from kubedevice.scheduling.provisioning import Provisioning
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, union
+from kubedevice.scheduling.storage_score import StorageUse, storage_scores
 from kubedevice.scheduling.volumes import ClaimUsers, NodeLabels, VolumeIndex, VolumePlugin, claim_names, node_affinity
 
 _OUT_OF_REACH = Status("node(s) didn't match PersistentVolume's node affinity")
@@ -74,6 +77,7 @@ class VolumeBinding(VolumePlugin):
 
     def set_up(self) -> None:
         super().set_up()
+        self.skips_score = self.skips_filter or not self.snapshot.configuration.enables(STORAGE_SCORING)
         if not self.skips_filter:
             shared = self.snapshot.shared
             self._index, self._provisioning, self._users = shared(VolumeIndex), shared(Provisioning), shared(ClaimUsers)
@@ -189,6 +193,26 @@ class VolumeBinding(VolumePlugin):
         binding.nodes |= self.snapshot.all_nodes & ~left
         binding.matches = matches
         return binding
+
+    def tells_apart(self, nodes: NodeSet) -> bool:
+        return any(map(self._index.waits_for_consumer, self.claims()))
+
+    def scores(self, nodes: NodeSet) -> Scores:
+        """A node on which any claim gets an existing volume is scored by those volumes alone."""
+        self.pre_filter()
+        uses, to_provision, without_volumes = [], Counter[str](), nodes
+        for each in self._bindings:
+            storage_class, sizes = self._index.class_of(each.claim), defaultdict[int, NodeSet](int)
+            if storage_class and self._index.waits_for_consumer(each.claim):
+                for name, reach in each.matches:
+                    sizes[self._index.volume(name).size.nanos] |= reach
+                without_volumes &= ~union(sizes.values())
+                uses.append(StorageUse(storage_class.name, each.claim.size.nanos, sizes))
+                if self._provisioning.tracks_capacity(storage_class):
+                    to_provision[storage_class.name] += each.claim.size.nanos
+        for name, requested in to_provision.items():
+            uses.append(StorageUse(name, requested, self._provisioning.capacities(name, without_volumes)))
+        return storage_scores(uses, nodes)
 
     def reserve(self, node: NodeInfo) -> Iterator[Object]:
         self.pre_filter()
