@@ -15,7 +15,7 @@ endef
 $(eval $(call suite,serve,--gates $(HEALTH),test_serve.py test_health.py test_api.py))
 $(eval $(call suite,recovery,--gates $(ALPHA),test_recovery.py))
 $(eval $(call suite,scheduler,--no-node --gates $(ALPHA),test_scheduler.py test_validation.py))
-$(eval $(call suite,volumes,--no-node --scheduler-args --vmodule=schedule_one=10,test_volumes.py))
+$(eval $(call suite,volumes,--no-node --gates StorageCapacityScoring=true --scheduler-args --vmodule=schedule_one=10,test_volumes.py))
 $(eval $(call suite,placement,--no-node,test_placement.py))
 $(eval $(call suite,why,--no-node --gates $(ALPHA),test_why.py))
 $(eval $(call suite,fixes,--no-node --gates $(ALPHA),test_fixes.py test_deallocation.py))
