@@ -7,7 +7,6 @@ An `Inventory` keeps what is published and what is held, and a `Demand` is a pod
 
 from kubedevice.allocator.allocation import allocate, allocations, count_copies
 from kubedevice.allocator.capacity import spelling
-from kubedevice.allocator.capacity import spelling
 from kubedevice.allocator.demand import Alternative, Demand, MissingClass
 from kubedevice.allocator.inventory import Inventory
 from kubedevice.allocator.pools import IndexedSlice, Pool, Use, group_into_pools
@@ -39,7 +38,6 @@ __all__ = [
     "in_turn",
     "members",
     "scheduler_steps",
-    "spelling",
     "spelling",
     "translate",
 ]
