@@ -23,7 +23,7 @@ ALL = {"allocationMode": "All"}
 
 
 class MinimalCase(NamedTuple):
-    """One pod with one claim, for the first of two nodes. Its objects are stored, so they keep the fields of a gate that is off."""
+    """One pod with one claim, for the first of two nodes. Its objects are stored, so they keep gated fields."""
 
     objects: list[dict]
     requests: list[dict]
