@@ -145,6 +145,16 @@ def test_overlapping_partitions_are_published_only_with_their_counters(tmp_path)
             assert "lacks the feature gate DRAPartitionableDevices" in served.log.read_text()
 
 
+def test_partitions_with_the_fields_of_later_releases_are_published_safely(tmp_path):
+    driver = "slots.example.com"
+    with serving(tmp_path, driver, "--driver", Path(__file__).with_name("slots.py")) as served:
+        wait_for("a slice", lambda: slices(driver))
+        assert list(published(driver)) == ["a", "c", "d"]
+        assert not published(driver)["d"].get("allowMultipleAllocations")
+        assert "lacks the feature gate DRADeviceCompatibilityGroups" in served.log.read_text()
+        assert "as it was sent" not in served.log.read_text()
+
+
 def test_a_dry_run_shows_which_gates_are_on():
     async def ask():
         async with connect() as client:
