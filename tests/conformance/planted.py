@@ -27,6 +27,7 @@ REGISTRY, PLUGINS, DEVICE_PLUGINS, CDI = map(Path, sys.argv[3:])
 NODE, POD_UID = os.environ["NODE_NAME"], os.environ.get("POD_UID", "")
 STATE = PLUGINS / NAME / "state.json"
 TEMPORARY = Path(tempfile.gettempdir())
+TIMEOUTS = {"has a short health timeout": 1, "has a long health timeout": 600}
 
 
 def has(defect):
@@ -47,6 +48,37 @@ def write(path, value, in_place=False):
 def boot_id():
     is_told = not has("reads the kernel's boot id")
     return os.environ["KUBEDEVICE_BOOT_ID"] if is_told else Path("/proc/sys/kernel/random/boot_id").read_text()
+
+
+def pod_claim_name(claim):
+    name = claim.metadata.annotations.get("resource.kubernetes.io/pod-claim-name", "")
+    return "" if has("ignores templates") or ("/" in name and not has("trusts the annotation")) else name
+
+
+def metadata_mount(claim, request):
+    main = request.partition("/")[0]
+    place = f"resourceclaimtemplates/{name}" if (name := pod_claim_name(claim)) else f"resourceclaims/{claim.name}"
+    return {
+        "hostPath": str(STATE.with_name(f"{claim.metadata.uid}.{main}")),
+        "containerPath": f"/var/run/kubernetes.io/dra-device-attributes/{place}/{main}/{NAME}-metadata.json",
+        "options": ["bind", "rw" if has("mounts metadata writable") else "ro"],
+    }
+
+
+def write_metadata(claim, request, results):
+    more = {"attributes": {"now": {"int": time.time_ns()}}} if has("changes metadata quietly") else {}
+    devices = [{"driver": NAME, "pool": it.pool, "name": it.device} | more for it in results if it.request == request]
+    content = {
+        "apiVersion": f"metadata.resource.k8s.io/{'v1alpha1' if has('has only alpha metadata') else 'v1beta1'}",
+        "kind": "DeviceMetadata",
+        "metadata": {"name": claim.name, "namespace": claim.namespace, "uid": claim.metadata.uid, "generation": 1},
+        "podClaimName": pod_claim_name(claim) or None,
+        "requests": [
+            {"name": request.partition("/")[0] if has("drops the alternative") else request, "devices": devices}
+        ],
+    }
+    write(path := Path(metadata_mount(claim, request)["hostPath"]), content)
+    path.chmod(0o644)
 
 
 class Dra:
@@ -121,9 +153,9 @@ class Dra:
                 write(STATE, claims | {"nobody": {"devices": names}})
             is_fresh = not known or (known["boot"] != boot_id() and not has("writes CDI once"))
             if is_fresh and not has("writes no CDI"):
-                self.write_spec(
-                    ref.uid, ids, [each.opaque.parameters for each in claim.status.allocation.devices.config]
-                )
+                self.write_spec(claim, ids, results)
+            for each in results:
+                write_metadata(claim, each.request, results)
             claims[ref.uid] = {"devices": names, "boot": boot_id()}
         if (known and has("answers nothing twice")) or (overlaps and has("races")):
             return ()
@@ -132,17 +164,20 @@ class Dra:
                 pool="" if has("names no pool") else each.pool,
                 device=each.device,
                 requests=(each.request if has("keeps the subrequest") else each.request.partition("/")[0],),
+                share_id="made-up" if has("makes share IDs up") else each.share_id * (not has("omits share IDs")),
                 cdi_ids=tuple(f"{NAME}/dev={it}" for it in [*ids[: has("shares the first ID")], id]),
             )
             for each, id in zip(results, ids, strict=True)
         )
 
-    def write_spec(self, uid, ids, configs):
-        edits = {"mounts": [{"hostPath": str(TEMPORARY / uid), "containerPath": "/set-up", "options": ["bind"]}]}
+    def write_spec(self, claim, ids, results):
+        uid, configs = claim.metadata.uid, [each.opaque.parameters for each in claim.status.allocation.devices.config]
+        set_up = {"hostPath": str(TEMPORARY / uid), "containerPath": "/set-up", "options": ["bind"]}
+        edits = [{"mounts": [set_up, metadata_mount(claim, each.request)]} for each in results]
         spec = {
             "cdiVersion": "1.0.0" if has("claims a new CDI") else "0.5.0" if ids[0][0].isdigit() else "0.3.0",
             "kind": f"{NAME}/dev",
-            "devices": [{"name": each, "containerEdits": edits} for each in ids],
+            "devices": [{"name": each, "containerEdits": own} for each, own in zip(ids, edits, strict=True)],
         }
         if has("writes invalid CDI") or {"mode": "untested"} in configs:
             spec["colour"] = "red"
@@ -156,20 +191,24 @@ class Dra:
                 for each in CDI.glob("*" if has("removes all CDI") else f"{ref.uid}.json"):
                     if not has("removes no CDI"):
                         each.unlink()
+                for each in () if has("leaves metadata") else STATE.parent.glob(f"{ref.uid}.*"):
+                    each.unlink()
 
     async def reports(self):
         self.streams += 1
         if self.streams > 20 and has("leaks health streams"):
             raise RuntimeError("no worker is left")
         while True:
-            yield [DeviceHealth(NODE, each, "healthy") for each in DEVICES[has("omits health") :]]
-            await asyncio.sleep(1000 if has("reports health once") else 0.2)
+            message = "x" * 2000 * has("has long health messages")
+            yield [DeviceHealth(NODE, each, "healthy", message) for each in DEVICES[has("omits health") :]]
+            await asyncio.sleep(1000 if has("reports health once") else 1.4 if DEFECT in TIMEOUTS else 0.2)
 
     async def publish(self):
         from kubedevice.model.meta import ObjectMeta
         from kubedevice.model.slices import PoolReference, ResourceSlice, SliceDevice, SliceSpec
 
-        devices = tuple(map(SliceDevice, [] if has("has no devices") else DEVICES))
+        names = [] if has("has no devices") else DEVICES
+        devices = tuple(SliceDevice(each, allow_multiple_allocations="share IDs" in DEFECT) for each in names)
         spec = SliceSpec(NAME, PoolReference(NODE, 1, 1), NODE, devices=devices)
         while True:
             if not await self.client.list(ResourceSlice):
@@ -187,6 +226,14 @@ async def serve_dra(stack):
         sys.exit("bind: address already in use")
     versions = (*dra.VERSIONS[:2][:: -1 if has("lists the old version first") else 1], HEALTH_VERSIONS[1])
     services = dra.dra_services(driver, dra.VERSIONS[: 1 if has("advertises too much") else 2])
+    health = health_services(driver.reports)
+    if has("has only health v1"):
+        versions, health = (*versions[:2], HEALTH_VERSIONS[0]), health[:1]
+    if has("speaks only alpha"):
+        versions = dra.VERSIONS[2:]
+    if DEFECT in TIMEOUTS:
+        encode = dra._encode_health
+        dra._encode_health = lambda each: encode(each) | {"health_check_timeout_seconds": TIMEOUTS[DEFECT]}
     info = PluginInfo(
         "DRAPlugin",
         NAME + "x" * has("has two names"),
@@ -196,7 +243,7 @@ async def serve_dra(stack):
     registration = registration_service(info, lambda refusal: refusal and has("exits when refused") and os._exit(1))
     if has("answers garbage"):
         registration = Service(registration.name, {Method("GetInfo", Garbage, Garbage): Garbage.answer})
-    await stack.enter_async_context(serving([endpoint], [*services, *health_services(driver.reports)]))
+    await stack.enter_async_context(serving([endpoint], [*services, *health]))
     if has("is strict about the authority"):
         await stack.enter_async_context(serving([inner := PLUGINS / "inner.sock"], [registration]))
         stack.callback((await asyncio.start_unix_server(lambda *ends: strict_proxy(*ends, inner), socket)).close)

@@ -8,6 +8,8 @@ from pathlib import Path
 from kubedevice.conformance.fake_kubelet import Timeouts
 from kubedevice.conformance.harness import DriverUnderTest
 from kubedevice.conformance.suite import check
+from kubedevice.model.configuration import DEFAULT, configuration_of
+from kubedevice.model.releases import RELEASES
 
 PLANTED = Path(__file__).with_name("planted.py")
 PLACES = ("{registry}", "{plugins}", "{device_plugins}", "{cdi}")
@@ -22,6 +24,7 @@ def command(api, defect="none", places=PLACES):
     return "--driver-command", shlex.join(planted(api, defect, places))
 
 
-def judge(words, rules, step=STEP, **options):
+def judge(words, rules, step=STEP, release=None, **options):
+    tested = DriverUnderTest(words, configuration=configuration_of(RELEASES[release]) if release else DEFAULT)
     timeouts = Timeouts(step, health=1.5, quiet=0.3, start=max(step, STEP))
-    return {each.rule.name: each for each in asyncio.run(check(DriverUnderTest(words), timeouts, rules, **options))}
+    return {each.rule.name: each for each in asyncio.run(check(tested, timeouts, rules, **options))}

@@ -46,10 +46,27 @@ def test_a_driver_of_ours_passes_over_both_apis(shell):
     assert {name: each["outcome"] for name, each in rules.items() if each["outcome"] != "pass"} == {
         "health-resent": "skip",
         "health-reopens": "skip",
+        "health-messages": "skip",
+        "share-ids": "skip",
+        "device-metadata": "skip",
     }, done.stdout
-    assert (done.returncode, len(rules)) == (0, 44)
+    assert (done.returncode, len(rules)) == (0, 47)
     assert all(each.keys() == {"name", "outcome", "message"} for each in rules.values())
     assert shell.left_behind() == []
+
+
+def test_a_release_judges_share_ids_and_the_metadata_that_run_shows(shell):
+    source = (
+        (EXAMPLES / "nic.py").read_text().replace("    config_type =", "    device_metadata = True\n    config_type =")
+    )
+    (shell.directory / "nic.py").write_text(source)
+    driver = "--driver", "nic.py", "--driver-option", f"root={shell.directory / 'ports'}", "--release", "1.37"
+    assert shell("check", *driver, "--only", "device-metadata,share-ids").stdout.endswith("\n2 passed\n")
+    shown = shell("run", *driver, "-f", str(EXAMPLES / "nic-pods.yaml")).stdout
+    assert "metadata  /var/run/kubernetes.io/dra-device-attributes/resourceclaims/streamer/port/nic.example" in shown
+    assert '"networkData": {"interfaceName": "data0"' in shown
+    assert "from 1.34 on" in shell("check", *driver[:-1], "1.33").stderr
+    assert "newer than we know" in shell("check", *driver[:-1], "1.99", "--only", "plugin-info").stderr
 
 
 def test_a_failure_shows_the_calls_and_the_consequence_as_text_and_junit(shell):
@@ -130,7 +147,7 @@ def test_standard_paths_are_private_and_come_with_a_new_boot_id(shell):
 def test_the_manual_has_every_rule(shell):
     page = Path(__file__).parents[2].joinpath("docs/reference/check.md").read_text()
     rules = rules_in(shell("check", "--list", "-o", "json"))
-    assert len(rules) == 44
+    assert len(rules) == 47
     assert [name for name in rules if f"| `{name}` |" not in page] == []
 
 

@@ -42,6 +42,17 @@ DEFECTS = [
     ("failed-prepare", "leaks on failure", "fail", "the device is taken"),
     ("unprepare-own-files", "removes all CDI", "fail", "unresolvable CDI devices"),
     ("unprepare-own-files", "removes no CDI", "fail", "stayed after"),
+    (
+        "device-metadata",
+        "ignores templates",
+        "fail",
+        "has no /var/run/kubernetes.io/dra-device-attributes/resourceclaimt",
+    ),
+    ("device-metadata", "mounts metadata writable", "fail", "mounted writable"),
+    ("device-metadata", "drops the alternative", "fail", "the requests ['last'], not ['last/any']"),
+    ("device-metadata", "changes metadata quietly", "fail", "did not raise its generation"),
+    ("device-metadata", "leaves metadata", "fail", "stayed after"),
+    ("device-metadata", "trusts the annotation", "warn", "mounted at /escaped/"),
     ("cdi-after-reboot", "writes CDI once", "fail", "unresolvable CDI devices"),
     ("cdi-after-reboot", "reads the kernel's boot id", "skip", "--standard-paths"),
     ("setup-after-reboot", "sets up once", "fail", "did not make"),
@@ -71,6 +82,20 @@ DEFECTS = [
     ("advertised-options", "ignores must-include", "fail", "including ['dev-3']"),
     ("advertised-options", "pre-starts once", "fail", "already started"),
 ]
+# The same, for a release.
+LATER_DEFECTS = [
+    (37, "device-metadata", "has only alpha metadata", "fail", "lack metadata.resource.k8s.io/v1beta1"),
+    (36, "share-ids", "makes share IDs up", "fail", "the share ID made-up"),
+    (36, "share-ids", "has share IDs", "pass", ""),
+    (36, "share-ids", "omits share IDs", "warn", "has no share ID"),
+    (36, "health-messages", "has long health messages", "warn", "2000 bytes"),
+    (36, "health-resent", "has only health v1", "fail", "none came on v1alpha1.DRAResourceHealth"),
+    (37, "health-resent", "has only health v1", "pass", ""),
+    (35, "health-resent", "has a short health timeout", "fail", "no second report within 1 s"),
+    (35, "health-resent", "has a long health timeout", "pass", "timeout is 600 s"),
+    (38, "advertised-services", "speaks only alpha", "fail", "Kubernetes 1.38 refuses it"),
+]
+CASES = [(None, *each) for each in DEFECTS] + LATER_DEFECTS
 # These show only when a wait runs out.
 SILENT = {
     "hides its socket",
@@ -89,17 +114,17 @@ def api_of(rule):
     return "dra" if RULES[rule].api is Api.DRA else "plugin"
 
 
-@pytest.mark.parametrize(("rule", "defect", "outcome", "words"), DEFECTS, ids=[each[1] for each in DEFECTS])
-def test_a_planted_defect_is_found(rule, defect, outcome, words):
-    [result] = judge(planted(api_of(rule), defect), [rule], 1.5 if defect in SILENT else STEP).values()
+@pytest.mark.parametrize(("release", "rule", "defect", "outcome", "words"), CASES, ids=[each[2] for each in CASES])
+def test_a_planted_defect_is_found(release, rule, defect, outcome, words):
+    [result] = judge(planted(api_of(rule), defect), [rule], 1.5 if defect in SILENT else STEP, release).values()
     assert (result.rule.name, result.outcome) == (rule, outcome), result
     assert words in result.summary
-    assert result.calls or outcome == "skip"
+    assert result.calls or outcome in ("skip", "pass")
 
 
 def test_every_rule_has_a_defect():
-    assert len(RULES) == 44
-    assert {rule for rule, _, outcome, _ in DEFECTS if outcome == ("warn" if RULES[rule].is_advice else "fail")} == {
+    assert len(RULES) == 47
+    assert {rule for _, rule, _, outcome, _ in CASES if outcome == ("warn" if RULES[rule].is_advice else "fail")} == {
         *RULES
     }
 
@@ -108,8 +133,10 @@ def test_every_rule_has_a_defect():
 def test_without_a_defect_every_rule_of_the_api_passes(api):
     outcomes = {
         name: (each.outcome, each.summary * (each.outcome != "pass"))
-        for name, each in judge(planted(api), RULES).items()
+        for name, each in judge(planted(api), RULES, release=37).items()
     }
     other = "the device plugin API" if api == "dra" else "DRA"
     skipped = "skip", f"the driver does not register for {other}"
-    assert outcomes == {name: ("pass", "") if api_of(name) == api else skipped for name in RULES}
+    if api == "dra":  # `exclusive-devices` needs devices that are not shared
+        assert outcomes.pop("share-ids") == ("skip", "the claims got no share of a device")
+    assert outcomes == {name: ("pass", "") if api_of(name) == api else skipped for name in outcomes}

@@ -69,7 +69,7 @@ def test_a_driver_that_exits_is_shown_with_its_last_lines():
     program = "import sys; [print(i) for i in range(100_000)]; sys.stdout.flush(); sys.exit('no such flag')"
     results = judge([sys.executable, "-c", program], RULES)
     assert names_with("fail", results) == ["registration-socket"]
-    assert len(names_with("skip", results)) == 43
+    assert len(names_with("skip", results)) == len(RULES) - 1
     assert results["registration-socket"].summary == "the driver exited with status 1 before it had registered"
     assert results["registration-socket"].output[-2:] == ("99999", "no such flag")
 

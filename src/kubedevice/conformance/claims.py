@@ -22,6 +22,7 @@ from kubedevice.apiserver import ApiServer
 from kubedevice.conformance.failures import Transcript
 from kubedevice.kube import Client, NotFound
 from kubedevice.model.claims import (
+    POD_CLAIM_ANNOTATION,
     Allocation,
     ClaimSpec,
     ClaimStatus,
@@ -35,6 +36,7 @@ from kubedevice.model.claims import (
     SubRequest,
 )
 from kubedevice.model.codec import encode
+from kubedevice.model.configuration import UNNAMED, Configuration
 from kubedevice.model.core import Container, Node, Pod, PodClaim, PodSpec
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import InputError
@@ -79,8 +81,11 @@ class Claims:
         self.live.append(claim := Claim(ref, ClaimSpec(), None))
         return claim
 
-    def create(self, spec: ClaimSpec, allocation: Allocation | None, origin: str = "") -> Claim:
-        """Stores a claim. If it is allocated, it is reserved for a pod of the same name."""
+    def create(self, spec: ClaimSpec, allocation: Allocation | None, origin: str = "", pod_claim: str = "") -> Claim:
+        """Stores a claim. If it is allocated, it is reserved for a pod of the same name.
+
+        With `pod_claim`, it has the annotation of a claim that was made from a template.
+        """
         name, uid, pod_uid = f"claim-{next(self._numbers)}", str(uuid.uuid4()), str(uuid.uuid4())
         status = ClaimStatus()
         if allocation:
@@ -91,7 +96,9 @@ class Claims:
                 node_name=self._node_name,
             )
             self._server.restore(encode(Pod(_metadata(name, pod_uid), pod)))
-        self._server.restore(encode(ResourceClaim(_metadata(name, uid), spec, status)))
+        metadata = replace(_metadata(name, uid), annotations={POD_CLAIM_ANNOTATION: pod_claim} if pod_claim else {})
+        self._server.restore(encode(ResourceClaim(metadata, spec, status)))
+        origin = f"a template that its pod calls {pod_claim}" if pod_claim else origin
         self.live.append(claim := Claim(ClaimRef(namespace=NAMESPACE, name=name, uid=uid), spec, allocation))
         given = ", ".join(f"{each.request}: {each.driver}/{each.pool}/{each.device}" for each in claim.results)
         self._transcript.note(f"created {name}{origin and f' from {origin}'} ({given or 'not allocated'})")
@@ -150,7 +157,15 @@ class ClaimAllocator:
     Our own claims ask for the class named after the driver, which the user may define.
     """
 
-    def __init__(self, driver: str, node: Node, slices: Sequence[ResourceSlice], classes: Sequence[DeviceClass]):
+    def __init__(
+        self,
+        driver: str,
+        node: Node,
+        slices: Sequence[ResourceSlice],
+        classes: Sequence[DeviceClass],
+        configuration: Configuration = UNNAMED,
+    ):
+        self._configuration = configuration
         self.driver, self._class, self._node = driver, driver.lower(), node
         self._classes = [device_class(self._class, f'device.driver == "{driver}"'), *classes]
         self._slices = slices
@@ -175,7 +190,7 @@ class ClaimAllocator:
         held = list(held)
         # Binding may take a controller that does not run here, so such devices come last.
         for slices in ([_without_binding(each) for each in self._slices], self._slices):
-            inventory = Inventory([self._node], slices, self._classes)
+            inventory = Inventory([self._node], slices, self._classes, configuration=self._configuration)
             for holder, allocation in enumerate(held):
                 inventory.hold(holder, allocation)
             view = inventory.view(self._node.name)

@@ -23,9 +23,11 @@ from kubedevice.conformance.fake_kubelet.device_plugin import DeviceManager, Res
 from kubedevice.conformance.fake_kubelet.dra import Instance, PluginWatcher
 from kubedevice.kube import Client
 from kubedevice.model.codec import encode
+from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.core import Namespace, Node, NodeStatus, NodeSystemInfo
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import InputError
+from kubedevice.model.releases import OPTIONAL_NODE_OPERATIONS
 from kubedevice.simulation.scenario import DEFAULT_NODE
 from kubedevice.system.clock import BOOT_ID_VARIABLE
 from kubedevice.system.processes import Child, Guard
@@ -102,10 +104,15 @@ class Process:
             os.close(self._pipe)
 
 
-NODE = Node(
-    ObjectMeta(name=DEFAULT_NODE, labels={"kubernetes.io/hostname": DEFAULT_NODE}),
-    status=NodeStatus(node_info=NodeSystemInfo("v1.34.0")),
-)
+def node_of(configuration: Configuration) -> Node:
+    """The Node, as a kubelet with that release and those gates would describe it."""
+    can_skip = configuration.is_named and configuration.enables(OPTIONAL_NODE_OPERATIONS)
+    status = NodeStatus(
+        node_info=NodeSystemInfo(f"v{configuration.release}.0"),
+        declared_features=(OPTIONAL_NODE_OPERATIONS.name,) * can_skip,
+    )
+    return Node(ObjectMeta(name=DEFAULT_NODE, labels={"kubernetes.io/hostname": DEFAULT_NODE}), status=status)
+
 
 _GRACE_SECONDS = 30
 _CLEANUP_SECONDS = 3
@@ -129,6 +136,8 @@ class DriverUnderTest:
     standard_paths: bool = False
     """Whether this process is in its private namespace."""
     objects: UserObjects = field(default_factory=UserObjects)
+    configuration: Configuration = DEFAULT
+    """The Kubernetes to be. Unless it is named, the kubelet speaks whichever versions the driver has."""
 
 
 class Harness:
@@ -147,9 +156,11 @@ class Harness:
         self._guard_variables = guard_variables
         self.tested, self.timeouts, self.disk, self.client = tested, timeouts, disk, client
         self.transcript = Transcript()
-        self.claims = Claims(server, client, NODE.name, self.transcript)
+        self.node = node_of(tested.configuration)
+        self.claims = Claims(server, client, self.node.name, self.transcript)
         self.manager = DeviceManager(disk.paths.device_plugins, self.transcript, timeouts, tasks)
-        self.watcher = PluginWatcher(disk.paths.registry, self.transcript, timeouts, tasks, self.manager.adopt)
+        release = tested.configuration.release if tested.configuration.is_named else None
+        self.watcher = PluginWatcher(disk.paths.registry, self.transcript, timeouts, tasks, self.manager.adopt, release)
         self.processes: list[Process] = []
         """Those that should be running, oldest first."""
         self.allocator: ClaimAllocator | None = None
@@ -202,7 +213,7 @@ class Harness:
             raise
 
     def start(self, pod_uid: str = "") -> None:
-        arguments, environment = fill_in(self.tested.command, NODE.name, self.disk.paths, self.disk.kubeconfig)
+        arguments, environment = fill_in(self.tested.command, self.node.name, self.disk.paths, self.disk.kubeconfig)
         arguments += [f"--kubelet-dir={self.disk.paths.kubelet_dir}"] * self.tested.is_ours
         environment.pop("POD_UID", None)
         environment |= {
@@ -409,9 +420,10 @@ async def open_harness(tested: DriverUnderTest, timeouts: Timeouts) -> AsyncIter
     async with AsyncExitStack() as stack:
         disk = stack.enter_context(scratch_disk(tested.standard_paths))
         guard_variables = stack.enter_context(Guard(disk.root)).variables
-        server = await stack.enter_async_context(ApiServer(check_selector))
+        server = await stack.enter_async_context(ApiServer(check_selector, configuration=tested.configuration))
         server.write_kubeconfig(disk.kubeconfig)
-        for each in (NODE, Namespace(ObjectMeta(name=NAMESPACE)), *tested.objects.classes, *tested.objects.slices):
+        node, namespace = node_of(tested.configuration), Namespace(ObjectMeta(name=NAMESPACE))
+        for each in (node, namespace, *tested.objects.classes, *tested.objects.slices):
             server.restore(encode(each))
         client = await stack.enter_async_context(server.connect())
         harness = Harness(

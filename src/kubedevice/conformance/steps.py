@@ -9,11 +9,12 @@ from kubedevice.cdi.spec import CdiError
 from kubedevice.conformance.claims import Claim, ClaimAllocator
 from kubedevice.conformance.failures import Blocked, Broken, Skip
 from kubedevice.conformance.fake_kubelet import POLL_SECONDS
-from kubedevice.conformance.fake_kubelet.dra import Devices, Instance, cdi_ids, newest_release
-from kubedevice.conformance.harness import NODE, Harness
+from kubedevice.conformance.fake_kubelet.dra import Devices, Instance, cdi_ids
+from kubedevice.conformance.harness import Harness
 from kubedevice.model.claims import ClaimSpec
+from kubedevice.model.configuration import UNNAMED
 from kubedevice.model.problems import InputError
-from kubedevice.model.slices import ResourceSlice
+from kubedevice.model.slices import NODE_PREPARE, NODE_UNPREPARE, ResourceSlice
 from kubedevice.wire.values import WireError
 
 
@@ -33,7 +34,7 @@ async def published(harness: Harness) -> ClaimAllocator:
 
     async def look() -> bool:
         slices[:] = await harness.client.list(ResourceSlice)
-        found[:] = [allocator := ClaimAllocator(name, NODE, slices, harness.tested.objects.classes)]
+        found[:] = [allocator := ClaimAllocator(name, harness.node, slices, tested.objects.classes, configuration)]
         return bool(allocator.allocate([allocator.one_device()], ["any"], []))
 
     async def wait() -> None:
@@ -46,7 +47,8 @@ async def published(harness: Harness) -> ClaimAllocator:
             raise Blocked("plugin-info", f"the driver registers as {name!r}, but its slices name {min(others)!r}")
         raise Blocked("publishes-devices", f"{name} has published no device within {harness.timeouts.step:g} s")
 
-    name = (await harness.dra()).info.name
+    name, tested = (await harness.dra()).info.name, harness.tested
+    configuration = tested.configuration if tested.configuration.is_named else UNNAMED
     slices: list[ResourceSlice] = []
     found: list[ClaimAllocator] = []
     await harness.once("publish", wait)
@@ -55,10 +57,14 @@ async def published(harness: Harness) -> ClaimAllocator:
 
 async def _try_one_claim(harness: Harness) -> ClaimAllocator:
     driver, allocator = await harness.dra(), await published(harness)
-    if not newest_release(versions := driver.info.supported_versions):
-        raise Blocked("advertised-services", f"no kubelet since 1.31 knows any of the versions {[*versions]}")
+    if problem := driver.version_problem():
+        raise Blocked("advertised-services", problem)
     _check_users_claims(harness, allocator)
     [claim] = await _created(harness, allocator, [allocator.one_device()])
+    if any(each.skips(NODE_PREPARE) or each.skips(NODE_UNPREPARE) for each in claim.results):
+        await harness.claims.delete(claim)
+        harness.claims.live.remove(claim)
+        raise Skip("the driver's slices have skipNodeOperations, so the kubelet does not make the calls")
     culprit = "prepare-in-time"
     try:
         await driver.prepared(claim)
@@ -108,11 +114,11 @@ async def wide_claim(harness: Harness) -> Claim:
     return (two or await _created(harness, allocator, [allocator.requests(1)]))[0]
 
 
-async def successor(harness: Harness, claim: Claim) -> Claim:
+async def successor(harness: Harness, claim: Claim, pod_claim: str = "") -> Claim:
     """Replaces an unprepared claim with another that has the same devices."""
     await harness.claims.delete(claim)
     harness.claims.live.remove(claim)
-    await bound(harness, [heir := harness.claims.create(claim.spec, claim.allocation)])
+    await bound(harness, [heir := harness.claims.create(claim.spec, claim.allocation, pod_claim=pod_claim)])
     return heir
 
 

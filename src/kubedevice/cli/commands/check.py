@@ -8,7 +8,7 @@ import click
 from kubedevice.analysis.inputs import gather
 from kubedevice.cli.command_options import CheckOptions
 from kubedevice.cli.drivers import Launcher
-from kubedevice.cli.render import show, table
+from kubedevice.cli.render import show, table, warn
 from kubedevice.cli.render.formats import show_document
 from kubedevice.cli.signals import run_until_interrupted
 from kubedevice.cluster.runners.command import split_command
@@ -22,7 +22,9 @@ from kubedevice.conformance.rules import RULES
 from kubedevice.drivers.loading import device_classes, load_driver
 from kubedevice.drivers.options import parse_options
 from kubedevice.manifests.selection import read_inputs
+from kubedevice.model.configuration import DEFAULT, Configuration, configuration_of
 from kubedevice.model.problems import InputError
+from kubedevice.model.releases import DEFAULT_RELEASE, NEWEST_RELEASE, RELEASES, parse_release
 
 _COLOURS = {"pass": "green", "fail": "red", "warn": "yellow", "skip": None}
 
@@ -40,9 +42,12 @@ def check(options: CheckOptions) -> int:
     expected = suite.rule_names("--expect-fail", options.expect_fail)
     if not chosen:
         raise click.UsageError("--skip leaves no rule to judge")
+    configuration = _configuration(options)
     launcher = click.get_current_context().with_resource(Launcher())
-    launcher.configure_kubelet(options.kubelet_config, "1.34")
-    tested = DriverUnderTest(_command(options), options.spec is not None, options.standard_paths, _objects(options))
+    launcher.configure_kubelet(options.kubelet_config, str(configuration.release))
+    tested = DriverUnderTest(
+        _command(options), options.spec is not None, options.standard_paths, _objects(options), configuration
+    )
     timeouts = Timeouts(step=options.timeout, start=options.timeout)
     if options.junit:
         options.junit.write_bytes(b"")  # better to fail now, and an interrupted run leaves no old report
@@ -59,6 +64,17 @@ def check(options: CheckOptions) -> int:
     else:
         show_document(suite.document(results), options.output)
     return 0 if suite.is_success(results) else 1
+
+
+def _configuration(options: CheckOptions) -> Configuration:
+    if not options.release and not options.gates:
+        return DEFAULT
+    release = parse_release(options.release) if options.release else DEFAULT_RELEASE
+    if release.dra_service != DEFAULT_RELEASE.dra_service:
+        raise InputError(f"check cannot be Kubernetes {release}; use a release from {DEFAULT_RELEASE} on")
+    if release.minor not in RELEASES:
+        warn(f"Kubernetes {release} is newer than we know: treating it as {NEWEST_RELEASE}")
+    return configuration_of(release, ",".join(options.gates))
 
 
 def _command(options: CheckOptions) -> list[str]:

@@ -14,7 +14,7 @@ from kubedevice.model.releases import DEFAULT_RELEASE, RELEASES, Release
 from kubedevice.system.tasks import Background
 from kubedevice.wire.dra import HEALTH_VERSIONS, DraClient, HealthClient, RegistrationClient, choose_version
 from kubedevice.wire.paths import MAX_SOCKET_PATH, fits_socket
-from kubedevice.wire.values import DRA_PLUGIN, ClaimResult, PluginInfo, ResponseDevice, WireError
+from kubedevice.wire.values import DRA_PLUGIN, ClaimResult, DeviceHealth, PluginInfo, ResponseDevice, WireError
 
 _CACHE_LAG_SECONDS = 0.3
 
@@ -40,15 +40,37 @@ def newest_release(versions: Sequence[str]) -> Release | None:
 class Instance:
     """One registered process of the driver. Each call has a connection of its own, and raises WireError."""
 
-    def __init__(self, socket: Path, info: PluginInfo, transcript: Transcript, timeouts: Timeouts) -> None:
+    def __init__(
+        self, socket: Path, info: PluginInfo, transcript: Transcript, timeouts: Timeouts, release: Release | None
+    ) -> None:
+        """`release` is the kubelet's. Without one, it speaks the newest versions that the driver has."""
+        self.release = release
         self.socket, self.info, self._transcript, self._timeouts = socket, info, transcript, timeouts
         self.endpoint = Path(info.endpoint) if info.endpoint else socket
         self.was_serving = is_listening(self.endpoint)
         """When it answered GetInfo."""
         self.health_version = next((each for each in HEALTH_VERSIONS if each in info.supported_versions), "")
+        """The newest that it advertises."""
+        knows_v1 = not release or release.has_health_v1
+        self.health_service = (self.health_version if knows_v1 else "") or HEALTH_VERSIONS[-1]
+        """The one that the kubelet calls."""
         self.health_opened = time.monotonic()
         self.health_reports: list[tuple[float, set[tuple[str, str]]]] = []
+        self.health_timeouts: dict[tuple[str, str], int] = {}
+        """The seconds for which a device's health holds, where the driver says so and the kubelet heeds that."""
+        self.longest_health_message = ""
         self.health_ending = ""
+
+    def version_problem(self) -> str:
+        """Why the kubelet would refuse the driver, or nothing."""
+        versions = self.info.supported_versions
+        if not self.release:
+            return "" if newest_release(versions) else f"no kubelet since 1.31 knows any of the versions {[*versions]}"
+        try:
+            choose_version(versions, self.release)
+        except WireError as error:
+            return f"a kubelet of Kubernetes {self.release} refuses it: {error}"
+        return ""
 
     async def get_info(self, timeout: float = 1, authority: str = "localhost") -> PluginInfo:
         return await get_info(self.socket, self._transcript, timeout, authority)
@@ -96,14 +118,22 @@ class Instance:
         try:
             async with (
                 HealthClient(self.endpoint) as client,
-                aclosing(client.watch(self.health_version or HEALTH_VERSIONS[-1])) as stream,
+                aclosing(client.watch_timed(self.health_service)) as stream,
             ):
                 async for report in stream:
-                    self.health_reports.append((time.monotonic(), {(each.pool, each.device) for each in report}))
-                    del self.health_reports[1:-1000]
+                    self._note_health(report)
             self.health_ending = "the driver ended it"
         except WireError as error:
             self.health_ending = str(error)
+
+    def _note_health(self, report: Sequence[tuple[DeviceHealth, int]]) -> None:
+        seconds = {(each.pool, each.device): timeout for each, timeout in report}
+        self.health_reports.append((time.monotonic(), set(seconds)))
+        del self.health_reports[1000:-1000]
+        if self.release and self.release.reads_health_timeout:
+            self.health_timeouts |= {key: each for key, each in seconds.items() if each > 0}
+        messages = (self.longest_health_message, *(each.message for each, _ in report))
+        self.longest_health_message = max(messages, key=lambda each: len(each.encode()))
 
     def _client(self, versions: Sequence[str]) -> DraClient:
         return DraClient(self.endpoint, versions, newest_release(versions) or DEFAULT_RELEASE)
@@ -155,7 +185,9 @@ class PluginWatcher:
         timeouts: Timeouts,
         background: Background,
         on_device_plugin: Callable[[PluginInfo, Path], None],
+        release: Release | None,
     ) -> None:
+        self._release = release
         self._directory, self._transcript, self._timeouts = directory, transcript, timeouts
         self._background, self._on_device_plugin = background, on_device_plugin
         self._handshakes: dict[tuple[Path, int, int], asyncio.Task[None]] = {}
@@ -208,7 +240,7 @@ class PluginWatcher:
             except WireError as error:
                 self._blame("get-info-in-time", str(error))
                 await asyncio.sleep(0.5)
-        instance = Instance(socket, info, self._transcript, self._timeouts)
+        instance = Instance(socket, info, self._transcript, self._timeouts, self._release)
         if info.type not in (DRA_PLUGIN, "DevicePlugin"):
             self._blame("plugin-info", f"the type {info.type!r} is neither DRAPlugin nor DevicePlugin")
             return

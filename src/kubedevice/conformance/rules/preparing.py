@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kubedevice.conformance import steps
 from kubedevice.conformance.claims import Claim
-from kubedevice.conformance.failures import Broken, Skip
+from kubedevice.conformance.failures import Advice, Broken, Skip
 from kubedevice.conformance.fake_kubelet.dra import Answers, Devices, Instance, describe_devices
 from kubedevice.conformance.harness import Harness
 from kubedevice.conformance.rule import Stage, dra_rule
@@ -132,6 +132,32 @@ async def request_names(harness: Harness) -> None:
                 raise Broken(f"{key[1]} was allocated for {sorted(requests[key])}, but goes to {sorted(names)}")
     if not seen:
         raise Skip("the driver's answers give no allocated device a CDI ID")
+
+
+@dra_rule(
+    "share-ids",
+    "A share of a device is answered with the share ID of its allocation",
+    "Monitoring cannot tell the shares of one device apart, or puts one down to the wrong pod",
+)
+async def share_ids(harness: Harness) -> None:
+    if not (release := harness.tested.configuration.release).reads_share_id:
+        raise Skip(f"a kubelet of Kubernetes {release} reads no share ID: see --release")
+    driver, advice, seen = await steps.working_driver(harness), "", 0
+    async for claim in steps.samples(harness):
+        shares: dict[tuple[str, str], set[str]] = {}
+        for result in claim.results:
+            shares.setdefault((result.pool, result.device), set()).add(result.share_id)
+        for each in await driver.prepared(claim):
+            wanted = shares.get((each.pool, each.device), {each.share_id})
+            seen += any(wanted)
+            if each.share_id and each.share_id not in wanted:
+                raise Broken(f"{each.device} has the share ID {each.share_id}, which is not one of {claim}")
+            if each.share_id not in wanted:
+                advice = f"the answer for a share of {each.device} has no share ID"
+    if advice:
+        raise Advice(advice)
+    if not seen:
+        raise Skip("the claims got no share of a device")
 
 
 def _require_same(first: Devices, later: Devices, when: str) -> None:

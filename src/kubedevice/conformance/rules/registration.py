@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 from kubedevice.conformance.disk import is_listening
 from kubedevice.conformance.failures import Advice, Blocked, Broken, Skip
 from kubedevice.conformance.fake_kubelet.dra import Instance, newest_release
-from kubedevice.conformance.harness import NODE, Harness
+from kubedevice.conformance.harness import Harness
 from kubedevice.conformance.rule import Stage, dra_rule
 from kubedevice.conformance.steps import new_claim, published
 from kubedevice.kube import NotFound
@@ -85,8 +85,8 @@ async def plugin_info(harness: Harness) -> None:
 async def advertised_services(harness: Harness) -> None:
     driver = await harness.dra()
     versions = driver.info.supported_versions
-    if not newest_release(versions):
-        raise Broken(f"no kubelet since 1.31 knows any of the versions {[*versions]}")
+    if problem := driver.version_problem():
+        raise Broken(problem)
     for version in versions:
         try:
             if version in HEALTH_VERSIONS:
@@ -199,7 +199,7 @@ async def any_authority(harness: Harness) -> None:
 )
 async def publishes_devices(harness: Harness) -> None:
     async def own_slices() -> list[ResourceSlice]:
-        selector = f"spec.nodeName={NODE.name},spec.driver={allocator.driver}"
+        selector = f"spec.nodeName={harness.node.name},spec.driver={allocator.driver}"
         given = {each.name for each in harness.tested.objects.slices}
         return [each for each in await harness.client.list(ResourceSlice, "", selector) if each.name not in given]
 
