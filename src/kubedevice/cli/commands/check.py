@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import click
 
 from kubedevice.analysis.inputs import gather
+from kubedevice.analysis.release import newer_release_note
 from kubedevice.cli.command_options import CheckOptions
 from kubedevice.cli.drivers import Launcher
 from kubedevice.cli.render import show, table, warn
@@ -24,7 +25,7 @@ from kubedevice.drivers.options import parse_options
 from kubedevice.manifests.selection import read_inputs
 from kubedevice.model.configuration import DEFAULT, Configuration, configuration_of
 from kubedevice.model.problems import InputError
-from kubedevice.model.releases import DEFAULT_RELEASE, NEWEST_RELEASE, RELEASES, parse_release
+from kubedevice.model.releases import DEFAULT_RELEASE, parse_release
 
 _COLOURS = {"pass": "green", "fail": "red", "warn": "yellow", "skip": None}
 
@@ -72,8 +73,7 @@ def _configuration(options: CheckOptions) -> Configuration:
     release = parse_release(options.release) if options.release else DEFAULT_RELEASE
     if release.dra_service != DEFAULT_RELEASE.dra_service:
         raise InputError(f"check cannot be Kubernetes {release}; use a release from {DEFAULT_RELEASE} on")
-    if release.minor not in RELEASES:
-        warn(f"Kubernetes {release} is newer than we know: treating it as {NEWEST_RELEASE}")
+    warn(*newer_release_note(release))
     return configuration_of(release, ",".join(options.gates))
 
 
