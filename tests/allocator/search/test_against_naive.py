@@ -93,3 +93,18 @@ def test_devices_of_all_are_not_interchangeable():
     one, everything = Option(0b1111, 1, rules=(0,)), Option(0b1111, 4, 0b1111, rules=(0,))
     problem = Problem((Need(0, (one,)), Need(0, (everything,))), (Rule(False, (1, 0, 1, 2)),))
     assert traced(problem, Steps(DEFAULT_BUDGET), plain_first=False)[0] == naive(problem) == Raised(1, 0, 1)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"groups": (((0, 1),), ((0, 2),), ((0, 2),), ())},
+        {"supply": (2,), "draws": (((0, 2),), ((0, 1),), ((0, 1),), ()), "shareable": 0b0001},
+    ],
+)
+def test_coming_to_a_failing_device_takes_neither_its_groups_nor_its_counters(fields, monkeypatch):
+    for change in NO_GUESSING:
+        monkeypatch.setattr(*change)
+    options = Option(0b1000, 1), Option(0b0111, 2), Option(0, 1, raising=0b0001)
+    problem = Problem(tuple(Need(0, (each,)) for each in options), **fields)
+    assert traced(problem, Steps(DEFAULT_BUDGET), plain_first=False)[0] == naive(problem) == Raised(2, 0, 0)

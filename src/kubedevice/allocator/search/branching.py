@@ -102,7 +102,7 @@ def _alike_devices(packing: Packing, situation: Situation, mask: int) -> list[in
     shapes: dict[Hashable, int] = {}
     for shape, devices in packing.shapes(situation, list(types.values())):
         number = shapes.setdefault(shape, len(shapes))
-        for device, (costs, entry_cost, memberships, _) in zip(devices, shape.devices, strict=True):
+        for device, (costs, entry_cost, memberships, exempt, _) in zip(devices, shape.devices, strict=True):
             if mask >> device & 1:
-                alike[number, costs, entry_cost, memberships] |= 1 << device
+                alike[number, costs, entry_cost, memberships, exempt] |= 1 << device
     return list(alike.values())

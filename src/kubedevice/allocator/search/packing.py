@@ -17,6 +17,7 @@ _MOST_STATES = 4_000 * _STATES_PER_STEP
 
 _Picks: TypeAlias = "tuple[int, int, _Picks] | None"
 """A chain of a type and a position among the card's devices."""
+_States: TypeAlias = dict[int, _Picks]
 
 
 class _Device(NamedTuple):
@@ -26,6 +27,8 @@ class _Device(NamedTuple):
     """None unless it is shareable."""
     memberships: tuple[tuple[int, int], ...]
     """For each counter set, the compatibility groups that it is in and those that it closes."""
+    exempt: frozenset[int]
+    """The types that heed neither of those two, such as a search that only comes to the device."""
     later: int
 
 
@@ -104,8 +107,12 @@ class Packing:
                     (own >> card.shift, others >> card.shift)
                     for own, others, _ in self._tables.packed.memberships.get(device, ())
                 )
+                exempt = frozenset(
+                    [n for n, kind, _ in users if device not in kind.entry_costs and device not in kind.memberships]
+                )
                 numbers.append(device)
-                devices.append(_Device(tuple(costs), entry >> card.shift if shareable else None, memberships, later))
+                entry_cost = entry >> card.shift if shareable else None
+                devices.append(_Device(tuple(costs), entry_cost, memberships, exempt, later))
         return CardShape(
             (situation.supply & card.bits) >> card.shift, card.guards >> card.shift, tuple(devices)
         ), numbers
@@ -125,19 +132,11 @@ class Packing:
         """Goes through the devices with every state that picks can lead to: the supply, above the counts still open."""
         low, counts = WIDTH * len(most), packed(most) | guards(len(most))
         guard = shape.guards << low | guards(len(most))
-        states: dict[int, _Picks] = {shape.supply << low | counts: None}
+        states: _States = {shape.supply << low | counts: None}
         work = 0
-        for position, (costs, entry_cost, memberships, later) in enumerate(shape.devices):
-            source = states
-            if entry_cost:
-                entry_cost <<= low
-                source = {
-                    rest: picks for state, picks in states.items() if (rest := state - entry_cost) & guard == guard
-                }
-            for own, others in memberships:
-                own, rest = own << low, ~(others << low)
-                source = {state & rest: picks for state, picks in source.items() if state & own}
-            target = states.copy() if entry_cost is None else source
+
+        def pick(position: int, costs: Iterable[tuple[int, int, int]], source: _States, target: _States) -> None:
+            nonlocal work
             for number, cost, count in costs:
                 cost = cost << low | 1 << WIDTH * number
                 fresh = source
@@ -151,9 +150,24 @@ class Packing:
                         if (rest := state - cost) & guard == guard and rest not in target
                     }
                     target |= fresh
-            keep = later << low | guard | (1 << low) - 1
+
+        for position, (costs, entry_cost, memberships, exempt, later) in enumerate(shape.devices):
+            source = states
+            if entry_cost:
+                entry_cost <<= low
+                source = {
+                    rest: picks for state, picks in states.items() if (rest := state - entry_cost) & guard == guard
+                }
+            for own, others in memberships:
+                own, rest = own << low, ~(others << low)
+                source = {state & rest: picks for state, picks in source.items() if state & own}
+            target = states.copy() if entry_cost is None else source
+            pick(position, [each for each in costs if each[0] not in exempt], source, target)
             if target is source and source is not states:
                 target = target | states
+            exempt_costs = [each for each in costs if each[0] in exempt]
+            pick(position, exempt_costs, states if entry_cost is None else target, target)
+            keep = later << low | guard | (1 << low) - 1
             states = {state & keep: picks for state, picks in target.items()}
         loads = {counts - (state & (1 << low) - 1): picks for state, picks in states.items()}
         return {load: loads[load] for load in sorted(loads)}
