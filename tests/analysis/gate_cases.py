@@ -78,6 +78,12 @@ CASES = {
         on=PENDING,
         off=["a"],
     ),
+    "distinct attributes": Case(
+        "DRAConsumableCapacity",
+        _asking([device("a"), *gpus(2)], wish(), wish(), constraints=[{"distinctAttribute": "gpu.example.com/index"}]),
+        on=["gpu-0", "gpu-1"],
+        off=["gpu-0", "gpu-1"],  # 1.34 fails to drop the field, and its scheduler heeds it
+    ),
     "a selector on sharing": Case(
         "DRAConsumableCapacity", _asking(gpus(1), wish(where="!device.allowMultipleAllocations")), ["gpu-0"], PENDING
     ),

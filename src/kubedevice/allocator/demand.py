@@ -197,6 +197,8 @@ class Demand:
                 (each.admin, "asks for admin access", ADMIN_ACCESS),
             )
             yield from ((claim, f"request {each.request}: {what}", gate) for is_used, what, gate in uses if is_used)
+        if self.inventory.configuration.release.keeps_distinct_attribute:
+            return
         for claim, spec in enumerate(self.claims):
             if any(each.distinct_attribute for each in spec.devices.constraints):
                 yield claim, "a constraint has distinctAttribute", CONSUMABLE_CAPACITY
