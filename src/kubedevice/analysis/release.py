@@ -189,6 +189,7 @@ class _Server:
 
     def __init__(self, configuration: Configuration, replaced: Sequence[Object]) -> None:
         self._configuration = configuration
+        self._never_dropped = gating.never_dropped(configuration.release)
         self._replaced = {(type(each), each.key): each for each in replaced}
         self._told: set[tuple[Gate, str]] = set()
         self.changed: dict[int, Manifest | None] = {}
@@ -209,7 +210,7 @@ class _Server:
             needs_gate_to_exist = path == ("kind",) or path[-1] == "expression"
             if needs_gate_to_exist or (stored is not obj and validate(stored, check_selector)):
                 stored, fate = old, "the API server would refuse the object"
-            elif path[-1] in gating.never_dropped(self._configuration.release):
+            elif path[-1] in self._never_dropped:
                 fate = "this release heeds the field all the same, and later ones do not"
             elif stored is not obj:
                 fate = "the API server would drop the field"
