@@ -67,12 +67,18 @@ items:
 
 # A card that is offered whole and in halves, and one that claims share.
 - <<: *slice
+  metadata: {name: serve-1-counters}
+  spec:
+    driver: gpu.example.com
+    nodeName: serve-1
+    pool: {name: serve-1, resourceSliceCount: 2}
+    sharedCounters: [{name: card, counters: {memory: {value: 48Gi}}}]
+- <<: *slice
   metadata: {name: serve-1}
   spec:
     driver: gpu.example.com
     nodeName: serve-1
-    pool: {name: serve-1, resourceSliceCount: 1}
-    sharedCounters: [{name: card, counters: {memory: {value: 48Gi}}}]
+    pool: {name: serve-1, resourceSliceCount: 2}
     devices:
     - name: gpu-0
       attributes: {model: {string: whole}}

@@ -142,3 +142,15 @@ def test_lint_can_see_every_gated_field_of_a_spec():
     assert [
         each for each in paths if each[1].startswith("spec.") and not _has_path(shapes[each[0]], each[1].split("."))
     ] == []
+
+
+def test_the_manual_has_each_gate_with_its_releases():
+    page = (Path(__file__).parents[2] / "docs/reference/kubernetes-versions.md").read_text()
+    table = page.partition("## Feature gates")[2].partition("\n## ")[0]
+    rows = [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in table.splitlines() if line[:3] == "| `"]
+
+    def first(gate, holds):
+        return next((f"1.{minor}" for minor in gate.stages if holds(releases.release_numbered(minor), gate)), "")
+
+    questions = releases.Release.has, releases.Release.enables, releases.Release.locks
+    assert rows == sorted([gate.name, *(first(gate, each) for each in questions)] for gate in GATES)
