@@ -108,3 +108,12 @@ def test_coming_to_a_failing_device_takes_neither_its_groups_nor_its_counters(fi
     options = Option(0b1000, 1), Option(0b0111, 2), Option(0, 1, raising=0b0001)
     problem = Problem(tuple(Need(0, (each,)) for each in options), **fields)
     assert traced(problem, Steps(DEFAULT_BUDGET), plain_first=False)[0] == naive(problem) == Raised(2, 0, 0)
+
+
+def test_a_failing_device_that_nobody_can_pick_stays_free(monkeypatch):
+    for change in NO_GUESSING:
+        monkeypatch.setattr(*change)
+    options = Option(0b10000, 1), Option(0b00111, 2), Option(0, 1, raising=0b01001)
+    draws = ((0, 1),), ((0, 1),), ((0, 2),), (), ()
+    problem = Problem(tuple(Need(0, (each,)) for each in options), supply=(2,), draws=draws)
+    assert traced(problem, Steps(DEFAULT_BUDGET), plain_first=False)[0] == naive(problem) == Raised(2, 0, 3)

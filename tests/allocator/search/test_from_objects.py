@@ -179,11 +179,15 @@ class World:
             return
         for position, gpu in enumerate(scan if "count" in blank.wish else scan[:1]):
             pick = blank._replace(gpu=gpu)
-            if self._free(picks, pick) and _selects(pick.wish, gpu) and self._may_use(picks, pick):
-                if self._keeps_constraints([*picks, pick]):
-                    yield from self._fill(blank, count - 1, scan[position + 1 :], [*picks, pick])
-                elif "count" not in pick.wish:
-                    raise Failed
+            if not (self._free(picks, pick) and _selects(pick.wish, gpu)):
+                continue
+            # `All` comes to its constraints before it looks at the room for a share.
+            weightless = pick._replace(wish=pick.wish | {"capacity": {"requests": {"memory": "0"}}})
+            is_all = "count" not in pick.wish
+            if is_all and self._may_use(picks, weightless) and not self._keeps_constraints([*picks, pick]):
+                raise Failed
+            if self._may_use(picks, pick) and self._keeps_constraints([*picks, pick]):
+                yield from self._fill(blank, count - 1, scan[position + 1 :], [*picks, pick])
 
     def _free(self, picks, pick):
         rivals = [each.gpu for each in self.held + picks if each.claim == pick.claim or not (pick.admin or each.admin)]

@@ -134,7 +134,9 @@ class Tables:
 
     def glance(self, claim: int, option: Option) -> Way:
         """The search comes to one of the option's raising devices, which must only be free."""
-        return Way(option.raising, 1, self.free_kind(self._circles[claim][option.admin]), (), 0)
+        # One that nobody can pick stays free whatever happens. It is on no card, so packing would overlook it.
+        devices = option.raising & ~self._candidates or option.raising
+        return Way(devices, 1, self.free_kind(self._circles[claim][option.admin]), (), 0)
 
     def free_kind(self, circles: int) -> Kind:
         return self._kind(circles, (), False, ())
