@@ -76,6 +76,9 @@ def barriers_of(source: ResourceSlice, configuration: Configuration) -> Iterator
         gate = DEVICE_STATUS if configuration.enables(BINDING_CONDITIONS) else BINDING_CONDITIONS
         late = devices(lambda each: each.binding_conditions)
         yield Barrier(FEATURE_GATE, f"devices have binding conditions, and {gate_is_off(gate)}", late)
+        if release.gates_binding_to_node:
+            bound = devices(lambda each: each.binds_to_node) & ~late
+            yield Barrier(FEATURE_GATE, f"devices have bindsToNode, and {gate_is_off(gate)}", bound)
     if spec.skip_node_operations and not configuration.enables(OPTIONAL_NODE_OPERATIONS):
         cause = f"devices skip node operations, and {gate_is_off(OPTIONAL_NODE_OPERATIONS)}"
         yield Barrier(FEATURE_GATE, cause, devices(), is_late=True)

@@ -22,7 +22,6 @@ from kubedevice.model.releases import (
     DERIVED_ATTRIBUTES,
     LIST_ATTRIBUTES,
     PRIORITIZED_LIST,
-    SHARED_CAPACITY,
     Gate,
 )
 
@@ -85,7 +84,7 @@ class Alternative:
         for indexed, first in view.slices:
             passed, failed = in_turn(self.selections, indexed)
             matching |= passed << first
-            if self.capacity or indexed.shareable or indexed.counters.draws:
+            if self.capacity or indexed.shareable or indexed.counters.by_request:
                 passed, unworkable = self._large_enough(indexed, passed)
                 failed |= unworkable & view.reachable >> first
             failing |= failed << first
@@ -97,10 +96,6 @@ class Alternative:
     def _large_enough(self, indexed: IndexedSlice, devices: int) -> tuple[int, int]:
         """Those of the devices that would do if they were idle, and those on which the scheduler fails."""
         counters, unworkable = indexed.counters, 0
-        if self.takes_shares:
-            devices &= ~counters.off_policy
-        if self.wants_all and self._configuration.enables(SHARED_CAPACITY):
-            devices &= ~counters.oversized
         for position in members(devices if self.capacity or counters.by_request else devices & indexed.shareable):
             try:
                 devices ^= (self.take(indexed, position) is None) << position

@@ -91,6 +91,7 @@ class Translation:
         for indexed, first in view.slices if view.counter_pools else ():
             self._by_request |= sum([1 << n for n, own in enumerate(indexed.counters.by_request, first) if own])
             self._oversized |= indexed.counters.oversized << first
+            self._affordable &= ~(indexed.counters.off_policy << first)
         self._is_refused = False
         """Whether the scheduler has given up on the node, so that it finds no further error."""
         self.capacities: dict[tuple[int, str], int] = {}
@@ -164,7 +165,9 @@ class Translation:
         view, admin, rules = self._view, alternative.admin, alternative.rules
         fit = alternative.fit(view)
         suitable, failing = fit.large_enough & view.reachable & ~view.passed_over, fit.failing & ~view.passed_over
-        available = ~self._oversized if admin else self._free & self._affordable
+        available = self._free & self._affordable
+        if admin:
+            available = ~self._oversized if alternative.takes_shares else -1
         candidates = suitable & fit.tolerated & available & ~view.barred
         sharing = 0 if admin else candidates & (view.shareable | self._by_request)
         shares = self._shares(alternative, sharing) if sharing else ()

@@ -168,7 +168,13 @@ class Shortfall:
         if step.stage is Stage.GROUPS:
             cause = describe_closed(survey, step.before & ~step.after)
             return f"{left or 'none'} of the {matching} that match can be had: {cause}"
-        what = describe_supply(survey, self._lacking()) or "a counter, which is overdrawn already"
+        what = describe_supply(survey, self._lacking())
+        off_policy = sum(indexed.counters.off_policy << first for indexed, first in survey.view.slices) & step.before
+        if off_policy and not what:
+            names = some([device.name for _, device in survey.devices(off_policy)])
+            cause = f"a counter's consumptionPolicy refuses the amount of {names}"
+            return f"{left or 'none'} of the {matching} that match can be had: {cause}"
+        what = what or "a counter, which is overdrawn already"
         return f"{left or 'none'} of the {matching} that match can be had, for lack of {what}"
 
     def _lacking(self) -> list[tuple[int, int]]:
