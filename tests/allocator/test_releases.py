@@ -83,6 +83,7 @@ def declaring(found):
 INCOMPLETE = [resource_slice(gpus(1), of=2)]
 INVALID = [resource_slice(gpus(1), name=name, of=2) for name in "ab"]
 SPARE = resource_slice([device("spare")], pool="spare")
+LATE = [resource_slice([device("waits", **WAITS), *gpus(1)]), SPARE]
 SKIPS = [resource_slice(gpus(1), skipNodeOperations=["*"])]
 LISTED = with_values({"ints": [0, 1]}, {"ints": [1]})
 SHARED_LIST = [device("a", {"numa": {"ints": [0, 1]}}, allowMultipleAllocations=True)]
@@ -156,6 +157,8 @@ ROWS = {
         {35: NO, 36: "r0=a"},
     ),
     "binding conditions": (objects([device("a", **WAITS)], wish()), "", {35: NO, 36: "r0=a"}),
+    "a pool with binding conditions, in the simplest allocator": (objects(LATE, wish()), "", {35: "r0=gpu-0"}),
+    "and in the others": (objects(LATE, wish()), "DRAConsumableCapacity=true", {35: "r0=spare"}),
     "sharing": (objects([device("a", allowMultipleAllocations=True)], wish(), wish()), "", {35: NO, 36: "r0=a r1=a"}),
     "a stored share": (
         objects(
@@ -344,3 +347,10 @@ def test_the_first_reason_names_the_cause(found, code, says):
     first = kubedevice.plan(found, explain=True).pods[-1].reasons[0]
     assert first.code == code
     assert says in first.message
+
+
+@pytest.mark.parametrize(("gates", "is_bound"), [("", False), ("DRAConsumableCapacity=true", True)])
+def test_the_simplest_allocator_ignores_binds_to_node(gates, is_bound):
+    found = objects([resource_slice([device("a", bindsToNode=True)], None, allNodes=True)], wish())
+    [allocation] = outcome(found, 35, gates).allocations.values()
+    assert bool(allocation.node_selector) == is_bound

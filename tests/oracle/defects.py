@@ -208,7 +208,7 @@ class _Search:
     def gather_pools(self):
         specs = [each["spec"] for each in self.question.slices]
         pools = [self.pool(pool_id, list(group)) for pool_id, group in groupby(specs, _pool_id)]
-        return sorted(filter(None, pools), key=lambda pool: _binds_late(pool.visible))
+        return sorted(filter(None, pools), key=lambda pool: self.knows_capacity and _binds_late(pool.visible))
 
     def pool(self, pool_id, specs):
         def is_understood(spec):
@@ -235,7 +235,7 @@ class _Search:
             everywhere = [each for each in specs if each["pool"]["generation"] == generation and is_understood(each)]
         if len(everywhere) != count or not self.is_valid(visible, everywhere):
             return _Pool(pool_id, False)
-        if self.question.release == "1.35":
+        if self.question.release == "1.35" and self.knows_capacity:
             visible = sorted(visible, key=lambda spec: _binds_late([spec]))
         return _Pool(pool_id, True, visible, everywhere)
 

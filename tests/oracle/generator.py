@@ -191,8 +191,10 @@ class _Generator(random.Random):
 
     def choose_gates(self):
         gates, flags, keeps_defaults = {}, {}, self.chance(0.1)
+        # Only with many gates off does upstream take its simplest allocator.
+        share_on = self.choice([0.9, 0.9, 0.9, 0.5])
         for gate, state in gate_states(self.release).items():
-            on = state == "=" or (state == "+" if keeps_defaults else self.chance(0.85))
+            on = state == "=" or (state == "+" if keeps_defaults else self.chance(share_on))
             gates[gate] = on = on and gates.get(NEEDS.get(gate), True)
             if on != (state != "-") or (self.stored and not on):
                 flags[gate] = on

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from kubedevice.allocator.barriers import INVALID_POOL
 from kubedevice.allocator.demand import Alternative, Demand
+from kubedevice.allocator.pools import reads_binding_fields
 from kubedevice.allocator.problem import Impossible, OutOfSteps, Problem, Raised, Solution
 from kubedevice.allocator.search import solve
 from kubedevice.allocator.translation import device_error, node_refusal, translate
@@ -161,7 +162,11 @@ def _node_selector(view: NodeView, numbers: list[int]) -> NodeSelector | None:
     terms: list[NodeSelectorTerm] = []
     for indexed, position in map(view.place, numbers):
         device = indexed.spec.devices[position]
-        if indexed.spec.node_name or device.node_name or device.binds_to_node:
+        if (
+            indexed.spec.node_name
+            or device.node_name
+            or (device.binds_to_node and reads_binding_fields(view.configuration))
+        ):
             return only_node(view.node.name)
         if selector := indexed.spec.node_selector or device.node_selector:
             terms += selector.node_selector_terms

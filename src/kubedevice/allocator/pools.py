@@ -12,7 +12,15 @@ from kubedevice.model.claims import DeviceResult
 from kubedevice.model.configuration import UNNAMED, Configuration
 from kubedevice.model.core import Taint
 from kubedevice.model.phrases import counted
-from kubedevice.model.releases import CONSUMABLE_CAPACITY, LIST_ATTRIBUTES, PARTITIONS, TAINTS
+from kubedevice.model.releases import (
+    COMPATIBILITY_GROUPS,
+    CONSUMABLE_CAPACITY,
+    DERIVED_ATTRIBUTES,
+    LIST_ATTRIBUTES,
+    OPTIONAL_NODE_OPERATIONS,
+    PARTITIONS,
+    TAINTS,
+)
 from kubedevice.model.slices import ResourceSlice, SliceSpec
 
 _NO_COUNTERS = SliceCounters()
@@ -105,7 +113,7 @@ class Pool:
             indexed.shareable = sum([1 << i for i, device in enumerate(devices) if device.allow_multiple_allocations])
         if configuration.enables(TAINTS):
             indexed.taints = {i: device.taints for i, device in enumerate(devices) if device.taints}
-        if barriers.waits_for_binding(configuration):
+        if reads_binding_fields(configuration):
             indexed.binds_late = any(device.binding_conditions for device in devices)
         if configuration.release.has(LIST_ATTRIBUTES) and not configuration.enables(LIST_ATTRIBUTES):
             lists = (any(each.members for each in device.attributes.values()) for device in devices)
@@ -143,6 +151,16 @@ class Pool:
             if bool(use.whole or use.shares) != bool(indexed.in_use & bit):
                 indexed.in_use ^= bit
                 self.counters.account_device(indexed.counters, position, sign)
+
+
+def reads_binding_fields(configuration: Configuration) -> bool:
+    """Whether binding conditions bear on the order of devices, and `bindsToNode` on an allocation's node selector.
+
+    The scheduler has three allocators and takes the simplest that knows the gates that are on. The two that know
+    these fields read them even while their gate is off.
+    """
+    gates = CONSUMABLE_CAPACITY, LIST_ATTRIBUTES, DERIVED_ATTRIBUTES, COMPATIBILITY_GROUPS, OPTIONAL_NODE_OPERATIONS
+    return barriers.waits_for_binding(configuration) or any(map(configuration.enables, gates))
 
 
 def _duplicate(slices: Iterable[IndexedSlice]) -> str:
