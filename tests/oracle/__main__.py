@@ -38,7 +38,8 @@ def compare(releases, cases, first, count_features):
                     if agrees(turn, expected):
                         counts[f"agree: {turn.verdict}"] += 1
                     elif found := excuses(turn, expected):
-                        counts.update(["excused", *(f"excused by {each.label}" for each in found)])
+                        counts[f"excused: {turn.verdict}, upstream {_verdict(expected)}"] += 1
+                        counts.update(f"excused by {each.label}" for each in found)
                     else:
                         counts["DIFFER"] += 1
                         print(f"differs: show {release} {seed}  # {turn.pod}, {turn.verdict}", flush=True)
@@ -52,6 +53,13 @@ def compare(releases, cases, first, count_features):
             print(f"  {occurs[feature]:5} have {feature}, which decides for {decides[feature]}")
         differences += counts["DIFFER"]
     sys.exit(differences > 0)
+
+
+def _verdict(expected):
+    """The pod's, from the outcomes by node."""
+    if ["error"] in expected.values():
+        return "error"
+    return "fits" if any(" #" in each for outcomes in expected.values() for each in outcomes) else "does-not-fit"
 
 
 def _variants(question):
