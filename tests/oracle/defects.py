@@ -57,14 +57,6 @@ def allocate(question, node, defects=()):
     return {"verdict": "fits", "allocations": [{"devices": {"results": each}} for each in results]}
 
 
-_ALPHA_GATES = (
-    "DRAListTypeAttributes",
-    "DRADerivedAttributes",
-    "DRADeviceCompatibilityGroups",
-    "DRAOptionalNodeOperations",
-)
-_BETA_GATES = ("DRAConsumableCapacity", "DRADeviceBindingConditions")
-
 _GATED_LIST = frozenset(["list"])
 """With its gate off, a list passes a constraint only as the first value, and equals no other."""
 
@@ -171,9 +163,7 @@ class _Search:
     def __init__(self, question, node, defects):
         self.question, self.gates, self.node, self.defects = question, question.gates, node, defects
         self.classes = {each["metadata"]["name"]: each["spec"] for each in question.of_kind("DeviceClass")}
-        # Upstream has three allocators, and takes the simplest that knows every gate that is on.
-        self.knows_alpha = any(map(self.gates.get, _ALPHA_GATES))
-        self.knows_capacity = any(map(self.gates.get, (*_ALPHA_GATES, *_BETA_GATES)))
+        self.knows_alpha, self.knows_capacity = question.knows_alpha, question.knows_capacity
         self.claims = [each["spec"]["devices"] for each in question.claims]
         self.held, self.shared, self.consumed = set(), Counter(), defaultdict(Counter)
         for claim in question.allocated:

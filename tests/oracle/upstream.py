@@ -6,8 +6,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 BUILDS = Path(__file__).parents[2] / "build" / "oracle"
-# 1.35 takes pools in the order of a Go map. So many tries show the order that we use, but for one time in a million.
-TRIES = {"1.35": 100}
+# Where pools come in the order of a Go map, so many tries show our order but for one time in a million.
+TRIES = 100
+# Upstream has three allocators, and takes the simplest that knows every gate that is on.
+_ALPHA_GATES = (
+    "DRAListTypeAttributes",
+    "DRADerivedAttributes",
+    "DRADeviceCompatibilityGroups",
+    "DRAOptionalNodeOperations",
+)
+_BETA_GATES = ("DRAConsumableCapacity", "DRADeviceBindingConditions")
 
 
 class Question(NamedTuple):
@@ -20,6 +28,18 @@ class Question(NamedTuple):
 
     def of_kind(self, kind):
         return [each for each in self.manifests if each["kind"] == kind]
+
+    @property
+    def knows_alpha(self):
+        return any(map(self.gates.get, _ALPHA_GATES))
+
+    @property
+    def knows_capacity(self):
+        return any(map(self.gates.get, (*_ALPHA_GATES, *_BETA_GATES)))
+
+    @property
+    def sorts_pools(self):
+        return self.release != "1.35" and self.knows_capacity
 
     @property
     def claims(self):
@@ -60,7 +80,7 @@ class Oracle:
             "rules": question.of_kind("DeviceTaintRule"),
             "allocated": question.allocated,
             "claims": question.claims,
-            "tries": 1 if once else TRIES.get(question.release, 1),
+            "tries": 1 if once or question.sorts_pools else TRIES,
         }
         print(json.dumps(problem), file=self._process.stdin, flush=True)
         if not (line := self._process.stdout.readline()):
