@@ -15,6 +15,7 @@ from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.loader import Manifest, Manifests
 from kubedevice.model.claims import DeviceClaim, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace
+from kubedevice.model.custom_kinds import CustomObject
 from kubedevice.model.meta import Json, Object
 from kubedevice.model.problems import FieldPath
 from kubedevice.model.slices import DeviceClass
@@ -64,10 +65,11 @@ class Definitions:
         for raw, origin in manifests.foreign:
             for namespace, name in _generated_templates(raw):
                 self._define(ResourceClaimTemplate.__name__, namespace or default_namespace, name, _scopes(origin.file))
-        for obj, origin, _ in everything:
-            if (kind := type(obj).__name__) in _REFERRED_TO:
-                for definition in self._define(kind, obj.namespace, obj.name, _scopes(origin.file)):
-                    definition.add(obj)
+        for written, origin, _ in everything:
+            for obj in written.made_objects() if isinstance(written, CustomObject) else (written,):
+                if (kind := type(obj).__name__) in _REFERRED_TO:
+                    for definition in self._define(kind, obj.namespace, obj.name, _scopes(origin.file)):
+                        definition.add(obj)
 
     def _define(self, kind: str, namespace: str, name: str, scopes: list[str]) -> list[Definition]:
         self._namespaces |= {(scope, kind, name): namespace for scope in scopes}

@@ -6,8 +6,10 @@ because those of them that can hold anything at all are replaced or left out her
 
 import hashlib
 import hmac
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from kubedevice.analysis.listing import Listing, Scope
@@ -18,6 +20,7 @@ from kubedevice.model import names
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.codec import check_json, content_key, encode, to_json
 from kubedevice.model.core import Container, EnvVar, Pod, PodSpec, ServiceAccount
+from kubedevice.model.custom_kinds import CustomObject
 from kubedevice.model.meta import Json, Object, ObjectMeta, PartialStruct
 from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.policy import Service
@@ -47,6 +50,14 @@ _ANNOTATION_PREFIXES = (
     "huawei.com/Ascend",
     "huawei.com/npu",
     "baseDeviceInfos",
+    "alpha.jobset.sigs.k8s.io/",
+    "leaderworkerset.sigs.k8s.io/",
+    "kueue.x-k8s.io/",
+    "scheduling.k8s.io/",
+    "scheduling.volcano.sh/",
+    "volcano.sh/",
+    "kai.scheduler/",
+    "pod-group-name",
     DELETION_COST,
     RESTARTED_AT,
     APPARMOR_ANNOTATION,
@@ -91,9 +102,33 @@ def _redacted(obj: Object, salt: str) -> Object:
             return replace(obj, spec=_workload_spec(obj.spec, salt))
         case ResourceClaimTemplate():
             return replace(obj, spec=replace(obj.spec, metadata=_metadata(obj.spec.metadata)))
+        case CustomObject():
+            return replace(obj, **{name: _within(getattr(obj, name), salt) for name in obj.__struct_fields__})
         case Service():
             return replace(obj, status={})
     return obj
+
+
+def _within(value: Any, salt: str) -> Any:
+    """A part of a custom object, which may have metadata, templates and environments anywhere."""
+    match value:
+        case ObjectMeta():
+            return _metadata(value)
+        case PodTemplate():
+            return _template(value, salt)
+        case (EnvVar(), *_):
+            return _environment(value, salt)
+        case Struct():
+            return replace(value, **{name: _within(getattr(value, name), salt) for name in value.__struct_fields__})
+        case tuple() | list():
+            return tuple(_within(each, salt) for each in value)
+        case dict():
+            return {key: _within(each, salt) for key, each in value.items()}
+    return value
+
+
+def _environment(env: Sequence[EnvVar], salt: str) -> tuple[EnvVar, ...]:
+    return (EnvVar(ENV_DIGEST, hmac.new(salt.encode(), content_key(env), hashlib.sha256).hexdigest()[:32]),)
 
 
 def _metadata(meta: ObjectMeta) -> ObjectMeta:
@@ -117,8 +152,7 @@ def _template(template: PodTemplate, salt: str) -> PodTemplate:
 
 def _pod_spec(spec: PodSpec, salt: str) -> PodSpec:
     def digested(container: Container) -> Container:
-        digest = hmac.new(salt.encode(), content_key(container.env), hashlib.sha256).hexdigest()[:32]
-        return replace(container, env=(EnvVar(ENV_DIGEST, digest),)) if container.env else container
+        return replace(container, env=_environment(container.env, salt)) if container.env else container
 
     containers, init = (tuple(map(digested, each)) for each in (spec.containers, spec.init_containers))
     return replace(spec, containers=containers, init_containers=init)

@@ -14,6 +14,7 @@ from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.configuration import UNNAMED, Configuration
 from kubedevice.model.core import Event, Namespace, Node, Pod, ServiceAccount
+from kubedevice.model.custom_kinds import CustomWorkload
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import InputError
@@ -51,7 +52,9 @@ class Inputs:
     gaps: list[Gap] = field(default_factory=list)
     listed: set[type[Object]] = field(default_factory=set)
     """The kinds that were listed in the cluster."""
-    owners: list[Workload] = field(default_factory=list)
+    unlisted: dict[tuple[str, str], str] | None = None
+    """For a cluster, the lists of custom kinds that were not read: see `Listing.unlisted`."""
+    owners: list[Workload | CustomWorkload] = field(default_factory=list)
     """The cluster's workloads. They are apart from the manifests, since their controllers make their pods."""
     service_accounts: list[ServiceAccount] = field(default_factory=list)
     """Those of the cluster and of the files, in the namespaces where the cluster's were listed."""
@@ -72,8 +75,8 @@ class Inputs:
             if each.origin is not _FROM_CLUSTER and each.origin is not _FROM_REPORTS
         ]
 
-    def written_pods(self) -> list[Pod | Workload]:
-        return [each.object for each in self.written() if isinstance(each.object, Pod | Workload)]
+    def written_pods(self) -> list[Pod | Workload | CustomWorkload]:
+        return [each.object for each in self.written() if isinstance(each.object, Pod | Workload | CustomWorkload)]
 
     def live_pods(self) -> set[tuple[str, str]]:
         live = (each.object for each in self.manifests.items if each.origin is _FROM_CLUSTER)
@@ -97,7 +100,9 @@ class Inputs:
     ) -> Scenario:
         """Builds the scenario. Raises InputError."""
         sees_nodes = Gap(Node) not in self.gaps
-        scenario = build_scenario(self.manifests, extra_nodes, what_if, sees_nodes, self.listed, self.owners)
+        scenario = build_scenario(
+            self.manifests, extra_nodes, what_if, sees_nodes, self.listed, self.owners, self.unlisted
+        )
         scenario.configuration = self.configuration
         scenario.warnings += self.warnings
         scenario.others += (*self.service_accounts, *read_controllers(self.manifests.admission))
@@ -186,6 +191,7 @@ def _add_cluster(inputs: Inputs, listing: Listing) -> None:
     written, objects = inputs.manifests.items, listing.objects
     in_use = {inputs.namespace, *(each.namespace for each in objects)} - {""}
     inputs.gaps = list(listing.gaps(in_use | _namespaces(inputs.manifests)))
+    inputs.unlisted = dict(listing.unlisted(in_use | _namespaces(inputs.manifests)))
     inputs.is_live, inputs.listed, inputs.server_version = True, listing.kinds(), listing.server_version
     inputs.service_accounts = _service_accounts(inputs, listing, in_use | _namespaces(inputs.manifests))
     if Gap(Namespace) in inputs.gaps:
@@ -196,12 +202,12 @@ def _add_cluster(inputs: Inputs, listing: Listing) -> None:
     replaced = {_identity(each.object) for each in written}
     inputs.manifests.replaced += (each for each in objects if _identity(each) in replaced)
     objects = [each for each in objects if _identity(each) not in replaced]
-    inputs.owners = [each for each in objects if isinstance(each, Workload)]
+    inputs.owners = [each for each in objects if isinstance(each, Workload | CustomWorkload)]
     inputs.changed_kinds = _changed_kinds([each.object for each in written], listing.objects)
     written[:0] = [
         Manifest(each, _FROM_CLUSTER, kind_of(type(each)).api_version())
         for each in objects
-        if not isinstance(each, Workload)
+        if not isinstance(each, Workload | CustomWorkload)
     ]
 
 
@@ -219,7 +225,7 @@ def _changed_kinds(written: Sequence[Object], stored: Sequence[Object]) -> set[t
         for entry in pod.spec.resource_claims:
             taken.add((ResourceClaim, (pod.namespace, entry.resource_claim_name)))
             taken.add((ResourceClaimTemplate, (pod.namespace, entry.resource_claim_template_name)))
-    addable = Pod | Workload | ResourceClaim | ResourceClaimTemplate | Event
+    addable = Pod | Workload | CustomWorkload | ResourceClaim | ResourceClaimTemplate | Event
     return {type(each) for each in written if _identity(each) in taken or not isinstance(each, addable)}
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from kubedevice.analysis.permissions import Gap, NotInDump, NotTried
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Event, Namespace, Node, Pod, ServiceAccount
+from kubedevice.model.custom_kinds import CUSTOM_KINDS
 from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS, kind_of
 from kubedevice.model.meta import NamespacedName, Object, StrictStruct
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
@@ -52,6 +53,19 @@ class Listing:
         """Those that were listed anywhere. `gaps` tells where they were not."""
         resources = {each.resource for each in self.listed}
         return {kind for kind in LISTED_KINDS if kind_of(kind).resource in resources}
+
+    def unlisted(self, namespaces: Collection[str]) -> Iterator[tuple[tuple[str, str], str]]:
+        """The lists of custom kinds that are unknown, by resource and namespace, each with why.
+
+        They are no `gaps`, since they bear only on what names such an object.
+        """
+        listed, forbidden = set(self.listed), set(self.forbidden)
+        for kind in (each for each in CUSTOM_KINDS if Scope(each.resource) not in listed):
+            cause = "this account may not list" if Scope(kind.resource) in forbidden else "the dump lacks"
+            for namespace in ("", *(namespaces if kind.namespaced else ())):
+                if Scope(kind.resource, namespace) not in listed:
+                    where = f" in the namespace {namespace}" if namespace else " in all namespaces" * kind.namespaced
+                    yield (kind.resource, namespace), f"{cause} {kind.resource}{where}"
 
     def gaps(self, namespaces: Collection[str]) -> Iterator[Gap]:
         """What is unknown of the whole cluster, and of those namespaces."""

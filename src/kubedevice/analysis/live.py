@@ -12,6 +12,7 @@ from kubedevice.analysis.stuck.workloads import StuckWorkloads, has_ended, lacks
 from kubedevice.kube import ApiError, Client, Forbidden, NoResourceMatch, connect
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Event, Node, Pod, ServiceAccount
+from kubedevice.model.custom_kinds import CUSTOM_KINDS
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.problems import InputError
@@ -38,7 +39,7 @@ def _is_history(obj: Object) -> bool:
     """Whether it is one of the many old revisions of a Deployment or past runs of a CronJob."""
     if isinstance(obj, ReplicaSet):
         return obj.controller is not None and obj.spec.replicas == 0
-    return isinstance(obj, Job) and obj.controller is not None and has_ended(obj)
+    return isinstance(obj, Job) and obj.controller is not None and obj.controller.kind != "JobSet" and has_ended(obj)
 
 
 def _troubled_namespaces(objects: Iterable[Object]) -> set[str]:
@@ -63,6 +64,7 @@ class _Reading:
     async def listing(self) -> Listing:
         listing = self._listing
         objects = [each for kind in LISTED_KINDS for each in await self._everywhere(kind)]
+        objects += await self._custom_objects()
         listing.service_accounts = [each.key for each in await self._everywhere(ServiceAccount)]
         listing.server_version = await self._client.version()
         if (release := release_of(listing.server_version)) and release.has_v1alpha2:
@@ -82,6 +84,16 @@ class _Reading:
             objects = [o for o in objects if not isinstance(o, ResourceSlice | Pod) or o.spec.node_name in nodes]
         listing.objects = list(with_safe_messages(objects))
         return listing
+
+    async def _custom_objects(self) -> list[Object]:
+        """A kind that is not installed has no objects, and is neither asked for nor loaded."""
+        served, objects = await self._client.api_versions(), []
+        for kind in CUSTOM_KINDS:
+            if served.isdisjoint(f"{kind.group}/{version}" for version in kind.versions):
+                self._listing.listed.append(Scope(kind.resource))
+            else:
+                objects += await self._everywhere(kind.load())
+        return objects
 
     async def _with_new_allocations(self, objects: list[Object]) -> list[Object]:
         """A pod that was bound after the claims were listed must not seem to have come past the allocator."""

@@ -143,8 +143,7 @@ class _Answering:
             self._warnings.append("nothing to place: the pods have ended or are being deleted, or there are 0 replicas")
         if hidden := [gap for gap in self._inputs.gaps if gap.kind is Pod]:
             self._warnings.append(permission_reason(hidden).message)
-        if assumed := list(self.planner.snapshot.listers.assumed):
-            self._warnings.append(f"the input lacks the {some(assumed)}: assuming that nothing in it stops a pod")
+        self._warnings += self.planner.snapshot.listers.warnings()
         warnings = tuple(dict.fromkeys([*self._warnings, *self._notes()]))
         if self._question.pod:
             return Plan((self._named(wanted[0], found, workloads),), room, warnings)

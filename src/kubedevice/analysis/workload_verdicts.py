@@ -10,6 +10,7 @@ from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
 from kubedevice.analysis.rollout_verdicts import Ending, RolloutVerdicts
 from kubedevice.analysis.stuck.workloads import job_failure
 from kubedevice.model.core import Pod
+from kubedevice.model.custom_kinds import CustomWorkload
 from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.phrases import counted
 from kubedevice.model.workloads import CronJob, Workload
@@ -44,8 +45,11 @@ class WorkloadVerdicts:
         """The old pods that rollouts have not got to. They are not what their workloads want."""
         self._wanted = Counter[WorkloadId]()
         for key, number in scenario.wanted.items():
-            self._wanted[Expander.top_of(self._workloads[key])] += number
-        self._applied = {Expander.top_of(self._workloads[key]) for key in scenario.applied}
+            self._wanted[scenario.top_of(self._workloads[key])] += number
+        self._applied = {scenario.top_of(self._workloads[key]) for key in scenario.applied}
+        for job in scenario.jobs.values():
+            self._wanted[scenario.top_of(job.workload)] += job.wanted
+        self._applied |= {scenario.top_of(each.workload) for each in scenario.jobs.values() if each.is_applied}
         self._endings = dict(self._own_causes())
         self._is_about_new = scenario.asked_about is not None or not all(inputs.manifests.unexpanded.values())
         for key, controller in queue.rollouts.controllers.items():
@@ -56,14 +60,22 @@ class WorkloadVerdicts:
 
     def owner_of(self, obj: Object) -> WorkloadId | None:
         """The top owner of a pod or of a workload."""
-        workload = obj if isinstance(obj, Workload) else self._scenario.made_by.get(obj.key)
+        scenario = self._scenario
+        workload = obj if isinstance(obj, Workload | CustomWorkload) else scenario.made_by.get(obj.key)
         if workload:
-            return Expander.top_of(workload)
-        return self._expander.top_owner(obj) if isinstance(obj, Pod) else None
+            return scenario.top_of(workload)
+        if not isinstance(obj, Pod):
+            return None
+        owner = scenario.job_of.get(obj.key) or self._expander.top_owner(obj)
+        return scenario.top_of(scenario.jobs[owner].workload) if owner in scenario.jobs else owner
 
-    def plan_of(self, workload: Workload) -> WorkloadPlan:
+    def plan_of(self, workload: Workload | CustomWorkload) -> WorkloadPlan:
         """The answer for a failed Job, or else for the top owner, even if that simply runs and is not among `plans`."""
-        return self._plan(id_of(workload) if job_failure(workload) else Expander.top_of(workload))
+        return self._plan(
+            id_of(workload)
+            if isinstance(workload, Workload) and job_failure(workload)
+            else self._scenario.top_of(workload)
+        )
 
     def _own_causes(self) -> Iterator[tuple[WorkloadId, Ending]]:
         """What settles a verdict whatever the pods do. A later one for the same workload wins."""
@@ -72,6 +84,10 @@ class WorkloadVerdicts:
             yield key, Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, message)
         for subject, message, _ in not_evaluated(self._scenario):
             yield self.owner_of(subject) or id_of(subject), Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, message)
+        for job in self._scenario.jobs.values():
+            if (found := job.outcome) and (job.is_applied or self._inputs.shows(job.workload.namespace)):
+                key = self._scenario.top_of(job.workload)
+                yield key, Ending.because(found.verdict, found.code or NOT_EVALUATED, found.message)
         for key in sorted(self._scenario.applied) if self._inputs.gaps else ():
             if gap := self._hidden_original(key):
                 message = f"we cannot tell whether it is edited: {permission_reason([gap]).message}"
@@ -90,8 +106,8 @@ class WorkloadVerdicts:
 
     def _reported(self) -> Iterator[WorkloadId]:
         """All in the files. Of a live cluster's, those with a pod that is reported or a rollout that is under way."""
-        written = (each for each in self._inputs.written_pods() if isinstance(each, Workload))
-        keys = dict.fromkeys(map(Expander.top_of, written))
+        written = (each for each in self._inputs.written_pods() if not isinstance(each, Pod))
+        keys = dict.fromkeys(map(self._scenario.top_of, written))
         keys |= {key: None for key, pods in self._pods.items() if any(pod.key in self._answers for pod in pods)}
         keys |= {key: None for key, ending in self._endings.items() if ending.message}
         return iter(keys)
@@ -147,6 +163,7 @@ class WorkloadVerdicts:
     def _of_unknown_size(self) -> list[WorkloadId]:
         """The undecided workloads whose pods we have not all placed."""
         new = [key for key, is_stored in self._inputs.manifests.unexpanded.items() if not is_stored]
+        new += (key for key, job in self._scenario.jobs.items() if job.is_applied and job.is_of_unknown_size)
         rolling = (key for key, each in self._queue.rollouts.controllers.items() if not each.is_complete())
         return new + [key for key in rolling if key in self.plans and self.plans[key].verdict is Verdict.UNDECIDED]
 

@@ -239,6 +239,10 @@ class Client:
         """The best version in which the server has the kind now. Raises NotServed if there is none."""
         return await self._discovery.best_version(kind_of(type))
 
+    async def api_versions(self) -> set[str]:
+        """Each `group/version` that the server has now."""
+        return replies.api_versions_in(await self._transport.call("GET", "/apis"))
+
     async def release(self) -> Release | None:
         """The server's release now, if it tells."""
         return release_of(await self.version())

@@ -34,6 +34,18 @@ class _List(msgspec.Struct, rename="camel"):
     """Its name in 1.31's lists of slices."""
 
 
+class _GroupVersion(msgspec.Struct, rename="camel"):
+    group_version: str
+
+
+class _Group(msgspec.Struct):
+    versions: list[_GroupVersion] = []
+
+
+class _Groups(msgspec.Struct):
+    groups: list[_Group] | None
+
+
 class _Event(msgspec.Struct):
     type: str
     object: Json
@@ -95,6 +107,10 @@ def check_done(reply: Json, kind: Kind, name: str) -> None:
     """A deletion or a binding is answered with a Status, or with the object."""
     if (reply.get("kind"), reply.get("status")) != ("Status", "Success"):
         object_in(reply, kind, name)
+
+
+def api_versions_in(reply: Json) -> set[str]:
+    return {x.group_version for each in _as(_Groups, reply, "a list of groups").groups or () for x in each.versions}
 
 
 def plurals_in(reply: Json) -> set[str]:

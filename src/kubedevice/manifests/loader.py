@@ -21,7 +21,8 @@ from kubedevice.manifests.skipped import Complaint, Skip, Skipped, looks_like_ma
 from kubedevice.model import codec
 from kubedevice.model.configuration import Configuration
 from kubedevice.model.core import Event, PodSpec
-from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_kind, legacy_kinds
+from kubedevice.model.custom_kinds import CustomObject
+from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_custom_kind, find_kind, legacy_kinds
 from kubedevice.model.meta import Json, NamespacedName, Object, ObjectMeta, StrictStruct
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import some
@@ -152,7 +153,7 @@ class Manifest(NamedTuple):
 
 
 class EmbeddedPod(NamedTuple):
-    """A pod's spec inside a new object of a kind that we cannot expand."""
+    """A pod's spec inside a new object of a custom kind."""
 
     spec: PodSpec
     path: FieldPath
@@ -193,7 +194,7 @@ class Manifests:
     foreign: list[tuple[Json, Origin]] = field(default_factory=list)
     """The objects of kinds that we do not read, as they were written."""
     embedded: list[EmbeddedPod] = field(default_factory=list)
-    """The pod specs in those."""
+    """The pod specs in those, and in the custom kinds that we read."""
     release_bound: list[tuple[Finding, Callable[[Configuration], bool]]] = field(default_factory=list)
     """What only some releases take in a pod, and whether a release with its gates is one of them."""
     new_device_objects: list[Manifest] = field(default_factory=list)
@@ -311,6 +312,8 @@ class _Reader:
     def _any_object(self, raw: Json, origin: Origin) -> None:
         if kind := find_kind(raw["apiVersion"], raw["kind"]):
             self._object(kind, raw, origin)
+        elif kind := find_custom_kind(raw["apiVersion"], raw["kind"]):
+            self._custom(kind, raw, origin)
         elif (raw["apiVersion"], raw["kind"]) == ("v1", "ConfigMap"):
             self.result.config_maps.append((raw, origin))
         elif raw["apiVersion"] == "v1" and raw["kind"] in ("Secret", "ServiceAccount"):
@@ -326,6 +329,27 @@ class _Reader:
         else:
             self._foreign(raw, origin)
 
+    def _custom(self, kind: Kind, raw: Json, origin: Origin) -> None:
+        if origin.file.has_invalid_bytes and (damage := next(_damaged_values(raw), None)):
+            self.findings.append(Finding(origin.at(*damage.path), f"{_subject(raw)}: {damage}"))
+            return
+        meta = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
+        obj, problems = codec.parse(kind.type, raw)
+        reported = []
+        if not meta.get("resourceVersion"):
+            reported = self._pod_templates(raw, origin, str(meta.get("namespace") or self._namespace))
+        elif obj:
+            problems = []  # what we do not know in a stored object is of a newer release
+        if obj and isinstance(obj := self._named(kind, obj), CustomObject):
+            problems += metadata_problems(obj)
+            if not obj.metadata.resource_version:
+                problems += islice(chain(new_metadata_problems(obj), obj.problems()), MOST_PROBLEMS)
+            (self.result.invalid.append if problems or reported else self._keep)(
+                Manifest(obj, origin, raw["apiVersion"])
+            )
+        paths = {each.path for each in reported}
+        self.findings += (_invalid_or_unrendered(raw, origin, each) for each in problems if each.path not in paths)
+
     def _foreign(self, raw: Json, origin: Origin) -> None:
         self.result.foreign.append((raw, origin))
         meta = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
@@ -338,7 +362,7 @@ class _Reader:
             identity = raw["kind"], str(meta.get("namespace") or self._namespace), name
             self.result.unexpanded[identity] = bool(meta.get("resourceVersion"))
 
-    def _pod_templates(self, raw: Json, origin: Origin, namespace: str) -> None:
+    def _pod_templates(self, raw: Json, origin: Origin, namespace: str) -> list[Problem]:
         pods, problems = read_pod_templates(raw)
         unknown = [each for each in problems if each.reason is ErrorType.UNKNOWN_FIELD]
         self.findings += (_finding(raw, origin, each) for each in problems if not _follows_from(each, unknown))
@@ -346,6 +370,7 @@ class _Reader:
             self._note_release_bound(raw, origin, pod.written, pod.path)
             if pod.spec:
                 self.result.embedded.append(EmbeddedPod(pod.spec, pod.path, namespace, raw, origin))
+        return problems
 
     def _list(self, raw: Json, origin: Origin) -> None:
         items = raw.get("items") or []

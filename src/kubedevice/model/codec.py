@@ -18,6 +18,7 @@ from kubedevice.model.claims import (
     ResourceClaimTemplate,
 )
 from kubedevice.model.core import Taint
+from kubedevice.model.custom_kinds import CustomObject
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Json, LegacyObject, Object
 from kubedevice.model.pod_template import RAW_SPEC
@@ -219,6 +220,9 @@ def from_json(target: type[V], raw: Any) -> V:
 
 
 def _body(target: type[Object], raw: Json, problems: list[Problem]) -> Json:
+    if issubclass(target, CustomObject):
+        body: Json = _with_raw_specs(target.in_newest_shape(raw))
+        return body
     # The items of a server's list have no kind of their own.
     body = to_newest(raw | {"kind": target.__name__}, problems)
     del body["kind"]
@@ -233,10 +237,29 @@ def _with_raw_spec(workload: Json) -> Json:
     return workload
 
 
+def _with_raw_specs(value: Any) -> Any:
+    """A custom kind has its pod templates anywhere."""
+    match value:
+        case {"spec": {"containers": list()} as raw_spec} if value.keys() <= {"metadata", "spec"}:
+            return value | {RAW_SPEC: raw_spec}
+        case dict():
+            return {key: _with_raw_specs(each) for key, each in value.items()}
+        case list():
+            return list(map(_with_raw_specs, value))
+    return value
+
+
+def _without_raw_specs(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_raw_specs(each) for key, each in value.items() if key != RAW_SPEC}
+    return list(map(_without_raw_specs, value)) if isinstance(value, list) else value
+
+
 def parse(target: type[T], raw: Json, now: str = "", release: Release | None = None) -> tuple[T | None, list[Problem]]:
     """Decodes what a user wrote, with defaults, and finds every problem with its shape. Validation comes next."""
     problems: list[Problem] = []
-    raw = without_legacy_fields(raw | {"kind": target.__name__}, problems, release)
+    if not issubclass(target, CustomObject):
+        raw = without_legacy_fields(raw | {"kind": target.__name__}, problems, release)
     obj, more = check_json(target, _body(target, raw, problems))
     if obj is None or any(problem.reason is not ErrorType.UNKNOWN_FIELD for problem in problems):
         return None, problems + more
@@ -260,6 +283,8 @@ def encode(obj: Object, version: str | None = None) -> Json:
     """The object as JSON, with its `apiVersion` and `kind`, in the given version or else the newest."""
     kind = kind_of(type(obj))
     raw = {"apiVersion": kind.api_version(), "kind": kind.name, **to_json(obj)}
+    if isinstance(obj, CustomObject):
+        return {key: _without_raw_specs(each) for key, each in raw.items()}
     if isinstance(obj, Workload) and obj.spec.template.raw_spec is not None:
         del raw["spec"]["template"][RAW_SPEC]
     return convert(raw, version) if version else raw

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import ConfigMap, Event, Lease, Namespace, Node, Pod, ServiceAccount
+from kubedevice.model.custom_kinds import CUSTOM_KINDS, CustomKind, CustomObject
 from kubedevice.model.meta import Object
 from kubedevice.model.policy import LimitRange, PodDisruptionBudget, PriorityClass, ResourceQuota, RuntimeClass, Service
 from kubedevice.model.pool_status import ResourcePoolStatusRequest
@@ -141,8 +142,25 @@ def legacy_kinds() -> dict[tuple[str, str], Kind]:
     return _by_api_version(kinds)
 
 
+_CUSTOM = {(f"{each.group}/{version}", each.name): each for each in CUSTOM_KINDS for version in each.versions}
+_CUSTOM_BY_CLASS = {(each.module, each.name): each for each in CUSTOM_KINDS}
+
+
+@cache
+def _loaded(custom: CustomKind) -> Kind:
+    return Kind(custom.load(), custom.group, custom.versions, custom.plural, custom.namespaced)
+
+
+def find_custom_kind(api_version: str, name: str) -> Kind | None:
+    """The one of `CUSTOM_KINDS` with that `apiVersion` and `kind`. Its type is loaded now."""
+    custom = _CUSTOM.get((api_version, name))
+    return _loaded(custom) if custom else None
+
+
 def kind_of(object_type: type[Object]) -> Kind:
     """The kind whose objects have this type."""
+    if issubclass(object_type, CustomObject):
+        return _loaded(_CUSTOM_BY_CLASS[object_type.__module__.rpartition(".")[2], object_type.__name__])
     return _BY_TYPE.get(object_type) or {kind.type: kind for kind in legacy_kinds().values()}[object_type]
 
 

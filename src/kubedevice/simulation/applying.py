@@ -34,14 +34,14 @@ class Applying:
         self.refused_edits: dict[WorkloadId, str] = {}
         self._before = {id_of(each): each for each in replaced if isinstance(each, Workload)}
         stored = {id_of(each): each for each in workloads if each.metadata.resource_version} | self._before
-        self._expander = Expander(workloads, pods if workloads else (), nodes)
-        self._finder = RolloutFinder(self._expander, stored, nodes)
+        self.expander = Expander(workloads, pods if workloads else (), nodes)
+        self._finder = RolloutFinder(self.expander, stored, nodes)
         self._changed_claims = _changed_claims(objects, replaced)
         self.warnings = [f"{each}; this answer assumes that you do" for each in self._changed_claims.values()]
 
     def apply(self, written: Workload) -> list[Pod]:
         """Returns the pods that the workload adds, unless it has a rollout. Raises TooManyPods."""
-        key, expander = id_of(written), self._expander
+        key, expander = id_of(written), self.expander
         stored, pods = self._before.get(key), expander.pods_of(key)
         if not pods and _is_recreated_by_helm(written):
             stored = None
@@ -70,7 +70,7 @@ class Applying:
             if (key := id_of(workload)) in self.wanted:
                 continue
             if isinstance(workload, DaemonSet):
-                self.wanted[key] = len(self._expander.pods_of(key))
+                self.wanted[key] = len(self.expander.pods_of(key))
             else:
                 self._count(workload)
             if rollout := self._finder.rollout(workload, False):
@@ -79,7 +79,7 @@ class Applying:
                 self.rollouts[key] = dataclasses.replace(rollout, nodes=nodes, wanted=self.wanted[key])
 
     def _count(self, workload: Workload) -> None:
-        expander = self._expander
+        expander = self.expander
         wanted = len(expander.daemon_nodes(workload)) if isinstance(workload, DaemonSet) else expander.wanted(workload)
         self.wanted[id_of(workload)] = max(0, wanted)
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Namespace, Pod, PodSpec
+from kubedevice.model.custom_kinds import CustomWorkload
 from kubedevice.model.meta import NamespacedName, Object, ObjectMeta
 from kubedevice.model.policy import LimitRange
 from kubedevice.model.releases import Release
@@ -38,10 +39,13 @@ class Creation:
         self._last = Pod(), (Pod(), "")
         """The pod whose turn it is, and the answer of `admitted`."""
         given: list[Object] = [*scenario.claims.values(), *scenario.templates.values()]
-        given += (each for each in scenario.others if isinstance(each, Workload | PersistentVolumeClaim))
+        given += (
+            each for each in scenario.others if isinstance(each, Workload | CustomWorkload | PersistentVolumeClaim)
+        )
         stored = [pod for pod in scenario.pods if pod.key in self._stored]
         self._existing = {(type(each), each.key) for each in given if _exists(each)}
         self._existing |= _running_workloads(scenario)
+        self._existing |= {(type(x.workload), x.workload.key) for x in scenario.jobs.values() if x.is_stored}
         # By now a volume claim has its default class.
         given = [self._listers.get(type(each), each.name, each.namespace) or each for each in given]
         exists = [(type(each), each.key) in self._existing for each in given]
@@ -106,7 +110,9 @@ class Creation:
         if pod.namespace in self.quotas.namespaces:
             with suppress(Refused):
                 if not self._has_passed(pod):
-                    self._check([each for each in self.to_create(pod, ()) if isinstance(each, Pod | Workload)])
+                    self._check(
+                        [each for each in self.to_create(pod, ()) if isinstance(each, Pod | Workload | CustomWorkload)]
+                    )
                     self.quotas.add(pod)
                 self._create(self.to_create(pod, claims))
 

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from kubedevice.model.meta import NamespacedName, Object
+from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.snapshot import is_assumed
 from kubedevice.simulation.scenario import Scenario
 from kubedevice.simulation.workloads import id_of
@@ -39,7 +40,8 @@ def queued_workloads(scenario: Scenario) -> list[tuple[Object, str, list[Namespa
         if workload and workload.metadata.resource_version:
             continue
         if workload:
-            queue = (workload.spec.job_template or workload).metadata.labels.get(_QUEUE_LABEL, queue)
+            job = workload.spec.job_template if isinstance(workload, Workload) else None
+            queue = (job or workload).metadata.labels.get(_QUEUE_LABEL, queue)
             queue = queue or workload.metadata.labels.get(_QUEUE_LABEL)
         if queue:
             found.setdefault(id_of(workload or pod), (workload or pod, queue, []))[2].append(pod.key)

@@ -1,10 +1,10 @@
 """From manifests to a consistent little cluster and the pods to place on it, with warnings of what is assumed."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
@@ -14,6 +14,7 @@ from kubedevice.manifests.loader import Manifest, Manifests
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.configuration import UNNAMED, Configuration
 from kubedevice.model.core import Namespace, Node, Pod, PodSpec, PodStatus
+from kubedevice.model.custom_kinds import CustomObject, CustomWorkload
 from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS, WORKLOAD_KINDS
 from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.phrases import some
@@ -41,6 +42,9 @@ from kubedevice.simulation.workloads import (
     requesting_its_node,
 )
 from kubedevice.system.caches import by_identity
+
+if TYPE_CHECKING:
+    from kubedevice.simulation.jobs import ExpandedJob
 
 _NO_NODE_DECLARED = "no Node is declared"
 
@@ -93,7 +97,7 @@ class Scenario:
     """The pods that will not run again, and so are not among `pods`."""
     replaced: list[Object] = field(default_factory=list)
     """The stored objects that written ones replace. Their quota goes to those."""
-    made_by: dict[NamespacedName, Workload] = field(default_factory=dict)
+    made_by: dict[NamespacedName, Workload | CustomWorkload] = field(default_factory=dict)
     """The workload of each pod that was expanded from one."""
     terminating: set[str] = field(default_factory=set)
     """The namespaces that are being deleted."""
@@ -108,9 +112,28 @@ class Scenario:
     asked_about: set[NamespacedName] | None = None
     """The pods that are new, of a new workload, or displaced. None if nothing is new or displaced."""
     configuration: Configuration = UNNAMED
+    jobs: dict[WorkloadId, "ExpandedJob"] = field(default_factory=dict)
+    """The custom workloads, such as JobSets, with their pod sets."""
+    job_of: dict[NamespacedName, WorkloadId] = field(default_factory=dict)
+    """The one of `jobs` that each pod belongs to, whether the pod is stored or new."""
+    part_of: dict[WorkloadId, WorkloadId] = field(default_factory=dict)
+    """The one of `jobs` that owns each Job, StatefulSet or other custom workload."""
+    unlisted: Mapping[tuple[str, str], str] | None = None
+    """See `Listers`."""
+
+    def top_of(self, workload: Workload | CustomWorkload) -> WorkloadId:
+        """The workload that a person made, which is this one or one that owns it."""
+        key = id_of(workload)
+        if key not in self.part_of and isinstance(workload, Workload):
+            key = Expander.top_of(workload)
+        seen = {key}  # owner references may go in a circle
+        while (owner := self.part_of.get(key)) and owner not in seen:
+            seen.add(key := owner)
+        return key
 
     def listers(self) -> Listers:
-        return Listers([*self.namespaces, *self.others], self.listed, not all(map(is_assumed, self.nodes)))
+        has_nodes = not all(map(is_assumed, self.nodes))
+        return Listers([*self.namespaces, *self.others], self.listed, has_nodes, self.unlisted)
 
     def turns(self) -> list[Pod]:
         """The pods in the order in which they are placed.
@@ -135,7 +158,8 @@ def build_scenario(
     what_if: WhatIf | None = None,
     sees_nodes: bool = True,
     listed: Collection[type[Object]] = (),
-    owners: Sequence[Workload] = (),
+    owners: Sequence[Workload | CustomWorkload] = (),
+    unlisted: Mapping[tuple[str, str], str] | None = None,
 ) -> Scenario:
     """Makes a scenario of the input, in which `extra_nodes` exist even if nothing names them. Raises InputError.
 
@@ -144,6 +168,7 @@ def build_scenario(
     """
     manifests.raise_first_error()
     objects = [manifest.object for manifest in manifests.items]
+    objects += _made_objects([*objects, *owners])
     scenario = Scenario(
         of_kind(Node, objects),
         of_kind(ResourceSlice, objects),
@@ -151,9 +176,10 @@ def build_scenario(
         of_kind(DeviceTaintRule, objects),
         {template.key: template for template in of_kind(ResourceClaimTemplate, objects)},
         warnings=describe(_telling_findings(manifests)),
-        others=[*(each for each in objects if type(each) in _CONSULTED), *owners],
+        others=[*(each for each in objects if type(each) in _CONSULTED or isinstance(each, CustomObject)), *owners],
         replaced=manifests.replaced,
         listed=listed,
+        unlisted=unlisted,
     )
     given, claims = of_kind(Pod, objects), of_kind(ResourceClaim, objects)
     _check_uids(manifests.items)
@@ -187,6 +213,14 @@ def build_scenario(
     return scenario
 
 
+def _made_objects(objects: Sequence[Object]) -> list[Object]:
+    """What the controllers of custom kinds create, unless the input has it already."""
+    made = {(type(x), x.key): x for each in of_kind(CustomObject, objects) for x in each.made_objects()}
+    for each in objects if made else ():
+        made.pop((type(each), each.key), None)
+    return list(made.values())
+
+
 def _telling_findings(manifests: Manifests) -> list[Finding]:
     """A stored workload has made its pods already, so nothing is lost if we cannot expand it."""
     are_all_stored = all(manifests.unexpanded.values())
@@ -206,7 +240,8 @@ def _with_priorities(pods: list[Pod], scenario: Scenario) -> list[Pod]:
 
 def _asked_about(scenario: Scenario, given: list[Pod]) -> set[NamespacedName] | None:
     workloads = of_kind(Workload, scenario.others)
-    new, expander = scenario.applied, Expander(workloads, [], [])
+    jobs = {key for key, each in scenario.jobs.items() if each.is_applied}
+    new, expander = scenario.applied | jobs, Expander(workloads, [], [])
     waiting = {pod.key for pod in scenario.pods if not pod.spec.node_name}
     displaced = {key for key, pod in scenario.displaced.items() if not belongs_to_its_node(pod)}
     asked = {key for key, workload in scenario.made_by.items() if id_of(workload) in new} | (displaced & waiting)
@@ -214,7 +249,9 @@ def _asked_about(scenario: Scenario, given: list[Pod]) -> set[NamespacedName] | 
         # Without a phase, a `nodeName` is only what the pod asks for.
         is_unbound = pod.key in waiting and not (pod.spec.node_name and pod.status.phase)
         is_new = is_unbound and not pod.metadata.resource_version and not is_copy(pod)
-        if is_new or (new and expander.workload_of(pod) in new):
+        job = scenario.job_of.get(pod.key)
+        is_of_new_job = job and (job in jobs or scenario.part_of.get(job) in jobs)
+        if is_new or is_of_new_job or (new and expander.workload_of(pod) in new):
             asked.add(pod.key)
     return asked if asked or new else None
 
@@ -291,22 +328,38 @@ def _is_terminating(namespace: Namespace) -> bool:
 def _expand(manifests: list[Manifest], given: list[Pod], scenario: Scenario, old_nodes: set[str]) -> list[Pod]:
     """Applies the workloads, and returns the given pods with those that are only added."""
     objects = [manifest.object for manifest in manifests]
-    applying = Applying(objects, scenario.replaced, of_kind(Workload, scenario.others), given, scenario.nodes)
+    workloads, custom, jobs = of_kind(Workload, scenario.others), of_kind(CustomWorkload, scenario.others), None
+    if custom:
+        from kubedevice.simulation.jobs import JobExpander
+
+        jobs = JobExpander(scenario.others, scenario.replaced, given, listers := scenario.listers())
+        workloads = list(filter(jobs.makes_own_pods, workloads))
+    applying = Applying(objects, scenario.replaced, workloads, given, scenario.nodes)
     scenario.warnings += applying.warnings
-    if not applying.workloads:
+    if not workloads and not jobs:
         return given
     pods, unlisted = [], {pod.key: pod for pod in given}
     for manifest in manifests:
         if isinstance(manifest.object, Pod) and manifest.object.key in unlisted:
             pods.append(unlisted.pop(manifest.object.key))
-        elif isinstance(manifest.object, Workload):
+        elif isinstance(workload := manifest.object, Workload | CustomWorkload):
             try:
-                made = applying.apply(manifest.object)
+                if isinstance(workload, CustomWorkload):
+                    made = jobs.apply(workload, applying.expander) if jobs else []
+                else:
+                    made = applying.apply(workload) if not jobs or jobs.makes_own_pods(workload) else []
             except TooManyPods as error:
-                problem = Problem(manifest.object.pod_source[0], ErrorType.TOO_MANY, str(error))
+                path = workload.pod_source[0] if isinstance(workload, Workload) else ("spec",)
+                problem = Problem(path, ErrorType.TOO_MANY, str(error))
                 raise InputError(describe([manifest.finding(problem)])[0]) from None
             pods += made
-            scenario.made_by |= {pod.key: manifest.object for pod in made}
+            scenario.made_by |= {pod.key: workload for pod in made}
+    if jobs:
+        for each in custom:
+            if id_of(each) not in jobs.jobs:  # it is a live cluster's, whose controller makes its pods
+                jobs.apply(each, applying.expander, makes_pods=False)
+        scenario.jobs, scenario.job_of, scenario.part_of = jobs.jobs, jobs.job_of, jobs.part_of
+        scenario.warnings += listers.warnings()
     applying.follow_the_others(old_nodes)
     scenario.applied, scenario.wanted = applying.applied, applying.wanted
     scenario.rollouts, scenario.refused_edits = applying.rollouts, applying.refused_edits

@@ -1,0 +1,82 @@
+"""The kinds that only some clusters have: jobs such as a JobSet, and the runtimes, queues and groups that they name.
+
+Each has a row here and a type in the package `custom`, which is imported only when an object of the kind is met.
+"""
+
+from collections.abc import Iterator
+from importlib import import_module
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, cast
+
+from kubedevice.model.meta import Json, Object
+from kubedevice.model.problems import Problem
+
+if TYPE_CHECKING:
+    from kubedevice.model.pod_sets import Expansion, Lookup
+
+
+class CustomObject(Object, frozen=True, forbid_unknown_fields=False):
+    """The base of the kinds in `CUSTOM_KINDS`. A dump prints every field, so declare only those that are read."""
+
+    @classmethod
+    def in_newest_shape(cls, raw: Json) -> Json:
+        """The object as its newest version would have it. `raw` is unchecked, and has its `apiVersion`."""
+        return raw
+
+    def problems(self) -> Iterator[Problem]:
+        """Why its schema or its webhook would refuse to create it. Its pod templates are checked elsewhere."""
+        return iter(())
+
+    def made_objects(self) -> Iterator[Object]:
+        """What its controller creates for pods to name, such as a claim template."""
+        return iter(())
+
+
+class CustomWorkload(CustomObject, frozen=True):
+    """The base of the custom kinds that make pods."""
+
+    immutable: ClassVar[str] = ""
+    """The field with its pod templates, if its webhook lets nobody change that."""
+
+    def expand(self, lookup: "Lookup") -> "Expansion":
+        """The pods that its controller creates, as if it were not suspended."""
+        raise NotImplementedError
+
+    @property
+    def pod_labels(self) -> dict[str, str]:
+        """Labels that all its pods have, and no other pod of the namespace."""
+        raise NotImplementedError
+
+    @property
+    def is_suspended(self) -> bool:
+        return False
+
+    @property
+    def has_ended(self) -> bool:
+        return False
+
+
+class CustomKind(NamedTuple):
+    """Where the API serves a custom kind, and the module of `custom` with the class of its name."""
+
+    module: str
+    name: str
+    group: str
+    versions: tuple[str, ...]
+    """Newest first. An object in any other is of a kind that we do not know."""
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def resource(self) -> str:
+        return f"{self.plural}.{self.group}"
+
+    def load(self) -> type[CustomObject]:
+        return cast(type[CustomObject], getattr(import_module(f"kubedevice.model.custom.{self.module}"), self.name))
+
+
+CUSTOM_KINDS = (
+    # Workloads, and their runtimes
+    CustomKind("jobset", "JobSet", "jobset.x-k8s.io", ("v1alpha2",), "jobsets"),
+    # Groups of pods
+    # Queues and topologies
+)
