@@ -31,6 +31,8 @@ def plan(
     add_nodes: Mapping[str, int] | None = None,
     without: str | Iterable[str] = (),
     scheduler_config: Source | None = None,
+    gang: bool = False,
+    within: str | None = None,
 ) -> Plan:
     """Which pod gets which devices, as `kubedevice plan` answers it; with `explain`, as `kubedevice why` does.
 
@@ -49,6 +51,8 @@ def plan(
         what_if=what_if,
         feature_gates=feature_gates,
         scheduler_config=None if scheduler_config is None else _one_file(scheduler_config),
+        gang=gang,
+        within=within,
     )
     if (kubeconfig or context) and not live:
         raise InputError("kubeconfig and context need live=True")

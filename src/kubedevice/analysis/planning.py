@@ -16,6 +16,7 @@ from kubedevice.analysis.question import Question
 from kubedevice.analysis.release import in_release
 from kubedevice.analysis.workload_verdicts import WorkloadVerdicts
 from kubedevice.manifests.files import InputFile
+from kubedevice.model import names
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName, ObjectMeta
 from kubedevice.model.phrases import some
@@ -72,6 +73,8 @@ def answer_with_state(inputs: Inputs, question: Question, progress: Progress) ->
     """The answer, and the planner as the plan leaves it. Raises InputError."""
     if type(question.budget) is not int or question.budget < 1:
         raise InputError("the budget must be a whole number, at least 1")
+    if question.within is not None and (type(question.within) is not str or names.label_key(question.within)):
+        raise InputError(f"--within takes the key of one node label, and {quoted(str(question.within))} is none")
     if question.scheduler_config is None:
         inputs.refuse_scheduler_configs()
     stored = in_release(inputs, question.release, question.feature_gates)
@@ -127,7 +130,7 @@ class _Answering:
         self._live = inputs.live_pods()
         self._visibility = Visibility(inputs.gaps, self.planner.snapshot.listers, self._scenario.pods)
         self._warnings = [*warnings, *self._scenario.warnings]
-        self._queue = SchedulingQueue(self.planner)
+        self._queue = SchedulingQueue(self.planner, question.within or ("" if question.gang else None))
         self._edited_namespaces = {key[1] for key in self._scenario.applied & self._scenario.rollouts.keys()}
         self._verdicts = PodVerdicts(inputs, question, self.planner, self._queue, self._events, self._visibility)
 

@@ -24,3 +24,7 @@ class Question:
     """As `--feature-gates` takes them."""
     scheduler_config: InputFile | None = None
     """A KubeSchedulerConfiguration."""
+    gang: bool = False
+    """Whether each new workload is placed whole or not at all."""
+    within: str | None = None
+    """A node label, inside one value of which each new workload is placed whole."""

@@ -50,7 +50,9 @@ class WorkloadVerdicts:
         for job in scenario.jobs.values():
             self._wanted[scenario.top_of(job.workload)] += job.wanted
         self._applied |= {scenario.top_of(each.workload) for each in scenario.jobs.values() if each.is_applied}
-        self._endings = dict(self._own_causes())
+        self._spare = queue.gangs.spare if queue.gangs else set()
+        self._gang_reasons: dict[WorkloadId, dict[Reason, None]] = defaultdict(dict)
+        self._endings = dict([*self._gang_causes(), *self._own_causes()])
         self._is_about_new = scenario.asked_about is not None or not all(inputs.manifests.unexpanded.values())
         for key, controller in queue.rollouts.controllers.items():
             if key not in self._endings and (key in self._applied or inputs.shows(key[1])):
@@ -76,6 +78,17 @@ class WorkloadVerdicts:
             if isinstance(workload, Workload) and job_failure(workload)
             else self._scenario.top_of(workload)
         )
+
+    def _gang_causes(self) -> Iterator[tuple[WorkloadId, Ending]]:
+        """The gangs that do not start. Each workload's worst comes last, and of those its first."""
+        placements = list(self._queue.gangs.placements.values()) if self._queue.gangs else []
+        for each in sorted(placements, key=lambda each: _WORST_FIRST.index(each.decision.verdict))[::-1]:
+            decision = each.decision
+            pods = (pod for pod in each.gang.pods if pod.key in self._answers)
+            for key in filter(None, dict.fromkeys(map(self.owner_of, pods))):
+                self._gang_reasons[key] = dict.fromkeys(each.reasons) | self._gang_reasons[key]
+                if not decision.fits:
+                    yield key, Ending.because(decision.verdict, decision.code, decision.message)
 
     def _own_causes(self) -> Iterator[tuple[WorkloadId, Ending]]:
         """What settles a verdict whatever the pods do. A later one for the same workload wins."""
@@ -123,12 +136,19 @@ class WorkloadVerdicts:
         wanted = self._wanted.get(key, len(pods))
         placed = 0 if key in self._scenario.refused_edits else min(wanted, sum(map(self._fits, counted_pods)))
         verdict, message = ending.verdict, ending.message
+        spare = sum(pod.key in self._spare for pod in members)
+        members = [pod for pod in members if pod.key not in self._spare]
         if verdict is Verdict.FITS or (verdict is Verdict.UNDECIDED and controller):
             worst = min(self._unfit(members), key=lambda each: _WORST_FIRST.index(each.verdict), default=None)
             if worst and _WORST_FIRST.index(worst.verdict) < _WORST_FIRST.index(verdict):
                 verdict, message = worst.verdict, f"{worst.name}: {worst.message}"
-        if verdict is Verdict.FITS and placed < wanted:
+        if verdict is Verdict.FITS and placed + spare < wanted:
             verdict, message = Verdict.UNDECIDED, f"it lacks {counted(wanted - placed, 'pod')} that we have not tried"
+        elif verdict is Verdict.FITS and spare:
+            message = f"its gang starts with {placed} of {counted(wanted, 'pod')}, and the rest wait"
+        reasons = list(self._gang_reasons.get(key, ()))
+        if ending.reason and all(each.code != ending.reason.code for each in reasons):
+            reasons.insert(0, ending.reason)
         return WorkloadPlan(
             *key,
             verdict,
@@ -136,7 +156,7 @@ class WorkloadVerdicts:
             placed,
             tuple(pod.name for pod in pods),
             message,
-            tuple(filter(None, [ending.reason])) if self._explain else None,
+            tuple(reasons) if self._explain else None,
             tuple(controller.deleted) if controller else (),
         )
 

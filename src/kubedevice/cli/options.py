@@ -182,6 +182,8 @@ class Scheduling(Options):
     scheduler_config: Path | None = option(
         "--scheduler-config FILE", "A KubeSchedulerConfiguration: profiles, plugins, weights and scoring."
     )
+    gang: bool = option("--gang", "Place each new workload whole or not at all.")
+    within: str | None = option("--within LABEL", "Like --gang, and inside one value of that node label.")
     release: str | None = RELEASE_OF_INPUT
     gates: tuple[str, ...] = FEATURE_GATES
     budget: int | None = BUDGET

@@ -1,8 +1,8 @@
 """The scheduling cycle: from a pod and its claims to a node and devices."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -28,7 +28,7 @@ from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.scheduling.preemption import Priorities, VictimQueue, preempt
 from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
 from kubedevice.scheduling.ranking import DeviceTable, FindDevices, NodeTable, Ranking, tally
-from kubedevice.scheduling.snapshot import NodeInfo, Snapshot
+from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot
 from kubedevice.system.caches import by_identity
 
 T = TypeVar("T")
@@ -41,6 +41,10 @@ _TRIAL_BUDGET = 100_000
 
 class TakesLong(Exception):
     """A decision cannot be had in a hurry. What was learned on the way is kept."""
+
+
+def _distinct(claims: Mapping[str, ResourceClaim]) -> list[ResourceClaim]:
+    return list({claim.name: claim for claim in claims.values()}.values())
 
 
 class Framework:
@@ -61,9 +65,21 @@ class Framework:
         self._signatures = by_identity(lambda *parts: list[bytes]())
         self._cache: dict[Hashable, Any] = {}
         """Rankings and their tables, the least recently used first."""
+        self._gang_profile: Profile | None = None
+        self._knows_group = False
+
+    @contextmanager
+    def for_gang(self, profile: Profile | None, knows_group: bool) -> Iterator[None]:
+        """In the block, any profile that is given serves every pod, and the caller may answer for their pod groups."""
+        before = self._gang_profile, self._knows_group
+        self._gang_profile, self._knows_group = profile, knows_group
+        try:
+            yield
+        finally:
+            self._gang_profile, self._knows_group = before
 
     def profile(self, pod: Pod) -> Profile:
-        return self._profiles.get(pod.spec.scheduler_name or DEFAULT_SCHEDULER, self._fallback)
+        return self._gang_profile or self._profiles.get(pod.spec.scheduler_name or DEFAULT_SCHEDULER, self._fallback)
 
     def pod_info(self, candidate: Candidate) -> PodInfo:
         """Sets the plugins up for the pod, as the snapshot is now. Raises MissingClass."""
@@ -102,21 +118,34 @@ class Framework:
 
     def not_evaluated(self, pod: Pod) -> str:
         """What could change the answer for the pod and is not modelled, or nothing."""
-        if (name := pod.spec.scheduler_name or DEFAULT_SCHEDULER) not in self._profiles:
+        if (name := pod.spec.scheduler_name or DEFAULT_SCHEDULER) not in self._profiles and not self._gang_profile:
             hint = "if it is a profile of kube-scheduler, pass its --scheduler-config"
             return f"the pod is for the scheduler {name}, which we do not model; {hint}"
         if unknown := self.profile(pod).not_evaluated:
             return f"we do not model what the scheduler's configuration has: {'; '.join(unknown)}"
-        return "we do not model pod groups, nor the claims that they share" if pod.spec.scheduling_group else ""
+        if pod.spec.scheduling_group and not self._knows_group:
+            return "the pod belongs to a pod group, which is not evaluated for this question"
+        return ""
+
+    def ranking(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> Ranking:
+        """That of all the pods with its signature. Raises MissingClass."""
+        key = self.signature(pod, _distinct(claims)), self._gang_profile
+        return self._cached(key, lambda: self._ranking(Candidate.of(pod, claims)))
 
     def schedule_pod(
-        self, pod: Pod, claims: Mapping[str, ResourceClaim], hurry: bool = False, may_preempt: bool = True
+        self,
+        pod: Pod,
+        claims: Mapping[str, ResourceClaim],
+        hurry: bool = False,
+        may_preempt: bool = True,
+        within: NodeSet = -1,
     ) -> Outcome:
         """Chooses the pod's node, devices and victims, and leaves the snapshot as it is.
 
         `claims` is by the pod's name for each. In a hurry it gives the same answer, or raises TakesLong.
+        A pod that is kept `within` some nodes preempts none.
         """
-        outcome = self._schedule(pod, claims, hurry, may_preempt)
+        outcome = self._schedule(pod, claims, hurry, may_preempt and within == -1, within)
         if outcome.verdict is not Verdict.FITS:
             outcome = replace(outcome, claims=claims)
         # An extender or an unknown plugin may also find room where we find none.
@@ -125,20 +154,22 @@ class Framework:
             return replace(outcome, verdict=Verdict.UNDECIDED, message=doubt, code=NOT_EVALUATED)
         return outcome
 
-    def _schedule(self, pod: Pod, claims: Mapping[str, ResourceClaim], hurry: bool, may_preempt: bool) -> Outcome:
-        distinct = list({claim.name: claim for claim in claims.values()}.values())
+    def _schedule(
+        self, pod: Pod, claims: Mapping[str, ResourceClaim], hurry: bool, may_preempt: bool, within: NodeSet
+    ) -> Outcome:
+        distinct = _distinct(claims)
         if waiting := self.pre_enqueue(pod, distinct):
             return waiting
         pending = [claim for claim in distinct if not claim.status.allocation]
         try:
-            key = self.signature(pod, distinct)
+            key = self.signature(pod, distinct), self._gang_profile
             if hurry and key not in self._cache:
                 raise TakesLong  # its selectors may have to see every device
             ranking = self._cached(key, lambda: self._ranking(Candidate.of(pod, claims)))
             pod_info, ranking.pod_info.pod = ranking.pod_info, pod
             if refused := pod_info.pre_filter():
                 return refused
-            found = ranking.best(find_devices := self._finding(pod_info, hurry))
+            found = ranking.best(find_devices := self._finding(pod_info, hurry), within)
         except MissingClass as missing:
             return Outcome(Verdict.DOES_NOT_FIT, str(missing), code="missing-class")
         except AllocationError as error:

@@ -83,6 +83,8 @@ class Outcome:
     """Other objects as binding the pod leaves them, such as its volumes."""
     node_allocatable: tuple[NodeAllocatableClaimStatus, ...] = ()
     """What its claims cost the node."""
+    is_final: bool = False
+    """Whether a refused pod gets no further turn by itself, as is so in a gang."""
 
     def charged(self, pod: Pod) -> Pod:
         """The pod with that cost in its status, by which a snapshot counts it."""

@@ -19,6 +19,7 @@ from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, union
 FindDevices = Callable[[NodeInfo], NodeFit | Status]
 Refusals = list[tuple[NodeSet, Status]]
 """Sets of nodes that do not overlap, each with its status."""
+OUTSIDE = Status("node(s) were outside the gang's domain")
 _Row = Status | tuple[int, ...]
 
 
@@ -170,13 +171,15 @@ class Ranking:
         self._costs = CostTable(pod_info) if pod_info.costs.nodes else None
         self._risky = devices.risky | self._snapshot.named(pod_info.costs.risky_nodes)
 
-    def filtered(self) -> tuple[NodeSet, Refusals]:
-        """The nodes that pass every filter, devices aside, and the statuses of the rest."""
+    def filtered(self, within: NodeSet = -1) -> tuple[NodeSet, Refusals]:
+        """Those of the nodes that pass every filter, devices aside, and the statuses of the rest."""
         self.table.refresh()
         self.devices.refresh()
         if self._costs:
             self._costs.refresh()
         passing, refusals = self.table.passing, [(nodes, status) for status, nodes in self.table.refused.items()]
+        if outside := self._snapshot.all_nodes & ~within:
+            passing, refusals = passing & within, [(outside, OUTSIDE), *((x & within, why) for x, why in refusals)]
         for plugin in self.others:
             for nodes, status in plugin.refusals(passing):
                 refusals.append((refused := passing & nodes, status))
@@ -187,9 +190,9 @@ class Ranking:
                 passing ^= node.bit
         return passing, refusals
 
-    def best(self, find_devices: FindDevices) -> tuple[NodeInfo, NodeFit] | Refusals:
+    def best(self, find_devices: FindDevices, within: NodeSet = -1) -> tuple[NodeInfo, NodeFit] | Refusals:
         """The node and its devices, or else the status of every node. Raises AllocationError."""
-        passing, refusals = self.filtered()
+        passing, refusals = self.filtered(within)
         devices, snapshot = self.devices, self._snapshot
         # A pod that has preempted others goes where it did so, if it can.
         for node in snapshot.nodes_in(passing & snapshot.named([self.pod_info.pod.status.nominated_node_name])):

@@ -231,10 +231,28 @@ class Snapshot:
                 for log, start in zip(self._logs, starts, strict=True):
                     del log.entries[start:]
 
-    def _changed(self, undo: Callable[[], object]) -> None:
-        self.generation = next(self._generations)
+    def savepoint(self) -> Callable[[], None]:
+        """Inside a transaction, returns what undoes at once the changes that are made from now on."""
+        steps = self._undo
+        assert steps is not None
+        kept = len(steps)
+
+        def roll_back() -> None:
+            self._undo = None
+            while len(steps) > kept:
+                steps.pop()()
+            self._undo = steps
+
+        return roll_back
+
+    def on_undo(self, undo: Callable[[], object]) -> None:
+        """Makes a change to something else part of the transaction, if there is one."""
         if self._undo is not None:
             self._undo.append(undo)
+
+    def _changed(self, undo: Callable[[], object]) -> None:
+        self.generation = next(self._generations)
+        self.on_undo(undo)
 
     def add_pod(self, pod: Pod, node_name: str) -> None:
         """Counts the pod's requests, and what its status says that its devices cost, against the node.

@@ -138,7 +138,7 @@ def _copies(planner: Planner, owner: Object, model: Pod) -> Iterator[Pod]:
 
 
 def _pod_by_pod(planner: Planner, owner: Object, model: Pod, tick: Callable[[], None]) -> _Room:
-    with planner.snapshot.transaction(), planner.creation.quotas.transaction():
+    with planner.snapshot.transaction():
         for placed, written in enumerate(islice(_copies(planner, owner, model), MAX_PODS)):
             outcome, pod = planner.decide(written, may_preempt=False), written
             with suppress(Refused):

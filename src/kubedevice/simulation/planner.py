@@ -29,7 +29,7 @@ from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.plugins.dynamic_resources import CANNOT_ALLOCATE
 from kubedevice.scheduling.plugins.node_allocatable import DeviceCosts
 from kubedevice.scheduling.profile import Profile
-from kubedevice.scheduling.snapshot import Snapshot
+from kubedevice.scheduling.snapshot import NodeSet, Snapshot
 from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.creation import Creation
 from kubedevice.simulation.deallocation import Deallocation
@@ -60,7 +60,12 @@ class Planner:
     ) -> None:
         self.scenario, self._profiles = scenario, profiles
         undecided = not_evaluated(scenario)
-        self._doubts = {key: each.message for each in undecided for key in each.pods}
+        self.doubts = {key: each.message for each in undecided for key in each.pods}
+        """Why those pods are undecided, whatever the scheduler says."""
+        self.decided: dict[NamespacedName, Outcome] = {}
+        """What a gang's scheduler has settled for the pod whose turn comes next."""
+        self.not_created: set[NamespacedName] = set()
+        """The pods of jobs that a queue keeps suspended."""
         self._claim_keys: dict[NamespacedName, list[NamespacedName]] = {}
         inventory = Inventory(scenario.nodes, scenario.slices, scenario.classes, scenario.rules, scenario.configuration)
         self.snapshot = Snapshot(inventory, dict(scenario.claims), scenario.listers())
@@ -68,6 +73,7 @@ class Planner:
         self.unknown_fields = UnknownFields(scenario, self.snapshot)
         self._volumes = VolumeControllers(self.snapshot)
         self.creation = Creation(scenario, self.snapshot, scenario.configuration.release)
+        self.creation.quotas.on_undo = self.snapshot.on_undo
         for key, claim in scenario.claims.items():
             self.snapshot.set_allocation(key, claim.status.allocation)
         for pod in scenario.pods:
@@ -89,14 +95,17 @@ class Planner:
             for name, claim in existing_claims(pod, claims, templates).items()
         }
 
-    def decide(self, pod: Pod, may_preempt: bool = True) -> Outcome:
+    def decide(self, pod: Pod, may_preempt: bool = True, within: NodeSet = -1) -> Outcome:
         """Says where a pod as it is written goes, or where it is already. It holds nothing until `commit`."""
+        if self.decided and (outcome := self.decided.pop(pod.key, None)):
+            self._volumes.make_claims(pod)
+            return outcome
         if isinstance(pending := self.admit(pod), Outcome):
             return pending
         may_preempt &= pod.key not in self.scenario.early
         with self.snapshot.transaction() if pending.deallocated else nullcontext():
             self.deallocate(pending)
-            outcome = self.framework.schedule_pod(pending.pod, pending.claims, may_preempt=may_preempt)
+            outcome = self.framework.schedule_pod(pending.pod, pending.claims, may_preempt=may_preempt, within=within)
         return self.review(pending, outcome, may_preempt)
 
     def admit(self, pod: Pod) -> Pending | Outcome:
@@ -113,7 +122,7 @@ class Planner:
             return Outcome(Verdict.DOES_NOT_FIT, str(missing), code="missing-claim")
         except Refused as refusal:
             return refusal.outcome()
-        pending = Pending(pod, claims, doubt or self._doubts.get(pod.key, ""))
+        pending = Pending(pod, claims, doubt or self.doubts.get(pod.key, ""))
         return self._with_allocated_claims(pending) if any(x.status.allocation for x in claims.values()) else pending
 
     def _with_allocated_claims(self, pending: Pending) -> Pending | Outcome:
@@ -223,6 +232,8 @@ class Planner:
 
     def leave_pending(self, pod: Pod) -> None:
         """Creates a pod that gets no node, unless admission refuses it. It then uses quota, and nothing else."""
+        if pod.key in self.not_created:
+            return
         if self._has_idle_claims and isinstance(pending := self.admit(pod), Pending):
             self.deallocate(pending)
         self.snapshot.nominate(pod, keep_room=False)
@@ -242,6 +253,7 @@ class Planner:
         self.snapshot.nominate(pod, keep_room=False)
         self.snapshot.add_pod(outcome.charged(pod), outcome.node)
         self._claim_keys[pod.key] = [claim.key for claim in outcome.claims.values()]
+        self.snapshot.on_undo(lambda: self._claim_keys.pop(pod.key, None))
         for name, claim in outcome.claims.items():
             if outcome.victims and claim.status.allocation:
                 claim = self.snapshot.claims[claim.key]  # a victim may have shared it
@@ -258,7 +270,9 @@ class Planner:
         self.creation.delete(pod)
         claims = self.snapshot.claims
         own = [key for key in pod.claim_keys() if key in claims and owns(pod, claims[key])]
-        for key in self._claim_keys.pop(pod.key, own):
+        keys = self._claim_keys.pop(pod.key, own)
+        self.snapshot.on_undo(lambda: self._claim_keys.update({pod.key: keys}))
+        for key in keys:
             claim = claims[key]
             others = tuple(each for each in claim.status.reserved_for if each != consumer(pod))
             is_kept = others or outlives_consumers(claim) or key in self._shared_with_unknown_pods

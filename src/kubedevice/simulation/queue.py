@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
@@ -14,8 +14,13 @@ from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.plugins.inter_pod_affinity import AFFINITY_STATUSES
 from kubedevice.scheduling.plugins.pod_topology_spread import SKEWED
 from kubedevice.scheduling.topology import PodQuery, QueryIndex
+from kubedevice.simulation.gang_schedulers import called_for
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.rollout.playing import Rollouts
+
+if TYPE_CHECKING:
+    from kubedevice.scheduling.gang import Gang
+    from kubedevice.simulation.gangs.turns import Gangs
 
 _RETRIED = frozenset({*AFFINITY_STATUSES, SKEWED})
 _EAGER_TRIES = 16
@@ -50,8 +55,16 @@ def _awaited(pod: Pod) -> list[PodQuery]:
 class SchedulingQueue:
     """Yields each pod when its turn comes. Answer each with `placed` or `refused` before taking the next."""
 
-    def __init__(self, planner: Planner) -> None:
-        self.planner, self._turns = planner, deque(planner.scenario.turns())
+    def __init__(self, planner: Planner, within: str | None = None) -> None:
+        """With `within`, each new workload is a gang, inside one value of that node label unless it is empty."""
+        self.planner, self.within, self._turns = planner, within, deque(planner.scenario.turns())
+        self.gangs: Gangs | None = None
+        if (schedulers := called_for(planner.scenario)) or within is not None:
+            from kubedevice.simulation.gangs import turns
+
+            self.gangs = turns.Gangs(planner, [x for x in self._turns if not x.spec.node_name], schedulers, within)
+        self._waiting_gangs: dict[Gang, None] = {}
+        """Those that other pods may yet let in. They have their turn at the end."""
         self.victims: dict[NamespacedName, Pod] = {}
         """The pods that were preempted, each with the pod that took its place."""
         self.unschedulable: dict[NamespacedName, Unschedulable] = {}
@@ -81,18 +94,40 @@ class SchedulingQueue:
         while True:
             while self._turns or self._woken or self.rollouts.may_move:
                 while self._turns:
-                    yield self._turns.popleft()
+                    pod = self._turns.popleft()
+                    if self.gangs and pod.key in self.gangs.gang_of and not pod.spec.node_name:
+                        yield from self._members_turn(self.gangs, pod)
+                    else:
+                        yield pod
                     yield from self._urgent_turns()
                 woken, self._woken = self._woken, {}
                 for group in woken:
                     yield from self._until_refused(self._groups[group])
                 if not self._turns:
                     yield from self._sync()
+            if self.gangs and self._waiting_gangs:
+                del self._waiting_gangs[gang := next(iter(self._waiting_gangs))]
+                yield from self.gangs.turns(self.gangs.decide(gang, self._guesses.certain))
+                continue
             # Replicas may differ, as in their volumes, and a victim's going may help too. So all get a last turn.
             stale = [each.pod for each in self.unschedulable.values() if each.placements < self._placements]
             if not stale:
                 return
             yield from stale
+
+    def _members_turn(self, gangs: "Gangs", pod: Pod) -> Iterator[Pod]:
+        """The first of a gang's pods brings all the others with it."""
+        gang = gangs.gang_of[pod.key]
+        if pod.key in self.victims or pod.key in self.rollouts.created:
+            self.planner.doubts[pod.key] = f"it replaces a pod of the {gang}, and we do not model how that recovers"
+            yield pod
+        elif gang not in gangs.placements and gang not in self._waiting_gangs:
+            placement = gangs.decide(gang, self._guesses.certain)
+            blocker = None if placement.decision.fits else placement.decision.blocker
+            if blocker and self.will_retry(blocker.outcome):
+                self._waiting_gangs[gang] = None
+            else:
+                yield from gangs.turns(placement)
 
     def _start_rollouts(self) -> Iterator[Pod]:
         """Once the running pods are in place, the controllers act. Their new pods come after all the others."""
@@ -139,7 +174,9 @@ class SchedulingQueue:
 
     def will_retry(self, outcome: Outcome) -> bool:
         """Whether it is a refusal that other pods may overturn, by coming or by going."""
-        return _waits_for_pods(outcome) or (not outcome.node and bool(self.rollouts.controllers))
+        if outcome.node or outcome.is_final:
+            return False
+        return _waits_for_pods(outcome) or bool(self.rollouts.controllers)
 
     def has_new_chance(self, pod: Pod) -> bool:
         """Whether pods that the cluster's scheduler knows nothing of may have made room for a pod that it refused."""
@@ -253,6 +290,10 @@ class _Guesses:
         found = found or next(filter(query.matches, self._pods[seen:]), None)
         self._matched[query] = len(self._pods), found
         return found
+
+    def certain(self) -> Planner | None:
+        """The second planner, if any undecided pod holds room."""
+        return self._caught_up() if self._pods else None
 
     def _caught_up(self) -> Planner:
         planner = self._without = self._without or self._planner.restarted()

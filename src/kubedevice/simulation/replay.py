@@ -23,7 +23,7 @@ def finishes(played: SchedulingQueue, rollout: Rollout) -> bool:
     """Plays the queue's whole scenario anew, with this rollout in place of the workload's own."""
     key, scenario = id_of(rollout.workload), played.planner.scenario
     planner = played.planner.restarted(dataclasses.replace(scenario, rollouts=scenario.rollouts | {key: rollout}))
-    queue = SchedulingQueue(planner)
+    queue = SchedulingQueue(planner, played.within)
     queue.rollouts.failing = played.rollouts.failing
     for pod in queue:
         outcome = queue.review(pod, planner.decide(pod))

@@ -51,6 +51,8 @@ def _question(given: Scheduling, explain: bool = False, pod: str = "", headroom:
         WhatIf(given.add_nodes, given.without),
         ",".join(given.gates),
         read_config_file(given.scheduler_config) if given.scheduler_config else None,
+        gang=given.gang,
+        within=given.within,
     )
 
 

@@ -86,6 +86,13 @@ class NodeResourcesFit(Plugin):
                 return _Insufficient(f"Insufficient {resource}", amount <= node.allocatable.get(resource, 0))
         return None
 
+    def copies(self, node: NodeInfo, most: int) -> int:
+        """How many such pods, up to `most`, have room on a node that takes one."""
+        for name, amount in self._requests.items():
+            if amount and name in node.left and not self.snapshot.is_from_class(name, node):
+                most = min(most, node.left[name] // amount)
+        return most
+
     def limits_copies(self) -> bool:
         return False
 

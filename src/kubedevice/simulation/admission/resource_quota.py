@@ -65,6 +65,8 @@ class Quotas:
         self._used: dict[NamespacedName, Counter[str]] = defaultdict(Counter)
         self._charges: dict[tuple[type[Object], NamespacedName], tuple[Object, _Charge]] = {}
         self._owned: dict[NamespacedName, set[tuple[type[Object], NamespacedName]]] = defaultdict(set)
+        self.on_undo: Callable[[Callable[[], object]], None] = lambda undo: None
+        """Is given the way back from each change."""
         for obj in existing if quotas else ():
             self.add(obj)
         for quota in quotas:
@@ -90,6 +92,7 @@ class Quotas:
         if obj.namespace in self.namespaces:
             self.remove(type(obj), obj.key)
             self._charges[type(obj), obj.key] = obj, (charge := self._charge(obj))
+            self.on_undo(lambda: self.remove(type(obj), obj.key))
             for key, usage in charge.items():
                 self._used[key].update(usage)
             if obj.controller and obj.controller.kind == "Pod":
@@ -100,8 +103,10 @@ class Quotas:
         return [obj for each in self._owned.get(pod.key, ()) if (obj := self.counted(*each))]
 
     def remove(self, kind: type[Object], key: NamespacedName) -> None:
-        for quota, usage in self._charges.pop((kind, key), (None, {}))[1].items():
-            self._used[quota].subtract(usage)
+        if found := self._charges.pop((kind, key), None):
+            self.on_undo(lambda: self.add(found[0]))
+            for quota, usage in found[1].items():
+                self._used[quota].subtract(usage)
 
     @contextmanager
     def without(self, objects: Iterable[tuple[type[Object], NamespacedName]]) -> Iterator[None]:
@@ -114,16 +119,6 @@ class Quotas:
         finally:
             for obj in gone:
                 self.add(obj)
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Removes, at the end of the block, the objects that were added inside it."""
-        before = set(self._charges)
-        try:
-            yield
-        finally:
-            for kind, key in self._charges.keys() - before:
-                self.remove(kind, key)
 
     def check(self, objects: Sequence[Object]) -> None:
         """Raises Refused unless the objects can be created in turn."""

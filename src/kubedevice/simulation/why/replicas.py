@@ -49,7 +49,7 @@ def _shape(pod: Pod) -> Hashable:
 def _served(planner: Planner, replicas: list[Candidate]) -> int:
     """Places the changed replicas in turn until one does not fit, and undoes it all."""
     quotas = planner.creation.quotas
-    with planner.snapshot.transaction(), quotas.without(_recounted(planner, replicas)), quotas.transaction():
+    with planner.snapshot.transaction(), quotas.without(_recounted(planner, replicas)):
         planner.framework.make_way(replicas[0])
         return next((count for count, each in enumerate(replicas) if not _place(planner, each)), len(replicas))
 

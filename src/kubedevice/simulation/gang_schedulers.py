@@ -1,0 +1,20 @@
+"""The schedulers of gangs, and the signs by which an input calls for each. No other is imported."""
+
+from kubedevice.model.meta import Object
+from kubedevice.simulation.scenario import Scenario
+
+_REGISTERED: tuple[tuple[str, set[str]], ...] = (
+    # One line each: where it is under `gangs`, and its signs.
+)
+"""A sign is the key of a label or an annotation of a waiting pod or of its workload, or `schedulerName=NAME`."""
+
+
+def called_for(scenario: Scenario) -> list[str]:
+    """The schedulers that may have a gang among the waiting pods, each as `module:Class`."""
+    waiting = [pod for pod in scenario.pods if not pod.spec.node_name]
+    owners: dict[int, Object] = {id(each): each for each in scenario.made_by.values()}
+    owners |= {id(each.workload): each.workload for each in scenario.jobs.values()}
+    signs = {f"schedulerName={name}" for name in {pod.spec.scheduler_name for pod in waiting}}
+    for each in (*waiting, *owners.values()):
+        signs.update(each.metadata.labels, each.metadata.annotations)
+    return [f"kubedevice.simulation.gangs.{name}" for name, own in _REGISTERED if not signs.isdisjoint(own)]

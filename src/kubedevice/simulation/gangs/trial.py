@@ -1,0 +1,185 @@
+"""What a gang's scheduler is, and the transaction in which it counts and places pods."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import ClassVar, NamedTuple
+
+from kubedevice.allocator import AllocationError, MissingClass
+from kubedevice.model.codec import content_key
+from kubedevice.model.core import Pod
+from kubedevice.model.meta import NamespacedName
+from kubedevice.model.workloads import Workload
+from kubedevice.scheduling.claims import MissingClaim, owns
+from kubedevice.scheduling.gang import Blocker, Decision, Gang, PodSet
+from kubedevice.scheduling.node_counts import UNLIMITED, NodeCounts
+from kubedevice.scheduling.outcome import Outcome, Verdict
+from kubedevice.scheduling.profile import Profile
+from kubedevice.scheduling.snapshot import NodeSet, Snapshot
+from kubedevice.scheduling.topology import Topology
+from kubedevice.simulation.admission.refusal import Refused
+from kubedevice.simulation.planner import Planner
+from kubedevice.simulation.scenario import Scenario, of_kind
+from kubedevice.simulation.workloads import Expander, WorkloadId, id_of
+from kubedevice.system.caches import by_identity
+
+
+class GangScheduler(ABC):
+    """One project's way of declaring and placing gangs. An instance serves one playing of a scenario."""
+
+    name: ClassVar[str]
+    profile: Profile | None = None
+    """How it filters and scores nodes, if it binds pods itself. None leaves that to the pod's kube-scheduler."""
+    reads_pod_groups = False
+    """Whether it has taken account of the pods' `schedulingGroup` and `workloadRef`."""
+    preempts = True
+    """Whether a gang that is refused, and would fit without the less important pods, is undecided."""
+    creates_refused_pods = True
+    """Whether the pods of a gang that it refuses exist, and so count against a ResourceQuota."""
+
+    def __init__(self, planner: Planner) -> None:
+        self.scenario: Scenario = planner.scenario
+        self.listers = planner.snapshot.listers
+        self._expander = Expander(of_kind(Workload, self.scenario.others), [], [])
+
+    def owner_of(self, pod: Pod) -> WorkloadId:
+        """The workload that a person made, or else the pod itself."""
+        scenario = self.scenario
+        if workload := scenario.made_by.get(pod.key):
+            return scenario.top_of(workload)
+        owner = scenario.job_of.get(pod.key) or self._expander.top_owner(pod) or id_of(pod)
+        return scenario.top_of(scenario.jobs[owner].workload) if owner in scenario.jobs else owner
+
+    @abstractmethod
+    def gangs(self, waiting: Sequence[Pod]) -> Iterable[Gang]:
+        """Its gangs among those pods, which are in the order of their turns."""
+
+    @abstractmethod
+    def place(self, gang: Gang, trial: "Trial") -> Decision:
+        """Places the pods in the trial. It may be asked many times, so it changes nothing else.
+
+        What it has placed is undone for it if the gang does not fit.
+        """
+
+    def admitted(self, gang: Gang, decision: Decision, trial: "Trial") -> None:
+        """Notes a gang that has not been refused, or that `holds`. Give `trial.snapshot.on_undo` the way back."""
+        return
+
+
+class Placed(NamedTuple):
+    """How many of some pods got a node, and the first that got none."""
+
+    number: int
+    blocker: Blocker | None
+
+
+class _Shared:
+    """What all the trials on one snapshot share."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.counts: dict[Hashable, NodeCounts] = {}
+        self.levels: dict[str, Topology] = {}
+
+
+class Trial:
+    """Counts and places pods for real, inside a transaction of the planner's snapshot."""
+
+    def __init__(self, planner: Planner, schedulers: Mapping[str, GangScheduler]) -> None:
+        self.planner, self.snapshot, self._schedulers = planner, planner.snapshot, schedulers
+        self.nodes: NodeSet = self.snapshot.all_nodes
+        """No pod is counted or placed on any other."""
+        self.placed: dict[NamespacedName, tuple[Pod, Outcome]] = {}
+        """In the order of their placing."""
+        self.refused: dict[NamespacedName, Outcome] = {}
+        """Why each pod that was tried and has no node has none."""
+        self.admissions: list[tuple[Gang, Decision]] = []
+        self.doubt: Outcome | None = None
+        """The first pod that may have been refused wrongly, even if that has been undone."""
+        self._shared = self.snapshot.shared(_Shared)
+
+    def run(self, gang: Gang) -> Decision:
+        """Has the gang's own scheduler place it."""
+        scheduler, undo = self._schedulers[gang.scheduler], self.savepoint()
+        with self.planner.framework.for_gang(scheduler.profile, scheduler.reads_pod_groups):
+            decision = scheduler.place(gang, self)
+        if decision.holds or decision.verdict in (Verdict.FITS, Verdict.UNDECIDED):
+            scheduler.admitted(gang, decision, self)
+            self.admissions.append((gang, decision))
+            self.snapshot.on_undo(self.admissions.pop)
+        else:
+            undo()
+        return decision
+
+    def savepoint(self) -> Callable[[], None]:
+        """Returns what undoes all that is done from now on."""
+        return self.snapshot.savepoint()
+
+    @contextmanager
+    def confined(self, nodes: NodeSet) -> Iterator[None]:
+        """Keeps all that is counted and placed in the block to those nodes."""
+        before, self.nodes = self.nodes, self.nodes & nodes
+        try:
+            yield
+        finally:
+            self.nodes = before
+
+    def domains(self, level: str) -> dict[str, NodeSet]:
+        """The nodes by their value of a label, in the order of the values."""
+        if level not in self._shared.levels:
+            self._shared.levels[level] = Topology(self.snapshot, level)
+        found = self._shared.levels[level].domains
+        return {name: nodes for name in sorted(found) if (nodes := found[name] & self.nodes)}
+
+    def counts(self, pod: Pod, nodes: NodeSet = -1, with_devices: bool = True) -> dict[str, int]:
+        """The most copies of the pod that each node could take now, by name, for those that take any.
+
+        For a pod that is refused whatever the node they are unlimited, so that placing it tells why.
+        """
+        framework, nodes = self.planner.framework, nodes & self.nodes
+        with suppress(Refused, MissingClaim, MissingClass, AllocationError):
+            pod = self.planner.creation.admitted(pod)[0]
+            # A claim that pods share is allocated once, and not for each copy.
+            claims = {k: v for k, v in self.planner.claims_of(pod).items() if v.status.allocation or owns(pod, v)}
+            ranking = framework.ranking(pod, claims)
+            key = ranking.table, with_devices and ranking.devices
+            if key not in self._shared.counts:
+                self._shared.counts[key] = NodeCounts(ranking, framework.budget, with_devices)
+            return self._shared.counts[key].on(nodes)
+        return {node.name: UNLIMITED for node in self.snapshot.nodes_in(nodes)}
+
+    def place(self, pod: Pod, nodes: NodeSet = -1) -> Outcome:
+        """Gives the pod the best of those nodes, with its devices, if any takes it. No pod is preempted."""
+        key, outcome = pod.key, self.planner.decide(pod, may_preempt=False, within=nodes & self.nodes)
+        if outcome.node:
+            self.planner.commit(pod, outcome)
+            self.placed[key] = pod, outcome
+            self.snapshot.on_undo(lambda: self.placed.pop(key))
+        else:
+            self.refused[key] = outcome
+            self.snapshot.on_undo(lambda: self.refused.pop(key, None))
+            if outcome.verdict is Verdict.UNDECIDED:
+                self.doubt = self.doubt or outcome
+        return outcome
+
+    def place_sets(self, pod_sets: Iterable[PodSet], nodes: NodeSet = -1) -> Placed:
+        """Places each pod in turn. Once one gets no node, the rest of its set are tried only if they have volumes."""
+        number, blocker = 0, None
+        for pod_set in pod_sets:
+            for pod in pod_set.pods:
+                if (outcome := self.place(pod, nodes)).node:
+                    number += 1
+                    continue
+                blocker = blocker or Blocker(pod, outcome)
+                if not any(each.persistent_volume_claim for each in pod.spec.volumes):
+                    break
+        return Placed(number, blocker)
+
+
+def pod_sets_of(pods: Iterable[Pod]) -> tuple[PodSet, ...]:
+    """Sorts pods into sets of those that agree in their spec, in the order of each set's first."""
+    key_of = by_identity(content_key)
+    found: dict[Hashable, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        found[key_of(pod.spec)].append(pod)
+    return tuple(PodSet(each[0].name, tuple(each)) for each in found.values())

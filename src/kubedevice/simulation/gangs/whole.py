@@ -1,0 +1,93 @@
+"""`--gang` and `--within`: each new workload is placed whole or not at all."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from kubedevice.model.core import Pod
+from kubedevice.scheduling.gang import Decision, Domain, Gang, TopologyConstraint
+from kubedevice.scheduling.outcome import Verdict
+from kubedevice.simulation.gangs.domains import place_gang
+from kubedevice.simulation.gangs.trial import GangScheduler, Trial, pod_sets_of
+from kubedevice.simulation.planner import Planner
+from kubedevice.simulation.workloads import WorkloadId, belongs_to_its_node
+
+
+class WholeWorkloads(GangScheduler):
+    """Makes a gang of each new workload. The gangs that it declares itself are still placed by their schedulers."""
+
+    name = "--gang"
+
+    def __init__(self, planner: Planner, level: str, declared: Sequence[Gang]) -> None:
+        super().__init__(planner)
+        self._level, self._declared = level, declared
+
+    def gangs(self, waiting: Sequence[Pod]) -> Iterable[Gang]:
+        scenario, owner_of = self.scenario, self.owner_of
+        asked = scenario.asked_about or set()
+        new = [x for x in waiting if x.key in asked and x.key not in scenario.displaced and not belongs_to_its_node(x)]
+        keys, running = {pod.key for pod in new}, defaultdict(list)
+        for pod in scenario.pods:
+            if pod.spec.node_name and pod.key not in scenario.leaving:
+                running[owner_of(pod)].append(pod)
+        parts: dict[WorkloadId, list[Gang]] = defaultdict(list)
+        for gang in self._declared:
+            if keys.intersection(pod.key for pod in gang.pods):
+                owners = set(map(owner_of, gang.pods))
+                parts[owners.pop() if len(owners) == 1 else (gang.kind, gang.namespace, gang.name)].append(gang)
+                keys.difference_update(pod.key for pod in gang.pods)
+        free: dict[WorkloadId, list[Pod]] = defaultdict(list)
+        for pod in new:
+            if pod.key in keys:
+                free[owner_of(pod)].append(pod)
+        for key in {**parts, **free}:
+            inner = {pod.key for each in parts[key] for pod in each.bound}
+            own = tuple(pod for pod in running[key] if pod.key not in inner)
+            level = TopologyConstraint(self._level)
+            gang = Gang(*key, pod_sets_of(free[key]), 0, self.name, level, own, tuple(parts[key]), len(parts[key]))
+            if key[0] != "Pod" or self._level:
+                yield replace(gang, min_count=len(gang.pods) + len(gang.bound))
+
+    def place(self, gang: Gang, trial: Trial) -> Decision:
+        if not gang.subgroups:
+            return place_gang(gang, trial)
+        level, nearest, tried = gang.topology.required, None, list[Domain]()
+        held = trial.snapshot.named(pod.spec.node_name for pod in gang.bound)
+        for name, nodes in (trial.domains(level) if level else {"": trial.nodes}).items():
+            if nodes & held == held:
+                undo = trial.savepoint()
+                with trial.confined(nodes):
+                    decision = self._with_parts(gang, trial)
+                if decision.verdict in (Verdict.FITS, Verdict.UNDECIDED):
+                    return replace(decision, domains=(Domain(level, name, nodes, len(gang.pods)),))
+                undo()
+                fitting = decision.domains[0].fitting if decision.domains else 0
+                tried.append(Domain(level, name, nodes, fitting))
+                if not nearest or fitting > nearest[0]:
+                    nearest = fitting, name, decision
+        if not nearest:
+            return place_gang(gang, trial)  # which says that there is no domain
+        where = f"in {level} {nearest[1]}, the best of {len(tried)}: " if level else ""
+        domains = tuple(sorted(tried, key=lambda each: -each.fitting))
+        return replace(nearest[2], message=where + nearest[2].message, domains=domains, holds=False)
+
+    def _with_parts(self, gang: Gang, trial: Trial) -> Decision:
+        """Its other pods, and those that a queue only releases, must all fit too."""
+        rest, doubt = {pod.key: pod for pod in gang.pods}, None
+        for part in gang.subgroups:
+            decision = trial.run(part)
+            if decision.verdict is Verdict.UNDECIDED:
+                doubt = doubt or decision
+            elif not decision.fits:
+                return decision
+            rest |= {pod.key: pod for pod in decision.released}
+            left = (x for x in part.pods if x.key not in trial.placed and x.key not in trial.refused)
+            if (refused := [x for x in part.pods if x.key in trial.refused and x.key not in trial.placed]) or (
+                not decision.released and not doubt and (refused := list(left))
+            ):
+                message = f"the pod {refused[0].name} of the {part} gets no node, and the {gang} needs all"
+                return Decision(Verdict.DOES_NOT_FIT, message, domains=decision.domains, blocker=decision.blocker)
+        if doubt:
+            return replace(doubt, released=())
+        pods = [pod for key, pod in rest.items() if key not in trial.placed]
+        return place_gang(Gang(gang.kind, gang.namespace, gang.name, pod_sets_of(pods), len(pods), self.name), trial)
