@@ -22,7 +22,7 @@ from kubedevice.model.codec import check_json, content_key, encode, to_json
 from kubedevice.model.core import Container, EnvVar, Pod, PodSpec, ServiceAccount
 from kubedevice.model.custom_kinds import CustomObject
 from kubedevice.model.meta import Json, Object, ObjectMeta, PartialStruct
-from kubedevice.model.pod_template import PodTemplate
+from kubedevice.model.pod_template import TEMPLATE_DIGEST, PodTemplate
 from kubedevice.model.policy import Service
 from kubedevice.model.problems import ErrorType, InputError, Problem, quoted
 from kubedevice.model.releases import release_of
@@ -30,7 +30,7 @@ from kubedevice.model.security import APPARMOR_ANNOTATION, SECCOMP_ANNOTATIONS
 from kubedevice.model.validation import rules
 from kubedevice.model.workloads import JobTemplate, Workload, WorkloadSpec
 from kubedevice.simulation.rollout.deployment import DELETION_COST
-from kubedevice.simulation.rollout.edits import ENV_DIGEST, RESTARTED_AT, TEMPLATE_DIGEST, template_digest
+from kubedevice.simulation.rollout.edits import ENV_DIGEST, RESTARTED_AT, template_digest
 from kubedevice.simulation.rollout.merging import APPLIED_FIELDS, last_applied_fields
 
 API_VERSION = "kubedevice.io/v1"

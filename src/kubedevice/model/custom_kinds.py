@@ -77,6 +77,16 @@ class CustomKind(NamedTuple):
 CUSTOM_KINDS = (
     # Workloads, and their runtimes
     CustomKind("jobset", "JobSet", "jobset.x-k8s.io", ("v1alpha2",), "jobsets"),
+    CustomKind("leader_worker_set", "LeaderWorkerSet", "leaderworkerset.x-k8s.io", ("v1",), "leaderworkersets"),
+    CustomKind("kubeflow", "PyTorchJob", "kubeflow.org", ("v1",), "pytorchjobs"),
+    CustomKind("kubeflow", "TFJob", "kubeflow.org", ("v1",), "tfjobs"),
+    CustomKind("kubeflow", "JAXJob", "kubeflow.org", ("v1",), "jaxjobs"),
+    CustomKind("kubeflow", "MPIJob", "kubeflow.org", ("v2beta1", "v1"), "mpijobs"),
+    CustomKind("trainer", "TrainJob", "trainer.kubeflow.org", ("v1alpha1",), "trainjobs"),
+    CustomKind("trainer", "TrainingRuntime", "trainer.kubeflow.org", ("v1alpha1",), "trainingruntimes"),
+    CustomKind(
+        "trainer", "ClusterTrainingRuntime", "trainer.kubeflow.org", ("v1alpha1",), "clustertrainingruntimes", False
+    ),
     # Groups of pods
     # Queues and topologies
 )

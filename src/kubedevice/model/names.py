@@ -29,6 +29,11 @@ def dns_label(text: str) -> str:
 
 
 @lru_cache(maxsize=4096)
+def rfc1035_label(text: str) -> str:
+    """The rule for a Service's name, and so for a job that has one."""
+    return dns_label(text) or ("" if text[0].isalpha() else "must start with a letter")
+
+
 def dns_subdomain(text: str) -> str:
     rule = "must be lower-case letters, digits, '-' and '.', with a letter or digit at each end of every part"
     return _check(text, 253, _SUBDOMAIN, rule)

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol, TypeVar
 from kubedevice.model.core import PodSpec
 from kubedevice.model.meta import Object, OwnerReference
 from kubedevice.model.pod_template import PodTemplate
+from kubedevice.model.volumes import PersistentVolumeClaimTemplate
 
 T = TypeVar("T", bound=Object)
 
@@ -31,6 +32,10 @@ class Replica(NamedTuple):
     """The Job or StatefulSet between the workload and the pod. Its uid is filled in."""
     wave: int = 0
     """The workload's pods are created in this order, and then in the order of their sets."""
+    after: str = ""
+    """The pod that must run before this one is created."""
+    volume_claims: Mapping[str, PersistentVolumeClaimTemplate] = {}
+    """By name, those that its controller creates. Each becomes the volume of its template's name."""
 
 
 class PodSet(NamedTuple):
@@ -51,6 +56,12 @@ class PodSet(NamedTuple):
     """Those whose pods must all have ended."""
     is_complete: bool = False
     """Whether the workload's status says that these pods have done their work."""
+
+
+def foreign_manager(managed_by: str, own_prefix: str) -> str:
+    """The doubt about a workload that its own controller leaves to another, as it does for MultiKueue."""
+    is_own = not managed_by or managed_by.startswith(own_prefix)
+    return "" if is_own else f'it is managed by "{managed_by}", which may run it in another cluster'
 
 
 class Expansion(NamedTuple):

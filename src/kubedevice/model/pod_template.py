@@ -9,6 +9,8 @@ from kubedevice.model.meta import ObjectMeta, StrictStruct
 
 RAW_SPEC = "kubedevice.io/raw"
 """The key under which `codec` passes in a template's `raw_spec`. It is never encoded."""
+TEMPLATE_DIGEST = "kubedevice.io/template-digest"
+"""The annotation that stands for all that a dump leaves out of a template."""
 
 
 class PodTemplate(StrictStruct, frozen=True):

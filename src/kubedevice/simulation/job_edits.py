@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from kubedevice.model.core import Pod
 from kubedevice.model.custom_kinds import CustomWorkload
 from kubedevice.model.pod_sets import PodSet
-from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.workloads import Workload, WorkloadSpec
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
-from kubedevice.simulation.rollout.edits import could_have_made, is_same_template
+from kubedevice.simulation.rollout.edits import could_have_made, is_same_once_filled_in
 
 
 def edit_outcome(
@@ -32,15 +31,20 @@ def edit_outcome(
     else:
         old = {each.name: each for each in stored.expand(listers).pod_sets}
         new = {each.name: each for each, _ in pod_sets}
-        is_edited = old.keys() != new.keys() or not all(
-            _is_same(x.template, old[x.name].template) for x in new.values()
-        )
+        is_edited = old.keys() != new.keys() or not all(_is_same(each, old[name]) for name, each in new.items())
         is_edited |= bool(written.immutable) and any(x.count != old.get(x.name, x).count for x in new.values())
     if not is_edited:
         return None
     message = f"it is edited, and we do not play what the controller of a {kind} then does with its pods"
+    if written.immutable:
+        message = f"it differs from the {kind} that exists, and little in {written.immutable} may change"
+        message += "; delete it and create it again"
     return Outcome(Verdict.UNDECIDED, message, code=NOT_EVALUATED)
 
 
-def _is_same(one: PodTemplate, other: PodTemplate) -> bool:
-    return is_same_template(one, other)
+def _is_same(one: PodSet, other: PodSet) -> bool:
+    """Whether they make like pods, though perhaps not as many. The first stands for all."""
+    if not one.count or not other.count:
+        return True
+    first, second = (each.replica(0)._replace(spec=None, owner=None) for each in (one, other))
+    return first == second and is_same_once_filled_in(one.template, other.template)

@@ -17,6 +17,7 @@ from kubedevice.model.workloads import Job, Workload
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.simulation.job_edits import edit_outcome
+from kubedevice.simulation.volumes import PodVolumeClaims, with_claimed_volumes
 from kubedevice.simulation.workloads import Expander, WorkloadId, controller_of, id_of
 
 
@@ -54,6 +55,7 @@ class JobExpander:
     def __init__(self, objects: Sequence[Object], replaced: Sequence[Object], pods: Sequence[Pod], listers: Listers):
         """`replaced` are the stored objects whose place some of the `objects` take."""
         self.jobs: dict[WorkloadId, ExpandedJob] = {}
+        self.volume_claims: list[PodVolumeClaims] = []
         self._listers, self._taken = listers, {pod.key for pod in pods}
         self._before = {(type(each), each.key): each for each in replaced if isinstance(each, CustomWorkload)}
         self._workloads = {id_of(each): each for each in objects if isinstance(each, CustomWorkload)}
@@ -96,6 +98,8 @@ class JobExpander:
         is_applied = not written.metadata.resource_version or bool(before and before != written)
         stored, pods = before or (None if is_applied else written), self._pods[key]
         job = self.jobs[key] = ExpandedJob(written, is_applied, bool(stored or pods or key in self._delegating))
+        if status := getattr(before, "status", None):  # applying a manifest leaves that as it is
+            written = replace(written, status=status)
         job.expansion = expansion = written.expand(self._listers)
         if is_applied and job.is_stored:
             found = [each for job_id in self._with_parts(key) for each in self._pods[job_id]]
@@ -158,7 +162,7 @@ class JobExpander:
                 by_job[stored.name] += 1
                 is_wanted = by_job[stored.name] <= expander.wanted(stored)
             else:
-                is_wanted = own not in done or pod_set.template.spec.restart_policy in ("", "Always")
+                is_wanted = own not in done or (replica.spec or pod_set.template.spec).restart_policy in ("", "Always")
             wanted += is_wanted
             if is_wanted and own not in present:
                 missing.append(replica)
@@ -179,7 +183,11 @@ class JobExpander:
             annotations={**template.metadata.annotations, **replica.annotations},
             owner_references=(owner,),
         )
-        return Pod(metadata, replica.spec or template.spec)
+        spec = replica.spec or template.spec
+        if replica.volume_claims:
+            spec = with_claimed_volumes(spec, replica.volume_claims)
+            self.volume_claims.append(PodVolumeClaims(ObjectMeta(name, namespace=namespace), replica.volume_claims))
+        return Pod(metadata, spec)
 
 
 _MOST_UNMADE = 10_000

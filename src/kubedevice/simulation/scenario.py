@@ -359,6 +359,7 @@ def _expand(manifests: list[Manifest], given: list[Pod], scenario: Scenario, old
             if id_of(each) not in jobs.jobs:  # it is a live cluster's, whose controller makes its pods
                 jobs.apply(each, applying.expander, makes_pods=False)
         scenario.jobs, scenario.job_of, scenario.part_of = jobs.jobs, jobs.job_of, jobs.part_of
+        scenario.others += jobs.volume_claims
         scenario.warnings += listers.warnings()
     applying.follow_the_others(old_nodes)
     scenario.applied, scenario.wanted = applying.applied, applying.wanted

@@ -1,12 +1,12 @@
 """Does for volumes what comes before scheduling: makes a pod's claims, gives them the default class, and binds them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from msgspec.structs import replace
 
-from kubedevice.model.core import Pod
-from kubedevice.model.meta import ObjectMeta, OwnerReference
+from kubedevice.model.core import Pod, PodSpec
+from kubedevice.model.meta import Object, ObjectMeta, OwnerReference
 from kubedevice.model.names import stable_uid
 from kubedevice.model.storage import (
     PersistentVolume,
@@ -17,10 +17,24 @@ from kubedevice.model.storage import (
     is_kept_for,
     mismatch,
 )
-from kubedevice.model.volumes import PersistentVolumeClaimTemplate
+from kubedevice.model.volumes import ClaimSource, PersistentVolumeClaimTemplate, Volume
 from kubedevice.model.workloads import StatefulSet
 from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.scheduling.volumes import VolumeIndex
+
+
+class PodVolumeClaims(Object, frozen=True):
+    """The claims that the controller of a custom workload creates for the pod of this name, by their names."""
+
+    templates: Mapping[str, PersistentVolumeClaimTemplate] = {}
+
+
+def with_claimed_volumes(spec: PodSpec, templates: Mapping[str, PersistentVolumeClaimTemplate]) -> PodSpec:
+    own = {
+        x.metadata.name: Volume(name=x.metadata.name, persistent_volume_claim=ClaimSource(name))
+        for name, x in templates.items()
+    }
+    return replace(spec, volumes=(*own.values(), *(each for each in spec.volumes if each.name not in own)))
 
 
 class VolumeControllers:
@@ -58,6 +72,11 @@ class VolumeControllers:
                     yield ephemeral_claim(template, name, pod)
 
     def _stateful_claims(self, pod: Pod) -> Iterator[PersistentVolumeClaim]:
+        if of_job := self._listers.get(PodVolumeClaims, pod.name, pod.namespace):
+            for claim, template in of_job.templates.items():
+                if not self._listers.get(PersistentVolumeClaim, claim, pod.namespace):
+                    yield _from_template(template, claim, pod)
+            return
         owner = pod.controller
         workload = self._listers.get(StatefulSet, owner.name, pod.namespace) if owner else None
         if not (owner and workload and owner.kind == "StatefulSet"):

@@ -14,10 +14,12 @@ from kubedevice.model.custom.exclusive_topology import alone_in_domain, followin
 from kubedevice.model.custom_kinds import CustomWorkload
 from kubedevice.model.labels import LabelRequirement, LabelSelector
 from kubedevice.model.meta import Condition, OwnerReference, PartialStruct
-from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, Replica
+from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, Replica, foreign_manager
+from kubedevice.model.pod_template import TEMPLATE_DIGEST, PodTemplate
 from kubedevice.model.policy import SYSTEM_PRIORITIES, PriorityClass
 from kubedevice.model.problems import FieldPath, Problem, invalid
 from kubedevice.model.validation import rules
+from kubedevice.model.volumes import PersistentVolumeClaimTemplate
 from kubedevice.model.workloads import JobTemplate
 
 PREFIX = "jobset.sigs.k8s.io/"
@@ -56,11 +58,16 @@ class StartupPolicy(PartialStruct, frozen=True):
     startup_policy_order: str = ""
 
 
+class VolumeClaimPolicy(PartialStruct, frozen=True):
+    templates: tuple[PersistentVolumeClaimTemplate, ...] = ()
+
+
 class JobSetSpec(PartialStruct, frozen=True):
     replicated_jobs: tuple[ReplicatedJob, ...] = ()
     startup_policy: StartupPolicy = StartupPolicy()
     suspend: bool = False
     managed_by: str = ""
+    volume_claim_policies: tuple[VolumeClaimPolicy, ...] = ()
 
 
 class ReplicatedJobStatus(PartialStruct, frozen=True):
@@ -100,7 +107,8 @@ class JobSet(CustomWorkload, frozen=True):
             earlier.add(job.name)
 
     def expand(self, lookup: Lookup) -> Expansion:
-        return Expansion(list(self._pod_sets(lookup)), refusal=next(self._refusals(), ""))
+        doubt = foreign_manager(self.spec.managed_by, PREFIX)
+        return Expansion(list(self._pod_sets(lookup)), refusal=next(self._refusals(), ""), doubt=doubt)
 
     def _pod_sets(self, lookup: Lookup) -> Iterator[PodSet]:
         jobs, in_order = self.spec.replicated_jobs, self.spec.startup_policy.startup_policy_order == "InOrder"
@@ -129,8 +137,10 @@ class JobSet(CustomWorkload, frozen=True):
             )
 
     def _pod_set(self, job: ReplicatedJob, shared: dict[str, str], first: dict[str, int], priority: str) -> PodSet:
-        template, asked = job.template.spec.template, self._exclusivity(job)
-        written = replace(template.spec, restart_policy=template.spec.restart_policy or "OnFailure")
+        template, asked = _with_defaults(job.template.spec.template), self._exclusivity(job)
+        templates = (each for policy in self.spec.volume_claim_policies for each in policy.templates)
+        claims = {f"{x.metadata.name}-{self.name}": x for x in templates if _may_mount(template, x.metadata.name)}
+        written = template.spec
         level = (template.metadata.annotations | asked).get(EXCLUSIVE)
 
         @cache
@@ -152,7 +162,7 @@ class JobSet(CustomWorkload, frozen=True):
                     leader = alone_in_domain(written, level, JOB_KEY, key, peers, namespaces=LabelSelector())
                     follower = following(written, level, {JOB_KEY: key, COMPLETION_INDEX: "0"})
             owner = OwnerReference("batch/v1", "Job", name, controller=True)
-            return Replica(name, labels, own | asked, leader, owner), follower
+            return Replica(name, labels, own | asked, leader, owner, volume_claims=claims), follower
 
         def replica(number: int) -> Replica:
             job_index, index = divmod(number, job.pods_per_job)
@@ -165,7 +175,7 @@ class JobSet(CustomWorkload, frozen=True):
 
         count, selector = max(0, job.replicas) * job.pods_per_job, {REPLICATED_JOB: job.name}
         index_labels = (JOB_INDEX, COMPLETION_INDEX)
-        return PodSet(job.name, replace(template, spec=written), count, replica, selector, index_labels)
+        return PodSet(job.name, template, count, replica, selector, index_labels)
 
     def _exclusivity(self, job: ReplicatedJob) -> dict[str, str]:
         """The annotations that ask for it. Those of the replicated job win over the set's."""
@@ -179,6 +189,26 @@ class JobSet(CustomWorkload, frozen=True):
                 yield f'the API server refuses the Jobs of "{job.name}": an Indexed Job needs `completions`'
             if not job.is_indexed and EXCLUSIVE in asked and _BY_NODE_SELECTOR not in asked:
                 yield f'the pods of "{job.name}" are never created: exclusive topology needs an Indexed Job'
+
+
+def _with_defaults(template: PodTemplate) -> PodTemplate:
+    """As the webhook stores it."""
+    if template.spec.restart_policy:
+        return template
+    raw_spec = template.raw_spec and template.raw_spec | {"restartPolicy": "OnFailure"}
+    return PodTemplate(template.metadata, replace(template.spec, restart_policy="OnFailure"), raw_spec)
+
+
+def _may_mount(template: PodTemplate, volume: str) -> bool:
+    """A dump does not show mounts, so a template that has none at all is taken to have this one."""
+    containers = (
+        (each for field in ("initContainers", "containers") for each in template.raw_spec.get(field) or ())
+        if template.raw_spec
+        else ()
+    )
+    mounts = [each["volumeMounts"] for each in containers if isinstance(each, dict) and each.get("volumeMounts")]
+    names = (x.get("name") for each in mounts if isinstance(each, list) for x in each if isinstance(x, dict))
+    return volume in names or (not mounts and TEMPLATE_DIGEST in template.metadata.annotations)
 
 
 def _priority(spec: PodSpec, lookup: Lookup) -> str:
@@ -198,7 +228,7 @@ def _problems(path: FieldPath, set_name: str, job: ReplicatedJob, earlier: set[s
         yield invalid((*path, "name"), job.name, "an earlier replicated job has this name")
     longest = f"{set_name}-{job.name}-{max(0, job.replicas - 1)}"
     longest += f"-{spec.completions - 1}-abcde" if job.is_indexed and spec.completions else ""
-    if problem := names.dns_label(longest) or ("" if longest[0].isalpha() else "must start with a letter"):
+    if problem := names.rfc1035_label(longest):
         yield invalid((*path, "name"), job.name, f"it gives names such as {longest}, which {problem}")
     for index, each in enumerate(job.depends_on):
         if each.name not in earlier:

@@ -11,7 +11,7 @@ from kubedevice.model.core import Affinity, Container, Pod, PodSpec
 from kubedevice.model.labels import LabelSelector, LabelTerm
 from kubedevice.model.meta import Json
 from kubedevice.model.names import is_extended_resource
-from kubedevice.model.pod_template import PodTemplate
+from kubedevice.model.pod_template import TEMPLATE_DIGEST, PodTemplate
 from kubedevice.model.resources import container_requests, pod_level_requests, rounded_up
 from kubedevice.model.workloads import DaemonSet, Job, StatefulSet, Workload
 from kubedevice.scheduling.plugins.node_affinity import required_affinity
@@ -21,8 +21,6 @@ from kubedevice.simulation.workloads import JOB_LABELS, TEMPLATE_HASH
 
 ENV_DIGEST = "KUBEDEVICE_ENV_DIGEST"
 """The variable that stands for a container's environment in a dump."""
-TEMPLATE_DIGEST = "kubedevice.io/template-digest"
-"""The annotation that stands for all that a dump leaves out of a template."""
 
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 """The annotation that `kubectl rollout restart` puts on a template."""
@@ -40,6 +38,15 @@ def is_same_template(one: PodTemplate, other: PodTemplate) -> bool:
     digest = one.metadata.annotations.get(TEMPLATE_DIGEST) or other.metadata.annotations.get(TEMPLATE_DIGEST)
     salt = digest.rpartition(":")[0] if digest else ""
     return not digest or template_digest(one, salt) == template_digest(other, salt)
+
+
+def is_same_once_filled_in(one: PodTemplate, other: PodTemplate) -> bool:
+    """The same for templates whose `spec` a controller has changed since they were read."""
+    if not is_same_template(one, other):
+        return False
+    if (TEMPLATE_DIGEST in one.metadata.annotations) != (TEMPLATE_DIGEST in other.metadata.annotations):
+        return True
+    return normal_pod_spec(to_json(one.spec)) == normal_pod_spec(to_json(other.spec))
 
 
 def template_digest(template: PodTemplate, salt: str) -> str:
