@@ -74,6 +74,8 @@ class CustomKind(NamedTuple):
         return cast(type[CustomObject], getattr(import_module(f"kubedevice.model.custom.{self.module}"), self.name))
 
 
+_KUEUE = "kueue.x-k8s.io", ("v1beta2", "v1beta1", "v1alpha1")
+
 CUSTOM_KINDS = (
     # Workloads, and their runtimes
     CustomKind("jobset", "JobSet", "jobset.x-k8s.io", ("v1alpha2",), "jobsets"),
@@ -89,4 +91,12 @@ CUSTOM_KINDS = (
     ),
     # Groups of pods
     # Queues and topologies
+    CustomKind("kueue", "LocalQueue", *_KUEUE, "localqueues"),
+    CustomKind("kueue", "ClusterQueue", *_KUEUE, "clusterqueues", False),
+    CustomKind("kueue", "Cohort", *_KUEUE, "cohorts", False),
+    CustomKind("kueue", "ResourceFlavor", *_KUEUE, "resourceflavors", False),
+    CustomKind("kueue", "Topology", *_KUEUE, "topologies", False),
+    CustomKind("kueue", "WorkloadPriorityClass", *_KUEUE, "workloadpriorityclasses", False),
+    CustomKind("kueue", "Workload", *_KUEUE, "workloads"),
+    CustomKind("kueue", "Configuration", "config.kueue.x-k8s.io", ("v1beta2", "v1beta1"), "configurations", False),
 )
