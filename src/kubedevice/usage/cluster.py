@@ -20,6 +20,7 @@ from kubedevice.model.resources import allocatable, pod_requests
 from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.scenario import Scenario, of_kind
+from kubedevice.simulation.why.siblings import siblings_in
 from kubedevice.system.caches import by_identity
 from kubedevice.usage.devices import UNHEALTHY, DeviceUse, Holder, State, Usage, doubted, in_order
 from kubedevice.usage.published import DeviceId, dra_devices, pool_warnings
@@ -114,7 +115,16 @@ def _usage(inputs: Inputs, planner: Planner, bound: BoundPods) -> Usage:
     warnings = [*pool_warnings(inventory), *counted.warnings]
     if hidden := device_gaps(inputs.gaps):
         warnings.insert(0, f"devices, holders or taints may be missing: {permission_reason(hidden).message}")
-    return Usage(in_order(devices), warnings)
+    labels = {name: node.metadata.labels for name, node in inventory.nodes.items()}
+    return Usage(in_order(devices), warnings, labels, _by_workload(planner, bound))
+
+
+def _by_workload(planner: Planner, bound: BoundPods) -> dict[str, list[tuple[str, str]]]:
+    siblings, found = siblings_in(planner), defaultdict(list)
+    for pod, node in bound:
+        if (owner := siblings.owner_of(pod)).kind not in ("Pod", "Node"):
+            found[str(owner)].append((pod.full_name, node))
+    return found
 
 
 def _holders(planner: Planner, pods: Iterable[Pod]) -> tuple[dict[DeviceId, list[Holder]], dict[DeviceId, str]]:

@@ -3,7 +3,7 @@
 import enum
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -103,6 +103,10 @@ class Usage(Struct, frozen=True):
 
     devices: list[DeviceUse]
     warnings: list[str]
+    node_labels: Mapping[str, Mapping[str, str]] = {}
+    """By node."""
+    workloads: Mapping[str, list[tuple[str, str]]] = {}
+    """Each workload's pods that have a node, as `namespace/name` with the node."""
 
     def only(self, nodes: Collection[str], states: Collection[str]) -> "Usage":
         """Keeps the devices in these states, on nodes that match these patterns. Either may be empty, for all."""
@@ -118,7 +122,7 @@ class Usage(Struct, frozen=True):
             for pattern in nodes
             if not any(fnmatchcase(node, pattern) for node in known)
         ]
-        return Usage(chosen, [*missed, *self.warnings])
+        return replace(self, devices=chosen, warnings=[*missed, *self.warnings])
 
 
 def with_taints(state: State, taints: Iterable[DeviceTaint]) -> State:

@@ -30,12 +30,16 @@ class Owner(NamedTuple):
     namespace: str
     name: str
 
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
 
 class Siblings:
     """A scenario's pods by their top owner."""
 
     def __init__(self, scenario: Scenario) -> None:
-        self._made_by = scenario.made_by
+        self._made_by, self._job_of = scenario.made_by, scenario.job_of
+        self._jobs = {key: Owner(*scenario.top_of(job.workload)) for key, job in scenario.jobs.items()}
         self._workloads = {_id_of(each): each for each in scenario.others if isinstance(each, Workload)}
         self.pods: dict[NamespacedName, Pod] = {pod.key: pod for pod in scenario.pods}
         self._by_owner: dict[Owner, list[Pod]] = defaultdict(list)
@@ -43,6 +47,8 @@ class Siblings:
             self._by_owner[self.owner_of(pod)].append(pod)
 
     def owner_of(self, pod: Pod) -> Owner:
+        if job := self._job_of.get(pod.key):
+            return self._jobs[job]
         labels = pod.metadata.labels
         for label, kind in _GROUP_LABELS.items():
             if label in labels:

@@ -6,7 +6,8 @@ The page holds its data as JSON. Its script builds the view from that, and only 
 import base64
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from string import Template
 
@@ -29,16 +30,23 @@ def plan_page(inputs: Inputs, question: Question, progress: Progress) -> tuple[P
     plan, planner = answer_with_state(inputs, question, progress)
     usage = usage_after(inputs, planner)
     usage.warnings[:0] = plan.warnings
-    return plan, usage_page("After the plan", usage, pending_after(inputs, plan, question, progress))
+    asked = [f"{x.kind} {x.namespace}/{x.name}" for x in plan.workloads if plan.is_asked_about(x) and x.placed]
+    pending = pending_after(inputs, plan, question, progress)
+    return plan, usage_page("After the plan", usage, pending, question.within, asked[0] if len(asked) == 1 else "")
 
 
-def usage_page(title: str, usage: Usage, pending: Sequence[PodPlan] | None) -> str:
-    """The page's HTML. `pending` is None where it cannot be known."""
+def usage_page(title: str, usage: Usage, pending: Sequence[PodPlan] | None, label: str = "", workload: str = "") -> str:
+    """The page's HTML, which opens grouped by that label and with that workload marked.
+
+    `pending` is None where it cannot be known.
+    """
     style, script, skeleton = (files(__name__).joinpath(f"page.{end}").read_text() for end in ("css", "js", "html"))
     data = {
         "title": title,
         "marks": [(each, in_words(each)) for each in MARKS],
-        **_map(usage.devices),
+        **_map(usage),
+        "groupBy": printable(label),
+        "marked": printable(workload),
         "pending": None if pending is None else _grouped(pending),
         "warnings": [printable(each) for each in usage.warnings],
     }
@@ -55,24 +63,52 @@ def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
-def _map(devices: Sequence[DeviceUse]) -> Json:
+def _map(usage: Usage) -> Json:
     """Each fact is stored once, which keeps the page small and lets a search read it once."""
     numbers: dict[_Fact, int] = {}
+    owners = {pod: workload for workload, pods in usage.workloads.items() for pod, _ in pods}
 
     def row(device: DeviceUse) -> list[object]:
-        facts = [numbers.setdefault(each, len(numbers)) for each in _facts(device)]
+        facts = [numbers.setdefault(each, len(numbers)) for each in _facts(device, owners)]
         return [printable(device.title), MARKS.index(device.mark), device.count, facts]
 
-    places = [(printable(name), list(map(row, group))) for name, group in by_place(devices).items()]
-    return {"places": places, "facts": [list(map(printable, each)) for each in numbers]}
+    places = by_place(usage.devices)
+    rows = [(printable(name), list(map(row, group))) for name, group in places.items()]
+    holding = {value for _, label, value in numbers if label == "workload"}
+    return {
+        "places": rows,
+        "facts": [list(map(printable, each)) for each in numbers],
+        "labels": _groupings([usage.node_labels.get(name, {}) for name in places]),
+        "workloads": [
+            (printable(name), [list(map(printable, each)) for each in usage.workloads[name]]) for name in sorted(holding)
+        ],
+    }
 
 
-def _facts(device: DeviceUse) -> Iterator[_Fact]:
+def _groupings(labels: Sequence[Mapping[str, str]]) -> list[tuple[str, list[tuple[str, list[int]]]]]:
+    """For each label that some places share and that tells others from them, the places by its value."""
+    found: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    counts = Counter[str]()
+    for index, own in enumerate(labels):
+        counts.update(own.keys())
+        for key, value in own.items():
+            found[key][value].append(index)
+    nodes = sum(map(bool, labels))
+    return [
+        (printable(key), [(printable(value), places) for value, places in values.items()])
+        for key, values in sorted(found.items())
+        if len(values) < nodes and (len(values) > 1 or counts[key] < nodes)
+    ]
+
+
+def _facts(device: DeviceUse, owners: Mapping[str, str]) -> Iterator[_Fact]:
     for holder in device.holders:
         heading = "Admin access" if holder.admin_access else "Held by"
         if holder.claim:
             yield heading, "claim", f"{holder.namespace}/{holder.claim}"
-        yield from ((heading, "pod", f"{holder.namespace}/{pod}") for pod in holder.pods)
+        pods = [f"{holder.namespace}/{pod}" for pod in holder.pods]
+        yield from ((heading, "pod", pod) for pod in pods)
+        yield from ((heading, "workload", each) for each in dict.fromkeys(map(owners.get, pods)) if each)
         more = {"container": holder.container, "replica": holder.replica, **holder.capacity}
         yield from ((heading, label, str(value)) for label, value in more.items() if value != "")
     for taint in device.taints:

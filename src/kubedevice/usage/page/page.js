@@ -19,6 +19,8 @@ const search = byId("search");
 const number = new Intl.NumberFormat("en").format;
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const sizeOf = (devices) => devices.reduce((sum, each) => sum + each.count, 0);
+const freeOf = (devices) => sizeOf(devices.filter((each) => data.marks[each.mark][0] === "free"));
+const some = (names) => names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${number(names.length - 3)} more` : "");
 
 const places = data.places.map(([name, rows]) => ({
   name,
@@ -33,6 +35,10 @@ const endOfMap = new IntersectionObserver((entries) => entries.at(-1).isIntersec
   rootMargin: "200px",
 });
 let found = [];
+let drawn = 0;
+let ordered = places;
+// The marked workload: its name, and its pods by node.
+let marked = null;
 let selected = null;
 
 // Strings among the children become text nodes, never markup.
@@ -70,6 +76,10 @@ function cell(device, showsCount) {
   button.title = `${device.title}: ${data.marks[device.mark][1]}${holder ? `, ${holder[2]}` : ""}`;
   button.setAttribute("aria-label", `${device.place}, ${button.title}`);
   button.classList.toggle("dim", !device.matches);
+  if (marked && device.facts.some((each) => data.facts[each][1] === "workload" && data.facts[each][2] === marked.name)) {
+    button.classList.add("marked");
+    button.setAttribute("aria-description", marked.name);
+  }
   if (device === selected) button.setAttribute("aria-current", "true");
   button.tabIndex = -1;
   deviceOf.set(button, device);
@@ -78,20 +88,35 @@ function cell(device, showsCount) {
 
 function card({ name, devices }) {
   const size = sizeOf(devices);
-  const free = sizeOf(devices.filter((each) => data.marks[each.mark][0] === "free"));
   const isLarge = size > MOST_COUNTED_CELLS;
   let shown = isLarge ? devices : devices.flatMap((each) => Array(each.count).fill(each));
   if (shown.length > CELLS_AT_ONCE) shown = shown.filter((each) => each.matches);
   const cells = make("div", "cells");
   appendInBatches(cells, shown, CELLS_AT_ONCE, (each) => cell(each, isLarge));
-  const room = make("span", "quiet", `${number(free)} of ${number(size)} free`);
-  return make("section", "place", make("h2", "", make("span", "", name), room), cells);
+  const room = make("span", "quiet", `${number(freeOf(devices))} of ${number(size)} free`);
+  const section = make("section", "place", make("h2", "", make("span", "", name), room), cells);
+  if (marked?.pods.has(name)) {
+    section.classList.add("marked");
+    section.append(make("p", "pods", `\u2605 ${some(marked.pods.get(name))}`));
+  }
+  return section;
+}
+
+// It counts the whole group, whatever the search finds of it.
+function groupHeading({ title, members }) {
+  const devices = members.flatMap((each) => each.devices);
+  const pods = members.reduce((sum, each) => sum + (marked?.pods.get(each.name)?.length ?? 0), 0);
+  const facts = `${extent(members, sizeOf(devices))}, ${number(freeOf(devices))} free`;
+  return make("h2", "group", title, make("span", "quiet", facts + (pods ? `, \u2605 ${counted(pods, "pod")}` : "")));
 }
 
 function showMorePlaces() {
-  const from = map.childElementCount;
-  map.append(...found.slice(from, from + PLACES_AT_ONCE).map(card));
-  const left = found.length - map.childElementCount;
+  for (const place of found.slice(drawn, drawn + PLACES_AT_ONCE)) {
+    if (place.group && place.group !== found[drawn - 1]?.group) map.append(groupHeading(place.group));
+    map.append(card(place));
+    drawn += 1;
+  }
+  const left = found.length - drawn;
   byId("more").hidden = left <= 0;
   byId("more").textContent = `${number(left)} more`;
   // Observing anew reports again if the end is still in sight, as on a large screen.
@@ -113,11 +138,50 @@ function showDetails(device) {
   byId("details").scrollTop = 0;
 }
 
+// Groups of nodes, and the marked workload
+
+function groupBy(label, values) {
+  const inOrder = new Intl.Collator("en", { numeric: true }).compare;
+  const groups = [...values].sort(([a], [b]) => inOrder(a, b))
+    .map(([value, members]) => ({ title: `${label}=${value}`, members: members.map((each) => places[each]) }));
+  const labelled = new Set(groups.flatMap((each) => each.members));
+  groups.push({ title: `without ${label}`, members: places.filter((each) => !labelled.has(each)) });
+  for (const group of groups) for (const place of group.members) place.group = label ? group : null;
+  ordered = groups.flatMap((each) => each.members);
+}
+
+function markWorkload(name, pods) {
+  marked = name ? { name, pods: new Map() } : null;
+  for (const [pod, node] of pods) {
+    if (!marked.pods.has(node)) marked.pods.set(node, []);
+    marked.pods.get(node).push(pod.slice(pod.indexOf("/") + 1));
+  }
+  byId("marked").hidden = !marked;
+  if (!marked) return;
+  const names = new Set(places.map((each) => each.name));
+  const others = [...marked.pods.keys()].filter((each) => !names.has(each));
+  const where = `${counted(pods.length, "pod")} on ${counted(marked.pods.size, "node")}`;
+  byId("marked").textContent = `\u2605 ${name}: ${where}${others.length ? `; the map lacks ${some(others)}` : ""}`;
+}
+
+// Fills a menu with entries of a name and a list, and applies the first choice.
+function offer(id, entries, first, apply) {
+  const [menu, byName] = [byId(id), new Map(entries)];
+  for (const name of byName.keys()) menu.append(new Option(name, name));
+  menu.parentElement.hidden = !byName.size;
+  menu.value = byName.has(first) ? first : "";
+  const choose = () => apply(menu.value, byName.get(menu.value) ?? []);
+  menu.onchange = () => {
+    choose();
+    refresh();
+  };
+  choose();
+}
+
 // Pending pods
 
 function story({ verdict, message, reasons, pods }) {
-  const names = pods.slice(0, 3).join(", ") + (pods.length > 3 ? ` and ${number(pods.length - 3)} more` : "");
-  const article = make("article", verdict, make("h3", "", names), make("p", "quiet", VERDICTS[verdict]));
+  const article = make("article", verdict, make("h3", "", some(pods)), make("p", "quiet", VERDICTS[verdict]));
   if (message) article.append(make("p", "", message));
   for (const reason of reasons) {
     article.append(make("p", "", reason.nodes ? `On ${reason.nodes}: ${reason.message}` : reason.message));
@@ -135,7 +199,7 @@ function showPending(words) {
     const left = words.filter((word) => !told.includes(word));
     return { ...each, pods: each.pods.filter((name) => left.every((word) => name.toLowerCase().includes(word))) };
   }).filter((each) => each.pods.length);
-  const [shown, all] = [stories, data.pending].map((some) => some.reduce((sum, each) => sum + each.pods.length, 0));
+  const [shown, all] = [stories, data.pending].map((part) => part.reduce((sum, each) => sum + each.pods.length, 0));
   const heading = all ? (shown < all ? `${number(shown)} of ` : "") + counted(all, "pending pod") : "No pending pods";
   byId("pending").hidden = false;
   byId("pending").replaceChildren(make("h2", "", heading));
@@ -163,7 +227,7 @@ function refresh() {
   const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
   const tests = words.map(matcher);
   let matching = 0;
-  found = places.filter(({ devices }) => {
+  found = ordered.filter(({ devices }) => {
     const before = matching;
     for (const device of devices) {
       device.matches = (!chosenMarks.size || chosenMarks.has(device.mark)) && tests.every((test) => test(device));
@@ -173,6 +237,7 @@ function refresh() {
   });
   byId("summary").textContent = (words.length || chosenMarks.size ? "Found " : "") + extent(found, matching);
   map.replaceChildren();
+  drawn = 0;
   map.parentElement.scrollTop = 0;
   showMorePlaces();
   const first = map.querySelector(".cell:not(.dim)");
@@ -203,7 +268,8 @@ function neighbour(from, key) {
   const place = from.closest(".place");
   if (!place.nextElementSibling) showMorePlaces();
   const cellsOf = (each) => (each ? [...each.querySelectorAll(".cell")] : []);
-  const [before, own, after] = [place.previousElementSibling, place, place.nextElementSibling].map(cellsOf);
+  const beside = (side) => (place[side]?.matches(".group") ? place[side][side] : place[side]);
+  const [before, own, after] = [beside("previousElementSibling"), place, beside("nextElementSibling")].map(cellsOf);
   const at = own.indexOf(from);
   return {
     ArrowLeft: own[at - 1] ?? before.at(-1),
@@ -256,5 +322,7 @@ byId("title").textContent = data.title;
 byId("warnings").hidden = !data.warnings.length;
 byId("warnings").firstElementChild.textContent = counted(data.warnings.length, "warning");
 appendInBatches(byId("warnings").lastElementChild, data.warnings, STORIES_AT_ONCE, (each) => make("li", "", each));
+offer("group", data.labels, data.groupBy, groupBy);
+offer("workload", data.workloads, data.marked, markWorkload);
 showLegend();
 refresh();

@@ -1,0 +1,76 @@
+"""What a gang of 512 pods with 8 DRA GPUs each, inside one block, adds to reading a half-full fleet of 5,000 nodes."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from bench.fleet import workload
+from bench.measure import KUBEDEVICE, Table, once
+
+BLOCK, PODS, RUNS = "example.com/block", 512, 3
+
+
+def manifest(api_version: str, kind: str, name: str, spec: dict, **metadata: object) -> dict:
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, **metadata}, "spec": spec}
+
+
+def job_set(annotations: dict[str, str], **metadata: object) -> list[dict]:
+    claim = {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu", "count": 8}}]}}
+    resources = {"requests": {"cpu": "64", "memory": "512Gi"}, "claims": [{"name": "gpu"}]}
+    pod = {
+        "containers": [{"name": "main", "image": "busybox", "resources": resources}],
+        "resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpus-8"}],
+    }
+    job = {"parallelism": PODS, "completions": PODS, "template": {"metadata": {"annotations": annotations}, "spec": pod}}
+    spec = {"replicatedJobs": [{"name": "workers", "template": {"spec": job}}]}
+    return [
+        manifest("resource.k8s.io/v1", "ResourceClaimTemplate", "gpus-8", {"spec": claim}),
+        manifest("jobset.x-k8s.io/v1alpha2", "JobSet", "train", spec, **metadata),
+    ]
+
+
+def ways() -> dict[str, tuple[list[dict], list[str]]]:
+    """The manifests and flags of each way to ask for one block."""
+    return {"--within": (job_set({}), ["--within", BLOCK])}
+
+
+def check(command: list[object], fits: bool) -> None:
+    """An exit status of 1 may also mean undecided, which takes no time."""
+    output = subprocess.run([*map(str, command), "-o", "json"], stdout=subprocess.PIPE, check=False).stdout
+    (found,) = (each for each in json.loads(output)["workloads"] if each["name"] == "train")
+    if (found["verdict"], found["placed"]) != (("fits", PODS) if fits else ("does-not-fit", 0)):
+        sys.exit(f"{command} gave {found['verdict']}: {found['message']}")
+
+
+def measure(directory: Path, shape: str, fits: bool, table: Table) -> None:
+    options = ["--release", "1.36", "-f", workload(directory, f"{shape} 5000")]
+    commands: dict[tuple[str, str], list[object]] = {}
+    for number, (way, (items, flags)) in enumerate(ways().items()):
+        (path := directory / f"job-{number}.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+        commands |= {(verb, way): [KUBEDEVICE, verb, *options, "-f", path, *flags] for verb in ("plan", "why")}
+        check(commands["plan", way], fits)
+    # In turns, so that a busy moment of the machine falls on all alike.
+    reading, seconds = [], {key: [] for key in commands}
+    for _ in range(RUNS):
+        reading.append(once(KUBEDEVICE, "plan", *options).seconds)
+        for key, command in commands.items():
+            seconds[key].append(once(*command, status=int(not fits)).seconds)
+    table.row(f"reading the fleet, {shape} 5000", base := statistics.median(reading), "s")
+    for (verb, way), times in seconds.items():
+        what, taken = f"{verb}, a gang that {'fits' if fits else 'does not fit'}, {way}", statistics.median(times)
+        table.row(what, taken / base, "x", 1.5 if verb == "plan" else 2, f"{taken:.2f} s")
+
+
+def main() -> None:
+    table = Table()
+    with tempfile.TemporaryDirectory() as directory:
+        measure(Path(directory), "half", True, table)
+        measure(Path(directory), "scattered", False, table)
+    table.finish()
+
+
+if __name__ == "__main__":
+    main()
