@@ -24,7 +24,11 @@ def job_set(annotations: dict[str, str], **metadata: object) -> list[dict]:
         "containers": [{"name": "main", "image": "busybox", "resources": resources}],
         "resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpus-8"}],
     }
-    job = {"parallelism": PODS, "completions": PODS, "template": {"metadata": {"annotations": annotations}, "spec": pod}}
+    job = {
+        "parallelism": PODS,
+        "completions": PODS,
+        "template": {"metadata": {"annotations": annotations}, "spec": pod},
+    }
     spec = {"replicatedJobs": [{"name": "workers", "template": {"spec": job}}]}
     return [
         manifest("resource.k8s.io/v1", "ResourceClaimTemplate", "gpus-8", {"spec": claim}),
@@ -49,7 +53,9 @@ def measure(directory: Path, shape: str, fits: bool, table: Table) -> None:
     options = ["--release", "1.36", "-f", workload(directory, f"{shape} 5000")]
     commands: dict[tuple[str, str], list[object]] = {}
     for number, (way, (items, flags)) in enumerate(ways().items()):
-        (path := directory / f"job-{number}.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+        (path := directory / f"job-{number}.json").write_text(
+            json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+        )
         commands |= {(verb, way): [KUBEDEVICE, verb, *options, "-f", path, *flags] for verb in ("plan", "why")}
         check(commands["plan", way], fits)
     # In turns, so that a busy moment of the machine falls on all alike.

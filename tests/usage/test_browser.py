@@ -95,9 +95,11 @@ def test_names_and_messages_stay_text(visit):
     x = HOSTILE
     device = DeviceUse(x, x, State.TAINTED, (Holder(x, (x,), x),), (DeviceTaint(x, x, x, x),), x, attributes={x: x})
     pending = PodPlan(x, x, Verdict.ERROR, x, reasons=(Reason("permission", x, (x,), (x,), (x,)),))
-    page = visit(usage_page("t", Usage([device], [x]), [pending]))
+    other = DeviceUse("n", "d", State.FREE, (), ())
+    usage = Usage([device, other], [x], {x: {x: x}, "n": {"a": "b"}}, {x: [(f"{x}/{x}", x)]})
+    page = visit(usage_page("t", usage, [pending], x, x))
     page.click("#map .cell")
-    for part in ("#map", "#details", "#pending", "#warnings"):
+    for part in ("#map", "#details", "#pending", "#warnings", "#group", "#workload", "#marked", ".group", ".pods"):
         assert "</script><img" in page.text_content(part)
         assert "\u202e" not in page.text_content(part)
     assert page.locator("img").count() == 0
@@ -119,3 +121,25 @@ def test_5000_nodes_are_drawn_as_they_are_needed(visit):
     assert places(page) == ["n4999"]
     page.fill("#search", "kvm")
     assert page.locator("#map .cell").all_inner_texts() == ["1,000,000,000"]
+
+
+def test_nodes_are_grouped_by_a_label_and_a_jobs_pods_are_marked(visit):
+    files = ["-f", str(EXAMPLES / "racks.yaml"), "-f", str(EXAMPLES / "training-job.yaml")]
+    page = visit(CliRunner().invoke(kubedevice, ["plan", *files, "--within", "example.com/block", "-o", "html"]).stdout)
+    assert page.locator(".group").all_text_contents() == [
+        "example.com/block=b116 devices on 2 nodes, 8 free",
+        "example.com/block=b232 devices on 4 nodes, 7 free, ★ 8 pods",
+    ]
+    assert page.inner_text("#marked") == "★ JobSet default/train: 8 pods on 4 nodes"
+    assert page.locator("#map .cell.marked").count() == 16
+    page.select_option("#group", "example.com/rack")
+    page.select_option("#workload", "StatefulSet team-b/infer")
+    assert page.locator(".group").count() == 3
+    assert page.locator(".pods").all_inner_texts() == ["★ infer-0", "★ infer-1"]
+    page.locator(".place").nth(1).locator(".cell").first.focus()
+    page.keyboard.press("ArrowDown")
+    assert page.evaluate("document.activeElement.ariaLabel").startswith("r2-a")
+    page.fill("#search", "statefulset")
+    assert (places(page), page.locator(".group").count()) == (["r2-a", "r3-a", "r3-b"], 2)
+    page.select_option("#group", "")
+    assert page.locator(".group").count() == 0

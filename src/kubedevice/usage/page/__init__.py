@@ -32,7 +32,9 @@ def plan_page(inputs: Inputs, question: Question, progress: Progress) -> tuple[P
     usage.warnings[:0] = plan.warnings
     asked = [f"{x.kind} {x.namespace}/{x.name}" for x in plan.workloads if plan.is_asked_about(x) and x.placed]
     pending = pending_after(inputs, plan, question, progress)
-    return plan, usage_page("After the plan", usage, pending, question.within, asked[0] if len(asked) == 1 else "")
+    return plan, usage_page(
+        "After the plan", usage, pending, question.within or "", asked[0] if len(asked) == 1 else ""
+    )
 
 
 def usage_page(title: str, usage: Usage, pending: Sequence[PodPlan] | None, label: str = "", workload: str = "") -> str:
@@ -80,7 +82,8 @@ def _map(usage: Usage) -> Json:
         "facts": [list(map(printable, each)) for each in numbers],
         "labels": _groupings([usage.node_labels.get(name, {}) for name in places]),
         "workloads": [
-            (printable(name), [list(map(printable, each)) for each in usage.workloads[name]]) for name in sorted(holding)
+            (printable(name), [list(map(printable, each)) for each in usage.workloads[name]])
+            for name in sorted(holding)
         ],
     }
 
