@@ -74,12 +74,13 @@ class ClusterDump(PartialStruct, frozen=True):
     server_version: str = ""
     salt: str = ""
     """The key of the digests that stand for the containers' environments."""
+    failed: tuple[Scope, ...] = ()
 
 
 def dump_items(listing: Listing, salt: str) -> Iterator[Json]:
     """The items of the List."""
     listed, forbidden = (tuple(dict.fromkeys(each)) for each in (listing.listed, listing.forbidden))
-    header = ClusterDump(listing.namespace, listed, forbidden, listing.server_version, salt)
+    header = ClusterDump(listing.namespace, listed, forbidden, listing.server_version, salt, tuple(listing.failed))
     yield {"apiVersion": API_VERSION, "kind": DUMP_KIND, **to_json(header)}
     release = release_of(listing.server_version)
     for obj in with_safe_messages(listing.objects):
@@ -175,7 +176,9 @@ def read_header(manifests: Manifests) -> Listing:
     problems: list[Problem] = [each for each in found if each.reason is not ErrorType.UNKNOWN_FIELD]
     if header is None or (problems := list(rules.name(("namespace",), header.namespace, names.dns_label))):
         raise refusal(origin.at(*problems[0].path), str(problems[0]))
-    return Listing(header.namespace, header.server_version, [], list(header.listed), list(header.forbidden))
+    return Listing(
+        header.namespace, header.server_version, [], list(header.listed), list(header.forbidden), list(header.failed)
+    )
 
 
 def take_objects(manifests: Manifests, listing: Listing) -> None:

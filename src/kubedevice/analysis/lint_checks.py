@@ -12,8 +12,10 @@ from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.findings import Finding
 from kubedevice.manifests.loader import Manifest, Manifests
 from kubedevice.manifests.pod_templates import has_placeholder, is_placeholder
+from kubedevice.manifests.slips import slips
 from kubedevice.model.claims import MAX_RESULTS, DeviceClaim
 from kubedevice.model.core import Namespace, Pod, PodSpec
+from kubedevice.model.custom_kinds import CustomObject, CustomWorkload
 from kubedevice.model.kinds import RESOURCE_GROUP
 from kubedevice.model.meta import Object
 from kubedevice.model.problems import ErrorType, FieldPath, Problem, did_you_mean, forbidden, invalid, not_found, quoted
@@ -21,8 +23,7 @@ from kubedevice.model.releases import Release
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice, Selector
 from kubedevice.model.validation import admin_access_problems, pods, tolerated_problems
 from kubedevice.model.workloads import Workload
-
-_LONGEST_NAME = 253
+from kubedevice.scheduling.listers import Listers
 
 _Found = tuple[Code, Problem, bool]
 """The last part says whether it is an error rather than a warning."""
@@ -37,6 +38,7 @@ def check(manifests: Manifests, everything: list[Manifest], namespace: str, rele
         yield from _unserved(manifest, release)
         if not manifests.is_dumped(manifest.origin):
             yield from _refused_later(manifest)
+    yield from _jobs_without_pods(everything)
     for pod in manifests.embedded:
         # A cluster-wide template is used in namespaces that we cannot know.
         if not pod.holder["kind"].startswith("Cluster"):
@@ -47,6 +49,20 @@ def check(manifests: Manifests, everything: list[Manifest], namespace: str, rele
     for together in _applied_together([*manifests.superseded, *manifests.items]):
         yield from _duplicates(together)
         yield from _flawed_pools(together)
+
+
+def _jobs_without_pods(everything: list[Manifest]) -> Iterator[Finding]:
+    """Only a warning, since the API server stores such a job."""
+    custom = [each for each in everything if isinstance(each.object, CustomObject)]
+    listers = Listers(each.object for each in custom)
+    for manifest in custom:
+        job = manifest.object
+        if (
+            isinstance(job, CustomWorkload)
+            and not job.metadata.resource_version
+            and (why := job.expand(listers).refusal)
+        ):
+            yield manifest.finding(Problem(("spec",), ErrorType.INVALID, why), is_error=False)
 
 
 def _applied_together(manifests: Iterable[Manifest]) -> Iterable[list[Manifest]]:
@@ -76,12 +92,6 @@ def _flawed_pools(manifests: list[Manifest]) -> Iterator[Finding]:
         if pool.flaw:
             _, last = slices[pool.slices[-1].name]
             yield last.finding(invalid(("spec", "pool", "name"), pool.name, pool.flaw), code=Code.INVALID_POOL)
-
-
-def _slips(name: str) -> list[str]:
-    """The name, and the name without each of its letters. Two names that are one slip apart share one of these."""
-    name = name[:_LONGEST_NAME].lower()
-    return [name, *(name[:index] + name[index + 1 :] for index in range(len(name)))]
 
 
 def _selectors_of(obj: Object) -> Iterator[tuple[FieldPath, tuple[Selector, ...]]]:
@@ -147,7 +157,7 @@ class _References:
     def __init__(self, definitions: Definitions) -> None:
         self._definitions = definitions
         self._classes = definitions.names(DeviceClass.__name__)
-        self._class_by_slip = {slip: name for name in self._classes for slip in _slips(name)}
+        self._class_by_slip = {slip: name for name in self._classes for slip in slips(name)}
 
     def of(self, manifest: Manifest) -> Iterator[_Found]:
         obj, file = manifest.object, manifest.origin.file
@@ -215,7 +225,7 @@ class _References:
     def _missing_class(self, path: FieldPath, name: str, file: InputFile) -> Iterator[_Found]:
         """Only one slip makes a typo, since classes such as gpu.nvidia.com and mig.nvidia.com are alike on purpose."""
         detail = "not among the input's classes"
-        if meant := next(filter(None, map(self._class_by_slip.get, _slips(name))), None):
+        if meant := next(filter(None, map(self._class_by_slip.get, slips(name))), None):
             yield Code.REFERENCE, not_found(path, name, f"{detail}; did you mean {quoted(meant)}?"), True
         elif self._definitions.has_classes_beside(file):
             hint = did_you_mean(name, self._definitions.names_near(DeviceClass.__name__, "", file))

@@ -43,6 +43,8 @@ class Listing:
     listed: list[Scope] = field(default_factory=list)
     """A resource that the cluster does not serve counts as listed, since it has no objects."""
     forbidden: list[Scope] = field(default_factory=list)
+    failed: list[Scope] = field(default_factory=list)
+    """The custom kinds that the cluster could not list, as when a conversion webhook is down."""
     service_accounts: list[NamespacedName] = field(default_factory=list)
     """They are apart from `LISTED_KINDS`, since no answer is held back for want of them."""
 
@@ -62,6 +64,7 @@ class Listing:
         listed, forbidden = set(self.listed), set(self.forbidden)
         for kind in (each for each in CUSTOM_KINDS if Scope(each.resource) not in listed):
             cause = "this account may not list" if Scope(kind.resource) in forbidden else "the dump lacks"
+            cause = "the cluster failed to list" if Scope(kind.resource) in self.failed else cause
             for namespace in ("", *(namespaces if kind.namespaced else ())):
                 if Scope(kind.resource, namespace) not in listed:
                     where = f" in the namespace {namespace}" if namespace else " in all namespaces" * kind.namespaced

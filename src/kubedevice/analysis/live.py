@@ -87,12 +87,20 @@ class _Reading:
 
     async def _custom_objects(self) -> list[Object]:
         """A kind that is not installed has no objects, and is neither asked for nor loaded."""
-        served, objects = await self._client.api_versions(), []
+        objects: list[Object] = []
+        try:
+            served = await self._client.api_versions()
+        except Forbidden:
+            self._listing.forbidden += (Scope(each.resource) for each in CUSTOM_KINDS)
+            return []
         for kind in CUSTOM_KINDS:
             if served.isdisjoint(f"{kind.group}/{version}" for version in kind.versions):
                 self._listing.listed.append(Scope(kind.resource))
-            else:
+                continue
+            try:
                 objects += await self._everywhere(kind.load())
+            except ApiError:  # a broken operator must not keep every other question from its answer
+                self._listing.failed.append(Scope(kind.resource))
         return objects
 
     async def _with_new_allocations(self, objects: list[Object]) -> list[Object]:

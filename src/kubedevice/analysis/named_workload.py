@@ -3,6 +3,8 @@
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.permissions import permission_reason
 from kubedevice.model.core import Pod
+from kubedevice.model.custom_kinds import CUSTOM_KINDS, CustomWorkload
+from kubedevice.model.kinds import kind_of
 from kubedevice.model.phrases import some
 from kubedevice.model.problems import InputError, did_you_mean, quoted
 from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet, Workload
@@ -15,11 +17,23 @@ _KINDS: dict[str, type[Workload]] = {
 }
 
 
-def named_workload(text: str, inputs: Inputs) -> Workload | None:
+_CUSTOM_SHORT_NAMES = {"lws": "leaderworkersets", "vcjob": "jobs", "vj": "jobs", "isvc": "inferenceservices"}
+
+
+def _kind_named(prefix: str) -> type[Workload] | type[CustomWorkload] | None:
+    word, _, group = prefix.lower().partition(".")  # `kubectl get -o name` prints deployment.apps/web
+    for each in CUSTOM_KINDS:
+        is_named = _CUSTOM_SHORT_NAMES.get(word, word) in (each.name.lower(), each.plural)
+        if is_named and (word not in _KINDS or group == each.group) and issubclass(kind := each.load(), CustomWorkload):
+            return kind
+    return _KINDS.get(word)
+
+
+def named_workload(text: str, inputs: Inputs) -> Workload | CustomWorkload | None:
     """None if the text names a pod, which it does if a namespace called `jobs`, say, has it. Raises InputError."""
     prefix, _, name = text.partition("/")
-    kind = _KINDS.get(prefix.lower().partition(".")[0])  # `kubectl get -o name` prints deployment.apps/web
-    if kind is None or not name:
+    kind = _kind_named(prefix) if name else None
+    if kind is None:
         return None
     objects = [*(each.object for each in inputs.manifests.items), *inputs.owners]
     if any(isinstance(each, Pod) and each.key == (prefix, name) for each in objects):
@@ -33,6 +47,8 @@ def named_workload(text: str, inputs: Inputs) -> Workload | None:
     subject = f"{kind.__name__} {quoted(f'{inputs.namespace}/{name}')}"
     if hidden := [gap for gap in inputs.gaps if gap.kind is kind and gap.namespace in ("", inputs.namespace)]:
         raise InputError(f"cannot see the {subject}: {permission_reason(hidden).message}")
+    if why := (inputs.unlisted or {}).get((kind_of(kind).resource, inputs.namespace)):
+        raise InputError(f"cannot see the {subject}: {why}")
     if namesakes:
         raise InputError(
             f"there is no {subject}; there is one in the namespace {some([x.namespace for x in namesakes])}"

@@ -25,7 +25,7 @@ from kubedevice.model.workloads import DaemonSet, Job, StatefulSet, Workload
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.scenario import Scenario
-from kubedevice.simulation.workloads import id_of
+from kubedevice.simulation.workloads import controller_of, id_of
 
 
 class Refusal(NamedTuple):
@@ -52,6 +52,7 @@ class Refusals:
         """For a stored pod that lacks a claim, and for one that we have expanded from a workload."""
         if workload := self._scenario.made_by.get(pod.key):
             found = self._of_workloads.get(id_of(workload)) or self._of_workloads.get(self._scenario.top_of(workload))
+            found = found or self._of_workloads.get(controller_of(pod) or id_of(pod))
             if found is None or self._question.pod or id_of(workload) in self._rewritten:
                 return found
             return Refusal(found.verdict, Reason(found.reason.code, f"its {type(workload).__name__} cannot create it"))

@@ -18,6 +18,7 @@ from kubedevice.manifests.findings import Finding, Origin, describe
 from kubedevice.manifests.pod_fields import UnknownField, unknown_pod_fields
 from kubedevice.manifests.pod_templates import BUILT_IN_KINDS, is_placeholder, read_pod_templates
 from kubedevice.manifests.skipped import Complaint, Skip, Skipped, looks_like_manifest, reason_not_to_parse, summarize
+from kubedevice.manifests.slips import mistyped_fields
 from kubedevice.model import codec
 from kubedevice.model.configuration import Configuration
 from kubedevice.model.core import Event, PodSpec
@@ -343,7 +344,8 @@ class _Reader:
         if obj and isinstance(obj := self._named(kind, obj), CustomObject):
             problems += metadata_problems(obj)
             if not obj.metadata.resource_version:
-                problems += islice(chain(new_metadata_problems(obj), obj.problems()), MOST_PROBLEMS)
+                mistyped = mistyped_fields(getattr(obj, "spec", None), raw.get("spec"), ("spec",))
+                problems += islice(chain(new_metadata_problems(obj), mistyped, obj.problems()), MOST_PROBLEMS)
             (self.result.invalid.append if problems or reported else self._keep)(
                 Manifest(obj, origin, raw["apiVersion"])
             )

@@ -76,3 +76,5 @@ class Expansion(NamedTuple):
     """What could change its pods, and is not evaluated."""
     source: Object | None = None
     """The workload that its controller makes of it and that makes the pods, such as a TrainJob's JobSet."""
+    creates: Mapping[str, int] = {}
+    """How many `services`, `configmaps` and `secrets` its controller creates, which a ResourceQuota may limit."""

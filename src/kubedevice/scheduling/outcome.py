@@ -14,6 +14,7 @@ from kubedevice.model.core import NodeAllocatableClaimStatus, Pod, RequestMappin
 from kubedevice.model.meta import Object
 from kubedevice.model.releases import Release
 
+DEPENDS_ON = "depends-on"
 NOT_EVALUATED = "not-evaluated"
 """The code of an undecided pod whose answer rests on something that we lack or do not model."""
 

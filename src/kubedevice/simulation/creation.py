@@ -15,7 +15,7 @@ from kubedevice.model.policy import LimitRange
 from kubedevice.model.releases import Release
 from kubedevice.model.storage import PersistentVolumeClaim
 from kubedevice.model.validation import pod_creation_problems
-from kubedevice.model.workloads import CronJob, Job, Workload
+from kubedevice.model.workloads import CronJob, Job, StatefulSet, Workload
 from kubedevice.scheduling.snapshot import Snapshot, is_assumed
 from kubedevice.simulation.admission import Admitted, admit_pod, validate_pod
 from kubedevice.simulation.admission.limit_ranger import validate_volume_claim
@@ -129,12 +129,16 @@ class Creation:
         needed = (
             workload,
             _next_job(workload) if isinstance(workload, CronJob) else None,
+            _made_owner(pod) if isinstance(workload, CustomWorkload) and self._is_new(workload) else None,
             None if self._has_passed(pod) else pod,
             *(templates.get((pod.namespace, each.resource_claim_template_name)) for each in pod.spec.resource_claims),
             *{claim.key: claim for claim in claims}.values(),
             *self._volume_claims(pod),
         )
         return [each for each in needed if each and not self._is_created(each)]
+
+    def _is_new(self, workload: Object) -> bool:
+        return (type(workload), workload.key) not in self._existing
 
     def _is_created(self, obj: Object) -> bool:
         counted = self.quotas.counted(type(obj), obj.key)
@@ -191,6 +195,17 @@ def _exists(obj: Object) -> bool:
     if isinstance(obj, ResourceClaim) and obj.status.allocation:
         return True
     return bool(obj.metadata.resource_version or (isinstance(obj, PersistentVolumeClaim) and obj.status.phase))
+
+
+def _made_owner(pod: Pod) -> Workload | None:
+    """The Job or StatefulSet through which a custom workload makes the pod."""
+    owner = pod.controller
+    kind = (
+        {("batch/v1", "Job"): Job, ("apps/v1", "StatefulSet"): StatefulSet}.get((owner.api_version, owner.kind))
+        if owner
+        else None
+    )
+    return kind(ObjectMeta(owner.name, namespace=pod.namespace)) if owner and kind else None
 
 
 def _next_job(cron_job: CronJob) -> Job:

@@ -13,10 +13,12 @@ from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import NamespacedName, Object, ObjectMeta, OwnerReference
 from kubedevice.model.names import stable_uid
 from kubedevice.model.pod_sets import Expansion, PodSet, Replica
+from kubedevice.model.policy import ResourceQuota
 from kubedevice.model.workloads import Job, Workload
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.simulation.job_edits import edit_outcome
+from kubedevice.simulation.job_order import Predecessors, predecessors
 from kubedevice.simulation.volumes import PodVolumeClaims, with_claimed_volumes
 from kubedevice.simulation.workloads import Expander, WorkloadId, controller_of, id_of
 
@@ -55,6 +57,8 @@ class JobExpander:
     def __init__(self, objects: Sequence[Object], replaced: Sequence[Object], pods: Sequence[Pod], listers: Listers):
         """`replaced` are the stored objects whose place some of the `objects` take."""
         self.jobs: dict[WorkloadId, ExpandedJob] = {}
+        self.awaited: dict[NamespacedName, Predecessors] = {}
+        self._created = Counter[tuple[str, str]]()
         self.volume_claims: list[PodVolumeClaims] = []
         self._listers, self._taken = listers, {pod.key for pod in pods}
         self._before = {(type(each), each.key): each for each in replaced if isinstance(each, CustomWorkload)}
@@ -112,16 +116,33 @@ class JobExpander:
         if is_applied or not pods:
             job.outcome = job.outcome or self._obstacle(job)
         makes_pods &= not job.is_of_unknown_size and not (job.outcome and job.is_stored and is_applied)
-        made: list[tuple[int, Pod]] = []
+        made: list[list[tuple[Replica, Pod]]] = []
         for pod_set, existing in _sorted_into(expansion.pod_sets, pods):
             expander.reserve(max(0, pod_set.count - len(existing)) if makes_pods else 0)
             alive = [pod.key for pod in existing if not pod.is_done and not pod.metadata.deletion_timestamp]
             wanted, missing = self._missing(written, pod_set, existing, len(alive), expander, makes_pods)
-            new = [(each.wave, self._pod(written, pod_set, each)) for each in missing]
+            new = [(each, self._pod(written, pod_set, each)) for each in missing]
             job.members.append(Members(pod_set, [*alive, *(pod.key for _, pod in new)], wanted))
-            made += new
-        self.job_of |= {pod.key: key for _, pod in made}
-        return [pod for _, pod in sorted(made, key=lambda each: each[0])]
+            made.append(new)
+        in_order = self._in_order(job, made)
+        self.job_of |= {pod.key: key for pod in in_order}
+        return in_order
+
+    def _in_order(self, job: ExpandedJob, made: list[list[tuple[Replica, Pod]]]) -> list[Pod]:
+        """Notes what the new pods of each set wait for. A pod that waits has its turn after those that do not."""
+        turns, stages = [], dict[str, int]()
+        known = {key for each in job.members for key in each.pods}
+        awaited = predecessors([(each.pod_set, each.pods) for each in job.members])
+        for (pod_set, _, _), before, new in zip(job.members, awaited, made, strict=True):
+            names = (*pod_set.after_ready, *pod_set.after_complete)
+            stages[pod_set.name] = max((stages.get(name, 0) + 1 for name in names), default=0)
+            for replica, pod in new:
+                turns.append(((stages[pod_set.name], replica.wave), pod))
+                if (leader := (pod.namespace, replica.after)) in known:
+                    self.awaited[pod.key] = Predecessors([leader])
+                elif before.pods:
+                    self.awaited[pod.key] = before
+        return [pod for _, pod in sorted(turns, key=lambda each: each[0])]
 
     def _with_parts(self, key: WorkloadId) -> list[WorkloadId]:
         parts = (part for part, whole in self.part_of.items() if whole == key) if key in self._delegating else ()
@@ -137,7 +158,20 @@ class JobExpander:
                 return outcome
         if expansion.refusal:
             return Outcome(Verdict.DOES_NOT_FIT, expansion.refusal, code="invalid-job")
-        return Outcome(Verdict.UNDECIDED, expansion.doubt, code=NOT_EVALUATED) if expansion.doubt else None
+        doubt = expansion.doubt or ("" if job.is_stored else self._quota_doubt(job))
+        return Outcome(Verdict.UNDECIDED, doubt, code=NOT_EVALUATED) if doubt else None
+
+    def _quota_doubt(self, job: ExpandedJob) -> str:
+        """Its controller may or may not go on to the pods if a quota refuses a Service or a ConfigMap."""
+        namespace = job.workload.namespace
+        for resource, number in job.expansion.creates.items():
+            self._created[namespace, resource] += number
+            for quota in self._listers.list(ResourceQuota, namespace):
+                for name in quota.spec.hard.keys() & {resource, f"count/{resource}"}:
+                    used = int(quota.status.used.get(name, 0)) + self._created[namespace, resource]
+                    if used > int(quota.spec.hard[name]):
+                        return f"the ResourceQuota {quota.name} has no room for the {resource} that it needs"
+        return ""
 
     def _missing(
         self, workload: Object, pod_set: PodSet, existing: list[Pod], alive: int, expander: Expander, makes_pods: bool

@@ -26,6 +26,7 @@ from kubedevice.manifests.sources import Source, files_of
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL
 from kubedevice.model.codec import encode
 from kubedevice.model.core import Namespace, Node, Pod
+from kubedevice.model.custom_kinds import CustomObject
 from kubedevice.model.kinds import KINDS
 from kubedevice.model.meta import Json, Object, ObjectMeta
 from kubedevice.model.problems import InputError, did_you_mean
@@ -50,7 +51,7 @@ class _Applier:
         """Returns the slices among them. A workload becomes the pods `<name>-0` and so on. Raises InputError."""
         manifests = read_manifests(files_of(sources), check_selector)
         manifests.raise_first_error()
-        objects = [each.object for each in manifests.items]
+        objects = [each.object for each in manifests.items if not isinstance(each.object, CustomObject)]
         workloads = [each for each in objects if isinstance(each, Workload)]
         expander = Expander(workloads, [], await self._client.list(Node) if workloads else [])
         declared = {each.name for each in objects if isinstance(each, Namespace)}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import ClassVar
 
+import msgspec
 from msgspec.structs import replace
 
 from kubedevice.model import names
@@ -13,14 +14,14 @@ from kubedevice.model.core import PodSpec, Toleration
 from kubedevice.model.custom.exclusive_topology import alone_in_domain, following
 from kubedevice.model.custom_kinds import CustomWorkload
 from kubedevice.model.labels import LabelRequirement, LabelSelector
-from kubedevice.model.meta import Condition, OwnerReference, PartialStruct
+from kubedevice.model.meta import Condition, ObjectMeta, OwnerReference, PartialStruct
 from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, Replica, foreign_manager
 from kubedevice.model.pod_template import TEMPLATE_DIGEST, PodTemplate
 from kubedevice.model.policy import SYSTEM_PRIORITIES, PriorityClass
 from kubedevice.model.problems import FieldPath, Problem, invalid
-from kubedevice.model.validation import rules
+from kubedevice.model.validation import rules, validate
 from kubedevice.model.volumes import PersistentVolumeClaimTemplate
-from kubedevice.model.workloads import JobTemplate
+from kubedevice.model.workloads import Job, JobTemplate
 
 PREFIX = "jobset.sigs.k8s.io/"
 NAME, REPLICATED_JOB, JOB_INDEX = PREFIX + "jobset-name", PREFIX + "replicatedjob-name", PREFIX + "job-index"
@@ -62,12 +63,25 @@ class VolumeClaimPolicy(PartialStruct, frozen=True):
     templates: tuple[PersistentVolumeClaimTemplate, ...] = ()
 
 
+class Network(PartialStruct, frozen=True):
+    enable_dns_hostnames: bool = msgspec.field(default=True, name="enableDNSHostnames")
+    subdomain: str = ""
+
+
+class Coordinator(PartialStruct, frozen=True):
+    replicated_job: str
+    job_index: int = 0
+    pod_index: int = 0
+
+
 class JobSetSpec(PartialStruct, frozen=True):
     replicated_jobs: tuple[ReplicatedJob, ...] = ()
     startup_policy: StartupPolicy = StartupPolicy()
     suspend: bool = False
     managed_by: str = ""
     volume_claim_policies: tuple[VolumeClaimPolicy, ...] = ()
+    network: Network = Network()
+    coordinator: Coordinator | None = None
 
 
 class ReplicatedJobStatus(PartialStruct, frozen=True):
@@ -105,10 +119,13 @@ class JobSet(CustomWorkload, frozen=True):
         for index, job in enumerate(self.spec.replicated_jobs):
             yield from _problems(("spec", "replicatedJobs", index), self.name, job, earlier)
             earlier.add(job.name)
+        if (pod := self.spec.coordinator) and pod.replicated_job not in earlier:
+            yield invalid(("spec", "coordinator", "replicatedJob"), pod.replicated_job, "must name a replicated job")
 
     def expand(self, lookup: Lookup) -> Expansion:
         doubt = foreign_manager(self.spec.managed_by, PREFIX)
-        return Expansion(list(self._pod_sets(lookup)), refusal=next(self._refusals(), ""), doubt=doubt)
+        refusal, services = next(self._refusals(), ""), int(self.spec.network.enable_dns_hostnames)
+        return Expansion(list(self._pod_sets(lookup)), refusal=refusal, doubt=doubt, creates={"services": services})
 
     def _pod_sets(self, lookup: Lookup) -> Iterator[PodSet]:
         jobs, in_order = self.spec.replicated_jobs, self.spec.startup_policy.startup_policy_order == "InOrder"
@@ -126,6 +143,9 @@ class JobSet(CustomWorkload, frozen=True):
                 PREFIX + "group-name": job.group_name,
                 PREFIX + "group-replicas": str(totals[job.group_name]),
             }
+            if pod := self.spec.coordinator:
+                host = f"{self.name}-{pod.replicated_job}-{pod.job_index}-{pod.pod_index}"
+                labels[PREFIX + "coordinator"] = f"{host}.{self.spec.network.subdomain or self.name}"
             first = {JOB_INDEX: 0, PREFIX + "job-global-index": before[None]}
             first[PREFIX + "job-group-index"] = before[job.group_name]
             before.update({None: job.replicas, job.group_name: job.replicas})
@@ -185,8 +205,11 @@ class JobSet(CustomWorkload, frozen=True):
     def _refusals(self) -> Iterator[str]:
         for job in (each for each in self.spec.replicated_jobs if each.replicas > 0):
             spec, asked = job.template.spec, self._exclusivity(job)
-            if job.is_indexed and spec.completions is None and spec.parallelism != 1:
-                yield f'the API server refuses the Jobs of "{job.name}": an Indexed Job needs `completions`'
+            spec = replace(
+                spec, template=_with_defaults(spec.template), completion_mode=spec.completion_mode or "Indexed"
+            )
+            for problem in validate(Job(ObjectMeta("job"), spec)):
+                yield f'the API server refuses the Jobs of "{job.name}": {problem}'
             if not job.is_indexed and EXCLUSIVE in asked and _BY_NODE_SELECTOR not in asked:
                 yield f'the pods of "{job.name}" are never created: exclusive topology needs an Indexed Job'
 

@@ -124,7 +124,11 @@ class KubeflowJob(CustomWorkload, frozen=True):
 
     def expand(self, lookup: Lookup) -> Expansion:
         doubt = foreign_manager(self.spec.run_policy.managed_by, "kubeflow.org/")
-        return Expansion([self._pod_set(name, role) for name, role in self.roles.items()], doubt=doubt)
+        pod_sets = [self._pod_set(name, role) for name, role in self.roles.items()]
+        return Expansion(pod_sets, doubt=doubt, creates=self._creates(sum(each.count for each in pod_sets)))
+
+    def _creates(self, pods: int) -> dict[str, int]:
+        return {"services": pods}
 
     def _pod_set(self, name: str, role: ReplicaSpec) -> PodSet:
         spec, leading = self._spec(name, role), self._leading_role()
@@ -241,6 +245,9 @@ class MPIJob(KubeflowJob, frozen=True):
             yield forbidden((*path, MapKey("Launcher"), "replicas"), "must be 1")
         if "Worker" in roles and not roles["Worker"].replicas and not self.spec.is_v1:
             yield forbidden((*path, MapKey("Worker"), "replicas"), "must be at least 1")
+
+    def _creates(self, pods: int) -> dict[str, int]:
+        return {"configmaps": 1} | ({} if self.spec.is_v1 else {"services": 1, "secrets": 1})
 
     def _pod_set(self, name: str, role: ReplicaSpec) -> PodSet:
         is_v1, is_launcher = self.spec.is_v1, name == "launcher"

@@ -1,8 +1,9 @@
 """LeaderWorkerSet: each replica is a group of a leader and its workers."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import chain
 
 from kubedevice.model import names
 from kubedevice.model.core import PodSpec
@@ -12,7 +13,7 @@ from kubedevice.model.meta import OwnerReference, PartialStruct
 from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, Replica
 from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.problems import MapKey, Problem, forbidden, invalid
-from kubedevice.model.validation import rules
+from kubedevice.model.validation import pods, rules, workloads
 from kubedevice.model.volumes import PersistentVolumeClaimTemplate
 
 PREFIX = "leaderworkerset.sigs.k8s.io/"
@@ -98,9 +99,16 @@ class LeaderWorkerSet(CustomWorkload, frozen=True, kw_only=True):
             PodSet("leader", leader, groups, lambda each: replica(each, 0), {WORKER_INDEX: "0"}, index_labels),
             PodSet("worker", group.worker_template, groups * workers, worker, {}, index_labels),
         )
-        longest = f"{self.name}-{groups - 1}" if workers else self.name
-        refusal = f"the name of its StatefulSet {longest} is too long for its pods' label controller-revision-hash"
-        return Expansion(pod_sets, refusal=refusal if groups and len(longest) > _LONGEST_STATEFUL_SET else "")
+        return Expansion(pod_sets, refusal=next(self._refusals(pod_sets), ""), creates={"services": 1})
+
+    def _refusals(self, pod_sets: Sequence[PodSet]) -> Iterator[str]:
+        for each in (each for each in pod_sets if each.count):
+            name = self.name if each.name == "leader" else f"{self.name}-{self.spec.replicas - 1}"
+            if len(name) > _LONGEST_STATEFUL_SET:
+                yield f"the name of its StatefulSet {name} is too long for its pods' label controller-revision-hash"
+            path = ("spec", "template")
+            for problem in chain(pods.template(path, each.template), workloads.long_running(each.template)):
+                yield f"the API server refuses its StatefulSet {name}: {problem}"
 
     def _replica(self, number: int, index: int) -> Replica:
         group, leader = self.spec.leader_worker_template, f"{self.name}-{number}"

@@ -226,22 +226,21 @@ class TrainJob(CustomWorkload, frozen=True):
         doubt = foreign_manager(spec.managed_by, "trainer.kubeflow.org/") or expansion.doubt
         if spec.labels or spec.annotations or spec.pod_spec_overrides or spec.pod_template_overrides:
             doubt = "it has the labels, annotations or overrides of an earlier Trainer; we read only `runtimePatches`"
+        is_mpi = bool(runtime.ml_policy and runtime.ml_policy.mpi)
         return Expansion(
             expansion.pod_sets,
             None if found else (self._runtime_kind, spec.runtime_ref.name),
             next(self._refusals(jobset), expansion.refusal) if found else "",
             doubt,
             jobset,
+            {**expansion.creates, "configmaps": 1 + is_mpi, "secrets": int(is_mpi)},
         )
 
     def _refusals(self, jobset: JobSet) -> Iterator[str]:
-        jobs = {each.name: each.template.spec.template.spec for each in jobset.spec.replicated_jobs}
+        jobs = {each.name for each in jobset.spec.replicated_jobs}
         named = [job.name for each in self._patches for job in each.spec.replicated_jobs]
         named += (f"{each}-initializer" for each in ("dataset", "model") if getattr(self.spec.initializer, each))
         yield from (f'its runtime has no replicated job "{each}"' for each in named if each not in jobs)
-        for name, spec in jobs.items():
-            for each in (x for x in (*spec.init_containers, *spec.containers) if not x.image):
-                yield f'the container "{each.name}" of "{name}" has no image'
         yield from (f"its JobSet is refused: {each}" for each in jobset.problems())
 
     def _patched(self, job: ReplicatedJob) -> ReplicatedJob:
