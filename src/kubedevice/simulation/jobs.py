@@ -107,7 +107,11 @@ class JobExpander:
         job.expansion = expansion = written.expand(self._listers)
         if is_applied and job.is_stored:
             found = [each for job_id in self._with_parts(key) for each in self._pods[job_id]]
-            job.outcome = edit_outcome(written, before, _sorted_into(expansion.pod_sets, found), self._listers)
+            by_set = _sorted_into(expansion.pod_sets, found)
+            job.outcome = edit_outcome(written, before, by_set, self._listers)
+            if not before and not job.outcome and sum(len(each) for _, each in by_set) < len(found):
+                message = "it is edited, since it has pods that this manifest would not make"
+                job.outcome = Outcome(Verdict.UNDECIDED, message, code=NOT_EVALUATED)
             job.is_of_unknown_size = bool(job.outcome and job.outcome.verdict is Verdict.UNDECIDED)
         is_idle = written.metadata.deletion_timestamp or (stored and stored.has_ended)
         # In a manifest, `suspend` is how a job is handed to a queue, and the question is still whether it fits.

@@ -107,7 +107,11 @@ class LeaderWorkerSet(CustomWorkload, frozen=True, kw_only=True):
             if len(name) > _LONGEST_STATEFUL_SET:
                 yield f"the name of its StatefulSet {name} is too long for its pods' label controller-revision-hash"
             path = ("spec", "template")
-            for problem in chain(pods.template(path, each.template), workloads.long_running(each.template)):
+            for problem in chain(
+                pods.template(path, each.template),
+                pods.new_template(path, each.template),
+                workloads.long_running(each.template),
+            ):
                 yield f"the API server refuses its StatefulSet {name}: {problem}"
 
     def _replica(self, number: int, index: int) -> Replica:
