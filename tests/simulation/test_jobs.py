@@ -104,6 +104,13 @@ def test_without_nodes_the_runtime_is_assumed():
     assert any("ClusterTrainingRuntime torch" in each for each in plan.warnings)
 
 
+def test_a_job_that_cannot_create_pods_is_reported_as_its_jobset():
+    about = {"kind": "Job", "name": "train-w-0", "namespace": "default", "uid": "uid-Job"}
+    event = manifest("Event", "e", involvedObject=about, reason="FailedCreate", type="Warning", message="denied")
+    [answer] = kubedevice.plan([dump(*TWO, *RUNNING[:2], event)]).workloads
+    assert (answer.kind, answer.verdict, answer.wanted, answer.placed) == ("JobSet", "does-not-fit", 2, 0)
+
+
 def quota(**hard):
     return manifest("ResourceQuota", "q", spec={"hard": hard})
 

@@ -67,25 +67,28 @@ class Refusals:
     def added_to(self, plan: Plan) -> Plan:
         """The plan with every stored workload that cannot create its pods, or whose last pod was rejected."""
         answers = {(each.kind, each.namespace, each.name): each for each in plan.workloads}
-        added = set()
+        added, refused = set(), set()
         for key, refusal in self._of_workloads.items():
             is_elsewhere = self._inputs.is_namespace_chosen and key[1] != self._inputs.namespace
             is_told_by_pods = key in self._rewritten and key not in self._scenario.rollouts
             if is_told_by_pods or (is_elsewhere and key not in answers):
                 continue
+            workload = self._records.workloads[key]
+            key = self._scenario.top_of(workload) if key in self._scenario.part_of else key
+            refused.add(key)
             if key not in answers:
-                answers[key] = self._unreported(self._records.workloads[key])
+                answers[key] = self._unreported(workload)
                 added.add(key)
             answers[key] = self._refused(answers[key], refusal)
         for key, pod in self._with_rejected_pods(plan):
+            workload = self._records.workloads[key]
+            key = self._scenario.top_of(workload) if key in self._scenario.part_of else key
             if key not in answers:
-                answers[key] = self._unreported(self._records.workloads[key])
+                answers[key] = self._unreported(workload)
                 added.add(key)
             answers[key] = _failed_by(pod, answers[key])
         is_all_asked_about = self._scenario.asked_about is None and all(self._inputs.manifests.unexpanded.values())
-        others = (
-            plan.not_asked_about - self._of_workloads.keys() if is_all_asked_about else plan.not_asked_about | added
-        )
+        others = plan.not_asked_about - refused if is_all_asked_about else plan.not_asked_about | added
         warnings = (*plan.warnings, *self._hidden_kinds()) if is_all_asked_about else plan.warnings
         return replace(plan, workloads=tuple(answers.values()), not_asked_about=others, warnings=warnings)
 
@@ -107,6 +110,11 @@ class Refusals:
         """One whose pods all simply run, if it has any."""
         names = tuple(each.name for each in self._stuck.running(workload))
         reasons = () if self._question.explain else None
+        if owner := self._scenario.part_of.get(id_of(workload)):
+            job = self._scenario.jobs[owner]
+            names = tuple(name for each in job.members for _, name in each.pods)
+            key = self._scenario.top_of(workload)
+            return WorkloadPlan(*key, Verdict.FITS, job.wanted, len(names), names, reasons=reasons)
         return WorkloadPlan(*id_of(workload), Verdict.FITS, wanted_pods(workload), len(names), names, reasons=reasons)
 
     def _refused(self, answer: WorkloadPlan, refusal: Refusal) -> WorkloadPlan:
