@@ -70,9 +70,9 @@ def test_accepted(raw):
     assert errors(raw) == []
 
 
-RAY_CLUSTER = """\
-apiVersion: ray.io/v1
-kind: RayCluster
+UNKNOWN_KIND = """\
+apiVersion: example.com/v1
+kind: Workers
 metadata: {name: ray}
 spec:
   workerGroupSpecs:
@@ -99,12 +99,12 @@ def findings(text):
 
 
 def test_lint_gives_the_lines_of_values_and_references():
-    assert findings(RAY_CLUSTER) == [(13, "reference"), (16, "invalid")]
+    assert findings(UNKNOWN_KIND) == [(13, "reference"), (16, "invalid")]
 
 
 def test_lint_does_not_look_for_what_is_named_later_or_elsewhere():
-    assert findings(RAY_CLUSTER.replace("typo", "$(TEMPLATE)")) == [(16, "invalid")]
-    assert findings(RAY_CLUSTER.replace("RayCluster", "ClusterTrainingRuntime")) == [(16, "invalid")]
+    assert findings(UNKNOWN_KIND.replace("typo", "$(TEMPLATE)")) == [(16, "invalid")]
+    assert findings(UNKNOWN_KIND.replace("Workers", "ClusterTrainingRuntime")) == [(16, "invalid")]
 
 
 def test_lint_holds_a_template_to_the_release():

@@ -16,7 +16,7 @@ from kubedevice.manifests.loader import Manifest, Manifests
 from kubedevice.model.claims import DeviceClaim, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.core import Namespace
 from kubedevice.model.custom_kinds import CustomObject
-from kubedevice.model.meta import Json, Object
+from kubedevice.model.meta import Object
 from kubedevice.model.problems import FieldPath
 from kubedevice.model.slices import DeviceClass
 
@@ -57,14 +57,11 @@ _REFERRED_TO = {each.__name__ for each in (ResourceClaim, ResourceClaimTemplate,
 class Definitions:
     """The claims, claim templates, classes and namespaces of the input."""
 
-    def __init__(self, manifests: Manifests, everything: Iterable[Manifest], default_namespace: str) -> None:
+    def __init__(self, manifests: Manifests, everything: Iterable[Manifest]) -> None:
         self._by_scope: dict[tuple[str, str, str], dict[str, Definition]] = defaultdict(dict)
         self._namespaces: dict[tuple[str, str, str], str] = {}
         for kind, namespace, name in manifests.unreadable:
             self._define(kind, namespace, name, [_EVERYWHERE])
-        for raw, origin in manifests.foreign:
-            for namespace, name in _generated_templates(raw):
-                self._define(ResourceClaimTemplate.__name__, namespace or default_namespace, name, _scopes(origin.file))
         for written, origin, _ in everything:
             for obj in written.made_objects() if isinstance(written, CustomObject) else (written,):
                 if (kind := type(obj).__name__) in _REFERRED_TO:
@@ -107,14 +104,3 @@ def _scopes_of_path(path: str) -> list[str]:
 def _scopes(file: InputFile) -> list[str]:
     """The file, and each directory above it."""
     return _scopes_of_path(os.path.abspath(file.name))
-
-
-def _generated_templates(raw: Json) -> Iterator[tuple[str, str]]:
-    """The namespace and name of the claim template that NVIDIA's driver makes for a ComputeDomain."""
-    match raw:
-        case {
-            "kind": "ComputeDomain",
-            "metadata": dict(meta),
-            "spec": {"channel": {"resourceClaimTemplate": {"name": str(name)}}},
-        }:
-            yield str(meta.get("namespace") or ""), name

@@ -58,6 +58,12 @@ _ANNOTATION_PREFIXES = (
     "volcano.sh/",
     "kai.scheduler/",
     "pod-group-name",
+    "ray.io/ft-enabled",
+    "multinode/executor-backend",
+    *(
+        f"serving.kserve.io/{x}"
+        for x in ("autoscalerClass", "deploymentMode", "gke-accelerator", "gpu-resource", "stop")
+    ),
     DELETION_COST,
     RESTARTED_AT,
     APPARMOR_ANNOTATION,

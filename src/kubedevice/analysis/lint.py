@@ -160,7 +160,7 @@ def lint(files: Iterable[InputFile], namespace: str, configuration: Configuratio
     # The reader takes all files for one set of objects, which a repository is not.
     found = [each for each in (*manifests.findings, *manifests.repeated) if each.code is not Code.DUPLICATE_OBJECT]
     found += _empty_files(manifests)
-    found += check(manifests, everything, namespace, configuration.release)
+    found += check(manifests, everything, configuration.release)
     found += gate_findings(everything, configuration.gates_off(), configuration.release)
     found += manifests.refused_by(configuration, check_selector)
     if uses_legacy(everything):

@@ -29,9 +29,9 @@ _Found = tuple[Code, Problem, bool]
 """The last part says whether it is an error rather than a warning."""
 
 
-def check(manifests: Manifests, everything: list[Manifest], namespace: str, release: Release) -> Iterator[Finding]:
+def check(manifests: Manifests, everything: list[Manifest], release: Release) -> Iterator[Finding]:
     """The findings about `everything`, which is each version of each object that has the shape of its kind."""
-    references = _References(Definitions(manifests, everything, namespace))
+    references = _References(Definitions(manifests, everything))
     for manifest in everything:
         yield from (manifest.finding(problem, is_error, code) for code, problem, is_error in references.of(manifest))
         yield from _doomed_selectors(manifest)

@@ -3,15 +3,18 @@
 Each has a row here and a type in the package `custom`, which is imported only when an object of the kind is met.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, cast
 
 from kubedevice.model.meta import Json, Object
+from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.problems import Problem
 
 if TYPE_CHECKING:
     from kubedevice.model.pod_sets import Expansion, Lookup
+
+IsSameTemplate = Callable[[PodTemplate, PodTemplate], bool]
 
 
 class CustomObject(Object, frozen=True, forbid_unknown_fields=False):
@@ -46,6 +49,10 @@ class CustomWorkload(CustomObject, frozen=True):
         """Labels that all its pods have, and no other pod of the namespace."""
         raise NotImplementedError
 
+    def is_edit_of(self, stored: "CustomWorkload", pods_differ: bool, is_same: IsSameTemplate) -> bool:
+        """Whether its controller does more than add or remove pods when this is applied to the stored one."""
+        return pods_differ
+
     @property
     def is_suspended(self) -> bool:
         return False
@@ -74,6 +81,7 @@ class CustomKind(NamedTuple):
         return cast(type[CustomObject], getattr(import_module(f"kubedevice.model.custom.{self.module}"), self.name))
 
 
+_KSERVE = "serving.kserve.io", ("v1alpha1",)
 _KUEUE = "kueue.x-k8s.io", ("v1beta2", "v1beta1", "v1alpha1")
 
 CUSTOM_KINDS = (
@@ -89,6 +97,15 @@ CUSTOM_KINDS = (
     CustomKind(
         "trainer", "ClusterTrainingRuntime", "trainer.kubeflow.org", ("v1alpha1",), "clustertrainingruntimes", False
     ),
+    CustomKind("ray", "RayCluster", "ray.io", ("v1", "v1alpha1"), "rayclusters"),
+    CustomKind("ray", "RayJob", "ray.io", ("v1", "v1alpha1"), "rayjobs"),
+    CustomKind("ray", "RayService", "ray.io", ("v1", "v1alpha1"), "rayservices"),
+    CustomKind("volcano_job", "Job", "batch.volcano.sh", ("v1alpha1",), "jobs"),
+    CustomKind("inference_service", "InferenceService", "serving.kserve.io", ("v1beta1",), "inferenceservices"),
+    CustomKind("serving_runtime", "ServingRuntime", *_KSERVE, "servingruntimes"),
+    CustomKind("serving_runtime", "ClusterServingRuntime", *_KSERVE, "clusterservingruntimes", False),
+    CustomKind("kserve_webhook", "ClusterStorageContainer", *_KSERVE, "clusterstoragecontainers", False),
+    CustomKind("compute_domain", "ComputeDomain", "resource.nvidia.com", ("v1beta1",), "computedomains"),
     # Groups of pods
     # Queues and topologies
     CustomKind("kueue", "LocalQueue", *_KUEUE, "localqueues"),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from kubedevice.model.core import PodSpec
+from kubedevice.model.custom_kinds import CustomObject
 from kubedevice.model.meta import Object, OwnerReference
 from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.volumes import PersistentVolumeClaimTemplate
@@ -17,6 +18,8 @@ class Lookup(Protocol):
     def get(self, kind: type[T], name: str, namespace: str = "") -> T | None: ...
 
     def list(self, kind: type[T], namespace: str | None = None) -> list[T]: ...
+
+    def why_unlisted(self, kind: type[CustomObject], namespace: str = "") -> str: ...
 
 
 class Replica(NamedTuple):

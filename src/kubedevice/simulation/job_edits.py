@@ -8,7 +8,7 @@ from kubedevice.model.pod_sets import PodSet
 from kubedevice.model.workloads import Workload, WorkloadSpec
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
-from kubedevice.simulation.rollout.edits import could_have_made, is_same_once_filled_in
+from kubedevice.simulation.rollout.edits import could_have_made, is_same_once_filled_in, is_same_template
 
 
 def edit_outcome(
@@ -33,6 +33,7 @@ def edit_outcome(
         new = {each.name: each for each, _ in pod_sets}
         is_edited = old.keys() != new.keys() or not all(_is_same(each, old[name]) for name, each in new.items())
         is_edited |= bool(written.immutable) and any(x.count != old.get(x.name, x).count for x in new.values())
+        is_edited = written.is_edit_of(stored, is_edited, is_same_template)
     if not is_edited:
         return None
     message = f"it is edited, and we do not play what the controller of a {kind} then does with its pods"

@@ -62,7 +62,7 @@ class JobExpander:
         self.volume_claims: list[PodVolumeClaims] = []
         self._listers, self._taken = listers, {pod.key for pod in pods}
         self._before = {(type(each), each.key): each for each in replaced if isinstance(each, CustomWorkload)}
-        self._workloads = {id_of(each): each for each in objects if isinstance(each, CustomWorkload)}
+        self._workloads = {id_of(x): self._with_status(x) for x in objects if isinstance(x, CustomWorkload)}
         self._built_in = {id_of(each): each for each in objects if isinstance(each, Workload)}
         self._delegating = {self._owner(each) for each in self._workloads.values()}
         """Those whose pods come through another custom workload of the input, as a TrainJob's through its JobSet."""
@@ -78,6 +78,11 @@ class JobExpander:
                 self.job_of[pod.key] = selecting
         self.part_of = {key: job for key, x in (self._built_in | self._workloads).items() if (job := self._owner(x))}
         """The custom workload that each Job, StatefulSet or other custom workload belongs to."""
+
+    def _with_status(self, written: CustomWorkload) -> CustomWorkload:
+        """Applying a manifest leaves the stored status as it is."""
+        status = getattr(self._before.get((type(written), written.key)), "status", None)
+        return replace(written, status=status) if status else written
 
     def _selecting(self, namespace: str, labels: Mapping[str, str]) -> WorkloadId | None:
         keys = (key for label in labels.items() for key in self._by_label.get((namespace, *label), ()))
@@ -102,8 +107,7 @@ class JobExpander:
         is_applied = not written.metadata.resource_version or bool(before and before != written)
         stored, pods = before or (None if is_applied else written), self._pods[key]
         job = self.jobs[key] = ExpandedJob(written, is_applied, bool(stored or pods or key in self._delegating))
-        if status := getattr(before, "status", None):  # applying a manifest leaves that as it is
-            written = replace(written, status=status)
+        written = self._with_status(written)
         job.expansion = expansion = written.expand(self._listers)
         if is_applied and job.is_stored:
             found = [each for job_id in self._with_parts(key) for each in self._pods[job_id]]

@@ -195,13 +195,18 @@ def test_repository(run, files, expected):
 
 
 def test_it_says_what_it_checked(run):
-    files = {"a.yaml": GOOD, "b/c.yaml": [COMPUTE_DOMAIN], "ci.yaml": CI_CONFIG, "b/old/d.yaml": BAD}
+    files = {
+        "a.yaml": GOOD,
+        "b/c.yaml": [COMPUTE_DOMAIN | {"kind": "Widget"}],
+        "ci.yaml": CI_CONFIG,
+        "b/old/d.yaml": BAD,
+    }
     arguments = (".", "a.yaml", "--exclude", "old/")
     assert run(files, *arguments)[1].splitlines() == [
         "skipped 1 as no manifest: ci.yaml",
         "skipped 1 as excluded: b/old",
         "for Kubernetes 1.34 (the default of --release) with its default gates",
-        "checked 3 objects in 2 files, 1 of them only for syntax and pod templates (ComputeDomain)",
+        "checked 3 objects in 2 files, 1 of them only for syntax and pod templates (Widget)",
         "no findings",
     ]
     assert json.loads(run({}, *arguments, "-o", "json")[1])["checked"] == {"files": 2, "objects": 3}
