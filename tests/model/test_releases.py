@@ -9,6 +9,7 @@ from msgspec import inspect
 
 import kubedevice
 from kubedevice.model import releases
+from kubedevice.model.custom_kinds import CUSTOM_KINDS
 from kubedevice.model.kinds import SERVED
 from kubedevice.model.releases import DRA, GATES, KUBELET_GATES, RELEASES, TAINT_RULES, TRACING, release_of
 
@@ -137,6 +138,7 @@ def _has_path(shape, steps):
 
 def test_lint_can_see_every_gated_field_of_a_spec():
     shapes = {kind.name: inspect.type_info(kind.type) for kind in SERVED.values()}
+    shapes |= {kind.resource: inspect.type_info(kind.load()) for kind in CUSTOM_KINDS if kind.module == "pod_groups"}
     paths = [(kind, path) for gate in GATES for kind, paths in gate.fields.items() for path in paths]
     assert not _has_path(shapes["Pod"], ["spec", "subdomain"])
     assert [

@@ -101,9 +101,15 @@ class Inputs:
         """Builds the scenario. Raises InputError."""
         sees_nodes = Gap(Node) not in self.gaps
         scenario = build_scenario(
-            self.manifests, extra_nodes, what_if, sees_nodes, self.listed, self.owners, self.unlisted
+            self.manifests,
+            extra_nodes,
+            what_if,
+            sees_nodes,
+            self.listed,
+            self.owners,
+            self.unlisted,
+            self.configuration,
         )
-        scenario.configuration = self.configuration
         scenario.warnings += self.warnings
         scenario.others += (*self.service_accounts, *read_controllers(self.manifests.admission))
         if needs_pods and not self.written_pods() and not self.is_live:

@@ -15,11 +15,22 @@ from kubedevice.model import gating
 from kubedevice.model.codec import decode, encode
 from kubedevice.model.configuration import Configuration, ReleaseSource, configuration_of, parse_gates, unnamed
 from kubedevice.model.core import Node
-from kubedevice.model.gated_fields import gates_shown, missing_gates
+from kubedevice.model.gated_fields import gated_name, gates_shown, missing_gates
 from kubedevice.model.kinds import RESOURCE_GROUP, kind_of
 from kubedevice.model.meta import Object
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, invalid, unknown_field
-from kubedevice.model.releases import DEFAULT_RELEASE, DRA, GATES, MAX_UNAVAILABLE, Gate, Release, newest_of, release_of
+from kubedevice.model.releases import (
+    DEFAULT_RELEASE,
+    DRA,
+    GANG_SCHEDULING,
+    GATES,
+    GENERIC_WORKLOAD,
+    MAX_UNAVAILABLE,
+    Gate,
+    Release,
+    newest_of,
+    release_of,
+)
 from kubedevice.model.validation import validate
 from kubedevice.model.workloads import StatefulSet, Workload
 
@@ -70,7 +81,9 @@ def _shown(inputs: Inputs, release: Release) -> frozenset[Gate]:
     """The gates that stored objects show to be on. Fault reports count, since their taints are to be heeded."""
     stored = [each.object for each in inputs.manifests.items if each.object.metadata.resource_version]
     stored += (each.object for each in inputs.manifests.items if is_from_reports(each))
-    return gates_shown([*stored, *inputs.manifests.replaced, *inputs.owners], release)
+    shown = gates_shown([*stored, *inputs.manifests.replaced, *inputs.owners], release)
+    # No object shows the scheduler's own gate, and there is little use in the one without the other.
+    return shown | {GANG_SCHEDULING} if GENERIC_WORKLOAD in shown else shown
 
 
 def _is_new(manifest: Manifest) -> bool:
@@ -163,7 +176,7 @@ def gate_findings(
 
 
 def _without_gated_fields(obj: T, old: Object | None, configuration: Configuration) -> T:
-    kind = type(obj).__name__
+    kind = gated_name(type(obj))
     raw = gating.remove_unknown(kind, configuration, sent := encode(obj))[0]
     raw = gating.drop_disabled(kind, configuration, raw, encode(old) if old else None)
     if raw is sent:

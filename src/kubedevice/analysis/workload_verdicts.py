@@ -84,7 +84,8 @@ class WorkloadVerdicts:
         placements = list(self._queue.gangs.placements.values()) if self._queue.gangs else []
         for each in sorted(placements, key=lambda each: _WORST_FIRST.index(each.decision.verdict))[::-1]:
             decision = each.decision
-            pods = (pod for pod in each.gang.pods if pod.key in self._answers)
+            pods = [pod for pod in each.gang.pods if pod.key in self._answers]
+            pods = [pod for pod in pods if pod.key not in each.placed] if decision.holds else pods
             for key in filter(None, dict.fromkeys(map(self.owner_of, pods))):
                 self._gang_reasons[key] = dict.fromkeys(each.reasons) | self._gang_reasons[key]
                 if not decision.fits:
@@ -136,8 +137,9 @@ class WorkloadVerdicts:
         wanted = self._wanted.get(key, len(pods))
         placed = 0 if key in self._scenario.refused_edits else min(wanted, sum(map(self._fits, counted_pods)))
         verdict, message = ending.verdict, ending.message
-        spare = sum(pod.key in self._spare for pod in members)
-        members = [pod for pod in members if pod.key not in self._spare]
+        # A gang may start without any pod of one of its workloads.
+        spare = sum(pod.key in self._spare for pod in members) if placed else 0
+        members = [pod for pod in members if not (spare and pod.key in self._spare)]
         if verdict is Verdict.FITS or (verdict is Verdict.UNDECIDED and controller):
             worst = min(self._unfit(members), key=lambda each: _WORST_FIRST.index(each.verdict), default=None)
             if worst and _WORST_FIRST.index(worst.verdict) < _WORST_FIRST.index(verdict):

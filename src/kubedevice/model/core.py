@@ -278,6 +278,20 @@ class LocalReference(PartialStruct, frozen=True):
     name: str = ""
 
 
+class SchedulingGroup(PartialStruct, frozen=True):
+    """A core/v1 PodSchedulingGroup."""
+
+    pod_group_name: str = ""
+
+
+class WorkloadReference(PartialStruct, frozen=True):
+    """How a pod names its group in Kubernetes 1.35."""
+
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class PodSpec(PartialStruct, frozen=True):
     """A core/v1 PodSpec."""
 
@@ -295,7 +309,8 @@ class PodSpec(PartialStruct, frozen=True):
     volumes: tuple[Volume, ...] = ()
     scheduler_name: str = ""
     priority_class_name: str = ""
-    scheduling_group: Json | None = None
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadReference | None = None
     image_pull_secrets: tuple[LocalReference, ...] = ()
     service_account_name: str = ""
     service_account: str = ""

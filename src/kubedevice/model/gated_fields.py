@@ -9,7 +9,9 @@ from operator import attrgetter
 from typing import Any
 
 from kubedevice.model.core import Pod, PodSpec
+from kubedevice.model.custom_kinds import CustomObject
 from kubedevice.model.gating import never_dropped
+from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import LegacyObject, Object
 from kubedevice.model.problems import FieldPath, MapKey
 from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER, EXTENDED_RESOURCE, GATES, Gate, Release
@@ -37,7 +39,7 @@ def missing_gates(objects: Sequence[Object], off: Sequence[Gate], once: bool) ->
     if not modern:
         return
     # Few gates are used at all, so only those are looked for object by object.
-    used = {kind: set(_used(each, _tree(kind.__name__, modern, "spec"))) for kind, each in _by_kind(objects).items()}
+    used = {kind: set(_used(each, _tree(gated_name(kind), modern, "spec"))) for kind, each in _by_kind(objects).items()}
     told: set[Gate] = set()
     for index, obj in enumerate(objects):
         sought = used.get(type(obj), set()) - told
@@ -54,8 +56,15 @@ def gates_shown(objects: Iterable[Object], release: Release) -> frozenset[Gate]:
     among = release.gates_off_by_default()
     found: set[Gate] = set()
     for kind, of_kind in _by_kind(objects).items():
-        found.update(_of_kind(kind.__name__), _used(of_kind, _tree(kind.__name__, among, but=never_dropped(release))))
+        found.update(
+            _of_kind(gated_name(kind)), _used(of_kind, _tree(gated_name(kind), among, but=never_dropped(release)))
+        )
     return frozenset(found.intersection(among))
+
+
+def gated_name(kind: type[Object]) -> str:
+    """How the table of gates names a kind. Several projects have a PodGroup, so a custom kind goes by its resource."""
+    return kind_of(kind).resource if issubclass(kind, CustomObject) else kind.__name__
 
 
 def _by_kind(objects: Iterable[Object]) -> dict[type[Object], list[Object]]:
@@ -68,7 +77,7 @@ def _by_kind(objects: Iterable[Object]) -> dict[type[Object], list[Object]]:
 def _uses(obj: Object, sought: tuple[Gate, ...]) -> Uses:
     if isinstance(obj, LegacyObject):
         return
-    kind = type(obj).__name__
+    kind = gated_name(type(obj))
     for gate in _of_kind(kind):
         yield gate, ("kind",)
     if sought:

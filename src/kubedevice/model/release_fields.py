@@ -52,6 +52,14 @@ RELEASE_FIELDS = (
     ReleaseField(
         "Pod", "status.extraNodeAllocatableResources", lambda x: x.has_extra_node_resources, "before Kubernetes 1.38"
     ),
+    ReleaseField(
+        "Pod",
+        "spec.workloadRef",
+        lambda x: not x.has_scheduling_group,
+        "since Kubernetes 1.36, which has `schedulingGroup` in its place",
+    ),
+    ReleaseField("Pod", "spec.schedulingGroup", lambda x: not x.has_workload_ref, "before Kubernetes 1.36"),
+    ReleaseField("Job", "spec.scheduling", lambda x: not x.makes_gangs_of_indexed_jobs, "before Kubernetes 1.37"),
 )
 
 

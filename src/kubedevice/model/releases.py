@@ -43,7 +43,10 @@ class Gate:
     stages: Mapping[int, Stage | None]
     """By the release that each begins in, oldest first. None means that the gate was removed."""
     fields: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """By kind, dotted paths in the shape of v1, where `*` is every member of a list or map."""
+    """By kind, dotted paths in the shape of v1, where `*` is every member of a list or map.
+
+    A kind of `custom_kinds` goes by its resource, here and in `kinds`.
+    """
     kinds: tuple[str, ...] = ()
     """The kinds that need it whatever their fields."""
     cel: str = ""
@@ -86,6 +89,8 @@ class Release:
     has_classic_dra = _Behaviour(since=30, until=31)  # where a driver's own controller may allocate claims
     misnames_slice_list_metadata = _Behaviour(since=31, until=31)
     nests_claim_source = _Behaviour(until=30)  # a pod names a claim under `source`
+    has_workload_ref = _Behaviour(since=35, until=35)  # by which a pod names its group
+    has_scheduling_group = _Behaviour(since=36)  # which replaces it
     compares_in_tolerations = _Behaviour(since=35)  # with the operators Gt and Lt
     takes_container_restart_policies = _Behaviour(since=34)  # other than that of a sidecar
     drops_container_restart_policies = _Behaviour(since=34, until=34)  # those, before it validates them
@@ -136,8 +141,10 @@ class Release:
     scores_devices_of_classes = _Behaviour(since=35)  # as the extended resources that they serve
     scores_device_alternatives = _Behaviour(since=35)
     """It prefers the nodes that serve earlier entries of `firstAvailable`."""
+    sorts_gang_into_like_pods = _Behaviour(since=37)
 
     # The controllers
+    makes_gangs_of_indexed_jobs = _Behaviour(since=36, until=36)  # later, a Job asks in `spec.scheduling`
     has_extra_node_resources = _Behaviour(since=38)  # the new name for what a pod's devices cost its node
     evicts_from_unpublished_devices = _Behaviour(since=35)  # a rule reaches a device that no slice lists
     summarises_pools = _Behaviour(since=37)  # by partition type and shared capacity, in a pool's status
@@ -464,6 +471,41 @@ MAX_UNAVAILABLE = Gate(
 STORAGE_SCORING = Gate("StorageCapacityScoring", {33: ALPHA, 37: BETA})
 VOLUME_LIMIT_SCALING = Gate(
     "VolumeLimitScaling", {35: ALPHA, 37: BETA}, {"CSIDriver": ("spec.preventPodSchedulingIfMissing",)}
+)
+_GROUPS, _COMPOSITES = "podgroups.scheduling.k8s.io", "compositepodgroups.scheduling.k8s.io"
+GENERIC_WORKLOAD = Gate(
+    "GenericWorkload",
+    {35: ALPHA, 37: BETA_OFF},
+    _in_pods("schedulingGroup workloadRef"),
+    kinds=("workloads.scheduling.k8s.io", _GROUPS),
+)
+GANG_SCHEDULING = Gate("GangScheduling", {35: ALPHA, 37: None}, needs=(GENERIC_WORKLOAD,))
+GROUP_PREEMPTION = Gate("WorkloadAwarePreemption", {36: ALPHA, 37: None}, needs=(GANG_SCHEDULING,))
+GROUP_PREEMPTION_POLICY = Gate("PodGroupPreemptionPolicy", {37: ALPHA}, needs=(GENERIC_WORKLOAD,))
+GROUP_CLAIMS = Gate(
+    "DRAWorkloadResourceClaims",
+    {36: ALPHA, 37: BETA_OFF},
+    {_GROUPS: ("spec.resourceClaims",)},
+    needs=(DRA, GENERIC_WORKLOAD),
+)
+TOPOLOGY_AWARE = Gate(
+    "TopologyAwareWorkloadScheduling",
+    {36: ALPHA},
+    {_GROUPS: ("spec.schedulingConstraints",)},
+    needs=(GENERIC_WORKLOAD,),
+)
+COMPOSITE_GROUPS = Gate(
+    "CompositePodGroup",
+    {37: ALPHA},
+    {_GROUPS: ("spec.parentCompositePodGroupName",)},
+    kinds=(_COMPOSITES,),
+    needs=(GENERIC_WORKLOAD, TOPOLOGY_AWARE),
+)
+WORKLOAD_WITH_JOB = Gate(
+    "WorkloadWithJob",
+    {36: ALPHA},
+    {"Job": ("spec.scheduling",), "CronJob": ("spec.jobTemplate.spec.scheduling",)},
+    needs=(GENERIC_WORKLOAD,),
 )
 LISTED_CLAIMS = Gate("KubeletPodResourcesDynamicResources", {27: ALPHA, 34: BETA, 36: LOCKED})
 POD_RESOURCES_GET = Gate("KubeletPodResourcesGet", {27: ALPHA, 34: BETA, 36: LOCKED})

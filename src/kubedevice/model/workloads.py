@@ -2,6 +2,7 @@
 
 import msgspec
 
+from kubedevice.model.group_scheduling import GroupScheduling
 from kubedevice.model.labels import LabelSelector
 from kubedevice.model.meta import Condition, Object, ObjectMeta, PartialStruct, StrictStruct
 from kubedevice.model.pod_template import PodTemplate
@@ -49,6 +50,7 @@ class WorkloadSpec(PartialStruct, frozen=True):
     paused: bool | None = None
     pod_management_policy: str = ""
     service_name: str = ""
+    scheduling: GroupScheduling | None = None
 
     @property
     def replicas(self) -> int:

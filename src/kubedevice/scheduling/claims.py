@@ -116,7 +116,11 @@ def _owned_claim(
 
 
 def reserved(claim: ResourceClaim, pod: Pod) -> ResourceClaim:
-    """The claim with the pod among its consumers."""
+    """The claim with the pod among its consumers, unless the pod's group is."""
     if consumer(pod) in claim.status.reserved_for:
+        return claim
+    if (group := pod.spec.scheduling_group) and any(
+        (each.resource, each.name) == ("podgroups", group.pod_group_name) for each in claim.status.reserved_for
+    ):
         return claim
     return replace(claim, status=replace(claim.status, reserved_for=(*claim.status.reserved_for, consumer(pod))))

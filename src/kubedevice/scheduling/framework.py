@@ -67,6 +67,8 @@ class Framework:
         """Rankings and their tables, the least recently used first."""
         self._gang_profile: Profile | None = None
         self._knows_group = False
+        self.is_in_plain_group: Callable[[Pod], bool] = lambda pod: False
+        """Whether the pod's group has no bearing on where it goes."""
 
     @contextmanager
     def for_gang(self, profile: Profile | None, knows_group: bool) -> Iterator[None]:
@@ -123,7 +125,9 @@ class Framework:
             return f"the pod is for the scheduler {name}, which we do not model; {hint}"
         if unknown := self.profile(pod).not_evaluated:
             return f"we do not model what the scheduler's configuration has: {'; '.join(unknown)}"
-        if pod.spec.scheduling_group and not self._knows_group:
+        if (pod.spec.scheduling_group or pod.spec.workload_ref) and not (
+            self._knows_group or self.is_in_plain_group(pod)
+        ):
             return "the pod belongs to a pod group, which is not evaluated for this question"
         return ""
 

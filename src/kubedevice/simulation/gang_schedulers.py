@@ -5,8 +5,21 @@ from kubedevice.simulation.scenario import Scenario
 
 _REGISTERED: tuple[tuple[str, set[str]], ...] = (
     # One line each: where it is under `gangs`, and its signs.
+    ("kube_scheduler:KubeScheduler", {"schedulingGroup"}),
+    (
+        "coscheduling:Coscheduling",
+        {
+            "scheduling.x-k8s.io/pod-group",
+            "schedulerName=scheduler-plugins-scheduler",
+            "ray.io/scheduler-name",
+            "kind=TrainJob",
+        },
+    ),
 )
-"""A sign is the key of a label or an annotation of a waiting pod or of its workload, or `schedulerName=NAME`."""
+"""A sign is the key of a label or an annotation of a waiting pod or of its workload.
+
+It may also be `schedulerName=NAME`, `kind=KIND` or `schedulingGroup`.
+"""
 
 
 def called_for(scenario: Scenario) -> list[str]:
@@ -15,6 +28,8 @@ def called_for(scenario: Scenario) -> list[str]:
     owners: dict[int, Object] = {id(each): each for each in scenario.made_by.values()}
     owners |= {id(each.workload): each.workload for each in scenario.jobs.values()}
     signs = {f"schedulerName={name}" for name in {pod.spec.scheduler_name for pod in waiting}}
+    signs |= {f"kind={kind}" for kind, _, _ in scenario.jobs}
+    signs |= {"schedulingGroup"} if scenario.pod_groups or scenario.absent_groups else set()
     for each in (*waiting, *owners.values()):
         signs.update(each.metadata.labels, each.metadata.annotations)
     return [f"kubedevice.simulation.gangs.{name}" for name, own in _REGISTERED if not signs.isdisjoint(own)]

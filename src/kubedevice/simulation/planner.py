@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -40,6 +40,9 @@ from kubedevice.simulation.volumes import VolumeControllers
 from kubedevice.simulation.what_if import as_copy
 from kubedevice.simulation.workloads import replacement
 
+if TYPE_CHECKING:
+    from kubedevice.model.custom.pod_groups import PodGroup
+
 
 class Pending(NamedTuple):
     """A pod that admission has passed, with its claims by its name for each."""
@@ -70,6 +73,7 @@ class Planner:
         inventory = Inventory(scenario.nodes, scenario.slices, scenario.classes, scenario.rules, scenario.configuration)
         self.snapshot = Snapshot(inventory, dict(scenario.claims), scenario.listers())
         self.framework = Framework(self.snapshot, budget, profiles)
+        self.framework.is_in_plain_group = self._is_in_plain_group
         self.unknown_fields = UnknownFields(scenario, self.snapshot)
         self._volumes = VolumeControllers(self.snapshot)
         self.creation = Creation(scenario, self.snapshot, scenario.configuration.release)
@@ -85,6 +89,22 @@ class Planner:
     def restarted(self, scenario: Scenario | None = None) -> "Planner":
         """Another planner, which has placed nothing yet, for that scenario or for the same."""
         return Planner(scenario or self.scenario, self.framework.budget, self._profiles)
+
+    def _group_of(self, pod: Pod) -> "PodGroup | None":
+        named = pod.spec.scheduling_group
+        return self.scenario.pod_groups.get((pod.namespace, named.pod_group_name)) if named else None
+
+    def _is_in_plain_group(self, pod: Pod) -> bool:
+        """A pod that is made afresh from a template has yet to be given the claims of its group."""
+        group = self._group_of(pod)
+        from_templates = (each for each in pod.spec.resource_claims if each.resource_claim_template_name)
+        return bool(group and group.is_plain and not any(each in group.spec.resource_claims for each in from_templates))
+
+    def _grouped_victim(self, outcome: Outcome) -> str:
+        for victim in (each for each in outcome.victims if each.spec.scheduling_group):
+            if not (group := self._group_of(victim)) or group.bears_on_preemption:
+                return f"it would preempt {victim.full_name}, and we do not model what that pod's group makes of that"
+        return ""
 
     def claims_of(self, pod: Pod) -> dict[str, ResourceClaim]:
         """The pod's claims by its name for each, with new ones from its templates. Raises MissingClaim."""
@@ -161,7 +181,7 @@ class Planner:
             except Refused as refusal:
                 return refusal.outcome()
         if not doubt and may_preempt and outcome.misses:
-            doubt = self._unknown_priority(pod, outcome)
+            doubt = self._unknown_priority(pod, outcome) or self._grouped_victim(outcome)
         if not doubt and (outcome.node or CANNOT_ALLOCATE in outcome.misses or outcome.verdict is Verdict.ERROR):
             doubt = self.unknown_fields.doubt(pod, pending.claims.values(), outcome.node)
         if doubt:

@@ -19,12 +19,14 @@ from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS, WORKLOAD_KINDS
 from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.phrases import some
 from kubedevice.model.problems import ErrorType, InputError, Problem, invalid
+from kubedevice.model.releases import WORKLOAD_WITH_JOB
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.model.validation import admin_access_problems
-from kubedevice.model.workloads import DaemonSet, Workload
+from kubedevice.model.workloads import CronJob, DaemonSet, Job, Workload, WorkloadSpec
 from kubedevice.scheduling.claim_costs import CostlyDevices, UnknownCost, claim_statuses, costly_devices
 from kubedevice.scheduling.claims import MissingClaim, existing_claims, reserved
 from kubedevice.scheduling.listers import Listers
+from kubedevice.scheduling.outcome import Outcome
 from kubedevice.scheduling.plugins.node_affinity import required_affinity
 from kubedevice.scheduling.snapshot import assumed_namespace, assumed_node, is_assumed
 from kubedevice.simulation.admission.priority import with_priority
@@ -45,6 +47,9 @@ from kubedevice.system.caches import by_identity
 
 if TYPE_CHECKING:
     from kubedevice.simulation.jobs import ExpandedJob
+
+if TYPE_CHECKING:
+    from kubedevice.model.custom.pod_groups import PodGroup
 
 _NO_NODE_DECLARED = "no Node is declared"
 
@@ -120,6 +125,10 @@ class Scenario:
     """The one of `jobs` that owns each Job, StatefulSet or other custom workload."""
     unlisted: Mapping[tuple[str, str], str] | None = None
     """See `Listers`."""
+    pod_groups: "dict[NamespacedName, PodGroup]" = field(default_factory=dict)
+    """Kubernetes' own, with those that stand for a Job's or a Workload's. Empty if no pod is in any."""
+    absent_groups: dict[NamespacedName, Outcome] = field(default_factory=dict)
+    """What it means for their pods that the input lacks those groups."""
 
     def top_of(self, workload: Workload | CustomWorkload) -> WorkloadId:
         """The workload that a person made, which is this one or one that owns it."""
@@ -160,6 +169,7 @@ def build_scenario(
     listed: Collection[type[Object]] = (),
     owners: Sequence[Workload | CustomWorkload] = (),
     unlisted: Mapping[tuple[str, str], str] | None = None,
+    configuration: Configuration = UNNAMED,
 ) -> Scenario:
     """Makes a scenario of the input, in which `extra_nodes` exist even if nothing names them. Raises InputError.
 
@@ -180,6 +190,7 @@ def build_scenario(
         replaced=manifests.replaced,
         listed=listed,
         unlisted=unlisted,
+        configuration=configuration,
     )
     given, claims = of_kind(Pod, objects), of_kind(ResourceClaim, objects)
     _check_uids(manifests.items)
@@ -202,6 +213,7 @@ def build_scenario(
         claim.key: [each.name for each in claim.status.reserved_for] for claim in claims if claim.status.reserved_for
     }
     pods = [with_identity(pod) for pod in _expand(manifests.items, given, scenario, old_nodes)]
+    pods, claims = _in_groups(scenario, pods, claims)
     pods, scenario.claims = settle(pods, claims)
     scenario.ended = [pod for pod in pods if pod.is_done]
     _sort_out_bound_pods(scenario, [pod for pod in pods if not pod.is_done])
@@ -211,6 +223,36 @@ def build_scenario(
     scenario.asked_about = _asked_about(scenario, given)
     scenario.warnings += _label_warnings((pod for pod in scenario.pods if not pod.spec.node_name), assumed)
     return scenario
+
+
+def _in_groups(
+    scenario: Scenario, pods: list[Pod], claims: list[ResourceClaim]
+) -> tuple[list[Pod], list[ResourceClaim]]:
+    """Puts pods in Kubernetes' own groups, and gives those their claims."""
+    every = scenario.configuration.release.makes_gangs_of_indexed_jobs
+    jobs = {key: spec for key, spec in _job_specs(scenario) if every or spec.scheduling}
+    if not jobs and not any(pod.spec.scheduling_group or pod.spec.workload_ref for pod in pods):
+        return pods, claims
+    from kubedevice.simulation.pod_groups import link
+
+    listers = scenario.listers()
+    pods, claims, scenario.pod_groups, scenario.absent_groups = link(
+        pods, claims, jobs, scenario.templates, listers, scenario.configuration
+    )
+    scenario.warnings += listers.warnings()
+    return pods, claims
+
+
+def _job_specs(scenario: Scenario) -> Iterator[tuple[NamespacedName, WorkloadSpec]]:
+    """The new pods that Jobs make, each with its Job's spec."""
+    if not scenario.configuration.enables(WORKLOAD_WITH_JOB):
+        return
+    yield from ((key, x.pod_source[1]) for key, x in scenario.made_by.items() if isinstance(x, Job | CronJob))
+    for job in scenario.jobs.values():
+        spec = getattr(job.expansion.source or job.workload, "spec", None)
+        specs = {each.name: each.template.spec for each in getattr(spec, "replicated_jobs", ())}
+        for pod_set, pods, _ in job.members if specs else ():
+            yield from ((key, specs[pod_set.name]) for key in pods if key in scenario.made_by)
 
 
 def _made_objects(objects: Sequence[Object]) -> list[Object]:

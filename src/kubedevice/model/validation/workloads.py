@@ -89,6 +89,8 @@ def _job(path: FieldPath, spec: WorkloadSpec) -> Problems:
     if spec.template.spec.restart_policy in ("", "Always"):
         yield required((*path, "template", "spec", "restartPolicy"), 'must be "Never" or "OnFailure"')
     yield from rules.optional_choice((*path, "completionMode"), spec.completion_mode, ("Indexed", "NonIndexed"))
+    if spec.scheduling:
+        yield from spec.scheduling.problems((*path, "scheduling"), parallelism=spec.parallelism)
     if spec.completion_mode == "Indexed":
         # A Job that states neither count gets one completion.
         if spec.completions is None and (spec.parallelism != 1 or path != ("spec",)):

@@ -1,7 +1,7 @@
 """Places a gang greedily, inside the best domain of its level that takes enough of it."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from kubedevice.model.phrases import counted
@@ -10,19 +10,24 @@ from kubedevice.scheduling.outcome import Verdict
 from kubedevice.scheduling.snapshot import NodeSet
 from kubedevice.simulation.gangs.trial import Trial
 
+Score = Callable[[Gang, NodeSet], int]
+"""How good a domain is, among those that take as many pods."""
 
-def place_gang(gang: Gang, trial: Trial) -> Decision:
+
+def place_gang(gang: Gang, trial: Trial, score: Score | None = None) -> Decision:
     """Heeds the least counts and the required levels of the gang and of its subgroups."""
     if (members := len(gang.pods) + len(gang.bound)) < gang.min_count:
         message = f"the {gang} needs {counted(gang.min_count, 'pod')}, and has {members}"
         return Decision(Verdict.DOES_NOT_FIT, message, "gang-incomplete")
     if not (level := gang.topology.required):
-        return in_best_domain(gang, trial, "", {"": trial.nodes})
-    return in_best_domain(gang, trial, level, trial.domains(level))
+        return in_best_domain(gang, trial, "", {"": trial.nodes}, score)
+    return in_best_domain(gang, trial, level, trial.domains(level), score)
 
 
-def in_best_domain(gang: Gang, trial: Trial, level: str, domains: Mapping[str, NodeSet]) -> Decision:
-    """Chooses the domain that takes the most pods, and of those the one with the least room to spare.
+def in_best_domain(
+    gang: Gang, trial: Trial, level: str, domains: Mapping[str, NodeSet], score: Score | None = None
+) -> Decision:
+    """Chooses the domain that takes the most pods, then that with the best score, then that with least to spare.
 
     Members that run already fix the choice. Counts rule most domains out, so that few are really tried.
     """
@@ -33,15 +38,15 @@ def in_best_domain(gang: Gang, trial: Trial, level: str, domains: Mapping[str, N
         return Decision(Verdict.DOES_NOT_FIT, f"the {gang} must be inside one {level}, but {cause}", "gang-topology")
     if len(domains) == 1:
         name, nodes = next(iter(domains.items()))
-        return _told(gang, _in_domain(gang, trial, Domain(level, name, nodes, 0)))
-    considered = {each.name: each for each in _by_promise(gang, trial, level, domains)}
+        return _told(gang, _in_domain(gang, trial, Domain(level, name, nodes, 0), score))
+    considered = {each.name: each for each in _by_promise(gang, trial, level, domains, score)}
     best: Decision | None = None
     for domain in list(considered.values()):
         is_too_small = domain.fitting + len(gang.bound) < gang.min_count
         if best and domain.fitting <= best.domains[0].fitting and (best.fits or is_too_small):
             break
         undo = trial.savepoint()
-        decision = _in_domain(gang, trial, domain)
+        decision = _in_domain(gang, trial, domain, score)
         considered[domain.name] = decision.domains[0]
         if decision.fits and decision.domains[0].fitting >= domain.fitting and not (best and best.fits):
             return replace(decision, domains=_ordered(decision.domains[0], considered))
@@ -52,7 +57,7 @@ def in_best_domain(gang: Gang, trial: Trial, level: str, domains: Mapping[str, N
             break  # it is refused whatever the nodes
     assert best
     if best.fits:
-        best = _in_domain(gang, trial, best.domains[0])
+        best = _in_domain(gang, trial, best.domains[0], score)
     return _told(gang, replace(best, domains=_ordered(best.domains[0], considered)))
 
 
@@ -60,7 +65,9 @@ def _ordered(first: Domain, considered: Mapping[str, Domain]) -> tuple[Domain, .
     return first, *sorted((x for x in considered.values() if x.name != first.name), key=lambda x: -x.fitting)
 
 
-def _by_promise(gang: Gang, trial: Trial, level: str, domains: Mapping[str, NodeSet]) -> Iterator[Domain]:
+def _by_promise(
+    gang: Gang, trial: Trial, level: str, domains: Mapping[str, NodeSet], score: Score | None
+) -> Iterator[Domain]:
     """The domains with the most pods that each could take, the most promising first."""
     domain_of = {node.name: name for name, nodes in domains.items() for node in trial.snapshot.nodes_in(nodes)}
     fitting, room = Counter[str](), Counter[str]()
@@ -71,18 +78,19 @@ def _by_promise(gang: Gang, trial: Trial, level: str, domains: Mapping[str, Node
             totals[domain_of[node]] += count
         room += totals
         fitting.update({name: min(total, len(pod_set.pods)) for name, total in totals.items()})
-    for name in sorted(domains, key=lambda name: (-fitting[name], room[name])):
+    scores = {name: score(gang, domains[name]) for name in +fitting} if score else {}
+    for name in sorted(domains, key=lambda name: (-fitting[name], -scores.get(name, 0), room[name])):
         yield Domain(level, name, domains[name], fitting[name], is_exact=False)
 
 
-def _in_domain(gang: Gang, trial: Trial, domain: Domain) -> Decision:
+def _in_domain(gang: Gang, trial: Trial, domain: Domain, score: Score | None) -> Decision:
     """It leaves the pods placed, however few. A refusal has a message only if that is a subgroup's."""
     before, whole, message = len(trial.placed), 0, ""
     with trial.confined(domain.nodes):
         blocker: Blocker | None = trial.place_sets(gang.pod_sets).blocker
         for subgroup in gang.subgroups:
             undo = trial.savepoint()
-            decision = place_gang(subgroup, trial)
+            decision = place_gang(subgroup, trial, score)
             whole, blocker = whole + decision.fits, blocker or decision.blocker
             if not decision.fits:
                 message = message or decision.message

@@ -16,8 +16,10 @@ from kubedevice.scheduling.gang import Blocker, Decision, Gang, PodSet
 from kubedevice.scheduling.node_counts import UNLIMITED, NodeCounts
 from kubedevice.scheduling.outcome import Outcome, Verdict
 from kubedevice.scheduling.profile import Profile
+from kubedevice.scheduling.retries import waits_for_pods
 from kubedevice.scheduling.snapshot import NodeSet, Snapshot
 from kubedevice.scheduling.topology import Topology
+from kubedevice.simulation.admission.priority import with_priority
 from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.scenario import Scenario, of_kind
@@ -62,6 +64,12 @@ class GangScheduler(ABC):
         What it has placed is undone for it if the gang does not fit.
         """
 
+    def priority(self, gang: Gang) -> int | None:
+        """The gang may preempt pods of less than this. None if it never preempts."""
+        pods = (each.pods[0] for part in gang.tree() for each in part.pod_sets if each.pods)
+        specs = [with_priority(pod.spec, self.listers) for pod in pods] if self.preempts else []
+        return max((each.priority or 0 for each in specs if each.preemption_policy != "Never"), default=None)
+
     def admitted(self, gang: Gang, decision: Decision, trial: "Trial") -> None:
         """Notes a gang that has not been refused, or that `holds`. Give `trial.snapshot.on_undo` the way back."""
         return
@@ -96,13 +104,16 @@ class Trial:
         self.admissions: list[tuple[Gang, Decision]] = []
         self.doubt: Outcome | None = None
         """The first pod that may have been refused wrongly, even if that has been undone."""
+        self.retries = False
+        """Whether `place_sets` gives a pod another try once others are placed, which its affinity may wait for."""
         self._shared = self.snapshot.shared(_Shared)
 
     def run(self, gang: Gang) -> Decision:
         """Has the gang's own scheduler place it."""
-        scheduler, undo = self._schedulers[gang.scheduler], self.savepoint()
+        scheduler, undo, retries = self._schedulers[gang.scheduler], self.savepoint(), self.retries
         with self.planner.framework.for_gang(scheduler.profile, scheduler.reads_pod_groups):
             decision = scheduler.place(gang, self)
+        self.retries = retries
         if decision.holds or decision.verdict in (Verdict.FITS, Verdict.UNDECIDED):
             scheduler.admitted(gang, decision, self)
             self.admissions.append((gang, decision))
@@ -154,6 +165,7 @@ class Trial:
         if outcome.node:
             self.planner.commit(pod, outcome)
             self.placed[key] = pod, outcome
+            self.refused.pop(key, None)
             self.snapshot.on_undo(lambda: self.placed.pop(key))
         else:
             self.refused[key] = outcome
@@ -163,17 +175,25 @@ class Trial:
         return outcome
 
     def place_sets(self, pod_sets: Iterable[PodSet], nodes: NodeSet = -1) -> Placed:
-        """Places each pod in turn. Once one gets no node, the rest of its set are tried only if they have volumes."""
-        number, blocker = 0, None
-        for pod_set in pod_sets:
-            for pod in pod_set.pods:
-                if (outcome := self.place(pod, nodes)).node:
-                    number += 1
-                    continue
-                blocker = blocker or Blocker(pod, outcome)
-                if not any(each.persistent_volume_claim for each in pod.spec.volumes):
-                    break
-        return Placed(number, blocker)
+        """Places each pod in turn. After a refusal, the rest of its set are tried only if they may fare better."""
+        before, left = len(self.placed), [each.pods for each in pod_sets]
+        while True:
+            start = len(self.placed)
+            left = [rest for pods in left if (rest := self._place_like(pods, nodes))]
+            may_change = (waits_for_pods(self.refused[pods[0].key]) for pods in left)
+            if not (self.retries and len(self.placed) > start and any(may_change)):
+                blocker = Blocker(left[0][0], self.refused[left[0][0].key]) if left else None
+                return Placed(len(self.placed) - before, blocker)
+
+    def _place_like(self, pods: tuple[Pod, ...], nodes: NodeSet) -> tuple[Pod, ...]:
+        """Returns those that have no node."""
+        refused = []
+        for index, pod in enumerate(pods):
+            if not (outcome := self.place(pod, nodes)).node:
+                refused.append(pod)
+                if not (waits_for_pods(outcome) or any(each.claim_name(pod.name) for each in pod.spec.volumes)):
+                    return *refused, *pods[index + 1 :]
+        return tuple(refused)
 
 
 def pod_sets_of(pods: Iterable[Pod]) -> tuple[PodSet, ...]:

@@ -9,7 +9,6 @@ from kubedevice.model.meta import NamespacedName
 from kubedevice.scheduling.gang import GANG, Decision, Gang
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.preemption import Priorities
-from kubedevice.simulation.admission.priority import with_priority
 from kubedevice.simulation.gangs.trial import GangScheduler, Trial
 from kubedevice.simulation.gangs.whole import WholeWorkloads
 from kubedevice.simulation.planner import Planner
@@ -92,12 +91,8 @@ class Gangs:
 
     def _may_preempt(self, gang: Gang) -> bool:
         planner, snapshot = self.planner, self.planner.snapshot
-        pods = (each.pods[0] for part in gang.tree() for each in part.pod_sets if each.pods)
-        specs = [with_priority(pod.spec, snapshot.listers) for pod in pods]
-        priority = max((each.priority or 0 for each in specs if each.preemption_policy != "Never"), default=None)
-        if priority is None or not self.schedulers[gang.scheduler].preempts:
-            return False
-        if not snapshot.shared(Priorities).has_below(priority):
+        priority = self.schedulers[gang.scheduler].priority(gang)
+        if priority is None or not snapshot.shared(Priorities).has_below(priority):
             return False
         own = {pod.key for pod in gang.bound}
         with snapshot.transaction():

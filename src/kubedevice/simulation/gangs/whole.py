@@ -7,7 +7,8 @@ from dataclasses import replace
 from kubedevice.model.core import Pod
 from kubedevice.scheduling.gang import Decision, Domain, Gang, TopologyConstraint
 from kubedevice.scheduling.outcome import Verdict
-from kubedevice.simulation.gangs.domains import place_gang
+from kubedevice.scheduling.snapshot import NodeSet
+from kubedevice.simulation.gangs.domains import in_best_domain, place_gang
 from kubedevice.simulation.gangs.trial import GangScheduler, Trial, pod_sets_of
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.workloads import WorkloadId, belongs_to_its_node
@@ -49,11 +50,13 @@ class WholeWorkloads(GangScheduler):
                 yield replace(gang, min_count=len(gang.pods) + len(gang.bound))
 
     def place(self, gang: Gang, trial: Trial) -> Decision:
-        if not gang.subgroups:
-            return place_gang(gang, trial)
         level, nearest, tried = gang.topology.required, None, list[Domain]()
+        domains = (trial.domains(level) or _by_attribute(trial, level)) if level else {"": trial.nodes}
+        trial.retries = True
+        if not gang.subgroups:
+            return in_best_domain(gang, trial, level, domains)
         held = trial.snapshot.named(pod.spec.node_name for pod in gang.bound)
-        for name, nodes in (trial.domains(level) if level else {"": trial.nodes}).items():
+        for name, nodes in domains.items():
             if nodes & held == held:
                 undo = trial.savepoint()
                 with trial.confined(nodes):
@@ -66,10 +69,10 @@ class WholeWorkloads(GangScheduler):
                 if not nearest or fitting > nearest[0]:
                     nearest = fitting, name, decision
         if not nearest:
-            return place_gang(gang, trial)  # which says that there is no domain
+            return in_best_domain(gang, trial, level, {})  # which says that there is no domain
         where = f"in {level} {nearest[1]}, the best of {len(tried)}: " if level else ""
-        domains = tuple(sorted(tried, key=lambda each: -each.fitting))
-        return replace(nearest[2], message=where + nearest[2].message, domains=domains, holds=False)
+        tried.sort(key=lambda each: -each.fitting)
+        return replace(nearest[2], message=where + nearest[2].message, domains=tuple(tried), holds=False)
 
     def _with_parts(self, gang: Gang, trial: Trial) -> Decision:
         """Its other pods, and those that a queue only releases, must all fit too."""
@@ -91,3 +94,21 @@ class WholeWorkloads(GangScheduler):
             return replace(doubt, released=())
         pods = [pod for key, pod in rest.items() if key not in trial.placed]
         return place_gang(Gang(gang.kind, gang.namespace, gang.name, pod_sets_of(pods), len(pods), self.name), trial)
+
+
+def _by_attribute(trial: Trial, name: str) -> dict[str, NodeSet]:
+    """The nodes by a device attribute, such as `torId`, if all of a node's own devices that have it agree."""
+    values: dict[str, set[str]] = defaultdict(set)
+    for indexed in trial.snapshot.inventory.slices:
+        spec = indexed.spec
+        prefix = f"{spec.driver}/"
+        spellings = (name, name.removeprefix(prefix) if "/" in name else prefix + name)
+        for device in spec.devices:
+            for found in filter(None, map(device.attributes.get, spellings)):
+                if (value := found.string if found.int_value is None else str(found.int_value)) is not None:
+                    values[spec.node_name or device.node_name].add(value)
+    domains: dict[str, NodeSet] = defaultdict(int)
+    for node, own in values.items():
+        if len(own) == 1 and (bit := trial.snapshot.named([node]) & trial.nodes):
+            domains[min(own)] |= bit
+    return dict(sorted(domains.items()))

@@ -1,0 +1,38 @@
+"""Finds the gangs that wait for pods which their controller creates only once the gang runs."""
+
+from kubedevice.model.meta import NamespacedName
+from kubedevice.model.phrases import counted
+from kubedevice.scheduling.gang import Decision, Gang
+from kubedevice.scheduling.outcome import Verdict
+from kubedevice.simulation.scenario import Scenario
+
+
+def never_complete(gang: Gang, scenario: Scenario) -> Decision | None:
+    """The refusal of a gang that cannot have enough pods until some of them run, if it is one."""
+    waiting = {pod.key for pod in gang.pods}
+    later = _created_later(waiting, scenario)
+    for part in gang.tree() if later else ():
+        present = sum(pod.key not in later for pod in part.pods) + len(part.bound)
+        whole = sum(any(pod.key not in later for pod in each.pods) or bool(each.bound) for each in part.subgroups)
+        if present < part.min_count <= len(part.pods) + len(part.bound) or whole < part.min_subgroups:
+            message = (
+                f"the {part} waits for {counted(len(later), 'pod')} that will be created only once others of its pods "
+                f"have run, such as {min(later)[1]}"
+            )
+            return Decision(Verdict.DOES_NOT_FIT, message, "gang-incomplete")
+    return None
+
+
+def _created_later(waiting: set[NamespacedName], scenario: Scenario) -> set[NamespacedName]:
+    later: set[NamespacedName] = set()
+    for job in (scenario.jobs[key] for key in {scenario.job_of[pod] for pod in waiting if pod in scenario.job_of}):
+        held = {each.pod_set.name for each in job.members if not waiting.isdisjoint(each.pods)}
+        for pod_set, pods, _ in job.members:
+            new = {key for key in pods if key in waiting and key not in scenario.stored}
+            if not held.isdisjoint((*pod_set.after_ready, *pod_set.after_complete)):
+                later |= new
+            elif new:
+                replicas = map(pod_set.replica, range(pod_set.count))
+                namespace = job.workload.namespace
+                later |= new & {(namespace, each.name) for each in replicas if (namespace, each.after) in waiting}
+    return later
