@@ -62,6 +62,8 @@ class WorkloadPlan(Struct, frozen=True):
     """The causes that lie with the workload rather than with one of its pods. None unless they were asked for."""
     deletes: tuple[str, ...] = ()
     """The names of the pods that its controller deletes, to replace them or to scale down."""
+    idle_devices: dict[str, int] = {}
+    """What a job that is only partly placed holds meanwhile: how many, by DRA driver or device plugin resource."""
 
     @property
     def fits(self) -> bool:
@@ -145,6 +147,8 @@ def _workload_document(workload: WorkloadPlan) -> Json:
         document["reasons"] = [_reason_document(each) for each in workload.reasons]
     if not workload.deletes:
         del document["deletes"]
+    if idle := document.pop("idle_devices"):
+        document["idleDevices"] = idle
     return document
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 from kubedevice.analysis.answers import PodPlan, WorkloadPlan
+from kubedevice.analysis.idle_devices import idle_devices
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
 from kubedevice.analysis.rollout_verdicts import Ending, RolloutVerdicts
@@ -160,7 +161,13 @@ class WorkloadVerdicts:
             message,
             tuple(reasons) if self._explain else None,
             tuple(controller.deleted) if controller else (),
+            self._idle(key, pods) if placed and verdict is Verdict.DOES_NOT_FIT else {},
         )
+
+    def _idle(self, key: WorkloadId, pods: Sequence[Pod]) -> dict[str, int]:
+        """The replicas of a service each work by themselves, and those of a job wait for each other."""
+        is_job = key[0] in ("Job", "CronJob") or (key in self._scenario.jobs and key[0] != "InferenceService")
+        return idle_devices(pods, self._answers, self._queue.planner.snapshot) if is_job else {}
 
     def _fits(self, pod: Pod) -> bool:
         answer = self._answers.get(pod.key)

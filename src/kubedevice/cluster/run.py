@@ -36,6 +36,7 @@ from kubedevice.scheduling.outcome import Outcome, Verdict
 from kubedevice.simulation.planner import Pending, Planner
 from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.scenario import DEFAULT_NODE, Scenario
+from kubedevice.simulation.workloads import pinned
 from kubedevice.system.clock import timestamp
 
 _WORKLOADS = {(each.api_version(), each.name) for each in WORKLOAD_KINDS} & BY_TYPE.keys()
@@ -80,6 +81,8 @@ async def run_pods(
             await _decision_on(pod, cluster.context)
         planner = Planner(scenario, options.budget)
         run = _Run(cluster, planner, expected, api == "both" and bool(drivers))
+        if drivers:
+            run.leave_gangs_undecided()
         try:
             results = await run.take_all()
             await run.unprepare_all()
@@ -113,6 +116,14 @@ def _as_stored(pod: Pod) -> Json:
     """A pod that is terminating keeps its devices to the end of the run, and no finalizer holds up a victim."""
     raw = with_metadata(encode(pod), deletionTimestamp=None, deletionGracePeriodSeconds=None, finalizers=None)
     return with_metadata(defaults.pod(raw), creationTimestamp=pod.metadata.creation_timestamp or timestamp())
+
+
+def _as_decided(pending: Pending, decided: Outcome) -> Pending:
+    """A gang's pod, kept to the node that its scheduler has chosen, where ours then gives it the same devices."""
+    spec = pinned(pending.pod.spec, decided.node)
+    spec = structs.replace(spec, scheduler_name="", scheduling_group=None)
+    doubt = decided.message if decided.verdict is Verdict.UNDECIDED else ""
+    return pending._replace(pod=structs.replace(pending.pod, spec=spec), doubt=doubt)
 
 
 def _default_api(scenario: Scenario, drivers: Sequence[Runner]) -> Api:
@@ -194,6 +205,12 @@ class _Run:
 
         snapshot.watch_objects(tell_scheduler)
 
+    def leave_gangs_undecided(self) -> None:
+        """The planner places gangs, and it does not see the devices that drivers publish."""
+        for key, gang in self.queue.gangs.gang_of.items() if self.queue.gangs else ():
+            self._planner.doubts[key] = f"`run` does not evaluate the {gang} with a driver's devices; ask `plan`"
+        self.queue.gangs = None
+
     async def take_all(self) -> dict[NamespacedName, PodRun]:
         """Takes the pods in the order in which `plan` does."""
         results: dict[NamespacedName, PodRun] = {}
@@ -227,7 +244,11 @@ class _Run:
         await cluster.supervisor.revive()
         if self._has_two_apis and self.pods:
             await self._let_withdrawals_arrive()
-        if isinstance(admitted := planner.admit(written), Pending):
+        decided = planner.decided.pop(written.key, None)
+        if decided and not decided.node:
+            outcome, bound = decided, None
+        elif isinstance(admitted := planner.admit(written), Pending):
+            admitted = _as_decided(admitted, decided) if decided else admitted
             self.pods[written.key] = written
             await self._deallocate(admitted)
             outcome, bound = await self._submit(admitted)

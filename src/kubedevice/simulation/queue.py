@@ -11,8 +11,7 @@ from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
-from kubedevice.scheduling.plugins.inter_pod_affinity import AFFINITY_STATUSES
-from kubedevice.scheduling.plugins.pod_topology_spread import SKEWED
+from kubedevice.scheduling.retries import waits_for_pods
 from kubedevice.scheduling.topology import PodQuery, QueryIndex
 from kubedevice.simulation.gang_schedulers import called_for
 from kubedevice.simulation.planner import Planner
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from kubedevice.scheduling.gang import Gang
     from kubedevice.simulation.gangs.turns import Gangs
 
-_RETRIED = frozenset({*AFFINITY_STATUSES, SKEWED})
 _EAGER_TRIES = 16
 """How often in a row waiting pods are tried in vain after deletions, before the gaps between their tries double."""
 
@@ -34,11 +32,6 @@ class Unschedulable(NamedTuple):
     outcome: Outcome
     placements: int
     """How many pods had been placed or deleted by then."""
-
-
-def _waits_for_pods(outcome: Outcome) -> bool:
-    """Whether it is a refusal that the placing of other pods may overturn."""
-    return not outcome.node and not _RETRIED.isdisjoint(outcome.misses)
 
 
 def _awaited(pod: Pod) -> list[PodQuery]:
@@ -176,7 +169,7 @@ class SchedulingQueue:
         """Whether it is a refusal that other pods may overturn, by coming or by going."""
         if outcome.node or outcome.is_final:
             return False
-        return _waits_for_pods(outcome) or bool(self.rollouts.controllers)
+        return waits_for_pods(outcome) or bool(self.rollouts.controllers)
 
     def has_new_chance(self, pod: Pod) -> bool:
         """Whether pods that the cluster's scheduler knows nothing of may have made room for a pod that it refused."""
@@ -273,7 +266,7 @@ class _Guesses:
         if not self._pods or pod.spec.node_name:
             return ""
         is_refused = outcome.verdict is Verdict.DOES_NOT_FIT and bool(outcome.misses)
-        is_exposed = outcome.verdict is Verdict.FITS or (is_refused and _waits_for_pods(outcome))
+        is_exposed = outcome.verdict is Verdict.FITS or (is_refused and waits_for_pods(outcome))
         if is_exposed and (counted := next(filter(None, map(self._selected, _awaited(pod))), None)):
             return f"its affinity or spread counts the pod {counted.full_name}, which is undecided"
         if is_refused and (node := self._caught_up().decide(pod).node):

@@ -1,28 +1,9 @@
 import pytest
 
 from kubedevice import InputError
-from tests.support.gangs import fleet, job, nodes_of, planned
+from tests.support.gangs import RACK, SHARED, composite, fleet, group, job, members, nodes_of, planned
 from tests.support.manifests import DRIVER, holding, node, pod, running
 from tests.support.policies import priority_class
-
-SHARED = [{"name": "g1", "resourceClaimTemplateName": "g1"}]
-RACK = {"topology": [{"key": "rack"}]}
-
-
-def group(least, name="g", version="v1beta1", kind="PodGroup", meta=None, status=None, **spec):
-    count = "minCount" if kind == "PodGroup" else "minGroupCount"
-    spec["schedulingPolicy"] = {"basic": {}} if least is None else {"gang": {count: least}}
-    header = {"apiVersion": f"scheduling.k8s.io/{version}", "kind": kind, "metadata": {"name": name} | (meta or {})}
-    return header | {"spec": spec, "status": status or {}}
-
-
-def composite(least, name="top", **spec):
-    return group(least, name, "v1alpha3", "CompositePodGroup", **spec)
-
-
-def members(count, of="g", gpus=1, **spec):
-    named = {"podGroupName": of}
-    return [pod(f"{of}{i}", templates=[f"g{gpus}"], schedulingGroup=named, **spec) for i in range(count)]
 
 
 def verdicts(plan):

@@ -1,7 +1,7 @@
 import pytest
 
 from kubedevice import InputError
-from tests.support.gangs import fleet, job, nodes_of, planned
+from tests.support.gangs import fleet, group, job, nodes_of, planned
 from tests.support.manifests import device_class, gpus, node, pod, resource_slice, running, template, wish
 from tests.support.policies import priority_class, quota
 
@@ -81,3 +81,17 @@ def test_a_label_that_no_node_has():
 def test_within_takes_a_key(label):
     with pytest.raises(InputError, match="--within takes the key"):
         planned(*fleet(a=[2]), job(1), within=label)
+
+
+def test_a_device_attribute_can_be_the_level():
+    tors = {"n1": 1, "n2": 2, "n3": 2}
+    slices = [resource_slice(gpus(1, torId=tor), name) for name, tor in tors.items()]
+    objects = device_class(), template("g1", wish()), *map(node, tors), *slices
+    assert nodes_of(planned(*objects, job(2), within="torId")) == {"n2": 1, "n3": 1}
+    assert nodes_of(planned(*objects, job(3), within="gpu.example.com/torId")) == {}
+
+
+@pytest.mark.parametrize(("racks", "nodes"), [({"a": [2], "b": [3]}, {"b0": 3}), ({"a": [2], "b": [2]}, {})])
+def test_within_wants_all_of_a_gang_that_needs_fewer(racks, nodes):
+    plan = planned(*fleet(**racks), group(2), job(3, schedulingGroup={"podGroupName": "g"}), within="rack")
+    assert nodes_of(plan) == nodes

@@ -136,6 +136,9 @@ def _workload_lines(workload: WorkloadPlan, pods: Sequence[PodPlan]) -> Iterator
     yield workload_headline(workload, pods)
     if not any(pod.message and workload.message.endswith(pod.message) for pod in pods):
         yield from _message_lines(workload.message)
+    if workload.idle_devices:
+        held = some([f"{counted(count, 'device')} of {name}" for name, count in workload.idle_devices.items()])
+        yield from _message_lines(f"while the rest wait, its other pods hold {held}")
 
 
 def _group_lines(pods: Sequence[PodPlan]) -> Iterator[str]:
