@@ -107,6 +107,12 @@ CUSTOM_KINDS = (
     CustomKind("kserve_webhook", "ClusterStorageContainer", *_KSERVE, "clusterstoragecontainers", False),
     CustomKind("compute_domain", "ComputeDomain", "resource.nvidia.com", ("v1beta1",), "computedomains"),
     # Groups of pods
+    CustomKind(
+        "pod_groups", "Workload", "scheduling.k8s.io", ("v1alpha1", "v1alpha2", "v1alpha3", "v1beta1"), "workloads"
+    ),
+    CustomKind("pod_groups", "PodGroup", "scheduling.k8s.io", ("v1beta1", "v1alpha3", "v1alpha2"), "podgroups"),
+    CustomKind("pod_groups", "CompositePodGroup", "scheduling.k8s.io", ("v1alpha3",), "compositepodgroups"),
+    CustomKind("coscheduling", "PodGroup", "scheduling.x-k8s.io", ("v1alpha1",), "podgroups"),
     # Queues and topologies
     CustomKind("kueue", "LocalQueue", *_KUEUE, "localqueues"),
     CustomKind("kueue", "ClusterQueue", *_KUEUE, "clusterqueues", False),

@@ -33,6 +33,8 @@ from kubedevice.system.caches import by_identity
 
 T = TypeVar("T")
 
+POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
+"""It names a pod's group for the Coscheduling plugin."""
 _MOST_CACHED = 1024
 _HURRIED_STEPS = 2000
 _HURRIED_NODES = 64
@@ -125,9 +127,8 @@ class Framework:
             return f"the pod is for the scheduler {name}, which we do not model; {hint}"
         if unknown := self.profile(pod).not_evaluated:
             return f"we do not model what the scheduler's configuration has: {'; '.join(unknown)}"
-        if (pod.spec.scheduling_group or pod.spec.workload_ref) and not (
-            self._knows_group or self.is_in_plain_group(pod)
-        ):
+        is_grouped = (pod.spec.scheduling_group or pod.spec.workload_ref) and not self.is_in_plain_group(pod)
+        if (is_grouped or POD_GROUP_LABEL in pod.metadata.labels) and not self._knows_group:
             return "the pod belongs to a pod group, which is not evaluated for this question"
         return ""
 

@@ -66,6 +66,11 @@ class Gang:
         """All that run, with those of its subgroups."""
         return tuple(pod for gang in self.tree() for pod in gang.running)
 
+    @cached_property
+    def least(self) -> int:
+        """The fewest pods with which it could start, by its own count and by those of its subgroups."""
+        return max(self.min_count, sum(sorted(each.least for each in self.subgroups)[: self.min_subgroups]))
+
     def tree(self) -> Iterator["Gang"]:
         yield self
         for each in self.subgroups:

@@ -1,6 +1,7 @@
 """The schedulers of gangs, and the signs by which an input calls for each. No other is imported."""
 
 from kubedevice.model.meta import Object
+from kubedevice.scheduling.framework import POD_GROUP_LABEL
 from kubedevice.simulation.scenario import Scenario
 
 _REGISTERED: tuple[tuple[str, set[str]], ...] = (
@@ -9,7 +10,7 @@ _REGISTERED: tuple[tuple[str, set[str]], ...] = (
     (
         "coscheduling:Coscheduling",
         {
-            "scheduling.x-k8s.io/pod-group",
+            POD_GROUP_LABEL,
             "schedulerName=scheduler-plugins-scheduler",
             "ray.io/scheduler-name",
             "kind=TrainJob",

@@ -46,6 +46,7 @@ class JobOrder:
             message = f"its controller creates it only after the pod {waiting[1]}, which gets no node"
             return Outcome(Verdict.DOES_NOT_FIT, message, code=DEPENDS_ON)
         self._met.add(id(before))
+        self._snapshot.on_undo(lambda: self._met.discard(id(before)))
         return None
 
     def doubt(self, pod: Pod, delete: Callable[[Pod], None], fits: Callable[[], bool]) -> str:

@@ -144,6 +144,8 @@ class SchedulingQueue:
             self.unschedulable.pop(pod.key, None)
             self.victims.pop(pod.key, None)
         self._placements += len(deleted)
+        for pod in created if self.within is not None and self.planner.scenario.applied else ():
+            self.planner.doubts[pod.key] = "a rollout creates it, and --gang and --within do not evaluate rollouts"
         gone = {pod.key for pod in deleted}
         self._turns = deque([*(pod for pod in self._turns if pod.key not in gone), *created])
         if deleted:

@@ -178,3 +178,8 @@ def test_a_gang_that_waits_for_pods_which_wait_for_it():
     plan = planned(*fleet(a=[2]), group(2), header | {"spec": {"replicatedJobs": jobs}})
     assert verdicts(plan) == "nn"
     assert "created only once others" in plan.workloads[0].message
+
+
+def test_a_spare_pod_that_might_preempt_is_undecided():
+    objects = *fleet(a=[2]), priority_class("high", 9), running("low", "a0", limits={"cpu": "7"}), group(1)
+    assert verdicts(planned(*objects, *members(2, limits={"cpu": "1"}, priorityClassName="high"))) == "yy?"

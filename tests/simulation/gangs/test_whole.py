@@ -4,6 +4,7 @@ from kubedevice import InputError
 from tests.support.gangs import fleet, group, job, nodes_of, planned
 from tests.support.manifests import device_class, gpus, node, pod, resource_slice, running, template, wish
 from tests.support.policies import priority_class, quota
+from tests.support.rollouts import app, edit, gpu_nodes, stored
 
 
 def test_a_gang_that_does_not_fit_holds_nothing():
@@ -95,3 +96,14 @@ def test_a_device_attribute_can_be_the_level():
 def test_within_wants_all_of_a_gang_that_needs_fewer(racks, nodes):
     plan = planned(*fleet(**racks), group(2), job(3, schedulingGroup={"podGroupName": "g"}), within="rack")
     assert nodes_of(plan) == nodes
+
+
+def test_nodes_that_the_input_lacks_may_share_a_domain():
+    objects = [each for each in fleet(a=[1, 1]) if each["kind"] != "Node"]
+    assert [planned(*objects, job(n), within="rack").workloads[0].verdict for n in (1, 2)] == ["fits", "undecided"]
+
+
+def test_a_rollout_is_not_kept_within_a_domain():
+    objects = *gpu_nodes(2), *stored(app(1), "n0"), edit(1)
+    assert planned(*objects).fits
+    assert planned(*objects, gang=True).workloads[0].verdict == "undecided"

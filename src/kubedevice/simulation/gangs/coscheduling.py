@@ -9,6 +9,7 @@ from kubedevice.model.custom.kubeflow import KubeflowJob
 from kubedevice.model.custom.trainer import TrainJob
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.quantity import Quantity
+from kubedevice.scheduling.framework import POD_GROUP_LABEL
 from kubedevice.scheduling.gang import Decision, Gang
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.scheduling.plugins.node_resources_fit import amount_of
@@ -18,7 +19,6 @@ from kubedevice.simulation.gangs.startup import never_complete
 from kubedevice.simulation.gangs.trial import GangScheduler, Trial, pod_sets_of
 from kubedevice.simulation.jobs import ExpandedJob
 
-LABEL = "scheduling.x-k8s.io/pod-group"
 SECOND_SCHEDULER = "scheduler-plugins-scheduler"
 """The name under which the project's chart installs a kube-scheduler with the plugin."""
 _PROFILE = Profile()
@@ -28,13 +28,14 @@ class Coscheduling(GangScheduler):
     """Places the pods one by one, and lets none be bound until there are enough."""
 
     name = "coscheduling"
+    reads_pod_groups = True
 
     def gangs(self, waiting: Sequence[Pod]) -> Iterable[Gang]:
         asked = {key: spec for key, job in self.scenario.jobs.items() if (spec := self._asked_by(job))}
         members: dict[NamespacedName, list[Pod]] = defaultdict(list)
         made: dict[NamespacedName, PodGroupSpec] = {}
         for pod in (*waiting, *(each for each in self.scenario.pods if each.spec.node_name)):
-            name, job = pod.metadata.labels.get(LABEL), self.scenario.job_of.get(pod.key)
+            name, job = pod.metadata.labels.get(POD_GROUP_LABEL), self.scenario.job_of.get(pod.key)
             if job in asked and job and self._is_in_gang(pod, self.scenario.jobs[job]):
                 made[pod.namespace, (name := name or job[2])] = asked[job]
             if name:
@@ -46,9 +47,11 @@ class Coscheduling(GangScheduler):
             spec = group.spec if group else made.get(key)
             absent = None if spec else self.listers.absent(PodGroup, key[1], "missing-group", message, key[0])
             running = tuple(pod for pod in pods if pod.spec.node_name)
-            if spec or absent:
-                least, details = (spec.min_member, spec) if spec else (len(pods), absent and Decision.of(absent))
-                yield Gang("PodGroup", *key, pod_sets_of(pending), least, self.name, running=running, details=details)
+            spec = spec or PodGroupSpec(len(pods))
+            details = Decision.of(absent) if absent else spec
+            yield Gang(
+                "PodGroup", *key, pod_sets_of(pending), spec.min_member, self.name, running=running, details=details
+            )
 
     def _asked_by(self, job: ExpandedJob) -> PodGroupSpec | None:
         """The PodGroup that the job's operator makes, if its pods are for this plugin."""
@@ -80,7 +83,7 @@ class Coscheduling(GangScheduler):
         is_second = all(pod.spec.scheduler_name == SECOND_SCHEDULER for pod in gang.pods)
         is_known = not trial.planner.framework.not_evaluated(gang.pods[0])
         trial.retries = True
-        with trial.planner.framework.for_gang(_PROFILE if is_second and not is_known else None, False):
+        with trial.planner.framework.for_gang(_PROFILE if is_second and not is_known else None, True):
             return place_gang(gang, trial)
 
 

@@ -1,15 +1,18 @@
 """Places a gang greedily, inside the best domain of its level that takes enough of it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
+from kubedevice.model.core import Pod
 from kubedevice.model.phrases import counted
 from kubedevice.scheduling.gang import Blocker, Decision, Domain, Gang
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.scheduling.snapshot import NodeSet
 from kubedevice.simulation.gangs.trial import Trial
 
+_MOST_NEAR_MISSES = 3
+"""Domains that are too small by count are tried only to find the nearest miss."""
 Score = Callable[[Gang, NodeSet], int]
 """How good a domain is, among those that take as many pods."""
 
@@ -41,9 +44,11 @@ def in_best_domain(
         return _told(gang, _in_domain(gang, trial, Domain(level, name, nodes, 0), score))
     considered = {each.name: each for each in _by_promise(gang, trial, level, domains, score)}
     best: Decision | None = None
-    for domain in list(considered.values()):
-        is_too_small = domain.fitting + len(gang.bound) < gang.min_count
+    for tried, domain in enumerate(list(considered.values())):
+        is_too_small = domain.fitting + len(gang.bound) < gang.least
         if best and domain.fitting <= best.domains[0].fitting and (best.fits or is_too_small):
+            break
+        if is_too_small and tried >= _MOST_NEAR_MISSES:
             break
         undo = trial.savepoint()
         decision = _in_domain(gang, trial, domain, score)
@@ -72,12 +77,15 @@ def _by_promise(
     domain_of = {node.name: name for name, nodes in domains.items() for node in trial.snapshot.nodes_in(nodes)}
     fitting, room = Counter[str](), Counter[str]()
     everywhere = trial.snapshot.named(domain_of)
+    alike: dict[object, list[Pod]] = defaultdict(list)
     for pod_set in (each for part in gang.tree() for each in part.pod_sets if each.pods):
-        totals, pod = Counter[str](), pod_set.pods[0]
-        for node, count in trial.counts(pod, everywhere).items():
+        alike[trial.counter(pod_set.pods[0])] += pod_set.pods
+    for pods in alike.values():
+        totals = Counter[str]()
+        for node, count in trial.counts(pods[0], everywhere).items():
             totals[domain_of[node]] += count
         room += totals
-        fitting.update({name: min(total, len(pod_set.pods)) for name, total in totals.items()})
+        fitting.update({name: min(total, len(pods)) for name, total in totals.items()})
     scores = {name: score(gang, domains[name]) for name in +fitting} if score else {}
     for name in sorted(domains, key=lambda name: (-fitting[name], -scores.get(name, 0), room[name])):
         yield Domain(level, name, domains[name], fitting[name], is_exact=False)

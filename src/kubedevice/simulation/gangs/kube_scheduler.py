@@ -12,7 +12,7 @@ from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
 from kubedevice.model.releases import GANG_SCHEDULING
 from kubedevice.scheduling.gang import Decision, Gang, PodSet, TopologyConstraint
-from kubedevice.scheduling.outcome import Verdict
+from kubedevice.scheduling.outcome import Outcome, Verdict
 from kubedevice.scheduling.profile import DEFAULT_SCHEDULER
 from kubedevice.scheduling.snapshot import NodeSet
 from kubedevice.simulation.admission.priority import with_priority
@@ -97,6 +97,8 @@ class KubeScheduler(GangScheduler):
         # The barrier of 1.35 lets a pod that came too early try again.
         trial.retries = self.scenario.configuration.release.has_workload_ref
         decision = place_gang(gang, trial, partial(_fullness, trial))
+        if failed := next((x for x in gang.pods if _is_error(trial.refused.get(x.key))), None):
+            return Decision(Verdict.ERROR, f"{failed.name}: {trial.refused[failed.key].message}")
         if self._is_gang(gang.details) or not decision.fits or not decision.blocker:
             return decision
         pod, outcome = decision.blocker
@@ -116,6 +118,11 @@ class KubeScheduler(GangScheduler):
         configuration = self.scenario.configuration
         is_on = configuration.enables(GANG_SCHEDULING) or not configuration.release.has(GANG_SCHEDULING)
         return is_on and bool(group.spec.gang)
+
+
+def _is_error(outcome: Outcome | None) -> bool:
+    """One pod's error fails the whole cycle, even if the others would do."""
+    return outcome is not None and outcome.verdict is Verdict.ERROR
 
 
 def _by_group(pods: Iterable[Pod]) -> dict[NamespacedName, list[Pod]]:

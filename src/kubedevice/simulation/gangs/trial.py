@@ -10,6 +10,7 @@ from kubedevice.allocator import AllocationError, MissingClass
 from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
+from kubedevice.model.phrases import some
 from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.claims import MissingClaim, owns
 from kubedevice.scheduling.gang import Blocker, Decision, Gang, PodSet
@@ -17,7 +18,7 @@ from kubedevice.scheduling.node_counts import UNLIMITED, NodeCounts
 from kubedevice.scheduling.outcome import Outcome, Verdict
 from kubedevice.scheduling.profile import Profile
 from kubedevice.scheduling.retries import waits_for_pods
-from kubedevice.scheduling.snapshot import NodeSet, Snapshot
+from kubedevice.scheduling.snapshot import NodeSet, Snapshot, is_assumed
 from kubedevice.scheduling.topology import Topology
 from kubedevice.simulation.admission.priority import with_priority
 from kubedevice.simulation.admission.refusal import Refused
@@ -34,7 +35,7 @@ class GangScheduler(ABC):
     profile: Profile | None = None
     """How it filters and scores nodes, if it binds pods itself. None leaves that to the pod's kube-scheduler."""
     reads_pod_groups = False
-    """Whether it has taken account of the pods' `schedulingGroup` and `workloadRef`."""
+    """Whether it has taken account of the group that the pods name for kube-scheduler or its Coscheduling plugin."""
     preempts = True
     """Whether a gang that is refused, and would fit without the less important pods, is undecided."""
     creates_refused_pods = True
@@ -88,6 +89,7 @@ class _Shared:
     def __init__(self, snapshot: Snapshot) -> None:
         self.counts: dict[Hashable, NodeCounts] = {}
         self.levels: dict[str, Topology] = {}
+        self.assumed = [name for name, each in snapshot.nodes.items() if is_assumed(each.node)]
 
 
 class Trial:
@@ -139,6 +141,9 @@ class Trial:
         """The nodes by their value of a label, in the order of the values."""
         if level not in self._shared.levels:
             self._shared.levels[level] = Topology(self.snapshot, level)
+        if self._shared.assumed and len(self.snapshot.nodes) > 1:
+            message = f"the input lacks the Node {some(self._shared.assumed)}, whose {level} is then unknown; add it"
+            self.doubt = self.doubt or Outcome(Verdict.UNDECIDED, message)
         found = self._shared.levels[level].domains
         return {name: nodes for name in sorted(found) if (nodes := found[name] & self.nodes)}
 
@@ -147,7 +152,13 @@ class Trial:
 
         For a pod that is refused whatever the node they are unlimited, so that placing it tells why.
         """
-        framework, nodes = self.planner.framework, nodes & self.nodes
+        if counter := self.counter(pod, with_devices):
+            return counter.on(nodes & self.nodes)
+        return {node.name: UNLIMITED for node in self.snapshot.nodes_in(nodes & self.nodes)}
+
+    def counter(self, pod: Pod, with_devices: bool = True) -> NodeCounts | None:
+        """What counts the pod's copies. Pods that share one vie for the same room."""
+        framework = self.planner.framework
         with suppress(Refused, MissingClaim, MissingClass, AllocationError):
             pod = self.planner.creation.admitted(pod)[0]
             # A claim that pods share is allocated once, and not for each copy.
@@ -156,8 +167,8 @@ class Trial:
             key = ranking.table, with_devices and ranking.devices
             if key not in self._shared.counts:
                 self._shared.counts[key] = NodeCounts(ranking, framework.budget, with_devices)
-            return self._shared.counts[key].on(nodes)
-        return {node.name: UNLIMITED for node in self.snapshot.nodes_in(nodes)}
+            return self._shared.counts[key]
+        return None
 
     def place(self, pod: Pod, nodes: NodeSet = -1) -> Outcome:
         """Gives the pod the best of those nodes, with its devices, if any takes it. No pod is preempted."""

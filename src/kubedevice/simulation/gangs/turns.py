@@ -74,22 +74,30 @@ class Gangs:
     def decide(self, gang: Gang, without_guesses: Callable[[], Planner | None]) -> Placement:
         """Like `attempt`, but a refusal is undecided if preemption or an undecided pod's room could overturn it."""
         placement = self.attempt(gang)
-        if placement.decision.verdict is not Verdict.DOES_NOT_FIT:
+        verdict, has_spare = placement.decision.verdict, len(placement.placed) < len(gang.pods)
+        if verdict is not Verdict.DOES_NOT_FIT and not (verdict is Verdict.FITS and has_spare and placement.refused):
             return placement
-        if (certain := without_guesses()) and self._may_fit(gang, certain):
+
+        def gains(planner: Planner) -> bool:
+            other = self.attempt(gang, planner)
+            if verdict is Verdict.FITS:
+                return len(other.placed) > len(placement.placed)
+            return other.decision.verdict in (Verdict.FITS, Verdict.UNDECIDED)
+
+        if (certain := without_guesses()) and gains(certain):
             doubt = "it might fit but for the room that is kept for undecided pods"
-        elif self._may_preempt(gang):
-            doubt = "it would fit if less important pods were preempted, and we do not model that for gangs"
+        elif self._if_it_preempted(gang, gains):
+            doubt = "it might fit if less important pods were preempted, and we do not model that for gangs"
         else:
             return placement
+        if verdict is Verdict.FITS:
+            spare = [pod.key for pod in gang.pods if pod.key not in placement.placed]
+            return replace(placement, refused=dict.fromkeys(spare, Outcome(Verdict.UNDECIDED, doubt)))
         message = f"{placement.decision.message}; {doubt}"
         decision = replace(placement.decision, verdict=Verdict.UNDECIDED, message=message, code=NOT_EVALUATED)
         return replace(placement, decision=decision)
 
-    def _may_fit(self, gang: Gang, planner: Planner) -> bool:
-        return self.attempt(gang, planner).decision.verdict in (Verdict.FITS, Verdict.UNDECIDED)
-
-    def _may_preempt(self, gang: Gang) -> bool:
+    def _if_it_preempted(self, gang: Gang, ask: Callable[[Planner], bool]) -> bool:
         planner, snapshot = self.planner, self.planner.snapshot
         priority = self.schedulers[gang.scheduler].priority(gang)
         if priority is None or not snapshot.shared(Priorities).has_below(priority):
@@ -99,7 +107,7 @@ class Gangs:
             for key, node in list(snapshot.node_of.items()):
                 if node.pods[key].priority < priority and key not in own:
                     planner.delete(node.pods[key])
-            return self._may_fit(gang, planner)
+            return ask(planner)
 
     def turns(self, placement: Placement) -> Iterator[Pod]:
         """Yields the gang's pods, each once the planner knows what to say of it."""

@@ -51,7 +51,7 @@ class WholeWorkloads(GangScheduler):
 
     def place(self, gang: Gang, trial: Trial) -> Decision:
         level, nearest, tried = gang.topology.required, None, list[Domain]()
-        domains = (trial.domains(level) or _by_attribute(trial, level)) if level else {"": trial.nodes}
+        domains = (_by_attribute(trial, level) or trial.domains(level)) if level else {"": trial.nodes}
         trial.retries = True
         if not gang.subgroups:
             return in_best_domain(gang, trial, level, domains)
@@ -97,7 +97,12 @@ class WholeWorkloads(GangScheduler):
 
 
 def _by_attribute(trial: Trial, name: str) -> dict[str, NodeSet]:
-    """The nodes by a device attribute, such as `torId`, if all of a node's own devices that have it agree."""
+    """The nodes by a device attribute, such as `torId`, if all of a node's own devices that have it agree.
+
+    A node label of that name comes first.
+    """
+    if any(name in each.node.metadata.labels for each in trial.snapshot.nodes.values()):
+        return {}
     values: dict[str, set[str]] = defaultdict(set)
     for indexed in trial.snapshot.inventory.slices:
         spec = indexed.spec
