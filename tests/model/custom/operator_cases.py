@@ -59,6 +59,9 @@ RAY = {
     "idle timeout": [ray_cluster(workers(idleTimeoutSeconds=5), enableInTreeAutoscaling=True)],
     "resources twice": [ray_cluster(head={"resources": {"CPU": "1"}, "rayStartParams": {"num-cpus": "1"}})],
     "token without version": [ray_cluster(authOptions={"mode": "token"})],
+    "token": [ray_cluster(rayVersion="2.55.0", authOptions={"mode": "token", "enableK8sTokenAuth": True})],
+    "no time": [ray_job(activeDeadlineSeconds=0)],
+    "nested upgrade": [ray_job(cluster={"upgradeStrategy": {"type": "Recreate"}})],
     "ttl without shutdown": [ray_job(ttlSecondsAfterFinished=5)],
     "no cluster": [ray_job(rayClusterSpec=None)],
 }

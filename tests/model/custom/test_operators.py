@@ -79,6 +79,7 @@ LAST = task("last", 1, dependsOn={"name": ["worker"]})
         ([RUNTIME, inference_service(mode="ModelMesh")], "undecided", "ModelMesh"),
         ([RUNTIME, inference_service(spec={"canary": [{"trafficPercent": 5}]})], "undecided", "canaries"),
         ([serving_runtime(**CLAIMS), inference_service(mode="Knative")], "undecided", "Knative may refuse"),
+        ([RUNTIME, inference_service(spec={"explainer": {"alibi": {}}})], "undecided", "its explainer"),
         ([SELECTING], "undecided", 'the input lacks the RayCluster "other"'),
         ([ray_cluster(tlsOptions={"enabled": True})], "undecided", "alpha feature gate"),
         ([ray_cluster(managedBy="kueue.x-k8s.io/multikueue")], "undecided", "another cluster"),

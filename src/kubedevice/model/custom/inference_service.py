@@ -97,7 +97,7 @@ class InferenceService(CustomWorkload, frozen=True, kw_only=True):
             yield from rules.at_least(("spec", name, "minReplicas"), each.min_replicas, 0)
             if each.max_replicas and each.max_replicas < each.min_replicas:
                 yield invalid(("spec", name, "maxReplicas"), each.max_replicas, "must be at least `minReplicas`")
-            if not (each.model or each.art or each.containers):
+            if not (each.model or each.containers) and name != "explainer":
                 yield required(("spec", name), "it needs a `model` or `containers`")
             if each.model and any(container.name == CONTAINER for container in each.containers):
                 yield forbidden(("spec", name, "containers"), f"give `model` or a container {CONTAINER}, not both")
@@ -110,6 +110,9 @@ class InferenceService(CustomWorkload, frozen=True, kw_only=True):
         sizes = {"pipelineParallelSize": workers.pipeline_parallel_size}
         for name, size in (sizes | {"tensorParallelSize": workers.tensor_parallel_size}).items():
             yield from rules.at_least((*path, name), 1 if size is None else size, 1)
+        for each in filter(None, (predictor.model, *workers.containers)):
+            for name in multi_node.unknown_resources(each, self.metadata.annotations):
+                yield forbidden(path, f"it rules out {name}, unless the annotation {multi_node.GPU_TYPES} lists that")
         if predictor.model and self.metadata.annotations.get(_AUTOSCALER) != "none":
             yield forbidden(path, f"it needs the annotation {_AUTOSCALER}: none")
         if predictor.model and not "".join(predictor.model_sources[:1]).startswith(("pvc://", "oci://")):
@@ -118,6 +121,8 @@ class InferenceService(CustomWorkload, frozen=True, kw_only=True):
     def expand(self, lookup: Lookup) -> Expansion:
         if self.mode == "ModelMesh":
             return Expansion(doubt="it is served by ModelMesh, whose shared pods we do not model")
+        if (explainer := self.spec.explainer) and not (explainer.art or explainer.containers):
+            return Expansion(doubt="its explainer has neither `art` nor `containers`, and we know no other kind")
         model, lacks, pod_sets = self.spec.predictor.model, None, list[PodSet]()
         try:
             runtime = self._runtime(model, lookup) if model else RuntimeSpec()

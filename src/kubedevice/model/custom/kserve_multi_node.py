@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from kubedevice.model.core import Container
 from kubedevice.model.quantity import Quantity
 
+GPU_TYPES = "serving.kserve.io/gpu-resource-types"
 _GPUS = ("nvidia.com/gpu", "amd.com/gpu", "intel.com/gpu", "habana.ai/gaudi")
 
 
@@ -38,10 +39,19 @@ def _requested(container: Container) -> int:
     return next((int(requests[name]) for name in _GPUS if name in requests), 0)
 
 
+def _kinds(annotations: Mapping[str, str]) -> tuple[str, ...]:
+    return *_GPUS, *re.findall(r'"([^"]+)"', annotations.get(GPU_TYPES, ""))
+
+
+def unknown_resources(container: Container, annotations: Mapping[str, str]) -> list[str]:
+    """Those that KServe takes for GPUs of a kind that it does not know, and so refuses."""
+    known = {"cpu", "memory", "storage", "ephemeral-storage", *_kinds(annotations)}
+    return sorted((container.resources.limits | container.resources.requests).keys() - known)
+
+
 def with_gpus(container: Container, count: int, annotations: Mapping[str, str]) -> Container:
     """The container with that many of the kind of GPU that it names, or else of NVIDIA's."""
     own, amount = container.resources, Quantity.parse(count)
-    kinds = (*_GPUS, *re.findall(r'"([^"]+)"', annotations.get("serving.kserve.io/gpu-resource-types", "")))
     named = {name for each in (own.limits, own.requests) for name in each if each[name].nanos}
-    gpus = {next((each for each in kinds if each in named), _GPUS[0]): amount}
+    gpus = {next((each for each in _kinds(annotations) if each in named), _GPUS[0]): amount}
     return replace(container, resources=replace(own, limits=own.limits | gpus, requests=own.requests | gpus))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kubedevice.model import names
 from kubedevice.model.core import Container, PodSpec
 from kubedevice.model.custom.additions import refusal_of, resources, with_containers
-from kubedevice.model.custom.ray_cluster_spec import CLUSTER, RayClusterSpec, as_read
+from kubedevice.model.custom.ray_cluster_spec import CLUSTER, Present, RayClusterSpec, as_read
 from kubedevice.model.custom_kinds import CustomWorkload, IsSameTemplate
 from kubedevice.model.meta import Json, OwnerReference, PartialStruct
 from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, Replica, foreign_manager
@@ -60,6 +60,8 @@ class RayWorkload(CustomWorkload, frozen=True):
         spec, longest = self.cluster_spec, 47 if self.nested_in else 53
         if names.dns_label(self.name) or not self.name[0].isalpha() or len(self.name) > longest:
             refusals = [f"its name must be a DNS label of at most {longest} characters that starts with a letter"]
+        elif spec and spec.upgrade_strategy and self.nested_in:
+            refusals = ["only a RayCluster of its own can have a cluster's `upgradeStrategy`"]
         refusal = next(chain(refusals, spec.refusals(self.metadata.annotations) if spec else ()), "")
         if refusal:
             return Expansion(
@@ -102,6 +104,9 @@ class RayJobSpec(PartialStruct, frozen=True):
     shutdown_after_job_finishes: bool = False
     ttl_seconds_after_finished: int = 0
     backoff_limit: int = 0
+    active_deadline_seconds: int = 1
+    pre_running_deadline_seconds: int = 1
+    submitter_config: Present | None = None
     suspend: bool = False
     managed_by: str = ""
 
@@ -176,14 +181,18 @@ class RayJob(RayWorkload, frozen=True):
             yield f"it needs `rayClusterSpec`, or {CLUSTER} in `clusterSelector`"
         if (spec.suspend or spec.ttl_seconds_after_finished > 0) and not spec.shutdown_after_job_finishes:
             yield "`suspend` and `ttlSecondsAfterFinished` need `shutdownAfterJobFinishes`"
+        if min(spec.ttl_seconds_after_finished, spec.backoff_limit) < 0:
+            yield "`ttlSecondsAfterFinished` and `backoffLimit` must not be negative"
+        if min(spec.active_deadline_seconds, spec.pre_running_deadline_seconds) < 1:
+            yield "its deadlines must be greater than zero"
         if spec.cluster_selector and (spec.suspend or spec.backoff_limit or spec.submission_mode == "SidecarMode"):
             yield "`clusterSelector` rules out `suspend`, `backoffLimit` and SidecarMode"
         if spec.submission_mode == "InteractiveMode" and spec.backoff_limit:
             yield "InteractiveMode rules out `backoffLimit`"
         if own and spec.submission_mode == "SidecarMode":
             restarts = own.head_group_spec.template.spec.restart_policy not in ("", "Never")
-            if restarts or spec.submitter_pod_template:
-                yield "SidecarMode rules out `submitterPodTemplate`, and a head that restarts"
+            if restarts or spec.submitter_pod_template or spec.submitter_config:
+                yield "SidecarMode rules out `submitterPodTemplate`, `submitterConfig` and a head that restarts"
         if own and own.auth_options.enable_k8s_token_auth:
             yield "a RayJob cannot have `enableK8sTokenAuth`"
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from msgspec import field
 from msgspec.structs import replace
 
 from kubedevice.model import names
@@ -60,7 +61,7 @@ class FaultTolerance(PartialStruct, frozen=True):
 
 class AuthOptions(PartialStruct, frozen=True):
     mode: str = ""
-    enable_k8s_token_auth: bool = False
+    enable_k8s_token_auth: bool = field(default=False, name="enableK8sTokenAuth")
 
 
 class Present(PartialStruct, frozen=True):
@@ -77,6 +78,7 @@ class RayClusterSpec(PartialStruct, frozen=True):
     autoscaler_options: AutoscalerOptions = AutoscalerOptions()
     gcs_fault_tolerance_options: FaultTolerance | None = None
     auth_options: AuthOptions = AuthOptions()
+    upgrade_strategy: Present | None = None
     history_server_options: Present | None = None
     network_policy: Present | None = None
     tls_options: Present | None = None
@@ -117,7 +119,7 @@ class RayClusterSpec(PartialStruct, frozen=True):
             "tlsOptions": self.tls_options,
             "backend: rocksdb": (self.gcs_fault_tolerance_options or FaultTolerance()).backend == "rocksdb",
         }
-        used = [field for field, value in gated.items() if value]
+        used = [name for name, value in gated.items() if value]
         return f"`{used[0]}` needs an alpha feature gate of KubeRay, which we do not model" if used else ""
 
     def refusals(self, annotations: Mapping[str, str]) -> Iterator[str]:
