@@ -164,7 +164,7 @@ class Expander:
                 yield replace(pod, metadata=replace(pod.metadata, name=name))
 
     def pod_metadata(self, workload: Workload, revision: str = "") -> ObjectMeta:
-        """The namespace, labels and owner that its controller gives the pods of a revision, or else of the newest."""
+        """The metadata that its controller gives the pods of a revision, or else of the newest."""
         kind, name, labels = type(workload).__name__, workload.name, workload.pod_source[1].template.metadata.labels
         uid = workload.metadata.uid or stable_uid(*id_of(workload))
         newest = max(self._pods[id_of(workload)], key=lambda each: each.metadata.creation_timestamp, default=Pod())
@@ -177,7 +177,10 @@ class Expander:
             own = {"job-name": name[:63].rstrip("-."), "controller-uid": uid}
             kind, labels = "Job", own | {f"batch.kubernetes.io/{key}": value for key, value in own.items()} | labels
         owner = OwnerReference(kind_of(type(workload)).api_version(), kind, name, uid, controller=True)
-        return ObjectMeta(namespace=workload.namespace, labels=labels, owner_references=(owner,))
+        annotations = workload.pod_source[1].template.metadata.annotations
+        return ObjectMeta(
+            namespace=workload.namespace, labels=labels, annotations=annotations, owner_references=(owner,)
+        )
 
     def _free_names(self, workload: Workload) -> Iterator[str]:
         for ordinal in count(workload.spec.ordinals.start):
