@@ -71,7 +71,10 @@ def _domains(
     for values, pods in assignment.fitting.items():
         fitting[values[:depth]] += pods
     chosen = next(iter(assignment.pods or ()), ())[:depth]
-    level, total = levels[assignment.level] if depth else "", len(workers.pods) + bool(leader) - (assignment.pods is None)
+    level, total = (
+        levels[assignment.level] if depth else "",
+        len(workers.pods) + bool(leader) - (assignment.pods is None),
+    )
     return tuple(
         Domain(level, each[-1] if each else "", nodes[each], min(total, fitting[each]), is_exact=False)
         for each in sorted(nodes, key=lambda each: (each != chosen, -fitting[each], each))
