@@ -1,9 +1,9 @@
 """Places a scenario's pods one after another, in memory."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -42,6 +42,7 @@ from kubedevice.simulation.workloads import replacement
 
 if TYPE_CHECKING:
     from kubedevice.model.custom.pod_groups import PodGroup
+    from kubedevice.simulation.job_order import JobOrder
 
 
 class Pending(NamedTuple):
@@ -65,10 +66,14 @@ class Planner:
         undecided = not_evaluated(scenario)
         self.doubts = {key: each.message for each in undecided for key in each.pods}
         """Why those pods are undecided, whatever the scheduler says."""
+        for job in (each for each in scenario.jobs.values() if each.outcome):
+            made = (key for each in job.members for key in each.pods if key in scenario.made_by)
+            self.doubts |= dict.fromkeys(made, job.outcome.message if job.outcome else "")
         self.decided: dict[NamespacedName, Outcome] = {}
         """What a gang's scheduler has settled for the pod whose turn comes next."""
         self.not_created: set[NamespacedName] = set()
         """The pods of jobs that a queue keeps suspended."""
+        self._order: JobOrder | None = None
         self._claim_keys: dict[NamespacedName, list[NamespacedName]] = {}
         inventory = Inventory(scenario.nodes, scenario.slices, scenario.classes, scenario.rules, scenario.configuration)
         self.snapshot = Snapshot(inventory, dict(scenario.claims), scenario.listers())
@@ -78,6 +83,10 @@ class Planner:
         self._volumes = VolumeControllers(self.snapshot)
         self.creation = Creation(scenario, self.snapshot, scenario.configuration.release)
         self.creation.quotas.on_undo = self.snapshot.on_undo
+        if scenario.awaited:
+            from kubedevice.simulation import job_order
+
+            self._order = job_order.JobOrder(scenario.awaited, self.snapshot)
         for key, claim in scenario.claims.items():
             self.snapshot.set_allocation(key, claim.status.allocation)
         for pod in scenario.pods:
@@ -85,6 +94,11 @@ class Planner:
                 self.snapshot.nominate(pod)
         for _, queue, _ in queued_workloads(scenario) if not undecided else ():
             self.snapshot.listers.assumed[f"LocalQueue {queue}"] = None
+
+    def leave_order_to_gangs(self, members: Iterable[NamespacedName]) -> None:
+        """Those pods no longer wait for others of their job, since a gang's scheduler has an order of its own."""
+        for key in members if self._order else ():
+            self.scenario.awaited.pop(key, None)
 
     def restarted(self, scenario: Scenario | None = None) -> "Planner":
         """Another planner, which has placed nothing yet, for that scenario or for the same."""
@@ -130,6 +144,8 @@ class Planner:
 
     def admit(self, pod: Pod) -> Pending | Outcome:
         """Does all that comes before scheduling. An outcome is for a pod that is refused, or is bound already."""
+        if self._order and (held_back := self._order.refusal(pod)):
+            return held_back
         self._volumes.make_claims(pod)
         try:
             pod, doubt = self.creation.admitted(pod)
@@ -180,6 +196,9 @@ class Planner:
                 self.creation.check(pod, outcome.claims.values())
             except Refused as refusal:
                 return refusal.outcome()
+        if not doubt and self._order and outcome.verdict is Verdict.DOES_NOT_FIT and outcome.misses:
+            schedule = partial(self.framework.schedule_pod, pod, pending.claims, may_preempt=False)
+            doubt = self._order.doubt(pod, self.delete, lambda: bool(schedule().node))
         if not doubt and may_preempt and outcome.misses:
             doubt = self._unknown_priority(pod, outcome) or self._grouped_victim(outcome)
         if not doubt and (outcome.node or CANNOT_ALLOCATE in outcome.misses or outcome.verdict is Verdict.ERROR):
@@ -252,7 +271,7 @@ class Planner:
 
     def leave_pending(self, pod: Pod) -> None:
         """Creates a pod that gets no node, unless admission refuses it. It then uses quota, and nothing else."""
-        if pod.key in self.not_created:
+        if pod.key in self.not_created or (self._order and self._order.refusal(pod)):
             return
         if self._has_idle_claims and isinstance(pending := self.admit(pod), Pending):
             self.deallocate(pending)

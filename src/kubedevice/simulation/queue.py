@@ -10,7 +10,7 @@ from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
-from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
+from kubedevice.scheduling.outcome import DEPENDS_ON, NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.retries import waits_for_pods
 from kubedevice.scheduling.topology import PodQuery, QueryIndex
 from kubedevice.simulation.gang_schedulers import called_for
@@ -56,6 +56,7 @@ class SchedulingQueue:
             from kubedevice.simulation.gangs import turns
 
             self.gangs = turns.Gangs(planner, [x for x in self._turns if not x.spec.node_name], schedulers, within)
+            planner.leave_order_to_gangs(self.gangs.gang_of)
         self._waiting_gangs: dict[Gang, None] = {}
         """Those that other pods may yet let in. They have their turn at the end."""
         self.victims: dict[NamespacedName, Pod] = {}
@@ -171,7 +172,7 @@ class SchedulingQueue:
         """Whether it is a refusal that other pods may overturn, by coming or by going."""
         if outcome.node or outcome.is_final:
             return False
-        return waits_for_pods(outcome) or bool(self.rollouts.controllers)
+        return waits_for_pods(outcome) or outcome.code == DEPENDS_ON or bool(self.rollouts.controllers)
 
     def has_new_chance(self, pod: Pod) -> bool:
         """Whether pods that the cluster's scheduler knows nothing of may have made room for a pod that it refused."""

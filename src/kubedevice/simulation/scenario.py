@@ -46,6 +46,7 @@ from kubedevice.simulation.workloads import (
 from kubedevice.system.caches import by_identity
 
 if TYPE_CHECKING:
+    from kubedevice.simulation.job_order import Predecessors
     from kubedevice.simulation.jobs import ExpandedJob
 
 if TYPE_CHECKING:
@@ -123,6 +124,8 @@ class Scenario:
     """The one of `jobs` that each pod belongs to, whether the pod is stored or new."""
     part_of: dict[WorkloadId, WorkloadId] = field(default_factory=dict)
     """The one of `jobs` that owns each Job, StatefulSet or other custom workload."""
+    awaited: dict[NamespacedName, "Predecessors"] = field(default_factory=dict)
+    """For the new pods that a job creates only after others."""
     unlisted: Mapping[tuple[str, str], str] | None = None
     """See `Listers`."""
     pod_groups: "dict[NamespacedName, PodGroup]" = field(default_factory=dict)
@@ -402,6 +405,7 @@ def _expand(manifests: list[Manifest], given: list[Pod], scenario: Scenario, old
                 jobs.apply(each, applying.expander, makes_pods=False)
         scenario.jobs, scenario.job_of, scenario.part_of = jobs.jobs, jobs.job_of, jobs.part_of
         scenario.others += jobs.volume_claims
+        scenario.awaited = jobs.awaited
         scenario.warnings += listers.warnings()
     applying.follow_the_others(old_nodes)
     scenario.applied, scenario.wanted = applying.applied, applying.wanted
