@@ -1,10 +1,9 @@
 """What a custom workload expands to: named sets of like pods. Nothing here knows where a pod goes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from kubedevice.model.core import PodSpec
-from kubedevice.model.custom_kinds import CustomObject
 from kubedevice.model.meta import Object, OwnerReference
 from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.volumes import PersistentVolumeClaimTemplate
@@ -19,7 +18,7 @@ class Lookup(Protocol):
 
     def list(self, kind: type[T], namespace: str | None = None) -> list[T]: ...
 
-    def why_unlisted(self, kind: type[CustomObject], namespace: str = "") -> str: ...
+    def why_unlisted(self, kind: type[Any], namespace: str = "") -> str: ...
 
 
 class Replica(NamedTuple):
