@@ -112,6 +112,10 @@ class Inputs:
         )
         scenario.warnings += self.warnings
         scenario.others += (*self.service_accounts, *read_controllers(self.manifests.admission))
+        if self.manifests.config_maps:
+            from kubedevice.analysis.kueue_config import kueue_configurations
+
+            scenario.others += kueue_configurations(raw for raw, _ in self.manifests.config_maps)
         if needs_pods and not self.written_pods() and not self.is_live:
             raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))
         return scenario

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
+from kubedevice.analysis import kueue_config
 from kubedevice.analysis.listing import LISTED_KINDS, Listing, Scope
 from kubedevice.analysis.stuck.kubelet import is_starting
 from kubedevice.analysis.stuck.records import Records
@@ -11,7 +13,7 @@ from kubedevice.analysis.stuck.redaction import with_safe_messages
 from kubedevice.analysis.stuck.workloads import StuckWorkloads, has_ended, lacks_claims
 from kubedevice.kube import ApiError, Client, Forbidden, NoResourceMatch, connect
 from kubedevice.model.claims import ResourceClaim
-from kubedevice.model.core import Event, Node, Pod, ServiceAccount
+from kubedevice.model.core import ConfigMap, Event, Node, Pod, ServiceAccount
 from kubedevice.model.custom_kinds import CUSTOM_KINDS
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import NamespacedName, Object
@@ -101,6 +103,10 @@ class _Reading:
                 objects += await self._everywhere(kind.load())
             except ApiError:  # a broken operator must not keep every other question from its answer
                 self._listing.failed.append(Scope(kind.resource))
+        if any(each.startswith("kueue.x-k8s.io/") for each in served):
+            with suppress(Forbidden, InputError):  # the answer then warns that it assumes the defaults
+                found = await self._client.list(ConfigMap, kueue_config.NAMESPACE, f"metadata.name={kueue_config.NAME}")
+                objects += kueue_config.kueue_configurations({"data": each.data} for each in found)
         return objects
 
     async def _with_new_allocations(self, objects: list[Object]) -> list[Object]:

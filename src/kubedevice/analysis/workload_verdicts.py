@@ -16,8 +16,8 @@ from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.phrases import counted
 from kubedevice.model.workloads import CronJob, Workload
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Verdict
-from kubedevice.simulation.not_evaluated import not_evaluated
 from kubedevice.simulation.queue import SchedulingQueue
+from kubedevice.simulation.queued_workloads import queued_rollouts, suspended_in_queues
 from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.scenario import of_kind
 from kubedevice.simulation.workloads import Expander, WorkloadId, id_of
@@ -97,8 +97,9 @@ class WorkloadVerdicts:
         for key in self._inputs.manifests.unexpanded:
             message = f"we cannot expand a {key[0]} to its pods; in its place, give the pods or Jobs that it makes"
             yield key, Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, message)
-        for subject, message, _ in not_evaluated(self._scenario):
-            yield self.owner_of(subject) or id_of(subject), Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, message)
+        suspended = (each for each in suspended_in_queues(self._scenario) if self._inputs.shows(each[0].namespace))
+        for subject, held in (*queued_rollouts(self._scenario), *suspended):
+            yield self.owner_of(subject) or id_of(subject), Ending.because(held.verdict, held.code, held.message)
         for job in self._scenario.jobs.values():
             if (found := job.outcome) and (job.is_applied or self._inputs.shows(job.workload.namespace)):
                 key = self._scenario.top_of(job.workload)

@@ -1,11 +1,14 @@
 """The schedulers of gangs, and the signs by which an input calls for each. No other is imported."""
 
+from kubedevice.model.custom_kinds import CustomObject
 from kubedevice.model.meta import Object
+from kubedevice.model.workloads import CronJob
 from kubedevice.scheduling.framework import POD_GROUP_LABEL
 from kubedevice.simulation.scenario import Scenario
 
 _REGISTERED: tuple[tuple[str, set[str]], ...] = (
     # One line each: where it is under `gangs`, and its signs.
+    ("kueue.scheduler:Kueue", {"kueue.x-k8s.io/queue-name", "kind=LocalQueue", "kind=Configuration"}),
     ("kube_scheduler:KubeScheduler", {"schedulingGroup"}),
     (
         "coscheduling:Coscheduling",
@@ -19,7 +22,7 @@ _REGISTERED: tuple[tuple[str, set[str]], ...] = (
 )
 """A sign is the key of a label or an annotation of a waiting pod or of its workload.
 
-It may also be `schedulerName=NAME`, `kind=KIND` or `schedulingGroup`.
+It may also be `schedulerName=NAME`, `kind=KIND` for a custom object, or `schedulingGroup`.
 """
 
 
@@ -29,7 +32,9 @@ def called_for(scenario: Scenario) -> list[str]:
     owners: dict[int, Object] = {id(each): each for each in scenario.made_by.values()}
     owners |= {id(each.workload): each.workload for each in scenario.jobs.values()}
     signs = {f"schedulerName={name}" for name in {pod.spec.scheduler_name for pod in waiting}}
-    signs |= {f"kind={kind}" for kind, _, _ in scenario.jobs}
+    signs |= {f"kind={type(each).__name__}" for each in scenario.others if isinstance(each, CustomObject)}
+    for job in (each.spec.job_template for each in owners.values() if isinstance(each, CronJob)):
+        signs.update(job.metadata.labels if job else ())
     signs |= {"schedulingGroup"} if scenario.pod_groups or scenario.absent_groups else set()
     for each in (*waiting, *owners.values()):
         signs.update(each.metadata.labels, each.metadata.annotations)

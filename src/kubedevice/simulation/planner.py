@@ -33,7 +33,6 @@ from kubedevice.scheduling.snapshot import NodeSet, Snapshot
 from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.creation import Creation
 from kubedevice.simulation.deallocation import Deallocation
-from kubedevice.simulation.not_evaluated import not_evaluated, queued_workloads
 from kubedevice.simulation.scenario import Scenario
 from kubedevice.simulation.unknown_fields import UnknownFields
 from kubedevice.simulation.volumes import VolumeControllers
@@ -63,8 +62,7 @@ class Planner:
         self, scenario: Scenario, budget: int = DEFAULT_BUDGET, profiles: Mapping[str, Profile] | None = None
     ) -> None:
         self.scenario, self._profiles = scenario, profiles
-        undecided = not_evaluated(scenario)
-        self.doubts = {key: each.message for each in undecided for key in each.pods}
+        self.doubts: dict[NamespacedName, str] = {}
         """Why those pods are undecided, whatever the scheduler says."""
         for job in (each for each in scenario.jobs.values() if each.outcome):
             made = (key for each in job.members for key in each.pods if key in scenario.made_by)
@@ -92,8 +90,6 @@ class Planner:
         for pod in scenario.pods:
             if not pod.spec.node_name:
                 self.snapshot.nominate(pod)
-        for _, queue, _ in queued_workloads(scenario) if not undecided else ():
-            self.snapshot.listers.assumed[f"LocalQueue {queue}"] = None
 
     def leave_order_to_gangs(self, members: Iterable[NamespacedName]) -> None:
         """Those pods no longer wait for others of their job, since a gang's scheduler has an order of its own."""

@@ -84,6 +84,8 @@ class Kueue(GangScheduler):
             if job.settled:
                 raise Settled(job.settled)
             queue = find_queue(trial.snapshot.listers, gang.namespace, job.queue)
+            if queue.cluster_queue.metadata.resource_version and not self._configuration:
+                self.listers.assumed["ConfigMap kueue-manager-config"] = None
             return self._place(gang, queue, trial)
         except Settled as settled:
             if (decision := settled.decision).verdict is Verdict.DOES_NOT_FIT:
