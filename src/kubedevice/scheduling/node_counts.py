@@ -22,18 +22,26 @@ class NodeCounts:
         self._devices = ranking.devices.plugin if with_devices and not ranking.devices.plugin.skips_filter else None
         self._resources = next((each for each in ranking.table.filters if isinstance(each, NodeResourcesFit)), None)
         self._changes = self._snapshot.changes(of_devices=True)
-        self._counts: dict[str, int] = {}
+        self._by_count: dict[int, NodeSet] = {}
         self._known: NodeSet = 0
 
-    def on(self, nodes: NodeSet) -> dict[str, int]:
-        """By name, for those of the nodes that take any."""
+    def by_count(self, nodes: NodeSet) -> dict[int, NodeSet]:
+        """Those of the nodes that take any, by how many."""
         self._table.refresh()
-        self._known &= ~self._changes.take()
+        if changed := self._changes.take() & self._known:
+            self._known ^= changed
+            self._by_count = {count: rest for count, each in self._by_count.items() if (rest := each & ~changed)}
         nodes &= self._table.passing
         for node in self._snapshot.nodes_in(nodes & ~self._known):
-            self._counts[node.name] = self._count(node)
+            if count := self._count(node):
+                self._by_count[count] = self._by_count.get(count, 0) | node.bit
         self._known |= nodes
-        return {node.name: count for node in self._snapshot.nodes_in(nodes) if (count := self._counts[node.name])}
+        return {count: some for count, each in self._by_count.items() if (some := each & nodes)}
+
+    def on(self, nodes: NodeSet) -> dict[str, int]:
+        """The same by node, in the order of their names."""
+        sets = self.by_count(nodes).items()
+        return dict(sorted((node.name, count) for count, each in sets for node in self._snapshot.nodes_in(each)))
 
     def _count(self, node: NodeInfo) -> int:
         most = self._resources.copies(node, UNLIMITED) if self._resources else UNLIMITED

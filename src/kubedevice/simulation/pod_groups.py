@@ -17,7 +17,14 @@ from kubedevice.model.custom.pod_groups import PodGroup, PodGroupSpec, Workload
 from kubedevice.model.group_scheduling import GangPolicy, GroupScheduling, SchedulingPolicy
 from kubedevice.model.meta import NamespacedName, ObjectMeta
 from kubedevice.model.names import generated_name, stable_uid
-from kubedevice.model.releases import GENERIC_WORKLOAD, GROUP_CLAIMS, TOPOLOGY_AWARE, WORKLOAD_WITH_JOB
+from kubedevice.model.releases import (
+    GANG_SCHEDULING,
+    GENERIC_WORKLOAD,
+    GROUP_CLAIMS,
+    GROUP_PREEMPTION,
+    TOPOLOGY_AWARE,
+    WORKLOAD_WITH_JOB,
+)
 from kubedevice.model.workloads import WorkloadSpec
 from kubedevice.scheduling.claims import Templates
 from kubedevice.scheduling.listers import Listers
@@ -75,12 +82,16 @@ class _Groups:
             for pod in pods
             if pod.spec.scheduling_group and pod.controller and pod.controller.kind == "Job" and pod.status.phase
         }
+        # Before 1.37 the API alone does nothing, and each use of a group has a gate of its own.
+        uses = GANG_SCHEDULING, TOPOLOGY_AWARE, GROUP_CLAIMS, GROUP_PREEMPTION
+        is_used = not configuration.release.has(GANG_SCHEDULING) or any(map(configuration.enables, uses))
+        self._are_heeded = configuration.enables(GENERIC_WORKLOAD) and is_used
         self._asked_by = by_identity(self._asked_for)
 
     def name_for(self, pod: Pod, job: WorkloadSpec | None) -> str:
         """The name of its group, or nothing if it has none or we assume that it does not matter."""
         spec, namespace = pod.spec, pod.namespace
-        if not self._configuration.enables(GENERIC_WORKLOAD):
+        if not self._are_heeded:
             return ""
         if spec.scheduling_group:
             return self._stated(pod, spec.scheduling_group.pod_group_name)

@@ -122,6 +122,11 @@ def new_pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
     yield from rules.optional_name((*path, "serviceAccountName"), account, names.dns_subdomain)
     yield from rules.optional_name((*path, "priorityClassName"), spec.priority_class_name, names.dns_subdomain)
     yield from rules.optional_name((*path, "runtimeClassName"), spec.runtime_class_name, names.dns_subdomain)
+    if group := spec.scheduling_group:
+        yield from rules.name((*path, "schedulingGroup", "podGroupName"), group.pod_group_name, names.dns_subdomain)
+    if ref := spec.workload_ref:
+        yield from rules.name((*path, "workloadRef", "name"), ref.name, names.dns_subdomain)
+        yield from rules.name((*path, "workloadRef", "podGroup"), ref.pod_group, names.dns_label)
     if (seconds := spec.active_deadline_seconds) is not None and not 0 < seconds < 2**31:
         yield invalid((*path, "activeDeadlineSeconds"), seconds, f"must be between 1 and {2**31 - 1}, inclusive")
     yield from rules.unique((*path, "schedulingGates"), [each.name for each in spec.scheduling_gates])

@@ -1,14 +1,14 @@
 """Places a gang greedily, inside the best domain of its level that takes enough of it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from kubedevice.model.core import Pod
 from kubedevice.model.phrases import counted
 from kubedevice.scheduling.gang import Blocker, Decision, Domain, Gang
+from kubedevice.scheduling.node_counts import UNLIMITED, NodeCounts
 from kubedevice.scheduling.outcome import Verdict
-from kubedevice.scheduling.snapshot import NodeSet
+from kubedevice.scheduling.snapshot import NodeSet, union
 from kubedevice.simulation.gangs.trial import Trial
 
 _MOST_NEAR_MISSES = 3
@@ -74,19 +74,18 @@ def _by_promise(
     gang: Gang, trial: Trial, level: str, domains: Mapping[str, NodeSet], score: Score | None
 ) -> Iterator[Domain]:
     """The domains with the most pods that each could take, the most promising first."""
-    domain_of = {node.name: name for name, nodes in domains.items() for node in trial.snapshot.nodes_in(nodes)}
-    fitting, room = Counter[str](), Counter[str]()
-    everywhere = trial.snapshot.named(domain_of)
-    alike: dict[object, list[Pod]] = defaultdict(list)
+    alike = Counter[NodeCounts | None]()
     for pod_set in (each for part in gang.tree() for each in part.pod_sets if each.pods):
-        alike[trial.counter(pod_set.pods[0])] += pod_set.pods
-    for pods in alike.values():
-        totals = Counter[str]()
-        for node, count in trial.counts(pods[0], everywhere).items():
-            totals[domain_of[node]] += count
-        room += totals
-        fitting.update({name: min(total, len(pods)) for name, total in totals.items()})
-    scores = {name: score(gang, domains[name]) for name in +fitting} if score else {}
+        alike[trial.counter(pod_set.pods[0])] += len(pod_set.pods)
+    fitting, room, everywhere = Counter[str](), Counter[str](), union(domains.values()) & trial.nodes
+    for counter, wanted in alike.items():
+        sets = counter.by_count(everywhere) if counter else {UNLIMITED: everywhere}
+        for name, nodes in domains.items():
+            total = sum([count * (each & nodes).bit_count() for count, each in sets.items()])
+            room[name] += total
+            fitting[name] += min(total, wanted)
+    promising = (name for name in domains if fitting[name] + len(gang.bound) >= gang.least)
+    scores = {name: score(gang, domains[name]) for name in promising} if score else {}
     for name in sorted(domains, key=lambda name: (-fitting[name], -scores.get(name, 0), room[name])):
         yield Domain(level, name, domains[name], fitting[name], is_exact=False)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from kubedevice.model.core import Pod
 from kubedevice.scheduling.gang import Decision, Domain, Gang, TopologyConstraint
 from kubedevice.scheduling.outcome import Verdict
-from kubedevice.scheduling.snapshot import NodeSet
+from kubedevice.scheduling.snapshot import NodeSet, Snapshot
 from kubedevice.simulation.gangs.domains import in_best_domain, place_gang
 from kubedevice.simulation.gangs.trial import GangScheduler, Trial, pod_sets_of
 from kubedevice.simulation.planner import Planner
@@ -22,6 +22,7 @@ class WholeWorkloads(GangScheduler):
     def __init__(self, planner: Planner, level: str, declared: Sequence[Gang]) -> None:
         super().__init__(planner)
         self._level, self._declared = level, declared
+        self._attribute = _by_attribute(planner.snapshot, level) if level else {}
 
     def gangs(self, waiting: Sequence[Pod]) -> Iterable[Gang]:
         scenario, owner_of = self.scenario, self.owner_of
@@ -51,7 +52,7 @@ class WholeWorkloads(GangScheduler):
 
     def place(self, gang: Gang, trial: Trial) -> Decision:
         level, nearest, tried = gang.topology.required, None, list[Domain]()
-        domains = (_by_attribute(trial, level) or trial.domains(level)) if level else {"": trial.nodes}
+        domains = (self._attribute or trial.domains(level)) if level else {"": trial.nodes}
         trial.retries = True
         if not gang.subgroups:
             return in_best_domain(gang, trial, level, domains)
@@ -96,15 +97,15 @@ class WholeWorkloads(GangScheduler):
         return place_gang(Gang(gang.kind, gang.namespace, gang.name, pod_sets_of(pods), len(pods), self.name), trial)
 
 
-def _by_attribute(trial: Trial, name: str) -> dict[str, NodeSet]:
+def _by_attribute(snapshot: Snapshot, name: str) -> dict[str, NodeSet]:
     """The nodes by a device attribute, such as `torId`, if all of a node's own devices that have it agree.
 
     A node label of that name comes first.
     """
-    if any(name in each.node.metadata.labels for each in trial.snapshot.nodes.values()):
+    if any(name in each.node.metadata.labels for each in snapshot.nodes.values()):
         return {}
     values: dict[str, set[str]] = defaultdict(set)
-    for indexed in trial.snapshot.inventory.slices:
+    for indexed in snapshot.inventory.slices:
         spec = indexed.spec
         prefix = f"{spec.driver}/"
         spellings = (name, name.removeprefix(prefix) if "/" in name else prefix + name)
@@ -114,6 +115,6 @@ def _by_attribute(trial: Trial, name: str) -> dict[str, NodeSet]:
                     values[spec.node_name or device.node_name].add(value)
     domains: dict[str, NodeSet] = defaultdict(int)
     for node, own in values.items():
-        if len(own) == 1 and (bit := trial.snapshot.named([node]) & trial.nodes):
+        if len(own) == 1 and (bit := snapshot.named([node])):
             domains[min(own)] |= bit
     return dict(sorted(domains.items()))
