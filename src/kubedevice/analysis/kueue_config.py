@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from kubedevice.manifests.yaml_documents import SyntaxProblem, load_yaml
+from kubedevice.manifests.files import SyntaxProblem
+from kubedevice.manifests.yaml_documents import load_yaml
 from kubedevice.model import codec
 from kubedevice.model.meta import Json, Object
 from kubedevice.model.problems import InputError

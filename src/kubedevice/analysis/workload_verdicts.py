@@ -99,7 +99,7 @@ class WorkloadVerdicts:
             yield key, Ending.because(Verdict.UNDECIDED, NOT_EVALUATED, message)
         suspended = (each for each in suspended_in_queues(self._scenario) if self._inputs.shows(each[0].namespace))
         for subject, held in (*queued_rollouts(self._scenario), *suspended):
-            yield self.owner_of(subject) or id_of(subject), Ending.because(held.verdict, held.code, held.message)
+            yield self.owner_of(subject) or id_of(subject), Ending.because(held.verdict, held.code or "", held.message)
         for job in self._scenario.jobs.values():
             if (found := job.outcome) and (job.is_applied or self._inputs.shows(job.workload.namespace)):
                 key = self._scenario.top_of(job.workload)
