@@ -1,6 +1,6 @@
 """`run` beside `plan`, on gangs."""
 
-from tests.support.gangs import RACK, SHARED, fleet, group, members
+from tests.support.gangs import RACK, SHARED, fleet, group, job, members
 from tests.support.manifests import pod
 
 
@@ -13,6 +13,7 @@ def test_run_gives_the_answers_of_plan(shell):
         *members(5),
         group(2, "shared", resourceClaims=SHARED),
         *members(2, "shared"),
+        job(1, fields={"scheduling": {}}),
         pod("lone", templates=["g2"]),
     )
     ran = shell.pods("run", "-f", files)

@@ -32,7 +32,8 @@ from kubedevice.model.resources import pod_requests
 from kubedevice.model.storage import PersistentVolume, PersistentVolumeClaim
 from kubedevice.scheduling.claims import EXTENDED_RESOURCES
 from kubedevice.scheduling.extended_resources import classes_by_resource
-from kubedevice.scheduling.outcome import Outcome, Verdict
+from kubedevice.scheduling.framework import POD_GROUP_LABEL
+from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.simulation.planner import Pending, Planner
 from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.scenario import DEFAULT_NODE, Scenario
@@ -120,10 +121,17 @@ def _as_stored(pod: Pod) -> Json:
 
 def _as_decided(pending: Pending, decided: Outcome) -> Pending:
     """A gang's pod, kept to the node that its scheduler has chosen, where ours then gives it the same devices."""
-    spec = pinned(pending.pod.spec, decided.node)
-    spec = structs.replace(spec, scheduler_name="", scheduling_group=None)
+    spec = structs.replace(pinned(pending.pod.spec, decided.node), scheduler_name="")
     doubt = decided.message if decided.verdict is Verdict.UNDECIDED else ""
     return pending._replace(pod=structs.replace(pending.pod, spec=spec), doubt=doubt)
+
+
+def _without_group(pod: Pod) -> Pod:
+    """The planner has taken account of the pod's group, of which the embedded cluster knows nothing."""
+    labels = {key: value for key, value in pod.metadata.labels.items() if key != POD_GROUP_LABEL}
+    return Pod(
+        structs.replace(pod.metadata, labels=labels), structs.replace(pod.spec, scheduling_group=None), pod.status
+    )
 
 
 def _default_api(scenario: Scenario, drivers: Sequence[Runner]) -> Api:
@@ -249,9 +257,14 @@ class _Run:
             outcome, bound = decided, None
         elif isinstance(admitted := planner.admit(written), Pending):
             admitted = _as_decided(admitted, decided) if decided else admitted
+            if decided or admitted.doubt or planner.framework.is_in_plain_group(written):
+                admitted = admitted._replace(pod=_without_group(admitted.pod))
             self.pods[written.key] = written
             await self._deallocate(admitted)
             outcome, bound = await self._submit(admitted)
+            if outcome.code == "claim-full" and written.spec.scheduling_group:
+                message = "`run` reserves a group's claim for each of its pods, and they are too many; ask `plan`"
+                outcome = Outcome(Verdict.UNDECIDED, message, code=NOT_EVALUATED)
         else:
             outcome, bound = admitted, cluster.informers.pods.objects.get(written.key)
         outcome = self.queue.review(written, outcome)

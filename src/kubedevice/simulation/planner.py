@@ -71,6 +71,7 @@ class Planner:
         """What a gang's scheduler has settled for the pod whose turn comes next."""
         self.not_created: set[NamespacedName] = set()
         """The pods of jobs that a queue keeps suspended."""
+        self._awaited = dict(scenario.awaited)
         self._order: JobOrder | None = None
         self._claim_keys: dict[NamespacedName, list[NamespacedName]] = {}
         inventory = Inventory(scenario.nodes, scenario.slices, scenario.classes, scenario.rules, scenario.configuration)
@@ -84,7 +85,7 @@ class Planner:
         if scenario.awaited:
             from kubedevice.simulation import job_order
 
-            self._order = job_order.JobOrder(scenario.awaited, self.snapshot)
+            self._order = job_order.JobOrder(self._awaited, self.snapshot)
         for key, claim in scenario.claims.items():
             self.snapshot.set_allocation(key, claim.status.allocation)
         for pod in scenario.pods:
@@ -94,21 +95,26 @@ class Planner:
     def leave_order_to_gangs(self, members: Iterable[NamespacedName]) -> None:
         """Those pods no longer wait for others of their job, since a gang's scheduler has an order of its own."""
         for key in members if self._order else ():
-            self.scenario.awaited.pop(key, None)
+            self._awaited.pop(key, None)
 
     def restarted(self, scenario: Scenario | None = None) -> "Planner":
         """Another planner, which has placed nothing yet, for that scenario or for the same."""
-        return Planner(scenario or self.scenario, self.framework.budget, self._profiles)
+        other = Planner(scenario or self.scenario, self.framework.budget, self._profiles)
+        other.leave_order_to_gangs(self.scenario.awaited.keys() - self._awaited.keys())
+        return other
 
     def _group_of(self, pod: Pod) -> "PodGroup | None":
         named = pod.spec.scheduling_group
         return self.scenario.pod_groups.get((pod.namespace, named.pod_group_name)) if named else None
 
     def _is_in_plain_group(self, pod: Pod) -> bool:
+        return bool((group := self._group_of(pod)) and group.is_plain and not self._lacks_group_claims(pod))
+
+    def _lacks_group_claims(self, pod: Pod) -> bool:
         """A pod that is made afresh from a template has yet to be given the claims of its group."""
         group = self._group_of(pod)
         from_templates = (each for each in pod.spec.resource_claims if each.resource_claim_template_name)
-        return bool(group and group.is_plain and not any(each in group.spec.resource_claims for each in from_templates))
+        return bool(group and any(each in group.spec.resource_claims for each in from_templates))
 
     def _grouped_victim(self, outcome: Outcome) -> str:
         for victim in (each for each in outcome.victims if each.spec.scheduling_group):
@@ -195,6 +201,9 @@ class Planner:
         if not doubt and self._order and outcome.verdict is Verdict.DOES_NOT_FIT and outcome.misses:
             schedule = partial(self.framework.schedule_pod, pod, pending.claims, may_preempt=False)
             doubt = self._order.doubt(pod, self.delete, lambda: bool(schedule().node))
+        if not doubt and outcome.misses and pod.spec.scheduling_group and self._lacks_group_claims(pod):
+            message = "the pod would share a claim of its group, which is not evaluated for this question"
+            return Outcome(Verdict.UNDECIDED, message, code=NOT_EVALUATED)
         if not doubt and may_preempt and outcome.misses:
             doubt = self._unknown_priority(pod, outcome) or self._grouped_victim(outcome)
         if not doubt and (outcome.node or CANNOT_ALLOCATE in outcome.misses or outcome.verdict is Verdict.ERROR):

@@ -4,7 +4,7 @@ Afterwards each member names a PodGroup in its `schedulingGroup`, and names the 
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from kubedevice.model.custom.pod_groups import PodGroup, PodGroupSpec, Workload
 from kubedevice.model.group_scheduling import GangPolicy, GroupScheduling, SchedulingPolicy
 from kubedevice.model.meta import NamespacedName, ObjectMeta
 from kubedevice.model.names import generated_name, stable_uid
+from kubedevice.model.phrases import some
 from kubedevice.model.releases import (
     GANG_SCHEDULING,
     GENERIC_WORKLOAD,
@@ -70,6 +71,14 @@ def link(
     return Linked(linked, list(shared.claims.values()), groups.found, groups.absent)
 
 
+def gate_warnings(groups: Mapping[NamespacedName, PodGroup], configuration: Configuration) -> Iterator[str]:
+    """The API server stores a gang's policy whether or not the scheduler heeds it."""
+    release = configuration.release
+    is_off = release.has(GANG_SCHEDULING) and not configuration.enables(GANG_SCHEDULING)
+    if is_off and (names := [each.full_name for each in groups.values() if each.spec.gang]):
+        yield f"the pods of {some(names)} are placed one by one: a gang {release.why_off(GANG_SCHEDULING)}"
+
+
 class _Groups:
     """Finds or makes each pod's PodGroup."""
 
@@ -84,15 +93,16 @@ class _Groups:
         }
         # Before 1.37 the API alone does nothing, and each use of a group has a gate of its own.
         uses = GANG_SCHEDULING, TOPOLOGY_AWARE, GROUP_CLAIMS, GROUP_PREEMPTION
-        is_used = not configuration.release.has(GANG_SCHEDULING) or any(map(configuration.enables, uses))
-        self._are_heeded = configuration.enables(GENERIC_WORKLOAD) and is_used
+        self._are_heeded = not configuration.release.has(GANG_SCHEDULING) or any(map(configuration.enables, uses))
         self._asked_by = by_identity(self._asked_for)
 
     def name_for(self, pod: Pod, job: WorkloadSpec | None) -> str:
         """The name of its group, or nothing if it has none or we assume that it does not matter."""
+        name = self._name_for(pod, job) if self._configuration.enables(GENERIC_WORKLOAD) else ""
+        return name if self._are_heeded else ""
+
+    def _name_for(self, pod: Pod, job: WorkloadSpec | None) -> str:
         spec, namespace = pod.spec, pod.namespace
-        if not self._are_heeded:
-            return ""
         if spec.scheduling_group:
             return self._stated(pod, spec.scheduling_group.pod_group_name)
         if spec.workload_ref:

@@ -236,13 +236,13 @@ def _in_groups(
     jobs = {key: spec for key, spec in _job_specs(scenario) if every or spec.scheduling}
     if not jobs and not any(pod.spec.scheduling_group or pod.spec.workload_ref for pod in pods):
         return pods, claims
-    from kubedevice.simulation.pod_groups import link
+    from kubedevice.simulation.pod_groups import gate_warnings, link
 
     listers = scenario.listers()
     pods, claims, scenario.pod_groups, scenario.absent_groups = link(
         pods, claims, jobs, scenario.templates, listers, scenario.configuration
     )
-    scenario.warnings += listers.warnings()
+    scenario.warnings += (*listers.warnings(), *gate_warnings(scenario.pod_groups, scenario.configuration))
     return pods, claims
 
 

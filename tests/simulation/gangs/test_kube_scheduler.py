@@ -183,3 +183,14 @@ def test_a_gang_that_waits_for_pods_which_wait_for_it():
 def test_a_spare_pod_that_might_preempt_is_undecided():
     objects = *fleet(a=[2]), priority_class("high", 9), running("low", "a0", limits={"cpu": "7"}), group(1)
     assert verdicts(planned(*objects, *members(2, limits={"cpu": "1"}, priorityClassName="high"))) == "yy?"
+
+
+def test_a_gang_whose_gate_is_off_is_warned_of():
+    plan = planned(*fleet(a=[1]), group(2), *members(1), release="1.36", feature_gates="GenericWorkload=true")
+    assert plan.fits
+    assert [each for each in plan.warnings if "needs the feature gate GangScheduling" in each]
+
+
+def test_headroom_does_not_count_a_group_s_claim_for_each_pod():
+    [room] = planned(*fleet(a=[1]), group(None, resourceClaims=SHARED), *members(1), headroom=True).headroom
+    assert (room.exact, room.limit.code) == (False, "not-evaluated")

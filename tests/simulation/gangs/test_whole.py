@@ -1,6 +1,7 @@
 import pytest
 
 from kubedevice import InputError
+from tests.support.command import EXAMPLES
 from tests.support.gangs import fleet, group, job, nodes_of, planned
 from tests.support.manifests import device_class, gpus, node, pod, resource_slice, running, template, wish
 from tests.support.policies import priority_class, quota
@@ -107,3 +108,21 @@ def test_a_rollout_is_not_kept_within_a_domain():
     objects = *gpu_nodes(2), *stored(app(1), "n0"), edit(1)
     assert planned(*objects).fits
     assert planned(*objects, gang=True).workloads[0].verdict == "undecided"
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(1, "fits"), (2, "undecided"), (3, "does-not-fit")])
+def test_stages_that_run_one_after_another(size, verdict):
+    def stage(name, **more):
+        return {"name": name, "template": {"spec": job(size, fields={"completions": size})["spec"]}} | more
+
+    stages = [stage("first"), stage("second", dependsOn=[{"name": "first", "status": "Complete"}])]
+    header = {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": "s"}}
+    plan = planned(*fleet(a=[2]), header | {"spec": {"replicatedJobs": stages}}, gang=True)
+    assert plan.workloads[0].verdict == verdict
+
+
+@pytest.mark.parametrize(("level", "nodes"), [("superPodId", 2), ("torId", 0)])
+def test_the_levels_of_ascend_reports(level, nodes):
+    reports = (EXAMPLES / "npu-reports.yaml").read_text().replace('"SuperPodID":-2', '"SuperPodID":5')
+    objects = device_class("npu", "npu.huawei.com"), template("g1", wish(7, of="npu")), job(2)
+    assert len(nodes_of(planned(reports, *objects, within=level), "w")) == nodes

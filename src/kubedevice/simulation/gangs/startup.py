@@ -5,6 +5,7 @@ from kubedevice.model.phrases import counted
 from kubedevice.scheduling.gang import Decision, Gang
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.simulation.scenario import Scenario
+from kubedevice.system.caches import by_identity
 
 
 def never_complete(gang: Gang, scenario: Scenario) -> Decision | None:
@@ -24,15 +25,5 @@ def never_complete(gang: Gang, scenario: Scenario) -> Decision | None:
 
 
 def _created_later(waiting: set[NamespacedName], scenario: Scenario) -> set[NamespacedName]:
-    later: set[NamespacedName] = set()
-    for job in (scenario.jobs[key] for key in {scenario.job_of[pod] for pod in waiting if pod in scenario.job_of}):
-        held = {each.pod_set.name for each in job.members if not waiting.isdisjoint(each.pods)}
-        for pod_set, pods, _ in job.members:
-            new = {key for key in pods if key in waiting and key not in scenario.stored}
-            if not held.isdisjoint((*pod_set.after_ready, *pod_set.after_complete)):
-                later |= new
-            elif new:
-                replicas = map(pod_set.replica, range(pod_set.count))
-                namespace = job.workload.namespace
-                later |= new & {(namespace, each.name) for each in replicas if (namespace, each.after) in waiting}
-    return later
+    is_held = by_identity(lambda before: not waiting.isdisjoint(before.pods))
+    return {key for key in waiting if key in scenario.awaited and is_held(scenario.awaited[key])}

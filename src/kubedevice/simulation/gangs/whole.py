@@ -1,7 +1,7 @@
 """`--gang` and `--within`: each new workload is placed whole or not at all."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from kubedevice.model.core import Pod
@@ -55,7 +55,7 @@ class WholeWorkloads(GangScheduler):
         domains = (self._attribute or trial.domains(level)) if level else {"": trial.nodes}
         trial.retries = True
         if not gang.subgroups:
-            return in_best_domain(gang, trial, level, domains)
+            return self._alone(gang, trial, domains)
         held = trial.snapshot.named(pod.spec.node_name for pod in gang.bound)
         for name, nodes in domains.items():
             if nodes & held == held:
@@ -74,6 +74,22 @@ class WholeWorkloads(GangScheduler):
         where = f"in {level} {nearest[1]}, the best of {len(tried)}: " if level else ""
         tried.sort(key=lambda each: -each.fitting)
         return replace(nearest[2], message=where + nearest[2].message, domains=tuple(tried), holds=False)
+
+    def _alone(self, gang: Gang, trial: Trial, domains: Mapping[str, NodeSet]) -> Decision:
+        """The stages of a job that run one after another are placed side by side, which may be more than it needs."""
+        undo, level = trial.savepoint(), gang.topology.required
+        decision = in_best_domain(gang, trial, level, domains)
+        awaited = {id(x): x for pod in gang.pods if (x := self.scenario.awaited.get(pod.key))}
+        ended = {key for each in awaited.values() for key in each.ended}
+        if decision.fits or not ended:
+            return decision
+        undo()
+        last = [pod for pod in gang.pods if pod.key not in ended]
+        rest = replace(gang, pod_sets=pod_sets_of(last), min_count=len(last) + len(gang.bound))
+        if in_best_domain(rest, trial, level, domains).fits:
+            undo()
+            return Decision.undecided(f"{decision.message}; it might fit once its earlier jobs have ended")
+        return decision
 
     def _with_parts(self, gang: Gang, trial: Trial) -> Decision:
         """Its other pods, and those that a queue only releases, must all fit too."""
