@@ -42,9 +42,10 @@ def answer(*objects):
         (ray_cluster(workers(replicas=3)), "does-not-fit", 4, 3),
         pytest.param(ray_cluster(workers(), suspend=True), "fits", 3, 3, id="new and suspended"),
         (ray_job(workers()), "fits", 4, 4),
+        pytest.param(ray_job(workers(replicas=3)), "does-not-fit", 5, 3, id="the submitter waits for all workers"),
         (ray_service(workers(replicas=1, numOfHosts=2)), "fits", 3, 3),
         pytest.param(
-            ray_cluster(workers(template=template(hostNetwork=True), replicas=3)), "does-not-fit", 4, 3, id="metrics"
+            ray_cluster(workers(template=template(hostNetwork=True), replicas=3)), "does-not-fit", 4, 3, id="one port"
         ),
         (volcano_job(task(), **DEFAULT), "fits", 2, 2),
         (volcano_job(task(replicas=3), **DEFAULT), "does-not-fit", 3, 2),
@@ -80,6 +81,7 @@ LAST = task("last", 1, dependsOn={"name": ["worker"]})
         ([RUNTIME, inference_service(spec={"canary": [{"trafficPercent": 5}]})], "undecided", "canaries"),
         ([serving_runtime(**CLAIMS), inference_service(mode="Knative")], "undecided", "Knative may refuse"),
         ([RUNTIME, inference_service(spec={"explainer": {"alibi": {}}})], "undecided", "its explainer"),
+        ([RUNTIME, inference_service({"modelFormat": {"name": "x"}})], "does-not-fit", 'for the format "x"'),
         ([SELECTING], "undecided", 'the input lacks the RayCluster "other"'),
         ([ray_cluster(tlsOptions={"enabled": True})], "undecided", "alpha feature gate"),
         ([ray_cluster(managedBy="kueue.x-k8s.io/multikueue")], "undecided", "another cluster"),

@@ -20,6 +20,7 @@ from kubedevice.model.custom.inference_service_spec import (
 )
 from kubedevice.model.custom.serving_runtime import (
     ClusterServingRuntime,
+    Runtime,
     RuntimePod,
     RuntimeSpec,
     RuntimeWorkers,
@@ -121,13 +122,11 @@ class InferenceService(CustomWorkload, frozen=True, kw_only=True):
     def expand(self, lookup: Lookup) -> Expansion:
         if self.mode == "ModelMesh":
             return Expansion(doubt="it is served by ModelMesh, whose shared pods we do not model")
-        if (explainer := self.spec.explainer) and not (explainer.art or explainer.containers):
-            return Expansion(doubt="its explainer has neither `art` nor `containers`, and we know no other kind")
         model, lacks, pod_sets = self.spec.predictor.model, None, list[PodSet]()
         try:
             runtime = self._runtime(model, lookup) if model else RuntimeSpec()
             if model and not runtime:
-                lacks = ClusterServingRuntime, model.runtime or f"for {model.model_format.name}"
+                lacks = self._lacking(model, lookup)
             for name, component in self.spec.components().items():
                 pod_sets += self._pod_sets(name, component, runtime or _ASSUMED_RUNTIME, lookup)
         except _Refused as refusal:
@@ -137,6 +136,8 @@ class InferenceService(CustomWorkload, frozen=True, kw_only=True):
         return Expansion(pod_sets, lacks, next(filter(None, refusals), ""), doubt, creates=creates)
 
     def _doubts(self, pod_sets: list[PodSet], lookup: Lookup) -> Iterator[str]:
+        if (explainer := self.spec.explainer) and not (explainer.art or explainer.containers):
+            yield "its explainer has neither `art` nor `containers`, and we know no other kind"
         if self.spec.canary:
             yield "it has canaries, whose pods we do not model"
         if self.mode == "Knative" and any(map(self._needs_standard, (each.template.spec for each in pod_sets))):
@@ -164,6 +165,16 @@ class InferenceService(CustomWorkload, frozen=True, kw_only=True):
         if not found.spec.supports(model.model_format, is_named=True):
             raise _Refused(f'the runtime "{name}" does not support the format {model.model_format.name}')
         return found.spec
+
+    def _lacking(self, model: Model, lookup: Lookup) -> tuple[type[Runtime], str]:
+        """The runtime to ask for. One that would be selected goes by the name of the format."""
+        name = model.runtime or model.model_format.name
+        if lookup.why_unlisted(ServingRuntime, self.namespace):
+            return ServingRuntime, name
+        if not model.runtime and lookup.list(ClusterServingRuntime):
+            protocol = model.protocol_version or "v1"
+            raise _Refused(f'no runtime has `autoSelect` for the format "{name}" with the protocol {protocol}')
+        return ClusterServingRuntime, name
 
     def _pod_sets(self, name: str, component: Component, runtime: RuntimeSpec, lookup: Lookup) -> Iterator[PodSet]:
         base = runtime if component.model else RuntimePod()

@@ -68,7 +68,7 @@ class Component(PodSpec, frozen=True):
         """Those that it has if no runtime serves it."""
         first, *others = (self.art,) if self.art else self.containers or (Container(),)
         name = first.name if first.name and any(each.name == CONTAINER for each in others) else CONTAINER
-        image = first.image or ("kserve/art-explainer" if self.art else "")
+        image = first.image or ("" if self.containers else "kserve/art-explainer")
         return replace(first, name=name, image=image, resources=merged(_DEFAULT_RESOURCES, first.resources)), *others
 
 
