@@ -58,7 +58,7 @@ def link(
     edited: dict[tuple[int, str, str], PodSpec] = {}
     linked = []
     for pod, name in named:
-        group = groups.found.get((pod.namespace, name))
+        group = groups.found.get((pod.namespace, name)) or shared.implied_group(pod, name)
         if name or pod.spec.scheduling_group or pod.spec.workload_ref:
             if (key := (id(pod.spec), pod.namespace, name)) not in edited:
                 entries = tuple(shared.entry(group, each) for each in pod.spec.resource_claims)
@@ -174,6 +174,18 @@ class _GroupClaims:
             for each in pod.status.resource_claim_statuses if group else ():
                 if (pod.namespace, each.resource_claim_name) in self.claims:
                     self._made[pod.namespace, group].setdefault(each.name, each.resource_claim_name)
+
+    def implied_group(self, pod: Pod, name: str) -> PodGroup | None:
+        """What the claims that it has show of a running pod's group, which the input lacks."""
+        shared = {
+            each.name
+            for each in pod.status.resource_claim_statuses
+            if (claim := self.claims.get((pod.namespace, each.resource_claim_name)))
+            and any(consumer.resource == "podgroups" for consumer in claim.status.reserved_for)
+        }
+        entries = tuple(each for each in pod.spec.resource_claims if each.name in shared)
+        spec = PodGroupSpec(resource_claims=entries)
+        return PodGroup(ObjectMeta(name, namespace=pod.namespace), spec) if name and entries else None
 
     def entry(self, group: PodGroup | None, entry: PodClaim) -> PodClaim:
         """A pod's entry, which names the group's claim if it equals one of the group's."""

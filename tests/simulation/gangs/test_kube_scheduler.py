@@ -194,3 +194,11 @@ def test_a_gang_whose_gate_is_off_is_warned_of():
 def test_headroom_does_not_count_a_group_s_claim_for_each_pod():
     [room] = planned(*fleet(a=[1]), group(None, resourceClaims=SHARED), *members(1), headroom=True).headroom
     assert (room.exact, room.limit.code) == (False, "not-evaluated")
+
+
+def test_running_pods_share_the_claim_of_a_group_that_the_input_lacks():
+    status = {"resourceClaimStatuses": [{"name": "g1", "resourceClaimName": "held"}]}
+    claim = holding("held", "gpu-0", pool="a0")
+    claim["status"]["reservedFor"] = [{"resource": "podgroups", "name": "g", "uid": "u"}]
+    old = [running(x, "a0", status=status, templates=["g1"], schedulingGroup={"podGroupName": "g"}) for x in "xy"]
+    assert verdicts(planned(*fleet(a=[2]), claim, *old, pod("lone", templates=["g1"]))) == "yyy"

@@ -77,9 +77,11 @@ def _place(planner: Planner, written: Candidate) -> bool:
             if outcome.verdict is not Verdict.FITS:
                 return False
             planner.creation.check(admitted.pod, outcome.claims.values())
-            planner.creation.record(admitted.pod, outcome.claims.values())
+            created = planner.creation.to_create(admitted.pod, outcome.claims.values())
     except Refused:
         return False
+    for each in created:  # after the trial, which would undo it
+        planner.creation.quotas.add(each)
     snapshot.add_pod(outcome.charged(admitted.pod), outcome.node)
     for entry, claim in outcome.claims.items():
         snapshot.reserve(claim, outcome.allocations[entry], admitted.pod)
