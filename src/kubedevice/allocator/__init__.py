@@ -13,6 +13,7 @@ from kubedevice.allocator.pools import IndexedSlice, Pool, Use, group_into_pools
 from kubedevice.allocator.problem import Impossible, Problem, Solution, members
 from kubedevice.allocator.search import DEFAULT_BUDGET, SCHEDULER_STEP_LIMIT, scheduler_steps
 from kubedevice.allocator.selection import in_turn
+from kubedevice.allocator.together import allocate_together
 from kubedevice.allocator.translation import AllocationError, translate
 from kubedevice.allocator.views import NodeView
 
@@ -32,6 +33,7 @@ __all__ = [
     "Solution",
     "Use",
     "allocate",
+    "allocate_together",
     "allocations",
     "count_copies",
     "group_into_pools",

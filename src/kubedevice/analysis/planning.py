@@ -7,7 +7,9 @@ from functools import partial
 from msgspec import structs
 
 from kubedevice.analysis.answers import Plan, PodPlan, ReleaseUsed, WorkloadPlan
+from kubedevice.analysis.headroom_subjects import WholeJob, headroom_subjects
 from kubedevice.analysis.inputs import Inputs
+from kubedevice.analysis.job_reasons import JobReasons
 from kubedevice.analysis.named_workload import named_workload
 from kubedevice.analysis.permissions import Gap, Visibility, permission_reason
 from kubedevice.analysis.pod_events import PodEvents
@@ -16,9 +18,12 @@ from kubedevice.analysis.question import Question
 from kubedevice.analysis.release import in_release
 from kubedevice.analysis.workload_verdicts import WorkloadVerdicts
 from kubedevice.manifests.files import InputFile
+from kubedevice.manifests.findings import Origin
+from kubedevice.manifests.loader import Manifest
 from kubedevice.model import names
 from kubedevice.model.core import Pod
-from kubedevice.model.meta import NamespacedName, ObjectMeta
+from kubedevice.model.kinds import kind_of
+from kubedevice.model.meta import NamespacedName, Object, ObjectMeta
 from kubedevice.model.phrases import some
 from kubedevice.model.policy import PriorityClass
 from kubedevice.model.problems import InputError, did_you_mean, quoted
@@ -26,10 +31,11 @@ from kubedevice.model.releases import Release
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Verdict
 from kubedevice.scheduling.profile import Profile
-from kubedevice.simulation.headroom import Headroom, growing, headroom, uses_devices
+from kubedevice.simulation.headroom import Headroom, headroom
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.reason import Reason
+from kubedevice.simulation.workloads import uses_devices
 
 
 def reported_pods(
@@ -133,6 +139,7 @@ class _Answering:
         self._queue = SchedulingQueue(self.planner, question.within or ("" if question.gang else None))
         self._edited_namespaces = {key[1] for key in self._scenario.applied & self._scenario.rollouts.keys()}
         self._verdicts = PodVerdicts(inputs, question, self.planner, self._queue, self._events, self._visibility)
+        self._jobs = JobReasons(self._queue, self._visibility) if question.explain else None
 
     def plan(self) -> Plan:
         wanted = self._wanted()
@@ -149,9 +156,11 @@ class _Answering:
         self._warnings += self.planner.snapshot.listers.warnings()
         warnings = tuple(dict.fromkeys([*self._warnings, *self._notes()]))
         if self._question.pod:
-            return Plan((self._named(wanted[0], found, workloads),), room, warnings)
+            plan = Plan((self._named(wanted[0], found, workloads),), room, warnings)
+            return self._jobs.added_to(plan) if self._jobs else plan
         others = workloads.not_asked_about(self._queue.victims)
         plan = self._verdicts.refusals.added_to(Plan(pods, room, warnings, tuple(workloads.plans.values()), others))
+        plan = self._jobs.added_to(plan) if self._jobs else plan
         return _only(workloads.plan_of(self._workload), plan) if self._workload else plan
 
     def _in_order(self, wanted: list[NamespacedName], found: dict[NamespacedName, PodPlan]) -> tuple[PodPlan, ...]:
@@ -208,6 +217,8 @@ class _Answering:
         # Why a rollout stops shows in its other pods.
         reported |= {x.key for each in rollouts for y in (*each.old, each.new) for x in y.pods if self._waits(x)}
         needs_every_turn = self._question.headroom or may_preempt or rollouts
+        if self._jobs:
+            self._jobs.explain(reported)
         for pod in queue:
             # Bound pods come first, and their workloads count them even if no pod is reported.
             if len(found) >= len(reported) and not needs_every_turn and not pod.spec.node_name:
@@ -230,6 +241,8 @@ class _Answering:
                 for victim, last in queue.placed(pod, outcome).items():
                     found[victim] = PodPlan.of(victim, last, (Reason("preempted", last.message),) if explain else None)
             else:
+                if self._jobs and key in reported:
+                    self._jobs.refused(pod, outcome)
                 self.planner.leave_pending(pod)
                 queue.refused(pod, outcome)
         for key, (pod, outcome, _) in queue.unschedulable.items():
@@ -250,16 +263,30 @@ class _Answering:
     def _headroom(self, workloads: WorkloadVerdicts) -> Iterator[Headroom]:
         """For what the files hold, or else for the cluster's pods that use devices."""
         shown = (pod for pod in self._events.pods.values() if self._inputs.shows(pod.namespace))
-        subjects = growing(self._inputs.written_pods() or [pod for pod in shown if uses_devices(pod)])
+        objects = self._inputs.written_pods() or [pod for pod in shown if uses_devices(pod)]
+        subjects = headroom_subjects(objects, self._queue)
         for done, subject in enumerate(subjects):
-            _, owner, model = subject
+            _, owner, model = subject if not isinstance(subject, WholeJob) else subject.first
+            unit = subject.unit if isinstance(subject, WholeJob) else "pod"
             (tick := partial(self._progress, "headroom", done, len(subjects)))()
             if gaps := self._visibility.gaps_for(
                 Pod(ObjectMeta(namespace=owner.namespace, labels=model.metadata.labels), model.spec)
             ):
-                yield Headroom(*subject.id, 0, False, permission_reason(gaps))
+                yield Headroom(*subject.id, 0, False, permission_reason(gaps), unit)
             elif bar := workloads.bars_headroom(owner):
                 is_exact = bar.code not in (NOT_EVALUATED, "rollout-paused")
-                yield Headroom(*subject.id, 0, is_exact, bar)
+                yield Headroom(*subject.id, 0, is_exact, bar, unit)
+            elif isinstance(subject, WholeJob):
+                from kubedevice.analysis.job_headroom import job_headroom
+
+                yield job_headroom(subject, self._scenario.others, self._with_more)
             else:
                 yield headroom(self.planner, subject, tick)
+
+    def _with_more(self, objects: Sequence[Object]) -> Plan:
+        """The plan for the input with those objects at its end."""
+        origin, manifests = Origin(InputFile("<headroom>", ""), False, ()), self._inputs.manifests
+        more = (Manifest(each, origin, kind_of(type(each)).api_version()) for each in objects)
+        inputs = replace(self._inputs, manifests=replace(manifests, items=[*manifests.items, *more]))
+        question = replace(self._question, headroom=False, explain=False)
+        return _Answering(inputs, question, lambda *_: None).plan()

@@ -13,7 +13,6 @@ from kubedevice.allocator import MissingClass, count_copies, in_turn, translate
 from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import Object, ObjectMeta
-from kubedevice.model.names import is_extended_resource
 from kubedevice.model.resources import claimed_resources, pod_requests
 from kubedevice.model.workloads import DaemonSet, StatefulSet, Workload
 from kubedevice.scheduling.candidate import Candidate
@@ -58,27 +57,24 @@ _EXHAUSTIBLE = (
 
 
 class Headroom(Struct, frozen=True):
-    """How many more pods of one workload would fit, and what limits them."""
+    """How many more pods or whole copies of one workload would fit, and what limits them."""
 
     kind: str
     namespace: str
     name: str
     more: int | None
-    """How many more of its pods fit after the plan, with no other workload growing. None if nothing limits them."""
+    """How many more fit after the plan, with no other workload growing. None if nothing limits them."""
     exact: bool
     """If false, at least that many do."""
     limit: Reason | None
     """What stops the next."""
+    unit: str = "pod"
+    """What `more` counts: `pod`, or `job` for whole copies of the workload."""
 
 
 class _Room(NamedTuple):
     more: int | None
     limit: Reason | None = None
-
-
-def uses_devices(pod: Pod) -> bool:
-    """Whether it has a claim, or asks for an extended resource."""
-    return bool(pod.spec.resource_claims) or any(map(is_extended_resource, pod_requests(pod.spec)))
 
 
 class Growing(NamedTuple):

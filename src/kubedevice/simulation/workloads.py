@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from kubedevice.model.core import Affinity, Node, NodeAffinity, NodeSelector, NodeSelectorTerm, Pod, PodSpec, Toleration
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object, ObjectMeta, OwnerReference
-from kubedevice.model.names import stable_uid
+from kubedevice.model.names import is_extended_resource, stable_uid
+from kubedevice.model.resources import pod_requests
 from kubedevice.model.selectors import only_node
 from kubedevice.model.volumes import ClaimSource, Volume
 from kubedevice.model.workloads import CronJob, DaemonSet, Deployment, Job, ReplicaSet, StatefulSet, Workload
@@ -288,6 +289,11 @@ def revision_of(pod: Pod) -> str:
     labels, owner = pod.metadata.labels, pod.controller
     from_name = owner.name.rpartition("-")[2] if owner and owner.kind == "ReplicaSet" else ""
     return labels.get(TEMPLATE_HASH) or labels.get(_REVISION_HASH) or from_name
+
+
+def uses_devices(pod: Pod) -> bool:
+    """Whether it has a claim, or asks for an extended resource."""
+    return bool(pod.spec.resource_claims) or any(map(is_extended_resource, pod_requests(pod.spec)))
 
 
 def belongs_to_its_node(pod: Pod) -> bool:

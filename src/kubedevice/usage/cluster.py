@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
@@ -148,12 +150,19 @@ def _named_node(allocation: Allocation) -> Iterator[str]:
         yield from (each.values[0] for each in term.match_fields if each.operator == "In" and len(each.values) == 1)
 
 
+def _explained(inputs: Inputs, question: Question, progress: Progress) -> tuple[PodPlan, ...]:
+    """The pods with their reasons. A pod of a gang that is refused has those of its workload."""
+    plan = answer(inputs, replace(question, explain=True), progress)
+    told = {(x.namespace, name, x.message): x.reasons for x in plan.workloads if x.reasons for name in x.pods}
+    return tuple(structs.replace(x, reasons=told.get((x.namespace, x.name, x.message), x.reasons)) for x in plan.pods)
+
+
 def pending_now(inputs: Inputs, scenario: Scenario, progress: Progress) -> list[PodPlan]:
     """The pods that wait, with the reasons that `why` gives. Those that would fit but are not bound are included."""
     if all(pod.spec.node_name and pod.status.phase != "Pending" for pod in scenario.pods):
         return []
     placed = {pod.key for pod in scenario.pods if pod.spec.node_name} | scenario.early
-    pods = answer(inputs, Question(explain=True), progress).pods
+    pods = _explained(inputs, Question(), progress)
     started = {pod.key for pod in (*scenario.pods, *scenario.ended) if pod.status.phase not in ("", "Pending")}
     # Neither those that have started nor those that a rollout has yet to create wait now.
     waiting = {pod.key for pod in (*scenario.pods, *scenario.ended)} - started
@@ -168,6 +177,6 @@ def pending_after(inputs: Inputs, plan: Plan, question: Question, progress: Prog
     """
     if all(each.fits for each in plan.pods):
         return []
-    pods = answer(inputs, replace(question, explain=True), progress).pods
+    pods = _explained(inputs, question, progress)
     explained = {(each.namespace, each.name): each for each in pods if not each.fits}
     return [explained.get((each.namespace, each.name), each) for each in plan.pods if not each.fits]

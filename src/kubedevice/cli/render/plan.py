@@ -250,7 +250,7 @@ def _headroom_lines(rooms: Sequence[Headroom]) -> Iterator[str]:
     if rooms:
         yield "headroom"
     for room in rooms:
-        more = "no limit" if room.more is None else counted(room.more, "more pod")
+        more = "no limit" if room.more is None else counted(room.more, f"more {room.unit}")
         more = more if room.exact else f"at least {more}" if room.more else "not known"
         yield f"  {click.style(f'{room.kind} {room.namespace}/{room.name}', bold=True)}: {more}"
         if limit := room.limit:

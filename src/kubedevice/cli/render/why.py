@@ -28,6 +28,8 @@ _MOST_DETAILS = 24
 _MOST_TROUBLES_IN_FULL = 3
 _REASONS_IN_BRIEF = 2
 _MOST_WORKLOADS_ALIKE = 10
+_OF_GANGS = ("gang", "queue-", "placement-exists")
+"""How the codes begin whose fixes were tried for all the pods together."""
 
 
 def report_reasons(plan: Plan, output: str, everything: bool = False, namespace: str | None = None) -> int:
@@ -59,7 +61,11 @@ def _lines(plan: Plan, everything: bool, namespace: str | None) -> Iterator[str]
 
 
 def _troubles(subject: Subject) -> list[list[PodPlan]]:
-    return _alike([pod for pod in subject.pods if pod.reasons or not pod.fits])
+    """The pods of a gang that is refused only repeat what their workload says."""
+    workload = subject.workload
+    told = {(each.code, workload.message) for each in workload.reasons or ()} if workload else set()
+    own = (x for x in subject.pods if not x.reasons or any((each.code, each.message) not in told for each in x.reasons))
+    return _alike([pod for pod in own if pod.reasons or not pod.fits])
 
 
 def _alike_workloads(subjects: Sequence[Subject]) -> list[list[Subject]]:
@@ -114,7 +120,7 @@ class _Writer:
         first, reasons = pods[0], pods[0].reasons or ()
         yield pods_headline(pods)
         yield from self._reasons_lines(reasons)
-        if len(pods) > 1 and any(reason.fixes for reason in reasons[: self._most]):
+        if len(pods) > 1 and any(x.fixes and not x.code.startswith(_OF_GANGS) for x in reasons[: self._most]):
             yield "  a fix was tried for one of these pods, unless it says how many it serves"
         if any(pod.reasons != first.reasons for pod in pods):
             yield f"  that is for {first.name}; the others have the same trouble on their own nodes"

@@ -83,6 +83,9 @@ class Quotas:
             for quota in self._matching(obj)
         }
 
+    def used(self, quota: ResourceQuota) -> Counter[str]:
+        return self._used[quota.key].copy()
+
     def counted(self, kind: type[Object], key: NamespacedName) -> Object | None:
         """The object of that name, as it was added."""
         return self._charges[kind, key][0] if (kind, key) in self._charges else None

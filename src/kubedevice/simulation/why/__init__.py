@@ -6,5 +6,6 @@ with which the pod passes admission and fits. `objections`, `deletions` and `gat
 advise, and `other_classes` and `replicas` say what a fix loses and whom it serves.
 `policies` names the quota, limit range or class behind a reason.
 `device_plugins` says what a node offers in place of the devices that it lacks, with `hardware` and `daemon_sets`.
+`gangs` does the like for pods that start together.
 `timeouts` is for pods that fit, but not within the time that kube-scheduler allows.
 """

@@ -16,6 +16,7 @@ from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.interface import Explanation
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome
 from kubedevice.scheduling.pod_info import PodInfo
+from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.why import device_plugins, policies
@@ -53,6 +54,16 @@ class Explainer:
         if outcome.code == NOT_EVALUATED and outcome.misses and not outcome.node:
             return told + self._diagnosis(pod, outcome)  # as far as it was evaluated, it does not fit
         return self._diagnosis(pod, outcome) if outcome.code in (None, "scheduling-gates", "missing-class") else told
+
+    def on_nodes(self, pod: Pod, names: Sequence[str]) -> list[Reason]:
+        """What keeps a pod, as it is written, off those nodes. There are no fixes, and it needs the planner."""
+        assert self._planner
+        with suppress(MissingClaim, MissingClass, Refused):
+            written = Candidate.of(pod, self._planner.claims_of(pod))
+            admitted = self._planner.creation.admitted(pod)[0]
+            diagnosis = _Diagnosis(self.framework, written, admitted, self._planner, self._daemon_sets)
+            return list(diagnosis.on_nodes(names))
+        return []
 
     def _refusal(self, planner: Planner, pod: Pod, outcome: Outcome) -> tuple[Reason, ...]:
         key = outcome.message, pod.namespace, pod.controller, content_key((pod.spec, pod.metadata.labels))
@@ -115,7 +126,15 @@ class _Diagnosis:
         else:
             yield from (failures := list(self._errors(pod_info)))
             if all(each.details == _RULES_OUT_NODE for each in failures):
-                yield from self._by_node(pod_info, {name for each in failures for name in each.nodes})
+                ruled_out = {name for each in failures for name in each.nodes}
+                names = [name for name in nodes_to_try(pod_info, self._snapshot) if name not in ruled_out]
+                misses = node_misses(self._candidate, pod_info, self._framework, names)
+                if len(misses) == len(names):  # else only its gates keep it from the others
+                    yield from self._by_node(misses, _REASONS_WITH_FIXES)
+
+    def on_nodes(self, names: Sequence[str]) -> Iterator[Reason]:
+        pod_info = self._framework.pod_info(self._candidate)
+        return self._by_node(node_misses(self._candidate, pod_info, self._framework, names), 0)
 
     def _fixes(self, group: Sequence[NodeMiss] = ()) -> tuple[str, ...]:
         return tuple(map(str, find_fixes(self._planner, self._as_given, group))) if self._planner else ()
@@ -132,17 +151,13 @@ class _Diagnosis:
             details = _RULES_OUT_NODE if is_legacy(error.expression) else _STOPS_POD
             yield Reason(error.code, message, nodes, () if rank else self._fixes(), details)
 
-    def _by_node(self, pod_info: PodInfo, ruled_out: set[str]) -> Iterator[Reason]:
-        names = [name for name in nodes_to_try(pod_info, self._snapshot) if name not in ruled_out]
-        misses = node_misses(self._candidate, pod_info, self._framework, names)
-        if len(misses) < len(names):
-            return  # only its gates keep it from the others
+    def _by_node(self, misses: Sequence[NodeMiss], with_fixes: int) -> Iterator[Reason]:
         if undecided := sorted(each.name for each in misses if each.is_undecided):
             message = f"the search was not over after {self._framework.budget} steps; a larger --budget may decide it"
             yield Reason("budget", message, tuple(undecided))
         groups = self._by_clue(grouped(misses))
         for rank, group in enumerate(groups):
-            yield self._group_reason(group, self._fixes(group) if rank < _REASONS_WITH_FIXES else ())
+            yield self._group_reason(group, self._fixes(group) if rank < with_fixes else ())
         yield from _pool_reasons(miss.devices for group in groups for miss in group if miss.devices)
 
     def _clue(self, cause: Explanation | Miss, miss: NodeMiss) -> device_plugins.Clue:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kubedevice.model.core import Toleration
+from kubedevice.model.core import Affinity, Pod, Toleration
 from kubedevice.model.resources import pod_requests
 from kubedevice.scheduling.candidate import Candidate, Change, FixKind, changed
 from kubedevice.simulation.planner import Planner
@@ -32,6 +32,8 @@ def is_advisable(planner: Planner, candidate: Candidate, change: Change) -> bool
             return may_delete(planner, candidate.pod, change.apply(candidate).evicted - candidate.evicted)
         case FixKind.TOLERATE_NODE_TAINT | FixKind.TOLERATE_DEVICE_TAINT:
             return not any(map(_is_for_a_fault, _tolerations(change.apply(candidate)) - _tolerations(candidate)))
+        case FixKind.PREFER_POD_AFFINITY:
+            return not _has_generated_affinity(planner, candidate.pod)
         case FixKind.LOWER_AMOUNT:
             return not any(_starves(planner, candidate, change.apply(candidate), each) for each in ("cpu", "memory"))
     return True
@@ -48,6 +50,14 @@ def revises_itself(candidate: Candidate, changes: Sequence[Change]) -> bool:
 
     substitutes = resources_set_by(FixKind.OTHER_RESOURCE, FixKind.RESOURCE_FOR_CLAIM)
     return not substitutes.isdisjoint(resources_set_by(FixKind.LOWER_AMOUNT))
+
+
+def _has_generated_affinity(planner: Planner, pod: Pod) -> bool:
+    """What a job's controller writes for exclusive topology is in no manifest, so its author cannot edit it."""
+    job = planner.scenario.job_of.get(pod.key)
+    sets = (each.pod_set for each in planner.scenario.jobs[job].members if pod.key in each.pods) if job else ()
+    own, written = pod.spec.affinity or Affinity(), (each.template.spec.affinity or Affinity() for each in sets)
+    return any((x.pod_affinity, x.pod_anti_affinity) != (own.pod_affinity, own.pod_anti_affinity) for x in written)
 
 
 def _tolerations(candidate: Candidate) -> set[Toleration]:

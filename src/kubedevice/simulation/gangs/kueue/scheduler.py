@@ -1,7 +1,7 @@
 """Decides on a queued job as Kueue does: the queue, then flavors and quota, then domains."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -91,7 +91,7 @@ class Kueue(GangScheduler):
             if (decision := settled.decision).verdict is Verdict.DOES_NOT_FIT:
                 return decision
             held = Admitted(queue.cluster_queue.name, None, turn=job.turn) if queue and not decision.fits else None
-            return replace(decision, released=tuple(_started(gang.pods, [])), details=held)
+            return replace(decision, released=tuple(as_started(gang.pods, [])), details=held)
 
     def _place(self, gang: Gang, queue: Queue, trial: Trial) -> Decision:
         """Raises Settled."""
@@ -131,6 +131,20 @@ class Kueue(GangScheduler):
         decision = self._start(gang, found, trial)
         held = Admitted(name, found.attempt.quota if is_sized else None, priority, decision.details, job.turn)
         return replace(_doubted(decision, doubt) if doubt else decision, details=held)
+
+    def flavor_choices(self, gang: Gang, queue: Queue, trial: Trial) -> list[tuple[list[Ask], Attempt]]:
+        """Each way in which the job surely gets flavors and quota, whatever room there is."""
+        try:
+            asks, doubt = self._asks(gang, queue, trial)
+            priority = self._priority(gang.details, asks, trial)
+        except Settled:
+            return []
+        left = QuotaLeft(queue.cluster_queue, trial.snapshot.listers, self._usage, priority)
+        return [(asks, each) for each in attempts(asks, queue, left) if not (doubt or each.doubt or each.refusal)]
+
+    def quota_in_use(self, queue: Queue) -> Counter[tuple[str, str]]:
+        """By flavor and resource."""
+        return self._usage.quota[queue.cluster_queue.name]
 
     def _cost(self, pod: Pod, spec: PodSpec) -> Cost:
         return cost_of(spec, pod.namespace, self.scenario.templates, self._classes, self._configuration)
@@ -215,7 +229,7 @@ class Kueue(GangScheduler):
     def _start(self, gang: Gang, admission: _Admission, trial: Trial) -> Decision:
         """Places the pods that have domains, and releases the others. `details` is what stays reserved."""
         flavors, assigned = admission.attempt.flavors, {each.ask.name for each in admission.assigned}
-        started = {ask.name: list(_started(ask.pods, flavors[ask.name])) for ask in admission.asks}
+        started = {ask.name: list(as_started(ask.pods, flavors[ask.name])) for ask in admission.asks}
         binding = bind(
             admission.assigned, [pod for name in started if name in assigned for pod in started[name]], trial
         )
@@ -242,7 +256,7 @@ def _differ(one: _Admission | Decision, other: _Admission | Decision, in_domains
     return one.essence != other.essence if in_domains else one.attempt.flavors != other.attempt.flavors
 
 
-def _started(pods: Iterable[Pod], flavors: Sequence[ResourceFlavor]) -> Iterator[Pod]:
+def as_started(pods: Iterable[Pod], flavors: Sequence[ResourceFlavor]) -> Iterator[Pod]:
     """The pods as Kueue lets them start. Those that share a spec still do."""
     specs: dict[int, PodSpec] = {}
     for pod in pods:

@@ -1,0 +1,106 @@
+"""Makes a fix in the manifests, as someone who reads it would."""
+
+import copy
+import re
+
+_SUFFIX = re.compile(r" \(fits (in|on) .*")
+
+
+def applied(fix, objects, options):
+    """The objects and the options of `plan` once each step has been made."""
+    objects, options = copy.deepcopy(objects), dict(options)
+    for step in _SUFFIX.sub("", fix).split(", and "):
+        pattern, make = next(each for each in _STEPS if re.fullmatch(each[0], step))
+        make(objects, options, *re.fullmatch(pattern, step).groups())
+    return objects, options
+
+
+def _named(objects, kind, name=None):
+    return next(each for each in objects if each["kind"] == kind and name in (None, each["metadata"]["name"]))
+
+
+def _job(objects, name):
+    if name.startswith("the Job "):
+        return _named(objects, "Job", name.rpartition("/")[2])["spec"]
+    return next(x for x in _named(objects, "JobSet")["spec"]["replicatedJobs"] if x["name"] == name)["template"]["spec"]
+
+
+def _order(objects, _, names):
+    _named(objects, "JobSet")["spec"]["replicatedJobs"].sort(key=lambda x: names.split(", then ").index(x["name"]))
+
+
+def _request(objects, template, name):
+    requests = _named(objects, "ResourceClaimTemplate", template)["spec"]["spec"]["devices"]["requests"]
+    return next(each for each in requests if each["name"] == name)
+
+
+def _selector(objects, _, template, expression, name):
+    name, _, alternative = name.partition("/")
+    request = _request(objects, template, name)
+    spec = request.get("exactly") or next(each for each in request["firstAvailable"] if each["name"] == alternative)
+    spec["selectors"] = [*spec.get("selectors", ()), {"cel": {"expression": expression}}]
+
+
+def _alternative(objects, _, template, first, name):
+    _request(objects, template, name)["firstAvailable"].sort(key=lambda each: each["name"] != first)
+
+
+def _nodes(objects, _, name, key, values):
+    term = {"matchExpressions": [{"key": key, "operator": "In", "values": values.split(", ")}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    _job(objects, name)["template"]["spec"]["affinity"] = {"nodeAffinity": required}
+
+
+def _fewer(objects, _, count, name):
+    _job(objects, name).update(parallelism=int(count), completions=int(count))
+
+
+def _minimum(objects, _, name, count):
+    _named(objects, "PodGroup", name)["spec"]["schedulingPolicy"]["gang"]["minCount"] = int(count)
+
+
+def _delete(objects, _, names):
+    gone = {each.rpartition("/")[2] for each in names.split(", ")}
+    objects[:] = [x for x in objects if x["kind"] not in ("Pod", "ResourceClaim") or x["metadata"]["name"] not in gone]
+
+
+def _count(objects, _, name, request, count):
+    template = _job(objects, name)["template"]["spec"]["resourceClaims"][0]["resourceClaimTemplateName"]
+    _request(objects, template, request)["exactly"]["count"] = int(count)
+
+
+def _level(objects, _, wider):
+    for each in (x for x in objects if x["kind"] == "PodGroup"):
+        each["spec"]["schedulingConstraints"] = {"topology": [{"key": wider}] if wider else []}
+    for job in _named(objects, "JobSet")["spec"]["replicatedJobs"]:
+        annotations = job["template"]["spec"]["template"].get("metadata", {}).get("annotations", {})
+        if annotations.pop(key := "kueue.x-k8s.io/podset-required-topology", None) and wider:
+            annotations[key] = wider
+
+
+def _nominal_quota(objects, _, resource, flavor, amount):
+    flavors = _named(objects, "ClusterQueue")["spec"]["resourceGroups"][0]["flavors"]
+    quotas = next(each for each in flavors if each["name"] == flavor)["resources"]
+    next(each for each in quotas if each["name"] == resource)["nominalQuota"] = amount
+
+
+_STEPS = [
+    (r"list the replicatedJobs in the order (.*)", _order),
+    (r"in the ResourceClaimTemplate (\S+), add the selector `(.*)` to request (\S+)", _selector),
+    (r"in the ResourceClaimTemplate (\S+), put (\S+) first in request (\S+)", _alternative),
+    (r"give (.+) the nodeSelector (\S+): (\S+)", _nodes),
+    (r"give (.+) a required node affinity for (\S+) in \((.*)\)", _nodes),
+    (r"run (\d+) pods? of (.+), not \d+", _fewer),
+    (r"lower the minimum of the PodGroup default/(\S+) to (\d+)", _minimum),
+    (r"delete (?:pod|the pods) (.*)", _delete),
+    (r"for (.+), in request (\S+), ask for (\d+) devices?, not \d+", _count),
+    (r"ask for --within (\S+)", lambda _, options, level: options.update(within=level)),
+    (r"ask for --gang without --within", lambda _, options: options.update(within=None, gang=True)),
+    (r"require one (\S+), not one \S+", _level),
+    (r"do not require one \S+()", _level),
+    (r"in the ClusterQueue \S+, raise the nominalQuota of (\S+) in the flavor (\S+) to (\S+)", _nominal_quota),
+    (
+        r"in the ResourceQuota \S+, raise (\S+) to (\S+)",
+        lambda objects, _, name, amount: _named(objects, "ResourceQuota")["spec"]["hard"].update({name: amount}),
+    ),
+]
