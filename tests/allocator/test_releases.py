@@ -122,6 +122,11 @@ ROWS = {
         "",
         {34: NO, 35: NO},
     ),
+    "counters in a slice too many, which the node does not see": (
+        objects([resource_slice(PARTS), resource_slice([], "node-2", "b", "node-1", counters=CARD)], wish()),
+        "",
+        {36: NO, 37: NO},
+    ),
     "counters beside devices": (objects([resource_slice(PARTS, counters=CARD)], wish()), "", {36: NO}),
     "a counter set twice": (
         objects(

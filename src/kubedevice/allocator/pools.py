@@ -100,6 +100,9 @@ class Pool:
         """The reason code and the cause, if the pool is incomplete or invalid to a node that sees these slices."""
         flaw = self.flaw and (self.counters.flaw or _duplicate(seen))
         is_incomplete = not self.complete and len(seen) != self.expected_slices
+        if not flaw and self.counters.left and len(seen) == self.expected_slices < len(self.slices):
+            # The scheduler stops looking once it has as many slices as announced, so it may miss their counters.
+            flaw = PoolCounters([indexed.spec for indexed in seen], self.configuration).flaw
         # What is missing may be the very counters that the devices need.
         if is_incomplete and (not flaw or self.configuration.release.passes_over_troubled_pools):
             has = f"it announces {counted(self.expected_slices, 'slice')}, and has {len(self.slices)}"
