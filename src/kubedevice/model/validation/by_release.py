@@ -72,9 +72,9 @@ def _slice(spec: SliceSpec, configuration: Configuration) -> Problems:
                         _thousandths(here, policy) if configuration.enables(FRACTIONAL_RANGE) else _whole(here, policy)
                     )
         if "ephemeral-storage" in device.node_allocatable_resources and not release.charges_devices_for_storage:
-            here = (*path, "nodeAllocatableResources", MapKey("ephemeral-storage"))
+            storage = (*path, "nodeAllocatableResources", MapKey("ephemeral-storage"))
             if configuration.enables(NODE_ALLOCATABLE):
-                yield invalid(here, "ephemeral-storage", "must be cpu, memory or a size of hugepages")
+                yield invalid(storage, "ephemeral-storage", "must be cpu, memory or a size of hugepages")
         if release.bounds_version_attributes:
             yield from _version_numbers(path, device)
 
