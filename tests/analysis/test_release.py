@@ -127,7 +127,7 @@ def test_a_status_shows_a_gate_and_a_field_that_1_34_fails_to_drop_does_not():
         ("1.34", "DynamicResourceAllocation=false", "DynamicResourceAllocation, which is turned off"),
         ("1.37", "DRAExtendedResource=false", "cannot be turned off in Kubernetes 1.37"),
         ("1.35", "DRADeviceTaintRules=true", "DRADeviceTaintRules needs DRADeviceTaints"),
-        ("1.34", "DRADerivedAttributes=true", "not a gate of our Kubernetes 1.34"),
+        ("1.34", "DRADerivedAttributes=true", "not a gate of Kubernetes 1.34, but of 1.37"),
         (None, "DRADeviceTaint=true", 'did you mean "DRADeviceTaints"'),
     ],
 )
@@ -215,3 +215,80 @@ def test_an_unknown_field_promises_no_headroom():
     objects = node(), device_class(), _newer(resource_slice(gpus(4))), template("t", wish())
     [room] = kubedevice.plan(*objects, pod("p", templates=["t"]), headroom=True).headroom
     assert (room.more, room.exact) == (0, False)
+
+
+@pytest.mark.parametrize("text", ["1.36", " v1.36 ", "V1.36", "1.36+", "v1.36.2-gke.100", "1.36-eks", "1.36+k3s1"])
+def test_a_release_may_be_spelled_as_clusters_print_it(text):
+    assert kubedevice.plan(node(), pod("p"), release=text).release.version == "1.36"
+
+
+INDEX = 'device.attributes["gpu.example.com"].index'
+
+
+@pytest.mark.parametrize(
+    ("release", "expression", "fits"),
+    [
+        ("1.36", f"{INDEX}.includes (0)", False),
+        ("1.36", f"{INDEX}. // it's a list\n includes(0)", False),
+        ("1.36", f'device.driver != "a//b" && {INDEX}.includes(0) && "" == ""', False),
+        ("1.35", "!device\n  .allowMultipleAllocations", False),
+        ("1.36", 'device.driver != "\\".includes("', True),
+        ("1.36", "device.driver != '''a'.includes('''", True),
+        ("1.36", f"{INDEX} == 0 // later: {INDEX}.includes(0)", True),
+    ],
+)
+def test_a_selector_needs_a_gate_by_its_code_and_not_by_its_layout_strings_or_comments(release, expression, fits):
+    objects = node(), device_class(), SLICE, claim("c", wish(where=expression)), pod("p", ["c"])
+    assert kubedevice.plan(*objects, release=release).fits == fits
+
+
+@pytest.mark.parametrize(("gates", "fits"), [("", True), ("TaintTolerationComparisonOperators=false", False)])
+def test_a_stored_comparing_toleration_shows_its_gate(gates, fits):
+    tainted = node(taints=[{"key": "sla", "value": "950", "effect": "NoSchedule"}])
+    tolerant = stored(pod("p", tolerations=[{"key": "sla", "operator": "Gt", "value": "900"}]))
+    assert kubedevice.plan(tainted, tolerant, release="1.36", feature_gates=gates).fits == fits
+
+
+COSTLY = resource_slice([device("a", nodeAllocatableResources={"cpu": {"mapping": {"deviceMultiplier": "9"}}})])
+ALL_TAINTED = RULE | {"spec": RULE["spec"] | {"deviceSelector": {}}}
+
+
+@pytest.mark.parametrize(
+    ("kubelet", "objects"), [("v1.35.1", [stored(COSTLY)]), ("v1.32.0", [SLICE, stored(ALL_TAINTED)])]
+)
+def test_a_stored_field_that_is_newer_than_the_kubelets_leaves_the_answer_open(kubelet, objects):
+    objects = on_kubelet("node-1", kubelet), device_class(), *objects, CLAIM, pod("p", ["c"]), pod("plain")
+    plan = kubedevice.plan(*objects)
+    assert [each.verdict for each in plan.pods] == ["undecided", "fits"]
+    assert any("name its release with --release" in each for each in plan.warnings)
+    assert kubedevice.plan(*objects, release="1.37").pods[0].verdict == "does-not-fit"
+
+
+@pytest.mark.parametrize(("release", "fits"), [("1.34", True), ("1.35", False), ("1.37", False)])
+def test_after_an_upgrade_a_rule_that_selected_by_class_taints_every_device(release, fits):
+    rule = stored(RULE | {"spec": RULE["spec"] | {"deviceSelector": {"deviceClassName": "nic"}}})
+    classes = device_class(), device_class("nic", "nic.example.com")
+    plan = kubedevice.plan(node(), *classes, SLICE, CLAIM, rule, pod("p", ["c"]), release=release)
+    assert (plan.fits, any("deviceClassName" in each for each in plan.warnings)) == (fits, not fits)
+
+
+NEWER_VALUES = {
+    "effect": [stored(resource_slice([device("a", taints=[{"key": "a/b", "effect": "Novel"}])])), CLAIM],
+    "skipNodeOperations": [stored(resource_slice(gpus(1), skipNodeOperations=["Novel"])), CLAIM],
+    "allocationMode": [SLICE, stored(claim("c", {"deviceClassName": "gpu", "allocationMode": "Novel"}))],
+    "operator": [SLICE, stored(claim("c", wish(tolerations=[{"key": "a/b", "operator": "Novel"}])))],
+}
+
+
+@pytest.mark.parametrize("field", NEWER_VALUES)
+def test_a_stored_value_that_we_do_not_know_stops_only_the_pods_that_it_bears_on(field):
+    plan = kubedevice.plan(node(), device_class(), NEWER_VALUES[field], pod("p", ["c"]), pod("plain"), explain=True)
+    assert [each.verdict for each in plan.pods] == ["undecided", "fits"]
+    assert field in plan.pods[0].message
+    assert any("Novel" in each for each in plan.warnings)
+
+
+def test_usage_tells_of_a_taint_that_the_release_drops(shell):
+    tainted = resource_slice([device("a", taints=[{"key": "a/b", "effect": "NoSchedule"}])])
+    done = shell("usage", "-f", shell.manifests(on_kubelet("node-1", "v1.35.1"), tainted))
+    assert "DRADeviceTaints" in done.stderr

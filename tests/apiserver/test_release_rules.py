@@ -8,6 +8,7 @@ from kubedevice.model.kinds import SERVED
 from kubedevice.model.releases import RELEASES
 from tests.apiserver.raw_api import in_loop, serving
 from tests.model.validation.release_cases import BY_RELEASE
+from tests.support.manifests import pod
 
 
 async def refused(configuration):
@@ -33,3 +34,11 @@ async def test_a_named_release_refuses_what_its_server_does(minor):
 @in_loop
 async def test_without_a_release_it_takes_what_any_release_does():
     assert await refused(DEFAULT) == []
+
+
+@pytest.mark.parametrize(("gates", "code"), [("", 422), ("TaintTolerationComparisonOperators=true", 201)])
+@in_loop
+async def test_a_comparing_toleration_needs_its_gate(gates, code):
+    comparing = pod("p", tolerations=[{"key": "sla", "operator": "Gt", "value": "900"}])
+    async with serving(configuration=configure(RELEASES[36], gates)) as api:
+        assert (await api.send("POST", "/api/v1/namespaces/default/pods", comparing)).code == code

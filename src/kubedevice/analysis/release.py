@@ -19,7 +19,10 @@ from kubedevice.model.gated_fields import gates_shown, missing_gates
 from kubedevice.model.kinds import RESOURCE_GROUP, kind_of
 from kubedevice.model.meta import Object
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, invalid, unknown_field
+from kubedevice.model.release_fields import absent_fields
 from kubedevice.model.releases import DEFAULT_RELEASE, DRA, GATES, MAX_UNAVAILABLE, Gate, Release, newest_of, release_of
+from kubedevice.model.slices import DeviceTaintRule, ResourceSlice
+from kubedevice.model.unknown_fields import with_unknown_fields
 from kubedevice.model.validation import validate
 from kubedevice.model.workloads import StatefulSet, Workload
 
@@ -39,6 +42,9 @@ def in_release(inputs: Inputs, given: Release | None = None, feature_gates: str 
     server = _Server(configuration, inputs.manifests.replaced)
     for index, gate, path in missing_gates([each.object for each in items], configuration.gates_off(), once=False):
         server.meet(index, items[index], gate, path)
+    for index, each in enumerate(items):
+        if isinstance(each.object, DeviceTaintRule):
+            server.meet_rule(index, each)
     kept = filter(None, (server.changed.get(index, each) for index, each in enumerate(items)))
     return replace(
         inputs,
@@ -197,13 +203,34 @@ class _Server:
         self.lacked: dict[Gate, str] = {}
         self.warnings: list[Finding] = []
 
+    def _is_server_newer(self, gate: Gate) -> bool:
+        """Whether a stored use of the gate belies the release that the kubelets name."""
+        return self._configuration.source is ReleaseSource.NODES and self._configuration.release.precedes(gate)
+
+    def meet_rule(self, index: int, manifest: Manifest) -> None:
+        """A rule that another release stored loses the selectors that this one lacks, and then taints more devices."""
+        kept, configuration = self.changed.get(index, manifest), self._configuration
+        if kept and configuration.is_named and (lost := next(absent_fields(kept.object, configuration.release), None)):
+            raw = gating.remove_absent("DeviceTaintRule", configuration, encode(kept.object))[0]
+            self.changed[index] = kept._replace(object=decode(DeviceTaintRule, raw))
+            problem = lost._replace(message=f"{lost.message}, so the rule selects without this field")
+            self.warnings.append(manifest.finding(problem, False, Code.UNKNOWN_FIELD))
+
     def meet(self, index: int, manifest: Manifest, gate: Gate, path: FieldPath) -> None:
         """Deals with a field that needs a gate which is off."""
         obj, fate = manifest.object, "it has no effect"
         if manifest.api_version.endswith("v1alpha2"):
             return
-        if obj.metadata.resource_version or is_from_reports(manifest):
-            stored: Object | None = None if path == ("kind",) else _as_heeded(obj, self._configuration)
+        stored: Object | None
+        if obj.metadata.resource_version and self._is_server_newer(gate):
+            so_far = (self.changed.get(index) or manifest).object
+            unknown = unknown_field(("spec", "taint") if isinstance(obj, DeviceTaintRule) else path, "")
+            stored = with_unknown_fields(_as_heeded(so_far, self._configuration), [unknown])
+            fate = "so the API server is newer than the kubelets: name its release with --release"
+        elif obj.metadata.resource_version or is_from_reports(manifest):
+            stored = None if path == ("kind",) else _as_heeded(obj, self._configuration)
+            if isinstance(obj, ResourceSlice):
+                fate = "the scheduler passes over the field, or the devices that depend on it"
         else:
             old = self._replaced.get((type(obj), obj.key))
             stored = _without_gated_fields(obj, old, self._configuration)

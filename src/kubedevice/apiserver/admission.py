@@ -125,6 +125,11 @@ class Admission:
             *written.new_object(raw),
             *resource.check(raw, None),
         ]
+        if self.configuration.is_named:
+            refused = (problem for problem, is_taken in written.release_bound(raw) if not is_taken(self.configuration))
+            problems += (
+                each for each in refused if each.reason is not ErrorType.UNKNOWN_FIELD and each not in problems
+            )
         return problems + self._unless_allowed([each.path for each in admin_access_problems(obj, {})], namespace_labels)
 
     def problems_of_change(

@@ -397,11 +397,25 @@ class _Reader:
                 if not obj.metadata.resource_version:
                     found = self._unless_rendered(raw, origin, [*found, *written.new_object(raw)])
                     self._note_release_bound(raw, origin, raw, ())
-                elif unknown_fields(obj):  # one of those may be what stands for a field that seems to be missing
+                elif raw["apiVersion"].startswith(RESOURCE_GROUP):
+                    obj, found = self._with_newer_values(obj, raw, origin, found)
+                if obj.metadata.resource_version and unknown_fields(obj):
+                    # One of those may be what stands for a field that seems to be missing.
                     found = [each for each in found if each.reason is not ErrorType.REQUIRED]
                 problems += [each for each in found if not _is_trimmed_uid(each) and not _follows_from(each, problems)]
             (self.result.invalid.append if problems else self._keep)(Manifest(obj, origin, raw["apiVersion"]))
         self.findings += (_invalid_or_unrendered(raw, origin, problem) for problem in problems)
+
+    def _with_newer_values(
+        self, obj: Object, raw: Json, origin: Origin, problems: list[Problem]
+    ) -> tuple[Object, list[Problem]]:
+        """A newer server may store a value that we do not know, such as a taint's effect. That is no mistake."""
+        newer = [each for each in problems if each.reason is ErrorType.UNSUPPORTED]
+        for problem in newer:
+            finding = _finding(raw, origin, problem)
+            topic = raw["kind"], _INDEXES.sub("", problem.field)
+            self._warn_once(topic, finding.origin, finding.message, Code.UNKNOWN_FIELD)
+        return with_unknown_fields(obj, newer), [each for each in problems if each.reason is not ErrorType.UNSUPPORTED]
 
     def _unless_rendered(self, raw: Json, origin: Origin, problems: list[Problem]) -> list[Problem]:
         """Only warns of a missing selector or image in a file to which a kustomization may add them."""

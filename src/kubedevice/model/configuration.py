@@ -86,7 +86,7 @@ def configuration_of(
 ) -> Configuration:
     """The same for any release. The `assumed` gates are on unless the options say otherwise. Raises InputError."""
     known = {gate.name: gate for gate in GATES if release.has(gate)}
-    chosen = _checked(parse_gates(feature_gates), known, f"our Kubernetes {release}")
+    chosen = _checked(parse_gates(feature_gates), known, release)
     for name in chosen:
         if name in known and not chosen[name] and release.locks(known[name]):
             raise InputError(f"--feature-gates: {name} cannot be turned off in Kubernetes {release}")
@@ -106,7 +106,7 @@ def configuration_of(
 def unnamed(feature_gates: str) -> Configuration:
     """`UNNAMED` without the gates that are turned off, nor those that need them. Raises InputError."""
     known = {gate.name: gate for gate in GATES if UNNAMED.enables(gate)}
-    switched = NEWEST_RELEASE.resolve(GATES, _checked(parse_gates(feature_gates), known, "Kubernetes that we know"))
+    switched = NEWEST_RELEASE.resolve(GATES, _checked(parse_gates(feature_gates), known, NEWEST_RELEASE))
     on = (name for name, gate in known.items() if all(switched.get(each.name, True) for each in gate.with_needs()))
     return replace(UNNAMED, gates=frozenset(on))
 
@@ -116,12 +116,18 @@ def parse_gates(text: str) -> dict[str, bool]:
     return dict(_switches("--feature-gates", text, bare_is_on=False))
 
 
-def _checked(chosen: dict[str, bool], known: Collection[str], of: str) -> dict[str, bool]:
+def _checked(chosen: dict[str, bool], known: Collection[str], release: Release) -> dict[str, bool]:
     for name in chosen:
         if name not in (*known, *GATE_GROUPS):
-            hint = did_you_mean(name, known) or f"; those that bear on devices are {', '.join(sorted(known))}"
-            raise InputError(f"--feature-gates: {quoted(name)} is not a gate of {of}{hint}")
+            raise InputError(f"--feature-gates: {quoted(name)} {_why_unknown(name, known, release)}")
     return chosen
+
+
+def _why_unknown(name: str, known: Collection[str], release: Release) -> str:
+    if gate := next((each for each in GATES if each.name == name), None):
+        return f"is not a gate of Kubernetes {release}, but of 1.{min(gate.stages)}; name the release with --release"
+    advice = f"; leave it out unless it bears on scheduling or devices. We model {', '.join(sorted(known))}"
+    return f"is not a gate that we model in Kubernetes {release}{did_you_mean(name, known) or advice}"
 
 
 def _resources(release: Release, text: str) -> tuple[tuple[str, str], ...]:

@@ -12,7 +12,14 @@ from kubedevice.model.core import Pod, PodSpec
 from kubedevice.model.gating import never_dropped
 from kubedevice.model.meta import LegacyObject, Object
 from kubedevice.model.problems import FieldPath, MapKey
-from kubedevice.model.releases import CONTROL_PLANE_CONTROLLER, EXTENDED_RESOURCE, GATES, Gate, Release
+from kubedevice.model.releases import (
+    COMPARING_TOLERATIONS,
+    CONTROL_PLANE_CONTROLLER,
+    EXTENDED_RESOURCE,
+    GATES,
+    Gate,
+    Release,
+)
 from kubedevice.model.slices import SliceDevice
 from kubedevice.model.workloads import Workload
 
@@ -26,6 +33,10 @@ _WITH_SELECTORS = {
     "ResourceClaim": [f"spec.{each}" for each in _REQUESTS],
     "ResourceClaimTemplate": [f"spec.spec.{each}" for each in _REQUESTS],
 }
+_NOT_CODE = re.compile(
+    r"""\b[bB]?[rR](\"{3}|'{3}|["']).*?\1|(\"{3}|'{3}|["'])(?:\\.|[^\\])*?\2|//[^\n]*|\s+""", re.DOTALL
+)
+"""CEL's raw strings, other strings, comments and spaces."""
 
 
 def missing_gates(objects: Sequence[Object], off: Sequence[Gate], once: bool) -> Iterator[tuple[int, Gate, FieldPath]]:
@@ -55,7 +66,13 @@ def gates_shown(objects: Iterable[Object], release: Release) -> frozenset[Gate]:
     found: set[Gate] = set()
     for kind, of_kind in _by_kind(objects).items():
         found.update(_of_kind(kind.__name__), _used(of_kind, _tree(kind.__name__, among, but=never_dropped(release))))
+        if kind is Pod and any(map(_compares_in_tolerations, of_kind)):
+            found.add(COMPARING_TOLERATIONS)
     return frozenset(found.intersection(among))
+
+
+def _compares_in_tolerations(obj: Object) -> bool:
+    return isinstance(obj, Pod) and any(each.operator in ("Gt", "Lt") for each in obj.spec.tolerations)
 
 
 def _by_kind(objects: Iterable[Object]) -> dict[type[Object], list[Object]]:
@@ -109,11 +126,15 @@ def _attribute(field: str) -> str:
     return re.sub("([A-Z]+)", r"_\1", field).lower()
 
 
+def _code_of(expression: str) -> str:
+    return _NOT_CODE.sub("", expression)
+
+
 def _used(values: list[Any], tree: _Tree) -> Iterator[Gate]:
     """The gates that any of the values needs. It takes each step for all of them at once, and keeps no paths."""
     for step, below in tree.items() if values else ():
         if isinstance(step, Gate):
-            if not below or any(below in each for each in values):
+            if not below or any(below in _code_of(each) for each in set(values)):
                 yield step
         elif step == "*":
             members = map(dict.values, values) if isinstance(values[0], dict) else values
@@ -125,7 +146,7 @@ def _used(values: list[Any], tree: _Tree) -> Iterator[Gate]:
 def _walk(value: Any, tree: _Tree, here: FieldPath) -> Uses:
     for step, below in tree.items():
         if isinstance(step, Gate):
-            if not below or below in value:
+            if not below or below in _code_of(value):
                 yield step, here[:-1] if isinstance(here[-2], MapKey) else here  # a map's entry is named as a whole
         elif step == "*":
             for key, member in value.items() if isinstance(value, dict) else enumerate(value):

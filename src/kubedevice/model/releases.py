@@ -47,7 +47,7 @@ class Gate:
     kinds: tuple[str, ...] = ()
     """The kinds that need it whatever their fields."""
     cel: str = ""
-    """The text by which a selector shows that it needs the gate."""
+    """The code, without spaces, by which a selector shows that it needs the gate."""
     needs: tuple["Gate", ...] = ()
     """The gates without which it cannot be on, as far as a release has them."""
     bears_on_devices: bool = True
@@ -246,11 +246,11 @@ def release_numbered(minor: int) -> Release:
 
 
 def parse_release(text: str) -> Release:
-    """The release that a user names, as 1.34, v1.34 or 1.34.3. It may be newer than we know. Raises InputError."""
-    major, minor, *_ = (*text.strip().removeprefix("v").split("."), "")
-    if major != "1" or not re.fullmatch("[1-9][0-9]", minor) or int(minor) < min(RELEASES):
+    """The release that a user names, as 1.34+ or v1.34.3-gke.1. It may be newer than we know. Raises InputError."""
+    found = re.fullmatch(r"[vV]?1\.([1-9][0-9])([-+.].*)?", text.strip())
+    if not found or int(found[1]) < min(RELEASES):
         raise InputError(f"the release {quoted(text)} is not known; use one from {_ROWS[0]} to {_ROWS[-1]}")
-    return release_numbered(int(minor))
+    return release_numbered(int(found[1]))
 
 
 def release_of(version: str) -> Release | None:

@@ -1,4 +1,4 @@
-"""The record of the fields of a stored object that we do not know, and so dropped when we read it.
+"""The record of the fields of a stored object that we do not know and so dropped, or whose values we do not know.
 
 It is an annotation on the typed object, so that it outlasts a dump. No object that has it is sent to a real server.
 """
@@ -16,6 +16,7 @@ from kubedevice.model.slices import Attribute, Selector
 T = TypeVar("T", bound=Object)
 ANNOTATION = "kubedevice.io/unknown-fields"
 _MOST = 20
+_UNKNOWN = (ErrorType.UNKNOWN_FIELD, ErrorType.UNSUPPORTED)
 
 
 def unknown_fields(obj: Object) -> list[str]:
@@ -24,8 +25,8 @@ def unknown_fields(obj: Object) -> list[str]:
 
 
 def with_unknown_fields(obj: T, problems: Iterable[Problem]) -> T:
-    """The object with a record of the unknown fields among the problems of decoding it, apart from its metadata's."""
-    found = {_general(x) for x in problems if x.reason is ErrorType.UNKNOWN_FIELD and "metadata" not in x.path[:2]}
+    """The object with a record of the unknown fields and values among its problems, apart from its metadata's."""
+    found = {_general(x) for x in problems if x.reason in _UNKNOWN and "metadata" not in x.path[:2]}
     if not found:
         return obj
     # Those of a spec come first, and matter most.

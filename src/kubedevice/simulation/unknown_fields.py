@@ -18,7 +18,7 @@ def _doubt(obj: Object, within: tuple[str, ...] = _DECISIVE) -> str:
         return ""
     paths = [each for each in unknown_fields(obj) if each.startswith(within)]
     subject = f"{type(obj).__name__} {obj.full_name}"
-    return f"{subject} has the field {paths[0]}, which we do not know and which may change the answer" if paths else ""
+    return f"{subject} has {paths[0]} from a newer Kubernetes, which may change the answer" if paths else ""
 
 
 class UnknownFields:

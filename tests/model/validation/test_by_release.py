@@ -84,8 +84,8 @@ COMPARING = pod(tolerations=[{"key": "a", "operator": "Gt", "value": "1"}])
         (LIST, 37, "", ""),
         (claim(requests=[request(adminAccess=True)]), 31, "", ""),
         (device(taints=[{"key": "k", "effect": "NoSchedule"}]), 32, "", "taints: unknown field"),
-        (COMPARING, 34, ALL_GATES, "needs Kubernetes 1.35 or later"),
-        (COMPARING, 35, "", "with the feature gate TaintTolerationComparisonOperators"),
+        (COMPARING, 34, ALL_GATES, "Kubernetes 1.35 and later can turn on"),
+        (COMPARING, 35, "", "needs the feature gate TaintTolerationComparisonOperators"),
         (COMPARING, 35, "TaintTolerationComparisonOperators=true", ""),
     ],
 )

@@ -46,8 +46,11 @@ def _of_cluster(sources: Sources, explain: bool) -> "tuple[Usage, list[PodPlan] 
 
     with progress_bar(sources.files) as progress:
         inputs = gather_inputs(sources, live_by_default=is_kubectl_plugin())
-        scenario = in_release(inputs).scenario(needs_pods=False)
+        stored = in_release(inputs)
+        scenario = stored.scenario(needs_pods=False)
         found = usage_now(inputs, scenario)
+        if stored.configuration.is_named:  # a taint or a counter that the release drops changes a device's state
+            found.warnings.extend(stored.warnings)
         return found, pending_now(inputs, scenario, progress) if explain else None
 
 

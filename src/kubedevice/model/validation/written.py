@@ -150,7 +150,7 @@ def release_bound(value: Json, path: FieldPath = ()) -> Iterator[ReleaseBound]:
             hint = " since Kubernetes 1.31; put what it holds beside `name`"
             yield ReleaseBound(unknown_field((*here, "source"), hint), lambda x: x.release.nests_claim_source)
         elif holder == "tolerations" and fields.get("operator") in ("Gt", "Lt"):
-            detail = f"needs Kubernetes 1.35 or later, with the feature gate {COMPARING_TOLERATIONS.name}"
+            detail = f"needs the feature gate {COMPARING_TOLERATIONS.name}, which Kubernetes 1.35 and later can turn on"
             problem = invalid((*here, "operator"), fields["operator"], detail)
             yield ReleaseBound(problem, lambda x: x.enables(COMPARING_TOLERATIONS))
         elif holder in ("containers", "initContainers") and fields.get("restartPolicy") is not None:
