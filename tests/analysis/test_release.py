@@ -12,10 +12,12 @@ from tests.support.manifests import (
     device,
     device_class,
     gpus,
+    holding,
     manifest,
     node,
     pod,
     resource_slice,
+    running,
     template,
     wish,
 )
@@ -292,3 +294,23 @@ def test_usage_tells_of_a_taint_that_the_release_drops(shell):
     tainted = resource_slice([device("a", taints=[{"key": "a/b", "effect": "NoSchedule"}])])
     done = shell("usage", "-f", shell.manifests(on_kubelet("node-1", "v1.35.1"), tainted))
     assert "DRADeviceTaints" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("release", "gates", "value", "verdict"),
+    [
+        ("1.38", "DRAPreemption=true", 9, "undecided"),
+        ("1.38", "AllAlpha=true", 9, "undecided"),
+        ("1.38", "DRAPreemption=true", 0, "does-not-fit"),
+        ("1.38", "", 9, "does-not-fit"),
+        (None, "", 9, "does-not-fit"),
+    ],
+)
+def test_preemption_for_devices_could_overturn_a_no(release, gates, value, verdict):
+    held = holding("h", "gpu-0", reserved_for=["x"]), running("x", claims=["h"])
+    urgent = manifest("PriorityClass", "high", value=value), CLAIM, pod("p", ["c"], priorityClassName="high")
+    plan = kubedevice.plan(
+        node(), device_class(), SLICE, *held, *urgent, release=release, feature_gates=gates, explain=True
+    )
+    assert plan.pods[-1].verdict == verdict
+    assert ("frees no DRA device" in str(plan.pods[-1].reasons)) == (verdict == "does-not-fit" and value > 0)

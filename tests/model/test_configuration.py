@@ -50,6 +50,7 @@ def test_the_more_specific_switch_wins(release, text, versions):
         ((32, "DRAControlPlaneController=true"), "not a gate of Kubernetes 1.32, but of 1.31"),
         ((34, "DRADeviceTaintRules=true"), "not a gate of Kubernetes 1.34, but of 1.35"),
         ((36, "InPlacePodVerticalScaling=true"), "not a gate that we model in Kubernetes 1.36; leave it out"),
+        ((38, "DRAPreemption=true"), "the embedded cluster does not have"),
         ((34, "DRADeviceTaints"), "must end in =true or =false"),
         ((31, "DRAControlPlaneController=true,DynamicResourceAllocation=false"), "needs DynamicResourceAllocation"),
         ((34, "", f"{GROUP}/v1alpha2=true"), f"it takes {GROUP}/v1, "),

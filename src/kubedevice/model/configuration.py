@@ -10,6 +10,7 @@ from kubedevice.model.releases import (
     CONTROL_PLANE_CONTROLLER,
     DEFAULT_RELEASE,
     DRA,
+    DRA_PREEMPTION,
     GATE_GROUPS,
     GATES,
     NEWEST_RELEASE,
@@ -78,6 +79,8 @@ def configure(release: Release, feature_gates: str = "", runtime_config: str = "
     if not release.can_be_embedded:
         oldest = next(each for each in RELEASES.values() if each.can_be_embedded)
         raise InputError(f"the embedded cluster cannot be Kubernetes {release}; use {oldest} or a later release")
+    if parse_gates(feature_gates).get(DRA_PREEMPTION.name):
+        raise InputError(f"--feature-gates: the embedded cluster does not have {DRA_PREEMPTION.name}")
     return configuration_of(release, feature_gates, runtime_config)
 
 
@@ -106,7 +109,7 @@ def configuration_of(
 def unnamed(feature_gates: str) -> Configuration:
     """`UNNAMED` without the gates that are turned off, nor those that need them. Raises InputError."""
     known = {gate.name: gate for gate in GATES if UNNAMED.enables(gate)}
-    switched = NEWEST_RELEASE.resolve(GATES, _checked(parse_gates(feature_gates), known, NEWEST_RELEASE))
+    switched = NEWEST_RELEASE.resolve(GATES, _checked(parse_gates(feature_gates), known, None))
     on = (name for name, gate in known.items() if all(switched.get(each.name, True) for each in gate.with_needs()))
     return replace(UNNAMED, gates=frozenset(on))
 
@@ -116,18 +119,19 @@ def parse_gates(text: str) -> dict[str, bool]:
     return dict(_switches("--feature-gates", text, bare_is_on=False))
 
 
-def _checked(chosen: dict[str, bool], known: Collection[str], release: Release) -> dict[str, bool]:
+def _checked(chosen: dict[str, bool], known: Collection[str], release: Release | None) -> dict[str, bool]:
     for name in chosen:
         if name not in (*known, *GATE_GROUPS):
             raise InputError(f"--feature-gates: {quoted(name)} {_why_unknown(name, known, release)}")
     return chosen
 
 
-def _why_unknown(name: str, known: Collection[str], release: Release) -> str:
+def _why_unknown(name: str, known: Collection[str], release: Release | None) -> str:
+    of = f"Kubernetes {release}" if release else "an unnamed release"
     if gate := next((each for each in GATES if each.name == name), None):
-        return f"is not a gate of Kubernetes {release}, but of 1.{min(gate.stages)}; name the release with --release"
+        return f"is not a gate of {of}, but of 1.{min(gate.stages)}; name the release with --release"
     advice = f"; leave it out unless it bears on scheduling or devices. We model {', '.join(sorted(known))}"
-    return f"is not a gate that we model in Kubernetes {release}{did_you_mean(name, known) or advice}"
+    return f"is not a gate that we model in {of}{did_you_mean(name, known) or advice}"
 
 
 def _resources(release: Release, text: str) -> tuple[tuple[str, str], ...]:
@@ -164,7 +168,7 @@ def _switches(option: str, text: str, bare_is_on: bool) -> Iterator[tuple[str, b
 
 DEFAULT = Configuration(
     DEFAULT_RELEASE,
-    frozenset(gate.name for gate in GATES if None not in gate.stages.values()),
+    frozenset(gate.name for gate in GATES if None not in gate.stages.values() and gate is not DRA_PREEMPTION),
     _resources(DEFAULT_RELEASE, "api/all"),
     ReleaseSource.NONE,
 )

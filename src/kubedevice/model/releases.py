@@ -86,7 +86,6 @@ class Release:
     has_classic_dra = _Behaviour(since=30, until=31)  # where a driver's own controller may allocate claims
     misnames_slice_list_metadata = _Behaviour(since=31, until=31)
     nests_claim_source = _Behaviour(until=30)  # a pod names a claim under `source`
-    compares_in_tolerations = _Behaviour(since=35)  # with the operators Gt and Lt
     takes_container_restart_policies = _Behaviour(since=34)  # other than that of a sidecar
     drops_container_restart_policies = _Behaviour(since=34, until=34)  # those, before it validates them
     checks_admin_access_label = _Behaviour(since=33)
@@ -454,6 +453,8 @@ HEALTH_MESSAGE = Gate(
     {"Pod": tuple(f"{each}.*.resources.*.message" for each in HEALTH_STATUS.fields["Pod"])},
     needs=(HEALTH_STATUS,),
 )
+DRA_PREEMPTION = Gate("DRAPreemption", {38: ALPHA}, needs=(DRA,))
+"""We do not model it: a pod that it could help is undecided."""
 FILTER_TIMEOUT = Gate("DRASchedulerFilterTimeout", {34: BETA}, needs=(DRA,))
 COMPARING_TOLERATIONS = Gate("TaintTolerationComparisonOperators", {35: ALPHA})
 MAX_UNAVAILABLE = Gate(

@@ -13,6 +13,7 @@ from kubedevice.model.claims import ClaimStatus, ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.policy import PriorityClass
+from kubedevice.model.releases import DRA_PREEMPTION
 from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.claims import (
     MissingClaim,
@@ -155,6 +156,8 @@ class Planner:
             doubt = self._unknown_priority(pod, outcome)
         if not doubt and (outcome.node or CANNOT_ALLOCATE in outcome.misses or outcome.verdict is Verdict.ERROR):
             doubt = self.unknown_fields.doubt(pod, pending.claims.values(), outcome.node)
+        if not doubt and may_preempt and not outcome.node and CANNOT_ALLOCATE in outcome.misses:
+            doubt = self._device_preemption(pod)
         if doubt:
             return dataclasses.replace(outcome, verdict=Verdict.UNDECIDED, message=doubt, code=NOT_EVALUATED)
         return outcome
@@ -191,6 +194,15 @@ class Planner:
                 return (
                     f'pod {each.full_name} states no priority, and the input lacks its PriorityClass "{name}"; add it'
                 )
+        return ""
+
+    def _device_preemption(self, pod: Pod) -> str:
+        """With its gate, the scheduler may take devices from less important pods."""
+        if not self.scenario.configuration.enables(DRA_PREEMPTION) or pod.spec.preemption_policy == "Never":
+            return ""
+        for each in (each for node in self.snapshot.nodes.values() for each in node.pods.values()):
+            if each.priority < pod.priority and (self._claim_keys.get(each.key) or any(each.claim_keys())):
+                return f"with {DRA_PREEMPTION.name}, which we do not model, it may get the devices of {each.full_name}"
         return ""
 
     @contextmanager

@@ -14,6 +14,7 @@ from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import some
 from kubedevice.model.policy import LimitRange, ResourceQuota, RuntimeClass
 from kubedevice.model.quantity import Quantity
+from kubedevice.model.releases import DRA_PREEMPTION
 from kubedevice.model.resources import pod_requests, quantity_of
 from kubedevice.scheduling.candidate import Candidate, Change, FixKind, FixSequence
 from kubedevice.scheduling.listers import Listers
@@ -178,7 +179,8 @@ def preemption_note(planner: Planner, candidate: Candidate, miss: NodeMiss) -> I
             key for _, change in holders_of(planner, candidate, miss)[""] for key in change.apply(candidate).evicted
         }
         holders = [snapshot.node_of[key].pods[key] for key in sorted(keys) if key in snapshot.node_of]
-        if lower := [each.full_name for each in holders if each.priority < pod.priority]:
+        lower = [each.full_name for each in holders if each.priority < pod.priority]
+        if lower and not snapshot.configuration.enables(DRA_PREEMPTION):
             yield f"preemption frees no DRA device, so priority {pod.priority} does not help against {some(lower)}"
     elif pod.spec.preemption_policy == "Never" and any(each.resource for each in miss.refusals):
         residents = snapshot.nodes[miss.name].pods.values()
