@@ -314,3 +314,11 @@ def test_preemption_for_devices_could_overturn_a_no(release, gates, value, verdi
     )
     assert plan.pods[-1].verdict == verdict
     assert ("frees no DRA device" in str(plan.pods[-1].reasons)) == (verdict == "does-not-fit" and value > 0)
+
+
+@pytest.mark.parametrize(("shared", "verdict"), [(CLAIM, "undecided"), (holding("c", "gpu-0"), "fits")])
+def test_an_unknown_field_bears_on_every_pod_that_shares_a_claim_unless_that_was_allocated(shared, verdict):
+    objects = node(), device_class(), _newer(SLICE), shared, pod("p", ["c"]), pod("q", ["c"])
+    plan = kubedevice.plan(*objects, headroom=True)
+    assert [each.verdict for each in plan.pods] == [verdict] * 2
+    assert bool(plan.headroom[0].more) == (verdict == "fits")

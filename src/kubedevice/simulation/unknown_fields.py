@@ -26,6 +26,7 @@ class UnknownFields:
 
     def __init__(self, scenario: Scenario, snapshot: Snapshot) -> None:
         self._templates, self._snapshot = scenario.templates, snapshot
+        self._allocated = {key for key, claim in scenario.claims.items() if claim.status.allocation}
         self._of_rules = list(filter(None, map(_doubt, scenario.rules)))
         self._of_pools = {(x.spec.driver, x.spec.pool.name): doubt for x in scenario.slices if (doubt := _doubt(x))}
         for claim in scenario.claims.values():  # an allocation may take more from its pools than we see
@@ -42,7 +43,9 @@ class UnknownFields:
         snapshot, inventory = self._snapshot, self._snapshot.inventory
         keys = ((pod.namespace, each.resource_claim_template_name) for each in pod.spec.resource_claims)
         yield from map(_doubt, (pod, *claims, *filter(None, map(self._templates.get, keys))))
-        requests = (request for each in claims if not each.status.allocation for request in each.spec.devices.requests)
+        # What the plan has allocated for an earlier pod is as doubtful for this one.
+        unsettled = (each for each in claims if not (each.status.allocation and each.key in self._allocated))
+        requests = (request for each in unsettled for request in each.spec.devices.requests)
         names = {spec.device_class_name for request in requests for _, spec in request.alternatives()}
         names.update(snapshot.classes.get(resource, "") for resource in snapshot.requests(pod.spec))
         for wanted in filter(None, map(inventory.classes.get, sorted(names))):
