@@ -83,6 +83,7 @@ def declaring(found):
 INCOMPLETE = [resource_slice(gpus(1), of=2)]
 INVALID = [resource_slice(gpus(1), name=name, of=2) for name in "ab"]
 SPARE = resource_slice([device("spare")], pool="spare")
+ELSEWHERE = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "far", "operator": "Exists"}]}]}
 LATE = [resource_slice([device("waits", **WAITS), *gpus(1)]), SPARE]
 SKIPS = [resource_slice(gpus(1), skipNodeOperations=["*"])]
 LISTED = with_values({"ints": [0, 1]}, {"ints": [1]})
@@ -101,6 +102,13 @@ ROWS = {
     "beside an invalid pool": (objects([*INVALID, SPARE], wish()), "", {34: ERROR, 35: "r0=spare"}),
     "all beside an incomplete pool": (objects([*INCOMPLETE, SPARE], wish("all")), "", {34: ERROR, 37: ERROR, 38: NO}),
     "all as an unused alternative": (objects([*INVALID, SPARE], [wish(), wish("all")]), "", {37: ERROR, 38: NO}),
+    "all, and an incomplete pool with counters on another node": (
+        objects(
+            [SPARE, resource_slice([], None, "far", "far", of=2, counters=CARD, nodeSelector=ELSEWHERE)], wish("all")
+        ),
+        "",
+        {35: "r0=spare", 36: ERROR, 37: "r0=spare"},
+    ),
     "a pool that spans nodes": (
         objects([*INCOMPLETE, resource_slice([device("far")], "node-2", "b", "node-1", of=2)], wish("all")),
         "",
@@ -252,7 +260,12 @@ ROWS = {
     # Skipped node operations
     "skipping": (declaring(objects(SKIPS, wish())), SKIPPING, {37: "r0=gpu-0"}),
     "skipping on a node that cannot": (objects(SKIPS, wish()), SKIPPING, {37: NO}),
-    "skipping without its gate": (declaring(objects(SKIPS, wish())), "", {37: NO}),
+    "skipping without its gate": (
+        declaring(objects(SKIPS, wish())),
+        f"{LISTS},DRAOptionalNodeOperations=false",
+        {37: NO, 38: NO},
+    ),
+    "which only the experimental allocator notices": (objects(SKIPS, wish()), "", {37: "r0=gpu-0"}),
     # Counters that depend on the request
     "by request": (objects(functions(), rate("45", 2)), BY_REQUEST, {38: "r0=vf-0 r0=vf-1"}),
     "by request, rounded up": (objects(functions(), rate("31", 3)), BY_REQUEST, {38: NO}),
@@ -352,6 +365,15 @@ def test_the_first_reason_names_the_cause(found, code, says):
     first = kubedevice.plan(found, explain=True).pods[-1].reasons[0]
     assert first.code == code
     assert says in first.message
+
+
+@pytest.mark.parametrize("constraints", [MATCH, DISTINCT])
+def test_why_names_the_gate_of_a_list_that_a_constraint_refuses(constraints):
+    found = objects(SHARED_LIST, wish(), wish(), constraints=constraints)
+    for each in found:
+        each["metadata"]["resourceVersion"] = "1"
+    planned = kubedevice.plan(found, explain=True, release="1.37", feature_gates={"DRAListTypeAttributes": False})
+    assert any("DRAListTypeAttributes is off" in each.message for each in planned.pods[-1].reasons)
 
 
 @pytest.mark.parametrize(("gates", "is_bound"), [("", False), ("DRAConsumableCapacity=true", True)])

@@ -117,7 +117,7 @@ def excuses(turn, expected):
         return []
     if reproduces(turn.question, expected, []):
         return []  # The difference is in the rest of the allocation, which no defect bears on.
-    # The first makes the search factorial, so the others are quicker to try without it.
+    # The first makes the search far larger, so the others are quicker to try without it.
     for spare in sorted(needed, key=lambda each: each is not defects.Defect.DEVICE_TWICE):
         if reproduces(turn.question, expected, fewer := [each for each in needed if each is not spare]):
             needed = fewer

@@ -7,6 +7,7 @@ every node with the release's defects, and our answer without them. docs/referen
 from collections import Counter, defaultdict
 from contextlib import ExitStack
 from enum import Enum
+from functools import cache
 from itertools import groupby
 from math import ceil
 from typing import NamedTuple
@@ -23,16 +24,13 @@ class Defect(Enum):
     ADMIN_IS_CHARGED = "admin-is-charged", "1.37"
     LITERAL_CAPACITY_NAMES = "literal-capacity-names", "1.37"
     OLD_GENERATION = "old-generation", "1.37"
-    DISTINCT_GATE_IGNORED = "distinct-gate-ignored", "1.37"
     CAPACITY_REQUEST_IGNORED = "capacity-request-ignored", "1.37"
-    SKIPPED_OPERATIONS_IGNORED = "skipped-operations-ignored", "1.37"
-    GATED_LIST_IS_DISTINCT = "gated-list-is-distinct", "1.37"
     ALL_SKIPS_FULL_DEVICES = "all-skips-full-devices", "1.36"
     DISTINCT_FORGETS = "distinct-forgets", "1.36"
     MATCH_STAYS_NARROWED = "match-stays-narrowed", "1.36"
-    COUNTERS_OF_OTHER_NODES = "counters-of-other-nodes", "1.36"
     DEVICE_TWICE = "device-twice", "1.35"
     COUNTERS_LEAK = "counters-leak", "1.35"
+    CONSTRAINT_LEAKS = "constraint-leaks", "1.35"
     SHARES_PAY_NO_COUNTERS = "shares-pay-no-counters", "1.35"
     POOL_NAMES_COLLIDE = "pool-names-collide", "1.35"
     ALL_CHANGES_ALTERNATIVE = "all-changes-alternative", "1.35"
@@ -52,13 +50,21 @@ def allocate(question, node, defects=()):
         results = _Search(question, node, set(defects)).run()
     except (_Failure, cel.EvaluationError):
         return {"verdict": "error"}
+    except _OutOfSteps:
+        return {"verdict": "undecided"}
     if results is None:
         return {"verdict": "does-not-fit"}
     return {"verdict": "fits", "allocations": [{"devices": {"results": each}} for each in results]}
 
 
+BUDGET = 100_000
+"""Slots that one search may try to fill. One that runs out is `undecided`, which excuses nothing."""
 _GATED_LIST = frozenset(["list"])
 """With its gate off, a list passes a constraint only as the first value, and equals no other."""
+
+
+class _OutOfSteps(Exception):
+    """The budget is spent."""
 
 
 class _Failure(Exception):
@@ -101,6 +107,7 @@ class _Ask(NamedTuple):
         return self.fields.get("count", 1) if self.everything is None else len(self.everything)
 
 
+@cache
 def _nanos(text):
     return Quantity.parse(text).nanos
 
@@ -184,6 +191,7 @@ class _Search:
         """By claim and constraint, the values of the picks that it covers."""
         self.remembered = defaultdict(dict)
         """What a defect keeps in the place of `values`."""
+        self.steps, self.dead_ends = 0, {}
 
     def hold(self, result):
         device = result["driver"], result["pool"], result["device"]
@@ -208,7 +216,7 @@ class _Search:
         def is_seen(spec):
             if not self.gates["DRAPartitionableDevices"] and spec.keys() & {"sharedCounters", "perDeviceNodeSelection"}:
                 return False
-            is_counters = "sharedCounters" in spec and Defect.COUNTERS_OF_OTHER_NODES in self.defects
+            is_counters = "sharedCounters" in spec and (self.question.release < "1.37" or not self.knows_capacity)
             return is_understood(spec) and (is_counters or _serves(spec, self.node))
 
         if Defect.OLD_GENERATION not in self.defects:
@@ -238,13 +246,11 @@ class _Search:
 
     def run(self):
         self.requests = []
-        is_unchecked = Defect.DISTINCT_GATE_IGNORED in self.defects and self.knows_capacity
-        has_distinct = self.gates["DRAConsumableCapacity"] or is_unchecked
         for claim, spec in enumerate(self.claims):
             own = [(claim, self.asks(len(self.requests) + i, each)) for i, each in enumerate(spec["requests"])]
             if sum(min(ask.size for ask in asks) for _, asks in own) > 32:
                 raise _Failure
-            if not has_distinct and any("distinctAttribute" in each for each in spec.get("constraints", [])):
+            if not self.knows_capacity and any("distinctAttribute" in each for each in spec.get("constraints", [])):
                 raise _Failure
             self.requests += own
         self.selected.clear()
@@ -331,7 +337,37 @@ class _Search:
             raise _TooMany
         return False
 
-    def fill(self, number, index, slot, start):
+    def fill(self, *place):
+        """Whether this slot and all later ones can be filled.
+
+        1.35 tries every order of the same devices. A state that has failed fails again, and leaves the same behind.
+        """
+        self.steps += 1
+        if self.steps > BUDGET:
+            raise _OutOfSteps
+        picks = sorted((claim, result["request"], device.id) for claim, device, _, result in self.picks)
+        state = repr((place, picks, self.residue()))
+        if state in self.dead_ends:
+            self.restore(self.dead_ends[state])
+            return False
+        if not (found := self.search(*place)):
+            self.dead_ends[state] = self.residue()
+        return found
+
+    def residue(self):
+        """All that bears on the search and does not follow from the picks, since a defect may not take it back."""
+        tables = self.counters_left, self.drawn, self.remembered
+        return [{key: dict(sorted(own.items())) for key, own in sorted(each.items()) if own} for each in tables]
+
+    def restore(self, residue):
+        # In place, since the callbacks that undo earlier picks hold on to these tables.
+        self.counters_left |= residue[0]
+        for table, saved in zip((self.drawn, self.remembered), residue[1:], strict=True):
+            for key in {*table, *saved}:
+                table[key].clear()
+                table[key].update(saved.get(key, {}))
+
+    def search(self, number, index, slot, start):
         claim, asks = self.requests[number]
         ask = asks[index]
         if slot >= ask.size:
@@ -364,8 +400,7 @@ class _Search:
     def try_device(self, claim, ask, device, go_on):
         """Takes the device and goes on. If either fails, it gives the device back."""
         declared = "DRAOptionalNodeOperations" in self.node["status"].get("declaredFeatures", [])
-        is_checked = self.knows_alpha or Defect.SKIPPED_OPERATIONS_IGNORED not in self.defects
-        if "skipNodeOperations" in device.slice_spec and is_checked and not declared:
+        if "skipNodeOperations" in device.slice_spec and self.knows_alpha and not declared:
             return False
         if "consumesCounters" in device.fields and not self.gates["DRAPartitionableDevices"]:
             return False
@@ -377,9 +412,11 @@ class _Search:
         with ExitStack() as undo:
             if pays and not leaks:
                 undo.callback(self.refund, device)
-            if not self.is_tolerated(ask, device) or not self.constrain(claim, ask, device, undo):
+            share = self.share(ask.fields, device, is_charged)
+            stays = share is None and Defect.CONSTRAINT_LEAKS in self.defects
+            if not self.is_tolerated(ask, device) or not self.constrain(claim, ask, device, undo, stays):
                 return False
-            if (share := self.share(ask.fields, device, is_charged)) is None:
+            if share is None:
                 return False
             if pays and leaks and not is_shareable:
                 undo.callback(self.refund, device)
@@ -438,22 +475,26 @@ class _Search:
         tolerations = ask.fields.get("tolerations", [])
         return all(taint["effect"] == "None" or any(_tolerates(x, taint) for x in tolerations) for taint in taints)
 
-    def constrain(self, claim, ask, device, undo):
+    def constrain(self, claim, ask, device, undo, stays):
+        """Adds the device to its constraints. If it `stays`, `undo` does not take it out again."""
         request = ask.name.partition("/")[0]
         for index, constraint in enumerate(self.claims[claim].get("constraints", [])):
             if not {request, ask.name} & {*constraint.get("requests", [request])}:
                 continue
             earlier, remembered = self.values[claim, index], self.remembered[claim, index]
             values = self.attribute(ask, device, constraint.get("matchAttribute") or constraint["distinctAttribute"])
-            may_lead = "matchAttribute" in constraint or Defect.GATED_LIST_IS_DISTINCT in self.defects
-            if values == _GATED_LIST and (earlier or not may_lead):
+            if values == _GATED_LIST and earlier:
                 holds = False
             elif "distinctAttribute" in constraint:
                 others = remembered.values() if Defect.DISTINCT_FORGETS in self.defects else earlier
                 if holds := values and not any(values & each for each in others):
                     remembered[request] = values
-                    undo.callback(remembered.pop, request, None)
+                    if not stays:
+                        undo.callback(remembered.pop, request, None)
             else:
+                values &= remembered.get("stuck", values)
+                if stays:
+                    remembered["stuck"] = values
                 is_stale = earlier and Defect.MATCH_STAYS_NARROWED in self.defects
                 if holds := values & remembered["common"] if is_stale else values.intersection(*earlier):
                     remembered["common"] = holds

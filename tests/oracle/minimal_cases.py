@@ -1,4 +1,4 @@
-"""For each defect of upstream's allocator, one small case that shows it, with the answer that the API promises."""
+"""Small cases: one for each defect of upstream's allocator, with the answer that the API promises, and rare ones."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class MinimalCase(NamedTuple):
 
     objects: list[dict]
     requests: list[dict]
-    promised: str
+    promised: str = ""
     constraint: dict | None = None
     gates_off: Collection[str] = ()
     """The others are on, and so are the locked ones."""
@@ -95,26 +95,8 @@ _CASES = {
         "r=gpu/pool/dev-0",
     ),
     Defect.OLD_GENERATION: MinimalCase([*pool({}), *pool({}, node="other", generation=2)], [request()], "does-not-fit"),
-    Defect.DISTINCT_GATE_IGNORED: MinimalCase(
-        pool(numa(0)),
-        [request()],
-        "error",
-        {"distinctAttribute": f"{GPU}/numa"},
-        gates_off=("DRAConsumableCapacity", "DRAFractionalCapacityRange"),
-    ),
     Defect.CAPACITY_REQUEST_IGNORED: MinimalCase(
         pool({"capacity": {"cores": {"value": "8"}}}), [request(capacity=cores("9"))], "error", gates_off=GATES
-    ),
-    Defect.SKIPPED_OPERATIONS_IGNORED: MinimalCase(
-        pool({}, skipNodeOperations=["*"]), [request()], "does-not-fit", gates_off=GATES, first_release="1.37"
-    ),
-    Defect.GATED_LIST_IS_DISTINCT: MinimalCase(
-        pool(numa(0, 1), numa(0)),
-        [request(count=2)],
-        "does-not-fit",
-        {"distinctAttribute": f"{GPU}/numa"},
-        gates_off=("DRAListTypeAttributes",),
-        first_release="1.37",
     ),
     Defect.ALL_SKIPS_FULL_DEVICES: MinimalCase(
         [*pool(SHAREABLE, SHAREABLE), held("8")], [request(**ALL)], "does-not-fit"
@@ -129,16 +111,20 @@ _CASES = {
         {"matchAttribute": f"{GPU}/numa"},
         first_release="1.36",
     ),
-    Defect.COUNTERS_OF_OTHER_NODES: MinimalCase(
-        [*pool({}), *pool(WHOLE_CARD, counters=CARD, driver=NIC, node="other", missing_slices=1)],
-        [request(**ALL)],
-        "r=gpu/pool/dev-0",
-    ),
     Defect.DEVICE_TWICE: MinimalCase(pool(SHAREABLE), [request(count=2, capacity=cores("1"))], "does-not-fit"),
     Defect.COUNTERS_LEAK: MinimalCase(
         pool(WHOLE_CARD | {"taints": [{"key": "example.com/hot", "effect": "NoSchedule"}]}, WHOLE_CARD, counters=CARD),
         [request()],
         "r=gpu/pool/dev-1",
+    ),
+    Defect.CONSTRAINT_LEAKS: MinimalCase(
+        [
+            *pool(SHAREABLE | {"attributes": {"example.com/numa": {"int": 0}}}),
+            *pool({"attributes": {"example.com/numa": {"int": 1}}}, driver=NIC),
+        ],
+        [request("s"), alternatives({"deviceClassName": GPU, **ALL}, {"deviceClassName": NIC})],
+        "s=gpu/pool/dev-0 shareID cores:8, r/b=nic/pool/dev-0",
+        {"matchAttribute": "example.com/numa", "requests": ["r"]},
     ),
     Defect.SHARES_PAY_NO_COUNTERS: MinimalCase(
         [*pool(WHOLE_CARD | SHAREABLE, WHOLE_CARD, counters=CARD), held("8")], [request()], "does-not-fit"
@@ -157,4 +143,28 @@ _CASES = {
         pool({}), [alternatives({"deviceClassName": NIC, **ALL}, {"deviceClassName": GPU, **ALL})], "r/b=gpu/pool/dev-0"
     ),
 }
-MINIMAL_CASES = {defect.label: case for defect, case in _CASES.items()}
+_DISTANT_COUNTERS = [*pool({}), *pool(WHOLE_CARD, counters=CARD, driver=NIC, node="other", missing_slices=1)]
+_DISTINCT = {"distinctAttribute": f"{GPU}/numa"}
+_NO_LISTS = {"gates_off": ("DRAListTypeAttributes",), "first_release": "1.37"}
+# No defects: we give upstream's answer. Random cases seldom come to these.
+RARE_CASES = {
+    "counters-of-other-nodes": MinimalCase(_DISTANT_COUNTERS, [request(**ALL)]),
+    "counters-of-other-nodes-in-stable": MinimalCase(
+        _DISTANT_COUNTERS, [request(**ALL)], gates_off={*GATES} - {"DRAPartitionableDevices"}
+    ),
+    "distinct-without-gate": MinimalCase(
+        pool(numa(0), numa(0), numa(1)),
+        [request(count=2)],
+        constraint=_DISTINCT,
+        gates_off=("DRAConsumableCapacity", "DRAFractionalCapacityRange"),
+    ),
+    "skipping-without-gate": MinimalCase(
+        pool({}, skipNodeOperations=["*"]), [request()], gates_off=GATES, first_release="1.37"
+    ),
+    "gated-list-first": MinimalCase(pool(numa(0, 1), numa(0)), [request(count=2)], constraint=_DISTINCT, **_NO_LISTS),
+    "gated-list-last": MinimalCase(pool(numa(2), numa(0, 1)), [request(count=2)], constraint=_DISTINCT, **_NO_LISTS),
+    "gated-list-for-first-request": MinimalCase(
+        pool(numa(2), numa(0, 1)), [request(), request("s")], constraint=_DISTINCT, **_NO_LISTS
+    ),
+}
+MINIMAL_CASES = {defect.label: case for defect, case in _CASES.items()} | RARE_CASES

@@ -6,7 +6,7 @@ from tests.oracle import recorded
 from tests.oracle.comparison import agrees, checksum, devices, excuses, turns
 from tests.oracle.defects import Defect
 from tests.oracle.generator import RELEASES
-from tests.oracle.minimal_cases import MINIMAL_CASES
+from tests.oracle.minimal_cases import MINIMAL_CASES, RARE_CASES
 
 
 def judged(release, name, lines):
@@ -32,6 +32,19 @@ def test_a_defect_shows_on_its_minimal_case_until_upstream_fixed_it(defect):
         assert devices(turn.outcome) == minimal.promised
         is_fixed = release > defect.last_release
         assert (agrees(turn, expected), excuses(turn, expected)) == (is_fixed, [] if is_fixed else [defect]), release
+
+
+@pytest.mark.parametrize("name", RARE_CASES)
+def test_a_rare_case_gets_upstreams_answer(name):
+    for release in RELEASES[RELEASES.index(RARE_CASES[name].first_release) :]:
+        [(turn, expected)] = judged(release, name, recorded.read(release))
+        assert agrees(turn, expected), release
+
+
+def test_a_search_that_runs_out_excuses_nothing(monkeypatch):
+    [(turn, expected)] = judged("1.35", Defect.COUNTERS_LEAK.label, recorded.read("1.35"))
+    monkeypatch.setattr("tests.oracle.defects.BUDGET", 0)
+    assert not excuses(turn, expected)
 
 
 def test_a_defect_does_not_excuse_a_wrong_answer_of_ours_or_another_answer_of_upstreams():

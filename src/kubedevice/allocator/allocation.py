@@ -5,12 +5,12 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from kubedevice.allocator.barriers import INVALID_POOL
+from kubedevice.allocator.barriers import INVALID_POOL, skipped_operations
 from kubedevice.allocator.demand import Alternative, Demand
-from kubedevice.allocator.pools import reads_binding_fields
 from kubedevice.allocator.problem import Impossible, OutOfSteps, Problem, Raised, Solution
 from kubedevice.allocator.search import solve
 from kubedevice.allocator.translation import device_error, node_refusal, translate
+from kubedevice.allocator.variants import reads_binding_fields
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.claims import (
     Allocation,
@@ -118,7 +118,7 @@ def _result(view: NodeView, claim_name: str, alternative: Alternative, number: i
         tolerations=alternative.request_spec.tolerations,
         binding_conditions=device.binding_conditions,
         binding_failure_conditions=device.binding_failure_conditions,
-        skip_node_operations=indexed.spec.skip_node_operations,
+        skip_node_operations=skipped_operations(indexed.spec, view.configuration),
     )
     is_share = indexed.shareable >> position & 1
     if not alternative.takes_shares or not (is_share or indexed.counters.by_request):

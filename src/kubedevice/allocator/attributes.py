@@ -24,8 +24,8 @@ class Column(NamedTuple):
     """The devices that have any."""
     failing: int
     """The devices on which looking for the value is an error."""
-    unequal: int
-    """The shareable devices whose value does not even match itself, when two requests pick one."""
+    gated: int
+    """The devices with a list while its gate is off. A constraint takes one only as its first, and equal to none."""
 
 
 class Columns(NamedTuple):
@@ -33,6 +33,10 @@ class Columns(NamedTuple):
 
     by_source: dict[Source, Column]
     numbered: list[Attribute]
+
+    @property
+    def has_gated_lists(self) -> bool:
+        return any(each.gated for each in self.by_source.values())
 
 
 def attribute_of(constraint: Constraint) -> str:
@@ -49,7 +53,6 @@ def outcomes(source: Source, name: str, indexed: IndexedSlice) -> Sequence[Attri
 
 def columns(
     name: str,
-    is_distinct: bool,
     sources: Sequence[Source],
     slices: Sequence[IndexedSlice],
     configuration: Configuration,
@@ -61,9 +64,9 @@ def columns(
     by_source = {}
     for source in sources:
         values: list[int] = []
-        present = failing = unequal = 0
+        present = failing = gated = 0
         for indexed in slices:
-            for position, outcome in enumerate(outcomes(source, name, indexed)):
+            for outcome in outcomes(source, name, indexed):
                 mask, bit = 0, 1 << len(values)
                 is_gated = not has_lists and isinstance(outcome, Attribute) and outcome.members
                 if isinstance(outcome, str) or (is_gated and release.fails_on_gated_lists):
@@ -74,14 +77,13 @@ def columns(
                             bits[value] = 1 << len(numbered)
                             numbered.append(value)
                         mask |= bits[value]
-                elif outcome is not None and not is_distinct:
-                    # The scheduler takes such a list as a constraint's first device, and then matches nothing to it.
+                elif outcome is not None:
                     mask = 1 << len(numbered)
                     numbered.append(outcome)
-                    unequal |= bit if indexed.shareable >> position & 1 else 0
+                    gated |= bit
                 present |= bit if mask else 0
                 values.append(mask)
-        by_source[source] = Column(tuple(values), present, failing, unequal)
+        by_source[source] = Column(tuple(values), present, failing, gated)
     return Columns(by_source, numbered)
 
 

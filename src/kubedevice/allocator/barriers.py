@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from kubedevice.allocator.variants import reads_skipped_operations, waits_for_binding
 from kubedevice.model.configuration import Configuration
 from kubedevice.model.releases import (
     BINDING_CONDITIONS,
@@ -58,8 +59,9 @@ def unseen(spec: SliceSpec, configuration: Configuration) -> str:
     return ""
 
 
-def waits_for_binding(configuration: Configuration) -> bool:
-    return configuration.enables(BINDING_CONDITIONS) and configuration.enables(DEVICE_STATUS)
+def skipped_operations(spec: SliceSpec, configuration: Configuration) -> tuple[str, ...]:
+    """A slice's `skipNodeOperations`, if the scheduler reads them."""
+    return spec.skip_node_operations if spec.skip_node_operations and reads_skipped_operations(configuration) else ()
 
 
 def barriers_of(source: ResourceSlice, configuration: Configuration) -> Iterator[Barrier]:
@@ -79,7 +81,7 @@ def barriers_of(source: ResourceSlice, configuration: Configuration) -> Iterator
         if release.gates_binding_to_node:
             bound = devices(lambda each: each.binds_to_node) & ~late
             yield Barrier(FEATURE_GATE, f"devices have bindsToNode, and {gate_is_off(gate)}", bound)
-    if spec.skip_node_operations and not configuration.enables(OPTIONAL_NODE_OPERATIONS):
+    if skipped_operations(spec, configuration) and not configuration.enables(OPTIONAL_NODE_OPERATIONS):
         cause = f"devices skip node operations, and {gate_is_off(OPTIONAL_NODE_OPERATIONS)}"
         yield Barrier(FEATURE_GATE, cause, devices(), is_late=True)
     if not configuration.enables(PARTITIONS):

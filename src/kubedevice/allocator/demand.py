@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kubedevice.allocator.attributes import Source, attribute_of
-from kubedevice.allocator.barriers import gate_is_off
+from kubedevice.allocator.barriers import INVALID_POOL, gate_is_off
 from kubedevice.allocator.capacity import CapacityError, consumption, may_fail, spelling, wanted_of
 from kubedevice.allocator.inventory import Inventory
 from kubedevice.allocator.pools import IndexedSlice
 from kubedevice.allocator.problem import members
 from kubedevice.allocator.selection import in_turn
+from kubedevice.allocator.variants import applies_distinct_without_gate
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.claims import MAX_RESULTS, ClaimSpec, Constraint, ExactRequest, RequestSpec, names_request
 from kubedevice.model.core import Taint
@@ -192,7 +193,7 @@ class Demand:
                 (each.admin, "asks for admin access", ADMIN_ACCESS),
             )
             yield from ((claim, f"request {each.request}: {what}", gate) for is_used, what, gate in uses if is_used)
-        if self.inventory.configuration.release.keeps_distinct_attribute:
+        if applies_distinct_without_gate(self.inventory.configuration):
             return
         for claim, spec in enumerate(self.claims):
             if any(each.distinct_attribute for each in spec.devices.constraints):
@@ -217,6 +218,7 @@ class Demand:
         alternatives = [each for _, group in self.requests for each in group]
         if (
             self.gated
+            or any(each.code == INVALID_POOL for each in inventory.distant_troubles[:1])
             or any(each.wants_all or may_fail(each.capacity) for each in alternatives)
             or sum(each.request_spec.count for each in alternatives) > MAX_RESULTS
         ):

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 
+from kubedevice.allocator.barriers import INVALID_POOL
 from kubedevice.allocator.pools import IndexedSlice, Pool, group_into_pools
 from kubedevice.allocator.problem import members
 from kubedevice.allocator.selection import Selections, in_turn
-from kubedevice.allocator.views import NodeView
+from kubedevice.allocator.views import NodeView, Trouble
 from kubedevice.model.claims import Allocation
 from kubedevice.model.configuration import UNNAMED, Configuration
 from kubedevice.model.core import Node
@@ -35,6 +36,9 @@ class Inventory:
         self.pools = {(pool.driver, pool.name): pool for pool in group_into_pools(slices, configuration)}
         self.slices = [indexed for pool in self.pools.values() for indexed in pool.slices]
         self.flawed_pools = [pool for pool in self.pools.values() if pool.flaw]
+        troubles = (Trouble(pool, *found) for pool in self.pools.values() if (found := pool.trouble()))
+        self.distant_troubles = sorted(troubles, key=lambda each: each.code != INVALID_POOL)
+        """Those that a node meets through a pool's counters alone. The first that is not its own says all."""
         self.selections = Selections(self.slices)
         self.holdings: dict[Hashable, Allocation] = {}
         self._views: dict[str, NodeView] = {}
@@ -60,7 +64,8 @@ class Inventory:
         if (view := self._views.get(node_name)) is None:
             positions = sorted(self._by_node[node_name] + self._by_node[""])
             slices = (self.slices[each] for each in positions)
-            view = self._views[node_name] = NodeView(self.nodes[node_name], slices, self.configuration)
+            view = NodeView(self.nodes[node_name], slices, self.distant_troubles, self.configuration)
+            self._views[node_name] = view
         return view
 
     @cached_property

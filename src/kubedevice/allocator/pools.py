@@ -8,19 +8,12 @@ from kubedevice.allocator import barriers
 from kubedevice.allocator.barriers import INCOMPLETE_POOL, INVALID_POOL, Barrier
 from kubedevice.allocator.capacity import spelling
 from kubedevice.allocator.counters import PoolCounters, SliceCounters
+from kubedevice.allocator.variants import reads_binding_fields, shows_counters_to_all_nodes
 from kubedevice.model.claims import DeviceResult
 from kubedevice.model.configuration import UNNAMED, Configuration
 from kubedevice.model.core import Taint
 from kubedevice.model.phrases import counted
-from kubedevice.model.releases import (
-    COMPATIBILITY_GROUPS,
-    CONSUMABLE_CAPACITY,
-    DERIVED_ATTRIBUTES,
-    LIST_ATTRIBUTES,
-    OPTIONAL_NODE_OPERATIONS,
-    PARTITIONS,
-    TAINTS,
-)
+from kubedevice.model.releases import CONSUMABLE_CAPACITY, LIST_ATTRIBUTES, PARTITIONS, TAINTS
 from kubedevice.model.slices import ResourceSlice, SliceSpec
 
 _NO_COUNTERS = SliceCounters()
@@ -80,6 +73,9 @@ class Pool:
         self.counters = PoolCounters([indexed.spec for indexed in with_counters], configuration)
         for indexed, counters in zip(with_counters, self.counters.of_slices, strict=True):
             indexed.counters = counters
+        shown = with_counters if shows_counters_to_all_nodes(configuration) else []
+        self.seen_everywhere = [indexed for indexed in shown if indexed.spec.shared_counters and indexed.is_seen]
+        """The slices of counters that even a node without the pool's devices sees."""
         self.uses: dict[str, Use] = {}
         self._places: dict[str, tuple[tuple[IndexedSlice, int], ...]] = {}
         for indexed in self.slices:
@@ -96,8 +92,10 @@ class Pool:
     def complete(self) -> bool:
         return len(self.slices) - len(self._uncounted) == self.expected_slices
 
-    def trouble(self, seen: Sequence[IndexedSlice]) -> tuple[str, str] | None:
-        """The reason code and the cause, if the pool is incomplete or invalid to a node that sees these slices."""
+    def trouble(self, own: Sequence[IndexedSlice] = ()) -> tuple[str, str] | None:
+        """The reason code and the cause, if the pool is incomplete or invalid to a node that has these slices."""
+        if not (seen := list(dict.fromkeys([*own, *self.seen_everywhere]))):
+            return None
         flaw = self.flaw and (self.counters.flaw or _duplicate(seen))
         is_incomplete = not self.complete and len(seen) != self.expected_slices
         if not flaw and self.counters.left and len(seen) == self.expected_slices < len(self.slices):
@@ -154,16 +152,6 @@ class Pool:
             if bool(use.whole or use.shares) != bool(indexed.in_use & bit):
                 indexed.in_use ^= bit
                 self.counters.account_device(indexed.counters, position, sign)
-
-
-def reads_binding_fields(configuration: Configuration) -> bool:
-    """Whether binding conditions bear on the order of devices, and `bindsToNode` on an allocation's node selector.
-
-    The scheduler has three allocators and takes the simplest that knows the gates that are on. The two that know
-    these fields read them even while their gate is off.
-    """
-    gates = CONSUMABLE_CAPACITY, LIST_ATTRIBUTES, DERIVED_ATTRIBUTES, COMPATIBILITY_GROUPS, OPTIONAL_NODE_OPERATIONS
-    return barriers.waits_for_binding(configuration) or any(map(configuration.enables, gates))
 
 
 def _duplicate(slices: Iterable[IndexedSlice]) -> str:

@@ -134,11 +134,9 @@ class Translation:
 
     def _rule(self, index: int, needs: list[Need]) -> Rule:
         """Where requests see different values on one device, it also gives each of the needs its own."""
-        is_distinct, columns = (
-            bool(self._demand.constraints[index].distinct_attribute),
-            self.attributes[index].by_source,
-        )
-        if len(columns) == 1 and not any(each.unequal for each in columns.values()):
+        is_distinct = bool(self._demand.constraints[index].distinct_attribute)
+        columns = self.attributes[index].by_source
+        if len(columns) == 1 and not self.attributes[index].has_gated_lists:
             return Rule(is_distinct, next(iter(columns.values())).values)
         seen: dict[tuple[int, int], tuple[int, ...]] = {}
         merged: dict[int, int] = {}
@@ -146,10 +144,7 @@ class Translation:
         for position, (need, (_, alternatives)) in enumerate(zip(needs, self._demand.requests, strict=True)):
             for number, (option, alternative) in enumerate(zip(need.options, alternatives, strict=True)):
                 if index in option.rules:
-                    column, shift = self.column(alternative, index), position * len(self.attributes[index].numbered)
-                    values = seen[position, number] = tuple(
-                        [each << shift if column.unequal >> n & 1 else each for n, each in enumerate(column.values)]
-                    )
+                    values = seen[position, number] = self._values(index, position, self.column(alternative, index))
                     for device in members(option.candidates):
                         agree &= merged.setdefault(device, values[device]) == values[device]
         if agree:  # as when a GPU and a NIC each derive a NUMA node in their own way
@@ -160,6 +155,19 @@ class Translation:
             needs[position] = needs[position]._replace(options=tuple(options))
         by_device = zip(*seen.values(), strict=True)
         return Rule(is_distinct, tuple([reduce(or_, own) for own in by_device]))
+
+    def _values(self, rule: int, position: int, column: Column) -> tuple[int, ...]:
+        """The values for the need at that position, such that a gated list passes only as the first pick."""
+        attribute, values = self.attributes[rule], column.values
+        count = len(attribute.numbered)
+        if not attribute.has_gated_lists:
+            return values
+        if self._demand.constraints[rule].match_attribute:  # two shares of one such device do not match either
+            return tuple([each << position * count if column.gated >> n & 1 else each for n, each in enumerate(values)])
+        # Each possible pick gets one more value, of its own. A gated list also has those of all picks before it.
+        own = [1 << count + position * len(values) + n for n in range(len(values))]
+        marks = [2 * bit - (1 << count) if column.gated >> n & 1 else bit for n, bit in enumerate(own)]
+        return tuple([each and each | mark for each, mark in zip(values, marks, strict=True)])
 
     def _option(self, claim: int, alternative: Alternative) -> Option:
         view, admin, rules = self._view, alternative.admin, alternative.rules

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from kubedevice import cel
 from kubedevice.allocator.attributes import Columns, Source, attribute_of, columns
-from kubedevice.allocator.barriers import INVALID_POOL, Barrier
+from kubedevice.allocator.barriers import INVALID_POOL, Barrier, skipped_operations
 from kubedevice.allocator.counters import GroupedSet, SliceCounters
 from kubedevice.allocator.pools import IndexedSlice, Pool
 from kubedevice.allocator.problem import Draws, Groups
@@ -41,8 +41,8 @@ class Trouble(NamedTuple):
     pool: Pool
     code: str
     cause: str
-    first: int
-    """The number of its first device."""
+    first: int = 0
+    """The number of its first device, if the node has any."""
 
 
 class NodeView:
@@ -51,8 +51,10 @@ class NodeView:
     It is fixed for as long as the slices are. What is held lives in the pools.
     """
 
-    def __init__(self, node: Node, slices: Iterable[IndexedSlice], configuration: Configuration) -> None:
-        """`slices` are in the order of their pools' names."""
+    def __init__(
+        self, node: Node, slices: Iterable[IndexedSlice], distant: Iterable[Trouble], configuration: Configuration
+    ) -> None:
+        """`slices` are in the order of their pools' names. `distant` is the inventory's `distant_troubles`."""
         self.node, self.configuration = node, configuration
         self.slices: list[tuple[IndexedSlice, int]] = []
         """With the number of each one's first device."""
@@ -68,6 +70,8 @@ class NodeView:
         self.pools = sorted(visible, key=lambda pool: any(each.binds_late and each.is_seen for each in visible[pool]))
         for pool in self.pools:
             self._add(pool, visible[pool])
+        if found := next((each for each in distant if each.pool not in visible), None):
+            self.troubles.append(found._replace(first=self.size))
         self.passed_over = self.barred = 0
         """The devices that the search never looks at, and all those that it never picks."""
         for barrier in self.barriers:
@@ -84,12 +88,14 @@ class NodeView:
             self.reachable |= reachable << self.size
             self.shareable |= indexed.shareable << self.size
             self.barriers += [each._replace(devices=each.devices << self.size) for each in indexed.barriers]
-            if indexed.spec.skip_node_operations and _SKIPPING not in self.node.status.declared_features:
+            if (
+                skipped_operations(indexed.spec, self.configuration)
+                and _SKIPPING not in self.node.status.declared_features
+            ):
                 cause = f"devices skip node operations, and the node does not declare the feature {_SKIPPING}"
                 self.barriers.append(Barrier("node-feature", cause, indexed.everything << self.size, is_late=True))
             self.size += len(indexed.spec.devices)
-        seen = [indexed for indexed in slices if indexed.is_seen]
-        if seen and (found := pool.trouble(seen)):
+        if found := pool.trouble([indexed for indexed in slices if indexed.is_seen]):
             self.troubles.append(trouble := Trouble(pool, *found, first))
             devices = (1 << self.size) - (1 << first)
             is_passed_over = self.configuration.release.passes_over_troubled_pools
@@ -165,7 +171,7 @@ class NodeView:
 
     def attribute(self, constraint: Constraint, sources: tuple[Source, ...]) -> Columns:
         """The values that a constraint compares, from each of the sources that its requests have for them."""
-        key = attribute_of(constraint), bool(constraint.distinct_attribute), sources
+        key = attribute_of(constraint), sources
         if key not in self._attributes:
             self._attributes[key] = columns(*key, [indexed for indexed, _ in self.slices], self.configuration)
         return self._attributes[key]

@@ -115,6 +115,8 @@ class Release:
     cannot_read_gated_lists = _Behaviour(since=36, until=36)  # so that every selector fails on such a device
     omits_requests_of_common_config = _Behaviour(since=37)
     prints_share_as_step = _Behaviour(since=37)  # rather than in binary notation, if it has rounded the share
+    selects_counters_by_node = _Behaviour(since=37)  # rather than showing their slices to every node
+    checks_gates_in_every_allocator = _Behaviour(since=38)  # those of distinctAttribute and skipNodeOperations
     refuses_node_for_all = _Behaviour(since=38)  # if a pool is in trouble, rather than failing the pod
     gives_admin_access_no_share = _Behaviour(since=38)
     fails_on_gated_lists = _Behaviour(since=38)  # under a constraint

@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from kubedevice.allocator.barriers import gate_is_off
 from kubedevice.allocator.explain.conditions import shown
 from kubedevice.allocator.explain.funnel import Stage, Survey
 from kubedevice.allocator.explain.groups import COMPATIBILITY_GROUP, describe_clash
@@ -13,6 +14,7 @@ from kubedevice.allocator.problem import Problem, members
 from kubedevice.allocator.search import feasible, shortage
 from kubedevice.model.claims import MAX_RESULTS
 from kubedevice.model.phrases import counted, some
+from kubedevice.model.releases import LIST_ATTRIBUTES
 from kubedevice.model.semver import Version
 from kubedevice.model.slices import Attribute
 
@@ -185,6 +187,8 @@ class Conflict:
         return (total, []) if best is None else (missing(best), [best])
 
     def _what_it_lacks(self, rule: int) -> str:
+        if self.survey.translation.attributes[rule].has_gated_lists:
+            return f"some devices have a list there, and {gate_is_off(LIST_ATTRIBUTES)}"
         covered = self._covered(rule, self.needs)
         total, numbers = sum(each.size for each in covered), self._best_value(rule, self.needs)[1]
         values = [_plain(self.survey.translation.attributes[rule].numbered[each]) for each in numbers]
