@@ -50,7 +50,7 @@ class Gate:
     kinds: tuple[str, ...] = ()
     """The kinds that need it whatever their fields."""
     cel: str = ""
-    """The text by which a selector shows that it needs the gate."""
+    """The code, without spaces, by which a selector shows that it needs the gate."""
     needs: tuple["Gate", ...] = ()
     """The gates without which it cannot be on, as far as a release has them."""
     bears_on_devices: bool = True
@@ -91,7 +91,6 @@ class Release:
     nests_claim_source = _Behaviour(until=30)  # a pod names a claim under `source`
     has_workload_ref = _Behaviour(since=35, until=35)  # by which a pod names its group
     has_scheduling_group = _Behaviour(since=36)  # which replaces it
-    compares_in_tolerations = _Behaviour(since=35)  # with the operators Gt and Lt
     takes_container_restart_policies = _Behaviour(since=34)  # other than that of a sidecar
     drops_container_restart_policies = _Behaviour(since=34, until=34)  # those, before it validates them
     checks_admin_access_label = _Behaviour(since=33)
@@ -121,6 +120,8 @@ class Release:
     cannot_read_gated_lists = _Behaviour(since=36, until=36)  # so that every selector fails on such a device
     omits_requests_of_common_config = _Behaviour(since=37)
     prints_share_as_step = _Behaviour(since=37)  # rather than in binary notation, if it has rounded the share
+    selects_counters_by_node = _Behaviour(since=37)  # rather than showing their slices to every node
+    checks_gates_in_every_allocator = _Behaviour(since=38)  # those of distinctAttribute and skipNodeOperations
     refuses_node_for_all = _Behaviour(since=38)  # if a pool is in trouble, rather than failing the pod
     gives_admin_access_no_share = _Behaviour(since=38)
     fails_on_gated_lists = _Behaviour(since=38)  # under a constraint
@@ -253,11 +254,11 @@ def release_numbered(minor: int) -> Release:
 
 
 def parse_release(text: str) -> Release:
-    """The release that a user names, as 1.34, v1.34 or 1.34.3. It may be newer than we know. Raises InputError."""
-    major, minor, *_ = (*text.strip().removeprefix("v").split("."), "")
-    if major != "1" or not re.fullmatch("[1-9][0-9]", minor) or int(minor) < min(RELEASES):
+    """The release that a user names, as 1.34+ or v1.34.3-gke.1. It may be newer than we know. Raises InputError."""
+    found = re.fullmatch(r"[vV]?1\.([1-9][0-9])([-+.].*)?", text.strip())
+    if not found or int(found[1]) < min(RELEASES):
         raise InputError(f"the release {quoted(text)} is not known; use one from {_ROWS[0]} to {_ROWS[-1]}")
-    return release_numbered(int(minor))
+    return release_numbered(int(found[1]))
 
 
 def release_of(version: str) -> Release | None:
@@ -461,6 +462,8 @@ HEALTH_MESSAGE = Gate(
     {"Pod": tuple(f"{each}.*.resources.*.message" for each in HEALTH_STATUS.fields["Pod"])},
     needs=(HEALTH_STATUS,),
 )
+DRA_PREEMPTION = Gate("DRAPreemption", {38: ALPHA}, needs=(DRA,))
+"""We do not model it: a pod that it could help is undecided."""
 FILTER_TIMEOUT = Gate("DRASchedulerFilterTimeout", {34: BETA}, needs=(DRA,))
 COMPARING_TOLERATIONS = Gate("TaintTolerationComparisonOperators", {35: ALPHA})
 MAX_UNAVAILABLE = Gate(
