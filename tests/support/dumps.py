@@ -3,7 +3,7 @@
 from kubedevice.analysis.dump import dump_items
 from kubedevice.analysis.listing import LISTED_KINDS, Listing
 from kubedevice.model.codec import decode
-from kubedevice.model.kinds import find_kind, kind_of
+from kubedevice.model.kinds import find_custom_kind, find_kind, kind_of
 from tests.support.manifests import manifest
 
 _KINDS = {kind.__name__: kind_of(kind) for kind in LISTED_KINDS}
@@ -40,7 +40,7 @@ def dump(*objects, hidden=(), own=(), **header):
 def redumped(*objects, **header):
     """The dump with its objects as `kubedevice dump` leaves them, without what is private."""
     first, *items = dump(*objects, **header)["items"]
-    types = [find_kind(each["apiVersion"], each["kind"]) for each in items]
+    types = [find_kind(*key) or find_custom_kind(*key) for key in ((x["apiVersion"], x["kind"]) for x in items)]
     typed = [
         decode(kind.type, each | {"metadata": {"namespace": "default" * kind.namespaced} | each["metadata"]})
         for kind, each in zip(types, items, strict=True)

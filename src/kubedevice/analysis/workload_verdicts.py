@@ -156,7 +156,7 @@ class WorkloadVerdicts:
         return WorkloadPlan(
             *key,
             verdict,
-            None if key in self._inputs.manifests.unexpanded else wanted if key[0] != "Pod" else 1,
+            None if key in self._inputs.manifests.unexpanded else wanted,
             placed,
             tuple(pod.name for pod in pods),
             message,
@@ -213,7 +213,7 @@ class WorkloadVerdicts:
 
     def _has_a_say(self, key: WorkloadId, asked_pods: set[NamespacedName]) -> bool:
         """One that fails only through pods that have no say, such as victims of preemption, has none either."""
-        is_new = key in self._applied or self._inputs.manifests.unexpanded.get(key) is False or key[0] == "Pod"
+        is_new = key in self._applied or self._inputs.manifests.unexpanded.get(key) is False
         if self.own_reason(key):
             return is_new or not self._is_about_new
         pods = self._pods.get(key, [])

@@ -71,6 +71,8 @@ class Planner:
         """What a gang's scheduler has settled for the pod whose turn comes next."""
         self.not_created: set[NamespacedName] = set()
         """The pods of jobs that a queue keeps suspended."""
+        self.imposed: dict[NamespacedName, dict[str, str]] = {}
+        """The node selectors that a queue has added to pods, which no fix can take away."""
         self._awaited = dict(scenario.awaited)
         self._order: JobOrder | None = None
         self._claim_keys: dict[NamespacedName, list[NamespacedName]] = {}
@@ -258,6 +260,8 @@ class Planner:
 
     def node_for(self, written: Candidate, node_name: str = "") -> str:
         """Where a changed pod would certainly fit, or nothing. Given a node, only that one is tried."""
+        if not self.imposed.get(written.pod.key, {}).items() <= written.pod.spec.node_selector.items():
+            return ""
         with suppress(Refused), self.trial(written) as candidate:
             pod = candidate.pod
             if self.creation.admitted(written.pod)[1] or self.framework.not_evaluated(pod):

@@ -117,7 +117,7 @@ class SchedulingQueue:
             yield pod
         elif gang not in gangs.placements and gang not in self._waiting_gangs:
             placement = gangs.decide(gang, self._guesses.certain)
-            blocker = None if placement.decision.fits else placement.decision.blocker
+            blocker = None if placement.decision.fits or placement.decision.holds else placement.decision.blocker
             if blocker and self.will_retry(blocker.outcome):
                 self._waiting_gangs[gang] = None
             else:

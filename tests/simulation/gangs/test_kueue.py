@@ -6,7 +6,7 @@ import kubedevice
 from kubedevice.model.problems import InputError
 from tests.support.dumps import dump, redumped
 from tests.support.gangs import nodes_of, planned
-from tests.support.jobs import GPU, jobset, lws, owned_by, pytorchjob, replicated, runtime, stored, trainjob
+from tests.support.jobs import GPU, custom, jobset, lws, owned_by, pytorchjob, replicated, runtime, stored, trainjob
 from tests.support.kueue import (
     HOST,
     QUEUED,
@@ -102,7 +102,7 @@ QUEUES = {
         [*TWO, BOTH, jobset(replicated("x", 2, asking(4)), replicated("y", 2, asking(4)), meta=QUEUED)],
         IN_A | IN_B,
     ),
-    "a flavor whose nodes are too small": ([*TWO, BOTH, job(1, asking(8))], "insufficient-resource"),
+    "a flavor whose nodes are too small": ([*TWO, BOTH, job(1, asking(8))], "node-selector"),
     "a tainted flavor": ([*TAINTED, BOTH, job(2, asking(4))], IN_B),
     "a tolerated flavor": ([*TAINTED, BOTH, job(2, asking(4, spec={"tolerations": [TAINT]}))], IN_A),
     "a selected flavor": ([*TWO, BOTH, job(2, asking(4, spec={"nodeSelector": {"pool": "b"}}))], IN_B),
@@ -343,12 +343,24 @@ def cron_job(inner):
 
 LEADER = {"leaderTemplate": asking(0, required_topology="rack", group_name="g")}
 WORKERS = asking(4, required_topology="rack", group_name="g")
+RAY = {
+    "headGroupSpec": {"template": asking(1)},
+    "workerGroupSpecs": [{"groupName": "w", "replicas": 2, "maxReplicas": 2, "template": RACK}],
+}
 KINDS = {
     "a CronJob": ([*TOPOLOGY, SMALL, cron_job(job(5))], "queue-quota"),
     "a StatefulSet": ([*PLAIN, SMALL, replicas(5, "StatefulSet", meta=QUEUED, limits={GPU: 1})], "queue-quota"),
     "a PyTorchJob, whose init container is not seen": (
         [*TWO, BOTH, with_meta(pytorchjob(asking(4, "pytorch"), Master=1, Worker=1))],
         IN_A,
+    ),
+    "a JobSet whose Jobs are queued": (
+        [*PLAIN, SMALL, jobset(replicated() | {"template": replicated()["template"] | {"metadata": QUEUED}})],
+        UNDECIDED,
+    ),
+    "a RayCluster, whose init container is not seen": (
+        [*TOPOLOGY, cluster_queue(), custom("ray.io/v1", "RayCluster", "j", RAY, QUEUED)],
+        {"a0": 1, "b0": 2},
     ),
     "a TrainJob": ([*TOPOLOGY, cluster_queue({"f": 15}), runtime(), trainjob(QUEUED)], "queue-quota"),
     "each group of a LeaderWorkerSet": ([*TOPOLOGY, cluster_queue(), lws(2, 2, RACK, QUEUED)], IN_A | IN_B),
@@ -409,12 +421,20 @@ def test_without_nodes_a_queue_is_assumed():
 @pytest.mark.parametrize("name", ["room that is kept for pods to come", "too many devices", "quota that is lent"])
 def test_a_dump_gives_the_same_answer(name):
     (*cluster, new), expected = CASES[name]
-    cluster = [stored(each) if each["kind"] not in ("Node", "Configuration") else each for each in cluster]
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    cluster = [x | {"status": x["status"] | ready} if x["kind"] == "Node" else x for x in cluster]
+    cluster = [{"metadata": {"name": "kueue"}} | each for each in cluster]
     assert answer([redumped(*cluster), new]) == expected
 
 
-def test_a_queue_that_is_hidden():
-    assert answer([dump(*NODES, hidden=["localqueues.kueue.x-k8s.io"]), job(1)]) == "permission"
+def test_a_dump_that_lacks_the_queues():
+    assert answer([dump(*NODES), job(1)]) == "permission"
+
+
+def test_no_fix_drops_the_labels_of_a_flavor():
+    [found] = planned(*CASES["a flavor whose nodes are too small"][0], explain=True).pods
+    [fix] = [each for reason in found.reasons for each in reason.fixes]
+    assert "ask for 4" in fix
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,10 @@ class Gangs:
                     planner.not_created.add(pod.key)
             elif is_undecided:
                 planner.doubts[pod.key] = decision.message
+            else:
+                planner.imposed[pod.key] = dict(
+                    released[pod.key].spec.node_selector.items() - pod.spec.node_selector.items()
+                )
             yield released.get(pod.key, pod)
 
 

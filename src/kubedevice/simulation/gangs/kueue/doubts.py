@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kubedevice.model.custom.kueue import ClusterQueue, Configuration, LocalQueue, ResourceFlavor, Workload
+from kubedevice.model.meta import NamespacedName
 from kubedevice.scheduling.gang import Gang
 from kubedevice.scheduling.listers import Listers
 from kubedevice.simulation.gangs.kueue.jobs import Queued
@@ -38,11 +39,17 @@ class Doubts:
         self._has_changed = edited or len({bool(each.metadata.resource_version) for each in scenario.nodes}) > 1
         """Whether the input gives the waiting Workloads a chance that they have not had."""
 
-    def of_refusal(self, queue: Queue) -> str:
+    def of_refusal(self, gang: Gang, queue: Queue) -> str:
+        for each in filter(is_holding, self._own(gang).values()):
+            return f"its own Workload {each.name} holds quota, and we do not model how Kueue replaces that"
         return next(self._of_any_answer(queue), "")
 
     def of_admission(self, gang: Gang, queue: Queue, priority: int, quota: Quota) -> str:
         return next(self._of_admission(gang, queue, priority, {flavor for flavor, _ in quota}), "")
+
+    def _own(self, gang: Gang) -> dict[NamespacedName, Workload]:
+        job: Queued = gang.details
+        return {x.key: x for owner in job.owners if (x := self._by_owner.get((gang.namespace, *owner)))}
 
     def _of_any_answer(self, queue: Queue) -> Iterator[str]:
         for gate, is_on in self._configuration.feature_gates.items():
@@ -53,13 +60,12 @@ class Doubts:
             yield f'{queue} has the admission check "{rule.name}", which may find it other nodes'
 
     def _of_admission(self, gang: Gang, queue: Queue, priority: int, flavors: set[str]) -> Iterator[str]:
-        job: Queued = gang.details
         spec = queue.cluster_queue.spec
         for rule in spec.admission_checks_strategy.admission_checks:
             if not rule.on_flavors or flavors.intersection(rule.on_flavors):
                 yield f'{queue} has quota for it, but we cannot tell whether the admission check "{rule.name}" passes'
         yield from self._of_any_answer(queue)
-        own = {x.key: x for owner in job.owners if (x := self._by_owner.get((gang.namespace, *owner)))}
+        own = self._own(gang)
         for each in own.values():
             tried = each.condition("QuotaReserved")
             if tried.status == "False" and gang.pods[0].metadata.resource_version and not self._has_changed:

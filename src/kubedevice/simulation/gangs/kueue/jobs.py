@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from kubedevice.model.core import Pod, whole_number
+from kubedevice.model.custom.jobset import JobSet
 from kubedevice.model.custom.kueue import Configuration, LocalQueue
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.labels import LabelRequirement, LabelSelector
@@ -48,6 +49,7 @@ _FRAMEWORKS = {
     **{("ray.io", x): f"ray.io/{x.lower()}" for x in ("RayCluster", "RayJob", "RayService")},
 }
 """The kinds whose own label Kueue reads, by the name that its configuration has for each."""
+_KIND_NAMES = {name for _, name in _FRAMEWORKS}
 _MANAGED_NAMESPACES = LabelSelector(
     match_expressions=(LabelRequirement("kubernetes.io/metadata.name", "NotIn", ("kube-system", "kueue-system")),)
 )
@@ -106,7 +108,7 @@ class QueuedJobs:
         for subject in (owner, pod) if owner else (pod,):
             template = subject.spec.job_template if isinstance(subject, CronJob) else None
             metadata = (template or subject).metadata
-            queue = metadata.labels.get(QUEUE_NAME) or default
+            queue = metadata.labels.get(QUEUE_NAME) or default or _queue_of_parts(subject)
             if queue or self._configuration.manage_jobs_without_queue_name:
                 return _Managed(subject, metadata, queue, _framework(subject) or "pod")
         return None
@@ -123,8 +125,9 @@ class QueuedJobs:
             elif (managed := self._managed(pod, default)) and self._is_queued(managed, pod):
                 units.setdefault(_unit(managed, pod), (managed, []))[1].append(pod)
         running: dict[Hashable, list[Pod]] = defaultdict(list)
-        for pod in self._scenario.pods if units else ():
-            if self._is_admitted(pod) and (managed := self._managed(pod, "")):
+        namespaces = {pods[0].namespace for _, pods in units.values()}
+        for pod in self._scenario.pods:
+            if pod.namespace in namespaces and self._is_admitted(pod) and (managed := self._managed(pod, "")):
                 running[_unit(managed, pod)].append(pod)
         for turn, (key, (managed, pods)) in enumerate(units.items()):
             if gang := self._gang(managed, pods, running[key], turn):
@@ -144,8 +147,7 @@ class QueuedJobs:
     def _gang(self, managed: _Managed, pods: list[Pod], running: list[Pod], turn: int) -> Gang | None:
         first, group = pods[0], _pod_group(pods[0]) if managed.is_pod_by_pod else ""
         subject = first if managed.is_pod_by_pod else managed.subject
-        owners = frozenset((type(each).__name__, each.name) for each in (pods if managed.is_pod_by_pod else [subject]))
-        details = Queued(managed.queue, managed.metadata, turn, owners, is_pod_group=bool(group))
+        details = Queued(managed.queue, managed.metadata, turn, _owners(managed, pods), is_pod_group=bool(group))
         pod_sets, models = self._pod_sets(managed, pods)
         least = len(pods)
         try:
@@ -173,6 +175,8 @@ class QueuedJobs:
             raise Settled(Decision.undecided(f"Kueue's integrations leave out {managed.framework}, yet it has a queue"))
         if not managed.queue:
             raise Settled(refusal(f"Kueue holds back every job here, and this one lacks the label {QUEUE_NAME}"))
+        if QUEUE_NAME not in metadata.labels and _queue_of_parts(managed.subject):
+            raise Settled(Decision.undecided("its Jobs are queued one by one, which we do not model; label the JobSet"))
         if running:
             raise Settled(Decision.undecided("some of its pods are admitted, and we do not model how Kueue adds more"))
         for key in _NOT_MODELLED:
@@ -182,8 +186,9 @@ class QueuedJobs:
             _check_pod_group(group, pods)
 
     def _pod_sets(self, managed: _Managed, pods: list[Pod]) -> tuple[list[PodSet], dict[str, Pod]]:
-        job = None if managed.is_pod_by_pod else self._scenario.jobs.get(self._scenario.job_of.get(pods[0].key, _NONE))
-        if _LWS_GROUP in pods[0].metadata.labels and job and not managed.is_pod_by_pod:
+        key = None if managed.is_pod_by_pod else self._scenario.job_of.get(pods[0].key)
+        job = self._scenario.jobs.get(key) if key else None
+        if job and _LWS_GROUP in pods[0].metadata.labels:
             sets = job.expansion.pod_sets
             if sets[0].template is sets[1].template:
                 return [PodSet("main", tuple(pods))], {}
@@ -202,15 +207,14 @@ class QueuedJobs:
         }
 
 
-_NONE = "", "", ""
-
-
 def _framework(obj: Object) -> str:
     name = type(obj).__name__
     return _FRAMEWORKS.get((kind_of(type(obj)).group, name), "") if name in _KIND_NAMES else ""
 
 
-_KIND_NAMES = {name for _, name in _FRAMEWORKS}
+def _queue_of_parts(obj: Object) -> str:
+    jobs = obj.spec.replicated_jobs if isinstance(obj, JobSet) else ()
+    return next(filter(None, (each.template.metadata.labels.get(QUEUE_NAME) for each in jobs)), "")
 
 
 def _pod_group(pod: Pod) -> str:
@@ -221,6 +225,15 @@ def _unit(managed: _Managed, pod: Pod) -> Hashable:
     if managed.is_pod_by_pod:
         return (pod.namespace, group, None) if (group := _pod_group(pod)) else pod.key
     return *id_of(managed.subject), pod.metadata.labels.get(_LWS_GROUP)
+
+
+def _owners(managed: _Managed, pods: list[Pod]) -> frozenset[tuple[str, str]]:
+    """A LeaderWorkerSet owns the Workloads of its other groups too, and a CronJob none."""
+    if managed.is_pod_by_pod:
+        return frozenset(("Pod", each.name) for each in pods)
+    if isinstance(managed.subject, CronJob) and (job := pods[0].controller):
+        return frozenset([(job.kind, job.name)])
+    return frozenset([] if _LWS_GROUP in pods[0].metadata.labels else [id_of(managed.subject)[::2]])
 
 
 def _check_pod_group(name: str, pods: list[Pod]) -> None:

@@ -114,13 +114,15 @@ class Kueue(GangScheduler):
                 raise Settled(
                     Decision.undecided("it depends on the order in which Kueue takes the group's unlike pods")
                 )
-        if self._usage.turns != self._certain.turns and _differ(found, admit(asks, self._certain), True):
+        if self._usage.jobs > self._certain.jobs and _differ(found, admit(asks, self._certain), True):
             raise Settled(
                 Decision.undecided(f"it depends on whether {queue} admits an earlier job, which is undecided")
             )
         if isinstance(found, Decision):
-            if found.verdict is Verdict.UNDECIDED or (doubt := self._doubts.of_refusal(queue)):
-                raise Settled(_doubted(found, f"{found.message}; {doubt}") if doubt else found)
+            if found.verdict is Verdict.UNDECIDED:
+                raise Settled(found)
+            if doubt := self._doubts.of_refusal(gang, queue):
+                raise Settled(_doubted(found, f"{found.message}; {doubt}"))
             if queue.cluster_queue.spec.queueing_strategy == "StrictFIFO":
                 self._heads[name][job.turn] = priority, str(gang)
             return found

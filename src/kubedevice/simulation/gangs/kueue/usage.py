@@ -39,7 +39,7 @@ class Usage:
         self.priorities: dict[str, Counter[float]] = defaultdict(Counter)
         self.of_unknown_size = Counter[str]()
         self.reserved: dict[Selector, Counter[str]] = defaultdict(Counter)
-        self.turns = Counter[int]()
+        self.turns, self.jobs = Counter[int](), 0
         for each in admitted:
             self.add(each)
 
@@ -49,6 +49,7 @@ class Usage:
         self.priorities[name][admitted.priority] += sign
         self.of_unknown_size[name] += sign * (admitted.quota is None)
         self.turns[admitted.turn] += sign
+        self.jobs += sign
         for selector, requests, pods in admitted.reserved:
             self.reserved[selector].update({key: sign * pods * amount for key, amount in requests.items()})
 
@@ -78,7 +79,7 @@ def stored_admissions(
         known.update([queue.name] if stated else [])
         if rest := Counter(stated) - usage.quota[queue.name]:
             yield Admitted(queue.name, rest)
-    for pod, name in queued_pods:
+    for pod, name in queued_pods if any(each.name not in known for each in listers.list(ClusterQueue)) else ():
         local = listers.get(LocalQueue, name, pod.namespace)
         cluster = listers.get(ClusterQueue, local.spec.cluster_queue) if local else None
         if cluster and cluster.name not in known:
