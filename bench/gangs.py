@@ -11,18 +11,20 @@ from bench.fleet import workload
 from bench.measure import KUBEDEVICE, Table, once
 
 BLOCK, PODS, RUNS = "example.com/block", 512, 3
+GATES = "GenericWorkload=true,TopologyAwareWorkloadScheduling=true"
 
 
 def manifest(api_version: str, kind: str, name: str, spec: dict, **metadata: object) -> dict:
     return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, **metadata}, "spec": spec}
 
 
-def job_set(annotations: dict[str, str], **metadata: object) -> list[dict]:
+def job_set(labels: dict[str, str], annotations: dict[str, str], cpus: int = 64, **more: object) -> list[dict]:
     claim = {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu", "count": 8}}]}}
-    resources = {"requests": {"cpu": "64", "memory": "512Gi"}, "claims": [{"name": "gpu"}]}
+    resources = {"requests": {"cpu": cpus, "memory": "512Gi"}, "claims": [{"name": "gpu"}]}
     pod = {
         "containers": [{"name": "main", "image": "busybox", "resources": resources}],
         "resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpus-8"}],
+        **more,
     }
     job = {
         "parallelism": PODS,
@@ -32,13 +34,36 @@ def job_set(annotations: dict[str, str], **metadata: object) -> list[dict]:
     spec = {"replicatedJobs": [{"name": "workers", "template": {"spec": job}}]}
     return [
         manifest("resource.k8s.io/v1", "ResourceClaimTemplate", "gpus-8", {"spec": claim}),
-        manifest("jobset.x-k8s.io/v1alpha2", "JobSet", "train", spec, **metadata),
+        manifest("jobset.x-k8s.io/v1alpha2", "JobSet", "train", spec, labels=labels),
+    ]
+
+
+def kueue() -> list[dict]:
+    version, covered = "kueue.x-k8s.io/v1beta2", ["cpu", "memory", "example.com/gpu"]
+    quotas = [{"name": each, "nominalQuota": "1P"} for each in covered]
+    groups = [{"coveredResources": covered, "flavors": [{"name": "gpu", "resources": quotas}]}]
+    levels = [{"nodeLabel": each} for each in (BLOCK, "example.com/rack", "kubernetes.io/hostname")]
+    resources = {"deviceClassMappings": [{"name": covered[-1], "deviceClassNames": ["gpu"]}]}
+    return [
+        {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "resources": resources},
+        manifest(version, "Topology", "hall", {"levels": levels}),
+        manifest(version, "ResourceFlavor", "gpu", {"nodeLabels": {"example.com/pool": "gpu"}, "topologyName": "hall"}),
+        manifest(version, "ClusterQueue", "all", {"namespaceSelector": {}, "resourceGroups": groups}),
+        manifest(version, "LocalQueue", "team", {"clusterQueue": "all"}),
     ]
 
 
 def ways() -> dict[str, tuple[list[dict], list[str]]]:
     """The manifests and flags of each way to ask for one block."""
-    return {"--within": (job_set({}), ["--within", BLOCK])}
+    policy = {"schedulingPolicy": {"gang": {"minCount": PODS}}, "schedulingConstraints": {"topology": [{"key": BLOCK}]}}
+    group = manifest("scheduling.k8s.io/v1beta1", "PodGroup", "train", policy)
+    queued = {"kueue.x-k8s.io/queue-name": "team"}, {"kueue.x-k8s.io/podset-required-topology": BLOCK}
+    return {
+        "--within": (job_set({}, {}), ["--within", BLOCK]),
+        "PodGroup": ([group, *job_set({}, {}, schedulingGroup={"podGroupName": "train"})], []),
+        # Kueue counts no DRA device on a node, so only the CPUs keep it from choosing nodes that lack them.
+        "Kueue": ([*kueue(), *job_set(*queued, cpus=188)], []),
+    }
 
 
 def check(command: list[object], fits: bool) -> None:
@@ -50,7 +75,7 @@ def check(command: list[object], fits: bool) -> None:
 
 
 def measure(directory: Path, shape: str, fits: bool, table: Table) -> None:
-    options = ["--release", "1.36", "-f", workload(directory, f"{shape} 5000")]
+    options = ["--release", "1.37", "--feature-gates", GATES, "-f", workload(directory, f"{shape} 5000")]
     commands: dict[tuple[str, str], list[object]] = {}
     for number, (way, (items, flags)) in enumerate(ways().items()):
         (path := directory / f"job-{number}.json").write_text(

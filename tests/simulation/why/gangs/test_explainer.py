@@ -233,3 +233,10 @@ def test_explaining_changes_no_answer(case):
 def test_no_fix_edits_the_affinity_that_a_controller_writes():
     plan = planned(*fleet(a=[2]), jobset(workers(1) | {"replicas": 2}, meta=EXCLUSIVE), explain=True)
     assert [(each.code, each.fixes) for each in plan.pods[1].reasons] == [("pod-anti-affinity", ())]
+
+
+def test_the_details_name_every_pod_that_a_long_fix_deletes():
+    held = (each for index in range(10) for each in holder(f"i{index}", f"a{index}", "gpu-0"))
+    reason, *_ = reasons_of([*fleet(a=[1] * 10), *held, job(9)], **GANG)
+    assert "default/i7 and 1 more (fits" in reason.fixes[0]
+    assert reason.details[-1] == "to go: default/i8"

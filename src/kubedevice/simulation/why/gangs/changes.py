@@ -35,6 +35,8 @@ class GangChange(NamedTuple):
     apply: Callable[[Gang], Gang]
     """It is called in a transaction, and may change the cluster too."""
     caveats: tuple[str, ...] = ()
+    details: tuple[str, ...] = ()
+    """What is too long for the text, for the details of its reason."""
 
 
 class Template(NamedTuple):

@@ -134,7 +134,8 @@ class _Diagnosis:
         found.insert(0, self._fewer())
         if blocker or self._lacks_room:
             found += self._edits(by_node)
-        yield Reason(decision.code, message, (), _texts(planner, gang, found), tuple(self._nearest()))
+        details = *self._nearest(), *(line for fix in found if fix for each in fix.changes for line in each.details)
+        yield Reason(decision.code, message, (), _texts(planner, gang, found), details)
         yield from filter(None, [exists, *by_node])
 
     def _missing(self, domain: Domain) -> int:

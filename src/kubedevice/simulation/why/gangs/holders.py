@@ -53,7 +53,7 @@ def told(planner: Planner, held: Sequence[HeldNode], there: str) -> str:
     siblings, nodes = siblings_in(planner), Counter[str]()
     for each in held:
         nodes.update(dict.fromkeys((str(siblings.owner_of(pod)) for pod in each.holders), 1))
-    names = [name + f" ({count})" * (len(nodes) > 1 < len(held)) for name, count in nodes.most_common()]
+    names = [name + f" ({count})" * (len(nodes) > 1 and count > 1) for name, count in nodes.most_common()]
     return f"{counted(len(held), 'node')}{there} {'is' if len(held) == 1 else 'are'} held by {some(names)}"
 
 
@@ -88,7 +88,9 @@ def _deleting(planner: Planner, pods: Sequence[Pod]) -> GangChange:
     caveats = list(deletion_caveats(planner, (pod.key for pod in pods)))
     if len(caveats) > _MOST_CAVEATS:  # the last is about disruption budgets, if any is
         caveats[_MOST_CAVEATS - 1 : -1] = ["so do other workloads"]
-    return GangChange(", and ".join(steps), partial(_without, planner, pods), tuple(caveats))
+    names = [pod.full_name for pod in pods] if len(pods) > _MOST_NAMED else []
+    details = (f"to go: {', '.join(names[at : at + _MOST_NAMED])}" for at in range(0, len(names), _MOST_NAMED))
+    return GangChange(", and ".join(steps), partial(_without, planner, pods), tuple(caveats), tuple(details))
 
 
 def _without(planner: Planner, pods: Sequence[Pod], gang: Gang) -> Gang:
