@@ -58,6 +58,8 @@ _ANNOTATION_PREFIXES = (
     "volcano.sh/",
     "kai.scheduler/",
     "pod-group-name",
+    "gpu-fraction",
+    "gpu-memory",
     "ray.io/ft-enabled",
     "multinode/executor-backend",
     *(

@@ -113,7 +113,13 @@ CUSTOM_KINDS = (
     CustomKind("pod_groups", "PodGroup", "scheduling.k8s.io", ("v1beta1", "v1alpha3", "v1alpha2"), "podgroups"),
     CustomKind("pod_groups", "CompositePodGroup", "scheduling.k8s.io", ("v1alpha3",), "compositepodgroups"),
     CustomKind("coscheduling", "PodGroup", "scheduling.x-k8s.io", ("v1alpha1",), "podgroups"),
+    CustomKind("volcano", "PodGroup", "scheduling.volcano.sh", ("v1beta1",), "podgroups"),
+    CustomKind("kai", "PodGroup", "scheduling.run.ai", ("v2alpha2",), "podgroups"),
     # Queues and topologies
+    CustomKind("volcano", "Queue", "scheduling.volcano.sh", ("v1beta1",), "queues", False),
+    CustomKind("volcano", "HyperNode", "topology.volcano.sh", ("v1alpha1",), "hypernodes", False),
+    CustomKind("kai", "Queue", "scheduling.run.ai", ("v2",), "queues", False),
+    CustomKind("kai", "Topology", "kai.scheduler", ("v1alpha1",), "topologies", False),
     CustomKind("kueue", "LocalQueue", *_KUEUE, "localqueues"),
     CustomKind("kueue", "ClusterQueue", *_KUEUE, "clusterqueues", False),
     CustomKind("kueue", "Cohort", *_KUEUE, "cohorts", False),

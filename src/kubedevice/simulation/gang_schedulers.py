@@ -9,6 +9,11 @@ from kubedevice.simulation.scenario import Scenario
 _REGISTERED: tuple[tuple[str, set[str]], ...] = (
     # One line each: where it is under `gangs`, and its signs.
     ("kueue.scheduler:Kueue", {"kueue.x-k8s.io/queue-name", "kind=LocalQueue", "kind=Configuration"}),
+    (
+        "volcano.scheduler:Volcano",
+        {"schedulerName=volcano", "ray.io/scheduler-name", "volcano.sh/queue-name", "kind=Queue"},
+    ),
+    ("kai.scheduler:Kai", {"schedulerName=kai-scheduler", "kai.scheduler/queue"}),
     ("kube_scheduler:KubeScheduler", {"schedulingGroup"}),
     (
         "coscheduling:Coscheduling",

@@ -157,7 +157,12 @@ class KubeflowJob(CustomWorkload, frozen=True):
         return replace(spec, containers=tuple(map(with_port, spec.containers)), restart_policy=policy)
 
 
+class ElasticPolicy(PartialStruct, frozen=True):
+    min_replicas: int | None = None
+
+
 class PyTorchJobSpec(JobSpec, frozen=True):
+    elastic_policy: ElasticPolicy = ElasticPolicy()
     roles: dict[str, ReplicaSpec] = msgspec.field(default={}, name="pytorchReplicaSpecs")
 
 

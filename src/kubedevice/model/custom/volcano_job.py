@@ -242,7 +242,7 @@ class Job(CustomWorkload, frozen=True):
         yield from rules.at_least(("spec", "minAvailable"), spec.min_available, 0)
         if spec.min_available > sum(each.replicas for each in tasks):
             yield invalid(("spec", "minAvailable"), spec.min_available, "must not exceed the tasks' replicas")
-        yield from _topology_problems(("spec", "networkTopology"), spec.network_topology)
+        yield from topology_problems(("spec", "networkTopology"), spec.network_topology)
         for index, task in enumerate(tasks):
             yield from _task_problems(("spec", "tasks", index), task)
             if problem := names.label_value(name := f"{self.name}-{task.name}-{index}"):
@@ -298,14 +298,14 @@ def _task_problems(path: FieldPath, task: Task) -> Iterator[Problem]:
         yield from rules.at_least((*where, "totalPartitions"), policy.total_partitions, 1)
         yield from rules.at_least((*where, "partitionSize"), policy.partition_size, 1)
         yield from rules.at_least((*where, "minPartitions"), policy.min_partitions, 0)
-        yield from _topology_problems((*where, "networkTopology"), policy.network_topology)
+        yield from topology_problems((*where, "networkTopology"), policy.network_topology)
         if task.replicas != policy.total_partitions * policy.partition_size:
             yield invalid((*path, "replicas"), task.replicas, "must be `totalPartitions` times `partitionSize`")
         if policy.min_partitions and task.least != policy.min_partitions * policy.partition_size:
             yield invalid((*path, "minAvailable"), task.least, "must be `minPartitions` times `partitionSize`")
 
 
-def _topology_problems(path: FieldPath, topology: NetworkTopology | None) -> Iterator[Problem]:
+def topology_problems(path: FieldPath, topology: NetworkTopology | None) -> Iterator[Problem]:
     if topology:
         yield from rules.optional_choice((*path, "mode"), topology.mode, ("hard", "soft"))
         yield from rules.at_least((*path, "highestTierAllowed"), topology.highest_tier_allowed or 0, 0)

@@ -41,7 +41,7 @@ def in_best_domain(
         return Decision(Verdict.DOES_NOT_FIT, f"the {gang} must be inside one {level}, but {cause}", "gang-topology")
     if len(domains) == 1:
         name, nodes = next(iter(domains.items()))
-        return _told(gang, _in_domain(gang, trial, Domain(level, name, nodes, 0), score))
+        return told(gang, _in_domain(gang, trial, Domain(level, name, nodes, 0), score))
     considered = {each.name: each for each in _by_promise(gang, trial, level, domains, score)}
     best: Decision | None = None
     for tried, domain in enumerate(list(considered.values())):
@@ -63,7 +63,7 @@ def in_best_domain(
     assert best
     if best.fits:
         best = _in_domain(gang, trial, best.domains[0], score)
-    return _told(gang, replace(best, domains=_ordered(best.domains[0], considered)))
+    return told(gang, replace(best, domains=_ordered(best.domains[0], considered)))
 
 
 def _ordered(first: Domain, considered: Mapping[str, Domain]) -> tuple[Domain, ...]:
@@ -108,7 +108,8 @@ def _in_domain(gang: Gang, trial: Trial, domain: Domain, score: Score | None) ->
     return Decision(Verdict.DOES_NOT_FIT, message, domains=tried, blocker=blocker)
 
 
-def _told(gang: Gang, decision: Decision) -> Decision:
+def told(gang: Gang, decision: Decision) -> Decision:
+    """Gives a refusal its message, from the first of its domains."""
     if decision.fits:
         return decision
     best, total = decision.domains[0], len(gang.pods) + len(gang.bound)

@@ -1,0 +1,1 @@
+"""NVIDIA's KAI scheduler, with its pod grouper."""

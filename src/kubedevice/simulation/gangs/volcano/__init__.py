@@ -1,0 +1,1 @@
+"""Volcano's scheduler, with the plugins of its default configuration and `network-topology-aware`."""
