@@ -55,6 +55,10 @@ class Gang:
     min_subgroups: int = 0
     details: Any = None
     """What only its scheduler reads, such as its queue."""
+    states_minimum: bool = False
+    """Whether a person wrote `min_count`, which then does not follow the number of pods."""
+    has_fixed_size: bool = False
+    """Whether it is one of a series of like subgroups, so that it cannot be made smaller alone."""
 
     @cached_property
     def pods(self) -> tuple[Pod, ...]:

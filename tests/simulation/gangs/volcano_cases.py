@@ -1,4 +1,4 @@
-"""Inputs for Volcano's scheduler. Each row has how many of the waiting pods are bound, and in how many racks."""
+"""What was given to the real Volcano. Each row has how many of the waiting pods it bound, and in how many racks."""
 
 from tests.support.batch_schedulers import (
     bound,
@@ -81,7 +81,11 @@ CASES = {
     ),
     "subgroups without a topology": ([*FLEET, pod_group(4, **parts(4, 1)), *tasks(12, size=4)], 8, ANY),
     "too few subgroups": ([*FLEET, pod_group(2, **parts(2, 3)), *tasks(4, size=2)], 0, 0),
-    "within the capability": ([*FLEET, queue("q", capability={"cpu": "4"}), pod_group(4, queue="q"), *tasks(4)], 4, ANY),
+    "within the capability": (
+        [*FLEET, queue("q", capability={"cpu": "4"}), pod_group(4, queue="q"), *tasks(4)],
+        4,
+        ANY,
+    ),
     "beyond the capability": ([*FLEET, queue("q", capability={"cpu": "4"}), pod_group(5, queue="q"), *tasks(5)], 0, 0),
     "spare pods up to the capability": (
         [*FLEET, queue("q", capability={"cpu": "4"}), pod_group(2, queue="q"), *tasks(6)],

@@ -8,7 +8,6 @@ from typing import Generic, TypeVar
 
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
-from kubedevice.model.phrases import counted
 from kubedevice.scheduling.gang import Decision, Gang
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Verdict
 from kubedevice.scheduling.snapshot import Snapshot
@@ -62,13 +61,6 @@ def requests(pod: Pod, trial: Trial) -> Mapping[str, int]:
 def samples(gang: Gang) -> list[Pod]:
     """One pod of each set."""
     return [each.pods[0] for part in gang.tree() for each in part.pod_sets if each.pods]
-
-
-def too_few(gang: Gang) -> Decision | None:
-    if (members := len(gang.pods) + len(gang.bound)) >= gang.min_count:
-        return None
-    message = f"the {gang} needs {counted(gang.min_count, 'pod')}, and has {members}"
-    return Decision(Verdict.DOES_NOT_FIT, message, "gang-incomplete")
 
 
 def doubted(decision: Decision, doubt: str) -> Decision:

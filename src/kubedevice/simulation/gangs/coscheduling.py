@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from kubedevice.model.core import Pod
 from kubedevice.model.custom.coscheduling import PodGroup, PodGroupSpec
@@ -15,7 +16,7 @@ from kubedevice.scheduling.outcome import Verdict
 from kubedevice.scheduling.plugins.node_resources_fit import amount_of
 from kubedevice.scheduling.profile import Profile
 from kubedevice.simulation.gangs.domains import place_gang
-from kubedevice.simulation.gangs.startup import never_complete
+from kubedevice.simulation.gangs.startup import never_complete, states_minimum
 from kubedevice.simulation.gangs.trial import GangScheduler, Trial, pod_sets_of
 from kubedevice.simulation.jobs import ExpandedJob
 
@@ -49,9 +50,8 @@ class Coscheduling(GangScheduler):
             running = tuple(pod for pod in pods if pod.spec.node_name)
             spec = spec or PodGroupSpec(len(pods))
             details = Decision.of(absent) if absent else spec
-            yield Gang(
-                "PodGroup", *key, pod_sets_of(pending), spec.min_member, self.name, running=running, details=details
-            )
+            gang = Gang("PodGroup", *key, pod_sets_of(pending), spec.min_member, self.name, running=running)
+            yield replace(gang, details=details, states_minimum=bool(group) or states_minimum(self.job_of(pods[0])))
 
     def _asked_by(self, job: ExpandedJob) -> PodGroupSpec | None:
         """The PodGroup that the job's operator makes, if its pods are for this plugin."""

@@ -9,6 +9,7 @@ from kubedevice.scheduling.gang import Blocker, Decision, Domain, Gang
 from kubedevice.scheduling.node_counts import UNLIMITED, NodeCounts
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.scheduling.snapshot import NodeSet, union
+from kubedevice.simulation.gangs.startup import too_few
 from kubedevice.simulation.gangs.trial import Trial
 
 _MOST_NEAR_MISSES = 3
@@ -19,9 +20,8 @@ Score = Callable[[Gang, NodeSet], int]
 
 def place_gang(gang: Gang, trial: Trial, score: Score | None = None) -> Decision:
     """Heeds the least counts and the required levels of the gang and of its subgroups."""
-    if (members := len(gang.pods) + len(gang.bound)) < gang.min_count:
-        message = f"the {gang} needs {counted(gang.min_count, 'pod')}, and has {members}"
-        return Decision(Verdict.DOES_NOT_FIT, message, "gang-incomplete")
+    if refusal := too_few(gang):
+        return refusal
     if not (level := gang.topology.required):
         return in_best_domain(gang, trial, "", {"": trial.nodes}, score)
     return in_best_domain(gang, trial, level, trial.domains(level), score)

@@ -64,7 +64,8 @@ class KubeScheduler(GangScheduler):
         kind, name = ("Job", name[4:]) if name.startswith("job/") else ("PodGroup", name)
         pod_sets, running = self._in_order(self._waiting.get(group.key, [])), tuple(self._running.get(group.key, ()))
         least = (policy and policy.min_count) or 1
-        return Gang(kind, namespace, name, pod_sets, least, self.name, topology, running, details=group)
+        gang = Gang(kind, namespace, name, pod_sets, least, self.name, topology, running, details=group)
+        return replace(gang, states_minimum=kind == "PodGroup")
 
     def _in_order(self, pods: list[Pod]) -> tuple[PodSet, ...]:
         pods = sorted(pods, key=lambda pod: -(with_priority(pod.spec, self.listers).priority or 0))

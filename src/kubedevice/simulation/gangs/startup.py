@@ -1,11 +1,27 @@
-"""Finds the gangs that wait for pods which their controller creates only once the gang runs."""
+"""Whether a gang will ever have the pods that it needs to start."""
 
+from kubedevice.model.custom.kubeflow import KubeflowJob
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import counted
 from kubedevice.scheduling.gang import Decision, Gang
 from kubedevice.scheduling.outcome import Verdict
+from kubedevice.simulation.jobs import ExpandedJob
 from kubedevice.simulation.scenario import Scenario
 from kubedevice.system.caches import by_identity
+
+
+def states_minimum(job: ExpandedJob | None) -> bool:
+    """Whether it is a Kubeflow job with `minAvailable`."""
+    policy = job.workload.spec.run_policy.scheduling_policy if job and isinstance(job.workload, KubeflowJob) else None
+    return bool(policy and policy.min_available is not None)
+
+
+def too_few(gang: Gang) -> Decision | None:
+    """The refusal of a gang that has fewer pods than it needs, if it is one."""
+    if (members := len(gang.pods) + len(gang.bound)) >= gang.min_count:
+        return None
+    message = f"the {gang} needs {counted(gang.min_count, 'pod')}, and has {members}"
+    return Decision(Verdict.DOES_NOT_FIT, message, "gang-incomplete")
 
 
 def never_complete(gang: Gang, scenario: Scenario) -> Decision | None:

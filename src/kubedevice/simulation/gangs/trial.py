@@ -22,6 +22,7 @@ from kubedevice.scheduling.snapshot import NodeSet, Snapshot, is_assumed
 from kubedevice.scheduling.topology import Topology
 from kubedevice.simulation.admission.priority import with_priority
 from kubedevice.simulation.admission.refusal import Refused
+from kubedevice.simulation.jobs import ExpandedJob
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.scenario import Scenario, of_kind
 from kubedevice.simulation.workloads import Expander, WorkloadId, id_of
@@ -44,7 +45,8 @@ class GangScheduler(ABC):
     def __init__(self, planner: Planner) -> None:
         self.scenario: Scenario = planner.scenario
         self.listers = planner.snapshot.listers
-        self._expander = Expander(of_kind(Workload, self.scenario.others), [], [])
+        self.workloads = {id_of(each): each for each in of_kind(Workload, self.scenario.others)}
+        self._expander = Expander(list(self.workloads.values()), [], [])
 
     def owner_of(self, pod: Pod) -> WorkloadId:
         """The workload that a person made, or else the pod itself."""
@@ -53,6 +55,10 @@ class GangScheduler(ABC):
             return scenario.top_of(workload)
         owner = scenario.job_of.get(pod.key) or self._expander.top_owner(pod) or id_of(pod)
         return scenario.top_of(scenario.jobs[owner].workload) if owner in scenario.jobs else owner
+
+    def job_of(self, pod: Pod) -> ExpandedJob | None:
+        """The job of a custom kind that the pod belongs to."""
+        return self.scenario.jobs.get(self.owner_of(pod)) if pod.key in self.scenario.job_of else None
 
     @abstractmethod
     def gangs(self, waiting: Sequence[Pod]) -> Iterable[Gang]:

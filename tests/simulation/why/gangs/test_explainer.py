@@ -1,8 +1,11 @@
 import pytest
 
+from tests.simulation.gangs.kai_cases import CASES as KAI
+from tests.simulation.gangs.volcano_cases import CASES as VOLCANO
 from tests.simulation.why.gangs.typed_fixes import applied
+from tests.support.batch_schedulers import kai_group, kai_pods, kai_queue, pod_group, tasks
 from tests.support.gangs import RACK, fleet, group, job, members, planned
-from tests.support.jobs import GPU, custom, jobset, pod_template, replicated
+from tests.support.jobs import GPU, custom, gpu_nodes, jobset, pod_template, replicated
 from tests.support.manifests import (
     A,
     device,
@@ -17,6 +20,7 @@ from tests.support.manifests import (
     template,
     wish,
 )
+from tests.support.operators import task, volcano_job
 from tests.support.policies import quota
 
 HOSTNAME, IN_RACK, GANG = "kubernetes.io/hostname", {"within": "rack"}, {"gang": True}
@@ -131,6 +135,27 @@ FIXES = {
         {},
         ["run 1 pod of w", "require one block, not one rack (fits in block a)"],
     ),
+    "Volcano's tier": (
+        VOLCANO["no rack"][0],
+        {},
+        ["run 4 of the pods", "in the network topology of tier 1, allow tier 2"],
+    ),
+    "Volcano's highest tier": (VOLCANO["no block"][0], {}, ["run 7", "remove the network topology of tier 2"]),
+    "Volcano's subgroups keep their size": (VOLCANO["too few racks for the subgroups"][0], {}, ["remove the network"]),
+    "Volcano's capability": (
+        VOLCANO["running pods use the capability"][0],
+        {},
+        ["run 2", 'in the Queue "q", raise the capability of cpu to 7'],
+    ),
+    "a Volcano Job's minAvailable goes down too": (
+        [*gpu_nodes("a", "b"), volcano_job(task(replicas=3), minAvailable=3)],
+        {},
+        ["run 2 pods of worker, not 3, and lower the minimum of the Job default/train to 2"],
+    ),
+    "KAI's level": (KAI["no rack"][0], {}, ["run 4 of the pods", "require one block, not one rack (fits in block x)"]),
+    "KAI's subgroups": (KAI["too few racks for the subgroups"][0], {}, ["run 2 of", "remove the topology constraint"]),
+    "KAI's limit": (KAI["the parent's limit"][0], {}, ["run 3", 'in the Queue "up", raise the limit of gpu to 4']),
+    "KAI's quota": (KAI["not preemptible, beyond quota"][0], {}, ["run 3", 'in the Queue "q", raise the quota of gpu']),
 }
 MISSED = {
     "the first pod takes a whole card": (
@@ -165,11 +190,22 @@ MISSED = {
         {},
         ["give w the nodeSelector rack: b"],
     ),
+    "under Volcano the first pod takes a whole card": (
+        [*halves(), template("g1", wish()), pod_group(2, minTaskMember={"w": 2}), *tasks(2)],
+        {},
+        ["in the ResourceClaimTemplate g1"],
+    ),
+    "so it does under KAI": (
+        [*halves(), template("g1", wish()), kai_queue(), kai_group(2), *kai_pods(2)],
+        {},
+        ["in the ResourceClaimTemplate g1"],
+    ),
 }
 
 
 def reasons_of(objects, **options):
-    [workload] = (each for each in planned(*objects, explain=True, **options).workloads if each.name != "infer")
+    plan = planned(*objects, explain=True, **options)
+    [workload] = [each for each in plan.workloads if each.name != "infer"] or [x for x in plan.pods if not x.fits][:1]
     assert workload.verdict == "does-not-fit"
     return workload.reasons
 
@@ -240,3 +276,8 @@ def test_the_details_name_every_pod_that_a_long_fix_deletes():
     reason, *_ = reasons_of([*fleet(a=[1] * 10), *held, job(9)], **GANG)
     assert "default/i7 and 1 more (fits" in reason.fixes[0]
     assert reason.details[-1] == "to go: default/i8"
+
+
+@pytest.mark.parametrize("objects", [VOLCANO["a task is short"][0], KAI["subgroups in one block"][0]])
+def test_no_placement_leaves_out_a_part_that_is_needed(objects):
+    assert "placement-exists" not in [each.code for each in reasons_of(objects)]

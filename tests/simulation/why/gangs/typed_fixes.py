@@ -56,7 +56,36 @@ def _fewer(objects, _, count, name):
 
 
 def _minimum(objects, _, name, count):
-    _named(objects, "PodGroup", name)["spec"]["schedulingPolicy"]["gang"]["minCount"] = int(count)
+    spec = _named(objects, "PodGroup", name)["spec"]
+    if "minMember" in spec:
+        spec["minMember"] = int(count)
+    else:
+        spec["schedulingPolicy"]["gang"]["minCount"] = int(count)
+
+
+def _fewer_bare(objects, _, count, prefix):
+    pods = [each for each in objects if each["kind"] == "Pod" and each["metadata"]["name"].startswith(prefix)]
+    objects[:] = [each for each in objects if each not in pods[int(count) :]]
+
+
+def _subgroup_minimum(objects, _, name, count):
+    next(x for x in _named(objects, "PodGroup")["spec"]["subGroups"] if x["name"] == name)["minMember"] = int(count)
+
+
+def _fewer_in_task(objects, _, count, name):
+    next(x for x in _named(objects, "Job")["spec"]["tasks"] if x["name"] == name)["replicas"] = int(count)
+
+
+def _tier(objects, _, old, new):
+    spec = _named(objects, "PodGroup")["spec"]
+    for each in (spec, *spec.get("subGroupPolicy", ())):
+        if each.get("networkTopology", {}).get("highestTierAllowed") == int(old):
+            each["networkTopology"] = {"mode": "hard", "highestTierAllowed": int(new)} if new else None
+
+
+def _kai_bound(objects, _, name, field, resource, amount):
+    resources = _named(objects, "Queue", name)["spec"]["resources"]
+    resources[resource] = resources[resource] | {field: int(amount)}
 
 
 def _delete(objects, _, names):
@@ -70,6 +99,11 @@ def _count(objects, _, name, request, count):
 
 
 def _level(objects, _, wider):
+    if any(each["apiVersion"].startswith("kai.") for each in objects):
+        spec = _named(objects, "PodGroup")["spec"]
+        for each in (x for x in (spec, *spec.get("subGroups", ())) if "topologyConstraint" in x):
+            each["topologyConstraint"] = {"topology": "t", "requiredTopologyLevel": wider} if wider else {}
+        return
     for each in (x for x in objects if x["kind"] == "PodGroup"):
         each["spec"]["schedulingConstraints"] = {"topology": [{"key": wider}] if wider else []}
     for job in _named(objects, "JobSet")["spec"]["replicatedJobs"]:
@@ -90,6 +124,21 @@ _STEPS = [
     (r"in the ResourceClaimTemplate (\S+), put (\S+) first in request (\S+)", _alternative),
     (r"give (.+) the nodeSelector (\S+): (\S+)", _nodes),
     (r"give (.+) a required node affinity for (\S+) in \((.*)\)", _nodes),
+    (r"run (\d+) of the pods (\S+-)\d+,.*", _fewer_bare),
+    (r"run (\d+) pods? of (worker), not \d+", _fewer_in_task),
+    (r"lower the minimum of the subgroup default/(\S+) to (\d+)", _subgroup_minimum),
+    (
+        r"lower the minimum of the Job default/\S+ to (\d+)",
+        lambda objects, _, count: _named(objects, "Job")["spec"].update(minAvailable=int(count)),
+    ),
+    (r"in the network topology of tier (\d+), allow tier (\d+)", _tier),
+    (r"remove the network topology of tier (\d+)()", _tier),
+    (r"remove the topology constraint that requires one \S+()", _level),
+    (r'in the Queue "(\S+)", raise the (limit|quota) of (\S+) to (\d+)', _kai_bound),
+    (
+        r"in the Queue \S+, raise the capability of (\S+) to (\S+)",
+        lambda objects, _, name, amount: _named(objects, "Queue")["spec"]["capability"].update({name: amount}),
+    ),
     (r"run (\d+) pods? of (.+), not \d+", _fewer),
     (r"lower the minimum of the PodGroup default/(\S+) to (\d+)", _minimum),
     (r"delete (?:pod|the pods) (.*)", _delete),

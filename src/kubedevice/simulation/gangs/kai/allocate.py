@@ -42,8 +42,7 @@ class Trees:
 class Allocation:
     """Places the least number of each subgroup's pods together, and then the others one at a time."""
 
-    def __init__(self, gang: Gang, trial: Trial, topologies: Mapping[str, Topology]) -> None:
-        """`topologies` are by the name of the subgroup that names each, which is empty for the gang itself."""
+    def __init__(self, gang: Gang, trial: Trial, topologies: Mapping[Gang, Topology]) -> None:
         self._gang, self._trial, self._topologies = gang, trial, topologies
         self._leaves = [part for part in gang.tree() if not part.subgroups]
         self._pods = {part: sorted(part.pods, key=_task_order) for part in self._leaves}
@@ -72,7 +71,7 @@ class Allocation:
         trial = self._trial
         if not (pods := [pod for pod in self._pods.get(part, part.pods) if pod.key in keys]):
             return _FITS
-        topology = self._topologies.get("" if part is self._gang else part.name)
+        topology = self._topologies.get(part)
 
         def attempt(domain: Domain) -> Decision:
             decision = self._subgroups(part, keys) if part.subgroups else self._in_turn(pods)

@@ -17,9 +17,9 @@ from kubedevice.model.policy import PriorityClass
 from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.gang import Decision
 from kubedevice.scheduling.outcome import Verdict
+from kubedevice.simulation.gangs.startup import states_minimum
 from kubedevice.simulation.gangs.trial import GangScheduler
 from kubedevice.simulation.jobs import ExpandedJob
-from kubedevice.simulation.scenario import of_kind
 from kubedevice.simulation.workloads import id_of
 
 SCHEDULER, PREFIX = "kai-scheduler", "kai.scheduler/"
@@ -47,6 +47,7 @@ class Group:
     priority: int = 0
     wants_all: bool = False
     """Whether nobody asked for a gang, so that every pod counts for the verdict."""
+    states_minimum: bool = False
     obstacle: Decision | None = None
 
     @property
@@ -60,7 +61,7 @@ class Groups:
 
     def __init__(self, scheduler: GangScheduler) -> None:
         self._scheduler, self._scenario, self._listers = scheduler, scheduler.scenario, scheduler.listers
-        self._workloads = {id_of(each): each for each in of_kind(Workload, self._scenario.others)}
+        self._workloads, self._job = scheduler.workloads, scheduler.job_of
 
     def of(self, pods: Iterable[Pod]) -> Iterator[Group]:
         """The groups of those that are KAI's, in the order of their first pods."""
@@ -74,9 +75,6 @@ class Groups:
             priority = self._priority(group.spec.priority_class_name)
             group.priority = _INSTALLED_PRIORITIES["train"] if priority is None else priority
             yield group
-
-    def _job(self, pod: Pod) -> ExpandedJob | None:
-        return self._scenario.jobs.get(self._scheduler.owner_of(pod)) if pod.key in self._scenario.job_of else None
 
     def _is_handed_over(self, pod: Pod) -> bool:
         """KubeRay names the scheduler itself, by a flag of which the queue's label is the sign."""
@@ -104,7 +102,7 @@ class Groups:
 
     def _named(self, name: str, pods: Sequence[Pod]) -> Group:
         if found := self._listers.get(PodGroup, name, pods[0].namespace):
-            return Group("PodGroup", name, found.spec)
+            return Group("PodGroup", name, found.spec, states_minimum=True)
         message, meta = f'there is no PodGroup "{name}"', pods[0].metadata
         absent = self._listers.absent(PodGroup, name, "missing-group", message, meta.namespace)
         spec = replace(self._inherited(meta, pods[0], "train"), min_member=len(pods))
@@ -197,7 +195,7 @@ def _of_kubeflow(group: Group, job: ExpandedJob, workload: KubeflowJob) -> None:
     least = job.wanted if least is None else least
     if isinstance(workload, MPIJob) and workload.spec.launcher_creation_policy == "WaitForWorkersReady":
         least, group.wants_all = least - counts.get("launcher", 0), least == job.wanted
-    group.spec = replace(group.spec, min_member=least)
+    group.spec, group.states_minimum = replace(group.spec, min_member=least), states_minimum(job)
     if not isinstance(workload, PyTorchJob):
         return
     masters, workers = counts.get("master", 0), counts.get("worker", 0)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
@@ -22,6 +23,29 @@ from kubedevice.simulation.planner import Planner
 GPUS = ("nvidia.com/gpu", "amd.com/gpu")
 FRACTIONS = ("gpu-fraction", "gpu-memory")
 _MIG = re.compile(r"nvidia\.com/mig-(\d{1,3})g\.")
+_UNITS = {"gpu": NANO, "cpu": NANO // 1000, "memory": NANO * 10**6}
+
+
+class Excess(NamedTuple):
+    """A bound of a queue that a group would go beyond. The amounts are in nano-units."""
+
+    queue: Queue
+    field: str
+    """`quota` or `limit`."""
+    resource: str
+    most: int
+    held: int
+    more: int
+
+    @property
+    def enough(self) -> int:
+        """The bound that would do, in the queue's own unit."""
+        return -(-(self.held + self.more) // _UNITS[self.resource])
+
+    def __str__(self) -> str:
+        most, held, more = (amount_of(self.resource, each) for each in (self.most, self.held, self.more))
+        bound = f'the Queue "{self.queue.name}" has a {self.field} of {most}'
+        return f"it needs {more} {self.resource}; {bound}, and holds {held}"
 
 
 def _gpus_of(claim: ResourceClaim) -> int:
@@ -32,9 +56,9 @@ def _gpus_of(claim: ResourceClaim) -> int:
 
 def _bounds(queue: Queue, field: str) -> Iterator[tuple[str, int]]:
     """Its `quota` or `limit` of each resource that has one, in nano-units."""
-    for name, (times, over) in {"gpu": (1, 1), "cpu": (1, 1000), "memory": (10**6, 1)}.items():
+    for name, unit in _UNITS.items():
         if (amount := getattr(getattr(queue.spec.resources, name), field).nanos) != -NANO:
-            yield name, amount * times // over
+            yield name, amount * unit // NANO
 
 
 class Queues:
@@ -96,27 +120,23 @@ class Queues:
         held = self._usage.now().items()
         return total(x for (queue, may_go), x in held if not (only_fixed and may_go) and name in self._chain(queue))
 
-    def _excess(
-        self, name: str, more: Amounts, field: str, only_fixed: bool = False
-    ) -> Iterator[tuple[Queue, str, str]]:
-        """Each queue from that one upward with a resource of which `more` takes it beyond a bound, and the figures."""
+    def _excess(self, name: str, more: Amounts, field: str, only_fixed: bool = False) -> Iterator[Excess]:
+        """Each bound of that queue and of those above it that `more` goes beyond."""
         for queue in filter(None, self._chain(name).values()):
             for resource, most in _bounds(queue, field):
                 if more[resource] and (held := self._held(queue.name, only_fixed)[resource]) + more[resource] > most:
-                    bound, used, asked = (amount_of(resource, each) for each in (most, held, more[resource]))
-                    yield (
-                        queue,
-                        resource,
-                        f'{asked} {resource}; the Queue "{queue.name}" has a {field} of {bound}, and holds {used}',
-                    )
+                    yield Excess(queue, field, resource, most, held, more[resource])
+
+    def excesses(self, group: Group, more: Amounts) -> Iterator[Excess]:
+        """The bounds that keep the group from taking that much more."""
+        yield from self._excess(group.spec.queue, more, "limit")
+        yield from () if group.is_preemptible else self._excess(group.spec.queue, more, "quota", True)
 
     def refusal(self, group: Group, more: Amounts) -> str:
         """Why the queue cannot take that much more, if it cannot."""
-        for _, _, figures in self._excess(group.spec.queue, more, "limit"):
-            return f"it needs {figures}"
-        for _, _, figures in () if group.is_preemptible else self._excess(group.spec.queue, more, "quota", True):
-            return f"it cannot be preempted, so it must stay within quota; it needs {figures}"
-        return ""
+        excess = next(self.excesses(group, more), None)
+        is_quota = excess and excess.field == "quota"
+        return f"it cannot be preempted, so it must stay within quota; {excess}" if is_quota else str(excess or "")
 
     @cached_property
     def _waiting(self) -> dict[str, list[Pod]]:
@@ -127,11 +147,12 @@ class Queues:
 
     def rivalry(self, group: Group, more: Amounts) -> str:
         """Why another queue may come first, if that much more is beyond quota and pods of another wait for the same."""
-        for queue, resource, figures in self._excess(group.spec.queue, more, "quota"):
+        for excess in self._excess(group.spec.queue, more, "quota"):
             for name, pods in self._waiting.items():
                 rivals = (pod for pod in pods if pod.key not in self._snapshot.node_of)
-                if queue.name not in self._chain(name) and any(self.amounts(pod)[resource] for pod in rivals):
-                    return f'it needs {figures}; the Queue "{name}" has pods that wait too, and may get the room'
+                is_apart = excess.queue.name not in self._chain(name)
+                if is_apart and any(self.amounts(pod)[excess.resource] for pod in rivals):
+                    return f'{excess}; the Queue "{name}" has pods that wait too, and may get the room'
         return ""
 
     def preemptible(self, group: Group) -> dict[NamespacedName, Group]:

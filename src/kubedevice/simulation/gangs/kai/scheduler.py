@@ -14,7 +14,7 @@ from kubedevice.simulation.gangs import batch
 from kubedevice.simulation.gangs.kai.allocate import Allocation
 from kubedevice.simulation.gangs.kai.groups import PREFIX, SCHEDULER, Group, Groups
 from kubedevice.simulation.gangs.kai.queues import FRACTIONS, GPUS, Queues
-from kubedevice.simulation.gangs.startup import never_complete
+from kubedevice.simulation.gangs.startup import never_complete, too_few
 from kubedevice.simulation.gangs.trial import GangScheduler, Trial, pod_sets_of
 from kubedevice.simulation.planner import Planner
 
@@ -66,16 +66,21 @@ class Kai(GangScheduler):
                 TopologyConstraint(*levels),
                 tuple(pod for pod in pods if pod.spec.node_name),
                 below,
+                details=asked.topology,
+                states_minimum=group.states_minimum and group.kind == "PodGroup" and not below,
             )
 
         whole = gang_of(SubGroup("", max(1, spec.min_member), "", spec.topology_constraint))
-        return replace(whole, kind=group.kind, name=group.name, details=group)
+        return replace(whole, kind=group.kind, name=group.name, details=group, states_minimum=group.states_minimum)
+
+    def queues(self, trial: Trial) -> Queues:
+        if trial.planner not in self._queues:
+            self._queues[trial.planner] = Queues(trial.planner, self._groups, self._group_of)
+        return self._queues[trial.planner]
 
     def place(self, gang: Gang, trial: Trial) -> Decision:
         group: Group = gang.details
-        if trial.planner not in self._queues:
-            self._queues[trial.planner] = Queues(trial.planner, self._groups, self._group_of)
-        queues, samples = self._queues[trial.planner], batch.samples(gang)
+        queues, samples = self.queues(trial), batch.samples(gang)
         self._group_of |= {pod.key: group for pod in gang.pods}  # they may be copies under new names
         if refusal := group.obstacle or queues.obstacle(group, samples) or self._obstacle(gang, samples):
             return refusal
@@ -118,19 +123,20 @@ class Kai(GangScheduler):
             stray = gang.pod_sets[0].pods[0].name
             message = f"the pod {stray} is in none of the subgroups of the {gang}; label it {PREFIX}subgroup-name"
             return Decision(Verdict.DOES_NOT_FIT, message, "gang-incomplete")
-        short = (batch.too_few(part) for part in gang.tree() if not part.subgroups)
+        spec = gang.details.spec
+        for asked in (each.topology_constraint for each in (spec, *spec.sub_groups)):
+            if asked.topology and not (asked.required_topology_level or asked.preferred_topology_level):
+                message = f'the {gang} names the Topology "{asked.topology}" without a level'
+                return Decision(Verdict.DOES_NOT_FIT, message, "gang-topology")
+        short = (too_few(part) for part in gang.tree() if not part.subgroups)
         return next(filter(None, short), None) or never_complete(gang, self.scenario)
 
-    def _topologies(self, gang: Gang) -> dict[str, Topology] | Decision:
+    def _topologies(self, gang: Gang) -> dict[Gang, Topology] | Decision:
         """The Topology of each part that names one, or why one cannot be used."""
-        spec, found = gang.details.spec, {}
-        names = {each.name: each.topology_constraint.topology for each in spec.sub_groups}
+        found = {}
         for part in gang.tree():
-            key, levels = (
-                "" if part is gang else part.name,
-                [x for x in (part.topology.preferred, part.topology.required) if x],
-            )
-            if not (name := names.get(key, spec.topology_constraint.topology)):
+            levels = [each for each in (part.topology.preferred, part.topology.required) if each]
+            if not (name := topology_of(part)) or not levels:
                 continue
             if not (topology := self.listers.get(Topology, name)):
                 if absent := self.listers.absent(Topology, name, "gang-topology", f'there is no Topology "{name}"'):
@@ -139,10 +145,16 @@ class Kai(GangScheduler):
             known = [each.node_label for each in reversed(topology.spec.levels)]
             if unknown := [each for each in levels if each not in known]:
                 fault = f"has no level {unknown[0]}"
-            elif not levels or known.index(levels[0]) > known.index(levels[-1]):
-                fault = "has the preferred level above the required one" if levels else "is named without a level"
+            elif known.index(levels[0]) > known.index(levels[-1]):
+                fault = "has the preferred level above the required one"
             else:
-                found[key] = topology
+                found[part] = topology
                 continue
             return Decision(Verdict.DOES_NOT_FIT, f'the Topology "{name}" of the {part} {fault}', "gang-topology")
         return found
+
+
+def topology_of(part: Gang) -> str:
+    """The name of the Topology whose levels a gang or one of its subgroups means."""
+    details: Group | str = part.details
+    return details if isinstance(details, str) else details.spec.topology_constraint.topology

@@ -164,7 +164,9 @@ class QueuedJobs:
         except Settled as settled:
             details = details._replace(settled=settled.decision)
         kind, name = ("pod group", group) if group else (type(subject).__name__, subject.name)
-        return Gang(kind, first.namespace, name, tuple(pod_sets), least, KUEUE, details=details)
+        return Gang(
+            kind, first.namespace, name, tuple(pod_sets), least, KUEUE, details=details, states_minimum=bool(group)
+        )
 
     def _check(self, managed: _Managed, pods: list[Pod], running: list[Pod], group: str) -> None:
         """Raises Settled."""

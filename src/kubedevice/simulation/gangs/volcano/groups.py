@@ -16,12 +16,12 @@ from kubedevice.model.custom.trainer import TrainJob
 from kubedevice.model.custom.volcano import PodGroup, PodGroupSpec, Queue, SubGroupPolicy
 from kubedevice.model.custom.volcano_job import PARTITION, TASK, NetworkTopology
 from kubedevice.model.labels import LabelSelector
-from kubedevice.model.workloads import StatefulSet, Workload
+from kubedevice.model.workloads import StatefulSet
 from kubedevice.scheduling.gang import Decision
 from kubedevice.scheduling.outcome import Verdict
+from kubedevice.simulation.gangs.startup import states_minimum
 from kubedevice.simulation.gangs.trial import GangScheduler
 from kubedevice.simulation.jobs import ExpandedJob
-from kubedevice.simulation.scenario import of_kind
 from kubedevice.simulation.workloads import id_of
 
 SCHEDULER = "volcano"
@@ -46,6 +46,7 @@ class Group:
     """Unless the spec has `minResources`, those are what this many of its first pods request."""
     wants_all: bool = False
     """Whether nobody asked for a gang, so that every pod counts for the verdict."""
+    states_minimum: bool = False
     obstacle: Decision | None = None
 
     @property
@@ -66,7 +67,7 @@ class Groups:
 
     def __init__(self, scheduler: GangScheduler) -> None:
         self._scheduler, self._scenario, self._listers = scheduler, scheduler.scenario, scheduler.listers
-        self._workloads = {id_of(each): each for each in of_kind(Workload, self._scenario.others)}
+        self._workloads, self._job = scheduler.workloads, scheduler.job_of
         self._namespaces = {each.name: each.metadata.annotations for each in self._scenario.namespaces}
 
     def of(self, pods: Iterable[Pod]) -> Iterator[Group]:
@@ -82,9 +83,6 @@ class Groups:
                 queue = self._namespaces.get(members[0].namespace, {}).get(QUEUE_NAME, "default")
                 group.spec = replace(group.spec, queue=queue)
             yield group
-
-    def _job(self, pod: Pod) -> ExpandedJob | None:
-        return self._scenario.jobs.get(self._scheduler.owner_of(pod)) if pod.key in self._scenario.job_of else None
 
     def _is_handed_over(self, pod: Pod) -> bool:
         """Whether its operator will name Volcano as its scheduler. That is a flag, of which we see only signs."""
@@ -121,7 +119,7 @@ class Groups:
         is_rewritten = bool(job and job.is_applied) or self._scheduler.owner_of(pod) in self._scenario.applied
         if stored and (isinstance(key, str) or not is_rewritten):
             wants_all = stored.name.startswith(_GENERATED) and stored.spec.min_member <= 1
-            return Group("PodGroup", stored.name, stored.spec, stored=stored, wants_all=wants_all)
+            return Group("PodGroup", stored.name, stored.spec, stored=stored, wants_all=wants_all, states_minimum=True)
         if isinstance(key, str):
             absent = self._listers.absent(
                 PodGroup, key, "missing-group", f'there is no PodGroup "{key}"', pod.namespace
@@ -135,7 +133,9 @@ class Groups:
         workload = job.workload
         kind, name, meta = type(workload).__name__, workload.name, workload.metadata
         if isinstance(workload, volcano_job.Job):
-            return Group(kind, name, _of_volcano_job(workload), reserves=workload.min_available)
+            is_stated = bool(workload.spec.min_available or any(each.min_available for each in workload.spec.tasks))
+            least = workload.min_available
+            return Group(kind, name, _of_volcano_job(workload), reserves=least, states_minimum=is_stated)
         if isinstance(workload, RayWorkload):
             return _of_ray(workload)
         if isinstance(workload, LeaderWorkerSet):
@@ -148,7 +148,7 @@ class Groups:
             if policy := workload.spec.run_policy.scheduling_policy:
                 least = job.wanted if policy.min_available is None else policy.min_available
                 spec = PodGroupSpec(least, {}, policy.min_resources, policy.queue or "default", policy.priority_class)
-            return Group(kind, name, spec, reserves=spec.min_member)
+            return Group(kind, name, spec, reserves=spec.min_member, states_minimum=states_minimum(job))
         assert isinstance(workload, TrainJob)
         runtime = workload.runtime(self._listers)
         assert runtime
@@ -176,7 +176,7 @@ class Groups:
         topology = NetworkTopology(mode, whole_number(own.get(_TIER, ""))) if own.keys() & {_MODE, _TIER} else None
         spec = PodGroupSpec(least, {}, None, own.get(QUEUE_NAME, "default"), pod.spec.priority_class_name, topology)
         kind, _, name = id_of(workload or pod) if workload or not owner else (owner.kind, "", owner.name)
-        group = Group(kind, name, spec, reserves=least, wants_all=stated is None)
+        group = Group(kind, name, spec, reserves=least, wants_all=stated is None, states_minimum=bool(stated))
         is_ordered = isinstance(workload, StatefulSet) and workload.spec.pod_management_policy != "Parallel"
         if is_ordered and least > 1 and pod.key not in self._scenario.stored:
             message = f"its gang needs {least} pods, but it creates one at a time; set `podManagementPolicy: Parallel`"

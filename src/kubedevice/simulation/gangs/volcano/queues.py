@@ -84,6 +84,11 @@ class Queues:
                 limits[resource] = amount, "by its capability"
         return limits
 
+    def capability_for(self, name: str, more: Amounts) -> Amounts:
+        """Where the queue's capability must rise to take that much more, and to what."""
+        held, most = self._usage.now()[name], amounts_of(self.get(name).spec.capability)
+        return Amounts({x: held[x] + more[x] for x in most if more[x] and held[x] + more[x] > most[x]})
+
     def caps(self, name: str) -> list[Cap]:
         found = []
         for resource, (most, cause) in self._limits(name).items():

@@ -16,7 +16,7 @@ from kubedevice.scheduling.profile import Profile
 from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.simulation.gangs import batch
 from kubedevice.simulation.gangs.batch import Amounts
-from kubedevice.simulation.gangs.startup import never_complete
+from kubedevice.simulation.gangs.startup import never_complete, too_few
 from kubedevice.simulation.gangs.trial import GangScheduler, Trial, pod_sets_of
 from kubedevice.simulation.gangs.volcano.allocate import Allocation, Order, is_best_effort, task_order
 from kubedevice.simulation.gangs.volcano.groups import SCHEDULER, Group, Groups, role_of
@@ -68,10 +68,8 @@ class Volcano(GangScheduler):
             policy, pods = spec.sub_group_policy[index], parts[index, values]
             name, topology = "-".join((policy.name, *values)), constraint_of(policy.network_topology, hyper_nodes)
             sets, running = _split(pods)
-            size = policy.sub_group_size
-            subgroups.append(
-                Gang("subgroup", namespace, name, sets, size, self.name, topology, running, details=policy.name)
-            )
+            part = Gang("subgroup", namespace, name, sets, policy.sub_group_size, self.name, topology, running)
+            subgroups.append(replace(part, details=policy.name, has_fixed_size=True))
         sets, running = _split(own)
         return Gang(
             group.kind,
@@ -85,22 +83,26 @@ class Volcano(GangScheduler):
             tuple(subgroups),
             sum(each.min_sub_groups for each in spec.sub_group_policy),
             group,
+            group.states_minimum,
         )
 
     def priority(self, gang: Gang) -> int | None:
         named = self.listers.get(PriorityClass, gang.details.spec.priority_class_name)
         return named.value if named else super().priority(gang)
 
+    def queues(self, trial: Trial) -> Queues:
+        return trial.snapshot.shared(self._queues)
+
     def _queues(self, snapshot: Snapshot) -> Queues:
         return Queues(snapshot, self._groups, self._queue_of)
 
     def place(self, gang: Gang, trial: Trial) -> Decision:
         group: Group = gang.details
-        queues = trial.snapshot.shared(self._queues)
+        queues = self.queues(trial)
         self._queue_of |= {pod.key: group.queue for pod in gang.pods}  # they may be copies under new names
         if refusal := group.obstacle or queues.obstacle(group) or self._obstacle(gang, trial):
             return refusal
-        reserved, in_order = _reserved(gang, trial), partial(task_order, trial=trial)
+        reserved, in_order = reserved_by(gang, trial), partial(task_order, trial=trial)
         pending = queues.enqueue(group, reserved, self._unused(group, trial, queues))
 
         def allocate(order: Order = in_order) -> Decision:
@@ -133,7 +135,7 @@ class Volcano(GangScheduler):
         return decision
 
     def _obstacle(self, gang: Gang, trial: Trial) -> Decision | None:
-        if refusal := batch.too_few(gang) or _incomplete(gang) or never_complete(gang, self.scenario):
+        if refusal := too_few(gang) or _incomplete(gang) or never_complete(gang, self.scenario):
             return refusal
         spec = gang.details.spec
         asked = [each.network_topology for each in (spec, *spec.sub_group_policy) if each.network_topology]
@@ -152,7 +154,7 @@ class Volcano(GangScheduler):
         if not self._earlier:
             so_far: dict[str, Amounts] = {}
             for gang in sorted(self._gangs, key=lambda each: not each.details.is_enqueued):
-                each, reserved = gang.details, _reserved(gang, trial)
+                each, reserved = gang.details, reserved_by(gang, trial)
                 self._earlier[each] = so_far
                 if not gang.bound and not each.obstacle and (each.is_enqueued or queues.can_enqueue(each, reserved)):
                     self._reserves[each] = reserved
@@ -175,7 +177,7 @@ def _split(pods: Sequence[Pod]) -> tuple[tuple[PodSet, ...], tuple[Pod, ...]]:
     return pod_sets_of(filter(_waits, pods)), tuple(pod for pod in pods if pod.spec.node_name)
 
 
-def _reserved(gang: Gang, trial: Trial) -> Amounts:
+def reserved_by(gang: Gang, trial: Trial) -> Amounts:
     """The group's `minResources`. Controllers add up each task's least number of pods, and then any others."""
     group: Group = gang.details
     spec = group.spec

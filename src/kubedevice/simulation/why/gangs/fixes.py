@@ -20,7 +20,6 @@ from kubedevice.scheduling.claims import MissingClaim
 from kubedevice.scheduling.gang import Gang, TopologyConstraint
 from kubedevice.simulation.gangs.trial import Trial
 from kubedevice.simulation.gangs.turns import Gangs
-from kubedevice.simulation.gangs.whole import WholeWorkloads
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why.fixes import find_fixes, propose
 from kubedevice.simulation.why.gangs.changes import (
@@ -35,7 +34,6 @@ from kubedevice.simulation.why.gangs.changes import (
 from kubedevice.simulation.why.gangs.rules import rules_of
 
 _MOST_EDITS = 2
-_STATE_A_MINIMUM = ("PodGroup", "Workload")
 _FOR_ONE_POD = frozenset(
     {
         *(FixKind.RELEASE_CLAIM, FixKind.DELETE_POD, FixKind.WAIT_FOR_POD, FixKind.UNCORDON, FixKind.RAISE_QUOTA),
@@ -72,7 +70,7 @@ def _step(gang: Gang, template: Template) -> int:
         own = [each for each in part.pod_sets if each.pods and each.pods[0].key in keys]
         sizes += (size for each in own for _, size in (*each.topology.slices, *part.topology.slices))
         shares = [count for each in part.subgroups if (count := sum(pod.key in keys for pod in each.pods))]
-        sizes += shares[:1] * (len(shares) > 1)
+        sizes += shares[:1] * (len(shares) > 1 or any(each.has_fixed_size for each in part.subgroups))
     return math.lcm(*filter(None, sizes))
 
 
@@ -85,8 +83,8 @@ def _keeping(gang: Gang, template: Template, count: int) -> GangChange:
     text = f"run {counted(now, 'pod') if template.pods[0].controller else now} of {template.name}, not {before}"
     after = {str(each): each for each in apply(gang).tree()}
     for each in gang.tree():
-        if each.kind in _STATE_A_MINIMUM and (left := after.get(str(each))) and left.min_count < each.min_count:
-            return GangChange(f"{text}, and lower the minimum of the {each} to {left.min_count}", apply)
+        if each.states_minimum and (left := after.get(str(each))) and left.min_count < each.min_count:
+            text += f", and lower the minimum of the {each} to {left.min_count}"
     return GangChange(text, apply)
 
 
@@ -105,13 +103,13 @@ def wider_levels(gangs: Gangs, gang: Gang, attempts: Attempts) -> Iterator[GangF
         for each in (part.topology, *(pod_set.topology for pod_set in part.pod_sets)):
             levels |= {x: part for x in (each.required, *(level for level, _ in each.slices)) if x and x not in levels}
     for level, part in levels.items():
-        wider = rules_of(part, Trial(gangs.planner, gangs.schedulers), gangs.schedulers).wider_levels(part, level)
-        is_flag = part.scheduler == WholeWorkloads.name
-        if fix := attempts.first(_widening(level, each, is_flag) for each in (*wider, "")):
+        rules = rules_of(part, Trial(gangs.planner, gangs.schedulers), gangs.schedulers)
+        wider = *rules.wider_levels(part, level), ""
+        if fix := attempts.first(_widening(level, each, rules.widening(part, level, each)) for each in wider):
             yield fix
 
 
-def _widening(level: str, wider: str, is_flag: bool) -> GangChange:
+def _widening(level: str, wider: str, text: str) -> GangChange:
     def widened(old: TopologyConstraint) -> TopologyConstraint:
         slices = tuple((wider if name == level else name, size) for name, size in old.slices if wider or name != level)
         return old._replace(required=wider if old.required == level else old.required, slices=slices)
@@ -120,9 +118,6 @@ def _widening(level: str, wider: str, is_flag: bool) -> GangChange:
         pod_sets = tuple(replace(each, topology=widened(each.topology)) for each in gang.pod_sets)
         return replace(gang, topology=widened(gang.topology), pod_sets=pod_sets)
 
-    text = f"require one {wider}, not one {level}" if wider else f"do not require one {level}"
-    if is_flag:
-        text = f"ask for --within {wider}" if wider else "ask for --gang without --within"
     return GangChange(text, partial(throughout, edit=edit))
 
 

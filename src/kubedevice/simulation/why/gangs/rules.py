@@ -7,9 +7,10 @@ from pkgutil import resolve_name
 from kubedevice.scheduling.gang import Gang
 from kubedevice.scheduling.snapshot import NodeSet
 from kubedevice.simulation.gangs.trial import GangScheduler, Trial
+from kubedevice.simulation.gangs.whole import WholeWorkloads
 from kubedevice.simulation.why.gangs.changes import GangChange
 
-_SPECIAL = {"Kueue": "kueue:KueueRules"}
+_SPECIAL = {"Kueue": "kueue:KueueRules", "volcano": "volcano:VolcanoRules", "kai-scheduler": "kai:KaiRules"}
 """By the name of a scheduler, where its rules are in this package."""
 _NO_LEVELS = (
     "kubernetes.io/",
@@ -52,6 +53,12 @@ class Rules:
             if all(len(each) == 1 for each in values):
                 counts[key] = len(set().union(*values))
         return sorted((key for key, count in counts.items() if 1 < count < len(own)), key=lambda x: (-counts[x], x))
+
+    def widening(self, gang: Gang, level: str, wider: str) -> str:
+        """How to tell the user to ask for a wider level, or for none."""
+        if gang.scheduler == WholeWorkloads.name:
+            return f"ask for --within {wider}" if wider else "ask for --gang without --within"
+        return f"require one {wider}, not one {level}" if wider else f"do not require one {level}"
 
     def more_quota(self, gang: Gang) -> Iterator[GangChange]:
         """Changes to its queue, each of which may be enough."""

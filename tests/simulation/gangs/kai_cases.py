@@ -1,0 +1,98 @@
+"""What was given to KAI's real scheduler. Each row has how many of the waiting pods it bound, and in how many racks."""
+
+from tests.support.batch_schedulers import asking, bound, kai_group, kai_levels, kai_pods, kai_queue, kai_topology
+from tests.support.gangs import fleet
+from tests.support.manifests import claim, manifest, pod_spec, wish
+
+# Each node has 8 CPUs. The racks a and b are in one block, and c is in another.
+FLEET = fleet(a=[2, 1], b=[2, 2], c=[1, 1])
+for each in (x for x in FLEET if x["kind"] == "Node"):
+    each["metadata"]["labels"]["block"] = "y" if each["metadata"]["labels"]["rack"] == "c" else "x"
+TREE = [*FLEET, kai_queue(), kai_topology("block", "rack")]
+ANY = None
+WHOLE = {"gpus": 0, "cpu": 8}
+HALF = {"gpus": 0, "cpu": 4}
+FIXED = {"preemptibility": "non-preemptible"}
+
+
+def parts(*sizes, **more):
+    return {"subGroups": [{"name": f"p{index}", "minMember": size} | more for index, size in enumerate(sizes)]}
+
+
+def part_pods(*sizes, **more):
+    return [pod for index, size in enumerate(sizes) for pod in kai_pods(size, part=f"p{index}", **more)]
+
+
+def job(count, annotations=None, **spec):
+    template = {"spec": pod_spec(containers=asking(8), schedulerName="kai-scheduler", restartPolicy="Never")}
+    meta = {"labels": {"kai.scheduler/queue": "q"}, "annotations": annotations or {}}
+    return manifest("Job", "w", meta, spec={"parallelism": count, "completions": count, "template": template} | spec)
+
+
+CASES = {
+    "all fit": ([*TREE, kai_group(9), *kai_pods(9)], 9, 3),
+    "one too many": ([*TREE, kai_group(10), *kai_pods(10)], 0, 0),
+    "spare pods": ([*TREE, kai_group(4), *kai_pods(11)], 9, 3),
+    "too few pods": ([*TREE, kai_group(4), *kai_pods(3)], 0, 0),
+    "claims alone make a gang": ([*TREE, kai_group(10), *kai_pods(10, cpu=0)], 0, 0),
+    "one rack": ([*TREE, kai_group(4, **kai_levels("rack")), *kai_pods(4)], 4, 1),
+    "no rack": ([*TREE, kai_group(5, **kai_levels("rack")), *kai_pods(5)], 0, 0),
+    "one rack by CPUs": ([*TREE, kai_group(2, **kai_levels("rack")), *kai_pods(2, **WHOLE)], 2, 1),
+    "no rack by CPUs": ([*TREE, kai_group(3, **kai_levels("rack")), *kai_pods(3, **WHOLE)], 0, 0),
+    "one block": ([*TREE, kai_group(7, **kai_levels("block")), *kai_pods(7)], 7, 2),
+    "no block": ([*TREE, kai_group(8, **kai_levels("block")), *kai_pods(8)], 0, 0),
+    "the preferred level first": ([*TREE, kai_group(4, **kai_levels("block", "rack")), *kai_pods(4)], 4, 1),
+    "preferred spreads": ([*TREE, kai_group(9, **kai_levels(preferred="rack")), *kai_pods(9)], 9, 3),
+    "preferred above required": ([*TREE, kai_group(1, **kai_levels("rack", "block")), *kai_pods(1)], 0, 0),
+    "an unknown level": ([*TREE, kai_group(1, **kai_levels("row")), *kai_pods(1)], 0, 0),
+    "an unknown topology": ([*TREE, kai_group(1, **kai_levels("rack", topology="u")), *kai_pods(1)], 0, 0),
+    "a topology without a level": ([*TREE, kai_group(1, **kai_levels()), *kai_pods(1)], 0, 0),
+    "a level without a topology": ([*TREE, kai_group(9, **kai_levels("rack", topology="")), *kai_pods(9)], 9, 3),
+    "spare pods stay in the rack": ([*TREE, kai_group(4, **kai_levels("rack")), *kai_pods(6)], 4, 1),
+    "running pods fix the rack": (
+        [*TREE, kai_group(3, **kai_levels("rack")), *bound(kai_pods(3, **HALF)[2:], "c0"), *kai_pods(2, gpus=2)],
+        0,
+        0,
+    ),
+    "running pods count": (
+        [*TREE, kai_group(3, **kai_levels("rack")), *bound(kai_pods(3, **HALF)[2:], "c0"), *kai_pods(2)],
+        2,
+        1,
+    ),
+    "each pod counts as the largest": (
+        [*TREE, kai_group(3, **kai_levels("rack")), *kai_pods(1, **WHOLE), *kai_pods(3, **HALF)[1:]],
+        0,
+        0,
+    ),
+    "subgroups in racks": ([*TREE, kai_group(6, **parts(3, 3, **kai_levels("rack"))), *part_pods(3, 3)], 6, 2),
+    "too few racks for the subgroups": (
+        [*TREE, kai_group(9, **parts(3, 3, 3, **kai_levels("rack"))), *part_pods(3, 3, 3)],
+        0,
+        0,
+    ),
+    "subgroups in one block": (
+        [*TREE, kai_group(8, **kai_levels("block"), **parts(4, 4)), *part_pods(4, 4)],
+        0,
+        0,
+    ),
+    "a subgroup is short": ([*TREE, kai_group(3, **parts(2, 2)), *part_pods(3, 1)], 0, 0),
+    "a subgroup has spare pods": ([*TREE, kai_group(2, **parts(1, 1)), *part_pods(6, 6)], 9, 3),
+    "within the limit": ([*FLEET, kai_queue(quota=1, limit=4), kai_group(4), *kai_pods(4)], 4, ANY),
+    "beyond the limit": ([*FLEET, kai_queue(quota=1, limit=4), kai_group(5), *kai_pods(5)], 0, 0),
+    "spare pods up to the limit": ([*FLEET, kai_queue(quota=1, limit=4), kai_group(2), *kai_pods(6)], 4, ANY),
+    "the parent's limit": (
+        [*FLEET, kai_queue("up", limit=3), kai_queue(parentQueue="up"), kai_group(4), *kai_pods(4)],
+        0,
+        0,
+    ),
+    "not preemptible, within quota": ([*FLEET, kai_queue(quota=4), kai_group(4, **FIXED), *kai_pods(4)], 4, ANY),
+    "not preemptible, beyond quota": ([*FLEET, kai_queue(quota=3), kai_group(4, **FIXED), *kai_pods(4)], 0, 0),
+    "a parent queue": ([*TREE, kai_queue("low", parentQueue="q"), kai_group(1), *kai_pods(1)], 0, 0),
+    "no such queue": ([*TREE, kai_group(1, queue="r"), *kai_pods(1)], 0, 0),
+    "a shared claim without the queue's label": (
+        [*TREE, claim("c", wish()), kai_group(1), *kai_pods(1, gpus=0, claims=["c"])],
+        0,
+        0,
+    ),
+    "a Job goes pod by pod": ([*TREE, job(7)], 6, 3),
+}
