@@ -12,7 +12,7 @@ from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.interface import Explanation, Plugin
 from kubedevice.scheduling.outcome import Status
 from kubedevice.scheduling.plugins import PLUGINS, node_unschedulable
-from kubedevice.simulation.headroom import headroom
+from kubedevice.simulation.headroom import growing, headroom
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why.explainer import Explainer
 from tests.support.manifests import node, place, pod, scenario_of
@@ -95,7 +95,7 @@ def test_why_has_its_reason_and_tries_its_fix():
 def test_headroom_counts_it():
     planner = planner_with(ZoneSpread, *zones("2"), *spreading(1))
     [wanted] = planner.scenario.pods
-    assert headroom(planner, wanted, wanted, lambda: None).more == 5
+    assert headroom(planner, *growing([wanted]), lambda: None).more == 5
 
 
 @pytest.mark.parametrize(("elsewhere", "chosen"), [(0, "b"), (2, "a")])
@@ -123,4 +123,4 @@ def test_a_filter_needs_no_explanation_of_its_own():
     place(planner, first)
     reasons = Explainer(planner.framework, planner).reasons(second, planner.decide(second))
     assert ("filter", "Terse: zone is ahead") in [(each.code, each.message) for each in reasons]
-    assert headroom(planner, second, second, lambda: None).more == 0
+    assert headroom(planner, *growing([second]), lambda: None).more == 0

@@ -1,8 +1,12 @@
 """What the scheduler remembers from pod to pod, and its shortcuts over sets of nodes, must change no answer."""
 
+from dataclasses import replace
+
 import pytest
 
 import kubedevice
+from kubedevice.model.configuration import UNNAMED
+from kubedevice.model.releases import RELEASES
 from kubedevice.scheduling.outcome import NodeFit
 from kubedevice.scheduling.preemption import DisruptionBudgets, _dry_run
 from kubedevice.simulation.planner import Planner
@@ -42,7 +46,8 @@ def turns(planner):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_sequence_is_planned_as_each_of_its_pods_would_be_afresh(seed):
     objects, config = cluster_with_pods(seed), scheduler_config(seed)
-    scenario, profiles, history = scenario_of(*objects), profiles_of(config), []
+    scenario = replace(scenario_of(*objects), configuration=replace(UNNAMED, release=RELEASES[34]))
+    profiles, history = profiles_of(config), []
     for pod, outcome in turns(Planner(scenario, profiles=profiles)):
         if not pod.spec.node_name:
             fresh = Planner(scenario, profiles=profiles)

@@ -1,6 +1,7 @@
 """Asks the scheduler's plugins about pods, one step at a time."""
 
 import json
+from collections import defaultdict
 from dataclasses import replace
 
 from kubedevice.analysis.scheduler_config import parse_scheduler_config
@@ -38,12 +39,14 @@ def plugin_scores(planner, pod):
     """For each node that fits, the weighted scores by plugin, as kube-scheduler logs them. Zeros are left out."""
     snapshot, pod_info = planner.snapshot, pod_info_of(planner, pod)
     nodes = [] if pod_info.pre_filter() else snapshot.nodes.values()
-    fitting = union(
-        each.bit for each in nodes if isinstance(pod_info.try_node(each, planner.framework.budget), NodeFit)
-    )
+    fits = {x.bit: fit for x in nodes if isinstance(fit := pod_info.try_node(x, planner.framework.budget), NodeFit)}
+    fitting, by_devices = union(fits), defaultdict(int)
+    for bit, fit in fits.items():
+        by_devices[pod_info.devices.score_of(fit)] |= bit
     found = {each.name: {} for each in snapshot.nodes_in(fitting)}
     for plugin, weight in pod_info.scorers if fitting else ():
-        for score, having in plugin.scores(fitting).items():
+        scores = plugin.normalize(by_devices) if plugin is pod_info.devices else plugin.scores(fitting)
+        for score, having in scores.items():
             for node in snapshot.nodes_in(having if score else 0):
                 found[node.name][type(plugin).__name__] = score * weight
     return found

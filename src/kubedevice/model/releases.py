@@ -147,6 +147,7 @@ class Release:
     refuses_second_instance = _Behaviour(until=31)
     has_rolling_update = _Behaviour(since=33)  # one instance of a driver can go without taking the other with it
     delays_wiping_slices = _Behaviour(since=33)
+    can_be_checked = _Behaviour(since=34)  # `check` calls v1 of the DRA node service
     monitors_driver_connections = _Behaviour(since=34)
     lists_finished_pods = _Behaviour(until=33)
     has_token_cache_type = _Behaviour(since=34)

@@ -71,7 +71,7 @@ def _configuration(options: CheckOptions) -> Configuration:
     if not options.release and not options.gates:
         return DEFAULT
     release = parse_release(options.release) if options.release else DEFAULT_RELEASE
-    if release.dra_service != DEFAULT_RELEASE.dra_service:
+    if not release.can_be_checked:
         raise InputError(f"check cannot be Kubernetes {release}; use a release from {DEFAULT_RELEASE} on")
     warn(*newer_release_note(release))
     return configuration_of(release, ",".join(options.gates))
