@@ -57,12 +57,14 @@ RELEASE_FIELDS = (
 
 def unknown_paths(kind: str, configuration: Configuration) -> list[str]:
     """The fields of the gates that the release has never heard of."""
+    release = configuration.release
+    older_than_their_gates = ("exactly.adminAccess", *["deallocationRequested"] * release.has_v1alpha2)
     return [
         path
         for gate in GATES
-        if not configuration.enables(gate) and not configuration.release.has(gate)
+        if not configuration.enables(gate) and not release.has(gate)
         for path in gate.fields.get(kind, ())
-        if not path.endswith("exactly.adminAccess")  # 1.31 has it, with no gate
+        if not path.endswith(older_than_their_gates)
     ]
 
 
