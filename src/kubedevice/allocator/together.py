@@ -15,7 +15,7 @@ class _JointView(NodeView):
     """All the slices that some nodes see, in one numbering. Which devices each may use is left to its own view."""
 
     def __init__(self, views: Sequence[NodeView]) -> None:
-        super().__init__(views[0].node, (), views[0].configuration)
+        super().__init__(views[0].node, (), (), views[0].configuration)
         seen: dict[Pool, dict[IndexedSlice, int]] = defaultdict(dict)
         for indexed in (indexed for view in views for indexed, _ in view.slices):
             seen[indexed.pool][indexed] = indexed.everything
