@@ -1,6 +1,8 @@
 """The objects of Volcano and KAI, and pods for them, to go with the fleets in `gangs`."""
 
-from tests.support.manifests import pod
+from tests.support.gangs import planned
+from tests.support.manifests import manifest, pod, pod_spec
+from tests.support.operators import ray_cluster, workers
 
 
 def _object(api_version, kind, name, spec, **more):
@@ -90,3 +92,33 @@ def bound(pods, *nodes):
         }
         for each, node in zip(pods, nodes, strict=False)
     ]
+
+
+def template_for(scheduler, gpus=1, cpu=1, meta=None, **spec):
+    spec = pod_spec(templates=[f"g{gpus}"] if gpus else [], containers=asking(cpu), schedulerName=scheduler, **spec)
+    return {"metadata": meta or {}, "spec": spec}
+
+
+def workload(kind, count, template, meta=None, **spec):
+    """A Job, Deployment or StatefulSet named `w`."""
+    if kind == "Job":
+        template = template | {"spec": template["spec"] | {"restartPolicy": "Never"}}
+        spec |= {"parallelism": count, "completions": count}
+    else:
+        template = template | {"metadata": template["metadata"] | {"labels": {"app": "w"}}}
+        spec |= {"replicas": count, "selector": {"matchLabels": {"app": "w"}}}
+    return manifest(kind, "w", meta, spec={"template": template} | spec)
+
+
+def ray(count, meta, **group):
+    """A RayCluster whose head needs no GPU, and whose workers need one each."""
+    return ray_cluster(workers(replicas=count, template=template_for(""), **group), meta=meta)
+
+
+def bound_and_racks(objects):
+    """How many of the waiting pods get a node, and in how many racks. None may be undecided."""
+    running = {each["metadata"]["name"] for each in objects if each["kind"] == "Pod" and "nodeName" in each["spec"]}
+    pods = [each for each in planned(*objects).pods if each.name not in running]
+    assert {each.verdict for each in pods} <= {"fits", "does-not-fit"}
+    nodes = [each.node for each in pods if each.fits]
+    return len(nodes), len({each[0] for each in nodes})

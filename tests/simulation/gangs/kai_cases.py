@@ -1,8 +1,18 @@
 """What was given to KAI's real scheduler. Each row has how many of the waiting pods it bound, and in how many racks."""
 
-from tests.support.batch_schedulers import asking, bound, kai_group, kai_levels, kai_pods, kai_queue, kai_topology
+from tests.support.batch_schedulers import (
+    bound,
+    kai_group,
+    kai_levels,
+    kai_pods,
+    kai_queue,
+    kai_topology,
+    ray,
+    template_for,
+    workload,
+)
 from tests.support.gangs import fleet
-from tests.support.manifests import claim, manifest, pod_spec, wish
+from tests.support.manifests import claim, wish
 
 # Each node has 8 CPUs. The racks a and b are in one block, and c is in another.
 FLEET = fleet(a=[2, 1], b=[2, 2], c=[1, 1])
@@ -23,11 +33,11 @@ def part_pods(*sizes, **more):
     return [pod for index, size in enumerate(sizes) for pod in kai_pods(size, part=f"p{index}", **more)]
 
 
-def job(count, annotations=None, **spec):
-    template = {"spec": pod_spec(containers=asking(8), schedulerName="kai-scheduler", restartPolicy="Never")}
-    meta = {"labels": {"kai.scheduler/queue": "q"}, "annotations": annotations or {}}
-    return manifest("Job", "w", meta, spec={"parallelism": count, "completions": count, "template": template} | spec)
-
+QUEUED = {"labels": {"kai.scheduler/queue": "q"}}
+IN_A_RACK = QUEUED | {
+    "annotations": {"kai.scheduler/topology": "t", "kai.scheduler/topology-required-placement": "rack"}
+}
+POD = template_for("kai-scheduler")
 
 CASES = {
     "all fit": ([*TREE, kai_group(9), *kai_pods(9)], 9, 3),
@@ -94,5 +104,19 @@ CASES = {
         0,
         0,
     ),
-    "a Job goes pod by pod": ([*TREE, job(7)], 6, 3),
+    "a Job goes pod by pod": ([*TREE, workload("Job", 10, POD, QUEUED)], 9, 3),
+    "a Deployment goes pod by pod": ([*TREE, workload("Deployment", 10, POD, QUEUED)], 9, 3),
+    "a Deployment stays within quota": ([*FLEET, kai_queue(quota=3), workload("Deployment", 5, POD, QUEUED)], 3, ANY),
+    "a Job goes beyond quota": ([*FLEET, kai_queue(quota=3), workload("Job", 5, POD, QUEUED)], 5, ANY),
+    "a Job without a queue": ([*TREE, workload("Job", 1, POD)], 0, 0),
+    "a StatefulSet is one group of one": (
+        [*TREE, workload("StatefulSet", 10, POD, QUEUED, podManagementPolicy="Parallel")],
+        9,
+        3,
+    ),
+    "a RayCluster fits": ([*TREE, ray(9, QUEUED)], 10, 3),
+    "a RayCluster has a worker too many": ([*TREE, ray(10, QUEUED)], 0, 0),
+    "a RayCluster needs its minReplicas": ([*TREE, ray(10, QUEUED, minReplicas=2)], 10, 3),
+    "a RayCluster in a rack": ([*TREE, ray(4, IN_A_RACK)], 5, 1),
+    "a RayCluster in no rack": ([*TREE, ray(5, IN_A_RACK)], 0, 0),
 }

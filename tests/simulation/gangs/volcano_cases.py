@@ -7,10 +7,14 @@ from tests.support.batch_schedulers import (
     parts,
     pod_group,
     queue,
+    ray,
     tasks,
+    template_for,
     tier,
+    workload,
 )
 from tests.support.gangs import fleet
+from tests.support.operators import task, volcano_job
 
 # Each node has 8 CPUs. The racks a and b are in one block, and c is in another.
 FLEET = fleet(a=[2, 1], b=[2, 2], c=[1, 1])
@@ -18,6 +22,22 @@ TREE = [*FLEET, *hyper_nodes("ab", "c")]
 ANY = None
 WHOLE = {"gpus": 0, "cpu": 8}
 HALF = {"gpus": 0, "cpu": 4}
+POD = template_for("volcano")
+IN_A_RACK = template_for("volcano", meta={"annotations": {"volcano.sh/network-topology-highest-tier": "1"}})
+RAY = {"labels": {"volcano.sh/queue-name": "default"}}
+
+
+def needing(count):
+    return {"annotations": {"scheduling.volcano.sh/group-min-member": str(count)}}
+
+
+def job(count, task_fields=None, **spec):
+    return volcano_job(task("w", count, template=POD, **task_fields or {}), **spec)
+
+
+def partitions(count, size, least):
+    return {"partitionPolicy": {"totalPartitions": count, "partitionSize": size, "minPartitions": least} | tier(1)}
+
 
 CASES = {
     "all fit": ([*FLEET, pod_group(9), *tasks(9)], 9, 3),
@@ -117,4 +137,27 @@ CASES = {
     ),
     "a closed queue": ([*FLEET, queue("q", "Closed"), pod_group(1, queue="q"), *tasks(1)], 0, 0),
     "no such queue": ([*FLEET, queue("q"), pod_group(1, queue="r"), *tasks(1)], 0, 0),
+    "a Job fits": ([*FLEET, job(9)], 9, 3),
+    "a Job needs all by default": ([*FLEET, job(10)], 0, 0),
+    "a Job's minAvailable": ([*FLEET, job(10, minAvailable=4)], 9, 3),
+    "a task's minAvailable": ([*FLEET, job(10, {"minAvailable": 4})], 9, 3),
+    "a Job in a rack": ([*TREE, job(4, **tier(1))], 4, 1),
+    "a Job in no rack": ([*TREE, job(5, **tier(1))], 0, 0),
+    "partitions in racks": ([*TREE, job(6, partitions(2, 3, 2))], 6, 2),
+    "too few racks for the partitions": ([*TREE, job(9, partitions(3, 3, 3))], 0, 0),
+    "a spare partition": ([*TREE, job(9, partitions(3, 3, 2))], 6, 2),
+    "a Job beyond the capability": ([*FLEET, queue("q", capability={"cpu": "4"}), job(5, queue="q")], 0, 0),
+    "a Deployment goes pod by pod": ([*FLEET, workload("Deployment", 10, POD)], 9, 3),
+    "a Deployment as a gang": ([*FLEET, workload("Deployment", 10, POD, needing(10))], 0, 0),
+    "a Deployment in a rack": ([*TREE, workload("Deployment", 4, IN_A_RACK, needing(4))], 4, 1),
+    "a Deployment in no rack": ([*TREE, workload("Deployment", 5, IN_A_RACK, needing(5))], 0, 0),
+    "Kubernetes' Job as a gang": ([*FLEET, workload("Job", 10, POD, needing(10))], 0, 0),
+    "a StatefulSet as a gang": (
+        [*FLEET, workload("StatefulSet", 3, POD, needing(3), podManagementPolicy="Parallel")],
+        3,
+        ANY,
+    ),
+    "an ordered StatefulSet as a gang": ([*FLEET, workload("StatefulSet", 3, POD, needing(3))], 0, 0),
+    "a RayCluster fits": ([*FLEET, ray(9, RAY)], 10, 3),
+    "a RayCluster has a worker too many": ([*FLEET, ray(10, RAY)], 0, 0),
 }
