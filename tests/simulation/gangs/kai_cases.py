@@ -12,6 +12,7 @@ from tests.support.batch_schedulers import (
     workload,
 )
 from tests.support.gangs import fleet
+from tests.support.jobs import custom, jobset, lws, pytorchjob, replicated
 from tests.support.manifests import claim, wish
 
 # Each node has 8 CPUs. The racks a and b are in one block, and c is in another.
@@ -38,6 +39,32 @@ IN_A_RACK = QUEUED | {
     "annotations": {"kai.scheduler/topology": "t", "kai.scheduler/topology-required-placement": "rack"}
 }
 POD = template_for("kai-scheduler")
+SEGMENTS = {
+    "kai.scheduler/topology": "t",
+    "kai.scheduler/segment-topology-required-placement": "rack",
+    "kai.scheduler/segment-size": "3",
+}
+
+
+def kubeflow(container="pytorch", annotations=None):
+    template = template_for("kai-scheduler", meta=QUEUED | {"annotations": annotations or {}})
+    template["spec"]["containers"][0]["name"] = container
+    return template
+
+
+def pytorch(count, annotations=None, **spec):
+    job = pytorchjob(kubeflow(annotations=annotations), Worker=count)
+    return job | {"spec": job["spec"] | spec}
+
+
+def tensorflow(count):
+    roles = {"Worker": {"replicas": count, "template": kubeflow("tensorflow")}}
+    return custom("kubeflow.org/v1", "TFJob", "train", {"tfReplicaSpecs": roles})
+
+
+def two_jobs(first, second, meta=QUEUED, **spec):
+    return jobset(replicated("a", first, POD), replicated("b", second, POD), meta=meta, **spec)
+
 
 CASES = {
     "all fit": ([*TREE, kai_group(9), *kai_pods(9)], 9, 3),
@@ -119,4 +146,20 @@ CASES = {
     "a RayCluster needs its minReplicas": ([*TREE, ray(10, QUEUED, minReplicas=2)], 10, 3),
     "a RayCluster in a rack": ([*TREE, ray(4, IN_A_RACK)], 5, 1),
     "a RayCluster in no rack": ([*TREE, ray(5, IN_A_RACK)], 0, 0),
+    "a JobSet fits": ([*TREE, two_jobs(4, 5)], 9, 3),
+    "a JobSet has a pod too many": ([*TREE, two_jobs(5, 5)], 0, 0),
+    "a JobSet in order": ([*TREE, two_jobs(5, 5, startupPolicy={"startupPolicyOrder": "InOrder"})], 5, ANY),
+    "a JobSet in a rack": ([*TREE, two_jobs(2, 2, IN_A_RACK)], 4, 1),
+    "a JobSet in no rack": ([*TREE, two_jobs(2, 3, IN_A_RACK)], 0, 0),
+    "each group of a LeaderWorkerSet": ([*TREE, lws(3, 4, POD, QUEUED)], 8, ANY),
+    "each group in a rack": ([*TREE, lws(2, 3, POD, IN_A_RACK)], 6, 2),
+    "a group in no rack": ([*TREE, lws(1, 5, POD, IN_A_RACK)], 0, 0),
+    "a PyTorchJob fits": ([*TREE, pytorch(9)], 9, 3),
+    "a PyTorchJob has a pod too many": ([*TREE, pytorch(10)], 0, 0),
+    "a PyTorchJob's minAvailable": ([*TREE, pytorch(10, runPolicy={"schedulingPolicy": {"minAvailable": 2}})], 9, 3),
+    "an elastic PyTorchJob": ([*TREE, pytorch(10, elasticPolicy={"minReplicas": 2, "maxReplicas": 10})], 9, 3),
+    "segments in racks": ([*TREE, pytorch(6, SEGMENTS)], 6, 2),
+    "too few racks for the segments": ([*TREE, pytorch(9, SEGMENTS)], 0, 0),
+    "a TFJob fits": ([*TREE, tensorflow(9)], 9, 3),
+    "a TFJob has a pod too many": ([*TREE, tensorflow(10)], 0, 0),
 }

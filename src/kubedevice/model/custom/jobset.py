@@ -56,7 +56,7 @@ class ReplicatedJob(PartialStruct, frozen=True):
 
 
 class StartupPolicy(PartialStruct, frozen=True):
-    startup_policy_order: str = ""
+    startup_policy_order: str = "AnyOrder"
 
 
 class VolumeClaimPolicy(PartialStruct, frozen=True):
