@@ -25,6 +25,7 @@ CASES = {
         "2 job",
     ),
     "and its own group claim": ([*fleet(a=[3]), group(2, resourceClaims=SHARED), *members(2)], {}, "2 job"),
+    "a name at its limit": ([*fleet(a=[8]), jobset(workers(2), name="n" * 51)], {}, "3 job"),
     "a ResourceQuota": ([*fleet(a=[8]), quota({"count/pods": "5"}), jobset(workers(2))], {}, "1 job"),
     "Kueue's quota": ([*kueue(12), *pool(a1x=16, a1y=16), queued(("w", 2, 2))], {}, "2 job"),
     "Kueue takes a Deployment's pods singly": (

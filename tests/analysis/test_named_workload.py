@@ -9,6 +9,7 @@ from kubedevice.analysis.question import Question
 from kubedevice.manifests.files import InputFile
 from kubedevice.model.releases import DEFAULT_RELEASE
 from tests.support.dumps import dump, of_kind
+from tests.support.jobs import gpu_nodes, jobset, stored
 from tests.support.manifests import as_json, node, pod, pod_spec, running
 
 
@@ -20,9 +21,9 @@ def deployment(name, namespace="default", cpu="1"):
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": meta, "spec": spec}
 
 
-def why(text, content, namespace=None):
+def why(text, content, namespace=None, **question):
     inputs = gather([InputFile("input.json", content)], namespace, None)
-    return answer(inputs, Question(DEFAULT_RELEASE, explain=True, pod=text), lambda *_: None)
+    return answer(inputs, Question(DEFAULT_RELEASE, explain=True, pod=text, **question), lambda *_: None)
 
 
 OBJECTS = [node(), deployment("web"), deployment("big", "lab", cpu="9999"), pod("p", meta={"namespace": "jobs"})]
@@ -77,3 +78,10 @@ def test_a_job_that_has_failed():
 def test_a_pod_that_runs_where_its_resource_is_not_offered(room, codes):
     [found] = why("p", json.dumps(dump(node(room=room), running("p", limits={"example.com/gpu": 1})))).pods
     assert (found.verdict, [each.code for each in found.reasons]) == ("fits", codes)
+
+
+@pytest.mark.parametrize("text", ["", "jobset/train", "train-w-0-0"])
+def test_a_stored_job_that_is_asked_about_is_held_to_the_level(text):
+    content = as_json(*gpu_nodes("a", "b"), stored(jobset()), *([pod("new")] if text else []))
+    assert why(text, content).fits
+    assert not why(text, content, within="rack").fits

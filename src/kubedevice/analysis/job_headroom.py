@@ -12,7 +12,7 @@ from kubedevice.model.core import Pod, WorkloadReference
 from kubedevice.model.custom_kinds import CustomObject, CustomWorkload
 from kubedevice.model.labels import LabelRequirement, LabelSelector
 from kubedevice.model.meta import Object, ObjectMeta
-from kubedevice.model.workloads import Deployment, StatefulSet
+from kubedevice.model.workloads import Deployment, Job, StatefulSet
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Verdict
 from kubedevice.simulation.headroom import Headroom
 from kubedevice.simulation.reason import Reason
@@ -21,6 +21,8 @@ from kubedevice.simulation.workloads import JOB_LABELS, id_of
 _COPIES = (4, 32, 256, 1024)
 """How many are added for each plan, until one does not fit."""
 _MOST_PODS = 20_000
+_SHORT_NAME = 20
+"""A copy's name is no longer than this or than its original's, since controllers limit the length."""
 _GROUP_NAMES = (
     "scheduling.x-k8s.io/pod-group",
     "scheduling.k8s.io/group-name",
@@ -94,8 +96,15 @@ class _Copier:
         meta, fields = self._within(obj.metadata), dict[str, Any]()
         if (spec := getattr(obj, "spec", None)) is not None:
             fields["spec"] = replace(self._within(spec), node_name="") if isinstance(obj, Pod) else self._within(spec)
-        fresh = ObjectMeta(obj.name + self._suffix, namespace=obj.namespace, labels=meta.labels)
+        fresh = ObjectMeta(
+            self._name(obj.name) if isinstance(obj, CustomWorkload | Job) else obj.name + self._suffix,
+            namespace=obj.namespace,
+            labels=meta.labels,
+        )
         return type(obj)(replace(fresh, annotations=meta.annotations), **fields)
+
+    def _name(self, name: str) -> str:
+        return name[: max(len(name), _SHORT_NAME) - len(self._suffix)] + self._suffix
 
     def _within(self, value: Any) -> Any:
         match value:
@@ -124,4 +133,6 @@ class _Copier:
         return values | {key: name + self._suffix for key, name in groups.items()}
 
     def _selected(self, key: str, value: str) -> str:
-        return value + self._suffix if self._own.get(key) == value or key in _GROUP_NAMES else value
+        if key in _GROUP_NAMES:
+            return value + self._suffix
+        return self._name(value) if self._own.get(key) == value else value

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from kubedevice.allocator import group_into_pools
 from kubedevice.analysis.definitions import Definitions, devices_of
+from kubedevice.analysis.ignored_annotations import misplaced
 from kubedevice.cel import bad_constants, check_selector
 from kubedevice.manifests.codes import Code
 from kubedevice.manifests.files import InputFile
@@ -38,6 +39,8 @@ def check(manifests: Manifests, everything: list[Manifest], release: Release) ->
         yield from _unserved(manifest, release)
         if not manifests.is_dumped(manifest.origin):
             yield from _refused_later(manifest)
+            problems = (Problem((), ErrorType.INVALID, each) for each in misplaced(manifest.object))
+            yield from (manifest.finding(each, False, Code.IGNORED_ANNOTATION) for each in problems)
     yield from _jobs_without_pods(everything)
     for pod in manifests.embedded:
         # A cluster-wide template is used in namespaces that we cannot know.

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from kubedevice.analysis.answers import Plan, PodPlan, ReleaseUsed, WorkloadPlan
 from kubedevice.analysis.headroom_subjects import WholeJob, headroom_subjects
+from kubedevice.analysis.ignored_annotations import ignored_annotations
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.job_reasons import JobReasons
 from kubedevice.analysis.named_workload import named_workload
@@ -35,6 +36,7 @@ from kubedevice.simulation.headroom import Headroom, headroom
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.reason import Reason
+from kubedevice.simulation.why.siblings import siblings_in
 from kubedevice.simulation.workloads import uses_devices
 
 
@@ -136,10 +138,23 @@ class _Answering:
         self._live = inputs.live_pods()
         self._visibility = Visibility(inputs.gaps, self.planner.snapshot.listers, self._scenario.pods)
         self._warnings = [*warnings, *self._scenario.warnings]
-        self._queue = SchedulingQueue(self.planner, question.within or ("" if question.gang else None))
+        within = question.within or ("" if question.gang else None)
+        if within is not None and (question.pod or self._workload):
+            self._scenario.asked_about = (self._scenario.asked_about or set()) | self._pods_of_named()
+        self._queue = SchedulingQueue(self.planner, within)
         self._edited_namespaces = {key[1] for key in self._scenario.applied & self._scenario.rollouts.keys()}
         self._verdicts = PodVerdicts(inputs, question, self.planner, self._queue, self._events, self._visibility)
         self._jobs = JobReasons(self._queue, self._visibility) if question.explain else None
+
+    def _pods_of_named(self) -> set[NamespacedName]:
+        """Those of the workload that is named, or whose pod is."""
+        pods, owner_of = self._scenario.pods, siblings_in(self.planner).owner_of
+        if self._workload:
+            owners = {self._scenario.top_of(self._workload)}
+        else:
+            named = self._wanted()
+            owners = {owner_of(pod) for pod in pods if pod.key in named}
+        return {pod.key for pod in pods if owner_of(pod) in owners}
 
     def plan(self) -> Plan:
         wanted = self._wanted()
@@ -153,7 +168,7 @@ class _Answering:
             self._warnings.append("nothing to place: the pods have ended or are being deleted, or there are 0 replicas")
         if hidden := [gap for gap in self._inputs.gaps if gap.kind is Pod]:
             self._warnings.append(permission_reason(hidden).message)
-        self._warnings += self.planner.snapshot.listers.warnings()
+        self._warnings += (*self.planner.snapshot.listers.warnings(), *self._ignored_annotations())
         warnings = tuple(dict.fromkeys([*self._warnings, *self._notes()]))
         if self._question.pod:
             plan = Plan((self._named(wanted[0], found, workloads),), room, warnings)
@@ -185,6 +200,13 @@ class _Answering:
                 return answer
             reason = own
         return structs.replace(answer, reasons=(reason, *(answer.reasons or ())))
+
+    def _ignored_annotations(self) -> Iterator[str]:
+        scenario, gangs = self._scenario, self._queue.gangs
+        written = (each for each in self._inputs.written_pods() if not each.metadata.resource_version)
+        new = (pod for pod in scenario.pods if pod.metadata.annotations and pod.key not in scenario.stored)
+        pods = ((scenario.made_by.get(pod.key, pod), pod) for pod in new if pod.key not in scenario.displaced)
+        return ignored_annotations(written, pods, gangs.declared if gangs else ())
 
     def _notes(self) -> Iterator[str]:
         """They are about the choice of devices, so those on other pods matter only to a question that involves any."""

@@ -19,6 +19,7 @@ class Code(StrEnum):
     UNREADABLE = "unreadable"
     EMPTY = "empty"
     UNUSED_CLAIM = "unused-claim"
+    IGNORED_ANNOTATION = "ignored-annotation"
     UNKNOWN_CLASS = "unknown-class"
     UNKNOWN_FIELD = "unknown-field"
     UNKNOWN_WORKLOAD = "unknown-workload"
@@ -41,6 +42,7 @@ MEANINGS = {
     Code.UNREADABLE: "A file or directory cannot be read, or a file is not text.",
     Code.EMPTY: "A file that you named, or standard input, holds no object.",
     Code.UNUSED_CLAIM: "A pod has a claim that no container lists, so no container gets its devices.",
+    Code.IGNORED_ANNOTATION: "One of Kueue's topology annotations is on a workload, and not on its pod template.",
     Code.UNKNOWN_CLASS: "The files have device classes, but not the one that a claim names.",
     Code.UNKNOWN_FIELD: "A field is unknown, and may belong to a newer release.",
     Code.UNKNOWN_WORKLOAD: "An object makes pods, but is of a kind that kubedevice cannot expand.",

@@ -13,6 +13,7 @@ from kubedevice.cli import kubedevice
 from kubedevice.cli.errors import exit_status
 from kubedevice.manifests.codes import Code
 from kubedevice.manifests.skipped import Skip
+from tests.support.kueue import job
 from tests.support.manifests import device_class, gpus, manifest, pod, resource_slice, template, wish
 from tests.support.repositories import BAD, CHART, CI_CONFIG, GOOD, PATCH, PLAIN_POD, TEMPLATE, using_pod, write_tree
 
@@ -141,6 +142,10 @@ REPOSITORIES = {
     "a claim that no container lists": (
         {"a.yaml": [GOOD[0], pod("p", templates=["t"], containers=[{"name": "main", "image": "x"}])]},
         ["a.yaml warns unused-claim"],
+    ),
+    "a topology on the workload": (
+        {"a.yaml": [job(2, meta={"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}})]},
+        ["a.yaml warns ignored-annotation"],
     ),
     "a warning in each file": (
         {f"{x}.yaml": [manifest("Node", x, spec={"zzzzzz": 1})] for x in "ab"},

@@ -449,3 +449,46 @@ def test_no_fix_drops_the_labels_of_a_flavor():
 def test_bad_input_is_named(broken, message):
     with pytest.raises(InputError, match=message):
         planned(*PLAIN, broken, job(1))
+
+
+def test_an_admitted_job_holds_its_quota_before_it_has_pods():
+    admitted = stored(jobset(replicated(pods=1, template=asking(4)), meta=QUEUED))
+    assert answer([*PLAIN, SMALL, admitted, job(1)]) == "queue-quota"
+
+
+def test_a_resource_that_only_a_class_serves_is_in_no_domain():
+    nodes = [each | {"status": {"allocatable": {"cpu": "8"}}} for each in NODES]
+    served = [device_class(extendedResourceName=GPU), resource_slice(gpus(8), "b0")]
+    queue = [*TOPOLOGY[len(NODES) :], cluster_queue(), MAPPED]
+    [found] = planned(*nodes, *served, *queue, job(1, RACK), explain=True, release="1.36").workloads
+    assert (found.verdict, [each.code for each in found.reasons]) == ("does-not-fit", ["gang-topology"])
+    assert found.message.endswith(f"lists {GPU}, since a DeviceClass serves it")
+
+
+@pytest.mark.parametrize(
+    "refused",
+    [
+        job(2, asking(slice_required_topology="rack")),
+        job(2, asking(required_topology="rack", preferred_topology="rack")),
+        job(2, meta=annotated(job_min_parallelism="5")),
+    ],
+)
+def test_why_passes_on_what_the_webhook_refuses(refused):
+    assert answer([*TOPOLOGY, cluster_queue(), refused]) == "invalid-job"
+
+
+@pytest.mark.parametrize(("devices", "cpus"), [(2, 5), (4, 3)])
+def test_a_cpu_request_makes_kueue_spread_pods_over_the_devices(devices, cpus):
+    nodes = [each | {"status": {"allocatable": {"cpu": "8"}}} for each in racks(a=[0, 0])]
+    queue = cluster_queue()
+    [group] = queue["spec"]["resourceGroups"]
+    group["coveredResources"].append("cpu")
+    group["flavors"][0]["resources"].append({"name": "cpu", "nominalQuota": 100})
+    slices = [resource_slice(gpus(devices), name) for name in ("a0", "a1")]
+    cluster = [*nodes, *slices, *TOPOLOGY[len(NODES) :], queue, MAPPED, device_class(), template("t", wish(2))]
+    wanted = job(devices, asking(0, spec={"templates": ["t"]}, required_topology="rack"))
+    [found] = planned(*cluster, wanted, explain=True).workloads
+    [missed] = (each for each in found.reasons if each.code == "placement-exists")
+    assert missed.fixes == (f"have the container main of the Job default/j request {cpus} cpu (fits in rack a)",)
+    wanted["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"] = {"cpu": cpus}
+    assert planned(*cluster, wanted).fits

@@ -8,6 +8,7 @@ from tests.support.batch_schedulers import (
     bound,
     bound_and_racks,
     hyper_node,
+    parts,
     pod_group,
     queue,
     tasks,
@@ -53,6 +54,7 @@ UNDECIDED = {
     ],
     "places volcano.sh/vgpu-number": [*FLEET, pod_group(1), *asking_for("volcano.sh/vgpu-number")],
     "a member of itself": [*TREE, LOOP, *gang(1, tier(1))],
+    "loses the DRA devices": [*TREE, pod_group(9, **parts(1, 9, **tier(1))), *tasks(9, size=1)],
     "lacks the HyperNodes": [*FLEET, *gang(1, tier(1))],
     "give it a request": [*TREE, *gang(1, tier(1), cpu=0)],
 }

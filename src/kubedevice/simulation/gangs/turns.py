@@ -45,6 +45,8 @@ class Gangs:
                 if (first := self.gang_of.setdefault(pod.key, gang)) is not gang:
                     both = f"both {first.scheduler} and {gang.scheduler} decide on the pod {pod.full_name}"
                     self._contested[first] = self._contested[gang] = f"{both}, and we do not model them together"
+        self.declared = set(self.gang_of)
+        """The pods that are in a gang without `--gang`."""
         if within is not None:
             declared = [each for each in dict.fromkeys(self.gang_of.values()) if each not in self._contested]
             found.append(whole := WholeWorkloads(planner, within, declared))

@@ -1,4 +1,4 @@
-"""`--gang` and `--within`: each new workload is placed whole or not at all."""
+"""`--gang` and `--within`: each workload that is asked about is placed whole or not at all."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +15,7 @@ from kubedevice.simulation.workloads import WorkloadId, belongs_to_its_node
 
 
 class WholeWorkloads(GangScheduler):
-    """Makes a gang of each new workload. The gangs that it declares itself are still placed by their schedulers."""
+    """Makes a gang of each such workload. The gangs that it declares itself are still placed by their schedulers."""
 
     name = "--gang"
 
@@ -26,7 +26,7 @@ class WholeWorkloads(GangScheduler):
 
     def gangs(self, waiting: Sequence[Pod]) -> Iterable[Gang]:
         scenario, owner_of = self.scenario, self.owner_of
-        asked = scenario.asked_about or set()
+        asked = {pod.key for pod in waiting} if scenario.asked_about is None else scenario.asked_about
         new = [x for x in waiting if x.key in asked and x.key not in scenario.displaced and not belongs_to_its_node(x)]
         keys, running = {pod.key for pod in new}, defaultdict(list)
         for pod in scenario.pods:

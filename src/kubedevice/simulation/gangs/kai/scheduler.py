@@ -100,8 +100,10 @@ class Kai(GangScheduler):
         rivalry, decision = queues.rivalry(group, needed), least()
         if decision.fits:
             decision = replace(decision, blocker=allocation.rest(spare_refusal))
-        if doubt := batch.extended_resource_doubt(gang, trial, "KAI") or (rivalry if decision.fits else ""):
-            return batch.doubted(decision, doubt)
+        if doubt := batch.extended_resource_doubt(gang, trial, "KAI"):
+            return Decision.undecided(doubt)
+        if decision.fits and rivalry:
+            return batch.doubted(decision, rivalry)
         if decision.fits:
             return batch.short_of_all(gang, decision, trial) if group.wants_all else decision
         if batch.fits_without(queues.victims(group), trial, least):

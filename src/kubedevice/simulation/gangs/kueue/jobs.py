@@ -94,9 +94,9 @@ class QueuedJobs:
         self._objects = {id_of(each): each for each in scenario.others if _framework(each)}
 
     def admitted_pods(self) -> Iterator[tuple[Pod, str]]:
-        """The stored pods that a queue has let start, each with its LocalQueue. A default queue may have come later."""
+        """The pods that a queue has let start, each with its LocalQueue. A default queue may have come later."""
         for pod in self._scenario.pods:
-            if self._is_admitted(pod) and (managed := self._managed(pod, "")):
+            if (managed := self._managed(pod, "")) and not self._is_queued(managed, pod):
                 yield pod, managed.queue
 
     def _is_admitted(self, pod: Pod) -> bool:

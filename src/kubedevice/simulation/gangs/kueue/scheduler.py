@@ -136,6 +136,8 @@ class Kueue(GangScheduler):
 
     def flavor_choices(self, gang: Gang, queue: Queue, trial: Trial) -> list[tuple[list[Ask], Attempt]]:
         """Each way in which the job surely gets flavors and quota, whatever room there is."""
+        if gang.details.settled:
+            return []
         try:
             asks, doubt = self._asks(gang, queue, trial)
             priority = self._priority(gang.details, asks, trial)

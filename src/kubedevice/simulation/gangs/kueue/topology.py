@@ -49,6 +49,9 @@ def assign_domains(
         rooms = {values: capacity.room(leaf, spec, workers.requests, beside) for values, leaf in leaves.items()}
         assignment = assign(levels, rooms, constraint, len(workers.pods), bool(leader))
         domains = _domains(assignment, levels, leaves, workers, leader)
+        if assignment.pods is None and (name := _unlisted(workers, leaves, trial)):
+            cause = f"no node of the flavor {flavor.name} lists {name}, since a DeviceClass serves it"
+            return refusal(f"Kueue's topology counts only what nodes list as allocatable, and {cause}", "gang-topology")
         if assignment.pods is None:
             message = _shortage(domains[0], len(domains), workers, leader, len(asks) > len(group), flavor)
             return Decision(Verdict.DOES_NOT_FIT, message, domains=domains)
@@ -58,6 +61,13 @@ def assign_domains(
             for values, pods in counts.items():
                 capacity.take(leaves[values], ask.requests, pods)
     return found
+
+
+def _unlisted(ask: Ask, leaves: Mapping[Values, Leaf], trial: Trial) -> str:
+    """A requested resource that only DRA provides on those nodes."""
+    served = (name for name, amount in ask.requests.items() if amount and name in trial.snapshot.classes)
+    nodes = [node for leaf in leaves.values() for node in leaf.nodes]
+    return next((name for name in served if not any(node.allocatable.get(name) for node in nodes)), "")
 
 
 def _domains(

@@ -26,6 +26,8 @@ from kubedevice.simulation.planner import Planner
 
 _PLUGINS_OWN = ("volcano.sh/", "huawei.com/Ascend", "huawei.com/npu")
 """Resources that optional plugins share out or place by rules of their own."""
+_MOST_ROUNDS = 600
+"""Ten minutes of Volcano's scheduling."""
 
 
 class Volcano(GangScheduler):
@@ -110,13 +112,13 @@ class Volcano(GangScheduler):
 
         undo, decision = trial.savepoint(), allocate()
         if doubt := batch.extended_resource_doubt(gang, trial, "Volcano") or _unmodelled(gang, trial):
-            return batch.doubted(decision, doubt)
+            return Decision.undecided(doubt)
         if decision.fits or decision.holds:
             if pending:
                 return pending
             placed = [pod for pod in gang.pods if pod.key in trial.placed]
             taken = batch.total(batch.requests(pod, trial) for pod in placed)
-            if doubt := next(queues.doubts(group.queue, taken, placed), ""):
+            if doubt := next(queues.doubts(group.queue, taken, placed), "") or _left_to_chance(gang, trial):
                 return batch.doubted(decision, doubt)
             return batch.short_of_all(gang, decision, trial) if group.wants_all else decision
         if gang.kind == "Pod" and decision.blocker:
@@ -223,6 +225,24 @@ def _unmodelled(gang: Gang, trial: Trial) -> str:
                 "resource; give it a request"
             )
     return ""
+
+
+def _left_to_chance(gang: Gang, trial: Trial) -> str:
+    """Volcano tries the HyperNodes in a random order, and keeps only the last one's DRA allocations.
+
+    So a round binds the pods only if the best came last, for the gang and for each of its subgroups.
+    """
+    hyper_nodes, rounds = trial.snapshot.shared(HyperNodes), 1
+    for part in (gang, *gang.subgroups[: gang.min_subgroups]):
+        placed = (trial.placed[pod.key][1] for pod in part.pods if pod.key in trial.placed)
+        if part.topology.required and any(each.allocations for each in placed):
+            rounds *= max((len(domains) for _, domains in hyper_nodes.levels(part.topology)), default=1)
+    if rounds <= _MOST_ROUNDS:
+        return ""
+    return (
+        "there is room, but Volcano loses the DRA devices that it chose unless it happens to try the best HyperNode "
+        "last, which is unlikely with so many; ask for the devices through a device plugin"
+    )
 
 
 def _scarcest_first(gang: Gang, trial: Trial) -> Order | None:

@@ -68,7 +68,8 @@ def missed_placement(planner: Planner, pods: Sequence[Pod]) -> Reason | None:
 
 def _placement_exists(gangs: Gangs, gang: Gang) -> Reason | None:
     planner = gangs.planner
-    ways = rules_of(gang, Trial(planner, gangs.schedulers), gangs.schedulers).as_started(gang)
+    rules = rules_of(gang, Trial(planner, gangs.schedulers), gangs.schedulers)
+    ways = rules.as_started(gang)
     if not (found := next(filter(None, (find_placement(each, planner, gangs.schedulers) for each in ways)), None)):
         return None
     templates, node_of = templates_of(gang, planner), {each.pod.key: each.node for each in found}
@@ -78,7 +79,7 @@ def _placement_exists(gangs: Gangs, gang: Gang) -> Reason | None:
         parts += [f"{each.name} on {some([x + f' ({n})' * (n > 1) for x, n in nodes.items()], 4)}"] * bool(nodes)
     lines = [*map(_described, found[:_MOST_PODS_LISTED]), f"and {counted(len(found) - _MOST_PODS_LISTED, 'more pod')}"]
     listed = tuple(lines if len(found) > _MOST_PODS_LISTED else lines[:-1])
-    steering = steering_fixes(planner, templates, found, partial(Attempts, gangs, gang))
+    steering = steering_fixes(planner, templates, found, rules.steering(gang, node_of), partial(Attempts, gangs, gang))
     message = f"a placement exists, which the scheduler does not find: {'; '.join(parts[:4])}"
     shown = listed if any(each.allocations for each in found) else ()
     return Reason(PLACEMENT_EXISTS, message, (), _texts(planner, gang, steering), listed, shown)

@@ -1,6 +1,6 @@
 """Kueue's flavors, levels and quotas, for `why`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,8 +9,10 @@ from typing import cast
 
 from msgspec import structs
 
+from kubedevice.model.core import Pod, PodSpec
 from kubedevice.model.custom.kueue import ClusterQueue, FlavorQuotas
-from kubedevice.model.quantity import Quantity
+from kubedevice.model.meta import NamespacedName
+from kubedevice.model.quantity import NANO, Quantity
 from kubedevice.model.resources import quantity_of
 from kubedevice.scheduling.gang import Gang, PodSet, TopologyConstraint
 from kubedevice.scheduling.snapshot import NodeSet
@@ -19,7 +21,7 @@ from kubedevice.simulation.gangs.kueue.flavors import Ask, Attempt, grouped
 from kubedevice.simulation.gangs.kueue.queues import Queue, Settled, find_queue
 from kubedevice.simulation.gangs.kueue.scheduler import Kueue, as_started
 from kubedevice.simulation.gangs.kueue.topology import nodes_of
-from kubedevice.simulation.why.gangs.changes import NO_LIMIT, GangChange
+from kubedevice.simulation.why.gangs.changes import NO_LIMIT, GangChange, templates_of, with_specs
 from kubedevice.simulation.why.gangs.rules import Rules
 
 
@@ -81,9 +83,30 @@ class KueueRules(Rules):
                 )
                 yield GangChange(f"in {queue}, raise the nominalQuota {what}", partial(self._updated, own, more))
 
+    def steering(self, gang: Gang, nodes: Mapping[NamespacedName, str]) -> list[GangChange]:
+        """Kueue fills a node by its CPUs, so a request can stand in for the devices that it does not count."""
+        snapshot, changes = self.trial.snapshot, []
+        for template in templates_of(gang, self.trial.planner):
+            spec, counts = template.pods[0].spec, Counter(nodes[key] for key in template.keys if key in nodes)
+            if spec.resource_claims and counts:
+                needed = max(snapshot.nodes[name].left.get("cpu", 0) // (count + 1) for name, count in counts.items())
+                if (cpus := needed // NANO + 1) * NANO > snapshot.requests(spec).get("cpu", 0):
+                    text = f"have the container {spec.containers[0].name} of {template.name} request {cpus} cpu"
+                    edit = partial(with_specs, keys=template.keys, edit=partial(_requesting, cpus))
+                    changes.append(GangChange(text, edit))
+        return changes
+
     def _updated(self, queue: ClusterQueue, quotas: Mapping[tuple[str, str], Quantity], gang: Gang) -> Gang:
         self.trial.snapshot.update(_with_quotas(queue, quotas))
         return gang
+
+
+def _requesting(cpus: int, pod: Pod) -> PodSpec:
+    """A limit rises with the request."""
+    first, *others = pod.spec.containers
+    own, cpu = first.resources, {"cpu": quantity_of(cpus * NANO)}
+    own = structs.replace(own, requests=own.requests | cpu, limits=own.limits | (cpu if "cpu" in own.limits else {}))
+    return structs.replace(pod.spec, containers=(structs.replace(first, resources=own), *others))
 
 
 def _with_quotas(queue: ClusterQueue, quotas: Mapping[tuple[str, str], Quantity]) -> ClusterQueue:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pkgutil import resolve_name
 
+from kubedevice.model.meta import NamespacedName
 from kubedevice.scheduling.gang import Gang
 from kubedevice.scheduling.snapshot import NodeSet
 from kubedevice.simulation.gangs.trial import GangScheduler, Trial
@@ -64,6 +65,11 @@ class Rules:
         """Changes to its queue, each of which may be enough."""
         for each in gang.subgroups:
             yield from self._of(each).more_quota(each) if each.scheduler != gang.scheduler else ()
+
+    def steering(self, gang: Gang, nodes: Mapping[NamespacedName, str]) -> list[GangChange]:
+        """Changes that only this scheduler needs, to spread the pods as they are on those nodes."""
+        parts = (each for each in gang.subgroups if each.scheduler != gang.scheduler)
+        return [change for each in parts for change in self._of(each).steering(each, nodes)]
 
     def _of(self, gang: Gang) -> "Rules":
         return rules_of(gang, self.trial, self._schedulers)

@@ -46,15 +46,19 @@ _ORDERED_LISTS = {"JobSet": "replicatedJobs", "Job": "tasks"}
 
 
 def steering_fixes(
-    planner: Planner, templates: Sequence[Template], found: Sequence[Assignment], attempts: Callable[[], Attempts]
+    planner: Planner,
+    templates: Sequence[Template],
+    found: Sequence[Assignment],
+    own: Sequence[GangChange],
+    attempts: Callable[[], Attempts],
 ) -> list[GangFix]:
-    """At most one of each kind, or else one that combines them."""
+    """At most one of each kind, or else one that combines them. `own` are those of the gang's scheduler."""
     orders = list(_orders(planner, templates))
     narrowings, pins = _selectors(planner, templates, found), _pins(planner, templates, found)
     fixes = [attempts().first(orders)]
-    fixes += (next(filter(None, map(attempts().fewest, each)), None) for each in (narrowings, pins))
+    fixes += (next(filter(None, map(attempts().fewest, each)), None) for each in (narrowings, pins, [own]))
     if not any(fixes):
-        both = ([*devices, *nodes] for devices in narrowings[:2] or [[]] for nodes in pins[-1:] or [[]])
+        both = ([*own, *devices, *nodes] for devices in narrowings[:2] or [[]] for nodes in pins[-1:] or [[]])
         combined = ([*order, *rest] for rest in both for order in ([], *([each] for each in orders[:5])))
         fixes = [next(filter(None, map(attempts().fewest, combined)), None)]
     return list(filter(None, fixes))
