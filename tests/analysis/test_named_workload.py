@@ -82,6 +82,6 @@ def test_a_pod_that_runs_where_its_resource_is_not_offered(room, codes):
 
 @pytest.mark.parametrize("text", ["", "jobset/train", "train-w-0-0"])
 def test_a_stored_job_that_is_asked_about_is_held_to_the_level(text):
-    content = as_json(*gpu_nodes("a", "b"), stored(jobset()), *([pod("new")] if text else []))
+    content = as_json([*gpu_nodes("a", "b"), stored(jobset()), *([pod("new")] if text else [])])
     assert why(text, content).fits
     assert not why(text, content, within="rack").fits
