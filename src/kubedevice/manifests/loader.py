@@ -18,7 +18,6 @@ from kubedevice.manifests.findings import Finding, Origin, describe
 from kubedevice.manifests.pod_fields import UnknownField, unknown_pod_fields
 from kubedevice.manifests.pod_templates import BUILT_IN_KINDS, is_placeholder, read_pod_templates
 from kubedevice.manifests.skipped import Complaint, Skip, Skipped, looks_like_manifest, reason_not_to_parse, summarize
-from kubedevice.manifests.slips import mistyped_fields
 from kubedevice.model import codec
 from kubedevice.model.configuration import Configuration
 from kubedevice.model.core import Event, PodSpec
@@ -340,12 +339,15 @@ class _Reader:
         if not meta.get("resourceVersion"):
             reported = self._pod_templates(raw, origin, str(meta.get("namespace") or self._namespace))
         elif obj:
-            problems = []  # what we do not know in a stored object is of a newer release
+            # What we do not know in a stored object is of a newer release.
+            obj = with_unknown_fields(obj, problems)
+            self._warn_of_unknown(raw, origin, (each for each in problems if each.path[:1] == ("spec",)))
+            problems = []
         if obj and isinstance(obj := self._named(kind, obj), CustomObject):
             problems += metadata_problems(obj)
             if not obj.metadata.resource_version:
-                mistyped = mistyped_fields(getattr(obj, "spec", None), raw.get("spec"), ("spec",))
-                problems += islice(chain(new_metadata_problems(obj), mistyped, obj.problems()), MOST_PROBLEMS)
+                found = islice(chain(new_metadata_problems(obj), obj.problems()), MOST_PROBLEMS)
+                problems += [each for each in found if not _follows_from(each, problems)]
             (self.result.invalid.append if problems or reported else self._keep)(
                 Manifest(obj, origin, raw["apiVersion"])
             )
@@ -504,12 +506,14 @@ class _Reader:
         reported = {problem.path for problem in unknown}
         fields = [UnknownField(problem, is_mistake=True) for problem in unknown]
         fields += (each for each in unknown_pod_fields(raw) if each.problem.path not in reported)
-        for problem, is_mistake in fields:
-            if is_stored or not is_mistake:
-                finding = _finding(raw, origin, problem._replace(message="unknown field, ignored"))
-                topic = raw["kind"], _INDEXES.sub("", problem.field)
-                self._warn_once(topic, finding.origin, finding.message, Code.UNKNOWN_FIELD)
+        self._warn_of_unknown(raw, origin, (problem for problem, is_mistake in fields if is_stored or not is_mistake))
         return [problem for problem, is_mistake in fields if is_mistake and not is_stored]
+
+    def _warn_of_unknown(self, raw: Json, origin: Origin, unknown: Iterable[Problem]) -> None:
+        for problem in unknown:
+            finding = _finding(raw, origin, problem._replace(message="unknown field, ignored"))
+            topic = raw["kind"], _INDEXES.sub("", problem.field)
+            self._warn_once(topic, finding.origin, finding.message, Code.UNKNOWN_FIELD)
 
     def _warn_once(self, topic: tuple[str, str], origin: Origin, message: str, code: Code) -> None:
         last_file = self._warned.get(topic)

@@ -18,6 +18,7 @@ from kubedevice.model.claims import (
     ResourceClaimTemplate,
 )
 from kubedevice.model.core import Taint
+from kubedevice.model.custom_fields import unknown_custom_fields
 from kubedevice.model.custom_kinds import CustomObject
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Json, LegacyObject, Object
@@ -221,7 +222,8 @@ def from_json(target: type[V], raw: Any) -> V:
 
 def _body(target: type[Object], raw: Json, problems: list[Problem]) -> Json:
     if issubclass(target, CustomObject):
-        body: Json = _with_raw_specs(target.in_newest_shape(raw))
+        problems += unknown_custom_fields(target, raw := target.in_newest_shape(raw))
+        body: Json = _with_raw_specs(raw)
         return body
     # The items of a server's list have no kind of their own.
     body = to_newest(raw | {"kind": target.__name__}, problems)

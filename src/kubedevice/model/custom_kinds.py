@@ -7,18 +7,29 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, cast
 
-from kubedevice.model.meta import Json, Object
+from kubedevice.model.counts import Count
+from kubedevice.model.meta import Json, Object, PartialStruct
 from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.problems import Problem
 
 if TYPE_CHECKING:
-    from kubedevice.model.pod_sets import Expansion, Lookup
+    from kubedevice.model.pod_sets import Expansion, Lookup, PodSet
 
 IsSameTemplate = Callable[[PodTemplate, PodTemplate], bool]
 
 
+class CustomStruct(PartialStruct, frozen=True):
+    """The base of a part of a custom kind's spec. A field that is neither declared nor `unread` is unknown."""
+
+    unread: ClassVar[str] = ""
+    """The names that its schema has beyond those of its bases, and that change neither pods nor their places."""
+
+
 class CustomObject(Object, frozen=True, forbid_unknown_fields=False):
     """The base of the kinds in `CUSTOM_KINDS`. A dump prints every field, so declare only those that are read."""
+
+    unread: ClassVar[str | None] = "apiVersion kind status"
+    """As for a `CustomStruct`. None if we do not know them all."""
 
     @classmethod
     def in_newest_shape(cls, raw: Json) -> Json:
@@ -42,6 +53,10 @@ class CustomWorkload(CustomObject, frozen=True):
 
     def expand(self, lookup: "Lookup") -> "Expansion":
         """The pods that its controller creates, as if it were not suspended."""
+        raise NotImplementedError
+
+    def counts(self, pod_set: "PodSet") -> Iterator[Count]:
+        """The ways to give one of its pod sets fewer pods, the least drastic first."""
         raise NotImplementedError
 
     @property

@@ -80,3 +80,5 @@ class Expansion(NamedTuple):
     """The workload that its controller makes of it and that makes the pods, such as a TrainJob's JobSet."""
     creates: Mapping[str, int] = {}
     """How many `services`, `configmaps` and `secrets` its controller creates, which a ResourceQuota may limit."""
+    runtime: Object | None = None
+    """The object from which it takes its templates."""

@@ -45,14 +45,18 @@ class Problem(NamedTuple):
 
     @property
     def field(self) -> str:
-        parts = (f"[{part}]" if isinstance(part, int | MapKey) else f".{part}" for part in self.path)
-        return "".join(parts).removeprefix(".")
+        return field_name(self.path)
 
     def under(self, *parent: str | int) -> "Problem":
         return self._replace(path=(*parent, *self.path))
 
     def __str__(self) -> str:
         return f"{self.field}: {self.message}" if self.path else self.message
+
+
+def field_name(path: FieldPath) -> str:
+    parts = (f"[{part}]" if isinstance(part, int | MapKey) else f".{part}" for part in path)
+    return "".join(parts).removeprefix(".")
 
 
 def quoted(value: object) -> str:

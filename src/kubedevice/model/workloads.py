@@ -2,6 +2,7 @@
 
 import msgspec
 
+from kubedevice.model.counts import Count, capped, count_at
 from kubedevice.model.group_scheduling import GroupScheduling
 from kubedevice.model.labels import LabelSelector
 from kubedevice.model.meta import Condition, Object, ObjectMeta, PartialStruct, StrictStruct
@@ -42,6 +43,7 @@ class WorkloadSpec(PartialStruct, frozen=True):
     completion_mode: str = ""
     manual_selector: bool = False
     suspend: bool = False
+    managed_by: str = ""
     job_template: "JobTemplate | None" = None
     ordinals: Ordinals = Ordinals()
     volume_claim_templates: tuple[PersistentVolumeClaimTemplate, ...] = ()
@@ -55,6 +57,21 @@ class WorkloadSpec(PartialStruct, frozen=True):
     @property
     def replicas(self) -> int:
         return 1 if self.stated_replicas is None else self.stated_replicas
+
+    def job_count(self, path: FieldPath, is_stored: bool = False) -> Count:
+        """How many pods a Job runs at once. The `completions` of a stored one cannot change."""
+        gang = self.scheduling and self.scheduling.gang
+        fields = {
+            (*path, "parallelism"): self.parallelism,
+            # More completions than pods mean a queue of work, which is as long as before.
+            (*path, "completions"): None if is_stored or self.completions != self.at_once else self.completions,
+            (*path, "scheduling", "schedulingPolicy", "gang", "minCount"): gang.min_count if gang else None,
+        }
+        return Count(self.at_once, lambda number: capped(number, fields))
+
+    @property
+    def at_once(self) -> int:
+        return max(0, self.parallelism if self.completions is None else min(self.parallelism, self.completions))
 
 
 class JobTemplate(PartialStruct, frozen=True):
@@ -96,6 +113,11 @@ class Workload(Object, frozen=True):
         """The spec that holds the pod template, and its path."""
         return ("spec",), self.spec
 
+    @property
+    def count(self) -> Count | None:
+        """What sets its number of pods."""
+        return count_at(("spec", "replicas"), self.spec.replicas)
+
 
 class Deployment(Workload, frozen=True):
     """An apps/v1 Deployment."""
@@ -112,11 +134,19 @@ class StatefulSet(Workload, frozen=True):
 class DaemonSet(Workload, frozen=True):
     """An apps/v1 DaemonSet."""
 
+    @property
+    def count(self) -> None:
+        return None
+
 
 class Job(Workload, frozen=True):
     """A batch/v1 Job."""
 
     status: JobStatus = JobStatus()
+
+    @property
+    def count(self) -> Count:
+        return self.spec.job_count(("spec",), bool(self.metadata.resource_version))
 
 
 class CronJob(Workload, frozen=True):
@@ -125,3 +155,9 @@ class CronJob(Workload, frozen=True):
     @property
     def pod_source(self) -> tuple[FieldPath, WorkloadSpec]:
         return ("spec", "jobTemplate", "spec"), (self.spec.job_template or JobTemplate()).spec
+
+    @property
+    def count(self) -> Count | None:
+        """An edit does not reach the Jobs that a stored one has made."""
+        path, spec = self.pod_source
+        return None if self.metadata.resource_version else spec.job_count(path)

@@ -14,8 +14,8 @@ from kubedevice.model.claims import (
 )
 from kubedevice.model.codec import with_defaults
 from kubedevice.model.core import LocalReference
-from kubedevice.model.custom_kinds import CustomObject
-from kubedevice.model.meta import Object, ObjectMeta, PartialStruct
+from kubedevice.model.custom_kinds import CustomObject, CustomStruct
+from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import Problem
 from kubedevice.model.slices import Opaque
 from kubedevice.model.validation import rules
@@ -24,12 +24,12 @@ _DRIVER = "compute-domain.nvidia.com"
 _CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
 
 
-class Channel(PartialStruct, frozen=True):
+class Channel(CustomStruct, frozen=True):
     resource_claim_template: LocalReference = LocalReference()
     allocation_mode: str = "Single"
 
 
-class ComputeDomainSpec(PartialStruct, frozen=True):
+class ComputeDomainSpec(CustomStruct, frozen=True):
     num_nodes: int = 0
     channel: Channel = Channel()
 

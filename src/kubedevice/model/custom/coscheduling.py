@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from kubedevice.model.custom_kinds import CustomObject
-from kubedevice.model.meta import PartialStruct
+from kubedevice.model.custom_kinds import CustomObject, CustomStruct
 from kubedevice.model.problems import Problem
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.validation import rules
 
 
-class PodGroupSpec(PartialStruct, frozen=True):
+class PodGroupSpec(CustomStruct, frozen=True):
     min_member: int = 0
     min_resources: dict[str, Quantity] = {}
+    unread = "scheduleTimeoutSeconds"
 
 
 class PodGroup(CustomObject, frozen=True):

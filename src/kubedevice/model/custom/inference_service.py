@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from kubedevice.model import names
 from kubedevice.model.core import Container, PodSpec
+from kubedevice.model.counts import Count, count_at
 from kubedevice.model.custom import kserve_multi_node as multi_node
 from kubedevice.model.custom import kserve_webhook as webhook
 from kubedevice.model.custom.additions import refusal_of, with_containers
@@ -124,18 +125,26 @@ class InferenceService(CustomWorkload, frozen=True, kw_only=True):
             return Expansion(doubt="it is served by ModelMesh, whose shared pods we do not model")
         model, lacks, pod_sets = self.spec.predictor.model, None, list[PodSet]()
         try:
-            runtime = self._runtime(model, lookup) if model else RuntimeSpec()
-            if model and not runtime:
-                lacks = self._lacking(model, lookup)
+            found = self._runtime(model, lookup) if model else None
+            runtime = found.spec if found else RuntimeSpec()
+            if model and not found:
+                runtime, lacks = _ASSUMED_RUNTIME, self._lacking(model, lookup)
             for name, component in self.spec.components().items():
-                pod_sets += self._pod_sets(name, component, runtime or _ASSUMED_RUNTIME, lookup)
+                pod_sets += self._pod_sets(name, component, runtime, lookup)
         except _Refused as refusal:
             return Expansion(refusal=f"KServe creates no pods: {refusal}")
         refusals = (refusal_of(each.name, each.template.spec) for each in pod_sets)
-        doubt, creates = next(self._doubts(pod_sets, lookup), ""), {"services": len(pod_sets)}
-        return Expansion(pod_sets, lacks, next(filter(None, refusals), ""), doubt, creates=creates)
+        doubt, creates = next(self._doubts(pod_sets, runtime, lookup), ""), {"services": len(pod_sets)}
+        return Expansion(pod_sets, lacks, next(filter(None, refusals), ""), doubt, creates=creates, runtime=found)
 
-    def _doubts(self, pod_sets: list[PodSet], lookup: Lookup) -> Iterator[str]:
+    def counts(self, pod_set: PodSet) -> Iterator[Count]:
+        """The number of workers follows from how the model is split, and stays."""
+        if component := self.spec.components().get(pod_set.name):
+            yield count_at(("spec", pod_set.name, "minReplicas"), component.min_replicas)
+
+    def _doubts(self, pod_sets: list[PodSet], runtime: RuntimeSpec, lookup: Lookup) -> Iterator[str]:
+        if (own := self.spec.predictor.worker_spec) and (own.size or (runtime.worker_spec or own).size):
+            yield "it has the `workerSpec.size` of an earlier KServe; we read only the parallel sizes"
         if (explainer := self.spec.explainer) and not (explainer.art or explainer.containers):
             yield "its explainer has neither `art` nor `containers`, and we know no other kind"
         if self.spec.canary:
@@ -148,14 +157,15 @@ class InferenceService(CustomWorkload, frozen=True, kw_only=True):
     def _needs_standard(self, spec: PodSpec) -> bool:
         return bool(spec.resource_claims or self.spec.predictor.worker_spec)
 
-    def _runtime(self, model: Model, lookup: Lookup) -> RuntimeSpec | None:
+    def _runtime(self, model: Model, lookup: Lookup) -> Runtime | None:
         """One of the namespace comes before any of the cluster."""
         if not (name := model.runtime):
             wanted = model.model_format, model.protocol_version, bool(self.spec.predictor.worker_spec)
             own = selected(lookup.list(ServingRuntime, self.namespace), *wanted)
-            found = own or selected(lookup.list(ClusterServingRuntime), *wanted)
-            return found.spec if found else None
-        found = lookup.get(ServingRuntime, name, self.namespace) or lookup.get(ClusterServingRuntime, name)
+            return own or selected(lookup.list(ClusterServingRuntime), *wanted)
+        found: Runtime | None = lookup.get(ServingRuntime, name, self.namespace) or lookup.get(
+            ClusterServingRuntime, name
+        )
         if not found:
             return None
         if found.spec.disabled:
@@ -164,7 +174,7 @@ class InferenceService(CustomWorkload, frozen=True, kw_only=True):
             raise _Refused(f'the runtime "{name}" does not support the protocol {model.protocol_version}')
         if not found.spec.supports(model.model_format, is_named=True):
             raise _Refused(f'the runtime "{name}" does not support the format {model.model_format.name}')
-        return found.spec
+        return found
 
     def _lacking(self, model: Model, lookup: Lookup) -> tuple[type[Runtime], str]:
         """The runtime to ask for. One that would be selected goes by the name of the format."""

@@ -1,7 +1,7 @@
 """The spec of KServe's InferenceService, with its webhook's defaults and without the fields that can hold secrets."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
@@ -10,7 +10,8 @@ from kubedevice.model.custom.additions import resources
 from kubedevice.model.custom.fingerprint import fingerprint
 from kubedevice.model.custom.kserve_webhook import without_secrets
 from kubedevice.model.custom.serving_runtime import ModelFormat, merged, with_metadata
-from kubedevice.model.meta import LAST_APPLIED, Json, ObjectMeta, PartialStruct
+from kubedevice.model.custom_kinds import CustomStruct
+from kubedevice.model.meta import LAST_APPLIED, Json, ObjectMeta
 from kubedevice.model.pod_template import PodTemplate
 
 CONTAINER = "kserve-container"
@@ -40,11 +41,18 @@ class Model(Container, frozen=True):
     model_format: ModelFormat = ModelFormat()
     runtime: str = ""
     protocol_version: str = ""
+    unread: ClassVar[str] = "confidential runtimeVersion storage storageUri"
+
+
+class Explainer(Container, frozen=True):
+    unread: ClassVar[str] = "config runtimeVersion storage storageUri type"
 
 
 class Workers(PodSpec, frozen=True):
     pipeline_parallel_size: int | None = None
     tensor_parallel_size: int | None = None
+    size: int | None = None
+    """The number of workers in earlier releases."""
 
 
 class Component(PodSpec, frozen=True):
@@ -54,7 +62,7 @@ class Component(PodSpec, frozen=True):
     min_replicas: int = 1
     max_replicas: int = 0
     model: Model | None = None
-    art: Container | None = None
+    art: Explainer | None = None
     worker_spec: Workers | None = None
     storage_container_name: str = ""
     metadata: ObjectMeta = ObjectMeta()
@@ -63,6 +71,8 @@ class Component(PodSpec, frozen=True):
     """All its storage URIs, as `without_secrets` leaves them."""
     has_agent: bool = False
     """Whether it gets the sidecar that logs, batches or pulls models."""
+    unread: ClassVar[str] = """alibi annotations autoScaling batcher canaryTrafficPercent containerConcurrency
+        deploymentStrategy labels logger scaleMetric scaleMetricType scaleTarget storageUris timeout"""
 
     def own_containers(self) -> tuple[Container, ...]:
         """Those that it has if no runtime serves it."""
@@ -72,11 +82,12 @@ class Component(PodSpec, frozen=True):
         return replace(first, name=name, image=image, resources=merged(_DEFAULT_RESOURCES, first.resources)), *others
 
 
-class Canary(PartialStruct, frozen=True):
+class Canary(CustomStruct, frozen=True):
     traffic_percent: int = 0
+    unread = "predictor"
 
 
-class InferenceServiceSpec(PartialStruct, frozen=True):
+class InferenceServiceSpec(CustomStruct, frozen=True):
     predictor: Component
     transformer: Component | None = None
     explainer: Component | None = None

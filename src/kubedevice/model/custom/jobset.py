@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from kubedevice.model import names
 from kubedevice.model.core import PodSpec, Toleration
+from kubedevice.model.counts import Count, count_at
 from kubedevice.model.custom.exclusive_topology import alone_in_domain, following
-from kubedevice.model.custom_kinds import CustomWorkload
+from kubedevice.model.custom_kinds import CustomStruct, CustomWorkload
 from kubedevice.model.labels import LabelRequirement, LabelSelector
 from kubedevice.model.meta import Condition, ObjectMeta, OwnerReference, PartialStruct
 from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, Replica, foreign_manager
@@ -33,12 +34,12 @@ _NODE_LABEL = "alpha.jobset.sigs.k8s.io/namespaced-job"
 _TOLERATION = Toleration("alpha.jobset.sigs.k8s.io/no-schedule", "Exists", effect="NoSchedule")
 
 
-class DependsOn(PartialStruct, frozen=True):
+class DependsOn(CustomStruct, frozen=True):
     name: str
     status: str
 
 
-class ReplicatedJob(PartialStruct, frozen=True):
+class ReplicatedJob(CustomStruct, frozen=True):
     name: str
     template: JobTemplate
     group_name: str = "default"
@@ -47,34 +48,35 @@ class ReplicatedJob(PartialStruct, frozen=True):
 
     @property
     def pods_per_job(self) -> int:
-        spec = self.template.spec
-        return max(0, spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions))
+        return self.template.spec.at_once
 
     @property
     def is_indexed(self) -> bool:
         return self.template.spec.completion_mode != "NonIndexed"
 
 
-class StartupPolicy(PartialStruct, frozen=True):
+class StartupPolicy(CustomStruct, frozen=True):
     startup_policy_order: str = "AnyOrder"
 
 
-class VolumeClaimPolicy(PartialStruct, frozen=True):
+class VolumeClaimPolicy(CustomStruct, frozen=True):
     templates: tuple[PersistentVolumeClaimTemplate, ...] = ()
+    unread = "retentionPolicy"
 
 
-class Network(PartialStruct, frozen=True):
+class Network(CustomStruct, frozen=True):
     enable_dns_hostnames: bool = msgspec.field(default=True, name="enableDNSHostnames")
     subdomain: str = ""
+    unread = "publishNotReadyAddresses"
 
 
-class Coordinator(PartialStruct, frozen=True):
+class Coordinator(CustomStruct, frozen=True):
     replicated_job: str
     job_index: int = 0
     pod_index: int = 0
 
 
-class JobSetSpec(PartialStruct, frozen=True):
+class JobSetSpec(CustomStruct, frozen=True):
     replicated_jobs: tuple[ReplicatedJob, ...] = ()
     startup_policy: StartupPolicy = StartupPolicy()
     suspend: bool = False
@@ -82,6 +84,7 @@ class JobSetSpec(PartialStruct, frozen=True):
     volume_claim_policies: tuple[VolumeClaimPolicy, ...] = ()
     network: Network = Network()
     coordinator: Coordinator | None = None
+    unread = "failurePolicy successPolicy ttlSecondsAfterFinished"
 
 
 class ReplicatedJobStatus(PartialStruct, frozen=True):
@@ -119,11 +122,19 @@ class JobSet(CustomWorkload, frozen=True):
         for index, job in enumerate(self.spec.replicated_jobs):
             yield from _problems(("spec", "replicatedJobs", index), self.name, job, earlier)
             earlier.add(job.name)
-        if (pod := self.spec.coordinator) and pod.replicated_job not in earlier:
-            yield invalid(("spec", "coordinator", "replicatedJob"), pod.replicated_job, "must name a replicated job")
+        if pod := self.spec.coordinator:
+            yield from _coordinator_problems(pod, self.spec.replicated_jobs)
+
+    def counts(self, pod_set: PodSet) -> Iterator[Count]:
+        for index, job in enumerate(self.spec.replicated_jobs):
+            if job.name == pod_set.name:
+                path = ("spec", "replicatedJobs", index)
+                yield count_at((*path, "replicas"), job.replicas)
+                yield job.template.spec.job_count((*path, "template", "spec"))
 
     def expand(self, lookup: Lookup) -> Expansion:
-        doubt = foreign_manager(self.spec.managed_by, PREFIX)
+        of_jobs = (foreign_manager(x.template.spec.managed_by, "kubernetes.io/") for x in self.spec.replicated_jobs)
+        doubt = foreign_manager(self.spec.managed_by, PREFIX) or next(filter(None, of_jobs), "")
         refusal, services = next(self._refusals(), ""), int(self.spec.network.enable_dns_hostnames)
         return Expansion(list(self._pod_sets(lookup)), refusal=refusal, doubt=doubt, creates={"services": services})
 
@@ -240,6 +251,16 @@ def _priority(spec: PodSpec, lookup: Lookup) -> str:
         found = lookup.get(PriorityClass, name)
         return str(found.value if found else SYSTEM_PRIORITIES.get(name, spec.priority or 0))
     return str(min((each.value for each in lookup.list(PriorityClass) if each.global_default), default=0))
+
+
+def _coordinator_problems(pod: Coordinator, jobs: tuple[ReplicatedJob, ...]) -> Iterator[Problem]:
+    path, job = ("spec", "coordinator"), next((each for each in jobs if each.name == pod.replicated_job), None)
+    if not job:
+        yield invalid((*path, "replicatedJob"), pod.replicated_job, "must name a replicated job")
+    elif pod.job_index >= job.replicas:
+        yield invalid((*path, "jobIndex"), pod.job_index, "must be less than the replicated job's `replicas`")
+    elif pod.pod_index >= (job.template.spec.completions or 1):
+        yield invalid((*path, "podIndex"), pod.pod_index, "must be less than the Job's `completions`")
 
 
 def _problems(path: FieldPath, set_name: str, job: ReplicatedJob, earlier: set[str]) -> Iterator[Problem]:

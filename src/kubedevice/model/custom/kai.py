@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from kubedevice.model.custom_kinds import CustomObject
-from kubedevice.model.meta import PartialStruct
+from kubedevice.model.custom_kinds import CustomObject, CustomStruct
 from kubedevice.model.problems import Problem, invalid
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.validation import rules
@@ -11,26 +10,27 @@ from kubedevice.model.validation import rules
 _MOST_NESTED = 32
 
 
-class TopologyConstraint(PartialStruct, frozen=True):
+class TopologyConstraint(CustomStruct, frozen=True):
     topology: str = ""
     required_topology_level: str = ""
     preferred_topology_level: str = ""
 
 
-class SubGroup(PartialStruct, frozen=True):
+class SubGroup(CustomStruct, frozen=True):
     name: str
     min_member: int = 0
     parent: str = ""
     topology_constraint: TopologyConstraint = TopologyConstraint()
 
 
-class PodGroupSpec(PartialStruct, frozen=True):
+class PodGroupSpec(CustomStruct, frozen=True):
     min_member: int = 0
     queue: str = ""
     priority_class_name: str = ""
     preemptibility: str = ""
     topology_constraint: TopologyConstraint = TopologyConstraint()
     sub_groups: tuple[SubGroup, ...] = ()
+    unread = "backoffLimit completions markUnschedulable parallelism schedulingBackoff"
 
 
 class PodGroup(CustomObject, frozen=True):
@@ -50,14 +50,15 @@ class PodGroup(CustomObject, frozen=True):
                 yield invalid(("spec", "subGroups", index, "parent"), each.parent, rule)
 
 
-class QueueResource(PartialStruct, frozen=True):
+class QueueResource(CustomStruct, frozen=True):
     """-1 stands for no bound. What is left out is 0, and so allows nothing."""
 
     quota: Quantity = Quantity(0)
     limit: Quantity = Quantity(0)
+    unread = "overQuotaWeight"
 
 
-class QueueResources(PartialStruct, frozen=True):
+class QueueResources(CustomStruct, frozen=True):
     """In GPUs, thousandths of a CPU, and millions of bytes."""
 
     gpu: QueueResource = QueueResource()
@@ -65,9 +66,10 @@ class QueueResources(PartialStruct, frozen=True):
     memory: QueueResource = QueueResource()
 
 
-class QueueSpec(PartialStruct, frozen=True):
+class QueueSpec(CustomStruct, frozen=True):
     parent_queue: str = ""
     resources: QueueResources = QueueResources()
+    unread = "displayName preemptMinRuntime priority reclaimMinRuntime"
 
 
 class Queue(CustomObject, frozen=True):
@@ -76,11 +78,11 @@ class Queue(CustomObject, frozen=True):
     spec: QueueSpec = QueueSpec()
 
 
-class Level(PartialStruct, frozen=True):
+class Level(CustomStruct, frozen=True):
     node_label: str
 
 
-class TopologySpec(PartialStruct, frozen=True):
+class TopologySpec(CustomStruct, frozen=True):
     levels: tuple[Level, ...] = ()
 
 

@@ -13,8 +13,7 @@ from kubedevice.model.custom.additions import (
     with_volume_claim,
 )
 from kubedevice.model.custom.serving_runtime import merged
-from kubedevice.model.custom_kinds import CustomObject
-from kubedevice.model.meta import PartialStruct
+from kubedevice.model.custom_kinds import CustomObject, CustomStruct
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.security import Capabilities, SecurityContext, SecurityProfile
 
@@ -34,15 +33,16 @@ QUEUE_PROXY = Container(
 )
 
 
-class UriFormat(PartialStruct, frozen=True):
+class UriFormat(CustomStruct, frozen=True):
     prefix: str = ""
     regex: str = ""
 
 
-class StorageContainerSpec(PartialStruct, frozen=True):
+class StorageContainerSpec(CustomStruct, frozen=True):
     container: Container = Container()
     supported_uri_formats: tuple[UriFormat, ...] = ()
     workload_type: str = "initContainer"
+    unread = "supportsMultiModelDownload"
 
 
 class ClusterStorageContainer(CustomObject, frozen=True):

@@ -1,6 +1,6 @@
 """Kubeflow's PyTorchJob, TFJob, JAXJob and MPIJob: each role has a template and a number of replicas."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 import msgspec
@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from kubedevice.model import names
 from kubedevice.model.core import Container, ContainerPort, PodSpec, Resources
-from kubedevice.model.custom_kinds import CustomWorkload
+from kubedevice.model.counts import Count, Fields, capped
+from kubedevice.model.custom_kinds import CustomStruct, CustomWorkload
 from kubedevice.model.meta import Condition, Json, OwnerReference, PartialStruct
 from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, Replica, foreign_manager
 from kubedevice.model.pod_template import PodTemplate
-from kubedevice.model.problems import MapKey, Problem, forbidden, required, unsupported
+from kubedevice.model.problems import FieldPath, MapKey, Problem, forbidden, required, unsupported
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.validation import rules
 
@@ -39,28 +40,30 @@ _DELIVERS_KUBECTL = Container(
 )
 
 
-class ReplicaSpec(PartialStruct, frozen=True):
+class ReplicaSpec(CustomStruct, frozen=True):
     template: PodTemplate = PodTemplate()
     replicas: int | None = None
     restart_policy: str = ""
 
 
-class SchedulingPolicy(PartialStruct, frozen=True):
+class SchedulingPolicy(CustomStruct, frozen=True):
     """What the operator writes in a PodGroup, if it was started with a gang scheduler."""
 
     min_available: int | None = None
     queue: str = ""
     priority_class: str = ""
     min_resources: dict[str, Quantity] | None = None
+    unread = "scheduleTimeoutSeconds"
 
 
-class RunPolicy(PartialStruct, frozen=True):
+class RunPolicy(CustomStruct, frozen=True):
     scheduling_policy: SchedulingPolicy | None = None
     suspend: bool = False
     managed_by: str = ""
+    unread = "activeDeadlineSeconds backoffLimit cleanPodPolicy ttlSecondsAfterFinished"
 
 
-class JobSpec(PartialStruct, frozen=True):
+class JobSpec(CustomStruct, frozen=True):
     run_policy: RunPolicy = RunPolicy()
     roles: dict[str, ReplicaSpec] = {}
     """Each kind has its own name for this field."""
@@ -127,6 +130,24 @@ class KubeflowJob(CustomWorkload, frozen=True):
         pod_sets = [self._pod_set(name, role) for name, role in self.roles.items()]
         return Expansion(pod_sets, doubt=doubt, creates=self._creates(sum(each.count for each in pod_sets)))
 
+    def counts(self, pod_set: PodSet) -> Iterator[Count]:
+        role = next(name for name in self.spec.roles if name.lower() == pod_set.name)
+        others = sum(self._pod_set(name, each).count for name, each in self.roles.items() if name != pod_set.name)
+        policy = self.spec.run_policy.scheduling_policy or SchedulingPolicy()
+
+        def lowered(number: int) -> Fields:
+            least: dict[FieldPath, int | None] = {
+                ("spec", "runPolicy", "schedulingPolicy", "minAvailable"): policy.min_available
+            }
+            own: Fields = {("spec", self.field, role, "replicas"): number}
+            return {**own, **capped(number, self._minimums(role)), **capped(number + others, least)}
+
+        yield Count(pod_set.count, lowered)
+
+    def _minimums(self, role: str) -> Mapping[FieldPath, int | None]:
+        """The fields that must not exceed the role's `replicas`."""
+        return {}
+
     def _creates(self, pods: int) -> dict[str, int]:
         return {"services": pods}
 
@@ -157,13 +178,15 @@ class KubeflowJob(CustomWorkload, frozen=True):
         return replace(spec, containers=tuple(map(with_port, spec.containers)), restart_policy=policy)
 
 
-class ElasticPolicy(PartialStruct, frozen=True):
+class ElasticPolicy(CustomStruct, frozen=True):
     min_replicas: int | None = None
+    unread = "maxReplicas maxRestarts metrics nProcPerNode rdzvBackend rdzvConf rdzvHost rdzvId rdzvPort standalone"
 
 
 class PyTorchJobSpec(JobSpec, frozen=True):
     elastic_policy: ElasticPolicy = ElasticPolicy()
     roles: dict[str, ReplicaSpec] = msgspec.field(default={}, name="pytorchReplicaSpecs")
+    unread = "nprocPerNode"
 
 
 class PyTorchJob(KubeflowJob, frozen=True):
@@ -182,6 +205,13 @@ class PyTorchJob(KubeflowJob, frozen=True):
         if "Worker" in roles and roles["Worker"].replicas == 0:
             yield forbidden(("spec", self.field, MapKey("Worker"), "replicas"), "must be at least 1")
 
+    def _minimums(self, role: str) -> Mapping[FieldPath, int | None]:
+        return (
+            {("spec", "elasticPolicy", "minReplicas"): self.spec.elastic_policy.min_replicas}
+            if role == "Worker"
+            else {}
+        )
+
     def _spec(self, name: str, role: ReplicaSpec) -> PodSpec:
         spec = super()._spec(name, replace(role, restart_policy=role.restart_policy or "OnFailure"))
         waits = name == "worker" and "master" in self.roles
@@ -190,6 +220,7 @@ class PyTorchJob(KubeflowJob, frozen=True):
 
 class TFJobSpec(JobSpec, frozen=True):
     roles: dict[str, ReplicaSpec] = msgspec.field(default={}, name="tfReplicaSpecs")
+    unread = "enableDynamicWorker successPolicy"
 
 
 class TFJob(KubeflowJob, frozen=True):
@@ -224,6 +255,7 @@ class MPIJobSpec(JobSpec, frozen=True):
     run_launcher_as_worker: bool = False
     launcher_creation_policy: str = ""
     is_v1: bool = msgspec.field(default=False, name=_IS_V1)
+    unread = "cleanPodPolicy mainContainer mpiImplementation slotsPerWorker sshAuthMountPath"
 
 
 class MPIJob(KubeflowJob, frozen=True):

@@ -1,10 +1,11 @@
 """The kinds of kueue.x-k8s.io, and the Configuration of Kueue's manager."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 from kubedevice.model import names
 from kubedevice.model.core import HOSTNAME, Taint, Toleration
-from kubedevice.model.custom_kinds import CustomObject
+from kubedevice.model.custom_kinds import CustomObject, CustomStruct
 from kubedevice.model.labels import LabelSelector
 from kubedevice.model.meta import Condition, Json, PartialStruct
 from kubedevice.model.pod_template import PodTemplate
@@ -15,9 +16,10 @@ from kubedevice.model.validation import rules
 _STOP_POLICIES = ("None", "Hold", "HoldAndDrain")
 
 
-class LocalQueueSpec(PartialStruct, frozen=True):
+class LocalQueueSpec(CustomStruct, frozen=True):
     cluster_queue: str = ""
     stop_policy: str = "None"
+    unread = "fairSharing"
 
 
 class LocalQueue(CustomObject, frozen=True):
@@ -29,45 +31,47 @@ class LocalQueue(CustomObject, frozen=True):
         return rules.optional_choice(("spec", "stopPolicy"), self.spec.stop_policy, _STOP_POLICIES)
 
 
-class ResourceQuota(PartialStruct, frozen=True):
+class ResourceQuota(CustomStruct, frozen=True):
     name: str
     nominal_quota: Quantity
     borrowing_limit: Quantity | None = None
     lending_limit: Quantity | None = None
 
 
-class FlavorQuotas(PartialStruct, frozen=True):
+class FlavorQuotas(CustomStruct, frozen=True):
     name: str
     resources: tuple[ResourceQuota, ...] = ()
 
 
-class ResourceGroup(PartialStruct, frozen=True):
+class ResourceGroup(CustomStruct, frozen=True):
     """Resources that a pod set gets in one flavor."""
 
     covered_resources: tuple[str, ...] = ()
     flavors: tuple[FlavorQuotas, ...] = ()
 
 
-class FlavorFungibility(PartialStruct, frozen=True):
+class FlavorFungibility(CustomStruct, frozen=True):
     when_can_borrow: str = "MayStopSearch"
     when_can_preempt: str = "TryNextFlavor"
+    unread = "preference"
 
 
-class Preemption(PartialStruct, frozen=True):
+class Preemption(CustomStruct, frozen=True):
     reclaim_within_cohort: str = "Never"
     within_cluster_queue: str = "Never"
+    unread = "borrowWithinCohort"
 
 
-class AdmissionCheckRule(PartialStruct, frozen=True):
+class AdmissionCheckRule(CustomStruct, frozen=True):
     name: str = ""
     on_flavors: tuple[str, ...] = ()
 
 
-class AdmissionChecksStrategy(PartialStruct, frozen=True):
+class AdmissionChecksStrategy(CustomStruct, frozen=True):
     admission_checks: tuple[AdmissionCheckRule, ...] = ()
 
 
-class ClusterQueueSpec(PartialStruct, frozen=True):
+class ClusterQueueSpec(CustomStruct, frozen=True):
     resource_groups: tuple[ResourceGroup, ...] = ()
     cohort_name: str = ""
     queueing_strategy: str = "BestEffortFIFO"
@@ -76,6 +80,7 @@ class ClusterQueueSpec(PartialStruct, frozen=True):
     preemption: Preemption = Preemption()
     admission_checks_strategy: AdmissionChecksStrategy = AdmissionChecksStrategy()
     stop_policy: str = "None"
+    unread = "admissionScope concurrentAdmissionPolicy fairSharing"
 
 
 class ResourceUsage(PartialStruct, frozen=True):
@@ -105,8 +110,9 @@ class ClusterQueue(CustomObject, frozen=True):
         spec = raw.get("spec")
         if not str(raw.get("apiVersion")).endswith("v1beta1") or not isinstance(spec, dict):
             return raw
-        spec = spec | {"cohortName": spec.get("cohort") or ""}
-        if isinstance(checks := spec.get("admissionChecks"), list) and checks:
+        spec = dict(spec)
+        spec["cohortName"] = spec.pop("cohort", None) or ""
+        if isinstance(checks := spec.pop("admissionChecks", None), list) and checks:
             spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": each} for each in checks]}
         return raw | {"spec": spec}
 
@@ -137,8 +143,9 @@ class ClusterQueue(CustomObject, frozen=True):
                     yield required((*path, "flavors", number, "resources"), "one for each of the coveredResources")
 
 
-class CohortSpec(PartialStruct, frozen=True):
+class CohortSpec(CustomStruct, frozen=True):
     parent_name: str = ""
+    unread = "fairSharing resourceGroups"
 
 
 class Cohort(CustomObject, frozen=True):
@@ -146,8 +153,15 @@ class Cohort(CustomObject, frozen=True):
 
     spec: CohortSpec = CohortSpec()
 
+    @classmethod
+    def in_newest_shape(cls, raw: Json) -> Json:
+        match raw:
+            case {"apiVersion": "kueue.x-k8s.io/v1alpha1", "spec": {"parent": parent, **spec}}:
+                return raw | {"spec": spec | {"parentName": parent}}
+        return raw
 
-class ResourceFlavorSpec(PartialStruct, frozen=True):
+
+class ResourceFlavorSpec(CustomStruct, frozen=True):
     node_labels: dict[str, str] = {}
     node_taints: tuple[Taint, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
@@ -165,11 +179,11 @@ class ResourceFlavor(CustomObject, frozen=True):
             yield required(("spec", "nodeLabels"), "a flavor with a topologyName needs at least one")
 
 
-class TopologyLevel(PartialStruct, frozen=True):
+class TopologyLevel(CustomStruct, frozen=True):
     node_label: str
 
 
-class TopologySpec(PartialStruct, frozen=True):
+class TopologySpec(CustomStruct, frozen=True):
     levels: tuple[TopologyLevel, ...] = ()
 
 
@@ -198,19 +212,22 @@ class WorkloadPriorityClass(CustomObject, frozen=True):
     """A priority that only Kueue reads."""
 
     value: int = 0
+    unread = "description"
 
 
-class PodSet(PartialStruct, frozen=True):
+class PodSet(CustomStruct, frozen=True):
     name: str = "main"
     template: PodTemplate = PodTemplate()
     count: int = 1
+    unread = "minCount topologyRequest"
 
 
-class WorkloadSpec(PartialStruct, frozen=True):
+class WorkloadSpec(CustomStruct, frozen=True):
     pod_sets: tuple[PodSet, ...] = ()
     queue_name: str = ""
     priority: int = 0
     active: bool = True
+    unread = "maximumExecutionTimeSeconds preemptionGates priorityClassName priorityClassRef priorityClassSource"
 
 
 class IndividualValues(PartialStruct, frozen=True):
@@ -329,6 +346,7 @@ class Configuration(CustomObject, frozen=True):
     resources: Resources = Resources()
     wait_for_pods_ready: WaitForPodsReady = WaitForPodsReady()
     feature_gates: dict[str, bool] = {}
+    unread: ClassVar[str | None] = None
 
     @classmethod
     def in_newest_shape(cls, raw: Json) -> Json:

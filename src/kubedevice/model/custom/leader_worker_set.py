@@ -7,9 +7,10 @@ from itertools import chain
 
 from kubedevice.model import names
 from kubedevice.model.core import PodSpec
+from kubedevice.model.counts import Count, count_at
 from kubedevice.model.custom.exclusive_topology import alone_in_domain, following
-from kubedevice.model.custom_kinds import CustomWorkload
-from kubedevice.model.meta import OwnerReference, PartialStruct
+from kubedevice.model.custom_kinds import CustomStruct, CustomWorkload
+from kubedevice.model.meta import OwnerReference
 from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, Replica
 from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.problems import MapKey, Problem, forbidden, invalid
@@ -24,17 +25,18 @@ _LONGEST_STATEFUL_SET = 52
 """Its name and a hash of up to ten characters make a label's value."""
 
 
-class SubGroupPolicy(PartialStruct, frozen=True):
+class SubGroupPolicy(CustomStruct, frozen=True):
     sub_group_size: int
     sub_group_policy_type: str = "LeaderWorker"
 
 
-class LeaderWorkerTemplate(PartialStruct, frozen=True):
+class LeaderWorkerTemplate(CustomStruct, frozen=True):
     worker_template: PodTemplate
     leader_template: PodTemplate | None = None
     size: int = 1
     sub_group_policy: SubGroupPolicy | None = None
     volume_claim_templates: tuple[PersistentVolumeClaimTemplate, ...] = ()
+    unread = "persistentVolumeClaimRetentionPolicy restartPolicy"
 
     def subgroup(self, index: int) -> int | None:
         """That of the worker with that index, or of the leader at 0. A leader that is left over joins the first."""
@@ -45,10 +47,16 @@ class LeaderWorkerTemplate(PartialStruct, frozen=True):
         return max(0, index - 1 if self.size % size else index) // size
 
 
-class LeaderWorkerSetSpec(PartialStruct, frozen=True):
+class NetworkConfig(CustomStruct, frozen=True):
+    subdomain_policy: str = "Shared"
+
+
+class LeaderWorkerSetSpec(CustomStruct, frozen=True):
     leader_worker_template: LeaderWorkerTemplate
     replicas: int = 1
     startup_policy: str = "LeaderCreated"
+    network_config: NetworkConfig = NetworkConfig()
+    unread = "rolloutStrategy"
 
 
 class LeaderWorkerSet(CustomWorkload, frozen=True, kw_only=True):
@@ -80,6 +88,10 @@ class LeaderWorkerSet(CustomWorkload, frozen=True, kw_only=True):
         elif (group.size - 1) % size and group.size % size:
             yield invalid(here, size, "must divide the group's size, or the number of workers")
 
+    def counts(self, pod_set: PodSet) -> Iterator[Count]:
+        yield count_at(("spec", "replicas"), self.spec.replicas)
+        yield count_at(("spec", "leaderWorkerTemplate", "size"), self.spec.leader_worker_template.size)
+
     def expand(self, lookup: Lookup) -> Expansion:
         group, groups = self.spec.leader_worker_template, max(0, self.spec.replicas)
         leader, workers = group.leader_template or group.worker_template, max(0, group.size - 1)
@@ -99,7 +111,8 @@ class LeaderWorkerSet(CustomWorkload, frozen=True, kw_only=True):
             PodSet("leader", leader, groups, lambda each: replica(each, 0), {WORKER_INDEX: "0"}, index_labels),
             PodSet("worker", group.worker_template, groups * workers, worker, {}, index_labels),
         )
-        return Expansion(pod_sets, refusal=next(self._refusals(pod_sets), ""), creates={"services": 1})
+        services = groups if self.spec.network_config.subdomain_policy == "UniquePerReplica" else 1
+        return Expansion(pod_sets, refusal=next(self._refusals(pod_sets), ""), creates={"services": services})
 
     def _refusals(self, pod_sets: Sequence[PodSet]) -> Iterator[str]:
         for each in (each for each in pod_sets if each.count):

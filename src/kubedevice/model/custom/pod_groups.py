@@ -1,21 +1,23 @@
 """Kubernetes' own groups of pods, in scheduling.k8s.io: the Workload of 1.35, and the PodGroups that followed it."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 from kubedevice.model.core import PodClaimStatus
-from kubedevice.model.custom_kinds import CustomObject
+from kubedevice.model.custom_kinds import CustomObject, CustomStruct
 from kubedevice.model.group_scheduling import GroupScheduling, SchedulingPolicy
 from kubedevice.model.meta import Json, PartialStruct
 from kubedevice.model.problems import Problem
 
 
-class WorkloadGroup(PartialStruct, frozen=True):
+class WorkloadGroup(CustomStruct, frozen=True):
     name: str = ""
     policy: SchedulingPolicy = SchedulingPolicy()
 
 
-class WorkloadSpec(PartialStruct, frozen=True):
+class WorkloadSpec(CustomStruct, frozen=True):
     pod_groups: tuple[WorkloadGroup, ...] = ()
+    unread = "compositePodGroupTemplates controllerRef podGroupTemplates"
 
 
 class Workload(CustomObject, frozen=True):
@@ -32,6 +34,7 @@ class PodGroupSpec(GroupScheduling, frozen=True):
     parent_composite_pod_group_name: str = ""
     priority_class_name: str = ""
     priority: int | None = None
+    unread: ClassVar[str] = "podGroupTemplateRef preemptionPolicy workloadRef"
 
 
 class PodGroupStatus(PartialStruct, frozen=True):

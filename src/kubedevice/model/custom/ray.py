@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from kubedevice.model import names
 from kubedevice.model.core import Container, PodSpec
+from kubedevice.model.counts import Count
 from kubedevice.model.custom.additions import refusal_of, resources, with_containers
-from kubedevice.model.custom.ray_cluster_spec import CLUSTER, Present, RayClusterSpec, as_read
-from kubedevice.model.custom_kinds import CustomWorkload, IsSameTemplate
+from kubedevice.model.custom.ray_cluster_spec import CLUSTER, RayClusterSpec, as_read
+from kubedevice.model.custom_kinds import CustomStruct, CustomWorkload, IsSameTemplate
 from kubedevice.model.meta import Json, OwnerReference, PartialStruct
 from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, Replica, foreign_manager
 from kubedevice.model.pod_template import PodTemplate
@@ -56,6 +57,12 @@ class RayWorkload(CustomWorkload, frozen=True):
         counts = [[each.pod_count for each in spec.worker_group_specs] for spec in (new, old)]
         return not is_same(new.fingerprint, old.fingerprint) or bool(self.nested_in and counts[0] != counts[1])
 
+    def counts(self, pod_set: PodSet) -> Iterator[Count]:
+        path = ("spec", self.nested_in) if self.nested_in else ("spec",)
+        for index, group in enumerate(self.cluster_spec.worker_group_specs if self.cluster_spec else ()):
+            if group.group_name == pod_set.name:
+                yield group.count((*path, "workerGroupSpecs", index))
+
     def _expansion(self, pod_sets: Sequence[PodSet], managed_by: str, refusals: Iterable[str] = ()) -> Expansion:
         spec, longest = self.cluster_spec, 47 if self.nested_in else 53
         if names.dns_label(self.name) or not self.name[0].isalpha() or len(self.name) > longest:
@@ -96,7 +103,11 @@ class RayCluster(RayWorkload, frozen=True, kw_only=True):
         return self._expansion(list(self.spec.pod_sets(self.name, serves)), self.spec.managed_by)
 
 
-class RayJobSpec(PartialStruct, frozen=True):
+class SubmitterConfig(CustomStruct, frozen=True):
+    unread = "backoffLimit"
+
+
+class RayJobSpec(CustomStruct, frozen=True):
     ray_cluster_spec: RayClusterSpec | None = None
     cluster_selector: dict[str, str] = {}
     submission_mode: str = "K8sJobMode"
@@ -106,9 +117,11 @@ class RayJobSpec(PartialStruct, frozen=True):
     backoff_limit: int = 0
     active_deadline_seconds: int = 1
     pre_running_deadline_seconds: int = 1
-    submitter_config: Present | None = None
+    submitter_config: SubmitterConfig | None = None
     suspend: bool = False
     managed_by: str = ""
+    unread = """deletionPolicy deletionStrategy entrypoint entrypointNumCpus entrypointNumGpus entrypointResources jobId
+        metadata runtimeEnvYAML"""
 
 
 class RayJobStatus(PartialStruct, frozen=True):
@@ -197,10 +210,12 @@ class RayJob(RayWorkload, frozen=True):
             yield "a RayJob cannot have `enableK8sTokenAuth`"
 
 
-class RayServiceSpec(PartialStruct, frozen=True):
+class RayServiceSpec(CustomStruct, frozen=True):
     ray_cluster_config: RayClusterSpec
     suspend: bool = False
     managed_by: str = ""
+    unread = """deploymentUnhealthySecondThreshold excludeHeadPodFromServeSvc rayClusterDeletionDelaySeconds
+        serveConfigV2 serveService serviceUnhealthySecondThreshold upgradeStrategy"""
 
 
 class ClusterStatus(PartialStruct, frozen=True):

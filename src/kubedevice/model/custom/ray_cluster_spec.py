@@ -9,11 +9,14 @@ from msgspec.structs import replace
 
 from kubedevice.model import names
 from kubedevice.model.core import Container, PodSpec, Resources
+from kubedevice.model.counts import Count, capped
 from kubedevice.model.custom.additions import resources, with_containers, with_init_container, with_port
 from kubedevice.model.custom.fingerprint import fingerprint
+from kubedevice.model.custom_kinds import CustomStruct
 from kubedevice.model.meta import OwnerReference, PartialStruct
 from kubedevice.model.pod_sets import PodSet, Replica
 from kubedevice.model.pod_template import PodTemplate
+from kubedevice.model.problems import FieldPath
 from kubedevice.model.security import SecurityContext
 
 CLUSTER, GROUP, NODE_TYPE = "ray.io/cluster", "ray.io/group", "ray.io/node-type"
@@ -22,14 +25,19 @@ _AUTOSCALER_V2 = "RAY_ENABLE_AUTOSCALER_V2"
 _SCALING = ("replicas", "minReplicas", "maxReplicas", "scaleStrategy", "numOfHosts", "suspend")
 
 
-class Group(PartialStruct, frozen=True):
-    """The head's group, and the base of the workers'."""
+class Group(CustomStruct, frozen=True):
+    """What the head's group and the workers' have in common."""
 
     template: PodTemplate
     labels: dict[str, str] = {}
     resources: dict[str, int | str] = {}
     start_param_names: tuple[str, ...] = ()
     """The keys of `rayStartParams`, whose values can hold a password."""
+    unread = "rayStartParams"
+
+
+class HeadGroup(Group, frozen=True):
+    unread = "enableIngress headService ingressOptions serviceType"
 
 
 class WorkerGroup(Group, frozen=True, kw_only=True):
@@ -41,35 +49,48 @@ class WorkerGroup(Group, frozen=True, kw_only=True):
     suspend: bool = False
     idle_timeout_seconds: int | None = None
     priority: int = 0
+    unread = "scaleStrategy"
 
     @property
     def pod_count(self) -> int:
         replicas = max(self.min_replicas, min(self.replicas, self.max_replicas), 0)
         return 0 if self.suspend else replicas * max(0, self.num_of_hosts)
 
+    def count(self, path: FieldPath) -> Count:
+        """`numOfHosts` is the shape of a slice of accelerators, and stays."""
+        fields = {(*path, "replicas"): self.replicas, (*path, "minReplicas"): self.min_replicas}
+        return Count(self.pod_count // max(1, self.num_of_hosts), lambda number: capped(number, fields))
 
-class AutoscalerOptions(PartialStruct, frozen=True):
+
+class AutoscalerOptions(CustomStruct, frozen=True):
     version: str = ""
     image: str = ""
     resources: Resources | None = None
     security_context: SecurityContext = SecurityContext()
+    unread = "args command env envFrom idleTimeoutSeconds imagePullPolicy upscalingMode volumeMounts"
 
 
-class FaultTolerance(PartialStruct, frozen=True):
+class FaultTolerance(CustomStruct, frozen=True):
     backend: str = ""
+    unread = "externalStorageNamespace redisAddress redisPassword redisUsername storage"
 
 
-class AuthOptions(PartialStruct, frozen=True):
+class AuthOptions(CustomStruct, frozen=True):
     mode: str = ""
     enable_k8s_token_auth: bool = field(default=False, name="enableK8sTokenAuth")
+    unread = "secretName"
 
 
 class Present(PartialStruct, frozen=True):
     """Options of which we ask only whether they are there."""
 
 
-class RayClusterSpec(PartialStruct, frozen=True):
-    head_group_spec: Group
+class UpgradeStrategy(CustomStruct, frozen=True):
+    unread = "type"
+
+
+class RayClusterSpec(CustomStruct, frozen=True):
+    head_group_spec: HeadGroup
     worker_group_specs: tuple[WorkerGroup, ...] = ()
     suspend: bool = False
     managed_by: str = ""
@@ -78,12 +99,13 @@ class RayClusterSpec(PartialStruct, frozen=True):
     autoscaler_options: AutoscalerOptions = AutoscalerOptions()
     gcs_fault_tolerance_options: FaultTolerance | None = None
     auth_options: AuthOptions = AuthOptions()
-    upgrade_strategy: Present | None = None
+    upgrade_strategy: UpgradeStrategy | None = None
     history_server_options: Present | None = None
     network_policy: Present | None = None
     tls_options: Present | None = None
     fingerprint: PodTemplate = PodTemplate()
     """Of all but the templates and the numbers of workers."""
+    unread = "headServiceAnnotations"
 
     @property
     def head_image(self) -> str:

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from kubedevice.model.core import Affinity, Container, LocalReference, PodClaim, PodSpec, Toleration
-from kubedevice.model.custom_kinds import CustomObject
-from kubedevice.model.meta import Json, ObjectMeta, PartialStruct
+from kubedevice.model.custom_kinds import CustomObject, CustomStruct
+from kubedevice.model.meta import Json, ObjectMeta
 from kubedevice.model.volumes import Volume
 
 S = TypeVar("S", bound=Struct)
@@ -19,7 +19,7 @@ _MERGE_KEYS = {"ports": "container_port"} | dict.fromkeys(
 )
 
 
-class ModelFormat(PartialStruct, frozen=True):
+class ModelFormat(CustomStruct, frozen=True):
     name: str = ""
     version: str | None = None
 
@@ -29,7 +29,7 @@ class SupportedFormat(ModelFormat, frozen=True):
     priority: int | None = None
 
 
-class RuntimePod(PartialStruct, frozen=True):
+class RuntimePod(CustomStruct, frozen=True):
     """The fields that a runtime gives a pod."""
 
     metadata: ObjectMeta = ObjectMeta()
@@ -42,6 +42,8 @@ class RuntimePod(PartialStruct, frozen=True):
     image_pull_secrets: tuple[LocalReference, ...] = ()
     scheduler_name: str = ""
     resource_claims: tuple[PodClaim, ...] = ()
+    host_ipc: bool = field(default=False, name="hostIPC")
+    unread = "annotations labels"
 
     def pod_spec(self, overlay: PodSpec, containers: Iterable[Container]) -> PodSpec:
         own = PodSpec(**{name: getattr(self, name) for name in RuntimePod.__struct_fields__[1:]})
@@ -54,6 +56,8 @@ class RuntimePod(PartialStruct, frozen=True):
 class RuntimeWorkers(RuntimePod, frozen=True):
     pipeline_parallel_size: int = 1
     tensor_parallel_size: int = 1
+    size: int | None = None
+    """The number of workers in earlier releases."""
 
 
 class RuntimeSpec(RuntimePod, frozen=True):
@@ -62,6 +66,7 @@ class RuntimeSpec(RuntimePod, frozen=True):
     multi_model: bool = False
     disabled: bool = False
     worker_spec: RuntimeWorkers | None = None
+    unread = "builtInAdapter grpcDataEndpoint grpcEndpoint httpDataEndpoint replicas storageHelper"
 
     def supports(self, wanted: ModelFormat, is_named: bool) -> bool:
         return any(

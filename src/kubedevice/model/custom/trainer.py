@@ -8,10 +8,12 @@ from msgspec.structs import replace
 from kubedevice.model import names
 from kubedevice.model.codec import from_json, to_json
 from kubedevice.model.core import Container, ContainerPort, EnvVar, PodSpec, Resources
+from kubedevice.model.counts import Count, count_at
 from kubedevice.model.custom.jobset import NAME, JobSet, JobSetSpec, ReplicatedJob
-from kubedevice.model.custom_kinds import CustomObject, CustomWorkload
+from kubedevice.model.custom.volcano_job import NetworkTopology
+from kubedevice.model.custom_kinds import CustomObject, CustomStruct, CustomWorkload
 from kubedevice.model.meta import Condition, Json, ObjectMeta, PartialStruct
-from kubedevice.model.pod_sets import Expansion, Lookup, foreign_manager
+from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, foreign_manager
 from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.problems import FieldPath, Problem, invalid, required, unknown_field
 from kubedevice.model.validation import rules
@@ -34,40 +36,47 @@ class Unread(PartialStruct, frozen=True):
     """A part of which we ask only whether it is there."""
 
 
-class MPIPolicy(PartialStruct, frozen=True):
+class FrameworkPolicy(CustomStruct, frozen=True):
+    unread = "elasticPolicy envInjection numProcPerNode"
+
+
+class Coscheduling(CustomStruct, frozen=True):
+    unread = "scheduleTimeoutSeconds"
+
+
+class Download(CustomStruct, frozen=True):
+    unread = "env secretRef storageUri"
+
+
+class MPIPolicy(CustomStruct, frozen=True):
     run_launcher_as_node: bool = False
+    unread = "mpiImplementation numProcPerNode sshAuthMountPath"
 
 
-class MLPolicy(PartialStruct, frozen=True):
+class MLPolicy(CustomStruct, frozen=True):
     num_nodes: int = 1
     mpi: MPIPolicy | None = None
-    torch: Unread | None = None
-    jax: Unread | None = None
-    xgboost: Unread | None = None
-    flux: Unread | None = None
+    torch: FrameworkPolicy | None = None
+    jax: FrameworkPolicy | None = None
+    xgboost: FrameworkPolicy | None = None
+    flux: FrameworkPolicy | None = None
 
 
-class NetworkTopology(PartialStruct, frozen=True):
-    mode: str = "hard"
-    highest_tier_allowed: int | None = None
-    highest_tier_name: str = ""
-
-
-class VolcanoPolicy(PartialStruct, frozen=True):
+class VolcanoPolicy(CustomStruct, frozen=True):
     network_topology: NetworkTopology | None = None
 
 
-class PodGroupPolicy(PartialStruct, frozen=True):
-    coscheduling: Unread | None = None
+class PodGroupPolicy(CustomStruct, frozen=True):
+    coscheduling: Coscheduling | None = None
     volcano: VolcanoPolicy | None = None
 
 
-class JobSetTemplate(PartialStruct, frozen=True):
+class JobSetTemplate(CustomStruct, frozen=True):
     metadata: ObjectMeta = ObjectMeta()
     spec: JobSetSpec = JobSetSpec()
 
 
-class RuntimeSpec(PartialStruct, frozen=True):
+class RuntimeSpec(CustomStruct, frozen=True):
     template: JobSetTemplate = JobSetTemplate()
     ml_policy: MLPolicy | None = None
     pod_group_policy: PodGroupPolicy = PodGroupPolicy()
@@ -97,48 +106,64 @@ class ClusterTrainingRuntime(Runtime, frozen=True):
     """A trainer.kubeflow.org ClusterTrainingRuntime."""
 
 
-class RuntimeRef(PartialStruct, frozen=True):
+class RuntimeRef(CustomStruct, frozen=True):
     name: str = ""
     kind: str = "ClusterTrainingRuntime"
     api_group: str = "trainer.kubeflow.org"
 
 
-class Trainer(PartialStruct, frozen=True):
+class Trainer(CustomStruct, frozen=True):
     image: str = ""
     num_nodes: int | None = None
     resources_per_node: Resources | None = None
+    resource_claims_per_node: tuple[Unread, ...] = ()
     env: tuple[EnvVar, ...] = ()
     """With one more for its command, so that an edit of that shows and a dump hides it."""
+    unread = "args command numProcPerNode"
 
 
-class Initializer(PartialStruct, frozen=True):
-    dataset: Unread | None = None
-    model: Unread | None = None
+class Initializer(CustomStruct, frozen=True):
+    dataset: Download | None = None
+    model: Download | None = None
 
 
-class JobPatch(PartialStruct, frozen=True):
+class PodPatch(PodTemplate, frozen=True):
+    unread: ClassVar[str] = ""
+
+
+class JobSpecPatch(CustomStruct, frozen=True):
+    template: PodPatch = PodPatch()
+
+
+class JobTemplatePatch(CustomStruct, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: JobSpecPatch = JobSpecPatch()
+
+
+class JobPatch(CustomStruct, frozen=True):
     name: str
-    template: JobTemplate = JobTemplate()
+    template: JobTemplatePatch = JobTemplatePatch()
 
 
-class JobSetSpecPatch(PartialStruct, frozen=True):
+class JobSetSpecPatch(CustomStruct, frozen=True):
     replicated_jobs: tuple[JobPatch, ...] = ()
 
 
-class JobSetPatch(PartialStruct, frozen=True):
+class JobSetPatch(CustomStruct, frozen=True):
     metadata: ObjectMeta = ObjectMeta()
     spec: JobSetSpecPatch = JobSetSpecPatch()
 
 
-class RuntimeSpecPatch(PartialStruct, frozen=True):
+class RuntimeSpecPatch(CustomStruct, frozen=True):
     template: JobSetPatch = JobSetPatch()
 
 
-class RuntimePatch(PartialStruct, frozen=True):
+class RuntimePatch(CustomStruct, frozen=True):
     training_runtime_spec: RuntimeSpecPatch = RuntimeSpecPatch()
+    unread = "manager time"
 
 
-class TrainJobSpec(PartialStruct, frozen=True):
+class TrainJobSpec(CustomStruct, frozen=True):
     runtime_ref: RuntimeRef = RuntimeRef()
     trainer: Trainer = Trainer()
     initializer: Initializer = Initializer()
@@ -150,6 +175,7 @@ class TrainJobSpec(PartialStruct, frozen=True):
     annotations: Unread | None = None
     pod_spec_overrides: tuple[Unread, ...] = ()
     pod_template_overrides: tuple[Unread, ...] = ()
+    unread = "activeDeadlineSeconds"
 
 
 class TrainJobStatus(PartialStruct, frozen=True):
@@ -226,6 +252,8 @@ class TrainJob(CustomWorkload, frozen=True):
         doubt = foreign_manager(spec.managed_by, "trainer.kubeflow.org/") or expansion.doubt
         if spec.labels or spec.annotations or spec.pod_spec_overrides or spec.pod_template_overrides:
             doubt = "it has the labels, annotations or overrides of an earlier Trainer; we read only `runtimePatches`"
+        if spec.trainer.resource_claims_per_node:
+            doubt = "`resourceClaimsPerNode` needs an alpha feature gate of Trainer; put the claims in its runtime"
         is_mpi = bool(runtime.ml_policy and runtime.ml_policy.mpi)
         return Expansion(
             expansion.pod_sets,
@@ -234,7 +262,12 @@ class TrainJob(CustomWorkload, frozen=True):
             doubt,
             jobset,
             {**expansion.creates, "configmaps": 1 + is_mpi, "secrets": int(is_mpi)},
+            found,
         )
+
+    def counts(self, pod_set: PodSet) -> Iterator[Count]:
+        """Without `numNodes`, an MPI launcher may be one node more than the set has."""
+        yield count_at(("spec", "trainer", "numNodes"), self.spec.trainer.num_nodes or pod_set.count + 1)
 
     def _refusals(self, jobset: JobSet) -> Iterator[str]:
         jobs = {each.name for each in jobset.spec.replicated_jobs}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kubedevice.model.custom.volcano_job import NetworkTopology, topology_problems
-from kubedevice.model.custom_kinds import CustomObject
+from kubedevice.model.custom_kinds import CustomObject, CustomStruct
 from kubedevice.model.labels import LabelSelector
 from kubedevice.model.meta import PartialStruct
 from kubedevice.model.problems import Problem
@@ -11,7 +11,7 @@ from kubedevice.model.quantity import Quantity
 from kubedevice.model.validation import rules
 
 
-class SubGroupPolicy(PartialStruct, frozen=True):
+class SubGroupPolicy(CustomStruct, frozen=True):
     name: str = ""
     sub_group_size: int = 1
     min_sub_groups: int = 0
@@ -25,7 +25,7 @@ class SubGroupPolicy(PartialStruct, frozen=True):
         return values if all(values) and self.label_selector.matches(labels) else ()
 
 
-class PodGroupSpec(PartialStruct, frozen=True):
+class PodGroupSpec(CustomStruct, frozen=True):
     min_member: int = 0
     min_task_member: dict[str, int] = {}
     min_resources: dict[str, Quantity] | None = None
@@ -55,20 +55,21 @@ class PodGroup(CustomObject, frozen=True):
             yield from topology_problems((*path, "networkTopology"), each.network_topology)
 
 
-class Guarantee(PartialStruct, frozen=True):
+class Guarantee(CustomStruct, frozen=True):
     resource: dict[str, Quantity] = {}
 
 
-class NodeGroupAffinity(PartialStruct, frozen=True):
+class NodeGroupAffinity(CustomStruct, frozen=True):
     required_during_scheduling_ignored_during_execution: tuple[str, ...] = ()
+    unread = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-class QueueAffinity(PartialStruct, frozen=True):
+class QueueAffinity(CustomStruct, frozen=True):
     node_group_affinity: NodeGroupAffinity = NodeGroupAffinity()
     node_group_anti_affinity: NodeGroupAffinity = NodeGroupAffinity()
 
 
-class QueueSpec(PartialStruct, frozen=True):
+class QueueSpec(CustomStruct, frozen=True):
     weight: int = 1
     capability: dict[str, Quantity] = {}
     deserved: dict[str, Quantity] = {}
@@ -76,6 +77,7 @@ class QueueSpec(PartialStruct, frozen=True):
     reclaimable: bool = True
     parent: str = ""
     affinity: QueueAffinity = QueueAffinity()
+    unread = "dequeueStrategy extendClusters priority type"
 
 
 class QueueStatus(PartialStruct, frozen=True):
@@ -89,26 +91,26 @@ class Queue(CustomObject, frozen=True):
     status: QueueStatus = QueueStatus()
 
 
-class ExactMatch(PartialStruct, frozen=True):
+class ExactMatch(CustomStruct, frozen=True):
     name: str = ""
 
 
-class RegexMatch(PartialStruct, frozen=True):
+class RegexMatch(CustomStruct, frozen=True):
     pattern: str = ""
 
 
-class MemberSelector(PartialStruct, frozen=True):
+class MemberSelector(CustomStruct, frozen=True):
     exact_match: ExactMatch | None = None
     regex_match: RegexMatch | None = None
     label_match: LabelSelector | None = None
 
 
-class Member(PartialStruct, frozen=True):
+class Member(CustomStruct, frozen=True):
     type: str
     selector: MemberSelector = MemberSelector()
 
 
-class HyperNodeSpec(PartialStruct, frozen=True):
+class HyperNodeSpec(CustomStruct, frozen=True):
     tier: int = 0
     tier_name: str = ""
     members: tuple[Member, ...] = ()

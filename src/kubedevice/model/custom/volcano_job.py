@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from kubedevice.model import names
 from kubedevice.model.core import Container, PodSpec, whole_number
+from kubedevice.model.counts import Count, Fields, capped
 from kubedevice.model.custom.additions import refusal_of, with_init_container, with_port, with_volume_claim
-from kubedevice.model.custom_kinds import CustomWorkload, IsSameTemplate
+from kubedevice.model.custom_kinds import CustomStruct, CustomWorkload, IsSameTemplate
 from kubedevice.model.meta import Json, Object, ObjectMeta, PartialStruct
 from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, Replica
 from kubedevice.model.pod_template import PodTemplate
@@ -34,25 +35,25 @@ _RAY_PORTS = (("gcs", "port", 6379), ("dashboard", "dashboardPort", 8265), ("cli
 _FLAG = re.compile(r"--?(\w[\w-]*)(?:[= ]([^-\s]\S*))?")
 
 
-class NetworkTopology(PartialStruct, frozen=True):
+class NetworkTopology(CustomStruct, frozen=True):
     mode: str = "hard"
     highest_tier_allowed: int | None = None
     highest_tier_name: str = ""
 
 
-class PartitionPolicy(PartialStruct, frozen=True):
+class PartitionPolicy(CustomStruct, frozen=True):
     total_partitions: int
     partition_size: int
     min_partitions: int = 0
     network_topology: NetworkTopology | None = None
 
 
-class DependsOn(PartialStruct, frozen=True):
+class DependsOn(CustomStruct, frozen=True):
     name: tuple[str, ...] = ()
     iteration: str = ""
 
 
-class Task(PartialStruct, frozen=True):
+class Task(CustomStruct, frozen=True):
     name: str = ""
     replicas: int = 0
     min_available: int | None = None
@@ -60,6 +61,7 @@ class Task(PartialStruct, frozen=True):
     topology_policy: str = ""
     depends_on: DependsOn = DependsOn()
     partition_policy: PartitionPolicy | None = None
+    unread = "maxRetry policies"
 
     @property
     def least(self) -> int:
@@ -70,13 +72,13 @@ class Task(PartialStruct, frozen=True):
         return policy.min_partitions * policy.partition_size if policy and policy.min_partitions else self.replicas
 
 
-class JobVolume(PartialStruct, frozen=True):
+class JobVolume(CustomStruct, frozen=True):
     mount_path: str = ""
     volume_claim_name: str = ""
     volume_claim: PersistentVolumeClaimSpec | None = None
 
 
-class JobSpec(PartialStruct, frozen=True):
+class JobSpec(CustomStruct, frozen=True):
     tasks: tuple[Task, ...] = ()
     min_available: int = 0
     queue: str = "default"
@@ -85,6 +87,7 @@ class JobSpec(PartialStruct, frozen=True):
     network_topology: NetworkTopology | None = None
     volumes: tuple[JobVolume, ...] = ()
     plugins: dict[str, tuple[str, ...]] = {}
+    unread = "maxRetry minSuccess policies runningEstimate ttlSecondsAfterFinished"
 
 
 class JobState(PartialStruct, frozen=True):
@@ -172,6 +175,21 @@ class Job(CustomWorkload, frozen=True):
             doubt=f'the task "{numa[0]}" has a `topologyPolicy`, and we do not model NUMA nodes' if numa else "",
             creates={name: 1 for name, plugins in _CREATED_BY.items() if plugins & self.spec.plugins.keys()},
         )
+
+    def counts(self, pod_set: PodSet) -> Iterator[Count]:
+        index = [each.name for each in self.tasks].index(pod_set.name)
+        task, path = self.spec.tasks[index], ("spec", "tasks", index)
+        policy, others = task.partition_policy, sum(each.replicas for each in self.spec.tasks) - task.replicas
+
+        def lowered(number: int) -> Fields:
+            pods = number * policy.partition_size if policy else number
+            fields = capped(pods, {(*path, "replicas"): task.replicas, (*path, "minAvailable"): task.min_available})
+            if policy:
+                partitions = {"totalPartitions": policy.total_partitions, "minPartitions": policy.min_partitions}
+                fields |= capped(number, {(*path, "partitionPolicy", name): x for name, x in partitions.items()})
+            return fields | capped(pods + others, {("spec", "minAvailable"): self.spec.min_available})
+
+        yield Count(policy.total_partitions if policy else task.replicas, lowered)
 
     def _deadlock(self) -> str:
         first = sum(each.replicas for each in self.spec.tasks if not each.depends_on.name)
