@@ -95,7 +95,7 @@ FIXES = {
         [*BUSY, job(4)],
         IN_RACK,
         [
-            "run 3 pods of the Job default/w, not 4 (fits in rack b1)",
+            "run 3 pods of the Job default/w, not 4: set parallelism to 3 in spec (fits in rack b1)",
             "ask for --within block (fits in block b)",
             "delete pod default/i0 (fits in rack b1); the StatefulSet default/infer creates its pod again",
         ],
@@ -118,7 +118,10 @@ FIXES = {
     "a PodGroup's minimum goes down too": (
         [*BUSY[:-2], group(5, schedulingConstraints=RACK), jobset(workers(5, schedulingGroup={"podGroupName": "g"}))],
         {},
-        ["run 4 pods of w, not 5, and lower the minimum of the PodGroup default/g to 4", "require one block, not one"],
+        [
+            "run 4 pods of w, not 5: set parallelism and completions to 4 in spec.replicatedJobs[0]",
+            "require one block, not one",
+        ],
     ),
     "a ResourceQuota": (
         [*fleet(a=[8]), quota({"count/pods": "3"}), job(5)],
@@ -150,7 +153,7 @@ FIXES = {
     "a Volcano Job's minAvailable goes down too": (
         [*gpu_nodes("a", "b"), volcano_job(task(replicas=3), minAvailable=3)],
         {},
-        ["run 2 pods of worker, not 3, and lower the minimum of the Job default/train to 2"],
+        ["run 2 pods of worker, not 3: set replicas to 2 in spec.tasks[0], and set minAvailable to 2 in spec"],
     ),
     "KAI's level": (KAI["no rack"][0], {}, ["run 4 of the pods", "require one block, not one rack (fits in block x)"]),
     "KAI's subgroups": (KAI["too few racks for the subgroups"][0], {}, ["run 2 of", "remove the topology constraint"]),

@@ -4,12 +4,19 @@ import copy
 import re
 
 _SUFFIX = re.compile(r" \(fits (in|on) .*")
+_FEWER, _SET = re.compile(r"run \d+ pods? of (.+), not \d+: (.*)"), re.compile(r"set (.+) to (\d+) in (\S+)")
 
 
 def applied(fix, objects, options):
     """The objects and the options of `plan` once each step has been made."""
     objects, options = copy.deepcopy(objects), dict(options)
+    subject = None
     for step in _SUFFIX.sub("", fix).split(", and "):
+        if found := _FEWER.fullmatch(step):
+            subject, step = _counted(objects, found[1]), found[2]
+        if found := _SET.fullmatch(step):
+            _set(subject, *found.groups())
+            continue
         pattern, make = next(each for each in _STEPS if re.fullmatch(each[0], step))
         make(objects, options, *re.fullmatch(pattern, step).groups())
     return objects, options
@@ -51,8 +58,17 @@ def _nodes(objects, _, name, key, values):
     _job(objects, name)["template"]["spec"]["affinity"] = {"nodeAffinity": required}
 
 
-def _fewer(objects, _, count, name):
-    _job(objects, name).update(parallelism=int(count), completions=int(count))
+def _counted(objects, name):
+    """A workload goes by its kind and name. For a pod set, the job is the last object that makes pods."""
+    if name.startswith("the "):
+        return _named(objects, name.split()[1], name.rpartition("/")[2])
+    return [each for each in objects if each["kind"].endswith(("Job", "Set", "Cluster", "Service"))][-1]
+
+
+def _set(part, names, value, path):
+    for step in re.findall(r"\w+", path):
+        part = part[int(step)] if step.isdigit() else part.setdefault(step, {})
+    part.update(dict.fromkeys(names.split(" and "), int(value)))
 
 
 def _minimum(objects, _, name, count):
@@ -68,12 +84,13 @@ def _fewer_bare(objects, _, count, prefix):
     objects[:] = [each for each in objects if each not in pods[int(count) :]]
 
 
+def _annotation(objects, _, key, value):
+    for each in (x for x in objects if x["kind"] == "Pod"):
+        each["metadata"]["annotations"] |= {key: value}
+
+
 def _subgroup_minimum(objects, _, name, count):
     next(x for x in _named(objects, "PodGroup")["spec"]["subGroups"] if x["name"] == name)["minMember"] = int(count)
-
-
-def _fewer_in_task(objects, _, count, name):
-    next(x for x in _named(objects, "Job")["spec"]["tasks"] if x["name"] == name)["replicas"] = int(count)
 
 
 def _tier(objects, _, old, new):
@@ -125,12 +142,8 @@ _STEPS = [
     (r"give (.+) the nodeSelector (\S+): (\S+)", _nodes),
     (r"give (.+) a required node affinity for (\S+) in \((.*)\)", _nodes),
     (r"run (\d+) of the pods (\S+-)\d+,.*", _fewer_bare),
-    (r"run (\d+) pods? of (worker), not \d+", _fewer_in_task),
+    (r"set the annotation (\S+) to (\d+) in each pod", _annotation),
     (r"lower the minimum of the subgroup default/(\S+) to (\d+)", _subgroup_minimum),
-    (
-        r"lower the minimum of the Job default/\S+ to (\d+)",
-        lambda objects, _, count: _named(objects, "Job")["spec"].update(minAvailable=int(count)),
-    ),
     (r"in the network topology of tier (\d+), allow tier (\d+)", _tier),
     (r"remove the network topology of tier (\d+)()", _tier),
     (r"remove the topology constraint that requires one \S+()", _level),
@@ -139,7 +152,6 @@ _STEPS = [
         r"in the Queue \S+, raise the capability of (\S+) to (\S+)",
         lambda objects, _, name, amount: _named(objects, "Queue")["spec"]["capability"].update({name: amount}),
     ),
-    (r"run (\d+) pods? of (.+), not \d+", _fewer),
     (r"lower the minimum of the PodGroup default/(\S+) to (\d+)", _minimum),
     (r"delete (?:pod|the pods) (.*)", _delete),
     (r"for (.+), in request (\S+), ask for (\d+) devices?, not \d+", _count),

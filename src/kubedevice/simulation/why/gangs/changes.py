@@ -16,10 +16,10 @@ from kubedevice.model.phrases import some
 from kubedevice.model.quantity import Quantity
 from kubedevice.scheduling.candidate import Candidate, Change, changed
 from kubedevice.scheduling.claims import MissingClaim
-from kubedevice.scheduling.gang import Gang
+from kubedevice.scheduling.gang import Domain, Gang
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.simulation.gangs.trial import Trial
-from kubedevice.simulation.gangs.turns import Gangs
+from kubedevice.simulation.gangs.turns import Gangs, Placement
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why.siblings import siblings_in
 
@@ -55,8 +55,10 @@ class Template(NamedTuple):
 def templates_of(gang: Gang, planner: Planner) -> list[Template]:
     scenario, siblings = planner.scenario, siblings_in(planner)
     jobs = {scenario.job_of.get(pod.key) for pod in gang.pods}
-    sets = (each for job in jobs if job for each in scenario.jobs[job].members)
-    names = {key: each.pod_set.name for each in sets for key in each.pods}
+    sets = [each for job in jobs if job for each in scenario.jobs[job].members]
+    # A leader without a template of its own is one of the workers.
+    by_template = {id(each.pod_set.template): each.pod_set.name for each in sets}
+    names = {key: by_template[id(each.pod_set.template)] for each in sets for key in each.pods}
     waiting, running = defaultdict(list), defaultdict[str, int](int)
 
     def name_of(pod: Pod) -> str:
@@ -123,6 +125,8 @@ class GangFix(NamedTuple):
 
     changes: Sequence[GangChange]
     where: str
+    is_of_whole_workload: bool = False
+    """Whether the workload's other gangs were tried with it."""
 
     def __str__(self) -> str:
         caveats = dict.fromkeys(caveat for each in self.changes for caveat in each.caveats)
@@ -133,8 +137,8 @@ class Attempts:
     """Has the scheduler place changed copies of a gang, as often as the size of the gang and the cluster allows."""
 
     def __init__(self, gangs: Gangs, gang: Gang) -> None:
-        self._gangs, self._gang, self._planner = gangs, gang, gangs.planner
-        self.left = min(64, max(3, _EFFORT // (len(gang.pods) + len(gangs.planner.snapshot.nodes) // 20)))
+        self.gangs, self._gang, self._planner = gangs, gang, gangs.planner
+        self.left = attempts_for(len(gang.pods), gangs.planner)
 
     def confirmed(self, *changes: GangChange) -> GangFix | None:
         """None if the gang would still not start, or if there have been too many attempts."""
@@ -145,14 +149,8 @@ class Attempts:
             gang = self._gang
             for each in changes:
                 gang = each.apply(gang)
-            placement = self._gangs.attempt(gang)
-            decision, outcomes = placement.decision, [each for _, each in placement.placed.values()]
-            trial = Trial(self._planner, self._gangs.schedulers)
-            outcomes += map(trial.place, decision.released if decision.fits else ())
-            if decision.fits and all(each.verdict is Verdict.FITS for each in outcomes):
-                domain, nodes = decision.domains[:1], list(dict.fromkeys(each.node for each in outcomes))
-                is_named = domain and domain[0].level and not self._planner.snapshot.named(nodes) & ~domain[0].nodes
-                return GangFix(changes, f"in {domain[0].level} {domain[0].name}" if is_named else f"on {some(nodes)}")
+            if where := where_they_start(self.gangs, [gang]):
+                return GangFix(changes, where)
         return None
 
     def first(self, changes: Iterable[GangChange]) -> GangFix | None:
@@ -165,3 +163,35 @@ class Attempts:
             if fix and len(fix.changes) > 1:
                 fix = self.confirmed(*(each for each in fix.changes if each is not change)) or fix
         return fix
+
+
+def attempts_for(pods: int, planner: Planner) -> int:
+    return min(64, max(3, _EFFORT // (pods + len(planner.snapshot.nodes) // 20)))
+
+
+def where_they_start(gangs: Gangs, tried: Sequence[Gang]) -> str:
+    """Gives each its turn, in the caller's transaction. Empty unless all surely start."""
+    planner, nodes, domains = gangs.planner, dict[str, None](), list[Domain]()
+    for gang in tried:
+        placement, trial = gangs.attempt(gang), Trial(planner, gangs.schedulers)
+        decision, outcomes = placement.decision, [each for _, each in placement.placed.values()]
+        if not decision.fits:
+            return ""
+        if gang is not tried[-1]:
+            admit(gangs, placement)
+            for pod, outcome in placement.placed.values():
+                planner.commit(pod, outcome)
+        outcomes += map(trial.place, decision.released)
+        if any(each.verdict is not Verdict.FITS for each in outcomes):
+            return ""
+        nodes |= dict.fromkeys(each.node for each in outcomes)
+        domains += decision.domains[:1]
+    if domains and domains[0].level and not planner.snapshot.named(nodes) & ~domains[0].nodes:
+        return f"in {domains[0].level} {domains[0].name}"
+    return f"on {some(list(nodes))}" if tried else ""
+
+
+def admit(gangs: Gangs, placement: Placement) -> None:
+    """Tells the schedulers of the quota that the gang takes."""
+    for gang, decision in placement.admissions:
+        gangs.schedulers[gang.scheduler].admitted(gang, decision, Trial(gangs.planner, gangs.schedulers))

@@ -1,8 +1,6 @@
 """Fixes for a gang that lacks room or quota: fewer pods, a wider level, more quota, and edits of its pods."""
 
-import math
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,8 +8,6 @@ from functools import partial
 from msgspec import structs
 
 from kubedevice.model.core import Pod
-from kubedevice.model.meta import NamespacedName
-from kubedevice.model.phrases import counted
 from kubedevice.model.policy import ResourceQuota
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.resources import quantity_of
@@ -31,6 +27,7 @@ from kubedevice.simulation.why.gangs.changes import (
     editing,
     throughout,
 )
+from kubedevice.simulation.why.gangs.fewer_pods import most_that_fit, ways_to_shrink
 from kubedevice.simulation.why.gangs.rules import rules_of
 
 _MOST_EDITS = 2
@@ -46,54 +43,8 @@ _FOR_ONE_POD = frozenset(
 
 def fewer_pods(gang: Gang, template: Template, missing: int, attempts: Attempts) -> GangFix | None:
     """The most pods of the template with which the gang starts. `missing` is a guess at how many too many it has."""
-    step = _step(gang, template)
-    too_many, enough, fix = -(-len(template.pods) // step), 0, None
-    guess = max(1, (len(template.pods) - missing) // step)
-    probes = iter([guess, guess + 1] if attempts.left > 4 else [guess])
-    while too_many - enough > 1 and attempts.left:
-        count = next((each for each in probes if enough < each < too_many), (enough + too_many) // 2)
-        if found := attempts.confirmed(_keeping(gang, template, count * step)):
-            enough, fix = count, found
-            if count == guess and attempts.left < 4:
-                break
-        else:
-            too_many = count
-    return fix
-
-
-def _step(gang: Gang, template: Template) -> int:
-    """Pods go by whole Jobs, subgroups and slices."""
-    keys, sizes = template.keys, [1]
-    by_owner = Counter(pod.controller and pod.controller.name for pod in template.pods)
-    sizes += [max(by_owner.values())] * (len(by_owner) > 1)
-    for part in gang.tree():
-        own = [each for each in part.pod_sets if each.pods and each.pods[0].key in keys]
-        sizes += (size for each in own for _, size in (*each.topology.slices, *part.topology.slices))
-        shares = [count for each in part.subgroups if (count := sum(pod.key in keys for pod in each.pods))]
-        sizes += shares[:1] * (len(shares) > 1 or any(each.has_fixed_size for each in part.subgroups))
-    return math.lcm(*filter(None, sizes))
-
-
-def _keeping(gang: Gang, template: Template, count: int) -> GangChange:
-    # A controller drops the last of its Jobs, whose pods may be among the first to be created.
-    owners = {name: at for at, name in enumerate(dict.fromkeys(pod.controller for pod in template.pods))}
-    gone = {pod.key for pod in sorted(template.pods, key=lambda pod: owners[pod.controller])[count:]}
-    apply = partial(throughout, edit=partial(_without, gone))
-    now, before = count + template.running, len(template.pods) + template.running
-    text = f"run {counted(now, 'pod') if template.pods[0].controller else now} of {template.name}, not {before}"
-    after = {str(each): each for each in apply(gang).tree()}
-    for each in gang.tree():
-        if each.states_minimum and (left := after.get(str(each))) and left.min_count < each.min_count:
-            text += f", and lower the minimum of the {each} to {left.min_count}"
-    return GangChange(text, apply)
-
-
-def _without(gone: Collection[NamespacedName], gang: Gang) -> Gang:
-    pod_sets = (replace(each, pods=tuple(pod for pod in each.pods if pod.key not in gone)) for each in gang.pod_sets)
-    subgroups = tuple(each for each in gang.subgroups if each.pods or each.bound)
-    gang = replace(gang, pod_sets=tuple(pod_sets), subgroups=subgroups)
-    least = min(gang.min_count, len(gang.pods) + len(gang.bound))
-    return replace(gang, min_count=least, min_subgroups=min(gang.min_subgroups, len(subgroups)))
+    tried = (most_that_fit(each, missing) for each in ways_to_shrink(attempts.gangs, gang, template))
+    return next(filter(None, tried), None)
 
 
 def wider_levels(gangs: Gangs, gang: Gang, attempts: Attempts) -> Iterator[GangFix]:
