@@ -15,7 +15,9 @@ from tests.support.jobs import (
     pod_template,
     pytorchjob,
     replicated,
+    running_jobset,
     runtime,
+    stored,
     trainjob,
 )
 from tests.support.manifests import manifest, pod
@@ -152,3 +154,16 @@ def test_the_fix_fits_once_it_is_typed_in(objects, options, says):
 )
 def test_no_fix_if_no_valid_count_fits(job):
     assert fewer([*FIVE, job], GANG) == []
+
+
+def test_a_stored_job_that_has_not_started_is_to_be_created_again():
+    [fix] = fewer([*FIVE, stored(jobset(replicated(pods=7))), jobset(replicated(pods=7))], GANG)
+    assert fix.endswith("; the JobSet exists, so delete it and create it again")
+
+
+def test_no_fix_edits_the_counts_of_a_jobset_that_runs():
+    *_, first = running_jobset(indexes=(0,))
+    seven = jobset(replicated(pods=7, template=pod_template(restartPolicy="OnFailure")))
+    objects = [*FIVE, stored(seven), first, seven]
+    assert [each.verdict for each in planned(*objects, **GANG).workloads] == ["does-not-fit"]
+    assert fewer(objects, GANG) == []
