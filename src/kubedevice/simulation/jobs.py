@@ -14,6 +14,7 @@ from kubedevice.model.meta import NamespacedName, Object, ObjectMeta, OwnerRefer
 from kubedevice.model.names import stable_uid
 from kubedevice.model.pod_sets import Expansion, PodSet, Replica
 from kubedevice.model.policy import ResourceQuota
+from kubedevice.model.unknown_fields import unknown_fields
 from kubedevice.model.workloads import Job, Workload
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
@@ -133,6 +134,8 @@ class JobExpander:
             job.members.append(Members(pod_set, [*alive, *(pod.key for _, pod in new)], wanted))
             made.append(new)
         in_order = self._in_order(job, made)
+        if in_order and not job.outcome and (doubt := expansion.doubt or _newer_field(written, expansion.runtime)):
+            job.outcome = Outcome(Verdict.UNDECIDED, doubt, code=NOT_EVALUATED)
         self.job_of |= {pod.key: key for pod in in_order}
         return in_order
 
@@ -234,6 +237,15 @@ class JobExpander:
 
 _MOST_UNMADE = 10_000
 """Beyond this, a set that makes no pods is not gone through replica by replica."""
+
+
+def _newer_field(*sources: Object | None) -> str:
+    """The doubt about pods that are made from stored objects with fields that we do not know."""
+    for source in filter(None, sources):
+        if path := next((each for each in unknown_fields(source) if each.startswith("spec.")), ""):
+            subject = f"{type(source).__name__} {source.full_name}"
+            return f"{subject} has {path} from a newer operator, which may change its pods"
+    return ""
 
 
 def _sorted_into(pod_sets: Sequence[PodSet], pods: Iterable[Pod]) -> list[tuple[PodSet, list[Pod]]]:
