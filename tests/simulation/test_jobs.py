@@ -168,3 +168,19 @@ def test_other_input_loads_none_of_this():
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "kubedevice.simulation.planner" in loaded
     assert not [each for each in loaded if each.startswith(("kubedevice.model.custom.", "kubedevice.simulation.job"))]
+
+
+FAILED = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
+PLAIN_JOB = manifest("Job", "train", spec={"template": pod_template(restartPolicy="Never")})
+
+
+@pytest.mark.parametrize("job", [jobset(), pytorchjob(Worker=2), PLAIN_JOB], ids=lambda each: each["kind"])
+def test_applying_a_job_that_has_failed_starts_nothing(job):
+    plan = kubedevice.plan([*TWO, stored(job) | FAILED], [job])
+    [found] = plan.workloads
+    assert (plan.fits, found.verdict, found.placed) == (False, "error", 0)
+    assert found.message.endswith("creates no more pods; delete it and create it again")
+
+
+def test_another_job_s_failure_has_no_say():
+    assert kubedevice.plan([*TWO, stored(jobset(name="old")) | FAILED], [jobset()]).fits

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from kubedevice.analysis.answers import PodPlan, WorkloadPlan
 from kubedevice.analysis.idle_devices import idle_devices
 from kubedevice.analysis.inputs import Inputs
@@ -16,6 +18,7 @@ from kubedevice.model.meta import NamespacedName, Object
 from kubedevice.model.phrases import counted
 from kubedevice.model.workloads import CronJob, Workload
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Verdict
+from kubedevice.simulation.applying import is_recreated_by_helm
 from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.queued_workloads import queued_rollouts, suspended_in_queues
 from kubedevice.simulation.reason import Reason
@@ -33,6 +36,7 @@ class WorkloadVerdicts:
         self._scenario = scenario = queue.planner.scenario
         self._answers = {(each.namespace, each.name): each for each in pods}
         self._workloads = {id_of(each): each for each in of_kind(Workload, scenario.others)}
+        self._replaced = {id_of(each): each for each in scenario.replaced}
         self._expander = Expander(list(self._workloads.values()), [], [])
         self._rollouts = RolloutVerdicts(queue, self._answers, not device_gaps(inputs.gaps))
         self._pods: dict[WorkloadId, list[Pod]] = defaultdict(list)
@@ -130,7 +134,7 @@ class WorkloadVerdicts:
 
     def _plan(self, key: WorkloadId) -> WorkloadPlan:
         ending, controller = self._endings.get(key, Ending()), self._queue.rollouts.controllers.get(key)
-        if key in self._workloads and (failure := job_failure(self._workloads[key])):
+        if failure := self._failure(key):
             ending = Ending(Verdict.ERROR, failure.message, failure)
         members = self._pods.get(key, [])
         pods = [pod for pod in members if not pod.metadata.deletion_timestamp]
@@ -164,6 +168,21 @@ class WorkloadVerdicts:
             tuple(controller.deleted) if controller else (),
             self._idle(key, pods) if placed and verdict is Verdict.DOES_NOT_FIT else {},
         )
+
+    def _failure(self, key: WorkloadId) -> Reason | None:
+        """Applying a manifest to a job that has failed does not start it again, unless Helm deletes it first."""
+        job = self._scenario.jobs.get(key)
+        found = job.workload if job else self._workloads.get(key)
+        stored = self._replaced.get(key, found) if found and not is_recreated_by_helm(found) else found
+        if isinstance(stored, CustomWorkload) and stored.has_failed:
+            failure: Reason | None = Reason(
+                "finished", f"the {key[0]} has ended ({stored.ended_as}), and creates no more pods"
+            )
+        else:
+            failure = job_failure(stored) if isinstance(stored, Workload) else None
+        if failure and stored is not found:
+            return replace(failure, message=f"{failure.message}; delete it and create it again")
+        return failure
 
     def _idle(self, key: WorkloadId, pods: Sequence[Pod]) -> dict[str, int]:
         """The replicas of a service each work by themselves, and those of a job wait for each other."""

@@ -73,8 +73,13 @@ class CustomWorkload(CustomObject, frozen=True):
         return False
 
     @property
-    def has_ended(self) -> bool:
-        return False
+    def ended_as(self) -> str:
+        """Its status's word for how it has ended, such as `Failed`. Empty until then."""
+        return ""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.ended_as not in ("", "Complete", "Completing", "Completed", "Succeeded")
 
 
 class CustomKind(NamedTuple):

@@ -24,6 +24,14 @@ def unknown_fields(obj: Object) -> list[str]:
     return obj.metadata.annotations.get(ANNOTATION, "").split()
 
 
+def newer_spec_field(objects: Iterable[Object]) -> str:
+    """The doubt about an answer that rests on those objects of custom kinds, if one's spec has an unknown field."""
+    for obj in objects:
+        if path := next((each for each in unknown_fields(obj) if each.startswith("spec.")), ""):
+            return f"{type(obj).__name__} {obj.full_name} has {path} from a newer operator, which may change the answer"
+    return ""
+
+
 def with_unknown_fields(obj: T, problems: Iterable[Problem]) -> T:
     """The object with a record of the unknown fields and values among its problems, apart from its metadata's."""
     found = {_general(x) for x in problems if x.reason in _UNKNOWN and "metadata" not in x.path[:2]}

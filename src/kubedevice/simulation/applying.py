@@ -43,7 +43,7 @@ class Applying:
         """Returns the pods that the workload adds, unless it has a rollout. Raises TooManyPods."""
         key, expander = id_of(written), self.expander
         stored, pods = self._before.get(key), expander.pods_of(key)
-        if not pods and _is_recreated_by_helm(written):
+        if not pods and is_recreated_by_helm(written):
             stored = None
         # A manifest that was saved from the cluster and then changed still has its `resourceVersion`.
         is_applied = not written.metadata.resource_version or bool(stored and stored.spec != written.spec)
@@ -109,7 +109,7 @@ def _changes_its_jobs(written: CronJob, stored: Workload | None, pods: Sequence[
     return is_resized or not is_same_template(new.template, old.template)
 
 
-def _is_recreated_by_helm(workload: Workload) -> bool:
+def is_recreated_by_helm(workload: Object) -> bool:
     """Helm deletes what is left of a hook before it runs it again, unless the hook has another policy."""
     annotations = workload.metadata.annotations
     policy = annotations.get("helm.sh/hook-delete-policy", "before-hook-creation")

@@ -14,7 +14,7 @@ from kubedevice.model.meta import NamespacedName, Object, ObjectMeta, OwnerRefer
 from kubedevice.model.names import stable_uid
 from kubedevice.model.pod_sets import Expansion, PodSet, Replica
 from kubedevice.model.policy import ResourceQuota
-from kubedevice.model.unknown_fields import unknown_fields
+from kubedevice.model.unknown_fields import newer_spec_field
 from kubedevice.model.workloads import Job, Workload
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
@@ -118,7 +118,7 @@ class JobExpander:
                 message = "it is edited, since it has pods that this manifest would not make"
                 job.outcome = Outcome(Verdict.UNDECIDED, message, code=NOT_EVALUATED)
             job.is_of_unknown_size = bool(job.outcome and job.outcome.verdict is Verdict.UNDECIDED)
-        is_idle = written.metadata.deletion_timestamp or (stored and stored.has_ended)
+        is_idle = written.metadata.deletion_timestamp or (stored and stored.ended_as)
         # In a manifest, `suspend` is how a job is handed to a queue, and the question is still whether it fits.
         if key in self._delegating or is_idle or (written.is_suspended and not is_applied):
             return []
@@ -134,7 +134,11 @@ class JobExpander:
             job.members.append(Members(pod_set, [*alive, *(pod.key for _, pod in new)], wanted))
             made.append(new)
         in_order = self._in_order(job, made)
-        if in_order and not job.outcome and (doubt := expansion.doubt or _newer_field(written, expansion.runtime)):
+        if (
+            in_order
+            and not job.outcome
+            and (doubt := expansion.doubt or newer_spec_field(filter(None, (written, expansion.runtime))))
+        ):
             job.outcome = Outcome(Verdict.UNDECIDED, doubt, code=NOT_EVALUATED)
         self.job_of |= {pod.key: key for pod in in_order}
         return in_order
@@ -237,15 +241,6 @@ class JobExpander:
 
 _MOST_UNMADE = 10_000
 """Beyond this, a set that makes no pods is not gone through replica by replica."""
-
-
-def _newer_field(*sources: Object | None) -> str:
-    """The doubt about pods that are made from stored objects with fields that we do not know."""
-    for source in filter(None, sources):
-        if path := next((each for each in unknown_fields(source) if each.startswith("spec.")), ""):
-            subject = f"{type(source).__name__} {source.full_name}"
-            return f"{subject} has {path} from a newer operator, which may change its pods"
-    return ""
 
 
 def _sorted_into(pod_sets: Sequence[PodSet], pods: Iterable[Pod]) -> list[tuple[PodSet, list[Pod]]]:

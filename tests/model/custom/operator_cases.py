@@ -111,6 +111,7 @@ def multi_node(pipeline, tensor, on_head=None, on_worker=None, **runtime):
 OWN = [{"name": "any", "image": "app:1", "env": [{"name": "STORAGE_URI", "value": "s3://bucket/model"}]}]
 DOWNLOADER = {
     "container": {"name": "storage-initializer", "image": "get:1", "resources": {"requests": {"memory": "1Gi"}}},
+    "workloadType": "initContainer",
     "supportedUriFormats": [{"prefix": "hf://"}],
 }
 KSERVE = {

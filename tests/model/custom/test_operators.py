@@ -41,6 +41,8 @@ def answer(*objects):
         (ray_cluster(workers()), "fits", 3, 3),
         (ray_cluster(workers(replicas=3)), "does-not-fit", 4, 3),
         pytest.param(ray_cluster(workers(), suspend=True), "fits", 3, 3, id="new and suspended"),
+        (ray_cluster(workers(), meta={"labels": {"yunikorn.apache.org/queue": "root"}}), "undecided", 3, 0),
+        (ray_cluster(workers(), meta={"labels": {"ray.io/scheduler-name": "other"}}), "undecided", 3, 0),
         (ray_job(workers()), "fits", 4, 4),
         pytest.param(ray_job(workers(replicas=3)), "does-not-fit", 5, 3, id="the submitter waits for all workers"),
         (ray_service(workers(replicas=1, numOfHosts=2)), "fits", 3, 3),

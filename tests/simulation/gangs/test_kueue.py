@@ -38,6 +38,7 @@ TRIED = {"type": "QuotaReserved", "status": "False", "message": "insufficient un
 ON_B0 = {"levels": [HOST], "slices": [{"valuesPerLevel": [{"universal": "b0"}], "podCounts": {"universal": 1}}]}
 ON_A = {"individual": {"prefix": "a", "roots": ["0", "1"]}}
 ON_A = {"levels": [HOST], "slices": [{"valuesPerLevel": [ON_A], "podCounts": {"individual": [1, 1]}}]}
+LOW = {"apiVersion": K + "v1beta2", "kind": "WorkloadPriorityClass", "metadata": {"name": "low"}, "value": 1}
 UNDECIDED = "not-evaluated"
 
 DRA = [*PLAIN, device_class(), template("t", wish(2)), resource_slice(gpus(8), "b0")]
@@ -92,7 +93,7 @@ QUEUES = {
     "a default queue": ([*NODES, local_queue("default"), *flavor(), SMALL, job(5, meta={})], "queue-quota"),
     "no label": ([*PLAIN, SMALL, job(1, asking(8), meta={})], {"b0": 1}),
     "a missing priority class": (
-        [*PLAIN, SMALL, kueue("WorkloadPriorityClass", "low"), job(1, meta=labelled(priority_class="high"))],
+        [*PLAIN, SMALL, LOW, job(1, meta=labelled(priority_class="high"))],
         "missing-queue",
     ),
     "the first flavor": ([*TWO, BOTH, job(2, asking(4))], IN_A),
@@ -492,3 +493,8 @@ def test_a_cpu_request_makes_kueue_spread_pods_over_the_devices(devices, cpus):
     assert missed.fixes == (f"have the container main of the Job default/j request {cpus} cpu (fits in rack a)",)
     wanted["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"] = {"cpu": cpus}
     assert planned(*cluster, wanted).fits
+
+
+def test_a_stored_queue_with_a_newer_field_leaves_its_jobs_undecided():
+    assert answer([*PLAIN, stored(cluster_queue()), job(1)]) == {"a0": 1}
+    assert answer([*PLAIN, stored(cluster_queue(maxRunningJobs=0)), job(1)]) == UNDECIDED

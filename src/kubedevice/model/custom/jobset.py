@@ -114,8 +114,10 @@ class JobSet(CustomWorkload, frozen=True):
         return self.spec.suspend
 
     @property
-    def has_ended(self) -> bool:
-        return any(each.type in ("Completed", "Failed") and each.status == "True" for each in self.status.conditions)
+    def ended_as(self) -> str:
+        return next(
+            (x.type for x in self.status.conditions if x.type in ("Completed", "Failed") and x.status == "True"), ""
+        )
 
     def problems(self) -> Iterator[Problem]:
         earlier: set[str] = set()

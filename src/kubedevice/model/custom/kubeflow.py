@@ -98,8 +98,10 @@ class KubeflowJob(CustomWorkload, frozen=True):
         return self.spec.run_policy.suspend
 
     @property
-    def has_ended(self) -> bool:
-        return any(each.type in ("Succeeded", "Failed") and each.status == "True" for each in self.status.conditions)
+    def ended_as(self) -> str:
+        return next(
+            (x.type for x in self.status.conditions if x.type in ("Succeeded", "Failed") and x.status == "True"), ""
+        )
 
     @property
     def roles(self) -> dict[str, ReplicaSpec]:

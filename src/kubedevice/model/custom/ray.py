@@ -63,6 +63,15 @@ class RayWorkload(CustomWorkload, frozen=True):
             if group.group_name == pod_set.name:
                 yield group.count((*path, "workerGroupSpecs", index))
 
+    @property
+    def _other_scheduler(self) -> str:
+        """KubeRay hands the pods to a batch scheduler by a flag, of which these labels are the sign."""
+        labels = self.metadata.labels
+        is_for_yunikorn = any(key.startswith("yunikorn.apache.org/") for key in labels)
+        name = "yunikorn" if is_for_yunikorn else labels.get("ray.io/scheduler-name", "")
+        is_known = name in ("", "default", "volcano", "kai-scheduler", "scheduler-plugins")
+        return "" if is_known else f"its labels are for the scheduler {name}, which we do not model"
+
     def _expansion(self, pod_sets: Sequence[PodSet], managed_by: str, refusals: Iterable[str] = ()) -> Expansion:
         spec, longest = self.cluster_spec, 47 if self.nested_in else 53
         if names.dns_label(self.name) or not self.name[0].isalpha() or len(self.name) > longest:
@@ -75,7 +84,7 @@ class RayWorkload(CustomWorkload, frozen=True):
                 [each._replace(count=0) for each in pod_sets], refusal=f"KubeRay creates no pods: {refusal}"
             )
         invalid = (refusal_of(each.name, each.template.spec) for each in pod_sets if each.count)
-        doubt = foreign_manager(managed_by, "ray.io/") or (spec.doubt if spec else "")
+        doubt = foreign_manager(managed_by, "ray.io/") or (spec.doubt if spec else "") or self._other_scheduler
         has_hosts = bool(spec and any(each.num_of_hosts > 1 for each in spec.worker_group_specs))
         creates = {"services": self.services + has_hosts} if spec else {}
         return Expansion(pod_sets, refusal=next(filter(None, invalid), ""), doubt=doubt, creates=creates)
@@ -159,8 +168,8 @@ class RayJob(RayWorkload, frozen=True):
         return self.spec.suspend
 
     @property
-    def has_ended(self) -> bool:
-        return self.status.job_deployment_status in ("Complete", "Failed")
+    def ended_as(self) -> str:
+        return state if (state := self.status.job_deployment_status) in ("Complete", "Failed") else ""
 
     def expand(self, lookup: Lookup) -> Expansion:
         spec, mode = self.cluster_spec, self.spec.submission_mode

@@ -212,8 +212,10 @@ class TrainJob(CustomWorkload, frozen=True):
         return self.spec.suspend
 
     @property
-    def has_ended(self) -> bool:
-        return any(each.type in ("Complete", "Failed") and each.status == "True" for each in self.status.conditions)
+    def ended_as(self) -> str:
+        return next(
+            (x.type for x in self.status.conditions if x.type in ("Complete", "Failed") and x.status == "True"), ""
+        )
 
     @property
     def _runtime_kind(self) -> type[Runtime]:

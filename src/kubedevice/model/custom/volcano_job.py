@@ -135,8 +135,8 @@ class Job(CustomWorkload, frozen=True):
         return {JOB_NAME: self.name}
 
     @property
-    def has_ended(self) -> bool:
-        return self.status.state.phase in _ENDED
+    def ended_as(self) -> str:
+        return phase if (phase := self.status.state.phase) in _ENDED else ""
 
     def is_edit_of(self, stored: CustomWorkload, pods_differ: bool, is_same: IsSameTemplate) -> bool:
         """Its pods differ in any case, since a manifest lacks the uid that is in their group's name."""

@@ -29,6 +29,7 @@ class Coscheduling(GangScheduler):
     """Places the pods one by one, and lets none be bound until there are enough."""
 
     name = "coscheduling"
+    api_groups = ("scheduling.x-k8s.io",)
     reads_pod_groups = True
 
     def gangs(self, waiting: Sequence[Pod]) -> Iterable[Gang]:

@@ -28,6 +28,7 @@ class KubeScheduler(GangScheduler):
     """Places a group's pods greedily, in each domain of its level, and keeps the best result if it has enough."""
 
     name = "kube-scheduler"
+    api_groups = ("scheduling.k8s.io",)
     reads_pod_groups = True
 
     def gangs(self, waiting: Sequence[Pod]) -> Iterable[Gang]:

@@ -4,18 +4,23 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from kubedevice.allocator import AllocationError, MissingClass
 from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
+from kubedevice.model.custom_kinds import CustomObject
+from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
+from kubedevice.model.unknown_fields import newer_spec_field
 from kubedevice.model.workloads import Workload
 from kubedevice.scheduling.claims import MissingClaim, owns
 from kubedevice.scheduling.gang import Blocker, Decision, Gang, PodSet
 from kubedevice.scheduling.node_counts import UNLIMITED, NodeCounts
-from kubedevice.scheduling.outcome import Outcome, Verdict
+from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.profile import Profile
 from kubedevice.scheduling.retries import waits_for_pods
 from kubedevice.scheduling.snapshot import NodeSet, Snapshot, is_assumed
@@ -33,6 +38,8 @@ class GangScheduler(ABC):
     """One project's way of declaring and placing gangs. An instance serves one playing of a scenario."""
 
     name: ClassVar[str]
+    api_groups: ClassVar[tuple[str, ...]] = ()
+    """Those of its queues, groups and topologies."""
     profile: Profile | None = None
     """How it filters and scores nodes, if it binds pods itself. None leaves that to the pod's kube-scheduler."""
     reads_pod_groups = False
@@ -47,6 +54,12 @@ class GangScheduler(ABC):
         self.listers = planner.snapshot.listers
         self.workloads = {id_of(each): each for each in of_kind(Workload, self.scenario.others)}
         self._expander = Expander(list(self.workloads.values()), [], [])
+
+    @cached_property
+    def newer_field(self) -> str:
+        """Why none of its answers is certain, if one of its objects has a field that we do not know."""
+        custom = of_kind(CustomObject, self.scenario.others)
+        return newer_spec_field(each for each in custom if kind_of(type(each)).group in self.api_groups)
 
     def owner_of(self, pod: Pod) -> WorkloadId:
         """The workload that a person made, or else the pod itself."""
@@ -122,6 +135,8 @@ class Trial:
         with self.planner.framework.for_gang(scheduler.profile, scheduler.reads_pod_groups):
             decision = scheduler.place(gang, self)
         self.retries = retries
+        if scheduler.newer_field and decision.verdict is not Verdict.UNDECIDED:
+            decision = replace(decision, verdict=Verdict.UNDECIDED, message=scheduler.newer_field, code=NOT_EVALUATED)
         if decision.holds or decision.verdict in (Verdict.FITS, Verdict.UNDECIDED):
             scheduler.admitted(gang, decision, self)
             self.admissions.append((gang, decision))

@@ -25,6 +25,7 @@ class Kai(GangScheduler):
     """Checks a group against its queues, and places all that it needs or nothing."""
 
     name = SCHEDULER
+    api_groups = ("scheduling.run.ai", "kai.scheduler")
     profile = Profile(
         weights={"BalancedAllocation": 0}, scoring_strategy=_PACKING, default_constraints=(), deallocates=False
     )

@@ -52,6 +52,7 @@ class Kueue(GangScheduler):
     """Admits the jobs that name a LocalQueue, or whose namespace has a default one."""
 
     name = KUEUE
+    api_groups = ("kueue.x-k8s.io",)
     preempts = False
     creates_refused_pods = False
 

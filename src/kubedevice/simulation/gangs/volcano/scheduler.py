@@ -34,6 +34,7 @@ class Volcano(GangScheduler):
     """Enqueues a group, allocates its pods, and binds them once there are enough."""
 
     name = SCHEDULER
+    api_groups = ("scheduling.volcano.sh", "topology.volcano.sh")
     # By default its `binpack` and its score for the least requested node cancel out.
     profile = Profile(weights={"NodeResourcesFit": 0}, default_constraints=(), deallocates=False)
     reads_pod_groups = True

@@ -94,7 +94,7 @@ def _texts(planner: Planner, gang: Gang, found: Sequence[GangFix | None]) -> tup
     own, placed = {pod.key for pod in gang.pods}, planner.snapshot.node_of
     others = [x for x in siblings_in(planner).of(gang.pods[0]) if x.key not in own and x.key not in placed]
     alone = f"; it was tried without the workload's {counted(len(others), 'other waiting pod')}" if others else ""
-    return tuple(dict.fromkeys(f"{each}{alone}" for each in found if each))
+    return tuple(dict.fromkeys(str(each) if each.is_of_whole_workload else f"{each}{alone}" for each in found if each))
 
 
 class _Diagnosis:
@@ -147,7 +147,7 @@ class _Diagnosis:
         if not self._decision.domains and not self._decision.code.endswith("quota"):
             return None
         missing = self._missing(self._decision.domains[0]) if self._decision.domains else len(self._gang.pods) // 2
-        likely = [each for each in (self._template, *self._templates[:1]) if len(each.pods) > 1]
+        likely = self._template, *self._templates[:1]
         tried = (
             fixes.fewer_pods(self._gang, x, missing, self._attempts()) for x in {x.name: x for x in likely}.values()
         )
