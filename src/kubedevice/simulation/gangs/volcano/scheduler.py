@@ -28,6 +28,8 @@ _PLUGINS_OWN = ("volcano.sh/", "huawei.com/Ascend", "huawei.com/npu")
 """Resources that optional plugins share out or place by rules of their own."""
 _MOST_ROUNDS = 600
 """Ten minutes of Volcano's scheduling."""
+_GO_MAP_SLOTS = 8
+"""Go walks a small map from one of this many places, so most of its entries seldom come last."""
 
 
 class Volcano(GangScheduler):
@@ -237,7 +239,8 @@ def _left_to_chance(gang: Gang, trial: Trial) -> str:
     for part in (gang, *gang.subgroups[: gang.min_subgroups]):
         placed = (trial.placed[pod.key][1] for pod in part.pods if pod.key in trial.placed)
         if part.topology.required and any(each.allocations for each in placed):
-            rounds *= max((len(domains) for _, domains in hyper_nodes.levels(part.topology)), default=1)
+            choices = max((len(domains) for _, domains in hyper_nodes.levels(part.topology)), default=1)
+            rounds *= max(choices, _GO_MAP_SLOTS) if choices > 1 else 1
     if rounds <= _MOST_ROUNDS:
         return ""
     return (
