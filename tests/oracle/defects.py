@@ -25,6 +25,7 @@ class Defect(Enum):
     LITERAL_CAPACITY_NAMES = "literal-capacity-names", "1.37"
     OLD_GENERATION = "old-generation", "1.37"
     CAPACITY_REQUEST_IGNORED = "capacity-request-ignored", "1.37"
+    HELD_GROUPS_IGNORED = "held-groups-ignored", "1.37"
     ALL_SKIPS_FULL_DEVICES = "all-skips-full-devices", "1.36"
     DISTINCT_FORGETS = "distinct-forgets", "1.36"
     MATCH_STAYS_NARROWED = "match-stays-narrowed", "1.36"
@@ -445,6 +446,8 @@ class _Search:
         others = [*self.stored_devices(device.pool), *picked]
         for use in device.fields["consumesCounters"]:
             uses = [x for y in others for x in y.get("consumesCounters", []) if x["counterSet"] == use["counterSet"]]
+            if Defect.HELD_GROUPS_IGNORED in self.defects:
+                uses = [each for each in uses if ("compatibilityGroups" in each) == ("compatibilityGroups" in uses[0])]
             if not set.intersection(*({*each.get("compatibilityGroups", [None])} for each in [use, *uses])):
                 return False
         return True

@@ -60,13 +60,13 @@ def pool(*devices, counters=None, driver=GPU, node="node", generation=1, missing
     ]
 
 
-def held(cores=None):
-    """A claim that has the first device, or so many of its cores."""
-    result = {"request": "r", "driver": GPU, "pool": "pool", "device": "dev-0"}
+def held(cores=None, device="dev-0"):
+    """A claim that has the device, or so many of its cores."""
+    result = {"request": "r", "driver": GPU, "pool": "pool", "device": device}
     if cores:
         result |= {"shareID": "00000000-0000-4000-8000-000000000000", "consumedCapacity": {"cores": cores}}
     status = {"allocation": {"devices": {"results": [result]}}}
-    return manifest("ResourceClaim", "held", spec={"devices": {"requests": [request()]}}, status=status)
+    return manifest("ResourceClaim", f"held-{device}", spec={"devices": {"requests": [request()]}}, status=status)
 
 
 def request(name="r", driver=GPU, **fields):
@@ -79,6 +79,11 @@ def alternatives(first, second):
 
 def cores(amount, name="cores"):
     return {"requests": {name: amount}}
+
+
+def part(*groups):
+    use = {"counterSet": "card", "counters": {"memory": {"value": "1Gi"}}}
+    return {"consumesCounters": [use | ({"compatibilityGroups": list(groups)} if groups else {})]}
 
 
 def numa(*values):
@@ -97,6 +102,12 @@ _CASES = {
     Defect.OLD_GENERATION: MinimalCase([*pool({}), *pool({}, node="other", generation=2)], [request()], "does-not-fit"),
     Defect.CAPACITY_REQUEST_IGNORED: MinimalCase(
         pool({"capacity": {"cores": {"value": "8"}}}), [request(capacity=cores("9"))], "error", gates_off=GATES
+    ),
+    Defect.HELD_GROUPS_IGNORED: MinimalCase(
+        [*pool(part("mig"), part(), part("mig"), counters=CARD), held(), held(device="dev-1")],
+        [request()],
+        "does-not-fit",
+        first_release="1.37",
     ),
     Defect.ALL_SKIPS_FULL_DEVICES: MinimalCase(
         [*pool(SHAREABLE, SHAREABLE), held("8")], [request(**ALL)], "does-not-fit"
