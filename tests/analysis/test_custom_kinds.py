@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+from pathlib import Path
 
 import pytest
+import yaml
 
 import kubedevice
 from kubedevice.analysis.dump import dump_items
@@ -11,9 +13,13 @@ from kubedevice.analysis.inputs import gather
 from kubedevice.analysis.live import read_cluster
 from kubedevice.kube import ApiError, Client, Forbidden
 from kubedevice.manifests.sources import files_of
+from kubedevice.model.custom_fields import unknown_custom_fields
 from kubedevice.model.custom_kinds import CustomObject
-from kubedevice.model.kinds import kind_of
+from kubedevice.model.kinds import find_custom_kind, kind_of
+from tests.model.custom import operator_cases
+from tests.simulation.gangs import kai_cases, volcano_cases
 from tests.support.api import running_api
+from tests.support.dumps import redumped
 from tests.support.jobs import gpu_nodes, jobset, lws, pod_template, replicated, runtime, stored, trainjob
 
 SECRET = "hunter2"
@@ -80,3 +86,20 @@ def test_a_dump_hides_what_is_private_and_still_shows_an_edit(tmp_path, monkeypa
     answer, dump = answers(tmp_path, monkeypatch, installed, lws(template=private(argument)))
     assert answer.verdict == verdict
     assert SECRET not in dump
+
+
+def test_a_dump_prints_no_field_that_reading_it_would_not_know():
+    cases = [
+        *operator_cases.CASES.values(),
+        *(x[0] for x in (*kai_cases.CASES.values(), *volcano_cases.CASES.values())),
+    ]
+    files = sorted((Path(__file__).parents[1] / "cases").glob("k*/*.yaml"))
+    objects = [
+        *(x for each in cases for x in each),
+        *(x for y in files for x in yaml.safe_load_all(y.read_text()) if x),
+    ]
+    custom = {json.dumps(each) for each in objects if find_custom_kind(each["apiVersion"], each["kind"])}
+    assert len(custom) > 200
+    for text in sorted(custom):
+        [item] = (each for each in redumped(json.loads(text))["items"][1:] if each["kind"] != "Namespace")
+        assert not list(unknown_custom_fields(find_custom_kind(item["apiVersion"], item["kind"]).type, item)), text

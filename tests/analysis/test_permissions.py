@@ -128,7 +128,7 @@ def refused(**spec):
         (refused(), [], {"add_nodes": {"node-1": 1}}, "fits", "scheduler-said"),
         (refused(), [node("another")], {}, "fits", "scheduler-said"),
         (refused(status={"nominatedNodeName": "node-1"}), [], {}, "fits", "scheduler-said"),
-        (refused(schedulerName="volcano"), [], {}, "does-not-fit", "scheduler-said other-scheduler"),
+        (refused(schedulerName="yunikorn"), [], {}, "does-not-fit", "scheduler-said other-scheduler"),
         (refused(volumes=mounting("absent")["spec"]["volumes"]), [], {}, "does-not-fit", "missing-volume-claim"),
     ],
 )

@@ -59,10 +59,10 @@ CASES = {
         "unbound volume",
     ),
     "another scheduler": (
-        [*BASE, pod("p", schedulerName="volcano", status={"phase": "Pending"})],
+        [*BASE, pod("p", schedulerName="yunikorn", status={"phase": "Pending"})],
         "undecided",
         "other-scheduler",
-        "volcano",
+        "yunikorn",
     ),
     "binding conditions": (waiting_for_binding(), "fits", "binding-conditions", "reports Attached for gpu-0"),
 }

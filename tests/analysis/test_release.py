@@ -300,7 +300,7 @@ def test_usage_tells_of_a_taint_that_the_release_drops(shell):
     ("release", "gates", "value", "verdict"),
     [
         ("1.38", "DRAPreemption=true", 9, "undecided"),
-        ("1.38", "AllAlpha=true", 9, "undecided"),
+        ("1.38", "AllAlpha=true,AllBeta=true", 9, "undecided"),
         ("1.38", "DRAPreemption=true", 0, "does-not-fit"),
         ("1.38", "", 9, "does-not-fit"),
         (None, "", 9, "does-not-fit"),

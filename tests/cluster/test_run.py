@@ -406,10 +406,10 @@ def test_a_victim_that_cannot_be_unprepared_keeps_its_place(shell):
 
 
 def test_a_pod_of_another_scheduler_is_prepared_but_undecided(shell):
-    files = shell.manifests(template("t", wish(of="dice.example.com")), pod("p", [], ["t"], schedulerName="volcano"))
+    files = shell.manifests(template("t", wish(of="dice.example.com")), pod("p", [], ["t"], schedulerName="yunikorn"))
     found = shell.pods("run", "--driver", EXAMPLES / "dice.py", "-f", files)["p"]
     assert (found["verdict"], found["node"], found["containers"][0]["env"]) == ("undecided", "node-1", {"DIE": "die-0"})
-    assert "volcano" in found["message"]
+    assert "yunikorn" in found["message"]
 
 
 def test_admission_volumes_and_owners_give_the_answers_of_plan(shell):

@@ -40,7 +40,7 @@ def places(plan):
 
 NO, OPEN = "does-not-fit", "undecided"
 OLD, CACHE = running("old", "b", meta=owned(), **cpu(4)), pod("cache", meta=app("cache"))
-DAEMON, FOREIGN = running("ds", "a", meta=owned("DaemonSet", "d"), **cpu(5)), {"schedulerName": "volcano"}
+DAEMON, FOREIGN = running("ds", "a", meta=owned("DaemonSet", "d"), **cpu(5)), {"schedulerName": "yunikorn"}
 DRAIN, GROW = {"without": ["b"]}, {"add_nodes": {"a": 1}}
 ORDER = {
     "affinity to a later pod": ([A, pod("p", **near("cache")), CACHE], {"p": "a", "cache": "a"}),

@@ -128,7 +128,8 @@ def _within(value: Any, salt: str) -> Any:
         case (EnvVar(), *_):
             return _environment(value, salt)
         case Struct():
-            return replace(value, **{name: _within(getattr(value, name), salt) for name in value.__struct_fields__})
+            redacted = replace(value, **{x: _within(getattr(value, x), salt) for x in value.__struct_fields__})
+            return value if redacted == value else redacted  # only the default itself is left out, not a copy of it
         case tuple() | list():
             return tuple(_within(each, salt) for each in value)
         case dict():
