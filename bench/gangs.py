@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.fleet import workload
 from bench.measure import KUBEDEVICE, Table, once
 
-BLOCK, PODS, RUNS = "example.com/block", 512, 3
+BLOCK, BLOCKS, PODS, RUNS = "example.com/block", 4, 512, 3
 GATES = "GenericWorkload=true,TopologyAwareWorkloadScheduling=true"
 
 
@@ -53,6 +53,35 @@ def kueue() -> list[dict]:
     ]
 
 
+def volcano() -> list[dict]:
+    blocks = (f"b{number}" for number in range(BLOCKS))
+    members = {x: [{"type": "Node", "selector": {"labelMatch": {"matchLabels": {BLOCK: x}}}}] for x in blocks}
+    group = {"minMember": PODS, "networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
+    return [
+        *(
+            manifest("topology.volcano.sh/v1alpha1", "HyperNode", x, {"tier": 1, "members": members[x]})
+            for x in members
+        ),
+        manifest("scheduling.volcano.sh/v1beta1", "PodGroup", "train", group),
+        *job_set({}, {"scheduling.k8s.io/group-name": "train"}, schedulerName="volcano"),
+    ]
+
+
+def kai() -> list[dict]:
+    unlimited = {key: {"quota": -1, "limit": -1} for key in ("gpu", "cpu", "memory")}
+    claims, job = job_set({"kai.scheduler/queue": "team"}, {}, schedulerName="kai-scheduler")
+    job["metadata"]["annotations"] = {
+        "kai.scheduler/topology": "hall",
+        "kai.scheduler/topology-required-placement": BLOCK,
+    }
+    return [
+        manifest("kai.scheduler/v1alpha1", "Topology", "hall", {"levels": [{"nodeLabel": BLOCK}]}),
+        manifest("scheduling.run.ai/v2", "Queue", "team", {"resources": unlimited}),
+        claims,
+        job,
+    ]
+
+
 def ways() -> dict[str, tuple[list[dict], list[str]]]:
     """The manifests and flags of each way to ask for one block."""
     policy = {"schedulingPolicy": {"gang": {"minCount": PODS}}, "schedulingConstraints": {"topology": [{"key": BLOCK}]}}
@@ -63,6 +92,8 @@ def ways() -> dict[str, tuple[list[dict], list[str]]]:
         "PodGroup": ([group, *job_set({}, {}, schedulingGroup={"podGroupName": "train"})], []),
         # Kueue counts no DRA device on a node, so only the CPUs keep it from choosing nodes that lack them.
         "Kueue": ([*kueue(), *job_set(*queued, cpus=188)], []),
+        "Volcano": (volcano(), []),
+        "KAI": (kai(), []),
     }
 
 
