@@ -1,4 +1,7 @@
-"""Holds the deallocation of idle claims against a real kube-scheduler. Run it inside tools/realcluster."""
+"""Holds the deallocation of idle claims against a real kube-scheduler. Run it inside tools/realcluster.
+
+Leave DRADeviceBindingConditions off. With it, 1.34 cannot reserve an allocation that lacks a timestamp, as ours do.
+"""
 
 import pytest
 

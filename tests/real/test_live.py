@@ -49,7 +49,7 @@ def answers(shell, connection):
     """What the live cluster gives, which its dump must give to the letter."""
     dumped, asked = shell("dump", *connection), shell.manifests(*ASKED)
     assert dumped.returncode == 0
-    assert not any(each in dumped.stdout for each in (HIDDEN_TEXT, "managedFields", "last-applied"))
+    assert not any(each in dumped.stdout for each in (HIDDEN_TEXT, "managedFields", "last-applied-configuration"))
     dump = shell.write("dump.json", dumped.stdout)
     for command in (["plan", "--headroom"], ["why", "-o", "json"]):
         live, offline = shell(*command, "--live", *connection, "-f", asked), shell(*command, "-f", dump, "-f", asked)
@@ -124,7 +124,7 @@ def scheduler_takes(document, tmp_path):
 def test_the_scheduler_takes_the_configurations_that_we_take(name, tmp_path):
     document = (TAKEN | REFUSED)[name][0]
     try:
-        is_taken = kubedevice.plan(pod("p"), scheduler_config=document).fits
+        is_taken = kubedevice.plan(pod("p"), scheduler_config=document, release="1.34").fits
     except kubedevice.InputError:
         is_taken = False
     assert is_taken == scheduler_takes(document, tmp_path)

@@ -9,6 +9,7 @@ import pytest
 
 from kubedevice.model.claims import Allocation
 from kubedevice.model.codec import from_json, to_json
+from kubedevice.model.configuration import DEFAULT
 from tests.allocator.cases import CASES
 from tests.support.manifests import as_json, plan
 
@@ -39,7 +40,7 @@ def comparable(allocation):
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.defect])
 def test_the_real_scheduler_agrees(tmp_path, name):
     [real] = ask_scheduler(tmp_path, CASES[name].objects)
-    ours = plan(*CASES[name].objects)["p"]
+    ours = plan(*CASES[name].objects, configuration=DEFAULT)["p"]
     assert ours.verdict == real["verdict"], real.get("message")
     assert {key: comparable(each) for key, each in ours.allocations.items()} == {
         key: comparable(each) for key, each in real.get("allocations", {}).items()

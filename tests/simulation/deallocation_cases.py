@@ -1,4 +1,4 @@
-"""Pods whose claims are allocated out of their reach. tests/real/test_scheduler.py puts them to a real scheduler."""
+"""Pods whose claims are allocated out of their reach. tests/real/test_deallocation.py puts them to a real scheduler."""
 
 from tests.support.manifests import claim, device_class, gpus, holding, node, pod, resource_slice, wish
 
