@@ -20,8 +20,10 @@ def workload(directory: Path, name: str) -> Path:
 
 
 def plan(path: Path, runs: int = 5) -> Cost:
-    """With a release that has the gates on, so that nothing is warned of."""
-    return median(KUBEDEVICE, "plan", "--release", "1.36", "-o", "json", "-f", path, runs=runs)
+    """As the cluster that it is compared with."""
+    return median(
+        KUBEDEVICE, "plan", "--release", "1.34", "--feature-gates", GATES, "-o", "json", "-f", path, runs=runs
+    )
 
 
 def scheduler_seconds(path: Path) -> tuple[float, str]:
