@@ -1,6 +1,6 @@
 """Works out which release and feature gates an answer is for, and what that API server makes of the input."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -46,12 +46,14 @@ def in_release(inputs: Inputs, given: Release | None = None, feature_gates: str 
     items = inputs.manifests.items
     new = [each for each in items if _is_new(each)]
     warnings = [*newer_release_note(configuration.release), *_assumptions(inputs, new, configuration, feature_gates)]
+    lacks = list(missing_gates([each.object for each in items], configuration.gates_off(), once=False))
     if configuration.is_named:
-        refused = [*_unserved(inputs, configuration), *_refused(inputs, configuration), *_too_new(new, configuration)]
+        too_new = _too_new(((items[index], gate, path) for index, gate, path in lacks), configuration)
+        refused = [*_unserved(inputs, configuration), *_refused(inputs, configuration), *too_new]
         if refused:
             raise InputError(describe(refused[:1])[0])
     server = _Server(configuration, inputs.manifests.replaced)
-    for index, gate, path in missing_gates([each.object for each in items], configuration.gates_off(), once=False):
+    for index, gate, path in lacks:
         server.meet(index, items[index], gate, path)
     for index, each in enumerate(items):
         if isinstance(each.object, DeviceTaintRule):
@@ -132,15 +134,14 @@ def _refused(inputs: Inputs, configuration: Configuration) -> list[Finding]:
     return inputs.manifests.refused_by(configuration, check_selector)
 
 
-def _too_new(new: Sequence[Manifest], configuration: Configuration) -> Iterator[Finding]:
+def _too_new(lacks: Iterable[tuple[Manifest, Gate, FieldPath]], configuration: Configuration) -> Iterator[Finding]:
     """The fields whose gate came after the release. kubectl has the server refuse a field that it does not know."""
     release = configuration.release
     if configuration.source is ReleaseSource.NODES:  # kubelets may be older than their server
         return
-    later = [gate for gate in configuration.gates_off() if release.precedes(gate)]
-    for index, gate, path in missing_gates([each.object for each in new], later, once=False):
-        if _is_unknown(new[index], gate, path, release):
-            yield _gate_finding(new[index], gate, path, release)
+    for manifest, gate, path in lacks:
+        if _is_new(manifest) and _is_unknown(manifest, gate, path, release):
+            yield _gate_finding(manifest, gate, path, release)
 
 
 def _is_unknown(manifest: Manifest, gate: Gate, path: FieldPath, release: Release) -> bool:

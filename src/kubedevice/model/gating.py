@@ -4,6 +4,7 @@ The embedded API server and the planner both go by it. Objects are JSON, in the 
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 from kubedevice.model.configuration import Configuration
@@ -31,15 +32,14 @@ def remove_absent(
 
 
 def _without_new(sent: Json, old: Json | None, paths: Iterable[str]) -> tuple[Json, list[FieldPath]]:
-    new = [path for path in paths if any(_uses(sent, [path])) and not any(_uses(old, [path]))]
+    new = [path for path in paths if _has(sent, path) and not _has(old, path)]
     return _without(sent, new), list(_uses(sent, new))
 
 
 def drop_disabled(kind: str, configuration: Configuration, new: Json, old: Json | None) -> Json:
     """The fields of a gate that is off go silently, unless the stored object already uses one of them."""
-    for gate, paths in _gated_fields(kind):
-        is_off = configuration.release.has(gate) and not _is_on(configuration, gate)
-        if is_off and any(_uses(new, paths)) and not any(_uses(old, paths)):
+    for paths in _disabled_fields(kind, configuration):
+        if any(_uses(new, paths)) and not any(_uses(old, paths)):
             new = _without(new, (each for each in paths if not each.endswith(never_dropped(configuration.release))))
     return new
 
@@ -49,8 +49,11 @@ def never_dropped(release: Release) -> tuple[str, ...]:
     return ("distinctAttribute",) if release.keeps_distinct_attribute else ()
 
 
-def _gated_fields(kind: str) -> list[tuple[Gate, tuple[str, ...]]]:
-    return [(gate, paths) for gate in GATES if (paths := gate.fields.get(kind))]
+@cache
+def _disabled_fields(kind: str, configuration: Configuration) -> list[tuple[str, ...]]:
+    """The paths of each gate that the release has, but that is off."""
+    off = (gate for gate in GATES if configuration.release.has(gate) and not _is_on(configuration, gate))
+    return [paths for gate in off if (paths := gate.fields.get(kind))]
 
 
 def _is_on(configuration: Configuration, gate: Gate) -> bool:
@@ -60,6 +63,10 @@ def _is_on(configuration: Configuration, gate: Gate) -> bool:
 
 def _uses(obj: Json | None, paths: Iterable[str]) -> Iterator[FieldPath]:
     return (found for path in paths for found in _find(obj, path.split("."), ()))
+
+
+def _has(obj: Json | None, path: str) -> bool:
+    return any(_find(obj, path.split("."), ()))
 
 
 def _find(value: Any, steps: list[str], here: FieldPath) -> Iterator[FieldPath]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 from kubedevice.model.configuration import Configuration
@@ -63,31 +64,41 @@ RELEASE_FIELDS = (
 )
 
 
-def unknown_paths(kind: str, configuration: Configuration) -> list[str]:
+@cache
+def unknown_paths(kind: str, configuration: Configuration) -> tuple[str, ...]:
     """The fields of the gates that the release has never heard of."""
     release = configuration.release
     older_than_their_gates = ("exactly.adminAccess", *["deallocationRequested"] * release.has_v1alpha2)
-    return [
+    return tuple(
         path
         for gate in GATES
         if not configuration.enables(gate) and not release.has(gate)
         for path in gate.fields.get(kind, ())
         if not path.endswith(older_than_their_gates)
-    ]
+    )
 
 
-def absent_paths(kind: str, configuration: Configuration) -> list[str]:
+@cache
+def absent_paths(kind: str, configuration: Configuration) -> tuple[str, ...]:
     """Those of `RELEASE_FIELDS` that the release does not have."""
     release = configuration.release
-    return [x.path for x in RELEASE_FIELDS if x.kind == kind and configuration.is_named and not x.is_in(release)]
+    return tuple(each.path for each, _ in _absent(kind, release)) if configuration.is_named else ()
 
 
 def absent_fields(obj: Object, release: Release) -> Iterator[Problem]:
     """Each use of one of these fields that the release does not have."""
-    for each in RELEASE_FIELDS:
-        if each.kind == type(obj).__name__ and not each.is_in(release):
-            steps = [(step, re.sub("([A-Z])", r"_\1", step).lower()) for step in each.path.split(".")]
-            yield from (unknown_field(path, f" {each.hint}") for path in _uses(obj, steps, ()))
+    for each, steps in _absent(type(obj).__name__, release):
+        yield from (unknown_field(path, f" {each.hint}") for path in _uses(obj, steps, ()))
+
+
+@cache
+def _absent(kind: str, release: Release) -> list[tuple[ReleaseField, list[tuple[str, str]]]]:
+    """With each step of its path, as JSON and as the model spell it."""
+    return [
+        (each, [(step, re.sub("([A-Z])", r"_\1", step).lower()) for step in each.path.split(".")])
+        for each in RELEASE_FIELDS
+        if each.kind == kind and not each.is_in(release)
+    ]
 
 
 def _uses(value: Any, steps: list[tuple[str, str]], here: FieldPath) -> Iterator[FieldPath]:
