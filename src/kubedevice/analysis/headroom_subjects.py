@@ -11,10 +11,10 @@ from kubedevice.model.workloads import Deployment, Workload
 from kubedevice.scheduling.framework import POD_GROUP_LABEL
 from kubedevice.simulation.headroom import Growing, growing
 from kubedevice.simulation.queue import SchedulingQueue
+from kubedevice.simulation.queued_workloads import QUEUE_NAME
 from kubedevice.simulation.scenario import Scenario
 from kubedevice.simulation.workloads import WorkloadId, id_of
 
-_QUEUE_NAME = "kueue.x-k8s.io/queue-name"
 _BATCH_SCHEDULERS = ("volcano", "kai-scheduler")
 
 
@@ -82,5 +82,5 @@ def _is_queued(subject: Growing, scenario: Scenario) -> bool:
     has_default = any(
         type(x).__name__ == "LocalQueue" and x.key == (source.namespace, "default") for x in scenario.others
     )
-    is_named = _QUEUE_NAME in source.metadata.labels | model.metadata.labels
+    is_named = QUEUE_NAME in source.metadata.labels | model.metadata.labels
     return is_named or has_default or model.spec.scheduler_name in _BATCH_SCHEDULERS

@@ -14,6 +14,7 @@ from kubedevice.model.gating import never_dropped
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import LegacyObject, Object
 from kubedevice.model.problems import FieldPath, MapKey
+from kubedevice.model.release_fields import python_name
 from kubedevice.model.releases import (
     COMPARING_TOLERATIONS,
     CONTROL_PLANE_CONTROLLER,
@@ -130,11 +131,6 @@ def _tree(kind: str, gates: tuple[Gate, ...], within: str = "", but: tuple[str, 
     return root
 
 
-@cache
-def _attribute(field: str) -> str:
-    return re.sub("([A-Z]+)", r"_\1", field).lower()
-
-
 def _code_of(expression: str) -> str:
     return _NOT_CODE.sub("", expression)
 
@@ -148,7 +144,7 @@ def _used(values: list[Any], tree: _Tree) -> Iterator[Gate]:
         elif step == "*":
             members = map(dict.values, values) if isinstance(values[0], dict) else values
             yield from _used(list(chain.from_iterable(members)), below)
-        elif hasattr(values[0], name := _attribute(step)):
+        elif hasattr(values[0], name := python_name(step)):
             yield from _used(list(filter(None, map(attrgetter(name), values))), below)
 
 
@@ -160,7 +156,7 @@ def _walk(value: Any, tree: _Tree, here: FieldPath) -> Uses:
         elif step == "*":
             for key, member in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from _walk(member, below, (*here, MapKey(key) if isinstance(key, str) else key))
-        elif member := getattr(value, _attribute(step), None):
+        elif member := getattr(value, python_name(step), None):
             yield from _walk(member, below, (*here, step))
 
 

@@ -32,7 +32,7 @@ def remove_absent(
 
 
 def _without_new(sent: Json, old: Json | None, paths: Iterable[str]) -> tuple[Json, list[FieldPath]]:
-    new = [path for path in paths if _has(sent, path) and not _has(old, path)]
+    new = [path for path in paths if any(_uses(sent, [path])) and not any(_uses(old, [path]))]
     return _without(sent, new), list(_uses(sent, new))
 
 
@@ -63,10 +63,6 @@ def _is_on(configuration: Configuration, gate: Gate) -> bool:
 
 def _uses(obj: Json | None, paths: Iterable[str]) -> Iterator[FieldPath]:
     return (found for path in paths for found in _find(obj, path.split("."), ()))
-
-
-def _has(obj: Json | None, path: str) -> bool:
-    return any(_find(obj, path.split("."), ()))
 
 
 def _find(value: Any, steps: list[str], here: FieldPath) -> Iterator[FieldPath]:

@@ -69,6 +69,11 @@ class Condition(PartialStruct, frozen=True):
     message: str = ""
 
 
+def true_condition(conditions: tuple[Condition, ...], *types: str) -> str:
+    """The first of the conditions that has one of those types and is true, by its type. Empty if none is."""
+    return next((each.type for each in conditions if each.type in types and each.status == "True"), "")
+
+
 class Object(StrictStruct, frozen=True):
     """The base of every top-level object. Its kind is its class name; `codec` adds `apiVersion` and `kind`."""
 

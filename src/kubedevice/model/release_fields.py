@@ -78,34 +78,33 @@ def unknown_paths(kind: str, configuration: Configuration) -> tuple[str, ...]:
     )
 
 
-@cache
-def absent_paths(kind: str, configuration: Configuration) -> tuple[str, ...]:
+def absent_paths(kind: str, configuration: Configuration) -> list[str]:
     """Those of `RELEASE_FIELDS` that the release does not have."""
-    release = configuration.release
-    return tuple(each.path for each, _ in _absent(kind, release)) if configuration.is_named else ()
+    return [each.path for each in _absent(kind, configuration.release)] if configuration.is_named else []
 
 
 def absent_fields(obj: Object, release: Release) -> Iterator[Problem]:
     """Each use of one of these fields that the release does not have."""
-    for each, steps in _absent(type(obj).__name__, release):
-        yield from (unknown_field(path, f" {each.hint}") for path in _uses(obj, steps, ()))
+    for each in _absent(type(obj).__name__, release):
+        yield from (unknown_field(path, f" {each.hint}") for path in _uses(obj, each.path.split("."), ()))
 
 
 @cache
-def _absent(kind: str, release: Release) -> list[tuple[ReleaseField, list[tuple[str, str]]]]:
-    """With each step of its path, as JSON and as the model spell it."""
-    return [
-        (each, [(step, re.sub("([A-Z])", r"_\1", step).lower()) for step in each.path.split(".")])
-        for each in RELEASE_FIELDS
-        if each.kind == kind and not each.is_in(release)
-    ]
+def python_name(field: str) -> str:
+    """How the model spells a field of the API."""
+    return re.sub("([A-Z]+)", r"_\1", field).lower()
 
 
-def _uses(value: Any, steps: list[tuple[str, str]], here: FieldPath) -> Iterator[FieldPath]:
+@cache
+def _absent(kind: str, release: Release) -> list[ReleaseField]:
+    return [each for each in RELEASE_FIELDS if each.kind == kind and not each.is_in(release)]
+
+
+def _uses(value: Any, steps: list[str], here: FieldPath) -> Iterator[FieldPath]:
     if not steps:
         yield here
-    elif steps[0][0] == "*":
+    elif steps[0] == "*":
         for index, member in enumerate(value):
             yield from _uses(member, steps[1:], (*here, index))
-    elif member := getattr(value, steps[0][1], None):
-        yield from _uses(member, steps[1:], (*here, steps[0][0]))
+    elif member := getattr(value, python_name(steps[0]), None):
+        yield from _uses(member, steps[1:], (*here, steps[0]))

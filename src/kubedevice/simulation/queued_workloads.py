@@ -10,7 +10,7 @@ from kubedevice.scheduling.snapshot import is_assumed
 from kubedevice.simulation.scenario import Scenario, of_kind
 from kubedevice.simulation.workloads import id_of
 
-_QUEUE_NAME = "kueue.x-k8s.io/queue-name"
+QUEUE_NAME = "kueue.x-k8s.io/queue-name"
 
 
 def queued_rollouts(scenario: Scenario) -> Iterator[tuple[Object, Outcome]]:
@@ -21,7 +21,7 @@ def queued_rollouts(scenario: Scenario) -> Iterator[tuple[Object, Outcome]]:
     defaults = {each.namespace: each.name for each in queues}
     for key, rollout in scenario.rollouts.items():
         labels = rollout.new.metadata.labels | rollout.workload.metadata.labels
-        if rollout.old and key in scenario.applied and (queue := labels.get(_QUEUE_NAME) or defaults.get(key[1])):
+        if rollout.old and key in scenario.applied and (queue := labels.get(QUEUE_NAME) or defaults.get(key[1])):
             message = f'its new pods wait for the Kueue queue "{queue}", and we do not model rollouts through a queue'
             yield rollout.workload, Outcome(Verdict.UNDECIDED, message, code=NOT_EVALUATED)
 
@@ -32,7 +32,7 @@ def suspended_in_queues(scenario: Scenario) -> Iterator[tuple[Object, Outcome]]:
         x for x in of_kind(Job, scenario.others) if x.spec.suspend and id_of(x) not in scenario.applied
     ]
     jobs += (each.workload for each in scenario.jobs.values() if each.workload.is_suspended and not each.is_applied)
-    if not (queued := {id_of(each): each for each in jobs if _QUEUE_NAME in each.metadata.labels}):
+    if not (queued := {id_of(each): each for each in jobs if QUEUE_NAME in each.metadata.labels}):
         return
     from kubedevice.model.custom.kueue import Workload
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kubedevice.model.core import Affinity, Node, NodeAffinity, NodeSelector, NodeSelectorTerm, Pod, PodSpec, Toleration
 from kubedevice.model.kinds import kind_of
-from kubedevice.model.meta import Object, ObjectMeta, OwnerReference
+from kubedevice.model.meta import Object, ObjectMeta, OwnerReference, true_condition
 from kubedevice.model.names import is_extended_resource, stable_uid
 from kubedevice.model.resources import pod_requests
 from kubedevice.model.selectors import only_node
@@ -269,7 +269,7 @@ def _has_template_labels(pod: Pod, workload: Workload) -> bool:
 
 
 def _ended(job: Workload) -> bool:
-    return any(each.type in ("Complete", "Failed") and each.status == "True" for each in job.status.conditions)
+    return bool(true_condition(job.status.conditions, "Complete", "Failed"))
 
 
 def pin_of(spec: PodSpec) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kubedevice.analysis.stuck.records import ObjectId, Records, created, quote, time_of
 from kubedevice.model.core import Event, Pod
+from kubedevice.model.meta import true_condition
 from kubedevice.model.workloads import CronJob, DaemonSet, Job, Workload
 from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.workloads import id_of
@@ -77,7 +78,7 @@ def claim_failure(pod: Pod, records: Records) -> Reason | None:
 
 
 def has_ended(job: Workload) -> bool:
-    return any(each.type in ("Complete", "Failed") and each.status == "True" for each in job.status.conditions)
+    return bool(true_condition(job.status.conditions, "Complete", "Failed"))
 
 
 def job_failure(workload: Workload) -> Reason | None:

@@ -15,7 +15,7 @@ from kubedevice.model.counts import Count, count_at
 from kubedevice.model.custom.exclusive_topology import alone_in_domain, following
 from kubedevice.model.custom_kinds import CustomStruct, CustomWorkload
 from kubedevice.model.labels import LabelRequirement, LabelSelector
-from kubedevice.model.meta import Condition, ObjectMeta, OwnerReference, PartialStruct
+from kubedevice.model.meta import Condition, ObjectMeta, OwnerReference, PartialStruct, true_condition
 from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, Replica, foreign_manager
 from kubedevice.model.pod_template import TEMPLATE_DIGEST, PodTemplate
 from kubedevice.model.policy import SYSTEM_PRIORITIES, PriorityClass
@@ -115,9 +115,7 @@ class JobSet(CustomWorkload, frozen=True):
 
     @property
     def ended_as(self) -> str:
-        return next(
-            (x.type for x in self.status.conditions if x.type in ("Completed", "Failed") and x.status == "True"), ""
-        )
+        return true_condition(self.status.conditions, "Completed", "Failed")
 
     def problems(self) -> Iterator[Problem]:
         earlier: set[str] = set()

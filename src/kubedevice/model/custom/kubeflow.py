@@ -10,7 +10,7 @@ from kubedevice.model import names
 from kubedevice.model.core import Container, ContainerPort, PodSpec, Resources
 from kubedevice.model.counts import Count, Fields, capped
 from kubedevice.model.custom_kinds import CustomStruct, CustomWorkload
-from kubedevice.model.meta import Condition, Json, OwnerReference, PartialStruct
+from kubedevice.model.meta import Condition, Json, OwnerReference, PartialStruct, true_condition
 from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, Replica, foreign_manager
 from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.problems import FieldPath, MapKey, Problem, forbidden, required, unsupported
@@ -99,9 +99,7 @@ class KubeflowJob(CustomWorkload, frozen=True):
 
     @property
     def ended_as(self) -> str:
-        return next(
-            (x.type for x in self.status.conditions if x.type in ("Succeeded", "Failed") and x.status == "True"), ""
-        )
+        return true_condition(self.status.conditions, "Succeeded", "Failed")
 
     @property
     def roles(self) -> dict[str, ReplicaSpec]:

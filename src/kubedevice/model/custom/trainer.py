@@ -12,7 +12,7 @@ from kubedevice.model.counts import Count, count_at
 from kubedevice.model.custom.jobset import NAME, JobSet, JobSetSpec, ReplicatedJob
 from kubedevice.model.custom.volcano_job import NetworkTopology
 from kubedevice.model.custom_kinds import CustomObject, CustomStruct, CustomWorkload
-from kubedevice.model.meta import Condition, Json, ObjectMeta, PartialStruct
+from kubedevice.model.meta import Condition, Json, ObjectMeta, PartialStruct, true_condition
 from kubedevice.model.pod_sets import Expansion, Lookup, PodSet, foreign_manager
 from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.problems import FieldPath, Problem, invalid, required, unknown_field
@@ -213,9 +213,7 @@ class TrainJob(CustomWorkload, frozen=True):
 
     @property
     def ended_as(self) -> str:
-        return next(
-            (x.type for x in self.status.conditions if x.type in ("Complete", "Failed") and x.status == "True"), ""
-        )
+        return true_condition(self.status.conditions, "Complete", "Failed")
 
     @property
     def _runtime_kind(self) -> type[Runtime]:
