@@ -70,6 +70,15 @@ class WorkloadPlan(Struct, frozen=True):
         return self.verdict is Verdict.FITS
 
 
+class Move(Struct, frozen=True, rename={"from_node": "from", "to_node": "to"}):
+    """A running pod that is evicted, and the node that its replacement gets."""
+
+    pod: str
+    """As `namespace/name`."""
+    from_node: str
+    to_node: str
+
+
 class ReleaseUsed(Struct, frozen=True, rename="camel"):
     """The Kubernetes release that an answer is for."""
 
@@ -96,6 +105,10 @@ class Plan(Struct, frozen=True):
     not_asked_about: frozenset[tuple[str, ...]] = frozenset()
     """What is reported and has no say in `fits`: a pod as its namespace and name, a workload with its kind first."""
     release: ReleaseUsed = ReleaseUsed.of(UNNAMED)
+    policy: str = "default"
+    """With `pack`, the nodes and devices are not those that kube-scheduler would choose."""
+    moves: tuple[Move, ...] | None = None
+    """Those of a drain, or those that make room. None unless one of the two was asked for."""
 
     @property
     def fits(self) -> bool:
@@ -121,6 +134,10 @@ def plan_document(plan: Plan) -> Json:
     document["release"] = plan.release
     if plan.headroom is not None:
         document["headroom"] = [_headroom_document(each) for each in plan.headroom]
+    if plan.policy != "default":
+        document["policy"] = plan.policy
+    if plan.moves is not None:
+        document["moves"] = plan.moves
     return document
 
 

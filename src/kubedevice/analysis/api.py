@@ -9,7 +9,7 @@ from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan
 from kubedevice.analysis.inputs import LiveCluster, gather
 from kubedevice.analysis.planning import answer
-from kubedevice.analysis.question import Question
+from kubedevice.analysis.question import Policy, Question
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.sources import Source, files_of
 from kubedevice.model.problems import InputError
@@ -33,6 +33,9 @@ def plan(
     scheduler_config: Source | None = None,
     gang: bool = False,
     within: str | None = None,
+    policy: Policy = "default",
+    nodes_needed: str | None = None,
+    make_room: bool = False,
 ) -> Plan:
     """Which pod gets which devices, as `kubedevice plan` answers it; with `explain`, as `kubedevice why` does.
 
@@ -53,6 +56,9 @@ def plan(
         scheduler_config=None if scheduler_config is None else _one_file(scheduler_config),
         gang=gang,
         within=within,
+        policy=policy,
+        nodes_needed=nodes_needed,
+        make_room=make_room,
     )
     if (kubeconfig or context) and not live:
         raise InputError("kubeconfig and context need live=True")

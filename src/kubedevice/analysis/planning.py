@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import get_args
 
 from msgspec import structs
 
@@ -15,7 +16,7 @@ from kubedevice.analysis.named_workload import named_workload
 from kubedevice.analysis.permissions import Gap, Visibility, permission_reason
 from kubedevice.analysis.pod_events import PodEvents
 from kubedevice.analysis.pod_verdicts import PodVerdicts
-from kubedevice.analysis.question import Question
+from kubedevice.analysis.question import Policy, Question
 from kubedevice.analysis.release import in_release
 from kubedevice.analysis.workload_verdicts import WorkloadVerdicts
 from kubedevice.manifests.files import InputFile
@@ -83,11 +84,13 @@ def answer_with_state(inputs: Inputs, question: Question, progress: Progress) ->
         raise InputError("the budget must be a whole number, at least 1")
     if question.within is not None and (type(question.within) is not str or names.label_key(question.within)):
         raise InputError(f"--within takes the key of one node label, and {quoted(str(question.within))} is none")
+    if question.policy not in get_args(Policy):
+        raise InputError(f"the policy must be default or pack, not {quoted(str(question.policy))}")
     if question.scheduler_config is None:
         inputs.refuse_scheduler_configs()
     stored = in_release(inputs, question.release, question.feature_gates)
     answering = _Answering(stored, question, progress)
-    plan = structs.replace(answering.plan(), release=ReleaseUsed.of(stored.configuration))
+    plan = structs.replace(answering.plan(), release=ReleaseUsed.of(stored.configuration), policy=question.policy)
     if question.explain and stored.gates_lacked:
         from kubedevice.analysis.gate_causes import with_gate_causes
 

@@ -184,6 +184,11 @@ class Scheduling(Options):
     )
     gang: bool = option("--gang", "Place each new workload whole or not at all.")
     within: str | None = option("--within LABEL", "Like --gang, and inside one value of that node label.")
+    policy: Literal["default", "pack"] = option(
+        "--policy", "pack strands the fewest devices, which kube-scheduler does not.", default="default"
+    )
+    nodes_needed: str | None = option("--nodes-needed NODE", "Find the fewest copies of a node with which all fits.")
+    make_room: bool = option("--make-room", "Find the fewest moves of running pods with which all fits.")
     release: str | None = RELEASE_OF_INPUT
     gates: tuple[str, ...] = FEATURE_GATES
     budget: int | None = BUDGET

@@ -53,6 +53,9 @@ def _question(given: Scheduling, explain: bool = False, pod: str = "", headroom:
         read_config_file(given.scheduler_config) if given.scheduler_config else None,
         gang=given.gang,
         within=given.within,
+        policy=given.policy,
+        nodes_needed=given.nodes_needed,
+        make_room=given.make_room,
     )
 
 
