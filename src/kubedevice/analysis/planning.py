@@ -136,7 +136,7 @@ class _Answering:
         self._inputs, self._question, self._progress = inputs, question, progress
         profiles, warnings = _profiles(question.scheduler_config, inputs.configuration.release)
         self._scenario = inputs.scenario(what_if=question.what_if, needs_pods=not inputs.manifests.unexpanded)
-        self.planner = Planner(self._scenario, question.budget, profiles)
+        self.planner = Planner(self._scenario, question.budget, profiles, question.policy)
         self._events = PodEvents(each.object for each in inputs.manifests.items)
         self._live = inputs.live_pods()
         self._visibility = Visibility(inputs.gaps, self.planner.snapshot.listers, self._scenario.pods)

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import structs
 
@@ -30,6 +30,9 @@ from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
 from kubedevice.scheduling.ranking import DeviceTable, FindDevices, NodeTable, Ranking, tally
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot
 from kubedevice.system.caches import by_identity
+
+if TYPE_CHECKING:
+    from kubedevice.scheduling.pack import Packer
 
 T = TypeVar("T")
 
@@ -71,6 +74,8 @@ class Framework:
         self._knows_group = False
         self.is_in_plain_group: Callable[[Pod], bool] = lambda pod: False
         """Whether the pod's group has no bearing on where it goes."""
+        self.packer: Packer | None = None
+        """Under `--policy pack`, it chooses among the nodes and devices that would do."""
 
     @contextmanager
     def for_gang(self, profile: Profile | None, knows_group: bool) -> Iterator[None]:
@@ -181,6 +186,7 @@ class Framework:
             owner = f"claim {pending[error.claim].full_name}" if error.claim < len(pending) else "extended resources"
             return Outcome(Verdict.ERROR, f"{owner}: {error}")
         if isinstance(found, tuple):
+            found = self.packer.best(ranking, find_devices, within, *found) if self.packer else found
             return self._unless_in_doubt(self._fits(pod_info, claims, pending, *found), ranking, find_devices)
         statuses = tally(found)
         may_preempt &= pod_info.profile.preempts and pod.spec.preemption_policy != "Never"
@@ -192,9 +198,9 @@ class Framework:
                 self._cached((ranking, pod.priority), lambda: VictimQueue.full(ranking, find_devices)),
             )
             if chosen := preempt(ranking, found, *queues, find_devices):
-                outcome = replace(
-                    self._fits(pod_info, claims, pending, *chosen[:2]), victims=chosen[2], misses=statuses
-                )
+                node, fit, victims = chosen
+                fit = self.packer.devices(ranking, node, fit) if self.packer else fit
+                outcome = replace(self._fits(pod_info, claims, pending, node, fit), victims=victims, misses=statuses)
                 return self._unless_in_doubt(outcome, ranking, find_devices)
         return self._unless_in_doubt(self.no_node(statuses), ranking, find_devices)
 

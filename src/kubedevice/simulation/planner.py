@@ -60,9 +60,13 @@ class Planner:
     """Stands in for the control plane: it admits a pod, makes its claims, asks the scheduler, and binds it."""
 
     def __init__(
-        self, scenario: Scenario, budget: int = DEFAULT_BUDGET, profiles: Mapping[str, Profile] | None = None
+        self,
+        scenario: Scenario,
+        budget: int = DEFAULT_BUDGET,
+        profiles: Mapping[str, Profile] | None = None,
+        policy: str = "default",
     ) -> None:
-        self.scenario, self._profiles = scenario, profiles
+        self.scenario, self._profiles, self.policy = scenario, profiles, policy
         self.doubts: dict[NamespacedName, str] = {}
         """Why those pods are undecided, whatever the scheduler says."""
         for job in (each for each in scenario.jobs.values() if each.outcome):
@@ -94,6 +98,15 @@ class Planner:
         for pod in scenario.pods:
             if not pod.spec.node_name:
                 self.snapshot.nominate(pod)
+        if policy == "pack":
+            from kubedevice.scheduling.pack import Packer
+
+            self.framework.packer = Packer(self.snapshot, budget, self._pods_with_claims())
+
+    def _pods_with_claims(self) -> Iterator[tuple[Pod, Iterable[ResourceClaim]]]:
+        for pod in self.scenario.pods:
+            with suppress(MissingClaim):
+                yield pod, self.claims_of(pod).values()
 
     def leave_order_to_gangs(self, members: Iterable[NamespacedName]) -> None:
         """Those pods no longer wait for others of their job, since a gang's scheduler has an order of its own."""
@@ -102,7 +115,7 @@ class Planner:
 
     def restarted(self, scenario: Scenario | None = None) -> "Planner":
         """Another planner, which has placed nothing yet, for that scenario or for the same."""
-        other = Planner(scenario or self.scenario, self.framework.budget, self._profiles)
+        other = Planner(scenario or self.scenario, self.framework.budget, self._profiles, self.policy)
         other.leave_order_to_gangs(self.scenario.awaited.keys() - self._awaited.keys())
         return other
 
