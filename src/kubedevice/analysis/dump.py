@@ -47,6 +47,7 @@ _ANNOTATION_PREFIXES = (
     "storage.alpha.kubernetes.io/",
     "kubernetes.io/limit-ranger",
     "scheduler.alpha.kubernetes.io/",
+    "batch.kubernetes.io/job-index-failure-count",
     "huawei.com/Ascend",
     "huawei.com/npu",
     "baseDeviceInfos",

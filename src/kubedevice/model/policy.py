@@ -21,16 +21,19 @@ class DisruptionBudgetSpec(PartialStruct, frozen=True):
     selector: LabelSelector | None = None
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str = ""
 
 
 class DisruptionBudgetStatus(PartialStruct, frozen=True):
     observed_generation: int = 0
     disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
     disrupted_pods: dict[str, str] = {}
 
 
 class PodDisruptionBudget(Object, frozen=True):
-    """A PodDisruptionBudget. Preemption spares the pods that it protects, where it can."""
+    """A PodDisruptionBudget. It limits evictions, and preemption spares the pods that it protects where it can."""
 
     spec: DisruptionBudgetSpec = DisruptionBudgetSpec()
     status: DisruptionBudgetStatus = DisruptionBudgetStatus()

@@ -93,10 +93,15 @@ class HostPath(OtherSource, frozen=True):
     path: str = ""
 
 
+class EmptyDir(PartialStruct, frozen=True):
+    """A core/v1 EmptyDirVolumeSource. An eviction loses its data, whatever its medium."""
+
+
 class Volume(InTreeSources, frozen=True):
-    """A core/v1 Volume. One that bears on neither scheduling nor admission, such as an emptyDir, has only its name."""
+    """A core/v1 Volume. One that bears on no scheduling, admission or drain, such as a Secret, has only its name."""
 
     name: str = ""
+    empty_dir: EmptyDir | None = None
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
     host_path: HostPath | None = None

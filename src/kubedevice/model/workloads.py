@@ -32,6 +32,27 @@ class Strategy(PartialStruct, frozen=True):
     rolling_update: RollingUpdate | None = None
 
 
+class OnExitCodes(PartialStruct, frozen=True):
+    """A batch/v1 PodFailurePolicyOnExitCodesRequirement."""
+
+    operator: str = ""
+    values: tuple[int, ...] = ()
+
+
+class PodFailureRule(PartialStruct, frozen=True):
+    """A batch/v1 PodFailurePolicyRule."""
+
+    action: str = ""
+    on_exit_codes: OnExitCodes | None = None
+    on_pod_conditions: tuple[Condition, ...] = ()
+
+
+class PodFailurePolicy(PartialStruct, frozen=True):
+    """A batch/v1 PodFailurePolicy."""
+
+    rules: tuple[PodFailureRule, ...] = ()
+
+
 class WorkloadSpec(PartialStruct, frozen=True):
     """The fields that we read from the spec of any workload, such as a DeploymentSpec or a JobSpec."""
 
@@ -41,6 +62,9 @@ class WorkloadSpec(PartialStruct, frozen=True):
     parallelism: int = 1
     completions: int | None = None
     completion_mode: str = ""
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: PodFailurePolicy | None = None
     manual_selector: bool = False
     suspend: bool = False
     managed_by: str = ""
@@ -100,6 +124,7 @@ class JobStatus(WorkloadStatus, frozen=True):
     """A batch/v1 JobStatus. It is apart since a CronJob's `active` is a list."""
 
     active: int = 0
+    failed: int = 0
 
 
 class Workload(Object, frozen=True):

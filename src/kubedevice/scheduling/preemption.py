@@ -3,7 +3,6 @@
 Removing a pod frees its resources, its ports and its place in affinity and spread. It frees no DRA device.
 """
 
-import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -15,14 +14,12 @@ from kubedevice.allocator import AllocationError
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName, OwnerReference
 from kubedevice.model.policy import PodDisruptionBudget
-from kubedevice.model.workloads import Deployment, ReplicaSet, StatefulSet, Workload
-from kubedevice.scheduling.listers import Listers
+from kubedevice.scheduling.disruption import desired_healthy
 from kubedevice.scheduling.outcome import NodeFit, Status
 from kubedevice.scheduling.ranking import FindDevices, NodeTable, Ranking, Refusals
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, union
 from kubedevice.scheduling.topology import PodQuery, QueryIndex
 
-_SCALED: dict[str, type[Workload]] = {"ReplicaSet": ReplicaSet, "StatefulSet": StatefulSet}
 _NOW = "~"
 """The start time of a pod that has not started. It sorts after any timestamp."""
 
@@ -55,7 +52,7 @@ class DisruptionBudgets:
     """How many more pods each PodDisruptionBudget lets go. A budget with no status is worked out from its pods."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._index, self._listers = QueryIndex[PodDisruptionBudget](), snapshot.listers
+        self._index = QueryIndex[PodDisruptionBudget]()
         budgets = snapshot.listers.list(PodDisruptionBudget)
         self._is_empty = not budgets
         self.allowed = {each.key: 0 for each in budgets}
@@ -73,26 +70,17 @@ class DisruptionBudgets:
                 if each.key in owners and pod.controller:
                     owners[each.key][pod.controller] += 1
         for each in budgets:
-            is_new = each.key in owners
-            self.allowed[each.key] = (
-                self._worked_out(each, owners[each.key]) if is_new else each.status.disruptions_allowed
-            )
+            if each.key not in owners:
+                self.allowed[each.key] = each.status.disruptions_allowed
+            elif (desired := desired_healthy(each, owners[each.key], snapshot.listers)) is None:
+                self.allowed[each.key] = 0
+            else:
+                self.allowed[each.key] -= desired  # so far it has counted the healthy pods
 
     def _changed(self, pod: Pod, node: NodeInfo, sign: int) -> None:
         for budget in self._index.matching(pod):
             self.allowed[budget.key] += sign * _is_healthy(pod)
             self._hosts[budget.key][node.bit] += sign
-
-    def _worked_out(self, budget: PodDisruptionBudget, owners: Counter[OwnerReference]) -> int:
-        """What the disruption controller would allow. So far `allowed` has counted the healthy pods."""
-        spec, healthy = budget.spec, self.allowed[budget.key]
-        if isinstance(spec.min_available, int):
-            return healthy - spec.min_available
-        amount = spec.max_unavailable if spec.min_available is None else spec.min_available
-        if amount is None or not (expected := _replicas(owners, budget.namespace, self._listers)):
-            return 0
-        number = amount if isinstance(amount, int) else math.ceil(int(amount[:-1]) * expected / 100)
-        return healthy - (max(0, expected - number) if spec.min_available is None else number)
 
     def violating(self, pods: list[Pod]) -> set[NamespacedName]:
         """Those whose budget has run out if the pods go in that order. The scheduler protects none without labels."""
@@ -114,20 +102,6 @@ class DisruptionBudgets:
             for node, count in self._hosts[key].items()
             if count > min(now, before[key])
         )
-
-
-def _replicas(owners: Counter[OwnerReference], namespace: str, listers: Listers) -> int:
-    """How many pods the controllers want, or 0 if one has no scale. One that the input lacks wants those it has."""
-    known: dict[tuple[str, str], int] = {}
-    for owner, pods in owners.items():
-        if owner.kind in ("Job", "DaemonSet"):
-            return 0
-        workload = listers.get(_SCALED[owner.kind], owner.name, namespace) if owner.kind in _SCALED else None
-        if workload and (above := workload.controller) and above.kind == "Deployment":
-            owner, workload = above, listers.get(Deployment, above.name, namespace)
-        key = owner.kind, owner.name
-        known[key] = workload.spec.replicas if workload else known.get(key, 0) + pods
-    return sum(known.values())
 
 
 class _Cost(NamedTuple):
