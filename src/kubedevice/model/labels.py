@@ -1,10 +1,18 @@
 """Label selectors, and whether they match."""
 
+import re
 from typing import NamedTuple
 
+from kubedevice.model import names
 from kubedevice.model.meta import StrictStruct
+from kubedevice.model.problems import InputError, quoted
 
 OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": "absent"}
+_LABEL_TERM = re.compile(
+    r"(?P<absent>!\s*)?(?P<key>[^\s!=<>(),]+)"
+    r"(?:\s*(?P<operator>!=|==|=|<|>)\s*(?P<value>\S*)|\s+(?P<set_operator>in|notin)\s*\((?P<values>[^()]*)\))?"
+)
+_LABEL_TERMS = re.compile(r"(?:^|,)((?:\([^)]*\)?|[^,(])*)")
 
 
 class LabelTerm(NamedTuple):
@@ -65,3 +73,22 @@ class LabelSelector(StrictStruct, frozen=True):
 
     def __str__(self) -> str:
         return ",".join(map(str, self.terms()))
+
+
+def parse_selector(text: str) -> tuple[LabelTerm, ...]:
+    """The terms of a selector as `kubectl -l` takes it. Raises InputError."""
+    return tuple(map(_label_term, _LABEL_TERMS.findall(text))) if text.strip() else ()
+
+
+def _label_term(term: str) -> LabelTerm:
+    found = _LABEL_TERM.fullmatch(term.strip())
+    if not found or (found["absent"] and (found["operator"] or found["set_operator"])):
+        raise InputError(f"invalid label selector: cannot read {quoted(term)}")
+    operator = found["operator"] or found["set_operator"] or ("absent" if found["absent"] else "exists")
+    values = [found["value"] or ""] if found["values"] is None else [v.strip() for v in found["values"].split(",")]
+    problems = [names.label_key(found["key"]), *map(names.label_value, values)]
+    if operator in ("<", ">") and not values[0].isdecimal():
+        problems.append("the value must be a whole number")
+    if problem := next(filter(None, problems), ""):
+        raise InputError(f"invalid label selector: {quoted(term)}: {problem}")
+    return LabelTerm(found["key"], operator, tuple(values))

@@ -5,16 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kubedevice.apiserver.errors import bad_request
-from kubedevice.model import names
-from kubedevice.model.labels import LabelTerm
-from kubedevice.model.problems import quoted
+from kubedevice.model.labels import LabelTerm, parse_selector
+from kubedevice.model.problems import InputError, quoted
 
 _FIELD_TERM = re.compile(r"([^!=]*)(!=|==|=)([^=]*)")
-_LABEL_TERM = re.compile(
-    r"(?P<absent>!\s*)?(?P<key>[^\s!=<>(),]+)"
-    r"(?:\s*(?P<operator>!=|==|=|<|>)\s*(?P<value>\S*)|\s+(?P<set_operator>in|notin)\s*\((?P<values>[^()]*)\))?"
-)
-_LABEL_TERMS = re.compile(r"(?:^|,)((?:\([^)]*\)?|[^,(])*)")
 
 
 class FieldTerm(NamedTuple):
@@ -48,8 +42,10 @@ def select(
     fields = [_field_term(selectable, term) for term in field_selector.split(",") if term]
     if namespace:
         fields.append(FieldTerm(selectable.index("metadata.namespace"), namespace))
-    labels = map(_label_term, _LABEL_TERMS.findall(label_selector)) if label_selector.strip() else ()
-    return Selection(tuple(fields), tuple(labels))
+    try:
+        return Selection(tuple(fields), parse_selector(label_selector))
+    except InputError as error:
+        raise bad_request(str(error)) from None
 
 
 def _field_term(selectable: tuple[str, ...], term: str) -> FieldTerm:
@@ -60,17 +56,3 @@ def _field_term(selectable: tuple[str, ...], term: str) -> FieldTerm:
     if path not in selectable:
         raise bad_request(f"field label not supported: {path}")
     return FieldTerm(selectable.index(path), value, operator != "!=")
-
-
-def _label_term(term: str) -> LabelTerm:
-    found = _LABEL_TERM.fullmatch(term.strip())
-    if not found or (found["absent"] and (found["operator"] or found["set_operator"])):
-        raise bad_request(f"invalid label selector: cannot read {quoted(term)}")
-    operator = found["operator"] or found["set_operator"] or ("absent" if found["absent"] else "exists")
-    values = [found["value"] or ""] if found["values"] is None else [v.strip() for v in found["values"].split(",")]
-    problems = [names.label_key(found["key"]), *map(names.label_value, values)]
-    if operator in ("<", ">") and not values[0].isdecimal():
-        problems.append("the value must be a whole number")
-    if problem := next(filter(None, problems), ""):
-        raise bad_request(f"invalid label selector: {quoted(term)}: {problem}")
-    return LabelTerm(found["key"], operator, tuple(values))
