@@ -202,18 +202,19 @@ def manifests(options: flags.ManifestsOptions) -> int:
 @_command(
     kubedevice,
     CommandWithSubcommands,
-    examples=["--live", "-f dump.yaml -o html > usage.html"],
-    kubectl_examples=["--node 'gpu-*' --state free", "-o html > usage.html"],
+    examples=["--live", "--live --by namespace -o csv > week.csv", "-f dump.yaml -o html > usage.html"],
+    kubectl_examples=["--node 'gpu-*' --state free", "--by namespace -o csv > week.csv", "-o html > usage.html"],
     invoke_without_command=True,
     subcommand_metavar="[export]",
 )
 def usage(options: flags.UsageOptions) -> int:
-    """Show every device with its state, claim and pods.
+    """Show who holds which device, with totals and fragmentation.
 
     If it reads neither files nor a live cluster, it asks the kubelet of this node.
     """
     if click.get_current_context().invoked_subcommand:
-        if options.sources or options.kubelet or options.nodes or options.states or options.output != "text":
+        selects = options.nodes or options.states or options.classes or options.by
+        if options.sources or options.kubelet or selects or options.output != "text":
             raise click.UsageError("the options of export go after it")
         return 0
     from kubedevice.cli.commands.usage import usage

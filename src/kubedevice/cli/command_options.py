@@ -214,17 +214,46 @@ class KubeletOptions(Options):
     node_name: str | None = option("--node-name NAME", "This node's.  [default: $NODE_NAME, or the host's name]")
 
 
+class UsageSources(shared.Sources):
+    """The sources of `usage`, whose -n also selects."""
+
+    files: tuple[str, ...]
+    live: bool | None
+    connection: shared.Connection
+    namespace: str | None = option(
+        "-n, --namespace NAME", "Only what this namespace holds. It is also that of objects that name none."
+    )
+
+
+def _a_grouping(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    if text in (None, "namespace", "owner", "class"):
+        return text
+    from kubedevice.model.names import label_key
+
+    if not text or not text.startswith("label="):
+        raise click.BadParameter(f"{text!r} is not one of namespace, owner, label=KEY and class")
+    if problem := label_key(key := text.removeprefix("label=")):
+        raise click.BadParameter(f"the label's key {key!r} {problem}")
+    return text
+
+
 class UsageOptions(Options):
     """The flags of `kubedevice usage`."""
 
-    sources: shared.Sources
-    all_namespaces: bool = shared.ALWAYS_ALL_NAMESPACES
+    sources: UsageSources
+    all_namespaces: bool = option("-A, --all-namespaces", "Every namespace, whatever -n says. That is the default.")
     kubelet: KubeletOptions
     nodes: tuple[str, ...] = option("--node PATTERN", "Only these nodes, as in 'gpu-*'.")
     states: tuple[Literal["free", "held", "partly-held", "blocked", "tainted", "unknown"], ...] = option(
         "--state", "Only devices in this state. Repeat it for more."
     )
-    output: Literal["text", "table", "map", "json", "yaml", "html"] = output_option(
+    classes: tuple[str, ...] = option("--class NAME", "Only this DeviceClass or extended resource. Repeat it for more.")
+    by: str | None = option(
+        "--by namespace|owner|label=KEY|class",
+        "Add up what is held by namespace, top workload or a label of the pods. class gives only the totals.",
+        callback=_a_grouping,
+    )
+    output: Literal["text", "table", "map", "json", "yaml", "csv", "html"] = output_option(
         "text", "text is a map on a terminal, and else a table."
     )
 
