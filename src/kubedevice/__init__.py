@@ -7,7 +7,10 @@ from kubedevice.system.exports import lazy_exports
 
 TYPE_CHECKING = False  # type checkers take it as true; importing `typing` for it would cost more than all the rest
 if TYPE_CHECKING:
+    from kubedevice.analysis.answers import Drain as Drain
     from kubedevice.analysis.answers import Move as Move
+    from kubedevice.analysis.answers import NodesNeeded as NodesNeeded
+    from kubedevice.analysis.answers import Packing as Packing
     from kubedevice.analysis.answers import Plan as Plan
     from kubedevice.analysis.answers import PodPlan as PodPlan
     from kubedevice.analysis.answers import ReleaseUsed as ReleaseUsed
@@ -52,7 +55,16 @@ else:
         "simulation.headroom": ("Headroom",),
         "scheduling.outcome": ("Verdict",),
         "simulation.reason": ("Reason",),
-        "analysis.answers": ("Move", "Plan", "PodPlan", "ReleaseUsed", "WorkloadPlan"),
+        "analysis.answers": (
+            "Drain",
+            "Move",
+            "NodesNeeded",
+            "Packing",
+            "Plan",
+            "PodPlan",
+            "ReleaseUsed",
+            "WorkloadPlan",
+        ),
         "analysis.api": ("plan",),
     }
     __all__, __getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)

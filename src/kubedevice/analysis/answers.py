@@ -1,6 +1,6 @@
 """The results of `plan` and `why`. These names are public."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, structs
 
@@ -79,6 +79,54 @@ class Move(Struct, frozen=True, rename={"from_node": "from", "to_node": "to"}):
     to_node: str
 
 
+class DrainObstacle(Struct, frozen=True):
+    """Why a pod of a drained node does not move, even if there is room for it."""
+
+    pod: str
+    node: str
+    code: str
+    message: str
+
+
+class Drain(Struct, frozen=True):
+    """What `kubectl drain --ignore-daemonsets` would do."""
+
+    nodes: tuple[str, ...]
+    outcome: Literal["succeeds", "refused", "undecided"]
+    """Of the command. It may succeed and leave pods pending, which `Plan.fits` then shows."""
+    obstacles: tuple[DrainObstacle, ...]
+
+
+class NodesNeeded(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """How many copies of a node must be added."""
+
+    node: str
+    count: int | None
+    """None if no number makes everything fit."""
+    exact: bool
+    """Whether every smaller number was tried. If not, the next smaller one was."""
+    message: str = ""
+    """Why no number helps."""
+    count_for_others: int | None = None
+    """If no number helps some pods, the fewest for all the others. The remaining fields are then about those."""
+    pack_count: int | None = None
+    """The fewest under the policy `pack`."""
+    scheduler_config: Json | None = None
+    """A KubeSchedulerConfiguration that comes close to that, if we found one that saves nodes."""
+    scheduler_config_count: int | None = None
+
+
+class Packing(Struct, frozen=True):
+    """How much one policy places."""
+
+    pods: int
+    """How many of those that are asked about fit."""
+    devices: dict[str, float]
+    """How many those get, by DRA driver or device plugin resource. A share or a partition counts as a fraction."""
+    nodes: int
+    """How many then have a pod with devices, apart from DaemonSets'."""
+
+
 class ReleaseUsed(Struct, frozen=True, rename="camel"):
     """The Kubernetes release that an answer is for."""
 
@@ -109,10 +157,16 @@ class Plan(Struct, frozen=True):
     """With `pack`, the nodes and devices are not those that kube-scheduler would choose."""
     moves: tuple[Move, ...] | None = None
     """Those of a drain, or those that make room. None unless one of the two was asked for."""
+    drain: Drain | None = None
+    nodes_needed: NodesNeeded | None = None
+    packing: dict[str, Packing] | None = None
+    """Under `pack`, what it places and what `default` does."""
 
     @property
     def fits(self) -> bool:
-        """Whether every pod and workload does that is asked about."""
+        """Whether every pod and workload does that is asked about, and any drain succeeds."""
+        if self.drain and self.drain.outcome != "succeeds":
+            return False
         answers: list[PodPlan | WorkloadPlan] = [*self.pods, *self.workloads]
         return all(each.fits or not self.is_asked_about(each) for each in answers)
 
@@ -136,8 +190,8 @@ def plan_document(plan: Plan) -> Json:
         document["headroom"] = [_headroom_document(each) for each in plan.headroom]
     if plan.policy != "default":
         document["policy"] = plan.policy
-    if plan.moves is not None:
-        document["moves"] = plan.moves
+    parts = {"moves": plan.moves, "drain": plan.drain, "nodesNeeded": plan.nodes_needed, "packing": plan.packing}
+    document |= {key: value for key, value in parts.items() if value is not None}
     return document
 
 

@@ -36,6 +36,8 @@ def plan(
     policy: Policy = "default",
     nodes_needed: str | None = None,
     make_room: bool = False,
+    force: bool = False,
+    delete_emptydir_data: bool = False,
 ) -> Plan:
     """Which pod gets which devices, as `kubedevice plan` answers it; with `explain`, as `kubedevice why` does.
 
@@ -59,6 +61,8 @@ def plan(
         policy=policy,
         nodes_needed=nodes_needed,
         make_room=make_room,
+        force=force,
+        delete_emptydir_data=delete_emptydir_data,
     )
     if (kubeconfig or context) and not live:
         raise InputError("kubeconfig and context need live=True")

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import get_args
 
 from msgspec import structs
 
-from kubedevice.analysis.answers import Plan, PodPlan, ReleaseUsed, WorkloadPlan
+from kubedevice.analysis.answers import Drain, Move, Plan, PodPlan, ReleaseUsed, WorkloadPlan
 from kubedevice.analysis.headroom_subjects import WholeJob, headroom_subjects
 from kubedevice.analysis.ignored_annotations import ignored_annotations
 from kubedevice.analysis.inputs import Inputs
@@ -16,13 +15,12 @@ from kubedevice.analysis.named_workload import named_workload
 from kubedevice.analysis.permissions import Gap, Visibility, permission_reason
 from kubedevice.analysis.pod_events import PodEvents
 from kubedevice.analysis.pod_verdicts import PodVerdicts
-from kubedevice.analysis.question import Policy, Question
+from kubedevice.analysis.question import Question
 from kubedevice.analysis.release import in_release
 from kubedevice.analysis.workload_verdicts import WorkloadVerdicts
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.findings import Origin
 from kubedevice.manifests.loader import Manifest
-from kubedevice.model import names
 from kubedevice.model.core import Pod
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import NamespacedName, Object, ObjectMeta
@@ -80,23 +78,42 @@ def answer(inputs: Inputs, question: Question, progress: Progress) -> Plan:
 
 def answer_with_state(inputs: Inputs, question: Question, progress: Progress) -> tuple[Plan, Planner]:
     """The answer, and the planner as the plan leaves it. Raises InputError."""
-    if type(question.budget) is not int or question.budget < 1:
-        raise InputError("the budget must be a whole number, at least 1")
-    if question.within is not None and (type(question.within) is not str or names.label_key(question.within)):
-        raise InputError(f"--within takes the key of one node label, and {quoted(str(question.within))} is none")
-    if question.policy not in get_args(Policy):
-        raise InputError(f"the policy must be default or pack, not {quoted(str(question.policy))}")
+    question.check()
     if question.scheduler_config is None:
         inputs.refuse_scheduler_configs()
     stored = in_release(inputs, question.release, question.feature_gates)
-    answering = _Answering(stored, question, progress)
-    plan = structs.replace(answering.plan(), release=ReleaseUsed.of(stored.configuration), policy=question.policy)
+    needed = None
+    if (node := question.nodes_needed) is not None:
+        from kubedevice.analysis.nodes_needed import nodes_needed, with_copies
+
+        needed = nodes_needed(question, node, partial(_placed, stored, progress=_one_stage(progress, "counting nodes")))
+        question = replace(with_copies(question, node, needed.count or needed.count_for_others or 0), nodes_needed=None)
+    plan, planner = _placed(stored, question, progress)
+    plan = structs.replace(plan, nodes_needed=needed)
+    if question.policy == "pack":
+        from kubedevice.analysis.packing import packing
+
+        usual = replace(question, policy="default", explain=False, headroom=False)
+        other, placer = _placed(stored, usual, _one_stage(progress, "placing by the default policy"))
+        worth = {"pack": packing(plan, planner.snapshot), "default": packing(other, placer.snapshot)}
+        plan = structs.replace(plan, packing=worth)
     if question.explain and stored.gates_lacked:
         from kubedevice.analysis.gate_causes import with_gate_causes
 
         ask = partial(_with_more_gates, inputs, question, progress)
         plan = with_gate_causes(plan, stored.gates_lacked, stored.configuration, ask)
+    return plan, planner
+
+
+def _placed(stored: Inputs, question: Question, progress: Progress) -> tuple[Plan, Planner]:
+    """One pass over the pods, for input that `in_release` has prepared."""
+    answering = _Answering(stored, question, progress)
+    plan = structs.replace(answering.plan(), release=ReleaseUsed.of(stored.configuration), policy=question.policy)
     return plan, answering.planner
+
+
+def _one_stage(progress: Progress, stage: str) -> Progress:
+    return lambda _, done, total: progress(stage, done, total)
 
 
 def _with_more_gates(inputs: Inputs, question: Question, progress: Progress, gates: str) -> Plan | None:
@@ -161,7 +178,9 @@ class _Answering:
 
     def plan(self) -> Plan:
         wanted = self._wanted()
-        found = self._answers(set(wanted))
+        # A drain is judged by all the pods that it displaces, in whichever namespace.
+        found = self._answers({*wanted, *(self._scenario.displaced.keys() & (self._scenario.asked_about or ()))})
+        moves, drain = self._drain(found)
         for key in found.keys() & self._queue.victims.keys():
             found[key] = structs.replace(found[key], preempted_by=self._queue.victims[key].full_name)
         pods = self._in_order(wanted, found)
@@ -177,9 +196,21 @@ class _Answering:
             plan = Plan((self._named(wanted[0], found, workloads),), room, warnings)
             return self._jobs.added_to(plan) if self._jobs else plan
         others = workloads.not_asked_about(self._queue.victims)
-        plan = self._verdicts.refusals.added_to(Plan(pods, room, warnings, tuple(workloads.plans.values()), others))
+        plan = Plan(pods, room, warnings, tuple(workloads.plans.values()), others, moves=moves, drain=drain)
+        plan = self._verdicts.refusals.added_to(plan)
         plan = self._jobs.added_to(plan) if self._jobs else plan
         return _only(workloads.plan_of(self._workload), plan) if self._workload else plan
+
+    def _drain(self, found: dict[NamespacedName, PodPlan]) -> tuple[tuple[Move, ...] | None, Drain | None]:
+        """Plays the drain, if there is one, and corrects the answers for the pods that it does not move."""
+        if not self._scenario.drained:
+            return None, None
+        from kubedevice.analysis.drain import play_drain
+
+        drained = play_drain(self._inputs, self._question, self._queue, found)
+        found |= drained.corrected
+        self._warnings += drained.warnings
+        return drained.moves, drained.drain
 
     def _in_order(self, wanted: list[NamespacedName], found: dict[NamespacedName, PodPlan]) -> tuple[PodPlan, ...]:
         """The pods that are wanted, those that rollouts create, and victims. A pod that is deleted is left out."""

@@ -101,7 +101,7 @@ class PodVerdicts:
     def after_binding(self, key: NamespacedName) -> Reason | None:
         """What keeps a bound pod from running, or from going."""
         pod = self.records.pods.get(key)
-        if pod is None or pod.spec.node_name in self._question.what_if.without:
+        if pod is None or pod.spec.node_name in self._planner.scenario.drained:
             return None
         if found := self.stuck.failure(key):
             return found
@@ -115,7 +115,7 @@ class PodVerdicts:
         def is_outdated(pod: Pod) -> bool:
             applied = (written[key] for key in self.records.owners_of(pod) if key in self._planner.scenario.applied)
             is_edited = any(not could_have_made(each, pod) for each in applied)
-            return is_edited or pod.spec.node_name in self._question.what_if.without
+            return is_edited or pod.spec.node_name in self._planner.scenario.drained
 
         pods = (self.records.pods[key] for key in self.stuck.unreplaced)
         return [pod for pod in pods if not is_outdated(pod)]
@@ -171,6 +171,7 @@ class PodVerdicts:
         """Whether the scheduler's last word on the pod still holds, for all that we can tell."""
         question = self._question
         is_changed = self._inputs.changed_kinds or question.what_if != WhatIf() or question.scheduler_config
+        is_changed = is_changed or question.policy != "default"
         is_on_its_way = pod.status.nominated_node_name or any(unmet_bindings(outcome))
         return not (is_changed or is_on_its_way or self.has_new_chance(pod, outcome))
 

@@ -1,10 +1,12 @@
 """What `plan` and `why` are asked."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.manifests.files import InputFile
+from kubedevice.model import names
+from kubedevice.model.problems import InputError, quoted
 from kubedevice.model.releases import Release
 from kubedevice.simulation.what_if import WhatIf
 
@@ -36,3 +38,22 @@ class Question:
     nodes_needed: str | None = None
     """The node whose copies are to be counted."""
     make_room: bool = False
+    force: bool = False
+    """Whether a drain evicts the pods that would not come back, which somebody then creates again."""
+    delete_emptydir_data: bool = False
+
+    def check(self) -> None:
+        """Raises InputError for a bad value, or for options that do not go together."""
+        if type(self.budget) is not int or self.budget < 1:
+            raise InputError("the budget must be a whole number, at least 1")
+        if self.within is not None and (type(self.within) is not str or names.label_key(self.within)):
+            raise InputError(f"--within takes the key of one node label, and {quoted(str(self.within))} is none")
+        if self.policy not in get_args(Policy):
+            raise InputError(f"the policy must be default or pack, not {quoted(str(self.policy))}")
+        if self.nodes_needed is not None and type(self.nodes_needed) is not str:
+            raise InputError("--nodes-needed takes the name of one node")
+        if self.nodes_needed is not None and self.make_room:
+            raise InputError("--nodes-needed and --make-room are two ways to make pods fit: ask for one at a time")
+        if (self.force or self.delete_emptydir_data) and not self.what_if.without:
+            raise InputError("--force and --delete-emptydir-data are for a drain: name its nodes with --without")
+        self.what_if.check()

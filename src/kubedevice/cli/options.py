@@ -178,7 +178,11 @@ class Scheduling(Options):
     add_nodes: dict[str, int] = option(
         "--add-nodes NODE=N", "Add N empty copies of a node, with its slices.", multiple=True, callback=_node_counts
     )
-    without: tuple[str, ...] = option("--without NODE", "Take a node away, and place its pods elsewhere.")
+    without: tuple[str, ...] = option(
+        "--without NODES", "Drain nodes, by name, pattern (gpu-*) or label selector (pool=old). Repeatable."
+    )
+    force: bool = option("--force", "Drain also the pods that nothing recreates, and place them as if you did.")
+    delete_emptydir_data: bool = option("--delete-emptydir-data", "Drain also the pods that have an emptyDir.")
     scheduler_config: Path | None = option(
         "--scheduler-config FILE", "A KubeSchedulerConfiguration: profiles, plugins, weights and scoring."
     )

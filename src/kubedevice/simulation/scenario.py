@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
@@ -84,6 +85,10 @@ class Scenario:
     """Pods that name their node and need no allocation. They would bypass the scheduler, so they go first."""
     daemons: set[NamespacedName] = field(default_factory=set)
     """The DaemonSet and static pods of added nodes. They start with their node, so they go first too."""
+    copies: dict[str, list[str]] = field(default_factory=dict)
+    """The names of the added nodes, by the node that they are copies of."""
+    drained: set[str] = field(default_factory=set)
+    """The nodes that are taken away."""
     displaced: dict[NamespacedName, Pod] = field(default_factory=dict)
     """The pods of removed nodes, as they were. `pods` has the replacements of those that can move."""
     pinned: dict[NamespacedName, PodSpec] = field(default_factory=dict)
@@ -116,7 +121,7 @@ class Scenario:
     refused_edits: dict[WorkloadId, str] = field(default_factory=dict)
     """The workloads whose manifests the API server would refuse as changes, each with why."""
     asked_about: set[NamespacedName] | None = None
-    """The pods that are new, of a new workload, or displaced. None if nothing is new or displaced."""
+    """The pods that are new, of a new workload, or displaced. None if nothing is new and no node is drained."""
     configuration: Configuration = UNNAMED
     jobs: dict[WorkloadId, "ExpandedJob"] = field(default_factory=dict)
     """The custom workloads, such as JobSets, with their pod sets."""
@@ -201,7 +206,7 @@ def build_scenario(
     _assume_namespaces(scenario, manifests.items)
     scenario.stored = {pod.key for pod in given if pod.metadata.resource_version or pod.spec.node_name}
     given = _with_priorities(given, scenario)
-    gone = set(what_if.without if what_if else ())
+    gone = scenario.drained = what_if.drained(scenario.nodes) if what_if else set()
     scenario.displaced = {pod.key: pod for pod in given if pod.spec.node_name in gone and not pod.finished}
     scenario.stored -= scenario.displaced.keys()
     old_nodes = {node.name for node in scenario.nodes}
@@ -209,6 +214,8 @@ def build_scenario(
         before = ClusterObjects(scenario.nodes, scenario.slices, given, claims, scenario.others)
         after = what_if.applied_to(before, of_kind(Workload, objects))
         scenario.nodes, scenario.slices, given, claims, scenario.others = after
+        added = iter([node.name for node in after.nodes if node.name not in old_nodes])
+        scenario.copies = {name: list(islice(added, number)) for name, number in what_if.add_nodes.items()}
         kept = set(map(id, after.others))
         scenario.replaced = [*scenario.replaced, *(each for each in before.others if id(each) not in kept)]
     scenario.leaving = {pod.key for pod in given if pod.metadata.deletion_timestamp}
@@ -220,9 +227,9 @@ def build_scenario(
     pods, scenario.claims = settle(pods, claims)
     scenario.ended = [pod for pod in pods if pod.is_done]
     _sort_out_bound_pods(scenario, [pod for pod in pods if not pod.is_done])
-    if added := {node.name for node in scenario.nodes} - old_nodes:
+    if copies := {name for names in scenario.copies.values() for name in names}:
         daemons = (x for x in scenario.pods if is_copy(x) or isinstance(scenario.made_by.get(x.key), DaemonSet))
-        scenario.daemons = {pod.key for pod in daemons if pin_of(pod.spec) in added}
+        scenario.daemons = {pod.key for pod in daemons if pin_of(pod.spec) in copies}
     scenario.asked_about = _asked_about(scenario, given)
     scenario.warnings += _label_warnings((pod for pod in scenario.pods if not pod.spec.node_name), assumed)
     return scenario
@@ -298,7 +305,7 @@ def _asked_about(scenario: Scenario, given: list[Pod]) -> set[NamespacedName] | 
         is_of_new_job = job and (job in jobs or scenario.part_of.get(job) in jobs)
         if is_new or is_of_new_job or (new and expander.workload_of(pod) in new):
             asked.add(pod.key)
-    return asked if asked or new else None
+    return asked if asked or new or scenario.drained else None
 
 
 def _check_uids(manifests: list[Manifest]) -> None:
@@ -379,7 +386,8 @@ def _expand(manifests: list[Manifest], given: list[Pod], scenario: Scenario, old
 
         jobs = JobExpander(scenario.others, scenario.replaced, given, listers := scenario.listers())
         workloads = list(filter(jobs.makes_own_pods, workloads))
-    applying = Applying(objects, scenario.replaced, workloads, given, scenario.nodes)
+    nodes = [node for node in scenario.nodes if node.name not in scenario.drained]
+    applying = Applying(objects, scenario.replaced, workloads, given, nodes)
     scenario.warnings += applying.warnings
     if not workloads and not jobs:
         return given

@@ -1,6 +1,8 @@
 """The cluster with nodes added or taken away."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import fnmatch
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import NamedTuple
@@ -9,11 +11,14 @@ from msgspec.structs import replace
 
 from kubedevice.model.claims import ClaimStatus, ResourceClaim
 from kubedevice.model.core import HOSTNAME, Node, NodeSelector, Pod, PodSpec, PodStatus
+from kubedevice.model.labels import parse_selector
 from kubedevice.model.meta import Object, ObjectMeta
 from kubedevice.model.problems import InputError, did_you_mean, quoted
+from kubedevice.model.quantity import Quantity
 from kubedevice.model.slices import ResourceSlice, SliceDevice, SliceSpec
 from kubedevice.model.storage import CSINode, CSIStorageCapacity, PersistentVolumeClaim
 from kubedevice.model.workloads import Workload
+from kubedevice.scheduling.plugins.node_unschedulable import CORDON
 from kubedevice.simulation.dumps import with_identity
 from kubedevice.simulation.volumes import ephemeral_claim
 from kubedevice.simulation.workloads import belongs_to_its_node, controller_of, id_of, pinned, recreated
@@ -23,6 +28,10 @@ MAX_ADDED_NODES = 5000
 
 _PASSING_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler")
 _COPY = "kubedevice.io/copy"
+_PATTERN = re.compile(r"[*?\[]")
+_SELECTOR = re.compile(r"[=!<>(]|(?<!\bnode)(?<!\bnodes)/")
+"""What no node's name has. A key without a prefix or a value would pass for a name."""
+_KIND = re.compile(r"^nodes?/")
 
 
 def as_copy(pod: Pod) -> Pod:
@@ -51,21 +60,51 @@ class WhatIf:
 
     add_nodes: Mapping[str, int] = field(default_factory=dict)
     without: Sequence[str] = ()
+    """Each is a list of names and patterns, or a label selector."""
 
-    def applied_to(self, cluster: ClusterObjects, workloads: Sequence[Workload]) -> ClusterObjects:
-        """Raises InputError. A node is cloned before it is taken away, so that it can be replaced."""
-        known = {node.name: node for node in cluster.nodes}
-        for name in (*self.add_nodes, *self.without):
-            if name not in known:
-                raise InputError(f"there is no node {quoted(name)}{did_you_mean(name, known)}")
+    def check(self) -> None:
+        """Raises InputError for a value that no cluster would make right."""
         if (
             any(type(each) is not int or each < 0 for each in self.add_nodes.values())
             or sum(self.add_nodes.values()) > MAX_ADDED_NODES
         ):
             raise InputError(f"the number of nodes to add must be whole, and from 0 to {MAX_ADDED_NODES}")
+        if any(type(each) is not str for each in self.without):
+            raise InputError("the nodes to take away must be given as text")
+
+    def drained(self, nodes: Sequence[Node]) -> set[str]:
+        """The names of the nodes that `without` selects. Raises InputError."""
+        return {name for text in self.without for name in _selected(text, nodes)}
+
+    def applied_to(self, cluster: ClusterObjects, workloads: Sequence[Workload]) -> ClusterObjects:
+        """Raises InputError. A node is cloned before it is taken away, so that it can be replaced."""
+        known, gone = {node.name: node for node in cluster.nodes}, self.drained(cluster.nodes)
+        for name in self.add_nodes:
+            if name not in known:
+                raise _no_such_node(name, known)
         for name, number in self.add_nodes.items():
             cluster = _with_clones(cluster, known[name], number, workloads)
-        return _without(cluster, set(self.without)) if self.without else cluster
+        return _without(cluster, gone) if gone else cluster
+
+
+def _no_such_node(name: str, known: Iterable[str]) -> InputError:
+    return InputError(f"there is no node {quoted(name)}{did_you_mean(name, known)}")
+
+
+def _selected(text: str, nodes: Sequence[Node]) -> list[str]:
+    if _SELECTOR.search(text) and not _PATTERN.search(text):
+        terms = parse_selector(text)
+        if found := [node.name for node in nodes if all(term.matches(node.metadata.labels) for term in terms)]:
+            return found
+        labels = {f"{key}={value}" for node in nodes for key, value in node.metadata.labels.items()}
+        raise InputError(f"no node has labels that match {quoted(text)}{did_you_mean(text, sorted(labels))}")
+    found, known = [], [node.name for node in nodes]
+    for pattern in (_KIND.sub("", each.strip()) for each in text.split(",")):
+        if not (matches := fnmatch.filter(known, pattern)):
+            is_name = not _PATTERN.search(pattern)
+            raise _no_such_node(pattern, known) if is_name else InputError(f"no node's name matches {quoted(pattern)}")
+        found += matches
+    return found
 
 
 def _home(where: SliceSpec | SliceDevice) -> str:
@@ -73,10 +112,11 @@ def _home(where: SliceSpec | SliceDevice) -> str:
     if isinstance(where, SliceSpec) and where.per_device_node_selection:
         homes = set(map(_home, where.devices))
         return homes.pop() if len(homes) == 1 else ""
-    return where.node_name or _only_node_of(where.node_selector)
+    return where.node_name or only_node_of(where.node_selector)
 
 
-def _only_node_of(selector: NodeSelector | None) -> str:
+def only_node_of(selector: NodeSelector | None) -> str:
+    """The one node that it names, or nothing."""
     terms = selector.node_selector_terms if selector else ()
     for each in (*terms[0].match_fields, *terms[0].match_expressions) if len(terms) == 1 else ():
         if each.key in ("metadata.name", HOSTNAME) and each.operator == "In" and len(each.values) == 1:
@@ -167,7 +207,7 @@ def _without(cluster: ClusterObjects, gone: set[str]) -> ClusterObjects:
     def is_given_up(claim: ResourceClaim) -> bool:
         users = [(claim.namespace, each.name) for each in claim.status.reserved_for]
         allocation = claim.status.allocation
-        on_gone_node = allocation is not None and _only_node_of(allocation.node_selector) in gone
+        on_gone_node = allocation is not None and only_node_of(allocation.node_selector) in gone
         return on_gone_node or (bool(users) and displaced.issuperset(users))
 
     claims = [replace(each, status=ClaimStatus()) if is_given_up(each) else each for each in cluster.claims]
@@ -181,7 +221,21 @@ def _without(cluster: ClusterObjects, gone: set[str]) -> ClusterObjects:
         if (name := volume.claim_name(pod.name))
     }
     others = [fresh.get(x.key, x) if isinstance(x, PersistentVolumeClaim) else x for x in cluster.others]
-    return ClusterObjects([node for node in cluster.nodes if node.name not in gone], slices, pods, claims, others)
+    # A drained node is still a domain with no pods, which can hold back a pod that must spread.
+    waiting = (pod for pod in pods if not pod.spec.node_name)
+    must_spread = any(
+        x.when_unsatisfiable == "DoNotSchedule" for y in waiting for x in y.spec.topology_spread_constraints
+    )
+    nodes = [
+        _closed(node) if node.name in gone else node for node in cluster.nodes if must_spread or node.name not in gone
+    ]
+    return ClusterObjects(nodes, slices, pods, claims, others)
+
+
+def _closed(node: Node) -> Node:
+    """The node cordoned, and with no room for a pod that tolerates that."""
+    spec = replace(node.spec, unschedulable=True, taints=(*node.spec.taints, CORDON))
+    return replace(node, spec=spec, status=replace(node.status, allocatable={"pods": Quantity("0")}))
 
 
 def _trimmed(source: ResourceSlice, gone: set[str]) -> ResourceSlice:

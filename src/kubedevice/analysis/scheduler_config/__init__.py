@@ -13,6 +13,7 @@ from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.findings import Diagnostic, capped
 from kubedevice.model.codec import check_json
 from kubedevice.model.core import NodeAffinity
+from kubedevice.model.meta import Json
 from kubedevice.model.problems import InputError, Problem, did_you_mean, forbidden, not_found, unsupported
 from kubedevice.model.releases import Release
 from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile, ScoringStrategy
@@ -55,6 +56,13 @@ def parse_scheduler_config(file: InputFile, release: Release) -> SchedulerConfig
     if problems:
         raise refuse(problems)
     return SchedulerConfig(profiles, tuple(capped(parsed.locate(typos, index))))
+
+
+def config_document(file: InputFile) -> Json:
+    """A file that `parse_scheduler_config` has accepted, as it is written."""
+    parsed = load_config(file, lambda _: None, strict=True)
+    document: Json = parsed.documents[_find_document(parsed)]
+    return document
 
 
 def _find_document(parsed: ParsedConfig) -> int:

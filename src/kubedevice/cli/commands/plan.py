@@ -56,6 +56,8 @@ def _question(given: Scheduling, explain: bool = False, pod: str = "", headroom:
         policy=given.policy,
         nodes_needed=given.nodes_needed,
         make_room=given.make_room,
+        force=given.force,
+        delete_emptydir_data=given.delete_emptydir_data,
     )
 
 

@@ -8,6 +8,7 @@ import click
 
 from kubedevice.analysis.answers import Plan, PodPlan, WorkloadPlan, plan_document
 from kubedevice.cli.render import show
+from kubedevice.cli.render.fleet import fleet_lines
 from kubedevice.cli.render.formats import show_document
 from kubedevice.cli.render.release import release_line
 from kubedevice.cli.render.subjects import (
@@ -15,7 +16,7 @@ from kubedevice.cli.render.subjects import (
     full_name,
     indented,
     left_out,
-    nothing_waits,
+    nothing_to_place,
     pods_headline,
     shown_subjects,
     summary,
@@ -79,12 +80,13 @@ class _Text:
         if everything or sum(len(each.pods) for each in shown) <= _MOST_PODS_IN_FULL:
             for subject in shown:
                 yield from (*self._in_full(subject, everything), "")
-        else:
-            yield from (*_in_brief(shown), "")
+        elif listed := _without_moves(plan, shown):
+            yield from (*_in_brief(listed), "")
+        yield from fleet_lines(plan)
         yield from left_out(plan, shown)
         yield release_line(plan.release)
         if shown or not plan.headroom:
-            yield summary(shown) if shown else nothing_waits(namespace)
+            yield summary(shown) if shown else nothing_to_place(plan, namespace)
             yield from [""] * bool(plan.headroom)
         yield from _headroom_lines(plan.headroom or ())
 
@@ -111,6 +113,17 @@ class _Text:
             pull = self._pulls.get(key, {}).get(container.name)
             yield f"  {'init container' if container.init else 'container'} {container.name}"
             yield from _rows([*_pull_rows(pull), *_edits(container)], "gets nothing")
+
+
+def _without_moves(plan: Plan, shown: Sequence[Subject]) -> Sequence[Subject]:
+    """Those of which there is more to say than the list of a drain's moves does."""
+    moved = {each.pod for each in plan.moves or ()} if plan.drain else set()
+
+    def only_moves(subject: Subject) -> bool:
+        fits = not subject.workload or subject.workload.fits
+        return fits and bool(subject.pods) and all(full_name(x) in moved and not x.preempts for x in subject.pods)
+
+    return [each for each in shown if not only_moves(each)] if moved else shown
 
 
 def _in_brief(shown: Sequence[Subject]) -> Iterator[str]:

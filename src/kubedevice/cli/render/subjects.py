@@ -98,8 +98,10 @@ def left_out(plan: Plan, shown: Sequence[Subject]) -> list[str]:
     return [click.style(f"not shown: {' and '.join(parts)}; use --all", dim=True)] if parts else []
 
 
-def nothing_waits(namespace: str | None) -> str:
+def nothing_to_place(plan: Plan, namespace: str | None) -> str:
     """The line in place of an answer. `namespace` is the only one that was looked at, if so."""
+    if plan.drain:
+        return "no pod has to move"
     return f"no pod is pending in the namespace {namespace}; -A looks in all" if namespace else "no pod is pending"
 
 

@@ -6,13 +6,14 @@ import click
 
 from kubedevice.analysis.answers import Plan, PodPlan, plan_document
 from kubedevice.cli.render import show
+from kubedevice.cli.render.fleet import fleet_lines
 from kubedevice.cli.render.formats import show_document
 from kubedevice.cli.render.release import release_line
 from kubedevice.cli.render.subjects import (
     Subject,
     indented,
     left_out,
-    nothing_waits,
+    nothing_to_place,
     pods_headline,
     shown_subjects,
     summary,
@@ -44,7 +45,7 @@ def report_reasons(plan: Plan, output: str, everything: bool = False, namespace:
 def _lines(plan: Plan, everything: bool, namespace: str | None) -> Iterator[str]:
     shown = shown_subjects(plan, everything)
     if not shown:
-        yield from (release_line(plan.release), nothing_waits(namespace))
+        yield from (*fleet_lines(plan), release_line(plan.release), nothing_to_place(plan, namespace))
         return
     workloads = _alike_workloads([each for each in shown if each.workload])
     single = (each for each in shown if not each.workload and (everything or len(shown) == 1 or _troubles(each)))
@@ -55,6 +56,7 @@ def _lines(plan: Plan, everything: bool, namespace: str | None) -> Iterator[str]
         yield from (*writer.workload_lines(alike), "")
     for pods in loners:
         yield from (*writer.pod_lines(pods), "")
+    yield from fleet_lines(plan)
     yield from left_out(plan, shown)
     yield release_line(plan.release)
     yield summary(shown) + ("" if writer.in_full else "; name a pod to see all about it")

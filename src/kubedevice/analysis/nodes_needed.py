@@ -1,0 +1,161 @@
+"""`--nodes-needed`: the fewest copies of a node with which everything that is asked about fits.
+
+A scheduler that spreads pods can do worse with more nodes, so bisection alone proves nothing. It finds a number that
+is enough, and then the smaller ones are tried for as long as a budget lasts.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from msgspec import structs
+
+from kubedevice.analysis.answers import NodesNeeded, Plan, PodPlan, WorkloadPlan
+from kubedevice.analysis.question import Question
+from kubedevice.analysis.scheduler_config.bin_packing import bin_packing_configs
+from kubedevice.manifests.files import InputFile
+from kubedevice.model.meta import Json
+from kubedevice.model.names import is_extended_resource
+from kubedevice.model.phrases import some
+from kubedevice.simulation.gang_schedulers import called_for
+from kubedevice.simulation.planner import Planner
+from kubedevice.simulation.what_if import MAX_ADDED_NODES
+
+Ask = Callable[[Question], tuple[Plan, Planner]]
+
+_WORK = 60_000
+"""How many nodes and pods the plans of one search may have in all before it stops trying smaller numbers."""
+_BOUND_PODS_AS_ONE = 4
+"""So many bound pods take as long as one that is placed."""
+
+
+class _Trial(NamedTuple):
+    """What came of one number of copies."""
+
+    unfit: dict[str, PodPlan | WorkloadPlan]
+    """What is asked about and does not fit, by name."""
+    used: int
+    """How many copies got a pod that is not their own."""
+    is_saturated: bool
+    """Whether so many stayed empty that more cannot help."""
+    resources: list[str]
+    """The extended resources that the node has."""
+
+
+class _Search:
+    """Tries numbers of copies under one scheduler."""
+
+    def __init__(self, question: Question, node: str, ask: Ask, work: int = _WORK) -> None:
+        self._question, self._node, self._ask, self._work = question, node, ask, work
+        self.trials: dict[int, _Trial] = {}
+        self._most = MAX_ADDED_NODES - sum(question.what_if.add_nodes.values())
+
+    def with_copies(self, count: int) -> Question:
+        return with_copies(self._question, self._node, count)
+
+    def trial(self, count: int) -> _Trial:
+        if count not in self.trials:
+            plan, planner = self._ask(self.with_copies(count))
+            scenario = planner.scenario
+            bound = sum(bool(pod.spec.node_name) for pod in scenario.pods)
+            self._work -= len(scenario.nodes) + len(scenario.pods) - bound + bound // _BOUND_PODS_AS_ONE
+            self.trials[count] = self._judged(plan, planner, count)
+        return self.trials[count]
+
+    def _judged(self, plan: Plan, planner: Planner, count: int) -> _Trial:
+        scenario, nodes = planner.scenario, planner.snapshot.nodes
+        pods = {f"{x.namespace}/{x.name}": x for x in plan.pods if not x.fits and plan.is_asked_about(x)}
+        workloads = (each for each in plan.workloads if not each.fits and plan.is_asked_about(each))
+        unfit: dict[str, PodPlan | WorkloadPlan] = {
+            **pods,
+            **{f"{x.kind} {x.namespace}/{x.name}": x for x in workloads},
+        }
+        copies = [nodes[name] for name in scenario.copies.get(self._node, ())]
+        empty = sum(each.pods.keys() <= scenario.daemons for each in copies)
+        # One empty copy shows that a single pod cannot use any. A gang may need one for each of its pods.
+        has_gangs = self._question.gang or self._question.within is not None or called_for(scenario)
+        waiting = sum((x.namespace, x.name) not in scenario.daemons for x in pods.values()) if has_gangs else 1
+        resources = sorted(filter(is_extended_resource, copies[0].allocatable)) if copies else []
+        return _Trial(unfit, max(0, count - empty), empty >= max(1, waiting) or count >= self._most, resources)
+
+    def enough(self, start: int = 0) -> int:
+        """A number with which everything fits that can."""
+        count = start
+        while (trial := self.trial(count)).unfit and not trial.is_saturated:
+            count = min(max(1, 2 * count), self._most)
+        return count
+
+    def serves(self, count: int, hopeless: frozenset[str]) -> bool:
+        return self.trial(count).unfit.keys() <= hopeless
+
+    def fewest(self, enough: int, hopeless: frozenset[str]) -> int:
+        """The least number that was found to serve all but the hopeless, as `enough` does."""
+        low = max((each for each in self.trials if each < enough and not self.serves(each, hopeless)), default=-1)
+        high, used = enough, self.trial(enough).used
+        guesses = iter((used, used - 1))  # they are right for a scheduler that packs
+        while high - low > 1:
+            middle = next((each for each in guesses if low < each < high), (low + high) // 2)
+            low, high = (low, middle) if self.serves(middle, hopeless) else (middle, high)
+        # A number in between may serve even those for which `enough` is too many.
+        for count in (*range(high - 1, -1, -1), *(range(high + 1, enough) if hopeless else ())):
+            if self._work > 0 or (count + 1 in self.trials and count < high and self.serves(count + 1, hopeless)):
+                self.trial(count)
+        serving = [count for count in self.trials if self.serves(count, hopeless)]
+        return min(serving, key=lambda count: (bool(self.trials[count].unfit), count))
+
+
+def with_copies(question: Question, node: str, count: int) -> Question:
+    """The question with that many more copies of the node."""
+    added = {**question.what_if.add_nodes, node: question.what_if.add_nodes.get(node, 0) + count}
+    return replace(question, what_if=replace(question.what_if, add_nodes=added))
+
+
+def nodes_needed(question: Question, node: str, ask: Ask) -> NodesNeeded:
+    """`ask` answers a question without regard to its `nodes_needed`. Raises InputError."""
+    question = replace(question, explain=False, headroom=False)
+    search = _Search(question, node, ask)
+    enough = search.enough()
+    count = search.fewest(enough, frozenset(search.trial(enough).unfit))
+    hopeless = frozenset(search.trial(count).unfit)
+    needed = NodesNeeded(node, count, all(each in search.trials for each in range(count)))
+    if hopeless:
+        message = _why_none_helps(search, enough, ask)
+        has_others = count > 0
+        needed = structs.replace(needed, count=None, message=message, count_for_others=count if has_others else None)
+    if not count or question.policy == "pack":
+        return needed
+    packing = _Search(replace(question, policy="pack"), node, ask, _WORK // 4)
+    if not packing.serves(start := packing.enough(count), hopeless):
+        return needed
+    packed = packing.fewest(start, hopeless)
+    close = min(count - 1, packed + max(1, packed // 10)) if packed < count else -1
+    config, with_config = _close_config(question, node, ask, close, hopeless, search.trial(count).resources)
+    return structs.replace(needed, pack_count=packed, scheduler_config=config, scheduler_config_count=with_config)
+
+
+def _close_config(
+    question: Question, node: str, ask: Ask, close: int, hopeless: frozenset[str], resources: list[str]
+) -> tuple[Json | None, int | None]:
+    """A scheduler configuration under which `close` copies are enough, and the fewest that are."""
+    for config in bin_packing_configs(question.scheduler_config, resources) if close >= 0 else ():
+        file = InputFile("<scheduler config>", json.dumps(config))
+        search = _Search(replace(question, scheduler_config=file), node, ask, _WORK // 4)
+        if search.serves(close, hopeless):
+            return config, search.fewest(close, hopeless)
+    return None, None
+
+
+def _why_none_helps(search: _Search, enough: int, ask: Ask) -> str:
+    trial = search.trial(enough)
+    if enough >= MAX_ADDED_NODES and trial.used == enough:
+        return f"{some(list(trial.unfit))} would still wait with the limit of {MAX_ADDED_NODES} copies"
+    name, first = next(iter(trial.unfit.items()))
+    cause = first.message
+    if isinstance(first, PodPlan):
+        plan, planner = ask(replace(search.with_copies(enough), pod=name, explain=True))
+        copies = {each for names in planner.scenario.copies.values() for each in names}
+        reasons = plan.pods[0].reasons or ()
+        cause = next((f"on an empty copy, {x.message}" for x in reasons if copies.intersection(x.nodes)), cause)
+    pods = [key for key, each in trial.unfit.items() if isinstance(each, PodPlan) and key != name]
+    return f"{name}: {cause}" + (f"\nno number helps {some(pods)} either" if pods else "")
