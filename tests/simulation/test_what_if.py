@@ -68,7 +68,7 @@ def test_daemons_take_their_share_of_a_clone(daemon):
 
 def test_without_a_node_its_pods_go_elsewhere_and_its_daemons_go():
     resident = [holding("c", "gpu-1", reserved_for=["x"]), running("x", claims=["c"]), running("d", meta=OF_DAEMON_SET)]
-    [moved] = kubedevice.plan(BASE, SECOND, resident, without="node-1").pods
+    [moved] = kubedevice.plan(BASE, SECOND, resident, without="node-1", force=True).pods
     assert (moved.name, moved.node, brief(moved)) == ("x", "node-2", "r0=gpu-0")
 
 

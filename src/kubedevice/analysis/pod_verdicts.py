@@ -26,7 +26,6 @@ from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.rollout.edits import could_have_made
-from kubedevice.simulation.what_if import WhatIf
 from kubedevice.simulation.why.explainer import Explainer
 from kubedevice.simulation.why.timeouts import TimeoutAdvisor
 from kubedevice.simulation.workloads import id_of
@@ -170,8 +169,8 @@ class PodVerdicts:
     def _is_as_refused(self, pod: Pod, outcome: Outcome) -> bool:
         """Whether the scheduler's last word on the pod still holds, for all that we can tell."""
         question = self._question
-        is_changed = self._inputs.changed_kinds or question.what_if != WhatIf() or question.scheduler_config
-        is_changed = is_changed or question.policy != "default"
+        is_other_scheduler = question.scheduler_config or question.policy != "default"
+        is_changed = self._inputs.changed_kinds or question.what_if.changes_nodes or is_other_scheduler
         is_on_its_way = pod.status.nominated_node_name or any(unmet_bindings(outcome))
         return not (is_changed or is_on_its_way or self.has_new_chance(pod, outcome))
 

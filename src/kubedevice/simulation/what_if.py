@@ -62,6 +62,10 @@ class WhatIf:
     without: Sequence[str] = ()
     """Each is a list of names and patterns, or a label selector."""
 
+    @property
+    def changes_nodes(self) -> bool:
+        return any(self.add_nodes.values()) or bool(self.without)
+
     def check(self) -> None:
         """Raises InputError for a value that no cluster would make right."""
         if (
@@ -235,7 +239,7 @@ def _without(cluster: ClusterObjects, gone: set[str]) -> ClusterObjects:
 def _closed(node: Node) -> Node:
     """The node cordoned, and with no room for a pod that tolerates that."""
     spec = replace(node.spec, unschedulable=True, taints=(*node.spec.taints, CORDON))
-    return replace(node, spec=spec, status=replace(node.status, allocatable={"pods": Quantity("0")}))
+    return replace(node, spec=spec, status=replace(node.status, allocatable={"pods": Quantity(0)}))
 
 
 def _trimmed(source: ResourceSlice, gone: set[str]) -> ResourceSlice:

@@ -16,10 +16,10 @@ _SPREADING = ("NodeResourcesBalancedAllocation", "ImageLocality", "PodTopologySp
 
 def bin_packing_configs(own: InputFile | None, resources: Sequence[str]) -> Iterator[Json]:
     """The cluster's own with other scores, the smallest change first. `resources` are the extended ones to pack."""
-    base = config_document(own) if own else {"apiVersion": API_VERSION, "kind": KIND}
+    base: Json = config_document(own) if own else {"apiVersion": API_VERSION, "kind": KIND}
     weights = {"cpu": 1, "memory": 1} | dict.fromkeys(resources, _DEVICE_WEIGHT)
     strategy = {"type": "MostAllocated", "resources": [{"name": k, "weight": v} for k, v in weights.items()]}
-    profiles = base.get("profiles") or [{"schedulerName": DEFAULT_SCHEDULER}]
+    profiles: list[Json] = base.get("profiles") or [{"schedulerName": DEFAULT_SCHEDULER}]
     for disabled in (_SPREADING[:1], _SPREADING):
         yield base | {"profiles": [_profile(each, strategy, disabled) for each in profiles]}
 
