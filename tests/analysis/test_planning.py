@@ -50,7 +50,11 @@ QUESTIONS = {
         False,
     ),
     "a stored workload's missing pod": ([SMALL, replicas(1, meta=STORED, limits={"cpu": 99})], (), True),
-    "a displaced pod that fits": ([STUCK, node("gone"), running("old", "gone", meta=OF_REPLICA_SET)], ["gone"], True),
+    "a displaced pod that fits": (
+        [STUCK, node("gone"), running("old", "gone", meta=owned("ReplicaSet", "r"))],
+        ["gone"],
+        True,
+    ),
     "a displaced pod that does not": (
         [SMALL, node("gone", room={"cpu": "99"}), running("old", "gone", limits={"cpu": 99})],
         ["gone"],

@@ -7,9 +7,7 @@ that are being deleted. Each case has a namespace and nodes of its own, so that 
 import json
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple
@@ -19,9 +17,9 @@ import pytest
 import kubedevice
 from tests.support.manifests import as_json, claim, device_class, gpus, manifest, node, resource_slice, template, wish
 from tests.support.policies import GPU, quota
-from tests.support.raw_api import raw_api
 from tests.support.real import get, kubectl, wait_for
 from tests.support.rollouts import APART, DAEMONS, PARALLEL, RECREATE, STATEFUL, app, edit, rolling, updating
+from tests.support.stand_in_kubelets import kubelets
 
 pytestmark = pytest.mark.real
 
@@ -104,31 +102,6 @@ CASES = {
 }
 STUCK = [name for name, case in CASES.items() if not case.finishes]
 FIXED = [name for name, case in CASES.items() if case.fix]
-
-
-@contextmanager
-def kubelets():
-    ready = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
-    stop = threading.Event()
-
-    def tend():
-        with raw_api() as call:
-            while not stop.wait(0.2):
-                for pod in call("GET", "/api/v1/pods")[1]["items"]:
-                    path = "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
-                    if "deletionTimestamp" in pod["metadata"]:
-                        own = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
-                        call("DELETE", path, own)
-                    elif pod["spec"].get("nodeName") and pod["status"]["phase"] == "Pending":
-                        call("PATCH", f"{path}/status", ready, "application/strategic-merge-patch+json")
-
-    with ThreadPoolExecutor(1) as pool:
-        tending = pool.submit(tend)
-        try:
-            yield
-        finally:
-            stop.set()
-            tending.result()
 
 
 def in_case(name, obj):

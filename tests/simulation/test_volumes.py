@@ -248,7 +248,7 @@ def test_an_added_node_does_not_reach_the_volumes_of_the_original():
 def test_a_displaced_pod_leaves_only_an_ephemeral_volume_behind(source, verdict):
     made_for = {"apiVersion": "v1", "kind": "Pod", "name": "on-a", "uid": "uid-on-a", "controller": True}
     old = [volume("x", "a"), claim("on-a-v0", meta=BOUND | {"ownerReferences": [made_for]}, volumeName="x")]
-    [displaced] = planned(DYNAMIC, *old, holder("a", source), without=["a"])["pods"]
+    [displaced] = planned(DYNAMIC, *old, holder("a", source), without=["a"], force=True)["pods"]
     assert displaced["verdict"] == verdict
 
 

@@ -85,15 +85,14 @@ def _returns(answer: PodPlan | None, lost: Obstacle | None) -> bool | None:
 def _not_recreated(
     pods: Sequence[Pod], evictions: Evictions, gaps: Sequence[Gap]
 ) -> Iterator[tuple[NamespacedName, Obstacle]]:
-    earlier = Counter[object]()
+    evicted = Counter((pod.namespace, pod.controller) for pod in pods)
     for pod in pods:
         owner = pod.controller
         kinds = (kind for kind in (Job, StatefulSet) if owner and owner.kind == kind.__name__)
         if obstacle := _hidden([Gap(kind, pod.namespace) for kind in kinds], gaps):
             yield pod.key, obstacle._replace(code="not-recreated")
-        elif obstacle := evictions.not_recreated(pod, earlier[pod.namespace, owner]):
+        elif obstacle := evictions.not_recreated(pod, evicted[pod.namespace, owner] - 1):
             yield pod.key, obstacle
-        earlier[pod.namespace, owner] += 1
 
 
 def _hidden(needed: Sequence[Gap], gaps: Sequence[Gap]) -> Obstacle | None:

@@ -15,12 +15,14 @@ from kubedevice.analysis.answers import NodesNeeded, Plan, PodPlan, WorkloadPlan
 from kubedevice.analysis.question import Question
 from kubedevice.analysis.scheduler_config.bin_packing import bin_packing_configs
 from kubedevice.manifests.files import InputFile
-from kubedevice.model.meta import Json
+from kubedevice.model.meta import Json, NamespacedName
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import some
+from kubedevice.scheduling.outcome import Verdict
 from kubedevice.simulation.gang_schedulers import called_for
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.what_if import MAX_ADDED_NODES
+from kubedevice.simulation.why.explainer import Explainer
 
 Ask = Callable[[Question], tuple[Plan, Planner]]
 
@@ -46,7 +48,7 @@ class _Trial(NamedTuple):
 class _Search:
     """Tries numbers of copies under one scheduler."""
 
-    def __init__(self, question: Question, node: str, ask: Ask, work: int = _WORK) -> None:
+    def __init__(self, question: Question, node: str, ask: Ask, work: int) -> None:
         self._question, self._node, self._ask, self._work = question, node, ask, work
         self.trials: dict[int, _Trial] = {}
         self._most = MAX_ADDED_NODES - sum(question.what_if.add_nodes.values())
@@ -114,15 +116,14 @@ def with_copies(question: Question, node: str, count: int) -> Question:
 def nodes_needed(question: Question, node: str, ask: Ask) -> NodesNeeded:
     """`ask` answers a question without regard to its `nodes_needed`. Raises InputError."""
     question = replace(question, explain=False, headroom=False)
-    search = _Search(question, node, ask)
+    search = _Search(question, node, ask, _WORK)
     enough = search.enough()
     count = search.fewest(enough, frozenset(search.trial(enough).unfit))
     hopeless = frozenset(search.trial(count).unfit)
     needed = NodesNeeded(node, count, all(each in search.trials for each in range(count)))
     if hopeless:
         message = _why_none_helps(search, enough, ask)
-        has_others = count > 0
-        needed = structs.replace(needed, count=None, message=message, count_for_others=count if has_others else None)
+        needed = structs.replace(needed, count=None, message=message, count_for_others=count or None)
     if not count or question.policy == "pack":
         return needed
     packing = _Search(replace(question, policy="pack"), node, ask, _WORK // 4)
@@ -152,10 +153,19 @@ def _why_none_helps(search: _Search, enough: int, ask: Ask) -> str:
         return f"{some(list(trial.unfit))} would still wait with the limit of {MAX_ADDED_NODES} copies"
     name, first = next(iter(trial.unfit.items()))
     cause = first.message
-    if isinstance(first, PodPlan):
-        plan, planner = ask(replace(search.with_copies(enough), pod=name, explain=True))
-        copies = {each for names in planner.scenario.copies.values() for each in names}
-        reasons = plan.pods[0].reasons or ()
-        cause = next((f"on an empty copy, {x.message}" for x in reasons if copies.intersection(x.nodes)), cause)
+    if isinstance(first, PodPlan) and first.verdict is Verdict.DOES_NOT_FIT:
+        cause = _on_empty_copy((first.namespace, first.name), ask(search.with_copies(enough))[1]) or cause
     pods = [key for key, each in trial.unfit.items() if isinstance(each, PodPlan) and key != name]
     return f"{name}: {cause}" + (f"\nno number helps {some(pods)} either" if pods else "")
+
+
+def _on_empty_copy(key: NamespacedName, planner: Planner) -> str:
+    """What keeps the pod off a copy that has only its DaemonSets' pods, if that is what stops it."""
+    scenario, nodes = planner.scenario, planner.snapshot.nodes
+    copies = (name for names in scenario.copies.values() for name in names)
+    empty = [name for name in copies if nodes[name].pods.keys() <= scenario.daemons]
+    pod = next((each for each in scenario.pods if each.key == key), None)
+    if not pod or not planner.decide(pod).misses:
+        return ""
+    reasons = Explainer(planner.framework, planner).on_nodes(pod, empty[-1:])
+    return "; ".join([f"on an empty copy, {reasons[0].message}", *reasons[0].also]) if reasons else ""

@@ -9,7 +9,11 @@ from kubedevice.cli.render import table
 from kubedevice.model.phrases import counted, some
 from kubedevice.system.text import printable
 
-_OUTCOMES = {"succeeds": ("succeeds", "green"), "refused": ("is refused", "red"), "undecided": ("undecided", "yellow")}
+_OUTCOMES = {
+    "succeeds": ("succeeds", "green"),
+    "refused": ("is refused", "red"),
+    "undecided": ("is undecided", "yellow"),
+}
 _OBSTACLES = {
     "disruption-budget": "under a disruption budget",
     "no-controller": "with no controller (--force)",
@@ -34,10 +38,11 @@ def fleet_lines(plan: Plan) -> Iterator[str]:
 def _drain_lines(plan: Plan, drain: Drain) -> Iterator[str]:
     word, colour = _OUTCOMES[drain.outcome]
     moves = sorted(plan.moves or (), key=lambda each: (each.from_node, each.pod))
-    tail = f", and {counted(len(moves), 'pod')} would move" if moves else ""
+    moved = f"moves {counted(len(moves), 'pod')}"
+    tail = "" if not moves else f" and {moved}" if drain.outcome == "succeeds" else f"; if it goes on, it {moved}"
     tail += ", but not everything fits" if drain.outcome == "succeeds" and not plan.fits else ""
     subject = click.style(f"kubectl drain {printable(some(drain.nodes), '')}", bold=True)
-    yield f"{subject}: {click.style(word, fg=colour)}{tail}"
+    yield f"{subject} {click.style(word, fg=colour)}{tail}"
     yield from ("  " + printable(line, "") for line in table([(x.pod, f"{x.from_node} -> {x.to_node}") for x in moves]))
     for code, what in _OBSTACLES.items():
         if pods := list(dict.fromkeys(each.pod for each in drain.obstacles if each.code == code)):

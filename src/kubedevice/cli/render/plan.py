@@ -86,7 +86,7 @@ class _Text:
         yield from left_out(plan, shown)
         yield release_line(plan.release)
         if shown or not plan.headroom:
-            yield summary(shown) if shown else nothing_to_place(plan, namespace)
+            yield summary(plan, shown) if shown else nothing_to_place(plan, namespace)
             yield from [""] * bool(plan.headroom)
         yield from _headroom_lines(plan.headroom or ())
 

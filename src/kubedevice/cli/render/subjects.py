@@ -105,13 +105,14 @@ def nothing_to_place(plan: Plan, namespace: str | None) -> str:
     return f"no pod is pending in the namespace {namespace}; -A looks in all" if namespace else "no pod is pending"
 
 
-def summary(shown: Sequence[Subject]) -> str:
+def summary(plan: Plan, shown: Sequence[Subject]) -> str:
     """How many of the pods fit, and how many workloads are in trouble that this count does not show."""
     fitting, wanted, troubled = 0, 0, Counter[Verdict]()
     for subject in shown:
         workload = subject.workload
         placed, count = sum(pod.fits for pod in subject.pods), len(subject.pods)
-        if workload and workload.wanted is not None:
+        # A drain is about the pods that it evicts, and not about their siblings on other nodes.
+        if workload and workload.wanted is not None and not (plan.drain and count):
             placed, count = workload.placed, workload.wanted
         if workload and not workload.fits and placed >= count:
             troubled[workload.verdict] += 1

@@ -59,7 +59,7 @@ def _lines(plan: Plan, everything: bool, namespace: str | None) -> Iterator[str]
     yield from fleet_lines(plan)
     yield from left_out(plan, shown)
     yield release_line(plan.release)
-    yield summary(shown) + ("" if writer.in_full else "; name a pod to see all about it")
+    yield summary(plan, shown) + ("" if writer.in_full else "; name a pod to see all about it")
 
 
 def _troubles(subject: Subject) -> list[list[PodPlan]]:

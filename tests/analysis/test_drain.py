@@ -1,0 +1,267 @@
+import pytest
+
+import kubedevice
+from tests.support.manifests import (
+    device_class,
+    gpus,
+    holding,
+    manifest,
+    node,
+    pod,
+    pod_spec,
+    resource_slice,
+    running,
+)
+
+HOST = "kubernetes.io/hostname"
+SCRATCH = [{"name": "scratch", "emptyDir": {}}]
+NOT_READY = {"conditions": [{"type": "Ready", "status": "False"}]}
+DISRUPTED = [{"type": "DisruptionTarget"}]
+
+
+def host(name, cpu=8, **labels):
+    return node(name, {HOST: name, **labels}, {"cpu": str(cpu)})
+
+
+def member(name, on="old", kind="ReplicaSet", owner="web", cpu=1, meta=None, **fields):
+    reference = {"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": owner, "controller": True}
+    meta = {"labels": {"app": "web"}, "ownerReferences": [reference]} | (meta or {})
+    return running(name, on, meta=meta, limits={"cpu": cpu}, **fields)
+
+
+def budget(name="web", status=None, meta=None, selector=None, **spec):
+    spec |= {"selector": {"matchLabels": {"app": "web"}} if selector is None else selector}
+    return manifest("PodDisruptionBudget", name, meta, spec=spec, status=status or {})
+
+
+def stored(kind, meta=None, status=None, **spec):
+    restart = {"restartPolicy": "Never"} if kind == "Job" else {}
+    spec |= {"selector": {"matchLabels": {"app": "web"}}}
+    spec |= {"template": {"metadata": {"labels": {"app": "web"}}, "spec": pod_spec(limits={"cpu": 1}, **restart)}}
+    return manifest(kind, "web", {"resourceVersion": "1", "uid": "web"} | (meta or {}), spec=spec, status=status or {})
+
+
+def drained(*objects, room=8, **options):
+    return kubedevice.plan(host("old"), host("new", room), objects, **{"without": "old"} | options)
+
+
+A, B, C = map(member, "abc")
+ELSEWHERE = member("z", "new")
+OF_JOB, OF_JOB_TOO = member("a", kind="Job"), member("b", kind="Job")
+FAIL_ON_KILL = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0, 42]}}
+IGNORE = {"action": "Ignore", "onPodConditions": DISRUPTED}
+SHARING = [device_class(), resource_slice(gpus(1), "old"), resource_slice(gpus(1), "new")]
+SHARING += [holding("gpu", "gpu-0", pool="old", reserved_for="ab"), *(member(x, claims=["gpu"]) for x in "ab")]
+
+# The objects, the CPUs of the other node, the outcome, and for each pod its node or what stops it.
+CASES = {
+    "a replica": ([A], 8, "succeeds", {"a": "new"}),
+    "no room": ([A, B], 1, "succeeds", {"a": "new", "b": "does-not-fit"}),
+    "no controller": ([A, running("b", "old")], 8, "refused", {"a": "new", "b": "no-controller"}),
+    "a pod that has ended": ([A, running("b", "old", "Succeeded", volumes=SCRATCH)], 8, "succeeds", {"a": "new"}),
+    "a DaemonSet's pod": ([A, member("b", kind="DaemonSet", volumes=SCRATCH)], 8, "succeeds", {"a": "new"}),
+    "an emptyDir": ([member("a", volumes=SCRATCH)], 8, "refused", {"a": "local-storage"}),
+    "all must stay": ([A, ELSEWHERE, budget(minAvailable=2)], 8, "refused", {"a": "disruption-budget"}),
+    "none may go": ([A, budget(maxUnavailable=0)], 8, "refused", {"a": "disruption-budget"}),
+    "a percentage rounds up": ([A, ELSEWHERE, budget(minAvailable="51%")], 8, "refused", {"a": "disruption-budget"}),
+    "an empty selector": ([A, budget(minAvailable=1, selector={})], 8, "refused", {"a": "disruption-budget"}),
+    "another namespace": ([A, budget(minAvailable=1, meta={"namespace": "b"})], 8, "succeeds", {"a": "new"}),
+    "one at a time": ([A, B, C, budget(maxUnavailable=1)], 8, "succeeds", dict.fromkeys("abc", "new")),
+    "the last stays away": ([A, B, budget(maxUnavailable=1)], 1, "succeeds", {"a": "new", "b": "does-not-fit"}),
+    "two would stay away": (
+        [A, B, C, budget(maxUnavailable=1)],
+        1,
+        "refused",
+        {"a": "new", "b": "does-not-fit", "c": "disruption-budget"},
+    ),
+    "the order decides": (
+        [A, member("b", owner="large", cpu=4), budget(minAvailable=1)],
+        1,
+        "undecided",
+        {"a": "disruption-budget", "b": "does-not-fit"},
+    ),
+    "two budgets": (
+        [A, budget(minAvailable=0), budget("too", minAvailable=0)],
+        8,
+        "refused",
+        {"a": "disruption-budget"},
+    ),
+    "the status counts": (
+        [A, budget(minAvailable=0, status={"observedGeneration": 1, "desiredHealthy": 3, "currentHealthy": 3})],
+        8,
+        "refused",
+        {"a": "disruption-budget"},
+    ),
+    "a stale status does not": (
+        [A, budget(minAvailable=1, meta={"generation": 2}, status={"observedGeneration": 1, "disruptionsAllowed": 1})],
+        8,
+        "refused",
+        {"a": "disruption-budget"},
+    ),
+    "unready, the budget met": (
+        [member("a", status=NOT_READY), ELSEWHERE, budget(minAvailable=1)],
+        8,
+        "succeeds",
+        {"a": "new"},
+    ),
+    "unready, the budget not met": (
+        [member("a", status=NOT_READY), budget(minAvailable=1)],
+        8,
+        "refused",
+        {"a": "disruption-budget"},
+    ),
+    "unready and always allowed": (
+        [member("a", status=NOT_READY), budget(minAvailable=1, unhealthyPodEvictionPolicy="AlwaysAllow")],
+        8,
+        "succeeds",
+        {"a": "new"},
+    ),
+    "not yet started": ([member("a", phase="Pending"), budget(minAvailable=1)], 8, "succeeds", {"a": "new"}),
+    "a shared claim": (SHARING, 8, "succeeds", {"a": "new", "b": "new"}),
+    "a shared claim, one at a time": (
+        [*SHARING, budget(maxUnavailable=1)],
+        8,
+        "refused",
+        {"a": "new", "b": "disruption-budget"},
+    ),
+    "a Job": ([OF_JOB, stored("Job")], 8, "succeeds", {"a": "new"}),
+    "a Job with no retry": ([OF_JOB, stored("Job", backoffLimit=0)], 8, "succeeds", {"a": "not-recreated"}),
+    "a Job out of retries": ([OF_JOB, stored("Job", status={"failed": 6})], 8, "succeeds", {"a": "not-recreated"}),
+    "a Job with one retry": (
+        [OF_JOB, OF_JOB_TOO, stored("Job", parallelism=2, backoffLimit=1)],
+        8,
+        "succeeds",
+        {"a": "not-recreated", "b": "not-recreated"},
+    ),
+    "a Job that ignores evictions": (
+        [OF_JOB, stored("Job", backoffLimit=0, podFailurePolicy={"rules": [IGNORE, FAIL_ON_KILL]})],
+        8,
+        "succeeds",
+        {"a": "new"},
+    ),
+    "a Job that fails on a kill": (
+        [OF_JOB, stored("Job", podFailurePolicy={"rules": [FAIL_ON_KILL, IGNORE]})],
+        8,
+        "succeeds",
+        {"a": "not-recreated"},
+    ),
+    "an unknown controller": ([member("a", kind="Workflow")], 8, "succeeds", {"a": "not-recreated"}),
+    "behind an unready ordinal": (
+        [
+            member("web-0", "new", "StatefulSet", status=NOT_READY),
+            member("web-1", kind="StatefulSet"),
+            stored("StatefulSet", replicas=2),
+        ],
+        8,
+        "succeeds",
+        {"web-1": "not-recreated"},
+    ),
+}
+
+
+@pytest.mark.parametrize(("objects", "room", "outcome", "fates"), CASES.values(), ids=CASES)
+def test_a_drain(objects, room, outcome, fates):
+    plan = drained(*objects, room=room)
+    stopped = {each.pod.partition("/")[2]: each.code for each in plan.drain.obstacles}
+    asked = [each for each in plan.pods if plan.is_asked_about(each)]
+    assert {each.name: stopped.get(each.name) or each.node or each.verdict for each in asked} == fates
+    assert plan.drain.outcome == outcome
+    assert plan.fits == (set(fates.values()) == {"new"})
+    assert [each.fits for each in asked] == [fates[each.name] == "new" for each in asked]
+    moves = [{"pod": f"default/{name}", "from": "old", "to": "new"} for name, fate in fates.items() if fate == "new"]
+    assert plan.to_dict()["moves"] == moves
+
+
+@pytest.mark.parametrize(
+    ("objects", "verdict"),
+    [([member("a", kind="Workflow")], "undecided"), ([OF_JOB, stored("Job", backoffLimit=0)], "does-not-fit")],
+)
+def test_only_a_certain_loss_is_a_no(objects, verdict):
+    assert drained(*objects).pods[0].verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("victim", "flag"), [(running("a", "old"), "force"), (member("a", volumes=SCRATCH), "delete_emptydir_data")]
+)
+def test_kubectls_flags_each_lift_their_own_refusal(victim, flag):
+    other = ({"force", "delete_emptydir_data"} - {flag}).pop()
+    assert drained(victim, **{flag: True}).fits
+    assert "--" + flag.replace("_", "-") in drained(victim, **{other: True}).pods[0].message
+
+
+def test_force_does_not_lift_a_budget():
+    alone = [running(name, "old", meta={"labels": {"app": "web"}}) for name in "ab"]
+    assert drained(*alone, budget(minAvailable=1), force=True).drain.outcome == "refused"
+
+
+@pytest.mark.parametrize("evicted", [[], [A]])
+def test_a_pod_that_was_pending_anyway_does_not_fail_it(evicted):
+    waiting = member("waiting", "", phase="Pending", cpu=99)
+    assert drained(waiting, ELSEWHERE, *evicted).fits
+
+
+def test_a_drained_node_still_counts_for_a_pod_that_must_spread():
+    constraint = {"maxSkew": 1, "topologyKey": HOST, "whenUnsatisfiable": "DoNotSchedule"}
+    constraint |= {"labelSelector": {"matchLabels": {"app": "web"}}}
+
+    def fits(**more):
+        pods = [member(on, on, topologySpreadConstraints=[constraint | more]) for on in ("old", "new")]
+        return drained(*pods).fits
+
+    assert not fits()
+    assert fits(nodeTaintsPolicy="Honor")
+
+
+def test_why_gives_the_obstacle_first():
+    answer = drained(A, budget(minAvailable=1), room=0, explain=True).pods[0]
+    assert [each.code for each in answer.reasons] == ["disruption-budget", "node-resource"]
+    assert "it wants 1 ready pod and has 1" in answer.message
+
+
+FLEET = [
+    host("gpu-1", pool="old"),
+    host("gpu-2", pool="new"),
+    host("gpu-10", pool="old", **{"a.io/x": ""}),
+    host("cpu"),
+]
+
+
+@pytest.mark.parametrize(
+    ("without", "nodes"),
+    [
+        ("gpu-1", ["gpu-1"]),
+        ("node/gpu-1", ["gpu-1"]),
+        ("gpu-1, cpu", ["cpu", "gpu-1"]),
+        ("gpu-*", ["gpu-1", "gpu-10", "gpu-2"]),
+        ("gpu-?", ["gpu-1", "gpu-2"]),
+        ("gpu-[!2]", ["gpu-1"]),
+        ("pool=old", ["gpu-1", "gpu-10"]),
+        ("pool in (old, new),!a.io/x", ["gpu-1", "gpu-2"]),
+        ("a.io/x", ["gpu-10"]),
+        ("!pool", ["cpu"]),
+        (["pool=new", "cpu", "gpu-2"], ["cpu", "gpu-2"]),
+    ],
+)
+def test_nodes_are_chosen_by_name_pattern_or_selector(without, nodes):
+    assert list(kubedevice.plan(FLEET, pod("p"), without=without).drain.nodes) == nodes
+
+
+def test_a_pattern_spares_the_copies():
+    plan = kubedevice.plan(FLEET, pod("p"), without="*", add_nodes={"gpu-1": 1})
+    assert plan.pods[0].node == "gpu-1-copy-1"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"without": "tpu-*"}, "no node's name matches"),
+        ({"without": "pool=olf"}, 'did you mean "pool=old"'),
+        ({"without": "pool in (old"}, "invalid label selector"),
+        ({"without": ""}, "there is no node"),
+        ({"without": [1]}, "as text"),
+        ({"force": True}, "--without"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(kubedevice.InputError, match=message):
+        kubedevice.plan(FLEET, pod("p"), **options)
