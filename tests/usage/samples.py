@@ -16,7 +16,7 @@ from kubedevice.wire.pod_resources import (
     pod_resources_services,
 )
 from kubedevice.wire.rpc import serving
-from tests.support.manifests import DRIVER, as_json, device, gpus, manifest, resource_slice
+from tests.support.manifests import DRIVER, as_json, device, gpus, holding, manifest, resource_slice
 
 HOSTILE = '</script><img src=x onerror="window.hit=1">\x1b[2J\u202e"\\\nfake{a="b"} 1'
 GPU = "nvidia.com/gpu"
@@ -30,6 +30,22 @@ SHARED = resource_slice([device("gpu-0", capacity={"memory": POLICY}, allowMulti
 RULE = manifest(
     "DeviceTaintRule", "r", spec={"deviceSelector": {"device": "gpu-0"}, "taint": {"key": "k", "effect": "NoExecute"}}
 )
+
+
+def grouped(name, *groups):
+    use = {"counterSet": "card", "counters": {"slots": {"value": "1"}}, "compatibilityGroups": list(groups)}
+    return device(name) | {"consumesCounters": [use]}
+
+
+MODES = resource_slice(
+    [grouped("a", "mig"), grouped("b", "mig", "mps"), grouped("c", "mps"), grouped("d")],
+    counters={"card": {"slots": 9}},
+)
+
+
+def share(name, amount, **more):
+    id = f"00000000-0000-4000-8000-{ord(name):012}"
+    return holding(name, "gpu-0", reserved_for=[name], shareID=id, consumedCapacity={"memory": amount}, **more)
 
 
 def inputs_of(*objects):

@@ -9,6 +9,7 @@ from kubedevice.scheduling.outcome import Verdict
 from kubedevice.simulation.reason import Reason
 from kubedevice.usage.devices import DeviceTaint, DeviceUse, Holder, State, Usage
 from kubedevice.usage.page import usage_page
+from kubedevice.usage.report import Selection, report
 from tests.support.browser import chromium
 from tests.support.command import EXAMPLES
 from tests.usage.samples import HOSTILE
@@ -97,7 +98,7 @@ def test_names_and_messages_stay_text(visit):
     pending = PodPlan(x, x, Verdict.ERROR, x, reasons=(Reason("permission", x, (x,), (x,), (x,)),))
     other = DeviceUse("n", "d", State.FREE, (), ())
     usage = Usage([device, other], [x], {x: {x: x}, "n": {"a": "b"}}, {x: [(f"{x}/{x}", x)]})
-    page = visit(usage_page("t", usage, [pending], x, x))
+    page = visit(usage_page("t", report(usage, Selection(), "namespace"), [pending], x, x))
     page.click("#map .cell")
     for part in ("#map", "#details", "#pending", "#warnings", "#group", "#workload", "#marked", ".group", ".pods"):
         assert "</script><img" in page.text_content(part)
@@ -112,7 +113,7 @@ def test_5000_nodes_are_drawn_as_they_are_needed(visit):
         for j in range(8)
     ]
     devices.append(DeviceUse("kvm", "", State.FREE, (), (), resource="a/kvm", count=10**9))
-    page = visit(usage_page("t", Usage(devices, []), None))
+    page = visit(usage_page("t", report(Usage(devices, []), Selection(), "owner"), None))
     drawn = page.locator(".place").count()
     assert drawn < 500
     page.locator("#more").scroll_into_view_if_needed()

@@ -20,16 +20,11 @@ from tests.support.manifests import (
     template,
     wish,
 )
-from tests.usage.samples import GPU, ONE, PARTS, RULE, SHARED, brief, inputs_of, usage_of
+from tests.usage.samples import GPU, MODES, ONE, PARTS, RULE, SHARED, brief, inputs_of, share, usage_of
 
 HELD = holding("c", "gpu-0", reserved_for=["p"])
 MAPPING = {"containerName": "main", "resourceName": GPU, "requestName": "r0"}
 EXTENDED = {"extendedResourceClaimStatus": {"resourceClaimName": "c", "requestMappings": [MAPPING]}}
-
-
-def share(name, amount):
-    id = f"00000000-0000-4000-8000-{ord(name):012}"
-    return holding(name, "gpu-0", reserved_for=[name], shareID=id, consumedCapacity={"memory": amount})
 
 
 def tainted(effect):
@@ -40,15 +35,6 @@ def plugin_node(capacity, healthy):
     return manifest("Node", "node-1", status={"capacity": {GPU: capacity}, "allocatable": {GPU: healthy}})
 
 
-def grouped(name, *groups):
-    use = {"counterSet": "card", "counters": {"slots": {"value": "1"}}, "compatibilityGroups": list(groups)}
-    return device(name) | {"consumesCounters": [use]}
-
-
-MODES = resource_slice(
-    [grouped("a", "mig"), grouped("b", "mig", "mps"), grouped("c", "mps"), grouped("d")],
-    counters={"card": {"slots": 9}},
-)
 CASES = {
     "in the order of their numbers": ([resource_slice(gpus(11)[:1:-8])], ["gpu-2 free", "gpu-10 free"]),
     "held": ([ONE, HELD, running("p", claims=["c"])], ["gpu-0 held p"]),

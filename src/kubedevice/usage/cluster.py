@@ -1,7 +1,7 @@
 """Who holds what in files or a live cluster, as it is or as a plan leaves it, and which pods wait."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from msgspec import structs
@@ -15,17 +15,18 @@ from kubedevice.manifests.findings import describe
 from kubedevice.model.claims import Allocation, ResourceClaim
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.holders import HolderIndex
+from kubedevice.model.meta import NamespacedName
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import some
 from kubedevice.model.quantity import NANO
-from kubedevice.model.resources import allocatable, pod_requests
+from kubedevice.model.resources import allocatable
 from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.scenario import Scenario, of_kind
-from kubedevice.simulation.why.siblings import siblings_in
-from kubedevice.system.caches import by_identity
-from kubedevice.usage.devices import UNHEALTHY, DeviceUse, Holder, State, Usage, doubted, in_order
-from kubedevice.usage.published import DeviceId, dra_devices, pool_warnings
+from kubedevice.simulation.why.siblings import Owner, siblings_in
+from kubedevice.usage.devices import UNHEALTHY, DeviceId, DeviceUse, Holder, HoldingPod, State, Usage, doubted, in_order
+from kubedevice.usage.fragmentation import node_state, room_by_class
+from kubedevice.usage.published import classes_of, dra_devices, partitions_of, pool_warnings, resources_of
 
 
 def _plugin_devices(snapshot: Snapshot, bound: Iterable[tuple[Pod, str]], idle: State) -> Usage:
@@ -33,15 +34,17 @@ def _plugin_devices(snapshot: Snapshot, bound: Iterable[tuple[Pod, str]], idle: 
     nodes = snapshot.inventory.nodes.values()
     capacities = {(node.name, name): sizes for node in nodes for name, sizes in _capacities(node)}
     held: dict[tuple[str, str], list[tuple[Pod, int]]] = defaultdict(list)
-    requests = by_identity(pod_requests)
     for pod, node in bound:
         extended = pod.status.extended_resource_claim_status
         claimed = {each.resource_name for each in extended.request_mappings} if extended else ()
-        for name, amount in requests(pod.spec).items():
+        counted = snapshot.node_of.get(pod.key)
+        for name, amount in (counted.requests[pod.key][0] if counted else snapshot.requests(pod.spec)).items():
+            if not is_extended_resource(name):
+                continue
             is_from_plugin = (node, name) in capacities or name not in snapshot.classes
             if is_from_plugin and not pod.status.phase and node in snapshot.nodes:  # the plan has placed it
                 is_from_plugin = not snapshot.is_from_class(name, snapshot.nodes[node])
-            if is_extended_resource(name) and is_from_plugin and name not in claimed:
+            if is_from_plugin and name not in claimed:
                 held[node, name].append((pod, amount // NANO))
     usage = Usage([], [])
     for node, name in capacities.keys() | held.keys():
@@ -78,13 +81,13 @@ BoundPods = Sequence[tuple[Pod, str]]
 
 def usage_now(inputs: Inputs, scenario: Scenario) -> Usage:
     """The devices as the input has them. Pods that wait hold nothing."""
-    given = _given_pods(inputs)
-    bound = [(pod, pod.spec.node_name) for pod in given if pod.spec.node_name and not pod.is_done]
-    usage = _usage(inputs, Planner(scenario), bound)
-    unbound = {pod.key for pod in scenario.pods if not pod.spec.node_name}
-    if lacking := [pod for pod, _ in bound if pod.status.phase and pod.key in unbound]:
-        nodes = {"", *(pod.spec.node_name for pod in lacking)}
-        usage.devices[:] = (doubted(each) if each.driver and each.node in nodes else each for each in usage.devices)
+    bound = [(pod, pod.spec.node_name) for pod in _given_pods(inputs) if pod.spec.node_name and not pod.is_done]
+    planner, settled = Planner(scenario), {pod.key: pod for pod in scenario.pods if pod.spec.node_name}
+    for pod, node in bound:
+        planner.snapshot.add_pod(settled.get(pod.key, pod), node)
+    lacking = [pod for pod, _ in bound if pod.status.phase and pod.key not in settled]
+    usage = _usage(inputs, planner, bound, {"", *(pod.spec.node_name for pod in lacking)} if lacking else ())
+    if lacking:
         usage.warnings.append(
             f"{some([pod.full_name for pod in lacking])}: bound, but with a claim that the input lacks or shows "
             "unallocated, so the state of the idle devices within its reach is unknown"
@@ -105,44 +108,81 @@ def _given_pods(inputs: Inputs) -> list[Pod]:
     return of_kind(Pod, (each.object for each in inputs.manifests.items))
 
 
-def _usage(inputs: Inputs, planner: Planner, bound: BoundPods) -> Usage:
+def _usage(inputs: Inputs, planner: Planner, bound: BoundPods, in_doubt: Collection[str] = ()) -> Usage:
+    """A claim that we cannot see may hold the DRA devices of the nodes `in_doubt`."""
+
     def idle(holder_kind: type[Pod | ResourceClaim]) -> State:
         return State.UNKNOWN if Gap(holder_kind) in inputs.gaps else State.FREE
 
     inventory = planner.snapshot.inventory
     pods = [*(pod for pod in _given_pods(inputs) if pod.is_done), *(pod for pod, _ in bound)]
-    holders, nodes = _holders(planner, pods)
+    holders, nodes, asked_as = _holders(planner, pods)
     counted = _plugin_devices(planner.snapshot, bound, idle(Pod))
-    devices = dra_devices(inventory, holders, nodes, idle(ResourceClaim)) + counted.devices
-    warnings = [*pool_warnings(inventory), *counted.warnings]
+    classes, states = classes_of(inventory), {name: node_state(node) for name, node in inventory.nodes.items()}
+
+    def completed(device: DeviceUse) -> DeviceUse:
+        own = (classes if device.published else asked_as).get(device.id, ())
+        device = structs.replace(device, node_state=states.get(device.node, ""), device_classes=own)
+        return doubted(device) if device.driver and device.node in in_doubt else device
+
+    devices = in_order(map(completed, dra_devices(inventory, holders, nodes, idle(ResourceClaim)) + counted.devices))
+    warnings, room = [*pool_warnings(inventory), *counted.warnings], None
     if hidden := device_gaps(inputs.gaps):
         warnings.insert(0, f"devices, holders or taints may be missing: {permission_reason(hidden).message}")
+    else:
+        room = room_by_class(planner, devices, warnings.append)
     labels = {name: node.metadata.labels for name, node in inventory.nodes.items()}
-    return Usage(in_order(devices), warnings, labels, _by_workload(planner, bound))
+    workloads, holding = _owners(planner, bound, devices)
+    return Usage(devices, warnings, labels, workloads, holding, partitions_of(inventory), resources_of(inventory), room)
 
 
-def _by_workload(planner: Planner, bound: BoundPods) -> dict[str, list[tuple[str, str]]]:
-    siblings, found = siblings_in(planner), defaultdict(list)
+def _owners(
+    planner: Planner, bound: BoundPods, devices: Iterable[DeviceUse]
+) -> tuple[dict[str, list[tuple[str, str]]], dict[NamespacedName, HoldingPod]]:
+    """The pods of each workload that holds devices, and the pods that hold them."""
+    keys = {(holder.namespace, name) for each in devices for holder in each.holders for name in holder.pods}
+    namespaces, siblings = {namespace for namespace, _ in keys}, siblings_in(planner)
+    members: dict[Owner, list[tuple[str, str]]] = defaultdict(list)
+    holding: dict[NamespacedName, HoldingPod] = {}
     for pod, node in bound:
-        if (owner := siblings.owner_of(pod)).kind not in ("Pod", "Node"):
-            found[str(owner)].append((pod.full_name, node))
-    return found
+        if pod.namespace in namespaces:
+            if (owner := siblings.owner_of(pod)).kind in ("Pod", "Node"):
+                owner = Owner("Pod", *pod.key)
+            else:
+                members[owner].append((pod.full_name, node))
+            if pod.key in keys:
+                holding[pod.key] = HoldingPod(str(owner), pod.metadata.labels)
+    for key in keys - holding.keys():  # a claim is reserved for it, and it is not bound yet
+        if waiting := siblings.pods.get(key):
+            holding[key] = HoldingPod(str(siblings.owner_of(waiting)), waiting.metadata.labels)
+    owners = {each.owner for each in holding.values()}
+    return {name: pods for owner, pods in members.items() if (name := str(owner)) in owners}, holding
 
 
-def _holders(planner: Planner, pods: Iterable[Pod]) -> tuple[dict[DeviceId, list[Holder]], dict[DeviceId, str]]:
-    """The holders of each allocated device, and the node that its allocation names."""
+def _holders(
+    planner: Planner, pods: Iterable[Pod]
+) -> tuple[dict[DeviceId, list[Holder]], dict[DeviceId, str], dict[DeviceId, tuple[str, ...]]]:
+    """For each allocated device its holders, the node that its allocation names, and the class that was asked for."""
     index = HolderIndex(planner.snapshot.claims, pods, planner.scenario.consumers)
     holders: dict[DeviceId, list[Holder]] = defaultdict(list)
     nodes: dict[DeviceId, str] = {}
+    classes: dict[DeviceId, tuple[str, ...]] = {}
     for key, claim in planner.snapshot.claims.items():
         if allocation := claim.status.allocation:
-            names, node = index.pods_of(key), next(_named_node(allocation), "")
+            groups = {each.name for each in claim.status.reserved_for if each.resource != "pods"}
+            names = tuple(name for name in index.pods_of(key) if name not in groups)
+            node = next(_named_node(allocation), "")
+            asked = {
+                name: x.device_class_name for each in claim.spec.devices.requests for name, x in each.alternatives()
+            }
             for each in index.devices_of(key):
                 nodes[id := (each.driver, each.pool, each.device)] = node
                 holders[id].append(
                     Holder(key[0], names, key[1], capacity=each.consumed_capacity, admin_access=each.admin_access)
                 )
-    return holders, nodes
+                if each.request in asked:
+                    classes[id] = (asked[each.request],)
+    return holders, nodes, classes
 
 
 def _named_node(allocation: Allocation) -> Iterator[str]:

@@ -3,15 +3,19 @@
 import enum
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
-from kubedevice.model.problems import quoted
+from kubedevice.allocator import IndexedSlice
+from kubedevice.model.meta import NamespacedName
 from kubedevice.model.quantity import Quantity
+
+DeviceId = tuple[str, str, str]
+"""A driver, a pool and a device."""
 
 
 class State(enum.StrEnum):
@@ -28,8 +32,19 @@ class State(enum.StrEnum):
 
 
 TAINTED_AND_HELD = "tainted-held"
-MARKS = (State.HELD, State.PARTLY_HELD, State.BLOCKED, TAINTED_AND_HELD, State.TAINTED, State.UNKNOWN, State.FREE)
-"""What a map tells apart, in the order of its legend."""
+CORDONED, UNREACHABLE = "cordoned", "unreachable"
+MARKS = (
+    State.HELD,
+    State.PARTLY_HELD,
+    State.BLOCKED,
+    TAINTED_AND_HELD,
+    State.TAINTED,
+    State.UNKNOWN,
+    CORDONED,
+    UNREACHABLE,
+    State.FREE,
+)
+"""What a map and the totals tell apart, in their order. A free device on a node that takes no pods has the node's."""
 
 
 class _Value(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -83,6 +98,16 @@ class DeviceUse(_Value, frozen=True):
     published: bool = True
     attributes: dict[str, object] = {}
     capacity: dict[str, Quantity] = {}
+    node_state: str = ""
+    """CORDONED, or UNREACHABLE for a node that is that or not ready."""
+    device_classes: tuple[str, ...] = ()
+    """All that select it."""
+    class_name: str = field(default="", name="class")
+    """The one line of the totals in which a report counts it."""
+
+    @property
+    def id(self) -> DeviceId:
+        return self.driver, self.pool, self.name
 
     @property
     def place(self) -> str:
@@ -90,6 +115,8 @@ class DeviceUse(_Value, frozen=True):
 
     @property
     def mark(self) -> str:
+        if self.state is State.FREE:
+            return self.node_state or self.state
         is_both = self.state is State.TAINTED and any(not each.admin_access for each in self.holders)
         return TAINTED_AND_HELD if is_both else self.state
 
@@ -98,8 +125,40 @@ class DeviceUse(_Value, frozen=True):
         return self.name or f"{self.count} of {self.resource}"
 
 
+class HoldingPod(NamedTuple):
+    """What a report groups a pod by."""
+
+    owner: str
+    """Its top workload, or else itself, as `Kind namespace/name`."""
+    labels: Mapping[str, str]
+
+
+class NodeRoom(NamedTuple):
+    """What one node can still take of one class."""
+
+    largest: int
+    """The most devices, among SIZES, with which a pod fits. It is 0 if none does."""
+    largest_without_requests: int
+    stranded: int = 0
+    cause: str = ""
+    """Why those free devices are stranded: one of CAUSES."""
+
+
+SIZES = (1, 2, 4, 8)
+CAUSES = ("cpu", "memory", "taints")
+
+
+class ClassRoom(NamedTuple):
+    """What the nodes can still take of one DeviceClass or extended resource, and the pod by which that is measured."""
+
+    requests: dict[str, Quantity]
+    """The pod's, for each device."""
+    tolerations: tuple[str, ...]
+    nodes: dict[str, NodeRoom]
+
+
 class Usage(Struct, frozen=True):
-    """An answer of `usage`: the devices, and warnings about what may be missing."""
+    """All that is known of the devices, and warnings about what may be missing."""
 
     devices: list[DeviceUse]
     warnings: list[str]
@@ -107,22 +166,14 @@ class Usage(Struct, frozen=True):
     """By node."""
     workloads: Mapping[str, list[tuple[str, str]]] = {}
     """Each workload's pods that have a node, as `namespace/name` with the node."""
-
-    def only(self, nodes: Collection[str], states: Collection[str]) -> "Usage":
-        """Keeps the devices in these states, on nodes that match these patterns. Either may be empty, for all."""
-        chosen = [
-            each
-            for each in self.devices
-            if (not states or each.state in states)
-            and (not nodes or any(fnmatchcase(each.node, pattern) for pattern in nodes))
-        ]
-        known = {each.node for each in self.devices} if nodes else set()
-        missed = [
-            f"no node with devices matches {quoted(pattern)}"
-            for pattern in nodes
-            if not any(fnmatchcase(node, pattern) for node in known)
-        ]
-        return replace(self, devices=chosen, warnings=[*missed, *self.warnings])
+    pods: Mapping[NamespacedName, HoldingPod] = {}
+    """Those that hold devices."""
+    partitions: Mapping[DeviceId, tuple[IndexedSlice, int]] = {}
+    """The devices that draw on counters, each with its slice and its position there."""
+    classes: Mapping[str, str] = {}
+    """The DeviceClasses, each with the extended resource that it serves, if any."""
+    room: Mapping[str, ClassRoom] | None = None
+    """By DeviceClass or extended resource. None if too little of the cluster is seen."""
 
 
 def with_taints(state: State, taints: Iterable[DeviceTaint]) -> State:
@@ -155,8 +206,16 @@ def by_place(devices: Iterable[DeviceUse]) -> dict[str, list[DeviceUse]]:
     return places
 
 
-def totals(devices: Iterable[DeviceUse]) -> dict[str, int]:
-    """How many devices are in each state."""
+def by_class(devices: Iterable[DeviceUse]) -> dict[str, list[DeviceUse]]:
+    """Groups devices by their line of the totals, in the order of its name."""
+    classes = defaultdict(list)
+    for each in devices:
+        classes[each.class_name].append(each)
+    return dict(sorted(classes.items()))
+
+
+def by_state(devices: Iterable[DeviceUse]) -> dict[str, int]:
+    """How many devices are in each state, whatever their class and their node."""
     counts: Counter[str] = Counter()
     for each in devices:
         counts[each.state] += each.count

@@ -12,8 +12,8 @@ from kubedevice.model.claims import Allocation, DeviceAllocation, DeviceResult
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from kubedevice.usage.devices import UNHEALTHY, DeviceUse, Holder, State, doubted, in_order
-from kubedevice.usage.published import DeviceId, dra_devices
+from kubedevice.usage.devices import UNHEALTHY, DeviceId, DeviceUse, Holder, State, doubted, in_order
+from kubedevice.usage.published import dra_devices
 from kubedevice.wire.pod_resources import ClaimedDevice, PluginDevices, PodResources
 
 _REPLICA = re.compile(r"(.+)(?:::|/vgpu)([0-9]+)", re.DOTALL)

@@ -4,12 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
-from kubedevice.allocator import IndexedSlice, Inventory, Pool, Use
+from kubedevice.allocator import IndexedSlice, Inventory, Pool, Use, in_turn, members
 from kubedevice.model.slices import Attribute, Capacity, SliceDevice
-from kubedevice.usage.devices import DeviceTaint, DeviceUse, Holder, State, with_taints
-
-DeviceId = tuple[str, str, str]
-"""A driver, a pool and a device."""
+from kubedevice.usage.devices import DeviceId, DeviceTaint, DeviceUse, Holder, State, with_taints
 
 
 def dra_devices(
@@ -29,6 +26,36 @@ def dra_devices(
         state = idle if all(each.admin_access for each in holders[id]) else State.HELD
         found[id] = DeviceUse(nodes[id], name, state, tuple(holders[id]), (), driver, pool, published=False)
     return list(found.values())
+
+
+def classes_of(inventory: Inventory) -> dict[DeviceId, tuple[str, ...]]:
+    """The DeviceClasses that select each device, by name. A device that none selects is left out."""
+    found: dict[DeviceId, dict[str, None]] = {}
+    for name, device_class in sorted(inventory.classes.items()):
+        selections = [inventory.selections.of(each.cel.expression) for each in device_class.spec.selectors]
+        for indexed in inventory.slices:
+            for position in members(in_turn(selections, indexed)[0]):
+                found.setdefault(_id(indexed, position), {})[name] = None
+    return {id: tuple(names) for id, names in found.items()}
+
+
+def resources_of(inventory: Inventory) -> dict[str, str]:
+    """The DeviceClasses, each with the extended resource that it serves, if any."""
+    return {name: each.spec.extended_resource_name or "" for name, each in inventory.classes.items()}
+
+
+def partitions_of(inventory: Inventory) -> dict[DeviceId, tuple[IndexedSlice, int]]:
+    """The devices that draw on counters, each with its slice and its position there."""
+    return {
+        _id(indexed, position): (indexed, position)
+        for indexed in inventory.slices
+        for position, draws in enumerate(indexed.counters.draws)
+        if draws
+    }
+
+
+def _id(indexed: IndexedSlice, position: int) -> DeviceId:
+    return indexed.pool.driver, indexed.pool.name, indexed.spec.devices[position].name
 
 
 def pool_warnings(inventory: Inventory) -> Iterator[str]:

@@ -9,8 +9,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from kubedevice.allocator import Inventory
 from kubedevice.kube import ApiError, Client, Informer, NoResourceMatch, NotFound, connect
-from kubedevice.model.claims import Allocation, ResourceClaim
+from kubedevice.model.claims import Allocation, DeviceAllocation, DeviceResult, ResourceClaim
 from kubedevice.model.core import Container, Pod, PodSpec, PodStatus, Resources
 from kubedevice.model.kinds import kind_of
 from kubedevice.model.meta import Object, ObjectMeta
@@ -19,6 +22,7 @@ from kubedevice.model.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from kubedevice.system.tasks import Background, backoff
 from kubedevice.usage.devices import DeviceUse, Usage
 from kubedevice.usage.node import Listing, NodeObjects, node_devices, unlisted_claims
+from kubedevice.usage.published import classes_of, partitions_of, resources_of
 from kubedevice.wire.pod_resources import VERSIONS, PodResources, PodResourcesClient
 from kubedevice.wire.values import WireError
 
@@ -31,7 +35,7 @@ _LOSSES: dict[type[Object], str] = {
     ResourceSlice: "idle DRA devices, attributes and taints are missing",
     Pod: "the state of idle DRA devices is unknown, and claims that the kubelet does not list are missing",
     DeviceTaintRule: "the taints of rules are missing",
-    DeviceClass: "the taints of rules for a class are missing",
+    DeviceClass: "classes, and the taints of rules for a class, are missing",
 }
 """In the order of `NodeObjects`."""
 
@@ -96,10 +100,12 @@ class NodeWatcher:
             objects = objects._replace(has_pods=False)
         return node_devices(self._access.node, latest, objects)
 
+    def watched(self, kind: type[Object]) -> list[Any]:
+        """The objects of that kind, or none if they cannot be listed."""
+        return list(self._informers[kind].objects.values()) if kind in self._informers else []
+
     async def _objects(self, listing: Listing) -> NodeObjects:
-        slices, pods, rules, classes = (
-            list(self._informers[kind].objects.values()) if kind in self._informers else [] for kind in _LOSSES
-        )
+        slices, pods, rules, classes = map(self.watched, _LOSSES)
         current = await self._current_pods(listing, pods)
         pods = pods if current is None else current
         wanted = {(pod.metadata.uid, name): pod for pod, _, name in unlisted_claims(listing.pods, pods)}
@@ -211,10 +217,20 @@ async def usage_on_node(access: NodeAccess) -> Usage:
         await ask_kubelet(access)  # so that a wrong socket is reported before any wait for the API server
         async with watching_node(access) as watcher:
             devices = await watcher.devices(listing := await ask_kubelet(access))
+            inventory = Inventory((), watcher.watched(ResourceSlice), watcher.watched(DeviceClass))
     except WireError as error:
         raise InputError(describe_failure(access.socket, error)) from None
     unlisted = ["the kubelet does not list its plugins' idle devices; in v1alpha1 it does not list claims either"]
-    return Usage(devices, unlisted if listing.allocatable is None else [])
+    for each in devices:
+        if each.driver and each.holders:
+            inventory.hold(each.id, Allocation(DeviceAllocation((DeviceResult("", *each.id),))))
+    classes = classes_of(inventory)
+    return Usage(
+        [replace(each, device_classes=classes.get(each.id, ())) for each in devices],
+        unlisted if listing.allocatable is None else [],
+        partitions=partitions_of(inventory),
+        classes=resources_of(inventory),
+    )
 
 
 def describe_failure(socket: Path, error: WireError) -> str:

@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import pty
@@ -58,6 +59,8 @@ def test_json_and_yaml():
             "pool": "train-2",
             "attributes": {"model": "large"},
             "capacity": {"memory": "80Gi"},
+            "deviceClasses": ["gpu"],
+            "class": "gpu",
         }
     ]
     totals = yaml.safe_load(run("usage", *FLEET, "-o", "yaml").stdout)["totals"]
@@ -141,6 +144,10 @@ def test_the_page_follows_what_if():
     ("arguments", "says"),
     [
         (["usage", *FLEET, "--node-name", "n"], "do not go with -f"),
+        (["usage", *FLEET, "--by", "team"], "not one of namespace, owner, label=KEY"),
+        (["usage", *FLEET, "--by", "label="], "must not be empty"),
+        (["usage", "--socket", "absent.sock", "--by", "owner"], "needs -f or --live"),
+        (["usage", "--by", "owner", "export"], "go after it"),
         (["usage", "--socket", "x" * 200], "at most"),
         (["usage", "-o", "json", "export", "--interval", "0"], "go after it"),
         (["usage", "export", "--interval", "nan"], "not between"),
@@ -176,3 +183,63 @@ def test_manifests_mount_the_sockets_directory():
 def test_a_pattern_that_matches_no_node_is_named():
     done = run("usage", *FLEET, "--node", "trian-*", "--node", "serve-1", "--state", "tainted")
     assert (done.stdout, done.stderr) == ("no devices\n", 'warning: no node with devices matches "trian-*"\n')
+
+
+def team(name, *devices, on="a"):
+    meta = {"namespace": name}
+    holder = running("p", on, meta=meta | {"uid": name, "labels": {"cost": "007"}}, claims=["c"], limits={"cpu": "6"})
+    return holding("c", *devices, pool=on, meta=meta), holder
+
+
+WEEK = [
+    *(node("a"), node("b"), node("c", unschedulable=True), device_class(), device_class("nic", "nic.example.com")),
+    *(resource_slice(gpus(4), each) for each in "abc"),
+    resource_slice([device("nic-0")], "a", driver="nic.example.com"),
+    *team("red", "gpu-0", "gpu-1"),
+    *team("blue", "gpu-0", on="b"),
+]
+
+
+def test_every_format_shows_the_same_figures():
+    def shown(output, by="namespace"):
+        return run("usage", "--class", "gpu", "--by", by, "-o", output, objects=WEEK)
+
+    document = json.loads(shown("json").stdout)
+    assert document == yaml.safe_load(shown("yaml").stdout)
+    [total], [room] = document["classes"], document["fragmentation"]
+    assert {k: v for k, v in total["states"].items() if v} == {"held": 3, "cordoned": 4, "free": 5}
+    assert (list(room["nodes"].values()), room["stranded"]["cpu"]) == ([0, 0, 0, 0], 5)
+    assert [(each["name"], each["allocated"]) for each in document["groups"]] == [("red", 2), ("blue", 1)]
+    groups = [["red", "gpu", "2", "1"], ["blue", "gpu", "1", "1"]]
+    rows = [["gpu", "12", "3", "4", "5"], ["gpu", "3", "200Mi", "0 of 2", "0 of 2", "0", "0", "5 for CPU"], *groups]
+    assert [row for each in page_data(shown("html"))["tables"] for row in each["rows"]] == rows
+    lines = [re.split("  +", line) for line in shown("text").stdout.splitlines()]
+    assert [each for each in lines if "gpu" in each] == rows
+    assert list(csv.reader(shown("csv").stdout.splitlines())) == [["namespace", "class", "allocated", "pods"], *groups]
+    [line] = csv.DictReader(shown("csv", "class").stdout.splitlines())
+    assert {mark: int(line[mark]) for mark in total["states"]} == total["states"]
+    assert [line[x] for x in ("cpu-per-device", "take-2", "take-2-without-requests", "stranded-cpu")] == [*"3025"]
+
+
+def test_the_map_keeps_classes_and_cordoned_nodes_apart():
+    assert run("usage", "-o", "map", objects=WEEK).stdout.startswith(
+        "gpu:\na  2/4 free  ##..\nb  3/4 free  #...\nc  0/4 free  cccc\n\nnic:\na  1/1 free  .\n"
+    )
+
+
+def test_csv_lists_devices_and_keeps_a_label_as_text():
+    [first, _] = csv.DictReader(run("usage", "-n", "red", "-o", "csv", objects=WEEK).stdout.splitlines())
+    assert [first[x] for x in ("node", "class", "device", "state", "pods")] == ["a", "gpu", "gpu-0", "held", "red/p"]
+    assert run("usage", "--by", "label=cost", "-o", "csv", objects=WEEK).stdout.splitlines()[1] == "'007,gpu,3,2"
+
+
+@pytest.mark.parametrize(("flags", "devices", "pending"), [(["-n", "red"], 2, 0), (["-n", "red", "-A"], 13, 1)])
+def test_a_namespace_selects_devices_and_pending_pods(flags, devices, pending):
+    waiting = pod("q", meta={"namespace": "blue"}, limits={"cpu": "99"})
+    data = page_data(run("usage", *flags, "-o", "html", objects=[*WEEK, waiting]))
+    assert (sum(map(len, marks(data).values())), len(data["pending"])) == (devices, pending)
+
+
+@pytest.mark.parametrize(("policy", "says"), [("default", False), ("pack", True)])
+def test_the_page_says_that_the_scheduler_does_not_pack(policy, says):
+    assert ("kube-scheduler" in page_data(run("plan", *FLEET, "--policy", policy, "-o", "html"))["notice"]) == says

@@ -1,4 +1,4 @@
-"""The result of `usage`, for people: a table of devices, and a map of nodes."""
+"""The result of `usage`, for people: a table of devices, a map of nodes, and the totals."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,19 @@ import click
 from kubedevice.cli.render import table
 from kubedevice.model.phrases import counted, some
 from kubedevice.system.text import printable
-from kubedevice.usage.devices import MARKS, TAINTED_AND_HELD, DeviceUse, State, by_place, in_words, totals
+from kubedevice.usage.devices import (
+    CORDONED,
+    MARKS,
+    TAINTED_AND_HELD,
+    UNREACHABLE,
+    DeviceUse,
+    State,
+    by_class,
+    by_place,
+    in_words,
+)
+from kubedevice.usage.report import Report
+from kubedevice.usage.tables import tables
 
 MOST_LINES = 40
 _HEADINGS = ("NODE", "DRIVER", "DEVICE", "STATE", "CLAIM", "PODS", "NOTES")
@@ -20,6 +32,8 @@ _SIGNS: dict[str, tuple[str, str | None]] = {
     TAINTED_AND_HELD: ("!", "red"),
     State.TAINTED: ("x", "yellow"),
     State.UNKNOWN: ("?", None),
+    CORDONED: ("c", "magenta"),
+    UNREACHABLE: ("u", "magenta"),
     State.FREE: (".", None),
 }
 
@@ -27,36 +41,48 @@ _Tally = tuple[int, ...]
 """How many devices have each of the marks."""
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return printable(text.replace("\n", "\\n"))
 
 
-def summary(devices: Sequence[DeviceUse]) -> str:
-    counts = totals(devices)
-    states = ", ".join(f"{count} {in_words(state)}" for state, count in counts.items() if count)
-    return f"{counted(sum(counts.values()), 'device')}: {states}" if devices else "no devices"
+def report_lines(report: Report) -> list[str]:
+    """The totals, the fragmentation and the groups, with an empty line between them."""
+    lines: list[str] = []
+    for each in tables(report):
+        headings = [heading.upper().replace(" ", "-") for heading in each.headings]
+        lines += ("", *table([list(map(one_line, row)) for row in each.rows], headings), *map(one_line, each.notes))
+    return lines[1:] or ["no devices"]
 
 
 def table_lines(devices: Sequence[DeviceUse]) -> list[str]:
-    return table([[_one_line(cell) or "-" for cell in _cells(each)] for each in devices], _HEADINGS)
+    return table([[one_line(cell) or "-" for cell in _cells(each)] for each in devices], _HEADINGS)
+
+
+def claims_of(device: DeviceUse) -> list[str]:
+    claims = (f"{x.namespace}/{x.claim}" + " (admin)" * x.admin_access for x in device.holders if x.claim)
+    return list(dict.fromkeys(claims))
+
+
+def pods_of(device: DeviceUse) -> list[str]:
+    return list(dict.fromkeys(f"{each.namespace}/{pod}" for each in device.holders for pod in each.pods))
+
+
+def notes_on(device: DeviceUse) -> list[str]:
+    notes = [f"the node is {device.node_state}"] * bool(device.node_state)
+    notes += (f"{each} from {each.source}" for each in device.taints)
+    notes += [f"overlaps {some(device.blocked_by)}"] * bool(device.blocked_by)
+    return notes + ["in no slice"] * (not device.published)
 
 
 def _cells(device: DeviceUse) -> list[str]:
-    claims = [
-        f"{each.namespace}/{each.claim}" + " (admin)" * each.admin_access for each in device.holders if each.claim
-    ]
-    pods = [f"{each.namespace}/{pod}" for each in device.holders for pod in each.pods]
-    notes = [f"{each} from {each.source}" for each in device.taints]
-    notes += [f"overlaps {some(device.blocked_by)}"] * bool(device.blocked_by)
-    notes += ["in no slice"] * (not device.published)
     return [
         device.place,
         device.driver or device.resource,
         device.name or f"({counted(device.count, 'device')})",
         device.state,
-        some(list(dict.fromkeys(claims))),
-        some(list(dict.fromkeys(pods))),
-        "; ".join(notes),
+        some(claims_of(device)),
+        some(pods_of(device)),
+        "; ".join(notes_on(device)),
     ]
 
 
@@ -65,27 +91,33 @@ def overview_lines(devices: Sequence[DeviceUse], width: int) -> Iterator[str]:
     yield from map_lines(devices, width)
     taken = [each for each in devices if each.holders or each.taints]
     if len(taken) > MOST_LINES:
-        yield "For who holds what, narrow it with --node or --state, or use -o table or -o html."
+        yield from ("For who holds what, use --by, -o table or -o html, or narrow it with --node or --state.", "")
     elif taken:
         yield from (*table_lines(taken), "")
 
 
 def map_lines(devices: Sequence[DeviceUse], width: int) -> Iterator[str]:
+    """A map for each class, and one legend."""
+    classes = by_class(devices)
+    for name, members in classes.items():
+        yield from [f"{one_line(name)}:"] * (len(classes) > 1)
+        yield from (*_map_of_class(members, width), "")
+    if used := {each.mark for each in devices}:
+        yield from ("  ".join(f"{_painted(mark, 1)} {in_words(mark)}" for mark in MARKS if mark in used), "")
+
+
+def _map_of_class(devices: Sequence[DeviceUse], width: int) -> Iterator[str]:
     """A line for each node. In a large cluster, one for all the nodes that are alike, the tainted first."""
     places = by_place(devices)
     if len(places) <= MOST_LINES:
         rows = [(name, [(each.mark, each.count) for each in group]) for name, group in places.items()]
     else:
         rows = list(_rows_of_alike(places))
-    if not rows:
-        return
-    names = [_shortened(_one_line(name), max(12, width // 2 - 4)) for name, _ in rows]
+    names = [_shortened(one_line(name), max(12, width // 2 - 4)) for name, _ in rows]
     rooms = [f"{sum(n for mark, n in runs if mark == State.FREE)}/{sum(n for _, n in runs)} free" for _, runs in rows]
     name_width, room_width = max(map(len, names)), max(map(len, rooms))
     for name, room, (_, runs) in zip(names, rooms, rows, strict=True):
         yield f"{name:{name_width}}  {room:>{room_width}}  {_signs(runs, width - name_width - room_width - 4)}"
-    used = {each.mark for each in devices}
-    yield from ("", "  ".join(f"{_painted(mark, 1)} {in_words(mark)}" for mark in MARKS if mark in used), "")
 
 
 def _rows_of_alike(places: dict[str, list[DeviceUse]]) -> Iterator[tuple[str, list[tuple[str, int]]]]:

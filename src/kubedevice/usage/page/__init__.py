@@ -16,13 +16,20 @@ from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.planning import Progress, answer_with_state
 from kubedevice.analysis.question import Question
 from kubedevice.model.meta import Json
-from kubedevice.model.phrases import some
+from kubedevice.model.phrases import counted, some
 from kubedevice.system.text import printable
 from kubedevice.usage.cluster import pending_after, usage_after
 from kubedevice.usage.devices import MARKS, DeviceUse, Usage, by_place, in_words
+from kubedevice.usage.report import Report, Selection, report
+from kubedevice.usage.tables import Table, tables
 
 _Fact = tuple[str, str, str]
 """A heading, a label and a value."""
+
+_PACKED = (
+    "These pods were placed by --policy pack, to show what better packing would be worth. "
+    "kube-scheduler does not place pods so."
+)
 
 
 def plan_page(inputs: Inputs, question: Question, progress: Progress) -> tuple[Plan, str]:
@@ -32,20 +39,31 @@ def plan_page(inputs: Inputs, question: Question, progress: Progress) -> tuple[P
     usage.warnings[:0] = plan.warnings
     asked = [f"{x.kind} {x.namespace}/{x.name}" for x in plan.workloads if plan.is_asked_about(x) and x.placed]
     pending = pending_after(inputs, plan, question, progress)
-    return plan, usage_page(
-        "After the plan", usage, pending, question.within or "", asked[0] if len(asked) == 1 else ""
-    )
+    result = report(usage, Selection(), "namespace")
+    workload = asked[0] if len(asked) == 1 else ""
+    return plan, usage_page("After the plan", result, pending, question.within or "", workload, plan)
 
 
-def usage_page(title: str, usage: Usage, pending: Sequence[PodPlan] | None, label: str = "", workload: str = "") -> str:
+def usage_page(
+    title: str,
+    result: Report,
+    pending: Sequence[PodPlan] | None,
+    label: str = "",
+    workload: str = "",
+    plan: Plan | None = None,
+) -> str:
     """The page's HTML, which opens grouped by that label and with that workload marked.
 
-    `pending` is None where it cannot be known.
+    `pending` is None where it cannot be known. `plan` is the one that leads to this state, if any does.
     """
+    usage, moves = result.usage, plan.moves or () if plan else ()
     style, script, skeleton = (files(__name__).joinpath(f"page.{end}").read_text() for end in ("css", "js", "html"))
     data = {
         "title": title,
         "marks": [(each, in_words(each)) for each in MARKS],
+        "notice": _PACKED if plan and plan.policy == "pack" else "",
+        "tables": [_printable_table(each) for each in (*(_plan_tables(plan) if plan else ()), *tables(result))],
+        "moves": [[printable(x) for x in (each.pod, each.from_node, each.to_node)] for each in moves],
         **_map(usage),
         "groupBy": printable(label),
         "marked": printable(workload),
@@ -61,6 +79,21 @@ def usage_page(title: str, usage: Usage, pending: Sequence[PodPlan] | None, labe
     )
 
 
+def _plan_tables(plan: Plan) -> Iterator[Table]:
+    if plan.moves is not None:
+        rows = [[each.pod, each.from_node, each.to_node or "no node"] for each in plan.moves]
+        yield Table(counted(len(rows), "move") if rows else "No moves", ["pod", "from", "to"], rows, [])
+
+
+def _printable_table(table: Table) -> Json:
+    return {
+        "title": printable(table.title),
+        "headings": list(map(printable, table.headings)),
+        "rows": [list(map(printable, row)) for row in table.rows],
+        "notes": list(map(printable, table.notes)),
+    }
+
+
 def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
@@ -69,15 +102,17 @@ def _map(usage: Usage) -> Json:
     """Each fact is stored once, which keeps the page small and lets a search read it once."""
     numbers: dict[_Fact, int] = {}
     owners = {pod: workload for workload, pods in usage.workloads.items() for pod, _ in pods}
+    classes = {name: number for number, name in enumerate(sorted({each.class_name for each in usage.devices}))}
 
     def row(device: DeviceUse) -> list[object]:
         facts = [numbers.setdefault(each, len(numbers)) for each in _facts(device, owners)]
-        return [printable(device.title), MARKS.index(device.mark), device.count, facts]
+        return [printable(device.title), MARKS.index(device.mark), device.count, facts, classes[device.class_name]]
 
     places = by_place(usage.devices)
     rows = [(printable(name), list(map(row, group))) for name, group in places.items()]
     holding = {value for _, label, value in numbers if label == "workload"}
     return {
+        "classes": list(map(printable, classes)),
         "places": rows,
         "facts": [list(map(printable, each)) for each in numbers],
         "labels": _groupings([usage.node_labels.get(name, {}) for name in places]),
@@ -118,7 +153,8 @@ def _facts(device: DeviceUse, owners: Mapping[str, str]) -> Iterator[_Fact]:
         yield "Taints", "taint", str(taint)
         yield "Taints", "from", taint.source
     yield from (("Overlaps", "device", each) for each in device.blocked_by)
-    identity = {"driver": device.driver, "pool": device.pool, "resource": device.resource}
+    yield from (("Device", "class", each) for each in device.device_classes)
+    identity = {"node": device.node_state, "driver": device.driver, "pool": device.pool, "resource": device.resource}
     yield from (("Device", label, value) for label, value in identity.items() if value)
     if not device.published:
         yield "Device", "slice", "none has it"

@@ -3,6 +3,8 @@
 const PLACES_AT_ONCE = 60;
 const CELLS_AT_ONCE = 256;
 const STORIES_AT_ONCE = 30;
+const FIRST_ROWS = 8;
+const ROWS_AT_ONCE = 200;
 // Counted devices get a cell each, unless the node has more than this.
 const MOST_COUNTED_CELLS = 64;
 const VERDICTS = {
@@ -22,10 +24,13 @@ const sizeOf = (devices) => devices.reduce((sum, each) => sum + each.count, 0);
 const freeOf = (devices) => sizeOf(devices.filter((each) => data.marks[each.mark][0] === "free"));
 const some = (names) => names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${number(names.length - 3)} more` : "");
 
+// A place has `all` its devices, and the `devices` of the class that is chosen.
 const places = data.places.map(([name, rows]) => ({
   name,
-  devices: rows.map(([title, mark, count, facts]) => ({ place: name, title, mark, count, facts, matches: true })),
+  all: rows.map(([title, mark, count, facts, of]) => ({ place: name, title, mark, count, facts, of, matches: true })),
 }));
+const arrivals = Map.groupBy(data.moves, ([, , to]) => to);
+const departures = Map.groupBy(data.moves, ([, from]) => from);
 const factTexts = data.facts.map(([heading, label, value]) =>
   (heading === "Attributes" || heading === "Capacity" ? `${label}=${value}` : value).toLowerCase());
 const deviceOf = new WeakMap();
@@ -40,6 +45,8 @@ let ordered = places;
 // The marked workload: its name, and its pods by node.
 let marked = null;
 let selected = null;
+// Devices of different classes are never added up.
+let hasOneClass = true;
 
 // Strings among the children become text nodes, never markup.
 function make(tag, className, ...children) {
@@ -67,6 +74,38 @@ function appendInBatches(parent, items, size, render, from = 0) {
   parent.append(button);
 }
 
+// Each class's name with its devices.
+function byClass(devices) {
+  return [...Map.groupBy(devices, (each) => each.of)].sort(([a], [b]) => a - b).map(([of, own]) => [data.classes[of], own]);
+}
+
+const freeOfAll = (devices) => `${number(freeOf(devices))} of ${number(sizeOf(devices))} free`;
+
+// The tables
+
+const closedTables = new Set();
+
+function table({ title, headings, rows, notes }, words) {
+  const shown = rows.filter((row) => words.every((word) => row.some((text) => text.toLowerCase().includes(word))));
+  if (words.length && !shown.length) return [];
+  const styles = headings.map((_, i) => (i && rows.every((row) => /^[\d.]+( of \d+|\w{0,2})$/.test(row[i])) ? "figure" : ""));
+  const line = (tag, texts) => make("tr", "", ...texts.map((text, i) => make(tag, styles[i], text)));
+  const [body, more] = [make("tbody"), make("button", "more")];
+  const showRows = (count) => {
+    body.append(...shown.slice(body.rows.length, body.rows.length + count).map((row) => line("td", row)));
+    more.textContent = `${number(shown.length - body.rows.length)} more`;
+    more.hidden = body.rows.length === shown.length;
+  };
+  more.onclick = () => showRows(ROWS_AT_ONCE);
+  showRows(FIRST_ROWS);
+  const details = make("details", "", make("summary", "", title));
+  if (rows.length) details.append(make("table", "", make("thead", "", line("th", headings)), body), more);
+  details.append(...notes.map((each) => make("p", "quiet", each)));
+  details.open = !closedTables.has(title);
+  details.ontoggle = () => closedTables[details.open ? "delete" : "add"](title);
+  return [details];
+}
+
 // The map
 
 function cell(device, showsCount) {
@@ -86,15 +125,25 @@ function cell(device, showsCount) {
   return button;
 }
 
-function card({ name, devices }) {
-  const size = sizeOf(devices);
-  const isLarge = size > MOST_COUNTED_CELLS;
+function cellsOf(devices) {
+  const isLarge = sizeOf(devices) > MOST_COUNTED_CELLS;
   let shown = isLarge ? devices : devices.flatMap((each) => Array(each.count).fill(each));
   if (shown.length > CELLS_AT_ONCE) shown = shown.filter((each) => each.matches);
   const cells = make("div", "cells");
   appendInBatches(cells, shown, CELLS_AT_ONCE, (each) => cell(each, isLarge));
-  const room = make("span", "quiet", `${number(freeOf(devices))} of ${number(size)} free`);
-  const section = make("section", "place", make("h2", "", make("span", "", name), room), cells);
+  return cells;
+}
+
+function card({ name, devices }) {
+  const section = make("section", "place", make("h2", "", make("span", "", name)));
+  for (const [title, own] of byClass(devices)) {
+    if (hasOneClass) section.firstChild.append(make("span", "quiet", freeOfAll(own)));
+    else section.append(make("h3", "quiet", make("span", "", title), make("span", "", freeOfAll(own))));
+    section.append(cellsOf(own));
+  }
+  const [leaving, coming] = [departures.get(name), arrivals.get(name)];
+  if (leaving) section.append(make("p", "moves", `\u2192 ${some(leaving.map(([pod, , to]) => `${pod} to ${to || "no node"}`))}`));
+  if (coming) section.append(make("p", "moves", `\u2190 ${some(coming.map(([pod, from]) => `${pod} from ${from}`))}`));
   if (marked?.pods.has(name)) {
     section.classList.add("marked");
     section.append(make("p", "pods", `\u2605 ${some(marked.pods.get(name))}`));
@@ -106,7 +155,9 @@ function card({ name, devices }) {
 function groupHeading({ title, members }) {
   const devices = members.flatMap((each) => each.devices);
   const pods = members.reduce((sum, each) => sum + (marked?.pods.get(each.name)?.length ?? 0), 0);
-  const facts = `${extent(members, sizeOf(devices))}, ${number(freeOf(devices))} free`;
+  const facts = hasOneClass
+    ? `${extent(members, devices)}, ${number(freeOf(devices))} free`
+    : `${placesIn(members)}; ${byClass(devices).map(([name, own]) => `${name}: ${freeOfAll(own)}`).join("; ")}`;
   return make("h2", "group", title, make("span", "quiet", facts + (pods ? `, \u2605 ${counted(pods, "pod")}` : "")));
 }
 
@@ -164,6 +215,12 @@ function markWorkload(name, pods) {
   byId("marked").textContent = `\u2605 ${name}: ${where}${others.length ? `; the map lacks ${some(others)}` : ""}`;
 }
 
+function chooseClass(name) {
+  for (const place of places) place.devices = name ? place.all.filter((x) => data.classes[x.of] === name) : place.all;
+  hasOneClass = Boolean(name) || data.classes.length < 2;
+  showLegend();
+}
+
 // Fills a menu with entries of a name and a list, and applies the first choice.
 function offer(id, entries, first, apply) {
   const [menu, byName] = [byId(id), new Map(entries)];
@@ -217,25 +274,30 @@ function matcher(word) {
     device.facts.some((each) => inFact[each]);
 }
 
-function extent(somePlaces, devices) {
+function placesIn(somePlaces) {
   const pools = somePlaces.filter((each) => each.name.startsWith("pool ")).length;
-  const nodes = counted(somePlaces.length - pools, "node");
-  return `${counted(devices, "device")} on ${nodes}${pools ? ` and in ${counted(pools, "shared pool")}` : ""}`;
+  return counted(somePlaces.length - pools, "node") + (pools ? ` and ${counted(pools, "shared pool")}` : "");
+}
+
+function extent(somePlaces, devices) {
+  if (hasOneClass || !devices.length) return `${counted(sizeOf(devices), "device")} on ${placesIn(somePlaces)}`;
+  return `${placesIn(somePlaces)} with ${some(byClass(devices).map(([name, own]) => `${number(sizeOf(own))} ${name}`))}`;
 }
 
 function refresh() {
   const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
   const tests = words.map(matcher);
-  let matching = 0;
+  const matching = [];
   found = ordered.filter(({ devices }) => {
-    const before = matching;
+    const before = matching.length;
     for (const device of devices) {
       device.matches = (!chosenMarks.size || chosenMarks.has(device.mark)) && tests.every((test) => test(device));
-      if (device.matches) matching += device.count;
+      if (device.matches) matching.push(device);
     }
-    return matching > before;
+    return matching.length > before;
   });
   byId("summary").textContent = (words.length || chosenMarks.size ? "Found " : "") + extent(found, matching);
+  byId("tables").replaceChildren(...(chosenMarks.size ? [] : data.tables.flatMap((each) => table(each, words))));
   map.replaceChildren();
   drawn = 0;
   map.parentElement.scrollTop = 0;
@@ -248,12 +310,15 @@ function refresh() {
 function showLegend() {
   const totals = data.marks.map(() => 0);
   for (const { devices } of places) for (const each of devices) totals[each.mark] += each.count;
+  for (const id of ["bar", "legend"]) byId(id).replaceChildren();
+  byId("bar").hidden = !hasOneClass;
   data.marks.forEach(([name, label], mark) => {
-    if (!totals[mark]) return;
+    if (!totals[mark]) return chosenMarks.delete(mark);
     const part = byId("bar").appendChild(make("span", name));
     part.style.flexGrow = totals[mark];
-    const button = byId("legend").appendChild(make("button", "", sign(mark), make("b", "", number(totals[mark])), label));
-    button.setAttribute("aria-pressed", false);
+    const button = byId("legend").appendChild(make("button", "", sign(mark), label));
+    if (hasOneClass) button.firstChild.after(make("b", "", number(totals[mark])));
+    button.setAttribute("aria-pressed", chosenMarks.has(mark));
     button.onclick = () => {
       if (!chosenMarks.delete(mark)) chosenMarks.add(mark);
       button.setAttribute("aria-pressed", chosenMarks.has(mark));
@@ -267,9 +332,9 @@ function showLegend() {
 function neighbour(from, key) {
   const place = from.closest(".place");
   if (!place.nextElementSibling) showMorePlaces();
-  const cellsOf = (each) => (each ? [...each.querySelectorAll(".cell")] : []);
+  const cellsIn = (each) => (each ? [...each.querySelectorAll(".cell")] : []);
   const beside = (side) => (place[side]?.matches(".group") ? place[side][side] : place[side]);
-  const [before, own, after] = [beside("previousElementSibling"), place, beside("nextElementSibling")].map(cellsOf);
+  const [before, own, after] = [beside("previousElementSibling"), place, beside("nextElementSibling")].map(cellsIn);
   const at = own.indexOf(from);
   return {
     ArrowLeft: own[at - 1] ?? before.at(-1),
@@ -319,10 +384,12 @@ byId("more").onclick = showMorePlaces;
 
 document.title = `${data.title} - kubedevice`;
 byId("title").textContent = data.title;
+byId("notice").textContent = data.notice;
+byId("notice").hidden = !data.notice;
 byId("warnings").hidden = !data.warnings.length;
 byId("warnings").firstElementChild.textContent = counted(data.warnings.length, "warning");
 appendInBatches(byId("warnings").lastElementChild, data.warnings, STORIES_AT_ONCE, (each) => make("li", "", each));
 offer("group", data.labels, data.groupBy, groupBy);
 offer("workload", data.workloads, data.marked, markWorkload);
-showLegend();
+offer("class", data.classes.length > 1 ? data.classes.map((name) => [name, []]) : [], "", chooseClass);
 refresh();
