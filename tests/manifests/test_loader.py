@@ -6,7 +6,8 @@ from msgspec import Raw
 from kubedevice.cel import check_selector
 from kubedevice.manifests.files import decode_file
 from kubedevice.manifests.findings import describe
-from kubedevice.manifests.loader import JsonItemReader, read_manifests
+from kubedevice.manifests.json_items import JsonItemReader
+from kubedevice.manifests.loader import read_manifests
 from kubedevice.manifests.yaml_writer import dump_yaml
 from kubedevice.model.problems import InputError, required
 from kubedevice.model.versions import convert
@@ -202,6 +203,50 @@ def outcome(text):
 def test_an_item_of_a_list_reads_as_it_does_alone():
     for raw in ITEMS:
         assert outcome(json.dumps(as_list(raw, raw))) == outcome("---\n".join([json.dumps(raw) + "\n"] * 2)), raw
+
+
+def stored(raw, name="sample", **metadata):
+    return raw | {"metadata": raw["metadata"] | {"name": name, "resourceVersion": "1", **metadata}}
+
+
+def replica(name, token, **spec):
+    volumes = [{"name": "data", "emptyDir": {}}, {"name": token, "projected": {}}, *spec.pop("volumes", ())]
+    container = {"name": "a", "volumeMounts": [{"name": token}], **spec.pop("container", {})}
+    return stored(pod(containers=[container], volumes=volumes, **spec), name, labels={"app": "a"})
+
+
+TOKEN = "kube-api-access-b2c4d"
+STORED = [
+    *(stored(raw) for raw in ITEMS if isinstance(raw, dict) and isinstance(raw.get("metadata"), dict)),
+    *(replica("a", token) for token in (TOKEN, "kube-api-access-B2C4D", "kube-api-access-xxxxx", 7)),
+    *(replica("a", TOKEN, volumes=[{"name": name}]) for name in (TOKEN, "kube-api-access-xxxxx", "data")),
+    *(replica("a", TOKEN, nodeName=name) for name in ("a", "", "A", None, 1)),
+    *(replica("a", TOKEN, affinity=each) for each in ({}, [], None, {"newer": {}}, {"nodeAffinity": {"newer": 1}})),
+    *(replica("a", TOKEN, container=each) for each in ({"newer": 1}, {"resources": {"newer": 1}}, {'"': 1})),
+    replica("a", TOKEN) | {"status": {"conditions": [{"lastTransitionTime": None}]}},
+    stored(pod(containers={"name": "a"})),
+    stored(pod(), managedFields=[{"manager": "a", "fieldsV1": {"f:spec": {}}}]),
+    stored(pod(), managedFields=[{"newer": 1}]),
+    stored(pod(), managedFields=[1]),
+    stored(claim()) | {"status": {"deallocationRequested": True, "allocation": {"controller": "a.example.com"}}},
+]
+
+
+def test_a_stored_item_reads_as_it_does_alone():
+    for raw in STORED:
+        twins = raw, stored(raw, "twin")
+        assert outcome(json.dumps(as_list(*twins))) == outcome("\n---\n".join(map(json.dumps, twins))), raw
+
+
+@pytest.mark.parametrize("newer", [{}, {"newer": 1}, {"container": {"newer": 1}}])
+def test_stored_replicas_share_what_they_have_in_common(newer):
+    replicas = [replica(name, f"kube-api-access-{name * 5}", nodeName=name, **newer) for name in "bcd"]
+    manifests = read(as_list(*replicas))
+    _, one, other = (each.object for each in manifests.items)
+    assert (other.spec.node_name, other.spec.volumes[1].name) == ("d", "kube-api-access-ddddd")
+    assert one.spec.containers is other.spec.containers
+    assert one.metadata.labels is other.metadata.labels
+    assert len(manifests.findings) == len(newer)
 
 
 @pytest.mark.parametrize("raw", [pod(), attribute(int=1), convert(attribute(int=1), "v1beta1")])

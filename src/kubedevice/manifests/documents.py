@@ -4,27 +4,18 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import accumulate
-from operator import indexOf
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from kubedevice.manifests.files import MAX_NESTING, TOO_DEEP, InputFile, SyntaxProblem
+from kubedevice.manifests.files import TOO_DEEP, InputFile, SyntaxProblem
 from kubedevice.manifests.findings import Diagnostic, find_lines
+from kubedevice.manifests.json_nesting import is_too_deep, line_past_the_limit
+from kubedevice.manifests.large_list import JsonList
 from kubedevice.model.problems import InputError, Problem
 
 _STARTS_AS_JSON = re.compile(r"\s*[{\[]")
 _SPACE = re.compile(r"\s*")
-_STRING = re.compile(rb'"[^"]*"')
-_BRACKETS = bytes.maketrans(b"{}", b"[]")
-_STEPS = {ord("["): 1, ord("]"): -1, ord("\n"): 0}
-
-
-class _List(msgspec.Struct, rename="camel"):
-    api_version: str
-    kind: Literal["List"]
-    items: list[msgspec.Raw]
 
 
 class ConfigSyntaxError(InputError):
@@ -86,6 +77,8 @@ def load_documents(file: InputFile, warn: Callable[[int, str], None]) -> tuple[l
 
     The items of a JSON List stay text, as `msgspec.Raw`, so that they need not all be in memory as dicts.
     """
+    if items := file.large_list:
+        return [{"apiVersion": items.api_version, "kind": "List", "items": items}], True
     json_problem = None
     if _STARTS_AS_JSON.match(file.text):
         try:
@@ -95,7 +88,8 @@ def load_documents(file: InputFile, warn: Callable[[int, str], None]) -> tuple[l
         except RecursionError:
             raise _too_deep(file.text) from None
         else:
-            _check_nesting(file.text)
+            if is_too_deep([file.text.encode()]):
+                raise _too_deep(file.text)
             return documents, True
     # KYAML and other flow-style YAML start as JSON does.
     from kubedevice.manifests.yaml_documents import load_yaml
@@ -111,7 +105,7 @@ def load_documents(file: InputFile, warn: Callable[[int, str], None]) -> tuple[l
 
 def _load_json(text: str) -> list[Any]:
     with suppress(msgspec.DecodeError):
-        found = msgspec.json.decode(text, type=_List)
+        found = msgspec.json.decode(text, type=JsonList)
         return [{"apiVersion": found.api_version, "kind": found.kind, "items": found.items}]
     with suppress(msgspec.DecodeError):
         return [msgspec.json.decode(text)]
@@ -132,22 +126,5 @@ def _load_json_stream(text: str) -> list[Any]:
     return documents
 
 
-def _outline(text: str, also: bytes = b"") -> bytes:
-    """JSON reduced to the brackets outside its strings, all made square. This beats walking the values."""
-    content = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
-    structure = content.translate(_BRACKETS, bytes(set(range(256)) - set(b'"[]{}' + also)))
-    return _STRING.sub(b"", structure.replace(b'""', b""))
-
-
-def _check_nesting(text: str) -> None:
-    brackets = _outline(text)
-    for _ in range(MAX_NESTING):
-        brackets = brackets.replace(b"[]", b"")
-    if brackets:
-        raise _too_deep(text)
-
-
 def _too_deep(text: str) -> SyntaxProblem:
-    outline = _outline(text, also=b"\n")
-    position = indexOf(accumulate(map(_STEPS.__getitem__, outline)), MAX_NESTING + 1)
-    return SyntaxProblem(outline.count(b"\n", 0, position) + 1, TOO_DEEP)
+    return SyntaxProblem(line_past_the_limit(text.encode()), TOO_DEEP)

@@ -5,20 +5,23 @@ import os
 import re
 import stat
 import sys
+import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from kubedevice.manifests.json_nesting import MAX_NESTING
+from kubedevice.manifests.large_list import Content, LargeList
 from kubedevice.manifests.skipped import Skipped
 from kubedevice.model.problems import InputError
 
 # Input beyond these limits is refused. docs/reference/input.md states them.
 MAX_INPUT_BYTES = 1 << 30
 MAX_CONFIG_BYTES = 1 << 20
-MAX_NESTING = 100
 # YAML aliases are refused when they exceed both.
 MAX_ALIAS_FACTOR = 100
 MAX_ALIAS_NODES = 1_000_000
@@ -80,6 +83,43 @@ class InputFile(Struct, frozen=True, eq=False):
     """It was found beside a kustomization, and none has it among its resources."""
     skipped: Skipped | None = None
     """Set, in place of the text, if it is not to be read as a manifest."""
+    large_list: LargeList | None = None
+    """Set, in place of the text, if it is one."""
+
+    @property
+    def size(self) -> int:
+        return len(self.large_list.content if self.large_list else self.text)
+
+    def with_text(self) -> "InputFile":
+        """The file with its text, even if it is a large List."""
+        if not self.large_list:
+            return self
+        whole = decode_file(self.name, self.large_list.content[:])
+        return replace(self, text=whole.text, has_invalid_bytes=whole.has_invalid_bytes, large_list=None)
+
+
+class _OnDisk:
+    """The bytes of an open file, which are read as they are needed."""
+
+    def __init__(self, name: str, stream: IO[bytes]) -> None:
+        self._name, self._descriptor = name, os.dup(stream.fileno())
+        weakref.finalize(self, os.close, self._descriptor)
+        self._version = self._size_and_time()
+
+    def __len__(self) -> int:
+        return self._version[0]
+
+    def __getitem__(self, part: slice) -> bytes:
+        start, end, _ = part.indices(len(self))
+        with reporting(self._name):
+            content = os.pread(self._descriptor, end - start, start)
+        if self._size_and_time() != self._version:
+            raise Unreadable(self._name, "it was changed while it was being read")
+        return content
+
+    def _size_and_time(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
 
 
 def read_files(arguments: Iterable[str | os.PathLike[str]]) -> Iterator[InputFile]:
@@ -90,18 +130,18 @@ def read_files(arguments: Iterable[str | os.PathLike[str]]) -> Iterator[InputFil
     room = MAX_INPUT_BYTES
     for path in _paths(os.fspath(each) for each in arguments):
         file = read_file(path, room)
-        room -= len(file.text)
+        room -= file.size
         yield file
 
 
-def read_file(path: str, room: int) -> InputFile:
+def read_file(path: str, room: int, is_manifest: bool = False) -> InputFile:
     """Reads a file or `-`. Raises Unreadable, or InputError if it has more than `room` bytes."""
     name = STANDARD_INPUT if path == "-" else path
-    with reporting(name):
-        if path == "-":
-            return decode_file(name, _read(sys.stdin.buffer, name, room))
-        with open(path, "rb") as stream:
-            return decode_file(name, _read(stream, name, room))
+    with reporting(name), nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as stream:
+        content = _read(stream, name, room)
+    if is_manifest and (items := LargeList.of(content)):
+        return InputFile(name, "", large_list=items)
+    return decode_file(name, content[:])
 
 
 def check_size(argument: str, size: int) -> None:
@@ -147,12 +187,14 @@ def _manifests_in(directory: str) -> list[str]:
     return paths
 
 
-def _read(stream: BinaryIO, name: str, room: int) -> bytes:
+def _read(stream: BinaryIO, name: str, room: int) -> Content:
     chunk = stream.read(_HEAD_BYTES)
     head = decode_file(name, chunk).text
     if found := _BINARY.search(head):
         line = head.count("\n", 0, found.start()) + 1
         raise Unreadable(name, f"not YAML or JSON text: it holds the control character {ord(found[0]):#04x}", line)
+    if name != STANDARD_INPUT and _MOST_BUFFERED_BYTES <= os.fstat(stream.fileno()).st_size <= room:
+        return _OnDisk(name, stream)
     chunk += stream.read(_MOST_BUFFERED_BYTES - len(chunk)) if len(chunk) == _HEAD_BYTES else b""
     if len(chunk) < _MOST_BUFFERED_BYTES and len(chunk) <= room:
         return chunk
@@ -166,8 +208,8 @@ def _read(stream: BinaryIO, name: str, room: int) -> bytes:
                 raise InputError(f"{name}: {_TOO_LARGE}")
             spool.write(chunk)
             chunk = stream.read(_CHUNK_BYTES)
-        spool.seek(0)
-        return spool.read()
+        spool.flush()
+        return _OnDisk(name, spool)
 
 
 def decode_file(name: str, content: bytes) -> InputFile:

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 
@@ -103,7 +103,7 @@ def _yaml_tokens(text: str) -> Iterator[_Token]:
             yield event.start_mark.line + 1, brackets[type(event)], getattr(event, "value", "")
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True, gc=False):
     """A place in a file. The path starts with the document's index."""
 
     file: InputFile
@@ -131,8 +131,23 @@ def lines_of(findings: Sequence[Finding]) -> list[int]:
     for finding in findings:
         if finding.line is None:
             paths[finding.origin.file, finding.origin.is_json].append(finding.origin.path)
-    lines = {file: find_lines(file.text, is_json, wanted) for (file, is_json), wanted in paths.items()}
+    lines = {file: _lines_in(file, is_json, wanted) for (file, is_json), wanted in paths.items()}
     return [lines[each.origin.file][each.origin.path] if each.line is None else each.line for each in findings]
+
+
+def _lines_in(file: InputFile, is_json: bool, paths: list[FieldPath]) -> dict[FieldPath, int]:
+    """In a large List, it searches only the pieces that the paths lead into."""
+    if not file.large_list:
+        return find_lines(file.text, is_json, paths)
+    by_item = defaultdict(list)
+    for path in paths:
+        by_item[int(path[2]) if path[2:] else -1].append(path)
+    lines = find_lines(file.large_list.outline, True, by_item.pop(-1)) if -1 in by_item else {}
+    for indexes, before, text in file.large_list.pieces_with(by_item):
+        within = {path: (0, i - indexes.start, *path[3:]) for i in indexes for path in by_item.get(i, ())}
+        found = find_lines(text, True, within.values())
+        lines |= {path: before + found[inner] for path, inner in within.items()}
+    return lines
 
 
 def describe(findings: Sequence[Finding]) -> list[str]:

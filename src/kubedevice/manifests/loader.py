@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import chain, islice
 from os.path import dirname
 from typing import Any, NamedTuple
@@ -15,6 +14,8 @@ from kubedevice.manifests.codes import Code
 from kubedevice.manifests.documents import load_documents
 from kubedevice.manifests.files import InputFile, SyntaxProblem
 from kubedevice.manifests.findings import Finding, Origin, describe
+from kubedevice.manifests.json_items import Envelope, JsonItemReader, decode_envelopes
+from kubedevice.manifests.large_list import LargeList, NeedsWholeText
 from kubedevice.manifests.pod_fields import UnknownField, unknown_pod_fields
 from kubedevice.manifests.pod_templates import BUILT_IN_KINDS, is_placeholder, read_pod_templates
 from kubedevice.manifests.skipped import Complaint, Skip, Skipped, looks_like_manifest, reason_not_to_parse, summarize
@@ -23,84 +24,23 @@ from kubedevice.model.configuration import Configuration
 from kubedevice.model.core import Event, PodSpec
 from kubedevice.model.custom_kinds import CustomObject
 from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_custom_kind, find_kind, legacy_kinds
-from kubedevice.model.meta import Json, NamespacedName, Object, ObjectMeta, StrictStruct
+from kubedevice.model.meta import Json, NamespacedName, Object
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import some
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, invalid, quoted
 from kubedevice.model.release_fields import absent_fields
-from kubedevice.model.slices import ResourceSlice, SliceSpec
 from kubedevice.model.unknown_fields import unknown_fields, with_unknown_fields
 from kubedevice.model.validation import (
     MOST_PROBLEMS,
     SelectorCheck,
-    content_problems,
+    is_validly_named,
     metadata_problems,
-    new_content_problems,
     new_metadata_problems,
     validate,
     written,
 )
 from kubedevice.model.validation.by_release import release_problems
-from kubedevice.model.versions import FLAT_VERSIONS, written_path
-
-
-class _Envelope(StrictStruct, frozen=True):
-    api_version: str
-    kind: str
-    metadata: ObjectMeta
-    spec: Raw = Raw()
-    status: Raw = Raw()
-
-
-_decode_envelope = json.Decoder(_Envelope).decode
-_decode_slice = codec.text_decoder(SliceSpec)
-
-
-class JsonItemReader:
-    """Reads the valid items of a JSON List, which is what large input consists of, without building dicts.
-
-    Replicas of a pod and nodes of one model differ only in their metadata, so equal content is checked once. An item
-    that is in any way amiss is declined, and the ordinary reading says why.
-    """
-
-    def __init__(self, check_selector: SelectorCheck) -> None:
-        self._check_selector = check_selector
-        self._remembered = lru_cache(maxsize=1024)(self._content)
-
-    def read(self, item: Raw) -> tuple[Kind, str, Object] | None:
-        """The kind, the apiVersion and the object, of which only the metadata is still to be validated."""
-        try:
-            envelope = _decode_envelope(item)
-            kind = SERVED.get((envelope.api_version, envelope.kind))
-            if kind is None:
-                return None
-            # Slices never repeat, but we know all their fields and none has a default.
-            if kind.type is ResourceSlice and envelope.api_version not in FLAT_VERSIONS and not envelope.status:
-                obj = self._if_valid(ResourceSlice(spec=_decode_slice(envelope.spec)))
-            else:
-                spec, status, is_new = (
-                    bytes(envelope.spec),
-                    bytes(envelope.status),
-                    not envelope.metadata.resource_version,
-                )
-                obj = self._remembered(envelope.api_version, envelope.kind, spec, status, is_new)
-        except DecodeError:
-            return None
-        return None if obj is None else (kind, envelope.api_version, structs.replace(obj, metadata=envelope.metadata))
-
-    def _content(self, api_version: str, kind: str, spec: bytes, status: bytes, is_new: bool) -> Object | None:
-        raw = {name: json.decode(text) for name, text in (("spec", spec), ("status", status)) if text}
-        raw |= {"apiVersion": api_version, "kind": kind}
-        obj, problems = codec.parse(SERVED[api_version, kind].type, raw)
-        if obj is None or problems or unknown_pod_fields(raw):
-            return None
-        if is_new and any(chain(new_content_problems(obj), written.new_object(raw), written.release_bound(raw))):
-            return None
-        return self._if_valid(obj)
-
-    def _if_valid(self, obj: Object) -> Object | None:
-        return None if next(content_problems(obj, self._check_selector), None) else obj
-
+from kubedevice.model.versions import written_path
 
 _REPLACEMENT = "\ufffd"
 _NOT_UTF8 = "holds bytes that are not valid in the file's encoding; save the file as UTF-8"
@@ -216,7 +156,10 @@ class Manifests:
 
     def is_dumped(self, origin: Origin) -> bool:
         """Whether that place is in the List of the last dump so far."""
-        return any(origin.file is each.file and origin.path[0] == each.path[0] for _, each in self.dumps[-1:])
+        if not self.dumps:
+            return False
+        header = self.dumps[-1][1]
+        return origin.file is header.file and origin.path[0] == header.path[0]
 
     def warn_of_skipped(self) -> None:
         """Adds a warning of the files that could be taken for manifests. Raises InputError if there are no others."""
@@ -242,9 +185,12 @@ def service_account_names(credentials: Iterable[tuple[Json, Origin]], namespace:
 
 def read_manifests(files: Iterable[InputFile], check_selector: SelectorCheck, namespace: str = "default") -> Manifests:
     """Reads and validates every object of the files. Errors are collected in the result, not raised."""
-    reader = _Reader(check_selector, namespace)
-    for file in files:
-        reader.read(file)
+    reader, files = _Reader(check_selector, namespace), list(files)
+    try:
+        for file in files:
+            reader.read(file)
+    except NeedsWholeText:
+        return read_manifests([each.with_text() for each in files], check_selector, namespace)
     reader.result.items = list(reader.objects.values())
     return reader.result
 
@@ -265,6 +211,7 @@ class _Reader:
             self._skip(file, file.skipped)
             return
         whole, repeated_keys = Origin(file, False, ()), []
+        self._json_items = JsonItemReader(self._check_selector)
         try:
             documents, is_json = load_documents(file, lambda line, text: repeated_keys.append((line, text)))
         except SyntaxProblem as problem:
@@ -378,28 +325,33 @@ class _Reader:
 
     def _list(self, raw: Json, origin: Origin) -> None:
         items = raw.get("items") or []
-        if not isinstance(items, list):
+        if not isinstance(items, list | LargeList):
             self.findings.append(Finding(origin.at("items"), f"{raw['kind']}: items: expected a list"))
             return
         # The items of a typed list, such as a PodList, may leave out what the list says.
         header = {"apiVersion": raw["apiVersion"], "kind": raw["kind"].removesuffix("List")}
-        for index, item in enumerate(items):
-            here = origin.at("items", index)
-            if type(item) is Raw:
-                self._json_item(item, here)
-            else:
+        for index, item in enumerate(items if isinstance(items, list) else items.read(decode_envelopes)):
+            here = Origin(origin.file, origin.is_json, (*origin.path, "items", index))
+            if type(item) not in (Envelope, Raw):
                 self._document(header | item if header["kind"] and type(item) is dict else item, here)
+            elif not self._takes(item, here):
+                self._declined(items[index], here)
 
-    def _json_item(self, item: Raw, origin: Origin) -> None:
-        if not origin.file.has_invalid_bytes and (found := self._json_items.read(item)):
-            kind, api_version, obj = found
+    def _takes(self, item: Envelope | Raw, origin: Origin) -> bool:
+        """Keeps an item of a JSON List if nothing is amiss with it."""
+        if origin.file.has_invalid_bytes or not (found := self._json_items.read(item)):
+            return False
+        kind, api_version, obj = found
+        meta = obj.metadata
+        if not meta.name or bool(meta.namespace) != kind.namespaced:
             obj = self._named(kind, obj)
-            if not any(metadata_problems(obj)) and (
-                obj.metadata.resource_version or not any(new_metadata_problems(obj))
-            ):
-                self.result.object_counts[origin.file] += 1
-                self._keep(Manifest(obj, origin, api_version))
-                return
+        if not is_validly_named(obj) or (not meta.resource_version and any(new_metadata_problems(obj))):
+            return False
+        self.result.object_counts[origin.file] += 1
+        self._keep(Manifest(obj, origin, api_version))
+        return True
+
+    def _declined(self, item: Raw, origin: Origin) -> None:
         try:
             raw = json.decode(item)
         except DecodeError as error:
@@ -466,10 +418,10 @@ class _Reader:
                 self.result.release_bound.append((_finding(raw, origin, problem), is_taken))
 
     def _keep(self, manifest: Manifest) -> None:
-        obj = manifest.object
-        if not obj.metadata.resource_version and manifest.api_version.startswith(RESOURCE_GROUP):
+        obj, meta = manifest.object, manifest.object.metadata
+        if not meta.resource_version and manifest.api_version.startswith(RESOURCE_GROUP):
             self.result.new_device_objects.append(manifest)
-        key = (type(obj), *obj.key, self.result.is_dumped(manifest.origin))
+        key = (type(obj), meta.namespace, meta.name, self.result.is_dumped(manifest.origin))
         if earlier := self.objects.get(key):
             self.result.superseded.append(earlier)
         if earlier and earlier.object != obj:
@@ -486,6 +438,7 @@ class _Reader:
         self.objects[key] = manifest
 
     def _named(self, kind: Kind, obj: Object) -> Object:
+        """The object with a name and a namespace, and without its managed fields, which nothing reads."""
         meta = obj.metadata
         name, namespace = meta.name, (meta.namespace or self._namespace) if kind.namespaced else ""
         if not name and meta.generate_name:
@@ -497,9 +450,9 @@ class _Reader:
                 False,
             ) in self.objects:
                 self._generated[series] += 1
-        if name == meta.name and namespace == meta.namespace:
+        if name == meta.name and namespace == meta.namespace and not meta.managed_fields:
             return obj
-        return structs.replace(obj, metadata=structs.replace(meta, name=name, namespace=namespace))
+        return structs.replace(obj, metadata=structs.replace(meta, name=name, namespace=namespace, managed_fields=()))
 
     def _refused_fields(self, raw: Json, origin: Origin, unknown: list[Problem], is_stored: bool) -> list[Problem]:
         """Warns of the other unknown fields. An object that a server stored is of a newer release, not mistyped."""
@@ -507,6 +460,8 @@ class _Reader:
         fields = [UnknownField(problem, is_mistake=True) for problem in unknown]
         fields += (each for each in unknown_pod_fields(raw) if each.problem.path not in reported)
         self._warn_of_unknown(raw, origin, (problem for problem, is_mistake in fields if is_stored or not is_mistake))
+        if is_stored and raw["kind"] == "Pod":
+            self._json_items.pass_over(each.problem.path for each in fields[len(unknown) :])
         return [problem for problem, is_mistake in fields if is_mistake and not is_stored]
 
     def _warn_of_unknown(self, raw: Json, origin: Origin, unknown: Iterable[Problem]) -> None:

@@ -1,8 +1,11 @@
 """Spots unknown fields in the kinds that are modelled only in part, where decoding lets them pass."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
+
+from msgspec import UNSET, Raw, defstruct, json
 
 from kubedevice.model.problems import FieldPath, Problem, did_you_mean, unknown_field
 from kubedevice.model.validation.written import PERSISTENT_SOURCES, VOLUME_SOURCES
@@ -288,6 +291,30 @@ def unknown_in_pod_spec(spec: dict[str, Any], path: FieldPath) -> list[UnknownFi
     found: list[UnknownField] = []
     _collect(spec, _POD_SPEC, path, found)
     return found
+
+
+@lru_cache(maxsize=8)
+def pod_spec_decoder(also: frozenset[tuple[str, ...]]) -> Callable[[Raw], Any]:
+    """A decoder that takes a pod's spec apart, and raises DecodeError at an unknown field whose path is not in `also`.
+
+    The result has the fields under their JSON names, as text unless their own fields are checked.
+    """
+    return json.Decoder(_struct(_POD_SPEC, also)).decode
+
+
+def _struct(fields: _Fields, also: frozenset[tuple[str, ...]]) -> Any:
+    types: dict[str, Any] = dict.fromkeys(fields.known.union(path[0] for path in also if len(path) == 1), Raw)
+    for name, below in fields.below.items():
+        part = _struct(below, frozenset(path[1:] for path in also if path[0] == name and path[1:]))
+        types[name] = part | list[part]  # type: ignore[valid-type]
+    attributes = {name: name if name in fields.known else f"newer{i}" for i, name in enumerate(sorted(types))}
+    return defstruct(
+        "Fields",
+        [(attribute, types[name], UNSET) for name, attribute in attributes.items()],
+        rename={attribute: name for name, attribute in attributes.items()},
+        forbid_unknown_fields=True,
+        gc=False,
+    )
 
 
 def _collect(value: Any, fields: _Fields, path: FieldPath, found: list[UnknownField]) -> None:

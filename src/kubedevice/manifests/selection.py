@@ -89,12 +89,12 @@ def read_selected(selected: Sequence[Selected | Skipped], command: str) -> Itera
             yield _left_out(each)
             continue
         try:
-            file = structs.replace(read_file(each.path, room), found_in=each.found_in)
+            file = structs.replace(read_file(each.path, room, is_manifest=True), found_in=each.found_in)
         except Unreadable as error:
             complaint = Complaint(Code.UNREADABLE, error.cause, line=error.line)
             yield _left_out(Skipped(error.name, Skip.UNREADABLE, complaint))
         else:
-            room -= len(file.text)
+            room -= file.size
             yield file if each.path == "-" else packages.classify(file)
 
 

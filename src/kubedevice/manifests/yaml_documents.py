@@ -18,10 +18,10 @@ from kubedevice.manifests.files import (
     CHARACTERS_PER_NODE,
     MAX_ALIAS_FACTOR,
     MAX_ALIAS_NODES,
-    MAX_NESTING,
     TOO_DEEP,
     SyntaxProblem,
 )
+from kubedevice.manifests.json_nesting import MAX_NESTING
 from kubedevice.model.problems import quoted
 
 Scalar = str | int | float | bool | None

@@ -195,7 +195,7 @@ def content_key(value: object) -> bytes:
     return _SORTING_ENCODER.encode(value)
 
 
-def text_decoder(target: type[V]) -> Callable[[msgspec.Raw], V]:
+def text_decoder(target: type[V]) -> Callable[[msgspec.Raw | bytes], V]:
     """The fastest way from JSON text to a typed value. It raises msgspec.DecodeError, even for a `null`."""
     return msgspec.json.Decoder(target, dec_hook=_decode_quantity).decode
 

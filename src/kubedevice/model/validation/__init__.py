@@ -106,6 +106,12 @@ def metadata_problems(obj: Object) -> Problems:
     return rules.metadata(obj.metadata, _NAME_RULES.get(type(obj), names.dns_subdomain))
 
 
+def is_validly_named(obj: Object) -> bool:
+    """Whether `metadata_problems` finds none in the name and the namespace."""
+    meta, check = obj.metadata, _NAME_RULES.get(type(obj), names.dns_subdomain)
+    return bool(meta.name) and not check(meta.name) and not (meta.namespace and names.dns_label(meta.namespace))
+
+
 def content_problems(obj: Object, check_selector: SelectorCheck | None) -> Problems:
     """The problems with all but the metadata. A claim that is marked as translated may also have what 1.30 allows."""
     match obj:

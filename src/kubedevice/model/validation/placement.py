@@ -17,8 +17,6 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
-    if spec.affinity:
-        yield from affinity((*path, "affinity"), spec.affinity)
     if spec.topology_spread_constraints:
         yield from spread_constraints((*path, "topologySpreadConstraints"), spec.topology_spread_constraints)
     if spec.preemption_policy:

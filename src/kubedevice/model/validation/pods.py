@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from kubedevice.model import names
-from kubedevice.model.core import Container, Pod, PodSpec, Toleration
+from kubedevice.model.core import Affinity, Container, Pod, PodSpec, Toleration
 from kubedevice.model.pod_template import PodTemplate
 from kubedevice.model.problems import (
     FieldPath,
@@ -26,6 +26,7 @@ _PULL_POLICIES = ("Always", "IfNotPresent", "Never")
 
 
 def pod_spec(path: FieldPath, spec: PodSpec) -> Problems:
+    """`manifests.json_items` checks a stored pod's node name and affinity apart from the rest."""
     if not spec.containers:
         yield required((*path, "containers"))
     claims = {entry.name: entry for entry in spec.resource_claims}
@@ -64,10 +65,15 @@ def _node_choice(path: FieldPath, spec: PodSpec) -> Problems:
     yield from rules.labels((*path, "nodeSelector"), spec.node_selector)
     for index, each in enumerate(spec.tolerations):
         yield from toleration((*path, "tolerations", index), each)
-    affinity = spec.affinity.node_affinity if spec.affinity else None
-    if affinity and (selector := affinity.required_during_scheduling_ignored_during_execution):
-        here = (*path, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    if spec.affinity:
+        yield from affinity((*path, "affinity"), spec.affinity)
+
+
+def affinity(path: FieldPath, given: Affinity) -> Problems:
+    if given.node_affinity and (selector := given.node_affinity.required_during_scheduling_ignored_during_execution):
+        here = (*path, "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
         yield from rules.node_selector(here, selector)
+    yield from placement.affinity(path, given)
 
 
 def toleration(path: FieldPath, given: Toleration) -> Problems:
