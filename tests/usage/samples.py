@@ -16,7 +16,7 @@ from kubedevice.wire.pod_resources import (
     pod_resources_services,
 )
 from kubedevice.wire.rpc import serving
-from tests.support.manifests import DRIVER, as_json, device, gpus, holding, manifest, resource_slice
+from tests.support.manifests import DRIVER, as_json, device, gpus, holding, manifest, node, resource_slice, running
 
 HOSTILE = '</script><img src=x onerror="window.hit=1">\x1b[2J\u202e"\\\nfake{a="b"} 1'
 GPU = "nvidia.com/gpu"
@@ -30,6 +30,17 @@ SHARED = resource_slice([device("gpu-0", capacity={"memory": POLICY}, allowMulti
 RULE = manifest(
     "DeviceTaintRule", "r", spec={"deviceSelector": {"device": "gpu-0"}, "taint": {"key": "k", "effect": "NoExecute"}}
 )
+
+REPLICA = {
+    "ownerReferences": [
+        {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": True}
+    ]
+}
+DRAINED = [
+    *(node(name, room={GPU: "4"}) for name in "ab"),
+    running("web", "a", meta=REPLICA, limits={GPU: 2}),
+    running("bare", "a"),
+]
 
 
 def grouped(name, *groups):

@@ -12,7 +12,8 @@ from kubedevice.usage.page import usage_page
 from kubedevice.usage.report import Selection, report
 from tests.support.browser import chromium
 from tests.support.command import EXAMPLES
-from tests.usage.samples import HOSTILE
+from tests.support.manifests import as_json
+from tests.usage.samples import DRAINED, HOSTILE
 
 pytestmark = pytest.mark.browser
 
@@ -53,7 +54,10 @@ def places(page):
 
 def test_map_details_and_pending_pods(visit, plan):
     page = visit(plan)
-    assert page.inner_text("#summary") == "36 devices on 5 nodes and in 1 shared pool"
+    assert (
+        page.inner_text("#summary")
+        == "5 nodes and 1 shared pool with 8 example.com/gpu, 24 gpu, 4 link.example.com (no class)"
+    )
     assert page.locator("#map .cell").count() == 36
     page.click("#map .tainted-held")
     assert all(each in page.inner_text("#details") for each in ("default/fine-tune", "replace-fan", "80Gi"))
@@ -71,6 +75,26 @@ def test_search_and_states(visit, plan):
     page.fill("#search", "")
     page.click("#legend button:has(.tainted)")
     assert places(page) == ["older-1", "train-3"]
+
+
+def test_totals_are_by_class_and_so_is_the_legend(visit, plan):
+    page = visit(plan)
+    assert page.locator("#tables summary").all_inner_texts() == ["Totals", "Fragmentation", "Held by namespace"]
+    assert page.locator("#tables tr").nth(2).locator("td").all_inner_texts()[:3] == ["gpu", "24", "15.25"]
+    assert page.locator("#legend b").count() == 0
+    page.select_option("#class", "example.com/gpu")
+    assert (page.inner_text("#summary"), places(page)) == ("8 devices on 1 node", ["older-1"])
+    assert page.locator("#legend b").all_inner_texts() == ["3", "1", "4"]
+
+
+def test_a_drain_shows_its_moves(visit):
+    page = visit(
+        CliRunner().invoke(kubedevice, ["plan", "-f", "-", "--without", "a", "-o", "html"], as_json(DRAINED)).stdout
+    )
+    assert "is refused" in page.inner_text("#notices")
+    assert "← default/web from a" in page.locator(".moves").all_inner_texts()
+    page.fill("#search", "default/web")
+    assert page.locator("#tables td").all_inner_texts() == ["default/web", "a", "b"]
 
 
 def test_the_keyboard_is_enough(visit, plan):
@@ -96,11 +120,23 @@ def test_names_and_messages_stay_text(visit):
     x = HOSTILE
     device = DeviceUse(x, x, State.TAINTED, (Holder(x, (x,), x),), (DeviceTaint(x, x, x, x),), x, attributes={x: x})
     pending = PodPlan(x, x, Verdict.ERROR, x, reasons=(Reason("permission", x, (x,), (x,), (x,)),))
-    other = DeviceUse("n", "d", State.FREE, (), ())
+    other = DeviceUse("n", "d", State.FREE, (), (), resource="a/b")
     usage = Usage([device, other], [x], {x: {x: x}, "n": {"a": "b"}}, {x: [(f"{x}/{x}", x)]})
     page = visit(usage_page("t", report(usage, Selection(), "namespace"), [pending], x, x))
     page.click("#map .cell")
-    for part in ("#map", "#details", "#pending", "#warnings", "#group", "#workload", "#marked", ".group", ".pods"):
+    for part in (
+        "#map",
+        "#tables",
+        "#class",
+        "#details",
+        "#pending",
+        "#warnings",
+        "#group",
+        "#workload",
+        "#marked",
+        ".group",
+        ".pods",
+    ):
         assert "</script><img" in page.text_content(part)
         assert "\u202e" not in page.text_content(part)
     assert page.locator("img").count() == 0
@@ -108,7 +144,7 @@ def test_names_and_messages_stay_text(visit):
 
 def test_5000_nodes_are_drawn_as_they_are_needed(visit):
     devices = [
-        DeviceUse(f"n{i}", f"gpu-{j}", State.HELD, (Holder("ns", (f"pod-{i}-{j}",)),), ())
+        DeviceUse(f"n{i}", f"gpu-{j}", State.HELD, (Holder("ns", (f"pod-{i}-{j}",)),), (), resource="a/gpu")
         for i in range(5000)
         for j in range(8)
     ]
@@ -118,7 +154,9 @@ def test_5000_nodes_are_drawn_as_they_are_needed(visit):
     assert drawn < 500
     page.locator("#more").scroll_into_view_if_needed()
     page.locator(".place").nth(drawn).wait_for()
+    assert page.locator("#tables tr").count() < 20
     page.fill("#search", "pod-4999-7")
+    assert page.locator("#tables td").first.inner_text() == "Pod ns/pod-4999-7"
     assert places(page) == ["n4999"]
     page.fill("#search", "kvm")
     assert page.locator("#map .cell").all_inner_texts() == ["1,000,000,000"]

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
+from kubedevice.analysis.nodes_needed import with_copies
 from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
 from kubedevice.analysis.planning import Progress, answer
 from kubedevice.analysis.question import Question
@@ -217,6 +218,10 @@ def pending_after(inputs: Inputs, plan: Plan, question: Question, progress: Prog
     """
     if all(each.fits for each in plan.pods):
         return []
+    if needed := plan.nodes_needed:  # they need not be counted again
+        question = replace(
+            with_copies(question, needed.node, needed.count or needed.count_for_others or 0), nodes_needed=None
+        )
     pods = _explained(inputs, question, progress)
     explained = {(each.namespace, each.name): each for each in pods if not each.fits}
     return [explained.get((each.namespace, each.name), each) for each in plan.pods if not each.fits]

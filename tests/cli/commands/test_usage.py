@@ -27,7 +27,7 @@ from tests.support.manifests import (
     template,
     wish,
 )
-from tests.usage.samples import HOSTILE
+from tests.usage.samples import DRAINED, GPU, HOSTILE
 
 FLEET = ("-f", str(EXAMPLES / "fleet.yaml"))
 
@@ -242,4 +242,24 @@ def test_a_namespace_selects_devices_and_pending_pods(flags, devices, pending):
 
 @pytest.mark.parametrize(("policy", "says"), [("default", False), ("pack", True)])
 def test_the_page_says_that_the_scheduler_does_not_pack(policy, says):
-    assert ("kube-scheduler" in page_data(run("plan", *FLEET, "--policy", policy, "-o", "html"))["notice"]) == says
+    assert (
+        "kube-scheduler" in str(page_data(run("plan", *FLEET, "--policy", policy, "-o", "html"))["notices"])
+    ) == says
+
+
+def test_the_page_of_a_drain_has_its_moves_and_what_stops_it():
+    data = page_data(run("plan", "--without", "a", "-o", "html", objects=DRAINED))
+    assert data["notices"][0].startswith("kubectl drain a is refused")
+    obstacles, moves, *_ = data["tables"]
+    assert ([each[0] for each in obstacles["rows"]], moves["rows"]) == (["default/bare"], [["default/web", "a", "b"]])
+    assert "free" not in marks(data).get("a", ())
+
+
+def test_the_page_has_the_nodes_that_are_needed():
+    objects = [
+        node(room={GPU: "1"}),
+        *(pod(name, limits={GPU: count}) for name, count in zip("pqr", "112", strict=True)),
+    ]
+    data = page_data(run("plan", "--nodes-needed", "node-1", "-o", "html", objects=objects))
+    assert data["notices"][0].startswith("No number of copies of node-1 is enough")
+    assert (list(marks(data)), data["pending"][0]["pods"]) == (["node-1", "node-1-copy-1"], ["default/r"])

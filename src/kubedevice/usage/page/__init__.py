@@ -20,16 +20,12 @@ from kubedevice.model.phrases import counted, some
 from kubedevice.system.text import printable
 from kubedevice.usage.cluster import pending_after, usage_after
 from kubedevice.usage.devices import MARKS, DeviceUse, Usage, by_place, in_words
+from kubedevice.usage.page.fleet import notices, plan_tables
 from kubedevice.usage.report import Report, Selection, report
 from kubedevice.usage.tables import Table, tables
 
 _Fact = tuple[str, str, str]
 """A heading, a label and a value."""
-
-_PACKED = (
-    "These pods were placed by --policy pack, to show what better packing would be worth. "
-    "kube-scheduler does not place pods so."
-)
 
 
 def plan_page(inputs: Inputs, question: Question, progress: Progress) -> tuple[Plan, str]:
@@ -61,8 +57,8 @@ def usage_page(
     data = {
         "title": title,
         "marks": [(each, in_words(each)) for each in MARKS],
-        "notice": _PACKED if plan and plan.policy == "pack" else "",
-        "tables": [_printable_table(each) for each in (*(_plan_tables(plan) if plan else ()), *tables(result))],
+        "notices": list(map(printable, notices(plan))) if plan else [],
+        "tables": [_printable_table(each) for each in (*(plan_tables(plan) if plan else ()), *tables(result))],
         "moves": [[printable(x) for x in (each.pod, each.from_node, each.to_node)] for each in moves],
         **_map(usage),
         "groupBy": printable(label),
@@ -77,12 +73,6 @@ def usage_page(
         # Without a "<", nothing in it can end its element.
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
     )
-
-
-def _plan_tables(plan: Plan) -> Iterator[Table]:
-    if plan.moves is not None:
-        rows = [[each.pod, each.from_node, each.to_node or "no node"] for each in plan.moves]
-        yield Table(counted(len(rows), "move") if rows else "No moves", ["pod", "from", "to"], rows, [])
 
 
 def _printable_table(table: Table) -> Json:

@@ -142,7 +142,7 @@ function card({ name, devices }) {
     section.append(cellsOf(own));
   }
   const [leaving, coming] = [departures.get(name), arrivals.get(name)];
-  if (leaving) section.append(make("p", "moves", `\u2192 ${some(leaving.map(([pod, , to]) => `${pod} to ${to || "no node"}`))}`));
+  if (leaving) section.append(make("p", "moves", `\u2192 ${some(leaving.map(([pod, , to]) => `${pod} to ${to}`))}`));
   if (coming) section.append(make("p", "moves", `\u2190 ${some(coming.map(([pod, from]) => `${pod} from ${from}`))}`));
   if (marked?.pods.has(name)) {
     section.classList.add("marked");
@@ -384,8 +384,7 @@ byId("more").onclick = showMorePlaces;
 
 document.title = `${data.title} - kubedevice`;
 byId("title").textContent = data.title;
-byId("notice").textContent = data.notice;
-byId("notice").hidden = !data.notice;
+byId("notices").append(...data.notices.map((each) => make("p", "", each)));
 byId("warnings").hidden = !data.warnings.length;
 byId("warnings").firstElementChild.textContent = counted(data.warnings.length, "warning");
 appendInBatches(byId("warnings").lastElementChild, data.warnings, STORIES_AT_ONCE, (each) => make("li", "", each));

@@ -1,0 +1,50 @@
+"""What the page of a plan says about the fleet as a whole: the policy, a drain, the nodes to add, and the moves."""
+
+from collections.abc import Iterator
+
+from kubedevice.analysis.answers import Drain, NodesNeeded, Plan
+from kubedevice.model.phrases import counted, some
+from kubedevice.usage.tables import Table
+
+_OUTCOMES = {"succeeds": "succeeds", "refused": "is refused", "undecided": "is undecided"}
+
+
+def notices(plan: Plan) -> Iterator[str]:
+    """What one must know before trusting the map."""
+    if plan.policy == "pack":
+        yield "This shows what --policy pack would be worth: kube-scheduler does not place pods so."
+    if plan.drain:
+        yield _of_drain(plan.drain)
+    if plan.nodes_needed:
+        yield _of_nodes(plan.nodes_needed)
+
+
+def _of_drain(drain: Drain) -> str:
+    caveat = " The map shows the cluster as if nothing stopped it." * (drain.outcome != "succeeds")
+    return f"kubectl drain {some(drain.nodes)} {_OUTCOMES[drain.outcome]}.{caveat}"
+
+
+def _of_nodes(needed: NodesNeeded) -> str:
+    if needed.count is None:
+        return f"No number of copies of {needed.node} is enough: {needed.message}"
+    return f"Copies of {needed.node} that are needed, and are on the map: {needed.count}."
+
+
+def plan_tables(plan: Plan) -> Iterator[Table]:
+    if plan.drain and plan.drain.obstacles:
+        rows = [[each.pod, each.node, each.message] for each in plan.drain.obstacles]
+        yield Table("In the way of the drain", ["pod", "node", "why"], rows, [])
+    if plan.moves is not None:
+        rows = [[each.pod, each.from_node, each.to_node] for each in plan.moves]
+        yield Table(counted(len(rows), "move") if rows else "No moves", ["pod", "from", "to"], rows, [])
+    if plan.packing:
+        rows = [
+            [
+                policy,
+                str(x.pods),
+                str(x.nodes),
+                ", ".join(f"{amount:g} of {name}" for name, amount in x.devices.items()),
+            ]
+            for policy, x in plan.packing.items()
+        ]
+        yield Table("What each policy places", ["policy", "pods", "nodes in use", "devices"], rows, [])
