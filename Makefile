@@ -15,6 +15,7 @@ test: .venv/installed-dev
 include tests/real/suites.mk
 
 include tools/oracle/oracle.mk
+include tools/first-fit/first-fit.mk
 
 test-install: .venv/installed-dev
 	$(BIN)/python -m pytest -q -m install
@@ -58,9 +59,9 @@ bench: .venv/installed
 	$(BIN)/python -m bench.faults
 	$(BIN)/python -m bench.provider
 
-# About ten minutes, and needs what test-real does.
-bench-real: .venv/installed
-	$(BIN)/python -m bench.fleet --real
+# About ten minutes, and needs Go and what test-real does.
+bench-real: build/first-fit/first-fit .venv/installed
+	$(BIN)/python -m bench.fleet --peer --real
 	$(BIN)/python -m bench.cluster --real
 
 clean:

@@ -1,15 +1,19 @@
-"""How long `plan` takes on large clusters: as they grow, and with `--real`, beside kube-scheduler."""
+"""How long `plan` takes as clusters grow, beside kube-scheduler (`--real`), or beside a bare Go loop (`--peer`)."""
 
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from bench.measure import KUBEDEVICE, ROOT, Cost, Table, median
+from bench.measure import KUBEDEVICE, ROOT, Cost, Table, median, once
 from kubedevice.manifests.yaml_writer import dump_yaml
 
 GATES = "DRAPartitionableDevices=true,DRADeviceTaints=true"
+PLAN = KUBEDEVICE, "plan", "--release", "1.34", "--feature-gates", GATES, "-o", "json", "-f"
+"""As the cluster that it is compared with."""
+FIRST_FIT = ROOT / "build/first-fit/first-fit"
 
 
 def workload(directory: Path, name: str) -> Path:
@@ -20,10 +24,7 @@ def workload(directory: Path, name: str) -> Path:
 
 
 def plan(path: Path, runs: int = 5) -> Cost:
-    """As the cluster that it is compared with."""
-    return median(
-        KUBEDEVICE, "plan", "--release", "1.34", "--feature-gates", GATES, "-o", "json", "-f", path, runs=runs
-    )
+    return median(*PLAN, path, runs=runs)
 
 
 def scheduler_seconds(path: Path) -> tuple[float, str]:
@@ -56,10 +57,30 @@ def beside_the_scheduler(directory: Path, table: Table) -> None:
         table.row(f"plan against kube-scheduler, {name}", 100 * ours / theirs, "%", 100 / factor, note)
 
 
+def placed(command: tuple[object, ...]) -> int:
+    output = subprocess.run([str(word) for word in command], stdout=subprocess.PIPE, check=True).stdout
+    return sum(bool(pod.get("node")) for pod in json.loads(output)["pods"])
+
+
+def beside_first_fit(directory: Path, table: Table) -> None:
+    """The two take turns, so that a change in the machine's speed falls on both."""
+    for name, bar in (("fleet 1000", None), ("fleet 5000", 2.5), ("mixed 1000", None), ("mig 200", None)):
+        path = workload(directory, name)
+        commands = (*PLAN, path), (FIRST_FIT, path)
+        pods, their_pods = map(placed, commands)
+        if pods != their_pods:
+            sys.exit(f"{name}: plan places {pods} pods, and the Go loop {their_pods}")
+        turns = [[once(*command).seconds for command in commands] for _ in range(5)]
+        ours, theirs = map(statistics.median, zip(*turns, strict=True))
+        note = f"{ours:.2f} s against {theirs:.2f} s, for {pods} pods"
+        table.row(f"plan against the Go loop, {name}", ours / theirs, "x", bar, note)
+
+
 def main() -> None:
-    table = Table()
+    table, comparisons = Table(), {"--real": beside_the_scheduler, "--peer": beside_first_fit}
     with tempfile.TemporaryDirectory() as directory:
-        (beside_the_scheduler if "--real" in sys.argv else scaling)(Path(directory), table)
+        for measure in [comparisons[flag] for flag in sys.argv[1:]] or [scaling]:
+            measure(Path(directory), table)
     table.finish()
 
 
