@@ -68,8 +68,8 @@ def _fragmentation(classes: Sequence[Fragmentation]) -> Table:
         for x in classes
     ]
     notes = [
-        "How many nodes can still take a pod of 1, 2, 4 or 8 devices.",
-        "It requests that CPU and memory for each: the median of today's holders, or else 100m and 200Mi.",
+        "Nodes that can still take a pod of 1, 2, 4 or 8 devices, which requests that CPU and memory for each.",
+        "That is the median of the pods that hold such devices, or 100m and 200Mi if it is zero.",
     ]
     if any(each.nodes != each.nodes_without_requests for each in classes):
         notes.append('"2 of 5" means that 5 nodes have the devices, and 2 of those also the CPU and memory.')

@@ -263,3 +263,12 @@ def test_the_page_has_the_nodes_that_are_needed():
     data = page_data(run("plan", "--nodes-needed", "node-1", "-o", "html", objects=objects))
     assert data["notices"][0].startswith("No number of copies of node-1 is enough")
     assert (list(marks(data)), data["pending"][0]["pods"]) == (["node-1", "node-1-copy-1"], ["default/r"])
+
+
+GUIDE = (EXAMPLES.parent / "docs/guide/usage.md").read_text()
+
+
+@pytest.mark.parametrize(("command", "shown"), re.findall(r"```console\n\$ kubedevice (.*?)\n(.*?)```", GUIDE, re.S))
+def test_each_command_prints_what_the_guide_shows(command, shown, monkeypatch):
+    monkeypatch.chdir(EXAMPLES.parent)
+    assert run(*command.split()).stdout == shown

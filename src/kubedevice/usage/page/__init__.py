@@ -16,7 +16,7 @@ from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.planning import Progress, answer_with_state
 from kubedevice.analysis.question import Question
 from kubedevice.model.meta import Json
-from kubedevice.model.phrases import counted, some
+from kubedevice.model.phrases import some
 from kubedevice.system.text import printable
 from kubedevice.usage.cluster import pending_after, usage_after
 from kubedevice.usage.devices import MARKS, DeviceUse, Usage, by_place, in_words

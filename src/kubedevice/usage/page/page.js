@@ -100,7 +100,7 @@ function table({ title, headings, rows, notes }, words) {
   showRows(FIRST_ROWS);
   const details = make("details", "", make("summary", "", title));
   if (rows.length) details.append(make("table", "", make("thead", "", line("th", headings)), body), more);
-  details.append(...notes.map((each) => make("p", "quiet", each)));
+  details.append(make("p", "quiet", notes.join(" ")));
   details.open = !closedTables.has(title);
   details.ontoggle = () => closedTables[details.open ? "delete" : "add"](title);
   return [details];
