@@ -28,7 +28,7 @@ from tests.support.manifests import (
     wish,
 )
 from tests.support.policies import GPU
-from tests.support.real import get, kubectl, wait_for
+from tests.support.real import get, kubectl, wait_for, wait_for_accounts
 from tests.support.rollouts import DAEMONS, app
 from tests.support.stand_in_kubelets import kubelets
 
@@ -117,8 +117,7 @@ def surroundings(name):
     yield manifest("Namespace", name)
     yield from host(name, "old", 4)
     yield from host(name, "new", 4) if name in ON_BOTH else ()
-    account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}
-    yield from (in_case(name, each) for each in (account, template("one", wish()), claim("own", wish())))
+    yield from (in_case(name, each) for each in (template("one", wish()), claim("own", wish())))
 
 
 def apply(objects):
@@ -167,6 +166,7 @@ class Seen(NamedTuple):
 def seen():
     with kubelets():
         apply([device_class(), *(each for name in CASES for each in surroundings(name))])
+        wait_for_accounts(CASES)
         apply(in_case(name, each) for name, case in CASES.items() for each in case.objects)
         wait_for("the pods", lambda: len(running_pods()) == sum(each.pods for each in CASES.values()))
         apply(x for name, case in CASES.items() if name not in ON_BOTH for x in host(name, "new", case.spare))

@@ -17,7 +17,7 @@ import pytest
 import kubedevice
 from tests.support.manifests import as_json, claim, device_class, gpus, manifest, node, resource_slice, template, wish
 from tests.support.policies import GPU, quota
-from tests.support.real import get, kubectl, wait_for
+from tests.support.real import get, kubectl, wait_for, wait_for_accounts
 from tests.support.rollouts import APART, DAEMONS, PARALLEL, RECREATE, STATEFUL, app, edit, rolling, updating
 from tests.support.stand_in_kubelets import kubelets
 
@@ -119,9 +119,8 @@ def surroundings(name, case):
         host = f"{name}-{index}"
         yield node(host, {"case": name, "kubernetes.io/hostname": host}, {GPU: str(count)})
         yield resource_slice(gpus(count), host)
-    account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}
     claims = [template("one", wish()), template("two", wish(2)), claim("own", wish())]
-    yield from (in_case(name, each) for each in (account, *claims, *case.others))
+    yield from (in_case(name, each) for each in (*claims, *case.others))
 
 
 def apply(objects):
@@ -175,6 +174,7 @@ class Seen(NamedTuple):
 def seen():
     with kubelets():
         apply([device_class(), *(each for name, case in CASES.items() for each in surroundings(name, case))])
+        wait_for_accounts(CASES)
         wait_for("the quota", lambda: get("-n", "quota", "quota", "team")["status"].get("used"))
         apply(in_case(name, case.before) for name, case in CASES.items())
         assert all(rolls_out(CASES, 60).values())

@@ -33,6 +33,15 @@ def wait_for(what, condition):
     return found
 
 
+def wait_for_accounts(namespaces):
+    """A controller gives each its default ServiceAccount, so creating one would race with that."""
+
+    def served():
+        return {each["metadata"]["namespace"] for each in get("serviceaccounts", "-A")["items"]}
+
+    wait_for("the service accounts", lambda: served().issuperset(namespaces))
+
+
 @cache
 def api_version():
     served = kubectl("api-versions").split()
