@@ -265,3 +265,23 @@ def test_a_pattern_spares_the_copies():
 def test_refusals(options, message):
     with pytest.raises(kubedevice.InputError, match=message):
         kubedevice.plan(FLEET, pod("p"), **options)
+
+
+@pytest.mark.parametrize("dra", [False, True])
+@pytest.mark.parametrize(("spare", "verdict"), [(4, "undecided"), (5, "fits")])
+def test_a_pod_that_fits_only_in_a_lucky_order_is_undecided(dra, spare, verdict):
+    """The scheduler spreads the small pods if they come first, and then no node has four GPUs."""
+    rooms, sizes = {"old": 6, "left": spare, "right": 4}, {"large": 4, "a": 1, "b": 1}
+    objects = [node(name, room={"example.com/gpu": str(count)}) for name, count in rooms.items()]
+    objects += [device_class(), *(resource_slice(gpus(count), name) for name, count in rooms.items())]
+    free = iter(range(6))
+    for name, count in sizes.items():
+        made = member(name, owner=name, claims=[name] * dra)
+        if dra:
+            objects.append(holding(name, *(f"gpu-{next(free)}" for _ in range(count)), pool="old", reserved_for=[name]))
+        else:
+            made["spec"]["containers"][0]["resources"]["limits"]["example.com/gpu"] = count
+        objects.append(made)
+    plan = kubedevice.plan(objects, without="old")
+    assert [each.verdict for each in plan.pods] == [verdict, "fits", "fits"]
+    assert (plan.drain.outcome, plan.fits) == ("succeeds", verdict == "fits")

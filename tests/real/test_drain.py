@@ -40,7 +40,11 @@ DRA, SHARED = {"gpus": 0, "templates": ["one"]}, {"gpus": 0, "claims": ["own"]}
 SCRATCH = {"volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}]}
 LOCAL = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
 SPREAD = {"maxSkew": 1, "topologyKey": HOST, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": OWN}
-IGNORE = {"podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}}
+IGNORE = {
+    "podFailurePolicy": {
+        "rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]
+    }
+}
 
 
 def budget(name="b", selector=OWN, **spec):
@@ -167,9 +171,12 @@ def seen():
     with kubelets():
         apply([device_class(), *(each for name in CASES for each in surroundings(name))])
         wait_for_accounts(CASES)
-        apply(in_case(name, each) for name, case in CASES.items() for each in case.objects)
+        objects = [in_case(name, each) for name, case in CASES.items() for each in case.objects]
+        apply(each for each in objects if each["kind"] != "PodDisruptionBudget")
         wait_for("the pods", lambda: len(running_pods()) == sum(each.pods for each in CASES.values()))
         apply(x for name, case in CASES.items() if name not in ON_BOTH for x in host(name, "new", case.spare))
+        # The controller follows a pod's changes for only one of its budgets, so they come last.
+        apply(each for each in objects if each["kind"] == "PodDisruptionBudget")
         wait_for("the budgets", are_budgets_counted)
         command = [Path(sys.executable).with_name("kubedevice"), "dump"]
         dump = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)

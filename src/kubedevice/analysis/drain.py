@@ -19,6 +19,7 @@ from kubedevice.model.workloads import Job, StatefulSet
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.scheduling.plugins.node_unschedulable import CORDON
 from kubedevice.simulation.eviction import Evictions, Obstacle, local_data
+from kubedevice.simulation.eviction_order import unlucky_pods
 from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.what_if import only_node_of
@@ -26,7 +27,7 @@ from kubedevice.simulation.workloads import belongs_to_its_node
 
 _FLAGS = {"no-controller": "--force", "local-storage": "--delete-emptydir-data"}
 """What kubectl checks before it evicts any pod, each with the flag that skips the check."""
-_BUDGET = "disruption-budget"
+_BUDGET, _LOST, _ORDER = "disruption-budget", "not-recreated", "eviction-order"
 
 
 class Drained(NamedTuple):
@@ -55,11 +56,14 @@ def play_drain(
             found[pod.key].append(lost[pod.key])
         if not question.delete_emptydir_data and (data := local_data(pod)):
             found[pod.key].append(data)
+    unlucky = {key: Obstacle(_ORDER, text, is_certain=False) for key, text in unlucky_pods(queue, pods).items()}
+    for key, obstacle in unlucky.items():
+        found[key].append(obstacle)
     # Whether each pod comes back, or None if that is undecided.
-    returns = {pod.key: _returns(answers.get(pod.key), lost.get(pod.key)) for pod in pods}
+    returns = {pod.key: _returns(answers.get(pod.key), lost.get(pod.key) or unlucky.get(pod.key)) for pod in pods}
     for key, obstacle in _budget_obstacles(pods, returns, evictions, inputs, scenario.drained):
         found[key].append(obstacle)
-    stopping = [each for obstacles in found.values() for each in obstacles if each.code != "not-recreated"]
+    stopping = [each for obstacles in found.values() for each in obstacles if each.code not in (_LOST, _ORDER)]
     is_refused, is_blind = any(each.is_certain for each in stopping), Gap(Pod) in inputs.gaps
     drain = Drain(
         tuple(sorted(scenario.drained)),
@@ -90,7 +94,7 @@ def _not_recreated(
         owner = pod.controller
         kinds = (kind for kind in (Job, StatefulSet) if owner and owner.kind == kind.__name__)
         if obstacle := _hidden([Gap(kind, pod.namespace) for kind in kinds], gaps):
-            yield pod.key, obstacle._replace(code="not-recreated")
+            yield pod.key, obstacle._replace(code=_LOST)
         elif obstacle := evictions.not_recreated(pod, evicted[pod.namespace, owner] - 1):
             yield pod.key, obstacle
 

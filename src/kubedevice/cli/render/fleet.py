@@ -19,6 +19,7 @@ _OBSTACLES = {
     "no-controller": "with no controller (--force)",
     "local-storage": "with an emptyDir (--delete-emptydir-data)",
     "not-recreated": "that may not come back",
+    "eviction-order": "that may get no node",
     "permission": "whose disruption budget is hidden",
 }
 
