@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kubedevice.analysis.inputs import gather
 from kubedevice.manifests.files import InputFile
+from kubedevice.simulation.planner import Planner
 from kubedevice.usage.cluster import usage_now
 from kubedevice.wire.pod_resources import (
     ClaimedDevice,
@@ -66,7 +67,7 @@ def inputs_of(*objects):
 def usage_of(*objects, gaps=()):
     inputs = inputs_of(*objects)
     inputs.gaps = list(gaps)
-    return usage_now(inputs, inputs.scenario(needs_pods=False))
+    return usage_now(inputs, Planner(inputs.scenario(needs_pods=False)))
 
 
 def brief(devices):

@@ -1,10 +1,16 @@
 import pytest
 
+from kubedevice.analysis.inputs import gather
 from kubedevice.analysis.permissions import Gap
+from kubedevice.analysis.planning import answer, why_from
+from kubedevice.analysis.question import Question
+from kubedevice.analysis.release import in_release
+from kubedevice.manifests.files import InputFile
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.simulation.planner import Planner
-from kubedevice.usage.cluster import usage_after
+from kubedevice.usage.cluster import usage_after, usage_now
+from tests.support.command import EXAMPLES
 from tests.support.manifests import (
     DRIVER,
     device,
@@ -122,3 +128,12 @@ def test_a_pod_that_a_class_serves_holds_nothing_of_a_dead_plugin():
     place(planner, *planner.scenario.pods)
     usage = usage_after(inputs, planner)
     assert (brief(usage.devices), usage.warnings) == (["gpu-0 held p", f"2 of {GPU} tainted"], [])
+
+
+@pytest.mark.parametrize("names", [["fleet"], ["preemption"], ["stranded"], ["racks", "training-job"]])
+def test_why_says_the_same_from_the_planner_that_usage_leaves(names):
+    files = [InputFile(name, (EXAMPLES / f"{name}.yaml").read_text()) for name in names]
+    stored = in_release(inputs := gather(files, None, None))
+    usage_now(inputs, planner := Planner(stored.scenario()))
+    expected = answer(inputs, Question(explain=True), lambda *_: None)
+    assert why_from(planner, inputs, stored, lambda *_: None) == expected

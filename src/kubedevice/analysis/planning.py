@@ -97,17 +97,29 @@ def answer_with_state(inputs: Inputs, question: Question, progress: Progress) ->
         other, placer = _placed(stored, usual, _one_stage(progress, "placing by the default policy"))
         worth = {"pack": packing(plan, planner.snapshot), "default": packing(other, placer.snapshot)}
         plan = structs.replace(plan, packing=worth)
-    if question.explain and stored.gates_lacked:
-        from kubedevice.analysis.gate_causes import with_gate_causes
-
-        ask = partial(_with_more_gates, inputs, question, progress)
-        plan = with_gate_causes(plan, stored.gates_lacked, stored.configuration, ask)
-    return plan, planner
+    return _with_gate_causes(plan, inputs, stored, question, progress), planner
 
 
-def _placed(stored: Inputs, question: Question, progress: Progress) -> tuple[Plan, Planner]:
+def why_from(planner: Planner, inputs: Inputs, stored: Inputs, progress: Progress) -> Plan:
+    """What `why` says, given a planner of the `stored` input that has at most its running pods in place."""
+    question = Question(explain=True)
+    return _with_gate_causes(_placed(stored, question, progress, planner)[0], inputs, stored, question, progress)
+
+
+def _with_gate_causes(plan: Plan, inputs: Inputs, stored: Inputs, question: Question, progress: Progress) -> Plan:
+    if not question.explain or not stored.gates_lacked:
+        return plan
+    from kubedevice.analysis.gate_causes import with_gate_causes
+
+    ask = partial(_with_more_gates, inputs, question, progress)
+    return with_gate_causes(plan, stored.gates_lacked, stored.configuration, ask)
+
+
+def _placed(
+    stored: Inputs, question: Question, progress: Progress, planner: Planner | None = None
+) -> tuple[Plan, Planner]:
     """One pass over the pods, for input that `in_release` has prepared."""
-    answering = _Answering(stored, question, progress)
+    answering = _Answering(stored, question, progress, planner)
     plan = structs.replace(answering.plan(), release=ReleaseUsed.of(stored.configuration), policy=question.policy)
     return plan, answering.planner
 
@@ -145,15 +157,17 @@ def _only(named: WorkloadPlan, plan: Plan) -> Plan:
 
 
 class _Answering:
-    def __init__(self, inputs: Inputs, question: Question, progress: Progress) -> None:
+    def __init__(self, inputs: Inputs, question: Question, progress: Progress, planner: Planner | None = None) -> None:
         self._workload = named_workload(question.pod, inputs)
         if self._workload:
             inputs = replace(inputs, namespace=self._workload.namespace, is_namespace_chosen=True)
             question = replace(question, pod="")
         self._inputs, self._question, self._progress = inputs, question, progress
         profiles, warnings = _profiles(question.scheduler_config, inputs.configuration.release)
-        self._scenario = inputs.scenario(what_if=question.what_if, needs_pods=not inputs.manifests.unexpanded)
-        self.planner = Planner(self._scenario, question.budget, profiles, question.policy)
+        if planner is None:
+            scenario = inputs.scenario(what_if=question.what_if, needs_pods=not inputs.manifests.unexpanded)
+            planner = Planner(scenario, question.budget, profiles, question.policy)
+        self.planner, self._scenario = planner, planner.scenario
         self._events = PodEvents(each.object for each in inputs.manifests.items)
         self._live = inputs.live_pods()
         self._visibility = Visibility(inputs.gaps, self.planner.snapshot.listers, self._scenario.pods)

@@ -10,7 +10,7 @@ from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.nodes_needed import with_copies
 from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
-from kubedevice.analysis.planning import Progress, answer
+from kubedevice.analysis.planning import Progress, answer, why_from
 from kubedevice.analysis.question import Question
 from kubedevice.manifests.findings import describe
 from kubedevice.model.claims import Allocation, ResourceClaim
@@ -23,7 +23,7 @@ from kubedevice.model.quantity import NANO
 from kubedevice.model.resources import allocatable
 from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.simulation.planner import Planner
-from kubedevice.simulation.scenario import Scenario, of_kind
+from kubedevice.simulation.scenario import of_kind
 from kubedevice.simulation.why.siblings import Owner, siblings_in
 from kubedevice.usage.devices import UNHEALTHY, DeviceId, DeviceUse, Holder, HoldingPod, State, Usage, doubted, in_order
 from kubedevice.usage.fragmentation import node_state, room_by_class
@@ -80,14 +80,18 @@ BoundPods = Sequence[tuple[Pod, str]]
 """Pods, each with its node."""
 
 
-def usage_now(inputs: Inputs, scenario: Scenario) -> Usage:
-    """The devices as the input has them. Pods that wait hold nothing."""
+def usage_now(inputs: Inputs, planner: Planner) -> Usage:
+    """The devices as the input has them. Pods that wait hold nothing. The new planner gets the running pods."""
     bound = [(pod, pod.spec.node_name) for pod in _given_pods(inputs) if pod.spec.node_name and not pod.is_done]
-    planner, settled = Planner(scenario), {pod.key: pod for pod in scenario.pods if pod.spec.node_name}
-    for pod, node in bound:
-        planner.snapshot.add_pod(settled.get(pod.key, pod), node)
-    lacking = [pod for pod, _ in bound if pod.status.phase and pod.key not in settled]
-    usage = _usage(inputs, planner, bound, {"", *(pod.spec.node_name for pod in lacking)} if lacking else ())
+    snapshot, running = planner.snapshot, {pod.key: pod for pod in planner.scenario.pods if pod.spec.node_name}
+    for pod in running.values():
+        snapshot.add_pod(pod, pod.spec.node_name)
+    unsettled = [pod for pod, _ in bound if pod.key not in running]
+    lacking = [pod for pod in unsettled if pod.status.phase]
+    with snapshot.transaction():  # a plan would place these itself
+        for pod in unsettled:
+            snapshot.add_pod(pod, pod.spec.node_name)
+        usage = _usage(inputs, planner, bound, {"", *(pod.spec.node_name for pod in lacking)} if lacking else ())
     if lacking:
         usage.warnings.append(
             f"{some([pod.full_name for pod in lacking])}: bound, but with a claim that the input lacks or shows "
@@ -133,31 +137,33 @@ def _usage(inputs: Inputs, planner: Planner, bound: BoundPods, in_doubt: Collect
     else:
         room = room_by_class(planner, devices, warnings.append)
     labels = {name: node.metadata.labels for name, node in inventory.nodes.items()}
-    workloads, holding = _owners(planner, bound, devices)
+    workloads, holding = _owners(planner, devices)
     return Usage(devices, warnings, labels, workloads, holding, partitions_of(inventory), resources_of(inventory), room)
 
 
 def _owners(
-    planner: Planner, bound: BoundPods, devices: Iterable[DeviceUse]
+    planner: Planner, devices: Iterable[DeviceUse]
 ) -> tuple[dict[str, list[tuple[str, str]]], dict[NamespacedName, HoldingPod]]:
     """The pods of each workload that holds devices, and the pods that hold them."""
     keys = {(holder.namespace, name) for each in devices for holder in each.holders for name in holder.pods}
-    namespaces, siblings = {namespace for namespace, _ in keys}, siblings_in(planner)
-    members: dict[Owner, list[tuple[str, str]]] = defaultdict(list)
+    nodes, siblings = planner.snapshot.node_of, siblings_in(planner)
+    members: dict[Owner, dict[NamespacedName, None]] = {}
     holding: dict[NamespacedName, HoldingPod] = {}
-    for pod, node in bound:
-        if pod.namespace in namespaces:
-            if (owner := siblings.owner_of(pod)).kind in ("Pod", "Node"):
-                owner = Owner("Pod", *pod.key)
+    for key in sorted(keys):
+        # A rollout makes pods that the scenario lacks, and a claim may be reserved for a pod that is not bound yet.
+        if pod := nodes[key].pods[key] if key in nodes else siblings.pods.get(key):
+            owner = siblings.owner_of(pod)
+            if owner.kind in ("Pod", "Node"):
+                owner = Owner("Pod", *key)
             else:
-                members[owner].append((pod.full_name, node))
-            if pod.key in keys:
-                holding[pod.key] = HoldingPod(str(owner), pod.metadata.labels)
-    for key in keys - holding.keys():  # a claim is reserved for it, and it is not bound yet
-        if waiting := siblings.pods.get(key):
-            holding[key] = HoldingPod(str(siblings.owner_of(waiting)), waiting.metadata.labels)
-    owners = {each.owner for each in holding.values()}
-    return {name: pods for owner, pods in members.items() if (name := str(owner)) in owners}, holding
+                if owner not in members:
+                    members[owner] = dict.fromkeys(each.key for each in siblings.of(pod))
+                members[owner][key] = None
+            holding[key] = HoldingPod(str(owner), pod.metadata.labels)
+    return {
+        str(owner): [("/".join(key), nodes[key].name) for key in sorted(own) if key in nodes]
+        for owner, own in members.items()
+    }, holding
 
 
 def _holders(
@@ -191,19 +197,22 @@ def _named_node(allocation: Allocation) -> Iterator[str]:
         yield from (each.values[0] for each in term.match_fields if each.operator == "In" and len(each.values) == 1)
 
 
-def _explained(inputs: Inputs, question: Question, progress: Progress) -> tuple[PodPlan, ...]:
+def _explained(plan: Plan) -> tuple[PodPlan, ...]:
     """The pods with their reasons. A pod of a gang that is refused has those of its workload."""
-    plan = answer(inputs, replace(question, explain=True), progress)
     told = {(x.namespace, name, x.message): x.reasons for x in plan.workloads if x.reasons for name in x.pods}
     return tuple(structs.replace(x, reasons=told.get((x.namespace, x.name, x.message), x.reasons)) for x in plan.pods)
 
 
-def pending_now(inputs: Inputs, scenario: Scenario, progress: Progress) -> list[PodPlan]:
-    """The pods that wait, with the reasons that `why` gives. Those that would fit but are not bound are included."""
+def pending_now(inputs: Inputs, stored: Inputs, planner: Planner, progress: Progress) -> list[PodPlan]:
+    """The pods that wait, with the reasons that `why` gives. Those that would fit but are not bound are included.
+
+    It goes on with the planner of `usage_now`, which has the running pods in place.
+    """
+    scenario = planner.scenario
     if all(pod.spec.node_name and pod.status.phase != "Pending" for pod in scenario.pods):
         return []
     placed = {pod.key for pod in scenario.pods if pod.spec.node_name} | scenario.early
-    pods = _explained(inputs, Question(), progress)
+    pods = _explained(why_from(planner, inputs, stored, progress))
     started = {pod.key for pod in (*scenario.pods, *scenario.ended) if pod.status.phase not in ("", "Pending")}
     # Neither those that have started nor those that a rollout has yet to create wait now.
     waiting = {pod.key for pod in (*scenario.pods, *scenario.ended)} - started
@@ -222,6 +231,6 @@ def pending_after(inputs: Inputs, plan: Plan, question: Question, progress: Prog
         question = replace(
             with_copies(question, needed.node, needed.count or needed.count_for_others or 0), nodes_needed=None
         )
-    pods = _explained(inputs, question, progress)
+    pods = _explained(answer(inputs, replace(question, explain=True), progress))
     explained = {(each.namespace, each.name): each for each in pods if not each.fits}
     return [explained.get((each.namespace, each.name), each) for each in plan.pods if not each.fits]

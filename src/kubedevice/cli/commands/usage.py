@@ -47,17 +47,18 @@ def usage(options: UsageOptions) -> int:
 def _of_cluster(options: UsageOptions) -> "tuple[Usage, list[PodPlan] | None]":
     from kubedevice.analysis.release import in_release
     from kubedevice.cli.inputs import gather_inputs
+    from kubedevice.simulation.planner import Planner
     from kubedevice.usage.cluster import pending_now, usage_now
 
     with progress_bar(options.sources.files) as progress:
         inputs = gather_inputs(options.sources, live_by_default=is_kubectl_plugin())
         inputs.is_namespace_chosen &= not options.all_namespaces
         stored = in_release(inputs)
-        scenario = stored.scenario(needs_pods=False)
-        found = usage_now(inputs, scenario)
+        planner = Planner(stored.scenario(needs_pods=False))
+        found = usage_now(inputs, planner)
         if stored.configuration.is_named:  # a taint or a counter that the release drops changes a device's state
             found.warnings.extend(stored.warnings)
-        return found, pending_now(inputs, scenario, progress) if options.output == "html" else None
+        return found, pending_now(inputs, stored, planner, progress) if options.output == "html" else None
 
 
 def _show(result: Report, pending: "list[PodPlan] | None", options: UsageOptions) -> None:
