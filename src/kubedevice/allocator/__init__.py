@@ -11,7 +11,7 @@ from kubedevice.allocator.demand import Alternative, Demand, MissingClass
 from kubedevice.allocator.inventory import Inventory
 from kubedevice.allocator.pools import IndexedSlice, Pool, Use, group_into_pools
 from kubedevice.allocator.problem import Impossible, Problem, Solution, members
-from kubedevice.allocator.search import DEFAULT_BUDGET, SCHEDULER_STEP_LIMIT, scheduler_steps
+from kubedevice.allocator.search import DEFAULT_BUDGET, SCHEDULER_STEP_LIMIT, scheduler_steps, solve
 from kubedevice.allocator.selection import in_turn
 from kubedevice.allocator.together import allocate_together
 from kubedevice.allocator.translation import AllocationError, translate
@@ -40,6 +40,7 @@ __all__ = [
     "in_turn",
     "members",
     "scheduler_steps",
+    "solve",
     "spelling",
     "translate",
 ]

@@ -186,7 +186,7 @@ class Framework:
             owner = f"claim {pending[error.claim].full_name}" if error.claim < len(pending) else "extended resources"
             return Outcome(Verdict.ERROR, f"{owner}: {error}")
         if isinstance(found, tuple):
-            found = self.packer.best(ranking, find_devices, within, *found) if self.packer else found
+            found = self.packer.best(ranking, within, *found) if self.packer else found
             return self._unless_in_doubt(self._fits(pod_info, claims, pending, *found), ranking, find_devices)
         statuses = tally(found)
         may_preempt &= pod_info.profile.preempts and pod.spec.preemption_policy != "Never"

@@ -103,10 +103,10 @@ class Planner:
 
             self.framework.packer = Packer(self.snapshot, budget, self._pods_with_claims())
 
-    def _pods_with_claims(self) -> Iterator[tuple[Pod, Iterable[ResourceClaim]]]:
+    def _pods_with_claims(self) -> Iterator[tuple[Pod, dict[str, ResourceClaim]]]:
         for pod in self.scenario.pods:
             with suppress(MissingClaim):
-                yield pod, self.claims_of(pod).values()
+                yield pod, self.claims_of(pod)
 
     def leave_order_to_gangs(self, members: Iterable[NamespacedName]) -> None:
         """Those pods no longer wait for others of their job, since a gang's scheduler has an order of its own."""
