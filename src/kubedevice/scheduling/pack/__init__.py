@@ -30,6 +30,8 @@ from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot
 
 MOST_COMPARED = 100
 """How many unlike nodes that fit are compared for one pod, the fullest first. It keeps the time linear."""
+_MOST_STEPS = 20_000
+"""A node whose search takes longer is passed over, since the pod has a node already."""
 _MOST_CACHED = 1 << 16
 
 
@@ -49,7 +51,6 @@ class _Offer(NamedTuple):
     """The best that a node can do for a pod."""
 
     alternatives: int
-    """How far down their `firstAvailable` lists its requests go, in all."""
     loss: float
     solution: Solution
 
@@ -74,6 +75,11 @@ class _Asking:
         self.changes = devices.snapshot.changes(of_devices=True)
 
 
+def _alternatives(solution: Solution) -> int:
+    """How far down their `firstAvailable` lists the requests go, in all."""
+    return sum([choice.option for choice in solution.choices])
+
+
 class Packer:
     """Takes the place of the scores, for a pod that is known to fit."""
 
@@ -81,7 +87,7 @@ class Packer:
         self, snapshot: Snapshot, budget: int, pods: Iterable[tuple[Pod, Mapping[str, ResourceClaim]]]
     ) -> None:
         """`pods`, each with its claims, show how common each shape is."""
-        self._snapshot, self._budget = snapshot, budget
+        self._snapshot, self._budget = snapshot, min(budget, _MOST_STEPS)
         self._hardware = hardware_by_node(snapshot)
         self._wants = Wants(snapshot, self._hardware)
         self._measures: list[Measure] = []
@@ -102,7 +108,9 @@ class Packer:
             return node, self.devices(ranking, node, fit)
         nodes = ranking.filtered(within)[0] & ~ranking.devices.all_refused
         for other, offer in sorted(self._offers(pod_info, nodes), key=lambda each: each[1][:2]):
-            if found := self._confirmed(pod_info, other, offer.solution):
+            if offer.alternatives <= _alternatives(fit.solution) and (
+                found := self._confirmed(pod_info, other, offer.solution)
+            ):
                 return other, found
         return node, fit
 
@@ -171,10 +179,8 @@ class Packer:
                     compared += not offer.alternatives
                     if compared == MOST_COMPARED or not (offer.alternatives or offer.loss):
                         return
-                    if not offer.alternatives:
-                        break
-                else:
-                    asking.lacking |= node.bit
+                    break
+                asking.lacking |= node.bit
 
     def _offer(self, asking: _Asking, node: NodeInfo, like: _LikeNodes, cpu: int, memory: int) -> _Offer | None:
         if not (want := asking.wants.get(node.name)):
@@ -186,14 +192,14 @@ class Packer:
             for solution, room in self._solved(asking.devices, node, want, state):
                 loss = round(like.usable - room.usable(state.cpu - cpu, state.memory - memory), DIGITS)
                 if not best or loss < best.loss:
-                    best = _Offer(sum([choice.option for choice in solution.choices]), loss, solution)
+                    best = _Offer(_alternatives(solution), loss, solution)
             like.offers[key] = best
         return like.offers[key]
 
     def _solved(
         self, devices: DynamicResources, node: NodeInfo, want: Want, state: _State
     ) -> list[tuple[Solution, Room]]:
-        """Some solutions, the allocator's first in front, each with the room that it leaves."""
+        """Some solutions, each with the room that it leaves. The most comes first, and then the allocator's own."""
         if (found := self._solutions.get(key := (want, state.measure, state.left))) is None:
             if len(self._solutions) == _MOST_CACHED:
                 self._solutions.clear()
@@ -201,10 +207,11 @@ class Packer:
             with suppress(AllocationError):
                 if want.may_fit(state.left):
                     problem = translate(devices.demand_on(node)[0], self._snapshot.inventory.view(node.name))
-                    if isinstance(first := solve(problem, self._budget), Solution):
+                    if isinstance(first := solve(problem, self._budget), Solution) and first.first:
                         for each in (first, *other_solutions(problem, first, want, measure, state.left)):
                             by_left.setdefault(want.after(state.left, each), each)
             found = self._solutions[key] = [(each, measure.room(left)) for left, each in by_left.items()]
+            found.sort(key=lambda each: -round(each[1].usable(), DIGITS))
         return found
 
     def _confirmed(self, pod_info: PodInfo, node: NodeInfo, solution: Solution) -> NodeFit | None:

@@ -21,8 +21,7 @@ def solved_within(problem: Problem, like: Solution, devices: Sequence[int], budg
         options = []
         for number, option in enumerate(need.options):
             kept = allowed & option.candidates & ~(option.raising | option.underivable)
-            size = option.size if number == choice.option else 0
-            options.append(option._replace(candidates=kept, size=size, raising=0, underivable=0))
+            options.append(option._replace(candidates=kept if number == choice.option else 0, raising=0, underivable=0))
         needs.append(need._replace(options=tuple(options)))
     answer = solve(problem._replace(needs=tuple(needs)), budget)
     return answer if isinstance(answer, Solution) else None
