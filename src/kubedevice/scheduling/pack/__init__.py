@@ -203,7 +203,7 @@ class Packer:
         if (found := self._solutions.get(key := (want, state.measure, state.left))) is None:
             if len(self._solutions) == _MOST_CACHED:
                 self._solutions.clear()
-            measure, by_left = self._measures[state.measure], {}
+            measure, by_left = self._measures[state.measure], dict[tuple[Left, ...], Solution]()
             with suppress(AllocationError):
                 if want.may_fit(state.left):
                     problem = translate(devices.demand_on(node)[0], self._snapshot.inventory.view(node.name))

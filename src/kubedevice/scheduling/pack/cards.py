@@ -187,7 +187,7 @@ def _linked(view: NodeView, devices: int) -> Iterator[list[int]]:
 
 def _sizes(view: NodeView, devices: list[int]) -> dict[_Amount, int]:
     counters = [each.nanos for pool in view.counter_pools for each in pool.counters.sizes]
-    sizes = {}
+    sizes: dict[_Amount, int] = {}
     for number in devices:
         drawn, is_shared = view.counters[number] if view.counters else (), view.shareable >> number & 1
         capacity = view.devices[number][1].capacity if is_shared else {}

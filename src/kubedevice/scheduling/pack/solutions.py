@@ -3,7 +3,7 @@
 It only ever takes candidates away from a problem and solves that, so what it finds solves the whole problem too.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from kubedevice.allocator import Problem, Solution, members, solve
 from kubedevice.scheduling.pack.cards import Left
@@ -30,21 +30,19 @@ def solved_within(problem: Problem, like: Solution, devices: Sequence[int], budg
 def other_solutions(
     problem: Problem, first: Solution, want: Want, measure: Measure, left: tuple[Left, ...]
 ) -> Iterator[Solution]:
-    """One for each device whose loss differs from the others', completed with the devices that are missed least."""
-    orders, leaders = [], {}
-    for need, (number, _) in enumerate(first.choices):
-        option, usable = want.options[need][number], {}
+    """One for each device that would leave the node otherwise, completed with the devices that are missed least."""
+    options = [want.options[need][number] for need, (number, _) in enumerate(first.choices)]
+    orders, leaders = [], dict[tuple[int, int, Hashable], int]()
+    for need, (option, (number, _)) in enumerate(zip(options, first.choices, strict=True)):
+        usable = {}
         for device in members(problem.needs[need].options[number].candidates & want.hardware.usable):
             if device in option.picks and (after := want.after_pick(left, need, number, device)) is not None:
-                room = measure.room(after)
-                usable[device] = round(room.usable(), DIGITS)
-                leaders.setdefault((need, option.values[device], id(room)), (need, device, room))
+                usable[device] = round(measure.room(after).usable(), DIGITS)
+                leaders.setdefault((need, option.values[device], measure.in_any_order(after)), device)
         orders.append(sorted(usable, key=lambda device: -usable[device]))
-    options = [want.options[need][number] for need, (number, _) in enumerate(first.choices)]
-    for need, leader, _ in leaders.values():
-        match, value = options[need].match, options[need].values[leader]
+    for (need, value, _), leader in leaders.items():
         led = [
-            [x for x in order if option.values[x] & value] if option.match == match else order
+            [x for x in order if option.values[x] & value] if option.match == options[need].match else order
             for option, order in zip(options, orders, strict=True)
         ]
         led[need] = [leader, *(x for x in led[need] if x != leader)]

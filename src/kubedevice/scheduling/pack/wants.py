@@ -106,7 +106,7 @@ class Want:
         if not (pick := self.options[need][option].picks.get(device)):
             return left
         card = self.hardware.card_of[device]
-        return (rest := pick.after(left[card])) and (*left[:card], rest, *left[card + 1 :])
+        return (*left[:card], rest, *left[card + 1 :]) if (rest := pick.after(left[card])) else None
 
     def after(self, left: tuple[Left, ...], solution: Solution) -> tuple[Left, ...]:
         """What is left once the pod has those devices, and what it asks of device plugins."""
