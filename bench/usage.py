@@ -1,4 +1,4 @@
-"""The page of `plan -o html` at 5,000 nodes. It needs what `make test-browser` does."""
+"""The pages of `plan` at 5,000 nodes and of `usage` on a realistic dump. It needs what `make test-browser` does."""
 
 import statistics
 import subprocess
@@ -10,6 +10,10 @@ from bench.measure import KUBEDEVICE, Table
 from tests.support.browser import chromium
 
 PAINTED = "() => new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+PAGES = (
+    ("plan", "fleet 5000", ("gpu", "4999", "held gpu-7")),
+    ("usage", "realistic 1000", ("gpu", "node-00999")),
+)
 SEARCH = """(words) => {
     const box = document.getElementById("search");
     box.value = words;
@@ -33,16 +37,18 @@ def milliseconds(page, act, *arguments) -> float:
 def main() -> None:
     table = Table()
     with tempfile.TemporaryDirectory() as directory:
-        path = Path(directory, "plan.html")
-        command = [KUBEDEVICE, "plan", "-o", "html", "-f", workload(Path(directory), "fleet 5000")]
-        path.write_bytes(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-        table.row("the page of fleet 5000", path.stat().st_size / 1e6, "MB")
-        with chromium() as browser:
-            page = browser.new_page()
-            table.row("load", milliseconds(page, page.goto, path.as_uri()), "ms", 1000, page.inner_text("#summary"))
-            for words in ("gpu", "4999", "held gpu-7"):
-                took = milliseconds(page, page.evaluate, SEARCH, words)
-                table.row(f"search for {words!r}", took, "ms", 200, page.inner_text("#summary"))
+        for name, size, searches in PAGES:
+            path = Path(directory, f"{name}.html")
+            command = [KUBEDEVICE, name, "-o", "html", "-f", workload(Path(directory), size)]
+            path.write_bytes(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+            table.row(f"the page of {name} on {size}", path.stat().st_size / 1e6, "MB")
+            with chromium() as browser:
+                page = browser.new_page()
+                took = milliseconds(page, page.goto, path.as_uri())
+                table.row("load", took, "ms", 1000, page.inner_text("#summary"))
+                for words in searches:
+                    took = milliseconds(page, page.evaluate, SEARCH, words)
+                    table.row(f"search for {words!r}", took, "ms", 200, page.inner_text("#summary"))
     table.finish()
 
 

@@ -4,12 +4,12 @@ from aiohttp import web
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Pod
 from kubedevice.model.problems import InputError
-from kubedevice.model.slices import ResourceSlice
+from kubedevice.model.slices import DeviceClass, ResourceSlice
 from kubedevice.usage.sources import NodeAccess, usage_on_node
 from kubedevice.wire.values import WireError
 from tests.kube.mock import kubeconfig, mock_server
 from tests.support.api import running_api
-from tests.support.manifests import gpus, holding, pod, resource_slice
+from tests.support.manifests import device_class, gpus, holding, pod, resource_slice
 from tests.support.proxy import proxying
 from tests.usage.samples import brief, claiming, plugged
 
@@ -36,6 +36,7 @@ async def test_asks_the_api_server_for_claims_that_the_kubelet_does_not_list(kub
     async with kubelet.running(only_v1alpha1=True), running_api() as (server, client):
         server.write_kubeconfig(tmp_path / "kubeconfig")
         await client.create_whole(ResourceSlice, resource_slice(gpus(2)))
+        await client.create_whole(DeviceClass, device_class())
         await client.create_whole(ResourceClaim, claim)
         await client.patch(ResourceClaim, "c", {"status": claim["status"]}, status=True)
         for name, node in (("q", "node-1"), ("far", "node-2")):
@@ -43,6 +44,7 @@ async def test_asks_the_api_server_for_claims_that_the_kubelet_does_not_list(kub
         devices = (await usage_on_node(access)).devices
     assert brief(devices) == ["gpu-0 free", "gpu-1 held q", "a held p"]
     assert devices[1].holders[0].container == "main"
+    assert [each.device_classes for each in devices] == [("gpu",), ("gpu",), ()]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ The scheduler itself is asked, about a pod like those that hold such devices now
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import takewhile
 from statistics import median_low
 
 from msgspec.structs import replace
@@ -158,7 +157,7 @@ class _Probe:
             doubt = self._planner.unknown_fields.doubt(pods[size].pod, self._claims, node.name)
             return isinstance(answer, NodeFit) and not doubt
 
-        return max(takewhile(fits, sizes), default=0)
+        return next(filter(fits, sorted(sizes, reverse=True)), 0)
 
     def _allocatable(self, node: NodeInfo) -> int:
         """How many of the node's own free devices the scheduler would give out, one to a pod."""
