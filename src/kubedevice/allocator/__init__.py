@@ -9,6 +9,7 @@ from kubedevice.allocator.allocation import allocate, allocations, count_copies
 from kubedevice.allocator.capacity import spelling
 from kubedevice.allocator.demand import Alternative, Demand, MissingClass
 from kubedevice.allocator.inventory import Inventory
+from kubedevice.allocator.likeness import Reads, holdings, layout
 from kubedevice.allocator.pools import IndexedSlice, Pool, Use, group_into_pools
 from kubedevice.allocator.problem import Impossible, Problem, Solution, members
 from kubedevice.allocator.search import DEFAULT_BUDGET, SCHEDULER_STEP_LIMIT, scheduler_steps, solve
@@ -30,6 +31,7 @@ __all__ = [
     "NodeView",
     "Pool",
     "Problem",
+    "Reads",
     "Solution",
     "Use",
     "allocate",
@@ -37,7 +39,9 @@ __all__ = [
     "allocations",
     "count_copies",
     "group_into_pools",
+    "holdings",
     "in_turn",
+    "layout",
     "members",
     "scheduler_steps",
     "solve",

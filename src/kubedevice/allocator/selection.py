@@ -9,7 +9,7 @@ from kubedevice.model.semver import Version
 from kubedevice.model.slices import Attribute
 
 
-class _Grouping:
+class Grouping:
     """All devices, grouped by their values of what some selectors read."""
 
     def __init__(self, slices: Sequence[IndexedSlice], reads: frozenset[cel.Read]) -> None:
@@ -34,8 +34,8 @@ class _Grouping:
 class _Test:
     """A selector, or one operand of its `&&`, evaluated on every group."""
 
-    def __init__(self, selector: cel.Selector, grouping: _Grouping) -> None:
-        self._grouping = grouping
+    def __init__(self, selector: cel.Selector, grouping: Grouping) -> None:
+        self.grouping = grouping
         self._outcomes: list[bool | None] = []
         for view in grouping.views:
             try:
@@ -47,9 +47,9 @@ class _Test:
 
     def masks(self, indexed: IndexedSlice) -> tuple[int, int]:
         """The devices for which it is true, and those for which it is false."""
-        pattern = self._grouping.pattern_of[indexed]
+        pattern = self.grouping.pattern_of[indexed]
         if (masks := self._masks.get(pattern)) is None:
-            outcomes = list(enumerate(self._outcomes[group] for group in self._grouping.patterns[pattern]))
+            outcomes = list(enumerate(self._outcomes[group] for group in self.grouping.patterns[pattern]))
             true = sum([1 << position for position, outcome in outcomes if outcome])
             masks = self._masks[pattern] = true, sum([1 << position for position, each in outcomes if each is False])
         return masks
@@ -61,6 +61,7 @@ class Selection:
     def __init__(self, selector: cel.Selector, tests: Sequence[_Test]) -> None:
         self.expression = selector.expression
         self._selector, self._tests = selector, tests
+        self.groupings = [test.grouping for test in tests]
         self.can_raise = any(test.can_raise for test in tests)
         """If false, it fails on no device."""
 
@@ -84,7 +85,7 @@ class Selection:
 class Derived:
     """What the expression of a derived attribute makes of every device."""
 
-    def __init__(self, derivation: cel.Derivation, grouping: _Grouping) -> None:
+    def __init__(self, derivation: cel.Derivation, grouping: Grouping) -> None:
         self.expression, self._grouping = derivation.expression, grouping
         self._outcomes: list[Attribute | str] = []
         for view in grouping.views:
@@ -112,7 +113,7 @@ class Selections:
 
     def __init__(self, slices: Sequence[IndexedSlice]) -> None:
         self._slices = slices
-        self._groupings: dict[frozenset[cel.Read], _Grouping] = {}
+        self._groupings: dict[frozenset[cel.Read], Grouping] = {}
         self._tests: dict[str, _Test] = {}
         self._selections: dict[str, Selection] = {}
         self._derived: dict[str, Derived] = {}
@@ -136,9 +137,9 @@ class Selections:
             self._derived[expression] = Derived(derivation, self._grouping(derivation.reads))
         return self._derived[expression]
 
-    def _grouping(self, reads: frozenset[cel.Read]) -> _Grouping:
+    def _grouping(self, reads: frozenset[cel.Read]) -> Grouping:
         if reads not in self._groupings:
-            self._groupings[reads] = _Grouping(self._slices, reads)
+            self._groupings[reads] = Grouping(self._slices, reads)
         return self._groupings[reads]
 
 

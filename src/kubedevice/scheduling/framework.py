@@ -27,7 +27,7 @@ from kubedevice.scheduling.plugins.node_allocatable import DeviceCosts, NodeAllo
 from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.scheduling.preemption import Priorities, VictimQueue, preempt
 from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
-from kubedevice.scheduling.ranking import DeviceTable, FindDevices, NodeTable, Ranking, tally
+from kubedevice.scheduling.ranking import DeviceTable, FindDevices, FixedAnswers, NodeTable, Ranking, tally
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot
 from kubedevice.system.caches import by_identity
 
@@ -307,7 +307,13 @@ class Framework:
     def _node_table(self, pod_info: PodInfo, candidate: Candidate) -> NodeTable:
         local = (each for each in pod_info.active if each.node_local)
         parts = [(type(each).__name__, each.sign(candidate.pod, candidate.claims)) for each in local]
-        return self._cached((NodeTable, pod_info.profile, content_key(parts)), lambda: NodeTable(pod_info))
+        key = NodeTable, pod_info.profile, content_key(parts)
+        return self._cached(key, lambda: NodeTable(pod_info, self.fixed_answers))
+
+    def fixed_answers(self, plugin: Plugin) -> FixedAnswers:
+        """Those of a plugin that `ignores_pods`."""
+        key = type(plugin), plugin.profile, content_key(plugin.sign(plugin.candidate.pod, plugin.candidate.claims))
+        return self._cached(key, lambda: FixedAnswers(plugin))
 
     def _fits(
         self,

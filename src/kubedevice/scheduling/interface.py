@@ -45,6 +45,8 @@ class Plugin(ABC):
 
     Only then are their answers cached, until that node changes. It is false for pod affinity and topology spread.
     """
+    ignores_pods: ClassVar[bool] = False
+    """Whether a `node_local` one reads the Node alone. Its answers then hold for good."""
     weight: ClassVar[int] = 1
     """Of its score, in the default profile."""
     skips_filter = skips_score = False
@@ -94,6 +96,10 @@ class Plugin(ABC):
         """How good the node is: from 0 to 100, unless `normalize` makes it so."""
         return 0
 
+    def score_each(self, nodes: Sequence[NodeInfo]) -> list[int]:
+        """The same for many nodes. A plugin that scores for nearly every pod defines this instead, which is quicker."""
+        return [self.score(node) for node in nodes]
+
     def normalize(self, scores: Scores) -> Scores:
         """Scales the scores of all the nodes that fit to the range from 0 to 100."""
         return scores
@@ -116,15 +122,19 @@ class Plugin(ABC):
         """
         return ""
 
-    # A plugin that is not `node_local` is asked about many nodes for each pod. It may define these to answer at once.
+    # A plugin is asked about many nodes for each pod. It may define these to answer at once.
 
     def refusals(self, nodes: NodeSet) -> Iterable[tuple[NodeSet, Status]]:
         """What `filter` says of those nodes. Where the sets overlap, the first counts."""
-        return ((node.bit, status) for node in self.snapshot.nodes_in(nodes) if (status := self.filter(node)))
+        return ((node.bit, status) for node in self.snapshot.listed(nodes) if (status := self.filter(node)))
 
     def scores(self, nodes: NodeSet) -> Scores:
         """The normalised scores, if those are the nodes that fit."""
-        return self.normalize(regrouped((self.score(node), node.bit) for node in self.snapshot.nodes_in(nodes)))
+        return self.normalize(self.raw_scores(nodes))
+
+    def raw_scores(self, nodes: NodeSet) -> Scores:
+        listed = self.snapshot.listed(nodes)
+        return regrouped(zip(self.score_each(listed), [node.bit for node in listed], strict=True))
 
     def tells_apart(self, nodes: NodeSet) -> bool:
         """Whether its scores may differ among any of those nodes."""

@@ -27,7 +27,7 @@ class NodeCounts:
 
     def by_count(self, nodes: NodeSet) -> dict[int, NodeSet]:
         """Those of the nodes that take any, by how many."""
-        self._table.refresh()
+        self._table.refresh(nodes)
         if changed := self._changes.take() & self._known:
             self._known ^= changed
             self._by_count = {count: rest for count, each in self._by_count.items() if (rest := each & ~changed)}

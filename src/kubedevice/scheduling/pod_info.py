@@ -34,7 +34,7 @@ class PodInfo:
         self.scorers = [
             (each, weight)
             for each in plugins
-            if defines(each, "score", "scores", "normalize") and not each.skips_score
+            if defines(each, "score", "score_each", "scores", "normalize") and not each.skips_score
             if (weight := profile.weights.get(type(each).__name__, each.weight))
         ]
         """Each with its weight."""

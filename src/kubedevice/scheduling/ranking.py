@@ -5,14 +5,15 @@ what the device search has. Each asks again only about the nodes that have chang
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from heapq import heappop, heappush
+from itertools import takewhile
 
 from kubedevice.allocator import AllocationError
 from kubedevice.scheduling.interface import Plugin, Scores, regrouped
 from kubedevice.scheduling.outcome import NodeFit, Status
-from kubedevice.scheduling.plugins.dynamic_resources import DynamicResources
+from kubedevice.scheduling.plugins.dynamic_resources import CANNOT_ALLOCATE, DynamicResources
 from kubedevice.scheduling.pod_info import PodInfo, defines
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, union
 
@@ -20,34 +21,86 @@ FindDevices = Callable[[NodeInfo], NodeFit | Status]
 Refusals = list[tuple[NodeSet, Status]]
 """Sets of nodes that do not overlap, each with its status."""
 OUTSIDE = Status("node(s) were outside the gang's domain")
-_Row = Status | tuple[int, ...]
+_MANY_NODES = 32
+
+
+class FixedAnswers:
+    """What a plugin that `ignores_pods` says of each node, for all the pods that it signs alike."""
+
+    def __init__(self, plugin: Plugin) -> None:
+        self.plugin = plugin
+        self._refused: dict[Status, NodeSet] = defaultdict(int)
+        self._scores: Scores = defaultdict(int)
+        self._filtered: NodeSet = 0
+        self._scored: NodeSet = 0
+
+    def refusals(self, nodes: NodeSet) -> Iterator[tuple[NodeSet, Status]]:
+        for having, status in self.plugin.refusals(nodes & ~self._filtered):
+            self._refused[status] |= having
+        self._filtered |= nodes
+        return ((having & nodes, status) for status, having in self._refused.items())
+
+    def scores(self, nodes: NodeSet) -> Scores:
+        """Before normalising."""
+        for score, having in self.plugin.raw_scores(nodes & ~self._scored).items():
+            self._scores[score] |= having
+        self._scored |= nodes
+        return _within(self._scores, nodes)
 
 
 class NodeTable:
-    """What the node-local plugins say of each node, for the pods that look alike to them."""
+    """What the node-local plugins say of each node, for the pods that look alike to them.
 
-    def __init__(self, pod_info: PodInfo) -> None:
+    A node is filtered when it is first asked about, and scored only once its score is needed.
+    """
+
+    def __init__(self, pod_info: PodInfo, fixed: Callable[[Plugin], FixedAnswers]) -> None:
         self.snapshot = snapshot = pod_info.snapshot
         self.filters = [each for each in pod_info.filters if each.node_local]
-        scorers = [each for each in pod_info.scorers if each[0].node_local]
-        self.normalized = [each for each in scorers if defines(each[0], "normalize")]
-        self._plain = [each for each in scorers if each not in self.normalized]
         self.refused: dict[Status, NodeSet] = defaultdict(int)
-        self.possible = snapshot.all_nodes
+        self._possible = snapshot.all_nodes
         for names, status in pod_info.limits:
-            self.refused[status] |= self.possible & ~snapshot.named(names)
-            self.possible &= snapshot.named(names)
+            self._refuse(~snapshot.named(names), status)
+        leading = list(takewhile(lambda each: each.ignores_pods, self.filters))
+        for plugin in leading:
+            for nodes, status in fixed(plugin).refusals(self._possible):
+                self._refuse(nodes, status)
+        self._changing = self.filters[len(leading) :]
+        scorers = [each for each in pod_info.scorers if self.has_score_of(each[0])]
+        normalized = [each for each in scorers if defines(each[0], "normalize")]
+        columns = ((*each, fixed(each[0]).scores(self._possible)) for each in normalized)
+        self.normalized = [each for each in columns if len(each[2]) > 1]
+        """The scorers that need normalising and may tell nodes apart, each with its weight and its raw scores."""
+        self._plain = [each for each in scorers if each not in normalized]
         self.passing: NodeSet = 0
-        self.columns: list[Scores] = [{} for _ in range(1 + len(self.normalized))]
-        """The weighted sum of the scores that need no normalising, and then each of the others."""
-        self._rows: dict[str, _Row] = {}
-        self._distinct: dict[_Row, _Row] = {}
-        """So that nodes with equal rows share one."""
+        self._unfiltered = self._unscored = self._possible
+        self._totals: Scores = {}
+        self._total_of: dict[str, int] = {}
         self._changes = snapshot.changes(any(each.reads_devices for each in pod_info.active))
-        self._evaluate(self.possible)
 
-    def refresh(self) -> None:
-        self._evaluate(self._changes.take() & self.possible)
+    def _refuse(self, nodes: NodeSet, status: Status) -> None:
+        if nodes := nodes & self._possible:
+            self.refused[status] |= nodes
+            self._possible ^= nodes
+
+    def refresh(self, within: NodeSet = -1) -> None:
+        """Makes `passing` and `refused` true for those nodes."""
+        changed = self._changes.take() & self._possible
+        self._unscored |= changed
+        self._unfiltered |= changed
+        if not (nodes := self._unfiltered & within):
+            return
+        self._unfiltered ^= nodes
+        others = ~nodes
+        self.passing &= others
+        for status in self.refused:
+            self.refused[status] &= others
+        for plugin in self._changing:
+            for refused, status in plugin.refusals(nodes):
+                if refused := refused & nodes:
+                    self.refused[status] |= refused
+                    nodes ^= refused
+        self.passing |= nodes
 
     def filter(self, node: NodeInfo) -> Status | None:
         for plugin in self.filters:
@@ -55,34 +108,33 @@ class NodeTable:
                 return status
         return None
 
-    def _evaluate(self, nodes: NodeSet) -> None:
-        for node in self.snapshot.nodes_in(nodes):
-            row = self.filter(node) or (
-                sum([plugin.score(node) * weight for plugin, weight in self._plain]),
-                *[plugin.score(node) for plugin, _ in self.normalized],
-            )
-            if row != (old := self._rows.get(node.name)):
-                self._rows[node.name] = self._distinct.setdefault(row, row)
-                if old:
-                    self._toggle(old, node.bit)
-                self._toggle(row, node.bit)
+    @staticmethod
+    def has_score_of(plugin: Plugin) -> bool:
+        return plugin.node_local and (plugin.ignores_pods or not defines(plugin, "normalize"))
 
-    def _toggle(self, row: _Row, bit: NodeSet) -> None:
-        if isinstance(row, Status):
-            self.refused[row] ^= bit
-            return
-        self.passing ^= bit
-        for column, score in zip(self.columns, row, strict=True):
-            if nodes := column.get(score, 0) ^ bit:
-                column[score] = nodes
-            else:
-                del column[score]
+    def unscored(self, nodes: NodeSet) -> NodeSet:
+        return self._unscored & nodes
+
+    def totals(self, nodes: NodeSet) -> Scores:
+        """The weighted sums of the scores that need no normalising. They are true for those nodes."""
+        totals, total_of, stale = self._totals, self._total_of, self.snapshot.listed(self._unscored & nodes)
+        self._unscored &= ~nodes
+        sums = [0] * len(stale)
+        for plugin, weight in self._plain if stale else ():
+            sums = [total + weight * score for total, score in zip(sums, plugin.score_each(stale), strict=True)]
+        for node, new in zip(stale, sums, strict=True):
+            if new != (old := total_of.get(node.name)):
+                if old is not None and (rest := totals.pop(old) ^ node.bit):
+                    totals[old] = rest
+                totals[new] = totals.get(new, 0) | node.bit
+                total_of[node.name] = new
+        return totals
 
 
 class DeviceTable:
     """What the device search has found on each node, for the pods that have the same claims.
 
-    A node is searched only when its answer is needed. A refusal stands until a device within its reach is released.
+    A node is searched only when its answer is needed and no like node has been. A refusal stands until a device within its reach is released.
     """
 
     def __init__(self, plugin: DynamicResources, snapshot: Snapshot) -> None:
@@ -92,7 +144,8 @@ class DeviceTable:
         self.refused: dict[Status, NodeSet] = defaultdict(int)
         self.all_refused: NodeSet = 0
         self.by_score: Scores = defaultdict(int)
-        self._answers: dict[str, NodeFit | Status] = {}
+        self._answers: dict[Hashable, NodeFit | Status] = {}
+        """By the likeness of the nodes, or by the name of one that has none."""
         self._seen = snapshot.allocations.position(), snapshot.releases.position()
 
     def refresh(self) -> None:
@@ -113,21 +166,40 @@ class DeviceTable:
 
     def answer(self, node: NodeInfo, find_devices: FindDevices) -> NodeFit | Status:
         """Raises AllocationError."""
-        if not self.known & node.bit:
-            answer = self._answers[node.name] = find_devices(node)
-            self.known |= node.bit
-            if isinstance(answer, Status):
-                self.refused[answer] |= node.bit
-                self.all_refused |= node.bit
-            elif not self.plugin.skips_score:
-                self.by_score[self.plugin.score_of(answer)] |= node.bit
-        return self._answers[node.name]
+        likeness = () if self.plugin.skips_filter else self.plugin.like_nodes.likeness(node)
+        if likeness is None:
+            likeness = node.name
+            if not self.known & node.bit:
+                self._answers.pop(likeness, None)
+        if (answer := self._answers.get(likeness)) is None:
+            answer = self._answers[likeness] = find_devices(node)
+        self._note(node.bit, answer)
+        return answer
+
+    def _note(self, nodes: NodeSet, answer: NodeFit | Status) -> None:
+        nodes &= ~self.known
+        self.known |= nodes
+        if isinstance(answer, Status):
+            self.refused[answer] |= nodes
+            self.all_refused |= nodes
+        elif not self.plugin.skips_score:
+            self.by_score[self.plugin.score_of(answer)] |= nodes
+
+    def _unknown(self, nodes: NodeSet) -> Iterable[tuple[NodeInfo, NodeSet]]:
+        unknown = 0 if self.plugin.skips_filter else nodes & ~self.known
+        return self.plugin.like_nodes.groups(unknown) if unknown else ()
 
     def fitting(self, nodes: NodeSet, find_devices: FindDevices) -> NodeSet:
         """Those of the nodes that have the devices. Raises AllocationError."""
-        for node in self._snapshot.nodes_in(0 if self.plugin.skips_filter else nodes & ~self.known):
-            self.answer(node, find_devices)
+        for node, alike in self._unknown(nodes):
+            self._note(alike, self.answer(node, find_devices))
         return nodes & ~self.all_refused
+
+    def rule_out(self, nodes: NodeSet) -> None:
+        """Notes those of the nodes that are refused without a search."""
+        for node, alike in self._unknown(nodes):
+            if self.plugin.plainly_refuses(node):
+                self._note(alike, self.plugin.filter(node) or CANNOT_ALLOCATE)
 
 
 class CostTable:
@@ -167,13 +239,13 @@ class Ranking:
         self.pod_info, self.table, self.devices, self._snapshot = pod_info, table, devices, pod_info.snapshot
         self.others = [each for each in pod_info.filters if not each.node_local and each is not pod_info.devices]
         """The filters that look beyond one node."""
-        self._scorers = [each for each in pod_info.scorers if not each[0].node_local]
+        self._scorers = [each for each in pod_info.scorers if not table.has_score_of(each[0])]
         self._costs = CostTable(pod_info) if pod_info.costs.nodes else None
         self._risky = devices.risky | self._snapshot.named(pod_info.costs.risky_nodes)
 
     def filtered(self, within: NodeSet = -1) -> tuple[NodeSet, Refusals]:
         """Those of the nodes that pass every filter, devices aside, and the statuses of the rest."""
-        self.table.refresh()
+        self.table.refresh(within)
         self.devices.refresh()
         if self._costs:
             self._costs.refresh()
@@ -199,6 +271,8 @@ class Ranking:
             if fit := self._fit(node, find_devices):
                 return node, fit
         self._fitting(passing & self._risky, find_devices)  # an error on any node stops the pod
+        if (unscored := self.table.unscored(passing)).bit_count() >= _MANY_NODES:
+            devices.rule_out(unscored)  # it costs less than their scores
         refused = devices.all_refused | (self._costs.all_refused() if self._costs else 0)
         for tied in _descending(*self._columns(passing & ~refused, find_devices)):
             for node in snapshot.emptiest_first(tied):
@@ -235,18 +309,14 @@ class Ranking:
 
         Normalising takes the exact set of nodes that fit. Without it, the search can wait until a node is the best.
         """
-        plain, *raw = self.table.columns
-        local = [
-            (plugin, weight, column)
-            for (plugin, weight), column in zip(self.table.normalized, raw, strict=True)
-            if len(column) > 1 and not any(nodes & each == nodes for each in column.values())
-        ]
+        local = [x for x in self.table.normalized if not any(nodes & each == nodes for each in x[2].values())]
         others = [(plugin, weight) for plugin, weight in self._scorers if plugin.tells_apart(nodes)]
         if not (local or others) or not (nodes := self._fitting(nodes, find_devices)):
-            return nodes, [plain]
+            return nodes, [self.table.totals(nodes)]
         scored = [(plugin.normalize(_within(column, nodes)), weight) for plugin, weight, column in local]
         scored += [(self._scores(plugin, nodes), weight) for plugin, weight in others]
-        return nodes, [*({score * weight: x for score, x in column.items()} for column, weight in scored), plain]
+        weighted = ({score * weight: x for score, x in column.items()} for column, weight in scored)
+        return nodes, [*weighted, self.table.totals(nodes)]
 
     def _scores(self, plugin: Plugin, nodes: NodeSet) -> Scores:
         if plugin is self.pod_info.devices:

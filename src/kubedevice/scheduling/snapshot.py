@@ -1,10 +1,10 @@
 """The cluster as the scheduler sees it: each node with its pods, and each device with the claims that hold it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from functools import reduce
-from itertools import count
+from itertools import compress, count
 from operator import or_
 from typing import Any, TypeVar
 
@@ -37,6 +37,7 @@ NodeSet = int
 Amounts = tuple[dict[str, int], dict[str, int]]
 """What a pod requests, and the CPU and memory that scoring adds for its containers that request none."""
 
+_FEW = 16
 _ASSUMED = "kubedevice.io/assumed"
 SCORING_DEFAULTS = {"cpu": NANO // 10, "memory": 200 * NANO << 20}
 """What scoring assumes of a container that requests no CPU or no memory."""
@@ -192,16 +193,28 @@ class Snapshot:
         """The nodes of a set, by name."""
         return (self._numbered[number] for number in members(nodes))
 
+    def first_in(self, nodes: NodeSet) -> NodeInfo:
+        """The first by name of a set that is not empty."""
+        return self._numbered[(nodes & -nodes).bit_length() - 1]
+
+    def listed(self, nodes: NodeSet) -> list[NodeInfo]:
+        """Like `nodes_in`, and quicker where all of them are wanted."""
+        if not nodes & nodes - 1:
+            return [self._numbered[nodes.bit_length() - 1]] if nodes else []
+        if nodes.bit_count() < _FEW:
+            return [self._numbered[number] for number in members(nodes)]
+        return list(compress(self._numbered, f"{nodes:b}"[::-1].encode().replace(b"0", b"\0")))
+
     def emptiest_first(self, nodes: NodeSet) -> Iterator[NodeInfo]:
         """The nodes of a set, by number of pods and then by name."""
         for _, having in sorted(self._by_pod_count.items()):
             yield from self.nodes_in(having & nodes)
 
-    def shared(self, make: "Callable[[Snapshot], T]") -> T:
-        """The one index of that class for this snapshot. It is made when it is first needed."""
-        if make not in self._shared:
-            self._shared[make] = make(self)
-        index: T = self._shared[make]
+    def shared(self, make: Callable[..., T], *arguments: Hashable) -> T:
+        """The one index of that class for this snapshot and those arguments. It is made when it is first needed."""
+        if (key := (make, *arguments) if arguments else make) not in self._shared:
+            self._shared[key] = make(self, *arguments)
+        index: T = self._shared[key]
         return index
 
     def watch_pods(self, watcher: Callable[[Pod, NodeInfo, int], None]) -> None:

@@ -1,6 +1,7 @@
 """Favours the nodes whose CPU and memory would be equally full."""
 
 import math
+from collections.abc import Sequence
 
 from kubedevice.scheduling.interface import MAX_SCORE, Plugin
 from kubedevice.scheduling.plugins.node_resources_fit import NodeResourcesFit, is_scored, size_and_free
@@ -20,20 +21,30 @@ class NodeResourcesBalancedAllocation(Plugin):
         self.skips_score = not any(amount for _, amount in self._wanted)
         self.reads_devices = any(name in self.snapshot.classes for name, _ in self._wanted)
 
-    def score(self, node: NodeInfo) -> int:
-        after = self._balance(node, 1)
-        if self._scores_change:
-            return MAX_SCORE // 2 + (MAX_SCORE // 2 + after - self._balance(node, 0)) // 2
-        return after
+    def score_each(self, nodes: Sequence[NodeInfo]) -> list[int]:
+        after = self._balances(nodes, 1)
+        if not self._scores_change:
+            return after
+        half = MAX_SCORE // 2
+        return [half + (half + new - old) // 2 for new, old in zip(after, self._balances(nodes, 0), strict=True)]
 
-    def _balance(self, node: NodeInfo, pods: int) -> int:
-        used = []
-        for name, wanted in self._wanted:
-            size, free = size_and_free(self.snapshot, node, name)
-            if size:
-                used.append(min(1, (size - free + pods * wanted) / size))
-        if len(used) == 2:  # the same in theory, but it rounds as kube-scheduler does
-            deviation = abs(used[0] - used[1]) / 2
-        else:
-            deviation = math.sqrt(sum((each - sum(used) / len(used)) ** 2 for each in used) / (len(used) or 1))
-        return int((1 - deviation) * MAX_SCORE)
+    def _balances(self, nodes: Sequence[NodeInfo], pods: int) -> list[int]:
+        balances = []
+        for node in nodes:
+            used = []
+            for name, wanted in self._wanted:
+                if size := node.allocatable.get(name):
+                    free = node.left[name]
+                else:
+                    size, free = size_and_free(self.snapshot, node, name)
+                if size:
+                    fraction = (size - free + pods * wanted) / size
+                    used.append(fraction if fraction < 1 else 1)
+            # For two it is the same in theory, but this rounds as kube-scheduler does.
+            deviation = abs(used[0] - used[1]) / 2 if len(used) == 2 else _standard_deviation(used)
+            balances.append(int((1 - deviation) * MAX_SCORE))
+        return balances
+
+
+def _standard_deviation(values: Sequence[float]) -> float:
+    return math.sqrt(sum((each - sum(values) / len(values)) ** 2 for each in values) / (len(values) or 1))

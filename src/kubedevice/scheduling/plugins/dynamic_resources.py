@@ -1,8 +1,9 @@
 """Finds the devices for a pod's ResourceClaims, and for the extended resources that a DeviceClass serves."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
-from kubedevice.allocator import Demand, Impossible, Solution, allocate
+from kubedevice.allocator import Demand, Impossible, Reads, Solution, allocate
 from kubedevice.model.claims import MAX_CONSUMERS, Allocation, ClaimSpec, ResourceClaim
 from kubedevice.model.core import NodeSelector, Pod, RequestMapping
 from kubedevice.model.meta import TRANSLATED
@@ -12,6 +13,7 @@ from kubedevice.model.selectors import selects
 from kubedevice.scheduling.claims import consumer
 from kubedevice.scheduling.extended_resources import capacity_of, extended_requests
 from kubedevice.scheduling.interface import Explanation, Plugin, Scores, scaled_to_highest
+from kubedevice.scheduling.like_nodes import LikeNodes
 from kubedevice.scheduling.outcome import NodeFit, Outcome, Status, Verdict
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet
 
@@ -94,6 +96,12 @@ class DynamicResources(Plugin):
             self.widest_demand.has_choices and self.snapshot.configuration.release.scores_device_alternatives
         )
 
+    @cached_property
+    def like_nodes(self) -> LikeNodes:
+        """The nodes of which `filter` and `allocate` say the same."""
+        reads = None if self._reach or self._class_reach else Reads.of(self.widest_demand)
+        return self.snapshot.shared(LikeNodes, reads, frozenset(self._classes))
+
     @staticmethod
     def pre_enqueue(pod: Pod, claims: Sequence[ResourceClaim]) -> Outcome | None:
         for claim in claims:
@@ -161,6 +169,8 @@ class DynamicResources(Plugin):
 
     def demand_on(self, node: NodeInfo) -> tuple[Demand, tuple[RequestMapping, ...]]:
         """An extended resource comes from a class only on nodes that do not offer it through a device plugin."""
+        if not self._classes:
+            return self.widest_demand, ()
         return self._demand_for(frozenset([name for name in self._classes if self.snapshot.is_from_class(name, node)]))
 
     def _demand_for(self, resources: frozenset[str]) -> tuple[Demand, tuple[RequestMapping, ...]]:
@@ -172,13 +182,18 @@ class DynamicResources(Plugin):
             self._demands[resources] = Demand(claims, self.snapshot.inventory), mappings
         return self._demands[resources]
 
+    def plainly_refuses(self, node: NodeInfo) -> bool:
+        """Whether the node has too few free devices, so that `allocate` would refuse it without a search."""
+        demand = self.demand_on(node)[0]
+        view = self.snapshot.inventory.view(node.name)
+        return node.name not in demand.risky_nodes and demand.plainly_lacks_devices(view)
+
     def allocate(self, node: NodeInfo, budget: int) -> NodeFit | Status:
         """Searches the node's devices, and takes none. Raises AllocationError."""
-        demand, mappings = self.demand_on(node)
-        view = self.snapshot.inventory.view(node.name)
-        if node.name not in demand.risky_nodes and demand.plainly_lacks_devices(view):
+        if self.plainly_refuses(node):
             return CANNOT_ALLOCATE
-        answer = allocate(demand, view, budget)
+        demand, mappings = self.demand_on(node)
+        answer = allocate(demand, self.snapshot.inventory.view(node.name), budget)
         if isinstance(answer, Solution):
             return NodeFit(demand, answer, mappings)
         if isinstance(answer, Impossible):

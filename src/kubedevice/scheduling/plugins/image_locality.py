@@ -38,6 +38,10 @@ class ImageLocality(Plugin):
         self._most = _MOST_BYTES_AN_IMAGE * len(images)
         self.skips_score = not self._pulled
 
-    def score(self, node: NodeInfo) -> int:
-        total = sum(size for size, nodes in self._pulled if node.name in nodes)
-        return MAX_SCORE * max(0, min(total, self._most) - _LEAST_BYTES) // (self._most - _LEAST_BYTES)
+    def score_each(self, nodes: Sequence[NodeInfo]) -> list[int]:
+        totals = [0] * len(nodes)
+        for size, having in self._pulled:
+            totals = [total + size * (node.name in having) for total, node in zip(totals, nodes, strict=True)]
+        most = self._most
+        scores = {x: MAX_SCORE * max(0, min(x, most) - _LEAST_BYTES) // (most - _LEAST_BYTES) for x in set(totals)}
+        return [scores[each] for each in totals]

@@ -21,7 +21,7 @@ _NOT_SELECTED = Status("node(s) didn't match Pod's node affinity/selector")
 class NodeAffinity(Plugin):
     """Refuses nodes whose name or labels the pod does not select, and favours those that it prefers."""
 
-    node_local = True
+    node_local = ignores_pods = True
     weight = 2
 
     @staticmethod

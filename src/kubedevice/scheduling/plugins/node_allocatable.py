@@ -29,13 +29,13 @@ from kubedevice.scheduling.claim_costs import (
     mappings_of,
     pod_cost,
 )
+from kubedevice.scheduling.free_amounts import is_short_of
 from kubedevice.scheduling.interface import Explanation
 from kubedevice.scheduling.outcome import NodeFit, Outcome, Status, Verdict
 from kubedevice.scheduling.plugins.node_resources_fit import (
     NodeResourcesFit,
     Shortage,
     amount_of,
-    is_short_of,
     lowering,
 )
 from kubedevice.scheduling.snapshot import NodeInfo, Snapshot, is_assumed

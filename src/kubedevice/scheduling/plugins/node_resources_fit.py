@@ -1,7 +1,7 @@
 """Keeps pods off nodes that lack CPU, memory, room for a pod, or a device plugin's resource."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -22,16 +22,25 @@ from kubedevice.model.releases import EXTENDED_RESOURCE, Release
 from kubedevice.model.resources import container_requests, pod_level_requests, pod_requests, rounded_up
 from kubedevice.scheduling.candidate import Candidate, Change, FixKind, FixSequence
 from kubedevice.scheduling.extended_resources import IMPLICIT_RESOURCE
+from kubedevice.scheduling.free_amounts import FreeAmounts, is_short_of
 from kubedevice.scheduling.interface import MAX_SCORE, Explanation, Plugin
 from kubedevice.scheduling.outcome import Status
-from kubedevice.scheduling.snapshot import SCORING_DEFAULTS, NodeInfo, Snapshot
+from kubedevice.scheduling.snapshot import SCORING_DEFAULTS, NodeInfo, NodeSet, Snapshot
 
 _MEBI = NANO << 20
+_MANY_NODES = 32
 
 
 class _Insufficient(Status, frozen=True):
     def in_release(self, release: Release) -> Status:
         return Status(self.message, self.resolvable or not release.preempts_only_where_pod_could_fit)
+
+
+@lru_cache(maxsize=256)
+def _insufficient(resource: str, would_fit_alone: bool) -> Status:
+    if resource == "pods":
+        return Status("Too many pods", resolvable=True)
+    return _Insufficient(f"Insufficient {resource}", would_fit_alone)
 
 
 class Shortage(NamedTuple):
@@ -80,11 +89,23 @@ class NodeResourcesFit(Plugin):
 
     def filter(self, node: NodeInfo) -> Status | None:
         for resource, amount in self._requests.items():
-            if self._lacks(node, resource):
-                if resource == "pods":
-                    return Status("Too many pods", resolvable=True)
-                return _Insufficient(f"Insufficient {resource}", amount <= node.allocatable.get(resource, 0))
+            if amount > node.left.get(resource, -1) and self._lacks(node, resource):
+                return _insufficient(resource, amount <= node.allocatable.get(resource, 0))
         return None
+
+    def refusals(self, nodes: NodeSet) -> Iterable[tuple[NodeSet, Status]]:
+        if nodes.bit_count() < _MANY_NODES:
+            return super().refusals(nodes)
+        found = []
+        for resource, amount in self._requests.items():
+            free = self.snapshot.shared(FreeAmounts, resource)
+            if short := nodes & free.short_of(amount):
+                small = free.smaller_than(amount)
+                found += (
+                    (short & small, _insufficient(resource, False)),
+                    (short & ~small, _insufficient(resource, True)),
+                )
+        return found
 
     def copies(self, node: NodeInfo, most: int) -> int:
         """How many such pods, up to `most`, have room on a node that takes one."""
@@ -99,18 +120,26 @@ class NodeResourcesFit(Plugin):
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         return (self._shortage(node, each) for each in self._requests if self._lacks(node, each))
 
-    def score(self, node: NodeInfo) -> int:
+    def score_each(self, nodes: Sequence[NodeInfo]) -> list[int]:
         """The weighted mean over the strategy's resources, of how much would be left or used."""
-        strategy, total, weights = self.profile.scoring_strategy, 0, 0
-        for name, weight, wanted in self._scored:
-            size, free = size_and_free(self.snapshot, node, name)
-            if size:
-                left = max(0, free - node.unstated.get(name, 0) - wanted)
-                score = MAX_SCORE * (left if strategy.type == "LeastAllocated" else size - left) // size
-                if strategy.shape and not (score := _on_shape(strategy.shape, score)):
-                    continue
-                total, weights = total + weight * score, weights + weight
-        return (total + weights // 2 * bool(strategy.shape)) // (weights or 1)
+        strategy, scores = self.profile.scoring_strategy, []
+        shape, favours_empty = strategy.shape, strategy.type == "LeastAllocated"
+        for node in nodes:
+            total = weights = 0
+            for name, weight, wanted in self._scored:
+                if size := node.allocatable.get(name):
+                    free = node.left[name]
+                else:
+                    size, free = size_and_free(self.snapshot, node, name)
+                if size:
+                    if (left := free - node.unstated.get(name, 0) - wanted) < 0:
+                        left = 0
+                    score = MAX_SCORE * (left if favours_empty else size - left) // size
+                    if not shape or (score := _on_shape(shape, score)):
+                        total += weight * score
+                        weights += weight
+            scores.append((total + weights // 2 if shape else total) // (weights or 1))
+        return scores
 
     def _shortage(self, node: NodeInfo, resource: str) -> Explanation:
         if is_extended_resource(resource) and not node.allocatable.get(resource):
@@ -153,15 +182,6 @@ class NodeResourcesFit(Plugin):
     def _wants(self, resource: str) -> str:
         shares = _shares(self.spec, resource)
         return f"the pod wants {amount_of(resource, self._requests[resource])} of {resource}{shares and f' ({shares})'}"
-
-
-def is_short_of(node: NodeInfo, resource: str, amount: int) -> bool:
-    """A node that does not list CPU, memory or pods has no limit on them. One that lists CPU lists its disk."""
-    if resource in node.left:
-        return amount > node.left[resource]
-    if resource == "ephemeral-storage":
-        return "cpu" in node.left
-    return is_extended_resource(resource) or (bool(node.left) and "hugepages-" in resource)
 
 
 def size_and_free(snapshot: Snapshot, node: NodeInfo, resource: str) -> tuple[int, int]:

@@ -16,7 +16,7 @@ CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 class NodeUnschedulable(Plugin):
     """Refuses a cordoned node, unless the pod tolerates that."""
 
-    node_local = True
+    node_local = ignores_pods = True
 
     @staticmethod
     def sign(pod: Pod, claims: Sequence[ResourceClaim]) -> object:

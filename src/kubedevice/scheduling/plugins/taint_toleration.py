@@ -39,7 +39,7 @@ class _Untolerated(Status, frozen=True):
 class TaintToleration(Plugin):
     """Refuses a node with a taint that the pod does not tolerate, and avoids one where that is `PreferNoSchedule`."""
 
-    node_local = True
+    node_local = ignores_pods = True
     weight = 3
 
     @staticmethod

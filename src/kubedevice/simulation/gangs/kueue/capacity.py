@@ -11,9 +11,9 @@ from typing import NamedTuple
 from kubedevice.model.core import HOSTNAME, Node, PodSpec
 from kubedevice.model.custom.kueue import ResourceFlavor
 from kubedevice.model.meta import NamespacedName
+from kubedevice.scheduling.free_amounts import is_short_of
 from kubedevice.scheduling.node_counts import UNLIMITED
 from kubedevice.scheduling.plugins.node_affinity import is_selected
-from kubedevice.scheduling.plugins.node_resources_fit import is_short_of
 from kubedevice.scheduling.plugins.taint_toleration import untolerated
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot
 from kubedevice.simulation.gangs.kueue.assignment import Room, Values
