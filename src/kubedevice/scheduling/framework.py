@@ -28,7 +28,7 @@ from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.scheduling.preemption import Priorities, VictimQueue, preempt
 from kubedevice.scheduling.profile import DEFAULT_SCHEDULER, Profile
 from kubedevice.scheduling.ranking import DeviceTable, FindDevices, FixedAnswers, NodeTable, Ranking, tally
-from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot
+from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, union
 from kubedevice.system.caches import by_identity
 
 if TYPE_CHECKING:
@@ -219,7 +219,9 @@ class Framework:
         snapshot, budget = self.snapshot, min(self.budget, _TRIAL_BUDGET)
         with snapshot.transaction(), suppress(MissingClass, AllocationError, CompileError):
             self.make_way(candidate)
-            pod_info = self.pod_info(candidate)
+            key = PodInfo, self.signature(candidate.pod, candidate.claims), self._gang_profile
+            pod_info = self._cached(key, lambda: self.pod_info(candidate))
+            pod_info.pod = candidate.pod
             if pod_info.pre_filter():
                 return ""
             if node_name and not isinstance(pod_info.try_node(snapshot.nodes[node_name], budget), NodeFit):
@@ -235,6 +237,11 @@ class Framework:
             if node_name and not ranking.not_evaluated(snapshot.nodes[node_name], find_devices):
                 return node_name
         return ""
+
+    def refused(self, pod_info: PodInfo, nodes: NodeSet) -> NodeSet:
+        """Those of the nodes that a filter refuses, devices and nominated pods aside."""
+        filters = (self._fixed_answers(each) if each.ignores_pods else each for each in pod_info.filters)
+        return nodes & union(having for each in filters for having, _ in each.refusals(nodes))
 
     def unavailable_claims(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> set[NamespacedName]:
         """The pod's allocated claims that keep it from a node which has all else that it needs."""
@@ -308,9 +315,9 @@ class Framework:
         local = (each for each in pod_info.active if each.node_local)
         parts = [(type(each).__name__, each.sign(candidate.pod, candidate.claims)) for each in local]
         key = NodeTable, pod_info.profile, content_key(parts)
-        return self._cached(key, lambda: NodeTable(pod_info, self.fixed_answers))
+        return self._cached(key, lambda: NodeTable(pod_info, self._fixed_answers))
 
-    def fixed_answers(self, plugin: Plugin) -> FixedAnswers:
+    def _fixed_answers(self, plugin: Plugin) -> FixedAnswers:
         """Those of a plugin that `ignores_pods`."""
         key = type(plugin), plugin.profile, content_key(plugin.sign(plugin.candidate.pod, plugin.candidate.claims))
         return self._cached(key, lambda: FixedAnswers(plugin))

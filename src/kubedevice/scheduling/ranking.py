@@ -134,7 +134,8 @@ class NodeTable:
 class DeviceTable:
     """What the device search has found on each node, for the pods that have the same claims.
 
-    A node is searched only when its answer is needed and no like node has been. A refusal stands until a device within its reach is released.
+    A node is searched only when its answer is needed and no like node has been. A refusal stands until a device
+    within its reach is released.
     """
 
     def __init__(self, plugin: DynamicResources, snapshot: Snapshot) -> None:

@@ -25,6 +25,7 @@ __all__ = [
     "Survey",
     "describe_failure",
     "find_miss",
+    "like_miss",
     "offers_of",
     "pooled_lack",
     "selectors",
@@ -39,3 +40,10 @@ def find_miss(demand: Demand, view: NodeView) -> Miss:
     survey = Survey(demand, view)
     short = [need for need, funnels in enumerate(survey.funnels) if all(each.is_short for each in funnels)]
     return Shortfall(survey, short) if short else Conflict(survey)
+
+
+def like_miss(miss: Miss, view: NodeView) -> Miss:
+    """What `find_miss` would give for a node with the same `layout` and `holdings`."""
+    other = object.__new__(type(miss))
+    vars(other).update(vars(miss), survey=miss.survey.on(view))
+    return other

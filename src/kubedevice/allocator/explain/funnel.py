@@ -86,6 +86,12 @@ class Survey:
             for need, (_, alternatives) in enumerate(demand.requests)
         ]
 
+    def on(self, view: NodeView) -> "Survey":
+        """The same for a node that has the same `layout` and `holdings`."""
+        other = object.__new__(Survey)
+        other.demand, other.view, other.barriers, other.funnels = self.demand, view, self.barriers, self.funnels
+        return other
+
     @cached_property
     def translation(self) -> Translation:
         return Translation(self.demand, self.view)

@@ -100,11 +100,8 @@ class NodeResourcesFit(Plugin):
         for resource, amount in self._requests.items():
             free = self.snapshot.shared(FreeAmounts, resource)
             if short := nodes & free.short_of(amount):
-                small = free.smaller_than(amount)
-                found += (
-                    (short & small, _insufficient(resource, False)),
-                    (short & ~small, _insufficient(resource, True)),
-                )
+                small = short & free.smaller_than(amount)
+                found += (small, _insufficient(resource, False)), (short ^ small, _insufficient(resource, True))
         return found
 
     def copies(self, node: NodeInfo, most: int) -> int:

@@ -8,7 +8,7 @@ from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
 from kubedevice.scheduling.preemption import DisruptionBudgets
 from kubedevice.simulation.planner import Planner
-from kubedevice.simulation.why.siblings import siblings_in
+from kubedevice.simulation.why.siblings import Owner, siblings_in
 from kubedevice.simulation.workloads import belongs_to_its_node
 
 _MIRROR = "kubernetes.io/config.mirror"
@@ -37,12 +37,19 @@ def must_be_left_alone(other: Pod, pod: Pod) -> bool:
 
 def may_delete(planner: Planner, pod: Pod, keys: Iterable[NamespacedName]) -> bool:
     """Whether those pods may go for the sake of an admitted pod. Another replica would only wait in its place."""
-    siblings = siblings_in(planner)
+    owners = owners_harmed(planner, pod, keys)
+    return owners is not None and siblings_in(planner).owner_of(pod) not in owners
+
+
+def owners_harmed(planner: Planner, pod: Pod, keys: Iterable[NamespacedName]) -> set[Owner] | None:
+    """The workloads that lose a pod if those go. None if one must be left alone for a pod of that priority."""
+    siblings, owners = siblings_in(planner), set()
     for key in keys:
-        other = None if key in planner.scenario.leaving else pod_named(planner, key)
-        if other and (must_be_left_alone(other, pod) or siblings.owner_of(other) == siblings.owner_of(pod)):
-            return False
-    return True
+        if other := None if key in planner.scenario.leaving else pod_named(planner, key):
+            if must_be_left_alone(other, pod):
+                return None
+            owners.add(siblings.owner_of(other))
+    return owners
 
 
 def highest_priority(planner: Planner, keys: Iterable[NamespacedName]) -> float:

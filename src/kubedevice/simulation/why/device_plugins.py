@@ -52,6 +52,9 @@ class Clue(NamedTuple):
     """Whether nothing suggests that the node has such hardware at all."""
 
 
+_NO_CLUE = Clue()
+
+
 class _ClassOffer(NamedTuple):
     name: str
     size: int
@@ -62,9 +65,10 @@ def clue(cause: Explanation | Miss, node: NodeInfo, snapshot: Snapshot, daemon_s
     """For one of the things that keep a pod off the node. It is empty unless that is a lack of devices."""
     if isinstance(cause, Explanation):
         shortage = _shortage_in(cause)
-        return _resource_clue(shortage, node, snapshot, daemon_sets) if shortage else Clue()
-    wanted = next(_absent_classes(cause), None)
-    return _class_clue(wanted, node, snapshot, daemon_sets) if wanted else Clue()
+        return _resource_clue(shortage, node, snapshot, daemon_sets) if shortage else _NO_CLUE
+    for wanted in _absent_classes(cause):
+        return _class_clue(wanted, node, snapshot, daemon_sets)
+    return _NO_CLUE
 
 
 def offered_by_plugins(class_name: str, snapshot: Snapshot) -> Iterator[str]:
@@ -129,7 +133,7 @@ def _resource_clue(shortage: Shortage, node: NodeInfo, snapshot: Snapshot, daemo
 def _class_clue(wanted: DeviceClass, node: NodeInfo, snapshot: Snapshot, daemon_sets: DaemonSets | None) -> Clue:
     hardware = _hardware_of_class(wanted)
     if _has_driver(hardware, node, snapshot):
-        return Clue()
+        return _NO_CLUE
     if resources := _resources_for(hardware, node):
         offers = some([f"{node.allocatable[each] // NANO} of {each}" for each in resources])
         note = f"the node offers {offers} through a device plugin, which a pod asks for in resources.limits"

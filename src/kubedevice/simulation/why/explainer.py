@@ -217,10 +217,13 @@ def _pool_reasons(misses: Iterable[Miss]) -> Iterator[Reason]:
 
 def _troubles(miss: Miss) -> Iterator[tuple[str, str]]:
     survey = miss.survey
-    yield from ((each.code, each.cause) for each in survey.view.troubles if _matters(each.pool, miss))
-    for step in (step for need in miss.needs for funnel in survey.funnels[need] for step in funnel.steps):
-        if step.stage is Stage.USABLE and step.after != step.before:
-            yield survey.barriers[step.subject].code, step.subject
+    for each in survey.view.troubles:
+        if _matters(each.pool, miss):
+            yield each.code, each.cause
+    for need in miss.needs if survey.barriers else ():
+        for step in (step for funnel in survey.funnels[need] for step in funnel.steps):
+            if step.stage is Stage.USABLE and step.after != step.before:
+                yield survey.barriers[step.subject].code, step.subject
     for pool in survey.view.pools:
         if pool.stale_slices and _matters(pool, miss):
             stale = f"{some(pool.stale_slices)}, of a generation before {pool.slices[0].spec.pool.generation}"

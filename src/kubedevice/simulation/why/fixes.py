@@ -15,7 +15,7 @@ from kubedevice.simulation.admission.resource_quota import QuotaExceeded
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why import claim_fixes, device_plugins, gates
 from kubedevice.simulation.why.deletions import deletion_caveats, highest_priority, may_delete
-from kubedevice.simulation.why.holders import holders_of
+from kubedevice.simulation.why.holders import count_releasable, holders_of
 from kubedevice.simulation.why.node_misses import NodeMiss, devices_shown, errors, grouped, node_misses, nodes_to_try
 from kubedevice.simulation.why.objections import is_advisable, revises_itself
 from kubedevice.simulation.why.other_classes import DeviceClasses, class_caveats
@@ -23,12 +23,14 @@ from kubedevice.simulation.why.policies import origins, refusal_fixes
 from kubedevice.simulation.why.replicas import replica_caveats
 from kubedevice.simulation.why.selector_fixes import selector_repairs
 from kubedevice.simulation.why.sharing import shared_claims
+from kubedevice.system.caches import by_identity
 
 _MOST_EDITS = 3
 _MOST_SEQUENCES = 48
 _MOST_ROUNDS = 6
 _NODES_TO_LOOK_AT = 200
 _NODES_TO_CLEAR = 4
+_FEW_CHANGES = 12
 
 
 class Proposal(NamedTuple):
@@ -173,12 +175,19 @@ def _caveats(planner: Planner, candidate: Candidate, fix: Fix, is_queued: bool) 
 
 def _fewest_releases(planner: Planner, candidate: Candidate, group: Sequence[NodeMiss]) -> list[Fix]:
     """On the nearest node, or on one of those with the fewest holders. Less important pods go before fewer."""
-    if group and group[0].distance.unfitness:
+    if not group or group[0].distance.unfitness:
         return []
-    options = [(miss.name, releases(planner, candidate, miss)) for miss in group[:_NODES_TO_LOOK_AT]]
-    options = [each for each in options if each[1]]
-    likely = options[:1] + sorted(options[1:], key=lambda each: len(each[1]))[:_NODES_TO_CLEAR]
-    found = [fix for name, sequences in likely for fix in _FixSearch(planner, candidate, name).together(sequences)]
+    try:
+        admitted = _admitted(planner, candidate).pod
+    except Refused:
+        return []
+    counts = ((count_releasable(planner, candidate, admitted, miss), miss) for miss in group[:_NODES_TO_LOOK_AT])
+    options = [each for each in counts if each[0]]
+    found = [
+        fix
+        for _, miss in options[:1] + sorted(options[1:], key=lambda each: each[0])[:_NODES_TO_CLEAR]
+        for fix in _FixSearch(planner, candidate, miss.name).together(releases(planner, candidate, miss))
+    ]
 
     def harm(fix: Fix) -> tuple[float, int]:
         return highest_priority(planner, changed(candidate, fix.changes).evicted), len(fix.changes)
@@ -190,9 +199,10 @@ class _FixSearch:
     def __init__(self, planner: Planner, candidate: Candidate, node_name: str) -> None:
         self._planner, self._candidate = planner, candidate
         self.node_name = node_name
+        self._tried = by_identity(lambda *changes: planner.node_for(changed(candidate, changes), node_name))
 
     def _node_for(self, changes: Sequence[Change]) -> str:
-        return self._planner.node_for(changed(self._candidate, changes), self.node_name)
+        return self._tried(*changes)
 
     def single(self, sequences: Sequence[FixSequence]) -> list[Fix]:
         found = (self._smallest_step(sequence, [], []) for sequence in sequences[:_MOST_SEQUENCES])
@@ -243,9 +253,17 @@ class _FixSearch:
         needed, before = list(range(len(changes))), None
         while needed != before:  # a step may have been needed only for one that has gone since
             before = needed
-            for index in reversed(before):
-                if self._node_for([changes[each] for each in needed if each != index]):
-                    needed = [each for each in needed if each != index]
+            end, run = len(needed), 1
+            while end:
+                # Of a node's many pods few need go, so ever longer runs of them are tried at once.
+                start = max(0, end - run)
+                fewer = needed[:start] + needed[end:]
+                if self._node_for([changes[each] for each in fewer]):
+                    needed, end, run = fewer, start, 2 * run if len(changes) > _FEW_CHANGES else 1
+                elif end - start > 1:
+                    run = (end - start) // 2
+                else:
+                    end = start
         return needed
 
     def _lowered_once(self, changes: list[Change]) -> list[Change]:

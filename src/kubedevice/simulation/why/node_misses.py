@@ -6,15 +6,15 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from kubedevice.allocator import AllocationError, in_turn, members
-from kubedevice.allocator.explain import Miss, Seen, Shortfall, Stage, find_miss, pooled_lack
+from kubedevice.allocator.explain import Miss, Seen, Shortfall, Stage, find_miss, like_miss, pooled_lack
 from kubedevice.model.quantity import NANO
 from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.interface import Explanation
-from kubedevice.scheduling.outcome import NodeFit
+from kubedevice.scheduling.outcome import NodeFit, Status
 from kubedevice.scheduling.plugins.dynamic_resources import OUT_OF_STEPS
 from kubedevice.scheduling.pod_info import PodInfo
-from kubedevice.scheduling.snapshot import Snapshot
+from kubedevice.scheduling.snapshot import NodeInfo, Snapshot
 
 
 class Distance(NamedTuple):
@@ -50,20 +50,28 @@ class NodeMiss(NamedTuple):
         return self.refusals[0]
 
 
-def _distance(refusals: list[Explanation], devices: Miss | None, too_small: set[str]) -> Distance:
+class _Search(NamedTuple):
+    """How the search for devices ends on a node, and on any like it."""
+
+    answer: NodeFit | Status | None
+    """None if it ends in an error."""
+    miss: Miss | None
+    labels: list[str]
+    stage: Stage
+    missing: int
+
+
+def _distance(refusals: list[Explanation], search: _Search, too_small: set[str]) -> Distance:
     """`too_small` has the resources of which the node would have too little even if it were empty."""
-    stage, missing = (
-        (pooled_lack(devices.survey) or (Stage.TOGETHER, devices.missing)) if devices else (Stage.TOGETHER, 0)
-    )
     of_plugins = [each for each in refusals if each.code == "device-plugin"]
     lacks_devices = any(not each.resource or each.resource in too_small for each in of_plugins)
     return Distance(
-        Stage.TOGETHER - stage if stage < Stage.TAINTS else 0,
+        Stage.TOGETHER - search.stage if search.stage < Stage.TAINTS else 0,
         lacks_devices or any(each.code == "node-down" for each in refusals),
-        len(refusals) - len(of_plugins) + bool(devices or of_plugins),
+        len(refusals) - len(of_plugins) + bool(search.miss or of_plugins),
         len(refusals) > len(of_plugins),
-        missing + sum(each.missing for each in of_plugins) // NANO,
-        Stage.TOGETHER - stage,
+        search.missing + sum(each.missing for each in of_plugins) // NANO,
+        Stage.TOGETHER - search.stage,
         sum(each.missing for each in refusals),
     )
 
@@ -76,42 +84,53 @@ def nodes_to_try(pod_info: PodInfo, snapshot: Snapshot) -> Iterable[str]:
 
 def node_misses(candidate: Candidate, pod_info: PodInfo, framework: Framework, names: Iterable[str]) -> list[NodeMiss]:
     """What stops the pod on each of the nodes. Those that would take it are left out."""
-    misses, labels, requests = [], {}, framework.snapshot.requests(candidate.spec)
-    for name in names:
-        node = framework.snapshot.nodes[name]
-        refused = pod_info.explain(node)
-        demand, mappings = pod_info.devices.demand_on(node)
-        devices, is_undecided = None, False
-        # The scheduler never gets as far as the devices of a node that it refuses, so errors there do not count.
-        with suppress(AllocationError):
-            answer = pod_info.devices.allocate(node, framework.budget)
+    snapshot, misses = framework.snapshot, dict[str, NodeMiss | None].fromkeys(names)
+    requests, nodes = snapshot.requests(candidate.spec), snapshot.named(misses)
+    suspects = framework.refused(pod_info, nodes) | snapshot.named(snapshot.nominated)
+    for first, alike in pod_info.devices.like_nodes.groups(nodes):
+        search = _search(candidate, pod_info, first, framework.budget)
+        answer, devices_alone = search.answer, _distance([], search, set())
+        for node in snapshot.listed(alike):
+            refused = pod_info.explain(node) if suspects & node.bit else []
             is_undecided = answer is OUT_OF_STEPS and not refused
             if isinstance(answer, NodeFit) and pod_info.costs.nodes & node.bit:
-                refused = pod_info.explain(node, answer)
-            if answer is not OUT_OF_STEPS and not isinstance(answer, NodeFit):
-                devices = find_miss(demand, demand.inventory.view(name))
-        if mappings not in labels:
-            labels[mappings] = candidate.labels(mappings)
-        if devices or refused or is_undecided:
-            too_small = {each for each, amount in requests.items() if amount > node.allocatable.get(each, 0)}
-            distance = _distance(refused, devices, too_small)
-            misses.append(NodeMiss(name, refused, devices, labels[mappings], is_undecided, distance))
-    return misses
+                with suppress(AllocationError):
+                    refused = pod_info.explain(node, answer)
+            distance = devices_alone
+            if refused:
+                too_small = {each for each, amount in requests.items() if amount > node.allocatable.get(each, 0)}
+                distance = _distance(refused, search, too_small)
+            if search.miss or refused or is_undecided:
+                devices = search.miss and like_miss(search.miss, snapshot.inventory.view(node.name))
+                misses[node.name] = NodeMiss(node.name, refused, devices, search.labels, is_undecided, distance)
+    return list(filter(None, misses.values()))
+
+
+def _search(candidate: Candidate, pod_info: PodInfo, node: NodeInfo, budget: int) -> _Search:
+    demand, mappings = pod_info.devices.demand_on(node)
+    answer = miss = None
+    # The scheduler never gets as far as the devices of a node that it refuses, so errors there do not count.
+    with suppress(AllocationError):
+        answer = pod_info.devices.allocate(node, budget)
+        if answer is not OUT_OF_STEPS and not isinstance(answer, NodeFit):
+            miss = find_miss(demand, demand.inventory.view(node.name))
+    lack = (pooled_lack(miss.survey) or (Stage.TOGETHER, miss.missing)) if miss else (Stage.TOGETHER, 0)
+    return _Search(answer, miss, candidate.labels(mappings), *lack)
 
 
 def grouped(misses: Iterable[NodeMiss]) -> list[list[NodeMiss]]:
     """Groups the nodes by cause. The nearest come first, among the groups and within each."""
     groups: dict[Hashable, list[NodeMiss]] = defaultdict(list)
     for miss in sorted((each for each in misses if not each.is_undecided), key=lambda each: (each.distance, each.name)):
-        groups[miss.cause.code, miss.cause.topic].append(miss)
+        cause = miss.cause
+        groups[cause.code, cause.topic].append(miss)
     return [_nearest_values_first(group) for group in groups.values()]
 
 
 def _nearest_values_first(group: list[NodeMiss]) -> list[NodeMiss]:
     """Of the nodes whose GPUs are all too small, those with the largest came nearest."""
-    offers = {
-        each.name: found for each in group if isinstance(each.cause, Shortfall) and (found := each.cause.best_offer())
-    }
+    causes = ((each.name, each.cause) for each in group)
+    offers = {name: found for name, cause in causes if isinstance(cause, Shortfall) and (found := cause.best_offer())}
     if not offers:
         return group
     upward = any(more_is_better for _, more_is_better in offers.values())

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable
+from functools import cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -41,6 +42,7 @@ class Siblings:
         self._made_by, self._job_of = scenario.made_by, scenario.job_of
         self._jobs = {key: Owner(*scenario.top_of(job.workload)) for key, job in scenario.jobs.items()}
         self._workloads = {_id_of(each): each for each in scenario.others if isinstance(each, Workload)}
+        self._top = cache(self._find_top)
         self.pods: dict[NamespacedName, Pod] = {pod.key: pod for pod in scenario.pods}
         self._by_owner: dict[Owner, list[Pod]] = defaultdict(list)
         for pod in scenario.pods:
@@ -55,12 +57,12 @@ class Siblings:
                 return Owner(kind, pod.namespace, labels[label])
         if workload := self._made_by.get(pod.key):
             return self._top(_id_of(workload))
-        if pod.controller:
-            return self._top(Owner(pod.controller.kind, pod.namespace, pod.controller.name))
+        if controller := pod.controller:
+            return self._top(Owner(controller.kind, pod.namespace, controller.name))
         group = next((labels[each] for each in _POD_GROUP_LABELS if each in labels), "")
         return Owner("PodGroup", pod.namespace, group) if group else _id_of(pod)
 
-    def _top(self, owner: Owner) -> Owner:
+    def _find_top(self, owner: Owner) -> Owner:
         seen = set()  # owner references may go in a circle
         while owner not in seen:
             seen.add(owner)
