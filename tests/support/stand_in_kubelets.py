@@ -18,6 +18,9 @@ def kubelets():
                 for pod in call("GET", "/api/v1/pods")[1]["items"]:
                     path = "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
                     if "deletionTimestamp" in pod["metadata"]:
+                        if pod["metadata"].get("finalizers"):  # a Job waits for its pod's last phase
+                            ended = {"status": {"phase": "Failed"}}
+                            call("PATCH", f"{path}/status", ended, "application/strategic-merge-patch+json")
                         own = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
                         call("DELETE", path, own)
                     elif pod["spec"].get("nodeName") and pod["status"]["phase"] == "Pending":
