@@ -9,7 +9,13 @@ from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
 from kubedevice.cel import check_selector
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.findings import Finding, Origin, describe
-from kubedevice.manifests.loader import Manifest, Manifests, read_manifests, service_account_names
+from kubedevice.manifests.loader import (
+    Manifest,
+    Manifests,
+    namespace_of_large_dump,
+    read_manifests,
+    service_account_names,
+)
 from kubedevice.model import names
 from kubedevice.model.claims import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
 from kubedevice.model.configuration import UNNAMED, Configuration
@@ -25,6 +31,7 @@ from kubedevice.simulation.admission.dynamic import read_controllers
 from kubedevice.simulation.scenario import Scenario, build_scenario
 from kubedevice.simulation.what_if import WhatIf
 
+_MAKES_PODS = (Pod, Workload, CustomWorkload)
 _FROM_CLUSTER = Origin(InputFile("<cluster>", ""), False, ())
 _FROM_REPORTS = Origin(InputFile("<fault reports>", ""), False, ())
 
@@ -76,7 +83,7 @@ class Inputs:
         ]
 
     def written_pods(self) -> list[Pod | Workload | CustomWorkload]:
-        return [each.object for each in self.written() if isinstance(each.object, Pod | Workload | CustomWorkload)]
+        return [each.object for each in self.written() if isinstance(each.object, _MAKES_PODS)]
 
     def live_pods(self) -> set[tuple[str, str]]:
         live = (each.object for each in self.manifests.items if each.origin is _FROM_CLUSTER)
@@ -146,7 +153,10 @@ def gather(
 ) -> Inputs:
     """Reads the files, and a cluster or its dump, where a file's object replaces the cluster's. Raises InputError."""
     assumed = default = default_namespace(namespace, None)
-    manifests = read_manifests(files := list(files), check_selector, assumed)
+    files = list(files)
+    if namespace is None:  # so that a large dump need not be read twice
+        default = next(filter(None, map(namespace_of_large_dump, files)), default)
+    manifests = read_manifests(files, check_selector, default)
     manifests.raise_first_error()
     listing = None
     if manifests.dumps:
@@ -182,8 +192,10 @@ def gather(
     return inputs
 
 
-def uses_legacy(manifests: Iterable[Manifest]) -> bool:
-    return any(each.api_version.endswith(("v1alpha2", "v1alpha3")) or _is_classic(each.object) for each in manifests)
+def uses_legacy(manifests: Sequence[Manifest]) -> bool:
+    versions = {each.api_version for each in manifests}
+    claims = (each.object for each in manifests if type(each.object) in (ResourceClaim, ResourceClaimTemplate))
+    return any(each.endswith(("v1alpha2", "v1alpha3")) for each in versions) or any(map(_is_classic, claims))
 
 
 def _is_classic(obj: Object) -> bool:
@@ -230,6 +242,8 @@ def _service_accounts(inputs: Inputs, listing: Listing, namespaces: set[str]) ->
 
 def _changed_kinds(written: Sequence[Object], stored: Sequence[Object]) -> set[type[Object]]:
     """New pods change nothing, and nor do new claims that no stored pod waits for."""
+    if not written:
+        return set()
     taken = set(map(_identity, stored))
     for pod in (each for each in stored if isinstance(each, Pod)):
         for entry in pod.spec.resource_claims:

@@ -39,7 +39,8 @@ class Listing:
     namespace: str
     """The one for objects that name none."""
     server_version: str = ""
-    objects: list[Object] = field(default_factory=list)
+    objects: list[Object] = field(default_factory=list, repr=False)
+    """`asyncio.run` takes the repr of what it returns, which for a fleet would last longer than reading it."""
     listed: list[Scope] = field(default_factory=list)
     """A resource that the cluster does not serve counts as listed, since it has no objects."""
     forbidden: list[Scope] = field(default_factory=list)

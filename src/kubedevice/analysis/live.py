@@ -11,7 +11,9 @@ from kubedevice.analysis.stuck.kubelet import is_starting
 from kubedevice.analysis.stuck.records import Records
 from kubedevice.analysis.stuck.redaction import with_safe_messages
 from kubedevice.analysis.stuck.workloads import StuckWorkloads, has_ended, lacks_claims
+from kubedevice.cel import check_selector
 from kubedevice.kube import ApiError, Client, Forbidden, NoResourceMatch, connect
+from kubedevice.manifests.json_items import JsonItemReader
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import ConfigMap, Event, Node, Pod, ServiceAccount
 from kubedevice.model.custom_kinds import CUSTOM_KINDS
@@ -60,6 +62,7 @@ class _Reading:
     def __init__(self, client: Client, namespace: str, more: Collection[str]) -> None:
         self._client = client
         client.notes_unknown_fields = True
+        client.quick_readers[Pod] = JsonItemReader(check_selector).read_listed_pod
         self._own_namespaces = sorted({namespace, *more})
         self._listing = Listing(namespace)
 

@@ -309,7 +309,9 @@ def main(name: str = KUBEDEVICE) -> None:
     """The program `kubedevice`."""
     # Imports and input make many objects and few cycles, and the default collector would walk them again and again.
     gc.set_threshold(200_000, 50, 100)
-    sys.exit(exit_status(lambda: kubedevice.main(prog_name=name, standalone_mode=False)))
+    status = exit_status(lambda: kubedevice.main(prog_name=name, standalone_mode=False))
+    gc.freeze()  # or Python would free a fleet's objects one by one before it exits
+    sys.exit(status)
 
 
 def kubectl_main() -> None:

@@ -7,8 +7,10 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from http import HTTPStatus
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
+
+from msgspec import Raw
 
 from kubedevice.kube import replies
 from kubedevice.kube.connections import Dial
@@ -136,7 +138,7 @@ class _Served(NamedTuple):
     def decode(self, type: type[T], raw: Json, name: str = "", notes_unknown: bool = False) -> T:
         """The items of a list come without their version."""
         metadata = replies.object_in(raw, self.kind, name)["metadata"]
-        if (self.kind.group == RESOURCE_GROUP or type is Pod) and "managedFields" in metadata:
+        if (self.kind.group == RESOURCE_GROUP or type is Pod or notes_unknown) and "managedFields" in metadata:
             # They would be half of a cache's memory. An update that omits them leaves them as they are.
             raw = raw | {"metadata": {key: x for key, x in metadata.items() if key != "managedFields"}}
         try:
@@ -156,6 +158,8 @@ class Client:
         self.default_namespace, self.timings = default_namespace, transport.timings
         self.notes_unknown_fields = False
         """Whether listed objects get the annotation of `model.unknown_fields`. Only for a client that never writes."""
+        self.quick_readers: dict[type[Object], Callable[[Raw], Any]] = {}
+        """By kind, what decodes a listed object straight from its text. It returns None for one that it cannot."""
         self._transport = transport
         self._discovery = Discovery(transport)
         self._release: tuple[Release | None, float] | None = None
@@ -361,11 +365,15 @@ class Client:
     async def _pages(
         self, type: type[T], served: _Served, namespace: str, query: Query, keep: Callable[[T], T]
     ) -> tuple[builtins.list[T], str]:
+        def decode(item: Raw) -> T:
+            return served.decode(type, replies.item_in(item, served.kind), "", self.notes_unknown_fields)
+
         objects: builtins.list[T] = []
+        quickly = self.quick_readers.get(type, lambda _: None)
         while True:
             reply = await self._transport.call("GET", served.path(namespace), query, is_list=True)
             items, resource_version, next_page = replies.page_in(reply, served.kind)
-            objects += (keep(served.decode(type, each, "", self.notes_unknown_fields)) for each in items)
+            objects += (keep(quickly(each) or decode(each)) for each in items)
             if not next_page:
                 return objects, resource_version
             query = {**query, "continue": next_page}

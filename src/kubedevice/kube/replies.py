@@ -1,6 +1,6 @@
 """Checks that a successful reply is what was asked for. A proxy's `{}` must not pass for an empty list or object."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -27,7 +27,7 @@ class _ListMeta(msgspec.Struct):
 
 
 class _List(msgspec.Struct, rename="camel"):
-    items: list[Json] | None
+    items: list[Any] | None
     kind: str = ""
     metadata: _ListMeta | None = None
     list_meta: _ListMeta | None = None
@@ -82,13 +82,20 @@ def object_in(reply: Json, kind: Kind, name: str = "") -> Json:
     return reply
 
 
-def page_in(reply: Json, kind: Kind) -> tuple[list[Json], str, str]:
-    """The items, the resource version, and the token for the next page."""
+def page_in(reply: Json, kind: Kind) -> tuple[list[msgspec.Raw], str, str]:
+    """The items as text, the resource version, and the token for the next page."""
     page = _as(_List, reply, f"a list of {kind.plural}")
     metadata = page.metadata or page.list_meta
     if metadata is None or page.kind not in ("", f"{kind.name}List"):
         raise unexpected(f"a list of {kind.plural}", f"it is a {page.kind}" if metadata else "it has no metadata")
     return page.items or [], metadata.resource_version, metadata.next_page
+
+
+def item_in(text: msgspec.Raw, kind: Kind) -> Json:
+    try:
+        return msgspec.json.decode(text, type=Json)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise unexpected(f"a list of {kind.plural}", error) from None
 
 
 def event_in(line: Json) -> tuple[str, Json]:

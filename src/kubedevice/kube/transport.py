@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import TypeVar
+from typing import Any, TypedDict, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -29,6 +29,17 @@ _SLOW_SECONDS = 1.0
 
 Query = Mapping[str, str | int]
 
+
+class _Page(TypedDict, total=False):
+    """The reply to a list, whose items stay text."""
+
+    items: list[msgspec.Raw] | None
+    kind: Any
+    metadata: Any
+    listMeta: Any
+
+
+_page_decoder = msgspec.json.Decoder(_Page)
 _decoder = msgspec.json.Decoder(Json)
 
 
@@ -93,7 +104,7 @@ class Transport:
         silence = self.timings.list_silence if is_list else self.timings.silence
 
         async def read(reply: Reply, _tls: ssl.SSLContext) -> Json:
-            return self._decode(await reply.read())
+            return self._decode(await reply.read(), _page_decoder if is_list else _decoder)
 
         async with self._turns:
             return await self._exchange(request, read, silence if is_harmless_twice(method, body) else None)
@@ -164,9 +175,10 @@ class Transport:
                 await asyncio.sleep(pause)
         raise error
 
-    def _decode(self, text: bytes) -> Json:
+    def _decode(self, text: bytes, decoder: msgspec.json.Decoder[Any] = _decoder) -> Json:
         try:
-            return _decoder.decode(text)
+            found: Json = decoder.decode(text)
+            return found
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise Unreachable(f"{self._server} does not answer like an API server: {error}") from error
 

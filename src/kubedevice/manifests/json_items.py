@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 
@@ -52,9 +53,10 @@ class _Metadata(ObjectMeta, frozen=True):
 class Envelope(StrictStruct, frozen=True):
     """An object whose spec and status are still text."""
 
-    api_version: str
-    kind: str
     metadata: _Metadata
+    api_version: str = ""
+    kind: str = ""
+    """The items of a server's list have neither."""
     spec: Raw = Raw()
     status: Raw = Raw()
 
@@ -106,8 +108,19 @@ class JsonItemReader:
             return None
         return None if obj is None else (kind, envelope.api_version, structs.replace(obj, metadata=meta))
 
+    def read_listed_pod(self, item: Raw) -> Pod | None:
+        """An item of an API server's list of pods."""
+        with suppress(DecodeError, UnicodeError):
+            envelope = _decode_envelope(item)
+            if envelope.kind in ("", "Pod") and envelope.metadata.name and (meta := self._metadata(envelope.metadata)):
+                if isinstance(pod := self._unique(Pod, envelope, meta), Pod):
+                    return pod
+                unknown = unknown_pod_fields({"kind": "Pod", "spec": json.decode(envelope.spec)})
+                self.pass_over(each.problem.path for each in unknown)
+        return None
+
     def pass_over(self, paths: Iterable[FieldPath]) -> None:
-        """Those unknown fields of a stored pod have had their warning, so other pods need not be declined for them."""
+        """From now on, no stored pod is declined for those unknown fields, which need no further warning."""
         self._pod_specs.pass_over(paths)
 
     def _metadata(self, meta: _Metadata) -> ObjectMeta | None:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from os.path import dirname
@@ -25,7 +26,7 @@ from kubedevice.model.core import Event, PodSpec
 from kubedevice.model.custom_kinds import CustomObject
 from kubedevice.model.kinds import RESOURCE_GROUP, SERVED, Kind, find_custom_kind, find_kind, legacy_kinds
 from kubedevice.model.meta import Json, NamespacedName, Object
-from kubedevice.model.names import is_extended_resource
+from kubedevice.model.names import dns_label, is_extended_resource
 from kubedevice.model.phrases import some
 from kubedevice.model.problems import ErrorType, FieldPath, InputError, Problem, did_you_mean, invalid, quoted
 from kubedevice.model.release_fields import absent_fields
@@ -183,6 +184,19 @@ def service_account_names(credentials: Iterable[tuple[Json, Origin]], namespace:
     return [(str(x.get("namespace") or namespace), str(x.get("name"))) for x in found if isinstance(x, dict)]
 
 
+def namespace_of_large_dump(file: InputFile) -> str:
+    """The namespace in its header, or nothing if the file is no large dump."""
+    with suppress(NeedsWholeText, DecodeError):
+        match file.large_list and json.decode(next(file.large_list.read(lambda _: None))):
+            case {"apiVersion": str(version), "kind": kind, "namespace": str(name)} if _is_dump(version, kind):
+                return "" if dns_label(name) else name
+    return ""
+
+
+def _is_dump(api_version: str, kind: str) -> bool:
+    return kind == DUMP_KIND and api_version.startswith("kubedevice.io/")
+
+
 def read_manifests(files: Iterable[InputFile], check_selector: SelectorCheck, namespace: str = "default") -> Manifests:
     """Reads and validates every object of the files. Errors are collected in the result, not raised."""
     reader, files = _Reader(check_selector, namespace), list(files)
@@ -265,7 +279,7 @@ class _Reader:
             self.result.config_maps.append((raw, origin))
         elif raw["apiVersion"] == "v1" and raw["kind"] in ("Secret", "ServiceAccount"):
             self.result.credentials.append((raw, origin))
-        elif raw["kind"] == DUMP_KIND and raw["apiVersion"].startswith("kubedevice.io/"):
+        elif _is_dump(raw["apiVersion"], raw["kind"]):
             self.result.dumps.append((raw, origin))
         elif raw["apiVersion"].startswith("admissionregistration.k8s.io/"):
             self.result.admission.append((raw, origin))

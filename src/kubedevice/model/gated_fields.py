@@ -51,16 +51,30 @@ def missing_gates(objects: Sequence[Object], off: Sequence[Gate], once: bool) ->
     if not modern:
         return
     # Few gates are used at all, so only those are looked for object by object.
-    used = {kind: set(_used(each, _tree(gated_name(kind), modern, "spec"))) for kind, each in _by_kind(objects).items()}
+    by_kind = _by_kind(objects)
+    used = {kind: set(_used(each, _tree(gated_name(kind), modern, "spec"))) for kind, each in by_kind.items()}
+    suspects = {kind for kind, each in by_kind.items() if used[kind] or _may_need_more(kind, each, modern)}
     told: set[Gate] = set()
-    for index, obj in enumerate(objects):
-        sought = used.get(type(obj), set()) - told
+    for index, obj in enumerate(objects) if suspects else ():
+        if type(obj) not in suspects:
+            continue
+        sought = used[type(obj)] - told
         for gate, path in _uses(obj, tuple(each for each in modern if each in sought) if sought else ()):
             if gate in modern and gate not in told:
                 told.add(gate)
                 yield index, gate, path
         if not once:
             told.clear()
+
+
+def _may_need_more(kind: type[Object], objects: list[Any], gates: tuple[Gate, ...]) -> bool:
+    """Whether one of the objects needs one of the gates for its kind, or may for a resource's name."""
+    if any(gate in gates for gate in _of_kind(gated_name(kind))):
+        return True
+    if kind is not Pod or EXTENDED_RESOURCE not in gates:
+        return issubclass(kind, Workload) and EXTENDED_RESOURCE in gates
+    specs = {(id(x.spec.containers), id(x.spec.init_containers)): x.spec for x in objects}
+    return any(any(_class_limits((), each)) for each in specs.values())
 
 
 def gates_shown(objects: Iterable[Object], release: Release) -> frozenset[Gate]:
@@ -71,7 +85,7 @@ def gates_shown(objects: Iterable[Object], release: Release) -> frozenset[Gate]:
         found.update(
             _of_kind(gated_name(kind)), _used(of_kind, _tree(gated_name(kind), among, but=never_dropped(release)))
         )
-        if kind is Pod and any(map(_compares_in_tolerations, of_kind)):
+        if kind is Pod and COMPARING_TOLERATIONS in among and _compare_in_tolerations(of_kind):
             found.add(COMPARING_TOLERATIONS)
     return frozenset(found.intersection(among))
 
@@ -81,8 +95,14 @@ def gated_name(kind: type[Object]) -> str:
     return kind_of(kind).resource if issubclass(kind, CustomObject) else kind.__name__
 
 
-def _compares_in_tolerations(obj: Object) -> bool:
-    return isinstance(obj, Pod) and any(each.operator in ("Gt", "Lt") for each in obj.spec.tolerations)
+def _compare_in_tolerations(pods: list[Any]) -> bool:
+    lists = _distinct([each.spec.tolerations for each in pods])
+    return any(each.operator in ("Gt", "Lt") for each in chain.from_iterable(lists))
+
+
+def _distinct(values: list[Any]) -> Iterable[Any]:
+    """Each value once, though like objects share it."""
+    return dict(zip(map(id, values), values, strict=True)).values()
 
 
 def _by_kind(objects: Iterable[Object]) -> dict[type[Object], list[Object]]:
@@ -93,8 +113,6 @@ def _by_kind(objects: Iterable[Object]) -> dict[type[Object], list[Object]]:
 
 
 def _uses(obj: Object, sought: tuple[Gate, ...]) -> Uses:
-    if isinstance(obj, LegacyObject):
-        return
     kind = gated_name(type(obj))
     for gate in _of_kind(kind):
         yield gate, ("kind",)
@@ -142,7 +160,7 @@ def _used(values: list[Any], tree: _Tree) -> Iterator[Gate]:
             if not below or any(below in _code_of(each) for each in set(values)):
                 yield step
         elif step == "*":
-            members = map(dict.values, values) if isinstance(values[0], dict) else values
+            members = map(dict.values, values) if isinstance(values[0], dict) else _distinct(values)
             yield from _used(list(chain.from_iterable(members)), below)
         elif hasattr(values[0], name := python_name(step)):
             yield from _used(list(filter(None, map(attrgetter(name), values))), below)

@@ -14,8 +14,9 @@ from kubedevice.scheduling.claims import outlives_consumers
 
 def with_identity(pod: Pod) -> Pod:
     """The pod with a uid."""
-    uid = pod.metadata.uid or stable_uid("Pod", pod.namespace, pod.name)
-    return replace(pod, metadata=replace(pod.metadata, uid=uid))
+    if (meta := pod.metadata).uid:
+        return pod
+    return replace(pod, metadata=replace(meta, uid=stable_uid("Pod", meta.namespace, meta.name)))
 
 
 def settle(
@@ -26,7 +27,7 @@ def settle(
     Reservations of pods are dropped, to be made again as the pods are placed. An allocation stays unless all
     that reserved it are known to be done.
     """
-    by_key = {pod.key: pod for pod in pods}
+    by_key = {pod.key: pod for pod in pods} if claims else {}
     users = {
         (pod.namespace, status.resource_claim_name): pod
         for pod in pods
@@ -54,9 +55,9 @@ def _owner(claim: ResourceClaim, pods: dict[NamespacedName, Pod]) -> Pod | None:
 def _pod(claim: ResourceClaim, reference: OwnerReference | Consumer, pods: dict[NamespacedName, Pod]) -> Pod | None:
     """A pod of the same name with another uid is a successor. One that had no uid in the input is given the benefit."""
     pod = pods.get((claim.namespace, reference.name))
-    if pod and reference.uid and pod.metadata.uid not in (reference.uid, stable_uid("Pod", pod.namespace, pod.name)):
-        return None
-    return pod
+    if not pod or reference.uid in ("", pod.metadata.uid):
+        return pod
+    return pod if pod.metadata.uid == stable_uid("Pod", pod.namespace, pod.name) else None
 
 
 def _status(claim: ResourceClaim, pods: dict[NamespacedName, Pod]) -> ClaimStatus:

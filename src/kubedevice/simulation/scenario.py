@@ -187,20 +187,21 @@ def build_scenario(
     manifests.raise_first_error()
     objects = [manifest.object for manifest in manifests.items]
     objects += _made_objects([*objects, *owners])
+    given, rest = of_kind(Pod, objects), [each for each in objects if type(each) is not Pod]
     scenario = Scenario(
-        of_kind(Node, objects),
-        of_kind(ResourceSlice, objects),
-        of_kind(DeviceClass, objects),
-        of_kind(DeviceTaintRule, objects),
-        {template.key: template for template in of_kind(ResourceClaimTemplate, objects)},
+        of_kind(Node, rest),
+        of_kind(ResourceSlice, rest),
+        of_kind(DeviceClass, rest),
+        of_kind(DeviceTaintRule, rest),
+        {template.key: template for template in of_kind(ResourceClaimTemplate, rest)},
         warnings=describe(_telling_findings(manifests)),
-        others=[*(each for each in objects if type(each) in _CONSULTED or isinstance(each, CustomObject)), *owners],
+        others=[*(each for each in rest if type(each) in _CONSULTED or isinstance(each, CustomObject)), *owners],
         replaced=manifests.replaced,
         listed=listed,
         unlisted=unlisted,
         configuration=configuration,
     )
-    given, claims = of_kind(Pod, objects), of_kind(ResourceClaim, objects)
+    claims = of_kind(ResourceClaim, rest)
     _check_uids(manifests.items)
     assumed = _assume_nodes(scenario, given, extra_nodes, sees_nodes)
     _assume_namespaces(scenario, manifests.items)
@@ -286,7 +287,7 @@ def of_kind(kind: type[T], objects: Iterable[Object]) -> list[T]:
 def _with_priorities(pods: list[Pod], scenario: Scenario) -> list[Pod]:
     """A pod that has passed admission may have been written down without the priority that its class gave it."""
     filled = by_identity(partial(with_priority, listers=scenario.listers()))
-    specs = (filled(pod.spec) if pod.key in scenario.stored else pod.spec for pod in pods)
+    specs = (filled(x.spec) if x.spec.priority is None and x.key in scenario.stored else x.spec for x in pods)
     return [pod if spec is pod.spec else replace(pod, spec=spec) for pod, spec in zip(pods, specs, strict=True)]
 
 
@@ -298,6 +299,8 @@ def _asked_about(scenario: Scenario, given: list[Pod]) -> set[NamespacedName] | 
     displaced = {key for key, pod in scenario.displaced.items() if not belongs_to_its_node(pod)}
     asked = {key for key, workload in scenario.made_by.items() if id_of(workload) in new} | (displaced & waiting)
     for pod in given:
+        if pod.metadata.resource_version and not new:
+            continue
         # Without a phase, a `nodeName` is only what the pod asks for.
         is_unbound = pod.key in waiting and not (pod.spec.node_name and pod.status.phase)
         is_new = is_unbound and not pod.metadata.resource_version and not is_copy(pod)
@@ -340,9 +343,9 @@ def _assume_nodes(scenario: Scenario, pods: list[Pod], extra: Sequence[str], war
 
 def _assume_namespaces(scenario: Scenario, manifests: list[Manifest]) -> None:
     declared = {each.object.name: each.object for each in manifests if isinstance(each.object, Namespace)}
-    missing = sorted({each.object.namespace for each in manifests} - declared.keys() - {""})
+    missing = sorted({each.object.metadata.namespace for each in manifests} - declared.keys() - {""})
     wants_admin = set()
-    for manifest in manifests:
+    for manifest in (each for each in manifests if type(each.object) in (ResourceClaim, ResourceClaimTemplate)):
         obj = manifest.object
         problems = admin_access_problems(
             obj, declared[obj.namespace].metadata.labels if obj.namespace in declared else {}
@@ -356,7 +359,8 @@ def _assume_namespaces(scenario: Scenario, manifests: list[Manifest]) -> None:
         scenario.warnings += _namespace_warnings(missing, wants_admin, manifests if declared else [])
     assumed = map(assumed_namespace, missing)
     ending = [name for name, each in declared.items() if _is_terminating(each)]
-    if in_use := sorted({each.object.namespace for each in manifests if not each.object.metadata.uid} & set(ending)):
+    new = (each.object for each in manifests if not each.object.metadata.uid)
+    if ending and (in_use := sorted({each.namespace for each in new} & set(ending))):
         scenario.warnings.append(f"the namespace {some(in_use)} is being deleted: a real cluster would refuse new pods")
     scenario.terminating = set(ending)
     for name in ending:
@@ -427,6 +431,10 @@ def _sort_out_bound_pods(scenario: Scenario, pods: list[Pod]) -> None:
     nodes = {node.name for node in scenario.nodes}
     costly = cache(lambda: costly_devices(each.spec for each in scenario.slices))
     for pod in pods:
+        has_claims = pod.spec.resource_claims or pod.status.extended_resource_claim_status
+        if pod.spec.node_name and pod.status.phase and not has_claims:
+            scenario.pods.append(pod)
+            continue
         claims = _allocated_claims(scenario, pod) if pod.spec.node_name else None
         if claims is not None and pod.status.phase:
             scenario.claims |= {claim.key: reserved(claim, pod) for claim in claims}

@@ -6,8 +6,9 @@ that the two give the same output.
 
 import re
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from kubedevice.analysis.stuck import kubelet
 from kubedevice.analysis.stuck.dra import SCHEDULED
@@ -66,6 +67,10 @@ def _pod(pod: Pod) -> Pod:
     def container(given: ContainerStatus) -> ContainerStatus:
         return replace(given, state=state(given.state), last_state=state(given.last_state))
 
+    containers = (*pod.status.container_statuses, *pod.status.init_container_statuses)
+    details = [x for each in containers for y in (each.state, each.last_state) for x in astuple(y) if x]
+    if not any(map(attrgetter("message"), (pod.status, *pod.status.conditions, *details))):
+        return pod
     status = replace(
         pod.status,
         conditions=tuple(x if x.type == "PodScheduled" else replace(x, message="") for x in pod.status.conditions),

@@ -5,6 +5,7 @@ Where releases differ, the wider limit applies and both counter layouts pass: we
 """
 
 from collections.abc import Collection
+from functools import lru_cache
 
 from msgspec.structs import astuple
 
@@ -141,7 +142,12 @@ def _has_bad_entry_or_list(devices: tuple[SliceDevice, ...]) -> bool:
     for device in devices:
         keys.update(device.attributes, device.capacity)
         values.update(device.attributes.values())
-    return any(map(names.attribute_name, keys)) or any(each.members or _attribute(each) for each in values)
+    return any(map(names.attribute_name, keys)) or not all(map(_is_sound_single_value, values))
+
+
+@lru_cache(maxsize=1024)
+def _is_sound_single_value(value: Attribute) -> bool:
+    return not value.members and not _attribute(value)
 
 
 def _entries(path: FieldPath, device: SliceDevice) -> Problems:
