@@ -50,6 +50,7 @@ bench: .venv/installed
 	$(BIN)/python -m bench.startup
 	$(BIN)/python -m bench.search
 	$(BIN)/python -m bench.fleet
+	$(BIN)/python -m bench.realistic
 	$(BIN)/python -m bench.gangs
 	$(BIN)/python -m bench.reading
 	$(BIN)/python -m bench.lint

@@ -18,6 +18,7 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYT
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    cpu_seconds: float = 0
 
 
 def once(*command: object, status: int = 0) -> Cost:
@@ -28,7 +29,7 @@ def once(*command: object, status: int = 0) -> Cost:
     process.returncode = os.waitstatus_to_exitcode(wait_status)
     if process.returncode != status:
         sys.exit(f"{command} exited with status {process.returncode}")
-    return Cost(seconds, megabytes(usage))
+    return Cost(seconds, megabytes(usage), usage.ru_utime + usage.ru_stime)
 
 
 def megabytes(usage: resource.struct_rusage) -> float:

@@ -1,12 +1,15 @@
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import yaml
 
 import kubedevice
+from kubedevice.analysis import inputs
 from kubedevice.analysis.dump import dump_items
 from kubedevice.analysis.listing import Listing
+from kubedevice.manifests import large_list
 from kubedevice.model.codec import decode
 from kubedevice.model.core import Pod
 from kubedevice.model.kinds import find_kind
@@ -51,6 +54,15 @@ def test_neither_the_order_of_the_files_nor_their_format_matters():
 @pytest.mark.parametrize(("namespace", "expected"), [(None, "team"), ("default", "default")])
 def test_its_namespace_stands_for_the_contexts(namespace, expected):
     assert kubedevice.plan(pod("p"), SAMPLE, namespace=namespace).pods[-1].namespace == expected
+
+
+@pytest.mark.parametrize(("namespace", "expected"), [(None, "team"), ("default", "default")])
+def test_a_large_one_is_read_once(tmp_path, monkeypatch, namespace, expected):
+    (path := tmp_path / "dump.json").write_text(json.dumps(dump(node(), namespace="team")))
+    monkeypatch.setattr(large_list, "PIECE_BYTES", 100)
+    monkeypatch.setattr(inputs, "read_manifests", read := Mock(wraps=inputs.read_manifests))
+    assert kubedevice.plan(pod("p"), path, namespace=namespace).pods[-1].namespace == expected
+    assert read.call_count == 1
 
 
 def test_the_clusters_workloads_get_no_new_pods():

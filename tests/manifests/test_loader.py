@@ -9,6 +9,8 @@ from kubedevice.manifests.findings import describe
 from kubedevice.manifests.json_items import JsonItemReader
 from kubedevice.manifests.loader import read_manifests
 from kubedevice.manifests.yaml_writer import dump_yaml
+from kubedevice.model.codec import decode_noting_unknown
+from kubedevice.model.core import Pod
 from kubedevice.model.problems import InputError, required
 from kubedevice.model.versions import convert
 from tests.model.objects import as_list, claim, errors, manifest, pod, read, resource, resource_slice, warnings
@@ -236,6 +238,17 @@ def test_a_stored_item_reads_as_it_does_alone():
     for raw in STORED:
         twins = raw, stored(raw, "twin")
         assert outcome(json.dumps(as_list(*twins))) == outcome("\n---\n".join(map(json.dumps, twins))), raw
+
+
+def test_a_listed_pod_reads_as_the_client_would_decode_it():
+    reader, taken = JsonItemReader(check_selector), []
+    for raw in (each for each in STORED * 2 if each["kind"] == "Pod"):
+        listed = {key: value for key, value in raw.items() if key not in ("apiVersion", "kind")}
+        if found := reader.read_listed_pod(Raw(json.dumps(listed))):
+            meta = {key: value for key, value in raw["metadata"].items() if key != "managedFields"}
+            assert found == decode_noting_unknown(Pod, raw | {"metadata": meta}), raw
+            taken.append(raw)
+    assert replica("a", TOKEN, container={"newer": 1}) in taken
 
 
 @pytest.mark.parametrize("newer", [{}, {"newer": 1}, {"container": {"newer": 1}}])

@@ -369,11 +369,11 @@ class Client:
             return served.decode(type, replies.item_in(item, served.kind), "", self.notes_unknown_fields)
 
         objects: builtins.list[T] = []
-        quickly = self.quick_readers.get(type, lambda _: None)
+        quickly = self.quick_readers.get(type)
         while True:
             reply = await self._transport.call("GET", served.path(namespace), query, is_list=True)
             items, resource_version, next_page = replies.page_in(reply, served.kind)
-            objects += (keep(quickly(each) or decode(each)) for each in items)
+            objects += (keep((quickly and quickly(each)) or decode(each)) for each in items)
             if not next_page:
                 return objects, resource_version
             query = {**query, "continue": next_page}

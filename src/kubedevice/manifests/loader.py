@@ -188,7 +188,7 @@ def namespace_of_large_dump(file: InputFile) -> str:
     """The namespace in its header, or nothing if the file is no large dump."""
     with suppress(NeedsWholeText, DecodeError):
         match file.large_list and json.decode(next(file.large_list.read(lambda _: None))):
-            case {"apiVersion": str(version), "kind": kind, "namespace": str(name)} if _is_dump(version, kind):
+            case {"apiVersion": str(version), "kind": str(kind), "namespace": str(name)} if _is_dump(version, kind):
                 return "" if dns_label(name) else name
     return ""
 
