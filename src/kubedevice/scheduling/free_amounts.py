@@ -67,13 +67,13 @@ class FreeAmounts:
         short = union([each.bit for each in self._changed_nodes() if each.left[self._resource] < amount])
         return short | self._left.below(amount) & ~self._changed | self._lacking
 
-    def by_copies(self, amount: int, most: int) -> Iterator[tuple[int, NodeSet]]:
-        """The `limited` nodes by how many times they have that amount left, up to `most`. A number may repeat."""
+    def by_copies(self, amount: int, most: float) -> Iterator[tuple[int, NodeSet]]:
+        """The `limited` nodes by how many times they have that amount left, if at most `most`. A number may repeat."""
         for each in self._changed_nodes():
-            yield min(most, each.left[self._resource] // amount), each.bit
+            if (copies := each.left[self._resource] // amount) <= most:
+                yield copies, each.bit
         amounts, first, start = self._left.amounts, self._left.first, 0
-        while start < len(amounts):
-            copies = min(most, amounts[start] // amount)
-            end = len(amounts) if copies == most else bisect_left(amounts, (copies + 1) * amount, start)
+        while start < len(amounts) and (copies := amounts[start] // amount) <= most:
+            end = bisect_left(amounts, (copies + 1) * amount, start)
             yield copies, (first[end] ^ first[start]) & ~self._changed
             start = end

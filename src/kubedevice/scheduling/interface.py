@@ -115,6 +115,10 @@ class Plugin(ABC):
         """
         return True
 
+    def allows_one_copy_a_node(self) -> bool:
+        """Whether the only way in which it `limits_copies` is that no two can share a node."""
+        return False
+
     def not_evaluated(self, node: NodeInfo | None, fitting: Callable[[], NodeSet]) -> str:
         """What it cannot know and could overturn the answer, which is that node or none, or else nothing.
 

@@ -94,19 +94,19 @@ class NodeInfo:
 
     def add(self, key: NamespacedName, pod: Pod, amounts: Amounts) -> None:
         self.pods[key], self.requests[key] = pod, amounts
-        self._count(amounts, 1)
+        self.count(amounts, 1)
 
     def remove(self, key: NamespacedName) -> None:
         del self.pods[key]
-        self._count(self.requests.pop(key), -1)
+        self.count(self.requests.pop(key), -1)
 
-    def _count(self, amounts: Amounts, sign: int) -> None:
+    def count(self, amounts: Amounts, times: int) -> None:
         left = self.left
         for name, amount in amounts[0].items():
             if name in left:
-                left[name] -= sign * amount
+                left[name] -= times * amount
         for name, amount in amounts[1].items():
-            self.unstated[name] += sign * amount
+            self.unstated[name] += times * amount
 
 
 class ChangeLog:
@@ -292,6 +292,12 @@ class Snapshot:
             node.remove(key)
             self._moved(node, pod, -1)
             self._changed(lambda: self._add(key, pod, node, amounts))
+
+    def set_aside(self, node: NodeInfo, spec: PodSpec, copies: int) -> None:
+        """Counts the requests of so many pods against the node, without the pods."""
+        node.count(self.amounts(spec), copies)
+        self.pod_changes.entries.append(node.bit)
+        self._changed(lambda: self.set_aside(node, spec, -copies))
 
     def _moved(self, node: NodeInfo, pod: Pod, sign: int) -> None:
         by_count, pods = self._by_pod_count, len(node.pods)

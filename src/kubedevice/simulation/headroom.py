@@ -1,15 +1,17 @@
 """How many more pods like one would fit."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import count, islice
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubedevice.allocator import MissingClass, count_copies, in_turn, translate
+from kubedevice.allocator import MissingClass, in_turn
+from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import Object, ObjectMeta
@@ -19,7 +21,9 @@ from kubedevice.scheduling.candidate import Candidate
 from kubedevice.scheduling.claims import MissingClaim
 from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.pod_info import PodInfo
+from kubedevice.scheduling.snapshot import NodeSet, Snapshot
 from kubedevice.simulation.admission.refusal import Refused
+from kubedevice.simulation.copies import copies_by_node
 from kubedevice.simulation.dumps import with_identity
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.reason import Reason
@@ -143,7 +147,9 @@ def _pod_by_pod(planner: Planner, owner: Object, model: Pod, tick: Callable[[], 
                 # What has run out, as opposed to what always kept the pod off some nodes.
                 reasons = Explainer(planner.framework).reasons(pod, outcome)
                 return _Room(placed, next((each for each in reasons if each.code in _EXHAUSTIBLE), reasons[0]))
-            is_unlimited = not _uses_anything_up(planner, pod, outcome) and _quota_room(planner, pod, outcome) is None
+            is_unlimited = (
+                not _uses_anything_up(planner, pod, outcome) and _quota_room(planner, pod, outcome.claims) is None
+            )
             if is_unlimited and _only_resources_run_out(
                 planner, planner.framework.pod_info(Candidate.of(pod, outcome.claims))
             ):
@@ -153,8 +159,8 @@ def _pod_by_pod(planner: Planner, owner: Object, model: Pod, tick: Callable[[], 
     return _Room(MAX_PODS, Reason("pod-limit", f"Kubernetes supports no more than {MAX_PODS} pods in a cluster"))
 
 
-def _quota_room(planner: Planner, pod: Pod, outcome: Outcome) -> int | None:
-    return planner.creation.quotas.room(planner.creation.to_create(pod, outcome.claims.values()))
+def _quota_room(planner: Planner, pod: Pod, claims: Mapping[str, ResourceClaim]) -> int | None:
+    return planner.creation.quotas.room(planner.creation.to_create(pod, claims.values()))
 
 
 def _uses_anything_up(planner: Planner, pod: Pod, outcome: Outcome) -> bool:
@@ -175,32 +181,38 @@ def _node_by_node(planner: Planner, owner: Object, model: Pod) -> _Room | None:
     """The quick way, which counts without placing. None if nodes bear on each other, or there is no plain count."""
     snapshot, written = planner.snapshot, next(_copies(planner, owner, model))
     with snapshot.transaction():
-        first = planner.decide(written, may_preempt=False)
-        if first.verdict is not Verdict.FITS:
+        if isinstance(pending := planner.admit(written), Outcome):
             return None
-        pod = planner.creation.admitted(written)[0]
-        pod_info, allowed = _independent_pod_info(planner, pod), _quota_room(planner, pod, first)
-    if pod_info is None:
+        pod, allowed = pending.pod, _quota_room(planner, pending.pod, pending.claims)
+        pod_info = _independent_pod_info(planner, pod)
+        counts = pod_info and copies_by_node(planner.framework, pod_info)
+    total = sum(each.number * each.nodes.bit_count() for each in counts or ())
+    if not pod_info or not counts or (allowed is not None and allowed <= total):
         return None
-    total, by_limit, requests = 0, defaultdict(list), snapshot.requests(pod.spec)
-    for name, node in snapshot.nodes.items():
-        demand, view, left = pod_info.devices.demand_on(node)[0], snapshot.inventory.view(name), node.left
-        if pod_info.filter(node) or demand.plainly_lacks_devices(view):
-            continue
-        counted = (each for each in requests if each in left and not snapshot.is_from_class(each, node))
-        bounds = [(left[each] // requests[each], each) for each in counted]
-        most, resource = min(bounds, default=(MAX_PODS, ""))
-        copies, is_certain = count_copies(translate(demand, view), most, planner.framework.budget)
-        if not is_certain or copies == MAX_PODS:
-            return None
-        total += copies
-        if copies:
-            by_limit[resource if copies == most else ""].append(name)
-    if not total or (allowed is not None and allowed <= total):
-        return None
-    nodes = max(by_limit.values(), key=len)
-    limit = _pod_by_pod(planner, owner, replace(model, spec=pinned(model.spec, nodes[0])), lambda: None).limit
-    return _Room(total, limit and replace(limit, nodes=tuple(nodes)))
+    by_limit: dict[str, NodeSet] = defaultdict(int)
+    for each in counts:
+        by_limit[each.limit] |= each.nodes
+    most = max(map(int.bit_count, by_limit.values()))
+    commonest = (snapshot.shared(_InputOrder).names(each) for each in by_limit.values() if each.bit_count() == most)
+    names = min(commonest, key=lambda each: snapshot.shared(_InputOrder).position[each[0]])
+    # One of those nodes is really filled, to learn what then stops the pod, and whether the scheduler has a doubt.
+    with snapshot.transaction():
+        node = snapshot.nodes[names[0]]
+        if pod_info.devices.skips_filter:
+            snapshot.set_aside(node, pod.spec, next(each.number for each in counts if each.nodes & node.bit) - 1)
+        more, limit = _pod_by_pod(planner, owner, replace(model, spec=pinned(model.spec, node.name)), lambda: None)
+    return _Room(total, limit and replace(limit, nodes=names)) if more else None
+
+
+class _InputOrder:
+    """Lists nodes as the input does."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self.position = snapshot, {name: index for index, name in enumerate(snapshot.nodes)}
+        self.names = lru_cache(maxsize=256)(self._names)
+
+    def _names(self, nodes: NodeSet) -> tuple[str, ...]:
+        return tuple(sorted([each.name for each in self._snapshot.listed(nodes)], key=self.position.__getitem__))
 
 
 def _independent_pod_info(planner: Planner, pod: Pod) -> PodInfo | None:
@@ -216,7 +228,8 @@ def _independent_pod_info(planner: Planner, pod: Pod) -> PodInfo | None:
         wanted = [each.selections for _, alternatives in demand.requests for each in alternatives]
         shared = demand.inventory.shared_slices
         if (
-            _only_resources_run_out(planner, pod_info)
+            all(each.allows_one_copy_a_node() or not each.limits_copies() for each in pod_info.filters)
+            and _is_settled(planner, pod_info)
             and not (demand.risky_nodes or pod_info.costs.nodes)
             and not any(in_turn(each, indexed)[0] for each in wanted for indexed in shared)
         ):
@@ -226,6 +239,9 @@ def _independent_pod_info(planner: Planner, pod: Pod) -> PodInfo | None:
 
 def _only_resources_run_out(planner: Planner, pod_info: PodInfo) -> bool:
     """Whether copies of the pod stand in each other's way through nothing but resources and devices."""
-    plain = not any(each.limits_copies() for each in pod_info.filters)
-    is_open = planner.framework.not_evaluated(pod_info.pod) or pod_info.pre_filter()
-    return plain and not planner.snapshot.nominated and not is_open
+    return not any(each.limits_copies() for each in pod_info.filters) and _is_settled(planner, pod_info)
+
+
+def _is_settled(planner: Planner, pod_info: PodInfo) -> bool:
+    """Whether the filters have the last word: no room is kept for another pod, and nothing is in doubt."""
+    return not (planner.snapshot.nominated or planner.framework.not_evaluated(pod_info.pod) or pod_info.pre_filter())

@@ -1,6 +1,6 @@
 """Finds the devices for a pod's ResourceClaims, and for the extended resources that a DeviceClass serves."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from kubedevice.allocator import Demand, Impossible, Reads, Solution, allocate
@@ -132,6 +132,9 @@ class DynamicResources(Plugin):
         if self._class_reach and not all(selects(each, node.node) for each in self._class_reach.values()):
             return UNSUITABLE
         return CLAIM_ELSEWHERE if self._reach and self.unavailable_on(node) else None
+
+    def refusals(self, nodes: NodeSet) -> Iterable[tuple[NodeSet, Status]]:
+        return super().refusals(nodes) if self._reach or self._class_reach else ()
 
     def unavailable_on(self, node: NodeInfo) -> dict[int, str]:
         """The allocated claims that the node cannot use, by their place in the candidate, each with why."""

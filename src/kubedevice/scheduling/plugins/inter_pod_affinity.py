@@ -148,7 +148,9 @@ class InterPodAffinity(Plugin):
         wanted = PodQuery(frozenset.intersection(*scopes) if scopes else None, sum((x.query.terms for x in near), ()))
         self._wanted, self._wants_itself = wanted, wanted.matches(pod)
         self._near = [self._counts(wanted, each.key) for each in near]
-        self._apart = [self._counts(x.query, x.key) for x in terms if x.weight is None and x.sign < 0]
+        apart = [each for each in terms if each.weight is None and each.sign < 0]
+        self._apart = [self._counts(each.query, each.key) for each in apart]
+        self._repels_itself = any(each.query.matches(pod) for each in apart)
         self._preferred = [(self._counts(x.query, x.key), x.sign * x.weight) for x in terms if x.weight]
         self._terms_seen = -1
 
@@ -211,8 +213,12 @@ class InterPodAffinity(Plugin):
         return union(each.topology.spanning(changed) for each in (*self._apart, *self._repelling))
 
     def limits_copies(self) -> bool:
-        affinity = self.spec.affinity
-        return bool(affinity and (affinity.pod_affinity or affinity.pod_anti_affinity))
+        return bool(self._near or self._apart)
+
+    def allows_one_copy_a_node(self) -> bool:
+        nodes = self.snapshot.all_nodes
+        is_by_node = all(each.topology.count(nodes) == nodes.bit_count() for each in self._apart)
+        return self._repels_itself and is_by_node and not self._near
 
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         def where(counts: DomainCounts) -> str:

@@ -61,6 +61,9 @@ class NodePorts(Plugin):
             return Status("node(s) didn't have free ports for the requested pod ports", resolvable=True)
         return None
 
+    def allows_one_copy_a_node(self) -> bool:
+        return True
+
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         for port, holder in dict(self._clashes(node)).items():
             message = f"pod {holder.full_name} has the host port {port.number}/{port.protocol}"

@@ -71,12 +71,13 @@ class NodeResourcesFit(Plugin):
         # kube-scheduler scores the pod that it is placing by its containers, whatever `spec.resources` requests.
         scored = rounded_up(pod_requests(replace(self.spec, resources=None), SCORING_DEFAULTS))
         profile = self.profile
-        self._requests = {
+        self.requests = {
             name: amount
             for name, amount in requests.items()
             if not is_extended_resource(name)
             or not (name in profile.ignored_resources or name.partition("/")[0] in profile.ignored_resource_groups)
         }
+        """Those that it filters by."""
         self._scored = [
             (name, weight, scored.get(name, 0))
             for name, weight in profile.scoring_strategy.resources
@@ -85,10 +86,10 @@ class NodeResourcesFit(Plugin):
         self.reads_devices = any(name in self.snapshot.classes for name, _, _ in self._scored)
 
     def _lacks(self, node: NodeInfo, resource: str) -> bool:
-        return is_short_of(node, resource, self._requests[resource]) and not self.snapshot.is_from_class(resource, node)
+        return is_short_of(node, resource, self.requests[resource]) and not self.snapshot.is_from_class(resource, node)
 
     def filter(self, node: NodeInfo) -> Status | None:
-        for resource, amount in self._requests.items():
+        for resource, amount in self.requests.items():
             if amount > node.left.get(resource, -1) and self._lacks(node, resource):
                 return _insufficient(resource, amount <= node.allocatable.get(resource, 0))
         return None
@@ -97,7 +98,7 @@ class NodeResourcesFit(Plugin):
         if nodes.bit_count() < _MANY_NODES:
             return super().refusals(nodes)
         found = []
-        for resource, amount in self._requests.items():
+        for resource, amount in self.requests.items():
             free = self.snapshot.shared(FreeAmounts, resource)
             if short := nodes & free.short_of(amount):
                 small = short & free.smaller_than(amount)
@@ -106,7 +107,7 @@ class NodeResourcesFit(Plugin):
 
     def copies(self, node: NodeInfo, most: int) -> int:
         """How many such pods, up to `most`, have room on a node that takes one."""
-        for name, amount in self._requests.items():
+        for name, amount in self.requests.items():
             if amount and name in node.left and not self.snapshot.is_from_class(name, node):
                 most = min(most, node.left[name] // amount)
         return most
@@ -115,7 +116,7 @@ class NodeResourcesFit(Plugin):
         return False
 
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
-        return (self._shortage(node, each) for each in self._requests if self._lacks(node, each))
+        return (self._shortage(node, each) for each in self.requests if self._lacks(node, each))
 
     def score_each(self, nodes: Sequence[NodeInfo]) -> list[int]:
         """The weighted mean over the strategy's resources, of how much would be left or used."""
@@ -142,7 +143,7 @@ class NodeResourcesFit(Plugin):
         if is_extended_resource(resource) and not node.allocatable.get(resource):
             return self._none_offered(node, resource)
         code = "device-plugin" if is_extended_resource(resource) else "node-resource"
-        wanted, shown = self._requests[resource], partial(amount_of, resource)
+        wanted, shown = self.requests[resource], partial(amount_of, resource)
         if resource not in node.left:
             message = f"{self._wants(resource)}, which the node does not offer{did_you_mean(resource, node.left)}"
             return Explanation(code, Shortage(resource, "absent"), message, missing=wanted)
@@ -174,11 +175,11 @@ class NodeResourcesFit(Plugin):
             topic = Shortage(resource, "zero")
             said = "; the node lists it at 0: its device plugin has gone, or offers none under that name now"
         said += _why_no_class(self.snapshot, resource)
-        return Explanation("device-plugin", topic, self._wants(resource) + said, missing=self._requests[resource])
+        return Explanation("device-plugin", topic, self._wants(resource) + said, missing=self.requests[resource])
 
     def _wants(self, resource: str) -> str:
         shares = _shares(self.spec, resource)
-        return f"the pod wants {amount_of(resource, self._requests[resource])} of {resource}{shares and f' ({shares})'}"
+        return f"the pod wants {amount_of(resource, self.requests[resource])} of {resource}{shares and f' ({shares})'}"
 
 
 def size_and_free(snapshot: Snapshot, node: NodeInfo, resource: str) -> tuple[int, int]:
