@@ -28,6 +28,8 @@ Ask = Callable[[Question], tuple[Plan, Planner]]
 
 _WORK = 60_000
 """How many nodes and pods the plans of one search may have in all before it stops trying smaller numbers."""
+_SIDE_WORK = 6_000
+"""The same for the numbers that are given beside it."""
 _BOUND_PODS_AS_ONE = 4
 """So many bound pods take as long as one that is placed."""
 
@@ -37,6 +39,7 @@ class _Trial(NamedTuple):
 
     unfit: dict[str, PodPlan | WorkloadPlan]
     """What is asked about and does not fit, by name."""
+    nodes: int
     used: int
     """How many copies got a pod that is not their own."""
     is_saturated: bool
@@ -50,18 +53,19 @@ class _Search:
 
     def __init__(self, question: Question, node: str, ask: Ask, work: int) -> None:
         self._question, self._node, self._ask, self._work = question, node, ask, work
+        self._spent = 0
         self.trials: dict[int, _Trial] = {}
         self._most = MAX_ADDED_NODES - sum(question.what_if.add_nodes.values())
 
-    def with_copies(self, count: int) -> Question:
-        return with_copies(self._question, self._node, count)
+    def plan(self, count: int) -> tuple[Plan, Planner]:
+        return self._ask(with_copies(self._question, self._node, count))
 
     def trial(self, count: int) -> _Trial:
         if count not in self.trials:
-            plan, planner = self._ask(self.with_copies(count))
+            plan, planner = self.plan(count)
             scenario = planner.scenario
             bound = sum(bool(pod.spec.node_name) for pod in scenario.pods)
-            self._work -= len(scenario.nodes) + len(scenario.pods) - bound + bound // _BOUND_PODS_AS_ONE
+            self._spent += len(scenario.nodes) + len(scenario.pods) - bound + bound // _BOUND_PODS_AS_ONE
             self.trials[count] = self._judged(plan, planner, count)
         return self.trials[count]
 
@@ -79,13 +83,16 @@ class _Search:
         has_gangs = self._question.gang or self._question.within is not None or called_for(scenario)
         waiting = sum((x.namespace, x.name) not in scenario.daemons for x in pods.values()) if has_gangs else 1
         resources = sorted(filter(is_extended_resource, copies[0].allocatable)) if copies else []
-        return _Trial(unfit, max(0, count - empty), empty >= max(1, waiting) or count >= self._most, resources)
+        is_saturated = empty >= max(1, waiting) or count >= self._most
+        return _Trial(unfit, len(nodes), max(0, count - empty), is_saturated, resources)
 
     def enough(self, start: int = 0) -> int:
         """A number with which everything fits that can."""
         count = start
         while (trial := self.trial(count)).unfit and not trial.is_saturated:
-            count = min(max(1, 2 * count), self._most)
+            # A copy for each pod is seldom too few, and trying it costs little if the cluster is as large.
+            pods = sum(isinstance(each, PodPlan) for each in trial.unfit.values())
+            count = min(max(1, 2 * count, min(pods + 1, trial.nodes)), self._most)
         return count
 
     def serves(self, count: int, hopeless: frozenset[str]) -> bool:
@@ -99,9 +106,12 @@ class _Search:
         while high - low > 1:
             middle = next((each for each in guesses if low < each < high), (low + high) // 2)
             low, high = (low, middle) if self.serves(middle, hopeless) else (middle, high)
-        # A number in between may serve even those for which `enough` is too many.
-        for count in (*range(high - 1, -1, -1), *(range(high + 1, enough) if hopeless else ())):
-            if self._work > 0 or (count + 1 in self.trials and count < high and self.serves(count + 1, hopeless)):
+        for count in reversed(range(high)):
+            if self._spent < self._work or (count + 1 in self.trials and self.serves(count + 1, hopeless)):
+                self.trial(count)
+        # Rarely, a number in between serves even those for which `enough` is too many.
+        for count in range(high + 1, enough) if hopeless else ():
+            if self._spent < _SIDE_WORK:
                 self.trial(count)
         serving = [count for count in self.trials if self.serves(count, hopeless)]
         return min(serving, key=lambda count: (bool(self.trials[count].unfit), count))
@@ -122,11 +132,11 @@ def nodes_needed(question: Question, node: str, ask: Ask) -> NodesNeeded:
     hopeless = frozenset(search.trial(count).unfit)
     needed = NodesNeeded(node, count, all(each in search.trials for each in range(count)))
     if hopeless:
-        message = _why_none_helps(search, enough, ask)
+        message = _why_none_helps(search, enough)
         needed = structs.replace(needed, count=None, message=message, count_for_others=count or None)
     if not count or question.policy == "pack":
         return needed
-    packing = _Search(replace(question, policy="pack"), node, ask, _WORK // 4)
+    packing = _Search(replace(question, policy="pack"), node, ask, _SIDE_WORK)
     if not packing.serves(start := packing.enough(count), hopeless):
         return needed
     packed = packing.fewest(start, hopeless)
@@ -141,20 +151,20 @@ def _close_config(
     """A scheduler configuration under which `close` copies are enough, and the fewest that are."""
     for config in bin_packing_configs(question.scheduler_config, resources) if close >= 0 else ():
         file = InputFile("<scheduler config>", json.dumps(config))
-        search = _Search(replace(question, scheduler_config=file), node, ask, _WORK // 4)
+        search = _Search(replace(question, scheduler_config=file), node, ask, _SIDE_WORK)
         if search.serves(close, hopeless):
             return config, search.fewest(close, hopeless)
     return None, None
 
 
-def _why_none_helps(search: _Search, enough: int, ask: Ask) -> str:
+def _why_none_helps(search: _Search, enough: int) -> str:
     trial = search.trial(enough)
     if enough >= MAX_ADDED_NODES and trial.used == enough:
         return f"{some(list(trial.unfit))} would still wait with the limit of {MAX_ADDED_NODES} copies"
     name, first = next(iter(trial.unfit.items()))
     cause = first.message
     if isinstance(first, PodPlan) and first.verdict is Verdict.DOES_NOT_FIT:
-        cause = _on_empty_copy((first.namespace, first.name), ask(search.with_copies(enough))[1]) or cause
+        cause = _on_empty_copy((first.namespace, first.name), search.plan(enough)[1]) or cause
     pods = [key for key, each in trial.unfit.items() if isinstance(each, PodPlan) and key != name]
     return f"{name}: {cause}" + (f"\nno number helps {some(pods)} either" if pods else "")
 
