@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from kubedevice.allocator.barriers import INVALID_POOL, skipped_operations
 from kubedevice.allocator.demand import Alternative, Demand
+from kubedevice.allocator.pools import IndexedSlice
 from kubedevice.allocator.problem import Impossible, OutOfSteps, Problem, Raised, Solution
 from kubedevice.allocator.search import solve
 from kubedevice.allocator.translation import device_error, node_refusal, translate
@@ -85,6 +86,7 @@ def _after(problem: Problem, solution: Solution) -> Problem:
     return problem._replace(needs=tuple(needs), supply=tuple(supply), draws=tuple(draws), groups=groups)
 
 
+_NO_CONFIG: tuple[AllocationConfig, ...] = ()
 _Picks = list[tuple[Alternative, tuple[int, ...]]]
 
 
@@ -97,17 +99,23 @@ def allocations(demand: Demand, view: NodeView, solution: Solution, claim_names:
 
 
 def _allocation(view: NodeView, claim: ClaimSpec, claim_name: str, picks: _Picks) -> Allocation:
-    results = [_result(view, claim_name, alternative, number) for alternative, numbers in picks for number in numbers]
-    chosen = [alternative for alternative, _ in picks]
-    config = _config(claim, chosen)
-    if view.configuration.release.omits_requests_of_common_config:
-        config = tuple(replace(each, requests=()) if _covers(each, chosen) else each for each in config)
-    devices = DeviceAllocation(tuple(results), config)
-    return Allocation(devices, _node_selector(view, [number for _, numbers in picks for number in numbers]))
+    places, results, config = [], [], _NO_CONFIG
+    has_config = bool(claim.devices.config)
+    for alternative, numbers in picks:
+        has_config |= bool(alternative.device_class.spec.config)
+        for number in numbers:
+            places.append(place := view.place(number))
+            results.append(_result(view, claim_name, alternative, *place))
+    if has_config:
+        config = _config(claim, chosen := [alternative for alternative, _ in picks])
+        if view.configuration.release.omits_requests_of_common_config:
+            config = tuple(replace(each, requests=()) if _covers(each, chosen) else each for each in config)
+    return Allocation(DeviceAllocation(tuple(results), config), _node_selector(view, places))
 
 
-def _result(view: NodeView, claim_name: str, alternative: Alternative, number: int) -> DeviceResult:
-    indexed, position = view.place(number)
+def _result(
+    view: NodeView, claim_name: str, alternative: Alternative, indexed: IndexedSlice, position: int
+) -> DeviceResult:
     pool, device = indexed.pool, indexed.spec.devices[position]
     result = DeviceResult(
         request=alternative.name,
@@ -158,9 +166,9 @@ def _config(claim: ClaimSpec, chosen: list[Alternative]) -> tuple[AllocationConf
     return (*from_classes, *from_claim)
 
 
-def _node_selector(view: NodeView, numbers: list[int]) -> NodeSelector | None:
+def _node_selector(view: NodeView, places: list[tuple[IndexedSlice, int]]) -> NodeSelector | None:
     terms: list[NodeSelectorTerm] = []
-    for indexed, position in map(view.place, numbers):
+    for indexed, position in places:
         device = indexed.spec.devices[position]
         if (
             indexed.spec.node_name

@@ -77,7 +77,7 @@ class Inventory:
     def nodes_near(self, slices: Iterable[IndexedSlice]) -> set[str]:
         """Every node that sees one of the slices, and perhaps others."""
         names = {name for indexed in slices for name in _node_names(indexed)}
-        return set(self.nodes) if "" in names else names & self.nodes.keys()
+        return set(self.nodes) if "" in names else {name for name in names if name in self.nodes}
 
     def hold(self, holder: Hashable, allocation: Allocation) -> list[Pool]:
         """Returns the pools that changed."""

@@ -49,10 +49,10 @@ class IndexedSlice:
 class Use:
     """What allocated claims hold of one device."""
 
-    whole: int = 0
-    shares: int = 0
-    consumed: dict[str, int] = field(default_factory=dict)
-    holders: list[Hashable] = field(default_factory=list)
+    whole: int
+    shares: int
+    consumed: dict[str, int]
+    holders: list[Hashable]
 
 
 class Pool:
@@ -133,10 +133,12 @@ class Pool:
         """Adds (1) or removes (-1) a stored result. One for a device that is no longer published holds no device."""
         if result.admin_access:
             return
-        self.counters.account_result(result, sign)
+        if result.consumed_counters:
+            self.counters.account_result(result, sign)
         if not (places := self._places.get(result.device)):
             return
-        use = self.uses.setdefault(result.device, Use())
+        if not (use := self.uses.get(result.device)):
+            use = self.uses[result.device] = Use(0, 0, {}, [])
         (use.holders.append if sign > 0 else use.holders.remove)(holder)
         if result.share_id and all(indexed.shareable >> position & 1 for indexed, position in places):
             use.shares += sign

@@ -105,7 +105,10 @@ class NodeView:
 
     def place(self, number: int) -> tuple[IndexedSlice, int]:
         """A device's slice and its position there."""
-        return next((indexed, number - first) for indexed, first in reversed(self.slices) if first <= number)
+        for indexed, first in reversed(self.slices):
+            if first <= number:
+                return indexed, number - first
+        raise IndexError(number)
 
     def device(self, number: int) -> tuple[Pool, SliceDevice]:
         indexed, position = self.place(number)

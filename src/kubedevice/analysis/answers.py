@@ -35,7 +35,7 @@ class PodPlan(Struct, frozen=True, gc=False):
     def of(key: tuple[str, str], outcome: Outcome, reasons: tuple[Reason, ...] | None = None) -> "PodPlan":
         if outcome.verdict is Verdict.UNDECIDED:
             return PodPlan(*key, outcome.verdict, outcome.message, reasons=reasons)
-        victims = tuple(sorted(each.full_name for each in outcome.victims))
+        victims = tuple(sorted(each.full_name for each in outcome.victims)) if outcome.victims else ()
         return PodPlan(*key, outcome.verdict, outcome.message, outcome.node, outcome.allocations, reasons, victims)
 
     @property

@@ -97,6 +97,9 @@ class Hidden(NamedTuple):
         return outcome.verdict is not Verdict.FITS and (self.verdict_stands or not is_blind)
 
 
+_NOTHING_HIDDEN = Hidden()
+
+
 def _is_own_claim(gap: Gap) -> bool:
     return gap.kind in (ResourceClaim, ResourceClaimTemplate, PersistentVolumeClaim) and bool(gap.namespace)
 
@@ -113,8 +116,8 @@ class Visibility:
         return [self._gaps[each] for each in read if each in self._gaps]
 
     def hidden(self, pod: Pod, outcome: Outcome) -> Hidden:
-        if pod.spec.node_name or not (gaps := self.gaps_for(pod, outcome)):
-            return Hidden()
+        if pod.spec.node_name or not self._gaps or not (gaps := self.gaps_for(pod, outcome)):
+            return _NOTHING_HIDDEN
         return Hidden(gaps, outcome.verdict is not Verdict.FITS and not any(_may_help(x, pod, outcome) for x in gaps))
 
     def _read_for(self, pod: Pod, outcome: Outcome | None) -> Iterator[Gap]:

@@ -104,8 +104,9 @@ class PodVerdicts:
             return None
         if found := self.stuck.failure(key):
             return found
-        gap = Gap(Event, pod.namespace)
-        return permission_reason([gap]) if is_starting(pod) and gap in self._inputs.gaps else None
+        if self._inputs.gaps and (gap := Gap(Event, pod.namespace)) in self._inputs.gaps and is_starting(pod):
+            return permission_reason([gap])
+        return None
 
     def failed_for_good(self) -> list[Pod]:
         """The pods that ended before they ran, which are stuck until they are replaced or their workload is edited."""
@@ -135,7 +136,9 @@ class PodVerdicts:
             verdict = Verdict.UNDECIDED if stuck.code == "permission" else Verdict.ERROR
             node, held = self._events.pods[key].spec.node_name, outcome.allocations if pod.spec.node_name else {}
             return PodPlan(*key, verdict, stuck.message, node, held, (stuck,) if explain else None)
-        outcome, reasons = self._placement(pod, outcome)
+        reasons: list[Reason] = []
+        if not (pod.spec.node_name and outcome.verdict is Verdict.FITS) or self._question.pod:
+            outcome, reasons = self._placement(pod, outcome)
         if key not in self._queue.victims and (refusal := self.refusals.of_pod(pod)):
             if outcome.verdict is not Verdict.DOES_NOT_FIT:
                 outcome, reasons = Outcome(refusal.verdict, refusal.reason.message), [refusal.reason]

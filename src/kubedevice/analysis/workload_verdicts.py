@@ -68,12 +68,11 @@ class WorkloadVerdicts:
     def owner_of(self, obj: Object) -> WorkloadId | None:
         """The top owner of a pod or of a workload."""
         scenario = self._scenario
-        workload = obj if isinstance(obj, Workload | CustomWorkload) else scenario.made_by.get(obj.key)
-        if workload:
-            return scenario.top_of(workload)
         if not isinstance(obj, Pod):
-            return None
-        owner = scenario.job_of.get(obj.key) or self._expander.top_owner(obj)
+            return scenario.top_of(obj) if isinstance(obj, Workload | CustomWorkload) else None
+        if workload := scenario.made_by.get(key := obj.key):
+            return scenario.top_of(workload)
+        owner = scenario.job_of.get(key) or self._expander.top_owner(obj)
         return scenario.top_of(scenario.jobs[owner].workload) if owner in scenario.jobs else owner
 
     def plan_of(self, workload: Workload | CustomWorkload) -> WorkloadPlan:

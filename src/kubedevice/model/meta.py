@@ -95,11 +95,15 @@ class Object(StrictStruct, frozen=True):
     @property
     def controller(self) -> OwnerReference | None:
         """The owner that manages it, and would create it again."""
-        return next((each for each in self.metadata.owner_references if each.controller), None)
+        for each in self.metadata.owner_references:
+            if each.controller:
+                return each
+        return None
 
     @property
     def full_name(self) -> str:
-        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+        meta = self.metadata
+        return f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
 
 
 class LegacyObject(Object, frozen=True):

@@ -88,6 +88,7 @@ def is_extended_resource(name: str) -> bool:
 
 
 _NAME_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
+_BYTES_AS_LETTERS = (_NAME_ALPHABET.encode() * 10)[:256]
 
 
 def _digest(parts: tuple[object, ...]) -> bytes:
@@ -102,5 +103,4 @@ def stable_uid(*parts: object) -> str:
 
 def generated_name(prefix: str, attempt: int) -> str:
     """The name for a `generateName`. If it is taken, ask again with the next `attempt`."""
-    suffix = "".join([_NAME_ALPHABET[byte % len(_NAME_ALPHABET)] for byte in _digest((prefix, attempt))[:5]])
-    return prefix[:58] + suffix
+    return prefix[:58] + _digest((prefix, attempt))[:5].translate(_BYTES_AS_LETTERS).decode()

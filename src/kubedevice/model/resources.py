@@ -94,18 +94,30 @@ def quantity_of(nanos: int) -> Quantity:
     return Quantity(nanos, Notation.DECIMAL if nanos % (NANO << 20) else Notation.BINARY)
 
 
+def _may_be_resized(pod: Pod) -> bool:
+    """False if its status says nothing of its resources, or just repeats the requests, as nearly all do."""
+    spec, status = pod.spec, pod.status
+    for each in status.container_statuses + status.init_container_statuses:
+        if each.resources:
+            own = next((x.resources for x in spec.containers + spec.init_containers if x.name == each.name), None)
+            is_same = own and own.requests == each.resources.requests and each.allocated_resources in (own.requests, {})
+            if not (own and is_same and own.limits.keys() <= own.requests.keys()):
+                return True
+    return bool(spec.resources and status.resources)
+
+
 def resized_spec(pod: Pod) -> PodSpec:
     """The pod's spec with the requests that it holds while it is being resized: the larger of the old and the new.
 
     A resize that the kubelet has found infeasible holds nothing.
     """
+    if not _may_be_resized(pod):
+        return pod.spec
     statuses = {
         each.name: [each.resources.requests, each.allocated_resources]
         for each in (*pod.status.container_statuses, *pod.status.init_container_statuses)
         if each.resources
     }
-    if not (statuses or (pod.spec.resources and pod.status.resources)):
-        return pod.spec
     is_infeasible = any(
         (each.type, each.reason) == ("PodResizePending", "Infeasible") for each in pod.status.conditions
     )

@@ -1,7 +1,6 @@
 """The claims of a pod: finding them, and making those that come from templates or extended resources."""
 
 from collections.abc import Collection, Mapping
-from itertools import count
 
 from msgspec.structs import replace
 
@@ -103,9 +102,11 @@ def _owned_claim(
         # Both parts shrink in proportion. A dot before the hyphen would make the name invalid.
         parts = (part[: len(part) * _LONGEST_PREFIX // len(prefix)].rstrip(".") for part in (pod.name, entry))
         prefix = "-".join(parts).lstrip("-")
-    names = (generated_name(prefix, attempt) for attempt in count())
+    attempt = 0
+    while (pod.namespace, name := generated_name(prefix, attempt)) in taken:
+        attempt += 1
     metadata = ObjectMeta(
-        name=next(name for name in names if (pod.namespace, name) not in taken),
+        name=name,
         generate_name=prefix,
         namespace=pod.namespace,
         labels=labels,
@@ -117,10 +118,10 @@ def _owned_claim(
 
 def reserved(claim: ResourceClaim, pod: Pod) -> ResourceClaim:
     """The claim with the pod among its consumers, unless the pod's group is."""
-    if consumer(pod) in claim.status.reserved_for:
+    if (user := consumer(pod)) in claim.status.reserved_for:
         return claim
     if (group := pod.spec.scheduling_group) and any(
         (each.resource, each.name) == ("podgroups", group.pod_group_name) for each in claim.status.reserved_for
     ):
         return claim
-    return replace(claim, status=replace(claim.status, reserved_for=(*claim.status.reserved_for, consumer(pod))))
+    return replace(claim, status=replace(claim.status, reserved_for=(*claim.status.reserved_for, user)))

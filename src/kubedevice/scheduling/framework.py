@@ -49,7 +49,7 @@ class TakesLong(Exception):
 
 
 def _distinct(claims: Mapping[str, ResourceClaim]) -> list[ResourceClaim]:
-    return list({claim.name: claim for claim in claims.values()}.values())
+    return list({claim.name: claim for claim in claims.values()}.values() if len(claims) > 1 else claims.values())
 
 
 class Framework:
@@ -121,9 +121,9 @@ class Framework:
         return self._claim_obstacle(pod, claims)
 
     def _claim_obstacle(self, pod: Pod, claims: Sequence[ResourceClaim]) -> Outcome | None:
-        costs = self.snapshot.shared(DeviceCosts)
-        found = (costs.obstacle(each, not is_free_for(pod, each)) for each in claims)
-        return next(filter(None, found), None) if costs.nodes else None
+        if not (costs := self.snapshot.shared(DeviceCosts)).nodes:
+            return None
+        return next(filter(None, (costs.obstacle(each, not is_free_for(pod, each)) for each in claims)), None)
 
     def not_evaluated(self, pod: Pod) -> str:
         """What could change the answer for the pod and is not modelled, or nothing."""
@@ -338,7 +338,7 @@ class Framework:
         names, view = [claim.full_name for claim in pending], self.snapshot.inventory.view(node.name)
         fresh = dict(zip(names, allocations(fit.demand, view, fit.solution, names), strict=True))
         by_entry = {entry: claim.status.allocation or fresh[claim.full_name] for entry, claim in claims.items()}
-        updates = tuple(each for plugin in pod_info.reservers for each in plugin.reserve(node))
+        updates = tuple([each for plugin in pod_info.reservers for each in plugin.reserve(node)])
         costly = self.snapshot.shared(DeviceCosts).devices
         spec, release = pod_info.pod.spec, self.snapshot.configuration.release
         return Outcome(

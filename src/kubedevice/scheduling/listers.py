@@ -38,12 +38,12 @@ class Listers:
         """The objects that were asked for and taken to exist, each as its kind and name."""
 
     def get(self, kind: type[T], name: str, namespace: str = "") -> T | None:
-        return cast(T | None, self._objects[kind][namespace].get(name))
+        return cast("T | None", self._objects[kind][namespace].get(name))
 
     def list(self, kind: type[T], namespace: str | None = None) -> list[T]:
         """Those in one namespace, or in all."""
         groups = self._objects[kind].values() if namespace is None else [self._objects[kind][namespace]]
-        return [cast(T, each) for group in groups for each in group.values()]
+        return cast("list[T]", [each for group in groups for each in group.values()])
 
     def put(self, kind: type[Object], name: str, namespace: str, obj: Object | None) -> None:
         """Stores or removes one. `Snapshot.update` does it so that it can be undone."""

@@ -60,7 +60,7 @@ class ExtendedClaim:
     mappings: tuple[RequestMapping, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # never changed, but a frozen one takes six times as long to make
 class Outcome:
     """The decision on one pod: its node and devices, or why it has none."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 from kubedevice.allocator import AllocationError
 from kubedevice.cel import is_legacy
@@ -18,7 +19,12 @@ from kubedevice.scheduling.snapshot import NodeInfo, Snapshot
 
 def defines(plugin: Plugin, *methods: str) -> bool:
     """Whether the plugin has one of those methods of its own."""
-    return any(getattr(type(plugin), each) is not getattr(Plugin, each) for each in methods)
+    return _overrides(type(plugin), methods)
+
+
+@cache
+def _overrides(plugin: type[Plugin], methods: tuple[str, ...]) -> bool:
+    return any(getattr(plugin, each) is not getattr(Plugin, each) for each in methods)
 
 
 class PodInfo:
@@ -52,8 +58,11 @@ class PodInfo:
 
     def pre_filter(self) -> Outcome | None:
         """Call it whenever the snapshot has changed. An outcome refuses the pod for every node."""
-        outcomes = [each.pre_filter() for each in self._pre_filters]
-        return next(filter(None, outcomes), None)
+        first = None
+        for plugin in self._pre_filters:
+            outcome = plugin.pre_filter()
+            first = first or outcome
+        return first
 
     def nominated_to(self, node: NodeInfo) -> list[Pod]:
         """The other pods for which the node's room is kept from this one."""

@@ -15,7 +15,7 @@ from kubedevice.scheduling.interface import Plugin, Scores, regrouped
 from kubedevice.scheduling.outcome import NodeFit, Status
 from kubedevice.scheduling.plugins.dynamic_resources import CANNOT_ALLOCATE, DynamicResources
 from kubedevice.scheduling.pod_info import PodInfo, defines
-from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, union
+from kubedevice.scheduling.snapshot import Changes, NodeInfo, NodeSet, Snapshot, union
 
 FindDevices = Callable[[NodeInfo], NodeFit | Status]
 Refusals = list[tuple[NodeSet, Status]]
@@ -147,12 +147,10 @@ class DeviceTable:
         self.by_score: Scores = defaultdict(int)
         self._answers: dict[Hashable, NodeFit | Status] = {}
         """By the likeness of the nodes, or by the name of one that has none."""
-        self._seen = snapshot.allocations.position(), snapshot.releases.position()
+        self._taken, self._freed = Changes(snapshot.allocations), Changes(snapshot.releases)
 
     def refresh(self) -> None:
-        allocations, releases = self._snapshot.allocations, self._snapshot.releases
-        taken, freed = allocations.since(self._seen[0]), releases.since(self._seen[1])
-        self._seen = allocations.position(), releases.position()
+        taken, freed = self._taken.take(), self._freed.take()
         # Taking a device can bring a search to an error, or to its end within the budget.
         stale = freed | taken & (~self.all_refused | self.risky)
         for status, nodes in self.refused.items():
@@ -257,7 +255,8 @@ class Ranking:
             for nodes, status in plugin.refusals(passing):
                 refusals.append((refused := passing & nodes, status))
                 passing ^= refused
-        for node in self._snapshot.nodes_in(passing & self._snapshot.named(self._snapshot.nominated)):
+        nominated = self._snapshot.nominated
+        for node in self._snapshot.listed(passing & self._snapshot.named(nominated)) if nominated else ():
             if found := self.pod_info.filter(node):
                 refusals.append((node.bit, found))
                 passing ^= node.bit
@@ -268,10 +267,11 @@ class Ranking:
         passing, refusals = self.filtered(within)
         devices, snapshot = self.devices, self._snapshot
         # A pod that has preempted others goes where it did so, if it can.
-        for node in snapshot.nodes_in(passing & snapshot.named([self.pod_info.pod.status.nominated_node_name])):
-            if fit := self._fit(node, find_devices):
-                return node, fit
-        self._fitting(passing & self._risky, find_devices)  # an error on any node stops the pod
+        own = snapshot.nodes.get(self.pod_info.pod.status.nominated_node_name)
+        if own and own.bit & passing and (fit := self._fit(own, find_devices)):
+            return own, fit
+        if self._risky:
+            self._fitting(passing & self._risky, find_devices)  # an error on any node stops the pod
         if (unscored := self.table.unscored(passing)).bit_count() >= _MANY_NODES:
             devices.rule_out(unscored)  # it costs less than their scores
         refused = devices.all_refused | (self._costs.all_refused() if self._costs else 0)
@@ -303,7 +303,10 @@ class Ranking:
                 return self._fitting(self.filtered()[0], find_devices)
             return 0
 
-        return next(filter(None, (each.not_evaluated(node, fitting) for each in self.pod_info.doubters)), "")
+        for plugin in self.pod_info.doubters:
+            if doubt := plugin.not_evaluated(node, fitting):
+                return doubt
+        return ""
 
     def _columns(self, nodes: NodeSet, find_devices: FindDevices) -> tuple[NodeSet, list[Scores]]:
         """The nodes that may fit, and the weighted scores that tell them apart.
@@ -340,6 +343,11 @@ def _within(scores: Scores, nodes: NodeSet) -> Scores:
 def _descending(nodes: NodeSet, columns: list[Scores]) -> Iterator[NodeSet]:
     """The nodes in sets of equal total, the highest first. Totals that are never asked for are not worked out."""
     if not nodes:
+        return
+    if len(columns) == 1:
+        for score in sorted(columns[0], reverse=True):
+            if tied := nodes & columns[0][score]:
+                yield tied
         return
     ordered = [sorted(each.items(), reverse=True) for each in columns]
     # Each entry: minus the highest total still possible, a column, a place in it, and nodes that lie there or later.

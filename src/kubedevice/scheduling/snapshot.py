@@ -134,8 +134,9 @@ class Changes:
         """The nodes that have changed since the last call."""
         changed = 0
         for log, place in self._places.items():
-            changed |= log.since(place)
-            self._places[log] = log.position()
+            if place < len(log.entries):
+                changed |= log.since(place)
+                self._places[log] = log.position()
         return changed
 
 
@@ -160,8 +161,7 @@ class Snapshot:
         """By node, the pending pods that have preempted others there, and for which room is kept."""
         self.classes = classes_by_resource(inventory.classes.values(), self.configuration)
         """The DeviceClass that serves each extended resource."""
-        self.amounts: Callable[..., Amounts] = by_identity(_amounts)
-        """What a pod's spec requests, and what scoring adds. The pods of a workload share one spec."""
+        self._amounts = by_identity(lambda *parts: list[Amounts]())
         self.pod_changes, self.allocations, self.releases = self._logs = ChangeLog(), ChangeLog(), ChangeLog()
         self.generation = 0
         """Differs for any two states."""
@@ -172,6 +172,13 @@ class Snapshot:
         self._watchers: list[Callable[[Pod, NodeInfo, int], None]] = []
         self._object_watchers: list[Callable[[Object | None, Object | None], None]] = []
         self._undo: list[Callable[[], object]] | None = None
+
+    def amounts(self, spec: PodSpec) -> Amounts:
+        """The pods of a workload share their containers, and so the answer."""
+        known = self._amounts(spec.containers, spec.init_containers, spec.resources, spec.overhead or None)
+        if not known:
+            known.append(_amounts(spec))
+        return known[0]
 
     def requests(self, spec: PodSpec) -> dict[str, int]:
         return self.amounts(spec)[0]
@@ -187,7 +194,7 @@ class Snapshot:
         return Changes(*self._logs) if of_devices else Changes(self.pod_changes)
 
     def named(self, names: Iterable[str]) -> NodeSet:
-        return union(self.nodes[name].bit for name in names if name in self.nodes)
+        return union([self.nodes[name].bit for name in names if name in self.nodes])
 
     def nodes_in(self, nodes: NodeSet) -> Iterator[NodeInfo]:
         """The nodes of a set, by name."""
@@ -208,7 +215,8 @@ class Snapshot:
     def emptiest_first(self, nodes: NodeSet) -> Iterator[NodeInfo]:
         """The nodes of a set, by number of pods and then by name."""
         for _, having in sorted(self._by_pod_count.items()):
-            yield from self.nodes_in(having & nodes)
+            for number in members(having & nodes):
+                yield self._numbered[number]
 
     def shared(self, make: Callable[..., T], *arguments: Hashable) -> T:
         """The one index of that class for this snapshot and those arguments. It is made when it is first needed."""
@@ -265,7 +273,8 @@ class Snapshot:
 
     def _changed(self, undo: Callable[[], object]) -> None:
         self.generation = next(self._generations)
-        self.on_undo(undo)
+        if self._undo is not None:
+            self._undo.append(undo)
 
     def add_pod(self, pod: Pod, node_name: str) -> None:
         """Counts the pod's requests, and what its status says that its devices cost, against the node.
@@ -322,7 +331,7 @@ class Snapshot:
     def set_allocation(self, claim: NamespacedName, allocation: Allocation | None) -> None:
         """Makes the claim hold those devices, or none."""
         held = self.inventory.holdings.get(claim)
-        if held == allocation:
+        if held is allocation or held == allocation:
             return
         if held:
             self.releases.entries.append(self._reaching(self.inventory.release(claim)))
@@ -331,10 +340,12 @@ class Snapshot:
         self._changed(lambda: self.set_allocation(claim, held))
 
     def _reaching(self, pools: list[Pool]) -> NodeSet:
+        nodes = 0
         for pool in pools:
             if pool not in self._reach:
                 self._reach[pool] = self.named(self.inventory.nodes_near(pool.slices))
-        return union(self._reach[pool] for pool in pools)
+            nodes |= self._reach[pool]
+        return nodes
 
     def set_claim(self, claim: ResourceClaim) -> None:
         """Stores the claim, which holds the devices of its allocation."""
@@ -345,7 +356,9 @@ class Snapshot:
 
     def reserve(self, claim: ResourceClaim, allocation: Allocation, pod: Pod) -> None:
         """Stores the claim as allocated and reserved for the pod."""
-        self.set_claim(reserved(replace(claim, status=replace(claim.status, allocation=allocation)), pod))
+        if allocation is not claim.status.allocation:
+            claim = replace(claim, status=replace(claim.status, allocation=allocation))
+        self.set_claim(reserved(claim, pod))
 
     def update(self, obj: Object) -> None:
         """Stores one of the listers' objects."""

@@ -55,7 +55,7 @@ class QueryIndex(Generic[T]):
             self._by_label[label].append((query, value))
 
     def matching(self, pod: Pod) -> Iterator[T]:
-        for label in (None, *pod.metadata.labels.items()):
+        for label in (None, *pod.metadata.labels.items()) if self._by_label else ():
             for query, value in self._by_label.get(label, ()):
                 if query.matches(pod):
                     yield value

@@ -140,6 +140,8 @@ class Planner:
 
     def claims_of(self, pod: Pod) -> dict[str, ResourceClaim]:
         """The pod's claims by its name for each, with new ones from its templates. Raises MissingClaim."""
+        if not (pod.spec.resource_claims or pod.status.extended_resource_claim_status):
+            return {}
         claims, templates = self.snapshot.claims, self.scenario.templates
         entries = {entry.name: entry for entry in pod.spec.resource_claims}
         return {
@@ -323,7 +325,8 @@ class Planner:
         self.creation.record(pod, outcome.claims.values())
         for victim in outcome.victims:
             self.delete(victim)
-        self.snapshot.nominate(pod, keep_room=False)
+        if pod.status.nominated_node_name:
+            self.snapshot.nominate(pod, keep_room=False)
         self.snapshot.add_pod(outcome.charged(pod), outcome.node)
         self._claim_keys[pod.key] = [claim.key for claim in outcome.claims.values()]
         self.snapshot.on_undo(lambda: self._claim_keys.pop(pod.key, None))

@@ -93,7 +93,8 @@ class SchedulingQueue:
                         yield from self._members_turn(self.gangs, pod)
                     else:
                         yield pod
-                    yield from self._urgent_turns()
+                    if self._urgent:
+                        yield from self._urgent_turns()
                 woken, self._woken = self._woken, {}
                 for group in woken:
                     yield from self._until_refused(self._groups[group])

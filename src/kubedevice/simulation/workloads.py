@@ -79,6 +79,7 @@ class Expander:
         self._nodes = sorted(nodes, key=lambda node: node.name)
         self._taken = {pod.key for pod in pods}
         self._room = MAX_PODS
+        self._top_owners: dict[object, WorkloadId | None] = {}
         self._workloads = {id_of(each): each for each in workloads}
         self._pods: dict[WorkloadId, list[Pod]] = defaultdict(list)
         self._terminating: dict[WorkloadId, list[Pod]] = defaultdict(list)
@@ -106,6 +107,14 @@ class Expander:
 
     def top_owner(self, pod: Pod) -> WorkloadId | None:
         """The workload that a person made, of any kind. Unlike `workload_of`, it guesses only on good evidence."""
+        meta = pod.metadata
+        if not meta.owner_references:
+            return self._top_owner(pod) if self._workloads else None
+        if (key := (meta.namespace, meta.owner_references, TEMPLATE_HASH in meta.labels)) not in self._top_owners:
+            self._top_owners[key] = self._top_owner(pod)
+        return self._top_owners[key]
+
+    def _top_owner(self, pod: Pod) -> WorkloadId | None:
         key, owner = self.workload_of(pod), controller_of(pod)
         if key not in self._workloads:
             is_of_deployment = owner and owner[0] == "ReplicaSet" and TEMPLATE_HASH in pod.metadata.labels
@@ -259,8 +268,10 @@ def id_of(obj: Object) -> WorkloadId:
 
 
 def controller_of(obj: Object) -> WorkloadId | None:
-    owners = sorted(obj.metadata.owner_references, key=lambda owner: not owner.controller)
-    return (owners[0].kind, obj.namespace, owners[0].name) if owners else None
+    if not (owners := obj.metadata.owner_references):
+        return None
+    owner = obj.controller or owners[0]
+    return owner.kind, obj.metadata.namespace, owner.name
 
 
 def _has_template_labels(pod: Pod, workload: Workload) -> bool:

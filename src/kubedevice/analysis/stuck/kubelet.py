@@ -202,14 +202,12 @@ def is_starting(pod: Pod) -> bool:
 
 def simply_runs(pod: Pod) -> bool:
     """Whether all its containers run, as those of most pods in a cluster do."""
-    statuses = pod.status.container_statuses
-    sidecars_wait = any(each.state.waiting for each in pod.status.init_container_statuses)
-    return (
-        pod.status.phase == "Running"
-        and bool(statuses)
-        and all(x.state.running for x in statuses)
-        and not sidecars_wait
-    )
+    status = pod.status
+    for each in status.container_statuses:
+        if not each.state.running:
+            return False
+    sidecars_wait = status.init_container_statuses and any(x.state.waiting for x in status.init_container_statuses)
+    return status.phase == "Running" and bool(status.container_statuses) and not sidecars_wait
 
 
 def failure_in_event(pod: Pod, event: Event) -> Reason:

@@ -61,7 +61,7 @@ def is_modelled(reason: Reason) -> bool:
 
 
 def lacks_claims(pod: Pod) -> bool:
-    return any(pod.claim_name(entry) is None for entry in pod.spec.resource_claims)
+    return None in map(pod.claim_name, pod.spec.resource_claims)
 
 
 def lacks_replica_set(workload: Workload) -> bool:

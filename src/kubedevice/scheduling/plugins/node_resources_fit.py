@@ -97,7 +97,7 @@ class NodeResourcesFit(Plugin):
     def refusals(self, nodes: NodeSet) -> Iterable[tuple[NodeSet, Status]]:
         if nodes.bit_count() < _MANY_NODES:
             return super().refusals(nodes)
-        found = []
+        found: list[tuple[NodeSet, Status]] = []
         for resource, amount in self.requests.items():
             free = self.snapshot.shared(FreeAmounts, resource)
             if short := nodes & free.short_of(amount):

@@ -140,6 +140,8 @@ class Quotas:
 
     def room(self, objects: Sequence[Object]) -> int | None:
         """How many times over the objects could be created. None if no quota limits them."""
+        if not any(each.namespace in self.namespaces for each in objects):
+            return None
         totals = Counter[tuple[NamespacedName, str]]()
         for key, usage in (item for obj in objects for item in self._charge(obj).items()):
             totals.update({(key, name): amount for name, amount in usage.items()})
