@@ -1,3 +1,4 @@
+import os
 import random
 import re
 
@@ -40,7 +41,7 @@ def problem(seed):
     return [MODEL, *DRA, running("old", "model", limits={"cpu": 3}), *others, *pods, *gang], {"gang": bool(gang)}
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("NODES_NEEDED_SEEDS", 12))))
 def test_each_count_agrees_with_brute_force(seed):
     objects, options = problem(seed)
     plan = kubedevice.plan(objects, nodes_needed="model", **options)

@@ -6,11 +6,11 @@ from click.testing import CliRunner
 from kubedevice.cli import kubedevice
 from tests.support.command import EXAMPLES
 
-GUIDE = (EXAMPLES.parent / "docs/guide/jobs.md").read_text()
+GUIDES = "".join((EXAMPLES.parent / f"docs/guide/{each}.md").read_text() for each in ("jobs", "fleet"))
 
 
 @pytest.mark.parametrize(
-    ("command", "shown"), re.findall(r"```console\n\$ kubedevice (.*?)\n(.*?)```", GUIDE, re.DOTALL)
+    ("command", "shown"), re.findall(r"```console\n\$ kubedevice (.*?)\n(.*?)```", GUIDES, re.DOTALL)
 )
 def test_each_command_prints_what_the_guide_shows(command, shown, tmp_path, monkeypatch):
     # It stands in for JobSet's example, with that one's name and size.
