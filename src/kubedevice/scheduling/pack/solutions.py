@@ -3,6 +3,7 @@
 It only ever takes candidates away from a problem and solves that, so what it finds solves the whole problem too.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from kubedevice.allocator import Problem, Solution, members, solve
@@ -32,15 +33,22 @@ def other_solutions(
 ) -> Iterator[Solution]:
     """One for each device that would leave the node otherwise, completed with the devices that are missed least."""
     options = [want.options[need][number] for need, (number, _) in enumerate(first.choices)]
-    orders, leaders = [], dict[tuple[int, int, Hashable], int]()
+    orders, leaders = [], []
     for need, (option, (number, _)) in enumerate(zip(options, first.choices, strict=True)):
-        usable = {}
-        for device in members(problem.needs[need].options[number].candidates & want.hardware.usable):
-            if device in option.picks and (after := want.after_pick(left, need, number, device)) is not None:
-                usable[device] = round(measure.room(after).usable(), DIGITS)
-                leaders.setdefault((need, option.values[device], measure.in_any_order(after)), device)
-        orders.append(sorted(usable, key=lambda device: -usable[device]))
-    for (need, value, _), leader in leaders.items():
+        alike = defaultdict[Hashable, list[int]](list)
+        for device in members(problem.needs[need].options[number].candidates):
+            if device in option.picks:
+                card = want.hardware.card_of.get(device)
+                state = None if card is None else (measure.first_like[card], left[card])
+                alike[state, option.picks[device], option.values[device]].append(device)
+        usable: dict[int, float] = {}
+        for devices in alike.values():
+            if (after := want.after_pick(left, need, number, devices[0])) is not None:
+                usable |= dict.fromkeys(devices, round(measure.room(after).usable(), DIGITS))
+                leaders.append((need, devices[0]))
+        orders.append(sorted(usable, key=lambda device: (-usable[device], device)))
+    for need, leader in leaders:
+        value = options[need].values[leader]
         led = [
             [x for x in order if option.values[x] & value] if option.match == options[need].match else order
             for option, order in zip(options, orders, strict=True)

@@ -67,16 +67,12 @@ class Measure:
                 self._picks[card][number] = picks
         alike: dict[object, int] = {}
         pairs = enumerate(zip(hardware.cards, self._picks, strict=True))
-        self._first_like = [alike.setdefault((card.worth, *picks), number) for number, (card, picks) in pairs]
+        self.first_like = [alike.setdefault((card.worth, *picks), number) for number, (card, picks) in pairs]
         """By card, the first one that no shape tells apart from it."""
         self._on_card, self._room = cache(self._count_on_card), lru_cache(_MOST_CACHED)(self._count)
 
     def room(self, left: tuple[Left, ...]) -> Room:
-        return self._room(self.in_any_order(left))
-
-    def in_any_order(self, left: tuple[Left, ...]) -> tuple[tuple[int, Left], ...]:
-        """The same for any two states in which like cards have only changed places."""
-        return tuple(sorted(zip(self._first_like, left, strict=True)))
+        return self._room(tuple(sorted(zip(self.first_like, left, strict=True))))
 
     def _count_on_card(self, card: int, left: Left) -> tuple[list[int], tuple[float, int]]:
         counts = [copies(picks, left) for picks in self._picks[card]]
