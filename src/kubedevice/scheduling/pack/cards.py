@@ -30,18 +30,19 @@ class Pick(NamedTuple):
     def after(self, left: Left, times: int = 1) -> Left | None:
         """None if too little is left."""
         rest = list(left)
-        for position, amount in self.entry if self.entry and left[self.entry[0][0]] else ():
-            rest[position] -= amount
-        for position, amount in self.draws:
-            rest[position] -= amount * times
-        return None if any(now < min(0, before) for now, before in zip(rest, left, strict=True)) else tuple(rest)
+        for draws, factor in ((self.entry, 1 if self.entry and left[self.entry[0][0]] else 0), (self.draws, times)):
+            for position, amount in draws if factor else ():
+                rest[position] -= amount * factor
+                if rest[position] < 0:
+                    return None
+        return tuple(rest)
 
 
 def copies(picks: Sequence[Pick], left: Left) -> int:
     """How many of those picks one card still has room for, taken in order."""
     total = 0
     for pick in picks:
-        if entered := pick.after(left, 0):
+        if entered := pick.after(left, 0) if pick.entry else left:
             times = min([entered[position] // amount for position, amount in pick.draws])
             if times > 0:
                 total, left = total + times, pick.after(left, times) or left

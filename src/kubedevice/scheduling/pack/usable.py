@@ -12,11 +12,12 @@ The number of pods is limited by devices, CPU and memory. docs/reference/pack.md
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from math import inf
+from sys import maxsize
 from typing import NamedTuple
 
 from kubedevice.scheduling.pack.cards import Hardware, Left, Pick, copies
 from kubedevice.scheduling.pack.shapes import Tally
-from kubedevice.scheduling.pack.wants import Source, Want
+from kubedevice.scheduling.pack.wants import Domain, Source, Want
 
 DIGITS = 12
 """Measures are rounded to so many, so that errors of arithmetic break no tie."""
@@ -36,8 +37,10 @@ class Room(NamedTuple):
         mean = most = 0.0
         reached = 0
         for fitting, share, worth, own_cpu, own_memory, sources in self.shapes:
-            # The pods of a shape differ in CPU and memory, so a part of their mean has its use.
-            if (pods := min(fitting, cpu / own_cpu, memory / own_memory)) >= 1:
+            # The pods of a shape differ in CPU and memory, so this is not rounded down.
+            pods = cpu / own_cpu if cpu < fitting * own_cpu else fitting
+            pods = memory / own_memory if memory < pods * own_memory else pods
+            if pods >= 1:
                 mean += share * (filled := pods * worth)
                 most = filled if filled > most else most
                 reached |= sources
@@ -50,12 +53,14 @@ class Measure:
     def __init__(self, hardware: Hardware, wants: Mapping[Want, Tally], all_pods: int) -> None:
         self.hardware = hardware
         numbers: dict[Source, int] = {}
+
+        def numbered(domain: Domain) -> tuple[list[tuple[int, int]], int]:
+            needs = [(numbers.setdefault(source, len(numbers)), count) for source, count in domain.items()]
+            return needs, sum([1 << number for number, _ in needs])
+
         self._shapes = [
             (
-                [
-                    [[(numbers.setdefault(x, len(numbers)), count) for x, count in y.items()] for y in z]
-                    for z in want.parts
-                ],
+                [list(map(numbered, part)) for part in want.parts],
                 (tally.pods / all_pods, want.worth, tally.cpu / tally.pods or 1, tally.memory / tally.pods or 1),
             )
             for want, tally in wants.items()
@@ -84,14 +89,18 @@ class Measure:
         totals = list(map(sum, zip(*[counts for counts, _ in with_room], strict=True)))
         shapes = []
         for parts, figures in self._shapes if with_room else ():
-            by_part, sources = [], 0
+            fitting, reached = maxsize, 0
             for domains in parts:
-                fitting = 0
-                for domain in domains:
-                    if here := min([totals[source] // count for source, count in domain]):
-                        fitting += here
-                        sources |= sum([1 << source for source, _ in domain])
-                by_part.append(fitting)
-            if fitting := min(by_part):
-                shapes.append((fitting, *figures, sources))
+                in_part = 0
+                for needs, sources in domains:
+                    here = maxsize
+                    for source, count in needs:
+                        if (room := totals[source] // count) < here:
+                            here = room
+                    if here:
+                        in_part, reached = in_part + here, reached | sources
+                if in_part < fitting:
+                    fitting = in_part
+            if fitting:
+                shapes.append((fitting, *figures, reached))
         return Room(shapes, [card for _, card in with_room])
