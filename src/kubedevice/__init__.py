@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from kubedevice.analysis.answers import Plan as Plan
     from kubedevice.analysis.answers import PodPlan as PodPlan
     from kubedevice.analysis.answers import ReleaseUsed as ReleaseUsed
+    from kubedevice.analysis.answers import Room as Room
+    from kubedevice.analysis.answers import Step as Step
     from kubedevice.analysis.answers import WorkloadPlan as WorkloadPlan
     from kubedevice.analysis.api import plan as plan
     from kubedevice.credentials.provider import Credentials as Credentials
@@ -63,6 +65,8 @@ else:
             "Plan",
             "PodPlan",
             "ReleaseUsed",
+            "Room",
+            "Step",
             "WorkloadPlan",
         ),
         "analysis.api": ("plan",),

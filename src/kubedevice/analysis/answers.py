@@ -79,6 +79,35 @@ class Move(Struct, frozen=True, rename={"from_node": "from", "to_node": "to"}):
     to_node: str
 
 
+Action = Literal["cordon", "check", "evict", "wait", "taint", "tolerate", "untaint", "uncordon", "create"]
+
+
+class Step(Struct, frozen=True, omit_defaults=True):
+    """One thing to do to make room."""
+
+    action: Action
+    command: str = ""
+    """For a POSIX shell. Only `create` has none."""
+    message: str = ""
+    """What to create."""
+
+
+class Room(Struct, frozen=True, rename="camel"):
+    """What goes with the moves that make room."""
+
+    message: str
+    details: tuple[str, ...] = ()
+    """If there are no moves, why."""
+    steps: tuple[Step, ...] = ()
+    """If there are any, the plan's verdicts hold only after them."""
+    proven: bool = False
+    """Whether no fewer moves would do, or if there are none, that none would."""
+    lower_bound: int | None = None
+    """No fewer moves would do. None if no number would, or if we could not look."""
+    unsteered: tuple[str, ...] = ()
+    """The moved pods whose replacements may as well land on another node than their moves say."""
+
+
 class DrainObstacle(Struct, frozen=True):
     """Why a pod of a drained node does not move, even if there is room for it."""
 
@@ -161,6 +190,7 @@ class Plan(Struct, frozen=True):
     nodes_needed: NodesNeeded | None = None
     packing: dict[str, Packing] | None = None
     """Under `pack`, what it places and what `default` does."""
+    room: Room | None = None
 
     @property
     def fits(self) -> bool:
@@ -191,7 +221,7 @@ def plan_document(plan: Plan) -> Json:
     if plan.policy != "default":
         document["policy"] = plan.policy
     parts = {"moves": plan.moves, "drain": plan.drain, "nodesNeeded": plan.nodes_needed, "packing": plan.packing}
-    document |= {key: value for key, value in parts.items() if value is not None}
+    document |= {key: value for key, value in (parts | {"room": plan.room}).items() if value is not None}
     return document
 
 

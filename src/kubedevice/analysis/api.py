@@ -9,7 +9,7 @@ from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan
 from kubedevice.analysis.inputs import LiveCluster, gather
 from kubedevice.analysis.planning import answer
-from kubedevice.analysis.question import Policy, Question
+from kubedevice.analysis.question import Policy, Question, kubectl_for
 from kubedevice.manifests.files import InputFile
 from kubedevice.manifests.sources import Source, files_of
 from kubedevice.model.problems import InputError
@@ -63,6 +63,7 @@ def plan(
         make_room=make_room,
         force=force,
         delete_emptydir_data=delete_emptydir_data,
+        kubectl=kubectl_for(kubeconfig, context),
     )
     if (kubeconfig or context) and not live:
         raise InputError("kubeconfig and context need live=True")

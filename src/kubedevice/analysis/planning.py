@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -37,6 +38,9 @@ from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.reason import Reason
 from kubedevice.simulation.why.siblings import siblings_in
 from kubedevice.simulation.workloads import uses_devices
+
+if TYPE_CHECKING:
+    from kubedevice.analysis.make_room import RoomMaker
 
 
 def reported_pods(
@@ -121,6 +125,11 @@ def _placed(
     """One pass over the pods, for input that `in_release` has prepared."""
     answering = _Answering(stored, question, progress, planner)
     plan = structs.replace(answering.plan(), release=ReleaseUsed.of(stored.configuration), policy=question.policy)
+    if maker := answering.room_maker:
+        if doubt := maker.doubt(plan):
+            plan, planner = _placed(stored, replace(question, make_room=False), progress)
+            return structs.replace(plan, moves=(), room=doubt), planner
+        plan = maker.added_to(plan)
     return plan, answering.planner
 
 
@@ -131,7 +140,7 @@ def _one_stage(progress: Progress, stage: str) -> Progress:
 def _with_more_gates(inputs: Inputs, question: Question, progress: Progress, gates: str) -> Plan | None:
     # The drivers then publish anew, so what the scheduler last said of a pod no longer holds.
     inputs = replace(inputs, changed_kinds=inputs.changed_kinds | {ResourceSlice})
-    question = replace(question, explain=False, feature_gates=f"{question.feature_gates},{gates}")
+    question = replace(question, explain=False, make_room=False, feature_gates=f"{question.feature_gates},{gates}")
     try:
         return answer(inputs, question, progress)
     except InputError:
@@ -179,6 +188,17 @@ class _Answering:
         self._edited_namespaces = {key[1] for key in self._scenario.applied & self._scenario.rollouts.keys()}
         self._verdicts = PodVerdicts(inputs, question, self.planner, self._queue, self._events, self._visibility)
         self._jobs = JobReasons(self._queue, self._visibility) if question.explain else None
+        self.room_maker: RoomMaker | None = None
+        if question.make_room:
+            from kubedevice.analysis import make_room
+
+            self.room_maker = make_room.RoomMaker(inputs, self._queue, self._visibility, question.kubectl)
+
+    def _asked_about(self, reported: set[NamespacedName]) -> Collection[NamespacedName]:
+        """As far as that is known before any pod is placed."""
+        if self._workload:
+            return self._pods_of_named()
+        return reported if self._question.pod or self._scenario.asked_about is None else self._scenario.asked_about
 
     def _pods_of_named(self) -> set[NamespacedName]:
         """Those of the workload that is named, or whose pod is."""
@@ -289,6 +309,8 @@ class _Answering:
         needs_every_turn = self._question.headroom or may_preempt or rollouts
         if self._jobs:
             self._jobs.explain(reported)
+        if self.room_maker:
+            queue.before_waiting = partial(self.room_maker.make_room, self._asked_about(reported), found)
         for pod in queue:
             # Bound pods come first, and their workloads count them even if no pod is reported.
             if len(found) >= len(reported) and not needs_every_turn and not pod.spec.node_name:

@@ -14,6 +14,12 @@ Policy = Literal["default", "pack"]
 """How nodes and devices are chosen: as kube-scheduler does, or so as to strand the least."""
 
 
+def kubectl_for(kubeconfig: object, context: str | None) -> tuple[str, ...]:
+    """The start of a command for the cluster that was read, which need not be the current context's."""
+    flags = {"kubeconfig": kubeconfig, "context": context}
+    return "kubectl", *(f"--{name}={value}" for name, value in flags.items() if value)
+
+
 @dataclass(frozen=True)
 class Question:
     """What `plan` or `why` is asked, apart from the objects."""
@@ -41,6 +47,8 @@ class Question:
     force: bool = False
     """Whether a drain evicts the pods that would not come back, which somebody then creates again."""
     delete_emptydir_data: bool = False
+    kubectl: tuple[str, ...] = ("kubectl",)
+    """How a command that we print begins."""
 
     def check(self) -> None:
         """Raises InputError for a bad value, or for options that do not go together."""
@@ -54,6 +62,11 @@ class Question:
             raise InputError("--nodes-needed takes the name of one node")
         if self.nodes_needed is not None and self.make_room:
             raise InputError("--nodes-needed and --make-room are two ways to make pods fit: ask for one at a time")
+        if self.make_room and (self.what_if.changes_nodes or self.policy != "default"):
+            others = "--without, --add-nodes or --policy pack"
+            raise InputError(f"--make-room prints steps for the cluster as it is, so it does not go with {others}")
+        if self.make_room and self.headroom:
+            raise InputError("--make-room does not go with --headroom: make the moves, and then ask for the headroom")
         if (self.force or self.delete_emptydir_data) and not self.what_if.without:
             raise InputError("--force and --delete-emptydir-data are for a drain: name its nodes with --without")
         self.what_if.check()

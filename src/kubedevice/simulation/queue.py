@@ -1,7 +1,7 @@
 """The scheduling queue: whose turn it is, with further turns for victims, waiting pods and rollouts."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -77,14 +77,17 @@ class SchedulingQueue:
         self.rollouts = Rollouts()
         self._vain_tries: dict[Hashable, int] = {}
         """For each group that has a waiting pod, how many rounds of deletions have not helped it."""
+        self.before_waiting: Callable[[], None] | None = None
+        """Is called once the running pods are in place, before any other has its turn."""
+        self._is_rearranged = False
 
     def __len__(self) -> int:
         """How many pods have yet to have their first turn."""
         return len(self._turns)
 
     def __iter__(self) -> Iterator[Pod]:
-        if self.planner.scenario.rollouts:
-            yield from self._start_rollouts()
+        if self.planner.scenario.rollouts or self.before_waiting:
+            yield from self._running_first()
         while True:
             while self._turns or self._woken or self.rollouts.may_move:
                 while self._turns:
@@ -124,7 +127,7 @@ class SchedulingQueue:
             else:
                 yield from gangs.turns(placement)
 
-    def _start_rollouts(self) -> Iterator[Pod]:
+    def _running_first(self) -> Iterator[Pod]:
         """Once the running pods are in place, the controllers act. Their new pods come after all the others."""
         scenario, waiting = self.planner.scenario, deque[Pod]()
         self.rollouts.start(scenario.rollouts, [*scenario.ended, *scenario.pods])
@@ -135,6 +138,8 @@ class SchedulingQueue:
             else:
                 waiting.append(pod)
         self._turns.extendleft(reversed(waiting))
+        if self.before_waiting:
+            self.before_waiting()
         yield from self._sync()
 
     def _sync(self) -> Iterator[Pod]:
@@ -164,6 +169,20 @@ class SchedulingQueue:
             else:
                 del self._vain_tries[group]
 
+    def waiting(self) -> list[Pod]:
+        """The pods that have yet to have their first turn, in order."""
+        return list(self._turns)
+
+    def bring_forward(self, keys: Collection[NamespacedName]) -> None:
+        """Those pods have their turns first, in room that has been made for them."""
+        self._turns = deque(sorted(self._turns, key=lambda pod: pod.key not in keys))
+        self._is_rearranged = True
+
+    def moved(self, pod: Pod, replacement: Pod, outcome: Outcome) -> None:
+        """Notes a running pod that the planner has deleted, and whose replacement it has committed."""
+        self._guesses.record_deletion(pod)
+        self._guesses.record(replacement, outcome)
+
     def remaining_pods(self) -> list[Pod]:
         """The scenario's pods that no rollout has deleted, and then those that rollouts have created."""
         gone = {pod.key for pod in self.rollouts.deleted}
@@ -177,7 +196,7 @@ class SchedulingQueue:
 
     def has_new_chance(self, pod: Pod) -> bool:
         """Whether pods that the cluster's scheduler knows nothing of may have made room for a pod that it refused."""
-        return pod.key in self.unschedulable or bool(self.rollouts.deleted)
+        return pod.key in self.unschedulable or bool(self.rollouts.deleted) or self._is_rearranged
 
     def _urgent_turns(self) -> Iterator[Pod]:
         while self._urgent:

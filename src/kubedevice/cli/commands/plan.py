@@ -6,10 +6,9 @@ from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.planning import answer
-from kubedevice.analysis.question import Question
+from kubedevice.analysis.question import Question, kubectl_for
 from kubedevice.cli.command_options import PlanOptions, WhyOptions
 from kubedevice.cli.inputs import gather_inputs
-from kubedevice.cli.options import Scheduling
 from kubedevice.cli.program import is_kubectl_plugin
 from kubedevice.cli.render import progress_bar, show, warn
 from kubedevice.cli.render.plan import report
@@ -21,13 +20,13 @@ from kubedevice.simulation.what_if import WhatIf
 
 def plan(options: PlanOptions) -> int:
     if options.output != "html":
-        result, namespace = _ask(options, _question(options.scheduling, headroom=options.headroom))
+        result, namespace = _ask(options, _question(options, headroom=options.headroom))
         return report(result, options.output, options.everything, namespace)
     if options.headroom:
         raise click.UsageError("-o html does not show --headroom")
     from kubedevice.usage.page import plan_page
 
-    question = _question(options.scheduling)
+    question = _question(options)
     with progress_bar(options.sources.files) as progress:
         result, page = plan_page(_gather(options), question, progress)
     warn(*result.warnings)
@@ -36,12 +35,15 @@ def plan(options: PlanOptions) -> int:
 
 
 def why(options: WhyOptions) -> int:
-    question = _question(options.scheduling, explain=True, pod=options.pod)
+    question = _question(options, explain=True, pod=options.pod)
     result, namespace = _ask(options, question)
     return report_reasons(result, options.output, options.everything, namespace)
 
 
-def _question(given: Scheduling, explain: bool = False, pod: str = "", headroom: bool = False) -> Question:
+def _question(
+    options: PlanOptions | WhyOptions, explain: bool = False, pod: str = "", headroom: bool = False
+) -> Question:
+    given, connection = options.scheduling, options.sources.connection
     return Question(
         None if given.release is None else parse_release(given.release),
         given.budget or DEFAULT_BUDGET,
@@ -58,6 +60,7 @@ def _question(given: Scheduling, explain: bool = False, pod: str = "", headroom:
         make_room=given.make_room,
         force=given.force,
         delete_emptydir_data=given.delete_emptydir_data,
+        kubectl=kubectl_for(connection.kubeconfig, connection.context),
     )
 
 

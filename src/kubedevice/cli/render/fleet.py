@@ -1,4 +1,4 @@
-"""The lines of `plan` and `why` about the fleet as a whole: a drain, the nodes to add, and the policy."""
+"""The lines of `plan` and `why` about the fleet as a whole: a drain, the nodes to add, the moves, and the policy."""
 
 from collections.abc import Iterator
 
@@ -30,6 +30,10 @@ def fleet_lines(plan: Plan) -> Iterator[str]:
         yield from (*_drain_lines(plan, plan.drain), "")
     if plan.nodes_needed:
         yield from (*_nodes_lines(plan.nodes_needed), "")
+    if plan.room:
+        from kubedevice.cli.render.make_room import room_lines
+
+        yield from (*room_lines(plan.room, plan.moves or ()), "")
     if plan.policy == "pack":
         yield click.style("placed by the policy pack: kube-scheduler does not place pods so", bold=True)
         yield from ("  " + line for line in table([_packing_row(*each) for each in (plan.packing or {}).items()]))

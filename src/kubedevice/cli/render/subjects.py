@@ -124,4 +124,4 @@ def summary(plan: Plan, shown: Sequence[Subject]) -> str:
         parts.append(f"{counted(troubled.total(), 'workload')} stuck")
     if preempted := sum(bool(pod.preempted_by) for subject in shown for pod in subject.pods):
         parts.append(f"{preempted} preempted")
-    return ", ".join(parts)
+    return ", ".join(parts) + ", but only after the steps above" * bool(plan.room and plan.room.steps)

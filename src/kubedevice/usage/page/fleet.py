@@ -17,6 +17,9 @@ def notices(plan: Plan) -> Iterator[str]:
         yield _of_drain(plan.drain)
     if plan.nodes_needed:
         yield _of_nodes(plan.nodes_needed)
+    if room := plan.room:
+        caveat = " Nothing has been changed: the map shows the cluster after the steps." * bool(room.steps)
+        yield f"--make-room: {'; '.join([room.message, *room.details])}.{caveat}"
 
 
 def _of_drain(drain: Drain) -> str:
@@ -37,6 +40,9 @@ def plan_tables(plan: Plan) -> Iterator[Table]:
     if plan.moves is not None:
         rows = [[each.pod, each.from_node, each.to_node] for each in plan.moves]
         yield Table(counted(len(rows), "move") if rows else "No moves", ["pod", "from", "to"], rows, [])
+    if plan.room and plan.room.steps:
+        rows = [[str(number), x.command or x.message] for number, x in enumerate(plan.room.steps, 1)]
+        yield Table("The steps that make room", ["step", "command"], rows, [])
     if plan.packing:
         rows = [
             [

@@ -1,0 +1,128 @@
+"""`--make-room`: has the moves found once the running pods are in place, and makes them before any other pod's turn."""
+
+from collections.abc import Collection, Sequence
+from math import inf
+
+from msgspec import structs
+
+from kubedevice.analysis.answers import Move, Plan, PodPlan, Room
+from kubedevice.analysis.inputs import Inputs
+from kubedevice.analysis.permissions import Gap, Visibility, device_gaps, permission_reason
+from kubedevice.analysis.room_steps import Script
+from kubedevice.model.core import Pod
+from kubedevice.model.meta import NamespacedName
+from kubedevice.model.phrases import counted, some
+from kubedevice.model.policy import PodDisruptionBudget
+from kubedevice.model.workloads import Job, StatefulSet
+from kubedevice.simulation.eviction import local_data
+from kubedevice.simulation.make_room.cluster import Cluster
+from kubedevice.simulation.make_room.search import Found, Search
+from kubedevice.simulation.make_room.steering import Steering, Waiting
+from kubedevice.simulation.queue import SchedulingQueue
+
+
+class RoomMaker:
+    """The part of one pass over the pods that makes room."""
+
+    def __init__(self, inputs: Inputs, queue: SchedulingQueue, visibility: Visibility, kubectl: Sequence[str]) -> None:
+        self._inputs, self._queue, self._visibility, self._kubectl = inputs, queue, visibility, kubectl
+        self._cluster = Cluster(queue.planner, queue.gangs)
+        self._moves: list[Move] = []
+        self._room: Room | None = None
+        self._warnings: list[str] = []
+        self._served: set[NamespacedName] = set()
+        """The pods that the steps get a node."""
+
+    def make_room(self, asked: Collection[NamespacedName], found: dict[NamespacedName, PodPlan]) -> None:
+        """For those of the pods that wait. It corrects what has been found for the pods that it moves."""
+        if not (waiting := self._waiting(asked)).before.refused.keys() & {pod.key for pod in waiting.asked}:
+            return
+        subject = some([pod.full_name for pod in waiting.asked if pod.key in waiting.before.refused])
+        if gaps := device_gaps(self._inputs.gaps):
+            self._room = Room(f"we cannot look for moves: {permission_reason(gaps).message}")
+            return
+        search = Search(self._cluster, waiting)
+        result = search.run()
+        if not result.steering:
+            verb = "no moves make" if result.least == inf else "we found no moves that are sure to make"
+            least = None if result.least == inf else int(result.least)
+            self._room = Room(f"{verb} room for {subject}", tuple(result.causes), (), least is None, least)
+        elif gaps := self._gaps(result.steering):
+            self._room = Room(f"we cannot confirm any moves: {permission_reason(gaps).message}")
+        else:
+            script = Script(self._cluster, search.movable, result.steering, self._kubectl)
+            self._carry_out(result.steering, script, found)
+            self._room = self._described(result, script, subject)
+            self._served = {pod.key for pod in waiting.asked}
+            self._queue.bring_forward(self._served)
+
+    def doubt(self, plan: Plan) -> Room | None:
+        """Why the moves do not count, if the plan that was made with them has more against one of their pods."""
+        for pod in (x for x in plan.pods if (x.namespace, x.name) in self._served and not x.fits):
+            return Room(f"we cannot confirm any moves for {pod.namespace}/{pod.name}", (pod.message,))
+        return None
+
+    def added_to(self, plan: Plan) -> Plan:
+        room, scenario = self._room, self._queue.planner.scenario
+        if plan.fits and not (room and room.steps):
+            room = Room("no pod lacks room, so nothing has to move", proven=True, lower_bound=0)
+        elif not room and scenario.applied & scenario.rollouts.keys():
+            room = Room("we do not look for moves for the pods that a rollout creates")
+        elif not room:
+            room = Room("we found no pod that waits for room, so moves would not help")
+        return structs.replace(plan, moves=tuple(self._moves), room=room, warnings=(*plan.warnings, *self._warnings))
+
+    def _waiting(self, asked: Collection[NamespacedName]) -> Waiting:
+        cluster, pods = self._cluster, self._queue.waiting()
+        gangs = {cluster.gang_of(pod) for pod in pods if pod.key in asked} - {None}
+        keys = {pod.key for pod in pods if pod.key in asked or cluster.gang_of(pod) in gangs}
+        with cluster.snapshot.transaction():
+            before = cluster.place(pods if keys else [], may_preempt=True)
+        own, others = [pod for pod in pods if pod.key in keys], [pod for pod in pods if pod.key not in keys]
+        return Waiting(own, others, [pod for pod in pods if pod.metadata.resource_version], before)
+
+    def _gaps(self, steering: Steering) -> list[Gap]:
+        """What is hidden, and might keep a pod from being evicted or its replacement from a node."""
+        pods = [pod for stage in steering.stages if stage.move for pod in stage.pods]
+        found = [gap for pod in pods for gap in self._visibility.gaps_for(pod)]
+        owners = {(pod.controller.kind, pod.namespace) for pod in pods if pod.controller}
+        for gap in self._inputs.gaps if pods else ():
+            is_owner = gap.kind in (Job, StatefulSet) and (gap.kind.__name__, gap.namespace) in owners
+            found += [gap] if is_owner or gap.kind is PodDisruptionBudget else []
+        return found
+
+    def _carry_out(self, steering: Steering, script: Script, found: dict[NamespacedName, PodPlan]) -> None:
+        cluster, losing = self._cluster, list[Pod]()
+        for stage in steering.stages:
+            if stage.move:
+                group, to = stage.move
+                cluster.evict(group)
+                for old, new, outcome in zip(group.pods, stage.pods, cluster.land(group, to.bit), strict=True):
+                    self._queue.moved(old, new, outcome)
+                    self._moves.append(Move(old.full_name, group.node.name, to.name))
+                    if old.key in found:
+                        found[old.key] = PodPlan.of(old.key, outcome, None if found[old.key].reasons is None else ())
+                losing += filter(local_data, group.pods)
+            script.add(stage)
+        if losing:
+            self._warnings.append(
+                f"a move loses the data in the emptyDir volumes of {some([x.full_name for x in losing])}"
+            )
+
+    def _described(self, result: Found, script: Script, subject: str) -> Room:
+        assert result.steering
+        size, least = len(self._moves), int(result.least)
+        if not size:
+            message = f"no pod has to move, but these steps must keep other pending pods from the room for {subject}"
+        elif least == size:
+            message = (
+                f"{counted(size, 'move')}, proven the fewest, {'makes' if size == 1 else 'make'} room for {subject}"
+            )
+        else:
+            message = f"{counted(size, 'move')} {'makes' if size == 1 else 'make'} room for {subject}"
+            message += f"; that is not proven the fewest, which is at least {least}"
+        details = []
+        if result.steering.coveted:
+            details.append("a pending pod fits already on a node that the steps use, so they stop if it has gone there")
+        free = tuple(pod.full_name for stage in result.steering.stages if stage.is_free for pod in stage.pods)
+        return Room(message, tuple(details), script.finished(), least == size, least, free)

@@ -1,0 +1,282 @@
+"""How many moves it takes at the least, by counting what pods ask for and what nodes have free.
+
+Two counts bound it. Enough pods must leave a node to free what it lacks. And what leaves must go somewhere, so it takes
+a move to each of as many other nodes as have that much free between them.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from math import inf
+from typing import NamedTuple
+
+from kubedevice.allocator import in_turn
+from kubedevice.model.core import Pod
+from kubedevice.model.meta import NamespacedName
+from kubedevice.model.names import is_extended_resource
+from kubedevice.scheduling.free_amounts import is_short_of
+from kubedevice.scheduling.plugins.node_resources_fit import NodeResourcesFit, amount_of
+from kubedevice.scheduling.ranking import Ranking
+from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, union
+from kubedevice.simulation.make_room.cluster import Cluster
+from kubedevice.simulation.make_room.movable import Movable
+
+Resource = str | frozenset[str]
+"""A node's resource by its name, or the DRA devices of some drivers."""
+_MOST_COPIES = 128
+"""Of the like pods that lack room, only so many are counted."""
+_NODES_A_STEP = 8
+
+
+class Need(NamedTuple):
+    """How much of something a pod wants on a node, and how much of that is free there."""
+
+    resource: Resource
+    wanted: int
+    free: int
+
+
+def _fewest(amounts: Iterable[float], total: float) -> float:
+    """How many of the amounts it takes to reach the total. They are in descending order."""
+    number = 0
+    for each in amounts:
+        if total <= 0:
+            break
+        total, number = total - each, number + 1
+    return number if total <= 0 else inf
+
+
+class Bounds:
+    """The counts for any pod, as the cluster is at the time of asking."""
+
+    def __init__(self, cluster: Cluster, movable: Movable) -> None:
+        self.cluster, self.movable, self.snapshot = cluster, movable, cluster.snapshot
+        self._needs: dict[Ranking, Needs] = {}
+        self._changes = self.snapshot.changes(of_devices=True)
+        self._free: dict[Resource, dict[str, float]] = {}
+        self._descending: dict[Resource, list[float]] = {}
+        self._is_kept: dict[Resource, bool] = {}
+
+    def needs(self, pod: Pod) -> "Needs | None":
+        """None for a pod that is refused whatever the nodes."""
+        if not (ranking := self.cluster.ranking(pod)):
+            return None
+        if ranking not in self._needs:
+            self._needs[ranking] = Needs(self, ranking)
+        return self._needs[ranking]
+
+    def held(self, key: NamespacedName, node: NodeInfo, resource: Resource) -> int:
+        """The most that a pod on the node frees by leaving."""
+        if isinstance(resource, str):
+            return node.requests[key][0].get(resource, 0)
+        return sum(driver in resource for driver, _, _ in self.movable.devices_of(key))
+
+    def free(self, resource: Resource) -> dict[str, float] | None:
+        """By node. None unless a replacement takes as much of it as its pod gives up."""
+        if resource not in self._is_kept:
+            self._is_kept[resource] = self._is_conserved(resource)
+        if not self._is_kept[resource]:
+            return None
+        if changed := list(self.snapshot.nodes_in(self._changes.take())):
+            self._descending.clear()
+            for each, known in self._free.items():
+                known |= {node.name: self._free_on(node, each) for node in changed}
+        if resource not in self._free:
+            self._free[resource] = {name: self._free_on(node, resource) for name, node in self.snapshot.nodes.items()}
+        return self._free[resource]
+
+    def receivers(self, resource: Resource, lacking: float, own: float | None = None) -> float:
+        """How many nodes it takes to receive that much, without one that has `own` free."""
+        if lacking <= 0 or (free := self.free(resource)) is None:
+            return 0
+        if resource not in self._descending:
+            self._descending[resource] = sorted(free.values(), reverse=True)
+        amounts = self._descending[resource]
+        skipped = amounts.index(own) if own is not None else -1
+        return _fewest((each for index, each in enumerate(amounts) if index != skipped), lacking)
+
+    def _is_conserved(self, resource: Resource) -> bool:
+        if isinstance(resource, str):
+            return resource not in self.snapshot.classes
+        inventory = self.snapshot.inventory
+        slices = (each for each in inventory.slices if each.spec.driver in resource)
+        if any(each.shareable or each.pool.counters.left for each in slices):
+            return False
+        if any(each.spec.driver in resource for each in inventory.shared_slices):
+            return False
+        requests = (x for claim in self.snapshot.claims.values() for x in claim.spec.devices.requests)
+        return not any(
+            each.first_available or (each.exactly and each.exactly.allocation_mode == "All") for each in requests
+        )
+
+    def _free_on(self, node: NodeInfo, resource: Resource) -> float:
+        if isinstance(resource, str):
+            return max(0, node.left.get(resource, 0 if is_short_of(node, resource, 1) else inf))
+        slices = (each for each, _ in self.snapshot.inventory.view(node.name).slices if each.spec.driver in resource)
+        return sum((each.everything & ~each.in_use).bit_count() for each in slices)
+
+    def _like(self, pods: Sequence[Pod]) -> Counter["Needs"]:
+        """The pods by their needs. A claim that they name is allocated once, so those that have one count once."""
+        found = Counter[Needs]()
+        for pod in pods:
+            if needs := self.needs(pod):
+                is_shared = any(each.resource_claim_name for each in pod.spec.resource_claims)
+                found[needs] = max(1, found[needs] + (not is_shared))
+        return found
+
+    def least(self, pods: Sequence[Pod], nodes: NodeSet = -1) -> float:
+        """No fewer moves make room for all the pods on those nodes. It is infinite if none do."""
+        return max((needs.least(number, nodes) for needs, number in self._like(pods).items()), default=0)
+
+    def shortage(self, pods: Sequence[Pod]) -> str:
+        """What the whole cluster has too little of for all the pods, if anything."""
+        wanted, counted_claims = Counter[Resource](), set[NamespacedName]()
+        for pod in pods:
+            named = {(pod.namespace, x.resource_claim_name) for x in pod.spec.resource_claims if x.resource_claim_name}
+            if needs := self.needs(pod):
+                wanted.update(needs.requests)
+                wanted.update({needs.drivers: needs.devices} if counted_claims.isdisjoint(named) else {})
+            counted_claims |= named
+        for resource, amount in wanted.items():
+            if (free := self.free(resource)) is not None and (total := sum(free.values())) < amount:
+                if isinstance(resource, str):
+                    figures = amount_of(resource, amount), resource, amount_of(resource, int(total))
+                    return "it takes {} of {}, and all the nodes together have {} free".format(*figures)
+                drivers = ", ".join(sorted(resource))
+                return f"it takes {amount} of the devices of {drivers}, and all the nodes together have {total} free"
+        return ""
+
+
+class Needs:
+    """What the pods of one signature want of each node, and how many pods must leave it for them."""
+
+    def __init__(self, bounds: Bounds, ranking: Ranking) -> None:
+        self._bounds, self._snapshot, self.ranking = bounds, bounds.snapshot, ranking
+        profile = ranking.pod_info.profile
+        ignores_some = profile.ignored_resources or profile.ignored_resource_groups
+        is_checked = NodeResourcesFit.__name__ not in profile.disabled_filters
+        self.requests = {
+            name: amount
+            for name, amount in self._snapshot.requests(ranking.pod_info.pod.spec).items()
+            if amount and is_checked and not (ignores_some and is_extended_resource(name))
+        }
+        requests = ranking.devices.plugin.widest_demand.requests
+        self._alternatives = [each for _, group in requests for each in group]
+        is_from_class = not self._snapshot.classes.keys().isdisjoint(self.requests)
+        plain = [group[0] for _, group in requests if len(group) == 1 and not group[0].admin and not is_from_class]
+        self.devices = sum(1 if each.wants_all else each.request_spec.count for each in plain)
+        """The fewest that its claims take on any node."""
+        self._changes = self._snapshot.changes(of_devices=True)
+        self._costs: dict[str, tuple[list[Need], list[list[int]]]] = {}
+
+    @cached_property
+    def drivers(self) -> frozenset[str]:
+        """Those that have a device that it might take."""
+        found: set[str] = set()
+        for indexed in self._snapshot.inventory.slices if self._alternatives else ():
+            if indexed.spec.driver not in found and any(in_turn(x.selections, indexed)[0] for x in self._alternatives):
+                found.add(indexed.spec.driver)
+        return frozenset(found)
+
+    def on(self, node: NodeInfo) -> list[Need]:
+        """Whatever can be counted there. Devices that are shared, or that other nodes reach, cannot."""
+        snapshot, found = self._snapshot, []
+        for name, amount in self.requests.items():
+            if not snapshot.is_from_class(name, node) and (name in node.left or is_short_of(node, name, amount)):
+                found.append(Need(name, amount, node.left.get(name, 0)))
+        if not self._alternatives:
+            return found
+        demand = self.ranking.devices.plugin.demand_on(node)[0]
+        plain = [group[0] for _, group in demand.requests if len(group) == 1 and not group[0].admin]
+        free = 0
+        for indexed, _ in snapshot.inventory.view(node.name).slices:
+            matching = union(in_turn(each.selections, indexed)[0] for each in plain)
+            if matching & indexed.shareable or (matching and not indexed.spec.node_name):
+                return found
+            free += (matching & ~indexed.in_use).bit_count()
+        return [*found, Need(self.drivers, sum(1 if x.wants_all else x.request_spec.count for x in plain), free)]
+
+    def nodes(self) -> NodeSet:
+        """Those that might take it if pods were moved."""
+        table = self.ranking.table
+        table.refresh()
+        return self._snapshot.all_nodes & ~union(x for status, x in table.refused.items() if not status.resolvable)
+
+    def _leaving(self, node: NodeInfo, copies: int) -> float:
+        """The fewest pods that must leave the node for that many copies."""
+        bounds = self._bounds
+        if node.name not in self._costs:
+            bounds.cluster.spend(1 / 2)
+            needs = self.on(node)
+            self._costs[node.name] = needs, [[] for _ in needs]
+        most = 0.0
+        for (resource, wanted, free), amounts in zip(*self._costs[node.name], strict=True):
+            if copies * wanted > free:
+                amounts[:] = amounts or sorted(self._movable_amounts(node, resource), reverse=True)
+                most = max(most, _fewest(amounts, copies * wanted - free))
+        return most
+
+    def _movable_amounts(self, node: NodeInfo, resource: Resource) -> Iterable[int]:
+        bounds = self._bounds
+        for key in node.pods:
+            if amount := bounds.held(key, node, resource):
+                group = bounds.movable.group_of(key)
+                yield amount if group and group not in bounds.cluster.moved else 0
+
+    def by_node(self, nodes: NodeSet) -> dict[NodeInfo, float]:
+        """The least moves for one copy on each of those nodes that might take it."""
+        found, receivers = {}, dict[tuple[Resource, float], float]()
+        for node in self._candidates(nodes):
+            if (least := self._leaving(node, 1)) == inf:
+                continue
+            for resource, wanted, left in self._costs[node.name][0]:
+                if wanted > left and (free := self._bounds.free(resource)) is not None:
+                    if (key := (resource, own := free[node.name])) not in receivers:
+                        receivers[key] = self._bounds.receivers(resource, wanted - own, own)
+                    least = max(least, receivers[key])
+            if least < inf:
+                found[node] = least
+        return found
+
+    def _candidates(self, nodes: NodeSet) -> list[NodeInfo]:
+        for node in self._snapshot.nodes_in(self._changes.take()):
+            self._costs.pop(node.name, None)
+        found = list(self._snapshot.nodes_in(nodes & self.nodes()))
+        self._bounds.cluster.spend(len(found) / _NODES_A_STEP)
+        return found
+
+    def least(self, copies: int, nodes: NodeSet) -> float:
+        """No fewer moves make room for that many copies on those nodes."""
+        if copies == 1:
+            return min(self.by_node(nodes).values(), default=inf)
+        candidates, rows, lacking = self._candidates(nodes), Counter[tuple[float, ...]](), copies
+        for node in candidates:
+            row: list[float] = []
+            while len(row) < copies and (cost := self._leaving(node, len(row) + 1)) < inf:
+                row.append(cost)
+            lacking -= row.count(0)
+            rows[tuple(filter(None, row))] += 1
+        if lacking <= 0:
+            return 0
+        least = _cheapest(rows, min(lacking, _MOST_COPIES))
+        amounts: list[tuple[Resource, int]] = [*self.requests.items(), (self.drivers, self.devices)]
+        for resource, wanted in amounts:
+            if wanted and (free := self._bounds.free(resource)) is not None:
+                usable = sorted((free[node.name] for node in candidates), reverse=True)[:copies]
+                least = max(least, self._bounds.receivers(resource, copies * wanted - sum(usable)))
+        return least
+
+
+def _cheapest(rows: Counter[tuple[float, ...]], copies: int) -> float:
+    """The least cost of that many copies. A row has what each number costs on a node, with its number of nodes."""
+    best = [0.0, *[inf] * copies]
+    for row, nodes in rows.items():
+        for _ in range(min(nodes, copies) if row else 0):
+            before = best
+            best = [
+                min([before[total], *(before[total - number] + x for number, x in enumerate(row[:total], 1))])
+                for total in range(copies + 1)
+            ]
+            if best == before:
+                break
+    return best[copies]

@@ -1,0 +1,229 @@
+"""Makes room for one pod quickly: it picks a node, the pods that are in the way there, and a place for each."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from heapq import heapify, heappop, heappush
+from itertools import combinations, count, islice
+from math import inf
+
+from kubedevice.allocator import IndexedSlice
+from kubedevice.model.core import Pod
+from kubedevice.model.meta import NamespacedName
+from kubedevice.scheduling.snapshot import NodeInfo, NodeSet
+from kubedevice.simulation.make_room.bounds import Bounds, Need, Needs
+from kubedevice.simulation.make_room.cluster import Move, counts, looks_beyond_node, size_of
+from kubedevice.simulation.make_room.movable import Group, pods_of
+
+_LONGEST_CHAIN = 3
+"""How many moves may wait for each other behind the one that frees the room."""
+_MORE_NODES, _MORE_NODES_IN_CHAIN = 24, 3
+"""How many nodes are tried for something better once one has an answer."""
+_MOST_NODES_IN_CHAIN = 12
+_MOST_SETS, _MOST_CHECKED, _MOST_TRIED = 3000, 64, 6
+"""Of the sets of pods on one node, how many are counted through, tried by the plugins, and then moved."""
+_MOST_DISTANT = 64
+
+
+class Greedy:
+    """Finds moves on a cluster of any size, though not always the fewest."""
+
+    def __init__(self, bounds: Bounds) -> None:
+        self._bounds, self._cluster, self._movable = bounds, bounds.cluster, bounds.movable
+        self._snapshot = bounds.snapshot
+        self._distant: dict[Needs, list[Group]] = {}
+        self.obstacles: dict[NamespacedName, str] = {}
+        """Why pods were not moved that may be."""
+
+    def options(self, pod: Pod, nodes: NodeSet, most: float, clearing: NodeSet = 0) -> Iterator[list[Move]]:
+        """Ways to fit the pod on one of those nodes with at most that many moves, roughly the shortest first.
+
+        `clearing` has the nodes that are being cleared for the pods which wait for this one.
+        """
+        if not (needs := self._bounds.needs(pod)):
+            return
+        order = count()
+        heap: list[tuple[float, int, int, NodeInfo | list[Move]]] = [
+            (max(1, least), 1, next(order), node) for node, least in needs.by_node(nodes).items()
+        ]
+        heapify(heap)
+        best, spare = inf, _MORE_NODES_IN_CHAIN if clearing else _MORE_NODES
+        tries = _MOST_NODES_IN_CHAIN if clearing else len(heap)
+        while heap and heap[0][0] <= most:
+            least, stage, _, entry = heappop(heap)
+            if isinstance(entry, list):
+                yield entry
+                best, spare = inf, _MORE_NODES
+            elif stage == 1 and self._needs_chain(needs, entry):
+                heappush(heap, (least, 2, next(order), entry))
+            elif tries and (spare or best == inf):
+                tries, spare = tries - 1, spare - (best < inf)
+                if moves := self._cheapest_on(pod, needs, entry, min(most, best - 1), clearing):
+                    best = size_of(moves)
+                    heappush(heap, (best, 0, next(order), moves))
+
+    def _needs_chain(self, needs: Needs, node: NodeInfo) -> bool:
+        """Whether the pods that another node could take as it is would not free enough."""
+        for resource, wanted, left in needs.on(node):
+            if wanted > left:
+                amounts = (self._bounds.held(key, node, resource) for key in node.pods)
+                if sum(x for x in amounts if x and self._bounds.receivers(resource, x) <= 1) < wanted - left:
+                    return True
+        return False
+
+    def _cheapest_on(self, pod: Pod, needs: Needs, node: NodeInfo, most: float, clearing: NodeSet) -> list[Move]:
+        best: list[Move] = []
+        homeless: set[Group] = set()
+        for groups in islice(self._in_the_way(pod, needs, node, homeless), _MOST_TRIED):
+            if len(pods_of(groups)) > most:
+                break
+            start = len(self._cluster.moves)
+            with self._snapshot.transaction():
+                if self._clear(pod, needs, node, groups, size_of(self._cluster.moves) + most, clearing, homeless):
+                    best = self._cluster.moves[start:]
+                    most = size_of(best) - 1
+        return best
+
+    def _clear(
+        self,
+        pod: Pod,
+        needs: Needs,
+        node: NodeInfo,
+        groups: Sequence[Group],
+        total: float,
+        clearing: NodeSet,
+        homeless: set[Group],
+    ) -> bool:
+        """Moves the groups, and more if a chain brings pods here, until the pod fits or `total` pods have moved."""
+        cluster = self._cluster
+        while groups:
+            for index, group in enumerate(groups):
+                most = total - size_of(cluster.moves) - len(pods_of(groups[index:]))
+                if group not in cluster.moved and (most < 0 or not self._move(group, most, clearing | node.bit)):
+                    homeless.add(group)
+                    return False
+            if cluster.fits(pod, node.bit):
+                return True
+            groups = next(self._in_the_way(pod, needs, node, homeless), ())
+        return False
+
+    def _move(self, group: Group, most: float, clearing: NodeSet) -> bool:
+        """Moves the group, after at most that many other pods. A node that is being cleared is the last resort."""
+        cluster, first = self._cluster, group.replacements[0]
+        if excess := self._movable.excess(pods_of([*cluster.moved, group])):
+            self.obstacles[first.key] = excess
+            return False
+        if self._move_to(group, ~clearing):
+            return True
+        if most > 0 and clearing.bit_count() <= _LONGEST_CHAIN:
+            with self._snapshot.transaction():
+                cluster.moved.add(group)  # so that no chain takes it
+                self._snapshot.on_undo(lambda: cluster.moved.discard(group))
+                chain = next(self.options(first, ~clearing, most, clearing), None)
+            undo = self._snapshot.savepoint()
+            if chain and cluster.play(chain) and self._move_to(group, ~clearing):
+                return True
+            undo()
+        self.obstacles.setdefault(first.key, "its replacement would find no other node")
+        is_divided = any(x.shareable or x.pool.counters.left for x, _ in self._view(group.node))
+        return self._move_to(group, clearing if is_divided else clearing & ~group.node.bit)
+
+    def _view(self, node: NodeInfo) -> list[tuple[IndexedSlice, int]]:
+        return self._snapshot.inventory.view(node.name).slices
+
+    def _move_to(self, group: Group, nodes: NodeSet) -> bool:
+        cluster, undo = self._cluster, self._snapshot.savepoint()
+        cluster.evict(group)
+        # The best node for the first of several pods may be too small for the rest.
+        others = list(islice(cluster.fitting(group.replacements[0], nodes), _MORE_NODES)) if group.pods[1:] else []
+        for choice in (nodes, *(each.bit for each in others)):
+            undo_landing = self._snapshot.savepoint()
+            if cluster.land(group, choice):
+                return True
+            undo_landing()
+        undo()
+        return False
+
+    def _in_the_way(self, pod: Pod, needs: Needs, node: NodeInfo, homeless: set[Group]) -> Iterator[list[Group]]:
+        """Sets of groups without which the pod fits on the node, the smallest first, each with its largest first."""
+        short = [each for each in needs.on(node) if each.wanted > each.free]
+        resources = [*(each.resource for each in short), needs.drivers]
+        holding = (key for key in sorted(node.pods) if any(self._bounds.held(key, node, x) for x in resources))
+        held = {each: self._held(each, short) for each in self._groups(holding)}
+        holders = sorted(held, key=held.__getitem__, reverse=True)
+        others: list[Group] = []
+        if not self._fits_without(pod, node, holders):
+            others = [x for x in self._groups(sorted(node.pods)) + self._far_away(pod, needs) if x not in held]
+            if not self._fits_without(pod, node, [*holders, *others]):
+                return
+            others = self._reprieved(pod, node, list(dict.fromkeys(others)), holders)
+        sets = (each for size in range(len(holders) + 1) for each in combinations(holders, size))
+        found: list[set[Group]] = []
+        checks = _MOST_CHECKED
+        for groups in islice(sets, _MOST_SETS):
+            freed = (sum(held[each][index] for each in groups) for index in range(len(short)))
+            if any(amount < each.wanted - each.free for amount, each in zip(freed, short, strict=True)):
+                continue
+            if not homeless.isdisjoint((*groups, *others)) or any(each.issubset(groups) for each in found):
+                continue
+            if self._fits_without(pod, node, [*groups, *others]):
+                found.append(set(groups))
+                yield [*groups, *others]
+            elif not (checks := checks - 1):
+                break
+        while not found and homeless.isdisjoint(others):
+            rest, before = self._by_card([each for each in holders[::-1] if each not in homeless]), len(homeless)
+            if not self._fits_without(pod, node, [*rest, *others]):
+                return
+            yield [*self._reprieved(pod, node, rest, others)[::-1], *others]
+            if len(homeless) == before:
+                return
+
+    def _groups(self, keys: Iterator[NamespacedName] | list[NamespacedName]) -> list[Group]:
+        groups = dict.fromkeys(map(self._movable.group_of, keys))
+        return [each for each in groups if each and each not in self._cluster.moved]
+
+    def _held(self, group: Group, short: Sequence[Need]) -> list[int]:
+        return [sum(self._bounds.held(pod.key, group.node, each.resource) for pod in group.pods) for each in short]
+
+    def _far_away(self, pod: Pod, needs: Needs) -> list[Group]:
+        """Pods that may be in the way from any node: by anti-affinity, by spread, or in a pool that nodes share."""
+        if needs not in self._distant:
+            shared = self._snapshot.inventory.shared_slices if self._cluster.uses_shared_pool(pod) else ()
+            pools = {(each.spec.driver, each.pool.name) for each in shared}
+            is_seeing, keys = looks_beyond_node(pod), []
+            for key, node in self._snapshot.node_of.items():
+                other = node.pods[key]
+                is_counted = (is_seeing and counts(pod, other)) or (other.spec.affinity and counts(other, pod))
+                if is_counted or (pools and any(each[:2] in pools for each in self._movable.devices_of(key))):
+                    keys.append(key)
+            self._distant[needs] = list(filter(None, map(self._movable.group_of, sorted(keys))))[:_MOST_DISTANT]
+        return [each for each in self._distant[needs] if each not in self._cluster.moved]
+
+    def _by_card(self, groups: list[Group]) -> list[Group]:
+        """Those on the fullest cards first, where a card is a shared device or the counters of some partitions."""
+
+        def card(group: Group) -> object:
+            for driver, pool, name in self._movable.devices_of(group.pods[0].key):
+                slices = (x for x, _ in self._view(group.node) if (x.spec.driver, x.pool.name) == (driver, pool))
+                for device in (each for indexed in slices for each in indexed.spec.devices if each.name == name):
+                    return driver, pool, *([each.counter_set for each in device.consumes_counters] or [name])
+            return group
+
+        cards = {each: card(each) for each in groups}
+        sizes, order = Counter(cards.values()), list(cards.values())
+        return sorted(groups, key=lambda each: (-sizes[cards[each]], order.index(cards[each])))
+
+    def _reprieved(self, pod: Pod, node: NodeInfo, groups: list[Group], gone: list[Group]) -> list[Group]:
+        """What is left of the groups once each in turn has stayed if it can."""
+        left = groups
+        for group in groups:
+            if self._fits_without(pod, node, [*(fewer := [each for each in left if each is not group]), *gone]):
+                left = fewer
+        return left
+
+    def _fits_without(self, pod: Pod, node: NodeInfo, groups: Sequence[Group]) -> bool:
+        self._cluster.spend(len(groups) / 4)
+        with self._snapshot.transaction():
+            for group in dict.fromkeys(groups):
+                self._cluster.evict(group)
+            return self._cluster.fits(pod, node.bit)

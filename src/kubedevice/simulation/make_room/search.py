@@ -1,0 +1,227 @@
+"""The fewest moves with which some waiting pods fit: a quick answer first, and then every shorter one."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from math import inf
+
+from kubedevice.model.phrases import counted, some
+from kubedevice.scheduling.gang import GANG, Gang
+from kubedevice.scheduling.outcome import DEPENDS_ON, Verdict
+from kubedevice.scheduling.snapshot import NodeSet
+from kubedevice.scheduling.topology import Topology
+from kubedevice.simulation.make_room.bounds import Bounds
+from kubedevice.simulation.make_room.cluster import Cluster, Move, OutOfSteps, Turns, size_of
+from kubedevice.simulation.make_room.exhaustive import Exhaustive
+from kubedevice.simulation.make_room.greedy import Greedy
+from kubedevice.simulation.make_room.movable import Movable, pods_of
+from kubedevice.simulation.make_room.steering import Steerer, Steering, Uncertain, Waiting
+
+GREEDY_STEPS, STEPS_A_POD, EXHAUSTIVE_STEPS = 20_000, 1_000, 60_000
+"""The limits of the two searches. The first has more steps for each pod that lacks room."""
+_NODES_A_STEP = 10
+"""Every step of the exhaustive search costs one more for that many nodes."""
+_MOST_ROUNDS = 4
+_SHORT_PASSES = 2
+_MOST_STARTS = 8
+"""How many ways to make room for the first pod are carried through."""
+_MOST_CAUSES = 5
+
+
+@dataclass(frozen=True)
+class Found:
+    """The result of the search."""
+
+    steering: Steering | None
+    """None if no moves were found."""
+    least: float
+    """No fewer pods can be moved. It is infinite if no moves help."""
+    causes: Sequence[str] = ()
+    """Why there are no moves, if there are none."""
+
+
+class Search:
+    """Use it while only the running pods have nodes. It leaves the cluster as it finds it."""
+
+    def __init__(self, cluster: Cluster, waiting: Waiting) -> None:
+        self._cluster, self._snapshot, self._waiting = cluster, cluster.snapshot, waiting
+        self._asked, before = waiting.asked, waiting.before.placed
+        self._wanted = [
+            *waiting.asked,
+            *(x for x in waiting.others if x.key in before and not before[x.key][1].victims),
+        ]
+        """The pods that must fit in the end: no other loses the node that it would get."""
+        admitted = {pod.key: each.pod_info.pod for pod in self._asked if (each := cluster.ranking(pod))}
+        self._priorities = {key: pod.priority for key, pod in admitted.items()}
+        lacking = [pod for key, pod in admitted.items() if key in waiting.before.refused] or self._asked
+        self.movable = Movable(cluster.planner, max(lacking, key=lambda pod: pod.priority), waiting.pending)
+        self._lowest = min(pod.priority for pod in lacking)
+        self._bounds = Bounds(cluster, self.movable)
+        self._greedy = Greedy(self._bounds)
+        self._steerer: Steerer | None = None
+        self._best: Steering | None = None
+        self._size = inf
+        """Of the best."""
+        self._doubts: dict[str, None] = {}
+        self._least_in_doubt = inf
+        """The fewest moves that would do with luck."""
+        self._levels: dict[str, Sequence[NodeSet]] = {}
+
+    def run(self) -> Found:
+        cluster = self._cluster
+        with self._snapshot.transaction():
+            turns = cluster.place(self._wanted)
+        if cause := self._beyond_moves(turns):
+            return Found(None, inf, [cause])
+        if shortage := self._bounds.shortage(self._wanted):
+            return Found(None, inf, [f"capacity is short: {shortage}"])
+        if not turns.refused:
+            self._offer([], turns)
+        least = max(self._least(), bool(turns.refused))
+        if least < self._size:
+            cluster.steps_left = GREEDY_STEPS + STEPS_A_POD * len(turns.refused)
+            with suppress(OutOfSteps), self._snapshot.transaction():
+                self._quickly(turns, least)
+        cluster.steps_left = EXHAUSTIVE_STEPS / (1 + len(self._snapshot.nodes) // _NODES_A_STEP)
+        first = least
+        with suppress(OutOfSteps), self._snapshot.transaction():
+            while least < self._size:
+                # Where there is no answer, one pass without a limit shows that sooner than a pass for each length.
+                if not self._best and least == first + _SHORT_PASSES:
+                    least = least if self._exhaustively(len(self._snapshot.node_of) + 1) else inf
+                if least < self._size:
+                    least = least + 1 if self._exhaustively(int(least)) else inf
+                least = min(least, self._size)
+        cluster.steps_left = inf
+        least = min(least, self._least_in_doubt)
+        return Found(self._best, least, [] if self._best else self._causes(turns))
+
+    def _beyond_moves(self, turns: Turns) -> str:
+        """Why a pod is refused, if that is not for want of room."""
+        for pod, outcome in turns.refused.values():
+            gang = self._cluster.gang_of(pod) if outcome.is_final else None
+            lacks_room = bool(outcome.misses) or outcome.code in (GANG, DEPENDS_ON)
+            if outcome.verdict is not Verdict.DOES_NOT_FIT or not lacks_room:
+                return f"it is not room that {f'the {gang}' if gang else pod.full_name} lacks: {outcome.message}"
+        return ""
+
+    def _least(self) -> float:
+        """A lower bound on the moves that are still to be made."""
+        least = self._bounds.least(self._asked)
+        for gang in filter(None, dict.fromkeys(map(self._cluster.gang_of, self._asked))):
+            if least < inf and (domains := self._domains(gang)):
+                least = max(least, min(self._bounds.least(gang.pods, each) for each in domains))
+        return least
+
+    def _domains(self, gang: Gang) -> Sequence[NodeSet]:
+        """Those of its required level, if that is a node label."""
+        if (level := gang.topology.required) and level not in self._levels:
+            self._levels[level] = [nodes for _, nodes in sorted(Topology(self._snapshot, level).domains.items())]
+        return self._levels.get(level, ())
+
+    def _offer(self, moves: Sequence[Move], turns: Turns) -> None:
+        """Keeps moves with which the pods get those turns, if they are sure to. The cluster must be as at the start."""
+        if not self._is_fair(moves, turns):
+            return
+        steps_left, self._cluster.steps_left = self._cluster.steps_left, inf
+        self._steerer = self._steerer or Steerer(self._bounds, self._waiting)
+        try:
+            self._best, self._size = self._steerer.steer(moves), size_of(moves)
+        except Uncertain as doubt:
+            self._doubts[str(doubt)] = None
+            self._least_in_doubt = min(self._least_in_doubt, size_of(moves))
+            steps_left -= 10 * (len(moves) + len(self._asked) + len(self._waiting.pending))
+        self._cluster.steps_left = steps_left
+
+    def _is_fair(self, moves: Sequence[Move], turns: Turns) -> bool:
+        """Whether each pod leaves for one at least as important, which comes to its node or sets off its chain."""
+        highest: dict[str, int] = defaultdict(lambda: self._lowest)
+        for key, (_, outcome) in turns.placed.items():
+            highest[outcome.node] = max(highest[outcome.node], self._priorities.get(key, self._lowest))
+        for group, to in reversed(moves):
+            if any(pod.priority > highest[group.node.name] for pod in group.pods):
+                return False
+            highest[to.name] = max(highest[to.name], highest[group.node.name])
+        return not self.movable.excess(pods_of([each.group for each in moves]))
+
+    def _quickly(self, turns: Turns, least: float) -> None:
+        """Tries the domains of the first gang that is refused, and in each the best ways to begin."""
+        for nodes, bound in self._promising(turns):
+            for start in range(_MOST_STARTS):
+                if self._size <= max(least, bound):
+                    break
+                with self._snapshot.transaction():
+                    moves, after = self._in_rounds(turns, nodes, start)
+                if moves is None:
+                    break
+                if not after.refused:
+                    self._offer(moves, after)
+
+    def _promising(self, turns: Turns) -> list[tuple[NodeSet, float]]:
+        """The nodes to which the first gang that is refused might be confined, each with the least that this takes."""
+        for gang, decision in turns.gangs.items():
+            if not decision.fits and (domains := self._domains(gang) or [x.nodes for x in decision.domains if x.level]):
+                bounds = [(each, self._bounds.least(gang.pods, each)) for each in domains]
+                return sorted((each for each in bounds if each[1] < inf), key=lambda each: each[1])
+        return [(-1, 0)]
+
+    def _in_rounds(self, turns: Turns, nodes: NodeSet, start: int) -> tuple[list[Move] | None, Turns]:
+        """Makes room for the pods that are refused, and again if the scheduler then hands it to the wrong ones.
+
+        It passes over the `start` best ways for the first pod, and has no moves if there is no further one.
+        """
+        cluster = self._cluster
+        for _ in range(_MOST_ROUNDS):
+            known = len(cluster.moves)
+            with self._snapshot.transaction():
+                self._room_for_each(turns, nodes, start)
+                moves = cluster.moves[known:]
+            if not moves and not known:
+                return None, turns
+            if not moves or not cluster.play(moves):
+                break
+            with self._snapshot.transaction():
+                turns, start = cluster.place(self._wanted), 0
+            if not turns.refused:
+                break
+            nodes = next((each for each, _ in self._promising(turns) if each & nodes), -1)
+        return list(cluster.moves), turns
+
+    def _room_for_each(self, turns: Turns, nodes: NodeSet, start: int) -> None:
+        cluster = self._cluster
+        asked = {pod.key for pod in self._asked}
+        for pod, outcome in (each for key, each in turns.placed.items() if key in asked):
+            cluster.occupy(pod, self._snapshot.named([outcome.node]))
+        confined = next((gang for gang, decision in turns.gangs.items() if not decision.fits), None)
+        rest = [pod for key, (pod, _) in turns.refused.items() if key in asked]
+        for pod in rest or (pod for pod in self._wanted if pod.key not in asked):
+            within = nodes if cluster.gang_of(pod) is confined else -1
+            if cluster.occupy(pod, within):
+                continue
+            options = self._greedy.options(pod, within, self._size - 1 - size_of(cluster.moves))
+            moves, start = next(islice(options, start, None), None), 0
+            if not (moves and cluster.play(moves) and cluster.occupy(pod, within)):
+                return
+
+    def _exhaustively(self, most: int) -> bool:
+        """Looks for an answer with at most that many moves. Returns whether one with more might exist."""
+        search = Exhaustive(self._cluster, self.movable, self._wanted, self._least, most)
+        while self._size > most and (found := search.next_answer()):
+            self._offer(*found)
+        return search.is_cut or bool(self._best)
+
+    def _causes(self, turns: Turns) -> list[str]:
+        """What stands in the way, the commonest first."""
+        if not turns.refused:
+            return list(self._doubts)
+        causes = [f"moves would do only with luck: {each}" for each in self._doubts][:_MOST_CAUSES]
+        by_cause = defaultdict(list)
+        for key, cause in sorted((self._greedy.obstacles | self.movable.obstacles).items()):
+            by_cause[cause].append("/".join(key))
+        ranked = sorted(by_cause.items(), key=lambda each: -len(each[1]))
+        causes += (f"{some(names)} cannot be moved: {cause}" for cause, names in ranked[:_MOST_CAUSES])
+        if rest := sum(len(names) for _, names in ranked[_MOST_CAUSES:]):
+            causes.append(f"{counted(rest, 'more pod')} cannot be moved for other reasons")
+        return causes

@@ -1,0 +1,329 @@
+"""Works out the cordons with which some moves succeed whichever fitting node the scheduler picks, or says why none do.
+
+Scores are not relied on, since the scheduler draws among the best and samples a large cluster. A replacement is left to
+land where it will if more nodes would take it than the pods before it could fill. Otherwise every other node that
+would take it is cordoned. Where a pending pod could take a place meanwhile, the node gets a taint, which only the pod
+that the place is for is made to tolerate.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, islice
+
+from kubedevice.model.core import Pod
+from kubedevice.model.meta import NamespacedName
+from kubedevice.scheduling.outcome import Outcome
+from kubedevice.scheduling.preemption import Priorities
+from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, union
+from kubedevice.simulation.make_room.bounds import Bounds, Needs, Resource
+from kubedevice.simulation.make_room.cluster import Move, Turns, counts, looks_beyond_node, required_terms
+from kubedevice.simulation.make_room.movable import Group, ignores_cordons
+from kubedevice.simulation.queued_workloads import suspended_in_queues
+
+
+class Uncertain(Exception):
+    """The moves would work only with luck. The message says why."""
+
+
+@dataclass
+class Stage:
+    """One move, or the arrival of some of the pods that the room is for."""
+
+    pods: Sequence[Pod]
+    """Those that get a node."""
+    closed: NodeSet = 0
+    """The nodes that must be cordoned meanwhile."""
+    opened: NodeSet = 0
+    """Those that must not be."""
+    is_contested: bool = False
+    """Whether another pod might take the place, so that the opened nodes need the taint."""
+    move: Move | None = None
+    outcomes: Sequence[Outcome] = ()
+    """Of a move's replacements."""
+    is_free: bool = False
+    """Whether a replacement may land on another node than its move says."""
+
+
+@dataclass
+class Steering:
+    """The stages of some moves, in order."""
+
+    stages: list[Stage] = field(default_factory=list)
+    guarded: NodeSet = 0
+    """The nodes on which a pending pod would land unless they were cordoned from the start."""
+    coveted: NodeSet = 0
+    """Those of them that would take one already, and so may have done by the time that the steps are run."""
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The pods that have no node, in the order of their turns."""
+
+    asked: Sequence[Pod]
+    """Those that the room is for."""
+    others: Sequence[Pod]
+    pending: Sequence[Pod]
+    """Those of both that the cluster has already, and that its scheduler tries whenever something changes."""
+    before: Turns
+    """What becomes of them all if nothing is moved."""
+
+
+def _bits(nodes: Iterable[NodeInfo]) -> NodeSet:
+    return union(each.bit for each in nodes)
+
+
+class Steerer:
+    """Confirms moves by playing them. Use it while the cluster is as the input has it."""
+
+    def __init__(self, bounds: Bounds, waiting: Waiting) -> None:
+        self._bounds, self._cluster, self._snapshot = bounds, bounds.cluster, bounds.snapshot
+        self._waiting, self._planner = waiting, bounds.cluster.planner
+        self._asked = {pod.key for pod in waiting.asked}
+        scenario, before = self._planner.scenario, waiting.before
+        outcomes = (outcome for _, outcome in (*before.placed.values(), *before.refused.values()))
+        self._victims = sum(len(each.victims) for each in outcomes)
+        self._has_unseen_rivals = bool(self._victims or scenario.rollouts or any(suspended_in_queues(scenario)))
+        """Whether pods may yet be created, or come by preempting."""
+        self._roaming = [
+            pod
+            for pod in waiting.pending
+            if pod.key in before.placed or looks_beyond_node(pod) or self._cluster.fits(pod, -1)
+        ]
+        """The pending pods that may get a node at any moment."""
+        self._is_uniform = len({self._cluster.ranking(pod) for pod in waiting.asked}) == 1
+
+    def steer(self, moves: Sequence[Move]) -> Steering:
+        """Raises Uncertain. The pods that are asked about fit after the moves as they are given."""
+        groups = [each.group for each in moves]
+        actors = [*(pod for each in groups for pod in each.replacements), *self._waiting.asked]
+        tied = self._entangled([*actors, *(x for x in self._waiting.pending if x.key not in self._asked)], len(actors))
+        bound = {each for each in groups if not self._may_roam(each) or each.pods[0].key in tied}
+        try:
+            return self._settled(moves, bound, tied)
+        except Uncertain:
+            if len(bound) == len(groups):
+                raise
+        return self._settled(moves, set(groups), tied)
+
+    def _entangled(self, pods: Sequence[Pod], actors: int) -> set[NamespacedName]:
+        """Those whose landing may decide whether another of the pods fits elsewhere. The first `actors` must fit."""
+        found = set()
+        for index, pod in enumerate(pods):
+            for other in (pods if index < actors else pods[:actors]) if looks_beyond_node(pod) else ():
+                if other is not pod and not (pod.key in found and other.key in found) and counts(pod, other):
+                    found |= {pod.key, other.key}
+        pooled = [pod.key for pod in pods if self._cluster.uses_shared_pool(pod)]
+        return found.union(pooled if len(pooled) > 1 and pooled[0] in {pod.key for pod in pods[:actors]} else ())
+
+    @staticmethod
+    def _may_roam(group: Group) -> bool:
+        """What a named claim or a new volume gets depends on the node, and may matter to other pods."""
+        spec = group.pods[0].spec
+        has_named_claim = any(each.resource_claim_name for each in spec.resource_claims)
+        return not (has_named_claim or any(each.ephemeral for each in spec.volumes))
+
+    def _settled(self, moves: Sequence[Move], bound: set[Group], tied: set[NamespacedName]) -> Steering:
+        """Widens the nodes that are kept from roaming pods, and the moves that are `bound` to one, until both hold."""
+        turns = self._expected(moves, {each.group for each in moves}, 0)[1]
+        kept = _bits(each.group.node for each in moves)
+        while True:
+            kept |= self._nodes_of(turns.placed.values()) | _bits(to for group, to in moves if group in bound)
+            known = len(bound)
+            with self._snapshot.transaction():
+                steering = self._moves(moves, bound, kept, tied)
+                if len(bound) > known or steering.guarded & ~kept:
+                    kept |= steering.guarded
+                    continue
+            outcomes, turns = self._expected(moves, bound, kept)
+            if not self._nodes_of(turns.placed.values()) & ~kept:
+                break
+        with self._snapshot.transaction():
+            steering = self._moves(moves, bound, kept, tied)
+            steering.stages += self._arrivals(turns, tied)
+        for stage, landed in zip(steering.stages, outcomes, strict=False):
+            assert stage.move
+            stage.move, stage.outcomes = stage.move._replace(to=self._snapshot.nodes[landed[0].node]), landed
+        return steering
+
+    def _nodes_of(self, placed: Iterable[tuple[Pod, Outcome]]) -> NodeSet:
+        return self._snapshot.named(outcome.node for _, outcome in placed)
+
+    def _expected(self, moves: Sequence[Move], bound: set[Group], kept: NodeSet) -> tuple[list[list[Outcome]], Turns]:
+        """Where the scheduler's scores put the replacements and the pods that are asked about. Raises Uncertain."""
+        cluster, waiting, outcomes = self._cluster, self._waiting, []
+        with self._snapshot.transaction():
+            for group, to in moves:
+                cluster.evict(group)
+                outcomes.append(cluster.land(group, to.bit if group in bound else ~kept))
+            turns = cluster.place(waiting.asked)
+            if not all(outcomes) or turns.refused:
+                raise Uncertain("the scheduler would put a pod where it is in the way")
+            if kept:
+                self._spare_others(turns.placed.keys() | {pod.key for group, _ in moves for pod in group.pods})
+        return outcomes, turns
+
+    def _spare_others(self, placed: set[NamespacedName]) -> None:
+        """Raises Uncertain if a pod that would have got a node gets none, or one that is `placed` is preempted."""
+        before = self._waiting.before.placed
+        after = self._cluster.place([pod for pod in self._waiting.others if pod.key in before], may_preempt=True)
+        for pod, outcome in after.placed.values():
+            if lost := [each for each in outcome.victims if each.key in placed]:
+                raise Uncertain(f"the pending pod {pod.full_name} would preempt {lost[0].full_name}")
+        for key in after.refused.keys() & before.keys():
+            raise Uncertain(f"the pending pod {'/'.join(key)} gets a node as things are, and would then get none")
+
+    def _moves(self, moves: Sequence[Move], bound: set[Group], kept: NodeSet, tied: set[NamespacedName]) -> Steering:
+        """Plays the moves without landing the replacements that roam, which leaves each node the most room it may have.
+
+        Those that cannot be left to roam are added to `bound`.
+        """
+        cluster, steering = self._cluster, Steering()
+        roaming = [pod for pod in self._roaming if pod.key not in tied]
+        steering.coveted = union(_bits(cluster.fitting(pod, kept)) for pod in roaming)
+        is_foreseeable = not (self._has_unseen_rivals or any(map(looks_beyond_node, roaming)))
+        steering.guarded = steering.coveted if is_foreseeable else kept
+        for index, move in enumerate(moves):
+            group, to = move
+            awaited = _bits(each.to for each in moves[index:] if each.group in bound)
+            steering.guarded |= self._reached(kept, tied, awaited)
+            cluster.evict(group)
+            steering.guarded |= self._reached(kept, tied, awaited)
+            if self._rivals(group.node.bit & ~steering.guarded):
+                steering.guarded |= group.node.bit
+            pod = group.replacements[0]
+            if group not in bound and (choice := self._choice(pod, kept, roaming)):
+                closed = _bits(cluster.fitting(pod, kept)) | group.node.bit
+                stage = Stage(group.replacements, closed, ~kept, move=move, is_free=choice > 1)
+                roaming.append(pod)
+            else:
+                bound.add(group)
+                stage = self._steered(move)
+                if not cluster.land(group, to.bit):
+                    raise Uncertain(f"{pod.full_name} would not fit on {to.name} if other pods landed elsewhere")
+            steering.stages.append(stage)
+        steering.guarded |= self._reached(kept, tied, 0)
+        return steering
+
+    def _steered(self, move: Move) -> Stage:
+        (group, to), pods = move, move.group.replacements
+        closed = union(_bits(self._cluster.fitting(pod, -1)) for pod in pods) | group.node.bit
+        is_contested = self._rivals(to.bit)
+        if is_contested or to is group.node:  # it is pending for a moment
+            closed |= union(map(self._preemptible, pods))
+        return Stage(pods, closed & ~to.bit, to.bit, is_contested, move)
+
+    def _rivals(self, nodes: NodeSet, but: Iterable[Pod] = ()) -> bool:
+        """Whether a pending pod might land on one of the nodes."""
+        own = {pod.key for pod in but}
+        pods = (pod for pod in self._waiting.pending if pod.key not in own)
+        return bool(nodes) and (
+            self._has_unseen_rivals or any(looks_beyond_node(x) or self._cluster.fits(x, nodes) for x in pods)
+        )
+
+    def _reached(self, kept: NodeSet, tied: set[NamespacedName], awaited: NodeSet) -> NodeSet:
+        """The nodes that would take a pending pod which must not roam. Raises Uncertain if no cordon holds one back."""
+        found = 0
+        for pod in self._waiting.pending:
+            is_tied, is_unstoppable = pod.key in tied, ignores_cordons(self._planner, pod)
+            if (is_tied or is_unstoppable) and (nodes := _bits(self._cluster.fitting(pod, -1 if is_tied else kept))):
+                is_welcome = pod.key in self._asked and self._is_uniform and not is_tied and not nodes & awaited
+                if is_unstoppable and not is_welcome:
+                    raise Uncertain(f"the pending pod {pod.full_name} tolerates a cordon, and may take the room")
+                found |= nodes
+        return found
+
+    def _choice(self, pod: Pod, kept: NodeSet, earlier: Sequence[Pod]) -> int:
+        """0 unless a node is left for the pod wherever the earlier ones land. Otherwise 1 if only one would take it."""
+        enough = len(earlier) + self._victims + 1
+        nodes = list(islice(self._cluster.fitting(pod, ~kept), enough + 1))
+        if len(nodes) >= enough:
+            return min(2, len(nodes))
+        needs, largest = self._bounds.needs(pod), self._largest(earlier)
+        if not needs or largest is None or self._victims or not _is_simple(needs):
+            return 0
+        return min(2, len(nodes)) * (sum(self._landings_to_fill(needs, x, largest) for x in nodes) >= enough)
+
+    def _largest(self, pods: Sequence[Pod]) -> Counter[Resource] | None:
+        """The most that one of the pods takes of each resource, if counts say all. Devices have the empty name."""
+        largest = Counter[Resource]()
+        for pod in pods:
+            if not (needs := self._bounds.needs(pod)) or required_terms(pod)[1]:
+                return None
+            largest |= Counter({**needs.requests, "": needs.ranking.devices.plugin.widest_demand.most_devices})
+        return largest
+
+    def _landings_to_fill(self, needs: Needs, node: NodeInfo, largest: Counter[Resource]) -> int:
+        """How many pods must land on the node before it may refuse the one with those needs."""
+        slices = [each for each, _ in self._snapshot.inventory.view(node.name).slices]
+        if any(x.shareable or x.taints or x.barriers or x.pool.counters.left or not x.spec.node_name for x in slices):
+            return 1
+        sizes = (
+            (x.free - x.wanted, largest[x.resource if isinstance(x.resource, str) else ""]) for x in needs.on(node)
+        )
+        return min((spare // size + 1 for spare, size in sizes if size), default=1 << 20)
+
+    def _preemptible(self, pod: Pod) -> NodeSet:
+        """The nodes on which the pod might preempt others if it found none with room."""
+        ranking, found = self._cluster.ranking(pod), 0
+        if not ranking or pod.spec.preemption_policy == "Never" or not ranking.pod_info.profile.preempts:
+            return 0
+        if not self._snapshot.shared(Priorities).has_below(pod.priority):
+            return 0
+        for node in self._snapshot.nodes_in(union(x for x, status in ranking.filtered()[1] if status.resolvable)):
+            emptied = node.copy()
+            for key in (key for key, each in node.pods.items() if each.priority < pod.priority):
+                emptied.remove(key)
+            is_changed = len(emptied.pods) < len(node.pods)
+            if is_changed and not ranking.table.filter(emptied) and self._cluster.has_devices(ranking, node):
+                found |= node.bit
+        return found
+
+    def _arrivals(self, turns: Turns, tied: set[NamespacedName]) -> list[Stage]:
+        """The pods that are asked about come batch by batch, so that none takes the place of a later one."""
+        cluster = self._cluster
+        batches = [list(each) for _, each in groupby(turns.placed.values(), lambda each: self._batch_of(each[0]))]
+        nodes = [self._nodes_of(each) for each in batches]
+        stages, arrived = [], list[Pod]()
+        for index, batch in enumerate(batches):
+            arrived += (pods := [pod for pod, _ in batch])
+            reached = self._reached_by(pods, union(nodes[index + 1 :]))
+            stages.append(Stage(pods, reached & ~nodes[index], nodes[index], self._rivals(nodes[index], arrived)))
+        for index, (batch, stage) in enumerate(zip(batches[:-1], stages, strict=False)):
+            later, name = union(nodes[index + 1 :]), stage.pods[0].full_name
+            if any(pod.key in tied for pod in stage.pods):
+                stage.closed |= self._reached_by(stage.pods, -1) & ~stage.opened
+            if stage.closed and any(ignores_cordons(self._planner, pod) for pod in stage.pods):
+                raise Uncertain(f"{name} tolerates a cordon, and may take the place of another pod")
+            for pod, outcome in batch:
+                cluster.occupy(pod, self._snapshot.named([outcome.node]))
+            if stage.opened.bit_count() > 1 and self._reached_by(stage.pods, stage.opened & later):
+                raise Uncertain(f"the pods that come with {name} may land so that they leave a later pod no place")
+        for pod in (pod for stage in stages if stage.is_contested for pod in stage.pods):
+            if pod.spec.scheduling_gates and pod.metadata.resource_version:
+                raise Uncertain(f"another pending pod may take the room while {pod.full_name} waits for its queue")
+        return stages
+
+    def _reached_by(self, pods: Sequence[Pod], nodes: NodeSet) -> NodeSet:
+        """Those of the nodes that would take one more pod like one of those."""
+        distinct = {self._cluster.ranking(pod): pod for pod in pods} if nodes else {}
+        return union(_bits(self._cluster.fitting(pod, nodes)) for pod in distinct.values())
+
+    def _batch_of(self, pod: Pod) -> Hashable:
+        """A gang's pods cannot be let in one by one, and nor can those of a workload that is yet to be created."""
+        scenario, is_stored = self._planner.scenario, bool(pod.metadata.resource_version)
+        if self._is_uniform:
+            return None
+        workload = None if is_stored else scenario.made_by.get(pod.key)
+        return self._cluster.gang_of(pod) or (scenario.top_of(workload) if workload else pod.key)
+
+
+def _is_simple(needs: Needs) -> bool:
+    """Whether a node that takes the pod goes on doing so for as long as it has enough of what can be counted."""
+    pod_info, demand = needs.ranking.pod_info, needs.ranking.devices.plugin.widest_demand
+    requests = [each for _, group in demand.requests for each in group]
+    if len(requests) > 1 or demand.constraints or any(each.wants_all or each.capacity for each in requests):
+        return False
+    return not (
+        pod_info.costs.nodes or required_terms(pod_info.pod)[1] or any(x.limits_copies() for x in pod_info.filters)
+    )
