@@ -125,7 +125,7 @@ class JsonItemReader:
 
     def _metadata(self, meta: _Metadata) -> ObjectMeta | None:
         labels = self._labels(tuple(meta.labels.items()))
-        if labels is None or (meta.annotations and any(rules.labels_and_annotations((), meta))):
+        if labels is None or any(map(names.annotation_key, meta.annotations)):
             return None
         return ObjectMeta(
             meta.name,
@@ -207,15 +207,16 @@ class _StoredPodSpecs:
         affinity = None if spec.affinity is UNSET else self._affinity(_encode(spec.affinity))
         if node_name is None or (affinity is None and spec.affinity is not UNSET):
             return None
+        # These are put back below, or are never read.
         spec.nodeName = spec.affinity = spec.hostname = UNSET
         for containers in (spec.containers, spec.initContainers):
             for container in containers if type(containers) is list else ():
-                container.volumeMounts = UNSET
+                container.volumeMounts = container.command = container.args = UNSET
         tokens = []
         for index, volume in enumerate(spec.volumes) if type(spec.volumes) is list else ():
             if volume.name and (name := _TOKEN_VOLUME.fullmatch(volume.name)):
                 tokens.append((index, name[1].decode()))
-                volume.name = _ANY_TOKEN_VOLUME
+                volume.name, volume.projected = _ANY_TOKEN_VOLUME, UNSET
         if not (common := self._common(_encode(spec))):
             return None
         volumes = list(common.volumes)

@@ -1,6 +1,7 @@
 """Turns raw JSON of any served version into typed values with the API server's defaults, and back."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, TypeVar
 
@@ -150,6 +151,10 @@ def _conform_scalar(value: Any, wanted: type, description: str, path: FieldPath,
 
 
 def _conform_struct(value: dict[str, Any], shape: inspect.StructType, path: FieldPath, problems: list[Problem]) -> Any:
+    if path:  # most parts are sound, though a server writes `creationTimestamp: null` in one
+        with suppress(msgspec.ValidationError):
+            msgspec.convert(value, shape.cls, dec_hook=_decode_quantity)
+            return value
     fields = {field.encode_name: field for field in shape.fields}
     kept = {}
     for name, item in value.items():

@@ -70,6 +70,11 @@ def label_key(text: str) -> str:
 
 
 @lru_cache(maxsize=4096)
+def annotation_key(text: str) -> str:
+    return label_key(text.lower())
+
+
+@lru_cache(maxsize=4096)
 def attribute_name(text: str) -> str:
     """Checks the name of an attribute or a capacity, which is `identifier` or `domain/identifier`."""
     domain, slash, identifier = text.rpartition("/")

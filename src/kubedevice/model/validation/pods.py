@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 from kubedevice.model import names
 from kubedevice.model.core import Affinity, Container, Pod, PodSpec, Toleration
@@ -64,7 +65,8 @@ def _node_choice(path: FieldPath, spec: PodSpec) -> Problems:
     yield from rules.optional_name((*path, "nodeName"), spec.node_name, names.dns_subdomain)
     yield from rules.labels((*path, "nodeSelector"), spec.node_selector)
     for index, each in enumerate(spec.tolerations):
-        yield from toleration((*path, "tolerations", index), each)
+        if not _is_sound(each):
+            yield from toleration((*path, "tolerations", index), each)
     if spec.affinity:
         yield from affinity((*path, "affinity"), spec.affinity)
 
@@ -82,6 +84,11 @@ def toleration(path: FieldPath, given: Toleration) -> Problems:
         yield invalid((*path, "operator"), given.operator, "must be `Exists` when there is no key")
     if given.toleration_seconds is not None and given.effect != "NoExecute":
         yield invalid((*path, "effect"), given.effect, "must be `NoExecute` with `tolerationSeconds`")
+
+
+@lru_cache(maxsize=1024)  # nearly every pod has the same few
+def _is_sound(given: Toleration) -> bool:
+    return not any(toleration((), given))
 
 
 def _container(path: FieldPath, container: Container, pod_claims: Collection[str]) -> Problems:

@@ -57,12 +57,12 @@ def requirements(path: FieldPath, resources: Resources) -> Problems:
                 yield from rules.name((*path, field, MapKey(name)), name, container_resource_name)
                 yield from amount((*path, field, MapKey(name)), name, given)
     for name, given in resources.requests.items():
-        limit = resources.limits.get(name)
-        if names.is_extended_resource(name) and limit is None:
+        limit, is_extended = resources.limits.get(name), names.is_extended_resource(name)
+        if is_extended and limit is None:
             yield required((*path, "limits"), f"the extended resource {name} needs a limit equal to its request")
-        elif names.is_extended_resource(name) and given != limit:
+        elif is_extended and given != limit:
             yield invalid((*path, "requests", MapKey(name)), given, "an extended resource needs an equal limit")
-        elif limit is not None and given > limit:
+        elif limit is not None and given.nanos > limit.nanos:
             yield invalid((*path, "requests", MapKey(name)), given, f"must not exceed the limit of {limit}")
 
 

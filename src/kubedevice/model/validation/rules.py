@@ -123,7 +123,7 @@ def metadata(meta: ObjectMeta, check: names.NameCheck) -> Problems:
 
 def labels_and_annotations(path: FieldPath, meta: ObjectMeta) -> Problems:
     yield from labels((*path, "labels"), meta.labels)
-    for key in meta.annotations:
+    for key in filter(names.annotation_key, meta.annotations):
         yield from name((*path, "annotations", MapKey(key)), key.lower(), names.label_key)
 
 

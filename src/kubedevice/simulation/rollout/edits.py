@@ -31,6 +31,8 @@ _Need = tuple[str, Hashable]
 
 def is_same_template(one: PodTemplate, other: PodTemplate) -> bool:
     """Whether they are equal once the API server's defaults are filled in. Either may come from a dump."""
+    if _as_written(one) == _as_written(other):  # as a stored Deployment's and its ReplicaSet's are
+        return True
     if not _is_dumped(one) and not _is_dumped(other):
         return _whole(one) == _whole(other)
     if _visible(one) != _visible(other):
@@ -63,6 +65,10 @@ def _is_dumped(template: PodTemplate) -> bool:
 
 def _containers(spec: PodSpec) -> tuple[Container, ...]:
     return *spec.init_containers, *spec.containers
+
+
+def _as_written(template: PodTemplate) -> object:
+    return _own_labels(template), template.metadata.annotations, template.raw_spec or to_json(template.spec)
 
 
 def _whole(template: PodTemplate) -> Json:
