@@ -42,6 +42,7 @@ def test_nesting_counts_no_bracket_in_a_string(inside):
 REFUSED = {
     "missing comma": ('{\n"a": 1\n"b": 2}', 3, "invalid JSON"),
     "cut short": ('{\n"a": [1,', 2, "invalid JSON"),
+    "cut short in a string": ('{\n"a": [{}],\n"b', 3, "invalid JSON: Unterminated"),
     "broken KYAML": ("{\na: 1,\nb: ]\n}", 3, "invalid YAML"),
     "nesting of 101": (nested(101), 101, "nested deeper"),
     "nesting past the stack": (nested(100_000), 101, "nested deeper"),

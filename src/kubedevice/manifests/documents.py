@@ -18,6 +18,10 @@ _STARTS_AS_JSON = re.compile(r"\s*[{\[]")
 _SPACE = re.compile(r"\s*")
 
 
+class _CutShort(SyntaxProblem):
+    """A bracket is never closed, so the text is no YAML either. That parser would take long to say so of a dump."""
+
+
 class ConfigSyntaxError(InputError):
     """A config file is not valid YAML or JSON."""
 
@@ -83,6 +87,8 @@ def load_documents(file: InputFile, warn: Callable[[int, str], None]) -> tuple[l
     if _STARTS_AS_JSON.match(file.text):
         try:
             documents = _load_json(file.text)
+        except _CutShort:
+            raise
         except SyntaxProblem as problem:
             json_problem = problem
         except RecursionError:
@@ -120,7 +126,8 @@ def _load_json_stream(text: str) -> list[Any]:
             position = decoder.raw_decode(text, start)[1]
             documents.append(msgspec.json.decode(text[start:position]))
         except json.JSONDecodeError as error:
-            raise SyntaxProblem(error.lineno, f"invalid JSON: {error.msg} (column {error.colno})") from None
+            problem = _CutShort if error.pos > max(start, text.rfind("}"), text.rfind("]")) else SyntaxProblem
+            raise problem(error.lineno, f"invalid JSON: {error.msg} (column {error.colno})") from None
         except (ValueError, msgspec.DecodeError) as error:
             raise SyntaxProblem(text.count("\n", 0, start) + 1, f"invalid JSON: {error}") from None
     return documents

@@ -131,6 +131,6 @@ def _parsed(array: bytes, decode: Callable[[bytes], Sequence[T] | None]) -> Sequ
         raise NeedsWholeText from None
     except msgspec.DecodeError:
         return None
-    if is_too_deep(map(bytes, texts), around=2):
+    if is_too_deep([array], around=1):
         raise NeedsWholeText
     return texts
