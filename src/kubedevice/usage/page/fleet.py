@@ -6,15 +6,13 @@ from kubedevice.analysis.answers import Drain, NodesNeeded, Plan
 from kubedevice.model.phrases import counted, some
 from kubedevice.usage.tables import Table
 
-_OUTCOMES = {"succeeds": "succeeds", "refused": "is refused", "undecided": "is undecided"}
-
 
 def notices(plan: Plan) -> Iterator[str]:
     """What one must know before trusting the map."""
     if plan.policy == "pack":
         yield "This shows what --policy pack would be worth: kube-scheduler does not place pods so."
     if plan.drain:
-        yield _of_drain(plan.drain)
+        yield _of_drain(plan.drain, plan.fits)
     if plan.nodes_needed:
         yield _of_nodes(plan.nodes_needed)
     if room := plan.room:
@@ -22,9 +20,11 @@ def notices(plan: Plan) -> Iterator[str]:
         yield f"--make-room: {'; '.join([room.message, *room.details])}.{caveat}"
 
 
-def _of_drain(drain: Drain) -> str:
-    caveat = " The map shows the cluster as if nothing stopped it." * (drain.outcome != "succeeds")
-    return f"kubectl drain {some(drain.nodes)} {_OUTCOMES[drain.outcome]}.{caveat}"
+def _of_drain(drain: Drain, fits: bool) -> str:
+    command = f"kubectl drain {some(drain.nodes)}"
+    if drain.outcome == "succeeds":
+        return f"{command} succeeds{'' if fits else ', but not everything fits'}."
+    return f"{command} is {drain.outcome}. The map shows the cluster as if nothing stopped it."
 
 
 def _of_nodes(needed: NodesNeeded) -> str:
