@@ -3,8 +3,9 @@
 import json
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import groupby
 from urllib.parse import quote
 
 from kubedevice.analysis.answers import Action, Step
@@ -207,3 +208,13 @@ class Script:
             message = f"create {', then '.join(self._creating)}" + ", and go on once each pod has a node" * goes_on
             self._steps.append(Step("create", message=message))
             self._creating = []
+
+
+def script_lines(steps: Iterable[Step]) -> Iterator[str]:
+    """The steps as an operator can paste them, with an empty line before each part."""
+    for is_command, run in groupby(steps, lambda each: bool(each.command)):
+        if is_command:
+            # In a subshell, a command that fails stops the rest and leaves the terminal open.
+            yield from ("", "(", "  set -e", *("  " + each.command for each in run), ")")
+        else:
+            yield from (line for each in run for line in ("", f"Then {each.message}."))

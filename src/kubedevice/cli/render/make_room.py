@@ -1,11 +1,11 @@
 """The moves that make room, and their steps as an operator can paste them."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 import click
 
 from kubedevice.analysis.answers import Move, Room
+from kubedevice.analysis.room_steps import script_lines
 from kubedevice.cli.render import table
 from kubedevice.system.text import printable
 
@@ -20,9 +20,4 @@ def room_lines(room: Room, moves: Sequence[Move]) -> Iterator[str]:
     if not room.steps:
         return
     yield from ("", "Nothing has been changed: the verdicts above hold only after these steps, in this order.")
-    for is_command, steps in groupby(room.steps, lambda each: bool(each.command)):
-        if is_command:
-            # In a subshell, a command that fails stops the rest and leaves the terminal open.
-            yield from ("", "(", "  set -e", *("  " + printable(each.command, "") for each in steps), ")")
-        else:
-            yield from (line for each in steps for line in ("", printable(f"Then {each.message}.", "")))
+    yield from (printable(line, "") for line in script_lines(room.steps))
