@@ -255,6 +255,19 @@ def test_the_page_of_a_drain_has_its_moves_and_what_stops_it():
     assert "free" not in marks(data).get("a", ())
 
 
+def test_the_page_has_the_moves_and_steps_that_make_room():
+    asked = "plan", "-f", str(EXAMPLES / "fragmented.yaml"), "--make-room"
+    data, plan = page_data(run(*asked, "-o", "html")), json.loads(run(*asked, "-o", "json").stdout)
+    assert data["moves"] == [[each["pod"], each["from"], each["to"]] for each in plan["moves"]] != []
+    assert data["steps"]
+    assert "\n".join(data["steps"]) in run(*asked).stdout
+    assert (plan["room"]["message"] in data["notices"][0], data["pending"]) == (True, [])
+    places = dict(data["places"])
+    for pod_name, left, reached in data["moves"]:
+        holds = {name: {data["facts"][i][2] for x in places[name] for i in x[3]} for name in (left, reached)}
+        assert (pod_name in holds[left], pod_name in holds[reached]) == (False, True)
+
+
 def test_the_page_has_the_nodes_that_are_needed():
     objects = [
         node(room={GPU: "1"}),

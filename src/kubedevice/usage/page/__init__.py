@@ -20,7 +20,7 @@ from kubedevice.model.phrases import some
 from kubedevice.system.text import printable
 from kubedevice.usage.cluster import pending_after, usage_after
 from kubedevice.usage.devices import MARKS, DeviceUse, Usage, by_place, in_words
-from kubedevice.usage.page.fleet import notices, plan_tables
+from kubedevice.usage.page.fleet import notices, plan_tables, steps_of
 from kubedevice.usage.report import Report, Selection, report
 from kubedevice.usage.tables import Table, tables
 
@@ -59,6 +59,7 @@ def usage_page(
         "marks": [(each, in_words(each)) for each in MARKS],
         "notices": list(map(printable, notices(plan))) if plan else [],
         "tables": [_printable_table(each) for each in (*(plan_tables(plan) if plan else ()), *tables(result))],
+        "steps": [printable(each, "") for each in steps_of(plan)] if plan else [],
         "moves": [[printable(x) for x in (each.pod, each.from_node, each.to_node)] for each in moves],
         **_map(usage),
         "groupBy": printable(label),

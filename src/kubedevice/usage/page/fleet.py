@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from kubedevice.analysis.answers import Drain, NodesNeeded, Plan
+from kubedevice.analysis.room_steps import script_lines
 from kubedevice.model.phrases import counted, some
 from kubedevice.usage.tables import Table
 
@@ -33,24 +34,25 @@ def _of_nodes(needed: NodesNeeded) -> str:
     return f"Copies of {needed.node} that are needed, and are on the map: {needed.count}."
 
 
+def steps_of(plan: Plan) -> list[str]:
+    """The lines of those that make room."""
+    return list(script_lines(plan.room.steps))[1:] if plan.room else []
+
+
 def plan_tables(plan: Plan) -> Iterator[Table]:
     if plan.drain and plan.drain.obstacles:
         rows = [[each.pod, each.node, each.message] for each in plan.drain.obstacles]
         yield Table("In the way of the drain", ["pod", "node", "why"], rows, [])
     if plan.moves is not None:
-        rows = [[each.pod, each.from_node, each.to_node] for each in plan.moves]
-        yield Table(counted(len(rows), "move") if rows else "No moves", ["pod", "from", "to"], rows, [])
-    if plan.room and plan.room.steps:
-        rows = [[str(number), x.command or x.message] for number, x in enumerate(plan.room.steps, 1)]
-        yield Table("The steps that make room", ["step", "command"], rows, [])
-    if plan.packing:
+        unsteered = plan.room.unsteered if plan.room else ()
         rows = [
-            [
-                policy,
-                str(x.pods),
-                str(x.nodes),
-                ", ".join(f"{amount:g} of {name}" for name, amount in x.devices.items()),
-            ]
-            for policy, x in plan.packing.items()
+            [x.pod, x.from_node, x.to_node + ", or another node with room" * (x.pod in unsteered)] for x in plan.moves
         ]
+        yield Table(counted(len(rows), "move") if rows else "No moves", ["pod", "from", "to"], rows, [])
+    if plan.packing:
+        rows = [[policy, str(x.pods), str(x.nodes), _amounts(x.devices)] for policy, x in plan.packing.items()]
         yield Table("What each policy places", ["policy", "pods", "nodes in use", "devices"], rows, [])
+
+
+def _amounts(devices: dict[str, float]) -> str:
+    return ", ".join(f"{amount:g} of {name}" for name, amount in devices.items())
