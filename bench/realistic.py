@@ -70,7 +70,7 @@ def main() -> None:
         directory = Path(name)
         large, pod = workload(directory, "realistic 1000"), eight_gpu_pod(directory / "pod.json")
         commands(table, workload(directory, "realistic 100"), large)
-        base, cost = in_turns(asking("plan", 1, large, pod), asking("plan --make-room", 1, large, pod))
+        base, cost = in_turns(asking("plan", 1, large, pod), asking("plan --make-room", 0, large, pod))
         cpu(table, "plan --make-room for an 8-GPU pod against plan", cost, base, 2)
         indented = workload(directory, "indented 1000")
         base, cost = in_turns(loading(indented), asking("plan", 1, indented))

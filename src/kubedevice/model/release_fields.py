@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import compress, count
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from kubedevice.model.configuration import Configuration
@@ -104,7 +106,8 @@ def _uses(value: Any, steps: list[str], here: FieldPath) -> Iterator[FieldPath]:
     if not steps:
         yield here
     elif steps[0] == "*":
-        for index, member in enumerate(value):
-            yield from _uses(member, steps[1:], (*here, index))
+        field = python_name(steps[1])  # no path ends in `*`
+        for index in compress(count(), map(attrgetter(field), value)):
+            yield from _uses(value[index], steps[1:], (*here, index))
     elif member := getattr(value, python_name(steps[0]), None):
         yield from _uses(member, steps[1:], (*here, steps[0]))
