@@ -32,11 +32,11 @@ def layout(view: NodeView, reads: Reads) -> Hashable:
 
     Nodes that agree in it and in `holdings` pose the same Problem, and have the same funnels.
     """
-    if view.troubles or view.barriers or view.shareable or view.grouped_sets:
+    if view.has_bad_pools or view.barriers or view.shareable or view.grouped_sets:
         return None
     parts: list[Hashable] = [view.reachable]
     for indexed, _ in view.slices:
-        if indexed.gated_lists or indexed.counters.by_request or indexed.pool.stale_slices:
+        if indexed.gated_lists or indexed.counters.by_request:
             return None
         parts += indexed.everything, view.pools.index(indexed.pool), indexed.counters, tuple(indexed.taints.items())
         parts += [each.pattern_of[indexed] for each in reads.groupings]

@@ -72,6 +72,7 @@ class NodeView:
             self._add(pool, visible[pool])
         if found := next((each for each in distant if each.pool not in visible), None):
             self.troubles.append(found._replace(first=self.size))
+        self.has_bad_pools = bool(self.troubles) or any(pool.stale_slices for pool in self.pools)
         self.passed_over = self.barred = 0
         """The devices that the search never looks at, and all those that it never picks."""
         for barrier in self.barriers:

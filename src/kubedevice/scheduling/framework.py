@@ -238,10 +238,14 @@ class Framework:
                 return node_name
         return ""
 
-    def refused(self, pod_info: PodInfo, nodes: NodeSet) -> NodeSet:
-        """Those of the nodes that a filter refuses, devices and nominated pods aside."""
-        filters = (self._fixed_answers(each) if each.ignores_pods else each for each in pod_info.filters)
-        return nodes & union(having for each in filters for having, _ in each.refusals(nodes))
+    def refused(self, pod_info: PodInfo, nodes: NodeSet) -> dict[Plugin, NodeSet]:
+        """The filters that refuse any of the nodes, each with those. Devices and nominated pods are left aside."""
+        found = {}
+        for plugin in pod_info.filters:
+            refusals = (self._fixed_answers(plugin) if plugin.ignores_pods else plugin).refusals(nodes)
+            if refused := nodes & union(having for having, _ in refusals):
+                found[plugin] = refused
+        return found
 
     def unavailable_claims(self, pod: Pod, claims: Mapping[str, ResourceClaim]) -> set[NamespacedName]:
         """The pod's allocated claims that keep it from a node which has all else that it needs."""

@@ -92,6 +92,10 @@ class Plugin(ABC):
         status = self.filter(node)
         return [Explanation("filter", status, f"{type(self).__name__}: {status.message}")] if status else []
 
+    def outline(self, node: NodeInfo) -> Iterable[Explanation]:
+        """The same for one node of many, of which only the nearest are told. Messages and fixes may be left out."""
+        return self.explain(node)
+
     def score(self, node: NodeInfo) -> int:
         """How good the node is: from 0 to 100, unless `normalize` makes it so."""
         return 0

@@ -111,6 +111,12 @@ class PodInfo:
         kept = f"room is kept for the nominated pod {some([each.full_name for each in nominated])}"
         return [each._replace(code="nominated", message=f"{kept}, with which {each.message}") for each in found]
 
+    def outline(self, node: NodeInfo, filters: Sequence[Plugin]) -> list[Explanation]:
+        """Like `explain`, given the filters that refuse the node. Messages and fixes may be left out."""
+        if filters:
+            return [found for each in filters for found in each.outline(node)]
+        return self.explain(node) if node.name in self.snapshot.nominated else []
+
     def _explanations(self, node: NodeInfo, fit: NodeFit | None) -> list[Explanation]:
         found = [found for each in self.filters if each.filter(node) for found in each.explain(node)]
         with_cost = list(self.costs.explain(node, fit)) if fit else []

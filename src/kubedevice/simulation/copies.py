@@ -9,7 +9,7 @@ from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.free_amounts import FreeAmounts
 from kubedevice.scheduling.plugins.node_resources_fit import NodeResourcesFit
 from kubedevice.scheduling.pod_info import PodInfo
-from kubedevice.scheduling.snapshot import NodeSet
+from kubedevice.scheduling.snapshot import NodeSet, union
 from kubedevice.simulation.workloads import MAX_PODS
 
 DEVICES, OTHER_COPIES = "(devices)", "(other copies)"
@@ -28,7 +28,7 @@ class Copies(NamedTuple):
 def copies_by_node(framework: Framework, pod_info: PodInfo) -> list[Copies] | None:
     """For a pod whose copies on one node have no bearing on another. None if some node has no certain count."""
     snapshot, devices, found = framework.snapshot, pod_info.devices, []
-    nodes = snapshot.all_nodes & ~framework.refused(pod_info, snapshot.all_nodes)
+    nodes = snapshot.all_nodes & ~union(framework.refused(pod_info, snapshot.all_nodes).values())
     bounds = list(_first_for_each([*sorted(_bounds(pod_info, nodes)), Copies(MAX_PODS, "", nodes)], nodes))
     if devices.skips_filter:
         found = bounds

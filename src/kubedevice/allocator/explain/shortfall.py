@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
+from kubedevice import cel
 from kubedevice.allocator.capacity import spelling
 from kubedevice.allocator.demand import Alternative
 from kubedevice.allocator.explain import conditions
@@ -21,6 +22,7 @@ from kubedevice.allocator.problem import members
 from kubedevice.allocator.views import NodeView
 from kubedevice.model.core import Taint
 from kubedevice.model.phrases import counted, some
+from kubedevice.model.slices import SliceDevice
 
 _CODES: dict[Stage, str] = {
     Stage.VISIBLE: "no-devices",
@@ -75,9 +77,12 @@ class Shortfall:
         subject = re.sub(r"\b(pool|slice) \S+", "", step.subject) if barrier else step.subject
         self.topic: Hashable = (self._need, self._option, subject) if step.before else None
         """Nodes with the same code and topic are told as one."""
-
-    def best_offer(self) -> tuple[Any, bool] | None:
+        self.best_offer = self._best_offer()
         """For a bound that the devices miss: the value that enough of them reach, and whether more is better."""
+        self._seen = self._what_it_saw()
+        self._stands_for_like_nodes = self._has_all_values()
+
+    def _best_offer(self) -> tuple[Any, bool] | None:
         step, values, upward = self._step, list[Any](), True
         if step.stage is Stage.CAPACITY and (name := next(iter(self._funnel.alternative.capacity), "")):
             values = list(offers_of(self.survey.view, step.before, name))
@@ -104,9 +109,7 @@ class Shortfall:
         if step.stage >= Stage.FREE:
             barred = (each for each in funnel.steps if each.stage is Stage.TAINTS and each.after != each.before)
             return "; ".join([f"{label} {wants}", self._taken(left), *(f"it {self._taints(each)}" for each in barred)])
-        alike = {peer._what_it_saw(): peer for peer in peers if isinstance(peer, Shortfall)}.values()
-        seen = [device for peer in alike for device in peer.survey.devices(peer._step.before)]
-        cause = self._cause(seen)
+        cause = self._cause(self._devices_of(peers))
         if step.stage is Stage.CLASS:
             cause = f"{of_class}: {cause}"
         elif any(
@@ -115,13 +118,28 @@ class Shortfall:
             label += ", among the devices that pass its earlier conditions" + "," * bool(left)
         return f"{label} {wants} and finds {left}: {cause}" if left else f"{label}: {cause}"
 
+    @staticmethod
+    def _devices_of(peers: Sequence[object]) -> Seen:
+        """Those that came to the failing step. Like nodes repeat the first one's, which are then read only once."""
+        seen: list[tuple[str, SliceDevice]] = []
+        of_first: dict[int, Seen] = {}
+        for peer in {each._seen or each: each for each in peers if isinstance(each, Shortfall)}.values():
+            if (key := id(peer._funnel if peer._stands_for_like_nodes else peer)) not in of_first:
+                of_first[key] = peer.survey.devices(peer._step.before)
+            seen += of_first[key]
+        return seen
+
+    def _has_all_values(self) -> bool:
+        """Whether the selector is all that is told of. Where an attribute is absent, the others are named."""
+        found = cel.comparison(self._step.subject) if self._step.stage is Stage.SELECTOR else None
+        return found is not None and None not in self.survey.view.column(found.read)
+
     def _what_it_saw(self) -> Hashable:
         """One node stands for all whose devices have the same values for a comparison."""
         found = bound_of(self._step.subject) if self._step.stage is Stage.SELECTOR else None
         column = self.survey.view.column(found.read) if found else None
-        return (
-            frozenset([column[each] for each in members(self._step.before)]) if column and None not in column else self
-        )
+        is_whole = column and None not in column
+        return frozenset([column[each] for each in members(self._step.before)]) if column and is_whole else None
 
     def _cause(self, seen: Seen) -> str:
         step = self._step

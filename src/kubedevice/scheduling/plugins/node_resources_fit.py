@@ -118,6 +118,15 @@ class NodeResourcesFit(Plugin):
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         return (self._shortage(node, each) for each in self.requests if self._lacks(node, each))
 
+    def outline(self, node: NodeInfo) -> Iterator[Explanation]:
+        for resource, wanted in self.requests.items():
+            if wanted > (left := node.left.get(resource, -1)) and self._lacks(node, resource):
+                if resource in ("cpu", "memory") and resource in node.left:
+                    holders = resource if left != node.allocatable[resource] else ""
+                    yield Explanation("node-resource", Shortage(resource, "held"), "", [], wanted - left, holders)
+                else:
+                    yield self._shortage(node, resource)
+
     def score_each(self, nodes: Sequence[NodeInfo]) -> list[int]:
         """The weighted mean over the strategy's resources, of how much would be left or used."""
         strategy, scores = self.profile.scoring_strategy, []

@@ -24,7 +24,15 @@ from kubedevice.simulation.why.daemon_sets import DaemonSets
 from kubedevice.simulation.why.fixes import find_fixes
 from kubedevice.simulation.why.gates import gate_notes
 from kubedevice.simulation.why.holders import holders_of
-from kubedevice.simulation.why.node_misses import NodeMiss, devices_shown, errors, grouped, node_misses, nodes_to_try
+from kubedevice.simulation.why.node_misses import (
+    NodeMiss,
+    devices_shown,
+    errors,
+    grouped,
+    in_full,
+    node_misses,
+    nodes_to_try,
+)
 from kubedevice.simulation.why.siblings import siblings_in
 
 _OF_ADMISSION = ("limit-range", "priority-class", "runtime-class", "quota")
@@ -130,11 +138,11 @@ class _Diagnosis:
                 names = [name for name in nodes_to_try(pod_info, self._snapshot) if name not in ruled_out]
                 misses = node_misses(self._candidate, pod_info, self._framework, names)
                 if len(misses) == len(names):  # else only its gates keep it from the others
-                    yield from self._by_node(misses, _REASONS_WITH_FIXES)
+                    yield from self._by_node(pod_info, misses, _REASONS_WITH_FIXES)
 
     def on_nodes(self, names: Sequence[str]) -> Iterator[Reason]:
         pod_info = self._framework.pod_info(self._candidate)
-        return self._by_node(node_misses(self._candidate, pod_info, self._framework, names), 0)
+        return self._by_node(pod_info, node_misses(self._candidate, pod_info, self._framework, names), 0)
 
     def _fixes(self, group: Sequence[NodeMiss] = ()) -> tuple[str, ...]:
         return tuple(map(str, find_fixes(self._planner, self._as_given, group))) if self._planner else ()
@@ -151,12 +159,13 @@ class _Diagnosis:
             details = _RULES_OUT_NODE if is_legacy(error.expression) else _STOPS_POD
             yield Reason(error.code, message, nodes, () if rank else self._fixes(), details)
 
-    def _by_node(self, misses: Sequence[NodeMiss], with_fixes: int) -> Iterator[Reason]:
+    def _by_node(self, pod_info: PodInfo, misses: Sequence[NodeMiss], with_fixes: int) -> Iterator[Reason]:
         if undecided := sorted(each.name for each in misses if each.is_undecided):
             message = f"the search was not over after {self._framework.budget} steps; a larger --budget may decide it"
             yield Reason("budget", message, tuple(undecided))
         groups = self._by_clue(grouped(misses))
         for rank, group in enumerate(groups):
+            group[0] = in_full(group[0], pod_info)
             yield self._group_reason(group, self._fixes(group) if rank < with_fixes else ())
         yield from _pool_reasons(miss.devices for group in groups for miss in group if miss.devices)
 
@@ -200,7 +209,7 @@ class _Diagnosis:
         also = tuple(f"also: {each}" for each in obstacles)
         more_holders = [some([text for text, _ in blamed[2:]], 6)] if blamed[2:] else []
         return Reason(
-            cause.code, message, tuple(each.name for each in group), fixes, (*counts, *also, *more_holders), also
+            cause.code, message, tuple([each.name for each in group]), fixes, (*counts, *also, *more_holders), also
         )
 
 
@@ -208,7 +217,7 @@ def _pool_reasons(misses: Iterable[Miss]) -> Iterator[Reason]:
     """What else is amiss with the pools that the pod's devices would come from."""
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for miss in misses:
-        for code, message in _troubles(miss):
+        for code, message in _troubles(miss) if miss.survey.barriers or miss.survey.view.has_bad_pools else ():
             if code != miss.code:
                 found[code].setdefault(miss.survey.view.node.name, message)
     for code, by_node in found.items():

@@ -15,8 +15,16 @@ from kubedevice.simulation.admission.resource_quota import QuotaExceeded
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why import claim_fixes, device_plugins, gates
 from kubedevice.simulation.why.deletions import deletion_caveats, highest_priority, may_delete
-from kubedevice.simulation.why.holders import count_releasable, holders_of
-from kubedevice.simulation.why.node_misses import NodeMiss, devices_shown, errors, grouped, node_misses, nodes_to_try
+from kubedevice.simulation.why.holders import holders_of, with_fewest_holders
+from kubedevice.simulation.why.node_misses import (
+    NodeMiss,
+    devices_shown,
+    errors,
+    grouped,
+    in_full,
+    node_misses,
+    nodes_to_try,
+)
 from kubedevice.simulation.why.objections import is_advisable, revises_itself
 from kubedevice.simulation.why.other_classes import DeviceClasses, class_caveats
 from kubedevice.simulation.why.policies import origins, refusal_fixes
@@ -84,7 +92,7 @@ def _for_scheduler(planner: Planner, candidate: Candidate, node_name: str) -> Pr
     groups = grouped(
         node_misses(candidate, pod_info, framework, [node_name] if node_name else nodes_to_try(pod_info, snapshot))
     )
-    return _on_node(candidate, pod_info, planner, groups[0][0]) if groups else Proposal([])
+    return _on_node(candidate, pod_info, planner, in_full(groups[0][0], pod_info)) if groups else Proposal([])
 
 
 def _on_node(candidate: Candidate, pod_info: PodInfo, planner: Planner, nearest: NodeMiss) -> Proposal:
@@ -181,18 +189,18 @@ def _fewest_releases(planner: Planner, candidate: Candidate, group: Sequence[Nod
         admitted = _admitted(planner, candidate).pod
     except Refused:
         return []
-    counts = ((count_releasable(planner, candidate, admitted, miss), miss) for miss in group[:_NODES_TO_LOOK_AT])
-    options = [each for each in counts if each[0]]
-    found = [
-        fix
-        for _, miss in options[:1] + sorted(options[1:], key=lambda each: each[0])[:_NODES_TO_CLEAR]
-        for fix in _FixSearch(planner, candidate, miss.name).together(releases(planner, candidate, miss))
-    ]
 
-    def harm(fix: Fix) -> tuple[float, int]:
-        return highest_priority(planner, changed(candidate, fix.changes).evicted), len(fix.changes)
+    def harm(changes: Sequence[Change]) -> tuple[float, int]:
+        return highest_priority(planner, changed(candidate, changes).evicted), len(changes)
 
-    return sorted(found, key=harm)[:1]
+    best: list[Fix] = []
+    for miss in with_fewest_holders(planner, candidate, admitted, group[:_NODES_TO_LOOK_AT], _NODES_TO_CLEAR):
+        sequences = releases(planner, candidate, miss)
+        # Nothing on a node does less harm than its first release alone.
+        if not best or harm(sequences[0] if sequences else []) < harm(best[0].changes):
+            found = _FixSearch(planner, candidate, miss.name).together(sequences)
+            best = sorted(best + found, key=lambda fix: harm(fix.changes))[:1]
+    return best
 
 
 class _FixSearch:

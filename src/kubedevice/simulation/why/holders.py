@@ -1,7 +1,8 @@
 """Who holds what a pod wants."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import cast
 
 from kubedevice.allocator import members
@@ -12,7 +13,7 @@ from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import some
 from kubedevice.scheduling.candidate import Candidate, Change, FixKind
 from kubedevice.scheduling.plugins.node_resources_fit import amount_of
-from kubedevice.scheduling.snapshot import Snapshot
+from kubedevice.scheduling.snapshot import NodeInfo, Snapshot
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why.deletions import owners_harmed
 from kubedevice.simulation.why.node_misses import NodeMiss
@@ -32,26 +33,64 @@ def holders_of(planner: Planner, candidate: Candidate, miss: NodeMiss) -> dict[s
     }
 
 
-def count_releasable(planner: Planner, candidate: Candidate, admitted: Pod, miss: NodeMiss) -> int:
-    """How many of those holders may go for the pod's sake. Pods of one priority share the work for each node."""
-    node, known = planner.snapshot.nodes[miss.name], planner.snapshot.shared(_harmed_owners)
-    devices = miss.devices.survey.in_the_way(miss.devices.needs) if miss.devices else 0
-    resources = frozenset([each.resource for each in miss.refusals if each.resource])
-    own = candidate.released.union([claim.key for claim in candidate.claims if claim.status.allocation])
-    asker = admitted.priority, admitted.spec.priority_class_name, own, candidate.evicted
-    if (key := (asker, devices, resources, node, *node.pods)) not in known:
-        held = _claims_in_the_way(miss.devices).keys() - own if miss.devices else ()
-        index = HolderIndex(planner.snapshot.claims, reserved=planner.scenario.consumers)
-        holders = [{(each[0], name) for name in index.reserved_for(each)} for each in held]
-        holders += [{pod} for pod, (requests, _) in node.requests.items() for each in resources if requests.get(each)]
-        harmed = (owners_harmed(planner, admitted, pods - candidate.evicted) for pods in holders)
-        known[key] = [each for each in harmed if each is not None]
-    owner = siblings_in(planner).owner_of(admitted)
-    return sum([owner not in each for each in known[key]])
+def with_fewest_holders(
+    planner: Planner, candidate: Candidate, admitted: Pod, misses: Sequence[NodeMiss], others: int
+) -> list[NodeMiss]:
+    """Of the nodes where some holder may go for the pod's sake, the first, and those others where the fewest may."""
+    counts = zip(map(_HolderCounter(planner, candidate, admitted).count, misses), misses, strict=True)
+    options = [each for each in counts if each[0]]
+    return [miss for _, miss in options[:1] + sorted(options[1:], key=itemgetter(0))[:others]]
 
 
-def _harmed_owners(snapshot: Snapshot) -> dict[Hashable, list[set[Owner]]]:
-    """By a node's pods and what is wanted there, the workloads of each holder that is not more important."""
+_Harmed = dict[int | str | NamespacedName, list[set[Owner]]]
+"""By some devices, a resource or a pod: the workloads of each holder that is not more important than the asking pod."""
+
+
+class _HolderCounter:
+    """Counts the holders that may go for one pod. Pods of one priority share the work on each node."""
+
+    def __init__(self, planner: Planner, candidate: Candidate, admitted: Pod) -> None:
+        self._planner, self._pod, self._gone = planner, admitted, candidate.evicted
+        self._owner = siblings_in(planner).owner_of(admitted)
+        self._own = candidate.released.union([claim.key for claim in candidate.claims if claim.status.allocation])
+        asker = admitted.priority, admitted.spec.priority_class_name, self._own, self._gone
+        self._known = planner.snapshot.shared(_harmed_by_node, asker)
+        self._in_the_way: dict[int, int] = {}
+        """By the funnels, which like nodes share."""
+
+    def count(self, miss: NodeMiss) -> int:
+        node = self._planner.snapshot.nodes[miss.name]
+        pods, known = self._known.get(node.name, (None, {}))
+        if pods != (now := list(node.pods)):
+            self._known[node.name] = now, (known := {})
+        harmed = self._of_devices(miss.devices, known) if miss.devices else []
+        for resource in {each.resource for each in miss.refusals if each.resource}:
+            harmed = harmed + self._of_resource(node, resource, known)
+        return sum([self._owner not in each for each in harmed])
+
+    def _of_devices(self, miss: Miss, known: _Harmed) -> list[set[Owner]]:
+        if (devices := self._in_the_way.get(id(miss.survey.funnels))) is None:
+            devices = self._in_the_way[id(miss.survey.funnels)] = miss.survey.in_the_way(miss.needs)
+        if devices not in known:
+            index = HolderIndex(self._planner.snapshot.claims, reserved=self._planner.scenario.consumers)
+            claims = _claims_in_the_way(miss).keys() - self._own
+            known[devices] = [x for key in claims for x in self._harmed({(key[0], y) for y in index.reserved_for(key)})]
+        return known[devices]
+
+    def _of_resource(self, node: NodeInfo, resource: str, known: _Harmed) -> list[set[Owner]]:
+        if resource not in known:
+            holders = [key for key, (requests, _) in node.requests.items() if requests.get(resource)]
+            known |= {key: self._harmed({key}) for key in holders if key not in known}
+            known[resource] = [each for key in holders for each in known[key]]
+        return known[resource]
+
+    def _harmed(self, pods: set[NamespacedName]) -> list[set[Owner]]:
+        owners = owners_harmed(self._planner, self._pod, pods - self._gone)
+        return [] if owners is None else [owners]
+
+
+def _harmed_by_node(snapshot: Snapshot, asker: Hashable) -> dict[str, tuple[list[NamespacedName], _Harmed]]:
+    """Each with the pods that the node had then."""
     return {}
 
 
@@ -59,7 +98,7 @@ def _claims_in_the_way(miss: Miss) -> dict[NamespacedName, list[str]]:
     """Each with the names of its devices."""
     held: dict[NamespacedName, list[str]] = {}
     for pool, device in map(miss.survey.view.device, members(miss.survey.in_the_way(miss.needs))):
-        for key in cast(list[NamespacedName], pool.uses[device.name].holders):
+        for key in cast("list[NamespacedName]", pool.uses[device.name].holders):
             held.setdefault(key, []).append(device.name)
     return held
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
+from operator import attrgetter
 from typing import NamedTuple
 
 from kubedevice.allocator import AllocationError, in_turn, members
@@ -14,7 +15,7 @@ from kubedevice.scheduling.interface import Explanation
 from kubedevice.scheduling.outcome import NodeFit, Status
 from kubedevice.scheduling.plugins.dynamic_resources import OUT_OF_STEPS
 from kubedevice.scheduling.pod_info import PodInfo
-from kubedevice.scheduling.snapshot import NodeInfo, Snapshot
+from kubedevice.scheduling.snapshot import NodeInfo, Snapshot, union
 
 
 class Distance(NamedTuple):
@@ -63,16 +64,23 @@ class _Search(NamedTuple):
 
 def _distance(refusals: list[Explanation], search: _Search, too_small: set[str]) -> Distance:
     """`too_small` has the resources of which the node would have too little even if it were empty."""
-    of_plugins = [each for each in refusals if each.code == "device-plugin"]
-    lacks_devices = any(not each.resource or each.resource in too_small for each in of_plugins)
+    of_plugins = missing_of_plugins = missing = 0
+    lacks_resource = False
+    for each in refusals:
+        missing += each.missing
+        lacks_resource |= each.code == "node-down"
+        if each.code == "device-plugin":
+            of_plugins += 1
+            missing_of_plugins += each.missing
+            lacks_resource |= not each.resource or each.resource in too_small
     return Distance(
         Stage.TOGETHER - search.stage if search.stage < Stage.TAINTS else 0,
-        lacks_devices or any(each.code == "node-down" for each in refusals),
-        len(refusals) - len(of_plugins) + bool(search.miss or of_plugins),
-        len(refusals) > len(of_plugins),
-        search.missing + sum(each.missing for each in of_plugins) // NANO,
+        lacks_resource,
+        len(refusals) - of_plugins + bool(search.miss or of_plugins),
+        len(refusals) > of_plugins,
+        search.missing + missing_of_plugins // NANO,
         Stage.TOGETHER - search.stage,
-        sum(each.missing for each in refusals),
+        missing,
     )
 
 
@@ -83,27 +91,37 @@ def nodes_to_try(pod_info: PodInfo, snapshot: Snapshot) -> Iterable[str]:
 
 
 def node_misses(candidate: Candidate, pod_info: PodInfo, framework: Framework, names: Iterable[str]) -> list[NodeMiss]:
-    """What stops the pod on each of the nodes. Those that would take it are left out."""
+    """What stops the pod on each of the nodes, in outline. Those that would take it are left out."""
     snapshot, misses = framework.snapshot, dict[str, NodeMiss | None].fromkeys(names)
     requests, nodes = snapshot.requests(candidate.spec), snapshot.named(misses)
-    suspects = framework.refused(pod_info, nodes) | snapshot.named(snapshot.nominated)
+    by_filter = framework.refused(pod_info, nodes).items()
+    suspects = union(refused for _, refused in by_filter) | snapshot.named(snapshot.nominated)
     for first, alike in pod_info.devices.like_nodes.groups(nodes):
         search = _search(candidate, pod_info, first, framework.budget)
-        answer, devices_alone = search.answer, _distance([], search, set())
+        answer, miss, labels = search[:3]
+        devices_alone, fit = _distance([], search, set()), answer if isinstance(answer, NodeFit) else None
         for node in snapshot.listed(alike):
-            refused = pod_info.explain(node) if suspects & node.bit else []
+            refused, distance = [], devices_alone
+            if suspects & node.bit:
+                refused = pod_info.outline(node, [each for each, having in by_filter if having & node.bit])
             is_undecided = answer is OUT_OF_STEPS and not refused
-            if isinstance(answer, NodeFit) and pod_info.costs.nodes & node.bit:
+            if fit and pod_info.costs.nodes & node.bit:
                 with suppress(AllocationError):
-                    refused = pod_info.explain(node, answer)
-            distance = devices_alone
+                    refused = pod_info.explain(node, fit)
             if refused:
                 too_small = {each for each, amount in requests.items() if amount > node.allocatable.get(each, 0)}
                 distance = _distance(refused, search, too_small)
-            if search.miss or refused or is_undecided:
-                devices = search.miss and like_miss(search.miss, snapshot.inventory.view(node.name))
-                misses[node.name] = NodeMiss(node.name, refused, devices, search.labels, is_undecided, distance)
+            if miss or refused or is_undecided:
+                devices = miss and like_miss(miss, snapshot.inventory.view(node.name))
+                misses[node.name] = NodeMiss(node.name, refused, devices, labels, is_undecided, distance)
     return list(filter(None, misses.values()))
+
+
+def in_full(miss: NodeMiss, pod_info: PodInfo) -> NodeMiss:
+    """With the messages and fixes that an outline lacks."""
+    if all(each.message for each in miss.refusals):
+        return miss
+    return miss._replace(refusals=pod_info.explain(pod_info.snapshot.nodes[miss.name]))
 
 
 def _search(candidate: Candidate, pod_info: PodInfo, node: NodeInfo, budget: int) -> _Search:
@@ -121,7 +139,7 @@ def _search(candidate: Candidate, pod_info: PodInfo, node: NodeInfo, budget: int
 def grouped(misses: Iterable[NodeMiss]) -> list[list[NodeMiss]]:
     """Groups the nodes by cause. The nearest come first, among the groups and within each."""
     groups: dict[Hashable, list[NodeMiss]] = defaultdict(list)
-    for miss in sorted((each for each in misses if not each.is_undecided), key=lambda each: (each.distance, each.name)):
+    for miss in sorted([each for each in misses if not each.is_undecided], key=attrgetter("distance", "name")):
         cause = miss.cause
         groups[cause.code, cause.topic].append(miss)
     return [_nearest_values_first(group) for group in groups.values()]
@@ -130,7 +148,7 @@ def grouped(misses: Iterable[NodeMiss]) -> list[list[NodeMiss]]:
 def _nearest_values_first(group: list[NodeMiss]) -> list[NodeMiss]:
     """Of the nodes whose GPUs are all too small, those with the largest came nearest."""
     causes = ((each.name, each.cause) for each in group)
-    offers = {name: found for name, cause in causes if isinstance(cause, Shortfall) and (found := cause.best_offer())}
+    offers = {name: found for name, cause in causes if isinstance(cause, Shortfall) and (found := cause.best_offer)}
     if not offers:
         return group
     upward = any(more_is_better for _, more_is_better in offers.values())

@@ -58,12 +58,12 @@ class Siblings:
         if workload := self._made_by.get(pod.key):
             return self._top(_id_of(workload))
         if controller := pod.controller:
-            return self._top(Owner(controller.kind, pod.namespace, controller.name))
+            return self._top((controller.kind, pod.namespace, controller.name))
         group = next((labels[each] for each in _POD_GROUP_LABELS if each in labels), "")
         return Owner("PodGroup", pod.namespace, group) if group else _id_of(pod)
 
-    def _find_top(self, owner: Owner) -> Owner:
-        seen = set()  # owner references may go in a circle
+    def _find_top(self, start: tuple[str, str, str]) -> Owner:
+        owner, seen = Owner(*start), set()  # owner references may go in a circle
         while owner not in seen:
             seen.add(owner)
             if known := self._workloads.get(owner):
@@ -96,9 +96,9 @@ _KNOWN: WeakKeyDictionary[Planner, Siblings] = WeakKeyDictionary()
 
 def siblings_in(planner: Planner) -> Siblings:
     """The one index for the planner's scenario, which is made when it is first needed."""
-    if planner not in _KNOWN:
-        _KNOWN[planner] = Siblings(planner.scenario)
-    return _KNOWN[planner]
+    if (known := _KNOWN.get(planner)) is None:
+        known = _KNOWN[planner] = Siblings(planner.scenario)
+    return known
 
 
 def _id_of(obj: Object) -> Owner:
