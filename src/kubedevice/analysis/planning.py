@@ -49,9 +49,10 @@ def reported_pods(
     """All in the files. Of a live cluster's, only those that wait or are in trouble."""
     live = inputs.live_pods()
     return [
-        pod.key
+        key
         for pod in pods
-        if pod.key not in live or ((not pod.spec.node_name or is_in_trouble(pod.key)) and inputs.shows(pod.namespace))
+        if (key := pod.key) not in live
+        or ((not pod.spec.node_name or is_in_trouble(key)) and inputs.shows(pod.namespace))
     ]
 
 
@@ -250,7 +251,8 @@ class _Answering:
         """The pods that are wanted, those that rollouts create, and victims. A pod that is deleted is left out."""
         queue = self._queue
         gone = {pod.key for pod in queue.rollouts.deleted} - queue.rollouts.created.keys()
-        keys = dict.fromkeys([*wanted, *(key for key in queue.rollouts.created if key in found), *sorted(found)])
+        others = sorted(found.keys() - wanted)
+        keys = dict.fromkeys([*wanted, *(key for key in queue.rollouts.created if key in found), *others])
         return tuple(found.get(key) or self._verdicts.finished(key) for key in keys if key not in gone)
 
     def _named(self, key: NamespacedName, found: dict[NamespacedName, PodPlan], workloads: WorkloadVerdicts) -> PodPlan:
@@ -319,6 +321,10 @@ class _Answering:
                 self._verdicts.forget(pod.key)
                 if self._is_shown(pod):
                     reported.add(pod.key)
+            if queue.restore(pod):
+                if (key := pod.key) in reported:
+                    found[key] = self._verdicts.restored(pod)
+                continue
             self._progress("placing pods", max(0, len(pods) - len(queue) - 1), len(pods))
             outcome, key = queue.review(pod, self.planner.decide(pod)), pod.key
             if (key in reported or key in queue.victims) and not queue.will_retry(outcome):

@@ -130,6 +130,13 @@ class PodVerdicts:
             return PodPlan(*key, Verdict.FITS, "", pod.spec.node_name, {}, reasons)
         return PodPlan(*key, Verdict.ERROR, reason.message, pod.spec.node_name, {}, reasons)
 
+    def restored(self, pod: Pod) -> PodPlan:
+        """The answer for a pod that `Planner.restore` has taken."""
+        key, node = pod.key, pod.spec.node_name
+        if self._question.pod or key in self._planner.scenario.made_by or self.after_binding(key):
+            return self.judged(pod, Outcome(Verdict.FITS, node=node))
+        return PodPlan(*key, Verdict.FITS, "", node, {}, () if self._question.explain else None)
+
     def judged(self, pod: Pod, outcome: Outcome) -> PodPlan:
         explain, key = self._question.explain, pod.key
         if key not in self._queue.victims and (stuck := self.after_binding(key)):

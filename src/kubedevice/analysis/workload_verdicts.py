@@ -35,6 +35,7 @@ class WorkloadVerdicts:
         self._inputs, self._queue, self._explain = inputs, queue, explain
         self._scenario = scenario = queue.planner.scenario
         self._answers = {(each.namespace, each.name): each for each in pods}
+        self._failing = {key: each for key, each in self._answers.items() if each.verdict is not Verdict.FITS}
         self._workloads = {id_of(each): each for each in of_kind(Workload, scenario.others)}
         self._replaced = {id_of(each): each for each in scenario.replaced}
         self._expander = Expander(list(self._workloads.values()), [], [])
@@ -138,13 +139,13 @@ class WorkloadVerdicts:
         members = self._pods.get(key, [])
         pods = [pod for pod in members if not pod.metadata.deletion_timestamp]
         counted_pods = [each.pod for each in controller.kept()] if controller else pods
-        pods = [pod for pod in pods if pod.key not in self._still_running]
+        pods = [pod for pod in pods if pod.key not in self._still_running] if self._still_running else pods
         wanted = self._wanted.get(key, len(pods))
         placed = 0 if key in self._scenario.refused_edits else min(wanted, sum(map(self._fits, counted_pods)))
         verdict, message = ending.verdict, ending.message
         # A gang may start without any pod of one of its workloads.
-        spare = sum(pod.key in self._spare for pod in members) if placed else 0
-        members = [pod for pod in members if not (spare and pod.key in self._spare)]
+        spare = sum(pod.key in self._spare for pod in members) if placed and self._spare else 0
+        members = [pod for pod in members if pod.key not in self._spare] if spare else members
         if verdict is Verdict.FITS or (verdict is Verdict.UNDECIDED and controller):
             worst = min(self._unfit(members), key=lambda each: _WORST_FIRST.index(each.verdict), default=None)
             if worst and _WORST_FIRST.index(worst.verdict) < _WORST_FIRST.index(verdict):
@@ -161,7 +162,7 @@ class WorkloadVerdicts:
             verdict,
             None if key in self._inputs.manifests.unexpanded else wanted,
             placed,
-            tuple(pod.name for pod in pods),
+            tuple([pod.metadata.name for pod in pods]),
             message,
             tuple(reasons) if self._explain else None,
             tuple(controller.deleted) if controller else (),
@@ -189,11 +190,12 @@ class WorkloadVerdicts:
         return idle_devices(pods, self._answers, self._queue.planner.snapshot) if is_job else {}
 
     def _fits(self, pod: Pod) -> bool:
-        answer = self._answers.get(pod.key)
-        return answer.fits if answer else bool(pod.spec.node_name) or pod.key in self._queue.planner.snapshot.node_of
+        if (key := pod.key) in self._failing:
+            return False
+        return bool(pod.spec.node_name) or key in self._answers or key in self._queue.planner.snapshot.node_of
 
     def _unfit(self, pods: Sequence[Pod]) -> list[PodPlan]:
-        return [answer for pod in pods if (answer := self._answers.get(pod.key)) and not answer.fits]
+        return [answer for pod in pods if (answer := self._failing.get(pod.key))]
 
     def own_reason(self, key: WorkloadId | None) -> Reason | None:
         """The cause that lies with the workload rather than with one of its pods."""
@@ -224,7 +226,7 @@ class WorkloadVerdicts:
             asked = {key for key, pod in created.items() if self.owner_of(pod) in self._applied}
             asked |= scenario.asked_about or set()
         else:
-            asked = {key for key, answer in self._answers.items() if key not in running or not answer.fits}
+            asked = self._answers.keys() - running | self._failing.keys()
         asked -= running.intersection(victims) | self._still_running
         others: set[tuple[str, ...]] = {*(self._answers.keys() - asked)}
         return frozenset(others | {key for key in self.plans if not self._has_a_say(key, asked)})
@@ -236,6 +238,6 @@ class WorkloadVerdicts:
             return is_new or not self._is_about_new
         pods = self._pods.get(key, [])
         if self.plans[key].fits:
-            return is_new or any(pod.key in asked_pods for pod in pods)
+            return is_new or not asked_pods.isdisjoint([pod.key for pod in pods])
         unfit = self._unfit(pods)
         return any((each.namespace, each.name) in asked_pods for each in unfit) or (is_new and not unfit)

@@ -459,7 +459,9 @@ class PodStatus(PartialStruct, frozen=True):
     @property
     def node_costs(self) -> tuple[NodeAllocatableClaimStatus, ...]:
         """What the pod's claims cost its node, from the field of whichever release bound it."""
-        return self.node_allocatable_resource_claim_statuses or tuple(
+        if self.node_allocatable_resource_claim_statuses or not self.extra_node_allocatable_resources:
+            return self.node_allocatable_resource_claim_statuses
+        return tuple(
             NodeAllocatableClaimStatus("", each.containers, each.requests, each.mapping, each.overhead)
             for each in self.extra_node_allocatable_resources
             if not each.container_name

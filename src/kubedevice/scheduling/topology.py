@@ -27,9 +27,10 @@ class PodQuery(NamedTuple):
         meta = pod.metadata
         if self.namespaces is not None and meta.namespace not in self.namespaces:
             return False
-        return not (self.skips_terminating and meta.deletion_timestamp) and all(
-            term.matches(meta.labels) for term in self.terms
-        )
+        for term in self.terms:
+            if not term.matches(meta.labels):
+                return False
+        return not (self.skips_terminating and meta.deletion_timestamp)
 
     def required_labels(self) -> list[list[tuple[str, str]]]:
         """Lists of labels. A pod that matches has exactly one label of each list."""
@@ -55,7 +56,7 @@ class QueryIndex(Generic[T]):
             self._by_label[label].append((query, value))
 
     def matching(self, pod: Pod) -> Iterator[T]:
-        for label in (None, *pod.metadata.labels.items()) if self._by_label else ():
+        for label in (None, *pod.metadata.labels.items()):
             for query, value in self._by_label.get(label, ()):
                 if query.matches(pod):
                     yield value
@@ -171,5 +172,5 @@ class PodIndex:
                 self._by_label[label][key] = None
             else:
                 del self._by_label[label][key]
-        for counts in self._watching.matching(pod):
+        for counts in self._watching.matching(pod) if self._counts else ():
             counts.add(pod, node, sign)

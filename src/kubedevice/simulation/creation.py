@@ -33,7 +33,8 @@ class Creation:
 
     def __init__(self, scenario: Scenario, snapshot: Snapshot, release: Release) -> None:
         self._scenario, self._snapshot, self._listers = scenario, snapshot, snapshot.listers
-        self._stored = {pod.key: pod.spec for pod in scenario.pods if pod.key in scenario.stored}
+        stored = {key: pod for pod in scenario.pods if (key := pod.key) in scenario.stored}
+        self._stored = {key: pod.spec for key, pod in stored.items()}
         self._admitted: Callable[..., dict[tuple[str, bool], Admitted | Refused]] = by_identity(lambda spec: {})
         """By written spec, so that replicas share the admitted one too."""
         self._last = Pod(), (Pod(), "")
@@ -42,19 +43,19 @@ class Creation:
         given += (
             each for each in scenario.others if isinstance(each, Workload | CustomWorkload | PersistentVolumeClaim)
         )
-        stored = [pod for pod in scenario.pods if pod.key in self._stored]
         self._existing = {(type(each), each.key) for each in given if _exists(each)}
         self._existing |= _running_workloads(scenario)
         self._existing |= {(type(x.workload), x.workload.key) for x in scenario.jobs.values() if x.is_stored}
         # By now a volume claim has its default class.
         given = [self._listers.get(type(each), each.name, each.namespace) or each for each in given]
         exists = [(type(each), each.key) in self._existing for each in given]
-        self._specs = {pod.key: pod.spec for pod in (*scenario.displaced.values(), *stored)}
+        self._specs = {pod.key: pod.spec for pod in scenario.displaced.values()} | self._stored
         """Of the pods that may own a claim."""
         usage = partial(usage_of, extended_resources=snapshot.classes, pods=self._specs)
+        pods = (*stored.values(), *scenario.ended, *scenario.displaced.values())
         self.quotas = Quotas(
             self._listers,
-            [*scenario.replaced, *stored, *scenario.ended, *scenario.displaced.values(), *compress(given, exists)],
+            [*scenario.replaced, *pods, *compress(given, exists)],
             usage if release.counts_claims_as_extended_resources else usage_of,
         )
         self._governed = self.quotas.namespaces | {each.namespace for each in self._listers.list(LimitRange)}
@@ -64,8 +65,8 @@ class Creation:
         self._create(each for each in given if each.namespace in self._governed and not self._is_created(each))
         self._existing -= deleted  # a displaced pod's replacement is charged for them anew
 
-    def _has_passed(self, pod: Pod) -> bool:
-        """A stored pod that a fix has edited is created anew. Its gates can be lifted in place."""
+    def has_passed(self, pod: Pod) -> bool:
+        """Whether it is stored as it is. One that a fix has edited is created anew, unless in its gates alone."""
         spec = self._stored.get(pod.key)
         if spec is None or is_copy(pod):
             return False
@@ -74,7 +75,7 @@ class Creation:
     def admitted(self, pod: Pod) -> tuple[Pod, str]:
         """The pod as it would be stored, and any doubt about that. Raises Refused, though not for quota."""
         if pod is not self._last[0]:
-            self._last = pod, (pod, "") if self._has_passed(pod) else self._as_new(pod)
+            self._last = pod, (pod, "") if self.has_passed(pod) else self._as_new(pod)
         return self._last[1]
 
     def _as_new(self, pod: Pod) -> tuple[Pod, str]:
@@ -107,9 +108,9 @@ class Creation:
 
     def record(self, pod: Pod, claims: Iterable[ResourceClaim]) -> None:
         """Counts an admitted pod, and those of its claims for which there is room."""
-        if pod.namespace in self.quotas.namespaces:
+        if pod.metadata.namespace in self.quotas.namespaces:
             with suppress(Refused):
-                if not self._has_passed(pod):
+                if not self.has_passed(pod):
                     self._check(
                         [each for each in self.to_create(pod, ()) if isinstance(each, Pod | Workload | CustomWorkload)]
                     )
@@ -130,7 +131,7 @@ class Creation:
             workload,
             _next_job(workload) if isinstance(workload, CronJob) else None,
             _made_owner(pod) if isinstance(workload, CustomWorkload) and self._is_new(workload) else None,
-            None if self._has_passed(pod) else pod,
+            None if self.has_passed(pod) else pod,
             *(templates.get((pod.namespace, each.resource_claim_template_name)) for each in pod.spec.resource_claims),
             *{claim.key: claim for claim in claims}.values(),
             *self._volume_claims(pod),

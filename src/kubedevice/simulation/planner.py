@@ -162,6 +162,20 @@ class Planner:
             outcome = self.framework.schedule_pod(pending.pod, pending.claims, may_preempt=may_preempt, within=within)
         return self.review(pending, outcome, may_preempt)
 
+    def restore(self, pod: Pod) -> bool:
+        """Does what `decide` and `commit` would for a stored pod that has its node and no claims, as most of a dump's.
+
+        For any other it does nothing, and returns False.
+        """
+        spec, status = pod.spec, pod.status
+        if spec.resource_claims or status.extended_resource_claim_status or status.nominated_node_name or self._order:
+            return False
+        if not (spec.node_name and pod.metadata.resource_version and self.creation.has_passed(pod)):
+            return False
+        self.creation.record(pod, ())
+        self.snapshot.add_pod(pod, spec.node_name)
+        return True
+
     def admit(self, pod: Pod) -> Pending | Outcome:
         """Does all that comes before scheduling. An outcome is for a pod that is refused, or is bound already."""
         if self._order and (held_back := self._order.refusal(pod)):

@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from typing import TYPE_CHECKING, NamedTuple
 
 from kubedevice.model.codec import content_key
@@ -186,7 +187,8 @@ class SchedulingQueue:
     def remaining_pods(self) -> list[Pod]:
         """The scenario's pods that no rollout has deleted, and then those that rollouts have created."""
         gone = {pod.key for pod in self.rollouts.deleted}
-        return [*(pod for pod in self.planner.scenario.pods if pod.key not in gone), *self.rollouts.created.values()]
+        pods = self.planner.scenario.pods
+        return [*([pod for pod in pods if pod.key not in gone] if gone else pods), *self.rollouts.created.values()]
 
     def will_retry(self, outcome: Outcome) -> bool:
         """Whether it is a refusal that other pods may overturn, by coming or by going."""
@@ -218,6 +220,14 @@ class SchedulingQueue:
         if doubt := self._guesses.doubt(pod, outcome):
             return replace(outcome, verdict=Verdict.UNDECIDED, message=doubt, code=NOT_EVALUATED)
         return outcome
+
+    def restore(self, pod: Pod) -> bool:
+        """Settles the turn of a pod that `Planner.restore` takes, and says whether it did."""
+        if self.unschedulable or self.victims or self.rollouts.controllers or not self.planner.restore(pod):
+            return False
+        self._guesses.record_restored(pod)
+        self._placements += 1
+        return True
 
     def placed(self, pod: Pod, outcome: Outcome) -> dict[NamespacedName, Outcome]:
         """Notes a pod that the planner has committed. Returns the last outcomes of victims that get no other turn."""
@@ -269,7 +279,7 @@ class _Guesses:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         self._without: Planner | None = None
-        self._steps: deque[Callable[[Planner], None]] = deque()
+        self._steps: deque[Callable[[Planner], object]] = deque()
         """What the second planner has yet to do. It is made, and catches up, only when it is asked."""
         self._pods: list[Pod] = []
         self._matched: dict[PodQuery, tuple[int, Pod | None]] = {}
@@ -280,6 +290,9 @@ class _Guesses:
             self._pods.append(pod)
             outcome = None
         self._steps.append(partial(_repeat, pod, outcome))
+
+    def record_restored(self, pod: Pod) -> None:
+        self._steps.append(methodcaller("restore", pod))
 
     def record_deletion(self, pod: Pod) -> None:
         self._steps.append(lambda planner: planner.delete(pod))

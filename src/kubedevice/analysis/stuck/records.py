@@ -62,7 +62,9 @@ class Records:
 
     def events_of(self, obj: Object, reasons: Collection[str] | None = None) -> list[Event]:
         """Oldest first, and without those of an earlier object of the same name."""
-        found = (each for each in self.events.get(id_of(obj), ()) if reasons is None or each.reason in reasons)
+        if not (events := self.events.get(id_of(obj))):
+            return []
+        found = (each for each in events if reasons is None or each.reason in reasons)
         return sorted((each for each in found if _is_about(each, obj)), key=time_of)
 
     def claims_of(self, pod: Pod) -> list[ResourceClaim]:
