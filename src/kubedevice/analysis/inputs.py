@@ -123,7 +123,7 @@ class Inputs:
             from kubedevice.analysis.kueue_config import kueue_configurations
 
             scenario.others += kueue_configurations(raw for raw, _ in self.manifests.config_maps)
-        if needs_pods and not self.written_pods() and not self.is_live:
+        if needs_pods and not self.is_live and not scenario.pods and not self.written_pods():
             raise InputError("\n".join(["the input has no pod, nor a workload that makes one", *scenario.warnings]))
         return scenario
 

@@ -56,7 +56,7 @@ def in_release(inputs: Inputs, given: Release | None = None, feature_gates: str 
     for index, gate, path in lacks:
         server.meet(index, items[index], gate, path)
     for index, each in enumerate(items):
-        if isinstance(each.object, DeviceTaintRule):
+        if type(each.object) is DeviceTaintRule:
             server.meet_rule(index, each)
     kept = filter(None, (server.changed.get(index, each) for index, each in enumerate(items)))
     return replace(
@@ -70,8 +70,8 @@ def in_release(inputs: Inputs, given: Release | None = None, feature_gates: str 
 
 
 def _configuration(inputs: Inputs, given: Release | None, feature_gates: str) -> Configuration:
-    objects = [each.object for each in inputs.manifests.items]
-    kubelets = {each.status.node_info.kubelet_version for each in objects if isinstance(each, Node)}
+    objects = (each.object for each in inputs.manifests.items)
+    kubelets = {each.status.node_info.kubelet_version for each in objects if type(each) is Node}
     named = (
         (given, ReleaseSource.OPTION),
         (release_of(inputs.server_version), ReleaseSource.SERVER),
@@ -87,8 +87,7 @@ def _configuration(inputs: Inputs, given: Release | None, feature_gates: str) ->
 
 def _shown(inputs: Inputs, release: Release) -> frozenset[Gate]:
     """The gates that stored objects show to be on. Fault reports count, since their taints are to be heeded."""
-    stored = [each.object for each in inputs.manifests.items if each.object.metadata.resource_version]
-    stored += (each.object for each in inputs.manifests.items if is_from_reports(each))
+    stored = [x.object for x in inputs.manifests.items if x.object.metadata.resource_version or is_from_reports(x)]
     shown = gates_shown([*stored, *inputs.manifests.replaced, *inputs.owners], release)
     # No object shows the scheduler's own gate, and there is little use in the one without the other.
     return shown | {GANG_SCHEDULING} if GENERIC_WORKLOAD in shown else shown
@@ -96,8 +95,9 @@ def _shown(inputs: Inputs, release: Release) -> frozenset[Gate]:
 
 def _is_new(manifest: Manifest) -> bool:
     """An object that is translated from v1alpha2 has no gated fields, whatever stands for it."""
-    is_made = is_from_reports(manifest) or manifest.api_version.endswith("v1alpha2")
-    return not is_made and not manifest.object.metadata.resource_version
+    if manifest.object.metadata.resource_version:
+        return False
+    return not is_from_reports(manifest) and not manifest.api_version.endswith("v1alpha2")
 
 
 def newer_release_note(release: Release) -> Iterator[str]:

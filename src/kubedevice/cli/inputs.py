@@ -1,5 +1,7 @@
 """Reads what `-f` and `--live` name."""
 
+import gc
+
 import click
 
 from kubedevice.analysis.inputs import Inputs, LiveCluster, gather
@@ -18,4 +20,9 @@ def gather_inputs(sources: Sources, heeds_reports: bool = True, live_by_default:
     is_implied = not sources.live and not connection
     live = LiveCluster(connection.kubeconfig, connection.context, yields_to_dump=is_implied) if is_live else None
     command = click.get_current_context().command_path
-    return gather(read_inputs(sources.files, command), sources.namespace, live, heeds_reports)
+    gc.disable()
+    try:
+        return gather(read_inputs(sources.files, command), sources.namespace, live, heeds_reports)
+    finally:
+        gc.freeze()  # the input has no cycles and stays to the end, so the collector need never walk it
+        gc.enable()

@@ -83,18 +83,18 @@ class LargeList:
         self._pieces = []
         start, count, length = self._start, 0, PIECE_BYTES
         while start <= self._end:
-            window = self.content[start : min(start + length + length // 4, self._end)]
-            if comma := _BETWEEN_ITEMS.search(window, length):
-                window = window[: comma.end() - 1]
-            is_last = start + len(window) == self._end
-            if not (comma or is_last) or not (items := _parsed(b"[%b]" % window, decode)):
+            window = self.content[start : min(start + length + length // 8, self._end)]
+            comma = _BETWEEN_ITEMS.search(window, length)
+            end = start + (comma.end() - 1 if comma else len(window))
+            is_last, array = end == self._end, b"".join((b"[", memoryview(window)[: end - start], b"]"))
+            if not (comma or is_last) or not (items := _parsed(array, decode)):
                 if is_last:
                     raise NeedsWholeText
-                length = 2 * len(window)  # there is no such comma, or it is inside an item
+                length = 2 * (end - start)  # there is no such comma, or it is inside an item
                 continue
-            self._pieces.append(_Piece(range(count, count + len(items)), start, start + len(window)))
+            self._pieces.append(_Piece(range(count, count + len(items)), start, end))
             yield from items
-            start, count, length = start + len(window) + 1, count + len(items), PIECE_BYTES
+            start, count, length = end + 1, count + len(items), PIECE_BYTES
 
     def __getitem__(self, index: int) -> Raw:
         piece = self._pieces[self._piece_of(index)]

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -149,6 +149,7 @@ def _tree(kind: str, gates: tuple[Gate, ...], within: str = "", but: tuple[str, 
     return root
 
 
+@lru_cache(maxsize=4096)
 def _code_of(expression: str) -> str:
     return _NOT_CODE.sub("", expression)
 

@@ -186,8 +186,8 @@ def build_scenario(
     """
     manifests.raise_first_error()
     objects = [manifest.object for manifest in manifests.items]
-    objects += _made_objects([*objects, *owners])
-    given, rest = of_kind(Pod, objects), [each for each in objects if type(each) is not Pod]
+    given, rest = [x for x in objects if type(x) is Pod], [x for x in objects if type(x) is not Pod]
+    rest += _made_objects([*rest, *owners])
     scenario = Scenario(
         of_kind(Node, rest),
         of_kind(ResourceSlice, rest),
@@ -208,12 +208,12 @@ def build_scenario(
     scenario.stored = {pod.key for pod in given if pod.metadata.resource_version or pod.spec.node_name}
     given = _with_priorities(given, scenario)
     gone = scenario.drained = what_if.drained(scenario.nodes) if what_if else set()
-    scenario.displaced = {pod.key: pod for pod in given if pod.spec.node_name in gone and not pod.finished}
+    scenario.displaced = {x.key: x for x in given if x.spec.node_name in gone and not x.finished} if gone else {}
     scenario.stored -= scenario.displaced.keys()
     old_nodes = {node.name for node in scenario.nodes}
     if what_if:
         before = ClusterObjects(scenario.nodes, scenario.slices, given, claims, scenario.others)
-        after = what_if.applied_to(before, of_kind(Workload, objects))
+        after = what_if.applied_to(before, of_kind(Workload, rest))
         scenario.nodes, scenario.slices, given, claims, scenario.others = after
         added = iter([node.name for node in after.nodes if node.name not in old_nodes])
         scenario.copies = {name: list(islice(added, number)) for name, number in what_if.add_nodes.items()}
@@ -227,7 +227,7 @@ def build_scenario(
     pods, claims = _in_groups(scenario, pods, claims)
     pods, scenario.claims = settle(pods, claims)
     scenario.ended = [pod for pod in pods if pod.is_done]
-    _sort_out_bound_pods(scenario, [pod for pod in pods if not pod.is_done])
+    _sort_out_bound_pods(scenario, [pod for pod in pods if not pod.is_done] if scenario.ended else pods)
     if copies := {name for names in scenario.copies.values() for name in names}:
         daemons = (x for x in scenario.pods if is_copy(x) or isinstance(scenario.made_by.get(x.key), DaemonSet))
         scenario.daemons = {pod.key for pod in daemons if pin_of(pod.spec) in copies}
@@ -327,8 +327,8 @@ def _assume_nodes(scenario: Scenario, pods: list[Pod], extra: Sequence[str], war
     specs = [each.spec for each in scenario.slices]
     named = {spec.node_name for spec in specs}
     named |= {device.node_name for spec in specs if spec.per_device_node_selection for device in spec.devices}
-    named |= {pod.spec.node_name for pod in pods if pod.status.phase and not pod.is_done}
     declared = {node.name for node in scenario.nodes}
+    named |= {x.spec.node_name for x in pods if x.spec.node_name not in declared and x.status.phase and not x.is_done}
     tells_of_nodes = any(named) or declared or extra or Node in scenario.listed
     missing = sorted(named - declared - {""}) if tells_of_nodes else [DEFAULT_NODE]
     if (unexpected := [name for name in missing if name not in extra]) and warns:
@@ -342,10 +342,11 @@ def _assume_nodes(scenario: Scenario, pods: list[Pod], extra: Sequence[str], war
 
 
 def _assume_namespaces(scenario: Scenario, manifests: list[Manifest]) -> None:
-    declared = {each.object.name: each.object for each in manifests if isinstance(each.object, Namespace)}
+    rest = [each for each in manifests if type(each.object) is not Pod]
+    declared = {each.object.name: each.object for each in rest if isinstance(each.object, Namespace)}
     missing = sorted({each.object.metadata.namespace for each in manifests} - declared.keys() - {""})
     wants_admin = set()
-    for manifest in (each for each in manifests if type(each.object) in (ResourceClaim, ResourceClaimTemplate)):
+    for manifest in rest:
         obj = manifest.object
         problems = admin_access_problems(
             obj, declared[obj.namespace].metadata.labels if obj.namespace in declared else {}
@@ -355,7 +356,7 @@ def _assume_namespaces(scenario: Scenario, manifests: list[Manifest]) -> None:
             raise InputError(describe([manifest.finding(problems[0])])[0])
         if problems and not (isinstance(obj, ResourceClaim) and obj.metadata.resource_version):
             wants_admin.add(obj.namespace)
-    if Namespace not in scenario.listed:
+    if missing and Namespace not in scenario.listed:
         scenario.warnings += _namespace_warnings(missing, wants_admin, manifests if declared else [])
     assumed = map(assumed_namespace, missing)
     ending = [name for name, each in declared.items() if _is_terminating(each)]
