@@ -44,6 +44,8 @@ def find_miss(demand: Demand, view: NodeView) -> Miss:
 
 def like_miss(miss: Miss, view: NodeView) -> Miss:
     """What `find_miss` would give for a node with the same `layout` and `holdings`."""
+    if view is miss.survey.view:
+        return miss
     other = object.__new__(type(miss))
     vars(other).update(vars(miss), survey=miss.survey.on(view))
     return other

@@ -132,7 +132,7 @@ class Conflict:
     def rules(self) -> Sequence[int]:
         return self._culprits[1]
 
-    def describe(self, labels: Sequence[str], peers: Sequence[object]) -> str:
+    def describe(self, labels: Sequence[str], peers: Iterable[object]) -> str:
         who = some([self.survey.label(labels, need) for need in self.needs], 4)
         problem = self.survey.problem
         if self.code == "competing-requests":

@@ -1,7 +1,7 @@
 """A request that has too few devices by itself."""
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from kubedevice import cel
@@ -92,7 +92,7 @@ class Shortfall:
             values = [column[each] for each in members(step.before) if type(column[each]) is kind]
         return (sorted(values, reverse=upward)[: self._funnel.wanted][-1], upward) if values else None
 
-    def describe(self, labels: Sequence[str], peers: Sequence[object]) -> str:
+    def describe(self, labels: Sequence[str], peers: Iterable[object]) -> str:
         """`peers` are the misses of all nodes in the group, whose values count too."""
         step, funnel = self._step, self._funnel
         if not step.after and step.stage is Stage.VISIBLE:
@@ -119,7 +119,7 @@ class Shortfall:
         return f"{label} {wants} and finds {left}: {cause}" if left else f"{label}: {cause}"
 
     @staticmethod
-    def _devices_of(peers: Sequence[object]) -> Seen:
+    def _devices_of(peers: Iterable[object]) -> Seen:
         """Those that came to the failing step. Like nodes repeat the first one's, which are then read only once."""
         seen: list[tuple[str, SliceDevice]] = []
         of_first: dict[int, Seen] = {}

@@ -1,6 +1,6 @@
 """Keeps pods to the nodes that their nodeSelector and required node affinity select."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -62,6 +62,12 @@ class NodeAffinity(Plugin):
         if self._enforced and not selects(self._enforced, node.node, is_assumed(node.node)):
             yield Explanation("node-affinity", "added", "the scheduler's profile has an addedAffinity for other nodes")
         yield from mismatches(node.node, self.spec)
+
+    def outline(self, node: NodeInfo) -> Iterable[Explanation]:
+        if self._enforced or required_affinity(self.spec):
+            return self.explain(node)
+        labels, wanted = node.node.metadata.labels, self.spec.node_selector
+        return [Explanation("node-selector", key, "") for key, value in wanted.items() if labels.get(key) != value]
 
     def score(self, node: NodeInfo) -> int:
         return sum(weight for weight, selector in self._preferred if selects(selector, node.node))

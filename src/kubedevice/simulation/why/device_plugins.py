@@ -71,6 +71,11 @@ def clue(cause: Explanation | Miss, node: NodeInfo, snapshot: Snapshot, daemon_s
     return _NO_CLUE
 
 
+def may_have_clues(cause: Explanation | Miss) -> bool:
+    """False if there is none for any cause with this code."""
+    return cause.code in ("device-plugin", "no-devices", "class", "too-few-devices")
+
+
 def offered_by_plugins(class_name: str, snapshot: Snapshot) -> Iterator[str]:
     """For a class that does not exist: that the cluster has such devices, only not over DRA."""
     hardware = hardware_of(class_name)

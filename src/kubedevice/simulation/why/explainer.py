@@ -167,7 +167,7 @@ class _Diagnosis:
         for rank, group in enumerate(groups):
             group[0] = in_full(group[0], pod_info)
             yield self._group_reason(group, self._fixes(group) if rank < with_fixes else ())
-        yield from _pool_reasons(miss.devices for group in groups for miss in group if miss.devices)
+        yield from _pool_reasons(dict.fromkeys([miss.alike for group in groups for miss in group if miss.alike]))
 
     def _clue(self, cause: Explanation | Miss, miss: NodeMiss) -> device_plugins.Clue:
         return device_plugins.clue(cause, self._snapshot.nodes[miss.name], self._snapshot, self._daemon_sets)
@@ -176,8 +176,11 @@ class _Diagnosis:
         """Splits the groups by why their nodes lack the devices. Those that show no sign of any come last."""
         parts: dict[tuple[bool, int, Hashable], list[NodeMiss]] = defaultdict(list)
         for rank, group in enumerate(groups):
+            if not device_plugins.may_have_clues(group[0].kind_of_cause):
+                parts[False, rank, None] = group
+                continue
             for miss in group:
-                clue = self._clue(miss.cause, miss)
+                clue = self._clue(miss.kind_of_cause, miss)
                 parts[clue.is_bare, rank, clue.topic].append(miss)
         return [parts[key] for key in sorted(parts, key=lambda key: key[:2])]
 
@@ -201,7 +204,7 @@ class _Diagnosis:
             message, blamed = cause.message, holders.get(cause.resource, []) if cause.resource else []
             obstacles += [self._with_clue(miss.describe(labels, [miss]), miss, nearest)] if miss else []
         else:
-            message = cause.describe(labels, [each.devices for each in group])
+            message = cause.describe(labels, (each.devices for each in group))
             blamed = holders.get("", []) if cause.stage >= Stage.FREE else []
             counts += cause.survey.lines(labels, cause.needs[:_MOST_FUNNELS]) if cause.survey.view.size else ()
         message += f"; {some([text for text, _ in blamed], 2)}" if blamed else ""
@@ -214,10 +217,10 @@ class _Diagnosis:
 
 
 def _pool_reasons(misses: Iterable[Miss]) -> Iterator[Reason]:
-    """What else is amiss with the pools that the pod's devices would come from."""
+    """What else is amiss with the pools that the pod's devices would come from. A node with such has none like it."""
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for miss in misses:
-        for code, message in _troubles(miss) if miss.survey.barriers or miss.survey.view.has_bad_pools else ():
+        for code, message in _troubles(miss):
             if code != miss.code:
                 found[code].setdefault(miss.survey.view.node.name, message)
     for code, by_node in found.items():

@@ -124,8 +124,9 @@ def releases(planner: Planner, candidate: Candidate, miss: NodeMiss) -> list[Fix
     except Refused:
         return []
     changes = [change for group in holders_of(planner, candidate, miss).values() for _, change in group]
-    changes.sort(key=lambda each: highest_priority(planner, each.apply(candidate).evicted - candidate.evicted))
-    return [[change] for change in changes if is_advisable(planner, admitted, change)]
+    going = [(change.apply(candidate).evicted - candidate.evicted, change) for change in changes]
+    going = [each for each in going if may_delete(planner, admitted.pod, each[0])]
+    return [[change] for _, change in sorted(going, key=lambda each: highest_priority(planner, each[0]))]
 
 
 class Fix(NamedTuple):

@@ -25,7 +25,7 @@ Holder = tuple[str, Change]
 
 def holders_of(planner: Planner, candidate: Candidate, miss: NodeMiss) -> dict[str, list[Holder]]:
     """By resource. Those of devices are under the empty name."""
-    found = {"": list(_device_holders(planner, candidate, miss.devices))} if miss.devices else {}
+    found = {"": list(_device_holders(planner, candidate, devices))} if (devices := miss.devices) else {}
     return found | {
         each.resource: list(_resource_holders(planner, miss.name, each.resource))
         for each in miss.refusals
@@ -55,25 +55,24 @@ class _HolderCounter:
         self._own = candidate.released.union([claim.key for claim in candidate.claims if claim.status.allocation])
         asker = admitted.priority, admitted.spec.priority_class_name, self._own, self._gone
         self._known = planner.snapshot.shared(_harmed_by_node, asker)
-        self._in_the_way: dict[int, int] = {}
-        """By the funnels, which like nodes share."""
+        self._in_the_way: dict[Miss, int] = {}
 
     def count(self, miss: NodeMiss) -> int:
         node = self._planner.snapshot.nodes[miss.name]
         pods, known = self._known.get(node.name, (None, {}))
         if pods != (now := list(node.pods)):
             self._known[node.name] = now, (known := {})
-        harmed = self._of_devices(miss.devices, known) if miss.devices else []
+        harmed = self._of_devices(miss, miss.alike, known) if miss.alike else []
         for resource in {each.resource for each in miss.refusals if each.resource}:
             harmed = harmed + self._of_resource(node, resource, known)
         return sum([self._owner not in each for each in harmed])
 
-    def _of_devices(self, miss: Miss, known: _Harmed) -> list[set[Owner]]:
-        if (devices := self._in_the_way.get(id(miss.survey.funnels))) is None:
-            devices = self._in_the_way[id(miss.survey.funnels)] = miss.survey.in_the_way(miss.needs)
+    def _of_devices(self, miss: NodeMiss, alike: Miss, known: _Harmed) -> list[set[Owner]]:
+        if (devices := self._in_the_way.get(alike)) is None:
+            devices = self._in_the_way[alike] = alike.survey.in_the_way(alike.needs)
         if devices not in known:
             index = HolderIndex(self._planner.snapshot.claims, reserved=self._planner.scenario.consumers)
-            claims = _claims_in_the_way(miss).keys() - self._own
+            claims = _claims_in_the_way(miss.devices or alike).keys() - self._own
             known[devices] = [x for key in claims for x in self._harmed({(key[0], y) for y in index.reserved_for(key)})]
         return known[devices]
 

@@ -38,17 +38,27 @@ class NodeMiss(NamedTuple):
 
     name: str
     refusals: list[Explanation]
-    devices: Miss | None
+    alike: Miss | None
+    """What the devices lack on this node or on one like it. It has the right code, topic, stage and funnels."""
     labels: list[str]
     is_undecided: bool
     distance: Distance
 
     @property
-    def cause(self) -> Explanation | Miss:
-        """That a node has no such devices says more than that it is tainted as well."""
-        if self.devices and (not self.refusals or self.devices.stage <= Stage.CLASS):
-            return self.devices
+    def devices(self) -> Miss | None:
+        return self.alike and like_miss(self.alike, self.alike.survey.demand.inventory.view(self.name))
+
+    @property
+    def kind_of_cause(self) -> Explanation | Miss:
+        """The cause, or that on a like node. That it has no such devices says more than that it is tainted as well."""
+        if self.alike and (not self.refusals or self.alike.stage <= Stage.CLASS):
+            return self.alike
         return self.refusals[0]
+
+    @property
+    def cause(self) -> Explanation | Miss:
+        cause = self.kind_of_cause
+        return cause if isinstance(cause, Explanation) else self.devices or cause
 
 
 class _Search(NamedTuple):
@@ -112,8 +122,7 @@ def node_misses(candidate: Candidate, pod_info: PodInfo, framework: Framework, n
                 too_small = {each for each, amount in requests.items() if amount > node.allocatable.get(each, 0)}
                 distance = _distance(refused, search, too_small)
             if miss or refused or is_undecided:
-                devices = miss and like_miss(miss, snapshot.inventory.view(node.name))
-                misses[node.name] = NodeMiss(node.name, refused, devices, labels, is_undecided, distance)
+                misses[node.name] = NodeMiss(node.name, refused, miss, labels, is_undecided, distance)
     return list(filter(None, misses.values()))
 
 
@@ -140,14 +149,14 @@ def grouped(misses: Iterable[NodeMiss]) -> list[list[NodeMiss]]:
     """Groups the nodes by cause. The nearest come first, among the groups and within each."""
     groups: dict[Hashable, list[NodeMiss]] = defaultdict(list)
     for miss in sorted([each for each in misses if not each.is_undecided], key=attrgetter("distance", "name")):
-        cause = miss.cause
+        cause = miss.kind_of_cause
         groups[cause.code, cause.topic].append(miss)
     return [_nearest_values_first(group) for group in groups.values()]
 
 
 def _nearest_values_first(group: list[NodeMiss]) -> list[NodeMiss]:
     """Of the nodes whose GPUs are all too small, those with the largest came nearest."""
-    causes = ((each.name, each.cause) for each in group)
+    causes = [(each.name, each.kind_of_cause) for each in group]
     offers = {name: found for name, cause in causes if isinstance(cause, Shortfall) and (found := cause.best_offer)}
     if not offers:
         return group
