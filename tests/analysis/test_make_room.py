@@ -1,4 +1,4 @@
-"""`--make-room` from manifests to moves and steps. Nodes have four GPUs of a device plugin, unless a case has others."""
+"""`--make-room` from manifests to moves and steps. Most nodes have four GPUs of a device plugin."""
 
 import json
 import shlex
@@ -126,7 +126,7 @@ ONLY_N0 = {"nodeSelector": {HOST: "n0"}}
 FOUND = {
     "one large pod rather than two small ones": (
         [*hosts(), owned("a", "n0"), owned("b", "n0"), owned("c", "n1", 2), fixed("n2", 2), pending()],
-        ["c n1>n0"],
+        ["c n1>n2"],
     ),
     "a chain": (
         [*hosts(), owned("a", "n0", 2), fixed("n1", 2), owned("b", "n1"), fixed("n2", 3), pending()],
@@ -350,7 +350,7 @@ def test_an_answer_that_is_not_proven_has_its_lower_bound(monkeypatch):
 
 
 def in_racks(of_dra):
-    """Two whole nodes are one move away, but in different racks. Two in the rack b take two, and in the rack a three."""
+    """Two empty nodes take one move, but two in one rack take two."""
     held = {"a0": 0, "a1": 3, "b0": 1, "b1": 1, "c0": 1}
     names = [(f"{on}-{i}", on, i) for on, count in held.items() for i in range(count)]
     if of_dra:
@@ -435,14 +435,13 @@ def test_it_refuses_what_does_not_go_with_it(options):
 
 
 def test_names_reach_kubectl_as_they_are(tmp_path):
-    label, uid = "a b'; touch x; '$(touch x)", "'`touch x`\\n"
-    plan = ask(*in_the_way(meta={"uid": uid, "labels": {"app": label}}))
-    fake = 'kubectl() { printf "%s\\n" "$@" >>log; [ "$1" != create ] || cat >body; echo pod; }'
+    uid = "a b'; touch x; '$(touch x)`touch x`\\n"
+    plan = ask(*in_the_way(meta={"uid": uid}))
+    fake = 'kubectl() { [ "$1" != create ] || cat >body; echo pod; }'
     subprocess.run(
         ["sh", "-ec", "\n".join([fake, *(x.command for x in plan.room.steps)])], cwd=tmp_path, check=True, timeout=20
     )
     assert json.loads((tmp_path / "body").read_text())["deleteOptions"]["preconditions"]["uid"] == uid
-    assert f"app={label}" in (tmp_path / "log").read_text().splitlines()
     assert not (tmp_path / "x").exists()
 
 

@@ -17,7 +17,8 @@ from kubedevice.model.workloads import Job, StatefulSet
 from kubedevice.simulation.eviction import local_data
 from kubedevice.simulation.make_room.cluster import Cluster
 from kubedevice.simulation.make_room.search import Found, Search
-from kubedevice.simulation.make_room.steering import Steering, Waiting
+from kubedevice.simulation.make_room.steering import Steering
+from kubedevice.simulation.make_room.waiting import Waiting
 from kubedevice.simulation.queue import SchedulingQueue
 
 
@@ -35,7 +36,8 @@ class RoomMaker:
 
     def make_room(self, asked: Collection[NamespacedName], found: dict[NamespacedName, PodPlan]) -> None:
         """For those of the pods that wait. It corrects what has been found for the pods that it moves."""
-        if not (waiting := self._waiting(asked)).before.refused.keys() & {pod.key for pod in waiting.asked}:
+        waiting = Waiting(self._cluster, self._queue.waiting(), asked)
+        if waiting.keys.isdisjoint(waiting.before.refused):
             return
         subject = some([pod.full_name for pod in waiting.asked if pod.key in waiting.before.refused])
         if gaps := device_gaps(self._inputs.gaps):
@@ -53,8 +55,10 @@ class RoomMaker:
             script = Script(self._cluster, search.movable, result.steering, self._kubectl)
             self._carry_out(result.steering, script, found)
             self._room = self._described(result, script, subject)
-            self._served = {pod.key for pod in waiting.asked}
-            self._queue.bring_forward(self._served)
+            self._served = waiting.keys
+            self._queue.planner.decided |= result.steering.arranged
+            for keys in (waiting.keys, *([key] for key in reversed(result.steering.arranged))):
+                self._queue.bring_forward(keys)
 
     def doubt(self, plan: Plan) -> Room | None:
         """Why the moves do not count, if the plan that was made with them has more against one of their pods."""
@@ -71,15 +75,6 @@ class RoomMaker:
         elif not room:
             room = Room("we found no pod that waits for room, so moves would not help")
         return structs.replace(plan, moves=tuple(self._moves), room=room, warnings=(*plan.warnings, *self._warnings))
-
-    def _waiting(self, asked: Collection[NamespacedName]) -> Waiting:
-        cluster, pods = self._cluster, self._queue.waiting()
-        gangs = {cluster.gang_of(pod) for pod in pods if pod.key in asked} - {None}
-        keys = {pod.key for pod in pods if pod.key in asked or cluster.gang_of(pod) in gangs}
-        with cluster.snapshot.transaction():
-            before = cluster.place(pods if keys else [], may_preempt=True)
-        own, others = [pod for pod in pods if pod.key in keys], [pod for pod in pods if pod.key not in keys]
-        return Waiting(own, others, [pod for pod in pods if pod.metadata.resource_version], before)
 
     def _gaps(self, steering: Steering) -> list[Gap]:
         """What is hidden, and might keep a pod from being evicted or its replacement from a node."""
@@ -113,7 +108,7 @@ class RoomMaker:
         assert result.steering
         size, least = len(self._moves), int(result.least)
         if not size:
-            message = f"no pod has to move, but these steps must keep other pending pods from the room for {subject}"
+            message = f"no pod has to move, but other pending pods must be kept from the room for {subject}"
         elif least == size:
             message = (
                 f"{counted(size, 'move')}, proven the fewest, {'makes' if size == 1 else 'make'} room for {subject}"

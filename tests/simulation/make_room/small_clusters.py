@@ -5,7 +5,7 @@ import re
 import shlex
 from collections import Counter
 from functools import cache
-from itertools import combinations_with_replacement
+from itertools import product
 from typing import NamedTuple
 
 from tests.support import manifests as m
@@ -39,13 +39,12 @@ class Case(NamedTuple):
     nodes: tuple[Node, ...]
     running: tuple[tuple[Pod, str], ...]
     wanted: tuple[Pod, ...]
-    """They are alike."""
     rival: Pod | None
     """It is pending, and fits nowhere."""
     budgets: dict
     is_dra: bool
     is_pending: bool
-    """Whether the wanted pod is stored. Otherwise they are a new Job's."""
+    """Whether the wanted pods are stored. Otherwise they are a new Job's."""
     in_rack: bool
 
 
@@ -79,26 +78,24 @@ def draw(seed):
             running.append(
                 (pod, min(homes, key=lambda x: sum(y.gpus for y in on(x, running)) + 2 * dice.random()).name)
             )
-    copies = dice.choice((1, 1, 1, 2))
-    like = (
-        dice.choice((3, 4, 4) if copies == 1 else (2, 3, 3)),
-        dice.choice((1, 2, 5)),
-        dice.random() < 0.2,
-        dice.random() < 0.2,
-    )
-    is_pending = copies == 1 and dice.random() < 0.6
-    wanted = tuple(Pod(f"w-{i}", *like) for i in range(copies))
+    is_pending, copies = dice.random() < 0.5, dice.choice((1, 1, 2))
+
+    def shape():
+        gpus = dice.choice((3, 4, 4) if copies == 1 else (1, 2, 3, 3))
+        return gpus, dice.choice((1, 2, 5)), dice.random() < 0.2, dice.random() < 0.2
+
+    like = shape()
+    wanted = tuple(Pod(f"w-{i}", *(shape() if is_pending else like)) for i in range(copies))
     rival = Pod("rival", dice.randint(2, 4), 1)
-    has_rival = dice.random() < 0.6 and not any(takes(x, [*on(x, running), rival]) for x in nodes)
-    budgets = {"a": dice.randint(0, 2), "b": 1}
-    in_rack = copies > 1 and dice.random() < 0.5
-    return Case(
-        nodes, tuple(running), wanted, rival if has_rival else None, budgets, dice.random() < 0.5, is_pending, in_rack
-    )
+    # Only one pod can be named, and without a name every pending pod is asked about.
+    has_rival = dice.random() < 0.7 and not (is_pending and copies > 1)
+    has_rival &= not any(takes(x, [*on(x, running), rival]) for x in nodes)
+    traits = dice.random() < 0.5, is_pending, not is_pending and copies > 1 and dice.random() < 0.5
+    return Case(nodes, tuple(running), wanted, rival if has_rival else None, {"a": dice.randint(0, 2), "b": 1}, *traits)
 
 
 def all_fit(case, placed):
-    for homes in combinations_with_replacement(case.nodes, len(case.wanted)):
+    for homes in product(case.nodes, repeat=len(case.wanted)):
         after = [*placed, *((pod, home.name) for pod, home in zip(case.wanted, homes, strict=True))]
         is_together = not case.in_rack or len({each.rack for each in homes}) == 1
         if is_together and all(takes(each, on(each, after)) for each in homes):
@@ -211,6 +208,8 @@ def endings(case, steps):
             case "evict":
                 pod = pods[named[1]]
                 return state._replace(placed=state.placed - {(pod, homes[pod.name])}, pending=state.pending | {pod})
+            case "check":
+                return state
             case "tolerate":
                 return state._replace(tolerant=state.tolerant | {pods[named[1]]})
             case "create":
@@ -218,6 +217,8 @@ def endings(case, steps):
                 return state._replace(pending=state.pending.union(case.wanted), tolerant=tolerant)
         if "--for=delete" in text:
             return state
+        if "PodScheduled" in text:
+            return state if homes.keys() >= set(re.findall(r"pod/(\S+)", text)) else None
         where = re.search(r"spec.nodeName=(\w*)", text)
         is_met = homes.get(named[1], "") == where[1] if where else named[1] in homes
         return state if is_met else None

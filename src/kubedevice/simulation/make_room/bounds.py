@@ -202,6 +202,18 @@ class Needs:
         table.refresh()
         return self._snapshot.all_nodes & ~union(x for status, x in table.refused.items() if not status.resolvable)
 
+    def has_any_node(self) -> bool:
+        """Whether one of those would have enough of all that can be counted if no pod held any."""
+
+        def is_large_enough(node: NodeInfo, need: Need) -> bool:
+            if isinstance(need.resource, str):
+                return need.wanted <= node.allocatable.get(need.resource, 0)
+            slices = (each for each, _ in self._snapshot.inventory.view(node.name).slices)
+            matching = (union(in_turn(x.selections, each)[0] for x in self._alternatives) for each in slices)
+            return need.wanted <= sum(each.bit_count() for each in matching)
+
+        return any(all(is_large_enough(x, need) for need in self.on(x)) for x in self._snapshot.nodes_in(self.nodes()))
+
     def _leaving(self, node: NodeInfo, copies: int) -> float:
         """The fewest pods that must leave the node for that many copies."""
         bounds = self._bounds

@@ -50,6 +50,8 @@ class Turns:
     refused: dict[NamespacedName, tuple[Pod, Outcome]] = field(default_factory=dict)
     """The others, each as its gang's scheduler has edited it."""
     gangs: dict[Gang, Decision] = field(default_factory=dict)
+    arranged: Sequence[NamespacedName] = ()
+    """Those that went first, in this order, to nodes that we chose."""
 
 
 class Cluster:
@@ -99,6 +101,15 @@ class Cluster:
 
     def fits(self, pod: Pod, nodes: NodeSet) -> bool:
         return any(self.fitting(pod, nodes))
+
+    def might_fit(self, pod: Pod, nodes: NodeSet) -> bool:
+        """Whether it fits, or could once other pods have landed that its affinity or spread counts."""
+        if not looks_beyond_node(pod):
+            return self.fits(pod, nodes)
+        if not (ranking := self.ranking(pod)):
+            return False
+        ranking.filtered(nodes)
+        return any(self.has_devices(ranking, each) for each in self.snapshot.nodes_in(ranking.table.passing & nodes))
 
     def evict(self, group: Group) -> None:
         for pod in group.pods:

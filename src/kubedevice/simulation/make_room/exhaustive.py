@@ -3,10 +3,10 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from math import inf
 
-from kubedevice.model.core import Pod
 from kubedevice.scheduling.outcome import Outcome
 from kubedevice.simulation.make_room.cluster import Cluster, Move, Turns, looks_beyond_node, size_of
 from kubedevice.simulation.make_room.movable import Group, Movable, pods_of
+from kubedevice.simulation.make_room.waiting import Waiting
 
 Answer = tuple[list[Move], Turns]
 _State = frozenset[Hashable]
@@ -24,13 +24,13 @@ class Exhaustive:
     """The answers that move at most `size` pods. `least` bounds the moves that are still to be made."""
 
     def __init__(
-        self, cluster: Cluster, movable: Movable, asked: Sequence[Pod], least: Callable[[], float], size: int
+        self, cluster: Cluster, movable: Movable, waiting: Waiting, least: Callable[[], float], size: int
     ) -> None:
-        self._cluster, self._movable, self._asked, self._least, self._size = cluster, movable, asked, least, size
+        self._cluster, self._movable, self._waiting, self._least, self._size = cluster, movable, waiting, least, size
         cluster.spend(len(cluster.snapshot.node_of) / 4)
         self._groups = [each for each in dict.fromkeys(map(movable.group_of, movable.keys())) if each]
         # A replacement that lands can only take room from these.
-        self._probes = list({id(x.spec): x for x in asked if not looks_beyond_node(x)}.values())[:_MOST_PROBES]
+        self._probes = list({id(x.spec): x for x in waiting.asked if not looks_beyond_node(x)}.values())[:_MOST_PROBES]
         self._done: set[_State] = set()
         self._answered: set[_State] = set()
         self.is_cut = False
@@ -47,7 +47,7 @@ class Exhaustive:
         if state and state not in self._answered and self._probes_fit():
             self._answered.add(state)
             with cluster.snapshot.transaction():
-                turns = cluster.place(self._asked)
+                turns = self._waiting.place()
             if not turns.refused:
                 return list(cluster.moves), turns
         self.is_cut |= not left

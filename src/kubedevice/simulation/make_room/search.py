@@ -1,12 +1,13 @@
 """The fewest moves with which some waiting pods fit: a quick answer first, and then every shorter one."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from math import inf
 
+from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import counted, some
 from kubedevice.scheduling.gang import GANG, Gang
 from kubedevice.scheduling.outcome import DEPENDS_ON, Verdict
@@ -17,7 +18,8 @@ from kubedevice.simulation.make_room.cluster import Cluster, Move, OutOfSteps, T
 from kubedevice.simulation.make_room.exhaustive import Exhaustive
 from kubedevice.simulation.make_room.greedy import Greedy
 from kubedevice.simulation.make_room.movable import Movable, pods_of
-from kubedevice.simulation.make_room.steering import Steerer, Steering, Uncertain, Waiting
+from kubedevice.simulation.make_room.steering import Steerer, Steering, Uncertain
+from kubedevice.simulation.make_room.waiting import Waiting
 
 GREEDY_STEPS, STEPS_A_POD, EXHAUSTIVE_STEPS = 20_000, 1_000, 60_000
 """The limits of the two searches. The first has more steps for each pod that lacks room."""
@@ -47,12 +49,7 @@ class Search:
 
     def __init__(self, cluster: Cluster, waiting: Waiting) -> None:
         self._cluster, self._snapshot, self._waiting = cluster, cluster.snapshot, waiting
-        self._asked, before = waiting.asked, waiting.before.placed
-        self._wanted = [
-            *waiting.asked,
-            *(x for x in waiting.others if x.key in before and not before[x.key][1].victims),
-        ]
-        """The pods that must fit in the end: no other loses the node that it would get."""
+        self._asked = waiting.asked
         admitted = {pod.key: each.pod_info.pod for pod in self._asked if (each := cluster.ranking(pod))}
         self._priorities = {key: pod.priority for key, pod in admitted.items()}
         lacking = [pod for key, pod in admitted.items() if key in waiting.before.refused] or self._asked
@@ -72,10 +69,10 @@ class Search:
     def run(self) -> Found:
         cluster = self._cluster
         with self._snapshot.transaction():
-            turns = cluster.place(self._wanted)
+            turns = self._waiting.place()
         if cause := self._beyond_moves(turns):
             return Found(None, inf, [cause])
-        if shortage := self._bounds.shortage(self._wanted):
+        if shortage := self._bounds.shortage(self._waiting.wanted):
             return Found(None, inf, [f"capacity is short: {shortage}"])
         if not turns.refused:
             self._offer([], turns)
@@ -85,7 +82,14 @@ class Search:
             with suppress(OutOfSteps), self._snapshot.transaction():
                 self._quickly(turns, least)
         cluster.steps_left = EXHAUSTIVE_STEPS / (1 + len(self._snapshot.nodes) // _NODES_A_STEP)
-        first = least
+        obstacles = self._greedy.obstacles | self.movable.obstacles  # the search that follows asks about every pod
+        least = min(self._deepening(least), self._least_in_doubt, least if self._waiting.has_given_up else inf)
+        cluster.steps_left = inf
+        return Found(self._best, least, [] if self._best else self._causes(turns, obstacles))
+
+    def _deepening(self, first: float) -> float:
+        """Tries ever longer sequences of moves, and returns the length below which there is no answer."""
+        least = first
         with suppress(OutOfSteps), self._snapshot.transaction():
             while least < self._size:
                 # Where there is no answer, one pass without a limit shows that sooner than a pass for each length.
@@ -93,10 +97,7 @@ class Search:
                     least = least if self._exhaustively(len(self._snapshot.node_of) + 1) else inf
                 if least < self._size:
                     least = least + 1 if self._exhaustively(int(least)) else inf
-                least = min(least, self._size)
-        cluster.steps_left = inf
-        least = min(least, self._least_in_doubt)
-        return Found(self._best, least, [] if self._best else self._causes(turns))
+        return min(least, self._size)
 
     def _beyond_moves(self, turns: Turns) -> str:
         """Why a pod is refused, if that is not for want of room."""
@@ -105,6 +106,8 @@ class Search:
             lacks_room = bool(outcome.misses) or outcome.code in (GANG, DEPENDS_ON)
             if outcome.verdict is not Verdict.DOES_NOT_FIT or not lacks_room:
                 return f"it is not room that {f'the {gang}' if gang else pod.full_name} lacks: {outcome.message}"
+            if pod.key in self._waiting.keys and (needs := self._bounds.needs(pod)) and not needs.has_any_node():
+                return f"no node would take {pod.full_name} even if it were empty"
         return ""
 
     def _least(self) -> float:
@@ -183,45 +186,48 @@ class Search:
             if not moves or not cluster.play(moves):
                 break
             with self._snapshot.transaction():
-                turns, start = cluster.place(self._wanted), 0
+                turns, start = self._waiting.place(), 0
             if not turns.refused:
                 break
             nodes = next((each for each, _ in self._promising(turns) if each & nodes), -1)
         return list(cluster.moves), turns
 
     def _room_for_each(self, turns: Turns, nodes: NodeSet, start: int) -> None:
-        cluster = self._cluster
-        asked = {pod.key for pod in self._asked}
-        for pod, outcome in (each for key, each in turns.placed.items() if key in asked):
-            cluster.occupy(pod, self._snapshot.named([outcome.node]))
+        """Gives the pods nodes one after another, and makes room for each that finds none."""
+        cluster, waiting = self._cluster, self._waiting
         confined = next((gang for gang, decision in turns.gangs.items() if not decision.fits), None)
-        rest = [pod for key, (pod, _) in turns.refused.items() if key in asked]
-        for pod in rest or (pod for pod in self._wanted if pod.key not in asked):
-            within = nodes if cluster.gang_of(pod) is confined else -1
-            if cluster.occupy(pod, within):
-                continue
-            options = self._greedy.options(pod, within, self._size - 1 - size_of(cluster.moves))
-            moves, start = next(islice(options, start, None), None), 0
-            if not (moves and cluster.play(moves) and cluster.occupy(pod, within)):
-                return
+        first = {pod.key: (pod, -1) for pod in waiting.arrangeable}
+        placed = {key: (pod, self._snapshot.named([x.node])) for key, (pod, x) in turns.placed.items()}
+        refused = {key: (x, nodes if cluster.gang_of(x) is confined else -1) for key, (x, _) in turns.refused.items()}
+        pods = {key: each for key, each in (first | placed | refused | first).items() if key in waiting.keys}
+        if not refused.keys() & waiting.keys:
+            pods |= {pod.key: (pod, -1) for pod in waiting.wanted if pod.key not in waiting.keys}
+        for key, (pod, within) in pods.items():
+            if not (node := cluster.occupy(pod, within)):
+                within = within if key in refused else -1
+                options = self._greedy.options(pod, within, self._size - 1 - size_of(cluster.moves))
+                moves, start = next(islice(options, start, None), None), 0
+                if moves is None or not (cluster.play(moves) and (node := cluster.occupy(pod, within))):
+                    return
+            waiting.hints[key] = node
 
     def _exhaustively(self, most: int) -> bool:
         """Looks for an answer with at most that many moves. Returns whether one with more might exist."""
-        search = Exhaustive(self._cluster, self.movable, self._wanted, self._least, most)
+        search = Exhaustive(self._cluster, self.movable, self._waiting, self._least, most)
         while self._size > most and (found := search.next_answer()):
             self._offer(*found)
         return search.is_cut or bool(self._best)
 
-    def _causes(self, turns: Turns) -> list[str]:
+    def _causes(self, turns: Turns, obstacles: Mapping[NamespacedName, str]) -> list[str]:
         """What stands in the way, the commonest first."""
         if not turns.refused:
             return list(self._doubts)
         causes = [f"moves would do only with luck: {each}" for each in self._doubts][:_MOST_CAUSES]
         by_cause = defaultdict(list)
-        for key, cause in sorted((self._greedy.obstacles | self.movable.obstacles).items()):
+        for key, cause in sorted(obstacles.items()):
             by_cause[cause].append("/".join(key))
         ranked = sorted(by_cause.items(), key=lambda each: -len(each[1]))
         causes += (f"{some(names)} cannot be moved: {cause}" for cause, names in ranked[:_MOST_CAUSES])
         if rest := sum(len(names) for _, names in ranked[_MOST_CAUSES:]):
             causes.append(f"{counted(rest, 'more pod')} cannot be moved for other reasons")
-        return causes
+        return causes or ["no way of spreading the running pods over the nodes that we tried leaves enough room"]

@@ -19,6 +19,7 @@ from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, union
 from kubedevice.simulation.make_room.bounds import Bounds, Needs, Resource
 from kubedevice.simulation.make_room.cluster import Move, Turns, counts, looks_beyond_node, required_terms
 from kubedevice.simulation.make_room.movable import Group, ignores_cordons
+from kubedevice.simulation.make_room.waiting import Waiting
 from kubedevice.simulation.queued_workloads import suspended_in_queues
 
 
@@ -54,19 +55,8 @@ class Steering:
     """The nodes on which a pending pod would land unless they were cordoned from the start."""
     coveted: NodeSet = 0
     """Those of them that would take one already, and so may have done by the time that the steps are run."""
-
-
-@dataclass(frozen=True)
-class Waiting:
-    """The pods that have no node, in the order of their turns."""
-
-    asked: Sequence[Pod]
-    """Those that the room is for."""
-    others: Sequence[Pod]
-    pending: Sequence[Pod]
-    """Those of both that the cluster has already, and that its scheduler tries whenever something changes."""
-    before: Turns
-    """What becomes of them all if nothing is moved."""
+    arranged: dict[NamespacedName, Outcome] = field(default_factory=dict)
+    """The pending pods that are let in first, in this order, on nodes that the scheduler might not choose."""
 
 
 def _bits(nodes: Iterable[NodeInfo]) -> NodeSet:
@@ -79,17 +69,13 @@ class Steerer:
     def __init__(self, bounds: Bounds, waiting: Waiting) -> None:
         self._bounds, self._cluster, self._snapshot = bounds, bounds.cluster, bounds.snapshot
         self._waiting, self._planner = waiting, bounds.cluster.planner
-        self._asked = {pod.key for pod in waiting.asked}
+        self._asked = waiting.keys
         scenario, before = self._planner.scenario, waiting.before
         outcomes = (outcome for _, outcome in (*before.placed.values(), *before.refused.values()))
         self._victims = sum(len(each.victims) for each in outcomes)
         self._has_unseen_rivals = bool(self._victims or scenario.rollouts or any(suspended_in_queues(scenario)))
         """Whether pods may yet be created, or come by preempting."""
-        self._roaming = [
-            pod
-            for pod in waiting.pending
-            if pod.key in before.placed or looks_beyond_node(pod) or self._cluster.fits(pod, -1)
-        ]
+        self._roaming = [x for x in waiting.pending if x.key in before.placed or self._cluster.might_fit(x, -1)]
         """The pending pods that may get a node at any moment."""
         self._is_uniform = len({self._cluster.ranking(pod) for pod in waiting.asked}) == 1
 
@@ -141,6 +127,7 @@ class Steerer:
         with self._snapshot.transaction():
             steering = self._moves(moves, bound, kept, tied)
             steering.stages += self._arrivals(turns, tied)
+        steering.arranged = {key: turns.placed[key][1] for key in turns.arranged}
         for stage, landed in zip(steering.stages, outcomes, strict=False):
             assert stage.move
             stage.move, stage.outcomes = stage.move._replace(to=self._snapshot.nodes[landed[0].node]), landed
@@ -156,22 +143,15 @@ class Steerer:
             for group, to in moves:
                 cluster.evict(group)
                 outcomes.append(cluster.land(group, to.bit if group in bound else ~kept))
-            turns = cluster.place(waiting.asked)
+            turns = waiting.place()
             if not all(outcomes) or turns.refused:
                 raise Uncertain("the scheduler would put a pod where it is in the way")
-            if kept:
-                self._spare_others(turns.placed.keys() | {pod.key for group, _ in moves for pod in group.pods})
+            safe = turns.placed.keys() | {pod.key for group, _ in moves for pod in group.pods}
+            for pod, outcome in cluster.place(waiting.preempting, may_preempt=True).placed.values():
+                for victim in (each for each in outcome.victims if each.key in safe):
+                    raise Uncertain(f"the pending pod {pod.full_name} would preempt {victim.full_name}")
+        turns.placed = {key: each for key, each in turns.placed.items() if key in self._asked}
         return outcomes, turns
-
-    def _spare_others(self, placed: set[NamespacedName]) -> None:
-        """Raises Uncertain if a pod that would have got a node gets none, or one that is `placed` is preempted."""
-        before = self._waiting.before.placed
-        after = self._cluster.place([pod for pod in self._waiting.others if pod.key in before], may_preempt=True)
-        for pod, outcome in after.placed.values():
-            if lost := [each for each in outcome.victims if each.key in placed]:
-                raise Uncertain(f"the pending pod {pod.full_name} would preempt {lost[0].full_name}")
-        for key in after.refused.keys() & before.keys():
-            raise Uncertain(f"the pending pod {'/'.join(key)} gets a node as things are, and would then get none")
 
     def _moves(self, moves: Sequence[Move], bound: set[Group], kept: NodeSet, tied: set[NamespacedName]) -> Steering:
         """Plays the moves without landing the replacements that roam, which leaves each node the most room it may have.
@@ -217,9 +197,7 @@ class Steerer:
         """Whether a pending pod might land on one of the nodes."""
         own = {pod.key for pod in but}
         pods = (pod for pod in self._waiting.pending if pod.key not in own)
-        return bool(nodes) and (
-            self._has_unseen_rivals or any(looks_beyond_node(x) or self._cluster.fits(x, nodes) for x in pods)
-        )
+        return bool(nodes) and (self._has_unseen_rivals or any(self._cluster.might_fit(x, nodes) for x in pods))
 
     def _reached(self, kept: NodeSet, tied: set[NamespacedName], awaited: NodeSet) -> NodeSet:
         """The nodes that would take a pending pod which must not roam. Raises Uncertain if no cordon holds one back."""

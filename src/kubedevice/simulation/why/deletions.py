@@ -58,6 +58,14 @@ def highest_priority(planner: Planner, keys: Iterable[NamespacedName]) -> float:
     return max((each.priority for each in staying if each), default=float("-inf"))
 
 
+def moving_instead(planner: Planner, keys: Iterable[NamespacedName]) -> list[str]:
+    """For pods that are in the way on their nodes, and that their controllers could create again on others."""
+    nodes = planner.snapshot.node_of
+    pods = (nodes[key].pods[key] for key in keys if key in nodes and key not in planner.scenario.leaving)
+    could_move = len(planner.snapshot.nodes) > 1 and any(each.controller for each in pods)
+    return ["--make-room looks for moves instead"] if could_move else []
+
+
 def deletion_caveats(planner: Planner, keys: Iterable[NamespacedName]) -> Iterator[str]:
     """Says which of the pods would come back, which are protected, and which we know nothing of."""
     pods = {key: pod_named(planner, key) for key in sorted(keys) if key not in planner.scenario.leaving}

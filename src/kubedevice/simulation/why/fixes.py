@@ -14,7 +14,7 @@ from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.admission.resource_quota import QuotaExceeded
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.why import claim_fixes, device_plugins, gates
-from kubedevice.simulation.why.deletions import deletion_caveats, highest_priority, may_delete
+from kubedevice.simulation.why.deletions import deletion_caveats, highest_priority, may_delete, moving_instead
 from kubedevice.simulation.why.holders import holders_of, with_fewest_holders
 from kubedevice.simulation.why.node_misses import (
     NodeMiss,
@@ -159,7 +159,9 @@ def find_fixes(planner: Planner, candidate: Candidate, group: Sequence[NodeMiss]
     found = found or search.round_by_round(with_releases=True) + search.single(proposal.last_resorts)
     found = [each for each in found if not revises_itself(candidate, each.changes)]
     distinct = {str(each): each for each in found if _spares_others(planner, candidate, each, is_queued)}
-    return [fix._replace(caveats=_caveats(planner, candidate, fix, is_queued)) for fix in distinct.values()]
+    return [
+        fix._replace(caveats=_caveats(planner, candidate, fix, is_queued, bool(group))) for fix in distinct.values()
+    ]
 
 
 def _spares_others(planner: Planner, candidate: Candidate, fix: Fix, is_queued: bool) -> bool:
@@ -170,11 +172,12 @@ def _spares_others(planner: Planner, candidate: Candidate, fix: Fix, is_queued: 
     return may_delete(planner, fixed.pod, fixed.evicted)
 
 
-def _caveats(planner: Planner, candidate: Candidate, fix: Fix, is_queued: bool) -> tuple[str, ...]:
+def _caveats(planner: Planner, candidate: Candidate, fix: Fix, is_queued: bool, lacks_room: bool) -> tuple[str, ...]:
     fixed = changed(candidate, fix.changes)
     caveats = [each.caveat for each in fix.changes if each.caveat]
     caveats += class_caveats(planner.snapshot, candidate, fixed, fix.node)
     caveats += deletion_caveats(planner, fixed.evicted)
+    caveats += moving_instead(planner, fixed.evicted) if lacks_room else ()
     if is_queued:
         caveats.append("that is once its scheduling gates have been lifted")
     else:

@@ -11,7 +11,7 @@ from kubedevice.scheduling.gang import Gang
 from kubedevice.scheduling.snapshot import NodeSet
 from kubedevice.simulation.gangs.trial import Trial
 from kubedevice.simulation.planner import Planner
-from kubedevice.simulation.why.deletions import deletion_caveats, highest_priority, may_delete
+from kubedevice.simulation.why.deletions import deletion_caveats, highest_priority, may_delete, moving_instead
 from kubedevice.simulation.why.gangs.changes import Attempts, GangChange, GangFix
 from kubedevice.simulation.why.siblings import siblings_in
 from kubedevice.simulation.workloads import belongs_to_its_node, uses_devices
@@ -88,6 +88,7 @@ def _deleting(planner: Planner, pods: Sequence[Pod]) -> GangChange:
     caveats = list(deletion_caveats(planner, (pod.key for pod in pods)))
     if len(caveats) > _MOST_CAVEATS:  # the last is about disruption budgets, if any is
         caveats[_MOST_CAVEATS - 1 : -1] = ["so do other workloads"]
+    caveats += moving_instead(planner, (pod.key for pod in pods))
     names = [pod.full_name for pod in pods] if len(pods) > _MOST_NAMED else []
     details = (f"to go: {', '.join(names[at : at + _MOST_NAMED])}" for at in range(0, len(names), _MOST_NAMED))
     return GangChange(", and ".join(steps), partial(_without, planner, pods), tuple(caveats), tuple(details))
