@@ -2,6 +2,7 @@ import json
 
 import pytest
 from msgspec import Raw
+from msgspec.structs import fields
 
 from kubedevice.cel import check_selector
 from kubedevice.manifests.files import decode_file
@@ -11,6 +12,7 @@ from kubedevice.manifests.loader import read_manifests
 from kubedevice.manifests.yaml_writer import dump_yaml
 from kubedevice.model.codec import decode_noting_unknown
 from kubedevice.model.core import Pod
+from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.problems import InputError, required
 from kubedevice.model.versions import convert
 from tests.model.objects import as_list, claim, errors, manifest, pod, read, resource, resource_slice, warnings
@@ -230,6 +232,10 @@ STORED = [
     stored(pod(), managedFields=[{"manager": "a", "fieldsV1": {"f:spec": {}}}]),
     stored(pod(), managedFields=[{"newer": 1}]),
     stored(pod(), managedFields=[1]),
+    stored(pod(), **{each.encode_name: each.name.replace("_", "") for each in fields(ObjectMeta) if each.type is str}),
+    stored(pod(), generation=1, deletionGracePeriodSeconds=2, finalizers=["a"], ownerReferences=[{"name": "b"}]),
+    stored(pod(), labels={"a": "b"}, annotations={"C": "d"}),
+    stored(pod(), annotations={"not valid": ""}),
     stored(claim()) | {"status": {"deallocationRequested": True, "allocation": {"controller": "a.example.com"}}},
 ]
 
