@@ -8,7 +8,7 @@ from operator import or_
 from kubedevice.model.names import is_extended_resource
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, union
 
-_MOST_CHANGED = 32
+_MOST_CHANGED = 24
 
 
 def is_short_of(node: NodeInfo, resource: str, amount: int) -> bool:
@@ -49,11 +49,14 @@ class FreeAmounts:
 
     def _sort(self) -> None:
         self._left = _Ordered(self._nodes, lambda node: node.left[self._resource])
+        self._sorted_at = {node.name: node.left[self._resource] for node in self._nodes}
         self._changed: NodeSet = 0
 
     def _changed_nodes(self) -> list[NodeInfo]:
         """Those that are out of order. While they are few, it is quicker to look at each than to sort again."""
-        self._changed |= self._changes.take() & self.limited
+        for node in self._snapshot.listed(self._changes.take() & self.limited):
+            is_back = node.left[self._resource] == self._sorted_at[node.name]
+            self._changed = self._changed & ~node.bit if is_back else self._changed | node.bit
         if self._changed.bit_count() > _MOST_CHANGED:
             self._sort()
         return self._snapshot.listed(self._changed)

@@ -96,7 +96,7 @@ class DomainCounts:
     """Some pods by their domain. Only those on the `eligible` nodes count, and only the domains of those nodes."""
 
     def __init__(self, topology: Topology, eligible: NodeSet) -> None:
-        self.topology, self._eligible = topology, eligible
+        self.topology, self.eligible = topology, eligible
         self.pods: dict[str, dict[NamespacedName, None]] = defaultdict(dict)
         self.by_count: dict[int, NodeSet] = {0: spanned} if (spanned := topology.spanning(eligible)) else {}
         """All the nodes of the domains that have so many."""
@@ -105,7 +105,7 @@ class DomainCounts:
 
     def add(self, pod: Pod, node: NodeInfo, sign: int) -> None:
         value = self.topology.value_of.get(node.name)
-        if value is None or not node.bit & self._eligible:
+        if value is None or not node.bit & self.eligible:
             return
         pods, nodes, by_count = self.pods[value], self.topology.domains[value], self.by_count
         by_count[len(pods)] ^= nodes

@@ -8,6 +8,7 @@ from kubedevice.allocator import count_copies, translate
 from kubedevice.scheduling.framework import Framework
 from kubedevice.scheduling.free_amounts import FreeAmounts
 from kubedevice.scheduling.plugins.node_resources_fit import NodeResourcesFit
+from kubedevice.scheduling.plugins.pod_topology_spread import PodTopologySpread
 from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.scheduling.snapshot import NodeSet, union
 from kubedevice.simulation.workloads import MAX_PODS
@@ -25,10 +26,19 @@ class Copies(NamedTuple):
     nodes: NodeSet
 
 
+def hard_spread(pod_info: PodInfo) -> PodTopologySpread | None:
+    """The plugin, if the pod's copies count against each other's skew."""
+    return next((x for x in pod_info.filters if isinstance(x, PodTopologySpread) and x.limits_copies()), None)
+
+
 def copies_by_node(framework: Framework, pod_info: PodInfo) -> list[Copies] | None:
-    """For a pod whose copies on one node have no bearing on another. None if some node has no certain count."""
+    """For a pod whose copies on one node have no bearing on another, but through its `hard_spread`.
+
+    That is left for the caller to apply. None if some node has no certain count.
+    """
     snapshot, devices, found = framework.snapshot, pod_info.devices, []
-    nodes = snapshot.all_nodes & ~union(framework.refused(pod_info, snapshot.all_nodes).values())
+    nodes = spread.labelled() if (spread := hard_spread(pod_info)) else snapshot.all_nodes
+    nodes &= ~union(refused for plugin, refused in framework.refused(pod_info, nodes).items() if plugin is not spread)
     bounds = list(_first_for_each([*sorted(_bounds(pod_info, nodes)), Copies(MAX_PODS, "", nodes)], nodes))
     if devices.skips_filter:
         found = bounds
@@ -46,7 +56,7 @@ def copies_by_node(framework: Framework, pod_info: PodInfo) -> list[Copies] | No
 def _bounds(pod_info: PodInfo, nodes: NodeSet) -> Iterator[Copies]:
     """Those that the resources and the filters set. One that is not the least for any node may be left out."""
     snapshot, most = pod_info.snapshot, math.inf
-    if any(each.limits_copies() for each in pod_info.filters):
+    if any(each.allows_one_copy_a_node() for each in pod_info.filters):
         yield Copies(most := 1, OTHER_COPIES, nodes)
     requests = next((each.requests for each in pod_info.filters if isinstance(each, NodeResourcesFit)), {})
     for resource, amount in requests.items():

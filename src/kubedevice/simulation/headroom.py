@@ -23,7 +23,7 @@ from kubedevice.scheduling.outcome import NOT_EVALUATED, Outcome, Verdict
 from kubedevice.scheduling.pod_info import PodInfo
 from kubedevice.scheduling.snapshot import NodeSet, Snapshot
 from kubedevice.simulation.admission.refusal import Refused
-from kubedevice.simulation.copies import copies_by_node
+from kubedevice.simulation.copies import Copies, copies_by_node, hard_spread
 from kubedevice.simulation.dumps import with_identity
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.reason import Reason
@@ -186,15 +186,25 @@ def _node_by_node(planner: Planner, owner: Object, model: Pod) -> _Room | None:
         pod, allowed = pending.pod, _quota_room(planner, pending.pod, pending.claims)
         pod_info = _independent_pod_info(planner, pod)
         counts = pod_info and copies_by_node(planner.framework, pod_info)
-    total = sum(each.number * each.nodes.bit_count() for each in counts or ())
-    if not pod_info or not counts or (allowed is not None and allowed <= total):
+    if not pod_info or not counts:
         return None
-    by_limit: dict[str, NodeSet] = defaultdict(int)
-    for each in counts:
-        by_limit[each.limit] |= each.nodes
-    most = max(map(int.bit_count, by_limit.values()))
-    commonest = (snapshot.shared(_InputOrder).names(each) for each in by_limit.values() if each.bit_count() == most)
-    names = min(commonest, key=lambda each: snapshot.shared(_InputOrder).position[each[0]])
+    total, skewed = sum(each.number * each.nodes.bit_count() for each in counts), ""
+    if spread := hard_spread(pod_info):
+        room = {node.name: each.number for each in counts for node in snapshot.listed(each.nodes)}
+        total, skewed = spread.most_copies(room) or (0, "")
+        if not total or not model.spec.topology_spread_constraints or not _would_fit(planner, written):
+            return None
+        # Where the skew stops no copy, it must not stop those that fill one node below.
+        soft = [
+            replace(x, when_unsatisfiable="ScheduleAnyway", min_domains=None)
+            for x in pod.spec.topology_spread_constraints
+        ]
+        model = replace(model, spec=replace(model.spec, topology_spread_constraints=tuple(soft)))
+    if allowed is not None and allowed <= total:
+        return None
+    if skewed:
+        return _Room(total, Reason("topology-spread", skewed))
+    names = snapshot.shared(_InputOrder).with_commonest_limit(counts)
     # One of those nodes is really filled, to learn what then stops the pod, and whether the scheduler has a doubt.
     with snapshot.transaction():
         node = snapshot.nodes[names[0]]
@@ -204,15 +214,28 @@ def _node_by_node(planner: Planner, owner: Object, model: Pod) -> _Room | None:
     return _Room(total, limit and replace(limit, nodes=names)) if more else None
 
 
+def _would_fit(planner: Planner, pod: Pod) -> bool:
+    with planner.snapshot.transaction():
+        return planner.decide(pod, may_preempt=False).verdict is Verdict.FITS
+
+
 class _InputOrder:
     """Lists nodes as the input does."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self.position = snapshot, {name: index for index, name in enumerate(snapshot.nodes)}
-        self.names = lru_cache(maxsize=256)(self._names)
+        self._snapshot, self._position = snapshot, {name: index for index, name in enumerate(snapshot.nodes)}
+        self._names = lru_cache(maxsize=256)(self._in_order)
 
-    def _names(self, nodes: NodeSet) -> tuple[str, ...]:
-        return tuple(sorted([each.name for each in self._snapshot.listed(nodes)], key=self.position.__getitem__))
+    def with_commonest_limit(self, counts: Sequence[Copies]) -> tuple[str, ...]:
+        by_limit: dict[str, NodeSet] = defaultdict(int)
+        for each in counts:
+            by_limit[each.limit] |= each.nodes
+        most = max(map(int.bit_count, by_limit.values()))
+        commonest = (self._names(each) for each in by_limit.values() if each.bit_count() == most)
+        return min(commonest, key=lambda names: self._position[names[0]])
+
+    def _in_order(self, nodes: NodeSet) -> tuple[str, ...]:
+        return tuple(sorted([each.name for each in self._snapshot.listed(nodes)], key=self._position.__getitem__))
 
 
 def _independent_pod_info(planner: Planner, pod: Pod) -> PodInfo | None:
@@ -227,8 +250,9 @@ def _independent_pod_info(planner: Planner, pod: Pod) -> PodInfo | None:
         demand = pod_info.devices.widest_demand
         wanted = [each.selections for _, alternatives in demand.requests for each in alternatives]
         shared = demand.inventory.shared_slices
+        limiting = (each for each in pod_info.filters if each.limits_copies() and each is not hard_spread(pod_info))
         if (
-            all(each.allows_one_copy_a_node() or not each.limits_copies() for each in pod_info.filters)
+            all(each.allows_one_copy_a_node() for each in limiting)
             and _is_settled(planner, pod_info)
             and not (demand.risky_nodes or pod_info.costs.nodes)
             and not any(in_turn(each, indexed)[0] for each in wanted for indexed in shared)

@@ -1,8 +1,10 @@
 """Spreads pods over zones, hosts or any other node label."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial, reduce
+from operator import and_
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -142,6 +144,34 @@ class PodTopologySpread(Plugin):
 
     def nodes_to_preempt_on(self, priority: int) -> NodeSet:
         return union(each.counts.hosts_below(priority) for each in self._hard)
+
+    def limits_copies(self) -> bool:
+        return any(each.matches_itself for each in self._hard)
+
+    def labelled(self) -> NodeSet:
+        """The nodes that have the labels of all the hard constraints."""
+        return reduce(and_, (each.counts.topology.labelled for each in self._hard), self.snapshot.all_nodes)
+
+    def most_copies(self, room: Mapping[str, int]) -> tuple[int, str] | None:
+        """How many copies fit, given the room on some `labelled` nodes, and why if that is fewer than have room.
+
+        With one hard constraint they stop once the emptiest domain is full, whatever their order. With several it
+        depends on the order, and the answer is None.
+        """
+        given, counts, _, domains = self._hard[0]
+        if len(self._hard) > 1 or self.snapshot.named(room) & ~counts.eligible:
+            return None
+        free: dict[str, int] = defaultdict(int)
+        for node in self.snapshot.listed(counts.eligible):
+            free[counts.topology.value_of[node.name]] += room.get(node.name, 0)
+        pods = {value: len(counts.pods.get(value, ())) for value in free}
+        least, emptiest = min((pods[value] + free[value], value) for value in free)
+        cause = f"{emptiest} is full with {counted(least, 'matching pod')}"
+        if domains < (given.min_domains or 1):
+            least, cause = 0, f"there are only {domains} of the {given.min_domains} domains that minDomains wants"
+        total = sum(min(free[value], max(0, least + given.max_skew - pods[value])) for value in free)
+        message = f"topology spread over {given.topology_key} allows a skew of {given.max_skew}, and {cause}"
+        return total, message if total < sum(room.values()) else ""
 
     def explain(self, node: NodeInfo) -> Iterator[Explanation]:
         for each in self._hard:

@@ -6,6 +6,8 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import NamedTuple
 
+from msgspec import Struct, structs
+
 from kubedevice.allocator import AllocationError, in_turn, members
 from kubedevice.allocator.explain import Miss, Seen, Shortfall, Stage, find_miss, like_miss, pooled_lack
 from kubedevice.model.quantity import NANO
@@ -33,7 +35,7 @@ class Distance(NamedTuple):
     missing_resources: int
 
 
-class NodeMiss(NamedTuple):
+class NodeMiss(Struct, frozen=True, gc=False):
     """All that stops the pod on one node: the filters' explanations, and what its devices lack."""
 
     name: str
@@ -96,8 +98,8 @@ def _distance(refusals: list[Explanation], search: _Search, too_small: set[str])
 
 def nodes_to_try(pod_info: PodInfo, snapshot: Snapshot) -> Iterable[str]:
     """The nodes to report on. A pod that names its node, as a DaemonSet's does, has no business with the others."""
-    named = set(snapshot.nodes).intersection(*(names for names, _ in pod_info.limits)) if pod_info.limits else ()
-    return sorted(named) or snapshot.nodes
+    named = set.intersection(*(names for names, _ in pod_info.limits)) if pod_info.limits else ()
+    return sorted(name for name in named if name in snapshot.nodes) or snapshot.nodes
 
 
 def node_misses(candidate: Candidate, pod_info: PodInfo, framework: Framework, names: Iterable[str]) -> list[NodeMiss]:
@@ -130,7 +132,7 @@ def in_full(miss: NodeMiss, pod_info: PodInfo) -> NodeMiss:
     """With the messages and fixes that an outline lacks."""
     if all(each.message for each in miss.refusals):
         return miss
-    return miss._replace(refusals=pod_info.explain(pod_info.snapshot.nodes[miss.name]))
+    return structs.replace(miss, refusals=pod_info.explain(pod_info.snapshot.nodes[miss.name]))
 
 
 def _search(candidate: Candidate, pod_info: PodInfo, node: NodeInfo, budget: int) -> _Search:
@@ -148,7 +150,8 @@ def _search(candidate: Candidate, pod_info: PodInfo, node: NodeInfo, budget: int
 def grouped(misses: Iterable[NodeMiss]) -> list[list[NodeMiss]]:
     """Groups the nodes by cause. The nearest come first, among the groups and within each."""
     groups: dict[Hashable, list[NodeMiss]] = defaultdict(list)
-    for miss in sorted([each for each in misses if not each.is_undecided], key=attrgetter("distance", "name")):
+    by_name = sorted([each for each in misses if not each.is_undecided], key=attrgetter("name"))
+    for miss in sorted(by_name, key=attrgetter("distance")):
         cause = miss.kind_of_cause
         groups[cause.code, cause.topic].append(miss)
     return [_nearest_values_first(group) for group in groups.values()]
@@ -156,6 +159,8 @@ def grouped(misses: Iterable[NodeMiss]) -> list[list[NodeMiss]]:
 
 def _nearest_values_first(group: list[NodeMiss]) -> list[NodeMiss]:
     """Of the nodes whose GPUs are all too small, those with the largest came nearest."""
+    if not any(isinstance(each, Shortfall) and each.best_offer for each in {each.alike for each in group}):
+        return group
     causes = [(each.name, each.kind_of_cause) for each in group]
     offers = {name: found for name, cause in causes if isinstance(cause, Shortfall) and (found := cause.best_offer)}
     if not offers:
