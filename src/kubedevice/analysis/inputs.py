@@ -31,6 +31,7 @@ from kubedevice.simulation.admission.dynamic import read_controllers
 from kubedevice.simulation.scenario import Scenario, build_scenario
 from kubedevice.simulation.what_if import WhatIf
 
+_WORKLOADS = (Workload, CustomWorkload)
 _MAKES_PODS = (Pod, Workload, CustomWorkload)
 _FROM_CLUSTER = Origin(InputFile("<cluster>", ""), False, ())
 _FROM_REPORTS = Origin(InputFile("<fault reports>", ""), False, ())
@@ -211,7 +212,7 @@ def _namespaces(manifests: Manifests) -> set[str]:
 
 def _add_cluster(inputs: Inputs, listing: Listing) -> None:
     written, objects = inputs.manifests.items, listing.objects
-    in_use = {inputs.namespace, *(each.namespace for each in objects)} - {""}
+    in_use = {inputs.namespace, *(each.metadata.namespace for each in objects)} - {""}
     inputs.gaps = list(listing.gaps(in_use | _namespaces(inputs.manifests)))
     inputs.unlisted = dict(listing.unlisted(in_use | _namespaces(inputs.manifests)))
     inputs.is_live, inputs.listed, inputs.server_version = True, listing.kinds(), listing.server_version
@@ -221,16 +222,15 @@ def _add_cluster(inputs: Inputs, listing: Listing) -> None:
         objects = objects + [
             Namespace(ObjectMeta(name, labels={ADMIN_ACCESS_LABEL: "true"})) for name in sorted(in_use)
         ]
-    replaced = {_identity(each.object) for each in written}
-    inputs.manifests.replaced += (each for each in objects if _identity(each) in replaced)
-    objects = [each for each in objects if _identity(each) not in replaced]
-    inputs.owners = [each for each in objects if isinstance(each, Workload | CustomWorkload)]
+    if replaced := {_identity(each.object) for each in written}:
+        named = {name for _, (_, name) in replaced}
+        inputs.manifests.replaced += (x for x in objects if x.metadata.name in named and _identity(x) in replaced)
+        objects = [x for x in objects if x.metadata.name not in named or _identity(x) not in replaced]
+    kinds = set(map(type, objects))
+    versions = {kind: kind_of(kind).api_version() for kind in kinds if not issubclass(kind, _WORKLOADS)}
+    inputs.owners = [each for each in objects if type(each) not in versions and isinstance(each, _WORKLOADS)]
     inputs.changed_kinds = _changed_kinds([each.object for each in written], listing.objects)
-    written[:0] = [
-        Manifest(each, _FROM_CLUSTER, kind_of(type(each)).api_version())
-        for each in objects
-        if not isinstance(each, Workload | CustomWorkload)
-    ]
+    written[:0] = [Manifest(each, _FROM_CLUSTER, versions[type(each)]) for each in objects if type(each) in versions]
 
 
 def _service_accounts(inputs: Inputs, listing: Listing, namespaces: set[str]) -> list[ServiceAccount]:
@@ -244,8 +244,9 @@ def _changed_kinds(written: Sequence[Object], stored: Sequence[Object]) -> set[t
     """New pods change nothing, and nor do new claims that no stored pod waits for."""
     if not written:
         return set()
-    taken = set(map(_identity, stored))
-    for pod in (each for each in stored if isinstance(each, Pod)):
+    named = {each.metadata.name for each in written}
+    taken = {_identity(each) for each in stored if each.metadata.name in named}
+    for pod in (each for each in stored if type(each) is Pod):
         for entry in pod.spec.resource_claims:
             taken.add((ResourceClaim, (pod.namespace, entry.resource_claim_name)))
             taken.add((ResourceClaimTemplate, (pod.namespace, entry.resource_claim_template_name)))

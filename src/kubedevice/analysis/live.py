@@ -77,7 +77,7 @@ class _Reading:
 
             objects += [each for kind in READ_FOR_PLANNING for each in await self._everywhere(kind)]
         pods = sorted((each for each in objects if isinstance(each, Pod)), key=lambda p: p.metadata.creation_timestamp)
-        owners = {(pod.controller.kind, pod.namespace, pod.controller.name) for pod in pods if pod.controller}
+        owners = {(owner.kind, pod.namespace, owner.name) for pod in pods if (owner := pod.controller)}
         objects = [o for o in objects if not isinstance(o, Pod) and (id_of(o) in owners or not _is_history(o))]
         objects += pods
         objects = await self._with_new_allocations(objects)
