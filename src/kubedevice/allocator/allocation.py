@@ -1,7 +1,7 @@
 """Finds a demand's devices on a node, writes them as AllocationResults, and counts how many times over they fit."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
@@ -25,7 +25,6 @@ from kubedevice.model.claims import (
 from kubedevice.model.core import NodeSelector, NodeSelectorTerm, Requirement
 from kubedevice.model.names import stable_uid
 from kubedevice.model.quantity import Quantity
-from kubedevice.model.selectors import only_node
 
 _solve_once = lru_cache(maxsize=4096)(solve)
 
@@ -92,10 +91,11 @@ _Picks = list[tuple[Alternative, tuple[int, ...]]]
 
 def allocations(demand: Demand, view: NodeView, solution: Solution, claim_names: Sequence[str]) -> list[Allocation]:
     """One for each claim. Share ids derive from `claim_names`, so that they repeat from run to run."""
-    picks: list[_Picks] = [[] for _ in demand.claims]
-    for (claim, alternatives), choice in zip(demand.requests, solution.choices, strict=True):
-        picks[claim].append((alternatives[choice.option], choice.devices))
-    return [_allocation(view, *each) for each in zip(demand.claims, claim_names, picks, strict=True)]
+    picks: list[_Picks] = [[] for _ in claim_names]
+    for need, (option, devices) in enumerate(solution.choices):
+        claim, alternatives = demand.requests[need]
+        picks[claim].append((alternatives[option], devices))
+    return list(map(partial(_allocation, view), demand.claims, claim_names, picks))
 
 
 def _allocation(view: NodeView, claim: ClaimSpec, claim_name: str, picks: _Picks) -> Allocation:
@@ -118,14 +118,14 @@ def _result(
 ) -> DeviceResult:
     pool, device = indexed.pool, indexed.spec.devices[position]
     result = DeviceResult(
-        request=alternative.name,
-        driver=pool.driver,
-        pool=pool.name,
-        device=device.name,
-        admin_access=alternative.admin,
-        tolerations=alternative.request_spec.tolerations,
-        binding_conditions=device.binding_conditions,
-        binding_failure_conditions=device.binding_failure_conditions,
+        alternative.name,
+        pool.driver,
+        pool.name,
+        device.name,
+        alternative.admin,
+        alternative.request_spec.tolerations,
+        device.binding_conditions,
+        device.binding_failure_conditions,
         skip_node_operations=skipped_operations(indexed.spec, view.configuration),
     )
     is_share = indexed.shareable >> position & 1
@@ -175,7 +175,7 @@ def _node_selector(view: NodeView, places: list[tuple[IndexedSlice, int]]) -> No
             or device.node_name
             or (device.binds_to_node and reads_binding_fields(view.configuration))
         ):
-            return only_node(view.node.name)
+            return view.only_this_node
         if selector := indexed.spec.node_selector or device.node_selector:
             terms += selector.node_selector_terms
     expressions = _distinct([each for term in terms for each in term.match_expressions])

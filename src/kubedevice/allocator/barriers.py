@@ -1,6 +1,8 @@
 """What keeps the scheduler from published devices, whatever the request: a gate that is off, or a pool in trouble."""
 
 from collections.abc import Callable, Iterator
+from itertools import compress, count
+from operator import attrgetter
 from typing import NamedTuple
 
 from kubedevice.allocator.variants import reads_skipped_operations, waits_for_binding
@@ -38,6 +40,8 @@ def gate_is_off(gate: Gate) -> str:
 def uncounted(spec: SliceSpec, configuration: Configuration) -> str:
     """Why the scheduler does not even count a slice, which leaves its pool incomplete. Empty if it does."""
     uses = [use for device in spec.devices for use in device.consumes_counters]
+    if not uses and not spec.shared_counters:
+        return ""
     if not configuration.enables(COMPATIBILITY_GROUPS) and any(use.compatibility_groups for use in uses):
         return f"has compatibility groups, and {gate_is_off(COMPATIBILITY_GROUPS)}"
     if not configuration.enables(SHARED_CAPACITY) and (
@@ -69,17 +73,16 @@ def barriers_of(source: ResourceSlice, configuration: Configuration) -> Iterator
     spec, release = source.spec, configuration.release
 
     def devices(test: Callable[[SliceDevice], object] = bool) -> int:
-        return sum([1 << position for position, device in enumerate(spec.devices) if test(device)])
+        return sum([1 << position for position in compress(count(), map(test, spec.devices))])
 
     if spec.shared_counters and configuration.is_named and release.has_counters_apart:
         cause = f"slice {source.name} has counters, so Kubernetes {release} ignores its devices"
         yield Barrier(INVALID_POOL, cause, devices())
     if not waits_for_binding(configuration):
         gate = DEVICE_STATUS if configuration.enables(BINDING_CONDITIONS) else BINDING_CONDITIONS
-        late = devices(lambda each: each.binding_conditions)
-        yield Barrier(FEATURE_GATE, f"devices have binding conditions, and {gate_is_off(gate)}", late)
-        if release.gates_binding_to_node:
-            bound = devices(lambda each: each.binds_to_node) & ~late
+        if late := devices(attrgetter("binding_conditions")):
+            yield Barrier(FEATURE_GATE, f"devices have binding conditions, and {gate_is_off(gate)}", late)
+        if release.gates_binding_to_node and (bound := devices(attrgetter("binds_to_node")) & ~late):
             yield Barrier(FEATURE_GATE, f"devices have bindsToNode, and {gate_is_off(gate)}", bound)
     if skipped_operations(spec, configuration) and not configuration.enables(OPTIONAL_NODE_OPERATIONS):
         cause = f"devices skip node operations, and {gate_is_off(OPTIONAL_NODE_OPERATIONS)}"

@@ -81,7 +81,8 @@ class Inventory:
 
     def hold(self, holder: Hashable, allocation: Allocation) -> list[Pool]:
         """Returns the pools that changed."""
-        self.release(holder)
+        if holder in self.holdings:
+            self.release(holder)
         self.holdings[holder] = allocation
         return self._account(holder, allocation, 1)
 

@@ -139,7 +139,10 @@ class Pool:
             return
         if not (use := self.uses.get(result.device)):
             use = self.uses[result.device] = Use(0, 0, {}, [])
-        (use.holders.append if sign > 0 else use.holders.remove)(holder)
+        if sign > 0:
+            use.holders.append(holder)
+        else:
+            use.holders.remove(holder)
         if result.share_id and all(indexed.shareable >> position & 1 for indexed, position in places):
             use.shares += sign
             capacity = places[0][0].spec.devices[places[0][1]].capacity
@@ -153,7 +156,8 @@ class Pool:
             indexed.held_whole = indexed.held_whole | bit if use.whole else indexed.held_whole & ~bit
             if bool(use.whole or use.shares) != bool(indexed.in_use & bit):
                 indexed.in_use ^= bit
-                self.counters.account_device(indexed.counters, position, sign)
+                if indexed.counters.draws:
+                    self.counters.account_device(indexed.counters, position, sign)
 
 
 def _duplicate(slices: Iterable[IndexedSlice]) -> str:

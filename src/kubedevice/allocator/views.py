@@ -15,7 +15,7 @@ from kubedevice.model.claims import Constraint
 from kubedevice.model.configuration import Configuration
 from kubedevice.model.core import Node
 from kubedevice.model.releases import OPTIONAL_NODE_OPERATIONS
-from kubedevice.model.selectors import selects
+from kubedevice.model.selectors import only_node, selects
 from kubedevice.model.slices import SliceDevice, SliceSpec
 
 _SKIPPING = OPTIONAL_NODE_OPERATIONS.name
@@ -56,6 +56,7 @@ class NodeView:
     ) -> None:
         """`slices` are in the order of their pools' names. `distant` is the inventory's `distant_troubles`."""
         self.node, self.configuration = node, configuration
+        self.only_this_node = only_node(node.name)
         self.slices: list[tuple[IndexedSlice, int]] = []
         """With the number of each one's first device."""
         self.size = self.reachable = self.shareable = 0
@@ -67,7 +68,9 @@ class NodeView:
         for indexed in slices:
             if (reachable := reachable_from(node, indexed)) is not None:
                 visible.setdefault(indexed.pool, {})[indexed] = reachable
-        self.pools = sorted(visible, key=lambda pool: any(each.binds_late and each.is_seen for each in visible[pool]))
+        self.pools = list(visible)
+        if len(visible) > 1:
+            self.pools.sort(key=lambda pool: any(each.binds_late and each.is_seen for each in visible[pool]))
         for pool in self.pools:
             self._add(pool, visible[pool])
         if found := next((each for each in distant if each.pool not in visible), None):
@@ -127,7 +130,10 @@ class NodeView:
         return self._columns[read]
 
     def held_whole(self) -> int:
-        return sum([indexed.held_whole << first for indexed, first in self.slices])
+        held = 0
+        for indexed, first in self.slices:
+            held |= indexed.held_whole << first
+        return held
 
     def in_use(self) -> int:
         return sum([indexed.in_use << first for indexed, first in self.slices])

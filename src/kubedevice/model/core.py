@@ -497,8 +497,10 @@ class Pod(Object, frozen=True):
         """The ResourceClaim behind an entry: None if it is yet to be made, empty if none is needed."""
         if entry.resource_claim_name:
             return entry.resource_claim_name
-        recorded = (each for each in self.status.resource_claim_statuses if each.name == entry.name)
-        return next((each.resource_claim_name for each in recorded), None)
+        for each in self.status.resource_claim_statuses:
+            if each.name == entry.name:
+                return each.resource_claim_name
+        return None
 
 
 class ObjectReference(PartialStruct, frozen=True):

@@ -29,7 +29,7 @@ class MissingClaim(LookupError):
 
 
 def consumer(pod: Pod) -> Consumer:
-    return Consumer(resource="pods", name=pod.name, uid=pod.metadata.uid)
+    return Consumer(resource="pods", name=pod.metadata.name, uid=pod.metadata.uid)
 
 
 def is_free_for(pod: Pod, claim: ResourceClaim) -> bool:
@@ -68,10 +68,10 @@ def existing_claims(pod: Pod, claims: Claims, templates: Templates) -> dict[str,
 
 def generated_claim(pod: Pod, entry: PodClaim, claims: Claims, templates: Templates) -> ResourceClaim | None:
     """The pod's own claim from the entry's template, or None if it is still to be made. Raises MissingClaim."""
-    claim = claims.get((pod.namespace, pod.claim_name(entry) or ""))
-    if claim and owns(pod, claim):
+    namespace, name = pod.metadata.namespace, pod.claim_name(entry)
+    if name and (claim := claims.get((namespace, name))) and owns(pod, claim):
         return claim
-    if (pod.namespace, template := entry.resource_claim_template_name) not in templates:
+    if (namespace, template := entry.resource_claim_template_name) not in templates:
         raise MissingClaim(_missing("ResourceClaimTemplate", pod.namespace, template, templates))
     return None
 
@@ -97,21 +97,22 @@ def claim_for_extended_resources(pod: Pod, spec: ClaimSpec, taken: Claims) -> Re
 def _owned_claim(
     pod: Pod, entry: str, spec: ClaimSpec, labels: dict[str, str], annotations: dict[str, str], taken: Claims
 ) -> ResourceClaim:
-    prefix = f"{pod.name}-{entry}-"
+    owner = pod.metadata
+    prefix = f"{owner.name}-{entry}-"
     if len(prefix) > _LONGEST_PREFIX:
         # Both parts shrink in proportion. A dot before the hyphen would make the name invalid.
         parts = (part[: len(part) * _LONGEST_PREFIX // len(prefix)].rstrip(".") for part in (pod.name, entry))
         prefix = "-".join(parts).lstrip("-")
     attempt = 0
-    while (pod.namespace, name := generated_name(prefix, attempt)) in taken:
+    while (owner.namespace, name := generated_name(prefix, attempt)) in taken:
         attempt += 1
     metadata = ObjectMeta(
-        name=name,
-        generate_name=prefix,
-        namespace=pod.namespace,
+        name,
+        prefix,
+        owner.namespace,
         labels=labels,
         annotations=annotations,
-        owner_references=(OwnerReference("v1", "Pod", pod.name, pod.metadata.uid, True, True),),
+        owner_references=(OwnerReference("v1", "Pod", owner.name, owner.uid, True, True),),
     )
     return ResourceClaim(metadata, spec)
 

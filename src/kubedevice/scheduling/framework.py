@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -77,6 +77,10 @@ class Framework:
         self.packer: Packer | None = None
         """Under `--policy pack`, it chooses among the nodes and devices that would do."""
 
+    @cached_property
+    def _costs(self) -> DeviceCosts:
+        return self.snapshot.shared(DeviceCosts)
+
     @contextmanager
     def for_gang(self, profile: Profile | None, knows_group: bool) -> Iterator[None]:
         """In the block, any profile that is given serves every pod, and the caller may answer for their pod groups."""
@@ -103,7 +107,7 @@ class Framework:
         meta = pod.metadata
         # The claim of an ephemeral volume goes by the pod's name.
         identity = meta if pod.spec.volumes and any(each.ephemeral for each in pod.spec.volumes) else meta.namespace
-        has_costs = self.snapshot.shared(DeviceCosts).nodes
+        has_costs = self._costs.nodes
         wants = [each.status.allocation or each.spec for each in claims] if has_costs else wants_of(claims)
         known = self._signatures(pod.spec, identity, meta.labels or None, meta.owner_references, *wants)
         if not known:
@@ -121,7 +125,7 @@ class Framework:
         return self._claim_obstacle(pod, claims)
 
     def _claim_obstacle(self, pod: Pod, claims: Sequence[ResourceClaim]) -> Outcome | None:
-        if not (costs := self.snapshot.shared(DeviceCosts)).nodes:
+        if not (costs := self._costs).nodes:
             return None
         return next(filter(None, (costs.obstacle(each, not is_free_for(pod, each)) for each in claims)), None)
 
@@ -289,6 +293,8 @@ class Framework:
         return Outcome(verdict, message, misses=statuses)
 
     def _finding(self, pod_info: PodInfo, hurry: bool) -> FindDevices:
+        if not hurry:
+            return partial(pod_info.find_devices, budget=self.budget)
         tried = count()
 
         def find_briefly(node: NodeInfo) -> NodeFit | Status:
@@ -297,7 +303,7 @@ class Framework:
                 raise TakesLong
             return answer
 
-        return find_briefly if hurry else lambda node: pod_info.find_devices(node, self.budget)
+        return find_briefly
 
     def _cached(self, key: Hashable, make: Callable[[], T]) -> T:
         value: T = self._cache.pop(key, None) or make()
@@ -340,18 +346,12 @@ class Framework:
             extended = ExtendedClaim(claim, fit.mappings)
             claims, pending = {**claims, EXTENDED_RESOURCES: claim}, [*pending, claim]
         names, view = [claim.full_name for claim in pending], self.snapshot.inventory.view(node.name)
-        fresh = dict(zip(names, allocations(fit.demand, view, fit.solution, names), strict=True))
-        by_entry = {entry: claim.status.allocation or fresh[claim.full_name] for entry, claim in claims.items()}
-        updates = tuple([each for plugin in pod_info.reservers for each in plugin.reserve(node)])
-        costly = self.snapshot.shared(DeviceCosts).devices
-        spec, release = pod_info.pod.spec, self.snapshot.configuration.release
-        return Outcome(
-            Verdict.FITS,
-            node=node.name,
-            allocations=by_entry,
-            claims=claims,
-            extended=extended,
-            fit=fit,
-            updates=updates,
-            node_allocatable=claim_statuses(spec, claims, by_entry, costly, release, fit.mappings) if costly else (),
-        )
+        fresh = allocations(fit.demand, view, fit.solution, names)
+        by_entry = {key: x.status.allocation or fresh[names.index(x.full_name)] for key, x in claims.items()}
+        outcome = Outcome(Verdict.FITS, "", node.name, by_entry, claims, extended, None, fit)
+        for plugin in pod_info.reservers:
+            outcome.updates += tuple(plugin.reserve(node))
+        if costly := self._costs.devices:
+            spec, release = pod_info.pod.spec, self.snapshot.configuration.release
+            outcome.node_allocatable = claim_statuses(spec, claims, by_entry, costly, release, fit.mappings)
+        return outcome

@@ -42,6 +42,8 @@ class Listers:
 
     def list(self, kind: type[T], namespace: str | None = None) -> list[T]:
         """Those in one namespace, or in all."""
+        if not self._objects[kind]:
+            return []
         groups = self._objects[kind].values() if namespace is None else [self._objects[kind][namespace]]
         return cast("list[T]", [each for group in groups for each in group.values()])
 

@@ -60,7 +60,7 @@ class ExtendedClaim:
     mappings: tuple[RequestMapping, ...]
 
 
-@dataclass(slots=True)  # never changed, but a frozen one takes six times as long to make
+@dataclass(slots=True)  # never changed once it is given out; a frozen one takes six times as long to make
 class Outcome:
     """The decision on one pod: its node and devices, or why it has none."""
 

@@ -91,6 +91,14 @@ class NodeTable:
         if not (nodes := self._unfiltered & within):
             return
         self._unfiltered ^= nodes
+        if (node := self.snapshot.last_in(nodes)).bit == nodes and nodes & self.passing:
+            # As a rule one node has changed, since it took a pod.
+            for plugin in self._changing:
+                if status := plugin.filter(node):
+                    self.passing ^= nodes
+                    self.refused[status] |= nodes
+                    break
+            return
         others = ~nodes
         self.passing &= others
         for status in self.refused:
@@ -117,12 +125,15 @@ class NodeTable:
 
     def totals(self, nodes: NodeSet) -> Scores:
         """The weighted sums of the scores that need no normalising. They are true for those nodes."""
-        totals, total_of, stale = self._totals, self._total_of, self.snapshot.listed(self._unscored & nodes)
-        self._unscored &= ~nodes
+        totals, total_of = self._totals, self._total_of
+        stale = self.snapshot.listed(unscored := self._unscored & nodes)
+        self._unscored ^= unscored
         sums = [0] * len(stale)
         for plugin, weight in self._plain if stale else ():
-            sums = [total + weight * score for total, score in zip(sums, plugin.score_each(stale), strict=True)]
-        for node, new in zip(stale, sums, strict=True):
+            for index, score in enumerate(plugin.score_each(stale)):
+                sums[index] += weight * score
+        for index, new in enumerate(sums):
+            node = stale[index]
             if new != (old := total_of.get(node.name)):
                 if old is not None and (rest := totals.pop(old) ^ node.bit):
                     totals[old] = rest
@@ -152,14 +163,15 @@ class DeviceTable:
     def refresh(self) -> None:
         taken, freed = self._taken.take(), self._freed.take()
         # Taking a device can bring a search to an error, or to its end within the budget.
-        stale = freed | taken & (~self.all_refused | self.risky)
+        stale = freed | taken ^ (taken & self.all_refused) | taken & self.risky
         for status, nodes in self.refused.items():
             stale |= taken & nodes if status.transient else 0
         if stale := stale & self.known:
             self.known ^= stale
-            self.all_refused &= ~stale
-            for status in self.refused:
-                self.refused[status] &= ~stale
+            if stale & self.all_refused:
+                self.all_refused &= ~stale
+                for status in self.refused:
+                    self.refused[status] &= ~stale
             for score in self.by_score:
                 self.by_score[score] &= ~stale
 
@@ -176,7 +188,7 @@ class DeviceTable:
         return answer
 
     def _note(self, nodes: NodeSet, answer: NodeFit | Status) -> None:
-        nodes &= ~self.known
+        nodes ^= nodes & self.known
         self.known |= nodes
         if isinstance(answer, Status):
             self.refused[answer] |= nodes
@@ -249,7 +261,7 @@ class Ranking:
         if self._costs:
             self._costs.refresh()
         passing, refusals = self.table.passing, [(nodes, status) for status, nodes in self.table.refused.items()]
-        if outside := self._snapshot.all_nodes & ~within:
+        if within != -1 and (outside := self._snapshot.all_nodes & ~within):
             passing, refusals = passing & within, [(outside, OUTSIDE), *((x & within, why) for x, why in refusals)]
         for plugin in self.others:
             for nodes, status in plugin.refusals(passing):
@@ -313,6 +325,8 @@ class Ranking:
 
         Normalising takes the exact set of nodes that fit. Without it, the search can wait until a node is the best.
         """
+        if not (self.table.normalized or self._scorers):
+            return nodes, [self.table.totals(nodes)]
         local = [x for x in self.table.normalized if not any(nodes & each == nodes for each in x[2].values())]
         others = [(plugin, weight) for plugin, weight in self._scorers if plugin.tells_apart(nodes)]
         if not (local or others) or not (nodes := self._fitting(nodes, find_devices)):

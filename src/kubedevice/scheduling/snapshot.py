@@ -120,9 +120,6 @@ class ChangeLog:
         self.read_to = len(self.entries)
         return self.read_to
 
-    def since(self, position: int) -> NodeSet:
-        return union(self.entries[position:])
-
 
 class Changes:
     """One cache's place in some logs."""
@@ -134,9 +131,9 @@ class Changes:
         """The nodes that have changed since the last call."""
         changed = 0
         for log, place in self._places.items():
-            if place < len(log.entries):
-                changed |= log.since(place)
-                self._places[log] = log.position()
+            if place < (end := len(log.entries)):
+                changed |= log.entries[place] if place + 1 == end else union(log.entries[place:])
+                self._places[log] = log.read_to = end
         return changed
 
 
@@ -204,19 +201,24 @@ class Snapshot:
         """The first by name of a set that is not empty."""
         return self._numbered[(nodes & -nodes).bit_length() - 1]
 
+    def last_in(self, nodes: NodeSet) -> NodeInfo:
+        return self._numbered[nodes.bit_length() - 1]
+
     def listed(self, nodes: NodeSet) -> list[NodeInfo]:
         """Like `nodes_in`, and quicker where all of them are wanted."""
-        if not nodes & nodes - 1:
-            return [self._numbered[nodes.bit_length() - 1]] if nodes else []
+        if not nodes or (last := self.last_in(nodes)).bit == nodes:
+            return [last] if nodes else []
         if nodes.bit_count() < _FEW:
             return [self._numbered[number] for number in members(nodes)]
         return list(compress(self._numbered, f"{nodes:b}"[::-1].encode().replace(b"0", b"\0")))
 
     def emptiest_first(self, nodes: NodeSet) -> Iterator[NodeInfo]:
         """The nodes of a set, by number of pods and then by name."""
-        for _, having in sorted(self._by_pod_count.items()):
-            for number in members(having & nodes):
-                yield self._numbered[number]
+        for pods in sorted(self._by_pod_count):
+            having = self._by_pod_count[pods] & nodes
+            while having:
+                yield (node := self._numbered[(having & -having).bit_length() - 1])
+                having ^= node.bit
 
     def shared(self, make: Callable[..., T], *arguments: Hashable) -> T:
         """The one index of that class for this snapshot and those arguments. It is made when it is first needed."""

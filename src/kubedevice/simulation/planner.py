@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from msgspec.structs import replace
 
@@ -43,6 +43,9 @@ from kubedevice.simulation.workloads import replacement
 if TYPE_CHECKING:
     from kubedevice.model.custom.pod_groups import PodGroup
     from kubedevice.simulation.job_order import JobOrder
+
+
+_NO_TRANSACTION = nullcontext()
 
 
 class Pending(NamedTuple):
@@ -143,11 +146,11 @@ class Planner:
         if not (pod.spec.resource_claims or pod.status.extended_resource_claim_status):
             return {}
         claims, templates = self.snapshot.claims, self.scenario.templates
-        entries = {entry.name: entry for entry in pod.spec.resource_claims}
-        return {
-            name: claim or claim_from_template(pod, entries[name], templates, claims)
-            for name, claim in existing_claims(pod, claims, templates).items()
-        }
+        found = existing_claims(pod, claims, templates)
+        for entry in pod.spec.resource_claims:
+            if entry.name in found and not found[entry.name]:
+                found[entry.name] = claim_from_template(pod, entry, templates, claims)
+        return cast("dict[str, ResourceClaim]", found)
 
     def decide(self, pod: Pod, may_preempt: bool = True, within: NodeSet = -1) -> Outcome:
         """Says where a pod as it is written goes, or where it is already. It holds nothing until `commit`."""
@@ -157,7 +160,7 @@ class Planner:
         if isinstance(pending := self.admit(pod), Outcome):
             return pending
         may_preempt &= pod.key not in self.scenario.early
-        with self.snapshot.transaction() if pending.deallocated else nullcontext():
+        with self.snapshot.transaction() if pending.deallocated else _NO_TRANSACTION:
             self.deallocate(pending)
             outcome = self.framework.schedule_pod(pending.pod, pending.claims, may_preempt=may_preempt, within=within)
         return self.review(pending, outcome, may_preempt)
@@ -193,7 +196,10 @@ class Planner:
         except Refused as refusal:
             return refusal.outcome()
         pending = Pending(pod, claims, doubt or self.doubts.get(pod.key, ""))
-        return self._with_allocated_claims(pending) if any(x.status.allocation for x in claims.values()) else pending
+        for claim in claims.values():
+            if claim.status.allocation:
+                return self._with_allocated_claims(pending)
+        return pending
 
     def _with_allocated_claims(self, pending: Pending) -> Pending | Outcome:
         """Takes account of the reservations that only the input knows, and of what the scheduler deallocates."""

@@ -241,6 +241,8 @@ class SchedulingQueue:
             self._urgent += filter(self._backed_off.__contains__, self._sleeping[query])
             self._backed_off.difference_update(self._sleeping[query])
             self._sleeping[query].clear()
+        if not outcome.victims:
+            return {}
         return {each.key: last for each in outcome.victims if (last := self.preempted(each, pod, outcome))}
 
     def preempted(self, victim: Pod, by: Pod, outcome: Outcome) -> Outcome | None:

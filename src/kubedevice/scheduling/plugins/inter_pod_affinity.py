@@ -192,8 +192,9 @@ class InterPodAffinity(Plugin):
     def refusals(self, nodes: NodeSet) -> Iterator[tuple[NodeSet, Status]]:
         for each in self._near:
             yield nodes & ~(each.topology.labelled if self._is_first() else each.occupied()), _NOT_NEAR
-        yield from ((each.occupied(), _TOO_NEAR) for each in self._apart)
-        if not (self.snapshot.nominated and self._is_skipped()):
+        for each in self._apart:
+            yield each.occupied(), _TOO_NEAR
+        if self._repelling and not (self.snapshot.nominated and self._is_skipped()):
             yield from ((each.occupied(), _REPELLED) for each in self._repelling)
 
     def _is_skipped(self) -> bool:

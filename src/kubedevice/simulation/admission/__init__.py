@@ -64,13 +64,13 @@ def validate_pod(pod: Pod, listers: Listers) -> str:
     """Any doubt that a pod which `admit_pod` has passed would be created. Raises Refused."""
     service_account.validate(pod, listers)
     namespace = listers.get(Namespace, pod.namespace) or assumed_namespace(pod.namespace)
-    matching = [each for each in listers.list(dynamic.Controller) if each.may_match(pod, namespace)]
+    if not (matching := [each for each in listers.list(dynamic.Controller) if each.may_match(pod, namespace)]):
+        return pod_security.validate(pod, namespace)
     # One that changes the pod may make it meet the standard.
-    doubt = "" if any(each.is_mutating for each in matching) else pod_security.validate(pod, namespace)
-    if matching:
-        names = some([each.name for each in matching])
-        return f"the {names} may refuse or change the pod, which is not evaluated; try `kubectl apply --dry-run=server`"
-    return doubt
+    if not any(each.is_mutating for each in matching):
+        pod_security.validate(pod, namespace)
+    names = some([each.name for each in matching])
+    return f"the {names} may refuse or change the pod, which is not evaluated; try `kubectl apply --dry-run=server`"
 
 
 def _with_default_tolerations(spec: PodSpec) -> PodSpec:
