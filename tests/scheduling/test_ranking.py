@@ -93,3 +93,16 @@ def test_the_choice_is_that_of_asking_every_plugin_about_every_node(seed):
             expected = plain_preemption(planner, pod_info)
         assert (outcome.node, outcome.victims) == expected, pod.name
     assert tried
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_outline_has_all_of_an_explanation_but_its_words(seed):
+    planner = Planner(scenario_of(*cluster_with_pods(seed)))
+    for written, outcome in turns(planner):
+        if not written.spec.node_name and (outcome.node or outcome.misses):
+            filters = pod_info_of(planner, planner.creation.admitted(written)[0]).filters
+            for plugin, node in ((x, y) for x in filters for y in planner.snapshot.nodes.values() if x.filter(y)):
+                outline, full = (
+                    [x._replace(message="", fixes=[]) for x in f(node)] for f in (plugin.outline, plugin.explain)
+                )
+                assert outline == full

@@ -29,6 +29,15 @@ class Grouping:
             self.pattern_of[indexed] = patterns.setdefault(tuple(groups), len(patterns))
         self.patterns = list(patterns)
         """The distinct sequences of groups that slices have."""
+        self.members = [_members_by_group(each) for each in patterns]
+        """By pattern, each of its groups with its devices."""
+
+
+def _members_by_group(pattern: tuple[int, ...]) -> list[tuple[int, int]]:
+    found: dict[int, int] = {}
+    for position, group in enumerate(pattern):
+        found[group] = found.get(group, 0) | 1 << position
+    return list(found.items())
 
 
 class _Test:
@@ -44,14 +53,19 @@ class _Test:
                 self._outcomes.append(None)
         self._masks: dict[int, tuple[int, int]] = {}
         self.can_raise = None in self._outcomes
+        self.passes_all = all(self._outcomes)
 
     def masks(self, indexed: IndexedSlice) -> tuple[int, int]:
         """The devices for which it is true, and those for which it is false."""
         pattern = self.grouping.pattern_of[indexed]
         if (masks := self._masks.get(pattern)) is None:
-            outcomes = list(enumerate(self._outcomes[group] for group in self.grouping.patterns[pattern]))
-            true = sum([1 << position for position, outcome in outcomes if outcome])
-            masks = self._masks[pattern] = true, sum([1 << position for position, each in outcomes if each is False])
+            true = false = 0
+            for group, devices in self.grouping.members[pattern]:
+                if outcome := self._outcomes[group]:
+                    true |= devices
+                elif outcome is False:
+                    false |= devices
+            masks = self._masks[pattern] = true, false
         return masks
 
 
@@ -60,8 +74,9 @@ class Selection:
 
     def __init__(self, selector: cel.Selector, tests: Sequence[_Test]) -> None:
         self.expression = selector.expression
-        self._selector, self._tests = selector, tests
-        self.groupings = [test.grouping for test in tests]
+        self._selector, self._tests = selector, [test for test in tests if not test.passes_all]
+        self.groupings = [test.grouping for test in self._tests]
+        """Devices that no one of these tells apart get the same answer."""
         self.can_raise = any(test.can_raise for test in tests)
         """If false, it fails on no device."""
 

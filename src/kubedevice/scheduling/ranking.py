@@ -325,8 +325,6 @@ class Ranking:
 
         Normalising takes the exact set of nodes that fit. Without it, the search can wait until a node is the best.
         """
-        if not (self.table.normalized or self._scorers):
-            return nodes, [self.table.totals(nodes)]
         local = [x for x in self.table.normalized if not any(nodes & each == nodes for each in x[2].values())]
         others = [(plugin, weight) for plugin, weight in self._scorers if plugin.tells_apart(nodes)]
         if not (local or others) or not (nodes := self._fitting(nodes, find_devices)):
