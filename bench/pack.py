@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from bench.fleet import workload
+from bench.fleet import PLAN, workload
 from bench.measure import ENVIRONMENT, KUBEDEVICE, ROOT, Table, median
 
 TRACE = ROOT.parent / "shared/samples/trace/measure.py"
@@ -174,9 +174,9 @@ def speed(table: Table) -> None:
     """`pack` also plans by the default policy, to say what it is worth. So the ratio is never much below 2."""
     with tempfile.TemporaryDirectory() as directory:
         for name, status in (("fleet 1000", 0), ("mig 200", 0), ("mixed 1000", 0), ("realistic 300", 1)):
-            command = KUBEDEVICE, "plan", "-o", "json", "-f", workload(Path(directory), name), "--policy"
-            default, pack = (median(*command, each, runs=1, status=status).seconds for each in ("default", "pack"))
-            table.row(f"plan --policy pack against plan, {name}", pack / default, "x", 5, f"{pack:.1f} s")
+            command = *PLAN, workload(Path(directory), name), "--policy"
+            default, pack = (median(*command, each, runs=1, status=status).cpu_seconds for each in ("default", "pack"))
+            table.row(f"plan --policy pack against plan, {name}", pack / default, "x", 5, f"{pack:.1f} s of CPU")
 
 
 def main() -> None:
