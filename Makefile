@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start Python thousands of times, and each start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-install test-browser test-gpu lint format protos bench bench-real clean
+.PHONY: demo test test-install test-browser test-gpu lint format protos bench bench-pack bench-real clean
 
 demo: .venv/installed
 	$(BIN)/kubedevice run --driver fake --driver examples/dice.py -f examples/gpu-pods.yaml -f examples/dice-pod.yaml
@@ -59,6 +59,10 @@ bench: .venv/installed
 	$(BIN)/python -m bench.check
 	$(BIN)/python -m bench.faults
 	$(BIN)/python -m bench.provider
+
+# About ten minutes, or two without the trace.
+bench-pack: .venv/installed
+	$(BIN)/python -m bench.pack
 
 # About ten minutes, and needs Go and what test-real does.
 bench-real: build/first-fit/first-fit .venv/installed
