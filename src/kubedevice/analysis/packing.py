@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kubedevice.allocator.pools import Pool
+from kubedevice.allocator import Pool
 from kubedevice.analysis.answers import Packing, Plan
 from kubedevice.model.claims import DeviceResult
 from kubedevice.model.names import is_extended_resource
