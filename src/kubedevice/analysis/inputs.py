@@ -226,7 +226,7 @@ def _add_cluster(inputs: Inputs, listing: Listing) -> None:
         named = {name for _, (_, name) in replaced}
         inputs.manifests.replaced += (x for x in objects if x.metadata.name in named and _identity(x) in replaced)
         objects = [x for x in objects if x.metadata.name not in named or _identity(x) not in replaced]
-    kinds = set(map(type, objects))
+    kinds = {type(each) for each in objects}
     versions = {kind: kind_of(kind).api_version() for kind in kinds if not issubclass(kind, _WORKLOADS)}
     inputs.owners = [each for each in objects if type(each) not in versions and isinstance(each, _WORKLOADS)]
     inputs.changed_kinds = _changed_kinds([each.object for each in written], listing.objects)
