@@ -1,6 +1,7 @@
 """Finds the smallest changes with which a pod fits, by proposing some and trying each."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -153,7 +154,7 @@ def find_fixes(planner: Planner, candidate: Candidate, group: Sequence[NodeMiss]
     search = _FixSearch(planner, candidate, group[0].name if group else "")
     if is_queued and not group and planner.node_for(candidate):
         return []
-    proposal = propose(planner, candidate, search.node_name)
+    proposal = search.first_proposal
     edits = search.single(proposal.sequences) or search.round_by_round(with_releases=False)
     found = edits + search.single(proposal.alone) + _fewest_releases(planner, candidate, group)
     found = found or search.round_by_round(with_releases=True) + search.single(proposal.last_resorts)
@@ -213,6 +214,10 @@ class _FixSearch:
         self.node_name = node_name
         self._tried = by_identity(lambda *changes: planner.node_for(changed(candidate, changes), node_name))
 
+    @cached_property
+    def first_proposal(self) -> Proposal:
+        return propose(self._planner, self._candidate, self.node_name)
+
     def _node_for(self, changes: Sequence[Change]) -> str:
         return self._tried(*changes)
 
@@ -230,7 +235,7 @@ class _FixSearch:
         node_name = self.node_name
         for _ in range(_MOST_ROUNDS):
             candidate = changed(self._candidate, [each[-1] for each in sequences.values()])
-            proposal = propose(self._planner, candidate, node_name)
+            proposal = propose(self._planner, candidate, node_name) if sequences else self.first_proposal
             node_name = proposal.miss.name if proposal.miss else node_name
             freeing = releases(self._planner, candidate, proposal.miss) if with_releases and proposal.miss else []
             fresh = {
@@ -241,7 +246,8 @@ class _FixSearch:
             if not fresh:
                 break
             sequences |= fresh
-            if found := _FixSearch(self._planner, self._candidate, node_name).together(list(sequences.values())):
+            search = self if node_name == self.node_name else _FixSearch(self._planner, self._candidate, node_name)
+            if found := search.together(list(sequences.values())):
                 return found
         return []
 

@@ -45,10 +45,16 @@ class Siblings:
         self._top = cache(self._find_top)
         self.pods: dict[NamespacedName, Pod] = {pod.key: pod for pod in scenario.pods}
         self._by_owner: dict[Owner, list[Pod]] = defaultdict(list)
+        self._owners: dict[int, Owner] = {}
+        """By the `id` of each of the scenario's pods, which `_by_owner` keeps alive."""
         for pod in scenario.pods:
-            self._by_owner[self.owner_of(pod)].append(pod)
+            owner = self._owners[id(pod)] = self._find_owner(pod)
+            self._by_owner[owner].append(pod)
 
     def owner_of(self, pod: Pod) -> Owner:
+        return self._owners.get(id(pod)) or self._find_owner(pod)
+
+    def _find_owner(self, pod: Pod) -> Owner:
         if job := self._job_of.get(pod.key):
             return self._jobs[job]
         labels = pod.metadata.labels
