@@ -135,5 +135,8 @@ def test_why_says_the_same_from_the_planner_that_usage_leaves(names):
     files = [InputFile(name, (EXAMPLES / f"{name}.yaml").read_text()) for name in names]
     stored = in_release(inputs := gather(files, None, None))
     usage_now(inputs, planner := Planner(stored.scenario()))
-    expected = answer(inputs, Question(explain=True), lambda *_: None)
-    assert why_from(planner, inputs, stored, lambda *_: None) == expected
+    running = {pod.key for pod in planner.scenario.pods if pod.status.phase == "Running"}
+    told = answer(inputs, Question(explain=True), lambda *_: None).pods
+    expected = [each for each in told if each.preempted_by or (each.namespace, each.name) not in running]
+    assert expected
+    assert sorted(why_from(planner, inputs, stored, lambda *_: None).pods, key=str) == sorted(expected, key=str)

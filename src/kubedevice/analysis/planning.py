@@ -106,8 +106,8 @@ def answer_with_state(inputs: Inputs, question: Question, progress: Progress) ->
 
 
 def why_from(planner: Planner, inputs: Inputs, stored: Inputs, progress: Progress) -> Plan:
-    """What `why` says, given a planner of the `stored` input that has at most its running pods in place."""
-    question = Question(explain=True)
+    """What `why` says of the pending pods, given a planner of `stored` with at most its running pods in place."""
+    question = Question(explain=True, only_pending=True)
     return _with_gate_causes(_placed(stored, question, progress, planner)[0], inputs, stored, question, progress)
 
 
@@ -293,6 +293,8 @@ class _Answering:
             known = dict.fromkeys([*(pod.key for pod in self._scenario.pods), *self._events.pods])
             return [named_pod(self._question.pod, self._inputs, known)]
         pods = [*self._scenario.pods, *self._verdicts.failed_for_good()]
+        if self._question.only_pending:
+            pods = [pod for pod in pods if pod.status.phase in ("", "Pending")]
         return reported_pods(self._inputs, pods, lambda key: self._verdicts.after_binding(key) is not None)
 
     def _answers(self, reported: set[NamespacedName]) -> dict[NamespacedName, PodPlan]:

@@ -49,6 +49,8 @@ class Question:
     delete_emptydir_data: bool = False
     kubectl: tuple[str, ...] = ("kubectl",)
     """How a command that we print begins."""
+    only_pending: bool = False
+    """Whether to leave out the pods that have started, unless they are preempted."""
 
     def check(self) -> None:
         """Raises InputError for a bad value, or for options that do not go together."""

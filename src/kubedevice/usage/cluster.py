@@ -211,13 +211,16 @@ def pending_now(inputs: Inputs, stored: Inputs, planner: Planner, progress: Prog
     scenario = planner.scenario
     if all(pod.spec.node_name and pod.status.phase != "Pending" for pod in scenario.pods):
         return []
-    placed = {pod.key for pod in scenario.pods if pod.spec.node_name} | scenario.early
-    pods = _explained(why_from(planner, inputs, stored, progress))
-    started = {pod.key for pod in (*scenario.pods, *scenario.ended) if pod.status.phase not in ("", "Pending")}
     # Neither those that have started nor those that a rollout has yet to create wait now.
-    waiting = {pod.key for pod in (*scenario.pods, *scenario.ended)} - started
-    pods = tuple(each for each in pods if each.preempted_by or (each.namespace, each.name) in waiting)
-    return [each for each in pods if not each.fits or (each.namespace, each.name) not in placed]
+    waiting = {pod.key: pod for pod in (*scenario.pods, *scenario.ended) if pod.status.phase in ("", "Pending")}
+    placed = {key for key, pod in waiting.items() if pod.spec.node_name and not pod.is_done} | scenario.early
+    pods = _explained(why_from(planner, inputs, stored, progress))
+    unplaced = waiting.keys() - placed
+    return [
+        each
+        for each in pods
+        if (key := (each.namespace, each.name)) in unplaced or (not each.fits and (each.preempted_by or key in waiting))
+    ]
 
 
 def pending_after(inputs: Inputs, plan: Plan, question: Question, progress: Progress) -> list[PodPlan]:

@@ -8,6 +8,7 @@ import hashlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from importlib.resources import files
 from string import Template
 
@@ -95,9 +96,11 @@ def _map(usage: Usage) -> Json:
     owners = {pod: workload for workload, pods in usage.workloads.items() for pod, _ in pods}
     classes = {name: number for number, name in enumerate(sorted({each.class_name for each in usage.devices}))}
 
+    shown = cache(printable)
+
     def row(device: DeviceUse) -> list[object]:
         facts = [numbers.setdefault(each, len(numbers)) for each in _facts(device, owners)]
-        return [printable(device.title), MARKS.index(device.mark), device.count, facts, classes[device.class_name]]
+        return [shown(device.title), MARKS.index(device.mark), device.count, facts, classes[device.class_name]]
 
     places = by_place(usage.devices)
     rows = [(printable(name), list(map(row, group))) for name, group in places.items()]
@@ -105,7 +108,7 @@ def _map(usage: Usage) -> Json:
     return {
         "classes": list(map(printable, classes)),
         "places": rows,
-        "facts": [list(map(printable, each)) for each in numbers],
+        "facts": [list(map(shown, each)) for each in numbers],
         "labels": _groupings([usage.node_labels.get(name, {}) for name in places]),
         "workloads": [
             (printable(name), [list(map(printable, each)) for each in usage.workloads[name]])
