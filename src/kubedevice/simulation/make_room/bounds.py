@@ -7,6 +7,7 @@ a move to each of as many other nodes as have that much free between them.
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from heapq import nlargest
 from math import inf
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ Resource = str | frozenset[str]
 """A node's resource by its name, or the DRA devices of some drivers."""
 _MOST_COPIES = 128
 """Of the like pods that lack room, only so many are counted."""
+_MOST_SHAPES = 8
+"""Of unlike pods, only so many are counted node by node."""
 _NODES_A_STEP = 8
 
 
@@ -116,28 +119,39 @@ class Bounds:
         return sum((each.everything & ~each.in_use).bit_count() for each in slices)
 
     def _like(self, pods: Sequence[Pod]) -> Counter["Needs"]:
-        """The pods by their needs. A claim that they name is allocated once, so those that have one count once."""
-        found = Counter[Needs]()
+        """The pods by their needs. A claim that pods name is allocated once, so only the first of those counts."""
+        found, seen = Counter[Needs](), set[NamespacedName]()
         for pod in pods:
-            if needs := self.needs(pod):
-                is_shared = any(each.resource_claim_name for each in pod.spec.resource_claims)
-                found[needs] = max(1, found[needs] + (not is_shared))
+            named = {(pod.namespace, x.resource_claim_name) for x in pod.spec.resource_claims if x.resource_claim_name}
+            if seen.isdisjoint(named) and (needs := self.needs(pod)):
+                found[needs] += 1
+            seen |= named
         return found
+
+    @staticmethod
+    def _totals(like: Counter["Needs"]) -> Counter[Resource]:
+        totals = Counter[Resource]()
+        for needs, number in like.items():
+            totals.update({name: number * amount for name, amount in needs.requests.items()})
+            totals[needs.drivers] += number * needs.devices
+        return +totals
 
     def least(self, pods: Sequence[Pod], nodes: NodeSet = -1) -> float:
         """No fewer moves make room for all the pods on those nodes. It is infinite if none do."""
-        return max((needs.least(number, nodes) for needs, number in self._like(pods).items()), default=0)
+        like = self._like(pods)
+        largest = nlargest(_MOST_SHAPES, like, key=lambda each: (like[each] * each.devices, like[each]))
+        least = max((each.least(like[each], nodes) for each in largest), default=0)
+        if like.total() > 1:
+            names = [each.name for each in self.snapshot.nodes_in(nodes & union(each.nodes() for each in like))]
+            for resource, wanted in self._totals(like).items():
+                if (free := self.free(resource)) is not None:
+                    usable = sum(nlargest(like.total(), map(free.__getitem__, names)))
+                    least = max(least, self.receivers(resource, wanted - usable))
+        return least
 
     def shortage(self, pods: Sequence[Pod]) -> str:
         """What the whole cluster has too little of for all the pods, if anything."""
-        wanted, counted_claims = Counter[Resource](), set[NamespacedName]()
-        for pod in pods:
-            named = {(pod.namespace, x.resource_claim_name) for x in pod.spec.resource_claims if x.resource_claim_name}
-            if needs := self.needs(pod):
-                wanted.update(needs.requests)
-                wanted.update({needs.drivers: needs.devices} if counted_claims.isdisjoint(named) else {})
-            counted_claims |= named
-        for resource, amount in wanted.items():
+        for resource, amount in self._totals(self._like(pods)).items():
             if (free := self.free(resource)) is not None and (total := sum(free.values())) < amount:
                 if isinstance(resource, str):
                     figures = amount_of(resource, amount), resource, amount_of(resource, int(total))
@@ -224,11 +238,12 @@ class Needs:
         most = 0.0
         for (resource, wanted, free), amounts in zip(*self._costs[node.name], strict=True):
             if copies * wanted > free:
-                amounts[:] = amounts or sorted(self._movable_amounts(node, resource), reverse=True)
+                amounts[:] = amounts or sorted(self.movable_amounts(node, resource), reverse=True)
                 most = max(most, _fewest(amounts, copies * wanted - free))
         return most
 
-    def _movable_amounts(self, node: NodeInfo, resource: Resource) -> Iterable[int]:
+    def movable_amounts(self, node: NodeInfo, resource: Resource) -> Iterable[int]:
+        """What each pod that may still leave the node holds of the resource."""
         bounds = self._bounds
         for key in node.pods:
             if amount := bounds.held(key, node, resource):
@@ -261,22 +276,14 @@ class Needs:
         """No fewer moves make room for that many copies on those nodes."""
         if copies == 1:
             return min(self.by_node(nodes).values(), default=inf)
-        candidates, rows, lacking = self._candidates(nodes), Counter[tuple[float, ...]](), copies
-        for node in candidates:
+        rows, lacking = Counter[tuple[float, ...]](), copies
+        for node in self._candidates(nodes):
             row: list[float] = []
             while len(row) < copies and (cost := self._leaving(node, len(row) + 1)) < inf:
                 row.append(cost)
             lacking -= row.count(0)
             rows[tuple(filter(None, row))] += 1
-        if lacking <= 0:
-            return 0
-        least = _cheapest(rows, min(lacking, _MOST_COPIES))
-        amounts: list[tuple[Resource, int]] = [*self.requests.items(), (self.drivers, self.devices)]
-        for resource, wanted in amounts:
-            if wanted and (free := self._bounds.free(resource)) is not None:
-                usable = sorted((free[node.name] for node in candidates), reverse=True)[:copies]
-                least = max(least, self._bounds.receivers(resource, copies * wanted - sum(usable)))
-        return least
+        return _cheapest(rows, min(lacking, _MOST_COPIES)) if lacking > 0 else 0
 
 
 def _cheapest(rows: Counter[tuple[float, ...]], copies: int) -> float:

@@ -5,7 +5,7 @@ from math import inf
 
 from kubedevice.scheduling.outcome import Outcome
 from kubedevice.simulation.make_room.cluster import Cluster, Move, Turns, looks_beyond_node, size_of
-from kubedevice.simulation.make_room.movable import Group, Movable, pods_of
+from kubedevice.simulation.make_room.movable import Group, Movable
 from kubedevice.simulation.make_room.waiting import Waiting
 
 Answer = tuple[list[Move], Turns]
@@ -52,7 +52,7 @@ class Exhaustive:
                 return list(cluster.moves), turns
         self.is_cut |= not left
         for group in self._groups if left else ():
-            if group not in cluster.moved and not self._movable.excess(pods_of([*cluster.moved, group])):
+            if group not in cluster.moved and not self._movable.excess_of(group, cluster.moved):
                 with cluster.snapshot.transaction():
                     if found := self._after(group, state, left - len(group.pods)):
                         return found

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from heapq import heapify, heappop, heappush
-from itertools import combinations, count, islice
+from itertools import accumulate, chain, combinations, count, islice
 from math import inf
 
 from kubedevice.allocator import IndexedSlice
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
-from kubedevice.scheduling.snapshot import NodeInfo, NodeSet
+from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, union
 from kubedevice.simulation.make_room.bounds import Bounds, Need, Needs
 from kubedevice.simulation.make_room.cluster import Move, counts, looks_beyond_node, size_of
 from kubedevice.simulation.make_room.movable import Group, pods_of
@@ -22,53 +22,90 @@ _MOST_NODES_IN_CHAIN = 12
 _MOST_SETS, _MOST_CHECKED, _MOST_TRIED = 3000, 64, 6
 """Of the sets of pods on one node, how many are counted through, tried by the plugins, and then moved."""
 _MOST_DISTANT = 64
+_FEWEST_NODES, _MOST_PAIRS, _WINDOWS_IN_CHAIN = 64, 10_000, 4
+"""In a chain, and where the pairs of a pod and a node are more than this, nodes are looked at a window at a time."""
 
 
 class Greedy:
     """Finds moves on a cluster of any size, though not always the fewest."""
 
-    def __init__(self, bounds: Bounds) -> None:
+    def __init__(self, bounds: Bounds, pods: int) -> None:
+        """`pods` is how many lack room."""
+        self._window = max(_FEWEST_NODES, _MOST_PAIRS // max(1, pods))
+        self._next_node: NodeSet = 1
+        """Where the next window begins."""
         self._bounds, self._cluster, self._movable = bounds, bounds.cluster, bounds.movable
         self._snapshot = bounds.snapshot
         self._distant: dict[Needs, list[Group]] = {}
+        self._may_return = False
+        """Whether a replacement that finds no other node may land on the one that is being cleared."""
         self.obstacles: dict[NamespacedName, str] = {}
         """Why pods were not moved that may be."""
 
-    def options(self, pod: Pod, nodes: NodeSet, most: float, clearing: NodeSet = 0) -> Iterator[list[Move]]:
-        """Ways to fit the pod on one of those nodes with at most that many moves, roughly the shortest first.
+    def options(self, pod: Pod, nodes: NodeSet, most: float) -> Iterator[list[Move]]:
+        """Ways to fit the pod on one of those nodes with at most that many moves, roughly the shortest first."""
+        is_found = False
+        for may_return in (False, True):
+            self._may_return = may_return
+            for moves in () if is_found else self._options(pod, nodes, most, 0):
+                is_found = True
+                yield moves
 
-        `clearing` has the nodes that are being cleared for the pods which wait for this one.
-        """
+    def _options(self, pod: Pod, nodes: NodeSet, most: float, clearing: NodeSet) -> Iterator[list[Move]]:
+        """`clearing` has the nodes that are being cleared for the pods which wait for this one."""
         if not (needs := self._bounds.needs(pod)):
             return
+        left, size = nodes & needs.nodes(), _FEWEST_NODES if clearing else self._window
+        for _ in range(_WINDOWS_IN_CHAIN) if clearing else count():
+            if not (window := self._window_of(left, size)):
+                return
+            left &= ~window
+            yield from self._best_first(pod, needs, window, most, clearing)
+
+    def _window_of(self, nodes: NodeSet, size: int) -> NodeSet:
+        """Some of the nodes. Each window goes on from the last, whose easy nodes have been used."""
+        if nodes.bit_count() <= size:
+            return nodes
+        later = nodes & -self._next_node
+        window = list(islice(chain(*map(self._snapshot.nodes_in, (later, nodes ^ later))), size))
+        self._next_node = window[-1].bit << 1
+        return union(each.bit for each in window)
+
+    def _best_first(
+        self, pod: Pod, needs: Needs, nodes: NodeSet, most: float, clearing: NodeSet
+    ) -> Iterator[list[Move]]:
         order = count()
-        heap: list[tuple[float, int, int, NodeInfo | list[Move]]] = [
-            (max(1, least), 1, next(order), node) for node, least in needs.by_node(nodes).items()
+        # Among those with the same bound come first the answers, and then the nodes by how hard they look.
+        heap: list[tuple[float, float, int, NodeInfo | list[Move]]] = [
+            (max(1, least), 0, next(order), node) for node, least in needs.by_node(nodes).items()
         ]
         heapify(heap)
         best, spare = inf, _MORE_NODES_IN_CHAIN if clearing else _MORE_NODES
         tries = _MOST_NODES_IN_CHAIN if clearing else len(heap)
         while heap and heap[0][0] <= most:
-            least, stage, _, entry = heappop(heap)
+            least, hardness, _, entry = heappop(heap)
             if isinstance(entry, list):
                 yield entry
                 best, spare = inf, _MORE_NODES
-            elif stage == 1 and self._needs_chain(needs, entry):
-                heappush(heap, (least, 2, next(order), entry))
+            elif not hardness and (hardness := self._hardness(needs, entry)):
+                heappush(heap, (least, hardness, next(order), entry))
             elif tries and (spare or best == inf):
                 tries, spare = tries - 1, spare - (best < inf)
                 if moves := self._cheapest_on(pod, needs, entry, min(most, best - 1), clearing):
                     best = size_of(moves)
-                    heappush(heap, (best, 0, next(order), moves))
+                    heappush(heap, (best, -1, next(order), moves))
 
-    def _needs_chain(self, needs: Needs, node: NodeInfo) -> bool:
-        """Whether the pods that another node could take as it is would not free enough."""
+    def _hardness(self, needs: Needs, node: NodeInfo) -> float:
+        """How large a pod must leave that no node could take as it is, beside the one that is to come. 0 if none."""
+        hardness = 0.0
         for resource, wanted, left in needs.on(node):
-            if wanted > left:
-                amounts = (self._bounds.held(key, node, resource) for key in node.pods)
-                if sum(x for x in amounts if x and self._bounds.receivers(resource, x) <= 1) < wanted - left:
-                    return True
-        return False
+            amounts = sorted(needs.movable_amounts(node, resource)) if wanted > left else []
+            largest = next(
+                (x for x, freed in zip(amounts, accumulate(amounts), strict=True) if freed >= wanted - left), 0
+            )
+            if self._bounds.receivers(resource, largest) > 1:
+                hardness = max(hardness, largest / wanted)
+        return hardness
 
     def _cheapest_on(self, pod: Pod, needs: Needs, node: NodeInfo, most: float, clearing: NodeSet) -> list[Move]:
         best: list[Move] = []
@@ -98,6 +135,8 @@ class Greedy:
         while groups:
             for index, group in enumerate(groups):
                 most = total - size_of(cluster.moves) - len(pods_of(groups[index:]))
+                if clearing and self._is_as_large(group, needs):
+                    most = min(0, most)  # a chain for it would be no easier than the one that we are in
                 if group not in cluster.moved and (most < 0 or not self._move(group, most, clearing | node.bit)):
                     homeless.add(group)
                     return False
@@ -106,10 +145,14 @@ class Greedy:
             groups = next(self._in_the_way(pod, needs, node, homeless), ())
         return False
 
+    def _is_as_large(self, group: Group, needs: Needs) -> bool:
+        short = [] if group in self._cluster.moved else [x for x in needs.on(group.node) if x.wanted > x.free]
+        return any(held >= need.wanted for held, need in zip(self._held(group, short), short, strict=True))
+
     def _move(self, group: Group, most: float, clearing: NodeSet) -> bool:
-        """Moves the group, after at most that many other pods. A node that is being cleared is the last resort."""
+        """Moves the group, after at most that many other pods."""
         cluster, first = self._cluster, group.replacements[0]
-        if excess := self._movable.excess(pods_of([*cluster.moved, group])):
+        if excess := self._movable.excess_of(group, cluster.moved):
             self.obstacles[first.key] = excess
             return False
         if self._move_to(group, ~clearing):
@@ -118,14 +161,18 @@ class Greedy:
             with self._snapshot.transaction():
                 cluster.moved.add(group)  # so that no chain takes it
                 self._snapshot.on_undo(lambda: cluster.moved.discard(group))
-                chain = next(self.options(first, ~clearing, most, clearing), None)
+                earlier = next(self._options(first, ~clearing, most, clearing), None)
             undo = self._snapshot.savepoint()
-            if chain and cluster.play(chain) and self._move_to(group, ~clearing):
+            if earlier and cluster.play(earlier) and self._move_to(group, ~clearing):
                 return True
             undo()
         self.obstacles.setdefault(first.key, "its replacement would find no other node")
-        is_divided = any(x.shareable or x.pool.counters.left for x, _ in self._view(group.node))
-        return self._move_to(group, clearing if is_divided else clearing & ~group.node.bit)
+        return self._may_return and self._move_to(group, self._last_resort(group, clearing))
+
+    def _last_resort(self, group: Group, clearing: NodeSet) -> NodeSet:
+        """The nodes that are being cleared. Its own can help only if it may get other partitions or shares there."""
+        is_divided = any(each.shareable or each.pool.counters.left for each, _ in self._view(group.node))
+        return clearing if is_divided else clearing & ~group.node.bit
 
     def _view(self, node: NodeInfo) -> list[tuple[IndexedSlice, int]]:
         return self._snapshot.inventory.view(node.name).slices

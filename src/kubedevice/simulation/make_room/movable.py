@@ -90,6 +90,11 @@ class Movable:
             failed[pod.namespace, pod.controller] += 1
         return ""
 
+    def excess_of(self, group: Group, moved: Iterable[Group]) -> str:
+        """Why the group cannot be evicted once those have been."""
+        namespace = group.pods[0].metadata.namespace
+        return self.excess(pods_of([*(each for each in moved if each.pods[0].metadata.namespace == namespace), group]))
+
     def devices_of(self, key: NamespacedName) -> Iterator[tuple[str, str, str]]:
         """The driver, pool and name of each device that a running pod holds."""
         for claim in self._claims_by_pod.get(key, ()):

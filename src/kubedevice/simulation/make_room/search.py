@@ -20,6 +20,7 @@ from kubedevice.simulation.make_room.greedy import Greedy
 from kubedevice.simulation.make_room.movable import Movable, pods_of
 from kubedevice.simulation.make_room.steering import Steerer, Steering, Uncertain
 from kubedevice.simulation.make_room.waiting import Waiting
+from kubedevice.simulation.workloads import uses_devices
 
 GREEDY_STEPS, STEPS_A_POD, EXHAUSTIVE_STEPS = 20_000, 1_000, 60_000
 """The limits of the two searches. The first has more steps for each pod that lacks room."""
@@ -56,7 +57,7 @@ class Search:
         self.movable = Movable(cluster.planner, max(lacking, key=lambda pod: pod.priority), waiting.pending)
         self._lowest = min(pod.priority for pod in lacking)
         self._bounds = Bounds(cluster, self.movable)
-        self._greedy = Greedy(self._bounds)
+        self._greedy = Greedy(self._bounds, len(lacking))
         self._steerer: Steerer | None = None
         self._best: Steering | None = None
         self._size = inf
@@ -223,7 +224,8 @@ class Search:
         if not turns.refused:
             return list(self._doubts)
         causes = [f"moves would do only with luck: {each}" for each in self._doubts][:_MOST_CAUSES]
-        by_cause = defaultdict(list)
+        by_cause, nodes = defaultdict(list), self._snapshot.node_of
+        obstacles = {key: why for key, why in obstacles.items() if uses_devices(nodes[key].pods[key])} or obstacles
         for key, cause in sorted(obstacles.items()):
             by_cause[cause].append("/".join(key))
         ranked = sorted(by_cause.items(), key=lambda each: -len(each[1]))
