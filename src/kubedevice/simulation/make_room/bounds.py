@@ -4,7 +4,7 @@ Two counts bound it. Enough pods must leave a node to free what it lacks. And wh
 a move to each of as many other nodes as have that much free between them.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from heapq import nlargest
@@ -56,6 +56,8 @@ class Bounds:
         self.cluster, self.movable, self.snapshot = cluster, movable, cluster.snapshot
         self._needs: dict[Ranking, Needs] = {}
         self._changes = self.snapshot.changes(of_devices=True)
+        self._generation = -1
+        self._amounts: dict[str, dict[Resource, list[int]]] = defaultdict(dict)
         self._free: dict[Resource, dict[str, float]] = {}
         self._descending: dict[Resource, list[float]] = {}
         self._is_kept: dict[Resource, bool] = {}
@@ -72,7 +74,26 @@ class Bounds:
         """The most that a pod on the node frees by leaving."""
         if isinstance(resource, str):
             return node.requests[key][0].get(resource, 0)
-        return sum(driver in resource for driver, _, _ in self.movable.devices_of(key))
+        devices = self.movable.devices_of(key)
+        return sum(each[0] in resource for each in devices) if devices else 0
+
+    def amounts(self, node: NodeInfo, resource: Resource) -> list[int]:
+        """What each pod that may still leave the node holds of the resource, the most first."""
+        self._catch_up()
+        if resource not in (known := self._amounts[node.name]):
+            held = ((key, amount) for key in node.pods if (amount := self.held(key, node, resource)))
+            groups = ((self.movable.group_of(key), amount) for key, amount in held)
+            known[resource] = sorted((x for each, x in groups if each and each not in self.cluster.moved), reverse=True)
+        return known[resource]
+
+    def _catch_up(self) -> None:
+        if self._generation != self.snapshot.generation:
+            self._generation = self.snapshot.generation
+            for node in self.snapshot.nodes_in(self._changes.take()):
+                self._descending.clear()
+                self._amounts.pop(node.name, None)
+                for resource, known in self._free.items():
+                    known[node.name] = self._free_on(node, resource)
 
     def free(self, resource: Resource) -> dict[str, float] | None:
         """By node. None unless a replacement takes as much of it as its pod gives up."""
@@ -80,10 +101,7 @@ class Bounds:
             self._is_kept[resource] = self._is_conserved(resource)
         if not self._is_kept[resource]:
             return None
-        if changed := list(self.snapshot.nodes_in(self._changes.take())):
-            self._descending.clear()
-            for each, known in self._free.items():
-                known |= {node.name: self._free_on(node, each) for node in changed}
+        self._catch_up()
         if resource not in self._free:
             self._free[resource] = {name: self._free_on(node, resource) for name, node in self.snapshot.nodes.items()}
         return self._free[resource]
@@ -181,7 +199,7 @@ class Needs:
         self.devices = sum(1 if each.wants_all else each.request_spec.count for each in plain)
         """The fewest that its claims take on any node."""
         self._changes = self._snapshot.changes(of_devices=True)
-        self._costs: dict[str, tuple[list[Need], list[list[int]]]] = {}
+        self._on: dict[str, list[Need]] = {}
 
     @cached_property
     def drivers(self) -> frozenset[str]:
@@ -230,25 +248,11 @@ class Needs:
 
     def _leaving(self, node: NodeInfo, copies: int) -> float:
         """The fewest pods that must leave the node for that many copies."""
-        bounds = self._bounds
-        if node.name not in self._costs:
-            bounds.cluster.spend(1 / 2)
-            needs = self.on(node)
-            self._costs[node.name] = needs, [[] for _ in needs]
-        most = 0.0
-        for (resource, wanted, free), amounts in zip(*self._costs[node.name], strict=True):
-            if copies * wanted > free:
-                amounts[:] = amounts or sorted(self.movable_amounts(node, resource), reverse=True)
-                most = max(most, _fewest(amounts, copies * wanted - free))
-        return most
-
-    def movable_amounts(self, node: NodeInfo, resource: Resource) -> Iterable[int]:
-        """What each pod that may still leave the node holds of the resource."""
-        bounds = self._bounds
-        for key in node.pods:
-            if amount := bounds.held(key, node, resource):
-                group = bounds.movable.group_of(key)
-                yield amount if group and group not in bounds.cluster.moved else 0
+        if node.name not in self._on:
+            self._bounds.cluster.spend(1 / 2)
+            self._on[node.name] = self.on(node)
+        short = ((x.resource, copies * x.wanted - x.free) for x in self._on[node.name] if copies * x.wanted > x.free)
+        return max((_fewest(self._bounds.amounts(node, each), lacking) for each, lacking in short), default=0)
 
     def by_node(self, nodes: NodeSet) -> dict[NodeInfo, float]:
         """The least moves for one copy on each of those nodes that might take it."""
@@ -256,7 +260,7 @@ class Needs:
         for node in self._candidates(nodes):
             if (least := self._leaving(node, 1)) == inf:
                 continue
-            for resource, wanted, left in self._costs[node.name][0]:
+            for resource, wanted, left in self._on[node.name]:
                 if wanted > left and (free := self._bounds.free(resource)) is not None:
                     if (key := (resource, own := free[node.name])) not in receivers:
                         receivers[key] = self._bounds.receivers(resource, wanted - own, own)
@@ -267,7 +271,7 @@ class Needs:
 
     def _candidates(self, nodes: NodeSet) -> list[NodeInfo]:
         for node in self._snapshot.nodes_in(self._changes.take()):
-            self._costs.pop(node.name, None)
+            self._on.pop(node.name, None)
         found = list(self._snapshot.nodes_in(nodes & self.nodes()))
         self._bounds.cluster.spend(len(found) / _NODES_A_STEP)
         return found

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import accumulate, chain, combinations, count, islice
 from math import inf
+from operator import gt
 
 from kubedevice.allocator import IndexedSlice
 from kubedevice.model.core import Pod
@@ -99,7 +100,7 @@ class Greedy:
         """How large a pod must leave that no node could take as it is, beside the one that is to come. 0 if none."""
         hardness = 0.0
         for resource, wanted, left in needs.on(node):
-            amounts = sorted(needs.movable_amounts(node, resource)) if wanted > left else []
+            amounts = self._bounds.amounts(node, resource)[::-1] if wanted > left else []
             largest = next(
                 (x for x, freed in zip(amounts, accumulate(amounts), strict=True) if freed >= wanted - left), 0
             )
@@ -203,18 +204,24 @@ class Greedy:
             if not self._fits_without(pod, node, [*holders, *others]):
                 return
             others = self._reprieved(pod, node, list(dict.fromkeys(others)), holders)
-        sets = (each for size in range(len(holders) + 1) for each in combinations(holders, size))
+        spare = [sum(each[index] for each in held.values()) + x.free - x.wanted for index, x in enumerate(short)]
+        needed = [each for each in holders if any(map(gt, held[each], spare))]
+        rest = [each for each in holders if each not in needed]
+        sets = ((*needed, *each) for size in range(len(rest) + 1) for each in combinations(rest, size))
         found: list[set[Group]] = []
         checks = _MOST_CHECKED
         for groups in islice(sets, _MOST_SETS):
+            if not homeless.isdisjoint((*needed, *others)):
+                return
+            self._cluster.spend(1 / 32)
             freed = (sum(held[each][index] for each in groups) for index in range(len(short)))
             if any(amount < each.wanted - each.free for amount, each in zip(freed, short, strict=True)):
                 continue
-            if not homeless.isdisjoint((*groups, *others)) or any(each.issubset(groups) for each in found):
+            if not homeless.isdisjoint(groups) or any(each.issubset(groups) for each in found):
                 continue
             if self._fits_without(pod, node, [*groups, *others]):
                 found.append(set(groups))
-                yield [*groups, *others]
+                yield [*sorted(groups, key=held.__getitem__, reverse=True), *others]
             elif not (checks := checks - 1):
                 break
         while not found and homeless.isdisjoint(others):

@@ -1,7 +1,7 @@
 """Which running pods may be moved, which must go together, and what replaces them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -95,11 +95,17 @@ class Movable:
         namespace = group.pods[0].metadata.namespace
         return self.excess(pods_of([*(each for each in moved if each.pods[0].metadata.namespace == namespace), group]))
 
-    def devices_of(self, key: NamespacedName) -> Iterator[tuple[str, str, str]]:
+    def devices_of(self, key: NamespacedName) -> Sequence[tuple[str, str, str]]:
         """The driver, pool and name of each device that a running pod holds."""
-        for claim in self._claims_by_pod.get(key, ()):
-            allocation = self._claims[claim].status.allocation
-            yield from ((x.driver, x.pool, x.device) for x in (allocation.devices.results if allocation else ()))
+        return self._devices.get(key, ())
+
+    @cached_property
+    def _devices(self) -> dict[NamespacedName, list[tuple[str, str, str]]]:
+        found = defaultdict[NamespacedName, list[tuple[str, str, str]]](list)
+        for pod, keys in self._claims_by_pod.items():
+            for allocation in filter(None, (self._claims[key].status.allocation for key in keys)):
+                found[pod] += ((each.driver, each.pool, each.device) for each in allocation.devices.results)
+        return found
 
     def claims_freed_by(self, group: Group) -> list[NamespacedName]:
         """The claims that lose their devices when the group has gone."""

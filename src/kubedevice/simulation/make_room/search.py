@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from math import inf
 
+from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import counted, some
 from kubedevice.scheduling.gang import GANG, Gang
@@ -28,8 +29,8 @@ _NODES_A_STEP = 10
 """Every step of the exhaustive search costs one more for that many nodes."""
 _MOST_ROUNDS = 4
 _SHORT_PASSES = 2
-_MOST_STARTS = 8
-"""How many ways to make room for the first pod are carried through."""
+_MOST_STARTS, _PODS_A_START = 8, 4
+"""How many ways to make room for the first pod are carried through: one fewer for every so many pods."""
 _MOST_CAUSES = 5
 
 
@@ -65,6 +66,8 @@ class Search:
         self._doubts: dict[str, None] = {}
         self._least_in_doubt = inf
         """The fewest moves that would do with luck."""
+        self._stuck: Pod | None = None
+        """The last pod for which the quick search found no room."""
         self._levels: dict[str, Sequence[NodeSet]] = {}
 
     def run(self) -> Found:
@@ -153,7 +156,7 @@ class Search:
     def _quickly(self, turns: Turns, least: float) -> None:
         """Tries the domains of the first gang that is refused, and in each the best ways to begin."""
         for nodes, bound in self._promising(turns):
-            for start in range(_MOST_STARTS):
+            for start in range(max(1, _MOST_STARTS - len(turns.refused) // _PODS_A_START)):
                 if self._size <= max(least, bound):
                     break
                 with self._snapshot.transaction():
@@ -177,11 +180,17 @@ class Search:
         It passes over the `start` best ways for the first pod, and has no moves if there is no further one.
         """
         cluster = self._cluster
+        self._waiting.hints.clear()
         for _ in range(_MOST_ROUNDS):
             known = len(cluster.moves)
-            with self._snapshot.transaction():
-                self._room_for_each(turns, nodes, start)
-                moves = cluster.moves[known:]
+            for _ in range(_MOST_STARTS):
+                with self._snapshot.transaction():
+                    stuck = self._room_for_each(turns, nodes, start)
+                    moves = cluster.moves[known:]
+                self._stuck = stuck or self._stuck
+                # Pods that could have gone elsewhere may have taken the few nodes that suit it.
+                if not stuck or known or start or not self._waiting.put_first(stuck):
+                    break
             if not moves and not known:
                 return None, turns
             if not moves or not cluster.play(moves):
@@ -193,8 +202,8 @@ class Search:
             nodes = next((each for each, _ in self._promising(turns) if each & nodes), -1)
         return list(cluster.moves), turns
 
-    def _room_for_each(self, turns: Turns, nodes: NodeSet, start: int) -> None:
-        """Gives the pods nodes one after another, and makes room for each that finds none."""
+    def _room_for_each(self, turns: Turns, nodes: NodeSet, start: int) -> Pod | None:
+        """Gives the pods nodes one after another, and makes room for each that finds none. Returns one that fails."""
         cluster, waiting = self._cluster, self._waiting
         confined = next((gang for gang, decision in turns.gangs.items() if not decision.fits), None)
         first = {pod.key: (pod, -1) for pod in waiting.arrangeable}
@@ -204,13 +213,15 @@ class Search:
         if not refused.keys() & waiting.keys:
             pods |= {pod.key: (pod, -1) for pod in waiting.wanted if pod.key not in waiting.keys}
         for key, (pod, within) in pods.items():
-            if not (node := cluster.occupy(pod, within)):
+            hint = waiting.hints.get(key, 0) & within
+            if not (node := (hint and cluster.occupy(pod, hint)) or cluster.occupy(pod, within)):
                 within = within if key in refused else -1
                 options = self._greedy.options(pod, within, self._size - 1 - size_of(cluster.moves))
                 moves, start = next(islice(options, start, None), None), 0
                 if moves is None or not (cluster.play(moves) and (node := cluster.occupy(pod, within))):
-                    return
+                    return pod
             waiting.hints[key] = node
+        return None
 
     def _exhaustively(self, most: int) -> bool:
         """Looks for an answer with at most that many moves. Returns whether one with more might exist."""
@@ -221,9 +232,11 @@ class Search:
 
     def _causes(self, turns: Turns, obstacles: Mapping[NamespacedName, str]) -> list[str]:
         """What stands in the way, the commonest first."""
-        if not turns.refused:
+        if not turns.refused and self._doubts:
             return list(self._doubts)
         causes = [f"moves would do only with luck: {each}" for each in self._doubts][:_MOST_CAUSES]
+        if self._stuck and len(self._waiting.arrangeable) > 1:
+            causes.append(f"{self._stuck.full_name} is the hardest to place; `why POD --make-room` asks about one pod")
         by_cause, nodes = defaultdict(list), self._snapshot.node_of
         obstacles = {key: why for key, why in obstacles.items() if uses_devices(nodes[key].pods[key])} or obstacles
         for key, cause in sorted(obstacles.items()):
@@ -232,4 +245,4 @@ class Search:
         causes += (f"{some(names)} cannot be moved: {cause}" for cause, names in ranked[:_MOST_CAUSES])
         if rest := sum(len(names) for _, names in ranked[_MOST_CAUSES:]):
             causes.append(f"{counted(rest, 'more pod')} cannot be moved for other reasons")
-        return causes or ["no way of spreading the running pods over the nodes that we tried leaves enough room"]
+        return causes or ["however we spread the running pods, too little room is left"]

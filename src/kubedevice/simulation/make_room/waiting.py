@@ -44,6 +44,14 @@ class Waiting:
         loose = [pod for pod in self.asked if pod.metadata.resource_version and not cluster.gang_of(pod)]
         return sorted(loose, key=self._size, reverse=True) if len(set(map(cluster.ranking, loose))) > 1 else []
 
+    def put_first(self, pod: Pod) -> bool:
+        """Has an arrangeable pod choose before the others. Returns whether that is a change."""
+        if not any(each is pod for each in self.arrangeable[1:]):
+            return False
+        self.arrangeable.sort(key=lambda each: each is not pod)
+        self.hints.clear()
+        return True
+
     def _size(self, pod: Pod) -> tuple[int, ...]:
         requests, ranking = self._cluster.snapshot.requests(pod.spec), self._cluster.ranking(pod)
         devices = sum(amount // NANO for name, amount in requests.items() if is_extended_resource(name))
