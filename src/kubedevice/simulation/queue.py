@@ -4,7 +4,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import replace
 from functools import partial
-from operator import methodcaller
 from typing import TYPE_CHECKING, NamedTuple
 
 from kubedevice.model.codec import content_key
@@ -294,7 +293,7 @@ class _Guesses:
         self._steps.append(partial(_repeat, pod, outcome))
 
     def record_restored(self, pod: Pod) -> None:
-        self._steps.append(methodcaller("restore", pod))
+        self._steps.append(partial(Planner.restore, pod=pod))
 
     def record_deletion(self, pod: Pod) -> None:
         self._steps.append(lambda planner: planner.delete(pod))

@@ -258,6 +258,8 @@ class InterPodAffinity(Plugin):
                 yield Explanation("pod-anti-affinity", (each.topology.key, "theirs"), message)
 
     def tells_apart(self, nodes: NodeSet) -> bool:
+        if not self._scoring:
+            return False
         return any(nodes & x not in (0, nodes) for each, _ in self._scoring for x in each.by_count.values())
 
     def scores(self, nodes: NodeSet) -> Scores:

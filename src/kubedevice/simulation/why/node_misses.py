@@ -1,7 +1,7 @@
 """Finds what stops a pod on each node, and orders the nodes by how near they came."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import NamedTuple
@@ -39,7 +39,7 @@ class NodeMiss(Struct, frozen=True, gc=False):
     """All that stops the pod on one node: the filters' explanations, and what its devices lack."""
 
     name: str
-    refusals: list[Explanation]
+    refusals: Sequence[Explanation]
     alike: Miss | None
     """What the devices lack on this node or on one like it. It has the right code, topic, stage and funnels."""
     labels: list[str]
@@ -74,7 +74,7 @@ class _Search(NamedTuple):
     missing: int
 
 
-def _distance(refusals: list[Explanation], search: _Search, too_small: set[str]) -> Distance:
+def _distance(refusals: Sequence[Explanation], search: _Search, too_small: set[str]) -> Distance:
     """`too_small` has the resources of which the node would have too little even if it were empty."""
     of_plugins = missing_of_plugins = missing = 0
     lacks_resource = False
@@ -111,19 +111,20 @@ def node_misses(candidate: Candidate, pod_info: PodInfo, framework: Framework, n
     for first, alike in pod_info.devices.like_nodes.groups(nodes):
         search = _search(candidate, pod_info, first, framework.budget)
         answer, miss, labels = search[:3]
-        devices_alone, fit = _distance([], search, set()), answer if isinstance(answer, NodeFit) else None
-        for node in snapshot.listed(alike):
-            refused, distance = [], devices_alone
-            if suspects & node.bit:
-                refused = pod_info.outline(node, [each for each, having in by_filter if having & node.bit])
+        fit = answer if isinstance(answer, NodeFit) else None
+        others = alike & (suspects | pod_info.costs.nodes)
+        if miss or answer is OUT_OF_STEPS:
+            rest = (), miss, labels, answer is OUT_OF_STEPS, _distance((), search, set())
+            misses.update({each.name: NodeMiss(each.name, *rest) for each in snapshot.listed(alike ^ others)})
+        for node in snapshot.listed(others):
+            refused = pod_info.outline(node, [each for each, having in by_filter if having & node.bit])
             is_undecided = answer is OUT_OF_STEPS and not refused
             if fit and pod_info.costs.nodes & node.bit:
                 with suppress(AllocationError):
                     refused = pod_info.explain(node, fit)
-            if refused:
+            if miss or refused or is_undecided:
                 too_small = {each for each, amount in requests.items() if amount > node.allocatable.get(each, 0)}
                 distance = _distance(refused, search, too_small)
-            if miss or refused or is_undecided:
                 misses[node.name] = NodeMiss(node.name, refused, miss, labels, is_undecided, distance)
     return list(filter(None, misses.values()))
 
