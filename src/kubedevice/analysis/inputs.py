@@ -86,6 +86,10 @@ class Inputs:
     def written_pods(self) -> list[Pod | Workload | CustomWorkload]:
         return [each.object for each in self.written() if isinstance(each.object, _MAKES_PODS)]
 
+    def written_workloads(self) -> list[Workload | CustomWorkload]:
+        others = (x for x in self.manifests.items if type(x.object) is not Pod and x.origin is not _FROM_CLUSTER)
+        return [x.object for x in others if isinstance(x.object, _WORKLOADS)]
+
     def live_pods(self) -> set[tuple[str, str]]:
         live = (each.object for each in self.manifests.items if each.origin is _FROM_CLUSTER)
         return {each.key for each in live if isinstance(each, Pod)}

@@ -53,7 +53,7 @@ def _server(inputs: Inputs) -> Release | None:
     """The release against which a kubelet is too old. Where only kubelets name one, the claims may show a newer."""
     if inputs.configuration.source in (ReleaseSource.OPTION, ReleaseSource.SERVER):
         return inputs.configuration.release
-    claims = (each for each in inputs.written() if isinstance(each.object, ResourceClaim))
+    claims = (each for each in inputs.written() if type(each.object) is ResourceClaim)
     versions = set() if inputs.untranslated else {each.api_version.partition("/")[2] for each in claims}
     serving = (each for each in RELEASES.values() if versions.issubset(each.versions_of("resourceclaims")))
     return next(serving, None) if versions and not inputs.is_live else None
@@ -110,7 +110,7 @@ class PodVerdicts:
 
     def failed_for_good(self) -> list[Pod]:
         """The pods that ended before they ran, which are stuck until they are replaced or their workload is edited."""
-        written = {id_of(each): each for each in self._inputs.written_pods() if isinstance(each, Workload)}
+        written = {id_of(each): each for each in self._inputs.written_workloads() if isinstance(each, Workload)}
 
         def is_outdated(pod: Pod) -> bool:
             applied = (written[key] for key in self.records.owners_of(pod) if key in self._planner.scenario.applied)

@@ -71,6 +71,8 @@ class WorkloadVerdicts:
         scenario = self._scenario
         if not isinstance(obj, Pod):
             return scenario.top_of(obj) if isinstance(obj, Workload | CustomWorkload) else None
+        if not scenario.made_by and not scenario.jobs:
+            return self._expander.top_owner(obj)
         if workload := scenario.made_by.get(key := obj.key):
             return scenario.top_of(workload)
         owner = scenario.job_of.get(key) or self._expander.top_owner(obj)
@@ -126,8 +128,7 @@ class WorkloadVerdicts:
 
     def _reported(self) -> Iterator[WorkloadId]:
         """All in the files. Of a live cluster's, those with a pod that is reported or a rollout that is under way."""
-        written = (each for each in self._inputs.written_pods() if not isinstance(each, Pod))
-        keys = dict.fromkeys(map(self._scenario.top_of, written))
+        keys = dict.fromkeys(map(self._scenario.top_of, self._inputs.written_workloads()))
         keys |= {key: None for key, pods in self._pods.items() if any(pod.key in self._answers for pod in pods)}
         keys |= {key: None for key, ending in self._endings.items() if ending.message}
         return iter(keys)

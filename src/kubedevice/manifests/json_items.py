@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
+from sys import intern
 
 from msgspec import UNSET, DecodeError, Raw, json, structs
 
@@ -129,8 +130,8 @@ class JsonItemReader:
             return None
         return ObjectMeta(
             meta.name,
-            meta.generate_name,
-            meta.namespace,
+            intern(meta.generate_name),
+            intern(meta.namespace),
             meta.uid,
             meta.resource_version,
             meta.generation,
@@ -148,7 +149,9 @@ class JsonItemReader:
         """An object of a kind whose content never repeats as a whole, if it can be decoded straight from its text."""
         try:
             if kind is Pod and meta.resource_version and (spec := self._pod_specs.read(envelope.spec)):
-                return Pod(meta, spec, _decode_pod_status(envelope.status or b"{}"))
+                status = _decode_pod_status(envelope.status or b"{}")
+                structs.force_setattr(status, "phase", intern(status.phase))  # every pass over the pods reads it
+                return Pod(meta, spec, status)
             if kind is ResourceClaim and meta.resource_version and envelope.status:
                 return self._stored_claim(envelope, meta)
             # We know all the fields of a slice, and none has a default.
