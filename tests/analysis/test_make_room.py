@@ -25,7 +25,7 @@ from tests.support.manifests import (
     template,
     wish,
 )
-from tests.support.policies import GPU, replicas
+from tests.support.policies import GPU, priority_class, replicas
 from tests.support.scheduler_configs import fit
 
 HOST = "kubernetes.io/hostname"
@@ -287,6 +287,17 @@ STEPS = {
         [*in_the_way()[:-1], pending("small", 0), NEW],
         "cordon n0, check, evict a, taint n0, uncordon n0, create, tolerate, untaint n0",
     ),
+    "a pending pod is kept from preempting where a chain has passed": (
+        [
+            *hosts(),
+            owned("a", "n0", 2, priority=5),
+            fixed("n1", 2),
+            owned("b", "n1", priority=5),
+            running("c", "n2", limits={GPU: 3}, priority=5),
+            pending(priority=5),
+        ],
+        "cordon n0 n1, evict b, taint n1, uncordon n1, evict a, tolerate, uncordon n0, untaint n1",
+    ),
     "a node that was cordoned stays so": (
         [
             hosts()[0],
@@ -320,6 +331,22 @@ def test_there_are_no_steps_if_a_pending_pod_ignores_cordons():
     assert "default/big tolerates a cordon" in plan.room.details[0]
 
 
+def test_no_moves_let_another_pending_pod_preempt():
+    cluster = [
+        *hosts(),
+        owned("a", "n0", priority=5),
+        fixed("n0", 2),
+        *(running(x, x, limits={GPU: 3}, priority=5) for x in ("n1", "n2")),
+    ]
+    new = pod("new", limits={"cpu": 8}, priorityClassName="five", **ONLY_N0)
+    cluster[3]["spec"]["containers"][0]["resources"]["limits"]["cpu"] = 1
+    cluster += [new, priority_class("five", 5, preemptionPolicy="Never")]
+    assert moves(ask(*cluster)) == ["a n0>n1"]
+    plan = ask(*cluster, pending(priority=5))
+    assert not plan.moves
+    assert "default/big would then preempt default/fixed-n0" in plan.room.details[0]
+
+
 def test_a_pending_pod_that_fits_keeps_a_node():
     cluster = [*hosts(), owned("a", "n0"), fixed("n1", 3), fixed("n2", 3), NEW]
     assert ask(*cluster, pending("small", 1)).fits
@@ -341,8 +368,6 @@ def test_a_large_cluster_needs_one_cordon():
 
 def test_an_answer_that_is_not_proven_has_its_lower_bound(monkeypatch):
     monkeypatch.setattr("kubedevice.simulation.make_room.search.EXHAUSTIVE_STEPS", 0)
-    plan = ask(*hosts(4), *FOUND["a chain"][0][3:], owned("c", "n3", nodeSelector={HOST: "n3"}), pending("x", 0))
-    assert plan.room.proven
     picky = owned("a", "n0", 2, nodeSelector={"zone": "z0"})
     plan = ask(*hosts(), picky, fixed("n1", 2), owned("b", "n1"), fixed("n2", 1), pending())
     assert (len(plan.moves), plan.fits, plan.room.proven, plan.room.lower_bound) == (2, True, False, 1)

@@ -72,7 +72,8 @@ class Steerer:
         self._asked = waiting.keys
         scenario, before = self._planner.scenario, waiting.before
         outcomes = (outcome for _, outcome in (*before.placed.values(), *before.refused.values()))
-        self._victims = sum(len(each.victims) for each in outcomes)
+        self._victims = {pod.key for each in outcomes for pod in each.victims}
+        """Those that are preempted even if nothing is moved."""
         self._has_unseen_rivals = bool(self._victims or scenario.rollouts or any(suspended_in_queues(scenario)))
         """Whether pods may yet be created, or come by preempting."""
         self._roaming = [x for x in waiting.pending if x.key in before.placed or self._cluster.might_fit(x, -1)]
@@ -146,10 +147,9 @@ class Steerer:
             turns = waiting.place()
             if not all(outcomes) or turns.refused:
                 raise Uncertain("the scheduler would put a pod where it is in the way")
-            safe = turns.placed.keys() | {pod.key for group, _ in moves for pod in group.pods}
-            for pod, outcome in cluster.place(waiting.preempting, may_preempt=True).placed.values():
-                for victim in (each for each in outcome.victims if each.key in safe):
-                    raise Uncertain(f"the pending pod {pod.full_name} would preempt {victim.full_name}")
+            for pod, outcome in cluster.place(waiting.rest, may_preempt=True).placed.values():
+                for victim in (each for each in outcome.victims if each.key not in self._victims):
+                    raise Uncertain(f"the pending pod {pod.full_name} would then preempt {victim.full_name}")
         turns.placed = {key: each for key, each in turns.placed.items() if key in self._asked}
         return outcomes, turns
 
@@ -174,7 +174,9 @@ class Steerer:
             pod = group.replacements[0]
             if group not in bound and (choice := self._choice(pod, kept, roaming)):
                 closed = _bits(cluster.fitting(pod, kept)) | group.node.bit
-                stage = Stage(group.replacements, closed, ~kept, move=move, is_free=choice > 1)
+                # While the pod is still ending, it may keep its own replacement from every node with room.
+                closed |= self._preemptible(pod) if looks_beyond_node(pod) else 0
+                stage = Stage(group.replacements, closed, ~(kept | closed), move=move, is_free=choice > 1)
                 roaming.append(pod)
             else:
                 bound.add(group)
@@ -194,10 +196,11 @@ class Steerer:
         return Stage(pods, closed & ~to.bit, to.bit, is_contested, move)
 
     def _rivals(self, nodes: NodeSet, but: Iterable[Pod] = ()) -> bool:
-        """Whether a pending pod might land on one of the nodes."""
+        """Whether a pending pod might land on one of the nodes, or preempt there."""
         own = {pod.key for pod in but}
         pods = (pod for pod in self._waiting.pending if pod.key not in own)
-        return bool(nodes) and (self._has_unseen_rivals or any(self._cluster.might_fit(x, nodes) for x in pods))
+        may_take = (self._cluster.might_fit(pod, nodes) or self._preemptible(pod, nodes) for pod in pods)
+        return bool(nodes) and (self._has_unseen_rivals or any(may_take))
 
     def _reached(self, kept: NodeSet, tied: set[NamespacedName], awaited: NodeSet) -> NodeSet:
         """The nodes that would take a pending pod which must not roam. Raises Uncertain if no cordon holds one back."""
@@ -213,7 +216,7 @@ class Steerer:
 
     def _choice(self, pod: Pod, kept: NodeSet, earlier: Sequence[Pod]) -> int:
         """0 unless a node is left for the pod wherever the earlier ones land. Otherwise 1 if only one would take it."""
-        enough = len(earlier) + self._victims + 1
+        enough = len(earlier) + len(self._victims) + 1
         nodes = list(islice(self._cluster.fitting(pod, ~kept), enough + 1))
         if len(nodes) >= enough:
             return min(2, len(nodes))
@@ -241,14 +244,14 @@ class Steerer:
         )
         return min((spare // size + 1 for spare, size in sizes if size), default=1 << 20)
 
-    def _preemptible(self, pod: Pod) -> NodeSet:
-        """The nodes on which the pod might preempt others if it found none with room."""
-        ranking, found = self._cluster.ranking(pod), 0
-        if not ranking or pod.spec.preemption_policy == "Never" or not ranking.pod_info.profile.preempts:
+    def _preemptible(self, pod: Pod, nodes: NodeSet = -1) -> NodeSet:
+        """Those of the nodes on which the pod might preempt others if it found none with room."""
+        if pod.spec.preemption_policy == "Never" or not self._snapshot.shared(Priorities).has_below(pod.priority):
             return 0
-        if not self._snapshot.shared(Priorities).has_below(pod.priority):
+        if not (ranking := self._cluster.ranking(pod)) or not ranking.pod_info.profile.preempts:
             return 0
-        for node in self._snapshot.nodes_in(union(x for x, status in ranking.filtered()[1] if status.resolvable)):
+        found = 0
+        for node in self._snapshot.nodes_in(union(x for x, status in ranking.filtered(nodes)[1] if status.resolvable)):
             emptied = node.copy()
             for key in (key for key, each in node.pods.items() if each.priority < pod.priority):
                 emptied.remove(key)

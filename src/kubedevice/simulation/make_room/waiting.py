@@ -29,9 +29,11 @@ class Waiting:
             self.before = cluster.place(pods if self.keys else [], may_preempt=True)
             """What becomes of them all if nothing is moved."""
         others = [pod for pod in pods if pod.key not in self.keys and pod.key in self.before.placed]
-        self.preempting = [pod for pod in others if self.before.placed[pod.key][1].victims]
         self.wanted = [*self.asked, *(pod for pod in others if not self.before.placed[pod.key][1].victims)]
         """Those that must fit in the end, since no pod is to lose the node that it would get."""
+        wanted = {pod.key for pod in self.wanted}
+        self.rest = [pod for pod in self.pending if pod.key not in wanted]
+        """The other pending pods, which fit nowhere unless they preempt."""
         self.hints: dict[NamespacedName, NodeSet] = {}
         """Where room has been made for some."""
         self.has_given_up = False
