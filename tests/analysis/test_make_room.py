@@ -121,6 +121,8 @@ DRA = [
 ]
 FULLER = [fixed("n1", 3), fixed("n2", 2)]
 PORT = [{"name": "main", "image": "app", "ports": [{"containerPort": 80, "hostPort": 80}]}]
+_N0 = {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n0"]}]}]}
+ON_N0 = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": _N0}}
 ONLY_N0 = {"nodeSelector": {HOST: "n0"}}
 
 FOUND = {
@@ -277,6 +279,18 @@ STEPS = {
     "a replacement is kept from the place of the next": (
         [*hosts(), owned("a", "n0"), owned("b", "n0", nodeSelector={HOST: "n1"}), *FULLER, pending()],
         "cordon n0 n1, evict a, uncordon n1, evict b, uncordon n0",
+    ),
+    "pods that share a claim are kept from a node that would take only one": (
+        [
+            *DRA,
+            node("n3"),
+            resource_slice(gpus(4), "n3"),
+            *(owned(x, "n0", claims=["both"], limits={"cpu": 3}) for x in "ab"),
+            holding("both", "gpu-0", pool="n0", reserved_for="ab"),
+            running("x", "n1", limits={"cpu": 4}),
+            pending(size=0, templates=["four"], affinity=ON_N0),
+        ],
+        "cordon n0 n1, evict a, evict b, uncordon n0 n1",
     ),
     "a new pod comes last": ([*in_the_way()[:-1], NEW], "cordon n0, evict a, uncordon n0, create"),
     "a taint keeps the room from a pending pod": (

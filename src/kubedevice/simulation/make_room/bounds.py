@@ -20,7 +20,7 @@ from kubedevice.scheduling.plugins.node_resources_fit import NodeResourcesFit, a
 from kubedevice.scheduling.ranking import Ranking
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, union
 from kubedevice.simulation.make_room.cluster import Cluster
-from kubedevice.simulation.make_room.movable import Movable
+from kubedevice.simulation.make_room.movable import Movable, named_claims
 
 Resource = str | frozenset[str]
 """A node's resource by its name, or the DRA devices of some drivers."""
@@ -140,7 +140,7 @@ class Bounds:
         """The pods by their needs. A claim that pods name is allocated once, so only the first of those counts."""
         found, seen = Counter[Needs](), set[NamespacedName]()
         for pod in pods:
-            named = {(pod.namespace, x.resource_claim_name) for x in pod.spec.resource_claims if x.resource_claim_name}
+            named = named_claims(pod)
             if seen.isdisjoint(named) and (needs := self.needs(pod)):
                 found[needs] += 1
             seen |= named

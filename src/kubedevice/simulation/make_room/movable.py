@@ -41,6 +41,11 @@ def ignores_cordons(planner: Planner, pod: Pod) -> bool:
     return pod.spec.tolerates(CORDON) or not disabled.isdisjoint(("NodeUnschedulable", "TaintToleration"))
 
 
+def named_claims(pod: Pod) -> set[NamespacedName]:
+    """Those that are not made for it from a template."""
+    return {(pod.namespace, each.resource_claim_name) for each in pod.spec.resource_claims if each.resource_claim_name}
+
+
 def _heeds_taints(rule: TopologySpreadConstraint) -> bool:
     """Whether a cordon on one node changes which of the others the rule allows."""
     return rule.when_unsatisfiable == "DoNotSchedule" and rule.node_taints_policy == "Honor"

@@ -18,7 +18,7 @@ from kubedevice.scheduling.preemption import Priorities
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, union
 from kubedevice.simulation.make_room.bounds import Bounds, Needs, Resource
 from kubedevice.simulation.make_room.cluster import Move, Turns, counts, looks_beyond_node, required_terms
-from kubedevice.simulation.make_room.movable import Group, ignores_cordons
+from kubedevice.simulation.make_room.movable import Group, ignores_cordons, named_claims
 from kubedevice.simulation.make_room.waiting import Waiting
 from kubedevice.simulation.queued_workloads import suspended_in_queues
 
@@ -63,6 +63,16 @@ def _bits(nodes: Iterable[NodeInfo]) -> NodeSet:
     return union(each.bit for each in nodes)
 
 
+def _may_roam(group: Group, everyone: Sequence[Pod]) -> bool:
+    """False if another of those pods depends on where its claims are allocated, or vies with it for new volumes."""
+    named = set().union(*map(named_claims, group.pods))
+    makes_volumes = any(each.ephemeral for pod in group.pods for each in pod.spec.volumes)
+    for other in (x for x in everyone if (named or makes_volumes) and all(x is not y for y in group.replacements)):
+        if named & named_claims(other) or (makes_volumes and any(x.claim_name(other.name) for x in other.spec.volumes)):
+            return False
+    return True
+
+
 class Steerer:
     """Confirms moves by playing them. Use it while the cluster is as the input has it."""
 
@@ -84,8 +94,9 @@ class Steerer:
         """Raises Uncertain. The pods that are asked about fit after the moves as they are given."""
         groups = [each.group for each in moves]
         actors = [*(pod for each in groups for pod in each.replacements), *self._waiting.asked]
-        tied = self._entangled([*actors, *(x for x in self._waiting.pending if x.key not in self._asked)], len(actors))
-        bound = {each for each in groups if not self._may_roam(each) or each.pods[0].key in tied}
+        everyone = [*actors, *(pod for pod in self._waiting.pending if pod.key not in self._asked)]
+        tied = self._entangled(everyone, len(actors))
+        bound = {x for x in groups if not _may_roam(x, everyone) or any(pod.key in tied for pod in x.pods)}
         try:
             return self._settled(moves, bound, tied)
         except Uncertain:
@@ -103,16 +114,9 @@ class Steerer:
         pooled = [pod.key for pod in pods if self._cluster.uses_shared_pool(pod)]
         return found.union(pooled if len(pooled) > 1 and pooled[0] in {pod.key for pod in pods[:actors]} else ())
 
-    @staticmethod
-    def _may_roam(group: Group) -> bool:
-        """What a named claim or a new volume gets depends on the node, and may matter to other pods."""
-        spec = group.pods[0].spec
-        has_named_claim = any(each.resource_claim_name for each in spec.resource_claims)
-        return not (has_named_claim or any(each.ephemeral for each in spec.volumes))
-
     def _settled(self, moves: Sequence[Move], bound: set[Group], tied: set[NamespacedName]) -> Steering:
         """Widens the nodes that are kept from roaming pods, and the moves that are `bound` to one, until both hold."""
-        turns = self._expected(moves, {each.group for each in moves}, 0)[1]
+        turns = self._expected(moves, [each.to.bit for each in moves])[1]
         kept = _bits(each.group.node for each in moves)
         while True:
             kept |= self._nodes_of(turns.placed.values()) | _bits(to for group, to in moves if group in bound)
@@ -122,7 +126,7 @@ class Steerer:
                 if len(bound) > known or steering.guarded & ~kept:
                     kept |= steering.guarded
                     continue
-            outcomes, turns = self._expected(moves, bound, kept)
+            outcomes, turns = self._expected(moves, [each.opened for each in steering.stages])
             if not self._nodes_of(turns.placed.values()) & ~kept:
                 break
         with self._snapshot.transaction():
@@ -137,13 +141,13 @@ class Steerer:
     def _nodes_of(self, placed: Iterable[tuple[Pod, Outcome]]) -> NodeSet:
         return self._snapshot.named(outcome.node for _, outcome in placed)
 
-    def _expected(self, moves: Sequence[Move], bound: set[Group], kept: NodeSet) -> tuple[list[list[Outcome]], Turns]:
+    def _expected(self, moves: Sequence[Move], opened: Sequence[NodeSet]) -> tuple[list[list[Outcome]], Turns]:
         """Where the scheduler's scores put the replacements and the pods that are asked about. Raises Uncertain."""
         cluster, waiting, outcomes = self._cluster, self._waiting, []
         with self._snapshot.transaction():
-            for group, to in moves:
+            for (group, _), nodes in zip(moves, opened, strict=True):
                 cluster.evict(group)
-                outcomes.append(cluster.land(group, to.bit if group in bound else ~kept))
+                outcomes.append(cluster.land(group, nodes))
             turns = waiting.place()
             if not all(outcomes) or turns.refused:
                 raise Uncertain("the scheduler would put a pod where it is in the way")
@@ -172,12 +176,12 @@ class Steerer:
             if self._rivals(group.node.bit & ~steering.guarded):
                 steering.guarded |= group.node.bit
             pod = group.replacements[0]
-            if group not in bound and (choice := self._choice(pod, kept, roaming)):
-                closed = _bits(cluster.fitting(pod, kept)) | group.node.bit
-                # While the pod is still ending, it may keep its own replacement from every node with room.
-                closed |= self._preemptible(pod) if looks_beyond_node(pod) else 0
+            if group not in bound and (choice := self._choice(group, kept, roaming)):
+                closed = self._reached_by(group.replacements, kept) | group.node.bit | self._too_small(group, ~kept)
+                # While a pod is still ending, it may keep its own replacement from every node with room.
+                closed |= union(map(self._preemptible, filter(looks_beyond_node, group.replacements)))
                 stage = Stage(group.replacements, closed, ~(kept | closed), move=move, is_free=choice > 1)
-                roaming.append(pod)
+                roaming += group.replacements
             else:
                 bound.add(group)
                 stage = self._steered(move)
@@ -214,9 +218,20 @@ class Steerer:
                 found |= nodes
         return found
 
-    def _choice(self, pod: Pod, kept: NodeSet, earlier: Sequence[Pod]) -> int:
-        """0 unless a node is left for the pod wherever the earlier ones land. Otherwise 1 if only one would take it."""
-        enough = len(earlier) + len(self._victims) + 1
+    def _too_small(self, group: Group, nodes: NodeSet) -> NodeSet:
+        """Those of the nodes on which one of several replacements could get their claim, with no room for the rest."""
+        found = 0
+        for node in self._snapshot.nodes_in(self._reached_by(group.replacements, nodes) if group.pods[1:] else 0):
+            with self._snapshot.transaction():
+                found |= 0 if self._cluster.land(group, node.bit) else node.bit
+        return found
+
+    def _choice(self, group: Group, kept: NodeSet, earlier: Sequence[Pod]) -> int:
+        """0 unless a node is left for the group wherever the earlier pods land. Otherwise 1 if it has only that one."""
+        pod, enough = group.replacements[0], len(earlier) + len(self._victims) + 1
+        if group.pods[1:]:  # an earlier pod might leave a node room for only some of them
+            whole = self._reached_by(group.replacements, ~kept) & ~self._too_small(group, ~kept) if enough == 1 else 0
+            return min(2, whole.bit_count())
         nodes = list(islice(self._cluster.fitting(pod, ~kept), enough + 1))
         if len(nodes) >= enough:
             return min(2, len(nodes))
