@@ -70,10 +70,11 @@ def beside_first_fit(directory: Path, table: Table) -> None:
         pods, their_pods = map(placed, commands)
         if pods != their_pods:
             sys.exit(f"{name}: plan places {pods} pods, and the Go loop {their_pods}")
-        turns = [[once(*command).seconds for command in commands] for _ in range(5)]
-        ours, theirs = map(statistics.median, zip(*turns, strict=True))
-        note = f"{ours:.2f} s against {theirs:.2f} s, for {pods} pods"
-        table.row(f"plan against the Go loop, {name}", ours / theirs, "x", bar, note)
+        turns = [[once(*command) for command in commands] for _ in range(5)]
+        ours, theirs = (Cost(*map(statistics.median, zip(*each, strict=True))) for each in zip(*turns, strict=True))
+        note = f"{ours.seconds:.2f} s against {theirs.seconds:.2f} s for {pods} pods"
+        note += f"; CPU {ours.cpu_seconds:.2f} s against {theirs.cpu_seconds:.2f} s"
+        table.row(f"plan against the Go loop, {name}", ours.seconds / theirs.seconds, "x", bar, note)
 
 
 def main() -> None:
