@@ -91,7 +91,7 @@ _Picks = list[tuple[Alternative, tuple[int, ...]]]
 
 def allocations(demand: Demand, view: NodeView, solution: Solution, claim_names: Sequence[str]) -> list[Allocation]:
     """One for each claim. Share ids derive from `claim_names`, so that they repeat from run to run."""
-    picks: list[_Picks] = [[] for _ in claim_names]
+    picks: list[_Picks] = [[] for _ in demand.claims]
     for need, (option, devices) in enumerate(solution.choices):
         claim, alternatives = demand.requests[need]
         picks[claim].append((alternatives[option], devices))
@@ -126,8 +126,9 @@ def _result(
         alternative.request_spec.tolerations,
         device.binding_conditions,
         device.binding_failure_conditions,
-        skip_node_operations=skipped_operations(indexed.spec, view.configuration),
     )
+    if indexed.spec.skip_node_operations:
+        result = replace(result, skip_node_operations=skipped_operations(indexed.spec, view.configuration))
     is_share = indexed.shareable >> position & 1
     if not alternative.takes_shares or not (is_share or indexed.counters.by_request):
         return result

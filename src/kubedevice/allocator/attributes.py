@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kubedevice.allocator.capacity import spelling
+from kubedevice.allocator.capacity import other_spelling
 from kubedevice.allocator.pools import IndexedSlice
 from kubedevice.allocator.selection import Derived
 from kubedevice.model.claims import Constraint
@@ -48,7 +48,8 @@ def outcomes(source: Source, name: str, indexed: IndexedSlice) -> Sequence[Attri
     if source:
         return source.outcomes(indexed)
     driver = indexed.spec.driver
-    return [each.attributes.get(spelling(each.attributes, driver, name) or "") for each in indexed.spec.devices]
+    other = other_spelling(driver, name)
+    return [each.attributes.get(name) or each.attributes.get(other) for each in indexed.spec.devices]
 
 
 def columns(

@@ -78,7 +78,7 @@ def barriers_of(source: ResourceSlice, configuration: Configuration) -> Iterator
     if spec.shared_counters and configuration.is_named and release.has_counters_apart:
         cause = f"slice {source.name} has counters, so Kubernetes {release} ignores its devices"
         yield Barrier(INVALID_POOL, cause, devices())
-    if not waits_for_binding(configuration):
+    if not waits_for_binding(configuration) and any(x.binding_conditions or x.binds_to_node for x in spec.devices):
         gate = DEVICE_STATUS if configuration.enables(BINDING_CONDITIONS) else BINDING_CONDITIONS
         if late := devices(attrgetter("binding_conditions")):
             yield Barrier(FEATURE_GATE, f"devices have binding conditions, and {gate_is_off(gate)}", late)

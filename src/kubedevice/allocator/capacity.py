@@ -22,9 +22,13 @@ def spelling(published: Mapping[str, V], driver: str, name: str) -> str | None:
     """The key under which a device publishes an attribute or capacity. A bare name is in the driver's domain."""
     if name in published:
         return name
+    return other if (other := other_spelling(driver, name)) in published else None
+
+
+def other_spelling(driver: str, name: str) -> str:
+    """With the driver's domain if it lacks it, and the other way round. Empty for a name in another domain."""
     domain, slash, identifier = name.rpartition("/")
-    other = f"{driver}/{name}" if not slash else identifier if domain == driver else None
-    return other if other in published else None
+    return f"{driver}/{name}" if not slash else identifier if domain == driver else ""
 
 
 def may_fail(requested: Mapping[str, Quantity]) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import NamedTuple
 
 from kubedevice.allocator.capacity import CapacityError, share
@@ -62,6 +63,9 @@ _Home = tuple[int, str]
 """A slice's position in the pool, and a counter set that it defines."""
 
 
+_consumption = attrgetter("consumes_counters")
+
+
 class PoolCounters:
     """The counters of one pool, numbered in the order of its slices."""
 
@@ -75,8 +79,13 @@ class PoolCounters:
         self.left: list[int] = []
         self.grouped_sets: list[GroupedSet] = []
         self._homes: dict[str, dict[int, dict[str, int]]] = defaultdict(dict)
-        defined = [self._define(position, spec) for position, spec in enumerate(specs)]
         self._grouped: dict[_Home, int] = {}
+        self.of_slices = [SliceCounters()] * len(specs)
+        if any(spec.shared_counters or any(map(_consumption, spec.devices)) for spec in specs):
+            self._read(specs)
+
+    def _read(self, specs: Sequence[SliceSpec]) -> None:
+        defined = [self._define(position, spec) for position, spec in enumerate(specs)]
         for position, spec in enumerate(specs):
             for use in (use for device in spec.devices for use in device.consumes_counters if use.compatibility_groups):
                 if (home := self._home(position, use)) not in self._grouped:

@@ -100,7 +100,7 @@ class PodVerdicts:
     def after_binding(self, key: NamespacedName) -> Reason | None:
         """What keeps a bound pod from running, or from going."""
         pod = self.records.pods.get(key)
-        if pod is None or pod.spec.node_name in self._planner.scenario.drained:
+        if pod is None or not pod.spec.node_name or pod.spec.node_name in self._planner.scenario.drained:
             return None
         if found := self.stuck.failure(key):
             return found

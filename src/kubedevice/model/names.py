@@ -93,11 +93,14 @@ def is_extended_resource(name: str) -> bool:
 
 
 _NAME_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
+_BLAKE2B = hashlib.blake2b(digest_size=16)
 _BYTES_AS_LETTERS = (_NAME_ALPHABET.encode() * 10)[:256]
 
 
 def _digest(parts: tuple[object, ...]) -> bytes:
-    return hashlib.blake2b("\0".join(map(str, parts)).encode(errors="replace"), digest_size=16).digest()
+    digest = _BLAKE2B.copy()
+    digest.update("\0".join(map(str, parts)).encode("utf-8", "replace"))
+    return digest.digest()
 
 
 def stable_uid(*parts: object) -> str:

@@ -119,10 +119,18 @@ def _owned_claim(
 
 def reserved(claim: ResourceClaim, pod: Pod) -> ResourceClaim:
     """The claim with the pod among its consumers, unless the pod's group is."""
-    if (user := consumer(pod)) in claim.status.reserved_for:
-        return claim
-    if (group := pod.spec.scheduling_group) and any(
-        (each.resource, each.name) == ("podgroups", group.pod_group_name) for each in claim.status.reserved_for
-    ):
-        return claim
-    return replace(claim, status=replace(claim.status, reserved_for=(*claim.status.reserved_for, user)))
+    consumers = consumers_with(claim, pod)
+    return (
+        claim
+        if consumers is claim.status.reserved_for
+        else replace(claim, status=replace(claim.status, reserved_for=consumers))
+    )
+
+
+def consumers_with(claim: ResourceClaim, pod: Pod) -> tuple[Consumer, ...]:
+    others, group = claim.status.reserved_for, pod.spec.scheduling_group
+    if (user := consumer(pod)) in others:
+        return others
+    if group and any((each.resource, each.name) == ("podgroups", group.pod_group_name) for each in others):
+        return others
+    return *others, user

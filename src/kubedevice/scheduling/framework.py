@@ -122,12 +122,11 @@ class Framework:
         for plugin in self._gates:
             if (outcome := plugin.pre_enqueue(pod, claims)) and plugin.__name__ not in disabled:
                 return outcome
-        return self._claim_obstacle(pod, claims)
+        return self._claim_obstacle(pod, claims) if self._costs.nodes else None
 
     def _claim_obstacle(self, pod: Pod, claims: Sequence[ResourceClaim]) -> Outcome | None:
-        if not (costs := self._costs).nodes:
-            return None
-        return next(filter(None, (costs.obstacle(each, not is_free_for(pod, each)) for each in claims)), None)
+        found = (self._costs.obstacle(each, not is_free_for(pod, each)) for each in claims)
+        return next(filter(None, found), None) if self._costs.nodes else None
 
     def not_evaluated(self, pod: Pod) -> str:
         """What could change the answer for the pod and is not modelled, or nothing."""

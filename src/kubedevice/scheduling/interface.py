@@ -51,6 +51,8 @@ class Plugin(ABC):
     """Of its score, in the default profile."""
     skips_filter = skips_score = False
     """An instance sets these where its pod gives it nothing to decide."""
+    is_idle = False
+    """`pre_filter` may set it while the cluster gives the plugin nothing to refuse or score."""
     reads_devices = False
     """A `node_local` instance sets it if its answer also depends on which of the node's devices are held."""
 

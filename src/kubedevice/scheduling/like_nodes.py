@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 
-from kubedevice.allocator import Reads, holdings, layout
+from kubedevice.allocator import NodeView, Reads, holdings, layout
 from kubedevice.scheduling.snapshot import Changes, NodeInfo, NodeSet, Snapshot
 
 
@@ -14,23 +14,24 @@ class LikeNodes:
         self._snapshot, self._reads, self._resources = snapshot, reads, resources
         self._changes = Changes(snapshot.allocations, snapshot.releases)
         self._numbers: dict[Hashable, int] = {}
-        self._layouts: dict[str, int | None] = {}
+        self._layouts: dict[str, tuple[int | None, NodeView]] = {}
+        """By node, the number of its layout, and its view."""
         self._likeness: dict[str, Hashable] = {}
         self._nodes: dict[Hashable, NodeSet] = {}
         self._stale = snapshot.all_nodes
 
     def likeness(self, node: NodeInfo) -> Hashable:
         """It is the same for any two nodes, at any two times, that look the same. None for one like no other."""
-        if (number := self._layouts.get(node.name, -1)) == -1:
-            number = self._layouts[node.name] = self._layout(node)
-        return None if number is None else (number, holdings(self._snapshot.inventory.view(node.name)))
+        number, view = self._layouts.get(node.name) or self._look_at(node)
+        return None if number is None else (number, holdings(view))
 
-    def _layout(self, node: NodeInfo) -> int | None:
-        found = self._reads and layout(self._snapshot.inventory.view(node.name), self._reads)
-        if found is None:
-            return None
-        served = [self._snapshot.is_from_class(each, node) for each in self._resources]
-        return self._numbers.setdefault((found, *served), len(self._numbers))
+    def _look_at(self, node: NodeInfo) -> tuple[int | None, NodeView]:
+        number, view = None, self._snapshot.inventory.view(node.name)
+        if self._reads and (found := layout(view, self._reads)):
+            served = [self._snapshot.is_from_class(each, node) for each in self._resources]
+            number = self._numbers.setdefault((found, *served), len(self._numbers))
+        self._layouts[node.name] = number, view
+        return number, view
 
     def groups(self, nodes: NodeSet) -> Iterator[tuple[NodeInfo, NodeSet]]:
         """Splits the nodes into sets that are alike, each with its first node."""

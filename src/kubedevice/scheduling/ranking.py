@@ -73,7 +73,7 @@ class NodeTable:
         """The scorers that need normalising and may tell nodes apart, each with its weight and its raw scores."""
         self._plain = [each for each in scorers if each not in normalized]
         self.passing: NodeSet = 0
-        self._unfiltered = self._unscored = self._possible
+        self._unfiltered = self.unscored = self._possible
         self._totals: Scores = {}
         self._total_of: dict[str, int] = {}
         self._changes = snapshot.changes(any(each.reads_devices for each in pod_info.active))
@@ -86,7 +86,7 @@ class NodeTable:
     def refresh(self, within: NodeSet = -1) -> None:
         """Makes `passing` and `refused` true for those nodes."""
         changed = self._changes.take() & self._possible
-        self._unscored |= changed
+        self.unscored |= changed
         self._unfiltered |= changed
         if not (nodes := self._unfiltered & within):
             return
@@ -120,14 +120,11 @@ class NodeTable:
     def has_score_of(plugin: Plugin) -> bool:
         return plugin.node_local and (plugin.ignores_pods or not defines(plugin, "normalize"))
 
-    def unscored(self, nodes: NodeSet) -> NodeSet:
-        return self._unscored & nodes
-
     def totals(self, nodes: NodeSet) -> Scores:
         """The weighted sums of the scores that need no normalising. They are true for those nodes."""
         totals, total_of = self._totals, self._total_of
-        stale = self.snapshot.listed(unscored := self._unscored & nodes)
-        self._unscored ^= unscored
+        stale = self.snapshot.listed(unscored := self.unscored & nodes)
+        self.unscored ^= unscored
         sums = [0] * len(stale)
         for plugin, weight in self._plain if stale else ():
             for index, score in enumerate(plugin.score_each(stale)):
@@ -260,11 +257,12 @@ class Ranking:
         self.devices.refresh()
         if self._costs:
             self._costs.refresh()
-        passing, refusals = self.table.passing, [(nodes, status) for status, nodes in self.table.refused.items()]
+        passing, refused_by_table = self.table.passing, self.table.refused
+        refusals = list(zip(refused_by_table.values(), refused_by_table, strict=True))
         if within != -1 and (outside := self._snapshot.all_nodes & ~within):
             passing, refusals = passing & within, [(outside, OUTSIDE), *((x & within, why) for x, why in refusals)]
         for plugin in self.others:
-            for nodes, status in plugin.refusals(passing):
+            for nodes, status in () if plugin.is_idle else plugin.refusals(passing):
                 refusals.append((refused := passing & nodes, status))
                 passing ^= refused
         nominated = self._snapshot.nominated
@@ -284,10 +282,10 @@ class Ranking:
             return own, fit
         if self._risky:
             self._fitting(passing & self._risky, find_devices)  # an error on any node stops the pod
-        if (unscored := self.table.unscored(passing)).bit_count() >= _MANY_NODES:
+        if (unscored := self.table.unscored & passing).bit_count() >= _MANY_NODES:
             devices.rule_out(unscored)  # it costs less than their scores
         refused = devices.all_refused | (self._costs.all_refused() if self._costs else 0)
-        for tied in _descending(*self._columns(passing & ~refused, find_devices)):
+        for tied in self._by_total(passing ^ passing & refused, find_devices):
             for node in snapshot.emptiest_first(tied):
                 if fit := self._fit(node, find_devices):
                     return node, fit
@@ -319,6 +317,16 @@ class Ranking:
             if doubt := plugin.not_evaluated(node, fitting):
                 return doubt
         return ""
+
+    def _by_total(self, nodes: NodeSet, find_devices: FindDevices) -> Iterable[NodeSet]:
+        """The nodes that may fit, in sets of equal total, the highest first."""
+        is_plain = not self.table.normalized
+        for plugin, _ in self._scorers:
+            is_plain &= plugin.is_idle
+        if not is_plain:
+            return _descending(*self._columns(nodes, find_devices))
+        totals = self.table.totals(nodes)
+        return filter(None, map(nodes.__and__, map(totals.__getitem__, sorted(totals, reverse=True))))
 
     def _columns(self, nodes: NodeSet, find_devices: FindDevices) -> tuple[NodeSet, list[Scores]]:
         """The nodes that may fit, and the weighted scores that tell them apart.
@@ -355,11 +363,6 @@ def _within(scores: Scores, nodes: NodeSet) -> Scores:
 def _descending(nodes: NodeSet, columns: list[Scores]) -> Iterator[NodeSet]:
     """The nodes in sets of equal total, the highest first. Totals that are never asked for are not worked out."""
     if not nodes:
-        return
-    if len(columns) == 1:
-        for score in sorted(columns[0], reverse=True):
-            if tied := nodes & columns[0][score]:
-                yield tied
         return
     ordered = [sorted(each.items(), reverse=True) for each in columns]
     # Each entry: minus the highest total still possible, a column, a place in it, and nodes that lie there or later.

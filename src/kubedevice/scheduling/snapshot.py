@@ -25,7 +25,7 @@ from kubedevice.model.resources import (
     rounded_up,
 )
 from kubedevice.scheduling.claim_costs import pod_cost
-from kubedevice.scheduling.claims import reserved
+from kubedevice.scheduling.claims import consumers_with
 from kubedevice.scheduling.extended_resources import classes_by_resource
 from kubedevice.scheduling.listers import Listers
 from kubedevice.system.caches import by_identity
@@ -358,9 +358,8 @@ class Snapshot:
 
     def reserve(self, claim: ResourceClaim, allocation: Allocation, pod: Pod) -> None:
         """Stores the claim as allocated and reserved for the pod."""
-        if allocation is not claim.status.allocation:
-            claim = replace(claim, status=replace(claim.status, allocation=allocation))
-        self.set_claim(reserved(claim, pod))
+        status = replace(claim.status, allocation=allocation, reserved_for=consumers_with(claim, pod))
+        self.set_claim(claim if status == claim.status else replace(claim, status=status))
 
     def update(self, obj: Object) -> None:
         """Stores one of the listers' objects."""

@@ -17,7 +17,7 @@ from kubedevice.model.storage import PersistentVolumeClaim
 from kubedevice.model.validation import pod_creation_problems
 from kubedevice.model.workloads import CronJob, Job, StatefulSet, Workload
 from kubedevice.scheduling.snapshot import Snapshot, is_assumed
-from kubedevice.simulation.admission import Admitted, admit_pod, validate_pod
+from kubedevice.simulation.admission import Admitted, admit_pod, dynamic, validate_pod
 from kubedevice.simulation.admission.limit_ranger import validate_volume_claim
 from kubedevice.simulation.admission.quota_usage import usage_of
 from kubedevice.simulation.admission.refusal import Refused
@@ -39,6 +39,9 @@ class Creation:
         """By written spec, so that replicas share the admitted one too."""
         self._last = Pod(), (Pod(), "")
         """The pod whose turn it is, and the answer of `admitted`."""
+        self._validated: tuple[Admitted | None, str] = None, ""
+        """The spec that `validate_pod` last passed, with any doubt."""
+        self._has_dynamic_admission = bool(self._listers.list(dynamic.Controller))
         given: list[Object] = [*scenario.claims.values(), *scenario.templates.values()]
         given += (
             each for each in scenario.others if isinstance(each, Workload | CustomWorkload | PersistentVolumeClaim)
@@ -79,16 +82,21 @@ class Creation:
         return self._last[1]
 
     def _as_new(self, pod: Pod) -> tuple[Pod, str]:
-        known, key = self._admitted(pod.spec), (pod.namespace, is_copy(pod) or pod.key in self._stored)
-        if key not in known:
-            known[key] = _invalid(pod) or self._admit(pod.spec, *key)
-        if isinstance(found := known[key], Refused):
+        metadata, known = pod.metadata, self._admitted(pod.spec)
+        key = metadata.namespace, is_copy(pod) or pod.key in self._stored
+        if (found := known.get(key)) is None:
+            found = known[key] = _invalid(pod) or self._admit(pod.spec, *key)
+        if isinstance(found, Refused):
             raise found.with_traceback(None)
-        metadata = pod.metadata
         if found.annotations:
             metadata = replace(metadata, annotations=metadata.annotations | found.annotations)
         pod = Pod(metadata, found.spec, pod.status)
-        return pod, validate_pod(pod, self._listers) or found.doubt
+        # The metadata bears on the rest only through webhooks, admission policies and annotations.
+        if self._has_dynamic_admission or metadata.annotations:
+            return pod, validate_pod(pod, self._listers) or found.doubt
+        if found is not self._validated[0]:
+            self._validated = found, validate_pod(pod, self._listers) or found.doubt
+        return pod, self._validated[1]
 
     def _admit(self, spec: PodSpec, namespace: str, is_copy: bool) -> Admitted | Refused:
         if namespace in self._scenario.terminating:
@@ -103,7 +111,7 @@ class Creation:
 
     def check(self, pod: Pod, claims: Iterable[ResourceClaim], deleted: Collection[NamespacedName] = ()) -> None:
         """Raises Refused unless an admitted pod and all that it needs can be created, once those pods are deleted."""
-        if pod.namespace in self._governed:
+        if pod.metadata.namespace in self._governed:
             self._check(self.to_create(pod, claims), deleted)
 
     def record(self, pod: Pod, claims: Iterable[ResourceClaim]) -> None:

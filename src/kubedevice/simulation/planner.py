@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -43,9 +43,6 @@ from kubedevice.simulation.workloads import replacement
 if TYPE_CHECKING:
     from kubedevice.model.custom.pod_groups import PodGroup
     from kubedevice.simulation.job_order import JobOrder
-
-
-_NO_TRANSACTION = nullcontext()
 
 
 class Pending(NamedTuple):
@@ -160,9 +157,13 @@ class Planner:
         if isinstance(pending := self.admit(pod), Outcome):
             return pending
         may_preempt &= pod.key not in self.scenario.early
-        with self.snapshot.transaction() if pending.deallocated else _NO_TRANSACTION:
-            self.deallocate(pending)
-            outcome = self.framework.schedule_pod(pending.pod, pending.claims, may_preempt=may_preempt, within=within)
+        schedule = partial(self.framework.schedule_pod, may_preempt=may_preempt, within=within)
+        if pending.deallocated:
+            with self.snapshot.transaction():
+                self.deallocate(pending)
+                outcome = schedule(pending.pod, pending.claims)
+        else:
+            outcome = schedule(pending.pod, pending.claims)
         return self.review(pending, outcome, may_preempt)
 
     def restore(self, pod: Pod) -> bool:

@@ -102,12 +102,10 @@ class _ExistingTerms:
         self._snapshot = snapshot
         self._terms = by_identity(partial(_terms, snapshot.shared(_Namespaces), False))
         self._owners: dict[tuple[_Term, int], DomainCounts] = {}
+        self.count = 0
         self.index = QueryIndex[tuple[_Term, DomainCounts]]()
         self.perhaps_repelling = QueryIndex[DomainCounts]()
         snapshot.watch_pods(self._changed)
-
-    def __len__(self) -> int:
-        return len(self._owners)
 
     def _changed(self, pod: Pod, node: NodeInfo, sign: int) -> None:
         affinity = pod.spec.affinity
@@ -118,6 +116,7 @@ class _ExistingTerms:
             if (term, position) not in self._owners:
                 topology = self._snapshot.shared(PodIndex).topology(term.key)
                 owners = self._owners[term, position] = DomainCounts(topology, self._snapshot.all_nodes)
+                self.count += 1
                 self.index.add(term.query, (term, owners))
                 if term.sign < 0 and term.perhaps != NO_POD:
                     self.perhaps_repelling.add(term.perhaps, owners)
@@ -158,8 +157,8 @@ class InterPodAffinity(Plugin):
         return self.snapshot.shared(PodIndex).counts(query, key)
 
     def pre_filter(self) -> Outcome | None:
-        if self._terms_seen != len(self._existing):
-            self._terms_seen, profile = len(self._existing), self.profile
+        if self._terms_seen != self._existing.count:
+            self._terms_seen, profile = self._existing.count, self.profile
             theirs = list(self._existing.index.matching(self.candidate.pod))
             self._repelling = [owners for term, owners in theirs if term.weight is None and term.sign < 0]
             weights = (
@@ -167,6 +166,7 @@ class InterPodAffinity(Plugin):
             )
             is_heeded = self._preferred or not profile.ignores_preferred_terms_of_existing_pods
             self._scoring = self._preferred + [each for each in weights if each[1] and is_heeded]
+            self.is_idle = not (self._near or self._apart or self._repelling or self._scoring)
             self._perhaps_repelling = list(self._existing.perhaps_repelling.matching(self.candidate.pod))
         return self._doubt() if self._perhaps or self._perhaps_repelling else None
 
@@ -258,8 +258,6 @@ class InterPodAffinity(Plugin):
                 yield Explanation("pod-anti-affinity", (each.topology.key, "theirs"), message)
 
     def tells_apart(self, nodes: NodeSet) -> bool:
-        if not self._scoring:
-            return False
         return any(nodes & x not in (0, nodes) for each, _ in self._scoring for x in each.by_count.values())
 
     def scores(self, nodes: NodeSet) -> Scores:
