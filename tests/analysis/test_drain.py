@@ -1,3 +1,6 @@
+import random
+from itertools import permutations
+
 import pytest
 
 import kubedevice
@@ -11,7 +14,10 @@ from tests.support.manifests import (
     pod_spec,
     resource_slice,
     running,
+    template,
+    wish,
 )
+from tests.support.rollouts import app, edit, pods_of
 
 HOST = "kubernetes.io/hostname"
 SCRATCH = [{"name": "scratch", "emptyDir": {}}]
@@ -34,11 +40,20 @@ def budget(name="web", status=None, meta=None, selector=None, **spec):
     return manifest("PodDisruptionBudget", name, meta, spec=spec, status=status or {})
 
 
-def stored(kind, meta=None, status=None, **spec):
+def stored(kind, meta=None, status=None, pod=None, **spec):
     restart = {"restartPolicy": "Never"} if kind == "Job" else {}
     spec |= {"selector": {"matchLabels": {"app": "web"}}}
-    spec |= {"template": {"metadata": {"labels": {"app": "web"}}, "spec": pod_spec(limits={"cpu": 1}, **restart)}}
+    spec |= {
+        "template": {
+            "metadata": {"labels": {"app": "web"}},
+            "spec": pod_spec(**{"limits": {"cpu": 1}} | restart | (pod or {})),
+        }
+    }
     return manifest(kind, "web", {"resourceVersion": "1", "uid": "web"} | (meta or {}), spec=spec, status=status or {})
+
+
+def grown(**spec):
+    return stored("StatefulSet", pod={"limits": {"cpu": 4}}, **spec)
 
 
 def drained(*objects, room=8, **options):
@@ -52,6 +67,30 @@ FAIL_ON_KILL = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "value
 IGNORE = {"action": "Ignore", "onPodConditions": DISRUPTED}
 SHARING = [device_class(), resource_slice(gpus(1), "old"), resource_slice(gpus(1), "new")]
 SHARING += [holding("gpu", "gpu-0", pool="old", reserved_for="ab"), *(member(x, claims=["gpu"]) for x in "ab")]
+
+OF_SET = member("web-0", kind="StatefulSet")
+OF_TEMPLATE = [device_class(), resource_slice(gpus(1), "old"), resource_slice(gpus(2), "new")]
+OF_TEMPLATE += [
+    holding("a-t", "gpu-0", pool="old", reserved_for="a"),
+    member("a", templates=["t"], status={"resourceClaimStatuses": [{"name": "t", "resourceClaimName": "a-t"}]}),
+]
+ON_OLD = {
+    "required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": HOST, "operator": "In", "values": ["old"]}]}]}
+}
+ONCE = {"accessModes": ["ReadWriteOnce"]}
+LOCAL_VOLUME = [
+    manifest(
+        "PersistentVolume",
+        "disk",
+        spec=ONCE | {"capacity": {"storage": "1Gi"}, "local": {"path": "/a"}, "nodeAffinity": ON_OLD},
+    ),
+    manifest(
+        "PersistentVolumeClaim",
+        "data",
+        {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+        spec=ONCE | {"volumeName": "disk", "resources": {"requests": {"storage": "1Gi"}}},
+    ),
+]
 
 # The objects, the CPUs of the other node, the outcome, and for each pod its node or what stops it.
 CASES = {
@@ -145,6 +184,66 @@ CASES = {
         "succeeds",
         {"a": "not-recreated"},
     ),
+    "a pod that is being deleted": (
+        [A, running("b", "old", meta={"deletionTimestamp": "2027-01-01T00:00:00Z"})],
+        8,
+        "refused",
+        {"a": "new"},
+    ),
+    "a toleration of everything": (
+        [member("a", tolerations=[{"operator": "Exists"}])],
+        8,
+        "succeeds",
+        {"a": "tolerates-cordon"},
+    ),
+    "a local volume": (
+        [member("a", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]), *LOCAL_VOLUME],
+        8,
+        "succeeds",
+        {"a": "local-volume"},
+    ),
+    "a template that has grown": (
+        [OF_SET, grown(updateStrategy={"type": "OnDelete"})],
+        3,
+        "succeeds",
+        {"web-0": "does-not-fit"},
+    ),
+    "one that has grown and fits": (
+        [OF_SET, grown(updateStrategy={"type": "OnDelete"})],
+        4,
+        "succeeds",
+        {"web-0": "new"},
+    ),
+    "one that has grown above the partition": (
+        [OF_SET, grown(updateStrategy={"rollingUpdate": {"partition": 1}})],
+        3,
+        "succeeds",
+        {"web-0": "new"},
+    ),
+    "a pod that an autoscaler has grown": (
+        [member("a", cpu=4), stored("ReplicaSet")],
+        3,
+        "succeeds",
+        {"a": "does-not-fit"},
+    ),
+    "a template that names the node": (
+        [A, stored("ReplicaSet", pod={"nodeName": "old"})],
+        8,
+        "succeeds",
+        {"a": "not-recreated"},
+    ),
+    "a claim template that has grown": ([*OF_TEMPLATE, template("t", wish(3))], 8, "succeeds", {"a": "does-not-fit"}),
+    "one that has not": ([*OF_TEMPLATE, template("t", wish())], 8, "succeeds", {"a": "new"}),
+    "behind an ordinal that gets no node": (
+        [
+            member("web-0", kind="StatefulSet", nodeSelector={HOST: "old"}),
+            member("web-1", kind="StatefulSet"),
+            stored("StatefulSet", replicas=2),
+        ],
+        8,
+        "succeeds",
+        {"web-0": "does-not-fit", "web-1": "not-recreated"},
+    ),
     "an unknown controller": ([member("a", kind="Workflow")], 8, "succeeds", {"a": "not-recreated"}),
     "behind an unready ordinal": (
         [
@@ -166,7 +265,7 @@ def test_a_drain(objects, room, outcome, fates):
     asked = [each for each in plan.pods if plan.is_asked_about(each)]
     assert {each.name: stopped.get(each.name) or each.node or each.verdict for each in asked} == fates
     assert plan.drain.outcome == outcome
-    assert plan.fits == (set(fates.values()) == {"new"})
+    assert plan.fits == (set(fates.values()) == {"new"} and outcome == "succeeds")
     assert [each.fits for each in asked] == [fates[each.name] == "new" for each in asked]
     moves = [{"pod": f"default/{name}", "from": "old", "to": "new"} for name, fate in fates.items() if fate == "new"]
     assert plan.to_dict()["moves"] == moves
@@ -259,6 +358,8 @@ def test_a_pattern_spares_the_copies():
         ({"without": "pool in (old"}, "invalid label selector"),
         ({"without": ""}, "there is no node"),
         ({"without": [1]}, "as text"),
+        ({"without": {"pool": "old"}}, "as text"),
+        ({"without": 5}, "as text"),
         ({"force": True}, "--without"),
     ],
 )
@@ -285,3 +386,29 @@ def test_a_pod_that_fits_only_in_a_lucky_order_is_undecided(dra, spare, verdict)
     plan = kubedevice.plan(objects, without="old")
     assert [each.verdict for each in plan.pods] == [verdict, "fits", "fits"]
     assert (plan.drain.outcome, plan.fits) == ("succeeds", verdict == "fits")
+
+
+def test_force_does_not_bring_back_a_job_that_fails():
+    assert not drained(OF_JOB, stored("Job", backoffLimit=0), force=True).fits
+
+
+@pytest.mark.parametrize(("ready", "outcome"), [("Unknown", "refused"), ("False", "succeeds"), ("True", "succeeds")])
+def test_only_a_kubelet_that_answers_ends_its_pods(ready, outcome):
+    old = host("old")
+    old["status"]["conditions"] = [{"type": "Ready", "status": ready}]
+    assert kubedevice.plan(old, host("new"), A, without="old").drain.outcome == outcome
+
+
+def test_an_edit_in_the_same_question_does_not_lift_a_budget():
+    before = app(1, gpus=0)
+    pods = pods_of(before, "old")
+    plan = drained(*pods, budget(minAvailable=1, selector={"matchLabels": {"app": "w"}}), edit(1, gpus=0))
+    assert (plan.drain.outcome, plan.fits) == ("refused", False)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_verdict_does_not_depend_on_the_order_of_the_input(seed):
+    rng = random.Random(seed)
+    pods = [member(f"p{i}", cpu=rng.randint(1, 4)) for i in range(3)]
+    nodes = [host("old", 12), host("a", rng.randint(3, 5)), host("b", rng.randint(3, 5))]
+    assert len({kubedevice.plan(nodes, list(order), without="old").fits for order in permutations(pods)}) == 1

@@ -6,8 +6,8 @@ import pytest
 
 import kubedevice
 from kubedevice.analysis import nodes_needed
-from tests.support.manifests import device_class, gpus, node, pod, resource_slice, running, template, wish
-from tests.support.policies import GPU, quota, replicas
+from tests.support.manifests import device_class, gpus, holding, node, pod, resource_slice, running, template, wish
+from tests.support.policies import GPU, priority_class, quota, replicas
 
 HOST = "kubernetes.io/hostname"
 MODEL = node("model", {HOST: "model", "zone": "a"}, {"cpu": "16", GPU: "8"})
@@ -129,3 +129,32 @@ def test_it_counts_on_top_of_added_nodes():
 def test_refusals(options, message):
     with pytest.raises(kubedevice.InputError, match=message):
         kubedevice.plan(MODEL, wanting("p", 1), **options)
+
+
+def test_a_copy_has_none_of_its_nodes_faults():
+    sick = node("model", room={GPU: "8"})
+    sick["status"] = sick["status"] | {"allocatable": sick["status"]["allocatable"] | {GPU: "7"}}
+    devices = gpus(8)
+    devices[0]["taints"] = [{"key": "example.com/xid", "effect": "NoSchedule"}]
+    objects = [sick, device_class(), resource_slice(devices, "model"), template("t8", wish(8))]
+    for dra in (False, True):
+        assert kubedevice.plan(objects, wanting("p", 8, dra=dra), nodes_needed="node/model").nodes_needed.count == 1
+
+
+def test_a_daemons_claim_counts_though_its_template_is_not_in_the_input():
+    owner = {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d"}]}
+    made = {"resourceClaimStatuses": [{"name": "gone", "resourceClaimName": "held"}]}
+    daemon = running("d-x", "model", meta=owner, status=made, templates=["gone"])
+    held = holding("held", "gpu-0", pool="model", reserved_for=["d-x"])
+    assert needed(*DRA, daemon, held, *(wanting(f"p{i}", 4, dra=True) for i in range(4))).count == 3
+
+
+def test_undecided_pods_get_no_count_but_the_room_that_they_need():
+    found = needed(*(wanting(f"p{i}", 8, schedulerName="other") for i in range(4)))
+    assert (found.count, found.undecided, found.count_for_others) == (None, True, 3)
+
+
+def test_it_also_counts_the_copies_that_a_victim_needs():
+    urgent = wanting("urgent", 8, priorityClassName="high")
+    found = needed(priority_class("high", 10), running("old", "model", limits={GPU: 8}), urgent)
+    assert (found.count, found.count_with_victims) == (0, 1)

@@ -124,6 +124,8 @@ class Drain(Struct, frozen=True):
     outcome: Literal["succeeds", "refused", "undecided"]
     """Of the command. It may succeed and leave pods pending, which `Plan.fits` then shows."""
     obstacles: tuple[DrainObstacle, ...]
+    pending: tuple[str, ...]
+    """The pods whose replacements get no node."""
 
 
 class NodesNeeded(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -138,6 +140,10 @@ class NodesNeeded(Struct, frozen=True, rename="camel", omit_defaults=True):
     """Why no number helps."""
     count_for_others: int | None = None
     """If no number helps some pods, the fewest for all the others. The remaining fields are then about those."""
+    undecided: bool = False
+    """Whether those pods are undecided. The count for the others then has room for them too."""
+    count_with_victims: int | None = None
+    """If `count` leaves a preempted pod with no node, the fewest that do not."""
     pack_count: int | None = None
     """The fewest under the policy `pack`."""
     scheduler_config: Json | None = None

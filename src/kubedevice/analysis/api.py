@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import cast
 
 from kubedevice.allocator import DEFAULT_BUDGET
 from kubedevice.analysis.answers import Plan
@@ -45,7 +46,8 @@ def plan(
     keywords are the commands' flags, and `scheduler_config` is one source. `feature_gates` may be a dict.
     It prints nothing, and raises InputError for bad input.
     """
-    what_if = WhatIf(add_nodes or {}, (without,) if isinstance(without, str) else tuple(without))
+    is_several = isinstance(without, Iterable) and not isinstance(without, str | Mapping)
+    what_if = WhatIf(add_nodes or {}, tuple(without) if is_several else (cast(str, without),))
     if not isinstance(feature_gates, str):
         feature_gates = ",".join(f"{name}={is_on}" for name, is_on in feature_gates.items())
     question = Question(

@@ -21,7 +21,7 @@ from kubedevice.model.phrases import some
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.simulation.gang_schedulers import called_for
 from kubedevice.simulation.planner import Planner
-from kubedevice.simulation.what_if import MAX_ADDED_NODES
+from kubedevice.simulation.what_if import MAX_ADDED_NODES, node_name
 from kubedevice.simulation.why.explainer import Explainer
 
 Ask = Callable[[Question], tuple[Plan, Planner]]
@@ -39,6 +39,10 @@ class _Trial(NamedTuple):
 
     unfit: dict[str, PodPlan | WorkloadPlan]
     """What is asked about and does not fit, by name."""
+    lacking: frozenset[str]
+    """The names of those, and again after a blank if one has no node, so that room for an undecided pod counts."""
+    has_victims: bool
+    """Whether a preempted pod is left with no node."""
     nodes: int
     used: int
     """How many copies got a pod that is not their own."""
@@ -51,14 +55,14 @@ class _Trial(NamedTuple):
 class _Search:
     """Tries numbers of copies under one scheduler."""
 
-    def __init__(self, question: Question, node: str, ask: Ask, work: int) -> None:
+    def __init__(self, question: Question, node: str, ask: Ask, work: int, spares_victims: bool = False) -> None:
         self._question, self._node, self._ask, self._work = question, node, ask, work
-        self._spent = 0
+        self._spent, self._spares_victims = 0, spares_victims
         self.trials: dict[int, _Trial] = {}
         self._most = MAX_ADDED_NODES - sum(question.what_if.add_nodes.values())
 
     def plan(self, count: int) -> tuple[Plan, Planner]:
-        return self._ask(with_copies(self._question, self._node, count))
+        return self._ask(_with_copies(self._question, self._node, count))
 
     def trial(self, count: int) -> _Trial:
         if count not in self.trials:
@@ -71,7 +75,10 @@ class _Search:
 
     def _judged(self, plan: Plan, planner: Planner, count: int) -> _Trial:
         scenario, nodes = planner.scenario, planner.snapshot.nodes
-        pods = {f"{x.namespace}/{x.name}": x for x in plan.pods if not x.fits and plan.is_asked_about(x)}
+        failing = {f"{x.namespace}/{x.name}": x for x in plan.pods if not x.fits}
+        pods = {k: x for k, x in failing.items() if plan.is_asked_about(x) or (self._spares_victims and x.preempted_by)}
+        unplaced = (f" {name}" for name, x in pods.items() if (x.namespace, x.name) not in planner.snapshot.node_of)
+        has_victims = any(each.preempted_by for each in failing.values())
         workloads = (each for each in plan.workloads if not each.fits and plan.is_asked_about(each))
         unfit: dict[str, PodPlan | WorkloadPlan] = {
             **pods,
@@ -84,7 +91,15 @@ class _Search:
         waiting = sum((x.namespace, x.name) not in scenario.daemons for x in pods.values()) if has_gangs else 1
         resources = sorted(filter(is_extended_resource, copies[0].allocatable)) if copies else []
         is_saturated = empty >= max(1, waiting) or count >= self._most
-        return _Trial(unfit, len(nodes), max(0, count - empty), is_saturated, resources)
+        return _Trial(
+            unfit,
+            frozenset([*unfit, *unplaced]),
+            has_victims,
+            len(nodes),
+            max(0, count - empty),
+            is_saturated,
+            resources,
+        )
 
     def enough(self, start: int = 0) -> int:
         """A number with which everything fits that can."""
@@ -96,7 +111,7 @@ class _Search:
         return count
 
     def serves(self, count: int, hopeless: frozenset[str]) -> bool:
-        return self.trial(count).unfit.keys() <= hopeless
+        return self.trial(count).lacking <= hopeless
 
     def fewest(self, enough: int, hopeless: frozenset[str]) -> int:
         """The least number that was found to serve all but the hopeless, as `enough` does."""
@@ -117,23 +132,34 @@ class _Search:
         return min(serving, key=lambda count: (bool(self.trials[count].unfit), count))
 
 
-def with_copies(question: Question, node: str, count: int) -> Question:
+def _with_copies(question: Question, node: str, count: int) -> Question:
     """The question with that many more copies of the node."""
     added = {**question.what_if.add_nodes, node: question.what_if.add_nodes.get(node, 0) + count}
     return replace(question, what_if=replace(question.what_if, add_nodes=added))
 
 
+def with_needed_nodes(question: Question, needed: NodesNeeded) -> Question:
+    """The question for the plan that goes with the count."""
+    return replace(_with_copies(question, needed.node, needed.count or needed.count_for_others or 0), nodes_needed=None)
+
+
 def nodes_needed(question: Question, node: str, ask: Ask) -> NodesNeeded:
     """`ask` answers a question without regard to its `nodes_needed`. Raises InputError."""
-    question = replace(question, explain=False, headroom=False)
+    question, node = replace(question, explain=False, headroom=False), node_name(node)
     search = _Search(question, node, ask, _WORK)
     enough = search.enough()
-    count = search.fewest(enough, frozenset(search.trial(enough).unfit))
-    hopeless = frozenset(search.trial(count).unfit)
+    count = search.fewest(enough, search.trial(enough).lacking)
+    hopeless = search.trial(count).lacking
     needed = NodesNeeded(node, count, all(each in search.trials for each in range(count)))
     if hopeless:
         message = _why_none_helps(search, enough)
         needed = structs.replace(needed, count=None, message=message, count_for_others=count or None)
+        verdicts = {each.verdict for each in search.trial(enough).unfit.values()}
+        needed = structs.replace(needed, undecided=verdicts == {Verdict.UNDECIDED})
+    if search.trial(count).has_victims:
+        sparing = _Search(question, node, ask, _SIDE_WORK, spares_victims=True)
+        if sparing.serves(start := sparing.enough(count), hopeless):
+            needed = structs.replace(needed, count_with_victims=sparing.fewest(start, hopeless))
     if not count or question.policy == "pack":
         return needed
     packing = _Search(replace(question, policy="pack"), node, ask, _SIDE_WORK)
@@ -166,7 +192,7 @@ def _why_none_helps(search: _Search, enough: int) -> str:
     if isinstance(first, PodPlan) and first.verdict is Verdict.DOES_NOT_FIT:
         cause = _on_empty_copy((first.namespace, first.name), search.plan(enough)[1]) or cause
     pods = [key for key, each in trial.unfit.items() if isinstance(each, PodPlan) and key != name]
-    return f"{name}: {cause}" + (f"\nno number helps {some(pods)} either" if pods else "")
+    return f"{name}: {cause}" + (f"\nnor does any number settle {some(pods)}" if pods else "")
 
 
 def _on_empty_copy(key: NamespacedName, planner: Planner) -> str:

@@ -89,10 +89,10 @@ def answer_with_state(inputs: Inputs, question: Question, progress: Progress) ->
     stored = in_release(inputs, question.release, question.feature_gates)
     needed = None
     if (node := question.nodes_needed) is not None:
-        from kubedevice.analysis.nodes_needed import nodes_needed, with_copies
+        from kubedevice.analysis.nodes_needed import nodes_needed, with_needed_nodes
 
         needed = nodes_needed(question, node, partial(_placed, stored, progress=_one_stage(progress, "counting nodes")))
-        question = replace(with_copies(question, node, needed.count or needed.count_for_others or 0), nodes_needed=None)
+        question = with_needed_nodes(question, needed)
     plan, planner = _placed(stored, question, progress)
     plan = structs.replace(plan, nodes_needed=needed)
     if question.policy == "pack":
@@ -163,7 +163,7 @@ def _only(named: WorkloadPlan, plan: Plan) -> Plan:
     workload = next((each for each in plan.workloads if (each.kind, each.namespace, each.name) == key), named)
     members = {(workload.namespace, name) for name in workload.pods}
     pods = tuple(pod for pod in plan.pods if (pod.namespace, pod.name) in members)
-    return Plan(pods, plan.headroom, plan.warnings, (workload,))
+    return structs.replace(plan, pods=pods, workloads=(workload,), not_asked_about=frozenset())
 
 
 class _Answering:
@@ -228,7 +228,7 @@ class _Answering:
         self._warnings += (*self.planner.snapshot.listers.warnings(), *self._ignored_annotations())
         warnings = tuple(dict.fromkeys([*self._warnings, *self._notes()]))
         if self._question.pod:
-            plan = Plan((self._named(wanted[0], found, workloads),), room, warnings)
+            plan = Plan((self._named(wanted[0], found, workloads),), room, warnings, moves=moves, drain=drain)
             return self._jobs.added_to(plan) if self._jobs else plan
         others = workloads.not_asked_about(self._queue.victims)
         plan = Plan(pods, room, warnings, tuple(workloads.plans.values()), others, moves=moves, drain=drain)
@@ -240,9 +240,9 @@ class _Answering:
         """Plays the drain, if there is one, and corrects the answers for the pods that it does not move."""
         if not self._scenario.drained:
             return None, None
-        from kubedevice.analysis.drain import play_drain
+        from kubedevice.analysis.drain import answer_drain
 
-        drained = play_drain(self._inputs, self._question, self._queue, found)
+        drained = answer_drain(self._inputs, self._question, self._queue, found)
         found |= drained.corrected
         self._warnings += drained.warnings
         return drained.moves, drained.drain

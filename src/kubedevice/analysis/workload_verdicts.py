@@ -222,7 +222,7 @@ class WorkloadVerdicts:
         """The question is about what is new, edited or displaced, or else about whatever waits or is stuck."""
         scenario, created = self._scenario, self._queue.rollouts.created
         running = {pod.key for pod in scenario.pods if pod.spec.node_name} | (scenario.early & scenario.stored)
-        running -= created.keys()
+        running = (running | scenario.daemons) - created.keys()
         if self._is_about_new:
             asked = {key for key, pod in created.items() if self.owner_of(pod) in self._applied}
             asked |= scenario.asked_about or set()

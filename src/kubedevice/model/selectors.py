@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from kubedevice.model.core import Node, NodeSelector, NodeSelectorTerm, Requirement, is_beyond
+from kubedevice.model.core import HOSTNAME, Node, NodeSelector, NodeSelectorTerm, Requirement, is_beyond
 
 
 def only_node(name: str) -> NodeSelector:
@@ -35,3 +35,12 @@ def _holds(requirement: Requirement, labels: Mapping[str, str]) -> bool:
         case "DoesNotExist":
             return value is None
     return value is not None and is_beyond(value, requirement.operator, requirement.values[0])
+
+
+def only_node_of(selector: NodeSelector | None) -> str:
+    """The one node that it names, or nothing."""
+    terms = selector.node_selector_terms if selector else ()
+    for each in (*terms[0].match_fields, *terms[0].match_expressions) if len(terms) == 1 else ():
+        if each.key in ("metadata.name", HOSTNAME) and each.operator == "In" and len(each.values) == 1:
+            return each.values[0]
+    return ""

@@ -23,8 +23,7 @@ from kubedevice.simulation.admission.quota_usage import usage_of
 from kubedevice.simulation.admission.refusal import Refused
 from kubedevice.simulation.admission.resource_quota import Quotas
 from kubedevice.simulation.scenario import Scenario, of_kind
-from kubedevice.simulation.what_if import is_copy
-from kubedevice.simulation.workloads import Expander, controller_of, id_of
+from kubedevice.simulation.workloads import Expander, controller_of, id_of, is_copy
 from kubedevice.system.caches import by_identity
 
 

@@ -1,18 +1,23 @@
 """What evicting a running pod meets: its disruption budget, its local data, and whether it is created again."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from kubedevice.model.claims import ResourceClaimTemplate
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName, OwnerReference, true_condition
 from kubedevice.model.phrases import counted, some
-from kubedevice.model.policy import PodDisruptionBudget
+from kubedevice.model.policy import SYSTEM_PRIORITIES, PodDisruptionBudget, PriorityClass, RuntimeClass
 from kubedevice.model.workloads import Job, PodFailurePolicy, StatefulSet
 from kubedevice.scheduling.disruption import desired_healthy
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.topology import PodQuery, QueryIndex
+from kubedevice.simulation.replacement import controller_workload, replacement_spec
 from kubedevice.simulation.scenario import Scenario
 
 _RECREATING = ("ReplicaSet", "ReplicationController", "Deployment", "StatefulSet", "DaemonSet", "Job")
@@ -22,16 +27,30 @@ _KILLED = (137, 143)
 """The exit codes of a container that SIGKILL or SIGTERM ends."""
 
 
+class Code(StrEnum):
+    """The kinds of obstacle."""
+
+    NO_CONTROLLER = "no-controller"
+    EMPTY_DIR = "local-storage"
+    BUDGET = "disruption-budget"
+    UNREACHABLE = "node-unreachable"
+    PERMISSION = "permission"
+    NOT_RECREATED = "not-recreated"
+    LOCAL_VOLUME = "local-volume"
+    TOLERATES_CORDON = "tolerates-cordon"
+    ORDER = "eviction-order"
+
+
 class Obstacle(NamedTuple):
     """Why a pod cannot be evicted, or would not come back."""
 
-    code: str
+    code: Code
     message: str
     is_certain: bool = True
     """If false, it rests on something that we do not evaluate."""
 
 
-class _Standing(NamedTuple):
+class _BudgetStatus(NamedTuple):
     """A budget's status."""
 
     healthy: int
@@ -49,7 +68,7 @@ def is_ready(pod: Pod) -> bool:
 def local_data(pod: Pod) -> Obstacle | None:
     """What `kubectl drain` refuses to delete unless it is told to."""
     if names := [each.name for each in pod.spec.volumes if each.empty_dir is not None]:
-        return Obstacle("local-storage", f"it would lose the data in its emptyDir volume {some(names)}")
+        return Obstacle(Code.EMPTY_DIR, f"it would lose the data in its emptyDir volume {some(names)}")
     return None
 
 
@@ -62,7 +81,7 @@ class Evictions:
         for each in listers.list(PodDisruptionBudget):
             if each.spec.selector is not None:  # unlike preemption, an eviction takes an empty one to select all
                 self._budgets.add(PodQuery(frozenset([each.namespace]), each.spec.selector.terms()), each)
-        self._standings: dict[NamespacedName, _Standing] = {}
+        self._statuses: dict[NamespacedName, _BudgetStatus] = {}
         self._members: dict[str, dict[NamespacedName, list[Pod]]] = {}
 
     def budget_of(self, pod: Pod) -> PodDisruptionBudget | None:
@@ -71,7 +90,7 @@ class Evictions:
 
     def allowed(self, budget: PodDisruptionBudget) -> int:
         """How many of its ready pods may be away at once."""
-        return self._standing(budget).allowed
+        return self._status(budget).allowed
 
     def refusal(self, pod: Pod, away: int = 0) -> Obstacle | None:
         """Why the Eviction API refuses, while that many evicted pods of its budget have no ready replacement."""
@@ -80,10 +99,10 @@ class Evictions:
         budgets = sorted(self._budgets.matching(pod), key=lambda each: each.name)
         if len(budgets) > 1:
             names = some([each.name for each in budgets])
-            return Obstacle("disruption-budget", f"no pod with several PodDisruptionBudgets is evicted: it has {names}")
+            return Obstacle(Code.BUDGET, f"no pod with several PodDisruptionBudgets is evicted: it has {names}")
         if not budgets:
             return None
-        budget, (healthy, desired, allowed) = budgets[0], self._standing(budgets[0])
+        budget, (healthy, desired, allowed) = budgets[0], self._status(budgets[0])
         is_lenient = budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow" or healthy - away >= desired > 0
         if allowed > away or (is_lenient and not is_ready(pod)):
             return None
@@ -93,49 +112,66 @@ class Evictions:
         else:
             figures = f": it wants {counted(desired, 'ready pod')} and has {healthy}" * (0 < desired >= healthy)
             message = f"{subject} allows no disruption{figures}"
-        return Obstacle("disruption-budget", message)
+        return Obstacle(Code.BUDGET, message)
 
-    def not_recreated(self, pod: Pod, earlier: int = 0) -> Obstacle | None:
+    def not_recreated(self, pod: Pod, earlier: int = 0, pending: Container[NamespacedName] = ()) -> Obstacle | None:
         """Why no replacement would come, once that many other pods of its controller have been evicted.
 
+        `pending` are the evicted pods whose replacements get no node.
         A Job or StatefulSet that the input lacks is taken to replace its pods.
         """
         owner = pod.controller
         if not owner:
-            return Obstacle("no-controller", "it has no controller, so nothing would create it again")
+            return Obstacle(Code.NO_CONTROLLER, "it has no controller, so nothing would create it again")
+        if (workload := controller_workload(pod, self._listers)) and workload.spec.template.spec.node_name:
+            return Obstacle(Code.NOT_RECREATED, f"the template of its {owner.kind} names its node, so it cannot move")
+        if deleted := next(self._deleted_needs(replace(pod, spec=replacement_spec(pod, self._listers))), ""):
+            return Obstacle(Code.NOT_RECREATED, f"its {deleted} has been deleted, so no replacement would start")
         if owner.kind == "Job" and (job := self._listers.get(Job, owner.name, pod.namespace)):
             return _job_failure(job, pod, earlier)
-        if owner.kind == "StatefulSet" and (blocker := next(self._unready_predecessors(pod, owner), None)):
+        if owner.kind == "StatefulSet" and (blocker := next(self._unready_predecessors(pod, owner, pending), None)):
             message = f"its StatefulSet would not create it again until {blocker.name} is ready"
-            return Obstacle("not-recreated", message)
+            return Obstacle(Code.NOT_RECREATED, message)
         if owner.kind not in _RECREATING and pod.key not in self._scenario.job_of:
             message = f"we do not know whether its {owner.kind} would create it again"
-            return Obstacle("not-recreated", message, is_certain=False)
+            return Obstacle(Code.NOT_RECREATED, message, is_certain=False)
         return None
 
-    def _unready_predecessors(self, pod: Pod, owner: OwnerReference) -> Iterator[Pod]:
+    def _deleted_needs(self, pod: Pod) -> Iterator[str]:
+        """What the pod names, and a cluster that was listed no longer has."""
+        spec, scenario = pod.spec, self._scenario
+        for kind, name in ((PriorityClass, spec.priority_class_name), (RuntimeClass, spec.runtime_class_name)):
+            if name and name not in SYSTEM_PRIORITIES and kind in scenario.listed and not self._listers.get(kind, name):
+                yield f"{kind.__name__} {name}"
+        for name in filter(None, (each.resource_claim_template_name for each in spec.resource_claims)):
+            if ResourceClaimTemplate in scenario.listed and (pod.namespace, name) not in scenario.templates:
+                yield f"ResourceClaimTemplate {name}"
+
+    def _unready_predecessors(
+        self, pod: Pod, owner: OwnerReference, pending: Container[NamespacedName]
+    ) -> Iterator[Pod]:
         workload = self._listers.get(StatefulSet, owner.name, pod.namespace)
         if workload and workload.spec.pod_management_policy != "Parallel":
             for each in self._by_controller[pod.namespace, owner.kind, owner.name]:
                 is_before = (len(each.name), each.name) < (len(pod.name), pod.name)
-                if is_before and not is_ready(each) and each.key not in self._scenario.displaced:
+                if is_before and (each.key in pending if each.key in self._scenario.displaced else not is_ready(each)):
                     yield each
 
-    def _standing(self, budget: PodDisruptionBudget) -> _Standing:
-        if budget.key not in self._standings:
-            self._standings[budget.key] = self._status_of(budget)
-        return self._standings[budget.key]
+    def _status(self, budget: PodDisruptionBudget) -> _BudgetStatus:
+        if budget.key not in self._statuses:
+            self._statuses[budget.key] = self._current_status(budget)
+        return self._statuses[budget.key]
 
-    def _status_of(self, budget: PodDisruptionBudget) -> _Standing:
+    def _current_status(self, budget: PodDisruptionBudget) -> _BudgetStatus:
         """The one that it has, unless that is missing or is for an earlier spec."""
         status = budget.status
         is_stated = status.observed_generation or status.disruptions_allowed or status.desired_healthy
         if is_stated and status.observed_generation >= budget.metadata.generation:
-            return _Standing(status.current_healthy, status.desired_healthy, max(0, status.disruptions_allowed))
+            return _BudgetStatus(status.current_healthy, status.desired_healthy, max(0, status.disruptions_allowed))
         pods = self._pods_of(budget)
         healthy = sum(map(is_ready, pods))
         desired = desired_healthy(budget, Counter(filter(None, (each.controller for each in pods))), self._listers)
-        return _Standing(healthy, desired or 0, 0 if desired is None else max(0, healthy - desired))
+        return _BudgetStatus(healthy, desired or 0, 0 if desired is None else max(0, healthy - desired))
 
     def _pods_of(self, budget: PodDisruptionBudget) -> list[Pod]:
         if (members := self._members.get(budget.namespace)) is None:
@@ -180,8 +216,8 @@ def _job_failure(job: Job, pod: Pod, earlier: int) -> Obstacle | None:
     else:
         return None
     if (owner := job.controller) and owner.kind != "CronJob":
-        return Obstacle("not-recreated", f"{cause}; we do not model how its {owner.kind} recovers", is_certain=False)
-    return Obstacle("not-recreated", f"{cause}, so it {'would' if is_certain else 'may'} not come back", is_certain)
+        return Obstacle(Code.NOT_RECREATED, f"{cause}; we do not model how its {owner.kind} recovers", is_certain=False)
+    return Obstacle(Code.NOT_RECREATED, f"{cause}, so it {'would' if is_certain else 'may'} not come back", is_certain)
 
 
 def _failure_action(policy: PodFailurePolicy) -> tuple[str, bool]:

@@ -27,12 +27,12 @@ from kubedevice.simulation.copies import Copies, copies_by_node, hard_spread
 from kubedevice.simulation.dumps import with_identity
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.reason import Reason
-from kubedevice.simulation.what_if import as_copy
 from kubedevice.simulation.why.explainer import Explainer
 from kubedevice.simulation.workloads import (
     MAX_PODS,
     Expander,
     WorkloadId,
+    as_copy,
     belongs_to_its_node,
     controller_of,
     id_of,

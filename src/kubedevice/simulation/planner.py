@@ -37,8 +37,7 @@ from kubedevice.simulation.deallocation import Deallocation
 from kubedevice.simulation.scenario import Scenario
 from kubedevice.simulation.unknown_fields import UnknownFields
 from kubedevice.simulation.volumes import VolumeControllers
-from kubedevice.simulation.what_if import as_copy
-from kubedevice.simulation.workloads import replacement
+from kubedevice.simulation.workloads import as_copy, replacement
 
 if TYPE_CHECKING:
     from kubedevice.model.custom.pod_groups import PodGroup

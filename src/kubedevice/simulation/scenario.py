@@ -34,13 +34,15 @@ from kubedevice.simulation.admission.priority import with_priority
 from kubedevice.simulation.applying import Applying
 from kubedevice.simulation.dumps import settle, with_identity
 from kubedevice.simulation.rollout.revisions import Rollout
-from kubedevice.simulation.what_if import ClusterObjects, WhatIf, is_copy
+from kubedevice.simulation.what_if import WhatIf
+from kubedevice.simulation.what_if.objects import ClusterObjects
 from kubedevice.simulation.workloads import (
     Expander,
     TooManyPods,
     WorkloadId,
     belongs_to_its_node,
     id_of,
+    is_copy,
     pin_of,
     requesting_its_node,
 )
@@ -212,13 +214,15 @@ def build_scenario(
     scenario.stored -= scenario.displaced.keys()
     old_nodes = {node.name for node in scenario.nodes}
     if what_if:
-        before = ClusterObjects(scenario.nodes, scenario.slices, given, claims, scenario.others)
+        before = ClusterObjects(scenario.nodes, scenario.slices, given, claims, scenario.others, scenario.templates)
         after = what_if.applied_to(before, of_kind(Workload, rest))
-        scenario.nodes, scenario.slices, given, claims, scenario.others = after
+        scenario.nodes, scenario.slices, given, claims, scenario.others, _ = after
         added = iter([node.name for node in after.nodes if node.name not in old_nodes])
         scenario.copies = {name: list(islice(added, number)) for name, number in what_if.add_nodes.items()}
         kept = set(map(id, after.others))
-        scenario.replaced = [*scenario.replaced, *(each for each in before.others if id(each) not in kept)]
+        specs = {each.key: each.spec for each in claims}
+        outdated = (each for each in before.claims if specs[each.key] is not each.spec)
+        scenario.replaced = [*scenario.replaced, *outdated, *(each for each in before.others if id(each) not in kept)]
     scenario.leaving = {pod.key for pod in given if pod.metadata.deletion_timestamp}
     scenario.consumers = {
         claim.key: [each.name for each in claim.status.reserved_for] for claim in claims if claim.status.reserved_for

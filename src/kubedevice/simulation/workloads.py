@@ -23,6 +23,7 @@ MAX_PODS = 150_000
 TEMPLATE_HASH = "pod-template-hash"
 JOB_LABELS = ("job-name", "controller-uid", "batch.kubernetes.io/job-name", "batch.kubernetes.io/controller-uid")
 
+_COPY = "kubedevice.io/copy"
 _DAEMON_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{condition}", "Exists", effect=effect)
     for effect, conditions in (
@@ -243,6 +244,15 @@ def named_pod(metadata: ObjectMeta, spec: PodSpec, name: str, workload: Object) 
         spec = replace(spec, volumes=(*claimed, *(each for each in spec.volumes if each.name not in templates)))
     own = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": name.rpartition("-")[2]}
     return Pod(replace(metadata, name=name, labels=metadata.labels | own), spec)
+
+
+def as_copy(pod: Pod) -> Pod:
+    """Marks a pod that is new, but has the spec of one that has passed admission."""
+    return replace(pod, metadata=replace(pod.metadata, annotations=pod.metadata.annotations | {_COPY: "true"}))
+
+
+def is_copy(pod: Pod) -> bool:
+    return _COPY in pod.metadata.annotations
 
 
 def replacement(pod: Pod) -> Pod | None:

@@ -8,12 +8,12 @@ from msgspec import structs
 
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
-from kubedevice.analysis.nodes_needed import with_copies
+from kubedevice.analysis.nodes_needed import with_needed_nodes
 from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
 from kubedevice.analysis.planning import Progress, answer, why_from
 from kubedevice.analysis.question import Question
 from kubedevice.manifests.findings import describe
-from kubedevice.model.claims import Allocation, ResourceClaim
+from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.holders import HolderIndex
 from kubedevice.model.meta import NamespacedName
@@ -21,6 +21,7 @@ from kubedevice.model.names import is_extended_resource
 from kubedevice.model.phrases import some
 from kubedevice.model.quantity import NANO
 from kubedevice.model.resources import allocatable
+from kubedevice.model.selectors import only_node_of
 from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.simulation.planner import Planner
 from kubedevice.simulation.scenario import of_kind
@@ -178,7 +179,7 @@ def _holders(
         if allocation := claim.status.allocation:
             groups = {each.name for each in claim.status.reserved_for if each.resource != "pods"}
             names = tuple(name for name in index.pods_of(key) if name not in groups)
-            node = next(_named_node(allocation), "")
+            node = only_node_of(allocation.node_selector)
             asked = {
                 name: x.device_class_name for each in claim.spec.devices.requests for name, x in each.alternatives()
             }
@@ -190,11 +191,6 @@ def _holders(
                 if each.request in asked:
                     classes[id] = (asked[each.request],)
     return holders, nodes, classes
-
-
-def _named_node(allocation: Allocation) -> Iterator[str]:
-    for term in allocation.node_selector.node_selector_terms if allocation.node_selector else ():
-        yield from (each.values[0] for each in term.match_fields if each.operator == "In" and len(each.values) == 1)
 
 
 def _explained(plan: Plan) -> tuple[PodPlan, ...]:
@@ -231,9 +227,7 @@ def pending_after(inputs: Inputs, plan: Plan, question: Question, progress: Prog
     if all(each.fits for each in plan.pods):
         return []
     if needed := plan.nodes_needed:  # they need not be counted again
-        question = replace(
-            with_copies(question, needed.node, needed.count or needed.count_for_others or 0), nodes_needed=None
-        )
+        question = with_needed_nodes(question, needed)
     pods = _explained(answer(inputs, replace(question, explain=True), progress))
     explained = {(each.namespace, each.name): each for each in pods if not each.fits}
     return [explained.get((each.namespace, each.name), each) for each in plan.pods if not each.fits]

@@ -15,9 +15,9 @@ from kubedevice.scheduling.plugins.node_unschedulable import CORDON
 from kubedevice.scheduling.snapshot import NodeInfo
 from kubedevice.simulation.eviction import Evictions
 from kubedevice.simulation.planner import Planner
-from kubedevice.simulation.what_if import as_copy
+from kubedevice.simulation.replacement import is_outdated
 from kubedevice.simulation.why.deletions import must_be_left_alone
-from kubedevice.simulation.workloads import belongs_to_its_node, recreated
+from kubedevice.simulation.workloads import as_copy, belongs_to_its_node, recreated
 
 _DO_NOT_EVICT = (
     ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
@@ -159,6 +159,8 @@ class Movable:
             return "a queue or a job's operator manages it, and we do not model how that recovers"
         if pod.key in self._rolling or (pod.namespace, pod.controller) in self._lacking_pods:
             return "its controller is rolling out, or has pods that wait"
+        if is_outdated(pod, self._planner.snapshot.listers):
+            return "its controller's template has changed, so its replacement would be another pod"
         if ignores_cordons(self._planner, pod) or any(map(_heeds_taints, pod.spec.topology_spread_constraints)):
             return "a cordon cannot steer its replacement"
         return self._planner.framework.not_evaluated(pod)

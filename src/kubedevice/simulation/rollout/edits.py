@@ -99,6 +99,12 @@ def could_have_made(workload: Workload, pod: Pod) -> bool:
         return False
     if any(pod.metadata.labels.get(key, value) != value for key, value in _own_labels(template).items()):
         return False
+    return is_placed_alike(workload, pod)
+
+
+def is_placed_alike(workload: Workload, pod: Pod) -> bool:
+    """Whether the pod has what the template states of the fields that placement reads."""
+    template = workload.pod_source[1].template
     # Their controller puts a node's name in place of a DaemonSet's node affinity.
     unknown = {"nodeAffinity"} if isinstance(workload, DaemonSet) else set()
     lacking = {name for name, _ in _needs(template.spec, workload) - _needs(pod.spec, workload)}

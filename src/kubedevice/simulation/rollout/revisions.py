@@ -11,10 +11,10 @@ from kubedevice.model.workloads import DaemonSet, Deployment, StatefulSet, Strat
 from kubedevice.scheduling.plugins.node_affinity import is_selected
 from kubedevice.simulation.rollout.edits import could_have_made, is_same_template
 from kubedevice.simulation.rollout.merging import kept_strategy, strategy_of
-from kubedevice.simulation.what_if import as_copy
 from kubedevice.simulation.workloads import (
     Expander,
     WorkloadId,
+    as_copy,
     controller_of,
     daemon_spec,
     id_of,

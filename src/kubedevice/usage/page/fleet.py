@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from kubedevice.analysis.answers import Drain, NodesNeeded, Plan
+from kubedevice.analysis.fleet_phrases import copies, drain_headline, drain_troubles, nodes_lines, packed_devices
 from kubedevice.analysis.room_steps import script_lines
-from kubedevice.model.phrases import counted, some
+from kubedevice.model.phrases import counted
 from kubedevice.usage.tables import Table
 
 
@@ -13,7 +14,7 @@ def notices(plan: Plan) -> Iterator[str]:
     if plan.policy == "pack":
         yield "This shows what --policy pack would be worth: kube-scheduler does not place pods so."
     if plan.drain:
-        yield _of_drain(plan.drain, plan.fits)
+        yield _of_drain(plan, plan.drain)
     if plan.nodes_needed:
         yield _of_nodes(plan.nodes_needed)
     if room := plan.room:
@@ -21,17 +22,15 @@ def notices(plan: Plan) -> Iterator[str]:
         yield f"--make-room: {'; '.join([room.message, *room.details])}.{caveat}"
 
 
-def _of_drain(drain: Drain, fits: bool) -> str:
-    command = f"kubectl drain {some(drain.nodes)}"
-    if drain.outcome == "succeeds":
-        return f"{command} succeeds{'' if fits else ', but not everything fits'}."
-    return f"{command} is {drain.outcome}. The map shows the cluster as if nothing stopped it."
+def _of_drain(plan: Plan, drain: Drain) -> str:
+    caveat = " The map shows the cluster as if nothing stopped it." * (drain.outcome != "succeeds")
+    return f"{'; '.join([drain_headline(plan, drain), *drain_troubles(plan, drain)])}.{caveat}"
 
 
 def _of_nodes(needed: NodesNeeded) -> str:
-    if needed.count is None:
-        return f"No number of copies of {needed.node} is enough: {needed.message}"
-    return f"Copies of {needed.node} that are needed, and are on the map: {needed.count}."
+    lines, count = list(nodes_lines(needed)), needed.scheduler_config_count
+    lines += [f"{copies(count)} with the --scheduler-config that the text shows"] if count is not None else []
+    return f"{'; '.join(lines)}. The map has {copies(needed.count or needed.count_for_others or 0)}."
 
 
 def steps_of(plan: Plan) -> list[str]:
@@ -50,9 +49,5 @@ def plan_tables(plan: Plan) -> Iterator[Table]:
         ]
         yield Table(counted(len(rows), "move") if rows else "No moves", ["pod", "from", "to"], rows, [])
     if plan.packing:
-        rows = [[policy, str(x.pods), str(x.nodes), _amounts(x.devices)] for policy, x in plan.packing.items()]
+        rows = [[policy, str(x.pods), str(x.nodes), packed_devices(x)] for policy, x in plan.packing.items()]
         yield Table("What each policy places", ["policy", "pods", "nodes in use", "devices"], rows, [])
-
-
-def _amounts(devices: dict[str, float]) -> str:
-    return ", ".join(f"{amount:g} of {name}" for name, amount in devices.items())

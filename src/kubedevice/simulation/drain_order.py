@@ -1,29 +1,41 @@
 """Tries a drain's replacements in other orders, since kubectl evicts all the pods at once."""
 
-from collections.abc import Sequence
+import math
+import random
+from collections.abc import Iterator, Sequence
+from itertools import count, islice, permutations
 
+from kubedevice.model.codec import content_key
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.names import is_extended_resource
 from kubedevice.model.quantity import NANO
 from kubedevice.scheduling.snapshot import Snapshot
 from kubedevice.simulation.planner import Planner
-from kubedevice.simulation.queue import SchedulingQueue
+
+_PLACEMENTS = 1000
+"""How many the orders may take together. That is enough for every order of five pods."""
 
 
-def unlucky_pods(queue: SchedulingQueue, evicted: Sequence[Pod]) -> dict[NamespacedName, str]:
-    """The pods that have a node, and would get none in some other order, each with a message. The queue is empty."""
-    planner, keys = queue.planner, {pod.key for pod in evicted} - set(queue.gangs.gang_of if queue.gangs else ())
+def pending_in_other_orders(planner: Planner, evicted: Sequence[Pod]) -> set[NamespacedName]:
+    """The pods whose replacements have a node now, and would get none if they came in some other order."""
+    keys = {pod.key for pod in evicted}
     pods = [pod for pod in planner.scenario.pods if pod.key in keys and pod.key in planner.snapshot.node_of]
-    if len({(pod.namespace, pod.controller or pod.name) for pod in pods}) < 2:
-        return {}
-    by_size = sorted(pods, key=lambda pod: _size(pod, planner.snapshot))
-    orders = {"smaller pods are": by_size, "larger pods are": by_size[::-1], "other pods are": pods[::-1]}
-    found: dict[NamespacedName, str] = {}
-    for first, order in orders.items():
-        for pod in _left_pending(planner, order):
-            found.setdefault(pod.key, f"it gets no node if {first} evicted first, and kubectl keeps to no order")
-    return found
+    sizes = {pod.key: _size(pod, planner.snapshot) for pod in pods}
+    if len({(x.namespace, x.controller or x.name, sizes[x.key], content_key(x.spec.node_selector)) for x in pods}) < 2:
+        return set()
+    by_size = sorted(pods, key=lambda pod: sizes[pod.key])
+    return {pod.key for order in _orders(by_size) for pod in _left_pending(planner, order)}
+
+
+def _orders(by_size: list[Pod]) -> Iterator[Sequence[Pod]]:
+    most = _PLACEMENTS // len(by_size)
+    if most >= len(by_size) and math.factorial(len(by_size)) <= most:
+        yield from permutations(by_size)
+    else:
+        # The first is the worst for a scheduler that spreads.
+        yield from (by_size, by_size[::-1])
+        yield from islice((random.Random(seed).sample(by_size, len(by_size)) for seed in count()), most)
 
 
 def _size(pod: Pod, snapshot: Snapshot) -> tuple[int, int, int]:
