@@ -274,7 +274,7 @@ def test_the_page_has_the_nodes_that_are_needed():
         *(pod(name, limits={GPU: count}) for name, count in zip("pqr", "112", strict=True)),
     ]
     data = page_data(run("plan", "--nodes-needed", "node-1", "-o", "html", objects=objects))
-    assert data["notices"][0].startswith("No number of copies of node-1 is enough")
+    assert data["notices"][0].startswith("nodes needed: no number of copies of node-1 is enough")
     assert (list(marks(data)), data["pending"][0]["pods"]) == (["node-1", "node-1-copy-1"], ["default/r"])
 
 
