@@ -16,7 +16,7 @@ from kubedevice.model.kinds import find_kind
 from kubedevice.simulation.admission.pod_security import violations
 from tests.simulation.pod_security_cases import CASES
 from tests.support.dumps import dump
-from tests.support.manifests import manifest, node, pod, running
+from tests.support.manifests import device_class, gpus, manifest, node, pod, resource_slice, running, template, wish
 from tests.support.stored_cluster import ASKED, HIDDEN_TEXT, workload
 
 SAMPLE = Path(__file__).with_name("dump-v1.json")
@@ -130,3 +130,14 @@ def test_a_service_account_is_only_its_name():
 def test_pod_security_finds_the_same_in_a_dumped_pod(name):
     [item] = dumped(CASES[name].pod)
     assert violations(decode(Pod, item), "restricted") == violations(decode(Pod, CASES[name].pod), "restricted")
+
+
+def test_the_slices_of_a_deleted_node_take_no_pod():
+    stale = resource_slice(gpus(2), "gone")
+    stale["metadata"]["resourceVersion"] = "3"
+    wanting = [template("t", wish()), pod("p", templates=["t"], tolerations=[{"operator": "Exists"}])]
+    plan = kubedevice.plan(dump(node(), device_class(), stale), wanting)
+    assert (plan.pods[0].verdict, plan.warnings) == (
+        "does-not-fit",
+        ("the cluster has no Node gone, though slices or pods name it",),
+    )

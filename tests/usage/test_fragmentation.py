@@ -52,7 +52,7 @@ CASES = {
     "short of CPU": ([node(), *EIGHT, holder(cpu="4")], 2, 4, {"cpu": 4}),
     "shorter of memory": ([node(), *EIGHT, holder(cpu="4", memory="5Gi")], 1, 4, {"memory": 5}),
     "filled by a pod without devices": ([node(), *EIGHT[:2], running("web", limits={"cpu": "8"})], 0, 8, {"cpu": 8}),
-    "no place for a pod": ([node(room={"pods": "1"}), *EIGHT, holder()], 0, 0, {}),
+    "no place for a pod": ([node(room={"pods": "1"}), *EIGHT, holder()], 0, 0, {"pods": 6}),
     "cordoned": ([node(unschedulable=True), *EIGHT, holder(cpu="8")], 0, 0, {}),
     "a taint that holders tolerate": ([node(taints=[DEDICATED]), *EIGHT, holder(tolerations=TOLERANT)], 4, 4, {}),
     "or only by tolerating all": (
@@ -151,4 +151,8 @@ def test_plan_says_the_same_of_such_a_pod(seed, is_plugin):
     more = {each.name: each.more for each in plan.headroom if each.kind == "Deployment"}
     for counts, requests in zip((found.nodes, found.nodes_without_requests), measures, strict=True):
         assert counts == {str(n): sum(more[f"{on}-{n}-{len(requests)}"] > 0 for on in "abcde") for n in sizes}
-    assert found.stranded["cpu"] + found.stranded["memory"] == sum(more[f"{x}-1-0"] - more[f"{x}-1-2"] for x in "abcde")
+    for each in (x for x in objects if x["kind"] == "Node"):
+        each["status"]["allocatable"]["pods"] = "110"
+    roomy = answer(inputs_of(*objects, *asked), Question(headroom=True), lambda *_: None)
+    free = sum(each.more for each in roomy.headroom if each.name.endswith("-1-0"))
+    assert sum(found.stranded[x] for x in ("cpu", "memory", "pods")) == free - sum(more[f"{x}-1-2"] for x in "abcde")

@@ -13,6 +13,7 @@ from kubedevice.cli.options import Options, argument, option, output_option
 if TYPE_CHECKING:
     from kubedevice.faults.rules import Policy
 
+_DeviceState = Literal["free", "held", "partly-held", "blocked", "tainted", "unknown", "cordoned", "unreachable"]
 _MOST_NODES = 500
 _SECONDS = click.IntRange(1, 86400)
 _COUNT = click.IntRange(min=0)
@@ -233,7 +234,7 @@ def _a_grouping(_: click.Context, __: click.Parameter, text: str | None) -> str 
     if not text or not text.startswith("label="):
         raise click.BadParameter(f"{text!r} is not one of namespace, owner, label=KEY and class")
     if problem := label_key(key := text.removeprefix("label=")):
-        raise click.BadParameter(f"the label's key {key!r} {problem}")
+        raise click.BadParameter(f"{key!r} is no label's key: {problem}")
     return text
 
 
@@ -244,9 +245,7 @@ class UsageOptions(Options):
     all_namespaces: bool = option("-A, --all-namespaces", "Every namespace, whatever -n says. That is the default.")
     kubelet: KubeletOptions
     nodes: tuple[str, ...] = option("--node PATTERN", "Only these nodes, as in 'gpu-*'.")
-    states: tuple[Literal["free", "held", "partly-held", "blocked", "tainted", "unknown"], ...] = option(
-        "--state", "Only devices in this state. Repeat it for more."
-    )
+    states: tuple[_DeviceState, ...] = option("--state", "Only devices in this state. Repeat it for more.")
     classes: tuple[str, ...] = option("--class NAME", "Only this DeviceClass or extended resource. Repeat it for more.")
     by: str | None = option(
         "--by namespace|owner|label=KEY|class",

@@ -17,7 +17,7 @@ from kubedevice.model.configuration import UNNAMED, Configuration
 from kubedevice.model.core import Namespace, Node, Pod, PodSpec, PodStatus
 from kubedevice.model.custom_kinds import CustomObject, CustomWorkload
 from kubedevice.model.kinds import POLICY_KINDS, STORAGE_KINDS, WORKLOAD_KINDS
-from kubedevice.model.meta import NamespacedName, Object
+from kubedevice.model.meta import NamespacedName, Object, ObjectMeta
 from kubedevice.model.phrases import some
 from kubedevice.model.problems import ErrorType, InputError, Problem, invalid
 from kubedevice.model.releases import WORKLOAD_WITH_JOB
@@ -35,7 +35,7 @@ from kubedevice.simulation.applying import Applying
 from kubedevice.simulation.dumps import settle, with_identity
 from kubedevice.simulation.rollout.revisions import Rollout
 from kubedevice.simulation.what_if import WhatIf
-from kubedevice.simulation.what_if.objects import ClusterObjects
+from kubedevice.simulation.what_if.objects import UNREACHABLE, ClusterObjects, closed
 from kubedevice.simulation.workloads import (
     Expander,
     TooManyPods,
@@ -335,6 +335,13 @@ def _assume_nodes(scenario: Scenario, pods: list[Pod], extra: Sequence[str], war
     named |= {x.spec.node_name for x in pods if x.spec.node_name not in declared and x.status.phase and not x.is_done}
     tells_of_nodes = any(named) or declared or extra or Node in scenario.listed
     missing = sorted(named - declared - {""}) if tells_of_nodes else [DEFAULT_NODE]
+    if Node in scenario.listed and warns:
+        # The slices and pods of a deleted node stay until the controllers have caught up.
+        written = {x.spec.node_name for x in scenario.slices if not x.metadata.resource_version}
+        if deleted := [name for name in missing if name not in written and name not in extra]:
+            scenario.warnings.append(f"the cluster has no Node {some(deleted)}, though slices or pods name it")
+            scenario.nodes += (closed(Node(ObjectMeta(name)), UNREACHABLE) for name in deleted)
+            missing = [name for name in missing if name in written or name in extra]
     if (unexpected := [name for name in missing if name not in extra]) and warns:
         scenario.warnings.append(
             f"{_NO_NODE_DECLARED} for {some(unexpected)}: assuming unlimited CPU and memory, "

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from kubedevice.analysis.answering import Progress
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.nodes_needed import with_needed_nodes
 from kubedevice.analysis.permissions import Gap, device_gaps, permission_reason
-from kubedevice.analysis.planning import Progress, answer, why_from
+from kubedevice.analysis.planning import answer, why_from
 from kubedevice.analysis.question import Question
 from kubedevice.manifests.findings import describe
 from kubedevice.model.claims import ResourceClaim

@@ -145,7 +145,7 @@ class NodeRoom(NamedTuple):
 
 
 SIZES = (1, 2, 4, 8)
-CAUSES = ("cpu", "memory", "taints")
+CAUSES = ("cpu", "memory", "pods", "taints")
 
 
 class ClassRoom(NamedTuple):

@@ -170,16 +170,15 @@ class _Probe:
     def _stranded(self, node: NodeInfo) -> tuple[int, str]:
         """What is left once the node has taken all the one-device pods that it can, and what ran out first."""
         wanted = self._allocatable(node)
-        if "pods" in node.left:
-            wanted = min(wanted, max(0, node.left["pods"] // NANO))
         if self._sized[1].costs.nodes & node.bit or self._sized[1].nominated_to(node):
             return self._stranded_by_placing(node, wanted)
         fitting, resource = self._scarcest(node)
         return (wanted - fitting, resource) if fitting < wanted else (0, "")
 
     def _scarcest(self, node: NodeInfo) -> tuple[int, str]:
-        """For how many pods the CPU or the memory lasts, whichever is fewer."""
-        lasts = ((max(0, node.left[x] // each.nanos), x) for x, each in self.requests.items() if x in node.left)
+        """For how many pods the CPU, the memory or the node's limit of pods lasts, whichever is fewest."""
+        needs = {name: each.nanos for name, each in self.requests.items()} | {"pods": NANO}
+        lasts = ((max(0, node.left[x] // each), x) for x, each in needs.items() if x in node.left)
         return min(lasts, default=(self._free[node.name], ""))
 
     def _stranded_by_placing(self, node: NodeInfo, wanted: int) -> tuple[int, str]:

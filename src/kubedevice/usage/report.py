@@ -145,7 +145,7 @@ def _with_class_names(devices: Iterable[DeviceUse], wanted: set[str]) -> list[De
 def _is_selected(device: DeviceUse, selection: Selection) -> bool:
     holders = (each.namespace for each in device.holders if not each.admin_access)
     return (
-        (not selection.states or device.state in selection.states)
+        (not selection.states or device.state in selection.states or device.mark in selection.states)
         and (not selection.namespace or selection.namespace in holders)
         and selection.has_node(device.node)
     )

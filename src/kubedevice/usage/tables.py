@@ -26,7 +26,9 @@ def tables(report: Report) -> list[Table]:
 
 
 def heading_of(by: str) -> str:
-    return by.removeprefix("label=")
+    """A label's key, unless another column has that name."""
+    key = by.removeprefix("label=")
+    return by if key in ("class", "allocated", "pods") else key
 
 
 def name_of(group: Group) -> str:
@@ -60,7 +62,7 @@ def _fragmentation(classes: Sequence[Fragmentation]) -> Table:
         return str(fitting) if fitting == having else f"{fitting} of {having}"
 
     def stranded(of: Fragmentation) -> str:
-        causes = {"cpu": "for CPU", "memory": "for memory", "taints": "by node taints"}
+        causes = {"cpu": "for CPU", "memory": "for memory", "pods": "by pod limits", "taints": "by node taints"}
         return ", ".join(f"{count} {causes[cause]}" for cause, count in of.stranded.items() if count) or "0"
 
     rows = [

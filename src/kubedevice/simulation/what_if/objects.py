@@ -1,13 +1,18 @@
-"""The objects that belong to a node."""
+"""What adding a node and taking one away have in common."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kubedevice.model.claims import ResourceClaim, ResourceClaimTemplate
-from kubedevice.model.core import Node, Pod
+from kubedevice.model.core import Node, Pod, Taint
 from kubedevice.model.meta import NamespacedName, Object
+from kubedevice.model.quantity import Quantity
 from kubedevice.model.selectors import only_node_of
 from kubedevice.model.slices import ResourceSlice, SliceDevice, SliceSpec
+
+UNREACHABLE = Taint("node.kubernetes.io/unreachable", effect="NoSchedule")
 
 
 class ClusterObjects(NamedTuple):
@@ -28,3 +33,9 @@ def home_of(where: SliceSpec | SliceDevice) -> str:
         homes = set(map(home_of, where.devices))
         return homes.pop() if len(homes) == 1 else ""
     return where.node_name or only_node_of(where.node_selector)
+
+
+def closed(node: Node, taint: Taint) -> Node:
+    """The node cordoned and with that taint, and with no room for a pod that tolerates both."""
+    spec = replace(node.spec, unschedulable=True, taints=(*node.spec.taints, taint))
+    return replace(node, spec=spec, status=replace(node.status, allocatable={"pods": Quantity(0)}))

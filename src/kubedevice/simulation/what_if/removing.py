@@ -3,8 +3,7 @@
 from msgspec.structs import replace
 
 from kubedevice.model.claims import ClaimStatus, ResourceClaim
-from kubedevice.model.core import Node, Pod, PodStatus
-from kubedevice.model.quantity import Quantity
+from kubedevice.model.core import Pod, PodStatus
 from kubedevice.model.selectors import only_node_of
 from kubedevice.model.slices import ResourceSlice
 from kubedevice.model.storage import PersistentVolumeClaim
@@ -13,7 +12,7 @@ from kubedevice.scheduling.plugins.node_unschedulable import CORDON
 from kubedevice.simulation.dumps import with_identity
 from kubedevice.simulation.replacement import replacement_spec
 from kubedevice.simulation.volumes import ephemeral_claim
-from kubedevice.simulation.what_if.objects import ClusterObjects, home_of
+from kubedevice.simulation.what_if.objects import ClusterObjects, closed, home_of
 from kubedevice.simulation.workloads import as_copy, belongs_to_its_node, recreated
 
 
@@ -58,15 +57,11 @@ def without_nodes(cluster: ClusterObjects, gone: set[str]) -> ClusterObjects:
         x.when_unsatisfiable == "DoNotSchedule" for y in waiting for x in y.spec.topology_spread_constraints
     )
     nodes = [
-        _cordoned(node) if node.name in gone else node for node in cluster.nodes if must_spread or node.name not in gone
+        closed(node, CORDON) if node.name in gone else node
+        for node in cluster.nodes
+        if must_spread or node.name not in gone
     ]
     return ClusterObjects(nodes, slices, pods, claims, others, cluster.templates)
-
-
-def _cordoned(node: Node) -> Node:
-    """The node cordoned, and with no room for a pod that tolerates that."""
-    spec = replace(node.spec, unschedulable=True, taints=(*node.spec.taints, CORDON))
-    return replace(node, spec=spec, status=replace(node.status, allocatable={"pods": Quantity(0)}))
 
 
 def _trimmed(source: ResourceSlice, gone: set[str]) -> ResourceSlice:

@@ -12,9 +12,10 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
+from kubedevice.analysis.answering import Progress
 from kubedevice.analysis.answers import Plan, PodPlan
 from kubedevice.analysis.inputs import Inputs
-from kubedevice.analysis.planning import Progress, answer_with_state
+from kubedevice.analysis.planning import answer_with_state
 from kubedevice.analysis.question import Question
 from kubedevice.model.meta import Json
 from kubedevice.model.phrases import some
