@@ -78,7 +78,7 @@ WHAT_IF = {
     "a replacement past its quota": ([OLD, quota({"requests.cpu": 1})], DRAIN, {"old": NO}),
     "a replacement takes over its quota": ([OLD, quota({"pods": 1}, {"pods": 1})], DRAIN, {"old": "a"}),
     "a replacement past a limit range": ([OLD, limit_range(max={"cpu": 1})], DRAIN, {"old": NO}),
-    "a bare pod": ([running("old", "b")], DRAIN, {"old": "a"}),
+    "a bare pod": ([running("old", "b")], DRAIN, {"old": NO}),
     "a removed daemon frees its quota": (
         [running("ds", "b", meta=owned("DaemonSet", "d")), quota({"pods": 1}, {"pods": 1}), pod("p")],
         DRAIN,

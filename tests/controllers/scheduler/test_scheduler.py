@@ -21,6 +21,7 @@ from tests.support.manifests import (
     claim,
     device,
     device_class,
+    gpus,
     holding,
     manifest,
     node,
@@ -262,14 +263,15 @@ async def test_in_the_plan_profile_nothing_waits_and_nothing_is_allocated_anew()
 
 
 def test_a_hurried_decision_is_the_same_or_none():
-    planner = Planner(scenario_of(*WORLD, pod("p", templates=["t"])))
+    more = resource_slice(gpus(2), pool="more")
+    planner = Planner(scenario_of(*WORLD, more, pod("p", templates=["t"])))
     [wanting] = planner.scenario.pods
     question = wanting, planner.claims_of(wanting)
     with pytest.raises(TakesLong):
         planner.framework.schedule_pod(*question, hurry=True)
     assert planner.framework.schedule_pod(*question) == planner.framework.schedule_pod(*question, hurry=True)
-    for allocation in planner.decide(wanting).allocations["t"], None:  # so that the node must be searched again
-        planner.snapshot.set_allocation(("default", "other"), allocation)
+    # The node must be searched again, as it has never been seen with that device held.
+    planner.snapshot.set_allocation(("default", "other"), planner.decide(wanting).allocations["t"])
     planner.framework.budget = 0
     with pytest.raises(TakesLong):
         planner.framework.schedule_pod(*question, hurry=True)
