@@ -244,6 +244,24 @@ CASES = {
         "succeeds",
         {"web-0": "does-not-fit", "web-1": "not-recreated"},
     ),
+    "a work queue that has ended": (
+        [OF_JOB, stored("Job", status={"succeeded": 1})],
+        8,
+        "succeeds",
+        {"a": "not-recreated"},
+    ),
+    "a controller that is being deleted": (
+        [A, stored("ReplicaSet", {"deletionTimestamp": "2027-01-01T00:00:00Z"})],
+        8,
+        "succeeds",
+        {"a": "not-recreated"},
+    ),
+    "a template with a gate": (
+        [A, stored("ReplicaSet", pod={"schedulingGates": [{"name": "example.com/wait"}]})],
+        8,
+        "succeeds",
+        {"a": "not-recreated"},
+    ),
     "an unknown controller": ([member("a", kind="Workflow")], 8, "succeeds", {"a": "not-recreated"}),
     "behind an unready ordinal": (
         [
@@ -412,3 +430,11 @@ def test_the_verdict_does_not_depend_on_the_order_of_the_input(seed):
     pods = [member(f"p{i}", cpu=rng.randint(1, 4)) for i in range(3)]
     nodes = [host("old", 12), host("a", rng.randint(3, 5)), host("b", rng.randint(3, 5))]
     assert len({kubedevice.plan(nodes, list(order), without="old").fits for order in permutations(pods)}) == 1
+
+
+@pytest.mark.parametrize(("is_in_template", "verdict"), [(True, "fits"), (False, "undecided")])
+def test_a_toleration_that_only_the_old_pod_has_is_not_counted_on(is_in_template, verdict):
+    tolerant = {"tolerations": [{"key": "team", "operator": "Exists"}]}
+    tainted = node("new", taints=[{"key": "team", "effect": "NoSchedule"}])
+    objects = [member("a", **tolerant), stored("ReplicaSet", pod=tolerant if is_in_template else {})]
+    assert kubedevice.plan(host("old"), tainted, objects, without="old").pods[0].verdict == verdict

@@ -10,9 +10,11 @@ from kubedevice.model.selectors import only_node_of, selects
 from kubedevice.model.storage import PersistentVolume, PersistentVolumeClaim
 from kubedevice.scheduling.outcome import Verdict
 from kubedevice.scheduling.plugins.node_unschedulable import CORDON
+from kubedevice.scheduling.plugins.taint_toleration import untolerated
 from kubedevice.simulation.drain_order import pending_in_other_orders
 from kubedevice.simulation.eviction import Code, Evictions, Obstacle, local_data
 from kubedevice.simulation.queue import SchedulingQueue
+from kubedevice.simulation.replacement import with_sure_tolerations
 from kubedevice.simulation.workloads import belongs_to_its_node
 
 STOPS_KUBECTL = (Code.NO_CONTROLLER, Code.EMPTY_DIR, Code.BUDGET, Code.UNREACHABLE, Code.PERMISSION)
@@ -81,7 +83,12 @@ def _local_volumes(pods: Sequence[Pod], pending: set[NamespacedName], queue: Sch
 
 def _unsure(pods: Sequence[Pod], queue: SchedulingQueue) -> _Found:
     """The pods that have a node in our plan, and may not get one like it."""
+    snapshot = queue.planner.snapshot
     for pod in pods:
+        node = snapshot.node_of.get(pod.key)
+        if node and untolerated(node.node, with_sure_tolerations(node.pods[pod.key], snapshot.listers)):
+            message = f"it needs a toleration for {node.name} that its controller's template lacks"
+            yield pod.key, Obstacle(Code.NOT_RECREATED, message, is_certain=False)
         if pod.controller and pod.spec.tolerates(CORDON):
             message = "it tolerates a cordon, so its replacement may return to the drained node"
             yield pod.key, Obstacle(Code.TOLERATES_CORDON, message, is_certain=False)

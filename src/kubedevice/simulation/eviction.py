@@ -13,14 +13,14 @@ from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName, OwnerReference, true_condition
 from kubedevice.model.phrases import counted, some
 from kubedevice.model.policy import SYSTEM_PRIORITIES, PodDisruptionBudget, PriorityClass, RuntimeClass
-from kubedevice.model.workloads import Job, PodFailurePolicy, StatefulSet
+from kubedevice.model.workloads import Job, PodFailurePolicy, StatefulSet, Workload
 from kubedevice.scheduling.disruption import desired_healthy
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.topology import PodQuery, QueryIndex
 from kubedevice.simulation.replacement import controller_workload, replacement_spec
 from kubedevice.simulation.scenario import Scenario
 
-_RECREATING = ("ReplicaSet", "ReplicationController", "Deployment", "StatefulSet", "DaemonSet", "Job")
+_RECREATING = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
 _BACKOFF_LIMIT = 6
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 _KILLED = (137, 143)
@@ -123,8 +123,8 @@ class Evictions:
         owner = pod.controller
         if not owner:
             return Obstacle(Code.NO_CONTROLLER, "it has no controller, so nothing would create it again")
-        if (workload := controller_workload(pod, self._listers)) and workload.spec.template.spec.node_name:
-            return Obstacle(Code.NOT_RECREATED, f"the template of its {owner.kind} names its node, so it cannot move")
+        if (workload := controller_workload(pod, self._listers)) and (obstacle := _of_controller(workload)):
+            return obstacle
         if deleted := next(self._deleted_needs(replace(pod, spec=replacement_spec(pod, self._listers))), ""):
             return Obstacle(Code.NOT_RECREATED, f"its {deleted} has been deleted, so no replacement would start")
         if owner.kind == "Job" and (job := self._listers.get(Job, owner.name, pod.namespace)):
@@ -197,6 +197,21 @@ class Evictions:
             if owner := pod.controller:
                 found[pod.namespace, owner.kind, owner.name].append(pod)
         return found
+
+
+def _of_controller(workload: Workload) -> Obstacle | None:
+    """Why it would replace none of its pods on another node."""
+    spec, subject = workload.spec, f"its {type(workload).__name__}"
+    if workload.metadata.deletion_timestamp or spec.suspend:
+        return Obstacle(Code.NOT_RECREATED, f"{subject} is {'suspended' if spec.suspend else 'being deleted'}")
+    if isinstance(workload, Job) and spec.completions is None and workload.status.succeeded:
+        return Obstacle(Code.NOT_RECREATED, f"{subject} creates no more pods, since one of them has succeeded")
+    if spec.template.spec.node_name:
+        return Obstacle(Code.NOT_RECREATED, f"the template of {subject} names its node, so it cannot move")
+    if gates := [each.name for each in spec.template.spec.scheduling_gates]:
+        message = f"its replacement would wait until something removes the scheduling gate {some(gates)}"
+        return Obstacle(Code.NOT_RECREATED, message, is_certain=False)
+    return None
 
 
 def _job_failure(job: Job, pod: Pod, earlier: int) -> Obstacle | None:

@@ -3,6 +3,8 @@
 from msgspec.structs import replace
 
 from kubedevice.model.core import Container, Pod, PodSpec
+from kubedevice.model.policy import RuntimeClass
+from kubedevice.model.resources import pod_requests
 from kubedevice.model.workloads import Job, ReplicaSet, StatefulSet, Workload
 from kubedevice.scheduling.listers import Listers
 from kubedevice.simulation.rollout.edits import is_placed_alike
@@ -43,6 +45,18 @@ def replacement_spec(pod: Pod, listers: Listers) -> PodSpec:
     containers = (*(_no_smaller(each, before.get(each.name, each)) for each in spec.containers), *injected)
     is_same_class = spec.priority_class_name == pod.spec.priority_class_name
     return replace(spec, containers=containers, priority=pod.spec.priority if is_same_class else spec.priority)
+
+
+def with_sure_tolerations(pod: Pod, listers: Listers) -> PodSpec:
+    """Its spec without the tolerations that only a webhook or a patch can have given it."""
+    if not (workload := controller_workload(pod, listers)):
+        return pod.spec
+    stated, requests = workload.spec.template.spec.tolerations, pod_requests(pod.spec)
+    if (runtime := listers.get(RuntimeClass, pod.spec.runtime_class_name)) and runtime.scheduling:
+        stated += runtime.scheduling.tolerations
+    keys = {each.key for each in stated} | requests.keys()  # ExtendedResourceToleration adds those of its devices
+    sure = (x for x in pod.spec.tolerations if x.key in keys or x.key.startswith("node.kubernetes.io/"))
+    return replace(pod.spec, tolerations=tuple(sure))
 
 
 def _no_smaller(stated: Container, before: Container) -> Container:

@@ -15,7 +15,7 @@ from kubedevice.scheduling.plugins.node_unschedulable import CORDON
 from kubedevice.scheduling.snapshot import NodeInfo
 from kubedevice.simulation.eviction import Evictions
 from kubedevice.simulation.planner import Planner
-from kubedevice.simulation.replacement import is_outdated
+from kubedevice.simulation.replacement import is_outdated, with_sure_tolerations
 from kubedevice.simulation.why.deletions import must_be_left_alone
 from kubedevice.simulation.workloads import as_copy, belongs_to_its_node, recreated
 
@@ -167,7 +167,8 @@ class Movable:
 
     def _replacement(self, pod: Pod) -> Pod:
         """Where the input lacks a template, it keeps its uid and claims, which then stand for new ones."""
-        again = as_copy(recreated(self._as_written(pod)))
+        spec = with_sure_tolerations(self._as_written(pod), self._planner.snapshot.listers)
+        again = as_copy(recreated(replace(pod, spec=spec)))
         names = (each.resource_claim_template_name for each in pod.spec.resource_claims)
         if all((pod.namespace, name) in self._scenario.templates for name in names if name):
             return again
