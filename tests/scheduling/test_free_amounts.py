@@ -23,7 +23,7 @@ def test_the_order_follows_pods_that_come_and_go(resource):
     def check():
         amount = dice.randint(1, 5) * NANO
         assert free.short_of(amount) == union(x.bit for x in every if is_short_of(x, resource, amount))
-        counts = {x.name: copies for copies, having in free.by_copies(amount, 3) for x in snapshot.listed(having)}
+        counts = {x.name: copies for copies, having in free.by_copies(amount, 3) for x in snapshot.list_nodes(having)}
         assert counts == {x.name: n for x in every if resource in x.left and (n := x.left[resource] // amount) <= 3}
 
     for each in planner.scenario.pods:

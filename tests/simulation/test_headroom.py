@@ -108,4 +108,4 @@ def test_the_zone_that_fills_first_limits_a_spread():
     web = pod("web", meta={"labels": labels}, limits={"cpu": "1"}, topologySpreadConstraints=[spread])
     [room] = kubedevice.plan(nodes, web, headroom=True).headroom
     assert (room.more, room.limit.code) == (4, "topology-spread")
-    assert room.limit.message.endswith("allows a skew of 1, and a is full with 2 matching pods")
+    assert room.limit.message.endswith("allows a skew of 1, and a stops at 2 matching pods")

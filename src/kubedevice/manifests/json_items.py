@@ -149,9 +149,7 @@ class JsonItemReader:
         """An object of a kind whose content never repeats as a whole, if it can be decoded straight from its text."""
         try:
             if kind is Pod and meta.resource_version and (spec := self._pod_specs.read(envelope.spec)):
-                status = _decode_pod_status(envelope.status or b"{}")
-                structs.force_setattr(status, "phase", intern(status.phase))  # every pass over the pods reads it
-                return Pod(meta, spec, status)
+                return Pod(meta, spec, _decode_pod_status(envelope.status or b"{}"))
             if kind is ResourceClaim and meta.resource_version and envelope.status:
                 return self._stored_claim(envelope, meta)
             # We know all the fields of a slice, and none has a default.

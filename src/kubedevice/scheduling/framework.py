@@ -347,7 +347,7 @@ class Framework:
         names, view = [claim.full_name for claim in pending], self.snapshot.inventory.view(node.name)
         fresh = allocations(fit.demand, view, fit.solution, names)
         by_entry = {key: x.status.allocation or fresh[names.index(x.full_name)] for key, x in claims.items()}
-        outcome = Outcome(Verdict.FITS, "", node.name, by_entry, claims, extended, None, fit)
+        outcome = Outcome(Verdict.FITS, node=node.name, allocations=by_entry, claims=claims, extended=extended, fit=fit)
         for plugin in pod_info.reservers:
             outcome.updates += tuple(plugin.reserve(node))
         if costly := self._costs.devices:

@@ -54,12 +54,12 @@ class FreeAmounts:
 
     def _changed_nodes(self) -> list[NodeInfo]:
         """Those that are out of order. While they are few, it is quicker to look at each than to sort again."""
-        for node in self._snapshot.listed(self._changes.take() & self.limited):
+        for node in self._snapshot.list_nodes(self._changes.take() & self.limited):
             is_back = node.left[self._resource] == self._sorted_at[node.name]
             self._changed = self._changed & ~node.bit if is_back else self._changed | node.bit
         if self._changed.bit_count() > _MOST_CHANGED:
             self._sort()
-        return self._snapshot.listed(self._changed)
+        return self._snapshot.list_nodes(self._changed)
 
     def smaller_than(self, amount: int) -> NodeSet:
         """The nodes that would have too little even if they were empty."""

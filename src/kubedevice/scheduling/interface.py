@@ -136,14 +136,14 @@ class Plugin(ABC):
 
     def refusals(self, nodes: NodeSet) -> Iterable[tuple[NodeSet, Status]]:
         """What `filter` says of those nodes. Where the sets overlap, the first counts."""
-        return ((node.bit, status) for node in self.snapshot.listed(nodes) if (status := self.filter(node)))
+        return ((node.bit, status) for node in self.snapshot.list_nodes(nodes) if (status := self.filter(node)))
 
     def scores(self, nodes: NodeSet) -> Scores:
         """The normalised scores, if those are the nodes that fit."""
         return self.normalize(self.raw_scores(nodes))
 
     def raw_scores(self, nodes: NodeSet) -> Scores:
-        listed = self.snapshot.listed(nodes)
+        listed = self.snapshot.list_nodes(nodes)
         return regrouped(zip(self.score_each(listed), [node.bit for node in listed], strict=True))
 
     def tells_apart(self, nodes: NodeSet) -> bool:

@@ -123,7 +123,7 @@ class NodeTable:
     def totals(self, nodes: NodeSet) -> Scores:
         """The weighted sums of the scores that need no normalising. They are true for those nodes."""
         totals, total_of = self._totals, self._total_of
-        stale = self.snapshot.listed(unscored := self.unscored & nodes)
+        stale = self.snapshot.list_nodes(unscored := self.unscored & nodes)
         self.unscored ^= unscored
         sums = [0] * len(stale)
         for plugin, weight in self._plain if stale else ():
@@ -266,7 +266,7 @@ class Ranking:
                 refusals.append((refused := passing & nodes, status))
                 passing ^= refused
         nominated = self._snapshot.nominated
-        for node in self._snapshot.listed(passing & self._snapshot.named(nominated)) if nominated else ():
+        for node in self._snapshot.list_nodes(passing & self._snapshot.named(nominated)) if nominated else ():
             if found := self.pod_info.filter(node):
                 refusals.append((node.bit, found))
                 passing ^= node.bit
@@ -326,7 +326,7 @@ class Ranking:
         if not is_plain:
             return _descending(*self._columns(nodes, find_devices))
         totals = self.table.totals(nodes)
-        return filter(None, map(nodes.__and__, map(totals.__getitem__, sorted(totals, reverse=True))))
+        return (alike for total in sorted(totals, reverse=True) if (alike := nodes & totals[total]))
 
     def _columns(self, nodes: NodeSet, find_devices: FindDevices) -> tuple[NodeSet, list[Scores]]:
         """The nodes that may fit, and the weighted scores that tell them apart.

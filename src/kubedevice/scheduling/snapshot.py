@@ -204,7 +204,7 @@ class Snapshot:
     def last_in(self, nodes: NodeSet) -> NodeInfo:
         return self._numbered[nodes.bit_length() - 1]
 
-    def listed(self, nodes: NodeSet) -> list[NodeInfo]:
+    def list_nodes(self, nodes: NodeSet) -> list[NodeInfo]:
         """Like `nodes_in`, and quicker where all of them are wanted."""
         if not nodes or (last := self.last_in(nodes)).bit == nodes:
             return [last] if nodes else []

@@ -190,7 +190,7 @@ def _node_by_node(planner: Planner, owner: Object, model: Pod) -> _Room | None:
         return None
     total, skewed = sum(each.number * each.nodes.bit_count() for each in counts), ""
     if spread := hard_spread(pod_info):
-        room = {node.name: each.number for each in counts for node in snapshot.listed(each.nodes)}
+        room = {node.name: each.number for each in counts for node in snapshot.list_nodes(each.nodes)}
         total, skewed = spread.most_copies(room) or (0, "")
         if not total or not model.spec.topology_spread_constraints or not _would_fit(planner, written):
             return None
@@ -235,7 +235,7 @@ class _InputOrder:
         return min(commonest, key=lambda names: self._position[names[0]])
 
     def _in_order(self, nodes: NodeSet) -> tuple[str, ...]:
-        return tuple(sorted([each.name for each in self._snapshot.listed(nodes)], key=self._position.__getitem__))
+        return tuple(sorted([each.name for each in self._snapshot.list_nodes(nodes)], key=self._position.__getitem__))
 
 
 def _independent_pod_info(planner: Planner, pod: Pod) -> PodInfo | None:

@@ -162,11 +162,11 @@ class PodTopologySpread(Plugin):
         if len(self._hard) > 1 or self.snapshot.named(room) & ~counts.eligible:
             return None
         free: dict[str, int] = defaultdict(int)
-        for node in self.snapshot.listed(counts.eligible):
+        for node in self.snapshot.list_nodes(counts.eligible):
             free[counts.topology.value_of[node.name]] += room.get(node.name, 0)
         pods = {value: len(counts.pods.get(value, ())) for value in free}
         least, emptiest = min((pods[value] + free[value], value) for value in free)
-        cause = f"{emptiest} is full with {counted(least, 'matching pod')}"
+        cause = f"{emptiest} stops at {counted(least, 'matching pod')}"
         if domains < (given.min_domains or 1):
             least, cause = 0, f"there are only {domains} of the {given.min_domains} domains that minDomains wants"
         total = sum(min(free[value], max(0, least + given.max_skew - pods[value])) for value in free)

@@ -115,8 +115,8 @@ def node_misses(candidate: Candidate, pod_info: PodInfo, framework: Framework, n
         others = alike & (suspects | pod_info.costs.nodes)
         if miss or answer is OUT_OF_STEPS:
             rest = (), miss, labels, answer is OUT_OF_STEPS, _distance((), search, set())
-            misses.update({each.name: NodeMiss(each.name, *rest) for each in snapshot.listed(alike ^ others)})
-        for node in snapshot.listed(others):
+            misses.update({each.name: NodeMiss(each.name, *rest) for each in snapshot.list_nodes(alike ^ others)})
+        for node in snapshot.list_nodes(others):
             refused = pod_info.outline(node, [each for each, having in by_filter if having & node.bit])
             is_undecided = answer is OUT_OF_STEPS and not refused
             if fit and pod_info.costs.nodes & node.bit:
