@@ -4,6 +4,7 @@ from itertools import permutations
 import pytest
 
 import kubedevice
+from tests.support.dumps import dump
 from tests.support.manifests import (
     device_class,
     gpus,
@@ -438,3 +439,29 @@ def test_a_toleration_that_only_the_old_pod_has_is_not_counted_on(is_in_template
     tainted = node("new", taints=[{"key": "team", "effect": "NoSchedule"}])
     objects = [member("a", **tolerant), stored("ReplicaSet", pod=tolerant if is_in_template else {})]
     assert kubedevice.plan(host("old"), tainted, objects, without="old").pods[0].verdict == verdict
+
+
+def of_cluster(*objects, **options):
+    spread_out = [each | {"metadata": {"namespace": "default"} | each["metadata"]} for each in objects]
+    return dump(host("old"), host("new"), manifest("Namespace", "default"), *spread_out, **options)
+
+
+@pytest.mark.parametrize(
+    ("hidden", "outcome", "fits"),
+    [((), "succeeds", True), (["PodDisruptionBudget"], "undecided", False), (["ReplicaSet"], "succeeds", False)],
+)
+def test_what_the_account_may_not_list_is_not_taken_to_be_absent(hidden, outcome, fits):
+    plan = kubedevice.plan(of_cluster(A, hidden=hidden), without="old")
+    assert (plan.drain.outcome, plan.pods[0].verdict) == (outcome, "fits" if fits else "undecided")
+
+
+def test_a_namespace_hides_no_evicted_pod():
+    plan = kubedevice.plan(of_cluster(running("alone", "old")), without="old", namespace="other")
+    assert (plan.fits, [each.name for each in plan.pods]) == (False, ["alone"])
+
+
+def test_a_pod_whose_class_has_been_deleted_does_not_come_back():
+    plan = kubedevice.plan(of_cluster(member("a", priorityClassName="gone", priority=5)), without="old")
+    assert [(each.code, "PriorityClass gone" in each.message) for each in plan.drain.obstacles] == [
+        ("not-recreated", True)
+    ]

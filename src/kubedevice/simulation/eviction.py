@@ -138,10 +138,15 @@ class Evictions:
         return None
 
     def _deleted_needs(self, pod: Pod) -> Iterator[str]:
-        """What the pod names, and a cluster that was listed no longer has."""
+        """What the pod names, and the cluster is known not to have."""
         spec, scenario = pod.spec, self._scenario
         for kind, name in ((PriorityClass, spec.priority_class_name), (RuntimeClass, spec.runtime_class_name)):
-            if name and name not in SYSTEM_PRIORITIES and kind in scenario.listed and not self._listers.get(kind, name):
+            if (
+                name
+                and name not in SYSTEM_PRIORITIES
+                and self._listers.has_all(kind)
+                and not self._listers.get(kind, name)
+            ):
                 yield f"{kind.__name__} {name}"
         for name in filter(None, (each.resource_claim_template_name for each in spec.resource_claims)):
             if ResourceClaimTemplate in scenario.listed and (pod.namespace, name) not in scenario.templates:
