@@ -325,6 +325,7 @@ class PodSpec(PartialStruct, frozen=True):
     security_context: SecurityContext = SecurityContext()
     os: Named = Named()
     restart_policy: str = ""
+    termination_grace_period_seconds: int | None = None
 
     def tolerates(self, taint: Taint) -> bool:
         return any(each.tolerates(taint) for each in self.tolerations)

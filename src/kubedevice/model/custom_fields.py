@@ -23,7 +23,7 @@ _UNREAD: dict[type, str] = {
     JobTemplate: "",
     PodSpec: """automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks ephemeralContainers
         evictionResponders hostAliases hostname hostnameOverride readinessGates setHostnameAsFQDN
-        shareProcessNamespace subdomain terminationGracePeriodSeconds""",
+        shareProcessNamespace subdomain""",
     WorkloadSpec: """activeDeadlineSeconds backoffLimit backoffLimitPerIndex maxFailedIndexes podFailurePolicy
         podReplacementPolicy successPolicy ttlSecondsAfterFinished""",
 }
