@@ -47,6 +47,11 @@ def workload(name, wants, count=1, kind="Deployment"):
     return manifest(kind, name, spec={"replicas": count, "selector": {"matchLabels": {"app": name}}, "template": made})
 
 
+def job(name, wants, count):
+    spec = {"parallelism": count, "completions": count, "template": {"spec": pod_spec(restartPolicy="Never", **wants)}}
+    return manifest("Job", name, spec=spec)
+
+
 def budget(**spec):
     return manifest("PodDisruptionBudget", "b", spec={"selector": {"matchLabels": {"app": "a"}}, **spec})
 
@@ -83,6 +88,9 @@ CASES = {
         2,
     ),
     "shared-claim": Case([[workload("a", {"claims": ["shared"]}, 2)], *SPREAD[1:]], [BIG], 2),
+    "finalizer": Case([[workload("a", dra(1))], *SPREAD[1:]], [BIG], 1),
+    # One of the Job's pods succeeds and is deleted, but a finalizer keeps it. The other's replacement comes late.
+    "old-sibling": Case([[job("a", dra(1), 2)], *SPREAD[1:]], [BIG], 1),
     "budget-comes-late": Case(SPREAD, [BIG], 2),
 }
 
@@ -107,6 +115,13 @@ def is_refused(pod):
     return any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", []))
 
 
+def keep(namespace, selector):
+    """Gives one pod a finalizer that nothing removes, and returns the words that name it."""
+    words = "pod", "-n", namespace, get("pods", "-n", namespace, "-l", selector)["items"][0]["metadata"]["name"]
+    kubectl("patch", *words, "-p", '{"metadata":{"finalizers":["example.com/keep"]}}')
+    return words
+
+
 def set_up():
     """A node is filled while it is the only open one of its case."""
     shapes = [claim("shared", wish(2)), *(template(f"gpus-{count}", wish(count)) for count in range(1, 9))]
@@ -119,10 +134,15 @@ def set_up():
         hosts = (node(each, {"case": name}, {GPU: "8"}) for name, each in zip(CASES, names, strict=True))
         objects = [in_case(name, each) for name, case in CASES.items() for each in case.nodes[index]]
         apply([*hosts, *(resource_slice(gpus(8), each) for each in names), *objects])
-        wanted += sum(each["spec"].get("replicas", 1) for each in objects)
+        wanted += sum(each["spec"].get("replicas", each["spec"].get("parallelism", 1)) for each in objects)
         wait_for("the pods", lambda wanted=wanted: sum(x["status"]["phase"] == "Running" for x in pods()) == wanted)
         kubectl("cordon", *names)
     kubectl("uncordon", "-l", "case")
+    keep("finalizer", "app=a")
+    sibling = keep("old-sibling", "job-name=a")
+    kubectl("patch", *sibling, "--subresource=status", "-p", '{"status":{"phase":"Succeeded"}}')
+    wait_for("the success", lambda: get("-n", "old-sibling", "job", "a")["status"].get("succeeded"))
+    kubectl("delete", *sibling, "--wait=false")
     apply(pending := [in_case(name, each) for name, case in CASES.items() for each in case.pending])
     apply([in_case("claims", budget(maxUnavailable=2))])
     wait_for("the refusals", lambda: sum(map(is_refused, pods())) == len(pending))
@@ -137,8 +157,10 @@ def ask(name):
 
 
 def paste(text):
+    """Returns the pods as they are when the steps end, too."""
     (script,) = re.findall(r"^\($.*?^\)$", text, re.MULTILINE | re.DOTALL)
-    return subprocess.run(["timeout", "60", "sh", "-c", script], capture_output=True, text=True)
+    done = subprocess.run(["timeout", "60", "sh", "-c", script], capture_output=True, text=True)
+    return done, pods()
 
 
 class Seen(NamedTuple):
@@ -154,22 +176,23 @@ def seen():
         set_up()
         before, answers = pods(), list(pool.map(ask, CASES))
         apply([in_case("budget-comes-late", budget(minAvailable=2))])
-        runs, after = list(pool.map(paste, answers)), pods()
+        runs = list(pool.map(paste, answers))
     return {
         name: Seen(answer, done, *([x for x in each if x["metadata"]["namespace"] == name] for each in (before, after)))
-        for name, answer, done in zip(CASES, answers, runs, strict=True)
+        for name, answer, (done, after) in zip(CASES, answers, runs, strict=True)
     }
 
 
 def homes(pods):
-    return {each["metadata"]["name"]: each["spec"].get("nodeName") for each in pods}
+    staying = (each for each in pods if "deletionTimestamp" not in each["metadata"])
+    return {each["metadata"]["name"]: each["spec"].get("nodeName") for each in staying}
 
 
 @pytest.mark.parametrize("name", [each for each in CASES if each != "budget-comes-late"])
 def test_the_steps_get_the_pod_bound(seen, name):
     answer, done, before, after = seen[name]
     assert done.returncode == 0, done.stdout + done.stderr
-    assert f"{CASES[name].moves} moves, proven the fewest" in answer
+    assert re.search(rf"^{CASES[name].moves} moves?, proven the fewest", answer, re.MULTILINE)
     assert f"{name}/big: fits on {homes(after)['big']}\n" in answer
     assert sum(map(bool, homes(after).values())) == sum(map(bool, homes(before).values())) + 1
     old = {each["metadata"]["uid"] for each in before}
@@ -185,4 +208,5 @@ def test_a_budget_stops_the_steps_before_any_pod_goes(seen):
     _, done, before, after = seen["budget-comes-late"]
     assert done.returncode == 1
     assert "disruption budget" in done.stderr
+    assert "uncordon budget-comes-late-0" in done.stderr
     assert homes(after) == homes(before)

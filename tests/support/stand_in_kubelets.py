@@ -18,7 +18,8 @@ def kubelets():
                 for pod in call("GET", "/api/v1/pods")[1]["items"]:
                     path = "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
                     if "deletionTimestamp" in pod["metadata"]:
-                        if pod["metadata"].get("finalizers"):  # a Job waits for its pod's last phase
+                        # A Job waits for its pod's last phase.
+                        if pod["metadata"].get("finalizers") and pod["status"]["phase"] != "Succeeded":
                             ended = {"status": {"phase": "Failed"}}
                             call("PATCH", f"{path}/status", ended, "application/strategic-merge-patch+json")
                         own = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}

@@ -121,7 +121,8 @@ class Answering:
         if question.make_room:
             from kubedevice.analysis import make_room
 
-            self.room_maker = make_room.RoomMaker(inputs, self._queue, self._visibility, question.kubectl)
+            stuck = self._verdicts.stuck
+            self.room_maker = make_room.RoomMaker(inputs, self._queue, self._visibility, stuck, question.kubectl)
 
     def _asked_about(self, reported: set[NamespacedName]) -> Collection[NamespacedName]:
         """As far as that is known before any pod is placed."""

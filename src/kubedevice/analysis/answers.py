@@ -79,15 +79,15 @@ class Move(Struct, frozen=True, rename={"from_node": "from", "to_node": "to"}):
     to_node: str
 
 
-Action = Literal["cordon", "check", "evict", "wait", "taint", "tolerate", "untaint", "uncordon", "create"]
+Action = Literal["prepare", "cordon", "check", "evict", "wait", "taint", "tolerate", "untaint", "uncordon", "create"]
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
     """One thing to do to make room."""
 
     action: Action
-    command: str = ""
-    """For a POSIX shell. Only `create` has none."""
+    command: str
+    """For a POSIX shell, which must have run the steps before it."""
     message: str = ""
     """What to create."""
 
@@ -106,6 +106,10 @@ class Room(Struct, frozen=True, rename="camel"):
     """No fewer moves would do. None if no number would, or if we could not look."""
     unsteered: tuple[str, ...] = ()
     """The moved pods whose replacements may as well land on another node than their moves say."""
+
+    def destination(self, move: Move) -> str:
+        """Where the move's replacement lands, in words."""
+        return move.to_node + ", or another node with room" * (move.pod in self.unsteered)
 
 
 class DrainObstacle(Struct, frozen=True):

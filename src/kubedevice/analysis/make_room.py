@@ -8,7 +8,8 @@ from msgspec import structs
 from kubedevice.analysis.answers import Move, Plan, PodPlan, Room
 from kubedevice.analysis.inputs import Inputs
 from kubedevice.analysis.permissions import Gap, Visibility, device_gaps, permission_reason
-from kubedevice.analysis.room_steps import Script
+from kubedevice.analysis.room_steps import Steps
+from kubedevice.analysis.stuck.pods import StuckPods
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
 from kubedevice.model.phrases import counted, some
@@ -20,14 +21,17 @@ from kubedevice.simulation.make_room.search import Found, Search
 from kubedevice.simulation.make_room.steering import Steering
 from kubedevice.simulation.make_room.waiting import Waiting
 from kubedevice.simulation.queue import SchedulingQueue
+from kubedevice.simulation.workloads import belongs_to_its_node
 
 
 class RoomMaker:
     """The part of one pass over the pods that makes room."""
 
-    def __init__(self, inputs: Inputs, queue: SchedulingQueue, visibility: Visibility, kubectl: Sequence[str]) -> None:
+    def __init__(
+        self, inputs: Inputs, queue: SchedulingQueue, visibility: Visibility, stuck: StuckPods, kubectl: Sequence[str]
+    ) -> None:
         self._inputs, self._queue, self._visibility, self._kubectl = inputs, queue, visibility, kubectl
-        self._cluster = Cluster(queue.planner, queue.gangs)
+        self._cluster, self._stuck = Cluster(queue.planner, queue.gangs), stuck
         self._moves: list[Move] = []
         self._room: Room | None = None
         self._warnings: list[str] = []
@@ -43,8 +47,12 @@ class RoomMaker:
         if gaps := device_gaps(self._inputs.gaps):
             self._room = Room(f"we cannot look for moves: {permission_reason(gaps).message}")
             return
-        search = Search(self._cluster, waiting)
-        result = search.run()
+        ending = self._ending()
+        with self._cluster.snapshot.transaction():
+            self._cluster.let_end(ending)
+            waiting = Waiting(self._cluster, self._queue.waiting(), asked) if ending else waiting
+            search = Search(self._cluster, waiting)
+            result = search.run()
         if not result.steering:
             verb = "no moves make" if result.least == inf else "we found no moves that are sure to make"
             least = None if result.least == inf else int(result.least)
@@ -52,13 +60,22 @@ class RoomMaker:
         elif gaps := self._gaps(result.steering):
             self._room = Room(f"we cannot confirm any moves: {permission_reason(gaps).message}")
         else:
-            script = Script(self._cluster, search.movable, result.steering, self._kubectl)
-            self._carry_out(result.steering, script, found)
-            self._room = self._described(result, script, subject)
+            self._cluster.let_end(ending)
+            for pod in ending:
+                self._queue.ended(pod)
+            steps = Steps(self._cluster, search.movable, result.steering, self._kubectl)
+            self._carry_out(result.steering, steps, found)
+            self._room = self._described(result, steps, subject)
             self._served = waiting.keys
             self._queue.planner.decided |= result.steering.arranged
             for keys in (waiting.keys, *([key] for key in reversed(result.steering.arranged))):
                 self._queue.bring_forward(keys)
+
+    def _ending(self) -> list[Pod]:
+        """The terminating pods whose room will come free: not one that is stuck, or that its node will have again."""
+        nodes, leaving = self._cluster.snapshot.node_of, self._queue.planner.scenario.leaving
+        pods = (nodes[key].pods[key] for key in sorted(leaving) if key in nodes)
+        return [pod for pod in pods if not belongs_to_its_node(pod) and not self._stuck.failure(pod.key)]
 
     def doubt(self, plan: Plan) -> Room | None:
         """Why the moves do not count, if the plan that was made with them has more against one of their pods."""
@@ -86,7 +103,7 @@ class RoomMaker:
             found += [gap] if is_owner or gap.kind is PodDisruptionBudget else []
         return found
 
-    def _carry_out(self, steering: Steering, script: Script, found: dict[NamespacedName, PodPlan]) -> None:
+    def _carry_out(self, steering: Steering, steps: Steps, found: dict[NamespacedName, PodPlan]) -> None:
         cluster, losing = self._cluster, list[Pod]()
         for stage in steering.stages:
             if stage.move:
@@ -98,16 +115,19 @@ class RoomMaker:
                     if old.key in found:
                         found[old.key] = PodPlan.of(old.key, outcome, None if found[old.key].reasons is None else ())
                 losing += filter(local_data, group.pods)
-            script.add(stage)
+            steps.add(stage)
         if losing:
             self._warnings.append(
                 f"a move loses the data in the emptyDir volumes of {some([x.full_name for x in losing])}"
             )
 
-    def _described(self, result: Found, script: Script, subject: str) -> Room:
+    def _described(self, result: Found, steps: Steps, subject: str) -> Room:
         assert result.steering
         size, least = len(self._moves), int(result.least)
-        if not size:
+        ending = some([pod.full_name for pod, _ in result.steering.terminating]) if result.steering.terminating else ""
+        if not size and ending:
+            message = f"no pod has to move: there is room for {subject} once the terminating pods have ended"
+        elif not size:
             message = f"no pod has to move, but other pending pods must be kept from the room for {subject}"
         elif least == size:
             message = (
@@ -116,8 +136,8 @@ class RoomMaker:
         else:
             message = f"{counted(size, 'move')} {'makes' if size == 1 else 'make'} room for {subject}"
             message += f"; that is not proven the fewest, which is at least {least}"
-        details = []
-        if result.steering.coveted:
+        details = [f"the steps first wait for the end of {ending}"] if ending else []
+        if result.steering.fit_already:
             details.append("a pending pod fits already on a node that the steps use, so they stop if it has gone there")
         free = tuple(pod.full_name for stage in result.steering.stages if stage.is_free for pod in stage.pods)
-        return Room(message, tuple(details), script.finished(), least == size, least, free)
+        return Room(message, tuple(details), steps.finished(), least == size, least, free)

@@ -1,16 +1,14 @@
-"""Writes the steps of `--make-room` as commands for a POSIX shell."""
+"""Puts the steps of `--make-room` in order: when each node is closed and opened, and what is waited for in between."""
 
-import json
-import shlex
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from itertools import groupby
-from urllib.parse import quote
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from kubedevice.analysis.answers import Action, Step
+from kubedevice.analysis.answers import Step
+from kubedevice.analysis.room_shell import Selection, Shell
 from kubedevice.model.core import Pod
+from kubedevice.model.meta import NamespacedName
 from kubedevice.model.names import stable_uid
+from kubedevice.model.phrases import counted, some
 from kubedevice.scheduling.claims import owns
 from kubedevice.scheduling.snapshot import NodeSet, union
 from kubedevice.simulation.make_room.cluster import Cluster
@@ -18,43 +16,66 @@ from kubedevice.simulation.make_room.movable import Group, Movable
 from kubedevice.simulation.make_room.steering import Stage, Steering
 from kubedevice.simulation.workloads import JOB_LABELS, TEMPLATE_HASH
 
-TAINT_KEY = "kubedevice.io/make-room"
-_TIMEOUT = "--timeout=10m"
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-_OWNER_LABELS = ("statefulset.kubernetes.io/pod-name", TEMPLATE_HASH, *reversed(JOB_LABELS))
+_OWNER_LABELS = (TEMPLATE_HASH, *reversed(JOB_LABELS))
 """Each selects a pod's replacement, whatever labels the pod itself has been given since it was created."""
+_GENERATED_LABELS = (TEMPLATE_HASH, "controller-revision-hash", "controller-uid", "batch.kubernetes.io/controller-uid")
+"""We cannot foretell their values for a workload that is yet to be created."""
 
 
-def _compact(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"))
+def _replacements(pods: Sequence[Pod], movable: Movable) -> Iterator[Selection]:
+    """Those of each controller. A StatefulSet's has the name of its pod."""
+    by_labels = defaultdict(list)
+    for pod in pods:
+        if pod.controller and pod.controller.kind == "StatefulSet":
+            yield Selection(f"the replacement of {pod.full_name}", 1, pod.namespace, {}, pod.name)
+        else:
+            labels, stated = pod.metadata.labels, movable.labels_of_replacement(pod)
+            own = next((((key, labels[key]),) for key in _OWNER_LABELS if key in labels), tuple(sorted(stated.items())))
+            by_labels[own].append(pod.full_name)
+    for own, names in by_labels.items():
+        yield Selection(f"the replacement of {some(names)}", len(names), pods[0].namespace, dict(own))
 
 
-def _selector(pod: Pod) -> tuple[tuple[str, str], ...]:
-    labels = pod.metadata.labels
-    return next((((key, labels[key]),) for key in _OWNER_LABELS if key in labels), tuple(sorted(labels.items())))
+def _new_pods(kind: str, name: str, pods: Sequence[Pod]) -> Selection:
+    """Those of an object that is yet to be created."""
+    first, title = pods[0], f"the {kind} {pods[0].namespace}/{name}"
+    if kind == "Pod" and not first.metadata.generate_name:
+        return Selection(title, 1, first.namespace, {}, name)
+    unknown = (*_GENERATED_LABELS, *(JOB_LABELS if kind == "CronJob" else ()))
+    labels = {
+        key: value
+        for key, value in first.metadata.labels.items()
+        if key not in unknown and all(pod.metadata.labels.get(key) == value for pod in pods)
+    }
+    return Selection(f"{counted(len(pods), 'pod')} of {title}", len(pods), first.namespace, labels)
 
 
-class Script:
+def _by_namespace(keys: Iterable[NamespacedName]) -> Iterable[tuple[str, list[str]]]:
+    names = defaultdict(list)
+    for namespace, name in keys:
+        names[namespace].append(name)
+    return names.items()
+
+
+class Steps:
     """Give it each stage in turn, once that stage's move has been made in the cluster."""
 
     def __init__(self, cluster: Cluster, movable: Movable, steering: Steering, kubectl: Sequence[str]) -> None:
         self._snapshot, self._scenario, self._movable = cluster.snapshot, cluster.planner.scenario, movable
-        self._cluster, self._kubectl, self._left = cluster, kubectl, list(steering.stages)
+        self._cluster, self._left = cluster, list(steering.stages)
         self._guarded = steering.guarded | union(each.opened for each in self._left if each.is_contested)
         self._untouched = union(each.bit for each in self._snapshot.nodes.values() if each.node.spec.unschedulable)
         """Somebody else has cordoned those."""
         # A toleration outlasts the steps, and must not let its pod into the room that later ones make.
-        self._value = stable_uid(*(pod.metadata.uid for each in self._left for pod in each.pods))[:8]
-        self._toleration = {"key": TAINT_KEY, "value": self._value, "effect": "NoSchedule"}
+        self._shell = Shell(kubectl, stable_uid(*(pod.metadata.uid for each in self._left for pod in each.pods))[:8])
         self._steps: list[Step] = []
-        self._cordoned = self._tainted = 0
-        self._creating: list[str] = []
-        """What is to be created next."""
+        self._cordoned = self._tainted = self._ever_cordoned = self._ever_tainted = 0
         self._cordon(self._guarded | (self._left[0].closed if self._left[0].move else 0))
-        for node in self._snapshot.nodes_in(steering.coveted):
-            selector = f"spec.nodeName={node.name},{_UNFINISHED}"
-            pods = self._command("get", "pods", "-A", "--field-selector", selector, "-o", "name")
-            self._steps.append(Step("check", f'[ "$({pods} | wc -l)" -le {len(node.pods)} ]'))
+        for pod, node in steering.terminating:
+            self._await_end([pod], node, (key for key in pod.claim_keys() if self._is_owned(key, [pod])))
+        nodes = self._names(union(steering.fit_already.values()))
+        for namespace, names in _by_namespace(steering.fit_already):
+            self._steps.append(self._shell.check_not_on(namespace, names, nodes))
 
     def add(self, stage: Stage) -> None:
         self._left.pop(0)
@@ -70,151 +91,80 @@ class Script:
 
     def finished(self) -> tuple[Step, ...]:
         self._open(-1, is_contested=False)
-        self._create(goes_on=False)
-        return tuple(self._steps)
+        return self._shell.prologue(self._names(self._ever_cordoned), self._names(self._ever_tainted)), *self._steps
 
-    def _command(self, *words: str) -> str:
-        return shlex.join([*self._kubectl, *words])
+    def _names(self, nodes: NodeSet) -> list[str]:
+        return [node.name for node in self._snapshot.nodes_in(nodes)]
 
-    def _run(self, action: Action, command: str) -> None:
-        self._create(goes_on=True)
-        self._steps.append(Step(action, command))
-
-    def _on_nodes(self, action: Action, nodes: NodeSet, before: Sequence[str], after: Sequence[str] = ()) -> None:
-        if names := [node.name for node in self._snapshot.nodes_in(nodes)]:
-            self._run(action, self._command(*before, *names, *after))
+    def _on_nodes(self, step: Callable[[Sequence[str]], Step], nodes: NodeSet) -> None:
+        if names := self._names(nodes):
+            self._steps.append(step(names))
 
     def _cordon(self, nodes: NodeSet) -> None:
-        self._on_nodes("cordon", new := nodes & ~self._cordoned & ~self._untouched, ["cordon"])
+        self._on_nodes(self._shell.cordon, new := nodes & ~self._cordoned & ~self._untouched)
         self._cordoned |= new
+        self._ever_cordoned |= new
 
     def _open(self, nodes: NodeSet, is_contested: bool) -> None:
         """Opens the nodes to all pods, or only to those with the toleration."""
         if is_contested:
-            self._on_nodes(
-                "taint", nodes & ~self._tainted, ["taint", "nodes"], [f"{TAINT_KEY}={self._value}:NoSchedule"]
-            )
+            self._on_nodes(self._shell.taint, nodes & ~self._tainted)
             self._tainted |= nodes
+            self._ever_tainted |= nodes
         else:
-            self._on_nodes("untaint", nodes & self._tainted, ["taint", "nodes"], [f"{TAINT_KEY}:NoSchedule-"])
+            self._on_nodes(self._shell.untaint, nodes & self._tainted)
             self._tainted &= ~nodes
-        self._on_nodes("uncordon", nodes & self._cordoned, ["uncordon"])
+        self._on_nodes(self._shell.uncordon, nodes & self._cordoned)
         self._cordoned &= ~nodes
 
     def _move(self, stage: Stage, group: Group, to: NodeSet) -> None:
         """A replacement may be created while its pod is still ending, so its own node opens only once that has gone."""
-        stays = to == group.node.bit
+        shell, stays, replacements = self._shell, to == group.node.bit, list(_replacements(group.pods, self._movable))
         if stays:
             self._cordon(to)
         else:
             self._open(stage.opened, stage.is_contested)
-        for pod in group.pods:
-            self._evict(pod)
-        self._await_departure(group, stays)
+        self._steps += (shell.note_pods(replacements), *map(shell.evict, group.pods))
+        # A replacement allocates a claim that it names again, unless its node is still closed.
+        claims = (key for key in self._movable.claims_freed_by(group) if stays or self._is_owned(key, group.pods))
+        self._await_end(group.pods, group.node.name, claims)
         if stays:
             self._open(stage.opened, stage.is_contested)
-        namespace = group.pods[0].namespace
-        for selector, number in Counter(map(_selector, group.pods)).items() if stage.is_contested else ():
-            unbound = self._listing(namespace, selector, "spec.nodeName=")
-            self._await(unbound, number)
-            self._run("tolerate", f"{unbound} | xargs {self._patch(group.pods[0])}")
-        node = "" if stage.is_free else next(self._snapshot.nodes_in(to)).name
-        for selector in dict.fromkeys(map(_selector, group.pods)):
-            bound = self._listing(namespace, selector, f"spec.nodeName={node}" if node else "spec.nodeName!=")
-            self._await(bound, self._count(namespace, selector, node))
-
-    def _evict(self, pod: Pod) -> None:
-        """Through the Eviction API, which honours budgets. It refuses another pod that has the name by then."""
-        body: dict[str, object] = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
-        if pod.metadata.resource_version and pod.metadata.uid != stable_uid("Pod", *pod.key):
-            body["deleteOptions"] = {"preconditions": {"uid": pod.metadata.uid}}
-        path = f"/api/v1/namespaces/{quote(pod.namespace, '')}/pods/{quote(pod.name, '')}/eviction"
-        create = self._command("create", "--raw", path, "-f", "-")
-        self._run("evict", f"printf %s {shlex.quote(_compact(body))} | {create}")
-
-    def _await_departure(self, group: Group, stays: bool) -> None:
-        for pod in group.pods:
-            # A StatefulSet's replacement has the same name.
-            selector = f"metadata.name={pod.name},spec.nodeName={group.node.name}"
-            self._wait("delete", pod.namespace, ["pods", "--field-selector", selector])
-        for claim in map(self._snapshot.claims.__getitem__, self._movable.claims_freed_by(group)):
-            if any(owns(pod, claim) for pod in group.pods):
-                self._wait("delete", claim.namespace, [f"resourceclaim/{claim.name}"])
-            elif stays:
-                words = "get", f"resourceclaim/{claim.name}", "-n", claim.namespace, "-o"
-                allocation = self._command(*words, "jsonpath={.status.allocation}")
-                self._run("wait", f'while [ -n "$({allocation})" ]; do sleep 1; done')
-
-    def _wait(self, condition: str, namespace: str, objects: Iterable[str]) -> None:
-        self._run("wait", self._command("wait", f"--for={condition}", "-n", namespace, *objects, _TIMEOUT))
-
-    def _listing(self, namespace: str, selector: Sequence[tuple[str, str]], fields: str) -> str:
-        labels = ["-l", ",".join(map("=".join, selector))] if selector else []
-        return self._command("get", "pods", "-n", namespace, *labels, "--field-selector", fields, "-o", "name")
-
-    def _await(self, listing: str, number: int) -> None:
-        self._run("wait", f'until [ "$({listing} | wc -l)" -ge {number} ]; do sleep 1; done')
-
-    @cached_property
-    def _by_namespace(self) -> dict[str, list[Pod]]:
-        found = defaultdict(list)
-        for pod in (*self._scenario.pods, *self._scenario.ended):
-            found[pod.namespace].append(pod)
-        return found
-
-    def _count(self, namespace: str, selector: Sequence[tuple[str, str]], node: str) -> int:
-        """How many of the pods that it selects are bound by now: to the node, or without one to any."""
-        pods = (x for x in self._by_namespace[namespace] if x.metadata.labels.items() >= set(selector))
-        nodes = self._snapshot.node_of
-        homes = (
-            nodes[x.key].name if x.key in nodes else x.spec.node_name for x in pods if not x.metadata.deletion_timestamp
+        for each in replacements if stage.is_contested else ():
+            self._steps += (shell.wait_for_unbound(each), shell.tolerate_found(group.pods[0]))
+        self._steps += (
+            shell.wait_for_bound(each, "" if stage.is_free else self._names(to)[0]) for each in replacements
         )
-        return sum(each == node if node else bool(each) for each in homes)
 
-    def _patch(self, pod: Pod, *names: str) -> str:
-        """A pod has tolerations unless its cluster runs without the admission plugin that adds two."""
-        if pod.spec.tolerations or not pod.metadata.resource_version:
-            patch: dict[str, object] = {"op": "add", "path": "/spec/tolerations/-", "value": self._toleration}
-        else:
-            patch = {"op": "add", "path": "/spec/tolerations", "value": [self._toleration]}
-        return self._command("patch", "-n", pod.namespace, "--type=json", "-p", _compact([patch]), *names)
+    def _is_owned(self, claim: NamespacedName, pods: Sequence[Pod]) -> bool:
+        return claim in self._snapshot.claims and any(owns(pod, self._snapshot.claims[claim]) for pod in pods)
+
+    def _await_end(self, pods: Sequence[Pod], node: str, claims: Iterable[NamespacedName]) -> None:
+        self._steps += (self._shell.wait_for_end(pod, node) for pod in pods)
+        self._steps += map(self._shell.wait_for_deallocation, claims)
 
     def _arrive(self, stage: Stage) -> None:
-        scenario = self._scenario
         stored = [pod for pod in stage.pods if pod.metadata.resource_version]
-        bare = [pod for pod in stage.pods if not pod.metadata.resource_version and pod.key not in scenario.made_by]
-        owners = dict.fromkeys(scenario.top_of(x) for pod in stage.pods if (x := scenario.made_by.get(pod.key)))
-        names = [f"the {kind} {namespace}/{name}" for kind, namespace, name in owners]
-        names += (f"the Pod {pod.full_name}" for pod in bare)
-        if not (names and stage.is_contested):
-            self._creating += names
-        elif owners or any(map(self._cluster.gang_of, bare)):  # a queue reads tolerations before any patch could come
-            toleration = f'{{key: {TAINT_KEY}, value: "{self._value}", effect: NoSchedule}}'
-            self._creating.append(f"{' and '.join(names)} with the toleration {toleration} in each pod's spec")
-        else:
-            self._create(goes_on=True)
-            self._steps.append(Step("create", message=f"create {' and '.join(names)}"))
-            stored += bare
-        for pod in stored if stage.is_contested else ():
-            self._run("tolerate", self._patch(pod, f"pod/{pod.name}"))
-        for namespace in dict.fromkeys(pod.namespace for pod in stored):
-            self._wait(
-                "condition=PodScheduled", namespace, (f"pod/{x.name}" for x in stored if x.namespace == namespace)
-            )
+        if new := [pod for pod in stage.pods if not pod.metadata.resource_version]:
+            self._create(new, stage.is_contested)
+        self._steps += map(self._shell.tolerate, stored if stage.is_contested else ())
+        self._steps += (self._shell.wait_for_scheduled(*each) for each in _by_namespace(pod.key for pod in stored))
 
-    def _create(self, goes_on: bool) -> None:
-        """We do not know how the manifests are applied, so this step is in words."""
-        if self._creating:
-            message = f"create {', then '.join(self._creating)}" + ", and go on once each pod has a node" * goes_on
-            self._steps.append(Step("create", message=message))
-            self._creating = []
-
-
-def script_lines(steps: Iterable[Step]) -> Iterator[str]:
-    """The steps as an operator can paste them, with an empty line before each part."""
-    for is_command, run in groupby(steps, lambda each: bool(each.command)):
-        if is_command:
-            # In a subshell, a command that fails stops the rest and leaves the terminal open.
-            yield from ("", "(", "  set -e", *("  " + each.command for each in run), ")")
-        else:
-            yield from (line for each in run for line in ("", f"Then {each.message}."))
+    def _create(self, pods: Sequence[Pod], is_contested: bool) -> None:
+        """Asks for the pods' manifests to be applied, and waits for the pods unless nothing is left to do."""
+        shell, scenario, by_object = self._shell, self._scenario, defaultdict(list)
+        for pod in pods:
+            workload = scenario.made_by.get(pod.key)
+            by_object[scenario.top_of(workload) if workload else ("Pod", *pod.key)].append(pod)
+        selections = [_new_pods(kind, name, own) for (kind, _, name), own in by_object.items()]
+        # A queue reads a gang's tolerations before any patch could come.
+        can_patch = all(each.name for each in selections) and not any(map(self._cluster.gang_of, pods))
+        what = " and ".join(f"the {kind} {namespace}/{name}" for kind, namespace, name in by_object)
+        create = shell.create(what, with_toleration=is_contested and not can_patch)
+        if not (self._left or self._cordoned or self._tainted):
+            self._steps.append(create)
+            return
+        self._steps += (shell.note_pods(selections, only_bound=True), create)
+        for pod, each in zip(pods, selections, strict=True) if is_contested and can_patch else ():
+            self._steps += (shell.wait_for_unbound(each, is_by_hand=True), shell.tolerate(pod))
+        self._steps += (shell.wait_for_bound(each, is_by_hand=True) for each in selections)

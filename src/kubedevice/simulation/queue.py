@@ -178,6 +178,10 @@ class SchedulingQueue:
         self._turns = deque(sorted(self._turns, key=lambda pod: pod.key not in keys))
         self._is_rearranged = True
 
+    def ended(self, pod: Pod) -> None:
+        """Notes a terminating pod that the planner has deleted."""
+        self._guesses.record_deletion(pod)
+
     def moved(self, pod: Pod, replacement: Pod, outcome: Outcome) -> None:
         """Notes a running pod that the planner has deleted, and whose replacement it has committed."""
         self._guesses.record_deletion(pod)

@@ -191,11 +191,13 @@ def endings(case, steps):
                 if is_open and takes(node, [*on(node, state.placed), pod]):
                     yield state._replace(placed=state.placed | {(pod, node.name)}, pending=state.pending - {pod})
 
-    def after(step, state):
+    def after(index, state):
         """None while it waits."""
+        step = steps[index]
         text, homes = step.command, {pod.name: home for pod, home in state.placed}
         nodes = names.intersection(shlex.split(text))
-        named = re.search(r"(?:pod-template-hash=|pods?/)([\w-]+)", text)
+        subject = steps[index - 1].command if "$found" in text else text
+        named = re.search(r"(?:pod-template-hash=|job-name=|pods?/)([\w-]+)", subject)
         match step.action:
             case "cordon" | "uncordon":
                 return state._replace(
@@ -208,32 +210,31 @@ def endings(case, steps):
             case "evict":
                 pod = pods[named[1]]
                 return state._replace(placed=state.placed - {(pod, homes[pod.name])}, pending=state.pending | {pod})
-            case "check":
+            case "check" | "prepare":
                 return state
             case "tolerate":
                 return state._replace(tolerant=state.tolerant | {pods[named[1]]})
             case "create":
                 tolerant = state.tolerant.union(case.wanted if "toleration" in step.message else ())
                 return state._replace(pending=state.pending.union(case.wanted), tolerant=tolerant)
-        if "--for=delete" in text:
+        if "none_left" in text:
             return state
         if "PodScheduled" in text:
             return state if homes.keys() >= set(re.findall(r"pod/(\S+)", text)) else None
+        if named[1] == "w":
+            return None if state.pending.intersection(case.wanted) else state
         where = re.search(r"spec.nodeName=(\w*)", text)
         is_met = homes.get(named[1], "") == where[1] if where else named[1] in homes
         return state if is_met else None
 
     @cache
     def explore(index, state):
-        found = set().union(*(explore(index, each) for each in bindings(state))) if index else set()
-        is_held = (
-            0 < index < len(steps)
-            and "go on once" in steps[index - 1].message
-            and state.pending.intersection(case.wanted)
-        )
+        found = (
+            set().union(*(explore(index, each) for each in bindings(state))) if index > 1 else set()
+        )  # the first is the prologue
         if index == len(steps):
             return found or {state.placed}
-        following = None if is_held else after(steps[index], state)
+        following = after(index, state)
         return found | explore(index + 1, following) if following else found or {None}
 
     pending = frozenset([*filter(None, [case.rival]), *(case.wanted if case.is_pending else ())])

@@ -62,6 +62,8 @@ class Cluster:
         self.moves: list[Move] = []
         self.moved: set[Group] = set()
         """Those that have been evicted."""
+        self.terminating: list[tuple[Pod, NodeInfo]] = []
+        """The pods that are being deleted and count as gone, each with its node."""
         self.steps_left = float("inf")
 
     def spend(self, steps: float = 1) -> None:
@@ -110,6 +112,12 @@ class Cluster:
             return False
         ranking.filtered(nodes)
         return any(self.has_devices(ranking, each) for each in self.snapshot.nodes_in(ranking.table.passing & nodes))
+
+    def let_end(self, pods: Sequence[Pod]) -> None:
+        """Takes away pods that are being deleted."""
+        self.terminating = [(pod, self.snapshot.node_of[pod.key]) for pod in pods]
+        for pod in pods:
+            self.planner.delete(pod)
 
     def evict(self, group: Group) -> None:
         for pod in group.pods:

@@ -41,7 +41,9 @@ class Greedy:
         self._may_return = False
         """Whether a replacement that finds no other node may land on the one that is being cleared."""
         self.obstacles: dict[NamespacedName, str] = {}
-        """Why pods were not moved that may be."""
+        """Why pods were not evicted that may be."""
+        self.unplaced: dict[Group, None] = {}
+        """Those whose replacements found no other node."""
 
     def options(self, pod: Pod, nodes: NodeSet, most: float) -> Iterator[list[Move]]:
         """Ways to fit the pod on one of those nodes with at most that many moves, roughly the shortest first."""
@@ -167,7 +169,7 @@ class Greedy:
             if earlier and cluster.play(earlier) and self._move_to(group, ~clearing):
                 return True
             undo()
-        self.obstacles.setdefault(first.key, "its replacement would find no other node")
+        self.unplaced[group] = None
         return self._may_return and self._move_to(group, self._last_resort(group, clearing))
 
     def _last_resort(self, group: Group, clearing: NodeSet) -> NodeSet:

@@ -15,7 +15,7 @@ from kubedevice.scheduling.plugins.node_unschedulable import CORDON
 from kubedevice.scheduling.snapshot import NodeInfo
 from kubedevice.simulation.eviction import Evictions
 from kubedevice.simulation.planner import Planner
-from kubedevice.simulation.replacement import is_outdated, with_sure_tolerations
+from kubedevice.simulation.replacement import controller_workload, is_outdated, with_sure_tolerations
 from kubedevice.simulation.why.deletions import must_be_left_alone
 from kubedevice.simulation.workloads import as_copy, belongs_to_its_node, recreated
 
@@ -100,6 +100,11 @@ class Movable:
         namespace = group.pods[0].metadata.namespace
         return self.excess(pods_of([*(each for each in moved if each.pods[0].metadata.namespace == namespace), group]))
 
+    def labels_of_replacement(self, pod: Pod) -> dict[str, str]:
+        """Those that it is sure to have, as far as the input shows."""
+        workload = controller_workload(pod, self._planner.snapshot.listers)
+        return (workload.spec.template if workload else pod).metadata.labels
+
     def devices_of(self, key: NamespacedName) -> Sequence[tuple[str, str, str]]:
         """The driver, pool and name of each device that a running pod holds."""
         return self._devices.get(key, ())
@@ -153,6 +158,8 @@ class Movable:
             return f"it {'is' if pod.priority > self._beneficiary.priority else 'may be'} more important"
         if obstacle := self._evictions.not_recreated(pod) or self._evictions.refusal(pod):
             return obstacle.message
+        if meta.finalizers and pod.controller and pod.controller.kind == "StatefulSet":
+            return f"its StatefulSet would not create it again while its finalizer {meta.finalizers[0]} keeps it"
         if marks := [key for key, value in _DO_NOT_EVICT if meta.annotations.get(key) == value]:
             return f"its annotation {marks[0]} forbids it"
         if pod.key in self._scenario.job_of or any(key.startswith(_KUEUE) for key in (*meta.labels, *meta.annotations)):

@@ -1,7 +1,7 @@
 """The fewest moves with which some waiting pods fit: a quick answer first, and then every shorter one."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -9,19 +9,18 @@ from math import inf
 
 from kubedevice.model.core import Pod
 from kubedevice.model.meta import NamespacedName
-from kubedevice.model.phrases import counted, some
 from kubedevice.scheduling.gang import GANG, Gang
 from kubedevice.scheduling.outcome import DEPENDS_ON, Verdict
 from kubedevice.scheduling.snapshot import NodeSet
 from kubedevice.scheduling.topology import Topology
 from kubedevice.simulation.make_room.bounds import Bounds
+from kubedevice.simulation.make_room.causes import MOST_CAUSES, by_cause, refusals
 from kubedevice.simulation.make_room.cluster import Cluster, Move, OutOfSteps, Turns, size_of
 from kubedevice.simulation.make_room.exhaustive import Exhaustive
 from kubedevice.simulation.make_room.greedy import Greedy
 from kubedevice.simulation.make_room.movable import Movable, pods_of
 from kubedevice.simulation.make_room.steering import Steerer, Steering, Uncertain
 from kubedevice.simulation.make_room.waiting import Waiting
-from kubedevice.simulation.workloads import uses_devices
 
 GREEDY_STEPS, STEPS_A_POD, EXHAUSTIVE_STEPS = 20_000, 1_000, 60_000
 """The limits of the two searches. The first has more steps for each pod that lacks room."""
@@ -31,7 +30,6 @@ _MOST_ROUNDS = 4
 _SHORT_PASSES = 2
 _MOST_STARTS, _PODS_A_START = 8, 4
 """How many ways to make room for the first pod are carried through: one fewer for every so many pods."""
-_MOST_CAUSES = 5
 
 
 @dataclass(frozen=True)
@@ -230,19 +228,12 @@ class Search:
             self._offer(*found)
         return search.is_cut or bool(self._best)
 
-    def _causes(self, turns: Turns, obstacles: Mapping[NamespacedName, str]) -> list[str]:
+    def _causes(self, turns: Turns, obstacles: dict[NamespacedName, str]) -> list[str]:
         """What stands in the way, the commonest first."""
         if not turns.refused and self._doubts:
             return list(self._doubts)
-        causes = [f"moves would do only with luck: {each}" for each in self._doubts][:_MOST_CAUSES]
+        causes = [f"moves would do only with luck: {each}" for each in self._doubts][:MOST_CAUSES]
         if self._stuck and len(self._waiting.arrangeable) > 1:
             causes.append(f"{self._stuck.full_name} is the hardest to place; `why POD --make-room` asks about one pod")
-        by_cause, nodes = defaultdict(list), self._snapshot.node_of
-        obstacles = {key: why for key, why in obstacles.items() if uses_devices(nodes[key].pods[key])} or obstacles
-        for key, cause in sorted(obstacles.items()):
-            by_cause[cause].append("/".join(key))
-        ranked = sorted(by_cause.items(), key=lambda each: -len(each[1]))
-        causes += (f"{some(names)} cannot be moved: {cause}" for cause, names in ranked[:_MOST_CAUSES])
-        if rest := sum(len(names) for _, names in ranked[_MOST_CAUSES:]):
-            causes.append(f"{counted(rest, 'more pod')} cannot be moved for other reasons")
+        causes += by_cause(self._cluster, dict(refusals(self._cluster, self._greedy.unplaced)) | obstacles)
         return causes or ["however we spread the running pods, too little room is left"]

@@ -53,8 +53,10 @@ class Steering:
     stages: list[Stage] = field(default_factory=list)
     guarded: NodeSet = 0
     """The nodes on which a pending pod would land unless they were cordoned from the start."""
-    coveted: NodeSet = 0
-    """Those of them that would take one already, and so may have done by the time that the steps are run."""
+    fit_already: dict[NamespacedName, NodeSet] = field(default_factory=dict)
+    """The pending pods that some of those nodes would take without any move, and so may have by the first step."""
+    terminating: Sequence[tuple[Pod, str]] = ()
+    """The pods that are being deleted and must have ended first, each with its node."""
     arranged: dict[NamespacedName, Outcome] = field(default_factory=dict)
     """The pending pods that are let in first, in this order, on nodes that the scheduler might not choose."""
 
@@ -84,7 +86,14 @@ class Steerer:
         outcomes = (outcome for _, outcome in (*before.placed.values(), *before.refused.values()))
         self._victims = {pod.key for each in outcomes for pod in each.victims}
         """Those that are preempted even if nothing is moved."""
-        self._has_unseen_rivals = bool(self._victims or scenario.rollouts or any(suspended_in_queues(scenario)))
+        terminating = self._cluster.terminating
+        self._ending = _bits(node for _, node in terminating)
+        """The nodes whose room is not free yet, so that no replacement can count on them unless the steps wait."""
+        # A ReplicaSet replaces a pod as soon as that is deleted, but other controllers may wait for its end.
+        is_due = any(pod.controller and pod.controller.kind != "ReplicaSet" for pod, _ in terminating)
+        self._has_unseen_rivals = is_due or bool(
+            self._victims or scenario.rollouts or any(suspended_in_queues(scenario))
+        )
         """Whether pods may yet be created, or come by preempting."""
         self._roaming = [x for x in waiting.pending if x.key in before.placed or self._cluster.might_fit(x, -1)]
         """The pending pods that may get a node at any moment."""
@@ -126,7 +135,8 @@ class Steerer:
                 if len(bound) > known or steering.guarded & ~kept:
                     kept |= steering.guarded
                     continue
-            outcomes, turns = self._expected(moves, [each.opened for each in steering.stages])
+            sure = [each.opened & ~(self._ending & ~kept) for each in steering.stages]
+            outcomes, turns = self._expected(moves, sure)
             if not self._nodes_of(turns.placed.values()) & ~kept:
                 break
         with self._snapshot.transaction():
@@ -136,7 +146,18 @@ class Steerer:
         for stage, landed in zip(steering.stages, outcomes, strict=False):
             assert stage.move
             stage.move, stage.outcomes = stage.move._replace(to=self._snapshot.nodes[landed[0].node]), landed
+        actors = [pod for stage in steering.stages for pod in stage.pods]
+        steering.terminating = [
+            (pod, node.name)
+            for pod, node in self._cluster.terminating
+            if node.bit & kept or any(self._bears_on(pod, each) for each in actors)
+        ]
         return steering
+
+    def _bears_on(self, pod: Pod, other: Pod) -> bool:
+        """Whether a pod may keep the other from any node."""
+        shares_pool = pod.spec.resource_claims and self._cluster.uses_shared_pool(other)
+        return bool(counts(pod, other) or counts(other, pod) or named_claims(pod) & named_claims(other) or shares_pool)
 
     def _nodes_of(self, placed: Iterable[tuple[Pod, Outcome]]) -> NodeSet:
         return self._snapshot.named(outcome.node for _, outcome in placed)
@@ -164,9 +185,10 @@ class Steerer:
         """
         cluster, steering = self._cluster, Steering()
         roaming = [pod for pod in self._roaming if pod.key not in tied]
-        steering.coveted = union(_bits(cluster.fitting(pod, kept)) for pod in roaming)
+        fit_already = {pod.key: nodes for pod in roaming if (nodes := _bits(cluster.fitting(pod, kept)))}
+        steering.fit_already = {key: nodes for key, nodes in fit_already.items() if moves or key not in self._asked}
         is_foreseeable = not (self._has_unseen_rivals or any(map(looks_beyond_node, roaming)))
-        steering.guarded = steering.coveted if is_foreseeable else kept
+        steering.guarded = union(fit_already.values()) if is_foreseeable else kept
         for index, move in enumerate(moves):
             group, to = move
             awaited = _bits(each.to for each in moves[index:] if each.group in bound)
@@ -176,11 +198,14 @@ class Steerer:
             if self._rivals(group.node.bit & ~steering.guarded):
                 steering.guarded |= group.node.bit
             pod = group.replacements[0]
-            if group not in bound and (choice := self._choice(group, kept, roaming)):
+            if group not in bound and (choice := self._choice(group, kept | self._ending, roaming)):
                 closed = self._reached_by(group.replacements, kept) | group.node.bit | self._too_small(group, ~kept)
                 # While a pod is still ending, it may keep its own replacement from every node with room.
                 closed |= union(map(self._preemptible, filter(looks_beyond_node, group.replacements)))
-                stage = Stage(group.replacements, closed, ~(kept | closed), move=move, is_free=choice > 1)
+                ending = self._reached_by(group.replacements, self._ending & ~kept)
+                closed |= ending if group.pods[1:] else 0  # as yet they may have room for only some of the pods
+                is_free = choice > 1 or bool(ending & ~closed)
+                stage = Stage(group.replacements, closed, ~(kept | closed), move=move, is_free=is_free)
                 roaming += group.replacements
             else:
                 bound.add(group)

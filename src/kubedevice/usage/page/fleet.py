@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kubedevice.analysis.answers import Drain, NodesNeeded, Plan
 from kubedevice.analysis.fleet_phrases import copies, drain_headline, drain_troubles, nodes_lines, packed_devices
-from kubedevice.analysis.room_steps import script_lines
+from kubedevice.analysis.room_shell import script_lines
 from kubedevice.model.phrases import counted
 from kubedevice.usage.tables import Table
 
@@ -35,7 +35,7 @@ def _of_nodes(needed: NodesNeeded) -> str:
 
 def steps_of(plan: Plan) -> list[str]:
     """The lines of those that make room."""
-    return list(script_lines(plan.room.steps))[1:] if plan.room else []
+    return list(script_lines(plan.room.steps)) if plan.room and plan.room.steps else []
 
 
 def plan_tables(plan: Plan) -> Iterator[Table]:
@@ -43,10 +43,7 @@ def plan_tables(plan: Plan) -> Iterator[Table]:
         rows = [[each.pod, each.node, each.message] for each in plan.drain.obstacles]
         yield Table("In the way of the drain", ["pod", "node", "why"], rows, [])
     if plan.moves is not None:
-        unsteered = plan.room.unsteered if plan.room else ()
-        rows = [
-            [x.pod, x.from_node, x.to_node + ", or another node with room" * (x.pod in unsteered)] for x in plan.moves
-        ]
+        rows = [[x.pod, x.from_node, plan.room.destination(x) if plan.room else x.to_node] for x in plan.moves]
         yield Table(counted(len(rows), "move") if rows else "No moves", ["pod", "from", "to"], rows, [])
     if plan.packing:
         rows = [[policy, str(x.pods), str(x.nodes), packed_devices(x)] for policy, x in plan.packing.items()]
