@@ -16,8 +16,8 @@ from kubedevice.model.phrases import counted, some
 from kubedevice.model.policy import PodDisruptionBudget
 from kubedevice.model.workloads import Job, StatefulSet
 from kubedevice.simulation.eviction import local_data
-from kubedevice.simulation.make_room.cluster import Cluster
 from kubedevice.simulation.make_room.search import Found, Search
+from kubedevice.simulation.make_room.simulator import Simulator
 from kubedevice.simulation.make_room.steering import Steering
 from kubedevice.simulation.make_room.waiting import Waiting
 from kubedevice.simulation.queue import SchedulingQueue
@@ -31,7 +31,7 @@ class RoomMaker:
         self, inputs: Inputs, queue: SchedulingQueue, visibility: Visibility, stuck: StuckPods, kubectl: Sequence[str]
     ) -> None:
         self._inputs, self._queue, self._visibility, self._kubectl = inputs, queue, visibility, kubectl
-        self._cluster, self._stuck = Cluster(queue.planner, queue.gangs), stuck
+        self._simulator, self._stuck = Simulator(queue.planner, queue.gangs), stuck
         self._moves: list[Move] = []
         self._room: Room | None = None
         self._warnings: list[str] = []
@@ -40,7 +40,7 @@ class RoomMaker:
 
     def make_room(self, asked: Collection[NamespacedName], found: dict[NamespacedName, PodPlan]) -> None:
         """For those of the pods that wait. It corrects what has been found for the pods that it moves."""
-        waiting = Waiting(self._cluster, self._queue.waiting(), asked)
+        waiting = Waiting(self._simulator, self._queue.waiting(), asked)
         if waiting.keys.isdisjoint(waiting.before.refused):
             return
         subject = some([pod.full_name for pod in waiting.asked if pod.key in waiting.before.refused])
@@ -48,10 +48,10 @@ class RoomMaker:
             self._room = Room(f"we cannot look for moves: {permission_reason(gaps).message}")
             return
         ending = self._ending()
-        with self._cluster.snapshot.transaction():
-            self._cluster.let_end(ending)
-            waiting = Waiting(self._cluster, self._queue.waiting(), asked) if ending else waiting
-            search = Search(self._cluster, waiting)
+        with self._simulator.snapshot.transaction():
+            self._simulator.let_end(ending)
+            waiting = Waiting(self._simulator, self._queue.waiting(), asked) if ending else waiting
+            search = Search(self._simulator, waiting)
             result = search.run()
         if not result.steering:
             verb = "no moves make" if result.least == inf else "we found no moves that are sure to make"
@@ -60,10 +60,10 @@ class RoomMaker:
         elif gaps := self._gaps(result.steering):
             self._room = Room(f"we cannot confirm any moves: {permission_reason(gaps).message}")
         else:
-            self._cluster.let_end(ending)
+            self._simulator.let_end(ending)
             for pod in ending:
                 self._queue.ended(pod)
-            steps = Steps(self._cluster, search.movable, result.steering, self._kubectl)
+            steps = Steps(self._simulator, search.movable, result.steering, self._kubectl)
             self._carry_out(result.steering, steps, found)
             self._room = self._described(result, steps, subject)
             self._served = waiting.keys
@@ -73,7 +73,7 @@ class RoomMaker:
 
     def _ending(self) -> list[Pod]:
         """The terminating pods whose room will come free: not one that is stuck, or that its node will have again."""
-        nodes, leaving = self._cluster.snapshot.node_of, self._queue.planner.scenario.leaving
+        nodes, leaving = self._simulator.snapshot.node_of, self._queue.planner.scenario.leaving
         pods = (nodes[key].pods[key] for key in sorted(leaving) if key in nodes)
         return [pod for pod in pods if not belongs_to_its_node(pod) and not self._stuck.failure(pod.key)]
 
@@ -104,12 +104,12 @@ class RoomMaker:
         return found
 
     def _carry_out(self, steering: Steering, steps: Steps, found: dict[NamespacedName, PodPlan]) -> None:
-        cluster, losing = self._cluster, list[Pod]()
+        simulator, losing = self._simulator, list[Pod]()
         for stage in steering.stages:
             if stage.move:
                 group, to = stage.move
-                cluster.evict(group)
-                for old, new, outcome in zip(group.pods, stage.pods, cluster.land(group, to.bit), strict=True):
+                simulator.evict(group)
+                for old, new, outcome in zip(group.pods, stage.pods, simulator.land(group, to.bit), strict=True):
                     self._queue.moved(old, new, outcome)
                     self._moves.append(Move(old.full_name, group.node.name, to.name))
                     if old.key in found:

@@ -11,8 +11,8 @@ from kubedevice.model.names import stable_uid
 from kubedevice.model.phrases import counted, some
 from kubedevice.scheduling.claims import owns
 from kubedevice.scheduling.snapshot import NodeSet, union
-from kubedevice.simulation.make_room.cluster import Cluster
 from kubedevice.simulation.make_room.movable import Group, Movable
+from kubedevice.simulation.make_room.simulator import Simulator
 from kubedevice.simulation.make_room.steering import Stage, Steering
 from kubedevice.simulation.workloads import JOB_LABELS, TEMPLATE_HASH
 
@@ -60,17 +60,17 @@ def _by_namespace(keys: Iterable[NamespacedName]) -> Iterable[tuple[str, list[st
 class Steps:
     """Give it each stage in turn, once that stage's move has been made in the cluster."""
 
-    def __init__(self, cluster: Cluster, movable: Movable, steering: Steering, kubectl: Sequence[str]) -> None:
-        self._snapshot, self._scenario, self._movable = cluster.snapshot, cluster.planner.scenario, movable
-        self._cluster, self._left = cluster, list(steering.stages)
-        self._guarded = steering.guarded | union(each.opened for each in self._left if each.is_contested)
+    def __init__(self, simulator: Simulator, movable: Movable, steering: Steering, kubectl: Sequence[str]) -> None:
+        self._snapshot, self._scenario, self._movable = simulator.snapshot, simulator.planner.scenario, movable
+        self._simulator, self._left = simulator, list(steering.stages)
+        self._reserved = steering.reserved | union(each.opened for each in self._left if each.is_contested)
         self._untouched = union(each.bit for each in self._snapshot.nodes.values() if each.node.spec.unschedulable)
         """Somebody else has cordoned those."""
         # A toleration outlasts the steps, and must not let its pod into the room that later ones make.
         self._shell = Shell(kubectl, stable_uid(*(pod.metadata.uid for each in self._left for pod in each.pods))[:8])
         self._steps: list[Step] = []
         self._cordoned = self._tainted = self._ever_cordoned = self._ever_tainted = 0
-        self._cordon(self._guarded | (self._left[0].closed if self._left[0].move else 0))
+        self._cordon(self._reserved | (self._left[0].closed if self._left[0].move else 0))
         for pod, node in steering.terminating:
             self._await_end([pod], node, (key for key in pod.claim_keys() if self._is_owned(key, [pod])))
         nodes = self._names(union(steering.fit_already.values()))
@@ -81,12 +81,12 @@ class Steps:
         self._left.pop(0)
         awaited = union(each.opened for each in self._left if each.opened > 0)
         held = self._tainted | stage.opened
-        self._cordon(stage.closed | (self._guarded & awaited & ~held))
+        self._cordon(stage.closed | (self._reserved & awaited & ~held))
         if stage.move:
             self._move(stage, stage.move.group, stage.move.to.bit)
         else:
             is_over = not any(each.closed or each.is_contested for each in (stage, *self._left))
-            self._open(-1 if is_over and not self._guarded & ~stage.opened else stage.opened, stage.is_contested)
+            self._open(-1 if is_over and not self._reserved & ~stage.opened else stage.opened, stage.is_contested)
             self._arrive(stage)
 
     def finished(self) -> tuple[Step, ...]:
@@ -158,7 +158,7 @@ class Steps:
             by_object[scenario.top_of(workload) if workload else ("Pod", *pod.key)].append(pod)
         selections = [_new_pods(kind, name, own) for (kind, _, name), own in by_object.items()]
         # A queue reads a gang's tolerations before any patch could come.
-        can_patch = all(each.name for each in selections) and not any(map(self._cluster.gang_of, pods))
+        can_patch = all(each.name for each in selections) and not any(map(self._simulator.gang_of, pods))
         what = " and ".join(f"the {kind} {namespace}/{name}" for kind, namespace, name in by_object)
         create = shell.create(what, with_toleration=is_contested and not can_patch)
         if not (self._left or self._cordoned or self._tainted):

@@ -19,16 +19,17 @@ from kubedevice.scheduling.free_amounts import is_short_of
 from kubedevice.scheduling.plugins.node_resources_fit import NodeResourcesFit, amount_of
 from kubedevice.scheduling.ranking import Ranking
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, union
-from kubedevice.simulation.make_room.cluster import Cluster
 from kubedevice.simulation.make_room.movable import Movable, named_claims
+from kubedevice.simulation.make_room.simulator import Simulator
 
 Resource = str | frozenset[str]
 """A node's resource by its name, or the DRA devices of some drivers."""
 _MOST_COPIES = 128
-"""Of the like pods that lack room, only so many are counted."""
+"""Of the like pods that lack room, only so many are counted, since the work is quadratic. The bound still holds."""
 _MOST_SHAPES = 8
-"""Of unlike pods, only so many are counted node by node."""
+"""Of unlike pods, only so many are counted node by node, since each takes a pass over the cluster."""
 _NODES_A_STEP = 8
+"""Counting on a node is cheaper than trying a pod there, so that many nodes cost one step."""
 
 
 class Need(NamedTuple):
@@ -52,8 +53,8 @@ def _fewest(amounts: Iterable[float], total: float) -> float:
 class Bounds:
     """The counts for any pod, as the cluster is at the time of asking."""
 
-    def __init__(self, cluster: Cluster, movable: Movable) -> None:
-        self.cluster, self.movable, self.snapshot = cluster, movable, cluster.snapshot
+    def __init__(self, simulator: Simulator, movable: Movable) -> None:
+        self.simulator, self.movable, self.snapshot = simulator, movable, simulator.snapshot
         self._needs: dict[Ranking, Needs] = {}
         self._changes = self.snapshot.changes(of_devices=True)
         self._generation = -1
@@ -64,7 +65,7 @@ class Bounds:
 
     def needs(self, pod: Pod) -> "Needs | None":
         """None for a pod that is refused whatever the nodes."""
-        if not (ranking := self.cluster.ranking(pod)):
+        if not (ranking := self.simulator.ranking(pod)):
             return None
         if ranking not in self._needs:
             self._needs[ranking] = Needs(self, ranking)
@@ -83,7 +84,9 @@ class Bounds:
         if resource not in (known := self._amounts[node.name]):
             held = ((key, amount) for key in node.pods if (amount := self.held(key, node, resource)))
             groups = ((self.movable.group_of(key), amount) for key, amount in held)
-            known[resource] = sorted((x for each, x in groups if each and each not in self.cluster.moved), reverse=True)
+            known[resource] = sorted(
+                (x for each, x in groups if each and each not in self.simulator.moved), reverse=True
+            )
         return known[resource]
 
     def _catch_up(self) -> None:
@@ -249,7 +252,7 @@ class Needs:
     def _leaving(self, node: NodeInfo, copies: int) -> float:
         """The fewest pods that must leave the node for that many copies."""
         if node.name not in self._on:
-            self._bounds.cluster.spend(1 / 2)
+            self._bounds.simulator.spend(1 / 2)
             self._on[node.name] = self.on(node)
         short = ((x.resource, copies * x.wanted - x.free) for x in self._on[node.name] if copies * x.wanted > x.free)
         return max((_fewest(self._bounds.amounts(node, each), lacking) for each, lacking in short), default=0)
@@ -273,7 +276,7 @@ class Needs:
         for node in self._snapshot.nodes_in(self._changes.take()):
             self._on.pop(node.name, None)
         found = list(self._snapshot.nodes_in(nodes & self.nodes()))
-        self._bounds.cluster.spend(len(found) / _NODES_A_STEP)
+        self._bounds.simulator.spend(len(found) / _NODES_A_STEP)
         return found
 
     def least(self, copies: int, nodes: NodeSet) -> float:

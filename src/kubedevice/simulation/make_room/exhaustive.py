@@ -4,16 +4,19 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from math import inf
 
 from kubedevice.scheduling.outcome import Outcome
-from kubedevice.simulation.make_room.cluster import Cluster, Move, Turns, looks_beyond_node, size_of
+from kubedevice.simulation.make_room.affinity import looks_beyond_node
 from kubedevice.simulation.make_room.movable import Group, Movable
+from kubedevice.simulation.make_room.simulator import GroupMove, Simulator, size_of
+from kubedevice.simulation.make_room.turns import Turns
 from kubedevice.simulation.make_room.waiting import Waiting
 
-Answer = tuple[list[Move], Turns]
+Answer = tuple[list[GroupMove], Turns]
 _State = frozenset[Hashable]
 _MOST_PROBES = 4
+"""So many unlike pods are tried singly before all are placed. That is a shortcut only while they are few."""
 
 
-def _traces(group: Group, outcomes: Sequence[Outcome]) -> Iterator[Hashable]:
+def _state_keys(group: Group, outcomes: Sequence[Outcome]) -> Iterator[Hashable]:
     """What tells one state from another. Which of the moved pods has a whole device does not."""
     yield group, outcomes[0].node
     for allocation in (each for outcome in outcomes for each in outcome.allocations.values()):
@@ -24,10 +27,16 @@ class Exhaustive:
     """The answers that move at most `size` pods. `least` bounds the moves that are still to be made."""
 
     def __init__(
-        self, cluster: Cluster, movable: Movable, waiting: Waiting, least: Callable[[], float], size: int
+        self, simulator: Simulator, movable: Movable, waiting: Waiting, least: Callable[[], float], size: int
     ) -> None:
-        self._cluster, self._movable, self._waiting, self._least, self._size = cluster, movable, waiting, least, size
-        cluster.spend(len(cluster.snapshot.node_of) / 4)
+        self._simulator, self._movable, self._waiting, self._least, self._size = (
+            simulator,
+            movable,
+            waiting,
+            least,
+            size,
+        )
+        simulator.spend(len(simulator.snapshot.node_of) / 4)
         self._groups = [each for each in dict.fromkeys(map(movable.group_of, movable.keys())) if each]
         # A replacement that lands can only take room from these.
         self._probes = list({id(x.spec): x for x in waiting.asked if not looks_beyond_node(x)}.values())[:_MOST_PROBES]
@@ -43,26 +52,26 @@ class Exhaustive:
     def _from(self, state: _State) -> Answer | None:
         if state in self._done:
             return None
-        cluster, left = self._cluster, self._size - size_of(self._cluster.moves)
+        simulator, left = self._simulator, self._size - size_of(self._simulator.moves)
         if state and state not in self._answered and self._probes_fit():
             self._answered.add(state)
-            with cluster.snapshot.transaction():
+            with simulator.snapshot.transaction():
                 turns = self._waiting.place()
             if not turns.refused:
-                return list(cluster.moves), turns
+                return list(simulator.moves), turns
         self.is_cut |= not left
         for group in self._groups if left else ():
-            if group not in cluster.moved and not self._movable.excess_of(group, cluster.moved):
-                with cluster.snapshot.transaction():
+            if group not in simulator.moved and not self._movable.excess_of(group, simulator.moved):
+                with simulator.snapshot.transaction():
                     if found := self._after(group, state, left - len(group.pods)):
                         return found
         self._done.add(state)
         return None
 
     def _after(self, group: Group, state: _State, left: int) -> Answer | None:
-        cluster = self._cluster
-        cluster.evict(group)
-        if not (nodes := list(cluster.fitting(group.replacements[0], -1))):
+        simulator = self._simulator
+        simulator.evict(group)
+        if not (nodes := list(simulator.fitting(group.replacements[0], -1))):
             return None
         if not left and not self._probes_fit():
             self.is_cut = True
@@ -70,15 +79,15 @@ class Exhaustive:
         if not self._is_in_reach(left):
             return None
         for node in nodes:
-            with cluster.snapshot.transaction():
-                if outcomes := cluster.land(group, node.bit):
-                    after = state.union(_traces(group, outcomes))
+            with simulator.snapshot.transaction():
+                if outcomes := simulator.land(group, node.bit):
+                    after = state.union(_state_keys(group, outcomes))
                     if after not in self._done and self._is_in_reach(left) and (found := self._from(after)):
                         return found
         return None
 
     def _probes_fit(self) -> bool:
-        return all(self._cluster.fits(pod, -1) for pod in self._probes)
+        return all(self._simulator.fits(pod, -1) for pod in self._probes)
 
     def _is_in_reach(self, left: int) -> bool:
         least = self._least()

@@ -8,28 +8,31 @@ from itertools import islice
 from math import inf
 
 from kubedevice.model.core import Pod
-from kubedevice.model.meta import NamespacedName
-from kubedevice.scheduling.gang import GANG, Gang
-from kubedevice.scheduling.outcome import DEPENDS_ON, Verdict
+from kubedevice.scheduling.gang import Gang
 from kubedevice.scheduling.snapshot import NodeSet
 from kubedevice.scheduling.topology import Topology
 from kubedevice.simulation.make_room.bounds import Bounds
-from kubedevice.simulation.make_room.causes import MOST_CAUSES, by_cause, refusals
-from kubedevice.simulation.make_room.cluster import Cluster, Move, OutOfSteps, Turns, size_of
+from kubedevice.simulation.make_room.causes import beyond_moves, in_the_way, refusals
 from kubedevice.simulation.make_room.exhaustive import Exhaustive
 from kubedevice.simulation.make_room.greedy import Greedy
 from kubedevice.simulation.make_room.movable import Movable, pods_of
+from kubedevice.simulation.make_room.simulator import GroupMove, OutOfSteps, Simulator, size_of
 from kubedevice.simulation.make_room.steering import Steerer, Steering, Uncertain
+from kubedevice.simulation.make_room.turns import Turns
 from kubedevice.simulation.make_room.waiting import Waiting
 
 GREEDY_STEPS, STEPS_A_POD, EXHAUSTIVE_STEPS = 20_000, 1_000, 60_000
-"""The limits of the two searches. The first has more steps for each pod that lacks room."""
+"""The limits of the two searches, which keep a hopeless question to seconds. They count steps and not time, so that the
+same input gives the same answer. The first has more steps for each pod that lacks room."""
 _NODES_A_STEP = 10
-"""Every step of the exhaustive search costs one more for that many nodes."""
+"""Every step of the exhaustive search costs one more for that many nodes, since it cannot finish on a large cluster."""
 _MOST_ROUNDS = 4
+"""Each round repairs what the scheduler did with the room of the last, which need never settle."""
 _SHORT_PASSES = 2
+"""How many lengths are tried one by one before we ask whether any would do. Most answers are near the lower bound."""
 _MOST_STARTS, _PODS_A_START = 8, 4
-"""How many ways to make room for the first pod are carried through: one fewer for every so many pods."""
+"""How many ways to make room for the first pod are carried through: one fewer for every so many pods, since each
+start does the work for all of them again."""
 
 
 @dataclass(frozen=True)
@@ -47,15 +50,15 @@ class Found:
 class Search:
     """Use it while only the running pods have nodes. It leaves the cluster as it finds it."""
 
-    def __init__(self, cluster: Cluster, waiting: Waiting) -> None:
-        self._cluster, self._snapshot, self._waiting = cluster, cluster.snapshot, waiting
+    def __init__(self, simulator: Simulator, waiting: Waiting) -> None:
+        self._simulator, self._snapshot, self._waiting = simulator, simulator.snapshot, waiting
         self._asked = waiting.asked
-        admitted = {pod.key: each.pod_info.pod for pod in self._asked if (each := cluster.ranking(pod))}
+        admitted = {pod.key: each.pod_info.pod for pod in self._asked if (each := simulator.ranking(pod))}
         self._priorities = {key: pod.priority for key, pod in admitted.items()}
         lacking = [pod for key, pod in admitted.items() if key in waiting.before.refused] or self._asked
-        self.movable = Movable(cluster.planner, max(lacking, key=lambda pod: pod.priority), waiting.pending)
+        self.movable = Movable(simulator.planner, max(lacking, key=lambda pod: pod.priority), waiting.pending)
         self._lowest = min(pod.priority for pod in lacking)
-        self._bounds = Bounds(cluster, self.movable)
+        self._bounds = Bounds(simulator, self.movable)
         self._greedy = Greedy(self._bounds, len(lacking))
         self._steerer: Steerer | None = None
         self._best: Steering | None = None
@@ -69,10 +72,10 @@ class Search:
         self._levels: dict[str, Sequence[NodeSet]] = {}
 
     def run(self) -> Found:
-        cluster = self._cluster
+        simulator = self._simulator
         with self._snapshot.transaction():
             turns = self._waiting.place()
-        if cause := self._beyond_moves(turns):
+        if cause := beyond_moves(self._bounds, self._waiting, turns):
             return Found(None, inf, [cause])
         if shortage := self._bounds.shortage(self._waiting.wanted):
             return Found(None, inf, [f"capacity is short: {shortage}"])
@@ -80,14 +83,18 @@ class Search:
             self._offer([], turns)
         least = max(self._least(), bool(turns.refused))
         if least < self._size:
-            cluster.steps_left = GREEDY_STEPS + STEPS_A_POD * len(turns.refused)
+            simulator.steps_left = GREEDY_STEPS + STEPS_A_POD * len(turns.refused)
             with suppress(OutOfSteps), self._snapshot.transaction():
                 self._quickly(turns, least)
-        cluster.steps_left = EXHAUSTIVE_STEPS / (1 + len(self._snapshot.nodes) // _NODES_A_STEP)
+        simulator.steps_left = EXHAUSTIVE_STEPS / (1 + len(self._snapshot.nodes) // _NODES_A_STEP)
         obstacles = self._greedy.obstacles | self.movable.obstacles  # the search that follows asks about every pod
         least = min(self._deepening(least), self._least_in_doubt, least if self._waiting.has_given_up else inf)
-        cluster.steps_left = inf
-        return Found(self._best, least, [] if self._best else self._causes(turns, obstacles))
+        simulator.steps_left = inf
+        if self._best or (self._doubts and not turns.refused):
+            return Found(self._best, least, [] if self._best else list(self._doubts))
+        stuck = self._stuck if len(self._waiting.arrangeable) > 1 else None
+        obstacles = dict(refusals(simulator, self._greedy.unplaced)) | obstacles
+        return Found(None, least, in_the_way(simulator, self._doubts, stuck, obstacles))
 
     def _deepening(self, first: float) -> float:
         """Tries ever longer sequences of moves, and returns the length below which there is no answer."""
@@ -101,21 +108,10 @@ class Search:
                     least = least + 1 if self._exhaustively(int(least)) else inf
         return min(least, self._size)
 
-    def _beyond_moves(self, turns: Turns) -> str:
-        """Why a pod is refused, if that is not for want of room."""
-        for pod, outcome in turns.refused.values():
-            gang = self._cluster.gang_of(pod) if outcome.is_final else None
-            lacks_room = bool(outcome.misses) or outcome.code in (GANG, DEPENDS_ON)
-            if outcome.verdict is not Verdict.DOES_NOT_FIT or not lacks_room:
-                return f"it is not room that {f'the {gang}' if gang else pod.full_name} lacks: {outcome.message}"
-            if pod.key in self._waiting.keys and (needs := self._bounds.needs(pod)) and not needs.has_any_node():
-                return f"no node would take {pod.full_name} even if it were empty"
-        return ""
-
     def _least(self) -> float:
         """A lower bound on the moves that are still to be made."""
         least = self._bounds.least(self._asked)
-        for gang in filter(None, dict.fromkeys(map(self._cluster.gang_of, self._asked))):
+        for gang in filter(None, dict.fromkeys(map(self._simulator.gang_of, self._asked))):
             if least < inf and (domains := self._domains(gang)):
                 least = max(least, min(self._bounds.least(gang.pods, each) for each in domains))
         return least
@@ -126,11 +122,11 @@ class Search:
             self._levels[level] = [nodes for _, nodes in sorted(Topology(self._snapshot, level).domains.items())]
         return self._levels.get(level, ())
 
-    def _offer(self, moves: Sequence[Move], turns: Turns) -> None:
+    def _offer(self, moves: Sequence[GroupMove], turns: Turns) -> None:
         """Keeps moves with which the pods get those turns, if they are sure to. The cluster must be as at the start."""
         if not self._is_fair(moves, turns):
             return
-        steps_left, self._cluster.steps_left = self._cluster.steps_left, inf
+        steps_left, self._simulator.steps_left = self._simulator.steps_left, inf
         self._steerer = self._steerer or Steerer(self._bounds, self._waiting)
         try:
             self._best, self._size = self._steerer.steer(moves), size_of(moves)
@@ -138,9 +134,9 @@ class Search:
             self._doubts[str(doubt)] = None
             self._least_in_doubt = min(self._least_in_doubt, size_of(moves))
             steps_left -= 10 * (len(moves) + len(self._asked) + len(self._waiting.pending))
-        self._cluster.steps_left = steps_left
+        self._simulator.steps_left = steps_left
 
-    def _is_fair(self, moves: Sequence[Move], turns: Turns) -> bool:
+    def _is_fair(self, moves: Sequence[GroupMove], turns: Turns) -> bool:
         """Whether each pod leaves for one at least as important, which comes to its node or sets off its chain."""
         highest: dict[str, int] = defaultdict(lambda: self._lowest)
         for key, (_, outcome) in turns.placed.items():
@@ -172,68 +168,58 @@ class Search:
                 return sorted((each for each in bounds if each[1] < inf), key=lambda each: each[1])
         return [(-1, 0)]
 
-    def _in_rounds(self, turns: Turns, nodes: NodeSet, start: int) -> tuple[list[Move] | None, Turns]:
+    def _in_rounds(self, turns: Turns, nodes: NodeSet, start: int) -> tuple[list[GroupMove] | None, Turns]:
         """Makes room for the pods that are refused, and again if the scheduler then hands it to the wrong ones.
 
         It passes over the `start` best ways for the first pod, and has no moves if there is no further one.
         """
-        cluster = self._cluster
+        simulator = self._simulator
         self._waiting.hints.clear()
         for _ in range(_MOST_ROUNDS):
-            known = len(cluster.moves)
+            known = len(simulator.moves)
             for _ in range(_MOST_STARTS):
                 with self._snapshot.transaction():
                     stuck = self._room_for_each(turns, nodes, start)
-                    moves = cluster.moves[known:]
+                    moves = simulator.moves[known:]
                 self._stuck = stuck or self._stuck
                 # Pods that could have gone elsewhere may have taken the few nodes that suit it.
                 if not stuck or known or start or not self._waiting.put_first(stuck):
                     break
             if not moves and not known:
                 return None, turns
-            if not moves or not cluster.play(moves):
+            if not moves or not simulator.play(moves):
                 break
             with self._snapshot.transaction():
                 turns, start = self._waiting.place(), 0
             if not turns.refused:
                 break
             nodes = next((each for each, _ in self._promising(turns) if each & nodes), -1)
-        return list(cluster.moves), turns
+        return list(simulator.moves), turns
 
     def _room_for_each(self, turns: Turns, nodes: NodeSet, start: int) -> Pod | None:
         """Gives the pods nodes one after another, and makes room for each that finds none. Returns one that fails."""
-        cluster, waiting = self._cluster, self._waiting
+        simulator, waiting = self._simulator, self._waiting
         confined = next((gang for gang, decision in turns.gangs.items() if not decision.fits), None)
         first = {pod.key: (pod, -1) for pod in waiting.arrangeable}
         placed = {key: (pod, self._snapshot.named([x.node])) for key, (pod, x) in turns.placed.items()}
-        refused = {key: (x, nodes if cluster.gang_of(x) is confined else -1) for key, (x, _) in turns.refused.items()}
+        refused = {key: (x, nodes if simulator.gang_of(x) is confined else -1) for key, (x, _) in turns.refused.items()}
         pods = {key: each for key, each in (first | placed | refused | first).items() if key in waiting.keys}
         if not refused.keys() & waiting.keys:
             pods |= {pod.key: (pod, -1) for pod in waiting.wanted if pod.key not in waiting.keys}
         for key, (pod, within) in pods.items():
             hint = waiting.hints.get(key, 0) & within
-            if not (node := (hint and cluster.occupy(pod, hint)) or cluster.occupy(pod, within)):
+            if not (node := (hint and simulator.occupy(pod, hint)) or simulator.occupy(pod, within)):
                 within = within if key in refused else -1
-                options = self._greedy.options(pod, within, self._size - 1 - size_of(cluster.moves))
+                options = self._greedy.options(pod, within, self._size - 1 - size_of(simulator.moves))
                 moves, start = next(islice(options, start, None), None), 0
-                if moves is None or not (cluster.play(moves) and (node := cluster.occupy(pod, within))):
+                if moves is None or not (simulator.play(moves) and (node := simulator.occupy(pod, within))):
                     return pod
             waiting.hints[key] = node
         return None
 
     def _exhaustively(self, most: int) -> bool:
         """Looks for an answer with at most that many moves. Returns whether one with more might exist."""
-        search = Exhaustive(self._cluster, self.movable, self._waiting, self._least, most)
+        search = Exhaustive(self._simulator, self.movable, self._waiting, self._least, most)
         while self._size > most and (found := search.next_answer()):
             self._offer(*found)
         return search.is_cut or bool(self._best)
-
-    def _causes(self, turns: Turns, obstacles: dict[NamespacedName, str]) -> list[str]:
-        """What stands in the way, the commonest first."""
-        if not turns.refused and self._doubts:
-            return list(self._doubts)
-        causes = [f"moves would do only with luck: {each}" for each in self._doubts][:MOST_CAUSES]
-        if self._stuck and len(self._waiting.arrangeable) > 1:
-            causes.append(f"{self._stuck.full_name} is the hardest to place; `why POD --make-room` asks about one pod")
-        causes += by_cause(self._cluster, dict(refusals(self._cluster, self._greedy.unplaced)) | obstacles)
-        return causes or ["however we spread the running pods, too little room is left"]

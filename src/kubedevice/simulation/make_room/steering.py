@@ -16,9 +16,11 @@ from kubedevice.model.meta import NamespacedName
 from kubedevice.scheduling.outcome import Outcome
 from kubedevice.scheduling.preemption import Priorities
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, union
+from kubedevice.simulation.make_room.affinity import counts, looks_beyond_node, required_terms
 from kubedevice.simulation.make_room.bounds import Bounds, Needs, Resource
-from kubedevice.simulation.make_room.cluster import Move, Turns, counts, looks_beyond_node, required_terms
 from kubedevice.simulation.make_room.movable import Group, ignores_cordons, named_claims
+from kubedevice.simulation.make_room.simulator import GroupMove
+from kubedevice.simulation.make_room.turns import Turns, take_turns
 from kubedevice.simulation.make_room.waiting import Waiting
 from kubedevice.simulation.queued_workloads import suspended_in_queues
 
@@ -39,7 +41,7 @@ class Stage:
     """Those that must not be."""
     is_contested: bool = False
     """Whether another pod might take the place, so that the opened nodes need the taint."""
-    move: Move | None = None
+    move: GroupMove | None = None
     outcomes: Sequence[Outcome] = ()
     """Of a move's replacements."""
     is_free: bool = False
@@ -51,7 +53,7 @@ class Steering:
     """The stages of some moves, in order."""
 
     stages: list[Stage] = field(default_factory=list)
-    guarded: NodeSet = 0
+    reserved: NodeSet = 0
     """The nodes on which a pending pod would land unless they were cordoned from the start."""
     fit_already: dict[NamespacedName, NodeSet] = field(default_factory=dict)
     """The pending pods that some of those nodes would take without any move, and so may have by the first step."""
@@ -65,7 +67,7 @@ def _bits(nodes: Iterable[NodeInfo]) -> NodeSet:
     return union(each.bit for each in nodes)
 
 
-def _may_roam(group: Group, everyone: Sequence[Pod]) -> bool:
+def _may_land_anywhere(group: Group, everyone: Sequence[Pod]) -> bool:
     """False if another of those pods depends on where its claims are allocated, or vies with it for new volumes."""
     named = set().union(*map(named_claims, group.pods))
     makes_volumes = any(each.ephemeral for pod in group.pods for each in pod.spec.volumes)
@@ -79,14 +81,14 @@ class Steerer:
     """Confirms moves by playing them. Use it while the cluster is as the input has it."""
 
     def __init__(self, bounds: Bounds, waiting: Waiting) -> None:
-        self._bounds, self._cluster, self._snapshot = bounds, bounds.cluster, bounds.snapshot
-        self._waiting, self._planner = waiting, bounds.cluster.planner
+        self._bounds, self._simulator, self._snapshot = bounds, bounds.simulator, bounds.snapshot
+        self._waiting, self._planner = waiting, bounds.simulator.planner
         self._asked = waiting.keys
         scenario, before = self._planner.scenario, waiting.before
         outcomes = (outcome for _, outcome in (*before.placed.values(), *before.refused.values()))
         self._victims = {pod.key for each in outcomes for pod in each.victims}
         """Those that are preempted even if nothing is moved."""
-        terminating = self._cluster.terminating
+        terminating = self._simulator.terminating
         self._ending = _bits(node for _, node in terminating)
         """The nodes whose room is not free yet, so that no replacement can count on them unless the steps wait."""
         # A ReplicaSet replaces a pod as soon as that is deleted, but other controllers may wait for its end.
@@ -95,53 +97,57 @@ class Steerer:
             self._victims or scenario.rollouts or any(suspended_in_queues(scenario))
         )
         """Whether pods may yet be created, or come by preempting."""
-        self._roaming = [x for x in waiting.pending if x.key in before.placed or self._cluster.might_fit(x, -1)]
+        self._schedulable = [x for x in waiting.pending if x.key in before.placed or self._simulator.might_fit(x, -1)]
         """The pending pods that may get a node at any moment."""
-        self._is_uniform = len({self._cluster.ranking(pod) for pod in waiting.asked}) == 1
+        self._is_uniform = len({self._simulator.ranking(pod) for pod in waiting.asked}) == 1
 
-    def steer(self, moves: Sequence[Move]) -> Steering:
+    def steer(self, moves: Sequence[GroupMove]) -> Steering:
         """Raises Uncertain. The pods that are asked about fit after the moves as they are given."""
         groups = [each.group for each in moves]
         actors = [*(pod for each in groups for pod in each.replacements), *self._waiting.asked]
         everyone = [*actors, *(pod for pod in self._waiting.pending if pod.key not in self._asked)]
-        tied = self._entangled(everyone, len(actors))
-        bound = {x for x in groups if not _may_roam(x, everyone) or any(pod.key in tied for pod in x.pods)}
+        interdependent = self._interdependent(everyone, len(actors))
+        steered = {
+            x for x in groups if not _may_land_anywhere(x, everyone) or any(pod.key in interdependent for pod in x.pods)
+        }
         try:
-            return self._settled(moves, bound, tied)
+            return self._settled(moves, steered, interdependent)
         except Uncertain:
-            if len(bound) == len(groups):
+            if len(steered) == len(groups):
                 raise
-        return self._settled(moves, set(groups), tied)
+        return self._settled(moves, set(groups), interdependent)
 
-    def _entangled(self, pods: Sequence[Pod], actors: int) -> set[NamespacedName]:
+    def _interdependent(self, pods: Sequence[Pod], actors: int) -> set[NamespacedName]:
         """Those whose landing may decide whether another of the pods fits elsewhere. The first `actors` must fit."""
         found = set()
         for index, pod in enumerate(pods):
             for other in (pods if index < actors else pods[:actors]) if looks_beyond_node(pod) else ():
                 if other is not pod and not (pod.key in found and other.key in found) and counts(pod, other):
                     found |= {pod.key, other.key}
-        pooled = [pod.key for pod in pods if self._cluster.uses_shared_pool(pod)]
+        pooled = [pod.key for pod in pods if self._simulator.uses_shared_pool(pod)]
         return found.union(pooled if len(pooled) > 1 and pooled[0] in {pod.key for pod in pods[:actors]} else ())
 
-    def _settled(self, moves: Sequence[Move], bound: set[Group], tied: set[NamespacedName]) -> Steering:
-        """Widens the nodes that are kept from roaming pods, and the moves that are `bound` to one, until both hold."""
+    def _settled(
+        self, moves: Sequence[GroupMove], steered: set[Group], interdependent: set[NamespacedName]
+    ) -> Steering:
+        """Widens the nodes that are kept from unsteered pods, and the moves that are `steered`, until both hold."""
         turns = self._expected(moves, [each.to.bit for each in moves])[1]
         kept = _bits(each.group.node for each in moves)
         while True:
-            kept |= self._nodes_of(turns.placed.values()) | _bits(to for group, to in moves if group in bound)
-            known = len(bound)
+            kept |= self._nodes_of(turns.placed.values()) | _bits(to for group, to in moves if group in steered)
+            known = len(steered)
             with self._snapshot.transaction():
-                steering = self._moves(moves, bound, kept, tied)
-                if len(bound) > known or steering.guarded & ~kept:
-                    kept |= steering.guarded
+                steering = self._moves(moves, steered, kept, interdependent)
+                if len(steered) > known or steering.reserved & ~kept:
+                    kept |= steering.reserved
                     continue
             sure = [each.opened & ~(self._ending & ~kept) for each in steering.stages]
             outcomes, turns = self._expected(moves, sure)
             if not self._nodes_of(turns.placed.values()) & ~kept:
                 break
         with self._snapshot.transaction():
-            steering = self._moves(moves, bound, kept, tied)
-            steering.stages += self._arrivals(turns, tied)
+            steering = self._moves(moves, steered, kept, interdependent)
+            steering.stages += self._arrivals(turns, interdependent)
         steering.arranged = {key: turns.placed[key][1] for key in turns.arranged}
         for stage, landed in zip(steering.stages, outcomes, strict=False):
             assert stage.move
@@ -149,56 +155,58 @@ class Steerer:
         actors = [pod for stage in steering.stages for pod in stage.pods]
         steering.terminating = [
             (pod, node.name)
-            for pod, node in self._cluster.terminating
+            for pod, node in self._simulator.terminating
             if node.bit & kept or any(self._bears_on(pod, each) for each in actors)
         ]
         return steering
 
     def _bears_on(self, pod: Pod, other: Pod) -> bool:
         """Whether a pod may keep the other from any node."""
-        shares_pool = pod.spec.resource_claims and self._cluster.uses_shared_pool(other)
+        shares_pool = pod.spec.resource_claims and self._simulator.uses_shared_pool(other)
         return bool(counts(pod, other) or counts(other, pod) or named_claims(pod) & named_claims(other) or shares_pool)
 
     def _nodes_of(self, placed: Iterable[tuple[Pod, Outcome]]) -> NodeSet:
         return self._snapshot.named(outcome.node for _, outcome in placed)
 
-    def _expected(self, moves: Sequence[Move], opened: Sequence[NodeSet]) -> tuple[list[list[Outcome]], Turns]:
+    def _expected(self, moves: Sequence[GroupMove], opened: Sequence[NodeSet]) -> tuple[list[list[Outcome]], Turns]:
         """Where the scheduler's scores put the replacements and the pods that are asked about. Raises Uncertain."""
-        cluster, waiting, outcomes = self._cluster, self._waiting, []
+        simulator, waiting, outcomes = self._simulator, self._waiting, []
         with self._snapshot.transaction():
             for (group, _), nodes in zip(moves, opened, strict=True):
-                cluster.evict(group)
-                outcomes.append(cluster.land(group, nodes))
+                simulator.evict(group)
+                outcomes.append(simulator.land(group, nodes))
             turns = waiting.place()
             if not all(outcomes) or turns.refused:
                 raise Uncertain("the scheduler would put a pod where it is in the way")
-            for pod, outcome in cluster.place(waiting.rest, may_preempt=True).placed.values():
+            for pod, outcome in take_turns(simulator, waiting.rest, may_preempt=True).placed.values():
                 for victim in (each for each in outcome.victims if each.key not in self._victims):
                     raise Uncertain(f"the pending pod {pod.full_name} would then preempt {victim.full_name}")
         turns.placed = {key: each for key, each in turns.placed.items() if key in self._asked}
         return outcomes, turns
 
-    def _moves(self, moves: Sequence[Move], bound: set[Group], kept: NodeSet, tied: set[NamespacedName]) -> Steering:
-        """Plays the moves without landing the replacements that roam, which leaves each node the most room it may have.
+    def _moves(
+        self, moves: Sequence[GroupMove], steered: set[Group], kept: NodeSet, interdependent: set[NamespacedName]
+    ) -> Steering:
+        """Plays the moves but lands no unsteered replacement, which leaves each node the most room that it may have.
 
-        Those that cannot be left to roam are added to `bound`.
+        Those that cannot be left to the scheduler are added to `steered`.
         """
-        cluster, steering = self._cluster, Steering()
-        roaming = [pod for pod in self._roaming if pod.key not in tied]
-        fit_already = {pod.key: nodes for pod in roaming if (nodes := _bits(cluster.fitting(pod, kept)))}
+        simulator, steering = self._simulator, Steering()
+        unsteered = [pod for pod in self._schedulable if pod.key not in interdependent]
+        fit_already = {pod.key: nodes for pod in unsteered if (nodes := _bits(simulator.fitting(pod, kept)))}
         steering.fit_already = {key: nodes for key, nodes in fit_already.items() if moves or key not in self._asked}
-        is_foreseeable = not (self._has_unseen_rivals or any(map(looks_beyond_node, roaming)))
-        steering.guarded = union(fit_already.values()) if is_foreseeable else kept
+        is_foreseeable = not (self._has_unseen_rivals or any(map(looks_beyond_node, unsteered)))
+        steering.reserved = union(fit_already.values()) if is_foreseeable else kept
         for index, move in enumerate(moves):
             group, to = move
-            awaited = _bits(each.to for each in moves[index:] if each.group in bound)
-            steering.guarded |= self._reached(kept, tied, awaited)
-            cluster.evict(group)
-            steering.guarded |= self._reached(kept, tied, awaited)
-            if self._rivals(group.node.bit & ~steering.guarded):
-                steering.guarded |= group.node.bit
+            awaited = _bits(each.to for each in moves[index:] if each.group in steered)
+            steering.reserved |= self._reached(kept, interdependent, awaited)
+            simulator.evict(group)
+            steering.reserved |= self._reached(kept, interdependent, awaited)
+            if self._rivals(group.node.bit & ~steering.reserved):
+                steering.reserved |= group.node.bit
             pod = group.replacements[0]
-            if group not in bound and (choice := self._choice(group, kept | self._ending, roaming)):
+            if group not in steered and (choice := self._choice(group, kept | self._ending, unsteered)):
                 closed = self._reached_by(group.replacements, kept) | group.node.bit | self._too_small(group, ~kept)
                 # While a pod is still ending, it may keep its own replacement from every node with room.
                 closed |= union(map(self._preemptible, filter(looks_beyond_node, group.replacements)))
@@ -206,19 +214,19 @@ class Steerer:
                 closed |= ending if group.pods[1:] else 0  # as yet they may have room for only some of the pods
                 is_free = choice > 1 or bool(ending & ~closed)
                 stage = Stage(group.replacements, closed, ~(kept | closed), move=move, is_free=is_free)
-                roaming += group.replacements
+                unsteered += group.replacements
             else:
-                bound.add(group)
-                stage = self._steered(move)
-                if not cluster.land(group, to.bit):
+                steered.add(group)
+                stage = self._steered_stage(move)
+                if not simulator.land(group, to.bit):
                     raise Uncertain(f"{pod.full_name} would not fit on {to.name} if other pods landed elsewhere")
             steering.stages.append(stage)
-        steering.guarded |= self._reached(kept, tied, 0)
+        steering.reserved |= self._reached(kept, interdependent, 0)
         return steering
 
-    def _steered(self, move: Move) -> Stage:
+    def _steered_stage(self, move: GroupMove) -> Stage:
         (group, to), pods = move, move.group.replacements
-        closed = union(_bits(self._cluster.fitting(pod, -1)) for pod in pods) | group.node.bit
+        closed = union(_bits(self._simulator.fitting(pod, -1)) for pod in pods) | group.node.bit
         is_contested = self._rivals(to.bit)
         if is_contested or to is group.node:  # it is pending for a moment
             closed |= union(map(self._preemptible, pods))
@@ -228,16 +236,20 @@ class Steerer:
         """Whether a pending pod might land on one of the nodes, or preempt there."""
         own = {pod.key for pod in but}
         pods = (pod for pod in self._waiting.pending if pod.key not in own)
-        may_take = (self._cluster.might_fit(pod, nodes) or self._preemptible(pod, nodes) for pod in pods)
+        may_take = (self._simulator.might_fit(pod, nodes) or self._preemptible(pod, nodes) for pod in pods)
         return bool(nodes) and (self._has_unseen_rivals or any(may_take))
 
-    def _reached(self, kept: NodeSet, tied: set[NamespacedName], awaited: NodeSet) -> NodeSet:
-        """The nodes that would take a pending pod which must not roam. Raises Uncertain if no cordon holds one back."""
+    def _reached(self, kept: NodeSet, interdependent: set[NamespacedName], awaited: NodeSet) -> NodeSet:
+        """The nodes that would take a pending pod which has to wait. Raises Uncertain if no cordon holds one back."""
         found = 0
         for pod in self._waiting.pending:
-            is_tied, is_unstoppable = pod.key in tied, ignores_cordons(self._planner, pod)
-            if (is_tied or is_unstoppable) and (nodes := _bits(self._cluster.fitting(pod, -1 if is_tied else kept))):
-                is_welcome = pod.key in self._asked and self._is_uniform and not is_tied and not nodes & awaited
+            is_interdependent, is_unstoppable = pod.key in interdependent, ignores_cordons(self._planner, pod)
+            if (is_interdependent or is_unstoppable) and (
+                nodes := _bits(self._simulator.fitting(pod, -1 if is_interdependent else kept))
+            ):
+                is_welcome = (
+                    pod.key in self._asked and self._is_uniform and not is_interdependent and not nodes & awaited
+                )
                 if is_unstoppable and not is_welcome:
                     raise Uncertain(f"the pending pod {pod.full_name} tolerates a cordon, and may take the room")
                 found |= nodes
@@ -248,7 +260,7 @@ class Steerer:
         found = 0
         for node in self._snapshot.nodes_in(self._reached_by(group.replacements, nodes) if group.pods[1:] else 0):
             with self._snapshot.transaction():
-                found |= 0 if self._cluster.land(group, node.bit) else node.bit
+                found |= 0 if self._simulator.land(group, node.bit) else node.bit
         return found
 
     def _choice(self, group: Group, kept: NodeSet, earlier: Sequence[Pod]) -> int:
@@ -257,7 +269,7 @@ class Steerer:
         if group.pods[1:]:  # an earlier pod might leave a node room for only some of them
             whole = self._reached_by(group.replacements, ~kept) & ~self._too_small(group, ~kept) if enough == 1 else 0
             return min(2, whole.bit_count())
-        nodes = list(islice(self._cluster.fitting(pod, ~kept), enough + 1))
+        nodes = list(islice(self._simulator.fitting(pod, ~kept), enough + 1))
         if len(nodes) >= enough:
             return min(2, len(nodes))
         needs, largest = self._bounds.needs(pod), self._largest(earlier)
@@ -288,7 +300,7 @@ class Steerer:
         """Those of the nodes on which the pod might preempt others if it found none with room."""
         if pod.spec.preemption_policy == "Never" or not self._snapshot.shared(Priorities).has_below(pod.priority):
             return 0
-        if not (ranking := self._cluster.ranking(pod)) or not ranking.pod_info.profile.preempts:
+        if not (ranking := self._simulator.ranking(pod)) or not ranking.pod_info.profile.preempts:
             return 0
         found = 0
         for node in self._snapshot.nodes_in(union(x for x, status in ranking.filtered(nodes)[1] if status.resolvable)):
@@ -296,13 +308,13 @@ class Steerer:
             for key in (key for key, each in node.pods.items() if each.priority < pod.priority):
                 emptied.remove(key)
             is_changed = len(emptied.pods) < len(node.pods)
-            if is_changed and not ranking.table.filter(emptied) and self._cluster.has_devices(ranking, node):
+            if is_changed and not ranking.table.filter(emptied) and self._simulator.has_devices(ranking, node):
                 found |= node.bit
         return found
 
-    def _arrivals(self, turns: Turns, tied: set[NamespacedName]) -> list[Stage]:
+    def _arrivals(self, turns: Turns, interdependent: set[NamespacedName]) -> list[Stage]:
         """The pods that are asked about come batch by batch, so that none takes the place of a later one."""
-        cluster = self._cluster
+        simulator = self._simulator
         batches = [list(each) for _, each in groupby(turns.placed.values(), lambda each: self._batch_of(each[0]))]
         nodes = [self._nodes_of(each) for each in batches]
         stages, arrived = [], list[Pod]()
@@ -312,12 +324,12 @@ class Steerer:
             stages.append(Stage(pods, reached & ~nodes[index], nodes[index], self._rivals(nodes[index], arrived)))
         for index, (batch, stage) in enumerate(zip(batches[:-1], stages, strict=False)):
             later, name = union(nodes[index + 1 :]), stage.pods[0].full_name
-            if any(pod.key in tied for pod in stage.pods):
+            if any(pod.key in interdependent for pod in stage.pods):
                 stage.closed |= self._reached_by(stage.pods, -1) & ~stage.opened
             if stage.closed and any(ignores_cordons(self._planner, pod) for pod in stage.pods):
                 raise Uncertain(f"{name} tolerates a cordon, and may take the place of another pod")
             for pod, outcome in batch:
-                cluster.occupy(pod, self._snapshot.named([outcome.node]))
+                simulator.occupy(pod, self._snapshot.named([outcome.node]))
             if stage.opened.bit_count() > 1 and self._reached_by(stage.pods, stage.opened & later):
                 raise Uncertain(f"the pods that come with {name} may land so that they leave a later pod no place")
         for pod in (pod for stage in stages if stage.is_contested for pod in stage.pods):
@@ -327,8 +339,8 @@ class Steerer:
 
     def _reached_by(self, pods: Sequence[Pod], nodes: NodeSet) -> NodeSet:
         """Those of the nodes that would take one more pod like one of those."""
-        distinct = {self._cluster.ranking(pod): pod for pod in pods} if nodes else {}
-        return union(_bits(self._cluster.fitting(pod, nodes)) for pod in distinct.values())
+        distinct = {self._simulator.ranking(pod): pod for pod in pods} if nodes else {}
+        return union(_bits(self._simulator.fitting(pod, nodes)) for pod in distinct.values())
 
     def _batch_of(self, pod: Pod) -> Hashable:
         """A gang's pods cannot be let in one by one, and nor can those of a workload that is yet to be created."""
@@ -336,7 +348,7 @@ class Steerer:
         if self._is_uniform:
             return None
         workload = None if is_stored else scenario.made_by.get(pod.key)
-        return self._cluster.gang_of(pod) or (scenario.top_of(workload) if workload else pod.key)
+        return self._simulator.gang_of(pod) or (scenario.top_of(workload) if workload else pod.key)
 
 
 def _is_simple(needs: Needs) -> bool:

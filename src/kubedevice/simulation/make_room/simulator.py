@@ -2,22 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from kubedevice.allocator import AllocationError, MissingClass, in_turn
-from kubedevice.model.core import HOSTNAME, Pod, PodAffinityTerm
-from kubedevice.model.meta import NamespacedName
+from kubedevice.model.core import Pod
 from kubedevice.scheduling.claims import MissingClaim
-from kubedevice.scheduling.gang import Decision, Gang
-from kubedevice.scheduling.outcome import DEPENDS_ON, NodeFit, Outcome, Verdict
+from kubedevice.scheduling.gang import Gang
+from kubedevice.scheduling.outcome import NodeFit, Outcome, Verdict
 from kubedevice.scheduling.ranking import Ranking
-from kubedevice.scheduling.retries import waits_for_pods
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet
 from kubedevice.simulation.admission.refusal import Refused
+from kubedevice.simulation.make_room.affinity import looks_beyond_node
 from kubedevice.simulation.make_room.movable import Group
 from kubedevice.simulation.planner import Pending, Planner
 
@@ -25,14 +23,14 @@ if TYPE_CHECKING:
     from kubedevice.simulation.gangs.turns import Gangs
 
 
-class Move(NamedTuple):
+class GroupMove(NamedTuple):
     """Some pods that go together, and the node that their replacements get."""
 
     group: Group
     to: NodeInfo
 
 
-def size_of(moves: Sequence[Move]) -> int:
+def size_of(moves: Sequence[GroupMove]) -> int:
     """How many pods are moved."""
     return sum(len(each.group.pods) for each in moves)
 
@@ -41,25 +39,12 @@ class OutOfSteps(Exception):
     """The search has reached its limit."""
 
 
-@dataclass
-class Turns:
-    """What becomes of some waiting pods."""
-
-    placed: dict[NamespacedName, tuple[Pod, Outcome]] = field(default_factory=dict)
-    """Those that certainly fit, in the order of their placing."""
-    refused: dict[NamespacedName, tuple[Pod, Outcome]] = field(default_factory=dict)
-    """The others, each as its gang's scheduler has edited it."""
-    gangs: dict[Gang, Decision] = field(default_factory=dict)
-    arranged: Sequence[NamespacedName] = ()
-    """Those that went first, in this order, to nodes that we chose."""
-
-
-class Cluster:
+class Simulator:
     """A planner in which pods are moved, with a count of the work that is done."""
 
     def __init__(self, planner: Planner, gangs: "Gangs | None") -> None:
         self.planner, self.snapshot, self.gangs = planner, planner.snapshot, gangs
-        self.moves: list[Move] = []
+        self.moves: list[GroupMove] = []
         self.moved: set[Group] = set()
         """Those that have been evicted."""
         self.terminating: list[tuple[Pod, NodeInfo]] = []
@@ -139,11 +124,11 @@ class Cluster:
             self.planner.commit(pod, outcome)
             outcomes.append(outcome)
             nodes = self.snapshot.nodes[outcome.node].bit
-        self.moves.append(Move(group, self.snapshot.nodes[outcomes[0].node]))
+        self.moves.append(GroupMove(group, self.snapshot.nodes[outcomes[0].node]))
         self.snapshot.on_undo(self.moves.pop)
         return outcomes
 
-    def play(self, moves: Sequence[Move]) -> bool:
+    def play(self, moves: Sequence[GroupMove]) -> bool:
         """Makes the moves in order, and says whether all succeed."""
         for group, to in moves:
             self.evict(group)
@@ -161,50 +146,6 @@ class Cluster:
         self.planner.commit(pod, outcome)
         return self.snapshot.nodes[outcome.node].bit
 
-    def place(self, pods: Sequence[Pod], may_preempt: bool = False) -> Turns:
-        """Gives waiting pods their turns, as `plan` would."""
-        turns = Turns()
-        for pod in pods:
-            if not (gang := self.gang_of(pod)):
-                self._place_pod(pod, may_preempt, turns)
-            elif gang not in turns.gangs:
-                self._place_gang(gang, may_preempt, turns)
-        before = 0
-        while before < (before := len(turns.placed)):
-            for pod, outcome in list(turns.refused.values()):
-                if not outcome.is_final and (waits_for_pods(outcome) or outcome.code == DEPENDS_ON):
-                    self._place_pod(pod, may_preempt, turns)
-        return turns
-
-    def _place_pod(self, pod: Pod, may_preempt: bool, turns: Turns) -> None:
-        self.spend(2)
-        outcome = self.planner.decide(pod, may_preempt)
-        if outcome.node:
-            self.planner.commit(pod, outcome)
-        else:
-            self.planner.leave_pending(pod)
-        turns.refused.pop(pod.key, None)
-        (turns.placed if outcome.verdict is Verdict.FITS else turns.refused)[pod.key] = pod, outcome
-
-    def _place_gang(self, gang: Gang, may_preempt: bool, turns: Turns) -> None:
-        from kubedevice.simulation.gangs.trial import Trial
-
-        assert self.gangs
-        self.spend(4 * len(gang.pods))
-        trial = Trial(self.planner, self.gangs.schedulers)
-        decision = turns.gangs[gang] = trial.run(gang)
-        for key, (pod, outcome) in trial.placed.items() if decision.fits else ():
-            (turns.placed if outcome.verdict is Verdict.FITS else turns.refused)[key] = pod, outcome
-        for pod in decision.released if decision.fits else ():
-            self._place_pod(pod, may_preempt, turns)
-        verdict = Verdict.DOES_NOT_FIT if decision.fits else decision.verdict
-        left_out = Outcome(verdict, decision.message, code=decision.code, is_final=True)
-        turns.refused |= {
-            pod.key: (pod, left_out)
-            for pod in gang.pods
-            if pod.key not in turns.placed and pod.key not in turns.refused
-        }
-
     def uses_shared_pool(self, pod: Pod) -> bool:
         """Whether it might get devices that more than one node can reach."""
         slices = self.snapshot.inventory.shared_slices
@@ -212,28 +153,3 @@ class Cluster:
             return False
         requests = ranking.devices.plugin.widest_demand.requests
         return any(in_turn(each.selections, x)[0] for _, group in requests for each in group for x in slices)
-
-
-def required_terms(pod: Pod) -> tuple[Sequence[PodAffinityTerm], Sequence[PodAffinityTerm]]:
-    """Those of its affinity for other pods, and those of its anti-affinity."""
-    rules = (pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity) if pod.spec.affinity else (None, None)
-    near, far = (each.required_during_scheduling_ignored_during_execution if each else () for each in rules)
-    return near, far
-
-
-def looks_beyond_node(pod: Pod) -> bool:
-    """Whether a pod that lands on one node may decide if this one fits on another."""
-    near, far = required_terms(pod)
-    is_spread = any(each.when_unsatisfiable == "DoNotSchedule" for each in pod.spec.topology_spread_constraints)
-    return bool(near) or is_spread or any(each.topology_key != HOSTNAME for each in far)
-
-
-def counts(pod: Pod, other: Pod) -> bool:
-    """Whether a rule by which the pod looks beyond its node may select the other."""
-    near, far = required_terms(pod)
-    is_near = pod.namespace == other.namespace
-    terms = (*near, *(each for each in far if each.topology_key != HOSTNAME))
-    selectors = [x.label_selector for x in terms if is_near or x.namespaces or x.namespace_selector is not None]
-    spread = pod.spec.topology_spread_constraints if is_near else ()
-    selectors += (each.label_selector for each in spread if each.when_unsatisfiable == "DoNotSchedule")
-    return any(each is not None and each.matches(other.metadata.labels) for each in selectors)
