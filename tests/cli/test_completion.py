@@ -15,7 +15,7 @@ from tests.support.command import call
     [
         ("wh", ["why", ":4"]),
         ("faults ", ["show", "watch", ":4"]),
-        ("why --no", ["--no-live", ":4"]),
+        ("why --no-", ["--no-live", ":4"]),
         ("-n team why --con", ["--context", ":4"]),
         ("plan -o ", ["text", "json", "yaml", "html", ":4"]),
         ("plan --output=j", ["json", ":4"]),

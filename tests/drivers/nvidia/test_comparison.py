@@ -57,7 +57,7 @@ def make(tmp_path):
     for each in ("bin", "build/gpu-packages", "tools"):
         (tmp_path / each).mkdir(parents=True)
     shutil.copy(ROOT / "tools/test-gpu", tmp_path / "tools")
-    for each in ("Makefile", "src", "tests", "tools/oracle"):
+    for each in ("Makefile", "src", "tests", "tools/oracle", "tools/first-fit"):
         (tmp_path / each).symlink_to(ROOT / each)
     for each in (Path(find_spec("msgspec").origin).parent, Path(find_spec("pynvml").origin)):
         (tmp_path / "build/gpu-packages" / each.name).symlink_to(each)
