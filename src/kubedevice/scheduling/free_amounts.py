@@ -8,8 +8,6 @@ from operator import or_
 from kubedevice.model.names import is_extended_resource
 from kubedevice.scheduling.snapshot import NodeInfo, NodeSet, Snapshot, union
 
-_MOST_CHANGED = 24
-
 
 def is_short_of(node: NodeInfo, resource: str, amount: int) -> bool:
     """A node that does not list CPU, memory or pods has no limit on them. One that lists CPU lists its disk."""
@@ -51,13 +49,15 @@ class FreeAmounts:
         self._left = _Ordered(self._nodes, lambda node: node.left[self._resource])
         self._sorted_at = {node.name: node.left[self._resource] for node in self._nodes}
         self._changed: NodeSet = 0
+        self._looked_at = 0
 
     def _changed_nodes(self) -> list[NodeInfo]:
-        """Those that are out of order. While they are few, it is quicker to look at each than to sort again."""
+        """Those that are out of order. They are sorted in once looking at each has cost as much as that does."""
         for node in self._snapshot.list_nodes(self._changes.take() & self.limited):
             is_back = node.left[self._resource] == self._sorted_at[node.name]
             self._changed = self._changed & ~node.bit if is_back else self._changed | node.bit
-        if self._changed.bit_count() > _MOST_CHANGED:
+        self._looked_at += self._changed.bit_count()
+        if self._looked_at > 2 * len(self._nodes):
             self._sort()
         return self._snapshot.list_nodes(self._changed)
 
