@@ -45,7 +45,7 @@ class Question:
     """The node whose copies are to be counted."""
     make_room: bool = False
     force: bool = False
-    """Whether a drain evicts the pods that would not come back, which somebody then creates again."""
+    """Whether a drain evicts the pods with no controller, which somebody then creates again."""
     delete_emptydir_data: bool = False
     kubectl: tuple[str, ...] = ("kubectl",)
     """How a command that we print begins."""

@@ -181,7 +181,7 @@ class Scheduling(Options):
     without: tuple[str, ...] = option(
         "--without NODES", "Drain nodes, by name, pattern (gpu-*) or label selector (pool=old). Repeatable."
     )
-    force: bool = option("--force", "Drain also the pods that nothing recreates, and place them as if you did.")
+    force: bool = option("--force", "Drain also the pods with no controller, and place them as if you recreated them.")
     delete_emptydir_data: bool = option("--delete-emptydir-data", "Drain also the pods that have an emptyDir.")
     scheduler_config: Path | None = option(
         "--scheduler-config FILE", "A KubeSchedulerConfiguration: profiles, plugins, weights and scoring."
