@@ -25,6 +25,7 @@ from kubedevice.model.releases import (
 )
 from kubedevice.model.slices import SliceDevice
 from kubedevice.model.workloads import Workload
+from kubedevice.system.caches import distinct_by_identity
 
 Uses = Iterator[tuple[Gate, FieldPath]]
 _Tree = dict[Any, Any]
@@ -96,13 +97,8 @@ def gated_name(kind: type[Object]) -> str:
 
 
 def _compare_in_tolerations(pods: list[Any]) -> bool:
-    lists = _distinct([each.spec.tolerations for each in pods])
+    lists = distinct_by_identity([each.spec.tolerations for each in pods])
     return any(each.operator in ("Gt", "Lt") for each in chain.from_iterable(lists))
-
-
-def _distinct(values: list[Any]) -> Iterable[Any]:
-    """Each value once, though like objects share it."""
-    return dict(zip(map(id, values), values, strict=True)).values()
 
 
 def _by_kind(objects: Iterable[Object]) -> dict[type[Object], list[Object]]:
@@ -161,7 +157,7 @@ def _used(values: list[Any], tree: _Tree) -> Iterator[Gate]:
             if not below or any(below in _code_of(each) for each in set(values)):
                 yield step
         elif step == "*":
-            members = map(dict.values, values) if isinstance(values[0], dict) else _distinct(values)
+            members = map(dict.values, values) if isinstance(values[0], dict) else distinct_by_identity(values)
             yield from _used(list(chain.from_iterable(members)), below)
         elif hasattr(values[0], name := python_name(step)):
             yield from _used(list(filter(None, map(attrgetter(name), values))), below)

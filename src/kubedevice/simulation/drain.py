@@ -12,7 +12,7 @@ from kubedevice.scheduling.outcome import Verdict
 from kubedevice.scheduling.plugins.node_unschedulable import CORDON
 from kubedevice.scheduling.plugins.taint_toleration import untolerated
 from kubedevice.simulation.drain_order import pending_in_other_orders
-from kubedevice.simulation.eviction import Code, Evictions, Obstacle, local_data
+from kubedevice.simulation.eviction import NO_CONTROLLER, Code, Evictions, Obstacle, local_data
 from kubedevice.simulation.queue import SchedulingQueue
 from kubedevice.simulation.replacement import with_sure_tolerations
 from kubedevice.simulation.workloads import belongs_to_its_node
@@ -53,7 +53,7 @@ def _refusals(pods: Sequence[Pod], before: Sequence[Object]) -> _Found:
     silent = {x.name for x in nodes if any((y.type, y.status) == ("Ready", "Unknown") for y in x.status.conditions)}
     for pod in pods:
         if not pod.controller:
-            yield pod.key, Obstacle(Code.NO_CONTROLLER, "it has no controller, so nothing would create it again")
+            yield pod.key, NO_CONTROLLER
         if data := local_data(pod):
             yield pod.key, data
         if pod.spec.node_name in silent:

@@ -18,6 +18,7 @@ from kubedevice.scheduling.disruption import desired_healthy
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.topology import PodQuery, QueryIndex
 from kubedevice.simulation.replacement import controller_workload, replacement_spec
+from kubedevice.simulation.rollout.revisions import ordinal_of
 from kubedevice.simulation.scenario import Scenario
 
 _RECREATING = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
@@ -48,6 +49,9 @@ class Obstacle(NamedTuple):
     message: str
     is_certain: bool = True
     """If false, it rests on something that we do not evaluate."""
+
+
+NO_CONTROLLER = Obstacle(Code.NO_CONTROLLER, "it has no controller, so nothing would create it again")
 
 
 class _BudgetStatus(NamedTuple):
@@ -122,13 +126,13 @@ class Evictions:
         """
         owner = pod.controller
         if not owner:
-            return Obstacle(Code.NO_CONTROLLER, "it has no controller, so nothing would create it again")
+            return NO_CONTROLLER
         if (workload := controller_workload(pod, self._listers)) and (obstacle := _of_controller(workload)):
             return obstacle
         if deleted := next(self._deleted_needs(replace(pod, spec=replacement_spec(pod, self._listers))), ""):
             return Obstacle(Code.NOT_RECREATED, f"its {deleted} has been deleted, so no replacement would start")
-        if owner.kind == "Job" and (job := self._listers.get(Job, owner.name, pod.namespace)):
-            return _job_failure(job, pod, earlier)
+        if isinstance(workload, Job):
+            return _job_failure(workload, pod, earlier)
         if owner.kind == "StatefulSet" and (blocker := next(self._unready_predecessors(pod, owner, pending), None)):
             message = f"its StatefulSet would not create it again until {blocker.name} is ready"
             return Obstacle(Code.NOT_RECREATED, message)
@@ -158,7 +162,7 @@ class Evictions:
         workload = self._listers.get(StatefulSet, owner.name, pod.namespace)
         if workload and workload.spec.pod_management_policy != "Parallel":
             for each in self._by_controller[pod.namespace, owner.kind, owner.name]:
-                is_before = (len(each.name), each.name) < (len(pod.name), pod.name)
+                is_before = ordinal_of(each.name) < ordinal_of(pod.name)
                 if is_before and (each.key in pending if each.key in self._scenario.displaced else not is_ready(each)):
                     yield each
 

@@ -215,7 +215,7 @@ def build_scenario(
     old_nodes = {node.name for node in scenario.nodes}
     if what_if:
         before = ClusterObjects(scenario.nodes, scenario.slices, given, claims, scenario.others, scenario.templates)
-        after = what_if.applied_to(before, of_kind(Workload, rest))
+        after = what_if.applied_to(before, of_kind(Workload, rest), gone)
         scenario.nodes, scenario.slices, given, claims, scenario.others, _ = after
         added = iter([node.name for node in after.nodes if node.name not in old_nodes])
         scenario.copies = {name: list(islice(added, number)) for name, number in what_if.add_nodes.items()}

@@ -1,6 +1,6 @@
 """Remembers results for values that cannot be hashed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 R = TypeVar("R")
@@ -21,3 +21,8 @@ def by_identity(function: Callable[..., R]) -> Callable[..., R]:
         return known[key][0]
 
     return remembering
+
+
+def distinct_by_identity(values: Sequence[R]) -> list[R]:
+    """Each value once, though like objects share it."""
+    return list(dict(zip(map(id, values), values, strict=True)).values())

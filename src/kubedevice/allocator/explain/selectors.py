@@ -14,6 +14,7 @@ from kubedevice.model.problems import did_you_mean, quoted
 from kubedevice.model.quantity import Quantity
 from kubedevice.model.semver import Version
 from kubedevice.model.slices import NAMED_RESOURCES_MARK, SliceDevice
+from kubedevice.system.caches import distinct_by_identity
 
 Seen = Sequence[tuple[str, SliceDevice]]
 """Devices, each with its driver."""
@@ -45,14 +46,10 @@ def read_of(section: str, name: str, driver: str = "") -> cel.Read:
     return cel.Read("capacity" if section == "capacity" else "attributes", domain or driver, identifier)
 
 
-def _distinct(devices: Seen) -> Seen:
-    return list(dict(zip(map(id, devices), devices, strict=True)).values())
-
-
 def values_of(read: cel.Read, devices: Seen) -> list[Any]:
     """The commonest first."""
     counts, repeats = Counter[tuple[type, Any]](), Counter(map(id, devices))
-    for each in _distinct(devices):
+    for each in distinct_by_identity(devices):
         if (value := cel.value_of(read, *each)) is not None:
             counts[type(value), value] += repeats[id(each)]
     return [value for (_, value), _ in counts.most_common()]
@@ -158,7 +155,7 @@ def respelt(expression: str, read: cel.Read, meant: cel.Read) -> str:
 def describe_absence(expression: str, devices: Seen) -> str:
     """Names what the selector reads and no device has, or nothing."""
     reads = [read for read in single_reads(expression) if read.identifier]
-    published = _published(_distinct(devices), reads[0]) if reads else set()
+    published = _published(distinct_by_identity(devices), reads[0]) if reads else set()
     absent = [read for read in reads if read not in published]
     return " Also, ".join(describe_absent(read, devices) for read in absent[:3])
 

@@ -48,9 +48,9 @@ class WhatIf:
         """The names of the nodes that `without` selects. Raises InputError."""
         return {name for text in self.without for name in _selected(text, nodes)}
 
-    def applied_to(self, cluster: ClusterObjects, workloads: Sequence[Workload]) -> ClusterObjects:
-        """Raises InputError. A node is cloned before it is taken away, so that it can be replaced."""
-        known, gone = {node.name: node for node in cluster.nodes}, self.drained(cluster.nodes)
+    def applied_to(self, cluster: ClusterObjects, workloads: Sequence[Workload], gone: set[str]) -> ClusterObjects:
+        """`gone` is what `drained` gave. A node is cloned first, so that it can be replaced. Raises InputError."""
+        known = {node.name: node for node in cluster.nodes}
         for name in self.add_nodes:
             if name not in known:
                 raise _no_such_node(name, known)
