@@ -14,8 +14,7 @@ import kubedevice
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 USER_PAGES = [page for page in PAGES if page.parent.name != "internals"]
-# Classic DRA, which dice_controller.py shows, has no public API.
-EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if path.name != "dice_controller.py"]
+EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 
 
 def listed_names() -> dict[str, list[str]]:

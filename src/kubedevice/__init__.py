@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from kubedevice.sdk.api.grants import Claim as Claim
     from kubedevice.sdk.api.grants import Grant as Grant
     from kubedevice.sdk.api.node_resources import NodeResource as NodeResource
+    from kubedevice.sdk.legacy.controller import ClassicController as ClassicController
     from kubedevice.simulation.headroom import Headroom as Headroom
     from kubedevice.simulation.reason import Reason as Reason
 else:
@@ -51,6 +52,7 @@ else:
         "sdk.api.edits": ("Condition", "DeviceNode", "Edits", "Hook", "Mount", "Status"),
         "sdk.api.grants": ("Claim", "Grant"),
         "sdk.api.node_resources": ("NodeResource",),
+        "sdk.legacy.controller": ("ClassicController",),
         "model.quantity": ("Quantity",),
         "model.semver": ("Version",),
         "model.problems": ("InputError",),

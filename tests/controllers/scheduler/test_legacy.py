@@ -20,8 +20,8 @@ from tests.controllers.plane import control_plane, in_loop
 from tests.support.command import EXAMPLES
 from tests.support.manifests import device_class, manifest, node, pod, pod_spec, wish
 
-DiceAllocator = runpy.run_path(str(EXAMPLES / "dice_controller.py"))["DiceAllocator"]
-DICE = DiceAllocator.name
+DiceController = runpy.run_path(str(EXAMPLES / "dice_controller.py"))["DiceController"]
+DICE = DiceController.name
 CLASSIC = configure(RELEASES[31], "DRAControlPlaneController=true")
 OF_1_31 = {"apiVersion": "resource.k8s.io/v1alpha3"}
 NODES = [node(name, {"kubernetes.io/hostname": name}) for name in ("node-1", "node-2")]
@@ -36,7 +36,7 @@ def dice(name, count=1, controller=DICE):
 async def classic(*objects, configuration=CLASSIC, allocator=None):
     async with (
         control_plane(*NODES, *objects, configuration=configuration) as plane,
-        running_control_plane(plane.client, allocator or DiceAllocator()),
+        running_control_plane(plane.client, allocator or DiceController()),
     ):
         yield plane
 
@@ -76,10 +76,10 @@ async def test_a_claim_that_blocks_every_node_is_given_back_to_the_driver():
 
 @in_loop
 async def test_a_failure_of_the_driver_is_reported_and_tried_again():
-    class Flaky(DiceAllocator):
+    class Flaky(DiceController):
         failures = 1
 
-        async def attach(self, claim, allocation):
+        async def attach(self, claim, node, devices):
             self.failures -= 1
             if self.failures >= 0:
                 raise OSError("the fabric is down")
@@ -87,6 +87,17 @@ async def test_a_failure_of_the_driver_is_reported_and_tried_again():
     async with classic(device_class(), dice("a"), pod("p", ["a"]), allocator=Flaky()) as plane:
         await plane.event("p", "Failed", "the fabric is down")
         await plane.bound("p")
+
+
+@in_loop
+async def test_a_choice_of_the_wrong_shape_is_reported():
+    class Terse(DiceController):
+        def choose(self, claim, node, taken):
+            return ["die-0"]
+
+    async with classic(device_class(), dice("a"), pod("p", ["a"]), allocator=Terse()) as plane:
+        await plane.event("p", "Failed", "choose() must return None or a list of (request, pool, device)")
+        assert not (await plane.client.get(ResourceClaim, "a")).status.allocation
 
 
 @pytest.mark.parametrize("mode", [v1alpha2.DELAYED, v1alpha2.IMMEDIATE])

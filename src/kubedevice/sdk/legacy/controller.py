@@ -1,23 +1,28 @@
 """A driver's control-plane controller, which allocates its claims in the classic DRA of Kubernetes 1.30 and 1.31.
 
-Internal, since no later release has that API. One instance serves the whole cluster.
+No later release has that API. One instance serves the whole cluster.
 """
 
 import asyncio
 import contextlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Sequence, Set
 
+from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
-from kubedevice.kube import ApiError, Client, Informer, WorkQueue, record_event
+from kubedevice.kube import ApiError, Client, Informer, WorkQueue, connect, record_event
 from kubedevice.kube.legacy import following_client
-from kubedevice.model.claims import Allocation, ClaimStatus, Consumer, ResourceClaim
+from kubedevice.model.claims import Allocation, ClaimStatus, Consumer, DeviceAllocation, DeviceResult, ResourceClaim
+from kubedevice.model.codec import encode
 from kubedevice.model.core import Node, Pod
 from kubedevice.model.legacy.translation import is_immediate
 from kubedevice.model.legacy.v1alpha2 import MAX_NODES, ClaimSchedulingStatus, PodSchedulingContext, SchedulingStatus
-from kubedevice.model.meta import Object
+from kubedevice.model.meta import Json, Object
+from kubedevice.model.selectors import only_node
+from kubedevice.sdk.api.driver import Returns, call
+from kubedevice.sdk.api.errors import DriverError
 from kubedevice.system.tasks import Background
 
 log = logging.getLogger(__name__)
@@ -25,25 +30,47 @@ log = logging.getLogger(__name__)
 RECHECK_SECONDS = 30.0
 
 
-class Allocator(ABC):
-    """What a driver supplies. Calls come one at a time. One that raises is reported in an event, and tried again."""
+Choice = Sequence[tuple[str, str, str]]
+"""Devices, each as its request, its pool and its name."""
+
+
+class ClassicController(ABC):
+    """The base class of a controller that allocates its driver's claims. Set `name`, and write `choose`.
+
+    Each method may be `async def` or `def`, and gets the claim as JSON in the shape of `resource.k8s.io/v1`. Calls
+    come one at a time. One that raises is reported in an event, and tried again.
+    """
 
     name: str
     """The driver's, which its claims have in `spec.controller`, or in 1.30 their classes in `driverName`."""
 
     @abstractmethod
-    async def choose(self, claim: ResourceClaim, node: str, taken: Sequence[Allocation]) -> Allocation | None:
-        """What the claim would get on that node beside all that is `taken`, or None. It must change nothing."""
+    def choose(self, claim: Json, node: str, taken: Set[tuple[str, str]]) -> Returns[Choice | None]:
+        """What the claim would get on that node, or None. It must change nothing.
 
-    async def attach(self, claim: ResourceClaim, allocation: Allocation) -> None:  # noqa: B027
-        """Sets up what was chosen, before the claim shows it. After a failure it may be called again with another."""
+        `taken` has the pool and the name of each device that other claims hold.
+        """
 
-    async def detach(self, claim: ResourceClaim) -> None:  # noqa: B027
+    def attach(self, claim: Json, node: str, devices: Choice) -> Returns[None]:
+        """Sets up what was chosen, before the claim shows it. After a failure it may be called again with others."""
+        return None
+
+    def detach(self, claim: Json) -> Returns[None]:
         """Undoes `attach`. It may be called twice, or for a claim whose allocation was never stored."""
+        return None
+
+    def run(self) -> None:
+        """Serves the cluster of the kubeconfig, or of the pod that it is in, until the process is ended."""
+
+        async def serve() -> None:
+            async with connect() as client, running_control_plane(client, self):
+                await asyncio.Future()
+
+        asyncio.run(serve())
 
 
 @contextlib.asynccontextmanager
-async def running_control_plane(client: Client, allocator: Allocator) -> AsyncIterator[None]:
+async def running_control_plane(client: Client, allocator: ClassicController) -> AsyncIterator[None]:
     """Raises ApiError if the cluster has no classic DRA."""
     async with contextlib.AsyncExitStack() as stack:
         if (release := await client.release()) and release.has_v1alpha2:
@@ -57,8 +84,18 @@ async def running_control_plane(client: Client, allocator: Allocator) -> AsyncIt
         yield
 
 
+def _allocation(driver: str, node: str, choice: object) -> Allocation:
+    """Checks what `choose` has returned. Raises DriverError."""
+    try:
+        devices = convert(choice, list[tuple[str, str, str]])
+    except ValidationError as error:
+        raise DriverError(f"choose() must return None or a list of (request, pool, device): {error}") from None
+    results = tuple(DeviceResult(request, driver, pool, device) for request, pool, device in devices)
+    return Allocation(DeviceAllocation(results), only_node(node), controller=driver)
+
+
 class _Controller:
-    def __init__(self, client: Client, allocator: Allocator) -> None:
+    def __init__(self, client: Client, allocator: ClassicController) -> None:
         self._client, self._allocator = client, allocator
         self._finalizer = f"{allocator.name}/deletion-protection"
         self._queue = WorkQueue[tuple[str, str, str]]()
@@ -107,10 +144,8 @@ class _Controller:
                 await self._tend(await self._client.get(ResourceClaim, obj.name, obj.namespace))
             elif obj:
                 await self._negotiate(obj)
-        except ApiError:
-            raise
-        except Exception as error:  # the driver's
-            log.exception("%s %s will be tried again", kind, "/".join(key))
+        except DriverError as error:
+            log.warning("%s %s will be tried again: %s", kind, "/".join(key), error)
             if obj:
                 await record_event(self._client, obj, "Warning", "Failed", str(error), self._allocator.name)
             raise ApiError(0, "DriverFailed", str(error)) from error
@@ -125,7 +160,7 @@ class _Controller:
         nodes = dict.fromkeys(filter(None, (selected, *context.spec.potential_nodes)))
         choices = {node: await self._choose_all(distinct, node) for node in nodes}
         for claim, allocation in zip(distinct, choices.get(selected) or (), strict=False):
-            await self._allocate(claim, allocation, (Consumer("", "pods", pod.name, pod.metadata.uid),))
+            await self._allocate(claim, selected, allocation, (Consumer("", "pods", pod.name, pod.metadata.uid),))
         unsuitable = tuple(sorted([node for node, choice in choices.items() if choice is None][:MAX_NODES]))
         entries = {each.name: each for each in context.status.resource_claims}
         entries |= {name: ClaimSchedulingStatus(name, unsuitable) for name in claims}
@@ -141,14 +176,19 @@ class _Controller:
     async def _choose_all(self, claims: Sequence[ResourceClaim], node: str) -> list[Allocation] | None:
         chosen: list[Allocation] = []
         for claim in claims:
-            if (allocation := await self._allocator.choose(claim, node, [*self._granted.values(), *chosen])) is None:
+            held = (each for allocation in (*self._granted.values(), *chosen) for each in allocation.devices.results)
+            taken = frozenset((each.pool, each.device) for each in held)
+            if (choice := await call(self._allocator, "choose", encode(claim), node, taken)) is None:
                 return None
-            chosen.append(replace(allocation, controller=self._allocator.name))
+            chosen.append(_allocation(self._allocator.name, node, choice))
         return chosen
 
-    async def _allocate(self, claim: ResourceClaim, allocation: Allocation, consumers: tuple[Consumer, ...]) -> None:
+    async def _allocate(
+        self, claim: ResourceClaim, node: str, allocation: Allocation, consumers: tuple[Consumer, ...]
+    ) -> None:
         claim = await self._set_finalizer(claim, True)
-        await self._allocator.attach(claim, allocation)
+        devices = [(each.request, each.pool, each.device) for each in allocation.devices.results]
+        await call(self._allocator, "attach", encode(claim), node, devices)
         self._granted[claim.metadata.uid] = allocation
         try:
             await self._client.update_status(replace(claim, status=ClaimStatus(allocation, consumers)))
@@ -160,14 +200,14 @@ class _Controller:
         if claim.status.reserved_for:
             return
         if claim.metadata.deletion_timestamp or claim.status.deallocation_requested:
-            await self._allocator.detach(claim)
+            await call(self._allocator, "detach", encode(claim))
             if claim.status.allocation:
                 claim = await self._client.update_status(replace(claim, status=ClaimStatus()))
             await self._set_finalizer(claim, False)
         elif self._is_immediate(claim):
             for node in await self._client.list(Node):
                 if chosen := await self._choose_all([claim], node.name):
-                    await self._allocate(claim, chosen[0], ())
+                    await self._allocate(claim, node.name, chosen[0], ())
                     break
 
     async def _set_finalizer(self, claim: ResourceClaim, wanted: bool) -> ResourceClaim:
