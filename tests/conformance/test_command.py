@@ -55,6 +55,38 @@ def test_a_driver_of_ours_passes_over_both_apis(shell):
     assert shell.left_behind() == []
 
 
+def test_a_driver_that_is_only_for_dra_passes_with_api_dra(shell):
+    source = """
+        from kubedevice import Device, Driver, Edits, Hook
+
+        class Links(Driver):
+            name = "links.example.com"
+
+            def discover(self):
+                return [Device("link-0", attributes={"sides": 20})]
+
+            def prepare(self, grant):
+                assert grant.claim.namespace, "it needs a claim"
+                return Edits(hooks=[Hook("createRuntime", path="/bin/true")], network_devices={"net1": "lo"})
+    """
+    driver = "--driver", shell.write("links.py", source)
+    only = "--only", "devices-match,allocate-repeatable"
+    assert "add --api dra" in shell("check", *driver, *only).stdout
+    done = shell("check", *driver, *only, "--api", "dra")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "1 passed, 1 skipped")
+    assert "--api leaves out the device plugin API" in done.stdout
+    pod = shell.write("pod.yaml", (EXAMPLES / "dice-pod.yaml").read_text().replace("dice.", "links."))
+    shown = shell("run", *driver, "-f", pod).stdout
+    assert "hook     createRuntime: /bin/true\n    network  net1 <- lo\n" in shown
+
+
+def test_api_chooses_the_rules_for_a_program_too(shell):
+    only = "--only", "plugin-info,list-size", "--api", "device-plugin", "-o", "json"
+    rules = rules_in(shell("check", "--driver", "fake", *only))
+    assert {name: each["outcome"] for name, each in rules.items()} == {"plugin-info": "skip", "list-size": "pass"}
+    assert shell("check", *command("dra"), "--only", "plugin-info", "--api", "device-plugin").returncode == 1
+
+
 def test_a_release_judges_share_ids_and_the_metadata_that_run_shows(shell):
     source = (
         (EXAMPLES / "nic.py").read_text().replace("    config_type =", "    device_metadata = True\n    config_type =")

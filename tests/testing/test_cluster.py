@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubedevice import Device, Driver, Edits, Health, InputError
+from kubedevice import Device, Driver, Edits, Health, Hook, InputError
 from kubedevice.testing import Cluster, PodFailed
 from kubedevice.wire.dra import HealthClient
 from tests.support.command import EXAMPLES, serve_command
@@ -48,6 +48,21 @@ def test_a_container_shows_its_device_metadata_as_it_is_now(cluster):
     assert path.endswith("/locks.example.com-metadata.json")
     assert content["metadata"]["generation"] == 2
     assert content["requests"][0]["devices"][0]["attributes"] == {"index": {"int": 0}, "open": {"bool": True}}
+
+
+def test_a_container_has_the_hooks_and_network_devices_that_the_driver_gave(cluster):
+    hooks = (
+        Hook("createRuntime", path="/bin/sh", args=["sh", "-c", "true"], env={"MODE": "a=b"}, timeout=3),
+        Hook("poststop", path="/bin/true"),
+    )
+
+    class Wired(Locks):
+        def prepare(self, grant):
+            return Edits(hooks=hooks, network_devices={"net1": "lo"})
+
+    cluster.add_driver(Wired)
+    main = cluster.run_pod().containers["main"]
+    assert (main.hooks, main.network_devices) == (hooks, {"net1": "lo"})
 
 
 def test_a_driver_file_and_a_manifest(cluster):

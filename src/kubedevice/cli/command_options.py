@@ -97,6 +97,7 @@ class CheckOptions(Options):
         "A driver in any language. It gets KUBECONFIG and NODE_NAME, and {kubeconfig}, {node}, {registry}, "
         "{plugins}, {device_plugins} and {cdi} are filled in.",
     )
+    api: shared.Api = option("--api", "What --driver serves, and whose rules are judged.", default="both")
     standard_paths: bool = option(
         "--standard-paths", "Use /var/lib/kubelet and /var/run/cdi, in a private mount namespace."
     )

@@ -138,6 +138,8 @@ class DriverUnderTest:
     objects: UserObjects = field(default_factory=UserObjects)
     configuration: Configuration = DEFAULT
     """The Kubernetes to be. Unless it is named, the kubelet speaks whichever versions the driver has."""
+    apis: tuple[Api, ...] = tuple(Api)
+    """Those whose rules are judged."""
 
 
 class Harness:

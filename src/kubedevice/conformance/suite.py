@@ -46,6 +46,9 @@ async def check(
         for rule in sorted((each for each in RULES.values() if each.name in chosen), key=lambda each: each.stage):
             if rule.name in blockers:
                 continue
+            if rule.api not in tested.apis:
+                results[rule.name] = Result(rule, "skip", f"--api leaves out {rule.api.value}")
+                continue
             if gate := next((each for each in _gates_of(rule) if each in gates_off), ""):
                 results[rule.name] = Result(rule, "skip", f"the kubelet's config turns {gate} off")
                 continue
@@ -109,7 +112,15 @@ async def _with_ending(harness: Harness, summary: str) -> str:
 
 def _with_evidence(harness: Harness, rule: Rule, outcome: Outcome, summary: str) -> Result:
     output = [shortened(each, 240) for each in harness.last_output()] if outcome == "fail" else []
-    return Result(rule, outcome, shortened(summary), tuple(harness.transcript.lines), tuple(output))
+    summary = shortened(summary)
+    if (
+        outcome == "fail"
+        and rule.api is Api.DEVICE_PLUGIN
+        and harness.tested.is_ours
+        and Api.DRA in harness.tested.apis
+    ):
+        summary += ". If the driver is only for DRA, add --api dra"
+    return Result(rule, outcome, summary, tuple(harness.transcript.lines), tuple(output))
 
 
 def _excused(result: Result) -> Result:

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, cast
 
+from kubedevice.cdi import spec as cdi
 from kubedevice.kubelet import ContainerStart
 from kubedevice.kubelet.runtime import read_device_metadata
 from kubedevice.model.meta import Json
+from kubedevice.sdk.api.edits import Hook
 
 
 class PodFailed(AssertionError):
@@ -20,6 +23,7 @@ class Container:
     env: Mapping[str, str]
     device_nodes: Mapping[str, str]
     mounts: Mapping[str, str]
+    hooks: tuple[Hook, ...]
     groups: tuple[int, ...]
     network_devices: Mapping[str, str]
     cdi_devices: tuple[str, ...]
@@ -36,10 +40,17 @@ class Container:
             env=start.env,
             device_nodes={each.path: each.host_path for each in start.device_nodes},
             mounts={each.container_path: each.host_path for each in start.mounts},
+            hooks=tuple(map(_hook, start.hooks)),
             groups=start.additional_gids,
             network_devices={each.name: each.host_interface_name for each in start.net_devices},
             cdi_devices=start.cdi_devices,
         )
+
+
+def _hook(hook: cdi.Hook) -> Hook:
+    """As a driver would write it, so that a test can compare the two."""
+    env = {name: value for name, _, value in (each.partition("=") for each in hook.env)}
+    return Hook(cast(Any, hook.hook_name), path=hook.path, args=list(hook.args) or (), env=env, timeout=hook.timeout)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from kubedevice.conformance import suite
 from kubedevice.conformance.claims import UserObjects, device_class
 from kubedevice.conformance.disk import enter_private_node
 from kubedevice.conformance.fake_kubelet import Timeouts
-from kubedevice.conformance.harness import DriverUnderTest
+from kubedevice.conformance.harness import Api, DriverUnderTest
 from kubedevice.conformance.rule import Result, Rule
 from kubedevice.conformance.rules import RULES
 from kubedevice.drivers.loading import device_classes, load_driver
@@ -28,6 +28,7 @@ from kubedevice.model.problems import InputError
 from kubedevice.model.releases import DEFAULT_RELEASE, parse_release
 
 _COLOURS = {"pass": "green", "fail": "red", "warn": "yellow", "skip": None}
+_APIS = {"dra": (Api.DRA,), "device-plugin": (Api.DEVICE_PLUGIN,), "both": tuple(Api)}
 
 
 def check(options: CheckOptions) -> int:
@@ -47,7 +48,12 @@ def check(options: CheckOptions) -> int:
     launcher = click.get_current_context().with_resource(Launcher())
     launcher.configure_kubelet(options.kubelet_config, str(configuration.release))
     tested = DriverUnderTest(
-        _command(options), options.spec is not None, options.standard_paths, _objects(options), configuration
+        _command(options),
+        options.spec is not None,
+        options.standard_paths,
+        _objects(options),
+        configuration,
+        _APIS[options.api],
     )
     timeouts = Timeouts(step=options.timeout, start=options.timeout)
     if options.junit:
@@ -81,7 +87,7 @@ def _command(options: CheckOptions) -> list[str]:
     if options.command is not None:
         return split_command(options.command)
     return [
-        *(sys.executable, "-P", "-m", "kubedevice", "serve", f"--driver={options.spec}", "--api=both"),
+        *(sys.executable, "-P", "-m", "kubedevice", "serve", f"--driver={options.spec}", f"--api={options.api}"),
         *("--cdi-dir={cdi}", "--plugin-directory={device_plugins}"),
         *(f"--driver-option={each}" for each in options.driver_options),
     ]
