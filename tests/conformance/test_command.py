@@ -63,7 +63,7 @@ def test_a_driver_that_is_only_for_dra_passes_with_api_dra(shell):
             name = "links.example.com"
 
             def discover(self):
-                return [Device("link-0", attributes={"sides": 20})]
+                return [Device("link-0", attributes={"sides": 6})]
 
             def prepare(self, grant):
                 assert grant.claim.namespace, "it needs a claim"
