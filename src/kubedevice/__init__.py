@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from kubedevice.model.quantity import Quantity as Quantity
     from kubedevice.model.semver import Version as Version
     from kubedevice.scheduling.outcome import Verdict as Verdict
+    from kubedevice.sdk.api.containers import Adjustment as Adjustment
+    from kubedevice.sdk.api.containers import Container as Container
+    from kubedevice.sdk.api.containers import Pod as Pod
     from kubedevice.sdk.api.devices import Capacity as Capacity
     from kubedevice.sdk.api.devices import Counters as Counters
     from kubedevice.sdk.api.devices import Device as Device
@@ -48,6 +51,7 @@ else:
     _EXPORTS = {
         "credentials.provider": ("Credentials", "ImageRequest", "provide_credentials"),
         "sdk.api.driver": ("Driver", "HostPath"),
+        "sdk.api.containers": ("Adjustment", "Container", "Pod"),
         "sdk.api.devices": ("Capacity", "Counters", "Device", "Health", "Taint"),
         "sdk.api.edits": ("Condition", "DeviceNode", "Edits", "Hook", "Mount", "Status"),
         "sdk.api.grants": ("Claim", "Grant"),

@@ -234,6 +234,7 @@ class ServedDriver(Options):
     )
     kubelet_dir: Path = option("--kubelet-dir DIR", "The kubelet's root.", default="/var/lib/kubelet")
     cdi_dir: Path = option("--cdi-dir DIR", "Where CDI files go.", default="/var/run/cdi")
+    nri_socket: Path = option("--nri-socket PATH", "The runtime's, for NRI.", default="/var/run/nri/nri.sock")
     plugin_directory: Path | None = option(
         "--plugin-directory DIR", "Of the device plugin API.  [default: /var/lib/kubelet/device-plugins]"
     )

@@ -14,7 +14,7 @@ from kubedevice.drivers.options import constructor_arguments
 from kubedevice.model import names
 from kubedevice.model.phrases import nearest
 from kubedevice.model.problems import InputError, did_you_mean
-from kubedevice.sdk.api.driver import Driver, node_work, overrides
+from kubedevice.sdk.api.driver import Driver, node_work, nri_methods, overrides
 from kubedevice.sdk.api.errors import DriverError, place, short_path, source_files, summary
 from kubedevice.sdk.api.validation import entries, text
 from kubedevice.system.imports import make_importable
@@ -191,7 +191,7 @@ def _incompleteness(driver: Driver) -> str:
     if driver.skip_node_operations is True:
         work = " and ".join(node_work(driver))
         return work and f"sets skip_node_operations, but needs the kubelet's calls for {work}"
-    if not overrides(driver, "prepare") and not overrides(driver, "prepare_claim"):
+    if not (overrides(driver, "prepare") or overrides(driver, "prepare_claim") or nri_methods(driver)):
         return f"needs a prepare() or prepare_claim() method{typos.get('prepare') or typos.get('prepare_claim', '')}"
     return ""
 

@@ -23,11 +23,12 @@ class NodePaths(NamedTuple):
     cdi_dirs: tuple[Path, ...] = (Path("/etc/cdi"), Path("/var/run/cdi"))
     device_plugins: Path = Path("/var/lib/kubelet/device-plugins")
     """The kubelet uses this one whatever its own directory is."""
+    nri_socket: Path = Path("/var/run/nri/nri.sock")
 
     @staticmethod
     def under(root: Path) -> "NodePaths":
         """A node that lives wholly in one directory."""
-        return NodePaths(root, (root / "cdi",), root / "device-plugins")
+        return NodePaths(root, (root / "cdi",), root / "device-plugins", root / "nri.sock")
 
     @property
     def registry(self) -> Path:

@@ -64,7 +64,12 @@ def serve(options: ServeOptions) -> int:
     work = daemon.serve(
         driver,
         node_name=node_name,
-        paths=NodePaths(served.kubelet_dir.absolute(), (served.cdi_dir.absolute(),), plugin_directory.absolute()),
+        paths=NodePaths(
+            served.kubelet_dir.absolute(),
+            (served.cdi_dir.absolute(),),
+            plugin_directory.absolute(),
+            served.nri_socket.absolute(),
+        ),
         kubeconfig=options.kubeconfig,
         context=options.context,
         settings=settings,

@@ -16,7 +16,7 @@ from kubedevice.system.processes import Child
 from kubedevice.system.telemetry import tracing
 from kubedevice.wire.paths import NodePaths
 
-PLACEHOLDERS = ("kubeconfig", "node", "registry", "plugins", "device_plugins", "cdi")
+PLACEHOLDERS = ("kubeconfig", "node", "registry", "plugins", "device_plugins", "cdi", "nri")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_-]+)\}")
 
 
@@ -45,7 +45,7 @@ def split_command(text: str) -> list[str]:
 
 def fill_in(words: list[str], node_name: str, paths: NodePaths, kubeconfig: Path) -> CommandLine:
     """Replaces the placeholders with the values of one node."""
-    places = kubeconfig, node_name, paths.registry, paths.plugins, paths.device_plugins, paths.cdi_dir
+    places = kubeconfig, node_name, paths.registry, paths.plugins, paths.device_plugins, paths.cdi_dir, paths.nri_socket
     values = dict(zip(PLACEHOLDERS, map(str, places), strict=True))
     # Inside a pod these would send the driver to that pod's own cluster.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("KUBERNETES_SERVICE_")}

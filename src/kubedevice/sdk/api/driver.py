@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from kubedevice.sdk.api.devices import Attributes, Device, Health
 from kubedevice.sdk.api.edits import AnyPath, Edits, Status
@@ -17,6 +17,9 @@ from kubedevice.sdk.api.grants import Grant
 from kubedevice.sdk.api.settings import DEFAULTS, Settings
 from kubedevice.system.tasks import in_daemon_thread
 from kubedevice.system.telemetry import tracing
+
+if TYPE_CHECKING:
+    from kubedevice.sdk.api.containers import Adjustment, Container, Pod
 
 T = TypeVar("T")
 
@@ -145,7 +148,7 @@ class Driver:
 
         It may be called again for the same grant, after a reboot or a crash.
         """
-        if self.skip_node_operations is True:
+        if self.skip_node_operations is True or nri_methods(self):
             return Edits()
         raise DriverError(f"{type(self).__name__} has neither a prepare() nor a prepare_claim() method")
 
@@ -170,6 +173,27 @@ class Driver:
 
         An exception makes the scheduler try again. It always precedes `prepare`, also after a reboot, and `unprepare`
         undoes it even if the pod never comes.
+        """
+        return None
+
+    def sandbox_started(self, grant: Grant, pod: "Pod") -> Returns[Status | None]:
+        """NRI: called for each pod of the claim once it has its network, before its containers start.
+
+        A `Status` takes the place of `Edits.status` while the sandbox lasts. An exception fails the pod's start.
+        """
+        return None
+
+    def sandbox_stopping(self, grant: Grant, pod: "Pod") -> Returns[None]:
+        """NRI: undo `sandbox_started`, also one that failed or was cut short. It precedes `unprepare`.
+
+        It may be called in a later process, and more than once. The pod's network namespace is kept until it succeeds.
+        """
+        return None
+
+    def adjust_container(self, grants: Sequence[Grant], container: "Container") -> "Returns[Adjustment | None]":
+        """NRI: the CPUs and memory nodes of a container, for every container on the node, also one without grants.
+
+        It is called again for all of them when a container with grants comes or goes, and after a restart.
         """
         return None
 
@@ -257,12 +281,16 @@ def overrides(driver: Driver, method: str) -> bool:
     return method in vars(driver) or getattr(type(driver), method) is not getattr(Driver, method)
 
 
+def nri_methods(driver: Driver) -> list[str]:
+    """Those that the driver has. Without any, it has nothing to do with NRI."""
+    return [each for each in ("sandbox_started", "sandbox_stopping", "adjust_container") if overrides(driver, each)]
+
+
 def node_work(driver: Driver) -> list[str]:
     """What the driver has that needs the kubelet's calls, and would be lost or leaked without them."""
     methods = ("prepare", "prepare_claim", "unprepare", "unprepare_claim", "bind")
-    return [f"{each}()" for each in methods if overrides(driver, each)] + ["device_metadata"] * (
-        driver.device_metadata is True
-    )
+    own = [*(each for each in methods if overrides(driver, each)), *nri_methods(driver)]
+    return [f"{each}()" for each in own] + ["device_metadata"] * (driver.device_metadata is True)
 
 
 async def _each(driver: Driver, method: str, grants: Sequence[Grant]) -> list[Edits]:
