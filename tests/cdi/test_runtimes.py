@@ -1,6 +1,10 @@
+import os
+import subprocess
+
 import pytest
 
-from kubedevice.cdi.runtimes import Runtime, configured_cdi
+from kubedevice.cdi.runtimes import Runtime, configured_cdi, link_check
+from kubedevice.cdi.spec import NetDevice
 
 OLD, NEW = "containerd://1.7.24", "containerd://2.1.0"
 CRI, CRI_3 = '[plugins."io.containerd.grpc.v1.cri"]\n', "[plugins.'io.containerd.cri.v1.runtime']\n"
@@ -57,3 +61,11 @@ def test_containerds_config_is_read_as_containerd_does(tmp_path, runtime, config
 )
 def test_what_a_release_does_by_itself(text, upgrade, by_default):
     assert (Runtime.parse(text).needs_upgrade_to, Runtime.parse(text).has_cdi_by_default) == (upgrade, by_default)
+
+
+@pytest.mark.skipif(not os.path.exists("/sys/class/net/lo"), reason="needs Linux's sysfs")
+@pytest.mark.parametrize(("name", "is_on_host"), [("lo", True), ("moved0", False), ("l*", False), ('"`exit`', False)])
+def test_the_link_check_fails_while_the_link_is_on_the_host(name, is_on_host):
+    hook = link_check(NetDevice(name, "net1"))
+    done = subprocess.run(hook.args, executable=hook.path, env={}, capture_output=True, text=True, check=False)
+    assert (done.returncode, "needs runc 1.4" in done.stderr) == (int(is_on_host), is_on_host)

@@ -1,4 +1,7 @@
-"""Whether a container runtime injects CDI devices. One that does not silently starts containers without them."""
+"""Whether a container runtime injects CDI devices, and moves their network links.
+
+One that does not silently starts containers without them.
+"""
 
 import glob
 import os
@@ -7,6 +10,8 @@ import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from kubedevice.cdi.spec import Hook, NetDevice
 
 _CRI_PLUGINS = ("cri", "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
 """The table that holds `enable_cdi`, in versions 1, 2 and 3 of containerd's config."""
@@ -22,6 +27,12 @@ _RUNTIMES = {
     "cri-o": _Releases((1, 23), (1, 23)),
     "docker": _Releases((25, 0), (28, 2)),
 }
+_FIRST_WITH_NET_DEVICES = {"containerd": (2, 2, 1), "cri-o": (1, 35, 0)}
+"""The first that read CDI 1.1.0."""
+_FAIL_IF_ON_HOST = (
+    'if [ -e "/sys/class/net/$1" ]; then echo "the link $1 was not moved into the container: '
+    'network_devices needs runc 1.4 or crun 1.22" >&2; exit 1; fi'
+)
 
 
 class Runtime(NamedTuple):
@@ -50,6 +61,13 @@ class Runtime(NamedTuple):
         return "{}.{}".format(*releases.first_with_cdi) if releases and is_older else ""
 
     @property
+    def needs_upgrade_for_net_devices(self) -> str:
+        """The first release that takes CDI's `netDevices`, if this one is older."""
+        first = _FIRST_WITH_NET_DEVICES.get(self.name)
+        found = re.match(r"v?(\d+)\.(\d+)\.(\d+)", self.version)
+        return ".".join(map(str, first)) if first and found and tuple(map(int, found.groups())) < first else ""
+
+    @property
     def has_cdi_by_default(self) -> bool | None:
         """None for one that we do not know."""
         releases = _RUNTIMES.get(self.name)
@@ -59,6 +77,15 @@ class Runtime(NamedTuple):
     def _release(self) -> tuple[int, int] | None:
         found = re.match(r"v?(\d+)\.(\d+)", self.version)
         return (int(found[1]), int(found[2])) if found else None
+
+
+def link_check(link: NetDevice) -> Hook:
+    """A hook that fails the container if the link is still on the host.
+
+    runc before 1.4 and crun before 1.22 skip `netDevices` without a word, and a pod cannot learn their version. Later
+    ones have moved the link by this stage.
+    """
+    return Hook("createRuntime", "/bin/sh", ("sh", "-c", _FAIL_IF_ON_HOST, "kubedevice", link.host_interface_name))
 
 
 def configured_cdi(config: Path, runtime: Runtime) -> bool | None:

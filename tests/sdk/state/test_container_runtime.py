@@ -101,6 +101,29 @@ async def test_a_claim_without_edits_needs_no_cdi(node, monkeypatch):
         assert not (await kubelet.prepare(node.claim("c", "a"))).error
 
 
+@pytest.mark.parametrize(
+    ("runtime", "error", "checked"),
+    [
+        (OLD, "Upgrade it to 2.2.1 or later", None),
+        ("containerd://2.2.0", "Upgrade it to 2.2.1 or later", None),
+        ("cri-o://1.34.11", "Upgrade it to 1.35.0 or later", None),
+        ("containerd://v2.2.1-k3s1", "", ["veth7"]),
+        ("cri-o://1.35.0", "", ["veth7"]),
+        ("other://0.1.0", "", ["veth7"]),
+        ("", "", []),  # the embedded kubelet
+    ],
+)
+@on_a_node
+async def test_no_container_starts_without_its_link(node, monkeypatch, runtime, error, checked):
+    set_up(node, monkeypatch, runtime, ON)
+    async with node.running(returning(lambda: Edits(network_devices={"net1": "veth7"}))) as kubelet:
+        result = await kubelet.prepare(node.claim("c", "a"))
+        specs = [json.loads(each.read_text()) for each in node.paths.cdi_dir.glob("*.json")]
+    assert (error in result.error, bool(result.error)) == (True, bool(error))
+    hooks = [each["devices"][0]["containerEdits"].get("hooks", []) for each in specs]
+    assert [[hook["args"][-1] for hook in each] for each in hooks] == ([] if error else [checked])
+
+
 @on_a_node
 async def test_a_node_that_cannot_be_read_is_no_yes(node, monkeypatch):
     async def get_but_nodes(kind, *name, usual=node.client.get):

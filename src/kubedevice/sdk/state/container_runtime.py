@@ -1,6 +1,6 @@
 """Checks that the node's container runtime will apply a claim's edits, so that no pod starts without its device.
 
-The runtime must have CDI on, and must see the host paths that the edits name.
+The runtime must have CDI on, must move the network links, and must see the host paths that the edits name.
 """
 
 import asyncio
@@ -17,7 +17,9 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
-from kubedevice.cdi.runtimes import Runtime, configured_cdi
+from msgspec.structs import replace
+
+from kubedevice.cdi.runtimes import Runtime, configured_cdi, link_check
 from kubedevice.cdi.spec import ContainerEdits
 from kubedevice.model.core import Node
 from kubedevice.sdk.api.errors import DriverError
@@ -64,6 +66,19 @@ class CdiSupport:
         if problem := await self._problem():
             self._asked_at = float("-inf")  # the remedy may be an upgrade
             raise DriverError(f"containers would start without their devices: {problem}")
+
+    async def with_link_checks(self, edits: ContainerEdits) -> ContainerEdits:
+        """Keeps a container from starting without its links. Raises DriverError if the runtime is too old."""
+        runtime = await self._node_runtime()
+        if release := runtime.needs_upgrade_for_net_devices:
+            self._asked_at = float("-inf")
+            raise DriverError(
+                f"{runtime} does not take network_devices. Upgrade it to {release} or later, "
+                "or move the link in the driver's sandbox_started"
+            )
+        if not (runtime.name or self._is_real_node()):
+            return edits
+        return replace(edits, hooks=(*map(link_check, edits.net_devices), *edits.hooks))
 
     async def report(self) -> None:
         """Say at the start what would make every prepare fail."""

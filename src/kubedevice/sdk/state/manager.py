@@ -301,6 +301,8 @@ class StateManager:
                 touched[grant.id] = replace(held := touched[grant.id], grant=with_data, done=held.done | Done.PREPARE)
             for grant, edits in zip(batch, answers, strict=True):
                 check_host_paths((result := prepare_result(edits)).edits, self._directory)
+                if result.edits.net_devices:
+                    result = replace(result, edits=await self._cdi.with_link_checks(result.edits))
                 if self._driver.device_metadata is True and (claim := grant.claim):
                     from kubedevice.sdk.state.metadata_files import with_metadata
 
