@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from kubedevice.sdk.api.containers import Adjustment as Adjustment
     from kubedevice.sdk.api.containers import Container as Container
     from kubedevice.sdk.api.containers import Pod as Pod
+    from kubedevice.sdk.api.controller import Controller as Controller
+    from kubedevice.sdk.api.controller import Nodes as Nodes
+    from kubedevice.sdk.api.controller import Pool as Pool
     from kubedevice.sdk.api.devices import Capacity as Capacity
     from kubedevice.sdk.api.devices import Counters as Counters
     from kubedevice.sdk.api.devices import Device as Device
@@ -52,6 +55,7 @@ else:
         "credentials.provider": ("Credentials", "ImageRequest", "provide_credentials"),
         "sdk.api.driver": ("Driver", "HostPath"),
         "sdk.api.containers": ("Adjustment", "Container", "Pod"),
+        "sdk.api.controller": ("Controller", "Nodes", "Pool"),
         "sdk.api.devices": ("Capacity", "Counters", "Device", "Health", "Taint"),
         "sdk.api.edits": ("Condition", "DeviceNode", "Edits", "Hook", "Mount", "Status"),
         "sdk.api.grants": ("Claim", "Grant"),

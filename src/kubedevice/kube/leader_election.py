@@ -24,20 +24,44 @@ class LeaderElector:
     """Runs some work only while this process holds a Lease.
 
     Clocks differ, so a lease has expired when we have seen it unchanged for its duration by our own.
+
+    `on_waiting` hears that another process leads. `has_stopped` says whether cancelling the work has ended all of it.
+    `on_deadline` is told at each renewal by when, on the event loop's clock, the work must have ended, and None once
+    it has. That is for a timer which works even if the loop does not.
     """
 
-    def __init__(self, client: Client, namespace: str, name: str, identity: str, seconds: int = LEASE_SECONDS) -> None:
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        name: str,
+        identity: str,
+        seconds: int = LEASE_SECONDS,
+        *,
+        on_waiting: Callable[[], None] = lambda: None,
+        on_deadline: Callable[[float | None], None] = lambda deadline: None,
+        has_stopped: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._on_waiting, self._on_deadline, self._has_stopped = on_waiting, on_deadline, has_stopped
+        self._until = 0.0
         self._client, self._identity, self._seconds = client, identity, seconds
         self._metadata = ObjectMeta(name, namespace=namespace)
         self._seen: tuple[LeaseSpec | None, float] = None, 0.0
 
+    def is_leading(self) -> bool:
+        """By the clock. After a pause, other tasks may run before the work is cancelled."""
+        return asyncio.get_running_loop().time() < self._until
+
     async def lead(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Runs `work` whenever we lead, and cancels it before anybody else can. Raises a lasting ApiError."""
+        """Runs `work` whenever we lead, and cancels it before anybody else can. Raises a lasting ApiError.
+
+        It returns only if the lease is lost and the work has not stopped. The lease is then left to expire.
+        """
 
         async def run() -> None:
             await work()
 
-        while True:
+        while self._has_stopped():
             while not (until := await self._hold()):
                 await asyncio.sleep(self._seconds / 7)
             log.info("leading as %s", self._identity)
@@ -47,7 +71,10 @@ class LeaderElector:
                     await self._keep_holding(until)
                 log.warning("the lease is lost")
             finally:
-                await self._give_up()
+                self._until = 0.0
+                if self._has_stopped():
+                    self._on_deadline(None)
+                    await self._give_up()
 
     async def _keep_holding(self, until: float) -> None:
         with suppress(TimeoutError):
@@ -64,7 +91,8 @@ class LeaderElector:
         loop = asyncio.get_running_loop()
         until = loop.time() + self._seconds * 2 / 3
         try:
-            return until if await self._take_or_renew() and loop.time() < until else None
+            if not await self._take_or_renew() or loop.time() >= until:
+                return None
         except ApiError as error:
             if not error.may_pass:
                 raise
@@ -72,6 +100,9 @@ class LeaderElector:
                 logging.DEBUG if isinstance(error, Conflict) else logging.WARNING, "cannot hold the lease: %s", error
             )
             return None
+        self._until = until
+        self._on_deadline(until + self._seconds / 6)
+        return until
 
     async def _take_or_renew(self) -> bool:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
@@ -89,6 +120,7 @@ class LeaderElector:
         if held.holder_identity == self._identity:
             ours = replace(held, renew_time=now)
         elif held.holder_identity and time.monotonic() - self._seen[1] < held.lease_duration_seconds:
+            self._on_waiting()
             return False
         else:
             ours = replace(ours, lease_transitions=held.lease_transitions + 1)

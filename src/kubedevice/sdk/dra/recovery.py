@@ -34,6 +34,15 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
+async def fetch_claim(client: Client, namespace: str, name: str, uid: str) -> ResourceClaim | None:
+    """None only if the server says that it is gone. Raises ApiError."""
+    try:
+        claim = await client.get(ResourceClaim, name, namespace)
+    except NotFound:
+        return None
+    return claim if claim.metadata.uid == uid else None
+
+
 class Recovery:
     """Compares the checkpoint with the claims, as the `Holders` of DRA's garbage collector.
 
@@ -70,12 +79,7 @@ class Recovery:
         return (claim and self._rebuilt(claim)) or self._left_on_the_node(safe_token(ref.uid))
 
     async def fetch(self, namespace: str, name: str, uid: str) -> ResourceClaim | None:
-        """None only if the server says that it is gone. Raises ApiError."""
-        try:
-            claim = await self._client.get(ResourceClaim, name, namespace)
-        except NotFound:
-            return None
-        return claim if claim.metadata.uid == uid else None
+        return await fetch_claim(self._client, namespace, name, uid)
 
     async def release_if_orphaned(self, uid: str) -> bool:
         """Whether the claim holds nothing now."""

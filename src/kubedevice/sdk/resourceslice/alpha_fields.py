@@ -34,7 +34,6 @@ from kubedevice.model.slices import (
     NodeAllocatableMapping,
     NodeAllocatableResource,
     NodeAllocatableResourceMapping,
-    PoolReference,
     RequestPolicy,
     ResourceSlice,
     SliceDevice,
@@ -49,6 +48,7 @@ from kubedevice.sdk.resourceslice.desired import (
     gates_of,
     listed,
     needs_fractions,
+    sample_spec,
 )
 from kubedevice.sdk.resourceslice.devices import ValidDevice
 
@@ -62,7 +62,7 @@ async def ask_alpha_features(
     """Adds to what `ask_features` has found."""
 
     async def kept(device: SliceDevice, **fields: object) -> SliceSpec:
-        spec = replace(SliceSpec(driver, PoolReference(node, 1, 1), node, devices=(device,)), **fields)
+        spec = replace(sample_spec(driver, node, device), **fields)
         return (await client.create(ResourceSlice(ObjectMeta(unused_name), spec), dry_run=True)).spec
 
     cost = NodeAllocatableResource(NodeAllocatableMapping(device_multiplier=_ONE))

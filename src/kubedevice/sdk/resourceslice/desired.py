@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from kubedevice.kube import Client
-from kubedevice.model.core import Taint
+from kubedevice.model.core import NodeSelector, Taint
 from kubedevice.model.gated_fields import gates_of_devices
 from kubedevice.model.meta import ObjectMeta
 from kubedevice.model.quantity import NANO, Quantity
@@ -79,13 +79,18 @@ def needs_fractions(entry: SliceDevice) -> bool:
     return any(any(off_the_steps((), each, NANO)) for each in policies)
 
 
+def sample_spec(driver: str, node: str, device: SliceDevice) -> SliceSpec:
+    """For a dry run. A controller has no node."""
+    return SliceSpec(driver, PoolReference(node or "sample", 1, 1), node, all_nodes=not node, devices=(device,))
+
+
 async def ask_features(client: Client, driver: str, node: str, unused_name: str) -> ServerFeatures:
     """Finds out which gates are on. The server drops the fields of the others, and says nothing.
 
     It is a dry run: were a real slice to lose its counters, the scheduler could act on it before we had repaired it.
     """
     release = await client.release() or DEFAULT_RELEASE
-    spec = SliceSpec(driver, PoolReference(node, 1, 1), node, devices=(_SAMPLE,))
+    spec = sample_spec(driver, node, _SAMPLE)
     if not release.has_counters_apart:
         spec = replace(spec, shared_counters=(CounterSet("sample", {"one": Counter(_ONE)}),))
     reply = await client.create(ResourceSlice(ObjectMeta(unused_name), spec), dry_run=True)
@@ -107,6 +112,10 @@ class Content(Struct, frozen=True):
     counter_sets: tuple[CounterSet, ...] = ()
     partition_type_attribute: str = ""
     skip_node_operations: tuple[str, ...] = ()
+    # Only where it names no node. With neither of the first two, all nodes reach it.
+    node_selector: NodeSelector | None = None
+    per_device_node_selection: bool = False
+    annotations: dict[str, str] = {}
 
 
 def lay_out(devices: Sequence[ValidDevice], release: Release = DEFAULT_RELEASE) -> tuple[list[Content], list[str]]:

@@ -31,6 +31,12 @@ from kubedevice.system.tasks import Background, backoff
 
 log = logging.getLogger(__name__)
 
+NAMESPACE_ANNOTATION = "kubedevice.io/controller-namespace"
+"""On each slice of a controller: where it keeps the records of its attachments."""
+BOUND_ANNOTATION = "kubedevice.io/bound-devices"
+"""On the same: the devices that need `bind`, with commas between. A server may drop their binding conditions."""
+_OUR_ANNOTATIONS = NAMESPACE_ANNOTATION, BOUND_ANNOTATION
+
 
 class Changes(Struct, frozen=True):
     """The writes that turn the stored slices into the wanted ones."""
@@ -56,7 +62,14 @@ def content_of(stored: ResourceSlice) -> Content:
         replace(device, taints=tuple(replace(taint, time_added="") for taint in device.taints))
         for device in spec.devices
     )
-    return Content(devices, spec.shared_counters, spec.partition_type_attribute, spec.skip_node_operations)
+    annotations = {key: it for key, it in stored.metadata.annotations.items() if key in _OUR_ANNOTATIONS}
+    fields = (
+        spec.partition_type_attribute,
+        spec.skip_node_operations,
+        spec.node_selector,
+        spec.per_device_node_selection,
+    )
+    return Content(devices, spec.shared_counters, *fields, annotations)
 
 
 def wanted_slices(
@@ -82,13 +95,17 @@ def plan_changes(
     wanted: Mapping[str, Content],
     stored: Sequence[ResourceSlice],
     trimmed: Mapping[str, tuple[Content, Content]],
+    pool_name: str = "",
 ) -> Changes:
     """`wanted` is by slice name. `trimmed` has what we sent and what the server made of it, where those differed.
+
+    The pool is the node's, unless it has a `pool_name` and no node.
 
     The scheduler uses only a pool's highest generation, so a change to several slices raises it: nobody then
     sees old and new slices as one pool.
     """
-    kept = {each.name: each for each in stored if each.name in wanted and each.spec.pool.name == node}
+    pool_name = pool_name or node
+    kept = {each.name: each for each in stored if each.name in wanted and each.spec.pool.name == pool_name}
     obsolete = tuple(each for each in stored if each.name not in kept)
     changed = {
         name
@@ -98,7 +115,7 @@ def plan_changes(
     generation = max((each.spec.pool.generation for each in stored), default=0)
     if obsolete or len(kept) < len(wanted) or len(changed) > 1:
         generation += 1
-    pool = PoolReference(node, generation, len(wanted))
+    pool = PoolReference(pool_name, generation, len(wanted))
 
     def spec(name: str, old: Sequence[SliceDevice] = ()) -> SliceSpec:
         content = wanted[name]
@@ -106,20 +123,28 @@ def plan_changes(
             driver,
             pool,
             node,
+            content.node_selector,
+            all_nodes=not (node or content.node_selector or content.per_device_node_selection),
+            per_device_node_selection=content.per_device_node_selection,
             devices=_with_taint_times(content.devices, old),
             shared_counters=content.counter_sets,
             partition_type_attribute=content.partition_type_attribute,
             skip_node_operations=content.skip_node_operations,
         )
 
+    def annotated(metadata: ObjectMeta) -> ObjectMeta:
+        return replace(metadata, annotations=metadata.annotations | wanted[metadata.name].annotations)
+
     return Changes(
         delete=obsolete,
         update=tuple(
-            replace(each, spec=spec(name, each.spec.devices))
+            ResourceSlice(annotated(each.metadata), spec(name, each.spec.devices))
             for name, each in kept.items()
             if name in changed or each.spec.pool != pool
         ),
-        create=tuple(ResourceSlice(ObjectMeta(name=name), spec(name)) for name in wanted if name not in kept),
+        create=tuple(
+            ResourceSlice(annotated(ObjectMeta(name=name)), spec(name)) for name in wanted if name not in kept
+        ),
     )
 
 
@@ -166,7 +191,7 @@ class Publisher:
         self._features: ServerFeatures | None = None
         self._asked_at = 0.0
         self._asked_for_alpha = False
-        self._shortfalls: list[str] = []
+        self._shortfalls: set[str] = set()
         self._trimmed: dict[str, tuple[Content, Content]] = {}
         self._seen_versions: dict[str, str] = {}
         self._failure: tuple[ApiError, float] | None = None
@@ -194,7 +219,8 @@ class Publisher:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Entering waits until the slices are stored, for as long as the server is away. A refusal is a DriverError."""
-        await self._patiently(self._check_node)
+        if self._node:
+            await self._patiently(self._check_node)
         async with AsyncExitStack() as stack:
             informer = Informer(
                 self._client,
@@ -259,12 +285,12 @@ class Publisher:
         """An upgrade changes the layout that the server wants, and a restart its gates, without touching a slice."""
         while True:
             await asyncio.sleep(self._timings.release_check)
-            if not ((before := self._features) and self._desired.needs_gates):
+            if not ((before := self._features) and self._needs_gates()):
                 continue
             try:
                 is_upgraded = await self._client.release() not in (None, before.release)
                 oldest = 0 if is_upgraded else FEATURES_SECONDS
-                if await self._current_features(oldest, self._desired.has_alpha_fields) != before:
+                if await self._current_features(oldest, self._has_alpha_fields()) != before:
                     self.look_again()
             except ApiError as error:
                 log.debug("cannot ask the API server about its features: %s", error)
@@ -286,21 +312,36 @@ class Publisher:
             self._seen_versions = {}
             return False
         self._seen_versions = {each.name: each.metadata.resource_version for each in stored}
-        changes = plan_changes(self._driver, self._node, await self._wanted(FEATURES_SECONDS), stored, self._trimmed)
-        is_stale = time.monotonic() - self._asked_at >= self._timings.features_fresh
-        if changes != Changes() and self._desired.needs_gates and is_stale:
-            changes = plan_changes(self._driver, self._node, await self._wanted(0), stored, self._trimmed)
+        changes = await self._changes(stored, FEATURES_SECONDS)
+        if changes and self._needs_gates() and time.monotonic() - self._asked_at >= self._timings.features_fresh:
+            changes = await self._changes(stored, 0)
+        refusals = []
+        for each in changes:
+            try:
+                await self._write(each)
+            except ApiError as error:
+                if error.may_pass:
+                    raise
+                refusals.append(error)  # one pool that the server refuses does not hold up the others
+        if refusals:
+            raise refusals[0]
+        return bool(changes)
+
+    async def _write(self, changes: Changes) -> None:
+        """The lead may pass to another between any two writes."""
         for each in changes.delete:
-            del self._seen_versions[each.name]
-            with suppress(NotFound):
-                await self._client.delete(ResourceSlice, each.name, uid=each.metadata.uid)
+            if self._instance.leads():
+                del self._seen_versions[each.name]
+                with suppress(NotFound):
+                    await self._client.delete(ResourceSlice, each.name, uid=each.metadata.uid)
         for each in changes.update:
-            self._note_reply(each, await self._client.update(each))
-        owners = await self._owners() if changes.create else ()
+            if self._instance.leads():
+                self._note_reply(each, await self._client.update(each))
+        owners = await self._owners() if changes.create and self._node else ()
         for each in changes.create:
-            owned = replace(each, metadata=replace(each.metadata, owner_references=owners))
-            self._note_reply(each, await self._client.create(owned))
-        return changes != Changes()
+            if self._instance.leads():
+                owned = replace(each, metadata=replace(each.metadata, owner_references=owners))
+                self._note_reply(each, await self._client.create(owned))
 
     async def _stored(self) -> list[ResourceSlice]:
         """Listed afresh: the watch may not have shown our last writes yet."""
@@ -308,21 +349,35 @@ class Publisher:
         self._news.clear()
         return await self._client.list(ResourceSlice, field_selector=self._selector)
 
-    async def _wanted(self, oldest: float) -> dict[str, Content]:
-        desired, features = self._desired, ServerFeatures()
-        if desired.needs_gates:
-            features = await self._current_features(oldest, desired.has_alpha_fields)
-        slices, notes = wanted_slices(self._driver, desired, features, self._instance.held())
+    async def _changes(self, stored: Sequence[ResourceSlice], oldest: float) -> list[Changes]:
+        """For each pool that needs any."""
+        features, asked_for = ServerFeatures(), (False, False)
+        # What is desired may change while we ask.
+        while asked_for != (needs := (self._needs_gates(), self._has_alpha_fields())) and needs[0]:
+            features, asked_for = await self._current_features(oldest, needs[1]), needs
+        changes, notes = self._plan(stored, features)
         for each in notes:
             if each not in self._shortfalls:
                 log.warning("%s: %s", self._driver, each)
-        self._shortfalls = notes
-        return {slice_name(self._driver, self._node, index): each for index, each in enumerate(slices)}
+        self._shortfalls = set(notes)
+        return [each for each in changes if each != Changes()]
+
+    def _needs_gates(self) -> bool:
+        return self._desired.needs_gates
+
+    def _has_alpha_fields(self) -> bool:
+        return self._desired.has_alpha_fields
+
+    def _plan(self, stored: Sequence[ResourceSlice], features: ServerFeatures) -> tuple[list[Changes], list[str]]:
+        """The changes to each pool, and a message for each way in which the slices fall short."""
+        slices, notes = wanted_slices(self._driver, self._desired, features, self._instance.held())
+        wanted = {slice_name(self._driver, self._node, index): each for index, each in enumerate(slices)}
+        return [plan_changes(self._driver, self._node, wanted, stored, self._trimmed)], notes
 
     async def _current_features(self, oldest: float, with_alpha: bool) -> ServerFeatures:
         """As the server gave them less than `oldest` seconds ago."""
         if not self._features or time.monotonic() - self._asked_at >= oldest or with_alpha != self._asked_for_alpha:
-            name = slice_name(self._driver, self._node, _UNUSED_INDEX)
+            name = slice_name(self._driver, self._node or "sample", _UNUSED_INDEX)
             features = await ask_features(self._client, self._driver, self._node, name)
             if with_alpha:
                 from kubedevice.sdk.resourceslice.alpha_fields import ask_alpha_features

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from kubedevice.model import names
 from kubedevice.model.claims import POD_CLAIM_ANNOTATION, DeviceResult, ResourceClaim, names_request
@@ -11,6 +12,9 @@ from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.grants import Claim, Grant
 from kubedevice.sdk.state.prepared import PreparedClaim, safe_token
 from kubedevice.wire.values import ClaimRef
+
+if TYPE_CHECKING:
+    from kubedevice.sdk.api.controller import Controller
 
 
 def own_results(claim: ResourceClaim, ref: ClaimRef, driver: str) -> list[DeviceResult]:
@@ -73,7 +77,7 @@ def grants_of(claim: ResourceClaim, results: Iterable[DeviceResult], find: Calla
     return list(grants.values())
 
 
-def check_config_type(driver: Driver) -> None:
+def check_config_type(driver: "Driver | Controller") -> None:
     """Raises DriverError for a `config_type` that is of no use, so that it shows before the first claim."""
     if driver.config_type is not None:
         from kubedevice.sdk.state.config import shape_of
@@ -86,7 +90,7 @@ def check_config_type(driver: Driver) -> None:
             raise DriverError(f"the config_type of {driver.name} must be a dataclass, not {driver.config_type!r}")
 
 
-def configured(driver: Driver, grant: Grant) -> Grant:
+def configured(driver: "Driver | Controller", grant: Grant) -> Grant:
     """The grant with its config parsed. All must be well formed, but only the last counts. Raises DriverError."""
     if (kind := driver.config_type) is None:
         return grant
@@ -100,7 +104,7 @@ def configured(driver: Driver, grant: Grant) -> Grant:
     return replace(grant, config=parsed[-1])
 
 
-def configured_if_possible(driver: Driver, grant: Grant) -> Grant:
+def configured_if_possible(driver: "Driver | Controller", grant: Grant) -> Grant:
     """The same for undoing, which must go on even if a later version of the driver refuses what an earlier took."""
     for configs in (grant.configs, grant.configs[-1:], ()):
         try:
