@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from kubedevice.drivers.loading import load_driver
+from kubedevice.drivers.loading import device_classes, extended_resources, load, load_controller, load_driver
 from kubedevice.drivers.options import parse_options
 from kubedevice.model.problems import InputError
 
@@ -88,7 +88,11 @@ def test_a_bad_driver_file(tmp_path, source, options, message):
         ("absent.py", {}, "absent.py: no such driver file"),
         ("fakes", {}, 'nvidia, a .yaml or .py file, or module:Class; did you mean "fake"?'),
         ("loading_absent:D", {}, "loading_absent: importing the driver raised ModuleNotFoundError"),
-        ("json:JSONDecoder", {}, "json has no subclass of kubedevice.Driver named JSONDecoder"),
+        (
+            "json:JSONDecoder",
+            {},
+            "json has no subclass of kubedevice.Driver or kubedevice.Controller named JSONDecoder",
+        ),
         (
             "fake",
             {"gpus": "1"},
@@ -132,3 +136,77 @@ def test_a_name_that_is_almost_a_hooks_is_warned_of(tmp_path, caplog, line, mean
     (tmp_path / "d.py").write_text(f"{GOOD}    {line}\n")
     load_driver("d.py", {})
     assert re.findall(r"did you mean (\w+)", caplog.text) == ([meant] if meant else [])
+
+
+CONTROLLER = """from kubedevice import Controller, Driver
+class Fabric(Controller):
+    name = 'good.example.com'
+    def __init__(self, url='', port: int = 0): self.got = url, port
+    def discover(self): return []
+"""
+BOTH = f"""{CONTROLLER}class Node(Driver):
+    name = 'good.example.com'
+    def __init__(self, root='', port: int = 0): self.got = root, port
+    def prepare(self, grant): pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "spec", "expected"),
+    [
+        (BOTH, "d.py", ["Node", "Fabric"]),
+        (BOTH, "d.py:Node", ["Node", "Fabric"]),
+        (BOTH, "d.py:Fabric", ["Node", "Fabric"]),
+        (CONTROLLER, "d.py", ["Fabric"]),
+        (f"{BOTH}class Mock(Fabric): pass", "d.py:Mock", ["Node", "Mock"]),
+        (f"{BOTH}class Other(Fabric): name = 'other'", "d.py:Node", ["Node", "Fabric"]),
+        (f"{BOTH}class Other(Fabric): name = 'other'", "d.py:Other", ["Other"]),
+    ],
+)
+def test_a_driver_and_a_controller_find_each_other_by_name(tmp_path, source, spec, expected):
+    (tmp_path / "d.py").write_text(source)
+    assert [type(each).__name__ for each in load(spec, {}).parts] == expected
+
+
+def test_each_constructor_gets_its_options_and_each_side_constructs_only_its_own(tmp_path):
+    (tmp_path / "d.py").write_text(BOTH)
+    assert [each.got for each in load("d.py", {"url": "u", "root": "r", "port": "1"}).parts] == [("r", 1), ("u", 1)]
+    (tmp_path / "e.py").write_text(BOTH.replace("self.got = url, port", "1 / 0"))
+    assert load_driver("e.py", {"url": "u"}).got == ("", 0)
+    (tmp_path / "f.py").write_text(BOTH.replace("self.got = root, port", "1 / 0"))
+    assert load_controller("f.py", {"root": "r"}).got == ("", 0)
+
+
+@pytest.mark.parametrize(
+    ("loader", "source", "options", "message"),
+    [
+        (load_driver, BOTH.replace("good", "god", 1), {}, "named 'good.example.com' and the controller 'god.example"),
+        (load, BOTH.replace("self.got = url, port", "self.name = 'late'"), {}, "and the controller 'late'"),
+        (load, f"{BOTH}class Mock(Fabric): pass", {}, "several controllers: Fabric (d.py:2), Mock (d.py:10). Choose"),
+        (load_driver, BOTH, {"urll": "u"}, "no option 'urll': its options are root, port, url; did you mean \"url\"?"),
+        (load, BOTH.replace("url=''", "url"), {}, "d.py:2: Fabric needs --driver-option url=VALUE"),
+        (load, CONTROLLER.replace("discover", "discovr"), {}, "Fabric needs a discover() method; is discovr a typo?"),
+        (load, f"{CONTROLLER}    bind = un_bind = lambda *_: None", {}, "no unbind(); is un_bind a typo?"),
+        (load_driver, CONTROLLER, {}, "d.py has a controller, but no driver for a node"),
+        (load_controller, GOOD, {}, "d.py has a driver, but no subclass of kubedevice.Controller"),
+    ],
+)
+def test_a_bad_file_with_a_controller(tmp_path, loader, source, options, message):
+    (tmp_path / "d.py").write_text(source)
+    with pytest.raises(InputError, match=re.escape(message)):
+        loader("d.py", options)
+
+
+def test_classes_may_come_from_either_side_but_must_agree(tmp_path):
+    (tmp_path / "d.py").write_text(BOTH)
+    driver, controller = parts = load("d.py", {}).parts
+    assert list(device_classes("d.py", *parts)) == ["good.example.com"]
+    controller.device_classes = lambda: {"far": "true"}
+    driver.extended_resources = lambda: {"far": "example.com/far"}
+    assert device_classes("d.py", *parts) == {"far": "true"}
+    assert extended_resources("d.py", *parts) == {"far": "example.com/far"}
+    driver.device_classes = lambda: {"near": "true"}
+    assert sorted(device_classes("d.py", *parts)) == ["far", "near"]
+    driver.device_classes = lambda: {"far": "false"}
+    with pytest.raises(InputError, match="disagree on far"):
+        device_classes("d.py", *parts)

@@ -13,7 +13,8 @@ from kubedevice.deploy import pods, rbac
 from kubedevice.deploy.mounts import add_volume, kubelet_paths, mount_host_paths, mount_node_state
 from kubedevice.deploy.needs import PodRequirements, Warn, needs_of, rules_for
 from kubedevice.deploy.rbac import account_objects
-from kubedevice.drivers.loading import device_classes, extended_resources, is_host_config
+from kubedevice.drivers.loading import device_classes, extended_resources
+from kubedevice.drivers.lookup import is_host_config
 from kubedevice.model.codec import encode
 from kubedevice.model.meta import Json, ObjectMeta
 from kubedevice.model.problems import InputError

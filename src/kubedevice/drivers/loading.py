@@ -1,221 +1,156 @@
-"""From what follows `--driver` to a driver."""
+"""From what follows `--driver` to a driver, a controller, or both."""
 
-import importlib
-import inspect
 import logging
-import math
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from types import ModuleType
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from kubedevice.drivers.files import import_driver_file
-from kubedevice.drivers.options import constructor_arguments
+from kubedevice.drivers.completeness import has_own, incompleteness, near_misses
+from kubedevice.drivers.lookup import (
+    BUILT_IN,
+    Classes,
+    blamed,
+    definition,
+    find_classes,
+    is_host_config,
+    require_same_name,
+)
+from kubedevice.drivers.options import constructor_arguments, options_for, unknown_option
 from kubedevice.model import names
-from kubedevice.model.phrases import nearest
 from kubedevice.model.problems import InputError, did_you_mean
-from kubedevice.sdk.api.driver import Driver, node_work, nri_methods, overrides
-from kubedevice.sdk.api.errors import DriverError, place, short_path, source_files, summary
+from kubedevice.sdk.api.driver import Driver
+from kubedevice.sdk.api.errors import source_files
 from kubedevice.sdk.api.validation import entries, text
-from kubedevice.system.imports import make_importable
+
+if TYPE_CHECKING:
+    from kubedevice.sdk.api.controller import Controller
 
 log = logging.getLogger(__name__)
 
-BUILT_IN = {"fake": "kubedevice.drivers.fake:FakeGpus", "nvidia": "kubedevice.drivers.nvidia:NvidiaGpus"}
-_OURS = [name for name in vars(Driver) if not name.startswith("_")]
+P = TypeVar("P", bound="Driver | Controller")
 
 
-def is_host_config(spec: str) -> bool:
-    return spec.lower().endswith((".yaml", ".yml", ".json"))
+class Loaded(NamedTuple):
+    """A driver, a controller, or one of each with the same name."""
+
+    driver: Driver | None
+    controller: "Controller | None" = None
+
+    @property
+    def parts(self) -> "list[Driver | Controller]":
+        return [each for each in (self.driver, self.controller) if each is not None]
+
+    @property
+    def name(self) -> str:
+        return self.parts[0].name
+
+
+def load(spec: str, options: Mapping[str, str]) -> Loaded:
+    """Finds and constructs all that `spec` names. Raises InputError."""
+    return construct_all(spec, find_classes(spec), options)
 
 
 def load_driver(spec: str, options: Mapping[str, str]) -> Driver:
-    """Finds and constructs a driver.
-
-    `spec` is a built-in's name, `file.yaml`, `file.py`, `file.py:Class` or `module:Class`. Raises InputError.
-    """
-    return construct(spec, find_class(spec), options)
+    """Finds and constructs only the driver, as on a node. Raises InputError."""
+    return construct_driver(spec, find_classes(spec), options)
 
 
-def construct(spec: str, driver_class: type[Driver], options: Mapping[str, str]) -> Driver:
-    """Makes a driver from its class and options, and checks that it is complete. Raises InputError."""
-    if is_host_config(spec):
-        options = {**options, "config": spec}
-    try:
-        arguments = constructor_arguments(driver_class, options)
-    except ValueError as error:
-        raise InputError(f"{_label(spec, driver_class)} {error}") from None
-    with _blamed(spec, f"{driver_class.__name__}()", source_files(driver_class)):
-        driver = driver_class(**arguments)
-        problem = _incompleteness(driver)
-    if problem:
-        raise InputError(f"{_label(spec, driver_class)} {problem}")
+def load_controller(spec: str, options: Mapping[str, str]) -> "Controller":
+    """Finds and constructs only the controller. Raises InputError."""
+    if not (classes := find_classes(spec)).controller:
+        raise InputError(f"{spec} has a driver, but no subclass of kubedevice.Controller with the same name")
+    return construct(spec, classes.controller, _share_of(classes.controller, spec, classes, options))
+
+
+def construct_all(spec: str, classes: Classes, options: Mapping[str, str]) -> Loaded:
+    """Each constructor gets the options that it takes. Raises InputError."""
+    driver = construct_driver(spec, classes, options) if classes.driver else None
+    if not classes.controller:
+        return Loaded(driver)
+    controller = construct(spec, classes.controller, _share_of(classes.controller, spec, classes, options))
+    require_same_name(spec, driver, controller)
+    return Loaded(driver, controller)
+
+
+def construct_driver(spec: str, classes: Classes, options: Mapping[str, str]) -> Driver:
+    """Beside a controller, a driver need not discover devices of its own. Raises InputError."""
+    if not classes.driver:
+        raise InputError(f"{spec} has a controller, but no driver for a node; `serve --controller` runs the controller")
+    taken = _share_of(classes.driver, spec, classes, options)
+    driver = construct(spec, classes.driver, taken, needs_discover=not classes.controller)
     for name in ("device_metadata", "skip_node_operations"):
         if not isinstance(getattr(driver, name), bool):  # it may be a member of the driver's own
             log.warning(
-                "%s has a %s that is not True or False, so that option is off", _label(spec, driver_class), name
+                "%s has a %s that is not True or False, so that option is off", _label(spec, type(driver)), name
             )
-    for name, hook in _near_misses(driver):
-        log.warning(
-            "%s has %s, which kubedevice does not use; did you mean %s?", _label(spec, driver_class), name, hook
-        )
     return driver
 
 
-def device_classes(spec: str, driver: Driver) -> dict[str, str]:
-    """Asks a driver for each DeviceClass's CEL selector. Raises InputError."""
-    with _blamed(spec, "device_classes()", source_files(type(driver))):
-        classes = driver.device_classes()
+def _share_of(cls: type, spec: str, classes: Classes, options: Mapping[str, str]) -> Mapping[str, str]:
+    """The options for one of the classes. Raises InputError for one that neither of two takes."""
+    if not (classes.driver and classes.controller):
+        return options
+    if problem := unknown_option((classes.driver, classes.controller), options):
+        raise InputError(f"{spec} {problem}")
+    return options_for(cls, options)
+
+
+def construct(spec: str, cls: type[P], options: Mapping[str, str], needs_discover: bool = True) -> P:
+    """Makes a driver or a controller from its class and options, and checks that it is complete. Raises InputError."""
+    if is_host_config(spec):
+        options = {**options, "config": spec}
     try:
-        return {name.lower(): text(selector, f"[{name!r}]") for name, selector in entries(classes, "its result")}
+        arguments = constructor_arguments(cls, options)
     except ValueError as error:
-        raise InputError(f"{_label(spec, type(driver))}.device_classes() must map names to CEL: {error}") from None
+        raise InputError(f"{_label(spec, cls)} {error}") from None
+    with blamed(spec, f"{cls.__name__}()", source_files(cls)):
+        part = cls(**arguments)
+        problem = incompleteness(part, needs_discover)
+    if problem:
+        raise InputError(f"{_label(spec, cls)} {problem}")
+    for name, hook in near_misses(part):
+        log.warning("%s has %s, which kubedevice does not use; did you mean %s?", _label(spec, cls), name, hook)
+    return part
 
 
-def extended_resources(spec: str, driver: Driver) -> dict[str, str]:
-    """Asks a driver for the extended resource that each DeviceClass serves. Raises InputError."""
-    with _blamed(spec, "extended_resources()", source_files(type(driver))):
-        given = driver.extended_resources()
+def device_classes(spec: str, *parts: "Driver | Controller") -> dict[str, str]:
+    """Asks a driver, a controller or both for each DeviceClass's CEL selector. Raises InputError."""
+    return _declared(spec, parts, "device_classes", "names to CEL")
+
+
+def extended_resources(spec: str, *parts: "Driver | Controller") -> dict[str, str]:
+    """Asks the same for the extended resource that each DeviceClass serves. Raises InputError."""
+    served = _declared(spec, parts, "extended_resources", "classes to resources")
     try:
-        served = {name.lower(): text(resource, f"[{name!r}]") for name, resource in entries(given, "its result")}
         for name, resource in served.items():
-            if name not in (classes := device_classes(spec, driver)):
+            if name not in (classes := device_classes(spec, *parts)):
                 raise ValueError(f"device_classes() has no {name!r}{did_you_mean(name, classes)}")
             if not names.is_extended_resource(resource):
                 raise ValueError(f"{resource!r} is not a name such as example.com/gpu")
             if list(served.values()).count(resource) > 1:
                 raise ValueError(f"only one class can serve {resource}")
     except ValueError as error:
-        label = _label(spec, type(driver))
+        label = _label(spec, type(next(each for each in parts if has_own(each, "extended_resources"))))
         raise InputError(f"{label}.extended_resources() must map classes to resources: {error}") from None
     return served
 
 
-def find_class(spec: str) -> type[Driver]:
-    """Imports the class that `spec` names. Raises InputError."""
-    if is_host_config(spec):
-        from kubedevice.drivers.host import HostDevices
-
-        return HostDevices
-    target = BUILT_IN.get(spec, spec)
-    source, _, class_name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
-    if source.endswith(".py"):
-        module = _import_file(source)
-    elif class_name and all(part.isidentifier() for part in source.split(".")):
-        if spec not in BUILT_IN:
-            make_importable(Path.cwd())
-        module = _import_module(source)
-    else:
-        raise InputError(
-            f"{spec!r} is not a driver: expected {', '.join(BUILT_IN)}, a .yaml or .py file, or module:Class"
-            + did_you_mean(spec, BUILT_IN)
-        )
-    return _named_class(module, source, class_name) if class_name else _only_class(module, source)
+def _declared(spec: str, parts: "tuple[Driver | Controller, ...]", method: str, shape: str) -> dict[str, str]:
+    """What the method returns, by class. The default counts only if neither part has written its own."""
+    merged: dict[str, str] = {}
+    for part in [each for each in parts if has_own(each, method)] or parts[:1]:
+        with blamed(spec, f"{method}()", source_files(type(part))):
+            given = getattr(part, method)()
+        try:
+            own = {name.lower(): text(value, f"[{name!r}]") for name, value in entries(given, "its result")}
+        except ValueError as error:
+            raise InputError(f"{_label(spec, type(part))}.{method}() must map {shape}: {error}") from None
+        if name := next((each for each in own if merged.get(each, own[each]) != own[each]), ""):
+            raise InputError(f"{spec}: the driver's and the controller's {method}() disagree on {name}; keep one")
+        merged |= own
+    return merged
 
 
-def _import_file(source: str) -> ModuleType:
-    path = Path(source).absolute()
-    if not path.is_file():
-        raise InputError(f"{source}: no such driver file")
-    with _blamed(source, "importing the driver", {str(path)}):
-        return import_driver_file(path)
-
-
-def _import_module(name: str) -> ModuleType:
-    with _blamed(name, "importing the driver"):
-        return importlib.import_module(name)
-
-
-@contextmanager
-def _blamed(source: str, action: str, own_files: Collection[str] = ()) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except DriverError as error:
-        raise InputError(f"{source}: {error}") from error
-    except (Exception, SystemExit) as error:
-        log.debug("%s failed", action, exc_info=error)
-        if isinstance(error, SyntaxError) and error.filename and not error.filename.startswith("<"):
-            where = f"{short_path(str(error.filename))}:{error.lineno}"
-            raise InputError(f"{where}: {type(error).__name__}: {error.msg}") from error
-        raise InputError(f"{place(error, own_files) or source}: {action} raised {summary(error)}") from error
-
-
-def _is_driver_class(value: object) -> bool:
-    return isinstance(value, type) and issubclass(value, Driver) and value is not Driver
-
-
-def _named_class(module: ModuleType, source: str, name: str) -> type[Driver]:
-    classes: dict[str, type[Driver]] = {key: each for key, each in vars(module).items() if _is_driver_class(each)}
-    if name not in classes:
-        raise InputError(f"{source} has no subclass of kubedevice.Driver named {name}{did_you_mean(name, classes)}")
-    return classes[name]
-
-
-def _only_class(module: ModuleType, source: str) -> type[Driver]:
-    """Classes defined in the file come before imported ones, and a base without a `name` does not count."""
-    found: list[type[Driver]] = list(dict.fromkeys(filter(_is_driver_class, vars(module).values())))
-    found = [each for each in found if each.__module__ == module.__name__] or found
-    bases = {base for each in found for base in each.__mro__[1:] if not hasattr(base, "name")}
-    found = [each for each in found if each not in bases]
-    if not found:
-        raise InputError(f"{source} defines no subclass of kubedevice.Driver")
-    if len(found) > 1:
-        choices = ", ".join(f"{each.__name__} ({_definition(each)})" for each in found)
-        raise InputError(f"{source} defines several drivers: {choices}. Choose one, as in {source}:{found[0].__name__}")
-    return found[0]
-
-
-def _incompleteness(driver: Driver) -> str:
-    name = getattr(driver, "name", None)
-    if not isinstance(name, str):
-        return 'needs a name, such as: name = "gpu.example.com"'
-    if problem := names.driver_name(name):
-        return f"has the name {name!r}, which {problem}"
-    for setting, least in (("health_interval", "above 0"), ("health_hold_down", "from 0 up")):
-        value = getattr(driver, setting)
-        is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-        if not is_number or value < 0 or (value == 0 and setting == "health_interval"):
-            return f"has the {setting} {value!r}, which must be a number of seconds {least}"
-    for hook in _OURS:
-        if callable(getattr(Driver, hook)) and not callable(value := getattr(driver, hook)):
-            return f"has a {type(value).__name__} named {hook}, which hides the method {hook}(); rename it"
-    typos = {hook: f"; is {name} a typo?" for name, hook in _near_misses(driver)}
-    if not overrides(driver, "discover"):
-        return f"needs a discover() method{typos.get('discover', '')}"
-    if not isinstance(driver.partition_type_attribute, str):
-        return (
-            f"has the partition_type_attribute {driver.partition_type_attribute!r}, which must be an attribute's name"
-        )
-    if driver.skip_node_operations is True:
-        work = " and ".join(node_work(driver))
-        return work and f"sets skip_node_operations, but needs the kubelet's calls for {work}"
-    if not (overrides(driver, "prepare") or overrides(driver, "prepare_claim") or nri_methods(driver)):
-        return f"needs a prepare() or prepare_claim() method{typos.get('prepare') or typos.get('prepare_claim', '')}"
-    return ""
-
-
-def _near_misses(driver: Driver) -> Iterator[tuple[str, str]]:
-    """Each of the class's own names that is almost that of a hook or setting which it leaves as it is."""
-    for name in dir(type(driver)):
-        if not name.startswith("_") and name not in _OURS:
-            close = nearest(name, _OURS, likeness=0.85)
-            if close and not overrides(driver, close) and _is_method(driver, name) == _is_method(Driver, close):
-                yield name, close
-
-
-def _is_method(owner: object, name: str) -> bool:
-    return inspect.isroutine(inspect.getattr_static(owner, name))
-
-
-def _label(spec: str, driver_class: type) -> str:
+def _label(spec: str, cls: type) -> str:
     if spec in BUILT_IN or is_host_config(spec):
         return f"the driver {spec}"
-    return f"{_definition(driver_class)}: {driver_class.__name__}"
-
-
-def _definition(driver_class: type) -> str:
-    with suppress(OSError, TypeError):  # made by code that has no source
-        return f"{short_path(inspect.getfile(driver_class))}:{inspect.getsourcelines(driver_class)[1]}"
-    return driver_class.__module__
+    return f"{definition(cls)}: {cls.__name__}"

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from kubedevice.model.problems import InputError, did_you_mean
 
@@ -28,9 +28,24 @@ def parse_options(pairs: Iterable[str]) -> dict[str, str]:
 
 def options_for(driver_class: type, options: Mapping[str, str]) -> dict[str, str]:
     """Keeps the options that the constructor takes."""
-    parameters = inspect.signature(driver_class).parameters
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in inspect.signature(driver_class).parameters.values())
+    parameters = _named_parameters(driver_class)
     return {key: value for key, value in options.items() if takes_any or key.replace("-", "_") in parameters}
+
+
+def unknown_option(classes: Sequence[type], options: Mapping[str, str]) -> str:
+    """Complains of the first option that none of the constructors takes. Empty if there is none."""
+    taken = {key for each in classes for key in options_for(each, options)}
+    named = list(dict.fromkeys(name for each in classes for name in _named_parameters(each)))
+    known = f"its options are {', '.join(named)}" if named else "it takes none"
+    for key in (each for each in options if each not in taken):
+        return f"has no option {key!r}: {known}{did_you_mean(key.replace('-', '_'), named)}"
+    return ""
+
+
+def _named_parameters(cls: type) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(cls).parameters.values()
+    return {each.name: each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
 
 
 def constructor_arguments(driver_class: type, options: Mapping[str, str]) -> dict[str, object]:
@@ -38,15 +53,12 @@ def constructor_arguments(driver_class: type, options: Mapping[str, str]) -> dic
 
     Raises ValueError for an option that is unknown, missing or of the wrong type.
     """
-    parameters = inspect.signature(driver_class).parameters.values()
-    named = {each.name: each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    if problem := unknown_option([driver_class], options):
+        raise ValueError(problem)
+    named = _named_parameters(driver_class)
     arguments: dict[str, object] = {}
     for key, value in options.items():
         name = key.replace("-", "_")
-        if name not in named and not takes_any:
-            known = f"its options are {', '.join(named)}" if named else "it takes none"
-            raise ValueError(f"has no option {key!r}: {known}{did_you_mean(name, named)}")
         arguments[name] = _converted(key, value, named[name]) if name in named else value
     for name, parameter in named.items():
         if name not in arguments and parameter.default is parameter.empty:

@@ -56,7 +56,8 @@ def _serve(
 
     import kubedevice.sdk.dra.server  # noqa: F401 (now, while the parent is still loading)
     from kubedevice.cluster.runners.in_process import InProcess
-    from kubedevice.drivers.loading import construct, find_class
+    from kubedevice.drivers.loading import construct_driver
+    from kubedevice.drivers.lookup import find_classes
     from kubedevice.drivers.options import options_for
     from kubedevice.model.problems import InputError
     from kubedevice.sdk.api.errors import DriverError
@@ -65,9 +66,13 @@ def _serve(
     for library in ("asyncio", "grpc"):
         logging.getLogger(library).setLevel(max(logging.WARNING, logging.root.level))
     try:
-        driver_class = find_class(spec)
-        taken = options if only_driver else options_for(driver_class, options)
-        in_process = InProcess(spec, lambda: construct(spec, driver_class, taken))
+        classes = find_classes(spec)
+        taken = (
+            options
+            if only_driver
+            else {k: v for each in classes if each for k, v in options_for(each, options).items()}
+        )
+        in_process = InProcess(spec, lambda: construct_driver(spec, classes, taken))
         driver = in_process.load_now()
         _tell(
             outgoing,
