@@ -12,6 +12,7 @@ from kubedevice.kube import Forbidden
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.sdk.daemon.plugin import Plugin
 from kubedevice.sdk.dra import recovery
+from kubedevice.sdk.dra.finder import DeviceFinder
 from kubedevice.wire.dra_manager_state import FILE_NAME, ClaimState, encode_claims
 from tests.support.drivers import Recorder
 from tests.support.node import NODE, on_a_node
@@ -175,7 +176,7 @@ async def test_a_rebuilt_claim_that_is_half_unprepared_is_not_prepared_again(nod
     shutil.rmtree(node.paths.cdi_dir)
     async with Plugin(driver := Recorder(), node.client, node_name=NODE, paths=node.paths, boot_id="first") as plugin:
         context = plugin.context
-        await recovery.Recovery(context, node.client, context.inventory.find).gc.collect()
+        await recovery.Recovery(context, node.client, DeviceFinder(context, node.client)).gc.collect()
     assert driver.calls == []
 
 

@@ -33,6 +33,8 @@ class Timings:
     """For how long the server's word on its features is good enough for a write."""
     unready_after: float = 10.0
     """Of failing to publish, before the readiness probe says so."""
+    bind_wait: float = 30.0
+    """For a controller to bind a device that the kubelet asks for. The kubelet's own deadline is 45 s."""
 
     # The device plugin API
     kubelet_poll: float = 1.0

@@ -21,7 +21,7 @@ from kubedevice.sdk.api.devices import Device
 from kubedevice.sdk.api.errors import DriverError, message_of
 from kubedevice.sdk.api.grants import Grant
 from kubedevice.sdk.controller.pools import PoolInventory
-from kubedevice.sdk.dra.claim_status import failure_entries, write_status
+from kubedevice.sdk.dra.claim_status import failure_entries, status_of, write_status
 from kubedevice.sdk.dra.recovery import fetch_claim
 from kubedevice.sdk.events import Events
 from kubedevice.sdk.state.attachments import (
@@ -279,7 +279,7 @@ class Attacher:
         log.info("unbound %s", attachment)
 
     async def _report_bound(self, claim: ResourceClaim, result: DeviceResult) -> None:
-        present = self._status_of(claim, result)
+        present = status_of(claim, result)
         if not all(true_condition(present.conditions, each) for each in result.binding_conditions):
             met = tuple(Condition(each, "True", reason="Bound") for each in result.binding_conditions)
             await self._write(claim, {(result.pool, result.device, result.share_id): replace(present, conditions=met)})
@@ -294,16 +294,10 @@ class Attacher:
         with suppress(NotFound):
             await write_status(self._client, self._driver, claim, entries)
 
-    def _status_of(self, claim: ResourceClaim, result: DeviceResult) -> DeviceStatus:
-        identity = self._driver, result.pool, result.device
-        return next((it for it in claim.status.devices if (it.driver, it.pool, it.device) == identity), DeviceStatus())
-
     def _has_failed(self, claim: ResourceClaim) -> bool:
         """Whether the scheduler is about to give the allocation up."""
         results = results_of(claim, self._driver)
-        return any(
-            true_condition(self._status_of(claim, it).conditions, *it.binding_failure_conditions) for it in results
-        )
+        return any(true_condition(status_of(claim, it).conditions, *it.binding_failure_conditions) for it in results)
 
     def _results(self, claim: ResourceClaim, key: str, admin: bool) -> list[DeviceResult]:
         results = (each for each in results_of(claim, self._driver) if each.admin_access is admin)

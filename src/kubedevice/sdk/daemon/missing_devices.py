@@ -35,8 +35,9 @@ def missing_devices(context: DriverContext) -> dict[tuple[Claim, str], str]:
         (holder.claim, use.device.name): problem
         for holder in context.guard.holders.values()
         for use, host_paths in zip(holder.uses, holder.host_paths, strict=True)
+        if use.pool == context.node_name
         # After a reboot its nodes are looked up again.
-        if (use.device.name not in devices or holder.boot_id == context.state.boot_id)
+        and (use.device.name not in devices or holder.boot_id == context.state.boot_id)
         and (problem := what_is_wrong(use.device, host_paths, devices))
         and (context.settings.serves_dra if use.api is Api.DRA else holder.claim.name in context.registered)
     }

@@ -4,23 +4,22 @@ import asyncio
 import logging
 from contextlib import AsyncExitStack, suppress
 from dataclasses import KW_ONLY, dataclass
-from itertools import count
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from kubedevice.sdk.api.driver import Driver, attach, call, overrides
+from kubedevice.sdk.api.driver import Driver, attach, overrides
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.settings import DEFAULTS, Settings
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.daemon.missing_devices import keep_reporting_missing
 from kubedevice.sdk.health import HealthMonitor
-from kubedevice.sdk.inventory import Inventory
+from kubedevice.sdk.inventory import Inventory, keep_watching
 from kubedevice.sdk.state.container_runtime import CdiSupport, report_no_devices
 from kubedevice.sdk.state.exclusivity import ExclusivityGuard
 from kubedevice.sdk.state.manager import StateManager
 from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX, Api, api_of
 from kubedevice.system.clock import current_boot_id
-from kubedevice.system.tasks import Background, backoff
+from kubedevice.system.tasks import Background
 from kubedevice.wire.paths import NodePaths
 
 if TYPE_CHECKING:
@@ -85,7 +84,7 @@ class Plugin:
             await inventory.scan()
         except DriverError as error:
             raise DriverError(f"the driver {driver.name} cannot start: {error}") from error
-        if not inventory.devices:
+        if not inventory.devices and overrides(driver, "discover"):
             report_no_devices(driver.name, driver.host_network, directory)
         guard = ExclusivityGuard(self.node_name, boot_id)
         guard.awaits_kubelet = self.settings.api == "both"
@@ -102,8 +101,10 @@ class Plugin:
         health = HealthMonitor(driver, inventory, directory / "faults.json", self.settings.timings)
         background = await stack.enter_async_context(Background())
         await health.check()
-        for work in (inventory.keep_scanning(), health.keep_checking(), _keep_watching(driver)):
+        for work in (inventory.keep_scanning(), health.keep_checking()):
             background.start(work)
+        if overrides(driver, "watch_devices"):
+            background.start(keep_watching(driver))
         if self.settings.serves_dra:
             background.start(cdi.report())
         return DriverContext(
@@ -140,14 +141,3 @@ async def _see_to_leftovers(context: DriverContext) -> None:
     from kubedevice.sdk.device_plugin import release_leftovers
 
     await release_leftovers(context)
-
-
-async def _keep_watching(driver: Driver) -> None:
-    for failures in count(1) if overrides(driver, "watch_devices") else ():
-        try:
-            await call(driver, "watch_devices")
-            return
-        except DriverError as error:
-            log.warning("%s, and will be started again", error)
-        await asyncio.sleep(backoff(failures, 0.5, 60))
-        driver.rescan()

@@ -10,6 +10,7 @@ from kubedevice.model.claims import ResourceClaim
 from kubedevice.sdk.api.errors import DriverError, Taken, message_of
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.dra.claim_status import awaits_binding, entries_of, failure_entries, write_status
+from kubedevice.sdk.dra.finder import DeviceFinder
 from kubedevice.sdk.dra.recovery import Recovery
 from kubedevice.sdk.state.grants import grants_of, holder_of, holds_exactly, results_of
 from kubedevice.sdk.state.prepared import Phase
@@ -25,14 +26,16 @@ _Key = tuple[str, str, str]
 class Binder:
     """Calls `bind` for claims that the scheduler has allocated, and reports their binding conditions.
 
-    Claims cannot be selected by node, so this watches all, but only while a device has binding conditions.
+    Claims cannot be selected by node, so this watches all, but only while a device has binding conditions. Those of
+    a pool that belongs to no node are left to its controller.
     """
 
-    def __init__(self, context: DriverContext, client: Client, recovery: Recovery) -> None:
+    def __init__(self, context: DriverContext, client: Client, recovery: Recovery, finder: DeviceFinder) -> None:
         self._context = context
         self._driver = context.driver.name
         self._client = client
         self._recovery = recovery
+        self._finder = finder
         self._queue = WorkQueue[_Key](first_delay=0.1, longest_delay=5)
         self._working: asyncio.Task[None] | None = None
         self._watching: asyncio.Task[None] | None = None
@@ -88,7 +91,8 @@ class Binder:
             if not (self._is_ours(claim) and awaits_binding(claim, self._driver)):
                 return
             try:
-                prepared = await state.bind(holder_of(claim), grants_of(claim, results, self._context.inventory.find))
+                find = await self._finder.for_claim(claim, to_prepare=False)
+                prepared = await state.bind(holder_of(claim), grants_of(claim, results, find))
             except Taken:
                 raise
             except (DriverError, OSError) as error:

@@ -46,6 +46,12 @@ def failure_entries(results: Iterable[DeviceResult], message: str) -> Entries:
     }
 
 
+def status_of(claim: ResourceClaim, result: DeviceResult) -> DeviceStatus:
+    """What the claim's status says of one of its devices."""
+    entries = (each for each in claim.status.devices if each.driver == result.driver)
+    return next((each for each in entries if _identity(each) == _identity(result)), DeviceStatus())
+
+
 def awaits_binding(claim: ResourceClaim, driver: str) -> bool:
     """Whether the scheduler still waits to hear from the driver."""
     true = {

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -14,6 +15,7 @@ from kubedevice.sdk.api.devices import Device
 from kubedevice.sdk.api.errors import DriverError, Taken, message_of
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.dra.claim_status import report_status
+from kubedevice.sdk.dra.finder import DeviceFinder, Find
 from kubedevice.sdk.state.gc import GarbageCollector
 from kubedevice.sdk.state.grants import grants_of, holder_of, holds_exactly, results_of
 from kubedevice.sdk.state.prepared import (
@@ -50,10 +52,10 @@ class Recovery:
     are released only once the kubelet's checkpoint no longer lists it, or the node has rebooted.
     """
 
-    def __init__(self, context: DriverContext, client: Client, find: Callable[[str, str], Device]) -> None:
+    def __init__(self, context: DriverContext, client: Client, finder: DeviceFinder) -> None:
         self._driver, self._node, self._state = context.driver.name, context.node_name, context.state
         self._client = client
-        self._find = find
+        self._finder = finder
         self._kubelet_state = context.paths.kubelet_dir / FILE_NAME
         self.gc = GarbageCollector(context.state, self, context.settings.timings)
 
@@ -76,7 +78,7 @@ class Recovery:
         if self._state.get(ref.uid) or safe_token(ref.uid) not in self._state.damaged:
             return None
         claim = await self.fetch(ref.namespace, ref.name, ref.uid)
-        return (claim and self._rebuilt(claim)) or self._left_on_the_node(safe_token(ref.uid))
+        return (claim and await self._rebuilt(claim)) or await self._left_on_the_node(safe_token(ref.uid))
 
     async def fetch(self, namespace: str, name: str, uid: str) -> ResourceClaim | None:
         return await fetch_claim(self._client, namespace, name, uid)
@@ -104,7 +106,7 @@ class Recovery:
             return
         results = results_of(claim, self._driver)
         if holds_exactly(prepared, results) and self._kubelet_knows(prepared) is not False:
-            grants = grants_of(claim, results, self._find)
+            grants = grants_of(claim, results, await self._finder.for_claim(claim, to_prepare=True))
             prepared = await self._state.acquire(holder_of(claim), grants)
             log.info("prepared the claim %s again %s", claim.full_name, occasion)
             await report_status(self._client, self._driver, claim, prepared)
@@ -159,19 +161,20 @@ class Recovery:
         except ApiError as error:
             raise DriverError(f"a checkpoint file is damaged, and the claims cannot be listed: {error}") from error
         for token in tokens:
-            prepared = (self._rebuilt(claims[token]) if token in claims else None) or self._left_on_the_node(token)
+            prepared = await self._rebuilt(claims.get(token, ResourceClaim())) or await self._left_on_the_node(token)
             async with self._state.lock(token):
                 await self._state.repair(token, prepared)
             if prepared:
                 self.gc.run_soon()  # its CDI file may be lost too
 
-    def _rebuilt(self, claim: ResourceClaim) -> PreparedClaim | None:
+    async def _rebuilt(self, claim: ResourceClaim) -> PreparedClaim | None:
         """It keeps the devices from others, and has them unprepared in the end. What `prepare` returned is lost."""
-        grants = grants_of(claim, results_of(claim, self._driver), self._find_or_name)
+        find = await self._finder.for_claim(claim, to_prepare=False)
+        grants = grants_of(claim, results_of(claim, self._driver), partial(_found_or_named, find))
         held = tuple(map(PreparedDevice, grants))
         return PreparedClaim(holder_of(claim), self._state.boot_id, Phase.REBUILT, held) if held else None
 
-    def _left_on_the_node(self, token: str) -> PreparedClaim | None:
+    async def _left_on_the_node(self, token: str) -> PreparedClaim | None:
         """The same for a claim that has lost its allocation while its containers may still run."""
         try:
             state = next(each for each in read_claims(self._kubelet_state) if safe_token(each.ref.uid) == token)
@@ -188,10 +191,11 @@ class Recovery:
             for each in devices
         )
         metadata = ObjectMeta(name=ref.name, namespace=ref.namespace, uid=ref.uid)
-        return self._rebuilt(ResourceClaim(metadata, status=ClaimStatus(Allocation(DeviceAllocation(results)))))
+        return await self._rebuilt(ResourceClaim(metadata, status=ClaimStatus(Allocation(DeviceAllocation(results)))))
 
-    def _find_or_name(self, pool: str, name: str) -> Device:
-        try:
-            return self._find(pool, name)
-        except DriverError:
-            return Device(name)
+
+def _found_or_named(find: Find, pool: str, name: str) -> Device:
+    try:
+        return find(pool, name)
+    except DriverError:
+        return Device(name)

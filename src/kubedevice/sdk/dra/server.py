@@ -228,7 +228,7 @@ class _Instance(Struct, frozen=True):
 
     def held(self) -> set[str]:
         self.context.state.refresh()
-        return {use.device.name for use in self.context.guard.uses()}
+        return {use.device.name for use in self.context.guard.uses() if use.pool == self.context.node_name}
 
     async def after_wipe(self) -> None:
         """A kubelet that starts wipes the slices about when it registers its drivers, mostly just before."""

@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from kubedevice.kube import ApiError, Client
 from kubedevice.model.claims import ResourceClaim
-from kubedevice.sdk.api.driver import Proxy
 from kubedevice.sdk.api.errors import DriverError, message_of
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.dra.binding import Binder
 from kubedevice.sdk.dra.claim_status import report_status
+from kubedevice.sdk.dra.finder import DeviceFinder
 from kubedevice.sdk.dra.recovery import Recovery
 from kubedevice.sdk.state.cdi_edits import prepared_devices
 from kubedevice.sdk.state.grants import grants_of, holder_of, holds_exactly, own_results
@@ -44,11 +44,11 @@ class DraService:
         self._driver = context.driver.name
         self._client = client
         self._state = context.state
-        self._find = context.driver.find if isinstance(context.driver, Proxy) else context.inventory.find
+        self._finder = context.state.attachments = DeviceFinder(context, client)
         self._background = context.background
-        self._recovery = Recovery(context, client, self._find)
+        self._recovery = Recovery(context, client, self._finder)
         context.background.start(self._recovery.gc.run(at_once=True))
-        binder = Binder(context, client, self._recovery)
+        binder = Binder(context, client, self._recovery, self._finder)
         context.inventory.listeners.append(binder.follow_devices)
         binder.follow_devices()
         self._latest: dict[str, _Job] = {}
@@ -117,7 +117,8 @@ class DraService:
         if prepared and self._state.is_current(prepared):
             await self._state.hand_over(prepared)
         else:
-            prepared = await self._state.acquire(holder_of(claim), grants_of(claim, results, self._find))
+            find = await self._finder.for_claim(claim, to_prepare=True)
+            prepared = await self._state.acquire(holder_of(claim), grants_of(claim, results, find))
             log.info("prepared %s for the claim %s", ", ".join(each.device for each in results), ref)
         await report_status(self._client, self._driver, claim, prepared)
         return ClaimResult(prepared_devices(self._driver, prepared))

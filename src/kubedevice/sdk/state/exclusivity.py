@@ -226,7 +226,7 @@ class Holder(Struct, frozen=True):
     uses: Sequence[Use]
     host_paths: Sequence[Sequence[str]]
     """For each use, what its containers were given."""
-    admin_devices: Sequence[Device] = ()
+    admin_uses: Sequence[Use] = ()
 
 
 class ExclusivityGuard:
@@ -306,9 +306,9 @@ class ExclusivityGuard:
         return (use for each in self.holders.values() for use in each.uses)
 
     def device_names(self) -> set[str]:
-        """The devices that are held, with admin access too."""
-        watched = {device.name for each in self.holders.values() for device in each.admin_devices}
-        return watched | {use.device.name for use in self.uses()}
+        """The node's own devices that are held, with admin access too."""
+        uses = (use for each in self.holders.values() for use in (*each.uses, *each.admin_uses))
+        return {use.device.name for use in uses if use.pool == self._node}
 
     def is_kept_from(self, device: Device, api: Api) -> bool:
         """Whether the other API holds the device, or one on the same counters."""
@@ -358,6 +358,8 @@ class ExclusivityGuard:
                 listener()
 
     def _may_withdraw_others(self, use: Use) -> bool:
+        if use.pool != self._node:
+            return False
         if use.api is Api.DEVICE_PLUGIN or use.device.counters or not self._contested.isdisjoint(use.device.hardware):
             return True
         # Copies that share their hardware run short only if it also has holders under other names.
@@ -370,7 +372,10 @@ class ExclusivityGuard:
         """A holder has what it was given, and whatever else its device stands for by now."""
         uses = []
         for use, host_paths in zip(holder.uses, holder.host_paths, strict=True):
-            then, now = use.device, self.devices.get(use.device.name) if use.pool == self._node else None
+            if use.pool != self._node:  # it has nothing to do with a namesake among the node's own
+                uses.append(use)
+                continue
+            then, now = use.device, self.devices.get(use.device.name)
             if use.api is Api.DRA and has_rebooted(holder.boot_id, self._boot_id):
                 # Its nodes may be another device's by now. Only the device plugin API replays an old answer.
                 use = replace(use, device=now or Device(then.name, counters=then.counters, shared=then.shared))
@@ -404,7 +409,7 @@ def _holder_of(prepared: PreparedClaim) -> Holder:
         prepared.boot_id,
         [use_of(prepared.claim, each.grant) for each in ordinary],
         [tuple(_host_paths(each)) for each in ordinary],
-        [each.grant.device for each in prepared.devices if each.grant.admin],
+        [use_of(prepared.claim, each.grant) for each in prepared.devices if each.grant.admin],
     )
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -42,6 +42,19 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
+class Attachments(Protocol):
+    """The node's hold on devices that a controller binds. Methods raise DriverError."""
+
+    def is_remote(self, pool: str) -> bool:
+        """Whether the pool belongs to no node."""
+
+    async def hold(self, grant: Grant) -> None:
+        """Keeps the device bound to this node, or raises if it is not bound."""
+
+    async def release(self, grant: Grant) -> None:
+        """Undoes `hold`, if that was done."""
+
+
 class StateManager:
     """Prepares and unprepares claims, and moves their records through `NEXT_PHASE`.
 
@@ -63,6 +76,7 @@ class StateManager:
         self.boot_id = boot_id
         self._guard = guard
         self._cdi = cdi
+        self.attachments: Attachments | None = None
         self.needs_cdi: Callable[[PreparedClaim], bool] = lambda _: True
         self.refresh()
 
@@ -246,7 +260,7 @@ class StateManager:
                         self._forget(claim.uid)
                     raise
             try:
-                await self._bind(grants, touched)
+                await self._bind(grants, touched, step)
                 if step is Step.BEGIN_PREPARE:
                     for batch in self._batches("prepare_claim", grants):
                         await self._prepare_batch(batch, touched)
@@ -279,14 +293,19 @@ class StateManager:
             if (held := before.get(each.id))
         }
 
-    async def _bind(self, grants: Sequence[Grant], touched: dict[str, PreparedDevice]) -> None:
+    async def _bind(self, grants: Sequence[Grant], touched: dict[str, PreparedDevice], step: Step) -> None:
         for grant in grants:
-            if not grant.device.binding_conditions:
+            remote = self._attachments_of(grant)
+            if not grant.device.binding_conditions or (remote and step is Step.BIND):
                 continue
-            if Done.BIND not in (held := touched.setdefault(grant.id, PreparedDevice(grant))).done:
+            # A hold is taken each time, since an unprepare that was cut short may have released it.
+            if Done.BIND not in (held := touched.setdefault(grant.id, PreparedDevice(grant))).done or remote:
                 if not grant.admin:  # it may be in use, and is only to be looked at
-                    await call(self._driver, "bind", grant)
+                    await (remote.hold(grant) if remote else call(self._driver, "bind", grant))
                 touched[grant.id] = replace(held, done=held.done | Done.BIND)
+
+    def _attachments_of(self, grant: Grant) -> Attachments | None:
+        return self.attachments if self.attachments and grant.claim and self.attachments.is_remote(grant.pool) else None
 
     async def _prepare_batch(self, batch: Sequence[Grant], touched: dict[str, PreparedDevice]) -> None:
         """Notes in `touched` how far each grant has come, also when it raises."""
@@ -330,8 +349,16 @@ class StateManager:
                 if any(each.done for each in batch):
                     failures.append(error)
                     kept[:0] = batch
-                else:  # there may be nothing to undo, and then no retry would ever succeed
-                    log.info("ignored, as the grant was never fully prepared: %s", error)
+                    continue
+                # There may be nothing to undo, and then no retry would ever succeed.
+                log.info("ignored, as the grant was never fully prepared: %s", error)
+            try:
+                for each in batch:
+                    if remote := self._attachments_of(each.grant):
+                        await remote.release(each.grant)
+            except DriverError as error:
+                failures.append(error)
+                kept[:0] = batch
         if failures:
             await self._put_if_possible(replace(prepared, devices=tuple(kept)))
             raise failures[0]
