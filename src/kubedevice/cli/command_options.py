@@ -144,6 +144,9 @@ class ServeOptions(Options):
     """The flags of `kubedevice serve`."""
 
     driver: shared.ServedDriver
+    controller: bool = option(
+        "--controller", "Run the file's Controller, once for the cluster, in place of its Driver."
+    )
     node_name: str | None = option("--node-name NAME", "This node's name.", envvar="NODE_NAME", show_envvar=True)
     kubeconfig: Path | None = option("--kubeconfig", "By default KUBECONFIG, or the pod's service account.")
     context: str | None = shared.CONTEXT

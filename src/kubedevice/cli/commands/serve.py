@@ -5,6 +5,8 @@ import gc
 import logging
 import os
 import sys
+from collections.abc import Callable, Coroutine
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -12,7 +14,7 @@ import click
 
 from kubedevice.cli.command_options import ServeOptions
 from kubedevice.cli.options import parse_listen
-from kubedevice.drivers.loading import load_driver
+from kubedevice.drivers.loading import load_controller, load_driver
 from kubedevice.drivers.options import parse_options
 from kubedevice.model import names
 from kubedevice.model.problems import InputError
@@ -27,6 +29,36 @@ PLUGIN_LISTEN = ":8080"
 
 
 def serve(options: ServeOptions) -> int:
+    if problem := names.label_value(options.instance):
+        raise click.BadParameter(f"{options.instance!r} {problem}", param_hint="--instance")
+    return _serve_controller(options) if options.controller else _serve_driver(options)
+
+
+def _serve_controller(options: ServeOptions) -> int:
+    from kubedevice.sdk.daemon.serve_controller import serve_controller
+
+    served, log_format = options.driver, options.log_format or "text"
+    if served.spec is None or options.devices or options.config is not None or options.domain is not None:
+        raise click.UsageError(
+            "--controller needs a --driver with a Controller, and takes no --device, --config or --domain"
+        )
+    if served.served_api == "device-plugin":
+        raise click.UsageError("--controller needs DRA: the device plugin API has no pools")
+    _start_logging(options.log_level or "info", log_format, sys.stderr)
+    controller = load_controller(served.spec, parse_options(served.driver_options))
+    work = partial(
+        serve_controller,
+        controller,
+        kubeconfig=options.kubeconfig,
+        context=options.context,
+        identity=options.instance,
+        listen=parse_listen(options.listen) if options.listen else None,
+        on_ready=_settle_memory,
+    )
+    return _run(work, controller.name, options.tracing_endpoint, log_format)
+
+
+def _serve_driver(options: ServeOptions) -> int:
     served, config, domain = options.driver, options.config, options.domain
     listen, log_format, plugin_directory = options.listen, options.log_format, served.plugin_directory
     if served.spec is not None:
@@ -46,8 +78,6 @@ def serve(options: ServeOptions) -> int:
         driver, listen = given.driver, (given.listen or PLUGIN_LISTEN) if listen is None else listen
         plugin_directory = plugin_directory or (Path(given.plugin_directory) if given.plugin_directory else None)
 
-    if problem := names.label_value(options.instance):
-        raise click.BadParameter(f"{options.instance!r} {problem}", param_hint="--instance")
     settings = Settings(
         api=served.served_api,
         plugin_version=served.plugin_version,
@@ -57,11 +87,8 @@ def serve(options: ServeOptions) -> int:
     )
     plugin_directory = plugin_directory or NodePaths().device_plugins
     node_name, address = _node_name(options.node_name, settings.serves_dra), parse_listen(listen) if listen else None
-    if options.tracing_endpoint:
-        traced = traces.exporting(driver.name, traces.Destination(options.tracing_endpoint))
-    else:
-        traced = traces.as_environment_says(driver.name)
-    work = daemon.serve(
+    work = partial(
+        daemon.serve,
         driver,
         node_name=node_name,
         paths=NodePaths(
@@ -76,9 +103,20 @@ def serve(options: ServeOptions) -> int:
         listen=address,
         on_ready=_settle_memory,
     )
+    return _run(work, driver.name, options.tracing_endpoint, log_format)
+
+
+def _run(
+    work: Callable[[], Coroutine[None, None, None]], name: str, tracing_endpoint: str | None, log_format: str | None
+) -> int:
+    traced = (
+        traces.exporting(name, traces.Destination(tracing_endpoint))
+        if tracing_endpoint
+        else traces.as_environment_says(name)
+    )
     try:
         with traced:
-            asyncio.run(work)
+            asyncio.run(work())
     except DriverError as error:
         if log_format != "json" or not logging.root.isEnabledFor(logging.ERROR):
             raise click.ClickException(str(error)) from error

@@ -44,7 +44,7 @@ class ValidPool(Struct, frozen=True):
 def valid_pools(pools: list[Pool]) -> tuple[dict[str, ValidPool], list[str]]:
     """The valid pools by name, and a message for each pool or device that is left out."""
     valid: dict[str, ValidPool] = {}
-    problems = []
+    problems: list[str] = []
     for pool in pools:
         try:
             if problem := names.pool_name(name := text(pool.name, "name")):
