@@ -36,6 +36,12 @@ class Timings:
     bind_wait: float = 30.0
     """For a controller to bind a device that the kubelet asks for. The kubelet's own deadline is 45 s."""
 
+    nri_retry: float = 0.5
+    nri_wait: float = 5.0
+    """For the runtime's NRI socket to answer, before a prepare fails."""
+    sandbox_check: float = 5.0
+    """Between looks for sandboxes that have ended unannounced, and between tries of what has failed."""
+
     # The device plugin API
     kubelet_poll: float = 1.0
     list_burst: float = 0.1

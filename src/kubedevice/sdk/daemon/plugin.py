@@ -7,7 +7,9 @@ from dataclasses import KW_ONLY, dataclass
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from kubedevice.sdk.api.driver import Driver, attach, overrides
+from msgspec.structs import replace
+
+from kubedevice.sdk.api.driver import Driver, attach, nri_methods, overrides
 from kubedevice.sdk.api.errors import DriverError
 from kubedevice.sdk.api.settings import DEFAULTS, Settings
 from kubedevice.sdk.context import DriverContext
@@ -51,6 +53,7 @@ class Plugin:
     settings: Settings = DEFAULTS
 
     async def __aenter__(self) -> Self:
+        self.settings = _suited(self.settings, self.driver)
         async with AsyncExitStack() as stack:
             self.context = context = await self._start(stack)
             # First, so that what pods hold through it is never published.
@@ -125,6 +128,16 @@ class Plugin:
             return StateManager(self.driver, directory, self.paths.cdi_dir, boot_id, guard, cdi)
         except OSError as error:
             raise DriverError(f"cannot keep the driver's state in {directory}: {error.strerror}") from error
+
+
+def _suited(settings: Settings, driver: Driver) -> Settings:
+    """The device plugin API does not tell which pod a device is for, so its pods would start without NRI's set-up."""
+    if not (methods := nri_methods(driver)) or not settings.serves_device_plugin:
+        return settings
+    if not settings.serves_dra:
+        raise DriverError(f"the driver {driver.name} has {methods[0]}(), which needs DRA, not the device plugin API")
+    log.info("serving only DRA, since the device plugin API cannot carry %s()", methods[0])
+    return replace(settings, api="dra")
 
 
 async def _see_to_leftovers(context: DriverContext) -> None:

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from kubedevice.kube import ApiError, Client, Conflict
+from kubedevice.kube import ApiError, Client, Conflict, NotFound
 from kubedevice.model.claims import DeviceResult, DeviceStatus, ResourceClaim
 from kubedevice.model.codec import to_json
 from kubedevice.model.meta import Condition
-from kubedevice.sdk.state.grants import results_of
+from kubedevice.sdk.state.grants import holds_exactly, results_of
 from kubedevice.sdk.state.prepared import Done, PreparedClaim
 from kubedevice.system.clock import timestamp
 
@@ -73,6 +73,14 @@ async def report_status(client: Client, driver: str, claim: ResourceClaim, prepa
         await write_status(client, driver, claim, entries_of(prepared, results_of(claim, driver)))
     except ApiError as error:
         log.warning("cannot report device status in the claim %s: %s", claim.full_name, error)
+
+
+async def report_again(client: Client, driver: str, prepared: PreparedClaim) -> None:
+    """Writes a status that has changed since the prepare, if the claim still has these devices. Raises ApiError."""
+    with suppress(NotFound):
+        claim = await client.get(ResourceClaim, prepared.claim.name, prepared.claim.namespace)
+        if claim.metadata.uid == prepared.claim.uid and holds_exactly(prepared, results := results_of(claim, driver)):
+            await write_status(client, driver, claim, entries_of(prepared, results))
 
 
 async def write_status(client: Client, driver: str, claim: ResourceClaim, entries: Entries) -> None:

@@ -9,14 +9,12 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from kubedevice.kube import ApiError, Client
-from kubedevice.model.claims import ResourceClaim
 from kubedevice.sdk.api.edits import Status
 from kubedevice.sdk.api.errors import DriverError, message_of
-from kubedevice.sdk.api.grants import Claim, Grant
+from kubedevice.sdk.api.grants import Grant
 from kubedevice.sdk.context import DriverContext
-from kubedevice.sdk.dra.claim_status import report_status
+from kubedevice.sdk.dra.claim_status import report_again
 from kubedevice.sdk.state.cdi_edits import device_status
-from kubedevice.sdk.state.grants import holds_exactly, results_of
 from kubedevice.sdk.state.metadata_files import checked_attributes
 from kubedevice.sdk.state.prepared import PreparedClaim, PrepareResult
 
@@ -75,19 +73,16 @@ class MetadataUpdates:
             async with self._turns.setdefault(claim.uid, asyncio.Lock()), self._context.state.lock(claim.uid):
                 prepared = await self._context.state.amend(claim, grant.id, change)
                 if has_status:
-                    await self._report(claim, prepared)
+                    await self._report(prepared)
         except (DriverError, OSError) as error:
             log.warning("cannot update the metadata of %s: %s", grant.device.name, message_of(error))
             done.set_exception(error)
         else:
             done.set_result(None)
 
-    async def _report(self, holder: Claim, prepared: PreparedClaim) -> None:
-        driver = self._context.driver.name
+    async def _report(self, prepared: PreparedClaim) -> None:
         try:
-            claim = await self._client.get(ResourceClaim, holder.name, holder.namespace)
+            await report_again(self._client, self._context.driver.name, prepared)
         except ApiError as error:
-            log.warning("cannot report device status in the claim %s/%s: %s", holder.namespace, holder.name, error)
-            return
-        if claim.metadata.uid == holder.uid and holds_exactly(prepared, results_of(claim, driver)):
-            await report_status(self._client, driver, claim, prepared)
+            claim = prepared.claim
+            log.warning("cannot report device status in the claim %s/%s: %s", claim.namespace, claim.name, error)

@@ -12,7 +12,7 @@ from msgspec import Struct
 from kubedevice.kube import ApiError, Client, NotFound
 from kubedevice.model.core import Node
 from kubedevice.model.releases import Release, release_of
-from kubedevice.sdk.api.driver import node_work
+from kubedevice.sdk.api.driver import node_work, nri_methods
 from kubedevice.sdk.api.errors import ApiChanged, DriverError
 from kubedevice.sdk.context import DriverContext
 from kubedevice.sdk.dra.registration import Registrar
@@ -122,6 +122,11 @@ async def serving_dra(
 
             stack.callback((updates := MetadataUpdates(context, client)).close)
             vars(driver)["_on_metadata"] = updates.submit  # a driver may be a frozen dataclass
+        if nri_methods(driver):
+            from kubedevice.sdk.dra.nri.plugin import NriPlugin
+
+            service.requirements.append((nri := NriPlugin(context, client, registrar.leads)).require)
+            await nri.start()
         try:
             await stack.enter_async_context(registrar.serving(services, versions))
         except WireError as error:

@@ -51,6 +51,8 @@ class DraService:
         binder = Binder(context, client, self._recovery, self._finder)
         context.inventory.listeners.append(binder.follow_devices)
         binder.follow_devices()
+        self.requirements: list[Callable[[], Awaitable[None]]] = []
+        """Each raises DriverError while no claim may be prepared."""
         self._latest: dict[str, _Job] = {}
         self.durations = {"prepare": Durations(), "unprepare": Durations()}
 
@@ -98,6 +100,8 @@ class DraService:
             async with self._state.lock(ref.uid):
                 return await self._prepare_now(ref)
 
+        for require in self.requirements:
+            await require()
         return await self._recovery.making_room(under_lock)
 
     async def _prepare_now(self, ref: ClaimRef) -> ClaimResult:

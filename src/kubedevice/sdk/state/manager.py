@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Awaitable, Callable, Iterator, Sequence, Set
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from kubedevice.cdi.files import read_spec, write_spec
 from kubedevice.cdi.spec import NO_EDITS, CdiError
-from kubedevice.sdk.api.driver import Driver, call, overrides
+from kubedevice.sdk.api.driver import Driver, call, nri_methods, overrides
 from kubedevice.sdk.api.edits import Edits
 from kubedevice.sdk.api.errors import DriverError, Taken, a_type
 from kubedevice.sdk.api.grants import Claim, Grant
@@ -78,6 +78,8 @@ class StateManager:
         self._cdi = cdi
         self.attachments: Attachments | None = None
         self.needs_cdi: Callable[[PreparedClaim], bool] = lambda _: True
+        self.leave_sandboxes: Callable[[PreparedClaim], Awaitable[None]] | None = None
+        """With NRI, what must succeed before a claim is unprepared, or prepared again after a reboot."""
         self.refresh()
 
     def close(self) -> None:
@@ -87,6 +89,10 @@ class StateManager:
     def lock(self, uid: str) -> AbstractAsyncContextManager[None]:
         """The lock of one claim. Do not wait for it while you hold another's."""
         return self._locks.holding([f"claim {safe_token(uid)}"])
+
+    def lock_devices(self, grants: Sequence[Grant]) -> AbstractAsyncContextManager[None]:
+        """Keeps the driver's calls for one device apart. Take it after the claim's lock."""
+        return self._locks.holding({f"device {each.pool} {each.device.name}" for each in grants})
 
     def prepared_claims(self) -> Iterator[PreparedClaim]:
         return self._checkpoint.read_all()
@@ -182,7 +188,9 @@ class StateManager:
         if not (prepared := self.get(uid) or lost):
             self._forget(uid)
             return
-        async with self._devices(prepared.grants):
+        if self.leave_sandboxes:
+            await self.leave_sandboxes(prepared)
+        async with self.lock_devices(prepared.grants):
             if prepared := self.get(uid) or lost:
                 if (phase := NEXT_PHASE[prepared.phase, Step.BEGIN_UNPREPARE]) is not prepared.phase:
                     await self._put_if_possible(prepared := replace(prepared, phase=phase))
@@ -226,9 +234,6 @@ class StateManager:
         held = (replace(each, grant=configured_if_possible(self._driver, each.grant)) for each in prepared.devices)
         return replace(prepared, devices=tuple(held))
 
-    def _devices(self, grants: Sequence[Grant]) -> AbstractAsyncContextManager[None]:
-        return self._locks.holding({f"device {each.pool} {each.device.name}" for each in grants})
-
     def _admit(self, prepared: PreparedClaim) -> None:
         self.refresh()
         try:
@@ -240,7 +245,9 @@ class StateManager:
 
     async def _take(self, claim: Claim, grants: Sequence[Grant], step: Step, keep: bool = False) -> PreparedClaim:
         grants = [configured(self._driver, each) for each in grants]
-        async with self._devices(grants):
+        if self.leave_sandboxes and (earlier := self.get(claim.uid)) and has_rebooted(earlier.boot_id, self.boot_id):
+            await self.leave_sandboxes(earlier)
+        async with self.lock_devices(grants):
             earlier = self.get(claim.uid)
             touched = self._resumed(earlier, grants)
             grants = [touched[each.id].grant if each.id in touched else each for each in grants]
@@ -327,6 +334,10 @@ class StateManager:
 
                     directory = self._metadata_path(claim.uid)
                     result = with_metadata(result, edits.attributes, self._driver.name, claim, grant, directory)
+                if nri_methods(self._driver) and not grant.admin:
+                    from kubedevice.sdk.state.nri_guard import with_guard
+
+                    result = with_guard(result, self._driver.name, grant.id)
                 touched[grant.id] = replace(touched[grant.id], result=result)
         except ValueError as error:
             raise DriverError(f"{method}() returned invalid Edits for {grant.device.name}: {error}") from None

@@ -1,0 +1,190 @@
+"""Keeps a driver connected to the container runtime, and answers each event before the runtime gives up on it."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+
+from kubedevice.kube import Client
+from kubedevice.sdk.api import containers as api
+from kubedevice.sdk.api.driver import nri_methods
+from kubedevice.sdk.api.errors import DriverError, message_of
+from kubedevice.sdk.api.grants import Grant
+from kubedevice.sdk.context import DriverContext
+from kubedevice.sdk.dra.nri.adjustments import Adjuster, parse_cpu_list
+from kubedevice.sdk.dra.nri.sandboxes import Sandboxes
+from kubedevice.sdk.dra.nri.setup import nri_grants, pod_of
+from kubedevice.sdk.state.nri_guard import guards
+from kubedevice.sdk.state.prepared import safe_token
+from kubedevice.wire.nri import Container, Cpuset, Event, Reply, Sandbox, State, serve_plugin
+from kubedevice.wire.ttrpc import Refusal
+from kubedevice.wire.values import WireError
+
+log = logging.getLogger(__name__)
+
+_SHARE = 0.8
+"""Of the runtime's time limit. Past that limit it would go on as if we had agreed."""
+_SETTING = (
+    'Turn NRI on: in containerd, disable = false under [plugins."io.containerd.nri.v1.nri"]; '
+    "in CRI-O, enable_nri = true under [crio.nri]"
+)
+_SANDBOX_EVENTS = frozenset({Event.RunPodSandbox, Event.StopPodSandbox})
+_CONTAINER_EVENTS = frozenset({Event.UpdateContainer, Event.StopContainer, Event.RemoveContainer})
+
+
+class NriPlugin:
+    """In a rolling update both instances hear every event. Only the one that `leads` acts, or they would conflict."""
+
+    def __init__(self, context: DriverContext, client: Client, leads: Callable[[], bool]) -> None:
+        self._context, self._leads, self._name = context, leads, context.driver.name
+        methods = set(nri_methods(context.driver))
+        self._adjuster = Adjuster(context.driver) if "adjust_container" in methods else None
+        self._sandboxes = Sandboxes(context, client, lambda: self._connected.is_set() and leads())
+        self._has_sandbox_work = bool(methods - {"adjust_container"})
+        self.events = {Event.CreateContainer}
+        self.events |= _SANDBOX_EVENTS if self._has_sandbox_work else set()
+        self.events |= _CONTAINER_EVENTS if self._adjuster else set()
+        self._connected, self._tried = asyncio.Event(), asyncio.Event()
+        self._cause = "it does not answer"
+        context.state.leave_sandboxes = self._sandboxes.release
+        context.obstacles.append(self._problem)
+
+    async def start(self) -> None:
+        """Returns after the first try to connect, so that we hear of the first pod that the kubelet prepares."""
+        self._context.background.start(self._stay_connected())
+        if self._has_sandbox_work:
+            self._context.background.start(self._sandboxes.keep_up())
+        await self._wait(self._tried)
+
+    async def require(self) -> None:
+        """Raises DriverError, with what to change, unless the runtime is connected or soon will be."""
+        await self._wait(self._connected)
+        if problem := self._problem():
+            raise DriverError(problem)
+
+    async def synchronize(
+        self, pods: Sequence[Sandbox], containers: Sequence[Container], seconds: float
+    ) -> dict[str, Cpuset]:
+        updates: dict[str, Cpuset] = {}
+        self._sandboxes.synchronize(pods)
+        if self._adjuster:
+            by_id = {each.id: each for each in pods}
+            live = (each for each in containers if each.state is not State.STOPPED)
+            known = [self._container(each, by_id.get(each.sandbox_id) or Sandbox(id="")) for each in live]
+            try:
+                updates = await asyncio.wait_for(self._adjuster.synchronize(known), seconds * _SHARE)
+            except TimeoutError:
+                log.warning("%s", _too_slow(seconds))
+        log.info("the container runtime has registered %s through NRI", self._name)
+        self._connected.set()
+        self._tried.set()
+        return updates
+
+    async def handle(self, event: Event, pod: Sandbox, container: Container | None, seconds: float) -> Reply:
+        deadline = asyncio.get_running_loop().time() + seconds * _SHARE
+        leads = self._leads()
+        try:
+            if container is None:
+                with suppress(TimeoutError):  # the work goes on, and containers wait for it
+                    async with asyncio.timeout_at(deadline):
+                        await self._sandbox_event(event, pod, leads)
+                return Reply()
+            if event is Event.CreateContainer and leads:
+                await self._await_sandbox(pod, container, deadline)
+            async with asyncio.timeout_at(deadline):
+                reply = await self._container_event(event, pod, container)
+            return reply if leads else Reply()
+        except (DriverError, OSError) as error:  # a TimeoutError is an OSError
+            message = _too_slow(seconds) if isinstance(error, TimeoutError) else message_of(error)
+            log.warning("%s of the pod %s/%s: %s", event.name, pod.namespace, pod.name, message)
+            if leads and event in (Event.RunPodSandbox, Event.CreateContainer, Event.UpdateContainer):
+                raise Refusal(f"the driver {self._name}: {message}") from error
+            return Reply()
+
+    async def _sandbox_event(self, event: Event, pod: Sandbox, leads: bool) -> None:
+        if event is Event.RunPodSandbox:
+            self._sandboxes.note(pod)
+            if leads:
+                await self._sandboxes.start(pod)
+        else:
+            self._sandboxes.forget(pod)
+            await self._sandboxes.stop(pod)
+
+    async def _await_sandbox(self, pod: Sandbox, container: Container, deadline: float) -> None:
+        """Raises unless all that the container is to get stands. We may have missed the start of its sandbox."""
+        grants = self._grants(wanted := guards(container.mounts, self._name))
+        if missing := wanted.keys() - {each.id for each in grants}:
+            raise DriverError(f"the grant {min(missing)} is not prepared")
+        if self._has_sandbox_work:
+            self._sandboxes.note(pod)
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await self._sandboxes.start(pod, {each.claim.uid for each in grants if each.claim})
+            except TimeoutError:
+                raise DriverError(self._sandboxes.last_failure(pod) or "sandbox_started() is still at work") from None
+
+    async def _container_event(self, event: Event, pod: Sandbox, container: Container) -> Reply:
+        updates: dict[str, Cpuset] = {}
+        if self._adjuster and event is Event.RemoveContainer:
+            self._adjuster.forget(container.id)
+        elif self._adjuster and event is Event.StopContainer:
+            updates = await self._adjuster.remove(container.id)
+        elif self._adjuster:
+            updates = await self._adjuster.adjust(self._container(container, pod))
+        if event is not Event.CreateContainer:
+            return Reply(updates=updates)
+        mounts = tuple(guards(container.mounts, self._name).values())
+        return Reply(mounts=mounts, cpuset=updates.pop(container.id, Cpuset()), updates=updates)
+
+    def _container(self, container: Container, pod: Sandbox) -> api.Container:
+        return api.Container(
+            id=container.id,
+            name=container.name,
+            pod=pod_of(pod),
+            grants=self._grants(guards(container.mounts, self._name)),
+            cpus=parse_cpu_list(container.cpuset.cpus),
+            memory_nodes=parse_cpu_list(container.cpuset.mems),
+        )
+
+    def _grants(self, ids: Collection[str]) -> tuple[Grant, ...]:
+        """Those of them that are prepared. A grant's id begins with its claim's token."""
+        state = self._context.state
+        uids = (each.uid for each, _ in (state.claims() if ids else ()))
+        claims = (state.get(uid) for uid in uids if any(each.startswith(safe_token(uid)) for each in ids))
+        grants = (each for claim in claims if claim for each in nri_grants(state, self._name, claim))
+        return tuple(each for each in grants if each.id in ids)
+
+    async def _stay_connected(self) -> None:
+        reported = ""
+        while True:
+            try:
+                await serve_plugin(self._context.paths.nri_socket, self._name, self)
+                self._cause = "the runtime has closed the connection"
+            except WireError as error:
+                self._cause = str(error)
+            finally:
+                was_connected = self._connected.is_set()
+                self._connected.clear()
+            if was_connected:
+                reported = ""
+                log.info("NRI: %s", self._cause)
+            elif reported != self._cause:
+                reported = self._cause
+                log.warning("%s", self._problem())
+                if self._context.events and not self._tried.is_set():
+                    await self._context.events.warn_node("NRIDisabled", self._problem())
+            self._tried.set()
+            await asyncio.sleep(self._context.settings.timings.nri_retry)
+
+    def _problem(self) -> str:
+        if self._connected.is_set():
+            return ""
+        return f"the driver needs the container runtime's NRI, but {self._cause}. {_SETTING}"
+
+    async def _wait(self, event: asyncio.Event) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(event.wait(), self._context.settings.timings.nri_wait)
+
+
+def _too_slow(seconds: float) -> str:
+    return f"adjust_container() is too slow for the runtime's plugin_request_timeout of {round(seconds, 1):g} s"
