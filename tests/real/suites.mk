@@ -12,6 +12,7 @@ real-$1: .venv/installed-dev
 endef
 
 # The longest come first.
+$(eval $(call suite,nri,,test_nri.py))
 $(eval $(call suite,serve,--gates $(HEALTH),test_serve.py test_health.py test_api.py))
 $(eval $(call suite,recovery,--gates $(ALPHA),test_recovery.py))
 $(eval $(call suite,scheduler,--no-node --gates $(ALPHA),test_scheduler.py test_validation.py))
