@@ -58,6 +58,7 @@ def _workspace() -> Iterator[Path]:
 Warn = Callable[[str], None]
 
 _CATCH_UP_SECONDS = 2.0
+_SLOW_SECONDS = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,27 +128,44 @@ class Cluster:
         """Starts the drivers, then stores the slices `held_back` that none of them replaces. Raises InputError."""
         for runner in runners:
             await self.supervisor.add(runner, node_names, api)
-        running = {runner.name for runner in runners} if api != "device-plugin" else set()
+        running = {runner.name for runner in runners if runner.has_driver} if api != "device-plugin" else set()
         for driver, node in sorted({(s.spec.driver, s.spec.node_name) for s in held_back if s.spec.driver in running}):
             self.warn(f"the input's slices of {driver} on {node} are replaced by those that the driver publishes")
         for each in (kept := [each for each in held_back if each.spec.driver not in running]):
             self.server.restore(encode(each))
         self.nodes.note_devices(kept, ())
+        for runner in (each for each in runners if each.has_controller):
+            selector = f"spec.driver={runner.name},spec.nodeName="
+            pools = await self.client.list(ResourceSlice, field_selector=selector)
+            self.nodes.note_devices(pools, ())  # for the nodes on which its driver does not run
+            await self.catch_up_with(self.informers.slices, pools)
         for name in node_names:
             await self.catch_up(name)
 
     async def catch_up(self, node_name: str) -> None:
         """Waits until the scheduler has heard what the node's drivers have published so far."""
         informers, selector = self.informers, f"spec.nodeName={node_name}"
-        with suppress(TimeoutError, NotFound, NoResourceMatch):
+        with suppress(NotFound, NoResourceMatch):
+            await self.catch_up_with(informers.nodes, [await self.client.get(Node, node_name)])
+            await self.catch_up_with(informers.classes, await self.client.list(DeviceClass))
+            await self.catch_up_with(informers.slices, await self.client.list(ResourceSlice, field_selector=selector))
+
+    @staticmethod
+    async def catch_up_with(informer: Informer[Any], stored: Iterable[Object]) -> None:
+        """Waits until the informer has these objects, or briefly if they have gone again."""
+        with suppress(TimeoutError):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
-                for informer, stored in (
-                    (informers.nodes, [await self.client.get(Node, node_name)]),
-                    (informers.classes, await self.client.list(DeviceClass)),
-                    (informers.slices, await self.client.list(ResourceSlice, field_selector=selector)),
-                ):
-                    for each in stored:
-                        await informer.until(partial(_has_seen, informer, each))
+                for each in stored:
+                    await informer.until(partial(_has_seen, informer, each))
+
+    @asynccontextmanager
+    async def saying_so_if_slow(self, step: str) -> AsyncIterator[None]:
+        message = f"still waiting for a driver to {step} (--timeout is {self.timeout:g} s)"
+        timer = asyncio.get_running_loop().call_later(_SLOW_SECONDS, self.warn, message)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
 
 def _has_seen(informer: Informer[Any], stored: Object) -> bool:

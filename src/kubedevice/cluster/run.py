@@ -1,8 +1,8 @@
 """`kubedevice run`: takes each pod through scheduling and preparing, and then undoes it all."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from msgspec import structs
 from kubedevice.apiserver.kinds import defaults
 from kubedevice.apiserver.kinds.resources import BY_TYPE
 from kubedevice.apiserver.raw import with_metadata
+from kubedevice.cluster.attachments import needing_bind, refuse_held_devices, unbind_all, wait_until_bound
 from kubedevice.cluster.contents import local_slices, with_claims_by_name, without_pods
 from kubedevice.cluster.embedded import Cluster, Options, Warn, embedded_cluster
 from kubedevice.cluster.runners import Api, Runner
@@ -19,7 +20,7 @@ from kubedevice.controllers.context import ControllerContext
 from kubedevice.controllers.scheduler.events import refusal_of
 from kubedevice.kube import ApiError, Informer, NotFound
 from kubedevice.kubelet import ContainerStart, Kubelet, PodStart
-from kubedevice.model.claims import Allocation, ClaimStatus, ResourceClaim
+from kubedevice.model.claims import Allocation, ClaimStatus, DeviceResult, ResourceClaim
 from kubedevice.model.codec import encode
 from kubedevice.model.configuration import DEFAULT, Configuration
 from kubedevice.model.core import Pod
@@ -41,7 +42,6 @@ from kubedevice.simulation.workloads import pinned
 from kubedevice.system.clock import timestamp
 
 _WORKLOADS = {(each.api_version(), each.name) for each in WORKLOAD_KINDS} & BY_TYPE.keys()
-_SLOW_SECONDS = 3.0
 _WITHDRAWAL_SECONDS = 0.25
 _POLL_SECONDS = 0.1
 _MOST_POLLS = 300
@@ -61,6 +61,7 @@ async def run_pods(
 ) -> RunResult:
     """Takes the pods through an embedded cluster. Whatever was prepared is unprepared, also on cancellation."""
     own_nodes, api = [DEFAULT_NODE] if drivers else [], api or _default_api(scenario, drivers)
+    refuse_held_devices(scenario, drivers)
     held_back = local_slices(scenario, own_nodes)
     scenario = with_claims_by_name(scenario)
     bound = [pod for pod in scenario.pods if pod.spec.node_name]
@@ -150,14 +151,14 @@ def _default_api(scenario: Scenario, drivers: Sequence[Runner]) -> Api:
 
 
 async def _decision_on(
-    given: Pod, context: ControllerContext, preempts: Callable[[], bool] = lambda: False
+    given: Pod, context: ControllerContext, is_waiting: Callable[[], bool] = lambda: False
 ) -> Pod | Outcome:
-    """Waits for the scheduler, and returns the pod once it is bound or `preempts`, or why it will not be."""
+    """Waits for the scheduler, and returns the pod once it is bound or `is_waiting`, or why it will not be."""
     pods, polls = context.informers.pods, 0
 
     def decided() -> Pod | Outcome | None:
         pod = pods.objects.get(given.key)
-        if pod and (pod.spec.node_name or preempts()):
+        if pod and (pod.spec.node_name or is_waiting()):
             return pod
         # The API server gives a gated pod a condition of its own, which is not the scheduler's answer.
         if (
@@ -291,6 +292,7 @@ class _Run:
         """Creates a waiting pod, and waits for the scheduler and for the pod's victims."""
         cluster, pod, snapshot = self._cluster, pending.pod, self._planner.snapshot
         may_preempt, decided = pod.key not in self._planner.scenario.early, list[Outcome]()
+        to_bind: list[DeviceResult] = []
 
         def review(asked: Pod, outcome: Outcome) -> Outcome:
             if asked.key != pod.key:
@@ -298,20 +300,27 @@ class _Run:
             # The planner has the victims as they were admitted, without what the server has added.
             victims = tuple(snapshot.node_of[each.key].pods[each.key] for each in outcome.victims)
             decided[:] = [self._planner.review(pending, replace(outcome, victims=victims), may_preempt)]
+            # Without the gate the conditions are dropped, and the controller learns the node from the bound pod.
+            to_bind[:] = [it for it in needing_bind(cluster, decided[0].allocations.values()) if it.binding_conditions]
             return decided[0]
 
-        cluster.scheduler.review, raw = review, _as_stored(pod)
+        cluster.scheduler.review, cluster.scheduler.permits = review, lambda _: not to_bind
+        raw = _as_stored(pod)
         if not may_preempt:
             raw["spec"]["preemptionPolicy"] = "Never"
         try:
             await self._create(pod, raw)
         except ApiError as error:
             return Outcome(Verdict.ERROR, f"the API server refuses the pod: {error}"), None
-        stored = await _decision_on(pod, cluster.context, lambda: any(each.victims for each in decided))
-        if isinstance(stored, Pod) and (victims := decided[0].victims):
+        stored = await _decision_on(pod, cluster.context, lambda: any(each.victims or to_bind for each in decided))
+        if isinstance(stored, Pod) and ((victims := decided[0].victims) or to_bind):
             if stuck := [each.full_name for each in victims if not await self._has_gone(each, decided[0].node)]:
                 message = f"it preempts {some(stuck)}, whose devices could not be unprepared"
                 return Outcome(Verdict.ERROR, message, victims=victims), None
+            if failure := await self._bound(stored, decided[0].node, to_bind):
+                return Outcome(Verdict.ERROR, failure, victims=victims), None
+            to_bind.clear()
+            cluster.scheduler.requeue(pod.key)
             stored = await _decision_on(pod, cluster.context)
         if isinstance(stored, Pod):
             return decided[0], stored
@@ -334,6 +343,9 @@ class _Run:
 
     async def _start(self, pod: Pod, outcome: Outcome) -> PodRun:
         outcome = replace(outcome, allocations=await self._allocations(pod))
+        to_bind = needing_bind(self._cluster, outcome.allocations.values())
+        if failure := await self._bound(pod, pod.spec.node_name, to_bind):
+            return replace(outcome, verdict=Verdict.ERROR, message=failure), ()
         start = await self._started(pod, await self._cluster.nodes.kubelet(pod.spec.node_name))
         for warning in start.warnings:
             self._cluster.warn(f"{pod.full_name}: {warning}")
@@ -347,7 +359,7 @@ class _Run:
         """Waits until the victim's devices are unprepared and free, or until that has failed."""
         cluster, uid = self._cluster, victim.metadata.uid
         kubelet = await cluster.nodes.kubelet(node_name)
-        async with self._saying_so_if_slow(f"unprepare {victim.full_name}"):
+        async with self._cluster.saying_so_if_slow(f"unprepare {victim.full_name}"):
             error = await cluster.supervisor.explained(await kubelet.stopped(uid))
         self.pods.pop(victim.key, None)
         if error:
@@ -369,8 +381,12 @@ class _Run:
         await self._cluster.nodes.kubelets[DEFAULT_NODE].settled()
         await self._cluster.catch_up(DEFAULT_NODE)
 
+    async def _bound(self, pod: Pod, node_name: str, devices: Sequence[DeviceResult]) -> str:
+        async with self._cluster.saying_so_if_slow(f"bind the devices of {pod.full_name}"):
+            return await wait_until_bound(self._cluster, pod, node_name, devices)
+
     async def _started(self, pod: Pod, kubelet: Kubelet) -> PodStart:
-        async with self._saying_so_if_slow(f"prepare {pod.full_name}"):
+        async with self._cluster.saying_so_if_slow(f"prepare {pod.full_name}"):
             start = await kubelet.started(pod.metadata.uid)
         return replace(start, error=await self._cluster.supervisor.explained(start.error))
 
@@ -394,6 +410,9 @@ class _Run:
             del self.pods[key]
         for error in await self._cluster.supervisor.release():
             self.left_prepared |= dict.fromkeys(self._plugin_users, f"its devices may still be set up: {error}")
+        for attachment, error in await unbind_all(self._cluster):
+            for key in ((attachment.claim.namespace, name) for name in attachment.claim.pods):
+                self.left_prepared[key] = "\n".join(filter(None, (self.left_prepared.get(key), error)))
 
     async def _unprepare(self, key: NamespacedName) -> str:
         pod = self._cluster.informers.pods.objects.get(key)
@@ -404,15 +423,6 @@ class _Run:
         await self._cluster.supervisor.revive()
         with suppress(NotFound):
             await self._cluster.client.delete(Pod, pod.name, pod.namespace)
-        async with self._saying_so_if_slow(f"unprepare {pod.full_name}"):
+        async with self._cluster.saying_so_if_slow(f"unprepare {pod.full_name}"):
             error = await kubelet.stopped(pod.metadata.uid)
         return await self._cluster.supervisor.explained(error)
-
-    @asynccontextmanager
-    async def _saying_so_if_slow(self, step: str) -> AsyncIterator[None]:
-        message = f"still waiting for a driver to {step} (--timeout is {self._cluster.timeout:g} s)"
-        timer = asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._cluster.warn, message)
-        try:
-            yield
-        finally:
-            timer.cancel()

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from kubedevice.apiserver.errors import StatusError
 from kubedevice.apiserver.storage.disk import FILE_NAME
+from kubedevice.cluster.attachments import refuse_held_devices, unbind_all
 from kubedevice.cluster.contents import (
     HAS_KUBELET,
     Dump,
@@ -40,7 +41,7 @@ _WATCH_SECONDS = 0.5
 async def running_cluster(
     objects: Iterable[Json], node_names: Sequence[str], options: Options, warn: Warn
 ) -> AsyncIterator[Cluster]:
-    """Runs a cluster with the named nodes. Without a data directory, leaving unprepares what the drivers hold."""
+    """Runs a cluster with the named nodes. Without a data directory, leaving unprepares and unbinds every device."""
     async with embedded_cluster(objects, options, warn) as cluster:
         release, declared = options.configuration.release, options.declared_features
         for name in node_names:
@@ -87,6 +88,7 @@ async def supervising(cluster: Cluster) -> AsyncIterator[None]:
 
 
 async def _unprepare_all(cluster: Cluster) -> None:
+    cluster.scheduler.permits = lambda _: False  # a pod may be waiting for its binding conditions
     kubelets = {name: each for name, each in cluster.nodes.kubelets.items() if name in cluster.nodes.with_drivers}
     for name in kubelets:
         # Or a Deployment would put new pods in their place.
@@ -102,6 +104,8 @@ async def _unprepare_all(cluster: Cluster) -> None:
             cluster.warn(f"{pod.full_name}: its devices may still be set up: {error}")
     for error in await cluster.supervisor.release():
         cluster.warn(f"devices may still be set up: {error}")
+    for _, error in await unbind_all(cluster):
+        cluster.warn(error)
 
 
 _STARTED = "started"
@@ -128,6 +132,7 @@ async def run_cluster(setup: Setup, command: Sequence[str], on_ready: Callable[[
     held_back, objects, pods = [], [], []
     if dump:
         scenario, written = dump
+        refuse_held_devices(scenario, setup.drivers)
         held_back = local_slices(scenario, setup.node_names)
         objects = [
             *without_pods(replace(scenario, nodes=[]), held_back),

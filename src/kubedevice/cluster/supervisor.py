@@ -124,11 +124,18 @@ class Supervisor:
     def runners(self) -> list[Runner]:
         return [each.runner for each in self._drivers]
 
+    @property
+    def controllers(self) -> dict[str, Runner]:
+        """Those that have a controller, by name."""
+        return {each.name: each for each in self.runners if each.has_controller}
+
     async def add(self, runner: Runner, node_names: Sequence[str], api: Api) -> None:
         """Starts a driver, and returns when it has registered and published. Raises InputError."""
         await runner.load(self._timeout)
-        if other := next((each for each in self.runners if runner.name and each.name == runner.name), None):
-            raise InputError(f"the drivers {other.spec} and {runner.spec} have the same name, {runner.name}")
+        for other in (each for each in self.runners if runner.name and each.name == runner.name):
+            if (other.has_driver and runner.has_driver) or (other.has_controller and runner.has_controller):
+                kind = "drivers" if other.has_driver and runner.has_driver else "controllers"
+                raise InputError(f"the {kind} {other.spec} and {runner.spec} have the same name, {runner.name}")
         self._drivers.append(driver := _Supervised(runner, node_names, api))
         await _create_classes(self._client, runner, runner.classes)
         await self._serve(driver)
@@ -156,10 +163,15 @@ class Supervisor:
         """Adds to the kubelet's error what became of the drivers that did not answer it, and ends them."""
         causes = [error]
         for driver in self._drivers:
-            if driver.runner.name in self._nodes.silent and driver.runner.name in error:
+            if driver.runner.has_driver and driver.runner.name in self._nodes.silent and driver.runner.name in error:
                 driver.down = driver.down or await self._end(driver.runner, self._nodes.silent[driver.runner.name])
                 causes.append(f"its process {driver.down}")
         return "; ".join(causes)
+
+    async def end(self, runner: Runner) -> None:
+        """Ends a runner whose controller has let a call reach its deadline. `revive` starts it afresh."""
+        driver = next(each for each in self._drivers if each.runner is runner)
+        driver.down = driver.down or await self._end(runner, overdue=True)
 
     async def revive(self) -> None:
         """Restarts the drivers that are down, and waits for them. Call it before a kubelet's next step."""
@@ -201,6 +213,8 @@ class Supervisor:
         others = {name for each in self._drivers if each is not driver for name in each.names}
         nodes = [self._nodes.for_driver(name, driver.api) for name in driver.node_names]
         expected = await runner.serve(nodes, self._timeout) or driver.names
+        if not runner.has_driver:
+            return
         driver.names = await _wait_until_ready(self._client, runner, kubelets, expected, others, self._timeout)
         for name in driver.node_names:
             self._nodes.note_running(name, driver.names)

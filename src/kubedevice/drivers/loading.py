@@ -45,8 +45,12 @@ class Loaded(NamedTuple):
 
 
 def load(spec: str, options: Mapping[str, str]) -> Loaded:
-    """Finds and constructs all that `spec` names. Raises InputError."""
-    return construct_all(spec, find_classes(spec), options)
+    """Finds and constructs all that `spec` names. Each constructor gets the options it takes. Raises InputError."""
+    classes = find_classes(spec)
+    driver = construct_driver(spec, classes, options) if classes.driver else None
+    controller = construct_controller(spec, classes, options) if classes.controller else None
+    require_same_name(spec, driver, controller)
+    return Loaded(driver, controller)
 
 
 def load_driver(spec: str, options: Mapping[str, str]) -> Driver:
@@ -56,19 +60,13 @@ def load_driver(spec: str, options: Mapping[str, str]) -> Driver:
 
 def load_controller(spec: str, options: Mapping[str, str]) -> "Controller":
     """Finds and constructs only the controller. Raises InputError."""
-    if not (classes := find_classes(spec)).controller:
+    return construct_controller(spec, find_classes(spec), options)
+
+
+def construct_controller(spec: str, classes: Classes, options: Mapping[str, str]) -> "Controller":
+    if not classes.controller:
         raise InputError(f"{spec} has a driver, but no subclass of kubedevice.Controller with the same name")
     return construct(spec, classes.controller, _share_of(classes.controller, spec, classes, options))
-
-
-def construct_all(spec: str, classes: Classes, options: Mapping[str, str]) -> Loaded:
-    """Each constructor gets the options that it takes. Raises InputError."""
-    driver = construct_driver(spec, classes, options) if classes.driver else None
-    if not classes.controller:
-        return Loaded(driver)
-    controller = construct(spec, classes.controller, _share_of(classes.controller, spec, classes, options))
-    require_same_name(spec, driver, controller)
-    return Loaded(driver, controller)
 
 
 def construct_driver(spec: str, classes: Classes, options: Mapping[str, str]) -> Driver:

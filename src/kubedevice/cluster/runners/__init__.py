@@ -22,7 +22,7 @@ class DriverNode(NamedTuple):
 
 
 class Runner(ABC):
-    """Runs one driver on all of its nodes. Starting raises InputError."""
+    """Runs one driver on all of its nodes, and its controller once. Starting raises InputError."""
 
     spec: str
     name: str = ""
@@ -30,6 +30,10 @@ class Runner(ABC):
     classes: Mapping[str, str] = {}
     extended_resources: Mapping[str, str] = {}
     """By class."""
+    has_driver: bool = True
+    has_controller: bool = False
+    binds: bool = False
+    """Whether its controller attaches devices to nodes."""
 
     async def load(self, timeout: float) -> None:
         """Does what must come before `serve`, also after `stop`."""

@@ -56,6 +56,7 @@ class DriverProcess(Runner):
             reply = await self._reply("load", timeout)
             self.name, self.classes, self.options_taken = reply["name"], reply["classes"], reply["options"]
             self.extended_resources = reply["resources"]
+            self.has_driver, self.has_controller, self.binds = reply["parts"]
             self._state = "loaded"
 
     async def serve(self, nodes: Sequence[DriverNode], timeout: float) -> Collection[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     from kubedevice.cluster.runners.in_process import InProcess
-    from kubedevice.sdk.api.driver import Driver
+    from kubedevice.drivers.loading import Loaded
 
 
 def _tell(control: TextIO, **message: object) -> None:
@@ -18,7 +18,7 @@ def _tell(control: TextIO, **message: object) -> None:
 
 
 async def _serve_nodes(
-    runner: "InProcess", driver: "Driver", nodes: list[list[Any]], incoming: TextIO, outgoing: TextIO
+    runner: "InProcess", loaded: "Loaded", nodes: list[list[Any]], incoming: TextIO, outgoing: TextIO
 ) -> None:
     import asyncio
 
@@ -42,10 +42,22 @@ async def _serve_nodes(
             await runner.stop()
 
     stop = asyncio.Event()
-    with watchdog(stop.set, source_files(type(driver))), as_environment_says(driver.name):
+    own_files = {file for each in loaded.parts for file in source_files(type(each))}
+    with watchdog(stop.set, own_files), as_environment_says(loaded.name):
         async with Background() as background:
             background.start(serve())
             await stop.wait()
+
+
+async def _survey(loaded: "Loaded", node_name: str) -> list[dict[str, Any]]:
+    from kubedevice.drivers.survey import survey
+
+    devices = [] if loaded.driver is None else await survey(loaded.driver, node_name)
+    if loaded.controller is not None:
+        from kubedevice.drivers.pool_survey import survey_pools
+
+        devices += await survey_pools(loaded.controller)
+    return devices
 
 
 def _serve(
@@ -56,7 +68,6 @@ def _serve(
 
     import kubedevice.sdk.dra.server  # noqa: F401 (now, while the parent is still loading)
     from kubedevice.cluster.runners.in_process import InProcess
-    from kubedevice.drivers.loading import construct_driver
     from kubedevice.drivers.lookup import find_classes
     from kubedevice.drivers.options import options_for
     from kubedevice.model.problems import InputError
@@ -67,29 +78,24 @@ def _serve(
         logging.getLogger(library).setLevel(max(logging.WARNING, logging.root.level))
     try:
         classes = find_classes(spec)
-        taken = (
-            options
-            if only_driver
-            else {k: v for each in classes if each for k, v in options_for(each, options).items()}
-        )
-        in_process = InProcess(spec, lambda: construct_driver(spec, classes, taken))
-        driver = in_process.load_now()
+        known = {key: value for each in classes if each for key, value in options_for(each, options).items()}
+        in_process = InProcess.of(spec, classes, taken := options if only_driver else known)
+        loaded = in_process.load_now()
         _tell(
             outgoing,
-            name=driver.name,
+            name=loaded.name,
             classes=in_process.classes,
             resources=in_process.extended_resources,
             options=list(taken),
+            parts=[in_process.has_driver, in_process.has_controller, in_process.binds],
         )
         request = json.loads(incoming.readline())
         # Unlike `asyncio.run`, this answers before it waits for tasks that the driver has left behind.
         with asyncio.Runner() as runner:
             if "nodes" in request:
-                runner.run(_serve_nodes(in_process, driver, request["nodes"], incoming, outgoing))
+                runner.run(_serve_nodes(in_process, loaded, request["nodes"], incoming, outgoing))
             else:
-                from kubedevice.drivers.survey import survey
-
-                _tell(outgoing, devices=runner.run(survey(driver, request["name"])))
+                _tell(outgoing, devices=runner.run(_survey(loaded, request["name"])))
     except (InputError, DriverError) as error:
         _tell(outgoing, error=str(error))
 

@@ -91,16 +91,18 @@ def binding_state(claim: ResourceClaim, timeout: float, now: float) -> BindingSt
     if allocation is None:
         return BindingState(f"claim {claim.name} is no longer allocated")
     true = {
-        (each.driver, each.pool, each.device, each.share_id): {c.type for c in each.conditions if c.status == "True"}
+        (each.driver, each.pool, each.device, each.share_id): {
+            c.type: c.message for c in each.conditions if c.status == "True"
+        }
         for each in claim.status.devices
     }
     awaited = ""
     for result in allocation.devices.results:
-        met = true.get((result.driver, result.pool, result.device, result.share_id), set())
+        met = true.get((result.driver, result.pool, result.device, result.share_id), {})
         device = f"device {result.driver}/{result.pool}/{result.device} of claim {claim.name}"
-        if failed := met.intersection(result.binding_failure_conditions):
-            return BindingState(f"{device} failed to bind: {min(failed)} is True")
-        if unmet := set(result.binding_conditions) - met:
+        if failed := min(met.keys() & result.binding_failure_conditions, default=""):
+            return BindingState(f"{device} failed to bind: {failed} is True{met[failed] and f': {met[failed]}'}")
+        if unmet := set(result.binding_conditions).difference(met):
             awaited = f"{min(unmet)} on {device}"
     if not awaited:
         return BindingState()

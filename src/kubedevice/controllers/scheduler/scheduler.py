@@ -66,6 +66,8 @@ class Scheduler:
         self.cache = SchedulerCache(context, self._may_fit.set)
         self.review: Callable[[Pod, Outcome], Outcome] = lambda pod, outcome: outcome
         """May change each of the framework's decisions before anything comes of it."""
+        self.permits: Callable[[Pod], bool] = lambda pod: True
+        """May hold back a pod that has its node and claims, as a Permit plugin does. `requeue` has it asked again."""
         self._binder = ClaimBinder(context.client, self.cache, context.configuration.release)
         self._recorder = EventRecorder(context, self.cache)
         context.informers.subscribe(ResourceClaimTemplate, self._reference_changed)
@@ -80,6 +82,9 @@ class Scheduler:
             background.start(self._recorder.run())
             background.start(self._flush_unschedulable())
             await self._queue.run(self._schedule_one, WORKERS)
+
+    def requeue(self, key: NamespacedName) -> None:
+        self._queue.add(key)
 
     def _priority(self, key: NamespacedName) -> int:
         pod = self._informers.pods.objects.get(key)
@@ -258,7 +263,7 @@ class Scheduler:
             await self._bind_when_ready(pod)
 
     async def _bind_when_ready(self, pod: Pod) -> None:
-        if any(map(self._holds_its_place, self._victims.get(pod.key, ()))):
+        if any(map(self._holds_its_place, self._victims.get(pod.key, ()))) or not self.permits(pod):
             return
         node_name = self.cache.pods[pod.key][1]
         claims = [self.cache.claims.get(key) for key in self._waiting[pod.key]] if self._awaits_devices else []
