@@ -5,8 +5,10 @@
 the tree to closures, which call the functions in `library`. `devices` works out what a selector reads, so that
 devices which agree in that need one evaluation. `comparisons` lets `why` put a selector into words, and `legacy` has
 the selectors of 1.30. `derived` has the expressions of derived attributes, which see a device as a selector does.
+`admission` has those of the admission policies that check configs.
 """
 
+from kubedevice.cel.admission import NEW_CONFIGS, compile_admission, from_json, is_pattern
 from kubedevice.cel.comparisons import Comparison, bad_constants, comparison
 from kubedevice.cel.derived import Derivation, compile_derived
 from kubedevice.cel.devices import Read, fingerprint, value_of, view
@@ -17,6 +19,7 @@ from kubedevice.cel.source import conjuncts
 from kubedevice.cel.validation import check_selector
 
 __all__ = [
+    "NEW_CONFIGS",
     "Comparison",
     "CompileError",
     "Derivation",
@@ -26,11 +29,14 @@ __all__ = [
     "bad_constants",
     "check_selector",
     "comparison",
+    "compile_admission",
     "compile_derived",
     "compile_selector",
     "conjuncts",
     "fingerprint",
+    "from_json",
     "is_legacy",
+    "is_pattern",
     "value_of",
     "view",
 ]

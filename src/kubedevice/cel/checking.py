@@ -14,7 +14,21 @@ from kubedevice.cel.evaluation import build
 from kubedevice.cel.library import DECLARED, REPLACED, strings
 from kubedevice.cel.library.registry import full_name
 from kubedevice.cel.source import tokens
-from kubedevice.cel.tree import DEVICE, Bind, Call, Constant, ListOf, Loop, Macro, MapOf, Name, Node, children, descend
+from kubedevice.cel.tree import (
+    DEVICE,
+    VARIABLES,
+    Bind,
+    Call,
+    Constant,
+    ListOf,
+    Loop,
+    Macro,
+    MapOf,
+    Name,
+    Node,
+    children,
+    descend,
+)
 from kubedevice.cel.values import MAX_STEPS
 from kubedevice.model.meta import Json
 
@@ -96,9 +110,18 @@ _HAS_CAPACITY = ["has", "(", DEVICE, ".", "capacity", ")"]
 
 def check(expression: str, for_legacy: bool = False) -> Node:
     """Returns the typed tree of an expression, `for_legacy` if it is of 1.30. Raises CompileError for a mistake."""
+    return _check(expression, legacy.VARIABLE if for_legacy else DEVICE)
+
+
+def check_admission(expression: str) -> Node:
+    """The same for an expression of an admission policy, which may read only `variables`."""
+    return _check(expression, VARIABLES)
+
+
+def _check(expression: str, variable: str) -> Node:
     if "`" in expression and (quoted := [token for token in tokens(expression) if token[0].startswith("`")]):
         raise CompileError.at("unsupported syntax: '`'", expression, quoted[0].start())
-    environment, respelled = _environment(for_legacy), _respelled(expression)
+    environment, respelled = _environment(variable), _respelled(expression)
     try:
         _limit_types(decode_unchecked(environment.compile(respelled, disable_check=True).serialize(), expression))
         serialised = environment.compile(respelled).serialize()
@@ -141,7 +164,7 @@ def _respelled(expression: str) -> str:
 
 
 @cache
-def _environment(for_legacy: bool) -> cel.Env:
+def _environment(variable: str) -> cel.Env:
     functions: dict[str, list[Json]] = {}
     for number, overload in enumerate(DECLARED):
         parameters = [_declared_type(parameter) for parameter in overload.parameters]
@@ -152,16 +175,19 @@ def _environment(for_legacy: bool) -> cel.Env:
         {"name": f"{legacy.VARIABLE}.{name}", **_declared_type(f"map<string,{values}>")}
         for name, values in legacy.TYPES.items()
     ]
-    config = {
-        "stdlib": {"exclude_functions": [{"name": name} for name in REPLACED]},
-        "extensions": [{"name": name} for name in _EXTENSIONS],
-        "variables": of_instance
-        if for_legacy
-        else [
+    variables = {
+        legacy.VARIABLE: of_instance,
+        DEVICE: [
             {"name": DEVICE, "type_name": _DEVICE_TYPE},
             # No field of a message can have this type, and the longest name wins.
             {"name": f"{DEVICE}.capacity", **_declared_type("map<string,map<string,quantity>>")},
         ],
+        VARIABLES: [{"name": VARIABLES, "type_name": "dyn"}],
+    }
+    config = {
+        "stdlib": {"exclude_functions": [{"name": name} for name in REPLACED]},
+        "extensions": [{"name": name} for name in _EXTENSIONS],
+        "variables": variables[variable],
         "functions": [{"name": name, "overloads": overloads} for name, overloads in functions.items()],
     }
     return cel.NewEnv(

@@ -113,9 +113,9 @@ _Run = Callable[[_Frame], Value]
 _Scope = tuple[str, ...]
 
 
-def build(tree: Node) -> Callable[[Value], Value]:
-    """Compiles a tree to a function of the value of `device`, which raises only EvaluationError."""
-    run = _compile(tree, (DEVICE,))
+def build(tree: Node, variable: str = DEVICE) -> Callable[[Value], Value]:
+    """Compiles a tree to a function of the value of that variable, which raises only EvaluationError."""
+    run = _compile(tree, (variable,))
 
     def evaluate(device: Value) -> Value:
         try:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from kubedevice.cel.values import Value
 
+VARIABLES = "variables"  # of an admission policy
 DEVICE = "device"
 
 

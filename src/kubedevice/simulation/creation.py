@@ -18,6 +18,7 @@ from kubedevice.model.validation import pod_creation_problems
 from kubedevice.model.workloads import CronJob, Job, StatefulSet, Workload
 from kubedevice.scheduling.snapshot import Snapshot, is_assumed
 from kubedevice.simulation.admission import Admitted, admit_pod, dynamic, validate_pod
+from kubedevice.simulation.admission.claim_policies import ClaimPolicies
 from kubedevice.simulation.admission.limit_ranger import validate_volume_claim
 from kubedevice.simulation.admission.quota_usage import usage_of
 from kubedevice.simulation.admission.refusal import Refused
@@ -41,6 +42,7 @@ class Creation:
         self._validated: tuple[Admitted | None, str] = None, ""
         """The spec that `validate_pod` last passed, with any doubt."""
         self._has_dynamic_admission = bool(self._listers.list(dynamic.Controller))
+        self._claim_policies = ClaimPolicies(self._listers, scenario.replaced)
         given: list[Object] = [*scenario.claims.values(), *scenario.templates.values()]
         given += (
             each for each in scenario.others if isinstance(each, Workload | CustomWorkload | PersistentVolumeClaim)
@@ -108,10 +110,29 @@ class Creation:
         except Refused as refusal:
             return refusal
 
-    def check(self, pod: Pod, claims: Iterable[ResourceClaim], deleted: Collection[NamespacedName] = ()) -> None:
-        """Raises Refused unless an admitted pod and all that it needs can be created, once those pods are deleted."""
+    def check(self, pod: Pod, claims: Collection[ResourceClaim], deleted: Collection[NamespacedName] = ()) -> str:
+        """Any doubt that an admitted pod and all that it needs can be created, once those pods are deleted.
+
+        Raises Refused if they cannot.
+        """
+        doubt = (
+            self._claim_policies.validate(self._new_device_objects(pod, claims))
+            if claims and self._has_dynamic_admission
+            else ""
+        )
         if pod.metadata.namespace in self._governed:
             self._check(self.to_create(pod, claims), deleted)
+        return doubt
+
+    def _new_device_objects(self, pod: Pod, claims: Collection[ResourceClaim]) -> Iterator[Object]:
+        """The templates, claims and DeviceClasses that must yet be created for the pod."""
+        names = (each.resource_claim_template_name for each in pod.spec.resource_claims if pod.claim_name(each) is None)
+        templates = filter(None, (self._scenario.templates.get((pod.namespace, name)) for name in names))
+        waiting = [each for each in claims if not each.status.allocation]
+        requests = (request for claim in waiting for request in claim.spec.devices.requests)
+        named = dict.fromkeys(spec.device_class_name for each in requests for _, spec in each.alternatives())
+        classes = filter(None, map(self._snapshot.inventory.classes.get, named))
+        return (each for each in (*templates, *waiting, *classes) if not each.metadata.resource_version)
 
     def record(self, pod: Pod, claims: Iterable[ResourceClaim]) -> None:
         """Counts an admitted pod, and those of its claims for which there is room."""

@@ -190,12 +190,12 @@ class Planner:
             if pod.spec.node_name:
                 held = {name: claim.status.allocation for name, claim in claims.items() if claim.status.allocation}
                 return Outcome(Verdict.FITS, node=pod.spec.node_name, allocations=held, claims=claims)
-            self.creation.check(pod, claims.values())
+            claim_doubt = self.creation.check(pod, claims.values())
         except MissingClaim as missing:
             return Outcome(Verdict.DOES_NOT_FIT, str(missing), code="missing-claim")
         except Refused as refusal:
             return refusal.outcome()
-        pending = Pending(pod, claims, doubt or self.doubts.get(pod.key, ""))
+        pending = Pending(pod, claims, doubt or claim_doubt or self.doubts.get(pod.key, ""))
         for claim in claims.values():
             if claim.status.allocation:
                 return self._with_allocated_claims(pending)
@@ -233,7 +233,7 @@ class Planner:
         pod, doubt = pending.pod, pending.doubt
         if outcome.extended:
             try:
-                self.creation.check(pod, outcome.claims.values())
+                doubt = self.creation.check(pod, outcome.claims.values()) or doubt
             except Refused as refusal:
                 return refusal.outcome()
         if not doubt and self._order and outcome.verdict is Verdict.DOES_NOT_FIT and outcome.misses:
@@ -313,6 +313,8 @@ class Planner:
             pod = candidate.pod
             if self.creation.admitted(written.pod)[1] or self.framework.not_evaluated(pod):
                 return ""
+            if self.creation.check(pod, candidate.claims, candidate.evicted):
+                return ""
             if found := self.framework.node_for(candidate, node_name):
                 if self.unknown_fields.doubt(pod, candidate.claims, found):
                     return ""
@@ -321,7 +323,8 @@ class Planner:
                 spec, _ = extended_requests(pod.spec, classes, snapshot.configuration.release)
                 if spec.devices.requests:
                     claim = claim_for_extended_resources(pod, spec, self.snapshot.claims)
-                    self.creation.check(pod, [*candidate.claims, claim], candidate.evicted)
+                    if self.creation.check(pod, [*candidate.claims, claim], candidate.evicted):
+                        return ""
             return found
         return ""
 

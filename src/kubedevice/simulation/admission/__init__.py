@@ -2,7 +2,8 @@
 
 `admit_pod` runs `limit_ranger`, `priority`, DefaultTolerationSeconds and `runtime_class` in the server's order.
 `validate_pod` runs `service_account` and `pod_security`, and looks for `dynamic` admission. It is apart since it reads
-the pod's metadata too. `resource_quota` comes last, and is apart since it counts what exists. All raise `Refused`.
+the pod's metadata too. `resource_quota` comes last, and is apart since it counts what exists. `claim_policies` is dynamic
+admission for what a pod needs. All raise `Refused`.
 """
 
 from typing import NamedTuple
@@ -10,7 +11,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kubedevice.model.core import Namespace, Pod, PodSpec, Toleration
-from kubedevice.model.phrases import some
 from kubedevice.model.policy import LimitRange
 from kubedevice.scheduling.listers import Listers
 from kubedevice.scheduling.snapshot import assumed_namespace
@@ -69,8 +69,7 @@ def validate_pod(pod: Pod, listers: Listers) -> str:
     # One that changes the pod may make it meet the standard.
     if not any(each.is_mutating for each in matching):
         pod_security.validate(pod, namespace)
-    names = some([each.name for each in matching])
-    return f"the {names} may refuse or change the pod, which is not evaluated; try `kubectl apply --dry-run=server`"
+    return dynamic.not_evaluated(matching, "the pod")
 
 
 def _with_default_tolerations(spec: PodSpec) -> PodSpec:

@@ -76,7 +76,8 @@ def _place(planner: Planner, written: Candidate) -> bool:
             outcome = planner.framework.schedule_pod(admitted.pod, claims, may_preempt=False)
             if outcome.verdict is not Verdict.FITS:
                 return False
-            planner.creation.check(admitted.pod, outcome.claims.values())
+            if planner.creation.check(admitted.pod, outcome.claims.values()):
+                return False
             created = planner.creation.to_create(admitted.pod, outcome.claims.values())
     except Refused:
         return False
