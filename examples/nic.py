@@ -7,25 +7,22 @@ A real driver would create the interface in the node's network (`host_network = 
 
 import ipaddress
 import os
-import re
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
 
 from kubedevice import Capacity, Condition, Device, Driver, Edits, Grant, HostPath, Status
 
 
 @dataclass(frozen=True)
 class PortConfig:
-    interface_name: str = "net1"
-    mtu: int = 1500
-
-    def __post_init__(self) -> None:
-        if not re.fullmatch(r"[a-z][a-z0-9]{0,14}", self.interface_name):
-            raise ValueError("interfaceName must be up to 15 lower-case letters and digits")
-        if not 576 <= self.mtu <= 9000:
-            raise ValueError(f"mtu must be between 576 and 9000, not {self.mtu}")
+    # The admission policy covers what is declared here. It could not run a `__post_init__`.
+    interface_name: Annotated[str, Meta(pattern=r"^[a-z][a-z0-9]{0,14}\Z")] = "net1"
+    mtu: Annotated[int, Meta(ge=576, le=9000)] = 1500
 
 
 class Nics(Driver):

@@ -21,6 +21,7 @@ from kubedevice.model.problems import InputError
 from kubedevice.model.releases import EXTENDED_RESOURCE, Release
 from kubedevice.sdk.api.driver import Driver, HostPath
 from kubedevice.sdk.api.settings import DEFAULTS, Settings
+from kubedevice.sdk.state.grants import check_config_type
 from kubedevice.system.telemetry.probe_server import Address
 from kubedevice.wire.paths import NodePaths
 
@@ -151,6 +152,7 @@ def driver_objects(
     objects = cluster_objects(driver, name, labels, installation)
     if objects:
         pod["serviceAccountName"] = name
+        objects += config_objects(driver, labels, installation, warn)
     else:
         pod["automountServiceAccountToken"] = False
     if files:
@@ -170,6 +172,19 @@ def cluster_objects(driver: Driver, account: str, labels: Json, installation: In
     access = account_objects(account, installation.namespace, labels, rules_for(driver))
     confinement = rbac.policy_objects(account, installation.namespace, driver.name, labels)
     return [*confinement, *access, *class_objects(driver, labels, installation)]
+
+
+def config_objects(driver: Driver, labels: Json, installation: Installation, warn: Warn) -> list[Json]:
+    """The admission policy for a driver's `config_type`, if it has one. Raises DriverError if that is of no use."""
+    if driver.config_type is None:
+        return []
+    check_config_type(driver)
+    if installation.release.has_v1alpha2:
+        warn(f"no admission policy checks configs on {installation.release}; `kubedevice lint --driver` does")
+        return []
+    from kubedevice.deploy.config_policy import config_policy_objects
+
+    return config_policy_objects(driver.name, driver.config_type, labels, warn)
 
 
 def class_objects(driver: Driver, labels: Json, installation: Installation) -> list[Json]:

@@ -97,9 +97,9 @@ def policy_objects(account: str, namespace: str, driver: str, labels: Json) -> l
         "failurePolicy": "Fail",
         "matchConstraints": {
             "resourceRules": [
-                _resource_rule(RESOURCE_GROUP, "resourceslices", "CREATE", "UPDATE", "DELETE"),
-                _resource_rule(RESOURCE_GROUP, "resourceclaims/status", "UPDATE"),
-                _resource_rule("", "events", "CREATE", "UPDATE"),
+                resource_rule(RESOURCE_GROUP, "resourceslices", "CREATE", "UPDATE", "DELETE"),
+                resource_rule(RESOURCE_GROUP, "resourceclaims/status", "UPDATE"),
+                resource_rule("", "events", "CREATE", "UPDATE"),
             ]
         },
         "matchConditions": [{"name": "account", "expression": f"request.userInfo.username == {json.dumps(user)}"}],
@@ -113,15 +113,20 @@ def policy_objects(account: str, namespace: str, driver: str, labels: Json) -> l
             _validation(_on("events", _OWN_EVENTS), f"may write only events whose source is {driver}"),
         ],
     }
-    metadata = {"name": account, "labels": labels}
-    binding = {"policyName": account, "validationActions": ["Deny"]}
+    return admission_objects(account, labels, spec)
+
+
+def admission_objects(name: str, labels: Json, spec: Json) -> list[Json]:
+    """A ValidatingAdmissionPolicy, and the binding with which it denies requests."""
+    metadata = {"name": name, "labels": labels}
+    binding = {"policyName": name, "validationActions": ["Deny"]}
     return [
         {"apiVersion": _ADMISSION, "kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": spec},
         {"apiVersion": _ADMISSION, "kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata, "spec": binding},
     ]
 
 
-def _resource_rule(group: str, resource: str, *operations: str) -> Json:
+def resource_rule(group: str, resource: str, *operations: str) -> Json:
     return {"apiGroups": [group], "apiVersions": ["*"], "operations": list(operations), "resources": [resource]}
 
 
