@@ -83,6 +83,9 @@ def test_get_is_off_before_1_34():
 
 def test_a_kubelet_without_sockets_or_pods_writes_nothing():
     async def test(node):
-        assert [each.name for each in node.kubelet.paths.kubelet_dir.iterdir()] == ["plugins_registry"]
+        runtimes = node.kubelet.paths.nri_socket
+        assert [each.name for each in node.kubelet.paths.kubelet_dir.iterdir() if each != runtimes] == [
+            "plugins_registry"
+        ]
 
     on_node(test, with_driver=False, serve_sockets=False)

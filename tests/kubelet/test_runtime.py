@@ -1,7 +1,7 @@
 import pytest
 
 from kubedevice.cdi.resolver import Resolver
-from kubedevice.kubelet.runtime import cdi_ids, start_containers
+from kubedevice.kubelet.runtime import cdi_ids, container_spec
 from kubedevice.model.core import (
     Container,
     ContainerClaim,
@@ -53,10 +53,11 @@ def test_a_container_gets_the_devices_of_its_requests(name, claims, expected):
     assert cdi_ids(POD, container, DEVICES) == tuple(expected.split())
 
 
-def test_init_containers_come_first_and_only_literal_variables_are_known():
+def test_init_containers_are_marked_and_only_literal_variables_are_known():
     env = (EnvVar("LITERAL", "1"), EnvVar("EMPTY"), EnvVar("SECRET", value_from={"secretKeyRef": {}}))
     pod = Pod(spec=PodSpec(containers=(Container("main", env=env),), init_containers=(Container("setup"),)))
-    containers = start_containers(pod, {}, Resolver([])).containers
+    given = (*pod.spec.init_containers, *pod.spec.containers)
+    containers = [container_spec(pod, each, {}, Resolver([]), {}).checked() for each in given]
     assert [(each.name, each.init, each.env) for each in containers] == [
         ("setup", True, {}),
         ("main", False, {"LITERAL": "1", "EMPTY": ""}),

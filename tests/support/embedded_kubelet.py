@@ -12,6 +12,7 @@ from kubedevice.cdi.files import write_spec
 from kubedevice.cdi.spec import ContainerEdits, Device, DeviceNode, Spec
 from kubedevice.kube import Client
 from kubedevice.kubelet import Kubelet, PodStart
+from kubedevice.kubelet.nri.runtime import NriRuntime
 from kubedevice.kubelet.timings import Timings
 from kubedevice.model.core import Pod
 from kubedevice.wire.device_plugin import (
@@ -93,6 +94,8 @@ class EmbeddedNode:
 
     async def restart(self, **options) -> None:
         await self.life.aclose()
+        if options.get("rebooted"):
+            self.options["nri"].lose_power()
         kubelet = Kubelet(self.client, "node-1", self.driver.paths, **self.options | options)
         self.kubelet = await self.life.enter_async_context(kubelet)
 
@@ -159,9 +162,11 @@ def on_node(test: Callable[[EmbeddedNode], Awaitable[None]], with_driver: bool =
             driver = ScriptedDriver(paths)
             async with (
                 driver.serving() if with_driver else contextlib.nullcontext(),
+                NriRuntime(paths) as nri,
                 contextlib.AsyncExitStack() as life,
             ):
-                node = EmbeddedNode(server, client, driver, life, {"retry_seconds": 90, "timings": Timings()} | options)
+                usual = {"retry_seconds": 90, "timings": Timings(), "nri": nri}
+                node = EmbeddedNode(server, client, driver, life, usual | options)
                 await node.restart()
                 await test(node)
 

@@ -15,6 +15,7 @@ from kubedevice.cluster.runners import Api, DriverNode
 from kubedevice.drivers.standin import StandIn
 from kubedevice.kube import Client
 from kubedevice.kubelet import Kubelet
+from kubedevice.kubelet.nri.runtime import NriRuntime
 from kubedevice.model.claims import ResourceClaim
 from kubedevice.model.slices import ResourceSlice, SliceDevice
 from kubedevice.sdk.daemon.plugin import Plugin
@@ -32,6 +33,8 @@ class Nodes:
         """With `state`, the nodes' directories are kept there and outlive the cluster."""
         self._client, self._root, self._kubeconfig, self._state, self._make = client, root, kubeconfig, state, make
         self.kubelets: dict[str, Kubelet] = {}
+        self.runtimes: dict[str, NriRuntime] = {}
+        """Of the nodes with drivers."""
         self.with_drivers: list[str] = []
         self.silent: dict[str, bool] = {}
         """The drivers that have not answered a call, and whether that ran to its deadline."""
@@ -47,7 +50,10 @@ class Nodes:
 
     async def close(self) -> None:
         await self.stop_kubelets(self.kubelets)
-        await self._stand_ins.aclose()
+        async with AsyncExitStack() as stack:
+            stack.push_async_exit(self._stand_ins)
+            for each in self.runtimes.values():
+                stack.push_async_exit(each)
 
     def _root_of(self, node_name: str) -> Path:
         """Numbered rather than named, to keep socket paths short."""
@@ -105,6 +111,9 @@ class Nodes:
         if has_drivers := node_name in self.with_drivers:
             # A real driver may name CDI devices of this machine's own specs.
             paths = paths._replace(cdi_dirs=(*host_directories(), *paths.cdi_dirs))
+            if node_name not in self.runtimes:
+                self.runtimes[node_name] = runtime = await NriRuntime(paths).__aenter__()
+                rebooted = rebooted or runtime.has_lost_pods
         kubelet = self._make(
             self._client,
             node_name,
@@ -114,6 +123,7 @@ class Nodes:
             drivers_to_spare=self._stood_in[node_name],
             rebooted=rebooted,
             serve_sockets=has_drivers,
+            nri=self.runtimes.get(node_name),
         )
         self.kubelets[node_name] = await kubelet.__aenter__()
         return kubelet

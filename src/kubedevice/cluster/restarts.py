@@ -32,9 +32,22 @@ async def restart_kubelets(cluster: Cluster, node_names: Sequence[str]) -> None:
     await _until(cluster, failure, published, lambda now: len(now) >= len(gone) and gone.isdisjoint(now))
 
 
+async def restart_runtimes(cluster: Cluster, node_names: Sequence[str]) -> None:
+    """Restarts the container runtimes, and waits until their NRI plugins are back and have caught up."""
+    for name in node_names:
+        runtime = cluster.nodes.runtimes[name]
+        before = runtime.plugin_names()
+        await runtime.stop_serving()
+        await runtime.start_serving()
+        await _until(cluster, f"an NRI plugin on {name} has not connected again", runtime.plugin_names, before.issubset)
+
+
 async def reboot(cluster: Cluster, node_names: Sequence[str]) -> None:
     """Restarts the kubelets and the drivers, with a new boot id and no CDI files."""
     await cluster.nodes.stop_kubelets(node_names)
+    for name in node_names:
+        # This machine does not reboot, so a link that was left in a pod would be lost with it.
+        await cluster.nodes.runtimes[name].remove_all()
     await cluster.supervisor.stop()
     cluster.nodes.lose_power()
     for name in node_names:

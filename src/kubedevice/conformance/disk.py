@@ -21,6 +21,7 @@ from kubedevice.model.problems import InputError
 from kubedevice.sdk.state.prepared import PLUGIN_UID_PREFIX
 from kubedevice.system.clock import BOOT_ID_FILE, current_boot_id
 from kubedevice.system.files import write_atomically
+from kubedevice.system.libc import call
 from kubedevice.wire.paths import NodePaths
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
@@ -51,10 +52,10 @@ def enter_private_node() -> None:
 
 def _unshare() -> None:
     try:
-        _call("unshare", _NEW_MOUNTS)
+        call("unshare", _NEW_MOUNTS)
     except PermissionError:
         user, group = os.geteuid(), os.getegid()
-        _call("unshare", _NEW_MOUNTS | _NEW_USERS)
+        call("unshare", _NEW_MOUNTS | _NEW_USERS)
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
@@ -91,13 +92,7 @@ def _show_again(hidden: Path, place: Path) -> None:
 
 
 def _mount(source: str, target: Path, flags: int, type: str = "", options: str = "") -> None:
-    _call("mount", os.fsencode(source), os.fsencode(target), type.encode(), ctypes.c_ulong(flags), options.encode())
-
-
-def _call(function: str, *arguments: object) -> None:
-    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
-        number = ctypes.get_errno()
-        raise OSError(number, f"{function}: {os.strerror(number)}")
+    call("mount", os.fsencode(source), os.fsencode(target), type.encode(), ctypes.c_ulong(flags), options.encode())
 
 
 _LARGEST_STATE = 1 << 24

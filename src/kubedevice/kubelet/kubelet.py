@@ -11,6 +11,7 @@ from kubedevice.kube import Client, Informer
 from kubedevice.kubelet.devices import DeviceManager
 from kubedevice.kubelet.dra import Claims, Drivers, OnSilence
 from kubedevice.kubelet.health import DriverHealth
+from kubedevice.kubelet.nri.runtime import NriRuntime
 from kubedevice.kubelet.plugins import Handler, Plugins
 from kubedevice.kubelet.pod_resources import PodResourcesLister
 from kubedevice.kubelet.runtime import PodStart, Runtime
@@ -46,6 +47,7 @@ class Kubelet:
     `align_numa` is the topology policy best-effort, under which a device plugin's preference cannot spoil alignment.
 
     `gates` switches feature gates by name. The others are as the release has them, except that DRA and health are on.
+    With `nri`, which outlasts a restart, the runtime's plugins have their say in each pod.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class Kubelet:
         align_numa: bool = False,
         gates: Mapping[str, bool] | None = None,
         timings: Timings | None = None,
+        nri: NriRuntime | None = None,
     ) -> None:
         self.node_name, self.paths, timings = node_name, paths, timings or Timings()
         self._wipe_slices, self._rebooted, self._serve_sockets = wipe_slices, rebooted, serve_sockets
@@ -75,14 +78,16 @@ class Kubelet:
         defaults = {each.name: release.enables(each) for each in GATES if release.has(each)}
         gates = {**defaults, DRA.name: True, HEALTH_STATUS.name: True, **(gates or {})}
         self._slice_cleaner = SliceCleaner(client, node_name, release, drivers_to_spare, timings)
-        health = DriverHealth(release, gates, self._health_changed, timings)
+        health = DriverHealth(release, gates, self._state_changed, timings)
         drivers = Drivers(call_timeout, release, health, self._slice_cleaner.note, on_silence, client, node_name)
         claims = Claims(client, drivers, call_timeout, paths.kubelet_dir, gates)
         devices = DeviceManager(paths.device_plugins, call_timeout, align_numa, self._devices_changed, timings)
         runtime, resolver = Runtime(paths.kubelet_dir), Resolver(paths.cdi_dirs)
         self._node = NodeServices(
-            PodReporter(client), claims, health, devices, runtime, resolver, retry_seconds, gates, timings
+            PodReporter(client), claims, health, devices, runtime, resolver, retry_seconds, gates, timings, nri
         )
+        if nri:
+            nri.adaptation.on_connect, nri.on_update = self._retry_pods, self._state_changed
         self._node_reporter = NodeReporter(client, node_name, devices.plugins.counts)
         handlers: dict[str, Handler] = {DRA_PLUGIN: drivers.register, DEVICE_PLUGIN: devices.plugins.register_watched}
         self._plugins = Plugins(handlers, self._retry_pods, timings)
@@ -131,7 +136,7 @@ class Kubelet:
 
     def containers(self, pod_uid: str) -> PodStart | None:
         """Those of a pod that is running now."""
-        return self._node.runtime.running(pod_uid)
+        return self._node.running(pod_uid)
 
     def metrics(self) -> dict[str, int]:
         """The counters of the pod resources server, each under its name and labels as Prometheus writes them."""
@@ -179,19 +184,24 @@ class Kubelet:
     def _stop_vanished_pods(self) -> None:
         """Those that were deleted while no kubelet ran."""
         node = self._node
-        known = {*node.claims.pod_uids(), *node.devices.assignments, *node.runtime.sandboxes}
+        known = {
+            *node.claims.pod_uids(),
+            *node.devices.assignments,
+            *node.runtime.sandboxes,
+            *(node.nri.sandboxes if node.nri else ()),
+        }
         for uid in sorted(known - self._workers.keys()):
             pod = Pod(metadata=ObjectMeta(uid=uid))
             self._pod_changed(None, pod)
             self._pod_changed(pod, None)
 
-    def _health_changed(self) -> None:
+    def _state_changed(self) -> None:
         for pod in self._pods.objects.values():
-            self._workers[pod.metadata.uid].health_changed()
+            self._workers[pod.metadata.uid].state_changed()
 
     def _devices_changed(self, is_first_list: bool) -> None:
         self._node_reporter.changed.set()
-        self._health_changed()
+        self._state_changed()
         if is_first_list:
             self._retry_pods()
             self._plugins.announce()

@@ -8,7 +8,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple, TypeVar
 
@@ -115,6 +115,9 @@ class ContainerStart:
     """From device plugins, for the runtime."""
     device_metadata: dict[str, Json] = field(default_factory=dict)
     """What it finds in its device metadata files as it starts, by path."""
+    cpus: str = ""
+    memory_nodes: str = ""
+    """Both are lists such as `0-3,8`, and empty unless an NRI plugin has set them."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -137,21 +140,49 @@ class ClaimUse(NamedTuple):
         return not self.request or not device.requests or self.request in device.requests
 
 
-def start_containers(
-    pod: Pod, devices: DevicesByClaim, resolver: Resolver, answers: Mapping[str, Mapping[str, Allocated]] | None = None
-) -> PodStart:
-    """Works out what each container starts with. `answers` are device plugins', by container and resource."""
-    containers, warnings = [], []
-    for init, group in ((True, pod.spec.init_containers), (False, pod.spec.containers)):
-        for container in group:
-            own_answers = (answers or {}).get(container.name, {})
-            try:
-                start, notes = _start(container, init, cdi_ids(pod, container, devices), own_answers, resolver)
-            except CdiError as error:
-                return PodStart(error=f"cannot create the container {container.name}: {error}")
-            containers.append(start)
-            warnings += [f"container {container.name}: {each}" for each in notes]
-    return PodStart(warnings=tuple(warnings), containers=tuple(containers))
+class ContainerSpec(NamedTuple):
+    """A container that is about to be created, with the part of it that comes from CDI."""
+
+    start: ContainerStart
+    cdi: Injection
+    ends_at_once: bool = False
+    warnings: Sequence[str] = ()
+
+    def checked(self, replacements: Sequence[Mount] = ()) -> ContainerStart:
+        """What it starts with once NRI plugins have set these mounts. Raises CdiError if the host lacks a part."""
+        check_host(replace(self.cdi, mounts=_by_depth(*self.cdi.mounts, *replacements)))
+        mounts = _by_depth(*self.start.mounts, *replacements)
+        metadata = read_device_metadata({each.container_path: each.host_path for each in mounts})
+        return replace(self.start, mounts=mounts, device_metadata=metadata)
+
+
+def _by_depth(*mounts: Mount) -> tuple[Mount, ...]:
+    """Of two with one path the later stays."""
+    distinct = {each.container_path: each for each in mounts}.values()
+    return tuple(sorted(distinct, key=lambda mount: len(PurePosixPath(mount.container_path).parts)))
+
+
+def container_spec(
+    pod: Pod, container: Container, devices: DevicesByClaim, resolver: Resolver, answers: Mapping[str, Allocated]
+) -> ContainerSpec:
+    """Works out what a container starts with. `answers` are device plugins', by resource. Raises CdiError."""
+    plugins, init = plugin_edits(answers), container in pod.spec.init_containers
+    ids = tuple(dict.fromkeys([*cdi_ids(pod, container, devices), *plugins.cdi_ids]))
+    direct, cdi = plugins.injection, resolver.resolve(ids)
+    start = ContainerStart(
+        name=container.name,
+        init=init,
+        cdi_devices=ids,
+        env=direct.env | {each.name: each.value for each in container.env if each.value_from is None} | cdi.env,
+        device_nodes=tuple({each.path: each for each in (*direct.device_nodes, *cdi.device_nodes)}.values()),
+        mounts=_by_depth(*direct.mounts, *cdi.mounts),
+        hooks=cdi.hooks,
+        additional_gids=cdi.additional_gids,
+        net_devices=cdi.net_devices,
+        intel_rdt=cdi.intel_rdt,
+        annotations=plugins.annotations,
+    )
+    return ContainerSpec(start, cdi, init and not container.is_sidecar, [*plugins.warnings, *map(str, cdi.conflicts)])
 
 
 def cdi_ids(pod: Pod, container: Container, devices: DevicesByClaim) -> tuple[str, ...]:
@@ -175,31 +206,6 @@ def claims_used(pod: Pod, container: Container) -> Iterator[ClaimUse]:
         for mapping in extended.request_mappings:
             if mapping.container_name == container.name:
                 yield ClaimUse(extended.resource_claim_name, mapping.request_name, mapping.resource_name)
-
-
-def _start(
-    container: Container, init: bool, claimed: Sequence[str], answers: Mapping[str, Allocated], resolver: Resolver
-) -> tuple[ContainerStart, list[str]]:
-    plugins = plugin_edits(answers)
-    ids = tuple(dict.fromkeys([*claimed, *plugins.cdi_ids]))
-    direct, cdi = plugins.injection, resolver.resolve(ids)
-    check_host(cdi)
-    mounts = {each.container_path: each for each in (*direct.mounts, *cdi.mounts)}
-    start = ContainerStart(
-        name=container.name,
-        init=init,
-        cdi_devices=ids,
-        env=direct.env | {each.name: each.value for each in container.env if each.value_from is None} | cdi.env,
-        device_nodes=tuple({each.path: each for each in (*direct.device_nodes, *cdi.device_nodes)}.values()),
-        mounts=tuple(sorted(mounts.values(), key=lambda mount: len(PurePosixPath(mount.container_path).parts))),
-        hooks=cdi.hooks,
-        additional_gids=cdi.additional_gids,
-        net_devices=cdi.net_devices,
-        intel_rdt=cdi.intel_rdt,
-        annotations=plugins.annotations,
-        device_metadata=read_device_metadata({path: each.host_path for path, each in mounts.items()}),
-    )
-    return start, [*plugins.warnings, *map(str, cdi.conflicts)]
 
 
 def read_device_metadata(mounts: Mapping[str, str]) -> dict[str, Json]:

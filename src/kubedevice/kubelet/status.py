@@ -127,6 +127,9 @@ class PodReporter:
         log.info("the pod %s cannot start: %s", pod.full_name, message)
         await record_event(self._client, pod, "Warning", reason, message, "kubelet")
 
+    async def inform(self, pod: Pod, reason: str, message: str) -> None:
+        await record_event(self._client, pod, "Normal", reason, message, "kubelet")
+
     async def set_status(self, pod: Pod, status: Json) -> bool:
         return pod.finished or await self._write(pod, self._patch(pod, status))
 

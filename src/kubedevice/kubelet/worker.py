@@ -5,14 +5,17 @@ import contextlib
 import itertools
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kubedevice.cdi.resolver import Resolver
+from kubedevice.cdi.spec import CdiError
 from kubedevice.kubelet import status
 from kubedevice.kubelet.devices import DeviceManager, PluginError, Rejected
 from kubedevice.kubelet.dra import ClaimError, Claims
 from kubedevice.kubelet.health import DriverHealth, health_in
-from kubedevice.kubelet.runtime import PodStart, Runtime, Sandbox, start_containers
+from kubedevice.kubelet.nri.adaptation import NriError
+from kubedevice.kubelet.nri.runtime import NriRuntime
+from kubedevice.kubelet.runtime import DevicesByClaim, PodStart, Runtime, Sandbox, container_spec
 from kubedevice.kubelet.status import PodReporter
 from kubedevice.kubelet.timings import Timings
 from kubedevice.model.core import Pod
@@ -39,6 +42,14 @@ class NodeServices:
     retry_seconds: float | None
     gates: Mapping[str, bool]
     timings: Timings
+    nri: NriRuntime | None
+
+    def running(self, pod_uid: str) -> PodStart | None:
+        """The containers of a pod that runs, as they are now."""
+        if not (start := self.runtime.running(pod_uid)) or not self.nri:
+            return start
+        cpusets = ((each, self.nri.cpuset_of(pod_uid, each.name)) for each in start.containers)
+        return replace(start, containers=tuple(replace(x, cpus=it.cpus, memory_nodes=it.mems) for x, it in cpusets))
 
 
 class _NotStarted(Exception):
@@ -62,9 +73,12 @@ class PodWorker:
         self._node = node
         self._gone = self._admitted = self._will_retry = False
         self._nudged = asyncio.Event()
-        self._health_news = asyncio.Event()
+        self._news = asyncio.Event()
         self._shown: status.Health | None = None
+        self._cpusets_shown: dict[str, str] = {}
         self.observe(pod)
+        if node.nri and (start := node.runtime.running(self._uid)):
+            node.nri.adopt(pod, start)
 
     def observe(self, pod: Pod | None) -> None:
         """The pod's latest state, or None once the API server no longer has it."""
@@ -73,15 +87,16 @@ class PodWorker:
             self._node.devices.release(self._uid)  # at once: the next news may be of a pod that needs them
             self.ending.set()
             self._nudged.set()
-            self._health_news.set()
+            self._news.set()
 
     def nudge(self) -> None:
         """Cut short the wait for the next attempt."""
         self._nudged.set()
         self._expect_attempt()
 
-    def health_changed(self) -> None:
-        self._health_news.set()
+    def state_changed(self) -> None:
+        """The health of a device may have changed, or the CPUs of a container."""
+        self._news.set()
 
     async def run(self) -> None:
         await self._start()
@@ -89,7 +104,7 @@ class PodWorker:
             error = "the pod had finished or was being deleted before it could start"
             self.latest_start.set_result(PodStart(error=error))
         if self._node.runtime.running(self._uid):
-            await self._show_health()
+            await self._show_changes()
         await self.ending.wait()
         await self._stop()
 
@@ -160,18 +175,29 @@ class PodWorker:
             claimed = await node.claims.prepare(pod) if node.gates[DRA.name] else {}
         except ClaimError as error:
             raise _NotStarted("FailedPrepareDynamicResources", "ContainerCreating", error) from None
-        answers = {}
+        try:
+            if node.nri:
+                await node.nri.run_sandbox(pod)
+        except NriError as error:
+            raise _NotStarted("FailedCreatePodSandBox", "ContainerCreating", error) from None
+        return await self._start_containers(claimed)
+
+    async def _start_containers(self, claimed: DevicesByClaim) -> PodStart:
+        node, pod, containers, warnings = self._node, self._pod, [], []
         for container in (*pod.spec.init_containers, *pod.spec.containers):
             assigned = node.devices.assigned(self._uid, container.name)
-            answers[container.name] = {resource: each.answer for resource, each in assigned.items()}
+            answers = {resource: each.answer for resource, each in assigned.items()}
             try:
                 await node.devices.pre_start(self._uid, container.name)
+                spec = container_spec(pod, container, claimed, node.resolver, answers)
+                containers.append(await node.nri.start_container(self._uid, spec) if node.nri else spec.checked())
             except PluginError as error:
                 raise _NotStarted("Failed", "CreateContainerConfigError", error) from None
-        start = start_containers(pod, claimed, node.resolver, answers)
-        if start.error:
-            raise _NotStarted("Failed", "CreateContainerError", start.error)
-        return start
+            except (CdiError, NriError) as error:
+                message = f"cannot create the container {container.name}: {error}"
+                raise _NotStarted("Failed", "CreateContainerError", message) from None
+            warnings += [f"container {container.name}: {each}" for each in spec.warnings]
+        return PodStart(warnings=tuple(warnings), containers=tuple(containers))
 
     async def _show_waiting(self, reason: str, message: str) -> None:
         sandbox = self._node.runtime.sandboxes.get(self._uid)
@@ -180,29 +206,44 @@ class PodWorker:
 
     async def _show_running(self) -> bool:
         node, pod = self._node, self._pod
-        self._health_news.clear()
+        self._news.clear()
         claims = node.claims.of(self._uid)
         watched = pod.spec.containers if node.gates[HEALTH_STATUS.name] else ()
         health = {each.name: health_in(pod, each, claims, node.health, node.devices) for each in watched}
         if health != self._shown:
             new = status.running(pod, node.runtime.sandboxes[self._uid], health, timestamp())
             self._shown = health if await node.reporter.set_status(pod, new) else None
+        await self._show_cpusets()
         return self._shown is not None
 
-    async def _show_health(self) -> None:
+    async def _show_cpusets(self) -> None:
+        """In events, since nobody can look inside a container that is only simulated."""
+        start = self._node.running(self._uid)
+        for each in start.containers if start else ():
+            parts = ("the CPUs", each.cpus), ("the memory nodes", each.memory_nodes)
+            text = " and ".join(f"{what} {value}" for what, value in parts if value)
+            if text != self._cpusets_shown.get(each.name, ""):
+                self._cpusets_shown[each.name] = text
+                await self._node.reporter.inform(self._pod, "Adjusted", f"The container {each.name} has {text}")
+
+    async def _show_changes(self) -> None:
         failures = 0
         while not self.ending.is_set():
             delay = backoff(failures + 1, 1, self._node.timings.longest_pod_retry)
-            await _happens(self._health_news, delay if self._shown is None else None)
+            await _happens(self._news, delay if self._shown is None else None)
             if not self.ending.is_set():
                 failures = 0 if await self._show_running() else failures + 1
 
     async def _stop(self) -> None:
+        if nri := self._node.nri:
+            await nri.stop_sandbox(self._uid)
         sandbox = self._node.runtime.stop(self._uid)
         self._node.devices.release(self._uid)
         for failures in itertools.count(1):
             self._nudged.clear()
             error = await self._try_to_unprepare()
+            if nri and not error:
+                await nri.remove_sandbox(self._uid)
             done = not error and await self._finish_deletion(sandbox)
             if not self.first_stop.done():
                 self.first_stop.set_result(error)

@@ -253,6 +253,11 @@ class Operations:
         async with self._cluster.nodes.changing:
             await restarts.restart_kubelets(self._cluster, self._node_names)
 
+    async def restart_runtime(self) -> None:
+        """Restarts the container runtimes. Pods keep running, and NRI plugins must connect again and catch up."""
+        async with self._cluster.nodes.changing:
+            await restarts.restart_runtimes(self._cluster, self._node_names)
+
     async def reboot(self) -> None:
         """Drivers and kubelets start afresh, with a new boot id and no CDI files, and the pods start again."""
         async with self._cluster.nodes.changing:

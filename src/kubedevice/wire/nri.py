@@ -4,7 +4,7 @@ A plugin connects and registers. The runtime then configures it, lists what runs
 """
 
 import asyncio
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Awaitable, Callable, Iterable, Sequence, Set
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, Protocol
@@ -173,7 +173,15 @@ class _PluginService:
 class PluginClient:
     """A runtime's side of one connection, while `run` runs. Calls raise Refusal, or another WireError if it is lost."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, seconds: float = REQUEST_SECONDS):
+    def __init__(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        seconds: float = REQUEST_SECONDS,
+        on_updates: Callable[[dict[str, Cpuset]], Awaitable[None]] | None = None,
+    ) -> None:
+        """`on_updates` gets those that the plugin sends unasked."""
+        self._on_updates = on_updates
         peer = self._peer = Peer(reader, writer, _PLUGIN_CHANNEL, _PLUGIN, self._answer)
         self.run, self.close = peer.run, peer.close
         self._seconds = seconds
@@ -206,6 +214,9 @@ class PluginClient:
         return await self._peer.call(method, request, self._seconds)
 
     async def _answer(self, method: str, payload: bytes, timeout: float | None) -> bytes:
+        if method == "UpdateContainers" and self._on_updates:
+            await self._on_updates(_updates_of(_parse("Updates", payload)))
+            return b""
         if method != "RegisterPlugin":
             raise Refusal.unimplemented(method)
         request = _parse("Registration", payload)

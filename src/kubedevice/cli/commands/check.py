@@ -88,7 +88,7 @@ def _command(options: CheckOptions) -> list[str]:
         return split_command(options.command)
     return [
         *(sys.executable, "-P", "-m", "kubedevice", "serve", f"--driver={options.spec}", f"--api={options.api}"),
-        *("--cdi-dir={cdi}", "--plugin-directory={device_plugins}"),
+        *("--cdi-dir={cdi}", "--plugin-directory={device_plugins}", "--nri-socket={nri}"),
         *(f"--driver-option={each}" for each in options.driver_options),
     ]
 
