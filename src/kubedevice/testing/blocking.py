@@ -79,6 +79,7 @@ class Cluster:
         return AsyncCluster(self)
 
     add_driver = _blocking(Operations.add_driver)
+    add_controller = _blocking(Operations.add_controller)
     add_command = _blocking(Operations.add_command)
     apply = _blocking(Operations.apply)
     run_pod = _blocking(Operations.run_pod)
@@ -102,6 +103,7 @@ class AsyncCluster:
         self.kubeconfig = cluster.kubeconfig
 
     add_driver = _awaiting(Operations.add_driver)
+    add_controller = _awaiting(Operations.add_controller)
     add_command = _awaiting(Operations.add_command)
     apply = _awaiting(Operations.apply)
     run_pod = _awaiting(Operations.run_pod)

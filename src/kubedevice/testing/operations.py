@@ -7,19 +7,20 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import count
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from msgspec.structs import replace
 
 from kubedevice.cel import check_selector
 from kubedevice.cluster import restarts
+from kubedevice.cluster.attachments import wait_until_unbound
 from kubedevice.cluster.embedded import Cluster, Options
 from kubedevice.cluster.runners import Api, Runner
 from kubedevice.cluster.runners.command import DriverCommand
 from kubedevice.cluster.runners.in_process import InProcess
 from kubedevice.cluster.session import running_cluster, supervising
 from kubedevice.controllers.scheduler.events import refusal_of
-from kubedevice.drivers.loading import load_driver
+from kubedevice.drivers.lookup import find_classes
 from kubedevice.kube import Client, Conflict, NoResourceMatch, NotFound
 from kubedevice.manifests.loader import read_manifests
 from kubedevice.manifests.sources import Source, files_of
@@ -31,8 +32,10 @@ from kubedevice.model.kinds import KINDS
 from kubedevice.model.meta import Json, Object, ObjectMeta
 from kubedevice.model.problems import InputError, did_you_mean
 from kubedevice.model.releases import HEALTH_STATUS
-from kubedevice.model.slices import ResourceSlice
+from kubedevice.model.selectors import selects
+from kubedevice.model.slices import ResourceSlice, SliceDevice, SliceSpec
 from kubedevice.model.workloads import Workload
+from kubedevice.sdk.api.controller import Controller
 from kubedevice.sdk.api.devices import Health
 from kubedevice.sdk.api.driver import Driver
 from kubedevice.simulation.workloads import Expander
@@ -97,6 +100,30 @@ def _pod_asking_for(
     return template | named, {"apiVersion": "v1", "kind": "Pod", "spec": pod} | named
 
 
+P = TypeVar("P", Driver, Controller)
+
+
+def _maker(given: P | Callable[[], P], base: type[P]) -> Callable[[], P]:
+    """From an instance, a class or a function."""
+
+    def make() -> P:
+        made = given if isinstance(given, Driver | Controller) else given()
+        if not isinstance(made, base):
+            raise TypeError(f"{made!r} is not a {base.__name__}: there are add_driver() and add_controller()")
+        return made
+
+    return make
+
+
+def _reaches(spec: SliceSpec, device: SliceDevice, node: Node) -> bool:
+    reach = device if spec.per_device_node_selection else spec
+    return (
+        reach.all_nodes
+        or reach.node_name == node.name
+        or bool(reach.node_selector and selects(reach.node_selector, node))
+    )
+
+
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.01
@@ -129,18 +156,23 @@ class Operations:
     async def add_driver(
         self, driver: Driver | Callable[[], Driver] | str | os.PathLike[str], api: Api = "dra"
     ) -> None:
-        """Starts a driver. A class or function is called for each node and restart; an instance serves one node."""
+        """Starts a driver. A class or function is called for each node and restart; an instance serves one node.
+
+        A name as for `--driver` also starts the controller that it has.
+        """
         if api not in get_args(Api):
             raise ValueError(f"api must be one of {', '.join(get_args(Api))}, not {api!r}")
         if isinstance(driver, Driver) and len(self._node_names) > 1:
             raise ValueError("each node needs a driver of its own: pass the class, or a function that makes one")
 
-        def make() -> Driver:
-            if isinstance(driver, str | os.PathLike):
-                return load_driver(os.fspath(driver), {})
-            return driver if isinstance(driver, Driver) else driver()
+        if isinstance(driver, str | os.PathLike):
+            await self._add(InProcess.of(spec := os.fspath(driver), find_classes(spec), {}), api)
+        else:
+            await self._add(InProcess(str(driver), _maker(driver, Driver)), api)
 
-        await self._add(InProcess(str(driver), make), api)
+    async def add_controller(self, controller: Controller | Callable[[], Controller]) -> None:
+        """Starts a controller, once for all nodes. A class or function is called again at each restart."""
+        await self._add(InProcess(str(controller), None, _maker(controller, Controller)), "dra")
 
     async def add_command(self, command: str) -> None:
         """Starts a driver in any language, as `--driver-command` does."""
@@ -215,7 +247,7 @@ class Operations:
         )
 
     async def delete_pod(self, name: str, namespace: str = "default") -> None:
-        """Deletes the pod, and returns when its claims are unprepared. Raises PodFailed if they cannot be."""
+        """Deletes the pod, and returns when its devices are unprepared and unbound, or raises PodFailed."""
         client = self._cluster.client
         pod = await client.get(Pod, name, namespace)
         await client.delete(Pod, name, namespace)
@@ -224,6 +256,8 @@ class Operations:
             raise PodFailed(f"the pod {namespace}/{name} cannot stop: {error}")
         pods = self._cluster.informers.pods
         await pods.until(lambda: pod.key not in pods.objects)
+        if error := await wait_until_unbound(self._cluster, pod):
+            raise PodFailed(f"the pod {namespace}/{name} has gone, but {error}")
 
     async def get(self, kind: str, name: str, namespace: str = "default") -> dict[str, Any] | None:
         """Returns an object as JSON, or None. Pods and nodes have only the fields that bear on devices."""
@@ -235,12 +269,13 @@ class Operations:
         return None
 
     async def devices(self, node: str = "node-1") -> list[str]:
-        """Returns the names of the devices in the node's slices."""
+        """Returns the names of the devices in the node's slices, and in the pools that reach it."""
         if not await self.get("Node", node):
             raise ValueError(f"there is no node {node!r}")
         await self._cluster.catch_up(node)
         slices = sorted(self._cluster.informers.slices.objects.values(), key=lambda each: each.name)
-        return [device.name for each in slices if each.spec.node_name == node for device in each.spec.devices]
+        stored = self._cluster.informers.nodes.objects["", node]
+        return [it.name for each in slices for it in each.spec.devices if _reaches(each.spec, it, stored)]
 
     async def restart_drivers(self) -> None:
         """Stops the drivers and starts them again, from their checkpoints."""
